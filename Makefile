@@ -1,0 +1,36 @@
+TOOLS := $(CURDIR)/.tools
+export PATH := $(TOOLS)/conda/bin:$(TOOLS)/bin:$(PATH)
+
+SYSTEM ?= kafka
+
+.PHONY: build tools check test lint demo clean
+
+build: tools ## bin/decant and bin/lab
+	go build -o bin/ ./cmd/decant ./test/lab/cmd/lab
+
+tools: $(TOOLS)/installed
+
+$(TOOLS)/installed: scripts/install-tools scripts/kafka-pom.xml
+	scripts/install-tools
+	touch $@
+
+$(TOOLS)/bin/workflowcheck:
+	GOBIN=$(TOOLS)/bin go install go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
+
+check: ## the quick loop: every test that needs no lab
+	go vet ./...
+	go test $$(go list ./... | grep -v /test/e2e)
+
+test: tools ## every test
+	go test -p 1 -timeout 30m ./...
+
+lint: tools $(TOOLS)/bin/workflowcheck
+	go vet ./...
+	golangci-lint run ./...
+	workflowcheck ./workflows/...
+
+demo: build
+	bin/lab demo --system $(SYSTEM) --decant bin/decant
+
+clean:
+	rm -rf bin $(TOOLS)
