@@ -1,0 +1,104 @@
+package redpanda
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"time"
+)
+
+// certificates are those that cert-manager would issue for the chart. The
+// external listeners have a root of their own, which the admin port does not use.
+type certificates struct {
+	root, server, client   *keyPair
+	externalRoot, external *keyPair
+}
+
+type keyPair struct {
+	certificate     *x509.Certificate
+	key             *ecdsa.PrivateKey
+	certPEM, keyPEM []byte
+}
+
+func newCertificates() (c certificates, err error) {
+	service := Release + "." + Namespace
+	var hosts []string
+	for _, domain := range []string{service, service + ".svc", service + ".svc.cluster.local"} {
+		hosts = append(hosts, domain, "*."+domain)
+	}
+	next := func(template x509.Certificate, issuer *keyPair) (pair *keyPair) {
+		if err == nil {
+			pair, err = issue(template, issuer)
+		}
+		return pair
+	}
+	c.root = next(authority(Release+"-default-root-certificate"), nil)
+	c.server = next(x509.Certificate{DNSNames: hosts}, c.root)
+	c.client = next(x509.Certificate{Subject: pkix.Name{CommonName: Release + "--default-client"}}, c.root)
+	c.externalRoot = next(authority(Release+"-external-root-certificate"), nil)
+	c.external = next(x509.Certificate{DNSNames: hosts}, c.externalRoot)
+	return c, err
+}
+
+func authority(name string) x509.Certificate {
+	return x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, KeyUsage: x509.KeyUsageCertSign}
+}
+
+// issue signs a certificate for a new key. With no issuer, it signs itself.
+func issue(template x509.Certificate, issuer *keyPair) (*keyPair, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template.NotBefore = time.Now().Add(-time.Hour)
+	template.NotAfter = time.Now().AddDate(5, 0, 0)
+	template.KeyUsage |= x509.KeyUsageDigitalSignature
+	template.BasicConstraintsValid = true
+	if issuer == nil {
+		issuer = &keyPair{certificate: &template, key: key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, &template, issuer.certificate, key.Public(), issuer.key)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	return &keyPair{
+		certificate: certificate,
+		key:         key,
+		certPEM:     pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		keyPEM:      pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}),
+	}, nil
+}
+
+func (p *keyPair) chain() []tls.Certificate {
+	return []tls.Certificate{{Certificate: [][]byte{p.certificate.Raw}, PrivateKey: p.key}}
+}
+
+func (p *keyPair) pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AddCert(p.certificate)
+	return pool
+}
+
+func (s *Simulator) serverTLS() *tls.Config {
+	config := &tls.Config{Certificates: s.certificates.server.chain()}
+	if s.options.TLS == TLSMutual {
+		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, s.certificates.root.pool()
+	}
+	return config
+}
+
+func (s *Simulator) clientTLS() *tls.Config {
+	return &tls.Config{RootCAs: s.certificates.root.pool(), Certificates: s.certificates.client.chain()}
+}

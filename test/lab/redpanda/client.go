@@ -1,0 +1,43 @@
+package redpanda
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+)
+
+// AdminURL returns the base URL of a pod's Admin API, for use with Client.
+func (s *Simulator) AdminURL(pod string) string {
+	scheme := "https"
+	if s.options.TLS == TLSOff {
+		scheme = "http"
+	}
+	return fmt.Sprintf("%s://%s:%d", scheme, PodHost(pod), AdminPort)
+}
+
+// Client returns a client that resolves the pods' DNS names and has the right
+// certificates. It sends no password.
+func (s *Simulator) Client() *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		DialContext:       s.dialPod,
+		TLSClientConfig:   s.clientTLS(),
+		DisableKeepAlives: true, // brokers come and go under the same names
+	}}
+}
+
+func (s *Simulator) dialPod(ctx context.Context, network, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	pod, _, _ := strings.Cut(host, ".")
+	s.mu.Lock()
+	b := s.brokers[pod]
+	s.mu.Unlock()
+	if b == nil {
+		return nil, &net.DNSError{Err: "no such host", Name: host, IsNotFound: true}
+	}
+	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(b.pod.IP, port))
+}

@@ -1,0 +1,133 @@
+package redpanda
+
+import (
+	"cmp"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"slices"
+	"strconv"
+)
+
+// An Interceptor sees each request to any broker first. It may answer itself,
+// call next, or call next with a writer of its own and so replace the reply.
+// It runs without the simulator's lock, so it may block and use the controls.
+type Interceptor func(pod string, w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// Intercept installs an interceptor in front of those installed earlier, until
+// remove is called.
+func (s *Simulator) Intercept(interceptor Interceptor) (remove func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.interceptors = append(s.interceptors, &interceptor)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.interceptors = slices.DeleteFunc(s.interceptors, func(i *Interceptor) bool { return i == &interceptor })
+	}
+}
+
+// WriteError answers with an error in Redpanda's format.
+func WriteError(w http.ResponseWriter, status int, message string) {
+	writeJSON(w, status, apiErrorf(status, "%s", message).body)
+}
+
+// LoseReply lets a request take effect and then cuts the connection. It does
+// not return.
+func LoseReply(r *http.Request, next http.Handler) {
+	next.ServeHTTP(httptest.NewRecorder(), r)
+	panic(http.ErrAbortHandler)
+}
+
+// Hang leaves a request unanswered until the client gives up or the broker
+// ends. It does not return.
+func Hang(r *http.Request) {
+	<-r.Context().Done()
+	panic(http.ErrAbortHandler)
+}
+
+// Redirect answers with the 307 that Redpanda sends in a leadership race.
+func Redirect(w http.ResponseWriter, r *http.Request, toPod string) {
+	query := r.URL.Query()
+	hops, _ := strconv.Atoi(query.Get("redirect")) // absent on the first hop
+	hops++
+	query.Set("redirect", strconv.Itoa(hops))
+
+	target := url.URL{Scheme: "http", Host: PodHost(toPod), Path: r.URL.Path, RawQuery: query.Encode()}
+	if r.TLS != nil {
+		target.Scheme = "https"
+	}
+	if _, port, err := net.SplitHostPort(r.Host); err == nil {
+		target.Host = net.JoinHostPort(target.Host, port)
+	}
+	if hops%2 == 0 {
+		w.Header().Set("Retry-After", "1")
+	}
+	w.Header().Set("Location", target.String())
+	w.WriteHeader(http.StatusTemporaryRedirect)
+}
+
+// Write is a request, other than a read, that a broker received.
+type Write struct {
+	Pod     string
+	Method  string
+	Path    string
+	Status  int  // as sent to the client; 0 if no reply was
+	Applied bool // the broker itself answered 200, whatever the client was told
+}
+
+// Writes returns the writes so far, in order of completion. The chart's hooks
+// do not go through HTTP, so every entry is a client's.
+func (s *Simulator) Writes() []Write {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.writes)
+}
+
+// intercepted puts the interceptors and the log of writes in front of the API.
+func (b *Broker) intercepted(api http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		sent, handled := &statusRecorder{ResponseWriter: w}, &statusRecorder{}
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			// Deferred, because a lost reply leaves by a panic.
+			defer func() {
+				b.sim.logWrite(Write{
+					Pod: b.pod.Name, Method: r.Method, Path: r.URL.Path,
+					Status: sent.status, Applied: handled.status == http.StatusOK,
+				})
+			}()
+		}
+		b.chain(func(w http.ResponseWriter, r *http.Request) {
+			handled.ResponseWriter = w
+			api.ServeHTTP(handled, r)
+		}).ServeHTTP(sent, r)
+		sent.status = cmp.Or(sent.status, http.StatusOK)
+	}
+}
+
+func (b *Broker) chain(handler http.HandlerFunc) http.Handler {
+	b.sim.mu.Lock()
+	defer b.sim.mu.Unlock()
+	for _, interceptor := range b.sim.interceptors {
+		next := handler
+		handler = func(w http.ResponseWriter, r *http.Request) { (*interceptor)(b.pod.Name, w, r, next) }
+	}
+	return handler
+}
+
+func (s *Simulator) logWrite(write Write) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writes = append(s.writes, write)
+}
+
+type statusRecorder struct {
+	http.ResponseWriter
+	status int
+}
+
+func (r *statusRecorder) WriteHeader(status int) {
+	r.status = status
+	r.ResponseWriter.WriteHeader(status)
+}

@@ -1,0 +1,166 @@
+package redpanda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Names and places that follow from the chart and the release name.
+const (
+	Namespace      = "streaming"
+	Release        = "broker" // also the name of the StatefulSet and the Service
+	AdminPort      = 9644
+	DataVolumeName = "datadir"
+	DataPath       = "/var/lib/redpanda/data"
+
+	rpcPort       = 33145
+	serviceDomain = Release + "." + Namespace + ".svc.cluster.local."
+)
+
+// PodName returns the name of the StatefulSet's pod with the given ordinal.
+func PodName(ordinal int) string { return fmt.Sprintf("%s-%d", Release, ordinal) }
+
+// PodHost returns a pod's DNS name as Redpanda advertises it, with a trailing dot.
+func PodHost(pod string) string { return pod + "." + serviceDomain }
+
+// Version selects the shape of the Admin API's replies.
+type Version int
+
+const (
+	Version24_3  Version = iota // the development branch of December 2024
+	VersionLater                // adds the restart probes and several fields
+)
+
+var releases = map[Version]string{Version24_3: "v24.3.1", VersionLater: "v26.2.1"}
+
+// TLSMode says how the admin port is secured.
+type TLSMode int
+
+const (
+	TLSServer TLSMode = iota // the chart's default: no client certificate
+	TLSOff
+	TLSMutual
+)
+
+// DataVolume is the kind of volume behind a broker's data directory.
+type DataVolume int
+
+const (
+	DataOnClaim DataVolume = iota
+	DataOnEmptyDir
+	DataOnHostPath
+)
+
+// Topic describes a topic to create.
+type Topic struct {
+	Name              string
+	Namespace         string // default "kafka"
+	Partitions        int    // default 1
+	ReplicationFactor int    // default Options.ReplicationFactor
+	PartitionBytes    int64
+	Internal          bool // listed only with with_internal=true
+}
+
+// Options describes an installation. The zero value is the chart's default.
+type Options struct {
+	Brokers           int         // initial pods; default 3
+	IDs               map[int]int // broker id by pod ordinal, where the two differ
+	ReplicationFactor int         // default 3, or Brokers if that is less
+	Topics            []Topic     // nil means about 200 MiB a copy, internal topics included
+	DiskBytes         int64       // default 20 GiB
+
+	MoveTime time.Duration // about how long a broker takes to empty; default 5s
+	Second   time.Duration // the length of a simulated second; default 20ms
+
+	Version     Version
+	TLS         TLSMode
+	SASL        bool // creates the bootstrap user, but leaves the Admin API open
+	RequireAuth bool // sets admin_api_require_auth; implies SASL
+
+	// OldHooks gives the hooks of charts before July 2026: preStop does not
+	// give up on a removed broker, and postStart leaves a ghost in maintenance.
+	OldHooks bool
+
+	StorageClass     string // empty means the default class
+	DataVolume       DataVolume
+	HostPath         string // for DataOnHostPath; default /mnt/redpanda
+	TieredCacheClaim bool   // adds the claim template tiered-storage-dir
+}
+
+const (
+	mebibyte = 1 << 20
+	gibibyte = 1 << 30
+)
+
+func (o Options) withDefaults() Options {
+	o.Brokers = cmp.Or(o.Brokers, 3)
+	o.ReplicationFactor = cmp.Or(o.ReplicationFactor, min(3, o.Brokers))
+	o.DiskBytes = cmp.Or(o.DiskBytes, 20*gibibyte)
+	o.MoveTime = cmp.Or(o.MoveTime, 5*time.Second)
+	o.Second = cmp.Or(o.Second, 20*time.Millisecond)
+	o.HostPath = cmp.Or(o.HostPath, "/mnt/redpanda")
+	o.SASL = o.SASL || o.RequireAuth
+	if o.Topics == nil {
+		o.Topics = []Topic{
+			{Name: "orders", Partitions: 12, PartitionBytes: 8 * mebibyte},
+			{Name: "payments", Partitions: 6, PartitionBytes: 16 * mebibyte},
+			{Name: "__consumer_offsets", Partitions: 3, PartitionBytes: mebibyte, Internal: true},
+			{Name: "id_allocator", Namespace: "kafka_internal", PartitionBytes: mebibyte, Internal: true},
+		}
+	}
+	return o
+}
+
+func (o Options) validate() error {
+	if o.Brokers < 0 || o.DiskBytes < 0 || o.MoveTime < 0 || o.Second < 0 {
+		return errors.New("counts, sizes and times must not be negative")
+	}
+	taken := map[int]bool{}
+	for ordinal := range o.Brokers {
+		id := o.initialID(ordinal)
+		if id < 0 || taken[id] {
+			return fmt.Errorf("%s cannot have broker id %d: ids are distinct and not negative", PodName(ordinal), id)
+		}
+		taken[id] = true
+	}
+	for _, topic := range o.Topics {
+		if err := o.completeTopic(topic).validate(o.Brokers); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o Options) initialID(ordinal int) int {
+	if id, ok := o.IDs[ordinal]; ok {
+		return id
+	}
+	return ordinal
+}
+
+func (o Options) initialPods() []string {
+	pods := make([]string, o.Brokers)
+	for ordinal := range pods {
+		pods[ordinal] = PodName(ordinal)
+	}
+	return pods
+}
+
+func (o Options) completeTopic(t Topic) Topic {
+	t.Namespace = cmp.Or(t.Namespace, "kafka")
+	t.Partitions = cmp.Or(t.Partitions, 1)
+	t.ReplicationFactor = cmp.Or(t.ReplicationFactor, o.ReplicationFactor)
+	return t
+}
+
+func (t Topic) validate(brokers int) error {
+	if t.Name == "" || t.Partitions < 1 || t.PartitionBytes < 0 {
+		return fmt.Errorf("topic %q needs a name, a partition and a size that is not negative", t.Name)
+	}
+	if t.ReplicationFactor < 1 || t.ReplicationFactor > brokers {
+		return fmt.Errorf("topic %s cannot have %d replicas on %d brokers", t.Name, t.ReplicationFactor, brokers)
+	}
+	return nil
+}
