@@ -2,6 +2,7 @@ package redpanda
 
 import (
 	"cmp"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -43,6 +44,8 @@ func LoseReply(r *http.Request, next http.Handler) {
 // Hang leaves a request unanswered until the client gives up or the broker
 // ends. It does not return.
 func Hang(r *http.Request) {
+	// The server notices that a client has left only once the body is read.
+	_, _ = io.Copy(io.Discard, r.Body)
 	<-r.Context().Done()
 	panic(http.ErrAbortHandler)
 }
