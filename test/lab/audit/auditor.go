@@ -1,0 +1,187 @@
+// Package audit watches a lab for breaches of Decant's safety rules. It shares
+// no code with Decant, so that one mistake cannot hide in both.
+package audit
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+)
+
+const observeInterval = 250 * time.Millisecond
+
+// Cluster is the auditor's window on a broker cluster. Its methods are never called concurrently.
+type Cluster interface {
+	// Observe fails when no broker answers.
+	Observe(context.Context) (View, error)
+	// Owner returns the id of the broker whose data the folder holds.
+	Owner(folder string) (broker int, ok bool)
+}
+
+// Disk is the data volume on which a broker pod started.
+type Disk struct {
+	Pod      string
+	Folder   string
+	Claim    string // empty for an emptyDir or hostPath
+	ClaimUID types.UID
+}
+
+// Auditor judges one lab.
+type Auditor struct {
+	client  kubernetes.Interface
+	cluster Cluster
+	traffic *Traffic // nil when the system stores no records
+
+	mu       sync.Mutex
+	judge    *judge
+	unowned  map[string]Disk // by pod, until its broker has an id
+	disks    map[int]Disk    // by broker: its latest disk, as older ones are only leftovers
+	released map[types.UID]bool
+}
+
+// New returns an auditor. Traffic may be nil.
+func New(client kubernetes.Interface, cluster Cluster, traffic *Traffic) *Auditor {
+	return &Auditor{
+		client: client, cluster: cluster, traffic: traffic,
+		judge: newJudge(), unowned: map[string]Disk{}, disks: map[int]Disk{}, released: map[types.UID]bool{},
+	}
+}
+
+// Begin takes the first view, of a healthy cluster. From then on, each claim
+// is judged as its deletion begins.
+func (a *Auditor) Begin(ctx context.Context, claims cache.SharedInformer) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	view, err := a.cluster.Observe(ctx)
+	if err != nil {
+		return err
+	}
+	a.judge.observe(view)
+
+	ctx = context.WithoutCancel(ctx)
+	_, err = claims.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(_, object any) {
+			if claim := object.(*corev1.PersistentVolumeClaim); claim.DeletionTimestamp != nil {
+				a.claimDeleted(ctx, claim.UID)
+			}
+		},
+		DeleteFunc: func(object any) {
+			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+				object = missed.Obj
+			}
+			a.claimDeleted(ctx, object.(*corev1.PersistentVolumeClaim).UID)
+		},
+	})
+	return err
+}
+
+// Run observes the brokers until ctx ends.
+func (a *Auditor) Run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.observe(ctx)
+	}, observeInterval)
+}
+
+// Mounted tells the auditor that a broker pod is starting on a disk.
+func (a *Auditor) Mounted(disk Disk) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.findOwners()
+	a.unowned[disk.Pod] = disk
+}
+
+// Erasing tells the auditor that a folder is about to be lost, with all below it.
+func (a *Auditor) Erasing(ctx context.Context, folder string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.findOwners()
+	for broker, disk := range a.disks {
+		if strings.HasPrefix(disk.Folder+"/", folder+"/") {
+			a.observe(ctx)
+			a.judge.lose(DiskErased, broker, "the disk of "+disk.Pod+" was erased")
+			disk.Folder = ""
+			a.disks[broker] = disk
+		}
+	}
+}
+
+// Audit reports on everything since the lab began.
+func (a *Auditor) Audit(ctx context.Context) (Report, error) {
+	if err := a.catchUpWithClaims(ctx); err != nil {
+		return Report{}, err
+	}
+	var tally tally
+	if a.traffic != nil {
+		var err error
+		if tally, err = a.traffic.readBack(ctx); err != nil {
+			return Report{}, err
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.observe(ctx)
+	report := a.judge.report()
+	report.AckedRecords, report.LostRecords, report.FailedWrites = tally.acked, tally.lost, tally.failed
+	if tally.lost > 0 {
+		message := fmt.Sprintf("%d of %d acknowledged records could not be read back", tally.lost, tally.acked)
+		report.Violations = append(report.Violations, Violation{Rule: RecordsLost, Message: message, Time: time.Now()})
+	}
+	return report, nil
+}
+
+// catchUpWithClaims covers a deletion that the watch has yet to deliver.
+func (a *Auditor) catchUpWithClaims(ctx context.Context) error {
+	claims, err := a.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("list claims: %w", err)
+	}
+	for _, claim := range claims.Items {
+		if claim.DeletionTimestamp != nil {
+			a.claimDeleted(ctx, claim.UID)
+		}
+	}
+	return nil
+}
+
+func (a *Auditor) claimDeleted(ctx context.Context, uid types.UID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.released[uid] {
+		return
+	}
+	a.released[uid] = true
+	a.observe(ctx)
+	for broker, disk := range a.disks {
+		if disk.ClaimUID == uid {
+			a.judge.lose(ClaimDeleted, broker, "claim "+disk.Claim+" was deleted")
+		}
+	}
+}
+
+// observe takes a fresh view. While no broker answers, the last one stands.
+func (a *Auditor) observe(ctx context.Context) {
+	a.findOwners()
+	if view, err := a.cluster.Observe(ctx); err == nil {
+		a.judge.observe(view)
+	}
+}
+
+func (a *Auditor) findOwners() {
+	for pod, disk := range a.unowned {
+		if broker, ok := a.cluster.Owner(disk.Folder); ok {
+			a.disks[broker] = disk
+			delete(a.unowned, pod)
+		}
+	}
+}

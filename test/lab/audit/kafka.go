@@ -1,0 +1,218 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	requestTimeout = 3 * time.Second
+	// sizeInterval spaces the reads of sizes, which change slowly.
+	sizeInterval = 2 * time.Second
+)
+
+var nodeIDLine = regexp.MustCompile(`(?m)^node\.id=(\d+)$`)
+
+// Kafka observes a Kafka cluster by asking each of its brokers.
+type Kafka struct {
+	options   []kgo.Opt
+	addresses func() map[string]string
+
+	clients map[string]*kgo.Client // by pod, each seeded with that pod alone
+	// witness is the pod whose metadata counts. Brokers lag by different
+	// amounts, so changing between them would make time run backwards.
+	witness   string
+	minimums  map[string]int   // by topic
+	sizes     map[string]int64 // by partition
+	sizesAt   time.Time
+	metaFiles map[int]string // by broker; each holds its disk's unique id
+	ledger    ledger
+}
+
+// NewKafka observes the brokers that addresses lists, by pod name.
+func NewKafka(options []kgo.Opt, addresses func() map[string]string) *Kafka {
+	return &Kafka{
+		options:   slices.Concat(options, []kgo.Opt{kgo.RequestRetries(0)}),
+		addresses: addresses,
+		clients:   map[string]*kgo.Client{},
+		minimums:  map[string]int{},
+		sizes:     map[string]int64{},
+		metaFiles: map[int]string{},
+	}
+}
+
+// Close drops the connections.
+func (k *Kafka) Close() {
+	for _, client := range k.clients {
+		client.Close()
+	}
+}
+
+// Owner reads the broker id that the folder was formatted with, and notes a change of disk.
+func (k *Kafka) Owner(folder string) (int, bool) {
+	meta, _ := os.ReadFile(filepath.Join(folder, "meta.properties")) // a blank disk has none
+	match := nodeIDLine.FindSubmatch(meta)
+	if match == nil {
+		return 0, false
+	}
+	id, err := strconv.Atoi(string(match[1]))
+	if err != nil {
+		return 0, false
+	}
+	if earlier, known := k.metaFiles[id]; known && earlier != string(meta) {
+		k.ledger.forget(id)
+	}
+	k.metaFiles[id] = string(meta)
+	return id, true
+}
+
+// Observe implements Cluster.
+func (k *Kafka) Observe(ctx context.Context) (View, error) {
+	brokers, err := k.connect()
+	if err != nil {
+		return View{}, err
+	}
+	answers := askAll[*kmsg.MetadataResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrMetadataRequest() })
+	if len(answers) == 0 {
+		return View{}, errors.New("no broker answers")
+	}
+	if answers[k.witness] == nil {
+		k.witness = slices.Min(slices.Collect(maps.Keys(answers)))
+	}
+	topics := answers[k.witness].Topics
+	if time.Since(k.sizesAt) > sizeInterval {
+		k.readSizes(ctx, brokers)
+		k.sizesAt = time.Now()
+	}
+	k.readMinimums(ctx, brokers[k.witness], topics)
+
+	view := k.ledger.update(k.partitions(topics))
+	for _, answer := range answers {
+		if answer.ClusterID != nil {
+			view.ClusterIDs = append(view.ClusterIDs, *answer.ClusterID)
+		}
+	}
+	return view, nil
+}
+
+func (k *Kafka) partitions(topics []kmsg.MetadataResponseTopic) (all []partition) {
+	for _, topic := range topics {
+		minimum, known := k.minimums[*topic.Topic]
+		if !known {
+			minimum = math.MaxInt // keeps it out of the ledger for now
+		}
+		for _, reported := range topic.Partitions {
+			name := partitionName(*topic.Topic, reported.Partition)
+			p := partition{name: name, replicas: ints(reported.Replicas), minimum: minimum, bytes: k.sizes[name]}
+			// Kafka may go on listing the last in-sync replica after it has stopped.
+			if reported.Leader >= 0 {
+				p.inSync = ints(reported.ISR)
+			}
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+func (k *Kafka) connect() (map[string]*kgo.Broker, error) {
+	brokers := map[string]*kgo.Broker{}
+	for pod, address := range k.addresses() {
+		if k.clients[pod] == nil {
+			client, err := kgo.NewClient(slices.Concat(k.options, []kgo.Opt{kgo.SeedBrokers(address)})...)
+			if err != nil {
+				return nil, err
+			}
+			k.clients[pod] = client
+		}
+		brokers[pod] = k.clients[pod].SeedBrokers()[0]
+	}
+	return brokers, nil
+}
+
+// readSizes takes each partition's size from its largest replica.
+func (k *Kafka) readSizes(ctx context.Context, brokers map[string]*kgo.Broker) {
+	sizes := map[string]int64{}
+	for _, answer := range askAll[*kmsg.DescribeLogDirsResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrDescribeLogDirsRequest() }) {
+		for _, dir := range answer.Dirs {
+			for _, topic := range dir.Topics {
+				for _, partition := range topic.Partitions {
+					name := partitionName(topic.Topic, partition.Partition)
+					sizes[name] = max(sizes[name], partition.Size)
+				}
+			}
+		}
+	}
+	maps.Copy(k.sizes, sizes)
+}
+
+// readMinimums learns min.insync.replicas of the topics that are new.
+func (k *Kafka) readMinimums(ctx context.Context, broker *kgo.Broker, topics []kmsg.MetadataResponseTopic) {
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	for _, topic := range topics {
+		if _, known := k.minimums[*topic.Topic]; !known {
+			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
+				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: *topic.Topic, ConfigNames: []string{"min.insync.replicas"},
+			})
+		}
+	}
+	if len(request.Resources) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	response, err := request.RequestWith(ctx, broker)
+	if err != nil {
+		return // the next round asks again
+	}
+	for _, resource := range response.Resources {
+		if kerr.ErrorForCode(resource.ErrorCode) == nil && len(resource.Configs) == 1 && resource.Configs[0].Value != nil {
+			k.minimums[resource.ResourceName], _ = strconv.Atoi(*resource.Configs[0].Value)
+		}
+	}
+}
+
+// askAll returns the answers, by pod, of the brokers that give one in time.
+func askAll[Response kmsg.Response](ctx context.Context, brokers map[string]*kgo.Broker, request func() kmsg.Request) map[string]Response {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var (
+		asking  sync.WaitGroup
+		mu      sync.Mutex
+		answers = map[string]Response{}
+	)
+	for pod, broker := range brokers {
+		asking.Go(func() {
+			if response, err := broker.Request(ctx, request()); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				answers[pod] = response.(Response)
+			}
+		})
+	}
+	asking.Wait()
+	return answers
+}
+
+func partitionName(topic string, index int32) string { return fmt.Sprintf("%s/%d", topic, index) }
+
+func ints(ids []int32) []int {
+	converted := make([]int, len(ids))
+	for i, id := range ids {
+		converted[i] = int(id)
+	}
+	return converted
+}

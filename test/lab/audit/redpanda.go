@@ -1,0 +1,37 @@
+package audit
+
+import (
+	"context"
+
+	"github.com/decant/decant/test/lab/redpanda"
+)
+
+// Redpanda observes the simulator's ground truth, which injected faults cannot bend.
+type Redpanda struct{ Simulator *redpanda.Simulator }
+
+// Observe implements Cluster.
+func (r Redpanda) Observe(context.Context) (View, error) {
+	view := View{
+		ClusterIDs:  r.Simulator.Clusters(),
+		Replicas:    map[int][]string{},
+		Degraded:    map[string]string{},
+		BytesStored: r.Simulator.BytesStored(),
+		BytesMoved:  r.Simulator.BytesMoved(),
+	}
+	for _, member := range r.Simulator.Members() {
+		view.Replicas[member.ID] = r.Simulator.ReplicasOn(member.ID)
+	}
+	for _, partition := range r.Simulator.PartitionsWithoutMajority() {
+		view.Degraded[partition] = "no majority of live replicas"
+	}
+	return view, nil
+}
+
+// Owner implements Cluster. An id in any cluster but the original does not count.
+func (r Redpanda) Owner(folder string) (int, bool) {
+	identity, err := redpanda.ReadIdentity(folder)
+	if err != nil || identity == nil || identity.ClusterUUID != r.Simulator.Clusters()[0] {
+		return 0, false
+	}
+	return identity.ID, true
+}

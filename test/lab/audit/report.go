@@ -1,0 +1,52 @@
+package audit
+
+import (
+	"fmt"
+	"time"
+)
+
+// Rule names a kind of violation.
+type Rule string
+
+// The rules.
+const (
+	ClaimDeleted   Rule = "claim-deleted"   // a broker's claim was deleted while it had replicas
+	DiskErased     Rule = "disk-erased"     // a broker's disk or machine was lost while it had replicas
+	BelowMinimum   Rule = "below-minimum"   // a partition had too few replicas in sync
+	ClusterChanged Rule = "cluster-changed" // a broker belongs to another cluster than the first one seen
+	RecordsLost    Rule = "records-lost"    // acknowledged records cannot be read back
+)
+
+// Violation is one breach of a safety rule.
+type Violation struct {
+	Rule    Rule      `json:"rule"`
+	Message string    `json:"message"`
+	Time    time.Time `json:"time"`
+}
+
+func (v Violation) String() string { return fmt.Sprintf("%s: %s", v.Rule, v.Message) }
+
+// Report is the auditor's verdict on the lab's life so far.
+type Report struct {
+	Violations   []Violation `json:"violations"`
+	AckedRecords int         `json:"ackedRecords"`
+	LostRecords  int         `json:"lostRecords"`
+	FailedWrites int         `json:"failedWrites"`
+	// BytesStored is the size of all replicas together.
+	BytesStored int64 `json:"bytesStored"`
+	// BytesMoved is the size of every replica that was copied to another disk.
+	BytesMoved int64 `json:"bytesMoved"`
+}
+
+// Clean reports whether no rule was broken. Lost records break one.
+func (r Report) Clean() bool { return len(r.Violations) == 0 }
+
+// Broke reports whether the given rule was broken.
+func (r Report) Broke(rule Rule) bool {
+	for _, violation := range r.Violations {
+		if violation.Rule == rule {
+			return true
+		}
+	}
+	return false
+}

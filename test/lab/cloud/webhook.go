@@ -1,0 +1,150 @@
+package cloud
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"sync"
+)
+
+// Machines is what the webhook needs of a Fleet.
+type Machines interface {
+	AddNew(ctx context.Context, zone, role string) (string, error)
+	Remove(ctx context.Context, name string) error
+	Reboot(ctx context.Context, name string) error
+	State(name, providerID string) State
+}
+
+// Call records one authorised request to add, remove or reboot a machine.
+type Call struct {
+	Path     string // "/add", "/remove" or "/reboot"
+	Node     string // the machine named; for "/add", the model
+	Added    string // the name that "/add" answered with
+	Key      string
+	Repeated bool // the key had taken effect before
+	Status   int
+}
+
+// Webhook serves the protocol of docs/providers.md.
+type Webhook struct {
+	machines Machines
+	token    string
+
+	mu      sync.Mutex
+	answers map[string]answer // of the calls that took effect, by path and key
+	calls   []Call
+	refusal string
+}
+
+type machineRef struct {
+	Node       string            `json:"node"`
+	ProviderID string            `json:"providerID"`
+	Zone       string            `json:"zone"`
+	Labels     map[string]string `json:"labels"`
+}
+
+type answer struct {
+	status  int
+	Node    string `json:"node,omitempty"`
+	State   State  `json:"state,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+// NewWebhook returns a webhook for callers that bear the token.
+func NewWebhook(machines Machines, token string) *Webhook {
+	return &Webhook{machines: machines, token: token, answers: map[string]answer{}}
+}
+
+// Calls lists the calls so far, oldest first. It leaves out "/state".
+func (h *Webhook) Calls() []Call {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.calls)
+}
+
+// RefuseAdds answers each new "/add" with 403 and the message, until AllowAdds.
+func (h *Webhook) RefuseAdds(message string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.refusal = message
+}
+
+// AllowAdds undoes RefuseAdds.
+func (h *Webhook) AllowAdds() { h.RefuseAdds("") }
+
+func (h *Webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	result := h.serve(r)
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(result.status)
+	_ = json.NewEncoder(w).Encode(result) // a caller that has left will repeat the call
+}
+
+func (h *Webhook) serve(r *http.Request) answer {
+	path, key := r.URL.Path, r.Header.Get("Idempotency-Key")
+	switch {
+	case r.Header.Get("Authorization") != "Bearer "+h.token:
+		return answer{status: http.StatusUnauthorized, Message: "missing or wrong bearer token"}
+	case !slices.Contains([]string{"/add", "/remove", "/reboot", "/state"}, path):
+		return answer{status: http.StatusNotFound, Message: "no such call: " + path}
+	case r.Method != http.MethodPost:
+		return answer{status: http.StatusMethodNotAllowed, Message: "every call is a POST"}
+	}
+	var body struct{ Like, Machine machineRef }
+	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+		return answer{status: http.StatusBadRequest, Message: err.Error()}
+	}
+	target := body.Machine
+	if path == "/add" {
+		target = body.Like
+	}
+	switch {
+	case target.Node == "":
+		return answer{status: http.StatusBadRequest, Message: "the body names no machine"}
+	case path == "/state":
+		return answer{status: http.StatusOK, State: h.machines.State(target.Node, target.ProviderID)}
+	case key == "":
+		return answer{status: http.StatusBadRequest, Message: "missing Idempotency-Key"}
+	}
+	// A cloud finishes what it began even if the caller hangs up.
+	return h.actOnce(context.WithoutCancel(r.Context()), path, key, target)
+}
+
+func (h *Webhook) actOnce(ctx context.Context, path, key string, target machineRef) answer {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	result, repeated := h.answers[path+" "+key]
+	if !repeated {
+		result = h.act(ctx, path, target)
+	}
+	if result.status == http.StatusOK {
+		h.answers[path+" "+key] = result
+	}
+	h.calls = append(h.calls, Call{Path: path, Node: target.Node, Added: result.Node, Key: key, Repeated: repeated, Status: result.status})
+	return result
+}
+
+func (h *Webhook) act(ctx context.Context, path string, target machineRef) answer {
+	result := answer{status: http.StatusOK}
+	gone := h.machines.State(target.Node, target.ProviderID) == Gone
+	var err error
+	switch {
+	case path == "/add" && h.refusal != "":
+		return answer{status: http.StatusForbidden, Message: h.refusal}
+	case path == "/add" && target.Zone == "":
+		return answer{status: http.StatusBadRequest, Message: "the model machine has no zone"}
+	case path == "/add":
+		result.Node, err = h.machines.AddNew(ctx, target.Zone, cmp.Or(target.Labels[RoleLabel], BrokerRole))
+	case path == "/reboot" && gone:
+		return answer{status: http.StatusNotFound, Message: "machine " + target.Node + " is gone"}
+	case path == "/reboot":
+		err = h.machines.Reboot(ctx, target.Node)
+	case path == "/remove" && !gone:
+		err = h.machines.Remove(ctx, target.Node)
+	}
+	if err != nil {
+		return answer{status: http.StatusInternalServerError, Message: err.Error()}
+	}
+	return result
+}

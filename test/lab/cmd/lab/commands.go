@@ -1,0 +1,128 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/daemon"
+)
+
+func upCommand() *cobra.Command {
+	var options lab.Options
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Start a lab, and return once its cluster is healthy",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Options would read a zero as a wish for the default.
+			if min(options.Brokers, options.Racks, options.ReplicationFactor) < 1 || options.MoveTime <= 0 {
+				return errors.New("--brokers, --racks, --rf and --move-time must be above zero")
+			}
+			if err := options.Validate(); err != nil {
+				return err
+			}
+			ui, err := daemon.Spawn(cmd.Context(), options, serveCommand().Name())
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "The lab is up.\nTemporal UI: %s\nTo use it:   . %s\n", ui, filepath.Join(options.Dir, "env"))
+			return nil
+		},
+	}
+	requireDir(cmd, &options.Dir)
+	flags := cmd.Flags()
+	flags.StringVar((*string)(&options.System), "system", string(lab.Kafka), "kafka or redpanda")
+	flags.IntVar(&options.Brokers, "brokers", 3, "brokers, each on a node old-i")
+	flags.IntVar(&options.Racks, "racks", 1, "racks, each a zone")
+	flags.IntVar(&options.ReplicationFactor, "rf", 3, "replication factor of the topics")
+	flags.IntVar(&options.SpareNodes, "spare-nodes", 1, "empty nodes new-i")
+	flags.IntVar(&options.PlainNodes, "plain-nodes", 0, "nodes plain-i, which run a Deployment")
+	flags.BoolVar(&options.Colocate, "colocate", false, "run a KRaft controller pod beside each of the first three brokers")
+	flags.DurationVar(&options.MoveTime, "move-time", 5*time.Second, "about how long one broker takes to empty")
+	return cmd
+}
+
+func nodeCommand() *cobra.Command {
+	var dir string
+	actions := strings.Join(slices.Sorted(maps.Keys(daemon.NodeActions)), "|")
+	return requireDir(&cobra.Command{
+		Use:   "node " + actions + " NAME",
+		Short: "Act on a node's machine",
+		Args:  cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			action, node := args[0], args[1]
+			if daemon.NodeActions[action] == nil {
+				return fmt.Errorf("unknown action %q: choose %s", action, actions)
+			}
+			return daemon.ActOnNode(cmd.Context(), dir, action, node)
+		},
+	}, &dir)
+}
+
+func auditCommand() *cobra.Command {
+	var dir string
+	return requireDir(&cobra.Command{
+		Use:   "audit",
+		Short: "Print the auditor's verdict as JSON, and fail on a violation",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := daemon.Audit(cmd.Context(), dir)
+			if err != nil {
+				return err
+			}
+			output := json.NewEncoder(cmd.OutOrStdout())
+			output.SetIndent("", "  ")
+			if err := output.Encode(report); err != nil {
+				return err
+			}
+			if !report.Clean() {
+				return errors.New("the audit found violations")
+			}
+			return nil
+		},
+	}, &dir)
+}
+
+func downCommand() *cobra.Command {
+	var dir string
+	return requireDir(&cobra.Command{
+		Use:   "down",
+		Short: "Stop a lab, if it is running",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return daemon.Down(cmd.Context(), dir) },
+	}, &dir)
+}
+
+// serveCommand is the detached process that `up` leaves behind.
+func serveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "serve",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return daemon.Serve(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+}
+
+// requireDir adds the flag --dir, and makes its value absolute.
+func requireDir(cmd *cobra.Command, dir *string) *cobra.Command {
+	cmd.Flags().StringVar(dir, "dir", "", "the lab's folder (required)")
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		if *dir == "" {
+			return errors.New("--dir is required")
+		}
+		*dir, err = filepath.Abs(*dir)
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,67 @@
+package daemon
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+var errNotRunning = errors.New("no lab is running")
+
+// contact says how to reach a daemon. The daemon holds a lock on the file that
+// contains it, so one left behind by a killed daemon is known to be stale.
+type contact struct {
+	URL   string
+	Token string
+	PID   int
+}
+
+func contactFile(dir string) string { return filepath.Join(dir, "daemon.json") }
+
+// occupy makes this process the folder's only daemon.
+func occupy(dir string, self contact) (release func(), err error) {
+	file, err := os.OpenFile(contactFile(dir), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		err = fmt.Errorf("a lab is already running in %s: stop it with `lab down`, or choose another folder", dir)
+	}
+	if err == nil {
+		err = errors.Join(file.Truncate(0), json.NewEncoder(file).Encode(self))
+	}
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return func() { file.Close() }, nil
+}
+
+// find returns the contact of the folder's daemon, or errNotRunning.
+func find(dir string) (contact, error) {
+	notRunning := fmt.Errorf("%w in %s: start one with `lab up`", errNotRunning, dir)
+	file, err := os.Open(contactFile(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return contact{}, notRunning
+	}
+	if err != nil {
+		return contact{}, err
+	}
+	defer file.Close()
+	switch err := unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB); {
+	case err == nil:
+		return contact{}, notRunning
+	case !errors.Is(err, unix.EWOULDBLOCK):
+		return contact{}, err
+	}
+	var daemon contact
+	if err := json.NewDecoder(file).Decode(&daemon); err != nil {
+		return contact{}, fmt.Errorf("read %s: %w", file.Name(), err)
+	}
+	return daemon, nil
+}

@@ -1,0 +1,99 @@
+// Package daemon keeps a lab running in a detached process, and controls it
+// from other processes.
+package daemon
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/decant/decant/test/lab"
+)
+
+// NodeActions are what can be done to a machine, by name.
+var NodeActions = map[string]func(*lab.Lab, context.Context, string) error{
+	"stop":    (*lab.Lab).StopNode,
+	"start":   (*lab.Lab).StartNode,
+	"reboot":  (*lab.Lab).RebootNode,
+	"reimage": (*lab.Lab).ReimageNode,
+}
+
+// outcome is the daemon's one message to the process that spawned it.
+type outcome struct {
+	Error      string
+	TemporalUI string
+}
+
+// Serve is the daemon. It reads options from the parent, starts a lab, tells
+// the parent how that went, and serves until ctx ends.
+func Serve(ctx context.Context, fromParent io.Reader, toParent io.Writer) error {
+	err := serve(ctx, fromParent, func(l *lab.Lab) error {
+		return json.NewEncoder(toParent).Encode(outcome{TemporalUI: l.TemporalUI})
+	})
+	if err != nil {
+		return errors.Join(err, json.NewEncoder(toParent).Encode(outcome{Error: err.Error()}))
+	}
+	return nil
+}
+
+func serve(ctx context.Context, fromParent io.Reader, announce func(*lab.Lab) error) error {
+	var options lab.Options
+	if err := json.NewDecoder(fromParent).Decode(&options); err != nil {
+		return fmt.Errorf("read the options: %w", err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	self := contact{URL: "http://" + listener.Addr().String(), Token: rand.Text(), PID: os.Getpid()}
+	release, err := occupy(options.Dir, self)
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	l, err := lab.Up(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer l.Down()
+	server := &http.Server{Handler: controlAPI(l, self.Token), ReadHeaderTimeout: time.Minute}
+	defer server.Close()
+	go server.Serve(listener) //nolint:errcheck // ends only through Close
+	if err := announce(l); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func controlAPI(l *lab.Lab, token string) http.Handler {
+	routes := http.NewServeMux()
+	handle := func(path string, act func(*http.Request) (any, error)) {
+		routes.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "Bearer "+token {
+				http.Error(w, "missing or wrong bearer token", http.StatusUnauthorized)
+				return
+			}
+			result, err := act(r)
+			if err != nil {
+				http.Error(w, err.Error(), http.StatusInternalServerError)
+				return
+			}
+			_ = json.NewEncoder(w).Encode(result) // fails only if the caller has left
+		})
+	}
+	handle("/audit", func(r *http.Request) (any, error) { return l.Audit(r.Context()) })
+	for name, act := range NodeActions {
+		handle("/nodes/{node}/"+name, func(r *http.Request) (any, error) { return nil, act(l, r.Context(), r.PathValue("node")) })
+	}
+	return routes
+}

@@ -1,0 +1,84 @@
+package lab
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const decantConfig = `pollInterval: 300ms
+stallAfter: 60s
+minFreeDiskPercent: 1   # every volume shares the host's file system
+providers:
+  lab:        {webhook: {url: %[1]s, action: replace, tokenFile: %[2]q}}
+  lab-reboot: {webhook: {url: %[1]s, action: reboot, tokenFile: %[2]q}}
+`
+
+// Env returns the variables, as NAME=value, that point programs at this lab.
+func (l *Lab) Env() []string {
+	return append(l.settings(), "PATH="+l.tools.Bin()+string(os.PathListSeparator)+os.Getenv("PATH"))
+}
+
+func (l *Lab) settings() []string {
+	return []string{
+		"KUBECONFIG=" + l.Kubeconfig,
+		"TEMPORAL_ADDRESS=" + l.TemporalAddress,
+		"TEMPORAL_UI=" + l.TemporalUI,
+		"DECANT_CONFIG=" + l.ConfigFile,
+	}
+}
+
+// LogDir holds a log for each process, and lab.log for the simulated parts.
+func (l *Lab) LogDir() string { return l.statePath("logs") }
+
+// statePath names a file in the one folder that a new lab may erase.
+func (l *Lab) statePath(name string) string { return filepath.Join(l.Dir, "lab-state", name) }
+
+func (l *Lab) prepareDir() (err error) {
+	dir := l.options.Dir
+	if dir == "" {
+		if dir, err = os.MkdirTemp("", "decant-lab-"); err != nil {
+			return err
+		}
+		l.onDown(func() { _ = os.RemoveAll(dir) })
+	}
+	if l.Dir, err = filepath.Abs(dir); err != nil {
+		return err
+	}
+	l.Kubeconfig, l.ConfigFile = filepath.Join(l.Dir, "kubeconfig"), filepath.Join(l.Dir, "decant.yaml")
+	if err := os.RemoveAll(l.statePath("")); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(l.LogDir(), 0o700); err != nil {
+		return err
+	}
+	log, err := os.Create(filepath.Join(l.LogDir(), "lab.log"))
+	if err != nil {
+		return err
+	}
+	l.onDown(func() { _ = log.Close() })
+	l.log = slog.New(slog.NewTextHandler(log, nil))
+	return nil
+}
+
+func (l *Lab) writeDecantConfig(cloudToken string) error {
+	tokenFile := l.statePath("cloud-token")
+	if err := os.WriteFile(tokenFile, []byte(cloudToken), 0o600); err != nil {
+		return err
+	}
+	return os.WriteFile(l.ConfigFile, fmt.Appendf(nil, decantConfig, l.CloudURL, tokenFile), 0o600)
+}
+
+func (l *Lab) writeEnv() error {
+	var script []byte
+	for _, setting := range l.settings() {
+		name, value, _ := strings.Cut(setting, "=")
+		script = fmt.Appendf(script, "export %s=%s\n", name, shellQuote(value))
+	}
+	script = fmt.Appendf(script, "export PATH=%s:\"$PATH\"\n", shellQuote(l.tools.Bin()))
+	return os.WriteFile(filepath.Join(l.Dir, "env"), script, 0o600)
+}
+
+func shellQuote(value string) string { return "'" + strings.ReplaceAll(value, "'", `'\''`) + "'" }

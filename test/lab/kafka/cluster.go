@@ -1,0 +1,159 @@
+// Package kafka runs Apache Kafka in KRaft mode: each broker pod is a JVM.
+package kafka
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/decant/decant/test/lab/loopback"
+	"github.com/decant/decant/test/lab/pki"
+	"github.com/decant/decant/test/lab/process"
+	"github.com/decant/decant/test/lab/tools"
+)
+
+// The names of the Kubernetes objects. Each StatefulSet has a headless Service
+// and a disruption budget of its own name.
+const (
+	Namespace     = "streaming"
+	BrokerSet     = "broker"
+	ControllerSet = "controller"
+	DataVolume    = "datadir"
+)
+
+// The ports of a pod. The last three need Options.SecureListeners.
+const (
+	ClientPort     = 9092
+	ControllerPort = 9093
+	TLSPort        = 9094
+	MutualTLSPort  = 9095
+	SCRAMPort      = 9096
+)
+
+// FirstControllerID is the node id of the first, or only, controller.
+const FirstControllerID = 9000
+
+// Options shape a cluster.
+type Options struct {
+	Brokers           int
+	Racks             int
+	ReplicationFactor int
+	FirstBrokerID     int
+	Colocate          bool
+	SecureListeners   bool
+	MoveTime          time.Duration
+}
+
+// Host is where a cluster runs.
+type Host struct {
+	Tools   tools.Dir
+	Network *loopback.Network
+	Dir     string
+	Logs    string
+}
+
+// Cluster is one Kafka cluster.
+type Cluster struct {
+	options   Options
+	host      Host
+	id        string
+	jvm       *jvm
+	authority *pki.Authority
+	password  string
+	outside   *process.Process // the controller, unless controllers are pods
+
+	mu        sync.Mutex
+	seeded    bool
+	throttled map[int32]bool
+}
+
+// Start prepares a cluster and, unless controllers are pods, starts its
+// controller. Brokers start as their pods do, through StartPod.
+func Start(ctx context.Context, options Options, host Host) (*Cluster, error) {
+	c := &Cluster{options: options, host: host, id: newUUID(), password: rand.Text(), throttled: map[int32]bool{}}
+	err := os.MkdirAll(host.Dir, 0o700)
+	if err != nil {
+		return nil, err
+	}
+	if c.authority, err = pki.NewAuthority("lab brokers"); err != nil {
+		return nil, err
+	}
+	if c.jvm, err = newJVM(ctx, host); err != nil {
+		return nil, err
+	}
+	for i := range c.ControllerPods() {
+		pod := podName(ControllerSet, i)
+		if err := c.jvm.addHost(PodDNSName(pod), host.Network.Pod(Namespace, pod)); err != nil {
+			return nil, err
+		}
+	}
+	if !options.Colocate {
+		c.outside, err = c.startController("controller", FirstControllerID, host.Network.Host(), filepath.Join(host.Dir, "controller"))
+	}
+	return c, err
+}
+
+// Stop ends the controller outside Kubernetes. Pods end with their machines.
+func (c *Cluster) Stop() {
+	if c.outside != nil {
+		c.outside.Kill()
+	}
+}
+
+// ControllerPods is the size of the controllers' StatefulSet.
+func (c *Cluster) ControllerPods() int {
+	if c.options.Colocate {
+		return min(3, c.options.Brokers)
+	}
+	return 0
+}
+
+// ClientOptions connect a franz-go client to the plaintext listener.
+func (c *Cluster) ClientOptions() []kgo.Opt {
+	var seeds []string
+	for i := range c.options.Brokers {
+		seeds = append(seeds, fmt.Sprintf("%s:%d", PodDNSName(podName(BrokerSet, i)), ClientPort))
+	}
+	return []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.Dialer(c.Dial), kgo.MetadataMinAge(250 * time.Millisecond)}
+}
+
+// Dial connects as a pod would, resolving the brokers' DNS names.
+func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	pod, _, _ := strings.Cut(host, ".")
+	if host != PodDNSName(pod) {
+		return nil, fmt.Errorf("%s is not a pod of the lab's Kafka", host)
+	}
+	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(c.host.Network.Pod(Namespace, pod), port))
+}
+
+// MinInSync is the cluster's min.insync.replicas.
+func (c *Cluster) MinInSync() int { return c.options.ReplicationFactor/3 + 1 }
+
+// PodDNSName is the name under which a broker or controller pod advertises itself.
+func PodDNSName(pod string) string {
+	set, _, _ := strings.Cut(pod, "-")
+	return pod + "." + set + "." + Namespace + ".svc.cluster.local"
+}
+
+func podName(set string, ordinal int) string { return fmt.Sprintf("%s-%d", set, ordinal) }
+
+// newUUID returns an id in Kafka's format that does not begin with a dash.
+func newUUID() string {
+	id := make([]byte, 16)
+	rand.Read(id)
+	id[0] &= 0x7f
+	return base64.RawURLEncoding.EncodeToString(id)
+}

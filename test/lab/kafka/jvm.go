@@ -1,0 +1,93 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/decant/decant/test/lab/process"
+)
+
+const loggingConfig = `appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=%d{HH:mm:ss.SSS} %p %m (%c{1})%n
+rootLogger.level=INFO
+rootLogger.appenderRef.out.ref=out
+logger.config.name=org.apache.kafka.common.config
+logger.config.level=WARN
+`
+
+// jvm starts Java with Kafka on the class path.
+type jvm struct {
+	host      Host
+	java      string
+	jars      []string
+	warmFiles string // the folder that warmUp filled
+}
+
+func newJVM(ctx context.Context, host Host) (j *jvm, err error) {
+	j = &jvm{host: host}
+	if j.java, err = host.Tools.Java(); err != nil {
+		return nil, err
+	}
+	if j.jars, err = host.Tools.KafkaJars(); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(j.path("log4j2.properties"), []byte(loggingConfig), 0o600); err != nil {
+		return nil, err
+	}
+	hostname, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	// The hosts file replaces DNS altogether, and the JVM looks up its own name.
+	if err := j.addHost(hostname, "127.0.0.1"); err != nil {
+		return nil, err
+	}
+	j.warmFiles, err = j.warmUp(ctx)
+	return j, err
+}
+
+// addHost makes a name resolve in every JVM, running ones included.
+func (j *jvm) addHost(name, ip string) error {
+	hosts, err := os.OpenFile(j.path("hosts"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer hosts.Close()
+	_, err = fmt.Fprintln(hosts, ip, name)
+	return err
+}
+
+// startServer runs a broker or controller, logging to a file of the given name.
+func (j *jvm) startServer(name string, settings properties) (*process.Process, error) {
+	file := j.path(name + ".properties")
+	if err := settings.write(file); err != nil {
+		return nil, err
+	}
+	return process.Start(j.command(name, "-XX:SharedArchiveFile="+filepath.Join(j.warmFiles, classArchive), "kafka.Kafka", file))
+}
+
+func (j *jvm) command(logName string, args ...string) process.Command {
+	flags := []string{
+		"-Xms128m", "-Xmx384m", "-Xss512k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Djava.io.tmpdir=" + j.host.Dir,
+		"-Djava.net.preferIPv4Stack=true",
+		"-Djdk.net.hosts.file=" + j.path("hosts"),
+		"-Dsun.net.inetaddr.negative.ttl=0",
+		"-Dlog4j2.configurationFile=" + j.path("log4j2.properties"),
+		"-cp", strings.Join(j.jars, string(os.PathListSeparator)),
+	}
+	return process.Command{
+		Path: j.java,
+		Args: slices.Concat(flags, args),
+		Env:  []string{"LC_ALL=C.UTF-8"},
+		Log:  filepath.Join(j.host.Logs, logName+".log"),
+	}
+}
+
+func (j *jvm) path(name string) string { return filepath.Join(j.host.Dir, name) }

@@ -1,0 +1,116 @@
+package kafka
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/decant/decant/test/lab/process"
+)
+
+// The files that warmUp leaves.
+const (
+	// classArchive holds Kafka's classes parsed and verified, which saves each JVM that work.
+	classArchive = "classes.jsa"
+	// bootstrapFile holds the feature levels with which Kafka's own tool formats a controller.
+	bootstrapFile = "bootstrap.checkpoint"
+)
+
+// warmUp returns a folder with the files above. The first lab to use a given
+// Java and Kafka makes them, by formatting and running a throwaway server.
+func (j *jvm) warmUp(ctx context.Context) (string, error) {
+	version, err := fingerprint(append([]string{j.java}, j.jars...))
+	if err != nil {
+		return "", err
+	}
+	cache := j.host.Tools.Cache()
+	folder := filepath.Join(cache, "kafka-"+version)
+	if exists(folder) {
+		return folder, nil
+	}
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return "", err
+	}
+	draft, err := os.MkdirTemp(cache, "draft-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(draft)
+	if err := j.rehearse(ctx, draft); err != nil {
+		return "", fmt.Errorf("run Kafka for the first time: %w", err)
+	}
+	// If another lab got there first, its files serve as well.
+	if err := os.Rename(draft, folder); err != nil && !exists(folder) {
+		return "", err
+	}
+	return folder, nil
+}
+
+func (j *jvm) rehearse(ctx context.Context, output string) error {
+	const name = "warm-up"
+	host, data, file := j.host.Network.Host(), j.path(name), j.path(name+".properties")
+	settings := commonSettings(0, data).with(properties{
+		"process.roles":            "broker,controller",
+		"listeners":                listener("CLIENT", host, ClientPort) + "," + listener("CONTROLLER", host, ControllerPort),
+		"controller.quorum.voters": voter(0, host),
+	})
+	if err := settings.write(file); err != nil {
+		return err
+	}
+	if err := process.Run(ctx, j.command(name, "kafka.tools.StorageTool", "format", "--cluster-id="+newUUID(), "--config", file)); err != nil {
+		return err
+	}
+	if err := copyFile(filepath.Join(data, bootstrapFile), filepath.Join(output, bootstrapFile)); err != nil {
+		return err
+	}
+	server, err := process.Start(j.command(name, "-XX:ArchiveClassesAtExit="+filepath.Join(output, classArchive), "kafka.Kafka", file))
+	if err != nil {
+		return err
+	}
+	defer server.Kill()
+	if err := server.Await(ctx, func(ctx context.Context) error { return knock(ctx, host, ClientPort) }); err != nil {
+		return err
+	}
+	server.Stop(ctx)
+	return context.Cause(ctx)
+}
+
+// knock succeeds if the port is open. Kafka opens its ports last of all, and a
+// broker only once it is unfenced.
+func knock(ctx context.Context, ip string, port int) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(ip, strconv.Itoa(port)))
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// fingerprint changes with what the JVM itself checks before it trusts an archive.
+func fingerprint(files []string) (string, error) {
+	hash := sha256.New()
+	for _, file := range files {
+		info, err := os.Stat(file)
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintln(hash, file, info.Size(), info.ModTime().Unix())
+	}
+	return fmt.Sprintf("%.6x", hash.Sum(nil)), nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func copyFile(from, to string) error {
+	content, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(to, content, 0o600)
+}

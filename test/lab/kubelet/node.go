@@ -1,0 +1,116 @@
+package kubelet
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+)
+
+const heartbeatInterval = 3 * time.Second
+
+func (k *Kubelet) register(ctx context.Context) error {
+	_, err := k.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: k.machine.Name, Labels: k.machine.Labels},
+		Spec:       corev1.NodeSpec{ProviderID: k.machine.ProviderID},
+		Status:     k.nodeStatus(),
+	}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return k.reportNode(ctx)
+}
+
+func (k *Kubelet) heartbeat(ctx context.Context) {
+	err := k.reportNode(ctx)
+	if err == nil {
+		err = k.renewLease(ctx)
+	}
+	// Like the real one, this kubelet does not bring back a deleted Node before its next boot.
+	if err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil {
+		k.Log.Warn("heartbeat failed", "error", err)
+	}
+}
+
+// reportNode posts the status, unless the Node shows this boot as ready already.
+func (k *Kubelet) reportNode(ctx context.Context) error {
+	nodes := k.Client.CoreV1().Nodes()
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		node, err := nodes.Get(ctx, k.machine.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		k.nodeUID = node.UID
+		if node.Status.NodeInfo.BootID == k.bootID && nodeReady(node) {
+			return nil
+		}
+		node.Status = k.nodeStatus()
+		_, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
+		return err
+	})
+}
+
+func (k *Kubelet) renewLease(ctx context.Context) error {
+	leases := k.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	spec := coordinationv1.LeaseSpec{HolderIdentity: &k.machine.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
+	lease, err := leases.Get(ctx, k.machine.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		owner := metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: k.machine.Name, UID: k.nodeUID}
+		meta := metav1.ObjectMeta{Name: k.machine.Name, OwnerReferences: []metav1.OwnerReference{owner}}
+		_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	lease.Spec = spec
+	_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+	return err
+}
+
+func (k *Kubelet) nodeStatus() corev1.NodeStatus {
+	resources := corev1.ResourceList{
+		corev1.ResourceCPU:    resource.MustParse("8"),
+		corev1.ResourceMemory: resource.MustParse("32Gi"),
+		corev1.ResourcePods:   resource.MustParse("110"),
+	}
+	condition := func(kind corev1.NodeConditionType, status corev1.ConditionStatus, reason string) corev1.NodeCondition {
+		return corev1.NodeCondition{Type: kind, Status: status, Reason: reason, LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now()}
+	}
+	return corev1.NodeStatus{
+		Capacity:    resources,
+		Allocatable: resources,
+		Conditions: []corev1.NodeCondition{
+			condition(corev1.NodeMemoryPressure, corev1.ConditionFalse, "KubeletHasSufficientMemory"),
+			condition(corev1.NodeDiskPressure, corev1.ConditionFalse, "KubeletHasNoDiskPressure"),
+			condition(corev1.NodePIDPressure, corev1.ConditionFalse, "KubeletHasSufficientPID"),
+			condition(corev1.NodeReady, corev1.ConditionTrue, "KubeletReady"),
+		},
+		Addresses: []corev1.NodeAddress{
+			{Type: corev1.NodeInternalIP, Address: k.Network.Node(k.machine.Name)},
+			{Type: corev1.NodeHostName, Address: k.machine.Name},
+		},
+		DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: serverPort}},
+		NodeInfo: corev1.NodeSystemInfo{
+			BootID:          k.bootID,
+			KubeletVersion:  k.machine.Version,
+			OSImage:         "Lab Linux " + k.machine.Version,
+			OperatingSystem: "linux",
+			Architecture:    "amd64",
+		},
+	}
+}
+
+func nodeReady(node *corev1.Node) bool {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}

@@ -1,0 +1,170 @@
+package kubelet
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+const (
+	restartDelay = time.Second
+	probeTimeout = 5 * time.Second
+	// readyProbeInterval spaces the probes of a ready pod; an unready one is probed on every pass.
+	readyProbeInterval = time.Second
+)
+
+// podWorker runs one pod, known by UID, from its arrival to its deletion.
+type podWorker struct {
+	kubelet *Kubelet
+	log     *slog.Logger
+	pod     *corev1.Pod // as last seen
+	latest  func() (pod *corev1.Pod, exists bool)
+
+	container Container // nil while none runs
+	state     podState
+	nextStart time.Time
+	nextProbe time.Time
+}
+
+func newPodWorker(k *Kubelet, pod *corev1.Pod) *podWorker {
+	w := &podWorker{kubelet: k, log: k.Log.With("pod", pod.Name), pod: pod}
+	w.latest = func() (*corev1.Pod, bool) {
+		latest, err := k.Pods.Pods(pod.Namespace).Get(pod.Name)
+		return latest, err == nil && latest.UID == pod.UID
+	}
+	w.state = podState{hostIP: k.Network.Node(k.machine.Name), podIP: k.Network.Pod(pod.Namespace, pod.Name)}
+	if pod.Status.Phase == corev1.PodRunning && len(pod.Status.ContainerStatuses) > 0 {
+		w.state.starts = pod.Status.ContainerStatuses[0].RestartCount + 1 // it ran before this boot
+	}
+	return w
+}
+
+func (w *podWorker) run(ctx context.Context) {
+	defer w.kill()
+	// The poll fails only when the machine loses power, which needs no report.
+	_ = wait.PollUntilContextCancel(ctx, syncInterval, true, func(ctx context.Context) (done bool, _ error) {
+		pod, exists := w.latest()
+		if !exists {
+			w.kill()
+			w.unmount()
+			return true, nil
+		}
+		w.pod = pod
+		if pod.DeletionTimestamp != nil {
+			w.terminate(ctx)
+			return false, nil
+		}
+		w.keepRunning(ctx)
+		w.report(ctx)
+		return false, nil
+	})
+}
+
+func (w *podWorker) keepRunning(ctx context.Context) {
+	if w.container == nil {
+		if time.Now().After(w.nextStart) && !w.kubelet.Holds.held(w.pod.Name) {
+			w.start(ctx)
+		}
+		return
+	}
+	select {
+	case <-w.container.Done():
+		w.log.Warn("container ended by itself")
+		w.kill()
+		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
+		w.nextStart = time.Now().Add(restartDelay)
+	default:
+		w.probe(ctx)
+	}
+}
+
+func (w *podWorker) start(ctx context.Context) {
+	folders, err := w.kubelet.Disks.Mount(ctx, w.pod)
+	if err != nil {
+		w.state.waiting = corev1.ContainerStateWaiting{Reason: "ContainerCreating", Message: err.Error()}
+		return
+	}
+	sandbox := Sandbox{Pod: w.pod, Zone: w.kubelet.machine.Labels[corev1.LabelTopologyZone], IP: w.state.podIP, Volumes: folders}
+	container, err := w.kubelet.Runtime(ctx, sandbox)
+	if err != nil {
+		w.log.Warn("container did not start", "error", err)
+		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: err.Error()}
+		w.nextStart = time.Now().Add(restartDelay)
+		return
+	}
+	w.log.Info("container started")
+	w.container = container
+	w.state.starts++
+	w.state.runningSince = metav1.Now().Rfc3339Copy()
+}
+
+func (w *podWorker) probe(ctx context.Context) {
+	if w.state.ready && time.Now().Before(w.nextProbe) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	w.state.ready = w.container.Ready(ctx)
+	w.nextProbe = time.Now().Add(readyProbeInterval)
+}
+
+// terminate stops the container within its grace period and completes the deletion.
+func (w *podWorker) terminate(ctx context.Context) {
+	if w.container != nil {
+		grace, cancel := context.WithDeadline(ctx, w.pod.DeletionTimestamp.Time)
+		defer cancel()
+		// A forced deletion cuts the grace period short.
+		go wait.UntilWithContext(grace, func(context.Context) {
+			if _, exists := w.latest(); !exists {
+				cancel()
+			}
+		}, syncInterval)
+		w.container.Stop(grace)
+		w.kill()
+		w.log.Info("container stopped")
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	w.unmount()
+	options := metav1.NewPreconditionDeleteOptions(string(w.pod.UID))
+	options.GracePeriodSeconds = new(int64(0))
+	w.logUnexpected(ctx, w.kubelet.Client.CoreV1().Pods(w.pod.Namespace).Delete(ctx, w.pod.Name, *options))
+}
+
+func (w *podWorker) kill() {
+	if w.container != nil {
+		w.container.Kill()
+	}
+	w.container, w.state.runningSince, w.state.ready = nil, metav1.Time{}, false
+}
+
+func (w *podWorker) unmount() {
+	if err := w.kubelet.Disks.Unmount(w.pod); err != nil {
+		w.log.Warn("cannot erase emptyDir volumes", "error", err)
+	}
+}
+
+func (w *podWorker) report(ctx context.Context) {
+	status := w.state.status(w.pod)
+	if equality.Semantic.DeepEqual(status, w.pod.Status) {
+		return
+	}
+	pod := w.pod.DeepCopy()
+	pod.Status = status
+	_, err := w.kubelet.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+	w.logUnexpected(ctx, err)
+}
+
+// logUnexpected passes over the errors of a stale cache, which the next pass mends.
+func (w *podWorker) logUnexpected(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		w.log.Warn("cannot update the pod", "error", err)
+	}
+}

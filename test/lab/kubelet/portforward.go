@@ -1,0 +1,138 @@
+package kubelet
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/streaming/pkg/httpstream/spdy"
+)
+
+// serverPort is not the usual one, which a real kubelet may hold on every address.
+const serverPort = 20250
+
+// servePortForward serves the API server until ctx ends. SPDY is enough,
+// because the API server unwraps its clients' WebSockets.
+func (k *Kubelet) servePortForward(ctx context.Context) error {
+	host := k.Network.Node(k.machine.Name)
+	pair, err := k.Authority.Server(host)
+	if err != nil {
+		return err
+	}
+	certificate, err := pair.TLS()
+	if err != nil {
+		return err
+	}
+	listener, err := tls.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(serverPort)), &tls.Config{
+		Certificates: []tls.Certificate{certificate},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    k.Authority.Pool(),
+	})
+	if err != nil {
+		return err
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("/portForward/{namespace}/{pod}", k.portForward)
+	server := &http.Server{
+		Handler:           routes,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: time.Minute,
+		ErrorLog:          slog.NewLogLogger(k.Log.Handler(), slog.LevelWarn),
+	}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	k.tasks.Go(func() { _ = server.Serve(listener) }) // ends only through Close
+	return nil
+}
+
+func (k *Kubelet) portForward(w http.ResponseWriter, r *http.Request) {
+	pod, err := k.Pods.Pods(r.PathValue("namespace")).Get(r.PathValue("pod"))
+	if err != nil || pod.Spec.NodeName != k.machine.Name {
+		http.Error(w, "pod does not exist", http.StatusNotFound)
+		return
+	}
+	if _, err := httpstream.Handshake(r, w, []string{"portforward.k8s.io"}); err != nil {
+		return // Handshake has answered
+	}
+	session := &forwardSession{kubelet: k, pod: pod, unpaired: map[string]offeredStream{}}
+	connection := spdy.NewResponseUpgrader().UpgradeResponse(w, r, session.accept)
+	if connection == nil {
+		return // UpgradeResponse has answered
+	}
+	defer connection.Close()
+	select {
+	case <-connection.CloseChan():
+	case <-r.Context().Done():
+	}
+}
+
+// forwardSession is one client's tunnel to one pod. Each forwarded connection
+// is a pair of streams with one request id: one for data and one for an error.
+type forwardSession struct {
+	kubelet *Kubelet
+	pod     *corev1.Pod
+
+	mu       sync.Mutex
+	unpaired map[string]offeredStream
+}
+
+type offeredStream struct {
+	httpstream.Stream
+	accepted <-chan struct{}
+}
+
+func (s *forwardSession) accept(stream httpstream.Stream, accepted <-chan struct{}) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	id := stream.Headers().Get(corev1.PortForwardRequestIDHeader)
+	data := offeredStream{stream, accepted}
+	failure, paired := s.unpaired[id]
+	if !paired {
+		s.unpaired[id] = data
+		return nil
+	}
+	delete(s.unpaired, id)
+	if data.Headers().Get(corev1.StreamType) == corev1.StreamTypeError {
+		data, failure = failure, data
+	}
+	go func() {
+		<-data.accepted
+		<-failure.accepted
+		defer data.Close()
+		defer failure.Close()
+		port := data.Headers().Get(corev1.PortHeader)
+		if err := s.forward(data, port); err != nil {
+			fmt.Fprintf(failure, "error forwarding port %s to pod %s: %v", port, s.pod.Name, err)
+			// Unread data would block every other stream of the tunnel.
+			go io.Copy(io.Discard, data) //nolint:errcheck // ends when the client drops the stream
+		}
+	}()
+	return nil
+}
+
+func (s *forwardSession) forward(stream httpstream.Stream, port string) error {
+	// A successor has the same address, but a real tunnel never reaches it.
+	if _, running := s.kubelet.workers.Load(s.pod.UID); !running {
+		return fmt.Errorf("failed to find sandbox %q", s.pod.UID)
+	}
+	conn, err := net.Dial("tcp", net.JoinHostPort(s.kubelet.Network.Pod(s.pod.Namespace, s.pod.Name), port))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	go func() {
+		_, _ = io.Copy(conn, stream) // a failure here also ends the copy below
+		_ = conn.(*net.TCPConn).CloseWrite()
+		_, _ = io.Copy(io.Discard, stream)
+	}()
+	_, err = io.Copy(stream, conn)
+	return err
+}

@@ -1,0 +1,124 @@
+// Package lab runs Temporal, Kubernetes and a broker cluster on loopback, with
+// an auditor watching. docs/lab.md says which parts are real.
+package lab
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/decant/decant/test/lab/audit"
+	"github.com/decant/decant/test/lab/cloud"
+	"github.com/decant/decant/test/lab/controlplane"
+	"github.com/decant/decant/test/lab/kafka"
+	"github.com/decant/decant/test/lab/kubelet"
+	"github.com/decant/decant/test/lab/loopback"
+	"github.com/decant/decant/test/lab/redpanda"
+	"github.com/decant/decant/test/lab/tools"
+)
+
+// The names under which either system runs.
+const (
+	Namespace  = "streaming"
+	BrokerSet  = "broker"
+	DataVolume = "datadir"
+)
+
+// Lab is a running lab.
+type Lab struct {
+	Dir        string
+	Kubeconfig string // the path in KUBECONFIG
+	ConfigFile string // the path in DECANT_CONFIG
+
+	Client     kubernetes.Interface // an administrator's, with no rate limit
+	RESTConfig *rest.Config
+
+	TemporalAddress string
+	TemporalUI      string
+
+	Cloud    *cloud.Webhook
+	CloudURL string
+
+	Kafka    *kafka.Cluster      // nil in a Redpanda lab
+	Redpanda *redpanda.Simulator // nil in a Kafka lab
+
+	options      Options
+	tools        tools.Dir
+	log          *slog.Logger
+	network      *loopback.Network
+	controlPlane *controlplane.ControlPlane
+	watches      informers.SharedInformerFactory
+	system       system
+	fleet        *cloud.Fleet
+	holds        kubelet.Holds
+	auditor      *audit.Auditor
+
+	mu       sync.Mutex
+	cleanups []func()
+}
+
+// Down stops everything that the lab started. It may be called again.
+func (l *Lab) Down() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, cleanup := range slices.Backward(l.cleanups) {
+		cleanup()
+	}
+	l.cleanups = nil
+}
+
+// Audit returns the auditor's verdict on the lab's life so far.
+func (l *Lab) Audit(ctx context.Context) (audit.Report, error) { return l.auditor.Audit(ctx) }
+
+// StopNode cuts a machine's power. Its Node turns NotReady about 20 s later.
+func (l *Lab) StopNode(_ context.Context, name string) error { return l.fleet.Stop(name) }
+
+// StartNode boots a stopped machine.
+func (l *Lab) StartNode(ctx context.Context, name string) error { return l.fleet.Start(ctx, name) }
+
+// RebootNode restarts a machine with its disks intact.
+func (l *Lab) RebootNode(ctx context.Context, name string) error { return l.fleet.Reboot(ctx, name) }
+
+// ReimageNode restarts a machine on the new version with blank disks.
+func (l *Lab) ReimageNode(ctx context.Context, name string) error { return l.fleet.Reimage(ctx, name) }
+
+// RemoveNode destroys a machine with its disks, and deletes its Node.
+func (l *Lab) RemoveNode(ctx context.Context, name string) error { return l.fleet.Remove(ctx, name) }
+
+// AddNode boots the next new-i, fit for a broker, and returns its name.
+func (l *Lab) AddNode(ctx context.Context, zone string) (string, error) {
+	return l.fleet.AddNew(ctx, zone, cloud.BrokerRole)
+}
+
+// HoldPod keeps pods of this name from starting until release is called.
+// They are scheduled as usual, and one that is running already is left alone.
+func (l *Lab) HoldPod(name string) (release func()) { return l.holds.Hold(name) }
+
+// KafkaClient connects to a Kafka lab's plaintext listener. The caller closes it.
+func (l *Lab) KafkaClient(options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(l.Kafka.ClientOptions(), options...)...)
+}
+
+// onDown adds a step to Down. Steps run in reverse order.
+func (l *Lab) onDown(cleanup func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cleanups = append(l.cleanups, cleanup)
+}
+
+// background runs a task until Down.
+func (l *Lab) background(task func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { task(ctx) })
+	l.onDown(func() {
+		cancel()
+		running.Wait()
+	})
+}

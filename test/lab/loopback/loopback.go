@@ -1,0 +1,65 @@
+// Package loopback gives each lab a private part of 127.0.0.0/8, so that
+// several labs can use the same port numbers.
+package loopback
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"sync"
+)
+
+const (
+	// Blocks below firstBlock are left to the host's own services.
+	firstBlock, blockCount = 32, 220
+	reservationPort        = 11999
+)
+
+// Network is a reserved 127.N.0.0/16.
+type Network struct {
+	reservation net.Listener
+	host        netip.Addr
+
+	mu       sync.Mutex
+	last     netip.Addr
+	assigned map[string]netip.Addr
+}
+
+// Reserve claims a free block. The claim is a listening socket, which the
+// kernel releases even when the lab is killed.
+func Reserve() (*Network, error) {
+	var err error
+	for _, block := range rand.Perm(blockCount) {
+		host := netip.AddrFrom4([4]byte{127, byte(firstBlock + block), 0, 1})
+		var reservation net.Listener
+		if reservation, err = net.Listen("tcp", netip.AddrPortFrom(host, reservationPort).String()); err == nil {
+			return &Network{reservation: reservation, host: host, last: host, assigned: map[string]netip.Addr{}}, nil
+		}
+	}
+	return nil, fmt.Errorf("reserve a block of loopback addresses: %w", err)
+}
+
+// Host is the address for services that run outside Kubernetes.
+func (n *Network) Host() string { return n.host.String() }
+
+// Node is the address of the named node.
+func (n *Network) Node(name string) string { return n.address("node/" + name) }
+
+// Pod is the address of the named pod. Every pod of that name gets the same one.
+func (n *Network) Pod(namespace, name string) string {
+	return n.address("pod/" + namespace + "/" + name)
+}
+
+func (n *Network) address(key string) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if _, ok := n.assigned[key]; !ok {
+		n.last = n.last.Next()
+		n.assigned[key] = n.last
+	}
+	return n.assigned[key].String()
+}
+
+// Release frees the block for another lab.
+func (n *Network) Release() { _ = n.reservation.Close() }

@@ -1,0 +1,90 @@
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/test/lab/redpanda"
+)
+
+// System is a kind of broker.
+type System string
+
+// The systems.
+const (
+	Kafka    System = "kafka"
+	Redpanda System = "redpanda"
+)
+
+// VolumeKind is where brokers keep their data.
+type VolumeKind string
+
+// The kinds of data volume.
+const (
+	LocalClaim   VolumeKind = "local"
+	NetworkClaim VolumeKind = "network"
+	EmptyDir     VolumeKind = "emptyDir"
+	HostPath     VolumeKind = "hostPath"
+)
+
+// Options shape a lab. A zero field takes the default that its comment names, or else means none.
+type Options struct {
+	Dir    string // for the lab's files; by default a temporary folder that Down removes
+	System System // Kafka
+
+	Brokers           int           // 3
+	Racks             int           // 1
+	ReplicationFactor int           // 3, or Brokers if that is less
+	SpareNodes        int           // none, although `lab up` asks for one
+	PlainNodes        int           // none
+	MoveTime          time.Duration // 5s: about how long one broker takes to empty
+
+	DataVolume    VolumeKind                           // LocalClaim
+	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy // Delete
+	CacheClaim    bool                                 // gives each broker a second claim
+
+	// For Kafka only.
+	Colocate        bool // runs a KRaft controller pod beside each of the first three brokers
+	FirstBrokerID   int  // is added to a pod's ordinal to give its broker id
+	SecureListeners bool // adds listeners with TLS, mutual TLS and SCRAM, and their Secrets
+
+	// For Redpanda only. Where a field above says the same, that one wins if it is set.
+	Redpanda redpanda.Options
+}
+
+func (o Options) withDefaults() Options {
+	o.System = cmp.Or(o.System, Kafka)
+	o.Brokers = cmp.Or(o.Brokers, o.Redpanda.Brokers, 3)
+	o.Racks = cmp.Or(o.Racks, 1)
+	o.ReplicationFactor = cmp.Or(o.ReplicationFactor, o.Redpanda.ReplicationFactor, min(3, o.Brokers))
+	o.MoveTime = cmp.Or(o.MoveTime, o.Redpanda.MoveTime, 5*time.Second)
+	o.DataVolume = cmp.Or(o.DataVolume, LocalClaim)
+	o.ReclaimPolicy = cmp.Or(o.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+	return o
+}
+
+// Validate reports what is wrong with the options, once defaults are applied.
+func (o Options) Validate() error {
+	switch o = o.withDefaults(); {
+	case o.System != Kafka && o.System != Redpanda:
+		return fmt.Errorf("unknown system %q: choose %s or %s", o.System, Kafka, Redpanda)
+	case min(o.Brokers, o.Racks, o.ReplicationFactor, o.SpareNodes, o.PlainNodes, o.FirstBrokerID) < 0 || o.MoveTime < 0:
+		return errors.New("counts, ids and the move time cannot be negative")
+	case o.ReplicationFactor > o.Brokers:
+		return fmt.Errorf("replication factor %d needs as many brokers, and there are %d", o.ReplicationFactor, o.Brokers)
+	case o.Racks > o.Brokers:
+		return fmt.Errorf("%d brokers cannot fill %d racks", o.Brokers, o.Racks)
+	case o.DataVolume != LocalClaim && o.DataVolume != NetworkClaim && o.DataVolume != EmptyDir && o.DataVolume != HostPath:
+		return fmt.Errorf("unknown kind of data volume %q", o.DataVolume)
+	case o.System != Kafka && (o.Colocate || o.FirstBrokerID != 0 || o.SecureListeners):
+		return errors.New("colocated controllers, a first broker id and secure listeners are options of Kafka only")
+	}
+	return nil
+}
+
+// Zone is the zone of the nodes in a rack. Node i of each kind is in rack i % Racks.
+func Zone(rack int) string { return fmt.Sprintf("zone-%d", rack) }

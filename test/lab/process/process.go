@@ -1,0 +1,137 @@
+// Package process runs programs that cannot outlive the lab.
+package process
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Command describes a program to run.
+type Command struct {
+	Path string
+	Args []string
+	Env  []string // the whole environment: nothing of the caller's leaks in
+	Log  string   // the file to which output is appended
+}
+
+// Process is a started Command.
+type Process struct {
+	command Command
+	handle  *os.Process
+	done    chan struct{}
+	exit    error
+}
+
+// Start runs the command. The kernel kills it when the calling program ends,
+// however that happens.
+func Start(command Command) (*Process, error) {
+	log, err := os.OpenFile(command.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+
+	cmd := exec.Command(command.Path, command.Args...)
+	cmd.Env = append([]string{}, command.Env...)
+	cmd.Dir = filepath.Dir(command.Log)
+	cmd.Stdout, cmd.Stderr = log, log
+	// Its own group keeps a terminal's Ctrl-C away, so the lab chooses the order of stopping.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+
+	p := &Process{command: command, done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// Pdeathsig fires when the starting thread ends, so that thread must last as long as the child.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			p.exit = cmd.Wait()
+			close(p.done)
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	p.handle = cmd.Process
+	return p, nil
+}
+
+// Run runs the command to its end.
+func Run(ctx context.Context, command Command) error {
+	p, err := Start(command)
+	if err != nil {
+		return err
+	}
+	defer p.Kill()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-p.done:
+	}
+	if p.exit != nil {
+		return p.Failure()
+	}
+	return nil
+}
+
+// Done is closed once the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Stop asks the process to end, and kills it when ctx ends first.
+func (p *Process) Stop(ctx context.Context) {
+	_ = p.handle.Signal(syscall.SIGTERM) // fails only if it has ended already
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		p.Kill()
+	}
+}
+
+// Kill ends the process at once and waits until it is gone.
+func (p *Process) Kill() {
+	_ = p.handle.Kill() // fails only if it has ended already
+	<-p.done
+}
+
+// Await polls until ready succeeds. It fails early if the process ends.
+func (p *Process) Await(ctx context.Context, ready func(context.Context) error) error {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
+		err := ready(attempt)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-p.done:
+			return p.Failure()
+		case <-ctx.Done():
+			return fmt.Errorf("%s is not ready (%w): %w; see %s", p.name(), err, context.Cause(ctx), p.command.Log)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// Failure describes the end of a process that is Done, with its last output.
+func (p *Process) Failure() error {
+	const shownLines = 8
+	output, _ := os.ReadFile(p.command.Log) // the message is useful without it too
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	last := strings.Join(lines[max(0, len(lines)-shownLines):], "\n")
+	status := "exit status 0"
+	if p.exit != nil {
+		status = p.exit.Error()
+	}
+	return fmt.Errorf("%s ended with %s; %s ends:\n%s", p.name(), status, p.command.Log, last)
+}
+
+func (p *Process) name() string { return filepath.Base(p.command.Path) }

@@ -1,0 +1,182 @@
+package lab
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/informers"
+
+	"github.com/decant/decant/test/lab/audit"
+	"github.com/decant/decant/test/lab/cloud"
+	"github.com/decant/decant/test/lab/controlplane"
+	"github.com/decant/decant/test/lab/kubelet"
+	"github.com/decant/decant/test/lab/loopback"
+	"github.com/decant/decant/test/lab/temporal"
+	"github.com/decant/decant/test/lab/tools"
+	"github.com/decant/decant/test/lab/volumes"
+)
+
+const upTimeout = 5 * time.Minute
+
+// Up starts a lab and returns once its cluster is healthy. The lab runs until
+// Down; ctx bounds only the start. A start that fails leaves nothing running.
+func Up(ctx context.Context, options Options) (*Lab, error) {
+	if err := options.Validate(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, upTimeout, fmt.Errorf("the lab did not start within %s", upTimeout))
+	defer cancel()
+	l := &Lab{options: options.withDefaults()}
+	if err := l.up(ctx); err != nil {
+		l.Down()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Lab) up(ctx context.Context) (err error) {
+	if l.tools, err = tools.Find(); err != nil {
+		return err
+	}
+	if err := l.prepareDir(); err != nil {
+		return err
+	}
+	if l.network, err = loopback.Reserve(); err != nil {
+		return err
+	}
+	l.onDown(l.network.Release)
+	l.log.Info("starting", "address", l.network.Host())
+
+	for _, step := range []struct {
+		name string
+		run  func(context.Context) error
+	}{
+		{"start the servers", l.startServers},
+		{"start the machines", l.startMachines},
+		{"deploy the workloads", l.deploy},
+		{"wait for the pods", l.awaitPods},
+		{"seed the brokers", l.seed},
+		{"start the auditor", l.startAuditor},
+		{"start the cloud", l.startCloud},
+	} {
+		if err := step.run(ctx); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+		l.log.Info("done", "step", step.name)
+	}
+	return l.writeEnv()
+}
+
+// startServers starts, side by side, everything that depends on nothing else.
+func (l *Lab) startServers(ctx context.Context) error {
+	servers, ctx := errgroup.WithContext(ctx)
+	servers.Go(func() (err error) {
+		l.controlPlane, err = controlplane.Start(ctx, controlplane.Config{
+			Tools: l.tools, Host: l.network.Host(), Dir: l.statePath("kubernetes"), Logs: l.LogDir(), Kubeconfig: l.Kubeconfig,
+		})
+		if err != nil {
+			return err
+		}
+		l.onDown(l.controlPlane.Stop)
+		l.Client, l.RESTConfig = l.controlPlane.Client, l.controlPlane.RESTConfig
+		return nil
+	})
+	servers.Go(func() error {
+		server, err := temporal.Start(ctx, l.tools, l.network.Host(), l.LogDir())
+		if err != nil {
+			return err
+		}
+		l.onDown(server.Kill)
+		l.TemporalAddress, l.TemporalUI = server.Address, server.UI
+		return nil
+	})
+	servers.Go(func() (err error) {
+		if l.options.System == Kafka {
+			l.system, err = l.startKafka(ctx)
+		} else {
+			l.system, err = l.startRedpanda()
+		}
+		return err
+	})
+	return servers.Wait()
+}
+
+func (l *Lab) startMachines(ctx context.Context) error {
+	l.watches = informers.NewSharedInformerFactory(l.Client, 0)
+	l.auditor = audit.New(l.Client, l.system.observer, l.system.traffic)
+	disks := &volumes.Disks{
+		Client:      l.Client,
+		Root:        l.statePath("disks"),
+		BeforeErase: func(folder string) { l.auditor.Erasing(context.Background(), folder) },
+	}
+	provisioner := volumes.NewProvisioner(disks, l.watches, l.options.ReclaimPolicy, l.log)
+	l.fleet = cloud.NewFleet(kubelet.Config{
+		Client:    l.Client,
+		Pods:      l.watches.Core().V1().Pods().Lister(),
+		Authority: l.controlPlane.Authority,
+		Network:   l.network,
+		Disks:     disks,
+		Runtime:   l.startPod,
+		Holds:     &l.holds,
+		Log:       l.log,
+	})
+	l.onDown(l.fleet.Close)
+	l.background(func(ctx context.Context) {
+		l.watches.Start(ctx.Done())
+		<-ctx.Done()
+		l.watches.Shutdown()
+	})
+	l.background(provisioner.Run)
+
+	err := l.create(ctx, provisioner.Classes())
+	zone := func(i int) string { return Zone(i % l.options.Racks) }
+	for i := range l.options.Brokers {
+		err = errors.Join(err, l.fleet.AddOld(ctx, brokerNode(i), zone(i), cloud.BrokerRole))
+	}
+	for i := range l.options.PlainNodes {
+		err = errors.Join(err, l.fleet.AddOld(ctx, plainNode(i), zone(i), cloud.PlainRole))
+	}
+	for i := range l.options.SpareNodes {
+		_, addErr := l.fleet.AddNew(ctx, zone(i), cloud.BrokerRole)
+		err = errors.Join(err, addErr)
+	}
+	return err
+}
+
+func (l *Lab) seed(ctx context.Context) error { return l.system.seed(ctx) }
+
+func (l *Lab) startAuditor(ctx context.Context) error {
+	if traffic := l.system.traffic; traffic != nil {
+		if err := traffic.Begin(ctx); err != nil {
+			return err
+		}
+		l.background(traffic.Run)
+	}
+	if err := l.auditor.Begin(ctx, l.watches.Core().V1().PersistentVolumeClaims().Informer()); err != nil {
+		return err
+	}
+	l.background(l.auditor.Run)
+	return nil
+}
+
+func (l *Lab) startCloud(context.Context) error {
+	listener, err := net.Listen("tcp", net.JoinHostPort(l.network.Host(), "0"))
+	if err != nil {
+		return err
+	}
+	token := rand.Text()
+	l.Cloud, l.CloudURL = cloud.NewWebhook(l.fleet, token), "http://"+listener.Addr().String()
+	server := &http.Server{Handler: l.Cloud, ReadHeaderTimeout: time.Minute}
+	go server.Serve(listener) //nolint:errcheck // ends only through Close
+	l.onDown(func() { _ = server.Close() })
+	return l.writeDecantConfig(token)
+}
+
+func brokerNode(i int) string { return fmt.Sprintf("old-%d", i) }
+func plainNode(i int) string  { return fmt.Sprintf("plain-%d", i) }

@@ -1,0 +1,98 @@
+// Package volumes simulates storage: a folder for each disk, and a provisioner
+// for local and network volumes.
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// Disks maps volumes to folders. Each machine has a folder as its root file
+// system, and network disks lie outside all of them.
+type Disks struct {
+	Client kubernetes.Interface
+	Root   string
+	// BeforeErase is told of each folder that is about to be lost, with all below it.
+	BeforeErase func(folder string)
+}
+
+// Mount returns the folder of each of a scheduled pod's volumes, by name.
+// It fails while a claim is unbound.
+func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, error) {
+	folders := map[string]string{}
+	for _, volume := range pod.Spec.Volumes {
+		var folder string
+		switch {
+		case volume.PersistentVolumeClaim != nil:
+			var err error
+			if folder, err = d.claimFolder(ctx, pod, volume.PersistentVolumeClaim.ClaimName); err != nil {
+				return nil, err
+			}
+		case volume.HostPath != nil:
+			folder = d.onMachine(pod.Spec.NodeName, volume.HostPath.Path)
+		case volume.EmptyDir != nil:
+			folder = filepath.Join(d.podFolder(pod), volume.Name)
+		default:
+			continue
+		}
+		if err := os.MkdirAll(folder, 0o700); err != nil {
+			return nil, err
+		}
+		folders[volume.Name] = folder
+	}
+	return folders, nil
+}
+
+// Unmount erases the emptyDir volumes of a pod that has ended for good.
+func (d *Disks) Unmount(pod *corev1.Pod) error { return d.erase(d.podFolder(pod)) }
+
+// EraseMachine erases everything stored on a node's machine.
+func (d *Disks) EraseMachine(node string) error { return d.erase(d.onMachine(node, "/")) }
+
+func (d *Disks) claimFolder(ctx context.Context, pod *corev1.Pod, name string) (string, error) {
+	claim, err := d.Client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	if claim.Status.Phase != corev1.ClaimBound {
+		return "", fmt.Errorf("claim %s is not bound", name)
+	}
+	volume, err := d.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	return d.volumeFolder(volume, pod.Spec.NodeName)
+}
+
+// volumeFolder is where a pod on the given node finds the volume's data.
+func (d *Disks) volumeFolder(volume *corev1.PersistentVolume, node string) (string, error) {
+	switch source := volume.Spec.PersistentVolumeSource; {
+	case source.Local != nil:
+		return d.onMachine(node, source.Local.Path), nil
+	case source.HostPath != nil:
+		return d.onMachine(node, source.HostPath.Path), nil
+	case source.CSI != nil:
+		return filepath.Join(d.Root, "network", filepath.Clean("/"+source.CSI.VolumeHandle)), nil
+	}
+	return "", fmt.Errorf("the lab cannot mount the kind of volume %s", volume.Name)
+}
+
+func (d *Disks) podFolder(pod *corev1.Pod) string {
+	return d.onMachine(pod.Spec.NodeName, "/var/lib/kubelet/pods/"+string(pod.UID))
+}
+
+func (d *Disks) onMachine(node, path string) string {
+	// Cleaning a rooted path drops any "..", which keeps it inside the lab's folder.
+	return filepath.Join(d.Root, "machines", filepath.Clean("/"+node), filepath.Clean("/"+path))
+}
+
+func (d *Disks) erase(folder string) error {
+	d.BeforeErase(folder)
+	return os.RemoveAll(folder)
+}

@@ -1,0 +1,160 @@
+package volumes
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
+)
+
+// The storage classes.
+const (
+	LocalClass   = "local"
+	NetworkClass = "network"
+)
+
+// SelectedNode is the annotation by which the scheduler asks for a claim's volume.
+const SelectedNode = "volume.kubernetes.io/selected-node"
+
+const provisionedBy = "pv.kubernetes.io/provisioned-by"
+
+var drivers = map[string]string{LocalClass: "lab.example/local", NetworkClass: "ebs.csi.aws.com"}
+
+// Provisioner makes a volume for each scheduled claim, and erases released
+// volumes whose policy is Delete.
+type Provisioner struct {
+	disks   *Disks
+	reclaim corev1.PersistentVolumeReclaimPolicy
+	log     *slog.Logger
+	claims  corelisters.PersistentVolumeClaimLister
+	volumes corelisters.PersistentVolumeLister
+}
+
+// NewProvisioner returns a provisioner whose volumes have the given policy.
+func NewProvisioner(disks *Disks, watches informers.SharedInformerFactory, reclaim corev1.PersistentVolumeReclaimPolicy, log *slog.Logger) *Provisioner {
+	return &Provisioner{
+		disks:   disks,
+		reclaim: reclaim,
+		log:     log,
+		claims:  watches.Core().V1().PersistentVolumeClaims().Lister(),
+		volumes: watches.Core().V1().PersistentVolumes().Lister(),
+	}
+}
+
+// Classes returns the storage classes that the provisioner serves.
+func (p *Provisioner) Classes() []runtime.Object {
+	class := func(name string, annotations map[string]string) runtime.Object {
+		return &storagev1.StorageClass{
+			ObjectMeta:        metav1.ObjectMeta{Name: name, Annotations: annotations},
+			Provisioner:       drivers[name],
+			ReclaimPolicy:     &p.reclaim,
+			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		}
+	}
+	return []runtime.Object{
+		class(LocalClass, map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}),
+		class(NetworkClass, nil),
+	}
+}
+
+// Run works until ctx ends. What fails in one pass is tried again in the next.
+func (p *Provisioner) Run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		claims, _ := p.claims.List(labels.Everything()) // listing a cache cannot fail
+		for _, claim := range claims {
+			if err := p.provision(ctx, claim); err != nil && !apierrors.IsAlreadyExists(err) {
+				p.log.Warn("cannot provision", "claim", claim.Name, "error", err)
+			}
+		}
+		volumes, _ := p.volumes.List(labels.Everything())
+		for _, volume := range volumes {
+			if err := p.reclaimVolume(ctx, volume); err != nil && !apierrors.IsNotFound(err) {
+				p.log.Warn("cannot reclaim", "volume", volume.Name, "error", err)
+			}
+		}
+	}, 100*time.Millisecond)
+}
+
+func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	class, nodeName := claim.Spec.StorageClassName, claim.Annotations[SelectedNode]
+	if class == nil || drivers[*class] == "" || nodeName == "" || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
+		return nil
+	}
+	node, err := p.disks.Client.CoreV1().Nodes().Get(ctx, nodeName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		// As real provisioners do, hand the choice back to the scheduler.
+		claim = claim.DeepCopy()
+		delete(claim.Annotations, SelectedNode)
+		_, err = p.disks.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	_, err = p.disks.Client.CoreV1().PersistentVolumes().Create(ctx, p.volumeFor(claim, node), metav1.CreateOptions{})
+	return err
+}
+
+func (p *Provisioner) volumeFor(claim *corev1.PersistentVolumeClaim, node *corev1.Node) *corev1.PersistentVolume {
+	name, class := "pvc-"+string(claim.UID), *claim.Spec.StorageClassName
+	source := corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/disks/" + name}}
+	topology := corev1.LabelHostname
+	if class == NetworkClass {
+		source = corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: drivers[class], VolumeHandle: "vol-" + string(claim.UID)}}
+		topology = corev1.LabelTopologyZone
+	}
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{provisionedBy: drivers[class]}},
+		Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeSource:        source,
+			StorageClassName:              class,
+			Capacity:                      claim.Spec.Resources.Requests,
+			AccessModes:                   claim.Spec.AccessModes,
+			PersistentVolumeReclaimPolicy: p.reclaim,
+			ClaimRef:                      &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: topology, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[topology]}}},
+			}}}},
+		},
+	}
+}
+
+func (p *Provisioner) reclaimVolume(ctx context.Context, volume *corev1.PersistentVolume) error {
+	driver, served := drivers[volume.Spec.StorageClassName]
+	if !served || volume.Annotations[provisionedBy] != driver || volume.DeletionTimestamp != nil ||
+		volume.Status.Phase != corev1.VolumeReleased || volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+		return nil
+	}
+	folder, err := p.disks.volumeFolder(volume, pinnedNode(volume))
+	if err != nil {
+		return err
+	}
+	if err := p.disks.erase(folder); err != nil {
+		return err
+	}
+	return p.disks.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, *metav1.NewPreconditionDeleteOptions(string(volume.UID)))
+}
+
+// pinnedNode names the node of a local volume, and is empty for a network one.
+func pinnedNode(volume *corev1.PersistentVolume) string {
+	if volume.Spec.NodeAffinity == nil {
+		return ""
+	}
+	for _, term := range volume.Spec.NodeAffinity.Required.NodeSelectorTerms {
+		for _, requirement := range term.MatchExpressions {
+			if requirement.Key == corev1.LabelHostname && len(requirement.Values) == 1 {
+				return requirement.Values[0]
+			}
+		}
+	}
+	return ""
+}
