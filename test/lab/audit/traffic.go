@@ -34,6 +34,7 @@ type Traffic struct {
 
 	mu     sync.Mutex
 	acked  map[int]bool
+	newest int // the highest number in acked
 	failed int
 }
 
@@ -78,6 +79,7 @@ func (t *Traffic) write(ctx context.Context) {
 			t.failed++
 		} else {
 			t.acked[number] = true
+			t.newest = max(t.newest, number)
 		}
 	})
 }
@@ -87,6 +89,7 @@ func (t *Traffic) readBack(ctx context.Context) (tally, error) {
 	t.mu.Lock()
 	missing := maps.Clone(t.acked)
 	result := tally{acked: len(t.acked), failed: t.failed}
+	newest := t.newest
 	t.mu.Unlock()
 
 	consumer, err := kgo.NewClient(slices.Concat(t.options, []kgo.Opt{kgo.ConsumeTopics(Topic), kgo.FetchMaxWait(250 * time.Millisecond)})...)
@@ -94,7 +97,9 @@ func (t *Traffic) readBack(ctx context.Context) (tally, error) {
 		return tally{}, err
 	}
 	defer consumer.Close()
-	for deadline := time.Now().Add(readPatience); len(missing) > 0 && time.Now().Before(deadline); {
+	// Order is kept within a partition, so a later record proves that those still missing from it are lost.
+	passed := map[int32]bool{}
+	for deadline := time.Now().Add(readPatience); len(missing) > 0 && len(passed) < topicPartitions && time.Now().Before(deadline); {
 		poll, cancel := context.WithDeadline(ctx, deadline)
 		fetches := consumer.PollFetches(poll)
 		cancel()
@@ -102,9 +107,13 @@ func (t *Traffic) readBack(ctx context.Context) (tally, error) {
 			return tally{}, fmt.Errorf("read the records back: %w", context.Cause(ctx))
 		}
 		fetches.EachRecord(func(record *kgo.Record) {
-			if number, err := strconv.Atoi(string(record.Value)); err == nil && missing[number] {
+			switch number, err := strconv.Atoi(string(record.Value)); {
+			case err != nil: // someone else's record
+			case missing[number]:
 				delete(missing, number)
 				deadline = time.Now().Add(readPatience)
+			case number > newest:
+				passed[record.Partition] = true
 			}
 		})
 	}

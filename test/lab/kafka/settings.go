@@ -48,8 +48,9 @@ func commonSettings(nodeID int, data string) properties {
 		"listener.security.protocol.map": "CONTROLLER:PLAINTEXT,CLIENT:PLAINTEXT,TLS:SSL,MTLS:SSL,SCRAM:SASL_SSL",
 		"auto.create.topics.enable":      false,
 
-		// A broker joins and leaves in a few heartbeats. The session timeout
-		// keeps its default, so that a starved process does not look dead.
+		// Even after a clean stop, a broker cannot register again until its session
+		// ends. A still shorter one would make a starved process look dead.
+		"broker.session.timeout.ms":    6000,
 		"broker.heartbeat.interval.ms": 500,
 
 		// Small enough for several JVMs on two cores.

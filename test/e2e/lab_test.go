@@ -1,0 +1,179 @@
+package e2e
+
+// These tests check the lab itself: an auditor that misses a loss, or a lab
+// that leaks processes, would make every other test here worthless.
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/audit"
+)
+
+func TestLabAuditorCatchesLossesOnKafka(t *testing.T) {
+	l := labtestUp(t, lab.Options{System: lab.Kafka})
+	before := labtestAudit(t, l)
+	require.Empty(t, before.Violations)
+	assert.Positive(t, before.AckedRecords)
+	assert.Zero(t, before.FailedWrites)
+	assert.Positive(t, before.BytesStored)
+	assert.Zero(t, before.BytesMoved)
+
+	labtestDeleteFullClaim(t, l)
+
+	// Truncating the auditor's topic is a loss that only reading back can find.
+	client, err := l.KafkaClient()
+	require.NoError(t, err)
+	defer client.Close()
+	admin := kadm.NewClient(client)
+	ends, err := admin.ListEndOffsets(t.Context(), audit.Topic)
+	require.NoError(t, err)
+	deleted, err := admin.DeleteRecords(t.Context(), ends.Offsets())
+	require.NoError(t, err)
+	require.NoError(t, deleted.Error())
+	after := labtestAudit(t, l)
+	assert.True(t, after.Broke(audit.RecordsLost), "violations: %v", after.Violations)
+	assert.GreaterOrEqual(t, after.LostRecords, before.AckedRecords)
+}
+
+func TestLabAuditorCatchesLossesOnRedpanda(t *testing.T) {
+	l := labtestUp(t, lab.Options{System: lab.Redpanda})
+	before := labtestAudit(t, l)
+	require.Empty(t, before.Violations)
+	assert.Positive(t, before.BytesStored)
+
+	labtestDeleteFullClaim(t, l)
+
+	require.NoError(t, l.RemoveNode(t.Context(), "old-1"))
+	report := labtestAudit(t, l)
+	assert.True(t, report.Broke(audit.DiskErased), "violations: %v", report.Violations)
+	assert.False(t, report.Broke(audit.BelowMinimum), "two brokers of three are a majority")
+
+	require.NoError(t, l.StopNode(t.Context(), "old-2"))
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		report, err := l.Audit(t.Context())
+		require.NoError(c, err)
+		assert.True(c, report.Broke(audit.BelowMinimum), "violations: %v", report.Violations)
+	}, time.Minute, 100*time.Millisecond)
+}
+
+func TestLabProgramRunsTwoLabsAndLeavesNoProcess(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "lab")
+	output, err := exec.Command("go", "build", "-o", program, "../lab/cmd/lab").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	run := func(dir string, args ...string) ([]byte, error) {
+		cmd := exec.Command(program, append(args, "--dir", dir)...)
+		cmd.Stderr = t.Output()
+		return cmd.Output()
+	}
+
+	stopped, killed := t.TempDir(), t.TempDir()
+	var starting errgroup.Group
+	for spares, dir := range []string{stopped, killed} {
+		t.Cleanup(func() { _, _ = run(dir, "down") })
+		starting.Go(func() error {
+			_, err := run(dir, "up", "--system", "redpanda", "--spare-nodes", strconv.Itoa(spares))
+			return err
+		})
+	}
+	require.NoError(t, starting.Wait())
+	_, err = run(stopped, "up")
+	require.Error(t, err, "a folder holds one lab")
+
+	const nodes = `kubectl get nodes -o jsonpath='{.items[*].metadata.name}'`
+	assert.Equal(t, "old-0 old-1 old-2", labtestShell(t, stopped, nodes))
+	assert.Equal(t, "new-0 old-0 old-1 old-2", labtestShell(t, killed, nodes))
+	assert.Equal(t, "old-0 old-1 old-2", labtestShell(t, killed, `kubectl -n streaming get pods -o jsonpath='{.items[*].spec.nodeName}'`))
+	assert.Equal(t, "SERVING", labtestShell(t, killed, "temporal operator cluster health"))
+
+	_, err = run(stopped, "node", "reimage", "old-0")
+	require.NoError(t, err)
+	output, err = run(stopped, "audit")
+	assert.EqualError(t, err, "exit status 1")
+	assert.Contains(t, string(output), audit.DiskErased)
+	output, err = run(killed, "audit")
+	require.NoError(t, err, "one lab's loss is not the other's")
+	assert.Contains(t, string(output), `"violations": []`)
+
+	require.NotEmpty(t, labtestProcessesIn(t, stopped))
+	for range 2 {
+		_, err = run(stopped, "down")
+		require.NoError(t, err)
+	}
+	assert.Empty(t, labtestProcessesIn(t, stopped))
+
+	require.NotEmpty(t, labtestProcessesIn(t, killed))
+	require.NoError(t, syscall.Kill(labtestDaemonPID(t, killed), syscall.SIGKILL))
+	assert.Eventually(t, func() bool { return len(labtestProcessesIn(t, killed)) == 0 }, 30*time.Second, 50*time.Millisecond)
+}
+
+func labtestUp(t *testing.T, options lab.Options) *lab.Lab {
+	t.Helper()
+	l, err := lab.Up(t.Context(), options)
+	require.NoError(t, err)
+	t.Cleanup(l.Down)
+	return l
+}
+
+func labtestAudit(t *testing.T, l *lab.Lab) audit.Report {
+	t.Helper()
+	report, err := l.Audit(t.Context())
+	require.NoError(t, err)
+	return report
+}
+
+func labtestDeleteFullClaim(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	require.NoError(t, l.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Delete(t.Context(), "datadir-broker-0", metav1.DeleteOptions{}))
+	report := labtestAudit(t, l)
+	require.Len(t, report.Violations, 1)
+	assert.Equal(t, audit.ClaimDeleted, report.Violations[0].Rule)
+	assert.Contains(t, report.Violations[0].Message, "datadir-broker-0")
+}
+
+// labtestShell runs a command as a user would, after sourcing the lab's env file.
+func labtestShell(t *testing.T, dir, command string) string {
+	t.Helper()
+	cmd := exec.Command("sh", "-c", `. "$0/env" && `+command, dir)
+	cmd.Env = []string{"PATH=/usr/bin:/bin", "HOME=" + t.TempDir()}
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return string(bytes.TrimSpace(output))
+}
+
+// labtestProcessesIn lists the processes that work in a lab's folder, as all its children do.
+func labtestProcessesIn(t *testing.T, dir string) (found []string) {
+	links, err := filepath.Glob("/proc/[0-9]*/cwd")
+	assert.NoError(t, err)
+	for _, link := range links {
+		if cwd, err := os.Readlink(link); err == nil && strings.HasPrefix(cwd, dir+"/") {
+			found = append(found, filepath.Dir(link))
+		}
+	}
+	return found
+}
+
+func labtestDaemonPID(t *testing.T, dir string) int {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join(dir, "daemon.json"))
+	require.NoError(t, err)
+	var daemon struct{ PID int }
+	require.NoError(t, json.Unmarshal(content, &daemon))
+	require.Positive(t, daemon.PID)
+	return daemon.PID
+}
