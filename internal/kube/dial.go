@@ -1,0 +1,124 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// Reach is how Decant connects to a pod.
+type Reach string
+
+// The ways to reach a pod.
+const (
+	ReachAuto        Reach = "auto" // direct from inside the cluster, port-forward from outside
+	ReachDirect      Reach = "direct"
+	ReachPortForward Reach = "port-forward"
+)
+
+// Dial connects to a port of a pod. It uses no DNS, so it reaches that pod or nothing.
+func (c *Client) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
+	if pod.Status.PodIP == "" {
+		return nil, fmt.Errorf("pod %s is not running", plan.NameOf(pod))
+	}
+	if c.reach == ReachDirect {
+		return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(port)))
+	}
+
+	// client-go's port-forward takes no context.
+	type dialled struct {
+		conn net.Conn
+		err  error
+	}
+	result := make(chan dialled)
+	go func() {
+		conn, err := c.portForward(pod, port)
+		select {
+		case result <- dialled{conn, err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = conn.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-result:
+		if r.err != nil {
+			return nil, fmt.Errorf("port-forward to %s: %w", plan.NameOf(pod), r.err)
+		}
+		return r.conn, nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("port-forward to %s: %w", plan.NameOf(pod), ctx.Err())
+	}
+}
+
+// portForward opens a tunnel without a local listener, through which other users of the machine could reach the broker.
+func (c *Client) portForward(pod *corev1.Pod, port int) (net.Conn, error) {
+	url := c.api.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
+	overWebsocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
+	if err != nil {
+		return nil, err
+	}
+	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	if err != nil {
+		return nil, err
+	}
+	overSPDY := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
+	tunnel, _, err := portforward.NewFallbackDialerForStreaming(overWebsocket, overSPDY, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	}).Dial(portforward.PortForwardProtocolV1Name)
+	if err != nil {
+		return nil, err
+	}
+
+	open := func(streamType string) (httpstream.Stream, error) {
+		headers := http.Header{}
+		headers.Set(corev1.StreamType, streamType)
+		headers.Set(corev1.PortHeader, strconv.Itoa(port))
+		headers.Set(corev1.PortForwardRequestIDHeader, "0")
+		stream, err := tunnel.CreateStream(headers)
+		if err != nil {
+			_ = tunnel.Close()
+		}
+		return stream, err
+	}
+	failures, err := open(corev1.StreamTypeError)
+	if err != nil {
+		return nil, err
+	}
+	data, err := open(corev1.StreamTypeData)
+	if err != nil {
+		return nil, err
+	}
+	return splice(tunnel, data, failures), nil
+}
+
+// splice joins a tunnel to a pipe, which supplies the deadlines that a stream lacks.
+func splice(tunnel httpstream.Connection, data, failures httpstream.Stream) net.Conn {
+	near, far := net.Pipe()
+	go func() {
+		_, _ = io.Copy(data, far)
+		_ = data.Reset()
+		_ = tunnel.Close()
+	}()
+	go func() {
+		_, _ = io.Copy(far, data)
+		_ = far.Close()
+	}()
+	go func() {
+		if message, _ := io.ReadAll(failures); len(message) > 0 {
+			_ = far.Close()
+		}
+	}()
+	return near
+}

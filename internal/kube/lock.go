@@ -1,0 +1,115 @@
+package kube
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+const ledgerKey = "ledger.json.gz"
+
+// Lock is the ConfigMap by which one upgrade holds a broker cluster. It never expires.
+// It also carries the ledger: the earlier values of whatever Decant changed inside that cluster.
+type Lock struct {
+	client *Client
+	object *corev1.ConfigMap
+}
+
+// lockName comes from the cluster's own id, on which workers agree however each is configured.
+func lockName(cluster plan.ClusterRef) string { return "decant-lock-" + digest(cluster.ID) }
+
+func (c *Client) readLock(ctx context.Context, cluster plan.ClusterRef) (*corev1.ConfigMap, error) {
+	return orNil(c.api.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, lockName(cluster), metav1.GetOptions{}))
+}
+
+// ClusterRival returns the id of the other upgrade that holds the cluster, or "".
+func (c *Client) ClusterRival(ctx context.Context, owner Owner, cluster plan.ClusterRef) (string, error) {
+	object, err := c.readLock(ctx, cluster)
+	if err != nil || object == nil || owner.holds(object) {
+		return "", err
+	}
+	return object.Annotations[markUpgrade], nil
+}
+
+// LockCluster takes a cluster for an upgrade, or returns a HeldError.
+func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster plan.ClusterRef) error {
+	object, err := c.readLock(ctx, cluster)
+	switch {
+	case err != nil:
+		return err
+	case object != nil && owner.holds(object):
+		return nil
+	case object != nil:
+		return &HeldError{Subject: "cluster " + cluster.String(), Holder: object.Annotations[markUpgrade]}
+	}
+	object = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+		Name:        lockName(cluster),
+		Labels:      map[string]string{"app.kubernetes.io/managed-by": "decant"},
+		Annotations: map[string]string{markCluster: cluster.String()},
+	}}
+	owner.stamp(&object.ObjectMeta)
+	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
+	return err
+}
+
+// UnlockCluster releases a cluster if the owner holds it.
+func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster plan.ClusterRef) error {
+	object, err := c.readLock(ctx, cluster)
+	if err != nil || object == nil || !owner.holds(object) {
+		return err
+	}
+	return ignoreGone(c.api.CoreV1().ConfigMaps(cluster.Namespace).Delete(ctx, object.Name, *metav1.NewPreconditionDeleteOptions(string(object.UID))))
+}
+
+// HeldLock reads the owner's lock. It fails once the lock is released, which stops a late attempt from acting.
+func (c *Client) HeldLock(ctx context.Context, owner Owner, cluster plan.ClusterRef) (*Lock, error) {
+	object, err := c.readLock(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	if object == nil || !owner.holds(object) {
+		return nil, lockLost(cluster.String())
+	}
+	return &Lock{client: c, object: object}, nil
+}
+
+// Load reads the ledger into entries, and leaves them alone if none was saved.
+func (l *Lock) Load(entries any) error {
+	packed, saved := l.object.BinaryData[ledgerKey]
+	if !saved {
+		return nil
+	}
+	reader, err := gzip.NewReader(bytes.NewReader(packed))
+	if err == nil {
+		err = json.NewDecoder(reader).Decode(entries)
+	}
+	if err != nil {
+		return fmt.Errorf("the ledger in ConfigMap %s is damaged: %w", plan.NameOf(l.object), err)
+	}
+	return nil
+}
+
+// Save writes the ledger, unless another attempt has written it since the lock was read.
+func (l *Lock) Save(ctx context.Context, entries any) error {
+	var packed bytes.Buffer
+	writer := gzip.NewWriter(&packed)
+	if err := errors.Join(json.NewEncoder(writer).Encode(entries), writer.Close()); err != nil {
+		return err
+	}
+	object := l.object.DeepCopy()
+	object.BinaryData = map[string][]byte{ledgerKey: packed.Bytes()}
+	object, err := l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{})
+	if err != nil {
+		return fmt.Errorf("saving the ledger: %w", err)
+	}
+	l.object = object
+	return nil
+}

@@ -1,0 +1,121 @@
+package kube
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/util/retry"
+)
+
+// The marks that Decant leaves on objects while it works. docs/safety.md lists them for people.
+const (
+	markUpgrade  = "decant/upgrade"  // the id of the upgrade that holds the object
+	markRun      = "decant/run"      // tells apart upgrades of the same id
+	markCluster  = "decant/cluster"  // on a lock: which cluster it is for
+	markCordoned = "decant/cordoned" // the node was schedulable before Decant cordoned it
+	markSurge    = "decant/surge"    // on a StatefulSet: its replicas before and with the surge
+	markRevived  = "decant/revived"  // the pod was given a toleration for the cordon
+	markAvoid    = "decant/avoid-"   // the start of a taint's key
+)
+
+// Owner is the upgrade on whose behalf a change is made.
+type Owner struct {
+	Upgrade string `json:"upgrade"`
+	// Run is unique even between Temporal servers.
+	Run string `json:"run"`
+}
+
+func ownerOf(object metav1.Object) (Owner, bool) {
+	annotations := object.GetAnnotations()
+	return Owner{Upgrade: annotations[markUpgrade], Run: annotations[markRun]}, annotations[markUpgrade] != ""
+}
+
+// Rival returns the id of the upgrade that holds the object, if that is another one.
+func (o Owner) Rival(object metav1.Object) (string, bool) {
+	holder, held := ownerOf(object)
+	return holder.Upgrade, held && holder != o
+}
+
+func (o Owner) holds(object metav1.Object) bool {
+	holder, held := ownerOf(object)
+	return held && holder == o
+}
+
+func (o Owner) stamp(meta *metav1.ObjectMeta) {
+	metav1.SetMetaDataAnnotation(meta, markUpgrade, o.Upgrade)
+	metav1.SetMetaDataAnnotation(meta, markRun, o.Run)
+}
+
+func unstamp(meta *metav1.ObjectMeta) {
+	delete(meta.Annotations, markUpgrade)
+	delete(meta.Annotations, markRun)
+}
+
+// HeldError says that another upgrade holds a node or a cluster.
+type HeldError struct{ Subject, Holder string }
+
+func (e *HeldError) Error() string { return e.Subject + " is held by upgrade " + e.Holder }
+
+// InterferenceError says that somebody changed what Decant relies on.
+type InterferenceError struct{ Subject, Change, Fix string }
+
+func (e *InterferenceError) Error() string { return e.Subject + ": " + e.Change }
+
+func lockLost(subject string) error {
+	return &InterferenceError{subject, "this upgrade no longer holds its lock", "Somebody removed Decant's marks. Put them back, or terminate the workflow and clean up by hand."}
+}
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:6])
+}
+
+type editable[T any] interface {
+	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
+	Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (T, error)
+}
+
+// edit reads an object, lets change alter it, and writes the difference back unless the
+// object has changed meanwhile. A patch keeps the fields that this client does not know.
+func edit[T interface {
+	metav1.Object
+	runtime.Object
+}](ctx context.Context, objects editable[T], name string, change func(T) error) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		before, err := objects.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		after := before.DeepCopyObject().(T)
+		if err := change(after); err != nil || equality.Semantic.DeepEqual(before, after) {
+			return err
+		}
+		before.SetResourceVersion("") // which puts the version into the patch, as its precondition
+		patch, err := difference(before, after)
+		if err != nil {
+			return fmt.Errorf("building a patch for %s: %w", name, err)
+		}
+		_, err = objects.Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: "decant"})
+		return err
+	})
+}
+
+func difference(before, after any) ([]byte, error) {
+	from, err := json.Marshal(before)
+	if err != nil {
+		return nil, err
+	}
+	to, err := json.Marshal(after)
+	if err != nil {
+		return nil, err
+	}
+	return strategicpatch.CreateTwoWayMergePatch(from, to, after)
+}

@@ -1,0 +1,78 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// Refusal is why an eviction was not granted.
+type Refusal struct {
+	Message string
+	// Temporary is true if a disruption budget or a rate limit said no, so that waiting may help.
+	Temporary bool
+}
+
+// Evict asks once for a pod's eviction. The caller has just read the pod, because an
+// eviction with a stale UID spends the disruption budget even though it fails.
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	err := ignoreGone(c.evict(ctx, &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: metav1.NewPreconditionDeleteOptions(string(pod.UID)),
+	}))
+	status, refused := errors.AsType[*apierrors.StatusError](err)
+	if !refused {
+		return nil, err
+	}
+	messages := []string{status.ErrStatus.Message}
+	if details := status.ErrStatus.Details; details != nil {
+		for _, cause := range details.Causes {
+			messages = append(messages, cause.Message)
+		}
+	}
+	return &Refusal{Message: strings.Join(messages, " "), Temporary: apierrors.IsTooManyRequests(err)}, nil
+}
+
+// evict turns off client-go's own retries, which would sleep through a 429's Retry-After while a watch could wake the drain.
+func (c *Client) evict(ctx context.Context, eviction *policyv1.Eviction) error {
+	if c.config == nil {
+		return c.api.PolicyV1().Evictions(eviction.Namespace).Evict(ctx, eviction)
+	}
+	return c.api.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(eviction.Namespace).
+		Resource("pods").Name(eviction.Name).SubResource("eviction").MaxRetries(0).Body(eviction).Do(ctx).Error()
+}
+
+// DeleteUnscheduled deletes a pod that has not changed since it was read without a node, and so has never run.
+func (c *Client) DeleteUnscheduled(ctx context.Context, pod *corev1.Pod) error {
+	unchanged := &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}
+	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+}
+
+// Revive lets one unscheduled pod tolerate the cordon, so that it returns to its disk.
+// The node stays closed to every other pod, this one's successors included.
+func (c *Client) Revive(ctx context.Context, pod *corev1.Pod) error {
+	return ignoreNotFound(edit(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.Name, func(live *corev1.Pod) error {
+		if live.UID == pod.UID && !plan.Tolerates(&live.Spec, plan.CordonTaint) {
+			metav1.SetMetaDataAnnotation(&live.ObjectMeta, markRevived, "true")
+			live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{
+				Key: plan.CordonTaint.Key, Operator: corev1.TolerationOpExists, Effect: plan.CordonTaint.Effect,
+			})
+		}
+		return nil
+	}))
+}
+
+// Revived reports whether Revive was applied to the pod.
+func Revived(pod *corev1.Pod) bool { return metav1.HasAnnotation(pod.ObjectMeta, markRevived) }
+
+// DeleteClaim deletes exactly the pinned claim, and never one that has taken its name.
+func (c *Client) DeleteClaim(ctx context.Context, namespace string, claim plan.Claim) error {
+	return ignoreGone(c.api.CoreV1().PersistentVolumeClaims(namespace).Delete(ctx, claim.Name, *metav1.NewPreconditionDeleteOptions(string(claim.UID))))
+}

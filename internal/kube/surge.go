@@ -1,0 +1,58 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// SurgeMark is a StatefulSet's replicas before Decant raised them, and as Decant last set them.
+type SurgeMark struct {
+	Before int32 `json:"before"`
+	Set    int32 `json:"set"`
+}
+
+// SurgeOf reads the owner's surge from a StatefulSet.
+func SurgeOf(owner Owner, set *appsv1.StatefulSet) (SurgeMark, bool) {
+	var mark SurgeMark
+	ours := owner.holds(set) && json.Unmarshal([]byte(set.Annotations[markSurge]), &mark) == nil
+	return mark, ours
+}
+
+// Scale changes a StatefulSet's replicas from one exact count to another, and marks the
+// change in the same write. A count that is neither was set by somebody else, and stays.
+func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string, from, to int32) error {
+	return edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
+		mark, marked := SurgeOf(owner, set)
+		replicas := *set.Spec.Replicas
+		switch {
+		case marked && replicas == to && mark.Set == to:
+			return nil
+		case replicas != from:
+			return &InterferenceError{plan.NameOf(set), fmt.Sprintf("somebody set its replicas to %d where Decant expected %d", replicas, from),
+				fmt.Sprintf("Scale it back to %d once no broker that this would remove holds data.", from)}
+		case !marked:
+			mark.Before = from
+		}
+		mark.Set = to
+		encoded, err := json.Marshal(mark)
+		owner.stamp(&set.ObjectMeta)
+		set.Annotations[markSurge], set.Spec.Replicas = string(encoded), &to
+		return err
+	})
+}
+
+// ForgetSurge removes the owner's marks from a StatefulSet.
+func (c *Client) ForgetSurge(ctx context.Context, owner Owner, namespace, name string) error {
+	return ignoreNotFound(edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
+		if owner.holds(set) {
+			delete(set.Annotations, markSurge)
+			unstamp(&set.ObjectMeta)
+		}
+		return nil
+	}))
+}

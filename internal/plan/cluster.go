@@ -1,0 +1,135 @@
+// Package plan makes every decision of an upgrade, as pure functions of a snapshot.
+// A dry run and a real run call the same ones.
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// ClusterRef names a broker cluster.
+type ClusterRef struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	System    string `json:"system"`
+	// ID is the cluster's own id. Once it is set, an answer from any other cluster is an error.
+	ID string `json:"id,omitempty"`
+}
+
+func (r ClusterRef) String() string { return r.Namespace + "/" + r.Name }
+
+// Cluster is what a broker cluster says of itself at one moment.
+type Cluster struct {
+	ID         string
+	Brokers    []Broker
+	Partitions []Partition
+	// Voters are the members of a metadata quorum that cannot be moved like data.
+	Voters []Voter
+	// Unhealthy lists what is wrong, and is empty only for a healthy cluster.
+	Unhealthy []string
+	// KeepsEmptyMembers is true where an emptied broker stays a member: it can receive
+	// replicas until it stops, and may come back. Otherwise the cluster removes it for good.
+	KeepsEmptyMembers bool
+}
+
+// Broker is one member of a cluster.
+type Broker struct {
+	ID int32
+	// Pod is empty if the broker's address is that of none of the cluster's pods.
+	Pod     string
+	Rack    string
+	Alive   bool
+	Leaving bool
+	// Disk is nil if the broker did not report it.
+	Disk *Disk
+}
+
+// Disk is a broker's storage. Free already allows for the replicas that are on their way to it.
+type Disk struct{ Free, Total int64 }
+
+// Voter is a member of the metadata quorum.
+type Voter struct {
+	ID   int32
+	Host string
+}
+
+// PartitionID names a partition.
+type PartitionID struct {
+	Topic string
+	Index int32
+}
+
+func (id PartitionID) String() string { return fmt.Sprintf("%s/%d", id.Topic, id.Index) }
+
+// Partition is one replicated log.
+type Partition struct {
+	PartitionID
+	// Replicas is the assignment, preferred leader first. During a move it is the target.
+	Replicas []int32
+	Moving   bool
+	// Bytes is the size of one replica.
+	Bytes int64
+	// MinInSync is how many replicas must be in sync for the partition to take writes.
+	MinInSync int
+}
+
+// Identity is who a pod says it is.
+type Identity struct {
+	ClusterID string
+	BrokerID  int32
+	// DataDirs are the broker's data directories, as paths inside its container.
+	DataDirs []string
+	// FoundsNewCluster is true if this broker, started on a blank disk, would not look for its cluster.
+	FoundsNewCluster bool
+}
+
+// Broker finds a member by id.
+func (c Cluster) Broker(id int32) (Broker, bool) {
+	if i := slices.IndexFunc(c.Brokers, func(b Broker) bool { return b.ID == id }); i >= 0 {
+		return c.Brokers[i], true
+	}
+	return Broker{}, false
+}
+
+// Load counts the replicas assigned to a broker, and their bytes.
+func (c Cluster) Load(id int32) (replicas int, bytes int64) {
+	for _, partition := range c.Partitions {
+		if slices.Contains(partition.Replicas, id) {
+			replicas++
+			bytes += partition.Bytes
+		}
+	}
+	return replicas, bytes
+}
+
+// Confirm checks a pod's word against the cluster's: the same cluster, and exactly
+// this member at the pod's address.
+func (c Cluster) Confirm(pod string, identity Identity) error {
+	if identity.ClusterID != c.ID {
+		return fmt.Errorf("it belongs to cluster %s, not to %s", identity.ClusterID, c.ID)
+	}
+	var atAddress []int32
+	for _, broker := range c.Brokers {
+		if broker.Pod == pod {
+			atAddress = append(atAddress, broker.ID)
+		}
+	}
+	switch {
+	case len(atAddress) > 1:
+		return fmt.Errorf("the cluster has several members at its address, %v, so some are ghosts", atAddress)
+	case !slices.Contains(atAddress, identity.BrokerID):
+		return fmt.Errorf("it says that it is broker %d, which the cluster does not list at its address", identity.BrokerID)
+	}
+	return nil
+}
+
+// Enumerate lists names for a person: sorted, without repeats, and cut short if there are many.
+func Enumerate(names []string) string {
+	const shown = 8
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}

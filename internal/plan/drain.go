@@ -1,0 +1,102 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// Allowances are the losses that a request accepts.
+type Allowances struct {
+	BarePods  bool `json:"barePods,omitempty"`
+	LocalData bool `json:"localData,omitempty"`
+}
+
+// AllowancesOf reads them from a request.
+func AllowancesOf(request upgrade.Request) Allowances {
+	return Allowances{BarePods: request.AllowBarePods, LocalData: request.AllowLocalDataLoss}
+}
+
+// Drain is what emptying a node takes. While there are blockers, nothing is evicted.
+type Drain struct {
+	Evict    []*corev1.Pod
+	Blockers []upgrade.Blocker
+}
+
+// DrainOf judges every pod and local claim on a node, apart from the broker pods that are dealt with separately.
+func (o Objects) DrainOf(node *corev1.Node, brokers []*corev1.Pod, allow Allowances) Drain {
+	var drain Drain
+	accounted := map[string]bool{}
+	account := func(pod *corev1.Pod) {
+		for _, claim := range ClaimNames(pod) {
+			accounted[pod.Namespace+"/"+claim] = true
+		}
+	}
+	for _, broker := range brokers {
+		account(broker)
+	}
+	for _, pod := range o.PodsOn(node.Name) {
+		if slices.Contains(brokers, pod) {
+			continue
+		}
+		if !finished(pod) {
+			account(pod)
+		}
+		if staysOnNode(pod) {
+			continue
+		}
+		drain.Evict = append(drain.Evict, pod)
+		if !finished(pod) {
+			drain.Blockers = append(drain.Blockers, o.lossesOf(pod, allow)...)
+		}
+	}
+	for _, claim := range o.ClaimsOn(node) {
+		if !accounted[NameOf(claim)] && !allow.LocalData {
+			drain.Blockers = append(drain.Blockers, localData(NameOf(claim), "this claim's volume is on node "+node.Name))
+		}
+	}
+	return drain
+}
+
+// staysOnNode is true of DaemonSet and mirror pods, which would only come back.
+func staysOnNode(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	owner := metav1.GetControllerOf(pod)
+	return mirror || owner != nil && owner.Kind == "DaemonSet"
+}
+
+func (o Objects) lossesOf(pod *corev1.Pod, allow Allowances) []upgrade.Blocker {
+	var blockers []upgrade.Blocker
+	if metav1.GetControllerOf(pod) == nil && !allow.BarePods {
+		blockers = append(blockers, upgrade.Blocker{
+			Reason: upgrade.ReasonBarePod, Subject: NameOf(pod),
+			Message: "no controller would recreate this pod after its eviction from " + pod.Spec.NodeName,
+			Fix:     "Delete or move the pod yourself, or set allowBarePods.",
+		})
+	}
+	var volumes []string
+	for _, volume := range pod.Spec.Volumes {
+		if claim := ClaimName(pod, volume); claim != "" {
+			if kind := o.KindOf(o.volumeOf(o.Claim(pod.Namespace, claim))); kind != VolumeNetwork {
+				volumes = append(volumes, fmt.Sprintf("claim %s (%s)", claim, kind))
+			}
+		} else if keepsDataOnNode(pod, volume) {
+			volumes = append(volumes, "volume "+volume.Name)
+		}
+	}
+	if len(volumes) > 0 && !allow.LocalData {
+		blockers = append(blockers, localData(NameOf(pod), fmt.Sprintf("this pod keeps data on node %s, in %s", pod.Spec.NodeName, Enumerate(volumes))))
+	}
+	return blockers
+}
+
+func localData(subject, message string) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonLocalData, Subject: subject, Message: message,
+		Fix: "Move or delete that data first, or set allowLocalDataLoss if it may be lost.",
+	}
+}

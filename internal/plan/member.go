@@ -1,0 +1,128 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// Pin records who the broker in a pod is and what it stores its data on.
+// The member is of use only if there are no blockers.
+func (s Snapshot) Pin(found *Found, pod *corev1.Pod) (Member, []upgrade.Blocker) {
+	member := Member{Cluster: found.Ref, Pod: pod.Name, PodUID: pod.UID, Node: pod.Spec.NodeName}
+	identity, err := found.identify(pod.Name)
+	if err != nil {
+		return member, []upgrade.Blocker{identityBlocker(NameOf(pod), err)}
+	}
+	member.ID = identity.BrokerID
+	node, set := s.Node(pod.Spec.NodeName), s.statefulSetOf(pod)
+	if node == nil || set == nil {
+		return member, []upgrade.Blocker{{
+			Reason: upgrade.ReasonLayout, Subject: NameOf(pod),
+			Message: "this broker is not a scheduled pod of a StatefulSet, and Decant cannot tell what would replace it",
+			Fix:     "Upgrade its node with the tools of the operator that owns it.",
+		}}
+	}
+	member.NodeUID, member.StatefulSet = node.UID, set.Name
+	if err := s.pinStorage(&member, pod, identity.DataDirs, found.State.KeepsEmptyMembers); err != nil {
+		return member, []upgrade.Blocker{{
+			Reason: upgrade.ReasonVolume, Subject: NameOf(pod), Message: err.Error(),
+			Fix: "Keep the broker's data on a PersistentVolumeClaim. If it is on one, say whether its class is local or network under storageClasses in the worker's configuration.",
+		}}
+	}
+	return member, nil
+}
+
+func identityBlocker(pod string, err error) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonIdentity, Subject: pod,
+		Message: "cannot establish which broker this is: " + err.Error(),
+		Fix:     "Check the pod and its log. Decant never derives a broker's id from the pod's name or annotations.",
+	}
+}
+
+func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string, keepsEmptyMembers bool) error {
+	kinds := map[string]Storage{}
+	for _, volume := range pod.Spec.Volumes {
+		name := ClaimName(pod, volume)
+		if name == "" {
+			continue
+		}
+		claim := s.Claim(pod.Namespace, name)
+		bound := s.volumeOf(claim)
+		switch kind := s.KindOf(bound); {
+		case kind == VolumeUnknown:
+			return fmt.Errorf("cannot tell whether the volume of claim %s is on the node or on the network", name)
+		case kind == VolumeNetwork:
+			kinds[volume.Name] = StorageNetwork
+		case volume.Ephemeral != nil:
+			kinds[volume.Name] = StorageEmptyDir // it goes with the pod
+		case len(affinityTerms(bound)) == 0:
+			return fmt.Errorf("the volume of claim %s is local but has no node affinity, so an evicted broker could start elsewhere without its data", name)
+		default:
+			kinds[volume.Name] = StorageLocalClaim
+			member.Claims = append(member.Claims, Claim{
+				Name: name, UID: claim.UID, Volume: bound.Name, VolumeUID: bound.UID,
+				Retained: bound.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
+			})
+		}
+	}
+
+	member.Storage = StorageNetwork
+	if len(member.Claims) > 0 {
+		member.Storage = StorageLocalClaim
+	}
+	volumes := dataVolumes(pod, dataDirs)
+	if len(volumes) == 0 {
+		return fmt.Errorf("none of the pod's volumes holds its data directory %s", strings.Join(dataDirs, ", "))
+	}
+	for _, volume := range volumes {
+		switch {
+		case volume.HostPath != nil:
+			return fmt.Errorf("its data is in hostPath volume %s, which Decant can neither erase nor keep the broker tied to", volume.Name)
+		case volume.EmptyDir == nil && kinds[volume.Name] != StorageEmptyDir:
+		case keepsEmptyMembers:
+			return fmt.Errorf("its data is in volume %s, which an eviction erases; this broker can receive a new topic until it stops, so it could not be proven empty first", volume.Name)
+		default:
+			member.Storage = StorageEmptyDir
+		}
+	}
+	return nil
+}
+
+// dataVolumes finds the volumes that hold the data directories. Where one of them is
+// under no mount, as through a symbolic link, any volume that can hold data might.
+func dataVolumes(pod *corev1.Pod, dataDirs []string) []corev1.Volume {
+	var names []string
+	for _, dir := range dataDirs {
+		var deepest corev1.VolumeMount
+		for _, mount := range mountsOf(pod) {
+			if strings.HasPrefix(dir+"/", strings.TrimSuffix(mount.MountPath, "/")+"/") && len(mount.MountPath) > len(deepest.MountPath) {
+				deepest = mount
+			}
+		}
+		names = append(names, deepest.Name)
+	}
+	located := len(names) > 0 && !slices.Contains(names, "")
+	return slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(volume corev1.Volume) bool {
+		if located {
+			return !slices.Contains(names, volume.Name)
+		}
+		return ClaimName(pod, volume) == "" && !keepsDataOnNode(pod, volume)
+	})
+}
+
+// peersOf records the other brokers of a cluster.
+func (s Snapshot) peersOf(found *Found, pod string) []Peer {
+	var peers []Peer
+	for _, broker := range found.State.Brokers {
+		if other := s.Pod(found.Ref.Namespace, broker.Pod); other != nil && broker.Pod != pod {
+			peers = append(peers, Peer{Pod: broker.Pod, ID: broker.ID, Volumes: s.volumeUIDs(other)})
+		}
+	}
+	return peers
+}

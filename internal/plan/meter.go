@@ -1,0 +1,62 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// rateWindow is long enough to smooth a throttle's bursts.
+const rateWindow = 2 * time.Minute
+
+// Meter turns successive readings of what is left of a move into progress.
+type Meter struct {
+	progress upgrade.Progress
+	// lowestBytes is the least that was left since the count of replicas last changed.
+	// Writes that outpace the copy make the figure swing without ever beating it.
+	lowestBytes upgrade.Bytes
+	window      []reading
+}
+
+type reading struct {
+	at    time.Time
+	bytes upgrade.Bytes
+}
+
+// ResumeMeter goes on from the progress that an earlier attempt reported, which may be nil.
+func ResumeMeter(earlier *upgrade.Progress) *Meter {
+	if earlier == nil {
+		return &Meter{}
+	}
+	return &Meter{progress: *earlier, lowestBytes: earlier.BytesLeft}
+}
+
+// Read takes one reading.
+func (m *Meter) Read(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes) upgrade.Progress {
+	p := &m.progress
+	if replicasLeft != p.ReplicasLeft || bytesLeft < m.lowestBytes || p.AdvancedAt.IsZero() {
+		p.AdvancedAt, m.lowestBytes = now, bytesLeft
+	}
+	if replicasLeft > p.ReplicasLeft {
+		p.ReplicasTotal += replicasLeft - p.ReplicasLeft
+		p.BytesTotal += max(0, bytesLeft-p.BytesLeft)
+		m.window = nil
+	}
+	p.ReplicasLeft, p.BytesLeft, p.BytesTotal = replicasLeft, bytesLeft, max(p.BytesTotal, bytesLeft)
+
+	m.window = append(m.window, reading{now, bytesLeft})
+	for len(m.window) > 2 && now.Sub(m.window[0].at) > rateWindow {
+		m.window = m.window[1:]
+	}
+	// Until a second has been measured, the rate of the earlier attempt is the best guess.
+	if oldest := m.window[0]; now.Sub(oldest.at) >= time.Second {
+		p.BytesPerSecond = upgrade.Bytes(float64(max(0, oldest.bytes-bytesLeft)) / now.Sub(oldest.at).Seconds())
+	}
+	p.TimeRemaining = nil
+	if p.BytesPerSecond > 0 {
+		const mostSeconds = 10 * 365 * 24 * 60 * 60 // keeps a crawl from overflowing a Duration
+		seconds := min(mostSeconds, (bytesLeft+p.BytesPerSecond-1)/p.BytesPerSecond)
+		p.TimeRemaining = new(upgrade.Duration(time.Duration(seconds) * time.Second))
+	}
+	return *p
+}

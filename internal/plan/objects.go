@@ -1,0 +1,106 @@
+package plan
+
+import (
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Objects are the Kubernetes objects that decisions read.
+type Objects struct {
+	Nodes          []corev1.Node
+	Pods           []corev1.Pod
+	Claims         []corev1.PersistentVolumeClaim
+	Volumes        []corev1.PersistentVolume
+	StorageClasses []storagev1.StorageClass
+	StatefulSets   []appsv1.StatefulSet
+	// ClassKinds overrides the kind of the volumes of a storage class.
+	ClassKinds map[string]VolumeKind
+}
+
+// Node returns nil if there is no such node, as do the other look-ups.
+func (o Objects) Node(name string) *corev1.Node { return find(o.Nodes, "", name) }
+
+// Pod finds a pod.
+func (o Objects) Pod(namespace, name string) *corev1.Pod { return find(o.Pods, namespace, name) }
+
+// Claim finds a claim.
+func (o Objects) Claim(namespace, name string) *corev1.PersistentVolumeClaim {
+	return find(o.Claims, namespace, name)
+}
+
+// PodsOn lists the pods scheduled to a node.
+func (o Objects) PodsOn(node string) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for i := range o.Pods {
+		if o.Pods[i].Spec.NodeName == node {
+			pods = append(pods, &o.Pods[i])
+		}
+	}
+	return pods
+}
+
+func (o Objects) volumeOf(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
+	if claim == nil {
+		return nil
+	}
+	return find(o.Volumes, "", claim.Spec.VolumeName)
+}
+
+func (o Objects) statefulSetOf(pod *corev1.Pod) *appsv1.StatefulSet {
+	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "StatefulSet" && owner.APIVersion == "apps/v1" {
+		return find(o.StatefulSets, pod.Namespace, owner.Name)
+	}
+	return nil
+}
+
+func find[T any, P interface {
+	*T
+	metav1.Object
+}](objects []T, namespace, name string) P {
+	for i := range objects {
+		if object := P(&objects[i]); object.GetName() == name && object.GetNamespace() == namespace {
+			return object
+		}
+	}
+	return nil
+}
+
+// NameOf is namespace/name.
+func NameOf(object metav1.Object) string { return object.GetNamespace() + "/" + object.GetName() }
+
+// NodeReady reports whether the node's kubelet says that it is Ready.
+func NodeReady(node *corev1.Node) bool {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// PodReady reports whether the pod is Ready and not on its way out.
+func PodReady(pod *corev1.Pod) bool {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			return condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
+		}
+	}
+	return false
+}
+
+// HasAddress reports whether host is the pod's IP address, its name, or its DNS name
+// under a headless service.
+func HasAddress(pod *corev1.Pod, host string) bool {
+	labels := strings.Split(host, ".")
+	const namespaceLabel = 2 // pod.service.namespace.svc
+	inNamespace := len(labels) <= namespaceLabel+1 || labels[namespaceLabel+1] != "svc" || labels[namespaceLabel] == pod.Namespace
+	return host != "" && (host == pod.Status.PodIP || labels[0] == pod.Name && inNamespace)
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}

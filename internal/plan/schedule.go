@@ -1,0 +1,123 @@
+package plan
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	resourcehelpers "k8s.io/component-helpers/resource"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+)
+
+// CordonTaint is the taint that a cordon amounts to.
+var CordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+
+// Tolerates reports whether the pod may be scheduled in spite of the taint.
+func Tolerates(pod *corev1.PodSpec, taint corev1.Taint) bool {
+	return schedulinghelpers.TolerationsTolerateTaint(klog.Background(), pod.Tolerations, &taint, true)
+}
+
+// placesFor lists the nodes on which one more pod like this one could be scheduled.
+// It follows the scheduler's hard rules, except topology spread and pod affinity:
+// the run waits for the pod to be scheduled in any case.
+func (o Objects) placesFor(pod *corev1.Pod) []*corev1.Node {
+	var places []*corev1.Node
+	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
+	for i := range o.Nodes {
+		node := &o.Nodes[i]
+		matches, err := affinity.Match(node)
+		if matches && err == nil && admits(node, pod) && !o.repels(node, pod) && o.hasResources(node, pod) && o.hasStorage(node, pod) {
+			places = append(places, node)
+		}
+	}
+	return places
+}
+
+func admits(node *corev1.Node, pod *corev1.Pod) bool {
+	refused := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !Tolerates(&pod.Spec, taint)
+	})
+	return NodeReady(node) && !node.Spec.Unschedulable && !refused
+}
+
+// repels applies the pod's required anti-affinity.
+func (o Objects) repels(node *corev1.Node, pod *corev1.Pod) bool {
+	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
+		return false
+	}
+	for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+		domain, inDomain := node.Labels[term.TopologyKey]
+		if err != nil || !inDomain {
+			continue
+		}
+		for i := range o.Pods {
+			other := &o.Pods[i]
+			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) || len(term.Namespaces) == 0 && other.Namespace == pod.Namespace
+			if !inScope || finished(other) || !selector.Matches(labels.Set(other.Labels)) {
+				continue
+			}
+			if host := o.Node(other.Spec.NodeName); host != nil && host.Labels[term.TopologyKey] == domain {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (o Objects) hasResources(node *corev1.Node, pod *corev1.Pod) bool {
+	wanted := resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{})
+	for _, resident := range o.PodsOn(node.Name) {
+		if finished(resident) {
+			continue
+		}
+		for name, amount := range resourcehelpers.PodRequests(resident, resourcehelpers.PodResourcesOptions{}) {
+			if sum, matters := wanted[name]; matters {
+				sum.Add(amount)
+				wanted[name] = sum
+			}
+		}
+	}
+	for name, sum := range wanted {
+		if sum.Cmp(node.Status.Allocatable[name]) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// hasStorage looks for a free volume for each claim whose class cannot provision one.
+func (o Objects) hasStorage(node *corev1.Node, pod *corev1.Pod) bool {
+	taken := map[string]bool{}
+	for _, name := range ClaimNames(pod) {
+		claim := o.Claim(pod.Namespace, name)
+		if claim == nil || claim.Spec.StorageClassName == nil {
+			continue
+		}
+		class := find(o.StorageClasses, "", *claim.Spec.StorageClassName)
+		if !isStatic(class) {
+			continue
+		}
+		i := slices.IndexFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
+			return !taken[volume.Name] && offers(&volume, class.Name, *claim.Spec.Resources.Requests.Storage()) && tiedTo(&volume, node)
+		})
+		if i < 0 {
+			return false
+		}
+		taken[o.Volumes[i].Name] = true
+	}
+	return true
+}
+
+func isStatic(class *storagev1.StorageClass) bool {
+	return class != nil && class.Provisioner == "kubernetes.io/no-provisioner"
+}
+
+func offers(volume *corev1.PersistentVolume, class string, size resource.Quantity) bool {
+	return volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.StorageClassName == class && volume.Spec.Capacity.Storage().Cmp(size) >= 0
+}

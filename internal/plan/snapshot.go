@@ -1,0 +1,194 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// Snapshot is everything that a decision reads.
+type Snapshot struct {
+	Objects
+	Clusters []*Found
+	// Locks maps a node's name, or a cluster's namespace/name, to the other upgrade that holds it.
+	Locks map[string]string
+	// Surged maps a StatefulSet's namespace/name to the brokers that this upgrade has added to it.
+	Surged         map[string]int
+	MachineAction  MachineAction
+	MinFreePercent int
+}
+
+// MachineAction is what a provider does to a drained machine.
+type MachineAction string
+
+// The actions.
+const (
+	MachineExternal MachineAction = "external"
+	MachineReplace  MachineAction = "replace"
+	MachineReboot   MachineAction = "reboot"
+)
+
+// Found is a broker cluster: its pods, and its own account of itself if it was asked.
+type Found struct {
+	Ref  ClusterRef
+	Pods []string
+	// State is valid only if Err is nil.
+	State Cluster
+	Err   error
+	// Answers holds what the pods that were asked said of themselves.
+	Answers map[string]Answer
+}
+
+// Answer is a pod's identity, or why it gave none.
+type Answer struct {
+	Identity Identity
+	Err      error
+}
+
+func (f *Found) identify(pod string) (Identity, error) {
+	answer, asked := f.Answers[pod]
+	switch {
+	case !asked:
+		return Identity{}, errors.New("it is not running")
+	case answer.Err != nil:
+		return Identity{}, answer.Err
+	}
+	return answer.Identity, f.State.Confirm(pod, answer.Identity)
+}
+
+// Resolve returns the nodes that a request means, or an InputError.
+func (o Objects) Resolve(request upgrade.Request) ([]string, error) {
+	if len(request.Nodes) > 0 {
+		unknown := slices.DeleteFunc(slices.Clone(request.Nodes), func(name string) bool { return o.Node(name) != nil })
+		if len(unknown) > 0 {
+			return nil, upgrade.BadInput("unknown node %s: this Kubernetes cluster has no node of that name", Enumerate(unknown))
+		}
+		return request.Nodes, nil
+	}
+	selector, err := labels.Parse(request.Selector)
+	if err != nil {
+		return nil, upgrade.BadInput("selector %q: %v", request.Selector, err)
+	}
+	var names []string
+	for _, node := range o.Nodes {
+		if selector.Matches(labels.Set(node.Labels)) {
+			names = append(names, node.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil, upgrade.BadInput("selector %q matches no node", request.Selector)
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// Resident is a broker pod that lives on a node.
+type Resident struct {
+	Cluster *Found
+	Pod     *corev1.Pod
+}
+
+// BrokersOn lists the brokers that run on the node, or that are down and have their disk on it.
+func (s Snapshot) BrokersOn(node *corev1.Node) []Resident {
+	var residents []Resident
+	claims := s.ClaimsOn(node)
+	for _, found := range s.Clusters {
+		for _, name := range found.Pods {
+			pod := s.Pod(found.Ref.Namespace, name)
+			hasDiskHere := slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
+				return claim.Namespace == pod.Namespace && slices.Contains(ClaimNames(pod), claim.Name)
+			})
+			if pod.Spec.NodeName == node.Name || hasDiskHere {
+				residents = append(residents, Resident{found, pod})
+			}
+		}
+	}
+	return residents
+}
+
+// Concerns reports whether a cluster must be asked before these nodes are touched:
+// it has a broker on one, or a stateful neighbour there that may be one of its voters.
+func (s Snapshot) Concerns(found *Found, nodes []string) bool {
+	for _, name := range nodes {
+		node := s.Node(name)
+		if node == nil {
+			continue
+		}
+		brokers := s.BrokersOn(node)
+		if slices.ContainsFunc(brokers, func(r Resident) bool { return r.Cluster == found }) {
+			return true
+		}
+		for _, pod := range s.PodsOn(name) {
+			isBroker := slices.ContainsFunc(brokers, func(r Resident) bool { return r.Pod == pod })
+			if pod.Namespace == found.Ref.Namespace && !isBroker && s.statefulSetOf(pod) != nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Health returns why a cluster is not fit to lose a broker, or nothing.
+func (s Snapshot) Health(found *Found) []upgrade.Blocker {
+	if found.Err != nil {
+		return []upgrade.Blocker{Unreachable(found.Ref, found.Err)}
+	}
+	problems := slices.Clone(found.State.Unhealthy)
+	for _, name := range found.Pods {
+		joined := slices.ContainsFunc(found.State.Brokers, func(b Broker) bool { return b.Pod == name && b.Alive })
+		switch {
+		case !PodReady(s.Pod(found.Ref.Namespace, name)):
+			problems = append(problems, fmt.Sprintf("pod %s is not Ready", name))
+		case !joined:
+			problems = append(problems, fmt.Sprintf("pod %s is not a live member", name))
+		}
+	}
+	for _, broker := range found.State.Brokers {
+		if broker.Leaving {
+			problems = append(problems, fmt.Sprintf("broker %d is being decommissioned", broker.ID))
+		}
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	return []upgrade.Blocker{{
+		Reason: upgrade.ReasonUnhealthy, Subject: found.Ref.String(),
+		Message: "the cluster is not healthy: " + strings.Join(problems, "; "),
+		Fix:     "Bring every broker up and let its replicas catch up.",
+	}}
+}
+
+// Unreachable words a failure to read a broker cluster.
+func Unreachable(cluster ClusterRef, err error) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonUnreachable, Subject: cluster.String(),
+		Message: fmt.Sprintf("cannot read the %s cluster: %v", cluster.System, err),
+		Fix:     "Check that the brokers run, that Decant may port-forward to their pods or reach them directly, and the port, TLS and credentials under clusters in its configuration.",
+	}
+}
+
+// InProgress words the refusal of a node or cluster that another upgrade holds.
+func InProgress(subject, holder string) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonInProgress, Subject: subject,
+		Message: "it is held by upgrade " + holder,
+		Fix:     fmt.Sprintf("Wait for that upgrade, or end it with `decant abort %s`.", holder),
+	}
+}
+
+func (o Objects) volumeUIDs(pod *corev1.Pod) []types.UID {
+	var uids []types.UID
+	for _, name := range ClaimNames(pod) {
+		if volume := o.volumeOf(o.Claim(pod.Namespace, name)); volume != nil {
+			uids = append(uids, volume.UID)
+		}
+	}
+	return uids
+}

@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+)
+
+// VolumeKind says whether a volume's data dies with a machine.
+type VolumeKind string
+
+// The kinds of volume.
+const (
+	VolumeLocal   VolumeKind = "local"
+	VolumeNetwork VolumeKind = "network"
+	VolumeUnknown VolumeKind = "unknown"
+)
+
+// networkDrivers are CSI drivers known to serve only remote storage. A missing
+// affinity proves nothing by itself: some local drivers record their node elsewhere.
+var networkDrivers = []string{
+	"ebs.csi.aws.com", "efs.csi.aws.com", "pd.csi.storage.gke.io", "filestore.csi.storage.gke.io",
+	"disk.csi.azure.com", "file.csi.azure.com", "nfs.csi.k8s.io", "cinder.csi.openstack.org",
+}
+
+// Last segments of topology keys, such as topology.topolvm.io/node or topology.gke.io/zone.
+var (
+	perNodeKeys = []string{"hostname", "node", "nodename", "nodeid", "metadata.name"}
+	perZoneKeys = []string{"zone", "region"}
+)
+
+// KindOf tells a node-local volume from a network one. An unbound claim's nil volume is unknown.
+func (o Objects) KindOf(volume *corev1.PersistentVolume) VolumeKind {
+	if volume == nil {
+		return VolumeUnknown
+	}
+	source, terms := volume.Spec.PersistentVolumeSource, affinityTerms(volume)
+	if source.Local != nil || source.HostPath != nil {
+		return VolumeLocal
+	}
+	if kind, set := o.ClassKinds[volume.Spec.StorageClassName]; set {
+		return kind
+	}
+	switch {
+	case len(terms) == 0:
+		remote := source.NFS != nil || source.ISCSI != nil || source.FC != nil || source.CSI != nil && slices.Contains(networkDrivers, source.CSI.Driver)
+		if remote {
+			return VolumeNetwork
+		}
+	case pinsOneNode(terms):
+		return VolumeLocal
+	case !slices.ContainsFunc(terms, namesMoreThanZones):
+		return VolumeNetwork
+	}
+	return VolumeUnknown
+}
+
+// pinsOneNode needs every term to name the same node, since terms are alternatives.
+// Storage that is replicated between nodes names several.
+func pinsOneNode(terms []corev1.NodeSelectorTerm) bool {
+	var nodes []string
+	for _, term := range terms {
+		requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
+		i := slices.IndexFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
+			return r.Operator == corev1.NodeSelectorOpIn && slices.Contains(perNodeKeys, path.Base(r.Key))
+		})
+		if i < 0 {
+			return false
+		}
+		nodes = append(nodes, requirements[i].Values...)
+	}
+	return len(slices.Compact(nodes)) == 1
+}
+
+func namesMoreThanZones(term corev1.NodeSelectorTerm) bool {
+	return len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
+		return !slices.Contains(perZoneKeys, path.Base(r.Key))
+	})
+}
+
+func affinityTerms(volume *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
+	if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
+		return affinity.Required.NodeSelectorTerms
+	}
+	return nil
+}
+
+// tiedTo reports whether the volume has a node affinity, and the node satisfies it.
+func tiedTo(volume *corev1.PersistentVolume, node *corev1.Node) bool {
+	matches, err := schedulinghelpers.MatchNodeSelectorTerms(node, &corev1.NodeSelector{NodeSelectorTerms: affinityTerms(volume)})
+	return matches && err == nil
+}
+
+// ClaimsOn lists the claims whose data is, or may be, on the node, whether or not a pod mounts them now.
+func (o Objects) ClaimsOn(node *corev1.Node) []*corev1.PersistentVolumeClaim {
+	var claims []*corev1.PersistentVolumeClaim
+	for i := range o.Volumes {
+		volume := &o.Volumes[i]
+		if ref := volume.Spec.ClaimRef; ref != nil && o.KindOf(volume) != VolumeNetwork && tiedTo(volume, node) {
+			if claim := o.Claim(ref.Namespace, ref.Name); claim != nil && (ref.UID == "" || ref.UID == claim.UID) {
+				claims = append(claims, claim)
+			}
+		}
+	}
+	return claims
+}
+
+// ClaimName returns the claim behind one of a pod's volumes, or "" if it is of another type.
+func ClaimName(pod *corev1.Pod, volume corev1.Volume) string {
+	switch {
+	case volume.PersistentVolumeClaim != nil:
+		return volume.PersistentVolumeClaim.ClaimName
+	case volume.Ephemeral != nil:
+		return pod.Name + "-" + volume.Name
+	default:
+		return ""
+	}
+}
+
+// ClaimNames lists the claims that a pod mounts.
+func ClaimNames(pod *corev1.Pod) []string {
+	var names []string
+	for _, volume := range pod.Spec.Volumes {
+		if name := ClaimName(pod, volume); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// keepsDataOnNode reports whether a volume that is not a claim can hold data that the machine takes with it.
+func keepsDataOnNode(pod *corev1.Pod, volume corev1.Volume) bool {
+	if volume.EmptyDir != nil {
+		return volume.EmptyDir.Medium == corev1.StorageMediumDefault
+	}
+	if volume.HostPath == nil {
+		return false
+	}
+	devices := []corev1.HostPathType{corev1.HostPathSocket, corev1.HostPathCharDev}
+	if volume.HostPath.Type != nil && slices.Contains(devices, *volume.HostPath.Type) {
+		return false
+	}
+	return slices.ContainsFunc(mountsOf(pod), func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly })
+}
+
+func mountsOf(pod *corev1.Pod) []corev1.VolumeMount {
+	var mounts []corev1.VolumeMount
+	for _, container := range pod.Spec.Containers {
+		mounts = append(mounts, container.VolumeMounts...)
+	}
+	return mounts
+}

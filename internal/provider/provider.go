@@ -1,0 +1,35 @@
+// Package provider says what Decant needs of whoever adds, removes and reboots machines.
+package provider
+
+import (
+	"context"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// Provider acts on machines. A call that is repeated with the same key must not repeat its effect.
+type Provider interface {
+	// Action says whether machines are upgraded by replacing or by rebooting them.
+	Action() plan.MachineAction
+	// Add starts a machine like the given one. It returns the new node's name, or "" while that is not known.
+	Add(ctx context.Context, key string, like plan.Machine) (string, error)
+	Remove(ctx context.Context, key string, machine plan.Machine) error
+	Reboot(ctx context.Context, key string, machine plan.Machine) error
+	State(ctx context.Context, machine plan.Machine) (State, error)
+}
+
+// State is a provider's word on a machine.
+type State string
+
+// The states of a machine.
+const (
+	Pending State = "pending"
+	Running State = "running"
+	Off     State = "off"
+	Gone    State = "gone"
+)
+
+// Refusal is a provider's considered no, such as an exhausted quota. The call had no effect.
+type Refusal struct{ Message string }
+
+func (r *Refusal) Error() string { return r.Message }

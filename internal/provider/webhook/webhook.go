@@ -1,0 +1,176 @@
+// Package webhook is the provider that calls a service of the user's. docs/providers.md gives the protocol.
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+)
+
+const (
+	callTimeout    = 30 * time.Second
+	mostReplyBytes = 64 << 10
+	mostMessage    = 500
+)
+
+// Settings are a webhook's part of the worker's configuration.
+type Settings struct {
+	URL       string             `json:"url"`
+	Action    plan.MachineAction `json:"action"`
+	TokenFile string             `json:"tokenFile"`
+}
+
+// Webhook is a provider.Provider. Its errors never hold the URL or the token, as either may be secret.
+type Webhook struct {
+	settings Settings
+	base     *url.URL
+	client   *retryablehttp.Client
+}
+
+// New checks the settings. It makes no request.
+func New(settings Settings) (*Webhook, error) {
+	base, err := url.Parse(settings.URL)
+	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
+		return nil, errors.New("url must be an http or https URL")
+	}
+	if settings.Action != plan.MachineReplace && settings.Action != plan.MachineReboot {
+		return nil, fmt.Errorf("action must be %s or %s", plan.MachineReplace, plan.MachineReboot)
+	}
+	client := retryablehttp.NewClient()
+	client.Logger, client.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
+	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = 2, 200*time.Millisecond, 2*time.Second
+	client.HTTPClient.Timeout = callTimeout
+	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Webhook{settings: settings, base: base, client: client}, nil
+}
+
+// Action is what the settings declare.
+func (w *Webhook) Action() plan.MachineAction { return w.settings.Action }
+
+type request struct {
+	Like    *plan.Machine `json:"like,omitempty"`
+	Machine *plan.Machine `json:"machine,omitempty"`
+}
+
+type reply struct {
+	Node    string         `json:"node"`
+	State   provider.State `json:"state"`
+	Message string         `json:"message"`
+	status  int
+}
+
+// Add asks for a machine like the given one.
+func (w *Webhook) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+	answer, err := w.call(ctx, "add", key, request{Like: &like})
+	if err != nil || answer.status == http.StatusAccepted {
+		return "", err
+	}
+	if len(validation.IsDNS1123Subdomain(answer.Node)) > 0 {
+		return "", errors.New("the webhook answered /add without a valid node name")
+	}
+	return answer.Node, nil
+}
+
+// Remove asks for the machine's removal.
+func (w *Webhook) Remove(ctx context.Context, key string, machine plan.Machine) error {
+	_, err := w.call(ctx, "remove", key, request{Machine: &machine})
+	return err
+}
+
+// Reboot asks for the machine's reboot.
+func (w *Webhook) Reboot(ctx context.Context, key string, machine plan.Machine) error {
+	_, err := w.call(ctx, "reboot", key, request{Machine: &machine})
+	return err
+}
+
+// State takes only the word "gone" for gone: a 404 may come from any proxy on the way.
+func (w *Webhook) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+	answer, err := w.call(ctx, "state", "", request{Machine: &machine})
+	if err != nil {
+		return "", err
+	}
+	if !slices.Contains([]provider.State{provider.Pending, provider.Running, provider.Off, provider.Gone}, answer.State) {
+		return "", errors.New("the webhook answered /state with none of pending, running, off and gone")
+	}
+	return answer.State, nil
+}
+
+func (w *Webhook) call(ctx context.Context, verb, key string, body request) (reply, error) {
+	token, err := w.token()
+	if err != nil {
+		return reply{}, err
+	}
+	answer, err := w.post(ctx, verb, key, token, body)
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	if err != nil {
+		return reply{}, fmt.Errorf("calling the webhook's /%s: %w", verb, err)
+	}
+	if answer.status/100 == 2 {
+		return answer, nil
+	}
+	message := cmp.Or(answer.Message, http.StatusText(answer.status))
+	if token != "" {
+		message = strings.ReplaceAll(message, token, "[token]")
+	}
+	message = fmt.Sprintf("the webhook answered /%s with %d: %.*s", verb, answer.status, mostMessage, message)
+	if answer.status >= http.StatusInternalServerError || answer.status == http.StatusTooManyRequests {
+		return reply{}, errors.New(message)
+	}
+	return reply{}, &provider.Refusal{Message: message}
+}
+
+func (w *Webhook) post(ctx context.Context, verb, key, token string, body request) (reply, error) {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return reply{}, err
+	}
+	call, err := retryablehttp.NewRequestWithContext(ctx, http.MethodPost, w.base.JoinPath(verb).String(), encoded)
+	if err != nil {
+		return reply{}, err
+	}
+	call.Header.Set("Content-Type", "application/json")
+	if key != "" {
+		call.Header.Set("Idempotency-Key", key)
+	}
+	if token != "" {
+		call.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := w.client.Do(call)
+	if response == nil {
+		return reply{}, err
+	}
+	defer response.Body.Close()
+	answer := reply{status: response.StatusCode}
+	// Most answers need no body, and those that do check their field.
+	_ = json.NewDecoder(io.LimitReader(response.Body, mostReplyBytes)).Decode(&answer)
+	return answer, nil
+}
+
+// token is read for each call, so that it can be rotated during an upgrade.
+func (w *Webhook) token() (string, error) {
+	if w.settings.TokenFile == "" {
+		return "", nil
+	}
+	token, err := os.ReadFile(w.settings.TokenFile)
+	if err != nil {
+		return "", fmt.Errorf("reading the webhook's token: %w", err)
+	}
+	return strings.TrimSpace(string(token)), nil
+}

@@ -1,0 +1,91 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// config is some of the settings of a topic or a broker.
+type config map[string]kmsg.DescribeConfigsResponseResourceConfig
+
+func (c config) value(key string) string { return *cmp.Or(c[key].Value, new("")) }
+
+// overridden reports whether the key is set on this very topic or broker.
+func (c config) overridden(key string) bool {
+	return c[key].Source == kmsg.ConfigSourceDynamicTopicConfig || c[key].Source == kmsg.ConfigSourceDynamicBrokerConfig
+}
+
+func describeBroker(ctx context.Context, from kmsg.Requestor, id int32, keys ...string) (config, error) {
+	name := fmt.Sprint(id)
+	configs, err := describe(ctx, from, kmsg.ConfigResourceTypeBroker, []string{name}, keys)
+	if err == nil && configs[name] == nil {
+		err = fmt.Errorf("broker %d did not describe its configuration", id)
+	}
+	return configs[name], err
+}
+
+// describeTopics leaves out the topics that have been deleted.
+func describeTopics(ctx context.Context, from kmsg.Requestor, topics []string, keys ...string) (map[string]config, error) {
+	if len(topics) == 0 {
+		return nil, nil
+	}
+	return describe(ctx, from, kmsg.ConfigResourceTypeTopic, topics, keys)
+}
+
+func describe(ctx context.Context, from kmsg.Requestor, kind kmsg.ConfigResourceType, names, keys []string) (map[string]config, error) {
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	for _, name := range names {
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kind, ResourceName: name, ConfigNames: keys})
+	}
+	answer, err := request.RequestWith(ctx, from)
+	if err != nil {
+		return nil, fmt.Errorf("describing configuration: %w", err)
+	}
+	configs := map[string]config{}
+	for _, resource := range answer.Resources {
+		err := failure(resource.ErrorCode, resource.ErrorMessage)
+		if errors.Is(err, kerr.UnknownTopicOrPartition) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("describing the configuration of %s %s: %w", kind, resource.ResourceName, err)
+		}
+		configs[resource.ResourceName] = config{}
+		for _, entry := range resource.Configs {
+			configs[resource.ResourceName][entry.Name] = entry
+		}
+	}
+	return configs, nil
+}
+
+func (c *cluster) alterBroker(ctx context.Context, id int32, changes []kadm.AlterConfig) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	return firstRefusal(kadm.NewClient(c.client).AlterBrokerConfigs(ctx, changes, id))
+}
+
+func (c *cluster) alterTopic(ctx context.Context, topic string, changes []kadm.AlterConfig) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	return firstRefusal(kadm.NewClient(c.client).AlterTopicConfigs(ctx, changes, topic))
+}
+
+func firstRefusal(answers kadm.AlterConfigsResponses, err error) error {
+	if err != nil {
+		return fmt.Errorf("changing configuration: %w", err)
+	}
+	for _, answer := range answers {
+		if answer.Err != nil && !errors.Is(answer.Err, kerr.UnknownTopicOrPartition) {
+			return fmt.Errorf("changing the configuration of %s: %w %s", answer.Name, answer.Err, answer.ErrMessage)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+// Package kafka drives an Apache Kafka cluster in KRaft mode. Kafka has no
+// decommission, so this package makes one out of partition reassignments.
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/quorum"
+)
+
+const (
+	defaultPort = 9092
+	dialTimeout = 10 * time.Second
+	// retryTimeout is short, because the activity tries again and can say meanwhile what is wrong.
+	retryTimeout = 2 * time.Second
+)
+
+// System is Apache Kafka, as a quorum.System.
+type System struct{}
+
+// Name is the name under which the configuration knows it.
+func (System) Name() string { return "kafka" }
+
+// Recognize goes by the recommended labels. A pod with no client port is only a controller.
+func (System) Recognize(pod *corev1.Pod) (string, bool) {
+	return cmp.Or(pod.Labels["app.kubernetes.io/instance"], "kafka"), pod.Labels["app.kubernetes.io/name"] == "kafka" && clientPort(pod) != 0
+}
+
+func clientPort(pod *corev1.Pod) int {
+	for _, container := range pod.Spec.Containers {
+		for _, port := range container.Ports {
+			if port.ContainerPort == defaultPort || slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name) {
+				return int(port.ContainerPort)
+			}
+		}
+	}
+	return 0
+}
+
+type cluster struct {
+	site    quorum.Site
+	port    int
+	tls     *tls.Config
+	options []kgo.Opt
+	client  *kgo.Client
+}
+
+// Connect prepares a client. It makes no request to a broker yet.
+func (System) Connect(ctx context.Context, site quorum.Site) (quorum.Cluster, error) {
+	pods, err := site.Brokers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &cluster{site: site, port: cmp.Or(site.Settings.Port, clientPort(&pods[0]), defaultPort)}
+	if c.tls, err = site.ConfiguredTLS(ctx); err != nil {
+		return nil, err
+	}
+	login, err := site.ConfiguredLogin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c.options = []kgo.Opt{kgo.ClientID("decant"), kgo.Dialer(c.dial), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics()}
+	if login != nil {
+		auth := scram.Auth{User: login.User, Pass: login.Password}
+		mechanism := auth.AsSha512Mechanism()
+		if site.Settings.Auth.Mechanism == quorum.ScramSHA256 {
+			mechanism = auth.AsSha256Mechanism()
+		}
+		c.options = append(c.options, kgo.SASL(mechanism))
+	}
+	running := slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !quorum.Running(&pod) })
+	if len(running) == 0 {
+		return nil, errors.New("none of its broker pods is running")
+	}
+	if c.client, err = c.newClient(running...); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *cluster) Close() { c.client.Close() }
+
+func (c *cluster) newClient(seeds ...corev1.Pod) (*kgo.Client, error) {
+	var addresses []string
+	for _, pod := range seeds {
+		addresses = append(addresses, net.JoinHostPort(quorum.DNSName(&pod), strconv.Itoa(c.port)))
+	}
+	return kgo.NewClient(append(slices.Clone(c.options), kgo.SeedBrokers(addresses...))...)
+}
+
+func (c *cluster) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := c.site.Dial(ctx, host, c.port)
+	if err != nil || c.tls == nil {
+		return conn, err
+	}
+	config := c.tls.Clone()
+	config.ServerName = cmp.Or(config.ServerName, host)
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("TLS with %s: %w", host, err)
+	}
+	return secured, nil
+}
+
+// failure turns an answer's error code into an error, or nil.
+func failure(code int16, message *string) error {
+	err := kerr.ErrorForCode(code)
+	if err != nil && message != nil && *message != "" {
+		return fmt.Errorf("%w (%s)", err, *message)
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+)
+
+// ledger is Kafka's entry in a cluster's lock. Kafka itself remembers neither where a
+// replica was nor who set a throttle.
+type ledger struct {
+	// Loans are by topic id and partition, so that a topic recreated under its old name is a stranger.
+	Loans map[string]map[int32]plan.Loan `json:"loans"`
+	// Rates are by broker and key.
+	Rates map[int32]map[string]rateChange `json:"rates"`
+	// Lists are by topic name and key.
+	Lists map[string]map[string]listChange `json:"lists"`
+
+	store quorum.Ledger
+}
+
+type rateChange struct {
+	// Before is "" if the broker had no rate of its own.
+	Before string `json:"before,omitempty"`
+	Set    string `json:"set"`
+}
+
+type listChange struct {
+	WasSet bool     `json:"wasSet,omitempty"`
+	Added  []string `json:"added"`
+}
+
+func openLedger(store quorum.Ledger) (*ledger, error) {
+	l := &ledger{
+		Loans: map[string]map[int32]plan.Loan{}, Rates: map[int32]map[string]rateChange{},
+		Lists: map[string]map[string]listChange{}, store: store,
+	}
+	return l, store.Load(l)
+}
+
+func (l *ledger) save(ctx context.Context) error { return l.store.Save(ctx, l) }
+
+func (l *ledger) loan(p *partition) (plan.Loan, bool) {
+	loan, lent := l.Loans[p.topicID][p.Index]
+	return loan, lent
+}
+
+// lend records a move. Where somebody else moved the partition last, theirs is the layout to go back to.
+func (l *ledger) lend(p *partition, move plan.Move, final bool) {
+	loan, _ := l.loan(p)
+	if len(loan.Original) == 0 || !loan.Explains(move.From) {
+		loan.Original = move.From
+	}
+	if final {
+		loan.Original = nil
+	}
+	loan.From, loan.To = move.From, move.To
+	put(l.Loans, p.topicID, p.Index, loan)
+}
+
+func put[A, B comparable, V any](table map[A]map[B]V, a A, b B, value V) {
+	if table[a] == nil {
+		table[a] = map[B]V{}
+	}
+	table[a][b] = value
+}

@@ -1,0 +1,233 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+)
+
+// mostInFlight bounds the moves that run at once, so that partitions finish steadily and an abort wastes little.
+const mostInFlight = 50
+
+// pass is one look at the cluster and at what Decant has done to it.
+type pass struct {
+	*view
+	book *ledger
+	byID map[plan.PartitionID]*partition
+}
+
+func (c *cluster) beginPass(ctx context.Context, store quorum.Ledger) (pass, error) {
+	book, err := openLedger(store)
+	if err != nil {
+		return pass{}, err
+	}
+	v, err := c.read(ctx)
+	if err != nil {
+		return pass{}, err
+	}
+	p := pass{view: v, book: book, byID: map[plan.PartitionID]*partition{}}
+	for _, partition := range v.partitions {
+		p.byID[partition.PartitionID] = partition
+		// A lagging broker still shows a move that the controller has finished.
+		if loan, lent := book.loan(partition); lent && len(partition.adding) == 0 && loan.Midway(partition.holders) {
+			partition.unsettled, partition.removing = true, without(loan.From, loan.To)
+		}
+	}
+	return p, nil
+}
+
+// count adds a partition to what is left.
+func (p pass) count(movement *quorum.Movement, partition *partition) {
+	movement.ReplicasLeft++
+	if len(partition.adding) == 0 && len(partition.removing) == 0 {
+		movement.BytesLeft += partition.bytes
+	}
+	for _, id := range partition.adding {
+		movement.BytesLeft += p.uncopied(partition, id)
+	}
+}
+
+func (c *cluster) Decommission(ctx context.Context, id int32, terms quorum.Terms) error {
+	_, err := c.Evacuate(ctx, id, terms)
+	return err
+}
+
+// Evacuate looks at every partition afresh, since new ones keep landing on a broker that is being emptied.
+func (c *cluster) Evacuate(ctx context.Context, id int32, terms quorum.Terms) (quorum.Movement, error) {
+	p, err := c.beginPass(ctx, terms.Ledger)
+	if err != nil {
+		return quorum.Movement{}, err
+	}
+	var movement quorum.Movement
+	inFlight := 0
+	for _, partition := range p.partitions {
+		if slices.Contains(partition.holders, id) {
+			p.count(&movement, partition)
+		}
+		if slices.Contains(partition.removing, id) {
+			inFlight++
+		}
+	}
+	if movement.ReplicasLeft == 0 {
+		err := p.complete()
+		return quorum.Movement{Done: err == nil}, err
+	}
+	state := p.state()
+	moves, shortfall := plan.Evacuate(state, id, terms.MinFreePercent)
+	movement.Obstacles = state.Unhealthy
+	for _, blocker := range shortfall.Blockers("", "") {
+		movement.Obstacles = append(movement.Obstacles, blocker.Message)
+	}
+	refusals, err := c.start(ctx, p, moves, inFlight, terms)
+	movement.Obstacles = append(movement.Obstacles, refusals...)
+	return movement, err
+}
+
+func (c *cluster) HandBack(ctx context.Context, successors map[int32]int32, terms quorum.Terms) (quorum.Movement, error) {
+	p, err := c.beginPass(ctx, terms.Ledger)
+	if err != nil {
+		return quorum.Movement{}, err
+	}
+	state := p.state()
+	movement := quorum.Movement{Obstacles: state.Unhealthy}
+	loans := map[plan.PartitionID]plan.Loan{}
+	misled := kadm.TopicsSet{}
+	for _, partition := range p.partitions {
+		loan, _ := p.book.loan(partition)
+		switch {
+		case len(loan.Original) == 0:
+		case partition.unsettled:
+			p.count(&movement, partition)
+		case loan.Explains(partition.holders):
+			loans[partition.PartitionID] = loan
+			if partition.leader != partition.holders[0] {
+				misled.Add(partition.Topic, partition.Index)
+			}
+		}
+	}
+	inFlight := movement.ReplicasLeft
+	moves, stranded := plan.HandBack(state, loans, successors, terms.MinFreePercent)
+	for _, move := range moves {
+		p.count(&movement, p.byID[move.PartitionID])
+	}
+	switch {
+	case movement.ReplicasLeft > 0:
+		refusals, err := c.start(ctx, p, moves, inFlight, terms)
+		movement.Obstacles = append(movement.Obstacles, refusals...)
+		return movement, err
+	case len(stranded) > 0 && len(state.Unhealthy) > 0:
+		// A broker that is down for a moment must not cost the cluster its layout.
+		return movement, nil
+	case len(misled) > 0:
+		return movement, c.electPreferred(ctx, misled)
+	}
+	if err := p.complete(); err != nil {
+		return movement, err
+	}
+	clear(p.book.Loans)
+	return quorum.Movement{Done: true, Stranded: stranded}, p.book.save(ctx)
+}
+
+// Recall cancels Decant's own moves off the broker. Those that have finished are left to HandBack.
+func (c *cluster) Recall(ctx context.Context, id int32, store quorum.Ledger) (bool, error) {
+	p, err := c.beginPass(ctx, store)
+	if err != nil {
+		return false, err
+	}
+	var cancels []plan.Move
+	for _, partition := range p.partitions {
+		loan, lent := p.book.loan(partition)
+		ours := lent && slices.Contains(partition.removing, id) && slices.Equal(loan.To, partition.target())
+		// Cancelling drops the new replicas, which is safe only if none of them is standing in for an old one.
+		spare := len(without(loan.From, partition.inSync)) == 0 || len(without(partition.adding, partition.inSync)) == len(partition.adding)
+		if ours && spare {
+			cancels = append(cancels, plan.Move{PartitionID: partition.PartitionID})
+		}
+	}
+	refusals, err := c.reassign(ctx, cancels)
+	if err == nil && len(refusals) > 0 {
+		err = errors.New(refusals[0])
+	}
+	return false, err
+}
+
+// start begins as many of the moves as there is room for. The ledger is saved before Kafka is asked for anything.
+func (c *cluster) start(ctx context.Context, p pass, moves []plan.Move, inFlight int, terms quorum.Terms) ([]string, error) {
+	moves = slices.DeleteFunc(moves, func(move plan.Move) bool { return p.byID[move.PartitionID].unsettled })
+	moves = moves[:min(len(moves), max(0, mostInFlight-inFlight))]
+	if len(moves) == 0 {
+		return nil, nil
+	}
+	for _, move := range moves {
+		p.book.lend(p.byID[move.PartitionID], move, terms.Final)
+	}
+	throttle, err := c.planThrottle(ctx, p.book, moves, p.view, terms.Throttle)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.book.save(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.applyThrottle(ctx, throttle); err != nil {
+		return nil, err
+	}
+	return c.reassign(ctx, moves)
+}
+
+// reassign submits the moves, where one with no target is a cancellation, and returns Kafka's refusals.
+func (c *cluster) reassign(ctx context.Context, moves []plan.Move) ([]string, error) {
+	if len(moves) == 0 {
+		return nil, nil
+	}
+	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	request.AllowReplicationFactorChange = false // a second guard, from Kafka 4.1 on
+	for _, move := range moves {
+		at := slices.IndexFunc(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool { return t.Topic == move.Topic })
+		if at < 0 {
+			at, request.Topics = len(request.Topics), append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: move.Topic})
+		}
+		request.Topics[at].Partitions = append(request.Topics[at].Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: move.Index, Replicas: move.To})
+	}
+	answer, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = failure(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reassigning partitions: %w", err)
+	}
+	var refusals []string
+	for _, topic := range answer.Topics {
+		for _, partition := range topic.Partitions {
+			err := failure(partition.ErrorCode, partition.ErrorMessage)
+			overtaken := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
+			if err != nil && !overtaken && len(refusals) < 3 {
+				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))
+			}
+		}
+	}
+	return refusals, nil
+}
+
+// electPreferred must not be given an empty set, which means every partition.
+func (c *cluster) electPreferred(ctx context.Context, partitions kadm.TopicsSet) error {
+	results, err := kadm.NewClient(c.client).ElectLeaders(ctx, kadm.ElectPreferredReplica, partitions)
+	if err != nil {
+		return fmt.Errorf("electing preferred leaders: %w", err)
+	}
+	for _, topic := range results {
+		for _, result := range topic {
+			if result.Err != nil && !errors.Is(result.Err, kerr.ElectionNotNeeded) {
+				return fmt.Errorf("electing the preferred leader of %s/%d: %w", result.Topic, result.Partition, result.Err)
+			}
+		}
+	}
+	return nil
+}

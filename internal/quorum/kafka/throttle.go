@@ -1,0 +1,175 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/upgrade"
+)
+
+// A replica is throttled only if its broker has a rate and its topic lists it.
+const (
+	leaderRateKey   = "leader.replication.throttled.rate"
+	followerRateKey = "follower.replication.throttled.rate"
+	leaderListKey   = "leader.replication.throttled.replicas"
+	followerListKey = "follower.replication.throttled.replicas"
+)
+
+// throttling is a set of changes that has been entered in the ledger and not yet made.
+type throttling struct {
+	brokers map[int32][]kadm.AlterConfig
+	topics  map[string][]kadm.AlterConfig
+}
+
+// planThrottle works out what limits the moves to the rate, and enters the earlier values in the ledger.
+func (c *cluster) planThrottle(ctx context.Context, book *ledger, moves []plan.Move, v *view, rate upgrade.Rate) (throttling, error) {
+	changes := throttling{brokers: map[int32][]kadm.AlterConfig{}, topics: map[string][]kadm.AlterConfig{}}
+	if rate == 0 {
+		return changes, nil
+	}
+	for id := range v.live {
+		current, err := describeBroker(ctx, c.client.Broker(int(id)), id, leaderRateKey, followerRateKey)
+		if err != nil {
+			return changes, err
+		}
+		changes.brokers[id] = book.limitBroker(id, current, fmt.Sprint(int64(rate)))
+	}
+
+	wanted := map[string]map[string][]string{}
+	for _, move := range moves {
+		for key, ids := range map[string][]int32{leaderListKey: move.From, followerListKey: without(move.To, move.From)} {
+			for _, id := range ids {
+				put(wanted, move.Topic, key, append(wanted[move.Topic][key], fmt.Sprintf("%d:%d", move.Index, id)))
+			}
+		}
+	}
+	configs, err := describeTopics(ctx, c.client, slices.Collect(maps.Keys(wanted)), leaderListKey, followerListKey)
+	for topic, current := range configs {
+		changes.topics[topic] = book.listReplicas(topic, current, wanted[topic])
+	}
+	return changes, err
+}
+
+func (l *ledger) limitBroker(id int32, current config, rate string) []kadm.AlterConfig {
+	var changes []kadm.AlterConfig
+	for _, key := range []string{leaderRateKey, followerRateKey} {
+		own := ""
+		if current.overridden(key) {
+			own = current.value(key)
+		}
+		change, entered := l.Rates[id][key]
+		switch {
+		case current.overridden(key) && own == "":
+			continue // Kafka hides the value, so it could not be put back
+		case !entered:
+			put(l.Rates, id, key, rateChange{Before: own, Set: rate})
+		case own != change.Before:
+			continue // it is Decant's already, or a person has changed it since
+		}
+		changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &rate})
+	}
+	return changes
+}
+
+func (l *ledger) listReplicas(topic string, current config, wanted map[string][]string) []kadm.AlterConfig {
+	var changes []kadm.AlterConfig
+	for key, entries := range wanted {
+		listed := splitList(current.value(key))
+		missing := slices.DeleteFunc(entries, func(entry string) bool { return slices.Contains(listed, entry) })
+		if len(missing) == 0 || slices.Contains(listed, "*") {
+			continue
+		}
+		change, entered := l.Lists[topic][key]
+		if !entered {
+			change.WasSet = current.overridden(key)
+		}
+		change.Added = slices.Compact(slices.Sorted(slices.Values(append(change.Added, missing...))))
+		put(l.Lists, topic, key, change)
+		changes = append(changes, kadm.AlterConfig{Op: kadm.AppendConfig, Name: key, Value: new(strings.Join(missing, ","))})
+	}
+	return changes
+}
+
+func (c *cluster) applyThrottle(ctx context.Context, changes throttling) error {
+	for id, change := range changes.brokers {
+		if err := c.alterBroker(ctx, id, change); err != nil {
+			return err
+		}
+	}
+	for topic, change := range changes.topics {
+		if err := c.alterTopic(ctx, topic, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Unthrottle removes only Decant's list entries, and restores a rate only if nobody has changed it since.
+func (c *cluster) Unthrottle(ctx context.Context, store quorum.Ledger) error {
+	book, err := openLedger(store)
+	if err != nil || len(book.Rates)+len(book.Lists) == 0 {
+		return err
+	}
+	if _, err := c.metadata(ctx, c.client); err != nil {
+		return err
+	}
+	changes := throttling{brokers: map[int32][]kadm.AlterConfig{}, topics: map[string][]kadm.AlterConfig{}}
+	for id, rates := range book.Rates {
+		current, err := describeBroker(ctx, c.client.Broker(int(id)), id, leaderRateKey, followerRateKey)
+		if err != nil {
+			return fmt.Errorf("restoring the throttle of broker %d: %w", id, err)
+		}
+		changes.brokers[id] = restoreRates(rates, current)
+	}
+	configs, err := describeTopics(ctx, c.client, slices.Collect(maps.Keys(book.Lists)), leaderListKey, followerListKey)
+	if err != nil {
+		return err
+	}
+	for topic, current := range configs {
+		changes.topics[topic] = restoreLists(book.Lists[topic], current)
+	}
+	if err := c.applyThrottle(ctx, changes); err != nil {
+		return err
+	}
+	clear(book.Rates)
+	clear(book.Lists)
+	return book.save(ctx)
+}
+
+func restoreRates(rates map[string]rateChange, current config) []kadm.AlterConfig {
+	var changes []kadm.AlterConfig
+	for key, change := range rates {
+		switch now := current.value(key); {
+		case current.overridden(key) && now != "" && now != change.Set:
+		case change.Before == "":
+			changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
+		case current.overridden(key):
+			changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &change.Before})
+		}
+	}
+	return changes
+}
+
+func restoreLists(lists map[string]listChange, current config) []kadm.AlterConfig {
+	var changes []kadm.AlterConfig
+	for key, change := range lists {
+		theirs := slices.DeleteFunc(splitList(current.value(key)), func(entry string) bool { return slices.Contains(change.Added, entry) })
+		if len(theirs) == 0 && !change.WasSet {
+			changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
+		} else {
+			changes = append(changes, kadm.AlterConfig{Op: kadm.SubtractConfig, Name: key, Value: new(strings.Join(change.Added, ","))})
+		}
+	}
+	return changes
+}
+
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+}

@@ -1,0 +1,80 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/quorum"
+)
+
+// Vacancy needs every other live broker to agree. An answer that shows the broker fenced
+// comes from a copy of the metadata log that has reached the fencing, so the same answer
+// also shows every partition that could have been written to the broker's disk.
+func (c *cluster) Vacancy(ctx context.Context, id int32) (quorum.Vacancy, error) {
+	v, err := c.read(ctx)
+	if err != nil {
+		return quorum.Vacancy{}, err
+	}
+	if err := v.complete(); err != nil {
+		return quorum.Vacancy{}, err
+	}
+	witnesses := without(slices.Sorted(maps.Keys(v.live)), []int32{id})
+	if len(witnesses) == 0 {
+		return quorum.Vacancy{}, errors.New("no other broker is live")
+	}
+	views := []*view{v}
+	for _, witness := range witnesses {
+		own, err := c.metadata(ctx, c.client.Broker(int(witness)))
+		if err != nil {
+			return quorum.Vacancy{}, fmt.Errorf("broker %d: %w", witness, err)
+		}
+		views = append(views, own)
+	}
+	return judge(id, witnesses, views), nil
+}
+
+func judge(id int32, witnesses []int32, views []*view) quorum.Vacancy {
+	fenced := true
+	for _, v := range views {
+		for _, p := range v.partitions {
+			if slices.Contains(p.holders, id) {
+				return quorum.Vacancy{Evidence: fmt.Sprintf("%s is assigned to broker %d", p, id)}
+			}
+		}
+		if _, live := v.live[id]; live {
+			fenced = false
+		}
+	}
+	evidence := fmt.Sprintf("brokers %v of cluster %s each list none of the %d partitions on broker %d", witnesses, views[0].clusterID, len(views[0].partitions), id)
+	if fenced {
+		evidence += ", and show it fenced"
+	}
+	return quorum.Vacancy{Empty: true, Out: fenced, Evidence: evidence}
+}
+
+// Forget keeps new partitions from being placed on a broker that is gone. Kafka itself checks nothing before it unregisters.
+func (c *cluster) Forget(ctx context.Context, id int32) error {
+	vacancy, err := c.Vacancy(ctx, id)
+	if err != nil {
+		return err
+	}
+	if !vacancy.Empty || !vacancy.Out {
+		return fmt.Errorf("broker %d cannot be unregistered, as it is running or holds replicas: %s", id, vacancy.Evidence)
+	}
+	request := kmsg.NewPtrUnregisterBrokerRequest()
+	request.BrokerID = id
+	answer, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = failure(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err != nil && !errors.Is(err, kerr.BrokerIDNotRegistered) {
+		return fmt.Errorf("unregistering broker %d: %w", id, err)
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+// Package quorum says what Decant needs of a replicated, stateful system.
+// Its subpackages supply it for Redpanda and Apache Kafka.
+package quorum
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// System is a kind of broker.
+type System interface {
+	Name() string
+	// Recognize returns the name of the cluster of which the pod is a broker, going by the conventions of common charts.
+	Recognize(pod *corev1.Pod) (cluster string, ok bool)
+	Connect(ctx context.Context, site Site) (Cluster, error)
+}
+
+// Cluster is a connection to one broker cluster.
+//
+// No method waits: each makes one pass, is safe to repeat, and returns an error
+// rather than a guess when an answer is missing, empty or from another cluster.
+type Cluster interface {
+	// Observe reads members, partitions and health.
+	Observe(ctx context.Context) (plan.Cluster, error)
+	// Identify asks one pod who it is.
+	Identify(ctx context.Context, pod *corev1.Pod) (plan.Identity, error)
+
+	// Decommission starts to empty a broker. It returns nil once the cluster shows that it has begun.
+	Decommission(ctx context.Context, broker int32, terms Terms) error
+	// Evacuate carries a decommission on, and says what is left.
+	Evacuate(ctx context.Context, broker int32, terms Terms) (Movement, error)
+	// Recall calls a decommission off, and reports whether it was too late because the member is removed.
+	Recall(ctx context.Context, broker int32, ledger Ledger) (removed bool, err error)
+	// Vacancy reads, from other brokers, whether a broker holds nothing.
+	Vacancy(ctx context.Context, broker int32) (Vacancy, error)
+	// Forget drops an empty, stopped broker whose id will not return.
+	Forget(ctx context.Context, broker int32) error
+
+	// HandBack returns moved replicas and their leadership to where they were, or to the successors of replaced brokers.
+	HandBack(ctx context.Context, successors map[int32]int32, terms Terms) (Movement, error)
+	// Unthrottle restores the limits that a Terms.Throttle replaced.
+	Unthrottle(ctx context.Context, ledger Ledger) error
+
+	Close()
+}
+
+// Terms govern a movement of replicas.
+type Terms struct {
+	// Throttle is zero to leave the cluster's own limit.
+	Throttle       upgrade.Rate
+	MinFreePercent int
+	// Final is true if the replicas will not be handed back.
+	Final  bool
+	Ledger Ledger
+}
+
+// Ledger keeps the earlier values of what an adapter changes. They are saved before the change is made.
+type Ledger interface {
+	Load(entries any) error
+	Save(ctx context.Context, entries any) error
+}
+
+// Movement is what remains of a movement of replicas.
+type Movement struct {
+	// Done is the system's own word. No replicas left is not the same thing.
+	Done         bool
+	ReplicasLeft int
+	BytesLeft    int64
+	// Obstacles are the causes that the system names, should the movement stand still.
+	Obstacles []string
+	// Stranded names the topics that a finished hand-back had to leave where they are.
+	Stranded []string
+}
+
+// Vacancy is the evidence on which a disk is deleted.
+type Vacancy struct {
+	// Empty means that no replica is assigned to the broker.
+	Empty bool
+	// Out means that the broker is fenced or removed, so that no data can reach its disk any more.
+	Out      bool
+	Evidence string
+}

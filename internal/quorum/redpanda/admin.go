@@ -1,0 +1,182 @@
+package redpanda
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/quorum"
+)
+
+const (
+	// requestTimeout outlasts the 5 s in which a broker forwards a write to the controller.
+	requestTimeout = 10 * time.Second
+	mostRedirects  = 5
+	// mostReplyBytes holds the partition list of a very large cluster.
+	mostReplyBytes = 256 << 20
+)
+
+// entrance is how to get into the Admin API.
+type entrance struct {
+	port   int
+	domain string
+	tls    *tls.Config
+	login  *quorum.Login
+}
+
+// admin makes Admin API requests, always to one named pod and never to the shared service.
+type admin struct {
+	entrance
+	site   quorum.Site
+	client *retryablehttp.Client
+}
+
+// apiError is an answer other than 200.
+type apiError struct {
+	status  int
+	message string
+}
+
+func (e *apiError) Error() string { return fmt.Sprintf("%d %s", e.status, e.message) }
+
+func hasStatus(err error, status int) bool {
+	answer, ok := errors.AsType[*apiError](err)
+	return ok && answer.status == status
+}
+
+var errRedirectRefused = errors.New("redirect not followed")
+
+func newAdmin(site quorum.Site, door entrance) *admin {
+	a := &admin{entrance: door, site: site, client: retryablehttp.NewClient()}
+	a.client.Logger, a.client.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
+	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, time.Second
+	a.client.CheckRetry = func(ctx context.Context, response *http.Response, err error) (bool, error) {
+		if errors.Is(err, errRedirectRefused) {
+			return false, nil
+		}
+		return retryablehttp.DefaultRetryPolicy(ctx, response, err)
+	}
+	a.client.HTTPClient = &http.Client{
+		Timeout:       requestTimeout,
+		CheckRedirect: a.redirect,
+		Transport: &http.Transport{
+			TLSClientConfig: door.tls,
+			IdleConnTimeout: time.Minute,
+			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+				host, _, err := net.SplitHostPort(address)
+				if err != nil {
+					return nil, err
+				}
+				return site.Dial(ctx, host, door.port)
+			},
+		},
+	}
+	return a
+}
+
+// redirect follows a write to the leader, with credentials, only if that is one of the cluster's own pods.
+func (a *admin) redirect(next *http.Request, via []*http.Request) error {
+	pods, err := a.site.Brokers(next.Context())
+	if err != nil {
+		return err
+	}
+	pod := quorum.PodAt(pods, next.URL.Hostname())
+	switch {
+	case pod == nil || next.URL.Scheme != via[0].URL.Scheme:
+		return fmt.Errorf("%w: %s://%s is not one of the cluster's brokers", errRedirectRefused, next.URL.Scheme, next.URL.Hostname())
+	case via[0].Method == http.MethodGet:
+		return fmt.Errorf("%w: a read must be answered by the broker that was asked", errRedirectRefused)
+	case len(via) > mostRedirects:
+		return fmt.Errorf("%w: the brokers do not agree on a leader", errRedirectRefused)
+	}
+	next.URL.Host, next.Host = a.address(pod), ""
+	a.authorize(next)
+	// Go's client ignores Retry-After, by which brokers ask for time to elect a leader.
+	seconds, _ := strconv.Atoi(next.Response.Header.Get("Retry-After"))
+	select {
+	case <-time.After(time.Duration(seconds) * time.Second):
+		return nil
+	case <-next.Context().Done():
+		return next.Context().Err()
+	}
+}
+
+func (a *admin) address(pod *corev1.Pod) string {
+	host := quorum.DNSName(pod)
+	if a.domain != "" {
+		host = pod.Name + "." + a.domain
+	}
+	return net.JoinHostPort(host, strconv.Itoa(a.port))
+}
+
+func (a *admin) authorize(request *http.Request) {
+	if a.login != nil {
+		request.SetBasicAuth(a.login.User, a.login.Password)
+	}
+}
+
+func (a *admin) get(ctx context.Context, pod *corev1.Pod, path string, reply any) error {
+	return a.call(ctx, pod, http.MethodGet, path, nil, reply)
+}
+
+func (a *admin) put(ctx context.Context, pod *corev1.Pod, path string, body any) error {
+	return a.call(ctx, pod, http.MethodPut, path, body, nil)
+}
+
+func (a *admin) call(ctx context.Context, pod *corev1.Pod, method, path string, body, reply any) error {
+	content, err := a.exchange(ctx, pod, method, path, body)
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	if err == nil && reply != nil && json.Unmarshal(content, reply) != nil {
+		err = errors.New("the answer is empty or not the JSON expected")
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s on %s: %w", method, path, pod.Name, err)
+	}
+	return nil
+}
+
+func (a *admin) exchange(ctx context.Context, pod *corev1.Pod, method, path string, body any) ([]byte, error) {
+	scheme := "http"
+	if a.tls != nil {
+		scheme = "https"
+	}
+	request, err := retryablehttp.NewRequestWithContext(ctx, method, scheme+"://"+a.address(pod)+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	if body != nil {
+		encoded, err := json.Marshal(body)
+		if err = errors.Join(err, request.SetBody(encoded)); err != nil {
+			return nil, err
+		}
+		request.Header.Set("Content-Type", "application/json")
+	}
+	a.authorize(request.Request)
+	response, err := a.client.Do(request)
+	if response != nil {
+		defer response.Body.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	content, err := io.ReadAll(io.LimitReader(response.Body, mostReplyBytes))
+	if err == nil && response.StatusCode != http.StatusOK {
+		failure := struct{ Message string }{http.StatusText(response.StatusCode)}
+		_ = json.Unmarshal(content, &failure) // a proxy's answer need not be JSON
+		err = &apiError{status: response.StatusCode, message: failure.Message}
+	}
+	return content, err
+}

@@ -1,0 +1,188 @@
+// Package redpanda drives a Redpanda cluster through its Admin API.
+package redpanda
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+)
+
+// nobody is the id of no broker.
+const nobody = -1
+
+type cluster struct {
+	site  quorum.Site
+	admin *admin
+	// trusted is the pod that last served as witness. It is tried first, so that a
+	// hung broker is not waited for on every pass.
+	trusted string
+}
+
+func (c *cluster) Close() { c.admin.client.HTTPClient.CloseIdleConnections() }
+
+func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (plan.Identity, error) {
+	var config nodeConfig
+	if err := c.admin.get(ctx, pod, "/v1/node_config", &config); err != nil {
+		return plan.Identity{}, err
+	}
+	if config.ID == nil {
+		return plan.Identity{}, fmt.Errorf("%s has no broker id yet", pod.Name)
+	}
+	if !plan.HasAddress(pod, config.Advertised.Address) {
+		return plan.Identity{}, fmt.Errorf("the broker that answered for %s advertises %q", pod.Name, config.Advertised.Address)
+	}
+	var answer struct {
+		UUID string `json:"cluster_uuid"`
+	}
+	if err := c.admin.get(ctx, pod, "/v1/cluster/uuid", &answer); err != nil {
+		return plan.Identity{}, err
+	}
+	if answer.UUID == "" {
+		return plan.Identity{}, fmt.Errorf("%s knows no cluster yet", pod.Name)
+	}
+	return plan.Identity{
+		ClusterID: answer.UUID, BrokerID: *config.ID, DataDirs: []string{config.dataDirectory()},
+		FoundsNewCluster: !slices.ContainsFunc(config.SeedServers, func(seed address) bool { return !plan.HasAddress(pod, seed.host()) }),
+	}, nil
+}
+
+// witness is a broker whose word counts, and the member list that it gave.
+type witness struct {
+	pod       *corev1.Pod
+	pods      []corev1.Pod
+	clusterID string
+	members   []member
+}
+
+func (w witness) member(id int32) (member, bool) {
+	if i := slices.IndexFunc(w.members, func(m member) bool { return *m.ID == id }); i >= 0 {
+		return w.members[i], true
+	}
+	return member{}, false
+}
+
+// witness finds a started, active member of the pinned cluster, other than the broker
+// that the question is about. A removed broker goes on answering, from stale state.
+func (c *cluster) witness(ctx context.Context, about int32) (witness, error) {
+	pods, err := c.site.Brokers(ctx)
+	if err != nil {
+		return witness{}, err
+	}
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == c.trusted }); i > 0 {
+		pods[0], pods[i] = pods[i], pods[0]
+	}
+	var firstErr error
+	for i := range pods {
+		if !quorum.Running(&pods[i]) {
+			continue
+		}
+		w := witness{pod: &pods[i], pods: pods}
+		usable, err := c.examine(ctx, &w, about)
+		if usable {
+			c.trusted = w.pod.Name
+			return w, nil
+		}
+		if firstErr == nil {
+			firstErr = err
+		}
+	}
+	if firstErr == nil {
+		firstErr = errors.New("no other active broker is running")
+	}
+	return witness{}, firstErr
+}
+
+func (c *cluster) examine(ctx context.Context, w *witness, about int32) (bool, error) {
+	identity, err := c.Identify(ctx, w.pod)
+	if err != nil || identity.BrokerID == about {
+		return false, err
+	}
+	if err := c.site.CheckID(identity.ClusterID); err != nil {
+		return false, fmt.Errorf("%s: %w", w.pod.Name, err)
+	}
+	w.clusterID = identity.ClusterID
+	var startup struct{ Status string }
+	if err := c.admin.get(ctx, w.pod, "/v1/status/ready", &startup); err != nil || startup.Status != "ready" {
+		return false, err
+	}
+	if err := c.admin.get(ctx, w.pod, "/v1/brokers", &w.members); err != nil {
+		return false, err
+	}
+	if len(w.members) == 0 || slices.ContainsFunc(w.members, func(m member) bool { return m.ID == nil }) {
+		return false, fmt.Errorf("%s gave an empty or incomplete member list", w.pod.Name)
+	}
+	self, _ := w.member(identity.BrokerID)
+	return self.active(), nil
+}
+
+func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {
+	w, err := c.witness(ctx, nobody)
+	if err != nil {
+		return plan.Cluster{}, err
+	}
+	var overview health
+	if err := c.admin.get(ctx, w.pod, "/v1/cluster/health_overview", &overview); err != nil {
+		return plan.Cluster{}, err
+	}
+	state := plan.Cluster{ID: w.clusterID, Unhealthy: overview.problems()}
+	for _, m := range w.members {
+		broker := plan.Broker{ID: *m.ID, Rack: m.Rack, Alive: m.alive(), Leaving: !m.active()}
+		if pod := quorum.PodAt(w.pods, m.Address); pod != nil {
+			broker.Pod = pod.Name
+		}
+		if len(m.Disks) > 0 {
+			broker.Disk = &plan.Disk{Free: m.Disks[0].Free, Total: m.Disks[0].Total}
+		}
+		if m.Recovery || m.Maintenance.Draining {
+			state.Unhealthy = append(state.Unhealthy, fmt.Sprintf("broker %d is in maintenance or recovery mode", *m.ID))
+		}
+		state.Brokers = append(state.Brokers, broker)
+	}
+	state.Partitions, err = c.partitions(ctx, w)
+	return state, err
+}
+
+func (c *cluster) partitions(ctx context.Context, w witness) ([]plan.Partition, error) {
+	var listed []partition
+	if err := c.admin.get(ctx, w.pod, "/v1/cluster/partitions?with_internal=true", &listed); err != nil {
+		return nil, err
+	}
+	var reconfigurations []reconfiguration
+	if err := c.admin.get(ctx, w.pod, "/v1/partitions/reconfigurations", &reconfigurations); err != nil {
+		return nil, err
+	}
+	moving := map[plan.PartitionID]bool{}
+	for _, r := range reconfigurations {
+		moving[plan.PartitionID{Topic: r.topic(), Index: r.Index}] = true
+	}
+	partitions := make([]plan.Partition, len(listed))
+	held := map[int32]int64{}
+	for i, p := range listed {
+		id := plan.PartitionID{Topic: p.topic(), Index: p.Index}
+		partitions[i] = plan.Partition{PartitionID: id, Moving: moving[id], MinInSync: len(p.Replicas)/2 + 1}
+		for _, replica := range p.Replicas {
+			if replica.ID == nil {
+				return nil, fmt.Errorf("%s listed a replica of %s without a broker id", w.pod.Name, id)
+			}
+			partitions[i].Replicas = append(partitions[i].Replicas, *replica.ID)
+			held[*replica.ID]++
+		}
+	}
+	// The list has no sizes, so each partition is taken to be of the average size on its fullest broker.
+	average := map[int32]int64{}
+	for _, m := range w.members {
+		average[*m.ID] = m.usedBytes() / max(1, held[*m.ID])
+	}
+	for i := range partitions {
+		for _, id := range partitions[i].Replicas {
+			partitions[i].Bytes = max(partitions[i].Bytes, average[id])
+		}
+	}
+	return partitions, nil
+}

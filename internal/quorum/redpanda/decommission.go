@@ -1,0 +1,122 @@
+package redpanda
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/decant/decant/internal/quorum"
+)
+
+func brokerPath(id int32, action string) string { return fmt.Sprintf("/v1/brokers/%d/%s", id, action) }
+
+// Decommission is not idempotent in Redpanda: a repeat gets 400 while the broker drains
+// and 404 once it is removed. So the membership decides, and never the answer to the call.
+func (c *cluster) Decommission(ctx context.Context, id int32, terms quorum.Terms) error {
+	w, err := c.witness(ctx, id)
+	if err != nil {
+		return err
+	}
+	if m, listed := w.member(id); listed && m.active() {
+		if err := c.throttle(ctx, w, terms); err != nil {
+			return err
+		}
+		err := c.admin.put(ctx, w.pod, brokerPath(id, "decommission"), nil)
+		if err != nil && !hasStatus(err, http.StatusBadRequest) && !hasStatus(err, http.StatusNotFound) {
+			return err
+		}
+	}
+	// Only a draining or removed broker has a status.
+	_, err = c.status(ctx, w, id)
+	return err
+}
+
+func (c *cluster) status(ctx context.Context, w witness, id int32) (decommissionStatus, error) {
+	var status decommissionStatus
+	err := c.admin.get(ctx, w.pod, brokerPath(id, "decommission"), &status)
+	if err == nil && (status.Finished == nil || status.ReplicasLeft == nil) {
+		err = fmt.Errorf("%s gave an incomplete decommission status for broker %d", w.pod.Name, id)
+	}
+	return status, err
+}
+
+// removed needs both the status and the member list to say so.
+func removed(w witness, id int32, status decommissionStatus) bool {
+	_, listed := w.member(id)
+	return *status.Finished && !listed
+}
+
+// Evacuate only watches, since Redpanda places replicas itself.
+func (c *cluster) Evacuate(ctx context.Context, id int32, _ quorum.Terms) (quorum.Movement, error) {
+	w, err := c.witness(ctx, id)
+	if err != nil {
+		return quorum.Movement{}, err
+	}
+	status, err := c.status(ctx, w, id)
+	if hasStatus(err, http.StatusBadRequest) {
+		err = fmt.Errorf("broker %d is active again, so somebody recommissioned it; decommission it again, or abort", id)
+	}
+	if err != nil {
+		return quorum.Movement{}, err
+	}
+	leaving, _ := w.member(id)
+	movement := quorum.Movement{
+		Done: removed(w, id, status), ReplicasLeft: *status.ReplicasLeft,
+		BytesLeft: status.bytesLeft(leaving), Obstacles: status.obstacles(),
+	}
+	for _, m := range w.members {
+		if !m.alive() {
+			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is down", *m.ID))
+		}
+	}
+	return movement, nil
+}
+
+// Recall asks first and reads afterwards: the write goes to the controller, while a read can lag behind the decommission.
+func (c *cluster) Recall(ctx context.Context, id int32, _ quorum.Ledger) (bool, error) {
+	w, err := c.witness(ctx, id)
+	if err != nil {
+		return false, err
+	}
+	// The answer is 400 both for an active broker and for a removed one.
+	if err := c.admin.put(ctx, w.pod, brokerPath(id, "recommission"), nil); err != nil && !hasStatus(err, http.StatusBadRequest) {
+		return false, err
+	}
+	status, err := c.status(ctx, w, id)
+	m, _ := w.member(id)
+	switch {
+	case hasStatus(err, http.StatusBadRequest) && m.active():
+		return false, nil
+	case err == nil && removed(w, id, status):
+		return true, nil
+	}
+	return false, fmt.Errorf("%s does not show broker %d as active or as removed yet", w.pod.Name, id)
+}
+
+func (c *cluster) Vacancy(ctx context.Context, id int32) (quorum.Vacancy, error) {
+	w, err := c.witness(ctx, id)
+	if err != nil {
+		return quorum.Vacancy{}, err
+	}
+	status, err := c.status(ctx, w, id)
+	if err != nil {
+		return quorum.Vacancy{}, err
+	}
+	if !removed(w, id, status) {
+		return quorum.Vacancy{Evidence: fmt.Sprintf("%s still has broker %d as a member", w.pod.Name, id)}, nil
+	}
+	var ids []int32
+	for _, m := range w.members {
+		ids = append(ids, *m.ID)
+	}
+	return quorum.Vacancy{Empty: true, Out: true, Evidence: fmt.Sprintf(
+		"%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v", w.pod.Name, w.clusterID, id, ids)}, nil
+}
+
+// Forget has nothing to do: a finished decommission removes the member.
+func (c *cluster) Forget(context.Context, int32) error { return nil }
+
+// HandBack has nothing to do: Redpanda rebalances onto a broker when it joins.
+func (c *cluster) HandBack(context.Context, map[int32]int32, quorum.Terms) (quorum.Movement, error) {
+	return quorum.Movement{Done: true}, nil
+}

@@ -1,0 +1,174 @@
+package redpanda
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// The Admin API omits unset fields and empty arrays, and 0 is a valid broker id. So
+// every field whose absence could be mistaken for an answer is a pointer.
+
+type member struct {
+	ID         *int32 `json:"node_id"`
+	Address    string `json:"internal_rpc_address"`
+	Rack       string `json:"rack"`
+	Membership string `json:"membership_status"`
+	Alive      *bool  `json:"is_alive"`
+	Recovery   bool   `json:"recovery_mode_enabled"`
+	// Disks has the data disk first. It is absent until the broker has sent a health report.
+	Disks []struct {
+		Free  int64 `json:"free"`
+		Total int64 `json:"total"`
+	} `json:"disk_space"`
+	Maintenance struct {
+		Draining bool `json:"draining"`
+	} `json:"maintenance_status"`
+}
+
+func (m member) active() bool { return m.Membership == "active" }
+func (m member) alive() bool  { return m.Alive != nil && *m.Alive }
+
+func (m member) usedBytes() int64 {
+	if len(m.Disks) == 0 {
+		return 0
+	}
+	return m.Disks[0].Total - m.Disks[0].Free
+}
+
+type address struct {
+	Address string `json:"address"`
+	// Host is where a seed server's address is nested.
+	Host *address `json:"host"`
+}
+
+func (a address) host() string {
+	if a.Host != nil {
+		return a.Host.Address
+	}
+	return a.Address
+}
+
+type nodeConfig struct {
+	ID          *int32    `json:"node_id"`
+	Advertised  address   `json:"advertised_rpc_api"`
+	SeedServers []address `json:"seed_servers"`
+	// DataDirectory is a string, or in some releases an object that holds one.
+	DataDirectory json.RawMessage `json:"data_directory"`
+}
+
+func (c nodeConfig) dataDirectory() string {
+	var nested struct {
+		Path string `json:"data_directory"`
+	}
+	if json.Unmarshal(c.DataDirectory, &nested.Path) != nil {
+		_ = json.Unmarshal(c.DataDirectory, &nested)
+	}
+	if nested.Path == "" {
+		return dataDirectory
+	}
+	return nested.Path
+}
+
+type health struct {
+	Healthy         *bool    `json:"is_healthy"`
+	Reasons         []string `json:"unhealthy_reasons"`
+	NodesDown       []int32  `json:"nodes_down"`
+	Leaderless      []string `json:"leaderless_partitions"`
+	UnderReplicated []string `json:"under_replicated_partitions"`
+}
+
+func (h health) problems() []string {
+	if h.Healthy != nil && *h.Healthy {
+		return nil
+	}
+	var problems []string
+	if len(h.NodesDown) > 0 {
+		problems = append(problems, fmt.Sprintf("brokers %v are down", h.NodesDown))
+	}
+	if len(h.Leaderless) > 0 {
+		problems = append(problems, "no leader for "+plan.Enumerate(h.Leaderless))
+	}
+	if len(h.UnderReplicated) > 0 {
+		problems = append(problems, "under-replicated: "+plan.Enumerate(h.UnderReplicated))
+	}
+	if len(problems) == 0 {
+		problems = append(problems, strings.TrimSpace("Redpanda does not report itself healthy "+strings.Join(h.Reasons, ", ")))
+	}
+	return problems
+}
+
+type partitionName struct {
+	Namespace string `json:"ns"`
+	Topic     string `json:"topic"`
+}
+
+// topic is the name that users know, with the namespace only for Redpanda's own topics.
+func (n partitionName) topic() string {
+	return strings.TrimPrefix(n.Namespace+"/"+n.Topic, "kafka/")
+}
+
+type partition struct {
+	partitionName
+	Index    int32 `json:"partition_id"`
+	Replicas []struct {
+		ID *int32 `json:"node_id"`
+	} `json:"replicas"`
+}
+
+type reconfiguration struct {
+	partitionName
+	Index int32 `json:"partition"`
+}
+
+type decommissionStatus struct {
+	Finished     *bool `json:"finished"`
+	ReplicasLeft *int  `json:"replicas_left"`
+	// Moving lists only the moves in flight.
+	Moving []struct {
+		BytesLeft int64 `json:"bytes_left_to_move"`
+		Size      int64 `json:"partition_size"`
+	} `json:"partitions"`
+	AllocationFailures []string `json:"allocation_failures"`
+	FailureDetails     []struct {
+		partitionName
+		Error string `json:"error"`
+	} `json:"reallocation_failure_details"`
+}
+
+// bytesLeft is exact for the moves in flight, and takes the others to be as large on average.
+// With none in flight, it is what the broker's disk still holds.
+func (s decommissionStatus) bytesLeft(leaving member) int64 {
+	if len(s.Moving) == 0 {
+		if *s.ReplicasLeft == 0 {
+			return 0
+		}
+		return leaving.usedBytes()
+	}
+	var left, sizes int64
+	for _, move := range s.Moving {
+		left += move.BytesLeft
+		sizes += move.Size
+	}
+	return left + sizes/int64(len(s.Moving))*int64(max(0, *s.ReplicasLeft-len(s.Moving)))
+}
+
+func (s decommissionStatus) obstacles() []string {
+	var causes []string
+	topics := map[string][]string{}
+	for _, detail := range s.FailureDetails {
+		if topics[detail.Error] == nil {
+			causes = append(causes, detail.Error)
+		}
+		topics[detail.Error] = append(topics[detail.Error], detail.topic())
+	}
+	for i, cause := range causes {
+		causes[i] = fmt.Sprintf("Redpanda cannot move %s: %s", plan.Enumerate(topics[cause]), cause)
+	}
+	if len(causes) == 0 && len(s.AllocationFailures) > 0 {
+		causes = append(causes, "Redpanda finds no broker with room for "+plan.Enumerate(s.AllocationFailures))
+	}
+	return causes
+}

@@ -1,0 +1,194 @@
+package upgrade
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/decant/decant/internal/strictyaml"
+)
+
+// Request says which nodes to upgrade and how. It never carries a credential, a URL or a command.
+type Request struct {
+	// Nodes names the nodes. Give this or Selector.
+	Nodes []string `json:"nodes,omitempty"`
+	// Selector is a label selector, resolved once when the upgrade starts.
+	Selector string `json:"selector,omitempty"`
+	// Disk says what happens to the data on a broker's local disk.
+	Disk Disk `json:"disk,omitempty"`
+	// Provider names who upgrades the machine: external, or one from the worker's configuration.
+	Provider string `json:"provider,omitempty"`
+	// Strategy says whether a replacing provider adds the new machine first or last.
+	Strategy Strategy `json:"strategy,omitempty"`
+	// MaxUnavailable bounds the nodes in work at a time: a count, a percentage or "rack".
+	MaxUnavailable Choice `json:"maxUnavailable,omitempty"`
+	// EarlyCordon is auto or false: each node is cordoned when its turn comes.
+	EarlyCordon Choice `json:"earlyCordon,omitempty"`
+	// Surge is auto, never or a count of temporary brokers.
+	Surge Choice `json:"surge,omitempty"`
+	// Throttle limits replica copying, per broker. Zero leaves the cluster's own limit.
+	Throttle Rate `json:"throttle,omitempty"`
+	// Settle is how long the cluster must stay healthy after each broker.
+	Settle *Duration `json:"settle,omitempty"`
+	// Canary must be zero: no upgrade waits for approval.
+	Canary int `json:"canary,omitempty"`
+	// AllowBarePods lets the drain evict pods that no controller would recreate.
+	AllowBarePods bool `json:"allowBarePods,omitempty"`
+	// AllowLocalDataLoss lets the drain evict pods, other than brokers, that keep data on the node.
+	AllowLocalDataLoss bool `json:"allowLocalDataLoss,omitempty"`
+	// ReplicasOwnerPaused says that the operator or GitOps tool which owns the
+	// StatefulSet has been paused, so that it will not undo a surge.
+	ReplicasOwnerPaused bool `json:"replicasOwnerPaused,omitempty"`
+	// DryRun returns the plan and changes nothing.
+	DryRun bool `json:"dryRun,omitempty"`
+}
+
+// Disk is what happens to the data on a broker's local disk.
+type Disk string
+
+// DiskMove moves every replica off the broker before its disk is deleted.
+const DiskMove Disk = "move"
+
+// Strategy orders the adding and the removing of machines.
+type Strategy string
+
+// The strategies.
+const (
+	StrategyEager Strategy = "eager" // the new machine joins before the old one is touched
+	StrategyLazy  Strategy = "lazy"  // the old machine is removed first
+)
+
+// Words that a Choice may hold.
+const (
+	Auto  Choice = "auto"
+	Never Choice = "never"
+)
+
+// ProviderExternal leaves the drained machine to somebody else.
+const ProviderExternal = "external"
+
+// DefaultSettle is the value of Settle where a request leaves it out.
+const DefaultSettle = Duration(30 * time.Second)
+
+// InputError is a fault in what a person supplied. Nothing has been changed when it is returned.
+type InputError struct{ Reason string }
+
+func (e *InputError) Error() string { return e.Reason }
+
+// BadInput returns an InputError.
+func BadInput(format string, args ...any) error {
+	return &InputError{Reason: fmt.Sprintf(format, args...)}
+}
+
+// DecodeRequest reads a request from YAML or JSON without judging its values,
+// so that a caller can add to it before Validate.
+func DecodeRequest(data []byte) (Request, error) {
+	var request Request
+	if err := strictyaml.Unmarshal(data, &request); err != nil {
+		return Request{}, BadInput("bad request: %v", err)
+	}
+	return request, nil
+}
+
+// ParseRequest reads and validates a request in YAML or JSON, and fills in the defaults.
+func ParseRequest(data []byte) (Request, error) {
+	request, err := DecodeRequest(data)
+	if err != nil {
+		return Request{}, err
+	}
+	return request.WithDefaults(), request.Validate()
+}
+
+// WithDefaults returns the request with every omitted setting filled in.
+func (r Request) WithDefaults() Request {
+	r.Disk = cmp.Or(r.Disk, DiskMove)
+	r.Provider = cmp.Or(r.Provider, ProviderExternal)
+	r.Strategy = cmp.Or(r.Strategy, StrategyEager)
+	r.MaxUnavailable = cmp.Or(r.MaxUnavailable, "1")
+	r.EarlyCordon = cmp.Or(r.EarlyCordon, Auto)
+	r.Surge = cmp.Or(r.Surge, Auto)
+	r.Settle = cmp.Or(r.Settle, new(DefaultSettle))
+	return r
+}
+
+// Validate returns an InputError for a request that is wrong whatever the cluster looks like.
+func (r Request) Validate() error {
+	r = r.WithDefaults()
+	if err := cmp.Or(r.validateTargets(), r.validateSettings()); err != nil {
+		return BadInput("bad request: %v", err)
+	}
+	return nil
+}
+
+// Targets says in a few words which nodes are meant.
+func (r Request) Targets() string {
+	const shown = 3
+	switch {
+	case r.Selector != "":
+		return r.Selector
+	case len(r.Nodes) > shown:
+		return fmt.Sprintf("%s and %d more", strings.Join(r.Nodes[:shown], ", "), len(r.Nodes)-shown)
+	default:
+		return strings.Join(r.Nodes, ", ")
+	}
+}
+
+func (r Request) validateTargets() error {
+	if len(r.Nodes) > 0 && r.Selector != "" {
+		return errors.New("give nodes or selector, not both")
+	}
+	for i, node := range r.Nodes {
+		if len(validation.IsDNS1123Subdomain(node)) > 0 {
+			return fmt.Errorf("nodes: %q is not a node name", node)
+		}
+		if slices.Contains(r.Nodes[:i], node) {
+			return fmt.Errorf("nodes: %q is named twice", node)
+		}
+	}
+	if len(r.Nodes) > 0 {
+		return nil
+	}
+	selector, err := labels.Parse(r.Selector)
+	if err != nil {
+		return fmt.Errorf("selector %q is not a label selector such as pool=old: %w", r.Selector, err)
+	}
+	if selector.Empty() {
+		return errors.New("nodes and selector are both empty: name the nodes, or give a selector such as pool=old")
+	}
+	return nil
+}
+
+func (r Request) validateSettings() error {
+	_, surgeIsCount := r.Surge.Count()
+	switch {
+	case r.Disk != DiskMove:
+		return fmt.Errorf("disk: %q is not supported; the only mode is %s", r.Disk, DiskMove)
+	case r.Strategy != StrategyEager && r.Strategy != StrategyLazy:
+		return fmt.Errorf("strategy: %q is neither eager nor lazy", r.Strategy)
+	case !isBudget(r.MaxUnavailable):
+		return fmt.Errorf("maxUnavailable: %q is not a positive count, a percentage or rack", r.MaxUnavailable)
+	case r.EarlyCordon != Auto && r.EarlyCordon != "false":
+		return fmt.Errorf("earlyCordon: %q is not supported; use auto or false", r.EarlyCordon)
+	case r.Surge != Auto && r.Surge != Never && !surgeIsCount:
+		return fmt.Errorf("surge: %q is not auto, never or a positive count", r.Surge)
+	case r.Canary != 0:
+		return errors.New("canary: waiting for approval is not supported; upgrade the first nodes in a request of their own")
+	case r.Throttle < 0:
+		return errors.New("throttle is negative")
+	case *r.Settle < 0:
+		return errors.New("settle is negative")
+	}
+	return nil
+}
+
+func isBudget(budget Choice) bool {
+	number, isPercentage := strings.CutSuffix(string(budget), "%")
+	count, isCount := Choice(number).Count()
+	return budget == "rack" || isCount && (!isPercentage || count <= 100)
+}
