@@ -9,6 +9,8 @@ type Plan struct {
 	Blockers []Blocker `json:"blockers"`
 	// Notes are worth knowing and stop nothing.
 	Notes []string `json:"notes,omitempty"`
+	// Fingerprint identifies the exact nodes that the plan is for.
+	Fingerprint string `json:"fingerprint"`
 }
 
 // Blocked reports whether anything is in the way.
@@ -53,6 +55,8 @@ type Blocker struct {
 	Subject string `json:"subject"`
 	Message string `json:"message"`
 	Fix     string `json:"fix"`
+	// Upgrade is the id of the other upgrade, where the reason is in-progress.
+	Upgrade string `json:"upgrade,omitempty"`
 }
 
 func (b Blocker) String() string { return b.Subject + ": " + b.Message }

@@ -45,6 +45,9 @@ type Request struct {
 	// ReplicasOwnerPaused says that the operator or GitOps tool which owns the
 	// StatefulSet has been paused, so that it will not undo a surge.
 	ReplicasOwnerPaused bool `json:"replicasOwnerPaused,omitempty"`
+	// PlanFingerprint, if set, is that of a Plan that somebody has read. The upgrade
+	// is refused if the worker finds other nodes, as it would in another Kubernetes cluster.
+	PlanFingerprint string `json:"planFingerprint,omitempty"`
 	// DryRun returns the plan and changes nothing.
 	DryRun bool `json:"dryRun,omitempty"`
 }

@@ -67,8 +67,9 @@ const (
 type Task struct {
 	Name  string    `json:"name"`
 	State TaskState `json:"state"`
-	// WorkflowID is the child workflow that does the work, once it has started.
+	// WorkflowID and RunID are the child workflow that does the work, once it has started.
 	WorkflowID string `json:"workflowId,omitempty"`
+	RunID      string `json:"runId,omitempty"`
 	// Broker is the pod of the node's broker.
 	Broker string `json:"broker,omitempty"`
 	// Steps are those begun so far.

@@ -144,11 +144,6 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, 
 	return orNil(c.api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}))
 }
 
-// Claim returns nil if there is no such claim.
-func (c *Client) Claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
-	return orNil(c.api.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{}))
-}
-
 // Pods lists a namespace's pods.
 func (c *Client) Pods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
 	list, err := c.api.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})

@@ -33,7 +33,7 @@ func (c *Client) readLock(ctx context.Context, cluster plan.ClusterRef) (*corev1
 // ClusterRival returns the id of the other upgrade that holds the cluster, or "".
 func (c *Client) ClusterRival(ctx context.Context, owner Owner, cluster plan.ClusterRef) (string, error) {
 	object, err := c.readLock(ctx, cluster)
-	if err != nil || object == nil || owner.holds(object) {
+	if err != nil || object == nil || owner.Holds(object) {
 		return "", err
 	}
 	return object.Annotations[markUpgrade], nil
@@ -45,7 +45,7 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster plan.Clus
 	switch {
 	case err != nil:
 		return err
-	case object != nil && owner.holds(object):
+	case object != nil && owner.Holds(object):
 		return nil
 	case object != nil:
 		return &HeldError{Subject: "cluster " + cluster.String(), Holder: object.Annotations[markUpgrade]}
@@ -63,7 +63,7 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster plan.Clus
 // UnlockCluster releases a cluster if the owner holds it.
 func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster plan.ClusterRef) error {
 	object, err := c.readLock(ctx, cluster)
-	if err != nil || object == nil || !owner.holds(object) {
+	if err != nil || object == nil || !owner.Holds(object) {
 		return err
 	}
 	return ignoreGone(c.api.CoreV1().ConfigMaps(cluster.Namespace).Delete(ctx, object.Name, *metav1.NewPreconditionDeleteOptions(string(object.UID))))
@@ -75,7 +75,7 @@ func (c *Client) HeldLock(ctx context.Context, owner Owner, cluster plan.Cluster
 	if err != nil {
 		return nil, err
 	}
-	if object == nil || !owner.holds(object) {
+	if object == nil || !owner.Holds(object) {
 		return nil, lockLost(cluster.String())
 	}
 	return &Lock{client: c, object: object}, nil

@@ -44,7 +44,8 @@ func (o Owner) Rival(object metav1.Object) (string, bool) {
 	return holder.Upgrade, held && holder != o
 }
 
-func (o Owner) holds(object metav1.Object) bool {
+// Holds reports whether the object bears this upgrade's mark.
+func (o Owner) Holds(object metav1.Object) bool {
 	holder, held := ownerOf(object)
 	return held && holder == o
 }

@@ -25,7 +25,7 @@ func (c *Client) LockNode(ctx context.Context, owner Owner, name string) error {
 // Cordon cordons a node that the owner holds. A cordon that was already there stays somebody else's.
 func (c *Client) Cordon(ctx context.Context, owner Owner, machine plan.Machine) error {
 	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
-		if node.UID != machine.UID || !owner.holds(node) {
+		if node.UID != machine.UID || !owner.Holds(node) {
 			return lockLost(machine.Node)
 		}
 		if !node.Spec.Unschedulable {
@@ -41,7 +41,7 @@ func RequireCordon(owner Owner, machine plan.Machine, node *corev1.Node) error {
 	switch {
 	case node == nil || node.UID != machine.UID:
 		return &InterferenceError{machine.Node, "the node was deleted or replaced before Decant had emptied it", "Check the brokers, then abort."}
-	case !owner.holds(node):
+	case !owner.Holds(node):
 		return lockLost(machine.Node)
 	case !node.Spec.Unschedulable:
 		return &InterferenceError{machine.Node, "somebody uncordoned the node", "Cordon it again, or abort."}
@@ -53,7 +53,7 @@ func RequireCordon(owner Owner, machine plan.Machine, node *corev1.Node) error {
 func (c *Client) ReleaseNode(ctx context.Context, owner Owner, name string) error {
 	return ignoreNotFound(edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
 		setTaint(node, avoidTaint(owner), false)
-		if owner.holds(node) {
+		if owner.Holds(node) {
 			if _, ours := node.Annotations[markCordoned]; ours {
 				node.Spec.Unschedulable = false
 			}
@@ -71,7 +71,7 @@ func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 		return err
 	}
 	for _, node := range nodes.Items {
-		if owner.holds(&node) || hasTaint(&node, avoidTaint(owner)) {
+		if owner.Holds(&node) || hasTaint(&node, avoidTaint(owner)) {
 			if err := c.ReleaseNode(ctx, owner, node.Name); err != nil {
 				return err
 			}
@@ -89,7 +89,7 @@ func (c *Client) Steer(ctx context.Context, owner Owner, avoid []string) error {
 	}
 	taint := avoidTaint(owner)
 	for _, node := range nodes.Items {
-		wanted := owner.holds(&node) || slices.Contains(avoid, node.Name)
+		wanted := owner.Holds(&node) || slices.Contains(avoid, node.Name)
 		if wanted == hasTaint(&node, taint) {
 			continue
 		}
@@ -106,6 +106,9 @@ func (c *Client) Steer(ctx context.Context, owner Owner, avoid []string) error {
 
 // DeleteNode deletes the Node object of a machine that is gone.
 func (c *Client) DeleteNode(ctx context.Context, machine plan.Machine) error {
+	if machine.UID == "" {
+		return nil // it never joined
+	}
 	return ignoreGone(c.api.CoreV1().Nodes().Delete(ctx, machine.Node, *metav1.NewPreconditionDeleteOptions(string(machine.UID))))
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/plan"
 )
@@ -19,7 +20,7 @@ type SurgeMark struct {
 // SurgeOf reads the owner's surge from a StatefulSet.
 func SurgeOf(owner Owner, set *appsv1.StatefulSet) (SurgeMark, bool) {
 	var mark SurgeMark
-	ours := owner.holds(set) && json.Unmarshal([]byte(set.Annotations[markSurge]), &mark) == nil
+	ours := owner.Holds(set) && json.Unmarshal([]byte(set.Annotations[markSurge]), &mark) == nil
 	return mark, ours
 }
 
@@ -46,13 +47,32 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 	})
 }
 
-// ForgetSurge removes the owner's marks from a StatefulSet.
-func (c *Client) ForgetSurge(ctx context.Context, owner Owner, namespace, name string) error {
-	return ignoreNotFound(edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-		if owner.holds(set) {
-			delete(set.Annotations, markSurge)
-			unstamp(&set.ObjectMeta)
+// ForgetSurges removes the owner's marks from the StatefulSets of a namespace.
+func (c *Client) ForgetSurges(ctx context.Context, owner Owner, namespace string) error {
+	sets := c.api.AppsV1().StatefulSets(namespace)
+	list, err := sets.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, listed := range list.Items {
+		if !owner.Holds(&listed) {
+			continue
 		}
-		return nil
-	}))
+		err := edit(ctx, sets, listed.Name, func(set *appsv1.StatefulSet) error {
+			if owner.Holds(set) {
+				delete(set.Annotations, markSurge)
+				unstamp(&set.ObjectMeta)
+			}
+			return nil
+		})
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// StatefulSet reads one StatefulSet.
+func (c *Client) StatefulSet(ctx context.Context, namespace, name string) (*appsv1.StatefulSet, error) {
+	return c.api.AppsV1().StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
 }

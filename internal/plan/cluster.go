@@ -19,6 +19,12 @@ type ClusterRef struct {
 
 func (r ClusterRef) String() string { return r.Namespace + "/" + r.Name }
 
+// Is reports whether two references name the same cluster, whether or not its id is pinned.
+func (r ClusterRef) Is(other ClusterRef) bool {
+	r.ID = other.ID
+	return r == other
+}
+
 // Cluster is what a broker cluster says of itself at one moment.
 type Cluster struct {
 	ID         string

@@ -2,8 +2,11 @@ package plan
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -51,7 +54,7 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 		return cmp.Or(cmp.Compare(x.Cluster, y.Cluster), cmp.Compare(x.Rack, y.Rack))
 	})
 
-	decision := Decision{Plan: upgrade.Plan{Blockers: []upgrade.Blocker{}}}
+	decision := Decision{Plan: upgrade.Plan{Blockers: []upgrade.Blocker{}, Fingerprint: fingerprint(decided)}}
 	var previous upgrade.BrokerPlan
 	var surge Surge
 	for _, node := range decided {
@@ -77,6 +80,16 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 		previous = *broker
 	}
 	return decision
+}
+
+func fingerprint(nodes []NodeDecision) string {
+	uids := make([]string, len(nodes))
+	for i, node := range nodes {
+		uids[i] = string(node.Machine.UID)
+	}
+	slices.Sort(uids)
+	sum := sha256.Sum256([]byte(strings.Join(uids, " ")))
+	return hex.EncodeToString(sum[:8])
 }
 
 // DecideNode plans one node. No broker is planned onto any of the nodes in waiting.

@@ -65,10 +65,7 @@ func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string,
 			return fmt.Errorf("the volume of claim %s is local but has no node affinity, so an evicted broker could start elsewhere without its data", name)
 		default:
 			kinds[volume.Name] = StorageLocalClaim
-			member.Claims = append(member.Claims, Claim{
-				Name: name, UID: claim.UID, Volume: bound.Name, VolumeUID: bound.UID,
-				Retained: bound.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
-			})
+			member.Claims = append(member.Claims, pinClaim(claim, bound))
 		}
 	}
 
@@ -92,6 +89,15 @@ func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string,
 		}
 	}
 	return nil
+}
+
+func pinClaim(claim *corev1.PersistentVolumeClaim, bound *corev1.PersistentVolume) Claim {
+	pinned := Claim{Name: claim.Name, UID: claim.UID}
+	if bound != nil {
+		pinned.Volume, pinned.VolumeUID = bound.Name, bound.UID
+		pinned.Retained = bound.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+	}
+	return pinned
 }
 
 // dataVolumes finds the volumes that hold the data directories. Where one of them is

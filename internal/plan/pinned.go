@@ -2,6 +2,7 @@ package plan
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -22,6 +23,11 @@ func MachineOf(node *corev1.Node) Machine {
 	return Machine{Node: node.Name, UID: node.UID, ProviderID: node.Spec.ProviderID, Zone: node.Labels[corev1.LabelTopologyZone], Labels: node.Labels}
 }
 
+// AsNode stands in for the Node object of a machine that has none, so that volumes can be matched to it.
+func (m Machine) AsNode() *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Node, Labels: m.Labels}}
+}
+
 // Member is a broker, pinned.
 type Member struct {
 	Cluster     ClusterRef `json:"cluster"`
@@ -33,11 +39,22 @@ type Member struct {
 	Node    string    `json:"node"`
 	NodeUID types.UID `json:"nodeUID"`
 	Storage Storage   `json:"storage"`
-	// Claims are the node-bound claims, all of which are deleted.
+	// Claims are those to delete: the node-bound ones, or all those of a surge broker.
 	Claims []Claim `json:"claims,omitempty"`
+	// Unjoined is true of a surge broker that never became a member, and so has no ID.
+	Unjoined bool `json:"unjoined,omitempty"`
 }
 
 func (m Member) String() string { return m.Cluster.Namespace + "/" + m.Pod }
+
+// AsPeer is the member as the other brokers must not turn out to be.
+func (m Member) AsPeer() Peer {
+	peer := Peer{Pod: m.Pod, ID: m.ID}
+	for _, claim := range m.Claims {
+		peer.Volumes = append(peer.Volumes, claim.VolumeUID)
+	}
+	return peer
+}
 
 // Storage is where a broker keeps its data.
 type Storage string

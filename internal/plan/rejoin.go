@@ -66,10 +66,8 @@ func (s Snapshot) ArrivalOf(found *Found, name string, peers []Peer) Arrival {
 func (s Snapshot) ReturnOf(found *Found, was Member, replaced bool, peers []Peer) Arrival {
 	if replaced && !found.State.KeepsEmptyMembers && found.Err == nil {
 		// A removed member is refused for ever, where a Kafka broker's emptied disk does no harm.
-		predecessor := Peer{Pod: was.Pod + " before it was decommissioned", ID: was.ID}
-		for _, claim := range was.Claims {
-			predecessor.Volumes = append(predecessor.Volumes, claim.VolumeUID)
-		}
+		predecessor := was.AsPeer()
+		predecessor.Pod += " before it was decommissioned"
 		peers = append(slices.Clone(peers), predecessor)
 	}
 	arrival := s.ArrivalOf(found, was.Pod, peers)

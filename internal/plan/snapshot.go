@@ -177,7 +177,7 @@ func Unreachable(cluster ClusterRef, err error) upgrade.Blocker {
 // InProgress words the refusal of a node or cluster that another upgrade holds.
 func InProgress(subject, holder string) upgrade.Blocker {
 	return upgrade.Blocker{
-		Reason: upgrade.ReasonInProgress, Subject: subject,
+		Reason: upgrade.ReasonInProgress, Subject: subject, Upgrade: holder,
 		Message: "it is held by upgrade " + holder,
 		Fix:     fmt.Sprintf("Wait for that upgrade, or end it with `decant abort %s`.", holder),
 	}

@@ -138,8 +138,7 @@ func (c *Catalog) Find(pods []corev1.Pod) []*plan.Found {
 // IsBroker reports whether the pod is a broker of the cluster.
 func (c *Catalog) IsBroker(ref plan.ClusterRef, pod *corev1.Pod) bool {
 	located, ok := c.Locate(pod)
-	located.ID = ref.ID
-	return ok && located == ref
+	return ok && located.Is(ref)
 }
 
 // Connect opens a connection, with credentials as they are now.
@@ -162,8 +161,7 @@ func (c *Catalog) system(name string) System {
 }
 
 func (c *Catalog) settingsOf(ref plan.ClusterRef) Settings {
-	ref.ID = ""
-	if i := slices.IndexFunc(c.configured, func(entry configured) bool { return entry.ref() == ref }); i >= 0 {
+	if i := slices.IndexFunc(c.configured, func(entry configured) bool { return entry.ref().Is(ref) }); i >= 0 {
 		return c.configured[i].Settings
 	}
 	return Settings{}

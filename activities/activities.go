@@ -1,0 +1,55 @@
+// Package activities holds the effects of an upgrade, one each. Every activity may run
+// twice or late: it reads the live state, acts only on what is still to do, and checks
+// that its upgrade still holds the lock.
+package activities
+
+import (
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/upgrade"
+)
+
+// Activities is what the activities depend on. Each exported method is an activity.
+type Activities struct {
+	Kube      *kube.Client
+	Catalog   *quorum.Catalog
+	Providers map[string]provider.Provider
+	Clock     clock.Clock
+
+	// PollInterval is the least time between two looks at something that is awaited.
+	PollInterval time.Duration
+	// StallAfter is how long a wait may stand still before it counts as blocked.
+	StallAfter     time.Duration
+	MinFreePercent int
+	ClassKinds     map[string]plan.VolumeKind
+}
+
+// Owner is the upgrade on whose behalf an activity acts.
+type Owner = kube.Owner
+
+// Call is what a workflow passes to every activity beside its input.
+type Call struct {
+	Owner Owner `json:"owner"`
+	// Tend is a broker on a cordoned node that must keep running meanwhile.
+	Tend *plan.Member `json:"tend,omitempty"`
+	// Seen is what the step last reported, and Round is how often it has.
+	Seen  upgrade.Wait `json:"seen,omitzero"`
+	Round int          `json:"round,omitempty"`
+}
+
+// Outcome is how an activity returns. A workflow cannot see heartbeats, so an activity
+// also returns unfinished when it has news, and is then scheduled again.
+type Outcome[T any] struct {
+	Done  bool         `json:"done"`
+	Value T            `json:"value,omitzero"`
+	Wait  upgrade.Wait `json:"wait,omitzero"`
+}
+
+// Nothing is the value of an activity that has none.
+type Nothing struct{}

@@ -1,0 +1,89 @@
+package activities
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/upgrade"
+)
+
+// hiccup is how long an error may last before it blocks: a leader election or a restart should pass unremarked.
+const hiccup = 15 * time.Second
+
+// finding is the result of one look.
+type finding[T any] struct {
+	done  bool
+	value T
+	holdUp
+}
+
+// holdUp is why a step is not done yet.
+type holdUp struct {
+	waitingFor string
+	progress   *upgrade.Progress
+	// blockers are reported once they have been found for as long as patience.
+	blockers []upgrade.Blocker
+	patience time.Duration
+	// blind is true if the look failed, and so cannot tell that an earlier blocker has cleared.
+	blind bool
+}
+
+func done[T any](value T) (finding[T], error) { return finding[T]{done: true, value: value}, nil }
+
+func doneUnless(err error) (finding[Nothing], error) { return finding[Nothing]{done: err == nil}, err }
+
+func failed[T any](err error) (finding[T], error) { return finding[T]{}, err }
+
+func held[T any](by holdUp) (finding[T], error) { return finding[T]{holdUp: by}, nil }
+
+// expecting is a wait for something that happens by itself. It blocks only when that is overdue.
+func (a *Activities) expecting(subject, format string, args ...any) holdUp {
+	what := fmt.Sprintf(format, args...)
+	return holdUp{waitingFor: what, patience: a.StallAfter, blockers: []upgrade.Blocker{{
+		Reason: upgrade.ReasonOverdue, Subject: subject,
+		Message: fmt.Sprintf("waited over %s for %s", a.StallAfter, what),
+		Fix:     "Look at its events and logs. Decant goes on by itself once it happens.",
+	}}}
+}
+
+// blockedBy reports the blockers unless they pass in a moment.
+func (a *Activities) blockedBy(blockers ...upgrade.Blocker) holdUp {
+	return holdUp{waitingFor: "this to clear: " + blockers[0].String(), blockers: blockers, patience: min(hiccup, a.StallAfter)}
+}
+
+// blockerError is an error that already knows how to describe itself to a person.
+type blockerError struct {
+	upgrade.Blocker
+	// certain is true if it is an answer, and not the lack of one.
+	certain bool
+}
+
+func (e *blockerError) Error() string { return e.String() }
+
+// explain turns an error into a hold-up. Only a wrong request and a rival upgrade end the activity.
+func (a *Activities) explain(err error) (holdUp, error) {
+	if input, ok := errors.AsType[*upgrade.InputError](err); ok {
+		return holdUp{}, temporal.NewNonRetryableApplicationError(input.Reason, upgrade.ErrorBadInput, nil)
+	}
+	if rival, ok := errors.AsType[*kube.HeldError](err); ok {
+		return holdUp{}, temporal.NewNonRetryableApplicationError(rival.Error(), upgrade.ErrorInProgress, nil)
+	}
+	described := &blockerError{Blocker: upgrade.Blocker{
+		Reason: upgrade.ReasonUnreachable, Subject: "Kubernetes", Message: err.Error(),
+		Fix: "Check that the worker reaches the API server, and its permissions there.",
+	}}
+	if meddling, ok := errors.AsType[*kube.InterferenceError](err); ok {
+		described = &blockerError{upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: meddling.Subject, Message: meddling.Change, Fix: meddling.Fix}, true}
+	} else if own, ok := errors.AsType[*blockerError](err); ok {
+		described = own
+	}
+	by := a.blockedBy(described.Blocker)
+	if by.blind = !described.certain; described.certain {
+		by.patience = 0
+	}
+	return by, nil
+}

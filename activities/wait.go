@@ -1,0 +1,187 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	// HeartbeatTimeout is how soon a dead worker's activity goes to another.
+	HeartbeatTimeout = 15 * time.Second
+	// HeartbeatInterval is also how soon an abort reaches an activity.
+	HeartbeatInterval = time.Second
+
+	// lookTimeout bounds one look, since heartbeats go on beside it.
+	lookTimeout = 2 * time.Minute
+	// handOverDelay lets a stopping worker's polls end before the retry is handed out.
+	handOverDelay = 500 * time.Millisecond
+	// freeRounds is how often a step may report before its reports are spaced out.
+	freeRounds = 30
+)
+
+// look examines the world once, and does whatever is due.
+type look[T any] func(ctx context.Context) (finding[T], error)
+
+// until repeats a look until it is done or has news for the workflow. It has no deadline:
+// a wait that lasts becomes blocked, and an error is a reason to look again, never a result.
+func until[T any](ctx context.Context, a *Activities, call Call, once look[T]) (Outcome[T], error) {
+	return untilWoken(ctx, a, call, nil, once)
+}
+
+// untilWoken is until, with a channel that cuts the pause between looks short.
+func untilWoken[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once look[T]) (Outcome[T], error) {
+	started := a.Clock.Now()
+	watch := &vigil{wait: lastWait(ctx, call)}
+	working, stop := watch.keep(ctx)
+	defer stop()
+	for {
+		lookedAt := a.Clock.Now()
+		found, err := lookOnce(working, a, call, once)
+		if err == nil && found.done {
+			return Outcome[T]{Done: true, Value: found.value}, nil
+		}
+		if working.Err() != nil {
+			return Outcome[T]{}, interruption(ctx)
+		}
+		if err != nil {
+			if found.holdUp, err = a.explain(err); err != nil {
+				return Outcome[T]{}, err
+			}
+		}
+		wait := watch.note(a.Clock.Now(), found.holdUp)
+		activity.RecordHeartbeat(ctx, wait)
+		if isNews(call.Seen, wait) && a.Clock.Since(started) >= spacing(call.Round) {
+			return Outcome[T]{Wait: wait}, nil
+		}
+		// A slow look means a large cluster, which is then left in peace for longer.
+		took := a.Clock.Since(lookedAt)
+		select {
+		case <-a.Clock.After(max(a.PollInterval, 2*took)):
+		case <-wake:
+			a.Clock.Sleep(took)
+		case <-working.Done():
+			return Outcome[T]{}, interruption(ctx)
+		}
+	}
+}
+
+func lookOnce[T any](ctx context.Context, a *Activities, call Call, once look[T]) (finding[T], error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	if call.Tend != nil {
+		if err := a.tend(ctx, call.Owner, *call.Tend); err != nil {
+			return finding[T]{}, err
+		}
+	}
+	return once(ctx)
+}
+
+// interruption is why the work stopped: the activity was cancelled, or else the worker is stopping.
+func interruption(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return temporal.NewApplicationErrorWithOptions("the worker stopped; the next one goes on from here", "WorkerStopped",
+		temporal.ApplicationErrorOptions{NextRetryDelay: handOverDelay, Category: temporal.ApplicationErrorCategoryBenign})
+}
+
+// lastWait is the last heartbeat of an earlier attempt, or else what the workflow knows.
+func lastWait(ctx context.Context, call Call) upgrade.Wait {
+	var wait upgrade.Wait
+	if activity.HasHeartbeatDetails(ctx) && activity.GetHeartbeatDetails(ctx, &wait) == nil {
+		return wait
+	}
+	return call.Seen
+}
+
+// isNews is true when what blocks has changed, or a move has passed another tenth.
+func isNews(seen, now upgrade.Wait) bool {
+	tenths := func(p *upgrade.Progress) int {
+		if p == nil {
+			return -1
+		}
+		return min(9, p.Percent()/10)
+	}
+	return kindOf(seen.Blockers) != kindOf(now.Blockers) || tenths(now.Progress) > tenths(seen.Progress)
+}
+
+// spacing keeps a step that flaps for days from filling the history. Heartbeats stay current meanwhile.
+func spacing(round int) time.Duration {
+	return min(time.Hour, time.Duration(max(0, round-freeRounds))*time.Minute)
+}
+
+// kindOf identifies a set of blockers regardless of their wording.
+func kindOf(blockers []upgrade.Blocker) string {
+	kinds := make([]string, len(blockers))
+	for i, blocker := range blockers {
+		kinds[i] = string(blocker.Reason) + " " + blocker.Subject
+	}
+	slices.Sort(kinds)
+	return strings.Join(kinds, ",")
+}
+
+// vigil holds what an activity is waiting for, and decides when that counts as blocked.
+type vigil struct {
+	mutex sync.Mutex
+	wait  upgrade.Wait
+	// suspect is the kind of hold-up that has been found since the given time.
+	suspect string
+	since   time.Time
+}
+
+func (v *vigil) note(now time.Time, found holdUp) upgrade.Wait {
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
+	kind := kindOf(found.blockers)
+	if kind != v.suspect || v.since.IsZero() {
+		v.suspect, v.since = kind, now
+	}
+	v.wait.WaitingFor = found.waitingFor
+	if found.progress != nil {
+		v.wait.Progress = found.progress
+	}
+	switch {
+	case kind == kindOf(v.wait.Blockers) || now.Sub(v.since) >= found.patience:
+		v.wait.Blockers = found.blockers
+	case !found.blind:
+		v.wait.Blockers = nil
+	}
+	return v.wait
+}
+
+// keep heartbeats in the background. The context that it returns also ends when the worker stops.
+func (v *vigil) keep(ctx context.Context) (context.Context, func()) {
+	working, cancel := context.WithCancelCause(ctx)
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		ticker := time.NewTicker(HeartbeatInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				v.mutex.Lock()
+				wait := v.wait
+				v.mutex.Unlock()
+				activity.RecordHeartbeat(ctx, wait)
+			case <-activity.GetWorkerStopChannel(ctx):
+				cancel(errors.New("the worker is stopping"))
+				return
+			case <-working.Done():
+				return
+			}
+		}
+	})
+	return working, func() {
+		cancel(nil)
+		beating.Wait()
+	}
+}

@@ -1,0 +1,145 @@
+// Package cli is the decant command: a thin layer over starter and worker.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
+	"github.com/decant/decant/worker"
+)
+
+// The exit codes.
+const (
+	exitDone        = 0
+	exitFailed      = 1
+	exitBadInput    = 2
+	exitBlocked     = 3
+	exitInterrupted = 130
+)
+
+// exit ends a command that has already said why.
+type exit int
+
+func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// app is what the commands share.
+type app struct {
+	in          io.Reader
+	out, errOut io.Writer
+	output      string
+	// ran is true once the command line has been understood.
+	ran bool
+}
+
+// Main runs the command line and returns its exit code.
+func Main(arguments []string, in io.Reader, out, errOut io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+
+	a := &app{in: in, out: out, errOut: errOut}
+	root := a.rootCommand()
+	root.SetArgs(arguments)
+	err := root.ExecuteContext(ctx)
+	if code, said := errors.AsType[exit](err); said || err == nil {
+		return int(code)
+	}
+	if ctx.Err() != nil {
+		return exitInterrupted
+	}
+	fmt.Fprintln(errOut, "decant:", err)
+	if _, bad := errors.AsType[*upgrade.InputError](err); bad || !a.ran || errors.Is(err, starter.ErrNotFound) {
+		return exitBadInput
+	}
+	return exitFailed
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "decant",
+		Short: "Upgrade Kubernetes nodes that host Redpanda or Kafka brokers on local disks",
+		Long: `Decant upgrades Kubernetes nodes that host Redpanda or Kafka brokers on local disks.
+
+Settings come from KUBECONFIG, the TEMPORAL_* variables and the file in DECANT_CONFIG.
+Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
+		SilenceErrors: true, SilenceUsage: true,
+		PersistentPreRunE: func(*cobra.Command, []string) error {
+			if a.output != "text" && a.output != "json" {
+				return fmt.Errorf("--output: %q is neither text nor json", a.output)
+			}
+			a.ran = true
+			return nil
+		},
+	}
+	root.SetOut(a.out)
+	root.SetErr(a.errOut)
+	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json")
+	root.AddCommand(a.workerCommand(), a.planCommand(), a.upgradeCommand(), a.statusCommand(), a.watchCommand(), a.listCommand(), a.abortCommand(), a.nodeDoneCommand())
+	return root
+}
+
+func (a *app) json() bool { return a.output == "json" }
+
+// print writes a command's result: the value as JSON, or else the text.
+func (a *app) print(value any, text string) error {
+	if !a.json() {
+		_, err := io.WriteString(a.out, text)
+		return err
+	}
+	encoder := json.NewEncoder(a.out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// talk is where words for a person go, so that they never mix with JSON.
+func (a *app) talk() io.Writer {
+	if a.json() {
+		return a.errOut
+	}
+	return a.out
+}
+
+func (a *app) workerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "worker", Short: "Run the Temporal worker that carries upgrades out", Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			logger := slog.New(slog.NewTextHandler(a.errOut, nil))
+			if a.json() {
+				logger = slog.New(slog.NewJSONHandler(a.errOut, nil))
+			}
+			klog.SetSlogLogger(logger)
+			decant, err := connectWorker(command.Context())
+			if err != nil {
+				return err
+			}
+			temporal, err := starter.Dial(command.Context(), logger)
+			if err != nil {
+				return err
+			}
+			defer temporal.Close()
+			logger.Info("Connected", "Kubernetes", decant.Kubernetes())
+			return decant.Run(command.Context(), temporal)
+		},
+	}
+}
+
+func connectWorker(ctx context.Context) (*worker.Worker, error) {
+	config, err := worker.LoadConfig()
+	if err != nil {
+		return nil, err
+	}
+	return worker.New(ctx, config)
+}

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// display shows an upgrade as it goes.
+type display interface {
+	update(status upgrade.Status, now time.Time)
+	// trouble says that the status could not be read. It is tried again.
+	trouble(err error)
+}
+
+func newDisplay(out io.Writer) display {
+	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		return &screenDisplay{out: out, size: func() (int, int, error) { return term.GetSize(int(file.Fd())) }}
+	}
+	return &lineDisplay{out: out, steps: map[string]int{}}
+}
+
+// screenDisplay redraws the status in place.
+type screenDisplay struct {
+	out   io.Writer
+	size  func() (width, height int, err error)
+	last  string
+	drawn int
+}
+
+func (d *screenDisplay) update(status upgrade.Status, now time.Time) {
+	d.last = renderStatus(status, now)
+	d.draw(d.last, status.Phase.Ended())
+}
+
+func (d *screenDisplay) trouble(err error) { d.draw(fmt.Sprintf("! %v\n\n%s", err, d.last), false) }
+
+// draw wraps the lines itself, since it must know how far up to go the next time.
+func (d *screenDisplay) draw(text string, final bool) {
+	width, height, err := d.size()
+	if err != nil || width < 2 || height < 2 {
+		width, height = 80, 24
+	}
+	var rows []string
+	for line := range strings.Lines(text) {
+		runes := []rune(strings.TrimSuffix(line, "\n"))
+		for len(runes) >= width {
+			rows, runes = append(rows, string(runes[:width-1])), runes[width-1:]
+		}
+		rows = append(rows, string(runes))
+	}
+	if !final {
+		rows = rows[:min(len(rows), height-1)]
+	}
+	up := ""
+	if d.drawn > 0 {
+		up = fmt.Sprintf("\x1b[%dA", d.drawn)
+	}
+	fmt.Fprintf(d.out, "%s\r\x1b[J%s\n", up, strings.Join(rows, "\n"))
+	d.drawn = len(rows)
+}
+
+// lineDisplay writes a plain line for each thing that happens, for pipes and logs.
+type lineDisplay struct {
+	out io.Writer
+	// steps counts the steps of each task that have been written.
+	steps      map[string]int
+	before     upgrade.Status
+	progressAt time.Time
+	percent    int
+	troubled   string
+}
+
+// A move is reported at every tenth, and at least this often.
+const progressInterval = time.Minute
+
+func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
+	if d.troubled != "" {
+		d.write(now, "in touch again")
+		d.troubled = ""
+	}
+	for _, line := range d.newSteps(status) {
+		d.write(line.at, line.text)
+	}
+	if p := status.Progress; p != nil && (p.Percent()/10 != d.percent/10 || now.Sub(d.progressAt) >= progressInterval) {
+		d.write(now, status.Message+": "+p.String())
+		d.percent, d.progressAt = p.Percent(), now
+	}
+	for _, blocker := range status.Blockers {
+		if !slices.ContainsFunc(d.before.Blockers, func(b upgrade.Blocker) bool { return b.Reason == blocker.Reason && b.Subject == blocker.Subject }) {
+			d.write(now, fmt.Sprintf("blocked: %s [%s] %s", blocker, blocker.Reason, blocker.Fix))
+		}
+	}
+	if d.before.Phase == upgrade.PhaseBlocked && status.Phase == upgrade.PhaseRunning {
+		d.write(now, "no longer blocked")
+	}
+	for _, node := range status.AwaitingNodes {
+		if !slices.Contains(d.before.AwaitingNodes, node) {
+			d.write(now, awaiting(status.ID, node))
+		}
+	}
+	if status.Aborting && !d.before.Aborting {
+		d.write(now, "aborting")
+	}
+	if status.Phase.Ended() {
+		for _, note := range status.Notes {
+			d.write(status.FinishedAt, "note: "+note)
+		}
+		d.write(status.FinishedAt, fmt.Sprintf("%s: %s", status.Phase, status.Message))
+	}
+	d.before = status
+}
+
+type timedLine struct {
+	at   time.Time
+	text string
+}
+
+func (d *lineDisplay) newSteps(status upgrade.Status) []timedLine {
+	var lines []timedLine
+	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
+		for _, record := range task.Steps[min(d.steps[task.Name], len(task.Steps)):] {
+			lines = append(lines, timedLine{record.StartedAt, task.Name + ": " + string(record.Step)})
+		}
+		d.steps[task.Name] = len(task.Steps)
+	}
+	slices.SortStableFunc(lines, func(a, b timedLine) int { return a.at.Compare(b.at) })
+	return lines
+}
+
+func (d *lineDisplay) trouble(err error) {
+	if err.Error() != d.troubled {
+		d.troubled = err.Error()
+		d.write(time.Now(), d.troubled)
+	}
+}
+
+func (d *lineDisplay) write(at time.Time, text string) {
+	fmt.Fprintf(d.out, "%s %s\n", at.Local().Format(time.TimeOnly), text)
+}
+
+// jsonDisplay writes each status that differs from the last, one to a line.
+type jsonDisplay struct {
+	encoder *json.Encoder
+	errOut  io.Writer
+	last    upgrade.Status
+}
+
+func (d *jsonDisplay) update(status upgrade.Status, _ time.Time) {
+	if !reflect.DeepEqual(status, d.last) {
+		d.last = status
+		_ = d.encoder.Encode(status) // a closed pipe ends the process by its signal
+	}
+}
+
+func (d *jsonDisplay) trouble(err error) { fmt.Fprintln(d.errOut, "decant:", err) }

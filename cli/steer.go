@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
+)
+
+// confirmTimeout is how long a signal may take to show in the status.
+const confirmTimeout = 30 * time.Second
+
+// connected completes a command that needs Temporal and nothing else.
+func connected(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {
+	flags := addTemporalFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, arguments []string) error {
+		temporal, err := flags.connect(command.Context())
+		if err != nil {
+			return err
+		}
+		defer temporal.close()
+		err = run(command.Context(), temporal, arguments)
+		if errors.Is(err, starter.ErrNoWorker) && temporal.ownsServer() {
+			return fmt.Errorf("upgrade %[1]s is interrupted; resume it with `decant watch --local %[1]s`", arguments[0])
+		}
+		return err
+	}
+	return command
+}
+
+// takesID is an argument check that says what is missing.
+func takesID(optional int) cobra.PositionalArgs {
+	return func(command *cobra.Command, arguments []string) error {
+		if len(arguments) == 0 || arguments[0] == "" || len(arguments) > 1+optional {
+			return fmt.Errorf("usage: decant %s; `decant list` shows the ids", command.Use)
+		}
+		return nil
+	}
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	command := &cobra.Command{Use: "status ID", Short: "Show an upgrade's steps, progress and blockers", Args: takesID(0)}
+	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+		status, err := temporal.Status(ctx, arguments[0])
+		if err != nil {
+			return err
+		}
+		return a.print(status, renderStatus(status, time.Now()))
+	})
+}
+
+func (a *app) watchCommand() *cobra.Command {
+	command := &cobra.Command{Use: "watch ID", Short: "Follow an upgrade to its end", Args: takesID(0)}
+	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+		ctx, err := workIfAlone(ctx, temporal)
+		if err != nil {
+			return err
+		}
+		return a.follow(ctx, temporal, arguments[0], true)
+	})
+}
+
+// workIfAlone runs a worker for a local server that would otherwise have none.
+func workIfAlone(ctx context.Context, temporal *connection) (context.Context, error) {
+	if !temporal.ownsServer() {
+		return ctx, nil
+	}
+	decant, err := connectWorker(ctx)
+	if err != nil {
+		return ctx, err
+	}
+	return temporal.work(ctx, decant), nil
+}
+
+func (a *app) listCommand() *cobra.Command {
+	command := &cobra.Command{Use: "list", Short: "List upgrades", Args: cobra.NoArgs}
+	limit := command.Flags().Uint16("limit", 50, "most upgrades to list")
+	return connected(command, func(ctx context.Context, temporal *connection, _ []string) error {
+		summaries, err := temporal.List(ctx, int(*limit))
+		if err != nil {
+			return err
+		}
+		return a.print(summaries, renderList(summaries))
+	})
+}
+
+func (a *app) abortCommand() *cobra.Command {
+	command := &cobra.Command{Use: "abort ID", Short: "End an upgrade safely, undoing Decant's changes", Args: takesID(0)}
+	wait := command.Flags().Bool("wait", false, "follow the upgrade until it has wound up")
+	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+		id := arguments[0]
+		if err := temporal.Abort(ctx, id); err != nil {
+			return err
+		}
+		if !*wait && !temporal.ownsServer() {
+			status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return status.Aborting })
+			if err != nil {
+				return err
+			}
+			return a.print(status, fmt.Sprintf("Upgrade %[1]s: %[2]s. Follow it with `decant watch %[1]s`.\n", id, status.Message))
+		}
+		ctx, err := workIfAlone(ctx, temporal)
+		if err != nil {
+			return err
+		}
+		status, err := a.show(ctx, temporal, id, false)
+		if err == nil && status.Phase == upgrade.PhaseFailed {
+			return exit(exitFailed)
+		}
+		return err
+	})
+}
+
+func (a *app) nodeDoneCommand() *cobra.Command {
+	command := &cobra.Command{Use: "node-done ID [NODE]", Short: "Say that the awaited node's machine has been upgraded", Args: takesID(1)}
+	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+		id, node := arguments[0], append(arguments, "")[1]
+		node, err := temporal.NodeDone(ctx, id, node)
+		if err != nil {
+			return err
+		}
+		status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return !slices.Contains(status.AwaitingNodes, node) })
+		if err != nil {
+			return err
+		}
+		return a.print(status, fmt.Sprintf("Upgrade %s goes on with %s.\n", id, node))
+	})
+}
+
+// awaitEffect confirms that a signal has been acted on.
+func awaitEffect(ctx context.Context, temporal *connection, id string, taken func(upgrade.Status) bool) (upgrade.Status, error) {
+	confirming, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	trouble := starter.ErrNoWorker
+	status, err := temporal.Await(confirming, id, taken, func(err error) { trouble = err })
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("the signal is recorded and will take effect, but has not yet: %w", trouble)
+	}
+	return status, err
+}
+
+// follow shows an upgrade until it ends, and turns its end into the exit code.
+func (a *app) follow(ctx context.Context, temporal *connection, id string, stream bool) error {
+	status, err := a.show(ctx, temporal, id, stream)
+	if err == nil && status.Phase != upgrade.PhaseSucceeded {
+		return exit(exitFailed)
+	}
+	return err
+}
+
+// show follows an upgrade. As JSON it prints the last status, or with stream a line for every change.
+func (a *app) show(ctx context.Context, temporal *connection, id string, stream bool) (upgrade.Status, error) {
+	screen := newDisplay(a.talk())
+	if a.json() && stream {
+		screen = &jsonDisplay{encoder: json.NewEncoder(a.out), errOut: a.errOut}
+	}
+	status, err := temporal.Await(ctx, id, func(status upgrade.Status) bool {
+		screen.update(status, time.Now())
+		return false
+	}, screen.trouble)
+	switch {
+	case ctx.Err() != nil && temporal.server != nil:
+		fmt.Fprintf(a.errOut, "\nInterrupted. Moves that have begun go on, but nothing else does until you run the same command again. `decant abort --local %s` ends the upgrade.\n", id)
+		return status, context.Cause(ctx)
+	case ctx.Err() != nil:
+		fmt.Fprintf(a.errOut, "\nThe upgrade goes on. `decant watch %[1]s` follows it, and `decant abort %[1]s` ends it.\n", id)
+	case err == nil && a.json() && !stream:
+		err = a.print(status, "")
+	}
+	if err != nil {
+		return status, err
+	}
+	return status, temporal.forget(ctx, id)
+}

@@ -1,0 +1,180 @@
+// Package localserver runs Temporal's development server on a SQLite file, for `decant --local`.
+package localserver
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/log"
+)
+
+const (
+	loopback     = "127.0.0.1"
+	startTimeout = time.Minute
+	stopTimeout  = 10 * time.Second
+)
+
+// DefaultDir is where the state for one Kubernetes cluster is kept, so that an upgrade is never resumed on another.
+func DefaultDir(apiServer string) (string, error) {
+	base := os.Getenv("XDG_STATE_HOME")
+	if base == "" {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("no place for the local database; give --state-dir: %w", err)
+		}
+		base = filepath.Join(home, ".local", "state")
+	}
+	return filepath.Join(base, "decant", fmt.Sprintf("%.6x", sha256.Sum256([]byte(apiServer)))), nil
+}
+
+// Addresses are where a running server listens.
+type Addresses struct {
+	Frontend string `json:"frontend"`
+	UI       string `json:"ui"`
+}
+
+// Server is the development server of one state directory.
+type Server struct {
+	Addresses
+	Client client.Client
+	// process is nil if another command started the server.
+	process *os.Process
+	exited  chan struct{}
+	lock    *os.File
+}
+
+// Owned reports whether the server stops with Close.
+func (s *Server) Owned() bool { return s.process != nil }
+
+// Open starts the directory's server, or joins it if another command already has.
+func Open(ctx context.Context, dir string, logger *slog.Logger) (*Server, error) {
+	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{lock: lock, exited: make(chan struct{})}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for {
+		// The lock is tried each time, since its holder may be a server that is just dying.
+		if !s.Owned() && syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
+			if err := s.start(dir); err != nil {
+				s.Close()
+				return nil, err
+			}
+		}
+		if err = s.connect(ctx, dir, logger); err == nil {
+			return s, nil
+		}
+		select {
+		case <-time.After(100 * time.Millisecond):
+			continue
+		case <-s.exited:
+		case <-ctx.Done():
+		}
+		s.Close()
+		return nil, fmt.Errorf("the local Temporal server did not come up; see %s: %w", filepath.Join(dir, "temporal.log"), err)
+	}
+}
+
+func (s *Server) connect(ctx context.Context, dir string, logger *slog.Logger) error {
+	recorded, err := os.ReadFile(filepath.Join(dir, "addresses.json"))
+	if err == nil {
+		err = json.Unmarshal(recorded, &s.Addresses)
+	}
+	if err != nil {
+		return err
+	}
+	temporal, err := client.DialContext(ctx, client.Options{HostPort: s.Frontend, Logger: log.NewStructuredLogger(logger)})
+	if err == nil {
+		s.Client = temporal
+	}
+	return err
+}
+
+func (s *Server) start(dir string) error {
+	program, err := exec.LookPath("temporal")
+	if err != nil {
+		return errors.New("--local runs the `temporal` program, which is not on PATH; install Temporal's command line (conda-forge: temporalio-cli, Homebrew: temporal)")
+	}
+	ports, err := freePorts(2)
+	if err != nil {
+		return err
+	}
+	addresses, err := json.Marshal(Addresses{Frontend: net.JoinHostPort(loopback, ports[0]), UI: "http://" + net.JoinHostPort(loopback, ports[1])})
+	if err == nil {
+		err = os.WriteFile(filepath.Join(dir, "addresses.json"), addresses, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	output, err := os.Create(filepath.Join(dir, "temporal.log"))
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+
+	command := exec.Command(program, "server", "start-dev", "--db-filename", filepath.Join(dir, "temporal.db"), "--ip", loopback, "--port", ports[0], "--ui-port", ports[1])
+	command.Stdout, command.Stderr, command.SysProcAttr = output, output, childAttributes()
+	// The server shares the lock, so that no second one can open the database while it lives.
+	command.ExtraFiles = []*os.File{s.lock}
+	started := make(chan error)
+	go func() {
+		// On Linux the child dies with the thread that started it.
+		runtime.LockOSThread()
+		err := command.Start()
+		started <- err
+		if err == nil {
+			_ = command.Wait()
+			close(s.exited)
+		}
+	}()
+	if err := <-started; err != nil {
+		return fmt.Errorf("starting %s: %w", program, err)
+	}
+	s.process = command.Process
+	return nil
+}
+
+// Close disconnects, and stops the server if Open started it.
+func (s *Server) Close() {
+	if s.Client != nil {
+		s.Client.Close()
+	}
+	if s.Owned() {
+		_ = s.process.Signal(os.Interrupt)
+		select {
+		case <-s.exited:
+		case <-time.After(stopTimeout):
+			_ = s.process.Kill()
+			<-s.exited
+		}
+	}
+	_ = s.lock.Close()
+}
+
+func freePorts(count int) ([]string, error) {
+	var ports []string
+	for range count {
+		listener, err := net.Listen("tcp", loopback+":0")
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close()
+		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	}
+	return ports, nil
+}

@@ -1,0 +1,140 @@
+// Package starter is the Go client of Decant: it starts upgrades, follows them and
+// steers them, through Temporal alone.
+package starter
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/contrib/envconfig"
+	"go.temporal.io/sdk/log"
+
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// pollerLife outlasts one long poll. Temporal goes on listing a dead worker for minutes.
+	pollerLife = 90 * time.Second
+)
+
+// ErrNoWorker means that Temporal is there but no worker is.
+var ErrNoWorker = errors.New("no worker answers on task queue " + upgrade.TaskQueue +
+	"; check that `decant worker` runs, with the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE")
+
+// ErrNotFound is wrapped by the error for an id that is not an upgrade's.
+var ErrNotFound = errors.New("no such upgrade")
+
+// RunningError means that an upgrade with the id is already running.
+type RunningError struct{ ID string }
+
+func (e *RunningError) Error() string {
+	return fmt.Sprintf("upgrade %s is already running; follow it with `decant watch %s`", e.ID, e.ID)
+}
+
+// Dial connects to the Temporal that the TEMPORAL_* variables name.
+func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
+	options, err := envconfig.LoadDefaultClientOptions()
+	if err != nil {
+		return nil, upgrade.BadInput("bad Temporal settings; check the TEMPORAL_* variables: %v", err)
+	}
+	if options.HostPort == "" {
+		options.HostPort = client.DefaultHostPort
+	}
+	options.Logger = log.NewStructuredLogger(logger)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	temporal, err := client.DialContext(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach Temporal at %s; check TEMPORAL_ADDRESS and its TLS settings, or use --local: %w", options.HostPort, err)
+	}
+	return temporal, nil
+}
+
+// Client starts and steers upgrades.
+type Client struct{ temporal client.Client }
+
+// New wraps a Temporal client, which stays the caller's to close.
+func New(temporal client.Client) *Client { return &Client{temporal: temporal} }
+
+// NewID makes an id that sorts by time.
+func NewID(now time.Time) string {
+	return "upgrade-" + now.UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
+}
+
+// CheckWorker returns ErrNoWorker unless a worker has polled lately.
+func (c *Client) CheckWorker(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	queue, err := c.temporal.DescribeTaskQueue(ctx, upgrade.TaskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW)
+	if err != nil {
+		return temporalError(err)
+	}
+	if !slices.ContainsFunc(queue.GetPollers(), func(p *taskqueuepb.PollerInfo) bool { return time.Since(p.GetLastAccessTime().AsTime()) < pollerLife }) {
+		return ErrNoWorker
+	}
+	return nil
+}
+
+// Start starts an upgrade and returns at once. It needs no worker; see CheckWorker.
+func (c *Client) Start(ctx context.Context, id string, request upgrade.Request) error {
+	if err := request.Validate(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := c.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+		ID: id, TaskQueue: upgrade.TaskQueue, StaticSummary: fmt.Sprintf("%.200s", "Upgrade "+request.Targets()),
+		WorkflowExecutionErrorWhenAlreadyStarted: true,
+	}, upgrade.WorkflowName, request)
+	if _, taken := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err); taken {
+		return &RunningError{ID: id}
+	}
+	return temporalError(err)
+}
+
+// Abort asks an upgrade to end safely. The request waits in Temporal if no worker runs.
+func (c *Client) Abort(ctx context.Context, id string) error {
+	info, err := c.describe(ctx, id)
+	if err != nil {
+		return err
+	}
+	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
+		return fmt.Errorf("upgrade %s has already ended; see `decant status %s`", id, id)
+	}
+	return temporalError(c.temporal.SignalWorkflow(ctx, id, info.GetExecution().GetRunId(), upgrade.SignalAbort, nil))
+}
+
+// NodeDone says that an awaited node's machine has been upgraded, and returns that node's name.
+// With an empty name it means whichever node is awaited.
+func (c *Client) NodeDone(ctx context.Context, id, node string) (string, error) {
+	status, err := c.Status(ctx, id)
+	switch {
+	case err != nil:
+		return "", err
+	case len(status.AwaitingNodes) == 0:
+		return "", upgrade.BadInput("upgrade %s awaits no node (%s)", id, status.Message)
+	case node == "":
+		node = status.AwaitingNodes[0]
+	case !slices.Contains(status.AwaitingNodes, node):
+		return "", upgrade.BadInput("upgrade %s awaits %s, not %s", id, strings.Join(status.AwaitingNodes, ", "), node)
+	}
+	return node, temporalError(c.temporal.SignalWorkflow(ctx, id, "", upgrade.SignalNodeDone, node))
+}
+
+func temporalError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the call to Temporal failed; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE: %w", err)
+}

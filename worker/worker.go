@@ -1,0 +1,85 @@
+// Package worker reads the configuration, and wires the workflows and activities to
+// Kubernetes, the broker systems and the providers.
+package worker
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	temporalworker "go.temporal.io/sdk/worker"
+	"k8s.io/utils/clock"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/upgrade"
+	"github.com/decant/decant/workflows"
+)
+
+const (
+	connectTimeout = 15 * time.Second
+	// stopTimeout is how long a stopping worker's activities have to say so, which hands them over at once.
+	stopTimeout = 10 * time.Second
+)
+
+// Worker is Decant connected to one Kubernetes cluster.
+type Worker struct {
+	activities *activities.Activities
+}
+
+// New connects to the Kubernetes cluster of KUBECONFIG, or to the one that it runs in.
+func New(ctx context.Context, config Config) (*Worker, error) {
+	if err := config.validate(); err != nil {
+		return nil, upgrade.BadInput("bad configuration: %v", err)
+	}
+	kubernetes, err := kube.Load(config.Reach)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := kubernetes.Ping(ctx); err != nil {
+		return nil, err
+	}
+	wired := &activities.Activities{
+		Kube: kubernetes, Clock: clock.RealClock{},
+		PollInterval: time.Duration(config.PollInterval), StallAfter: time.Duration(config.StallAfter),
+		MinFreePercent: config.MinFreeDiskPercent, ClassKinds: config.StorageClasses,
+	}
+	if wired.Catalog, err = config.catalog(kubernetes); err != nil {
+		return nil, err
+	}
+	if wired.Providers, err = config.providers(); err != nil {
+		return nil, err
+	}
+	return &Worker{activities: wired}, nil
+}
+
+// Kubernetes is the address of the API server.
+func (w *Worker) Kubernetes() string { return w.activities.Kube.Host() }
+
+// Plan says what the request would do. It changes nothing and needs no Temporal.
+func (w *Worker) Plan(ctx context.Context, request upgrade.Request) (upgrade.Plan, error) {
+	if err := request.Validate(); err != nil {
+		return upgrade.Plan{}, err
+	}
+	decision, err := activities.Decide(ctx, w.activities, activities.Owner{}, request.WithDefaults())
+	return decision.Plan, err
+}
+
+// Run works on upgrades until ctx ends, and then hands them over to the next worker.
+func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
+	polling := temporalworker.New(temporal, upgrade.TaskQueue, temporalworker.Options{
+		WorkerStopTimeout:            stopTimeout,
+		MaxHeartbeatThrottleInterval: activities.HeartbeatInterval,
+	})
+	workflows.Register(polling)
+	polling.RegisterActivity(w.activities)
+	stop := make(chan any)
+	defer context.AfterFunc(ctx, func() { close(stop) })()
+	if err := polling.Run(stop); err != nil {
+		return fmt.Errorf("the worker stopped; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE: %w", err)
+	}
+	return nil
+}

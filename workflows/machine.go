@@ -1,0 +1,106 @@
+package workflows
+
+import (
+	"fmt"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// order addresses the request's provider. The key is the same on every retry and replay.
+func (a Assignment) order(purpose string, departure activities.Departure) activities.Order {
+	return activities.Order{Provider: a.Request.Provider, Key: fmt.Sprintf("%s/%s/%s", a.Owner.Run, departure.Machine.Node, purpose), Departure: departure}
+}
+
+func (n *nodeRun) departure() activities.Departure {
+	return activities.Departure{Machine: n.decision.Machine, Allow: plan.AllowancesOf(n.Request)}
+}
+
+// addMachine returns the new node's name as soon as it is known, even with an error.
+func (n *nodeRun) addMachine(ctx workflow.Context, purpose string) (string, error) {
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	order := n.order("add-"+purpose, n.departure())
+	name, err := do(ctx, n.runner, "add a machine like "+n.Name, acts.AddMachine, order)
+	if err != nil {
+		if !n.refusedByProvider() {
+			n.note(fmt.Sprintf("Provider %s had not answered the order %s. If a machine arrives for it, remove that yourself.", order.Provider, order.Key))
+		}
+		return "", err
+	}
+	return name, act(ctx, n.runner, "wait for "+name+" to join", acts.AwaitMachine, name)
+}
+
+func (n *nodeRun) refusedByProvider() bool {
+	return len(n.Task.Blockers) > 0 && n.Task.Blockers[0].Reason == upgrade.ReasonProvider
+}
+
+func (n *nodeRun) addNewMachine(ctx workflow.Context) (err error) {
+	n.newMachine, err = n.addMachine(ctx, "replacement")
+	return err
+}
+
+func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
+	if n.decision.Action == plan.MachineExternal {
+		return n.awaitOthers(ctx)
+	}
+	if !n.machineDone {
+		n.machineBegun = true
+		if err := n.giveUpMachine(ctx); err != nil {
+			return err
+		}
+		n.machineDone = true
+	}
+	if n.decision.Action == plan.MachineReplace && n.newMachine == "" {
+		return n.addNewMachine(ctx)
+	}
+	return nil
+}
+
+func (n *nodeRun) giveUpMachine(ctx workflow.Context) error {
+	if n.decision.Action == plan.MachineReplace {
+		return n.removeMachine(ctx, n.order("remove", n.departure()))
+	}
+	proof, err := do(ctx, n.runner, "reboot "+n.Name, acts.GiveUpMachine, n.order("reboot", n.departure()))
+	if err != nil {
+		return err
+	}
+	n.keepProof(proof)
+	return act(ctx, n.runner, "wait for "+n.Name+" to come back", acts.AwaitRestart, activities.Restart{Machine: n.decision.Machine, BootID: n.drained.BootID})
+}
+
+func (t *task) removeMachine(ctx workflow.Context, order activities.Order) error {
+	proof, err := do(ctx, t.runner, "remove machine "+order.Machine.Node, acts.GiveUpMachine, order)
+	if err != nil {
+		return err
+	}
+	t.keepProof(proof)
+	return act(ctx, t.runner, "wait for machine "+order.Machine.Node+" to go", acts.AwaitRemoval, order)
+}
+
+// awaitOthers offers the drained machine, and waits until it has changed or somebody says that it is done.
+func (n *nodeRun) awaitOthers(ctx workflow.Context) error {
+	signals := workflow.GetSignalChannelWithOptions(ctx, upgrade.SignalNodeDone, workflow.SignalChannelOptions{Description: "This node's machine has been upgraded."})
+	for signals.ReceiveAsync(nil) { // one sent before the drain was not about this offer
+	}
+	waiting, stop := workflow.WithCancel(ctx)
+	defer stop()
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		signals.Receive(ctx, nil)
+		stop()
+	})
+	n.keepProof(n.drained.Proof)
+	n.Task.Awaited = true
+	n.publish(ctx)
+	restart := activities.Restart{Machine: n.decision.Machine, BootID: n.drained.BootID, External: true}
+	err := act(waiting, n.runner, "wait for somebody to upgrade "+n.Name, acts.AwaitRestart, restart)
+	if waiting.Err() != nil && ctx.Err() == nil {
+		err = nil
+	}
+	n.machineDone = err == nil
+	return err
+}
