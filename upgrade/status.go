@@ -161,7 +161,8 @@ type Progress struct {
 	BytesPerSecond Bytes `json:"bytesPerSecond"`
 	// TimeRemaining is nil while there is no rate to estimate it from.
 	TimeRemaining *Duration `json:"timeRemaining,omitempty"`
-	// AdvancedAt is when the move last got further.
+	// StartedAt is when the move was first measured, and AdvancedAt when it last got further.
+	StartedAt  time.Time `json:"startedAt,omitzero"`
 	AdvancedAt time.Time `json:"advancedAt,omitzero"`
 }
 

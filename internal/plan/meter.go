@@ -6,8 +6,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// rateWindow is long enough to smooth a throttle's bursts.
-const rateWindow = 2 * time.Minute
+const (
+	// rateWindow is long enough to smooth a throttle's bursts.
+	rateWindow = 2 * time.Minute
+	// shortestWindow is the least to take a rate from. Until then, as after a restart, the whole move's average serves.
+	shortestWindow = 10 * time.Second
+)
 
 // Meter turns successive readings of what is left of a move into progress.
 type Meter struct {
@@ -34,7 +38,10 @@ func ResumeMeter(earlier *upgrade.Progress) *Meter {
 // Read takes one reading.
 func (m *Meter) Read(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes) upgrade.Progress {
 	p := &m.progress
-	if replicasLeft != p.ReplicasLeft || bytesLeft < m.lowestBytes || p.AdvancedAt.IsZero() {
+	if p.StartedAt.IsZero() {
+		p.StartedAt, p.AdvancedAt = now, now
+	}
+	if replicasLeft != p.ReplicasLeft || bytesLeft < m.lowestBytes {
 		p.AdvancedAt, m.lowestBytes = now, bytesLeft
 	}
 	if replicasLeft > p.ReplicasLeft {
@@ -48,8 +55,11 @@ func (m *Meter) Read(now time.Time, replicasLeft int, bytesLeft upgrade.Bytes) u
 	for len(m.window) > 2 && now.Sub(m.window[0].at) > rateWindow {
 		m.window = m.window[1:]
 	}
-	// Until a second has been measured, the rate of the earlier attempt is the best guess.
-	if oldest := m.window[0]; now.Sub(oldest.at) >= time.Second {
+	oldest := m.window[0]
+	if now.Sub(oldest.at) < shortestWindow {
+		oldest = reading{p.StartedAt, p.BytesTotal}
+	}
+	if now.After(oldest.at) {
 		p.BytesPerSecond = upgrade.Bytes(float64(max(0, oldest.bytes-bytesLeft)) / now.Sub(oldest.at).Seconds())
 	}
 	p.TimeRemaining = nil

@@ -88,7 +88,7 @@ func (l *Lab) startServers(ctx context.Context) error {
 		return nil
 	})
 	servers.Go(func() error {
-		server, err := temporal.Start(ctx, l.tools, l.network.Host(), l.LogDir())
+		server, err := temporal.Start(ctx, l.tools, l.LogDir())
 		if err != nil {
 			return err
 		}

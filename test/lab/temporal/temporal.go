@@ -3,6 +3,7 @@ package temporal
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,8 +13,8 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// Not the usual ports, which a developer's own Temporal may hold on every address.
-const frontendPort, uiPort = "17233", "18233"
+// host is not in the lab's own subnet, because the server's parts look for each other here whatever they are bound to.
+const host = "127.0.0.1"
 
 // Server is a running Temporal with its web UI.
 type Server struct {
@@ -23,7 +24,15 @@ type Server struct {
 }
 
 // Start returns once the default namespace can be used.
-func Start(ctx context.Context, programs tools.Dir, host, logs string) (*Server, error) {
+func Start(ctx context.Context, programs tools.Dir, logs string) (*Server, error) {
+	frontendPort, err := reservePort()
+	if err != nil {
+		return nil, err
+	}
+	uiPort, err := reservePort()
+	if err != nil {
+		return nil, err
+	}
 	p, err := process.Start(process.Command{
 		Path: programs.Program("temporal"),
 		Args: []string{
@@ -42,6 +51,26 @@ func Start(ctx context.Context, programs tools.Dir, host, logs string) (*Server,
 		return nil, err
 	}
 	return server, nil
+}
+
+// reservePort leaves a free port in TIME_WAIT, where it can be bound by name but is handed to nobody else.
+func reservePort() (string, error) {
+	listener, err := net.Listen("tcp", host+":0")
+	if err != nil {
+		return "", err
+	}
+	defer listener.Close()
+	caller, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return "", err
+	}
+	defer caller.Close()
+	accepted, err := listener.Accept()
+	if err != nil {
+		return "", err
+	}
+	_, port, err := net.SplitHostPort(listener.Addr().String())
+	return port, errors.Join(err, accepted.Close())
 }
 
 // listWorkflows passes through the UI, the frontend and the namespace registry.
