@@ -111,8 +111,11 @@ func (c *Catalog) Locate(pod *corev1.Pod) (plan.ClusterRef, bool) {
 		}
 	}
 	for _, system := range c.systems {
-		if name, ok := system.Recognize(pod); ok {
-			return plan.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}, true
+		name, ok := system.Recognize(pod)
+		ref := plan.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}
+		// A cluster that has a selector has no other brokers than those it picks.
+		if ok && strings.TrimSpace(c.settingsOf(ref).Selector) == "" {
+			return ref, true
 		}
 	}
 	return plan.ClusterRef{}, false

@@ -23,6 +23,8 @@ const (
 	// requestTimeout outlasts the 5 s in which a broker forwards a write to the controller.
 	requestTimeout = 10 * time.Second
 	mostRedirects  = 5
+	// longestPause bounds Retry-After, which no timeout of the client covers.
+	longestPause = time.Second
 	// mostReplyBytes holds the partition list of a very large cluster.
 	mostReplyBytes = 256 << 20
 )
@@ -48,7 +50,13 @@ type apiError struct {
 	message string
 }
 
-func (e *apiError) Error() string { return fmt.Sprintf("%d %s", e.status, e.message) }
+func (e *apiError) Error() string {
+	text := fmt.Sprintf("%d %s", e.status, e.message)
+	if e.status == http.StatusUnauthorized || e.status == http.StatusForbidden {
+		text += "; check that the chart's bootstrap user, or this cluster's auth.secret in the configuration, is a superuser with the right password"
+	}
+	return text
+}
 
 func hasStatus(err error, status int) bool {
 	answer, ok := errors.AsType[*apiError](err)
@@ -60,7 +68,10 @@ var errRedirectRefused = errors.New("redirect not followed")
 func newAdmin(site quorum.Site, door entrance) *admin {
 	a := &admin{entrance: door, site: site, client: retryablehttp.NewClient()}
 	a.client.Logger, a.client.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
-	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, time.Second
+	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, longestPause
+	a.client.Backoff = func(least, most time.Duration, attempt int, response *http.Response) time.Duration {
+		return min(most, retryablehttp.DefaultBackoff(least, most, attempt, response))
+	}
 	a.client.CheckRetry = func(ctx context.Context, response *http.Response, err error) (bool, error) {
 		if errors.Is(err, errRedirectRefused) {
 			return false, nil
@@ -97,6 +108,8 @@ func (a *admin) redirect(next *http.Request, via []*http.Request) error {
 		return fmt.Errorf("%w: %s://%s is not one of the cluster's brokers", errRedirectRefused, next.URL.Scheme, next.URL.Hostname())
 	case via[0].Method == http.MethodGet:
 		return fmt.Errorf("%w: a read must be answered by the broker that was asked", errRedirectRefused)
+	case next.Method != via[0].Method:
+		return fmt.Errorf("%w: status %d would turn the write into a read", errRedirectRefused, next.Response.StatusCode)
 	case len(via) > mostRedirects:
 		return fmt.Errorf("%w: the brokers do not agree on a leader", errRedirectRefused)
 	}
@@ -105,7 +118,7 @@ func (a *admin) redirect(next *http.Request, via []*http.Request) error {
 	// Go's client ignores Retry-After, by which brokers ask for time to elect a leader.
 	seconds, _ := strconv.Atoi(next.Response.Header.Get("Retry-After"))
 	select {
-	case <-time.After(time.Duration(seconds) * time.Second):
+	case <-time.After(min(longestPause, time.Duration(seconds)*time.Second)):
 		return nil
 	case <-next.Context().Done():
 		return next.Context().Err()

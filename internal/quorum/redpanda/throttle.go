@@ -2,6 +2,7 @@ package redpanda
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/decant/decant/internal/quorum"
 )
@@ -22,12 +23,32 @@ type configChange struct {
 	Remove []string         `json:"remove"`
 }
 
-func (c *cluster) rate(ctx context.Context, w witness) (*int64, error) {
-	var overrides struct {
+// rateSetting is the property as one broker shows it.
+type rateSetting struct {
+	inForce int64
+	// override is nil while the value is the default one, even if somebody set it so.
+	override *int64
+}
+
+func (r rateSetting) is(override *int64) bool {
+	if override == nil {
+		return r.override == nil
+	}
+	return r.inForce == *override
+}
+
+func (c *cluster) rate(ctx context.Context, w witness) (rateSetting, error) {
+	var all, overrides struct {
 		Rate *int64 `json:"raft_learner_recovery_rate"`
 	}
+	if err := c.admin.get(ctx, w.pod, "/v1/cluster_config", &all); err != nil {
+		return rateSetting{}, err
+	}
+	if all.Rate == nil {
+		return rateSetting{}, fmt.Errorf("%s does not report %s", w.pod.Name, rateProperty)
+	}
 	err := c.admin.get(ctx, w.pod, "/v1/cluster_config?include_defaults=false", &overrides)
-	return overrides.Rate, err
+	return rateSetting{inForce: *all.Rate, override: overrides.Rate}, err
 }
 
 func (c *cluster) setRate(ctx context.Context, w witness, rate *int64) error {
@@ -48,15 +69,17 @@ func (c *cluster) throttle(ctx context.Context, w witness, terms quorum.Terms) e
 	if err := terms.Ledger.Load(&entries); err != nil {
 		return err
 	}
+	current, err := c.rate(ctx, w)
+	if err != nil {
+		return err
+	}
 	if entries.Rate == 0 {
-		before, err := c.rate(ctx, w)
-		if err != nil {
-			return err
-		}
-		entries = ledger{Rate: int64(terms.Throttle), Before: before}
+		entries = ledger{Rate: int64(terms.Throttle), Before: current.override}
 		if err := terms.Ledger.Save(ctx, entries); err != nil {
 			return err
 		}
+	} else if !current.is(entries.Before) {
+		return nil // it is Decant's already, or a person has changed it since
 	}
 	return c.setRate(ctx, w, &entries.Rate)
 }
@@ -76,8 +99,7 @@ func (c *cluster) Unthrottle(ctx context.Context, book quorum.Ledger) error {
 		return err
 	}
 	// A broker that still shows the earlier value may only be lagging, and writing it again is harmless.
-	unchanged := current == nil && entries.Before == nil || current != nil && entries.Before != nil && *current == *entries.Before
-	if unchanged || current != nil && *current == entries.Rate {
+	if current.inForce == entries.Rate || current.is(entries.Before) {
 		if err := c.setRate(ctx, w, entries.Before); err != nil {
 			return err
 		}

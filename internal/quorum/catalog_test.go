@@ -1,0 +1,83 @@
+package quorum_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+)
+
+// labelled is a system that recognizes a pod by the label of its own name.
+type labelled struct {
+	quorum.System
+	name string
+}
+
+func (l labelled) Name() string { return l.name }
+
+func (l labelled) Recognize(pod *corev1.Pod) (string, bool) {
+	return pod.Labels[l.name], pod.Labels[l.name] != ""
+}
+
+var systems = []quorum.System{labelled{name: "kafka"}, labelled{name: "redpanda"}}
+
+func TestBadSettingsNameTheEntryAndTheCause(t *testing.T) {
+	for cause, spoil := range map[string]func(*quorum.Settings){
+		"name and":                      func(s *quorum.Settings) { s.Name = "" },
+		"namespace are required":        func(s *quorum.Settings) { s.Namespace = "" },
+		"is not one of kafka, redpanda": func(s *quorum.Settings) { s.System = "Kafka" },
+		"configured twice":              func(s *quorum.Settings) { s.Name = "first" },
+		"port 65536":                    func(s *quorum.Settings) { s.Port = 65536 },
+		"port -1":                       func(s *quorum.Settings) { s.Port = -1 },
+		"auth.secret":                   func(s *quorum.Settings) { s.Auth = &quorum.AuthSettings{} },
+		"auth.mechanism":                func(s *quorum.Settings) { s.Auth = &quorum.AuthSettings{Secret: "login", Mechanism: "PLAIN"} },
+		"selector":                      func(s *quorum.Settings) { s.Selector = "app in (" },
+	} {
+		settings := []quorum.Settings{{Name: "first", Namespace: "a", System: "kafka"}, {Name: "second", Namespace: "a", System: "kafka"}}
+		spoil(&settings[1])
+		_, err := quorum.NewCatalog(nil, systems, settings)
+		assert.ErrorContains(t, err, "clusters[1]", cause)
+		assert.ErrorContains(t, err, cause)
+	}
+}
+
+func pod(namespace, name string, labels map[string]string) corev1.Pod {
+	return corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels}}
+}
+
+func TestFindGroupsBySettingsAndThenByLabels(t *testing.T) {
+	catalog, err := quorum.NewCatalog(nil, systems, []quorum.Settings{
+		{Name: "logs", Namespace: "a", System: "kafka", Selector: "role=broker"},
+		{Name: "events", Namespace: "a", System: "redpanda", Selector: " "},
+	})
+	require.NoError(t, err)
+
+	found := catalog.Find([]corev1.Pod{
+		pod("a", "selected", map[string]string{"role": "broker"}),
+		pod("a", "selected-despite-its-label", map[string]string{"role": "broker", "redpanda": "events"}),
+		pod("a", "left-out-by-the-selector", map[string]string{"role": "proxy", "kafka": "logs"}),
+		pod("b", "outside-the-namespace", map[string]string{"role": "broker"}),
+		pod("a", "plain", nil),
+		pod("a", "labelled", map[string]string{"redpanda": "events"}),
+		pod("b", "namesake", map[string]string{"redpanda": "events"}),
+	})
+
+	assert.Equal(t, []*plan.Found{
+		{Ref: plan.ClusterRef{Namespace: "a", Name: "logs", System: "kafka"}, Pods: []string{"selected", "selected-despite-its-label"}},
+		{Ref: plan.ClusterRef{Namespace: "a", Name: "events", System: "redpanda"}, Pods: []string{"labelled"}},
+		{Ref: plan.ClusterRef{Namespace: "b", Name: "events", System: "redpanda"}, Pods: []string{"namesake"}},
+	}, found)
+}
+
+func TestIsBrokerOfAPinnedCluster(t *testing.T) {
+	catalog, err := quorum.NewCatalog(nil, systems, nil)
+	require.NoError(t, err)
+	pinned := plan.ClusterRef{Namespace: "a", Name: "logs", System: "kafka", ID: "pinned"}
+	assert.True(t, catalog.IsBroker(pinned, new(pod("a", "own", map[string]string{"kafka": "logs"}))))
+	assert.False(t, catalog.IsBroker(pinned, new(pod("a", "neighbour", map[string]string{"kafka": "audit"}))))
+}

@@ -1,0 +1,164 @@
+package redpanda_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/quorum"
+	simulator "github.com/decant/decant/test/lab/redpanda"
+)
+
+const (
+	finished = `{"finished": true, "replicas_left": 0}`
+	onlyZero = `[{"node_id": 0, "membership_status": "active"}]`
+)
+
+func TestBrokerZeroIsEmptiedAndOnlyThenVacant(t *testing.T) {
+	for name, version := range versions {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, simulator.Options{Brokers: 4, Version: version})
+			cluster := f.connect()
+			vacancy, _ := cluster.Vacancy(t.Context(), 0)
+			assert.False(t, vacancy.Empty, "while active")
+
+			f.PauseMoves()
+			f.decommission(cluster, 0, quorum.Terms{})
+			movement := f.awaitMovement(cluster, 0, func(m quorum.Movement) bool { return m.BytesLeft > 0 })
+			assert.False(t, movement.Done)
+			assert.Len(t, f.ReplicasOn(0), movement.ReplicasLeft)
+			vacancy, err := cluster.Vacancy(t.Context(), 0)
+			require.NoError(t, err)
+			assert.False(t, vacancy.Empty || vacancy.Out, "while draining")
+
+			f.ResumeMoves()
+			f.awaitMovement(cluster, 0, func(m quorum.Movement) bool { return m.Done })
+			assert.Empty(t, f.ReplicasOn(0))
+			assert.Len(t, f.Members(), 3)
+			vacancy, err = cluster.Vacancy(t.Context(), 0)
+			require.NoError(t, err)
+			assert.True(t, vacancy.Empty && vacancy.Out)
+			assert.Contains(t, vacancy.Evidence, f.Clusters()[0])
+		})
+	}
+}
+
+func TestNowhereToGoNamesTheTopicsUntilABrokerJoins(t *testing.T) {
+	for name, version := range versions {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, simulator.Options{Version: version, Topics: []simulator.Topic{{Name: "orders", PartitionBytes: mebibyte}}})
+			cluster := f.connect()
+			f.decommission(cluster, 2, quorum.Terms{})
+			movement := f.awaitMovement(cluster, 2, func(m quorum.Movement) bool { return strings.Contains(strings.Join(m.Obstacles, ""), "orders") })
+			assert.False(t, movement.Done)
+
+			f.startBlank(3)
+			f.awaitMovement(cluster, 2, func(m quorum.Movement) bool { return m.Done })
+		})
+	}
+}
+
+func TestRepeatedDecommissionGoesOn(t *testing.T) {
+	for name, c := range map[string]struct {
+		status  int
+		members int
+	}{"400 while draining": {http.StatusBadRequest, 4}, "404 once removed": {http.StatusNotFound, 3}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, simulator.Options{Brokers: 4})
+			if c.members == 4 {
+				f.PauseMoves()
+			}
+			var asked atomic.Bool
+			f.Intercept(func(_ string, w http.ResponseWriter, r *http.Request, next http.Handler) {
+				if r.Method != http.MethodPut || asked.Swap(true) {
+					next.ServeHTTP(w, r)
+					return
+				}
+				next.ServeHTTP(httptest.NewRecorder(), r)
+				assert.Eventually(t, func() bool { return len(f.Members()) == c.members }, patience, poll)
+				simulator.WriteError(w, http.StatusGatewayTimeout, "Timeout: outcome unknown")
+			})
+			cluster := f.connect()
+
+			require.NoError(t, cluster.Decommission(t.Context(), 2, quorum.Terms{}))
+			require.NoError(t, cluster.Decommission(t.Context(), 2, quorum.Terms{}))
+
+			assert.Contains(t, f.Writes(), simulator.Write{Pod: "broker-0", Method: http.MethodPut, Path: "/v1/brokers/2/decommission", Status: c.status})
+		})
+	}
+}
+
+func TestRefusalAloneIsNotADecommission(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{})
+	cluster := f.connect()
+	for _, status := range []int{http.StatusOK, http.StatusBadRequest, http.StatusNotFound} {
+		remove := f.answer(answers{decommissionTwo: refusal(status, "nothing was done")})
+		assert.Error(t, cluster.Decommission(t.Context(), 2, quorum.Terms{}), status)
+		remove()
+	}
+	assert.Error(t, cluster.Decommission(t.Context(), 99, quorum.Terms{}), "never a member")
+}
+
+func TestUnknownIsNotGone(t *testing.T) {
+	const status, members = "GET /v1/brokers/2/decommission", "GET /v1/brokers"
+	for name, canned := range map[string]answers{
+		"no replicas left, but not finished": {status: body(`{"finished": false, "replicas_left": 0}`), members: body(onlyZero)},
+		"no finished field":                  {status: body(`{"replicas_left": 0}`), members: body(onlyZero)},
+		"no replicas_left field":             {status: body(`{"finished": true}`), members: body(onlyZero)},
+		"an empty status":                    {status: body(""), members: body(onlyZero)},
+		"a null status":                      {status: body("null"), members: body(onlyZero)},
+		"a 404 for the status":               {status: refusal(http.StatusNotFound, "Node 2 does not exists"), members: body(onlyZero)},
+		"a 500 for the status":               {status: refusal(http.StatusInternalServerError, "Unable"), members: body(onlyZero)},
+		"finished, but still a member":       {status: body(finished)},
+		"an empty member list":               {status: body(finished), members: body("[]")},
+		"a member without an id":             {status: body(finished), members: body(`[{"node_id": 0, "membership_status": "active"}, {}]`)},
+		"a 503 for the members":              {status: body(finished), members: refusal(http.StatusServiceUnavailable, "Unable")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, simulator.Options{})
+			cluster := f.connect()
+			f.decommission(cluster, 2, quorum.Terms{})
+			f.kill(1) // one witness is enough, and spares the retries of a second
+			f.answer(canned)
+			movement, _ := cluster.Evacuate(t.Context(), 2, quorum.Terms{})
+			assert.False(t, movement.Done)
+			vacancy, _ := cluster.Vacancy(t.Context(), 2)
+			assert.False(t, vacancy.Empty || vacancy.Out)
+		})
+	}
+}
+
+func TestRecall(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Brokers: 4})
+	cluster := f.connect()
+	recall := func() (removed bool) {
+		f.retry(func() (err error) {
+			removed, err = cluster.Recall(t.Context(), 2, &memoryLedger{})
+			return err
+		})
+		return removed
+	}
+	assert.False(t, recall(), "before the decommission")
+
+	f.PauseMoves()
+	f.decommission(cluster, 2, quorum.Terms{})
+	assert.False(t, recall(), "during the move")
+	assert.Empty(t, f.draining())
+	_, err := cluster.Evacuate(t.Context(), 2, quorum.Terms{})
+	require.ErrorContains(t, err, "recommissioned")
+
+	f.ResumeMoves()
+	f.remove(cluster, 2)
+	assert.True(t, recall(), "after the removal")
+}
