@@ -1,0 +1,114 @@
+package kube_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+)
+
+var (
+	machine      = plan.Machine{Node: "old-0", UID: "pinned"}
+	foreignTaint = corev1.Taint{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}
+)
+
+func newNode(name string) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, UID: machine.UID, ResourceVersion: "41", Annotations: map[string]string{"team": "data"}},
+		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{foreignTaint}},
+	}
+}
+
+func readNode(t *testing.T, client *kube.Client, name string) *corev1.Node {
+	t.Helper()
+	node, err := client.Node(t.Context(), name)
+	require.NoError(t, err)
+	return node
+}
+
+func TestReleaseLiftsOurCordonAndKeepsAForeignOne(t *testing.T) {
+	for _, cordoned := range []bool{false, true} {
+		before := newNode(machine.Node)
+		before.Spec.Unschedulable = cordoned
+		client, _ := newClient(before)
+		for range 2 {
+			require.NoError(t, client.LockNode(t.Context(), us, machine.Node))
+			require.NoError(t, client.Cordon(t.Context(), us, machine))
+		}
+		assert.True(t, readNode(t, client, machine.Node).Spec.Unschedulable)
+
+		require.NoError(t, client.ReleaseNode(t.Context(), us, machine.Node))
+		require.ErrorAs(t, client.Cordon(t.Context(), us, machine), new(*kube.InterferenceError), "a late attempt")
+		after := readNode(t, client, machine.Node)
+		assert.Equal(t, before.Spec, after.Spec)
+		assert.Equal(t, before.Annotations, after.Annotations)
+	}
+}
+
+func TestRivalCanNeitherTakeNorReleaseANode(t *testing.T) {
+	client, _ := newClient(newNode(machine.Node))
+	require.NoError(t, client.LockNode(t.Context(), us, machine.Node))
+	require.NoError(t, client.Cordon(t.Context(), us, machine))
+	for _, rival := range []kube.Owner{them, namesake} {
+		var held *kube.HeldError
+		require.ErrorAs(t, client.LockNode(t.Context(), rival, machine.Node), &held)
+		assert.Equal(t, us.Upgrade, held.Holder)
+		require.NoError(t, client.ReleaseNode(t.Context(), rival, machine.Node))
+		assert.NoError(t, kube.RequireCordon(us, machine, readNode(t, client, machine.Node)))
+	}
+}
+
+func TestNodeLockIsConditionalOnTheVersionRead(t *testing.T) {
+	client, api := newClient(newNode(machine.Node))
+	require.NoError(t, client.LockNode(t.Context(), us, machine.Node))
+	assert.Contains(t, string(lastAction(api).(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"41"`)
+}
+
+func TestInterferenceWithTheCordonIsNoticed(t *testing.T) {
+	client, _ := newClient(newNode(machine.Node))
+	interference := new(*kube.InterferenceError)
+	require.NoError(t, client.LockNode(t.Context(), us, machine.Node))
+	replaced := plan.Machine{Node: machine.Node, UID: "predecessor"}
+	require.ErrorAs(t, client.Cordon(t.Context(), us, replaced), interference)
+	require.ErrorAs(t, kube.RequireCordon(us, machine, readNode(t, client, machine.Node)), interference, "not cordoned")
+
+	require.NoError(t, client.Cordon(t.Context(), us, machine))
+	node := readNode(t, client, machine.Node)
+	assert.ErrorAs(t, kube.RequireCordon(us, replaced, node), interference)
+	assert.ErrorAs(t, kube.RequireCordon(them, machine, node), interference)
+	assert.ErrorAs(t, kube.RequireCordon(us, machine, nil), interference)
+}
+
+func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
+	client, _ := newClient(newNode("held"), newNode("next"), newNode("spare"))
+	added := func() map[string]int {
+		counts := map[string]int{}
+		for _, name := range []string{"held", "next", "spare"} {
+			taints := readNode(t, client, name).Spec.Taints
+			assert.Equal(t, foreignTaint, taints[0])
+			for _, taint := range taints[1:] {
+				assert.Equal(t, corev1.TaintEffectPreferNoSchedule, taint.Effect)
+				counts[name]++
+			}
+		}
+		return counts
+	}
+	require.NoError(t, client.LockNode(t.Context(), us, "held"))
+	for _, owner := range []kube.Owner{us, us, namesake} {
+		require.NoError(t, client.Steer(t.Context(), owner, []string{"next", "deleted"}))
+	}
+	assert.Equal(t, map[string]int{"held": 1, "next": 2}, added())
+
+	require.NoError(t, client.Steer(t.Context(), us, []string{"spare"}))
+	assert.Equal(t, map[string]int{"held": 1, "next": 1, "spare": 1}, added())
+
+	require.NoError(t, client.ReleaseNodes(t.Context(), us))
+	assert.Equal(t, map[string]int{"next": 1}, added())
+	assert.False(t, us.Holds(readNode(t, client, "held")))
+}

@@ -1,0 +1,81 @@
+package kube_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+)
+
+func newPod(uid types.UID) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "broker-0", UID: uid, ResourceVersion: "41"}}
+}
+
+func TestEveryDeleteIsPinnedAndSafeToRepeatLate(t *testing.T) {
+	ctx, pinned := t.Context(), metav1.Preconditions{UID: new(types.UID("pinned"))}
+	for name, c := range map[string]struct {
+		remove func(*kube.Client) error
+		sent   metav1.Preconditions
+	}{
+		"claim": {func(c *kube.Client) error {
+			return c.DeleteClaim(ctx, namespace, plan.Claim{Name: "datadir", UID: "pinned"})
+		}, pinned},
+		"node": {func(c *kube.Client) error { return c.DeleteNode(ctx, machine) }, pinned},
+		"lock": {func(c *kube.Client) error { return c.UnlockCluster(ctx, us, cluster) }, pinned},
+		"unscheduled pod": {
+			func(c *kube.Client) error { return c.DeleteUnscheduled(ctx, newPod("pinned")) },
+			metav1.Preconditions{UID: pinned.UID, ResourceVersion: new("41")},
+		},
+	} {
+		client, api := lockedClient(t)
+		for _, gone := range []error{conflict, apierrors.NewNotFound(corev1.Resource("objects"), name)} {
+			failWith(api, "delete", gone)
+			require.NoError(t, c.remove(client), name)
+			assert.Equal(t, &c.sent, lastAction(api).(clienttesting.DeleteAction).GetDeleteOptions().Preconditions, name)
+		}
+		failWith(api, "delete", apierrors.NewServiceUnavailable("unknown is not gone"))
+		assert.Error(t, c.remove(client), name)
+	}
+}
+
+func TestEvictionIsPinnedAndExplainsARefusal(t *testing.T) {
+	budget := apierrors.NewTooManyRequests("Cannot evict pod.", 10)
+	budget.ErrStatus.Details.Causes = []metav1.StatusCause{{Message: "The budget needs 3 healthy pods."}}
+	for name, c := range map[string]struct {
+		answer  error
+		refusal *kube.Refusal
+	}{
+		"granted":          {},
+		"already replaced": {answer: conflict},
+		"over budget":      {budget, &kube.Refusal{Message: "Cannot evict pod. The budget needs 3 healthy pods.", Temporary: true}},
+		"denied":           {apierrors.NewBadRequest("A webhook says no."), &kube.Refusal{Message: "A webhook says no."}},
+	} {
+		client, api := newClient()
+		failWith(api, "create", c.answer)
+		refusal, err := client.Evict(t.Context(), newPod("pinned"))
+		require.NoError(t, err, name)
+		assert.Equal(t, c.refusal, refusal, name)
+		eviction := lastAction(api).(clienttesting.CreateAction).GetObject().(*policyv1.Eviction)
+		assert.Equal(t, metav1.NewUIDPreconditions("pinned"), eviction.DeleteOptions.Preconditions, name)
+	}
+}
+
+func TestReviveTouchesOnlyThePodThatWasRead(t *testing.T) {
+	client, _ := newClient(newPod("successor"))
+	for _, uid := range []types.UID{"predecessor", "successor"} {
+		require.NoError(t, client.Revive(t.Context(), newPod(uid)))
+		live, err := client.Pod(t.Context(), namespace, "broker-0")
+		require.NoError(t, err)
+		assert.Equal(t, uid == live.UID, kube.Revived(live))
+		assert.Equal(t, uid == live.UID, plan.Tolerates(&live.Spec, plan.CordonTaint))
+	}
+}

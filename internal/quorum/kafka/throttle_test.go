@@ -1,0 +1,109 @@
+package kafka
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// overrides are the settings of one broker or topic, which change as Kafka's do.
+type overrides map[string]string
+
+func (o overrides) described(source kmsg.ConfigSource) config {
+	described := config{}
+	for key, value := range o {
+		described[key] = kmsg.DescribeConfigsResponseResourceConfig{Name: key, Value: &value, Source: source}
+	}
+	return described
+}
+
+func (o overrides) ofBroker() config { return o.described(kmsg.ConfigSourceDynamicBrokerConfig) }
+func (o overrides) ofTopic() config  { return o.described(kmsg.ConfigSourceDynamicTopicConfig) }
+
+func (o overrides) apply(changes []kadm.AlterConfig) {
+	for _, change := range changes {
+		list := splitList(o[change.Name])
+		switch change.Op {
+		case kadm.SetConfig:
+			o[change.Name] = *change.Value
+		case kadm.DeleteConfig:
+			delete(o, change.Name)
+		case kadm.AppendConfig:
+			o[change.Name] = strings.Join(append(list, *change.Value), ",")
+		case kadm.SubtractConfig:
+			o[change.Name] = strings.Join(slices.DeleteFunc(list, func(entry string) bool { return slices.Contains(splitList(*change.Value), entry) }), ",")
+		}
+	}
+}
+
+func TestRatesAreRestoredUnlessAPersonHasChangedThem(t *testing.T) {
+	for name, c := range map[string]struct {
+		broker overrides
+		person func(overrides)
+		after  overrides
+	}{
+		"none before":         {overrides{}, func(overrides) {}, overrides{}},
+		"one before":          {overrides{leaderRateKey: "7"}, func(overrides) {}, overrides{leaderRateKey: "7"}},
+		"changed by a person": {overrides{leaderRateKey: "7"}, func(o overrides) { o[leaderRateKey], o[followerRateKey] = "8", "9" }, overrides{leaderRateKey: "8", followerRateKey: "9"}},
+		"removed by a person": {overrides{leaderRateKey: "7"}, func(o overrides) { clear(o) }, overrides{}},
+	} {
+		book := emptyLedger()
+		book.limitBroker(0, c.broker.ofBroker(), "100") // an attempt that died once the ledger was saved
+		c.broker.apply(book.limitBroker(0, c.broker.ofBroker(), "100"))
+		assert.Equal(t, overrides{leaderRateKey: "100", followerRateKey: "100"}, c.broker, name)
+
+		c.person(c.broker)
+		c.broker.apply(book.limitBroker(0, c.broker.ofBroker(), "100"))
+		for range 2 {
+			c.broker.apply(restoreRates(book.Rates[0], c.broker.ofBroker()))
+			assert.Equal(t, c.after, c.broker, name)
+		}
+	}
+}
+
+func TestClusterDefaultRateIsNotCopiedToTheBroker(t *testing.T) {
+	book, broker := emptyLedger(), overrides{}
+	broker.apply(book.limitBroker(0, overrides{leaderRateKey: "7"}.described(kmsg.ConfigSourceDynamicDefaultBrokerConfig), "100"))
+	assert.Len(t, broker, 2)
+	broker.apply(restoreRates(book.Rates[0], broker.ofBroker()))
+	assert.Empty(t, broker)
+}
+
+func TestWhereKafkaHidesRatesOnlyDecantsOwnIsRemoved(t *testing.T) {
+	hidden := kmsg.DescribeConfigsResponseResourceConfig{Source: kmsg.ConfigSourceDynamicBrokerConfig, IsSensitive: true}
+	book, broker := emptyLedger(), overrides{leaderRateKey: "7"}
+	broker.apply(book.limitBroker(0, config{leaderRateKey: hidden}, "100"))
+	assert.Equal(t, overrides{leaderRateKey: "7", followerRateKey: "100"}, broker)
+	broker.apply(restoreRates(book.Rates[0], config{leaderRateKey: hidden, followerRateKey: hidden}))
+	assert.Equal(t, overrides{leaderRateKey: "7"}, broker)
+}
+
+func TestOnlyDecantsListEntriesAreRemoved(t *testing.T) {
+	for name, c := range map[string]struct {
+		topic          overrides
+		during, person string
+		after          overrides
+	}{
+		"none before":                 {overrides{}, "0:1,1:1", "", overrides{}},
+		"an empty list before":        {overrides{leaderListKey: ""}, "0:1,1:1", "", overrides{leaderListKey: ""}},
+		"the same entry before":       {overrides{leaderListKey: "0:1,5:5"}, "0:1,5:5,1:1", "", overrides{leaderListKey: "0:1,5:5"}},
+		"every replica before":        {overrides{leaderListKey: "*"}, "*", "", overrides{leaderListKey: "*"}},
+		"a person adds one meanwhile": {overrides{}, "0:1,1:1", ",5:5", overrides{leaderListKey: "5:5"}},
+	} {
+		book := emptyLedger()
+		for _, wanted := range [][]string{{"0:1"}, {"0:1", "1:1"}} {
+			c.topic.apply(book.listReplicas("orders", c.topic.ofTopic(), map[string][]string{leaderListKey: wanted}))
+		}
+		assert.Equal(t, overrides{leaderListKey: c.during}, c.topic, name)
+
+		c.topic[leaderListKey] += c.person
+		for range 2 {
+			c.topic.apply(restoreLists(book.Lists["orders"], c.topic.ofTopic()))
+			assert.Equal(t, c.after, c.topic, name)
+		}
+	}
+}
