@@ -57,7 +57,7 @@ func (f *fixture) startBlank(ordinal int) {
 func (f *fixture) restart(ordinal int) {
 	f.t.Helper()
 	for {
-		ip := fmt.Sprintf("127.%d.%d.%d", 240+rand.N(15), rand.N(256), 1+rand.N(254))
+		ip := fmt.Sprintf("127.%d.%d.%d", 252+rand.N(3), rand.N(256), 1+rand.N(254))
 		b, err := f.Start(Pod{Name: PodName(ordinal), IP: ip, DataDir: f.disks[ordinal], Rack: f.racks[ordinal]})
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			require.NoError(f.t, err)

@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestAbortBeforeThePointOfNoReturn(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{})
+	disk := r.disk("broker-0")
+	r.worker()
+	r.startPaused("--provider", "lab", "--throttle", "1GiB")
+	require.Equal(t, []string{"new-0", "new-1", "old-0", "old-1", "old-2"}, r.nodeNames(), "a machine for the surge broker and one for the replacement")
+
+	assert.Contains(t, r.decant(0, "abort", id).stdout.String(), "aborting")
+	r.awaitStep(upgrade.StepRemoveSurge)
+	r.Redpanda.ResumeMoves()
+	status := r.finish(upgrade.PhaseAborted)
+	assert.Equal(t, upgrade.AbortRolledBack, status.Abort)
+	assert.Contains(t, r.decant(1, "watch", id).stdout.String(), "aborted before the point of no return")
+	assert.Equal(t, disk, r.disk("broker-0"))
+	assert.Equal(t, []int{0, 1, 2}, r.memberIDs())
+	assert.Equal(t, []string{"old-0", "old-1", "old-2"}, r.nodeNames())
+	assert.Contains(t, r.decant(1, "abort", id).stderr.String(), "already ended")
+}
+
+func TestCancelKeepsSomebodyElsesCordon(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+	r.shell("kubectl cordon old-0")
+	r.worker()
+	r.startPaused()
+	r.shell("temporal workflow cancel --workflow-id " + id)
+	assert.Equal(t, upgrade.AbortRolledBack, r.awaitEnd(upgrade.PhaseAborted).Abort)
+	assert.Equal(t, []string{"old-0 is cordoned"}, r.leftovers())
+	assert.False(t, r.Redpanda.Members()[0].Draining)
+}
+
+// Redpanda removes the member while no worker runs, so the workflow still believes that it is moving.
+func TestAbortJustAfterThePointOfNoReturn(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1})
+	disk, bootID := r.disk("broker-0"), r.node("old-0").Status.NodeInfo.BootID
+	worker := r.worker()
+	r.startPaused("--provider", "lab-reboot")
+	worker.stop(syscall.SIGTERM)
+	blind := r.Redpanda.Intercept(func(_ string, w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if request.Method == http.MethodGet && strings.HasSuffix(request.URL.Path, "/0/decommission") {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		next.ServeHTTP(w, request)
+	})
+	r.Redpanda.ResumeMoves()
+	r.eventually("the removal", func(context.Context) bool { return !slices.Contains(r.memberIDs(), 0) })
+
+	r.shell("temporal workflow signal --name abort --workflow-id " + id)
+	r.worker()
+	r.awaitStep(upgrade.StepRecall)
+	blind()
+	status := r.finish(upgrade.PhaseAborted)
+	assert.Equal(t, upgrade.AbortRolledForward, status.Abort)
+	assert.Contains(t, status.Message, "after the point of no return")
+	assert.NotEqual(t, disk, r.disk("broker-0"))
+	assert.Equal(t, []int{1, 2, 4}, r.memberIDs())
+	assert.Equal(t, bootID, r.node("old-0").Status.NodeInfo.BootID, "an abort upgrades no machine")
+}
+
+func TestAbortWhileTheSurgeBrokerCannotStart(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1}).impatient()
+	r.HoldPod("broker-3")
+	r.worker()
+	r.start("--nodes", "old-0")
+	r.awaitBlocker(upgrade.ReasonOverdue, "broker-3")
+	r.decant(0, "abort", id, "--wait")
+	r.finish(upgrade.PhaseAborted)
+	assert.Equal(t, []string{"broker-0", "broker-1", "broker-2"}, r.brokers())
+	assert.Empty(t, r.Redpanda.Writes())
+}
+
+func TestTerminatedChildLeavesEverythingAndSaysSo(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1})
+	r.worker()
+	r.startPaused()
+	require.NoError(t, r.temporal.TerminateWorkflow(t.Context(), id+".node.old-0", "", "a slip of the hand"))
+	assert.Contains(t, r.awaitEnd(upgrade.PhaseFailed).Message, "left as they are")
+	assert.Contains(t, r.brokers(), "broker-3")
+	assert.Contains(t, r.decant(1, "upgrade", "--nodes", "old-1", "--yes").stderr.String(), "held by upgrade "+id)
+}

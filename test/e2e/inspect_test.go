@@ -1,0 +1,170 @@
+package e2e
+
+// What the tests read from Kubernetes and Temporal, behind Decant's back.
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+	enumspb "go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/log"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/workflows"
+)
+
+func (r *rig) node(name string) *corev1.Node {
+	r.t.Helper()
+	node, err := r.Client.CoreV1().Nodes().Get(r.t.Context(), name, metav1.GetOptions{})
+	require.NoError(r.t, err)
+	return node
+}
+
+func (r *rig) nodeNames() []string {
+	return strings.Fields(r.shell(`kubectl get nodes -o jsonpath='{.items[*].metadata.name}'`))
+}
+
+func (r *rig) pod(name string) *corev1.Pod {
+	r.t.Helper()
+	pod, err := r.Client.CoreV1().Pods(lab.Namespace).Get(r.t.Context(), name, metav1.GetOptions{})
+	require.NoError(r.t, err)
+	return pod
+}
+
+func (r *rig) claim(name string) *corev1.PersistentVolumeClaim {
+	r.t.Helper()
+	claim, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(r.t.Context(), name, metav1.GetOptions{})
+	require.NoError(r.t, err)
+	return claim
+}
+
+// disk is the UID of a broker's data claim, which must not be on its way out.
+func (r *rig) disk(pod string) types.UID {
+	r.t.Helper()
+	claim := r.claim("datadir-" + pod)
+	require.Nil(r.t, claim.DeletionTimestamp)
+	return claim.UID
+}
+
+func (r *rig) brokers() []string {
+	return strings.Fields(r.shell(`kubectl -n streaming get pods -l app.kubernetes.io/instance=broker -o jsonpath='{.items[*].metadata.name}'`))
+}
+
+// killPod deletes a pod and waits until its successor runs.
+func (r *rig) killPod(name string) *corev1.Pod {
+	r.t.Helper()
+	killed := r.pod(name).UID
+	require.NoError(r.t, r.Client.CoreV1().Pods(lab.Namespace).Delete(r.t.Context(), name, metav1.DeleteOptions{}))
+	r.eventually(name+" to run again", func(ctx context.Context) bool {
+		pod, err := r.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
+		return err == nil && pod.UID != killed && pod.Status.Phase == corev1.PodRunning
+	})
+	return r.pod(name)
+}
+
+// leftovers lists cordons, Decant's marks and locks, and claims that no pod mounts.
+func (r *rig) leftovers() []string {
+	r.t.Helper()
+	ctx, all := r.t.Context(), metav1.ListOptions{}
+	var found []string
+	marks := func(object metav1.Object) {
+		for key := range object.GetAnnotations() {
+			if strings.HasPrefix(key, "decant/") {
+				found = append(found, object.GetName()+" has "+key)
+			}
+		}
+	}
+	nodes, err := r.Client.CoreV1().Nodes().List(ctx, all)
+	require.NoError(r.t, err)
+	for _, node := range nodes.Items {
+		marks(&node)
+		if node.Spec.Unschedulable {
+			found = append(found, node.Name+" is cordoned")
+		}
+		for _, taint := range node.Spec.Taints {
+			if strings.HasPrefix(taint.Key, "decant/") {
+				found = append(found, node.Name+" has taint "+taint.Key)
+			}
+		}
+	}
+	set, err := r.Client.AppsV1().StatefulSets(lab.Namespace).Get(ctx, lab.BrokerSet, metav1.GetOptions{})
+	require.NoError(r.t, err)
+	marks(set)
+	configMaps, err := r.Client.CoreV1().ConfigMaps(lab.Namespace).List(ctx, all)
+	require.NoError(r.t, err)
+	for _, configMap := range configMaps.Items {
+		marks(&configMap)
+	}
+	claims, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).List(ctx, all)
+	require.NoError(r.t, err)
+	for _, claim := range claims.Items {
+		if strings.HasSuffix(claim.Name, fmt.Sprintf("broker-%d", *set.Spec.Replicas)) {
+			found = append(found, claim.Name+" has no pod")
+		}
+	}
+	return found
+}
+
+// histories returns the histories of the main upgrade and its descendants, by workflow id.
+func (r *rig) histories() map[string]*historypb.History {
+	r.t.Helper()
+	histories := map[string]*historypb.History{}
+	var read func(workflowID string)
+	read = func(workflowID string) {
+		history := &historypb.History{}
+		for events := r.temporal.GetWorkflowHistory(r.t.Context(), workflowID, "", false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+			event, err := events.Next()
+			require.NoError(r.t, err)
+			history.Events = append(history.Events, event)
+			if child := event.GetChildWorkflowExecutionStartedEventAttributes(); child != nil {
+				read(child.GetWorkflowExecution().GetWorkflowId())
+			}
+		}
+		histories[workflowID] = history
+	}
+	read(id)
+	return histories
+}
+
+// replayHistories shows that a worker which knew nothing of the run would have made the same decisions.
+func (r *rig) replayHistories() {
+	r.t.Helper()
+	replayer := worker.NewWorkflowReplayer()
+	workflows.Register(replayer)
+	for workflowID, history := range r.histories() {
+		options := worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: workflowID}}
+		require.NoError(r.t, replayer.ReplayWorkflowHistoryWithOptions(log.NewStructuredLogger(slog.New(slog.DiscardHandler)), history, options), workflowID)
+	}
+}
+
+// pendingActivity is what a node's workflow is waiting in, or nil.
+func (r *rig) pendingActivity(ctx context.Context, node string) *workflowpb.PendingActivityInfo {
+	described, _ := r.temporal.DescribeWorkflowExecution(ctx, id+".node."+node, "")
+	if pending := described.GetPendingActivities(); len(pending) > 0 {
+		return pending[0]
+	}
+	return nil
+}
+
+func (r *rig) workflowCount() int64 {
+	r.t.Helper()
+	counted, err := r.temporal.CountWorkflow(r.t.Context(), &workflowservice.CountWorkflowExecutionsRequest{})
+	require.NoError(r.t, err)
+	return counted.GetCount()
+}
+
+func (r *rig) podWasRecreated(ctx context.Context, name string, was types.UID) bool {
+	pod, err := r.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
+	return err == nil && pod.UID != was
+}

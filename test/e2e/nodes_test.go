@@ -1,0 +1,139 @@
+package e2e
+
+// Drains, volumes and providers.
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/redpanda"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestWholePoolOneNodeAfterAnother(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{PlainNodes: 2})
+	r.worker()
+	assert.Contains(t, blockerOf(t, r.plan(3, "-l", "pool=old"), upgrade.ReasonNowhereToSchedule).Message, "1 more machine")
+
+	r.Cloud.RefuseAdds("quota exceeded")
+	r.start("-l", "pool=old", "--provider", "lab")
+	r.awaitBlocker(upgrade.ReasonProvider, "quota exceeded")
+	r.Cloud.AllowAdds()
+	status := r.finish(upgrade.PhaseSucceeded)
+
+	assert.Empty(t, r.shell("kubectl get nodes -l pool=old -o name"))
+	assert.Len(t, r.nodeNames(), 5, "the surge broker's machine is returned")
+	assert.Len(t, r.decommissions(), 4, "one surge broker serves all three")
+	for i := 1; i < len(status.Nodes); i++ {
+		earlier := status.Nodes[i-1].Steps
+		assert.False(t, status.Nodes[i].Steps[0].StartedAt.Before(earlier[len(earlier)-1].FinishedAt))
+	}
+}
+
+func TestLazyRemovesBeforeItAdds(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+	r.worker()
+	r.start("--nodes", "old-0", "--provider", "lab", "--strategy", "lazy")
+	r.finish(upgrade.PhaseSucceeded)
+	calls := r.Cloud.Calls()
+	require.Len(t, calls, 2)
+	assert.Equal(t, []string{"/remove", "/add"}, []string{calls[0].Path, calls[1].Path})
+	assert.Equal(t, calls[1].Added, r.pod("broker-0").Spec.NodeName)
+}
+
+func TestExternalNoticesARebootAndADeletion(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+	r.worker()
+	r.start("--nodes", "old-0,old-1")
+	r.awaitOffer("old-0")
+	require.NoError(t, r.ReimageNode(t.Context(), "old-0"))
+	r.awaitOffer("old-1")
+	require.NoError(t, r.RemoveNode(t.Context(), "old-1"))
+	r.awaitStep(upgrade.StepWaitHealthy)
+	added, err := r.AddNode(t.Context(), lab.Zone(0))
+	require.NoError(t, err)
+	r.finish(upgrade.PhaseSucceeded)
+	assert.Equal(t, []string{"old-0", added}, []string{r.pod("broker-0").Spec.NodeName, r.pod("broker-1").Spec.NodeName})
+}
+
+func TestDrainRespectsBudgetsAndOtherPeoplesPods(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{PlainNodes: 2})
+	r.shell(`kubectl apply -f ` + r.file(`
+{apiVersion: v1, kind: Pod, metadata: {name: bare, labels: {app: bare}}, spec: {nodeName: plain-0, containers: [{name: c, image: c}], volumes: [{name: scratch, emptyDir: {}}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: mirror, annotations: {kubernetes.io/config.mirror: x}}, spec: {nodeName: plain-0, containers: [{name: c, image: c}]}}
+---
+{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: bare}, spec: {minAvailable: 1, selector: {matchLabels: {app: bare}}}}
+`) + ` && kubectl wait --for=condition=Ready pod/bare`)
+	plan := r.plan(3, "--nodes", "plain-0")
+	assert.Equal(t, "default/bare", blockerOf(t, plan, upgrade.ReasonBarePod).Subject)
+	assert.Contains(t, blockerOf(t, plan, upgrade.ReasonLocalData).Message, "scratch")
+	onNode := `kubectl get pods --field-selector spec.nodeName=plain-0 -o jsonpath='{.items[*].metadata.uid}'`
+	staying := r.shell(`kubectl get pods --field-selector spec.nodeName=plain-0 -l 'app notin (web,bare)' -o jsonpath='{.items[*].metadata.uid}'`)
+
+	// With polls this far apart, only a watch can wake the drain.
+	r.configured("{pollInterval: 1h, stallAfter: 1ns}").worker()
+	r.start("--nodes", "plain-0", "--allow-bare-pods", "--allow-local-data-loss")
+	r.awaitBlocker(upgrade.ReasonEviction, "default/bare")
+	r.shell("kubectl get pod bare && kubectl delete pdb bare")
+	r.awaitOffer("plain-0")
+	assert.Equal(t, staying, r.shell(onNode), "the DaemonSet's pod and the mirror pod stay")
+	r.decant(0, "node-done", id)
+	r.finish(upgrade.PhaseSucceeded)
+}
+
+func TestAnUncordonIsNotFoughtOver(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+	pod := r.pod("broker-0").UID
+	r.worker()
+	r.startPaused("--provider", "lab-reboot")
+	r.shell("kubectl uncordon old-0")
+	r.Redpanda.ResumeMoves()
+	r.awaitBlocker(upgrade.ReasonInterference, "uncordoned")
+	assert.Equal(t, pod, r.pod("broker-0").UID)
+	r.shell("kubectl cordon old-0")
+	r.finish(upgrade.PhaseSucceeded)
+}
+
+func TestSurgeBrokerStaysWhenATopicNeedsIt(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 2})
+	r.worker()
+	r.start("--nodes", "old-0")
+	r.awaitOffer("old-0")
+	r.eventually("the replacement", func(context.Context) bool { return slices.Contains(r.memberIDs(), 4) })
+	require.NoError(t, r.Redpanda.CreateTopic(redpanda.Topic{Name: "wide", ReplicationFactor: 4}))
+	r.decant(0, "node-done", id)
+	status := r.finish(upgrade.PhaseSucceeded)
+	require.Len(t, status.Notes, 1)
+	assert.Regexp(t, "surge broker stays.*wide", status.Notes[0])
+	assert.Contains(t, r.brokers(), "broker-3")
+}
+
+func TestBrokerOnEmptyDirIsEmptiedBeforeItsEviction(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1, DataVolume: lab.EmptyDir})
+	r.worker()
+	r.start("--nodes", "old-0", "--provider", "lab")
+	r.finish(upgrade.PhaseSucceeded)
+	assert.Equal(t, []int{1, 2, 4}, r.memberIDs())
+}
+
+func TestBrokerOnHostPathBlocks(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1, DataVolume: lab.HostPath})
+	assert.Contains(t, blockerOf(t, r.plan(3, "--nodes", "old-0", "--allow-local-data-loss"), upgrade.ReasonVolume).Message, "hostPath")
+}
+
+func TestNetworkDiskIsKept(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{DataVolume: lab.NetworkClaim})
+	disk := r.disk("broker-0")
+	r.worker()
+	r.start("--nodes", "old-0", "--provider", "lab")
+	r.finish(upgrade.PhaseSucceeded)
+	assert.Equal(t, disk, r.disk("broker-0"))
+	assert.Equal(t, "new-0", r.pod("broker-0").Spec.NodeName)
+	assert.Empty(t, r.decommissions())
+}

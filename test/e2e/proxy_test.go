@@ -1,0 +1,39 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/rest"
+)
+
+// throughProxy returns the rig with every Kubernetes request of Decant's passing through intercept.
+// Brokers are then reached directly, as from inside a cluster.
+func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.Request, apiServer http.Handler)) *rig {
+	r.t.Helper()
+	target, err := url.Parse(r.RESTConfig.Host)
+	require.NoError(r.t, err)
+	apiServer := httputil.NewSingleHostReverseProxy(target)
+	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+	apiServer.Transport, err = rest.TransportFor(r.RESTConfig)
+	require.NoError(r.t, err)
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { intercept(w, request, apiServer) }))
+	r.t.Cleanup(proxy.Close)
+	return r.configured("reach: direct").with("KUBECONFIG=" + r.kubeconfigFor(proxy.URL))
+}
+
+func (r *rig) kubeconfigFor(server string) string {
+	return r.file(fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: c,
+  contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`, server))
+}
+
+// closedAddress is a loopback address at which the test has just stopped listening.
+func closedAddress() string {
+	server := httptest.NewServer(http.NotFoundHandler())
+	server.Close()
+	return server.Listener.Addr().String()
+}

@@ -1,0 +1,301 @@
+// Package e2e runs the decant program, as a user would, against the lab.
+// Tests on Kafka run one at a time; those on the Redpanda simulator are light enough to overlap.
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/log"
+	"sigs.k8s.io/yaml"
+
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	// patience bounds every wait. It is only reached by a test that fails.
+	patience = 3 * time.Minute
+	tick     = 100 * time.Millisecond
+	// id is the id of a test's main upgrade.
+	id = "test"
+)
+
+var program string
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "decant-e2e")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	program = filepath.Join(dir, "decant")
+	if output, err := exec.Command("go", "build", "-o", program, "../../cmd/decant").CombinedOutput(); err != nil {
+		panic(fmt.Sprintf("building decant: %v\n%s", err, output))
+	}
+	m.Run()
+}
+
+// rig is a lab with Decant pointed at it.
+type rig struct {
+	*lab.Lab
+	t        *testing.T
+	env      []string
+	temporal client.Client
+	upgrades *starter.Client
+}
+
+func newRig(t *testing.T, options lab.Options) *rig {
+	t.Helper()
+	l := labtestUp(t, options)
+	temporal, err := client.Dial(client.Options{HostPort: l.TemporalAddress, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
+	require.NoError(t, err)
+	t.Cleanup(temporal.Close)
+	return &rig{Lab: l, t: t, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal)}
+}
+
+// newRedpandaRig also marks the test as parallel.
+func newRedpandaRig(t *testing.T, options lab.Options) *rig {
+	t.Helper()
+	t.Parallel()
+	options.System = lab.Redpanda
+	if options.MoveTime == 0 {
+		options.MoveTime = time.Second
+	}
+	return newRig(t, options)
+}
+
+// with returns the rig with other environment variables.
+func (r *rig) with(variables ...string) *rig {
+	changed := *r
+	changed.env = append(slices.Clone(r.env), variables...)
+	return &changed
+}
+
+// configured returns the rig with some top-level settings of its configuration replaced.
+func (r *rig) configured(settings string) *rig {
+	r.t.Helper()
+	base, err := os.ReadFile(r.ConfigFile)
+	require.NoError(r.t, err)
+	var config map[string]any
+	require.NoError(r.t, yaml.Unmarshal(base, &config))
+	require.NoError(r.t, yaml.Unmarshal([]byte(settings), &config))
+	merged, err := yaml.Marshal(config)
+	require.NoError(r.t, err)
+	return r.with("DECANT_CONFIG=" + r.file(string(merged)))
+}
+
+// impatient returns the rig with a worker that calls a wait blocked after a moment.
+func (r *rig) impatient() *rig { return r.configured("stallAfter: 2s") }
+
+func (r *rig) file(content string) string {
+	r.t.Helper()
+	path := filepath.Join(r.t.TempDir(), "file.yaml")
+	require.NoError(r.t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+// output is a buffer that a process writes while a test reads.
+type output struct {
+	mutex  sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (o *output) Write(data []byte) (int, error) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	return o.buffer.Write(data)
+}
+
+func (o *output) String() string {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	return o.buffer.String()
+}
+
+// process is a program that a test started.
+type process struct {
+	t              *testing.T
+	command        *exec.Cmd
+	stdout, stderr output
+	exited         chan struct{}
+}
+
+func (r *rig) spawn(name string, arguments ...string) *process {
+	r.t.Helper()
+	p := &process{t: r.t, command: exec.Command(name, arguments...), exited: make(chan struct{})}
+	p.command.Env, p.command.Stdout, p.command.Stderr = r.env, &p.stdout, &p.stderr
+	p.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread() // the child dies with the thread that started it
+		err := p.command.Start()
+		if started <- err; err == nil {
+			_ = p.command.Wait()
+			close(p.exited)
+		}
+	}()
+	require.NoError(r.t, <-started)
+	r.t.Cleanup(func() {
+		p.stop(syscall.SIGKILL)
+		if r.t.Failed() {
+			r.t.Logf("%s:\n%s%s", arguments, &p.stdout, &p.stderr)
+		}
+	})
+	return p
+}
+
+// wait returns the exit code.
+func (p *process) wait() int {
+	p.t.Helper()
+	select {
+	case <-p.exited:
+	case <-time.After(patience):
+		require.FailNow(p.t, "the program did not end", "%v", p.command.Args)
+	}
+	return p.command.ProcessState.ExitCode()
+}
+
+func (p *process) stop(signal syscall.Signal) int {
+	_ = p.command.Process.Signal(signal) // it may have ended
+	return p.wait()
+}
+
+func (p *process) awaitOutput(text string) {
+	p.t.Helper()
+	require.Eventually(p.t, func() bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) }, patience, tick, "no %q in the output", text)
+}
+
+// decant runs a command to its end, and requires the exit code.
+func (r *rig) decant(code int, arguments ...string) *process {
+	r.t.Helper()
+	p := r.spawn(program, arguments...)
+	require.Equal(r.t, code, p.wait(), "decant %v:\n%s%s", arguments, &p.stdout, &p.stderr)
+	return p
+}
+
+// shell runs a script with the lab's PATH, and returns its output.
+func (r *rig) shell(script string) string {
+	r.t.Helper()
+	p := r.spawn("/bin/sh", "-ec", script)
+	require.Zero(r.t, p.wait(), "%s:\n%s", script, &p.stderr)
+	return strings.TrimSpace(p.stdout.String())
+}
+
+func (r *rig) worker() *process {
+	r.t.Helper()
+	p := r.spawn(program, "worker")
+	p.awaitOutput("Started Worker")
+	r.eventually("a polling worker", func(ctx context.Context) bool { return r.upgrades.CheckWorker(ctx) == nil })
+	return p
+}
+
+// plan requires the exit code of `decant plan`, and returns the plan.
+func (r *rig) plan(code int, arguments ...string) upgrade.Plan {
+	r.t.Helper()
+	var plan upgrade.Plan
+	require.NoError(r.t, json.Unmarshal([]byte(r.decant(code, append([]string{"plan", "-o", "json"}, arguments...)...).stdout.String()), &plan))
+	return plan
+}
+
+// start begins the test's main upgrade.
+func (r *rig) start(arguments ...string) {
+	r.t.Helper()
+	r.decant(0, append([]string{"upgrade", "--yes", "--detach", "--id", id, "--settle", "500ms"}, arguments...)...)
+}
+
+func (r *rig) eventually(what string, holds func(context.Context) bool) {
+	r.t.Helper()
+	require.Eventually(r.t, func() bool { return holds(r.t.Context()) }, patience, tick, "waiting for %s", what)
+}
+
+// await returns the first status of the main upgrade that satisfies the condition, and fails if it ends without one.
+func (r *rig) await(what string, reached func(upgrade.Status) bool) upgrade.Status {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	defer cancel()
+	var last upgrade.Status
+	status, err := r.upgrades.Await(ctx, id, func(status upgrade.Status) bool {
+		last = status
+		return reached(status)
+	}, func(error) {})
+	if err != nil || !reached(status) {
+		described, _ := json.Marshal(last)
+		require.FailNow(r.t, "waiting for "+what, "%v\n%s", err, described)
+	}
+	return status
+}
+
+func (r *rig) awaitStep(step upgrade.Step) upgrade.Status {
+	r.t.Helper()
+	return r.await(string(step), func(status upgrade.Status) bool {
+		return slices.ContainsFunc(slices.Concat(status.Nodes, status.Clusters), func(task upgrade.Task) bool { return task.Current() == step })
+	})
+}
+
+func (r *rig) awaitMove() upgrade.Progress {
+	r.t.Helper()
+	return *r.await("a move", func(status upgrade.Status) bool { return status.Progress != nil }).Progress
+}
+
+func (r *rig) awaitOffer(node string) {
+	r.t.Helper()
+	r.await(node+" to be awaited", func(status upgrade.Status) bool { return slices.Contains(status.AwaitingNodes, node) })
+}
+
+// awaitBlocker waits for a blocker of the reason whose message holds the text.
+func (r *rig) awaitBlocker(reason upgrade.Reason, text string) {
+	r.t.Helper()
+	r.await(fmt.Sprintf("blocker %s with %q", reason, text), func(status upgrade.Status) bool {
+		return status.Phase == upgrade.PhaseBlocked && slices.ContainsFunc(status.Blockers, func(b upgrade.Blocker) bool {
+			return b.Reason == reason && strings.Contains(b.String(), text) && b.Fix != ""
+		})
+	})
+}
+
+func (r *rig) awaitEnd(phase upgrade.Phase) upgrade.Status {
+	r.t.Helper()
+	return r.await("the phase "+string(phase), func(status upgrade.Status) bool { return status.Phase == phase })
+}
+
+// finish requires that the main upgrade ends in the phase, within the safety rules, and leaves nothing behind.
+func (r *rig) finish(phase upgrade.Phase) upgrade.Status {
+	r.t.Helper()
+	status := r.awaitEnd(phase)
+	r.requireCleanAudit()
+	assert.Empty(r.t, r.leftovers())
+	r.replayHistories()
+	return status
+}
+
+func (r *rig) requireCleanAudit() {
+	r.t.Helper()
+	report := labtestAudit(r.t, r.Lab)
+	require.Empty(r.t, report.Violations)
+	require.Zero(r.t, report.LostRecords)
+	require.Zero(r.t, report.FailedWrites)
+}
+
+func blockerOf(t *testing.T, plan upgrade.Plan, reason upgrade.Reason) upgrade.Blocker {
+	t.Helper()
+	i := slices.IndexFunc(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == reason })
+	require.GreaterOrEqual(t, i, 0, "no blocker %s in %v", reason, plan.Blockers)
+	return plan.Blockers[i]
+}

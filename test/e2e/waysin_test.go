@@ -1,0 +1,138 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/redpanda"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestDrivenFromTemporalsCommandLineAlone(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1})
+	r.with("DECANT_CONFIG=").worker()
+	r.Redpanda.PauseMoves()
+	r.shell(`temporal workflow start --task-queue decant --type UpgradeNodes --workflow-id ` + id + ` --input '{"nodes":["old-0"],"settle":"0s"}'`)
+	r.awaitMove()
+	assert.Contains(t, r.shell("temporal workflow query --type status --workflow-id "+id), `"replicasLeft"`)
+	assert.Contains(t, r.shell("temporal workflow metadata --workflow-id "+id), "▶ wait for partition movement")
+
+	// Too early: it must not count once the node is drained.
+	r.shell(`temporal workflow signal --name node-done --input '"old-0"' --workflow-id ` + id)
+	assert.Contains(t, r.decant(2, "node-done", id).stderr.String(), "awaits no node")
+	r.Redpanda.ResumeMoves()
+	r.awaitOffer("old-0")
+	assert.Contains(t, r.decant(0, "status", id).stdout.String(), "old-0 is drained and yours to upgrade")
+	assert.Contains(t, r.decant(2, "node-done", id, "old-1").stderr.String(), "awaits old-0, not old-1")
+	assert.True(t, r.node("old-0").Spec.Unschedulable)
+
+	r.shell(`temporal workflow signal --name node-done --input '"old-0"' --workflow-id ` + id)
+	watched := r.decant(0, "watch", id).stdout.String()
+	assert.Contains(t, watched, "old-0: uncordon\n")
+	assert.NotContains(t, watched, "\x1b")
+	r.finish(upgrade.PhaseSucceeded)
+	assert.Eventually(t, func() bool {
+		return strings.Contains(strings.Join(strings.Fields(r.decant(0, "list").stdout.String()), " "), id+" succeeded 1/1")
+	}, patience, tick)
+}
+
+func TestBadInputChangesNothing(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1})
+	assert.Contains(t, r.decant(1, "upgrade", "--nodes", "old-0", "--yes").stderr.String(), "check that `decant worker` runs")
+	r.worker()
+	causes := map[string]string{
+		`{"nodes":["old-0"],"dryrun":true}`:         `did you mean "dryRun"`,
+		`{"nodes":["old-0"],"dry_run":true}`:        `did you mean "dryRun"`,
+		`{"nodes":["old-0"],"dryRun":"true"}`:       "dryRun must be true or false",
+		`{"nodes":["old-0"],"colour":"red"}`:        `unknown field "colour"`,
+		`{"nodes":["old-9"]}`:                       "unknown node old-9",
+		`{"selector":""}`:                           "selector are both empty",
+		`{"selector":"pool=none"}`:                  "matches no node",
+		`{"nodes":["old-0"],"settle":30}`:           "settle: 30 has no unit",
+		`{"nodes":["old-0"],"provider":"lbb"}`:      `did you mean "lab"`,
+		`{"nodes":["old-0"],"planFingerprint":"0"}`: "not the nodes that the plan was made for",
+	}
+	for input, cause := range causes {
+		assert.Contains(t, r.decant(2, "upgrade", "--yes", "-f", r.file(input)).stderr.String(), cause)
+	}
+	assert.Contains(t, r.decant(2, "upgrade", "--nodes", "old-0").stderr.String(), "pass --yes")
+	assert.Zero(t, r.workflowCount())
+
+	refusal := func(arguments ...any) string {
+		run, err := r.temporal.ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{TaskQueue: upgrade.TaskQueue}, upgrade.WorkflowName, arguments...)
+		require.NoError(t, err)
+		failure, ok := errors.AsType[*temporal.ApplicationError](run.Get(t.Context(), nil))
+		require.True(t, ok, "%s was accepted", arguments)
+		assert.Equal(t, upgrade.ErrorBadInput, failure.Type())
+		return failure.Message()
+	}
+	for input, cause := range causes {
+		assert.Contains(t, refusal(json.RawMessage(input)), cause)
+	}
+	assert.Contains(t, refusal(), "takes one input")
+	assert.Contains(t, refusal(json.RawMessage(`{"nodes":["old-0"]}`), json.RawMessage(`{"dryRun":true}`)), "takes one input")
+
+	require.NoError(t, r.upgrades.Start(t.Context(), id, upgrade.Request{Selector: "pool=old", DryRun: true}))
+	assert.Len(t, r.finish(upgrade.PhaseSucceeded).Plan.Nodes, 3)
+	assert.Empty(t, r.Redpanda.Writes())
+	assert.Len(t, r.brokers(), 3)
+	assert.Contains(t, r.decant(2, "status", "nonesuch").stderr.String(), "no such upgrade")
+}
+
+func TestWhatCannotBeReachedIsNamed(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+	noTemporal := r.with("TEMPORAL_ADDRESS=" + closedAddress())
+	noTemporal.plan(0, "--nodes", "old-0")
+	noKubernetes := r.with("KUBECONFIG=" + r.kubeconfigFor("https://"+closedAddress()))
+	for _, command := range [][]string{{"worker"}, {"upgrade", "--nodes", "old-0", "--yes"}} {
+		assert.Contains(t, noTemporal.decant(1, command...).stderr.String(), "check TEMPORAL_ADDRESS")
+		assert.Contains(t, noKubernetes.decant(1, command...).stderr.String(), "check KUBECONFIG")
+	}
+	noBrokers := r.configured("clusters: [{name: broker, namespace: streaming, system: redpanda, port: 9}]")
+	assert.Contains(t, blockerOf(t, noBrokers.plan(3, "--nodes", "old-0"), upgrade.ReasonUnreachable).Fix, "port")
+
+	worker := r.worker()
+	r.startPaused()
+	worker.stop(syscall.SIGTERM)
+	assert.Contains(t, r.decant(1, "status", id).stderr.String(), "check that `decant worker` runs")
+}
+
+func TestSecondUpgradeFailsWithTheFirstOnesID(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, PlainNodes: 2})
+	r.worker()
+	r.start("--nodes", "plain-0,old-0")
+	r.awaitOffer("plain-0")
+	before := r.leftovers()
+	for i, node := range []string{"plain-0", "old-0", "old-1"} {
+		assert.Contains(t, r.decant(1, "upgrade", "--nodes", node, "--yes").stderr.String(), "held by upgrade "+id)
+
+		second := fmt.Sprint("second-", i)
+		require.NoError(t, r.upgrades.Start(t.Context(), second, upgrade.Request{Nodes: []string{node}}))
+		assert.Contains(t, r.decant(1, "watch", second).stdout.String(), "held by upgrade "+id)
+	}
+	assert.Contains(t, r.decant(1, "upgrade", "--nodes", "plain-1", "--yes", "--id", id).stderr.String(), "already running")
+	assert.ElementsMatch(t, before, r.leftovers())
+	r.decant(0, "abort", id)
+	r.finish(upgrade.PhaseAborted)
+}
+
+func TestChartSecretsAreUsedAndNeverShown(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, Redpanda: redpanda.Options{TLS: redpanda.TLSMutual, RequireAuth: true, Version: redpanda.VersionLater}})
+	worker := r.worker()
+	r.start("--nodes", "old-0", "--provider", "lab-reboot", "--throttle", "1GiB")
+	r.finish(upgrade.PhaseSucceeded)
+	seen := worker.stderr.String() + fmt.Sprint(r.histories())
+	require.Contains(t, seen, "datadir-broker-0", "payloads are readable here")
+	assert.NotContains(t, seen, r.Redpanda.Password())
+	assert.NotContains(t, seen, "PRIVATE KEY")
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/decant/decant/test/lab"
+)
+
+const (
+	demoID       = "demo"
+	demoMoveTime = 35 * time.Second // outlasts the hand-over from the killed worker
+	demoTimeout  = 10 * time.Minute
+)
+
+func demoCommand() *cobra.Command {
+	var system, program string
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Upgrade a broker's node in a fresh lab, kill the worker mid-move, and audit the result",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			runtime.LockOSThread() // the children die with the thread that started them
+			ctx, cancel := context.WithTimeout(cmd.Context(), demoTimeout)
+			defer cancel()
+			return runDemo(ctx, lab.System(system), program, cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().StringVar(&system, "system", string(lab.Kafka), "kafka or redpanda")
+	cmd.Flags().StringVar(&program, "decant", "bin/decant", "the decant program")
+	return cmd
+}
+
+// demo drives the decant program from outside, as a person would.
+type demo struct {
+	*lab.Lab
+	program string
+	out     io.Writer
+}
+
+func runDemo(ctx context.Context, system lab.System, program string, out io.Writer) error {
+	began := time.Now()
+	fmt.Fprintf(out, "== Starting Temporal, Kubernetes and three %s brokers at replication factor 3\n", system)
+	l, err := lab.Up(ctx, lab.Options{System: system, SpareNodes: 1, MoveTime: demoMoveTime})
+	if err != nil {
+		return err
+	}
+	defer l.Down()
+	if system == lab.Redpanda {
+		fmt.Fprintln(out, "== Redpanda is simulated: it has an Admin API, but stores no records and takes no traffic")
+	}
+	fmt.Fprintf(out, "== Temporal UI: %s/namespaces/default/workflows/%s\n\n", l.TemporalUI, demoID)
+
+	upgradeErr := demo{Lab: l, program: program, out: out}.upgrade(ctx)
+	report, err := l.Audit(ctx)
+	if err != nil {
+		return errors.Join(upgradeErr, err)
+	}
+	fmt.Fprintf(out, "\n== The auditor's verdict, after %s and %d acknowledged records: %d records lost, %d failed writes, %d violations\n",
+		time.Since(began).Round(time.Second), report.AckedRecords, report.LostRecords, report.FailedWrites, len(report.Violations))
+	if !report.Clean() || report.FailedWrites > 0 {
+		return errors.Join(upgradeErr, fmt.Errorf("the audit failed: %v", report.Violations))
+	}
+	return upgradeErr
+}
+
+func (d demo) upgrade(ctx context.Context) error {
+	worker, err := d.startWorker(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { kill(worker) }()
+	if err := d.awaitWorker(ctx); err != nil {
+		return err
+	}
+	if err := d.show(ctx, "upgrade", "--nodes", "old-0", "--provider", "lab", "--settle", "5s", "--id", demoID, "--yes", "--detach").Run(); err != nil {
+		return fmt.Errorf("starting the upgrade: %w", err)
+	}
+
+	watch := d.show(ctx, "watch", demoID)
+	if err := watch.Start(); err != nil {
+		return err
+	}
+	percent, err := d.awaitMidMove(ctx)
+	kill(watch)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(d.out, "\n== kill -9 of the worker, with %d%% moved, and a new one. It takes over when the heartbeats are missed\n", percent)
+	kill(worker)
+	next, err := d.startWorker(ctx)
+	if err != nil {
+		return err
+	}
+	worker = next
+	if err := d.show(ctx, "watch", demoID).Run(); err != nil {
+		return fmt.Errorf("the upgrade did not succeed: %w", err)
+	}
+	return nil
+}
+
+func (d demo) command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, arguments...)
+	// Nothing else of the caller's environment, which may point at a real Temporal.
+	cmd.Env = append(d.Env(), "HOME="+d.Dir, "TERM="+os.Getenv("TERM"))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+// show prepares a decant command whose output the viewer sees.
+func (d demo) show(ctx context.Context, arguments ...string) *exec.Cmd {
+	cmd := d.command(ctx, d.program, arguments...)
+	fmt.Fprintf(d.out, "\n$ decant %s\n", strings.Join(arguments, " "))
+	cmd.Stdout, cmd.Stderr = d.out, d.out
+	return cmd
+}
+
+func (d demo) startWorker(ctx context.Context) (*exec.Cmd, error) {
+	log, err := os.OpenFile(filepath.Join(d.LogDir(), "worker.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	worker := d.command(ctx, d.program, "worker")
+	worker.Stderr = log
+	return worker, worker.Start()
+}
+
+func (d demo) awaitWorker(ctx context.Context) error {
+	return poll(ctx, func() (bool, error) {
+		var queue struct{ Pollers []struct{ TaskQueueType string } }
+		output, err := d.command(ctx, "/bin/sh", "-c", "temporal task-queue describe --task-queue decant -o json").Output()
+		return err == nil && json.Unmarshal(output, &queue) == nil && len(queue.Pollers) > 1, nil
+	})
+}
+
+// awaitMidMove returns the share of the bytes that has moved, once that is a quarter.
+func (d demo) awaitMidMove(ctx context.Context) (percent int64, err error) {
+	err = poll(ctx, func() (bool, error) {
+		var status struct {
+			FinishedAt *time.Time
+			Progress   struct{ BytesLeft, BytesTotal int64 }
+		}
+		output, err := d.command(ctx, d.program, "status", demoID, "-o", "json").Output()
+		if err == nil {
+			err = json.Unmarshal(output, &status)
+		}
+		if status.FinishedAt != nil {
+			err = errors.New("the upgrade ended before the worker could be killed")
+		}
+		percent = 100 * (status.Progress.BytesTotal - status.Progress.BytesLeft) / max(1, status.Progress.BytesTotal)
+		return percent >= 25, err
+	})
+	return percent, err
+}
+
+func poll(ctx context.Context, reached func() (bool, error)) error {
+	for {
+		if done, err := reached(); done || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(500 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func kill(cmd *exec.Cmd) {
+	_ = cmd.Process.Kill() // it may have ended
+	_ = cmd.Wait()
+}
