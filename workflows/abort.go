@@ -47,13 +47,11 @@ func (n *nodeRun) windUp(ctx workflow.Context) error {
 }
 
 // recall calls the move off, or, past the point of no return, finishes deleting the disk.
+// The throttles are left to the cluster's workflow, which restores them after its hand-back.
 func (n *nodeRun) recall(ctx workflow.Context) error {
 	n.begin(ctx, upgrade.StepRecall)
 	tooLate, err := do(ctx, n.runner, "call off the move", acts.Recall, *n.decision.Member)
-	if err != nil {
-		return err
-	}
-	if err := n.unthrottle(ctx, *n.Cluster, n.Request.Throttle != 0); err != nil || !tooLate {
+	if err != nil || !tooLate {
 		return err
 	}
 	return n.deleteDisk(ctx)

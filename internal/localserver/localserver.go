@@ -174,6 +174,14 @@ func freePorts(count int) ([]string, error) {
 			return nil, err
 		}
 		defer listener.Close()
+		// A connection that the listener's side closes first leaves the port in TIME_WAIT,
+		// where the server can bind it but will not draw it again for its inner services.
+		if caller, err := net.Dial("tcp", listener.Addr().String()); err == nil {
+			defer caller.Close()
+			if accepted, err := listener.Accept(); err == nil {
+				_ = accepted.Close()
+			}
+		}
 		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 	}
 	return ports, nil

@@ -26,6 +26,9 @@ const (
 
 func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {
 	v, err := c.read(ctx)
+	if err == nil {
+		err = c.checkSight(ctx)
+	}
 	if err != nil {
 		return plan.Cluster{}, err
 	}

@@ -108,7 +108,7 @@ func (c *cluster) HandBack(ctx context.Context, successors map[int32]int32, term
 			p.count(&movement, partition)
 		case loan.Explains(partition.holders):
 			loans[partition.PartitionID] = loan
-			if partition.leader != partition.holders[0] {
+			if preferred := partition.holders[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
 				misled.Add(partition.Topic, partition.Index)
 			}
 		}
@@ -166,6 +166,9 @@ func (c *cluster) start(ctx context.Context, p pass, moves []plan.Move, inFlight
 	if len(moves) == 0 {
 		return nil, nil
 	}
+	if agreed, err := c.agreeOn(ctx, p.view, moves); err != nil || !agreed {
+		return nil, err
+	}
 	for _, move := range moves {
 		p.book.lend(p.byID[move.PartitionID], move, terms.Final)
 	}
@@ -180,6 +183,28 @@ func (c *cluster) start(ctx context.Context, p pass, moves []plan.Move, inFlight
 		return nil, err
 	}
 	return c.reassign(ctx, moves)
+}
+
+// agreeOn reports whether every broker shows the assignments that the moves start from. One
+// that lags behind somebody else's move shows too many replicas, and a move would keep them all.
+func (c *cluster) agreeOn(ctx context.Context, v *view, moves []plan.Move) (bool, error) {
+	from := map[plan.PartitionID][]int32{}
+	var topics []string
+	for _, move := range moves {
+		from[move.PartitionID], topics = move.From, append(topics, move.Topic)
+	}
+	for id := range v.live {
+		own, err := c.metadata(ctx, c.client.Broker(int(id)), slices.Compact(slices.Sorted(slices.Values(topics)))...)
+		if err != nil {
+			return false, err
+		}
+		for _, p := range own.partitions {
+			if holders, moving := from[p.PartitionID]; moving && !slices.Equal(holders, p.holders) {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
 }
 
 // reassign submits the moves, where one with no target is a cancellation, and returns Kafka's refusals.

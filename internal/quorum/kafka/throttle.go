@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -121,12 +122,16 @@ func (c *cluster) Unthrottle(ctx context.Context, store quorum.Ledger) error {
 		return err
 	}
 	changes := throttling{brokers: map[int32][]kadm.AlterConfig{}, topics: map[string][]kadm.AlterConfig{}}
+	// A broker that is down stays in the ledger, and does not keep the others throttled.
+	var unreached error
 	for id, rates := range book.Rates {
 		current, err := describeBroker(ctx, c.client.Broker(int(id)), id, leaderRateKey, followerRateKey)
 		if err != nil {
-			return fmt.Errorf("restoring the throttle of broker %d: %w", id, err)
+			unreached = fmt.Errorf("restoring the throttle of broker %d: %w", id, err)
+			continue
 		}
 		changes.brokers[id] = restoreRates(rates, current)
+		delete(book.Rates, id)
 	}
 	configs, err := describeTopics(ctx, c.client, slices.Collect(maps.Keys(book.Lists)), leaderListKey, followerListKey)
 	if err != nil {
@@ -138,16 +143,16 @@ func (c *cluster) Unthrottle(ctx context.Context, store quorum.Ledger) error {
 	if err := c.applyThrottle(ctx, changes); err != nil {
 		return err
 	}
-	clear(book.Rates)
 	clear(book.Lists)
-	return book.save(ctx)
+	return cmp.Or(book.save(ctx), unreached)
 }
 
 func restoreRates(rates map[string]rateChange, current config) []kadm.AlterConfig {
 	var changes []kadm.AlterConfig
 	for key, change := range rates {
 		switch now := current.value(key); {
-		case current.overridden(key) && now != "" && now != change.Set:
+		case current.overridden(key) && now != "" && now != change.Set && now != change.Before:
+			// A person's change. The earlier value, by contrast, may only be a lagging read.
 		case change.Before == "":
 			changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
 		case current.overridden(key):

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ func (c *cluster) Vacancy(ctx context.Context, id int32) (quorum.Vacancy, error)
 	if err != nil {
 		return quorum.Vacancy{}, err
 	}
-	if err := v.complete(); err != nil {
+	if err := cmp.Or(v.complete(), c.checkSight(ctx)); err != nil {
 		return quorum.Vacancy{}, err
 	}
 	witnesses := without(slices.Sorted(maps.Keys(v.live)), []int32{id})

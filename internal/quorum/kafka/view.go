@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -51,9 +52,14 @@ type disk struct {
 	logs  map[plan.PartitionID]int64
 }
 
-// metadata reads assignments from one broker's own copy, which may lag.
-func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor) (*view, error) {
-	answer, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, from)
+// metadata reads assignments from one broker's own copy, which may lag. With no topics it reads them all.
+func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...string) (*view, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation = false
+	for _, topic := range topics {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	answer, err := request.RequestWith(ctx, from)
 	if err != nil {
 		return nil, fmt.Errorf("reading metadata: %w", err)
 	}
@@ -210,6 +216,19 @@ func (v *view) complete() error {
 		return fmt.Errorf("brokers store %s, which the metadata does not list; Decant's user needs Describe on every topic", plan.Enumerate(hidden))
 	}
 	return nil
+}
+
+// checkSight fails unless Decant may describe any topic, even one that a stopped broker alone holds.
+// Kafka admits that a topic does not exist only to those who may describe it.
+func (c *cluster) checkSight(ctx context.Context) error {
+	_, err := c.metadata(ctx, c.client, rand.Text())
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return nil
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		return errors.New("some topics may be hidden; Decant's user needs Describe on every topic")
+	}
+	return cmp.Or(err, errors.New("the metadata describes a topic that cannot exist"))
 }
 
 // uncopied is how much of a partition has yet to reach a broker.

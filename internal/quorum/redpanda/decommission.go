@@ -82,6 +82,9 @@ func (c *cluster) Recall(ctx context.Context, id int32, _ quorum.Ledger) (bool, 
 	if err := c.admin.put(ctx, w.pod, brokerPath(id, "recommission"), nil); err != nil && !hasStatus(err, http.StatusBadRequest) {
 		return false, err
 	}
+	if w, err = c.witness(ctx, id); err != nil {
+		return false, err
+	}
 	status, err := c.status(ctx, w, id)
 	m, _ := w.member(id)
 	switch {
