@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -31,15 +32,22 @@ var ErrEmpty = errors.New("it is empty")
 
 func onlyDocument(data []byte) (any, error) {
 	var documents []any
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder := yaml.NewDecoder(bytes.NewReader(asYAML(data)))
 	for {
+		var node yaml.Node
 		var document any
-		err := decoder.Decode(&document)
+		err := decoder.Decode(&node)
 		if errors.Is(err, io.EOF) {
 			break
 		}
+		if err == nil {
+			if err := keepAsTyped(&node); err != nil {
+				return nil, err
+			}
+			err = node.Decode(&document)
+		}
 		if err != nil {
-			return nil, fmt.Errorf("it is not valid YAML or JSON: %s", strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " "))
+			return nil, syntaxError(data, err)
 		}
 		if document != nil {
 			documents = append(documents, document)
@@ -53,6 +61,47 @@ func onlyDocument(data []byte) (any, error) {
 	default:
 		return nil, fmt.Errorf("it holds %d documents separated by ---, and only one is read", len(documents))
 	}
+}
+
+// syntaxError adds the usual causes that are hard to see, since the parser names none of them.
+func syntaxError(data []byte, err error) error {
+	cause := strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")
+	switch {
+	case bytes.Contains(data, []byte("```")):
+		cause += "; remove the Markdown fence"
+	case bytes.Contains(data, []byte("\u00a0")):
+		cause += "; replace the non-breaking spaces with plain ones"
+	case bytes.Contains(data, []byte("\n\t")) && strings.Contains(cause, "cannot start any token"):
+		cause += "; indent YAML with spaces, not tabs"
+	}
+	return fmt.Errorf("it is not valid YAML or JSON: %s", cause)
+}
+
+// asYAML rewrites what JSON allows and the YAML parser refuses: tabs between tokens, and escaped slashes.
+func asYAML(data []byte) []byte {
+	text := bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !json.Valid(text) {
+		return data
+	}
+	return []byte(strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/").Replace(string(text)))
+}
+
+var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
+
+// keepAsTyped stops YAML from turning 010 into eight, and a name that looks like a date into a time.
+func keepAsTyped(node *yaml.Node) error {
+	switch {
+	case node.Tag == "!!timestamp":
+		node.Tag = "!!str"
+	case node.Tag == "!!int" && leadingZero.MatchString(node.Value):
+		return fmt.Errorf("line %d: a number that starts with a zero would be read as octal; drop the zero, or quote it if it is text", node.Line)
+	}
+	for _, child := range node.Content {
+		if err := keepAsTyped(child); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var unmarshalerType = reflect.TypeFor[json.Unmarshaler]()
