@@ -135,13 +135,14 @@ func (d *NodeDecision) block(reason upgrade.Reason, subject, message, fix string
 // checkVoters blocks a node that hosts a voter, or might, and returns the voters' pods.
 func (d *NodeDecision) checkVoters(node *corev1.Node, s Snapshot) []*corev1.Pod {
 	var voters []*corev1.Pod
+	living := s.podsLivingOn(node)
 	for _, found := range s.Clusters {
 		if found.Err != nil && s.Concerns(found, []string{node.Name}) {
 			d.Blockers = append(d.Blockers, Unreachable(found.Ref, found.Err))
 		}
 		for _, voter := range found.State.Voters {
 			combined, _ := found.State.Broker(voter.ID)
-			for _, pod := range s.PodsOn(node.Name) {
+			for _, pod := range living {
 				if HasAddress(pod, voter.Host) || pod.Namespace == found.Ref.Namespace && pod.Name == combined.Pod {
 					voters = append(voters, pod)
 					d.block(upgrade.ReasonVoter, NameOf(pod), fmt.Sprintf("this pod on %s is voter %d of the KRaft quorum of %s, and a voter's disk cannot be moved", node.Name, voter.ID, found.Ref),

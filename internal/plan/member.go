@@ -57,10 +57,10 @@ func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string,
 		switch kind := s.KindOf(bound); {
 		case kind == VolumeUnknown:
 			return fmt.Errorf("cannot tell whether the volume of claim %s is on the node or on the network", name)
+		case volume.Ephemeral != nil:
+			kinds[volume.Name] = StorageEmptyDir // it goes with the pod, wherever the disk is
 		case kind == VolumeNetwork:
 			kinds[volume.Name] = StorageNetwork
-		case volume.Ephemeral != nil:
-			kinds[volume.Name] = StorageEmptyDir // it goes with the pod
 		case len(affinityTerms(bound)) == 0:
 			return fmt.Errorf("the volume of claim %s is local but has no node affinity, so an evicted broker could start elsewhere without its data", name)
 		default:
@@ -81,12 +81,18 @@ func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string,
 		switch {
 		case volume.HostPath != nil:
 			return fmt.Errorf("its data is in hostPath volume %s, which Decant can neither erase nor keep the broker tied to", volume.Name)
+		case volume.EmptyDir == nil && kinds[volume.Name] == "":
+			return fmt.Errorf("its data is in volume %s, which is not a claim, and Decant cannot tell whether it outlives the pod", volume.Name)
 		case volume.EmptyDir == nil && kinds[volume.Name] != StorageEmptyDir:
 		case keepsEmptyMembers:
 			return fmt.Errorf("its data is in volume %s, which an eviction erases; this broker can receive a new topic until it stops, so it could not be proven empty first", volume.Name)
 		default:
 			member.Storage = StorageEmptyDir
 		}
+	}
+	kept := slices.IndexFunc(volumes, func(volume corev1.Volume) bool { return kinds[volume.Name] == StorageNetwork })
+	if kept >= 0 && member.Storage != StorageNetwork && !keepsEmptyMembers {
+		return fmt.Errorf("it has storage on the node as well as data in network volume %s, which is kept, so its replacement would start as a removed member", volumes[kept].Name)
 	}
 	return nil
 }

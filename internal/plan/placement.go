@@ -32,15 +32,15 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 		}
 	}
 	add(upgrade.ReasonReplicationFactor, s.ReplicationFactor, "their replication factor is more than the live brokers that would remain")
-	add(upgrade.ReasonRacks, s.Racks, "any move would leave them in fewer racks")
+	add(upgrade.ReasonRacks, s.Racks, "any move would leave them in fewer racks, or crowd them into one")
 	add(upgrade.ReasonDiskSpace, s.DiskSpace, "no broker that could take them reports enough free disk")
 	return blockers
 }
 
 // Evacuate finds a new home for every replica assigned to the leaving broker. Each
 // takes the leaving replica's place in the list, so that the load of leadership
-// goes with it. No partition ends up in fewer racks, and no disk with less than
-// minFreePercent free.
+// goes with it. No partition ends up in fewer racks or with more to lose in one,
+// and no disk with less than minFreePercent free.
 func Evacuate(cluster Cluster, leaving int32, minFreePercent int) ([]Move, Shortfall) {
 	room := newRoom(cluster, minFreePercent)
 	var moves []Move
@@ -52,7 +52,8 @@ func Evacuate(cluster Cluster, leaving int32, minFreePercent int) ([]Move, Short
 			continue
 		}
 		candidates = slices.DeleteFunc(candidates, func(id int32) bool {
-			return room.spread(substitute(partition.Replicas, leaving, id)) < room.spread(partition.Replicas)
+			after := substitute(partition.Replicas, leaving, id)
+			return room.spread(after) < room.spread(partition.Replicas) || room.mostInOneRack(after) > room.mostInOneRack(partition.Replicas)
 		})
 		if len(candidates) == 0 {
 			shortfall.Racks = append(shortfall.Racks, partition.Topic)
@@ -171,6 +172,16 @@ func (r *room) spread(replicas []int32) int {
 	}
 	slices.Sort(racks)
 	return len(slices.Compact(racks))
+}
+
+// mostInOneRack counts the replicas that the loss of one rack could take.
+func (r *room) mostInOneRack(replicas []int32) int {
+	counts, most := map[string]int{}, 0
+	for _, id := range replicas {
+		counts[r.racks[id]]++
+		most = max(most, counts[r.racks[id]])
+	}
+	return most
 }
 
 // largestFirst returns a broker's partitions with the hardest to place in front.

@@ -103,5 +103,12 @@ func (s Snapshot) PinSurge(found *Found, set *appsv1.StatefulSet, pod *corev1.Po
 // AccountedForWithout reports whether every member, and every holder of a replica, is live in some other pod.
 // That proves empty a broker whose id is not known.
 func (c Cluster) AccountedForWithout(pod string) bool {
+	for _, partition := range c.Partitions {
+		for _, id := range partition.Replicas {
+			if _, listed := c.Broker(id); !listed {
+				return false
+			}
+		}
+	}
 	return len(c.Brokers) > 0 && !slices.ContainsFunc(c.Brokers, func(b Broker) bool { return !b.Alive || b.Pod == "" || b.Pod == pod })
 }

@@ -58,6 +58,9 @@ func (s Snapshot) ArrivalOf(found *Found, name string, peers []Peer) Arrival {
 	if err := found.State.Confirm(name, answer.Identity); err != nil {
 		return Arrival{Pending: fmt.Sprintf("pod %s to join the cluster (%v)", name, err)}
 	}
+	if broker, _ := found.State.Broker(id); !broker.Alive {
+		return Arrival{Pending: fmt.Sprintf("pod %s to join the cluster (broker %d is listed as down)", name, id)}
+	}
 	return Arrival{ID: id}
 }
 

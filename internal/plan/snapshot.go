@@ -98,14 +98,10 @@ type Resident struct {
 // BrokersOn lists the brokers that run on the node, or that are down and have their disk on it.
 func (s Snapshot) BrokersOn(node *corev1.Node) []Resident {
 	var residents []Resident
-	claims := s.ClaimsOn(node)
+	living := s.podsLivingOn(node)
 	for _, found := range s.Clusters {
 		for _, name := range found.Pods {
-			pod := s.Pod(found.Ref.Namespace, name)
-			hasDiskHere := slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
-				return claim.Namespace == pod.Namespace && slices.Contains(ClaimNames(pod), claim.Name)
-			})
-			if pod.Spec.NodeName == node.Name || hasDiskHere {
+			if pod := s.Pod(found.Ref.Namespace, name); slices.Contains(living, pod) {
 				residents = append(residents, Resident{found, pod})
 			}
 		}
@@ -125,7 +121,7 @@ func (s Snapshot) Concerns(found *Found, nodes []string) bool {
 		if slices.ContainsFunc(brokers, func(r Resident) bool { return r.Cluster == found }) {
 			return true
 		}
-		for _, pod := range s.PodsOn(name) {
+		for _, pod := range s.podsLivingOn(node) {
 			isBroker := slices.ContainsFunc(brokers, func(r Resident) bool { return r.Pod == pod })
 			if pod.Namespace == found.Ref.Namespace && !isBroker && s.statefulSetOf(pod) != nil {
 				return true

@@ -60,12 +60,16 @@ func (d *NodeDecision) decideRoom(request upgrade.Request, resident Resident, ex
 	}
 }
 
-// surgeNeeded counts the brokers like the leaving one that its replicas need, and says what falls short without them.
+// surgeNeeded counts the brokers like the leaving one that its replicas need, and says what falls short
+// without them, or in spite of them if no number is enough.
 func surgeNeeded(cluster Cluster, leaving Broker, minFreePercent int) (int, Shortfall) {
 	_, without := Evacuate(cluster, leaving.ID, minFreePercent)
 	cluster.Brokers = slices.Clone(cluster.Brokers)
 	needed := 0
-	for shortfall := without; shortfall.Any() && needed <= mostAutoSurge; needed++ {
+	for shortfall := without; shortfall.Any(); needed++ {
+		if needed == mostAutoSurge {
+			return needed + 1, shortfall
+		}
 		blank := Broker{ID: math.MaxInt32 - int32(needed), Rack: leaving.Rack, Alive: true}
 		if leaving.Disk != nil {
 			blank.Disk = &Disk{Free: leaving.Disk.Total, Total: leaving.Disk.Total}

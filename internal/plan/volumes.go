@@ -75,7 +75,7 @@ func pinsOneNode(terms []corev1.NodeSelectorTerm) bool {
 }
 
 func namesMoreThanZones(term corev1.NodeSelectorTerm) bool {
-	return len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
+	return len(term.MatchExpressions) == 0 || len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
 		return !slices.Contains(perZoneKeys, path.Base(r.Key))
 	})
 }
@@ -105,6 +105,22 @@ func (o Objects) ClaimsOn(node *corev1.Node) []*corev1.PersistentVolumeClaim {
 		}
 	}
 	return claims
+}
+
+// podsLivingOn lists the pods that run on the node, or that are down and have their disk on it.
+func (o Objects) podsLivingOn(node *corev1.Node) []*corev1.Pod {
+	var pods []*corev1.Pod
+	claims := o.ClaimsOn(node)
+	for i := range o.Pods {
+		pod := &o.Pods[i]
+		hasDiskHere := slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
+			return claim.Namespace == pod.Namespace && slices.Contains(ClaimNames(pod), claim.Name)
+		})
+		if pod.Spec.NodeName == node.Name || hasDiskHere {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
 }
 
 // ClaimName returns the claim behind one of a pod's volumes, or "" if it is of another type.

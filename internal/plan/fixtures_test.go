@@ -1,0 +1,213 @@
+package plan
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/upgrade"
+)
+
+const namespace = "streaming"
+
+// world is a healthy Kafka cluster that a test then bends. Pod broker-i runs on node old-i,
+// on a local claim, and is broker 10+i, so that an id taken from an ordinal shows.
+type world struct {
+	Snapshot
+	found   *Found
+	request upgrade.Request
+}
+
+// newWorld has one broker for each rack given, topic orders on the first three, and the spare node new-0 in the first rack.
+func newWorld(racks ...string) *world {
+	w := &world{Snapshot: Snapshot{MachineAction: MachineExternal, MinFreePercent: 10}, request: upgrade.Request{}.WithDefaults()}
+	w.found = w.addCluster("broker", "old", racks...)
+	w.addNode("new-0", racks[0])
+	return w
+}
+
+func threeBrokers() *world { return newWorld("", "", "") }
+
+func (w *world) addCluster(name, pool string, racks ...string) *Found {
+	found := &Found{
+		Ref:     ClusterRef{Namespace: namespace, Name: name, System: "kafka", ID: name + "-id"},
+		State:   Cluster{ID: name + "-id", KeepsEmptyMembers: true, Partitions: []Partition{partition("orders", 100, 10, 11, 12)}},
+		Answers: map[string]Answer{},
+	}
+	w.Clusters = append(w.Clusters, found)
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: meta(namespace, name), Spec: appsv1.StatefulSetSpec{
+		Replicas: new(int32(len(racks))), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: meta("", "datadir")}},
+	}})
+	for i, rack := range racks {
+		node, id := fmt.Sprintf("%s-%d", pool, i), int32(10+i)
+		if w.Node(node) == nil {
+			w.addNode(node, rack).Labels["pool"] = pool
+		}
+		pod := w.addPod(fmt.Sprintf("%s-%d", name, i), node, "StatefulSet")
+		pod.OwnerReferences[0].Name, pod.Labels = name, map[string]string{"app": name}
+		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+				TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+			}},
+		}}
+		mount(pod, "datadir", w.addClaim("datadir-"+pod.Name, localVolume(node)))
+		found.Pods = append(found.Pods, pod.Name)
+		found.Answers[pod.Name] = Answer{Identity: Identity{ClusterID: found.Ref.ID, BrokerID: id, DataDirs: []string{"/datadir/log"}}}
+		member := broker(id, rack, 900)
+		member.Pod = pod.Name
+		found.State.Brokers = append(found.State.Brokers, member)
+	}
+	return found
+}
+
+func (w *world) addNode(name, zone string) *corev1.Node {
+	node := corev1.Node{ObjectMeta: meta("", name)}
+	node.Labels = map[string]string{corev1.LabelHostname: name, corev1.LabelTopologyZone: zone}
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	w.Nodes = append(w.Nodes, node)
+	return w.Node(name)
+}
+
+// addPod adds a Ready pod, which is bare if ownerKind is empty.
+func (w *world) addPod(name, node, ownerKind string) *corev1.Pod {
+	pod := corev1.Pod{ObjectMeta: meta(namespace, name), Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{}}}}
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	if ownerKind != "" {
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: ownerKind, Name: "owner", Controller: new(true)}}
+	}
+	w.Pods = append(w.Pods, pod)
+	return w.pod(name)
+}
+
+// addClaim binds a new claim to a new volume named pv-<claim>.
+func (w *world) addClaim(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
+	claim := corev1.PersistentVolumeClaim{ObjectMeta: meta(namespace, name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name}}
+	spec.ClaimRef = &corev1.ObjectReference{Namespace: namespace, Name: name, UID: claim.UID}
+	w.Claims = append(w.Claims, claim)
+	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: meta("", "pv-"+name), Spec: spec})
+	return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
+}
+
+func (w *world) pod(name string) *corev1.Pod { return w.Pod(namespace, name) }
+
+func (w *world) claim() *corev1.PersistentVolumeClaim { return w.Claim(namespace, "datadir-broker-0") }
+
+func (w *world) set() *appsv1.StatefulSet { return &w.StatefulSets[0] }
+
+// asRedpanda makes the cluster one that removes an emptied member for good.
+func (w *world) asRedpanda() { w.found.State.KeepsEmptyMembers = false }
+
+// storeOn changes the volume behind broker-0's claim.
+func (w *world) storeOn(spec corev1.PersistentVolumeSpec) {
+	spec.ClaimRef = w.Volumes[0].Spec.ClaimRef
+	w.Volumes[0].Spec = spec
+}
+
+// storeIn gives broker-0 another kind of volume in place of its claim.
+func (w *world) storeIn(source corev1.VolumeSource) {
+	w.pod("broker-0").Spec.Volumes[0].VolumeSource = source
+	w.Volumes[0].Spec.ClaimRef = nil
+}
+
+// answer changes what broker-0 says of itself.
+func (w *world) answer(change func(*Identity)) {
+	identity := w.found.Answers["broker-0"].Identity
+	change(&identity)
+	w.found.Answers["broker-0"] = Answer{Identity: identity}
+}
+
+// renumber makes broker-0 another member, by its own word and by the cluster's.
+func (w *world) renumber(id int32) {
+	w.answer(func(identity *Identity) { identity.BrokerID = id })
+	w.found.State.Brokers[0].ID = id
+}
+
+func (w *world) decide() NodeDecision { return DecideNode(w.request, "old-0", nil, w.Snapshot) }
+
+func (w *world) pin(t *testing.T) Member {
+	member, blockers := w.Pin(w.found, w.pod("broker-0"))
+	require.Empty(t, blockers)
+	return member
+}
+
+func meta(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID("uid-" + name)}
+}
+
+// mount puts a volume at /<name>.
+func mount(pod *corev1.Pod, name string, source corev1.VolumeSource) {
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+	pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/" + name})
+}
+
+var (
+	emptyDir  = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+	hostPath  = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/mnt"}}
+	ephemeral = corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}
+)
+
+func term(key string, values ...string) corev1.NodeSelectorTerm {
+	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}}}
+}
+
+func csiVolume(driver string, terms ...corev1.NodeSelectorTerm) corev1.PersistentVolumeSpec {
+	spec := corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver}}}
+	if len(terms) > 0 {
+		spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+	}
+	return spec
+}
+
+func localVolume(node string) corev1.PersistentVolumeSpec {
+	spec := csiVolume("", term(corev1.LabelHostname, node))
+	spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt"}}
+	return spec
+}
+
+func networkVolume() corev1.PersistentVolumeSpec {
+	return csiVolume("ebs.csi.aws.com", term(corev1.LabelTopologyZone, ""))
+}
+
+// broker is live, on a disk of 1000 bytes.
+func broker(id int32, rack string, free int64) Broker {
+	return Broker{ID: id, Rack: rack, Alive: true, Disk: &Disk{Free: free, Total: 1000}}
+}
+
+func partition(topic string, bytes int64, replicas ...int32) Partition {
+	return Partition{PartitionID: PartitionID{Topic: topic}, Replicas: replicas, Bytes: bytes, MinInSync: 2}
+}
+
+// situation is a change to a world, and the one blocker that it should cause, if any.
+type situation struct {
+	arrange func(*world)
+	reason  upgrade.Reason
+	says    string
+}
+
+func (s situation) check(t *testing.T, blockers []upgrade.Blocker) {
+	t.Helper()
+	if s.reason == "" {
+		require.Empty(t, blockers)
+		return
+	}
+	require.Len(t, blockers, 1)
+	require.Equal(t, s.reason, blockers[0].Reason, blockers[0])
+	require.Contains(t, blockers[0].String(), s.says)
+	require.NotEmpty(t, blockers[0].Fix)
+}
+
+// checkPlans plans node old-0 of three brokers in each situation.
+func checkPlans(t *testing.T, situations map[string]situation) {
+	for name, s := range situations {
+		t.Run(name, func(t *testing.T) {
+			w := threeBrokers()
+			s.arrange(w)
+			s.check(t, Decide(w.request, []string{"old-0"}, w.Snapshot).Plan.Blockers)
+		})
+	}
+}

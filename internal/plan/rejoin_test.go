@@ -1,0 +1,56 @@
+package plan
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/upgrade"
+)
+
+func TestWhoCameBack(t *testing.T) {
+	newDisk := func(w *world) { w.Volumes[0].UID = "blank" }
+	for name, c := range map[string]struct {
+		keptDisk       bool
+		arrange        func(*world)
+		id             int32
+		pending, wrong string
+	}{
+		"Kafka under its old id":        {arrange: newDisk, id: 10},
+		"Redpanda under a new id":       {arrange: func(w *world) { w.asRedpanda(); newDisk(w); w.renumber(13) }, id: 13},
+		"a restart on the kept disk":    {keptDisk: true, arrange: (*world).asRedpanda, id: 10},
+		"the pod does not exist yet":    {arrange: func(w *world) { w.Pods = w.Pods[1:] }, pending: "to be created"},
+		"it does not say who it is":     {arrange: func(w *world) { w.found.Answers["broker-0"] = Answer{Err: errors.New("refused")} }, pending: "refused"},
+		"the cluster does not answer":   {arrange: func(w *world) { w.found.Err = errors.New("timed out") }, pending: "timed out"},
+		"the member list is empty":      {arrange: func(w *world) { w.found.State.Brokers = nil }, pending: "to join"},
+		"it is listed but still fenced": {arrange: func(w *world) { w.found.State.Brokers[0].Alive = false }, pending: "to join"},
+		"it cannot be scheduled": {pending: "0/4 nodes", arrange: func(w *world) {
+			delete(w.found.Answers, "broker-0")
+			w.pod("broker-0").Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/4 nodes"}}
+		}},
+		"it is bound to a peer's volume": {arrange: func(w *world) { w.claim().Spec.VolumeName = "pv-datadir-broker-1" }, wrong: "belonged to broker-1"},
+		"it has a peer's id":             {arrange: func(w *world) { w.renumber(12) }, wrong: "was broker-2"},
+		"it founded a new cluster":       {arrange: func(w *world) { w.answer(func(i *Identity) { i.ClusterID = "other" }) }, wrong: "cluster other"},
+		"Redpanda on its old volume":     {arrange: func(w *world) { w.asRedpanda(); w.renumber(13) }, wrong: "before it was decommissioned"},
+		"Redpanda under its removed id":  {arrange: func(w *world) { w.asRedpanda(); newDisk(w) }, wrong: "before it was decommissioned"},
+		"the kept disk was wiped":        {keptDisk: true, arrange: func(w *world) { w.renumber(13) }, wrong: "come back as broker 10"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := threeBrokers()
+			before := w.decide()
+			c.arrange(w)
+			arrival := w.ReturnOf(w.found, *before.Member, !c.keptDisk, before.Peers)
+			switch {
+			case c.wrong != "":
+				situation{reason: upgrade.ReasonIdentity, says: c.wrong}.check(t, arrival.Wrong)
+			case c.pending != "":
+				require.Contains(t, arrival.Pending, c.pending)
+				require.Empty(t, arrival.Wrong)
+			default:
+				require.Equal(t, Arrival{ID: c.id}, arrival)
+			}
+		})
+	}
+}

@@ -1,0 +1,29 @@
+package plan
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/upgrade"
+)
+
+func TestASelectorResolvesInOrderOfName(t *testing.T) {
+	w := threeBrokers()
+	slices.Reverse(w.Nodes)
+	nodes, err := w.Resolve(upgrade.Request{Selector: "pool=old"})
+	require.NoError(t, err)
+	require.Equal(t, []string{"old-0", "old-1", "old-2"}, nodes)
+}
+
+func TestTargetsThatNameNoNodeAreBadInput(t *testing.T) {
+	for want, request := range map[string]upgrade.Request{
+		"unknown node old-9":         {Nodes: []string{"old-0", "old-9"}},
+		`"pool=odl" matches no node`: {Selector: "pool=odl"},
+	} {
+		_, err := threeBrokers().Resolve(request)
+		require.ErrorAs(t, err, new(*upgrade.InputError), want)
+		require.ErrorContains(t, err, want)
+	}
+}
