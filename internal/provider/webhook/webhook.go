@@ -54,6 +54,10 @@ func New(settings Settings) (*Webhook, error) {
 	client := retryablehttp.NewClient()
 	client.Logger, client.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
 	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = 2, 200*time.Millisecond, 2*time.Second
+	// The default obeys any Retry-After, and a call that sleeps for an hour cannot be shown as blocked.
+	client.Backoff = func(least, most time.Duration, attempt int, response *http.Response) time.Duration {
+		return min(most, retryablehttp.DefaultBackoff(least, most, attempt, response))
+	}
 	client.HTTPClient.Timeout = callTimeout
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &Webhook{settings: settings, base: base, client: client}, nil
@@ -125,15 +129,26 @@ func (w *Webhook) call(ctx context.Context, verb, key string, body request) (rep
 	if answer.status/100 == 2 {
 		return answer, nil
 	}
-	message := cmp.Or(answer.Message, http.StatusText(answer.status))
-	if token != "" {
-		message = strings.ReplaceAll(message, token, "[token]")
-	}
+	message := w.redact(cmp.Or(answer.Message, http.StatusText(answer.status)), verb, token)
 	message = fmt.Sprintf("the webhook answered /%s with %d: %.*s", verb, answer.status, mostMessage, message)
 	if answer.status >= http.StatusInternalServerError || answer.status == http.StatusTooManyRequests {
 		return reply{}, errors.New(message)
 	}
 	return reply{}, &provider.Refusal{Message: message}
+}
+
+// redact removes what a service may echo of the call, as web frameworks do in their 404s.
+func (w *Webhook) redact(message, verb, token string) string {
+	if token != "" {
+		message = strings.ReplaceAll(message, token, "[token]")
+	}
+	if w.base.RawQuery != "" {
+		message = strings.ReplaceAll(message, "?"+w.base.RawQuery, "")
+	}
+	if path := strings.Trim(w.base.EscapedPath(), "/"); path != "" {
+		message = strings.ReplaceAll(message, path+"/"+verb, "[url]/"+verb)
+	}
+	return message
 }
 
 func (w *Webhook) post(ctx context.Context, verb, key, token string, body request) (reply, error) {
