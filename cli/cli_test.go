@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func writeFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "file.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+// isolate points every setting at a closed loopback port, so that no test finds the developer's own cluster.
+func isolate(t *testing.T) (address string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	address = listener.Addr().String()
+	require.NoError(t, listener.Close())
+	t.Setenv("KUBECONFIG", writeFile(t, fmt.Sprintf(`
+apiVersion: v1
+kind: Config
+current-context: closed
+contexts: [{name: closed, context: {cluster: closed}}]
+clusters: [{name: closed, cluster: {server: "http://%s"}}]
+`, address)))
+	t.Setenv("TEMPORAL_ADDRESS", address)
+	t.Setenv("TEMPORAL_CONFIG_FILE", writeFile(t, ""))
+	t.Setenv("DECANT_CONFIG", "")
+	return address
+}
+
+func runMain(arguments ...string) (code int, out, errOut string) {
+	var stdout, stderr strings.Builder
+	code = Main(arguments, strings.NewReader(""), &stdout, &stderr)
+	return code, stdout.String(), stderr.String()
+}
+
+// Nothing is reachable, so exit code 2 also shows that the input was judged before any connection.
+func TestBadInputExitsWith2AndNamesItsCause(t *testing.T) {
+	isolate(t)
+	misspelt := writeFile(t, "nodes: [old-0]\ndryrun: true\n")
+	for name, c := range map[string]struct {
+		arguments []string
+		want      string
+	}{
+		"unknown command":          {[]string{"upgarde"}, `unknown command "upgarde"`},
+		"misspelt flag":            {[]string{"upgrade", "-y", "--nodes=old-0", "--dryrun"}, "unknown flag: --dryrun"},
+		"misspelt field in a file": {[]string{"upgrade", "-y", "-f", misspelt}, `did you mean "dryRun"?`},
+		"missing file":             {[]string{"plan", "-f", misspelt + ".absent"}, "cannot read the request"},
+		"empty standard input":     {[]string{"plan", "-f", "-"}, "it is empty"},
+		"no targets":               {[]string{"upgrade", "-y"}, "nodes and selector are both empty"},
+		"empty selector":           {[]string{"upgrade", "-y", "--selector="}, "nodes and selector are both empty"},
+		"nodes without a comma":    {[]string{"plan", "--nodes", "old-0", "old-1"}, `"old-1"`},
+		"bare number for settle":   {[]string{"plan", "--nodes=old-0", "--settle=30"}, "30 has no unit"},
+		"bare number for throttle": {[]string{"plan", "--nodes=old-0", "--throttle=100"}, "with a unit"},
+		"unknown output":           {[]string{"list", "-o", "yaml"}, "neither text nor json"},
+		"missing id":               {[]string{"abort"}, "`decant list` shows the ids"},
+		"detached local worker":    {[]string{"upgrade", "--nodes=old-0", "--local", "--detach"}, "--detach does not go with --local"},
+		"state without --local":    {[]string{"list", "--state-dir", t.TempDir()}, "--state-dir goes with --local"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			code, out, errOut := runMain(c.arguments...)
+			require.Equal(t, 2, code, errOut)
+			require.Contains(t, errOut, c.want)
+			require.Empty(t, out)
+		})
+	}
+}
+
+func TestABadConfigurationExitsWith2(t *testing.T) {
+	isolate(t)
+	t.Setenv("DECANT_CONFIG", writeFile(t, "stallAfter: 300"))
+	code, _, errOut := runMain("worker")
+	require.Equal(t, 2, code)
+	require.Contains(t, errOut, "stallAfter: 300 has no unit")
+}
+
+func TestAnUnreachableServerExitsWith1AndSaysWhatToCheck(t *testing.T) {
+	address := isolate(t)
+	for setting, arguments := range map[string][]string{
+		"KUBECONFIG":       {"plan", "--nodes=old-0", "-o", "json"},
+		"TEMPORAL_ADDRESS": {"status", "upgrade-1", "-o", "json"},
+	} {
+		code, out, errOut := runMain(arguments...)
+		require.Equal(t, 1, code, errOut)
+		require.Contains(t, errOut, "check "+setting)
+		require.Contains(t, errOut, address)
+		require.Empty(t, out)
+	}
+}

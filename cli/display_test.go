@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/upgrade"
+)
+
+func TestAPipeGetsOnePlainLineForEachChange(t *testing.T) {
+	t.Setenv("TERM", "xterm")
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	defer reader.Close()
+	ended := movingStatus(50)
+	ended.Phase, ended.Message, ended.Progress = upgrade.PhaseAborted, "rolled back", nil
+	ended.Notes, ended.FinishedAt = []string{"broker-3 stays"}, noon.Add(time.Minute)
+
+	screen := newDisplay(writer)
+	for i, status := range []upgrade.Status{
+		movingStatus(100), movingStatus(99), movingStatus(50), movingStatus(50, stalled), movingStatus(50, stalled), movingStatus(50), ended,
+	} {
+		screen.update(status, noon.Add(time.Duration(i+2)*time.Second))
+	}
+	require.NoError(t, writer.Close())
+
+	text, err := io.ReadAll(reader)
+	require.NoError(t, err)
+	require.Equal(t, `12:00:00 old-0: cordon
+12:00:01 old-0: wait for partition movement
+12:00:02 old-0: wait for partition movement: 0%, 2 of 4 replicas and 100 MiB left, 1 MiB/s, about 1m40s to go
+12:00:04 old-0: wait for partition movement: 50%, 2 of 4 replicas and 50 MiB left, 1 MiB/s, about 50s to go
+12:00:05 blocked: streaming/broker-0: nothing moves [stalled] Free some disk.
+12:00:07 no longer blocked
+12:01:00 note: broker-3 stays
+12:01:00 aborted: rolled back
+`, string(text))
+}
+
+func TestALastingOutageIsWrittenOnce(t *testing.T) {
+	var out strings.Builder
+	screen := newDisplay(&out)
+	screen.trouble(errors.New("no worker"))
+	screen.trouble(errors.New("no worker"))
+	screen.update(upgrade.Status{}, noon)
+	require.Regexp(t, `^\S+ no worker\n12:00:00 in touch again\n$`, out.String())
+}
+
+// A frame that the terminal wraps or scrolls cannot be drawn over.
+func TestATerminalFrameFitsTheScreenAndReplacesTheLast(t *testing.T) {
+	const width, height, erase = 30, 8, "\r\x1b[J"
+	var out strings.Builder
+	screen := &screenDisplay{out: &out, size: func() (int, int, error) { return width, height, nil }}
+
+	status := movingStatus(25)
+	screen.update(status, noon)
+	frame, first := strings.CutPrefix(out.String(), erase)
+	require.True(t, first, "the first frame must not move up over earlier output")
+	require.Equal(t, height-1, strings.Count(frame, "\n"))
+	for row := range strings.SplitSeq(frame, "\n") {
+		require.Less(t, utf8.RuneCountInString(row), width)
+	}
+
+	out.Reset()
+	status.Phase = upgrade.PhaseFailed
+	screen.update(status, noon)
+	require.True(t, strings.HasPrefix(out.String(), "\x1b[7A"+erase))
+	require.Contains(t, out.String(), "old-1: pending", "the last frame is whole")
+}

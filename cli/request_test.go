@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/upgrade"
+)
+
+func TestEveryFieldOfARequestHasAFlagOfItsName(t *testing.T) {
+	var fields, flags []string
+	for field := range reflect.TypeFor[upgrade.Request]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		fields = append(fields, name)
+	}
+	addRequestFlags(pflag.NewFlagSet("", pflag.ContinueOnError)).set.VisitAll(func(flag *pflag.Flag) {
+		flags = append(flags, camelCase(flag.Name))
+	})
+	require.ElementsMatch(t, fields, flags)
+}
+
+func TestFlagsOverrideAFile(t *testing.T) {
+	for name, c := range map[string]struct{ file, flags, want string }{
+		"flags left out change nothing": {"{nodes: [a], surge: never, settle: 5m}", "", "{nodes: [a], surge: never, settle: 5m}"},
+		"a flag gives its default":      {"{nodes: [a], surge: never}", "--surge auto", "{nodes: [a]}"},
+		"nodes are replaced, not added": {"{nodes: [a, b, c]}", "--nodes d --nodes e", "{nodes: [d, e]}"},
+		"flags complete the file":       {"{throttle: 1GB}", "-l pool=old --settle 0s", "{selector: pool=old, throttle: 1GB, settle: 0s}"},
+		"an allowance is withdrawn":     {"{nodes: [a], allowBarePods: true}", "--allow-bare-pods=false", "{nodes: [a]}"},
+		"a real run is made dry":        {"{nodes: [a], dryRun: false}", "--dry-run", "{nodes: [a], dryRun: true}"},
+		"a dry run is never made real":  {"{nodes: [a], dryRun: true}", "--dry-run=false", "{nodes: [a], dryRun: true}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			set := pflag.NewFlagSet("", pflag.ContinueOnError)
+			flags := addRequestFlags(set)
+			require.NoError(t, set.Parse(strings.Fields("-f - "+c.flags)))
+			got, err := flags.read(strings.NewReader(c.file))
+			require.NoError(t, err)
+			want, err := upgrade.ParseRequest([]byte(c.want))
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+		})
+	}
+}

@@ -1,0 +1,93 @@
+package worker
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider/webhook"
+	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestAConfigurationChangesOnlyWhatItNames(t *testing.T) {
+	config, err := ParseConfig([]byte("# nothing yet\n"))
+	require.NoError(t, err)
+	require.Equal(t, DefaultConfig(), config)
+
+	config, err = ParseConfig([]byte(`
+reach: direct
+stallAfter: 1h
+minFreeDiskPercent: 0
+storageClasses: {nvme: local}
+clusters:
+- {name: events, namespace: streaming, system: kafka, selector: app=kafka, port: 9093, tls: {caSecret: ca}, auth: {secret: admin}}
+providers:
+  fleet:
+    webhook: {url: "http://127.0.0.1:1/decant", action: reboot}
+`))
+	require.NoError(t, err)
+	want := DefaultConfig()
+	want.Reach, want.StallAfter, want.MinFreeDiskPercent = kube.ReachDirect, upgrade.Duration(time.Hour), 0
+	want.StorageClasses = map[string]plan.VolumeKind{"nvme": plan.VolumeLocal}
+	want.Clusters = []quorum.Settings{{
+		Name: "events", Namespace: "streaming", System: "kafka", Selector: "app=kafka", Port: 9093,
+		TLS: &quorum.TLSSettings{CASecret: "ca"}, Auth: &quorum.AuthSettings{Secret: "admin"},
+	}}
+	want.Providers = map[string]ProviderConfig{"fleet": {Webhook: &webhook.Settings{URL: "http://127.0.0.1:1/decant", Action: plan.MachineReboot}}}
+	require.Equal(t, want, config)
+}
+
+func TestABadConfigurationNamesItsCause(t *testing.T) {
+	const cluster = "name: a, namespace: b, system: kafka"
+	for name, c := range map[string]struct{ text, want string }{
+		"misspelt field":            {"provider: {}", `did you mean "providers"?`},
+		"unknown way to reach":      {"reach: proxy", `reach: "proxy"`},
+		"bare number":               {"stallAfter: 300", "stallAfter: 300 has no unit"},
+		"polling without a pause":   {"pollInterval: 0s", "above zero"},
+		"no disk may be used":       {"minFreeDiskPercent: 100", "minFreeDiskPercent"},
+		"unknown kind of volume":    {"storageClasses: {nvme: Local}", "storageClasses.nvme"},
+		"cluster without a name":    {"clusters: [{system: kafka}]", "clusters[0]: name and namespace are required"},
+		"unknown system":            {"clusters: [{name: a, namespace: b, system: pulsar}]", `"pulsar" is not one of`},
+		"cluster given twice":       {"clusters: [{" + cluster + "}, {" + cluster + "}]", "configured twice"},
+		"valueless tls":             {"clusters: [{" + cluster + ", tls: }]", "clusters[0].tls has no value"},
+		"password in the file":      {"clusters: [{" + cluster + ", auth: {password: x}}]", `unknown field "clusters[0].auth.password"`},
+		"provider named external":   {"providers: {external: {}}", "built in"},
+		"provider of no kind":       {"providers: {fleet: {}}", "providers.fleet: webhook is required"},
+		"URL without a scheme":      {"providers: {fleet: {webhook: {url: fleet/decant, action: reboot}}}", "providers.fleet.webhook: url"},
+		"provider does not say how": {"providers: {fleet: {webhook: {url: 'http://127.0.0.1:1'}}}", "action must be replace or reboot"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := ParseConfig([]byte(c.text))
+			require.ErrorContains(t, err, c.want)
+		})
+	}
+}
+
+func TestLoadConfigFallsBackToTheDefaultsOnlyWhenNoFileIsNamed(t *testing.T) {
+	t.Setenv(ConfigVariable, "")
+	config, err := LoadConfig()
+	require.NoError(t, err)
+	require.Equal(t, DefaultConfig(), config)
+
+	path := filepath.Join(t.TempDir(), "decant.yaml")
+	t.Setenv(ConfigVariable, path)
+	_, err = LoadConfig()
+	require.ErrorAs(t, err, new(*upgrade.InputError))
+	require.ErrorContains(t, err, ConfigVariable)
+
+	require.NoError(t, os.WriteFile(path, []byte("reach: proxy"), 0o600))
+	_, err = LoadConfig()
+	require.ErrorAs(t, err, new(*upgrade.InputError))
+	require.ErrorContains(t, err, path)
+
+	require.NoError(t, os.WriteFile(path, []byte("reach: direct"), 0o600))
+	config, err = LoadConfig()
+	require.NoError(t, err)
+	require.Equal(t, kube.ReachDirect, config.Reach)
+}
