@@ -50,7 +50,7 @@ func TestBadInputExitsWith2AndNamesItsCause(t *testing.T) {
 		arguments []string
 		want      string
 	}{
-		"unknown command":          {[]string{"upgarde"}, `unknown command "upgarde"`},
+		"unknown command":          {[]string{"upgrad3"}, `unknown command "upgrad3"`},
 		"misspelt flag":            {[]string{"upgrade", "-y", "--nodes=old-0", "--dryrun"}, "unknown flag: --dryrun"},
 		"misspelt field in a file": {[]string{"upgrade", "-y", "-f", misspelt}, `did you mean "dryRun"?`},
 		"missing file":             {[]string{"plan", "-f", misspelt + ".absent"}, "cannot read the request"},

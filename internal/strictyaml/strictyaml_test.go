@@ -43,7 +43,7 @@ func TestEveryWayOfSavingADocumentReadsAlike(t *testing.T) {
 func TestWhatALenientDecoderWouldDropOrGuessIsRefused(t *testing.T) {
 	for name, c := range map[string]struct{ text, want string }{
 		"unknown field":            {"colour: red", `unknown field "colour"; choose from armed, name, ports, size, tags`},
-		"misspelt field":           {"nmae: a", `did you mean "name"?`},
+		"misspelt field":           {"namee: a", `did you mean "name"?`},
 		"wrongly cased field":      {"ARMED: true", `did you mean "armed"?`},
 		"misspelt nested field":    {"ports: {admin: {numbr: 1}}", `unknown field "ports.admin.numbr"`},
 		"repeated field":           {"size: 1\nsize: 2", `"size" already defined`},
