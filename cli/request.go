@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"strings"
@@ -39,7 +40,30 @@ func addRequestFlags(set *pflag.FlagSet) *requestFlags {
 	fields.Bool("dry-run", false, "show the plan and change nothing")
 	set.StringVarP(&flags.file, "file", "f", "", "a request in YAML or JSON, or - for standard input; flags override it")
 	set.AddFlagSet(fields)
+	set.VisitAll(func(flag *pflag.Flag) {
+		if _, list := flag.Value.(pflag.SliceValue); !list {
+			flag.Value = &once{Value: flag.Value}
+		}
+	})
 	return flags
+}
+
+// once refuses a flag that is repeated, of which all but the last would be dropped,
+// or empty, as an unset shell variable leaves it.
+type once struct {
+	pflag.Value
+	given bool
+}
+
+func (o *once) Set(text string) error {
+	switch {
+	case o.given:
+		return errors.New("it is given twice")
+	case text == "":
+		return errors.New("it is empty")
+	}
+	o.given = true
+	return o.Value.Set(text)
 }
 
 // read passes flags through the parser that reads files, so that both are judged alike.
