@@ -1,6 +1,6 @@
 // Package activities holds the effects of an upgrade, one each. Every activity may run
-// twice or late: it reads the live state, acts only on what is still to do, and checks
-// that its upgrade still holds the lock.
+// twice or late: it reads the live state, acts only on what is still to do, and touches
+// a node or a cluster only while its upgrade holds it.
 package activities
 
 import (

@@ -48,6 +48,9 @@ func (a *Activities) StopBroker(ctx context.Context, call Call, member plan.Memb
 		if onNode && pod.DeletionTimestamp != nil {
 			return held[Verdict](a.expecting(member.String(), "pod %s to stop", member.Pod))
 		}
+		if !onNode && len(member.Claims) > 0 && len(objects.Undeleted(member)) == 0 {
+			return done(Verdict{}) // a replacement may already run, under the same id
+		}
 		vacancy, err := s.vacancy(ctx, member)
 		switch {
 		case err != nil:
@@ -105,12 +108,20 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		}
 		var names []string
 		for _, claim := range claims {
-			if err := a.Kube.DeleteClaim(ctx, member.Cluster.Namespace, claim); err != nil {
+			if err := a.Kube.DeleteClaim(ctx, objects.Claim(member.Cluster.Namespace, claim.Name)); err != nil {
 				return failed[Verdict](err)
 			}
 			names = append(names, fmt.Sprintf("%s (%s)", claim.Name, claim.UID))
 		}
 		return done(Verdict{Proof: a.proof("claim "+plan.Enumerate(names), vacancy.Evidence)})
+	})
+}
+
+// SpareClaims voids any deletion of a broker's claims that is still on its way, before the broker is started again.
+func (a *Activities) SpareClaims(ctx context.Context, call Call, member plan.Member) (Outcome[Nothing], error) {
+	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, _ session) (finding[Nothing], error) {
+		_, err := a.Kube.SpareClaims(ctx, member)
+		return doneUnless(err)
 	})
 }
 

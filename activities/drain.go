@@ -125,6 +125,8 @@ func (a *Activities) proveVacated(ctx context.Context, owner Owner, in Departure
 	node, state := snapshot.Node(in.Machine.Node), "is cordoned"
 	if node == nil {
 		node, state = in.Machine.AsNode(), "is not in Kubernetes"
+	} else if in.Machine.UID == "" {
+		state = "has only just joined"
 	} else if err := kube.RequireCordon(owner, in.Machine, node); err != nil {
 		return nil, err
 	}

@@ -60,6 +60,13 @@ func (a *Activities) Release(ctx context.Context, call Call, node string) (Outco
 	})
 }
 
+// LeaveCordon makes Decant's cordon on a node a person's to lift.
+func (a *Activities) LeaveCordon(ctx context.Context, call Call, node string) (Outcome[Nothing], error) {
+	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {
+		return doneUnless(a.Kube.LeaveCordon(ctx, call.Owner, node))
+	})
+}
+
 // Steer turns new pods away from the given nodes, and from those still to be upgraded.
 func (a *Activities) Steer(ctx context.Context, call Call, avoid []string) (Outcome[Nothing], error) {
 	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {

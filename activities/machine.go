@@ -86,7 +86,11 @@ func (a *Activities) GiveUpMachine(ctx context.Context, call Call, in Order) (Ou
 // succeeded reports whether another machine has taken the pinned one's name.
 func (a *Activities) succeeded(ctx context.Context, machine plan.Machine) (bool, error) {
 	node, err := a.Kube.Node(ctx, machine.Node)
-	return node != nil && (node.UID != machine.UID || node.Spec.ProviderID != machine.ProviderID), err
+	if node == nil || machine.UID == "" {
+		return false, err
+	}
+	// A young node gets its provider id some time after it joins.
+	return node.UID != machine.UID || machine.ProviderID != "" && node.Spec.ProviderID != machine.ProviderID, nil
 }
 
 // AwaitRemoval waits until the provider says that the machine is gone, and deletes its Node.

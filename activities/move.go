@@ -64,7 +64,22 @@ type Homecoming struct {
 func (a *Activities) HandBack(ctx context.Context, call Call, in Homecoming) (Outcome[string], error) {
 	meter := plan.ResumeMeter(lastWait(ctx, call).Progress)
 	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[string], error) {
-		movement, err := s.HandBack(ctx, in.Successors, s.terms(in.Throttle, false))
+		terms := s.terms(in.Throttle, false)
+		movement, err := s.HandBack(ctx, in.Successors, terms)
+		if err == nil && !movement.Done && len(movement.Stranded) > 0 {
+			// A broker that is down for a moment must not cost the cluster its layout.
+			snapshot, found, err := s.survey(ctx)
+			if err != nil {
+				return failed[string](err)
+			}
+			if blockers := snapshot.Health(found); len(blockers) > 0 {
+				return held[string](a.recovering(blockers))
+			}
+			terms.Final = true
+		}
+		if terms.Final {
+			movement, err = s.HandBack(ctx, in.Successors, terms)
+		}
 		if err != nil || movement.Done {
 			return finding[string]{done: true, value: plan.Enumerate(movement.Stranded)}, err
 		}
@@ -98,18 +113,23 @@ func (a *Activities) Unthrottle(ctx context.Context, call Call, cluster plan.Clu
 	})
 }
 
+// Retreat is a broker whose emptying is to be called off.
+type Retreat struct {
+	Member plan.Member `json:"member"`
+	// MayBeDeleting is true once Decant may have asked for the deletion of its claims.
+	MayBeDeleting bool `json:"mayBeDeleting,omitempty"`
+}
+
 // Recall calls off the emptying of a broker. Its value is true if the point of no return
 // has been passed, which only the live state can tell after an interrupted step.
-func (a *Activities) Recall(ctx context.Context, call Call, member plan.Member) (Outcome[bool], error) {
-	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[bool], error) {
-		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
-		if err != nil {
-			return failed[bool](err)
+func (a *Activities) Recall(ctx context.Context, call Call, in Retreat) (Outcome[bool], error) {
+	return untilOn(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (finding[bool], error) {
+		if in.MayBeDeleting {
+			if spared, err := a.Kube.SpareClaims(ctx, in.Member); err != nil || !spared {
+				return finding[bool]{done: true, value: true}, err
+			}
 		}
-		if len(objects.Undeleted(member)) < len(member.Claims) {
-			return done(true)
-		}
-		removed, err := s.Recall(ctx, member.ID, s.lock)
+		removed, err := s.Recall(ctx, in.Member.ID, s.lock)
 		return finding[bool]{done: true, value: removed}, err
 	})
 }
@@ -133,10 +153,13 @@ func (a *Activities) tend(ctx context.Context, owner Owner, member plan.Member) 
 	}
 	node := objects.Node(member.Node)
 	stranded := node != nil && node.UID == member.NodeUID && node.Spec.Unschedulable
-	if !stranded || !objects.IsOnPinnedDisk(member, pod) || len(objects.Undeleted(member)) < len(member.Claims) {
+	if !stranded || !objects.IsOnPinnedDisk(member, pod) {
 		return nil
 	}
 	if _, err := a.Kube.HeldLock(ctx, owner, member.Cluster); err != nil {
+		return err
+	}
+	if spared, err := a.Kube.SpareClaims(ctx, member); err != nil || !spared {
 		return err
 	}
 	return a.Kube.Revive(ctx, pod)

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/upgrade"
 )
 
 // session is one look's access to a broker cluster that the upgrade holds.
@@ -40,12 +43,25 @@ func untilOn[T any](ctx context.Context, a *Activities, call Call, ref plan.Clus
 		if err == nil {
 			found, err = once(ctx, session{Cluster: cluster, a: a, ref: ref, lock: lock})
 		}
-		if _, meddling := errors.AsType[*kube.InterferenceError](err); err != nil && !meddling {
+		if err != nil {
 			disconnect()
-			err = &blockerError{Blocker: plan.Unreachable(ref, err)}
+			err = blame(ref, err)
 		}
 		return found, err
 	})
+}
+
+// blame lays an error at the broker cluster's door, unless it is Kubernetes' or a person's doing.
+func blame(ref plan.ClusterRef, err error) error {
+	_, meddling := errors.AsType[*kube.InterferenceError](err)
+	_, fromKubernetes := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case meddling || fromKubernetes:
+		return err
+	case errors.Is(err, quorum.ErrRecalled):
+		return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission it again, or abort."}}
+	}
+	return &blockerError{Blocker: plan.Unreachable(ref, err)}
 }
 
 // objects reads Kubernetes, with the worker's view of storage classes.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 
@@ -100,6 +101,9 @@ func (a *Activities) NextSurge(ctx context.Context, call Call, cluster plan.Clus
 			starting := pod.Spec.NodeName != "" && a.Clock.Since(started) < a.StallAfter
 			if starting || !found.State.AccountedForWithout(name) {
 				return held[SurgeBroker](a.expecting(member.String(), "pod %s to join the cluster", name))
+			}
+			if problems := found.State.Unhealthy; len(problems) > 0 {
+				return held[SurgeBroker](a.expecting(cluster.String(), "the cluster to be healthy (%s)", strings.Join(problems, "; ")))
 			}
 		} else if blockers := snapshot.Health(found); len(blockers) > 0 {
 			return held[SurgeBroker](a.recovering(blockers))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -54,7 +55,14 @@ func (d *screenDisplay) draw(text string, final bool) {
 	for line := range strings.Lines(text) {
 		runes := []rune(strings.TrimSuffix(line, "\n"))
 		for len(runes) >= width {
-			rows, runes = append(rows, string(runes[:width-1])), runes[width-1:]
+			end := width - 1
+			for end > width/2 && runes[end] != ' ' {
+				end--
+			}
+			if runes[end] != ' ' {
+				end = width - 1
+			}
+			rows, runes = append(rows, string(runes[:end])), runes[end:]
 		}
 		rows = append(rows, string(runes))
 	}
@@ -111,10 +119,12 @@ func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
 	if status.Aborting && !d.before.Aborting {
 		d.write(now, "aborting")
 	}
-	if status.Phase.Ended() {
-		for _, note := range status.Notes {
-			d.write(status.FinishedAt, "note: "+note)
+	for _, note := range status.Notes {
+		if !slices.Contains(d.before.Notes, note) {
+			d.write(cmp.Or(status.FinishedAt, now), "note: "+note)
 		}
+	}
+	if status.Phase.Ended() {
 		d.write(status.FinishedAt, fmt.Sprintf("%s: %s", status.Phase, status.Message))
 	}
 	d.before = status

@@ -86,10 +86,7 @@ func renderStatus(status upgrade.Status, now time.Time) string {
 	tasks := append(status.Nodes[:len(status.Nodes):len(status.Nodes)], status.Clusters...)
 	text.WriteString("\n")
 	for _, task := range tasks {
-		if task.Broker != "" {
-			task.Name += " (" + task.Broker + ")"
-		}
-		fmt.Fprintf(&text, "%s: %s\n", task.Name, task.State)
+		fmt.Fprintf(&text, "%s: %s\n", task.Title(), task.State)
 		if task.State != upgrade.TaskPending && (task.State != upgrade.TaskDone || len(status.Nodes) == 1) {
 			text.WriteString(renderSteps(task, now))
 		}

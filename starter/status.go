@@ -22,10 +22,18 @@ const (
 	watchInterval = 500 * time.Millisecond
 )
 
-func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
+func (c *Client) describeRun(ctx context.Context, id, run string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	described, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
+	described, err := c.temporal.DescribeWorkflow(ctx, id, run)
+	if err != nil {
+		return nil, err
+	}
+	return described.RawResponse, nil
+}
+
+func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
+	described, err := c.describeRun(ctx, id, "")
 	info := described.GetWorkflowExecutionInfo()
 	if _, missing := errors.AsType[*serviceerror.NotFound](err); missing || err == nil && info.GetType().GetName() != upgrade.WorkflowName {
 		return nil, fmt.Errorf("%w: %s; `decant list` shows the ids", ErrNotFound, id)
@@ -72,8 +80,6 @@ func (c *Client) Status(ctx context.Context, id string) (upgrade.Status, error) 
 
 // freshen adds what the running tasks' activities said in their last heartbeat, which the workflow cannot see.
 func (c *Client) freshen(ctx context.Context, status *upgrade.Status) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	live := false
 	for _, tasks := range [][]upgrade.Task{status.Nodes, status.Clusters} {
 		for i, task := range tasks {
@@ -81,7 +87,7 @@ func (c *Client) freshen(ctx context.Context, status *upgrade.Status) {
 				continue
 			}
 			// Without an answer, the workflow's own older figures stand.
-			described, _ := c.temporal.DescribeWorkflowExecution(ctx, task.WorkflowID, task.RunID)
+			described, _ := c.describeRun(ctx, task.WorkflowID, task.RunID)
 			for _, pending := range described.GetPendingActivities() {
 				var wait upgrade.Wait
 				if details := pending.GetHeartbeatDetails(); details != nil && converter.GetDefaultDataConverter().FromPayloads(details, &wait) == nil {

@@ -40,7 +40,9 @@ type Request struct {
 	Canary int `json:"canary,omitempty"`
 	// AllowBarePods lets the drain evict pods that no controller would recreate.
 	AllowBarePods bool `json:"allowBarePods,omitempty"`
-	// AllowLocalDataLoss lets the drain evict pods, other than brokers, that keep data on the node.
+	// AllowEmptyDirLoss lets the drain evict pods, other than brokers, that have an emptyDir.
+	AllowEmptyDirLoss bool `json:"allowEmptyDirLoss,omitempty"`
+	// AllowLocalDataLoss lets the drain evict pods, other than brokers, that keep any data on the node.
 	AllowLocalDataLoss bool `json:"allowLocalDataLoss,omitempty"`
 	// ReplicasOwnerPaused says that the operator or GitOps tool which owns the
 	// StatefulSet has been paused, so that it will not undo a surge.

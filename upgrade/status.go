@@ -81,6 +81,18 @@ type Task struct {
 	Awaited bool `json:"awaited,omitempty"`
 	// Proofs are what was read before each disk or machine was given up.
 	Proofs []Proof `json:"proofs,omitempty"`
+	// Upgraded is true once the node's machine has been upgraded, even if an abort follows.
+	Upgraded bool `json:"upgraded,omitempty"`
+	// Notes are this task's share of the status's notes.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Title names the task and its broker.
+func (t Task) Title() string {
+	if t.Broker == "" {
+		return t.Name
+	}
+	return t.Name + " (" + t.Broker + ")"
 }
 
 // Current returns the step under way, or "" if there is none.
@@ -200,7 +212,7 @@ type Summary struct {
 func (s Status) Summary() Summary {
 	summary := Summary{ID: s.ID, Phase: s.Phase, Targets: s.Request.Targets(), NodesTotal: len(s.Nodes), StartedAt: s.StartedAt}
 	for _, node := range s.Nodes {
-		if node.State == TaskDone {
+		if node.State == TaskDone || node.Upgraded {
 			summary.NodesDone++
 		}
 	}

@@ -21,7 +21,9 @@ type board struct {
 	own     upgrade.Wait
 	reports workflow.ReceiveChannel
 	serials map[string]int
-	memo    upgrade.Summary
+	// headline and memo are as last recorded.
+	headline string
+	memo     upgrade.Summary
 }
 
 func newBoard(ctx workflow.Context) *board {
@@ -121,6 +123,11 @@ func (b *board) takeReports() {
 		} else {
 			*tasks = append(*tasks, r.Task)
 		}
+		for _, note := range r.Task.Notes {
+			if !slices.Contains(b.status.Notes, note) {
+				b.status.Notes = append(b.status.Notes, note)
+			}
+		}
 	}
 }
 
@@ -130,6 +137,11 @@ func (b *board) show(ctx workflow.Context) {
 		b.status.RollUp(upgrade.Wait{WaitingFor: b.doing, Blockers: b.own.Blockers})
 	}
 	workflow.SetCurrentDetails(ctx, describeUpgrade(ctx, b.status))
+	// The UI opens on the timeline, where a signal shows only its name. A marker can have a label.
+	if headline := describeHeadline(b.status); headline != b.headline {
+		b.headline = headline
+		workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: headline}, func(workflow.Context) any { return headline })
+	}
 	if summary := b.status.Summary(); summary != b.memo {
 		b.memo = summary
 		if err := workflow.UpsertMemo(ctx, map[string]any{upgrade.MemoSummary: summary}); err != nil {

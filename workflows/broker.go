@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"fmt"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -43,10 +44,18 @@ func (t *task) deleteClaims(ctx workflow.Context, member plan.Member, stopped ac
 	t.keepProof(verdict.Proof)
 	for _, claim := range member.Claims {
 		if claim.Retained {
-			t.note(fmt.Sprintf("Volume %s, which was %s's, stays Released because its reclaim policy is Retain. Wipe it before it is used again.", claim.Volume, member.Pod))
+			t.note(ctx, fmt.Sprintf("Volume %s, which was %s's, stays Released because its reclaim policy is Retain. Wipe it before it is used again.", claim.Volume, member.Pod))
 		}
 	}
 	return true, nil
+}
+
+// pauseAfterRefusal spaces out the tries of a proof that keeps failing, so that they cannot fill the history.
+func (t *task) pauseAfterRefusal(ctx workflow.Context) error {
+	const mostDoublings = 10
+	pause := time.Second << min(t.refusals, mostDoublings)
+	t.refusals++
+	return workflow.NewTimerWithOptions(ctx, pause, workflow.TimerOptions{Summary: "the proof failed; pause before the next try"}).Get(ctx, nil)
 }
 
 func (t *task) awaitClaimsGone(ctx workflow.Context, member plan.Member) error {

@@ -83,7 +83,6 @@ type Result struct {
 	// Succession is set if the broker came back under another id.
 	Succession *Succession          `json:"succession,omitempty"`
 	Abort      upgrade.AbortOutcome `json:"abort,omitempty"`
-	Notes      []string             `json:"notes,omitempty"`
 }
 
 // Succession links a broker's id to its replacement's.

@@ -16,49 +16,65 @@ import (
 // mostRows keeps a large pool within the size that the UI accepts.
 const mostRows = 40
 
+// mostHeadline is the length of a label that the UI accepts, allowing for characters of several bytes.
+const mostHeadline = 120
+
+// describeHeadline is the status as one label on the timeline. Each change of it is recorded,
+// so rewording it is safe for running upgrades, but making it change at other moments is not.
+func describeHeadline(status upgrade.Status) string {
+	headline := status.Message
+	switch {
+	case len(status.Blockers) > 0:
+		headline = fmt.Sprintf("BLOCKED by %s (%s): see User Metadata", status.Blockers[0].Subject, status.Blockers[0].Reason)
+	case len(status.AwaitingNodes) > 0:
+		headline = status.AwaitingNodes[0] + " is drained and yours to upgrade"
+	case status.Progress != nil:
+		headline += fmt.Sprintf(", %d%%", status.Progress.Percent())
+	}
+	return fmt.Sprintf("%.*s", mostHeadline, headline)
+}
+
 func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
-	var page strings.Builder
-	page.WriteString(fmt.Sprintf("**%s**: %s\n\n", strings.ToUpper(string(status.Phase)), plainText(status.Message)))
-	page.WriteString(describeBlockers(status.Blockers))
+	page := fmt.Sprintf("**%s**: %s\n\n", strings.ToUpper(string(status.Phase)), plainText(status.Message))
+	page += describeBlockers(status.Blockers)
 	for _, note := range status.Notes {
-		page.WriteString("**Note:** " + plainText(note) + "\n\n")
+		page += "**Note:** " + plainText(note) + "\n\n"
 	}
 	var rows []string
 	for _, tasks := range [][]upgrade.Task{status.Nodes, status.Clusters} {
 		for _, task := range tasks {
 			if task.State == upgrade.TaskRunning && task.Current() != "" {
 				task.Blockers = nil // they stand at the top
-				page.WriteString(describeTask(ctx, task))
+				page += describeTask(ctx, task)
 			}
-			rows = append(rows, fmt.Sprintf("| %s | %s | %s |\n", task.Name, task.State, task.Broker))
+			rows = append(rows, fmt.Sprintf("- %s: %s\n", task.Name, task.State))
 		}
 	}
 	if len(rows) > 0 {
-		page.WriteString("| Node or cluster | State | Broker |\n|---|---|---|\n" + strings.Join(rows[:min(len(rows), mostRows)], ""))
+		page += "#### All nodes\n\n" + strings.Join(rows[:min(len(rows), mostRows)], "")
 	}
 	if len(rows) > mostRows {
-		page.WriteString(fmt.Sprintf("\n…and %d more; the status query has them all.\n", len(rows)-mostRows))
+		page += fmt.Sprintf("\n…and %d more; the status query has them all.\n", len(rows)-mostRows)
 	}
-	return page.String()
+	return page
 }
 
 func describeTask(ctx workflow.Context, task upgrade.Task) string {
-	var page strings.Builder
-	page.WriteString("#### " + task.Name + "\n\n" + describeBlockers(task.Blockers))
+	page := "#### " + task.Title() + "\n\n" + describeBlockers(task.Blockers)
 	for _, record := range task.Steps {
 		switch {
 		case record.Interrupted:
-			page.WriteString(fmt.Sprintf("- ✗ %s (cut short)\n", record.Step))
+			page += fmt.Sprintf("✗ %s (cut short)  \n", record.Step)
 		case !record.FinishedAt.IsZero():
-			page.WriteString(fmt.Sprintf("- ✓ %s (%s)\n", record.Step, record.FinishedAt.Sub(record.StartedAt).Round(time.Second)))
+			page += fmt.Sprintf("✓ %s (%s)  \n", record.Step, record.FinishedAt.Sub(record.StartedAt).Round(time.Second))
 		default:
-			page.WriteString(fmt.Sprintf("- **▶ %s**%s\n", record.Step, describeWait(ctx, task)))
+			page += fmt.Sprintf("**▶ %s**%s  \n", record.Step, describeWait(ctx, task))
 		}
 	}
 	for _, step := range task.Ahead {
-		page.WriteString(fmt.Sprintf("- ○ %s\n", step))
+		page += fmt.Sprintf("○ %s  \n", step)
 	}
-	return page.String() + "\n"
+	return page + "\n"
 }
 
 func describeWait(ctx workflow.Context, task upgrade.Task) string {
@@ -75,12 +91,12 @@ func describeWait(ctx workflow.Context, task upgrade.Task) string {
 }
 
 func describeBlockers(blockers []upgrade.Blocker) string {
-	var text strings.Builder
+	text := ""
 	for _, blocker := range blockers[:min(len(blockers), mostRows/2)] {
-		text.WriteString(fmt.Sprintf("> **Blocked by %s** (%s): %s\n>\n> **What to do:** %s\n\n",
-			plainText(blocker.Subject), blocker.Reason, plainText(blocker.Message), plainText(blocker.Fix)))
+		text += fmt.Sprintf("> **Blocked by %s** (%s): %s\n>\n> **What to do:** %s\n\n",
+			plainText(blocker.Subject), blocker.Reason, plainText(blocker.Message), plainText(blocker.Fix))
 	}
-	return text.String()
+	return text
 }
 
 // plainText keeps names such as __consumer_offsets, and whatever a broker or a webhook said, from being read as Markdown.

@@ -63,7 +63,7 @@ func (g *groupRun) upgradeRack(ctx workflow.Context, nodes []string) error {
 	for _, name := range nodes {
 		result, err := runChild(ctx, UpgradeNode, g.Owner.Upgrade+".node."+name, "Upgrade node "+name, Node{Assignment: g.Assignment, Name: name})
 		g.spares = append(g.spares, result.Spares...)
-		g.result.Notes, g.result.Abort = append(g.result.Notes, result.Notes...), result.Abort
+		g.result.Abort = result.Abort
 		if succession := result.Succession; succession != nil {
 			g.successors[succession.From] = succession.To
 		}
@@ -100,7 +100,7 @@ func (g *groupRun) handBack(ctx workflow.Context) error {
 		return err
 	}
 	if stranded != "" {
-		g.note(fmt.Sprintf("Replicas of %s stay where they were moved to: going back would cost them a rack or overfill a disk.", stranded))
+		g.note(ctx, fmt.Sprintf("Replicas of %s stay where they were moved to: going back would cost them a rack or overfill a disk.", stranded))
 	}
 	return g.unthrottle(ctx, *g.Cluster, g.Request.Throttle != 0)
 }
@@ -112,7 +112,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context) error {
 			return err
 		}
 		if surge.Keep != "" {
-			g.note(fmt.Sprintf("The surge broker stays, and is yours to remove: %s.", surge.Keep))
+			g.note(ctx, fmt.Sprintf("The surge broker stays, and is yours to remove: %s.", surge.Keep))
 		}
 		if surge.Member == nil {
 			return act(ctx, g.runner, "clear the surge mark", acts.EndSurge, g.Cluster.Namespace)
@@ -147,7 +147,13 @@ func (g *groupRun) retireSurge(ctx workflow.Context, surge activities.SurgeBroke
 	}
 	if !deleted {
 		scaling := activities.Scaling{Cluster: member.Cluster, StatefulSet: member.StatefulSet, From: surge.Position, To: surge.Position + 1}
-		return act(ctx, g.runner, "bring "+member.Pod+" back, as it is not empty", acts.ScaleUp, scaling)
+		if err := act(ctx, g.runner, "spare the PVC of "+member.Pod, acts.SpareClaims, member); err != nil {
+			return err
+		}
+		if err := act(ctx, g.runner, "bring "+member.Pod+" back, as it is not proven empty", acts.ScaleUp, scaling); err != nil {
+			return err
+		}
+		return g.pauseAfterRefusal(ctx)
 	}
 	if err := g.awaitClaimsGone(ctx, member); err != nil || member.Unjoined {
 		return err
@@ -161,7 +167,7 @@ func (g *groupRun) returnMachine(ctx workflow.Context, name string) error {
 		return err
 	}
 	if spare.Keep != "" {
-		g.note(fmt.Sprintf("Machine %s, which Decant added, stays: %s.", name, spare.Keep))
+		g.note(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", name, spare.Keep))
 		return nil
 	}
 	departure := activities.Departure{Machine: spare.Machine}
@@ -173,7 +179,11 @@ func (g *groupRun) returnMachine(ctx workflow.Context, name string) error {
 			return err
 		}
 	}
-	return g.removeMachine(ctx, g.order("return", departure))
+	order := g.order("return", departure)
+	if err := g.giveUp(ctx, "remove machine "+name, order); err != nil {
+		return err
+	}
+	return g.awaitRemoval(ctx, order)
 }
 
 // confirmHealth makes "done" mean that the cluster was seen healthy after Decant's last change.

@@ -27,16 +27,13 @@ func (n *nodeRun) addMachine(ctx workflow.Context, purpose string) (string, erro
 	order := n.order("add-"+purpose, n.departure())
 	name, err := do(ctx, n.runner, "add a machine like "+n.Name, acts.AddMachine, order)
 	if err != nil {
-		if !n.refusedByProvider() {
-			n.note(fmt.Sprintf("Provider %s had not answered the order %s. If a machine arrives for it, remove that yourself.", order.Provider, order.Key))
+		if n.orderAccepted {
+			return "", err // winding up asks again, as the old machine is gone
 		}
+		n.note(ctx, fmt.Sprintf("Provider %s had not confirmed the order %s. If a machine arrives for it, remove that yourself.", order.Provider, order.Key))
 		return "", err
 	}
 	return name, act(ctx, n.runner, "wait for "+name+" to join", acts.AwaitMachine, name)
-}
-
-func (n *nodeRun) refusedByProvider() bool {
-	return len(n.Task.Blockers) > 0 && n.Task.Blockers[0].Reason == upgrade.ReasonProvider
 }
 
 func (n *nodeRun) addNewMachine(ctx workflow.Context) (err error) {
@@ -48,37 +45,32 @@ func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
 	if n.decision.Action == plan.MachineExternal {
 		return n.awaitOthers(ctx)
 	}
-	if !n.machineDone {
-		n.machineBegun = true
-		if err := n.giveUpMachine(ctx); err != nil {
+	verb := map[plan.MachineAction]string{plan.MachineReplace: "remove", plan.MachineReboot: "reboot"}[n.decision.Action]
+	order := n.order(verb, n.departure())
+	if !n.orderAccepted {
+		n.orderSent = true
+		if err := n.giveUp(ctx, verb+" machine "+n.Name, order); err != nil {
 			return err
 		}
-		n.machineDone = true
+		n.orderAccepted = true
 	}
-	if n.decision.Action == plan.MachineReplace && n.newMachine == "" {
-		return n.addNewMachine(ctx)
+	var err error
+	if n.decision.Action == plan.MachineReboot {
+		err = act(ctx, n.runner, "wait for "+n.Name+" to come back", acts.AwaitRestart, activities.Restart{Machine: n.decision.Machine, BootID: n.drained.BootID})
+	} else if err = n.awaitRemoval(ctx, order); err == nil && n.Request.Strategy == upgrade.StrategyLazy {
+		err = n.addNewMachine(ctx)
 	}
-	return nil
+	n.Task.Upgraded = err == nil
+	return err
 }
 
-func (n *nodeRun) giveUpMachine(ctx workflow.Context) error {
-	if n.decision.Action == plan.MachineReplace {
-		return n.removeMachine(ctx, n.order("remove", n.departure()))
-	}
-	proof, err := do(ctx, n.runner, "reboot "+n.Name, acts.GiveUpMachine, n.order("reboot", n.departure()))
-	if err != nil {
-		return err
-	}
-	n.keepProof(proof)
-	return act(ctx, n.runner, "wait for "+n.Name+" to come back", acts.AwaitRestart, activities.Restart{Machine: n.decision.Machine, BootID: n.drained.BootID})
-}
-
-func (t *task) removeMachine(ctx workflow.Context, order activities.Order) error {
-	proof, err := do(ctx, t.runner, "remove machine "+order.Machine.Node, acts.GiveUpMachine, order)
-	if err != nil {
-		return err
-	}
+func (t *task) giveUp(ctx workflow.Context, summary string, order activities.Order) error {
+	proof, err := do(ctx, t.runner, summary, acts.GiveUpMachine, order)
 	t.keepProof(proof)
+	return err
+}
+
+func (t *task) awaitRemoval(ctx workflow.Context, order activities.Order) error {
 	return act(ctx, t.runner, "wait for machine "+order.Machine.Node+" to go", acts.AwaitRemoval, order)
 }
 
@@ -101,6 +93,6 @@ func (n *nodeRun) awaitOthers(ctx workflow.Context) error {
 	if waiting.Err() != nil && ctx.Err() == nil {
 		err = nil
 	}
-	n.machineDone = err == nil
+	n.Task.Upgraded = err == nil
 	return err
 }

@@ -38,7 +38,7 @@ type nodeRun struct {
 
 	// How far the run has come, for an abort to know. A step that has begun may have had its effect.
 	moveBegun, stopBegun, diskGone bool
-	machineBegun, machineDone      bool
+	orderSent, orderAccepted       bool
 	// newMachine is the node that was added to take this one's place.
 	newMachine string
 }
@@ -165,6 +165,9 @@ func (n *nodeRun) deleteDisk(ctx workflow.Context) error {
 		}
 		n.begin(ctx, upgrade.StepMove)
 		if err := n.awaitMovement(ctx); err != nil {
+			return err
+		}
+		if err := n.pauseAfterRefusal(ctx); err != nil {
 			return err
 		}
 	}

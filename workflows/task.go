@@ -12,7 +12,7 @@ import (
 )
 
 // signalReport is how a child workflow keeps the upgrade's status current.
-const signalReport = "task-report"
+const signalReport = "report"
 
 type report struct {
 	Task upgrade.Task `json:"task"`
@@ -28,6 +28,8 @@ type task struct {
 	report
 	result Result
 	sent   workflow.Future
+	// refusals counts the proofs that have failed.
+	refusals int
 }
 
 func newTask(ctx workflow.Context, owner activities.Owner, name string, ofGroup bool) *task {
@@ -69,7 +71,11 @@ func (t *task) keepProof(proof *upgrade.Proof) {
 	}
 }
 
-func (t *task) note(text string) { t.result.Notes = append(t.result.Notes, text) }
+// note tells people, at once, of something that is left to them.
+func (t *task) note(ctx workflow.Context, text string) {
+	t.Task.Notes = append(t.Task.Notes, text)
+	t.publish(ctx)
+}
 
 func (t *task) publish(ctx workflow.Context) {
 	t.Serial++

@@ -104,7 +104,7 @@ func (u *upgradeRun) upgradeGroups(ctx workflow.Context, decision plan.Decision)
 
 func (u *upgradeRun) upgradeGroup(ctx workflow.Context, child func(workflow.Context, Group) (Result, error), id string, group Group) error {
 	result, err := runChild(ctx, child, u.owner.Upgrade+"."+id, "Upgrade "+group.Name, group)
-	u.status.Notes, u.status.Abort = append(u.status.Notes, result.Notes...), result.Abort
+	u.status.Abort = result.Abort
 	return err
 }
 

@@ -23,6 +23,7 @@ const (
 	markCordoned = "decant/cordoned" // the node was schedulable before Decant cordoned it
 	markSurge    = "decant/surge"    // on a StatefulSet: its replicas before and with the surge
 	markRevived  = "decant/revived"  // the pod was given a toleration for the cordon
+	markSpared   = "decant/spared"   // on a claim, for a moment
 	markAvoid    = "decant/avoid-"   // the start of a taint's key
 )
 

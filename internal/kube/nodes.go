@@ -64,6 +64,16 @@ func (c *Client) ReleaseNode(ctx context.Context, owner Owner, name string) erro
 	}))
 }
 
+// LeaveCordon gives the owner's cordon up to whoever comes next, so that releasing the node keeps it closed.
+func (c *Client) LeaveCordon(ctx context.Context, owner Owner, name string) error {
+	return ignoreNotFound(edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
+		if owner.Holds(node) {
+			delete(node.Annotations, markCordoned)
+		}
+		return nil
+	}))
+}
+
 // ReleaseNodes releases every node that bears one of the owner's marks.
 func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 	nodes, err := c.api.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -86,6 +96,9 @@ func (c *Client) Steer(ctx context.Context, owner Owner, avoid []string) error {
 	nodes, err := c.api.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return owner.Holds(&node) }) {
+		avoid = nil // a late attempt, after the upgrade has let go
 	}
 	taint := avoidTaint(owner)
 	for _, node := range nodes.Items {

@@ -100,6 +100,7 @@ func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
 		return counts
 	}
 	require.NoError(t, client.LockNode(t.Context(), us, "held"))
+	require.NoError(t, client.LockNode(t.Context(), namesake, "next"))
 	for _, owner := range []kube.Owner{us, us, namesake} {
 		require.NoError(t, client.Steer(t.Context(), owner, []string{"next", "deleted"}))
 	}
@@ -109,6 +110,7 @@ func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
 	assert.Equal(t, map[string]int{"held": 1, "next": 1, "spare": 1}, added())
 
 	require.NoError(t, client.ReleaseNodes(t.Context(), us))
+	require.NoError(t, client.Steer(t.Context(), us, []string{"spare"}), "a late attempt")
 	assert.Equal(t, map[string]int{"next": 1}, added())
 	assert.False(t, us.Holds(readNode(t, client, "held")))
 }

@@ -71,8 +71,3 @@ func (c *Client) Revive(ctx context.Context, pod *corev1.Pod) error {
 
 // Revived reports whether Revive was applied to the pod.
 func Revived(pod *corev1.Pod) bool { return metav1.HasAnnotation(pod.ObjectMeta, markRevived) }
-
-// DeleteClaim deletes exactly the pinned claim, and never one that has taken its name.
-func (c *Client) DeleteClaim(ctx context.Context, namespace string, claim plan.Claim) error {
-	return ignoreGone(c.api.CoreV1().PersistentVolumeClaims(namespace).Delete(ctx, claim.Name, *metav1.NewPreconditionDeleteOptions(string(claim.UID))))
-}

@@ -26,9 +26,6 @@ func TestEveryDeleteIsPinnedAndSafeToRepeatLate(t *testing.T) {
 		remove func(*kube.Client) error
 		sent   metav1.Preconditions
 	}{
-		"claim": {func(c *kube.Client) error {
-			return c.DeleteClaim(ctx, namespace, plan.Claim{Name: "datadir", UID: "pinned"})
-		}, pinned},
 		"node": {func(c *kube.Client) error { return c.DeleteNode(ctx, machine) }, pinned},
 		"lock": {func(c *kube.Client) error { return c.UnlockCluster(ctx, us, cluster) }, pinned},
 		"unscheduled pod": {

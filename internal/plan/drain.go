@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,12 +14,14 @@ import (
 // Allowances are the losses that a request accepts.
 type Allowances struct {
 	BarePods  bool `json:"barePods,omitempty"`
+	EmptyDirs bool `json:"emptyDirs,omitempty"`
+	// LocalData covers emptyDirs too.
 	LocalData bool `json:"localData,omitempty"`
 }
 
 // AllowancesOf reads them from a request.
 func AllowancesOf(request upgrade.Request) Allowances {
-	return Allowances{BarePods: request.AllowBarePods, LocalData: request.AllowLocalDataLoss}
+	return Allowances{BarePods: request.AllowBarePods, EmptyDirs: request.AllowEmptyDirLoss, LocalData: request.AllowLocalDataLoss}
 }
 
 // Drain is what emptying a node takes. While there are blockers, nothing is evicted.
@@ -55,11 +58,32 @@ func (o Objects) DrainOf(node *corev1.Node, brokers []*corev1.Pod, allow Allowan
 		}
 	}
 	for _, claim := range o.ClaimsOn(node) {
-		if !accounted[NameOf(claim)] && !allow.LocalData {
-			drain.Blockers = append(drain.Blockers, localData(NameOf(claim), "this claim's volume is on node "+node.Name))
+		switch set := o.statefulSetBehind(claim); {
+		case accounted[NameOf(claim)]:
+		case set != "":
+			// Brokers and voters are known by their pods, so no allowance covers a disk whose pod is away.
+			drain.Blockers = append(drain.Blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonLocalData, Subject: NameOf(claim),
+				Message: fmt.Sprintf("this claim of StatefulSet %s is on node %s while its pod is not, so it may be the disk of a broker that is down", set, node.Name),
+				Fix:     "Get the pod running, or delete the claim if its data is not needed.",
+			})
+		case !allow.LocalData:
+			drain.Blockers = append(drain.Blockers, localData(NameOf(claim), "this claim's volume is on node "+node.Name, "allowLocalDataLoss"))
 		}
 	}
 	return drain
+}
+
+// statefulSetBehind names the StatefulSet that made a claim, or returns "".
+func (o Objects) statefulSetBehind(claim *corev1.PersistentVolumeClaim) string {
+	for _, set := range o.StatefulSets {
+		for _, template := range set.Spec.VolumeClaimTemplates {
+			if set.Namespace == claim.Namespace && strings.TrimRight(claim.Name, "0123456789") == template.Name+"-"+set.Name+"-" {
+				return set.Name
+			}
+		}
+	}
+	return ""
 }
 
 // staysOnNode is true of DaemonSet and mirror pods, which would only come back.
@@ -79,24 +103,32 @@ func (o Objects) lossesOf(pod *corev1.Pod, allow Allowances) []upgrade.Blocker {
 		})
 	}
 	var volumes []string
+	onlyEmptyDirs := true
 	for _, volume := range pod.Spec.Volumes {
-		if claim := ClaimName(pod, volume); claim != "" {
-			if kind := o.KindOf(o.volumeOf(o.Claim(pod.Namespace, claim))); kind != VolumeNetwork {
-				volumes = append(volumes, fmt.Sprintf("claim %s (%s)", claim, kind))
-			}
-		} else if keepsDataOnNode(pod, volume) {
+		claim := ClaimName(pod, volume)
+		switch kind := o.KindOf(o.volumeOf(o.Claim(pod.Namespace, claim))); {
+		case claim != "" && kind != VolumeNetwork:
+			volumes = append(volumes, fmt.Sprintf("claim %s (%s)", claim, kind))
+		case keepsDataOnNode(pod, volume):
 			volumes = append(volumes, "volume "+volume.Name)
+		default:
+			continue
 		}
+		onlyEmptyDirs = onlyEmptyDirs && volume.EmptyDir != nil
 	}
-	if len(volumes) > 0 && !allow.LocalData {
-		blockers = append(blockers, localData(NameOf(pod), fmt.Sprintf("this pod keeps data on node %s, in %s", pod.Spec.NodeName, Enumerate(volumes))))
+	allowed, allowance := allow.LocalData, "allowLocalDataLoss"
+	if onlyEmptyDirs {
+		allowed, allowance = allowed || allow.EmptyDirs, "allowEmptyDirLoss"
+	}
+	if len(volumes) > 0 && !allowed {
+		blockers = append(blockers, localData(NameOf(pod), fmt.Sprintf("this pod keeps data on node %s, in %s", pod.Spec.NodeName, Enumerate(volumes)), allowance))
 	}
 	return blockers
 }
 
-func localData(subject, message string) upgrade.Blocker {
+func localData(subject, message, allowance string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonLocalData, Subject: subject, Message: message,
-		Fix: "Move or delete that data first, or set allowLocalDataLoss if it may be lost.",
+		Fix: "Move or delete that data first, or set " + allowance + " if it may be lost.",
 	}
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -55,4 +56,22 @@ func TestDrainVerdicts(t *testing.T) {
 			require.Empty(t, w.DrainOf(node, nil, Allowances{BarePods: c.reason == bare, LocalData: c.reason == local}).Blockers)
 		})
 	}
+}
+
+func TestAnEmptyDirAllowanceCoversNothingElse(t *testing.T) {
+	w := threeBrokers()
+	pod, node := w.addPod("app", "new-0", "ReplicaSet"), w.Node("new-0")
+	mount(pod, "scratch", emptyDir)
+	require.Empty(t, w.DrainOf(node, nil, Allowances{EmptyDirs: true}).Blockers)
+	mount(pod, "data", w.addClaim("data", localVolume("new-0")))
+	situation{reason: upgrade.ReasonLocalData}.check(t, w.DrainOf(node, nil, Allowances{EmptyDirs: true}).Blockers)
+}
+
+func TestNoAllowanceCoversTheDiskOfABrokerWithoutAPod(t *testing.T) {
+	w := threeBrokers()
+	w.request.AllowLocalDataLoss = true
+	w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == "broker-0" })
+	w.found.Pods = w.found.Pods[1:]
+	situation{reason: upgrade.ReasonLocalData}.check(t, w.decide().Blockers)
+	require.NotEmpty(t, w.Vacated(w.Node("old-0"), AllowancesOf(w.request)))
 }

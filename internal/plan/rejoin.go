@@ -24,7 +24,7 @@ type Arrival struct {
 // taken neither the disk nor the id of one of its peers.
 func (s Snapshot) ArrivalOf(found *Found, name string, peers []Peer) Arrival {
 	pod := s.Pod(found.Ref.Namespace, name)
-	if pod == nil {
+	if pod == nil || pod.DeletionTimestamp != nil {
 		return Arrival{Pending: fmt.Sprintf("pod %s to be created", name)}
 	}
 	wrong := func(format string, args ...any) Arrival {
@@ -65,13 +65,12 @@ func (s Snapshot) ArrivalOf(found *Found, name string, peers []Peer) Arrival {
 }
 
 // ReturnOf is ArrivalOf for a broker that was replaced or restarted. A replacement must
-// not be on the old disk, and a broker that kept its disk must keep its id.
+// not be the removed member, and a broker that kept its disk must keep its id.
 func (s Snapshot) ReturnOf(found *Found, was Member, replaced bool, peers []Peer) Arrival {
 	if replaced && !found.State.KeepsEmptyMembers && found.Err == nil {
 		// A removed member is refused for ever, where a Kafka broker's emptied disk does no harm.
-		predecessor := was.AsPeer()
-		predecessor.Pod += " before it was decommissioned"
-		peers = append(slices.Clone(peers), predecessor)
+		// The id tells, and not the volume, which may have been wiped since.
+		peers = append(slices.Clone(peers), Peer{Pod: was.Pod + " before it was decommissioned", ID: was.ID})
 	}
 	arrival := s.ArrivalOf(found, was.Pod, peers)
 	if arrival.Pending == "" && arrival.Wrong == nil && !replaced && arrival.ID != was.ID {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/upgrade"
 )
@@ -22,6 +23,7 @@ func TestWhoCameBack(t *testing.T) {
 		"Redpanda under a new id":       {arrange: func(w *world) { w.asRedpanda(); newDisk(w); w.renumber(13) }, id: 13},
 		"a restart on the kept disk":    {keptDisk: true, arrange: (*world).asRedpanda, id: 10},
 		"the pod does not exist yet":    {arrange: func(w *world) { w.Pods = w.Pods[1:] }, pending: "to be created"},
+		"the old pod is still stopping": {keptDisk: true, arrange: func(w *world) { w.pod("broker-0").DeletionTimestamp = new(metav1.Now()) }, pending: "to be created"},
 		"it does not say who it is":     {arrange: func(w *world) { w.found.Answers["broker-0"] = Answer{Err: errors.New("refused")} }, pending: "refused"},
 		"the cluster does not answer":   {arrange: func(w *world) { w.found.Err = errors.New("timed out") }, pending: "timed out"},
 		"the member list is empty":      {arrange: func(w *world) { w.found.State.Brokers = nil }, pending: "to join"},
@@ -33,7 +35,7 @@ func TestWhoCameBack(t *testing.T) {
 		"it is bound to a peer's volume": {arrange: func(w *world) { w.claim().Spec.VolumeName = "pv-datadir-broker-1" }, wrong: "belonged to broker-1"},
 		"it has a peer's id":             {arrange: func(w *world) { w.renumber(12) }, wrong: "was broker-2"},
 		"it founded a new cluster":       {arrange: func(w *world) { w.answer(func(i *Identity) { i.ClusterID = "other" }) }, wrong: "cluster other"},
-		"Redpanda on its old volume":     {arrange: func(w *world) { w.asRedpanda(); w.renumber(13) }, wrong: "before it was decommissioned"},
+		"Redpanda on its wiped volume":   {arrange: func(w *world) { w.asRedpanda(); w.renumber(13) }, id: 13},
 		"Redpanda under its removed id":  {arrange: func(w *world) { w.asRedpanda(); newDisk(w) }, wrong: "before it was decommissioned"},
 		"the kept disk was wiped":        {keptDisk: true, arrange: func(w *world) { w.renumber(13) }, wrong: "come back as broker 10"},
 	} {

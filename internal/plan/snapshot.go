@@ -63,8 +63,19 @@ func (f *Found) identify(pod string) (Identity, error) {
 	return answer.Identity, f.State.Confirm(pod, answer.Identity)
 }
 
+// mostNodes keeps the top workflow, to which every step is reported, well within Temporal's limits on a history.
+const mostNodes = 250
+
 // Resolve returns the nodes that a request means, or an InputError.
 func (o Objects) Resolve(request upgrade.Request) ([]string, error) {
+	names, err := o.match(request)
+	if len(names) > mostNodes {
+		return nil, upgrade.BadInput("the request covers %d nodes, and one upgrade takes at most %d", len(names), mostNodes)
+	}
+	return names, err
+}
+
+func (o Objects) match(request upgrade.Request) ([]string, error) {
 	if len(request.Nodes) > 0 {
 		unknown := slices.DeleteFunc(slices.Clone(request.Nodes), func(name string) bool { return o.Node(name) != nil })
 		if len(unknown) > 0 {
@@ -144,6 +155,11 @@ func (s Snapshot) Health(found *Found) []upgrade.Blocker {
 			problems = append(problems, fmt.Sprintf("pod %s is not Ready", name))
 		case !joined:
 			problems = append(problems, fmt.Sprintf("pod %s is not a live member", name))
+		}
+		for _, claimName := range ClaimNames(s.Pod(found.Ref.Namespace, name)) {
+			if claim := s.Claim(found.Ref.Namespace, claimName); claim != nil && claim.DeletionTimestamp != nil {
+				problems = append(problems, fmt.Sprintf("claim %s is being deleted, and goes when pod %s next stops", claimName, name))
+			}
 		}
 	}
 	for _, broker := range found.State.Brokers {

@@ -54,6 +54,7 @@ func (d *NodeDecision) decideRoom(request upgrade.Request, resident Resident, ex
 		d.Surge = Surge{Brokers: needed, From: *set.Spec.Replicas, Machines: max(0, needed-spares)}
 		d.Plan.Broker.SurgeBrokers, d.Plan.Broker.SurgeMachines = d.Surge.Brokers, d.Surge.Machines
 		d.checkSurge(request, set, cluster.KeepsEmptyMembers, s)
+		d.Notes = append(d.Notes, fmt.Sprintf("Surge broker %s will lead partitions. If clients reach each broker through its own Service or address, give it one first.", PodName(set, d.Surge.From)))
 	}
 	if spares <= needed && s.MachineAction == MachineExternal {
 		d.Notes = append(d.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or 1 new machine arrives.", d.Plan.Name, pod.Name))

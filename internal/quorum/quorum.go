@@ -4,6 +4,7 @@ package quorum
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -48,12 +49,15 @@ type Cluster interface {
 	Close()
 }
 
+// ErrRecalled is wrapped by the error for a decommission that somebody else has called off.
+var ErrRecalled = errors.New("somebody recommissioned it")
+
 // Terms govern a movement of replicas.
 type Terms struct {
 	// Throttle is zero to leave the cluster's own limit.
 	Throttle       upgrade.Rate
 	MinFreePercent int
-	// Final is true if the replicas will not be handed back.
+	// Final is true if the replicas are to stay wherever this movement leaves them.
 	Final  bool
 	Ledger Ledger
 }
@@ -72,7 +76,7 @@ type Movement struct {
 	BytesLeft    int64
 	// Obstacles are the causes that the system names, should the movement stand still.
 	Obstacles []string
-	// Stranded names the topics that a finished hand-back had to leave where they are.
+	// Stranded names the topics that cannot go back. While there are any, only a Final hand-back is ever Done.
 	Stranded []string
 }
 

@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"syscall"
@@ -10,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/test/lab"
 	"github.com/decant/decant/upgrade"
@@ -84,6 +89,59 @@ func TestAbortWhileTheSurgeBrokerCannotStart(t *testing.T) {
 	r.finish(upgrade.PhaseAborted)
 	assert.Equal(t, []string{"broker-0", "broker-1", "broker-2"}, r.brokers())
 	assert.Empty(t, r.Redpanda.Writes())
+}
+
+func TestAbortWaitsQuietlyForHealthBeforeItDropsAnUnscheduledSurge(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1}).impatient()
+	r.throughProxy(func(w http.ResponseWriter, request *http.Request, apiServer http.Handler) {
+		if request.Method == http.MethodPatch && strings.Contains(request.URL.Path, "/statefulsets/") {
+			_, err := r.Client.CoreV1().Nodes().Patch(request.Context(), "new-0", types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
+			assert.NoError(t, err)
+		}
+		apiServer.ServeHTTP(w, request)
+	}).worker()
+	r.start("--nodes", "old-0")
+	r.awaitBlocker(upgrade.ReasonOverdue, "unschedulable")
+	mend := r.Redpanda.Intercept(func(_ string, w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if request.URL.Path == "/v1/cluster/health_overview" {
+			_, _ = io.WriteString(w, `{"is_healthy":false,"under_replicated_partitions":["kafka/orders/0"]}`)
+			return
+		}
+		next.ServeHTTP(w, request)
+	})
+	r.decant(0, "abort", id)
+	r.awaitBlocker(upgrade.ReasonOverdue, "under-replicated")
+	mend()
+	r.awaitEnd(upgrade.PhaseAborted)
+	assert.Equal(t, []string{"new-0 is cordoned"}, r.leftovers())
+	assert.Len(t, r.brokers(), 3)
+}
+
+func TestAbortKeepsBrokersOffAMachineThatMayBeGoing(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, SpareNodes: 1})
+	silent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) }))
+	t.Cleanup(silent.Close)
+	r = r.impatient().configured(fmt.Sprintf("providers: {silent: {webhook: {url: %q, action: reboot}}}", silent.URL))
+	r.worker()
+	r.start("--nodes", "old-0", "--provider", "silent")
+	r.awaitBlocker(upgrade.ReasonUnreachable, "provider silent")
+	r.decant(0, "abort", id)
+	status := r.awaitEnd(upgrade.PhaseAborted)
+	assert.Equal(t, []string{"old-0 is cordoned"}, r.leftovers())
+	require.Len(t, status.Notes, 1)
+	assert.Contains(t, status.Notes[0], "old-0 stays cordoned")
+	assert.Equal(t, "new-0", r.pod("broker-0").Spec.NodeName)
+	r.requireCleanAudit()
+}
+
+func TestAbortWhileSettlingCountsTheNode(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+	r.worker()
+	r.decant(0, "upgrade", "--yes", "--detach", "--id", id, "--nodes", "old-0,old-1", "--provider", "lab", "--settle", "1h")
+	r.awaitStep(upgrade.StepWaitHealthy)
+	r.decant(0, "abort", id)
+	assert.Regexp(t, "after the point of no return.* 1 of 2 nodes", r.finish(upgrade.PhaseAborted).Message)
+	assert.Equal(t, []string{"new-0", "old-1", "old-2", "old-3"}, r.nodeNames())
 }
 
 func TestTerminatedChildLeavesEverythingAndSaysSo(t *testing.T) {

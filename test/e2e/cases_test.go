@@ -3,11 +3,9 @@ package e2e
 // Situations that have hurt real clusters, on the Redpanda simulator. kafka_test.go has those that need Kafka.
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -263,16 +261,7 @@ func TestLateDelete(t *testing.T) {
 			apiServer.ServeHTTP(w, request)
 			return
 		}
-		body, err := io.ReadAll(request.Body)
-		assert.NoError(t, err)
-		late := request.Clone(t.Context())
-		late.Body = io.NopCloser(bytes.NewReader(body))
-		deliveries <- func() int {
-			answer := httptest.NewRecorder()
-			apiServer.ServeHTTP(answer, late)
-			return answer.Code
-		}
-		w.WriteHeader(http.StatusGatewayTimeout)
+		deliveries <- r.delay(w, request, apiServer)
 	}).worker()
 	r.start("--nodes", "old-0", "--provider", "lab-reboot")
 	r.finish(upgrade.PhaseSucceeded)
@@ -314,7 +303,7 @@ func TestSwappedDisks(t *testing.T) {
 
 	r.shell("kubectl patch pv " + volume + ` -p '{"spec":{"claimRef":null}}' && kubectl wait --for=jsonpath='{.status.phase}'=Available pv/` + volume)
 	r.decant(0, "node-done", id, "old-0")
-	r.awaitBlocker(upgrade.ReasonIdentity, "volume that belonged to broker-0")
+	r.awaitBlocker(upgrade.ReasonIdentity, "came up as broker 0")
 	assert.Equal(t, volume, r.claim("datadir-broker-0").Spec.VolumeName)
 
 	// A person gives the pod a blank disk, and the upgrade goes on.

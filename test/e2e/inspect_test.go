@@ -109,6 +109,7 @@ func (r *rig) leftovers() []string {
 	claims, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).List(ctx, all)
 	require.NoError(r.t, err)
 	for _, claim := range claims.Items {
+		marks(&claim)
 		if strings.HasSuffix(claim.Name, fmt.Sprintf("broker-%d", *set.Spec.Replicas)) {
 			found = append(found, claim.Name+" has no pod")
 		}
@@ -150,11 +151,11 @@ func (r *rig) replayHistories() {
 
 // pendingActivity is what a node's workflow is waiting in, or nil.
 func (r *rig) pendingActivity(ctx context.Context, node string) *workflowpb.PendingActivityInfo {
-	described, _ := r.temporal.DescribeWorkflowExecution(ctx, id+".node."+node, "")
-	if pending := described.GetPendingActivities(); len(pending) > 0 {
-		return pending[0]
+	described, err := r.temporal.DescribeWorkflow(ctx, id+".node."+node, "")
+	if err != nil || len(described.RawResponse.GetPendingActivities()) == 0 {
+		return nil
 	}
-	return nil
+	return described.RawResponse.GetPendingActivities()[0]
 }
 
 func (r *rig) workflowCount() int64 {

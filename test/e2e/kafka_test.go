@@ -104,6 +104,31 @@ func TestKafkaAbortRestoresLayoutAndThrottles(t *testing.T) {
 	assert.Len(t, k.brokers(), 3)
 }
 
+// Every deletion of the claim times out on its way, and the first is delivered after the broker has its replicas back.
+func TestKafkaLateDeleteAfterAnAbort(t *testing.T) {
+	k := newKafkaRig(t, lab.Options{Brokers: 4, MoveTime: fastMove})
+	layout, disk := k.layout(), k.disk("broker-0")
+	deliveries := make(chan func() int, 1)
+	k.impatient().throughProxy(func(w http.ResponseWriter, request *http.Request, apiServer http.Handler) {
+		if !isClaimDeletion(request) {
+			apiServer.ServeHTTP(w, request)
+			return
+		}
+		select {
+		case deliveries <- k.delay(w, request, apiServer):
+		default:
+		}
+	}).worker()
+	k.start("--nodes", "old-0")
+	k.awaitBlocker(upgrade.ReasonUnreachable, "persistentvolumeclaims")
+	k.decant(0, "abort", id)
+	assert.Equal(t, upgrade.AbortRolledBack, k.finish(upgrade.PhaseAborted).Abort)
+	k.requireLayout(layout)
+
+	assert.Equal(t, http.StatusConflict, (<-deliveries)())
+	assert.Equal(t, disk, k.disk("broker-0"))
+}
+
 func TestKafkaAbortAfterTheClaimIsGone(t *testing.T) {
 	k := newKafkaRig(t, lab.Options{Brokers: 4, MoveTime: fastMove})
 	layout, throttles, disk := k.layout(), k.throttles(), k.disk("broker-0")

@@ -78,7 +78,7 @@ func TestDrainRespectsBudgetsAndOtherPeoplesPods(t *testing.T) {
 
 	// With polls this far apart, only a watch can wake the drain.
 	r.configured("{pollInterval: 1h, stallAfter: 1ns}").worker()
-	r.start("--nodes", "plain-0", "--allow-bare-pods", "--allow-local-data-loss")
+	r.start("--nodes", "plain-0", "--allow-bare-pods", "--allow-empty-dir-loss")
 	r.awaitBlocker(upgrade.ReasonEviction, "default/bare")
 	r.shell("kubectl get pod bare && kubectl delete pdb bare")
 	r.awaitOffer("plain-0")

@@ -1,12 +1,15 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
 )
@@ -24,6 +27,20 @@ func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.R
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { intercept(w, request, apiServer) }))
 	r.t.Cleanup(proxy.Close)
 	return r.configured("reach: direct").with("KUBECONFIG=" + r.kubeconfigFor(proxy.URL))
+}
+
+// delay times a request out, and returns a function that delivers it after all and gives the answer's status.
+func (r *rig) delay(w http.ResponseWriter, request *http.Request, apiServer http.Handler) func() int {
+	body, err := io.ReadAll(request.Body)
+	assert.NoError(r.t, err)
+	late := request.Clone(r.t.Context())
+	late.Body = io.NopCloser(bytes.NewReader(body))
+	w.WriteHeader(http.StatusGatewayTimeout)
+	return func() int {
+		answer := httptest.NewRecorder()
+		apiServer.ServeHTTP(answer, late)
+		return answer.Code
+	}
 }
 
 func (r *rig) kubeconfigFor(server string) string {

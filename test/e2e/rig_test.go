@@ -56,10 +56,11 @@ func TestMain(m *testing.M) {
 // rig is a lab with Decant pointed at it.
 type rig struct {
 	*lab.Lab
-	t        *testing.T
-	env      []string
-	temporal client.Client
-	upgrades *starter.Client
+	t          *testing.T
+	env        []string
+	configFile string
+	temporal   client.Client
+	upgrades   *starter.Client
 }
 
 func newRig(t *testing.T, options lab.Options) *rig {
@@ -68,7 +69,7 @@ func newRig(t *testing.T, options lab.Options) *rig {
 	temporal, err := client.Dial(client.Options{HostPort: l.TemporalAddress, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
 	require.NoError(t, err)
 	t.Cleanup(temporal.Close)
-	return &rig{Lab: l, t: t, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal)}
+	return &rig{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal)}
 }
 
 // newRedpandaRig also marks the test as parallel.
@@ -92,14 +93,17 @@ func (r *rig) with(variables ...string) *rig {
 // configured returns the rig with some top-level settings of its configuration replaced.
 func (r *rig) configured(settings string) *rig {
 	r.t.Helper()
-	base, err := os.ReadFile(r.ConfigFile)
+	base, err := os.ReadFile(r.configFile)
 	require.NoError(r.t, err)
 	var config map[string]any
 	require.NoError(r.t, yaml.Unmarshal(base, &config))
 	require.NoError(r.t, yaml.Unmarshal([]byte(settings), &config))
 	merged, err := yaml.Marshal(config)
 	require.NoError(r.t, err)
-	return r.with("DECANT_CONFIG=" + r.file(string(merged)))
+	path := r.file(string(merged))
+	changed := r.with("DECANT_CONFIG=" + path)
+	changed.configFile = path
+	return changed
 }
 
 // impatient returns the rig with a worker that calls a wait blocked after a moment.

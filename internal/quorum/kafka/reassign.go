@@ -120,11 +120,12 @@ func (c *cluster) HandBack(ctx context.Context, successors map[int32]int32, term
 	}
 	switch {
 	case movement.ReplicasLeft > 0:
+		terms.Final = false // these moves are still to be followed up
 		refusals, err := c.start(ctx, p, moves, inFlight, terms)
 		movement.Obstacles = append(movement.Obstacles, refusals...)
 		return movement, err
-	case len(stranded) > 0 && len(state.Unhealthy) > 0:
-		// A broker that is down for a moment must not cost the cluster its layout.
+	case len(stranded) > 0 && !terms.Final:
+		movement.Stranded = stranded
 		return movement, nil
 	case len(misled) > 0:
 		return movement, c.electPreferred(ctx, misled)

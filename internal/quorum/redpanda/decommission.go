@@ -54,7 +54,7 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, _ quorum.Terms) (quoru
 	}
 	status, err := c.status(ctx, w, id)
 	if hasStatus(err, http.StatusBadRequest) {
-		err = fmt.Errorf("broker %d is active again, so somebody recommissioned it; decommission it again, or abort", id)
+		err = fmt.Errorf("broker %d is active again: %w", id, quorum.ErrRecalled)
 	}
 	if err != nil {
 		return quorum.Movement{}, err

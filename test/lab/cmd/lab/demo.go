@@ -140,7 +140,9 @@ func (d demo) startWorker(ctx context.Context) (*exec.Cmd, error) {
 
 func (d demo) awaitWorker(ctx context.Context) error {
 	return poll(ctx, func() (bool, error) {
-		var queue struct{ Pollers []struct{ TaskQueueType string } }
+		var queue struct {
+			Pollers []struct{ TaskQueueType string }
+		}
 		output, err := d.command(ctx, "/bin/sh", "-c", "temporal task-queue describe --task-queue decant -o json").Output()
 		return err == nil && json.Unmarshal(output, &queue) == nil && len(queue.Pollers) > 1, nil
 	})

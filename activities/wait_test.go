@@ -1,0 +1,115 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/testsuite"
+	"k8s.io/utils/clock"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/upgrade"
+)
+
+// skippingClock lets every pause pass at once.
+type skippingClock struct {
+	clock.Clock
+	now time.Time
+}
+
+func (c *skippingClock) Now() time.Time                  { return c.now }
+func (c *skippingClock) Since(t time.Time) time.Duration { return c.now.Sub(t) }
+func (c *skippingClock) After(pause time.Duration) <-chan time.Time {
+	c.now = c.now.Add(pause)
+	passed := make(chan time.Time, 1)
+	passed <- c.now
+	return passed
+}
+
+// runWait runs until over a look that is told how long the wait has lasted, and returns when it ended.
+func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (finding[Nothing], error)) (Outcome[Nothing], time.Duration, error) {
+	t.Helper()
+	started := time.Unix(1e9, 0)
+	a := &Activities{Clock: &skippingClock{now: started}, PollInterval: time.Second, StallAfter: time.Minute}
+	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
+	environment.RegisterActivityWithOptions(func(ctx context.Context) (Outcome[Nothing], error) {
+		return until(ctx, a, call, func(context.Context) (finding[Nothing], error) { return once(a, a.Clock.Since(started)) })
+	}, activity.RegisterOptions{Name: "wait"})
+	var outcome Outcome[Nothing]
+	result, err := environment.ExecuteActivity("wait")
+	if err == nil {
+		require.NoError(t, result.Get(&outcome))
+	}
+	return outcome, a.Clock.Since(started), err
+}
+
+func TestAnErrorIsNeverDoneAndBlocksOnlyIfItLasts(t *testing.T) {
+	failing := func(until time.Duration) func(*Activities, time.Duration) (finding[Nothing], error) {
+		return func(_ *Activities, lasted time.Duration) (finding[Nothing], error) {
+			if lasted < until {
+				return finding[Nothing]{done: true}, errors.New("no answer")
+			}
+			return done(Nothing{})
+		}
+	}
+	outcome, lasted, err := runWait(t, Call{}, failing(hiccup))
+	require.NoError(t, err)
+	assert.True(t, outcome.Done)
+	assert.Equal(t, hiccup, lasted)
+
+	outcome, _, err = runWait(t, Call{}, failing(time.Hour))
+	require.NoError(t, err)
+	assert.False(t, outcome.Done)
+	assert.Equal(t, "no answer", outcome.Wait.Blockers[0].Message)
+}
+
+func TestAWaitIsReportedOnceWhenOverdueAndThenGoesOn(t *testing.T) {
+	slow := func(a *Activities, lasted time.Duration) (finding[Nothing], error) {
+		return finding[Nothing]{done: lasted >= time.Hour, holdUp: a.expecting("pod", "a start")}, nil
+	}
+	outcome, lasted, err := runWait(t, Call{}, slow)
+	require.NoError(t, err)
+	assert.Equal(t, time.Minute, lasted)
+	assert.Equal(t, upgrade.ReasonOverdue, outcome.Wait.Blockers[0].Reason)
+
+	outcome, _, err = runWait(t, Call{Seen: outcome.Wait, Round: 1}, slow)
+	require.NoError(t, err)
+	assert.True(t, outcome.Done)
+}
+
+func TestAFailedLookDoesNotClearABlocker(t *testing.T) {
+	stalled := upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonStalled}}}
+	outcome, lasted, err := runWait(t, Call{Seen: stalled}, func(_ *Activities, lasted time.Duration) (finding[Nothing], error) {
+		if lasted < 5*time.Second {
+			return failed[Nothing](errors.New("no answer"))
+		}
+		return held[Nothing](holdUp{waitingFor: "replicas"})
+	})
+	require.NoError(t, err)
+	assert.Equal(t, 5*time.Second, lasted)
+	assert.Empty(t, outcome.Wait.Blockers)
+}
+
+func TestAStepThatFlapsReportsLessOften(t *testing.T) {
+	_, lasted, err := runWait(t, Call{Round: freeRounds + 10}, func(*Activities, time.Duration) (finding[Nothing], error) {
+		return failed[Nothing](&kube.InterferenceError{})
+	})
+	require.NoError(t, err)
+	assert.Equal(t, 10*time.Minute, lasted)
+}
+
+func TestOnlyBadInputAndARivalEndAWait(t *testing.T) {
+	for kind, cause := range map[string]error{upgrade.ErrorBadInput: upgrade.BadInput("wrong"), upgrade.ErrorInProgress: &kube.HeldError{Holder: "first"}} {
+		_, _, err := runWait(t, Call{}, func(*Activities, time.Duration) (finding[Nothing], error) { return failed[Nothing](cause) })
+		failure, ok := errors.AsType[*temporal.ApplicationError](err)
+		require.True(t, ok, kind)
+		assert.Equal(t, kind, failure.Type())
+		assert.True(t, failure.NonRetryable())
+	}
+}

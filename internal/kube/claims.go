@@ -1,0 +1,41 @@
+package kube
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// DeleteClaim deletes a claim exactly as it was read. Its UID keeps a late request from
+// hitting a replacement, and its version from hitting a claim that has been spared since.
+func (c *Client) DeleteClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	unchanged := &metav1.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}
+	return ignoreNotFound(c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+}
+
+// SpareClaims changes the version of a broker's claims, which voids any deletion that is
+// still on its way. It reports false if one has already arrived.
+func (c *Client) SpareClaims(ctx context.Context, member plan.Member) (bool, error) {
+	claims := c.api.CoreV1().PersistentVolumeClaims(member.Cluster.Namespace)
+	for _, pinned := range member.Claims {
+		// Setting a mark and removing it again leaves nothing but a new version.
+		for _, marked := range []bool{true, false} {
+			intact := false
+			err := edit(ctx, claims, pinned.Name, func(claim *corev1.PersistentVolumeClaim) error {
+				if intact = claim.UID == pinned.UID && claim.DeletionTimestamp == nil; intact && marked {
+					metav1.SetMetaDataAnnotation(&claim.ObjectMeta, markSpared, "true")
+				} else {
+					delete(claim.Annotations, markSpared)
+				}
+				return nil
+			})
+			if err != nil || !intact {
+				return false, ignoreNotFound(err)
+			}
+		}
+	}
+	return true, nil
+}

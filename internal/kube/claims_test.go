@@ -1,0 +1,40 @@
+package kube_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+func newClaim(uid types.UID) *corev1.PersistentVolumeClaim {
+	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "datadir", UID: uid, ResourceVersion: "41"}}
+}
+
+func TestAClaimIsDeletedOnlyAsItWasRead(t *testing.T) {
+	client, api := newClient()
+	failWith(api, "delete", conflict)
+	assert.Error(t, client.DeleteClaim(t.Context(), newClaim("pinned")), "a claim that has changed is not gone")
+	sent := lastAction(api).(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
+	assert.Equal(t, &metav1.Preconditions{UID: new(types.UID("pinned")), ResourceVersion: new("41")}, sent)
+}
+
+func TestSparingComesTooLateForAClaimThatIsGoing(t *testing.T) {
+	terminating, other := newClaim("pinned"), newClaim("pinned")
+	terminating.DeletionTimestamp, other.Name = new(metav1.Now()), "other"
+	member := plan.Member{Cluster: cluster, Claims: []plan.Claim{{Name: "datadir", UID: "pinned"}}}
+	for name, claim := range map[string]*corev1.PersistentVolumeClaim{
+		"intact": newClaim("pinned"), "terminating": terminating, "replaced": newClaim("successor"), "gone": other,
+	} {
+		client, _ := newClient(claim)
+		spared, err := client.SpareClaims(t.Context(), member)
+		require.NoError(t, err, name)
+		assert.Equal(t, name == "intact", spared, name)
+	}
+}
