@@ -5,8 +5,9 @@ SYSTEM ?= kafka
 
 .PHONY: build tools check test lint demo clean
 
-build: tools ## bin/decant and bin/lab
+build: tools ## bin/decant and bin/lab, and beside them the temporal that --local runs
 	go build -o bin/ ./cmd/decant ./test/lab/cmd/lab
+	ln -sf ../.tools/conda/bin/temporal bin/temporal
 
 tools: $(TOOLS)/installed
 
@@ -21,8 +22,9 @@ check: ## the quick loop: every test that needs no lab
 	go vet ./...
 	go test $$(go list ./... | grep -v /test/e2e)
 
+# Vetting is left to lint and check: from cold it would cost minutes here.
 test: tools ## every test
-	go test -p 1 -timeout 30m ./...
+	go test -vet=off -timeout 30m ./...
 
 lint: tools $(TOOLS)/bin/workflowcheck
 	go vet ./...

@@ -100,7 +100,7 @@ func (a *Activities) moving(meter *plan.Meter, subject, waitingFor string, movem
 		by.blockers = []upgrade.Blocker{{
 			Reason: upgrade.ReasonStalled, Subject: subject,
 			Message: fmt.Sprintf("the move has made no progress since %s, with %d replicas left: %s", progress.AdvancedAt.UTC().Format(time.RFC3339), progress.ReplicasLeft, cause),
-			Fix:     "Bring every broker up, make room, and check that the throttle is above the rate of writes. The move goes on by itself; abort calls it off.",
+			Fix:     "Bring every broker up, make room, and raise the throttle on the brokers if it is below the rate of writes. The move then goes on by itself.",
 		}}
 	}
 	return by

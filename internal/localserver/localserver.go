@@ -105,10 +105,24 @@ func (s *Server) connect(ctx context.Context, dir string, logger *slog.Logger) e
 	return err
 }
 
+// findProgram looks beside Decant's own program, and then on PATH.
+func findProgram() (string, error) {
+	candidates := []string{"temporal"}
+	if self, err := os.Executable(); err == nil {
+		candidates = []string{filepath.Join(filepath.Dir(self), "temporal"), "temporal"}
+	}
+	for _, candidate := range candidates {
+		if program, err := exec.LookPath(candidate); err == nil {
+			return program, nil
+		}
+	}
+	return "", errors.New("--local runs the `temporal` program, which is neither beside decant nor on PATH; install Temporal's command line (conda-forge: temporalio-cli)")
+}
+
 func (s *Server) start(dir string) error {
-	program, err := exec.LookPath("temporal")
+	program, err := findProgram()
 	if err != nil {
-		return errors.New("--local runs the `temporal` program, which is not on PATH; install Temporal's command line (conda-forge: temporalio-cli, Homebrew: temporal)")
+		return err
 	}
 	ports, err := freePorts(2)
 	if err != nil {

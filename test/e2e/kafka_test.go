@@ -72,7 +72,7 @@ func TestKafkaLateTopicAtTheEviction(t *testing.T) {
 	assert.Equal(t, "precious", string(records[0].Value))
 
 	// The topic is offline while its broker restarts, which is all that the auditor may find.
-	for _, violation := range labtestAudit(t, k.Lab).Violations {
+	for _, violation := range auditOf(t, k.Lab).Violations {
 		assert.Equal(t, audit.BelowMinimum, violation.Rule)
 		assert.Contains(t, violation.Message, "last-moment")
 	}
@@ -97,6 +97,17 @@ func TestKafkaAbortRestoresLayoutAndThrottles(t *testing.T) {
 	assert.Contains(t, during["orders "+followerList], "0:3")
 
 	k.decant(0, "abort", id)
+	k.await("the moves to be called off", func(status upgrade.Status) bool { return status.Nodes[0].State == upgrade.TaskAborted })
+
+	// What had already moved would go back at the same crawl, so a person raises the rates. Those are then theirs, and stay.
+	raised := new("100000000")
+	raise := []kadm.AlterConfig{{Op: kadm.SetConfig, Name: leaderRate, Value: raised}, {Op: kadm.SetConfig, Name: followerRate, Value: raised}}
+	_, _ = k.admin.AlterBrokerConfigs(t.Context(), raise, 3) // the surge broker is gone already if nothing had moved
+	k.requireAltered(k.admin.AlterBrokerConfigs(t.Context(), raise, 0, 1, 2))
+	for id := range 3 {
+		throttles[fmt.Sprint(id, " ", leaderRate)], throttles[fmt.Sprint(id, " ", followerRate)] = *raised, *raised
+	}
+
 	assert.Equal(t, upgrade.AbortRolledBack, k.finish(upgrade.PhaseAborted).Abort)
 	assert.Equal(t, disk, k.disk("broker-0"))
 	k.requireLayout(layout)
@@ -164,7 +175,7 @@ func TestKafkaKeepsANetworkDisk(t *testing.T) {
 	k.start("--nodes", "old-0", "--provider", "lab")
 	k.finish(upgrade.PhaseSucceeded)
 	assert.Equal(t, disk, k.disk("broker-0"))
-	assert.Zero(t, labtestAudit(t, k.Lab).BytesMoved)
+	assert.Zero(t, auditOf(t, k.Lab).BytesMoved)
 }
 
 func TestKafkaPlansThroughEveryListenerAndBlocksOnAVoter(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 const (
 	fastMove     = time.Second
 	leaderRate   = "leader.replication.throttled.rate"
+	followerRate = "follower.replication.throttled.rate"
 	leaderList   = "leader.replication.throttled.replicas"
 	followerList = "follower.replication.throttled.replicas"
 )

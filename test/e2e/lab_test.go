@@ -26,15 +26,15 @@ import (
 )
 
 func TestLabAuditorCatchesLossesOnKafka(t *testing.T) {
-	l := labtestUp(t, lab.Options{System: lab.Kafka})
-	before := labtestAudit(t, l)
+	l := startLab(t, lab.Options{System: lab.Kafka})
+	before := auditOf(t, l)
 	require.Empty(t, before.Violations)
 	assert.Positive(t, before.AckedRecords)
 	assert.Zero(t, before.FailedWrites)
 	assert.Positive(t, before.BytesStored)
 	assert.Zero(t, before.BytesMoved)
 
-	labtestDeleteFullClaim(t, l)
+	deleteFullClaim(t, l)
 
 	// Truncating the auditor's topic is a loss that only reading back can find.
 	client, err := l.KafkaClient()
@@ -46,21 +46,21 @@ func TestLabAuditorCatchesLossesOnKafka(t *testing.T) {
 	deleted, err := admin.DeleteRecords(t.Context(), ends.Offsets())
 	require.NoError(t, err)
 	require.NoError(t, deleted.Error())
-	after := labtestAudit(t, l)
+	after := auditOf(t, l)
 	assert.True(t, after.Broke(audit.RecordsLost), "violations: %v", after.Violations)
 	assert.GreaterOrEqual(t, after.LostRecords, before.AckedRecords)
 }
 
 func TestLabAuditorCatchesLossesOnRedpanda(t *testing.T) {
-	l := labtestUp(t, lab.Options{System: lab.Redpanda})
-	before := labtestAudit(t, l)
+	l := startLab(t, lab.Options{System: lab.Redpanda})
+	before := auditOf(t, l)
 	require.Empty(t, before.Violations)
 	assert.Positive(t, before.BytesStored)
 
-	labtestDeleteFullClaim(t, l)
+	deleteFullClaim(t, l)
 
 	require.NoError(t, l.RemoveNode(t.Context(), "old-1"))
-	report := labtestAudit(t, l)
+	report := auditOf(t, l)
 	assert.True(t, report.Broke(audit.DiskErased), "violations: %v", report.Violations)
 	assert.False(t, report.Broke(audit.BelowMinimum), "two brokers of three are a majority")
 
@@ -96,10 +96,10 @@ func TestLabProgramRunsTwoLabsAndLeavesNoProcess(t *testing.T) {
 	require.Error(t, err, "a folder holds one lab")
 
 	const nodes = `kubectl get nodes -o jsonpath='{.items[*].metadata.name}'`
-	assert.Equal(t, "old-0 old-1 old-2", labtestShell(t, stopped, nodes))
-	assert.Equal(t, "new-0 old-0 old-1 old-2", labtestShell(t, killed, nodes))
-	assert.Equal(t, "old-0 old-1 old-2", labtestShell(t, killed, `kubectl -n streaming get pods -o jsonpath='{.items[*].spec.nodeName}'`))
-	assert.Equal(t, "SERVING", labtestShell(t, killed, "temporal operator cluster health"))
+	assert.Equal(t, "old-0 old-1 old-2", shellWithEnvFile(t, stopped, nodes))
+	assert.Equal(t, "new-0 old-0 old-1 old-2", shellWithEnvFile(t, killed, nodes))
+	assert.Equal(t, "old-0 old-1 old-2", shellWithEnvFile(t, killed, `kubectl -n streaming get pods -o jsonpath='{.items[*].spec.nodeName}'`))
+	assert.Equal(t, "SERVING", shellWithEnvFile(t, killed, "temporal operator cluster health"))
 
 	_, err = run(stopped, "node", "reimage", "old-0")
 	require.NoError(t, err)
@@ -110,44 +110,46 @@ func TestLabProgramRunsTwoLabsAndLeavesNoProcess(t *testing.T) {
 	require.NoError(t, err, "one lab's loss is not the other's")
 	assert.Contains(t, string(output), `"violations": []`)
 
-	require.NotEmpty(t, labtestProcessesIn(t, stopped))
+	require.NotEmpty(t, processesIn(t, stopped))
 	for range 2 {
 		_, err = run(stopped, "down")
 		require.NoError(t, err)
 	}
-	assert.Empty(t, labtestProcessesIn(t, stopped))
+	assert.Empty(t, processesIn(t, stopped))
 
-	require.NotEmpty(t, labtestProcessesIn(t, killed))
-	require.NoError(t, syscall.Kill(labtestDaemonPID(t, killed), syscall.SIGKILL))
-	assert.Eventually(t, func() bool { return len(labtestProcessesIn(t, killed)) == 0 }, 30*time.Second, 50*time.Millisecond)
+	require.NotEmpty(t, processesIn(t, killed))
+	require.NoError(t, syscall.Kill(daemonPID(t, killed), syscall.SIGKILL))
+	assert.Eventually(t, func() bool { return len(processesIn(t, killed)) == 0 }, 30*time.Second, 50*time.Millisecond)
 }
 
-func labtestUp(t *testing.T, options lab.Options) *lab.Lab {
+// startLab also marks the test as parallel.
+func startLab(t *testing.T, options lab.Options) *lab.Lab {
 	t.Helper()
+	t.Parallel()
 	l, err := lab.Up(t.Context(), options)
 	require.NoError(t, err)
 	t.Cleanup(l.Down)
 	return l
 }
 
-func labtestAudit(t *testing.T, l *lab.Lab) audit.Report {
+func auditOf(t *testing.T, l *lab.Lab) audit.Report {
 	t.Helper()
 	report, err := l.Audit(t.Context())
 	require.NoError(t, err)
 	return report
 }
 
-func labtestDeleteFullClaim(t *testing.T, l *lab.Lab) {
+func deleteFullClaim(t *testing.T, l *lab.Lab) {
 	t.Helper()
 	require.NoError(t, l.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Delete(t.Context(), "datadir-broker-0", metav1.DeleteOptions{}))
-	report := labtestAudit(t, l)
+	report := auditOf(t, l)
 	require.Len(t, report.Violations, 1)
 	assert.Equal(t, audit.ClaimDeleted, report.Violations[0].Rule)
 	assert.Contains(t, report.Violations[0].Message, "datadir-broker-0")
 }
 
-// labtestShell runs a command as a user would, after sourcing the lab's env file.
-func labtestShell(t *testing.T, dir, command string) string {
+// shellWithEnvFile runs a command as a user would, after sourcing the lab's env file.
+func shellWithEnvFile(t *testing.T, dir, command string) string {
 	t.Helper()
 	cmd := exec.Command("sh", "-c", `. "$0/env" && `+command, dir)
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "HOME=" + t.TempDir()}
@@ -156,8 +158,8 @@ func labtestShell(t *testing.T, dir, command string) string {
 	return string(bytes.TrimSpace(output))
 }
 
-// labtestProcessesIn lists the processes that work in a lab's folder, as all its children do.
-func labtestProcessesIn(t *testing.T, dir string) (found []string) {
+// processesIn lists the processes that work in a lab's folder, as all its children do.
+func processesIn(t *testing.T, dir string) (found []string) {
 	links, err := filepath.Glob("/proc/[0-9]*/cwd")
 	assert.NoError(t, err)
 	for _, link := range links {
@@ -168,7 +170,7 @@ func labtestProcessesIn(t *testing.T, dir string) (found []string) {
 	return found
 }
 
-func labtestDaemonPID(t *testing.T, dir string) int {
+func daemonPID(t *testing.T, dir string) int {
 	t.Helper()
 	content, err := os.ReadFile(filepath.Join(dir, "daemon.json"))
 	require.NoError(t, err)

@@ -54,6 +54,7 @@ func TestAWaitResumesOnAnotherWorker(t *testing.T) {
 func TestLocalResumesAfterInterruptAndCrash(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{SpareNodes: 1}).with("DECANT_CONFIG=", "TEMPORAL_ADDRESS="+closedAddress())
 	command := []string{"upgrade", "--local", "--nodes", "old-0", "--settle", "0s", "--yes", "--id", id}
+	assert.Contains(t, r.with("PATH=").decant(1, command...).stderr.String(), "neither beside decant nor on PATH")
 	r.Redpanda.PauseMoves()
 
 	first := r.spawn(program, command...)

@@ -1,5 +1,5 @@
 // Package e2e runs the decant program, as a user would, against the lab.
-// Tests on Kafka run one at a time; those on the Redpanda simulator are light enough to overlap.
+// Each test has a lab of its own, and they run side by side.
 package e2e
 
 import (
@@ -65,17 +65,15 @@ type rig struct {
 
 func newRig(t *testing.T, options lab.Options) *rig {
 	t.Helper()
-	l := labtestUp(t, options)
+	l := startLab(t, options)
 	temporal, err := client.Dial(client.Options{HostPort: l.TemporalAddress, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
 	require.NoError(t, err)
 	t.Cleanup(temporal.Close)
 	return &rig{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal)}
 }
 
-// newRedpandaRig also marks the test as parallel.
 func newRedpandaRig(t *testing.T, options lab.Options) *rig {
 	t.Helper()
-	t.Parallel()
 	options.System = lab.Redpanda
 	if options.MoveTime == 0 {
 		options.MoveTime = time.Second
@@ -291,7 +289,7 @@ func (r *rig) finish(phase upgrade.Phase) upgrade.Status {
 
 func (r *rig) requireCleanAudit() {
 	r.t.Helper()
-	report := labtestAudit(r.t, r.Lab)
+	report := auditOf(r.t, r.Lab)
 	require.Empty(r.t, report.Violations)
 	require.Zero(r.t, report.LostRecords)
 	require.Zero(r.t, report.FailedWrites)
