@@ -46,7 +46,7 @@ func (a *Activities) StopBroker(ctx context.Context, call Call, member plan.Memb
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
 		onNode := pod != nil && pod.Spec.NodeName == member.Node
 		if onNode && pod.DeletionTimestamp != nil {
-			return held[Verdict](a.expecting(member.String(), "pod %s to stop", member.Pod))
+			return held[Verdict](a.stopping(member))
 		}
 		if !onNode && len(member.Claims) > 0 && len(objects.Undeleted(member)) == 0 {
 			return done(Verdict{}) // a replacement may already run, under the same id
@@ -61,10 +61,14 @@ func (a *Activities) StopBroker(ctx context.Context, call Call, member plan.Memb
 			by, err := a.evictBroker(ctx, call.Owner, objects, member, pod)
 			return finding[Verdict]{holdUp: by}, err
 		case pod != nil && pod.Spec.NodeName == "" && kube.Revived(pod):
-			return finding[Verdict]{holdUp: a.expecting(member.String(), "pod %s to stop", member.Pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
+			return finding[Verdict]{holdUp: a.stopping(member)}, a.Kube.DeleteUnscheduled(ctx, pod)
 		}
 		return a.awaitOut(member, vacancy)
 	})
+}
+
+func (a *Activities) stopping(member plan.Member) holdUp {
+	return a.expecting(member.String(), "pod %s to stop", member.Pod)
 }
 
 func (a *Activities) awaitOut(member plan.Member, vacancy quorum.Vacancy) (finding[Verdict], error) {

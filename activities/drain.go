@@ -21,7 +21,7 @@ func (a *Activities) RestartBroker(ctx context.Context, call Call, member plan.M
 			return doneUnless(err)
 		}
 		if pod.DeletionTimestamp != nil {
-			return held[Nothing](a.expecting(member.String(), "pod %s to stop", member.Pod))
+			return held[Nothing](a.stopping(member))
 		}
 		snapshot, found, err := s.survey(ctx, member.Pod)
 		if err != nil {

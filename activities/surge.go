@@ -125,16 +125,15 @@ func (a *Activities) StopSurge(ctx context.Context, call Call, in SurgeBroker) (
 		if err != nil {
 			return failed[Verdict](err)
 		}
-		stopping := a.expecting(member.String(), "pod %s to stop", member.Pod)
 		if pod != nil && pod.DeletionTimestamp != nil {
-			return held[Verdict](stopping)
+			return held[Verdict](a.stopping(member))
 		}
 		vacancy, err := s.vacancy(ctx, member)
 		if err != nil || !vacancy.Empty {
 			return finding[Verdict]{done: true, value: Verdict{Refused: vacancy.Evidence}}, err
 		}
 		if err := a.Kube.Scale(ctx, call.Owner, member.Cluster.Namespace, member.StatefulSet, in.Position+1, in.Position); err != nil || pod != nil {
-			return finding[Verdict]{holdUp: stopping}, err
+			return finding[Verdict]{holdUp: a.stopping(member)}, err
 		}
 		return a.awaitOut(member, vacancy)
 	})
