@@ -37,6 +37,10 @@ const (
 	// It takes the node's name or {"node": NAME}, or nothing if only one is awaited.
 	SignalNodeDone = "node-done"
 
+	// SignalRebuild drops the disks of one node's brokers and has them refilled from their peers.
+	// It takes the node's name, or a Rebuild.
+	SignalRebuild = "rebuild"
+
 	// LargePool is the number of nodes above which the status query gives nodes in brief, and a little late.
 	LargePool = 50
 

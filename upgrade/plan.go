@@ -195,5 +195,8 @@ const (
 	ReasonGate              Reason = "gate"
 	ReasonRival             Reason = "rival"
 	ReasonHoldLost          Reason = "hold-lost"
+	ReasonNodeDown          Reason = "node-down"
+	ReasonBrokersDown       Reason = "brokers-down"
+	ReasonOnlyCopy          Reason = "only-copy"
 	ReasonOverdue           Reason = "overdue"
 )

@@ -23,6 +23,8 @@ type Request struct {
 	Selector string `json:"selector,omitempty"`
 	// Disk says what happens to the data on a broker's local disk.
 	Disk Disk `json:"disk,omitempty"`
+	// Dead is a person's word that the machines of these nodes are off for good. Rebuild needs it for a node that is down, unless the provider says so.
+	Dead []string `json:"dead,omitempty"`
 	// DiskSurvives says that whoever upgrades the machine leaves its disks intact. Keep needs it with the provider external.
 	DiskSurvives bool `json:"diskSurvives,omitempty"`
 	// Provider names who upgrades the machine: external, or one from the worker's configuration.
@@ -78,7 +80,16 @@ type Disk string
 const (
 	DiskMove Disk = "move" // every replica moves off the broker before its disk is deleted
 	DiskKeep Disk = "keep" // the broker stops, and comes back on the same disk
+	// DiskRebuild drops the disk with its replicas, and has a blank one refilled from their other copies.
+	DiskRebuild Disk = "rebuild"
 )
+
+// Rebuild is the argument of SignalRebuild.
+type Rebuild struct {
+	Node string `json:"node"`
+	// Dead is the sender's word that the node's machine is off for good.
+	Dead bool `json:"dead,omitempty"`
+}
 
 // Trigger is what somebody else has begun with a node. Such an upgrade queues behind another, where any other fails.
 type Trigger string

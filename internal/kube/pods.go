@@ -80,6 +80,12 @@ func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod) error {
 	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))))
 }
 
+// ForcePod frees the name of exactly this pod without its kubelet's word that it has stopped. The caller has proof that its machine is dead.
+func (c *Client) ForcePod(ctx context.Context, pod *corev1.Pod) error {
+	atOnce := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), GracePeriodSeconds: new(int64(0))}
+	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, atOnce))
+}
+
 // DeleteUnscheduled deletes a pod that has not changed since it was read without a node, and so has never run.
 func (c *Client) DeleteUnscheduled(ctx context.Context, pod *corev1.Pod) error {
 	unchanged := &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}

@@ -114,9 +114,7 @@ func Outages(cluster Cluster, stopping []Mate, subject string, allowOutage []str
 
 // AtRisk blocks a stop that would hurt topics whose outage the request does not accept.
 func AtRisk(topics []string, subject string, allowOutage []string) []upgrade.Blocker {
-	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
-		return slices.Contains(allowOutage, topic) || slices.Contains(allowOutage, everyTopic)
-	})
+	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return allowsOutage(allowOutage, topic) })
 	if len(topics) == 0 {
 		return nil
 	}
@@ -125,6 +123,10 @@ func AtRisk(topics []string, subject string, allowOutage []string) []upgrade.Blo
 		Message: fmt.Sprintf("while it restarts, %s would be offline or have too few replicas in sync to take writes", Enumerate(topics)),
 		Fix:     "Give them more replicas on other nodes, or name them under allowOutage.",
 	}}
+}
+
+func allowsOutage(allowOutage []string, topic string) bool {
+	return slices.Contains(allowOutage, topic) || slices.Contains(allowOutage, everyTopic)
 }
 
 func keepsMajority(members, stopping int) bool { return members-stopping > members/2 }
