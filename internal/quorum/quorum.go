@@ -40,6 +40,8 @@ type Cluster interface {
 	Recall(ctx context.Context, broker int32, ledger Ledger) (removed bool, err error)
 	// Vacancy reads, from other brokers, whether a broker holds nothing.
 	Vacancy(ctx context.Context, broker int32) (Vacancy, error)
+	// Copies reads, from other brokers, who else has what a broker holds. The broker may be running, stopped or removed.
+	Copies(ctx context.Context, broker int32) (plan.Copies, error)
 	// Forget drops an empty, stopped broker whose id will not return.
 	Forget(ctx context.Context, broker int32) error
 

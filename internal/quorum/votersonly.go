@@ -34,6 +34,11 @@ func (VotersOnly) Recall(context.Context, int32, Ledger) (bool, error) { return 
 // Vacancy fails: a voter is never empty.
 func (VotersOnly) Vacancy(context.Context, int32) (Vacancy, error) { return Vacancy{}, ErrNoBrokers }
 
+// Copies fails: Observe says whether the other voters are caught up.
+func (VotersOnly) Copies(context.Context, int32) (plan.Copies, error) {
+	return plan.Copies{}, ErrNoBrokers
+}
+
 // Forget fails.
 func (VotersOnly) Forget(context.Context, int32) error { return ErrNoBrokers }
 

@@ -37,7 +37,7 @@ func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {
 			state.Brokers[i].Pod = pod.Name
 		}
 	}
-	minInSync, err := c.minInSync(ctx, v)
+	minInSync, err := readMinInSync(ctx, c.anyBroker(), v)
 	if err != nil {
 		return plan.Cluster{}, err
 	}
@@ -48,12 +48,12 @@ func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {
 	return state, err
 }
 
-func (c *cluster) minInSync(ctx context.Context, v *view) (map[string]int, error) {
+func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[string]int, error) {
 	var topics []string
 	for _, p := range v.partitions {
 		topics = append(topics, p.Topic)
 	}
-	configs, err := describeTopics(ctx, c.anyBroker(), slices.Compact(topics), minInSyncKey)
+	configs, err := describeTopics(ctx, from, slices.Compact(topics), minInSyncKey)
 	if err != nil {
 		return nil, err
 	}

@@ -162,7 +162,7 @@ func (c *cluster) readDisks(ctx context.Context, v *view) {
 	var group sync.WaitGroup
 	for id := range v.live {
 		group.Go(func() {
-			read, err := c.readDisk(ctx, id)
+			read, err := readDisk(ctx, c.client.Broker(int(id)))
 			mutex.Lock()
 			defer mutex.Unlock()
 			if err != nil {
@@ -175,8 +175,8 @@ func (c *cluster) readDisks(ctx context.Context, v *view) {
 	group.Wait()
 }
 
-func (c *cluster) readDisk(ctx context.Context, id int32) (disk, error) {
-	answer, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, c.client.Broker(int(id)))
+func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
+	answer, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, from)
 	if err == nil {
 		err = kerr.ErrorForCode(answer.ErrorCode)
 	}
@@ -233,8 +233,10 @@ func (v *view) complete() error {
 
 // checkSight fails unless Decant may describe any topic, even one that a stopped broker alone holds.
 // Kafka admits that a topic does not exist only to those who may describe it.
-func (c *cluster) checkSight(ctx context.Context) error {
-	_, err := c.metadata(ctx, c.anyBroker(), rand.Text())
+func (c *cluster) checkSight(ctx context.Context) error { return c.checkSightAt(ctx, c.anyBroker()) }
+
+func (c *cluster) checkSightAt(ctx context.Context, from kmsg.Requestor) error {
+	_, err := c.metadata(ctx, from, rand.Text())
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return nil

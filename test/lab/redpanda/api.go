@@ -55,6 +55,7 @@ func (b *Broker) adminAPI() http.Handler {
 	route("GET /v1/cluster/health_overview", public, b.getHealthOverview)
 	route("GET /v1/cluster/partitions", anyUser, b.getPartitions)
 	route("GET /v1/partitions/reconfigurations", anyUser, b.getReconfigurations)
+	route("GET /v1/debug/partition/{namespace}/{topic}/{partition}", anyUser, b.getPartitionState)
 	route("GET /v1/cluster/partition_balancer/status", public, b.getBalancerStatus)
 	route("GET /v1/cluster_config", superuserOnly, b.getClusterConfig)
 	route("PUT /v1/cluster_config", superuserOnly, b.putClusterConfig)

@@ -1,0 +1,141 @@
+package redpanda_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+	simulator "github.com/decant/decant/test/lab/redpanda"
+)
+
+var oneOrdersPartition = []simulator.Topic{{Name: "orders", PartitionBytes: 1 << 20}}
+
+func (f *fixture) awaitCopies(cluster quorum.Cluster, id int32, wanted func(plan.Copies) bool) (copies plan.Copies) {
+	f.t.Helper()
+	f.retry(func() (err error) {
+		if copies, err = cluster.Copies(f.t.Context(), id); err == nil && !wanted(copies) {
+			err = fmt.Errorf("the copies are %+v", copies)
+		}
+		return err
+	})
+	return copies
+}
+
+func isOut(copies plan.Copies) bool { return copies.Out }
+
+func ordersOn(inSync ...int32) []plan.Copy {
+	return []plan.Copy{{PartitionID: plan.PartitionID{Topic: "orders"}, InSync: inSync, Needed: 2}}
+}
+
+func TestCopiesOfARunningAndThenDeadBroker(t *testing.T) {
+	t.Parallel()
+	for _, version := range []simulator.Version{simulator.Version24_3, simulator.VersionLater} {
+		f := newFixture(t, simulator.Options{Version: version, TLS: simulator.TLSOff})
+		require.NoError(t, f.CreateTopic(simulator.Topic{Name: "scratch", Partitions: 3, ReplicationFactor: 1}))
+		cluster := f.connect()
+		running := f.awaitCopies(cluster, 0, func(c plan.Copies) bool { return len(c.Partitions) == len(f.ReplicasOn(0)) })
+		assert.False(t, running.Out)
+
+		f.kill(0)
+		dead := f.awaitCopies(cluster, 0, isOut)
+		assert.Equal(t, running.Partitions, dead.Partitions)
+		assert.Equal(t, "brokers [1 2] of cluster "+f.Clusters()[0], dead.Witnesses)
+		for _, p := range dead.Partitions {
+			if p.Topic == "scratch" {
+				assert.Empty(t, p.InSync)
+			} else {
+				assert.Equal(t, plan.Copy{PartitionID: p.PartitionID, InSync: []int32{1, 2}, Needed: 2}, p)
+			}
+		}
+		for _, topic := range []string{"scratch", "__consumer_offsets", "kafka_internal/id_allocator"} {
+			assert.True(t, slices.ContainsFunc(dead.Partitions, func(p plan.Copy) bool { return p.Topic == topic }), topic)
+		}
+	}
+}
+
+func TestAReplicaThatIsDownOrCatchingUpIsNoCopy(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Topics: oneOrdersPartition})
+	cluster := f.connect()
+	f.SetCatchUpTime(time.Hour)
+	f.kill(2)
+	assert.Equal(t, ordersOn(1), f.awaitCopies(cluster, 0, func(plan.Copies) bool { return true }).Partitions)
+
+	var err error
+	f.brokers[2], err = f.Start(f.disks[2])
+	require.NoError(t, err)
+	f.editPods(func() { f.pods["broker-2"].Status.Phase, f.pods["broker-2"].Status.PodIP = "Running", f.disks[2].IP })
+	f.retry(func() error {
+		if !f.Members()[2].Alive {
+			return fmt.Errorf("the members are %+v", f.Members())
+		}
+		return nil
+	})
+	f.kill(0)
+	assert.Equal(t, ordersOn(1), f.awaitCopies(cluster, 0, isOut).Partitions)
+
+	f.kill(2)
+	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isOut).Partitions, "no leader")
+}
+
+func TestCopiesDuringAndAfterADecommission(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Topics: oneOrdersPartition})
+	cluster := f.connect()
+	f.PauseMoves()
+	f.startBlank(3)
+	require.Eventually(t, func() bool { return len(f.Members()) == 4 && f.Healthy() }, patience, poll)
+	f.decommission(cluster, 0, quorum.Terms{})
+	f.awaitCopies(cluster, 3, func(c plan.Copies) bool { return len(c.Partitions) == 1 })
+
+	f.kill(0)
+	assert.Equal(t, ordersOn(1, 2), f.awaitCopies(cluster, 0, isOut).Partitions, "the new replica is not whole yet")
+
+	f.ResumeMoves()
+	f.awaitMovement(cluster, 0, func(m quorum.Movement) bool { return m.Done })
+	f.awaitCopies(cluster, 0, func(c plan.Copies) bool { return c.Out && len(c.Partitions) == 0 })
+}
+
+func TestCopiesTakesNoDoubtfulAnswerForProof(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Topics: oneOrdersPartition})
+	cluster := f.connect()
+	f.kill(0)
+	f.awaitCopies(cluster, 0, isOut)
+
+	const state = "GET /v1/debug/partition/kafka/orders/0"
+	for cause, canned := range map[string]answers{
+		"no partition at all":              {"broker-2 GET /v1/cluster/partitions": body(`[]`)},
+		"without its name or its replicas": {"GET /v1/cluster/partitions": body(`[{"ns":"kafka","topic":"orders","partition_id":0}]`)},
+		"no list of moves":                 {"GET /v1/partitions/reconfigurations": body(`null`)},
+		"incomplete Raft state":            {state: body(`{"replicas":[{"raft_state":{"node_id":1,"is_leader":true}}]}`)},
+		"404 Not found":                    {state: refusal(http.StatusNotFound, "Not found")},
+		"not a started, active member":     {"broker-2 GET /v1/status/ready": body(`{"status":"booting"}`)},
+		"belongs to cluster other":         {"broker-2 GET /v1/cluster/uuid": body(`{"cluster_uuid":"other"}`)},
+		"is not decommissioning":           {"broker-2 GET /v1/brokers": body(`[{"node_id":2,"membership_status":"active"}]`)},
+	} {
+		remove := f.answer(canned)
+		_, err := cluster.Copies(t.Context(), 0)
+		assert.ErrorContains(t, err, cause)
+		remove()
+	}
+
+	for name, canned := range map[string]answers{
+		"one witness does not call it dead": {"broker-2 GET /v1/brokers": body(`[{"node_id":0},{"node_id":2,"membership_status":"active"}]`)},
+		"it answers for a replica": {state: body(
+			`{"replicas":[{"raft_state":{"node_id":0,"term":1,"is_leader":false,"commit_index":1,"majority_replicated_index":1}}]}`)},
+	} {
+		remove := f.answer(canned)
+		copies, err := cluster.Copies(t.Context(), 0)
+		require.NoError(t, err, name)
+		assert.False(t, copies.Out, name)
+		remove()
+	}
+}

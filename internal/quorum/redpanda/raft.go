@@ -1,0 +1,94 @@
+package redpanda
+
+import "slices"
+
+// raftGroup is what each replica of a partition says of itself right now. Redpanda
+// leaves out, without a word, the replicas that it could not reach.
+type raftGroup struct {
+	Replicas []raftReplica `json:"replicas"`
+}
+
+type raftReplica struct {
+	State raftState `json:"raft_state"`
+}
+
+type raftState struct {
+	ID   *int32 `json:"node_id"`
+	Term *int64 `json:"term"`
+	// Leader is set only once an elected leader has committed in its own term, and so knows all that was committed before.
+	Leader    *bool  `json:"is_leader"`
+	Committed *int64 `json:"commit_index"`
+	// Replicated runs ahead of Committed with write caching, which acknowledges before the flush.
+	Replicated *int64         `json:"majority_replicated_index"`
+	Followers  []raftFollower `json:"followers"`
+}
+
+// raftFollower is the leader's account of another replica.
+type raftFollower struct {
+	ID         *int32 `json:"id"`
+	Matched    *int64 `json:"match_index"`
+	Learner    *bool  `json:"is_learner"`
+	Recovering *bool  `json:"is_recovering"`
+}
+
+func (g raftGroup) complete() bool {
+	return !slices.ContainsFunc(g.Replicas, func(r raftReplica) bool {
+		s := r.State
+		return s.ID == nil || s.Term == nil || s.Leader == nil || s.Committed == nil || s.Replicated == nil ||
+			slices.ContainsFunc(s.Followers, func(f raftFollower) bool {
+				return f.ID == nil || f.Matched == nil || f.Learner == nil || f.Recovering == nil
+			})
+	})
+}
+
+// of is nil for a broker that did not answer.
+func (g raftGroup) of(id int32) *raftState {
+	if i := slices.IndexFunc(g.Replicas, func(r raftReplica) bool { return *r.State.ID == id }); i >= 0 {
+		return &g.Replicas[i].State
+	}
+	return nil
+}
+
+// leader is nil unless one leads the latest term that any replica has seen.
+func (g raftGroup) leader() *raftState {
+	for i, r := range g.Replicas {
+		if *r.State.Leader && !slices.ContainsFunc(g.Replicas, func(other raftReplica) bool { return *other.State.Term > *r.State.Term }) {
+			return &g.Replicas[i].State
+		}
+	}
+	return nil
+}
+
+// inSyncBeside lists the voters, other than one broker, that have all that was acknowledged, and says how many make a majority.
+func (g raftGroup) inSyncBeside(id int32, factor int) (inSync []int32, needed int) {
+	leader := g.leader()
+	if leader == nil {
+		return nil, factor/2 + 1
+	}
+	voters, loyal := 1, 1
+	if *leader.ID != id {
+		inSync = append(inSync, *leader.ID)
+	}
+	for _, follower := range leader.Followers {
+		if *follower.Learner {
+			continue
+		}
+		voters++
+		if own := g.of(*follower.ID); own == nil || *own.Term != *leader.Term {
+			continue
+		}
+		loyal++
+		// While the broker helps to make the majority, a healthy follower trails by the writes in flight.
+		keepsUp := g.of(id) != nil && !*follower.Recovering
+		if *follower.ID != id && (keepsUp || *follower.Matched >= max(*leader.Committed, *leader.Replicated)) {
+			inSync = append(inSync, *follower.ID)
+		}
+	}
+	needed = max(factor, voters)/2 + 1
+	// A leader that has been cut off goes on calling itself one for a while, though another may have taken writes since.
+	if loyal < needed {
+		return nil, needed
+	}
+	slices.Sort(inSync)
+	return slices.Compact(inSync), needed
+}
