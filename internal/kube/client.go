@@ -25,12 +25,19 @@ type Client struct {
 	config *rest.Config
 	reach  Reach
 	pool   pool
+	// lifetime bounds what goes on between calls.
+	lifetime context.Context
+	end      func()
 }
 
 // New wraps a clientset. The configuration is needed only for port-forwarding.
 func New(api kubernetes.Interface, config *rest.Config, reach Reach) *Client {
-	return &Client{api: api, config: config, reach: reach}
+	lifetime, end := context.WithCancel(context.Background())
+	return &Client{api: api, config: config, reach: reach, lifetime: lifetime, end: end}
 }
+
+// Close ends the client's watch of the nodes.
+func (c *Client) Close() { c.end() }
 
 // WithCustom gives the client access to custom resources, without which it sees none.
 func (c *Client) WithCustom(custom dynamic.Interface) *Client {

@@ -104,27 +104,26 @@ type pool struct {
 	informer cache.SharedIndexInformer
 }
 
-// Down lists the owner's nodes that are not Ready. The watch behind it lasts as long as the process.
+func (c *Client) watchPool() {
+	nodes := c.api.CoreV1().Nodes()
+	c.pool.informer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return nodes.List(ctx, o) },
+		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) { return nodes.Watch(ctx, o) },
+	}, c.api), &corev1.Node{}, 0, nil)
+	_ = c.pool.informer.SetTransform(slim) // it fails only once the informer runs
+	go c.pool.informer.RunWithContext(c.lifetime)
+}
+
+// Down lists the owner's nodes that are not Ready, by name. The watch behind it lasts until Close.
 func (c *Client) Down(ctx context.Context, owner Owner) ([]plan.Target, error) {
-	c.pool.start.Do(func() {
-		nodes := c.api.CoreV1().Nodes()
-		c.pool.informer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
-			ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return nodes.List(ctx, o) },
-			WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) { return nodes.Watch(ctx, o) },
-		}, c.api), &corev1.Node{}, 0, nil)
-		_ = c.pool.informer.SetTransform(slim) // it fails only once the informer runs
-		go c.pool.informer.RunWithContext(context.WithoutCancel(ctx))
-	})
+	c.pool.start.Do(c.watchPool)
 	if !c.pool.informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), c.pool.informer.HasSynced) {
 		return nil, ctx.Err()
 	}
 	var down []plan.Target
-	for _, item := range c.pool.informer.GetStore().List() {
-		if plan.NodeReady(item.(*corev1.Node)) {
-			continue
-		}
+	for _, name := range c.pool.unready() {
 		// The copy may not show yet that the node is the owner's, or that it is back.
-		node, err := c.Node(ctx, item.(*corev1.Node).Name)
+		node, err := c.Node(ctx, name)
 		if err != nil {
 			return nil, err
 		}
@@ -133,6 +132,17 @@ func (c *Client) Down(ctx context.Context, owner Owner) ([]plan.Target, error) {
 		}
 	}
 	return down, nil
+}
+
+func (p *pool) unready() []string {
+	var names []string
+	for _, item := range p.informer.GetStore().List() {
+		if node := item.(*corev1.Node); !plan.NodeReady(node) {
+			names = append(names, node.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func slim(item any) (any, error) {
