@@ -1,0 +1,115 @@
+package temporal
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	commonpb "go.temporal.io/api/common/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	failurepb "go.temporal.io/api/failure/v1"
+	"go.temporal.io/sdk/converter"
+	sdk "go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+)
+
+// heartbeatLag is how long a worker takes to learn, from the reply to a heartbeat, that an attempt is not wanted.
+const heartbeatLag = time.Second
+
+// activity is what the server knows of a scheduled activity.
+type activity struct {
+	server    *Server
+	owner     *execution
+	name      string
+	arguments []json.RawMessage
+	options   workflow.ActivityOptions
+	scope     workflow.Context
+	outcome   workflow.Settable
+
+	// current is the attempt whose word counts, and is nil between two. last is the latest to have started.
+	current, last *Attempt
+	// heartbeat is the last that arrived from an earlier attempt.
+	heartbeat           any
+	calledOff, resolved bool
+}
+
+// dispatch starts an attempt after a delay, or as soon as there is a worker.
+func (a *activity) dispatch(delay time.Duration) {
+	a.server.timeline.After(delay, func() {
+		switch {
+		case a.resolved:
+		case a.server.worker == nil:
+			a.dispatch(time.Second)
+		default:
+			a.server.start(a)
+		}
+	})
+}
+
+// callOff acts on the cancellations that workflows have asked for, and on the ends of workflows.
+func (s *Server) callOff() {
+	for _, a := range slices.Clone(s.pending) {
+		if a.calledOff && !a.owner.ended || a.scope.Err() == nil && !a.owner.ended {
+			continue
+		}
+		a.calledOff = true
+		a.owner.history.add(1, 0)
+		if attempt := a.current; attempt != nil {
+			s.timeline.After(s.dice.For(attempt.ID).Between(0, heartbeatLag), attempt.dismiss)
+		}
+		if a.current == nil || a.owner.ended || !a.options.WaitForCancellation {
+			a.resolve(nil, sdk.NewCanceledError())
+		}
+	}
+}
+
+// conclude takes the end of an attempt, unless the server has given up on it.
+func (a *activity) conclude(attempt *Attempt, result any, err error) {
+	if a.current != attempt {
+		return
+	}
+	a.current, a.heartbeat = nil, attempt.lastHeartbeat()
+	failure, _ := errors.AsType[*sdk.ApplicationError](err)
+	switch {
+	case err == nil:
+		a.resolve(result, nil)
+	case a.calledOff && errors.Is(err, context.Canceled):
+		a.resolve(nil, sdk.NewCanceledError())
+	case a.calledOff, failure != nil && failure.NonRetryable():
+		a.resolve(nil, err)
+	case failure != nil && failure.NextRetryDelay() > 0:
+		a.dispatch(failure.NextRetryDelay())
+	default:
+		policy := a.options.RetryPolicy
+		a.dispatch(min(policy.MaximumInterval, policy.InitialInterval<<min(attempt.Number-1, 10)))
+	}
+}
+
+// timeOut gives up on an attempt whose heartbeats have stopped.
+func (a *activity) timeOut(attempt *Attempt) {
+	a.server.timeline.After(a.options.HeartbeatTimeout, func() {
+		a.conclude(attempt, nil, sdk.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil))
+	})
+}
+
+func (a *activity) resolve(result any, err error) {
+	s := a.server
+	a.current, a.resolved = nil, true
+	s.pending = slices.DeleteFunc(s.pending, func(other *activity) bool { return other == a })
+	if a.last != nil {
+		s.OnResult(a.last, result, err)
+	}
+	if err != nil {
+		failures := sdk.GetDefaultFailureConverter()
+		err = failures.FailureToError(&failurepb.Failure{
+			Message: "activity error", Cause: failures.ErrorToFailure(err),
+			FailureInfo: &failurepb.Failure_ActivityFailureInfo{ActivityFailureInfo: &failurepb.ActivityFailureInfo{ActivityType: &commonpb.ActivityType{Name: a.name}}},
+		})
+	}
+	encoded := encode(result)
+	a.owner.history.add(2, len(encoded))
+	payload := &commonpb.Payload{Metadata: map[string][]byte{converter.MetadataEncoding: []byte(converter.MetadataEncodingJSON)}, Data: encoded}
+	s.tell(a.owner, func() { a.outcome.Set(&commonpb.Payloads{Payloads: []*commonpb.Payload{payload}}, err) })
+}

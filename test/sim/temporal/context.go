@@ -1,0 +1,124 @@
+package temporal
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	sdk "go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/testsuite"
+	"go.temporal.io/sdk/worker"
+	"google.golang.org/grpc"
+)
+
+type attemptKey struct{}
+
+// AttemptOf returns the attempt on whose behalf a call is made, or nil.
+func AttemptOf(ctx context.Context) *Attempt {
+	attempt, _ := ctx.Value(attemptKey{}).(*Attempt)
+	return attempt
+}
+
+// activityContext is one that the SDK's package activity accepts, and in which it asks the attempt.
+// Only the SDK can make such a context, so it is taken from an activity that does nothing else.
+var activityContext = func() context.Context {
+	var suite testsuite.WorkflowTestSuite
+	suite.SetLogger(silence)
+	env := suite.NewTestActivityEnvironment()
+	env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{&activityInterceptor{}}})
+	var taken context.Context
+	take := func(ctx context.Context) error {
+		taken = context.WithoutCancel(ctx)
+		return nil
+	}
+	env.RegisterActivity(take)
+	if _, err := env.ExecuteActivity(take); err != nil {
+		panic(err)
+	}
+	return taken
+}()
+
+type activityInterceptor struct {
+	interceptor.WorkerInterceptorBase
+}
+
+func (*activityInterceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
+	calls := newActivityCalls(interceptor.ActivityOutboundInterceptor.GetClient)
+	calls.ActivityInboundInterceptorBase.Next = next
+	return calls
+}
+
+// newActivityCalls infers the type that GetClient returns, which the SDK does not export.
+func newActivityCalls[Client any](func(interceptor.ActivityOutboundInterceptor, context.Context) Client) *activityCalls[Client] {
+	return &activityCalls[Client]{}
+}
+
+// activityCalls answers what an activity asks of the SDK.
+type activityCalls[Client any] struct {
+	interceptor.ActivityInboundInterceptorBase
+	interceptor.ActivityOutboundInterceptorBase
+}
+
+func (c *activityCalls[Client]) Init(outbound interceptor.ActivityOutboundInterceptor) error {
+	c.ActivityOutboundInterceptorBase.Next = outbound
+	return c.ActivityInboundInterceptorBase.Init(any(c).(interceptor.ActivityOutboundInterceptor))
+}
+
+func (c *activityCalls[Client]) GetInfo(ctx context.Context) sdk.Info {
+	info := c.ActivityOutboundInterceptorBase.GetInfo(ctx)
+	if attempt := AttemptOf(ctx); attempt != nil {
+		info.ActivityType.Name, info.Attempt, info.TaskToken = attempt.Activity, int32(attempt.Number), []byte(attempt.ID)
+	}
+	return info
+}
+
+func (*activityCalls[Client]) RecordHeartbeat(ctx context.Context, details ...any) {
+	attempt := AttemptOf(ctx)
+	attempt.mutex.Lock()
+	defer attempt.mutex.Unlock()
+	if !attempt.silent {
+		attempt.heartbeat = details[0]
+	}
+}
+
+func (*activityCalls[Client]) HasHeartbeatDetails(ctx context.Context) bool {
+	return AttemptOf(ctx).inherited != nil
+}
+
+func (*activityCalls[Client]) GetHeartbeatDetails(ctx context.Context, details ...any) error {
+	return json.Unmarshal(encode(AttemptOf(ctx).inherited), details[0])
+}
+
+func (*activityCalls[Client]) GetWorkerStopChannel(ctx context.Context) <-chan struct{} {
+	return AttemptOf(ctx).stopping
+}
+
+func (*activityCalls[Client]) GetClient(context.Context) Client {
+	return any(activityClient{}).(Client)
+}
+
+// activityClient can do the one thing for which an upgrade's activities need Temporal. Any other call panics.
+type activityClient struct{ client.Client }
+
+func (activityClient) WorkflowService() workflowservice.WorkflowServiceClient { return service{} }
+
+type service struct {
+	workflowservice.WorkflowServiceClient
+}
+
+func (service) RecordActivityTaskHeartbeat(ctx context.Context, _ *workflowservice.RecordActivityTaskHeartbeatRequest, _ ...grpc.CallOption) (*workflowservice.RecordActivityTaskHeartbeatResponse, error) {
+	attempt := AttemptOf(ctx)
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case attempt.Superseded():
+		return nil, serviceerror.NewNotFound("invalid activityID or activity already timed out or invoking workflow is completed")
+	case attempt.silent:
+		return nil, errors.New("the server cannot be reached")
+	}
+	return &workflowservice.RecordActivityTaskHeartbeatResponse{CancelRequested: attempt.of.calledOff}, nil
+}

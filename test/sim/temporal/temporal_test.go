@@ -1,0 +1,99 @@
+package temporal
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/workflowservice/v1"
+	sdkactivity "go.temporal.io/sdk/activity"
+	sdk "go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/test/sim/timeline"
+)
+
+type counter struct {
+	// refusals counts the attempts that the server has told that they are not wanted.
+	refusals int
+}
+
+// Count counts hours, from its last heartbeat on. Once cancelled, it takes a minute to stop.
+func (c *counter) Count(ctx context.Context, until int) (int, error) {
+	hours := 0
+	if sdkactivity.HasHeartbeatDetails(ctx) {
+		if err := sdkactivity.GetHeartbeatDetails(ctx, &hours); err != nil {
+			return 0, err
+		}
+	}
+	for ; hours < until; hours++ {
+		sdkactivity.RecordHeartbeat(ctx, hours)
+		if _, err := sdkactivity.GetClient(ctx).WorkflowService().RecordActivityTaskHeartbeat(ctx, &workflowservice.RecordActivityTaskHeartbeatRequest{}); err != nil {
+			c.refusals++
+		}
+		select {
+		case <-time.After(time.Hour):
+		case <-ctx.Done():
+			time.Sleep(time.Minute)
+			return 0, ctx.Err()
+		}
+	}
+	return hours, nil
+}
+
+// countFor returns how long it took, by the workflow's clock, to count ten hours or to be stopped after the limit.
+func countFor(ctx workflow.Context, limit time.Duration) (time.Duration, error) {
+	started := workflow.Now(ctx)
+	counting, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+		StartToCloseTimeout: 24 * time.Hour, HeartbeatTimeout: 2 * time.Minute, WaitForCancellation: true,
+		RetryPolicy: &sdk.RetryPolicy{InitialInterval: time.Second, MaximumInterval: time.Second},
+	}))
+	count := workflow.ExecuteActivity(counting, "Count", 10)
+	_, err := workflow.AwaitWithTimeout(ctx, limit, count.IsReady)
+	stop()
+	if failure := count.Get(ctx, nil); !sdk.IsCanceledError(failure) {
+		err = failure
+	}
+	return workflow.Now(ctx).Sub(started), err
+}
+
+func TestActivitiesAreTreatedAsByAServer(t *testing.T) {
+	const never = 100 * time.Hour
+	for name, c := range map[string]struct {
+		limit, took time.Duration
+		midway      func(*Server, *counter)
+		refusals    int
+	}{
+		"the workflow's clock keeps step": {limit: never, took: 10 * time.Hour},
+		"a cancellation is waited for":    {limit: 90 * time.Minute, took: 91 * time.Minute},
+		"a dead worker's activity resumes from its heartbeat, after the timeout": {
+			limit: never, took: 10*time.Hour + 32*time.Minute,
+			midway: func(s *Server, c *counter) { s.KillWorker(); s.StartWorker(c) },
+		},
+		"a stalled attempt runs on beside the next, and its word does not count": {
+			limit: never, took: 10*time.Hour + 32*time.Minute, refusals: 2,
+			midway: func(s *Server, _ *counter) { s.Attempts()[0].Stall(time.Minute, 2*time.Hour) },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				line, activities := timeline.New(), &counter{}
+				server := New(line, timeline.NewDice(1), func(r worker.WorkflowRegistry) { r.RegisterWorkflow(countFor) })
+				server.OnStart, server.OnResult = func(*Attempt) {}, func(*Attempt, any, error) {}
+				server.StartWorker(activities)
+				line.Every(time.Hour, func() {})
+				if c.midway != nil {
+					line.After(270*time.Minute, func() { c.midway(server, activities) })
+				}
+				var took time.Duration
+				require.NoError(t, server.Execute("count", "countFor", c.limit, &took))
+				assert.InDelta(t, c.took, took, float64(2*time.Second))
+				assert.Equal(t, c.refusals, activities.refusals)
+			})
+		})
+	}
+}

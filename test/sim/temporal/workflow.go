@@ -1,0 +1,144 @@
+package temporal
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/workflow"
+)
+
+// signalWake only makes the environment run a workflow task.
+const signalWake = "wake"
+
+type workflowInterceptor struct {
+	interceptor.WorkerInterceptorBase
+	server *Server
+}
+
+func (w *workflowInterceptor) InterceptWorkflow(ctx workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
+	id := workflow.GetInfo(ctx).WorkflowExecution.ID
+	e := &execution{server: w.server, id: id, history: History{Workflow: id}, queries: map[string]any{}}
+	e.WorkflowInboundInterceptorBase.Next = next
+	return e
+}
+
+// execution is one run of a workflow, and stands between it and the environment.
+type execution struct {
+	interceptor.WorkflowInboundInterceptorBase
+	interceptor.WorkflowOutboundInterceptorBase
+	server  *Server
+	id      string
+	ended   bool
+	history History
+	queries map[string]any
+}
+
+func (e *execution) Init(outbound interceptor.WorkflowOutboundInterceptor) error {
+	e.WorkflowOutboundInterceptorBase.Next = outbound
+	return e.WorkflowInboundInterceptorBase.Init(e)
+}
+
+// ExecuteWorkflow waits for the timeline first, since the environment starts children in any order.
+func (e *execution) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
+	started, start := workflow.NewFuture(ctx)
+	e.server.timeline.Post(e.id, func() {
+		e.server.executions = append(e.server.executions, e)
+		e.server.tell(e, func() { start.Set(nil, nil) })
+	})
+	_ = started.Get(ctx, nil) // it is never given an error
+	result, err := e.WorkflowInboundInterceptorBase.ExecuteWorkflow(ctx, in)
+	e.history.add(2, len(encode(in.Args))+len(encode(result)))
+	e.ended = true
+	return result, err
+}
+
+func encode(value any) json.RawMessage {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return encoded
+}
+
+func (e *execution) HandleSignal(ctx workflow.Context, in *interceptor.HandleSignalInput) error {
+	if in.SignalName == signalWake {
+		return nil
+	}
+	return e.WorkflowInboundInterceptorBase.HandleSignal(ctx, in)
+}
+
+func (e *execution) ExecuteActivity(ctx workflow.Context, name string, arguments ...any) workflow.Future {
+	future, outcome := workflow.NewFuture(ctx)
+	a := &activity{server: e.server, owner: e, name: name, options: workflow.GetActivityOptions(ctx), scope: ctx, outcome: outcome}
+	for _, argument := range arguments {
+		a.arguments = append(a.arguments, encode(argument))
+		e.history.add(0, len(a.arguments[len(a.arguments)-1]))
+	}
+	e.history.add(1, 0)
+	e.server.timeline.Post(e.id, func() {
+		e.server.pending = append(e.server.pending, a)
+		a.dispatch(e.server.delay(e.id))
+	})
+	return future
+}
+
+// SignalExternalWorkflow takes a while, so signals can overtake each other, or find that their workflow has ended.
+func (e *execution) SignalExternalWorkflow(ctx workflow.Context, id, _, name string, argument any) workflow.Future {
+	future, outcome := workflow.NewFuture(ctx)
+	encoded := encode(argument)
+	e.history.add(2, len(encoded))
+	e.server.timeline.Post(e.id, func() {
+		var err error
+		if !e.server.signal(id, name, encoded) {
+			err = errors.New("unknown external workflow execution")
+		}
+		// The sender hears of it only once the signal is in the other's history.
+		e.server.timeline.After(100*time.Millisecond, func() { e.server.tell(e, func() { outcome.Set(nil, err) }) })
+	})
+	return future
+}
+
+func (e *execution) ExecuteChildWorkflow(ctx workflow.Context, name string, arguments ...any) workflow.ChildWorkflowFuture {
+	e.history.add(3+2*eventsOfTask, len(encode(arguments)))
+	return e.WorkflowOutboundInterceptorBase.ExecuteChildWorkflow(ctx, name, arguments...)
+}
+
+func (e *execution) SideEffectWithOptions(ctx workflow.Context, options workflow.SideEffectOptions, f func(workflow.Context) any) converter.EncodedValue {
+	e.history.add(1, 2*len(options.Summary))
+	return e.WorkflowOutboundInterceptorBase.SideEffectWithOptions(ctx, options, f)
+}
+
+func (e *execution) UpsertMemo(ctx workflow.Context, memo map[string]any) error {
+	e.history.add(1, len(encode(memo)))
+	return e.WorkflowOutboundInterceptorBase.UpsertMemo(ctx, memo)
+}
+
+// NewTimerWithOptions is behind every timer. The environment fires it, and the timeline stops for that.
+func (e *execution) NewTimerWithOptions(ctx workflow.Context, delay time.Duration, options workflow.TimerOptions) workflow.Future {
+	e.history.add(2, 0)
+	due := workflow.Now(ctx).Add(delay)
+	e.server.timeline.Post(e.id, func() {
+		e.server.timeline.At(due, func() { e.server.tell(e, func() {}) })
+	})
+	return e.WorkflowOutboundInterceptorBase.NewTimerWithOptions(ctx, delay, options)
+}
+
+func (e *execution) NewTimer(ctx workflow.Context, delay time.Duration) workflow.Future {
+	return e.NewTimerWithOptions(ctx, delay, workflow.TimerOptions{})
+}
+
+func (e *execution) Sleep(ctx workflow.Context, delay time.Duration) error {
+	return e.NewTimer(ctx, delay).Get(ctx, nil)
+}
+
+func (e *execution) SetQueryHandler(_ workflow.Context, name string, handler any) error {
+	e.queries[name] = handler
+	return nil
+}
+
+func (e *execution) SetQueryHandlerWithOptions(ctx workflow.Context, name string, handler any, _ workflow.QueryHandlerOptions) error {
+	return e.SetQueryHandler(ctx, name, handler)
+}

@@ -1,0 +1,107 @@
+// Package timeline makes a program with many goroutines repeat itself exactly.
+//
+// It runs inside a testing/synctest bubble, where time passes only while every goroutine waits.
+// One event runs at a time, and the next only once every goroutine that it woke waits again.
+// So the order of things follows from their times and names, and never from Go's scheduler.
+package timeline
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"testing/synctest"
+	"time"
+)
+
+// Timeline is a queue of events. Only Post may be called from outside an event.
+type Timeline struct {
+	// events are sorted with the next one last.
+	events []event
+	alarm  *time.Timer
+
+	mutex  sync.Mutex
+	posted []post
+	poke   chan struct{}
+}
+
+type event struct {
+	at  time.Time
+	run func()
+}
+
+type post struct {
+	name string
+	run  func()
+}
+
+// New must be called inside the bubble.
+func New() *Timeline {
+	return &Timeline{alarm: time.NewTimer(0), poke: make(chan struct{}, 1)}
+}
+
+// At schedules an event. Those of one instant run in the order in which they were scheduled.
+func (t *Timeline) At(at time.Time, run func()) {
+	place, _ := slices.BinarySearchFunc(t.events, at, func(e event, at time.Time) int { return at.Compare(e.at) })
+	t.events = slices.Insert(t.events, place, event{at, run})
+}
+
+// After schedules an event some time from now.
+func (t *Timeline) After(delay time.Duration, run func()) { t.At(time.Now().Add(delay), run) }
+
+// Every repeats an event for as long as the timeline runs.
+func (t *Timeline) Every(interval time.Duration, run func()) {
+	t.After(interval, func() {
+		t.Every(interval, run)
+		run()
+	})
+}
+
+// Post has an event run at this instant. Those that goroutines post side by side run in the order of their names.
+func (t *Timeline) Post(name string, run func()) {
+	t.mutex.Lock()
+	t.posted = append(t.posted, post{name, run})
+	t.mutex.Unlock()
+	select {
+	case t.poke <- struct{}{}:
+	default:
+	}
+}
+
+// RunUntil runs events until the condition holds. There must always be a next one.
+func (t *Timeline) RunUntil(condition func() bool) {
+	for t.settle(); !condition(); t.settle() {
+		next := t.events[len(t.events)-1]
+		if wait := time.Until(next.at); wait > 0 {
+			t.alarm.Reset(wait)
+			select {
+			case <-t.alarm.C:
+			case <-t.poke:
+			}
+			continue
+		}
+		t.events = t.events[:len(t.events)-1]
+		next.run()
+	}
+}
+
+// settle returns once every other goroutine waits, and nothing is posted.
+func (t *Timeline) settle() {
+	for {
+		synctest.Wait()
+		select {
+		case <-t.poke:
+		default:
+		}
+		t.mutex.Lock()
+		posted := t.posted
+		t.posted = nil
+		t.mutex.Unlock()
+		if len(posted) == 0 {
+			return
+		}
+		slices.SortStableFunc(posted, func(a, b post) int { return cmp.Compare(a.name, b.name) })
+		for _, p := range posted {
+			p.run()
+		}
+	}
+}
