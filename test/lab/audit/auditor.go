@@ -18,7 +18,15 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-const observeInterval = 250 * time.Millisecond
+const (
+	observeInterval = 250 * time.Millisecond
+	// rebuildMark is the annotation on a claim that is deleted to be refilled from other brokers.
+	rebuildMark = "decant/rebuild"
+	// watchPatience bounds the wait for news that the API server has already given.
+	watchPatience = 30 * time.Second
+	// mostLooks lets a busy machine miss an answer without failing a rebuild.
+	mostLooks = 3
+)
 
 // Cluster is the auditor's window on a broker cluster. Its methods are never called concurrently.
 type Cluster interface {
@@ -36,7 +44,12 @@ type Disk struct {
 	ClaimUID types.UID
 	// Others are the pod's further data volumes. The loss of any counts as the loss of all.
 	Others []Disk
+
+	// rebuilt means that its loss was judged when its claim was deleted for a rebuild.
+	rebuilt bool
 }
+
+func (d Disk) volumes() []Disk { return append([]Disk{d}, d.Others...) }
 
 func (d Disk) within(folder string) bool {
 	return strings.HasPrefix(d.Folder+"/", folder+"/") || slices.ContainsFunc(d.Others, func(other Disk) bool { return other.within(folder) })
@@ -44,7 +57,7 @@ func (d Disk) within(folder string) bool {
 
 // under finds the volume whose claim has the UID.
 func (d Disk) under(uid types.UID) (Disk, bool) {
-	for _, volume := range append([]Disk{d}, d.Others...) {
+	for _, volume := range d.volumes() {
 		if volume.ClaimUID == uid {
 			return volume, true
 		}
@@ -67,8 +80,9 @@ type Auditor struct {
 
 	mu      sync.Mutex
 	judge   *judge
-	unowned map[string]Disk // by pod, until its broker has an id
-	disks   map[int]Disk    // by broker: its latest disk, as older ones are only leftovers
+	unowned map[string]Disk    // by pod, until its broker has an id
+	disks   map[int]Disk       // by broker: its latest disk, as older ones are only leftovers
+	judged  map[types.UID]bool // the deleted claims
 }
 
 // New returns an auditor. Traffic may be nil.
@@ -76,7 +90,7 @@ func New(client kubernetes.Interface, cluster Cluster, traffic *Traffic) *Audito
 	return &Auditor{
 		Quorum: NewQuorum(nil, nil, false),
 		client: client, cluster: cluster, traffic: traffic,
-		judge: newJudge(), unowned: map[string]Disk{}, disks: map[int]Disk{},
+		judge: newJudge(), unowned: map[string]Disk{}, disks: map[int]Disk{}, judged: map[types.UID]bool{},
 	}
 }
 
@@ -95,14 +109,14 @@ func (a *Auditor) Begin(ctx context.Context, claims cache.SharedInformer) error 
 	_, err = claims.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		UpdateFunc: func(_, object any) {
 			if claim := object.(*corev1.PersistentVolumeClaim); claim.DeletionTimestamp != nil {
-				a.claimDeleted(ctx, claim.UID)
+				a.claimDeleted(ctx, claim)
 			}
 		},
 		DeleteFunc: func(object any) {
 			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
 				object = missed.Obj
 			}
-			a.claimDeleted(ctx, object.(*corev1.PersistentVolumeClaim).UID)
+			a.claimDeleted(ctx, object.(*corev1.PersistentVolumeClaim))
 		},
 	})
 	return err
@@ -133,13 +147,16 @@ func (a *Auditor) Mounted(disk Disk) {
 // Erasing tells the auditor that a folder is about to be lost, with all below it.
 func (a *Auditor) Erasing(ctx context.Context, folder string) {
 	a.Quorum.lose(ctx, func(disk Disk) bool { return disk.within(folder) }, Disk.erased)
+	a.catchUpWithClaimsIn(ctx, folder)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.findOwners()
 	for broker, disk := range a.disks {
 		if disk.within(folder) {
 			a.observe(ctx)
-			a.judge.lose(DiskErased, broker, disk.erased())
+			if !disk.rebuilt {
+				a.judge.lose(DiskErased, broker, disk.erased())
+			}
 			disk.Folder = ""
 			a.disks[broker] = disk
 		}
@@ -148,7 +165,7 @@ func (a *Auditor) Erasing(ctx context.Context, folder string) {
 
 // Audit reports on everything since the lab began.
 func (a *Auditor) Audit(ctx context.Context) (Report, error) {
-	if err := a.catchUpWithClaims(ctx); err != nil {
+	if _, err := a.catchUpWithClaims(ctx); err != nil {
 		return Report{}, err
 	}
 	var tally tally
@@ -174,44 +191,82 @@ func (a *Auditor) Audit(ctx context.Context) (Report, error) {
 	return report, nil
 }
 
-// catchUpWithClaims covers a deletion that the watch has yet to deliver.
-func (a *Auditor) catchUpWithClaims(ctx context.Context) error {
+// catchUpWithClaims covers a deletion that the watch has yet to deliver, and returns the claims that still exist.
+func (a *Auditor) catchUpWithClaims(ctx context.Context) (map[types.UID]bool, error) {
 	claims, err := a.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return fmt.Errorf("list claims: %w", err)
+		return nil, fmt.Errorf("list claims: %w", err)
 	}
+	standing := map[types.UID]bool{}
 	for _, claim := range claims.Items {
+		standing[claim.UID] = true
 		if claim.DeletionTimestamp != nil {
-			a.claimDeleted(ctx, claim.UID)
+			a.claimDeleted(ctx, &claim)
 		}
 	}
-	return nil
+	return standing, nil
 }
 
-func (a *Auditor) claimDeleted(ctx context.Context, uid types.UID) {
+// catchUpWithClaimsIn has a deleted claim judged before the erasure that follows from it, which can overtake the watch.
+func (a *Auditor) catchUpWithClaimsIn(ctx context.Context, folder string) {
+	a.mu.Lock()
+	a.findOwners()
+	var uids []types.UID
+	for _, disk := range a.disks {
+		for _, volume := range disk.volumes() {
+			if disk.within(folder) && volume.ClaimUID != "" {
+				uids = append(uids, volume.ClaimUID)
+			}
+		}
+	}
+	a.mu.Unlock()
+	if len(uids) == 0 {
+		return
+	}
+	// Without an answer, the erasure is judged as one that nobody asked for.
+	_ = wait.PollUntilContextTimeout(ctx, observeInterval/10, watchPatience, true, func(context.Context) (bool, error) {
+		standing, err := a.catchUpWithClaims(ctx)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return !slices.ContainsFunc(uids, func(uid types.UID) bool { return !a.judged[uid] && !standing[uid] }), err
+	})
+}
+
+func (a *Auditor) claimDeleted(ctx context.Context, claim *corev1.PersistentVolumeClaim) {
 	// The watch and an audit can both bring the news, and the later must wait for the verdict.
-	once, _ := a.released.LoadOrStore(uid, new(sync.Once))
-	once.(*sync.Once).Do(func() { a.judgeClaim(ctx, uid) })
+	once, _ := a.released.LoadOrStore(claim.UID, new(sync.Once))
+	once.(*sync.Once).Do(func() { a.judgeClaim(ctx, claim.UID, claim.Annotations[rebuildMark] != "") })
 }
 
-func (a *Auditor) judgeClaim(ctx context.Context, uid types.UID) {
+func (a *Auditor) judgeClaim(ctx context.Context, uid types.UID, rebuild bool) {
 	a.Quorum.lose(ctx, func(disk Disk) bool { _, has := disk.under(uid); return has }, Disk.claimDeleted)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.observe(ctx)
+	a.judged[uid] = true
+	fresh := a.observe(ctx)
+	for look := 1; rebuild && !fresh && look < mostLooks; look++ {
+		fresh = a.observe(ctx)
+	}
 	for broker, disk := range a.disks {
-		if volume, has := disk.under(uid); has {
+		switch volume, has := disk.under(uid); {
+		case has && rebuild && fresh: // an old view shows no copies
+			a.judge.rebuild(broker, volume.claimDeleted())
+			disk.rebuilt = true
+			a.disks[broker] = disk
+		case has:
 			a.judge.lose(ClaimDeleted, broker, volume.claimDeleted())
 		}
 	}
 }
 
-// observe takes a fresh view. While no broker answers, the last one stands.
-func (a *Auditor) observe(ctx context.Context) {
+// observe takes a fresh view, and reports whether it could. While no broker answers, the last one stands.
+func (a *Auditor) observe(ctx context.Context) bool {
 	a.findOwners()
-	if view, err := a.cluster.Observe(ctx); err == nil {
+	view, err := a.cluster.Observe(ctx)
+	if err == nil {
 		a.judge.observe(view)
 	}
+	return err == nil
 }
 
 func (a *Auditor) findOwners() {

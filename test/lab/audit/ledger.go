@@ -24,12 +24,13 @@ type ledger struct {
 
 // update takes the next state of all partitions.
 func (l *ledger) update(partitions []partition) View {
-	view := View{Replicas: map[int][]string{}, Degraded: map[string]string{}}
+	view := View{Replicas: map[int][]string{}, Degraded: map[string]string{}, Copies: map[string]Copies{}}
 	copies := map[string][]int{}
 	for _, p := range partitions {
 		for _, broker := range p.replicas {
 			view.Replicas[broker] = append(view.Replicas[broker], p.name)
 		}
+		view.Copies[p.name] = Copies{InSync: p.inSync, Minimum: p.minimum}
 		before, established := l.copies[p.name]
 		healthy := len(p.inSync) >= p.minimum
 		switch {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
 )
 
 // laggards are the pods that have not caught up.
@@ -23,7 +24,7 @@ func startBlank(a *Auditor, pod, folder string) {
 
 func threeVoters(t *testing.T, cluster Cluster, dynamic bool) (*Auditor, laggards) {
 	pods, behind := []string{"a", "b", "c"}, laggards{}
-	a := New(nil, cluster, nil)
+	a := New(fake.NewClientset(claimOf("a"), claimOf("b"), claimOf("c")), cluster, nil)
 	a.Quorum = NewQuorum(pods, behind, dynamic)
 	require.Error(t, a.Quorum.Begin(t.Context()))
 	for _, pod := range pods {
@@ -62,7 +63,7 @@ func TestAVoterMayNotBeErasedWhileAnotherIsDown(t *testing.T) {
 	a.Erasing(t.Context(), "/absent/a")
 	require.Empty(t, a.Quorum.violations())
 
-	a.claimDeleted(t.Context(), "b")
+	a.claimDeleted(t.Context(), claimOf("b"))
 	require.Len(t, a.Quorum.violations(), 1)
 	assert.Equal(t, "voter-erased: claim datadir-b was deleted while a was down", a.Quorum.violations()[0].String())
 }

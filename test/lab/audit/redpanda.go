@@ -15,6 +15,7 @@ func (r Redpanda) Observe(context.Context) (View, error) {
 		ClusterIDs:  r.Simulator.Clusters(),
 		Replicas:    map[int][]string{},
 		Degraded:    map[string]string{},
+		Copies:      map[string]Copies{},
 		BytesStored: r.Simulator.BytesStored(),
 		BytesMoved:  r.Simulator.BytesMoved(),
 	}
@@ -23,6 +24,9 @@ func (r Redpanda) Observe(context.Context) (View, error) {
 	}
 	for _, partition := range r.Simulator.PartitionsWithoutMajority() {
 		view.Degraded[partition] = "no majority of live replicas"
+	}
+	for _, group := range r.Simulator.RaftGroups() {
+		view.Copies[group.Partition] = Copies{InSync: group.InSync, Minimum: len(group.Voters)/2 + 1}
 	}
 	return view, nil
 }

@@ -11,7 +11,7 @@ type Rule string
 
 // The rules.
 const (
-	ClaimDeleted   Rule = "claim-deleted"   // a broker's claim was deleted while it had replicas
+	ClaimDeleted   Rule = "claim-deleted"   // a broker's claim was deleted while it had replicas or, in a rebuild, too few others had
 	DiskErased     Rule = "disk-erased"     // a broker's disk or machine was lost while it had replicas
 	BelowMinimum   Rule = "below-minimum"   // a partition had too few replicas in sync
 	ClusterChanged Rule = "cluster-changed" // a broker belongs to another cluster than the first one seen

@@ -23,7 +23,7 @@
 // turns true.
 //
 // An auditor reads the ground truth from [Simulator.Members], [ReadIdentity],
-// [Simulator.ReplicasOn], [Simulator.PartitionsWithoutMajority],
+// [Simulator.ReplicasOn], [Simulator.RaftGroups], [Simulator.PartitionsWithoutMajority],
 // [Simulator.BytesStored], [Simulator.BytesMoved] and [Simulator.Clusters].
 // Tests inject faults with [Simulator.Intercept] and the setters.
 //

@@ -89,6 +89,26 @@ func (s *Simulator) PartitionsWithoutMajority() []string {
 	return names(c.partitionsWhere(func(p partition) bool { return !majority(p.voters(), c.isOnline) }))
 }
 
+// RaftGroup is who votes on a partition. A replica that is being copied does not.
+type RaftGroup struct {
+	Partition string
+	Voters    []int
+	InSync    []int // the voters that are alive and caught up
+}
+
+// RaftGroups returns the group of every partition.
+func (s *Simulator) RaftGroups() []RaftGroup {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.original()
+	var groups []RaftGroup
+	for _, p := range c.partitions {
+		inSync := slices.DeleteFunc(slices.Clone(p.voters()), func(id int) bool { return !c.inSync(id) })
+		groups = append(groups, RaftGroup{Partition: p.String(), Voters: slices.Clone(p.voters()), InSync: inSync})
+	}
+	return groups
+}
+
 // BytesStored returns the size of all partitions, counting every replica.
 func (s *Simulator) BytesStored() int64 {
 	s.mu.Lock()

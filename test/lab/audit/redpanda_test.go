@@ -1,0 +1,40 @@
+package audit
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/test/lab/redpanda"
+)
+
+func TestARedpandaRebuildNeedsAMajorityElsewhere(t *testing.T) {
+	sim, err := redpanda.New(redpanda.Options{Second: 2 * time.Millisecond, TLS: redpanda.TLSOff})
+	require.NoError(t, err)
+	brokers := make([]*redpanda.Broker, 3)
+	for i := range brokers {
+		// The address is outside the labs' range, but a concurrent run may have it.
+		for err = syscall.EADDRINUSE; errors.Is(err, syscall.EADDRINUSE); {
+			brokers[i], err = sim.Start(redpanda.Pod{Name: redpanda.PodName(i), IP: fmt.Sprintf("127.252.%d.%d", rand.N(256), 1+rand.N(254)), DataDir: t.TempDir()})
+		}
+		require.NoError(t, err)
+	}
+	t.Cleanup(sim.Close)
+	require.Eventually(t, sim.Healthy, time.Minute, 5*time.Millisecond)
+
+	brokers[0].Kill()
+	view, err := Redpanda{Simulator: sim}.Observe(t.Context())
+	require.NoError(t, err)
+	j := newJudge()
+	j.observe(view)
+	j.rebuild(0, "claim a was deleted")
+	assert.Empty(t, j.violations)
+	j.rebuild(1, "claim b was deleted")
+	assert.True(t, j.report().Broke(ClaimDeleted))
+}
