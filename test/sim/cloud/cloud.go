@@ -1,0 +1,232 @@
+// Package cloud is a provider of machines for the simulated Kubernetes. Like that, it is plain data for one caller at a time.
+package cloud
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/test/sim/wire"
+)
+
+// Options say how the cloud behaves. All but Reboots may be changed during a run, for the orders that follow.
+type Options struct {
+	// Reboots makes it upgrade machines in place, and not by replacing them.
+	Reboots bool
+	// Version is the kubelet's on a machine that it has added or rebooted.
+	Version string
+	// BootDelay is how long a machine takes to start, and RemovalDelay how long one goes on running after the order to remove or reboot it.
+	BootDelay, RemovalDelay time.Duration
+	// WipesDisks makes a reboot erase the local disks, as a reimage does.
+	WipesDisks bool
+	// DeletesNodes has the Node go with its machine, as under a cloud controller manager.
+	DeletesNodes bool
+	// Refusal, unless empty, is its answer to each new order.
+	Refusal string
+}
+
+// Verb is what an order asks for.
+type Verb string
+
+// The verbs.
+const (
+	Add    Verb = "add"
+	Remove Verb = "remove"
+	Reboot Verb = "reboot"
+)
+
+// Order is one that the cloud has accepted.
+type Order struct {
+	Verb Verb
+	Key  string
+	// Node names the machine that is added, removed or rebooted.
+	Node string
+}
+
+// Cloud owns every machine of a cluster.
+type Cloud struct {
+	Options
+	// Observe is told of each order just before it is accepted, and not of its repeats.
+	Observe func(Order)
+
+	cluster *kubernetes.Cluster
+	orders  []Order
+	pending []effect
+	added   int
+}
+
+// effect is what an order has yet to do to a machine.
+type effect struct {
+	at      time.Time
+	machine *kubernetes.Machine
+	act     func()
+}
+
+// New makes a cloud. The machines that it adds are named added-1, added-2 and so on.
+func New(cluster *kubernetes.Cluster, options Options) *Cloud {
+	return &Cloud{Options: options, cluster: cluster}
+}
+
+// Step carries out the orders whose time has come. The cluster puts their effects down to Decant.
+func (c *Cloud) Step() {
+	c.pending = slices.DeleteFunc(c.pending, func(e effect) bool {
+		due := !time.Now().Before(e.at)
+		if due && e.machine.Power() != kubernetes.Destroyed {
+			c.cluster.As(kubernetes.Decant, e.act)
+		}
+		return due
+	})
+}
+
+// Quiet reports whether no order waits to be carried out.
+func (c *Cloud) Quiet() bool { return len(c.pending) == 0 }
+
+// Orders lists what it has accepted.
+func (c *Cloud) Orders() []Order { return c.orders }
+
+// once accepts an order unless it is a repeat, and returns the name of its machine.
+func (c *Cloud) once(order Order, accept func()) (string, error) {
+	if at := slices.IndexFunc(c.orders, func(o Order) bool { return o.Verb == order.Verb && o.Key == order.Key }); at >= 0 {
+		return c.orders[at].Node, nil
+	}
+	if c.Refusal != "" {
+		return "", &provider.Refusal{Message: c.Refusal}
+	}
+	if c.Observe != nil {
+		c.Observe(order)
+	}
+	c.orders = append(c.orders, order)
+	accept()
+	return order.Node, nil
+}
+
+// find goes by the provider id, so that an order never hits the successor to a name.
+func (c *Cloud) find(wanted plan.Machine) *kubernetes.Machine {
+	if wanted.ProviderID == "" {
+		return c.cluster.Machine(wanted.Node)
+	}
+	machines := c.cluster.Machines()
+	if at := slices.IndexFunc(machines, func(m *kubernetes.Machine) bool { return m.ProviderID == wanted.ProviderID }); at >= 0 {
+		return machines[at]
+	}
+	return nil
+}
+
+func (c *Cloud) add(key string, like plan.Machine) (string, error) {
+	// A real one starts from the template of the other's group, which has none of the labels that a Node gained later.
+	spec := kubernetes.MachineSpec{Zone: like.Zone, Labels: like.Labels}
+	if model := c.find(like); model != nil {
+		spec = model.MachineSpec
+	}
+	spec.Name, spec.Version, spec.BootsIn = fmt.Sprintf("added-%d", c.added+1), cmp.Or(c.Version, spec.Version), max(c.BootDelay, time.Nanosecond)
+	return c.once(Order{Add, key, spec.Name}, func() {
+		c.added++
+		c.cluster.AddMachine(spec)
+	})
+}
+
+func (c *Cloud) remove(key string, wanted plan.Machine) (string, error) {
+	machine, deletesNode := c.find(wanted), c.DeletesNodes
+	if machine == nil || machine.Power() == kubernetes.Destroyed {
+		return wanted.Node, nil
+	}
+	return c.once(Order{Remove, key, machine.Name}, func() {
+		c.later(machine, func() {
+			if c.cluster.Destroy(machine.Name); deletesNode {
+				c.cluster.As(kubernetes.Controller, func() { c.cluster.DeleteNode(machine.Name) })
+			}
+		})
+	})
+}
+
+func (c *Cloud) reboot(key string, wanted plan.Machine) (string, error) {
+	machine, boot := c.find(wanted), kubernetes.Boot{Takes: c.BootDelay, Version: c.Version, WipesDisks: c.WipesDisks}
+	order := Order{Reboot, key, wanted.Node}
+	if (machine == nil || machine.Power() == kubernetes.Destroyed) && !slices.Contains(c.orders, order) {
+		return "", &provider.Refusal{Message: "there is no machine " + wanted.Node}
+	}
+	return c.once(order, func() { c.later(machine, func() { c.cluster.Reboot(machine.Name, boot) }) })
+}
+
+func (c *Cloud) later(machine *kubernetes.Machine, act func()) {
+	c.pending = append(c.pending, effect{time.Now().Add(c.RemovalDelay), machine, act})
+}
+
+// state calls a machine running while it reboots, as clouds do, and whether or not the network reaches it.
+func (c *Cloud) state(wanted plan.Machine, lag time.Duration) provider.State {
+	machine := c.find(wanted)
+	if machine == nil {
+		return provider.Gone
+	}
+	switch machine.PowerAt(time.Now().Add(-lag)) {
+	case kubernetes.Starting:
+		return provider.Pending
+	case kubernetes.Off:
+		return provider.Off
+	case kubernetes.Destroyed:
+		return provider.Gone
+	default:
+		return provider.Running
+	}
+}
+
+// Provider is Decant's client of the cloud, whose every request goes through the line.
+func (c *Cloud) Provider(line wire.Line) provider.Provider { return client{c, line} }
+
+type client struct {
+	cloud *Cloud
+	line  wire.Line
+}
+
+func (c client) Action() plan.MachineAction {
+	if c.cloud.Reboots {
+		return plan.MachineReboot
+	}
+	return plan.MachineReplace
+}
+
+func (c client) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+	return c.order(ctx, Add, "machine like "+like.Node, func() (string, error) { return c.cloud.add(key, like) })
+}
+
+func (c client) Remove(ctx context.Context, key string, machine plan.Machine) error {
+	_, err := c.order(ctx, Remove, "machine "+machine.Node, func() (string, error) { return c.cloud.remove(key, machine) })
+	return err
+}
+
+func (c client) Reboot(ctx context.Context, key string, machine plan.Machine) error {
+	_, err := c.order(ctx, Reboot, "machine "+machine.Node, func() (string, error) { return c.cloud.reboot(key, machine) })
+	return err
+}
+
+func (c client) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+	request := wire.Request{To: wire.Provider, Verb: "get", Subject: "machine " + machine.Node}
+	return ask(ctx, c.line, request, func(lag time.Duration) (provider.State, error) { return c.cloud.state(machine, lag), nil })
+}
+
+func (c client) order(ctx context.Context, verb Verb, subject string, serve func() (string, error)) (string, error) {
+	request := wire.Request{To: wire.Provider, Verb: string(verb), Subject: subject, Writes: true}
+	return ask(ctx, c.line, request, func(time.Duration) (string, error) { return serve() })
+}
+
+// ask keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
+func ask[R any](ctx context.Context, line wire.Line, request wire.Request, serve func(time.Duration) (R, error)) (none R, err error) {
+	var first atomic.Pointer[R]
+	err = line(ctx, request, func(lag time.Duration) error {
+		reply, err := serve(lag)
+		if err == nil {
+			first.CompareAndSwap(nil, &reply)
+		}
+		return err
+	})
+	if err != nil {
+		return none, err
+	}
+	return *first.Load(), nil
+}

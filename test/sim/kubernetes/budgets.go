@@ -1,0 +1,137 @@
+package kubernetes
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// disruptionTimeout is how long a granted eviction counts against a budget if the pod is not seen to go.
+const disruptionTimeout = 2 * time.Minute
+
+// evict asks the budget before it looks at the preconditions, so an eviction with a stale UID fails and still spends it.
+func (c *Cluster) evict(namespace, name string, options metav1.DeleteOptions) error {
+	pod, err := c.pods.require(namespace, name, nil)
+	if err != nil {
+		return err
+	}
+	if pod.Status.Phase != corev1.PodPending && pod.DeletionTimestamp == nil {
+		if err := c.spendBudget(pod, dryRun(options)); err != nil {
+			return err
+		}
+	}
+	if _, err = c.pods.require(namespace, name, options.Preconditions); err == nil && !dryRun(options) {
+		c.terminate(pod, PodEvicted, options)
+	}
+	return err
+}
+
+func (c *Cluster) spendBudget(pod *corev1.Pod, dryRun bool) error {
+	var budget *policyv1.PodDisruptionBudget
+	for _, candidate := range c.budgets.rows {
+		if !covers(candidate, pod) {
+			continue
+		}
+		if budget != nil {
+			return &apierrors.StatusError{ErrStatus: metav1.Status{
+				Status: metav1.StatusFailure, Code: http.StatusInternalServerError,
+				Message: "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.",
+			}}
+		}
+		budget = candidate
+	}
+	if budget == nil {
+		return nil
+	}
+	switch status := budget.Status; {
+	case !PodReady(pod) && status.CurrentHealthy >= status.DesiredHealthy && status.DesiredHealthy > 0:
+		return nil
+	case status.DisruptionsAllowed == 0:
+		refusal := apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
+		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{
+			Type:    policyv1.DisruptionBudgetCause,
+			Message: fmt.Sprintf("The disruption budget %s needs %d healthy pods and has %d currently", budget.Name, status.DesiredHealthy, status.CurrentHealthy),
+		}}
+		return refusal
+	case dryRun:
+		return nil
+	}
+	c.budgets.edit(budget, func(budget *policyv1.PodDisruptionBudget) {
+		if budget.Status.DisruptedPods == nil {
+			budget.Status.DisruptedPods = map[string]metav1.Time{}
+		}
+		budget.Status.DisruptedPods[pod.Name] = now()
+		budget.Status.DisruptionsAllowed--
+	})
+	return nil
+}
+
+func covers(budget *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
+	return budget.Namespace == pod.Namespace && selects(budget.Spec.Selector, pod)
+}
+
+// selects knows only matchLabels, as the builders write nothing else.
+func selects(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
+	return hasLabels(pod.Labels, selector.MatchLabels)
+}
+
+func hasLabels(labels, wanted map[string]string) bool {
+	for key, value := range wanted {
+		if got, set := labels[key]; !set || got != value {
+			return false
+		}
+	}
+	return true
+}
+
+// countBudgets is the disruption controller.
+func (c *Cluster) countBudgets() {
+	for _, budget := range c.budgets.rows {
+		status, was := c.statusOf(budget), budget.Status
+		if status.ExpectedPods != was.ExpectedPods || status.CurrentHealthy != was.CurrentHealthy || status.DisruptionsAllowed != was.DisruptionsAllowed ||
+			status.ObservedGeneration != was.ObservedGeneration || len(status.DisruptedPods) != len(was.DisruptedPods) {
+			c.budgets.edit(budget, func(budget *policyv1.PodDisruptionBudget) { budget.Status = status })
+		}
+	}
+}
+
+func (c *Cluster) statusOf(budget *policyv1.PodDisruptionBudget) policyv1.PodDisruptionBudgetStatus {
+	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation}
+	scales := map[string]int32{}
+	for _, pod := range c.pods.rows {
+		if !covers(budget, pod) {
+			continue
+		}
+		scales[pod.OwnerReferences[0].Name] = c.scaleBehind(pod)
+		switch at, disrupted := budget.Status.DisruptedPods[pod.Name]; {
+		case pod.DeletionTimestamp != nil:
+		case disrupted && !c.reached(at.Add(disruptionTimeout)):
+			if status.DisruptedPods == nil {
+				status.DisruptedPods = map[string]metav1.Time{}
+			}
+			status.DisruptedPods[pod.Name] = at
+		case PodReady(pod):
+			status.CurrentHealthy++
+		}
+	}
+	for _, replicas := range scales {
+		status.ExpectedPods += replicas
+	}
+	status.DesiredHealthy = max(0, status.ExpectedPods-budget.Spec.MaxUnavailable.IntVal)
+	status.DisruptionsAllowed = max(0, status.CurrentHealthy-status.DesiredHealthy)
+	return status
+}
+
+func (c *Cluster) scaleBehind(pod *corev1.Pod) int32 {
+	for _, w := range c.workloads {
+		if owns(w.owner.UID, pod) {
+			return w.replicas
+		}
+	}
+	return *c.sets.get(pod.Namespace, pod.OwnerReferences[0].Name).Spec.Replicas
+}

@@ -1,0 +1,81 @@
+package kubernetes
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func dryRun(options metav1.DeleteOptions) bool { return len(options.DryRun) > 0 }
+
+func (c *Cluster) deleteConfigMap(namespace, name string, options metav1.DeleteOptions) error {
+	configMap, err := c.configMaps.require(namespace, name, options.Preconditions)
+	if err != nil || dryRun(options) {
+		return err
+	}
+	c.tell(deletion(LockDeleted, configMap, options))
+	c.configMaps.remove(configMap)
+	return nil
+}
+
+func (c *Cluster) deleteNode(_, name string, options metav1.DeleteOptions) error {
+	node, err := c.nodes.require("", name, options.Preconditions)
+	if err != nil || dryRun(options) {
+		return err
+	}
+	c.tell(deletion(NodeDeleted, node, options))
+	c.nodes.remove(node)
+	c.nodeDeletedAt[name] = time.Now()
+	return nil
+}
+
+// deleteClaim only marks the claim, which its finalizer keeps until releaseClaims.
+func (c *Cluster) deleteClaim(namespace, name string, options metav1.DeleteOptions) error {
+	claim, err := c.claims.require(namespace, name, options.Preconditions)
+	if err != nil || dryRun(options) || claim.DeletionTimestamp != nil {
+		return err
+	}
+	fact := deletion(ClaimDeleted, claim, options)
+	if d := c.disk(claim.Spec.VolumeName); d != nil {
+		fact.Disk, d.releasedBy = &d.Disk, c.actor
+	}
+	c.tell(fact)
+	c.claims.edit(claim, func(claim *corev1.PersistentVolumeClaim) { claim.DeletionTimestamp = new(now()) })
+	return nil
+}
+
+func (c *Cluster) deletePod(namespace, name string, options metav1.DeleteOptions) error {
+	pod, err := c.pods.require(namespace, name, options.Preconditions)
+	if err == nil && !dryRun(options) {
+		c.terminate(pod, PodDeleted, options)
+	}
+	return err
+}
+
+// terminate begins a pod's end. It is at once for a pod with no node or no grace, and otherwise up to the kubelet.
+func (c *Cluster) terminate(pod *corev1.Pod, kind Kind, options metav1.DeleteOptions) {
+	grace, scheduled := *cmp.Or(options.GracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds), pod.Spec.NodeName != ""
+	if grace > 0 && pod.DeletionTimestamp != nil {
+		return
+	}
+	if grace == 0 && scheduled {
+		kind = PodForced
+	}
+	c.tell(deletion(kind, pod, options))
+	if d := c.disk(emptyDirName(pod)); d != nil && pod.DeletionTimestamp == nil {
+		d.releasedBy = c.actor
+	}
+	if grace == 0 || !scheduled {
+		delete(c.assumed, pod.UID)
+		c.pods.remove(pod)
+		return
+	}
+	c.pods.edit(pod, func(pod *corev1.Pod) {
+		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = &metav1.Time{Time: now().Add(time.Duration(grace) * time.Second)}, &grace
+		if kind == PodEvicted {
+			setCondition(pod, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI"})
+		}
+	})
+}

@@ -1,0 +1,188 @@
+package kubernetes
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/test/sim/wire"
+)
+
+// forcedGrace is what a kubelet still gives a process whose pod has vanished.
+const forcedGrace = 2 * time.Second
+
+// container is what runs for a pod.
+type container struct {
+	pod     *corev1.Pod
+	process wire.Process
+	disk    *disk
+	// ready is the kubelet's last probe, and killAt is set once it has begun to stop the process.
+	ready  bool
+	killAt time.Time
+}
+
+// idle is the process of a pod that runs nothing of its own.
+type idle struct{}
+
+func (idle) Ready() bool  { return true }
+func (idle) Stop() bool   { return true }
+func (idle) Kill()        {}
+func (idle) Isolate(bool) {}
+
+func (m *Machine) container(pod types.UID) *container {
+	if at := slices.IndexFunc(m.containers, func(running *container) bool { return running.pod.UID == pod }); at >= 0 {
+		return m.containers[at]
+	}
+	return nil
+}
+
+func (m *Machine) drop(ended *container) {
+	m.containers = slices.DeleteFunc(slices.Clone(m.containers), func(running *container) bool { return running == ended })
+}
+
+func (m *Machine) hasNews() bool {
+	return m.reporting() && slices.ContainsFunc(m.containers, func(running *container) bool {
+		return !running.killAt.IsZero() || running.process.Ready() != running.ready
+	})
+}
+
+// current is the stored version of this very pod, or nil.
+func (c *Cluster) current(pod *corev1.Pod) *corev1.Pod {
+	if stored := c.pods.get(pod.Namespace, pod.Name); stored != nil && stored.UID == pod.UID {
+		return stored
+	}
+	return nil
+}
+
+func (c *Cluster) runKubelets() {
+	for _, machine := range c.machines {
+		if power := machine.Power(); (power == Starting || power == Rebooting) && c.reached(machine.bootsAt) {
+			c.boot(machine)
+		}
+		if !machine.reporting() {
+			continue
+		}
+		c.reportNode(machine)
+		for _, pod := range c.pods.rows {
+			if pod.Spec.NodeName == machine.Name {
+				c.syncPod(machine, pod)
+			}
+		}
+		for _, running := range machine.containers {
+			if c.current(running.pod) == nil {
+				c.stop(machine, running, time.Now().Add(forcedGrace))
+			}
+		}
+	}
+}
+
+// reportNode registers once for each boot, adopting a Node of its name. So a Node that is deleted under a running kubelet stays away.
+func (c *Cluster) reportNode(machine *Machine) {
+	node, registers := c.Node(machine.Name), !machine.registered
+	machine.registered = true
+	switch {
+	case node == nil && registers:
+		node = nodeOf(machine)
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule})
+		setReadiness(node, corev1.ConditionFalse, "KubeletNotReady")
+		c.nodes.put(node)
+	case node != nil && (registers || !NodeReady(node)):
+		c.nodes.edit(node, func(node *corev1.Node) {
+			node.Status.NodeInfo = nodeOf(machine).Status.NodeInfo
+			setReadiness(node, corev1.ConditionTrue, "KubeletReady")
+		})
+	}
+}
+
+func nodeOf(machine *Machine) *corev1.Node {
+	labels := map[string]string{}
+	maps.Copy(labels, machine.Labels)
+	if labels[corev1.LabelHostname] = machine.Name; machine.Zone != "" {
+		labels[corev1.LabelTopologyZone] = machine.Zone
+	}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: machine.Name, Labels: labels},
+		Spec:       corev1.NodeSpec{ProviderID: machine.ProviderID},
+		Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: machine.BootID, KubeletVersion: machine.Version}},
+	}
+}
+
+func (c *Cluster) syncPod(machine *Machine, pod *corev1.Pod) {
+	running := machine.container(pod.UID)
+	switch {
+	case pod.DeletionTimestamp != nil && (running == nil || c.stop(machine, running, time.Now().Add(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))):
+		c.pods.remove(pod)
+	case running != nil:
+		if running.ready = running.process.Ready(); running.ready != PodReady(pod) {
+			c.pods.edit(pod, func(pod *corev1.Pod) { setReady(pod, running.ready) })
+		}
+	case pod.Status.StartTime == nil:
+		c.pods.edit(pod, func(pod *corev1.Pod) {
+			creating := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}
+			pod.Status.StartTime, pod.Status.ContainerStatuses = new(now()), []corev1.ContainerStatus{{Name: pod.Spec.Containers[0].Name, State: creating}}
+			setReady(pod, false)
+		})
+	default:
+		c.start(machine, pod)
+	}
+}
+
+// start waits while the pod's disk is mounted for another process, here or on a machine that is cut off.
+func (c *Cluster) start(machine *Machine, pod *corev1.Pod) {
+	d := c.diskOf(pod)
+	if d != nil && c.mounted(d) {
+		return
+	}
+	if volumes := pod.Spec.Volumes; d == nil && len(volumes) > 0 && volumes[0].EmptyDir != nil {
+		d = &disk{Disk: wire.Disk{Name: emptyDirName(pod), Node: machine.Name, Bytes: volumes[0].EmptyDir.SizeLimit.Value()}, pod: pod}
+		c.disks = append(c.disks, d)
+	}
+	pod = c.pods.edit(pod, func(pod *corev1.Pod) {
+		status := &pod.Status.ContainerStatuses[0]
+		if pod.Status.Phase == corev1.PodRunning {
+			status.RestartCount++
+		}
+		if status.ContainerID != machine.BootID { // only a reboot takes the pod's sandbox, and its address with it
+			c.serial++
+			pod.Status.PodIP = fmt.Sprintf("10.%d.%d.%d", byte(c.serial>>16), byte(c.serial>>8), byte(c.serial))
+		}
+		pod.Status.Phase, status.ContainerID, status.State = corev1.PodRunning, machine.BootID, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now()}}
+		setReady(pod, false)
+	})
+	running := &container{pod: pod, process: idle{}, disk: d}
+	if c.runtime != nil {
+		if process := c.runtime(pod, machine.Zone, c.DiskOf(pod)); process != nil {
+			running.process = process
+		}
+	}
+	machine.containers = append(machine.containers, running)
+}
+
+// stop asks a process to end, and kills it at the earliest deadline that it was ever given.
+func (c *Cluster) stop(machine *Machine, running *container, deadline time.Time) (ended bool) {
+	if running.killAt.IsZero() || deadline.Before(running.killAt) {
+		running.killAt = deadline
+	}
+	if !running.process.Stop() {
+		if time.Now().Before(running.killAt) {
+			return false
+		}
+		running.process.Kill()
+	}
+	machine.drop(running)
+	c.changed = true
+	return true
+}
+
+func setReady(pod *corev1.Pod, ready bool) {
+	status := corev1.ConditionFalse
+	if pod.Status.ContainerStatuses[0].Ready = ready; ready {
+		status = corev1.ConditionTrue
+	}
+	setCondition(pod, corev1.PodCondition{Type: corev1.PodReady, Status: status})
+}

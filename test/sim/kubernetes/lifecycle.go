@@ -1,0 +1,102 @@
+package kubernetes
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// monitorGrace is how long a kubelet may be silent before its node is Unknown.
+	monitorGrace = 50 * time.Second
+	// quarantine is how long the pods of a deleted Node outlive it.
+	quarantine = 40 * time.Second
+)
+
+func (c *Cluster) monitorNodes() {
+	for _, node := range c.nodes.rows {
+		machine := c.Machine(node.Name)
+		if machine.reporting() || readiness(node) == corev1.ConditionUnknown || !c.reached(machine.heardAt.Add(monitorGrace)) {
+			continue
+		}
+		c.nodes.edit(node, func(node *corev1.Node) { setReadiness(node, corev1.ConditionUnknown, "NodeStatusUnknown") })
+		for _, pod := range c.pods.rows {
+			if pod.Spec.NodeName == node.Name && PodReady(pod) {
+				c.pods.edit(pod, func(pod *corev1.Pod) {
+					setCondition(pod, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse})
+				})
+			}
+		}
+	}
+}
+
+func setReadiness(node *corev1.Node, status corev1.ConditionStatus, reason string) {
+	if len(node.Status.Conditions) == 0 || readiness(node) != status {
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status, Reason: reason, LastHeartbeatTime: now(), LastTransitionTime: now()}}
+	}
+}
+
+// taintNodes mirrors cordons and conditions in taints. While no node is Ready it evicts from none, as the fault is then likely its own.
+func (c *Cluster) taintNodes() {
+	evicts := slices.ContainsFunc(c.nodes.rows, NodeReady)
+	for _, node := range c.nodes.rows {
+		unknown, unready := readiness(node) == corev1.ConditionUnknown, readiness(node) == corev1.ConditionFalse
+		node = c.mirror(node, corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule, node.Spec.Unschedulable)
+		node = c.mirror(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule, unknown)
+		node = c.mirror(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, unknown && evicts)
+		node = c.mirror(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule, unready)
+		c.mirror(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute, unready && evicts)
+	}
+}
+
+func (c *Cluster) mirror(node *corev1.Node, key string, effect corev1.TaintEffect, wanted bool) *corev1.Node {
+	matches := func(taint corev1.Taint) bool { return taint.Key == key && taint.Effect == effect }
+	if slices.ContainsFunc(node.Spec.Taints, matches) == wanted {
+		return node
+	}
+	return c.nodes.edit(node, func(node *corev1.Node) {
+		if node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, matches); wanted {
+			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key, Effect: effect, TimeAdded: new(now())})
+		}
+	})
+}
+
+// evictByTaint deletes the pods whose toleration of a NoExecute taint has run out. It asks no budget.
+func (c *Cluster) evictByTaint() {
+	for _, node := range c.nodes.rows {
+		for _, taint := range node.Spec.Taints {
+			if taint.Effect != corev1.TaintEffectNoExecute {
+				continue
+			}
+			for _, pod := range c.pods.rows {
+				if pod.Spec.NodeName == node.Name && pod.DeletionTimestamp == nil && c.outstays(pod, taint) {
+					c.terminate(pod, PodDeleted, metav1.DeleteOptions{})
+				}
+			}
+		}
+	}
+}
+
+func (c *Cluster) outstays(pod *corev1.Pod, taint corev1.Taint) bool {
+	toleration := tolerationOf(pod, taint)
+	return toleration == nil || toleration.TolerationSeconds != nil && c.reached(taint.TimeAdded.Add(time.Duration(*toleration.TolerationSeconds)*time.Second))
+}
+
+// collectPods forces away the pods of a Node that was deleted, and the terminating pods of one that is down and out of service.
+func (c *Cluster) collectPods() {
+	outOfService := func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }
+	for _, pod := range c.pods.rows {
+		if pod.Spec.NodeName == "" {
+			continue
+		}
+		node := c.Node(pod.Spec.NodeName)
+		if node == nil && c.reached(c.nodeDeletedAt[pod.Spec.NodeName].Add(quarantine)) ||
+			node != nil && pod.DeletionTimestamp != nil && !NodeReady(node) && slices.ContainsFunc(node.Spec.Taints, outOfService) {
+			c.terminate(pod, PodDeleted, atOnce())
+		}
+	}
+}
+
+func atOnce() metav1.DeleteOptions { return metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))} }

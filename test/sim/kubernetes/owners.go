@@ -1,0 +1,161 @@
+package kubernetes
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+func owns(owner types.UID, pod *corev1.Pod) bool { return pod.OwnerReferences[0].UID == owner }
+
+func (c *Cluster) podsOf(owner types.UID) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(c.pods.rows), func(pod *corev1.Pod) bool { return !owns(owner, pod) })
+}
+
+func available(pod *corev1.Pod) bool { return PodReady(pod) && pod.DeletionTimestamp == nil }
+
+func ordinalOf(pod *corev1.Pod) int32 {
+	ordinal, _ := strconv.ParseInt(pod.Name[strings.LastIndexByte(pod.Name, '-')+1:], 10, 32)
+	return int32(ordinal)
+}
+
+func podName(set *appsv1.StatefulSet, ordinal int32) string {
+	return set.Name + "-" + strconv.Itoa(int(ordinal))
+}
+
+// keepStatefulSets is the StatefulSet controller. It keeps the claims of the pods that it scales away.
+func (c *Cluster) keepStatefulSets() {
+	for _, set := range c.sets.rows {
+		ordered := set.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement
+		if c.fill(set, ordered) {
+			c.trim(set, ordered)
+		}
+		c.report(set)
+	}
+}
+
+// fill creates the pods that are missing. In order, it gives up at the first that is not available.
+func (c *Cluster) fill(set *appsv1.StatefulSet, ordered bool) (finished bool) {
+	for ordinal := range *set.Spec.Replicas {
+		name := podName(set, ordinal)
+		pod := c.pods.get(set.Namespace, name)
+		if pod == nil && c.makeClaims(set, name) {
+			c.pods.put(memberOf(set, ordinal))
+		} else if pod != nil && pod.Status.Phase == corev1.PodPending && !c.ForgetsClaims {
+			c.makeClaims(set, name)
+		}
+		if ordered && (pod == nil || !available(pod)) {
+			return false
+		}
+	}
+	return true
+}
+
+// trim deletes the pods beyond the replicas, from the top. In order it takes one at a time, and an unavailable one only if no lower one is so too.
+func (c *Cluster) trim(set *appsv1.StatefulSet, ordered bool) {
+	surplus := slices.DeleteFunc(c.podsOf(set.UID), func(pod *corev1.Pod) bool { return ordinalOf(pod) < *set.Spec.Replicas })
+	slices.SortFunc(surplus, func(a, b *corev1.Pod) int { return cmp.Compare(ordinalOf(b), ordinalOf(a)) })
+	for i, pod := range surplus {
+		if !ordered || available(pod) || !slices.ContainsFunc(surplus[i+1:], func(lower *corev1.Pod) bool { return !available(lower) }) {
+			c.terminate(pod, PodDeleted, metav1.DeleteOptions{})
+		}
+		if ordered {
+			return
+		}
+	}
+}
+
+// makeClaims reports false if a claim is being deleted. It judges by its cache, so it misses a deletion of a moment ago.
+func (c *Cluster) makeClaims(set *appsv1.StatefulSet, pod string) bool {
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		name := template.Name + "-" + pod
+		if cached := c.cachedClaims.get(set.Namespace, name); cached != nil && cached.DeletionTimestamp != nil {
+			return false
+		}
+		if c.claims.get(set.Namespace, name) == nil {
+			c.claims.put(&corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name, Labels: set.Spec.Selector.MatchLabels, Finalizers: []string{"kubernetes.io/pvc-protection"}},
+				Spec:       template.Spec,
+				Status:     corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending},
+			})
+		}
+	}
+	return true
+}
+
+func (c *Cluster) report(set *appsv1.StatefulSet) {
+	var pods, ready int32
+	for _, pod := range c.podsOf(set.UID) {
+		if pods++; PodReady(pod) {
+			ready++
+		}
+	}
+	if was := set.Status; was.Replicas != pods || was.ReadyReplicas != ready || was.ObservedGeneration != set.Generation {
+		c.sets.edit(set, func(set *appsv1.StatefulSet) {
+			set.Status = appsv1.StatefulSetStatus{
+				ObservedGeneration: set.Generation, Replicas: pods, CurrentReplicas: pods, UpdatedReplicas: pods, ReadyReplicas: ready, AvailableReplicas: ready,
+				CurrentRevision: revisionOf(set), UpdateRevision: revisionOf(set),
+			}
+		})
+	}
+}
+
+func revisionOf(set *appsv1.StatefulSet) string { return set.Name + "-first" }
+
+func memberOf(set *appsv1.StatefulSet, ordinal int32) *corev1.Pod {
+	pod := podFrom(&set.Spec.Template, set.Namespace, podName(set, ordinal), *metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("StatefulSet")))
+	maps.Copy(pod.Labels, map[string]string{
+		appsv1.StatefulSetPodNameLabel: pod.Name, appsv1.PodIndexLabel: strconv.Itoa(int(ordinal)), appsv1.StatefulSetRevisionLabel: revisionOf(set),
+	})
+	pod.Spec.Hostname, pod.Spec.Subdomain = pod.Name, set.Spec.ServiceName
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		source := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: template.Name + "-" + pod.Name}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: template.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}})
+	}
+	return pod
+}
+
+// podFrom adds the tolerations that admission gives every pod.
+func podFrom(template *corev1.PodTemplateSpec, namespace, name string, owner metav1.OwnerReference) *corev1.Pod {
+	template = template.DeepCopy()
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec, Status: corev1.PodStatus{Phase: corev1.PodPending}}
+	pod.Namespace, pod.Name, pod.OwnerReferences = namespace, name, []metav1.OwnerReference{owner}
+	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		if !tolerates(pod, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoExecute}) {
+			pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{
+				Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(300)),
+			})
+		}
+	}
+	return pod
+}
+
+// workload stands for a ReplicaSet, which the product never reads.
+type workload struct {
+	namespace string
+	owner     metav1.OwnerReference
+	replicas  int32
+	template  corev1.PodTemplateSpec
+}
+
+// keepWorkloads replaces a pod as soon as it begins to terminate.
+func (c *Cluster) keepWorkloads() {
+	for _, w := range c.workloads {
+		missing := w.replicas
+		for _, pod := range c.pods.rows {
+			if owns(w.owner.UID, pod) && pod.DeletionTimestamp == nil {
+				missing--
+			}
+		}
+		for range missing {
+			c.pods.put(podFrom(&w.template, w.namespace, c.next(w.owner.Name), w.owner))
+		}
+	}
+}

@@ -1,0 +1,87 @@
+package kubernetes
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// What a person does with kubectl. Each does nothing to an object that does not exist, the one way in which it could fail.
+
+// DeletePod deletes a pod with its usual grace.
+func (c *Cluster) DeletePod(namespace, name string) {
+	_ = c.deletePod(namespace, name, metav1.DeleteOptions{})
+}
+
+// ForcePod deletes a pod without waiting for its kubelet.
+func (c *Cluster) ForcePod(namespace, name string) { _ = c.deletePod(namespace, name, atOnce()) }
+
+// CrashPod kills a pod's process, which its kubelet starts again in the same pod.
+func (c *Cluster) CrashPod(namespace, name string) {
+	pod := c.Pod(namespace, name)
+	if pod == nil || pod.Spec.NodeName == "" {
+		return
+	}
+	machine := c.Machine(pod.Spec.NodeName)
+	if running := machine.container(pod.UID); running != nil {
+		running.process.Kill()
+		machine.drop(running)
+		c.changed = true
+	}
+}
+
+// DeleteClaim deletes a claim.
+func (c *Cluster) DeleteClaim(namespace, name string) {
+	_ = c.deleteClaim(namespace, name, metav1.DeleteOptions{})
+}
+
+// DeleteNode deletes a Node object, and leaves its machine alone.
+func (c *Cluster) DeleteNode(name string) { _ = c.deleteNode("", name, metav1.DeleteOptions{}) }
+
+// DeleteConfigMap deletes a ConfigMap.
+func (c *Cluster) DeleteConfigMap(namespace, name string) {
+	_ = c.deleteConfigMap(namespace, name, metav1.DeleteOptions{})
+}
+
+// EditNode changes a copy of a node's metadata or spec, and stores it.
+func (c *Cluster) EditNode(name string, change func(*corev1.Node)) {
+	if before := c.Node(name); before != nil {
+		after := before.DeepCopy()
+		change(after)
+		_, _ = c.nodes.update(NodeChanged, before, after)
+	}
+}
+
+// Cordon closes a node to new pods, or opens it.
+func (c *Cluster) Cordon(name string, closed bool) {
+	c.EditNode(name, func(node *corev1.Node) { node.Spec.Unschedulable = closed })
+}
+
+// Annotate sets an annotation of a node. An empty value removes it.
+func (c *Cluster) Annotate(name, key, value string) {
+	c.EditNode(name, func(node *corev1.Node) {
+		if delete(node.Annotations, key); value != "" {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
+		}
+	})
+}
+
+// Taint gives a node a taint, or takes it away.
+func (c *Cluster) Taint(name string, taint corev1.Taint, wanted bool) {
+	taint.TimeAdded = new(now())
+	c.EditNode(name, func(node *corev1.Node) {
+		if node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }); wanted {
+			node.Spec.Taints = append(node.Spec.Taints, taint)
+		}
+	})
+}
+
+// Scale sets a StatefulSet's replicas.
+func (c *Cluster) Scale(namespace, name string, replicas int32) {
+	if before := c.StatefulSet(namespace, name); before != nil {
+		after := before.DeepCopy()
+		after.Spec.Replicas = &replicas
+		_, _ = c.sets.update(StatefulSetChanged, before, after)
+	}
+}

@@ -1,0 +1,229 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"github.com/decant/decant/test/sim/wire"
+)
+
+// caller makes requests about one kind of object. As a request may be served late
+// or twice, it copies what it sends, and each serving makes an answer of its own.
+type caller struct {
+	cluster         *Cluster
+	line            wire.Line
+	noun, namespace string
+}
+
+func (c caller) about(noun, namespace string) caller {
+	c.noun, c.namespace = noun, namespace
+	return c
+}
+
+func (c caller) request(verb, name string, writes bool) wire.Request {
+	subject := c.noun
+	if name = path.Join(c.namespace, name); name != "" {
+		subject += " " + name
+	}
+	return wire.Request{To: wire.Kubernetes, Verb: verb, Subject: subject, Writes: writes}
+}
+
+// do ignores the line's lag, because the API server reads from a quorum.
+func (c caller) do(ctx context.Context, verb, name string, writes bool, serve func() error) error {
+	return c.line(ctx, c.request(verb, name, writes), func(time.Duration) (err error) {
+		c.cluster.As(Decant, func() { err = serve() })
+		return err
+	})
+}
+
+// answer makes a request whose reply is a stored object, and returns a copy that the caller may alter.
+func answer[T any, P pointer[T]](ctx context.Context, c caller, verb, name string, serve func() (P, error)) (P, error) {
+	var reply atomic.Pointer[P]
+	if err := c.do(ctx, verb, name, verb != "get", first(&reply, serve)); err != nil {
+		return nil, err
+	}
+	return (*reply.Load()).DeepCopyObject().(P), nil
+}
+
+// first keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
+func first[R any](kept *atomic.Pointer[R], serve func() (R, error)) func() error {
+	return func() error {
+		reply, err := serve()
+		if err == nil {
+			kept.CompareAndSwap(nil, &reply)
+		}
+		return err
+	}
+}
+
+func get[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], name string) (P, error) {
+	return answer(ctx, c, "get", name, func() (P, error) { return t.require(c.namespace, name, nil) })
+}
+
+type listing[T any] struct {
+	meta  metav1.ListMeta
+	items []T
+}
+
+// list ignores a limit, as a server may.
+func list[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (listing[T], error) {
+	matches, err := c.selector(options)
+	if err != nil {
+		return listing[T]{}, err
+	}
+	type snapshot struct {
+		rows    []P
+		version int
+	}
+	var reply atomic.Pointer[snapshot]
+	if err := c.do(ctx, "list", selection(options), false, first(&reply, func() (snapshot, error) { return snapshot{t.rows, c.cluster.version}, nil })); err != nil {
+		return listing[T]{}, err
+	}
+	seen := reply.Load()
+	rows := slices.DeleteFunc(slices.Clone(seen.rows), func(row P) bool { return !matches(row) })
+	items := make([]T, len(rows))
+	for i, row := range rows {
+		items[i] = *row
+	}
+	return listing[T]{metav1.ListMeta{ResourceVersion: strconv.Itoa(seen.version)}, items}, nil
+}
+
+func selection(options metav1.ListOptions) string {
+	return path.Join(options.FieldSelector, options.LabelSelector)
+}
+
+func (c caller) selector(options metav1.ListOptions) (func(Object) bool, error) {
+	inNamespace := func(object Object) bool { return c.namespace == "" || object.GetNamespace() == c.namespace }
+	if options.LabelSelector == "" && options.FieldSelector == "" {
+		return inNamespace, nil
+	}
+	byLabel, err := labels.Parse(options.LabelSelector)
+	if err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	byField, err := fields.ParseSelector(options.FieldSelector)
+	if err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	for _, term := range byField.Requirements() {
+		if term.Field != nameField && (term.Field != nodeField || c.noun != "pod") {
+			return nil, apierrors.NewBadRequest("field label not supported: " + term.Field)
+		}
+	}
+	return func(object Object) bool {
+		return inNamespace(object) && byLabel.Matches(labels.Set(object.GetLabels())) && byField.Matches(fieldsOf{object})
+	}, nil
+}
+
+const nameField, nodeField = "metadata.name", "spec.nodeName"
+
+type fieldsOf struct{ Object }
+
+func (fieldsOf) Has(string) bool { return true }
+
+func (f fieldsOf) Get(field string) string {
+	if field == nodeField {
+		return f.Object.(*corev1.Pod).Spec.NodeName
+	}
+	return f.GetName()
+}
+
+func patch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], fact Kind, name string, kind types.PatchType, data []byte) (P, error) {
+	if kind != types.StrategicMergePatchType {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("the simulation knows no patch of type %s", kind))
+	}
+	data = slices.Clone(data)
+	return answer(ctx, c, "patch", name, func() (P, error) {
+		before, err := t.require(c.namespace, name, nil)
+		if err != nil {
+			return nil, err
+		}
+		after := P(new(T))
+		if err := merge(before, data, after); err != nil {
+			return nil, apierrors.NewBadRequest(err.Error())
+		}
+		return t.update(fact, before, after)
+	})
+}
+
+func merge(before Object, data []byte, after Object) error {
+	var changes map[string]any
+	if err := json.Unmarshal(data, &changes); err != nil {
+		return err
+	}
+	delete(changes, "status") // only its subresource writes that
+	merged, err := runtime.DefaultUnstructuredConverter.ToUnstructured(before)
+	if err != nil {
+		return err
+	}
+	if merged, err = strategicpatch.StrategicMergeMapPatch(merged, changes, before); err != nil {
+		return err
+	}
+	return runtime.DefaultUnstructuredConverter.FromUnstructured(merged, after)
+}
+
+// update is a client's write. One that changes nothing keeps the version.
+func (t *table[T, P]) update(fact Kind, before, after P) (P, error) {
+	if version := after.GetResourceVersion(); version != "" && version != before.GetResourceVersion() {
+		return nil, t.modified(before.GetName())
+	}
+	after.SetResourceVersion(before.GetResourceVersion())
+	after.SetUID(before.GetUID())
+	after.SetCreationTimestamp(before.GetCreationTimestamp())
+	if equality.Semantic.DeepEqual(before, after) {
+		return before, nil
+	}
+	if set, isSet := Object(after).(*appsv1.StatefulSet); isSet && *set.Spec.Replicas != *Object(before).(*appsv1.StatefulSet).Spec.Replicas {
+		set.Generation++
+	}
+	t.cluster.tell(Fact{Kind: fact, Before: before, After: after})
+	return t.put(after), nil
+}
+
+func (c caller) delete(ctx context.Context, name string, options metav1.DeleteOptions, serve func(namespace, name string, options metav1.DeleteOptions) error) error {
+	options = *options.DeepCopy()
+	return c.do(ctx, "delete", name, true, func() error { return serve(c.namespace, name, options) })
+}
+
+func (c caller) send(ctx context.Context, verb string, sent *corev1.ConfigMap, serve func(*corev1.ConfigMap) (*corev1.ConfigMap, error)) (*corev1.ConfigMap, error) {
+	sent = sent.DeepCopy()
+	sent.Namespace = c.namespace
+	return answer(ctx, c, verb, sent.Name, func() (*corev1.ConfigMap, error) { return serve(sent.DeepCopy()) })
+}
+
+func (c *Cluster) createConfigMap(sent *corev1.ConfigMap) (*corev1.ConfigMap, error) {
+	if c.configMaps.get(sent.Namespace, sent.Name) != nil {
+		return nil, apierrors.NewAlreadyExists(c.configMaps.resource, sent.Name)
+	}
+	c.tell(Fact{Kind: LockCreated, After: sent})
+	return c.configMaps.put(sent), nil
+}
+
+func (c *Cluster) updateConfigMap(sent *corev1.ConfigMap) (*corev1.ConfigMap, error) {
+	var same *metav1.Preconditions
+	if sent.UID != "" {
+		same = &metav1.Preconditions{UID: &sent.UID}
+	}
+	before, err := c.configMaps.require(sent.Namespace, sent.Name, same)
+	if err != nil {
+		return nil, err
+	}
+	return c.configMaps.update(LockChanged, before, sent)
+}

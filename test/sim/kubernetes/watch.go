@@ -1,0 +1,155 @@
+package kubernetes
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+const (
+	// keptEvents is how far back a watch may begin, at the least.
+	keptEvents = 256
+	// backlog is how many events may wait for a reader before its watch is ended, as the API server ends a slow one.
+	backlog = 128
+)
+
+// event is one write. The history has one for each version after forgottenVersion.
+type event struct {
+	at            time.Time
+	resource      string
+	kind          watch.EventType
+	before, after Object
+}
+
+func (c *Cluster) remember(resource string, kind watch.EventType, before, after Object) {
+	if len(c.history) == 2*keptEvents {
+		c.history, c.forgottenVersion = slices.Delete(c.history, 0, keptEvents), c.forgottenVersion+keptEvents
+	}
+	c.history = append(c.history, event{time.Now(), resource, kind, before, after})
+}
+
+type watcher struct {
+	resource string
+	matches  func(Object) bool
+	lag      time.Duration
+	// version is the last that it has been told of.
+	version int
+
+	// The reader stops a watch from its own goroutine, which makes this the one lock of the package.
+	mutex   sync.Mutex
+	events  chan watch.Event
+	stopped bool
+}
+
+func (w *watcher) ResultChan() <-chan watch.Event { return w.events }
+
+func (w *watcher) Stop() {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if !w.stopped {
+		w.stopped = true
+		close(w.events)
+	}
+}
+
+func (w *watcher) ended() bool {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.stopped
+}
+
+func (w *watcher) send(kind watch.EventType, object Object) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if w.stopped {
+		return
+	}
+	select {
+	case w.events <- watch.Event{Type: kind, Object: object}:
+	default:
+		w.stopped = true
+		close(w.events)
+	}
+}
+
+// startWatch opens a watch, which for all its life is as far behind as the lag with which it was served.
+func startWatch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (watch.Interface, error) {
+	matches, err := c.selector(options)
+	if err != nil {
+		return nil, err
+	}
+	cluster, opened := c.cluster, false
+	w := &watcher{resource: t.resource.Resource, matches: matches, events: make(chan watch.Event, backlog)}
+	err = c.line(ctx, c.request("watch", selection(options), false), func(lag time.Duration) error {
+		if opened {
+			return nil // nobody reads a duplicate
+		}
+		w.lag = lag
+		if w.version, _ = strconv.Atoi(options.ResourceVersion); w.version == 0 {
+			w.version = cluster.version
+			for _, row := range t.rows {
+				if matches(row) {
+					w.send(watch.Added, row)
+				}
+			}
+		} else if w.version < cluster.forgottenVersion {
+			return apierrors.NewResourceExpired("too old resource version: " + options.ResourceVersion)
+		}
+		cluster.watchers, opened = append(cluster.watchers, w), true
+		return nil
+	})
+	if err != nil {
+		w.Stop()
+		return nil, err
+	}
+	context.AfterFunc(ctx, w.Stop)
+	return w, nil
+}
+
+func (c *Cluster) deliver() {
+	behind := false
+	for _, w := range c.watchers {
+		behind = behind || w.version < c.version
+		if w.version < c.forgottenVersion {
+			w.Stop()
+			continue
+		}
+		for _, e := range c.history[w.version-c.forgottenVersion:] {
+			if time.Since(e.at) < w.lag {
+				break
+			}
+			if w.version++; e.resource == w.resource {
+				w.tell(e)
+			}
+		}
+	}
+	if behind {
+		c.watchers = slices.DeleteFunc(c.watchers, (*watcher).ended)
+	}
+}
+
+// tell reports an object that enters or leaves the selection as added or deleted.
+func (w *watcher) tell(e event) {
+	switch was, is := e.before != nil && w.matches(e.before), e.kind != watch.Deleted && w.matches(e.after); {
+	case was && is:
+		w.send(watch.Modified, e.after)
+	case is:
+		w.send(watch.Added, e.after)
+	case was:
+		w.send(watch.Deleted, e.after)
+	}
+}
+
+// EndWatches ends every watch, as a restart of the API server does. An informer then opens another, unless its context has ended.
+func (c *Cluster) EndWatches() {
+	for _, w := range c.watchers {
+		w.Stop()
+	}
+	c.watchers = nil
+}
