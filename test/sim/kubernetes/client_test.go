@@ -1,0 +1,272 @@
+package kubernetes_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/test/sim/wire"
+)
+
+func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
+	simulate(t, nil, func(t *testing.T, w *world) {
+		ctx, old, untouched := t.Context(), w.process(0), w.Node("node-0").DeepCopy()
+		machine := plan.MachineOf(untouched)
+		denied, err := w.kube.Denied(ctx, kube.Needs{Namespaces: []string{namespace}})
+		require.NoError(t, err)
+		require.Empty(t, denied)
+		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
+		_, err = w.kube.Cordon(ctx, owner, machine)
+		require.NoError(t, err)
+
+		objects, err := w.kube.Read(ctx, kube.Scope{Node: "node-0", Budgets: true})
+		require.NoError(t, err)
+		require.Len(t, objects.Pods, 1)
+		claims := objects.ClaimsOn(objects.Node("node-0"))
+		require.Len(t, claims, 1)
+		require.NoError(t, w.kube.DeleteClaim(ctx, claims[0]))
+		w.pass(time.Minute)
+		require.Equal(t, claims[0].UID, w.claim().UID, "its pod protects it")
+
+		require.NoError(t, w.kube.DeletePod(ctx, &objects.Pods[0]))
+		w.pass(time.Minute)
+		w.requireReadyOn("node-3", w.broker(0))
+		require.Equal(t, process{disk: old.disk, ended: true}, *old)
+		require.Nil(t, old.disk.Data)
+		require.Equal(t, w.broker(0).UID, w.process(0).disk.Data, "it began on a blank disk")
+		require.Equal(t, []string{"node changed by Decant", "node changed by Decant", "claim deleted by Decant", "pod deleted by Decant", "disk erased by Decant"}, w.facts)
+
+		require.NoError(t, w.kube.ReleaseNodes(ctx, owner))
+		w.pass(2 * time.Second)
+		require.Empty(t, w.Node("node-0").Annotations)
+		require.Empty(t, w.Node("node-0").Spec.Taints)
+		require.False(t, w.Node("node-0").Spec.Unschedulable)
+		require.True(t, w.Quiet())
+	})
+}
+
+func TestPreconditionsStopALateRequest(t *testing.T) {
+	simulate(t, nil, func(t *testing.T, w *world) {
+		ctx, claim, pod, node := t.Context(), w.claim(), w.broker(0), w.Node("node-0")
+		spared, err := w.kube.SpareClaims(ctx, plan.Anchor{Namespace: namespace, Claims: []plan.Claim{{Name: claim.Name, UID: claim.UID}}})
+		require.NoError(t, err)
+		require.True(t, spared)
+		require.True(t, apierrors.IsConflict(w.kube.DeleteClaim(ctx, claim)))
+
+		w.DeletePod(namespace, pod.Name)
+		w.Cordon(node.Name, true)
+		w.pass(time.Minute)
+		w.facts = nil
+		require.NoError(t, w.kube.ForcePod(ctx, pod))
+		require.NoError(t, w.kube.DeleteNode(ctx, plan.Machine{Node: node.Name, UID: "another"}))
+		stale := `{"metadata":{"resourceVersion":"` + node.ResourceVersion + `"},"spec":{"unschedulable":null}}`
+		_, err = w.kube.API().CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, []byte(stale), metav1.PatchOptions{})
+		require.True(t, apierrors.IsConflict(err))
+		require.Empty(t, w.facts)
+	})
+}
+
+func TestAFactIsToldBeforeItsEffect(t *testing.T) {
+	simulate(t, nil, func(t *testing.T, w *world) {
+		claim, told := w.claim(), 0
+		w.Observe = func(fact kubernetes.Fact) {
+			told++
+			require.Nil(t, w.claim().DeletionTimestamp)
+			require.Equal(t, claim.UID, *fact.Preconditions.UID)
+			require.Same(t, w.process(0).disk, fact.Disk)
+		}
+		require.NoError(t, w.kube.DeleteClaim(t.Context(), claim))
+		require.Equal(t, 1, told)
+	})
+}
+
+func TestALockHasOneOwnerAndOneWriter(t *testing.T) {
+	simulate(t, nil, func(t *testing.T, w *world) {
+		ctx, cluster := t.Context(), plan.ClusterRef{Namespace: namespace, Name: "broker", ID: "id"}
+		require.NoError(t, w.kube.LockCluster(ctx, owner, cluster))
+		require.ErrorContains(t, w.kube.LockCluster(ctx, kube.Owner{Upgrade: "april"}, cluster), "held by upgrade march")
+		holders, err := w.kube.Holders(ctx, namespace)
+		require.NoError(t, err)
+		require.Equal(t, map[string]string{"streaming/broker": "march"}, holders)
+
+		stale, err := w.kube.HeldLock(ctx, owner, cluster)
+		require.NoError(t, err)
+		require.NoError(t, w.kube.CloseLock(ctx, owner, cluster))
+		require.True(t, apierrors.IsConflict(stale.Save(ctx, "ledger")))
+		require.NoError(t, w.kube.UnlockCluster(ctx, owner, cluster))
+		require.Equal(t, []string{"lock created by Decant", "lock changed by Decant", "lock deleted by Decant"}, w.facts)
+		require.Empty(t, w.ConfigMaps())
+	})
+}
+
+func TestARequestTakesEffectOnlyWhenTheLineServesIt(t *testing.T) {
+	simulate(t, nil, func(t *testing.T, w *world) {
+		var late wire.Serve
+		client := kube.New(w.Client(func(_ context.Context, request wire.Request, serve wire.Serve) error {
+			require.Equal(t, wire.Request{To: wire.Kubernetes, Verb: "delete", Subject: "claim streaming/datadir-broker-0", Writes: true}, request)
+			late = serve
+			return errors.New("timed out")
+		}), nil, kube.ReachDirect)
+		claim := w.claim().DeepCopy()
+		require.EqualError(t, client.DeleteClaim(t.Context(), claim), "timed out")
+		require.Nil(t, w.claim().DeletionTimestamp)
+		claim.UID = "changed after it was sent"
+		require.NoError(t, late(0))
+		require.NotNil(t, w.claim().DeletionTimestamp)
+	})
+}
+
+func TestEviction(t *testing.T) {
+	granted := func(w *world, pod *corev1.Pod) bool {
+		refusal, err := w.kube.Evict(w.tb.Context(), pod)
+		require.NoError(w.tb, err)
+		require.True(w.tb, refusal == nil || refusal.Temporary)
+		return refusal == nil
+	}
+	for name, test := range map[string]func(*testing.T, *world){
+		"a dry run spends nothing, and a real one the budget until the pod is back": func(t *testing.T, w *world) {
+			refusal, err := w.kube.TryEvict(t.Context(), w.broker(1))
+			require.NoError(t, err)
+			require.Nil(t, refusal)
+			require.True(t, granted(w, w.broker(0)))
+			require.False(t, granted(w, w.broker(1)))
+			require.True(t, granted(w, w.broker(0)), "it is terminating")
+			require.Equal(t, []string{"pod evicted by Decant"}, w.facts)
+			w.pass(10 * time.Second)
+			require.True(t, granted(w, w.broker(1)))
+		},
+		"a stale UID spends the budget for two minutes": func(t *testing.T, w *world) {
+			stale := w.broker(0).DeepCopy()
+			stale.UID = "earlier"
+			granted(w, stale)
+			require.Empty(t, w.facts)
+			w.pass(119 * time.Second)
+			require.False(t, granted(w, w.broker(1)))
+			w.pass(time.Second)
+			require.True(t, granted(w, w.broker(1)))
+		},
+		"an unready pod goes only while the budget is met": func(t *testing.T, w *world) {
+			w.process(0).unready, w.process(1).unready = true, true
+			w.pass(2 * time.Second)
+			require.False(t, granted(w, w.broker(0)))
+			w.process(1).unready = false
+			w.pass(2 * time.Second)
+			require.False(t, granted(w, w.broker(1)))
+			require.True(t, granted(w, w.broker(0)))
+		},
+		"a pending pod bypasses the budget": func(t *testing.T, w *world) {
+			w.Cordon("node-0", true)
+			w.DeletePod(namespace, "broker-0")
+			w.process(1).unready = true
+			w.pass(10 * time.Second)
+			require.True(t, granted(w, w.broker(0)))
+			require.Nil(t, w.broker(0))
+		},
+		"two budgets are an error": func(t *testing.T, w *world) {
+			w.AddWorkload(kubernetes.Workload{Namespace: namespace, Name: "twin", Labels: w.StatefulSets()[0].Labels, MaxUnavailable: new(int32(1))})
+			refusal, err := w.kube.Evict(t.Context(), w.broker(0))
+			require.NoError(t, err)
+			require.False(t, refusal.Temporary)
+			require.Contains(t, refusal.Message, "more than one")
+		},
+	} {
+		t.Run(name, func(t *testing.T) { simulate(t, nil, test) })
+	}
+}
+
+func TestWatchesWakeTheClientAndFeedItsInformer(t *testing.T) {
+	simulate(t, nil, func(t *testing.T, w *world) {
+		ctx := t.Context()
+		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
+		down, err := w.kube.Down(ctx, owner)
+		require.NoError(t, err)
+		require.Empty(t, down)
+		synctest.Wait()
+		woken := w.kube.WatchDrain(ctx, "node-1")
+		w.PowerOff("node-0")
+		w.pass(time.Minute)
+		down, err = w.kube.Down(ctx, owner)
+		require.NoError(t, err)
+		require.Equal(t, []plan.Target{{Name: "node-0", Rack: "zone-0"}}, down)
+
+		require.Empty(t, woken)
+		w.DeletePod(namespace, "broker-1")
+		w.pass(time.Second)
+		require.Len(t, woken, 1)
+	})
+}
+
+func TestAWatchLagsAndEndsWhenNobodyReadsIt(t *testing.T) {
+	simulate(t, nil, func(t *testing.T, w *world) {
+		nodes := w.Client(func(_ context.Context, _ wire.Request, serve wire.Serve) error { return serve(5 * time.Second) }).CoreV1().Nodes()
+		listed, err := nodes.List(t.Context(), metav1.ListOptions{})
+		require.NoError(t, err)
+		since := metav1.ListOptions{ResourceVersion: listed.ResourceVersion}
+		w.DeleteNode("node-3")
+		watcher, err := nodes.Watch(t.Context(), since)
+		require.NoError(t, err)
+		w.pass(4 * time.Second)
+		require.Empty(t, watcher.ResultChan())
+		w.pass(time.Second)
+		require.Equal(t, watch.Deleted, (<-watcher.ResultChan()).Type)
+
+		for i := range 600 {
+			w.Cordon("node-0", i%2 == 0)
+			w.pass(time.Second)
+		}
+		for range watcher.ResultChan() { // which would hang if the watch were still open
+		}
+		_, err = nodes.Watch(t.Context(), since)
+		require.True(t, apierrors.IsResourceExpired(err))
+
+		watcher, err = nodes.Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=none"})
+		require.NoError(t, err)
+		w.EndWatches()
+		_, open := <-watcher.ResultChan()
+		require.False(t, open)
+	})
+}
+
+func BenchmarkListPods(b *testing.B) {
+	w := newWorld(b, nil)
+	for b.Loop() {
+		_, _ = w.kube.Pods(b.Context(), namespace)
+	}
+}
+
+func BenchmarkPatchNode(b *testing.B) {
+	w := newWorld(b, nil)
+	w.Observe = nil
+	for b.Loop() {
+		for _, patch := range []string{`{"spec":{"unschedulable":true}}`, `{"spec":{"unschedulable":null}}`} {
+			_, _ = w.kube.API().CoreV1().Nodes().Patch(b.Context(), "node-0", types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})
+		}
+	}
+}
+
+func BenchmarkQuietStep(b *testing.B) {
+	w := newWorld(b, nil)
+	for b.Loop() {
+		w.Step()
+	}
+}
+
+func BenchmarkRestartPod(b *testing.B) {
+	w := newWorld(b, nil)
+	for b.Loop() {
+		w.DeletePod(namespace, "broker-0")
+		w.Settle()
+	}
+}
