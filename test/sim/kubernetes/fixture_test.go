@@ -39,7 +39,16 @@ type world struct {
 	facts     []string
 }
 
-// newWorld's line serves one request at a time, as the client makes some side by side.
+// oneAtATime is a line without faults. The client makes some requests side by side.
+func oneAtATime() wire.Line {
+	turn := make(chan struct{}, 1)
+	return func(_ context.Context, _ wire.Request, serve wire.Serve) error {
+		turn <- struct{}{}
+		defer func() { <-turn }()
+		return serve(0)
+	}
+}
+
 func newWorld(tb testing.TB, change func(*kubernetes.StatefulSet)) *world {
 	w := &world{tb: tb, processes: map[types.UID]*process{}}
 	w.Cluster = kubernetes.New(func(pod *corev1.Pod, _ string, disk *wire.Disk) wire.Process {
@@ -64,12 +73,7 @@ func newWorld(tb testing.TB, change func(*kubernetes.StatefulSet)) *world {
 	w.AddStatefulSet(set)
 	w.Settle()
 	w.Observe = func(fact kubernetes.Fact) { w.facts = append(w.facts, fmt.Sprintf("%s by %s", fact.Kind, fact.By)) }
-	turn := make(chan struct{}, 1)
-	w.kube = kube.New(w.Client(func(_ context.Context, _ wire.Request, serve wire.Serve) error {
-		turn <- struct{}{}
-		defer func() { <-turn }()
-		return serve(0)
-	}), nil, kube.ReachDirect)
+	w.kube = kube.New(w.Client(oneAtATime()), nil, kube.ReachDirect)
 	tb.Cleanup(w.kube.Close)
 	return w
 }

@@ -1,0 +1,67 @@
+package kubernetes_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/utils/clock"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/brokers/adapter"
+	"github.com/decant/decant/test/sim/cloud"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/upgrade"
+)
+
+// Lists share their maps with the store, so this also checks that planning writes to none.
+func TestThePlannerAcceptsWhatTheBuildersMake(t *testing.T) {
+	for _, storage := range []kubernetes.Storage{kubernetes.Local, kubernetes.Network, kubernetes.EmptyDir} {
+		t.Run(string(storage), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				redpanda := brokers.New(brokers.Options{Kind: brokers.Redpanda, Namespace: namespace, Name: "broker"})
+				cluster := kubernetes.New(redpanda.Start)
+				var nodes []string
+				for i := range 3 {
+					nodes = append(nodes, cluster.AddMachine(kubernetes.MachineSpec{Name: fmt.Sprint("node-", i), Zone: "a", Version: "v1.33.0"}).Name)
+				}
+				cluster.AddWorkload(kubernetes.Workload{Namespace: "web", Name: "shop", Replicas: 2, Nodes: nodes, MaxUnavailable: new(int32(1))})
+				cluster.AddStatefulSet(kubernetes.StatefulSet{Storage: storage, Workload: kubernetes.Workload{
+					Namespace: namespace, Name: "broker", Labels: redpanda.Labels(), Replicas: 3, Nodes: nodes, AntiAffinity: true, MaxUnavailable: new(int32(1)),
+				}})
+				for range 120 {
+					time.Sleep(time.Second)
+					redpanda.Step()
+					cluster.Step()
+				}
+				stored := func() []byte {
+					all, err := json.Marshal([]any{cluster.Nodes(), cluster.Pods(), cluster.Claims(), cluster.Volumes(), cluster.StatefulSets(), cluster.Budgets()})
+					require.NoError(t, err)
+					return all
+				}
+				before, line := stored(), oneAtATime()
+				client := kube.New(cluster.Client(line), nil, kube.ReachDirect)
+				catalog, err := quorum.NewCatalog(client, adapter.Systems(line, redpanda), nil)
+				require.NoError(t, err)
+				decision, err := activities.Decide(t.Context(), &activities.Activities{
+					Kube: client, Catalog: catalog, Clock: clock.RealClock{},
+					Providers: map[string]provider.Provider{"cloud": cloud.New(cluster, cloud.Options{}).Provider(line)},
+				}, owner, upgrade.Request{Nodes: nodes, Provider: "cloud"}.WithDefaults())
+				require.NoError(t, err)
+				require.Empty(t, decision.Plan.Blockers)
+				require.Len(t, decision.Plan.Nodes, 3)
+				for _, node := range decision.Plan.Nodes {
+					require.Len(t, node.Members(), 1)
+				}
+				require.Equal(t, before, stored())
+			})
+		})
+	}
+}
