@@ -59,8 +59,9 @@ func (c *Cluster) storeOn(disk *wire.Disk) *store {
 
 func (s *store) intact() bool { return s != nil && s.disk.Data == any(s) }
 
+// log makes room for every partition at once, so that a look at another leaves its result valid.
 func (s *store) log(p *partition) *log {
-	for len(s.logs) <= p.serial {
+	for len(s.logs) < s.cluster.logs {
 		s.logs = append(s.logs, log{})
 	}
 	return &s.logs[p.serial]
