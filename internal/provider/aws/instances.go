@@ -169,6 +169,9 @@ func (i *instance) machineState() (provider.State, error) {
 	case types.InstanceStateNameRunning, types.InstanceStateNameStopping, types.InstanceStateNameShuttingDown: // a broker may still be writing
 		return provider.Running, nil
 	case types.InstanceStateNameStopped:
+		if sdk.ToString(i.reason.Code) == "Client.UserInitiatedHibernate" { // its processes go on when it resumes
+			return provider.Running, nil
+		}
 		return provider.Off, nil
 	case types.InstanceStateNameTerminated:
 		return provider.Gone, nil

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/decant/decant/internal/plan"
@@ -33,12 +34,15 @@ type Settings struct {
 	URL       string             `json:"url"`
 	Action    plan.MachineAction `json:"action"`
 	TokenFile string             `json:"tokenFile"`
+	// NodeSelector picks the nodes whose machines are this service's.
+	NodeSelector string `json:"nodeSelector"`
 }
 
 // Webhook is a provider.Provider. Its errors never hold the URL or the token, as either may be secret.
 type Webhook struct {
 	settings Settings
 	base     *url.URL
+	nodes    labels.Selector
 	client   *retryablehttp.Client
 }
 
@@ -51,6 +55,10 @@ func New(settings Settings) (*Webhook, error) {
 	if settings.Action != plan.MachineReplace && settings.Action != plan.MachineReboot {
 		return nil, fmt.Errorf("action must be %s or %s", plan.MachineReplace, plan.MachineReboot)
 	}
+	nodes, err := labels.Parse(settings.NodeSelector)
+	if err != nil {
+		return nil, fmt.Errorf("nodeSelector: %w", err)
+	}
 	client := retryablehttp.NewClient()
 	client.Logger, client.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
 	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = 2, 200*time.Millisecond, 2*time.Second
@@ -60,7 +68,7 @@ func New(settings Settings) (*Webhook, error) {
 	}
 	client.HTTPClient.Timeout = callTimeout
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Webhook{settings: settings, base: base, client: client}, nil
+	return &Webhook{settings: settings, base: base, nodes: nodes, client: client}, nil
 }
 
 // Action is what the settings declare.
