@@ -25,6 +25,8 @@ type service struct {
 	needsTLS    bool
 	settings    func(worker.Config) serve.Settings
 	handler     func(*worker.Worker, *starter.Client, *slog.Logger) (http.Handler, error)
+	// beside, if set, runs for as long as the server does.
+	beside func(*worker.Worker, context.Context, *slog.Logger)
 }
 
 var services = []service{{
@@ -37,13 +39,14 @@ var services = []service{{
 		})
 	},
 }, {
-	name: "guard", usage: "serve the eviction webhook at this `address`, such as :9443", needsTLS: true,
+	name: "guard", usage: "serve the eviction webhook at this `address`, such as :9443, and speed up failover", needsTLS: true,
 	settings: func(config worker.Config) serve.Settings {
 		return serve.Settings{CertFile: config.Guard.CertFile, KeyFile: config.Guard.KeyFile}
 	},
 	handler: func(decant *worker.Worker, upgrades *starter.Client, logger *slog.Logger) (http.Handler, error) {
 		return decant.Guard(upgrades, logger), nil
 	},
+	beside: (*worker.Worker).SpeedFailover,
 }}
 
 // boundService is a service that has its address.
@@ -129,6 +132,12 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	for i, s := range bound {
 		logger.Info("Serving", s.name, s.server.URL())
 		group.Go(func() error { return s.server.Run(ctx, handlers[i]) })
+		if s.beside != nil {
+			group.Go(func() error {
+				s.beside(decant, ctx, logger)
+				return nil
+			})
+		}
 	}
 	return group.Wait()
 }

@@ -103,6 +103,9 @@ func (c Config) validate() error {
 	if _, err := c.gates(); err != nil {
 		return err
 	}
+	if err := c.Guard.validate(); err != nil {
+		return err
+	}
 	if err := c.validateTriggered(); err != nil {
 		return err
 	}

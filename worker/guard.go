@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/decant/decant/internal/guard"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
@@ -16,12 +18,23 @@ import (
 // pollsPerHookLook spares a cloud's rate limit: at the default, a hook is looked at every 10 s.
 const pollsPerHookLook = 5
 
-// GuardConfig sets up the eviction webhook.
+// GuardConfig sets up the eviction webhook and faster failover.
 type GuardConfig struct {
 	CertFile string `json:"certFile"`
 	KeyFile  string `json:"keyFile"`
 	// DrainLimit is how long the cloud lets a drain take, where that is not its default.
 	DrainLimit upgrade.Duration `json:"drainLimit"`
+	// Namespaces are the only ones whose pods the guard sees to. Empty means all.
+	Namespaces []string `json:"namespaces"`
+}
+
+func (g GuardConfig) validate() error {
+	for _, namespace := range g.Namespaces {
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
+			return fmt.Errorf("guard.namespaces: %q is not the name of a namespace; leave the list out for all of them", namespace)
+		}
+	}
+	return nil
 }
 
 // Guard returns the eviction webhook.
@@ -34,11 +47,16 @@ func (w *Worker) WatchHooks(ctx context.Context, upgrades *starter.Client, logge
 	w.guard(upgrades, logger).WatchHooks(ctx, pollsPerHookLook*w.activities.PollInterval)
 }
 
+// SpeedFailover sees to the workloads that have asked for faster failover, until ctx ends.
+func (w *Worker) SpeedFailover(ctx context.Context, logger *slog.Logger) {
+	w.guard(nil, logger).SpeedFailover(ctx, w.activities.PollInterval)
+}
+
 func (w *Worker) guard(upgrades *starter.Client, logger *slog.Logger) *guard.Guard {
 	a := w.activities
 	return &guard.Guard{
 		Kube: a.Kube, Catalog: a.Catalog, ClassKinds: a.ClassKinds, Providers: a.Providers, Clock: a.Clock,
-		Upgrades: namedStarter{upgrades}, Settings: w.config.Triggered, Logger: logger,
+		Upgrades: namedStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger,
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package guard reacts to the drains and removals that others start: it answers evictions
-// as an admission webhook, and watches the providers' hooks. It keeps no state that matters,
-// and changes nothing in a cluster: the upgrades that it starts do.
+// as an admission webhook, and watches the providers' hooks. For those it only starts upgrades.
+// It also speeds up the failover of the workloads that ask for that. It keeps no state that matters.
 package guard
 
 import (
@@ -37,6 +37,8 @@ type Guard struct {
 	ClassKinds map[string]plan.VolumeKind
 	Providers  map[string]provider.Provider
 	Upgrades   Upgrades
+	// Namespaces limits the evictions that it judges, and faster failover. Empty means all.
+	Namespaces []string
 	// Settings are those of each request that it makes.
 	Settings upgrade.Request
 	Clock    clock.Clock

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -51,6 +52,9 @@ func timeoutOf(r *http.Request) time.Duration {
 
 func (g *Guard) review(ctx context.Context, request *admissionv1.AdmissionRequest) ruling {
 	if request.Resource.Resource != "pods" || request.SubResource != "eviction" {
+		return allow()
+	}
+	if len(g.Namespaces) > 0 && !slices.Contains(g.Namespaces, request.Namespace) {
 		return allow()
 	}
 	var body policyv1.Eviction

@@ -76,7 +76,10 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 
 // Denied asks the API server about each permission that is needed, and words those that it refuses.
 func (c *Client) Denied(ctx context.Context, needs Needs) ([]string, error) {
-	needed := c.permissionsFor(needs)
+	return c.deniedAmong(ctx, c.permissionsFor(needs))
+}
+
+func (c *Client) deniedAmong(ctx context.Context, needed []Permission) ([]string, error) {
 	denied := make([]string, len(needed))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(mostWrites)

@@ -1,0 +1,154 @@
+package kube
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// mostOwners ends a circle of owner references. No real chain is longer than a pod's Job, its CronJob and an operator.
+const mostOwners = 4
+
+// workloadKinds are the owners whose annotations are read. A DaemonSet's pods tolerate a failed node for ever.
+var workloadKinds = []struct {
+	kind     string
+	resource schema.GroupVersionResource
+}{
+	{"Deployment", appsv1.SchemeGroupVersion.WithResource("deployments")},
+	{"ReplicaSet", appsv1.SchemeGroupVersion.WithResource("replicasets")},
+	{"StatefulSet", appsv1.SchemeGroupVersion.WithResource("statefulsets")},
+	{"Job", batchv1.SchemeGroupVersion.WithResource("jobs")},
+	{"CronJob", batchv1.SchemeGroupVersion.WithResource("cronjobs")},
+}
+
+// Mirror is a copy of pods and of what stands behind them, which watches keep up to date.
+// It may lag, so it is no proof of anything. What it returns must not be changed.
+type Mirror struct {
+	nodes, volumes cache.Store
+	// namespaces has the one key "" where all are mirrored.
+	namespaces map[string]mirrored
+}
+
+type mirrored struct {
+	pods, claims cache.Store
+	workloads    map[string]cache.Store // by kind
+}
+
+// Mirror watches these namespaces, or all if there are none, until ctx ends. It returns once it has read them.
+func (c *Client) Mirror(ctx context.Context, namespaces []string) (*Mirror, error) {
+	var synced []cache.InformerSynced
+	start := func(informer cache.SharedIndexInformer) cache.Store {
+		synced = append(synced, informer.HasSynced)
+		go informer.RunWithContext(ctx)
+		return informer.GetStore()
+	}
+	in := func(namespace string) informers.SharedInformerFactory {
+		return informers.NewSharedInformerFactoryWithOptions(c.api, 0, informers.WithNamespace(namespace), informers.WithTransform(dropBulk))
+	}
+	cluster := in(metav1.NamespaceAll).Core().V1()
+	m := &Mirror{nodes: start(cluster.Nodes().Informer()), volumes: start(cluster.PersistentVolumes().Informer()), namespaces: map[string]mirrored{}}
+	for _, namespace := range orAll(namespaces) {
+		factory := in(namespace)
+		core, workloads := factory.Core().V1(), map[string]cache.Store{}
+		for _, kind := range workloadKinds {
+			generic, err := factory.ForResource(kind.resource)
+			if err != nil {
+				return nil, err
+			}
+			workloads[kind.kind] = start(generic.Informer())
+		}
+		m.namespaces[namespace] = mirrored{pods: start(core.Pods().Informer()), claims: start(core.PersistentVolumeClaims().Informer()), workloads: workloads}
+	}
+	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+		return nil, ctx.Err()
+	}
+	return m, nil
+}
+
+// dropBulk saves the memory of what nothing reads. Annotations stay whole, since a patch that takes the last one away clears them all.
+func dropBulk(object any) (any, error) {
+	switch object := object.(type) {
+	case *corev1.Pod:
+		object.Status = corev1.PodStatus{Phase: object.Status.Phase}
+	case *corev1.Node:
+		object.Status = corev1.NodeStatus{Conditions: object.Status.Conditions}
+	case *appsv1.Deployment:
+		object.Spec = appsv1.DeploymentSpec{}
+	case *appsv1.ReplicaSet:
+		object.Spec = appsv1.ReplicaSetSpec{}
+	case *batchv1.Job:
+		object.Spec = batchv1.JobSpec{}
+	}
+	if meta, has := object.(metav1.Object); has {
+		meta.SetManagedFields(nil)
+	}
+	return object, nil
+}
+
+// Pods yields every pod. Of its status each has only the phase.
+func (m *Mirror) Pods() iter.Seq[*corev1.Pod] {
+	return func(yield func(*corev1.Pod) bool) {
+		for _, namespace := range m.namespaces {
+			if slices.ContainsFunc(namespace.pods.List(), func(pod any) bool { return !yield(pod.(*corev1.Pod)) }) {
+				return
+			}
+		}
+	}
+}
+
+// Node returns nil if there is no such node.
+func (m *Mirror) Node(name string) *corev1.Node { return stored[*corev1.Node](m.nodes, "", name) }
+
+// Owners lists a pod's controller, that one's controller and so on, up to the first that is not mirrored.
+func (m *Mirror) Owners(pod *corev1.Pod) (owners []plan.Workload) {
+	for ref := metav1.GetControllerOfNoCopy(pod); ref != nil && len(owners) < mostOwners; {
+		owner := plan.Workload{Ref: corev1.ObjectReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name, UID: ref.UID}}
+		found := stored[metav1.Object](m.of(pod).workloads[ref.Kind], pod.Namespace, ref.Name)
+		if found == nil || found.GetUID() != ref.UID {
+			return append(owners, owner)
+		}
+		owner.Annotations = found.GetAnnotations()
+		owners, ref = append(owners, owner), metav1.GetControllerOfNoCopy(found)
+	}
+	return owners
+}
+
+// Storage returns a pod's claims and their volumes.
+func (m *Mirror) Storage(pod *corev1.Pod) (objects plan.Objects) {
+	for _, name := range plan.ClaimNames(pod) {
+		claim := stored[*corev1.PersistentVolumeClaim](m.of(pod).claims, pod.Namespace, name)
+		if claim == nil {
+			continue
+		}
+		objects.Claims = append(objects.Claims, *claim)
+		if volume := stored[*corev1.PersistentVolume](m.volumes, "", claim.Spec.VolumeName); volume != nil {
+			objects.Volumes = append(objects.Volumes, *volume)
+		}
+	}
+	return objects
+}
+
+func (m *Mirror) of(pod *corev1.Pod) mirrored {
+	if all, whole := m.namespaces[metav1.NamespaceAll]; whole {
+		return all
+	}
+	return m.namespaces[pod.Namespace]
+}
+
+func stored[T any](store cache.Store, namespace, name string) (object T) {
+	if store != nil {
+		found, _, _ := store.GetByKey(cache.NewObjectName(namespace, name).String()) // a store in memory cannot fail
+		object, _ = found.(T)
+	}
+	return object
+}

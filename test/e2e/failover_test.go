@@ -1,0 +1,121 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/test/lab"
+)
+
+// failoverRoles are the permissions of docs/failover.md, and no more.
+const failoverRoles = `
+kubectl create clusterrole failover-nodes --verb=get,list,watch --resource=nodes
+kubectl create clusterrole failover-volumes --verb=list,watch --resource=persistentvolumes
+kubectl create clusterrole failover-classes --verb=list --resource=storageclasses
+kubectl create role pods --verb=list,watch,patch,delete --resource=pods
+kubectl create role reads --verb=list,watch --resource=persistentvolumeclaims,deployments,replicasets,statefulsets,jobs,cronjobs
+kubectl create role events --verb=create --resource=events
+for role in nodes volumes classes; do kubectl create clusterrolebinding failover-$role --clusterrole=failover-$role --user=decant; done
+for role in pods reads events; do kubectl create rolebinding $role --role=$role --user=decant; done`
+
+// The lab cannot cut a running machine off, so the test answers in the cloud's place until it lets the truth through.
+func TestFasterFailoverWithTwoGuards(t *testing.T) {
+	address := guardAddress(t)
+	r := newPlainRig(t, lab.Options{PlainNodes: 3, Guard: address})
+	cloudURL, err := url.Parse(r.CloudURL)
+	require.NoError(t, err)
+	var answer atomic.Pointer[string]
+	answer.Store(new(`{"state": "running"}`))
+	cloud := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if body := answer.Load(); body != nil {
+			fmt.Fprint(w, *body)
+			return
+		}
+		httputil.NewSingleHostReverseProxy(&url.URL{Scheme: cloudURL.Scheme, Host: cloudURL.Host}).ServeHTTP(w, request)
+	}))
+	t.Cleanup(cloud.Close)
+	config, err := os.ReadFile(r.configFile)
+	require.NoError(t, err)
+	settings := strings.NewReplacer(cloudURL.Host, cloud.Listener.Addr().String(), "guard: {", "guard: {namespaces: [default], ").Replace(string(config))
+	limited := r.configured(settings).configured("pollInterval: 50ms").throughProxy(func(w http.ResponseWriter, request *http.Request, apiServer http.Handler) {
+		request.Header.Set("Impersonate-User", "decant")
+		apiServer.ServeHTTP(w, request)
+	})
+	guards := []*process{limited.worker("--guard", address), limited.worker("--guard", guardAddress(t))}
+	bothSay := func(text string) {
+		for _, guard := range guards {
+			guard.awaitOutput(text)
+		}
+	}
+	bothSay("patch pods in default")
+	r.shell(failoverRoles)
+	bothSay("Faster failover is on")
+
+	// await returns the Deployment's pods, by name, once there are so many and all tolerate a failed node for so long.
+	await := func(count int, seconds int64) (pods map[string]corev1.Pod) {
+		r.eventually(fmt.Sprintf("%d pods with tolerations of %d s", count, seconds), func(ctx context.Context) bool {
+			list, err := r.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "app=" + lab.PlainDeployment})
+			if err != nil {
+				return false
+			}
+			pods = map[string]corev1.Pod{}
+			for _, pod := range list.Items {
+				if *pod.Spec.Tolerations[0].TolerationSeconds == seconds && *pod.Spec.Tolerations[1].TolerationSeconds == seconds {
+					pods[pod.Name] = pod
+				}
+			}
+			return len(pods) == count && len(list.Items) == count
+		})
+		return pods
+	}
+	before := await(3, 300)
+	r.shell("kubectl annotate deployment web decant/fast-failover=true")
+	await(3, 120)
+	r.shell("kubectl annotate deployment web decant/fast-failover-")
+	var victim string
+	for name, pod := range await(3, 300) {
+		assert.Equal(t, before[name].UID, pod.UID)
+		assert.Equal(t, before[name].Status.ContainerStatuses, pod.Status.ContainerStatuses)
+		assert.Equal(t, before[name].Annotations, pod.Annotations)
+		victim = name
+	}
+
+	r.shell("kubectl annotate deployment web decant/fast-failover=1s")
+	await(3, 1)
+	require.NoError(t, r.StopNode(t.Context(), before[victim].Spec.NodeName))
+	bothSay("says that the machine is running")
+	answer.Store(new("{}"))
+	bothSay("cannot be asked")
+	answer.Store(new(`{"state": "gone"}`))
+	bothSay("no provider knows the machine")
+	require.NotNil(t, await(4, 1)[victim].DeletionTimestamp, "it stays, beside a replacement that has been retimed too")
+
+	answer.Store(nil)
+	assert.NotContains(t, await(3, 1), victim)
+	events := func(reason string) string {
+		return r.shell(`kubectl get events --field-selector reason=` + reason + ` -o jsonpath='{range .items[*]}{.involvedObject.name}: {.message}{end}'`)
+	}
+	r.eventually("the Event of the deletion", func(context.Context) bool { return events("FailoverForced") != "" })
+	assert.Equal(t, victim+": Force-deleted the pod from the dead node "+before[victim].Spec.NodeName+": provider lab says that the machine is off", events("FailoverForced"))
+	assert.Equal(t, "web: decant/fast-failover is 1s: below 120 s, a mere restart of a kubelet can evict the pods", events("FailoverTooShort"))
+	for _, guard := range guards {
+		assert.Zero(t, guard.stop(syscall.SIGTERM))
+		assert.Equal(t, 1, strings.Count(guard.stderr.String(), "FailoverTooShort"))
+		assert.NotContains(t, guard.stderr.String(), "forbidden")
+	}
+	r.requireCleanAudit()
+}
