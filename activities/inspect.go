@@ -23,7 +23,8 @@ func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Reques
 			return finding[plan.Decision]{done: true, value: decision}, err
 		}
 		for _, blocker := range decision.Plan.Blockers {
-			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" {
+			// The removal of ghosts is what this plan's own blocker asks for.
+			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && blocker.Upgrade != upgrade.GhostsID(blocker.Subject) {
 				return failed[plan.Decision](&kube.HeldError{Subject: blocker.Subject, Holder: blocker.Upgrade})
 			}
 		}
@@ -80,6 +81,7 @@ func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Req
 	}
 	decision.Plan.Blockers = append(plan.Denied(denied), decision.Plan.Blockers...)
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
+	decision.Plan.Ghosts = a.ghostsInPlan(ctx, snapshot)
 	a.review(ctx, request, snapshot, &decision)
 	return decision, checkDecision(request, decision)
 }

@@ -37,7 +37,7 @@ func (c *Client) describeRun(ctx context.Context, id, run string) (*workflowserv
 func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
 	described, err := c.describeRun(ctx, id, "")
 	info := described.GetWorkflowExecutionInfo()
-	if _, missing := errors.AsType[*serviceerror.NotFound](err); missing || err == nil && !slices.Contains([]string{upgrade.WorkflowName, upgrade.CleanupWorkflowName}, info.GetType().GetName()) {
+	if _, missing := errors.AsType[*serviceerror.NotFound](err); missing || err == nil && !slices.Contains([]string{upgrade.WorkflowName, upgrade.CleanupWorkflowName, upgrade.GhostsWorkflowName, upgrade.HeldGhostsWorkflowName}, info.GetType().GetName()) {
 		return nil, fmt.Errorf("%w: %s; `decant list` shows the ids", ErrNotFound, id)
 	}
 	return info, temporalError(err)

@@ -21,6 +21,8 @@ type Plan struct {
 	PointOfNoReturn string `json:"pointOfNoReturn,omitempty"`
 	// Rivals are the other controllers that were seen to act on the same nodes and brokers.
 	Rivals []Rival `json:"rivals,omitempty"`
+	// Ghosts are the members that no pod is known to be, in the clusters that the nodes concern.
+	Ghosts []Ghost `json:"ghosts,omitempty"`
 	// Blockers must all clear before anything is changed.
 	Blockers []Blocker `json:"blockers"`
 	// Notes are worth knowing and stop nothing.

@@ -33,6 +33,8 @@ type board struct {
 	headline string
 	memo     upgrade.Summary
 	herald   herald
+	// epilogue, if set, words the end of a run that is about no nodes.
+	epilogue func(upgrade.Status) string
 }
 
 func newBoard(ctx workflow.Context) *board {
@@ -188,6 +190,9 @@ func (b *board) conclude(work workflow.Context, err error) (upgrade.Status, erro
 		if skipped := len(s.Nodes) - total; skipped > 0 {
 			s.Message += fmt.Sprintf(", and %d skipped", skipped)
 		}
+	}
+	if b.epilogue != nil && s.Phase != upgrade.PhaseFailed {
+		s.Message = b.epilogue(*s)
 	}
 	b.show(work)
 	b.herald.close(work, *s)

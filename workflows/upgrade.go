@@ -35,6 +35,7 @@ func Register(registry worker.WorkflowRegistry) {
 	registry.RegisterWorkflow(UpgradeNode)
 	registry.RegisterWorkflow(UndoUpgrade)
 	registry.RegisterWorkflow(Notify)
+	registerGhosts(registry)
 }
 
 // UpgradeNodes upgrades the nodes of one upgrade.Request.
@@ -44,6 +45,7 @@ func Register(registry worker.WorkflowRegistry) {
 func UpgradeNodes(ctx workflow.Context, request, surplus json.RawMessage) (upgrade.Status, error) {
 	info := workflow.GetInfo(ctx)
 	u := newUpgradeRun(ctx, activities.Owner{Upgrade: info.WorkflowExecution.ID, Run: cmp.Or(info.FirstRunID, info.WorkflowExecution.RunID)})
+	u.takeGhostErrands(ctx)
 	work, err := u.listen(ctx)
 	if err == nil {
 		err = u.run(work, slices.DeleteFunc([]json.RawMessage{request, surplus}, func(argument json.RawMessage) bool { return argument == nil }))
@@ -59,6 +61,8 @@ type upgradeRun struct {
 	running int
 	failure error
 	stop    func()
+	// onErrand is true while ghosts are removed under this run's lock.
+	onErrand bool
 }
 
 func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
@@ -136,6 +140,7 @@ func (u *upgradeRun) unlock(ctx workflow.Context, clusters []plan.ClusterRef, er
 	if abandoned(err) {
 		return err
 	}
+	u.awaitGhostErrand(ctx)
 	u.announce(ctx, "releasing the locks")
 	notes, unlockErr := do(uninterruptible(ctx), u.runner, "release the locks", acts.Unlock, clusters)
 	u.status.Notes = append(u.status.Notes, notes...)

@@ -42,6 +42,12 @@ func (c *Client) ownLock(ctx context.Context, owner Owner, cluster plan.ClusterR
 	return lock, nil
 }
 
+// HoldsCluster reports whether the owner has the cluster's lock.
+func (c *Client) HoldsCluster(ctx context.Context, owner Owner, cluster plan.ClusterRef) (bool, error) {
+	lock, err := c.ownLock(ctx, owner, cluster)
+	return lock != nil, err
+}
+
 // ClusterRival returns the id of the other upgrade that holds the cluster, or "".
 func (c *Client) ClusterRival(ctx context.Context, owner Owner, cluster plan.ClusterRef) (string, error) {
 	object, err := c.readLock(ctx, cluster)

@@ -30,6 +30,10 @@ type Cluster struct {
 	ID         string
 	Brokers    []Broker
 	Partitions []Partition
+	// Fenced are the brokers that are down and still registered, where Brokers lacks their addresses and those that hold nothing.
+	// HidesFenced says why a cluster cannot list them.
+	Fenced      []Broker
+	HidesFenced string
 	// Voters are the members of a metadata quorum that cannot be moved like data.
 	Voters []Voter
 	// Unhealthy lists what is wrong with the brokers and their partitions. Voters and maintenance speak for themselves.
@@ -50,6 +54,8 @@ type Cluster struct {
 // Broker is one member of a cluster.
 type Broker struct {
 	ID int32
+	// Host is the address that it gave the cluster.
+	Host string
 	// Pod is empty if the broker's address is that of none of the cluster's pods.
 	Pod     string
 	Rack    string

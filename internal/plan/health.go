@@ -31,7 +31,7 @@ func (s Snapshot) Health(found *Found) []upgrade.Blocker {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonUnhealthy, Subject: found.Ref.String(),
 			Message: "the cluster is not healthy: " + strings.Join(problems, "; "),
-			Fix:     "Bring every member up and let its replicas catch up.",
+			Fix:     "Bring every member up and let its replicas catch up." + found.State.ghostAdvice(),
 		})
 	}
 	for _, broker := range found.State.Brokers {

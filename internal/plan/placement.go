@@ -55,6 +55,12 @@ type Route struct {
 func Evacuate(cluster Cluster, route Route, minFreePercent int) ([]Move, Shortfall) {
 	room := newRoom(cluster, minFreePercent)
 	room.open = slices.DeleteFunc(room.open, func(id int32) bool { return slices.Contains(route.Leaving, id) })
+	for leaving, heir := range route.Heirs {
+		// A cluster may not tell the rack of a broker that is down. Taken for a rack of its own, it could be left for none.
+		if broker, _ := cluster.Broker(leaving); !broker.Alive && broker.Rack == "" {
+			room.racks[leaving] = room.racks[heir]
+		}
+	}
 	pending := setOf(route.Pending)
 	var moves []Move
 	var shortfall Shortfall

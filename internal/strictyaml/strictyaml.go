@@ -187,7 +187,7 @@ func decodeScalar(path string, value any, target reflect.Value) error {
 	}
 	err = json.Unmarshal(encoded, target.Addr().Interface())
 	if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); mismatch {
-		expected := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.Int: "a whole number"}[target.Kind()]
+		expected := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.Int: "a whole number", reflect.Int32: "a whole number"}[target.Kind()]
 		if expected == "" {
 			expected = "text"
 		}

@@ -33,6 +33,7 @@ func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {
 		return plan.Cluster{}, err
 	}
 	for i, broker := range state.Brokers {
+		state.Brokers[i].Host = v.live[broker.ID].Host
 		if pod := quorum.PodAt(pods, v.live[broker.ID].Host); pod != nil {
 			state.Brokers[i].Pod = pod.Name
 		}
@@ -44,7 +45,9 @@ func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {
 	for i, p := range state.Partitions {
 		state.Partitions[i].MinInSync = minInSync[p.Topic]
 	}
-	state.Voters, err = c.voters(ctx, v)
+	if state.Voters, err = c.voters(ctx, v); err == nil {
+		err = c.addFenced(ctx, &state, pods)
+	}
 	return state, err
 }
 

@@ -89,14 +89,9 @@ func (c *cluster) place(ctx context.Context, gate gateway, voters []plan.Voter) 
 
 // registeredHosts includes the brokers that are down, from Kafka 4.0 on.
 func registeredHosts(ctx context.Context, from kmsg.Requestor) (map[int32]string, error) {
-	request := kmsg.NewPtrDescribeClusterRequest()
-	request.IncludeFencedBrokers = true
-	answer, err := request.RequestWith(ctx, from)
-	if err == nil {
-		err = failure(answer.ErrorCode, answer.ErrorMessage)
-	}
+	answer, err := describeCluster(ctx, from)
 	if err != nil {
-		return nil, fmt.Errorf("listing the registered brokers: %w", err)
+		return nil, err
 	}
 	hosts := map[int32]string{}
 	for _, broker := range answer.Brokers {

@@ -133,7 +133,7 @@ func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {
 	}
 	state := plan.Cluster{ID: w.clusterID, BrokersVote: true, Unhealthy: overview.problems()}
 	for _, m := range w.members {
-		broker := plan.Broker{ID: *m.ID, Rack: m.Rack, Alive: m.alive(), Leaving: !m.active(), InMaintenance: m.Maintenance.Draining}
+		broker := plan.Broker{ID: *m.ID, Host: m.Address, Rack: m.Rack, Alive: m.alive(), Leaving: !m.active(), InMaintenance: m.Maintenance.Draining}
 		if pod := quorum.PodAt(w.pods, m.Address); pod != nil {
 			broker.Pod = pod.Name
 		}

@@ -1,0 +1,88 @@
+package activities
+
+import (
+	"context"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/upgrade"
+)
+
+// ReportGhosts reads the ghosts of the named cluster, or of all for "". It changes nothing and needs no Temporal.
+func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.GhostReport, error) {
+	snapshot, err := a.snapshotOf(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	reports := []upgrade.GhostReport{}
+	for _, found := range snapshot.Clusters {
+		report := upgrade.GhostReport{Cluster: found.Ref.String(), System: found.Ref.System, Ghosts: []upgrade.Ghost{}}
+		if ghosts, err := a.callOn(ctx, snapshot, found); err != nil {
+			report.Error = err.Error()
+		} else if report.HeldBy, err = a.Kube.ClusterRival(ctx, Owner{}, found.Ref); err != nil {
+			return nil, err
+		} else {
+			report.Ghosts, report.Limit = ghosts, found.State.HidesFenced
+		}
+		if onlyVoters := report.Error == "" && len(found.State.Brokers) == 0; !onlyVoters || name != "" {
+			reports = append(reports, report)
+		}
+	}
+	return reports, nil
+}
+
+// ghostsInPlan lists those of the clusters that a plan has read. A cluster that fails to answer now still shows its suspects.
+func (a *Activities) ghostsInPlan(ctx context.Context, snapshot plan.Snapshot) []upgrade.Ghost {
+	var all []upgrade.Ghost
+	for _, found := range snapshot.Clusters {
+		if found.Err != nil || len(found.State.Suspects()) == 0 {
+			continue
+		}
+		ghosts, err := a.callOn(ctx, snapshot, &plan.Found{Ref: found.Ref, Pods: found.Pods})
+		if err != nil {
+			ghosts = found.UnreadGhosts(err)
+		}
+		all = append(all, ghosts...)
+	}
+	return all
+}
+
+// callOn connects to a cluster, pins its id, and judges its ghosts.
+func (a *Activities) callOn(ctx context.Context, snapshot plan.Snapshot, found *plan.Found) ([]upgrade.Ghost, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	cluster, err := a.Catalog.Connect(ctx, found.Ref)
+	if err != nil {
+		return nil, err
+	}
+	defer cluster.Close()
+	if found.State, err = cluster.Observe(ctx); err != nil {
+		return nil, err
+	}
+	found.Ref.ID = found.State.ID
+	return examineGhosts(ctx, cluster, snapshot, found)
+}
+
+// examineGhosts asks every pod of a cluster that has been observed who it is, and the cluster who else has each ghost's data.
+func examineGhosts(ctx context.Context, cluster quorum.Cluster, snapshot plan.Snapshot, found *plan.Found) ([]upgrade.Ghost, error) {
+	if len(found.State.Suspects()) == 0 {
+		return []upgrade.Ghost{}, nil
+	}
+	if ask(ctx, cluster, found, snapshot.Objects, found.Pods); found.Err != nil {
+		return nil, found.Err
+	}
+	ghosts := snapshot.Ghosts(found)
+	for i := range ghosts {
+		ghost := &ghosts[i]
+		if !ghost.Proven() {
+			continue
+		}
+		copies, err := cluster.Copies(ctx, ghost.ID)
+		if err != nil {
+			ghost.Blockers = append(ghost.Blockers, plan.Unreachable(found.Ref, err))
+		} else if ghost.Blockers = append(ghost.Blockers, found.State.GhostCopies(*ghost, copies)...); ghost.Removable() {
+			ghost.Why += "; " + copies.Evidence(ghost.ID)
+		}
+	}
+	return ghosts, nil
+}
