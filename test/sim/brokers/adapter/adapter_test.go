@@ -118,6 +118,7 @@ func TestKafkaIsEmptiedAndHandedBackAsItWas(t *testing.T) {
 		r.Shut("broker-0")
 		r.Until(func() bool { vacancy, _ := c.Vacancy(ctx, 0); return vacancy.Out })
 		require.Equal(t, brokers.Holding{Broker: 0, Member: true}, r.Holding(r.Disks["broker-0"]))
+		require.Equal(t, []plan.Broker{{ID: 0, Host: "broker-0"}}, must(c.Observe(ctx)).Fenced)
 		require.NoError(t, c.Forget(ctx, 0))
 		require.False(t, r.Holding(r.Disks["broker-0"]).Member)
 

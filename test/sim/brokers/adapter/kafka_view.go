@@ -181,7 +181,12 @@ func (k *kafka) Observe(ctx context.Context) (plan.Cluster, error) {
 	}
 	for i, b := range state.Brokers {
 		if m, _ := v.metadata.Member(b.ID); m.Alive {
-			state.Brokers[i].Pod = nameIfAmong(pods, m.Pod)
+			state.Brokers[i].Host, state.Brokers[i].Pod = m.Pod, nameIfAmong(pods, m.Pod)
+		}
+	}
+	for _, m := range v.metadata.Members {
+		if !m.Alive && !m.Removed {
+			state.Fenced = append(state.Fenced, plan.Broker{ID: m.ID, Host: m.Pod, Pod: nameIfAmong(pods, m.Pod), Rack: m.Rack})
 		}
 	}
 	for _, voter := range v.voters {

@@ -111,7 +111,7 @@ func (r *redpanda) Observe(ctx context.Context) (plan.Cluster, error) {
 	state := plan.Cluster{ID: r.id, BrokersVote: true, Unhealthy: health.problems(), Partitions: health.partitions()}
 	for _, m := range w.members() {
 		state.Brokers = append(state.Brokers, plan.Broker{
-			ID: m.ID, Pod: nameIfAmong(w.pods, m.Pod), Rack: m.Rack,
+			ID: m.ID, Host: m.Pod, Pod: nameIfAmong(w.pods, m.Pod), Rack: m.Rack,
 			Alive: m.Alive, Leaving: m.Draining, InMaintenance: m.InMaintenance, Disk: health.disks[m.ID],
 		})
 	}
