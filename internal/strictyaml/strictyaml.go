@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -31,8 +32,11 @@ func Unmarshal(data []byte, target any) error {
 var ErrEmpty = errors.New("it is empty")
 
 func onlyDocument(data []byte) (any, error) {
+	if document, isJSON, err := readJSON(data); isJSON {
+		return document, err
+	}
 	var documents []any
-	decoder := yaml.NewDecoder(bytes.NewReader(asYAML(data)))
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var node yaml.Node
 		var document any
@@ -73,18 +77,13 @@ func syntaxError(data []byte, err error) error {
 		cause += "; replace the non-breaking spaces with plain ones"
 	case bytes.Contains(data, []byte("\n\t")) && strings.Contains(cause, "cannot start any token"):
 		cause += "; indent YAML with spaces, not tabs"
+	case slashComment.Match(data):
+		cause += "; a comment starts with #, not with // or /*"
 	}
 	return fmt.Errorf("it is not valid YAML or JSON: %s", cause)
 }
 
-// asYAML rewrites what JSON allows and the YAML parser refuses: tabs between tokens, and escaped slashes.
-func asYAML(data []byte) []byte {
-	text := bytes.TrimPrefix(data, []byte("\ufeff"))
-	if !json.Valid(text) {
-		return data
-	}
-	return []byte(strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/").Replace(string(text)))
-}
+var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
 
 var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
@@ -136,7 +135,9 @@ func decodeStruct(path string, value any, target reflect.Value) error {
 	fields := map[string]reflect.Value{}
 	for i := range target.NumField() {
 		name, _, _ := strings.Cut(target.Type().Field(i).Tag.Get("json"), ",")
-		fields[name] = target.Field(i)
+		if name != "" && name != "-" {
+			fields[name] = target.Field(i)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		field, known := fields[name]
@@ -157,6 +158,9 @@ func decodeMap(path string, value any, target reflect.Value) error {
 	}
 	target.Set(reflect.MakeMap(target.Type()))
 	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if err := checkVisible("a name under "+path, name); err != nil {
+			return err
+		}
 		entry := reflect.New(target.Type().Elem()).Elem()
 		if err := decode(join(path, name), given[name], entry); err != nil {
 			return err
@@ -181,6 +185,11 @@ func decodeList(path string, value any, target reflect.Value) error {
 }
 
 func decodeScalar(path string, value any, target reflect.Value) error {
+	if text, isText := value.(string); isText {
+		if err := checkVisible(path, text); err != nil {
+			return err
+		}
+	}
 	encoded, err := json.Marshal(value)
 	if err != nil {
 		return wrongKind(path, "a plain value", value)
@@ -195,6 +204,16 @@ func decodeScalar(path string, value any, target reflect.Value) error {
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// checkVisible refuses what a copy from a web page leaves behind. Such text looks right, and then matches nothing.
+func checkVisible(path, text string) error {
+	for _, character := range text {
+		if character > unicode.MaxASCII && (!unicode.IsPrint(character) || character == unicode.ReplacementChar) {
+			return fmt.Errorf("%s has the character %U, which is invisible, damaged or a non-breaking space; type it anew", path, character)
+		}
 	}
 	return nil
 }
