@@ -4,8 +4,9 @@ export PATH := $(TOOLS)/conda/bin:$(TOOLS)/bin:$(PATH)
 export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 
 SYSTEM ?= kafka
+FUZZTIME ?= 1m
 
-.PHONY: build tools check test lint demo bench clean
+.PHONY: build tools check test fuzz lint demo bench clean
 
 build: tools ## bin/decant and bin/lab, and beside them the temporal that --local runs
 	go build -o bin/ ./cmd/decant ./test/lab/cmd/lab
@@ -27,6 +28,12 @@ check: ## the quick loop: every test that needs no lab
 # Vetting is left to lint and check: from cold it would cost minutes here.
 test: tools ## every test
 	go test -vet=off -timeout 40m ./...
+
+# Go fuzzes one target at a time. A finding lands in the package's testdata/fuzz, where `make test` replays it.
+fuzz: ## every fuzz test, for FUZZTIME each
+	grep -roE --include='*_test.go' --exclude-dir=.tools '^func Fuzz[A-Za-z]+' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname $$file)" || exit; \
+	done
 
 lint: tools $(TOOLS)/bin/workflowcheck
 	go vet ./...

@@ -119,7 +119,11 @@ func (s samples) caughtUp(key replicaKey) bool {
 	}
 	var seen []replica
 	for _, log := range s {
-		seen = append(seen, slices.DeleteFunc(log.replicas(), func(r replica) bool { return keyOf(r) != key })...)
+		// One entry from each sample, or a replica that is listed twice would seem to be fetching.
+		listed := log.replicas()
+		if i := slices.IndexFunc(listed, func(r replica) bool { return keyOf(r) == key }); i >= 0 {
+			seen = append(seen, listed[i])
+		}
 	}
 	if len(seen) == 0 {
 		return false

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -79,15 +80,16 @@ type status struct {
 
 func parseStatus(answer string) (status, error) {
 	values := fields(answer, ":")
-	zxid, err := strconv.ParseUint(values["Zxid"], 0, 64)
-	if err != nil || values["Mode"] == "" {
+	digits, hexadecimal := strings.CutPrefix(values["Zxid"], "0x")
+	zxid, err := strconv.ParseUint(digits, 16, 64)
+	if err != nil || !hexadecimal || values["Mode"] == "" {
 		first, _, _ := strings.Cut(answer, "\n")
 		return status{}, fmt.Errorf("it answers %.80q", first)
 	}
 	return status{mode: values["Mode"], zxid: zxid}, nil
 }
 
-// tally is what the leader's answer to mntr adds. A figure is nil where it is refused or missing.
+// tally is what the leader's answer to mntr adds. A figure is nil where it is refused, missing or no count.
 type tally struct {
 	syncedFollowers *int
 	// voters is reported from ZooKeeper 3.6 on.
@@ -96,12 +98,12 @@ type tally struct {
 
 func parseTally(answer string) tally {
 	values := fields(answer, "\t")
-	figure := func(key string) *int {
+	figure := func(key string, least float64) *int {
 		// The Prometheus metrics provider writes every figure as a decimal.
-		if value, err := strconv.ParseFloat(values[key], 64); err == nil {
+		if value, err := strconv.ParseFloat(values[key], 64); err == nil && value >= least && value <= math.MaxInt16 && value == math.Trunc(value) {
 			return new(int(value))
 		}
 		return nil
 	}
-	return tally{syncedFollowers: figure("zk_synced_followers"), voters: figure("zk_quorum_size")}
+	return tally{syncedFollowers: figure("zk_synced_followers", 0), voters: figure("zk_quorum_size", 1)}
 }
