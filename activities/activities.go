@@ -49,6 +49,8 @@ type Call struct {
 	Tend []plan.Anchor `json:"tend,omitempty"`
 	// Mates are the members of the wave in work.
 	Mates []plan.Mate `json:"mates,omitempty"`
+	// Rebuilds are the nodes that may be rebuilt, and so have pods forced off them if they are dead.
+	Rebuilds plan.Rebuilds `json:"rebuilds,omitzero"`
 	// Gate must be open before the activity disrupts anything.
 	Gate Gate `json:"gate,omitzero"`
 	// Seen is what the step last reported, and Round is how often it has.

@@ -28,7 +28,7 @@ func (a *Activities) proof(subject, evidence string) *upgrade.Proof {
 
 // vacancy reads whether nothing would be lost with a member's disk. A combined node must pass both as a broker and as a voter.
 func (s session) vacancy(ctx context.Context, member plan.Member) (quorum.Vacancy, error) {
-	vacancy, err := s.brokerVacancy(ctx, member)
+	vacancy, _, err := s.brokerVacancy(ctx, member)
 	if err != nil || !vacancy.Empty || !member.Votes() {
 		return vacancy, err
 	}
@@ -41,18 +41,22 @@ func (s session) vacancy(ctx context.Context, member plan.Member) (quorum.Vacanc
 	return vacancy, err
 }
 
-func (s session) brokerVacancy(ctx context.Context, member plan.Member) (quorum.Vacancy, error) {
+// brokerVacancy has blockers only for a broker that is to be refilled, and so need not be empty.
+func (s session) brokerVacancy(ctx context.Context, member plan.Member) (quorum.Vacancy, []upgrade.Blocker, error) {
 	switch {
 	case member.NoBroker:
-		return quorum.Vacancy{Empty: true, Out: true}, nil
+		return quorum.Vacancy{Empty: true, Out: true}, nil, nil
+	case member.Refills() && !member.Unjoined:
+		return s.copies(ctx, member)
 	case !member.Unjoined:
-		return s.Vacancy(ctx, member.ID)
+		vacancy, err := s.Vacancy(ctx, member.ID)
+		return vacancy, nil, err
 	}
 	state, err := s.Observe(ctx)
 	if err != nil || len(state.Unhealthy) > 0 || !state.AccountedForWithout(member.Pod) {
-		return quorum.Vacancy{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}, err
+		return quorum.Vacancy{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}, nil, err
 	}
-	return quorum.Vacancy{Empty: true, Out: true, Evidence: fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))}, nil
+	return quorum.Vacancy{Empty: true, Out: true, Evidence: fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))}, nil, nil
 }
 
 // AwaitOut waits until a member whose disk is to go has stopped, and is fenced or removed.
@@ -70,7 +74,11 @@ func (a *Activities) AwaitOut(ctx context.Context, call Call, member plan.Member
 		}
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
 		onNode := pod != nil && pod.Spec.NodeName == member.Node
-		switch {
+		switch down := downNode(objects, member.Node); {
+		case onNode && down != nil && member.ScalesAway():
+			return s.forceScaledAway(ctx, call, member, down, pod)
+		case onNode && down != nil:
+			return done(Verdict{Refused: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
 		case pod != nil && member.ScalesAway(), onNode && pod.DeletionTimestamp != nil:
 			return held[Verdict](a.stopping(member))
 		case !onNode && len(member.Claims) > 0 && len(objects.Undeleted(member)) == 0:
@@ -95,8 +103,8 @@ func (a *Activities) stopping(member plan.Member) holdUp {
 	return a.expecting(member.String(), "pod %s to stop", member.Pod)
 }
 
-// electionPatience puts up with a failing proof for as long as the election that a voter's stop causes may take.
-// After that the node's members must come back, even if the cluster does not answer: its voter may be what the quorum lacks.
+// electionPatience puts up with a failing proof for as long as the elections that a member's stop causes may take.
+// After that the node's members must come back, even if the cluster does not answer: one of them may be what it lacks.
 type electionPatience struct {
 	a      *Activities
 	member plan.Member
@@ -106,7 +114,7 @@ type electionPatience struct {
 
 func (p *electionPatience) refuse(evidence string, err error) (finding[Verdict], error) {
 	besideVoter := slices.ContainsFunc(p.mates, func(mate plan.Mate) bool { return mate.Votes && mate.Node == p.member.Node })
-	if !p.member.Votes() && (err == nil || !besideVoter) {
+	if !p.member.Votes() && !p.member.Refills() && (err == nil || !besideVoter) {
 		return finding[Verdict]{done: true, value: Verdict{Refused: evidence}}, err
 	}
 	if err != nil {
@@ -118,7 +126,7 @@ func (p *electionPatience) refuse(evidence string, err error) (finding[Verdict],
 	if p.a.Clock.Since(p.since) >= 2*hiccup {
 		return done(Verdict{Refused: evidence})
 	}
-	return finding[Verdict]{holdUp: holdUp{waitingFor: "the other voters to be caught up: " + evidence}}, err
+	return finding[Verdict]{holdUp: holdUp{waitingFor: "the other members to be caught up: " + evidence}}, err
 }
 
 // DeleteClaims deletes the pinned claims, on proof read here and now that the member is stopped and nothing is lost with them.
@@ -143,9 +151,19 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		if err != nil || !vacancy.Empty || !vacancy.Out {
 			return patience.refuse("not proven empty and stopped: "+vacancy.Evidence, err)
 		}
+		if objection, err := s.judgeOthers(ctx, call, member); err != nil || objection != nil && member.Fate == upgrade.FateRebuild {
+			return patience.refuse("another broker is down", err) // and this member still has data that may be needed
+		} else if objection != nil {
+			return *objection, nil
+		}
 		var names []string
 		for _, claim := range claims {
-			if err := a.Kube.DeleteClaim(ctx, objects.Claim(member.Cluster.Namespace, claim.Name)); err != nil {
+			if live := objects.Claim(member.Cluster.Namespace, claim.Name); member.Refills() {
+				err = a.Kube.DeleteFullClaim(ctx, call.Owner, live)
+			} else {
+				err = a.Kube.DeleteClaim(ctx, live)
+			}
+			if err != nil {
 				return failed[Verdict](err)
 			}
 			names = append(names, fmt.Sprintf("%s (%s)", claim.Name, claim.UID))

@@ -19,6 +19,8 @@ type Departure struct {
 	Allow   plan.Allowances `json:"allow,omitzero"`
 	// Kept are the members that stop with their disks, once the other pods have gone.
 	Kept []plan.Member `json:"kept,omitempty"`
+	// Clusters are those that have lost a disk on it.
+	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
 }
 
 // Drain evicts every pod but DaemonSet and mirror pods, within their disruption budgets. It never evicts a member.
@@ -62,6 +64,9 @@ func (a *Activities) Drain(ctx context.Context, call Call, in Departure) (Outcom
 		}
 		if err := a.pass(ctx, call.Gate); err != nil {
 			return failed[bool](err)
+		}
+		if !plan.NodeReady(node) {
+			return a.drainDead(ctx, call, node, pods)
 		}
 		by, err := a.evict(ctx, pods, a.Kube.Evict)
 		return finding[bool]{holdUp: by}, err

@@ -18,7 +18,7 @@ import (
 // Only an upgrade that somebody else has triggered waits for another upgrade too.
 func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[plan.Decision], error) {
 	return until(ctx, a, call, func(ctx context.Context) (finding[plan.Decision], error) {
-		decision, err := Decide(ctx, a, call.Owner, request)
+		decision, err := a.decide(ctx, call, request)
 		if err != nil || request.DryRun || !decision.Plan.Blocked() {
 			return finding[plan.Decision]{done: true, value: decision}, err
 		}
@@ -40,10 +40,14 @@ const (
 
 // Decide reads the live state and plans a valid request. It changes nothing and needs no Temporal.
 func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Request) (plan.Decision, error) {
+	return a.decide(ctx, Call{Owner: owner, Rebuilds: plan.RebuildsOf(request, a.Clock.Now())}, request)
+}
+
+func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Request) (plan.Decision, error) {
 	if err := a.checkNames(request); err != nil {
 		return plan.Decision{}, err
 	}
-	needs := kube.Needs{Others: a.ProviderNeeds[request.Provider], MovesData: request.Disk == upgrade.DiskMove}
+	needs := kube.Needs{Others: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep}
 	snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
 	if apierrors.IsForbidden(err) {
 		if denied, _ := a.Kube.Denied(ctx, needs); len(denied) > 0 { // otherwise the first error says more
@@ -53,11 +57,13 @@ func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Req
 	if err != nil {
 		return plan.Decision{}, err
 	}
+	snapshot.Rebuilds = call.Rebuilds
+	snapshot.AddLost(plan.Named(request.Nodes...)...)
 	nodes, err := snapshot.Resolve(request)
 	if err != nil {
 		return plan.Decision{}, err
 	}
-	if err := a.complete(ctx, &snapshot, owner, request.Provider, nodes, nil); err != nil {
+	if err := a.complete(ctx, &snapshot, call, request.Provider, nodes, nil); err != nil {
 		return plan.Decision{}, err
 	}
 	if snapshot.HasKarpenter() {
@@ -125,7 +131,7 @@ func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Out
 	return until(ctx, a, call, func(ctx context.Context) (finding[plan.NodeDecision], error) {
 		snapshot, err := a.around(ctx, kube.Scope{Node: in.Node, Budgets: true})
 		if err == nil {
-			err = a.complete(ctx, &snapshot, call.Owner, in.Request.Provider, []string{in.Node}, nil)
+			err = a.complete(ctx, &snapshot, call, in.Request.Provider, []string{in.Node}, nil)
 		}
 		if err != nil {
 			return failed[plan.NodeDecision](err)
@@ -152,7 +158,9 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 	return untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[plan.Wave], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
 		if err == nil {
-			err = a.complete(ctx, &snapshot, call.Owner, in.Request.Provider, in.Agenda.Nodes, in.Clusters)
+			snapshot.Rebuilds = call.Rebuilds
+			snapshot.AddLost(plan.Named(in.Agenda.Nodes...)...)
+			err = a.complete(ctx, &snapshot, call, in.Request.Provider, in.Agenda.Nodes, in.Clusters)
 		}
 		if err == nil {
 			err = a.shield(ctx, call.Owner, in.Clusters, snapshot.ReliedOn(in.Request, in.Clusters))
@@ -202,9 +210,10 @@ func clearStale(ctx context.Context, all *sessions, clusters []plan.ClusterRef, 
 	return nil
 }
 
-// complete adds to a snapshot the marks, the provider's action, and the word of each cluster that the nodes concern.
-func (a *Activities) complete(ctx context.Context, snapshot *plan.Snapshot, owner Owner, providerName string, nodes []string, pinned []plan.ClusterRef) error {
-	readHolds(snapshot, owner)
+// complete adds to a snapshot the marks, the provider's action, its word on the machines that may be dead, and the word of each cluster that the nodes concern.
+func (a *Activities) complete(ctx context.Context, snapshot *plan.Snapshot, call Call, providerName string, nodes []string, pinned []plan.ClusterRef) error {
+	readHolds(snapshot, call.Owner)
+	snapshot.Rebuilds, snapshot.Testimony = call.Rebuilds, map[string]plan.Testimony{}
 	snapshot.MachineAction = plan.MachineExternal
 	if providerName != upgrade.ProviderExternal {
 		provider, err := a.provider(providerName)
@@ -215,8 +224,12 @@ func (a *Activities) complete(ctx context.Context, snapshot *plan.Snapshot, owne
 	}
 	var residents []plan.Resident
 	for _, name := range nodes {
-		if node := snapshot.Node(name); node != nil && len(snapshot.Clusters) > 0 {
+		node := snapshot.Node(name)
+		if node != nil && len(snapshot.Clusters) > 0 {
 			residents = append(residents, snapshot.ResidentsOn(node)...)
+		}
+		if node != nil && !plan.NodeReady(node) && call.Rebuilds.Cover(node) {
+			snapshot.Testimony[name] = a.testimony(ctx, call.Rebuilds, node)
 		}
 	}
 	for _, found := range snapshot.Clusters {
@@ -230,7 +243,7 @@ func (a *Activities) complete(ctx context.Context, snapshot *plan.Snapshot, owne
 			continue
 		}
 		found.Ref.ID = found.State.ID
-		rival, err := a.Kube.ClusterRival(ctx, owner, found.Ref)
+		rival, err := a.Kube.ClusterRival(ctx, call.Owner, found.Ref)
 		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission
 			return err
 		}

@@ -107,6 +107,9 @@ func (a *Activities) handOver(ctx context.Context, call Call, in Departure) (Han
 	if err := a.pass(ctx, call.Gate); err != nil {
 		return Handover{}, plan.Snapshot{}, err
 	}
+	if err := a.requireFewDown(ctx, in.Clusters, in.Machine.Node); err != nil {
+		return Handover{}, plan.Snapshot{}, err
+	}
 	snapshot, err := a.around(ctx, kube.Scope{Node: in.Machine.Node})
 	if err != nil {
 		return Handover{}, plan.Snapshot{}, err

@@ -84,7 +84,9 @@ func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in Evacuation) (
 		if err != nil || movement.Done {
 			return doneUnless(err)
 		}
-		return held[Nothing](a.moving(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement))
+		by := a.moving(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement)
+		by, err = s.naming(ctx, by, len(by.blockers) > 0, in.Member.Node)
+		return finding[Nothing]{holdUp: by}, err
 	})
 }
 
@@ -118,7 +120,9 @@ func (a *Activities) HandBack(ctx context.Context, call Call, in Homecoming) (Ou
 		if err != nil || movement.Done {
 			return finding[string]{done: true, value: plan.Enumerate(movement.Stranded)}, err
 		}
-		return held[string](a.moving(meter, in.Cluster.String(), "replicas and leaders to return", movement))
+		by := a.moving(meter, in.Cluster.String(), "replicas and leaders to return", movement)
+		by, err = s.naming(ctx, by, len(by.blockers) > 0, "")
+		return finding[string]{holdUp: by}, err
 	})
 }
 
@@ -164,7 +168,7 @@ func (a *Activities) Recall(ctx context.Context, call Call, in Retreat) (Outcome
 				return finding[bool]{done: true, value: true}, err
 			}
 		}
-		if in.Member.NoBroker {
+		if in.Member.NoBroker || in.Member.Unjoined {
 			return done(false)
 		}
 		removed, err := s.Recall(ctx, in.Member.ID, s.lock)

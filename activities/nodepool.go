@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -135,9 +136,8 @@ func (s session) removeFromPool(ctx context.Context, call Call, member plan.Memb
 	if blockers := objects.MayResize(namespace, member.Pool); len(blockers) > 0 {
 		return held[Verdict](a.blockedBy(blockers...))
 	}
-	vacancy, err := s.vacancy(ctx, member)
-	if err != nil || !vacancy.Empty {
-		return finding[Verdict]{done: true, value: Verdict{Refused: vacancy.Evidence}}, err
+	if objection, err := s.judgeScaledAway(ctx, call, member); err != nil || objection != nil {
+		return *cmp.Or(objection, &finding[Verdict]{}), err
 	}
 	pending, err := a.Kube.RemoveFromPool(ctx, call.Owner, namespace, member.Pool, member.Position)
 	return finding[Verdict]{done: pending == "", holdUp: a.expecting(member.String(), "%s", pending)}, err

@@ -146,8 +146,8 @@ func (a *Activities) around(ctx context.Context, scope kube.Scope) (plan.Snapsho
 	return a.snapshot(ctx, scope)
 }
 
-// survey reads the cluster, its namespace, and who the named pods are.
-func (s session) survey(ctx context.Context, pods ...string) (plan.Snapshot, *plan.Found, error) {
+// locate reads the cluster's namespace, and asks the cluster nothing.
+func (s session) locate(ctx context.Context) (plan.Snapshot, *plan.Found, error) {
 	snapshot, err := s.a.snapshot(ctx, kube.Scope{Namespace: s.ref.Namespace})
 	if err != nil {
 		return snapshot, nil, err
@@ -157,6 +157,15 @@ func (s session) survey(ctx context.Context, pods ...string) (plan.Snapshot, *pl
 		found = snapshot.Clusters[i]
 	}
 	found.Ref = s.ref
+	return snapshot, found, nil
+}
+
+// survey reads the cluster, its namespace, and who the named pods are.
+func (s session) survey(ctx context.Context, pods ...string) (plan.Snapshot, *plan.Found, error) {
+	snapshot, found, err := s.locate(ctx)
+	if err != nil {
+		return snapshot, nil, err
+	}
 	ask(ctx, s.Cluster, found, snapshot.Objects, pods)
 	return snapshot, found, found.Err
 }
@@ -168,7 +177,7 @@ func ask(ctx context.Context, cluster quorum.Cluster, found *plan.Found, objects
 	}
 	found.Answers = map[string]plan.Answer{}
 	for _, name := range pods {
-		if pod := objects.Pod(found.Ref.Namespace, name); pod != nil && quorum.Running(pod) && found.IsBroker(name) {
+		if pod := objects.Pod(found.Ref.Namespace, name); pod != nil && quorum.Running(pod) && found.IsBroker(name) && downNode(objects, pod.Spec.NodeName) == nil {
 			identity, err := cluster.Identify(ctx, pod)
 			found.Answers[name] = plan.Answer{Identity: identity, Err: err}
 		}

@@ -28,11 +28,14 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			return failed[Verdict](err)
 		}
 		node := objects.Node(in.Machine.Node)
+		running, away := presence(objects, in.Members)
+		begun := call.Owner.StageOf(node) != kube.StageWorking && len(away) > 0
+		if downNode(objects, in.Machine.Node) != nil && (!begun || len(boundPods(objects, in.Members)) > 0) || node == nil {
+			return a.forceMembers(ctx, call, all, objects, in)
+		}
 		if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
 			return failed[Verdict](err)
 		}
-		running, away := presence(objects, in.Members)
-		begun := call.Owner.StageOf(node) != kube.StageWorking && len(away) > 0
 		if begun && len(running) == 0 {
 			return done(Verdict{})
 		}
@@ -86,9 +89,14 @@ func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Sto
 	for _, member := range running {
 		err = all.with(ctx, member.Cluster, func(s session) (err error) {
 			if member.Fate == upgrade.FateKeep {
-				objection, err = a.judgeKept(ctx, call, s, member, in.AllowOutage)
-			} else {
-				objection, err = a.judgeWiped(ctx, s, member)
+				objection, err = s.judgeKept(ctx, call, member, in.AllowOutage)
+				return err
+			}
+			if objection, err = s.judgeWiped(ctx, member); err == nil && objection == nil {
+				objection, err = s.judgeOthers(ctx, call, member)
+			}
+			if err == nil && objection == nil && member.Refills() {
+				objection, err = s.stepDown(ctx, member, in.AllowOutage)
 			}
 			return err
 		})
@@ -99,8 +107,7 @@ func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Sto
 	return objection, err
 }
 
-// judgeKept also moves leadership off, since a system's own probe speaks of the broker as it then is.
-func (a *Activities) judgeKept(ctx context.Context, call Call, s session, member plan.Member, allowOutage []string) (*finding[Verdict], error) {
+func (s session) judgeKept(ctx context.Context, call Call, member plan.Member, allowOutage []string) (*finding[Verdict], error) {
 	if _, err := s.ClearStale(ctx); err != nil {
 		return nil, err
 	}
@@ -110,23 +117,32 @@ func (a *Activities) judgeKept(ctx context.Context, call Call, s session, member
 	}
 	found.Excuse(call.Mates)
 	if blockers := snapshot.MayStop(found, member, allowOutage); len(blockers) > 0 {
-		return &finding[Verdict]{holdUp: a.blockedBy(blockers...)}, nil
+		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, nil
 	}
 	if member.NoBroker {
 		return nil, nil
 	}
+	return s.stepDown(ctx, member, allowOutage)
+}
+
+// stepDown moves leadership off and is the last check, since a system's own probe speaks of the broker as it then is.
+func (s session) stepDown(ctx context.Context, member plan.Member, allowOutage []string) (*finding[Verdict], error) {
 	readiness, err := s.StepDown(ctx, member.ID, s.lock)
 	if err == nil && readiness.Pending != "" {
-		return &finding[Verdict]{holdUp: a.expecting(member.String(), "%s", readiness.Pending)}, nil
+		return &finding[Verdict]{holdUp: s.a.expecting(member.String(), "%s", readiness.Pending)}, nil
 	}
 	if blockers := plan.AtRisk(readiness.AtRisk, member.String(), allowOutage); len(blockers) > 0 {
-		return &finding[Verdict]{holdUp: a.blockedBy(blockers...)}, err
+		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, err
 	}
 	return nil, err
 }
 
-func (a *Activities) judgeWiped(ctx context.Context, s session, member plan.Member) (*finding[Verdict], error) {
-	vacancy, err := s.brokerVacancy(ctx, member)
+// judgeWiped refuses a broker that can be emptied again, and blocks on one whose peers must catch up.
+func (s session) judgeWiped(ctx context.Context, member plan.Member) (*finding[Verdict], error) {
+	vacancy, blockers, err := s.brokerVacancy(ctx, member)
+	if len(blockers) > 0 {
+		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, nil
+	}
 	if err == nil && !vacancy.Empty {
 		return &finding[Verdict]{done: true, value: Verdict{Refused: vacancy.Evidence}}, nil
 	}
@@ -136,10 +152,11 @@ func (a *Activities) judgeWiped(ctx context.Context, s session, member plan.Memb
 	if err != nil || vacancy.Empty {
 		return nil, err
 	}
-	return &finding[Verdict]{holdUp: a.blockedBy(upgrade.Blocker{
-		Reason: upgrade.ReasonVoter, Subject: member.String(), Message: "its disk can be rebuilt only while all the other voters are caught up: " + vacancy.Evidence,
-		Fix: "Bring them up and let them catch up.",
-	})}, nil
+	return &finding[Verdict]{holdUp: s.a.blockedBy(plan.VoterNeeded(member, vacancy.Evidence))}, nil
+}
+
+func onAnotherDisk(member plan.Member) error {
+	return &kube.InterferenceError{Subject: member.String(), Change: "the pod is on another disk than the one that was inspected", Fix: "Find out who replaced it, then abort."}
 }
 
 // stopAll stops only the pinned members, and only while the cordon keeps them from coming back.
@@ -149,7 +166,7 @@ func (a *Activities) stopAll(ctx context.Context, owner Owner, objects plan.Obje
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
 		switch {
 		case !objects.IsOnPinnedDisk(member, pod):
-			return failed[Verdict](&kube.InterferenceError{Subject: member.String(), Change: "the pod is on another disk than the one that was inspected", Fix: "Find out who replaced it, then abort."})
+			return failed[Verdict](onAnotherDisk(member))
 		case member.PastBudget:
 			deleted = append(deleted, pod)
 		default:
@@ -209,21 +226,23 @@ func (a *Activities) tryEvictions(ctx context.Context, pods []*corev1.Pod) (by h
 }
 
 // AwaitStopped waits until members that keep their disks have left their node. It waits for none of them to start again.
-func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outcome[Nothing], error) {
+// Its value is false if the node has gone down first.
+func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outcome[bool], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	return untilWoken(ctx, a, call, a.Kube.WatchDrain(watching, in.Machine.Node), func(ctx context.Context) (finding[Nothing], error) {
+	return untilWoken(ctx, a, call, a.Kube.WatchDrain(watching, in.Machine.Node), func(ctx context.Context) (finding[bool], error) {
 		for _, member := range in.Members {
 			pod, err := a.Kube.Pod(ctx, member.Cluster.Namespace, member.Pod)
 			switch {
 			case err != nil:
-				return doneUnless(err)
+				return failed[bool](err)
 			case pod != nil && pod.Spec.NodeName == "" && kube.Revived(pod):
-				return finding[Nothing]{holdUp: a.stopping(member)}, a.Kube.DeleteUnscheduled(ctx, pod)
+				return finding[bool]{holdUp: a.stopping(member)}, a.Kube.DeleteUnscheduled(ctx, pod)
 			case pod != nil && pod.Spec.NodeName == member.Node:
-				return held[Nothing](a.stopping(member))
+				node, err := a.Kube.Node(ctx, member.Node)
+				return finding[bool]{done: node == nil || !plan.NodeReady(node), holdUp: a.stopping(member)}, err
 			}
 		}
-		return done(Nothing{})
+		return done(true)
 	})
 }

@@ -137,12 +137,28 @@ func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Membe
 		if err := a.pass(ctx, call.Gate); err != nil {
 			return failed[Verdict](err)
 		}
-		vacancy, err := s.vacancy(ctx, member)
-		if err != nil || !vacancy.Empty {
-			return finding[Verdict]{done: true, value: Verdict{Refused: vacancy.Evidence}}, err
+		if objection, err := s.judgeScaledAway(ctx, call, member); err != nil || objection != nil {
+			return *cmp.Or(objection, &finding[Verdict]{}), err
 		}
 		return finding[Verdict]{done: true}, a.Kube.Scale(ctx, call.Owner, set.Namespace, set.Name, member.Position+1, member.Position)
 	})
+}
+
+// judgeScaledAway returns nil if the pod is still the pinned broker's, that is empty, and nothing is down.
+func (s session) judgeScaledAway(ctx context.Context, call Call, member plan.Member) (*finding[Verdict], error) {
+	objects, err := s.a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
+	switch {
+	case err != nil:
+		return nil, err
+	case len(objects.Undeleted(member)) < len(member.Claims):
+		return &finding[Verdict]{done: true, value: Verdict{Refused: "pod " + member.Pod + " has another disk than the one that was inspected"}}, nil
+	case len(boundPods(objects, []plan.Member{member})) > 0 && member.Node != "" && downNode(objects, member.Node) != nil:
+		return &finding[Verdict]{holdUp: s.a.blockedBy(plan.NodeDown(member.Node))}, nil
+	}
+	if vacancy, err := s.vacancy(ctx, member); err != nil || !vacancy.Empty {
+		return &finding[Verdict]{done: true, value: Verdict{Refused: vacancy.Evidence}}, err
+	}
+	return s.judgeOthers(ctx, call, member)
 }
 
 // ScaleBack brings back a broker that was scaled away and still has its claims, and those before it.

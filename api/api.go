@@ -82,6 +82,7 @@ func (s *server) routes() {
 	s.steering(upgrade.SignalApprove, "Go on after the canary", nil, approve)
 	s.steering(upgrade.SignalAbort, "End the upgrade safely", nil, abort)
 	s.steering(upgrade.SignalNodeDone, "Say that an awaited node's machine has been upgraded", doneNode{}, nodeDone)
+	s.steering(upgrade.SignalRebuild, "Delete the disks of a node's brokers, on proof of other copies, and refill them", upgrade.Rebuild{}, rebuild)
 
 	huma.Register(s.huma, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: "/healthz", Summary: "Say that the process runs"}, s.health)
 	huma.Register(s.huma, huma.Operation{OperationID: "readiness", Method: http.MethodGet, Path: "/readyz", Summary: "Say whether Temporal and Kubernetes answer"}, s.ready)

@@ -73,7 +73,7 @@ func TestTheDocumentHasEveryCallAndItsSecurity(t *testing.T) {
 		"get /healthz 200,default", "get /readyz 200,default", "post /v1/plans 200,default", "post /v1/upgrades 200,201,default",
 		"get /v1/upgrades 200,default", "get /v1/upgrades/{id} 200,default",
 	}
-	for _, signal := range []string{"pause", "resume", "approve", "abort", "node-done"} {
+	for _, signal := range []string{"pause", "resume", "approve", "abort", "node-done", "rebuild"} {
 		want = append(want, "post /v1/upgrades/{id}/"+signal+" 200,202,default")
 	}
 	assert.ElementsMatch(t, want, calls)

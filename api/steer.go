@@ -23,7 +23,7 @@ type steerInput struct {
 // steering adds the route of a signal. body is of the type that it may be given, or nil.
 func (s *server) steering(signal, summary string, body any, send sender) {
 	register(s, route{
-		name: signal, method: http.MethodPost, path: "/v1/upgrades/{id}/" + signal, summary: summary, body: body, optional: true,
+		name: signal, method: http.MethodPost, path: "/v1/upgrades/{id}/" + signal, summary: summary, body: body, optional: signal != upgrade.SignalRebuild,
 		needs:   permission{verb: "create", resource: "upgrades", subresource: signal},
 		answers: map[int]string{http.StatusOK: "It has taken effect", http.StatusAccepted: "It is recorded, and has not taken effect yet"},
 	}, func(ctx context.Context, c call, in *steerInput) (*statusOutput, error) {
@@ -88,6 +88,18 @@ func nodeDone(ctx context.Context, c call, id string) (func(upgrade.Status) bool
 	}
 	node, err := c.upgrades.NodeDone(ctx, id, ptr.Deref(body.Node, ""))
 	return func(status upgrade.Status) bool { return !slices.Contains(status.AwaitingNodes, node) }, untimely(err)
+}
+
+func rebuild(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+	var body upgrade.Rebuild
+	if err := decodeOptional(c.body, &body); err != nil {
+		return nil, err
+	}
+	if body.Node == "" {
+		return nil, upgrade.BadInput(`node is required, as in {"node":"old-0"}`)
+	}
+	taken, err := c.upgrades.Rebuild(ctx, id, body)
+	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= taken }, untimely(err)
 }
 
 // untimely marks the refusal of a signal that is well formed, but is not what the upgrade waits for.

@@ -53,6 +53,25 @@ func TestWhatIsNotAwaitedIsAConflict(t *testing.T) {
 	})
 }
 
+func TestARebuildNamesANodeThatTheUpgradeKnows(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		const line = "POST /v1/upgrades/u/rebuild"
+		f.temporal.set("u", func(s *upgrade.Status) {
+			s.Nodes, s.Blockers = []upgrade.Task{{Name: "a"}}, []upgrade.Blocker{{Reason: upgrade.ReasonNodeDown, Subject: "spare"}}
+		})
+		f.send(line, `{}`).refused(400, "node is required")
+		f.send(line, `{"node": "a", "daed": true}`).refused(400, "daed")
+		f.send(line, `{"node": "b"}`).refused(409, "neither a node")
+		f.send(line, `{"node": "a"}`, as(readerToken)).refused(403, "needs an operator")
+		assert.Empty(t, f.temporal.signals)
+
+		f.send(line, `{"node": "a"}`).is(202)
+		f.temporal.onSignal = func(s *upgrade.Status) { s.Rebuilds = append(s.Rebuilds, upgrade.Rebuild{Node: "spare"}) }
+		f.send(line, `{"node": "spare", "dead": true}`).is(200)
+		assert.Equal(t, `rebuild {"node":"spare","dead":true,"by":"ci (static token)"}`, f.temporal.signals[1])
+	})
+}
+
 func TestAnAbortWaitsForAWorkerAndSaysIfItCameTooLate(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("u", nil)

@@ -100,7 +100,12 @@ func describeMember(member upgrade.BrokerPlan) []string {
 	case upgrade.FateKeep:
 		lines = append(lines, "keeps    its disk: it restarts and catches up, and nothing is copied")
 	case upgrade.FateRebuild:
-		lines, proof = append(lines, "rebuilds its disk from the other voters"), "they are all caught up"
+		if member.ID == nil {
+			lines, proof = append(lines, "rebuilds its disk from the other voters"), "they are all caught up"
+			break
+		}
+		lines = append(lines, fmt.Sprintf("REBUILDS %s, about %s, from their other copies", count(member.Replicas, "replica"), member.Bytes))
+		proof = "each is proven to have enough in sync"
 	case upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace:
 		lines = append(lines, strings.TrimSuffix(fmt.Sprintf("moves    %s, about %s, to %s", count(member.Replicas, "replica"), member.Bytes, member.Heir), ", to "))
 	}

@@ -108,6 +108,32 @@ func (a *app) nodeDoneCommand() *cobra.Command {
 	})
 }
 
+func (a *app) rebuildCommand() *cobra.Command {
+	command := &cobra.Command{Use: "rebuild ID NODE", Short: "Delete the disks of a node's brokers, on proof of other copies, and refill them"}
+	command.Args = func(command *cobra.Command, arguments []string) error {
+		if len(arguments) != 2 {
+			arguments = nil
+		}
+		return takesID(1)(command, arguments)
+	}
+	dead := command.Flags().Bool("dead", false, "you know that the machine is off for good; needed only where no provider can say so")
+	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+		id, node := arguments[0], arguments[1]
+		taken, err := temporal.Rebuild(ctx, id, upgrade.Rebuild{Node: node, Dead: *dead})
+		if err != nil {
+			return err
+		}
+		status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return len(status.Rebuilds) >= taken })
+		switch {
+		case err != nil:
+			return err
+		case len(status.Rebuilds) < taken:
+			return fmt.Errorf("the signal came too late for upgrade %s: %s", id, status.Message)
+		}
+		return a.print(status, fmt.Sprintf("Upgrade %[1]s rebuilds %[2]s once it has proof that nothing is lost. Follow it with `decant watch %[1]s`.\n", id, node))
+	})
+}
+
 // awaitEffect confirms that a signal has been acted on.
 func awaitEffect(ctx context.Context, temporal *connection, id string, taken func(upgrade.Status) bool) (upgrade.Status, error) {
 	confirming, cancel := context.WithTimeout(ctx, confirmTimeout)

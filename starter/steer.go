@@ -15,17 +15,17 @@ import (
 
 // Abort asks an upgrade to end safely. The request waits in Temporal if no worker runs, as a pause and a resume do.
 func (c *Client) Abort(ctx context.Context, id string) error {
-	return c.signal(ctx, id, upgrade.SignalAbort, "")
+	return c.signal(ctx, id, upgrade.SignalAbort, signalled{})
 }
 
 // Pause asks an upgrade to start nothing new. It has taken effect once the status is Paused.
 func (c *Client) Pause(ctx context.Context, id string) error {
-	return c.signal(ctx, id, upgrade.SignalPause, "")
+	return c.signal(ctx, id, upgrade.SignalPause, signalled{})
 }
 
 // Resume ends a pause, and has a blocked order for a machine made anew. It has taken effect once the status's Resumes has grown.
 func (c *Client) Resume(ctx context.Context, id string) error {
-	return c.signal(ctx, id, upgrade.SignalResume, "")
+	return c.signal(ctx, id, upgrade.SignalResume, signalled{})
 }
 
 // Approve lets an upgrade go on after its canary. It is an InputError unless the upgrade awaits that, or has had it.
@@ -37,7 +37,7 @@ func (c *Client) Approve(ctx context.Context, id string) error {
 	if !status.AwaitingApproval && !status.Approved && !status.Phase.Ended() {
 		return upgrade.BadInput("upgrade %s is not awaiting approval (%s)", id, status.Message)
 	}
-	return c.signal(ctx, id, upgrade.SignalApprove, "")
+	return c.signal(ctx, id, upgrade.SignalApprove, signalled{})
 }
 
 // NodeDone says that an awaited node's machine has been upgraded, and returns that node's name.
@@ -57,10 +57,39 @@ func (c *Client) NodeDone(ctx context.Context, id, node string) (string, error) 
 	case !slices.Contains(status.AwaitingNodes, node):
 		return "", upgrade.BadInput("upgrade %s awaits %s, not %s", id, awaited, node)
 	}
-	return node, c.signal(ctx, id, upgrade.SignalNodeDone, node)
+	return node, c.signal(ctx, id, upgrade.SignalNodeDone, signalled{Node: node})
 }
 
-func (c *Client) signal(ctx context.Context, id, name, node string) error {
+// Rebuild has the disks of one node's brokers dropped and refilled, once there is proof that this loses nothing. It is an
+// InputError unless the status names the node. It returns how many rebuilds the status lists once this one has been taken.
+func (c *Client) Rebuild(ctx context.Context, id string, rebuild upgrade.Rebuild) (taken int, err error) {
+	status, err := c.Status(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	var named []string
+	for _, node := range status.Nodes {
+		named = append(named, node.Name, node.NewMachine)
+	}
+	for _, blocker := range status.Blockers {
+		if blocker.Reason == upgrade.ReasonNodeDown {
+			named = append(named, blocker.Subject)
+		}
+	}
+	if !status.Phase.Ended() && (rebuild.Node == "" || !slices.Contains(named, rebuild.Node)) {
+		return 0, upgrade.BadInput("%q is neither a node of upgrade %s nor one that it waits for; `decant status %[2]s` names them", rebuild.Node, id)
+	}
+	return len(status.Rebuilds) + 1, c.signal(ctx, id, upgrade.SignalRebuild, signalled{Node: rebuild.Node, Dead: rebuild.Dead})
+}
+
+// signalled is the argument of any signal.
+type signalled struct {
+	Node string `json:"node,omitempty"`
+	Dead bool   `json:"dead,omitempty"`
+	By   string `json:"by"`
+}
+
+func (c *Client) signal(ctx context.Context, id, name string, argument signalled) error {
 	info, err := c.describe(ctx, id)
 	if err != nil {
 		return err
@@ -69,10 +98,7 @@ func (c *Client) signal(ctx context.Context, id, name, node string) error {
 	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
 		return ended
 	}
-	argument := struct {
-		Node string `json:"node,omitempty"`
-		By   string `json:"by"`
-	}{node, c.by}
+	argument.By = c.by
 	err = c.temporal.SignalWorkflow(ctx, id, info.GetExecution().GetRunId(), name, argument)
 	if _, closed := errors.AsType[*serviceerror.NotFound](err); closed {
 		return ended

@@ -171,7 +171,7 @@ func (r Request) WithDefaults() Request {
 // Validate returns an InputError for a request that is wrong whatever the cluster looks like.
 func (r Request) Validate() error {
 	r = r.WithDefaults()
-	if err := cmp.Or(r.validateTargets(), r.validateSettings(), r.Expect.validate(), r.validateControls(), r.validateTrigger()); err != nil {
+	if err := cmp.Or(r.validateTargets(), r.validateSettings(), r.validateRebuild(), r.Expect.validate(), r.validateControls(), r.validateTrigger()); err != nil {
 		return BadInput("bad request: %v", err)
 	}
 	return nil
@@ -220,12 +220,12 @@ func (r Request) validateTargets() error {
 func (r Request) validateSettings() error {
 	_, surgeIsCount := r.Surge.Count()
 	switch {
-	case r.Disk != DiskMove && r.Disk != DiskKeep:
-		return fmt.Errorf("disk: %q is not supported; the modes are %s and %s", r.Disk, DiskMove, DiskKeep)
+	case r.Disk != DiskMove && r.Disk != DiskKeep && r.Disk != DiskRebuild:
+		return fmt.Errorf("disk: %q is not supported; the modes are %s, %s and %s", r.Disk, DiskMove, DiskKeep, DiskRebuild)
 	case r.DiskSurvives && r.Disk != DiskKeep:
 		return errors.New("diskSurvives goes with disk: keep; as it stands, the request would delete the disks")
-	case r.Disk == DiskKeep && (surgeIsCount || r.Retire == True):
-		return errors.New("disk: keep moves no replica, so it goes with neither a surge nor retire")
+	case r.Disk != DiskMove && (surgeIsCount || r.Retire == True):
+		return fmt.Errorf("disk: %s moves no replica, so it goes with neither a surge nor retire", r.Disk)
 	case r.Strategy != StrategyEager && r.Strategy != StrategyLazy:
 		return fmt.Errorf("strategy: %q is neither eager nor lazy", r.Strategy)
 	case !isBudget(r.MaxUnavailable):
@@ -242,6 +242,21 @@ func (r Request) validateSettings() error {
 		return errors.New("throttle is negative")
 	case *r.Settle < 0:
 		return errors.New("settle is negative")
+	}
+	return nil
+}
+
+func (r Request) validateRebuild() error {
+	switch {
+	case r.Disk != DiskRebuild && len(r.Dead) > 0:
+		return errors.New("dead goes with disk: rebuild; nothing else can be done to a dead node")
+	case r.Disk == DiskRebuild && r.Throttle != 0:
+		return errors.New("disk: rebuild goes with no throttle: a broker refills at the cluster's own limit, since copies are missing until it has")
+	}
+	for _, node := range r.Dead {
+		if len(validation.IsDNS1123Subdomain(node)) > 0 || len(r.Nodes) > 0 && !slices.Contains(r.Nodes, node) {
+			return fmt.Errorf("dead: %q is not one of the request's nodes", node)
+		}
 	}
 	return nil
 }

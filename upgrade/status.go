@@ -33,6 +33,8 @@ type Status struct {
 	Paused  bool `json:"paused,omitempty"`
 	// Resumes counts the resume signals that have been taken.
 	Resumes int `json:"resumes,omitempty"`
+	// Rebuilds are the rebuild signals that have been taken. What comes of each is a task among the Clusters.
+	Rebuilds []Rebuild `json:"rebuilds,omitempty"`
 	// AwaitingApproval is true from the end of the canary until Approved is.
 	AwaitingApproval bool `json:"awaitingApproval,omitempty"`
 	Approved         bool `json:"approved,omitempty"`

@@ -58,11 +58,14 @@ func (n *nodeRun) stopped() []plan.Member {
 // recall calls the moves off, or, for a member past the point of no return, finishes deleting the disk.
 // The throttles are left to the group's workflow, which restores them after its hand-back.
 func (n *nodeRun) recall(ctx workflow.Context) error {
+	if n.turned { // to a rebuild that was asked for during the abort, which cannot end without it
+		return n.deleteDisks(ctx)
+	}
 	if !n.moveBegun && !n.wipeBegun {
 		return nil
 	}
-	if n.wipeBegun && slices.ContainsFunc(n.standing(n.doomed()), plan.Member.Votes) {
-		// The cluster may answer nothing until the voter is back.
+	if n.wipeBegun && slices.ContainsFunc(n.standing(n.doomed()), func(m plan.Member) bool { return m.Votes() || m.Refills() }) {
+		// The cluster may answer nothing until a member that has data is back.
 		if err := n.letBack(ctx); err != nil {
 			return err
 		}

@@ -28,8 +28,19 @@ func ignoreStopped(err error) error {
 	return err
 }
 
+// leaveEarly does what is left to do for a node that is skipped or set aside. Any other error it passes on.
+func (n *nodeRun) leaveEarly(ctx workflow.Context, err error) error {
+	if why, ok := errors.AsType[skipped](err); ok {
+		return n.skip(ctx, string(why))
+	}
+	if why, ok := errors.AsType[setAside](err); ok {
+		return n.putAside(ctx, string(why))
+	}
+	return err
+}
+
 // ofTheNode are the reasons that hold up one node, and would not hold up the next.
-var ofTheNode = []upgrade.Reason{upgrade.ReasonEviction, upgrade.ReasonBarePod, upgrade.ReasonLocalData, upgrade.ReasonOverdue, upgrade.ReasonUnhealthy, upgrade.ReasonLayout}
+var ofTheNode = []upgrade.Reason{upgrade.ReasonEviction, upgrade.ReasonBarePod, upgrade.ReasonLocalData, upgrade.ReasonOverdue, upgrade.ReasonUnhealthy, upgrade.ReasonNodeDown, upgrade.ReasonLayout}
 
 func blockedFor(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
 	return slices.ContainsFunc(wait.Blockers, func(b upgrade.Blocker) bool { return slices.Contains(reasons, b.Reason) })
@@ -39,10 +50,13 @@ func blockedFor(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
 // if a replaced member needs this very machine back, or one that is added only when this one has gone.
 func (n *nodeRun) impatient(r *runner) *runner {
 	needsMachine := slices.ContainsFunc(n.wiped, func(m plan.Member) bool { return m.Fate != upgrade.FateRetire })
-	if n.uplink.LastTry || needsMachine && n.Task.NewMachine == "" {
+	if n.uplink.LastTry || n.decision.Down || needsMachine && n.Task.NewMachine == "" {
 		return r
 	}
-	return r.unless(func(last upgrade.Wait) bool { return blockedFor(last, ofTheNode...) })
+	// A member on a node that is down keeps every other node waiting in any case.
+	return r.unless(func(last upgrade.Wait) bool {
+		return blockedFor(last, ofTheNode...) && (len(n.kept()) == 0 || !blockedFor(last, upgrade.ReasonNodeDown))
+	})
 }
 
 func (n *nodeRun) setAsideIfStopped(err error) error {

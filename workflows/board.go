@@ -26,7 +26,7 @@ type board struct {
 	// doing is what the upgrade itself is at, and own is what holds that up.
 	doing string
 	own   upgrade.Wait
-	// serials and places say, by a task's name, which report of it was the last and where it stands in the status.
+	// serials and places say, by a task's key, which report of it was the last and where it stands in the status.
 	serials map[string]int
 	places  map[string]int
 	// headline and memo are as last recorded.
@@ -110,18 +110,18 @@ func (b *board) alarm(ctx workflow.Context, kind upgrade.AlarmKind, message stri
 
 // take puts a task's report on the board, unless a later one came first.
 func (b *board) take(e entry) (taken bool) {
-	if e.Serial <= b.serials[e.Task.Name] || e.OfGroup && len(e.Task.Steps)+len(e.Task.Notes) == 0 {
+	if e.Serial <= b.serials[e.key()] || e.OfGroup && len(e.Task.Steps)+len(e.Task.Notes) == 0 {
 		return false
 	}
-	b.serials[e.Task.Name] = e.Serial
+	b.serials[e.key()] = e.Serial
 	tasks := &b.status.Nodes
 	if e.OfGroup {
 		tasks = &b.status.Clusters
 	}
-	if place, placed := b.places[e.Task.Name]; placed {
+	if place, placed := b.places[e.key()]; placed {
 		(*tasks)[place] = e.Task
 	} else {
-		b.places[e.Task.Name], *tasks = len(*tasks), append(*tasks, e.Task)
+		b.places[e.key()], *tasks = len(*tasks), append(*tasks, e.Task)
 	}
 	for _, note := range e.Task.Notes {
 		if !slices.Contains(b.status.Notes, note) {

@@ -40,6 +40,10 @@ func scaleBack(ctx workflow.Context, r *runner, member plan.Member) error {
 	return act(ctx, r, "keep "+member.Pod+", or bring it back", acts.ScaleBack, member)
 }
 
+func forget(ctx workflow.Context, r *runner, member plan.Member) error {
+	return act(ctx, r, fmt.Sprintf("forget broker %d", member.ID), acts.Forget, member)
+}
+
 // deleteClaims follows the stopping of a member. It reports false if a proof failed.
 func (t *task) deleteClaims(ctx workflow.Context, member plan.Member) (bool, error) {
 	verdict, err := do(ctx, t.runner, "wait until "+member.Pod+" is out", acts.AwaitOut, member)

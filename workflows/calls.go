@@ -57,6 +57,12 @@ func (r runner) unless(condition func(last upgrade.Wait) bool) *runner {
 	return &r
 }
 
+// aside is the runner of a wait that goes on beside the work, and is not shown as a step.
+func (r runner) aside(name string) *runner {
+	r.name, r.onWait = name, func(workflow.Context, upgrade.Wait) {}
+	return &r
+}
+
 func (r *runner) stopped(last upgrade.Wait) bool { return r.stopWhen != nil && r.stopWhen(last) }
 
 func (r *runner) paused() bool { return r.gate != nil && r.control.Paused }
@@ -88,7 +94,7 @@ func do[In, Out any](ctx workflow.Context, r *runner, summary string, activity f
 	return none, ctx.Err()
 }
 
-// attempt schedules an activity once. It calls it off if what it was told of a pause no longer holds, or the runner is to stop.
+// attempt schedules an activity once. It calls it off if what it was told of a pause or of rebuilds no longer holds, or the runner is to stop.
 func (r *runner) attempt(ctx workflow.Context, summary string, activity any, call activities.Call, input, outcome any) (answered bool, err error) {
 	r.calls++
 	running, cancel := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
@@ -100,6 +106,7 @@ func (r *runner) attempt(ctx workflow.Context, summary string, activity any, cal
 		RetryPolicy:         &temporal.RetryPolicy{InitialInterval: time.Second, MaximumInterval: 5 * time.Second},
 	}))
 	defer cancel()
+	call.Rebuilds = r.control.Rebuilds
 	if r.gate != nil {
 		call.Gate = *r.gate
 		if call.Gate.Paused = r.paused(); !call.Gate.Paused {
@@ -108,7 +115,10 @@ func (r *runner) attempt(ctx workflow.Context, summary string, activity any, cal
 		}
 	}
 	future := workflow.ExecuteActivity(running, activity, call, input)
-	if workflow.Await(ctx, func() bool { return future.IsReady() || r.paused() != call.Gate.Paused || r.stopped(call.Seen) }) == nil && !future.IsReady() {
+	outdated := func() bool {
+		return r.paused() != call.Gate.Paused || len(r.control.Rebuilds.Asked) != len(call.Rebuilds.Asked)
+	}
+	if workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.stopped(call.Seen) }) == nil && !future.IsReady() {
 		cancel()
 	}
 	if err = future.Get(ctx, outcome); running.Err() != nil {

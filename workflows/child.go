@@ -23,6 +23,8 @@ type Assignment struct {
 	Budget      plan.Budget     `json:"budget"`
 	EarlyCordon bool            `json:"earlyCordon,omitempty"`
 	Control     control         `json:"control,omitzero"`
+	// Clusters are all those that the upgrade has locked.
+	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
 	// Canary is how many more nodes may be upgraded before an approval, if the request has one.
 	Canary int `json:"canary,omitempty"`
 	// ReportEvery is set in a large pool, whose top workflow hears of only one in so many nodes ending, and of no routine step.

@@ -29,6 +29,7 @@ func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
 	if err != nil {
 		return err
 	}
+	u.decision.Clusters = remains.Locks
 	ctx, u.stop = workflow.WithCancel(ctx)
 	defer u.stop()
 	_, ended := launch(ctx, u, UndoUpgrade, "undo", "Undo "+remains.Upgrade, func(a Assignment) Undoing { return Undoing{a, remains} })
@@ -51,6 +52,7 @@ type Undoing struct {
 func UndoUpgrade(ctx workflow.Context, in Undoing) (Result, error) {
 	g := newGroupRun(ctx, Group{Assignment: in.Assignment, Name: "cleanup of " + in.Remains.Upgrade})
 	g.clusters = in.Remains.Locks
+	endRepairs := g.heedRebuilds(ctx)
 	err := g.letAllBack(ctx, in.Remains)
 	if err == nil {
 		err = g.rescind(ctx, in.Remains)
@@ -61,7 +63,7 @@ func UndoUpgrade(ctx workflow.Context, in Undoing) (Result, error) {
 	if err == nil {
 		err = g.restore(ctx, false)
 	}
-	if len(in.Remains.Added) > 0 {
+	if err = gravest(err, endRepairs()); len(in.Remains.Added) > 0 {
 		g.note(ctx, fmt.Sprintf("The upgrade had added the machines %s. They stay; remove any that you do not need.", plan.Enumerate(in.Remains.Added)))
 	}
 	g.end(ctx, err)

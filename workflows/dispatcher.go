@@ -49,8 +49,9 @@ func (d *dispatcher) awaitRoom(ctx workflow.Context, r *runner, next plan.Target
 			return err
 		}
 		out := d.outBefore(next)
-		r := r.behind(d.gate()).unless(func(upgrade.Wait) bool { return !slices.Equal(out, d.outBefore(next)) })
-		if err := act(ctx, r, "wait for room in the budget for "+next.Name, acts.Admit, activities.Admission{Budget: d.Budget, Next: next, Out: out}); !errors.Is(err, errStopped) {
+		asking := r.behind(d.gate()).unless(func(last upgrade.Wait) bool { return r.stopped(last) || !slices.Equal(out, d.outBefore(next)) })
+		err := act(ctx, asking, "wait for room in the budget for "+next.Name, acts.Admit, activities.Admission{Budget: d.Budget, Next: next, Out: out})
+		if !errors.Is(err, errStopped) || r.stopped(upgrade.Wait{}) {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -22,11 +23,9 @@ const (
 // Group is the nodes of broker clusters that share some, or the nodes that were set aside.
 type Group struct {
 	Assignment
-	Name  string  `json:"name"`
-	Nodes []entry `json:"nodes"`
-	// Clusters are all those that the upgrade has locked.
-	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
-	Retiring []string          `json:"retiring,omitempty"`
+	Name     string   `json:"name"`
+	Nodes    []entry  `json:"nodes"`
+	Retiring []string `json:"retiring,omitempty"`
 	// Unreplaced were set aside after their brokers had retired, so they look plain but need no new machine.
 	Unreplaced []string `json:"unreplaced,omitempty"`
 }
@@ -35,7 +34,9 @@ type Group struct {
 // abort too, it hands the replicas back, removes the surge brokers and returns their machines.
 func UpgradeCluster(ctx workflow.Context, group Group) (Result, error) {
 	g := newGroupRun(ctx, group)
+	endRepairs := g.heedRebuilds(ctx)
 	err := g.run(ctx)
+	err = gravest(err, endRepairs())
 	g.end(ctx, err)
 	return g.uplink.finish(ctx, g.result, err)
 }
@@ -49,6 +50,11 @@ type groupRun struct {
 	ready     []string
 	// stale is true if the last wave was dropped for having waited.
 	stale bool
+	// decidedOn counts the rebuilds that the last wave was decided on. Its nodes are in preparing until they have workflows of their own.
+	decidedOn int
+	preparing []string
+	waveMates []plan.Mate
+	repairs
 	borrowed
 }
 
@@ -86,7 +92,13 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 		if err := g.dispatcher.awaitApproval(ctx); err != nil {
 			return err
 		}
+		if err := workflow.Await(ctx, func() bool { return g.repairsAsked == 0 }); err != nil || g.repairFailure != nil || len(g.remaining) == 0 {
+			return gravest(err, g.repairFailure)
+		}
 		wave, nodes, err := g.inspect(ctx, rack)
+		if errors.Is(err, errStopped) {
+			continue
+		}
 		if err == nil && len(nodes) > 0 {
 			err = g.upgradeWave(ctx, wave, nodes)
 		}
@@ -100,23 +112,29 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*nodeRun, error) {
 	defer g.rest(ctx)
 	in := activities.WaveInspection{
-		Request: g.uplink.Request, Clusters: g.group.Clusters, Retiring: g.group.Retiring,
+		Request: g.uplink.Request, Clusters: g.uplink.Clusters, Retiring: g.group.Retiring,
 		Agenda: plan.Agenda{Rack: rack, Budget: g.uplink.Budget, Most: max(0, g.dispatcher.canaryLeft())},
 	}
 	for _, node := range g.remaining {
 		in.Agenda.Nodes = append(in.Agenda.Nodes, node.Task.Name)
 	}
 	inspection := upgrade.StepRecord{Step: upgrade.StepInspect, StartedAt: workflow.Now(ctx)}
-	wave, err := do(ctx, g.shownAs(upgrade.StepInspect), "inspect, and decide the next wave", acts.InspectWave, in)
-	if err != nil {
-		return wave, nil, err
+	g.decidedOn = len(g.control.Rebuilds.Asked)
+	outdated := func(upgrade.Wait) bool { return g.repairsAsked > 0 || len(g.control.Rebuilds.Asked) > g.decidedOn }
+	wave, err := do(ctx, g.shownAs(upgrade.StepInspect).unless(outdated), "inspect, and decide the next wave", acts.InspectWave, in)
+	if err != nil || outdated(upgrade.Wait{}) {
+		return wave, nil, cmp.Or(err, errStopped)
 	}
+	var skips []*nodeRun
 	for _, decision := range wave.Skipped {
 		n := g.take(ctx, decision)
 		n.Task.Why, n.leftAs = decision.Skip, upgrade.TaskSkipped
 		if n.Task.NewMachine != "" {
 			g.spares = append(g.spares, n.Task.NewMachine)
 		}
+		skips = append(skips, n)
+	}
+	for _, n := range skips {
 		if err := n.uncordon(ctx); err != nil {
 			return wave, nil, err
 		}
@@ -125,7 +143,10 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*no
 	if len(wave.Nodes) > 0 {
 		g.rest(ctx)
 		decided := workflow.Now(ctx)
-		err := g.dispatcher.awaitRoom(ctx, g.shownAs(upgrade.StepTurn), wave.Nodes[0].Target())
+		err := g.dispatcher.awaitRoom(ctx, g.shownAs(upgrade.StepTurn).unless(outdated), wave.Nodes[0].Target())
+		if err == nil && outdated(upgrade.Wait{}) {
+			err = errStopped
+		}
 		waited := workflow.Now(ctx).Sub(decided)
 		g.stale = waited > freshAgainFor || waited > freshFor && !g.stale
 		if g.stale || err != nil {
@@ -151,12 +172,6 @@ func (g *groupRun) take(ctx workflow.Context, decision plan.NodeDecision) *nodeR
 	n := &nodeRun{task: g.uplink.adopt(ctx, g.remaining[i]), dispatcher: g.dispatcher, decision: decision}
 	g.remaining = slices.Delete(slices.Clone(g.remaining), i, i+1)
 	n.tend = anchorsOf(decision.Members)
-	if len(decision.Members) > 0 {
-		n.Task.Broker = decision.Members[0].Cluster.Namespace + "/" + podsOf(decision.Members)
-	}
-	n.Task.Members = nil
-	for _, member := range decision.Members {
-		n.Task.Members = append(n.Task.Members, member.String())
-	}
+	n.nameMembers()
 	return n
 }

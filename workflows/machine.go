@@ -57,15 +57,21 @@ func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
 	upgradeBy := map[plan.MachineAction]func(workflow.Context) error{
 		plan.MachineExternal: n.awaitOthers, plan.MachineReplace: n.replace, plan.MachineReboot: n.reboot,
 	}
-	if err := upgradeBy[n.decision.Action](ctx); err != nil {
+	endRefill := n.refillAside(ctx)
+	err := upgradeBy[n.decision.Action](ctx)
+	if endRefill(); err != nil {
 		return err
 	}
 	n.Task.Upgraded = true
-	// A node that is not as expected stays cordoned, unless it has members that must first get back to their disks.
-	if n.decision.Action == plan.MachineReplace || len(n.kept()) > 0 {
+	if n.decision.Action == plan.MachineReplace || n.verifiesLast() {
 		return nil
 	}
 	return n.verify(ctx)
+}
+
+// verifiesLast is true if members with data must first get back. Otherwise a node that is not as expected stays cordoned.
+func (n *nodeRun) verifiesLast() bool {
+	return len(n.kept()) > 0 || n.decision.Action != plan.MachineReplace && slices.ContainsFunc(n.wiped, plan.Member.Refills)
 }
 
 func (n *nodeRun) verify(ctx workflow.Context) error {

@@ -1,7 +1,6 @@
 package workflows
 
 import (
-	"fmt"
 	"slices"
 
 	"go.temporal.io/sdk/workflow"
@@ -49,7 +48,9 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []plan.Member) err
 		if err := n.wipe(ctx, n.gated(), n.standing(members)); err != nil || len(n.standing(members)) == 0 {
 			return err
 		}
-		n.begin(ctx, upgrade.StepMove)
+		if len(n.decision.Moving()) > 0 {
+			n.begin(ctx, upgrade.StepMove)
+		}
 		if err := n.revive(ctx); err != nil {
 			return err
 		}
@@ -67,9 +68,11 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []plan.Member) err
 func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []plan.Member) error {
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), plan.Member.ScalesAway); len(evicted) > 0 {
-		if verdict, err := do(ctx, r, "stop "+podsOf(evicted)+", proven dispensable", acts.StopMembers, n.stopOf(evicted)); err != nil || verdict.Refused != "" {
+		verdict, err := do(ctx, r, "stop "+podsOf(evicted)+", proven dispensable", acts.StopMembers, n.stopOf(evicted))
+		if err != nil || verdict.Refused != "" {
 			return err
 		}
+		n.keepProof(verdict.Proof)
 		r = n.runner
 	}
 	for _, member := range members {
@@ -98,7 +101,11 @@ func (n *nodeRun) revive(ctx workflow.Context) error {
 	return n.letBack(ctx)
 }
 
+// letBack lets no member onto a machine for which an order may be on its way.
 func (n *nodeRun) letBack(ctx workflow.Context) error {
+	if n.order.sent {
+		return nil
+	}
 	_, err := do(ctx, n.runner, "let the members of "+n.Task.Name+" back", acts.Cordon, n.decision.Machine)
 	return err
 }
@@ -116,10 +123,17 @@ func (n *nodeRun) scaleBack(ctx workflow.Context) error {
 func (n *nodeRun) stopKept(ctx workflow.Context) error {
 	r, stop := n.gated(), n.stopOf(n.kept())
 	n.stopBegun = true
-	if _, err := do(ctx, r, "move leadership off and stop "+podsOf(stop.Members), acts.StopMembers, stop); err != nil {
-		return err
+	for stopped := false; !stopped; r = n.runner {
+		verdict, err := do(ctx, r, "move leadership off and stop "+podsOf(stop.Members), acts.StopMembers, stop)
+		if err != nil {
+			return err
+		}
+		n.keepProof(verdict.Proof)
+		if stopped, err = do(ctx, n.runner, "wait for "+podsOf(stop.Members)+" to stop", acts.AwaitStopped, stop); err != nil {
+			return err
+		}
 	}
-	return act(ctx, n.runner, "wait for "+podsOf(stop.Members)+" to stop", acts.AwaitStopped, stop)
+	return nil
 }
 
 // awaitMembers checks who came back, seats rebuilt voters again, and gives leadership back to the brokers that kept their disks.
@@ -141,17 +155,18 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member plan.Member, aborting
 	if wiped && member.ScalesAway() {
 		return n.bequeath(ctx, member, nil)
 	}
-	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer plan.Peer) bool { return peer.Pod == member.Pod })
-	back, err := do(ctx, n.runner, "wait for "+member.Pod+" to join", acts.AwaitReturn, activities.Return{Member: member, Replaced: wiped, Peers: peers, AnyDisk: aborting})
+	back, err := n.awaitReturn(ctx, n.runner, member, aborting)
 	if err == nil && wiped && member.Voter != nil {
 		err = act(ctx, n.runner, "seat "+member.Pod+" in its quorum", acts.Reseat, member)
 	}
 	switch {
 	case err != nil || member.NoBroker:
 		return err
+	case wiped && member.Refills():
+		return n.awaitRefill(ctx, member, back.ID)
 	case wiped:
 		return n.bequeath(ctx, member, &back.ID)
-	case member.Fate != upgrade.FateKeep:
+	case member.Moves() || member.Unjoined:
 		return nil
 	case back.DiskLost != "":
 		n.note(ctx, back.DiskLost+".")
@@ -163,6 +178,11 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member plan.Member, aborting
 	return n.stepUp(ctx, member)
 }
 
+func (n *nodeRun) awaitReturn(ctx workflow.Context, r *runner, member plan.Member, aborting bool) (activities.Returned, error) {
+	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer plan.Peer) bool { return peer.Pod == member.Pod })
+	return do(ctx, r, "wait for "+member.Pod+" to join", acts.AwaitReturn, activities.Return{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: aborting})
+}
+
 func (n *nodeRun) stepUp(ctx workflow.Context, member plan.Member) error {
 	return act(ctx, n.runner, "give leadership back to "+member.Pod, acts.StepUp, member)
 }
@@ -170,7 +190,7 @@ func (n *nodeRun) stepUp(ctx workflow.Context, member plan.Member) error {
 // bequeath records, for the hand-back, who has an emptied broker's replicas and who has its place.
 func (n *nodeRun) bequeath(ctx workflow.Context, member plan.Member, successor *int32) error {
 	if successor == nil || *successor != member.ID {
-		if err := act(ctx, n.runner, fmt.Sprintf("forget broker %d", member.ID), acts.Forget, member); err != nil {
+		if err := forget(ctx, n.runner, member); err != nil {
 			return err
 		}
 	}
@@ -180,6 +200,17 @@ func (n *nodeRun) bequeath(ctx workflow.Context, member plan.Member, successor *
 	}
 	n.result.Bequests = append(n.result.Bequests, Bequest{bequest, member.Cluster})
 	return nil
+}
+
+// nameMembers shows them in the node's task.
+func (n *nodeRun) nameMembers() {
+	members := n.decision.Members
+	if n.Task.Members = nil; len(members) > 0 {
+		n.Task.Broker = members[0].Cluster.Namespace + "/" + podsOf(members)
+	}
+	for _, member := range members {
+		n.Task.Members = append(n.Task.Members, member.String())
+	}
 }
 
 func podsOf(members []plan.Member) string {

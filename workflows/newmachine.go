@@ -40,7 +40,7 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 			return err
 		}
 	}
-	if n.order.accepted {
+	if n.order.accepted || n.turned {
 		return nil
 	}
 	// That can have taken long, and nothing has been touched yet.

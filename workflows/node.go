@@ -1,7 +1,6 @@
 package workflows
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -19,6 +18,8 @@ type Node struct {
 	Entry    entry             `json:"entry"`
 	Decision plan.NodeDecision `json:"decision"`
 	Wave     WaveFacts         `json:"wave"`
+	// Heeded counts the rebuilds of the node that the decision took into account.
+	Heeded int `json:"heeded,omitempty"`
 }
 
 // WaveFacts are what a node must know of its wave. The maps are by a cluster's namespace/name.
@@ -32,10 +33,10 @@ type WaveFacts struct {
 // node's members running: the old ones before the point of no return, new ones after it.
 func UpgradeNode(ctx workflow.Context, node Node) (Result, error) {
 	c := newUplink(ctx, node.Assignment)
-	n := &nodeRun{task: c.adopt(ctx, node.Entry), decision: node.Decision, wave: node.Wave}
+	n := &nodeRun{task: c.adopt(ctx, node.Entry), decision: node.Decision, wave: node.Wave, heeded: node.Heeded}
 	n.mates, n.tend = node.Wave.Mates, anchorsOf(node.Decision.Members)
 	onSignal(ctx, signalTurn, ownSignal, func(any) { n.hasTurn = true })
-	err := n.conclude(ctx, n.follow(ctx, n.runbook()))
+	err := n.conclude(ctx, n.heeding(ctx, n.carryOut))
 	n.end(ctx, err)
 	return c.finish(ctx, n.result, err)
 }
@@ -47,6 +48,9 @@ type nodeRun struct {
 	decision   plan.NodeDecision
 	wave       WaveFacts
 	hasTurn    bool
+	// heeded counts the rebuilds of the node that have been looked into, and turned is true once one has taken the place of its plan.
+	heeded int
+	turned bool
 	// surgeMachines counts those that it orders for its wave.
 	surgeMachines int
 
@@ -103,17 +107,19 @@ func (n *nodeRun) follow(ctx workflow.Context, runbook []line) error {
 	return nil
 }
 
-// conclude does what is left to do after the runbook has returned.
+// carryOut follows the runbook, or leaves it early where that is no failure.
+func (n *nodeRun) carryOut(ctx workflow.Context) error {
+	return n.leaveEarly(ctx, n.follow(ctx, n.runbook()))
+}
+
+// conclude winds up after a failure or an abort.
 func (n *nodeRun) conclude(ctx workflow.Context, err error) error {
-	if why, ok := errors.AsType[skipped](err); ok {
-		err = n.skip(ctx, string(why))
-	} else if why, ok := errors.AsType[setAside](err); ok {
-		err = n.putAside(ctx, string(why))
-	}
 	if err == nil {
 		return nil
 	}
-	if windUpErr := n.windUp(uninterruptible(ctx)); windUpErr != nil {
+	n.heeded = n.control.Rebuilds.Count(n.Task.Name)
+	n.turned = n.turned && n.windingUp // an abort calls off a rebuild that was asked for before it
+	if windUpErr := n.heeding(uninterruptible(ctx), n.windUp); windUpErr != nil {
 		return abandon(n.Task.Name, windUpErr)
 	}
 	return err
@@ -124,8 +130,10 @@ func (n *nodeRun) conclude(ctx workflow.Context, err error) error {
 func (n *nodeRun) gated() *runner {
 	gate := n.uplink.gate()
 	switch {
-	case n.windingUp || n.stopBegun || slices.ContainsFunc(n.wiped, plan.Member.Votes):
+	case n.windingUp || n.stopBegun || slices.ContainsFunc(n.wiped, plan.Member.Votes) || slices.ContainsFunc(n.wiped, plan.Member.Refills):
 		return n.runner
+	case n.decision.Down: // it is out of service already, and alerts will be firing
+		gate = activities.Gate{}
 	case len(n.wiped) > 0:
 		gate.Alerts = nil
 	}
@@ -182,7 +190,7 @@ func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
 }
 
 func (n *nodeRun) departure() activities.Departure {
-	return activities.Departure{Machine: n.decision.Machine, Allow: plan.AllowancesOf(n.uplink.Request, n.decision.Action), Kept: n.kept()}
+	return activities.Departure{Machine: n.decision.Machine, Allow: plan.AllowancesOf(n.uplink.Request, n.decision.Action), Kept: n.kept(), Clusters: clustersOf(n.wiped)}
 }
 
 // drain comes before the stopping of members that keep their disks, so that they are away no longer than they must be.
@@ -210,7 +218,7 @@ func (n *nodeRun) awaitHealth(ctx workflow.Context) error {
 	if err := act(ctx, n.runner, fmt.Sprintf("wait until the cluster has been healthy for %s", settling.For), acts.AwaitHealthy, settling); err != nil {
 		return err
 	}
-	if len(n.kept()) > 0 && n.Task.Upgraded {
+	if n.verifiesLast() && n.Task.Upgraded {
 		return n.verify(ctx)
 	}
 	return nil

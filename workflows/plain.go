@@ -56,14 +56,19 @@ func (n *nodeRun) upgradePlain(ctx workflow.Context) error {
 	if err == nil {
 		err = n.follow(ctx, n.runbook())
 	}
-	err = n.conclude(ctx, err)
+	err = n.returnSpares(ctx, n.conclude(ctx, n.leaveEarly(ctx, err)))
+	n.end(ctx, err)
+	return err
+}
+
+// returnSpares is for a node that has no group to do that. It passes on the node's error.
+func (n *nodeRun) returnSpares(ctx workflow.Context, err error) error {
 	for _, name := range n.result.Spares {
 		n.begin(uninterruptible(ctx), upgrade.StepReturnMachines)
 		if _, returnErr := n.returnMachine(uninterruptible(ctx), name); returnErr != nil {
 			err = abandon(n.Task.Name, returnErr)
 		}
 	}
-	n.end(ctx, err)
 	return err
 }
 

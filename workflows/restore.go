@@ -41,6 +41,7 @@ func (g *groupRun) restore(ctx workflow.Context, cutShort bool) error {
 		lines = append(lines, line{upgrade.StepReturnMachines, g.returnMachines})
 	}
 	for _, line := range lines {
+		awaitAnyway(ctx, func() bool { return g.repairsBegun == 0 })
 		err := g.pass(ctx, line.step)
 		if err == nil || temporal.IsCanceledError(err) {
 			err = line.do(uninterruptible(ctx))
@@ -161,7 +162,7 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error 
 			return gravest(scaleBack(ctx, g.runner, member), g.pauseAfterRefusal(ctx))
 		}
 		if err = g.awaitClaimsGone(ctx, member); err == nil && !member.Unjoined {
-			err = act(ctx, g.runner, fmt.Sprintf("forget broker %d", member.ID), acts.Forget, member)
+			err = forget(ctx, g.runner, member)
 		}
 		if err != nil {
 			return err

@@ -5,7 +5,14 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
+)
+
+// These bound what rebuild signals add to the input of every activity.
+const (
+	mostRebuilds = 100
+	mostNodeName = 253
 )
 
 // steering takes people's signals and the children's reports, and keeps every child told of what it must know.
@@ -64,6 +71,8 @@ func (s *steering) listen(ctx workflow.Context) (workflow.Context, error) {
 	on(upgrade.SignalNodeDone, `The awaited machine has been upgraded. Takes the node's name, such as "old-0", or no input if only one is awaited.`, func(argument any) bool {
 		return s.passOnNodeDone(ctx, argument)
 	})
+	on(upgrade.SignalRebuild, `DELETES the disks of one node's brokers, on proof of enough other copies, and has them refilled. Takes the node's name, such as "old-0", or {"node":"old-0","dead":true} if you know that its machine is off.`,
+		func(argument any) bool { return s.askRebuild(ctx, argument) })
 	s.reports = workflow.GetSignalChannelWithOptions(ctx, signalReport, ownSignal)
 	selector.AddReceive(s.reports, func(workflow.ReceiveChannel, bool) { s.takeReports() })
 	workflow.Go(uninterruptible(ctx), func(ctx workflow.Context) {
@@ -115,8 +124,40 @@ func (s *steering) passOnNodeDone(ctx workflow.Context, argument any) (taken boo
 		workflow.GetLogger(ctx).Warn("Ignored node-done, which must name an awaited node.", "node", name)
 		return false
 	}
-	workflow.SignalExternalWorkflow(ctx, s.status.Nodes[s.places[name]].WorkflowID, "", upgrade.SignalNodeDone, name)
+	awaited := slices.IndexFunc(s.status.Nodes, func(node upgrade.Task) bool { return node.Name == name && node.Awaited })
+	workflow.SignalExternalWorkflow(ctx, s.status.Nodes[awaited].WorkflowID, "", upgrade.SignalNodeDone, name)
 	return true
+}
+
+// askRebuild ignores a signal that has anything in it which it does not understand, since it destroys.
+func (s *steering) askRebuild(ctx workflow.Context, argument any) (taken bool) {
+	rebuild, understood := rebuildIn(argument)
+	if !understood || len(s.status.Rebuilds) >= mostRebuilds || s.status.Request.DryRun {
+		workflow.GetLogger(ctx).Warn("Ignored rebuild, which must name a node, and may say dead: true.")
+		return false
+	}
+	s.status.Rebuilds = append(s.status.Rebuilds, rebuild)
+	return s.ask(func(c *control) {
+		c.Rebuilds.Provider = s.status.Request.Provider
+		c.Rebuilds.Asked = append(slices.Clone(c.Rebuilds.Asked), plan.Rebuild{Rebuild: rebuild, At: workflow.Now(ctx)})
+	})
+}
+
+func rebuildIn(argument any) (rebuild upgrade.Rebuild, understood bool) {
+	fields, isObject := argument.(map[string]any)
+	if !isObject {
+		fields = map[string]any{"node": argument}
+	}
+	known := 0
+	var isName, isTruth bool
+	rebuild.Node, isName = fields["node"].(string)
+	rebuild.Dead, isTruth = fields["dead"].(bool)
+	for _, present := range []bool{isName, isTruth, fields["by"] != nil} {
+		if present {
+			known++
+		}
+	}
+	return rebuild, rebuild.Node != "" && len(rebuild.Node) <= mostNodeName && known == len(fields)
 }
 
 func (s *steering) takeReports() {

@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"go.temporal.io/sdk/temporal"
@@ -17,6 +18,16 @@ type entry struct {
 	OfGroup bool `json:"ofGroup,omitempty"`
 	// Serial orders the reports of one task, which may pass from one workflow to another.
 	Serial int `json:"serial"`
+	// Again tells apart the tasks of one name that rebuilds have added.
+	Again int `json:"again,omitempty"`
+}
+
+// key is the same for all the reports of one task.
+func (e entry) key() string {
+	if e.Again == 0 {
+		return e.Task.Name
+	}
+	return fmt.Sprintf("%s#%d", e.Task.Name, e.Again)
 }
 
 // task is the record of the steps for one node or group, and the runner of their activities.

@@ -72,13 +72,6 @@ func (t *triggered) excuse(ctx workflow.Context, err error) error {
 	return nil
 }
 
-// aside is the runner of a wait that goes on beside the work, and is not shown as a step.
-func (t *triggered) aside(name string) *runner {
-	r := *t.runner
-	r.name, r.onWait = name, func(workflow.Context, upgrade.Wait) {}
-	return &r
-}
-
 func (t *triggered) node() upgrade.Task {
 	if len(t.status.Nodes) == 0 {
 		return upgrade.Task{}
@@ -94,7 +87,7 @@ func (t *triggered) hasBegun(step upgrade.Step) bool {
 func (t *triggered) followDrain(ctx workflow.Context) {
 	const offerOnItsWay = 5 * time.Second
 	t.status.Deadline = t.DrainDeadline
-	reopened, err := do(ctx, t.aside("drain"), "watch for an uncordon of "+t.Machine.Node, acts.AwaitReopening, t.Taken)
+	reopened, err := do(ctx, t.runner.aside("drain"), "watch for an uncordon of "+t.Machine.Node, acts.AwaitReopening, t.Taken)
 	switch {
 	case err != nil:
 		return
@@ -123,7 +116,7 @@ func (t *triggered) holding() activities.Holding {
 
 // keepHold renews the provider's hold, through pauses and aborts too. The node's own workflow releases it, once it has given the machine up.
 func (t *triggered) keepHold(ctx workflow.Context) {
-	r := t.aside("hold")
+	r := t.runner.aside("hold")
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
 		if len(wait.Blockers) > 0 && !t.hasBegun(upgrade.StepUpgradeMachine) {
 			t.alarm(ctx, upgrade.AlarmHoldFailing, fmt.Sprintf("the hold on %s cannot be renewed, and the machine goes if it times out: %s", t.Machine.Node, wait.Blockers[0]))
@@ -142,7 +135,7 @@ func (t *triggered) keepHold(ctx workflow.Context) {
 }
 
 func (t *triggered) releaseIfEmptied(ctx workflow.Context) {
-	r := t.aside("queue").unless(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
+	r := t.runner.aside("queue").unless(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
 	if t.emptied, _ = do(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", acts.ReleaseIfEmptied, t.holding()); t.emptied != nil {
 		t.stopQueuing()
 	}
@@ -150,7 +143,7 @@ func (t *triggered) releaseIfEmptied(ctx workflow.Context) {
 
 // alarmIfEndangered raises the emergency if data is on a machine that has gone, or that is about to for the given cause.
 func (t *triggered) alarmIfEndangered(ctx workflow.Context, cause string) activities.Aftermath {
-	aftermath, err := do(ctx, t.aside("aftermath"), "read what is still on "+t.Machine.Node, acts.ReadAftermath, t.Machine)
+	aftermath, err := do(ctx, t.runner.aside("aftermath"), "read what is still on "+t.Machine.Node, acts.ReadAftermath, t.Machine)
 	if aftermath.Gone {
 		cause = cmp.Or(cause, "it has gone")
 	}
@@ -183,7 +176,7 @@ func (t *triggered) watchClock(ctx workflow.Context) {
 func (t *triggered) estimate(ctx workflow.Context) {
 	dryRun := t.status.Request
 	dryRun.DryRun = true
-	decision, _ := do(ctx, t.aside("estimate"), "estimate the move", acts.Plan, dryRun) // the plan itself meets any error too
+	decision, _ := do(ctx, t.runner.aside("estimate"), "estimate the move", acts.Plan, dryRun) // the plan itself meets any error too
 	t.forecast = decision.Emptying
 }
 

@@ -77,7 +77,8 @@ func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) erro
 	if err != nil {
 		return err
 	}
-	if u.status.Request = opening.Request; opening.Request.DryRun {
+	u.takeRequest(opening.Request)
+	if opening.Request.DryRun {
 		if u.decision, err = do(ctx, u.runner, "plan", acts.Plan, opening.Request); err == nil {
 			u.status.Plan = &u.decision.Plan
 		}
@@ -88,6 +89,15 @@ func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) erro
 		return u.answerTrigger(ctx)
 	}
 	return u.planAndUpgrade(ctx)
+}
+
+// takeRequest keeps the rebuilds that were signalled before the request was read.
+func (u *upgradeRun) takeRequest(request upgrade.Request) {
+	early := u.control.Rebuilds.Asked
+	u.status.Request, u.control.Rebuilds = request, plan.RebuildsOf(request, u.status.StartedAt)
+	if len(early) > 0 {
+		u.control.Rebuilds.Provider, u.control.Rebuilds.Asked = request.Provider, append(u.control.Rebuilds.Asked, early...)
+	}
 }
 
 func (u *upgradeRun) planAndUpgrade(ctx workflow.Context) (err error) {
@@ -207,7 +217,7 @@ func (u *upgradeRun) upgradeBatch(ctx workflow.Context, number int, nodes []plan
 }
 
 func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id, name string, nodes []string, again bool) {
-	group := Group{Name: name, Clusters: u.decision.Clusters, Retiring: u.decision.Retiring}
+	group := Group{Name: name, Retiring: u.decision.Retiring}
 	for _, node := range nodes {
 		task := u.status.Nodes[u.places[node]]
 		task.Proofs, task.Notes = nil, nil
@@ -236,7 +246,7 @@ func launch[In any](ctx workflow.Context, u *upgradeRun, child func(workflow.Con
 	p.leads = true
 	p.told = u.controlFor(len(u.children) - 1)
 	assignment := Assignment{
-		Owner: u.runner.owner, Board: u.status.ID, Request: u.status.Request, Control: p.told, Canary: max(0, u.canaryLeft()),
+		Owner: u.runner.owner, Board: u.status.ID, Request: u.status.Request.WithDefaults(), Clusters: u.decision.Clusters, Control: p.told, Canary: max(0, u.canaryLeft()),
 		Budget: u.decision.Budget, EarlyCordon: u.decision.Plan.EarlyCordon, LastTry: len(u.decision.Plan.Nodes) == 1,
 	}
 	assignment.Request.Nodes = nil // a child has no use for the list, which may be long

@@ -21,12 +21,13 @@ var ownSignal = workflow.SignalChannelOptions{Description: "Sent by Decant's own
 
 // control is what people have asked of the upgrade, as the top workflow passes it on.
 type control struct {
-	// Serial counts the pauses, resumes and approvals. Sent orders the signals to one workflow.
-	Serial   int  `json:"serial,omitempty"`
-	Sent     int  `json:"sent,omitempty"`
-	Paused   bool `json:"paused,omitempty"`
-	Resumes  int  `json:"resumes,omitempty"`
-	Approved bool `json:"approved,omitempty"`
+	// Serial counts the pauses, resumes, approvals and rebuilds. Sent orders the signals to one workflow.
+	Serial   int           `json:"serial,omitempty"`
+	Sent     int           `json:"sent,omitempty"`
+	Paused   bool          `json:"paused,omitempty"`
+	Resumes  int           `json:"resumes,omitempty"`
+	Approved bool          `json:"approved,omitempty"`
+	Rebuilds plan.Rebuilds `json:"rebuilds,omitzero"`
 	// Busy are the nodes that earlier batches still have out of service.
 	Busy []plan.Target `json:"busy,omitempty"`
 }

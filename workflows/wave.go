@@ -13,7 +13,15 @@ import (
 
 // upgradeWave prepares the nodes together, and then gives each a workflow of its own.
 func (g *groupRun) upgradeWave(ctx workflow.Context, wave plan.Wave, nodes []*nodeRun) error {
-	facts, err := g.prepare(ctx, wave, nodes)
+	for _, n := range nodes {
+		g.preparing = append(g.preparing, n.Task.Name)
+	}
+	defer func() { g.preparing, g.waveMates = nil, nil }()
+	var facts WaveFacts
+	err := g.unlessRepaired(ctx, func(ctx workflow.Context) (err error) {
+		facts, err = g.prepare(ctx, wave, nodes)
+		return err
+	})
 	for _, n := range nodes {
 		g.spares, n.result.Spares = append(g.spares, n.result.Spares...), nil
 	}
@@ -142,8 +150,11 @@ func (g *groupRun) runNodes(ctx workflow.Context, facts WaveFacts, nodes []*node
 	var ended []string
 	var failure error
 	g.ready, g.dispatcher.spent = nil, g.dispatcher.spent+len(nodes)
+	g.preparing, g.waveMates = nil, facts.Mates
 	for _, n := range nodes {
+		release := g.hold(n.Task.Name)
 		workflow.Go(work, func(work workflow.Context) {
+			defer release()
 			if err := g.runNode(work, facts, n); err != nil {
 				failure = gravest(failure, err)
 				stop()
@@ -168,7 +179,7 @@ func (g *groupRun) runNode(ctx workflow.Context, facts WaveFacts, n *nodeRun) er
 	n.Task.WorkflowID, n.Task.RunID = g.uplink.Board+".node."+n.Task.Name, ""
 	g.uplink.publish(ctx, n.task, urgent)
 	input := Node{Assignment: g.uplink.Assignment, Entry: n.entry, Decision: n.decision, Wave: facts}
-	input.Control = g.control
+	input.Control, input.Heeded = g.control, plan.Rebuilds{Asked: g.control.Rebuilds.Asked[:g.decidedOn]}.Count(n.Task.Name)
 	result, err := runChild(ctx, UpgradeNode, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
 	g.spares, g.bequests = append(g.spares, result.Spares...), append(g.bequests, result.Bequests...)

@@ -2,9 +2,12 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/internal/plan"
 )
@@ -14,6 +17,21 @@ import (
 func (c *Client) DeleteClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	unchanged := &metav1.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}
 	return ignoreNotFound(c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+}
+
+// DeleteFullClaim is DeleteClaim for a rebuild. It first marks the claim, for whoever audits the loss of a disk with data.
+func (c *Client) DeleteFullClaim(ctx context.Context, owner Owner, claim *corev1.PersistentVolumeClaim) error {
+	marked := maps.Clone(claim.Annotations)
+	if marked == nil {
+		marked = map[string]string{}
+	}
+	marked[markRebuild] = owner.Upgrade
+	patch, _ := json.Marshal(annotationPatch(claim.ResourceVersion, claim.Annotations, marked)) // it is only strings
+	claim, err := c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: "decant"})
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	return c.DeleteClaim(ctx, claim)
 }
 
 // SpareClaims changes the version of a pod's claims, which voids any deletion that is
@@ -27,6 +45,7 @@ func (c *Client) SpareClaims(ctx context.Context, anchor plan.Anchor) (bool, err
 			err := edit(ctx, claims, pinned.Name, func(claim *corev1.PersistentVolumeClaim) error {
 				if intact = claim.UID == pinned.UID && claim.DeletionTimestamp == nil; intact && marked {
 					metav1.SetMetaDataAnnotation(&claim.ObjectMeta, markSpared, "true")
+					delete(claim.Annotations, markRebuild)
 				} else {
 					delete(claim.Annotations, markSpared)
 				}

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -85,6 +86,23 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine plan.Machine) 
 		return nil
 	})
 	return exists && err == nil, ignoreNotFound(err)
+}
+
+// Seize is Cordon for a node at any stage, or at none. It sets back no stage of the work, and does nothing to a node that is gone.
+// Before it first takes the node it calls wanted, since no mark can tell that the attempt is late.
+func (c *Client) Seize(ctx context.Context, owner Owner, machine plan.Machine, wanted func() error) error {
+	return ignoreNotFound(edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+		if node.UID != machine.UID {
+			return nil
+		}
+		if !owner.StageOf(node).InWork() {
+			if err := cmp.Or(wanted(), owner.take(node, StageWorking)); err != nil {
+				return err
+			}
+		}
+		cordon(node)
+		return nil
+	}))
 }
 
 func cordon(node *corev1.Node) {

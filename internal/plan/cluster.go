@@ -63,6 +63,8 @@ type Broker struct {
 	Leaving bool
 	// InMaintenance is true while the broker has been told to lead nothing.
 	InMaintenance bool
+	// BytesBehind is what its replicas that lag have yet to copy, where the cluster tells.
+	BytesBehind int64
 	// Disk is nil if the broker did not report it.
 	Disk *Disk
 }
@@ -150,6 +152,16 @@ func (c Cluster) Load(id int32) (replicas int, bytes int64) {
 		}
 	}
 	return replicas, bytes
+}
+
+// Lags counts a broker's replicas that are out of sync.
+func (c Cluster) Lags(id int32) (replicas int) {
+	for _, partition := range c.Partitions {
+		if slices.Contains(partition.Lagging, id) {
+			replicas++
+		}
+	}
+	return replicas
 }
 
 // Confirm checks a pod's word against the cluster's: the same cluster, and exactly

@@ -14,6 +14,8 @@ const noticeDelay = time.Minute
 type Testimony struct {
 	// Provider names one that has just said that the machine is off or gone, and State is which.
 	Provider, State string
+	// Doubt is what one said instead.
+	Doubt string
 	// DeclaredAt is when a person said that it is dead.
 	DeclaredAt time.Time
 }

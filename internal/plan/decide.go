@@ -75,6 +75,7 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 	}
 
 	forecast := forecast{planner: newPlanner(request, d.Budget, s), decision: d}
+	slices.SortStableFunc(plain, func(a, b NodeDecision) int { return falseFirst(!a.Down, !b.Down) }) // each takes up the budget until its turn
 	forecast.plain(plain)
 	for _, group := range groupsOf(all) {
 		forecast.group(group)
@@ -116,7 +117,7 @@ func (d *Decision) countDown(all []NodeDecision, pool []string, s Snapshot) {
 		return
 	}
 	if !slices.ContainsFunc(all, func(node NodeDecision) bool {
-		return !slices.Contains(NamesOf(down), node.Plan.Name) && d.Budget.Admits(node.Target(), down)
+		return (node.Down || !slices.Contains(NamesOf(down), node.Plan.Name)) && d.Budget.Admits(node.Target(), down)
 	}) {
 		// A lone node that is itself down says so already.
 		if len(all) > 1 || len(all) == 1 && !slices.Contains(NamesOf(down), all[0].Plan.Name) {
@@ -124,7 +125,9 @@ func (d *Decision) countDown(all []NodeDecision, pool []string, s Snapshot) {
 		}
 		return
 	}
-	d.record(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", Enumerate(NamesOf(down)))})
+	if !s.Rebuilds.All {
+		d.record(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", Enumerate(NamesOf(down)))})
+	}
 	for i, node := range all {
 		if len(node.clusters) == 0 {
 			all[i].Blockers = slices.DeleteFunc(node.Blockers, func(b upgrade.Blocker) bool { return b == NotReady(node.Plan.Name) })

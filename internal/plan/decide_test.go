@@ -59,7 +59,7 @@ func TestWhatBlocksANode(t *testing.T) {
 		}
 	}
 	checkPlans(t, map[string]situation{
-		"the node is not Ready":             {func(w *world) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonUnhealthy, "not Ready"},
+		"the node is not Ready":             {func(w *world) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonNodeDown, "not Ready"},
 		"another upgrade holds the node":    {func(w *world) { w.Locks = map[string]string{"old-0": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
 		"another upgrade holds the cluster": {func(w *world) { w.Locks = map[string]string{"streaming/broker": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
 		"the cluster does not answer":       {func(w *world) { w.found.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},

@@ -94,6 +94,11 @@ func (f *forecast) play(wave Wave) {
 			written.Bytes, busiest = written.Bytes+upgrade.Bytes(bytes), max(busiest, bytes)
 		}
 	}
+	for _, member := range wave.Nodes[0].Plan.Members() {
+		if member.Fate == upgrade.FateRebuild {
+			written.Bytes, busiest = written.Bytes+member.Bytes, max(busiest, int64(member.Bytes))
+		}
+	}
 	f.write(written, wave.Nodes, busiest, *f.request.Settle)
 }
 

@@ -24,7 +24,12 @@ func (s Snapshot) Pin(found *Found, pod *corev1.Pod) (Member, []upgrade.Blocker)
 		}
 		member.ID, member.DiskID, dataDirs = identity.BrokerID, identity.DiskID, identity.DataDirs
 	}
-	node, set := s.Node(pod.Spec.NodeName), s.setBehind(pod)
+	return s.pinPlace(member, found, pod, dataDirs)
+}
+
+// pinPlace records what makes a member's pod, and its disks. With no dataDirs the member has not said where its data is.
+func (s Snapshot) pinPlace(member Member, found *Found, pod *corev1.Pod, dataDirs []string) (Member, []upgrade.Blocker) {
+	node, set := s.Node(member.Node), s.setBehind(pod)
 	if node == nil || set == nil {
 		return member, []upgrade.Blocker{{
 			Reason: upgrade.ReasonLayout, Subject: NameOf(pod),
@@ -90,8 +95,8 @@ func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string,
 	if len(member.Claims) > 0 {
 		member.Storage = StorageLocalClaim
 	}
-	if member.NoBroker && len(kinds) > 0 && !slices.Contains(slices.Collect(maps.Values(kinds)), StorageEmptyDir) {
-		return nil // a voter does not say where its data is, and one that has claims is taken to use them
+	if (member.NoBroker || !NodeReady(s.Node(member.Node)) && dataDirs == nil) && len(kinds) > 0 && !slices.Contains(slices.Collect(maps.Values(kinds)), StorageEmptyDir) {
+		return nil // neither a voter nor a dead broker says where its data is, and one that has claims is taken to use them
 	}
 	volumes := dataVolumes(pod, dataDirs)
 	if len(volumes) == 0 {

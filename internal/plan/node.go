@@ -20,6 +20,9 @@ type NodeDecision struct {
 	Action  MachineAction `json:"action"`
 	// Replaced is true if the provider adds a machine in its place.
 	Replaced bool `json:"replaced,omitempty"`
+	// Down is true of a node that is rebuilt although it is not Ready, and Lost if its Node is gone as well.
+	Down bool `json:"down,omitempty"`
+	Lost bool `json:"lost,omitempty"`
 	// Skip says why nothing is to be done to it.
 	Skip     string            `json:"skip,omitempty"`
 	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
@@ -63,7 +66,7 @@ func (d NodeDecision) Mates() []Mate {
 func DecideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 	d := NodeDecision{Plan: upgrade.NodePlan{Name: name}, Action: s.MachineAction}
 	node := s.Node(name)
-	if node == nil || !s.Waiting[name] && s.Locks[name] == "" {
+	if node == nil || !s.Waiting[name] && s.Locks[name] == "" && !slices.Contains(s.Lost, name) {
 		d.Skip = SkipVanished
 		return d
 	}
@@ -75,16 +78,13 @@ func DecideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 		d.Skip = SkipUpgraded
 		return d
 	}
-	if !NodeReady(node) {
-		d.Blockers = append(d.Blockers, NotReady(name))
+	allow := AllowancesOf(request, s.MachineAction)
+	if s.Rebuilds.Cover(node) {
+		request.Disk = upgrade.DiskRebuild
 	}
-	for _, found := range s.Clusters {
-		if found.Err != nil && s.Concerns(found, []string{name}) {
-			d.Blockers = appendNew(d.Blockers, Unreachable(found.Ref, found.Err))
-		}
-	}
-
 	residents := s.ResidentsOn(node)
+	d.decideDeath(node, len(residents) > 0, s)
+	d.Blockers = appendNew(d.Blockers, s.unreadable(name)...)
 	slices.SortStableFunc(residents, func(a, b Resident) int {
 		return falseFirst(!a.Cluster.IsBroker(a.Pod.Name), !b.Cluster.IsBroker(b.Pod.Name))
 	})
@@ -95,21 +95,21 @@ func DecideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 	}
 	d.checkTogether(request, s)
 
-	drain := s.DrainOf(node, apart, AllowancesOf(request, s.MachineAction))
+	drain := s.DrainOf(node, apart, allow)
 	d.Plan.Evictions = len(drain.Evict)
-	// A machine that is going in any case has its brokers emptied first, whatever may hold up its drain.
+	// A machine that is going in any case, or is gone, has its brokers seen to first, whatever may hold up its drain.
 	going := request.Trigger == upgrade.TriggerHold
-	if !going {
+	if !going && !d.Lost && s.Interrupted == nil {
 		d.Blockers = append(d.Blockers, drain.Blockers...)
 		for _, pod := range drain.Evict {
 			d.Blockers = append(d.Blockers, s.neverEvictable(pod)...)
 		}
 	}
-	if request.Trigger != "" {
+	if request.Trigger != "" || d.Lost || s.Interrupted != nil {
 		d.Blockers = append(d.Blockers, s.betweenPods(node)...)
 	}
 	d.noteStrangers(request, node, drain.Evict, s)
-	d.Replaced = d.Action == MachineReplace && !going && (len(d.Members) == 0 || len(d.Having(upgrade.FateRetire)) < len(d.Members))
+	d.Replaced = d.Action == MachineReplace && !going && !d.Lost && (len(d.Members) == 0 || len(d.Having(upgrade.FateRetire)) < len(d.Members))
 	d.Plan.Steps = d.steps(request)
 	return d
 }
@@ -128,7 +128,7 @@ func (d *NodeDecision) noteStrangers(request upgrade.Request, node *corev1.Node,
 
 // NotReady words the refusal to drain a node that is down.
 func NotReady(node string) upgrade.Blocker {
-	return upgrade.Blocker{Reason: upgrade.ReasonUnhealthy, Subject: node, Message: "the node is not Ready", Fix: "Repair it: pods cannot be stopped on a node that does not answer."}
+	return upgrade.Blocker{Reason: upgrade.ReasonUnhealthy, Subject: node, Message: "the node is not Ready", Fix: "Repair it: pods cannot be stopped on a node that does not answer. If it is dead, use disk: rebuild."}
 }
 
 func (d *NodeDecision) block(reason upgrade.Reason, subject, message, fix string) {
@@ -143,7 +143,9 @@ func (d *NodeDecision) decideMember(request upgrade.Request, resident Resident, 
 	}
 	planned := upgrade.BrokerPlan{Cluster: found.Ref.String(), System: found.Ref.System, Pod: pod.Name, Voter: found.State.VoterIn(pod.Name) != nil}
 	if member, pinned := d.pin(resident, s); pinned {
-		member.Fate = s.fateOf(request, member)
+		if member.Fate = s.fateOf(request, member); member.Refills() {
+			member.AllowOutage = request.AllowOutage
+		}
 		if member.ScalesAway() {
 			member.Claims = s.claimsMadeFor(s.setBehind(pod), pod.Name)
 		}
@@ -168,10 +170,18 @@ func (d *NodeDecision) pin(resident Resident, s Snapshot) (Member, bool) {
 		d.Blockers = appendNew(d.Blockers, InProgress(found.Ref.String(), holder))
 		return Member{}, false
 	}
-	if d.Blockers = appendNew(d.Blockers, s.Health(found)...); found.Err != nil {
+	// A cluster is not healthy with a node down or a move under way. A rebuild then has checks of its own.
+	ailing := d.Down || s.Interrupted != nil
+	if !ailing {
+		d.Blockers = appendNew(d.Blockers, s.Health(found)...)
+	}
+	if found.Err != nil {
 		return Member{}, false
 	}
 	member, blockers := s.Pin(found, resident.Pod)
+	if ailing {
+		member, blockers = s.pinSilent(found, resident.Pod, s.Node(d.Plan.Name))
+	}
 	d.Blockers = append(d.Blockers, blockers...)
 	return member, len(blockers) == 0
 }
@@ -180,7 +190,7 @@ func (s Snapshot) fateOf(request upgrade.Request, member Member) upgrade.Fate {
 	switch {
 	case request.Disk == upgrade.DiskKeep || member.Storage == StorageNetwork:
 		return upgrade.FateKeep
-	case member.NoBroker:
+	case member.NoBroker || request.Disk == upgrade.DiskRebuild:
 		return upgrade.FateRebuild
 	case member.Pool != "" && member.Voter == nil:
 		return upgrade.FateReplace
@@ -192,11 +202,11 @@ func (s Snapshot) fateOf(request upgrade.Request, member Member) upgrade.Fate {
 
 func describe(planned *upgrade.BrokerPlan, member Member, cluster Cluster) {
 	planned.Fate, planned.KeepsDisk = member.Fate, member.Fate == upgrade.FateKeep
-	if !member.NoBroker {
+	if !member.NoBroker && !member.Unjoined {
 		broker, _ := cluster.Broker(member.ID)
 		planned.ID, planned.Rack = &member.ID, broker.Rack
 	}
-	if member.Moves() {
+	if member.Moves() || member.Refills() && !member.Unjoined {
 		replicas, bytes := cluster.Load(member.ID)
 		planned.Replicas, planned.Bytes = replicas, upgrade.Bytes(bytes)
 	}
@@ -215,13 +225,15 @@ func (d *NodeDecision) checkMember(request upgrade.Request, resident Resident, m
 	if member.ScalesAway() {
 		return // it is not evicted, and its pod does not come back
 	}
-	d.Blockers = append(d.Blockers, s.neverEvictable(resident.Pod)...)
+	if !d.Down {
+		d.Blockers = append(d.Blockers, s.neverEvictable(resident.Pod)...)
+	}
 	if Tolerates(&s.nextLike(set, resident.Pod).Spec, CordonTaint) {
 		d.block(upgrade.ReasonLayout, subject, "the "+set.kind+"'s pods tolerate a cordon, so this one could start again on the node that is being emptied",
 			"Narrow the tolerations in the pod template.")
 	}
 	switch {
-	case member.Fate == upgrade.FateMove && resident.Cluster.Answers[member.Pod].Identity.FoundsNewCluster:
+	case member.Fate != upgrade.FateKeep && resident.Cluster.Answers[member.Pod].Identity.FoundsNewCluster:
 		d.block(upgrade.ReasonFoundsNewCluster, subject, "this broker has no seed server but itself, so on a blank disk it would found a cluster of its own",
 			"List the other brokers in seed_servers, set empty_seed_starts_cluster to false, and restart the broker.")
 	case member.Fate != upgrade.FateKeep || member.Storage == StorageNetwork:
@@ -244,8 +256,11 @@ func (d *NodeDecision) checkTogether(request upgrade.Request, s Snapshot) {
 		own := *found
 		if own.Excuse(d.Mates()); len(own.Excused) > 0 {
 			subject := found.Ref.Namespace + "/" + own.Excused[0].Pod
-			d.Blockers = append(d.Blockers, Outages(found.State, own.Excused, subject, request.AllowOutage)...)
+			if !d.Down { // otherwise whatever outage there is to be has begun
+				d.Blockers = append(d.Blockers, Outages(found.State, own.Excused, subject, request.AllowOutage)...)
+			}
 			d.checkRebuilds(found)
+			d.checkRefill(found, s)
 		}
 	}
 	d.Notes = append(d.Notes, s.shareBudgets(d.Members)...)
@@ -271,6 +286,10 @@ func (d *NodeDecision) steps(request upgrade.Request) []upgrade.Step {
 		if due {
 			steps = append(steps, more...)
 		}
+	}
+	if d.Lost {
+		add(len(d.Having(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims, upgrade.StepWaitHealthy)
+		return steps
 	}
 	add(d.Replaced && request.Strategy == upgrade.StrategyEager, upgrade.StepAddMachine)
 	add(true, upgrade.StepCordon)

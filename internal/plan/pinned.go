@@ -61,7 +61,9 @@ type Member struct {
 	PastBudget bool `json:"pastBudget,omitempty"`
 	// Claims are the node-bound ones, or all those of a broker that is scaled away. Unless the disk is kept, they are deleted.
 	Claims []Claim `json:"claims,omitempty"`
-	// Unjoined is true of a surge broker that never became a member, and so has no ID.
+	// AllowOutage names the topics that may be left short of replicas by its rebuild.
+	AllowOutage []string `json:"allowOutage,omitempty"`
+	// Unjoined is true of a broker that its cluster does not list, and which so has no ID.
 	Unjoined bool `json:"unjoined,omitempty"`
 }
 
@@ -69,6 +71,9 @@ func (m Member) String() string { return m.Cluster.Namespace + "/" + m.Pod }
 
 // Moves reports whether its replicas are moved off it.
 func (m Member) Moves() bool { return m.Fate == upgrade.FateMove || m.ScalesAway() }
+
+// Refills reports whether it is a broker whose disk is deleted with its replicas on it.
+func (m Member) Refills() bool { return m.Fate == upgrade.FateRebuild && !m.NoBroker }
 
 // ScalesAway reports whether it is taken out of its set for good, and so is never evicted.
 func (m Member) ScalesAway() bool {

@@ -28,7 +28,7 @@ func (s Snapshot) checkPooled(request upgrade.Request, member Member, pod *corev
 	}
 	if member.Fate == upgrade.FateMove || member.Fate == upgrade.FateReplace && slices.Contains(pool.Spec.Roles, "controller") {
 		return block(upgrade.ReasonVoter, "it is both a broker and a KRaft controller, and Strimzi cannot change the ids of a pool that has controllers",
-			"Move the replicas to a pool of brokers and take the broker role off this pool, or use disk: keep.")
+			"Move the replicas to a pool of brokers and take the broker role off this pool, or use disk: keep or disk: rebuild.")
 	}
 	for _, name := range ClaimNames(pod) {
 		if !slices.Contains(pool.claimNames(pod.Name), name) && s.KindOf(s.volumeOf(s.Claim(pod.Namespace, name))) != VolumeNetwork {

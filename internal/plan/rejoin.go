@@ -70,10 +70,16 @@ func (s Snapshot) ReturnOf(found *Found, was Member, replaced bool, peers []Peer
 	if was.NoBroker {
 		return s.voterReturn(was)
 	}
-	if replaced && !found.State.KeepsEmptyMembers && found.Err == nil {
+	if replaced && !found.State.KeepsEmptyMembers && found.Err == nil && !was.Unjoined {
 		// A removed member is refused for ever, where a Kafka broker's emptied disk does no harm.
 		// The id tells, and not the volume, which may have been wiped since.
 		peers = append(slices.Clone(peers), Peer{Pod: was.Pod + " before it was decommissioned", ID: was.ID})
+	}
+	if replaced && was.Refills() {
+		// Its old id is a ghost at the same address, until that is decommissioned.
+		seen := *found
+		seen.State.Brokers = slices.DeleteFunc(slices.Clone(found.State.Brokers), func(b Broker) bool { return b.ID == was.ID && !b.Alive })
+		found = &seen
 	}
 	arrival := s.ArrivalOf(found, was.Pod, peers)
 	if replaced || arrival.Wrong != nil {

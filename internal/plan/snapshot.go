@@ -25,7 +25,14 @@ type Snapshot struct {
 	// Waiting are the nodes that this upgrade has yet to finish.
 	Waiting map[string]bool
 	// Retiring are the StatefulSets, as namespace/name, whose brokers give way to those of another.
-	Retiring       []string
+	Retiring []string
+	// Rebuilds are what people have asked for, and Testimony is, by node, the word on the machines of those that are down.
+	Rebuilds  Rebuilds
+	Testimony map[string]Testimony
+	// Lost names the nodes that are only stand-ins.
+	Lost []string
+	// Interrupted is set while a node is decided out of turn.
+	Interrupted    *Interruption
 	Rivals         Rivals
 	Pace           Pace
 	MachineAction  MachineAction
@@ -173,6 +180,17 @@ func Unreachable(cluster ClusterRef, err error) upgrade.Blocker {
 		Message: fmt.Sprintf("cannot read the %s cluster: %v", cluster.System, err),
 		Fix:     "Check that the brokers run, that Decant may port-forward to their pods or reach them directly, and the port, TLS and credentials under clusters in its configuration.",
 	}
+}
+
+// unreadable blocks a node while a cluster that may have a member on it cannot be asked.
+func (s Snapshot) unreadable(node string) []upgrade.Blocker {
+	var blockers []upgrade.Blocker
+	for _, found := range s.Clusters {
+		if found.Err != nil && s.Concerns(found, []string{node}) {
+			blockers = append(blockers, Unreachable(found.Ref, found.Err))
+		}
+	}
+	return blockers
 }
 
 // InProgress words the refusal of a node or cluster that another upgrade holds.

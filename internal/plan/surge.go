@@ -178,7 +178,7 @@ func (r roomMaker) surge(brokers, spares int) (Surge, []upgrade.Blocker) {
 	}
 	if !brokersOnly {
 		block(upgrade.ReasonVoter, NameOf(set), "its pods are both brokers and KRaft controllers, and a surge broker must be only a broker",
-			"If further pods of it start with process.roles=broker, annotate it "+surgeRoles+"=broker. Otherwise add a second StatefulSet of brokers to move to: this version cannot rebuild a broker in place.")
+			"If further pods of it start with process.roles=broker, annotate it "+surgeRoles+"=broker. Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.")
 	}
 	if surge.Machines > 0 && r.s.MachineAction != MachineReplace {
 		block(upgrade.ReasonNowhereToSchedule, NameOf(set),

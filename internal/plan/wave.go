@@ -149,6 +149,9 @@ func (p *planner) queue(inWork *string) (string, []NodeDecision) {
 	for _, node := range nodes {
 		led[node.Rack] = led[node.Rack] || node.leads()
 	}
+	if i := slices.IndexFunc(nodes, func(node NodeDecision) bool { return node.Down }); i >= 0 && inWork == nil {
+		inWork = &p.remaining[i].Rack
+	}
 	slices.SortStableFunc(nodes, func(a, b NodeDecision) int {
 		return cmp.Or(falseFirst(led[a.Rack], led[b.Rack]), cmp.Compare(a.Rack, b.Rack), falseFirst(a.leads(), b.leads()))
 	})
@@ -228,7 +231,7 @@ func alike(a, b NodeDecision) bool {
 }
 
 func (p *planner) canGoTogether(nodes []NodeDecision, surges []Surge) bool {
-	if !p.s.budgetsLetStop(nodes) {
+	if !p.s.budgetsLetStop(nodes) || slices.ContainsFunc(nodes, func(node NodeDecision) bool { return node.Down || node.refills() }) {
 		return false
 	}
 	mates := Wave{Nodes: nodes}.Mates()

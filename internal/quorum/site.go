@@ -43,10 +43,13 @@ func Running(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodRunning && pod.Status.PodIP != ""
 }
 
-// Brokers lists the cluster's broker pods as they are now.
+// Brokers lists the cluster's broker pods as they are now, the Ready ones first.
 func (s Site) Brokers(ctx context.Context) ([]corev1.Pod, error) {
 	pods, err := s.Kube.Pods(ctx, s.Ref.Namespace)
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !s.IsBroker(&pod) })
+	// One on a dead node still looks as if it ran, and asking it first would cost a timeout each time.
+	ready := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !plan.PodReady(&pod) })
+	pods = append(ready, slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return plan.PodReady(&pod) })...)
 	if err == nil && len(pods) == 0 {
 		err = errors.New("it has no broker pod")
 	}

@@ -256,13 +256,16 @@ func (v *view) uncopied(p *partition, id int32) int64 {
 // state is the view as the planner takes it.
 func (v *view) state() plan.Cluster {
 	state := plan.Cluster{ID: v.clusterID, KeepsEmptyMembers: true, ListsLagging: true}
-	incoming, ids := map[int32]int64{}, map[int32]bool{}
+	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
 	for _, p := range v.partitions {
 		state.Partitions = append(state.Partitions, plan.Partition{
 			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Moving: p.unsettled, Bytes: p.bytes,
 		})
 		for _, id := range p.adding {
 			incoming[id] += v.uncopied(p, id)
+		}
+		for _, id := range p.lagging() {
+			behind[id] += v.uncopied(p, id)
 		}
 		for _, id := range p.holders {
 			ids[id] = true // a fenced broker shows only here
@@ -273,7 +276,7 @@ func (v *view) state() plan.Cluster {
 	}
 	for _, id := range slices.Sorted(maps.Keys(ids)) {
 		listed, alive := v.live[id]
-		broker := plan.Broker{ID: id, Alive: alive, Rack: *cmp.Or(listed.Rack, new(""))}
+		broker := plan.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: *cmp.Or(listed.Rack, new(""))}
 		if space := v.disks[id].space; space != nil {
 			broker.Disk = &plan.Disk{Free: space.Free - incoming[id], Total: space.Total}
 		}

@@ -41,7 +41,7 @@ func TestStateDuringAMove(t *testing.T) {
 	assert.Equal(t, []plan.Partition{{PartitionID: ordersZero, Replicas: []int32{3, 1, 2}, Lagging: []int32{0}, Moving: true, Bytes: 100}}, state.Partitions,
 		"the target, since the union would inflate the replication factor")
 	assert.Equal(t, []plan.Broker{
-		{ID: 0}, // fenced
+		{ID: 0, BytesBehind: 100}, // fenced
 		{ID: 1, Alive: true}, {ID: 2, Alive: true},
 		{ID: 3, Alive: true, Rack: "a", Disk: &plan.Disk{Free: 430, Total: 1000}},
 		{ID: 4, Alive: true}, // empty

@@ -1,0 +1,209 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/upgrade"
+)
+
+// What is done on a node that is down. No kubelet there confirms that a pod has stopped, so only proof of the machine's death can.
+
+// testimony asks whether the machine of a node that is down is dead. No answer is no proof.
+func (a *Activities) testimony(ctx context.Context, rebuilds plan.Rebuilds, node *corev1.Node) plan.Testimony {
+	word := plan.Testimony{DeclaredAt: rebuilds.DeclaredDeadAt(node.Name)}
+	machines, configured := a.Providers[rebuilds.Provider]
+	if !configured || node.UID == "" {
+		return word
+	}
+	switch state, err := machines.State(ctx, plan.MachineOf(node)); {
+	case err != nil:
+		word.Doubt = fmt.Sprintf("provider %s cannot say: %v", rebuilds.Provider, err)
+	case state == provider.Off || state == provider.Gone:
+		word.Provider, word.State = rebuilds.Provider, string(state)
+	default:
+		word.Doubt = fmt.Sprintf("provider %s says that it is %s", rebuilds.Provider, state)
+	}
+	return word
+}
+
+// certifyDeath returns the proof on which pods may be forced off a node, or else the blocker.
+func (a *Activities) certifyDeath(ctx context.Context, call Call, node *corev1.Node) (evidence string, blockers []upgrade.Blocker) {
+	if !call.Rebuilds.Cover(node) {
+		return "", []upgrade.Blocker{plan.NodeDown(node.Name)}
+	}
+	word := a.testimony(ctx, call.Rebuilds, node)
+	if evidence, proven := plan.Dead(node, word); proven {
+		return evidence, nil
+	}
+	return "", []upgrade.Blocker{plan.NotProvenDead(node.Name, word)}
+}
+
+// downNode returns a node that is not Ready, or a stand-in for one that is gone, and nil for one that is up.
+func downNode(objects plan.Objects, name string) *corev1.Node {
+	if node := cmp.Or(objects.Node(name), plan.Machine{Node: name}.AsNode()); !plan.NodeReady(node) {
+		return node
+	}
+	return nil
+}
+
+// forceMembers is StopMembers for a node that is down. It acts only on proof that the machine is dead and that no member is needed.
+func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions, objects plan.Objects, in Stop) (finding[Verdict], error) {
+	node, stuck := downNode(objects, in.Machine.Node), boundPods(objects, in.Members)
+	death, blockers := a.certifyDeath(ctx, call, node)
+	if len(blockers) > 0 && (len(stuck) > 0 || !call.Rebuilds.Cover(node)) {
+		return held[Verdict](a.blockedBy(blockers...))
+	}
+	for _, member := range in.Members {
+		var objection *finding[Verdict]
+		err := all.with(ctx, member.Cluster, func(s session) (err error) {
+			objection, err = s.judgeDead(ctx, call, member)
+			return err
+		})
+		if err != nil || objection != nil {
+			return *cmp.Or(objection, &finding[Verdict]{}), err
+		}
+		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); slices.Contains(stuck, pod) && !objects.IsOnPinnedDisk(member, pod) {
+			return failed[Verdict](onAnotherDisk(member))
+		}
+	}
+	if err := a.pass(ctx, call.Gate); err != nil {
+		return failed[Verdict](err)
+	}
+	if node.UID != "" {
+		if err := a.Kube.SetStage(ctx, call.Owner, in.Machine, kube.StageStopping); err != nil {
+			return failed[Verdict](err)
+		}
+	}
+	proof, err := a.force(ctx, stuck, death)
+	return finding[Verdict]{done: true, value: Verdict{Proof: proof}}, err
+}
+
+// judgeDead returns nil if the member's cluster has itself lost it, and can do without it.
+func (s session) judgeDead(ctx context.Context, call Call, member plan.Member) (*finding[Verdict], error) {
+	if objection, err := s.judgeOthers(ctx, call, member); err != nil || objection != nil {
+		return objection, err
+	}
+	if member.Fate != upgrade.FateKeep {
+		if objection, err := s.judgeWiped(ctx, member); err != nil || objection != nil {
+			return objection, err
+		}
+	}
+	state, err := s.Observe(ctx)
+	if broker, _ := state.Broker(member.ID); err == nil && broker.Alive && !member.NoBroker && !member.Unjoined {
+		return &finding[Verdict]{holdUp: s.a.blockedBy(upgrade.Blocker{
+			Reason: upgrade.ReasonNodeDown, Subject: member.Node, Message: fmt.Sprintf("the cluster still hears from broker %d, so the machine is not dead", member.ID),
+			Fix: "Bring its kubelet back, or power the machine off.",
+		})}, nil
+	}
+	return nil, err
+}
+
+// forceScaledAway frees the name of an empty broker's pod that its set no longer wants, and whose node went down before it had stopped.
+func (s session) forceScaledAway(ctx context.Context, call Call, member plan.Member, node *corev1.Node, pod *corev1.Pod) (finding[Verdict], error) {
+	death, blockers := s.a.certifyDeath(ctx, call, node)
+	if len(blockers) > 0 {
+		return held[Verdict](s.a.blockedBy(blockers...))
+	}
+	if objection, err := s.judgeDead(ctx, call, member); err != nil || objection != nil {
+		return *cmp.Or(objection, &finding[Verdict]{}), err
+	}
+	_, err := s.a.force(ctx, []*corev1.Pod{pod}, death)
+	return finding[Verdict]{holdUp: s.a.stopping(member)}, err
+}
+
+// boundPods are those of the members' pods that are still assigned to their node.
+func boundPods(objects plan.Objects, members []plan.Member) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for _, member := range members {
+		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && pod.Spec.NodeName == member.Node {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// force returns no proof if there was nothing to force.
+func (a *Activities) force(ctx context.Context, pods []*corev1.Pod, death string) (*upgrade.Proof, error) {
+	var names []string
+	for _, pod := range pods {
+		if err := a.Kube.ForcePod(ctx, pod); err != nil {
+			return nil, err
+		}
+		names = append(names, plan.NameOf(pod))
+	}
+	if len(names) == 0 {
+		return nil, nil
+	}
+	return a.proof("pod "+plan.Enumerate(names)+", deleted by force", death), nil
+}
+
+// drainDead evicts as ever, within the disruption budgets, and forces the pods that then stay Terminating.
+func (a *Activities) drainDead(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (finding[bool], error) {
+	death, blockers := a.certifyDeath(ctx, call, node)
+	if len(blockers) > 0 {
+		return held[bool](a.blockedBy(blockers...))
+	}
+	stuck := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil })
+	if _, err := a.force(ctx, stuck, death); err != nil {
+		return failed[bool](err)
+	}
+	by, err := a.evict(ctx, pods, a.Kube.Evict)
+	return finding[bool]{holdUp: by}, err
+}
+
+// judgeOthers returns nil unless a broker is down on another node than the member's.
+func (s session) judgeOthers(ctx context.Context, call Call, member plan.Member) (*finding[Verdict], error) {
+	snapshot, found, err := s.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found.Excuse(append(slices.Clone(call.Mates), member.AsMate()))
+	if blockers := snapshot.OthersDown(found, member.Node); len(blockers) > 0 {
+		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, nil
+	}
+	return nil, nil
+}
+
+// naming adds to a hold-up the cluster's nodes that are down, since a rebuild of one may be the way out.
+// A wait that has nothing in its way is spared the reading, unless the node that it is about is down.
+func (s session) naming(ctx context.Context, by holdUp, troubled bool, node string) (holdUp, error) {
+	if !troubled && node != "" {
+		own, err := s.a.Kube.Node(ctx, node)
+		if troubled = own == nil || !plan.NodeReady(own); err != nil {
+			return by, err
+		}
+	}
+	if !troubled {
+		return by, nil
+	}
+	snapshot, found, err := s.locate(ctx)
+	if err != nil {
+		return by, err
+	}
+	if down := snapshot.DownHosts(found); len(down) > 0 {
+		by.blockers = append(down, by.blockers...)
+	}
+	return by, nil
+}
+
+// requireFewDown fails while several of a cluster's other brokers are on nodes that are down.
+func (a *Activities) requireFewDown(ctx context.Context, clusters []plan.ClusterRef, node string) error {
+	for _, ref := range clusters {
+		snapshot, found, err := session{a: a, ref: ref}.locate(ctx)
+		if err != nil {
+			return err
+		}
+		if blockers := snapshot.SeveralDown(found, node); len(blockers) > 0 {
+			return &blockerError{Blocker: blockers[0], certain: true}
+		}
+	}
+	return nil
+}

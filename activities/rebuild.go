@@ -1,0 +1,99 @@
+package activities
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/upgrade"
+)
+
+// RebuildInspection asks for the decision on a node that a person wants rebuilt.
+type RebuildInspection struct {
+	Request upgrade.Request `json:"request"`
+	plan.Interruption
+}
+
+// InspectRebuild decides the node's rebuild and pins its identities, once nothing blocks it or there is no more call for it.
+func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[plan.Wave], error) {
+	return until(ctx, a, call, func(ctx context.Context) (finding[plan.Wave], error) {
+		snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
+		if err == nil {
+			snapshot.Rebuilds = call.Rebuilds
+			snapshot.AddLost(in.Machine)
+			err = a.complete(ctx, &snapshot, call, in.Request.Provider, []string{in.Machine.Node}, in.Clusters)
+		}
+		if err != nil {
+			return failed[plan.Wave](err)
+		}
+		wave := plan.DecideRebuild(in.Request, in.Interruption, call.Mates, snapshot)
+		if len(wave.Blockers) > 0 {
+			return held[plan.Wave](a.blockedBy(wave.Blockers...))
+		}
+		return done(wave)
+	})
+}
+
+// Seize puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.
+func (a *Activities) Seize(ctx context.Context, call Call, machine plan.Machine) (Outcome[Nothing], error) {
+	return a.write(ctx, call, func(ctx context.Context) error {
+		return a.Kube.Seize(ctx, call.Owner, machine, func() error { return stillWanted(ctx) })
+	})
+}
+
+// copies reads whether the other brokers have enough of all that a member holds.
+func (s session) copies(ctx context.Context, member plan.Member) (quorum.Vacancy, []upgrade.Blocker, error) {
+	copies, err := s.Copies(ctx, member.ID)
+	if err != nil {
+		return quorum.Vacancy{}, nil, err
+	}
+	if blockers := copies.Blockers(member.String(), member.AllowOutage); len(blockers) > 0 {
+		return quorum.Vacancy{Evidence: blockers[0].Message}, blockers, nil
+	}
+	evidence := copies.Evidence(member.ID)
+	if copies.Out {
+		evidence += ", and it is down"
+	}
+	return quorum.Vacancy{Empty: true, Out: copies.Out, Evidence: evidence}, nil, nil
+}
+
+// Supersede starts to empty the id of a broker whose disk was deleted, and whose pod has come back under another.
+func (a *Activities) Supersede(ctx context.Context, call Call, in Evacuation) (Outcome[Nothing], error) {
+	return untilOn(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (finding[Nothing], error) {
+		snapshot, found, err := s.survey(ctx)
+		if err != nil {
+			return doneUnless(err)
+		}
+		if broker, _ := found.State.Broker(in.Member.ID); broker.Alive {
+			return held[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
+		} else if !broker.Leaving {
+			found.Excuse(append(slices.Clone(call.Mates), in.Member.AsMate()))
+			if blockers := snapshot.OthersDown(found, ""); len(blockers) > 0 {
+				return held[Nothing](a.blockedBy(blockers...))
+			}
+		}
+		return doneUnless(s.Decommission(ctx, in.Member.ID, in.terms(s)))
+	})
+}
+
+// AwaitRefill waits, for as long as it takes, until a broker on a blank disk is in sync on every replica.
+func (a *Activities) AwaitRefill(ctx context.Context, call Call, member plan.Member) (Outcome[Nothing], error) {
+	meter := plan.ResumeMeter(lastWait(ctx, call).Progress)
+	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Nothing], error) {
+		readiness, err := s.CatchUp(ctx, member.ID)
+		if err != nil || readiness.Pending == "" {
+			return doneUnless(err)
+		}
+		state, err := s.Observe(ctx)
+		if err != nil {
+			return doneUnless(err)
+		}
+		broker, _ := state.Broker(member.ID)
+		refill := quorum.Movement{ReplicasLeft: state.Lags(member.ID), BytesLeft: broker.BytesBehind}
+		by, err := s.naming(ctx, a.moving(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), refill), !broker.Alive, "")
+		return finding[Nothing]{holdUp: by}, err
+	})
+}

@@ -1,0 +1,134 @@
+package plan
+
+import (
+	"fmt"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// What is down, and what that stops.
+
+// NodeDown words the wait for a node that hosts a member.
+func NodeDown(node string) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonNodeDown, Subject: node, Message: "the node is not Ready, or is gone, and Decant does not take that to mean that its disks are lost",
+		Fix: fmt.Sprintf("Bring it back, and the upgrade goes on. If it is dead, run `decant rebuild ID %s`; or, with no upgrade running, start one of this node alone with disk: rebuild.", node),
+	}
+}
+
+// NotProvenDead words the refusal to force pods off a node.
+func NotProvenDead(node string, word Testimony) upgrade.Blocker {
+	message := "the node is not Ready, which does not prove that its machine is off"
+	if word.Doubt != "" {
+		message += ", and " + word.Doubt
+	}
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonNodeDown, Subject: node, Message: message,
+		Fix: fmt.Sprintf("Bring it back, or power it off. Where no provider can confirm that, say so yourself: `decant rebuild ID %[1]s --dead`, or --dead %[1]s in a new request.", node),
+	}
+}
+
+// DownHosts blocks on the nodes that are down, and on which a cluster's pods run or have their disks.
+func (s Snapshot) DownHosts(found *Found) []upgrade.Blocker {
+	var blockers []upgrade.Blocker
+	for _, name := range found.members() {
+		if host := s.downHostOf(s.Pod(found.Ref.Namespace, name)); host != "" && !found.excusesPod(name) {
+			blockers = appendNew(blockers, NodeDown(host))
+		}
+	}
+	return blockers
+}
+
+// members names the pods of the cluster's brokers and voters.
+func (f *Found) members() []string {
+	names := slices.Clone(f.Pods)
+	for _, voter := range f.State.Voters {
+		names = appendNew(names, voter.Pod)
+	}
+	return names
+}
+
+// downHostOf names the node that a pod runs on or is tied to, if that is not Ready or is gone.
+func (o Objects) downHostOf(pod *corev1.Pod) string {
+	if pod == nil {
+		return ""
+	}
+	host := pod.Spec.NodeName
+	for _, name := range ClaimNames(pod) {
+		if volume := o.volumeOf(o.Claim(pod.Namespace, name)); host == "" && o.KindOf(volume) == VolumeLocal {
+			host = o.hostOf(volume)
+		}
+	}
+	if node := o.Node(host); node != nil && NodeReady(node) {
+		return ""
+	}
+	return host
+}
+
+// hostOf names the node of a local volume, going by its affinity if there is no such node.
+func (o Objects) hostOf(volume *corev1.PersistentVolume) string {
+	for i := range o.Nodes {
+		if tiedTo(volume, &o.Nodes[i]) {
+			return o.Nodes[i].Name
+		}
+	}
+	for _, term := range affinityTerms(volume) {
+		for _, requirement := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+			if slices.Contains(perNodeKeys, path.Base(requirement.Key)) && len(requirement.Values) > 0 {
+				return requirement.Values[0]
+			}
+		}
+	}
+	return ""
+}
+
+// OthersDown blocks the loss of a disk on one node while a broker is down elsewhere, unless Decant has stopped that one.
+// Several that fail together hint at a fault of the network or of Kubernetes, in which no proof is to be trusted.
+func (s Snapshot) OthersDown(found *Found, node string) []upgrade.Blocker {
+	var down []string
+	for _, broker := range found.State.Brokers {
+		if !broker.Alive && !found.excusesBroker(broker.ID) {
+			down = append(down, fmt.Sprintf("broker %d", broker.ID))
+		}
+	}
+	hosts := s.silentHosts(found, node)
+	if len(down)+len(hosts) == 0 {
+		return nil
+	}
+	for _, host := range hosts {
+		down = append(down, "node "+host)
+	}
+	return appendNew([]upgrade.Blocker{severalDown(found.Ref, down)}, slices.DeleteFunc(s.DownHosts(found), func(b upgrade.Blocker) bool { return b.Subject == node })...)
+}
+
+// SeveralDown blocks the giving up of an emptied machine while the nodes of several other brokers are down.
+func (s Snapshot) SeveralDown(found *Found, node string) []upgrade.Blocker {
+	if hosts := s.silentHosts(found, node); len(hosts) > 1 {
+		return []upgrade.Blocker{severalDown(found.Ref, []string{"the nodes " + Enumerate(hosts)})}
+	}
+	return nil
+}
+
+// silentHosts are the nodes, other than the given one, that are down with a broker pod on them.
+func (o Objects) silentHosts(found *Found, except string) []string {
+	var hosts []string
+	for _, name := range found.Pods {
+		pod := o.Pod(found.Ref.Namespace, name)
+		if host := pod.Spec.NodeName; host != "" && host != except && o.downHostOf(pod) != "" {
+			hosts = appendNew(hosts, host)
+		}
+	}
+	return hosts
+}
+
+func severalDown(cluster ClusterRef, down []string) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonBrokersDown, Subject: cluster.String(),
+		Message: "nothing is destroyed while several brokers would be down, and these are: " + Enumerate(down),
+		Fix:     "Bring them back. Only when a single one is left that cannot be, rebuild it.",
+	}
+}
