@@ -90,7 +90,7 @@ func (s *Set) wantedPods() int {
 	case s.statefulSet != nil && s.statefulSet.Spec.Replicas != nil:
 		return int(*s.statefulSet.Spec.Replicas)
 	case s.pool != nil:
-		return int(s.pool.Spec.Replicas)
+		return s.pool.Spec.Replicas
 	}
 	return 0
 }
