@@ -1,0 +1,136 @@
+// Package check judges a simulated run by the eight safety rules of docs/safety.md.
+//
+// It shares no code with the product. It is shown the truth before and after each of Decant's
+// effects, and works out what the effect did from the difference, and not from what it was called.
+package check
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Rule is the number of a safety rule.
+type Rule int
+
+// The rules.
+const (
+	ProofBeforeLoss Rule = iota + 1
+	UnknownIsNotGone
+	IdentityIsPinned
+	QuorumsHold
+	OnlyARequestDestroys
+	UndoOursOnly
+	OneOperation
+	BlockedIsAState
+)
+
+// Violation is a breach of a rule.
+type Violation struct {
+	Rule Rule
+	What string
+}
+
+func (v Violation) String() string { return fmt.Sprintf("rule %d: %s", v.Rule, v.What) }
+
+// blindness is how long a fault can have struck before a cluster's answers show it. Nobody can act on what they cannot yet know.
+const blindness = 30 * time.Second
+
+// Request is what the upgrade was asked to do.
+type Request struct {
+	Upgrade string
+	Nodes   []string
+	// KeepsDisks forbids the loss of any disk, and Rebuilds allows that of one whose replicas have enough copies.
+	KeepsDisks, Rebuilds bool
+}
+
+// Checker follows one run.
+type Checker struct {
+	Violations []Violation
+
+	request Request
+	first   World
+	// rebuilds are the nodes that a person has since asked to have rebuilt, and dead those that they declared dead.
+	rebuilds, dead []string
+	blows          []blow
+	losses         []loss
+	// lockedUntil is the last time at which the upgrade was seen to hold the cluster.
+	lockedUntil time.Time
+	theirs
+}
+
+// blow is a fault that took a member down.
+type blow struct {
+	at     time.Time
+	member int32
+	before World
+}
+
+// loss is a claim that Decant deleted.
+type loss struct {
+	Claim
+	at time.Time
+}
+
+// New begins to follow a run.
+func New(request Request, first World) *Checker {
+	c := &Checker{request: request, first: first}
+	c.throttles = map[string]string{}
+	maps.Copy(c.throttles, first.Throttles)
+	c.throttledAt = map[string]time.Time{}
+	for _, node := range first.Nodes {
+		if node.Cordoned {
+			c.cordons = append(c.cordons, node.UID)
+		}
+	}
+	return c
+}
+
+func (c *Checker) breach(rule Rule, format string, args ...any) {
+	c.Violations = append(c.Violations, Violation{rule, fmt.Sprintf(format, args...)})
+}
+
+// Fault says that something other than Decant is about to take the members in some pods down.
+func (c *Checker) Fault(at time.Time, before World, pods ...string) {
+	for _, member := range before.Members {
+		if slices.Contains(pods, member.Pod) {
+			c.blows = append(c.blows, blow{at, member.ID, before})
+		}
+	}
+}
+
+// AskedToRebuild says that a person has asked for a node's rebuild.
+func (c *Checker) AskedToRebuild(node string, dead bool) {
+	if c.rebuilds = append(c.rebuilds, node); dead {
+		c.dead = append(c.dead, node)
+	}
+}
+
+// unforeseen returns the world as it was before a fault took a member down, if that was too late for an effect to allow for.
+func (c *Checker) unforeseen(e Effect, member int32) (World, bool) {
+	struck, found := find(c.blows, func(b blow) bool { return b.member == member && b.at.After(e.DecidedAt.Add(-blindness)) })
+	return struck.before, found
+}
+
+// brokerOrdinal goes by the simulation's naming of the brokers' pods.
+func brokerOrdinal(pod string) (int, bool) {
+	digits, isBroker := strings.CutPrefix(pod, "broker-")
+	ordinal, err := strconv.Atoi(digits)
+	return ordinal, isBroker && err == nil
+}
+
+// isSurge reports whether the pod is one that the StatefulSet did not have at first.
+func (c *Checker) isSurge(pod string) bool { return c.first.scaledAway(pod) }
+
+// covers reports whether Decant may take a node out of service: it was named, or came later.
+func (c *Checker) covers(node string) bool {
+	_, wasThere := c.first.node(node)
+	return slices.Contains(c.request.Nodes, node) || slices.Contains(c.rebuilds, node) || !wasThere
+}
+
+func (c *Checker) mayRebuild(node string) bool {
+	return slices.Contains(c.rebuilds, node) || c.request.Rebuilds && slices.Contains(c.request.Nodes, node)
+}

@@ -1,0 +1,135 @@
+package check
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Ending is what the upgrade says of itself, once the faults have stopped and people have done all that it asked.
+type Ending struct {
+	// Phase is as in the status.
+	Phase, Message string
+	// Aborted is true if a person asked for that, and Rival if another upgrade held the cluster.
+	Aborted, Rival bool
+	Notes          []string
+	// Proofs are those in the workflows' histories.
+	Proofs []Proof
+	// Blockers are all that it has ever reported.
+	Blockers []Blocker
+	// Machines is how many more there are than at first, beside those that people added or faults took.
+	Machines int
+}
+
+// Proof is a recorded reason for which a disk could go.
+type Proof struct {
+	Subject, Evidence string
+	ReadAt            time.Time
+}
+
+// Blocker is something that the upgrade said was in its way.
+type Blocker struct{ Reason, Subject, Message, Fix string }
+
+// Finish checks the end of the run.
+func (c *Checker) Finish(last World, end Ending) {
+	for _, blocker := range end.Blockers {
+		if blocker.Reason == "" || blocker.Subject == "" || blocker.Message == "" || blocker.Fix == "" {
+			c.breach(BlockedIsAState, "a blocker lacks its reason, subject, cause or fix: %+v", blocker)
+		}
+	}
+	for _, lost := range c.losses {
+		if !slices.ContainsFunc(end.Proofs, lost.provenBy) {
+			c.breach(ProofBeforeLoss, "no history has a proof for the deletion of claim %s", lost.Name)
+		}
+	}
+	switch {
+	case end.Phase == "succeeded" && end.Rival:
+		c.breach(OneOperation, "it succeeded while another upgrade held the cluster")
+	case end.Phase == "succeeded":
+		c.judgeSuccess(last, end)
+	case end.Phase == "aborted" && end.Aborted, end.Phase == "failed" && end.Rival:
+	case end.Phase == "aborted", end.Phase == "failed":
+		c.breach(BlockedIsAState, "it ended as %s where it should have waited: %s", end.Phase, end.Message)
+		return
+	default:
+		c.breach(BlockedIsAState, "it hangs, though the world is mended and every fix is carried out: %s: %s", end.Phase, end.Message)
+		return
+	}
+	c.judgeLeftovers(last, end)
+}
+
+// provenBy also accepts the proof read when the member stopped, which is all that is left if the report of the deletion is lost.
+func (l loss) provenBy(proof Proof) bool {
+	ofPod := strings.HasSuffix(proof.Subject, "/"+l.Pod) && proof.ReadAt.After(l.Born) && !proof.ReadAt.After(l.at)
+	return proof.Evidence != "" && (strings.Contains(proof.Subject, l.UID) || ofPod)
+}
+
+func (c *Checker) judgeSuccess(last World, end Ending) {
+	for _, name := range c.request.Nodes {
+		if node, exists := last.node(name); exists && !node.Upgraded && node.Running {
+			c.breach(UnknownIsNotGone, "it succeeded, and node %s is as it was", name)
+		}
+	}
+	for _, member := range last.Members {
+		if member.Claim == "" && len(c.rebuilds) == 0 && !end.explains(member.Pod) {
+			c.breach(UnknownIsNotGone, "it succeeded, and member %d has no disk", member.ID)
+		}
+	}
+	for _, first := range c.first.Partitions {
+		if partition, _ := last.partition(first.Name); len(partition.Target) != len(first.Target) {
+			c.breach(QuorumsHold, "it succeeded, and %s has %d replicas where it had %d", first.Name, len(partition.Target), len(first.Target))
+		}
+	}
+}
+
+// explains reports whether a note mentions any of the subjects.
+func (e Ending) explains(subjects ...string) bool {
+	return slices.ContainsFunc(e.Notes, func(note string) bool {
+		return slices.ContainsFunc(subjects, func(subject string) bool { return strings.Contains(note, subject) })
+	})
+}
+
+func (c *Checker) judgeLeftovers(last World, end Ending) {
+	for _, mark := range last.Marks {
+		c.breach(UndoOursOnly, "a mark was left: %s", mark)
+	}
+	if last.Lock == c.request.Upgrade {
+		c.breach(UndoOursOnly, "the lock was left")
+	}
+	for _, node := range last.Nodes {
+		if node.Cordoned && !slices.Contains(c.cordons, node.UID) && !end.explains(node.Name+" stays cordoned") {
+			c.breach(UndoOursOnly, "node %s was left cordoned", node.Name)
+		}
+	}
+	for _, member := range last.Members {
+		if was, _ := c.first.member(member.ID); member.InMaintenance != was.InMaintenance || member.Leaving != was.Leaving {
+			c.breach(UndoOursOnly, "broker %d was left in maintenance or leaving", member.ID)
+		}
+	}
+	keys := slices.Concat(slices.Collect(maps.Keys(last.Throttles)), slices.Collect(maps.Keys(c.throttles)))
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+		if last.Throttles[key] != c.throttles[key] && !slices.Contains(c.raced, key) {
+			c.breach(UndoOursOnly, "the throttle of %s was left at %q, and people had set %q", key, last.Throttles[key], c.throttles[key])
+		}
+	}
+	if end.Machines > 0 && !end.explains("achine") {
+		c.breach(UndoOursOnly, "%d added machines were left", end.Machines)
+	}
+	if end.explains("surge broker stays") {
+		return
+	}
+	if last.Brokers != c.first.Brokers {
+		c.breach(UndoOursOnly, "the StatefulSet was left at %d replicas, and had %d", last.Brokers, c.first.Brokers)
+	}
+	for _, claim := range last.Claims {
+		if c.isSurge(claim.Pod) && !claim.Deleted {
+			c.breach(UndoOursOnly, "the surge broker's claim %s was left", claim.Name)
+		}
+	}
+	for _, member := range last.Members {
+		if c.isSurge(member.Pod) {
+			c.breach(UndoOursOnly, "surge broker %d was left a member", member.ID)
+		}
+	}
+}
