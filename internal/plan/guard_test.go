@@ -133,10 +133,12 @@ func TestAHeldMachineLeavesItsReplacementToTheProvider(t *testing.T) {
 	assert.Equal(t, upgrade.Machines{Surge: 1, SurgeToAdd: 1}, w.plan("old-0").Machines, "the one spare node is kept for the broker's return")
 }
 
-func TestATriggeredPlanDoesNotTakeABrokerBetweenPodsForNoBroker(t *testing.T) {
-	for _, trigger := range []upgrade.Trigger{upgrade.TriggerDrain, upgrade.TriggerHold} {
+func TestAPlanDoesNotTakeABrokerBetweenPodsForNoBroker(t *testing.T) {
+	for _, trigger := range []upgrade.Trigger{"", upgrade.TriggerDrain, upgrade.TriggerHold} {
 		w := threeBrokers()
-		w.request.Trigger = trigger
+		if w.request.Trigger = trigger; trigger == "" {
+			w.request.Disk, w.request.DiskSurvives = upgrade.DiskKeep, true
+		}
 		w.Pods, w.found.Pods = w.Pods[:2], w.found.Pods[:2]
 		blockers := w.decideNode("old-2").Blockers
 		require.Len(t, blockers, 1)

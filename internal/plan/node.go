@@ -105,9 +105,7 @@ func DecideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 			d.Blockers = append(d.Blockers, s.neverEvictable(pod)...)
 		}
 	}
-	if request.Trigger != "" || d.Lost || s.Interrupted != nil {
-		d.Blockers = append(d.Blockers, s.betweenPods(node)...)
-	}
+	d.Blockers = appendNew(d.Blockers, s.betweenPods(node)...)
 	d.noteStrangers(request, node, drain.Evict, s)
 	d.Replaced = d.Action == MachineReplace && !going && !d.Lost && (len(d.Members) == 0 || len(d.Having(upgrade.FateRetire)) < len(d.Members))
 	d.Plan.Steps = d.steps(request)
