@@ -18,9 +18,18 @@ func (s Snapshot) cordonsEarly(request upgrade.Request, nodes []NodeDecision) (e
 		if !arrivesFirst && !s.othersHoldThePool(nodes) {
 			notes = []string{"The nodes outside the pool cannot hold its pods, so with the early cordon some will be Pending until upgraded nodes come back."}
 		}
+		if len(nodes) > 1 && slices.ContainsFunc(nodes, NodeDecision.hasRoamingMember) {
+			notes = append(notes, "With the early cordon, a member on a network disk that restarts needs a free node of its zone outside the pool. The upgrade waits until it has one.")
+		}
 		return true, notes
 	}
-	return len(nodes) > 1 && (arrivesFirst || s.MachineAction != MachineReboot && s.othersHoldThePool(nodes)), nil
+	return len(nodes) > 1 && !slices.ContainsFunc(nodes, NodeDecision.hasRoamingMember) && (arrivesFirst || s.MachineAction != MachineReboot && s.othersHoldThePool(nodes)), nil
+}
+
+// hasRoamingMember is true of a member on a network disk. If its pod restarted behind a cordon, it could not be let
+// back to one node alone, and with every node of its zone closed the upgrade would wait for it for ever.
+func (d NodeDecision) hasRoamingMember() bool {
+	return slices.ContainsFunc(d.Members, func(m Member) bool { return m.Storage == StorageNetwork })
 }
 
 // othersHoldThePool places every pod that will leave the pool on the nodes outside it, one after another.

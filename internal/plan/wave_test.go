@@ -221,6 +221,14 @@ func TestBrokersThatRepelEachOtherNeedANodeEachForAnEarlyCordon(t *testing.T) {
 	}, decision.Anchors[0])
 }
 
+func TestABrokerOnANetworkDiskIsNotShutOutByAnEarlyCordon(t *testing.T) {
+	w := ring(3)
+	w.MachineAction = MachineReplace
+	require.True(t, w.plan(w.pool()...).EarlyCordon)
+	w.storeOn(networkVolume())
+	require.False(t, w.plan(w.pool()...).EarlyCordon)
+}
+
 // addSecondSet gives the cluster empty brokers, with ids from 20, on nodes outside the pool.
 func (w *world) addSecondSet(brokers int) {
 	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: meta(namespace, "next"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(brokers))}})
