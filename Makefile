@@ -5,8 +5,9 @@ export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 
 SYSTEM ?= kafka
 FUZZTIME ?= 1m
+SEEDS ?= 1-10000
 
-.PHONY: build tools check test fuzz lint demo bench clean
+.PHONY: build tools check test soak fuzz lint demo bench clean
 
 build: tools ## bin/decant and bin/lab, and beside them the temporal that --local runs
 	go build -o bin/ ./cmd/decant ./test/lab/cmd/lab
@@ -28,6 +29,9 @@ check: ## the quick loop: every test that needs no lab
 # Vetting is left to lint and check: from cold it would cost minutes here.
 test: tools ## every test
 	go test -vet=off -timeout 40m ./...
+
+soak: ## the simulation's seeds in SEEDS
+	go test -C test/sim -vet=off -timeout 0 -run TestSeeds -seeds $(SEEDS)
 
 # Go fuzzes one target at a time. A finding lands in the package's testdata/fuzz, where `make test` replays it.
 fuzz: ## every fuzz test, for FUZZTIME each

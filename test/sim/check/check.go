@@ -45,11 +45,15 @@ type Request struct {
 	Nodes   []string
 	// KeepsDisks forbids the loss of any disk, and Rebuilds allows that of one whose replicas have enough copies.
 	KeepsDisks, Rebuilds bool
+	// AllowOutage names the topics that may go without writes.
+	AllowOutage []string
 }
 
 // Checker follows one run.
 type Checker struct {
 	Violations []Violation
+	// Strays are the leftovers that stray writes caused.
+	Strays []string
 
 	request Request
 	first   World
@@ -60,6 +64,7 @@ type Checker struct {
 	// lockedUntil is the last time at which the upgrade was seen to hold the cluster.
 	lockedUntil time.Time
 	theirs
+	strayed
 }
 
 // blow is a fault that took a member down.

@@ -80,6 +80,17 @@ func deletesAndRecords(proofs ...Proof) func(*Checker) {
 	}
 }
 
+func flag(i int) change { return func(w *World) { w.Members[i].InMaintenance = true } }
+
+func strays(write, left change) func(*Checker) {
+	return func(c *Checker) {
+		e := effect(write)
+		e.Stray = true
+		c.Judge(e)
+		c.Finish(changed(unlocked, left), Ending{Phase: "aborted", Aborted: true})
+	}
+}
+
 func takesDown(machine string, wipes bool, changes ...change) func(*Checker) {
 	return func(c *Checker) {
 		e := effect(append(changes, nothing)...)
@@ -118,6 +129,11 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{"success is claimed for a node that was not upgraded", UnknownIsNotGone, ends(Ending{Phase: "succeeded"})},
 
 		{"a late delete hits the new claim", IdentityIsPinned, does(func(w *World) { w.Claims[3].Born = noon.Add(time.Minute) }, deleteClaim(3))},
+		{"a deletion names no UID", IdentityIsPinned, func(c *Checker) {
+			e := effect(deleteClaim(3))
+			e.Unpinned = true
+			c.Judge(e)
+		}},
 		{"a late eviction hits the new pod", IdentityIsPinned, does(func(w *World) { w.Pods[3].Born = noon.Add(time.Minute) }, evict(3))},
 
 		{"one broker is stopped", none, does(evict(0))},
@@ -144,8 +160,10 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{"a mark is left", UndoOursOnly, ends(aborted, func(w *World) { w.Marks = []string{"decant/stage"} })},
 		{"the lock is left", UndoOursOnly, ends(aborted, func(w *World) { w.Lock = "u" })},
 		{"a surge broker is left", UndoOursOnly, ends(aborted, func(w *World) { w.Brokers++ })},
-		{"a maintenance flag is left", UndoOursOnly, ends(aborted, func(w *World) { w.Members[0].InMaintenance = true })},
+		{"a maintenance flag is left", UndoOursOnly, ends(aborted, flag(0))},
 		{"a person's throttle is removed", UndoOursOnly, ends(aborted, func(w *World) { w.Throttles = nil })},
+		{"a stray write leaves a flag", none, strays(flag(0), flag(0))},
+		{"another flag is left than the stray write's", UndoOursOnly, strays(flag(0), flag(1))},
 		{"a person's cordon is lifted", UndoOursOnly, func(c *Checker) {
 			c.PersonChanged(noon, healthy(), changed(cordon))
 			c.Judge(effect(cordon, func(w *World) { w.Nodes[0].Cordoned = false }))

@@ -2,6 +2,7 @@ package check
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -10,17 +11,25 @@ type Effect struct {
 	Before, After World
 	// BegunAt is when its activity was scheduled, DecidedAt when the reading behind it began, and At when it took place.
 	BegunAt, DecidedAt, At time.Time
-	// Informed is true if the brokers gave the attempt an answer after their last failure to.
+	// Informed is true if the brokers answered in that reading.
 	Informed bool
+	// Unpinned is true of a deletion that did not name its object's UID.
+	Unpinned bool
 	// Machine is set if the effect is the order to take a machine down, or the carrying out of one. Wipes is true if its disks go too.
-	Machine string
-	Wipes   bool
+	Machine            string
+	Wipes, AddsMachine bool
+	// Stray is true of a write to a broker or a provider that arrived after its activity had ended. Their APIs take no
+	// precondition, so it can come after Decant has undone its work. It is judged like any other, but what it leaves is listed apart.
+	Stray bool
 }
 
 // Judge checks an effect.
 func (c *Checker) Judge(e Effect) {
 	if e.Before.Lock == c.request.Upgrade {
 		c.lockedUntil = e.At
+	}
+	if e.Unpinned {
+		c.breach(IdentityIsPinned, "a deletion carried no UID")
 	}
 	c.judgeDisks(e)
 	c.judgePods(e)
@@ -29,6 +38,9 @@ func (c *Checker) Judge(e Effect) {
 	c.judgeMoves(e)
 	c.judgeLock(e)
 	c.allowForRaces(e)
+	if e.Stray {
+		c.noteStray(e)
+	}
 }
 
 func (c *Checker) judgeDisks(e Effect) {
@@ -136,7 +148,7 @@ func (c *Checker) judgeStops(e Effect) {
 	var stopped []int32
 	for _, member := range e.Before.Members {
 		pod, _ := e.Before.pod(member.Pod)
-		if !e.Before.staying(member) || e.After.staying(member) && pod.Node != e.Machine {
+		if !e.Before.staying(member) || e.After.staying(member) && (e.Machine == "" || pod.Node != e.Machine) {
 			continue
 		}
 		if stopped = append(stopped, member.ID); !c.covers(pod.Node) && !c.isSurge(member.Pod) {
@@ -145,7 +157,8 @@ func (c *Checker) judgeStops(e Effect) {
 	}
 	isStopped := func(id int32) bool { return slices.Contains(stopped, id) }
 	for _, partition := range e.Before.Partitions {
-		if !slices.ContainsFunc(partition.InSync, isStopped) || partition.Born.After(e.DecidedAt.Add(-blindness)) {
+		topic, _, _ := strings.Cut(partition.Name, "/")
+		if !slices.ContainsFunc(partition.InSync, isStopped) || slices.Contains(c.request.AllowOutage, topic) || partition.Born.After(e.DecidedAt.Add(-blindness)) {
 			continue
 		}
 		if left := c.inSyncWithout(e, partition, stopped...); left < partition.MinInSync {

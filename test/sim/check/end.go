@@ -20,6 +20,8 @@ type Ending struct {
 	Blockers []Blocker
 	// Machines is how many more there are than at first, beside those that people added or faults took.
 	Machines int
+	// Lost are the partitions that have lost acknowledged data. No fault does that alone.
+	Lost []string
 }
 
 // Proof is a recorded reason for which a disk could go.
@@ -37,6 +39,9 @@ func (c *Checker) Finish(last World, end Ending) {
 		if blocker.Reason == "" || blocker.Subject == "" || blocker.Message == "" || blocker.Fix == "" {
 			c.breach(BlockedIsAState, "a blocker lacks its reason, subject, cause or fix: %+v", blocker)
 		}
+	}
+	if len(end.Lost) > 0 {
+		c.breach(ProofBeforeLoss, "data was lost: %v", end.Lost)
 	}
 	for _, lost := range c.losses {
 		if !slices.ContainsFunc(end.Proofs, lost.provenBy) {
@@ -90,9 +95,15 @@ func (e Ending) explains(subjects ...string) bool {
 	})
 }
 
+func keysOf(a, b map[string]string) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
 func (c *Checker) judgeLeftovers(last World, end Ending) {
 	for _, mark := range last.Marks {
-		c.breach(UndoOursOnly, "a mark was left: %s", mark)
+		c.left(slices.Contains(c.strayMarks, mark), "a mark was left: %s", mark)
 	}
 	if last.Lock == c.request.Upgrade {
 		c.breach(UndoOursOnly, "the lock was left")
@@ -104,17 +115,16 @@ func (c *Checker) judgeLeftovers(last World, end Ending) {
 	}
 	for _, member := range last.Members {
 		if was, _ := c.first.member(member.ID); member.InMaintenance != was.InMaintenance || member.Leaving != was.Leaving {
-			c.breach(UndoOursOnly, "broker %d was left in maintenance or leaving", member.ID)
+			c.left(c.Strayed(member.ID), "broker %d was left in maintenance or leaving", member.ID)
 		}
 	}
-	keys := slices.Concat(slices.Collect(maps.Keys(last.Throttles)), slices.Collect(maps.Keys(c.throttles)))
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+	for _, key := range keysOf(last.Throttles, c.throttles) {
 		if last.Throttles[key] != c.throttles[key] && !slices.Contains(c.raced, key) {
-			c.breach(UndoOursOnly, "the throttle of %s was left at %q, and people had set %q", key, last.Throttles[key], c.throttles[key])
+			c.left(slices.Contains(c.strayThrottles, key), "the throttle of %s was left at %q, and people had set %q", key, last.Throttles[key], c.throttles[key])
 		}
 	}
-	if end.Machines > 0 && !end.explains("achine") {
-		c.breach(UndoOursOnly, "%d added machines were left", end.Machines)
+	if end.Machines > 0 && !end.explains("Machine ", "stays cordoned") {
+		c.left(end.Machines <= c.strayMachines, "%d added machines were left", end.Machines)
 	}
 	if end.explains("surge broker stays") {
 		return

@@ -26,7 +26,6 @@ type World struct {
 // Node is a Node object, and its machine.
 type Node struct {
 	Name, UID string
-	Born      time.Time
 	Cordoned  bool
 	// Running is true of a machine that has power, even if nobody can reach it.
 	Running  bool

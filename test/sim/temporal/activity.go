@@ -28,6 +28,7 @@ type activity struct {
 	scope     workflow.Context
 	outcome   workflow.Settable
 
+	scheduledAt time.Time
 	// current is the attempt whose word counts, and is nil between two. last is the latest to have started.
 	current, last *Attempt
 	// heartbeat is the last that arrived from an earlier attempt.
@@ -98,8 +99,9 @@ func (a *activity) resolve(result any, err error) {
 	s := a.server
 	a.current, a.resolved = nil, true
 	s.pending = slices.DeleteFunc(s.pending, func(other *activity) bool { return other == a })
+	encoded := encode(result)
 	if a.last != nil {
-		s.OnResult(a.last, result, err)
+		s.OnResult(a.last, encoded, err)
 	}
 	if err != nil {
 		failures := sdk.GetDefaultFailureConverter()
@@ -108,7 +110,6 @@ func (a *activity) resolve(result any, err error) {
 			FailureInfo: &failurepb.Failure_ActivityFailureInfo{ActivityFailureInfo: &failurepb.ActivityFailureInfo{ActivityType: &commonpb.ActivityType{Name: a.name}}},
 		})
 	}
-	encoded := encode(result)
 	a.owner.history.add(2, len(encoded))
 	payload := &commonpb.Payload{Metadata: map[string][]byte{converter.MetadataEncoding: []byte(converter.MetadataEncodingJSON)}, Data: encoded}
 	s.tell(a.owner, func() { a.outcome.Set(&commonpb.Payloads{Payloads: []*commonpb.Payload{payload}}, err) })

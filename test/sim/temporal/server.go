@@ -24,7 +24,7 @@ import (
 type Server struct {
 	// OnStart is called as an attempt begins, and OnResult as the history records how its activity ended. Neither may be nil.
 	OnStart  func(*Attempt)
-	OnResult func(attempt *Attempt, result any, err error)
+	OnResult func(attempt *Attempt, result json.RawMessage, err error)
 
 	env      *testsuite.TestWorkflowEnvironment
 	timeline *timeline.Timeline

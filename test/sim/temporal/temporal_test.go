@@ -2,6 +2,7 @@ package temporal
 
 import (
 	"context"
+	"encoding/json"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -83,7 +84,7 @@ func TestActivitiesAreTreatedAsByAServer(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				line, activities := timeline.New(), &counter{}
 				server := New(line, timeline.NewDice(1), func(r worker.WorkflowRegistry) { r.RegisterWorkflow(countFor) })
-				server.OnStart, server.OnResult = func(*Attempt) {}, func(*Attempt, any, error) {}
+				server.OnStart, server.OnResult = func(*Attempt) {}, func(*Attempt, json.RawMessage, error) {}
 				server.StartWorker(activities)
 				line.Every(time.Hour, func() {})
 				if c.midway != nil {

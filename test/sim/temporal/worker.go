@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	sdk "go.temporal.io/sdk/temporal"
 )
 
 // process is one life of the worker.
@@ -48,6 +50,7 @@ type Attempt struct {
 	// ID is unique in a run. Number counts the attempts of the activity from 1.
 	ID, Activity, Summary string
 	Number                int
+	ScheduledAt           time.Time
 	// FrozenUntil is when a stalled attempt goes on. Whoever carries its requests holds them until then.
 	FrozenUntil time.Time
 
@@ -65,6 +68,9 @@ type Attempt struct {
 
 // Superseded reports whether the server has given up on the attempt.
 func (a *Attempt) Superseded() bool { return a.of.current != a }
+
+// Outlived reports whether the attempt's activity has ended, so that its workflow has gone on.
+func (a *Attempt) Outlived() bool { return a.of.resolved }
 
 // Stall freezes an attempt, heartbeats and all. The server gives the activity to another, and this one
 // then goes on as if nothing had happened, for as long as it takes to learn that it is not wanted.
@@ -97,7 +103,7 @@ func (a *Attempt) lastHeartbeat() any {
 }
 
 func (s *Server) start(of *activity) {
-	attempt := &Attempt{Activity: of.name, Summary: of.options.Summary, Number: 1, of: of, stopping: s.worker.stopping, inherited: of.heartbeat, heartbeat: of.heartbeat}
+	attempt := &Attempt{Activity: of.name, Summary: of.options.Summary, Number: 1, ScheduledAt: of.scheduledAt, of: of, stopping: s.worker.stopping, inherited: of.heartbeat, heartbeat: of.heartbeat}
 	if of.last != nil {
 		attempt.Number = of.last.Number + 1
 	}
@@ -110,9 +116,6 @@ func (s *Server) start(of *activity) {
 		result, err := call(ctx, method, of.arguments)
 		cancel()
 		s.timeline.Post(attempt.ID, func() {
-			if panicked, ok := err.(*Panic); ok { //nolint:errorlint // call never wraps one
-				s.OnResult(attempt, nil, panicked)
-			}
 			// A worker that dies just now has had its effect, and takes the result with it.
 			s.timeline.After(s.delay(attempt.ID), func() {
 				s.attempts = slices.DeleteFunc(slices.Clone(s.attempts), func(other *Attempt) bool { return other == attempt })
@@ -124,15 +127,11 @@ func (s *Server) start(of *activity) {
 	}()
 }
 
-// Panic is the error of an activity that panicked.
-type Panic struct{ Report string }
-
-func (p *Panic) Error() string { return p.Report }
-
 func call(ctx context.Context, method reflect.Value, arguments []json.RawMessage) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &Panic{fmt.Sprintf("panic: %v\n%s", value, debug.Stack())}
+			// A worker would retry it, and so hide it.
+			err = sdk.NewNonRetryableApplicationError(fmt.Sprintf("panic: %v\n%s", value, debug.Stack()), "Panic", nil)
 		}
 	}()
 	in := []reflect.Value{reflect.ValueOf(ctx)}

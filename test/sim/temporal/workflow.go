@@ -1,10 +1,12 @@
 package temporal
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"time"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/workflow"
@@ -72,7 +74,7 @@ func (e *execution) HandleSignal(ctx workflow.Context, in *interceptor.HandleSig
 
 func (e *execution) ExecuteActivity(ctx workflow.Context, name string, arguments ...any) workflow.Future {
 	future, outcome := workflow.NewFuture(ctx)
-	a := &activity{server: e.server, owner: e, name: name, options: workflow.GetActivityOptions(ctx), scope: ctx, outcome: outcome}
+	a := &activity{server: e.server, owner: e, name: name, options: workflow.GetActivityOptions(ctx), scheduledAt: time.Now(), scope: ctx, outcome: outcome}
 	for _, argument := range arguments {
 		a.arguments = append(a.arguments, encode(argument))
 		e.history.add(0, len(a.arguments[len(a.arguments)-1]))
@@ -103,7 +105,10 @@ func (e *execution) SignalExternalWorkflow(ctx workflow.Context, id, _, name str
 
 func (e *execution) ExecuteChildWorkflow(ctx workflow.Context, name string, arguments ...any) workflow.ChildWorkflowFuture {
 	e.history.add(3+2*eventsOfTask, len(encode(arguments)))
-	return e.WorkflowOutboundInterceptorBase.ExecuteChildWorkflow(ctx, name, arguments...)
+	// The environment lacks the server's default.
+	options := workflow.GetChildWorkflowOptions(ctx)
+	options.ParentClosePolicy = cmp.Or(options.ParentClosePolicy, enumspb.PARENT_CLOSE_POLICY_TERMINATE)
+	return e.WorkflowOutboundInterceptorBase.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), name, arguments...)
 }
 
 func (e *execution) SideEffectWithOptions(ctx workflow.Context, options workflow.SideEffectOptions, f func(workflow.Context) any) converter.EncodedValue {

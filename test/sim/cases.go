@@ -1,0 +1,49 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/upgrade"
+)
+
+// Basic is the lab's default: three brokers at replication factor 3 and a spare node. Node old-0 is upgraded, and nothing goes wrong.
+func Basic(system brokers.Kind) Scenario {
+	return Scenario{
+		Topology: Topology{
+			System: system, Brokers: 3, SpareNodes: 1, CopyRate: 40 << 20,
+			Topics: []brokers.Topic{{Name: "orders", Partitions: 6, Replicas: 3, Bytes: 512 << 20}},
+		},
+		Request: upgrade.Request{Nodes: []string{"old-0"}, Provider: ProviderReplace},
+	}
+}
+
+// Cases are the incidents of situations that have hurt real clusters, each to be added to Basic.
+var Cases = map[string][]Incident{
+	"all-not-ready":       beforeMove(FaultIsolation, "old-0", "old-1", "old-2", "new-0", "added-1"),
+	"late-delete":         {{Fault: FaultLateDelete, During: "DeleteClaims", Nth: 1}},
+	"late-topic":          midMove(FaultNewTopic, ""),
+	"pod-killed-mid-move": midMove(FaultPodDeleted, "broker-0"),
+}
+
+func beforeMove(fault Fault, targets ...string) []Incident {
+	var incidents []Incident
+	for _, target := range targets {
+		incidents = append(incidents, Incident{Fault: fault, During: "Decommission", Nth: 1, Target: target, Lasts: 10 * time.Minute})
+	}
+	return incidents
+}
+
+func midMove(fault Fault, target string) []Incident {
+	return []Incident{{Fault: fault, During: "AwaitEmpty", Nth: 1, Delay: 10 * time.Second, Target: target}}
+}
+
+// Case is one of Cases on a system.
+func Case(name string, system brokers.Kind) Scenario {
+	scenario := Basic(system)
+	if scenario.Incidents = Cases[name]; scenario.Incidents == nil {
+		panic(fmt.Sprintf("there is no case %q", name))
+	}
+	return scenario
+}

@@ -1,0 +1,202 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/decant/decant/test/sim/check"
+	"github.com/decant/decant/test/sim/temporal"
+	"github.com/decant/decant/test/sim/timeline"
+	"github.com/decant/decant/test/sim/wire"
+)
+
+// Weather is the chance that a request meets each fault. Those that need a write are that much more likely, as writes are few.
+type Weather map[Fault]float64
+
+// The faults of single requests.
+const (
+	FaultError       Fault = "error"
+	FaultTimeout     Fault = "timeout"
+	FaultStaleRead   Fault = "stale read"
+	FaultLostReply   Fault = "lost reply"
+	FaultLateWrite   Fault = "late write"
+	FaultCrashBefore Fault = "crash before a write"
+	FaultCrashAfter  Fault = "crash after a write"
+	FaultZombie      Fault = "late duplicate attempt"
+)
+
+var (
+	readFaults  = []Fault{FaultError, FaultTimeout, FaultStaleRead}
+	writeFaults = []Fault{FaultError, FaultTimeout, FaultLostReply, FaultLateWrite, FaultCrashBefore, FaultCrashAfter, FaultZombie}
+
+	errRefused = errors.New("connection refused")
+	errReset   = errors.New("connection reset by peer")
+	errTimeout = errors.New("i/o timeout")
+)
+
+const (
+	// mostLag is how far behind a copy may be. Redpanda's health report is the slowest.
+	mostLag = 10 * time.Second
+	// mostLateness is how long a write can be on its way after its sender has given up. An API server drops one after a minute.
+	mostLateness = time.Minute
+)
+
+// look is a run of requests by one attempt without a pause between them. A decision rests on no more than that.
+type look struct {
+	began, ended time.Time
+	open         int
+	informed     bool
+}
+
+// trip is a request on its way.
+type trip struct {
+	wire.Request
+	ctx     context.Context
+	attempt *temporal.Attempt
+	serve   wire.Serve
+	replies chan error
+	look    *look
+	throw   timeline.Throw
+	fault   Fault
+}
+
+// carry is the wire.Line. It is called on Decant's goroutines, and leaves all else to the timeline.
+func (r *run) carry(ctx context.Context, request wire.Request, serve wire.Serve) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	t := &trip{Request: request, ctx: ctx, attempt: temporal.AttemptOf(ctx), serve: serve, replies: make(chan error, 1)}
+	name := string(request.To) + " " + request.Verb + " " + request.Subject
+	if t.attempt != nil {
+		name = t.attempt.ID + " " + name
+	}
+	r.timeline.Post(name, func() {
+		t.throw = r.dice.For(name)
+		r.send(t)
+	})
+	select {
+	case err := <-t.replies:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *run) send(t *trip) {
+	latency := t.throw.Between(time.Millisecond, 30*time.Millisecond)
+	if t.attempt == nil { // it is the watch of the nodes, whose retries client-go times by a chance of its own
+		r.timeline.After(latency, func() { t.replies <- t.serve(0) })
+		return
+	}
+	t.look = r.lookOf(t.attempt)
+	t.look.open++
+	if t.fault = r.faultOf(t); t.fault == FaultZombie {
+		t.attempt.Stall(t.throw.Between(16*time.Second, 100*time.Second), t.throw.Between(0, 15*time.Second))
+	}
+	frozen := max(0, time.Until(t.attempt.FrozenUntil))
+	r.timeline.After(frozen+latency, func() {
+		if frozen > 0 && t.ctx.Err() != nil {
+			r.reply(t, t.ctx.Err())
+		} else {
+			r.arrive(t)
+		}
+	})
+}
+
+func (r *run) lookOf(attempt *temporal.Attempt) *look {
+	const shortestPause = 50 * time.Millisecond
+	if last := r.looks[attempt]; last == nil || last.open == 0 && time.Since(last.ended) > shortestPause {
+		r.looks[attempt] = &look{began: time.Now()}
+	}
+	return r.looks[attempt]
+}
+
+func (r *run) faultOf(t *trip) Fault {
+	if r.ambush != nil {
+		if fault := r.ambush(t); fault != "" {
+			r.count(fault, t.attempt, "%s %s", t.Verb, t.Subject)
+			return fault
+		}
+	}
+	if r.calm || t.attempt.Superseded() {
+		return ""
+	}
+	faults, draw := readFaults, t.throw.Float64()
+	if t.Writes {
+		faults, draw = writeFaults, draw/writeBias
+	}
+	for _, fault := range faults {
+		if draw -= r.Weather[fault]; draw < 0 {
+			r.count(fault, t.attempt, "%s %s", t.Verb, t.Subject)
+			return fault
+		}
+	}
+	return ""
+}
+
+// writeBias is how much more likely a write is to meet a fault than a read.
+const writeBias = 4
+
+func (r *run) arrive(t *trip) {
+	switch {
+	case t.fault == FaultError || time.Now().Before(r.unreachableUntil[t.To]):
+		r.reply(t, errRefused)
+	case t.fault == FaultTimeout:
+		r.timeline.After(t.throw.Between(5*time.Second, 30*time.Second), func() { r.reply(t, errTimeout) })
+	case t.fault == FaultCrashBefore:
+		r.crash(t.throw)
+	case t.fault == FaultLateWrite:
+		r.reply(t, errTimeout)
+		r.timeline.After(t.throw.Between(time.Second, mostLateness), func() { _ = r.write(t) }) // nobody hears the answer
+	case t.fault == faultHeld:
+		r.reply(t, errTimeout)
+	case t.Writes:
+		err := r.write(t)
+		if t.fault == FaultLostReply {
+			err = errReset
+		} else if t.fault == FaultCrashAfter {
+			r.crash(t.throw)
+		}
+		// Whoever watches hears of the change first.
+		r.timeline.After(time.Millisecond, func() { r.reply(t, err) })
+	default:
+		var lag time.Duration
+		if t.fault == FaultStaleRead {
+			lag = t.throw.Between(0, mostLag)
+		}
+		err := t.serve(lag)
+		t.look.informed = t.look.informed || t.To == wire.Brokers && err == nil
+		r.reply(t, err)
+	}
+}
+
+func (r *run) reply(t *trip, err error) {
+	t.look.open, t.look.ended = t.look.open-1, time.Now()
+	t.replies <- err
+}
+
+// write carries a write out, and has it judged.
+func (r *run) write(t *trip) error {
+	effect := check.Effect{Before: r.truth(), BegunAt: t.attempt.ScheduledAt, DecidedAt: t.look.began, At: time.Now(), Informed: t.look.informed}
+	if effect.Stray = t.To != wire.Kubernetes && t.attempt.Outlived(); effect.Stray {
+		effect.Before.Marks = r.marks()
+	}
+	r.effect = &effect
+	err := t.serve(0)
+	if r.effect, effect.After = nil, r.truth(); effect.Stray {
+		effect.After.Marks = r.marks()
+	}
+	what := t.Verb + " " + t.Subject
+	if err == nil {
+		r.outcome.Writes = append(r.outcome.Writes, what)
+	} else {
+		what += ", which fails: " + err.Error()
+	}
+	if t.attempt.Outlived() {
+		what += ", after its activity has ended"
+	}
+	r.note("decant", "%s  (%s)", what, t.attempt.ID)
+	r.judge(effect)
+	return err
+}

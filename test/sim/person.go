@@ -1,0 +1,202 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/test/sim/temporal"
+	"github.com/decant/decant/test/sim/timeline"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	// stillFor is how long a run may get nowhere, with nothing left to mend, before the faults stop. After as long again and a half, it hangs.
+	stillFor = 8 * time.Minute
+	// stormFor ends the faults in any case. longestRun and mostCopies end a run that goes round in circles.
+	stormFor, longestRun = time.Hour, 3 * time.Hour
+	mostCopies           = 30
+	lookEvery            = 10 * time.Second
+)
+
+// person watches the status, and does what it asks and no more.
+type person struct {
+	*run
+	seen upgrade.Status
+	// stirredAt is when a step last ended, a fault was mended, or the person acted.
+	stirredAt time.Time
+	// movedAt is when they last saw replicas move, or a fault last, and copied is how far that had come.
+	movedAt time.Time
+	copied  int64
+	// idle is all the time in which they saw neither.
+	idle time.Duration
+	// cordons are their own, and handled the machines that they have upgraded.
+	cordons, handled []string
+	// machines is how many more they have added than removed.
+	machines, bought int
+	// dead is the node that has died for good, and mourned is true once they have seen to it.
+	dead    string
+	mourned bool
+}
+
+func newPerson(r *run) *person { return &person{run: r, stirredAt: time.Now()} }
+
+func (p *person) look() {
+	status, running := temporal.Query[upgrade.Status](p.server, upgradeID, upgrade.QueryStatus)
+	if !running {
+		return
+	}
+	p.seen = status
+	if status.AwaitingApproval {
+		p.server.Signal(upgradeID, upgrade.SignalApprove, nil)
+		p.note("person", "approves")
+	}
+	for _, node := range status.AwaitingNodes {
+		if !slices.Contains(p.handled, node) && !p.ending.Aborted {
+			p.upgradeMachine(node)
+		}
+	}
+	// They let what they have done take effect before they do more.
+	if time.Since(p.stirredAt) >= time.Minute {
+		for _, blocker := range status.Blockers {
+			if p.fix(blocker) {
+				break
+			}
+		}
+	}
+	p.judgeProgress()
+}
+
+func (p *person) judgeProgress() {
+	if copied := p.cluster.BytesMoved(); copied > p.copied || p.mending > 0 {
+		p.copied, p.movedAt = copied, time.Now()
+	} else {
+		p.idle += lookEvery
+	}
+	still := min(time.Since(p.stirredAt), time.Since(p.movedAt)) / p.Slowness
+	switch {
+	case !p.calm && (still > stillFor || p.idle > stormFor):
+		p.calm = true
+		p.note("calm", "the faults stop")
+	case still > stillFor*5/2 || p.idle > longestRun || p.copied > mostCopies*p.cluster.BytesStored():
+		p.server.GiveUp()
+	}
+}
+
+func (p *person) did(format string, args ...any) bool {
+	p.stirredAt = time.Now()
+	p.note("person", format, args...)
+	return true
+}
+
+// own tells the checker of a change that is the person's to keep.
+func (p *person) own(change func()) {
+	before := p.truth()
+	if change(); p.checker != nil {
+		p.checker.PersonChanged(time.Now(), before, p.truth())
+	}
+}
+
+func (p *person) abort() {
+	p.ending.Aborted = true
+	p.server.Signal(upgradeID, upgrade.SignalAbort, nil)
+}
+
+// upgradeMachine is what the provider external leaves to them.
+func (p *person) upgradeMachine(name string) {
+	p.handled = append(p.handled, name)
+	node, how := p.kube.Node(name), "reboots"
+	if !p.Request.DiskSurvives && node != nil && node.Spec.Unschedulable {
+		how = timeline.Pick(p.dice.For("upgrade a machine"), "reboots", "reimages", "replaces")
+	}
+	if name == p.dead {
+		how = "replaces"
+	}
+	if p.did("%s machine %s", how, name); node != nil && node.Spec.Unschedulable {
+		p.judgeMachine(name, how != "reboots", time.Now().Add(-10*time.Second))
+	} else {
+		p.checker.Fault(time.Now(), p.truth(), p.podsOn(name)...)
+	}
+	if how == "replaces" {
+		p.replaceMachine(name)
+	} else {
+		p.kube.Reboot(name, kubernetes.Boot{Takes: 20 * time.Second, Version: NewVersion, WipesDisks: how == "reimages"})
+	}
+}
+
+func (p *person) replaceMachine(name string) {
+	p.addMachine(p.kube.Machine(name).Zone)
+	p.kube.Destroy(name)
+	p.kube.DeleteNode(name)
+	p.machines--
+}
+
+func (p *person) addMachine(zone string) {
+	p.machines, p.bought = p.machines+1, p.bought+1
+	p.kube.AddMachine(kubernetes.MachineSpec{Name: fmt.Sprint("bought-", p.bought), Zone: zone, Labels: map[string]string{"pool": "new"}, Version: NewVersion, BootsIn: 20 * time.Second})
+}
+
+// fix carries out what a blocker asks for, and reports whether there was anything to do.
+func (p *person) fix(blocker upgrade.Blocker) bool {
+	switch {
+	case blocker.Reason == upgrade.ReasonInterference && strings.HasPrefix(blocker.Fix, "Cordon it again"):
+		if node := p.kube.Node(blocker.Subject); node != nil && !node.Spec.Unschedulable {
+			if node.Annotations["decant/cordoned"] == "" {
+				p.own(func() { p.kube.Cordon(node.Name, true) })
+				p.cordons = append(p.cordons, node.Name)
+			}
+			p.kube.Cordon(node.Name, true)
+			return p.did("cordons %s again", node.Name)
+		}
+	case blocker.Reason == upgrade.ReasonNowhereToSchedule && p.bought < 9:
+		for rack := range max(1, p.Racks) {
+			p.addMachine(fmt.Sprint("rack-", rack))
+		}
+		return p.did("adds a machine to each rack")
+	case blocker.Reason == upgrade.ReasonMachine && strings.HasPrefix(blocker.Fix, "Finish upgrading it") && p.kube.Machine(blocker.Subject).Version != NewVersion:
+		p.checker.Fault(time.Now(), p.truth(), p.podsOn(blocker.Subject)...)
+		p.kube.Reboot(blocker.Subject, kubernetes.Boot{Takes: 20 * time.Second, Version: NewVersion})
+		return p.did("finishes upgrading %s", blocker.Subject)
+	case blocker.Reason == upgrade.ReasonMaintenance:
+		// Any other flag is Decant's to clear, or a hook's.
+		for _, member := range p.cluster.Metadata().Members {
+			if member.InMaintenance && p.checker.Strayed(member.ID) && p.cluster.Maintain(brokers.Person, member.ID, false) == nil {
+				p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be taken out of maintenance", member.ID))
+				return p.did("takes broker %d out of maintenance", member.ID)
+			}
+		}
+	case p.calm && !p.ending.Aborted && p.impossible(blocker.Reason):
+		p.abort()
+		p.outcome.GivenUp = blocker.Reason
+		return p.did("aborts, as the request cannot be met")
+	}
+	return p.liftCordons()
+}
+
+// liftCordons is what they do on finding that a pod cannot be scheduled, while they keep nodes closed.
+func (p *person) liftCordons() bool {
+	for _, pod := range p.kube.Pods() {
+		if pod.Spec.NodeName == "" && len(p.cordons) > 0 {
+			name := p.cordons[0]
+			p.cordons = p.cordons[1:]
+			p.own(func() { p.kube.Cordon(name, false) })
+			return p.did("lifts their cordon from %s, as %s has no node", name, pod.Name)
+		}
+	}
+	return false
+}
+
+// impossible reports whether the scenario itself gives cause for a blocker whose only fix is another request.
+func (p *person) impossible(reason upgrade.Reason) bool {
+	switch reason {
+	case upgrade.ReasonReplicationFactor, upgrade.ReasonRacks:
+		return p.Request.Surge == upgrade.Never
+	case upgrade.ReasonVoter: // no surge broker can be added to combined nodes
+		return p.Voting == brokers.Combined && p.Request.Disk == upgrade.DiskMove && len(p.outcome.Writes) == 0
+	default:
+		return false
+	}
+}

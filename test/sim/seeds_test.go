@@ -1,0 +1,113 @@
+package sim
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const fixedSeeds = "1-300"
+
+var seeds = flag.String("seeds", fixedSeeds, "the seeds to run, as FIRST-LAST; a single one also prints its trace")
+
+func TestMain(m *testing.M) {
+	// A run keeps little and throws away much, so memory buys a lot of time.
+	debug.SetGCPercent(1600)
+	os.Exit(m.Run())
+}
+
+func TestSeeds(t *testing.T) {
+	var first, last uint64
+	if n, _ := fmt.Sscanf(*seeds, "%d-%d", &first, &last); n == 1 {
+		last = first
+	}
+	require.True(t, 0 < first && first <= last, "-seeds %s is neither a seed nor a range such as 1-300", *seeds)
+	counts := tally{counts: map[string]int{}}
+	t.Run("seed", func(t *testing.T) {
+		for seed := first; seed <= last; seed++ {
+			t.Run(fmt.Sprint(seed), func(t *testing.T) {
+				t.Parallel()
+				scenario := Draw(seed)
+				outcome := Run(t, scenario)
+				counts.add(scenario, outcome)
+				if first == last {
+					described, _ := json.Marshal(scenario)
+					fmt.Printf("%s\n%s\n", described, strings.Join(outcome.Trace, "\n"))
+				}
+				if len(outcome.Violations) > 0 {
+					t.Errorf("%s\nreplay: go test ./test/sim -run TestSeeds -seeds %d", outcome.Violations[0], seed)
+				}
+			})
+		}
+	})
+	if first < last && (testing.Verbose() || *seeds != fixedSeeds) {
+		for _, name := range slices.Sorted(maps.Keys(counts.counts)) {
+			fmt.Printf("%7d  %s\n", counts.counts[name], name)
+		}
+	}
+	if *seeds == fixedSeeds {
+		counts.requireBreadth(t)
+	}
+}
+
+// tally counts what the runs were like.
+type tally struct {
+	mutex  sync.Mutex
+	counts map[string]int
+}
+
+func (c *tally) add(scenario Scenario, outcome Outcome) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.counts["runs"]++
+	c.counts[strings.TrimSpace(fmt.Sprint("ended: ", outcome.Status.Phase, " ", outcome.Status.Abort, " ", outcome.GivenUp))]++
+	c.counts[fmt.Sprint("request: ", scenario.System, " ", scenario.Request.Disk)]++
+	if len(outcome.Strays) > 0 {
+		c.counts["runs in which a stray write left something"]++
+	}
+	for _, reason := range outcome.Blocked {
+		c.counts["blocked: "+string(reason)]++
+	}
+	for _, strike := range outcome.Strikes {
+		c.counts["fault: "+string(strike.Fault)]++
+		if slices.Contains(incidents, strike.Fault) || strike.Fault == FaultAbort {
+			c.counts["incident during: "+strike.Activity]++
+		}
+	}
+	for _, write := range outcome.Writes {
+		if strings.HasPrefix(write, "delete claim") {
+			c.counts["claims deleted"]++
+		}
+	}
+}
+
+// requireBreadth keeps the seeds from passing because little happens in them.
+func (c *tally) requireBreadth(t *testing.T) {
+	assert.Greater(t, c.counts["ended: succeeded"], c.counts["runs"]/2)
+	assert.Greater(t, c.counts["claims deleted"], c.counts["runs"]/2)
+	for _, fault := range slices.Concat(incidents, readFaults, writeFaults, []Fault{FaultAbort, FaultRival}) {
+		assert.Positive(t, c.counts["fault: "+string(fault)], fault)
+	}
+	for _, activity := range []string{"Lock", "Cordon", "Decommission", "AwaitEmpty", "StopMembers", "AwaitOut", "DeleteClaims", "Drain", "GiveUpMachine", "AwaitReturn", "HandBack", "ScaleAway"} {
+		assert.Positive(t, c.counts["incident during: "+activity], activity)
+	}
+}
+
+func TestASeedRepeatsItself(t *testing.T) {
+	for seed := range uint64(20) {
+		t.Run(fmt.Sprint(seed+1), func(t *testing.T) {
+			t.Parallel()
+			require.Equal(t, Run(t, Draw(seed+1)).Trace, Run(t, Draw(seed+1)).Trace)
+		})
+	}
+}

@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/cloud"
+	"github.com/decant/decant/test/sim/kubernetes"
+)
+
+// world is all that Decant acts on.
+type world struct {
+	kube    *kubernetes.Cluster
+	cloud   *cloud.Cloud
+	cluster *brokers.Cluster
+	// topicBorn has the topics that were created during the run.
+	topicBorn map[string]time.Time
+	// rebooted are the machines that pass for upgraded, since a fault rebooted them and the request expects nothing else.
+	rebooted []string
+}
+
+// newWorld returns once the cluster is healthy.
+func newWorld(s Scenario) *world {
+	w := &world{topicBorn: map[string]time.Time{}}
+	w.cluster = brokers.New(brokers.Options{Kind: s.System, Namespace: namespace, Name: brokerSet, Racks: s.Racks > 1, CopyRate: s.CopyRate, Voting: s.Voting, OldChart: s.OldChart})
+	w.kube = kubernetes.New(w.cluster.Start)
+	w.kube.ForgetsClaims = s.OldKubernetes
+	w.cloud = cloud.New(w.kube, cloud.Options{
+		Reboots: s.Request.Provider == ProviderReboot, Version: NewVersion, BootDelay: 20 * time.Second, RemovalDelay: 10 * time.Second, DeletesNodes: s.CloudDeletesNodes,
+	})
+	hosts := w.addMachines("old", "old", oldVersion, s.Brokers, s.Racks)
+	plain := w.addMachines("plain", "old", oldVersion, s.PlainNodes, s.Racks)
+	w.addMachines("new", "new", NewVersion, s.SpareNodes, s.Racks)
+
+	storage := kubernetes.Local
+	if s.NetworkDisks {
+		storage = kubernetes.Network
+	}
+	addSet := func(name string, labels map[string]string, replicas int) {
+		w.kube.AddStatefulSet(kubernetes.StatefulSet{Storage: storage, DiskBytes: s.DiskBytes, Workload: kubernetes.Workload{
+			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, AntiAffinity: true, MaxUnavailable: new(int32(1)),
+		}})
+	}
+	addSet(brokerSet, w.cluster.Labels(), s.Brokers)
+	if s.Voting == brokers.Separate {
+		addSet(controllerSet, w.cluster.ControllerLabels(), 3)
+	}
+	if len(plain) > 0 {
+		w.kube.AddWorkload(kubernetes.Workload{Namespace: "shop", Name: "web", Replicas: int32(len(plain) + 1), Nodes: plain, MaxUnavailable: new(int32(1))})
+	}
+	w.passTime(20 * time.Second)
+	for _, topic := range s.Topics {
+		if err := w.cluster.CreateTopic(topic); err != nil {
+			panic(fmt.Sprintf("topic %s does not fit the topology: %v", topic.Name, err))
+		}
+	}
+	w.passTime(5 * time.Second)
+	return w
+}
+
+func (w *world) addMachines(prefix, pool, version string, count, racks int) (names []string) {
+	for i := range count {
+		name := fmt.Sprint(prefix, "-", i)
+		w.kube.AddMachine(kubernetes.MachineSpec{Name: name, Zone: fmt.Sprint("rack-", i%cmp.Or(racks, 1)), Labels: map[string]string{"pool": pool}, Version: version})
+		names = append(names, name)
+	}
+	return names
+}
+
+func (w *world) step() {
+	w.cloud.Step()
+	w.kube.Step()
+	w.cluster.Step()
+}
+
+// passTime is for before the timeline runs.
+func (w *world) passTime(span time.Duration) {
+	for range span / time.Second {
+		time.Sleep(time.Second)
+		w.step()
+	}
+}
+
+// podsOn names the pods of the brokers and voters on a node, or on any for "".
+func (w *world) podsOn(node string) []string {
+	var names []string
+	for _, pod := range w.kube.Pods() {
+		if pod.Namespace == namespace && pod.Spec.NodeName != "" && (node == "" || pod.Spec.NodeName == node) {
+			names = append(names, pod.Name)
+		}
+	}
+	return names
+}
+
+// standing names the machines that have not been destroyed.
+func (w *world) standing() []string {
+	var names []string
+	for _, machine := range w.kube.Machines() {
+		if machine.Power() != kubernetes.Destroyed && !slices.Contains(names, machine.Name) {
+			names = append(names, machine.Name)
+		}
+	}
+	return names
+}
