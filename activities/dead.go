@@ -3,6 +3,7 @@ package activities
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -17,20 +18,18 @@ import (
 // What is done on a node that is down. No kubelet there confirms that a pod has stopped, so only proof of the machine's death can.
 
 // testimony asks whether the machine of a node that is down is dead. No answer is no proof.
-func (a *Activities) testimony(ctx context.Context, rebuilds plan.Rebuilds, node *corev1.Node) plan.Testimony {
-	word := plan.Testimony{DeclaredAt: rebuilds.DeclaredDeadAt(node.Name)}
-	machines, configured := a.Providers[rebuilds.Provider]
-	if !configured || node.UID == "" {
-		return word
+// A request vouches that its own nodes are its provider's. Of another node, a provider must know that itself.
+func (a *Activities) testimony(ctx context.Context, call Call, node *corev1.Node, requested bool) (word plan.Testimony) {
+	var vouched string
+	if requested || call.Owner.Holds(node) {
+		vouched = call.Rebuilds.Provider
 	}
-	switch state, err := machines.State(ctx, plan.MachineOf(node)); {
-	case err != nil:
-		word.Doubt = fmt.Sprintf("provider %s cannot say: %v", rebuilds.Provider, err)
-	case state == provider.Off || state == provider.Gone:
-		word.Provider, word.State = rebuilds.Provider, string(state)
-	default:
-		word.Doubt = fmt.Sprintf("provider %s says that it is %s", rebuilds.Provider, state)
+	if node.UID != "" {
+		var doubt string
+		word, doubt = plan.Agree(provider.Canvass(ctx, a.Providers, vouched, plan.MachineOf(node)))
+		word.Doubt = doubt
 	}
+	word.DeclaredAt = call.Rebuilds.DeclaredDeadAt(node.Name)
 	return word
 }
 
@@ -39,7 +38,7 @@ func (a *Activities) certifyDeath(ctx context.Context, call Call, node *corev1.N
 	if !call.Rebuilds.Cover(node) {
 		return "", []upgrade.Blocker{plan.NodeDown(node.Name)}
 	}
-	word := a.testimony(ctx, call.Rebuilds, node)
+	word := a.testimony(ctx, call, node, false)
 	if evidence, proven := plan.Dead(node, word); proven {
 		return evidence, nil
 	}
@@ -130,17 +129,20 @@ func boundPods(objects plan.Objects, members []plan.Member) []*corev1.Pod {
 	return pods
 }
 
-// force returns no proof if there was nothing to force.
+// force returns no proof if there was nothing to force. It reads the node once more, since the other proofs took time.
 func (a *Activities) force(ctx context.Context, pods []*corev1.Pod, death string) (*upgrade.Proof, error) {
+	if len(pods) == 0 {
+		return nil, nil
+	}
+	if node, err := a.Kube.Node(ctx, pods[0].Spec.NodeName); err != nil || node != nil && plan.NodeReady(node) {
+		return nil, cmp.Or(err, errors.New("node "+pods[0].Spec.NodeName+" has just come back"))
+	}
 	var names []string
 	for _, pod := range pods {
 		if err := a.Kube.ForcePod(ctx, pod); err != nil {
 			return nil, err
 		}
 		names = append(names, plan.NameOf(pod))
-	}
-	if len(names) == 0 {
-		return nil, nil
 	}
 	return a.proof("pod "+plan.Enumerate(names)+", deleted by force", death), nil
 }

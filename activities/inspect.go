@@ -229,7 +229,7 @@ func (a *Activities) complete(ctx context.Context, snapshot *plan.Snapshot, call
 			residents = append(residents, snapshot.ResidentsOn(node)...)
 		}
 		if node != nil && !plan.NodeReady(node) && call.Rebuilds.Cover(node) {
-			snapshot.Testimony[name] = a.testimony(ctx, call.Rebuilds, node)
+			snapshot.Testimony[name] = a.testimony(ctx, call, node, snapshot.Interrupted == nil)
 		}
 	}
 	for _, found := range snapshot.Clusters {

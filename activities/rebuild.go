@@ -22,7 +22,7 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 	return until(ctx, a, call, func(ctx context.Context) (finding[plan.Wave], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
 		if err == nil {
-			snapshot.Rebuilds = call.Rebuilds
+			snapshot.Rebuilds, snapshot.Interrupted = call.Rebuilds, &in.Interruption
 			snapshot.AddLost(in.Machine)
 			err = a.complete(ctx, &snapshot, call, in.Request.Provider, []string{in.Machine.Node}, in.Clusters)
 		}

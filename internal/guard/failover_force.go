@@ -95,7 +95,7 @@ func (c *coroner) hold(ctx context.Context, i *inquest) error {
 	var word plan.Testimony
 	if _, declared := plan.Dead(node, word); !declared {
 		var doubt string
-		if word, doubt = plan.Agree(c.statements(ctx, plan.MachineOf(node))); doubt != "" {
+		if word, doubt = plan.Agree(provider.Canvass(ctx, c.Providers, "", plan.MachineOf(node))); doubt != "" {
 			if i.isNews("", doubt) {
 				c.Logger.Warn("Pods stay Terminating, since their machine is not proven dead. If it is off, give the node the taint "+corev1.TaintNodeOutOfService+".", "node", i.node, "why", doubt)
 			}
@@ -122,20 +122,6 @@ func (c *coroner) hold(ctx context.Context, i *inquest) error {
 		}
 	}
 	return first
-}
-
-// statements leaves out the providers that do not know the machine for their own.
-func (c *coroner) statements(ctx context.Context, machine plan.Machine) map[string]plan.Statement {
-	statements := map[string]plan.Statement{}
-	for name, found := range c.Providers {
-		if witness, testifies := found.(provider.Witness); testifies {
-			state, err := within(ctx, func(ctx context.Context) (provider.State, error) { return witness.Testify(ctx, machine) })
-			if err != nil || state != provider.Foreign {
-				statements[name] = plan.Statement{State: string(state), Err: err, Stopped: state == provider.Off || state == provider.Gone}
-			}
-		}
-	}
-	return statements
 }
 
 // surroundings reads the pods' namespace, unless they have neither a claim nor a cluster to be judged by.

@@ -24,7 +24,7 @@ func NodeDown(node string) upgrade.Blocker {
 func NotProvenDead(node string, word Testimony) upgrade.Blocker {
 	message := "the node is not Ready, which does not prove that its machine is off"
 	if word.Doubt != "" {
-		message += ", and " + word.Doubt
+		message += ": " + word.Doubt
 	}
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonNodeDown, Subject: node, Message: message,

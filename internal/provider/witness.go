@@ -2,6 +2,9 @@ package provider
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"time"
 
 	"github.com/decant/decant/internal/plan"
 )
@@ -14,4 +17,27 @@ const Foreign State = "foreign"
 type Witness interface {
 	// Testify says Off or Gone only of the very machine behind the node.
 	Testify(ctx context.Context, machine plan.Machine) (State, error)
+}
+
+// testimonyTimeout keeps one provider that hangs from holding up the others.
+const testimonyTimeout = 30 * time.Second
+
+// Canvass asks every Witness about a machine, and leaves out those that do not know it for their own.
+// The provider named as vouched is known to be the machine's, so its State stands where it does not testify.
+func Canvass(ctx context.Context, providers map[string]Provider, vouched string, machine plan.Machine) map[string]plan.Statement {
+	statements := map[string]plan.Statement{}
+	for _, name := range slices.Sorted(maps.Keys(providers)) {
+		ctx, cancel := context.WithTimeout(ctx, testimonyTimeout)
+		state, err := Foreign, error(nil)
+		if witness, testifies := providers[name].(Witness); testifies {
+			state, err = witness.Testify(ctx, machine)
+		}
+		if err == nil && state == Foreign && name == vouched {
+			state, err = providers[name].State(ctx, machine)
+		}
+		if cancel(); err != nil || state != Foreign {
+			statements[name] = plan.Statement{State: string(state), Err: err, Stopped: state == Off || state == Gone}
+		}
+	}
+	return statements
 }

@@ -35,7 +35,7 @@ func requireProof(t *testing.T, task upgrade.Task, subject, evidence string) {
 
 // The machine dies mid-move, returns, and dies for good. No provider is there to say so.
 func TestDeadKubelet(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SpareNodes: 2}).configured("{stallAfter: 1m, providers: null}")
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 2}).configured("{stallAfter: 1m, providers: {}}")
 	r.worker()
 	disk := r.claim("datadir-broker-0").UID
 	r.startPaused()

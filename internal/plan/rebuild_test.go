@@ -1,0 +1,173 @@
+package plan
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// kill takes node old-i and its broker down, as Kafka shows that: fenced, out of sync, and at no address.
+func (w *world) kill(i int) {
+	broker := &w.found.State.Brokers[i]
+	pod := w.pod(broker.Pod)
+	w.Node(pod.Spec.NodeName).Status.Conditions[0].Status, pod.Status.Conditions = corev1.ConditionUnknown, nil
+	delete(w.found.Answers, broker.Pod)
+	broker.Alive, broker.Pod = false, ""
+	for i, partition := range w.found.State.Partitions {
+		if slices.Contains(partition.Replicas, broker.ID) {
+			w.found.State.Partitions[i].Lagging = append(partition.Lagging, broker.ID)
+		}
+	}
+	w.found.State.Unhealthy = []string{"brokers down"}
+}
+
+func (w *world) rebuilding() *world {
+	w.request.Disk = upgrade.DiskRebuild
+	w.Rebuilds = RebuildsOf(w.request, noon)
+	return w
+}
+
+// withDeadNode has old-0 dead by its provider's word, and a request to rebuild.
+func withDeadNode() *world {
+	w := threeBrokers().rebuilding()
+	w.kill(0)
+	w.Testimony = map[string]Testimony{"old-0": {Provider: "cloud", State: "off"}}
+	return w
+}
+
+func (w *world) addPartition(topic string, minInSync int, replicas ...int32) {
+	added := partition(topic, 1, replicas...)
+	added.MinInSync = minInSync
+	w.found.State.Partitions = append(w.found.State.Partitions, added)
+}
+
+func TestWhatBlocksTheRebuildOfALiveNode(t *testing.T) {
+	for name, s := range map[string]situation{
+		"nothing, with no room to move":  {func(w *world) { w.Nodes = w.Nodes[:3] }, "", ""},
+		"an only copy":                   {func(w *world) { w.addPartition("solo", 1, 10) }, upgrade.ReasonOnlyCopy, "solo/0"},
+		"an only copy, outage or not":    {func(w *world) { w.addPartition("solo", 1, 10); w.request.AllowOutage = []string{"*"} }, upgrade.ReasonOnlyCopy, "solo/0"},
+		"too few copies for writes":      {func(w *world) { w.addPartition("pair", 2, 10, 11) }, upgrade.ReasonOutage, "pair/0"},
+		"not if that outage is accepted": {func(w *world) { w.addPartition("pair", 2, 10, 11); w.request.AllowOutage = []string{"pair"} }, "", ""},
+		"an unhealthy cluster":           {func(w *world) { w.found.State.Unhealthy = []string{"no leader"} }, upgrade.ReasonUnhealthy, "no leader"},
+		"no seed server":                 {func(w *world) { w.answer(func(i *Identity) { i.FoundsNewCluster = true }) }, upgrade.ReasonFoundsNewCluster, "found a cluster"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := threeBrokers()
+			s.arrange(w)
+			s.check(t, w.rebuilding().plan("old-0").Blockers)
+		})
+	}
+}
+
+func TestWhatBlocksTheRebuildOfANodeThatIsDown(t *testing.T) {
+	for name, s := range map[string]situation{
+		"nothing":                     {func(*world) {}, "", ""},
+		"NotReady alone":              {func(w *world) { w.Testimony = nil }, upgrade.ReasonNodeDown, "does not prove"},
+		"a machine that runs":         {func(w *world) { w.Testimony["old-0"] = Testimony{Doubt: "it is running"} }, upgrade.ReasonNodeDown, "it is running"},
+		"not with a person's word":    {func(w *world) { w.Testimony["old-0"] = Testimony{DeclaredAt: noon} }, "", ""},
+		"an only copy":                {func(w *world) { w.addPartition("solo", 1, 10) }, upgrade.ReasonOnlyCopy, "solo/0"},
+		"the last replica in sync":    {func(w *world) { w.found.State.Partitions[0].Lagging = []int32{11, 12} }, upgrade.ReasonOnlyCopy, "orders/0"},
+		"another copy that is behind": {func(w *world) { w.found.State.Partitions[0].Lagging = []int32{10, 11} }, upgrade.ReasonOutage, "orders/0"},
+		"a voter that is behind": {func(w *world) {
+			w.found.State.Voters = []Voter{{ID: 10, Pod: "broker-0"}, {ID: 11, Pod: "broker-1", Leader: true, CaughtUp: true}, {ID: 12, Pod: "broker-2"}}
+		}, upgrade.ReasonVoter, "voter 12"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := withDeadNode()
+			s.arrange(w)
+			s.check(t, w.plan("old-0").Blockers)
+		})
+	}
+}
+
+func TestNothingIsRebuiltWhileSeveralBrokersAreDown(t *testing.T) {
+	for name, arrange := range map[string]func(*world){
+		"fenced":            func(w *world) { w.kill(3) },
+		"only its node":     func(w *world) { w.Node("old-3").Status.Conditions[0].Status = corev1.ConditionUnknown },
+		"only its process":  func(w *world) { w.found.State.Brokers[3].Alive = false },
+		"on the same node ": func(w *world) { w.pod("broker-3").Spec.NodeName = "old-0" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld("", "", "", "").rebuilding()
+			w.kill(0)
+			w.Testimony = map[string]Testimony{"old-0": {DeclaredAt: noon}}
+			require.Empty(t, w.plan("old-0").Blockers)
+			arrange(w)
+			assert.Contains(t, reasonsOf(w.plan("old-0").Blockers), upgrade.ReasonBrokersDown)
+		})
+	}
+}
+
+func TestADeadBrokerIsKnownByWhomItsClusterMisses(t *testing.T) {
+	w := withDeadNode()
+	decision := w.decide()
+	require.Len(t, decision.Members, 1)
+	assert.Equal(t, int32(10), decision.Members[0].ID, "not its ordinal")
+	assert.True(t, decision.Down && decision.Members[0].Refills())
+	assert.Equal(t, upgrade.Bytes(100), w.plan("old-0").Bytes)
+
+	w.found.State.Brokers, w.found.State.Partitions = w.found.State.Brokers[1:], nil
+	assert.True(t, w.decide().Members[0].Unjoined, "a broker that holds nothing is not listed, and is given no id")
+}
+
+func TestOnlyARequestRebuilds(t *testing.T) {
+	w := withDeadNode()
+	w.request.Disk, w.Rebuilds = upgrade.DiskMove, Rebuilds{}
+	assert.Contains(t, w.plan("old-0").Blockers, NodeDown("old-0"))
+	assert.Contains(t, w.plan("old-1").Blockers, NodeDown("old-0"), "it is named wherever it is in the way")
+}
+
+func TestANodeThatIsGoneHasOnlyItsDisksSeenTo(t *testing.T) {
+	w := withDeadNode()
+	w.Nodes, w.pod("broker-0").Spec.NodeName, w.MachineAction = w.Nodes[1:], "", MachineReplace
+	assert.Equal(t, []upgrade.Blocker{NodeDown("old-0")}, w.DownHosts(w.found))
+	w.AddLost(Named("old-0", "never-was")...)
+	require.Equal(t, []string{"old-0"}, w.Lost)
+	planned := w.plan("old-0")
+	require.Empty(t, planned.Blockers)
+	assert.Equal(t, []upgrade.Step{upgrade.StepInspect, upgrade.StepDeleteClaims, upgrade.StepWaitHealthy}, planned.Nodes[0].Steps)
+	assert.Zero(t, planned.Machines.Replacements)
+}
+
+func TestBrokersAreRebuiltOneAtATime(t *testing.T) {
+	w := newWorld("a", "a", "a", "a", "a", "a").rebuilding()
+	w.request.MaxUnavailable = "3"
+	assert.Equal(t, []string{"old-3", "old-4", "old-5"}, wavesOf(w.plan("old-3", "old-4", "old-5")))
+}
+
+func TestARebuildThatIsAskedForMidway(t *testing.T) {
+	decide := func(w *world, in Interruption) Wave {
+		w.request.Disk, w.Rebuilds = upgrade.DiskMove, Rebuilds{Asked: []Rebuild{{upgrade.Rebuild{Node: in.Machine.Node}, noon}}}
+		in.Clusters = []ClusterRef{w.found.Ref}
+		return DecideRebuild(w.request, in, nil, w.Snapshot)
+	}
+	old := Machine{Node: "old-0"}
+	assert.Len(t, decide(withDeadNode(), Interruption{Machine: old}).Nodes, 1)
+	assert.Equal(t, SkipNotDown, decide(threeBrokers(), Interruption{Machine: old}).Skipped[0].Skip)
+	assert.Equal(t, SkipNoMembers, decide(withDeadNode(), Interruption{Machine: Machine{Node: "typo"}}).Skipped[0].Skip)
+
+	w := threeBrokers()
+	pinned := w.pin(t)
+	w.found.State.Brokers[0].Leaving, w.found.Answers = true, nil
+	wave := decide(w, Interruption{Machine: old, InWork: true, Pinned: []Member{pinned}})
+	require.Empty(t, wave.Blockers, "a live node whose move stands still")
+	assert.Equal(t, pinned.Claims, wave.Nodes[0].Members[0].Claims)
+
+	w.Node("old-0").Status.Conditions[0].LastTransitionTime = metav1.NewTime(noon.Add(time.Second))
+	assert.Equal(t, SkipReturned, decide(w, Interruption{Machine: old, InWork: true, Pinned: []Member{pinned}}).Skipped[0].Skip)
+}
+
+func TestAnEmptiedMachineStaysWhileSeveralOthersAreDown(t *testing.T) {
+	w := threeBrokers()
+	w.kill(1)
+	assert.Empty(t, w.SeveralDown(w.found, "old-0"))
+	w.kill(2)
+	assert.Equal(t, []upgrade.Reason{upgrade.ReasonBrokersDown}, reasonsOf(w.SeveralDown(w.found, "old-0")))
+}
