@@ -18,7 +18,7 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in plan.Surge) (Out
 		if err := a.pass(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		return doneUnless(a.Kube.Scale(ctx, call.Owner, in.Cluster.Namespace, in.StatefulSet, in.From, in.From+int32(in.Brokers)))
+		return doneUnless(a.Kube.Scale(ctx, call.Owner, in.Cluster.Namespace, in.StatefulSet, in.From, in.From+int32(in.Brokers), func() error { return stillWanted(ctx) }))
 	})
 }
 
@@ -140,7 +140,7 @@ func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Membe
 		if objection, err := s.judgeScaledAway(ctx, call, member); err != nil || objection != nil {
 			return *cmp.Or(objection, &finding[Verdict]{}), err
 		}
-		return finding[Verdict]{done: true}, a.Kube.Scale(ctx, call.Owner, set.Namespace, set.Name, member.Position+1, member.Position)
+		return finding[Verdict]{done: true}, a.Kube.Scale(ctx, call.Owner, set.Namespace, set.Name, member.Position+1, member.Position, func() error { return stillWanted(ctx) })
 	})
 }
 
@@ -176,7 +176,7 @@ func (a *Activities) ScaleBack(ctx context.Context, call Call, member plan.Membe
 			pending, err := a.Kube.ReturnToPool(ctx, call.Owner, member.Cluster.Namespace, member.Pool, member.Position)
 			return a.onceOperated(member.Cluster, pending, err)
 		}
-		return doneUnless(a.Kube.ScaleBack(ctx, call.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position))
+		return doneUnless(a.Kube.ScaleBack(ctx, call.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position, func() error { return stillWanted(ctx) }))
 	})
 }
 

@@ -149,7 +149,7 @@ func TestRemainsAreListedByRun(t *testing.T) {
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{"foreign"}, nil))
 	require.NoError(t, do["cordon early"]())
 	require.NoError(t, client.TakeNode(t.Context(), us, "added", kube.StageAdded))
-	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 5))
+	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 5, stillWanted))
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
 	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil))
 
