@@ -14,6 +14,8 @@ type ledger struct {
 	Loans map[string]map[int32]plan.Loan `json:"loans"`
 	// Rates are by broker and key.
 	Rates map[int32]map[string]rateChange `json:"rates"`
+	// Lifted are the rates that have been restored. A lagging read may show one yet, and it must not pass for a person's.
+	Lifted map[int32]map[string]rateChange `json:"lifted"`
 	// Lists are by topic name and key.
 	Lists map[string]map[string]listChange `json:"lists"`
 
@@ -34,7 +36,7 @@ type listChange struct {
 func openLedger(store quorum.Ledger) (*ledger, error) {
 	l := &ledger{
 		Loans: map[string]map[int32]plan.Loan{}, Rates: map[int32]map[string]rateChange{},
-		Lists: map[string]map[string]listChange{}, store: store,
+		Lifted: map[int32]map[string]rateChange{}, Lists: map[string]map[string]listChange{}, store: store,
 	}
 	return l, store.Load(l)
 }

@@ -74,6 +74,9 @@ func (l *ledger) limitBroker(id int32, current config, rate string) []kadm.Alter
 		case current.overridden(key) && own == "":
 			continue // Kafka hides the value, so it could not be put back
 		case !entered:
+			if lifted := l.Lifted[id][key]; own != "" && own == lifted.Set {
+				own = lifted.Before
+			}
 			put(l.Rates, id, key, rateChange{Before: own, Set: rate})
 		case own != change.Before:
 			continue // it is Decant's already, or a person has changed it since
@@ -138,7 +141,7 @@ func (c *cluster) Unthrottle(ctx context.Context, store quorum.Ledger, only ...i
 			continue
 		}
 		changes.brokers[id] = restoreRates(rates, current)
-		delete(book.Rates, id)
+		book.lift(id)
 	}
 	lists := book.Lists
 	if len(only) > 0 {
@@ -156,6 +159,11 @@ func (c *cluster) Unthrottle(ctx context.Context, store quorum.Ledger, only ...i
 	}
 	clear(lists)
 	return cmp.Or(book.save(ctx), unreached)
+}
+
+func (l *ledger) lift(id int32) {
+	l.Lifted[id] = l.Rates[id]
+	delete(l.Rates, id)
 }
 
 func restoreRates(rates map[string]rateChange, current config) []kadm.AlterConfig {

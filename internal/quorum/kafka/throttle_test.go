@@ -107,3 +107,12 @@ func TestOnlyDecantsListEntriesAreRemoved(t *testing.T) {
 		}
 	}
 }
+
+func TestALaggingReadOfALiftedRateIsNotTakenForAPersons(t *testing.T) {
+	book, broker := emptyLedger(), overrides{leaderRateKey: "7"}
+	broker.apply(book.limitBroker(0, broker.ofBroker(), "100"))
+	book.lift(0)
+	broker.apply(book.limitBroker(0, broker.ofBroker(), "100"))
+	broker.apply(restoreRates(book.Rates[0], broker.ofBroker()))
+	assert.Equal(t, overrides{leaderRateKey: "7"}, broker)
+}

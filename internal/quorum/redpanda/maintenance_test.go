@@ -214,7 +214,7 @@ func TestThrottleAndMaintenanceShareTheLedger(t *testing.T) {
 	r.stepDown(1, "")
 	f.decommission(cluster, 3, quorum.Terms{Throttle: mebibyte, Ledger: r.book})
 	f.retry(func() error { return cluster.Unthrottle(t.Context(), r.book) })
-	assert.JSONEq(t, `{"steppedDown": [1]}`, string(r.book.saved))
+	assert.JSONEq(t, `{"lifted": 1048576, "steppedDown": [1]}`, string(r.book.saved))
 
 	f.remove(cluster, 3)
 	r.book.saved = []byte(`{"rate": 7, "steppedDown": [3]}`)

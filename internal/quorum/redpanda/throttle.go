@@ -66,7 +66,9 @@ func (c *cluster) throttle(ctx context.Context, w witness, terms quorum.Terms) e
 		return err
 	}
 	if entries.Rate == 0 {
-		entries.Rate, entries.Before = int64(terms.Throttle), current.override
+		if entries.Rate = int64(terms.Throttle); entries.Lifted == 0 || current.inForce != entries.Lifted {
+			entries.Before = current.override
+		}
 		if err := terms.Ledger.Save(ctx, entries); err != nil {
 			return err
 		}
@@ -99,6 +101,6 @@ func (c *cluster) Unthrottle(ctx context.Context, book quorum.Ledger, only ...in
 			return err
 		}
 	}
-	entries.Rate, entries.Before = 0, nil
+	entries.Rate, entries.Lifted = 0, entries.Rate
 	return book.Save(ctx, entries)
 }

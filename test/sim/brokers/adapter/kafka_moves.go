@@ -18,6 +18,7 @@ type kafkaLedger struct {
 	// Loans are by topic id and partition, so that a topic recreated under its old name is a stranger.
 	Loans  map[string]plan.Loan  `json:"loans,omitempty"`
 	Rates  map[int32]rateChange  `json:"rates,omitempty"`
+	Lifted map[int32]rateChange  `json:"lifted,omitempty"`
 	Listed []brokers.PartitionID `json:"listed,omitempty"`
 }
 
@@ -225,6 +226,9 @@ func (l kafkaLedger) lend(p *partition, move plan.Move, final bool) {
 // limit enters a broker's rate, and reports whether to set it: not if it is Decant's already, or a person has changed it since.
 func (l kafkaLedger) limit(id int32, current, rate int64) bool {
 	if _, entered := l.Rates[id]; !entered {
+		if lifted := l.Lifted[id]; current == lifted.Set {
+			current = lifted.Before
+		}
 		l.Rates[id] = rateChange{Before: current, Set: rate}
 	}
 	return current == l.Rates[id].Before
@@ -281,7 +285,7 @@ func (k *kafka) list(ctx context.Context, ids []brokers.PartitionID, listed bool
 
 // Unthrottle restores a rate only if nobody has changed it since. A broker that is down stays in the ledger.
 func (k *kafka) Unthrottle(ctx context.Context, store quorum.Ledger, only ...int32) error {
-	var book kafkaLedger
+	book := kafkaLedger{Lifted: map[int32]rateChange{}}
 	if err := store.Load(&book); err != nil || len(book.Rates)+len(book.Listed) == 0 {
 		return err
 	}
@@ -302,6 +306,7 @@ func (k *kafka) Unthrottle(ctx context.Context, store quorum.Ledger, only ...int
 				return err
 			}
 		}
+		book.Lifted[id] = book.Rates[id]
 		delete(book.Rates, id)
 	}
 	if len(only) == 0 {

@@ -161,7 +161,9 @@ func (r *redpanda) throttle(ctx context.Context, w witness, terms quorum.Terms) 
 		return err
 	}
 	if book.Set == 0 {
-		book.rateChange = rateChange{Before: w.Rate, Set: int64(terms.Throttle)}
+		if book.Set = int64(terms.Throttle); book.Lifted == 0 || w.Rate != book.Lifted {
+			book.Before = w.Rate
+		}
 		if err := terms.Ledger.Save(ctx, book); err != nil {
 			return err
 		}
@@ -186,6 +188,6 @@ func (r *redpanda) Unthrottle(ctx context.Context, store quorum.Ledger, only ...
 			return err
 		}
 	}
-	book.rateChange = rateChange{}
+	book.Set, book.Lifted = 0, book.Set
 	return store.Save(ctx, book)
 }

@@ -24,6 +24,7 @@ type redpanda struct {
 // redpandaLedger is Redpanda's entry in a cluster's lock.
 type redpandaLedger struct {
 	rateChange
+	Lifted int64 `json:"lifted,omitempty"`
 	// SteppedDown are the brokers whose maintenance flag is Decant's to clear.
 	SteppedDown []int32 `json:"steppedDown,omitempty"`
 }
