@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -235,15 +236,23 @@ func (r roomMaker) spareNodes(set *Set, model *corev1.Pod) int {
 	for i := range r.s.Nodes {
 		node := &r.s.Nodes[i]
 		_, held := r.s.Locks[node.Name]
+		inRack := rackKey == "" || node.Labels[rackKey] == r.s.Node(r.first.Node).Labels[rackKey]
 		switch {
+		case !held && !inRack && mayOpen(node):
+			r.wave.Avoid = appendNew(r.wave.Avoid, node.Name)
 		case held || r.s.Waiting[node.Name] || !r.s.fits(node, fresh):
-		case !taken[node.Name] && (rackKey == "" || node.Labels[rackKey] == r.s.Node(r.first.Node).Labels[rackKey]):
+		case !taken[node.Name] && inRack:
 			spares++
 		default:
 			r.wave.Avoid = appendNew(r.wave.Avoid, node.Name)
 		}
 	}
 	return spares
+}
+
+// mayOpen is true of a node that is closed only by a cordon or a condition, which may end before the surge broker is scheduled.
+func mayOpen(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, "node.kubernetes.io/") })
 }
 
 // soleHosts are the nodes of the cluster's brokers. It is nil if some share a node already.

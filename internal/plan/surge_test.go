@@ -89,6 +89,13 @@ func TestASpareInAnotherRackIsAvoided(t *testing.T) {
 	}
 }
 
+func TestANodeInAnotherRackThatMayOpenIsAvoided(t *testing.T) {
+	w := newWorld("a", "b", "c")
+	w.Node("new-0").Labels[corev1.LabelTopologyZone] = "a"
+	w.addNode("plain-0", "b").Spec.Taints = []corev1.Taint{CordonTaint}
+	require.Equal(t, []string{"plain-0"}, w.nextWave("old-0").Avoid)
+}
+
 func TestANodeThatAwaitsItsUpgradeIsNoSpare(t *testing.T) {
 	w := threeBrokers()
 	situation{reason: upgrade.ReasonNowhereToSchedule}.check(t, Decide(w.request, []string{"old-0", "new-0"}, w.Snapshot).Plan.Blockers)
