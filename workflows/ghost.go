@@ -133,21 +133,17 @@ type Removal struct {
 	Haunting activities.Haunting `json:"haunting"`
 }
 
-// RemoveEachGhost takes the ghosts one after another, so that each is proven against what the last has left.
+// RemoveEachGhost takes the ghosts side by side: a move off one may be bound for another, and end only when that one leaves too.
 func RemoveEachGhost(ctx workflow.Context, in Removal) (Result, error) {
 	link := newUplink(ctx, in.Assignment)
 	var result Result
-	var err error
-	for _, ghost := range in.Haunting.Ghosts {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			break
-		}
+	err := inParallel(ctx, in.Haunting.Ghosts, func(ctx workflow.Context, ghost upgrade.Ghost) error {
 		t := link.adopt(ctx, entry{Task: upgrade.Task{Name: plan.GhostName(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, OfGroup: true})
-		err = t.removeGhost(ctx, activities.GhostRetreat{Exorcism: activities.Exorcism{Cluster: in.Haunting.Cluster, Ghost: ghost}, Shared: in.Haunting.Held})
-		if t.end(ctx, err); t.result.Abort != "" {
-			result, err = t.result, ctx.Err()
-		}
-	}
+		err := t.removeGhost(ctx, activities.GhostRetreat{Exorcism: activities.Exorcism{Cluster: in.Haunting.Cluster, Ghost: ghost}, Shared: in.Haunting.Held})
+		t.end(ctx, err)
+		result.Abort = furthest(result.Abort, t.result.Abort)
+		return err
+	})
 	return link.finish(ctx, result, err)
 }
 

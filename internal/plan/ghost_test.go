@@ -174,7 +174,7 @@ func TestChooseGhosts(t *testing.T) {
 
 	chosen, notes, err := found.ChooseGhosts(ghosts, nil)
 	require.NoError(t, err)
-	assert.Equal(t, []upgrade.Ghost{free, blocked}, chosen)
+	assert.Equal(t, []upgrade.Ghost{blocked, free}, chosen)
 	assert.Equal(t, []string{"Broker 3 stays, as it is not proven to be a ghost: its pod is away."}, notes)
 
 	chosen, _, err = found.ChooseGhosts(ghosts, []int32{2})

@@ -8,7 +8,7 @@ import (
 )
 
 // ChooseGhosts picks those with the given ids, or with none, all that are proven, and says what it leaves.
-// An id that is not a proven ghost's is an InputError. Those that are blocked come last, so that they hold up no other.
+// An id that is not a proven ghost's is an InputError.
 func (f *Found) ChooseGhosts(ghosts []upgrade.Ghost, ids []int32) (chosen []upgrade.Ghost, notes []string, err error) {
 	for _, id := range ids {
 		i := slices.IndexFunc(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == id })
@@ -30,7 +30,6 @@ func (f *Found) ChooseGhosts(ghosts []upgrade.Ghost, ids []int32) (chosen []upgr
 	if f.State.HidesFenced != "" {
 		notes = append(notes, f.State.HidesFenced+".")
 	}
-	slices.SortStableFunc(chosen, func(a, b upgrade.Ghost) int { return falseFirst(!a.Removable(), !b.Removable()) })
 	return chosen, notes, nil
 }
 

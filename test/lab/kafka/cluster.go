@@ -77,15 +77,16 @@ type Host struct {
 
 // Cluster is one Kafka cluster.
 type Cluster struct {
-	options   Options
-	host      Host
-	id        string
-	jvm       *jvm
-	authority *pki.Authority
-	password  string
-	outside   *process.Process // the controller, unless controllers are pods
-	voters    []Voter
-	formatted sync.Map // the ids of the dynamic controllers that have had a disk
+	options    Options
+	host       Host
+	id         string
+	jvm        *jvm
+	authority  *pki.Authority
+	password   string
+	outside    *process.Process // the controller, unless controllers are pods
+	voters     []Voter
+	formatted  sync.Map // the ids of the dynamic controllers that have had a disk
+	renumbered sync.Map // ids by pod name
 
 	mu        sync.Mutex
 	seeded    bool

@@ -30,6 +30,9 @@ func (c *Cluster) StartPod(ctx context.Context, sandbox kubelet.Sandbox) (kubele
 	if set == SecondBrokerSet {
 		id += SecondSetOffset
 	}
+	if other, ok := c.renumbered.Load(name); ok {
+		id = other.(int)
+	}
 	server, err := c.startBroker(id, sandbox)
 	return container{server, func(ctx context.Context) error {
 		if err := knock(ctx, sandbox.IP, ClientPort); err != nil {

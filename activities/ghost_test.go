@@ -1,0 +1,142 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/testsuite"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/utils/clock"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/upgrade"
+)
+
+// hauntedKafka is a cluster in which pod broker-0 was broker 0 and is broker 7. It records what is done to it.
+type hauntedKafka struct {
+	quorum.VotersOnly
+	state              plan.Cluster
+	answers            map[string]int32
+	copiesErr          error
+	replicasLeft, acts int
+}
+
+func (k *hauntedKafka) Name() string                         { return "kafka" }
+func (k *hauntedKafka) Recognize(*corev1.Pod) (string, bool) { return "broker", true }
+func (k *hauntedKafka) Connect(context.Context, quorum.Site) (quorum.Cluster, error) {
+	return k, nil
+}
+func (k *hauntedKafka) Observe(context.Context) (plan.Cluster, error) { return k.state, nil }
+
+func (k *hauntedKafka) Identify(_ context.Context, pod *corev1.Pod) (plan.Identity, error) {
+	if id, answers := k.answers[pod.Name]; answers {
+		return plan.Identity{ClusterID: k.state.ID, BrokerID: id}, nil
+	}
+	return plan.Identity{}, errors.New("timeout")
+}
+
+func (k *hauntedKafka) Copies(context.Context, int32) (plan.Copies, error) {
+	return plan.Copies{Out: true}, k.copiesErr
+}
+
+func (k *hauntedKafka) Evacuate(context.Context, int32, quorum.Terms) (quorum.Movement, error) {
+	return quorum.Movement{Done: k.replicasLeft == 0, ReplicasLeft: k.replicasLeft}, nil
+}
+
+func (k *hauntedKafka) Vacancy(context.Context, int32) (quorum.Vacancy, error) {
+	return quorum.Vacancy{Empty: true, Out: true}, nil
+}
+
+func (k *hauntedKafka) Decommission(context.Context, int32, quorum.Terms) error {
+	k.acts++
+	return nil
+}
+
+func (k *hauntedKafka) Forget(context.Context, int32) error {
+	k.acts, k.state.Fenced = k.acts+1, nil
+	return nil
+}
+
+// The workflow's proof is old by the time that an activity acts, so each is given a world that has changed since.
+func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
+	for name, c := range map[string]struct {
+		change   func(*hauntedKafka)
+		acts     int
+		returned bool
+		blocked  upgrade.Reason
+	}{
+		"nothing has changed":       {change: func(*hauntedKafka) {}, acts: 1},
+		"its successor is silent":   {change: func(k *hauntedKafka) { delete(k.answers, "broker-0") }, blocked: upgrade.ReasonIdentity},
+		"another pod is silent":     {change: func(k *hauntedKafka) { delete(k.answers, "broker-1") }, blocked: upgrade.ReasonBrokersDown},
+		"the copies are unknown":    {change: func(k *hauntedKafka) { k.copiesErr = errors.New("timeout") }, blocked: upgrade.ReasonUnreachable},
+		"the fenced are not listed": {change: func(k *hauntedKafka) { k.state.Fenced, k.state.HidesFenced = nil, "too old" }, blocked: upgrade.ReasonIdentity},
+		"somebody has removed it":   {change: func(k *hauntedKafka) { k.state.Fenced = nil }},
+		"its old disk has returned": {change: func(k *hauntedKafka) {
+			k.state.Brokers[0].ID, k.state.Fenced[0].ID, k.answers["broker-0"] = 0, 7, 0
+		}, returned: true},
+	} {
+		for _, activity := range []string{"DecommissionGhost", "ForgetGhost"} {
+			t.Run(name+"/"+activity, func(t *testing.T) {
+				cluster, outcome := runOnGhost(t, activity, c.change)
+				assert.Equal(t, c.acts, cluster.acts)
+				assert.Equal(t, c.returned, outcome.Value.Returned)
+				if assert.Equal(t, c.blocked == "", outcome.Done) && !outcome.Done {
+					assert.Equal(t, c.blocked, outcome.Wait.Blockers[0].Reason)
+				}
+			})
+		}
+	}
+}
+
+func TestAGhostThatHoldsAReplicaIsNotForgotten(t *testing.T) {
+	cluster, outcome := runOnGhost(t, "ForgetGhost", func(k *hauntedKafka) { k.replicasLeft = 1 })
+	assert.False(t, outcome.Done)
+	assert.Zero(t, cluster.acts)
+}
+
+// runOnGhost runs an activity until it is done, or held up by more than the cluster's catching up.
+func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hauntedKafka, Outcome[GhostVerdict]) {
+	api := fake.NewClientset()
+	cluster := &hauntedKafka{answers: map[string]int32{}, state: plan.Cluster{
+		ID: "id", KeepsEmptyMembers: true, Fenced: []plan.Broker{{ID: 0, Host: "broker-0", Pod: "broker-0"}},
+	}}
+	for ordinal, id := range []int32{7, 1} {
+		name := fmt.Sprint("broker-", ordinal)
+		require.NoError(t, api.Tracker().Add(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name}, Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
+		}))
+		cluster.answers[name], cluster.state.Brokers = id, append(cluster.state.Brokers, plan.Broker{ID: id, Host: name, Pod: name, Alive: true})
+	}
+	change(cluster)
+
+	a := &Activities{Kube: kube.New(api, nil, kube.ReachDirect), Clock: clock.RealClock{}, PollInterval: time.Millisecond}
+	t.Cleanup(a.Kube.Close)
+	var err error
+	a.Catalog, err = quorum.NewCatalog(a.Kube, []quorum.System{cluster}, nil)
+	require.NoError(t, err)
+	call := Call{Owner: Owner{Upgrade: "ghosts", Run: "run"}}
+	in := Exorcism{Cluster: plan.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka", ID: "id"}, Ghost: upgrade.Ghost{ID: 0, Successor: new(int32(7))}}
+	require.NoError(t, a.Kube.LockCluster(t.Context(), call.Owner, in.Cluster))
+
+	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
+	environment.RegisterActivity(a)
+	for {
+		encoded, err := environment.ExecuteActivity(activity, call, in)
+		require.NoError(t, err)
+		var outcome Outcome[GhostVerdict]
+		require.NoError(t, encoded.Get(&outcome))
+		if outcome.Done || !strings.Contains(outcome.Wait.WaitingFor, "to stop listing") {
+			return cluster, outcome
+		}
+	}
+}
