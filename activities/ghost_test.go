@@ -106,14 +106,18 @@ func TestAGhostThatHoldsAReplicaIsNotForgotten(t *testing.T) {
 
 // runOnGhost runs an activity until it is done, or held up by more than the cluster's catching up.
 func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hauntedKafka, Outcome[GhostVerdict]) {
-	api := fake.NewClientset()
+	api := fake.NewClientset(&corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "node"},
+		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+	})
 	cluster := &hauntedKafka{answers: map[string]int32{}, state: plan.Cluster{
 		ID: "id", KeepsEmptyMembers: true, Fenced: []plan.Broker{{ID: 0, Host: "broker-0", Pod: "broker-0"}},
 	}}
 	for ordinal, id := range []int32{7, 1} {
 		name := fmt.Sprint("broker-", ordinal)
 		require.NoError(t, api.Tracker().Add(&corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name}, Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
+			ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name}, Spec: corev1.PodSpec{NodeName: "node"},
+			Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
 		}))
 		cluster.answers[name], cluster.state.Brokers = id, append(cluster.state.Brokers, plan.Broker{ID: id, Host: name, Pod: name, Alive: true})
 	}

@@ -115,7 +115,7 @@ func (s Snapshot) liveMemberIn(found *Found, name string) (Broker, error) {
 	pod := s.Pod(found.Ref.Namespace, name)
 	switch {
 	case !asked || pod == nil:
-		return Broker{}, fmt.Errorf("pod %s is not running", name)
+		return Broker{}, fmt.Errorf("pod %s is not running, or its node is down", name)
 	case pod.DeletionTimestamp != nil:
 		return Broker{}, fmt.Errorf("pod %s is stopping", name)
 	case answer.Err != nil:
