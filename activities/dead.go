@@ -167,6 +167,7 @@ func (s session) judgeOthers(ctx context.Context, call Call, member plan.Member)
 	if err != nil {
 		return nil, err
 	}
+	readHolds(&snapshot, call.Owner)
 	found.Excuse(append(slices.Clone(call.Mates), member.AsMate()))
 	if blockers := snapshot.OthersDown(found, member.Node); len(blockers) > 0 {
 		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, nil

@@ -54,7 +54,14 @@ func (s session) brokerVacancy(ctx context.Context, member plan.Member) (quorum.
 	}
 	state, err := s.Observe(ctx)
 	if err != nil || len(state.Unhealthy) > 0 || !state.AccountedForWithout(member.Pod) {
-		return quorum.Vacancy{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}, nil, err
+		vacancy := quorum.Vacancy{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}
+		if err != nil || !member.Refills() {
+			return vacancy, nil, err
+		}
+		return vacancy, []upgrade.Blocker{{
+			Reason: upgrade.ReasonUnhealthy, Subject: member.String(), Message: "it is not proven empty: " + vacancy.Evidence,
+			Fix: "Let the cluster recover. If this broker has been given replicas since, ask for its rebuild again.",
+		}}, nil
 	}
 	return quorum.Vacancy{Empty: true, Out: true, Evidence: fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))}, nil, nil
 }

@@ -19,7 +19,7 @@ type Departure struct {
 	Allow   plan.Allowances `json:"allow,omitzero"`
 	// Kept are the members that stop with their disks, once the other pods have gone.
 	Kept []plan.Member `json:"kept,omitempty"`
-	// Clusters are those that have lost a disk on it.
+	// Clusters are those in which several brokers being down keeps the machine.
 	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
 }
 

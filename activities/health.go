@@ -25,6 +25,8 @@ type Return struct {
 // Returned is who came back.
 type Returned struct {
 	ID int32 `json:"id"`
+	// ScaledAway is true of a surge broker that was rebuilt while it was being removed, and so does not come back.
+	ScaledAway bool `json:"scaledAway,omitempty"`
 	// DiskLost says how a disk that was to be kept is known to be lost.
 	DiskLost string `json:"diskLost,omitempty"`
 }
@@ -38,6 +40,9 @@ func (a *Activities) AwaitReturn(ctx context.Context, call Call, in Return) (Out
 		}
 		if err != nil {
 			return failed[Returned](err)
+		}
+		if in.Replaced && in.Member.Refills() && snapshot.NoLongerWants(in.Member) {
+			return done(Returned{ScaledAway: true})
 		}
 		arrival := snapshot.ReturnOf(found, in.Member, in.Replaced, in.Peers)
 		if in.AnyDisk && len(arrival.Wrong) > 0 && arrival.Wrong[0].Reason == upgrade.ReasonDiskLost {

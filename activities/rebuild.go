@@ -1,9 +1,9 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
@@ -63,16 +63,15 @@ func (s session) copies(ctx context.Context, member plan.Member) (quorum.Vacancy
 // Supersede starts to empty the id of a broker whose disk was deleted, and whose pod has come back under another.
 func (a *Activities) Supersede(ctx context.Context, call Call, in Evacuation) (Outcome[Nothing], error) {
 	return untilOn(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (finding[Nothing], error) {
-		snapshot, found, err := s.survey(ctx)
+		state, err := s.Observe(ctx)
 		if err != nil {
 			return doneUnless(err)
 		}
-		if broker, _ := found.State.Broker(in.Member.ID); broker.Alive {
+		if broker, listed := state.Broker(in.Member.ID); broker.Alive {
 			return held[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
-		} else if !broker.Leaving {
-			found.Excuse(append(slices.Clone(call.Mates), in.Member.AsMate()))
-			if blockers := snapshot.OthersDown(found, ""); len(blockers) > 0 {
-				return held[Nothing](a.blockedBy(blockers...))
+		} else if listed && !broker.Leaving {
+			if objection, err := s.judgeOthers(ctx, call, in.Member); err != nil || objection != nil {
+				return finding[Nothing]{holdUp: cmp.Or(objection, &finding[Verdict]{}).holdUp}, err
 			}
 		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.terms(s)))

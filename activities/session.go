@@ -115,8 +115,10 @@ func (a *Activities) snapshot(ctx context.Context, scope kube.Scope) (plan.Snaps
 // readHolds adds to a snapshot what the marks on its objects say.
 func readHolds(snapshot *plan.Snapshot, owner Owner) {
 	snapshot.Locks, snapshot.Surged, snapshot.Waiting = map[string]string{}, map[string]int{}, map[string]bool{}
+	snapshot.Stopped = map[string]bool{}
 	for i := range snapshot.Nodes {
 		node := &snapshot.Nodes[i]
+		snapshot.Stopped[node.Name] = slices.Contains([]kube.Stage{kube.StageStopping, kube.StageGivenUp, kube.StageDone}, owner.StageOf(node))
 		if rival, taken := owner.Rival(node); taken {
 			snapshot.Locks[node.Name] = rival
 		}
@@ -177,7 +179,12 @@ func ask(ctx context.Context, cluster quorum.Cluster, found *plan.Found, objects
 	}
 	found.Answers = map[string]plan.Answer{}
 	for _, name := range pods {
-		if pod := objects.Pod(found.Ref.Namespace, name); pod != nil && quorum.Running(pod) && found.IsBroker(name) && downNode(objects, pod.Spec.NodeName) == nil {
+		pod := objects.Pod(found.Ref.Namespace, name)
+		if pod == nil || !quorum.Running(pod) || !found.IsBroker(name) {
+			continue
+		}
+		// A pod on a node that is down still looks as if it ran.
+		if node := objects.Node(pod.Spec.NodeName); node == nil || plan.NodeReady(node) {
 			identity, err := cluster.Identify(ctx, pod)
 			found.Answers[name] = plan.Answer{Identity: identity, Err: err}
 		}

@@ -30,6 +30,10 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 		node := objects.Node(in.Machine.Node)
 		running, away := presence(objects, in.Members)
 		begun := call.Owner.StageOf(node) != kube.StageWorking && len(away) > 0
+		if !call.Owner.StageOf(node).InWork() && len(boundPods(objects, in.Members)) == 0 &&
+			!slices.ContainsFunc(in.Members, func(m plan.Member) bool { return len(m.Claims) == 0 || len(objects.Undeleted(m)) > 0 }) {
+			return done(Verdict{}) // a rebuild beside this step has seen to their disks, and finished with the node
+		}
 		if downNode(objects, in.Machine.Node) != nil && (!begun || len(boundPods(objects, in.Members)) > 0) || node == nil {
 			return a.forceMembers(ctx, call, all, objects, in)
 		}

@@ -67,6 +67,9 @@ func (c *Client) Rebuild(ctx context.Context, id string, rebuild upgrade.Rebuild
 	if err != nil {
 		return 0, err
 	}
+	if len(status.Nodes) == 0 && len(status.Clusters) == 0 && len(status.Blockers) > 0 && !slices.Equal(status.Request.Nodes, []string{rebuild.Node}) {
+		return 0, upgrade.BadInput("upgrade %s has not begun, and cannot while a node is down: abort it, and rebuild %s with a request of its own", id, rebuild.Node)
+	}
 	var named []string
 	for _, node := range status.Nodes {
 		named = append(named, node.Name, node.NewMachine)

@@ -59,7 +59,10 @@ func (n *nodeRun) stopped() []plan.Member {
 // The throttles are left to the group's workflow, which restores them after its hand-back.
 func (n *nodeRun) recall(ctx workflow.Context) error {
 	if n.turned { // to a rebuild that was asked for during the abort, which cannot end without it
-		return n.deleteDisks(ctx)
+		if err := n.deleteDisks(ctx); err != nil || len(n.kept()) == 0 || !n.decision.Down {
+			return err
+		}
+		return n.stopKept(ctx)
 	}
 	if !n.moveBegun && !n.wipeBegun {
 		return nil

@@ -52,7 +52,7 @@ type Undoing struct {
 func UndoUpgrade(ctx workflow.Context, in Undoing) (Result, error) {
 	g := newGroupRun(ctx, Group{Assignment: in.Assignment, Name: "cleanup of " + in.Remains.Upgrade})
 	g.clusters = in.Remains.Locks
-	endRepairs := g.heedRebuilds(ctx)
+	endRepairs := g.heedRebuilds(ctx, func() bool { return true })
 	err := g.letAllBack(ctx, in.Remains)
 	if err == nil {
 		err = g.rescind(ctx, in.Remains)
@@ -113,7 +113,7 @@ func (g *groupRun) reopen(ctx workflow.Context, remains kube.Remains) error {
 		g.note(ctx, fmt.Sprintf("Node %s stays cordoned: a provider may have the order for its machine. Uncordon the node once you know that it is safe.", name))
 	}
 	for _, machine := range remains.InWork {
-		if slices.Contains(remains.GivenUp, machine.Node) {
+		if awaitAnyway(ctx, func() bool { return g.repairsBegun == 0 }); slices.Contains(remains.GivenUp, machine.Node) {
 			continue
 		}
 		if err := act(ctx, g.runner, "uncordon "+machine.Node, acts.Finish, machine.Node); err != nil {

@@ -34,7 +34,7 @@ type Group struct {
 // abort too, it hands the replicas back, removes the surge brokers and returns their machines.
 func UpgradeCluster(ctx workflow.Context, group Group) (Result, error) {
 	g := newGroupRun(ctx, group)
-	endRepairs := g.heedRebuilds(ctx)
+	endRepairs := g.heedRebuilds(ctx, func() bool { return ctx.Err() != nil })
 	err := g.run(ctx)
 	err = gravest(err, endRepairs())
 	g.end(ctx, err)

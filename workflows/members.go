@@ -160,7 +160,7 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member plan.Member, aborting
 		err = act(ctx, n.runner, "seat "+member.Pod+" in its quorum", acts.Reseat, member)
 	}
 	switch {
-	case err != nil || member.NoBroker:
+	case err != nil || member.NoBroker || back.ScaledAway:
 		return err
 	case wiped && member.Refills():
 		return n.awaitRefill(ctx, member, back.ID)

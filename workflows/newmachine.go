@@ -90,7 +90,7 @@ func (t *task) returnMachine(ctx workflow.Context, names ...string) (string, err
 		t.note(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", names[0], spare.Keep))
 		return "", nil
 	}
-	name, departure := spare.Machine.Node, activities.Departure{Machine: spare.Machine}
+	name, departure := spare.Machine.Node, activities.Departure{Machine: spare.Machine, Clusters: t.uplink.Clusters}
 	if spare.Joined {
 		if _, err := do(ctx, t.runner, "cordon "+name, acts.Cordon, spare.Machine); err != nil {
 			return "", err

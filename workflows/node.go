@@ -130,7 +130,7 @@ func (n *nodeRun) conclude(ctx workflow.Context, err error) error {
 func (n *nodeRun) gated() *runner {
 	gate := n.uplink.gate()
 	switch {
-	case n.windingUp || n.stopBegun || slices.ContainsFunc(n.wiped, plan.Member.Votes) || slices.ContainsFunc(n.wiped, plan.Member.Refills):
+	case n.windingUp || n.stopBegun && !n.decision.Down || slices.ContainsFunc(n.wiped, plan.Member.Votes) || slices.ContainsFunc(n.wiped, plan.Member.Refills):
 		return n.runner
 	case n.decision.Down: // it is out of service already, and alerts will be firing
 		gate = activities.Gate{}

@@ -102,7 +102,7 @@ func (n *nodeRun) refillAside(ctx workflow.Context) (end func()) {
 	r, ended := n.aside("refill of "+n.Task.Name), false
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		for _, member := range slices.DeleteFunc(slices.Clone(n.wiped), func(m plan.Member) bool { return !m.Refills() }) {
-			if back, err := n.awaitReturn(ctx, r, member, false); err == nil {
+			if back, err := n.awaitReturn(ctx, r, member, false); err == nil && !back.ScaledAway {
 				_ = n.supersede(ctx, r, member, back.ID)
 			}
 		}

@@ -21,15 +21,18 @@ type repairs struct {
 }
 
 // heedRebuilds takes up each rebuild that is asked for from now on. The function that it returns ends that, and waits for those that have begun.
-func (g *groupRun) heedRebuilds(work workflow.Context) (end func() error) {
+// windingUp says whether the group only undoes: after an abort, or all along in a cleanup.
+func (g *groupRun) heedRebuilds(work workflow.Context, windingUp func() bool) (end func() error) {
 	open, shut := workflow.WithCancel(uninterruptible(work))
 	heard := len(g.control.Rebuilds.Asked)
 	workflow.Go(open, func(open workflow.Context) {
 		for ; workflow.Await(open, func() bool { return len(g.control.Rebuilds.Asked) > heard }) == nil; heard++ {
-			name := g.control.Rebuilds.Asked[heard].Node
+			name, wasWindingUp := g.control.Rebuilds.Asked[heard].Node, windingUp()
+			calledOff := func() bool { return windingUp() && !wasWindingUp }
 			workflow.Go(open, func(open workflow.Context) {
-				if workflow.Await(open, func() bool { return !slices.Contains(g.inHand, name) }) == nil {
-					g.repairFailure = gravest(g.repairFailure, g.repair(open, work.Err, name))
+				if workflow.Await(open, func() bool { return !slices.Contains(g.inHand, name) }) == nil && !calledOff() {
+					err := g.repair(open, name, wasWindingUp, calledOff)
+					g.repairFailure = gravest(g.repairFailure, err)
 				}
 			})
 		}
@@ -47,18 +50,18 @@ func (g *groupRun) hold(name string) (release func()) {
 	return func() { g.inHand = slices.DeleteFunc(g.inHand, func(other string) bool { return other == name }) }
 }
 
-// repair takes one node through a rebuild. An abort calls off one that was asked for before it, and limits a later one to the disks.
-func (g *groupRun) repair(open workflow.Context, aborted func() error, name string) error {
+// repair takes one node through a rebuild. An abort calls off one that was asked for before it. A later one is only wound up, which replaces the disks.
+func (g *groupRun) repair(open workflow.Context, name string, disksOnly bool, calledOff func() bool) error {
 	defer g.hold(name)()
 	g.repairsAsked++
 	defer func() { g.repairsAsked-- }()
 	ctx, stop := workflow.WithCancel(uninterruptible(open))
 	defer stop()
-	n := &nodeRun{task: &task{runner: g.aside(name), uplink: g.uplink}, windingUp: aborted() != nil}
+	n := &nodeRun{task: &task{runner: g.aside(name), uplink: g.uplink}, windingUp: disksOnly}
 	n.mates = slices.Concat(g.mates, g.waveMates)
-	duringAbort, begun := n.windingUp, false
+	begun := false
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		_ = workflow.Await(ctx, func() bool { return !duringAbort && aborted() != nil || !begun && open.Err() != nil }) // or the repair has ended
+		_ = workflow.Await(ctx, func() bool { return calledOff() || !begun && open.Err() != nil }) // or the repair has ended
 		stop()
 	})
 	wave := n.inspectRebuild(ctx, plan.Interruption{Machine: plan.Machine{Node: name}})
@@ -69,8 +72,8 @@ func (g *groupRun) repair(open workflow.Context, aborted func() error, name stri
 	defer func() { g.repairsBegun-- }()
 	g.takeOutOfTurn(ctx, n, name)
 	err := n.turnToRebuild(ctx, *wave)
-	if err == nil && duringAbort {
-		err = aborted()
+	if err == nil && disksOnly {
+		err = workflow.ErrCanceled
 	} else if err == nil {
 		err = n.heeding(ctx, n.carryOut)
 	}

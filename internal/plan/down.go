@@ -90,8 +90,9 @@ func (o Objects) hostOf(volume *corev1.PersistentVolume) string {
 // Several that fail together hint at a fault of the network or of Kubernetes, in which no proof is to be trusted.
 func (s Snapshot) OthersDown(found *Found, node string) []upgrade.Blocker {
 	var down []string
+	stopped := Found{Excused: slices.DeleteFunc(slices.Clone(found.Excused), func(mate Mate) bool { return mate.Node != node && !s.Stopped[mate.Node] })}
 	for _, broker := range found.State.Brokers {
-		if !broker.Alive && !found.excusesBroker(broker.ID) {
+		if !broker.Alive && !stopped.excusesBroker(broker.ID) {
 			down = append(down, fmt.Sprintf("broker %d", broker.ID))
 		}
 	}

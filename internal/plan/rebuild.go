@@ -42,11 +42,14 @@ func (r Rebuilds) Count(node string) int {
 	return len(slices.DeleteFunc(slices.Clone(r.Asked), func(asked Rebuild) bool { return asked.Node != node }))
 }
 
-// Cover reports whether a node is to be rebuilt. Naming one lapses if it comes back, since it was then given up for lost in error.
+// Cover reports whether a node is to be rebuilt. Naming one lapses if it comes back, since it was then given up
+// for lost in error, and holds for no later outage.
 func (r Rebuilds) Cover(node *corev1.Node) bool {
-	return r.All || slices.ContainsFunc(r.Asked, func(asked Rebuild) bool {
-		return asked.Node == node.Name && (!NodeReady(node) || !readinessChangedAt(node).After(asked.At))
-	})
+	changed := readinessChangedAt(node)
+	if !NodeReady(node) {
+		changed = changed.Add(-noticeDelay)
+	}
+	return r.All || slices.ContainsFunc(r.Asked, func(asked Rebuild) bool { return asked.Node == node.Name && !changed.After(asked.At) })
 }
 
 // DeclaredDeadAt is when a person last said so of a node's machine, or zero.
@@ -60,12 +63,16 @@ func (r Rebuilds) DeclaredDeadAt(node string) (at time.Time) {
 }
 
 // AddLost gives a stand-in to each machine that is to be rebuilt, whose Node is gone, and to which a claim is still tied.
+// Nothing shows since when such a node is gone, so an earlier naming of it does not count in its turn.
 func (s *Snapshot) AddLost(machines ...Machine) {
+	if !s.Rebuilds.All && s.Interrupted == nil {
+		return
+	}
 	for _, machine := range machines {
 		if machine.Labels == nil {
 			machine.Labels = map[string]string{corev1.LabelHostname: machine.Node}
 		}
-		if node := machine.AsNode(); s.Node(node.Name) == nil && s.Rebuilds.Cover(node) && len(s.ClaimsOn(node)) > 0 {
+		if node := machine.AsNode(); s.Node(node.Name) == nil && len(s.ClaimsOn(node)) > 0 {
 			s.Nodes, s.Lost = append(s.Nodes, *node), append(s.Lost, node.Name)
 		}
 	}
@@ -107,7 +114,7 @@ func DecideRebuild(request upgrade.Request, in Interruption, mates []Mate, s Sna
 	switch {
 	case node == nil:
 		return skip(SkipNoMembers)
-	case NodeReady(node) && !(Rebuilds{Asked: s.Rebuilds.Asked}).Cover(node):
+	case !(Rebuilds{Asked: s.Rebuilds.Asked}).Cover(node):
 		return skip(SkipReturned)
 	case NodeReady(node) && !in.InWork:
 		return skip(SkipNotDown)
@@ -121,7 +128,7 @@ func DecideRebuild(request upgrade.Request, in Interruption, mates []Mate, s Sna
 		return skip(SkipNoMembers)
 	}
 	for _, found := range s.Clusters {
-		found.Excuse(mates)
+		found.Excuse(slices.DeleteFunc(slices.Clone(mates), func(mate Mate) bool { return mate.Node == name }))
 	}
 	request.Expect, s.Waiting, s.Interrupted = nil, map[string]bool{name: true}, &in
 	decision := DecideNode(request, name, s)
@@ -137,6 +144,14 @@ func DecideRebuild(request upgrade.Request, in Interruption, mates []Mate, s Sna
 func (o Objects) stillWants(pod *corev1.Pod) bool {
 	set := o.statefulSetOf(pod)
 	return set == nil || positionOf(set, pod.Name) < *set.Spec.Replicas
+}
+
+// NoLongerWants reports whether a member's set has been scaled down past it.
+func (o Objects) NoLongerWants(member Member) bool {
+	if set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet); set != nil {
+		return member.Position >= *set.Spec.Replicas
+	}
+	return member.Pool != "" && o.OutOfPool(member)
 }
 
 // decideDeath lets a node that is down be rebuilt, once its machine is proven dead.
@@ -159,12 +174,12 @@ func (d *NodeDecision) decideDeath(node *corev1.Node, hostsMembers bool, s Snaps
 	}
 }
 
-// pinSilent records a member that may be unable to say who it is. A broker that is down is the
-// only one that its cluster misses, since nothing is rebuilt while any other is down.
+// pinSilent records a member that may be unable to say who it is. A broker that is down is the one at its
+// address, or the only one that its cluster misses, since nothing is rebuilt while any other is down.
 func (s Snapshot) pinSilent(found *Found, pod *corev1.Pod, node *corev1.Node) (Member, []upgrade.Blocker) {
 	if s.Interrupted != nil {
 		for _, member := range s.Interrupted.Pinned {
-			if member.String() == NameOf(pod) && s.IsOnPinnedDisk(member, pod) {
+			if member.String() == NameOf(pod) && !member.Unjoined && s.IsOnPinnedDisk(member, pod) {
 				member.PastBudget = false
 				return member, nil
 			}
@@ -175,32 +190,44 @@ func (s Snapshot) pinSilent(found *Found, pod *corev1.Pod, node *corev1.Node) (M
 	}
 	member := Member{Cluster: found.Ref, Pod: pod.Name, PodUID: pod.UID, Node: node.Name, Voter: found.State.VoterIn(pod.Name), NoBroker: !found.IsBroker(pod.Name)}
 	if !member.NoBroker {
-		switch ids := found.missedAt(pod.Name); len(ids) {
-		case 0:
+		switch ids, rivals := s.missedAt(found, pod); {
+		case len(ids) == 0:
 			member.Unjoined = true
-		case 1:
-			member.ID = ids[0]
-		default:
+		case len(ids) > 1:
 			return member, []upgrade.Blocker{severalDown(found.Ref, []string{fmt.Sprintf("the brokers %v", ids)})}
+		case len(rivals) > 0:
+			return member, []upgrade.Blocker{severalDown(found.Ref, append(rivals, pod.Name))}
+		default:
+			member.ID = ids[0]
 		}
 	}
 	return s.pinPlace(member, found, pod, nil)
 }
 
-// missedAt lists the brokers at a pod's address, or failing that, those that are down and at no known one.
-func (f *Found) missedAt(pod string) []int32 {
-	var here, unplaced []int32
-	for _, broker := range f.State.Brokers {
-		if broker.Pod == pod {
-			here = append(here, broker.ID)
-		} else if broker.Pod == "" && !broker.Alive && !f.excusesBroker(broker.ID) {
+// missedAt lists the brokers at a pod's address. Failing that it lists those that are down and at no
+// known one, and as rivals the other pods that have a disk and no live broker, and so might be one of them.
+func (s Snapshot) missedAt(found *Found, pod *corev1.Pod) (ids []int32, rivals []string) {
+	var unplaced []int32
+	for _, broker := range slices.Concat(found.State.Brokers, found.State.Fenced) {
+		if broker.Pod == pod.Name || HasAddress(pod, broker.Host) {
+			ids = appendNew(ids, broker.ID)
+		}
+	}
+	for _, broker := range found.State.Brokers {
+		if broker.Pod == "" && !broker.Alive && !found.excusesBroker(broker.ID) {
 			unplaced = append(unplaced, broker.ID)
 		}
 	}
-	if len(here) > 0 {
-		return here
+	if len(ids) > 0 {
+		return ids, nil
 	}
-	return unplaced
+	for _, name := range found.Pods {
+		live := slices.ContainsFunc(found.State.Brokers, func(b Broker) bool { return b.Pod == name && b.Alive })
+		if name != pod.Name && !live && !found.excusesPod(name) && len(s.volumeUIDs(s.Pod(pod.Namespace, name))) > 0 {
+			rivals = append(rivals, name)
+		}
+	}
+	return unplaced, rivals
 }
 
 // checkRefill blocks the rebuilding of a broker that its cluster cannot do without.

@@ -117,6 +117,35 @@ func TestADeadBrokerIsKnownByWhomItsClusterMisses(t *testing.T) {
 	assert.True(t, w.decide().Members[0].Unjoined, "a broker that holds nothing is not listed, and is given no id")
 }
 
+func TestADeadBrokerIsNotTakenForAnotherThatIsDown(t *testing.T) {
+	w := newWorld("", "", "", "").rebuilding()
+	w.kill(3)
+	w.Testimony = map[string]Testimony{"old-3": {DeclaredAt: noon}}
+	// Broker 13 is empty and so not listed, and broker 12 has crashed on a node that is Ready.
+	w.found.State.Brokers = w.found.State.Brokers[:3]
+	w.found.State.Brokers[2].Alive, w.found.State.Brokers[2].Pod = false, ""
+	decision := w.decideNode("old-3")
+	assert.Empty(t, decision.Members)
+	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
+}
+
+func TestOnlyAMateThatWasStoppedIsExcused(t *testing.T) {
+	w := threeBrokers()
+	w.found.State.Brokers[1].Alive = false
+	w.found.Excuse([]Mate{{Cluster: w.found.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
+	assert.NotEmpty(t, w.OthersDown(w.found, "old-0"))
+	w.Stopped = map[string]bool{"old-1": true}
+	assert.Empty(t, w.OthersDown(w.found, "old-0"))
+}
+
+func TestNamingANodeHoldsForOneOutage(t *testing.T) {
+	rebuilds, node := Rebuilds{Asked: []Rebuild{{upgrade.Rebuild{Node: "old-0"}, noon}}}, withDeadNode().Node("old-0")
+	for after, covered := range map[time.Duration]bool{-time.Hour: true, 50 * time.Second: true, time.Hour: false} {
+		node.Status.Conditions[0].LastTransitionTime = metav1.NewTime(noon.Add(after))
+		assert.Equal(t, covered, rebuilds.Cover(node), after)
+	}
+}
+
 func TestOnlyARequestRebuilds(t *testing.T) {
 	w := withDeadNode()
 	w.request.Disk, w.Rebuilds = upgrade.DiskMove, Rebuilds{}

@@ -24,6 +24,8 @@ type Snapshot struct {
 	PoolMarks map[string]PoolMark
 	// Waiting are the nodes that this upgrade has yet to finish.
 	Waiting map[string]bool
+	// Stopped are the nodes on which this upgrade has come as far as stopping the members.
+	Stopped map[string]bool
 	// Retiring are the StatefulSets, as namespace/name, whose brokers give way to those of another.
 	Retiring []string
 	// Rebuilds are what people have asked for, and Testimony is, by node, the word on the machines of those that are down.
