@@ -81,7 +81,14 @@ func (a *Activities) GiveUpMachine(ctx context.Context, call Call, in Order) (Ou
 			giveUp = machines.Reboot
 		}
 		err = giveUp(ctx, in.Key, in.Machine)
-		if _, refused := errors.AsType[*provider.Refusal](err); refused && joined && !marked {
+		_, refused := errors.AsType[*provider.Refusal](err)
+		if refused {
+			// A machine that is gone cannot be rebooted. The wait that follows sees to that.
+			if state, _ := machines.State(ctx, in.Machine); state == provider.Gone {
+				return done(handover)
+			}
+		}
+		if refused && joined && !marked {
 			// The only order that was ever sent had no effect.
 			if err := a.Kube.TakeBack(ctx, call.Owner, in.Machine.Node); err != nil {
 				return failed[Handover](err)
@@ -200,7 +207,11 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in Order) (Out
 				return held[Restarted](a.failedOrder(name, refusal))
 			}
 		}
-		return held[Restarted](a.expecting(name, "node %s to come back from its reboot", name))
+		by := a.expecting(name, "node %s to come back from its reboot", name)
+		if len(in.Kept) > 0 && (node == nil || !plan.NodeReady(node)) {
+			by.blockers = append(by.blockers, plan.NodeDown(name))
+		}
+		return held[Restarted](by)
 	})
 }
 

@@ -26,6 +26,8 @@ type sessions struct {
 	a     *Activities
 	owner Owner
 	open  map[plan.ClusterRef]quorum.Cluster
+	// asked are all the clusters that it has had to do with.
+	asked []plan.ClusterRef
 }
 
 // with gives access to a cluster, once it has checked the lock. After an error
@@ -34,6 +36,9 @@ func (s *sessions) with(ctx context.Context, ref plan.ClusterRef, use func(sessi
 	lock, err := s.a.Kube.HeldLock(ctx, s.owner, ref)
 	if err != nil {
 		return err
+	}
+	if !slices.Contains(s.asked, ref) {
+		s.asked = append(s.asked, ref)
 	}
 	if s.open[ref] == nil {
 		cluster, err := s.a.Catalog.Connect(ctx, ref)
@@ -61,7 +66,36 @@ func untilOnSeveral[T any](ctx context.Context, a *Activities, call Call, once f
 			cluster.Close()
 		}
 	}()
-	return until(ctx, a, call, func(ctx context.Context) (finding[T], error) { return once(ctx, s) })
+	return until(ctx, a, call, func(ctx context.Context) (finding[T], error) {
+		found, err := once(ctx, s)
+		if len(call.Seen.Blockers) == 0 || found.done && err == nil {
+			return found, err
+		}
+		if err != nil {
+			by, fatal := a.explain(err)
+			if found.holdUp = by; fatal != nil {
+				return failed[T](err)
+			}
+		}
+		return held[T](s.namingDownHosts(ctx, found.holdUp))
+	})
+}
+
+// namingDownHosts is for a step that is blocked already. Whatever it waits for, a rebuild of a node that is down may be the way out.
+func (s *sessions) namingDownHosts(ctx context.Context, by holdUp) holdUp {
+	for _, ref := range s.asked {
+		snapshot, found, err := session{a: s.a, ref: ref}.locate(ctx)
+		if err != nil {
+			by.blind = true
+			continue
+		}
+		for _, down := range snapshot.DownHosts(found) {
+			if len(by.blockers) > 0 && !slices.Contains(by.blockers, down) {
+				by.blockers, by.patience = append(slices.Clip(by.blockers), down), 0
+			}
+		}
+	}
+	return by
 }
 
 // untilOn is until for a step on one cluster.
