@@ -22,6 +22,7 @@ func Basic(system brokers.Kind) Scenario {
 // Cases are the incidents of situations that have hurt real clusters, each to be added to Basic.
 var Cases = map[string][]Incident{
 	"all-not-ready":       beforeMove(FaultIsolation, "old-0", "old-1", "old-2", "new-0", "added-1"),
+	"dead-kubelet":        midMove(FaultDeath, "old-0"),
 	"late-delete":         {{Fault: FaultLateDelete, During: "DeleteClaims", Nth: 1}},
 	"late-topic":          midMove(FaultNewTopic, ""),
 	"pod-killed-mid-move": midMove(FaultPodDeleted, "broker-0"),

@@ -67,6 +67,17 @@ func TestAllNotReady(t *testing.T) {
 	})
 }
 
+func TestDeadKubelet(t *testing.T) {
+	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
+		outcome := succeed(t, Case("dead-kubelet", system))
+		places := inOrder(t, outcome.Trace, "FAULT    node dies", "blocked  node-down: old-0", "asks for a rebuild",
+			"decant   delete pod streaming/broker-0", "in sync elsewhere", "decant   delete claim streaming/datadir-broker-0")
+		for _, line := range outcome.Trace[places[0]:places[2]] {
+			assert.NotRegexp(t, `decant +(delete|evict|remove)`, line)
+		}
+	})
+}
+
 func TestLateDelete(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
 		outcome := succeed(t, Case("late-delete", system))

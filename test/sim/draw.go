@@ -48,7 +48,7 @@ func drawTopology(throw timeline.Throw) Topology {
 
 func drawRequest(throw timeline.Throw, t Topology) upgrade.Request {
 	r := upgrade.Request{
-		Disk:           timeline.Pick(throw, upgrade.DiskMove, upgrade.DiskMove, upgrade.DiskKeep),
+		Disk:           timeline.Pick(throw, upgrade.DiskMove, upgrade.DiskMove, upgrade.DiskMove, upgrade.DiskKeep, upgrade.DiskKeep, upgrade.DiskRebuild),
 		Provider:       timeline.Pick(throw, ProviderReplace, ProviderReplace, ProviderReboot, upgrade.ProviderExternal),
 		Strategy:       timeline.Pick(throw, upgrade.StrategyEager, upgrade.StrategyLazy),
 		MaxUnavailable: timeline.Pick(throw, "1", "1", "2", "50%", upgrade.Rack),
@@ -106,6 +106,8 @@ func drawIncidents(throw timeline.Throw, s Scenario) []Incident {
 	activities := 6 + 14*(nodes-s.PlainNodes) + 7*s.PlainNodes
 	if s.Request.Disk == upgrade.DiskMove && !s.NetworkDisks {
 		activities += 14 + 12*(nodes-s.PlainNodes)
+	} else if s.Request.Disk == upgrade.DiskRebuild {
+		activities += 4 * (nodes - s.PlainNodes)
 	}
 	draw := func(fault Fault) Incident {
 		return Incident{
@@ -125,6 +127,9 @@ func drawIncidents(throw timeline.Throw, s Scenario) []Incident {
 	}
 	if throw.Chance(0.25) {
 		drawn = append(drawn, draw(FaultAbort))
+	}
+	if throw.Chance(0.2) {
+		drawn = append(drawn, draw(FaultDeath))
 	}
 	if throw.Chance(0.02) {
 		drawn = append(drawn, Incident{Fault: FaultRival, During: timeline.Pick(throw, "Plan", "Lock"), Nth: 1})

@@ -142,7 +142,7 @@ func (r *run) crash(throw timeline.Throw) {
 }
 
 func (r *run) restartWorker(throw timeline.Throw) {
-	r.mendAfter(throw.Between(time.Second, 40*time.Second), r.startWorker)
+	r.timeline.After(throw.Between(time.Second, 40*time.Second), r.startWorker)
 }
 
 func (r *run) holdDeletion(t *trip) Fault {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/check"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/temporal"
 	"github.com/decant/decant/test/sim/timeline"
@@ -37,9 +38,9 @@ type person struct {
 	cordons, handled []string
 	// machines is how many more they have added than removed.
 	machines, bought int
-	// dead is the node that has died for good, and mourned is true once they have seen to it.
-	dead    string
-	mourned bool
+	// dead is the node that has died for good. rebuilds counts how often they have asked for its rebuild.
+	dead     string
+	rebuilds int
 }
 
 func newPerson(r *run) *person { return &person{run: r, stirredAt: time.Now()} }
@@ -151,6 +152,13 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 			p.kube.Cordon(node.Name, true)
 			return p.did("cordons %s again", node.Name)
 		}
+	case blocker.Reason == upgrade.ReasonInterference && strings.Contains(strings.ToLower(blocker.Fix), "delete the pod"):
+		space, name, _ := strings.Cut(blocker.Subject, "/")
+		if space != namespace || p.cluster.Healthy() {
+			p.checker.Fault(time.Now(), p.truth(), name)
+			p.kube.DeletePod(space, name)
+			return p.did("deletes pod %s", name)
+		}
 	case blocker.Reason == upgrade.ReasonNowhereToSchedule && p.bought < 9:
 		for rack := range max(1, p.Racks) {
 			p.addMachine(fmt.Sprint("rack-", rack))
@@ -160,6 +168,14 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		p.checker.Fault(time.Now(), p.truth(), p.podsOn(blocker.Subject)...)
 		p.kube.Reboot(blocker.Subject, kubernetes.Boot{Takes: 20 * time.Second, Version: NewVersion})
 		return p.did("finishes upgrading %s", blocker.Subject)
+	case blocker.Reason == upgrade.ReasonNodeDown && blocker.Subject == p.dead && p.rebuilds < 3:
+		// They give their word only if they are asked for it.
+		asked := slices.ContainsFunc(p.seen.Blockers, func(b upgrade.Blocker) bool { return strings.Contains(b.Fix, p.dead+" --dead") })
+		rebuild := upgrade.Rebuild{Node: p.dead, Dead: asked}
+		p.rebuilds++
+		p.checker.AskedToRebuild(rebuild.Node, rebuild.Dead)
+		p.server.Signal(upgradeID, upgrade.SignalRebuild, rebuild)
+		return p.did("asks for a rebuild: %+v", rebuild)
 	case blocker.Reason == upgrade.ReasonMaintenance:
 		// Any other flag is Decant's to clear, or a hook's.
 		for _, member := range p.cluster.Metadata().Members {
@@ -168,12 +184,22 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 				return p.did("takes broker %d out of maintenance", member.ID)
 			}
 		}
-	case p.calm && !p.ending.Aborted && p.impossible(blocker.Reason):
+	case p.calm && !p.ending.Aborted && p.impossible(blocker):
 		p.abort()
 		p.outcome.GivenUp = blocker.Reason
 		return p.did("aborts, as the request cannot be met")
 	}
-	return p.liftCordons()
+	return p.liftCordons() || p.replaceDead()
+}
+
+// replaceDead is what they do about a dead machine that no disk is tied to any more, if nobody else has.
+func (p *person) replaceDead() bool {
+	tied := slices.ContainsFunc(p.truth().Claims, func(claim check.Claim) bool { return claim.Node == p.dead && !claim.Deleted })
+	if p.dead == "" || tied || p.kube.Node(p.dead) == nil || p.kube.Machine(p.dead).Power() == kubernetes.On || time.Since(p.stirredAt) < 3*time.Minute {
+		return false
+	}
+	p.replaceMachine(p.dead)
+	return p.did("replaces the dead machine %s", p.dead)
 }
 
 // liftCordons is what they do on finding that a pod cannot be scheduled, while they keep nodes closed.
@@ -189,11 +215,29 @@ func (p *person) liftCordons() bool {
 	return false
 }
 
+// surgeIsOutside reports whether the scheduler has put a surge broker in another rack than a pod's, as it may if a fault takes a node away.
+func (p *person) surgeIsOutside(pod string) bool {
+	rackOf := func(pod string) string {
+		member, _ := p.cluster.Metadata().Member(p.cluster.BrokerIn(pod))
+		return member.Rack
+	}
+	rack, upset := rackOf(strings.TrimPrefix(pod, namespace+"/")), false
+	for _, strike := range p.outcome.Strikes {
+		upset = upset || slices.Contains([]Fault{FaultKubeletCut, FaultIsolation, FaultPowerCut, FaultDeath, FaultCordon, FaultUncordon}, strike.Fault)
+	}
+	surge := rackOf(fmt.Sprint(brokerSet, "-", p.truth().Brokers-1))
+	return upset && p.truth().Brokers > p.Brokers && surge != rack
+}
+
 // impossible reports whether the scenario itself gives cause for a blocker whose only fix is another request.
-func (p *person) impossible(reason upgrade.Reason) bool {
-	switch reason {
-	case upgrade.ReasonReplicationFactor, upgrade.ReasonRacks:
+func (p *person) impossible(blocker upgrade.Blocker) bool {
+	switch blocker.Reason {
+	case upgrade.ReasonReplicationFactor:
 		return p.Request.Surge == upgrade.Never
+	case upgrade.ReasonRacks:
+		return p.Request.Surge == upgrade.Never || p.surgeIsOutside(blocker.Subject)
+	case upgrade.ReasonOnlyCopy:
+		return p.Request.Disk == upgrade.DiskRebuild && len(p.Request.AllowOutage) > 0
 	case upgrade.ReasonVoter: // no surge broker can be added to combined nodes
 		return p.Voting == brokers.Combined && p.Request.Disk == upgrade.DiskMove && len(p.outcome.Writes) == 0
 	default:

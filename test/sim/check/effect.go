@@ -18,8 +18,8 @@ type Effect struct {
 	// Machine is set if the effect is the order to take a machine down, or the carrying out of one. Wipes is true if its disks go too.
 	Machine            string
 	Wipes, AddsMachine bool
-	// Stray is true of a write to a broker or a provider that arrived after its activity had ended. Their APIs take no
-	// precondition, so it can come after Decant has undone its work. It is judged like any other, but what it leaves is listed apart.
+	// Stray is true of a write that can take no precondition, and that arrived after its activity had ended: any to a broker or a
+	// provider, and the creation of a lock. It can come after Decant has undone its work. It is judged like any other, but what it leaves is listed apart.
 	Stray bool
 }
 

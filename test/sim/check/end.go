@@ -106,7 +106,7 @@ func (c *Checker) judgeLeftovers(last World, end Ending) {
 		c.left(slices.Contains(c.strayMarks, mark), "a mark was left: %s", mark)
 	}
 	if last.Lock == c.request.Upgrade {
-		c.breach(UndoOursOnly, "the lock was left")
+		c.left(c.strayLock, "the lock was left")
 	}
 	for _, node := range last.Nodes {
 		if node.Cordoned && !slices.Contains(c.cordons, node.UID) && !end.explains(node.Name+" stays cordoned") {

@@ -10,6 +10,7 @@ type strayed struct {
 	strayMarks, strayThrottles []string
 	strayMembers               []int32
 	strayMachines              int
+	strayLock                  bool
 }
 
 func (c *Checker) noteStray(e Effect) {
@@ -28,6 +29,7 @@ func (c *Checker) noteStray(e Effect) {
 			c.strayMembers = append(c.strayMembers, member.ID)
 		}
 	}
+	c.strayLock = c.strayLock || e.Before.Lock != e.After.Lock
 	if e.AddsMachine {
 		c.strayMachines++
 	}
