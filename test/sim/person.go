@@ -20,7 +20,9 @@ const (
 	// stormFor ends the faults in any case. longestRun and mostCopies end a run that goes round in circles.
 	stormFor, longestRun = time.Hour, 3 * time.Hour
 	mostCopies           = 30
-	lookEvery            = 10 * time.Second
+	// mostRebuilds is how often they ask for the same one.
+	mostRebuilds = 3
+	lookEvery    = 10 * time.Second
 )
 
 // person watches the status, and does what it asks and no more.
@@ -40,10 +42,12 @@ type person struct {
 	machines, bought int
 	// dead is the node that has died for good. rebuilds counts how often they have asked for its rebuild.
 	dead     string
-	rebuilds int
+	rebuilds map[upgrade.Rebuild]int
 }
 
-func newPerson(r *run) *person { return &person{run: r, stirredAt: time.Now()} }
+func newPerson(r *run) *person {
+	return &person{run: r, stirredAt: time.Now(), rebuilds: map[upgrade.Rebuild]int{}}
+}
 
 func (p *person) look() {
 	status, running := temporal.Query[upgrade.Status](p.server, upgradeID, upgrade.QueryStatus)
@@ -168,11 +172,13 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		p.checker.Fault(time.Now(), p.truth(), p.podsOn(blocker.Subject)...)
 		p.kube.Reboot(blocker.Subject, kubernetes.Boot{Takes: 20 * time.Second, Version: NewVersion})
 		return p.did("finishes upgrading %s", blocker.Subject)
-	case blocker.Reason == upgrade.ReasonNodeDown && blocker.Subject == p.dead && p.rebuilds < 3:
+	case blocker.Reason == upgrade.ReasonNodeDown && blocker.Subject == p.dead:
 		// They give their word only if they are asked for it.
 		asked := slices.ContainsFunc(p.seen.Blockers, func(b upgrade.Blocker) bool { return strings.Contains(b.Fix, p.dead+" --dead") })
 		rebuild := upgrade.Rebuild{Node: p.dead, Dead: asked}
-		p.rebuilds++
+		if p.rebuilds[rebuild]++; p.rebuilds[rebuild] > mostRebuilds {
+			break
+		}
 		p.checker.AskedToRebuild(rebuild.Node, rebuild.Dead)
 		p.server.Signal(upgradeID, upgrade.SignalRebuild, rebuild)
 		return p.did("asks for a rebuild: %+v", rebuild)
