@@ -175,26 +175,16 @@ func (s session) judgeOthers(ctx context.Context, call Call, member plan.Member)
 	return nil, nil
 }
 
-// naming adds to a hold-up the cluster's nodes that are down, since a rebuild of one may be the way out.
-// A wait that has nothing in its way is spared the reading, unless the node that it is about is down.
-func (s session) naming(ctx context.Context, by holdUp, troubled bool, node string) (holdUp, error) {
-	if !troubled && node != "" {
-		own, err := s.a.Kube.Node(ctx, node)
-		if troubled = own == nil || !plan.NodeReady(own); err != nil {
-			return by, err
-		}
-	}
-	if !troubled {
-		return by, nil
-	}
-	snapshot, found, err := s.locate(ctx)
-	if err != nil {
+// whileDown blocks a move whose broker's node is down. The move may well go on from the other copies, but a person must know.
+func (s session) whileDown(ctx context.Context, by holdUp, member plan.Member) (holdUp, error) {
+	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || node != nil && plan.NodeReady(node) {
 		return by, err
 	}
-	if down := snapshot.DownHosts(found); len(down) > 0 {
-		by.blockers = append(down, by.blockers...)
+	snapshot, found, err := s.locate(ctx)
+	if err == nil {
+		by.blockers = append(snapshot.DownHosts(found), by.blockers...)
 	}
-	return by, nil
+	return by, err
 }
 
 // requireFewDown fails while several of a cluster's other brokers are on nodes that are down.

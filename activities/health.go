@@ -49,9 +49,7 @@ func (a *Activities) AwaitReturn(ctx context.Context, call Call, in Return) (Out
 			return done(Returned{DiskLost: arrival.Wrong[0].String()})
 		}
 		by, waiting := a.awaitArrival(in.Member.String(), arrival)
-		if found.Excuse(slices.DeleteFunc(slices.Clone(call.Mates), func(mate plan.Mate) bool { return mate.Pod == in.Member.Pod })); waiting {
-			by.blockers = append(by.blockers, snapshot.DownHosts(found)...)
-		} else if in.Replaced {
+		if !waiting && in.Replaced {
 			err = a.shieldHosts(ctx, call.Owner, in.Member.Cluster)
 		}
 		return finding[Returned]{done: !waiting, value: Returned{ID: arrival.ID}, holdUp: by}, err

@@ -84,8 +84,7 @@ func (a *Activities) AwaitEmpty(ctx context.Context, call Call, in Evacuation) (
 		if err != nil || movement.Done {
 			return doneUnless(err)
 		}
-		by := a.moving(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement)
-		by, err = s.naming(ctx, by, len(by.blockers) > 0, in.Member.Node)
+		by, err := s.whileDown(ctx, a.moving(meter, in.Member.String(), fmt.Sprintf("replicas to leave broker %d", in.Member.ID), movement), in.Member)
 		return finding[Nothing]{holdUp: by}, err
 	})
 }
@@ -120,9 +119,7 @@ func (a *Activities) HandBack(ctx context.Context, call Call, in Homecoming) (Ou
 		if err != nil || movement.Done {
 			return finding[string]{done: true, value: plan.Enumerate(movement.Stranded)}, err
 		}
-		by := a.moving(meter, in.Cluster.String(), "replicas and leaders to return", movement)
-		by, err = s.naming(ctx, by, len(by.blockers) > 0, "")
-		return finding[string]{holdUp: by}, err
+		return held[string](a.moving(meter, in.Cluster.String(), "replicas and leaders to return", movement))
 	})
 }
 

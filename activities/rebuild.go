@@ -92,7 +92,6 @@ func (a *Activities) AwaitRefill(ctx context.Context, call Call, member plan.Mem
 		}
 		broker, _ := state.Broker(member.ID)
 		refill := quorum.Movement{ReplicasLeft: state.Lags(member.ID), BytesLeft: broker.BytesBehind}
-		by, err := s.naming(ctx, a.moving(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), refill), !broker.Alive, "")
-		return finding[Nothing]{holdUp: by}, err
+		return held[Nothing](a.moving(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), refill))
 	})
 }

@@ -2,12 +2,14 @@ package activities
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
 )
 
 // TendWaiting keeps pods running on the nodes whose turn has not come. It ends only when it is cancelled.
@@ -20,6 +22,27 @@ func (a *Activities) TendWaiting(ctx context.Context, call Call, anchors []plan.
 // Idle does nothing but the tending that every activity does. It ends only when it is cancelled.
 func (a *Activities) Idle(ctx context.Context, call Call, waitingFor string) (Outcome[Nothing], error) {
 	return until(ctx, a, call, func(context.Context) (finding[Nothing], error) { return held[Nothing](holdUp{waitingFor: waitingFor}) })
+}
+
+// Refusals are the proofs of one step that have failed at the last moment.
+type Refusals struct {
+	Subject string `json:"subject"`
+	Count   int    `json:"count"`
+	// Last is why the last one did.
+	Last string `json:"last"`
+}
+
+// BackOff is Idle between two tries of a proof. One that keeps failing blocks.
+func (a *Activities) BackOff(ctx context.Context, call Call, in Refusals) (Outcome[Nothing], error) {
+	const usualRefusals = 3
+	by := holdUp{waitingFor: "the next try of a proof that failed: " + in.Last}
+	if in.Count > usualRefusals {
+		by.blockers = []upgrade.Blocker{{
+			Reason: upgrade.ReasonStalled, Subject: in.Subject, Message: fmt.Sprintf("the proof for a disk has failed %d times, the last time because: %s", in.Count, in.Last),
+			Fix: "Mend that. Decant keeps trying, at growing intervals, and the member runs meanwhile.",
+		}}
+	}
+	return until(ctx, a, call, func(context.Context) (finding[Nothing], error) { return held[Nothing](by) })
 }
 
 // tend brings back the pods that were recreated and cannot be scheduled, because their disks are on cordoned nodes at one of the given stages.

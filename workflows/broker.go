@@ -47,14 +47,12 @@ func forget(ctx workflow.Context, r *runner, member plan.Member) error {
 // deleteClaims follows the stopping of a member. It reports false if a proof failed.
 func (t *task) deleteClaims(ctx workflow.Context, member plan.Member) (bool, error) {
 	verdict, err := do(ctx, t.runner, "wait until "+member.Pod+" is out", acts.AwaitOut, member)
-	if err != nil || verdict.Refused != "" {
+	if err != nil || !t.upheld(verdict) {
 		return false, err
 	}
-	t.keepProof(verdict.Proof)
-	if verdict, err = do(ctx, t.runner, "prove again, and delete the PVC of "+member.Pod, acts.DeleteClaims, member); err != nil || verdict.Refused != "" {
+	if verdict, err = do(ctx, t.runner, "prove again, and delete the PVC of "+member.Pod, acts.DeleteClaims, member); err != nil || !t.upheld(verdict) {
 		return false, err
 	}
-	t.keepProof(verdict.Proof)
 	for _, claim := range member.Claims {
 		if claim.Retained {
 			t.note(ctx, fmt.Sprintf("Volume %s, which was %s's, stays Released because its reclaim policy is Retain. Wipe it before it is used again.", claim.Volume, member.Pod))
@@ -68,7 +66,10 @@ func (t *task) pauseAfterRefusal(ctx workflow.Context) error {
 	const mostDoublings = 10
 	over := workflow.NewTimerWithOptions(ctx, time.Second<<min(t.refusals, mostDoublings), workflow.TimerOptions{Summary: "the proof failed; pause before the next try"})
 	t.refusals++
-	return ignoreStopped(act(ctx, t.unless(func(upgrade.Wait) bool { return over.IsReady() }), "wait for the next try", acts.Idle, "the next try of a proof that failed"))
+	refusals := activities.Refusals{Subject: t.Task.Name, Count: t.refusals, Last: t.refusal}
+	err := act(ctx, t.unless(func(upgrade.Wait) bool { return over.IsReady() }), "wait for the next try", acts.BackOff, refusals)
+	t.setWait(ctx, upgrade.Wait{})
+	return ignoreStopped(err)
 }
 
 func (t *task) awaitClaimsGone(ctx workflow.Context, member plan.Member) error {

@@ -69,15 +69,14 @@ func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []plan.Member) e
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), plan.Member.ScalesAway); len(evicted) > 0 {
 		verdict, err := do(ctx, r, "stop "+podsOf(evicted)+", proven dispensable", acts.StopMembers, n.stopOf(evicted))
-		if err != nil || verdict.Refused != "" {
+		if err != nil || !n.upheld(verdict) {
 			return err
 		}
-		n.keepProof(verdict.Proof)
 		r = n.runner
 	}
 	for _, member := range members {
 		if member.ScalesAway() {
-			if verdict, err := scaleAway(ctx, r, member); err != nil || verdict.Refused != "" {
+			if verdict, err := scaleAway(ctx, r, member); err != nil || !n.upheld(verdict) {
 				return err
 			}
 			r = n.runner

@@ -148,7 +148,7 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error 
 		if err != nil {
 			return err
 		}
-		if verdict.Refused != "" {
+		if !g.upheld(verdict) {
 			members = members[:i]
 			break
 		}

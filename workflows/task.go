@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/decant/decant/activities"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -38,8 +39,9 @@ type task struct {
 	result Result
 	// leftAs is the last state of a task that is skipped or set aside.
 	leftAs upgrade.TaskState
-	// refusals counts the proofs that have failed.
+	// refusals counts the proofs that have failed, and refusal is why the last one did.
 	refusals int
+	refusal  string
 }
 
 // begin ends the current step and starts another.
@@ -80,6 +82,13 @@ func (t *task) shownAs(step upgrade.Step) *runner {
 		t.setWait(ctx, wait)
 	}
 	return &r
+}
+
+// upheld reports whether a proof held, and records it or why not.
+func (t *task) upheld(verdict activities.Verdict) bool {
+	t.keepProof(verdict.Proof)
+	t.refusal = cmp.Or(verdict.Refused, t.refusal)
+	return verdict.Refused == ""
 }
 
 func (t *task) keepProof(proof *upgrade.Proof) {

@@ -65,7 +65,7 @@ func (c Copies) Blockers(subject string, allowOutage []string) []upgrade.Blocker
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonOutage, Subject: subject,
 			Message: fmt.Sprintf("without its disk, %s would have too few replicas in sync to take writes", Enumerate(short)),
-			Fix:     "Let their other replicas catch up, or give them more. To rebuild from fewer, name their topics under allowOutage.",
+			Fix:     "Let their other replicas catch up, or give them more. On Kafka, to rebuild from fewer, name their topics under allowOutage.",
 		})
 	}
 	return blockers

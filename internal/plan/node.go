@@ -141,7 +141,8 @@ func (d *NodeDecision) decideMember(request upgrade.Request, resident Resident, 
 	}
 	planned := upgrade.BrokerPlan{Cluster: found.Ref.String(), System: found.Ref.System, Pod: pod.Name, Voter: found.State.VoterIn(pod.Name) != nil}
 	if member, pinned := d.pin(resident, s); pinned {
-		if member.Fate = s.fateOf(request, member); member.Refills() {
+		if member.Fate = s.fateOf(request, member); member.Refills() && !found.State.BrokersVote {
+			// A partition without its majority has no leader, and so nobody to give the proof.
 			member.AllowOutage = request.AllowOutage
 		}
 		if member.ScalesAway() {

@@ -95,7 +95,7 @@ func TestHealthNeedsAPositiveAnswer(t *testing.T) {
 		state, err := cluster.Observe(t.Context())
 		require.NoError(c, err)
 		assert.Contains(c, state.Unhealthy, "brokers [0] are down")
-		assert.Contains(c, state.Brokers, plan.Broker{ID: 0, Pod: "broker-0"})
+		assert.Contains(c, state.Brokers, plan.Broker{ID: 0, Host: simulator.PodHost("broker-0"), Pod: "broker-0"})
 	}, patience, poll)
 }
 
