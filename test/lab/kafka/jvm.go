@@ -86,7 +86,11 @@ func (j *jvm) archiveFlag() string {
 
 func (j *jvm) command(logName string, args ...string) process.Command {
 	flags := []string{
-		"-Xms128m", "-Xmx384m", "-Xss512k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Xms160m", "-Xmn80m", "-Xmx384m", "-XX:MetaspaceSize=128m", "-Xss512k",
+		"-XX:+UseSerialGC", "-XX:+UseTransparentHugePages", "-XX:-UsePerfData",
+		// Most of these JVMs live for under a minute, too short for compiling and verifying to pay.
+		"-XX:TieredStopAtLevel=1", "-XX:CompileThresholdScaling=2",
+		"-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote",
 		"-Djava.io.tmpdir=" + j.host.Dir,
 		"-Djava.net.preferIPv4Stack=true",
 		"-Djdk.net.hosts.file=" + j.path("hosts"),

@@ -3,11 +3,16 @@ package kafka
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/decant/decant/test/lab/process"
 )
@@ -57,6 +62,8 @@ func (j *jvm) rehearse(ctx context.Context, output string) error {
 		"process.roles":            "broker,controller",
 		"listeners":                listener("CLIENT", host, ClientPort) + "," + listener("CONTROLLER", host, ControllerPort),
 		"controller.quorum.voters": voter(0, host),
+
+		"offsets.topic.replication.factor": 1,
 	})
 	if err := settings.write(file); err != nil {
 		return err
@@ -75,8 +82,37 @@ func (j *jvm) rehearse(ctx context.Context, output string) error {
 	if err := server.Await(ctx, func(ctx context.Context) error { return knock(ctx, host, ClientPort) }); err != nil {
 		return err
 	}
+	if err := exercise(ctx, net.JoinHostPort(host, strconv.Itoa(ClientPort))); err != nil {
+		return err
+	}
 	server.Stop(ctx)
 	return context.Cause(ctx)
+}
+
+// exercise makes the requests that every lab makes, since only classes that were used enter the archive.
+func exercise(ctx context.Context, address string) error {
+	const topic = "rehearsal"
+	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	admin := kadm.NewClient(client)
+	if _, err := admin.CreateTopic(ctx, 1, 1, map[string]*string{"leader.replication.throttled.replicas": new("*")}, topic); err != nil {
+		return err
+	}
+	if err := client.ProduceSync(ctx, &kgo.Record{Topic: topic}).FirstErr(); err != nil {
+		return err
+	}
+	var offsets kadm.Offsets
+	offsets.AddOffset(topic, 0, 1, -1)
+	if err := errors.Join(client.PollFetches(ctx).Err(), admin.CommitAllOffsets(ctx, topic, offsets)); err != nil {
+		return err
+	}
+	_, altering := admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "leader.replication.throttled.rate", Value: new("1000000")}}, 0)
+	_, describing := admin.DescribeTopicConfigs(ctx, topic)
+	_, measuring := admin.DescribeAllLogDirs(ctx, nil)
+	return errors.Join(altering, describing, measuring)
 }
 
 // knock succeeds if the port is open. Kafka opens its ports last of all, and a
