@@ -6,6 +6,8 @@ export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 SYSTEM ?= kafka
 FUZZTIME ?= 1m
 SEEDS ?= 1-10000
+PACKAGES ?= ./...
+LAB_LACKS := $(shell scripts/lab-lacks)
 
 .PHONY: build tools check test soak fuzz lint demo bench clean
 
@@ -27,8 +29,13 @@ check: ## the quick loop: every test that needs no lab
 	go test $$(go list ./... | grep -v /test/e2e)
 
 # Vetting is left to lint and check: from cold it would cost minutes here.
+ifeq ($(LAB_LACKS),)
 test: tools ## every test
-	go test -vet=off -timeout 40m ./...
+	go test -vet=off -timeout 40m $(PACKAGES)
+else
+test: ## or, where the lab cannot run, every test that can
+	@scripts/test-without-lab $(PACKAGES)
+endif
 
 soak: ## the simulation's seeds in SEEDS
 	go test -C test/sim -vet=off -timeout 0 -run TestSeeds -seeds $(SEEDS)
@@ -44,8 +51,15 @@ lint: tools $(TOOLS)/bin/workflowcheck
 	golangci-lint run ./...
 	workflowcheck ./workflows/...
 
+ifeq ($(LAB_LACKS),)
 demo: build
 	bin/lab demo --system $(SYSTEM) --decant bin/decant
+else
+demo:
+	go test -C test/sim -vet=off -run '^TestDemo$$' -v
+	@echo
+	@echo "That run was simulated. For one on real Temporal, Kubernetes and Kafka, the machine needs $(LAB_LACKS)."
+endif
 
 bench: build ## every row of docs/benchmarks.md, or those in ROWS
 	go build -o bin/ ./test/bench

@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/process"
 )
 
 // baselinePoll is more often than the worker's default, so any error favours the baselines.
@@ -46,7 +46,7 @@ func (a *arena) start(ctx context.Context, logName string, variables []string, p
 	// Nothing of the caller's environment, which may point at a real cluster.
 	cmd.Env = append(append(a.Env(), "HOME="+a.Dir), variables...)
 	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = process.Tethered()
 	return cmd, cmd.Start()
 }
 

@@ -42,8 +42,9 @@ func Start(command Command) (*Process, error) {
 	cmd.Env = append([]string{}, command.Env...)
 	cmd.Dir = filepath.Dir(command.Log)
 	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = Tethered()
 	// Its own group keeps a terminal's Ctrl-C away, so the lab chooses the order of stopping.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	cmd.SysProcAttr.Setpgid = true
 
 	p := &Process{command: command, done: make(chan struct{})}
 	started := make(chan error)
@@ -100,6 +101,12 @@ func (p *Process) Stop(ctx context.Context) {
 func (p *Process) Kill() {
 	_ = p.handle.Kill() // fails only if it has ended already
 	<-p.done
+}
+
+// Restart kills the process and runs its command again.
+func (p *Process) Restart() (*Process, error) {
+	p.Kill()
+	return Start(p.command)
 }
 
 // Await polls until ready succeeds. It fails early if the process ends.

@@ -11,12 +11,12 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/process"
 )
 
 const (
@@ -118,7 +118,7 @@ func (d demo) command(ctx context.Context, name string, arguments ...string) *ex
 	cmd := exec.CommandContext(ctx, name, arguments...)
 	// Nothing else of the caller's environment, which may point at a real Temporal.
 	cmd.Env = append(d.Env(), "HOME="+d.Dir, "TERM="+os.Getenv("TERM"))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = process.Tethered()
 	return cmd
 }
 
