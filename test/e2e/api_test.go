@@ -170,7 +170,7 @@ type apiRig struct {
 
 func newAPIRig(t *testing.T) *apiRig {
 	r := newPlainRig(t, lab.Options{PlainNodes: 3, PlainBudget: lab.NoBudget})
-	host, _, err := net.SplitHostPort(r.TemporalAddress) // the lab has this address to itself
+	host, _, err := net.SplitHostPort(strings.TrimPrefix(r.RESTConfig.Host, "https://")) // the lab has this address to itself
 	require.NoError(t, err)
 	authority, err := pki.NewAuthority("api")
 	require.NoError(t, err)

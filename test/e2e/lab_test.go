@@ -73,8 +73,9 @@ func TestLabAuditorCatchesLossesOnRedpanda(t *testing.T) {
 }
 
 func TestLabProgramRunsTwoLabsAndLeavesNoProcess(t *testing.T) {
+	takeTurn(t, lightLabs)
 	program := filepath.Join(t.TempDir(), "lab")
-	output, err := exec.Command("go", "build", "-o", program, "../lab/cmd/lab").CombinedOutput()
+	output, err := exec.Command("go", "build", stripped, "-o", program, "../lab/cmd/lab").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	run := func(dir string, args ...string) ([]byte, error) {
 		cmd := exec.Command(program, append(args, "--dir", dir)...)
@@ -120,16 +121,6 @@ func TestLabProgramRunsTwoLabsAndLeavesNoProcess(t *testing.T) {
 	require.NotEmpty(t, processesIn(t, killed))
 	require.NoError(t, syscall.Kill(daemonPID(t, killed), syscall.SIGKILL))
 	assert.Eventually(t, func() bool { return len(processesIn(t, killed)) == 0 }, 30*time.Second, 50*time.Millisecond)
-}
-
-// startLab also marks the test as parallel.
-func startLab(t *testing.T, options lab.Options) *lab.Lab {
-	t.Helper()
-	t.Parallel()
-	l, err := lab.Up(t.Context(), options)
-	require.NoError(t, err)
-	t.Cleanup(l.Down)
-	return l
 }
 
 func auditOf(t *testing.T, l *lab.Lab) audit.Report {

@@ -38,21 +38,6 @@ const (
 	id = "test"
 )
 
-var program string
-
-func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "decant-e2e")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(dir)
-	program = filepath.Join(dir, "decant")
-	if output, err := exec.Command("go", "build", "-o", program, "../../cmd/decant").CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("building decant: %v\n%s", err, output))
-	}
-	m.Run()
-}
-
 // rig is a lab with Decant pointed at it.
 type rig struct {
 	*lab.Lab
@@ -68,7 +53,9 @@ type rig struct {
 func newRig(t *testing.T, options lab.Options) *rig {
 	t.Helper()
 	l := startLab(t, options)
-	temporal, err := client.Dial(client.Options{HostPort: l.TemporalAddress, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
+	temporal, err := client.Dial(client.Options{
+		HostPort: l.TemporalAddress, Namespace: l.TemporalNamespace, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler)),
+	})
 	require.NoError(t, err)
 	t.Cleanup(temporal.Close)
 	return &rig{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal), followed: id}

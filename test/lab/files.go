@@ -25,6 +25,7 @@ func (l *Lab) settings() []string {
 	return []string{
 		"KUBECONFIG=" + l.Kubeconfig,
 		"TEMPORAL_ADDRESS=" + l.TemporalAddress,
+		"TEMPORAL_NAMESPACE=" + l.TemporalNamespace,
 		"TEMPORAL_UI=" + l.TemporalUI,
 		"DECANT_CONFIG=" + l.ConfigFile,
 	}

@@ -4,6 +4,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -20,6 +21,7 @@ import (
 	"github.com/decant/decant/test/lab/loopback"
 	"github.com/decant/decant/test/lab/redpanda"
 	"github.com/decant/decant/test/lab/strimzi"
+	"github.com/decant/decant/test/lab/temporal"
 	"github.com/decant/decant/test/lab/tools"
 	"github.com/decant/decant/test/lab/zookeeper"
 )
@@ -48,8 +50,9 @@ type Lab struct {
 	Client     kubernetes.Interface // an administrator's, with no rate limit
 	RESTConfig *rest.Config
 
-	TemporalAddress string
-	TemporalUI      string
+	TemporalAddress   string
+	TemporalNamespace string
+	TemporalUI        string
 
 	Cloud    *cloud.Cloud
 	CloudURL string
@@ -66,6 +69,7 @@ type Lab struct {
 	log          *slog.Logger
 	network      *loopback.Network
 	controlPlane *controlplane.ControlPlane
+	temporal     *temporal.Server // nil if it is shared
 	watches      informers.SharedInformerFactory
 	systems      []*system
 	fleet        *cloud.Fleet
@@ -104,6 +108,19 @@ func (l *Lab) RemoveNode(ctx context.Context, name string) error { return l.flee
 // AddNode boots the next new-i, fit for a broker, and returns its name.
 func (l *Lab) AddNode(ctx context.Context, zone string) (string, error) {
 	return l.fleet.AddNew(ctx, zone, cloud.BrokerRole)
+}
+
+// RestartTemporal kills Temporal with SIGKILL, and returns once it serves again.
+func (l *Lab) RestartTemporal(ctx context.Context) error {
+	if !l.options.TemporalOnDisk {
+		return errors.New("without the option TemporalOnDisk, a restart would lose Temporal's state")
+	}
+	return l.temporal.Restart(ctx)
+}
+
+// RestartAPIServer kills the API server with SIGKILL, and returns once it is ready again.
+func (l *Lab) RestartAPIServer(ctx context.Context) error {
+	return l.controlPlane.RestartAPIServer(ctx)
 }
 
 // HoldPod keeps pods of this name from starting until release is called.

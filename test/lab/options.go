@@ -74,6 +74,11 @@ type Options struct {
 	// Vendor makes the machines look like those of a real cloud.
 	Vendor cloud.Vendor `json:"-"`
 
+	// Shared saves the lab from starting Temporal and, unless the lab is large, an API server.
+	Shared *Shared `json:"-"`
+	// TemporalOnDisk gives the lab a Temporal of its own with its state in a file, as RestartTemporal needs.
+	TemporalOnDisk bool
+
 	// ZooKeeper adds an ensemble on old-0 to old-2. Kafka is then 3.9 in ZooKeeper mode; with None the ensemble runs alone.
 	ZooKeeper bool
 

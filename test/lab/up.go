@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
 
 	"github.com/decant/decant/test/lab/controlplane"
 	"github.com/decant/decant/test/lab/loopback"
@@ -75,29 +76,47 @@ func (l *Lab) up(ctx context.Context) (err error) {
 // startServers starts, side by side, everything that depends on nothing else.
 func (l *Lab) startServers(ctx context.Context) error {
 	servers, ctx := errgroup.WithContext(ctx)
-	servers.Go(func() (err error) {
+	servers.Go(func() error { return l.startControlPlane(ctx) })
+	servers.Go(func() error { return l.startTemporal(ctx) })
+	servers.Go(func() error { return l.startSystems(ctx) })
+	return servers.Wait()
+}
+
+func (l *Lab) startControlPlane(ctx context.Context) (err error) {
+	var stop func()
+	if shared := l.options.Shared; shared != nil && !l.options.large() {
+		l.controlPlane, stop, err = shared.controlPlanes.Borrow(ctx, l.Kubeconfig)
+	} else {
 		l.controlPlane, err = controlplane.Start(ctx, controlplane.Config{
 			Tools: l.tools, Host: l.network.Host(), Dir: l.statePath("kubernetes"), Logs: l.LogDir(), Kubeconfig: l.Kubeconfig,
 			Large: l.options.large(),
 		})
-		if err != nil {
-			return err
-		}
-		l.onDown(l.controlPlane.Stop)
-		l.Client, l.RESTConfig = l.controlPlane.Client, l.controlPlane.RESTConfig
-		return nil
-	})
-	servers.Go(func() error {
-		server, err := temporal.Start(ctx, l.tools, l.LogDir())
-		if err != nil {
-			return err
-		}
-		l.onDown(server.Kill)
-		l.TemporalAddress, l.TemporalUI = server.Address, server.UI
-		return nil
-	})
-	servers.Go(func() error { return l.startSystems(ctx) })
-	return servers.Wait()
+		stop = l.controlPlane.Stop
+	}
+	if err != nil {
+		return err
+	}
+	l.onDown(stop)
+	l.Client, l.RESTConfig = l.controlPlane.Client, rest.CopyConfig(l.controlPlane.RESTConfig)
+	return nil
+}
+
+func (l *Lab) startTemporal(ctx context.Context) (err error) {
+	if shared := l.options.Shared; shared != nil && !l.options.TemporalOnDisk {
+		l.TemporalAddress, l.TemporalUI = shared.temporal.Address, shared.temporal.UI
+		l.TemporalNamespace, err = shared.temporal.AddNamespace(ctx)
+		return err
+	}
+	config := temporal.Config{Tools: l.tools, Logs: l.LogDir()}
+	if l.options.TemporalOnDisk {
+		config.Database = l.statePath("temporal.db")
+	}
+	if l.temporal, err = temporal.Start(ctx, config); err != nil {
+		return err
+	}
+	l.onDown(l.temporal.Kill)
+	l.TemporalAddress, l.TemporalUI, l.TemporalNamespace = l.temporal.Address, l.temporal.UI, temporal.DefaultNamespace
+	return nil
 }
 
 // holdSecondSet keeps its brokers out until every topic exists, so that they start empty.

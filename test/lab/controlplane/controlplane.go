@@ -6,7 +6,6 @@ import (
 	"context"
 	"net"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"k8s.io/client-go/kubernetes"
@@ -56,8 +55,10 @@ type ControlPlane struct {
 	RESTConfig *rest.Config // an administrator's
 	Client     kubernetes.Interface
 
-	config    Config
-	processes []*process.Process
+	config          Config
+	etcd, apiServer *process.Process
+	components      []*process.Process
+	pristine        revisions // before any controller ran
 }
 
 // Start returns once the API server is ready. No pod is scheduled until
@@ -71,7 +72,7 @@ func Start(ctx context.Context, config Config) (*ControlPlane, error) {
 	return c, nil
 }
 
-func (c *ControlPlane) start(ctx context.Context) error {
+func (c *ControlPlane) start(ctx context.Context) (err error) {
 	if err := c.writeCredentials(); err != nil {
 		return err
 	}
@@ -81,6 +82,13 @@ func (c *ControlPlane) start(ctx context.Context) error {
 	if err := c.startAPIServer(ctx); err != nil {
 		return err
 	}
+	if c.pristine, err = c.revisions(ctx); err != nil {
+		return err
+	}
+	return c.startControllers()
+}
+
+func (c *ControlPlane) startControllers() error {
 	period, grace := "1s", "20s"
 	if c.config.Large {
 		period, grace = "10s", "4m"
@@ -97,16 +105,36 @@ func (c *ControlPlane) start(ctx context.Context) error {
 // StartScheduler starts kube-scheduler.
 func (c *ControlPlane) StartScheduler() error { return c.startComponent("kube-scheduler") }
 
+// RestartAPIServer kills the API server, and returns once another is ready.
+func (c *ControlPlane) RestartAPIServer(ctx context.Context) error {
+	next, err := c.apiServer.Restart()
+	if err != nil {
+		return err
+	}
+	c.apiServer = next
+	return c.apiServer.Await(ctx, c.ready)
+}
+
 // Stop kills every process: none holds anything worth a graceful stop.
 func (c *ControlPlane) Stop() {
-	for _, p := range slices.Backward(c.processes) {
-		p.Kill()
+	c.stopComponents()
+	for _, server := range []*process.Process{c.apiServer, c.etcd} {
+		if server != nil {
+			server.Kill()
+		}
 	}
 }
 
-func (c *ControlPlane) startEtcd(ctx context.Context) error {
+func (c *ControlPlane) stopComponents() {
+	for _, component := range c.components {
+		component.Kill()
+	}
+	c.components = nil
+}
+
+func (c *ControlPlane) startEtcd(ctx context.Context) (err error) {
 	clients, peers := "http://"+c.address(etcdPort), "http://"+c.address(etcdPeerPort)
-	etcd, err := c.run("etcd",
+	c.etcd, err = c.run("etcd",
 		"--data-dir="+c.path("etcd"),
 		"--listen-client-urls="+clients, "--advertise-client-urls="+clients,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=default="+peers,
@@ -117,7 +145,7 @@ func (c *ControlPlane) startEtcd(ctx context.Context) error {
 		return err
 	}
 	// The API server backs off for a second if its first connection is refused.
-	return etcd.Await(ctx, func(ctx context.Context) error {
+	return c.etcd.Await(ctx, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.address(etcdPort))
 		if err != nil {
 			return err
@@ -126,8 +154,8 @@ func (c *ControlPlane) startEtcd(ctx context.Context) error {
 	})
 }
 
-func (c *ControlPlane) startAPIServer(ctx context.Context) error {
-	server, err := c.run("kube-apiserver",
+func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
+	c.apiServer, err = c.run("kube-apiserver",
 		"--etcd-servers=http://"+c.address(etcdPort),
 		"--bind-address="+c.config.Host, "--advertise-address="+c.config.Host, "--secure-port="+apiPort,
 		"--tls-cert-file="+c.path(serverCert), "--tls-private-key-file="+c.path(serverKey),
@@ -146,30 +174,37 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return server.Await(ctx, func(ctx context.Context) error {
-		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
-	})
+	return c.apiServer.Await(ctx, c.ready)
+}
+
+func (c *ControlPlane) ready(ctx context.Context) error {
+	// The API server does not wait for its own namespaces before it calls itself ready.
+	for _, path := range []string{"/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/kube-node-lease", "/api/v1/namespaces/default"} {
+		if err := c.Client.Discovery().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *ControlPlane) startComponent(program string, args ...string) error {
-	_, err := c.run(program, append(args,
+	component, err := c.run(program, append(args,
 		"--kubeconfig="+c.config.Kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=2000", "--kube-api-burst=4000",
 	)...)
+	if err == nil {
+		c.components = append(c.components, component)
+	}
 	return err
 }
 
 func (c *ControlPlane) run(program string, args ...string) (*process.Process, error) {
-	p, err := process.Start(process.Command{
+	return process.Start(process.Command{
 		Path: c.config.Tools.Program(program),
 		Args: args,
 		Env:  []string{"GOGC=300"}, // trades memory for a quicker start
 		Log:  filepath.Join(c.config.Logs, program+".log"),
 	})
-	if err == nil {
-		c.processes = append(c.processes, p)
-	}
-	return p, err
 }
 
 func (c *ControlPlane) address(port string) string { return net.JoinHostPort(c.config.Host, port) }

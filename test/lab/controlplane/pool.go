@@ -1,0 +1,94 @@
+package controlplane
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/decant/decant/test/lab/loopback"
+	"github.com/decant/decant/test/lab/tools"
+)
+
+// Pool lends control planes to one lab after another, since emptying an API server costs far less than starting one.
+type Pool struct {
+	tools tools.Dir
+	dir   string
+
+	mu   sync.Mutex
+	idle []pooled
+}
+
+type pooled struct {
+	*ControlPlane
+	network *loopback.Network
+}
+
+// NewPool returns a pool whose control planes keep their files and logs under dir.
+func NewPool(programs tools.Dir, dir string) *Pool { return &Pool{tools: programs, dir: dir} }
+
+// Borrow returns a control plane as Start does. The caller calls giveBack in place of Stop.
+func (p *Pool) Borrow(ctx context.Context, kubeconfig string) (_ *ControlPlane, giveBack func(), err error) {
+	plane, err := p.take(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	content, err := os.ReadFile(plane.config.Kubeconfig)
+	if err == nil {
+		err = os.WriteFile(kubeconfig, content, 0o600)
+	}
+	if err != nil {
+		plane.discard()
+		return nil, nil, err
+	}
+	return plane.ControlPlane, func() {
+		plane.stopComponents()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.idle = append(p.idle, plane)
+	}, nil
+}
+
+// Close stops the control planes that have been given back.
+func (p *Pool) Close() {
+	for plane, found := p.pop(); found; plane, found = p.pop() {
+		plane.discard()
+	}
+}
+
+func (p *Pool) take(ctx context.Context) (plane pooled, err error) {
+	if plane, found := p.pop(); found {
+		if plane.reset(ctx) == nil {
+			return plane, nil
+		}
+		plane.discard() // whatever is wrong with it, a new one will do
+	}
+	dir, err := os.MkdirTemp(p.dir, "kubernetes-")
+	if err != nil {
+		return pooled{}, err
+	}
+	if plane.network, err = loopback.Reserve(); err != nil {
+		return pooled{}, err
+	}
+	config := Config{Tools: p.tools, Host: plane.network.Host(), Dir: dir, Logs: dir, Kubeconfig: filepath.Join(dir, "kubeconfig")}
+	if plane.ControlPlane, err = Start(ctx, config); err != nil {
+		plane.network.Release()
+	}
+	return plane, err
+}
+
+func (p *Pool) pop() (plane pooled, found bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == 0 {
+		return pooled{}, false
+	}
+	plane, p.idle = p.idle[0], p.idle[1:]
+	return plane, true
+}
+
+func (p pooled) discard() {
+	p.Stop()
+	p.network.Release()
+	_ = os.RemoveAll(p.config.Dir) // the pool's own folder is temporary too
+}

@@ -1,0 +1,120 @@
+package controlplane
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// revisions is when each of etcd's keys was last written.
+type revisions map[string]string
+
+// reset returns the cluster to how it was before any controller ran. It deletes
+// in etcd itself, where no finalizer, budget or webhook has a say.
+func (c *ControlPlane) reset(ctx context.Context) error {
+	now, err := c.revisions(ctx)
+	if err != nil {
+		return err
+	}
+	added, err := additions(c.pristine, now)
+	if err != nil {
+		return err
+	}
+	for _, key := range added {
+		if err := c.callEtcd(ctx, "deleterange", map[string]any{"key": []byte(key)}, &struct{}{}); err != nil {
+			return err
+		}
+	}
+	if err := c.apiServer.Await(ctx, c.cachesAreEmpty); err != nil {
+		return err
+	}
+	return c.startControllers()
+}
+
+// additions lists the keys that are new. It fails if deleting them would not be enough.
+func additions(pristine, now revisions) (added []string, err error) {
+	for key, revision := range pristine {
+		// The API server renews a lease of its own.
+		if now[key] != revision && !strings.HasPrefix(key, "/registry/leases/kube-system/apiserver-") {
+			return nil, fmt.Errorf("%s has changed", key)
+		}
+	}
+	for key := range now {
+		if _, known := pristine[key]; known {
+			continue
+		}
+		for _, extension := range []string{"customresourcedefinitions/", "webhookconfigurations/", "admissionpolicies/"} {
+			if strings.Contains(key, extension) {
+				return nil, fmt.Errorf("%s has changed how the API server behaves", key)
+			}
+		}
+		added = append(added, key)
+	}
+	return added, nil
+}
+
+// cachesAreEmpty keeps the next lab's kubelets and auditor from seeing the last one's objects go.
+func (c *ControlPlane) cachesAreEmpty(ctx context.Context) error {
+	for _, path := range []string{
+		"/api/v1/nodes", "/api/v1/pods", "/api/v1/persistentvolumeclaims", "/api/v1/persistentvolumes",
+		"/apis/apps/v1/statefulsets", "/apis/apps/v1/deployments", "/apis/apps/v1/replicasets", "/apis/apps/v1/daemonsets", "/apis/batch/v1/jobs",
+	} {
+		answer, err := c.Client.Discovery().RESTClient().Get().AbsPath(path).Param("resourceVersion", "0").DoRaw(ctx)
+		if err != nil {
+			return err
+		}
+		var list metav1.PartialObjectMetadataList
+		if err := json.Unmarshal(answer, &list); err != nil {
+			return err
+		}
+		if len(list.Items) > 0 {
+			return fmt.Errorf("%s still lists %s", path, list.Items[0].Name)
+		}
+	}
+	return nil
+}
+
+func (c *ControlPlane) revisions(ctx context.Context) (revisions, error) {
+	var answer struct {
+		Pairs []struct {
+			Key      []byte `json:"key"`
+			Revision string `json:"mod_revision"`
+		} `json:"kvs"`
+	}
+	// "0" is the character after "/".
+	request := map[string]any{"key": []byte("/registry/"), "range_end": []byte("/registry0"), "keys_only": true}
+	if err := c.callEtcd(ctx, "range", request, &answer); err != nil {
+		return nil, err
+	}
+	found := revisions{}
+	for _, pair := range answer.Pairs {
+		found[string(pair.Key)] = pair.Revision
+	}
+	return found, nil
+}
+
+// callEtcd uses etcd's JSON gateway.
+func (c *ControlPlane) callEtcd(ctx context.Context, method string, arguments, answer any) error {
+	body, err := json.Marshal(arguments)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+c.address(etcdPort)+"/v3/kv/"+method, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("etcd's %s gives %s", method, response.Status)
+	}
+	return json.NewDecoder(response.Body).Decode(answer)
+}
