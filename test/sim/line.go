@@ -153,9 +153,10 @@ func (r *run) arrive(t *trip) {
 		r.reply(t, errTimeout)
 	case t.Writes:
 		err := r.write(t)
-		if t.fault == FaultLostReply {
+		switch t.fault {
+		case FaultLostReply:
 			err = errReset
-		} else if t.fault == FaultCrashAfter {
+		case FaultCrashAfter:
 			r.crash(t.throw)
 		}
 		// Whoever watches hears of the change first.

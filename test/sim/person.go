@@ -36,7 +36,7 @@ type person struct {
 	copied  int64
 	// idle is all the time in which they saw neither.
 	idle time.Duration
-	// cordons are their own, and handled the machines that they have upgraded.
+	// cordons are their own, and handled the awaited machines that they have upgraded.
 	cordons, handled []string
 	// machines is how many more they have added than removed.
 	machines, bought int
@@ -59,6 +59,7 @@ func (p *person) look() {
 		p.server.Signal(upgradeID, upgrade.SignalApprove, nil)
 		p.note("person", "approves")
 	}
+	p.handled = slices.DeleteFunc(p.handled, func(node string) bool { return !slices.Contains(status.AwaitingNodes, node) })
 	for _, node := range status.AwaitingNodes {
 		if !slices.Contains(p.handled, node) && !p.ending.Aborted {
 			p.upgradeMachine(node)
@@ -81,7 +82,7 @@ func (p *person) judgeProgress() {
 	} else {
 		p.idle += lookEvery
 	}
-	still := min(time.Since(p.stirredAt), time.Since(p.movedAt)) / p.Slowness
+	still := min(time.Since(p.stirredAt), time.Since(p.movedAt)) / time.Duration(p.Slowness)
 	switch {
 	case !p.calm && (still > stillFor || p.idle > stormFor):
 		p.calm = true
@@ -158,7 +159,7 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		}
 	case blocker.Reason == upgrade.ReasonInterference && strings.Contains(strings.ToLower(blocker.Fix), "delete the pod"):
 		space, name, _ := strings.Cut(blocker.Subject, "/")
-		if space != namespace || p.cluster.Healthy() {
+		if outage := p.cluster.IfStopped(name); len(outage.BelowMinimum) == 0 && !outage.LosesMajority || len(p.Request.AllowOutage) > 0 {
 			p.checker.Fault(time.Now(), p.truth(), name)
 			p.kube.DeletePod(space, name)
 			return p.did("deletes pod %s", name)
@@ -182,6 +183,9 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		p.checker.AskedToRebuild(rebuild.Node, rebuild.Dead)
 		p.server.Signal(upgradeID, upgrade.SignalRebuild, rebuild)
 		return p.did("asks for a rebuild: %+v", rebuild)
+	case blocker.Reason == upgrade.ReasonBudget && blocker.Subject == p.dead && p.kube.Node(p.dead) != nil:
+		p.replaceMachine(p.dead)
+		return p.did("deletes the dead node %s, and adds a machine", p.dead)
 	case blocker.Reason == upgrade.ReasonMaintenance:
 		// Any other flag is Decant's to clear, or a hook's.
 		for _, member := range p.cluster.Metadata().Members {
@@ -227,12 +231,13 @@ func (p *person) surgeIsOutside(pod string) bool {
 		member, _ := p.cluster.Metadata().Member(p.cluster.BrokerIn(pod))
 		return member.Rack
 	}
-	rack, upset := rackOf(strings.TrimPrefix(pod, namespace+"/")), false
-	for _, strike := range p.outcome.Strikes {
-		upset = upset || slices.Contains([]Fault{FaultKubeletCut, FaultIsolation, FaultPowerCut, FaultDeath, FaultCordon, FaultUncordon}, strike.Fault)
-	}
-	surge := rackOf(fmt.Sprint(brokerSet, "-", p.truth().Brokers-1))
-	return upset && p.truth().Brokers > p.Brokers && surge != rack
+	brokers := p.truth().Brokers
+	return p.struck(FaultKubeletCut, FaultIsolation, FaultPowerCut, FaultDeath, FaultCordon, FaultUncordon) &&
+		brokers > p.Brokers && rackOf(fmt.Sprint(brokerSet, "-", brokers-1)) != rackOf(strings.TrimPrefix(pod, namespace+"/"))
+}
+
+func (p *person) struck(faults ...Fault) bool {
+	return slices.ContainsFunc(p.outcome.Strikes, func(strike Strike) bool { return slices.Contains(faults, strike.Fault) })
 }
 
 // impossible reports whether the scenario itself gives cause for a blocker whose only fix is another request.
@@ -242,6 +247,8 @@ func (p *person) impossible(blocker upgrade.Blocker) bool {
 		return p.Request.Surge == upgrade.Never
 	case upgrade.ReasonRacks:
 		return p.Request.Surge == upgrade.Never || p.surgeIsOutside(blocker.Subject)
+	case upgrade.ReasonLayout: // a broker has landed on the node while they had it open
+		return p.struck(FaultUncordon) && strings.HasPrefix(blocker.Fix, "Abort")
 	case upgrade.ReasonOnlyCopy:
 		return p.Request.Disk == upgrade.DiskRebuild && len(p.Request.AllowOutage) > 0
 	case upgrade.ReasonVoter: // no surge broker can be added to combined nodes

@@ -104,8 +104,8 @@ func (r *run) targets() []string {
 
 func (r *run) play() Outcome {
 	machines := len(r.standing())
-	r.timeline.Every(r.Slowness*time.Second, r.step)
-	r.timeline.Every(r.Slowness*lookEvery, r.person.look)
+	r.timeline.Every(time.Duration(r.Slowness)*time.Second, r.step)
+	r.timeline.Every(time.Duration(r.Slowness)*lookEvery, r.person.look)
 	r.startWorker()
 
 	var status upgrade.Status
@@ -113,6 +113,11 @@ func (r *run) play() Outcome {
 	r.outcome.Status, r.outcome.Took, r.outcome.Histories = r.finalStatus(status, err), time.Since(r.began), r.server.Histories()
 	r.note("status", "%s: %s", r.outcome.Status.Phase, r.outcome.Status.Message)
 
+	for _, pod := range r.kube.Pods() {
+		if pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0 {
+			r.note("pending", "%s: %s", pod.Name, pod.Status.Conditions[0].Message)
+		}
+	}
 	r.calm = true
 	r.pass(aftermath)
 	r.server.KillWorker()
@@ -124,6 +129,7 @@ func (r *run) play() Outcome {
 	r.outcome.Last, r.outcome.BytesMoved = r.truth(), r.cluster.BytesMoved()
 	r.outcome.Last.Marks = r.marks()
 	r.ending.Phase, r.ending.Message, r.ending.Notes = string(r.outcome.Status.Phase), r.outcome.Status.Message, r.outcome.Status.Notes
+	r.ending.Void = len(r.outcome.Writes) == 0 && slices.Contains(r.Request.Nodes, r.person.dead) && r.kube.Node(r.person.dead) == nil
 	r.ending.Machines = len(r.standing()) - machines - r.person.machines
 	for _, lost := range r.cluster.Lost() {
 		r.ending.Lost = append(r.ending.Lost, lost.String())

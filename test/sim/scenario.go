@@ -33,7 +33,7 @@ type Scenario struct {
 	// PollInterval is the worker's. The default is 20 seconds.
 	PollInterval time.Duration
 	// Slowness stretches the world's steps and people's patience, for a run of days.
-	Slowness time.Duration
+	Slowness int
 }
 
 // Topology is the world at the start. Pod broker-i runs on node old-i, and plain-i and new-i are the plain and the spare nodes.

@@ -61,6 +61,8 @@ type Checker struct {
 	rebuilds, dead []string
 	blows          []blow
 	losses         []loss
+	// stoppedAt is when Decant last stopped each member, or deleted its disk.
+	stoppedAt map[int32]time.Time
 	// lockedUntil is the last time at which the upgrade was seen to hold the cluster.
 	lockedUntil time.Time
 	theirs
@@ -78,11 +80,15 @@ type blow struct {
 type loss struct {
 	Claim
 	at time.Time
+	// member had its data there, unless it is nobody.
+	member int32
 }
+
+const nobody = -1
 
 // New begins to follow a run.
 func New(request Request, first World) *Checker {
-	c := &Checker{request: request, first: first}
+	c := &Checker{request: request, first: first, stoppedAt: map[int32]time.Time{}}
 	c.throttles = map[string]string{}
 	maps.Copy(c.throttles, first.Throttles)
 	c.throttledAt = map[string]time.Time{}

@@ -49,7 +49,11 @@ func (c *Checker) judgeDisks(e Effect) {
 		switch {
 		case claim.Deleted:
 		case !exists || after.Deleted:
-			c.losses = append(c.losses, loss{claim, e.At})
+			lost := loss{claim, e.At, nobody}
+			if member, inUse := find(e.Before.Members, func(m Member) bool { return m.Claim == claim.UID }); inUse {
+				lost.member, c.stoppedAt[member.ID] = member.ID, e.At
+			}
+			c.losses = append(c.losses, lost)
 			if !e.Informed {
 				c.breach(UnknownIsNotGone, "claim %s was deleted without an answer from the brokers", claim.Name)
 			}
@@ -151,6 +155,7 @@ func (c *Checker) judgeStops(e Effect) {
 		if !e.Before.staying(member) || e.After.staying(member) && (e.Machine == "" || pod.Node != e.Machine) {
 			continue
 		}
+		c.stoppedAt[member.ID] = e.At
 		if stopped = append(stopped, member.ID); !c.covers(pod.Node) && !c.isSurge(member.Pod) {
 			c.breach(OnlyARequestDestroys, "nobody asked for pod %s on node %s to be stopped", pod.Name, pod.Node)
 		}

@@ -11,9 +11,9 @@ import (
 type Ending struct {
 	// Phase is as in the status.
 	Phase, Message string
-	// Aborted is true if a person asked for that, and Rival if another upgrade held the cluster.
-	Aborted, Rival bool
-	Notes          []string
+	// Aborted is true if a person asked for that, Rival if another upgrade held the cluster, and Void if a named node went before the plan was made.
+	Aborted, Rival, Void bool
+	Notes                []string
 	// Proofs are those in the workflows' histories.
 	Proofs []Proof
 	// Blockers are all that it has ever reported.
@@ -53,7 +53,7 @@ func (c *Checker) Finish(last World, end Ending) {
 		c.breach(OneOperation, "it succeeded while another upgrade held the cluster")
 	case end.Phase == "succeeded":
 		c.judgeSuccess(last, end)
-	case end.Phase == "aborted" && end.Aborted, end.Phase == "failed" && end.Rival:
+	case end.Phase == "aborted" && end.Aborted, end.Phase == "failed" && (end.Rival || end.Void):
 	case end.Phase == "aborted", end.Phase == "failed":
 		c.breach(BlockedIsAState, "it ended as %s where it should have waited: %s", end.Phase, end.Message)
 		return
@@ -77,8 +77,8 @@ func (c *Checker) judgeSuccess(last World, end Ending) {
 		}
 	}
 	for _, member := range last.Members {
-		if member.Claim == "" && len(c.rebuilds) == 0 && !end.explains(member.Pod) {
-			c.breach(UnknownIsNotGone, "it succeeded, and member %d has no disk", member.ID)
+		if member.Claim == "" && slices.ContainsFunc(c.losses, func(l loss) bool { return l.member == member.ID }) && !c.isDownByFault(member) {
+			c.breach(UnknownIsNotGone, "it succeeded, and member %d, whose disk it deleted, has no other", member.ID)
 		}
 	}
 	for _, first := range c.first.Partitions {
@@ -86,6 +86,11 @@ func (c *Checker) judgeSuccess(last World, end Ending) {
 			c.breach(QuorumsHold, "it succeeded, and %s has %d replicas where it had %d", first.Name, len(partition.Target), len(first.Target))
 		}
 	}
+}
+
+// isDownByFault reports whether a member is down, and a fault struck it after Decant had last stopped it.
+func (c *Checker) isDownByFault(member Member) bool {
+	return !member.Up && slices.ContainsFunc(c.blows, func(b blow) bool { return b.member == member.ID && b.at.After(c.stoppedAt[member.ID]) })
 }
 
 // explains reports whether a note mentions any of the subjects.
@@ -114,7 +119,7 @@ func (c *Checker) judgeLeftovers(last World, end Ending) {
 		}
 	}
 	for _, member := range last.Members {
-		if was, _ := c.first.member(member.ID); member.InMaintenance != was.InMaintenance || member.Leaving != was.Leaving {
+		if was, _ := c.first.member(member.ID); member.InMaintenance != was.InMaintenance && !c.isDownByFault(member) || member.Leaving != was.Leaving {
 			c.left(c.Strayed(member.ID), "broker %d was left in maintenance or leaving", member.ID)
 		}
 	}
