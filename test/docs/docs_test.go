@@ -1,0 +1,79 @@
+// Package docs keeps the manual from pointing at what is not there.
+package docs
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	fencedCode = regexp.MustCompile("(?ms)^ *```.*?^ *```")
+	link       = regexp.MustCompile(`\]\(([^)\s]+)\)`)
+	heading    = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	// notInAnchor is what GitHub drops from a heading.
+	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
+	// citation is a test's name, and the file that it links to, if any.
+	citation = regexp.MustCompile("\\b((?:Test|Fuzz)[A-Z]\\w*)(?:`\\]\\(([^)]+)\\))?")
+)
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(content)
+}
+
+func prose(t *testing.T, page string) string {
+	t.Helper()
+	return fencedCode.ReplaceAllString(read(t, page), "")
+}
+
+func anchorsOf(t *testing.T, page string) (anchors []string) {
+	t.Helper()
+	for _, match := range heading.FindAllStringSubmatch(prose(t, page), -1) {
+		anchors = append(anchors, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return anchors
+}
+
+func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
+	pages, err := filepath.Glob("../../docs/*.md")
+	require.NoError(t, err)
+	require.NotEmpty(t, pages)
+	for _, page := range append(pages, "../../README.md") {
+		for _, match := range link.FindAllStringSubmatch(prose(t, page), -1) {
+			if strings.Contains(match[1], "://") {
+				continue
+			}
+			file, anchor, anchored := strings.Cut(match[1], "#")
+			target := page
+			if file != "" {
+				target = filepath.Join(filepath.Dir(page), file)
+			}
+			_, err := os.Stat(target)
+			if assert.NoError(t, err, "%s links to %s", page, match[1]) && anchored {
+				assert.Contains(t, anchorsOf(t, target), anchor, "%s links to %s", page, match[1])
+			}
+		}
+	}
+}
+
+// A name must link to its file, since several packages have tests of one name.
+func TestEveryPromiseCitesTestsThatExist(t *testing.T) {
+	const page = "../../docs/promises.md"
+	citations := citation.FindAllStringSubmatch(read(t, page), -1)
+	require.NotEmpty(t, citations)
+	for _, match := range citations {
+		name, file := match[1], match[2]
+		if assert.NotEmpty(t, file, "%s has no link to its file", name) {
+			declared := strings.Contains(read(t, filepath.Join(filepath.Dir(page), file)), "\nfunc "+name+"(")
+			assert.True(t, declared, "%s is not in %s", name, file)
+		}
+	}
+}
