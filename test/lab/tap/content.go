@@ -1,0 +1,43 @@
+package tap
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// incidental are the fields in which a retry differs from the first try.
+var incidental = []string{"resourceVersion", "managedFields", "TimeoutMillis"}
+
+// canonical prints a request without those fields, and with its lists sorted, since a client may fill them from a map.
+func canonical(request any) string { return fmt.Sprint(normalize(generic(request))) }
+
+// generic turns a message into maps, lists and scalars.
+func generic(message any) (tree any) {
+	encoded, err := json.Marshal(message)
+	if err == nil {
+		err = json.Unmarshal(encoded, &tree)
+	}
+	if err != nil {
+		panic(err) // every message here was decoded into plain data
+	}
+	return tree
+}
+
+func normalize(tree any) any {
+	switch tree := tree.(type) {
+	case map[string]any:
+		for key, value := range tree {
+			if tree[key] = normalize(value); slices.Contains(incidental, key) {
+				delete(tree, key)
+			}
+		}
+	case []any:
+		for i, value := range tree {
+			tree[i] = normalize(value)
+		}
+		slices.SortFunc(tree, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+	}
+	return tree
+}

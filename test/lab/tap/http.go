@@ -1,0 +1,87 @@
+package tap
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+)
+
+func (t *Tap) kubernetes() (http.Handler, error) {
+	target, err := url.Parse(t.lab.RESTConfig.Host)
+	if err != nil {
+		return nil, err
+	}
+	apiServer := httputil.NewSingleHostReverseProxy(target)
+	// The default handler logs every request that the client gives up.
+	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+	if apiServer.Transport, err = rest.TransportFor(t.lab.RESTConfig); err != nil {
+		return nil, err
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("/api/v1/namespaces/{namespace}/pods/{pod}/portforward", t.portForward)
+	routes.Handle("/apis/authorization.k8s.io/", apiServer) // questions, although they are posted
+	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet || r.URL.Query().Has("dryRun") {
+			apiServer.ServeHTTP(w, r)
+			return
+		}
+		t.holdRequest("Kubernetes", w, r, apiServer)
+	})
+	return routes, nil
+}
+
+func (t *Tap) cloud() http.Handler {
+	routes := http.NewServeMux()
+	routes.Handle("/state", t.lab.Cloud)
+	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { t.holdRequest("cloud", w, r, t.lab.Cloud) })
+	return routes
+}
+
+func (t *Tap) redpanda(_ string, w http.ResponseWriter, r *http.Request, broker http.Handler) {
+	if _, ours := t.tunnels.Load(r.RemoteAddr); !ours || r.Method == http.MethodGet {
+		broker.ServeHTTP(w, r)
+		return
+	}
+	t.holdRequest("Redpanda", w, r, broker)
+}
+
+func (t *Tap) holdRequest(system string, w http.ResponseWriter, r *http.Request, server http.Handler) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	reply, held := httptest.NewRecorder(), r.Clone(context.Background())
+	held.Body = io.NopCloser(bytes.NewReader(body))
+	deliver := func() bool {
+		server.ServeHTTP(reply, held)
+		return reply.Code/100 == 2
+	}
+	if !t.hold(system+" "+r.Method+" "+r.URL.Path, r.Header.Get("Idempotency-Key")+contentOf(r, body), deliver) {
+		panic(http.ErrAbortHandler)
+	}
+	maps.Copy(w.Header(), reply.Header())
+	w.WriteHeader(reply.Code)
+	_, _ = reply.Body.WriteTo(w) // the client may have left
+}
+
+func contentOf(r *http.Request, body []byte) string {
+	if strings.Contains(r.Header.Get("Content-Type"), "protobuf") {
+		if object, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil); err == nil {
+			return canonical(object)
+		}
+	}
+	if json.Valid(body) {
+		return canonical(json.RawMessage(body))
+	}
+	return string(body)
+}

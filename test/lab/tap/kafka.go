@@ -1,0 +1,99 @@
+package tap
+
+import (
+	"encoding/binary"
+	"io"
+	"regexp"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const sizeBytes = 4
+
+var kafkaReads = regexp.MustCompile(`^(ApiVersions|Metadata|Fetch|Describe|List|SASL)`)
+
+// kafka passes requests on one at a time, as a broker takes them, until either side leaves.
+func (t *Tap) kafka(client, broker io.ReadWriter) {
+	for {
+		frame, err := readFrame(client)
+		if err != nil {
+			return
+		}
+		var reply []byte
+		exchange := func() {
+			if _, err := broker.Write(frame); err == nil {
+				reply, _ = readFrame(broker) // without one the connection ends
+			}
+		}
+		request := parseRequest(frame)
+		if name := kmsg.NameForKey(request.Key()); kafkaReads.MatchString(name) {
+			exchange()
+		} else if !t.hold("Kafka "+name, canonical(request), func() bool { exchange(); return accepted(request, reply) }) {
+			return
+		}
+		if _, err := client.Write(reply); err != nil || reply == nil {
+			return
+		}
+	}
+}
+
+// readFrame returns a message with the size that precedes it.
+func readFrame(from io.Reader) ([]byte, error) {
+	frame := make([]byte, sizeBytes)
+	if _, err := io.ReadFull(from, frame); err != nil {
+		return nil, err
+	}
+	frame = append(frame, make([]byte, binary.BigEndian.Uint32(frame))...)
+	if _, err := io.ReadFull(from, frame[sizeBytes:]); err != nil {
+		return nil, err
+	}
+	return frame, nil
+}
+
+func parseRequest(frame []byte) kmsg.Request {
+	reader := kbin.Reader{Src: frame[sizeBytes:]}
+	request := kmsg.RequestForKey(reader.Int16())
+	request.SetVersion(reader.Int16())
+	reader.Int32()          // the correlation id
+	reader.NullableString() // the client id
+	if request.IsFlexible() {
+		kmsg.SkipTags(&reader)
+	}
+	if err := request.ReadFrom(reader.Src); err != nil {
+		panic(err) // the client wrote it with the same library
+	}
+	return request
+}
+
+func accepted(request kmsg.Request, reply []byte) bool {
+	if reply == nil {
+		return false
+	}
+	reader, response := kbin.Reader{Src: reply[sizeBytes:]}, request.ResponseKind()
+	reader.Int32() // the correlation id
+	if response.IsFlexible() {
+		kmsg.SkipTags(&reader)
+	}
+	return response.ReadFrom(reader.Src) == nil && !refused(generic(response))
+}
+
+// refused is true of an answer that has an error code, or a list of parts that were all refused.
+func refused(answer any) bool {
+	switch answer := answer.(type) {
+	case map[string]any:
+		for key, value := range answer {
+			if key == "ErrorCode" && value != 0.0 || refused(value) {
+				return true
+			}
+		}
+	case []any:
+		for _, part := range answer {
+			if !refused(part) {
+				return false
+			}
+		}
+		return len(answer) > 0
+	}
+	return false
+}
