@@ -65,5 +65,11 @@ bench: build ## every row of docs/benchmarks.md, or those in ROWS
 	go build -o bin/ ./test/bench
 	bin/bench -decant bin/decant -json bin/bench.json -rows '$(ROWS)' $(BENCHFLAGS)
 
+.PHONY: histories
+histories: tools ## records test/histories/unreleased anew; the folders of releases stay as they are
+	rm -rf test/histories/unreleased
+	go test -vet=off -count=1 -timeout 40m ./test/e2e -save-histories \
+		-run "$$(awk '!/^#/ { printf "%s^%s$$", bar, $$2; bar = "|" }' test/histories/kinds.txt)"
+
 clean:
 	rm -rf bin $(TOOLS)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,16 +14,12 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
-	"go.temporal.io/sdk/log"
-	"go.temporal.io/sdk/worker"
-	"go.temporal.io/sdk/workflow"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/decant/decant/test/lab"
-	"github.com/decant/decant/workflows"
 )
 
 func (r *rig) node(name string) *corev1.Node {
@@ -144,17 +139,6 @@ func (r *rig) histories() map[string]*historypb.History {
 	}
 	read(r.followed)
 	return histories
-}
-
-// replayHistories shows that a worker which knew nothing of the run would have made the same decisions.
-func (r *rig) replayHistories() {
-	r.t.Helper()
-	replayer := worker.NewWorkflowReplayer()
-	workflows.Register(replayer)
-	for workflowID, history := range r.histories() {
-		options := worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: workflowID}}
-		require.NoError(r.t, replayer.ReplayWorkflowHistoryWithOptions(log.NewStructuredLogger(slog.New(slog.DiscardHandler)), history, options), workflowID)
-	}
 }
 
 // pendingActivity is what a node's workflow is waiting in, or nil.

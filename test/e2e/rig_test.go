@@ -58,7 +58,9 @@ func newRig(t *testing.T, options lab.Options) *rig {
 	})
 	require.NoError(t, err)
 	t.Cleanup(temporal.Close)
-	return &rig{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal), followed: id}
+	r := &rig{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal), followed: id}
+	t.Cleanup(r.saveHistoriesIfAsked)
+	return r
 }
 
 func newRedpandaRig(t *testing.T, options lab.Options) *rig {

@@ -1,0 +1,89 @@
+package histories
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	historypb "go.temporal.io/api/history/v1"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+const scrubbed = "scrubbed"
+
+// ofTheMachine are the fields that say which process did something. No replay reads them.
+var ofTheMachine = []protoreflect.Name{"identity", "stack_trace", "binary_checksum", "build_id"}
+
+// traces are what a machine leaves in any other text.
+var traces = []struct {
+	pattern     *regexp.Regexp
+	replacement string
+}{
+	{regexp.MustCompile(`[^\s"]+ \(command line\)`), scrubbed + " (command line)"},
+	{regexp.MustCompile(`(from CLI by )[^\s"]+`), "${1}" + scrubbed},    // the reason that Temporal's command line makes up
+	{regexp.MustCompile(`^[^\s:"]+(:[0-9a-f-]{36})$`), scrubbed + "$1"}, // a sticky task queue, which is named after its host
+	{regexp.MustCompile(regexp.QuoteMeta(os.TempDir()) + `/[^\s"\\:]*`), scrubbed},
+}
+
+// telltales must not remain, whichever machine made the history.
+var telltales = regexp.MustCompile(`/(tmp|home|root|Users)/|\d+@[\w.-]+@|-----BEGIN|Bearer |whsec_`)
+
+func scrub(history *historypb.History) { rewrite(history.ProtoReflect(), scrubText) }
+
+func scrubText(field protoreflect.Name, text string) string {
+	if slices.Contains(ofTheMachine, field) {
+		return scrubbed
+	}
+	for _, trace := range traces {
+		text = trace.pattern.ReplaceAllString(text, trace.replacement)
+	}
+	return text
+}
+
+// checkScrubbed finds what scrub would remove, and what it does not know. A secret is never scrubbed: one in a history is a bug.
+func checkScrubbed(history *historypb.History, secrets []string) (err error) {
+	rewrite(history.ProtoReflect(), func(field protoreflect.Name, text string) string {
+		switch {
+		case slices.ContainsFunc(secrets, func(secret string) bool { return strings.Contains(text, secret) }):
+			err = errors.Join(err, fmt.Errorf("field %s holds a secret", field))
+		case telltales.MatchString(text) || scrubText(field, text) != text:
+			err = errors.Join(err, fmt.Errorf("field %s holds a trace of a machine, or a credential", field))
+		}
+		return text
+	})
+	return err
+}
+
+// rewrite passes every string of a message through change, and every payload.
+func rewrite(message protoreflect.Message, change func(protoreflect.Name, string) string) {
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		rewritten := func(value protoreflect.Value) protoreflect.Value {
+			switch content := value.Interface().(type) {
+			case string:
+				return protoreflect.ValueOfString(change(field.Name(), content))
+			case []byte:
+				return protoreflect.ValueOfBytes([]byte(change(field.Name(), string(content))))
+			case protoreflect.Message:
+				rewrite(content, change)
+			}
+			return value
+		}
+		switch {
+		case field.IsList():
+			for i := range value.List().Len() {
+				value.List().Set(i, rewritten(value.List().Get(i)))
+			}
+		case field.IsMap():
+			value.Map().Range(func(key protoreflect.MapKey, entry protoreflect.Value) bool {
+				value.Map().Set(key, rewritten(entry))
+				return true
+			})
+		default:
+			message.Set(field, rewritten(value))
+		}
+		return true
+	})
+}
