@@ -39,11 +39,7 @@ func (a *Activities) Lock(ctx context.Context, call Call, in Holdings) (Outcome[
 				return err
 			}
 		}
-		// An attempt that has stalled until after the upgrade's end has just locked the cluster anew, and must go no further.
-		if err := stillWanted(ctx); err != nil {
-			return err
-		}
-		if err := a.Kube.LockNodes(ctx, call.Owner, in.Nodes, in.Skipped); err != nil {
+		if err := a.Kube.LockNodes(ctx, call.Owner, in.Nodes, in.Skipped, func() error { return stillWanted(ctx) }); err != nil {
 			return err
 		}
 		if err := a.holdOff(ctx, call.Owner, in.Clusters, in.Rivals); err != nil {

@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -173,9 +174,16 @@ func (a *Activities) Recall(ctx context.Context, call Call, in Retreat) (Outcome
 	})
 }
 
-// Forget drops a broker id that will not return.
+// Forget drops a broker id that will not return. Of a broker that was down whenever it was looked at, only the address is known.
 func (a *Activities) Forget(ctx context.Context, call Call, member plan.Member) (Outcome[Nothing], error) {
 	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Nothing], error) {
-		return doneUnless(s.Forget(ctx, member.ID))
+		if !member.Unjoined {
+			return doneUnless(s.Forget(ctx, member.ID))
+		}
+		state, err := s.Observe(ctx)
+		for _, id := range state.FencedAt(member) {
+			err = cmp.Or(err, s.Forget(ctx, id))
+		}
+		return doneUnless(err)
 	})
 }

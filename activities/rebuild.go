@@ -19,7 +19,7 @@ type RebuildInspection struct {
 
 // InspectRebuild decides the node's rebuild and pins its identities, once nothing blocks it or there is no more call for it.
 func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[plan.Wave], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[plan.Wave], error) {
+	return untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[plan.Wave], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
 		if err == nil {
 			snapshot.Rebuilds, snapshot.Interrupted = call.Rebuilds, &in.Interruption
@@ -30,11 +30,27 @@ func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildIn
 			return failed[plan.Wave](err)
 		}
 		wave := plan.DecideRebuild(in.Request, in.Interruption, call.Mates, snapshot)
-		if len(wave.Blockers) > 0 {
+		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
+			// The proof itself, so that no move is given up for a rebuild that could not go through.
+			wave.Blockers, err = tryCopies(ctx, all, wave.Nodes[0].Members)
+		}
+		if err == nil && len(wave.Blockers) > 0 {
 			return held[plan.Wave](a.blockedBy(wave.Blockers...))
 		}
-		return done(wave)
+		return finding[plan.Wave]{done: true, value: wave}, err
 	})
+}
+
+func tryCopies(ctx context.Context, all *sessions, members []plan.Member) (blockers []upgrade.Blocker, err error) {
+	for _, member := range members {
+		if member.Refills() && len(blockers) == 0 && err == nil {
+			err = all.with(ctx, member.Cluster, func(s session) (err error) {
+				_, blockers, err = s.brokerVacancy(ctx, member)
+				return err
+			})
+		}
+	}
+	return blockers, err
 }
 
 // Seize puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.

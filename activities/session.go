@@ -77,19 +77,19 @@ func untilOnSeveral[T any](ctx context.Context, a *Activities, call Call, once f
 				return failed[T](err)
 			}
 		}
-		return held[T](s.namingDownHosts(ctx, found.holdUp))
+		return held[T](s.namingStranded(ctx, found.holdUp))
 	})
 }
 
-// namingDownHosts is for a step that is blocked already. Whatever it waits for, a rebuild of a node that is down may be the way out.
-func (s *sessions) namingDownHosts(ctx context.Context, by holdUp) holdUp {
+// namingStranded is for a step that is blocked already. Whatever it waits for, a member that cannot get back to its disk may be the cause.
+func (s *sessions) namingStranded(ctx context.Context, by holdUp) holdUp {
 	for _, ref := range s.asked {
 		snapshot, found, err := session{a: s.a, ref: ref}.locate(ctx)
 		if err != nil {
 			by.blind = true
 			continue
 		}
-		for _, down := range snapshot.DownHosts(found) {
+		for _, down := range snapshot.Stranded(found) {
 			if len(by.blockers) > 0 && !slices.Contains(by.blockers, down) {
 				by.blockers, by.patience = append(slices.Clip(by.blockers), down), 0
 			}

@@ -199,6 +199,7 @@ const (
 	ReasonHoldLost          Reason = "hold-lost"
 	ReasonNodeDown          Reason = "node-down"
 	ReasonBrokersDown       Reason = "brokers-down"
+	ReasonDisplaced         Reason = "displaced"
 	ReasonOnlyCopy          Reason = "only-copy"
 	ReasonOverdue           Reason = "overdue"
 )

@@ -41,7 +41,7 @@ func scaleBack(ctx workflow.Context, r *runner, member plan.Member) error {
 }
 
 func forget(ctx workflow.Context, r *runner, member plan.Member) error {
-	return act(ctx, r, fmt.Sprintf("forget broker %d", member.ID), acts.Forget, member)
+	return act(ctx, r, "forget the old broker of "+member.Pod, acts.Forget, member)
 }
 
 // deleteClaims follows the stopping of a member. It reports false if a proof failed.

@@ -89,10 +89,8 @@ func (g *groupRun) run(ctx workflow.Context) error {
 func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	var rack *string
 	for {
-		if err := g.dispatcher.awaitApproval(ctx); err != nil {
-			return err
-		}
-		if err := workflow.Await(ctx, func() bool { return g.repairsAsked == 0 }); err != nil || g.repairFailure != nil || len(g.remaining) == 0 {
+		mayGoOn := func() bool { return g.repairsAsked == 0 && (g.dispatcher.canaryLeft() != 0 || len(g.remaining) == 0) }
+		if err := workflow.Await(ctx, mayGoOn); err != nil || g.repairFailure != nil || len(g.remaining) == 0 {
 			return gravest(err, g.repairFailure)
 		}
 		wave, nodes, err := g.inspect(ctx, rack)

@@ -95,12 +95,14 @@ func (g *groupRun) takeOutOfTurn(ctx workflow.Context, n *nodeRun, name string) 
 	}
 	n.task = g.uplink.adopt(ctx, own)
 	n.mates = mates
-	g.dispatcher.spent++
 }
 
 // settleRepair has a new machine count as the one whose place it took.
 func (g *groupRun) settleRepair(n *nodeRun) {
 	g.result.Abort = furthest(g.result.Abort, n.result.Abort)
+	if n.Task.Upgraded {
+		g.dispatcher.spent++
+	}
 	if n.Task.NewMachine == "" || !n.Task.Upgraded {
 		return
 	}

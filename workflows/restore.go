@@ -161,7 +161,7 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error 
 		case !deleted:
 			return gravest(scaleBack(ctx, g.runner, member), g.pauseAfterRefusal(ctx))
 		}
-		if err = g.awaitClaimsGone(ctx, member); err == nil && !member.Unjoined {
+		if err = g.awaitClaimsGone(ctx, member); err == nil {
 			err = forget(ctx, g.runner, member)
 		}
 		if err != nil {

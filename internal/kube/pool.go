@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -37,7 +38,8 @@ func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error)
 
 // LockNodes takes the nodes that still exist, or returns a HeldError. The scheduler then prefers
 // other nodes to those that wait. Unlike a cordon, that strands no pod whose disk is on one.
-func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []string) error {
+// It calls wanted between reading and writing, since no mark can yet tell that the upgrade has ended.
+func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []string, wanted func() error) error {
 	stages := map[string]Stage{}
 	for _, name := range done {
 		stages[name] = StageDone
@@ -45,19 +47,22 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 	for _, name := range waiting {
 		stages[name] = StageWaiting
 	}
-	take := func(node *corev1.Node) error {
-		if stage, wanted := stages[node.Name]; wanted && !owner.Holds(node) {
-			return owner.take(node, stage)
+	take := func() func(*corev1.Node) error {
+		wanted := sync.OnceValue(wanted)
+		return func(node *corev1.Node) error {
+			if stage, named := stages[node.Name]; named && !owner.Holds(node) {
+				return cmp.Or(wanted(), owner.take(node, stage))
+			}
+			return nil
 		}
-		return nil
 	}
 	// The same node first for everybody, so that of two upgrades that race for a pool one wins.
 	if len(waiting) > 0 {
-		if err := edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), take); ignoreNotFound(err) != nil {
+		if err := edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), take()); ignoreNotFound(err) != nil {
 			return err
 		}
 	}
-	return c.editNodes(ctx, take)
+	return c.editNodes(ctx, take())
 }
 
 // CordonWaiting cordons the owner's nodes whose turn has not come, or lifts those cordons.

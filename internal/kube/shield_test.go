@@ -68,7 +68,7 @@ func TestAShieldThatAPersonHasChangedStaysSo(t *testing.T) {
 
 func TestThePoolIsShieldedByTheWritesThatLockIt(t *testing.T) {
 	client, api := newClient(newNode("a"), newNode("b"), newNode("skipped"), newNode("other"))
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{"a", "b"}, []string{"skipped"}))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{"a", "b"}, []string{"skipped"}, func() error { return nil }))
 	verbs := map[string]int{}
 	for _, action := range api.Actions() {
 		verbs[action.GetVerb()]++

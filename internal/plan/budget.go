@@ -53,7 +53,7 @@ func (b Budget) Spent(down []Target) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonBudget, Subject: Enumerate(NamesOf(down)),
 		Message: fmt.Sprintf("%d node(s) of the pool are down, which leaves maxUnavailable no room for another", len(down)),
-		Fix:     "Repair them, or delete the nodes if they are gone for good.",
+		Fix:     "Repair them. If one is gone for good, run `decant rebuild` for the members that it has, or with none, delete the node.",
 	}
 }
 

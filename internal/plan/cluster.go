@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // ClusterRef names a broker cluster.
@@ -152,6 +155,18 @@ func (c Cluster) Load(id int32) (replicas int, bytes int64) {
 		}
 	}
 	return replicas, bytes
+}
+
+// FencedAt lists the brokers that are down, hold nothing, and are registered under the name of a member's pod.
+func (c Cluster) FencedAt(member Member) []int32 {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: member.Cluster.Namespace, Name: member.Pod}}
+	var ids []int32
+	for _, broker := range c.Fenced {
+		if replicas, _ := c.Load(broker.ID); replicas == 0 && HasAddress(pod, broker.Host) {
+			ids = append(ids, broker.ID)
+		}
+	}
+	return ids
 }
 
 // Lags counts a broker's replicas that are out of sync.

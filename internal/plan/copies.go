@@ -26,11 +26,12 @@ type Copy struct {
 	Needed int
 }
 
-// CopiesBeside reads the copies from a cluster's account of itself. That serves a plan, but is no proof, since not every system lists the replicas that lag.
+// CopiesBeside reads the copies from a cluster's account of itself. That serves a plan, but is no proof, since not every system lists
+// the replicas that lag, and a partition that is moving shows only its target and so is left out.
 func (c Cluster) CopiesBeside(id int32) Copies {
 	var copies Copies
 	for _, partition := range c.Partitions {
-		if !slices.Contains(partition.Replicas, id) {
+		if partition.Moving || !slices.Contains(partition.Replicas, id) {
 			continue
 		}
 		inSync := slices.DeleteFunc(slices.Clone(partition.Replicas), func(other int32) bool {

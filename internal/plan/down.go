@@ -43,6 +43,30 @@ func (s Snapshot) DownHosts(found *Found) []upgrade.Blocker {
 	return blockers
 }
 
+// Stranded blocks on the members that cannot get back to their disks by themselves.
+func (s Snapshot) Stranded(found *Found) []upgrade.Blocker {
+	blockers := s.DownHosts(found)
+	for _, name := range found.members() {
+		pod := s.Pod(found.Ref.Namespace, name)
+		if pod == nil || pod.Spec.NodeName != "" {
+			continue
+		}
+		node := s.Node(s.hostOf(pod))
+		if node == nil {
+			continue
+		}
+		if other := s.repellerOf(node, pod); other != nil && other.DeletionTimestamp == nil {
+			blockers = append(blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonDisplaced, Subject: NameOf(other),
+				Message: fmt.Sprintf("it was scheduled while %s was between pods, and now keeps that from its disk on %s", name, node.Name),
+				Fix: "Once it holds no only copy, delete its claims and then the pod, so that it starts elsewhere. " +
+					"On Redpanda its old id is then a ghost, for `decant ghosts --remove`.",
+			})
+		}
+	}
+	return blockers
+}
+
 // members names the pods of the cluster's brokers and voters.
 func (f *Found) members() []string {
 	names := slices.Clone(f.Pods)
@@ -57,20 +81,26 @@ func (o Objects) downHostOf(pod *corev1.Pod) string {
 	if pod == nil {
 		return ""
 	}
-	host := pod.Spec.NodeName
-	for _, name := range ClaimNames(pod) {
-		if volume := o.volumeOf(o.Claim(pod.Namespace, name)); host == "" && o.KindOf(volume) == VolumeLocal {
-			host = o.hostOf(volume)
-		}
-	}
+	host := o.hostOf(pod)
 	if node := o.Node(host); node != nil && NodeReady(node) {
 		return ""
 	}
 	return host
 }
 
-// hostOf names the node of a local volume, going by its affinity if there is no such node.
-func (o Objects) hostOf(volume *corev1.PersistentVolume) string {
+// hostOf names the node that a pod runs on, or else the one that has its disk, or returns "".
+func (o Objects) hostOf(pod *corev1.Pod) string {
+	host := pod.Spec.NodeName
+	for _, name := range ClaimNames(pod) {
+		if volume := o.volumeOf(o.Claim(pod.Namespace, name)); host == "" && o.KindOf(volume) == VolumeLocal {
+			host = o.nodeOf(volume)
+		}
+	}
+	return host
+}
+
+// nodeOf names the node of a local volume, going by its affinity if there is no such node.
+func (o Objects) nodeOf(volume *corev1.PersistentVolume) string {
 	for i := range o.Nodes {
 		if tiedTo(volume, &o.Nodes[i]) {
 			return o.Nodes[i].Name

@@ -24,7 +24,7 @@ func (f *Found) excusesBroker(id int32) bool {
 // Health returns why a cluster is not fit to lose a member, or nothing.
 func (s Snapshot) Health(found *Found) []upgrade.Blocker {
 	if found.Err != nil {
-		return append([]upgrade.Blocker{Unreachable(found.Ref, found.Err)}, s.DownHosts(found)...)
+		return append([]upgrade.Blocker{Unreachable(found.Ref, found.Err)}, s.Stranded(found)...)
 	}
 	var blockers []upgrade.Blocker
 	if problems := slices.Concat(found.State.Unhealthy, s.podProblems(found), found.memberProblems()); len(problems) > 0 {
@@ -34,7 +34,7 @@ func (s Snapshot) Health(found *Found) []upgrade.Blocker {
 			Fix:     "Bring every member up and let its replicas catch up." + found.State.ghostAdvice(),
 		})
 	}
-	blockers = append(blockers, s.DownHosts(found)...)
+	blockers = append(blockers, s.Stranded(found)...)
 	for _, broker := range found.State.Brokers {
 		if broker.InMaintenance && !found.excusesBroker(broker.ID) {
 			blockers = append(blockers, maintenanceSlot(found.Ref, broker))

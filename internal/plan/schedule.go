@@ -27,7 +27,7 @@ func Tolerates(pod *corev1.PodSpec, taint corev1.Taint) bool {
 // the run waits for the pod to be scheduled in any case.
 func (o Objects) fits(node *corev1.Node, pod *corev1.Pod) bool {
 	matches, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-	return matches && err == nil && admits(node, pod) && !o.repels(node, pod) && o.hasResources(node, pod) && o.hasStorage(node, pod)
+	return matches && err == nil && admits(node, pod) && o.repellerOf(node, pod) == nil && o.hasResources(node, pod) && o.hasStorage(node, pod)
 }
 
 // FreeFor lists the nodes on which one more broker of a cluster could be scheduled.
@@ -50,10 +50,10 @@ func admits(node *corev1.Node, pod *corev1.Pod) bool {
 	return NodeReady(node) && !node.Spec.Unschedulable && !refused
 }
 
-// repels applies the pod's required anti-affinity.
-func (o Objects) repels(node *corev1.Node, pod *corev1.Pod) bool {
+// repellerOf finds a pod whose presence keeps another off a node by its required anti-affinity, or returns nil.
+func (o Objects) repellerOf(node *corev1.Node, pod *corev1.Pod) *corev1.Pod {
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
-		return false
+		return nil
 	}
 	for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
 		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
@@ -68,11 +68,11 @@ func (o Objects) repels(node *corev1.Node, pod *corev1.Pod) bool {
 				continue
 			}
 			if host := o.Node(other.Spec.NodeName); host != nil && host.Labels[term.TopologyKey] == domain {
-				return true
+				return other
 			}
 		}
 	}
-	return false
+	return nil
 }
 
 func (o Objects) hasResources(node *corev1.Node, pod *corev1.Pod) bool {

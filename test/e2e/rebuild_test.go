@@ -75,7 +75,7 @@ func TestANodeThatDiesOutOfTurnIsRebuiltBesideTheMove(t *testing.T) {
 	r.powerOff(host)
 	r.awaitBlocker(upgrade.ReasonNodeDown, host)
 	r.decant(0, "rebuild", id, host)
-	r.awaitWaiting(host, "replicas to leave broker 3")
+	r.await("the dead machine to be replaced", func(status upgrade.Status) bool { return taskOf(status, host).Upgraded })
 	r.Redpanda.ResumeMoves()
 	status := r.finish(upgrade.PhaseSucceeded)
 	requireProof(t, taskOf(status, host), "broker-3, deleted by force", "provider lab says that the machine is off")
@@ -115,7 +115,9 @@ func TestRebuildOnKafka(t *testing.T) {
 	assert.Contains(t, blockerOf(t, k.plan(3, append(rebuild, "--allow-outage", "*")...), upgrade.ReasonOnlyCopy).Message, "solo/0")
 	_, err := k.admin.DeleteTopic(t.Context(), "solo")
 	require.NoError(t, err)
-	k.eventually("a plan without the topic", func(context.Context) bool { return k.spawn(program, append([]string{"plan"}, rebuild...)...).wait() == 0 })
+	k.eventually("a plan without the topic", func(context.Context) bool {
+		return k.spawn(program, append([]string{"plan"}, rebuild...)...).wait() == 0
+	})
 
 	layout, disk := k.layout(), k.claim("datadir-broker-0").UID
 	k.start(rebuild...)

@@ -40,6 +40,8 @@ type person struct {
 	cordons, handled []string
 	// machines is how many more they have added than removed.
 	machines, bought int
+	// ghosts are the ids that their own deletions of disks have left.
+	ghosts []int32
 	// dead is the node that has died for good. rebuilds counts how often they have asked for its rebuild.
 	dead     string
 	rebuilds map[upgrade.Rebuild]int
@@ -186,6 +188,8 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 	case blocker.Reason == upgrade.ReasonBudget && blocker.Subject == p.dead && p.kube.Node(p.dead) != nil:
 		p.replaceMachine(p.dead)
 		return p.did("deletes the dead node %s, and adds a machine", p.dead)
+	case blocker.Reason == upgrade.ReasonDisplaced:
+		return p.oust(strings.TrimPrefix(blocker.Subject, namespace+"/"))
 	case blocker.Reason == upgrade.ReasonMaintenance:
 		// Any other flag is Decant's to clear, or a hook's.
 		for _, member := range p.cluster.Metadata().Members {
@@ -199,7 +203,30 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		p.outcome.GivenUp = blocker.Reason
 		return p.did("aborts, as the request cannot be met")
 	}
-	return p.liftCordons() || p.replaceDead()
+	return p.removeGhosts() || p.liftCordons() || p.replaceDead()
+}
+
+// oust sends a newcomer away from another member's node.
+func (p *person) oust(pod string) bool {
+	if p.kube.Pod(namespace, pod) == nil || p.kube.Pod(namespace, pod).Spec.NodeName == "" {
+		return false
+	}
+	p.checker.Fault(time.Now(), p.truth(), pod)
+	if id := p.cluster.BrokerIn(pod); p.System == brokers.Redpanda {
+		p.ghosts = append(p.ghosts, id)
+	}
+	p.kube.DeleteClaim(namespace, "datadir-"+pod)
+	p.kube.DeletePod(namespace, pod)
+	return p.did("deletes the claim and the pod of %s", pod)
+}
+
+func (p *person) removeGhosts() bool {
+	if len(p.ghosts) == 0 || p.cluster.Decommission(brokers.Person, p.ghosts[0]) != nil {
+		return false
+	}
+	id := p.ghosts[0]
+	p.ghosts = p.ghosts[1:]
+	return p.did("decommissions the ghost %d", id)
 }
 
 // replaceDead is what they do about a dead machine that no disk is tied to any more, if nobody else has.

@@ -27,7 +27,7 @@ func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
 		denied, err := w.kube.Denied(ctx, kube.Needs{Namespaces: []string{namespace}})
 		require.NoError(t, err)
 		require.Empty(t, denied)
-		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
+		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil, func() error { return nil }))
 		_, err = w.kube.Cordon(ctx, owner, machine)
 		require.NoError(t, err)
 
@@ -189,7 +189,7 @@ func TestEviction(t *testing.T) {
 func TestWatchesWakeTheClientAndFeedItsInformer(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx := t.Context()
-		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
+		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil, func() error { return nil }))
 		down, err := w.kube.Down(ctx, owner)
 		require.NoError(t, err)
 		require.Empty(t, down)
