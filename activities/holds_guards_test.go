@@ -1,0 +1,62 @@
+package activities
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	enumspb "go.temporal.io/api/enums/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/upgrade"
+)
+
+func lock(s *scene) string {
+	return perform(s, s.Lock, Holdings{Clusters: []plan.ClusterRef{s.cluster}, Nodes: []string{"old-0"}})
+}
+
+func TestNothingIsLockedLateOrBesideARival(t *testing.T) {
+	trial{system: brokers.Kafka, prepare: unlocked.change, step: lock, effects: []any{kubernetes.LockCreated, kubernetes.NodeChanged}, obstacle: map[string]obstacle{
+		"the attempt is late": superseded,
+		"a rival has the cluster": {"held by upgrade theirs", func(s *scene) {
+			require.NoError(s.t, s.Kube.LockCluster(s.ctx, Owner{Upgrade: "theirs", Run: "run-2"}, s.cluster))
+		}},
+	}}.run(t)
+}
+
+func TestALateAttemptTakesNoNode(t *testing.T) {
+	for name, c := range map[string]struct {
+		step func(*scene) string
+		obstacle
+	}{
+		"Lock":         {lock, obstacle{superseded.why, func(s *scene) { s.cue, s.meanwhile = "create", func() { superseded.change(s) } }}},
+		"Seize":        {func(s *scene) string { return perform(s, s.Seize, plan.MachineOf(s.kube.Node("plain-0"))) }, superseded},
+		"AwaitMachine": {func(s *scene) string { return perform(s, s.AwaitMachine, Newcomer{Name: "plain-0"}) }, superseded},
+	} {
+		t.Run(name, trial{system: brokers.Kafka, prepare: unlocked.change, step: c.step, effects: []any{kubernetes.NodeChanged}, obstacle: map[string]obstacle{"the attempt is late": c.obstacle}}.run)
+	}
+}
+
+func TestACleanupRefusesARunThatGoesOn(t *testing.T) {
+	step := func(s *scene) string { return perform(s, s.FindRemains, Nothing{}) }
+	trial{system: brokers.Kafka, prepare: plainNode, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
+		"Temporal knows it to run": {"still runs", func(s *scene) {
+			s.server.workflow = &workflowpb.WorkflowExecutionInfo{Status: enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, FirstRunId: s.call.Owner.Run}
+		}},
+	}}.run(t)
+}
+
+func TestNoWaveBeginsInAClusterThatTheUpgradeHasNotLocked(t *testing.T) {
+	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+		s.take("old-0")
+		request, err := upgrade.ParseRequest([]byte(`{"nodes":["old-0"],"provider":"cloud","surge":"never"}`))
+		require.NoError(s.t, err)
+		in := WaveInspection{Request: request, Agenda: plan.Agenda{Nodes: request.Nodes}}
+		assert.Contains(s.t, perform(s, s.InspectWave, in), "where the plan did not expect it")
+		in.Clusters = []plan.ClusterRef{s.cluster}
+		assert.Contains(s.t, perform(s, s.InspectWave, in), `"done":true`)
+	})
+}

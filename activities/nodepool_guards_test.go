@@ -1,0 +1,95 @@
+package activities
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/upgrade"
+)
+
+const poolChanged = "the pool is changed"
+
+// addPool describes the scene's brokers by Strimzi's resources. It returns a way to set a field of either.
+func addPool(s *scene) (set func(resource string, value any, path ...string)) {
+	group := schema.GroupVersion{Group: "kafka.strimzi.io", Version: "v1"}
+	object := func(kind string, spec, status map[string]any) runtime.Object {
+		return &unstructured.Unstructured{Object: map[string]any{
+			"apiVersion": group.String(), "kind": kind, "spec": spec, "status": status,
+			"metadata": map[string]any{"namespace": streaming, "name": "events", "labels": map[string]any{plan.StrimziClusterLabel: "events"}},
+		}}
+	}
+	custom := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), object("Kafka", map[string]any{}, map[string]any{}),
+		object("KafkaNodePool", map[string]any{"replicas": int64(4)}, map[string]any{"nodeIds": nodeIDs(4)}))
+	custom.PrependReactor("patch", "kafkanodepools", func(clienttesting.Action) (bool, runtime.Object, error) {
+		s.effects = append(s.effects, poolChanged)
+		return false, nil, nil
+	})
+	s.Kube.WithCustom(custom)
+	// The resources are read only beside a pod of Strimzi's.
+	s.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "events", Replicas: 1, Nodes: []string{"plain-0"}, Labels: map[string]string{
+		plan.StrimziKindLabel: "Kafka", plan.StrimziClusterLabel: "events", "strimzi.io/name": "events-kafka",
+	}})
+	return func(resource string, value any, path ...string) {
+		stored, err := custom.Tracker().Get(group.WithResource(resource), streaming, "events")
+		require.NoError(s.t, err)
+		require.NoError(s.t, unstructured.SetNestedField(stored.(*unstructured.Unstructured).Object, value, path...))
+		require.NoError(s.t, custom.Tracker().Update(group.WithResource(resource), stored, streaming))
+	}
+}
+
+func nodeIDs(count int64) (ids []any) {
+	for id := range count {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+func TestAPoolIsResizedOnlyWhereThatIsSafe(t *testing.T) {
+	var set func(string, any, ...string)
+	unchecked := obstacle{"not to check a scale-down", func(*scene) {
+		set("kafkas", "true", "metadata", "annotations", "strimzi.io/skip-broker-scaledown-check")
+	}}
+	grow := func(s *scene) string {
+		return perform(s, s.AddSuccessors, plan.Succession{Cluster: s.cluster, Pool: "events", Successors: map[int32]int32{3: 4}})
+	}
+	t.Run("a successor is added", trial{system: brokers.Kafka, prepare: func(s *scene) { set = addPool(s) }, step: grow, effects: []any{poolChanged}, obstacle: map[string]obstacle{
+		"the operator checks no scale-down": unchecked,
+		"the upgrade is paused":             paused,
+	}}.run)
+
+	succeeded := func(s *scene) {
+		retiring(s)
+		s.member.Pool, s.member.Fate, set = "events", upgrade.FateReplace, addPool(s)
+		grow(s)
+		set("kafkanodepools", nodeIDs(5), "status", "nodeIds")
+	}
+	t.Run("a broker is removed", trial{system: brokers.Kafka, prepare: succeeded, step: scaleAway, effects: []any{poolChanged}, obstacle: map[string]obstacle{
+		"it has received a replica":         {"is assigned", newTopic},
+		"the operator checks no scale-down": unchecked,
+		"the upgrade is paused":             paused,
+	}}.run)
+}
+
+func TestACleanupReturnsNoBrokerWhoseClaimHasGoneSinceItWasRead(t *testing.T) {
+	cluster, mark := plan.ClusterRef{Namespace: streaming}, plan.PoolMark{IDs: []int32{1}, Successors: map[int32]int32{0: 1}}
+	pool := &plan.NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "brokers"}}
+	pool.Spec.Replicas, pool.Spec.Storage.Type, pool.Status.NodeIDs = 1, "persistent-claim", mark.IDs
+	claim := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data-" + pool.PodName(0), UID: "pinned"}}
+	for _, live := range [][]runtime.Object{{&claim}, nil} {
+		a, custom := amongRivals(t, live...), dynamicfake.NewSimpleDynamicClient(runtime.NewScheme())
+		a.Kube.WithCustom(custom)
+		_, _ = a.reinstateIn(t.Context(), shielder, plan.Objects{Claims: []corev1.PersistentVolumeClaim{claim}}, cluster, pool, mark)
+		require.Equal(t, live != nil, len(custom.Actions()) > 0, "whether it turns to the pool")
+	}
+}

@@ -1,0 +1,102 @@
+package activities
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/testsuite"
+	"go.temporal.io/sdk/worker"
+	"google.golang.org/grpc"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// temporalStub answers what an activity asks of Temporal.
+type temporalStub struct {
+	interceptor.WorkerInterceptorBase
+	workflowservice.WorkflowServiceClient
+	superseded atomic.Bool
+	heartbeat  atomic.Value
+	// workflow is the only one that it knows of.
+	workflow *workflowpb.WorkflowExecutionInfo
+}
+
+// activityContext is one in which a test can call an activity as a plain function.
+func activityContext(t *testing.T) (taken context.Context, server *temporalStub) {
+	server = &temporalStub{}
+	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
+	environment.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{server}})
+	take := func(ctx context.Context) error {
+		taken = context.WithoutCancel(ctx)
+		return nil
+	}
+	environment.RegisterActivity(take)
+	_, err := environment.ExecuteActivity(take)
+	require.NoError(t, err)
+	return taken, server
+}
+
+func (s *temporalStub) lastWait() upgrade.Wait {
+	wait, _ := s.heartbeat.Load().(upgrade.Wait)
+	return wait
+}
+
+func (s *temporalStub) RecordActivityTaskHeartbeat(context.Context, *workflowservice.RecordActivityTaskHeartbeatRequest, ...grpc.CallOption) (*workflowservice.RecordActivityTaskHeartbeatResponse, error) {
+	if s.superseded.Load() {
+		return nil, serviceerror.NewNotFound("activity already timed out")
+	}
+	return &workflowservice.RecordActivityTaskHeartbeatResponse{}, nil
+}
+
+func (s *temporalStub) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
+	calls := newStubCalls(interceptor.ActivityOutboundInterceptor.GetClient)
+	calls.server, calls.ActivityInboundInterceptorBase.Next = s, next
+	return calls
+}
+
+// newStubCalls infers the type that GetClient returns, which the SDK does not export.
+func newStubCalls[Client any](func(interceptor.ActivityOutboundInterceptor, context.Context) Client) *stubCalls[Client] {
+	return &stubCalls[Client]{}
+}
+
+type stubCalls[Client any] struct {
+	interceptor.ActivityInboundInterceptorBase
+	interceptor.ActivityOutboundInterceptorBase
+	server *temporalStub
+}
+
+func (c *stubCalls[Client]) Init(outbound interceptor.ActivityOutboundInterceptor) error {
+	c.ActivityOutboundInterceptorBase.Next = outbound
+	return c.ActivityInboundInterceptorBase.Init(any(c).(interceptor.ActivityOutboundInterceptor))
+}
+
+func (c *stubCalls[Client]) RecordHeartbeat(_ context.Context, details ...any) {
+	c.server.heartbeat.Store(details[0])
+}
+
+func (*stubCalls[Client]) GetWorkerStopChannel(context.Context) <-chan struct{} { return nil }
+
+func (c *stubCalls[Client]) GetClient(context.Context) Client {
+	return any(stubClient{server: c.server}).(Client)
+}
+
+type stubClient struct {
+	client.Client
+	server *temporalStub
+}
+
+func (c stubClient) WorkflowService() workflowservice.WorkflowServiceClient { return c.server }
+
+func (c stubClient) DescribeWorkflow(context.Context, string, string) (*client.WorkflowExecutionDescription, error) {
+	if c.server.workflow == nil {
+		return nil, serviceerror.NewNotFound("workflow not found")
+	}
+	return &client.WorkflowExecutionDescription{RawResponse: &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: c.server.workflow}}, nil
+}
