@@ -1,0 +1,158 @@
+package workflows
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"reflect"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/mock"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/log"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/testsuite"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// Each activity proves for itself what it relies on, which hides a workflow that goes on after a refusal.
+// So these tests script the activities' answers, and look at what is called next.
+
+// answers are the values of the first calls of some activities. An error is a failure, and a function answers by the input.
+type answers map[string][]any
+
+var (
+	refusal = activities.Verdict{Refused: "it has a replica"}
+	failure = temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil)
+)
+
+// callsOf runs part of a workflow, and names the activities that it called. Those with no answer left succeed.
+func callsOf(t *testing.T, script answers, part func(workflow.Context, *task) error) string {
+	var suite testsuite.WorkflowTestSuite
+	suite.SetLogger(log.NewStructuredLogger(slog.New(slog.DiscardHandler)))
+	environment := suite.NewTestWorkflowEnvironment()
+	var mutex sync.Mutex
+	var calls []string
+	usual := map[string]any{"Cordon": true, "Drain": true, "AwaitStopped": true}
+	for method := range reflect.TypeOf(acts).Methods() {
+		name := method.Name
+		environment.RegisterActivityWithOptions(func(_ context.Context, _ activities.Call, input json.RawMessage) (activities.Outcome[any], error) {
+			mutex.Lock()
+			defer mutex.Unlock()
+			value := usual[name]
+			if calls = append(calls, name); len(script[name]) > 0 {
+				value, script[name] = script[name][0], script[name][1:]
+			}
+			if answer, asks := value.(func(json.RawMessage) any); asks {
+				value = answer(input)
+			}
+			err, _ := value.(error)
+			return activities.Outcome[any]{Done: true, Value: value}, err
+		}, activity.RegisterOptions{Name: name})
+	}
+	environment.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, mock.Anything, mock.Anything).Return(nil)
+	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
+		link := newUplink(ctx, Assignment{Board: "top", Request: upgrade.Request{}.WithDefaults()})
+		return part(ctx, link.adopt(ctx, entry{Task: upgrade.Task{Name: "old-0"}}))
+	})
+	require.NoError(t, environment.GetWorkflowError())
+	return strings.Join(calls, " ")
+}
+
+// nodeWith has one broker, and the steps from its stop on still ahead.
+func nodeWith(t *task, fate upgrade.Fate) *nodeRun {
+	decision := plan.NodeDecision{Action: plan.MachineReplace, Members: []plan.Member{{Pod: "broker-0", Node: "old-0", Fate: fate}}}
+	t.Task.Ahead = []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepDrain, upgrade.StepUpgradeMachine, upgrade.StepWaitHealthy}
+	if fate == upgrade.FateKeep {
+		t.Task.Ahead[0], t.Task.Ahead[1], decision.Action = upgrade.StepDrain, upgrade.StepStop, plan.MachineReboot
+	}
+	return &nodeRun{task: t, decision: decision, hasTurn: true}
+}
+
+func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
+	const (
+		wipe    = "StopMembers AwaitOut DeleteClaims AwaitClaimsGone"
+		again   = " Cordon AwaitEmpty BackOff "
+		machine = " Drain GiveUpMachine AwaitRemoval"
+		rest    = machine + " AwaitReturn AwaitHealthy"
+		reboot  = " GiveUpMachine AwaitRestart AwaitReturn AwaitCatchUp StepUp AwaitHealthy"
+	)
+	deleted := func(input json.RawMessage) any {
+		var retreat activities.Retreat
+		return json.Unmarshal(input, &retreat) == nil && retreat.MayBeDeleting
+	}
+	for name, c := range map[string]struct {
+		fate   upgrade.Fate
+		script answers
+		want   string
+	}{
+		"every proof holds":       {upgrade.FateMove, nil, wipe + rest},
+		"the stop is refused":     {upgrade.FateMove, answers{"StopMembers": {refusal}}, "StopMembers" + again + wipe + rest},
+		"the broker is not out":   {upgrade.FateMove, answers{"AwaitOut": {refusal}}, "StopMembers AwaitOut" + again + wipe + rest},
+		"the deletion is refused": {upgrade.FateMove, answers{"DeleteClaims": {refusal}}, "StopMembers AwaitOut DeleteClaims" + again + wipe + rest},
+		"the scaling is refused": {upgrade.FateRetire, answers{"ScaleAway": {refusal}},
+			"ScaleAway ScaleBack" + again + "ScaleAway AwaitOut DeleteClaims AwaitClaimsGone" + machine + " Forget AwaitHealthy"},
+
+		"a disk is kept":                  {upgrade.FateKeep, nil, "Drain StopMembers AwaitStopped" + reboot},
+		"a node goes down while it stops": {upgrade.FateKeep, answers{"AwaitStopped": {false}}, "Drain StopMembers AwaitStopped StopMembers AwaitStopped" + reboot},
+
+		"it ends before a deletion arrives": {upgrade.FateMove, answers{"DeleteClaims": {failure}}, "StopMembers AwaitOut DeleteClaims Recall Finish AwaitReturn"},
+		"it ends after a deletion has arrived": {upgrade.FateMove, answers{"DeleteClaims": {failure}, "Recall": {deleted}},
+			"StopMembers AwaitOut DeleteClaims Recall " + wipe + " Finish AwaitReturn"},
+		"it ends while a broker with data is stopped": {upgrade.FateRebuild, answers{"AwaitOut": {failure}}, "StopMembers AwaitOut Cordon Recall Finish AwaitReturn StepUp"},
+		"it ends with an order that may stand":        {upgrade.FateMove, answers{"GiveUpMachine": {failure}, "LeaveCordon": {true}}, wipe + " Drain GiveUpMachine LeaveCordon AwaitReturn"},
+		"it ends with an order that was never sent":   {upgrade.FateMove, answers{"GiveUpMachine": {failure}}, wipe + " Drain GiveUpMachine LeaveCordon Finish AwaitReturn"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
+				n := nodeWith(task, c.fate)
+				if err := n.carryOut(ctx); err != nil {
+					return n.windUp(ctx)
+				}
+				return nil
+			}))
+		})
+	}
+}
+
+func TestNoMemberIsLetBackOntoAMachineThatMayBeGoing(t *testing.T) {
+	for sent, want := range map[bool]string{false: "Cordon", true: ""} {
+		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+			n := nodeWith(task, upgrade.FateKeep)
+			n.order.sent = sent
+			return n.letBack(ctx)
+		}))
+	}
+}
+
+func TestTheProofsForADiskAndAMachineAreKept(t *testing.T) {
+	disk, machine := upgrade.Proof{Subject: "claim"}, upgrade.Proof{Subject: "machine"}
+	var kept []upgrade.Proof
+	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.Handover{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
+		defer func() { kept = task.Task.Proofs }()
+		return nodeWith(task, upgrade.FateMove).carryOut(ctx)
+	})
+	assert.Equal(t, []upgrade.Proof{disk, machine}, kept)
+}
+
+func TestASurgeBrokerIsEmptiedFirstAndStaysIfAProofFails(t *testing.T) {
+	const emptied = "PinSurge Decommission AwaitEmpty ScaleAway "
+	for refuser, want := range map[string]string{
+		"nobody":       emptied + "AwaitOut DeleteClaims AwaitClaimsGone Forget PinSurge",
+		"ScaleAway":    emptied + "BackOff PinSurge",
+		"DeleteClaims": emptied + "AwaitOut DeleteClaims ScaleBack BackOff PinSurge",
+	} {
+		script := answers{refuser: {refusal}, "PinSurge": {activities.SurgeBrokers{Members: []plan.Member{{Pod: "broker-3", Fate: upgrade.FateRetire}}}}}
+		assert.Equal(t, want, callsOf(t, script, func(ctx workflow.Context, task *task) error {
+			return (&groupRun{task: task}).removeSurge(ctx, plan.ClusterRef{})
+		}), refuser)
+	}
+}
