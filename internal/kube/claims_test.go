@@ -25,6 +25,14 @@ func TestAClaimIsDeletedOnlyAsItWasRead(t *testing.T) {
 	assert.Equal(t, &metav1.Preconditions{UID: new(types.UID("pinned")), ResourceVersion: new("41")}, sent)
 }
 
+// Marking gives the claim a new version, so the mark must bear the version that was read.
+func TestAFullClaimIsMarkedOnlyAsItWasRead(t *testing.T) {
+	client, api := newClient()
+	failWith(api, "patch", conflict)
+	assert.Error(t, client.DeleteFullClaim(t.Context(), us, newClaim("pinned")))
+	assert.Contains(t, string(lastAction(api).(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"41"`)
+}
+
 func TestSparingComesTooLateForAClaimThatIsGoing(t *testing.T) {
 	terminating, other := newClaim("pinned"), newClaim("pinned")
 	terminating.DeletionTimestamp, other.Name = new(metav1.Now()), "other"

@@ -87,6 +87,8 @@ func TestInterferenceWithTheCordonIsNoticed(t *testing.T) {
 	assert.ErrorAs(t, kube.RequireCordon(us, replaced, node), interference)
 	assert.ErrorAs(t, kube.RequireCordon(them, machine, node), interference)
 	assert.ErrorAs(t, kube.RequireCordon(us, machine, nil), interference)
+	node.Spec.Unschedulable = false
+	assert.ErrorContains(t, kube.RequireCordon(us, machine, node), "uncordoned")
 }
 
 func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {

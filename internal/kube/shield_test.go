@@ -112,6 +112,16 @@ func TestAShieldThatCrossesTheReleaseLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestNoNodeIsShieldedOnceTheReleaseHasBegun(t *testing.T) {
+	client, api := newClient(newNode(machine.Node))
+	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
+	require.NoError(t, client.CloseLock(t.Context(), us, cluster))
+	require.ErrorAs(t, client.ShieldNodes(t.Context(), us, cluster, []string{machine.Node}), new(*kube.InterferenceError))
+	for _, action := range api.Actions() {
+		require.NotEqual(t, "patch", action.GetVerb())
+	}
+}
+
 func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 	client, _ := newClient(newNode("new"))
 	ctx, ended := t.Context(), errors.New("the upgrade has ended")

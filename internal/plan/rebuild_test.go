@@ -200,3 +200,62 @@ func TestAnEmptiedMachineStaysWhileSeveralOthersAreDown(t *testing.T) {
 	w.kill(2)
 	assert.Equal(t, []upgrade.Reason{upgrade.ReasonBrokersDown}, reasonsOf(w.SeveralDown(w.found, "old-0")))
 }
+
+func TestAWordCountsOnlyForItsNodeAndForWhatItSays(t *testing.T) {
+	w := withDeadNode()
+	rebuilds := Rebuilds{Asked: []Rebuild{{upgrade.Rebuild{Node: "old-1"}, noon}, {upgrade.Rebuild{Node: "old-2", Dead: true}, noon}}}
+	assert.False(t, rebuilds.Cover(w.Node("old-0")))
+	assert.Zero(t, rebuilds.DeclaredDeadAt("old-0"))
+	assert.Zero(t, rebuilds.DeclaredDeadAt("old-1"))
+	assert.Equal(t, noon, rebuilds.DeclaredDeadAt("old-2"))
+}
+
+func TestARequestToMoveOrKeepRebuildsNoNodeEvenIfItIsGone(t *testing.T) {
+	w := withDeadNode()
+	w.Nodes = w.Nodes[1:]
+	for _, w.request.Disk = range []upgrade.Disk{upgrade.DiskMove, upgrade.DiskKeep} {
+		w.Rebuilds = RebuildsOf(w.request, noon)
+		assert.Zero(t, w.Rebuilds)
+		w.AddLost(Named("old-0")...)
+		assert.Empty(t, w.Lost)
+	}
+}
+
+func TestADeadBrokerIsNotGuessedAmongSeveralAtItsAddress(t *testing.T) {
+	w := withDeadNode()
+	w.found.State.Fenced = []Broker{{ID: 7, Pod: "broker-0"}, {ID: 10, Pod: "broker-0"}}
+	decision := w.decide()
+	assert.Empty(t, decision.Members)
+	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
+}
+
+func TestAnEarlierPinHoldsOnlyOnThePinnedDisk(t *testing.T) {
+	w := threeBrokers()
+	w.Interrupted = &Interruption{Pinned: []Member{w.pin(t)}}
+	w.claim().UID = "replacement"
+	w.renumber(13)
+	member, blockers := w.pinSilent(w.found, w.pod("broker-0"), w.Node("old-0"))
+	require.Empty(t, blockers)
+	assert.Equal(t, int32(13), member.ID)
+}
+
+func TestNoRebuildCostsVotingBrokersTheirMajority(t *testing.T) {
+	for _, c := range []struct {
+		*world
+		blocked bool
+	}{{threeBrokers(), false}, {newWorld("", ""), true}} {
+		c.asRedpanda()
+		c.found.State.Partitions = nil
+		assert.Equal(t, c.blocked, slices.Contains(reasonsOf(c.rebuilding().decide().Blockers), upgrade.ReasonVoter))
+	}
+}
+
+func TestNoNodeIsRebuiltWithABrokerOfAClusterThatIsNotLocked(t *testing.T) {
+	w := withDeadNode()
+	other := w.addCluster("other", "old", "", "", "")
+	w.Rebuilds = Rebuilds{Asked: []Rebuild{{upgrade.Rebuild{Node: "old-0"}, noon}}}
+	in, inTheWay := Interruption{Machine: Machine{Node: "old-0"}, Clusters: []ClusterRef{w.found.Ref}}, BrokerInTheWay(w.pod("other-0"), "old-0")
+	assert.Contains(t, DecideRebuild(w.request, in, nil, w.Snapshot).Blockers, inTheWay)
+	in.Clusters = append(in.Clusters, other.Ref)
+	assert.NotContains(t, DecideRebuild(w.request, in, nil, w.Snapshot).Blockers, inTheWay)
+}

@@ -14,14 +14,15 @@ import (
 func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 	const identity = upgrade.ReasonIdentity
 	for name, s := range map[string]situation{
-		"the pod restarted on its disk": {arrange: func(w *world) { w.pod("broker-0").UID = "restarted" }},
-		"the claim was replaced":        {func(w *world) { w.claim().UID = "replacement" }, identity, "no longer broker 10"},
-		"the pod mounts another claim":  {func(w *world) { w.storeIn(w.addClaim("other", localVolume("old-0"))) }, identity, "no longer broker 10"},
-		"the broker has another id":     {func(w *world) { w.renumber(20) }, identity, "no longer broker 10"},
-		"the broker stopped answering":  {func(w *world) { delete(w.found.Answers, "broker-0") }, identity, "not running"},
-		"the cluster stopped answering": {func(w *world) { w.found.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
-		"a peer is terminating":         {func(w *world) { w.pod("broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "broker-1"},
-		"the receiving disk filled up":  {func(w *world) { w.found.State.Brokers[3].Disk.Free = 150 }, upgrade.ReasonDiskSpace, "orders"},
+		"the pod restarted on its disk":   {arrange: func(w *world) { w.pod("broker-0").UID = "restarted" }},
+		"the claim was replaced":          {func(w *world) { w.claim().UID = "replacement" }, identity, "no longer broker 10"},
+		"the pod mounts another claim":    {func(w *world) { w.storeIn(w.addClaim("other", localVolume("old-0"))) }, identity, "no longer broker 10"},
+		"the broker has another id":       {func(w *world) { w.renumber(20) }, identity, "no longer broker 10"},
+		"the broker stopped answering":    {func(w *world) { delete(w.found.Answers, "broker-0") }, identity, "not running"},
+		"the cluster stopped answering":   {func(w *world) { w.found.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
+		"a peer is terminating":           {func(w *world) { w.pod("broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "broker-1"},
+		"a peer's claim is being deleted": {func(w *world) { w.Claim(namespace, "datadir-broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "datadir-broker-1"},
+		"the receiving disk filled up":    {func(w *world) { w.found.State.Brokers[3].Disk.Free = 150 }, upgrade.ReasonDiskSpace, "orders"},
 		"a new topic is on every broker": {func(w *world) {
 			w.found.State.Partitions = append(w.found.State.Partitions, partition("late", 0, 10, 11, 12, 13))
 		}, upgrade.ReasonReplicationFactor, "late"},
@@ -110,4 +111,12 @@ func TestAnUnjoinedPodIsProvenEmptyOnlyIfEveryoneElseIsAccountedFor(t *testing.T
 			require.False(t, cluster.AccountedForWithout("broker-3"))
 		})
 	}
+}
+
+func TestASpareStaysForAPodThatMayBeAVoter(t *testing.T) {
+	w := threeBrokers()
+	require.Empty(t, w.SettledOn(w.Node("new-0")))
+	pod := w.addPod("controller-0", "new-0", "StatefulSet")
+	pod.OwnerReferences = w.pod("broker-0").OwnerReferences
+	require.Contains(t, w.SettledOn(w.Node("new-0")), "may be a voter")
 }

@@ -21,15 +21,16 @@ func TestWhoCameBack(t *testing.T) {
 		id                   int32
 		pending, wrong, lost string
 	}{
-		"Kafka under its old id":        {arrange: newDisk, id: 10},
-		"Redpanda under a new id":       {arrange: func(w *world) { w.asRedpanda(); newDisk(w); w.renumber(13) }, id: 13},
-		"a restart on the kept disk":    {keptDisk: true, arrange: (*world).asRedpanda, id: 10},
-		"the pod does not exist yet":    {arrange: func(w *world) { w.Pods = w.Pods[1:] }, pending: "to be created"},
-		"the old pod is still stopping": {keptDisk: true, arrange: func(w *world) { w.pod("broker-0").DeletionTimestamp = new(metav1.Now()) }, pending: "to be created"},
-		"it does not say who it is":     {arrange: func(w *world) { w.found.Answers["broker-0"] = Answer{Err: errors.New("refused")} }, pending: "refused"},
-		"the cluster does not answer":   {arrange: func(w *world) { w.found.Err = errors.New("timed out") }, pending: "timed out"},
-		"the member list is empty":      {arrange: func(w *world) { w.found.State.Brokers = nil }, pending: "to join"},
-		"it is listed but still fenced": {arrange: func(w *world) { w.found.State.Brokers[0].Alive = false }, pending: "to join"},
+		"Kafka under its old id":            {arrange: newDisk, id: 10},
+		"Redpanda under a new id":           {arrange: func(w *world) { w.asRedpanda(); newDisk(w); w.renumber(13) }, id: 13},
+		"a restart on the kept disk":        {keptDisk: true, arrange: (*world).asRedpanda, id: 10},
+		"the pod does not exist yet":        {arrange: func(w *world) { w.Pods = w.Pods[1:] }, pending: "to be created"},
+		"the old pod is still stopping":     {keptDisk: true, arrange: func(w *world) { w.pod("broker-0").DeletionTimestamp = new(metav1.Now()) }, pending: "to be created"},
+		"it does not say who it is":         {arrange: func(w *world) { w.found.Answers["broker-0"] = Answer{Err: errors.New("refused")} }, pending: "refused"},
+		"the cluster does not answer":       {arrange: func(w *world) { w.found.Err = errors.New("timed out") }, pending: "timed out"},
+		"the member list is empty":          {arrange: func(w *world) { w.found.State.Brokers = nil }, pending: "to join"},
+		"it is listed but still fenced":     {arrange: func(w *world) { w.found.State.Brokers[0].Alive = false }, pending: "to join"},
+		"its id is live at another address": {arrange: func(w *world) { w.found.State.Brokers[0].Pod = "" }, pending: "does not list at its address"},
 		"it cannot be scheduled": {pending: "0/4 nodes", arrange: func(w *world) {
 			delete(w.found.Answers, "broker-0")
 			w.pod("broker-0").Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/4 nodes"}}

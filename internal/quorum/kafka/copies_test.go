@@ -138,6 +138,8 @@ func TestCopiesFailsOnWhatIsUnknown(t *testing.T) {
 	for cause, spoil := range map[string]func(one, two *scriptedBroker){
 		"broker 3: reading its log directories": func(_, two *scriptedBroker) { two.showLive(3) },
 		"belongs to cluster other":              func(_, two *scriptedBroker) { two.metadata.ClusterID = new("other") },
+		"lists no broker":                       func(_, two *scriptedBroker) { two.metadata.Brokers = nil },
+		"lists no replica of orders/0":          func(_, two *scriptedBroker) { two.orders().Replicas = nil },
 		"brokers store orders":                  func(_, two *scriptedBroker) { two.metadata.Topics = nil },
 		"some topics may be hidden":             func(_, two *scriptedBroker) { two.unknownTopic = kerr.TopicAuthorizationFailed },
 		"reports no min.insync.replicas":        func(one, two *scriptedBroker) { one.configs.Resources, two.configs.Resources = nil, nil },

@@ -106,7 +106,8 @@ func TestWhoIsNeverTheWitness(t *testing.T) {
 		members string
 		arrange func(*fixture, quorum.Cluster)
 	}{
-		"the departing broker": {0, `[{"node_id": 1, "membership_status": "active"}]`, func(*fixture, quorum.Cluster) {}},
+		"the departing broker":                              {0, `[{"node_id": 1, "membership_status": "active"}]`, func(*fixture, quorum.Cluster) {}},
+		"the departing broker, before it has heard of that": {0, onlyZero, func(*fixture, quorum.Cluster) {}},
 		"a broker that is itself leaving": {2, `[{"node_id": 0, "membership_status": "draining"}]`, func(f *fixture, cluster quorum.Cluster) {
 			f.decommission(cluster, 0, quorum.Terms{})
 		}},

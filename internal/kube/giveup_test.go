@@ -1,0 +1,76 @@
+package kube_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+)
+
+var predecessor = plan.Machine{Node: machine.Node, UID: "predecessor"}
+
+func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
+	ctx := t.Context()
+	client, api := newClient(newNode(machine.Node))
+	stage := func() kube.Stage { return us.StageOf(readNode(t, client, machine.Node)) }
+	giveUpAt := func(bootID string) (string, error) {
+		node := readNode(t, client, machine.Node)
+		node.Status.NodeInfo.BootID = bootID
+		_, err := api.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
+		require.NoError(t, err)
+		return client.GiveUp(ctx, us, machine)
+	}
+	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
+	_, err := giveUpAt("early")
+	require.ErrorAs(t, err, new(*kube.InterferenceError))
+	require.NoError(t, client.TakeBack(ctx, us, machine.Node))
+	require.Equal(t, kube.StageWaiting, stage())
+
+	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
+	for _, bootID := range []string{"first", "second"} {
+		marked, err := giveUpAt(bootID)
+		require.NoError(t, err)
+		assert.Equal(t, "first", marked, "a repeat must not hide the reboot")
+	}
+	require.NoError(t, client.Postpone(ctx, us, machine.Node, false))
+	require.NoError(t, client.Seize(ctx, us, machine, func() error { return nil }))
+	require.Equal(t, kube.StageGivenUp, stage())
+
+	require.NoError(t, client.TakeBack(ctx, us, machine.Node))
+	require.Equal(t, kube.StageStopping, stage())
+}
+
+func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
+	for name, c := range map[string]struct {
+		machine plan.Machine
+		answer  error
+		stage   kube.Stage
+	}{
+		"the pinned node": {machine: machine, stage: kube.StageWorking},
+		"its namesake":    {machine: predecessor},
+		"a late attempt":  {machine: machine, answer: errors.New("the upgrade has ended")},
+	} {
+		client, _ := newClient(newNode(machine.Node))
+		assert.Equal(t, c.answer, client.Seize(t.Context(), us, c.machine, func() error { return c.answer }), name)
+		node := readNode(t, client, machine.Node)
+		assert.Equal(t, c.stage, us.StageOf(node), name)
+		assert.Equal(t, c.stage != "", node.Spec.Unschedulable, name)
+	}
+}
+
+func TestOnlyThePinnedNodesCordonIsSealed(t *testing.T) {
+	ctx, interference := t.Context(), new(*kube.InterferenceError)
+	client, _ := newClient(newNode(machine.Node))
+	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
+	require.ErrorAs(t, client.SealCordon(ctx, machine), interference, "it is not cordoned")
+	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
+	require.ErrorAs(t, client.SealCordon(ctx, predecessor), interference)
+	require.NoError(t, client.SealCordon(ctx, machine))
+	require.NoError(t, client.ReleaseNodes(ctx, us))
+	assert.True(t, readNode(t, client, machine.Node).Spec.Unschedulable)
+}

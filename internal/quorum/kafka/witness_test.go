@@ -1,0 +1,175 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// witnesses are the brokers 1 and 2 behind a real client, over pipes. They start out showing broker 0 fenced and empty.
+type witnesses struct {
+	byHost map[string]*scriptedBroker
+	// registry is the cluster that their list of registrations is from.
+	registry     string
+	unregistered atomic.Int32
+}
+
+func newWitnesses() *witnesses {
+	w := &witnesses{byHost: map[string]*scriptedBroker{"one": brokerWithOrders(), "two": brokerWithOrders()}, registry: "pinned"}
+	for _, broker := range w.byHost {
+		broker.metadata.ControllerID = 1
+		broker.metadata.Brokers = []kmsg.MetadataResponseBroker{{NodeID: 1, Host: "one", Port: defaultPort}, {NodeID: 2, Host: "two", Port: defaultPort}}
+		broker.orders().Replicas, broker.orders().OfflineReplicas = []int32{1, 2}, nil
+	}
+	return w
+}
+
+func (w *witnesses) each(change func(*scriptedBroker)) {
+	for _, broker := range w.byHost {
+		change(broker)
+	}
+}
+
+func (w *witnesses) connect(t *testing.T) *cluster {
+	client, err := kgo.NewClient(kgo.SeedBrokers("one"), kgo.RequestRetries(0), kgo.DisableClientMetrics(), kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
+		host, _, err := net.SplitHostPort(address)
+		ours, theirs := net.Pipe()
+		go w.serve(t, theirs, w.byHost[host])
+		return ours, err
+	}))
+	require.NoError(t, err)
+	t.Cleanup(client.Close)
+	c := pinnedCluster()
+	c.client = client
+	return c
+}
+
+func (w *witnesses) serve(t *testing.T, conn net.Conn, broker *scriptedBroker) {
+	defer func() { _ = conn.Close() }()
+	for {
+		var size uint32
+		if binary.Read(conn, binary.BigEndian, &size) != nil {
+			return
+		}
+		frame := make([]byte, size)
+		if _, err := io.ReadFull(conn, frame); err != nil {
+			return
+		}
+		// The header is the key, the version, the correlation id, the client's name and, if flexible, no tags.
+		request := kmsg.RequestForKey(int16(binary.BigEndian.Uint16(frame)))
+		request.SetVersion(int16(binary.BigEndian.Uint16(frame[2:])))
+		reply, body := append([]byte(nil), frame[4:8]...), frame[10+binary.BigEndian.Uint16(frame[8:]):]
+		if request.IsFlexible() {
+			if body = body[1:]; request.Key() != kmsg.ApiVersions.Int16() {
+				reply = append(reply, 0)
+			}
+		}
+		if !assert.NoError(t, request.ReadFrom(body)) {
+			return
+		}
+		answer, err := w.answer(t.Context(), broker, request)
+		if err != nil {
+			return
+		}
+		answer.SetVersion(request.GetVersion())
+		reply = answer.AppendTo(reply)
+		if _, err := conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...)); err != nil {
+			return
+		}
+	}
+}
+
+func (w *witnesses) answer(ctx context.Context, broker *scriptedBroker, request kmsg.Request) (kmsg.Response, error) {
+	switch request := request.(type) {
+	case *kmsg.ApiVersionsRequest:
+		versions := kmsg.NewPtrApiVersionsResponse()
+		kversion.V4_0_0().EachMaxKeyVersion(func(key, version int16) {
+			versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: version})
+		})
+		return versions, nil
+	case *kmsg.DescribeConfigsRequest:
+		return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
+			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: request.Resources[0].ResourceName,
+			Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: rolesKey, Value: new("broker")}},
+		}}}, nil
+	case *kmsg.DescribeClusterRequest:
+		return &kmsg.DescribeClusterResponse{ClusterID: w.registry, Brokers: []kmsg.DescribeClusterResponseBroker{{Host: "zero", IsFenced: true}}}, nil
+	case *kmsg.DescribeLogDirsRequest:
+		copied := *broker.logDirs
+		return &copied, nil
+	case *kmsg.ListPartitionReassignmentsRequest:
+		return request.ResponseKind(), nil
+	case *kmsg.UnregisterBrokerRequest:
+		w.unregistered.Add(1)
+		return request.ResponseKind(), nil
+	}
+	return broker.Request(ctx, request)
+}
+
+func TestABrokerIsProvenEmptyAndForgottenOnlyOnTheWordOfEveryOther(t *testing.T) {
+	showZero := func(b *scriptedBroker) {
+		b.metadata.Brokers = append(b.metadata.Brokers, kmsg.MetadataResponseBroker{NodeID: 0, Host: "one", Port: defaultPort})
+	}
+	for name, c := range map[string]struct {
+		change     func(*witnesses)
+		empty, out bool
+		failure    string
+	}{
+		"all agree":                  {change: func(*witnesses) {}, empty: true, out: true},
+		"one still assigns it a log": {change: func(w *witnesses) { w.byHost["two"].orders().Replicas = []int32{0, 1, 2} }},
+		"they show it live":          {change: func(w *witnesses) { w.each(showZero) }, empty: true},
+		"it alone is live": {failure: "no other broker", change: func(w *witnesses) {
+			w.each(func(b *scriptedBroker) {
+				b.metadata.Brokers, b.metadata.ControllerID = nil, 0
+				showZero(b)
+			})
+		}},
+		"one is of another cluster":  {failure: "belongs to cluster", change: func(w *witnesses) { w.byHost["two"].metadata.ClusterID = new("other") }},
+		"one lists no log directory": {failure: "lists none", change: func(w *witnesses) { w.byHost["two"].logDirs.Dirs = nil }},
+		"a stored topic is hidden":   {failure: "does not list", change: func(w *witnesses) { w.each(func(b *scriptedBroker) { b.metadata.Topics = nil }) }},
+		"any topic may be hidden": {failure: "may be hidden", change: func(w *witnesses) {
+			w.each(func(b *scriptedBroker) { b.unknownTopic = kerr.TopicAuthorizationFailed })
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWitnesses()
+			c.change(w)
+			kafka := w.connect(t)
+			// Any broker may be the first to be asked, so only many tries show that the others are asked too.
+			for range 20 {
+				vacancy, err := kafka.Vacancy(t.Context(), 0)
+				if c.failure == "" {
+					require.NoError(t, err)
+				} else {
+					require.ErrorContains(t, err, c.failure)
+				}
+				require.Equal(t, c.empty, vacancy.Empty, vacancy.Evidence)
+				require.Equal(t, c.out, vacancy.Out, vacancy.Evidence)
+			}
+			assert.Equal(t, c.out, kafka.Forget(t.Context(), 0) == nil)
+			assert.Equal(t, c.out, w.unregistered.Load() > 0)
+		})
+	}
+}
+
+func TestFencedBrokersAreTakenOnlyFromThePinnedCluster(t *testing.T) {
+	for registry, fenced := range map[string]int{"pinned": 1, "other": 0} {
+		w, state := newWitnesses(), plan.Cluster{Voters: []plan.Voter{{ID: 100}}}
+		w.registry = registry
+		err := w.connect(t).addFenced(t.Context(), &state, nil)
+		assert.Equal(t, fenced == 0, err != nil, err)
+		assert.Len(t, state.Fenced, fenced)
+	}
+}
