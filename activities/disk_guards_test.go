@@ -144,3 +144,18 @@ func TestOnlyThePinnedMemberIsLetBackAndOnlyWhileItIsToRun(t *testing.T) {
 		}},
 	}}.run(t)
 }
+
+func TestAQueuedUpgradeLetsNoPodBackOntoANodeThatAnotherHolds(t *testing.T) {
+	prepare := func(s *scene) {
+		s.pin("broker-0", upgrade.FateMove)
+		s.recreate()
+		require.NoError(s.t, s.Kube.SealCordon(s.ctx, s.machine))
+		require.NoError(s.t, s.Kube.ReleaseNodes(s.ctx, s.call.Owner))
+	}
+	step := func(s *scene) string { return perform(s, s.AwaitReopening, Taken{Machine: s.machine}) }
+	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.PodChanged}, obstacle: map[string]obstacle{
+		"the other takes it meanwhile": {"an uncordon", func(s *scene) {
+			s.cue, s.meanwhile = "list pod", func() { s.kube.Annotate("old-0", "decant/upgrade", "theirs") }
+		}},
+	}}.run(t)
+}

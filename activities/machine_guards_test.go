@@ -163,3 +163,18 @@ func TestASpareIsTakenOnlyIfNothingHasSettledOnIt(t *testing.T) {
 		"the attempt is late": superseded,
 	}}.run(t)
 }
+
+func TestAHeldMachineIsReleasedOnlyOnceAnotherUpgradeHasEmptiedIt(t *testing.T) {
+	step := func(s *scene) string {
+		s.call.Owner = Owner{Upgrade: "keeper", Run: "run-2"}
+		return perform(s, s.ReleaseIfEmptied, Holding{Departure: s.departure()})
+	}
+	const waits = "another upgrade to empty"
+	trial{system: brokers.Kafka, prepare: plainNode, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
+		"it hosts a broker":                {waits, func(s *scene) { s.take("old-0") }},
+		"it is uncordoned":                 {waits, (*scene).uncordon},
+		"it is a replacement":              {waits, func(s *scene) { s.machine.UID = "earlier" }},
+		"its turn has not come":            {waits, func(s *scene) { require.NoError(s.t, s.Kube.Postpone(s.ctx, s.call.Owner, "plain-0", true)) }},
+		"it is uncordoned after the proof": {"replaced or uncordoned", func(s *scene) { s.cue, s.meanwhile = "patch node", s.uncordon }},
+	}}.run(t)
+}

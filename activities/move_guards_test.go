@@ -105,3 +105,18 @@ func TestOnlyOurOwnDecommissionOfAGhostIsRecalled(t *testing.T) {
 		"it was leaving already": {`"done":true`, func(*scene) { ghost.Leaving = true }},
 	}}.run(t)
 }
+
+// Redpanda's account of itself does not say which replica lags, so only the proof can tell.
+func TestNoWorkIsGivenUpForARebuildWhoseProofWouldFail(t *testing.T) {
+	prepare := func(s *scene) {
+		toRebuild(s)
+		s.askForRebuild(false)
+	}
+	step := func(s *scene) string {
+		in := plan.Interruption{Machine: s.machine, InWork: true, Pinned: []plan.Member{s.member}, Clusters: []plan.ClusterRef{s.cluster}}
+		return perform(s, s.InspectRebuild, RebuildInspection{Request: upgrade.Request{Provider: "cloud"}.WithDefaults(), Interruption: in})
+	}
+	trial{system: brokers.Redpanda, prepare: prepare, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
+		"another broker lags": {"too few replicas in sync", func(s *scene) { s.lag("broker-1") }},
+	}}.run(t)
+}

@@ -222,7 +222,7 @@ func (s *scene) until(condition func() bool) {
 // take has the upgrade lock and cordon a node.
 func (s *scene) take(node string) {
 	s.machine = plan.MachineOf(s.kube.Node(node))
-	require.NoError(s.t, s.Kube.LockNodes(s.ctx, s.call.Owner, []string{node}, nil))
+	require.NoError(s.t, s.Kube.LockNodes(s.ctx, s.call.Owner, []string{node}, nil, func() error { return nil }))
 	_, err := s.Kube.Cordon(s.ctx, s.call.Owner, s.machine)
 	require.NoError(s.t, err)
 }

@@ -8,9 +8,11 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/internal/plan"
 )
 
-func TestNothingIsUndoneAfterAChildThatDidNotWindUp(t *testing.T) {
+func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
 	child := func(_ workflow.Context, windsUp bool) (Result, error) {
 		if !windsUp {
 			return Result{}, temporal.NewApplicationError("it broke", "Unforeseen")
@@ -27,5 +29,25 @@ func TestNothingIsUndoneAfterAChildThatDidNotWindUp(t *testing.T) {
 			return nil
 		})
 		require.NoError(t, environment.GetWorkflowError())
+	}
+}
+
+func TestTheLocksOutlastAChildThatWasAbandoned(t *testing.T) {
+	for want, cause := range map[string]error{"Unlock": failure, "": abandon("old-0", failure)} {
+		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+			assert.Equal(t, cause, newUpgradeRun(ctx, task.owner).unlock(ctx, nil, cause))
+			return nil
+		}))
+	}
+}
+
+func TestAGroupUndoesNothingAfterANodeThatWasAbandoned(t *testing.T) {
+	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": abandon("old-0", failure)} {
+		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+			g := &groupRun{task: task, dispatcher: &dispatcher{uplink: task.uplink}, remaining: []entry{{}}}
+			g.group.Nodes, g.clusters, g.repairFailure = g.remaining, []plan.ClusterRef{{}}, cause
+			assert.Equal(t, cause, g.run(ctx))
+			return nil
+		}))
 	}
 }

@@ -25,7 +25,7 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 		require.NoError(t, err)
 		return client.GiveUp(ctx, us, machine)
 	}
-	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
+	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil, func() error { return nil }))
 	_, err := giveUpAt("early")
 	require.ErrorAs(t, err, new(*kube.InterferenceError))
 	require.NoError(t, client.TakeBack(ctx, us, machine.Node))
@@ -66,7 +66,7 @@ func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
 func TestOnlyThePinnedNodesCordonIsSealed(t *testing.T) {
 	ctx, interference := t.Context(), new(*kube.InterferenceError)
 	client, _ := newClient(newNode(machine.Node))
-	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
+	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil, func() error { return nil }))
 	require.ErrorAs(t, client.SealCordon(ctx, machine), interference, "it is not cordoned")
 	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
 	require.ErrorAs(t, client.SealCordon(ctx, predecessor), interference)

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
@@ -22,8 +23,9 @@ import (
 type witnesses struct {
 	byHost map[string]*scriptedBroker
 	// registry is the cluster that their list of registrations is from.
-	registry     string
-	unregistered atomic.Int32
+	registry           string
+	controlledShutdown string
+	unregistered       atomic.Int32
 }
 
 func newWitnesses() *witnesses {
@@ -102,7 +104,7 @@ func (w *witnesses) answer(ctx context.Context, broker *scriptedBroker, request 
 	case *kmsg.DescribeConfigsRequest:
 		return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
 			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: request.Resources[0].ResourceName,
-			Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: rolesKey, Value: new("broker")}},
+			Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: rolesKey, Value: new("broker")}, {Name: controlledShutdownKey, Value: &w.controlledShutdown}},
 		}}}, nil
 	case *kmsg.DescribeClusterRequest:
 		return &kmsg.DescribeClusterResponse{ClusterID: w.registry, Brokers: []kmsg.DescribeClusterResponseBroker{{Host: "zero", IsFenced: true}}}, nil
@@ -171,5 +173,34 @@ func TestFencedBrokersAreTakenOnlyFromThePinnedCluster(t *testing.T) {
 		err := w.connect(t).addFenced(t.Context(), &state, nil)
 		assert.Equal(t, fenced == 0, err != nil, err)
 		assert.Len(t, state.Fenced, fenced)
+	}
+}
+
+func TestABrokerHasCaughtUpOnlyOnTheWordOfEveryOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*scriptedBroker)
+		wants  string
+	}{
+		"all agree":               {func(*scriptedBroker) {}, ""},
+		"one shows it lagging":    {func(b *scriptedBroker) { b.orders().ISR = []int32{1} }, "to catch up on orders/0"},
+		"any topic may be hidden": {func(b *scriptedBroker) { b.unknownTopic = kerr.TopicAuthorizationFailed }, "may be hidden"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWitnesses()
+			c.change(w.byHost["two"])
+			w.byHost["one"].unknownTopic = w.byHost["two"].unknownTopic
+			readiness, err := w.connect(t).CatchUp(t.Context(), 2)
+			assert.Equal(t, c.wants == "", readiness.Pending == "" && err == nil)
+			assert.Contains(t, fmt.Sprint(readiness.Pending, err), c.wants)
+		})
+	}
+}
+
+func TestABrokerMayStopOnlyIfItWillHandItsLeadershipOver(t *testing.T) {
+	for setting, may := range map[string]bool{"true": true, "false": false, "": false} {
+		w := newWitnesses()
+		w.controlledShutdown = setting
+		readiness, err := w.connect(t).StepDown(t.Context(), 1, nil)
+		assert.Equal(t, may, readiness.Pending == "" && err == nil, setting)
 	}
 }

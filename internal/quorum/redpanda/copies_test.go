@@ -112,14 +112,19 @@ func TestCopiesTakesNoDoubtfulAnswerForProof(t *testing.T) {
 
 	const state = "GET /v1/debug/partition/kafka/orders/0"
 	for cause, canned := range map[string]answers{
-		"no partition at all":              {"broker-2 GET /v1/cluster/partitions": body(`[]`)},
-		"without its name or its replicas": {"GET /v1/cluster/partitions": body(`[{"ns":"kafka","topic":"orders","partition_id":0}]`)},
-		"no list of moves":                 {"GET /v1/partitions/reconfigurations": body(`null`)},
-		"incomplete Raft state":            {state: body(`{"replicas":[{"raft_state":{"node_id":1,"is_leader":true}}]}`)},
-		"404 Not found":                    {state: refusal(http.StatusNotFound, "Not found")},
-		"not a started, active member":     {"broker-2 GET /v1/status/ready": body(`{"status":"booting"}`)},
-		"belongs to cluster other":         {"broker-2 GET /v1/cluster/uuid": body(`{"cluster_uuid":"other"}`)},
-		"is not decommissioning":           {"broker-2 GET /v1/brokers": body(`[{"node_id":2,"membership_status":"active"}]`)},
+		"no partition at all":                {"broker-2 GET /v1/cluster/partitions": body(`[]`)},
+		"without its name or its replicas":   {"GET /v1/cluster/partitions": body(`[{"ns":"kafka","topic":"orders","partition_id":0}]`)},
+		"no list of moves":                   {"GET /v1/partitions/reconfigurations": body(`null`)},
+		"incomplete Raft state":              {state: body(`{"replicas":[{"raft_state":{"node_id":1,"is_leader":true}}]}`)},
+		"404 Not found":                      {state: refusal(http.StatusNotFound, "Not found")},
+		"not a started, active member":       {"broker-2 GET /v1/status/ready": body(`{"status":"booting"}`)},
+		"belongs to cluster other":           {"broker-2 GET /v1/cluster/uuid": body(`{"cluster_uuid":"other"}`)},
+		"an empty or incomplete member list": {"broker-2 GET /v1/brokers": body(`[]`)},
+		"neither as a member nor as removed": {
+			"broker-2 GET /v1/brokers":                body(`[{"node_id":2,"membership_status":"active"}]`),
+			"broker-2 GET /v1/brokers/0/decommission": body(`{"finished":false,"replicas_left":1}`),
+		},
+		"is not decommissioning": {"broker-2 GET /v1/brokers": body(`[{"node_id":2,"membership_status":"active"}]`)},
 	} {
 		remove := f.answer(canned)
 		_, err := cluster.Copies(t.Context(), 0)
