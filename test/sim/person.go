@@ -144,7 +144,7 @@ func (p *person) replaceMachine(name string) {
 
 func (p *person) addMachine(zone string) {
 	p.machines, p.bought = p.machines+1, p.bought+1
-	p.kube.AddMachine(kubernetes.MachineSpec{Name: fmt.Sprint("bought-", p.bought), Zone: zone, Labels: map[string]string{"pool": "new"}, Version: NewVersion, BootsIn: 20 * time.Second})
+	p.kube.AddMachine(kubernetes.MachineSpec{Name: fmt.Sprint("bought-", p.bought), Zone: zone, Labels: map[string]string{"pool": "new", "role": "broker"}, Version: NewVersion, BootsIn: 20 * time.Second})
 }
 
 // fix carries out what a blocker asks for, and reports whether there was anything to do.

@@ -42,6 +42,8 @@ type Topology struct {
 	Brokers, Racks         int
 	SpareNodes, PlainNodes int
 	NetworkDisks           bool
+	// Dedicated keeps brokers and voters off the plain nodes and their replacements, as the lab does.
+	Dedicated bool
 	// Voting puts Kafka's voters outside, beside the first three brokers, or into them.
 	Voting brokers.Voting
 	Topics []brokers.Topic

@@ -31,17 +31,21 @@ func newWorld(s Scenario) *world {
 	w.cloud = cloud.New(w.kube, cloud.Options{
 		Reboots: s.Request.Provider == ProviderReboot, Version: NewVersion, BootDelay: 20 * time.Second, RemovalDelay: 10 * time.Second, DeletesNodes: s.CloudDeletesNodes,
 	})
-	hosts := w.addMachines("old", "old", oldVersion, s.Brokers, s.Racks)
-	plain := w.addMachines("plain", "old", oldVersion, s.PlainNodes, s.Racks)
-	w.addMachines("new", "new", NewVersion, s.SpareNodes, s.Racks)
+	hosts := w.addMachines("old", "old", "broker", oldVersion, s.Brokers, s.Racks)
+	plain := w.addMachines("plain", "old", "plain", oldVersion, s.PlainNodes, s.Racks)
+	w.addMachines("new", "new", "broker", NewVersion, s.SpareNodes, s.Racks)
 
 	storage := kubernetes.Local
 	if s.NetworkDisks {
 		storage = kubernetes.Network
 	}
+	var selector map[string]string
+	if s.Dedicated {
+		selector = map[string]string{"role": "broker"}
+	}
 	addSet := func(name string, labels map[string]string, replicas int) {
 		w.kube.AddStatefulSet(kubernetes.StatefulSet{Storage: storage, DiskBytes: s.DiskBytes, Workload: kubernetes.Workload{
-			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, AntiAffinity: true, MaxUnavailable: new(int32(1)),
+			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, NodeSelector: selector, AntiAffinity: true, MaxUnavailable: new(int32(1)),
 		}})
 	}
 	addSet(brokerSet, w.cluster.Labels(), s.Brokers)
@@ -61,10 +65,10 @@ func newWorld(s Scenario) *world {
 	return w
 }
 
-func (w *world) addMachines(prefix, pool, version string, count, racks int) (names []string) {
+func (w *world) addMachines(prefix, pool, role, version string, count, racks int) (names []string) {
 	for i := range count {
 		name := fmt.Sprint(prefix, "-", i)
-		w.kube.AddMachine(kubernetes.MachineSpec{Name: name, Zone: fmt.Sprint("rack-", i%cmp.Or(racks, 1)), Labels: map[string]string{"pool": pool}, Version: version})
+		w.kube.AddMachine(kubernetes.MachineSpec{Name: name, Zone: fmt.Sprint("rack-", i%cmp.Or(racks, 1)), Labels: map[string]string{"pool": pool, "role": role}, Version: version})
 		names = append(names, name)
 	}
 	return names
