@@ -38,6 +38,7 @@ func TestCaughtUp(t *testing.T) {
 		"its parked fetch ends after it died": {[]replica{at(100, now-5), at(100, now+50), at(100, now+50)}, false},
 		"it restarted blank":                  {[]replica{at(100, now-900), at(0, now+10), at(40, now+50)}, false},
 		"it is still copying":                 {[]replica{at(10, now-5), at(99, now+50)}, false},
+		"it has long trailed a busy leader":   {[]replica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - staleMillis}}, false},
 		"this leader has never heard of it":   {[]replica{at(-1, -1), at(-1, -1)}, false},
 	} {
 		var s samples

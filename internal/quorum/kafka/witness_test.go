@@ -25,7 +25,10 @@ type witnesses struct {
 	// registry is the cluster that their list of registrations is from.
 	registry           string
 	controlledShutdown string
-	unregistered       atomic.Int32
+	// dissenter answers for broker 2 once the sight has been checked. Until then any broker may be asked, and from then on each is.
+	dissenter    *scriptedBroker
+	sighted      atomic.Bool
+	unregistered atomic.Int32
 }
 
 func newWitnesses() *witnesses {
@@ -42,6 +45,11 @@ func (w *witnesses) each(change func(*scriptedBroker)) {
 	for _, broker := range w.byHost {
 		change(broker)
 	}
+}
+
+func (w *witnesses) dissent() *scriptedBroker {
+	w.dissenter = newWitnesses().byHost["two"]
+	return w.dissenter
 }
 
 func (w *witnesses) connect(t *testing.T) *cluster {
@@ -101,6 +109,12 @@ func (w *witnesses) answer(ctx context.Context, broker *scriptedBroker, request 
 			versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: version})
 		})
 		return versions, nil
+	case *kmsg.MetadataRequest:
+		if len(request.Topics) > 0 {
+			w.sighted.Store(true)
+		} else if w.dissenter != nil && w.sighted.Load() && broker == w.byHost["two"] {
+			broker = w.dissenter
+		}
 	case *kmsg.DescribeConfigsRequest:
 		return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
 			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: request.Resources[0].ResourceName,
@@ -130,7 +144,7 @@ func TestABrokerIsProvenEmptyAndForgottenOnlyOnTheWordOfEveryOther(t *testing.T)
 		failure    string
 	}{
 		"all agree":                  {change: func(*witnesses) {}, empty: true, out: true},
-		"one still assigns it a log": {change: func(w *witnesses) { w.byHost["two"].orders().Replicas = []int32{0, 1, 2} }},
+		"one still assigns it a log": {change: func(w *witnesses) { w.dissent().orders().Replicas = []int32{0, 1, 2} }},
 		"they show it live":          {change: func(w *witnesses) { w.each(showZero) }, empty: true},
 		"it alone is live": {failure: "no other broker", change: func(w *witnesses) {
 			w.each(func(b *scriptedBroker) {
@@ -138,7 +152,7 @@ func TestABrokerIsProvenEmptyAndForgottenOnlyOnTheWordOfEveryOther(t *testing.T)
 				showZero(b)
 			})
 		}},
-		"one is of another cluster":  {failure: "belongs to cluster", change: func(w *witnesses) { w.byHost["two"].metadata.ClusterID = new("other") }},
+		"one is of another cluster":  {failure: "belongs to cluster", change: func(w *witnesses) { w.dissent().metadata.ClusterID = new("other") }},
 		"one lists no log directory": {failure: "lists none", change: func(w *witnesses) { w.byHost["two"].logDirs.Dirs = nil }},
 		"a stored topic is hidden":   {failure: "does not list", change: func(w *witnesses) { w.each(func(b *scriptedBroker) { b.metadata.Topics = nil }) }},
 		"any topic may be hidden": {failure: "may be hidden", change: func(w *witnesses) {
@@ -149,17 +163,14 @@ func TestABrokerIsProvenEmptyAndForgottenOnlyOnTheWordOfEveryOther(t *testing.T)
 			w := newWitnesses()
 			c.change(w)
 			kafka := w.connect(t)
-			// Any broker may be the first to be asked, so only many tries show that the others are asked too.
-			for range 20 {
-				vacancy, err := kafka.Vacancy(t.Context(), 0)
-				if c.failure == "" {
-					require.NoError(t, err)
-				} else {
-					require.ErrorContains(t, err, c.failure)
-				}
-				require.Equal(t, c.empty, vacancy.Empty, vacancy.Evidence)
-				require.Equal(t, c.out, vacancy.Out, vacancy.Evidence)
+			vacancy, err := kafka.Vacancy(t.Context(), 0)
+			if c.failure == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, c.failure)
 			}
+			assert.Equal(t, c.empty, vacancy.Empty, vacancy.Evidence)
+			assert.Equal(t, c.out, vacancy.Out, vacancy.Evidence)
 			assert.Equal(t, c.out, kafka.Forget(t.Context(), 0) == nil)
 			assert.Equal(t, c.out, w.unregistered.Load() > 0)
 		})

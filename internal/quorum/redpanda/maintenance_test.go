@@ -258,6 +258,9 @@ func TestClearStaleNeedsProofOfAGhost(t *testing.T) {
 		"that member lives elsewhere": {config: claims(1)},
 		"it is of another cluster":    {"broker-2 GET /v1/cluster/uuid": body(`{"cluster_uuid": "other"}`)},
 		"no member list":              {"GET /v1/brokers": body("[]")},
+		"the holder is still heard from": {"GET /v1/brokers": body(`[{"node_id": 0, "membership_status": "active"},
+			{"node_id": 2, "is_alive": true, "internal_rpc_address": "broker-2", "maintenance_status": {"draining": true}},
+			{"node_id": 3, "is_alive": true, "internal_rpc_address": "broker-2"}]`)},
 	} {
 		remove := f.answer(canned)
 		done, _ := r.ClearStale(t.Context())
