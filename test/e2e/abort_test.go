@@ -22,6 +22,7 @@ import (
 
 func TestAbortBeforeThePointOfNoReturn(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{})
+	defer r.alsoInSimulation(abortMidMove)()
 	disk := r.disk("broker-0")
 	r.worker()
 	r.startPaused("--provider", "lab", "--throttle", "1GiB")

@@ -48,6 +48,7 @@ func TestReadyTooSoon(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			const catchUp, settle = 3 * time.Second, time.Second
 			r := newRedpandaRig(t, lab.Options{Redpanda: redpanda.Options{Version: version}})
+			defer r.alsoInSimulation()()
 			r.Redpanda.SetCatchUpTime(catchUp)
 			disk := r.disk("broker-0")
 			var tooSoon atomic.Bool

@@ -17,6 +17,7 @@ import (
 
 func TestWholePoolOneNodeAfterAnother(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{PlainNodes: 2})
+	defer r.alsoInSimulation(quotaUsedUpAtFirst)()
 	r.worker()
 	assert.Contains(t, blockerOf(t, r.plan(3, "-l", "pool=old"), upgrade.ReasonNowhereToSchedule).Message, "1 more machine")
 

@@ -68,6 +68,7 @@ func (k kafkaRig) requireCopied(plan upgrade.Plan, share float64) {
 // Two waves: the second goes to the replacements of the first, and only the surge brokers' replicas move twice.
 func TestKafkaMovesEachByteOnce(t *testing.T) {
 	k := newKafkaRig(t, lab.Options{Brokers: 4, SpareNodes: 2, MoveTime: fastMove})
+	defer k.alsoInSimulation()()
 	loads, throttles := k.loads(), k.throttles()
 	request := []string{"-l", "pool=old", "--provider", "lab-reboot", "--max-unavailable", "2", "--throttle", "1GiB"}
 	plan := k.plan(0, request...)
