@@ -56,11 +56,17 @@ func downNode(objects plan.Objects, name string) *corev1.Node {
 // forceMembers is StopMembers for a node that is down. It acts only on proof that the machine is dead and that no member is needed.
 func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions, objects plan.Objects, in Stop) (finding[Verdict], error) {
 	node, stuck := downNode(objects, in.Machine.Node), boundPods(objects, in.Members)
+	if node.UID == "" && len(stuck) == 0 && !slices.ContainsFunc(in.Members, plan.Member.Refills) {
+		return done(Verdict{}) // the pods have gone with their Node, and the steps that follow have proofs of their own
+	}
 	death, blockers := a.certifyDeath(ctx, call, node)
 	if len(blockers) > 0 && (len(stuck) > 0 || !call.Rebuilds.Cover(node)) {
 		return held[Verdict](a.blockedBy(blockers...))
 	}
 	for _, member := range in.Members {
+		if member.Fate == upgrade.FateKeep && len(boundPods(objects, []plan.Member{member})) == 0 {
+			continue // its disk is on the network, and it may run elsewhere by now
+		}
 		var objection *finding[Verdict]
 		err := all.with(ctx, member.Cluster, func(s session) (err error) {
 			objection, err = s.judgeDead(ctx, call, member)

@@ -39,7 +39,7 @@ func (a *Activities) Lock(ctx context.Context, call Call, in Holdings) (Outcome[
 				return err
 			}
 		}
-		if err := a.Kube.LockNodes(ctx, call.Owner, in.Nodes, in.Skipped, func() error { return stillWanted(ctx) }); err != nil {
+		if err := a.lockNodes(ctx, call.Owner, in); err != nil {
 			return err
 		}
 		if err := a.holdOff(ctx, call.Owner, in.Clusters, in.Rivals); err != nil {
@@ -47,6 +47,14 @@ func (a *Activities) Lock(ctx context.Context, call Call, in Holdings) (Outcome[
 		}
 		return a.requirePaused(ctx, call.Owner, in.Clusters...)
 	})
+}
+
+func (a *Activities) lockNodes(ctx context.Context, owner Owner, in Holdings) error {
+	wanted := func() error { return stillWanted(ctx) }
+	if len(in.Clusters) == 0 {
+		return a.Kube.LockNodes(ctx, owner, in.Nodes, in.Skipped, wanted)
+	}
+	return a.Kube.LockNodesUnder(ctx, owner, in.Clusters[0], in.Nodes, in.Skipped, wanted)
 }
 
 // Unlock releases the clusters, their operators, and every node that still bears one of the upgrade's marks. Its value is notes on what it had to leave.

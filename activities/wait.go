@@ -69,7 +69,11 @@ func untilWoken[T any](ctx context.Context, a *Activities, call Call, wake <-cha
 		select {
 		case <-a.Clock.After(max(a.pause(a.Clock.Since(started), wait.Progress), 2*took)):
 		case <-wake:
-			a.Clock.Sleep(took)
+			select {
+			case <-a.Clock.After(took):
+			case <-working.Done():
+				return Outcome[T]{}, interruption(ctx)
+			}
 		case <-working.Done():
 			return Outcome[T]{}, interruption(ctx)
 		}

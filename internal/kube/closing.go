@@ -32,6 +32,13 @@ func (c *Client) whileLocked(ctx context.Context, owner Owner, cluster plan.Clus
 	return cmp.Or(undo(), lost)
 }
 
+// LockNodesUnder is LockNodes for an upgrade that holds a cluster. An attempt that has stalled past the release takes its marks off again.
+func (c *Client) LockNodesUnder(ctx context.Context, owner Owner, cluster plan.ClusterRef, waiting, done []string, wanted func() error) error {
+	return c.whileLocked(ctx, owner, cluster,
+		func() error { return c.LockNodes(ctx, owner, waiting, done, wanted) },
+		func() error { return c.ReleaseNodes(ctx, owner) })
+}
+
 func (c *Client) isOpen(ctx context.Context, owner Owner, cluster plan.ClusterRef) (bool, error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	return lock != nil && !metav1.HasAnnotation(lock.ObjectMeta, markClosing), err

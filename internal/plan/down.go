@@ -16,7 +16,7 @@ import (
 func NodeDown(node string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonNodeDown, Subject: node, Message: "the node is not Ready, or is gone, and Decant does not take that to mean that its disks are lost",
-		Fix: fmt.Sprintf("Bring it back, and the upgrade goes on. If it is dead, run `decant rebuild ID %s`; or, with no upgrade running, start one of this node alone with disk: rebuild.", node),
+		Fix: fmt.Sprintf("Bring it back, and the upgrade goes on. If it is dead, run `decant rebuild ID %s`; or, if no upgrade has begun, start one of this node alone with disk: rebuild.", node),
 	}
 }
 

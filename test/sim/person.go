@@ -175,7 +175,7 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		p.checker.Fault(time.Now(), p.truth(), p.podsOn(blocker.Subject)...)
 		p.kube.Reboot(blocker.Subject, kubernetes.Boot{Takes: 20 * time.Second, Version: NewVersion})
 		return p.did("finishes upgrading %s", blocker.Subject)
-	case blocker.Reason == upgrade.ReasonNodeDown && blocker.Subject == p.dead:
+	case blocker.Reason == upgrade.ReasonNodeDown && blocker.Subject == p.dead && !p.cannotBegin():
 		// They give their word only if they are asked for it.
 		asked := slices.ContainsFunc(p.seen.Blockers, func(b upgrade.Blocker) bool { return strings.Contains(b.Fix, p.dead+" --dead") })
 		rebuild := upgrade.Rebuild{Node: p.dead, Dead: asked}
@@ -267,6 +267,11 @@ func (p *person) struck(faults ...Fault) bool {
 	return slices.ContainsFunc(p.outcome.Strikes, func(strike Strike) bool { return slices.Contains(faults, strike.Fault) })
 }
 
+// cannotBegin is true where the command line refuses a rebuild, since the dead node needs a request of its own.
+func (p *person) cannotBegin() bool {
+	return len(p.seen.Nodes) == 0 && !slices.Equal(p.Request.Nodes, []string{p.dead})
+}
+
 // impossible reports whether the scenario itself gives cause for a blocker whose only fix is another request.
 func (p *person) impossible(blocker upgrade.Blocker) bool {
 	switch blocker.Reason {
@@ -276,6 +281,8 @@ func (p *person) impossible(blocker upgrade.Blocker) bool {
 		return p.Request.Surge == upgrade.Never || p.surgeIsOutside(blocker.Subject)
 	case upgrade.ReasonLayout: // a broker has landed on the node while they had it open
 		return p.struck(FaultUncordon) && strings.HasPrefix(blocker.Fix, "Abort")
+	case upgrade.ReasonNodeDown:
+		return blocker.Subject == p.dead && p.cannotBegin()
 	case upgrade.ReasonOnlyCopy:
 		return p.Request.Disk == upgrade.DiskRebuild && len(p.Request.AllowOutage) > 0
 	case upgrade.ReasonVoter: // no surge broker can be added to combined nodes
