@@ -252,7 +252,8 @@ func (p *person) liftCordons() bool {
 	return false
 }
 
-// surgeIsOutside reports whether the scheduler has put a surge broker in another rack than a pod's, as it may if a fault takes a node away.
+// surgeIsOutside reports whether the scheduler has put a surge broker in another rack than a pod's, as it may
+// if a fault takes a node away, or a machine joins after the steering.
 func (p *person) surgeIsOutside(pod string) bool {
 	rackOf := func(pod string) string {
 		member, _ := p.cluster.Metadata().Member(p.cluster.BrokerIn(pod))
