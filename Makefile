@@ -37,9 +37,13 @@ test: ## or, where the lab cannot run, every test that can
 	@scripts/test-without-lab $(PACKAGES)
 endif
 
-soak: tools ## the simulation's seeds in SEEDS, and the whole crash matrix
+soak: $(if $(LAB_LACKS),,tools) ## the simulation's seeds in SEEDS, and the whole crash matrix
 	go test -C test/sim -vet=off -timeout 0 -run TestSeeds -seeds $(SEEDS)
+ifeq ($(LAB_LACKS),)
 	go test -C test/e2e -vet=off -timeout 60m -run TestACrashAtEveryStep -all-crashes -v
+else
+	@echo "Left out: the crash matrix, for which the machine needs $(LAB_LACKS)."; test "$$CI" != true
+endif
 
 # Go fuzzes one target at a time. A finding lands in the package's testdata/fuzz, where `make test` replays it.
 fuzz: ## every fuzz test, for FUZZTIME each

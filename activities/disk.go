@@ -139,6 +139,7 @@ func (p *electionPatience) refuse(evidence string, err error) (finding[Verdict],
 // DeleteClaims deletes the pinned claims, on proof read here and now that the member is stopped and nothing is lost with them.
 func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
 	patience := electionPatience{a: a, member: member, mates: call.Mates}
+	var actedOn *upgrade.Proof // it outlasts a look that loses the reply to its deletion
 	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
@@ -146,7 +147,7 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		}
 		claims := objects.Undeleted(member)
 		if len(claims) == 0 {
-			return done(Verdict{})
+			return done(Verdict{Proof: actedOn})
 		}
 		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && (pod.Spec.NodeName != "" || kube.Revived(pod)) {
 			return done(Verdict{Refused: "pod " + member.Pod + " is running again"})
@@ -165,6 +166,10 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		}
 		var names []string
 		for _, claim := range claims {
+			names = append(names, fmt.Sprintf("%s (%s)", claim.Name, claim.UID))
+		}
+		actedOn = a.proof("claim "+plan.Enumerate(names), vacancy.Evidence)
+		for _, claim := range claims {
 			if live := objects.Claim(member.Cluster.Namespace, claim.Name); member.Refills() {
 				err = a.Kube.DeleteFullClaim(ctx, call.Owner, live)
 			} else {
@@ -173,9 +178,8 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 			if err != nil {
 				return failed[Verdict](err)
 			}
-			names = append(names, fmt.Sprintf("%s (%s)", claim.Name, claim.UID))
 		}
-		return done(Verdict{Proof: a.proof("claim "+plan.Enumerate(names), vacancy.Evidence)})
+		return done(Verdict{Proof: actedOn})
 	})
 }
 

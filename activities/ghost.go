@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -72,8 +73,9 @@ type GhostVerdict struct {
 
 // DecommissionGhost starts to empty a ghost, on proof read here and now that it is one and that nothing is lost with it.
 func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in Exorcism) (Outcome[GhostVerdict], error) {
+	var actedOn *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
 	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[GhostVerdict], error) {
-		return s.onProofOf(ctx, in.Ghost, func(ghost plan.Broker) error {
+		found, err := s.onProofOf(ctx, in.Ghost, func(ghost plan.Broker) error {
 			if err := a.pass(ctx, call.Gate); err != nil {
 				return err
 			}
@@ -85,6 +87,9 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in Exorci
 			}
 			return s.Decommission(ctx, ghost.ID, in.terms(s))
 		})
+		actedOn = cmp.Or(found.value.Proof, actedOn)
+		found.value.Proof = actedOn
+		return found, err
 	})
 }
 

@@ -155,6 +155,6 @@ func (a *Activities) Steer(ctx context.Context, call Call, in Steering) (Outcome
 			}
 			free = slices.DeleteFunc(snapshot.FreeFor(in.Cluster), func(name string) bool { return slices.Contains(in.Only, name) })
 		}
-		return doneUnless(a.Kube.Steer(ctx, call.Owner, slices.Concat(in.Avoid, free)))
+		return doneUnless(a.Kube.SteerUnder(ctx, call.Owner, in.Cluster, slices.Concat(in.Avoid, free)))
 	})
 }

@@ -82,7 +82,7 @@ func (a *Activities) GiveUpMachine(ctx context.Context, call Call, in Order) (Ou
 		}
 		err = giveUp(ctx, in.Key, in.Machine)
 		_, refused := errors.AsType[*provider.Refusal](err)
-		if refused {
+		if refused && machines.Action() == plan.MachineReboot && (node == nil || !plan.NodeReady(node)) {
 			// A machine that is gone cannot be rebooted. The wait that follows sees to that.
 			if state, _ := machines.State(ctx, in.Machine); state == provider.Gone {
 				return done(handover)

@@ -230,7 +230,7 @@ func (a *Activities) tryEvictions(ctx context.Context, pods []*corev1.Pod) (by h
 }
 
 // AwaitStopped waits until members that keep their disks have left their node. It waits for none of them to start again.
-// Its value is false if the node has gone down first.
+// Its value is false if the node has gone down first, or one of them runs there again.
 func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outcome[bool], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
@@ -244,7 +244,7 @@ func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outc
 				return finding[bool]{holdUp: a.stopping(member)}, a.Kube.DeleteUnscheduled(ctx, pod)
 			case pod != nil && pod.Spec.NodeName == member.Node:
 				node, err := a.Kube.Node(ctx, member.Node)
-				return finding[bool]{done: node == nil || !plan.NodeReady(node), holdUp: a.stopping(member)}, err
+				return finding[bool]{done: node == nil || !plan.NodeReady(node) || pod.DeletionTimestamp == nil, holdUp: a.stopping(member)}, err
 			}
 		}
 		return done(true)

@@ -22,6 +22,13 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in plan.Surge) (Out
 	})
 }
 
+// VoidScaleUp follows a ScaleUp that was called off, and so may have left a write on its way.
+func (a *Activities) VoidScaleUp(ctx context.Context, call Call, in plan.Surge) (Outcome[Nothing], error) {
+	return untilHolding(ctx, a, call, in.Cluster, func(ctx context.Context) (finding[Nothing], error) {
+		return doneUnless(a.Kube.VoidScaling(ctx, in.Cluster.Namespace, in.StatefulSet))
+	})
+}
+
 // Joining is a surge that has been asked for.
 type Joining struct {
 	plan.Surge

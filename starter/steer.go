@@ -63,6 +63,13 @@ func (c *Client) NodeDone(ctx context.Context, id, node string) (string, error) 
 // Rebuild has the disks of one node's brokers dropped and refilled, once there is proof that this loses nothing. It is an
 // InputError unless the status names the node. It returns how many rebuilds the status lists once this one has been taken.
 func (c *Client) Rebuild(ctx context.Context, id string, rebuild upgrade.Rebuild) (taken int, err error) {
+	info, err := c.describe(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	if kind := info.GetType().GetName(); kind == upgrade.GhostsWorkflowName || kind == upgrade.HeldGhostsWorkflowName {
+		return 0, upgrade.BadInput("%s removes ghosts, and rebuilds nothing: abort it, and rebuild %s with a request of its own", id, rebuild.Node)
+	}
 	status, err := c.Status(ctx, id)
 	if err != nil {
 		return 0, err

@@ -175,7 +175,6 @@ func (b *board) conclude(work workflow.Context, err error) (upgrade.Status, erro
 		}
 		s.Phase, s.Abort = upgrade.PhaseAborted, cmp.Or(s.Abort, upgrade.AbortRolledBack)
 		s.Message = fmt.Sprintf("%s; %d of %d nodes were upgraded", describeAbort(s.Abort), done, total)
-		err = temporal.NewCanceledError(*s)
 	case err != nil:
 		s.Phase, s.Message = upgrade.PhaseFailed, causeOf(err)
 		err = temporal.NewNonRetryableApplicationError(s.Message, failureType(err), nil, *s)
@@ -193,6 +192,9 @@ func (b *board) conclude(work workflow.Context, err error) (upgrade.Status, erro
 	}
 	if b.epilogue != nil && s.Phase != upgrade.PhaseFailed {
 		s.Message = b.epilogue(*s)
+	}
+	if s.Phase == upgrade.PhaseAborted {
+		err = temporal.NewCanceledError(*s)
 	}
 	b.show(work)
 	b.herald.close(work, *s)

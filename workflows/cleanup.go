@@ -20,6 +20,7 @@ func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
 	if err == nil {
 		err = u.cleanUp(work)
 	}
+	u.awaitGhostErrand(ctx)
 	return u.conclude(work, err)
 }
 

@@ -150,6 +150,9 @@ func RemoveEachGhost(ctx workflow.Context, in Removal) (Result, error) {
 func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRetreat) error {
 	t.begin(ctx, upgrade.StepDecommission)
 	verdict, err := do(ctx, t.behind(activities.Gate{}), "prove and decommission "+t.Task.Name, acts.DecommissionGhost, in.Exorcism)
+	if err != nil && len(t.Task.Blockers) > 0 {
+		return err // it was held back, so any decommission is a person's
+	}
 	if t.keepProof(verdict.Proof); err == nil && !verdict.Returned {
 		t.begin(ctx, upgrade.StepMove)
 		verdict, err = do(ctx, t.runner, "empty and drop "+t.Task.Name, acts.ForgetGhost, in.Exorcism)

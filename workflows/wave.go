@@ -99,7 +99,7 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave plan.Wave, nodes []*nodeR
 	}
 	for _, surge := range wave.Surges {
 		if err := act(ctx, r.behind(g.uplink.gate()), fmt.Sprintf("scale %s up by %d", surge.StatefulSet, surge.Brokers), acts.ScaleUp, surge); err != nil {
-			return nil, err
+			return nil, gravest(err, act(uninterruptible(ctx), &r, "void a scaling that may be on its way", acts.VoidScaleUp, surge))
 		}
 		hosts, err := do(ctx, &r, "wait for the surge brokers to join", acts.AwaitSurge, activities.Joining{Surge: surge, Peers: wave.Peers[surge.Cluster.String()]})
 		if g.surgeHosts = append(g.surgeHosts, hosts...); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
@@ -37,6 +38,16 @@ func (c *Client) LockNodesUnder(ctx context.Context, owner Owner, cluster plan.C
 	return c.whileLocked(ctx, owner, cluster,
 		func() error { return c.LockNodes(ctx, owner, waiting, done, wanted) },
 		func() error { return c.ReleaseNodes(ctx, owner) })
+}
+
+// SteerUnder is Steer, undone if the cluster's release has begun meanwhile.
+func (c *Client) SteerUnder(ctx context.Context, owner Owner, cluster plan.ClusterRef, avoid []string) error {
+	return c.whileLocked(ctx, owner, cluster, func() error { return c.Steer(ctx, owner, avoid) }, func() error {
+		return c.editNodes(ctx, func(node *corev1.Node) error {
+			setTaint(node, avoidTaint(owner), false)
+			return nil
+		})
+	})
 }
 
 func (c *Client) isOpen(ctx context.Context, owner Owner, cluster plan.ClusterRef) (bool, error) {

@@ -28,7 +28,7 @@ const (
 	markCordoned   = "decant/cordoned"    // the node was schedulable before Decant cordoned it
 	markSurge      = "decant/surge"       // on a StatefulSet: its replicas before and with the surge
 	markRevived    = "decant/revived"     // the pod was given a toleration for the cordon
-	markSpared     = "decant/spared"      // on a claim, for a moment
+	markSpared     = "decant/spared"      // on a claim or a StatefulSet, for a moment
 	markRebuild    = "decant/rebuild"     // on a claim that is being deleted with replicas on it: by which upgrade
 	markEviction   = "decant/eviction"    // on the requests to evict that Decant itself makes
 	markShield     = "decant/shield"      // on a node: who keeps the autoscalers from it, and its annotations before

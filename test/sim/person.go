@@ -123,7 +123,7 @@ func (p *person) upgradeMachine(name string) {
 	if name == p.dead {
 		how = "replaces"
 	}
-	if p.did("%s machine %s", how, name); node != nil && node.Spec.Unschedulable {
+	if p.did("%s machine %s", how, name); node != nil && node.Spec.Unschedulable && name != p.dead {
 		p.judgeMachine(name, how != "reboots", time.Now().Add(-10*time.Second))
 	} else {
 		p.checker.Fault(time.Now(), p.truth(), p.podsOn(name)...)
@@ -188,6 +188,8 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 	case blocker.Reason == upgrade.ReasonBudget && blocker.Subject == p.dead && p.kube.Node(p.dead) != nil:
 		p.replaceMachine(p.dead)
 		return p.did("deletes the dead node %s, and adds a machine", p.dead)
+	case blocker.Reason == upgrade.ReasonStalled && p.recommission(blocker), blocker.Reason == upgrade.ReasonBrokersDown && p.restartUnregistered(blocker):
+		return true
 	case blocker.Reason == upgrade.ReasonDisplaced:
 		return p.oust(strings.TrimPrefix(blocker.Subject, namespace+"/"))
 	case blocker.Reason == upgrade.ReasonMaintenance:
@@ -204,6 +206,36 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		return p.did("aborts, as the request cannot be met")
 	}
 	return p.removeGhosts() || p.liftCordons() || p.replaceDead()
+}
+
+// recommission undoes a stray decommission that the blocker names.
+func (p *person) recommission(blocker upgrade.Blocker) bool {
+	for _, member := range p.cluster.Metadata().Members {
+		named := strings.Contains(blocker.Message, fmt.Sprintf("broker %d is being decommissioned", member.ID))
+		if named && p.checker.Strayed(member.ID) && p.cluster.Recommission(brokers.Person, member.ID) == nil {
+			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be recommissioned", member.ID))
+			return p.did("recommissions broker %d", member.ID)
+		}
+	}
+	return false
+}
+
+// restartUnregistered brings back a broker that the blocker names, and that a stray write has unregistered while it ran.
+func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
+	for _, pod := range p.kube.Pods() {
+		id := p.cluster.BrokerIn(pod.Name)
+		stray := fmt.Sprintf("unregister broker %d of", id)
+		struck := slices.ContainsFunc(p.outcome.Trace, func(line string) bool {
+			return strings.Contains(line, stray) && strings.Contains(line, "after its activity has ended")
+		})
+		if struck && pod.DeletionTimestamp == nil && strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) {
+			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be restarted", id))
+			p.checker.Fault(time.Now(), p.truth(), pod.Name)
+			p.kube.DeletePod(namespace, pod.Name)
+			return p.did("restarts %s", pod.Name)
+		}
+	}
+	return false
 }
 
 // oust sends a newcomer away from another member's node.
@@ -260,7 +292,7 @@ func (p *person) surgeIsOutside(pod string) bool {
 		return member.Rack
 	}
 	brokers := p.truth().Brokers
-	return p.struck(FaultKubeletCut, FaultIsolation, FaultPowerCut, FaultDeath, FaultCordon, FaultUncordon) &&
+	return (p.bought > 0 || p.struck(FaultKubeletCut, FaultIsolation, FaultPowerCut, FaultDeath, FaultCordon, FaultUncordon)) &&
 		brokers > p.Brokers && rackOf(fmt.Sprint(brokerSet, "-", brokers-1)) != rackOf(strings.TrimPrefix(pod, namespace+"/"))
 }
 

@@ -65,7 +65,11 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, _ quorum.Terms) (quoru
 		Done: removed(w, id, status), ReplicasLeft: *status.ReplicasLeft,
 		BytesLeft: status.bytesLeft(leaving), Obstacles: status.obstacles(),
 	}
+	stuck := len(movement.Obstacles) > 0
 	for _, m := range w.members {
+		if stuck && !m.active() && *m.ID != id {
+			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is being decommissioned too", *m.ID))
+		}
 		if !m.alive() {
 			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is down", *m.ID))
 		}

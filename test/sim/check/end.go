@@ -18,6 +18,8 @@ type Ending struct {
 	Proofs []Proof
 	// Blockers are all that it has ever reported.
 	Blockers []Blocker
+	// BrokersDown is true if it stands blocked for that reason.
+	BrokersDown bool
 	// Machines is how many more there are than at first, beside those that people added or faults took.
 	Machines int
 	// Lost are the partitions that have lost acknowledged data. No fault does that alone.
@@ -57,11 +59,27 @@ func (c *Checker) Finish(last World, end Ending) {
 	case end.Phase == "aborted", end.Phase == "failed":
 		c.breach(BlockedIsAState, "it ended as %s where it should have waited: %s", end.Phase, end.Message)
 		return
+	case end.BrokersDown && last.goneForGood() > 1:
+		return // it must stop there, and has said why
 	default:
 		c.breach(BlockedIsAState, "it hangs, though the world is mended and every fix is carried out: %s: %s", end.Phase, end.Message)
 		return
 	}
 	c.judgeLeftovers(last, end)
+}
+
+// goneForGood counts the brokers that are down, and have no disk or none on a machine that runs.
+func (w World) goneForGood() (gone int) {
+	for _, member := range w.Members {
+		mayReturn := slices.ContainsFunc(w.Claims, func(claim Claim) bool {
+			node, _ := w.node(claim.Node)
+			return claim.UID == member.Claim && node.Running
+		})
+		if member.Broker && !member.Up && !mayReturn {
+			gone++
+		}
+	}
+	return gone
 }
 
 // provenBy also accepts the proof read when the member stopped, which is all that is left if the report of the deletion is lost.
@@ -128,8 +146,9 @@ func (c *Checker) judgeLeftovers(last World, end Ending) {
 			c.left(slices.Contains(c.strayThrottles, key), "the throttle of %s was left at %q, and people had set %q", key, last.Throttles[key], c.throttles[key])
 		}
 	}
-	if end.Machines > 0 && !end.explains("Machine ", "stays cordoned") {
-		c.left(end.Machines <= c.strayMachines, "%d added machines were left", end.Machines)
+	noted := strings.Count(strings.Join(end.Notes, " "), "Machine ") + strings.Count(strings.Join(end.Notes, " "), "stays cordoned")
+	if unexplained := end.Machines - noted; unexplained > 0 {
+		c.left(unexplained <= c.strayMachines, "%d added machines were left", unexplained)
 	}
 	if end.explains("surge broker stays") {
 		return

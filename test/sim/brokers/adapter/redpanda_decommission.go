@@ -83,7 +83,11 @@ func (r *redpanda) Evacuate(ctx context.Context, id int32, _ quorum.Terms) (quor
 	}
 	cannotMove(s.Homeless, "No eligible node found to move replica")
 	cannotMove(s.Leaderless, "No quorum, majority of replicas are offline")
+	stuck := len(movement.Obstacles) > 0
 	for _, m := range w.members() {
+		if stuck && m.Draining && m.ID != id {
+			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is being decommissioned too", m.ID))
+		}
 		if !m.Alive {
 			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is down", m.ID))
 		}
