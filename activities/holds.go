@@ -133,6 +133,8 @@ func (a *Activities) LeaveCordon(ctx context.Context, call Call, node string) (O
 type Steering struct {
 	Cluster plan.ClusterRef `json:"cluster"`
 	Avoid   []string        `json:"avoid,omitempty"`
+	// Within, if set, is the label of the rack. Nodes of other racks that have joined since the decision are avoided too.
+	Within map[string]string `json:"within,omitempty"`
 	// Only, if set, has every other node that is free for a broker avoided too.
 	Only []string `json:"only,omitempty"`
 }
@@ -147,14 +149,15 @@ func (a *Activities) Steer(ctx context.Context, call Call, in Steering) (Outcome
 		if err := a.requirePaused(ctx, call.Owner, in.Cluster); err != nil {
 			return doneUnless(err)
 		}
-		var free []string
-		if len(in.Only) > 0 {
+		avoid := in.Avoid
+		if len(in.Only)+len(in.Within) > 0 {
 			snapshot, err := a.snapshot(ctx, kube.Scope{Namespace: in.Cluster.Namespace})
 			if err != nil {
 				return doneUnless(err)
 			}
-			free = slices.DeleteFunc(snapshot.FreeFor(in.Cluster), func(name string) bool { return slices.Contains(in.Only, name) })
+			others := slices.DeleteFunc(snapshot.FreeFor(in.Cluster), func(name string) bool { return len(in.Only) == 0 || slices.Contains(in.Only, name) })
+			avoid = slices.Concat(avoid, others, snapshot.Outside(in.Cluster, in.Within))
 		}
-		return doneUnless(a.Kube.SteerUnder(ctx, call.Owner, in.Cluster, slices.Concat(in.Avoid, free)))
+		return doneUnless(a.Kube.SteerUnder(ctx, call.Owner, in.Cluster, avoid))
 	})
 }

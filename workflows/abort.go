@@ -137,8 +137,8 @@ func (n *nodeRun) leaveMembers(ctx workflow.Context) error {
 		n.begin(ctx, upgrade.StepWaitHealthy)
 		err := n.awaitMembers(ctx, []plan.Member{member}, true)
 		if errors.Is(err, errStopped) {
-			n.note(ctx, fmt.Sprintf("%s has not come back.", member))
-			if err = nil; member.Fate == upgrade.FateKeep && !member.NoBroker {
+			n.note(ctx, fmt.Sprintf("%s has not come back. Once it has, `decant ghosts` shows whether it has left an old id behind.", member))
+			if err = nil; !member.Moves() && !member.NoBroker && !member.Unjoined {
 				err = ignoreStopped(n.stepUp(ctx, member))
 			}
 		}

@@ -81,7 +81,7 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave plan.Wave, nodes []*nodeR
 	steer := func(only ...string) error {
 		// Each call replaces the nodes to avoid, so those of the first cluster are the ones that stand.
 		for _, cluster := range slices.Backward(clusters) {
-			steering := activities.Steering{Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), Only: only}
+			steering := activities.Steering{Cluster: cluster, Avoid: slices.Concat(wave.Avoid, g.surgeHosts), Within: wave.Within, Only: only}
 			if err := act(ctx, &r, "steer new pods to the right nodes", acts.Steer, steering); err != nil {
 				return err
 			}

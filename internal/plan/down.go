@@ -67,6 +67,20 @@ func (s Snapshot) Stranded(found *Found) []upgrade.Blocker {
 	return blockers
 }
 
+// homeless blocks on the members that could run anywhere, and for which the scheduler finds no node.
+func (s Snapshot) homeless(found *Found) []upgrade.Blocker {
+	var blockers []upgrade.Blocker
+	for _, name := range found.Pods {
+		if pod := s.Pod(found.Ref.Namespace, name); !found.excusesPod(name) && s.hostOf(pod) == "" && whyNotRunning(pod) != "" {
+			blockers = append(blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonNowhereToSchedule, Subject: NameOf(pod), Message: "it has no node to run on" + whyNotRunning(pod),
+				Fix: "Add a node that it fits. If it is the early cordon that keeps it out, an abort lifts that.",
+			})
+		}
+	}
+	return blockers
+}
+
 // members names the pods of the cluster's brokers and voters.
 func (f *Found) members() []string {
 	names := slices.Clone(f.Pods)

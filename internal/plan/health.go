@@ -34,7 +34,7 @@ func (s Snapshot) Health(found *Found) []upgrade.Blocker {
 			Fix:     "Bring every member up and let its replicas catch up." + found.State.ghostAdvice(),
 		})
 	}
-	blockers = append(blockers, s.Stranded(found)...)
+	blockers = slices.Concat(blockers, s.Stranded(found), s.homeless(found))
 	for _, broker := range found.State.Brokers {
 		if broker.InMaintenance && !found.excusesBroker(broker.ID) {
 			blockers = append(blockers, maintenanceSlot(found.Ref, broker))

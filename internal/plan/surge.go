@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/decant/decant/upgrade"
 )
@@ -229,6 +230,9 @@ func (r roomMaker) surgeModel() (*Set, *corev1.Pod) {
 func (r roomMaker) spareNodes(set *Set, model *corev1.Pod) int {
 	fresh := r.s.nextLike(set, model)
 	rackKey, spares := rackLabel(r.found, r.s), 0
+	if rackKey != "" {
+		r.wave.Within = map[string]string{rackKey: r.s.Node(r.first.Node).Labels[rackKey]}
+	}
 	var taken map[string]bool
 	if set.pool != nil { // a successor stays where it lands, and Strimzi keeps no brokers apart unless it is told to
 		taken = r.soleHosts()
@@ -248,6 +252,18 @@ func (r roomMaker) spareNodes(set *Set, model *corev1.Pod) int {
 		}
 	}
 	return spares
+}
+
+// Outside lists the nodes that lack a rack's label and could take a broker of the cluster, now or in a moment.
+func (s Snapshot) Outside(cluster ClusterRef, within map[string]string) []string {
+	free, rack := s.FreeFor(cluster), labels.SelectorFromSet(within)
+	var names []string
+	for i := range s.Nodes {
+		if node := &s.Nodes[i]; !rack.Matches(labels.Set(node.Labels)) && (mayOpen(node) || slices.Contains(free, node.Name)) {
+			names = append(names, node.Name)
+		}
+	}
+	return names
 }
 
 // mayOpen is true of a node that is closed only by a cordon or a condition, which may end before the surge broker is scheduled.

@@ -34,6 +34,8 @@ type Wave struct {
 	Successions []Succession `json:"successions,omitempty"`
 	// Avoid are the nodes from which new pods are steered away: free ones of other racks.
 	Avoid []string `json:"avoid,omitempty"`
+	// Within is the label of the rack's nodes, by which those that join later are told.
+	Within map[string]string `json:"within,omitempty"`
 	// Peers are each cluster's brokers, by its namespace/name.
 	Peers map[string][]Peer `json:"peers,omitempty"`
 

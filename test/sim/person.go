@@ -138,8 +138,10 @@ func (p *person) upgradeMachine(name string) {
 func (p *person) replaceMachine(name string) {
 	p.addMachine(p.kube.Machine(name).Zone)
 	p.kube.Destroy(name)
-	p.kube.DeleteNode(name)
-	p.machines--
+	// Decant may be replacing a dead machine too, and cannot know that they have.
+	if p.kube.DeleteNode(name); name != p.dead {
+		p.machines--
+	}
 }
 
 func (p *person) addMachine(zone string) {
@@ -166,7 +168,7 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 			p.kube.DeletePod(space, name)
 			return p.did("deletes pod %s", name)
 		}
-	case blocker.Reason == upgrade.ReasonNowhereToSchedule && p.bought < 9:
+	case blocker.Reason == upgrade.ReasonNowhereToSchedule && p.bought < 18:
 		for rack := range max(1, p.Racks) {
 			p.addMachine(fmt.Sprint("rack-", rack))
 		}
@@ -217,6 +219,14 @@ func (p *person) recommission(blocker upgrade.Blocker) bool {
 			return p.did("recommissions broker %d", member.ID)
 		}
 	}
+	// One that the cluster has removed meanwhile can be brought up only on a blank disk.
+	for _, pod := range p.kube.Pods() {
+		id := p.cluster.BrokerIn(pod.Name)
+		if _, listed := p.cluster.Metadata().Member(id); !listed && p.checker.Strayed(id) && pod.DeletionTimestamp == nil {
+			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be given a blank disk", id))
+			return p.oust(pod.Name)
+		}
+	}
 	return false
 }
 
@@ -244,7 +254,8 @@ func (p *person) oust(pod string) bool {
 		return false
 	}
 	p.checker.Fault(time.Now(), p.truth(), pod)
-	if id := p.cluster.BrokerIn(pod); p.System == brokers.Redpanda {
+	id := p.cluster.BrokerIn(pod)
+	if _, listed := p.cluster.Metadata().Member(id); listed && p.System == brokers.Redpanda {
 		p.ghosts = append(p.ghosts, id)
 	}
 	p.kube.DeleteClaim(namespace, "datadir-"+pod)

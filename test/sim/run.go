@@ -130,22 +130,16 @@ func (r *run) play() Outcome {
 	r.outcome.Last.Marks = r.marks()
 	r.ending.Phase, r.ending.Message, r.ending.Notes = string(r.outcome.Status.Phase), r.outcome.Status.Message, r.outcome.Status.Notes
 	r.ending.Void = len(r.outcome.Writes) == 0 && slices.Contains(r.Request.Nodes, r.person.dead) && r.kube.Node(r.person.dead) == nil
-	r.ending.Machines = min(len(r.standing())-machines-r.person.machines, r.machinesOrdered())
-	r.ending.BrokersDown = slices.ContainsFunc(r.outcome.Status.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonBrokersDown })
+	r.ending.Machines = len(r.standing()) - machines - r.person.machines
+	for _, blocker := range r.outcome.Status.Blockers {
+		r.ending.Standing = append(r.ending.Standing, string(blocker.Reason))
+	}
 	for _, lost := range r.cluster.Lost() {
 		r.ending.Lost = append(r.ending.Lost, lost.String())
 	}
 	r.report(func() { r.checker.Finish(r.outcome.Last, r.ending) })
 	r.outcome.Violations, r.outcome.Strays = r.checker.Violations, append(r.outcome.Strays, r.checker.Strays...)
 	return r.outcome
-}
-
-// machinesOrdered is how many more Decant has had added than removed. Faults and people blur the count of those that stand.
-func (r *run) machinesOrdered() (more int) {
-	for _, order := range r.cloud.Orders() {
-		more += map[cloud.Verb]int{cloud.Add: 1, cloud.Remove: -1}[order.Verb]
-	}
-	return more
 }
 
 func (r *run) pass(span time.Duration) {

@@ -72,6 +72,9 @@ func (c *tally) add(scenario Scenario, outcome Outcome) {
 	c.counts["runs"]++
 	c.counts[strings.TrimSpace(fmt.Sprint("ended: ", outcome.Status.Phase, " ", outcome.Status.Abort, " ", outcome.GivenUp))]++
 	c.counts[fmt.Sprint("request: ", scenario.System, " ", scenario.Request.Disk)]++
+	if len(outcome.Violations) > 0 {
+		c.counts["runs with a violation or a hang"]++
+	}
 	if len(outcome.Strays) > 0 {
 		c.counts["runs in which a stray write left something"]++
 	}

@@ -18,8 +18,8 @@ type Ending struct {
 	Proofs []Proof
 	// Blockers are all that it has ever reported.
 	Blockers []Blocker
-	// BrokersDown is true if it stands blocked for that reason.
-	BrokersDown bool
+	// Standing are the reasons for which it is blocked at the end.
+	Standing []string
 	// Machines is how many more there are than at first, beside those that people added or faults took.
 	Machines int
 	// Lost are the partitions that have lost acknowledged data. No fault does that alone.
@@ -59,7 +59,7 @@ func (c *Checker) Finish(last World, end Ending) {
 	case end.Phase == "aborted", end.Phase == "failed":
 		c.breach(BlockedIsAState, "it ended as %s where it should have waited: %s", end.Phase, end.Message)
 		return
-	case end.BrokersDown && last.goneForGood() > 1:
+	case slices.Contains(end.Standing, "brokers-down") && len(last.goneForGood()) > 1, slices.Contains(end.Standing, "only-copy") && last.hasOrphan():
 		return // it must stop there, and has said why
 	default:
 		c.breach(BlockedIsAState, "it hangs, though the world is mended and every fix is carried out: %s: %s", end.Phase, end.Message)
@@ -68,15 +68,23 @@ func (c *Checker) Finish(last World, end Ending) {
 	c.judgeLeftovers(last, end)
 }
 
-// goneForGood counts the brokers that are down, and have no disk or none on a machine that runs.
-func (w World) goneForGood() (gone int) {
+// hasOrphan reports whether some partition has nobody in sync but brokers that are gone for good.
+func (w World) hasOrphan() bool {
+	gone := w.goneForGood()
+	return len(gone) > 0 && slices.ContainsFunc(w.Partitions, func(partition Partition) bool {
+		return !slices.ContainsFunc(partition.InSync, func(id int32) bool { return !slices.Contains(gone, id) })
+	})
+}
+
+// goneForGood lists the brokers that are down, and have no disk or none on a machine that runs.
+func (w World) goneForGood() (gone []int32) {
 	for _, member := range w.Members {
 		mayReturn := slices.ContainsFunc(w.Claims, func(claim Claim) bool {
 			node, _ := w.node(claim.Node)
 			return claim.UID == member.Claim && node.Running
 		})
 		if member.Broker && !member.Up && !mayReturn {
-			gone++
+			gone = append(gone, member.ID)
 		}
 	}
 	return gone
