@@ -11,6 +11,7 @@ import (
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/temporal"
 	"github.com/decant/decant/test/sim/timeline"
+	"github.com/decant/decant/test/sim/wire"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -220,11 +221,10 @@ func (p *person) recommission(blocker upgrade.Blocker) bool {
 		}
 	}
 	// One that the cluster has removed meanwhile can be brought up only on a blank disk.
-	for _, pod := range p.kube.Pods() {
-		id := p.cluster.BrokerIn(pod.Name)
-		if _, listed := p.cluster.Metadata().Member(id); !listed && p.checker.Strayed(id) && pod.DeletionTimestamp == nil {
-			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be given a blank disk", id))
-			return p.oust(pod.Name)
+	for _, member := range p.outcome.First.Members {
+		if p.checker.Strayed(member.ID) && p.cluster.BrokerIn(member.Pod) == brokers.Nobody {
+			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be given a blank disk", member.ID))
+			return p.oust(member.Pod)
 		}
 	}
 	return false
@@ -253,8 +253,13 @@ func (p *person) oust(pod string) bool {
 	if p.kube.Pod(namespace, pod) == nil || p.kube.Pod(namespace, pod).Spec.NodeName == "" {
 		return false
 	}
-	p.checker.Fault(time.Now(), p.truth(), pod)
 	id := p.cluster.BrokerIn(pod)
+	disks := slices.DeleteFunc(p.kube.Disks(), func(disk *wire.Disk) bool { return disk.Name != p.kube.Claim(namespace, "datadir-"+pod).Spec.VolumeName })
+	if only := p.cluster.IfLost(disks...).LastCopy; len(only) > 0 {
+		other := slices.IndexFunc(p.truth().Members, func(m check.Member) bool { return m.Broker && m.Up && m.ID != id })
+		return other >= 0 && p.cluster.Reassign(brokers.Person, only[0], []int32{p.truth().Members[other].ID}) == nil && p.did("moves %s off %s", only[0], pod)
+	}
+	p.checker.Fault(time.Now(), p.truth(), pod)
 	if _, listed := p.cluster.Metadata().Member(id); listed && p.System == brokers.Redpanda {
 		p.ghosts = append(p.ghosts, id)
 	}
