@@ -137,7 +137,7 @@ func (a *Activities) moving(meter *plan.Meter, subject, waitingFor string, movem
 		by.blockers = []upgrade.Blocker{{
 			Reason: upgrade.ReasonStalled, Subject: subject,
 			Message: fmt.Sprintf("the move has made no progress since %s, with %d replicas left: %s", progress.AdvancedAt.UTC().Format(time.RFC3339), progress.ReplicasLeft, cause),
-			Fix:     "Bring every broker up, make room, and raise the throttle on the brokers if it is below the rate of writes. The move then goes on by itself.",
+			Fix:     "Bring every broker up, by a restart if its pod runs and it still counts as down. Make room, and raise the throttle on the brokers if it is below the rate of writes. The move then goes on by itself.",
 		}}
 	}
 	return by

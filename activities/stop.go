@@ -100,7 +100,7 @@ func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Sto
 				objection, err = s.judgeOthers(ctx, call, member)
 			}
 			if err == nil && objection == nil && member.Refills() {
-				objection, err = s.stepDown(ctx, member, in.AllowOutage)
+				objection, err = s.stepDownIfMember(ctx, member)
 			}
 			return err
 		})
@@ -127,6 +127,15 @@ func (s session) judgeKept(ctx context.Context, call Call, member plan.Member, a
 		return nil, nil
 	}
 	return s.stepDown(ctx, member, allowOutage)
+}
+
+// stepDownIfMember passes over a broker whose move has ended in its removal since its rebuild was asked for.
+func (s session) stepDownIfMember(ctx context.Context, member plan.Member) (*finding[Verdict], error) {
+	state, err := s.Observe(ctx)
+	if _, listed := state.Broker(member.ID); err != nil || !listed || member.Unjoined {
+		return nil, err
+	}
+	return s.stepDown(ctx, member, member.AllowOutage)
 }
 
 // stepDown moves leadership off and is the last check, since a system's own probe speaks of the broker as it then is.

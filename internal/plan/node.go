@@ -63,7 +63,17 @@ func (d NodeDecision) Mates() []Mate {
 }
 
 // DecideNode makes one decision over a node and all the members on it. Where their replicas go is the wave's to decide.
+// A live node that a person has named for a rebuild, and that cannot have one, goes as the request says: a signal cannot be taken back.
 func DecideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
+	d := decideNode(request, name, s)
+	if len(d.Blockers) > 0 && !d.Down && !s.Rebuilds.All && s.Interrupted == nil && s.Rebuilds.Count(name) > 0 {
+		s.Rebuilds = Rebuilds{}
+		return decideNode(request, name, s)
+	}
+	return d
+}
+
+func decideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 	d := NodeDecision{Plan: upgrade.NodePlan{Name: name}, Action: s.MachineAction}
 	node := s.Node(name)
 	if node == nil || !s.Waiting[name] && s.Locks[name] == "" && !slices.Contains(s.Lost, name) {

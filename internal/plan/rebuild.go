@@ -91,7 +91,7 @@ func Named(nodes ...string) []Machine {
 const (
 	SkipReturned  = "the node has come back since"
 	SkipNoMembers = "no member of this upgrade's clusters has a disk or a pod there"
-	SkipNotDown   = "the node is Ready and not in work; it is rebuilt only if its turn is still to come"
+	SkipNotDown   = "the node is Ready and not in work; it is rebuilt in its turn, if that is still to come and nothing blocks the rebuild then"
 )
 
 // Interruption is a node that a person wants rebuilt, whatever the upgrade is doing.

@@ -193,6 +193,14 @@ func TestARebuildThatIsAskedForMidway(t *testing.T) {
 	assert.Equal(t, SkipReturned, decide(w, Interruption{Machine: old, InWork: true, Pinned: []Member{pinned}}).Skipped[0].Skip)
 }
 
+func TestALiveNodeThatCannotBeRebuiltInItsTurnIsMoved(t *testing.T) {
+	w := threeBrokers()
+	w.Rebuilds = Rebuilds{Asked: []Rebuild{{upgrade.Rebuild{Node: "old-0"}, noon}}}
+	assert.Equal(t, upgrade.FateRebuild, w.decide().Members[0].Fate)
+	w.addPartition("solo", 1, 10)
+	assert.Equal(t, upgrade.FateMove, w.decide().Members[0].Fate)
+}
+
 func TestAnEmptiedMachineStaysWhileSeveralOthersAreDown(t *testing.T) {
 	w := threeBrokers()
 	w.kill(1)

@@ -43,6 +43,8 @@ func drawTopology(throw timeline.Throw) Topology {
 		}
 		t.Topics = append(t.Topics, brokers.Topic{Name: fmt.Sprint("topic-", i), Partitions: 2 + throw.IntN(t.Brokers-1), Replicas: factor, Bytes: (64 + throw.Int64N(448)) << 20})
 	}
+	// A budget would often keep Decant from a stop that its own checks must refuse.
+	t.NoBudget = throw.Chance(0.3)
 	return t
 }
 
@@ -133,6 +135,12 @@ func drawIncidents(throw timeline.Throw, s Scenario) []Incident {
 	}
 	if throw.Chance(0.02) {
 		drawn = append(drawn, Incident{Fault: FaultRival, During: timeline.Pick(throw, "Plan", "Lock"), Nth: 1})
+	}
+	if throw.Chance(0.08) {
+		drawn = append(drawn, draw(FaultRebuild))
+	}
+	if s.Request.Disk == upgrade.DiskRebuild && len(s.Request.Nodes) == 1 && throw.Chance(0.5) {
+		drawn = append(drawn, Incident{Fault: FaultDeath, During: "ReadRequest", Nth: 1, Target: s.Request.Nodes[0]})
 	}
 	return drawn
 }

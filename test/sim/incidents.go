@@ -41,6 +41,7 @@ const (
 	FaultCordon        Fault = "person cordons"
 	FaultUncordon      Fault = "person uncordons"
 	FaultThrottle      Fault = "person throttles"
+	FaultRebuild       Fault = "person asks to rebuild a live node"
 	FaultRival         Fault = "rival upgrade"
 	FaultPause         Fault = "pause"
 	FaultAbort         Fault = "abort"
@@ -282,6 +283,10 @@ func (p *person) meddle(incident Incident, throw timeline.Throw) (subject string
 	node := p.kube.Node(cmp.Or(incident.Target, p.pickNode(throw)))
 	switch {
 	case node == nil:
+	case incident.Fault == FaultRebuild:
+		p.checker.AskedToRebuild(node.Name, false)
+		p.server.Signal(upgradeID, upgrade.SignalRebuild, node.Name)
+		return node.Name, nil
 	case incident.Fault == FaultCordon && !node.Spec.Unschedulable && node.Annotations["decant/cordoned"] == "":
 		p.own(func() { p.kube.Cordon(node.Name, true) })
 		p.cordons = append(p.cordons, node.Name)

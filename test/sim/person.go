@@ -191,7 +191,8 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 	case blocker.Reason == upgrade.ReasonBudget && blocker.Subject == p.dead && p.kube.Node(p.dead) != nil:
 		p.replaceMachine(p.dead)
 		return p.did("deletes the dead node %s, and adds a machine", p.dead)
-	case blocker.Reason == upgrade.ReasonStalled && p.recommission(blocker), blocker.Reason == upgrade.ReasonBrokersDown && p.restartUnregistered(blocker):
+	case blocker.Reason == upgrade.ReasonStalled && (p.recommission(blocker) || p.restartUnregistered(blocker)),
+		blocker.Reason == upgrade.ReasonBrokersDown && p.restartUnregistered(blocker):
 		return true
 	case blocker.Reason == upgrade.ReasonDisplaced:
 		return p.oust(strings.TrimPrefix(blocker.Subject, namespace+"/"))
@@ -238,7 +239,8 @@ func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
 		struck := slices.ContainsFunc(p.outcome.Trace, func(line string) bool {
 			return strings.Contains(line, stray) && strings.Contains(line, "after its activity has ended")
 		})
-		if struck && pod.DeletionTimestamp == nil && strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) {
+		named := strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) || strings.Contains(blocker.Message, fmt.Sprint("brokers down: ", id))
+		if struck && named && pod.DeletionTimestamp == nil {
 			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be restarted", id))
 			p.checker.Fault(time.Now(), p.truth(), pod.Name)
 			p.kube.DeletePod(namespace, pod.Name)
@@ -254,7 +256,9 @@ func (p *person) oust(pod string) bool {
 		return false
 	}
 	id := p.cluster.BrokerIn(pod)
-	disks := slices.DeleteFunc(p.kube.Disks(), func(disk *wire.Disk) bool { return disk.Name != p.kube.Claim(namespace, "datadir-"+pod).Spec.VolumeName })
+	disks := slices.DeleteFunc(p.kube.Disks(), func(disk *wire.Disk) bool {
+		return disk.Name != p.kube.Claim(namespace, "datadir-"+pod).Spec.VolumeName
+	})
 	if only := p.cluster.IfLost(disks...).LastCopy; len(only) > 0 {
 		other := slices.IndexFunc(p.truth().Members, func(m check.Member) bool { return m.Broker && m.Up && m.ID != id })
 		return other >= 0 && p.cluster.Reassign(brokers.Person, only[0], []int32{p.truth().Members[other].ID}) == nil && p.did("moves %s off %s", only[0], pod)

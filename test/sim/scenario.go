@@ -44,6 +44,8 @@ type Topology struct {
 	NetworkDisks           bool
 	// Dedicated keeps brokers and voters off the plain nodes and their replacements, as the lab does.
 	Dedicated bool
+	// NoBudget leaves the brokers and voters without a disruption budget.
+	NoBudget bool
 	// Voting puts Kafka's voters outside, beside the first three brokers, or into them.
 	Voting brokers.Voting
 	Topics []brokers.Topic

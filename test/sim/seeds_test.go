@@ -98,7 +98,7 @@ func (c *tally) add(scenario Scenario, outcome Outcome) {
 func (c *tally) requireBreadth(t *testing.T) {
 	assert.Greater(t, c.counts["ended: succeeded"], c.counts["runs"]/2)
 	assert.Greater(t, c.counts["claims deleted"], c.counts["runs"]/2)
-	for _, fault := range slices.Concat(incidents, readFaults, writeFaults, []Fault{FaultAbort, FaultRival, FaultDeath}) {
+	for _, fault := range slices.Concat(incidents, readFaults, writeFaults, []Fault{FaultAbort, FaultRival, FaultDeath, FaultRebuild}) {
 		assert.Positive(t, c.counts["fault: "+string(fault)], fault)
 	}
 	for _, activity := range []string{"Lock", "Cordon", "Decommission", "AwaitEmpty", "StopMembers", "AwaitOut", "DeleteClaims", "Drain", "GiveUpMachine", "AwaitReturn", "HandBack", "ScaleAway"} {

@@ -43,9 +43,13 @@ func newWorld(s Scenario) *world {
 	if s.Dedicated {
 		selector = map[string]string{"role": "broker"}
 	}
+	budget := new(int32(1))
+	if s.NoBudget {
+		budget = nil
+	}
 	addSet := func(name string, labels map[string]string, replicas int) {
 		w.kube.AddStatefulSet(kubernetes.StatefulSet{Storage: storage, DiskBytes: s.DiskBytes, Workload: kubernetes.Workload{
-			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, NodeSelector: selector, AntiAffinity: true, MaxUnavailable: new(int32(1)),
+			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, NodeSelector: selector, AntiAffinity: true, MaxUnavailable: budget,
 		}})
 	}
 	addSet(brokerSet, w.cluster.Labels(), s.Brokers)
