@@ -1,0 +1,128 @@
+// Package otlp stands where a trace collector would. It takes spans by OTLP, as protobuf over
+// HTTP or by gRPC on the same port, keeps them in memory, and shows them as trees.
+package otlp
+
+import (
+	"compress/gzip"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	"google.golang.org/grpc"
+	_ "google.golang.org/grpc/encoding/gzip" // a collector takes it
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+)
+
+const protobuf = "application/x-protobuf"
+
+// Receiver is a running collector.
+type Receiver struct {
+	// URL is the value for OTEL_EXPORTER_OTLP_ENDPOINT. A GET of it answers with every trace as
+	// text, and a GET of URL/traces/TEXT with those that Spans.TracesWith finds.
+	URL    string
+	server *http.Server
+
+	mu    sync.Mutex
+	spans Spans
+}
+
+// Start listens at an address such as 127.0.0.1:0.
+func Start(address string) (*Receiver, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("start the trace receiver: %w", err)
+	}
+	r := &Receiver{URL: "http://" + listener.Addr().String()}
+	rpc := grpc.NewServer()
+	collector.RegisterTraceServiceServer(rpc, traceService{receiver: r})
+	routes := http.NewServeMux()
+	routes.Handle("POST /"+collector.TraceService_ServiceDesc.ServiceName+"/", rpc)
+	routes.HandleFunc("POST /v1/traces", r.post)
+	routes.HandleFunc("GET /{$}", r.show)
+	routes.HandleFunc("GET /traces/{text}", r.show)
+	r.server = &http.Server{Handler: routes, Protocols: new(http.Protocols), ReadHeaderTimeout: time.Minute}
+	r.server.Protocols.SetHTTP1(true)
+	r.server.Protocols.SetUnencryptedHTTP2(true)
+	go func() { _ = r.server.Serve(listener) }() // it ends by Close
+	return r, nil
+}
+
+// Close stops listening. The spans can still be read.
+func (r *Receiver) Close() { _ = r.server.Close() }
+
+// Spans are all that have arrived, in that order.
+func (r *Receiver) Spans() Spans {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.spans)
+}
+
+func (r *Receiver) keep(export *collector.ExportTraceServiceRequest, via Transport) {
+	spans := decode(export, via)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.spans = append(r.spans, spans...)
+}
+
+func (r *Receiver) post(w http.ResponseWriter, request *http.Request) {
+	if request.Header.Get("Content-Type") != protobuf {
+		http.Error(w, "only "+protobuf+" is understood", http.StatusUnsupportedMediaType)
+		return
+	}
+	export, err := read(request)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	r.keep(export, Transport{Protocol: "http/protobuf", Header: request.Header})
+	w.Header().Set("Content-Type", protobuf) // the answer to a full success has no fields, and so no bytes
+}
+
+func read(request *http.Request) (_ *collector.ExportTraceServiceRequest, err error) {
+	body := request.Body
+	if request.Header.Get("Content-Encoding") == "gzip" {
+		if body, err = gzip.NewReader(body); err != nil {
+			return nil, err
+		}
+	}
+	data, err := io.ReadAll(body)
+	if err != nil {
+		return nil, err
+	}
+	export := &collector.ExportTraceServiceRequest{}
+	return export, proto.Unmarshal(data, export)
+}
+
+func (r *Receiver) show(w http.ResponseWriter, request *http.Request) {
+	spans := r.Spans()
+	if text := request.PathValue("text"); text != "" {
+		if spans = spans.TracesWith(text); len(spans) == 0 {
+			http.Error(w, "no trace has that as its id or as the value of an attribute", http.StatusNotFound)
+			return
+		}
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = io.WriteString(w, spans.String())
+}
+
+type traceService struct {
+	collector.UnimplementedTraceServiceServer
+	receiver *Receiver
+}
+
+func (s traceService) Export(ctx context.Context, export *collector.ExportTraceServiceRequest) (*collector.ExportTraceServiceResponse, error) {
+	header := http.Header{}
+	incoming, _ := metadata.FromIncomingContext(ctx)
+	for name, values := range incoming {
+		header[http.CanonicalHeaderKey(name)] = values
+	}
+	s.receiver.keep(export, Transport{Protocol: "grpc", Header: header})
+	return &collector.ExportTraceServiceResponse{}, nil
+}

@@ -1,0 +1,139 @@
+package otlp
+
+import (
+	"encoding/hex"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+)
+
+// Span is a span as it arrived. Its ids are in hex, and the values of its attributes are text.
+type Span struct {
+	TraceID, ID, ParentID string
+	Name                  string
+	// Kind is server, client, internal, producer or consumer.
+	Kind                 string
+	Start, End           time.Time
+	Attributes, Resource map[string]string
+	Events               []Event
+	// Failed is true if its status is an error, which Message may describe.
+	Failed  bool
+	Message string
+	Via     Transport
+}
+
+// Event is something that happened during a span.
+type Event struct {
+	Name       string
+	Attributes map[string]string
+}
+
+// Transport is how a span was sent.
+type Transport struct {
+	Protocol string
+	Header   http.Header
+}
+
+// Spans are some spans, of any traces.
+type Spans []Span
+
+// Where keeps the spans that match.
+func (spans Spans) Where(match func(Span) bool) Spans {
+	return slices.DeleteFunc(slices.Clone(spans), func(s Span) bool { return !match(s) })
+}
+
+// Named keeps the spans whose names start with the prefix.
+func (spans Spans) Named(prefix string) Spans {
+	return spans.Where(func(s Span) bool { return strings.HasPrefix(s.Name, prefix) })
+}
+
+// TracesWith keeps the whole of each trace that has the text as its id, or as the value of an attribute.
+func (spans Spans) TracesWith(text string) Spans {
+	found := map[string]bool{text: true}
+	for _, s := range spans {
+		for _, value := range s.Attributes {
+			found[s.TraceID] = found[s.TraceID] || value == text
+		}
+	}
+	return spans.Where(func(s Span) bool { return found[s.TraceID] })
+}
+
+// TraceIDs lists the traces, in the order in which they first arrived.
+func (spans Spans) TraceIDs() []string {
+	var ids []string
+	seen := map[string]bool{}
+	for _, s := range spans {
+		if !seen[s.TraceID] {
+			ids, seen[s.TraceID] = append(ids, s.TraceID), true
+		}
+	}
+	return ids
+}
+
+// Orphans are the spans that name a parent which is not among them.
+func (spans Spans) Orphans() Spans {
+	present := map[string]bool{}
+	for _, s := range spans {
+		present[s.TraceID+s.ID] = true
+	}
+	return spans.Where(func(s Span) bool { return s.ParentID != "" && !present[s.TraceID+s.ParentID] })
+}
+
+// Ancestors are a span's parent, that one's parent, and so on, for as far as they are among the spans.
+func (spans Spans) Ancestors(child Span) Spans {
+	var line Spans
+	for len(line) < len(spans) {
+		i := slices.IndexFunc(spans, func(s Span) bool { return s.TraceID == child.TraceID && s.ID == child.ParentID })
+		if i < 0 {
+			break
+		}
+		child = spans[i]
+		line = append(line, child)
+	}
+	return line
+}
+
+func decode(export *collector.ExportTraceServiceRequest, via Transport) (spans Spans) {
+	for _, batch := range export.GetResourceSpans() {
+		resource := texts(batch.GetResource().GetAttributes())
+		for _, scope := range batch.GetScopeSpans() {
+			for _, sent := range scope.GetSpans() {
+				span := Span{
+					TraceID: hex.EncodeToString(sent.GetTraceId()), ID: hex.EncodeToString(sent.GetSpanId()), ParentID: hex.EncodeToString(sent.GetParentSpanId()),
+					Name: sent.GetName(), Kind: strings.ToLower(strings.TrimPrefix(sent.GetKind().String(), "SPAN_KIND_")),
+					Start: time.Unix(0, int64(sent.GetStartTimeUnixNano())), End: time.Unix(0, int64(sent.GetEndTimeUnixNano())),
+					Attributes: texts(sent.GetAttributes()), Resource: resource, Via: via,
+					Failed: sent.GetStatus().GetCode() == tracepb.Status_STATUS_CODE_ERROR, Message: sent.GetStatus().GetMessage(),
+				}
+				for _, event := range sent.GetEvents() {
+					span.Events = append(span.Events, Event{Name: event.GetName(), Attributes: texts(event.GetAttributes())})
+				}
+				spans = append(spans, span)
+			}
+		}
+	}
+	return spans
+}
+
+func texts(attributes []*commonpb.KeyValue) map[string]string {
+	values := map[string]string{}
+	for _, attribute := range attributes {
+		switch value := attribute.GetValue().GetValue().(type) {
+		case *commonpb.AnyValue_StringValue:
+			values[attribute.GetKey()] = value.StringValue
+		case *commonpb.AnyValue_IntValue:
+			values[attribute.GetKey()] = fmt.Sprint(value.IntValue)
+		case *commonpb.AnyValue_BoolValue:
+			values[attribute.GetKey()] = fmt.Sprint(value.BoolValue)
+		default:
+			values[attribute.GetKey()] = attribute.GetValue().String()
+		}
+	}
+	return values
+}

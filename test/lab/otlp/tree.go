@@ -1,0 +1,79 @@
+package otlp
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// String draws each trace as an indented tree. Siblings that follow each other and are alike in name,
+// outcome and descendants share a line, which gives their number and their durations' sum.
+func (spans Spans) String() string {
+	var page strings.Builder
+	traces := map[string]Spans{}
+	for _, s := range spans {
+		traces[s.TraceID] = append(traces[s.TraceID], s)
+	}
+	for _, id := range spans.TraceIDs() {
+		trace := traces[id]
+		slices.SortStableFunc(trace, func(a, b Span) int { return a.Start.Compare(b.Start) })
+		children := map[string]Spans{}
+		for _, s := range trace {
+			children[s.ParentID] = append(children[s.ParentID], s)
+		}
+		fmt.Fprintf(&page, "trace %s, %d spans\n", id, len(trace))
+		draw(&page, grow(children, children[""]), "  ")
+		if orphans := trace.Orphans(); len(orphans) > 0 {
+			page.WriteString("  (under spans that have not arrived)\n")
+			draw(&page, grow(children, orphans), "    ")
+		}
+	}
+	return page.String()
+}
+
+// branch is a run of like siblings. Its branches are those of the first.
+type branch struct {
+	name, outcome string
+	count         int
+	took          time.Duration
+	branches      []branch
+}
+
+// grow takes from children what it uses, so that a span which was sent twice has its descendants drawn once.
+func grow(children map[string]Spans, siblings Spans) (branches []branch) {
+	for _, s := range siblings {
+		below := children[s.ID]
+		delete(children, s.ID)
+		b := branch{name: s.Name, count: 1, took: s.End.Sub(s.Start), branches: grow(children, below)}
+		if s.Failed {
+			b.outcome = strings.TrimSuffix("  FAILED: "+s.Message, ": ")
+		}
+		if last := len(branches) - 1; last >= 0 && alike(branches[last], b) {
+			branches[last].count++
+			branches[last].took += b.took
+		} else {
+			branches = append(branches, b)
+		}
+	}
+	return branches
+}
+
+func alike(a, b branch) bool {
+	return a.name == b.name && a.outcome == b.outcome && slices.EqualFunc(a.branches, b.branches, alike)
+}
+
+func draw(page *strings.Builder, branches []branch, indent string) {
+	for _, b := range branches {
+		times := ""
+		if b.count > 1 {
+			times = fmt.Sprintf(" ×%d", b.count)
+		}
+		precision := 100 * time.Microsecond
+		if b.took >= time.Second {
+			precision = 100 * time.Millisecond
+		}
+		fmt.Fprintf(page, "%s%s%s  %s%s\n", indent, b.name, times, b.took.Round(precision), b.outcome)
+		draw(page, b.branches, indent+"  ")
+	}
+}
