@@ -1,0 +1,92 @@
+{{/* What the worker may do, by where. docs/install.md gives the reasons. */}}
+
+{{- define "decant.rules.cluster" -}}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list]}
+{{- $replaces := false }}
+{{- range .Values.config.providers }}
+  {{- $replaces = or $replaces (not (or (hasKey . "job") (eq (dig "webhook" "action" "" .) "reboot"))) }}
+{{- end }}
+{{- if $replaces }}
+- {apiGroups: [""], resources: [nodes], verbs: [delete]}
+{{- end }}
+{{- if .Values.api.enabled }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end }}
+{{- if .Values.guard.enabled }}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [watch]}
+{{- end }}
+{{- end }}
+
+{{- define "decant.rules.events" -}}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- end }}
+
+{{- define "decant.rules.localDisks" -}}
+- {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, patch]}
+{{- end }}
+
+{{- define "decant.rules.brokers" -}}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+- {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, patch, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, delete]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get, patch]}
+- {apiGroups: [cluster.redpanda.com], resources: [redpandas], verbs: [get, patch]}
+- {apiGroups: [kafka.strimzi.io], resources: [kafkas], verbs: [list]}
+- {apiGroups: [kafka.strimzi.io], resources: [kafkanodepools], verbs: [get, list, patch]}
+- {apiGroups: [kafka.strimzi.io], resources: [kafkausers], verbs: [get]}
+{{- if eq (.Values.config.reach | default "auto") "port-forward" }}
+- {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+{{- end }}
+{{- end }}
+
+{{- define "decant.rules.guard" -}}
+- {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+{{- end }}
+
+{{- define "decant.rules.jobs" -}}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
+{{- end }}
+
+{{/* This one takes the names of the Clusters. */}}
+{{- define "decant.rules.clusterAPI" -}}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], resourceNames: {{ toJson . }}, verbs: [get]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [get, list, patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list, patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, patch, delete]}
+{{- end }}
+
+{{/* A role and its binding to the worker. It takes the root, the suffix of their name, a namespace or "" for all, and the rules. */}}
+{{- define "decant.grant" -}}
+{{- $root := index . 0 }}
+{{- $name := print (include "decant.name" $root) (index . 1) }}
+{{- $kind := ternary "ClusterRole" "Role" (empty (index . 2)) }}
+{{- $metadata := dict "name" $name "labels" (include "decant.labels" $root | fromYaml) }}
+{{- with index . 2 }}
+  {{- $_ := set $metadata "namespace" . }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- index . 3 | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "decant.name" $root }}, namespace: {{ quote $root.Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,53 @@
+{{- if .Values.guard.enabled }}
+{{- $guard := .Values.guard }}
+{{- $name := print (include "decant.name" .) "-guard" }}
+{{- $certificate := dict "root" . "server" "guard" "service" $name "settings" $guard.certificate }}
+apiVersion: v1
+kind: Service
+metadata: {{- include "decant.metadata" (list . "-guard") | nindent 2 }}
+spec:
+  selector: {{- include "decant.selector" . | nindent 4 }}
+  ports:
+    - {name: guard, port: 9443, targetPort: guard, appProtocol: https}
+{{- include "decant.certificate" $certificate }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels: {{- include "decant.labels" . | nindent 4 }}
+  {{- if $guard.certificate.issuer }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}-tls
+  {{- end }}
+webhooks:
+  - name: {{ $name }}.{{ .Release.Namespace }}.svc
+    clientConfig:
+      service: {namespace: {{ quote .Release.Namespace }}, name: {{ $name }}, port: 9443, path: /evictions}
+      {{- with $certificate.authority | default (b64enc $guard.certificate.caBundle) }}
+      caBundle: {{ . }}
+      {{- end }}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $guard.namespaces }}}
+    failurePolicy: {{ $guard.failurePolicy }}
+    {{- /* The guard answers within four fifths of this, and holds a drain's last eviction for that long. */}}
+    timeoutSeconds: 10
+    sideEffects: NoneOnDryRun
+    admissionReviewVersions: [v1]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "decant.metadata" (list . "-guard") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "decant.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9443}]
+      from: {{- toYaml $guard.allowFrom | nindent 8 }}
+    {{- /* A policy closes every port that it does not name. */}}
+    - ports: [{port: 9090}{{ if .Values.api.enabled }}, {port: 8443}{{ end }}]
+{{- end }}
