@@ -7,35 +7,53 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/client"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/decant/decant/api"
+	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/serve"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
 )
 
+const restartAfter = 3 * time.Second
+
 // service is an HTTP server that a flag adds to the worker. Its name is that of the flag, and of its part of the configuration.
 type service struct {
 	name, usage string
 	needsTLS    bool
 	settings    func(worker.Config) serve.Settings
-	handler     func(*worker.Worker, *starter.Client, *slog.Logger) (http.Handler, error)
+	// supervised means that Kubernetes probes the worker here, which then waits for Temporal instead of ending.
+	// A restart would mend nothing, and would take the guard and the metrics down too.
+	supervised bool
+	handler    func(workerParts) (http.Handler, error)
 	// beside, if set, runs for as long as the server does.
-	beside func(*worker.Worker, context.Context, *slog.Logger)
+	beside func(context.Context, workerParts, *serve.Server)
+}
+
+// workerParts are what the services of one worker share.
+type workerParts struct {
+	decant   *worker.Worker
+	upgrades *starter.Client
+	metrics  *metrics.Metrics
+	logger   *slog.Logger
 }
 
 var services = []service{{
 	name: "api", usage: "serve the HTTP API at this `address`, such as :8443",
 	settings: func(config worker.Config) serve.Settings { return config.API },
-	handler: func(decant *worker.Worker, upgrades *starter.Client, logger *slog.Logger) (http.Handler, error) {
+	handler: func(p workerParts) (http.Handler, error) {
 		return api.New(api.Options{
-			Upgrades: upgrades, Plan: decant.Plan, Kubernetes: decant.KubernetesAPI(),
-			TokenFile: os.Getenv(api.TokenFileVariable), Logger: logger,
+			Upgrades: p.upgrades, Plan: p.decant.Plan, Kubernetes: p.decant.KubernetesAPI(),
+			TokenFile: os.Getenv(api.TokenFileVariable), Logger: p.logger,
 		})
 	},
 }, {
@@ -43,10 +61,15 @@ var services = []service{{
 	settings: func(config worker.Config) serve.Settings {
 		return serve.Settings{CertFile: config.Guard.CertFile, KeyFile: config.Guard.KeyFile}
 	},
-	handler: func(decant *worker.Worker, upgrades *starter.Client, logger *slog.Logger) (http.Handler, error) {
-		return decant.Guard(upgrades, logger), nil
+	handler: func(p workerParts) (http.Handler, error) {
+		return p.decant.Guard(p.upgrades, p.logger), nil
 	},
-	beside: (*worker.Worker).SpeedFailover,
+	beside: func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.SpeedFailover(ctx, p.logger) },
+}, {
+	name: "metrics", usage: "serve /metrics, /healthz and /readyz at this `address`, such as :9090, and wait for a Temporal that is down", supervised: true,
+	settings: func(worker.Config) serve.Settings { return serve.Settings{Plaintext: true} },
+	handler:  func(p workerParts) (http.Handler, error) { return p.metrics.Handler(), nil },
+	beside:   func(ctx context.Context, p workerParts, _ *serve.Server) { p.metrics.Watch(ctx, p.upgrades) },
 }}
 
 // boundService is a service that has its address.
@@ -110,23 +133,28 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	if err != nil {
 		return err
 	}
-	temporal, err := starter.Dial(ctx, logger)
+	dial, run := starter.Dial, decant.Run
+	if slices.ContainsFunc(bound, func(s boundService) bool { return s.supervised }) {
+		dial, run = starter.DialLazily, persistently(decant.Run, logger)
+	}
+	temporal, err := dial(ctx, logger)
 	if err != nil {
 		return err
 	}
 	defer temporal.Close()
 	logger.Info("Connected", "Kubernetes", decant.Kubernetes())
 
+	parts := workerParts{decant: decant, upgrades: starter.New(temporal), metrics: metrics.New(logger), logger: logger}
 	handlers := make([]http.Handler, len(bound))
 	for i, s := range bound {
-		if handlers[i], err = s.handler(decant, starter.New(temporal), logger); err != nil {
+		if handlers[i], err = s.handler(parts); err != nil {
 			return err
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return decant.Run(ctx, temporal) })
+	group.Go(func() error { return run(ctx, temporal) })
 	group.Go(func() error {
-		decant.WatchHooks(ctx, starter.New(temporal), logger)
+		decant.WatchHooks(ctx, parts.upgrades, logger)
 		return nil
 	})
 	for i, s := range bound {
@@ -134,12 +162,24 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 		group.Go(func() error { return s.server.Run(ctx, handlers[i]) })
 		if s.beside != nil {
 			group.Go(func() error {
-				s.beside(decant, ctx, logger)
+				s.beside(ctx, parts, s.server)
 				return nil
 			})
 		}
 	}
 	return group.Wait()
+}
+
+// persistently starts a worker again whenever it fails, until ctx ends.
+func persistently(run func(context.Context, client.Client) error, logger *slog.Logger) func(context.Context, client.Client) error {
+	return func(ctx context.Context, temporal client.Client) error {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			if err := run(ctx, temporal); err != nil && ctx.Err() == nil {
+				logger.Error("Waiting for Temporal.", "error", err)
+			}
+		}, restartAfter)
+		return nil
+	}
 }
 
 func connectWorker(ctx context.Context) (*worker.Worker, error) {

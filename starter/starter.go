@@ -47,14 +47,10 @@ func (e *RunningError) Error() string {
 
 // Dial connects to the Temporal that the TEMPORAL_* variables name.
 func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
-	options, err := envconfig.LoadDefaultClientOptions()
+	options, err := clientOptions(logger)
 	if err != nil {
-		return nil, upgrade.BadInput("bad Temporal settings; check the TEMPORAL_* variables: %v", err)
+		return nil, err
 	}
-	if options.HostPort == "" {
-		options.HostPort = client.DefaultHostPort
-	}
-	options.Logger = log.NewStructuredLogger(logger)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	temporal, err := client.DialContext(ctx, options)
@@ -62,6 +58,27 @@ func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 		return nil, fmt.Errorf("cannot reach Temporal at %s; check TEMPORAL_ADDRESS and its TLS settings, or use --local: %w", options.HostPort, err)
 	}
 	return temporal, nil
+}
+
+// DialLazily is Dial for a server that must come up while Temporal is down. The client connects at its first call.
+func DialLazily(_ context.Context, logger *slog.Logger) (client.Client, error) {
+	options, err := clientOptions(logger)
+	if err != nil {
+		return nil, err
+	}
+	return client.NewLazyClient(options)
+}
+
+func clientOptions(logger *slog.Logger) (client.Options, error) {
+	options, err := envconfig.LoadDefaultClientOptions()
+	if err != nil {
+		return options, upgrade.BadInput("bad Temporal settings; check the TEMPORAL_* variables: %v", err)
+	}
+	if options.HostPort == "" {
+		options.HostPort = client.DefaultHostPort
+	}
+	options.Logger = log.NewStructuredLogger(logger)
+	return options, nil
 }
 
 // Client starts and steers upgrades.
