@@ -168,7 +168,7 @@ func (s session) pinSurplus(ctx context.Context, pool *plan.NodePool, mark plan.
 		return failed[SurgeBrokers](err)
 	}
 	dismissal := snapshot.DismissFromPool(found, pool, mark, patient)
-	verdict, err := s.a.dismiss(plan.NameOf(pool), dismissal)
+	verdict, err := s.a.dismiss(plan.NameOf(pool), found.State, dismissal)
 	verdict.value.Pool = pool.Name
 	return verdict, err
 }

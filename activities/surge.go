@@ -10,6 +10,7 @@ import (
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
 )
 
 // ScaleUp adds surge brokers.
@@ -67,6 +68,8 @@ func (a *Activities) AwaitSurge(ctx context.Context, call Call, in Joining) (Out
 // SurgeBrokers are those of one StatefulSet or pool that can go, the last first.
 type SurgeBrokers struct {
 	Members []plan.Member `json:"members,omitempty"`
+	// Bytes is what each of them holds, by its pod. Only the report reads it.
+	Bytes map[string]upgrade.Bytes `json:"bytes,omitempty"`
 	// Keep says why the others must stay.
 	Keep string `json:"keep,omitempty"`
 	// Pool names the pool, whose mark is to be removed even if no broker has to be.
@@ -100,18 +103,24 @@ func (a *Activities) PinSurge(ctx context.Context, call Call, cluster plan.Clust
 		if err != nil {
 			return failed[SurgeBrokers](err)
 		}
-		return a.dismiss(plan.NameOf(set), snapshot.Dismiss(found, plan.StatefulSetAsSet(set), names, patient))
+		return a.dismiss(plan.NameOf(set), found.State, snapshot.Dismiss(found, plan.StatefulSetAsSet(set), names, patient))
 	})
 }
 
-func (a *Activities) dismiss(subject string, dismissal plan.Dismissal) (finding[SurgeBrokers], error) {
+func (a *Activities) dismiss(subject string, cluster plan.Cluster, dismissal plan.Dismissal) (finding[SurgeBrokers], error) {
 	switch {
 	case dismissal.Pending != "":
 		return held[SurgeBrokers](a.expecting(subject, "%s", dismissal.Pending))
 	case len(dismissal.Recovering) > 0:
 		return held[SurgeBrokers](a.recovering(dismissal.Recovering))
 	}
-	return done(SurgeBrokers{Members: dismissal.Members, Keep: dismissal.Keep})
+	surge := SurgeBrokers{Members: dismissal.Members, Bytes: map[string]upgrade.Bytes{}, Keep: dismissal.Keep}
+	for _, member := range surge.Members {
+		if _, bytes := cluster.Load(member.ID); !member.Unjoined {
+			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)
+		}
+	}
+	return done(surge)
 }
 
 // surged finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
