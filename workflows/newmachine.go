@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,7 +71,7 @@ func (n *nodeRun) proveMachine(ctx workflow.Context, purpose string, name *strin
 			return err
 		}
 		n.setWait(ctx, upgrade.Wait{})
-		if _, err := n.returnMachine(uninterruptible(ctx), *name); err != nil {
+		if err := n.sendBack(uninterruptible(ctx), purpose, tries-1, *name); err != nil {
 			return err
 		}
 		*name = ""
@@ -80,8 +81,15 @@ func (n *nodeRun) proveMachine(ctx workflow.Context, purpose string, name *strin
 	}
 }
 
+// sendBack returns the machine that came of one order.
+func (n *nodeRun) sendBack(ctx workflow.Context, purpose string, tries int, name string) error {
+	_, err := n.returnMachine(ctx, fmt.Sprintf("%s-%s-%d", n.Task.Name, purpose, tries+1), name)
+	return err
+}
+
 // returnMachine has the provider take back a machine that Decant added: the first of those named that is free. It says which, or "".
-func (t *task) returnMachine(ctx workflow.Context, names ...string) (string, error) {
+// A name can pass to the next machine, so the order's key also has the Node's UID, or else the origin of a machine that never joined.
+func (t *task) returnMachine(ctx workflow.Context, origin string, names ...string) (string, error) {
 	spare, err := do(ctx, t.runner, "check that "+names[0]+" is not needed", acts.TakeSpare, names)
 	if err != nil {
 		return "", err
@@ -99,7 +107,7 @@ func (t *task) returnMachine(ctx workflow.Context, names ...string) (string, err
 			return "", err
 		}
 	}
-	order := t.uplink.orderFor("return", 0, departure)
+	order := t.uplink.orderFor("return-"+cmp.Or(string(spare.Machine.UID), origin), 0, departure)
 	if _, err := t.giveUp(ctx, t.runner, "remove machine "+name, order); err != nil {
 		return "", err
 	}

@@ -3,8 +3,10 @@ package workflows
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +19,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/workflow"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/plan"
@@ -155,4 +158,30 @@ func TestASurgeBrokerIsEmptiedFirstAndStaysIfAProofFails(t *testing.T) {
 			return (&groupRun{task: task}).removeSurge(ctx, plan.ClusterRef{})
 		}), refuser)
 	}
+}
+
+func TestTwoMachinesOfOneNameAreSentBackUnderDifferentKeys(t *testing.T) {
+	const name = "ip-10-0-0-7"
+	var keys []string
+	record := func(input json.RawMessage) any {
+		var order activities.Order
+		assert.NoError(t, json.Unmarshal(input, &order))
+		keys = append(keys, order.Key)
+		return nil
+	}
+	unjoined := activities.Spare{Machine: plan.Machine{Node: name}}
+	joined := func(uid types.UID) activities.Spare {
+		return activities.Spare{Machine: plan.Machine{Node: name, UID: uid}, Joined: true}
+	}
+	script := answers{"TakeSpare": {unjoined, unjoined, unjoined, joined("first"), joined("second")}, "GiveUpMachine": {record, record, record, record, record}}
+	callsOf(t, script, func(ctx workflow.Context, task *task) error {
+		n := nodeWith(task, upgrade.FateMove)
+		group := &groupRun{task: task}
+		group.spares = []string{name, name}
+		return errors.Join(
+			n.sendBack(ctx, "add-replacement", 0, name), n.sendBack(ctx, "add-replacement", 1, name), n.sendBack(ctx, "add-surge-0", 0, name),
+			group.returnMachines(ctx),
+		)
+	})
+	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(keys))), 5, keys)
 }

@@ -65,6 +65,8 @@ func TestAMachineThatNeverJoinedIsRemovedByName(t *testing.T) {
 	require.Equal(t, unjoined.Node, a.added("second", a.old[0]))
 	require.NoError(t, a.remove(unjoined))
 	assert.Equal(t, standin.InService, a.Lifecycle(unjoined.Node), "a late repeat spares the next bearer of the name")
+	require.NoError(t, a.worker().Remove(t.Context(), "another removal", unjoined))
+	a.awaitTerminated(unjoined.Node)
 }
 
 func TestState(t *testing.T) {
