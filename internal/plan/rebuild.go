@@ -177,7 +177,7 @@ func (d *NodeDecision) decideDeath(node *corev1.Node, hostsMembers bool, s Snaps
 // pinSilent records a member that may be unable to say who it is. A broker that is down is the one at its
 // address, or the only one that its cluster misses, since nothing is rebuilt while any other is down.
 func (s Snapshot) pinSilent(found *Found, pod *corev1.Pod, node *corev1.Node) (Member, []upgrade.Blocker) {
-	if s.Interrupted != nil {
+	if s.Interrupted != nil && s.setBehind(pod) != nil {
 		for _, member := range s.Interrupted.Pinned {
 			if member.String() == NameOf(pod) && !member.Unjoined && s.IsOnPinnedDisk(member, pod) {
 				member.PastBudget = false

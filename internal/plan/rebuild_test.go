@@ -247,6 +247,18 @@ func TestAnEarlierPinHoldsOnlyOnThePinnedDisk(t *testing.T) {
 	assert.Equal(t, int32(13), member.ID)
 }
 
+func TestAPinnedMemberWhoseStatefulSetIsGoneBlocksItsRebuild(t *testing.T) {
+	w := threeBrokers()
+	in := Interruption{Machine: Machine{Node: "old-0"}, InWork: true, Pinned: []Member{w.pin(t)}, Clusters: []ClusterRef{w.found.Ref}}
+	w.Rebuilds.Asked = []Rebuild{{Rebuild: upgrade.Rebuild{Node: "old-0"}, At: time.Now()}}
+	require.Empty(t, DecideRebuild(w.request, in, nil, w.Snapshot).Blockers)
+
+	w.StatefulSets = nil
+	blockers := DecideRebuild(w.request, in, nil, w.Snapshot).Blockers
+	require.NotEmpty(t, blockers)
+	assert.Equal(t, upgrade.ReasonLayout, blockers[0].Reason)
+}
+
 func TestNoRebuildCostsVotingBrokersTheirMajority(t *testing.T) {
 	for _, c := range []struct {
 		*world
