@@ -76,13 +76,16 @@ func first[T any](all []*T, matches func(*T) bool) *T {
 }
 
 // groups reads the groups that the settings name. It leaves out those that do not exist, as an emptied one is usually deleted.
-func (a *AWS) groups(ctx context.Context) ([]*group, error) {
+func (a *AWS) groups(ctx context.Context) ([]*group, error) { return a.groupsBy(ctx, a.nodeGroup) }
+
+// groupsBy is groups, with the given way to look a managed node group up.
+func (a *AWS) groupsBy(ctx context.Context, nodeGroup func(context.Context, string) (*ekstypes.Nodegroup, error)) ([]*group, error) {
 	managers := map[string]*ekstypes.Nodegroup{}
 	for _, name := range a.settings.groups() {
 		managers[name] = nil
 	}
 	for _, name := range a.settings.nodeGroups() {
-		managed, err := a.nodeGroup(ctx, name)
+		managed, err := nodeGroup(ctx, name)
 		if err != nil {
 			return nil, err
 		}
@@ -119,6 +122,19 @@ func (a *AWS) nodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, 
 		}
 		return reply.Nodegroup, nil
 	})
+}
+
+// taggedNodeGroup does without EKS, by the tags that it gives a node group's Auto Scaling groups. It tells only their names.
+func (a *AWS) taggedNodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
+	named := []types.Filter{{Name: new("tag:eks:nodegroup-name"), Values: []string{name}}}
+	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: named})
+	resources := &ekstypes.NodegroupResources{}
+	for _, g := range groups {
+		if g.tags["eks:cluster-name"] == a.settings.Cluster {
+			resources.AutoScalingGroups = append(resources.AutoScalingGroups, ekstypes.AutoScalingGroup{Name: &g.name})
+		}
+	}
+	return &ekstypes.Nodegroup{NodegroupName: &name, Resources: resources}, err
 }
 
 // reread returns nil if the group does not exist.

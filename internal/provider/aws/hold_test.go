@@ -67,6 +67,24 @@ func TestAGroupThatIsGoneHidesNoHold(t *testing.T) {
 	assert.True(t, a.hold().Is(a.old[0]))
 }
 
+func TestAFaultOfEKSHidesNoHold(t *testing.T) {
+	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
+	a.settings.NodeGroups = []string{"deleted", brokers}
+	a.Terminate("old-0", true)
+	want := a.hold()
+
+	a.Deny("DescribeNodegroup")
+	assert.Equal(t, want, a.hold())
+	require.NoError(t, a.worker().Renew(t.Context(), a.hold()))
+
+	a.settings.Cluster = "another"
+	assert.Empty(t, a.holds(a.worker()), "a node group of that name in another cluster")
+
+	a.Deny("DescribeAutoScalingGroups")
+	_, err := a.worker().Holds(t.Context())
+	requireRefusal(t, err, "autoscaling:DescribeAutoScalingGroups")
+}
+
 func TestAHoldIsListedWithoutTheDetailsThatCannotBeRead(t *testing.T) {
 	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}})
 	a.Terminate("old-0", true)

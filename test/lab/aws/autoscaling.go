@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 )
 
 const mostTags = 50
@@ -39,15 +40,20 @@ func (s *Server) groupNamed(name string) (*group, *apiError) {
 
 // describeGroups passes over names that it does not know, and with no names describes every group.
 func (s *Server) describeGroups(in form) (any, *apiError) {
-	names, keys := in.list("AutoScalingGroupNames.member"), in.list("Filters.member.1.Values.member")
-	if filter := in.Get("Filters.member.1.Name"); filter != "" && filter != "tag-key" {
+	names := in.list("AutoScalingGroupNames.member")
+	filter, values := in.Get("Filters.member.1.Name"), in.list("Filters.member.1.Values.member")
+	key, byValue := strings.CutPrefix(filter, "tag:")
+	if filter != "" && filter != "tag-key" && !byValue {
 		return nil, invalid("The stand-in lacks the filter %s", filter)
 	}
 	var groups members
 	for _, nickname := range slices.Sorted(maps.Keys(s.groups)) {
 		g := s.groups[nickname]
-		tagged := slices.ContainsFunc(keys, func(key string) bool { _, has := g.tags[key]; return has })
-		if (len(names) == 0 || slices.Contains(names, g.name)) && (len(keys) == 0 || tagged) {
+		tagged := slices.ContainsFunc(values, func(key string) bool { _, has := g.tags[key]; return has })
+		if byValue {
+			tagged = slices.Contains(values, g.tags[key])
+		}
+		if (len(names) == 0 || slices.Contains(names, g.name)) && (len(values) == 0 || tagged) {
 			groups = append(groups, s.describeGroup(g))
 		}
 	}
