@@ -66,6 +66,11 @@ func Main(arguments []string, in io.Reader, out, errOut io.Writer) int {
 	return exitFailed
 }
 
+// Command returns the tree of commands, for a program that describes or checks command lines. Main runs them.
+func Command() *cobra.Command {
+	return (&app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}).rootCommand()
+}
+
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "decant",
@@ -75,7 +80,10 @@ func (a *app) rootCommand() *cobra.Command {
 Settings come from KUBECONFIG, the TEMPORAL_* variables and the file in DECANT_CONFIG.
 Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
 		SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRunE: func(*cobra.Command, []string) error {
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
+			if command.Name() == cobra.ShellCompRequestCmd {
+				allowRepeats(command.Root())
+			}
 			if a.output != "text" && a.output != "json" {
 				return fmt.Errorf("--output: %q is neither text nor json", a.output)
 			}
@@ -89,6 +97,7 @@ Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
 	root.AddCommand(a.workerCommand(), a.planCommand(), a.upgradeCommand(), a.statusCommand(), a.watchCommand(), a.listCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.approveCommand(), a.abortCommand(), a.nodeDoneCommand(), a.rebuildCommand(), a.cleanupCommand(), a.ghostsCommand())
 	root.AddCommand(a.versionCommand())
+	addCompletion(root)
 	return root
 }
 

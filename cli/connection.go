@@ -59,16 +59,22 @@ func (f *temporalFlags) connect(ctx context.Context) (*connection, error) {
 	return &connection{Client: starter.New(temporal).As(localUser()), temporal: temporal, closers: []func(){temporal.Close}}, nil
 }
 
+// dir is where --local keeps its state.
+func (f *temporalFlags) dir() (string, error) {
+	if f.stateDir != "" {
+		return f.stateDir, nil
+	}
+	kubernetes, err := kube.Load(kube.ReachAuto)
+	if err != nil {
+		return "", err
+	}
+	return localserver.DefaultDir(kubernetes.Host())
+}
+
 func (f *temporalFlags) connectLocal(ctx context.Context) (*connection, error) {
-	dir := f.stateDir
-	if dir == "" {
-		kubernetes, err := kube.Load(kube.ReachAuto)
-		if err != nil {
-			return nil, err
-		}
-		if dir, err = localserver.DefaultDir(kubernetes.Host()); err != nil {
-			return nil, err
-		}
+	dir, err := f.dir()
+	if err != nil {
+		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -121,14 +127,11 @@ type unfinished struct {
 	Request upgrade.Request `json:"request"`
 }
 
-func (c *connection) unfinishedPath() string { return filepath.Join(c.dir, "unfinished.json") }
+func unfinishedPath(dir string) string { return filepath.Join(dir, "unfinished.json") }
 
-// recall returns nil if there is nothing to resume.
-func (c *connection) recall(ctx context.Context) (*unfinished, error) {
-	if c.server == nil {
-		return nil, nil
-	}
-	data, err := os.ReadFile(c.unfinishedPath())
+// readUnfinished returns nil if none is recorded.
+func readUnfinished(dir string) (*unfinished, error) {
+	data, err := os.ReadFile(unfinishedPath(dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -137,16 +140,28 @@ func (c *connection) recall(ctx context.Context) (*unfinished, error) {
 		err = json.Unmarshal(data, &earlier)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", c.unfinishedPath(), err)
+		return nil, fmt.Errorf("reading %s: %w", unfinishedPath(dir), err)
+	}
+	return &earlier, nil
+}
+
+// recall returns nil if there is nothing to resume.
+func (c *connection) recall(ctx context.Context) (*unfinished, error) {
+	if c.server == nil {
+		return nil, nil
+	}
+	earlier, err := readUnfinished(c.dir)
+	if earlier == nil {
+		return nil, err
 	}
 	if running, err := c.Running(ctx, earlier.ID); err != nil || running {
-		return &earlier, err
+		return earlier, err
 	}
 	// One that ended unseen is reported rather than run again. One that never started is forgotten.
 	if _, err = c.Status(ctx, earlier.ID); errors.Is(err, starter.ErrNotFound) {
 		return nil, nil
 	}
-	return &earlier, err
+	return earlier, err
 }
 
 func (c *connection) remember(started unfinished) error {
@@ -155,19 +170,19 @@ func (c *connection) remember(started unfinished) error {
 	}
 	data, err := json.Marshal(started)
 	if err == nil {
-		err = os.WriteFile(c.unfinishedPath()+".new", data, 0o600)
+		err = os.WriteFile(unfinishedPath(c.dir)+".new", data, 0o600)
 	}
 	if err != nil {
 		return err
 	}
-	return os.Rename(c.unfinishedPath()+".new", c.unfinishedPath())
+	return os.Rename(unfinishedPath(c.dir)+".new", unfinishedPath(c.dir))
 }
 
 func (c *connection) forget(ctx context.Context, id string) error {
 	if earlier, err := c.recall(ctx); err != nil || earlier == nil || earlier.ID != id {
 		return err
 	}
-	if err := os.Remove(c.unfinishedPath()); !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(unfinishedPath(c.dir)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

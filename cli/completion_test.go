@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// tab asks what the shells' scripts ask when Tab is pressed at the end of the line.
+func tab(t require.TestingT, line string) (offers []string, directive cobra.ShellCompDirective) {
+	code, out, errOut := runMain(append([]string{cobra.ShellCompNoDescRequestCmd}, strings.Split(line, " ")...)...)
+	require.Equal(t, 0, code, errOut)
+	lines := strings.Fields(out)
+	_, err := fmt.Sscanf(lines[len(lines)-1], ":%d", &directive)
+	require.NoError(t, err, out)
+	return lines[:len(lines)-1], directive
+}
+
+// requireOffers takes each line to the words that it must complete to, in any order and with no files beside them.
+func requireOffers(t require.TestingT, lines map[string]string) {
+	for line, want := range lines {
+		offers, directive := tab(t, line)
+		require.ElementsMatch(t, strings.Fields(want), offers, line)
+		require.Equal(t, cobra.ShellCompDirectiveNoFileComp, directive, line)
+	}
+}
+
+func TestFlagsCompleteToTheirValues(t *testing.T) {
+	isolate(t)
+	t.Setenv("DECANT_CONFIG", writeFile(t, `
+providers: {fleet: {webhook: {url: "https://fleet.example.com", action: replace}}}
+gates: {lag: {prometheus: {url: "https://prometheus.example.com"}}}
+`))
+	requireOffers(t, map[string]string{
+		"plan --disk ":        "move keep rebuild",
+		"upgrade --disk=k":    "keep",
+		"list -o ":            "text json",
+		"upgrade --provider ": "fleet external",
+		"plan --gates ":       "lag",
+		// A request's flags refuse to be given twice, and completion parses them twice.
+		"plan --disk keep --dry-run --strategy ": "eager lazy",
+		"plan --disk keep --stra":                "--strategy",
+	})
+}
+
+func TestEveryFixedValueIsOneThatARequestTakes(t *testing.T) {
+	isolate(t)
+	for _, flag := range []string{"--disk", "--strategy", "--surge", "--retire", "--early-cordon", "--max-unavailable"} {
+		offers, _ := tab(t, "plan "+flag+" ")
+		require.NotEmpty(t, offers, flag)
+		for _, offer := range offers {
+			_, _, errOut := runMain("plan", "--nodes=old-0", flag, offer)
+			require.Contains(t, errOut, "check KUBECONFIG", "%s %s", flag, offer)
+		}
+	}
+}
+
+func TestFilesAreOfferedOnlyWhereOneIsTaken(t *testing.T) {
+	isolate(t)
+	requireOffers(t, map[string]string{"plan ": "", "worker --api ": "", "upgrade --throttle ": "", "ghosts ": "", "status one ": ""})
+	extensions, directive := tab(t, "upgrade -f ")
+	require.Equal(t, cobra.ShellCompDirectiveFilterFileExt, directive)
+	require.Contains(t, extensions, "yaml")
+	_, directive = tab(t, "list --state-dir ")
+	require.Equal(t, cobra.ShellCompDirectiveFilterDirs, directive)
+}
+
+func TestEveryCommandThatTakesAnIDCompletesIt(t *testing.T) {
+	for _, command := range Command().Commands() {
+		if strings.Contains(command.Use, "ID") {
+			assert.NotNil(t, command.ValidArgsFunction, "add `%s` to argumentSources", command.Name())
+		}
+	}
+}
+
+func TestNodesAndSelectorsCompleteFromKubernetes(t *testing.T) {
+	address := isolate(t)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "/api/v1/nodes", r.URL.Path)
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadataList", "items": [
+			{"metadata": {"name": "old-0", "labels": {"pool": "old", "zone": "a"}}},
+			{"metadata": {"name": "old-1", "labels": {"pool": "old"}}},
+			{"metadata": {"name": "new-0", "labels": {"pool": "new"}}}]}`)
+	}))
+	defer server.Close()
+	kubeconfig, err := os.ReadFile(os.Getenv("KUBECONFIG"))
+	require.NoError(t, err)
+	t.Setenv("KUBECONFIG", writeFile(t, strings.Replace(string(kubeconfig), "http://"+address, server.URL, 1)))
+
+	requireOffers(t, map[string]string{
+		"plan --nodes o":      "old-0 old-1",
+		"plan --nodes old-0,": "old-0,new-0 old-0,old-1",
+		"upgrade --dead n":    "new-0",
+		"plan -l pool":        "pool=new pool=old",
+		"plan -l pool=old,z":  "pool=old,zone=a",
+	})
+}
+
+func TestWhatCannotBeReachedOffersNothing(t *testing.T) {
+	isolate(t)
+	t.Setenv("DECANT_CONFIG", writeFile(t, "broken: ["))
+	requireOffers(t, map[string]string{"plan --nodes ": "", "status ": "", "node-done one ": "", "plan --provider ": "external"})
+}
+
+func TestATabDoesNotWaitForASourceThatHangs(t *testing.T) {
+	ctx, giveUp := context.WithCancel(t.Context())
+	command := &cobra.Command{}
+	command.SetContext(ctx)
+	hanging := source(func(context.Context, *cobra.Command, []string) ([]string, error) {
+		giveUp()
+		<-t.Context().Done()
+		return []string{"late"}, nil
+	})
+	require.Empty(t, hanging.promptly(command, nil))
+}
+
+func TestALocalIDCompletesWithoutAServer(t *testing.T) {
+	isolate(t)
+	dir := t.TempDir()
+	line := "watch --local --state-dir " + dir + " "
+	requireOffers(t, map[string]string{line: ""})
+
+	recorded, err := json.Marshal(unfinished{ID: "pool-1", Request: upgrade.Request{Selector: "pool=old"}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(unfinishedPath(dir), recorded, 0o600))
+	requireOffers(t, map[string]string{line: "pool-1"})
+	require.NoFileExists(t, filepath.Join(dir, "lock"))
+}
+
+func TestAnUnknownShellIsBadInput(t *testing.T) {
+	code, out, errOut := runMain("completion", "tcsh")
+	require.Equal(t, 2, code)
+	require.Contains(t, errOut, `"tcsh"`)
+	require.Empty(t, out)
+}
