@@ -1,8 +1,12 @@
 // Package provider says what Decant needs of whoever adds, removes and reboots machines.
+// Its subpackages supply it. docs/extending.md tells how to add one.
 package provider
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/decant/decant/internal/plan"
 )
@@ -13,9 +17,11 @@ type Provider interface {
 	Action() plan.MachineAction
 	// Add starts a machine like the given one. It returns the new node's name, or "" while that is not known.
 	Add(ctx context.Context, key string, like plan.Machine) (string, error)
-	// Remove and State may be given a machine that has only the name that Add returned, if it never joined.
+	// Remove orders a machine's destruction. One that never joined has only the name that Add returned, here and for State.
 	Remove(ctx context.Context, key string, machine plan.Machine) error
+	// Reboot orders a machine's upgrade in place, which keeps its disks and ends in a new boot.
 	Reboot(ctx context.Context, key string, machine plan.Machine) error
+	// State says Off or Gone only on proof. What is not known is an error.
 	State(ctx context.Context, machine plan.Machine) (State, error)
 }
 
@@ -58,3 +64,20 @@ const (
 type Refusal struct{ Message string }
 
 func (r *Refusal) Error() string { return r.Message }
+
+// Refusef returns a Refusal.
+func Refusef(format string, args ...any) error {
+	return &Refusal{Message: fmt.Sprintf(format, args...)}
+}
+
+// Refused reports whether an error is, or wraps, a Refusal.
+func Refused(err error) bool {
+	_, refused := errors.AsType[*Refusal](err)
+	return refused
+}
+
+// RunOf returns the run that an order's key belongs to. Every key begins with its run and a slash.
+func RunOf(key string) string {
+	run, _, _ := strings.Cut(key, "/")
+	return run
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // AKS is a provider.Provider, a provider.Reviewer and a provider.Restrainer.
@@ -31,7 +32,7 @@ func (*AKS) Action() plan.MachineAction { return plan.MachineReplace }
 
 // Reboot refuses: a node's version comes from its pool.
 func (*AKS) Reboot(context.Context, string, plan.Machine) error {
-	return refusef("the aks provider replaces machines, and does not reboot them")
+	return provider.Refusef("the aks provider replaces machines, and does not reboot them")
 }
 
 // Add takes one step with the key's order. The keys of a pool take turns, since AKS runs one operation on it at a time.
@@ -72,7 +73,7 @@ func (s Settings) poolFor(like plan.Machine) (string, error) {
 	if name := s.NewPools[like.Zone]; name != "" {
 		return name, nil
 	}
-	return "", refusef("newPools names no node pool for the zone %q, where %s is", like.Zone, like.Node)
+	return "", provider.Refusef("newPools names no node pool for the zone %q, where %s is", like.Zone, like.Node)
 }
 
 // Restrain has nothing to do. What a run leaves at AKS is the records of its orders.

@@ -16,6 +16,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"golang.org/x/time/rate"
 
+	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/brake"
 )
 
@@ -57,7 +58,7 @@ func (a *api) connect() error {
 	// Discovery asks the public cloud, which another cloud may not reach.
 	credential, err := azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{DisableInstanceDiscovery: endpoint != ""})
 	if err != nil {
-		return refusef("finding Azure credentials: %v", err)
+		return provider.Refusef("finding Azure credentials: %v", err)
 	}
 	options := &arm.ClientOptions{DisableRPRegistration: true}
 	options.Telemetry.Disabled = true

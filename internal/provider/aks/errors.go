@@ -60,7 +60,7 @@ func explain(doing string, err error) error {
 	if denied, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok && denied.RawResponse != nil {
 		status := denied.RawResponse.StatusCode
 		if status == http.StatusBadRequest || status == http.StatusUnauthorized {
-			return refusef("%s: Microsoft Entra does not accept the worker's credentials", doing)
+			return provider.Refusef("%s: Microsoft Entra does not accept the worker's credentials", doing)
 		}
 		return fmt.Errorf("%s: the request for a token was answered with %d", doing, status)
 	}
@@ -79,15 +79,6 @@ func explain(doing string, err error) error {
 	return &rejection{fault: cmp.Or(body.Error, body.fault), doing: doing, status: answer.StatusCode, retryAfter: time.Duration(seconds) * time.Second}
 }
 
-func refusef(format string, args ...any) error {
-	return &provider.Refusal{Message: fmt.Sprintf(format, args...)}
-}
-
-func refused(err error) bool {
-	_, ok := errors.AsType[*provider.Refusal](err)
-	return ok
-}
-
 func throttled(err error) (time.Duration, bool) {
 	if r, ok := errors.AsType[*rejection](err); ok && r.status == http.StatusTooManyRequests {
 		return r.retryAfter, true
@@ -98,7 +89,7 @@ func throttled(err error) (time.Duration, bool) {
 // throttledOrRefused is for the writes to a pool, of which AKS allows one a minute once a burst of 20 is spent.
 func throttledOrRefused(err error) (time.Duration, bool) {
 	asked, slowed := throttled(err)
-	return asked, slowed || refused(err) && !overtaken(err)
+	return asked, slowed || provider.Refused(err) && !overtaken(err)
 }
 
 var inProgress = regexp.MustCompile(`in[- ]progress`)

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/decant/decant/internal/provider"
 )
 
 // A count says nothing of who raised it, so each order is recorded by the PUT that places it. The records are tags,
@@ -44,19 +46,13 @@ func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byt
 
 func tagOf(key string) string { return tagPrefix + digest(key) }
 
-// runOf relies on a key's beginning with its run.
-func runOf(key string) string {
-	run, _, _ := strings.Cut(key, "/")
-	return digest(run)
-}
-
 func ledgerOf(p pool) (ledger, error) {
 	l := ledger{}
 	for tag, value := range p.Tags {
 		if strings.HasPrefix(tag, tagPrefix) {
 			var r record
 			if json.Unmarshal([]byte(value), &r) != nil || r.At.IsZero() {
-				return nil, refusef("the tag %s of node pool %s is not as Decant wrote it: restore it, or delete it if no upgrade runs", tag, p.Name)
+				return nil, provider.Refusef("the tag %s of node pool %s is not as Decant wrote it: restore it, or delete it if no upgrade runs", tag, p.Name)
 			}
 			l[tag] = r
 		}
@@ -115,7 +111,7 @@ type step struct {
 // next decides about one key. It never lowers the count, since AKS would then choose a node and drain it.
 func (l ledger) next(key string, p pool, vms []vm, now time.Time) step {
 	l = maps.Clone(l)
-	order, tag := record{Run: runOf(key), At: now.UTC().Truncate(time.Millisecond)}, l.open()
+	order, tag := record{Run: digest(provider.RunOf(key)), At: now.UTC().Truncate(time.Millisecond)}, l.open()
 	open, unfilled := l[tag], false
 	if tag != "" {
 		// A failed allocation can leave a VM that never ran, which the next attempt replaces.
@@ -165,9 +161,9 @@ func (r record) refusal(p pool) error {
 	if r.Cause == "" {
 		return nil
 	}
-	return refusef("node pool %s could not get another machine (%s), and Decant keeps trying; the cluster's activity log says more", p.Name, r.Cause)
+	return provider.Refusef("node pool %s could not get another machine (%s), and Decant keeps trying; the cluster's activity log says more", p.Name, r.Cause)
 }
 
 func unsound(p pool) error {
-	return refusef("node pool %s is in the state %s, and a change would resume whatever was left undone, which may drain its nodes: mend that first", p.Name, p.ProvisioningState)
+	return provider.Refusef("node pool %s is in the state %s, and a change would resume whatever was left undone, which may drain its nodes: mend that first", p.Name, p.ProvisioningState)
 }

@@ -52,7 +52,7 @@ func (a *AKS) Remove(ctx context.Context, _ string, machine plan.Machine) error 
 }
 
 func (s Settings) stranger(machine plan.Machine) error {
-	return refusef("node %s is in no node pool of cluster %s", machine.Node, s.Cluster)
+	return provider.Refusef("node %s is in no node pool of cluster %s", machine.Node, s.Cluster)
 }
 
 func (a *AKS) follow(ctx context.Context, ended func() (bool, error), id vmID, machine plan.Machine) error {
@@ -135,9 +135,9 @@ func (s Settings) vmIDOf(machine plan.Machine) (vmID, error) {
 	id, ok := parseVMID(strings.TrimPrefix(machine.ProviderID, "azure://"))
 	switch {
 	case !ok:
-		return vmID{}, refusef("node %s is not in an Azure scale set: its provider id is %q", machine.Node, machine.ProviderID)
+		return vmID{}, provider.Refusef("node %s is not in an Azure scale set: its provider id is %q", machine.Node, machine.ProviderID)
 	case !strings.EqualFold(id.subscription, s.Subscription):
-		return vmID{}, refusef("node %s is in subscription %s, not in %s", machine.Node, id.subscription, s.Subscription)
+		return vmID{}, provider.Refusef("node %s is in subscription %s, not in %s", machine.Node, id.subscription, s.Subscription)
 	}
 	return id, nil
 }

@@ -123,6 +123,6 @@ func TestAProxysAnswerProvesNothingAndIsNotQuoted(t *testing.T) {
 	defer response.Body.Close()
 	err := explain("reading", runtime.NewResponseError(response))
 	assert.EqualError(t, err, "reading: 404 Not Found")
-	assert.False(t, refused(err))
+	assert.False(t, provider.Refused(err))
 	assert.Empty(t, missing(err))
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+
+	"github.com/decant/decant/internal/provider"
 )
 
 const poolLabel = "kubernetes.azure.com/agentpool"
@@ -70,17 +72,17 @@ func (p pool) fillable(zoneLabel string) error {
 	}
 	switch {
 	case p.Type != "VirtualMachineScaleSets":
-		return refusef("node pool %s is of the type %s, and only VirtualMachineScaleSets can be filled", p.Name, p.Type)
+		return provider.Refusef("node pool %s is of the type %s, and only VirtualMachineScaleSets can be filled", p.Name, p.Type)
 	case !slices.Equal(p.AvailabilityZones, zones):
-		return refusef("node pool %s is in the zones %v, so a machine added to it need not be in %s: name a pool that is in that zone alone", p.Name, p.AvailabilityZones, zoneLabel)
+		return provider.Refusef("node pool %s is in the zones %v, so a machine added to it need not be in %s: name a pool that is in that zone alone", p.Name, p.AvailabilityZones, zoneLabel)
 	case p.EnableAutoScaling:
-		return refusef("node pool %s has the autoscaler on, and cannot be given a count: turn it off until the upgrade has ended", p.Name)
+		return provider.Refusef("node pool %s has the autoscaler on, and cannot be given a count: turn it off until the upgrade has ended", p.Name)
 	case p.ScaleDownMode == "Deallocate":
-		return refusef("node pool %s has the scale-down mode Deallocate, in which a higher count may start an old machine: set it to Delete", p.Name)
+		return provider.Refusef("node pool %s has the scale-down mode Deallocate, in which a higher count may start an old machine: set it to Delete", p.Name)
 	case p.PowerState.Code == "Stopped":
-		return refusef("node pool %s is stopped: start it", p.Name)
+		return provider.Refusef("node pool %s is stopped: start it", p.Name)
 	case p.upgrading():
-		return refusef("node pool %s is part way from version %s to %s: let that upgrade end first", p.Name, p.CurrentOrchestratorVersion, p.OrchestratorVersion)
+		return provider.Refusef("node pool %s is part way from version %s to %s: let that upgrade end first", p.Name, p.CurrentOrchestratorVersion, p.OrchestratorVersion)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // Review reads the cluster once, and lists each pool that holds one of the machines once.
@@ -44,7 +45,7 @@ func (a *AKS) Review(ctx context.Context, machines []plan.Machine) ([]string, er
 	}
 	for _, name := range slices.Sorted(maps.Keys(leaving)) {
 		if pool, _ := cluster.pool(name); pool.Mode == "System" && leaving[name] == len(listed[name]) && !filled[name] {
-			return nil, refusef("node pool %s is a system pool, whose last machine cannot go: make another pool a system pool, and this one a user pool", name)
+			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot go: make another pool a system pool, and this one a user pool", name)
 		}
 	}
 	return cluster.notes(filled, leaving), nil
@@ -60,7 +61,7 @@ func (c cluster) pool(name string) (pool, bool) {
 func (c cluster) fillable(name, zone string) error {
 	pool, exists := c.pool(name)
 	if !exists {
-		return refusef("the cluster has no node pool %s: create it on the new version, with no nodes", name)
+		return provider.Refusef("the cluster has no node pool %s: create it on the new version, with no nodes", name)
 	}
 	ledger, err := ledgerOf(pool)
 	if err != nil {

@@ -39,7 +39,7 @@ func (a *AWS) Add(ctx context.Context, key string, like plan.Machine) (string, e
 		return "", refusal
 	}
 	name, err := a.add(ctx, order, like)
-	if _, refused := errors.AsType[*provider.Refusal](err); refused {
+	if provider.Refused(err) {
 		a.refusals.put(order, err)
 	}
 	return name, err
@@ -96,17 +96,17 @@ func (a *AWS) groupFor(ctx context.Context, groups []*group, like plan.Machine) 
 }
 
 func (s Settings) foreign(machine plan.Machine) error {
-	return refuse("%s (provider id %q) is in none of the provider's groups in %s: check region, groups and nodeGroups", machine.Node, machine.ProviderID, s.Region)
+	return provider.Refusef("%s (provider id %q) is in none of the provider's groups in %s: check region, groups and nodeGroups", machine.Node, machine.ProviderID, s.Region)
 }
 
 func (g *group) checkLaunch(like plan.Machine) error {
 	switch {
 	case g.LaunchConfigurationName != nil:
-		return refuse("%s has a launch configuration, from which AWS cannot launch into a chosen zone: give it a launch template", g)
+		return provider.Refusef("%s has a launch configuration, from which AWS cannot launch into a chosen zone: give it a launch template", g)
 	case like.Zone == "" && len(g.AvailabilityZones) > 1:
-		return refuse("%s has no zone label, and %s spans several zones: label the node with topology.kubernetes.io/zone", like.Node, g)
+		return provider.Refusef("%s has no zone label, and %s spans several zones: label the node with topology.kubernetes.io/zone", like.Node, g)
 	case like.Zone != "" && !slices.Contains(g.AvailabilityZones, like.Zone):
-		return refuse("%s has no subnet in %s, the zone of %s: add one", g, like.Zone, like.Node)
+		return provider.Refusef("%s has no subnet in %s, the zone of %s: add one", g, like.Zone, like.Node)
 	}
 	return nil
 }
@@ -130,7 +130,7 @@ func (a *AWS) launch(ctx context.Context, g *group, order, zone string) (id stri
 		return api.scaling.LaunchInstances(ctx, input)
 	})
 	if rejectedWith(err, "ValidationError", "") && g.desired >= g.max {
-		return "", refuse("%s is at its maximum size of %d: raise that (%v)", g, g.max, err)
+		return "", provider.Refusef("%s is at its maximum size of %d: raise that (%v)", g, g.max, err)
 	}
 	if err != nil {
 		return "", err
@@ -173,9 +173,9 @@ func (a *AWS) claim(ctx context.Context, g *group, order, id string) error {
 func (a *AWS) fail(ctx context.Context, g *group, order string, code, message *string) error {
 	cause := fmt.Sprintf("%s could not launch an instance: %s: %s", g, sdk.ToString(code), firstLine(sdk.ToString(message)))
 	if err := a.tagGroup(ctx, g.name, tagFailures+order, strconv.Itoa(g.failures(order)+1)); err != nil {
-		return refuse("%s; and that could not be noted on the group: %v", cause, err)
+		return provider.Refusef("%s; and that could not be noted on the group: %v", cause, err)
 	}
-	return refuse("%s", cause)
+	return provider.Refusef("%s", cause)
 }
 
 // afterLaunch keeps only an error's text, because a Refusal would promise that nothing was launched.

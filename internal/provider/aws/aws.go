@@ -5,7 +5,6 @@ package aws
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
@@ -51,9 +50,5 @@ func (*AWS) Action() plan.MachineAction { return plan.MachineReplace }
 
 // Reboot is never asked of a provider that replaces.
 func (*AWS) Reboot(context.Context, string, plan.Machine) error {
-	return refuse("the AWS provider replaces machines, and does not reboot them")
-}
-
-func refuse(format string, arguments ...any) error {
-	return &provider.Refusal{Message: fmt.Sprintf(format, arguments...)}
+	return provider.Refusef("the AWS provider replaces machines, and does not reboot them")
 }

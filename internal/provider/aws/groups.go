@@ -11,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/decant/decant/internal/provider"
 )
 
 // mostNames is how many groups one request may name.
@@ -167,7 +169,7 @@ func (s Settings) destination(groups []*group) (*group, error) {
 		return g.name == s.AddTo.Group || g.managed != nil && sdk.ToString(g.managed.NodegroupName) == s.AddTo.NodeGroup
 	})
 	if found == nil {
-		return nil, refuse("addTo names %s, which does not exist in %s: create it, or mend the name", s.AddTo.Group+s.AddTo.NodeGroup, s.Region)
+		return nil, provider.Refusef("addTo names %s, which does not exist in %s: create it, or mend the name", s.AddTo.Group+s.AddTo.NodeGroup, s.Region)
 	}
 	return found, nil
 }

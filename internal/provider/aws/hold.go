@@ -131,7 +131,7 @@ func (a *AWS) holdOn(ctx context.Context, g *group, guard *hook, member types.In
 func (a *AWS) parseHandle(hold provider.Hold) (id, name string, _ error) {
 	id, name, _ = strings.Cut(hold.Handle, "/")
 	if name == "" || a.settings.LifecycleHook == "" {
-		return "", "", refuse("%q is not a hold of this provider: check lifecycleHook", hold.Handle)
+		return "", "", provider.Refusef("%q is not a hold of this provider: check lifecycleHook", hold.Handle)
 	}
 	return id, name, nil
 }

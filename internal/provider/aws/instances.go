@@ -110,11 +110,11 @@ func (a *AWS) instance(ctx context.Context, id string) (*instance, error) {
 // named lists the instances to which Add gave the machine's name, for a machine that has no instance id.
 func (a *AWS) named(ctx context.Context, machine plan.Machine) ([]*instance, error) {
 	if machine.ProviderID != "" {
-		return nil, refuse("%s is not an EC2 instance: its provider id is %s", machine.Node, machine.ProviderID)
+		return nil, provider.Refusef("%s is not an EC2 instance: its provider id is %s", machine.Node, machine.ProviderID)
 	}
 	found, err := a.instances(ctx, "tag:"+tagNode, machine.Node)
 	if err == nil && len(found) == 0 {
-		err = refuse("%s has no provider id, and EC2 lists no instance with the tag %s=%[1]s", machine.Node, tagNode)
+		err = provider.Refusef("%s has no provider id, and EC2 lists no instance with the tag %s=%[1]s", machine.Node, tagNode)
 	}
 	return found, err
 }

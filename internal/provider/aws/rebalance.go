@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // AZRebalance evens out a group's zones by terminating instances of its own choice, so it is suspended while any run needs that.
@@ -75,7 +76,7 @@ func (g *group) leftUneven() bool {
 // checkRestrained comes before every change of size, in case somebody has resumed the process.
 func (g *group) checkRestrained() error {
 	if g.rebalances() {
-		return refuse("%s would rebalance its zones, and could terminate another instance: run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`", g, g.name, azRebalance)
+		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`", g, g.name, azRebalance)
 	}
 	return nil
 }
@@ -172,7 +173,7 @@ func (a *AWS) resume(ctx context.Context, g *group) error {
 			return err
 		}
 		if guard == nil {
-			return refuse("the zones of %s now differ by %d instances, so resuming %s would terminate one: even them out, or resume it yourself, or delete the group's tag %s to leave it suspended", g, g.skew(), azRebalance, marks[0])
+			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate one: even them out, or resume it yourself, or delete the group's tag %s to leave it suspended", g, g.skew(), azRebalance, marks[0])
 		}
 	}
 	_, err := call(ctx, a.api, "autoscaling:ResumeProcesses", func(ctx context.Context, api *clients) (any, error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // Remove terminates the machine's instance and lowers its group's desired capacity by as much.
@@ -29,9 +30,9 @@ func (a *AWS) Remove(ctx context.Context, key string, machine plan.Machine) (err
 	case terminating(g.states[id]):
 		return nil
 	case !counted(g.states[id]):
-		return refuse("%s is in the state %s and does not count in %s, so a lower desired capacity would cost another instance: put it back in service, or terminate it yourself", machine.Node, g.states[id], g)
+		return provider.Refusef("%s is in the state %s and does not count in %s, so a lower desired capacity would cost another instance: put it back in service, or terminate it yourself", machine.Node, g.states[id], g)
 	case g.desired <= g.min:
-		return refuse("%s is at its minimum size of %d: lower that, so that %s can go", g, g.min, machine.Node)
+		return provider.Refusef("%s is at its minimum size of %d: lower that, so that %s can go", g, g.min, machine.Node)
 	}
 	if err := g.checkRestrained(); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 const (
@@ -83,15 +84,15 @@ func checkRoom(groups []*group, members map[*group][]plan.Machine, destination *
 		switch {
 		case leaving == 0:
 		case target == g && g.min == g.max:
-			return refuse("%s has %d as its minimum and its maximum size: raise the maximum", g, g.max)
+			return provider.Refusef("%s has %d as its minimum and its maximum size: raise the maximum", g, g.max)
 		case target != g && g.desired-leaving < g.min:
-			return refuse("%s has a minimum size of %d: lower that to %d", g, g.min, g.desired-leaving)
+			return provider.Refusef("%s has a minimum size of %d: lower that to %d", g, g.min, g.desired-leaving)
 		case target != g:
 			arriving += leaving
 		}
 	}
 	if arriving > 0 && destination.desired+arriving > destination.max {
-		return refuse("%s has a maximum size of %d: raise that to %d, and by one more for each surge broker", destination, destination.max, destination.desired+arriving)
+		return provider.Refusef("%s has a maximum size of %d: raise that to %d, and by one more for each surge broker", destination, destination.max, destination.desired+arriving)
 	}
 	return nil
 }

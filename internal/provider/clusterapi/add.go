@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 const (
@@ -52,7 +53,7 @@ func (s Settings) sourceFor(like plan.Machine, deployments []deployment) (deploy
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(s.AddTo))) {
 		d := find(deployments, func(d deployment) bool { return d.Name == name })
 		if d == nil {
-			return deployment{}, refuse("Cluster %s/%s has no MachineDeployment %s, which addTo names", s.Namespace, s.Cluster, name)
+			return deployment{}, provider.Refusef("Cluster %s/%s has no MachineDeployment %s, which addTo names", s.Namespace, s.Cluster, name)
 		}
 		switch domain := d.Spec.Template.Spec.FailureDomain; {
 		case domain == "":
@@ -65,7 +66,7 @@ func (s Settings) sourceFor(like plan.Machine, deployments []deployment) (deploy
 		inZone = anywhere
 	}
 	if len(inZone) != 1 {
-		return deployment{}, refuse("%d of the MachineDeployments in addTo fit the zone %q of node %s, and exactly one must", len(inZone), like.Zone, like.Node)
+		return deployment{}, provider.Refusef("%d of the MachineDeployments in addTo fit the zone %q of node %s, and exactly one must", len(inZone), like.Zone, like.Node)
 	}
 	return inZone[0], nil
 }
@@ -80,7 +81,7 @@ func (p *Provider) place(ctx context.Context, d deployment, key string) error {
 	}
 	// The raise would only make up for the held Machine, which in turn waits for the new one.
 	if held := find(existing, machine.held); held != nil && len(existing) > d.Spec.Replicas && !d.rolling(existing) {
-		return refuse("MachineDeployment %s was scaled down and still counts the held Machine %s, so one more replica would start no machine; raise its replicas or add a node yourself", d.Name, held.Name)
+		return provider.Refusef("MachineDeployment %s was scaled down and still counts the held Machine %s, so one more replica would start no machine; raise its replicas or add a node yourself", d.Name, held.Name)
 	}
 	placed, err := d.orders()
 	if err != nil {
@@ -102,7 +103,7 @@ func (p *Provider) requireScalable(ctx context.Context, d deployment) error {
 
 func (c cluster) requireScalable(d deployment) error {
 	if why := c.unscalable(d); why != "" {
-		return refuse("MachineDeployment %s cannot be scaled: %s", d.Name, why)
+		return provider.Refusef("MachineDeployment %s cannot be scaled: %s", d.Name, why)
 	}
 	return nil
 }
@@ -134,5 +135,5 @@ func (p *Provider) follow(ctx context.Context, d deployment, placed orders, key 
 			return "", err
 		}
 	}
-	return "", refuse("a new Machine of MachineDeployment %s fails: %.*s", d.Name, mostMessage, message)
+	return "", provider.Refusef("a new Machine of MachineDeployment %s fails: %.*s", d.Name, mostMessage, message)
 }

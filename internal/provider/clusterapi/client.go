@@ -152,14 +152,10 @@ func (c *management) deleteMachine(ctx context.Context, m machine) error {
 	})
 }
 
-func refuse(format string, args ...any) error {
-	return &provider.Refusal{Message: fmt.Sprintf(format, args...)}
-}
-
 // refuseIfDenied is for the errors of a call that has changed nothing yet.
 func refuseIfDenied(err error) error {
 	if apierrors.IsForbidden(err) {
-		return refuse("%v", err)
+		return provider.Refusef("%v", err)
 	}
 	return err
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,7 +45,7 @@ func (*Provider) Action() plan.MachineAction { return plan.MachineReplace }
 
 // Reboot is refused.
 func (*Provider) Reboot(context.Context, string, plan.Machine) error {
-	return refuse("Cluster API cannot reboot a machine")
+	return provider.Refusef("Cluster API cannot reboot a machine")
 }
 
 // State is never Off, which a Machine does not tell.
@@ -88,17 +87,11 @@ func (p *Provider) machineOf(ctx context.Context, pinned plan.Machine) (*machine
 	if err != nil {
 		return nil, err
 	}
-	return nil, refuse("%s; if its machine has been destroyed, delete the Node", p.stranger(pinned))
+	return nil, provider.Refusef("%s; if its machine has been destroyed, delete the Node", p.stranger(pinned))
 }
 
 func (p *Provider) stranger(pinned plan.Machine) string {
 	return fmt.Sprintf("node %s has no Machine in Cluster %s/%s", pinned.Node, p.settings.Namespace, p.settings.Cluster)
-}
-
-// runOf is the run that a key belongs to.
-func runOf(key string) string {
-	run, _, _ := strings.Cut(key, "/")
-	return run
 }
 
 // retrying repeats an attempt that lost a race with another writer, for as long as the provider's patience lasts.

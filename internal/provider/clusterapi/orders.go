@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/decant/decant/internal/provider"
 )
 
 // ordersMark holds a MachineDeployment's orders. One conditional write thus raises the replicas and records why,
@@ -89,7 +91,7 @@ func (o orders) assign(all []machine) (changed bool) {
 func (o orders) without(run string) (kept orders) {
 	var taken []string
 	for _, placed := range o {
-		if runOf(placed.Key) != run {
+		if provider.RunOf(placed.Key) != run {
 			kept = append(kept, placed)
 		} else if placed.Machine != "" {
 			taken = append(taken, placed.Machine)

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // Remove deletes the Machine and lowers the replicas above it. One that somebody else has deleted is left as it is.
@@ -17,7 +18,7 @@ func (p *Provider) Remove(ctx context.Context, key string, pinned plan.Machine) 
 		if found, err = p.machineOf(ctx, pinned); err != nil || found == nil || found.deleting() {
 			return refuseIfDenied(err)
 		}
-		return p.beginRemoval(ctx, runOf(key), *found)
+		return p.beginRemoval(ctx, provider.RunOf(key), *found)
 	})
 	switch {
 	case err != nil:
@@ -56,7 +57,7 @@ func (p *Provider) requireRemovable(ctx context.Context, m machine) error {
 
 func (m machine) requireDeployment() error {
 	if m.deploymentName() == "" || m.setName() == "" {
-		return refuse("Machine %s of node %s belongs to no MachineDeployment", m.Name, m.node())
+		return provider.Refusef("Machine %s of node %s belongs to no MachineDeployment", m.Name, m.node())
 	}
 	return nil
 }

@@ -8,13 +8,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // Review makes three requests, however many the machines.
 func (p *Provider) Review(ctx context.Context, pinned []plan.Machine) ([]string, error) {
 	owner, err := p.management.cluster(ctx)
 	if apierrors.IsNotFound(err) {
-		return nil, refuse("%v; check the provider's cluster, namespace, version and kubeconfig", err)
+		return nil, provider.Refusef("%v; check the provider's cluster, namespace, version and kubeconfig", err)
 	}
 	if err != nil {
 		return nil, refuseIfDenied(err)
@@ -48,7 +49,7 @@ func (p *Provider) concerned(pinned []plan.Machine, deployments []deployment, al
 	for _, target := range pinned {
 		m := find(all, func(m machine) bool { return m.is(target) })
 		if m == nil {
-			return nil, refuse("%s", p.stranger(target))
+			return nil, provider.Refusef("%s", p.stranger(target))
 		}
 		if err := m.requireDeployment(); err != nil {
 			return nil, err

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // Restrain changes nothing, since the pre-drain hook is what keeps Cluster API from taking a machine.
@@ -37,7 +38,7 @@ func (p *Provider) tidyMachines(ctx context.Context, run string) error {
 			return err
 		}
 		for _, m := range d.own(all) {
-			ordered := slices.ContainsFunc(placed, func(o order) bool { return runOf(o.Key) == run && o.Machine == m.Name && o.Node == "" })
+			ordered := slices.ContainsFunc(placed, func(o order) bool { return provider.RunOf(o.Key) == run && o.Machine == m.Name && o.Node == "" })
 			switch {
 			case m.deleting():
 			case ordered && m.node() == "":

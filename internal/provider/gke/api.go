@@ -49,7 +49,7 @@ func (a *api) connect(ctx context.Context) error {
 	ctx = context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, &http.Client{Timeout: callTimeout})
 	client, err := google.DefaultClient(ctx, compute.CloudPlatformScope)
 	if err != nil {
-		return refusef("finding Google credentials: %v", err)
+		return provider.Refusef("finding Google credentials: %v", err)
 	}
 	client.Timeout = callTimeout
 	// The token would follow a redirect to any host.
@@ -170,10 +170,6 @@ func (a *api) operate(ctx context.Context, g group, doing string, start func() (
 
 func instancePath(zone, name string) string { return "zones/" + zone + "/instances/" + name }
 
-func refusef(format string, args ...any) error {
-	return &provider.Refusal{Message: fmt.Sprintf(format, args...)}
-}
-
 // explain leaves out the body of an answer that is not Google's, since a proxy may echo the request in it.
 func explain(doing string, err error) error {
 	if err == nil {
@@ -182,7 +178,7 @@ func explain(doing string, err error) error {
 	if denied, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		status := denied.Response.StatusCode
 		if status == http.StatusBadRequest || status == http.StatusUnauthorized {
-			return refusef("%s: Google does not accept the worker's credentials", doing)
+			return provider.Refusef("%s: Google does not accept the worker's credentials", doing)
 		}
 		return fmt.Errorf("%s: the request for a token was answered with %d", doing, status)
 	}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/api/container/v1"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 const poolLabel = "cloud.google.com/gke-nodepool"
@@ -62,17 +63,17 @@ func (c cluster) groupToFill(like plan.Machine) (group, error) {
 	pool, groups := c.pool(name), c.groupsOf(name, like.Zone)
 	switch {
 	case c.Autopilot != nil && c.Autopilot.Enabled:
-		return group{}, refusef("cluster %s is an Autopilot cluster, whose machines only GKE can add and remove", c.Name)
+		return group{}, provider.Refusef("cluster %s is an Autopilot cluster, whose machines only GKE can add and remove", c.Name)
 	case pool == nil:
-		return group{}, refusef("cluster %s has no node pool %s: create it on the new version, with no nodes", c.Name, name)
+		return group{}, provider.Refusef("cluster %s has no node pool %s: create it on the new version, with no nodes", c.Name, name)
 	case slices.Contains([]string{"PROVISIONING", "STOPPING", "ERROR"}, pool.Status):
-		return group{}, refusef("node pool %s is in the state %s", name, pool.Status)
+		return group{}, provider.Refusef("node pool %s is in the state %s", name, pool.Status)
 	case like.Zone == "":
-		return group{}, refusef("node %s has no zone label", like.Node)
+		return group{}, provider.Refusef("node %s has no zone label", like.Node)
 	case len(groups) == 0:
-		return group{}, refusef("node pool %s is not in zone %s, where %s is: add that zone to its node locations", name, like.Zone, like.Node)
+		return group{}, provider.Refusef("node pool %s is not in zone %s, where %s is: add that zone to its node locations", name, like.Zone, like.Node)
 	case len(groups) > 1:
-		return group{}, refusef("node pool %s has %d instance groups in zone %s, as it does during a blue-green upgrade: let that end first", name, len(groups), like.Zone)
+		return group{}, provider.Refusef("node pool %s has %d instance groups in zone %s, as it does during a blue-green upgrade: let that end first", name, len(groups), like.Zone)
 	}
 	return groups[0], nil
 }
@@ -88,9 +89,9 @@ func (s Settings) addressOf(machine plan.Machine) (address, error) {
 	parts := providerID.FindStringSubmatch(machine.ProviderID)
 	switch {
 	case parts == nil:
-		return address{}, refusef("node %s is not a Compute Engine machine: its provider id is %s", machine.Node, machine.ProviderID)
+		return address{}, provider.Refusef("node %s is not a Compute Engine machine: its provider id is %s", machine.Node, machine.ProviderID)
 	case parts[1] != s.Project:
-		return address{}, refusef("node %s is in project %s, not in %s", machine.Node, parts[1], s.Project)
+		return address{}, provider.Refusef("node %s is in project %s, not in %s", machine.Node, parts[1], s.Project)
 	}
 	return address{pool: machine.Labels[poolLabel], zone: parts[2], name: parts[3]}, nil
 }

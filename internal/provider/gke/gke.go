@@ -39,7 +39,7 @@ func (*GKE) Action() plan.MachineAction { return plan.MachineReplace }
 
 // Reboot refuses: a node's version comes from its pool.
 func (*GKE) Reboot(context.Context, string, plan.Machine) error {
-	return refusef("the gke provider replaces machines, and does not reboot them")
+	return provider.Refusef("the gke provider replaces machines, and does not reboot them")
 }
 
 // Add needs no request id, since a group takes each name once. It keeps
@@ -100,7 +100,7 @@ func arrival(member *compute.ManagedInstance) (string, error) {
 	for _, cause := range member.LastAttempt.Errors.Errors {
 		causes = append(causes, cause.Code+": "+cause.Message)
 	}
-	return "", refusef("instance %s cannot be created, and its group keeps trying: %.*s", member.Name, mostMessage, strings.Join(causes, "; "))
+	return "", provider.Refusef("instance %s cannot be created, and its group keeps trying: %.*s", member.Name, mostMessage, strings.Join(causes, "; "))
 }
 
 func leaving(member *compute.ManagedInstance) bool { return member.CurrentAction == "DELETING" }
@@ -113,7 +113,7 @@ func (g *GKE) Remove(ctx context.Context, key string, machine plan.Machine) erro
 	case err != nil:
 		return err
 	case found.member == nil && found.instance != nil:
-		return refusef("instance %s is in no node pool of cluster %s", found.name, g.settings.Cluster)
+		return provider.Refusef("instance %s is in no node pool of cluster %s", found.name, g.settings.Cluster)
 	case found.member == nil || leaving(found.member):
 		return nil
 	}
@@ -130,7 +130,7 @@ func (g *GKE) Remove(ctx context.Context, key string, machine plan.Machine) erro
 // removeAgain follows a failed removal, whose id now gives the same failure for ever. Another id protects nothing.
 func (g *GKE) removeAgain(ctx context.Context, found sighting, first *compute.Operation) error {
 	if found.instance != nil && !notAfter(found.instance.CreationTimestamp, first.InsertTime) {
-		return refusef("instance %s is not known to be the one whose removal was first ordered: check that it is empty, and delete it from group %s yourself", found.name, found.group.name)
+		return provider.Refusef("instance %s is not known to be the one whose removal was first ordered: check that it is empty, and delete it from group %s yourself", found.name, found.group.name)
 	}
 	again, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewString())
 	if err != nil {
@@ -201,7 +201,7 @@ func (g *GKE) find(ctx context.Context, machine plan.Machine) (sighting, error) 
 	}
 	zones = slices.DeleteFunc(slices.Compact(zones), func(zone string) bool { return zone == "" })
 	if len(zones) == 0 {
-		return sighting{}, refusef("cluster %s has no node pool %s in which to look for %s", cluster.Name, at.pool, at.name)
+		return sighting{}, provider.Refusef("cluster %s has no node pool %s in which to look for %s", cluster.Name, at.pool, at.name)
 	}
 	for _, zone := range zones {
 		if found.instance, err = g.api.instance(ctx, zone, at.name); err != nil || found.instance != nil {

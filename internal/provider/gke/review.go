@@ -10,6 +10,7 @@ import (
 	"google.golang.org/api/container/v1"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
 )
 
 // Review reads the cluster once, and lists each group that holds one of the machines once.
@@ -39,7 +40,7 @@ func (g *GKE) Review(ctx context.Context, machines []plan.Machine) ([]string, er
 			}
 		}
 		if pool == "" {
-			return nil, refusef("node %s is in no node pool of cluster %s", machine.Node, cluster.Name)
+			return nil, provider.Refusef("node %s is in no node pool of cluster %s", machine.Node, cluster.Name)
 		}
 		pools[pool] = true
 	}

@@ -143,6 +143,7 @@ func (p *Provider) jobs() batchclient.JobInterface { return p.client.BatchV1().J
 
 func (p *Provider) title(key string) string { return "Job " + p.namespace + "/" + jobName(key) }
 
+// refuse bounds the message, which may quote a container's output.
 func refuse(format string, args ...any) error {
-	return &provider.Refusal{Message: fmt.Sprintf("%.*s", mostMessage, fmt.Sprintf(format, args...))}
+	return provider.Refusef("%.*s", mostMessage, fmt.Sprintf(format, args...))
 }
