@@ -16,9 +16,8 @@ import (
 	"go.temporal.io/api/serviceerror"
 	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	"go.temporal.io/sdk/client"
-	"go.temporal.io/sdk/contrib/envconfig"
-	"go.temporal.io/sdk/log"
 
+	"github.com/decant/decant/internal/temporalclient"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -45,7 +44,7 @@ func (e *RunningError) Error() string {
 	return fmt.Sprintf("upgrade %s is already running; follow it with `decant watch %s`", e.ID, e.ID)
 }
 
-// Dial connects to the Temporal that the TEMPORAL_* variables name.
+// Dial connects to the Temporal that the TEMPORAL_* variables name. A client certificate's files are read anew for each connection.
 func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 	options, err := clientOptions(logger)
 	if err != nil {
@@ -70,14 +69,11 @@ func DialLazily(_ context.Context, logger *slog.Logger) (client.Client, error) {
 }
 
 func clientOptions(logger *slog.Logger) (client.Options, error) {
-	options, err := envconfig.LoadDefaultClientOptions()
+	settings, err := temporalclient.Load(logger)
 	if err != nil {
-		return options, upgrade.BadInput("bad Temporal settings; check the TEMPORAL_* variables: %v", err)
+		return client.Options{}, err
 	}
-	if options.HostPort == "" {
-		options.HostPort = client.DefaultHostPort
-	}
-	options.Logger = log.NewStructuredLogger(logger)
+	options := settings.Options
 	return options, nil
 }
 

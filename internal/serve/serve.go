@@ -2,7 +2,6 @@
 package serve
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -10,9 +9,9 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"sync"
 	"time"
+
+	"github.com/decant/decant/internal/keypair"
 )
 
 const (
@@ -53,11 +52,11 @@ func Listen(address string, settings Settings, logger *slog.Logger) (*Server, er
 	case settings.CertFile != "" && settings.Plaintext:
 		return nil, errors.New("give a certificate or plaintext, not both")
 	case settings.CertFile != "":
-		files := &keyPair{settings: settings, logger: logger}
-		if err := files.reload(); err != nil {
+		files, err := keypair.Open(settings.CertFile, settings.KeyFile, logger)
+		if err != nil {
 			return nil, err
 		}
-		s.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: files.current}
+		s.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return files.Current(), nil }}
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
@@ -106,42 +105,5 @@ func (s *Server) Run(ctx context.Context, handler http.Handler) error {
 	if server.Shutdown(grace) != nil {
 		return server.Close()
 	}
-	return nil
-}
-
-// keyPair reads its files at each handshake, since a mounted Secret changes without notice.
-type keyPair struct {
-	settings Settings
-	logger   *slog.Logger
-
-	mutex     sync.Mutex
-	cert, key []byte
-	parsed    *tls.Certificate
-	failing   bool
-}
-
-// current keeps the last good pair while the files are unusable, as they are between the writing of the two.
-func (k *keyPair) current(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	k.mutex.Lock()
-	defer k.mutex.Unlock()
-	err := k.reload()
-	if err != nil && !k.failing {
-		k.logger.Warn("Keeping the last good certificate.", "error", err)
-	}
-	k.failing = err != nil
-	return k.parsed, nil
-}
-
-func (k *keyPair) reload() error {
-	cert, certErr := os.ReadFile(k.settings.CertFile)
-	key, keyErr := os.ReadFile(k.settings.KeyFile)
-	if err := errors.Join(certErr, keyErr); err != nil || k.parsed != nil && bytes.Equal(cert, k.cert) && bytes.Equal(key, k.key) {
-		return err
-	}
-	parsed, err := tls.X509KeyPair(cert, key)
-	if err != nil {
-		return fmt.Errorf("%s and %s are not a certificate and its key: %w", k.settings.CertFile, k.settings.KeyFile, err)
-	}
-	k.cert, k.key, k.parsed = cert, key, &parsed
 	return nil
 }

@@ -1,0 +1,145 @@
+// Package temporalclient sets a Temporal client up from the TEMPORAL_* variables, and explains what goes wrong. docs/temporal.md is its manual.
+package temporalclient
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/contrib/envconfig"
+	"go.temporal.io/sdk/log"
+	"google.golang.org/grpc"
+
+	"github.com/decant/decant/internal/keypair"
+	"github.com/decant/decant/upgrade"
+)
+
+// Settings are where Temporal is, and how to get in.
+type Settings struct {
+	// Options may be added to before they are dialled.
+	Options client.Options
+
+	apiKey string
+	// certificate gives the client's as it is now, or an empty one.
+	certificate func() *tls.Certificate
+	// asked is true once Temporal has asked for a client certificate. Under TLS 1.3 its refusal comes
+	// after the client's handshake has ended, so the error may be no more than a broken connection.
+	asked atomic.Bool
+	// answered is true once a call has succeeded.
+	answered atomic.Bool
+}
+
+// Load reads the variables, and Temporal's own configuration file if there is one. Its errors are upgrade.InputErrors, and quote no key.
+func Load(logger *slog.Logger) (*Settings, error) {
+	s, err := load(logger)
+	if err != nil {
+		return nil, upgrade.BadInput("bad Temporal settings; check the TEMPORAL_* variables: %v", err)
+	}
+	return s, nil
+}
+
+func load(logger *slog.Logger) (*Settings, error) {
+	profile, err := envconfig.LoadClientConfigProfile(envconfig.LoadClientConfigProfileOptions{})
+	if err != nil && strings.HasPrefix(err.Error(), "failed parsing config") { // the parser's words may quote a key
+		return nil, fmt.Errorf("%s is not a Temporal configuration in TOML", cmp.Or(os.Getenv("TEMPORAL_CONFIG_FILE"), envconfig.DefaultConfigFilePath()))
+	}
+	if err != nil {
+		return nil, err
+	}
+	profile.Address, profile.Namespace = cmp.Or(profile.Address, client.DefaultHostPort), cmp.Or(profile.Namespace, client.DefaultNamespace)
+	// A Secret that was made from a file ends in a newline, which no header may hold.
+	profile.APIKey = strings.TrimSpace(profile.APIKey)
+	if err := checkProfile(profile); err != nil {
+		return nil, err
+	}
+	s := &Settings{apiKey: profile.APIKey, certificate: func() *tls.Certificate { return &tls.Certificate{} }}
+	if s.Options, err = profile.ToClientOptions(envconfig.ToClientOptionsRequest{}); err != nil {
+		return nil, err
+	}
+	s.Options.Logger = log.NewStructuredLogger(logger)
+	s.Options.ConnectionOptions.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(s.intercept)}
+	if config := s.tls(); config != nil {
+		err = s.presentCertificate(config, profile.TLS, logger)
+	}
+	return s, err
+}
+
+// checkProfile never quotes a path, since the usual mistake is to give the key itself in its place.
+func checkProfile(profile envconfig.ClientConfigProfile) error {
+	if strings.HasPrefix(profile.Address, "http://") || strings.HasPrefix(profile.Address, "https://") {
+		return errors.New("TEMPORAL_ADDRESS is a URL: give host:port, and TEMPORAL_TLS=true for TLS")
+	}
+	if profile.TLS == nil || profile.TLS.Disabled {
+		return nil
+	}
+	for _, file := range []struct{ variable, path string }{
+		{"TEMPORAL_TLS_CLIENT_CERT", profile.TLS.ClientCertPath},
+		{"TEMPORAL_TLS_CLIENT_KEY", profile.TLS.ClientKeyPath},
+		{"TEMPORAL_TLS_SERVER_CA_CERT", profile.TLS.ServerCACertPath},
+	} {
+		_, err := os.Stat(file.path)
+		if failure, failed := errors.AsType[*fs.PathError](err); failed && file.path != "" {
+			return fmt.Errorf("%[1]s_PATH: %[2]w; it takes a file's path, and %[1]s_DATA takes the PEM itself", file.variable, failure.Err)
+		}
+	}
+	return nil
+}
+
+// presentCertificate replaces the pair that envconfig has read once and for all. It also sends a certificate
+// whose issuer Temporal does not list, which Go would withhold, so that the server's log has the true cause.
+func (s *Settings) presentCertificate(config *tls.Config, source *envconfig.ClientConfigTLS, logger *slog.Logger) error {
+	if fixed := config.Certificates; len(fixed) > 0 {
+		s.certificate = func() *tls.Certificate { return &fixed[0] }
+	}
+	if source != nil && source.ClientCertPath != "" {
+		files, err := keypair.Open(source.ClientCertPath, source.ClientKeyPath, logger)
+		if err != nil {
+			return err
+		}
+		s.certificate = files.Current
+	}
+	config.Certificates = nil
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		s.asked.Store(true)
+		return s.certificate(), nil
+	}
+	return nil
+}
+
+func (s *Settings) tls() *tls.Config { return s.Options.ConnectionOptions.TLS }
+
+// leaf is nil if there is no client certificate.
+func (s *Settings) leaf() *x509.Certificate { return s.certificate().Leaf }
+
+// Credentials says how the client proves who it is, to follow "with".
+func (s *Settings) Credentials() string {
+	var means []string
+	if leaf := s.leaf(); leaf != nil {
+		means = append(means, fmt.Sprintf("the client certificate %s (valid until %s)", leaf.Subject, leaf.NotAfter.UTC().Format(time.RFC3339)))
+	}
+	if s.apiKey != "" {
+		means = append(means, "an API key")
+	}
+	return cmp.Or(strings.Join(means, " and "), "no credentials")
+}
+
+// Weakness returns what lets somebody on the way read the connection's secrets or pose as Temporal, in spite of a key or of TLS.
+func (s *Settings) Weakness() (weakness Trouble, found bool) {
+	switch config := s.tls(); {
+	case config == nil && s.apiKey != "":
+		return Trouble{"the API key is sent without TLS", "Unset TEMPORAL_TLS, unless a service mesh encrypts the connection."}, true
+	case config != nil && config.InsecureSkipVerify:
+		return Trouble{"Temporal's certificate is not verified",
+			"Unset TEMPORAL_TLS_DISABLE_HOST_VERIFICATION, and set TEMPORAL_TLS_SERVER_CA_CERT_PATH or TEMPORAL_TLS_SERVER_NAME instead."}, true
+	}
+	return Trouble{}, false
+}
