@@ -51,6 +51,7 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 			s.Waiting[name] = true
 		}
 	}
+	d.record(nil, s.TemporalNotes(s.Waiting))
 	retirement := s.decideRetirement(request)
 	s.Retiring, d.Retiring = retirement.sets, retirement.sets
 	d.record(retirement.blockers, retirement.notes)
