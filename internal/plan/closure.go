@@ -1,14 +1,11 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/decant/decant/upgrade"
 )
 
 // Closure is how somebody other than Decant has closed a node to new pods.
@@ -68,38 +65,4 @@ func (c Closure) ShutsOut(pod *corev1.Pod) bool { return c.Cordoned || len(c.Bar
 // Lasts reports whether the node is still cordoned, or bears one of the taints that once closed it.
 func (c Closure) Lasts(taints []string) bool {
 	return c.Cordoned || c.Departure != "" || slices.ContainsFunc(c.Taints, func(taint corev1.Taint) bool { return slices.Contains(taints, taint.Key) })
-}
-
-// StatefulOn names the stateful pods that run on a node, or that are down and have their disks on it.
-func (o Objects) StatefulOn(node *corev1.Node) []string {
-	var names []string
-	for _, pod := range o.podsLivingOn(node) {
-		if Stateful(pod) {
-			names = append(names, NameOf(pod))
-		}
-	}
-	return names
-}
-
-// drainLimits are the clouds' defaults, by the label of their pools.
-var drainLimits = []struct {
-	label, cloud string
-	limit        time.Duration
-}{
-	{"cloud.google.com/gke-nodepool", "GKE", time.Hour},
-	{"eks.amazonaws.com/nodegroup", "EKS", 15 * time.Minute},
-	{"kubernetes.azure.com/agentpool", "AKS", 30 * time.Minute},
-}
-
-// DrainDeadline is when a drain that began at the given time runs out, or nil if no limit is known. A configured limit outranks the clouds' own.
-func DrainDeadline(node *corev1.Node, began time.Time, configured time.Duration) *upgrade.Deadline {
-	if configured > 0 {
-		return &upgrade.Deadline{At: began.Add(configured), Of: fmt.Sprintf("the configured limit of %s on a drain", configured)}
-	}
-	for _, known := range drainLimits {
-		if node.Labels[known.label] != "" {
-			return &upgrade.Deadline{At: began.Add(known.limit), Of: fmt.Sprintf("%s's limit of %s on a drain", known.cloud, known.limit)}
-		}
-	}
-	return nil
 }

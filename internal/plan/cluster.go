@@ -1,11 +1,8 @@
-// Package plan makes every decision of an upgrade, as pure functions of a snapshot.
-// A dry run and a real run call the same ones.
 package plan
 
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -198,14 +195,4 @@ func (c Cluster) Confirm(pod string, identity Identity) error {
 		return fmt.Errorf("it says that it is broker %d, which the cluster does not list at its address", identity.BrokerID)
 	}
 	return nil
-}
-
-// Enumerate lists names for a person: sorted, without repeats, and cut short if there are many.
-func Enumerate(names []string) string {
-	const shown = 8
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }

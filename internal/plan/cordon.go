@@ -68,23 +68,3 @@ func (s Snapshot) othersHoldThePool(nodes []NodeDecision) bool {
 	}
 	return len(outside) > 0
 }
-
-// AnchorsOn pins the pods that a cordon would strand if they were recreated, brokers or not.
-func (o Objects) AnchorsOn(node *corev1.Node) []Anchor {
-	var anchors []Anchor
-	for _, pod := range o.podsLivingOn(node) {
-		anchor := Anchor{Namespace: pod.Namespace, Pod: pod.Name, Node: node.Name, NodeUID: node.UID}
-		for _, volume := range pod.Spec.Volumes {
-			if source := volume.PersistentVolumeClaim; source != nil {
-				claim := o.Claim(pod.Namespace, source.ClaimName)
-				if bound := o.volumeOf(claim); o.KindOf(bound) == VolumeLocal && tiedTo(bound, node) {
-					anchor.Claims = append(anchor.Claims, Claim{Name: claim.Name, UID: claim.UID})
-				}
-			}
-		}
-		if len(anchor.Claims) > 0 && o.setBehind(pod) != nil {
-			anchors = append(anchors, anchor)
-		}
-	}
-	return anchors
-}

@@ -1,7 +1,10 @@
 package plan
 
 import (
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,4 +47,34 @@ func readinessChangedAt(node *corev1.Node) time.Time {
 		}
 	}
 	return time.Time{}
+}
+
+// Statement is one provider's word on a machine that is, or may be, its own.
+type Statement struct {
+	// State is empty if the provider could not be asked, and Err then says why.
+	State   string
+	Err     error
+	Stopped bool
+}
+
+// Agree turns the providers' statements, by name, into testimony. It takes them all to say
+// that the machine has stopped: one that could not be asked might have said that it runs.
+func Agree(statements map[string]Statement) (word Testimony, doubt string) {
+	if len(statements) == 0 {
+		return Testimony{}, "no provider knows the machine"
+	}
+	names := slices.Sorted(maps.Keys(statements))
+	said, unanimous := make([]string, len(names)), true
+	for i, name := range names {
+		statement := statements[name]
+		said[i] = "provider " + name + " says that the machine is " + statement.State
+		if statement.Err != nil {
+			said[i] = fmt.Sprintf("provider %s cannot be asked: %v", name, statement.Err)
+		}
+		unanimous = unanimous && statement.Stopped && statement.Err == nil
+	}
+	if !unanimous {
+		return Testimony{}, strings.Join(said, "; ")
+	}
+	return Testimony{Provider: names[0], State: statements[names[0]].State}, ""
 }

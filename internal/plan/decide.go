@@ -2,8 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -174,15 +172,4 @@ func groupsOf(nodes []NodeDecision) [][]NodeDecision {
 		ordered = append(ordered, groups[found])
 	}
 	return ordered
-}
-
-// Fingerprint identifies exactly these nodes, and no later ones of the same names.
-func (o Objects) Fingerprint(nodes []string) string {
-	uids := make([]string, len(nodes))
-	for i, name := range nodes {
-		uids[i] = string(o.Node(name).UID)
-	}
-	slices.Sort(uids)
-	sum := sha256.Sum256([]byte(strings.Join(uids, " ")))
-	return hex.EncodeToString(sum[:8])
 }

@@ -81,15 +81,6 @@ func (s Snapshot) homeless(found *Found) []upgrade.Blocker {
 	return blockers
 }
 
-// members names the pods of the cluster's brokers and voters.
-func (f *Found) members() []string {
-	names := slices.Clone(f.Pods)
-	for _, voter := range f.State.Voters {
-		names = appendNew(names, voter.Pod)
-	}
-	return names
-}
-
 // downHostOf names the node that a pod runs on or is tied to, if that is not Ready or is gone.
 func (o Objects) downHostOf(pod *corev1.Pod) string {
 	if pod == nil {
@@ -176,4 +167,9 @@ func severalDown(cluster ClusterRef, down []string) upgrade.Blocker {
 		Message: "nothing is destroyed while several brokers would be down, and these are: " + Enumerate(down),
 		Fix:     "Bring them back. Only when a single one is left that cannot be, rebuild it.",
 	}
+}
+
+// NotReady words the refusal to drain a node that is down.
+func NotReady(node string) upgrade.Blocker {
+	return upgrade.Blocker{Reason: upgrade.ReasonUnhealthy, Subject: node, Message: "the node is not Ready", Fix: "Repair it: pods cannot be stopped on a node that does not answer. If it is dead, use disk: rebuild."}
 }

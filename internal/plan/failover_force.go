@@ -2,9 +2,7 @@ package plan
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -14,36 +12,6 @@ import (
 func AwaitsKubelet(pod *corev1.Pod) bool {
 	grace := pod.DeletionGracePeriodSeconds
 	return pod.DeletionTimestamp != nil && pod.Spec.NodeName != "" && grace != nil && *grace > 0
-}
-
-// Statement is one provider's word on a machine that is, or may be, its own.
-type Statement struct {
-	// State is empty if the provider could not be asked, and Err then says why.
-	State   string
-	Err     error
-	Stopped bool
-}
-
-// Agree turns the providers' statements, by name, into testimony. It takes them all to say
-// that the machine has stopped: one that could not be asked might have said that it runs.
-func Agree(statements map[string]Statement) (word Testimony, doubt string) {
-	if len(statements) == 0 {
-		return Testimony{}, "no provider knows the machine"
-	}
-	names := slices.Sorted(maps.Keys(statements))
-	said, unanimous := make([]string, len(names)), true
-	for i, name := range names {
-		statement := statements[name]
-		said[i] = "provider " + name + " says that the machine is " + statement.State
-		if statement.Err != nil {
-			said[i] = fmt.Sprintf("provider %s cannot be asked: %v", name, statement.Err)
-		}
-		unanimous = unanimous && statement.Stopped && statement.Err == nil
-	}
-	if !unanimous {
-		return Testimony{}, strings.Join(said, "; ")
-	}
-	return Testimony{Provider: names[0], State: statements[names[0]].State}, ""
 }
 
 // Spares says why a pod on a dead machine must not be forced, or returns "". The snapshot is of the pod's namespace.
@@ -82,15 +50,4 @@ func (s Snapshot) absentFrom(found *Found) (down []string) {
 		}
 	}
 	return down
-}
-
-// wantedPods is zero if it is not known.
-func (s *Set) wantedPods() int {
-	switch {
-	case s.statefulSet != nil && s.statefulSet.Spec.Replicas != nil:
-		return int(*s.statefulSet.Spec.Replicas)
-	case s.pool != nil:
-		return s.pool.Spec.Replicas
-	}
-	return 0
 }

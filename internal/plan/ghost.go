@@ -79,11 +79,6 @@ func (s Snapshot) Ghosts(found *Found) []upgrade.Ghost {
 	return ghosts
 }
 
-func (f *Found) answersAs(pod string, id int32) bool {
-	answer, asked := f.Answers[pod]
-	return asked && answer.Err == nil && answer.Identity.ClusterID == f.State.ID && answer.Identity.BrokerID == id
-}
-
 // successorOf proves that a member has been replaced, or says why that is not known.
 func (s Snapshot) successorOf(found *Found, suspect Broker) (int32, error) {
 	if i := slices.IndexFunc(found.Pods, func(pod string) bool { return found.answersAs(pod, suspect.ID) }); i >= 0 {

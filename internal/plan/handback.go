@@ -1,9 +1,6 @@
 package plan
 
-import (
-	"cmp"
-	"slices"
-)
+import "slices"
 
 // Loan records that Decant moved a partition: its assignment before Decant first
 // touched it, and on either side of Decant's latest move.
@@ -119,35 +116,4 @@ func HandBack(cluster Cluster, loans map[PartitionID]Loan, homes Homes, minFreeP
 		moves = append(moves, Move{partition.PartitionID, partition.Replicas, home})
 	}
 	return moves, stranded
-}
-
-// RouteOf pairs each leaving broker with an empty, upgraded one of its rack, as far as there are any.
-func RouteOf(cluster Cluster, leaving, pending []int32) Route {
-	route := Route{Leaving: leaving, Pending: pending}
-	if !cluster.KeepsEmptyMembers {
-		return route // it places replicas itself
-	}
-	route.Heirs = map[int32]int32{}
-	counts, taken := cluster.replicaCounts(), setOf(slices.Concat(leaving, pending))
-	for _, id := range leaving {
-		if vacant := cluster.vacantBeside(id, counts, taken); len(vacant) > 0 {
-			route.Heirs[id], taken[vacant[0]] = vacant[0], true
-		}
-	}
-	return route
-}
-
-// vacantBeside lists, emptiest first, the brokers of another's rack that hold far less than it does.
-// None need be quite empty, since new topics land on every broker.
-func (c Cluster) vacantBeside(id int32, counts map[int32]int, taken map[int32]bool) []int32 {
-	beside, _ := c.Broker(id)
-	var vacant []int32
-	for _, broker := range c.Brokers {
-		light := counts[broker.ID] == 0 || 2*counts[broker.ID] < counts[id]
-		if light && broker.ID != id && broker.Alive && !broker.Leaving && broker.Rack == beside.Rack && !taken[broker.ID] {
-			vacant = append(vacant, broker.ID)
-		}
-	}
-	slices.SortFunc(vacant, func(a, b int32) int { return cmp.Or(cmp.Compare(counts[a], counts[b]), cmp.Compare(a, b)) })
-	return vacant
 }

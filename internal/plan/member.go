@@ -54,11 +54,6 @@ func (s Snapshot) pinPlace(member Member, found *Found, pod *corev1.Pod, dataDir
 	return member, nil
 }
 
-// IsBroker tells a pod that holds partitions from one that holds only metadata.
-func (f *Found) IsBroker(pod string) bool {
-	return len(f.State.Brokers) > 0 && slices.Contains(f.Pods, pod)
-}
-
 func identityBlocker(pod string, err error) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonIdentity, Subject: pod,
@@ -162,4 +157,60 @@ func (s Snapshot) peersOf(found *Found) []Peer {
 		}
 	}
 	return peers
+}
+
+// pinSilent records a member that may be unable to say who it is. A broker that is down is the one at its
+// address, or the only one that its cluster misses, since nothing is rebuilt while any other is down.
+func (s Snapshot) pinSilent(found *Found, pod *corev1.Pod, node *corev1.Node) (Member, []upgrade.Blocker) {
+	if s.Interrupted != nil && s.setBehind(pod) != nil {
+		for _, member := range s.Interrupted.Pinned {
+			if member.String() == NameOf(pod) && !member.Unjoined && s.IsOnPinnedDisk(member, pod) {
+				member.PastBudget = false
+				return member, nil
+			}
+		}
+	}
+	if NodeReady(node) {
+		return s.Pin(found, pod)
+	}
+	member := Member{Cluster: found.Ref, Pod: pod.Name, PodUID: pod.UID, Node: node.Name, Voter: found.State.VoterIn(pod.Name), NoBroker: !found.IsBroker(pod.Name)}
+	if !member.NoBroker {
+		switch ids, rivals := s.missedAt(found, pod); {
+		case len(ids) == 0:
+			member.Unjoined = true
+		case len(ids) > 1:
+			return member, []upgrade.Blocker{severalDown(found.Ref, []string{fmt.Sprintf("the brokers %v", ids)})}
+		case len(rivals) > 0:
+			return member, []upgrade.Blocker{severalDown(found.Ref, append(rivals, pod.Name))}
+		default:
+			member.ID = ids[0]
+		}
+	}
+	return s.pinPlace(member, found, pod, nil)
+}
+
+// missedAt lists the brokers at a pod's address. Failing that it lists those that are down and at no
+// known one, and as rivals the other pods that have a disk and no live broker, and so might be one of them.
+func (s Snapshot) missedAt(found *Found, pod *corev1.Pod) (ids []int32, rivals []string) {
+	var unplaced []int32
+	for _, broker := range slices.Concat(found.State.Brokers, found.State.Fenced) {
+		if broker.Pod == pod.Name || HasAddress(pod, broker.Host) {
+			ids = appendNew(ids, broker.ID)
+		}
+	}
+	for _, broker := range found.State.Brokers {
+		if broker.Pod == "" && !broker.Alive && !found.excusesBroker(broker.ID) {
+			unplaced = append(unplaced, broker.ID)
+		}
+	}
+	if len(ids) > 0 {
+		return ids, nil
+	}
+	for _, name := range found.Pods {
+		live := slices.ContainsFunc(found.State.Brokers, func(b Broker) bool { return b.Pod == name && b.Alive })
+		if name != pod.Name && !live && !found.excusesPod(name) && len(s.volumeUIDs(s.Pod(pod.Namespace, name))) > 0 {
+			rivals = append(rivals, name)
+		}
+	}
+	return unplaced, rivals
 }

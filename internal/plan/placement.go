@@ -38,16 +38,6 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 	return blockers
 }
 
-// Route says which brokers are being emptied, and where their replicas should go.
-type Route struct {
-	// Leaving are emptied together, so that a partition that several hold changes only once.
-	Leaving []int32 `json:"leaving"`
-	// Heirs maps a leaving broker to the empty one that takes all of its replicas.
-	Heirs map[int32]int32 `json:"heirs,omitempty"`
-	// Pending are still to be upgraded, so that a replica placed on one would have to move again.
-	Pending []int32 `json:"pending,omitempty"`
-}
-
 // Evacuate finds a new home for every replica assigned to a leaving broker: its heir, or else
 // an upgraded broker, or, only if there is no other room, a pending one. Each takes the leaving
 // replica's place in the list, so that the load of leadership goes with it. No partition ends up
@@ -216,26 +206,4 @@ func substitute(replicas []int32, from, to int32) []int32 {
 	result := slices.Clone(replicas)
 	result[slices.Index(result, from)] = to
 	return result
-}
-
-func sameSet(a, b []int32) bool {
-	return len(a) == len(b) && !slices.ContainsFunc(a, func(id int32) bool { return !slices.Contains(b, id) })
-}
-
-func setOf[T comparable](items []T) map[T]bool {
-	set := make(map[T]bool, len(items))
-	for _, item := range items {
-		set[item] = true
-	}
-	return set
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }

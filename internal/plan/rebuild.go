@@ -3,89 +3,11 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/upgrade"
 )
-
-// Rebuilds are the nodes whose disks people have asked to have dropped and refilled.
-type Rebuilds struct {
-	// All is true under disk: rebuild.
-	All bool `json:"all,omitempty"`
-	// Provider is the one to ask whether a machine is dead.
-	Provider string    `json:"provider,omitempty"`
-	Asked    []Rebuild `json:"asked,omitempty"`
-}
-
-// Rebuild is one person's word on one node.
-type Rebuild struct {
-	upgrade.Rebuild
-	At time.Time `json:"at"`
-}
-
-// RebuildsOf reads what a request asks for at the given time.
-func RebuildsOf(request upgrade.Request, now time.Time) Rebuilds {
-	if request.Disk != upgrade.DiskRebuild {
-		return Rebuilds{}
-	}
-	rebuilds := Rebuilds{All: true, Provider: request.Provider}
-	for _, node := range request.Dead {
-		rebuilds.Asked = append(rebuilds.Asked, Rebuild{upgrade.Rebuild{Node: node, Dead: true}, now})
-	}
-	return rebuilds
-}
-
-// Count is how often a node has been named.
-func (r Rebuilds) Count(node string) int {
-	return len(slices.DeleteFunc(slices.Clone(r.Asked), func(asked Rebuild) bool { return asked.Node != node }))
-}
-
-// Cover reports whether a node is to be rebuilt. Naming one lapses if it comes back, since it was then given up
-// for lost in error, and holds for no later outage.
-func (r Rebuilds) Cover(node *corev1.Node) bool {
-	changed := readinessChangedAt(node)
-	if !NodeReady(node) {
-		changed = changed.Add(-noticeDelay)
-	}
-	return r.All || slices.ContainsFunc(r.Asked, func(asked Rebuild) bool { return asked.Node == node.Name && !changed.After(asked.At) })
-}
-
-// DeclaredDeadAt is when a person last said so of a node's machine, or zero.
-func (r Rebuilds) DeclaredDeadAt(node string) (at time.Time) {
-	for _, asked := range r.Asked {
-		if asked.Node == node && asked.Dead {
-			at = asked.At
-		}
-	}
-	return at
-}
-
-// AddLost gives a stand-in to each machine that is to be rebuilt, whose Node is gone, and to which a claim is still tied.
-// Nothing shows since when such a node is gone, so an earlier naming of it does not count in its turn.
-func (s *Snapshot) AddLost(machines ...Machine) {
-	if !s.Rebuilds.All && s.Interrupted == nil {
-		return
-	}
-	for _, machine := range machines {
-		if machine.Labels == nil {
-			machine.Labels = map[string]string{corev1.LabelHostname: machine.Node}
-		}
-		if node := machine.AsNode(); s.Node(node.Name) == nil && len(s.ClaimsOn(node)) > 0 {
-			s.Nodes, s.Lost = append(s.Nodes, *node), append(s.Lost, node.Name)
-		}
-	}
-}
-
-// Named are machines of which only the names are known.
-func Named(nodes ...string) []Machine {
-	machines := make([]Machine, len(nodes))
-	for i, name := range nodes {
-		machines[i].Node = name
-	}
-	return machines
-}
 
 // Why a rebuild that a person asks for does not begin.
 const (
@@ -172,62 +94,6 @@ func (d *NodeDecision) decideDeath(node *corev1.Node, hostsMembers bool, s Snaps
 	default:
 		d.Blockers = append(d.Blockers, NotReady(node.Name))
 	}
-}
-
-// pinSilent records a member that may be unable to say who it is. A broker that is down is the one at its
-// address, or the only one that its cluster misses, since nothing is rebuilt while any other is down.
-func (s Snapshot) pinSilent(found *Found, pod *corev1.Pod, node *corev1.Node) (Member, []upgrade.Blocker) {
-	if s.Interrupted != nil && s.setBehind(pod) != nil {
-		for _, member := range s.Interrupted.Pinned {
-			if member.String() == NameOf(pod) && !member.Unjoined && s.IsOnPinnedDisk(member, pod) {
-				member.PastBudget = false
-				return member, nil
-			}
-		}
-	}
-	if NodeReady(node) {
-		return s.Pin(found, pod)
-	}
-	member := Member{Cluster: found.Ref, Pod: pod.Name, PodUID: pod.UID, Node: node.Name, Voter: found.State.VoterIn(pod.Name), NoBroker: !found.IsBroker(pod.Name)}
-	if !member.NoBroker {
-		switch ids, rivals := s.missedAt(found, pod); {
-		case len(ids) == 0:
-			member.Unjoined = true
-		case len(ids) > 1:
-			return member, []upgrade.Blocker{severalDown(found.Ref, []string{fmt.Sprintf("the brokers %v", ids)})}
-		case len(rivals) > 0:
-			return member, []upgrade.Blocker{severalDown(found.Ref, append(rivals, pod.Name))}
-		default:
-			member.ID = ids[0]
-		}
-	}
-	return s.pinPlace(member, found, pod, nil)
-}
-
-// missedAt lists the brokers at a pod's address. Failing that it lists those that are down and at no
-// known one, and as rivals the other pods that have a disk and no live broker, and so might be one of them.
-func (s Snapshot) missedAt(found *Found, pod *corev1.Pod) (ids []int32, rivals []string) {
-	var unplaced []int32
-	for _, broker := range slices.Concat(found.State.Brokers, found.State.Fenced) {
-		if broker.Pod == pod.Name || HasAddress(pod, broker.Host) {
-			ids = appendNew(ids, broker.ID)
-		}
-	}
-	for _, broker := range found.State.Brokers {
-		if broker.Pod == "" && !broker.Alive && !found.excusesBroker(broker.ID) {
-			unplaced = append(unplaced, broker.ID)
-		}
-	}
-	if len(ids) > 0 {
-		return ids, nil
-	}
-	for _, name := range found.Pods {
-		live := slices.ContainsFunc(found.State.Brokers, func(b Broker) bool { return b.Pod == name && b.Alive })
-		if name != pod.Name && !live && !found.excusesPod(name) && len(s.volumeUIDs(s.Pod(pod.Namespace, name))) > 0 {
-			rivals = append(rivals, name)
-		}
-	}
-	return unplaced, rivals
 }
 
 // checkRefill blocks the rebuilding of a broker that its cluster cannot do without.

@@ -117,14 +117,3 @@ func (s Snapshot) sparesFor(leaving []*corev1.Pod, rackKey string) []string {
 	}
 	return spares
 }
-
-// podsOf lists a cluster's brokers, and its voters if it has been asked.
-func (o Objects) podsOf(found *Found) []*corev1.Pod {
-	var pods []*corev1.Pod
-	for i := range o.Pods {
-		if pod := &o.Pods[i]; pod.Namespace == found.Ref.Namespace && (slices.Contains(found.Pods, pod.Name) || found.State.VoterIn(pod.Name) != nil) {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
-}

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -106,13 +105,6 @@ func (o Objects) autoscalerSign() string {
 		}
 	}
 	return ""
-}
-
-// imageOf leaves out the registry, which may be a mirror.
-func imageOf(container corev1.Container) (name, tag string) {
-	image, _, _ := strings.Cut(container.Image, "@")
-	name, tag, _ = strings.Cut(path.Base(image), ":")
-	return name, tag
 }
 
 func (k Karpenter) warnings(nodes []string) []string {

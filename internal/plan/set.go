@@ -142,3 +142,14 @@ func (o Objects) nextLike(set *Set, pod *corev1.Pod) *corev1.Pod {
 	}
 	return next
 }
+
+// wantedPods is zero if it is not known.
+func (s *Set) wantedPods() int {
+	switch {
+	case s.statefulSet != nil && s.statefulSet.Spec.Replicas != nil:
+		return int(*s.statefulSet.Spec.Replicas)
+	case s.pool != nil:
+		return s.pool.Spec.Replicas
+	}
+	return 0
+}

@@ -22,17 +22,6 @@ type Succession struct {
 	Successors map[int32]int32 `json:"successors"`
 }
 
-// Bequeathing is the route with each broker's successor for its heir.
-func (r Route) Bequeathing(cluster ClusterRef, successions []Succession) Route {
-	r.Heirs = maps.Clone(r.Heirs)
-	for _, succession := range successions {
-		if succession.Cluster.Is(cluster) {
-			maps.Copy(r.Heirs, succession.Successors)
-		}
-	}
-	return r
-}
-
 // Misplaced finds the first successor that is not in its predecessor's rack, and words that. The words are "" if there is none.
 func (s Succession) Misplaced(cluster Cluster) (id int32, how string) {
 	for _, old := range slices.Sorted(maps.Keys(s.Successors)) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 )
 
@@ -116,25 +117,6 @@ func (o Objects) UsesStorage(name string) bool {
 		})
 }
 
-// podsLivingOn lists the pods that run on the node, or that are down and have their disk on it.
-func (o Objects) podsLivingOn(node *corev1.Node) []*corev1.Pod {
-	var pods []*corev1.Pod
-	claims := o.ClaimsOn(node)
-	if len(claims) == 0 {
-		return o.PodsOn(node.Name)
-	}
-	for i := range o.Pods {
-		pod := &o.Pods[i]
-		hasDiskHere := slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
-			return claim.Namespace == pod.Namespace && slices.Contains(ClaimNames(pod), claim.Name)
-		})
-		if pod.Spec.NodeName == node.Name || hasDiskHere {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
-}
-
 // ClaimName returns the claim behind one of a pod's volumes, or "" if it is of another type.
 func ClaimName(pod *corev1.Pod, volume corev1.Volume) string {
 	switch {
@@ -179,4 +161,14 @@ func mountsOf(pod *corev1.Pod) []corev1.VolumeMount {
 		mounts = append(mounts, container.VolumeMounts...)
 	}
 	return mounts
+}
+
+func (o Objects) volumeUIDs(pod *corev1.Pod) []types.UID {
+	var uids []types.UID
+	for _, name := range ClaimNames(pod) {
+		if volume := o.volumeOf(o.Claim(pod.Namespace, name)); volume != nil {
+			uids = append(uids, volume.UID)
+		}
+	}
+	return uids
 }

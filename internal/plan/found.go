@@ -1,0 +1,85 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// Found is a broker cluster or a ZooKeeper ensemble: its pods, and its own account of itself if it was asked.
+type Found struct {
+	Ref  ClusterRef
+	Pods []string
+	// State is valid only if Err is nil.
+	State Cluster
+	Err   error
+	// Answers holds what the pods that were asked said of themselves.
+	Answers map[string]Answer
+	// Excused are the members whose absence does not count against the cluster's health.
+	Excused []Mate
+}
+
+// Answer is a pod's identity, or why it gave none.
+type Answer struct {
+	Identity Identity
+	Err      error
+}
+
+func (f *Found) has(pod *corev1.Pod) bool {
+	labelled := strimziController(pod) && f.Ref.System == "kafka" && StrimziCluster(pod) == f.Ref.Name
+	return pod.Namespace == f.Ref.Namespace && (labelled || slices.Contains(f.Pods, pod.Name) || f.State.VoterIn(pod.Name) != nil)
+}
+
+func (f *Found) identify(pod string) (Identity, error) {
+	answer, asked := f.Answers[pod]
+	switch {
+	case !asked:
+		return Identity{}, errors.New("it is not running")
+	case answer.Err != nil:
+		return Identity{}, answer.Err
+	}
+	return answer.Identity, f.State.Confirm(pod, answer.Identity)
+}
+
+// Unreachable words a failure to read a broker cluster.
+func Unreachable(cluster ClusterRef, err error) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonUnreachable, Subject: cluster.String(),
+		Message: fmt.Sprintf("cannot read the %s cluster: %v", cluster.System, err),
+		Fix:     "Check that the brokers run, that Decant may port-forward to their pods or reach them directly, and the port, TLS and credentials under clusters in its configuration.",
+	}
+}
+
+// IsBroker tells a pod that holds partitions from one that holds only metadata.
+func (f *Found) IsBroker(pod string) bool {
+	return len(f.State.Brokers) > 0 && slices.Contains(f.Pods, pod)
+}
+
+// members names the pods of the cluster's brokers and voters.
+func (f *Found) members() []string {
+	names := slices.Clone(f.Pods)
+	for _, voter := range f.State.Voters {
+		names = appendNew(names, voter.Pod)
+	}
+	return names
+}
+
+func (f *Found) answersAs(pod string, id int32) bool {
+	answer, asked := f.Answers[pod]
+	return asked && answer.Err == nil && answer.Identity.ClusterID == f.State.ID && answer.Identity.BrokerID == id
+}
+
+// podsOf lists a cluster's brokers, and its voters if it has been asked.
+func (o Objects) podsOf(found *Found) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for i := range o.Pods {
+		if pod := &o.Pods[i]; pod.Namespace == found.Ref.Namespace && (slices.Contains(found.Pods, pod.Name) || found.State.VoterIn(pod.Name) != nil) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
