@@ -9,11 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
-
-	"github.com/decant/decant/internal/plan"
 )
 
 // What is done to all of an upgrade's nodes at once.
@@ -100,62 +95,4 @@ func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 		}
 		return nil
 	})
-}
-
-// pool is a watched copy of the nodes. The budget is counted before every node,
-// and listing them each time would make a pool cost the square of its size.
-type pool struct {
-	start    sync.Once
-	informer cache.SharedIndexInformer
-}
-
-func (c *Client) watchPool() {
-	nodes := c.api.CoreV1().Nodes()
-	c.pool.informer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
-		ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return nodes.List(ctx, o) },
-		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) { return nodes.Watch(ctx, o) },
-	}, c.api), &corev1.Node{}, 0, nil)
-	_ = c.pool.informer.SetTransform(slim) // it fails only once the informer runs
-	go c.pool.informer.RunWithContext(c.lifetime)
-}
-
-// Down lists the owner's nodes that are not Ready, by name. The watch behind it lasts until Close.
-func (c *Client) Down(ctx context.Context, owner Owner) ([]plan.Target, error) {
-	c.pool.start.Do(c.watchPool)
-	if !c.pool.informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), c.pool.informer.HasSynced) {
-		return nil, ctx.Err()
-	}
-	var down []plan.Target
-	for _, name := range c.pool.unready() {
-		// The copy may not show yet that the node is the owner's, or that it is back.
-		node, err := c.Node(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		if stage := owner.StageOf(node); stage != "" && stage != StageJoining && !plan.NodeReady(node) {
-			down = append(down, plan.Target{Name: node.Name, Rack: plan.MachineOf(node).Zone})
-		}
-	}
-	return down, nil
-}
-
-func (p *pool) unready() []string {
-	var names []string
-	for _, item := range p.informer.GetStore().List() {
-		if node := item.(*corev1.Node); !plan.NodeReady(node) {
-			names = append(names, node.Name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-func slim(item any) (any, error) {
-	if node, ok := item.(*corev1.Node); ok {
-		return &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion},
-			Status:     corev1.NodeStatus{Conditions: node.Status.Conditions},
-		}, nil
-	}
-	return item, nil
 }

@@ -27,7 +27,7 @@ func (c *Client) DeleteFullClaim(ctx context.Context, owner Owner, claim *corev1
 	}
 	marked[markRebuild] = owner.Upgrade
 	patch, _ := json.Marshal(annotationPatch(claim.ResourceVersion, claim.Annotations, marked)) // it is only strings
-	claim, err := c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: "decant"})
+	claim, err := c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.StrategicMergePatchType, patch, asDecant)
 	if err != nil {
 		return ignoreNotFound(err)
 	}

@@ -24,7 +24,7 @@ type Client struct {
 	custom dynamic.Interface
 	config *rest.Config
 	reach  Reach
-	pool   pool
+	nodes  nodeCache
 	// lifetime bounds what goes on between calls.
 	lifetime context.Context
 	end      func()
@@ -135,11 +135,4 @@ func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (map[str
 		return nil, err
 	}
 	return configMap.Data, nil
-}
-
-func orNil[T any](object *T, err error) (*T, error) {
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return object, err
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/plan"
@@ -140,4 +141,22 @@ func (l *Lock) Save(ctx context.Context, entries any) error {
 	}
 	l.object = object
 	return nil
+}
+
+// locksIn passes over the namespaces that Decant may not read, since it can have made no lock there.
+func (c *Client) locksIn(ctx context.Context, namespaces []string) ([]metav1.ObjectMeta, error) {
+	var locks []metav1.ObjectMeta
+	for _, namespace := range namespaces {
+		list, err := c.api.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedBy + "=decant"})
+		if apierrors.IsForbidden(err) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, configMap := range list.Items {
+			locks = append(locks, configMap.ObjectMeta)
+		}
+	}
+	return locks, nil
 }

@@ -188,7 +188,7 @@ func (c *Client) editPool(ctx context.Context, namespace, name string, change fu
 			}
 			patch, err := poolPatch(before, after)
 			if err == nil {
-				_, err = client.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "decant"})
+				_, err = client.Patch(ctx, name, types.MergePatchType, patch, asDecant)
 			}
 			return err
 		})

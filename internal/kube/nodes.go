@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/plan"
@@ -262,19 +261,4 @@ func setTaint(node *corev1.Node, taint corev1.Taint, wanted bool) {
 	} else if !slices.ContainsFunc(node.Spec.Taints, matches) {
 		node.Spec.Taints = append(node.Spec.Taints, taint)
 	}
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// ignoreGone also accepts a failed UID precondition: the object that was meant no longer exists.
-func ignoreGone(err error) error {
-	if apierrors.IsConflict(err) {
-		return nil
-	}
-	return ignoreNotFound(err)
 }

@@ -134,7 +134,7 @@ func (c *Client) editRedpanda(ctx context.Context, pause plan.Pause, change func
 			return nil
 		}
 		patch, _ := json.Marshal(annotationPatch(meta.ResourceVersion, before, meta.Annotations)) // it is only strings
-		_, err = c.redpandas(pause).Patch(ctx, pause.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "decant"})
+		_, err = c.redpandas(pause).Patch(ctx, pause.Name, types.MergePatchType, patch, asDecant)
 		return err
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/plan"
@@ -100,22 +99,4 @@ func (c *Client) Remains(ctx context.Context) ([]*Remains, error) {
 	}
 	slices.SortFunc(runs, func(a, b *Remains) int { return cmp.Compare(a.Upgrade, b.Upgrade) })
 	return runs, err
-}
-
-// locksIn passes over the namespaces that Decant may not read, since it can have made no lock there.
-func (c *Client) locksIn(ctx context.Context, namespaces []string) ([]metav1.ObjectMeta, error) {
-	var locks []metav1.ObjectMeta
-	for _, namespace := range namespaces {
-		list, err := c.api.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedBy + "=decant"})
-		if apierrors.IsForbidden(err) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		for _, configMap := range list.Items {
-			locks = append(locks, configMap.ObjectMeta)
-		}
-	}
-	return locks, nil
 }

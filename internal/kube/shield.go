@@ -1,16 +1,10 @@
 package kube
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/decant/decant/internal/plan"
 )
@@ -47,44 +41,4 @@ func (c *Client) Unshield(ctx context.Context, owner Owner, listed *corev1.Node)
 		}
 		return nil
 	}))
-}
-
-var nodeClaims = schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"}
-
-// Karpenter reads the terms of Karpenter's nodes. They stand in each NodeClaim, and a later change of the NodePool does not reach them.
-func (c *Client) Karpenter(ctx context.Context) plan.Karpenter {
-	if c.custom == nil {
-		return plan.Karpenter{Err: errNoCustom}
-	}
-	list, err := c.custom.Resource(nodeClaims).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return plan.Karpenter{Err: fmt.Errorf("listing nodeclaims.karpenter.sh: %w", err)}
-	}
-	all := map[string]plan.NodeTerms{}
-	for _, claim := range list.Items {
-		life, lifeErr := durationIn(claim, "expireAfter")
-		grace, graceErr := durationIn(claim, "terminationGracePeriod")
-		if err := cmp.Or(lifeErr, graceErr); err != nil {
-			return plan.Karpenter{Err: err}
-		}
-		terms := plan.NodeTerms{GracePeriod: grace}
-		if life > 0 {
-			terms.Expires = claim.GetCreationTimestamp().Add(life)
-		}
-		node, _, _ := unstructured.NestedString(claim.Object, "status", "nodeName")
-		all[node] = terms
-	}
-	return plan.Karpenter{Terms: all}
-}
-
-func durationIn(claim unstructured.Unstructured, field string) (time.Duration, error) {
-	text, _, _ := unstructured.NestedString(claim.Object, "spec", field)
-	if text == "" || text == "Never" {
-		return 0, nil
-	}
-	duration, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, fmt.Errorf("%s of NodeClaim %s: %w", field, claim.GetName(), err)
-	}
-	return duration, nil
 }

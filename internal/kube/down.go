@@ -1,0 +1,74 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// nodeCache is a watched copy of the nodes. The budget is counted before every node,
+// and listing them each time would make a pool cost the square of its size.
+type nodeCache struct {
+	start    sync.Once
+	informer cache.SharedIndexInformer
+}
+
+func (c *Client) cacheNodes() {
+	nodes := c.api.CoreV1().Nodes()
+	c.nodes.informer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return nodes.List(ctx, o) },
+		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) { return nodes.Watch(ctx, o) },
+	}, c.api), &corev1.Node{}, 0, nil)
+	_ = c.nodes.informer.SetTransform(slim) // it fails only once the informer runs
+	go c.nodes.informer.RunWithContext(c.lifetime)
+}
+
+// Down lists the owner's nodes that are not Ready, by name. The watch behind it lasts until Close.
+func (c *Client) Down(ctx context.Context, owner Owner) ([]plan.Target, error) {
+	c.nodes.start.Do(c.cacheNodes)
+	if !c.nodes.informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), c.nodes.informer.HasSynced) {
+		return nil, ctx.Err()
+	}
+	var down []plan.Target
+	for _, name := range c.nodes.unready() {
+		// The copy may not show yet that the node is the owner's, or that it is back.
+		node, err := c.Node(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if stage := owner.StageOf(node); stage != "" && stage != StageJoining && !plan.NodeReady(node) {
+			down = append(down, plan.Target{Name: node.Name, Rack: plan.MachineOf(node).Zone})
+		}
+	}
+	return down, nil
+}
+
+func (n *nodeCache) unready() []string {
+	var names []string
+	for _, item := range n.informer.GetStore().List() {
+		if node := item.(*corev1.Node); !plan.NodeReady(node) {
+			names = append(names, node.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// slim keeps of a node only what tells whether it is Ready.
+func slim(item any) (any, error) {
+	if node, ok := item.(*corev1.Node); ok {
+		return &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion},
+			Status:     corev1.NodeStatus{Conditions: node.Status.Conditions},
+		}, nil
+	}
+	return item, nil
+}
