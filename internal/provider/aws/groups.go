@@ -9,7 +9,6 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
-	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/decant/decant/internal/provider"
@@ -111,34 +110,6 @@ func (a *AWS) groupsBy(ctx context.Context, nodeGroup func(context.Context, stri
 	return groups, nil
 }
 
-func (a *AWS) nodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-	return a.nodeGroups.recall(name, func() (*ekstypes.Nodegroup, error) {
-		reply, err := call(ctx, a.api, "eks:DescribeNodegroup", func(ctx context.Context, api *clients) (*eks.DescribeNodegroupOutput, error) {
-			return api.eks.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &a.settings.Cluster, NodegroupName: &name})
-		})
-		if rejectedWith(err, "ResourceNotFoundException", "") {
-			return nil, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		return reply.Nodegroup, nil
-	})
-}
-
-// taggedNodeGroup does without EKS, by the tags that it gives a node group's Auto Scaling groups. It tells only their names.
-func (a *AWS) taggedNodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-	named := []types.Filter{{Name: new("tag:eks:nodegroup-name"), Values: []string{name}}}
-	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: named})
-	resources := &ekstypes.NodegroupResources{}
-	for _, g := range groups {
-		if g.tags["eks:cluster-name"] == a.settings.Cluster {
-			resources.AutoScalingGroups = append(resources.AutoScalingGroups, ekstypes.AutoScalingGroup{Name: &g.name})
-		}
-	}
-	return &ekstypes.Nodegroup{NodegroupName: &name, Resources: resources}, err
-}
-
 // reread returns nil if the group does not exist.
 func (a *AWS) reread(ctx context.Context, name string) (*group, error) {
 	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}})
@@ -199,41 +170,4 @@ func (a *AWS) untagGroup(ctx context.Context, name string, keys ...string) error
 		return api.scaling.DeleteTags(ctx, &autoscaling.DeleteTagsInput{Tags: tags})
 	})
 	return err
-}
-
-// termination finds a group's latest attempt, of the last six weeks, to terminate an instance. It returns nil if there is none.
-func (a *AWS) termination(ctx context.Context, name, id string) (*types.Activity, error) {
-	input := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &name}
-	return call(ctx, a.api, "autoscaling:DescribeScalingActivities", func(ctx context.Context, api *clients) (*types.Activity, error) {
-		for pages := autoscaling.NewDescribeScalingActivitiesPaginator(api.scaling, input); pages.HasMorePages(); {
-			page, err := pages.NextPage(ctx)
-			if err != nil {
-				return nil, err
-			}
-			for _, activity := range page.Activities {
-				// No field names the instance.
-				if words := strings.Fields(sdk.ToString(activity.Description)); slices.Contains(words, id) && words[0] == "Terminating" {
-					return &activity, nil
-				}
-			}
-		}
-		return nil, nil
-	})
-}
-
-// terminatedBy returns the group on whose record the instance was terminated, or nil. That record outlasts EC2's, which goes after an hour.
-func (a *AWS) terminatedBy(ctx context.Context, groups []*group, id string) (*group, error) {
-	name, err := a.departures.recall(id, func() (string, error) {
-		for _, g := range groups {
-			activity, err := a.termination(ctx, g.name, id)
-			if err != nil || activity != nil && activity.StatusCode == types.ScalingActivityStatusCodeSuccessful {
-				return g.name, err
-			}
-		}
-		return "", nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return first(groups, func(g *group) bool { return g.name == name }), nil
 }

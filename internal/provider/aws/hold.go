@@ -9,7 +9,6 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
-	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/decant/decant/internal/provider"
 )
@@ -18,8 +17,6 @@ const (
 	terminationTransition = "autoscaling:EC2_INSTANCE_TERMINATING"
 	// rarestRenewal also bounds how long a lost hold goes unnoticed.
 	rarestRenewal = time.Minute
-	// eksPatience leaves a listing of holds the time to do without EKS.
-	eksPatience = 3 * time.Second
 )
 
 // hook is Decant's termination hook on a group.
@@ -83,18 +80,6 @@ func (a *AWS) Holds(ctx context.Context) ([]provider.Hold, error) {
 		}
 	}
 	return holds, nil
-}
-
-// groupsEvenWithoutEKS keeps a fault of EKS from hiding a hold, which would then run out.
-func (a *AWS) groupsEvenWithoutEKS(ctx context.Context) ([]*group, error) {
-	askingEKS, cancel := context.WithTimeout(ctx, eksPatience)
-	defer cancel()
-	return a.groupsBy(ctx, func(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-		if managed, err := a.nodeGroup(askingEKS, name); err == nil {
-			return managed, nil
-		}
-		return a.taggedNodeGroup(ctx, name)
-	})
 }
 
 // holdOn does without the details that it cannot read, and tries again next time: a hold that is not listed is not renewed.

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/quorum"
@@ -69,52 +69,58 @@ func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[strin
 	return minimums, nil
 }
 
-// Identify takes the id that is registered at the pod's address and has the pod
-// confirm it: a broker describes no configuration but its own.
-func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (plan.Identity, error) {
-	client, err := c.newClient(*pod)
-	if err != nil {
-		return plan.Identity{}, err
+// state is the view as the planner takes it.
+func (v *view) state() plan.Cluster {
+	state := plan.Cluster{ID: v.clusterID, KeepsEmptyMembers: true, ListsLagging: true}
+	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
+	for _, p := range v.partitions {
+		state.Partitions = append(state.Partitions, plan.Partition{
+			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Moving: p.unsettled, Bytes: p.bytes,
+		})
+		for _, id := range p.adding {
+			incoming[id] += v.uncopied(p, id)
+		}
+		for _, id := range p.lagging() {
+			behind[id] += v.uncopied(p, id)
+		}
+		for _, id := range p.holders {
+			ids[id] = true // a fenced broker shows only here
+		}
 	}
-	defer client.Close()
-	self := client.SeedBrokers()[0]
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{}
-	answer, err := request.RequestWith(ctx, self)
-	if err != nil {
-		return plan.Identity{}, fmt.Errorf("asking %s: %w", pod.Name, err)
+	for id := range v.live {
+		ids[id] = true
 	}
-	i := slices.IndexFunc(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return plan.HasAddress(pod, b.Host) })
-	if i < 0 || answer.ClusterID == nil {
-		return plan.Identity{}, fmt.Errorf("no unfenced broker advertises the DNS name or the IP address of %s on port %d", pod.Name, c.port)
+	for _, id := range slices.Sorted(maps.Keys(ids)) {
+		listed, alive := v.live[id]
+		broker := plan.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: *cmp.Or(listed.Rack, new(""))}
+		if space := v.disks[id].space; space != nil {
+			broker.Disk = &plan.Disk{Free: space.Free - incoming[id], Total: space.Total}
+		}
+		state.Brokers = append(state.Brokers, broker)
 	}
-	id := answer.Brokers[i].NodeID
-	config, err := describeBroker(ctx, self, id, append([]string{"node.id", "broker.id", "log.dirs", "log.dir"}, modeKeys...)...)
-	if err != nil {
-		return plan.Identity{}, err
+	state.Unhealthy = v.problems()
+	return state
+}
+
+func (v *view) problems() []string {
+	var down, leaderless, lagging []string
+	for _, p := range v.partitions {
+		for _, id := range p.holders {
+			if _, alive := v.live[id]; !alive {
+				down = append(down, fmt.Sprint(id))
+			}
+		}
+		if p.leader < 0 {
+			leaderless = append(leaderless, p.String())
+		} else if len(p.lagging()) > 0 {
+			lagging = append(lagging, p.String())
+		}
 	}
-	kraft, err := usesKRaft(config)
-	if err != nil {
-		return plan.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)
+	var problems []string
+	for i, names := range [][]string{down, leaderless, lagging} {
+		if len(names) > 0 {
+			problems = append(problems, []string{"brokers down: ", "no leader for ", "under-replicated: "}[i]+plan.Enumerate(names))
+		}
 	}
-	key := "broker.id"
-	if kraft {
-		key = "node.id"
-	}
-	// An id that ZooKeeper handed out shows as -1.
-	if own := config.value(key); own != fmt.Sprint(id) && (kraft || own != "-1") {
-		return plan.Identity{}, fmt.Errorf("broker %d is registered at the address of %s, whose %s is %q", id, pod.Name, key, own)
-	}
-	identity := plan.Identity{ClusterID: *answer.ClusterID, BrokerID: id, DataDirs: splitList(cmp.Or(config.value("log.dirs"), config.value("log.dir")))}
-	if !kraft {
-		return identity, nil
-	}
-	log, err := describeQuorum(ctx, self)
-	if err == nil {
-		identity.DiskID, err = log.diskOf(id)
-	}
-	if err != nil {
-		return plan.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)
-	}
-	return identity, nil
+	return problems
 }

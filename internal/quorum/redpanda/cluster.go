@@ -3,7 +3,6 @@ package redpanda
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -51,75 +50,6 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (plan.Identity,
 		ClusterID: answer.UUID, BrokerID: *config.ID, DataDirs: []string{config.dataDirectory()},
 		FoundsNewCluster: !slices.ContainsFunc(config.SeedServers, func(seed address) bool { return !plan.HasAddress(pod, seed.host()) }),
 	}, nil
-}
-
-// witness is a broker whose word counts, and the member list that it gave.
-type witness struct {
-	pod       *corev1.Pod
-	pods      []corev1.Pod
-	clusterID string
-	members   []member
-}
-
-func (w witness) member(id int32) (member, bool) {
-	if i := slices.IndexFunc(w.members, func(m member) bool { return *m.ID == id }); i >= 0 {
-		return w.members[i], true
-	}
-	return member{}, false
-}
-
-// witness finds a started, active member of the pinned cluster, other than the broker
-// that the question is about. A removed broker goes on answering, from stale state.
-func (c *cluster) witness(ctx context.Context, about int32) (witness, error) {
-	pods, err := c.site.Brokers(ctx)
-	if err != nil {
-		return witness{}, err
-	}
-	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == c.trusted }); i > 0 {
-		pods[0], pods[i] = pods[i], pods[0]
-	}
-	var firstErr error
-	for i := range pods {
-		if !quorum.Running(&pods[i]) {
-			continue
-		}
-		w := witness{pod: &pods[i], pods: pods}
-		usable, err := c.examine(ctx, &w, about)
-		if usable {
-			c.trusted = w.pod.Name
-			return w, nil
-		}
-		if firstErr == nil {
-			firstErr = err
-		}
-	}
-	if firstErr == nil {
-		firstErr = errors.New("no other active broker is running")
-	}
-	return witness{}, firstErr
-}
-
-func (c *cluster) examine(ctx context.Context, w *witness, about int32) (bool, error) {
-	identity, err := c.Identify(ctx, w.pod)
-	if err != nil || identity.BrokerID == about {
-		return false, err
-	}
-	if err := c.site.CheckID(identity.ClusterID); err != nil {
-		return false, fmt.Errorf("%s: %w", w.pod.Name, err)
-	}
-	w.clusterID = identity.ClusterID
-	var startup struct{ Status string }
-	if err := c.admin.get(ctx, w.pod, "/v1/status/ready", &startup); err != nil || startup.Status != "ready" {
-		return false, err
-	}
-	if err := c.admin.get(ctx, w.pod, "/v1/brokers", &w.members); err != nil {
-		return false, err
-	}
-	if len(w.members) == 0 || slices.ContainsFunc(w.members, func(m member) bool { return m.ID == nil }) {
-		return false, fmt.Errorf("%s gave an empty or incomplete member list", w.pod.Name)
-	}
-	self, _ := w.member(identity.BrokerID)
-	return self.active(), nil
 }
 
 func (c *cluster) Observe(ctx context.Context) (plan.Cluster, error) {

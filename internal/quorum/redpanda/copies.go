@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
 )
 
 // mostStatesAtOnce bounds the reads of Raft state. Each may wait 5 s for a replica that is down.
@@ -49,32 +48,6 @@ func (c *cluster) Copies(ctx context.Context, id int32) (plan.Copies, error) {
 		copies.Out = copies.Out && states[i].of(id) == nil
 	}
 	return copies, nil
-}
-
-// witnesses are all the other members that are active and not dead, by id. Each must answer, and there is at least one.
-func (c *cluster) witnesses(ctx context.Context, about int32) (map[int32]witness, error) {
-	first, err := c.witness(ctx, about)
-	if err != nil {
-		return nil, err
-	}
-	all := map[int32]witness{}
-	for _, m := range first.members {
-		if *m.ID == about || m.dead() || !m.active() {
-			continue
-		}
-		w := witness{pod: quorum.PodAt(first.pods, m.Address), pods: first.pods}
-		if w.pod == nil || !quorum.Running(w.pod) {
-			return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
-		}
-		if usable, err := c.examine(ctx, &w, about); !usable {
-			return nil, cmp.Or(err, fmt.Errorf("%s is not a started, active member", w.pod.Name))
-		}
-		all[*m.ID] = w
-	}
-	if len(all) == 0 {
-		return nil, fmt.Errorf("%s lists no other broker as alive", first.pod.Name)
-	}
-	return all, nil
 }
 
 // hear notes what one witness has on the broker, and reports whether it shows the broker dead or removed.

@@ -19,32 +19,6 @@ const (
 	postRestartProbe = "/v1/broker/post_restart_probe"
 )
 
-// lookUp finds a member. It may be its own witness, as it must in a cluster of one.
-func (c *cluster) lookUp(ctx context.Context, id int32) (witness, member, error) {
-	w, err := c.witness(ctx, nobody)
-	if err != nil {
-		return w, member{}, err
-	}
-	m, listed := w.member(id)
-	if !listed {
-		return w, m, fmt.Errorf("%s does not list broker %d as a member", w.pod.Name, id)
-	}
-	return w, m, nil
-}
-
-// podOf returns the pod at a member's address, once that has said that it is this member.
-func (c *cluster) podOf(ctx context.Context, w witness, m member) (*corev1.Pod, error) {
-	pod := quorum.PodAt(w.pods, m.Address)
-	if pod == nil || !quorum.Running(pod) {
-		return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
-	}
-	identity, err := c.Identify(ctx, pod)
-	if err == nil && (identity.ClusterID != w.clusterID || identity.BrokerID != *m.ID) {
-		err = fmt.Errorf("%s is now broker %d of cluster %s", pod.Name, identity.BrokerID, identity.ClusterID)
-	}
-	return pod, err
-}
-
 func (c *cluster) probeRisks(ctx context.Context, pod *corev1.Pod) (quorum.Readiness, error) {
 	var answer restartRisks
 	switch err := c.admin.get(ctx, pod, preRestartProbe, &answer); {

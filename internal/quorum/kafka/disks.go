@@ -1,0 +1,75 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+type disk struct {
+	// space is nil before Kafka 3.3.
+	space *plan.Disk
+	logs  map[plan.PartitionID]int64
+}
+
+func (c *cluster) readDisks(ctx context.Context, v *view) {
+	v.disks, v.diskErrs = map[int32]disk{}, map[int32]error{}
+	var mutex sync.Mutex
+	var group sync.WaitGroup
+	for id := range v.live {
+		group.Go(func() {
+			read, err := readDisk(ctx, c.client.Broker(int(id)))
+			mutex.Lock()
+			defer mutex.Unlock()
+			if err != nil {
+				v.diskErrs[id] = fmt.Errorf("reading the log directories of broker %d: %w", id, err)
+				return
+			}
+			v.disks[id] = read
+		})
+	}
+	group.Wait()
+}
+
+func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
+	answer, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, from)
+	if err == nil {
+		err = kerr.ErrorForCode(answer.ErrorCode)
+	}
+	if err != nil {
+		return disk{}, err
+	}
+	if len(answer.Dirs) == 0 {
+		return disk{}, errors.New("it lists none")
+	}
+	read := disk{space: &plan.Disk{}, logs: map[plan.PartitionID]int64{}}
+	for _, dir := range answer.Dirs {
+		if err := kerr.ErrorForCode(dir.ErrorCode); err != nil {
+			return disk{}, fmt.Errorf("%s: %w", dir.Dir, err)
+		}
+		if dir.TotalBytes <= 0 || read.space == nil {
+			read.space = nil
+		} else {
+			read.space.Total += dir.TotalBytes
+			read.space.Free += dir.UsableBytes
+		}
+		for _, topic := range dir.Topics {
+			for _, log := range topic.Partitions {
+				id := plan.PartitionID{Topic: topic.Topic, Index: log.Partition}
+				read.logs[id] = max(read.logs[id], log.Size)
+			}
+		}
+	}
+	return read, nil
+}
+
+// uncopied is how much of a partition has yet to reach a broker.
+func (v *view) uncopied(p *partition, id int32) int64 {
+	return max(0, p.bytes-v.disks[id].logs[p.PartitionID])
+}
