@@ -1,0 +1,55 @@
+package upgrade
+
+// Blocker is something in the way, and what a person can do about it.
+type Blocker struct {
+	Reason Reason `json:"reason"`
+	// Subject is the node, pod, cluster or provider concerned.
+	Subject string `json:"subject"`
+	Message string `json:"message"`
+	Fix     string `json:"fix"`
+	// Upgrade is the id of the other upgrade, where the reason is in-progress.
+	Upgrade string `json:"upgrade,omitempty"`
+}
+
+func (b Blocker) String() string { return b.Subject + ": " + b.Message }
+
+// Reason is the kind of a Blocker, for programs to match.
+type Reason string
+
+// The reasons. docs/blocked.md explains each.
+const (
+	ReasonInProgress        Reason = "in-progress"
+	ReasonUnreachable       Reason = "unreachable"
+	ReasonUnhealthy         Reason = "unhealthy"
+	ReasonIdentity          Reason = "identity"
+	ReasonVoter             Reason = "voter"
+	ReasonFoundsNewCluster  Reason = "founds-new-cluster"
+	ReasonReplicationFactor Reason = "replication-factor"
+	ReasonRacks             Reason = "racks"
+	ReasonDiskSpace         Reason = "disk-space"
+	ReasonNowhereToSchedule Reason = "nowhere-to-schedule"
+	ReasonSurge             Reason = "surge"
+	ReasonVolume            Reason = "volume"
+	ReasonLayout            Reason = "layout"
+	ReasonBarePod           Reason = "bare-pod"
+	ReasonLocalData         Reason = "local-data"
+	ReasonStalled           Reason = "stalled"
+	ReasonEviction          Reason = "eviction"
+	ReasonProvider          Reason = "provider"
+	ReasonInterference      Reason = "interference"
+	ReasonPermission        Reason = "permission"
+	ReasonBudget            Reason = "budget"
+	ReasonOutage            Reason = "outage"
+	ReasonMaintenance       Reason = "maintenance-slot"
+	ReasonDiskLost          Reason = "disk-lost"
+	ReasonMachine           Reason = "machine"
+	ReasonWindow            Reason = "window"
+	ReasonGate              Reason = "gate"
+	ReasonRival             Reason = "rival"
+	ReasonHoldLost          Reason = "hold-lost"
+	ReasonNodeDown          Reason = "node-down"
+	ReasonBrokersDown       Reason = "brokers-down"
+	ReasonDisplaced         Reason = "displaced"
+	ReasonOnlyCopy          Reason = "only-copy"
+	ReasonOverdue           Reason = "overdue"
+)
