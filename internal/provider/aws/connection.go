@@ -40,7 +40,7 @@ var busyCodes = []string{
 
 type clients struct {
 	scaling *autoscaling.Client
-	ec2     *ec2.Client
+	ec2     ec2Calls
 	eks     *eks.Client
 }
 
@@ -67,7 +67,7 @@ func (c *connection) open(ctx context.Context) (*clients, error) {
 	if c.endpoint != "" {
 		loaded.BaseEndpoint = &c.endpoint
 	}
-	c.clients = &clients{autoscaling.NewFromConfig(loaded), ec2.NewFromConfig(loaded), eks.NewFromConfig(loaded)}
+	c.clients = &clients{autoscaling.NewFromConfig(loaded), callsOf(ec2.NewFromConfig(loaded)), eks.NewFromConfig(loaded)}
 	return c.clients, nil
 }
 
