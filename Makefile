@@ -7,13 +7,17 @@ SYSTEM ?= kafka
 FUZZTIME ?= 1m
 SEEDS ?= 1-10000
 PACKAGES ?= ./...
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 LAB_LACKS := $(shell scripts/lab-lacks)
 
-.PHONY: build tools check test soak fuzz lint demo bench clean
+.PHONY: build dist tools check test soak fuzz lint govulncheck demo bench histories clean
 
 build: tools ## bin/decant and bin/lab, and beside them the temporal that --local runs
 	go build -o bin/ ./cmd/decant ./test/lab/cmd/lab
 	ln -sf ../.tools/conda/bin/temporal bin/temporal
+
+dist: ## an archive for each of PLATFORMS, and their checksums; it needs only Go
+	go run ./scripts/dist $(PLATFORMS)
 
 tools: $(TOOLS)/installed
 
@@ -56,6 +60,10 @@ lint: tools $(TOOLS)/bin/workflowcheck
 	golangci-lint run ./...
 	workflowcheck ./workflows/...
 
+# Apart from lint, since it needs the network, and its verdict changes when the code does not.
+govulncheck: ## the known vulnerabilities that the program can reach
+	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./cmd/decant
+
 ifeq ($(LAB_LACKS),)
 demo: build
 	bin/lab demo --system $(SYSTEM) --decant bin/decant
@@ -70,11 +78,10 @@ bench: build ## every row of docs/benchmarks.md, or those in ROWS
 	go build -o bin/ ./test/bench
 	bin/bench -decant bin/decant -json bin/bench.json -rows '$(ROWS)' $(BENCHFLAGS)
 
-.PHONY: histories
 histories: tools ## records test/histories/unreleased anew; the folders of releases stay as they are
 	rm -rf test/histories/unreleased
 	go test -vet=off -count=1 -timeout 40m ./test/e2e -save-histories \
 		-run "$$(awk '!/^#/ { printf "%s^%s$$", bar, $$2; bar = "|" }' test/histories/kinds.txt)"
 
 clean:
-	rm -rf bin $(TOOLS)
+	rm -rf bin dist $(TOOLS)

@@ -1,0 +1,97 @@
+// Dist builds the archives of a release, for the platforms that its arguments name, such as linux/amd64.
+// It is a Go program because GNU's tar and macOS's share no flags that make an archive reproducible.
+package main
+
+import (
+	"crypto/sha256"
+	"debug/buildinfo"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+func main() {
+	if err := release("dist", os.Args[1:], os.Getenv("VERSION"), build); err != nil {
+		fmt.Fprintln(os.Stderr, "dist:", err)
+		os.Exit(1)
+	}
+}
+
+// builder writes the program for one platform to a file.
+type builder func(system, architecture, file string) error
+
+func build(system, architecture, file string) error {
+	fmt.Printf("Building for %s/%s.\n", system, architecture)
+	command := exec.Command("scripts/build-release", file)
+	command.Env = append(os.Environ(), "GOOS="+system, "GOARCH="+architecture)
+	command.Stdout, command.Stderr = os.Stdout, os.Stderr
+	return command.Run()
+}
+
+// release replaces the folder, so that it holds only what its checksums list. An empty version is read from the program.
+func release(folder string, platforms []string, version string, build builder) error {
+	if len(platforms) == 0 {
+		return errors.New("PLATFORMS is empty; name some, such as linux/amd64")
+	}
+	license, err := os.ReadFile("LICENSE")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.RemoveAll(folder), os.MkdirAll(folder, 0o755)); err != nil {
+		return err
+	}
+	var checksums []byte
+	for _, platform := range platforms {
+		name, archive, err := archiveFor(platform, version, license, build)
+		if err != nil {
+			return fmt.Errorf("%s: %w", platform, err)
+		}
+		if err := os.WriteFile(filepath.Join(folder, name), archive, 0o644); err != nil {
+			return err
+		}
+		checksums = fmt.Appendf(checksums, "%x  %s\n", sha256.Sum256(archive), name)
+	}
+	return os.WriteFile(filepath.Join(folder, "SHA256SUMS"), checksums, 0o644)
+}
+
+func archiveFor(platform, version string, license []byte, build builder) (name string, archive []byte, err error) {
+	system, architecture, _ := strings.Cut(platform, "/")
+	if system == "" || architecture == "" {
+		return "", nil, errors.New("a platform is a system and an architecture, such as linux/amd64")
+	}
+	scratch, err := os.MkdirTemp("", "decant-dist")
+	if err != nil {
+		return "", nil, err
+	}
+	defer os.RemoveAll(scratch)
+	file := filepath.Join(scratch, "decant")
+	if err := build(system, architecture, file); err != nil {
+		return "", nil, err
+	}
+	if version == "" {
+		if version, err = versionOf(file); err != nil {
+			return "", nil, err
+		}
+	}
+	program, err := os.ReadFile(file)
+	if err != nil {
+		return "", nil, err
+	}
+	name = strings.Join([]string{"decant", version, system, architecture}, "_")
+	archive, err = pack(name, []entry{{"LICENSE", 0o644, license}, {"decant", 0o755, program}})
+	return name + ".tar.gz", archive, err
+}
+
+func versionOf(program string) (string, error) {
+	info, err := buildinfo.ReadFile(program)
+	if err != nil {
+		return "", err
+	}
+	if !strings.HasPrefix(info.Main.Version, "v") {
+		return "", errors.New("the version is unknown, as Go finds no .git folder here; give VERSION")
+	}
+	return info.Main.Version, nil
+}
