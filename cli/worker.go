@@ -17,14 +17,17 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/decant/decant/api"
-	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/serve"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
 )
 
-const restartAfter = 3 * time.Second
+const (
+	restartAfter = 3 * time.Second
+	// pollsPerReading spaces the readings behind the metrics: at the default, 10 s.
+	pollsPerReading = 5
+)
 
 // service is an HTTP server that a flag adds to the worker. Its name is that of the flag, and of its part of the configuration.
 type service struct {
@@ -35,16 +38,21 @@ type service struct {
 	// A restart would mend nothing, and would take the guard and the metrics down too.
 	supervised bool
 	handler    func(workerParts) (http.Handler, error)
-	// beside, if set, runs for as long as the server does.
-	beside func(context.Context, workerParts, *serve.Server)
+	beside     []companion
 }
+
+// companion runs for as long as a server does.
+type companion func(context.Context, workerParts, *serve.Server)
 
 // workerParts are what the services of one worker share.
 type workerParts struct {
 	decant   *worker.Worker
 	upgrades *starter.Client
-	metrics  *metrics.Metrics
 	logger   *slog.Logger
+}
+
+func (p workerParts) betweenReadings() time.Duration {
+	return pollsPerReading * time.Duration(p.decant.Config().PollInterval)
 }
 
 var services = []service{{
@@ -62,14 +70,22 @@ var services = []service{{
 		return serve.Settings{CertFile: config.Guard.CertFile, KeyFile: config.Guard.KeyFile}
 	},
 	handler: func(p workerParts) (http.Handler, error) {
+		p.decant.Metrics().Guard.Enable()
 		return p.decant.Guard(p.upgrades, p.logger), nil
 	},
-	beside: func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.SpeedFailover(ctx, p.logger) },
+	beside: []companion{
+		func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.SpeedFailover(ctx, p.logger) },
+		func(ctx context.Context, p workerParts, server *serve.Server) {
+			p.decant.Metrics().Guard.Watch(ctx, server.URL(), p.betweenReadings(), p.logger)
+		},
+	},
 }, {
 	name: "metrics", usage: "serve /metrics, /healthz and /readyz at this `address`, such as :9090, and wait for a Temporal that is down", supervised: true,
 	settings: func(worker.Config) serve.Settings { return serve.Settings{Plaintext: true} },
-	handler:  func(p workerParts) (http.Handler, error) { return p.metrics.Handler(), nil },
-	beside:   func(ctx context.Context, p workerParts, _ *serve.Server) { p.metrics.Watch(ctx, p.upgrades) },
+	handler:  func(p workerParts) (http.Handler, error) { return p.decant.Metrics().Handler(), nil },
+	beside: []companion{func(ctx context.Context, p workerParts, _ *serve.Server) {
+		p.decant.Metrics().Upgrades.Watch(ctx, p.upgrades, p.betweenReadings(), p.logger)
+	}},
 }}
 
 // boundService is a service that has its address.
@@ -133,18 +149,21 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	if err != nil {
 		return err
 	}
-	dial, run := starter.Dial, decant.Run
+	var temporal client.Client
+	run := decant.Run
 	if slices.ContainsFunc(bound, func(s boundService) bool { return s.supervised }) {
-		dial, run = starter.DialLazily, persistently(decant.Run, logger)
+		run = persistently(run, logger)
+		temporal, err = starter.DialLazily(logger, decant.Metrics().Steps.Handler())
+	} else {
+		temporal, err = starter.Dial(ctx, logger)
 	}
-	temporal, err := dial(ctx, logger)
 	if err != nil {
 		return err
 	}
 	defer temporal.Close()
 	logger.Info("Connected", "Kubernetes", decant.Kubernetes())
 
-	parts := workerParts{decant: decant, upgrades: starter.New(temporal), metrics: metrics.New(logger), logger: logger}
+	parts := workerParts{decant: decant, upgrades: starter.New(temporal), logger: logger}
 	handlers := make([]http.Handler, len(bound))
 	for i, s := range bound {
 		if handlers[i], err = s.handler(parts); err != nil {
@@ -160,9 +179,9 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	for i, s := range bound {
 		logger.Info("Serving", s.name, s.server.URL())
 		group.Go(func() error { return s.server.Run(ctx, handlers[i]) })
-		if s.beside != nil {
+		for _, accompany := range s.beside {
 			group.Go(func() error {
-				s.beside(ctx, parts, s.server)
+				accompany(ctx, parts, s.server)
 				return nil
 			})
 		}

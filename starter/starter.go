@@ -60,11 +60,12 @@ func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 }
 
 // DialLazily is Dial for a server that must come up while Temporal is down. The client connects at its first call.
-func DialLazily(_ context.Context, logger *slog.Logger) (client.Client, error) {
+func DialLazily(logger *slog.Logger, metrics client.MetricsHandler) (client.Client, error) {
 	options, err := clientOptions(logger)
 	if err != nil {
 		return nil, err
 	}
+	options.MetricsHandler = metrics
 	return client.NewLazyClient(options)
 }
 

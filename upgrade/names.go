@@ -49,6 +49,10 @@ const (
 
 	// MemoStartedBy is the memo field that names who started the upgrade.
 	MemoStartedBy = "startedBy"
+
+	// MetricStepDuration is the timer that workflows record on their client's metrics handler, with the Step under MetricTagStep.
+	MetricStepDuration = "decant_step_duration_seconds"
+	MetricTagStep      = "step"
 )
 
 // Types of the application errors with which the workflow fails. The details of each hold the last Status.

@@ -23,6 +23,8 @@ type Status struct {
 
 	// Blockers is everything in the way right now.
 	Blockers []Blocker `json:"blockers,omitempty"`
+	// BlockedSince says since when there has been a blocker of each reason, without a break.
+	BlockedSince map[Reason]time.Time `json:"blockedSince,omitempty"`
 	// AwaitingNodes are drained, and their machines are free for somebody else to upgrade.
 	AwaitingNodes []string `json:"awaitingNodes,omitempty"`
 	// Progress is that of the moves under way, taken together.

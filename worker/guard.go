@@ -56,7 +56,7 @@ func (w *Worker) guard(upgrades *starter.Client, logger *slog.Logger) *guard.Gua
 	a := w.activities
 	return &guard.Guard{
 		Kube: a.Kube, Catalog: a.Catalog, ClassKinds: a.ClassKinds, Providers: a.Providers, Clock: a.Clock,
-		Upgrades: namedStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger,
+		Upgrades: namedStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
 	}
 }
 

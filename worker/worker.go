@@ -14,6 +14,7 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/workflows"
 )
@@ -28,6 +29,7 @@ const (
 type Worker struct {
 	activities *activities.Activities
 	config     Config
+	metrics    *metrics.Metrics
 }
 
 // New connects to the Kubernetes cluster of KUBECONFIG, or to the one that it runs in.
@@ -62,7 +64,7 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	if wired.Receivers, err = config.receivers(); err != nil {
 		return nil, err
 	}
-	return &Worker{activities: wired, config: config}, nil
+	return &Worker{activities: wired, config: config, metrics: metrics.New(clock.RealClock{})}, nil
 }
 
 // Kubernetes is the address of the API server.
@@ -73,6 +75,9 @@ func (w *Worker) KubernetesAPI() kubernetes.Interface { return w.activities.Kube
 
 // Config is what the worker was set up with.
 func (w *Worker) Config() Config { return w.config }
+
+// Metrics are for the decant command to serve.
+func (w *Worker) Metrics() *metrics.Metrics { return w.metrics }
 
 // Plan says what the request would do. It changes nothing and needs no Temporal.
 func (w *Worker) Plan(ctx context.Context, request upgrade.Request) (upgrade.Plan, error) {

@@ -147,6 +147,7 @@ func (b *board) show(ctx workflow.Context) {
 	if !b.status.Phase.Ended() {
 		b.status.RollUp(upgrade.Wait{WaitingFor: b.doing, Blockers: b.own.Blockers})
 	}
+	b.status.BlockedSince = blockedSince(b.status, workflow.Now(ctx))
 	b.herald.observe(ctx, b.status)
 	workflow.SetCurrentDetails(ctx, describeUpgrade(ctx, b.status))
 	// The UI opens on the timeline, where a signal shows only its name. A marker can have a label.
@@ -166,7 +167,7 @@ func (b *board) show(ctx workflow.Context) {
 func (b *board) conclude(work workflow.Context, err error) (upgrade.Status, error) {
 	s := &b.status
 	s.FinishedAt, s.Aborting, s.Blockers, s.Progress, s.AwaitingNodes = workflow.Now(work), false, nil, nil, nil
-	s.Pausing, s.Paused, s.AwaitingApproval = false, false, false
+	s.Pausing, s.Paused, s.AwaitingApproval, s.BlockedSince = false, false, false, nil
 	done, total := s.Summary().NodesDone, s.Summary().NodesTotal
 	switch {
 	case temporal.IsCanceledError(err):

@@ -156,6 +156,7 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*no
 	for _, decision := range wave.Nodes {
 		n := g.take(ctx, decision)
 		n.Task.Steps, n.Task.Ahead, n.Task.Why = append(n.Task.Steps, inspection), decision.Plan.Steps[1:], ""
+		timeStep(ctx, inspection)
 		nodes = append(nodes, n)
 	}
 	return wave, nodes, nil

@@ -61,6 +61,7 @@ func (t *task) endStep(ctx workflow.Context, interrupted bool) {
 	if t.Task.Current() != "" {
 		last := &t.Task.Steps[len(t.Task.Steps)-1]
 		last.FinishedAt, last.Interrupted = workflow.Now(ctx), interrupted
+		timeStep(ctx, *last)
 	}
 	t.Task.Wait, t.Task.Awaited = upgrade.Wait{}, false
 }

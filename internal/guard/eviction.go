@@ -37,7 +37,9 @@ func (g *Guard) rule(ctx context.Context, e eviction) ruling {
 			return earlier
 		case err != nil:
 			g.Logger.Warn("Refused an eviction that could not be judged.", "pod", e.String(), "error", err)
-			return refuse("Decant cannot tell yet whether %s may go: %v", e, err)
+			found = refuse("Decant cannot tell yet whether %s may go: %v", e, err)
+			found.blind = true
+			return found
 		case !found.soon:
 			return found
 		}

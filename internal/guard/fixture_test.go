@@ -25,6 +25,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/quorum"
 	"github.com/decant/decant/starter"
@@ -94,7 +95,7 @@ func (w *world) guard() *Guard {
 		map[schema.GroupVersionResource]string{strimzi.WithResource("kafkas"): "KafkaList", strimzi.WithResource("kafkanodepools"): "KafkaNodePoolList"}))
 	catalog, err := quorum.NewCatalog(client, []quorum.System{w.system}, nil)
 	require.NoError(w.t, err)
-	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler)}
+	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{})}
 }
 
 func (w *world) Status(_ context.Context, id string) (upgrade.Status, error) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/quorum"
@@ -43,6 +44,7 @@ type Guard struct {
 	Settings upgrade.Request
 	Clock    clock.Clock
 	Logger   *slog.Logger
+	Metrics  *metrics.Metrics
 
 	voters voters
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/upgrade"
@@ -26,6 +27,7 @@ func (g *Guard) WatchHooks(ctx context.Context, every time.Duration) {
 	for name, found := range g.Providers {
 		if holder, holds := found.(provider.Holder); holds {
 			watcher := &hookWatcher{Guard: g, name: name, holder: holder}
+			g.Metrics.Hooks.Expect(name)
 			watching.Go(func() { watcher.run(ctx, every) })
 		}
 	}
@@ -61,6 +63,8 @@ func (w *hookWatcher) run(ctx context.Context, every time.Duration) {
 // look also renews every hold on a node itself. The upgrade does so too, but only once it has pinned the node, and only while Temporal is up.
 func (w *hookWatcher) look(ctx context.Context) error {
 	holds, err := within(ctx, w.holder.Holds)
+	seen := metrics.Sighting{Listed: err == nil}
+	defer func() { w.Metrics.Hooks.Saw(w.name, seen) }()
 	if err != nil || len(holds) == 0 {
 		w.renewedAt.Clear()
 		return err
@@ -68,22 +72,28 @@ func (w *hookWatcher) look(ctx context.Context) error {
 	nodes, listErr := within(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
 		return w.Kube.API().CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	})
-	errs := make([]error, len(holds))
+	renewErrs, answerErrs := make([]error, len(holds)), make([]error, len(holds))
 	var answering sync.WaitGroup
 	for i, hold := range holds {
-		answering.Go(func() {
-			if listErr != nil {
-				errs[i] = errors.Join(listErr, w.renewIfDue(ctx, hold))
-				return
+		var node *corev1.Node
+		if listErr == nil {
+			at := slices.IndexFunc(nodes.Items, func(node corev1.Node) bool { return hold.Is(plan.MachineOf(&node)) })
+			if at < 0 {
+				continue // it is of another cluster, or never joined: neither Decant's to keep nor to release
 			}
-			// One with no Node is of another cluster, or never joined: neither Decant's to keep nor to release.
-			if at := slices.IndexFunc(nodes.Items, func(node corev1.Node) bool { return hold.Is(plan.MachineOf(&node)) }); at >= 0 {
-				errs[i] = errors.Join(w.renewIfDue(ctx, hold), w.answer(ctx, hold, &nodes.Items[at]))
+			node = &nodes.Items[at]
+		}
+		seen.Holds = append(seen.Holds, hold)
+		answering.Go(func() {
+			if renewErrs[i] = w.renewIfDue(ctx, hold); node != nil {
+				answerErrs[i] = w.answer(ctx, hold, node)
 			}
 		})
 	}
 	answering.Wait()
-	return errors.Join(errs...)
+	renewErr := errors.Join(renewErrs...)
+	seen.Unrenewed = renewErr != nil
+	return errors.Join(listErr, renewErr, errors.Join(answerErrs...))
 }
 
 func (w *hookWatcher) renewIfDue(ctx context.Context, hold provider.Hold) error {

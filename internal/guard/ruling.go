@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
@@ -18,6 +19,22 @@ type ruling struct {
 	message string
 	// soon is true if it is worth waiting a moment for another answer.
 	soon bool
+	// blind is true of a refusal for want of knowledge.
+	blind bool
+}
+
+func (r ruling) decision() metrics.Decision {
+	switch {
+	case r.blind:
+		return metrics.Undecided
+	case r.code == http.StatusNotFound:
+		return metrics.Replaced
+	case r.code != http.StatusOK:
+		return metrics.Refused
+	case r.message != "":
+		return metrics.Warned
+	}
+	return metrics.Allowed
 }
 
 func allow() ruling { return ruling{code: http.StatusOK} }

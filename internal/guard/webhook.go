@@ -37,7 +37,13 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the body is not an AdmissionReview with a request", http.StatusBadRequest)
 		return
 	}
-	response := responseOf(g.review(ctx, review.Request))
+	found := allow()
+	if review.Request.Resource.Resource == "pods" && review.Request.SubResource == "eviction" {
+		decided := g.Metrics.Guard.Review(timeoutOf(r))
+		found = g.review(ctx, review.Request)
+		decided(found.decision())
+	}
+	response := responseOf(found)
 	response.UID = review.Request.UID
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response}) // the API server has stopped listening
@@ -51,9 +57,6 @@ func timeoutOf(r *http.Request) time.Duration {
 }
 
 func (g *Guard) review(ctx context.Context, request *admissionv1.AdmissionRequest) ruling {
-	if request.Resource.Resource != "pods" || request.SubResource != "eviction" {
-		return allow()
-	}
 	if len(g.Namespaces) > 0 && !slices.Contains(g.Namespaces, request.Namespace) {
 		return allow()
 	}

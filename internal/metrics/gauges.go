@@ -1,0 +1,29 @@
+package metrics
+
+import "github.com/prometheus/client_golang/prometheus"
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+// setter gives a gauge its value for one scrape.
+type setter func(gauge *prometheus.Desc, value float64, labels ...string)
+
+// gauges is a collector whose series exist only in the scrapes that set them.
+type gauges func(setter)
+
+// Describe names nothing, since what is known varies.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	g(func(gauge *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, value, labels...)
+	})
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

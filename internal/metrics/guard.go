@@ -1,0 +1,101 @@
+package metrics
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/utils/clock"
+)
+
+// Decision is the guard's answer to an eviction.
+type Decision string
+
+// The decisions. docs/metrics.md explains each.
+const (
+	Allowed   Decision = "allowed"
+	Warned    Decision = "warned"
+	Refused   Decision = "refused"
+	Replaced  Decision = "replaced"
+	Undecided Decision = "undecided"
+	late      Decision = "late"
+)
+
+var (
+	guardEnabled      = gauge("decant_guard_enabled", "1 if this worker was started with the guard.")
+	guardUp           = gauge("decant_guard_up", "1 if the guard answered this worker's last probe, with a certificate that is valid now.")
+	certificateExpiry = gauge("decant_guard_certificate_expiry_timestamp_seconds", "When the certificate expires that the guard showed to the last probe.")
+)
+
+// Guard is what the eviction webhook of this worker has decided, and whether it answers.
+type Guard struct {
+	clock     clock.WithDelayedExecution
+	decisions *prometheus.CounterVec
+	latency   prometheus.Histogram
+
+	mutex   sync.Mutex
+	enabled bool
+	// last is nil until a probe has ended.
+	last *probe
+}
+
+func newGuard(clock clock.WithDelayedExecution) *Guard {
+	g := &Guard{
+		clock: clock,
+		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "decant_guard_decisions_total", Help: "Evictions that this worker's guard was asked about.",
+		}, []string{"decision"}),
+		latency: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "decant_guard_decision_duration_seconds", Help: "How long this worker's guard took to decide.",
+			Buckets: []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30},
+		}),
+	}
+	for _, decision := range decisions {
+		g.decisions.WithLabelValues(string(decision))
+	}
+	return g
+}
+
+// Enable says that this worker has a guard. It is not ready until a probe of that has been answered.
+func (g *Guard) Enable() {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.enabled = true
+}
+
+// Review times one decision. One that outlasts the API server's timeout is counted as late right then, since it may never come.
+func (g *Guard) Review(timeout time.Duration) (decided func(Decision)) {
+	count := func(decision Decision) { g.decisions.WithLabelValues(string(decision)).Inc() }
+	began := g.clock.Now()
+	overdue := g.clock.AfterFunc(timeout, func() { count(late) })
+	return func(decision Decision) {
+		g.latency.Observe(g.clock.Since(began).Seconds())
+		if overdue.Stop() {
+			count(decision)
+		}
+	}
+}
+
+func (g *Guard) state() (enabled bool, last *probe) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.enabled, g.last
+}
+
+// silent leaves the certificate out: every replica has the same one, and the API would go down with them.
+func (g *Guard) silent() bool {
+	enabled, last := g.state()
+	return enabled && (last == nil || !last.answered)
+}
+
+func (g *Guard) report(set setter) {
+	enabled, last := g.state()
+	set(guardEnabled, oneIf(enabled))
+	if last == nil {
+		return
+	}
+	set(guardUp, oneIf(last.err == nil))
+	if last.answered {
+		set(certificateExpiry, float64(last.expiry.Unix()))
+	}
+}

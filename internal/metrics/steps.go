@@ -1,0 +1,56 @@
+package metrics
+
+import (
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.temporal.io/sdk/client"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// stepBuckets reach from a cordon to a move of two days.
+var stepBuckets = []float64{1, 5, 15, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600, 24 * 3600, 48 * 3600}
+
+// Steps takes the durations that workflows record. The SDK withholds those of a replay, so one worker counts each.
+type Steps struct{ durations *prometheus.HistogramVec }
+
+func newSteps() *Steps {
+	durations := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: upgrade.MetricStepDuration, Help: "How long the steps took that ended on this worker.", Buckets: stepBuckets,
+	}, []string{upgrade.MetricTagStep})
+	for _, step := range steps {
+		durations.WithLabelValues(string(step)) // Prometheus sees no increase in a series that starts at 1
+	}
+	return &Steps{durations}
+}
+
+// Handler is for a Temporal client's options. It drops the SDK's own metrics.
+func (s *Steps) Handler() client.MetricsHandler {
+	return stepHandler{MetricsHandler: client.MetricsNopHandler, durations: s.durations}
+}
+
+type stepHandler struct {
+	client.MetricsHandler
+	durations *prometheus.HistogramVec
+	step      upgrade.Step
+}
+
+func (h stepHandler) WithTags(tags map[string]string) client.MetricsHandler {
+	if step, tagged := tags[upgrade.MetricTagStep]; tagged {
+		h.step = upgrade.Step(step)
+	}
+	return h
+}
+
+func (h stepHandler) Timer(name string) client.MetricsTimer {
+	if name != upgrade.MetricStepDuration || !slices.Contains(steps, h.step) {
+		return h.MetricsHandler.Timer(name)
+	}
+	return timer{h.durations.WithLabelValues(string(h.step))}
+}
+
+type timer struct{ prometheus.Observer }
+
+func (t timer) Record(took time.Duration) { t.Observe(took.Seconds()) }

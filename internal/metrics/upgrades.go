@@ -1,0 +1,169 @@
+package metrics
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
+
+	"github.com/decant/decant/upgrade"
+)
+
+var (
+	workerPolling   = gauge("decant_worker_polling", "1 if Temporal has been polled lately by any worker.")
+	surveyedAt      = gauge("decant_upgrades_read_timestamp_seconds", "When this worker last listed the upgrades.")
+	upgradesByPhase = gauge("decant_upgrades", "Upgrades in each phase, among the open and the newest that Temporal keeps.", "phase")
+	upgradesUnread  = gauge("decant_upgrades_unread", "Open upgrades whose status could not be read.")
+	upgradesBlocked = gauge("decant_upgrades_blocked", "Open upgrades that have a blocker of the reason.", "reason")
+	blockedFor      = gauge("decant_blocked_seconds", "The longest that an open upgrade has now been blocked for the reason, without a break.", "reason")
+	bytesLeft       = gauge("decant_move_left_bytes", "What the moves under way have still to copy.")
+	replicasLeft    = gauge("decant_move_left_replicas", "Replicas that the moves under way have still to move.")
+	nodesLeft       = gauge("decant_nodes_left", "Nodes that the open upgrades have still to finish.")
+	deadlineLeft    = gauge("decant_deadline_left_seconds", "The least time until a cloud takes a machine that an upgrade is still emptying.", "trigger")
+	alarms          = gauge("decant_alarms", "Upgrades that have raised the alarm, and are still emptying their machine.", "kind")
+)
+
+// Upgrades are the gauges that come from Temporal. A scrape asks it nothing.
+type Upgrades struct {
+	clock clock.PassiveClock
+
+	mutex    sync.Mutex
+	last     survey
+	listedAt time.Time
+	failing  bool
+}
+
+// Watch reads Temporal again and again, until ctx ends.
+func (u *Upgrades) Watch(ctx context.Context, source Source, every time.Duration, logger *slog.Logger) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) { u.read(ctx, source, logger) }, every)
+}
+
+func (u *Upgrades) read(ctx context.Context, source Source, logger *slog.Logger) {
+	found, err := takeSurvey(ctx, source)
+	u.mutex.Lock()
+	defer u.mutex.Unlock()
+	if err != nil && !u.failing && ctx.Err() == nil {
+		logger.Warn("Cannot read all the upgrades for the metrics.", "error", err)
+	}
+	u.last, u.failing = found, err != nil
+	if found.listed {
+		u.listedAt = u.clock.Now()
+	}
+}
+
+func (u *Upgrades) report(set setter) {
+	u.mutex.Lock()
+	s, listedAt := u.last, u.listedAt
+	u.mutex.Unlock()
+	if !listedAt.IsZero() {
+		set(surveyedAt, float64(listedAt.UnixMilli())/1000)
+	}
+	if s.reached {
+		set(workerPolling, oneIf(s.polling))
+	}
+	if !s.listed {
+		return
+	}
+	for _, phase := range phases {
+		set(upgradesByPhase, float64(s.phases[phase]), string(phase))
+	}
+	set(upgradesUnread, float64(s.unread))
+	if s.unread == 0 {
+		reportWork(set, s.open)
+	} else {
+		set = troubleOnly(set)
+	}
+	reportBlockers(set, s.open, u.clock.Now())
+	reportDangers(set, s.open, u.clock.Now())
+}
+
+// troubleOnly is for a part of the upgrades, which can show that something is wrong, but not that nothing is.
+func troubleOnly(set setter) setter {
+	return func(gauge *prometheus.Desc, value float64, labels ...string) {
+		allIsWell := 0.0
+		if gauge == deadlineLeft {
+			allIsWell = math.Inf(1)
+		}
+		if value != allIsWell {
+			set(gauge, value, labels...)
+		}
+	}
+}
+
+func reportWork(set setter, open []upgrade.Status) {
+	var bytes, replicas, nodes float64
+	sized := true
+	for _, status := range open {
+		if move := status.Progress; move != nil {
+			bytes, replicas = bytes+float64(move.BytesLeft), replicas+float64(move.ReplicasLeft)
+			sized = sized && (move.BytesTotal > 0 || move.ReplicasLeft == 0)
+		}
+		summary := status.Summary()
+		nodes += float64(summary.NodesTotal - summary.NodesDone)
+	}
+	if sized {
+		set(bytesLeft, bytes)
+	}
+	set(replicasLeft, replicas)
+	set(nodesLeft, nodes)
+}
+
+func reportBlockers(set setter, open []upgrade.Status, now time.Time) {
+	for _, reason := range reasons {
+		var count, longest float64
+		for _, status := range open {
+			if !slices.ContainsFunc(status.Blockers, func(b upgrade.Blocker) bool { return b.Reason == reason }) {
+				continue
+			}
+			count++
+			if since, heard := status.BlockedSince[reason]; heard { // a heartbeat can be ahead of the workflow
+				longest = max(longest, now.Sub(since).Seconds())
+			}
+		}
+		set(upgradesBlocked, count, string(reason))
+		set(blockedFor, longest, string(reason))
+	}
+}
+
+// reportDangers passes over the upgrades whose machine is free to go, though their statuses keep the deadline and the alarms.
+func reportDangers(set setter, open []upgrade.Status, now time.Time) {
+	soonest, raised := map[upgrade.Trigger]time.Time{}, map[upgrade.AlarmKind]float64{}
+	for _, status := range open {
+		if len(status.Nodes) > 0 && status.Nodes[0].HandedOver() {
+			continue
+		}
+		if trigger := status.Request.Trigger; status.Deadline != nil {
+			soonest[trigger] = earlier(soonest[trigger], status.Deadline.At)
+		}
+		for _, alarm := range status.Alarms {
+			raised[alarm.Kind]++
+		}
+	}
+	for _, trigger := range triggers {
+		set(deadlineLeft, secondsUntil(soonest[trigger], now), string(trigger))
+	}
+	for _, kind := range alarmKinds {
+		set(alarms, raised[kind], string(kind))
+	}
+}
+
+// earlier and secondsUntil take the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func secondsUntil(end, now time.Time) float64 {
+	if end.IsZero() {
+		return math.Inf(1)
+	}
+	return end.Sub(now).Seconds()
+}
