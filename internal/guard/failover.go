@@ -72,7 +72,8 @@ func (g *Guard) awaitPermissions(ctx context.Context, every time.Duration) bool 
 		if trouble != said && ctx.Err() == nil {
 			g.Logger.Error("Faster failover is off until this is mended. Evictions are answered all the same.", "why", trouble)
 		}
-		if said = trouble; !g.pause(ctx, every) {
+		said = trouble
+		if !g.pause(ctx, every) {
 			return false
 		}
 	}

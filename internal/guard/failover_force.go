@@ -65,13 +65,13 @@ func (c *coroner) pass(ctx context.Context) {
 	now := c.Clock.Now()
 	due := slices.SortedFunc(maps.Values(open), func(a, b *inquest) int { return a.due.Compare(b.due) })
 	due = slices.DeleteFunc(due, func(i *inquest) bool { return i.due.After(now) })
-	var holding sync.WaitGroup
-	defer holding.Wait()
+	var inquiring sync.WaitGroup
+	defer inquiring.Wait()
 	for _, i := range due[:min(len(due), mostInquests)] {
 		i.pause = min(max(pollsPerInquest*c.poll, 2*i.pause), pollsPerRetry*c.poll)
 		i.due = now.Add(i.pause)
-		holding.Go(func() {
-			if err := c.hold(ctx, i); err != nil && ctx.Err() == nil && i.isNews("", err.Error()) {
+		inquiring.Go(func() {
+			if err := c.inquire(ctx, i); err != nil && ctx.Err() == nil && i.isNews("", err.Error()) {
 				c.Logger.Error("Cannot see to the Terminating pods of a node that is not Ready.", "node", i.node, "error", err)
 			}
 		})
@@ -84,8 +84,8 @@ func (i *inquest) isNews(subject, text string) bool {
 	return news
 }
 
-// hold reads everything that it acts on live, and the node once more before each deletion.
-func (c *coroner) hold(ctx context.Context, i *inquest) error {
+// inquire reads everything that it acts on live, and the node once more before each deletion.
+func (c *coroner) inquire(ctx context.Context, i *inquest) error {
 	ctx, cancel := context.WithTimeout(ctx, inquestTimeout)
 	defer cancel()
 	node, err := c.Kube.Node(ctx, i.node)
@@ -110,11 +110,12 @@ func (c *coroner) hold(ctx context.Context, i *inquest) error {
 	var first error
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		snapshot, err := c.surroundings(ctx, namespaces[namespace])
-		if first = cmp.Or(first, err); err != nil {
+		first = cmp.Or(first, err)
+		if err != nil {
 			continue
 		}
 		for _, pod := range namespaces[namespace] {
-			if why := snapshot.Spares(pod); why == "" {
+			if why := snapshot.WhyNotForced(pod); why == "" {
 				first = cmp.Or(first, c.force(ctx, pod, node, word))
 			} else if i.isNews(plan.NameOf(pod), why) {
 				c.announce(ctx, plan.Notice{About: plan.ReferenceTo(pod), Reason: "FailoverHeld", Message: "The pod is not forced off the dead node " + i.node + ": " + why})

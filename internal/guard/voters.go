@@ -37,9 +37,10 @@ func (g *Guard) findVoters(ctx context.Context, found *plan.Found) error {
 			case <-ctx.Done():
 				return errors.New(found.Ref.String() + " has not said yet which pods are its voters")
 			case answer := <-asked:
-				if stored = answer.Val; answer.Err != nil {
+				if answer.Err != nil {
 					return errors.New(plan.Unreachable(found.Ref, answer.Err).String())
 				}
+				stored = answer.Val
 			}
 		}
 	}

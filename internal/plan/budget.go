@@ -41,7 +41,8 @@ func (b Budget) Admits(next Target, out []Target) bool {
 		if node.Name == next.Name {
 			continue
 		}
-		if others[node.Name] = true; b.OneRack && node.Rack != next.Rack {
+		others[node.Name] = true
+		if b.OneRack && node.Rack != next.Rack {
 			return false
 		}
 	}

@@ -135,6 +135,11 @@ func (c Cluster) Broker(id int32) (Broker, bool) {
 	return Broker{}, false
 }
 
+// isLiveIn reports whether a live broker has the pod's address.
+func (c Cluster) isLiveIn(pod string) bool {
+	return slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.Pod == pod && b.Alive })
+}
+
 // VoterIn finds the voter that runs in a pod, or returns nil.
 func (c Cluster) VoterIn(pod string) *Voter {
 	if i := slices.IndexFunc(c.Voters, func(v Voter) bool { return v.Pod == pod }); i >= 0 {

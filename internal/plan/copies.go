@@ -26,9 +26,9 @@ type Copy struct {
 	Needed int
 }
 
-// CopiesBeside reads the copies from a cluster's account of itself. That serves a plan, but is no proof, since not every system lists
+// copiesBeside reads the copies from a cluster's account of itself. That serves a plan, but is no proof, since not every system lists
 // the replicas that lag, and a partition that is moving shows only its target and so is left out.
-func (c Cluster) CopiesBeside(id int32) Copies {
+func (c Cluster) copiesBeside(id int32) Copies {
 	var copies Copies
 	for _, partition := range c.Partitions {
 		if partition.Moving || !slices.Contains(partition.Replicas, id) {

@@ -22,7 +22,7 @@ func TestOnlyOtherLiveBrokersThatKeepUpAreCopies(t *testing.T) {
 			{PartitionID: PartitionID{Topic: "dead-and-unknown"}, Replicas: []int32{3, 9, 0, 1}, MinInSync: 3},
 		},
 	}
-	copies := cluster.CopiesBeside(0)
+	copies := cluster.copiesBeside(0)
 	require.Equal(t, []Copy{copyOf("whole", 2, 1, 2), copyOf("lagging", 2, 2), copyOf("dead-and-unknown", 3, 1)}, copies.Partitions)
 	require.False(t, copies.Out, "a cluster's account of itself is no proof")
 	require.Equal(t, []int32{0, 1, 2}, cluster.Partitions[0].Replicas, "the account is left as it was")

@@ -23,7 +23,10 @@ func (s Snapshot) cordonsEarly(request upgrade.Request, nodes []NodeDecision) (e
 		}
 		return true, notes
 	}
-	return len(nodes) > 1 && !slices.ContainsFunc(nodes, NodeDecision.hasRoamingMember) && (arrivesFirst || s.MachineAction != MachineReboot && s.othersHoldThePool(nodes)), nil
+	if len(nodes) <= 1 || slices.ContainsFunc(nodes, NodeDecision.hasRoamingMember) {
+		return false, nil
+	}
+	return arrivesFirst || s.MachineAction != MachineReboot && s.othersHoldThePool(nodes), nil
 }
 
 // hasRoamingMember is true of a member on a network disk. If its pod restarted behind a cordon, it could not be let

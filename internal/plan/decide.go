@@ -40,7 +40,10 @@ const mostBlockers = 200
 
 // Decide plans the upgrade of the given nodes, and lists every blocker at once.
 func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
-	d := &Decision{Budget: BudgetOf(request.MaxUnavailable, len(nodes)), Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: []upgrade.Blocker{}, Fingerprint: s.Fingerprint(nodes)}}
+	d := &Decision{
+		Budget: BudgetOf(request.MaxUnavailable, len(nodes)),
+		Plan:   upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: []upgrade.Blocker{}, Fingerprint: s.Fingerprint(nodes)},
+	}
 	s.Objects, s.Waiting = s.indexed(), map[string]bool{}
 	for _, name := range nodes {
 		if request.Expect != nil && Mismatch(s.Node(name), request.Expect) == "" {
@@ -62,7 +65,8 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 	}
 	d.countDown(all, nodes, s)
 	for _, node := range all {
-		if d.record(node.Blockers, node.Notes); len(node.clusters) == 0 {
+		d.record(node.Blockers, node.Notes)
+		if len(node.clusters) == 0 {
 			plain = append(plain, node)
 		}
 		if d.Budget.OneRack && node.Rack == "" {
@@ -115,11 +119,11 @@ func (d *Decision) countDown(all []NodeDecision, pool []string, s Snapshot) {
 	if len(down) == 0 {
 		return
 	}
-	if !slices.ContainsFunc(all, func(node NodeDecision) bool {
-		return (node.Down || !slices.Contains(NamesOf(down), node.Plan.Name)) && d.Budget.Admits(node.Target(), down)
-	}) {
+	isUp := func(node NodeDecision) bool { return !slices.Contains(NamesOf(down), node.Plan.Name) }
+	canBegin := func(node NodeDecision) bool { return (node.Down || isUp(node)) && d.Budget.Admits(node.Target(), down) }
+	if !slices.ContainsFunc(all, canBegin) {
 		// A lone node that is itself down says so already.
-		if len(all) > 1 || len(all) == 1 && !slices.Contains(NamesOf(down), all[0].Plan.Name) {
+		if len(all) > 1 || len(all) == 1 && isUp(all[0]) {
 			d.record([]upgrade.Blocker{d.Budget.Spent(down)}, nil)
 		}
 		return
@@ -147,17 +151,18 @@ func (d *Decision) decideCordon(request upgrade.Request, nodes []NodeDecision, s
 
 // groupsOf puts together the nodes of the clusters that share a node, in the order of the clusters' names.
 func groupsOf(nodes []NodeDecision) [][]NodeDecision {
-	first := map[*Found]*Found{}
+	// A union-find: each cluster points towards the one that stands for its group.
+	parent := map[*Found]*Found{}
 	root := func(found *Found) *Found {
-		for first[found] != nil {
-			found = first[found]
+		for parent[found] != nil {
+			found = parent[found]
 		}
 		return found
 	}
 	for _, node := range nodes {
 		for _, found := range node.clusters {
 			if a, b := root(node.clusters[0]), root(found); a != b {
-				first[b] = a
+				parent[b] = a
 			}
 		}
 	}

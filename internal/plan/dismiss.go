@@ -33,12 +33,14 @@ func (s Snapshot) Dismiss(found *Found, set *Set, pods []string, patient bool) D
 		}
 		// A quota, or an earlier pod that is not Ready, can keep one from ever being created.
 		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.namespace, Name: name}})
-		member := s.PinUnlisted(found, set, pod)
+		member := s.pinUnlisted(found, set, pod)
 		member.Fate = upgrade.FateRetire
-		if member.Unjoined && (patient && pod.Spec.NodeName != "" || !found.State.AccountedForWithout(name)) {
+		starting := patient && pod.Spec.NodeName != ""
+		if member.Unjoined && (starting || !found.State.AccountedForWithout(name)) {
 			return Dismissal{Pending: fmt.Sprintf("pod %s to join the cluster", name)}
 		}
-		if members = append(members, member); member.Unjoined {
+		members = append(members, member)
+		if member.Unjoined {
 			found.Excused = append(found.Excused, member.AsMate())
 		}
 	}
@@ -101,9 +103,9 @@ func (o Objects) Absentees(cluster ClusterRef, pool *NodePool, mark PoolMark) []
 	return members
 }
 
-// PinUnlisted pins a broker that no plan lists, with every claim that its set made for it.
+// pinUnlisted pins a broker that no plan lists, with every claim that its set made for it.
 // It is Unjoined unless the pod and the cluster agree on who it is.
-func (s Snapshot) PinUnlisted(found *Found, set *Set, pod *corev1.Pod) Member {
+func (s Snapshot) pinUnlisted(found *Found, set *Set, pod *corev1.Pod) Member {
 	identity, err := found.identify(pod.Name)
 	member := Member{
 		Cluster: found.Ref, Pod: pod.Name, PodUID: pod.UID, Node: pod.Spec.NodeName,
@@ -130,9 +132,11 @@ func (s Snapshot) LeftOn(found *Found, nodes []string) []Member {
 			if resident.Cluster != found || set == nil {
 				continue
 			}
-			member := s.PinUnlisted(found, set, resident.Pod)
+			member := s.pinUnlisted(found, set, resident.Pod)
 			member.Fate, member.Node, member.NodeUID, member.NoBroker = upgrade.FateMove, name, node.UID, !found.IsBroker(member.Pod)
-			member.Claims = slices.DeleteFunc(member.Claims, func(claim Claim) bool { return !slices.Contains(s.ClaimsOn(node), s.Claim(set.namespace, claim.Name)) })
+			member.Claims = slices.DeleteFunc(member.Claims, func(claim Claim) bool {
+				return !slices.Contains(s.ClaimsOn(node), s.Claim(set.namespace, claim.Name))
+			})
 			if i := slices.IndexFunc(found.State.Brokers, func(b Broker) bool { return b.Pod == member.Pod }); i >= 0 {
 				member.ID, member.Unjoined = found.State.Brokers[i].ID, false
 			}

@@ -97,7 +97,7 @@ func (o Objects) downHostOf(pod *corev1.Pod) string {
 func (o Objects) hostOf(pod *corev1.Pod) string {
 	host := pod.Spec.NodeName
 	for _, name := range ClaimNames(pod) {
-		if volume := o.volumeOf(o.Claim(pod.Namespace, name)); host == "" && o.KindOf(volume) == VolumeLocal {
+		if volume := o.volumeBehind(pod, name); host == "" && o.KindOf(volume) == VolumeLocal {
 			host = o.nodeOf(volume)
 		}
 	}
@@ -138,7 +138,8 @@ func (s Snapshot) OthersDown(found *Found, node string) []upgrade.Blocker {
 	for _, host := range hosts {
 		down = append(down, "node "+host)
 	}
-	return appendNew([]upgrade.Blocker{severalDown(found.Ref, down)}, slices.DeleteFunc(s.DownHosts(found), func(b upgrade.Blocker) bool { return b.Subject == node })...)
+	elsewhere := slices.DeleteFunc(s.DownHosts(found), func(b upgrade.Blocker) bool { return b.Subject == node })
+	return appendNew([]upgrade.Blocker{severalDown(found.Ref, down)}, elsewhere...)
 }
 
 // SeveralDown blocks the giving up of an emptied machine while the nodes of several other brokers are down.
@@ -171,5 +172,8 @@ func severalDown(cluster ClusterRef, down []string) upgrade.Blocker {
 
 // NotReady words the refusal to drain a node that is down.
 func NotReady(node string) upgrade.Blocker {
-	return upgrade.Blocker{Reason: upgrade.ReasonUnhealthy, Subject: node, Message: "the node is not Ready", Fix: "Repair it: pods cannot be stopped on a node that does not answer. If it is dead, use disk: rebuild."}
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonUnhealthy, Subject: node, Message: "the node is not Ready",
+		Fix: "Repair it: pods cannot be stopped on a node that does not answer. If it is dead, use disk: rebuild.",
+	}
 }

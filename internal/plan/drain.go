@@ -150,7 +150,7 @@ func (o Objects) lossesOf(pod *corev1.Pod, allow Allowances) []upgrade.Blocker {
 	onlyEmptyDirs := true
 	for _, volume := range pod.Spec.Volumes {
 		claim := ClaimName(pod, volume)
-		switch kind := o.KindOf(o.volumeOf(o.Claim(pod.Namespace, claim))); {
+		switch kind := o.KindOf(o.volumeBehind(pod, claim)); {
 		case allow.DiskSurvives && volume.EmptyDir == nil:
 			continue
 		case claim != "" && kind != VolumeNetwork:

@@ -80,7 +80,7 @@ func (o Objects) Grant(asked Failover, pod *corev1.Pod, member bool) Failover {
 	if asked.Seconds == 0 {
 		return asked
 	}
-	why, local := o.LocalDisk(pod, member)
+	why, local := o.localDisk(pod, member)
 	if local {
 		asked.Seconds = 0
 	}
@@ -90,13 +90,13 @@ func (o Objects) Grant(asked Failover, pod *corev1.Pod, member bool) Failover {
 	return asked
 }
 
-// LocalDisk reports whether a pod has data on its node, or is not known to have none. member is true for one of a broker cluster.
+// localDisk reports whether a pod has data on its node, or is not known to have none. member is true for one of a broker cluster.
 // It gives no reason for a claim that is not bound yet, which is how every claim begins.
-func (o Objects) LocalDisk(pod *corev1.Pod, member bool) (why string, local bool) {
+func (o Objects) localDisk(pod *corev1.Pod, member bool) (why string, local bool) {
 	claimed := slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.PersistentVolumeClaim != nil })
 	for _, volume := range pod.Spec.Volumes {
 		if name := ClaimName(pod, volume); name != "" {
-			switch bound := o.volumeOf(o.Claim(pod.Namespace, name)); {
+			switch bound := o.volumeBehind(pod, name); {
 			case bound == nil:
 				local = true
 			case o.KindOf(bound) == VolumeLocal:

@@ -14,10 +14,10 @@ func AwaitsKubelet(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp != nil && pod.Spec.NodeName != "" && grace != nil && *grace > 0
 }
 
-// Spares says why a pod on a dead machine must not be forced, or returns "". The snapshot is of the pod's namespace.
-func (s Snapshot) Spares(pod *corev1.Pod) string {
+// WhyNotForced says why a pod on a dead machine must not be forced, or returns "". The snapshot is of the pod's namespace.
+func (s Snapshot) WhyNotForced(pod *corev1.Pod) string {
 	at := slices.IndexFunc(s.Clusters, func(found *Found) bool { return found.has(pod) })
-	if _, local := s.LocalDisk(pod, at >= 0); local {
+	if _, local := s.localDisk(pod, at >= 0); local {
 		return "it has, or may have, a local disk"
 	}
 	if at < 0 {

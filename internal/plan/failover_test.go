@@ -154,7 +154,7 @@ func TestProvidersMustAgree(t *testing.T) {
 
 func TestWhichBrokersAreSpared(t *testing.T) {
 	w := threeBrokers()
-	require.Contains(t, w.Spares(w.pod("broker-0")), "local disk")
+	require.Contains(t, w.WhyNotForced(w.pod("broker-0")), "local disk")
 	for name, c := range map[string]struct {
 		bend func(*world)
 		want string
@@ -171,7 +171,7 @@ func TestWhichBrokersAreSpared(t *testing.T) {
 		w.storeOn(networkVolume())
 		w.Node("old-0").Status.Conditions = nil
 		c.bend(w)
-		why := w.Spares(w.pod("broker-0"))
+		why := w.WhyNotForced(w.pod("broker-0"))
 		assert.Equal(t, c.want == "", why == "", "%s: %s", name, why)
 		assert.Contains(t, why, c.want, name)
 	}

@@ -87,7 +87,7 @@ func (f *forecast) play(wave Wave) {
 			continue
 		}
 		surge := surgeOf(wave.Surges, found.Ref)
-		f.outlooks[found].Cluster, _ = f.succeeded(found, wave.Nodes)
+		f.outlooks[found].Cluster, _ = f.withSuccessors(found, wave.Nodes)
 		f.addSurge(found, surge, ids[0], wave.Nodes[0])
 		written.SurgeBrokers += surge.Brokers
 		for _, bytes := range f.empty(found, ids, wave) {

@@ -50,11 +50,10 @@ func (s Snapshot) podProblems(found *Found) []string {
 			continue
 		}
 		pod := s.Pod(found.Ref.Namespace, name)
-		joined := slices.ContainsFunc(found.State.Brokers, func(b Broker) bool { return b.Pod == name && b.Alive })
 		switch {
 		case !PodReady(pod):
 			problems = append(problems, fmt.Sprintf("pod %s is not Ready", name))
-		case !joined && found.IsBroker(name):
+		case !found.State.isLiveIn(name) && found.IsBroker(name):
 			problems = append(problems, fmt.Sprintf("pod %s is not a live member", name))
 		}
 		for _, claimName := range ClaimNames(pod) {

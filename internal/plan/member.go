@@ -62,7 +62,8 @@ func identityBlocker(pod string, err error) upgrade.Blocker {
 	}
 }
 
-func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string, keepsEmptyMembers bool) error {
+// pinClaims records the pod's local claims, and returns the kind of each volume that has a claim, by its name.
+func (s Snapshot) pinClaims(member *Member, pod *corev1.Pod) (map[string]Storage, error) {
 	kinds := map[string]Storage{}
 	for _, volume := range pod.Spec.Volumes {
 		name := ClaimName(pod, volume)
@@ -73,25 +74,35 @@ func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string,
 		bound := s.volumeOf(claim)
 		switch kind := s.KindOf(bound); {
 		case kind == VolumeUnknown:
-			return fmt.Errorf("cannot tell whether the volume of claim %s is on the node or on the network", name)
+			return nil, fmt.Errorf("cannot tell whether the volume of claim %s is on the node or on the network", name)
 		case volume.Ephemeral != nil:
 			kinds[volume.Name] = StorageEmptyDir // it goes with the pod, wherever the disk is
 		case kind == VolumeNetwork:
 			kinds[volume.Name] = StorageNetwork
 		case len(affinityTerms(bound)) == 0:
-			return fmt.Errorf("the volume of claim %s is local but has no node affinity, so an evicted broker could start elsewhere without its data", name)
+			return nil, fmt.Errorf("the volume of claim %s is local but has no node affinity, so an evicted broker could start elsewhere without its data", name)
 		default:
 			kinds[volume.Name] = StorageLocalClaim
 			member.Claims = append(member.Claims, pinClaim(claim, bound))
 		}
 	}
+	return kinds, nil
+}
 
+// pinStorage records where a member keeps its data, or says why Decant could not upgrade it safely there.
+func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string, keepsEmptyMembers bool) error {
+	kinds, err := s.pinClaims(member, pod)
+	if err != nil {
+		return err
+	}
 	member.Storage = StorageNetwork
 	if len(member.Claims) > 0 {
 		member.Storage = StorageLocalClaim
 	}
-	if (member.NoBroker || !NodeReady(s.Node(member.Node)) && dataDirs == nil) && len(kinds) > 0 && !slices.Contains(slices.Collect(maps.Values(kinds)), StorageEmptyDir) {
-		return nil // neither a voter nor a dead broker says where its data is, and one that has claims is taken to use them
+	// Neither a voter nor a dead broker says where its data is. One whose claims all outlive its pod is taken to use them.
+	silent := member.NoBroker || !NodeReady(s.Node(member.Node)) && dataDirs == nil
+	if silent && len(kinds) > 0 && !slices.Contains(slices.Collect(maps.Values(kinds)), StorageEmptyDir) {
+		return nil
 	}
 	volumes := dataVolumes(pod, dataDirs)
 	if len(volumes) == 0 {
@@ -103,7 +114,7 @@ func (s Snapshot) pinStorage(member *Member, pod *corev1.Pod, dataDirs []string,
 			return fmt.Errorf("its data is in hostPath volume %s, which Decant can neither erase nor keep the broker tied to", volume.Name)
 		case volume.EmptyDir == nil && kinds[volume.Name] == "":
 			return fmt.Errorf("its data is in volume %s, which is not a claim, and Decant cannot tell whether it outlives the pod", volume.Name)
-		case volume.EmptyDir == nil && kinds[volume.Name] != StorageEmptyDir:
+		case volume.EmptyDir == nil && kinds[volume.Name] != StorageEmptyDir: // a claim that outlives the pod
 		case keepsEmptyMembers:
 			return fmt.Errorf("its data is in volume %s, which an eviction erases; this broker can receive a new topic until it stops, so it could not be proven empty first", volume.Name)
 		default:
@@ -175,13 +186,13 @@ func (s Snapshot) pinSilent(found *Found, pod *corev1.Pod, node *corev1.Node) (M
 	}
 	member := Member{Cluster: found.Ref, Pod: pod.Name, PodUID: pod.UID, Node: node.Name, Voter: found.State.VoterIn(pod.Name), NoBroker: !found.IsBroker(pod.Name)}
 	if !member.NoBroker {
-		switch ids, rivals := s.missedAt(found, pod); {
+		switch ids, candidates := s.missedAt(found, pod); {
 		case len(ids) == 0:
 			member.Unjoined = true
 		case len(ids) > 1:
 			return member, []upgrade.Blocker{severalDown(found.Ref, []string{fmt.Sprintf("the brokers %v", ids)})}
-		case len(rivals) > 0:
-			return member, []upgrade.Blocker{severalDown(found.Ref, append(rivals, pod.Name))}
+		case len(candidates) > 0:
+			return member, []upgrade.Blocker{severalDown(found.Ref, append(candidates, pod.Name))}
 		default:
 			member.ID = ids[0]
 		}
@@ -190,8 +201,8 @@ func (s Snapshot) pinSilent(found *Found, pod *corev1.Pod, node *corev1.Node) (M
 }
 
 // missedAt lists the brokers at a pod's address. Failing that it lists those that are down and at no
-// known one, and as rivals the other pods that have a disk and no live broker, and so might be one of them.
-func (s Snapshot) missedAt(found *Found, pod *corev1.Pod) (ids []int32, rivals []string) {
+// known one, and also the other pods that have a disk and no live broker, and so might be one of them.
+func (s Snapshot) missedAt(found *Found, pod *corev1.Pod) (ids []int32, candidates []string) {
 	var unplaced []int32
 	for _, broker := range slices.Concat(found.State.Brokers, found.State.Fenced) {
 		if broker.Pod == pod.Name || HasAddress(pod, broker.Host) {
@@ -207,10 +218,9 @@ func (s Snapshot) missedAt(found *Found, pod *corev1.Pod) (ids []int32, rivals [
 		return ids, nil
 	}
 	for _, name := range found.Pods {
-		live := slices.ContainsFunc(found.State.Brokers, func(b Broker) bool { return b.Pod == name && b.Alive })
-		if name != pod.Name && !live && !found.excusesPod(name) && len(s.volumeUIDs(s.Pod(pod.Namespace, name))) > 0 {
-			rivals = append(rivals, name)
+		if name != pod.Name && !found.State.isLiveIn(name) && !found.excusesPod(name) && len(s.volumeUIDs(s.Pod(pod.Namespace, name))) > 0 {
+			candidates = append(candidates, name)
 		}
 	}
-	return unplaced, rivals
+	return unplaced, candidates
 }

@@ -65,7 +65,8 @@ func (d NodeDecision) Mates() []Mate {
 // A live node that a person has named for a rebuild, and that cannot have one, goes as the request says: a signal cannot be taken back.
 func DecideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 	d := decideNode(request, name, s)
-	if len(d.Blockers) > 0 && !d.Down && !s.Rebuilds.All && s.Interrupted == nil && s.Rebuilds.Count(name) > 0 {
+	namedForItsTurn := !s.Rebuilds.All && s.Interrupted == nil && s.Rebuilds.Count(name) > 0
+	if namedForItsTurn && !d.Down && len(d.Blockers) > 0 {
 		s.Rebuilds = Rebuilds{}
 		return decideNode(request, name, s)
 	}
@@ -75,6 +76,7 @@ func DecideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 func decideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 	d := NodeDecision{Plan: upgrade.NodePlan{Name: name}, Action: s.MachineAction}
 	node := s.Node(name)
+	// A node that no upgrade holds may be another machine of the same name.
 	if node == nil || !s.Waiting[name] && s.Locks[name] == "" && !slices.Contains(s.Lost, name) {
 		d.Skip = SkipVanished
 		return d
@@ -116,7 +118,8 @@ func decideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 	}
 	d.Blockers = appendNew(d.Blockers, s.betweenPods(node)...)
 	d.noteStrangers(request, node, drain.Evict, s)
-	d.Replaced = d.Action == MachineReplace && !going && !d.Lost && (len(d.Members) == 0 || len(d.Having(upgrade.FateRetire)) < len(d.Members))
+	allRetire := len(d.Members) > 0 && len(d.Having(upgrade.FateRetire)) == len(d.Members)
+	d.Replaced = d.Action == MachineReplace && !going && !d.Lost && !allRetire
 	d.Plan.Steps = d.steps(request)
 	return d
 }
@@ -129,7 +132,8 @@ func (d *NodeDecision) decideMember(request upgrade.Request, resident Resident, 
 	}
 	planned := upgrade.BrokerPlan{Cluster: found.Ref.String(), System: found.Ref.System, Pod: pod.Name, Voter: found.State.VoterIn(pod.Name) != nil}
 	if member, pinned := d.pin(resident, s); pinned {
-		if member.Fate = s.fateOf(request, member); member.Refills() && !found.State.BrokersVote {
+		member.Fate = s.fateOf(request, member)
+		if member.Refills() && !found.State.BrokersVote {
 			// A partition without its majority has no leader, and so nobody to give the proof.
 			member.AllowOutage = request.AllowOutage
 		}
@@ -143,7 +147,8 @@ func (d *NodeDecision) decideMember(request upgrade.Request, resident Resident, 
 		}
 		describe(&planned, member, found.State)
 	}
-	if d.Plan.Broker != nil || found.Err == nil && !found.IsBroker(pod.Name) {
+	onlyVotes := found.Err == nil && !found.IsBroker(pod.Name)
+	if d.Plan.Broker != nil || onlyVotes {
 		d.Plan.Others = append(d.Plan.Others, planned)
 		return
 	}

@@ -30,7 +30,7 @@ func (d *NodeDecision) checkMember(request upgrade.Request, resident Resident, m
 	case member.Fate != upgrade.FateKeep && resident.Cluster.Answers[member.Pod].Identity.FoundsNewCluster:
 		d.block(upgrade.ReasonFoundsNewCluster, subject, "this broker has no seed server but itself, so on a blank disk it would found a cluster of its own",
 			"List the other brokers in seed_servers, set empty_seed_starts_cluster to false, and restart the broker.")
-	case member.Fate != upgrade.FateKeep || member.Storage == StorageNetwork:
+	case member.Fate != upgrade.FateKeep || member.Storage == StorageNetwork: // the rest is about keeping a disk on the node
 	case member.Storage == StorageEmptyDir:
 		d.block(upgrade.ReasonVolume, subject, "its data is in a volume that goes with the pod, so there is no disk to keep", "Use disk: move.")
 	case s.MachineAction == MachineReplace:
@@ -48,19 +48,20 @@ func (d *NodeDecision) checkMember(request upgrade.Request, resident Resident, m
 func (d *NodeDecision) checkTogether(request upgrade.Request, s Snapshot) {
 	for _, found := range d.clusters {
 		own := *found
-		if own.Excuse(d.Mates()); len(own.Excused) > 0 {
+		own.Excuse(d.Mates())
+		if len(own.Excused) > 0 {
 			subject := found.Ref.Namespace + "/" + own.Excused[0].Pod
 			if !d.Down { // otherwise whatever outage there is to be has begun
-				d.Blockers = append(d.Blockers, Outages(found.State, own.Excused, subject, request.AllowOutage)...)
+				d.Blockers = append(d.Blockers, outages(found.State, own.Excused, subject, request.AllowOutage)...)
 			}
-			d.checkRebuilds(found)
+			d.checkVoterDisks(found)
 			d.checkRefill(found, s)
 		}
 	}
 	d.Notes = append(d.Notes, s.shareBudgets(d.Members)...)
 }
 
-func (d *NodeDecision) checkRebuilds(found *Found) {
+func (d *NodeDecision) checkVoterDisks(found *Found) {
 	var rebuilt []string
 	for _, member := range d.Members {
 		if member.Cluster.Is(found.Ref) && member.Voter != nil && member.Fate != upgrade.FateKeep {

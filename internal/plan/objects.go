@@ -76,6 +76,11 @@ func (o Objects) volumeOf(claim *corev1.PersistentVolumeClaim) *corev1.Persisten
 	return find(o.Volumes, "", claim.Spec.VolumeName)
 }
 
+// volumeBehind is the volume of one of a pod's claims, or nil if that is absent or not bound.
+func (o Objects) volumeBehind(pod *corev1.Pod, claim string) *corev1.PersistentVolume {
+	return o.volumeOf(o.Claim(pod.Namespace, claim))
+}
+
 func (o Objects) statefulSetOf(pod *corev1.Pod) *appsv1.StatefulSet {
 	if pod == nil {
 		return nil

@@ -85,7 +85,10 @@ func (m Member) Votes() bool { return m.Voter != nil || m.NoBroker }
 
 // AsMate is the member as the others of its wave know it.
 func (m Member) AsMate() Mate {
-	return Mate{Cluster: m.Cluster.String(), Node: m.Node, Pod: m.Pod, ID: m.ID, NoBroker: m.NoBroker || m.Unjoined, Keeps: m.Fate == upgrade.FateKeep, Votes: m.Votes()}
+	return Mate{
+		Cluster: m.Cluster.String(), Node: m.Node, Pod: m.Pod, ID: m.ID,
+		NoBroker: m.NoBroker || m.Unjoined, Keeps: m.Fate == upgrade.FateKeep, Votes: m.Votes(),
+	}
 }
 
 // Mate is a member of the wave in work. It may be leaving or away at any moment, without that being a fault.

@@ -113,7 +113,7 @@ func (r *room) refuses(taker, leaving int32, replicas []int32, bytes int64) refu
 func (r *room) best(leaving int32, replicas []int32, bytes int64, pending map[int32]bool) (int32, refusal) {
 	best, nearest := int32(0), holdsOne
 	for _, id := range r.open {
-		if nearest == accepted && cmp.Or(falseFirst(pending[id], pending[best]), cmp.Compare(r.replicas[id], r.replicas[best]), cmp.Compare(id, best)) > 0 {
+		if nearest == accepted && r.prefers(best, id, pending) {
 			continue
 		}
 		if verdict := r.refuses(id, leaving, replicas, bytes); verdict >= nearest {
@@ -121,6 +121,11 @@ func (r *room) best(leaving int32, replicas []int32, bytes int64, pending map[in
 		}
 	}
 	return best, nearest
+}
+
+// prefers puts an upgraded broker before a pending one, and then the one with fewer replicas.
+func (r *room) prefers(a, b int32, pending map[int32]bool) bool {
+	return cmp.Or(falseFirst(pending[a], pending[b]), cmp.Compare(r.replicas[a], r.replicas[b]), cmp.Compare(a, b)) < 0
 }
 
 // room is what each broker can still take, as placements are made one after another.

@@ -31,7 +31,7 @@ func (s Snapshot) checkPooled(request upgrade.Request, member Member, pod *corev
 			"Move the replicas to a pool of brokers and take the broker role off this pool, or use disk: keep or disk: rebuild.")
 	}
 	for _, name := range ClaimNames(pod) {
-		if !slices.Contains(pool.claimNames(pod.Name), name) && s.KindOf(s.volumeOf(s.Claim(pod.Namespace, name))) != VolumeNetwork {
+		if !slices.Contains(pool.claimNames(pod.Name), name) && s.KindOf(s.volumeBehind(pod, name)) != VolumeNetwork {
 			return block(upgrade.ReasonVolume, fmt.Sprintf("it mounts the local claim %s, which the storage of %s does not declare, so the operator would make no other", name, pool),
 				"Take that volume off the pod, or use disk: keep.")
 		}
@@ -121,5 +121,10 @@ func (o Objects) deletesClaims(pool *NodePool) bool {
 // OutOfPool reports whether the operator has dropped a member's id, and so will not start it again.
 func (o Objects) OutOfPool(member Member) bool {
 	pool := o.NodePool(member.Cluster.Namespace, member.Pool)
-	return pool != nil && len(pool.Status.NodeIDs) > 0 && len(pool.Status.NodeIDs) >= pool.Spec.Replicas && !slices.Contains(pool.Status.NodeIDs, member.Position)
+	if pool == nil {
+		return false
+	}
+	// A list that is empty or short proves nothing: the operator may yet add this very id.
+	ids := pool.Status.NodeIDs
+	return len(ids) > 0 && len(ids) >= pool.Spec.Replicas && !slices.Contains(ids, member.Position)
 }

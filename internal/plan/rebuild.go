@@ -56,7 +56,8 @@ func DecideRebuild(request upgrade.Request, in Interruption, mates []Mate, s Sna
 	decision := DecideNode(request, name, s)
 	wave := Wave{Nodes: []NodeDecision{decision}, Blockers: decision.Blockers, Peers: map[string][]Peer{}}
 	for _, resident := range residents {
-		if wave.Peers[resident.Cluster.Ref.String()] = s.peersOf(resident.Cluster); !slices.Contains(in.Clusters, resident.Cluster.Ref) {
+		wave.Peers[resident.Cluster.Ref.String()] = s.peersOf(resident.Cluster)
+		if !slices.Contains(in.Clusters, resident.Cluster.Ref) {
 			wave.Blockers = append(wave.Blockers, BrokerInTheWay(resident.Pod, name))
 		}
 	}
@@ -82,7 +83,8 @@ func (d *NodeDecision) decideDeath(node *corev1.Node, hostsMembers bool, s Snaps
 		return
 	}
 	evidence, proven := Dead(node, s.Testimony[node.Name])
-	switch d.Down, d.Lost = s.Rebuilds.Cover(node), slices.Contains(s.Lost, node.Name); {
+	d.Down, d.Lost = s.Rebuilds.Cover(node), slices.Contains(s.Lost, node.Name)
+	switch {
 	case d.Lost:
 		d.Notes = append(d.Notes, fmt.Sprintf("Node %s is gone from Kubernetes, so only its disks are dealt with: no machine is removed or added for it.", node.Name))
 	case d.Down && proven:
@@ -119,7 +121,7 @@ func (d *NodeDecision) checkRefill(found *Found, s Snapshot) {
 		if member.Unjoined {
 			continue
 		}
-		d.Blockers = append(d.Blockers, found.State.CopiesBeside(member.ID).Blockers(member.String(), member.AllowOutage)...)
+		d.Blockers = append(d.Blockers, found.State.copiesBeside(member.ID).Blockers(member.String(), member.AllowOutage)...)
 		if size := len(found.State.Brokers); found.State.BrokersVote && !keepsMajority(size, 1) {
 			d.Blockers = append(d.Blockers, lostMajority(member.String(), size, 1))
 		}

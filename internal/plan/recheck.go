@@ -36,15 +36,16 @@ func (o Objects) Undeleted(member Member) []Claim {
 	})
 }
 
-// StillIs blocks unless the cluster is healthy and the pinned broker answers from its pinned disk.
-func (s Snapshot) StillIs(found *Found, member Member) []upgrade.Blocker {
+// stillIs blocks unless the cluster is healthy and the pinned broker answers from its pinned disk.
+func (s Snapshot) stillIs(found *Found, member Member) []upgrade.Blocker {
 	if blockers := s.Health(found); len(blockers) > 0 {
 		return blockers
 	}
-	return s.answersAs(found, member)
+	return s.checkIdentity(found, member)
 }
 
-func (s Snapshot) answersAs(found *Found, member Member) []upgrade.Blocker {
+// checkIdentity blocks unless the pinned broker answers from its pinned disk.
+func (s Snapshot) checkIdentity(found *Found, member Member) []upgrade.Blocker {
 	identity, err := found.identify(member.Pod)
 	if err == nil && (identity.BrokerID != member.ID || !s.IsOnPinnedDisk(member, s.Pod(member.Cluster.Namespace, member.Pod))) {
 		err = fmt.Errorf("it is no longer broker %d on the disk that was inspected; abort and start again", member.ID)
@@ -57,7 +58,7 @@ func (s Snapshot) answersAs(found *Found, member Member) []upgrade.Blocker {
 
 // MayDecommission blocks a decommission that could not finish.
 func (s Snapshot) MayDecommission(found *Found, member Member, route Route) []upgrade.Blocker {
-	if blockers := s.StillIs(found, member); len(blockers) > 0 {
+	if blockers := s.stillIs(found, member); len(blockers) > 0 {
 		return blockers
 	}
 	_, shortfall := Evacuate(found.State, route, s.MinFreePercent)

@@ -86,10 +86,10 @@ func (s Snapshot) keepsFromRetiring(found *Found, set *appsv1.StatefulSet, old [
 	return ""
 }
 
-// awaitsHandOver reports whether each old broker has a next to empty one of its own rack to give way to.
+// awaitsHandOver reports whether each old broker has a nearly empty one of its own rack to give way to.
 // Where the old ones are empty too, nothing tells a successor from a second pool.
 func awaitsHandOver(cluster Cluster, old, next []Broker) bool {
-	const nextToEmpty = 10
+	const factor = 10 // nearly empty is at most a tenth as full
 	counts, bytes, waiting := cluster.replicaCounts(), map[int32]int64{}, slices.Clone(next)
 	for _, partition := range cluster.Partitions {
 		for _, id := range partition.Replicas {
@@ -98,7 +98,7 @@ func awaitsHandOver(cluster Cluster, old, next []Broker) bool {
 	}
 	for _, broker := range old {
 		i := slices.IndexFunc(waiting, func(b Broker) bool {
-			return b.Rack == broker.Rack && nextToEmpty*counts[b.ID] <= counts[broker.ID] && nextToEmpty*bytes[b.ID] <= bytes[broker.ID]
+			return b.Rack == broker.Rack && factor*counts[b.ID] <= counts[broker.ID] && factor*bytes[b.ID] <= bytes[broker.ID]
 		})
 		if i < 0 {
 			return false

@@ -34,7 +34,10 @@ func (o Objects) fits(node *corev1.Node, pod *corev1.Pod) bool {
 func (s Snapshot) FreeFor(cluster ClusterRef) []string {
 	var names []string
 	for _, found := range s.Clusters {
-		for i := 0; i < len(s.Nodes) && found.Ref.Is(cluster); i++ {
+		if !found.Ref.Is(cluster) {
+			continue
+		}
+		for i := range s.Nodes {
 			if s.fits(&s.Nodes[i], s.Pod(cluster.Namespace, found.Pods[0])) {
 				names = append(names, s.Nodes[i].Name)
 			}
@@ -63,7 +66,8 @@ func (o Objects) repellerOf(node *corev1.Node, pod *corev1.Pod) *corev1.Pod {
 		}
 		for i := range o.Pods {
 			other := &o.Pods[i]
-			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) || len(term.Namespaces) == 0 && other.Namespace == pod.Namespace
+			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) ||
+				len(term.Namespaces) == 0 && other.Namespace == pod.Namespace
 			if !inScope || finished(other) || !selector.Matches(labels.Set(other.Labels)) {
 				continue
 			}

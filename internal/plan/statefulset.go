@@ -36,9 +36,10 @@ func PodName(set *appsv1.StatefulSet, position int32) string {
 
 // replicasOwner names whoever would put the replicas of a StatefulSet or a KafkaNodePool back.
 func replicasOwner(set metav1.Object) string {
-	if owner := metav1.GetControllerOf(set); owner != nil && pausedByDecant(owner) {
-		return ""
-	} else if owner != nil {
+	if owner := metav1.GetControllerOf(set); owner != nil {
+		if pausedByDecant(owner) {
+			return ""
+		}
 		return owner.Kind + " " + owner.Name
 	}
 	switch labels := set.GetLabels(); {
@@ -65,7 +66,9 @@ func checkOwner(request upgrade.Request, set metav1.Object, kind string) []upgra
 // mayScale blocks a change of replicas that somebody would undo, or that would lose a disk too soon.
 func mayScale(request upgrade.Request, set *appsv1.StatefulSet, keepsEmptyMembers bool) []upgrade.Blocker {
 	blockers := checkOwner(request, set, "StatefulSet")
-	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; keepsEmptyMembers && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	deletesClaims := policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	if keepsEmptyMembers && deletesClaims {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: NameOf(set),
 			Message: "Kubernetes would delete a broker's claim on scaling down, before the stopped broker is proven empty",

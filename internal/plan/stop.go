@@ -22,7 +22,7 @@ func (s Snapshot) MayStop(found *Found, member Member, allowOutage []string) []u
 	judged.State.Unhealthy = problemsBeyond(found.State, keptBrokers(found.Excused))
 	blockers := s.Health(&judged)
 	if !member.NoBroker && len(blockers) == 0 {
-		blockers = s.answersAs(found, member)
+		blockers = s.checkIdentity(found, member)
 	}
 	if len(blockers) > 0 {
 		return blockers
@@ -31,7 +31,7 @@ func (s Snapshot) MayStop(found *Found, member Member, allowOutage []string) []u
 	if !found.excusesPod(member.Pod) {
 		stopping = append(slices.Clone(stopping), member.AsMate())
 	}
-	return Outages(found.State, stopping, member.String(), allowOutage)
+	return outages(found.State, stopping, member.String(), allowOutage)
 }
 
 func keptBrokers(mates []Mate) []int32 {
@@ -73,9 +73,9 @@ func problemsBeyond(cluster Cluster, stopping []int32) []string {
 	return problems
 }
 
-// Outages blocks the stopping of members without which some partition could take no writes, or a quorum
+// outages blocks the stopping of members without which some partition could take no writes, or a quorum
 // would lose its majority. It counts assigned replicas, so it holds only while all the others are in sync.
-func Outages(cluster Cluster, stopping []Mate, subject string, allowOutage []string) []upgrade.Blocker {
+func outages(cluster Cluster, stopping []Mate, subject string, allowOutage []string) []upgrade.Blocker {
 	brokers := keptBrokers(stopping)
 	var short, moving []string
 	for _, partition := range cluster.Partitions {

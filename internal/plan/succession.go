@@ -44,8 +44,8 @@ func (o Objects) PastReturn(member Member) bool {
 	return len(o.Undeleted(member)) < len(pool.claimNames(member.Pod))
 }
 
-// succeeded is a cluster once the successors of the nodes' brokers have joined.
-func (p *planner) succeeded(found *Found, nodes []NodeDecision) (Cluster, []Succession) {
+// withSuccessors is a cluster once the successors of the nodes' brokers have joined.
+func (p *planner) withSuccessors(found *Found, nodes []NodeDecision) (Cluster, []Succession) {
 	cluster := p.outlooks[found].Cluster
 	var successions []Succession
 	for _, node := range nodes {
@@ -126,14 +126,14 @@ func parseIDs(list string) [][2]int32 {
 	return spans
 }
 
-// succeed finds machines for the successors of the wave's first node, and returns how many nodes there are machines for.
+// decideSuccessors finds machines for the successors of the wave's first node, and returns how many nodes there are machines for.
 // None is borrowed: a successor takes the node's own replacement, or a spare whose place the upgraded node then takes.
-func (r roomMaker) succeed() (width int) {
+func (r roomMaker) decideSuccessors() (width int) {
 	node, pool := r.wave.Nodes[0], r.s.NodePool(r.found.Ref.Namespace, r.first.Pool)
 	block := func(reason upgrade.Reason, message, fix string) {
 		r.wave.Blockers = append(r.wave.Blockers, upgrade.Blocker{Reason: reason, Subject: NameOf(pool), Message: message, Fix: fix})
 	}
-	roomy, successions := r.succeeded(r.found, r.wave.Nodes)
+	roomy, successions := r.withSuccessors(r.found, r.wave.Nodes)
 	_, shortfall := Evacuate(roomy, RouteOf(roomy, r.leaving, r.pending).Bequeathing(r.found.Ref, successions), r.s.MinFreePercent)
 	r.wave.Blockers = append(r.wave.Blockers, shortfall.Blockers(r.first.String(), "Bring every broker up, free some disk, or give the pool larger volumes.")...)
 
@@ -163,7 +163,7 @@ func (r roomMaker) succeed() (width int) {
 // addSuccessions names the successors of a wave whose nodes are settled.
 func (p *planner) addSuccessions(wave *Wave) {
 	for _, found := range wave.Nodes[0].clusters {
-		_, successions := p.succeeded(found, wave.Nodes)
+		_, successions := p.withSuccessors(found, wave.Nodes)
 		wave.Successions = append(wave.Successions, successions...)
 	}
 	for _, succession := range wave.Successions {

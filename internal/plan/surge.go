@@ -52,9 +52,9 @@ func (p *planner) makeRoom(wave *Wave, queue []NodeDecision) int {
 			}
 		}
 		if r.first.Fate == upgrade.FateReplace {
-			width = min(width, r.succeed())
+			width = min(width, r.decideSuccessors())
 		} else {
-			width = min(width, r.decide())
+			width = min(width, r.decideSurge())
 		}
 	}
 	return width
@@ -73,7 +73,8 @@ type roomMaker struct {
 	nodes int
 }
 
-func (r roomMaker) decide() (width int) {
+// decideSurge adds the surge, or what blocks it, to the wave, and returns how many nodes there is room for.
+func (r roomMaker) decideSurge() (width int) {
 	needed, shortfall, hopeless := r.needed()
 	allowed, fixed := r.request.Surge.Count()
 	block := func(fix string) int {

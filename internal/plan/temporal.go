@@ -109,7 +109,7 @@ func isDatabase(pod *corev1.Pod) bool {
 // onNetworkDisks reports whether the pod has claims, and can take them all to another node.
 func (o Objects) onNetworkDisks(pod *corev1.Pod) bool {
 	claims := ClaimNames(pod)
-	return len(claims) > 0 && !slices.ContainsFunc(claims, func(name string) bool { return o.KindOf(o.volumeOf(o.Claim(pod.Namespace, name))) != VolumeNetwork })
+	return len(claims) > 0 && !slices.ContainsFunc(claims, func(name string) bool { return o.KindOf(o.volumeBehind(pod, name)) != VolumeNetwork })
 }
 
 // hasImage ignores the registry, the tag and the digest.

@@ -76,9 +76,8 @@ func pinsOneNode(terms []corev1.NodeSelectorTerm) bool {
 }
 
 func namesMoreThanZones(term corev1.NodeSelectorTerm) bool {
-	return len(term.MatchExpressions) == 0 || len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
-		return !slices.Contains(perZoneKeys, path.Base(r.Key))
-	})
+	namesNoZone := func(r corev1.NodeSelectorRequirement) bool { return !slices.Contains(perZoneKeys, path.Base(r.Key)) }
+	return len(term.MatchExpressions) == 0 || len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, namesNoZone)
 }
 
 func affinityTerms(volume *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
@@ -166,7 +165,7 @@ func mountsOf(pod *corev1.Pod) []corev1.VolumeMount {
 func (o Objects) volumeUIDs(pod *corev1.Pod) []types.UID {
 	var uids []types.UID
 	for _, name := range ClaimNames(pod) {
-		if volume := o.volumeOf(o.Claim(pod.Namespace, name)); volume != nil {
+		if volume := o.volumeBehind(pod, name); volume != nil {
 			uids = append(uids, volume.UID)
 		}
 	}

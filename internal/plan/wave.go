@@ -152,6 +152,7 @@ func (p *planner) queue(inWork *string) (string, []NodeDecision) {
 		led[node.Rack] = led[node.Rack] || node.leads()
 	}
 	if i := slices.IndexFunc(nodes, func(node NodeDecision) bool { return node.Down }); i >= 0 && inWork == nil {
+		// The rack of a node that is down goes first. The pointer is not into nodes, which are about to be sorted.
 		inWork = &p.remaining[i].Rack
 	}
 	slices.SortStableFunc(nodes, func(a, b NodeDecision) int {
@@ -241,12 +242,12 @@ func (p *planner) canGoTogether(nodes []NodeDecision, surges []Surge) bool {
 		seen, own := p.outlooks[found], *found
 		own.Excuse(mates)
 		if kept := keptBrokers(own.Excused); len(kept) > 0 {
-			if !seen.ListsLagging || len(Outages(seen.Cluster, own.Excused, "", nil)) > 0 {
+			if !seen.ListsLagging || len(outages(seen.Cluster, own.Excused, "", nil)) > 0 {
 				return false
 			}
 		}
 		if ids := leaving(nodes, found.Ref); len(ids) > 0 {
-			roomy, successions := p.succeeded(found, nodes)
+			roomy, successions := p.withSuccessors(found, nodes)
 			roomy = roomy.withBlanks(ids[0], surgeOf(surges, found.Ref).Brokers)
 			if _, shortfall := Evacuate(roomy, RouteOf(roomy, ids, seen.pending).Bequeathing(found.Ref, successions), p.s.MinFreePercent); shortfall.Any() {
 				return false
