@@ -42,6 +42,7 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 	for _, name := range waiting {
 		stages[name] = StageWaiting
 	}
+	// Each use asks wanted anew, and only once for all its nodes.
 	take := func() func(*corev1.Node) error {
 		wanted := sync.OnceValue(wanted)
 		return func(node *corev1.Node) error {

@@ -43,7 +43,8 @@ func (c *Client) SpareClaims(ctx context.Context, anchor plan.Anchor) (bool, err
 		for _, marked := range []bool{true, false} {
 			intact := false
 			err := edit(ctx, claims, pinned.Name, func(claim *corev1.PersistentVolumeClaim) error {
-				if intact = claim.UID == pinned.UID && claim.DeletionTimestamp == nil; intact && marked {
+				intact = claim.UID == pinned.UID && claim.DeletionTimestamp == nil
+				if intact && marked {
 					metav1.SetMetaDataAnnotation(&claim.ObjectMeta, markSpared, "true")
 					delete(claim.Annotations, markRebuild)
 				} else {

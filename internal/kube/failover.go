@@ -42,7 +42,8 @@ func NeedsRetiming(pod *corev1.Pod, seconds int64) bool {
 func (c *Client) Retime(ctx context.Context, pod *corev1.Pod, seconds int64) error {
 	err := write(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.DeepCopy(), func(pod *corev1.Pod) error {
 		var record plan.Retimed
-		if pod.Spec.Tolerations, record = plan.Retime(pod, retimed(pod), seconds); len(record) == 0 {
+		pod.Spec.Tolerations, record = plan.Retime(pod, retimed(pod), seconds)
+		if len(record) == 0 {
 			delete(pod.Annotations, markRetimed)
 			return nil
 		}

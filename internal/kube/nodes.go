@@ -191,7 +191,8 @@ func (c *Client) Postpone(ctx context.Context, owner Owner, name string, keepCor
 		if stage := owner.StageOf(node); stage != StageWaiting && stage != StageWorking && stage != StageStopping {
 			return // a late attempt
 		}
-		if node.Annotations[markStage] = string(StageWaiting); !keepCordon {
+		node.Annotations[markStage] = string(StageWaiting)
+		if !keepCordon {
 			uncordon(node)
 		}
 	})

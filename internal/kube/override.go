@@ -46,7 +46,8 @@ func (o override) set(meta *metav1.ObjectMeta, owner Owner) {
 		if value == wanted {
 			continue
 		}
-		if state.Before[key] = nil; present {
+		state.Before[key] = nil
+		if present {
 			state.Before[key] = &value
 		}
 		metav1.SetMetaDataAnnotation(meta, key, wanted)

@@ -130,7 +130,8 @@ func (c *Client) editRedpanda(ctx context.Context, pause plan.Pause, change func
 			return err
 		}
 		before := maps.Clone(meta.Annotations)
-		if change(meta); maps.Equal(before, meta.Annotations) {
+		change(meta)
+		if maps.Equal(before, meta.Annotations) {
 			return nil
 		}
 		patch, _ := json.Marshal(annotationPatch(meta.ResourceVersion, before, meta.Annotations)) // it is only strings

@@ -60,8 +60,11 @@ func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 		})
 	}
 	if scope.Node != "" {
-		if err := group.Wait(); err != nil || !objects.UsesStorage(scope.Node) && len(objects.StrimziNamespaces()) == 0 {
+		if err := group.Wait(); err != nil {
 			return objects, err
+		}
+		if !objects.UsesStorage(scope.Node) && len(objects.StrimziNamespaces()) == 0 {
+			return objects, nil
 		}
 	}
 	c.readStorage(ctx, &group, scope.Namespace, &objects)

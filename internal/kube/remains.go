@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/plan"
@@ -36,67 +38,81 @@ func (c *Client) Remains(ctx context.Context) ([]*Remains, error) {
 	if err != nil {
 		return nil, err
 	}
-	var runs []*Remains
-	of := func(object metav1.Object) (*Remains, Owner) {
-		owner, held := ownerOf(object)
-		at := slices.IndexFunc(runs, func(r *Remains) bool { return Owner(r.Run) == owner })
-		if at >= 0 {
-			return runs[at], owner
-		}
-		remains := &Remains{Leftovers: upgrade.Leftovers{Run: upgrade.Run(owner)}}
-		if held {
-			runs = append(runs, remains)
-		}
-		return remains, owner
-	}
-
-	for _, node := range nodes.Items {
-		remains, owner := of(&node)
-		remains.Nodes = append(remains.Nodes, node.Name)
-		if metav1.HasAnnotation(node.ObjectMeta, markCordoned) {
-			remains.Cordoned = append(remains.Cordoned, node.Name)
-		}
-		stage := owner.StageOf(&node)
-		switch {
-		case stage == StageStopping:
-			remains.Stopping = append(remains.Stopping, node.Name)
-		case stage == StageAdded:
-			remains.Added = append(remains.Added, node.Name)
-		case stage == StageGivenUp && node.Annotations[markBoot] == node.Status.NodeInfo.BootID:
-			remains.GivenUp = append(remains.GivenUp, node.Name)
-		}
-		if stage.InWork() {
-			remains.InWork = append(remains.InWork, plan.MachineOf(&node))
-		}
-	}
 	namespaces, pools, err := c.allNodePools(ctx)
 	if err != nil {
 		return nil, err
 	}
+	var runs markedRuns
+	for _, node := range nodes.Items {
+		runs.of(&node).addNode(&node)
+	}
 	for _, pool := range pools {
-		remains, owner := of(&pool)
-		mark, _ := PoolMarkOf(owner, &pool)
-		for _, id := range mark.Surplus() {
-			remains.SurgeBrokers = append(remains.SurgeBrokers, pool.Namespace+"/"+pool.PodName(id))
-		}
+		runs.of(&pool).addPool(&pool)
 	}
 	for _, set := range sets.Items {
 		namespaces = append(namespaces, set.Namespace)
-		remains, owner := of(&set)
-		mark, _ := SurgeOf(owner, &set)
-		for position := mark.Before; position < mark.Set; position++ {
-			remains.SurgeBrokers = append(remains.SurgeBrokers, set.Namespace+"/"+plan.PodName(&set, position))
-		}
+		runs.of(&set).addStatefulSet(&set)
 	}
 	locks, err := c.locksIn(ctx, slices.Compact(slices.Sorted(slices.Values(namespaces))))
 	for _, lock := range locks {
-		remains, _ := of(&lock)
-		ref := plan.ClusterRef{
-			Namespace: lock.Namespace, Name: strings.TrimPrefix(lock.Annotations[markCluster], lock.Namespace+"/"),
-			System: lock.Annotations[markSystem], ID: lock.Annotations[markClusterID],
-		}
-		remains.Locks, remains.Clusters = append(remains.Locks, ref), append(remains.Clusters, ref.String())
+		runs.of(&lock).addLock(lock)
 	}
 	slices.SortFunc(runs, func(a, b *Remains) int { return cmp.Compare(a.Upgrade, b.Upgrade) })
 	return runs, err
+}
+
+type markedRuns []*Remains
+
+// of returns the remains of the run that holds an object. Those of an object that none holds are not kept.
+func (runs *markedRuns) of(object metav1.Object) *Remains {
+	owner, held := ownerOf(object)
+	if at := slices.IndexFunc(*runs, func(r *Remains) bool { return Owner(r.Run) == owner }); at >= 0 {
+		return (*runs)[at]
+	}
+	remains := &Remains{Leftovers: upgrade.Leftovers{Run: upgrade.Run(owner)}}
+	if held {
+		*runs = append(*runs, remains)
+	}
+	return remains
+}
+
+func (r *Remains) addNode(node *corev1.Node) {
+	r.Nodes = append(r.Nodes, node.Name)
+	if metav1.HasAnnotation(node.ObjectMeta, markCordoned) {
+		r.Cordoned = append(r.Cordoned, node.Name)
+	}
+	stage := Owner(r.Run).StageOf(node)
+	switch {
+	case stage == StageStopping:
+		r.Stopping = append(r.Stopping, node.Name)
+	case stage == StageAdded:
+		r.Added = append(r.Added, node.Name)
+	case stage == StageGivenUp && node.Annotations[markBoot] == node.Status.NodeInfo.BootID:
+		r.GivenUp = append(r.GivenUp, node.Name)
+	}
+	if stage.InWork() {
+		r.InWork = append(r.InWork, plan.MachineOf(node))
+	}
+}
+
+func (r *Remains) addPool(pool *plan.NodePool) {
+	mark, _ := PoolMarkOf(Owner(r.Run), pool)
+	for _, id := range mark.Surplus() {
+		r.SurgeBrokers = append(r.SurgeBrokers, pool.Namespace+"/"+pool.PodName(id))
+	}
+}
+
+func (r *Remains) addStatefulSet(set *appsv1.StatefulSet) {
+	mark, _ := SurgeOf(Owner(r.Run), set)
+	for position := mark.Before; position < mark.Set; position++ {
+		r.SurgeBrokers = append(r.SurgeBrokers, set.Namespace+"/"+plan.PodName(set, position))
+	}
+}
+
+func (r *Remains) addLock(lock metav1.ObjectMeta) {
+	ref := plan.ClusterRef{
+		Namespace: lock.Namespace, Name: strings.TrimPrefix(lock.Annotations[markCluster], lock.Namespace+"/"),
+		System: lock.Annotations[markSystem], ID: lock.Annotations[markClusterID],
+	}
+	r.Locks, r.Clusters = append(r.Locks, ref), append(r.Clusters, ref.String())
 }

@@ -56,7 +56,8 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 func (c *Client) VoidScaling(ctx context.Context, namespace, name string) error {
 	for _, marked := range []bool{true, false} {
 		err := edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-			if delete(set.Annotations, markSpared); marked {
+			delete(set.Annotations, markSpared)
+			if marked {
 				metav1.SetMetaDataAnnotation(&set.ObjectMeta, markSpared, "true")
 			}
 			return nil
