@@ -119,7 +119,8 @@ func (s *Status) RollUp(own Wait) {
 			if task.State != TaskRunning || task.Current() == "" {
 				continue
 			}
-			if working++; working == 1 {
+			working++
+			if working == 1 {
 				s.Message = task.Name + ": " + string(task.Current())
 			}
 			for _, blocker := range task.Blockers {

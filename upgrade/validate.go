@@ -16,7 +16,11 @@ import (
 // Validate returns an InputError for a request that is wrong whatever the cluster looks like.
 func (r Request) Validate() error {
 	r = r.WithDefaults()
-	if err := cmp.Or(r.validateTargets(), r.validateSettings(), r.validateRebuild(), r.Expect.validate(), r.validateControls(), r.validateTrigger()); err != nil {
+	err := cmp.Or(
+		r.validateTargets(), r.validateSettings(), r.validateRebuild(),
+		r.Expect.validate(), r.validateControls(), r.validateTrigger(),
+	)
+	if err != nil {
 		return BadInput("bad request: %v", err)
 	}
 	return nil

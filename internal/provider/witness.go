@@ -35,7 +35,8 @@ func Canvass(ctx context.Context, providers map[string]Provider, vouched string,
 		if err == nil && state == Foreign && name == vouched {
 			state, err = providers[name].State(ctx, machine)
 		}
-		if cancel(); err != nil || state != Foreign {
+		cancel()
+		if err != nil || state != Foreign {
 			statements[name] = plan.Statement{State: string(state), Err: err, Stopped: state == Off || state == Gone}
 		}
 	}

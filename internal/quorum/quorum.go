@@ -1,10 +1,11 @@
 // Package quorum says what Decant needs of a replicated, stateful system.
-// Its subpackages supply it for Redpanda, Apache Kafka and ZooKeeper.
+// Its subpackages supply it for Redpanda, Apache Kafka and ZooKeeper. docs/extending.md tells how to add one.
 package quorum
 
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,9 +15,11 @@ import (
 
 // System is a kind of broker.
 type System interface {
+	// Name is how the configuration and the locks refer to it.
 	Name() string
 	// Recognize returns the name of the cluster of which the pod is a broker, going by the conventions of common charts.
 	Recognize(pod *corev1.Pod) (cluster string, ok bool)
+	// Connect reads the credentials as they are now. The caller closes the connection.
 	Connect(ctx context.Context, site Site) (Cluster, error)
 }
 
@@ -73,6 +76,11 @@ type Readiness struct {
 	Pending string
 	// AtRisk names the topics that the system itself says a stop would hurt.
 	AtRisk []string
+}
+
+// Pendingf returns the Readiness of something that has yet to happen.
+func Pendingf(format string, args ...any) Readiness {
+	return Readiness{Pending: fmt.Sprintf(format, args...)}
 }
 
 // ErrRecalled is wrapped by the error for a decommission that somebody else has called off.

@@ -123,8 +123,10 @@ func (l ledger) next(key string, p pool, vms []vm, now time.Time) step {
 			return step{node: node}
 		}
 		// An order with no machine gives way to this one. Its key places it again, if anybody still wants it.
-		if l[tag], unfilled = (record{Run: open.Run, At: open.At, Node: node}), node == ""; unfilled {
+		if unfilled = node == ""; unfilled {
 			delete(l, tag)
+		} else {
+			l[tag] = record{Run: open.Run, At: open.At, Node: node}
 		}
 	}
 	switch {

@@ -107,7 +107,8 @@ func (a *api) inventory(ctx context.Context, pool string) ([]vm, error) {
 			}
 		}
 		found := scaleSet[id.instance]
-		if found.node = strings.ToLower(name); found.created.IsZero() {
+		found.node = strings.ToLower(name)
+		if found.created.IsZero() {
 			return nil, fmt.Errorf("scale set %s does not say when machine %s was created", id.scaleSet, name)
 		}
 		inventory = append(inventory, found)

@@ -70,12 +70,12 @@ func (a *AWS) Holds(ctx context.Context) ([]provider.Hold, error) {
 			if member.LifecycleState != types.LifecycleStateTerminatingWait && member.LifecycleState != types.LifecycleStateTerminatingRetained {
 				continue
 			}
-			guard, err := a.hook(ctx, g.name)
+			ours, err := a.hook(ctx, g.name)
 			if err != nil {
 				return nil, err
 			}
-			if guard != nil {
-				holds = append(holds, a.holdOn(ctx, g, guard, member))
+			if ours != nil {
+				holds = append(holds, a.holdOn(ctx, g, ours, member))
 			}
 		}
 	}
@@ -83,7 +83,7 @@ func (a *AWS) Holds(ctx context.Context) ([]provider.Hold, error) {
 }
 
 // holdOn does without the details that it cannot read, and tries again next time: a hold that is not listed is not renewed.
-func (a *AWS) holdOn(ctx context.Context, g *group, guard *hook, member types.Instance) provider.Hold {
+func (a *AWS) holdOn(ctx context.Context, g *group, ours *hook, member types.Instance) provider.Hold {
 	id := sdk.ToString(member.InstanceId)
 	key := id + " " + string(member.LifecycleState)
 	if hold, known := a.holds.get(key); known {
@@ -100,11 +100,11 @@ func (a *AWS) holdOn(ctx context.Context, g *group, guard *hook, member types.In
 		hold.Node = found.nodeName(a.settings.NodeName)
 	}
 	if member.LifecycleState == types.LifecycleStateTerminatingWait {
-		hold.RenewEvery = min(guard.heartbeat/4, rarestRenewal)
+		hold.RenewEvery = min(ours.heartbeat/4, rarestRenewal)
 		if activity, _ := a.termination(ctx, g.name, id); activity != nil && activity.StartTime != nil {
-			hold.ExpiresAt = activity.StartTime.Add(guard.total)
+			hold.ExpiresAt = activity.StartTime.Add(ours.total)
 		} else {
-			hold.ExpiresAt, complete = time.Now().Add(guard.total), false
+			hold.ExpiresAt, complete = time.Now().Add(ours.total), false
 		}
 	}
 	if complete {

@@ -168,11 +168,11 @@ func (a *AWS) suspend(ctx context.Context, g *group, run string) error {
 func (a *AWS) resume(ctx context.Context, g *group) error {
 	marks := g.tagsUnder(tagSuspender)
 	if g.suspended() && g.leftUneven() {
-		guard, err := a.hook(ctx, g.name)
+		ours, err := a.hook(ctx, g.name)
 		if err != nil {
 			return err
 		}
-		if guard == nil {
+		if ours == nil {
 			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate one: even them out, or resume it yourself, or delete the group's tag %s to leave it suspended", g, g.skew(), azRebalance, marks[0])
 		}
 	}

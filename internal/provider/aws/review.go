@@ -39,11 +39,11 @@ func (a *AWS) Review(ctx context.Context, machines []plan.Machine) (notes []stri
 		if len(members[g]) == 0 && g != destination {
 			continue
 		}
-		guard, err := a.hook(ctx, g.name)
+		ours, err := a.hook(ctx, g.name)
 		if err != nil {
 			return nil, err
 		}
-		notes = slices.Concat(notes, g.notes(), g.hookNotes(a.settings.LifecycleHook, guard))
+		notes = slices.Concat(notes, g.notes(), g.hookNotes(a.settings.LifecycleHook, ours))
 		if destination == nil || g == destination {
 			notes = append(notes, g.sizeNotes()...)
 		}
@@ -125,15 +125,15 @@ func (g *group) notes() (notes []string) {
 	return notes
 }
 
-func (g *group) hookNotes(name string, guard *hook) []string {
+func (g *group) hookNotes(name string, ours *hook) []string {
 	policy := g.InstanceLifecyclePolicy
 	retains := policy != nil && policy.RetentionTriggers != nil && policy.RetentionTriggers.TerminateHookAbandon == types.RetentionActionRetain
 	switch {
 	case name == "":
-	case guard == nil:
+	case ours == nil:
 		return []string{fmt.Sprintf("AWS %s has no termination hook %s, so an instance that it terminates does not wait for Decant.", g, name)}
-	case guard.total < longestHold && (!retains || !guard.abandons):
-		return []string{fmt.Sprintf("The hook %s of AWS %s holds an instance for %s at most. A HeartbeatTimeout of 1728 s or more gives 48 hours.", name, g, guard.total)}
+	case ours.total < longestHold && (!retains || !ours.abandons):
+		return []string{fmt.Sprintf("The hook %s of AWS %s holds an instance for %s at most. A HeartbeatTimeout of 1728 s or more gives 48 hours.", name, g, ours.total)}
 	}
 	return nil
 }

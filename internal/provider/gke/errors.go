@@ -47,7 +47,8 @@ func throttled(err error) (time.Duration, bool) {
 		return 0, false
 	}
 	seconds, _ := strconv.Atoi(answer.Header.Get("Retry-After")) // it is rarely there
-	return time.Duration(seconds) * time.Second, answer.Code == http.StatusTooManyRequests || hasReason(answer, "rateLimitExceeded", "userRateLimitExceeded")
+	slowed := answer.Code == http.StatusTooManyRequests || hasReason(answer, "rateLimitExceeded", "userRateLimitExceeded")
+	return time.Duration(seconds) * time.Second, slowed
 }
 
 func hasReason(answer *googleapi.Error, reasons ...string) bool {

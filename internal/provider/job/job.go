@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -56,8 +55,8 @@ func (p *Provider) State(context.Context, plan.Machine) (provider.State, error) 
 
 // Reboot creates the order's Job, unless it exists. The key starts with the run's id and a slash.
 func (p *Provider) Reboot(ctx context.Context, key string, machine plan.Machine) error {
-	run, _, found := strings.Cut(key, "/")
-	if !found || run == "" {
+	run := provider.RunOf(key)
+	if run == key || run == "" {
 		return refuse("the order's key %q does not start with a run id and a slash", key)
 	}
 	job, err := p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})

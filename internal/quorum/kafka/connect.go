@@ -49,7 +49,8 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 func clientPort(pod *corev1.Pod) int {
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
-			if port.ContainerPort == defaultPort && port.Name != "controller" || slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name) {
+			named := slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name)
+			if named || port.ContainerPort == defaultPort && port.Name != "controller" {
 				return int(port.ContainerPort)
 			}
 		}

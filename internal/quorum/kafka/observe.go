@@ -117,10 +117,13 @@ func (v *view) problems() []string {
 		}
 	}
 	var problems []string
-	for i, names := range [][]string{down, leaderless, lagging} {
+	add := func(what string, names []string) {
 		if len(names) > 0 {
-			problems = append(problems, []string{"brokers down: ", "no leader for ", "under-replicated: "}[i]+plan.Enumerate(names))
+			problems = append(problems, what+plan.Enumerate(names))
 		}
 	}
+	add("brokers down: ", down)
+	add("no leader for ", leaderless)
+	add("under-replicated: ", lagging)
 	return problems
 }

@@ -73,7 +73,7 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, terms quorum.Terms) (q
 		if slices.Contains(partition.holders, id) {
 			p.count(&movement, partition)
 		}
-		if len(without(partition.removing, terms.Route.Leaving)) < len(partition.removing) {
+		if overlap(partition.removing, terms.Route.Leaving) {
 			inFlight++
 		}
 	}
@@ -149,7 +149,7 @@ func (c *cluster) Recall(ctx context.Context, _ int32, store quorum.Ledger) (boo
 		loan, lent := p.book.loan(partition)
 		ours := lent && len(partition.removing) > 0 && slices.Equal(loan.To, partition.target())
 		// Cancelling drops the new replicas, which is safe only if none of them is standing in for an old one.
-		spare := len(without(loan.From, partition.inSync)) == 0 || len(without(partition.adding, partition.inSync)) == len(partition.adding)
+		spare := len(without(loan.From, partition.inSync)) == 0 || !overlap(partition.adding, partition.inSync)
 		if ours && spare {
 			cancels = append(cancels, plan.Move{PartitionID: partition.PartitionID})
 		}
@@ -164,7 +164,8 @@ func (c *cluster) Recall(ctx context.Context, _ int32, store quorum.Ledger) (boo
 // start begins as many of the moves as there is room for. The ledger is saved before Kafka is asked for anything.
 func (c *cluster) start(ctx context.Context, p pass, moves []plan.Move, inFlight int, terms quorum.Terms) ([]string, error) {
 	moves = slices.DeleteFunc(moves, func(move plan.Move) bool { return p.byID[move.PartitionID].unsettled })
-	moves = moves[:min(len(moves), max(0, mostInFlight*max(1, len(terms.Route.Leaving))-inFlight))]
+	room := mostInFlight*max(1, len(terms.Route.Leaving)) - inFlight
+	moves = moves[:min(len(moves), max(0, room))]
 	if len(moves) == 0 {
 		return nil, nil
 	}

@@ -58,11 +58,11 @@ func (c *cluster) Reseat(ctx context.Context, was plan.Voter) (quorum.Readiness,
 	if err != nil {
 		return quorum.Readiness{}, err
 	}
-	gate, err := c.findGateway(ctx, v)
+	via, err := c.findGateway(ctx, v)
 	if err != nil {
 		return quorum.Readiness{}, err
 	}
-	s, err := sampleQuorum(ctx, gate, was.ID)
+	s, err := sampleQuorum(ctx, via, was.ID)
 	if err != nil {
 		return quorum.Readiness{}, err
 	}
@@ -71,19 +71,19 @@ func (c *cluster) Reseat(ctx context.Context, was plan.Voter) (quorum.Readiness,
 		return quorum.Readiness{Pending: next.waitFor}, nil
 	}
 	if next.remove != nil {
-		err = removeVoter(ctx, gate, v.clusterID, *next.remove)
+		err = removeVoter(ctx, via, v.clusterID, *next.remove)
 	}
 	if err == nil {
-		err = addVoter(ctx, gate, v.clusterID, *next.add, was.Listeners)
+		err = addVoter(ctx, via, v.clusterID, *next.add, was.Listeners)
 	}
 	// The leader answers so while another change is under way, or the newcomer is out of its reach.
 	if errors.Is(err, kerr.RequestTimedOut) {
-		return pending("the quorum to accept controller %d (%v)", was.ID, err)
+		return quorum.Pendingf("the quorum to accept controller %d (%v)", was.ID, err), nil
 	}
 	if err != nil {
 		return quorum.Readiness{}, err
 	}
-	return pending("the quorum to list controller %d as a voter", was.ID)
+	return quorum.Pendingf("the quorum to list controller %d as a voter", was.ID), nil
 }
 
 // removeVoter names the directory, so that a late repeat cannot unseat the successor.

@@ -15,10 +15,6 @@ import (
 
 const controlledShutdownKey = "controlled.shutdown.enable"
 
-func pending(format string, args ...any) (quorum.Readiness, error) {
-	return quorum.Readiness{Pending: fmt.Sprintf(format, args...)}, nil
-}
-
 // StepDown changes nothing: a broker hands its leadership over by itself when it is told to stop.
 func (c *cluster) StepDown(ctx context.Context, id int32, _ quorum.Ledger) (quorum.Readiness, error) {
 	v, err := c.metadata(ctx, c.anyBroker())
@@ -36,7 +32,7 @@ func (c *cluster) StepDown(ctx context.Context, id int32, _ quorum.Ledger) (quor
 	case "true":
 		return quorum.Readiness{}, nil
 	case "false":
-		return pending("%s to be true on broker %d, which would otherwise stop without handing over its leadership", controlledShutdownKey, id)
+		return quorum.Pendingf("%s to be true on broker %d, which would otherwise stop without handing over its leadership", controlledShutdownKey, id), nil
 	}
 	return quorum.Readiness{}, fmt.Errorf("broker %d does not report %s", id, controlledShutdownKey)
 }
@@ -111,7 +107,7 @@ func (c *cluster) StepUp(ctx context.Context, id int32, _ quorum.Ledger) (quorum
 	if err != nil && !errors.Is(err, kerr.PreferredLeaderNotAvailable) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return quorum.Readiness{}, err
 	}
-	return pending("broker %d to lead its partitions of %s again", id, plan.Enumerate(owed.Topics()))
+	return quorum.Pendingf("broker %d to lead its partitions of %s again", id, plan.Enumerate(owed.Topics())), nil
 }
 
 // owedTo are the partitions that a broker should lead and could, but does not.

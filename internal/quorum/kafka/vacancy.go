@@ -72,7 +72,7 @@ func (c *cluster) Forget(ctx context.Context, id int32) error {
 		return err
 	}
 	// A registration in ZooKeeper ends with the broker's session.
-	if gate, err := c.findGateway(ctx, v); err != nil || !gate.kraft {
+	if via, err := c.findGateway(ctx, v); err != nil || !via.kraft {
 		return err
 	}
 	request := kmsg.NewPtrUnregisterBrokerRequest()

@@ -153,3 +153,7 @@ func (v *view) liveIDs() []int32 { return slices.Sorted(maps.Keys(v.live)) }
 func without(ids, unwanted []int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(unwanted, id) })
 }
+
+func overlap(a, b []int32) bool {
+	return slices.ContainsFunc(a, func(id int32) bool { return slices.Contains(b, id) })
+}

@@ -16,19 +16,19 @@ import (
 
 // voters are the KRaft controllers. A cluster on ZooKeeper has none.
 func (c *cluster) voters(ctx context.Context, v *view) ([]plan.Voter, error) {
-	gate, err := c.findGateway(ctx, v)
-	if err != nil || !gate.kraft {
+	via, err := c.findGateway(ctx, v)
+	if err != nil || !via.kraft {
 		return nil, err
 	}
-	s, err := sampleQuorum(ctx, gate)
+	s, err := sampleQuorum(ctx, via)
 	if err != nil {
 		return nil, err
 	}
-	voters, err := s.voters(parseVoters(gate.staticVoters))
+	voters, err := s.voters(parseVoters(via.staticVoters))
 	if err != nil {
 		return nil, err
 	}
-	return voters, c.place(ctx, gate, voters)
+	return voters, c.place(ctx, via, voters)
 }
 
 // voters takes the addresses from the configuration where the leader gives none, as before Kafka 3.9.
@@ -64,7 +64,7 @@ func (s samples) voters(configured map[int32]string) ([]plan.Voter, error) {
 
 // place finds each voter's pod. One whose address is that of no pod, a Service's
 // for instance, may still be a broker too, and is then at that broker's address.
-func (c *cluster) place(ctx context.Context, gate gateway, voters []plan.Voter) error {
+func (c *cluster) place(ctx context.Context, via gateway, voters []plan.Voter) error {
 	pods, err := c.site.Kube.Pods(ctx, c.site.Ref.Namespace)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (c *cluster) place(ctx context.Context, gate gateway, voters []plan.Voter) 
 	for i, voter := range voters {
 		pod := quorum.PodAt(pods, voter.Host)
 		if pod == nil && brokers == nil {
-			if brokers, err = registeredHosts(ctx, gate); err != nil {
+			if brokers, err = registeredHosts(ctx, via); err != nil {
 				return err
 			}
 		}

@@ -107,20 +107,6 @@ type group struct {
 	index int32
 }
 
-// placement is an entry of the list of partitions, or of the list of moves.
-type placement struct {
-	partitionName
-	PartitionID *int32     `json:"partition_id"`
-	Replicas    replicaSet `json:"replicas"`
-	Partition   *int32     `json:"partition"`
-	Previous    replicaSet `json:"previous_replicas"`
-	Current     replicaSet `json:"current_replicas"`
-}
-
-type replicaSet []struct {
-	ID *int32 `json:"node_id"`
-}
-
 // holdings are the partitions on one broker, each with its replication factor: during a move, the larger.
 type holdings map[group]int
 

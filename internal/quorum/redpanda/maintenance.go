@@ -10,10 +10,6 @@ import (
 	"github.com/decant/decant/internal/quorum"
 )
 
-func pending(format string, args ...any) (quorum.Readiness, error) {
-	return quorum.Readiness{Pending: fmt.Sprintf(format, args...)}, nil
-}
-
 // holder is the member in maintenance. Redpanda allows one at a time, even if that one is dead.
 func (w witness) holder() (member, bool) {
 	if i := slices.IndexFunc(w.members, func(m member) bool { return m.Maintenance.Draining }); i >= 0 {
@@ -46,7 +42,7 @@ func (c *cluster) StepDown(ctx context.Context, id int32, book quorum.Ledger) (q
 	taken := held && *holder.ID != id
 	if taken && !entries.owns(*holder.ID) {
 		// Nothing is entered yet, so that a flag which somebody sets during this wait stays theirs.
-		return pending("%s to leave maintenance mode, which Redpanda allows to one broker at a time", w.describe(holder))
+		return quorum.Pendingf("%s to leave maintenance mode, which Redpanda allows to one broker at a time", w.describe(holder)), nil
 	}
 	if !self.Maintenance.Draining && !entries.owns(id) {
 		entries.SteppedDown = append(entries.SteppedDown, id)
@@ -66,7 +62,7 @@ func (c *cluster) StepDown(ctx context.Context, id int32, book quorum.Ledger) (q
 	if !self.Maintenance.Draining {
 		err := c.admin.put(ctx, w.pod, brokerPath(id, "maintenance"), nil)
 		if hasStatus(err, http.StatusBadRequest) { // the member list lagged behind another broker's entry
-			return pending("Redpanda to let broker %d into maintenance mode (%v)", id, err)
+			return quorum.Pendingf("Redpanda to let broker %d into maintenance mode (%v)", id, err), nil
 		}
 		if err != nil {
 			return quorum.Readiness{}, err
@@ -80,9 +76,9 @@ func (c *cluster) StepDown(ctx context.Context, id int32, book quorum.Ledger) (q
 	case own.Draining && own.Finished:
 		return c.probeRisks(ctx, pod)
 	case own.Failed > 0:
-		return pending("broker %d to hand over its leadership, which has failed for %d partitions", id, own.Failed)
+		return quorum.Pendingf("broker %d to hand over its leadership, which has failed for %d partitions", id, own.Failed), nil
 	}
-	return pending("broker %d to hand over its leadership", id)
+	return quorum.Pendingf("broker %d to hand over its leadership", id), nil
 }
 
 // StepUp keeps the ledger's entry until the flag reads as cleared, or a repeat would take it for somebody else's.
@@ -97,7 +93,7 @@ func (c *cluster) StepUp(ctx context.Context, id int32, book quorum.Ledger) (quo
 	}
 	self, _ := w.member(id)
 	if pod := quorum.PodAt(w.pods, self.Address); pod != nil && pod.DeletionTimestamp != nil && self.alive() {
-		return pending("%s to stop, as its preStop hook may still enter maintenance mode", pod.Name)
+		return quorum.Pendingf("%s to stop, as its preStop hook may still enter maintenance mode", pod.Name), nil
 	}
 	// The write comes first whatever the list shows, since that may lag behind the flag.
 	if len(w.members) > 1 || self.Maintenance.Draining {
@@ -109,7 +105,7 @@ func (c *cluster) StepUp(ctx context.Context, id int32, book quorum.Ledger) (quo
 		}
 	}
 	if self, _ := w.member(id); self.Maintenance.Draining {
-		return pending("broker %d to leave maintenance mode", id)
+		return quorum.Pendingf("broker %d to leave maintenance mode", id), nil
 	}
 	entries.SteppedDown = slices.DeleteFunc(entries.SteppedDown, func(entry int32) bool { return entry == id })
 	return quorum.Readiness{}, book.Save(ctx, entries)

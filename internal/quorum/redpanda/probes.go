@@ -40,9 +40,9 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (quorum.Readiness, erro
 	pod, err := c.podOf(ctx, w, self)
 	switch {
 	case !self.alive() && err != nil:
-		return pending("broker %d to return (%v)", id, err)
+		return quorum.Pendingf("broker %d to return (%v)", id, err), nil
 	case !self.alive():
-		return pending("broker %d to rejoin", id)
+		return quorum.Pendingf("broker %d to rejoin", id), nil
 	case err != nil:
 		return quorum.Readiness{}, err
 	}
@@ -57,7 +57,7 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (quorum.Readiness, erro
 	case probe.Percent == nil:
 		return quorum.Readiness{}, fmt.Errorf("the post-restart probe of %s gives no figure", pod.Name)
 	case *probe.Percent < 100:
-		return pending("broker %d to catch up: %d%% of its replicas are in sync", id, *probe.Percent)
+		return quorum.Pendingf("broker %d to catch up: %d%% of its replicas are in sync", id, *probe.Percent), nil
 	}
 	return quorum.Readiness{}, nil
 }
@@ -73,14 +73,14 @@ func (c *cluster) catchUpByHealth(ctx context.Context, pod *corev1.Pod, id int32
 	case *overview.Healthy:
 		return quorum.Readiness{}, nil
 	case len(overview.Leaderless)+len(overview.UnderReplicated) > 0:
-		return pending("broker %d to catch up on %s", id, plan.Enumerate(slices.Concat(overview.Leaderless, overview.UnderReplicated)))
+		return quorum.Pendingf("broker %d to catch up on %s", id, plan.Enumerate(slices.Concat(overview.Leaderless, overview.UnderReplicated))), nil
 	}
 	// Empty lists count only if the report is unhealthy for reasons known to leave them true.
 	unexplained := len(overview.Reasons) == 0 || slices.ContainsFunc(overview.Reasons, func(reason string) bool {
 		return reason != "nodes_down" && reason != "high_disk_usage_nodes"
 	})
 	if unexplained || slices.Contains(overview.NodesDown, id) {
-		return pending("broker %d to rejoin: %s", id, overview.problems()[0])
+		return quorum.Pendingf("broker %d to rejoin: %s", id, overview.problems()[0]), nil
 	}
 	return quorum.Readiness{}, nil
 }

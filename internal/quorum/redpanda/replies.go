@@ -142,10 +142,8 @@ func (n partitionName) topic() string {
 
 type partition struct {
 	partitionName
-	Index    int32 `json:"partition_id"`
-	Replicas []struct {
-		ID *int32 `json:"node_id"`
-	} `json:"replicas"`
+	Index    int32      `json:"partition_id"`
+	Replicas replicaSet `json:"replicas"`
 }
 
 type reconfiguration struct {
@@ -201,4 +199,18 @@ func (s decommissionStatus) obstacles() []string {
 		causes = append(causes, "Redpanda finds no broker with room for "+plan.Enumerate(s.AllocationFailures))
 	}
 	return causes
+}
+
+type replicaSet []struct {
+	ID *int32 `json:"node_id"`
+}
+
+// placement is an entry of the list of partitions, or of the list of moves.
+type placement struct {
+	partitionName
+	PartitionID *int32     `json:"partition_id"`
+	Replicas    replicaSet `json:"replicas"`
+	Partition   *int32     `json:"partition"`
+	Previous    replicaSet `json:"previous_replicas"`
+	Current     replicaSet `json:"current_replicas"`
 }

@@ -66,7 +66,8 @@ func (c *cluster) throttle(ctx context.Context, w witness, terms quorum.Terms) e
 		return err
 	}
 	if entries.Rate == 0 {
-		if entries.Rate = int64(terms.Throttle); entries.Lifted == 0 || current.inForce != entries.Lifted {
+		entries.Rate = int64(terms.Throttle)
+		if entries.Lifted == 0 || current.inForce != entries.Lifted {
 			entries.Before = current.override
 		}
 		if err := terms.Ledger.Save(ctx, entries); err != nil {

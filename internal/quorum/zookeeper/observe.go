@@ -48,7 +48,8 @@ func (e *ensemble) Observe(ctx context.Context) (plan.Cluster, error) {
 		}
 		// A refusal is an answer. Silence is not: this leader may have just stopped.
 		answer, err := e.say(ctx, head.pod, "mntr")
-		if r.tally = parseTally(answer); err != nil || strings.Contains(answer, "not currently serving") {
+		r.tally = parseTally(answer)
+		if err != nil || strings.Contains(answer, "not currently serving") {
 			head.status, head.err = status{}, err
 		}
 	}
