@@ -55,6 +55,8 @@ type Options struct {
 
 // Server is a cloud.Vendor. Give it to the lab in its options, and then Attach the lab's cloud.
 type Server struct {
+	// Calls go by the names of API methods, such as "agentPools.put".
+	cloud.Calls
 	URL string
 
 	options       Options
@@ -68,7 +70,6 @@ type Server struct {
 	machines   Machines
 	pools      []*pool
 	operations map[string]*operation
-	requests   []string
 	drains     []string
 	faults     faults
 }
@@ -155,12 +156,6 @@ func (s *Server) Size(pool string) (size int) {
 // DeletePool forgets a pool and its scale set. It leaves the lab's machines alone.
 func (s *Server) DeletePool(name string) {
 	s.locked(func() { s.pools = slices.DeleteFunc(s.pools, func(p *pool) bool { return p.name == name }) })
-}
-
-// Requests lists the API methods that were called, such as "agentPools.put", whatever the answer was.
-func (s *Server) Requests() (methods []string) {
-	s.locked(func() { methods = slices.Clone(s.requests) })
-	return methods
 }
 
 // Drains lists the accepted writes that would have made AKS drain a node. The stand-in only notes them.

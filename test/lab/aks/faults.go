@@ -1,16 +1,14 @@
 package aks
 
-// faults are keyed by API methods as Requests names them.
+// faults are those of Azure's own, beside the ones in cloud.Calls.
 type faults struct {
 	frozen, noQuota, locked bool
 	stockOut                map[string]bool   // by zone
 	power                   map[string]string // by node
-	throttle, lose          map[string]int
-	denied                  map[string]bool
 }
 
 func newFaults() faults {
-	return faults{stockOut: map[string]bool{}, power: map[string]string{}, throttle: map[string]int{}, lose: map[string]int{}, denied: map[string]bool{}}
+	return faults{stockOut: map[string]bool{}, power: map[string]string{}}
 }
 
 func (s *Server) toggle(set func(on bool)) (undo func()) {
@@ -33,19 +31,6 @@ func (s *Server) LockVMs() (unlock func()) { return s.toggle(func(on bool) { s.f
 
 // Freeze keeps operations from getting any further.
 func (s *Server) Freeze() (thaw func()) { return s.toggle(func(on bool) { s.faults.frozen = on }) }
-
-// Deny takes away the permission for a method.
-func (s *Server) Deny(method string) (grant func()) {
-	return s.toggle(func(on bool) { s.faults.denied[method] = on })
-}
-
-// Throttle turns away the next calls of a method.
-func (s *Server) Throttle(method string, calls int) {
-	s.locked(func() { s.faults.throttle[method] = calls })
-}
-
-// LoseReply lets the next call of a method take effect, and then cuts the connection.
-func (s *Server) LoseReply(method string) { s.locked(func() { s.faults.lose[method]++ }) }
 
 // SetPower gives a VM a power state that the lab's machines never have, such as deallocating.
 func (s *Server) SetPower(node, power string) { s.locked(func() { s.faults.power[node] = power }) }

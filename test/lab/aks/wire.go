@@ -92,13 +92,12 @@ func (s *Server) routes() http.Handler {
 			s.advance(context.WithoutCancel(r.Context()))
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.requests = append(s.requests, route.method)
+			s.Record(route.method)
 			reply, turnedAway := s.screen(r, route.method)
 			if !turnedAway {
 				reply = route.handle(r)
 			}
-			if !turnedAway && s.faults.lose[route.method] > 0 {
-				s.faults.lose[route.method]--
+			if !turnedAway && s.SpendLoss(route.method) {
 				panic(http.ErrAbortHandler)
 			}
 			reply.write(w)
@@ -115,17 +114,16 @@ func (s *Server) screen(r *http.Request, method string) (_ answer, turnedAway bo
 		return problem(http.StatusBadRequest, "MissingApiVersionParameter", "The api-version query parameter (?api-version=) is required for all requests."), true
 	case r.PathValue("subscription") != Subscription:
 		return problem(http.StatusNotFound, "SubscriptionNotFound", "The subscription '%s' could not be found.", r.PathValue("subscription")), true
-	case s.faults.denied[method]:
+	case s.Denied(method):
 		return problem(http.StatusForbidden, "AuthorizationFailed", "The client '%s' does not have authorization to perform this action over scope '%s'.", client, r.URL.Path), true
 	case group != "" && !strings.EqualFold(group, ResourceGroup) && !strings.EqualFold(group, nodeResourceGroup):
 		return problem(http.StatusNotFound, "ResourceGroupNotFound", "Resource group '%s' could not be found.", group), true
 	case cluster != "" && (cluster != Cluster || !strings.EqualFold(group, ResourceGroup)):
 		return problem(http.StatusNotFound, "ResourceNotFound", "The Resource 'Microsoft.ContainerService/managedClusters/%s' under resource group '%s' was not found.", cluster, group), true
-	case s.faults.throttle[method] > 0:
-		s.faults.throttle[method]--
+	case s.SpendThrottle(method):
 		throttled := bareProblem(http.StatusTooManyRequests, "Throttled", "The request limit has been exceeded.")
 		throttled.headers = map[string]string{"Retry-After": "1"}
-		if s.faults.throttle[method] > 0 {
+		if s.Throttled(method) {
 			throttled.headers["Retry-After"] = "60"
 		}
 		return throttled, true

@@ -53,6 +53,8 @@ type Options struct {
 
 // Server is the stand-in. Give it to the lab as its Vendor, and then Attach the lab's cloud.
 type Server struct {
+	// Calls go by the names of actions, such as "LaunchInstances". Only those that are properly signed are recorded.
+	cloud.Calls
 	URL string
 
 	options Options

@@ -1,54 +1,17 @@
 package aws
 
-import (
-	"fmt"
-	"slices"
-)
+import "fmt"
 
-// faults go by the names of actions, such as "LaunchInstances".
+// faults are those of AWS's own, beside the ones in cloud.Calls.
 type faults struct {
-	requests          []string
-	throttles, losses map[string]int
-	denials           map[string]bool
-	interludes        map[string]func()
-	shortages         map[string]*apiError // by zone, or "" for all
-	startFailure      string
-	nextDNSName       string
+	interludes   map[string]func()    // by action
+	shortages    map[string]*apiError // by zone, or "" for all
+	startFailure string
+	nextDNSName  string
 }
 
 func newFaults() faults {
-	return faults{
-		throttles: map[string]int{}, losses: map[string]int{}, denials: map[string]bool{},
-		interludes: map[string]func(){}, shortages: map[string]*apiError{},
-	}
-}
-
-func spend(counts map[string]int, action string) bool {
-	if counts[action] == 0 {
-		return false
-	}
-	counts[action]--
-	return true
-}
-
-// Requests lists the actions of the requests that were properly signed, in order.
-func (s *Server) Requests() (actions []string) {
-	s.locked(func() { actions = slices.Clone(s.requests) })
-	return actions
-}
-
-// Throttle turns away the action's next requests.
-func (s *Server) Throttle(action string, requests int) {
-	s.locked(func() { s.throttles[action] = requests })
-}
-
-// LoseReply lets the action's next request take effect, and then cuts the connection.
-func (s *Server) LoseReply(action string) { s.locked(func() { s.losses[action]++ }) }
-
-// Deny takes the permission for an action away.
-func (s *Server) Deny(action string) (allow func()) {
-	s.locked(func() { s.denials[action] = true })
-	return func() { s.locked(func() { delete(s.denials, action) }) }
+	return faults{interludes: map[string]func(){}, shortages: map[string]*apiError{}}
 }
 
 // Before runs a function once, when the action's next request has arrived and has had no effect yet. It may make requests.

@@ -94,17 +94,17 @@ func (s *Server) answer(api service, action string, in form) (result any, lost b
 	s.runInterlude(action)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.requests = append(s.requests, action)
+	s.Record(action)
 	switch {
 	case api.actions[action] == nil:
 		return nil, false, &apiError{http.StatusBadRequest, "InvalidAction", "The stand-in lacks the action " + action}
-	case spend(s.throttles, action):
+	case s.SpendThrottle(action):
 		return nil, false, api.throttled
-	case s.denials[action]:
+	case s.Denied(action):
 		return nil, false, api.denied
 	}
 	result, err = api.actions[action](s, in)
-	return result, spend(s.losses, action), err
+	return result, s.SpendLoss(action), err
 }
 
 func canonicalRequest(r *http.Request, headers string, body []byte) string {

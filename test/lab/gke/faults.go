@@ -2,21 +2,17 @@ package gke
 
 import "fmt"
 
-// faults are keyed by API methods as Requests names them.
+// faults are those of Google's own, beside the ones in cloud.Calls.
 type faults struct {
 	frozen, noQuota bool
-	stockOut        map[string]bool // by zone
-	statuses        map[string]string
-	throttle, lose  map[string]int
-	broken          map[string]int
-	denied, failing map[string]bool
+	stockOut        map[string]bool   // by zone
+	statuses        map[string]string // by instance
+	broken          map[string]int    // by method
+	failing         map[string]bool   // by method
 }
 
 func newFaults() faults {
-	return faults{
-		stockOut: map[string]bool{}, statuses: map[string]string{}, broken: map[string]int{},
-		throttle: map[string]int{}, lose: map[string]int{}, denied: map[string]bool{}, failing: map[string]bool{},
-	}
+	return faults{stockOut: map[string]bool{}, statuses: map[string]string{}, broken: map[string]int{}, failing: map[string]bool{}}
 }
 
 func (f faults) shortage(zone string) *cause {
@@ -47,11 +43,6 @@ func (s *Server) ExhaustQuota() (raise func()) {
 // Freeze makes the groups accept work without doing it.
 func (s *Server) Freeze() (thaw func()) { return s.toggle(func(on bool) { s.faults.frozen = on }) }
 
-// Deny takes away the permission for a method.
-func (s *Server) Deny(method string) (grant func()) {
-	return s.toggle(func(on bool) { s.faults.denied[method] = on })
-}
-
 // FailOperations makes the operations that a method starts end in an error, with no effect.
 func (s *Server) FailOperations(method string) (mend func()) {
 	return s.toggle(func(on bool) { s.faults.failing[method] = on })
@@ -59,14 +50,6 @@ func (s *Server) FailOperations(method string) (mend func()) {
 
 // BreakOperation lets the next operation that a method starts take effect, and then end in an internal error.
 func (s *Server) BreakOperation(method string) { s.locked(func() { s.faults.broken[method]++ }) }
-
-// Throttle turns away the next calls of a method.
-func (s *Server) Throttle(method string, calls int) {
-	s.locked(func() { s.faults.throttle[method] = calls })
-}
-
-// LoseReply lets the next call of a method take effect, and then cuts the connection.
-func (s *Server) LoseReply(method string) { s.locked(func() { s.faults.lose[method]++ }) }
 
 // SetStatus gives a VM a status that the lab's machines never have, such as SUSPENDED.
 func (s *Server) SetStatus(name, status string) {

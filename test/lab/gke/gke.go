@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +52,8 @@ type Pool struct {
 
 // Server is a cloud.Vendor. Give it to the lab in its options, and then Attach the lab's cloud.
 type Server struct {
+	// Calls go by the names of API methods, such as "createInstances".
+	cloud.Calls
 	URL string
 
 	options Options
@@ -68,7 +69,6 @@ type Server struct {
 	pools      map[string]*Pool
 	groups     []*group
 	operations []*operation
-	requests   []string
 	faults     faults
 }
 
@@ -135,12 +135,6 @@ func (s *Server) ChangePool(name string, change func(*Pool)) {
 func (s *Server) Size(pool, zone string) (size int) {
 	s.locked(func() { size = s.group(pool, zone).targetSize() })
 	return size
-}
-
-// Requests lists the API methods that were called, such as "createInstances", whatever the answer was.
-func (s *Server) Requests() (methods []string) {
-	s.locked(func() { methods = slices.Clone(s.requests) })
-	return methods
 }
 
 // UpgradeNode is GKE's own surge upgrade of one node: it adds a machine to the node's group,

@@ -54,13 +54,12 @@ func (s *Server) routes() http.Handler {
 			s.reconcile(context.WithoutCancel(r.Context()))
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.requests = append(s.requests, route.method)
+			s.Record(route.method)
 			reply, turnedAway := s.screen(r, route.method, route.permission)
 			if !turnedAway {
 				reply = route.handle(r)
 			}
-			if !turnedAway && s.faults.lose[route.method] > 0 {
-				s.faults.lose[route.method]--
+			if !turnedAway && s.SpendLoss(route.method) {
 				panic(http.ErrAbortHandler)
 			}
 			reply.write(w)
@@ -77,10 +76,9 @@ func (s *Server) screen(r *http.Request, method, permission string) (_ answer, t
 		return notFound("projects/" + project), true
 	case zone != "" && s.group(OldPool, zone) == nil:
 		return notFound(zonePath(zone)), true
-	case s.faults.denied[method]:
+	case s.Denied(method):
 		return problem(http.StatusForbidden, "forbidden", "Required '%s' permission for 'projects/%s'", permission, Project), true
-	case s.faults.throttle[method] > 0:
-		s.faults.throttle[method]--
+	case s.SpendThrottle(method):
 		if zone == "" {
 			return problem(http.StatusTooManyRequests, "rateLimitExceeded", "Quota exceeded for quota metric 'Requests' of service 'container.googleapis.com'."), true
 		}
