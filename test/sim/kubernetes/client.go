@@ -63,9 +63,6 @@ func (c core) PersistentVolumes() typedcore.PersistentVolumeInterface {
 func (c core) ConfigMaps(namespace string) typedcore.ConfigMapInterface {
 	return configMaps{caller: c.about("configmap", namespace)}
 }
-func (c core) Secrets(namespace string) typedcore.SecretInterface {
-	return secrets{caller: c.about("secret", namespace)}
-}
 
 type apps struct {
 	typedapps.AppsV1Interface
@@ -234,15 +231,6 @@ func (c budgets) List(ctx context.Context, options metav1.ListOptions) (*policyv
 
 func (c budgets) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	return startWatch(ctx, c.caller, &c.cluster.budgets, options)
-}
-
-type secrets struct {
-	typedcore.SecretInterface
-	caller
-}
-
-func (c secrets) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Secret, error) {
-	return get(ctx, c.caller, &c.cluster.secrets, name)
 }
 
 type configMaps struct {

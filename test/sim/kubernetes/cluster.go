@@ -41,7 +41,6 @@ type Cluster struct {
 	sets       table[appsv1.StatefulSet, *appsv1.StatefulSet]
 	budgets    table[policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudget]
 	configMaps table[corev1.ConfigMap, *corev1.ConfigMap]
-	secrets    table[corev1.Secret, *corev1.Secret]
 
 	machines  []*Machine
 	disks     []*disk
@@ -72,7 +71,6 @@ func New(runtime wire.Runtime) *Cluster {
 	c.sets.init(c, appsv1.GroupName, "statefulsets")
 	c.budgets.init(c, policyv1.GroupName, "poddisruptionbudgets")
 	c.configMaps.init(c, "", "configmaps")
-	c.secrets.init(c, "", "secrets")
 	return c
 }
 

@@ -139,11 +139,6 @@ func (c *Cluster) AddStatefulSet(spec StatefulSet) {
 	c.addBudget(spec.Workload)
 }
 
-// AddSecret adds a Secret.
-func (c *Cluster) AddSecret(namespace, name string, data map[string][]byte) {
-	c.secrets.put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Data: maps.Clone(data)})
-}
-
 func (c *Cluster) addStorage(set *appsv1.StatefulSet, spec StatefulSet) {
 	pod, size := &set.Spec.Template.Spec, resource.NewQuantity(cmp.Or(spec.DiskBytes, 100<<30), resource.BinarySI)
 	pod.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: dataVolume, MountPath: DataDir}}
