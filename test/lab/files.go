@@ -22,13 +22,17 @@ func (l *Lab) Env() []string {
 }
 
 func (l *Lab) settings() []string {
-	return []string{
+	settings := []string{
 		"KUBECONFIG=" + l.Kubeconfig,
 		"TEMPORAL_ADDRESS=" + l.TemporalAddress,
 		"TEMPORAL_NAMESPACE=" + l.TemporalNamespace,
 		"TEMPORAL_UI=" + l.TemporalUI,
 		"DECANT_CONFIG=" + l.ConfigFile,
 	}
+	if l.Traces != nil {
+		settings = append(settings, tracesVariable+"="+l.Traces.URL)
+	}
+	return settings
 }
 
 // Tool returns the path of a program on the lab's PATH, such as kubectl.

@@ -19,6 +19,7 @@ import (
 	"github.com/decant/decant/test/lab/kafka"
 	"github.com/decant/decant/test/lab/kubelet"
 	"github.com/decant/decant/test/lab/loopback"
+	"github.com/decant/decant/test/lab/otlp"
 	"github.com/decant/decant/test/lab/redpanda"
 	"github.com/decant/decant/test/lab/strimzi"
 	"github.com/decant/decant/test/lab/temporal"
@@ -63,6 +64,7 @@ type Lab struct {
 	SecondRedpanda *redpanda.Simulator // nil without SecondCluster
 	ZooKeeper      *zookeeper.Ensemble // nil without the option of that name
 	Strimzi        *strimzi.Operator   // nil without the option of that name
+	Traces         *otlp.Receiver      // nil without the option of that name
 
 	options      Options
 	tools        tools.Dir

@@ -12,6 +12,7 @@ import (
 
 	"github.com/decant/decant/test/lab/cloud"
 	"github.com/decant/decant/test/lab/kubelet"
+	"github.com/decant/decant/test/lab/services"
 	"github.com/decant/decant/test/lab/volumes"
 )
 
@@ -30,6 +31,11 @@ func (l *Lab) startMachines(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	proxy, err := services.NewProxy(l.watches, l.log)
+	if err != nil {
+		return err
+	}
+	l.onDown(proxy.Close)
 	l.createAuditors()
 	disks := &volumes.Disks{
 		Client:      l.Client,
@@ -50,6 +56,7 @@ func (l *Lab) startMachines(ctx context.Context) error {
 		Disks:     disks,
 		Runtime:   l.startPod,
 		Holds:     &l.holds,
+		PodLogs:   l.LogDir(),
 		Log:       l.log,
 	}, l.options.Vendor)
 	l.cloudToken = rand.Text()

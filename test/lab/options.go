@@ -69,6 +69,10 @@ type Options struct {
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy // Delete
 	CacheClaim    bool                                 // gives each broker a second claim
 
+	// Decant is the absolute path of the program that pods of the image decant run. Without it they idle.
+	Decant string
+	// Traces starts a receiver of traces, and points the lab's environment and values at it.
+	Traces bool
 	// Guard is the address, as host:port, at which a worker will serve the eviction webhook.
 	Guard string
 	// Vendor makes the machines look like those of a real cloud.

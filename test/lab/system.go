@@ -10,9 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/decant/decant/test/lab/audit"
+	"github.com/decant/decant/test/lab/image"
 	"github.com/decant/decant/test/lab/kubelet"
 	"github.com/decant/decant/test/lab/statefulset"
 )
+
+// decantImage is the image that Options.Decant stands for, in any registry and with any tag.
+const decantImage = "decant"
 
 // system is what the lab needs of a broker cluster or a ZooKeeper ensemble.
 type system struct {
@@ -43,9 +47,12 @@ func (l *Lab) startSystems(ctx context.Context) error {
 	return nil
 }
 
-// startPod is the runtime of every kubelet. Only a system's own pods run a program.
+// startPod is the runtime of every kubelet. Only Decant's pods and a system's own run a program.
 func (l *Lab) startPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	pod := sandbox.Pod
+	if l.options.Decant != "" && image.Name(pod) == decantImage {
+		return image.Image{Program: l.options.Decant, Client: l.Client, Cluster: l.RESTConfig}.Start(ctx, sandbox)
+	}
 	i := slices.IndexFunc(l.systems, func(s *system) bool {
 		return s.namespace == pod.Namespace && slices.Contains(s.sets, setOf(pod))
 	})

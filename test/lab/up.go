@@ -63,6 +63,8 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		{"wait for the second set", func(ctx context.Context) error { release(); return l.awaitPods(ctx) }},
 		{"wait for the budgets", l.awaitBudgets},
 		{"start the cloud", l.startCloud},
+		{"receive traces", l.startTraces},
+		{"write the chart's values", l.writeValues},
 		{"register the guard", l.registerGuard},
 	} {
 		if err := step.run(ctx); err != nil {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/decant/decant/test/lab/loopback"
 	"github.com/decant/decant/test/lab/pki"
 	"github.com/decant/decant/test/lab/process"
 	"github.com/decant/decant/test/lab/tools"
@@ -166,7 +167,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
 		"--kubelet-preferred-address-types=InternalIP",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+c.path(serverCert), "--service-account-signing-key-file="+c.path(serverKey),
-		"--service-cluster-ip-range=10.96.0.0/24",
+		"--service-cluster-ip-range="+loopback.Services(c.config.Host),
 		"--endpoint-reconciler-type=none", // Endpoints reject loopback addresses
 		"--enable-priority-and-fairness=false",
 		"--profiling=false",

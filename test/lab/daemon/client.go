@@ -93,6 +93,12 @@ func Audit(ctx context.Context, dir string) (report audit.Report, err error) {
 	return report, err
 }
 
+// DrawTraces asks the folder's lab for the traces that it has received.
+func DrawTraces(ctx context.Context, dir, text string) (trees string, err error) {
+	err = call(ctx, dir, "/traces?text="+url.QueryEscape(text), &trees)
+	return trees, err
+}
+
 // ActOnNode applies one of NodeActions to a machine of the folder's lab.
 func ActOnNode(ctx context.Context, dir, action, node string) error {
 	return call(ctx, dir, "/nodes/"+url.PathEscape(node)+"/"+action, new(any))

@@ -92,6 +92,7 @@ func controlAPI(l *lab.Lab, token string) http.Handler {
 		})
 	}
 	handle("/audit", func(r *http.Request) (any, error) { return l.Audit(r.Context()) })
+	handle("/traces", func(r *http.Request) (any, error) { return l.DrawTraces(r.FormValue("text")) })
 	for name, act := range NodeActions {
 		handle("/nodes/{node}/"+name, func(r *http.Request) (any, error) { return nil, act(l, r.Context(), r.PathValue("node")) })
 	}

@@ -1,5 +1,5 @@
 // Package kubelet simulates a kubelet: it keeps a Node alive, runs the pods
-// bound to it, and serves port-forwarding.
+// bound to it, and serves port-forwarding and logs.
 package kubelet
 
 import (
@@ -33,6 +33,7 @@ type Config struct {
 	Disks     *volumes.Disks
 	Runtime   Runtime
 	Holds     *Holds
+	PodLogs   string // the folder of the pods' log files
 	Log       *slog.Logger
 }
 
@@ -51,7 +52,7 @@ type Kubelet struct {
 	bootID  string
 	nodeUID types.UID
 	lease   *coordinationv1.Lease // as last written, or nil
-	serving bool
+	serving sync.Once
 
 	powerOff context.CancelFunc
 	tasks    sync.WaitGroup
@@ -102,12 +103,8 @@ func (k *Kubelet) followPods(ctx context.Context) {
 
 func (k *Kubelet) admit(ctx context.Context, pod *corev1.Pod) {
 	// Most machines of a large lab never need a server.
-	if !k.serving && pod.Spec.Containers[0].Ports != nil {
-		if err := k.servePortForward(ctx); err != nil {
-			k.Log.Warn("cannot serve port-forwarding", "error", err)
-		} else {
-			k.serving = true
-		}
+	if pod.Spec.Containers[0].Ports != nil {
+		k.serve(ctx)
 	}
 	changed := newBell()
 	if _, admitted := k.workers.LoadOrStore(pod.UID, changed); !admitted {

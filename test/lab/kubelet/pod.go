@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -103,8 +104,11 @@ func (w *podWorker) keepRunning(ctx context.Context) {
 	select {
 	case <-w.container.Done():
 		w.log.Warn("container ended by itself")
-		if exit, ok := w.container.(Exited); ok {
-			w.exited(exit)
+		switch container := w.container.(type) {
+		case Exited:
+			w.exited(container)
+		case Program:
+			w.exited(container.Exit())
 		}
 		w.kill()
 		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
@@ -120,11 +124,16 @@ func (w *podWorker) start(ctx context.Context) {
 		w.state.waiting = corev1.ContainerStateWaiting{Reason: "ContainerCreating", Message: err.Error()}
 		return
 	}
-	sandbox := Sandbox{Pod: w.pod, Zone: w.kubelet.machine.Labels[corev1.LabelTopologyZone], IP: w.state.podIP, Volumes: folders}
-	container, err := w.kubelet.Runtime(ctx, sandbox)
+	container, err := w.kubelet.Runtime(ctx, Sandbox{
+		Pod: w.pod, Zone: w.kubelet.machine.Labels[corev1.LabelTopologyZone], IP: w.state.podIP, HostIP: w.state.hostIP,
+		Volumes: folders, Folder: w.kubelet.Disks.PodFolder(w.pod), Log: w.kubelet.logOf(w.pod),
+	})
 	if err != nil {
 		w.log.Warn("container did not start", "error", err)
 		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: err.Error()}
+		if refusal, ok := errors.AsType[Refusal](err); ok {
+			w.state.waiting.Reason = refusal.Reason
+		}
 		w.nextStart = time.Now().Add(restartDelay)
 		return
 	}
@@ -132,8 +141,11 @@ func (w *podWorker) start(ctx context.Context) {
 	w.container = container
 	w.state.starts++
 	w.state.runningSince = metav1.Now().Rfc3339Copy()
-	if _, idle := container.(Idle); idle {
+	switch container.(type) {
+	case Idle:
 		w.probe(ctx) // saves a write of the status, which counts in a large lab
+	case Program:
+		w.kubelet.serve(ctx)
 	}
 }
 

@@ -1,64 +1,19 @@
 package kubelet
 
 import (
-	"context"
-	"crypto/tls"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
-	"strconv"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
-// serverPort is not the usual one, which a real kubelet may hold on every address.
-const serverPort = 20250
-
-// servePortForward serves the API server until ctx ends. SPDY is enough,
-// because the API server unwraps its clients' WebSockets.
-func (k *Kubelet) servePortForward(ctx context.Context) error {
-	host := k.Network.Node(k.machine.Name)
-	pair, err := k.Authority.Server(host)
-	if err != nil {
-		return err
-	}
-	certificate, err := pair.TLS()
-	if err != nil {
-		return err
-	}
-	listener, err := tls.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(serverPort)), &tls.Config{
-		Certificates: []tls.Certificate{certificate},
-		ClientAuth:   tls.RequireAndVerifyClientCert,
-		ClientCAs:    k.Authority.Pool(),
-	})
-	if err != nil {
-		return err
-	}
-	routes := http.NewServeMux()
-	routes.HandleFunc("/portForward/{namespace}/{pod}", k.portForward)
-	server := &http.Server{
-		Handler:           routes,
-		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ReadHeaderTimeout: time.Minute,
-		ErrorLog:          slog.NewLogLogger(k.Log.Handler(), slog.LevelWarn),
-	}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	k.tasks.Go(func() { _ = server.Serve(listener) }) // ends only through Close
-	return nil
-}
-
-func (k *Kubelet) portForward(w http.ResponseWriter, r *http.Request) {
-	pod, err := k.Watch.pods.Pods(r.PathValue("namespace")).Get(r.PathValue("pod"))
-	if err != nil || pod.Spec.NodeName != k.machine.Name {
-		http.Error(w, "pod does not exist", http.StatusNotFound)
-		return
-	}
+// portForward needs only SPDY, because the API server unwraps its clients' WebSockets.
+func (k *Kubelet) portForward(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) {
 	if _, err := httpstream.Handshake(r, w, []string{"portforward.k8s.io"}); err != nil {
 		return // Handshake has answered
 	}

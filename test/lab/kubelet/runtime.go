@@ -13,7 +13,10 @@ type Sandbox struct {
 	Pod     *corev1.Pod
 	Zone    string
 	IP      string
+	HostIP  string
 	Volumes map[string]string // folders by volume name
+	Folder  string            // the pod's own, which is erased with it
+	Log     string            // the file that `kubectl logs` shows
 }
 
 // Runtime starts whatever stands for a pod's containers. After an error, or
@@ -31,6 +34,21 @@ type Container interface {
 	// Done is closed when the container has ended by itself.
 	Done() <-chan struct{}
 }
+
+// Program is a container that writes to its sandbox's log, and can say how it ended.
+type Program interface {
+	Container
+	// Exit is valid once Done is closed.
+	Exit() Exited
+}
+
+// Refusal is a Runtime's error for a container that it did not try to run.
+type Refusal struct {
+	Reason string // as `kubectl get pods` shows it
+	Cause  error
+}
+
+func (r Refusal) Error() string { return r.Cause.Error() }
 
 // Idle is a container that does nothing. The zero value is ready, and stops, at once.
 type Idle struct {

@@ -43,6 +43,12 @@ func Reserve() (*Network, error) {
 // Host is the address for services that run outside Kubernetes.
 func (n *Network) Host() string { return n.host.String() }
 
+// Services is the range for the Services of the API server at a network's Host. Nodes and pods count up from the other end.
+func Services(host string) string {
+	block := netip.MustParseAddr(host).As4()[1]
+	return fmt.Sprintf("127.%d.255.0/24", block)
+}
+
 // Node is the address of the named node.
 func (n *Network) Node(name string) string { return n.address("node/" + name) }
 

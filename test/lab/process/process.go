@@ -3,6 +3,7 @@ package process
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -86,6 +87,18 @@ func Run(ctx context.Context, command Command) error {
 
 // Done is closed once the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
+
+// ExitCode is that of a process that is Done, as a shell would give it.
+func (p *Process) ExitCode() int {
+	exit, failed := errors.AsType[*exec.ExitError](p.exit)
+	if !failed {
+		return 0
+	}
+	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return exit.ExitCode()
+}
 
 // Stop asks the process to end, and kills it when ctx ends first.
 func (p *Process) Stop(ctx context.Context) {

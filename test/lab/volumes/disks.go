@@ -37,7 +37,7 @@ func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, 
 		case volume.HostPath != nil:
 			folder = d.onMachine(pod.Spec.NodeName, volume.HostPath.Path)
 		case volume.EmptyDir != nil:
-			folder = filepath.Join(d.podFolder(pod), volume.Name)
+			folder = filepath.Join(d.PodFolder(pod), volume.Name)
 		default:
 			continue
 		}
@@ -50,7 +50,7 @@ func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, 
 }
 
 // Unmount erases the emptyDir volumes of a pod that has ended for good.
-func (d *Disks) Unmount(pod *corev1.Pod) error { return d.erase(d.podFolder(pod)) }
+func (d *Disks) Unmount(pod *corev1.Pod) error { return d.erase(d.PodFolder(pod)) }
 
 // EraseMachine erases everything stored on a node's machine.
 func (d *Disks) EraseMachine(node string) error { return d.erase(d.onMachine(node, "/")) }
@@ -83,7 +83,8 @@ func (d *Disks) volumeFolder(volume *corev1.PersistentVolume, node string) (stri
 	return "", fmt.Errorf("the lab cannot mount the kind of volume %s", volume.Name)
 }
 
-func (d *Disks) podFolder(pod *corev1.Pod) string {
+// PodFolder holds what lasts only as long as the pod.
+func (d *Disks) PodFolder(pod *corev1.Pod) string {
 	return d.onMachine(pod.Spec.NodeName, "/var/lib/kubelet/pods/"+string(pod.UID))
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,7 +19,7 @@ import (
 )
 
 func upCommand() *cobra.Command {
-	var options lab.Options
+	options := lab.Options{Traces: true}
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start a lab, and return once its cluster is healthy",
@@ -31,6 +33,10 @@ func upCommand() *cobra.Command {
 				options.Brokers, options.ReplicationFactor = 0, 0
 			}
 			if err := options.Validate(); err != nil {
+				return err
+			}
+			var err error
+			if options.Decant, err = findDecant(options.Decant); err != nil {
 				return err
 			}
 			ui, err := daemon.Spawn(cmd.Context(), options, serveCommand().Name())
@@ -64,9 +70,23 @@ func upCommand() *cobra.Command {
 	flags.BoolVar(&options.SecondCluster, "second-cluster", false, "run a second Redpanda cluster on the same nodes")
 	flags.Int64Var(&options.BytesPerBroker, "bytes-per-broker", 0, "size of the replicas that each Kafka broker starts with (default 12 MiB)")
 	flags.BoolVar(&options.NoThrottle, "no-throttle", false, "leave Kafka's replication unthrottled")
+	flags.StringVar(&options.Decant, "decant", "", "the program that pods of the image decant run (default: decant beside this one)")
 	flags.StringVar(&options.Guard, "guard", "", "register the eviction webhook of a worker that will run with --guard at this address")
 	flags.DurationVar(&options.MoveTime, "move-time", 5*time.Second, "about how long one broker takes to empty")
 	return cmd
+}
+
+// findDecant lets the default be missing, since most labs run no such pod.
+func findDecant(given string) (string, error) {
+	if given == "" {
+		self, err := os.Executable()
+		return filepath.Join(filepath.Dir(self), "decant"), err
+	}
+	path, err := exec.LookPath(given)
+	if err != nil {
+		return "", fmt.Errorf("--decant: %w", err)
+	}
+	return filepath.Abs(path)
 }
 
 func nodeCommand() *cobra.Command {
@@ -106,6 +126,20 @@ func auditCommand() *cobra.Command {
 				return errors.New("the audit found violations")
 			}
 			return nil
+		},
+	}, &dir)
+}
+
+func traceCommand() *cobra.Command {
+	var dir string
+	return requireDir(&cobra.Command{
+		Use:   "trace [ID]",
+		Short: "Print the traces that have arrived, or those of one upgrade or trace id, as trees",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			trees, err := daemon.DrawTraces(cmd.Context(), dir, strings.Join(args, ""))
+			fmt.Fprint(cmd.OutOrStdout(), trees)
+			return err
 		},
 	}, &dir)
 }

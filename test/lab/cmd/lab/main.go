@@ -29,6 +29,6 @@ func rootCommand() *cobra.Command {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(upCommand(), nodeCommand(), auditCommand(), downCommand(), demoCommand(), serveCommand())
+	root.AddCommand(upCommand(), nodeCommand(), auditCommand(), traceCommand(), downCommand(), demoCommand(), serveCommand())
 	return root
 }

@@ -1,0 +1,49 @@
+package image
+
+import (
+	"context"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// accountPath is compiled into every client, so it cannot be translated. A kubeconfig takes its place.
+const accountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+// accountToken is the token that a client in the pod would find in this mount, or nil.
+func accountToken(mount corev1.VolumeMount, volume corev1.Volume) *corev1.ServiceAccountTokenProjection {
+	if mount.MountPath == accountPath && volume.Projected != nil {
+		for _, projection := range volume.Projected.Sources {
+			if projection.ServiceAccountToken != nil {
+				return projection.ServiceAccountToken
+			}
+		}
+	}
+	return nil
+}
+
+// writeKubeconfig asks for a token that ends with the pod. It is never renewed: the API server extends the usual one to a year.
+func (l launch) writeKubeconfig(ctx context.Context, wanted *corev1.ServiceAccountTokenProjection) (file string, err error) {
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+		ExpirationSeconds: wanted.ExpirationSeconds,
+		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: l.Pod.Name, UID: l.Pod.UID},
+	}}
+	if wanted.Audience != "" {
+		request.Spec.Audiences = []string{wanted.Audience}
+	}
+	granted, err := l.Client.CoreV1().ServiceAccounts(l.Pod.Namespace).CreateToken(ctx, l.Pod.Spec.ServiceAccountName, request, metav1.CreateOptions{})
+	if err != nil {
+		return "", err
+	}
+	const name = "pod"
+	file = l.root.locate(accountPath + "/kubeconfig")
+	return file, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: l.Cluster.Host, CertificateAuthorityData: l.Cluster.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: granted.Status.Token}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: l.Pod.Namespace}},
+		CurrentContext: name,
+	}, file)
+}

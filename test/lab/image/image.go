@@ -1,0 +1,101 @@
+// Package image runs a pod as a process of a local program, which stands for its image's entry point.
+// There is no container, so the process is told of other paths and addresses than the spec's.
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/decant/decant/test/lab/kubelet"
+	"github.com/decant/decant/test/lab/process"
+)
+
+// Image is a program that pods can run.
+type Image struct {
+	Program string
+	Client  kubernetes.Interface // the kubelet's
+	Cluster *rest.Config         // of which a pod gets the address and the authority
+}
+
+// Name is the image of the pod's first container, without its registry, tag and digest.
+func Name(pod *corev1.Pod) string {
+	name, _, _ := strings.Cut(path.Base(pod.Spec.Containers[0].Image), "@")
+	name, _, _ = strings.Cut(name, ":")
+	return name
+}
+
+// launch is one start of a pod's container.
+type launch struct {
+	Image
+	kubelet.Sandbox
+	spec corev1.Container
+	root root
+}
+
+// Start is a kubelet.Runtime. It refuses with the reasons that a real kubelet gives.
+func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
+	spec := sandbox.Pod.Spec.Containers[0]
+	l := launch{i, sandbox, spec, root{folder: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
+	if err := checkImitated(sandbox.Pod); err != nil {
+		return nil, kubelet.Refusal{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate %w", err)}
+	}
+	kubeconfig, err := l.mountVolumes(ctx)
+	if err != nil {
+		return nil, kubelet.Refusal{Reason: "ContainerCreating", Cause: err}
+	}
+	if _, err := os.Stat(i.Program); err != nil {
+		return nil, kubelet.Refusal{Reason: "ErrImagePull", Cause: fmt.Errorf("no program stands for image %s: %w", spec.Image, err)}
+	}
+	env, err := l.environment(ctx)
+	if err != nil {
+		return nil, kubelet.Refusal{Reason: "CreateContainerConfigError", Cause: err}
+	}
+	running, err := process.Start(l.command(env, kubeconfig))
+	if err != nil {
+		return nil, err
+	}
+	return supervise(running, sandbox), nil
+}
+
+func (l launch) command(env variables, kubeconfig string) process.Command {
+	// Of two settings of one variable, the later counts.
+	command := process.Command{Path: l.Program, Log: l.Log, Env: []string{"HOSTNAME=" + l.Pod.Name, "HOME=" + l.root.folder}}
+	if kubeconfig != "" {
+		command.Env = append(command.Env, "KUBECONFIG="+kubeconfig)
+	}
+	for name, value := range env {
+		command.Env = append(command.Env, name+"="+l.root.translate(value))
+	}
+	for _, argument := range l.spec.Args {
+		command.Args = append(command.Args, confine(l.root.translate(env.expand(argument)), l.IP))
+	}
+	return command
+}
+
+// checkImitated keeps a pod from seeming to work while a part of its spec is passed over.
+func checkImitated(pod *corev1.Pod) error {
+	spec := pod.Spec.Containers[0]
+	switch hooks := spec.Lifecycle; {
+	case len(pod.Spec.Containers)+len(pod.Spec.InitContainers) > 1:
+		return errors.New("a second container")
+	case spec.Command != nil:
+		return errors.New("a command in place of the entry point")
+	case hooks != nil && (hooks.PostStart != nil || hooks.PreStop != nil && hooks.PreStop.Sleep == nil):
+		return errors.New("hooks other than a sleep before the stop")
+	}
+	for _, probe := range []*corev1.Probe{spec.StartupProbe, spec.ReadinessProbe, spec.LivenessProbe} {
+		if probe != nil && (probe.HTTPGet == nil || probe.HTTPGet.Host != "") {
+			return errors.New("probes other than an httpGet of the pod itself")
+		}
+	}
+	return nil
+}

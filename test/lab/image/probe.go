@@ -1,0 +1,88 @@
+package image
+
+import (
+	"crypto/tls"
+	"fmt"
+	"iter"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// verdicts runs a probe for as long as the process lives. An absent probe passes once.
+func (c *container) verdicts(probe *corev1.Probe) iter.Seq[bool] {
+	return func(yield func(passes bool) bool) {
+		if probe == nil {
+			yield(true)
+			return
+		}
+		var run streak
+		for next := c.started.Add(seconds(probe.InitialDelaySeconds)); ; {
+			select {
+			case <-c.Done():
+				return
+			case <-time.After(time.Until(next)):
+			}
+			next = time.Now().Add(seconds(probe.PeriodSeconds))
+			if run = run.after(c.passes(probe)); run.decides(probe) && !yield(run.passed) {
+				return
+			}
+		}
+	}
+}
+
+// streak is the latest results of a probe that were all alike.
+type streak struct {
+	passed bool
+	length int32
+}
+
+func (s streak) after(passed bool) streak {
+	if passed != s.passed {
+		return streak{passed, 1}
+	}
+	return streak{passed, s.length + 1}
+}
+
+func (s streak) decides(probe *corev1.Probe) bool {
+	if s.passed {
+		return s.length >= probe.SuccessThreshold
+	}
+	return s.length >= probe.FailureThreshold
+}
+
+func (c *container) passes(probe *corev1.Probe) bool {
+	get := probe.HTTPGet
+	port := get.Port.IntVal
+	if get.Port.Type == intstr.String {
+		i := slices.IndexFunc(c.spec.Ports, func(p corev1.ContainerPort) bool { return p.Name == get.Port.StrVal })
+		if i < 0 {
+			return false
+		}
+		port = c.spec.Ports[i].ContainerPort
+	}
+	url := fmt.Sprintf("%s://%s:%d/%s", strings.ToLower(string(get.Scheme)), c.podIP, port, strings.TrimPrefix(get.Path, "/"))
+	request, err := http.NewRequest(http.MethodGet, url, nil)
+	if err != nil {
+		return false
+	}
+	for _, header := range get.HTTPHeaders {
+		request.Header.Add(header.Name, header.Value)
+	}
+	client := http.Client{
+		Timeout: seconds(probe.TimeoutSeconds),
+		// A real kubelet checks no certificate either.
+		Transport:     &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	return response.StatusCode >= http.StatusOK && response.StatusCode < http.StatusBadRequest
+}

@@ -1,0 +1,70 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// source is the outcome of reading a Secret or a ConfigMap that a pod refers to.
+type source struct {
+	name     string
+	optional bool
+	data     map[string]string
+	err      error
+}
+
+func (l launch) secret(ctx context.Context, name string, optional *bool) source {
+	secret, err := l.Client.CoreV1().Secrets(l.Pod.Namespace).Get(ctx, name, metav1.GetOptions{})
+	s := source{name: "Secret " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
+	if err == nil {
+		s.add(secret.Data)
+	}
+	return s
+}
+
+func (l launch) configMap(ctx context.Context, name string, optional *bool) source {
+	configMap, err := l.Client.CoreV1().ConfigMaps(l.Pod.Namespace).Get(ctx, name, metav1.GetOptions{})
+	s := source{name: "ConfigMap " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
+	if err == nil {
+		maps.Copy(s.data, configMap.Data)
+		s.add(configMap.BinaryData)
+	}
+	return s
+}
+
+func (s source) add(data map[string][]byte) {
+	for key, value := range data {
+		s.data[key] = string(value)
+	}
+}
+
+// pick returns the items' values by path, or with no items every value by key.
+func (s source) pick(items []corev1.KeyToPath) (map[string]string, error) {
+	if s.err != nil && (!s.optional || !apierrors.IsNotFound(s.err)) {
+		return nil, s.err
+	}
+	if len(items) == 0 {
+		return s.data, nil
+	}
+	picked := map[string]string{}
+	for _, item := range items {
+		if value, found := s.data[item.Key]; found {
+			picked[item.Path] = value
+		} else if !s.optional {
+			return nil, fmt.Errorf("%s has no key %s", s.name, item.Key)
+		}
+	}
+	return picked, nil
+}
+
+func (s source) value(key string) (value string, found bool, err error) {
+	picked, err := s.pick([]corev1.KeyToPath{{Key: key, Path: key}})
+	value, found = picked[key]
+	return value, found, err
+}

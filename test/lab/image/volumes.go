@@ -1,0 +1,93 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// files are the contents of a volume, by relative path.
+type files = map[string]string
+
+// mountVolumes fills the root anew. It returns the path of a kubeconfig if the pod mounts its ServiceAccount's token.
+func (l launch) mountVolumes(ctx context.Context) (kubeconfig string, err error) {
+	if err := os.RemoveAll(l.root.folder); err != nil {
+		return "", err
+	}
+	// In this order a mount comes after the one that it lies in.
+	mounts := slices.SortedFunc(slices.Values(l.spec.VolumeMounts), func(a, b corev1.VolumeMount) int { return strings.Compare(a.MountPath, b.MountPath) })
+	for _, mount := range mounts {
+		// The API server has checked that the volume exists.
+		volume := l.Pod.Spec.Volumes[slices.IndexFunc(l.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
+		if token := accountToken(mount, volume); token != nil {
+			kubeconfig, err = l.writeKubeconfig(ctx, token)
+		} else {
+			err = l.mount(ctx, mount, volume)
+		}
+		if err != nil {
+			return "", fmt.Errorf("cannot mount volume %s: %w", mount.Name, err)
+		}
+	}
+	return kubeconfig, nil
+}
+
+func (l launch) mount(ctx context.Context, mount corev1.VolumeMount, volume corev1.Volume) error {
+	if mount.SubPath != "" || mount.SubPathExpr != "" {
+		return errors.New("the lab does not imitate subPath")
+	}
+	target := l.root.locate(mount.MountPath)
+	if err := errors.Join(os.RemoveAll(target), os.MkdirAll(filepath.Dir(target), 0o700)); err != nil {
+		return err
+	}
+	if disk, found := l.Volumes[volume.Name]; found {
+		return os.Symlink(disk, target)
+	}
+	content, err := l.contentOf(ctx, volume)
+	if err != nil {
+		return err
+	}
+	failures := []error{os.Mkdir(target, 0o700)}
+	for name, text := range content {
+		file := l.root.locate(path.Join(mount.MountPath, name))
+		failures = append(failures, os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(l.root.translate(text)), 0o400))
+	}
+	return errors.Join(failures...)
+}
+
+func (l launch) contentOf(ctx context.Context, volume corev1.Volume) (files, error) {
+	switch {
+	case volume.Secret != nil:
+		return l.secret(ctx, volume.Secret.SecretName, volume.Secret.Optional).pick(volume.Secret.Items)
+	case volume.ConfigMap != nil:
+		return l.configMap(ctx, volume.ConfigMap.Name, volume.ConfigMap.Optional).pick(volume.ConfigMap.Items)
+	case volume.Projected != nil:
+		all := files{}
+		for _, projection := range volume.Projected.Sources {
+			some, err := l.project(ctx, projection)
+			if err != nil {
+				return nil, err
+			}
+			maps.Copy(all, some)
+		}
+		return all, nil
+	}
+	return nil, errors.New("the lab does not imitate its kind")
+}
+
+func (l launch) project(ctx context.Context, projection corev1.VolumeProjection) (files, error) {
+	switch {
+	case projection.Secret != nil:
+		return l.secret(ctx, projection.Secret.Name, projection.Secret.Optional).pick(projection.Secret.Items)
+	case projection.ConfigMap != nil:
+		return l.configMap(ctx, projection.ConfigMap.Name, projection.ConfigMap.Optional).pick(projection.ConfigMap.Items)
+	}
+	return nil, errors.New("the lab projects only Secrets and ConfigMaps")
+}

@@ -1,0 +1,39 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/decant/decant/test/lab/otlp"
+)
+
+const tracesVariable = "OTEL_EXPORTER_OTLP_ENDPOINT"
+
+func (l *Lab) startTraces(context.Context) (err error) {
+	if !l.options.Traces {
+		return nil
+	}
+	if l.Traces, err = otlp.Start(net.JoinHostPort(l.network.Host(), "0")); err == nil {
+		l.onDown(l.Traces.Close)
+	}
+	return err
+}
+
+// DrawTraces shows as trees the traces that have the text as their id or as an attribute's value, or with no text all.
+func (l *Lab) DrawTraces(text string) (string, error) {
+	if l.Traces == nil {
+		return "", errors.New("without the option Traces, the lab receives none")
+	}
+	spans := l.Traces.Spans()
+	if len(spans) == 0 {
+		return "", fmt.Errorf("no span has arrived: a program that has %s from the lab sends them every few seconds", tracesVariable)
+	}
+	if text != "" {
+		if spans = spans.TracesWith(text); len(spans) == 0 {
+			return "", fmt.Errorf("no trace has %q as its id or as the value of an attribute", text)
+		}
+	}
+	return spans.String(), nil
+}

@@ -1,0 +1,43 @@
+package lab
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+)
+
+// writeValues writes the values that fit Decant's Helm chart to this lab. It comes before
+// registerGuard, whose part of the configuration the chart writes itself.
+func (l *Lab) writeValues(context.Context) error {
+	type object = map[string]any
+	content, err := os.ReadFile(l.ConfigFile)
+	if err != nil {
+		return err
+	}
+	var config object
+	if err := yaml.Unmarshal(content, &config); err != nil {
+		return err
+	}
+	// A real pod chooses this by itself. The lab's have a kubeconfig, and so take themselves to be outside.
+	config["reach"] = "direct"
+	namespaces := []string{Namespace}
+	if l.options.SecondCluster {
+		namespaces = append(namespaces, SecondNamespace)
+	}
+	values := object{
+		"temporal":         object{"address": l.TemporalAddress, "namespace": l.TemporalNamespace},
+		"brokerNamespaces": namespaces,
+		"config":           config,
+		"guard":            object{"namespaces": namespaces, "allowFrom": []object{{"ipBlock": object{"cidr": "127.0.0.0/8"}}}},
+	}
+	if l.Traces != nil {
+		values["env"] = []corev1.EnvVar{{Name: tracesVariable, Value: l.Traces.URL}}
+	}
+	if content, err = yaml.Marshal(values); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(l.Dir, "values.yaml"), content, 0o600)
+}
