@@ -67,13 +67,13 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 		if member.Fate == upgrade.FateKeep && len(boundPods(objects, []plan.Member{member})) == 0 {
 			continue // its disk is on the network, and it may run elsewhere by now
 		}
-		var objection *finding[Verdict]
+		var against objection
 		err := all.with(ctx, member.Cluster, func(s session) (err error) {
-			objection, err = s.judgeDead(ctx, call, member)
+			against, err = s.judgeDead(ctx, call, member)
 			return err
 		})
-		if err != nil || objection != nil {
-			return *cmp.Or(objection, &finding[Verdict]{}), err
+		if err != nil || against != nil {
+			return objected(against, err)
 		}
 		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); slices.Contains(stuck, pod) && !objects.IsOnPinnedDisk(member, pod) {
 			return failed[Verdict](onAnotherDisk(member))
@@ -92,21 +92,21 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 }
 
 // judgeDead returns nil if the member's cluster has itself lost it, and can do without it.
-func (s session) judgeDead(ctx context.Context, call Call, member plan.Member) (*finding[Verdict], error) {
-	if objection, err := s.judgeOthers(ctx, call, member); err != nil || objection != nil {
-		return objection, err
+func (s session) judgeDead(ctx context.Context, call Call, member plan.Member) (objection, error) {
+	if against, err := s.judgeOthers(ctx, call, member); err != nil || against != nil {
+		return against, err
 	}
 	if member.Fate != upgrade.FateKeep {
-		if objection, err := s.judgeWiped(ctx, member); err != nil || objection != nil {
-			return objection, err
+		if against, err := s.judgeWiped(ctx, member); err != nil || against != nil {
+			return against, err
 		}
 	}
 	state, err := s.Observe(ctx)
 	if broker, _ := state.Broker(member.ID); err == nil && broker.Alive && !member.NoBroker && !member.Unjoined {
-		return &finding[Verdict]{holdUp: s.a.blockedBy(upgrade.Blocker{
+		return notYet(s.a.blockedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonNodeDown, Subject: member.Node, Message: fmt.Sprintf("the cluster still hears from broker %d, so the machine is not dead", member.ID),
 			Fix: "Bring its kubelet back, or power the machine off.",
-		})}, nil
+		})), nil
 	}
 	return nil, err
 }
@@ -117,8 +117,8 @@ func (s session) forceScaledAway(ctx context.Context, call Call, member plan.Mem
 	if len(blockers) > 0 {
 		return held[Verdict](s.a.blockedBy(blockers...))
 	}
-	if objection, err := s.judgeDead(ctx, call, member); err != nil || objection != nil {
-		return *cmp.Or(objection, &finding[Verdict]{}), err
+	if against, err := s.judgeDead(ctx, call, member); err != nil || against != nil {
+		return objected(against, err)
 	}
 	_, err := s.a.force(ctx, []*corev1.Pod{pod}, death)
 	return finding[Verdict]{holdUp: s.a.stopping(member)}, err
@@ -168,15 +168,15 @@ func (a *Activities) drainDead(ctx context.Context, call Call, node *corev1.Node
 }
 
 // judgeOthers returns nil unless a broker is down on another node than the member's.
-func (s session) judgeOthers(ctx context.Context, call Call, member plan.Member) (*finding[Verdict], error) {
+func (s session) judgeOthers(ctx context.Context, call Call, member plan.Member) (objection, error) {
 	snapshot, found, err := s.survey(ctx)
 	if err != nil {
 		return nil, err
 	}
-	readHolds(&snapshot, call.Owner)
+	readMarks(&snapshot, call.Owner)
 	found.Excuse(append(slices.Clone(call.Mates), member.AsMate()))
 	if blockers := snapshot.OthersDown(found, member.Node); len(blockers) > 0 {
-		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, nil
+		return notYet(s.a.blockedBy(blockers...)), nil
 	}
 	return nil, nil
 }

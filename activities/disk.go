@@ -1,70 +1,15 @@
 package activities
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
 	"github.com/decant/decant/upgrade"
 )
-
-// Verdict is the result of a step that needs proof that a member can be done without.
-type Verdict struct {
-	// Refused says why the proof failed. The member must then run again, and be emptied again.
-	Refused string `json:"refused,omitempty"`
-	// Proof is nil if there was nothing left to do.
-	Proof *upgrade.Proof `json:"proof,omitempty"`
-}
-
-func (a *Activities) proof(subject, evidence string) *upgrade.Proof {
-	return &upgrade.Proof{Subject: subject, Evidence: evidence, ReadAt: a.Clock.Now().UTC()}
-}
-
-// vacancy reads whether nothing would be lost with a member's disk. A combined node must pass both as a broker and as a voter.
-func (s session) vacancy(ctx context.Context, member plan.Member) (quorum.Vacancy, error) {
-	vacancy, _, err := s.brokerVacancy(ctx, member)
-	if err != nil || !vacancy.Empty || !member.Votes() {
-		return vacancy, err
-	}
-	state, err := s.Observe(ctx)
-	evidence, proven := state.Dispensable(member.Pod)
-	if len(state.Unhealthy) > 0 && len(state.Brokers) == 0 {
-		evidence, proven = strings.Join(state.Unhealthy, "; "), false
-	}
-	vacancy.Empty, vacancy.Evidence = proven, strings.TrimPrefix(vacancy.Evidence+"; "+evidence, "; ")
-	return vacancy, err
-}
-
-// brokerVacancy has blockers only for a broker that is to be refilled, and so need not be empty.
-func (s session) brokerVacancy(ctx context.Context, member plan.Member) (quorum.Vacancy, []upgrade.Blocker, error) {
-	switch {
-	case member.NoBroker:
-		return quorum.Vacancy{Empty: true, Out: true}, nil, nil
-	case member.Refills() && !member.Unjoined:
-		return s.copies(ctx, member)
-	case !member.Unjoined:
-		vacancy, err := s.Vacancy(ctx, member.ID)
-		return vacancy, nil, err
-	}
-	state, err := s.Observe(ctx)
-	if err != nil || len(state.Unhealthy) > 0 || !state.AccountedForWithout(member.Pod) {
-		vacancy := quorum.Vacancy{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}
-		if err != nil || !member.Refills() {
-			return vacancy, nil, err
-		}
-		return vacancy, []upgrade.Blocker{{
-			Reason: upgrade.ReasonUnhealthy, Subject: member.String(), Message: "it is not proven empty: " + vacancy.Evidence,
-			Fix: "Let the cluster recover. If this broker has been given replicas since, ask for its rebuild again.",
-		}}, nil
-	}
-	return quorum.Vacancy{Empty: true, Out: true, Evidence: fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))}, nil, nil
-}
 
 // AwaitOut waits until a member whose disk is to go has stopped, and is fenced or removed.
 func (a *Activities) AwaitOut(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
@@ -76,7 +21,7 @@ func (a *Activities) AwaitOut(ctx context.Context, call Call, member plan.Member
 		}
 		if member.Pool != "" && member.ScalesAway() {
 			if found, err := s.awaitRemoval(ctx, call.Owner, objects, member); err != nil || found != nil {
-				return *cmp.Or(found, &finding[Verdict]{}), err
+				return objected(found, err)
 			}
 		}
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
@@ -159,10 +104,10 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		if err != nil || !vacancy.Empty || !vacancy.Out {
 			return patience.refuse("not proven empty and stopped: "+vacancy.Evidence, err)
 		}
-		if objection, err := s.judgeOthers(ctx, call, member); err != nil || objection != nil && member.Fate == upgrade.FateRebuild {
+		if against, err := s.judgeOthers(ctx, call, member); err != nil || against != nil && member.Fate == upgrade.FateRebuild {
 			return patience.refuse("another broker is down", err) // and this member still has data that may be needed
-		} else if objection != nil {
-			return *objection, nil
+		} else if against != nil {
+			return *against, nil
 		}
 		var names []string
 		for _, claim := range claims {

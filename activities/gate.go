@@ -86,3 +86,13 @@ func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []s
 	}
 	return notes
 }
+
+// write is until for one change to Kubernetes.
+func (a *Activities) write(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
+	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {
+		if err := a.pass(ctx, call.Gate); err != nil {
+			return doneUnless(err)
+		}
+		return doneUnless(change(ctx))
+	})
+}

@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/quorum"
 	"github.com/decant/decant/upgrade"
 )
 
-// Haunting is a cluster, and the ghosts to remove from it.
-type Haunting struct {
+// GhostList is a cluster, and the ghosts to remove from it.
+type GhostList struct {
 	Cluster plan.ClusterRef `json:"cluster"`
 	Ghosts  []upgrade.Ghost `json:"ghosts,omitempty"`
 	// Notes say what is left alone, and why.
@@ -24,43 +23,43 @@ type Haunting struct {
 }
 
 // FindGhosts parses a request for a removal, and pins the cluster and its proven ghosts. It waits out a look-up that fails.
-func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[Haunting], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Haunting], error) {
+func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[GhostList], error) {
+	return until(ctx, a, call, func(ctx context.Context) (finding[GhostList], error) {
 		if len(arguments) != 1 {
-			return failed[Haunting](upgrade.BadInput(`bad request: %s takes one input, such as {"cluster":"streaming/broker"}, and was given %d`, upgrade.GhostsWorkflowName, len(arguments)))
+			return failed[GhostList](upgrade.BadInput(`bad request: %s takes one input, such as {"cluster":"streaming/broker"}, and was given %d`, upgrade.GhostsWorkflowName, len(arguments)))
 		}
 		removal, err := upgrade.ParseGhostRemoval(arguments[0])
 		if err != nil {
-			return failed[Haunting](err)
+			return failed[GhostList](err)
 		}
 		snapshot, err := a.snapshotOf(ctx, removal.Cluster)
 		if err != nil {
-			return failed[Haunting](err)
+			return failed[GhostList](err)
 		}
 		found := snapshot.Clusters[0]
-		ghosts, err := a.callOn(ctx, snapshot, found)
+		ghosts, err := a.readGhosts(ctx, snapshot, found)
 		if err != nil {
-			return failed[Haunting](blame(found.Ref, err))
+			return failed[GhostList](blame(found.Ref, err))
 		}
 		if blockers := found.Unanswered(); len(blockers) > 0 {
-			return held[Haunting](a.blockedBy(blockers...))
+			return held[GhostList](a.blockedBy(blockers...))
 		}
-		haunting := Haunting{Cluster: found.Ref}
-		if haunting.Ghosts, haunting.Notes, err = found.ChooseGhosts(ghosts, removal.Brokers); err == nil {
-			haunting.Held, err = a.Kube.HoldsCluster(ctx, call.Owner, found.Ref)
+		list := GhostList{Cluster: found.Ref}
+		if list.Ghosts, list.Notes, err = found.ChooseGhosts(ghosts, removal.Brokers); err == nil {
+			list.Held, err = a.Kube.HoldsCluster(ctx, call.Owner, found.Ref)
 		}
-		return finding[Haunting]{done: true, value: haunting}, err
+		return finding[GhostList]{done: true, value: list}, err
 	})
 }
 
-// Exorcism is the removal of one ghost.
-type Exorcism struct {
+// GhostOf is the removal of one ghost.
+type GhostOf struct {
 	Cluster plan.ClusterRef `json:"cluster"`
 	// Ghost is as it was proven at first. Its successor is the one to get its replicas.
 	Ghost upgrade.Ghost `json:"ghost"`
 }
 
-func (in Exorcism) terms(s session) quorum.Terms {
+func (in GhostOf) terms(s session) quorum.Terms {
 	return Evacuation{Route: plan.GhostRoute(in.Ghost), Final: true}.terms(s)
 }
 
@@ -72,7 +71,7 @@ type GhostVerdict struct {
 }
 
 // DecommissionGhost starts to empty a ghost, on proof read here and now that it is one and that nothing is lost with it.
-func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in Exorcism) (Outcome[GhostVerdict], error) {
+func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostOf) (Outcome[GhostVerdict], error) {
 	var actedOn *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
 	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[GhostVerdict], error) {
 		found, err := s.onProofOf(ctx, in.Ghost, func(ghost plan.Broker) error {
@@ -95,7 +94,7 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in Exorci
 
 // ForgetGhost waits until a ghost holds nothing, and then has its cluster drop it, on fresh proof.
 // The two are one look, since a new partition can be placed on a member that is down.
-func (a *Activities) ForgetGhost(ctx context.Context, call Call, in Exorcism) (Outcome[GhostVerdict], error) {
+func (a *Activities) ForgetGhost(ctx context.Context, call Call, in GhostOf) (Outcome[GhostVerdict], error) {
 	meter, id, name := plan.ResumeMeter(lastWait(ctx, call).Progress), in.Ghost.ID, plan.GhostName(in.Ghost)
 	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[GhostVerdict], error) {
 		state, err := s.Observe(ctx)
@@ -152,7 +151,7 @@ func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(p
 
 // GhostRetreat is a removal that is to be called off.
 type GhostRetreat struct {
-	Exorcism
+	GhostOf
 	// Shared is true if the lock's holder may have moves of its own.
 	Shared bool `json:"shared,omitempty"`
 }
@@ -168,17 +167,4 @@ func (a *Activities) RecallGhost(ctx context.Context, call Call, in GhostRetreat
 		removed, err := s.Recall(ctx, in.Ghost.ID, s.lock)
 		return finding[bool]{done: true, value: removed || !state.Lists(in.Ghost.ID)}, err
 	})
-}
-
-// snapshotOf is a snapshot with only the cluster of the given namespace/name, or with all for "".
-func (a *Activities) snapshotOf(ctx context.Context, name string) (plan.Snapshot, error) {
-	snapshot, err := a.snapshot(ctx, kube.Scope{})
-	if err != nil || name == "" {
-		return snapshot, err
-	}
-	snapshot.Clusters = slices.DeleteFunc(snapshot.Clusters, func(found *plan.Found) bool { return found.Ref.String() != name })
-	if len(snapshot.Clusters) == 0 {
-		return snapshot, upgrade.BadInput("no pod is a broker of a cluster %q; `decant ghosts` lists the clusters, as namespace/name", name)
-	}
-	return snapshot, nil
 }

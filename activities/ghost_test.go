@@ -129,7 +129,7 @@ func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hau
 	a.Catalog, err = quorum.NewCatalog(a.Kube, []quorum.System{cluster}, nil)
 	require.NoError(t, err)
 	call := Call{Owner: Owner{Upgrade: "ghosts", Run: "run"}}
-	in := Exorcism{Cluster: plan.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka", ID: "id"}, Ghost: upgrade.Ghost{ID: 0, Successor: new(int32(7))}}
+	in := GhostOf{Cluster: plan.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka", ID: "id"}, Ghost: upgrade.Ghost{ID: 0, Successor: new(int32(7))}}
 	require.NoError(t, a.Kube.LockCluster(t.Context(), call.Owner, in.Cluster))
 
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()

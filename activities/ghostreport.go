@@ -17,7 +17,7 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 	reports := []upgrade.GhostReport{}
 	for _, found := range snapshot.Clusters {
 		report := upgrade.GhostReport{Cluster: found.Ref.String(), System: found.Ref.System, Ghosts: []upgrade.Ghost{}}
-		if ghosts, err := a.callOn(ctx, snapshot, found); err != nil {
+		if ghosts, err := a.readGhosts(ctx, snapshot, found); err != nil {
 			report.Error = err.Error()
 		} else if report.HeldBy, err = a.Kube.ClusterRival(ctx, Owner{}, found.Ref); err != nil {
 			return nil, err
@@ -38,7 +38,7 @@ func (a *Activities) ghostsInPlan(ctx context.Context, snapshot plan.Snapshot) [
 		if found.Err != nil || len(found.State.Suspects()) == 0 {
 			continue
 		}
-		ghosts, err := a.callOn(ctx, snapshot, &plan.Found{Ref: found.Ref, Pods: found.Pods})
+		ghosts, err := a.readGhosts(ctx, snapshot, &plan.Found{Ref: found.Ref, Pods: found.Pods})
 		if err != nil {
 			ghosts = found.UnreadGhosts(err)
 		}
@@ -47,8 +47,8 @@ func (a *Activities) ghostsInPlan(ctx context.Context, snapshot plan.Snapshot) [
 	return all
 }
 
-// callOn connects to a cluster, pins its id, and judges its ghosts.
-func (a *Activities) callOn(ctx context.Context, snapshot plan.Snapshot, found *plan.Found) ([]upgrade.Ghost, error) {
+// readGhosts connects to a cluster, pins its id, and judges its ghosts.
+func (a *Activities) readGhosts(ctx context.Context, snapshot plan.Snapshot, found *plan.Found) ([]upgrade.Ghost, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	cluster, err := a.Catalog.Connect(ctx, found.Ref)

@@ -117,7 +117,7 @@ func (a *Activities) handOver(ctx context.Context, call Call, in Departure) (Han
 	if err := a.requireFewDown(ctx, in.Clusters, in.Machine.Node); err != nil {
 		return Handover{}, plan.Snapshot{}, err
 	}
-	snapshot, err := a.around(ctx, kube.Scope{Node: in.Machine.Node})
+	snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 	if err != nil {
 		return Handover{}, plan.Snapshot{}, err
 	}

@@ -50,7 +50,7 @@ func (a *Activities) Route(ctx context.Context, call Call, in Departing) (Outcom
 		if blockers := snapshot.Health(found); len(blockers) > 0 {
 			return held[plan.Route](a.blockedBy(blockers...))
 		}
-		readHolds(&snapshot, call.Owner)
+		readMarks(&snapshot, call.Owner)
 		return done(plan.RouteOf(found.State, in.Brokers, snapshot.Pending(found)).Bequeathing(in.Cluster, in.Successions))
 	})
 }

@@ -99,7 +99,7 @@ func TestOnlyOurOwnDecommissionOfAGhostIsRecalled(t *testing.T) {
 		require.NoError(s.t, s.brokers.Decommission(brokers.Decant, ghost.ID))
 	}
 	step := func(s *scene) string {
-		return perform(s, s.RecallGhost, GhostRetreat{Exorcism: Exorcism{Cluster: s.cluster, Ghost: ghost}})
+		return perform(s, s.RecallGhost, GhostRetreat{GhostOf: GhostOf{Cluster: s.cluster, Ghost: ghost}})
 	}
 	trial{system: brokers.Redpanda, prepare: prepare, step: step, effects: []any{brokers.Recommission}, obstacle: map[string]obstacle{
 		"it was leaving already": {`"done":true`, func(*scene) { ghost.Leaving = true }},

@@ -43,7 +43,7 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in Newcomer) (
 		if fault == "" {
 			fault, patience = plan.Mismatch(objects.Node(in.Name), in.Expect), min(patience, hiccup)
 		}
-		wanted := func() error { return stillWanted(ctx) }
+		wanted := whileWanted(ctx)
 		if node := objects.Node(in.Name); fault == "" {
 			return doneUnless(a.Kube.Welcome(ctx, call.Owner, node, kube.StageAdded, wanted))
 		} else if node != nil {

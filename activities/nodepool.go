@@ -1,7 +1,6 @@
 package activities
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -136,15 +135,15 @@ func (s session) removeFromPool(ctx context.Context, call Call, member plan.Memb
 	if blockers := objects.MayResize(namespace, member.Pool); len(blockers) > 0 {
 		return held[Verdict](a.blockedBy(blockers...))
 	}
-	if objection, err := s.judgeScaledAway(ctx, call, member); err != nil || objection != nil {
-		return *cmp.Or(objection, &finding[Verdict]{}), err
+	if against, err := s.judgeScaledAway(ctx, call, member); err != nil || against != nil {
+		return objected(against, err)
 	}
 	pending, err := a.Kube.RemoveFromPool(ctx, call.Owner, namespace, member.Pool, member.Position)
 	return finding[Verdict]{done: pending == "", holdUp: a.expecting(member.String(), "%s", pending)}, err
 }
 
 // awaitRemoval returns nil once the operator has dropped the member's id. It never will if the broker has received a replica meanwhile.
-func (s session) awaitRemoval(ctx context.Context, owner Owner, objects plan.Objects, member plan.Member) (*finding[Verdict], error) {
+func (s session) awaitRemoval(ctx context.Context, owner Owner, objects plan.Objects, member plan.Member) (objection, error) {
 	pending, err := poolPending(objects, owner, member.Cluster.Namespace, member.Pool)
 	switch {
 	case err != nil:
@@ -152,7 +151,7 @@ func (s session) awaitRemoval(ctx context.Context, owner Owner, objects plan.Obj
 	case pending == "" && objects.OutOfPool(member):
 		return nil, nil
 	case pending == "":
-		return &finding[Verdict]{done: true, value: Verdict{Refused: "pod " + member.Pod + " is in its pool again"}}, nil
+		return refused("pod " + member.Pod + " is in its pool again"), nil
 	}
 	vacancy, err := s.vacancy(ctx, member)
 	return &finding[Verdict]{done: !vacancy.Empty, value: Verdict{Refused: vacancy.Evidence}, holdUp: s.a.expecting(member.String(), "%s", pending)}, err

@@ -1,7 +1,6 @@
 package activities
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -56,24 +55,8 @@ func tryCopies(ctx context.Context, all *sessions, members []plan.Member) (block
 // Seize puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.
 func (a *Activities) Seize(ctx context.Context, call Call, machine plan.Machine) (Outcome[Nothing], error) {
 	return a.write(ctx, call, func(ctx context.Context) error {
-		return a.Kube.Seize(ctx, call.Owner, machine, func() error { return stillWanted(ctx) })
+		return a.Kube.Seize(ctx, call.Owner, machine, whileWanted(ctx))
 	})
-}
-
-// copies reads whether the other brokers have enough of all that a member holds.
-func (s session) copies(ctx context.Context, member plan.Member) (quorum.Vacancy, []upgrade.Blocker, error) {
-	copies, err := s.Copies(ctx, member.ID)
-	if err != nil {
-		return quorum.Vacancy{}, nil, err
-	}
-	if blockers := copies.Blockers(member.String(), member.AllowOutage); len(blockers) > 0 {
-		return quorum.Vacancy{Evidence: blockers[0].Message}, blockers, nil
-	}
-	evidence := copies.Evidence(member.ID)
-	if copies.Out {
-		evidence += ", and it is down"
-	}
-	return quorum.Vacancy{Empty: true, Out: copies.Out, Evidence: evidence}, nil, nil
 }
 
 // Supersede starts to empty the id of a broker whose disk was deleted, and whose pod has come back under another.
@@ -86,8 +69,9 @@ func (a *Activities) Supersede(ctx context.Context, call Call, in Evacuation) (O
 		if broker, listed := state.Broker(in.Member.ID); broker.Alive {
 			return held[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
 		} else if listed && !broker.Leaving {
-			if objection, err := s.judgeOthers(ctx, call, in.Member); err != nil || objection != nil {
-				return finding[Nothing]{holdUp: cmp.Or(objection, &finding[Verdict]{}).holdUp}, err
+			if against, err := s.judgeOthers(ctx, call, in.Member); err != nil || against != nil {
+				found, err := objected(against, err)
+				return finding[Nothing]{holdUp: found.holdUp}, err
 			}
 		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.terms(s)))

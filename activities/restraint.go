@@ -2,40 +2,13 @@ package activities
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/upgrade"
 )
-
-// review adds the provider's own word to a plan.
-func (a *Activities) review(ctx context.Context, request upgrade.Request, snapshot plan.Snapshot, decision *plan.Decision) {
-	if len(decision.Plan.Nodes) == 0 {
-		return
-	}
-	_, decision.Restrains = a.Providers[request.Provider].(provider.Restrainer)
-	reviewer, reviews := a.Providers[request.Provider].(provider.Reviewer)
-	if !reviews {
-		return
-	}
-	var machines []plan.Machine
-	for _, node := range decision.Plan.Nodes {
-		machines = append(machines, plan.MachineOf(snapshot.Node(node.Name)))
-	}
-	notes, err := reviewer.Review(ctx, machines)
-	decision.Plan.Notes = append(decision.Plan.Notes, notes...)
-	failure, failed := errors.AsType[*blockerError](providerError(request.Provider, err))
-	switch {
-	case failed && request.Trigger == upgrade.TriggerHold: // the machine is going, and its brokers must not wait for what may not be needed
-		decision.Plan.Notes = append(decision.Plan.Notes, failure.String()+".")
-	case failed:
-		decision.Plan.Blockers = append(decision.Plan.Blockers, failure.Blocker)
-	}
-}
 
 // Restraint is the nodes whose provider must leave them alone.
 type Restraint struct {

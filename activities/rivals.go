@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"go.temporal.io/api/workflowservice/v1"
-	"go.temporal.io/sdk/activity"
-
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
@@ -88,19 +85,4 @@ func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster pl
 		}
 	}
 	return nil
-}
-
-// stillWanted asks Temporal whether this attempt is the current one. It guards a first mark, for which
-// no object can show that it is late. The SDK's own heartbeat will not do, since it may only be queued.
-func stillWanted(ctx context.Context) error {
-	info := activity.GetInfo(ctx)
-	_, err := activity.GetClient(ctx).WorkflowService().RecordActivityTaskHeartbeat(ctx,
-		&workflowservice.RecordActivityTaskHeartbeatRequest{Namespace: info.Namespace, TaskToken: info.TaskToken})
-	if err == nil {
-		return nil
-	}
-	return &blockerError{Blocker: upgrade.Blocker{
-		Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: fmt.Sprintf("it does not confirm that this step is still wanted: %v", err),
-		Fix: "Check that the worker reaches Temporal.",
-	}}
 }

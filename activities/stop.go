@@ -1,7 +1,6 @@
 package activities
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -60,7 +59,7 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			}
 		}
 		if found, err := a.judge(ctx, call, all, in, running); err != nil || found != nil {
-			return *cmp.Or(found, &finding[Verdict]{}), err
+			return objected(found, err)
 		}
 		return a.stopAll(ctx, call.Owner, objects, in.Machine, running, begun)
 	})
@@ -89,29 +88,29 @@ func (a *Activities) holdBack(ctx context.Context, call Call, machine plan.Machi
 }
 
 // judge returns nil if every cluster can do without its members.
-func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Stop, running []plan.Member) (objection *finding[Verdict], err error) {
+func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Stop, running []plan.Member) (against objection, err error) {
 	for _, member := range running {
 		err = all.with(ctx, member.Cluster, func(s session) (err error) {
 			if member.Fate == upgrade.FateKeep {
-				objection, err = s.judgeKept(ctx, call, member, in.AllowOutage)
+				against, err = s.judgeKept(ctx, call, member, in.AllowOutage)
 				return err
 			}
-			if objection, err = s.judgeWiped(ctx, member); err == nil && objection == nil {
-				objection, err = s.judgeOthers(ctx, call, member)
+			if against, err = s.judgeWiped(ctx, member); err == nil && against == nil {
+				against, err = s.judgeOthers(ctx, call, member)
 			}
-			if err == nil && objection == nil && member.Refills() {
-				objection, err = s.stepDownIfMember(ctx, member)
+			if err == nil && against == nil && member.Refills() {
+				against, err = s.stepDownIfMember(ctx, member)
 			}
 			return err
 		})
-		if err != nil || objection != nil {
+		if err != nil || against != nil {
 			break
 		}
 	}
-	return objection, err
+	return against, err
 }
 
-func (s session) judgeKept(ctx context.Context, call Call, member plan.Member, allowOutage []string) (*finding[Verdict], error) {
+func (s session) judgeKept(ctx context.Context, call Call, member plan.Member, allowOutage []string) (objection, error) {
 	if _, err := s.ClearStale(ctx); err != nil {
 		return nil, err
 	}
@@ -121,7 +120,7 @@ func (s session) judgeKept(ctx context.Context, call Call, member plan.Member, a
 	}
 	found.Excuse(call.Mates)
 	if blockers := snapshot.MayStop(found, member, allowOutage); len(blockers) > 0 {
-		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, nil
+		return notYet(s.a.blockedBy(blockers...)), nil
 	}
 	if member.NoBroker {
 		return nil, nil
@@ -130,7 +129,7 @@ func (s session) judgeKept(ctx context.Context, call Call, member plan.Member, a
 }
 
 // stepDownIfMember passes over a broker whose move has ended in its removal since its rebuild was asked for.
-func (s session) stepDownIfMember(ctx context.Context, member plan.Member) (*finding[Verdict], error) {
+func (s session) stepDownIfMember(ctx context.Context, member plan.Member) (objection, error) {
 	state, err := s.Observe(ctx)
 	if _, listed := state.Broker(member.ID); err != nil || !listed || member.Unjoined {
 		return nil, err
@@ -139,25 +138,25 @@ func (s session) stepDownIfMember(ctx context.Context, member plan.Member) (*fin
 }
 
 // stepDown moves leadership off and is the last check, since a system's own probe speaks of the broker as it then is.
-func (s session) stepDown(ctx context.Context, member plan.Member, allowOutage []string) (*finding[Verdict], error) {
+func (s session) stepDown(ctx context.Context, member plan.Member, allowOutage []string) (objection, error) {
 	readiness, err := s.StepDown(ctx, member.ID, s.lock)
 	if err == nil && readiness.Pending != "" {
-		return &finding[Verdict]{holdUp: s.a.expecting(member.String(), "%s", readiness.Pending)}, nil
+		return notYet(s.a.expecting(member.String(), "%s", readiness.Pending)), nil
 	}
 	if blockers := plan.AtRisk(readiness.AtRisk, member.String(), allowOutage); len(blockers) > 0 {
-		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, err
+		return notYet(s.a.blockedBy(blockers...)), err
 	}
 	return nil, err
 }
 
 // judgeWiped refuses a broker that can be emptied again, and blocks on one whose peers must catch up.
-func (s session) judgeWiped(ctx context.Context, member plan.Member) (*finding[Verdict], error) {
+func (s session) judgeWiped(ctx context.Context, member plan.Member) (objection, error) {
 	vacancy, blockers, err := s.brokerVacancy(ctx, member)
 	if len(blockers) > 0 {
-		return &finding[Verdict]{holdUp: s.a.blockedBy(blockers...)}, nil
+		return notYet(s.a.blockedBy(blockers...)), nil
 	}
 	if err == nil && !vacancy.Empty {
-		return &finding[Verdict]{done: true, value: Verdict{Refused: vacancy.Evidence}}, nil
+		return refused(vacancy.Evidence), nil
 	}
 	if err == nil && member.Votes() {
 		vacancy, err = s.vacancy(ctx, member)
@@ -165,7 +164,7 @@ func (s session) judgeWiped(ctx context.Context, member plan.Member) (*finding[V
 	if err != nil || vacancy.Empty {
 		return nil, err
 	}
-	return &finding[Verdict]{holdUp: s.a.blockedBy(plan.VoterNeeded(member, vacancy.Evidence))}, nil
+	return notYet(s.a.blockedBy(plan.VoterNeeded(member, vacancy.Evidence))), nil
 }
 
 func onAnotherDisk(member plan.Member) error {

@@ -19,7 +19,7 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in plan.Surge) (Out
 		if err := a.pass(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		return doneUnless(a.Kube.Scale(ctx, call.Owner, in.Cluster.Namespace, in.StatefulSet, in.From, in.From+int32(in.Brokers), func() error { return stillWanted(ctx) }))
+		return doneUnless(a.Kube.Scale(ctx, call.Owner, in.Cluster.Namespace, in.StatefulSet, in.From, in.From+int32(in.Brokers), whileWanted(ctx)))
 	})
 }
 
@@ -153,26 +153,26 @@ func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Membe
 		if err := a.pass(ctx, call.Gate); err != nil {
 			return failed[Verdict](err)
 		}
-		if objection, err := s.judgeScaledAway(ctx, call, member); err != nil || objection != nil {
-			return *cmp.Or(objection, &finding[Verdict]{}), err
+		if against, err := s.judgeScaledAway(ctx, call, member); err != nil || against != nil {
+			return objected(against, err)
 		}
-		return finding[Verdict]{done: true}, a.Kube.Scale(ctx, call.Owner, set.Namespace, set.Name, member.Position+1, member.Position, func() error { return stillWanted(ctx) })
+		return finding[Verdict]{done: true}, a.Kube.Scale(ctx, call.Owner, set.Namespace, set.Name, member.Position+1, member.Position, whileWanted(ctx))
 	})
 }
 
 // judgeScaledAway returns nil if the pod is still the pinned broker's, that is empty, and nothing is down.
-func (s session) judgeScaledAway(ctx context.Context, call Call, member plan.Member) (*finding[Verdict], error) {
+func (s session) judgeScaledAway(ctx context.Context, call Call, member plan.Member) (objection, error) {
 	objects, err := s.a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 	switch {
 	case err != nil:
 		return nil, err
 	case len(objects.Undeleted(member)) < len(member.Claims):
-		return &finding[Verdict]{done: true, value: Verdict{Refused: "pod " + member.Pod + " has another disk than the one that was inspected"}}, nil
+		return refused("pod " + member.Pod + " has another disk than the one that was inspected"), nil
 	case len(boundPods(objects, []plan.Member{member})) > 0 && member.Node != "" && downNode(objects, member.Node) != nil:
-		return &finding[Verdict]{holdUp: s.a.blockedBy(plan.NodeDown(member.Node))}, nil
+		return notYet(s.a.blockedBy(plan.NodeDown(member.Node))), nil
 	}
 	if vacancy, err := s.vacancy(ctx, member); err != nil || !vacancy.Empty {
-		return &finding[Verdict]{done: true, value: Verdict{Refused: vacancy.Evidence}}, err
+		return refused(vacancy.Evidence), err
 	}
 	return s.judgeOthers(ctx, call, member)
 }
@@ -192,7 +192,7 @@ func (a *Activities) ScaleBack(ctx context.Context, call Call, member plan.Membe
 			pending, err := a.Kube.ReturnToPool(ctx, call.Owner, member.Cluster.Namespace, member.Pool, member.Position)
 			return a.onceOperated(member.Cluster, pending, err)
 		}
-		return doneUnless(a.Kube.ScaleBack(ctx, call.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position, func() error { return stillWanted(ctx) }))
+		return doneUnless(a.Kube.ScaleBack(ctx, call.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position, whileWanted(ctx)))
 	})
 }
 

@@ -59,9 +59,9 @@ type groupRun struct {
 }
 
 func newGroupRun(ctx workflow.Context, group Group) *groupRun {
-	c := newUplink(ctx, group.Assignment)
+	link := newUplink(ctx, group.Assignment)
 	own := entry{OfGroup: true, Task: upgrade.Task{Name: group.Name, State: upgrade.TaskRunning}}
-	g := &groupRun{task: c.adopt(ctx, own), dispatcher: &dispatcher{uplink: c}, group: group, remaining: group.Nodes}
+	g := &groupRun{task: link.adopt(ctx, own), dispatcher: &dispatcher{uplink: link}, group: group, remaining: group.Nodes}
 	onSignal(ctx, signalReady, ownSignal, func(node string) { g.ready = append(g.ready, node) })
 	return g
 }

@@ -32,13 +32,13 @@ type WaveFacts struct {
 // UpgradeNode takes one node through the rest of the runbook. If that is cut short, it leaves the
 // node's members running: the old ones before the point of no return, new ones after it.
 func UpgradeNode(ctx workflow.Context, node Node) (Result, error) {
-	c := newUplink(ctx, node.Assignment)
-	n := &nodeRun{task: c.adopt(ctx, node.Entry), decision: node.Decision, wave: node.Wave, heeded: node.Heeded}
+	link := newUplink(ctx, node.Assignment)
+	n := &nodeRun{task: link.adopt(ctx, node.Entry), decision: node.Decision, wave: node.Wave, heeded: node.Heeded}
 	n.mates, n.tend = node.Wave.Mates, anchorsOf(node.Decision.Members)
 	onSignal(ctx, signalTurn, ownSignal, func(any) { n.hasTurn = true })
 	err := n.conclude(ctx, n.heeding(ctx, n.carryOut))
 	n.end(ctx, err)
-	return c.finish(ctx, n.result, err)
+	return link.finish(ctx, n.result, err)
 }
 
 type nodeRun struct {

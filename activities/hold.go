@@ -110,7 +110,7 @@ func sameMinute(a, b *upgrade.Deadline) bool {
 func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in Holding) (Outcome[*upgrade.Proof], error) {
 	return until(ctx, a, call, func(ctx context.Context) (finding[*upgrade.Proof], error) {
 		waiting := holdUp{waitingFor: "another upgrade to empty " + in.Machine.Node}
-		snapshot, err := a.around(ctx, kube.Scope{Node: in.Machine.Node})
+		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 		node := snapshot.Node(in.Machine.Node)
 		if err != nil || node == nil || node.UID != in.Machine.UID {
 			return finding[*upgrade.Proof]{holdUp: waiting}, err

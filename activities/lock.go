@@ -1,0 +1,104 @@
+package activities
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/activity"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// Holdings are what an upgrade locks.
+type Holdings struct {
+	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
+	Nodes    []string          `json:"nodes,omitempty"`
+	// Skipped need no upgrade, but count against the budget if they go down.
+	Skipped []string `json:"skipped,omitempty"`
+	// Rivals are held off for as long as the locks are.
+	Rivals plan.Rivals `json:"rivals,omitzero"`
+}
+
+// Lock takes every cluster and node, or fails with the id of the upgrade that has one. It ends once the rivals are held off.
+func (a *Activities) Lock(ctx context.Context, call Call, in Holdings) (Outcome[Nothing], error) {
+	return a.write(ctx, call, func(ctx context.Context) error {
+		if err := stillWanted(ctx); err != nil {
+			return err
+		}
+		for _, cluster := range in.Clusters {
+			if err := a.Kube.LockCluster(ctx, call.Owner, cluster); err != nil {
+				return err
+			}
+		}
+		if err := a.lockNodes(ctx, call.Owner, in); err != nil {
+			return err
+		}
+		if err := a.holdOff(ctx, call.Owner, in.Clusters, in.Rivals); err != nil {
+			return err
+		}
+		return a.requirePaused(ctx, call.Owner, in.Clusters...)
+	})
+}
+
+func (a *Activities) lockNodes(ctx context.Context, owner Owner, in Holdings) error {
+	wanted := whileWanted(ctx)
+	if len(in.Clusters) == 0 {
+		return a.Kube.LockNodes(ctx, owner, in.Nodes, in.Skipped, wanted)
+	}
+	return a.Kube.LockNodesUnder(ctx, owner, in.Clusters[0], in.Nodes, in.Skipped, wanted)
+}
+
+// Unlock releases the clusters, their operators, and every node that still bears one of the upgrade's marks. Its value is notes on what it had to leave.
+func (a *Activities) Unlock(ctx context.Context, call Call, clusters []plan.ClusterRef) (Outcome[[]string], error) {
+	var notes []string
+	return until(ctx, a, call, func(ctx context.Context) (finding[[]string], error) {
+		err := a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
+		return finding[[]string]{done: true, value: slices.Compact(notes)}, err
+	})
+}
+
+func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []plan.ClusterRef, say func(string)) error {
+	for _, cluster := range clusters {
+		if err := a.Kube.CloseLock(ctx, owner, cluster); err != nil {
+			return err
+		}
+	}
+	if err := a.Kube.ReleaseNodes(ctx, owner); err != nil {
+		return err
+	}
+	for _, cluster := range clusters {
+		if err := a.Kube.ForgetSurges(ctx, owner, cluster.Namespace); err != nil {
+			return err
+		}
+		if err := a.resumeOperator(ctx, owner, cluster, say); err != nil {
+			return err
+		}
+		if err := a.Kube.UnlockCluster(ctx, owner, cluster); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stillWanted asks Temporal whether this attempt is the current one. It guards a first mark, for which
+// no object can show that it is late. The SDK's own heartbeat will not do, since it may only be queued.
+func stillWanted(ctx context.Context) error {
+	info := activity.GetInfo(ctx)
+	_, err := activity.GetClient(ctx).WorkflowService().RecordActivityTaskHeartbeat(ctx,
+		&workflowservice.RecordActivityTaskHeartbeatRequest{Namespace: info.Namespace, TaskToken: info.TaskToken})
+	if err == nil {
+		return nil
+	}
+	return &blockerError{Blocker: upgrade.Blocker{
+		Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: fmt.Sprintf("it does not confirm that this step is still wanted: %v", err),
+		Fix: "Check that the worker reaches Temporal.",
+	}}
+}
+
+// whileWanted is stillWanted, for a write that asks between its own read and its change.
+func whileWanted(ctx context.Context) func() error {
+	return func() error { return stillWanted(ctx) }
+}

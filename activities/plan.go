@@ -1,0 +1,147 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/strictyaml"
+	"github.com/decant/decant/upgrade"
+)
+
+// Plan decides the whole upgrade. Unless it is a dry run, it waits until nothing blocks.
+// Only an upgrade that somebody else has triggered waits for another upgrade too.
+func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[plan.Decision], error) {
+	return until(ctx, a, call, func(ctx context.Context) (finding[plan.Decision], error) {
+		decision, err := a.decide(ctx, call, request)
+		if err != nil || request.DryRun || !decision.Plan.Blocked() {
+			return finding[plan.Decision]{done: true, value: decision}, err
+		}
+		for _, blocker := range decision.Plan.Blockers {
+			// The removal of ghosts is what this plan's own blocker asks for.
+			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && blocker.Upgrade != upgrade.GhostsID(blocker.Subject) {
+				return failed[plan.Decision](&kube.HeldError{Subject: blocker.Subject, Holder: blocker.Upgrade})
+			}
+		}
+		return held[plan.Decision](holdUp{waitingFor: "the plan's blockers to clear", blockers: decision.Plan.Blockers})
+	})
+}
+
+// Temporal takes at most 10,000 signals for a workflow, and these nodes report often to the top one.
+const (
+	mostMemberNodes   = 250
+	mostExternalNodes = 2000
+)
+
+// Decide reads the live state and plans a valid request. It changes nothing and needs no Temporal.
+func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Request) (plan.Decision, error) {
+	return a.decide(ctx, Call{Owner: owner, Rebuilds: plan.RebuildsOf(request, a.Clock.Now())}, request)
+}
+
+func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Request) (plan.Decision, error) {
+	if err := a.checkNames(request); err != nil {
+		return plan.Decision{}, err
+	}
+	needs := kube.Needs{Others: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep}
+	snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
+	if apierrors.IsForbidden(err) {
+		if denied, _ := a.Kube.Denied(ctx, needs); len(denied) > 0 { // otherwise the first error says more
+			return plan.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: plan.Denied(denied)}}, nil
+		}
+	}
+	if err != nil {
+		return plan.Decision{}, err
+	}
+	snapshot.Rebuilds = call.Rebuilds
+	snapshot.AddLost(plan.Named(request.Nodes...)...)
+	nodes, err := snapshot.Resolve(request)
+	if err != nil {
+		return plan.Decision{}, err
+	}
+	if err := a.complete(ctx, &snapshot, call, request.Provider, nodes, nil); err != nil {
+		return plan.Decision{}, err
+	}
+	if snapshot.HasKarpenter() {
+		snapshot.Rivals.Karpenter = a.Kube.Karpenter(ctx)
+	}
+	decision := plan.Decide(request, nodes, snapshot)
+	needs.Others = slices.Concat(needs.Others, kube.PauseNeeds(decision.Rivals.Pauses))
+	for _, anchor := range decision.Anchors {
+		needs.Tended = append(needs.Tended, anchor.Namespace)
+	}
+	needs.Strimzi = snapshot.StrimziNamespaces()
+	needs.RemovesNodes = snapshot.MachineAction == plan.MachineReplace
+	for _, found := range snapshot.Clusters {
+		if snapshot.Concerns(found, nodes) {
+			needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
+		}
+	}
+	denied, err := a.Kube.Denied(ctx, needs)
+	if err != nil {
+		return plan.Decision{}, err
+	}
+	decision.Plan.Blockers = append(plan.Denied(denied), decision.Plan.Blockers...)
+	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
+	decision.Plan.Ghosts = a.ghostsInPlan(ctx, snapshot)
+	a.review(ctx, request, snapshot, &decision)
+	return decision, checkDecision(request, decision)
+}
+
+func (a *Activities) checkNames(request upgrade.Request) error {
+	if _, known := a.Providers[request.Provider]; !known && request.Provider != upgrade.ProviderExternal {
+		names := append(slices.Sorted(maps.Keys(a.Providers)), upgrade.ProviderExternal)
+		return upgrade.BadInput("provider %q is not in the configuration; %s", request.Provider, strictyaml.Suggest(request.Provider, names))
+	}
+	for _, name := range request.Gates {
+		if _, known := a.Gates[name]; !known && len(a.Gates) == 0 {
+			return upgrade.BadInput("gate %q is not in the configuration, which has no gates", name)
+		} else if !known {
+			return upgrade.BadInput("gate %q is not in the configuration; %s", name, strictyaml.Suggest(name, slices.Sorted(maps.Keys(a.Gates))))
+		}
+	}
+	return nil
+}
+
+func checkDecision(request upgrade.Request, decision plan.Decision) error {
+	all := len(decision.Plan.Nodes)
+	switch {
+	case request.PlanFingerprint != "" && request.PlanFingerprint != decision.Plan.Fingerprint:
+		return upgrade.BadInput("these are not the nodes that the plan was made for: they have changed, or the worker uses another Kubernetes cluster")
+	case all-len(decision.Plain) > mostMemberNodes:
+		return upgrade.BadInput("the request covers %d nodes with brokers or voters, and one upgrade takes at most %d", all-len(decision.Plain), mostMemberNodes)
+	case all > mostExternalNodes && request.Provider == upgrade.ProviderExternal:
+		return upgrade.BadInput("the request covers %d nodes, and one upgrade with the provider external takes at most %d", all, mostExternalNodes)
+	}
+	return nil
+}
+
+// review adds the provider's own word to a plan.
+func (a *Activities) review(ctx context.Context, request upgrade.Request, snapshot plan.Snapshot, decision *plan.Decision) {
+	if len(decision.Plan.Nodes) == 0 {
+		return
+	}
+	_, decision.Restrains = a.Providers[request.Provider].(provider.Restrainer)
+	reviewer, reviews := a.Providers[request.Provider].(provider.Reviewer)
+	if !reviews {
+		return
+	}
+	var machines []plan.Machine
+	for _, node := range decision.Plan.Nodes {
+		machines = append(machines, plan.MachineOf(snapshot.Node(node.Name)))
+	}
+	notes, err := reviewer.Review(ctx, machines)
+	decision.Plan.Notes = append(decision.Plan.Notes, notes...)
+	failure, failed := errors.AsType[*blockerError](providerError(request.Provider, err))
+	switch {
+	case failed && request.Trigger == upgrade.TriggerHold: // the machine is going, and its brokers must not wait for what may not be needed
+		decision.Plan.Notes = append(decision.Plan.Notes, failure.String()+".")
+	case failed:
+		decision.Plan.Blockers = append(decision.Plan.Blockers, failure.Blocker)
+	}
+}
