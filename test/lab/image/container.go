@@ -2,10 +2,11 @@ package image
 
 import (
 	"context"
+	"fmt"
+	"io"
+	"path"
 	"sync/atomic"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/test/lab/kubelet"
 	"github.com/decant/decant/test/lab/process"
@@ -14,18 +15,15 @@ import (
 // container is a process under its pod's probes. The API server has filled in the spec's defaults.
 type container struct {
 	*process.Process
-	spec    corev1.Container
-	podIP   string
-	grace   time.Duration
+	launch
 	started time.Time
 	ready   atomic.Bool
 	// stopping is set by a deletion, whose grace period a failing liveness probe must not cut short.
 	stopping atomic.Bool
 }
 
-func supervise(running *process.Process, sandbox kubelet.Sandbox) *container {
-	pod := sandbox.Pod.Spec
-	c := &container{Process: running, spec: pod.Containers[0], podIP: sandbox.IP, grace: seconds(*pod.TerminationGracePeriodSeconds), started: time.Now()}
+func supervise(running *process.Process, l launch) *container {
+	c := &container{Process: running, launch: l, started: time.Now()}
 	go c.followProbes()
 	return c
 }
@@ -54,7 +52,7 @@ func (c *container) followProbes() {
 // stopUnhealthy ends the process, which the kubelet then treats as any other exit.
 func (c *container) stopUnhealthy() {
 	if !c.stopping.Load() {
-		ctx, cancel := context.WithTimeout(context.Background(), c.grace)
+		ctx, cancel := context.WithTimeout(context.Background(), seconds(*c.Pod.Spec.TerminationGracePeriodSeconds))
 		defer cancel()
 		c.Stop(ctx)
 	}
@@ -72,6 +70,26 @@ func (c *container) Stop(ctx context.Context) {
 		}
 	}
 	c.Process.Stop(ctx)
+}
+
+// Exec finds one program in the image, under the image's own name.
+func (c *container) Exec(ctx context.Context, words []string, stdout, stderr io.Writer) (exitCode int, err error) {
+	if len(words) == 0 || path.Base(words[0]) != Name(c.Pod) {
+		return 0, fmt.Errorf("cannot run %q: the image holds no program but %s", words, Name(c.Pod))
+	}
+	command := c.command(words[1:])
+	command.Stdout, command.Stderr = stdout, stderr
+	running, err := process.Start(command)
+	if err != nil {
+		return 0, err
+	}
+	select {
+	case <-running.Done():
+	case <-c.Done():
+	case <-ctx.Done():
+	}
+	running.Kill()
+	return running.ExitCode(), nil
 }
 
 func (c *container) Exit() kubelet.Exited {

@@ -39,12 +39,13 @@ type launch struct {
 	kubelet.Sandbox
 	spec corev1.Container
 	root root
+	env  []string // set once the volumes are mounted
 }
 
 // Start is a kubelet.Runtime. It refuses with the reasons that a real kubelet gives.
 func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	spec := sandbox.Pod.Spec.Containers[0]
-	l := launch{i, sandbox, spec, root{folder: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
+	l := launch{Image: i, Sandbox: sandbox, spec: spec, root: root{folder: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
 	if err := checkImitated(sandbox.Pod); err != nil {
 		return nil, kubelet.Refusal{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate %w", err)}
 	}
@@ -59,24 +60,34 @@ func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Cont
 	if err != nil {
 		return nil, kubelet.Refusal{Reason: "CreateContainerConfigError", Cause: err}
 	}
-	running, err := process.Start(l.command(env, kubeconfig))
+	l.env = l.settings(env, kubeconfig)
+	var args []string
+	for _, argument := range spec.Args {
+		args = append(args, env.expand(argument))
+	}
+	running, err := process.Start(l.command(args))
 	if err != nil {
 		return nil, err
 	}
-	return supervise(running, sandbox), nil
+	return supervise(running, l), nil
 }
 
-func (l launch) command(env variables, kubeconfig string) process.Command {
-	// Of two settings of one variable, the later counts.
-	command := process.Command{Path: l.Program, Log: l.Log, Env: []string{"HOSTNAME=" + l.Pod.Name, "HOME=" + l.root.folder}}
+// settings puts the spec's variables last, since of two settings of one name the later counts.
+func (l launch) settings(env variables, kubeconfig string) []string {
+	settings := []string{"HOSTNAME=" + l.Pod.Name, "HOME=" + l.root.folder}
 	if kubeconfig != "" {
-		command.Env = append(command.Env, "KUBECONFIG="+kubeconfig)
+		settings = append(settings, "KUBECONFIG="+kubeconfig)
 	}
 	for name, value := range env {
-		command.Env = append(command.Env, name+"="+l.root.translate(value))
+		settings = append(settings, name+"="+l.root.translate(value))
 	}
-	for _, argument := range l.spec.Args {
-		command.Args = append(command.Args, confine(l.root.translate(env.expand(argument)), l.IP))
+	return settings
+}
+
+func (l launch) command(args []string) process.Command {
+	command := process.Command{Path: l.Program, Env: l.env, Log: l.Log}
+	for _, argument := range args {
+		command.Args = append(command.Args, confine(l.root.translate(argument), l.IP))
 	}
 	return command
 }

@@ -37,12 +37,17 @@ const (
 	patience, tick = time.Minute, 10 * time.Millisecond
 	port           = "18080"
 	terminatedCode = 7
+	printedCode    = 8
 )
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == "serve" {
 		fmt.Println(serve(os.Args[2]))
 		os.Exit(1)
+	}
+	if len(os.Args) > 2 && os.Args[1] == "print" {
+		fmt.Print(os.Getenv(os.Args[2]))
+		os.Exit(printedCode)
 	}
 	m.Run()
 }
@@ -275,6 +280,18 @@ func TestAStopIsGracefulUntilItsTimeIsUp(t *testing.T) {
 	defer cancel()
 	container.Stop(grace)
 	assert.EqualValues(t, 137, r.awaitExit(container))
+}
+
+func TestExecRunsOnlyTheImagesProgram(t *testing.T) {
+	container := newRig(t, "", "env: [{name: WORD, value: sesame}]").start()
+	var output strings.Builder
+	code, err := container.Exec(t.Context(), []string{"image", "print", "WORD"}, &output, &output)
+	require.NoError(t, err)
+	assert.Equal(t, printedCode, code)
+	assert.Equal(t, "sesame", output.String())
+
+	_, err = container.Exec(t.Context(), []string{"sh"}, &output, &output)
+	assert.ErrorContains(t, err, "no program but image")
 }
 
 func TestAProbeDecidesOnlyAtItsThreshold(t *testing.T) {

@@ -65,7 +65,7 @@ func (c *container) passes(probe *corev1.Probe) bool {
 		}
 		port = c.spec.Ports[i].ContainerPort
 	}
-	url := fmt.Sprintf("%s://%s:%d/%s", strings.ToLower(string(get.Scheme)), c.podIP, port, strings.TrimPrefix(get.Path, "/"))
+	url := fmt.Sprintf("%s://%s:%d/%s", strings.ToLower(string(get.Scheme)), c.IP, port, strings.TrimPrefix(get.Path, "/"))
 	request, err := http.NewRequest(http.MethodGet, url, nil)
 	if err != nil {
 		return false

@@ -1,5 +1,5 @@
 // Package kubelet simulates a kubelet: it keeps a Node alive, runs the pods
-// bound to it, and serves port-forwarding and logs.
+// bound to it, and serves port-forwarding, logs and exec.
 package kubelet
 
 import (
@@ -57,6 +57,7 @@ type Kubelet struct {
 	powerOff context.CancelFunc
 	tasks    sync.WaitGroup
 	workers  sync.Map // the bell of each pod's worker, by UID
+	programs sync.Map // each running Program, by its pod's UID
 }
 
 // Boot registers the machine's Node, or adopts the one of its name, under a

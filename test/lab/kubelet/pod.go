@@ -145,6 +145,7 @@ func (w *podWorker) start(ctx context.Context) {
 	case Idle:
 		w.probe(ctx) // saves a write of the status, which counts in a large lab
 	case Program:
+		w.kubelet.programs.Store(w.pod.UID, container)
 		w.kubelet.serve(ctx)
 	}
 }
@@ -197,6 +198,7 @@ func (w *podWorker) terminate(ctx context.Context) (done bool) {
 func (w *podWorker) kill() {
 	if w.container != nil {
 		w.container.Kill()
+		w.kubelet.programs.Delete(w.pod.UID)
 	}
 	w.container, w.state.runningSince, w.state.ready = nil, metav1.Time{}, false
 }

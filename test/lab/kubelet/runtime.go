@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"context"
+	"io"
 	"sync"
 	"time"
 
@@ -35,9 +36,11 @@ type Container interface {
 	Done() <-chan struct{}
 }
 
-// Program is a container that writes to its sandbox's log, and can say how it ended.
+// Program is a container that writes to its sandbox's log, can be entered, and says how it ended.
 type Program interface {
 	Container
+	// Exec runs a command beside the container's own, until ctx or the container ends.
+	Exec(ctx context.Context, command []string, stdout, stderr io.Writer) (exitCode int, err error)
 	// Exit is valid once Done is closed.
 	Exit() Exited
 }

@@ -19,7 +19,7 @@ const serverPort = 20250
 func (k *Kubelet) serve(ctx context.Context) {
 	k.serving.Do(func() {
 		if err := k.startServer(ctx); err != nil {
-			k.Log.Warn("cannot serve port-forwarding and logs", "error", err)
+			k.Log.Warn("cannot serve the API server", "error", err)
 		}
 	})
 }
@@ -45,6 +45,7 @@ func (k *Kubelet) startServer(ctx context.Context) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("/portForward/{namespace}/{pod}", k.withPod(k.portForward))
 	routes.HandleFunc("/containerLogs/{namespace}/{pod}/{container}", k.withPod(k.containerLogs))
+	routes.HandleFunc("/exec/{namespace}/{pod}/{container}", k.withPod(k.exec))
 	server := &http.Server{
 		Handler:           routes,
 		BaseContext:       func(net.Listener) context.Context { return ctx },

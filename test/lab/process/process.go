@@ -2,9 +2,11 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +22,8 @@ type Command struct {
 	Args []string
 	Env  []string // the whole environment: nothing of the caller's leaks in
 	Log  string   // the file to which output is appended
+
+	Stdout, Stderr io.Writer // each, if set, takes its output from the log
 }
 
 // Process is a started Command.
@@ -42,7 +46,7 @@ func Start(command Command) (*Process, error) {
 	cmd := exec.Command(command.Path, command.Args...)
 	cmd.Env = append([]string{}, command.Env...)
 	cmd.Dir = filepath.Dir(command.Log)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout, cmd.Stderr = cmp.Or(command.Stdout, io.Writer(log)), cmp.Or(command.Stderr, io.Writer(log))
 	cmd.SysProcAttr = Tethered()
 	// Its own group keeps a terminal's Ctrl-C away, so the lab chooses the order of stopping.
 	cmd.SysProcAttr.Setpgid = true
