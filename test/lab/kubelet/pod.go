@@ -130,10 +130,13 @@ func (w *podWorker) start(ctx context.Context) {
 	})
 	if err != nil {
 		w.log.Warn("container did not start", "error", err)
-		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: err.Error()}
+		waiting := corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: err.Error()}
 		if refusal, ok := errors.AsType[Refusal](err); ok {
-			w.state.waiting.Reason = refusal.Reason
+			if waiting.Reason = refusal.Reason; waiting != w.state.waiting {
+				w.warn(ctx, waiting.Message)
+			}
 		}
+		w.state.waiting = waiting
 		w.nextStart = time.Now().Add(restartDelay)
 		return
 	}
@@ -148,6 +151,17 @@ func (w *podWorker) start(ctx context.Context) {
 		w.kubelet.programs.Store(w.pod.UID, container)
 		w.kubelet.serve(ctx)
 	}
+}
+
+// warn records an Event, since `kubectl describe` does not show a waiting container's message.
+func (w *podWorker) warn(ctx context.Context, message string) {
+	_, err := w.kubelet.Client.CoreV1().Events(w.pod.Namespace).Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: w.pod.Name + "."},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.pod.Namespace, Name: w.pod.Name, UID: w.pod.UID},
+		Type:           corev1.EventTypeWarning, Reason: "Failed", Message: message,
+		Source: corev1.EventSource{Component: "kubelet"}, FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Count: 1,
+	}, metav1.CreateOptions{})
+	w.logUnexpected(ctx, err)
 }
 
 func (w *podWorker) probe(ctx context.Context) {
