@@ -85,7 +85,7 @@ func (c *Client) DeniedForFailover(ctx context.Context, namespaces []string) ([]
 			needed = append(needed, permissions(namespace, kind.resource.Group, kind.resource.Resource, "list", "watch")...)
 		}
 	}
-	return c.deniedAmong(ctx, needed)
+	return c.DeniedAmong(ctx, needed)
 }
 
 func orAll(namespaces []string) []string {

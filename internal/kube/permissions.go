@@ -76,10 +76,11 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 
 // Denied asks the API server about each permission that is needed, and words those that it refuses.
 func (c *Client) Denied(ctx context.Context, needs Needs) ([]string, error) {
-	return c.deniedAmong(ctx, c.permissionsFor(needs))
+	return c.DeniedAmong(ctx, c.permissionsFor(needs))
 }
 
-func (c *Client) deniedAmong(ctx context.Context, needed []Permission) ([]string, error) {
+// DeniedAmong is Denied for just these permissions.
+func (c *Client) DeniedAmong(ctx context.Context, needed []Permission) ([]string, error) {
 	denied := make([]string, len(needed))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(mostWrites)

@@ -53,7 +53,7 @@ func (s Settings) sourceFor(like plan.Machine, deployments []deployment) (deploy
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(s.AddTo))) {
 		d := find(deployments, func(d deployment) bool { return d.Name == name })
 		if d == nil {
-			return deployment{}, provider.Refusef("Cluster %s/%s has no MachineDeployment %s, which addTo names", s.Namespace, s.Cluster, name)
+			return deployment{}, s.missingSource(name)
 		}
 		switch domain := d.Spec.Template.Spec.FailureDomain; {
 		case domain == "":
@@ -69,6 +69,10 @@ func (s Settings) sourceFor(like plan.Machine, deployments []deployment) (deploy
 		return deployment{}, provider.Refusef("%d of the MachineDeployments in addTo fit the zone %q of node %s, and exactly one must", len(inZone), like.Zone, like.Node)
 	}
 	return inZone[0], nil
+}
+
+func (s Settings) missingSource(name string) error {
+	return provider.Refusef("Cluster %s/%s has no MachineDeployment %s, which addTo names", s.Namespace, s.Cluster, name)
 }
 
 func (p *Provider) place(ctx context.Context, d deployment, key string) error {

@@ -13,6 +13,13 @@ import (
 
 // Review makes three requests, however many the machines.
 func (p *Provider) Review(ctx context.Context, pinned []plan.Machine) ([]string, error) {
+	return p.review(ctx, func(deployments []deployment, all []machine) ([]string, error) {
+		return p.concerned(pinned, deployments, all)
+	})
+}
+
+// review judges the MachineDeployments that pick names.
+func (p *Provider) review(ctx context.Context, pick func([]deployment, []machine) ([]string, error)) ([]string, error) {
 	owner, err := p.management.cluster(ctx)
 	if apierrors.IsNotFound(err) {
 		return nil, provider.Refusef("%v; check the provider's cluster, namespace, version and kubeconfig", err)
@@ -28,7 +35,7 @@ func (p *Provider) Review(ctx context.Context, pinned []plan.Machine) ([]string,
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
-	concerned, err := p.concerned(pinned, deployments, all)
+	concerned, err := pick(deployments, all)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,31 @@
+package aks
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+)
+
+// Probe reads the cluster, and lists the machines of each new pool.
+func (a *AKS) Probe(ctx context.Context) (provider.Findings, error) {
+	cluster, err := a.api.cluster(ctx)
+	if err != nil {
+		return provider.Findings{}, err
+	}
+	for _, zone := range slices.Sorted(maps.Keys(a.settings.NewPools)) {
+		if err := cluster.fillable(a.settings.NewPools[zone], zone); err != nil {
+			return provider.Findings{}, err
+		}
+		if _, err := a.api.machines(ctx, a.settings.NewPools[zone]); err != nil {
+			return provider.Findings{}, err
+		}
+	}
+	return provider.Findings{
+		Seen:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, plan.Enumerate(a.settings.newPools())),
+		Untried: "the permissions to read scale sets, change pools and delete machines",
+	}, nil
+}

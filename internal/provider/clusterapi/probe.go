@@ -1,0 +1,25 @@
+package clusterapi
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+)
+
+// Probe reviews the MachineDeployments that new machines come from.
+func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
+	notes, err := p.review(ctx, func(deployments []deployment, _ []machine) ([]string, error) {
+		for _, name := range p.settings.AddTo {
+			if find(deployments, func(d deployment) bool { return d.Name == name }) == nil {
+				return nil, p.settings.missingSource(name)
+			}
+		}
+		return p.settings.AddTo, nil
+	})
+	return provider.Findings{
+		Seen:    fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s", p.settings.Namespace, p.settings.Cluster, plan.Enumerate(p.settings.AddTo)),
+		Untried: "scaling them, and deleting Machines", Doubts: notes,
+	}, err
+}

@@ -1,0 +1,29 @@
+package gke
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+)
+
+// Probe reads the cluster from GKE, and one group of the new pool from Compute Engine.
+func (g *GKE) Probe(ctx context.Context) (provider.Findings, error) {
+	cluster, err := g.api.cluster(ctx)
+	if err != nil {
+		return provider.Findings{}, err
+	}
+	like := plan.Machine{Node: "the cluster", Zone: g.settings.Location}
+	if groups := cluster.groupsOf(g.settings.NewPool, ""); len(groups) > 0 {
+		like.Zone = groups[0].zone
+	}
+	group, err := cluster.groupToFill(like)
+	if err == nil {
+		_, err = g.api.members(ctx, group)
+	}
+	return provider.Findings{
+		Seen:    fmt.Sprintf("read cluster %s and its node pool %s", cluster.Name, g.settings.NewPool),
+		Untried: "the permissions to read, create and delete instances",
+	}, err
+}

@@ -1,0 +1,18 @@
+package job
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/provider"
+)
+
+// Probe lists Jobs. Kubernetes lists none, without an error, in a namespace that does not exist.
+func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
+	if _, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: Label, Limit: 1}); err != nil {
+		return provider.Findings{}, fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)
+	}
+	return provider.Findings{Seen: "listed the Jobs in namespace " + p.namespace, Untried: "that the namespace exists and admits the pod, and that its image can be pulled"}, nil
+}

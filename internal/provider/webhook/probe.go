@@ -1,0 +1,28 @@
+package webhook
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+)
+
+// noMachine is made up, so that even a service which takes every call for an order has nothing to act on.
+var noMachine = plan.Machine{Node: "decant-doctor-no-such-node"}
+
+// Probe asks /state, the protocol's one read.
+func (w *Webhook) Probe(ctx context.Context) (provider.Findings, error) {
+	state, err := w.State(ctx, noMachine)
+	if err != nil {
+		return provider.Findings{}, err
+	}
+	findings := provider.Findings{Seen: "the webhook answers /state", Untried: "/add and /remove"}
+	if w.Action() == plan.MachineReboot {
+		findings.Untried = "/reboot"
+	}
+	if state != provider.Gone {
+		findings.Doubts = []string{fmt.Sprintf("It calls the made-up machine %s %s, where the protocol asks for gone.", noMachine.Node, state)}
+	}
+	return findings, nil
+}
