@@ -76,7 +76,7 @@ func (s Setup) checkCluster(ctx context.Context, snapshot plan.Snapshot, found *
 	}
 	var messages, fixes []string
 	for _, blocker := range blockers {
-		messages, fixes = append(messages, blocker.Message), append(fixes, blocker.Fix)
+		messages, fixes = append(messages, strings.TrimPrefix(blocker.String(), check.Subject+": ")), append(fixes, blocker.Fix)
 	}
 	if answer.holder != "" {
 		return check.warn(strings.Join(messages, "; "), fmt.Sprintf("Upgrade %[1]s holds it, and may be the cause: see `decant status %[1]s`.", answer.holder))

@@ -1,0 +1,51 @@
+package aws
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/provider"
+	standin "github.com/decant/decant/test/lab/aws"
+)
+
+var _ provider.Prober = (*AWS)(nil)
+
+func TestAProbeOnlyReadsAndNamesWhatIsDenied(t *testing.T) {
+	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
+	findings, err := a.worker().Probe(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, findings.Seen, "node group "+a.settings.NodeGroups[0])
+	require.Empty(t, findings.Doubts)
+	reads := []string{"DescribeNodegroup", "DescribeAutoScalingGroups", "DescribeLifecycleHooks", "DescribeInstances"}
+	require.Equal(t, reads, a.Requests())
+
+	for _, action := range reads {
+		allow := a.Deny(action)
+		_, err := a.worker().Probe(t.Context())
+		requireRefusal(t, err, action)
+		allow()
+	}
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
+	_, err = a.worker().Probe(t.Context())
+	requireRefusal(t, err, "Signature")
+	require.NotContains(t, err.Error(), "another-secret")
+}
+
+func TestAProbeFindsWhatTheSettingsNameInVain(t *testing.T) {
+	a := newAccount(t, standin.Options{})
+	a.settings.Groups, a.settings.LifecycleHook = append(a.settings.Groups, "misspelt"), "absent"
+	findings, err := a.worker().Probe(t.Context())
+	require.NoError(t, err)
+	require.Len(t, findings.Doubts, 2)
+	require.Contains(t, findings.Doubts[0], "has no termination hook absent")
+	require.Equal(t, "AWS has no group misspelt.", findings.Doubts[1])
+
+	a.settings.AddTo.Group = "misspelt"
+	_, err = a.worker().Probe(t.Context())
+	requireRefusal(t, err, "addTo names misspelt")
+
+	a.settings.Groups = []string{"misspelt"}
+	_, err = a.worker().Probe(t.Context())
+	requireRefusal(t, err, "none of misspelt exists")
+}

@@ -1,0 +1,38 @@
+package clusterapi
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/decant/decant/internal/provider"
+)
+
+var _ provider.Prober = (*Provider)(nil)
+
+func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
+	w := newWorld(t)
+	w.settle()
+	p := w.through(func(action clienttesting.Action, serve func() error) error {
+		require.False(t, writes(action), action)
+		return serve()
+	})
+	findings, err := p.Probe(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, findings.Seen, "MachineDeployments brokers, far")
+	require.Empty(t, findings.Doubts)
+
+	p.settings.Hook = false
+	findings, err = p.Probe(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, findings.Doubts[0], "holds up every removal")
+
+	p.settings.AddTo = []string{"misspelt"}
+	_, err = p.Probe(t.Context())
+	requireRefusal(t, err, "has no MachineDeployment misspelt")
+
+	p.management.settings.Cluster = "absent"
+	_, err = p.Probe(t.Context())
+	requireRefusal(t, err, "check the provider's cluster")
+}

@@ -1,0 +1,28 @@
+package gke
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/provider"
+)
+
+var _ provider.Prober = (*GKE)(nil)
+
+func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
+	f := newFixture(t)
+	findings, err := f.provider().Probe(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, findings.Seen, "node pool "+f.settings.NewPool)
+	require.Equal(t, []string{"clusters.get", "listManagedInstances"}, f.Requests())
+
+	for method, permission := range map[string]string{"clusters.get": "container.clusters.get", "listManagedInstances": "compute.instanceGroupManagers.get"} {
+		grant := f.Deny(method)
+		_, err = f.provider().Probe(t.Context())
+		requireRefusal(t, err, permission)
+		grant()
+	}
+	_, err = f.provider(func(s *Settings) { s.NewPool = "misspelt" }).Probe(t.Context())
+	requireRefusal(t, err, "has no node pool misspelt")
+}
