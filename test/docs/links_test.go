@@ -1,4 +1,3 @@
-// Package docs keeps the manual from pointing at what is not there.
 package docs
 
 import (
@@ -13,26 +12,13 @@ import (
 )
 
 var (
-	fencedCode = regexp.MustCompile("(?ms)^ *```.*?^ *```")
-	link       = regexp.MustCompile(`\]\(([^)\s]+)\)`)
-	heading    = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	link    = regexp.MustCompile(`\]\(([^)\s]+)\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.+)$`)
 	// notInAnchor is what GitHub drops from a heading.
 	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
 	// citation is a test's name, and the file that it links to, if any.
 	citation = regexp.MustCompile("\\b((?:Test|Fuzz)[A-Z]\\w*)(?:`\\]\\(([^)]+)\\))?")
 )
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	require.NoError(t, err)
-	return string(content)
-}
-
-func prose(t *testing.T, page string) string {
-	t.Helper()
-	return fencedCode.ReplaceAllString(read(t, page), "")
-}
 
 func anchorsOf(t *testing.T, page string) (anchors []string) {
 	t.Helper()
@@ -43,10 +29,7 @@ func anchorsOf(t *testing.T, page string) (anchors []string) {
 }
 
 func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
-	pages, err := filepath.Glob("../../docs/*.md")
-	require.NoError(t, err)
-	require.NotEmpty(t, pages)
-	for _, page := range append(pages, "../../README.md") {
+	for _, page := range pages(t) {
 		for _, match := range link.FindAllStringSubmatch(prose(t, page), -1) {
 			if strings.Contains(match[1], "://") {
 				continue

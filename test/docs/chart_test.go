@@ -1,0 +1,58 @@
+package docs
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/test/lab/tools"
+)
+
+// render has Helm hold values to the chart's schema and its other checks. An example may leave Temporal's address out.
+func render(t *testing.T, values string, flags ...string) (complaint string) {
+	dir, err := tools.Find()
+	require.NoError(t, err)
+	read(t, chart+"/values.schema.json") // so that Go's cache of test results sees it change
+	arguments := []string{"template", "decant", chart, "--namespace", "decant", "--values", "-", "--set", "temporal.address=temporal:7233"}
+	helm := exec.Command(dir.Program("helm"), append(arguments, flags...)...)
+	var complaints strings.Builder
+	helm.Env, helm.Stdin, helm.Stderr = []string{"HOME=" + t.TempDir()}, strings.NewReader(values), &complaints
+	if err := helm.Run(); err != nil {
+		return err.Error() + ": " + complaints.String()
+	}
+	return ""
+}
+
+func TestTheChartTakesEveryExampleOfItsValues(t *testing.T) {
+	require.Contains(t, render(t, "api: {enabeld: true}"), "enabeld")
+
+	kinds, all := kinds(t), codeOf(t, pages(t)...)
+	for _, example := range examplesOf(all) {
+		if name, _ := classify(kinds, example.text); name == chartValues {
+			assert.Empty(t, render(t, example.text), example.place)
+		}
+	}
+	for _, c := range all {
+		for _, words := range shellCommands(c) {
+			if flags := settingsOf(words); words[0] == "helm" && flags != nil && slices.ContainsFunc(words, namesTheChart) {
+				assert.Empty(t, render(t, "", flags...), c.place)
+			}
+		}
+	}
+}
+
+func namesTheChart(word string) bool { return strings.HasSuffix(word, "helm/decant") }
+
+// settingsOf picks the flags of a Helm command that set a value.
+func settingsOf(words []string) (flags []string) {
+	for i, word := range words[:len(words)-1] {
+		if word == "--set" || word == "--set-string" || word == "--set-json" {
+			flags = append(flags, word, words[i+1])
+		}
+	}
+	return flags
+}
