@@ -6,7 +6,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/temporal"
-	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/internal/plan"
@@ -20,7 +19,7 @@ func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
 		return ending(Result{}, failure)
 	}
 	for _, windsUp := range []bool{true, false} {
-		environment := new(testsuite.WorkflowTestSuite).NewTestWorkflowEnvironment()
+		environment := newEnvironment()
 		environment.RegisterWorkflow(child)
 		environment.ExecuteWorkflow(func(ctx workflow.Context) error {
 			_, err := runChild(ctx, child, "child", "", windsUp)

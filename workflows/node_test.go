@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,9 +14,7 @@ import (
 	"github.com/stretchr/testify/mock"
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/temporal"
-	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/workflow"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -39,9 +36,7 @@ var (
 
 // callsOf runs part of a workflow, and names the activities that it called. Those with no answer left succeed.
 func callsOf(t *testing.T, script answers, part func(workflow.Context, *task) error) string {
-	var suite testsuite.WorkflowTestSuite
-	suite.SetLogger(log.NewStructuredLogger(slog.New(slog.DiscardHandler)))
-	environment := suite.NewTestWorkflowEnvironment()
+	environment := newEnvironment()
 	var mutex sync.Mutex
 	var calls []string
 	usual := map[string]any{"Cordon": true, "Drain": true, "AwaitStopped": true}

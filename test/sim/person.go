@@ -233,14 +233,14 @@ func (p *person) recommission(blocker upgrade.Blocker) bool {
 
 // restartUnregistered brings back a broker that the blocker names, and that a stray write has unregistered while it ran.
 func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
-	for _, pod := range p.kube.Pods() {
-		id := p.cluster.BrokerIn(pod.Name)
+	for _, member := range p.cluster.Metadata().Members {
+		id, pod := member.ID, p.kube.Pod(namespace, member.Pod)
 		stray := fmt.Sprintf("unregister broker %d of", id)
 		struck := slices.ContainsFunc(p.outcome.Trace, func(line string) bool {
 			return strings.Contains(line, stray) && strings.Contains(line, "after its activity has ended")
 		})
 		named := strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) || strings.Contains(blocker.Message, fmt.Sprint("brokers down: ", id))
-		if struck && named && pod.DeletionTimestamp == nil {
+		if struck && named && member.Removed && pod != nil && pod.DeletionTimestamp == nil {
 			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be restarted", id))
 			p.checker.Fault(time.Now(), p.truth(), pod.Name)
 			p.kube.DeletePod(namespace, pod.Name)

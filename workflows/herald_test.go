@@ -1,30 +1,27 @@
 package workflows
 
 import (
-	"context"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/decant/decant/activities"
 	"github.com/decant/decant/upgrade"
 )
 
 // heraldOf plays a story to a herald in skipped time, and returns the events that were delivered before its end.
 func heraldOf(t *testing.T, story func(show func(upgrade.Status), pass func(time.Duration))) (events []upgrade.Event) {
-	environment := new(testsuite.WorkflowTestSuite).NewTestWorkflowEnvironment()
-	environment.RegisterWorkflow(Notify)
-	delivered := make(chan upgrade.Event, 1000)
-	environment.RegisterActivityWithOptions(func(_ context.Context, in activities.Delivery) error {
-		delivered <- in.Event
+	environment := newEnvironment()
+	// While an activity runs, the environment's clock follows the wall's. So the delivery is left out.
+	environment.RegisterWorkflowWithOptions(func(_ workflow.Context, in Notification) error {
+		if in.Event.Kind != upgrade.EventStarted {
+			events = append(events, in.Event)
+		}
 		return nil
-	}, activity.RegisterOptions{Name: "Deliver"})
+	}, workflow.RegisterOptions{Name: "Notify"})
 	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
 		var h herald
 		h.open(ctx, []string{"pager"}, upgrade.Status{})
@@ -32,12 +29,6 @@ func heraldOf(t *testing.T, story func(show func(upgrade.Status), pass func(time
 		return workflow.Sleep(ctx, time.Hour)
 	})
 	require.NoError(t, environment.GetWorkflowError())
-	close(delivered)
-	for event := range delivered {
-		if event.Kind != upgrade.EventStarted {
-			events = append(events, event)
-		}
-	}
 	return events
 }
 
