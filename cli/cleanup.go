@@ -53,10 +53,8 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, options cleanup
 		return a.print(all, text)
 	}
 	fmt.Fprintln(a.talk(), text)
-	if temporal.server == nil {
-		if err := temporal.CheckWorker(ctx); err != nil {
-			return fmt.Errorf("%w, or use --local", err)
-		}
+	if err := temporal.requireWorker(ctx); err != nil {
+		return err
 	}
 	if !options.yes {
 		if err := a.confirm(ctx, "Undo this?"); err != nil {

@@ -2,16 +2,15 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"os/user"
 	"path/filepath"
 	"sync"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.temporal.io/sdk/client"
 
@@ -118,72 +117,46 @@ func (c *connection) work(ctx context.Context, decant *worker.Worker) context.Co
 	return ctx
 }
 
+// requireWorker spares a person the question, if nothing would carry out the answer.
+func (c *connection) requireWorker(ctx context.Context) error {
+	if c.server != nil {
+		return nil
+	}
+	if err := c.CheckWorker(ctx); err != nil {
+		return fmt.Errorf("%w, or use --local", err)
+	}
+	return nil
+}
+
 // ownsServer is true if no other command is there to run a worker for the local server.
 func (c *connection) ownsServer() bool { return c.server != nil && c.server.Owned() }
 
-// unfinished is the upgrade that a --local command started and has not seen end.
-type unfinished struct {
-	ID      string          `json:"id"`
-	Request upgrade.Request `json:"request"`
+// connected completes a command that needs Temporal and nothing else.
+func connected(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {
+	flags := addTemporalFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, arguments []string) error {
+		temporal, err := flags.connect(command.Context())
+		if err != nil {
+			return err
+		}
+		defer temporal.close()
+		err = run(command.Context(), temporal, arguments)
+		if errors.Is(err, starter.ErrNoWorker) && temporal.ownsServer() && len(arguments) > 0 {
+			return fmt.Errorf("upgrade %[1]s is interrupted; resume it with `decant watch --local %[1]s`", arguments[0])
+		}
+		return err
+	}
+	return command
 }
 
-func unfinishedPath(dir string) string { return filepath.Join(dir, "unfinished.json") }
-
-// readUnfinished returns nil if none is recorded.
-func readUnfinished(dir string) (*unfinished, error) {
-	data, err := os.ReadFile(unfinishedPath(dir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+// workIfAlone runs a worker for a local server that would otherwise have none.
+func workIfAlone(ctx context.Context, temporal *connection) (context.Context, error) {
+	if !temporal.ownsServer() {
+		return ctx, nil
 	}
-	var earlier unfinished
-	if err == nil {
-		err = json.Unmarshal(data, &earlier)
-	}
+	decant, err := connectWorker(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", unfinishedPath(dir), err)
+		return ctx, err
 	}
-	return &earlier, nil
-}
-
-// recall returns nil if there is nothing to resume.
-func (c *connection) recall(ctx context.Context) (*unfinished, error) {
-	if c.server == nil {
-		return nil, nil
-	}
-	earlier, err := readUnfinished(c.dir)
-	if earlier == nil {
-		return nil, err
-	}
-	if running, err := c.Running(ctx, earlier.ID); err != nil || running {
-		return earlier, err
-	}
-	// One that ended unseen is reported rather than run again. One that never started is forgotten.
-	if _, err = c.Status(ctx, earlier.ID); errors.Is(err, starter.ErrNotFound) {
-		return nil, nil
-	}
-	return earlier, err
-}
-
-func (c *connection) remember(started unfinished) error {
-	if c.server == nil {
-		return nil
-	}
-	data, err := json.Marshal(started)
-	if err == nil {
-		err = os.WriteFile(unfinishedPath(c.dir)+".new", data, 0o600)
-	}
-	if err != nil {
-		return err
-	}
-	return os.Rename(unfinishedPath(c.dir)+".new", unfinishedPath(c.dir))
-}
-
-func (c *connection) forget(ctx context.Context, id string) error {
-	if earlier, err := c.recall(ctx); err != nil || earlier == nil || earlier.ID != id {
-		return err
-	}
-	if err := os.Remove(unfinishedPath(c.dir)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return temporal.work(ctx, decant), nil
 }

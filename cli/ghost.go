@@ -85,10 +85,8 @@ func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, due []upg
 		return err
 	}
 	defer temporal.close()
-	if temporal.server == nil {
-		if err := temporal.CheckWorker(ctx); err != nil {
-			return fmt.Errorf("%w, or use --local", err)
-		}
+	if err := temporal.requireWorker(ctx); err != nil {
+		return err
 	}
 	if !options.yes {
 		if err := a.confirm(ctx, "Remove those marked removable? Their ids are given up for good."); err != nil {

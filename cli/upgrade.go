@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,41 +13,6 @@ import (
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
 )
-
-func (a *app) planCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "plan", Short: "Show what an upgrade would do; changes nothing and needs no Temporal", Args: cobra.NoArgs,
-		Example: "  decant plan --selector pool=old",
-	}
-	flags := addRequestFlags(command.Flags())
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		request, err := flags.read(a.in)
-		if err != nil {
-			return err
-		}
-		return a.plan(command.Context(), request)
-	}
-	return command
-}
-
-func (a *app) plan(ctx context.Context, request upgrade.Request) error {
-	decant, err := connectWorker(ctx)
-	if err != nil {
-		return err
-	}
-	plan, err := decant.Plan(ctx, request)
-	if err != nil {
-		return err
-	}
-	return a.printPlan(plan, decant)
-}
-
-func (a *app) printPlan(plan upgrade.Plan, decant *worker.Worker) error {
-	if err := a.print(plan, renderPlan(plan, decant.Kubernetes())); err != nil || !plan.Blocked() {
-		return err
-	}
-	return exit(exitBlocked)
-}
 
 type upgradeOptions struct {
 	id          string
@@ -142,10 +105,8 @@ func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Wo
 	if plan.Blocked() {
 		return "", a.printPlan(plan, decant)
 	}
-	if temporal.server == nil {
-		if err := temporal.CheckWorker(ctx); err != nil {
-			return "", fmt.Errorf("%w, or use --local", err)
-		}
+	if err := temporal.requireWorker(ctx); err != nil {
+		return "", err
 	}
 	fmt.Fprintln(a.talk(), renderPlan(plan, decant.Kubernetes()))
 	if !options.yes {
@@ -167,27 +128,4 @@ func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Wo
 	}
 	fmt.Fprintf(a.talk(), "Started upgrade %s.\n", id)
 	return id, nil
-}
-
-func (a *app) confirm(ctx context.Context, question string) error {
-	fmt.Fprint(a.talk(), question+" [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.in).ReadString('\n')
-		answers <- line
-	}()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case line := <-answers:
-		switch answer := strings.ToLower(strings.TrimSpace(line)); {
-		case line == "":
-			fmt.Fprintln(a.talk())
-			return upgrade.BadInput("nobody is there to confirm, so nothing was started; pass --yes to start without asking")
-		case answer != "y" && answer != "yes":
-			fmt.Fprintln(a.talk(), "Nothing was started.")
-			return exit(exitFailed)
-		}
-		return nil
-	}
 }

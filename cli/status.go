@@ -3,33 +3,13 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
-
-// connected completes a command that needs Temporal and nothing else.
-func connected(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {
-	flags := addTemporalFlags(command.Flags())
-	command.RunE = func(command *cobra.Command, arguments []string) error {
-		temporal, err := flags.connect(command.Context())
-		if err != nil {
-			return err
-		}
-		defer temporal.close()
-		err = run(command.Context(), temporal, arguments)
-		if errors.Is(err, starter.ErrNoWorker) && temporal.ownsServer() {
-			return fmt.Errorf("upgrade %[1]s is interrupted; resume it with `decant watch --local %[1]s`", arguments[0])
-		}
-		return err
-	}
-	return command
-}
 
 // takesID is an argument check that says what is missing.
 func takesID(optional int) cobra.PositionalArgs {
@@ -61,18 +41,6 @@ func (a *app) watchCommand() *cobra.Command {
 		}
 		return a.follow(ctx, temporal, arguments[0], true)
 	})
-}
-
-// workIfAlone runs a worker for a local server that would otherwise have none.
-func workIfAlone(ctx context.Context, temporal *connection) (context.Context, error) {
-	if !temporal.ownsServer() {
-		return ctx, nil
-	}
-	decant, err := connectWorker(ctx)
-	if err != nil {
-		return ctx, err
-	}
-	return temporal.work(ctx, decant), nil
 }
 
 func (a *app) listCommand() *cobra.Command {
