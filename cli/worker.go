@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -136,6 +137,9 @@ func (s service) listen(address string, config worker.Config, logger *slog.Logge
 	server, err := serve.Listen(address, s.settings(config), logger)
 	if _, refused := errors.AsType[*os.SyscallError](err); refused {
 		return nil, fmt.Errorf("--%s: %w", s.name, err)
+	}
+	if _, misspelt := errors.AsType[*net.OpError](err); misspelt {
+		return nil, upgrade.BadInput("--%s: %v; give an address such as :8443", s.name, err)
 	}
 	if err != nil {
 		return nil, upgrade.BadInput("--%[1]s: %[2]v; check the address, and `%[1]s` in the configuration", s.name, err)

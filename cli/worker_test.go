@@ -1,10 +1,23 @@
 package cli
 
 import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/worker"
 )
 
 // Kubernetes is unreachable, so each message also shows that the address was bound before any connection.
@@ -27,4 +40,54 @@ func TestAWorkerThatCannotServeDoesNotStart(t *testing.T) {
 		require.Equal(t, c.code, code, errOut)
 		require.Contains(t, errOut, c.want)
 	}
+}
+
+// counter is a log that counts the lines with a text.
+type counter struct {
+	text  string
+	lines atomic.Int32
+}
+
+func (c *counter) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), c.text) {
+		c.lines.Add(1)
+	}
+	return len(line), nil
+}
+
+func TestOnlyAProbedWorkerWaitsForTemporal(t *testing.T) {
+	closed := isolate(t)
+	kubernetes := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "NodeList"}`)
+	}))
+	defer kubernetes.Close()
+	kubeconfig, err := os.ReadFile(os.Getenv("KUBECONFIG"))
+	require.NoError(t, err)
+	t.Setenv("KUBECONFIG", writeFile(t, strings.ReplaceAll(string(kubeconfig), "http://"+closed, kubernetes.URL)))
+	config, err := worker.LoadConfig()
+	require.NoError(t, err)
+	attempts := &counter{text: "Waiting for Temporal."}
+	logger := slog.New(slog.NewTextHandler(attempts, nil))
+	require.ErrorContains(t, runWorker(t.Context(), config, nil, logger), "cannot reach Temporal")
+
+	metrics := services[len(services)-1]
+	server, err := metrics.listen("127.0.0.1:0", config, logger)
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- runWorker(ctx, config, []boundService{{metrics, server}}, logger) }()
+	require.Eventually(t, func() bool { return attempts.lines.Load() > 1 }, time.Minute, 50*time.Millisecond)
+	for path, want := range map[string]string{"/healthz": "ok", "/readyz": "ok", "/metrics": "decant_build_info"} {
+		response, err := http.Get(server.URL() + path)
+		require.NoError(t, err)
+		body, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		assert.Equal(t, http.StatusOK, response.StatusCode, path)
+		assert.Contains(t, string(body), want)
+		assert.NotContains(t, string(body), "decant_upgrades")
+	}
+	stop()
+	assert.NoError(t, <-ended)
 }

@@ -1,10 +1,9 @@
-// Package prometheus runs a real Prometheus whose alerts a test switches on and off.
+// Package prometheus runs a real Prometheus, whose alerts a test switches on and off, or which scrapes for it.
 package prometheus
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -17,7 +16,7 @@ import (
 
 const evaluationInterval = 100 * time.Millisecond
 
-// Server is a Prometheus on loopback. It scrapes nothing: each alert is a rule with a constant expression.
+// Server is a Prometheus on loopback. Each alert that a test switches is a rule with a constant expression.
 type Server struct {
 	URL string
 
@@ -31,6 +30,11 @@ type Server struct {
 
 // Start returns once rules are being evaluated. One rule, Quiet, is always there and never fires.
 func Start(ctx context.Context, programs tools.Dir, dir string) (*Server, error) {
+	return StartScraping(ctx, programs, dir, Scraping{})
+}
+
+// StartScraping is Start for a server that also has targets and rules of its own.
+func StartScraping(ctx context.Context, programs tools.Dir, dir string, scraping Scraping) (*Server, error) {
 	dir, err := filepath.Abs(filepath.Join(dir, "prometheus"))
 	if err != nil {
 		return nil, err
@@ -38,8 +42,8 @@ func Start(ctx context.Context, programs tools.Dir, dir string) (*Server, error)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	config := filepath.Join(dir, "prometheus.yml")
-	if err := os.WriteFile(config, fmt.Appendf(nil, "global: {evaluation_interval: %s}\nrule_files: [%s]\n", evaluationInterval, rulesFile), 0o600); err != nil {
+	config, err := scraping.writeConfig(dir)
+	if err != nil {
 		return nil, err
 	}
 	address, err := reserveAddress()

@@ -1,0 +1,101 @@
+package metrics
+
+import (
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestGaugesOfUpgrades(t *testing.T) {
+	of := func(statuses ...upgrade.Status) *temporal { return &temporal{statuses: statuses} }
+	emptied := racing("hold-old-0", upgrade.TriggerHold, time.Minute, upgrade.AlarmDeadline)
+	emptied.Nodes = []upgrade.Task{{Awaited: true}}
+	unheard := blocked("a", upgrade.ReasonGate, time.Hour)
+	unheard.BlockedSince = nil
+	ofStatuses := []string{"decant_move_", "decant_nodes_left", "decant_blocked_seconds", "decant_upgrades_blocked", "decant_deadline", "decant_alarms"}
+	for name, c := range map[string]struct {
+		temporal *temporal
+		want     series
+		absent   []string
+	}{
+		"none": {temporal: of(), want: series{
+			"decant_worker_polling": 1, `decant_upgrades{phase="running"}`: 0, "decant_upgrades_unread": 0, "decant_move_left_bytes": 0,
+			`decant_blocked_seconds{reason="gate"}`: 0, `decant_deadline_left_seconds{trigger="hold"}`: math.Inf(1), `decant_alarms{kind="deadline"}`: 0,
+		}},
+		"two moves, and one that has ended": {temporal: of(moving("a", 100), moving("b", 20), upgrade.Status{ID: "mute", Phase: upgrade.PhaseFailed}), want: series{
+			`decant_upgrades{phase="running"}`: 2, `decant_upgrades{phase="failed"}`: 1, "decant_upgrades_unread": 0,
+			"decant_move_left_bytes": 120, "decant_move_left_replicas": 4, "decant_nodes_left": 2,
+		}},
+		"a move of unknown size": {temporal: of(moving("a", 100), moving("b", 0)), want: series{"decant_move_left_replicas": 4}, absent: []string{"decant_move_left_bytes"}},
+		"blockers": {
+			temporal: of(blocked("a", upgrade.ReasonStalled, time.Hour), blocked("b", upgrade.ReasonStalled, time.Minute), blocked("c", upgrade.ReasonGate, time.Second)),
+			want: series{
+				`decant_upgrades{phase="blocked"}`: 3, `decant_upgrades_blocked{reason="stalled"}`: 2,
+				`decant_blocked_seconds{reason="stalled"}`: 3600, `decant_blocked_seconds{reason="gate"}`: 1,
+			},
+		},
+		"a blocker that only a heartbeat has": {temporal: of(unheard), want: series{`decant_upgrades_blocked{reason="gate"}`: 1, `decant_blocked_seconds{reason="gate"}`: 0}},
+		"deadlines": {
+			temporal: of(racing("a", upgrade.TriggerHold, time.Minute, upgrade.AlarmDeadline), racing("b", upgrade.TriggerHold, time.Hour), racing("c", upgrade.TriggerDrain, -time.Second)),
+			want:     series{`decant_deadline_left_seconds{trigger="hold"}`: 60, `decant_deadline_left_seconds{trigger="drain"}`: -1, `decant_alarms{kind="deadline"}`: 1},
+		},
+		"a machine that was emptied in time": {temporal: of(emptied), want: series{`decant_deadline_left_seconds{trigger="hold"}`: math.Inf(1), `decant_alarms{kind="deadline"}`: 0}},
+		"one unread hides no trouble of the others": {
+			temporal: of(moving("mute", 100), moving("a", 100), blocked("b", upgrade.ReasonStalled, time.Hour), racing("c", upgrade.TriggerHold, time.Minute)),
+			want:     series{`decant_upgrades{phase="running"}`: 3, "decant_upgrades_unread": 1, `decant_blocked_seconds{reason="stalled"}`: 3600, `decant_deadline_left_seconds{trigger="hold"}`: 60},
+			absent:   []string{"decant_move_", "decant_alarms", `decant_blocked_seconds{reason="gate"}`, `decant_deadline_left_seconds{trigger="drain"}`},
+		},
+		"no worker": {
+			temporal: &temporal{statuses: []upgrade.Status{blocked("a", upgrade.ReasonStalled, time.Hour)}, checkErr: starter.ErrNoWorker},
+			want:     series{"decant_worker_polling": 0, `decant_upgrades{phase="blocked"}`: 1, "decant_upgrades_unread": 1}, absent: ofStatuses,
+		},
+		"no listing":  {temporal: &temporal{listErr: outage}, want: series{"decant_worker_polling": 1}, absent: append(ofStatuses, "decant_upgrades")},
+		"no Temporal": {temporal: &temporal{checkErr: outage}, want: series{}, absent: append(ofStatuses, "decant_upgrades", "decant_worker_polling")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, _ := newMetrics()
+			m.Upgrades.read(t.Context(), c.temporal, silent)
+			requireSeries(t, m, c.want, c.absent...)
+		})
+	}
+}
+
+func TestAnOutageLeavesOnlyTheTimeOfTheLastReading(t *testing.T) {
+	m, clock := newMetrics()
+	requireSeries(t, m, series{}, "decant_upgrades", "decant_worker_polling")
+	source := &temporal{statuses: []upgrade.Status{blocked("a", upgrade.ReasonStalled, time.Hour)}}
+	m.Upgrades.read(t.Context(), source, silent)
+	clock.Step(time.Second)
+	requireSeries(t, m, series{`decant_blocked_seconds{reason="stalled"}`: 3601})
+	assert.EqualValues(t, 1, source.queries.Load(), "a scrape asks nothing")
+
+	source.checkErr = outage
+	m.Upgrades.read(t.Context(), source, silent)
+	requireSeries(t, m, series{"decant_upgrades_read_timestamp_seconds": float64(now.Unix())}, "decant_upgrades{", "decant_blocked_seconds", "decant_worker_polling")
+}
+
+func TestAReadingHasABoundedCost(t *testing.T) {
+	source := &temporal{}
+	for i := range 2 * mostListed {
+		source.statuses = append(source.statuses, moving(fmt.Sprint(i), 1))
+	}
+	m, _ := newMetrics()
+	m.Upgrades.read(t.Context(), source, silent)
+	assert.EqualValues(t, mostAsked, source.queries.Load())
+	requireSeries(t, m, series{"decant_upgrades_unread": mostListed - mostAsked}, "decant_move_left_bytes")
+}
+
+func TestOnlyStepsAreTimed(t *testing.T) {
+	m, _ := newMetrics()
+	timeStep(m, upgrade.StepDrain, 90*time.Second)
+	m.Steps.Handler().WithTags(map[string]string{"step": "drain"}).Timer("temporal_request_latency").Record(time.Second)
+	requireSeries(t, m, series{
+		`decant_step_duration_seconds_sum{step="drain"}`: 90, `decant_step_duration_seconds_count{step="drain"}`: 1, `decant_step_duration_seconds_count{step="cordon"}`: 0,
+	}, "temporal_")
+}
