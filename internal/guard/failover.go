@@ -42,22 +42,6 @@ func (g *Guard) SpeedFailover(ctx context.Context, poll time.Duration) {
 	running.Go(func() { g.repeat(ctx, pollsPerInquest*poll, (&coroner{Guard: g, mirror: mirror, poll: poll}).pass) })
 }
 
-func (g *Guard) repeat(ctx context.Context, every time.Duration, pass func(context.Context)) {
-	for pass(ctx); g.pause(ctx, every); {
-		pass(ctx)
-	}
-}
-
-// pause returns false if ctx ends first.
-func (g *Guard) pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-g.Clock.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // awaitPermissions names all that is missing at once, where a watch would complain of each for ever.
 func (g *Guard) awaitPermissions(ctx context.Context, every time.Duration) bool {
 	for said := ""; ; {

@@ -17,9 +17,6 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// callTimeout is well below the shortest heartbeat timeout that a hook can have.
-const callTimeout = 10 * time.Second
-
 // WatchHooks starts an upgrade for each machine that a provider holds for Decant, until ctx ends.
 func (g *Guard) WatchHooks(ctx context.Context, every time.Duration) {
 	var watching sync.WaitGroup
@@ -28,7 +25,7 @@ func (g *Guard) WatchHooks(ctx context.Context, every time.Duration) {
 		if holder, holds := found.(provider.Holder); holds {
 			watcher := &hookWatcher{Guard: g, name: name, holder: holder}
 			g.Metrics.Hooks.Expect(name)
-			watching.Go(func() { watcher.run(ctx, every) })
+			watching.Go(func() { g.repeat(ctx, every, watcher.pass) })
 		}
 	}
 }
@@ -42,22 +39,16 @@ type hookWatcher struct {
 	renewedAt sync.Map // a time.Time for each provider id
 }
 
-func (w *hookWatcher) run(ctx context.Context, every time.Duration) {
-	for {
-		trouble := ""
-		if err := w.look(ctx); err != nil {
-			trouble = err.Error()
-		}
-		if trouble != "" && trouble != w.trouble && ctx.Err() == nil {
-			w.Logger.Error("Cannot see to the machines that wait at a hook.", "provider", w.name, "error", trouble)
-		}
-		w.trouble = trouble
-		select {
-		case <-w.Clock.After(every):
-		case <-ctx.Done():
-			return
-		}
+// pass logs a trouble once, however long it lasts.
+func (w *hookWatcher) pass(ctx context.Context) {
+	trouble := ""
+	if err := w.look(ctx); err != nil {
+		trouble = err.Error()
 	}
+	if trouble != "" && trouble != w.trouble && ctx.Err() == nil {
+		w.Logger.Error("Cannot see to the machines that wait at a hook.", "provider", w.name, "error", trouble)
+	}
+	w.trouble = trouble
 }
 
 // look also renews every hold on a node itself. The upgrade does so too, but only once it has pinned the node, and only while Temporal is up.
@@ -85,7 +76,8 @@ func (w *hookWatcher) look(ctx context.Context) error {
 		}
 		seen.Holds = append(seen.Holds, hold)
 		answering.Go(func() {
-			if renewErrs[i] = w.renewIfDue(ctx, hold); node != nil {
+			renewErrs[i] = w.renewIfDue(ctx, hold)
+			if node != nil {
 				answerErrs[i] = w.answer(ctx, hold, node)
 			}
 		})
@@ -136,10 +128,4 @@ func (w *hookWatcher) overruleKeep(ctx context.Context, hold provider.Hold, node
 		return err
 	}
 	return w.Upgrades.Abort(ctx, drain.ID, hold.Hook)
-}
-
-func within[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return call(ctx)
 }
