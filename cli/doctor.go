@@ -61,7 +61,7 @@ func renderCheckup(report doctor.Report, local bool) string {
 	}
 	fmt.Fprintf(&text, "\n%d ok, %d failed, %d with a warning, %d not checked.\n", counts[doctor.OK], counts[doctor.Failed], counts[doctor.Warning], counts[doctor.NotChecked])
 	if !local && !strings.HasPrefix(report.User, "system:serviceaccount:") {
-		text.WriteString("That was with this shell's credentials and configuration. For those of a worker in a pod, run:\n  kubectl -n decant exec deploy/decant -- decant doctor\n")
+		text.WriteString("That was with this shell's credentials and configuration. For those of a worker in a pod, run:\n  kubectl -n decant exec deployment/decant -- decant doctor\n")
 	}
 	return text.String()
 }
