@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -89,9 +90,19 @@ func (a *Activities) pause(waited time.Duration, progress *upgrade.Progress) tim
 	return min(a.PollInterval, max(a.PollInterval/20, shortestPause, pause))
 }
 
-func lookOnce[T any](ctx context.Context, a *Activities, call Call, once look[T]) (finding[T], error) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+func lookOnce[T any](working context.Context, a *Activities, call Call, once look[T]) (found finding[T], err error) {
+	ctx, cancel := context.WithTimeout(working, lookTimeout)
 	defer cancel()
+	end := telemetry.Look(ctx)
+	defer func() {
+		if closed, ok := errors.AsType[*closedGate](err); ok {
+			end(closed.waitingFor, nil)
+		} else if working.Err() != nil { // being called off is no failure
+			end(found.waitingFor, nil)
+		} else {
+			end(found.waitingFor, err)
+		}
+	}()
 	// A node that is done may still bear somebody else's cordon.
 	if err := a.tend(ctx, call.Owner, call.Tend, kube.StageWorking, kube.StageDone); err != nil {
 		return finding[T]{}, err

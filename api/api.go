@@ -107,12 +107,15 @@ func register[In, Out any](s *server, r route, handle func(context.Context, call
 	type callKey struct{}
 	admit := func(ctx huma.Context, next func(huma.Context)) {
 		request, w := humago.Unwrap(ctx)
-		admitted, err := s.admit(w, request, r.needs, ctx.Operation())
+		traced, work := beginCall(request, r)
+		defer work.End(nil)
+		admitted, err := s.admit(w, request.WithContext(traced), r.needs, ctx.Operation())
 		if err != nil {
 			refuse(w, request, err)
 			return
 		}
-		next(huma.WithValue(ctx, callKey{}, admitted))
+		keepCall(traced, request, admitted)
+		next(huma.WithValue(huma.WithContext(ctx, traced), callKey{}, admitted))
 	}
 	huma.Register(s.huma, huma.Operation{
 		OperationID: r.name, Method: r.method, Path: r.path, Summary: r.summary,
@@ -120,7 +123,7 @@ func register[In, Out any](s *server, r route, handle func(context.Context, call
 	}, func(ctx context.Context, in *In) (*Out, error) {
 		out, err := handle(ctx, ctx.Value(callKey{}).(call), in)
 		if err != nil {
-			return nil, problemOf(err)
+			return nil, failCall(ctx, problemOf(err))
 		}
 		return out, nil
 	})

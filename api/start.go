@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -54,15 +55,16 @@ func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutp
 	if err != nil {
 		return nil, err
 	}
+	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
 	if !started {
 		status, _, err := glance(ctx, c.upgrades, id, func(upgrade.Status) bool { return true })
 		status.Request = request
 		return answer(http.StatusOK, status), err
 	}
-	s.Logger.Info("Started an upgrade.", "upgrade", id, "by", c.by)
+	telemetry.Logger(ctx, s.Logger).Info("Started an upgrade.", "upgrade", id, "by", c.by)
 	now := time.Now().UTC()
 	return answer(http.StatusCreated, upgrade.Status{
-		ID: id, Phase: upgrade.PhaseRunning, Message: "starting", Request: request, StartedAt: now, Nodes: []upgrade.Task{},
+		ID: id, Phase: upgrade.PhaseRunning, Message: "starting", Request: request, StartedAt: now, TraceID: telemetry.TraceID(ctx), Nodes: []upgrade.Task{},
 		Actions: []upgrade.Action{{Action: upgrade.ActionStart, By: c.by, At: now}},
 	}), nil
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/strictyaml"
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -34,7 +35,7 @@ func (s *server) steering(signal, summary string, body any, send sender) {
 		if err != nil {
 			return nil, err
 		}
-		s.Logger.Info("Sent a signal.", "signal", signal, "upgrade", in.ID, "by", c.by)
+		telemetry.Logger(ctx, s.Logger).Info("Sent a signal.", "signal", signal, "upgrade", in.ID, "by", c.by)
 		status, inTime, err := glance(ctx, c.upgrades, in.ID, taken)
 		switch {
 		case !inTime:

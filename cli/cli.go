@@ -40,6 +40,8 @@ type app struct {
 	output      string
 	// ran is true once the command line has been understood.
 	ran bool
+	// flush sends the last spans.
+	flush func()
 }
 
 // Main runs the command line and returns its exit code.
@@ -53,6 +55,9 @@ func Main(arguments []string, in io.Reader, out, errOut io.Writer) int {
 	root := a.rootCommand()
 	root.SetArgs(arguments)
 	err := root.ExecuteContext(ctx)
+	if a.flush != nil {
+		defer a.flush()
+	}
 	if code, said := errors.AsType[exit](err); said || err == nil {
 		return int(code)
 	}
@@ -88,7 +93,7 @@ Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
 				return fmt.Errorf("--output: %q is neither text nor json", a.output)
 			}
 			a.ran = true
-			return nil
+			return a.startTracing(command)
 		},
 	}
 	root.SetOut(a.out)

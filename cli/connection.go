@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.temporal.io/sdk/client"
@@ -41,6 +42,7 @@ type connection struct {
 	// server and dir are set with --local.
 	server  *localserver.Server
 	dir     string
+	logger  *slog.Logger
 	closers []func()
 }
 
@@ -82,12 +84,13 @@ func (f *temporalFlags) connectLocal(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := localserver.Open(ctx, dir, slog.New(slog.NewTextHandler(log, nil)))
+	logger := slog.New(slog.NewTextHandler(log, nil))
+	server, err := localserver.Open(ctx, dir, logger)
 	if err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
 	closers := []func(){func() { _ = log.Close() }, server.Close}
-	return &connection{Client: starter.New(server.Client).As(localUser()), temporal: server.Client, server: server, dir: dir, closers: closers}, nil
+	return &connection{Client: starter.New(server.Client).As(localUser()), temporal: server.Client, server: server, dir: dir, logger: logger, closers: closers}, nil
 }
 
 // localUser is the name under which the command line acts. Its suffix tells that nobody has checked it.
@@ -109,7 +112,7 @@ func (c *connection) close() {
 func (c *connection) work(ctx context.Context, decant *worker.Worker) context.Context {
 	ctx, stop := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { stop(decant.Run(ctx, c.temporal)) })
+	running.Go(func() { stop(decant.Run(logr.NewContextWithSlogLogger(ctx, c.logger), c.temporal)) })
 	c.closers = append(c.closers, func() {
 		stop(nil)
 		running.Wait()

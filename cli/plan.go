@@ -30,8 +30,9 @@ func (a *app) plan(ctx context.Context, request upgrade.Request) error {
 	if err != nil {
 		return err
 	}
+	ctx, work := traceCommand(ctx, "decant plan")
 	plan, err := decant.Plan(ctx, request)
-	if err != nil {
+	if work.End(err); err != nil {
 		return err
 	}
 	return a.printPlan(plan, decant)

@@ -88,7 +88,9 @@ func (a *app) resume(ctx context.Context, temporal *connection, request upgrade.
 	return "", fmt.Errorf("upgrade %[1]s of %[2]s is unfinished: resume it with `decant watch --local %[1]s`, or end it with `decant abort --local %[1]s`", earlier.ID, earlier.Request.Targets())
 }
 
-func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Worker, request upgrade.Request, options upgradeOptions) (string, error) {
+func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Worker, request upgrade.Request, options upgradeOptions) (_ string, err error) {
+	ctx, work := traceCommand(ctx, "decant upgrade")
+	defer func() { endCommand(work, err) }()
 	plan, err := decant.Plan(ctx, request)
 	if err != nil {
 		return "", err
@@ -126,6 +128,6 @@ func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Wo
 	if err := temporal.Start(ctx, id, request); err != nil {
 		return "", err
 	}
-	fmt.Fprintf(a.talk(), "Started upgrade %s.\n", id)
+	a.sayStarted(ctx, id)
 	return id, nil
 }

@@ -101,10 +101,7 @@ func (a *app) workerCommand() *cobra.Command {
 		command.Flags().String(s.name, "", s.usage)
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		logger := slog.New(slog.NewTextHandler(a.errOut, nil))
-		if a.json() {
-			logger = slog.New(slog.NewJSONHandler(a.errOut, nil))
-		}
+		logger := a.logger()
 		klog.SetSlogLogger(logger)
 		config, err := worker.LoadConfig()
 		if err != nil {
@@ -157,7 +154,7 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	run := decant.Run
 	if slices.ContainsFunc(bound, func(s boundService) bool { return s.supervised }) {
 		run = persistently(run, logger)
-		temporal, err = starter.DialLazily(logger, decant.Metrics().Steps.Handler())
+		temporal, err = starter.DialLazily(ctx, logger, decant.Metrics().Steps.Handler())
 	} else {
 		temporal, err = starter.Dial(ctx, logger)
 	}

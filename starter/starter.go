@@ -17,6 +17,7 @@ import (
 	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	"go.temporal.io/sdk/client"
 
+	"github.com/decant/decant/internal/telemetry/story"
 	"github.com/decant/decant/internal/temporalclient"
 	"github.com/decant/decant/upgrade"
 )
@@ -46,7 +47,7 @@ func (e *RunningError) Error() string {
 
 // Dial connects to the Temporal that the TEMPORAL_* variables name. A client certificate's files are read anew for each connection.
 func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
-	options, err := clientOptions(logger)
+	options, err := clientOptions(ctx, logger)
 	if err != nil {
 		return nil, err
 	}
@@ -60,8 +61,8 @@ func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 }
 
 // DialLazily is Dial for a server that must come up while Temporal is down. The client connects at its first call.
-func DialLazily(logger *slog.Logger, metrics client.MetricsHandler) (client.Client, error) {
-	options, err := clientOptions(logger)
+func DialLazily(ctx context.Context, logger *slog.Logger, metrics client.MetricsHandler) (client.Client, error) {
+	options, err := clientOptions(ctx, logger)
 	if err != nil {
 		return nil, err
 	}
@@ -69,12 +70,13 @@ func DialLazily(logger *slog.Logger, metrics client.MetricsHandler) (client.Clie
 	return client.NewLazyClient(options)
 }
 
-func clientOptions(logger *slog.Logger) (client.Options, error) {
+func clientOptions(ctx context.Context, logger *slog.Logger) (client.Options, error) {
 	settings, err := temporalclient.Load(logger)
 	if err != nil {
 		return client.Options{}, err
 	}
 	options := settings.Options
+	options.Interceptors = story.ClientInterceptors(ctx)
 	return options, nil
 }
 

@@ -15,6 +15,8 @@ type Status struct {
 	Request    Request   `json:"request"`
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
+	// TraceID is that of the upgrade's OpenTelemetry trace, if it has one.
+	TraceID string `json:"traceId,omitempty"`
 
 	// Nodes are in the order in which they go.
 	Nodes []Task `json:"nodes"`

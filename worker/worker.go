@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
 	temporalworker "go.temporal.io/sdk/worker"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
@@ -15,6 +16,7 @@ import (
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/metrics"
+	"github.com/decant/decant/internal/telemetry/story"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/workflows"
 )
@@ -100,7 +102,13 @@ func (w *Worker) Leftovers(ctx context.Context) ([]upgrade.Leftovers, error) {
 
 // Run works on upgrades until ctx ends, and then hands them over to the next worker.
 func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
+	events, err := w.activities.Kube.NodeEvents(ctx)
+	if err != nil {
+		return err
+	}
+	defer events.Close()
 	polling := temporalworker.New(temporal, upgrade.TaskQueue, temporalworker.Options{
+		Interceptors:                 []interceptor.WorkerInterceptor{story.WorkerInterceptor(ctx, events.Record)},
 		WorkerStopTimeout:            stopTimeout,
 		MaxHeartbeatThrottleInterval: activities.HeartbeatInterval,
 		// A batch schedules an activity for each of its nodes at once.

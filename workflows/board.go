@@ -4,10 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/telemetry/story"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -30,6 +32,7 @@ type board struct {
 	headline string
 	memo     upgrade.Summary
 	herald   herald
+	story    *story.Task
 	// epilogue, if set, words the end of a run that is about no nodes.
 	epilogue func(upgrade.Status) string
 }
@@ -41,6 +44,8 @@ func newBoard(ctx workflow.Context) *board {
 		serials: map[string]int{}, places: map[string]int{},
 	}
 	b.status.Actions = []upgrade.Action{{Action: upgrade.ActionStart, By: startedBy(info), At: info.WorkflowStartTime}}
+	b.status.TraceID, b.story = story.TraceID(ctx), story.Follow(ctx, "", upgrade.Task{Name: "upgrade"}, false)
+	story.Note(ctx, "Began the upgrade.", "by", startedBy(info))
 	return b
 }
 
@@ -64,6 +69,7 @@ func (b *board) record(ctx workflow.Context, action, by string) {
 		actions = slices.Delete(actions, oldest, oldest+1)
 	}
 	b.status.Actions = append(actions, upgrade.Action{Action: action, By: fmt.Sprintf("%.*s", mostName, by), At: workflow.Now(ctx)})
+	story.Note(ctx, "Took a signal.", "signal", action, "by", fmt.Sprintf("%.*s", mostName, by))
 }
 
 // lay puts the planned nodes on the board, in place of those of an earlier plan.
@@ -82,6 +88,7 @@ func (b *board) lay(ctx workflow.Context, planned upgrade.Plan) {
 		}
 		add(upgrade.Task{Name: node.Name, State: upgrade.TaskPending, Ahead: node.Steps})
 	}
+	story.Note(ctx, "Planned the upgrade.", "targets", b.status.Request.Targets(), "nodes", strconv.Itoa(len(planned.Nodes)))
 	b.show(ctx)
 }
 
@@ -92,6 +99,7 @@ func (b *board) announce(ctx workflow.Context, doing string) {
 
 func (b *board) setWait(ctx workflow.Context, wait upgrade.Wait) {
 	b.own = wait
+	b.story.Tell(ctx, upgrade.Task{Name: "upgrade", Wait: wait}, 0)
 	b.show(ctx)
 }
 
@@ -153,6 +161,9 @@ func (b *board) show(ctx workflow.Context) {
 		workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: headline}, func(workflow.Context) any { return headline })
 	}
 	if summary := b.status.Summary(); summary != b.memo {
+		if summary.Phase != b.memo.Phase && b.memo.Phase != "" {
+			story.Note(ctx, "The upgrade is in a new phase.", "phase", string(summary.Phase), "why", b.status.Message)
+		}
 		b.memo = summary
 		if err := workflow.UpsertMemo(ctx, map[string]any{upgrade.MemoSummary: summary}); err != nil {
 			workflow.GetLogger(ctx).Warn("Could not update the listing.", "error", err)

@@ -97,10 +97,10 @@ func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRetreat) err
 	if err != nil && len(t.Task.Blockers) > 0 {
 		return err // it was held back, so any decommission is a person's
 	}
-	if t.keepProof(verdict.Proof); err == nil && !verdict.Returned {
+	if t.keepProof(ctx, verdict.Proof); err == nil && !verdict.Returned {
 		t.begin(ctx, upgrade.StepMove)
 		verdict, err = do(ctx, t.runner, "empty and drop "+t.Task.Name, acts.ForgetGhost, in.GhostOf)
-		t.keepProof(verdict.Proof)
+		t.keepProof(ctx, verdict.Proof)
 	}
 	if err == nil && !verdict.Returned {
 		if len(in.Ghost.Volumes) > 0 {

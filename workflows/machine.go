@@ -140,7 +140,7 @@ func (n *nodeRun) awaitOthers(ctx workflow.Context) error {
 	if err != nil {
 		return err
 	}
-	n.keepProof(handover.Proof)
+	n.keepProof(ctx, handover.Proof)
 	n.Task.Awaited = true
 	n.uplink.publish(ctx, n.task, urgent)
 	earlier := len(n.uplink.nodesDone) // one sent before the drain was not about this offer
@@ -154,7 +154,7 @@ func (n *nodeRun) awaitOthers(ctx workflow.Context) error {
 
 func (t *task) giveUp(ctx workflow.Context, r *runner, summary string, order activities.Order) (bootID string, err error) {
 	handover, err := do(ctx, r, summary, acts.GiveUpMachine, order)
-	t.keepProof(handover.Proof)
+	t.keepProof(ctx, handover.Proof)
 	return handover.BootID, err
 }
 

@@ -69,14 +69,14 @@ func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []plan.Member) e
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), plan.Member.ScalesAway); len(evicted) > 0 {
 		verdict, err := do(ctx, r, "stop "+podsOf(evicted)+", proven dispensable", acts.StopMembers, n.stopOf(evicted))
-		if err != nil || !n.upheld(verdict) {
+		if err != nil || !n.upheld(ctx, verdict) {
 			return err
 		}
 		r = n.runner
 	}
 	for _, member := range members {
 		if member.ScalesAway() {
-			if verdict, err := scaleAway(ctx, r, member); err != nil || !n.upheld(verdict) {
+			if verdict, err := scaleAway(ctx, r, member); err != nil || !n.upheld(ctx, verdict) {
 				return err
 			}
 			r = n.runner
@@ -127,7 +127,7 @@ func (n *nodeRun) stopKept(ctx workflow.Context) error {
 		if err != nil {
 			return err
 		}
-		n.keepProof(verdict.Proof)
+		n.keepProof(ctx, verdict.Proof)
 		if stopped, err = do(ctx, n.runner, "wait for "+podsOf(stop.Members)+" to stop", acts.AwaitStopped, stop); err != nil {
 			return err
 		}

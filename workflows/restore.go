@@ -148,7 +148,7 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error 
 		if err != nil {
 			return err
 		}
-		if !g.upheld(verdict) {
+		if !g.upheld(ctx, verdict) {
 			members = members[:i]
 			break
 		}

@@ -9,6 +9,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/telemetry/story"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -36,6 +37,7 @@ type task struct {
 	*runner
 	entry
 	uplink *uplink
+	story  *story.Task
 	result Result
 	// leftAs is the last state of a task that is skipped or set aside.
 	leftAs upgrade.TaskState
@@ -86,15 +88,16 @@ func (t *task) shownAs(step upgrade.Step) *runner {
 }
 
 // upheld reports whether a proof held, and records it or why not.
-func (t *task) upheld(verdict activities.Verdict) bool {
-	t.keepProof(verdict.Proof)
+func (t *task) upheld(ctx workflow.Context, verdict activities.Verdict) bool {
+	t.keepProof(ctx, verdict.Proof)
 	t.refusal = cmp.Or(verdict.Refused, t.refusal)
 	return verdict.Refused == ""
 }
 
-func (t *task) keepProof(proof *upgrade.Proof) {
+func (t *task) keepProof(ctx workflow.Context, proof *upgrade.Proof) {
 	if proof != nil {
 		t.Task.Proofs = append(t.Task.Proofs, *proof)
+		t.story.Tell(ctx, t.Task, t.Serial)
 	}
 }
 

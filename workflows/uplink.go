@@ -6,6 +6,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/telemetry/story"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -97,7 +98,7 @@ func onSignal[T any](ctx workflow.Context, name string, options workflow.SignalC
 func (l *uplink) adopt(ctx workflow.Context, e entry) *task {
 	execution := workflow.GetInfo(ctx).WorkflowExecution
 	e.Task.WorkflowID, e.Task.RunID, e.Task.Activity = execution.ID, execution.RunID, e.Task.Name+"#"
-	t := &task{entry: e, uplink: l}
+	t := &task{entry: e, uplink: l, story: story.Follow(ctx, l.Owner.Run+" "+e.key(), e.Task, !e.OfGroup)}
 	t.runner = &runner{callState: &l.callState, owner: l.Owner, name: e.Task.Name, onWait: t.setWait}
 	l.tasks = append(l.tasks, t)
 	return t
@@ -115,6 +116,7 @@ func (l *uplink) inWork() []upgrade.Task {
 
 func (l *uplink) publish(ctx workflow.Context, t *task, w weight) {
 	t.Serial++
+	t.story.Tell(ctx, t.Task, t.Serial)
 	if !slices.Contains(l.changed, t) {
 		l.changed = append(l.changed, t)
 	}

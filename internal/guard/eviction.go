@@ -14,6 +14,7 @@ import (
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -31,7 +32,10 @@ func (e eviction) String() string { return e.namespace + "/" + e.pod }
 func (g *Guard) rule(ctx context.Context, e eviction) ruling {
 	var earlier ruling
 	for {
-		found, err := g.judge(ctx, e)
+		// A drain asks every few seconds, so only the review that starts an upgrade is kept.
+		judging, work := telemetry.Begin(ctx, "review an eviction")
+		found, err := g.judge(judging, e)
+		work.End(err)
 		switch {
 		case err != nil && earlier.soon:
 			return earlier
@@ -150,7 +154,7 @@ func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, nod
 	case e.dryRun:
 		return warn("a real eviction of %s would be held: %s", e, cmp.Or(consent.Fault, fmt.Sprintf("it would start an upgrade of %s with disk: %s", node.Name, consent.Disk))), nil
 	case consent.Fault != "":
-		g.Logger.Error("Refused an eviction, and started nothing.", "pod", e.String(), "why", consent.Fault)
+		g.Logger.Error("Refused an eviction, and started nothing.", "upgrade", id, "node", node.Name, "pod", e.String(), "why", consent.Fault)
 		return refuse("%s stays, and nothing is started: %s", e, consent.Fault), nil
 	}
 	last, err := g.last(ctx, id)

@@ -16,6 +16,7 @@ import (
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -61,12 +62,13 @@ func (g *Guard) last(ctx context.Context, id string) (*upgrade.Status, error) {
 // start names an upgrade for its node, so that of all the workers and evictions that ask at once, one starts it.
 func (g *Guard) start(ctx context.Context, by string, request upgrade.Request) error {
 	id := idOf(request.Trigger, request.Nodes[0])
+	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id), telemetry.NodeKey.String(request.Nodes[0]))
 	err := g.Upgrades.Start(ctx, id, by, request)
 	if _, running := errors.AsType[*starter.RunningError](err); running {
 		return nil
 	}
 	if err == nil {
-		g.Logger.Info("Started an upgrade.", "upgrade", id, "by", by)
+		telemetry.Logger(ctx, g.Logger).Info("Started an upgrade.", "upgrade", id, "node", request.Nodes[0], "by", by)
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -102,9 +103,11 @@ func (w *hookWatcher) renewIfDue(ctx context.Context, hold provider.Hold) error 
 }
 
 // answer sees to it that the node has an upgrade.
-func (w *hookWatcher) answer(ctx context.Context, hold provider.Hold, node *corev1.Node) error {
+func (w *hookWatcher) answer(ctx context.Context, hold provider.Hold, node *corev1.Node) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	ctx, work := telemetry.Begin(ctx, "answer a hook") // it is kept only if it starts or aborts an upgrade
+	defer func() { work.End(err) }()
 	if _, stage := kube.Holder(node); stage == kube.StageGivenUp {
 		return nil // Decant's own removal, which its upgrade releases; or a reboot, which is seen out first
 	}
@@ -127,5 +130,6 @@ func (w *hookWatcher) overruleKeep(ctx context.Context, hold provider.Hold, node
 	if err != nil || drain == nil || drain.Phase.Ended() || drain.Aborting || drain.Request.Disk != upgrade.DiskKeep {
 		return err
 	}
+	telemetry.Keep(ctx, telemetry.UpgradeKey.String(drain.ID), telemetry.NodeKey.String(node.Name))
 	return w.Upgrades.Abort(ctx, drain.ID, hold.Hook)
 }

@@ -57,6 +57,7 @@ func Load(reach Reach) (*Client, error) {
 		return nil, fmt.Errorf("cannot load the kubeconfig; check KUBECONFIG: %w", err)
 	}
 	config.UserAgent, config.QPS, config.Burst = "decant", 200, 400
+	Trace(config, "kubernetes")
 	api, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig; check KUBECONFIG: %w", err)

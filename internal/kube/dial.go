@@ -14,6 +14,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 // Reach is how Decant connects to a pod.
@@ -35,7 +36,14 @@ func (c *Client) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn,
 		return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(port)))
 	}
 
-	// client-go's port-forward takes no context.
+	pending := telemetry.Request{System: "kubernetes", Operation: "port-forward", Target: plan.NameOf(pod)}.Start(ctx)
+	conn, err := c.portForwardWithin(ctx, pod, port)
+	pending.End(0, err)
+	return conn, err
+}
+
+// portForwardWithin is there because client-go's port-forward takes no context.
+func (c *Client) portForwardWithin(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
 	type dialled struct {
 		conn net.Conn
 		err  error

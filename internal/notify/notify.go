@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -39,6 +40,9 @@ func New(settings Settings) (Receiver, error) {
 		return nil, err
 	}
 	return webhook{settings: settings, client: &http.Client{
+		Transport: &telemetry.Transport{Next: http.DefaultTransport, Describe: func(*http.Request) telemetry.Request {
+			return telemetry.Request{System: "notification", Operation: http.MethodPost, Writes: true} // all of the URL may be secret
+		}},
 		Timeout:       sendTimeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}, nil

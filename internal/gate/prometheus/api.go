@@ -12,9 +12,12 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const (
@@ -28,7 +31,7 @@ var errNotFound = errors.New("404 Not Found")
 type api struct {
 	base      *url.URL
 	tokenFile string
-	transport *http.Transport
+	transport http.RoundTripper
 }
 
 func newAPI(settings Settings) (*api, error) {
@@ -54,7 +57,12 @@ func newAPI(settings Settings) (*api, error) {
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	return &api{base: base, tokenFile: settings.TokenFile, transport: transport}, nil
+	return &api{base: base, tokenFile: settings.TokenFile, transport: &telemetry.Transport{Next: transport, Describe: describeRequest}}, nil
+}
+
+// describeRequest leaves out the URL's own path and query, which may hold a secret.
+func describeRequest(request *http.Request) telemetry.Request {
+	return telemetry.Request{System: "prometheus", Operation: path.Base(request.URL.Path), Server: request.URL.Host}
 }
 
 func (a *api) get(ctx context.Context, path, query string, data any) error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/brake"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const (
@@ -61,7 +63,7 @@ func (a *api) connect() error {
 		return provider.Refusef("finding Azure credentials: %v", err)
 	}
 	options := &arm.ClientOptions{DisableRPRegistration: true}
-	options.Telemetry.Disabled = true
+	options.Telemetry.Disabled, options.PerRetryPolicies = true, []policy.Policy{tracing{}}
 	// A write that the SDK repeated could be turned down because of its own first attempt, and pass for a Refusal.
 	options.Retry.MaxRetries, options.Retry.TryTimeout = -1, callTimeout
 	if endpoint != "" {
@@ -72,6 +74,16 @@ func (a *api) connect() error {
 	}
 	a.vms, err = armcompute.NewVirtualMachineScaleSetVMsClient(a.settings.Subscription, credential, options)
 	return err
+}
+
+// tracing gives each request a span.
+type tracing struct{}
+
+func (tracing) Do(request *policy.Request) (*http.Response, error) {
+	pending := telemetry.REST("aks", request.Raw(), 0).Start(request.Raw().Context())
+	response, err := request.Next()
+	pending.EndWith(response, err)
+	return response, err
 }
 
 func (a *api) send(ctx context.Context, by *brake.Brake, doing string, request func() error) error {

@@ -22,6 +22,7 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const (
@@ -96,7 +97,9 @@ func call[T any](ctx context.Context, c *connection, action string, send func(co
 	if err != nil {
 		return reply, err
 	}
-	if reply, err = send(ctx, api); err == nil {
+	pending := telemetry.Request{System: "aws", Operation: action, Writes: !strings.Contains(action, ":Describe")}.Start(ctx)
+	reply, err = send(ctx, api)
+	if pending.End(statusOf(err), err); err == nil {
 		return reply, nil
 	}
 	explained := explain(action, err)
@@ -128,10 +131,7 @@ func explain(action string, err error) error {
 	if !answered {
 		return fmt.Errorf("%s: %w", action, err)
 	}
-	status := 0
-	if response, is := errors.AsType[*awshttp.ResponseError](err); is {
-		status = response.HTTPStatusCode()
-	}
+	status := statusOf(err)
 	if answer.ErrorCode() == "" || answer.ErrorCode() == "UnknownError" {
 		return fmt.Errorf("%s: status %d, in a form that is not AWS's", action, status)
 	}
@@ -140,6 +140,14 @@ func explain(action string, err error) error {
 		return errors.New(message)
 	}
 	return &rejection{answer.ErrorCode(), &provider.Refusal{Message: message}}
+}
+
+// statusOf is 0 unless the error comes with an answer.
+func statusOf(err error) int {
+	if response, is := errors.AsType[*awshttp.ResponseError](err); is {
+		return response.HTTPStatusCode()
+	}
+	return 0
 }
 
 // firstLine drops the rest, in which a complaint about a signature quotes the session token.

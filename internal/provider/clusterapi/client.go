@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -50,6 +51,7 @@ func (c *management) connect() (dynamic.Interface, error) {
 		return nil, fmt.Errorf("the kubeconfig %s: %w", c.settings.Kubeconfig, err)
 	}
 	config.UserAgent, config.QPS, config.Burst = "decant", 50, 100
+	kube.Trace(config, "cluster-api")
 	api, err := dynamic.NewForConfig(config)
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig %s: %w", c.settings.Kubeconfig, err)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/brake"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const (
@@ -49,7 +50,7 @@ func (a *api) connect(ctx context.Context) error {
 	if err != nil {
 		return provider.Refusef("finding Google credentials: %v", err)
 	}
-	client.Timeout = callTimeout
+	client.Timeout, client.Transport = callTimeout, &telemetry.Transport{Next: client.Transport, Describe: describeRequest}
 	// The token would follow a redirect to any host.
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	a.compute, err = compute.NewService(ctx, option.WithHTTPClient(client),
@@ -60,6 +61,14 @@ func (a *api) connect(ctx context.Context) error {
 	a.container, err = container.NewService(ctx, option.WithHTTPClient(client),
 		option.WithEndpoint(cmp.Or(a.settings.ContainerEndpoint, "https://container.googleapis.com")+"/"))
 	return err
+}
+
+// describeRequest knows that the paths of both APIs go on in pairs from "projects", and that some lists are posted.
+func describeRequest(request *http.Request) telemetry.Request {
+	before, _, _ := strings.Cut(request.URL.Path, "/projects/")
+	described := telemetry.REST("gke", request, strings.Count(before, "/"))
+	described.Writes = described.Writes && !strings.HasPrefix(described.Operation, "POST list")
+	return described
 }
 
 func send[T any](ctx context.Context, a *api, doing string, request func() (*T, error)) (reply *T, err error) {

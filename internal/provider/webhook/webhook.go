@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const (
@@ -67,8 +69,15 @@ func New(settings Settings) (*Webhook, error) {
 		return min(most, retryablehttp.DefaultBackoff(least, most, attempt, response))
 	}
 	client.HTTPClient.Timeout = callTimeout
+	client.HTTPClient.Transport = &telemetry.Transport{Next: client.HTTPClient.Transport, Describe: describe, Propagate: true}
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &Webhook{settings: settings, base: base, nodes: nodes, client: client}, nil
+}
+
+// describe names only the verb, since the rest of the URL may hold a secret.
+func describe(request *http.Request) telemetry.Request {
+	verb := path.Base(request.URL.Path)
+	return telemetry.Request{System: "webhook", Operation: verb, Server: request.URL.Host, Writes: verb != "state"}
 }
 
 // Action is what the settings declare.

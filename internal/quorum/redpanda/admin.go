@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const (
@@ -81,7 +83,7 @@ func newAdmin(site quorum.Site, door entrance) *admin {
 	a.client.HTTPClient = &http.Client{
 		Timeout:       requestTimeout,
 		CheckRedirect: a.redirect,
-		Transport: &http.Transport{
+		Transport: &telemetry.Transport{Describe: describeRequest, Next: &http.Transport{
 			TLSClientConfig: door.tls,
 			IdleConnTimeout: time.Minute,
 			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -91,9 +93,20 @@ func newAdmin(site quorum.Site, door entrance) *admin {
 				}
 				return site.Dial(ctx, host, door.port)
 			},
-		},
+		}},
 	}
 	return a
+}
+
+// particulars are the parts of a path that name a broker or a partition.
+var particulars = regexp.MustCompile(`(/brokers/)\d+|(/debug/partition/).*`)
+
+func describeRequest(request *http.Request) telemetry.Request {
+	path := request.URL.EscapedPath()
+	return telemetry.Request{
+		System: "redpanda", Operation: request.Method + " " + particulars.ReplaceAllString(path, "$1$2{id}"),
+		Server: request.URL.Hostname(), Target: path, Writes: request.Method != http.MethodGet,
+	}
 }
 
 // redirect follows a write to the leader, with credentials, only if that is one of the cluster's own pods.

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/telemetry"
 )
 
 const (
@@ -32,10 +33,12 @@ const (
 )
 
 // say sends a four-letter word and returns the whole lines of the answer.
-func (e *ensemble) say(ctx context.Context, pod *corev1.Pod, word string) (string, error) {
+func (e *ensemble) say(ctx context.Context, pod *corev1.Pod, word string) (_ string, err error) {
 	if !quorum.Running(pod) {
 		return "", errors.New("it is not running")
 	}
+	pending := telemetry.Request{System: "zookeeper", Operation: word, Server: pod.Name}.Start(ctx)
+	defer func() { pending.End(0, err) }()
 	ctx, cancel := context.WithTimeout(ctx, wordTimeout)
 	defer cancel()
 	raw, err := e.site.Kube.Dial(ctx, pod, e.port(pod))

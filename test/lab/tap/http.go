@@ -30,6 +30,8 @@ func (t *Tap) kubernetes() (http.Handler, error) {
 	routes := http.NewServeMux()
 	routes.HandleFunc("/api/v1/namespaces/{namespace}/pods/{pod}/portforward", t.portForward)
 	routes.Handle("/apis/authorization.k8s.io/", apiServer) // questions, although they are posted
+	// A node's Events report what was done. Nothing reads them back, and they are sent beside the steps, in no fixed order.
+	routes.Handle("POST /api/v1/namespaces/default/events", apiServer)
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet || r.URL.Query().Has("dryRun") {
 			apiServer.ServeHTTP(w, r)

@@ -1,0 +1,145 @@
+package kube
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/decant/decant/internal/telemetry"
+)
+
+const (
+	eventSenders = 4
+	// eventQueue holds the whole story of a thousand plain nodes.
+	eventQueue   = 8192
+	eventTries   = 3
+	eventPause   = time.Second
+	eventTimeout = 10 * time.Second
+	// eventFlush is the most that Events add to the end of a worker.
+	eventFlush = 3 * time.Second
+)
+
+// NodeEvents records Events on Nodes in the background, so that none can delay or fail a step.
+//
+// client-go's recorder would drop a node's Events after the 25th, merge those of one reason, and name each by the clock.
+type NodeEvents struct {
+	api    corev1client.EventInterface
+	logger *slog.Logger
+	queue  chan telemetry.Event
+	// lost counts the Events since the last that was recorded.
+	lost    atomic.Int64
+	closing chan struct{}
+	stop    func()
+	sending sync.WaitGroup
+}
+
+// NodeEvents starts to record. It has a client of its own, so that Events take nothing from the steps' rate of requests.
+// It logs where the rest of client-go does.
+func (c *Client) NodeEvents(ctx context.Context) (*NodeEvents, error) {
+	api, err := corev1client.NewForConfig(c.config)
+	if err != nil {
+		return nil, err
+	}
+	return newNodeEvents(api.Events(metav1.NamespaceDefault), slog.New(logr.ToSlogHandler(klog.FromContext(ctx)))), nil
+}
+
+func newNodeEvents(api corev1client.EventInterface, logger *slog.Logger) *NodeEvents {
+	ctx, stop := context.WithCancel(context.Background())
+	n := &NodeEvents{api: api, logger: logger, queue: make(chan telemetry.Event, eventQueue), closing: make(chan struct{}), stop: stop}
+	for range eventSenders {
+		n.sending.Go(func() { n.keepSending(ctx) })
+	}
+	return n
+}
+
+// Record never waits.
+func (n *NodeEvents) Record(event telemetry.Event) {
+	select {
+	case n.queue <- event:
+	default:
+		n.lose(event, "too many wait to be sent")
+	}
+}
+
+// Close sends what it can in a moment.
+func (n *NodeEvents) Close() {
+	close(n.closing)
+	defer time.AfterFunc(eventFlush, n.stop).Stop()
+	n.sending.Wait()
+	n.stop()
+}
+
+func (n *NodeEvents) keepSending(ctx context.Context) {
+	for ctx.Err() == nil {
+		select {
+		case event := <-n.queue:
+			n.send(ctx, event)
+		case <-n.closing:
+			if len(n.queue) == 0 {
+				return
+			}
+		}
+	}
+}
+
+func (n *NodeEvents) send(ctx context.Context, event telemetry.Event) {
+	for try := 1; ; try++ {
+		err := n.create(ctx, event)
+		if err == nil || apierrors.IsAlreadyExists(err) {
+			if lost := n.lost.Swap(0); lost > 0 {
+				n.logger.Info("Events are recorded again.", "lost", lost)
+			}
+			return
+		}
+		if try == eventTries || ctx.Err() != nil || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+			n.lose(event, err.Error())
+			return
+		}
+		select {
+		case <-time.After(eventPause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (n *NodeEvents) lose(event telemetry.Event, why string) {
+	if n.lost.Add(1) == 1 {
+		n.logger.Warn("Events are lost until this is mended. Upgrades go on.", "upgrade", event.Upgrade, "node", event.Node, "why", why)
+	}
+}
+
+func (n *NodeEvents) create(ctx context.Context, event telemetry.Event) error {
+	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
+	defer cancel()
+	const longestNode = 200 // the name of an Event may be no longer than a node's
+	node := event.Node
+	if len(node) > longestNode {
+		node = digest(node)
+	}
+	at := metav1.NewTime(event.At)
+	object := &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: node + ".decant-" + event.ID},
+		// kubectl looks for the name in the place of the UID, where kubelets put it. So a machine that comes back keeps its story.
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: event.Node, UID: types.UID(event.Node)},
+		Type:           corev1.EventTypeNormal, Reason: event.Reason, Message: event.Message,
+		Source: corev1.EventSource{Component: "decant"}, Count: 1, FirstTimestamp: at, LastTimestamp: at,
+	}
+	if event.Warning {
+		object.Type = corev1.EventTypeWarning
+	}
+	if event.TraceID != "" {
+		object.Annotations = map[string]string{"decant/trace-id": event.TraceID}
+	}
+	_, err := n.api.Create(ctx, object, metav1.CreateOptions{})
+	return err
+}

@@ -1,0 +1,44 @@
+package kafka
+
+import (
+	"context"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/telemetry"
+)
+
+// readPrefixes begin the names of the requests that change nothing.
+var readPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
+
+// tracing gives a span to each request, the client's own too. A hook is told of no context,
+// so it keeps that of Connect, which leads to whichever look of the activity is under way.
+type tracing struct{ work context.Context }
+
+var _ interface {
+	kgo.HookBrokerE2E
+	kgo.HookBrokerConnect
+} = tracing{}
+
+func (t tracing) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
+	name := kmsg.NameForKey(key)
+	reads := slices.ContainsFunc(readPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	t.record(broker, telemetry.Request{Operation: name, Writes: !reads}, trip.DurationE2E(), trip.Err())
+}
+
+// OnBrokerConnect shows the request that could not be sent.
+func (t tracing) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration, _ net.Conn, err error) {
+	if err != nil {
+		t.record(broker, telemetry.Request{Operation: "connect"}, took, err)
+	}
+}
+
+func (t tracing) record(broker kgo.BrokerMetadata, request telemetry.Request, took time.Duration, err error) {
+	request.System, request.Server, request.Began = "kafka", broker.Host, time.Now().Add(-took)
+	request.Start(t.work).End(0, err)
+}

@@ -1,0 +1,184 @@
+package export
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	exporterVariable = "OTEL_TRACES_EXPORTER"
+	disabledVariable = "OTEL_SDK_DISABLED"
+	samplerVariable  = "OTEL_TRACES_SAMPLER"
+	delayVariable    = "OTEL_BSP_SCHEDULE_DELAY"
+	queueVariable    = "OTEL_BSP_MAX_QUEUE_SIZE"
+)
+
+// variants are the names of an exporter's setting: the one for traces, which wins, and the one for all signals.
+func variants(setting string) []string {
+	return []string{"OTEL_EXPORTER_OTLP_TRACES_" + setting, "OTEL_EXPORTER_OTLP_" + setting}
+}
+
+func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func exporterSetting(setting string) string {
+	names := variants(setting)
+	return cmp.Or(variable(names[0]), variable(names[1]))
+}
+
+// rule is what the values of some variables must be like.
+type rule struct {
+	names []string
+	check func(value string) error
+}
+
+// enabled reads the variables that the SDK will. That goes on after a bad value, with a default in its place,
+// and prints the value, which may be a key. So they are checked here, and no error quotes one that could be.
+func enabled() (bool, error) {
+	if err := apply(rule{[]string{disabledVariable}, oneOf("true", "false")}); err != nil || strings.EqualFold(variable(disabledVariable), "true") {
+		return false, err
+	}
+	if err := apply(rule{[]string{exporterVariable}, oneOf("otlp", "none")}); err != nil {
+		return false, err
+	}
+	if exporter := variable(exporterVariable); strings.EqualFold(exporter, "none") || exporter+exporterSetting("ENDPOINT") == "" {
+		return false, nil
+	}
+	err := apply(
+		rule{variants("ENDPOINT"), checkEndpoint},
+		rule{variants("HEADERS"), checkPairs(httpguts.ValidHeaderFieldName)},
+		rule{variants("COMPRESSION"), oneOf("gzip", "none")},
+		rule{variants("INSECURE"), oneOf("true", "false")},
+		rule{variants("CERTIFICATE"), checkAuthority},
+		rule{append(variants("TIMEOUT"), delayVariable, queueVariable, "OTEL_BSP_EXPORT_TIMEOUT", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), checkCount},
+		rule{[]string{"OTEL_RESOURCE_ATTRIBUTES"}, checkPairs(func(name string) bool { return name != "" })},
+		rule{[]string{samplerVariable}, oneOf("always_on", "always_off", "traceidratio", "parentbased_always_on", "parentbased_always_off", "parentbased_traceidratio")},
+		rule{[]string{samplerVariable + "_ARG"}, checkRatio},
+		rule{variants("PROTOCOL"), checkProtocol},
+	)
+	err = cmp.Or(err, checkClientCertificates())
+	return err == nil, err
+}
+
+func apply(rules ...rule) error {
+	for _, r := range rules {
+		for _, name := range r.names {
+			if value := variable(name); value != "" {
+				if err := r.check(value); err != nil {
+					return fmt.Errorf("%s: %w", name, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func oneOf(choices ...string) func(string) error {
+	return func(value string) error {
+		if !slices.Contains(choices, strings.ToLower(value)) {
+			return fmt.Errorf("%.40q is not one of %s", value, strings.Join(choices, ", "))
+		}
+		return nil
+	}
+}
+
+// checkProtocol lets pass a value that is only for other signals.
+func checkProtocol(value string) error {
+	if value != exporterSetting("PROTOCOL") {
+		return nil
+	}
+	return oneOf("http/protobuf", "grpc")(value)
+}
+
+func checkEndpoint(value string) error {
+	endpoint, err := url.Parse(value)
+	switch {
+	case err != nil || endpoint.Hostname() == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https":
+		return errors.New("it must be an http or https URL, such as http://collector:4318")
+	case endpoint.User != nil || endpoint.RawQuery != "":
+		return errors.New("a user or a query would not be sent; put credentials in OTEL_EXPORTER_OTLP_HEADERS")
+	}
+	return nil
+}
+
+func checkPairs(validName func(string) bool) func(string) error {
+	return func(list string) error {
+		for i, pair := range strings.Split(list, ",") {
+			name, encoded, found := strings.Cut(pair, "=")
+			value, err := url.PathUnescape(encoded)
+			if !found || err != nil || !validName(strings.TrimSpace(name)) || !httpguts.ValidHeaderFieldValue(value) {
+				return fmt.Errorf("item %d is not name=value; put commas between the items, and percent-encode the values", i+1)
+			}
+		}
+		return nil
+	}
+}
+
+func checkCount(value string) error {
+	if count, err := strconv.ParseInt(value, 10, 32); err != nil || count < 0 {
+		return fmt.Errorf("%.40q is not a whole number; a time is in milliseconds, without its unit", value)
+	}
+	return nil
+}
+
+func checkRatio(value string) error {
+	if !strings.HasSuffix(strings.ToLower(variable(samplerVariable)), "traceidratio") {
+		return nil
+	}
+	if ratio, err := strconv.ParseFloat(value, 64); err == nil && ratio >= 0 && ratio <= 1 {
+		return nil
+	}
+	return fmt.Errorf("%.40q is not a number from 0 to 1", value)
+}
+
+func checkAuthority(path string) error {
+	certificates, err := os.ReadFile(path)
+	if err == nil && !x509.NewCertPool().AppendCertsFromPEM(certificates) {
+		return errors.New("the file holds no PEM certificate")
+	}
+	return withoutPath(err)
+}
+
+func checkClientCertificates() error {
+	keys := variants("CLIENT_KEY")
+	for i, certificate := range variants("CLIENT_CERTIFICATE") {
+		if variable(certificate)+variable(keys[i]) == "" {
+			continue
+		}
+		if _, err := tls.LoadX509KeyPair(variable(certificate), variable(keys[i])); err != nil {
+			return fmt.Errorf("%s and %s: %w", certificate, keys[i], withoutPath(err))
+		}
+	}
+	return nil
+}
+
+// withoutPath is for a variable that may have been given the key itself, in place of its file.
+func withoutPath(err error) error {
+	if failure, ok := errors.AsType[*os.PathError](err); ok {
+		return fmt.Errorf("cannot read the file: %w", failure.Err)
+	}
+	return err
+}
+
+// secrets are the parts of the settings that an error from the collector may quote.
+func secrets() (found []string) {
+	if endpoint, err := url.Parse(exporterSetting("ENDPOINT")); err == nil {
+		found = append(found, strings.Trim(strings.TrimSuffix(endpoint.EscapedPath(), "/v1/traces"), "/"))
+	}
+	for pair := range strings.SplitSeq(exporterSetting("HEADERS"), ",") {
+		_, encoded, _ := strings.Cut(pair, "=")
+		value, _ := url.PathUnescape(encoded) // it has been checked
+		found = append(found, strings.Fields(value)...)
+	}
+	const shortest = 6 // a tenant's number, say, would blot out every such digit
+	return slices.DeleteFunc(found, func(secret string) bool { return len(secret) < shortest })
+}

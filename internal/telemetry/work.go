@@ -1,0 +1,178 @@
+package telemetry
+
+import (
+	"context"
+	"math/bits"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// These bound a trace. Of anything that repeats, the first few are kept, and after them only the 64th, the 256th and so on.
+const (
+	// firstRepeats is for looks, and for the same refused write or the same error.
+	firstRepeats = 4
+	// firstWrites is for the same accepted write, which may be another batch of partitions each time.
+	firstWrites   = 32
+	firstAttempts = 16
+	// mostReads is for one look, which in a large cluster may ask about every partition.
+	mostReads = 100
+)
+
+// due reports whether the nth time that something happens is traced: if it is among the first, or n is a power of four.
+func due(n, first int) bool {
+	return n <= first || bits.OnesCount(uint(n)) == 1 && bits.TrailingZeros(uint(n))%2 == 0
+}
+
+// Work is a call to the API, a command, an eviction's review, or one attempt of an activity. A nil Work does nothing.
+//
+// A span is exported by being ended, so Work holds back the ends until it knows what is worth keeping. It then ends
+// each parent before its children, so that a worker which is killed leaves no request without its look.
+type Work struct {
+	tracer trace.Tracer
+	// parent is that of the looks, and attributes are for them and for the work's own span.
+	parent     context.Context
+	attributes []attribute.KeyValue
+	// muted is true of an attempt that is one of too many. It is traced only if it ends the repeating.
+	muted, attempt bool
+
+	mutex sync.Mutex
+	// own takes the requests outside any look, and is nil once the work has ended.
+	own, look *part
+	// passed is the latest look, if that was not kept.
+	passed        *part
+	looks, traced int
+	repeats       map[string]int
+}
+
+// part is a span with the requests that were made during it.
+type part struct {
+	ended
+	requests []ended
+	reads    int
+	keep     bool
+}
+
+// ended is a span that is over, and has not been told so.
+type ended struct {
+	span trace.Span
+	at   time.Time
+}
+
+func (p *part) export() {
+	if p.reads > mostReads {
+		p.span.SetAttributes(attribute.Int("decant.reads.untraced", p.reads-mostReads))
+	}
+	p.span.End(trace.WithTimestamp(p.at))
+	for _, request := range p.requests {
+		request.span.End(trace.WithTimestamp(request.at))
+	}
+}
+
+type workKey struct{}
+
+func workOf(ctx context.Context) *Work {
+	work, _ := ctx.Value(workKey{}).(*Work)
+	return work
+}
+
+// Begin starts a span that is exported only if Keep is called, since most calls and reviews are polls.
+func Begin(ctx context.Context, name string, options ...trace.SpanStartOption) (context.Context, *Work) {
+	tracer := Tracer(ctx)
+	if tracer == nil {
+		return ctx, nil
+	}
+	inside, span := tracer.Start(ctx, name, options...)
+	if !span.IsRecording() {
+		return inside, nil
+	}
+	work := &Work{tracer: tracer, parent: ctx, own: &part{ended: ended{span: span}}, repeats: map[string]int{}}
+	return context.WithValue(inside, workKey{}, work), work
+}
+
+// BeginAttempt is Begin for an attempt of the activity whose span the context has. Its looks go straight under
+// that span. It gets one of its own only if it fails, or makes a request outside any look.
+func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyValue) (context.Context, *Work) {
+	attributes = append(attributes, attribute.Int("decant.attempt", number))
+	ctx, work := Begin(ctx, "attempt", trace.WithAttributes(attributes...))
+	if work != nil {
+		work.attributes, work.attempt, work.muted = attributes, true, !due(number, firstAttempts)
+	}
+	return ctx, work
+}
+
+// Keep has the context's work exported, with these attributes.
+func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
+	workOf(ctx).whileOpen(func(w *Work) {
+		w.own.keep = true
+		w.own.span.SetAttributes(attributes...)
+	})
+}
+
+// End exports what is to be kept. That includes an attempt's last look, which holds the reads that its result rests on.
+func (w *Work) End(err error) {
+	w.whileOpen(func(w *Work) {
+		own := w.own
+		w.own, own.at = nil, time.Now()
+		if w.muted && err != nil {
+			return
+		}
+		if w.passed != nil {
+			w.exportLook(w.passed)
+		}
+		if own.keep || w.attempt && (err != nil || len(own.requests) > 0) {
+			Fail(own.span, err)
+			own.export()
+		}
+	})
+}
+
+// Look begins a look of the context's activity, and returns the function that ends it.
+func Look(ctx context.Context) (end func(waitingFor string, err error)) {
+	work, look := workOf(ctx), &part{}
+	work.whileOpen(func(w *Work) {
+		w.looks++
+		w.look, look.keep = look, due(w.looks, firstRepeats)
+		_, look.span = w.tracer.Start(w.parent, "look", trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.looks)))
+	})
+	return func(waitingFor string, err error) {
+		work.whileOpen(func(w *Work) {
+			w.look, w.passed, look.at = nil, look, time.Now()
+			if waitingFor != "" {
+				look.span.SetAttributes(attribute.String("decant.waiting_for", Text(waitingFor)))
+			}
+			if Fail(look.span, err); err != nil && due(w.repeat("error"), firstRepeats) {
+				look.keep = true
+			}
+			if look.keep && !w.muted {
+				w.exportLook(look)
+			}
+		})
+	}
+}
+
+func (w *Work) exportLook(look *part) {
+	w.passed, w.traced = nil, w.traced+1
+	look.span.SetAttributes(attribute.Int("decant.looks.untraced", w.looks-w.traced))
+	look.export()
+}
+
+// repeat counts one more time that something has happened.
+func (w *Work) repeat(what string) int {
+	w.repeats[what]++
+	return w.repeats[what]
+}
+
+// whileOpen does nothing if there is no work, or it has ended, as it may have for a goroutine that it left behind.
+func (w *Work) whileOpen(do func(*Work)) {
+	if w == nil {
+		return
+	}
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if w.own != nil {
+		do(w)
+	}
+}
