@@ -1,0 +1,58 @@
+package activities
+
+import (
+	"context"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/telemetry"
+	"github.com/decant/decant/internal/telemetry/telemetrytest"
+	"github.com/decant/decant/upgrade"
+)
+
+// A drain is blocked for a day, at the default interval. Each look makes five reads and an eviction that is refused.
+// The activity is scheduled again whenever it has news, as a workflow does.
+func TestADayOfPollingMakesFewSpans(t *testing.T) {
+	for name, c := range map[string]struct {
+		flapEvery time.Duration
+		mostSpans int
+	}{"by one thing": {24 * time.Hour, 150}, "by another every minute": {time.Minute, 5000}} {
+		t.Run(name, func(t *testing.T) {
+			began := time.Unix(1e9, 0)
+			a := &Activities{Clock: &skippingClock{now: began}, PollInterval: 2 * time.Second, StallAfter: time.Minute}
+			ctx, _ := activityContext(t)
+			ctx, spans := telemetrytest.Start(ctx)
+			looks := 0
+			look := func(ctx context.Context) (finding[Nothing], error) {
+				looks++
+				for range 5 {
+					telemetry.Request{System: "kubernetes", Operation: "GET pods"}.Start(ctx).End(http.StatusOK, nil)
+				}
+				eviction, lasted := telemetry.Request{System: "kubernetes", Operation: "POST eviction", Writes: true}.Start(ctx), a.Clock.Since(began)
+				if lasted >= 24*time.Hour {
+					eviction.End(http.StatusCreated, nil)
+					return done(Nothing{})
+				}
+				eviction.End(http.StatusTooManyRequests, nil)
+				return held[Nothing](a.blockedBy(upgrade.Blocker{Subject: lasted.Truncate(c.flapEvery).String()}))
+			}
+			for call, finished := (Call{}), false; !finished; call.Round++ {
+				attempt, work := telemetry.BeginAttempt(ctx, 1)
+				outcome, err := until(attempt, a, call, look)
+				work.End(err)
+				require.NoError(t, err)
+				call.Seen, finished = outcome.Wait, outcome.Done
+			}
+
+			requests := spans.Requests()
+			t.Logf("%d looks and %d requests made %d spans", looks, 6*looks, len(spans.Ended()))
+			assert.Greater(t, looks, 43200)
+			assert.LessOrEqual(t, len(spans.Ended()), c.mostSpans)
+			assert.Equal(t, []string{"kubernetes GET pods", "kubernetes POST eviction, a write"}, requests[len(requests)-2:])
+		})
+	}
+}

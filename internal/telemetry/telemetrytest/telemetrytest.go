@@ -1,0 +1,87 @@
+// Package telemetrytest keeps in memory the spans that a test's code makes.
+package telemetrytest
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"go.opentelemetry.io/otel/attribute"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/decant/decant/internal/telemetry"
+)
+
+// Recorder has the spans that have been exported, in that order.
+type Recorder struct{ *tracetest.SpanRecorder }
+
+// Start returns a context that has a tracer.
+func Start(ctx context.Context) (context.Context, Recorder) {
+	recorder := tracetest.NewSpanRecorder()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithIDGenerator(telemetry.IDs{}), sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.AlwaysSample())))
+	return telemetry.WithTracer(ctx, provider.Tracer("test")), Recorder{recorder}
+}
+
+// Attempt records what an activity's first attempt would, if it did only this.
+func Attempt(t *testing.T, do func(context.Context)) Recorder {
+	ctx, recorder := Start(t.Context())
+	ctx, work := telemetry.BeginAttempt(ctx, 1)
+	do(ctx)
+	work.End(nil)
+	return recorder
+}
+
+// Names are those of all the spans.
+func (r Recorder) Names() (names []string) {
+	for _, span := range r.Ended() {
+		names = append(names, span.Name())
+	}
+	return names
+}
+
+// Requests words each request, as in "kubernetes POST eviction, a write: 429".
+func (r Recorder) Requests() (lines []string) {
+	for _, span := range r.Ended() {
+		if span.SpanKind() != trace.SpanKindClient {
+			continue
+		}
+		line := span.Name()
+		if Attribute(span, "decant.writes") == "true" {
+			line += ", a write"
+		}
+		if failure := span.Status().Description; failure != "" {
+			line += ": " + failure
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// String has every word that the spans hold.
+func (r Recorder) String() (text string) {
+	words := func(attributes []attribute.KeyValue) {
+		for _, a := range attributes {
+			text += fmt.Sprintf(" %s=%s", a.Key, a.Value.String())
+		}
+	}
+	for _, span := range r.Ended() {
+		text += "\n" + span.Name() + " " + span.Status().Description
+		words(span.Attributes())
+		for _, event := range span.Events() {
+			text += " " + event.Name
+			words(event.Attributes)
+		}
+	}
+	return text
+}
+
+// Attribute is empty if the span does not have it.
+func Attribute(span sdktrace.ReadOnlySpan, key attribute.Key) string {
+	attributes := attribute.NewSet(span.Attributes()...)
+	if value, found := attributes.Value(key); found {
+		return value.String()
+	}
+	return ""
+}
