@@ -99,7 +99,7 @@ Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
 	root.SetOut(a.out)
 	root.SetErr(a.errOut)
 	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json")
-	root.AddCommand(a.workerCommand(), a.planCommand(), a.upgradeCommand(), a.statusCommand(), a.watchCommand(), a.listCommand(),
+	root.AddCommand(a.workerCommand(), a.planCommand(), a.upgradeCommand(), a.statusCommand(), a.watchCommand(), a.listCommand(), a.reportCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.approveCommand(), a.abortCommand(), a.nodeDoneCommand(), a.rebuildCommand(), a.cleanupCommand(), a.doctorCommand(), a.ghostsCommand())
 	root.AddCommand(a.versionCommand())
 	addCompletion(root)

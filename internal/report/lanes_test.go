@@ -1,0 +1,69 @@
+package report
+
+import (
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/upgrade"
+)
+
+func namesOf(steps []Step) (names []upgrade.Step) {
+	for _, step := range steps {
+		names = append(names, step.Name)
+	}
+	return names
+}
+
+func TestTheTableOfStepsNamesRealActivities(t *testing.T) {
+	for name := range stepOf {
+		_, exists := reflect.TypeFor[*activities.Activities]().MethodByName(name)
+		assert.True(t, exists, name)
+	}
+}
+
+func TestEveryNodeOfALargePoolHasItsStepsAndItsProof(t *testing.T) {
+	r := saved(t, "plain-pool")
+	status, report := r.lastStatus(), r.report()
+	require.Greater(t, len(status.Nodes), upgrade.LargePool)
+	require.Empty(t, status.Nodes[0].Steps, "the status has dropped them")
+	for _, node := range status.Nodes {
+		assert.Subset(t, namesOf(laneOf(t, report, node.Name).Steps), []upgrade.Step{upgrade.StepInspect, upgrade.StepCordon, upgrade.StepDrain, upgrade.StepUpgradeMachine}, node.Name)
+	}
+	assert.Equal(t, tally{given: len(status.Nodes)}, tallyOf(report.Machines))
+}
+
+// In a small pool both are there, so the steps that a large one is left with can be checked.
+func TestStepsReadFromCallsAreThoseThatWereReported(t *testing.T) {
+	for _, kind := range []string{"move-with-surge", "keep", "external"} {
+		r := saved(t, kind)
+		calls := readCalls(r.collect(), &decoder{}, midnight)
+		for _, node := range r.lastStatus().Nodes {
+			var reported []upgrade.Step
+			for _, step := range node.Steps {
+				reported = append(reported, step.Step)
+			}
+			read := namesOf(stepsOf(slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return c.task != node.Name })))
+			// A group inspects its whole wave at once, and gives the turns.
+			ofTheGroup := func(step upgrade.Step) bool { return step == upgrade.StepInspect || step == upgrade.StepTurn }
+			assert.Equal(t, slices.DeleteFunc(reported, ofTheGroup), slices.DeleteFunc(read, ofTheGroup), "%s %s", kind, node.Name)
+		}
+	}
+}
+
+func TestStepsLieWithinTheRunAndInOrder(t *testing.T) {
+	everyRun(t, func(t *testing.T, r record) {
+		report := r.report()
+		for _, lane := range report.Lanes {
+			assert.True(t, slices.IsSortedFunc(lane.Steps, func(a, b Step) int { return a.From.Compare(b.From) }), lane.Name)
+			for _, step := range lane.Steps {
+				assert.WithinRange(t, step.From, report.From, report.Until, "%s %s", lane.Name, step.Name)
+				assert.False(t, step.Open && report.Outcome.Ended(), "%s %s", lane.Name, step.Name)
+			}
+		}
+	})
+}

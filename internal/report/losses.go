@@ -1,0 +1,237 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// Loss is something that the run gave up for good, or set out to, and the proof on which it did.
+type Loss struct {
+	// Subject is a pod as namespace/name, a machine, or a ghost.
+	Subject string `json:"subject"`
+	// Node is where the disk or the pod was.
+	Node string `json:"node,omitempty"`
+	// A disk is some Claims, or else an EmptyDir, which goes with its pod.
+	Claims   []plan.Claim `json:"claims,omitempty"`
+	EmptyDir bool         `json:"emptyDir,omitempty"`
+	Fate     Fate         `json:"fate"`
+	// At is when the history recorded the fate, or for an unknown one, the last try.
+	At time.Time `json:"at"`
+	// Proof was read by the activity that acted. A deletion has none if the try that made it lost its result.
+	Proof *upgrade.Proof `json:"proof,omitempty"`
+	// Stopped is the proof of a disk that was read once its pod had stopped. For an emptyDir it is the only one.
+	Stopped *upgrade.Proof `json:"stopped,omitempty"`
+	// Refusals counts the proofs that failed, and Refusal is why the last one did.
+	Refusals int    `json:"refusals,omitempty"`
+	Refusal  string `json:"refusal,omitempty"`
+	// FromStatus is true if the activity's history is lost, and only the status's copy of the proof is left.
+	FromStatus bool `json:"fromStatus,omitempty"`
+}
+
+// Fate is what the histories show to have become of a Loss.
+type Fate string
+
+// The fates.
+const (
+	FateUnknown  Fate = "unknown" // it was asked for, and no result is recorded
+	FateKept     Fate = "kept"    // the proof failed, or the deletion was called off
+	FateDeleted  Fate = "deleted"
+	FateGivenUp  Fate = "given-up" // the provider has the order, and was not seen to carry it out
+	FateOffered  Fate = "offered"  // to somebody else
+	FateReleased Fate = "released" // from a provider's hold
+	FateRemoved  Fate = "removed"
+	FateRebooted Fate = "rebooted"
+)
+
+// Given reports whether it is known to have been given up.
+func (l Loss) Given() bool { return l.Fate != "" && l.Fate != FateUnknown && l.Fate != FateKept }
+
+// losses is one list of a report, in which a later call can find its entry.
+type losses struct {
+	list   []Loss
+	places map[string]int
+}
+
+func (l *losses) find(key string) *Loss {
+	if place, placed := l.places[key]; placed {
+		return &l.list[place]
+	}
+	return nil
+}
+
+func (l *losses) entry(key string, first Loss) *Loss {
+	if l.find(key) == nil {
+		l.places[key], l.list = len(l.list), append(l.list, first)
+	}
+	return l.find(key)
+}
+
+// settle records a try, unless an earlier one is known to have taken effect.
+func (l *Loss) settle(c *call, fate Fate, proof *upgrade.Proof) {
+	switch {
+	case l.Given():
+	case c.done:
+		l.Fate, l.At, l.Proof = fate, c.Until, proof
+	default:
+		l.Fate, l.At = FateUnknown, c.From
+	}
+}
+
+type lossLog struct{ disks, machines, members losses }
+
+func lossesOf(top *board, calls []*call, lost []string) (disks, machines, members []Loss) {
+	empty := func() losses { return losses{list: []Loss{}, places: map[string]int{}} }
+	log := &lossLog{empty(), empty(), empty()}
+	for _, c := range calls {
+		log.takeDisk(c)
+		log.takeMachine(c)
+		log.takeMember(c)
+	}
+	if len(lost) > 0 {
+		log.takeStatus(top)
+	}
+	// A disk gets its entry when its pod stops, and is of no interest if that was all.
+	disks = slices.DeleteFunc(log.disks.list, func(l Loss) bool { return l.Fate == "" })
+	for _, list := range [][]Loss{disks, log.machines.list, log.members.list} {
+		slices.SortStableFunc(list, func(a, b Loss) int { return a.At.Compare(b.At) })
+	}
+	return disks, log.machines.list, log.members.list
+}
+
+// diskKey is the identity of the data: the pinned claims, or else the pod.
+func diskKey(member plan.Member) string {
+	if len(member.Claims) == 0 {
+		return string(member.PodUID)
+	}
+	return string(member.Claims[0].UID)
+}
+
+func (l *lossLog) disk(member plan.Member) *Loss {
+	emptyDir := len(member.Claims) == 0 && member.Storage == plan.StorageEmptyDir
+	return l.disks.entry(diskKey(member), Loss{Subject: member.String(), Node: member.Node, Claims: member.Claims, EmptyDir: emptyDir})
+}
+
+func keepsDisks(stop *call) bool {
+	return !slices.ContainsFunc(inputOf[activities.Stop](stop).Members, func(m plan.Member) bool { return m.Fate != upgrade.FateKeep })
+}
+
+func (l *lossLog) takeDisk(c *call) {
+	var members []plan.Member
+	switch c.activity {
+	case "StopMembers":
+		if !keepsDisks(c) {
+			members = inputOf[activities.Stop](c).Members
+		}
+	case "ScaleAway", "AwaitOut", "DeleteClaims":
+		members = []plan.Member{inputOf[plan.Member](c)}
+	case "Recall":
+		// It voids any deletion that is still on its way, and says whether it came too late for that.
+		in := inputOf[activities.Retreat](c)
+		if disk := l.disks.find(diskKey(in.Member)); disk != nil && disk.Fate == FateUnknown && len(disk.Claims) > 0 && c.done && !valueOf[bool](c) {
+			disk.settle(c, FateKept, nil)
+		}
+	}
+	for _, member := range members {
+		disk, verdict := l.disk(member), valueOf[activities.Verdict](c)
+		switch {
+		case verdict.Refused != "":
+			disk.Refusals, disk.Refusal = disk.Refusals+1, verdict.Refused
+			if disk.Fate != FateUnknown { // an earlier try may still take effect
+				disk.settle(c, FateKept, nil)
+			}
+		case c.activity == "AwaitOut":
+			disk.Stopped = cmp.Or(verdict.Proof, disk.Stopped)
+		case c.activity == "DeleteClaims" && len(member.Claims) > 0:
+			disk.settle(c, FateDeleted, verdict.Proof)
+		case disk.EmptyDir:
+			disk.settle(c, FateDeleted, nil)
+		}
+	}
+}
+
+func (l *lossLog) takeMachine(c *call) {
+	key := func(machine plan.Machine) string { return fmt.Sprint(machine.Node, machine.UID) }
+	try := func(machine plan.Machine, fate Fate, proof *upgrade.Proof) {
+		if earlier := l.machines.find(key(machine)); earlier != nil && earlier.Given() {
+			delete(l.machines.places, key(machine)) // a new order, after a failed one or a rebuild
+		}
+		l.machines.entry(key(machine), Loss{Subject: machine.Node}).settle(c, fate, proof)
+	}
+	switch c.activity {
+	case "GiveUpMachine":
+		try(inputOf[activities.Order](c).Machine, FateGivenUp, valueOf[activities.Handover](c).Proof)
+	case "OfferMachine":
+		if c.done {
+			try(inputOf[activities.Departure](c).Machine, FateOffered, valueOf[activities.Handover](c).Proof)
+		}
+	case "ReleaseIfEmptied":
+		if c.done {
+			try(inputOf[activities.Holding](c).Machine, FateReleased, valueOf[*upgrade.Proof](c))
+		}
+	case "AwaitRemoval", "AwaitRestart":
+		if machine := l.machines.find(key(inputOf[activities.Order](c).Machine)); machine != nil && c.done {
+			machine.Fate, machine.At = FateRemoved, c.Until
+			if c.activity == "AwaitRestart" && !valueOf[activities.Restarted](c).Gone {
+				machine.Fate = FateRebooted
+			}
+		}
+	}
+}
+
+func (l *lossLog) takeMember(c *call) {
+	switch c.activity {
+	case "StopMembers":
+		if proof := valueOf[activities.Verdict](c).Proof; proof != nil {
+			l.members.list = append(l.members.list, Loss{Subject: proof.Subject, Node: inputOf[activities.Stop](c).Machine.Node, Fate: FateDeleted, At: c.Until, Proof: proof})
+		}
+	case "DecommissionGhost", "ForgetGhost":
+		name, verdict := plan.GhostName(inputOf[activities.Exorcism](c).Ghost), valueOf[activities.GhostVerdict](c)
+		ghost := l.members.entry(name, Loss{Subject: name})
+		ghost.Fate, ghost.At, ghost.Proof = FateUnknown, c.From, cmp.Or(ghost.Proof, verdict.Proof)
+		if verdict.Returned {
+			ghost.settle(c, FateKept, nil)
+		} else if c.activity == "ForgetGhost" && c.done {
+			ghost.settle(c, FateRemoved, ghost.Proof)
+		}
+	case "RecallGhost":
+		in := inputOf[activities.GhostRetreat](c)
+		if ghost := l.members.find(plan.GhostName(in.Ghost)); ghost != nil && valueOf[bool](c) {
+			ghost.settle(c, FateRemoved, ghost.Proof)
+		}
+	}
+}
+
+// takeStatus adds the proofs that the children reported and that no call which is left accounts for.
+func (l *lossLog) takeStatus(top *board) {
+	known := map[string]bool{}
+	key := func(proof *upgrade.Proof) string { return fmt.Sprint(proof.Subject, proof.ReadAt.UnixNano()) }
+	for _, loss := range slices.Concat(l.disks.list, l.machines.list, l.members.list) {
+		known[key(cmp.Or(loss.Proof, &upgrade.Proof{}))] = true
+	}
+	for _, e := range top.heard {
+		for _, proof := range e.Task.Proofs {
+			if known[key(&proof)] {
+				continue
+			}
+			known[key(&proof)] = true
+			loss := Loss{Subject: proof.Subject, Fate: FateDeleted, At: proof.ReadAt, Proof: &proof, FromStatus: true}
+			if !e.OfGroup {
+				loss.Node = e.Task.Name
+			}
+			switch kind, name, _ := strings.Cut(proof.Subject, " "); kind {
+			case "claim":
+				l.disks.list = append(l.disks.list, loss)
+			case "machine":
+				loss.Subject, loss.Node, loss.Fate = name, "", FateGivenUp
+				l.machines.list = append(l.machines.list, loss)
+			}
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package report
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestEveryStringIsEscaped(t *testing.T) {
+	const odd = "\"'><b id=odd>\x1b[2J\u202e"
+	loss := []Loss{{Subject: odd, Node: odd, Claims: []plan.Claim{{Name: odd, UID: odd}}, Fate: FateDeleted, Proof: &upgrade.Proof{Evidence: odd}, Refusals: 1, Refusal: odd}}
+	r := Report{
+		ID: odd, RunID: odd, Outcome: odd, Message: odd, Request: upgrade.Request{Selector: odd}, Span: during(0, 9),
+		Lanes:   []Lane{{Name: odd, Kind: LaneNode, State: odd, Why: odd, Members: []string{odd}, NewMachine: odd, Steps: []Step{{Name: odd, Span: during(0, 9)}}}},
+		Copying: Copying{Moves: []Move{{What: odd, Node: odd}}},
+		Blocks:  []Block{{Blocker: upgrade.Blocker{Reason: odd, Subject: odd, Message: odd, Fix: odd}, Episodes: []Episode{{odd, Span{Open: true}}}}},
+		Actions: []Action{{Action: upgrade.SignalRebuild, By: odd, Node: odd, Reason: odd}},
+		Disks:   loss, Machines: loss, Members: loss, Alarms: []upgrade.Alarm{{Kind: odd, Message: odd}}, Notes: []string{odd}, Gaps: []string{odd},
+	}
+	page := pageOf(t, r)
+	assert.Contains(t, page, "&lt;b id=odd&gt;")
+	assert.NotContains(t, page, "<b id=odd")
+	assert.NotContains(t, r.Text(), "\x1b")
+	assert.NotContains(t, r.Text(), "\u202e")
+}
+
+func TestAPageLoadsNothing(t *testing.T) {
+	outside := regexp.MustCompile(`<script|<link rel="s|src=|url\(|@import|href="[^d]|ZgotmplZ|NaN|Inf%|<no value>|%!`)
+	everyRun(t, func(t *testing.T, r record) { assert.Empty(t, outside.FindString(pageOf(t, r.report()))) })
+}
+
+func TestALargePoolIsSummedUp(t *testing.T) {
+	report := saved(t, "plain-pool").report()
+	assert.Less(t, strings.Count(report.Text(), "\n"), 40)
+	drawn, bars := report.timeline(), 0
+	for _, line := range drawn.Packed {
+		bars += len(line)
+	}
+	assert.Greater(t, len(drawn.Crowd), upgrade.LargePool)
+	assert.Equal(t, len(drawn.Crowd), bars)
+	assert.Less(t, len(drawn.Packed), bars)
+}
+
+// Three moves of twenty hours, each between steps that take a second or some minutes.
+func TestLongWaitsLeaveRoomForShortSteps(t *testing.T) {
+	r, now := Report{}, 0
+	for range 3 {
+		lane := Lane{Kind: LaneNode}
+		for _, seconds := range []int{1, 180, 1, 20 * 3600, 20, 300, 1, 60} {
+			lane.Steps, now = append(lane.Steps, Step{Span: during(now, now+seconds)}), now+seconds
+		}
+		r.Lanes = append(r.Lanes, lane)
+	}
+	r.Span = during(0, now)
+	drawn := r.timeline()
+	require.Len(t, drawn.Folds, 3)
+	assert.Equal(t, "20h 00m", drawn.Folds[0].Label)
+	for _, row := range drawn.Rows {
+		edge := 0.0
+		for _, bar := range row.Bars {
+			assert.GreaterOrEqual(t, bar.X, edge-1e-9, "it hides its neighbour")
+			assert.GreaterOrEqual(t, bar.Width, thinnest-1e-9)
+			edge = bar.X + bar.Width
+		}
+		assert.LessOrEqual(t, edge, 100+1e-9)
+		assert.Greater(t, row.Bars[5].Width, 10.0, "five minutes")
+	}
+	require.NotEmpty(t, drawn.Ticks)
+	assert.Equal(t, "1 Mar", drawn.Ticks[0].Day)
+	for _, tick := range drawn.Ticks {
+		for _, fold := range drawn.Folds {
+			assert.False(t, tick.X > fold.X+1e-9 && tick.X < fold.X+fold.Width-1e-9, "a tick within a fold")
+		}
+	}
+}
+
+func TestAnEvenRunIsNotFolded(t *testing.T) {
+	a := newAxis(during(0, 1000), []time.Time{second(200), second(400), second(600), second(800)})
+	assert.Empty(t, a.folds)
+	assert.InDelta(t, 25, a.place(second(250)), 1e-9)
+}
+
+func TestLength(t *testing.T) {
+	for text, want := range map[string]string{"40ms": "0.0s", "2.34s": "2.3s", "59.7s": "1m 00s", "59m59.7s": "1h 00m", "26h4m40s": "26h 05m", "75h": "3d 3h"} {
+		d, err := time.ParseDuration(text)
+		require.NoError(t, err)
+		assert.Equal(t, want, length(d))
+	}
+}

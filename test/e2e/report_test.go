@@ -1,0 +1,85 @@
+package e2e
+
+import (
+	"encoding/json"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/report"
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/upgrade"
+)
+
+func (r *rig) report(arguments ...string) (made report.Report) {
+	r.t.Helper()
+	require.NoError(r.t, json.Unmarshal([]byte(r.decant(0, append([]string{"report", id, "-o", "json"}, arguments...)...).stdout.String()), &made))
+	return made
+}
+
+// The replacement has no machine to join on until the end, so all that the simulator copies before then is Decant's doing.
+func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, PlainNodes: 1, PlainBudget: lab.NoBudget}).impatient()
+	host, _, err := net.SplitHostPort(strings.TrimPrefix(r.RESTConfig.Host, "https://")) // the lab has this address to itself
+	require.NoError(t, err)
+	api := net.JoinHostPort(host, "18443")
+	worker := r.with("DECANT_API_TOKEN_FILE="+r.file(staticToken+"\n")).worker("--api", api)
+	disk, movedBefore := r.disk("broker-0"), r.Redpanda.BytesMoved()
+	r.Redpanda.PauseMoves()
+	r.start("--nodes", "plain-0,old-0", "--canary", "1")
+
+	r.awaitOffer("plain-0")
+	r.shell(`temporal workflow signal --workflow-id ` + id + ` --name node-done --input '{"by": "` + staticName + `"}'`)
+	r.awaitEnd(upgrade.PhaseAwaitingApproval)
+	approval, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+api+"/v1/upgrades/"+id+"/approve", nil)
+	require.NoError(t, err)
+	approval.Header.Set("Authorization", "Bearer "+staticToken)
+	answer, err := http.DefaultClient.Do(approval)
+	require.NoError(t, err)
+	require.NoError(t, answer.Body.Close())
+	require.Less(t, answer.StatusCode, http.StatusMultipleChoices)
+
+	r.awaitBlocker(upgrade.ReasonStalled, "no progress")
+	r.Redpanda.ResumeMoves()
+	r.awaitOffer("old-0")
+	moved := r.Redpanda.BytesMoved() - movedBefore
+	require.Zero(t, worker.stop(syscall.SIGTERM))
+
+	running := r.report()
+	assert.Equal(t, upgrade.PhaseRunning, running.Outcome)
+	assert.InEpsilon(t, moved, int64(running.Copying.Copied), 0.05)
+	assert.True(t, running.Copying.Estimated)
+
+	worker = r.worker()
+	r.decant(0, "node-done", id)
+	r.finish(upgrade.PhaseSucceeded)
+	require.Zero(t, worker.stop(syscall.SIGTERM))
+
+	file := filepath.Join(t.TempDir(), "report.html")
+	ended := r.report("--html", file)
+	assert.Equal(t, upgrade.PhaseSucceeded, ended.Outcome)
+	assert.NotEqual(t, disk, r.disk("broker-0"))
+	require.Len(t, ended.Disks, 1)
+	assert.Equal(t, disk, ended.Disks[0].Claims[0].UID)
+	assert.Equal(t, report.FateDeleted, ended.Disks[0].Fate)
+	assert.Len(t, ended.Machines, 2)
+	page, err := os.ReadFile(file)
+	require.NoError(t, err)
+	assert.Contains(t, string(page), disk)
+
+	assert.Regexp(t, `(?s)^Upgrade test: succeeded.*no progress.*\[stalled\]`+
+		`.*\(command line\) \[not checked\] started it`+
+		`.*line 1 \(static token\) \[not checked\] said that plain-0 was upgraded`+
+		`.*line 1 \(static token\) \[checked\] approved`+
+		`.*streaming/broker-0 on old-0 \(datadir-broker-0\): deleted\s+Proof, read at`, r.decant(0, "report", id).stdout.String())
+	assert.Contains(t, r.decant(2, "report", id+".node.old-0").stderr.String(), "run `decant report test`")
+	assert.Contains(t, r.decant(2, "report", "tset").stderr.String(), "no such upgrade")
+	assert.Contains(t, r.decant(2, "report", id, "--html", filepath.Join(file, "page.html")).stderr.String(), "not a directory")
+}
