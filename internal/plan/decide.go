@@ -104,7 +104,8 @@ func Denied(permissions []string) []upgrade.Blocker {
 	}
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonPermission, Subject: "Kubernetes", Message: "Decant may not " + strings.Join(permissions, ", "),
-		Fix: "Grant these to the user or ServiceAccount that the worker runs as.",
+		Fix: "Grant these to the user or ServiceAccount that the worker runs as. " +
+			"With the Helm chart, add a namespace to brokerNamespaces, or to localDiskNamespaces if it has no brokers.",
 	}}
 }
 

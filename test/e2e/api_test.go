@@ -34,7 +34,7 @@ const (
 	operatorName = "system:serviceaccount:default:operator"
 )
 
-// TestTheHTTPAPI takes its roles and its script from the docs, as they stand.
+// TestTheHTTPAPI takes its roles from the chart, and its script from the docs as it stands.
 func TestTheHTTPAPI(t *testing.T) {
 	r := newAPIRig(t)
 	r.requireThePipelineToSucceed()
@@ -179,8 +179,8 @@ func newAPIRig(t *testing.T) *apiRig {
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority.Pool()}}
 	t.Cleanup(transport.CloseIdleConnections)
 
-	r.shell("kubectl apply -f " + r.file(firstBlock(t, "api.md", "yaml")) + `
-		for role in reader operator; do
+	r.account("--api")
+	r.shell(`for role in reader operator; do
 			kubectl create serviceaccount $role
 			kubectl create clusterrolebinding $role --clusterrole decant-$role --serviceaccount default:$role
 		done`)

@@ -70,7 +70,7 @@ func (c *crew) hire(r *rig) {
 
 func (c *crew) fill(seat int) {
 	r := c.r
-	way, err := tap.Start(r.Lab, c.writes)
+	way, err := tap.Start(r.Lab, r.account().config, c.writes)
 	require.NoError(r.t, err)
 	r.t.Cleanup(way.Close)
 	config, err := os.ReadFile(r.configFile)
@@ -89,6 +89,8 @@ func (c *crew) work() {
 			if c.take(write); len(c.passed) > known {
 				lastNews = time.Now()
 			}
+		case <-r.ctx.Done():
+			r.t.FailNow()
 		case <-time.After(time.Second):
 			open := r.openWorkflows(r.followed)
 			if len(open) == 0 {

@@ -15,22 +15,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/test/lab"
 )
-
-// failoverRoles are the permissions of docs/failover.md, and no more.
-const failoverRoles = `
-kubectl create clusterrole failover-nodes --verb=get,list,watch --resource=nodes
-kubectl create clusterrole failover-volumes --verb=list,watch --resource=persistentvolumes
-kubectl create clusterrole failover-classes --verb=list --resource=storageclasses
-kubectl create role pods --verb=list,watch,patch,delete --resource=pods
-kubectl create role reads --verb=list,watch --resource=persistentvolumeclaims,deployments,replicasets,statefulsets,jobs,cronjobs
-kubectl create role events --verb=create --resource=events
-for role in nodes volumes classes; do kubectl create clusterrolebinding failover-$role --clusterrole=failover-$role --user=decant; done
-for role in pods reads events; do kubectl create rolebinding $role --role=$role --user=decant; done`
 
 // The lab cannot cut a running machine off, so the test answers in the cloud's place until it lets the truth through.
 func TestFasterFailoverWithTwoGuards(t *testing.T) {
@@ -50,11 +40,9 @@ func TestFasterFailoverWithTwoGuards(t *testing.T) {
 	t.Cleanup(cloud.Close)
 	config, err := os.ReadFile(r.configFile)
 	require.NoError(t, err)
-	settings := strings.NewReplacer(cloudURL.Host, cloud.Listener.Addr().String(), "guard: {", "guard: {namespaces: [default], ").Replace(string(config))
-	limited := r.configured(settings).configured("pollInterval: 50ms").throughProxy(func(w http.ResponseWriter, request *http.Request, apiServer http.Handler) {
-		request.Header.Set("Impersonate-User", "decant")
-		apiServer.ServeHTTP(w, request)
-	})
+	limited := r.configured(strings.ReplaceAll(string(config), cloudURL.Host, cloud.Listener.Addr().String())).configured("pollInterval: 50ms")
+	limited.account("--guard")
+	giveBack := r.withhold("default", "decant-guard", authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"})
 	guards := []*process{limited.worker("--guard", address), limited.worker("--guard", guardAddress(t))}
 	bothSay := func(text string) {
 		for _, guard := range guards {
@@ -62,7 +50,7 @@ func TestFasterFailoverWithTwoGuards(t *testing.T) {
 		}
 	}
 	bothSay("patch pods in default")
-	r.shell(failoverRoles)
+	giveBack()
 	bothSay("Faster failover is on")
 
 	// await returns the Deployment's pods, by name, once there are so many and all tolerate a failed node for so long.

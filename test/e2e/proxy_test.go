@@ -15,19 +15,33 @@ import (
 )
 
 // throughProxy returns the rig with every Kubernetes request of Decant's passing through intercept.
-// Brokers are then reached directly, as from inside a cluster.
+// Brokers are then reached directly, as from inside a cluster. A request goes on as the chart's
+// ServiceAccount's, unless intercept names another user in the header Impersonate-User.
 func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.Request, apiServer http.Handler)) *rig {
 	r.t.Helper()
+	r = r.configured("reach: direct")
+	account, err := rest.TransportFor(r.account().config)
+	require.NoError(r.t, err)
+	administrator, err := rest.TransportFor(r.RESTConfig)
+	require.NoError(r.t, err)
 	target, err := url.Parse(r.RESTConfig.Host)
 	require.NoError(r.t, err)
 	apiServer := httputil.NewSingleHostReverseProxy(target)
 	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	apiServer.Transport, err = rest.TransportFor(r.RESTConfig)
-	require.NoError(r.t, err)
+	apiServer.Transport = roundTripper(func(request *http.Request) (*http.Response, error) {
+		if request.Header.Get("Impersonate-User") != "" {
+			return administrator.RoundTrip(request)
+		}
+		return account.RoundTrip(request)
+	})
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { intercept(w, request, apiServer) }))
 	r.t.Cleanup(proxy.Close)
-	return r.configured("reach: direct").with("KUBECONFIG=" + r.kubeconfigFor(proxy.URL))
+	return r.with("KUBECONFIG=" + r.kubeconfigFor(proxy.URL))
 }
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
 
 // delay times a request out, and returns a function that delivers it after all and gives the answer's status.
 func (r *rig) delay(w http.ResponseWriter, request *http.Request, apiServer http.Handler) func() int {

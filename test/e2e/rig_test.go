@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -48,6 +49,10 @@ type rig struct {
 	upgrades   *starter.Client
 	// followed is the id of the upgrade that its waits are about.
 	followed string
+	release  *release
+	refusals *refusals
+	// ctx ends after the test, or when Decant is refused a right.
+	ctx context.Context
 }
 
 func newRig(t *testing.T, options lab.Options) *rig {
@@ -59,7 +64,14 @@ func newRig(t *testing.T, options lab.Options) *rig {
 	require.NoError(t, err)
 	t.Cleanup(temporal.Close)
 	r := &rig{Lab: l, t: t, configFile: l.ConfigFile, env: append(l.Env(), "HOME="+t.TempDir()), temporal: temporal, upgrades: starter.New(temporal), followed: id}
+	r.release = newRelease(l)
+	r.failOnRefusal()
 	t.Cleanup(r.saveHistoriesIfAsked)
+	if options.Guard != "" { // the chart never gives the guard all namespaces
+		config, err := os.ReadFile(l.ConfigFile)
+		require.NoError(t, err)
+		return r.configured(strings.Replace(string(config), "guard: {", "guard: {namespaces: ["+strings.Join(guarded, ", ")+"], ", 1))
+	}
 	return r
 }
 
@@ -84,6 +96,16 @@ func (r *rig) with(variables ...string) *rig {
 	changed := *r
 	changed.env = append(slices.Clone(r.env), variables...)
 	return &changed
+}
+
+// variable returns the value of one of the rig's environment variables.
+func (r *rig) variable(name string) (value string) {
+	for _, entry := range r.env {
+		if rest, found := strings.CutPrefix(entry, name+"="); found {
+			value = rest
+		}
+	}
+	return value
 }
 
 // following returns the rig for an upgrade that Decant starts by itself, once that is running.
@@ -145,14 +167,21 @@ func (o *output) String() string {
 // process is a program that a test started.
 type process struct {
 	t              *testing.T
+	ctx            context.Context
 	command        *exec.Cmd
 	stdout, stderr output
 	exited         chan struct{}
 }
 
+// spawn starts a program. Decant gets the chart's ServiceAccount in place of the lab's administrator.
 func (r *rig) spawn(name string, arguments ...string) *process {
 	r.t.Helper()
-	p := &process{t: r.t, command: exec.Command(name, arguments...), exited: make(chan struct{})}
+	if name == program {
+		if account := r.account(arguments...); r.variable("KUBECONFIG") == r.Kubeconfig {
+			r = r.with("KUBECONFIG=" + account.kubeconfig)
+		}
+	}
+	p := &process{t: r.t, ctx: cmp.Or(r.ctx, context.Background()), command: exec.Command(name, arguments...), exited: make(chan struct{})}
 	p.command.Env, p.command.Stdout, p.command.Stderr = r.env, &p.stdout, &p.stderr
 	p.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started := make(chan error)
@@ -166,7 +195,8 @@ func (r *rig) spawn(name string, arguments ...string) *process {
 	}()
 	require.NoError(r.t, <-started)
 	r.t.Cleanup(func() {
-		p.stop(syscall.SIGKILL)
+		_ = p.command.Process.Kill() // it may have ended
+		<-p.exited
 		if r.t.Failed() {
 			r.t.Logf("%s:\n%s%s", arguments, &p.stdout, &p.stderr)
 		}
@@ -179,6 +209,8 @@ func (p *process) wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
+	case <-p.ctx.Done():
+		require.FailNow(p.t, "the program did not end", "%v: %v", p.command.Args, context.Cause(p.ctx))
 	case <-time.After(patience):
 		require.FailNow(p.t, "the program did not end", "%v", p.command.Args)
 	}
@@ -192,7 +224,7 @@ func (p *process) stop(signal syscall.Signal) int {
 
 func (p *process) awaitOutput(text string) {
 	p.t.Helper()
-	require.Eventually(p.t, func() bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) }, patience, tick, "no %q in the output", text)
+	waitFor(p.ctx, p.t, fmt.Sprintf("%q in the output", text), func(context.Context) bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) })
 }
 
 // decant runs a command to its end, and requires the exit code.
@@ -235,13 +267,26 @@ func (r *rig) start(arguments ...string) {
 
 func (r *rig) eventually(what string, holds func(context.Context) bool) {
 	r.t.Helper()
-	require.Eventually(r.t, func() bool { return holds(r.t.Context()) }, patience, tick, "waiting for %s", what)
+	waitFor(r.ctx, r.t, what, holds)
+}
+
+func waitFor(ctx context.Context, t *testing.T, what string, holds func(context.Context) bool) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for !holds(ctx) {
+		select {
+		case <-ctx.Done():
+			require.FailNow(t, "waiting for "+what, "%v", context.Cause(ctx))
+		case <-time.After(tick):
+		}
+	}
 }
 
 // await returns the first status of the main upgrade that satisfies the condition, and fails if it ends without one.
 func (r *rig) await(what string, reached func(upgrade.Status) bool) upgrade.Status {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.ctx, patience)
 	defer cancel()
 	var last upgrade.Status
 	status, err := r.upgrades.Await(ctx, r.followed, func(status upgrade.Status) bool {

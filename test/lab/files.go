@@ -41,6 +41,9 @@ func (l *Lab) Tool(name string) string { return l.tools.Program(name) }
 // LogDir holds a log for each process, and lab.log for the simulated parts.
 func (l *Lab) LogDir() string { return l.statePath("logs") }
 
+// RequestLog is the API server's audit log of the requests by ServiceAccounts.
+func (l *Lab) RequestLog() string { return l.controlPlane.RequestLog() }
+
 // statePath names a file in the one folder that a new lab may erase.
 func (l *Lab) statePath(name string) string { return filepath.Join(l.Dir, "lab-state", name) }
 

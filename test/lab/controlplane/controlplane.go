@@ -77,6 +77,9 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 	if err := c.writeCredentials(); err != nil {
 		return err
 	}
+	if err := c.writeAuditPolicy(); err != nil {
+		return err
+	}
 	if err := c.startEtcd(ctx); err != nil {
 		return err
 	}
@@ -162,6 +165,8 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
 		"--tls-cert-file="+c.path(serverCert), "--tls-private-key-file="+c.path(serverKey),
 		"--client-ca-file="+c.path(authorityCert),
 		"--authorization-mode=RBAC",
+		"--audit-policy-file="+c.path(auditPolicyFile), "--audit-log-path="+c.RequestLog(),
+		"--audit-log-maxsize=100000", // in MB: a reader would lose a log that is rotated
 		"--kubelet-certificate-authority="+c.path(authorityCert),
 		"--kubelet-client-certificate="+c.path(adminCert), "--kubelet-client-key="+c.path(adminKey),
 		"--kubelet-preferred-address-types=InternalIP",

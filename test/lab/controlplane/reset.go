@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +32,9 @@ func (c *ControlPlane) reset(ctx context.Context) error {
 		}
 	}
 	if err := c.apiServer.Await(ctx, c.cachesAreEmpty); err != nil {
+		return err
+	}
+	if err := os.Truncate(c.RequestLog(), 0); err != nil {
 		return err
 	}
 	return c.startControllers()

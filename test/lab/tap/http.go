@@ -16,15 +16,15 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-func (t *Tap) kubernetes() (http.Handler, error) {
-	target, err := url.Parse(t.lab.RESTConfig.Host)
+func (t *Tap) kubernetes(as *rest.Config) (http.Handler, error) {
+	target, err := url.Parse(as.Host)
 	if err != nil {
 		return nil, err
 	}
 	apiServer := httputil.NewSingleHostReverseProxy(target)
 	// The default handler logs every request that the client gives up.
 	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	if apiServer.Transport, err = rest.TransportFor(t.lab.RESTConfig); err != nil {
+	if apiServer.Transport, err = rest.TransportFor(as); err != nil {
 		return nil, err
 	}
 	routes := http.NewServeMux()

@@ -8,6 +8,8 @@ import (
 	"net/http/httptest"
 	"sync"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/decant/decant/test/lab"
 )
 
@@ -39,10 +41,10 @@ type Tap struct {
 	stops   []func()
 }
 
-// Start returns a tap that sends each write to the channel.
-func Start(l *lab.Lab, writes chan<- Write) (*Tap, error) {
+// Start returns a tap that sends each write to the channel. It speaks to the API server with the given credentials.
+func Start(l *lab.Lab, as *rest.Config, writes chan<- Write) (*Tap, error) {
 	t := &Tap{lab: l, writes: writes, closed: make(chan struct{})}
-	apiServer, err := t.kubernetes()
+	apiServer, err := t.kubernetes(as)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,199 @@
+package e2e
+
+// Decant runs as the ServiceAccount of the Helm chart, with the rights that the chart gives for the test's configuration.
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/stretchr/testify/require"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/yaml"
+
+	"github.com/decant/decant/test/lab"
+)
+
+const (
+	chartDir = "../../deploy/helm/decant"
+	// releaseName is also that of its namespace, and of its ServiceAccount.
+	releaseName = "decant"
+	accountUser = "system:serviceaccount:decant:decant"
+)
+
+// release is a lab's one installation of the chart. It has no pods, as the test runs the workers itself.
+type release struct {
+	mutex sync.Mutex
+	// values only grow, so that a command takes no right from a worker that is running.
+	values struct {
+		Replicas         int               `json:"replicas"`
+		Temporal         map[string]string `json:"temporal"`
+		BrokerNamespaces []string          `json:"brokerNamespaces"`
+		Config           rightsConfig      `json:"config"`
+		API              struct {
+			Enabled bool `json:"enabled"`
+		} `json:"api"`
+		Guard map[string]any `json:"guard,omitempty"`
+	}
+	installed string // the values at the time
+	// byTest is set if the test has installed the chart by itself, which the rig then leaves alone.
+	byTest     bool
+	config     *rest.Config
+	kubeconfig string
+}
+
+// rightsConfig is the part of the worker's configuration on which its rights depend.
+type rightsConfig struct {
+	Reach     string         `json:"reach,omitempty"`
+	Providers map[string]any `json:"providers"`
+}
+
+func newRelease(l *lab.Lab) *release {
+	made := &release{}
+	made.values.Temporal = map[string]string{"address": l.TemporalAddress}
+	made.values.BrokerNamespaces = []string{lab.Namespace}
+	if l.SecondRedpanda != nil {
+		made.values.BrokerNamespaces = append(made.values.BrokerNamespaces, lab.SecondNamespace)
+	}
+	made.values.Config.Providers = map[string]any{}
+	return made
+}
+
+// guarded are the namespaces of a lab's guard.
+var guarded = []string{metav1.NamespaceDefault, lab.Namespace}
+
+// account installs or upgrades the chart as far as these arguments of Decant's need, and returns the release.
+func (r *rig) account(arguments ...string) *release {
+	r.t.Helper()
+	rel := r.release
+	rel.mutex.Lock()
+	defer rel.mutex.Unlock()
+	if rel.config == nil {
+		_, err := r.Client.CoreV1().ServiceAccounts(releaseName).Get(r.ctx, releaseName, metav1.GetOptions{})
+		rel.byTest = err == nil
+	}
+	rel.widen(r.variable("DECANT_CONFIG"), arguments)
+	values, err := json.Marshal(rel.values)
+	require.NoError(r.t, err)
+	if !rel.byTest && string(values) != rel.installed {
+		r.helm("upgrade", "--install", "--create-namespace", "--disable-openapi-validation", "--values", r.file(string(values)), releaseName, chartDir)
+		if rel.values.Guard != nil { // the lab has a webhook of its own, which calls the test's worker
+			r.shell("kubectl delete validatingwebhookconfigurations --selector app.kubernetes.io/instance=" + releaseName)
+		}
+		r.awaitGrants()
+		rel.installed = string(values)
+	}
+	if rel.config == nil {
+		rel.config, rel.kubeconfig = r.logIn()
+	}
+	return rel
+}
+
+func (rel *release) widen(configFile string, arguments []string) {
+	// A configuration that cannot be read gives no rights, and is for Decant to complain of.
+	var config rightsConfig
+	content, _ := os.ReadFile(configFile)
+	_ = yaml.Unmarshal(content, &config)
+	for name, provider := range config.Providers {
+		if rel.values.Config.Providers[name] == nil {
+			rel.values.Config.Providers[name] = provider
+		}
+	}
+	if config.Reach != "direct" { // outside a pod, that is what auto comes to
+		rel.values.Config.Reach = "port-forward"
+	}
+	if slices.Contains(arguments, "--api") {
+		rel.values.API.Enabled = true
+	}
+	if slices.Contains(arguments, "--guard") {
+		loopback := map[string]any{"ipBlock": map[string]string{"cidr": "127.0.0.0/8"}}
+		rel.values.Guard = map[string]any{"enabled": true, "namespaces": guarded, "allowFrom": []any{loopback}}
+	}
+}
+
+// helm runs as the administrator, in the release's namespace.
+func (r *rig) helm(arguments ...string) *process {
+	r.t.Helper()
+	p := r.spawn(r.Tool("helm"), append(arguments, "--kubeconfig", r.Kubeconfig, "--namespace", releaseName)...)
+	require.Zero(r.t, p.wait(), "helm %v:\n%s", arguments, &p.stderr)
+	return p
+}
+
+func (r *rig) logIn() (_ *rest.Config, kubeconfig string) {
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 60 * 60))}}
+	request, err := r.Client.CoreV1().ServiceAccounts(releaseName).CreateToken(r.ctx, releaseName, request, metav1.CreateOptions{})
+	require.NoError(r.t, err)
+	config := rest.AnonymousClientConfig(r.RESTConfig)
+	config.BearerToken = request.Status.Token
+	content, err := clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"lab": {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"decant": {Token: config.BearerToken}},
+		Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "decant"}},
+		CurrentContext: "lab",
+	})
+	require.NoError(r.t, err)
+	return config, r.file(string(content))
+}
+
+// awaitGrants returns once the API server goes by every rule of the worker's, which it learns through a watch.
+func (r *rig) awaitGrants() {
+	r.t.Helper()
+	roles, err := r.Client.RbacV1().Roles("").List(r.ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/instance=" + releaseName})
+	require.NoError(r.t, err)
+	everywhere, err := r.Client.RbacV1().ClusterRoles().Get(r.ctx, releaseName+"-worker", metav1.GetOptions{})
+	require.NoError(r.t, err)
+	for _, role := range append(roles.Items, rbacv1.Role{Rules: everywhere.Rules}) {
+		for _, rule := range role.Rules {
+			right := authorizationv1.ResourceAttributes{Namespace: role.Namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
+			right.Resource, right.Subresource, _ = strings.Cut(rule.Resources[0], "/")
+			if len(rule.ResourceNames) > 0 {
+				right.Name = rule.ResourceNames[0]
+			}
+			r.eventually("the right to "+describeRight(right), func(ctx context.Context) bool {
+				allowed, _ := r.allowed(ctx, right)
+				return allowed
+			})
+		}
+	}
+}
+
+// allowed asks the API server whether Decant has a right.
+func (r *rig) allowed(ctx context.Context, right authorizationv1.ResourceAttributes) (bool, error) {
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: accountUser, Groups: []string{"system:authenticated"}, ResourceAttributes: &right,
+	}}
+	review, err := r.Client.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	return err == nil && review.Status.Allowed, err
+}
+
+// withhold takes one of the release's roles from Decant, until it is given back. Refusals fail no test meanwhile.
+func (r *rig) withhold(namespace, role string, lost authorizationv1.ResourceAttributes) (giveBack func()) {
+	r.t.Helper()
+	r.refusals.expected.Store(true)
+	bindings := r.Client.RbacV1().RoleBindings(namespace)
+	binding, err := bindings.Get(r.ctx, role, metav1.GetOptions{})
+	require.NoError(r.t, err)
+	require.NoError(r.t, bindings.Delete(r.ctx, role, metav1.DeleteOptions{}))
+	lost.Namespace = namespace
+	r.eventually("the loss of the right to "+describeRight(lost), func(ctx context.Context) bool {
+		allowed, err := r.allowed(ctx, lost)
+		return err == nil && !allowed
+	})
+	return func() {
+		r.t.Helper()
+		binding.ResourceVersion = ""
+		_, err := bindings.Create(r.ctx, binding, metav1.CreateOptions{})
+		require.NoError(r.t, err)
+		r.awaitGrants()
+		r.refusals.expected.Store(false)
+	}
+}
