@@ -74,7 +74,7 @@ func describeRemoval(status upgrade.Status) string {
 // Removal is the input of RemoveEachGhost.
 type Removal struct {
 	Assignment
-	GhostList activities.GhostList `json:"haunting"`
+	GhostList activities.GhostList `json:"ghostList"`
 }
 
 // RemoveEachGhost takes the ghosts side by side: a move off one may be bound for another, and end only when that one leaves too.

@@ -115,7 +115,7 @@ func (l *transferLog) take(c *call) {
 	case "AwaitRefill":
 		l.of(inputOf[plan.Member](c), false).follow(c)
 	case "ForgetGhost":
-		in := inputOf[activities.Exorcism](c)
+		in := inputOf[activities.GhostOf](c)
 		name := plan.GhostName(in.Ghost)
 		t := l.begin(name, in.Cluster, transfer{what: "Copy anew what " + name + " held", member: name})
 		t.follow(c)

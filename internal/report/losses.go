@@ -192,7 +192,7 @@ func (l *lossLog) takeMember(c *call) {
 			l.members.list = append(l.members.list, Loss{Subject: proof.Subject, Node: inputOf[activities.Stop](c).Machine.Node, Fate: FateDeleted, At: c.Until, Proof: proof})
 		}
 	case "DecommissionGhost", "ForgetGhost":
-		name, verdict := plan.GhostName(inputOf[activities.Exorcism](c).Ghost), valueOf[activities.GhostVerdict](c)
+		name, verdict := plan.GhostName(inputOf[activities.GhostOf](c).Ghost), valueOf[activities.GhostVerdict](c)
 		ghost := l.members.entry(name, Loss{Subject: name})
 		ghost.Fate, ghost.At, ghost.Proof = FateUnknown, c.From, cmp.Or(ghost.Proof, verdict.Proof)
 		if verdict.Returned {

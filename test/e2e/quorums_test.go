@@ -80,7 +80,7 @@ func TestColocatedWithZooKeeper(t *testing.T) {
 }
 
 func TestZooKeeperMembersAreRebuiltOneAtATime(t *testing.T) {
-	r := newPlainRig(t, lab.Options{ZooKeeper: true}).impatient()
+	r := newPlainRig(t, lab.Options{ZooKeeper: true, Traces: true}).impatient()
 	leader := slices.IndexFunc([]string{"zookeeper-0", "zookeeper-1", "zookeeper-2"}, func(pod string) bool {
 		answer, err := r.ZooKeeper.Ask(t.Context(), pod, "srvr")
 		return err == nil && strings.Contains(answer, "Mode: leader")
@@ -92,6 +92,7 @@ func TestZooKeeperMembersAreRebuiltOneAtATime(t *testing.T) {
 	assert.Equal(t, fmt.Sprint("old-", leader), r.orders("/remove")[2], "the leader goes last")
 	assert.NotEqual(t, disk, r.disk("zookeeper-0"))
 	assert.Contains(t, fmt.Sprint(taskOf(status, "old-0").Proofs), "have all that the leader has")
+	r.requireTraced("zookeeper ")
 }
 
 // The node is the leader's, so that the seat changes hands just after an election.

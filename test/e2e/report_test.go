@@ -2,11 +2,9 @@ package e2e
 
 import (
 	"encoding/json"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -27,10 +25,7 @@ func (r *rig) report(arguments ...string) (made report.Report) {
 // The replacement has no machine to join on until the end, so all that the simulator copies before then is Decant's doing.
 func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{Brokers: 4, PlainNodes: 1, PlainBudget: lab.NoBudget}).impatient()
-	host, _, err := net.SplitHostPort(strings.TrimPrefix(r.RESTConfig.Host, "https://")) // the lab has this address to itself
-	require.NoError(t, err)
-	api := net.JoinHostPort(host, "18443")
-	worker := r.with("DECANT_API_TOKEN_FILE="+r.file(staticToken+"\n")).worker("--api", api)
+	worker, api := r.workerWithAPI()
 	disk, movedBefore := r.disk("broker-0"), r.Redpanda.BytesMoved()
 	r.Redpanda.PauseMoves()
 	r.start("--nodes", "plain-0,old-0", "--canary", "1")
@@ -38,13 +33,7 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	r.awaitOffer("plain-0")
 	r.shell(`temporal workflow signal --workflow-id ` + id + ` --name node-done --input '{"by": "` + staticName + `"}'`)
 	r.awaitEnd(upgrade.PhaseAwaitingApproval)
-	approval, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+api+"/v1/upgrades/"+id+"/approve", nil)
-	require.NoError(t, err)
-	approval.Header.Set("Authorization", "Bearer "+staticToken)
-	answer, err := http.DefaultClient.Do(approval)
-	require.NoError(t, err)
-	require.NoError(t, answer.Body.Close())
-	require.Less(t, answer.StatusCode, http.StatusMultipleChoices)
+	r.post(api+"/v1/upgrades/"+id+"/approve", "", http.Header{})
 
 	r.awaitBlocker(upgrade.ReasonStalled, "no progress")
 	r.Redpanda.ResumeMoves()

@@ -42,7 +42,7 @@ func (r *rig) requireFailedAudit() {
 func TestSlowMoveThroughALifecycleHook(t *testing.T) {
 	const limit = 8 * time.Second
 	account := aws.Start(aws.Options{Hooks: []aws.Hook{{HeartbeatTimeout: limit}}})
-	k := newKafkaRig(t, lab.Options{Vendor: account})
+	k := newKafkaRig(t, lab.Options{Vendor: account, Traces: true})
 	t.Cleanup(func() { assert.NoError(t, account.Close()) })
 	account.Attach(k.Cloud)
 	r, received := k.with(account.Env()...).configured(triggered + "\nestimates: {copyRate: 1KiB}\nproviders: {aws: " + account.Config() + "}").notifying()
@@ -59,6 +59,7 @@ func TestSlowMoveThroughALifecycleHook(t *testing.T) {
 	status := held.finish(upgrade.PhaseSucceeded)
 	assert.Len(t, status.Alarms, 1)
 	assert.Empty(t, account.Lifecycle("old-0"))
+	held.requireTraced("kafka AlterPartitionAssignments", "aws autoscaling:CompleteLifecycleAction", "notification POST")
 	assert.Len(t, r.nodeNames(), 3, "the group's replacement stays, and the surge machine has gone")
 	k.requireLayout(layout)
 

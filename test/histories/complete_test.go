@@ -1,0 +1,81 @@
+package histories
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/workflows"
+)
+
+// roll takes down the names under which workflows are registered.
+type roll struct {
+	worker.WorkflowRegistry
+	names []string
+}
+
+func (r *roll) RegisterWorkflow(function any) {
+	r.RegisterWorkflowWithOptions(function, workflow.RegisterOptions{})
+}
+
+func (r *roll) RegisterWorkflowWithOptions(function any, options workflow.RegisterOptions) {
+	name := runtime.FuncForPC(reflect.ValueOf(function).Pointer()).Name()
+	r.names = append(r.names, cmp.Or(options.Name, name[strings.LastIndex(name, ".")+1:]))
+}
+
+var endings = []enumspb.EventType{
+	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
+	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW,
+}
+
+func TestEveryWorkflowHasAHistory(t *testing.T) {
+	ended, inFlight := map[string]bool{}, map[string]bool{}
+	for _, path := range savedFiles(t) {
+		run, err := load(path)
+		require.NoError(t, err)
+		for _, history := range run {
+			name, last := startOf(history).GetWorkflowType().GetName(), history.Events[len(history.Events)-1]
+			if slices.Contains(endings, last.GetEventType()) {
+				ended[name] = true
+			} else {
+				inFlight[name] = true
+			}
+		}
+	}
+	var registered roll
+	workflows.Register(&registered)
+	require.NotEmpty(t, registered.names)
+	for _, name := range registered.names {
+		assert.True(t, ended[name], "workflow %s has no whole history: name a test that runs it in kinds.txt, and run `make histories`", name)
+	}
+	assert.NotEmpty(t, inFlight, "no history is of a run in flight")
+}
+
+func TestEveryKindIsSavedAndCanBeRecordedAgain(t *testing.T) {
+	sources, err := filepath.Glob("../e2e/*_test.go")
+	require.NoError(t, err)
+	var tests strings.Builder
+	for _, path := range sources {
+		source, err := os.ReadFile(path)
+		require.NoError(t, err)
+		tests.Write(source)
+	}
+	require.NotEmpty(t, Kinds())
+	for test, kind := range Kinds() {
+		function, _, _ := strings.Cut(test, "/")
+		assert.True(t, strings.Contains(tests.String(), "func "+function+"("), "kinds.txt names %s, which is not in test/e2e", function)
+		saved := slices.ContainsFunc(savedFiles(t), func(path string) bool { return filepath.Base(path) == kind+extension })
+		assert.True(t, saved, "no run of kind %s is saved: run `make histories`", kind)
+	}
+}
