@@ -144,7 +144,7 @@ func (d *Decision) decideCordon(request upgrade.Request, nodes []NodeDecision, s
 	d.Plan.EarlyCordon = early
 	d.record(nil, notes)
 	for _, node := range nodes {
-		if early || len(node.Members) > 0 {
+		if early || len(node.clusters) > 0 {
 			d.Anchors = append(d.Anchors, s.AnchorsOn(s.Node(node.Plan.Name))...)
 		}
 	}

@@ -81,7 +81,7 @@ func (r *rig) hangGuard() {
 	pipe := config.Guard.CertFile + ".pipe"
 	require.NoError(r.t, syscall.Mkfifo(pipe, 0o600))
 	require.NoError(r.t, os.Rename(pipe, config.Guard.CertFile))
-	r.shell(`kubectl patch validatingwebhookconfiguration decant-guard --type json -p '[{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 1}]'`)
+	r.shell(`kubectl patch validatingwebhookconfiguration lab-guard --type json -p '[{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 1}]'`)
 }
 
 func (r *rig) probeCode(address, path string) int {

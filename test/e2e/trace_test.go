@@ -26,7 +26,7 @@ func TestTheTraceTheLogsAndTheEventsTellOneStory(t *testing.T) {
 	first, api := r.workerWithAPI("-o", "json")
 	r.Redpanda.PauseMoves()
 	var started upgrade.Status
-	answer := r.post(api+"/v1/upgrades", `{"nodes": ["old-0"], "provider": "lab", "settle": "0s"}`, http.Header{"Traceparent": {"00-" + traceID + "-" + callerID + "-01"}})
+	answer := r.post(api+"/v1/upgrades", `{"nodes": ["old-0"], "provider": "lab-reboot", "settle": "0s"}`, http.Header{"Traceparent": {"00-" + traceID + "-" + callerID + "-01"}})
 	require.NoError(t, json.Unmarshal(answer, &started))
 	r = r.following(started.ID)
 
@@ -38,12 +38,12 @@ func TestTheTraceTheLogsAndTheEventsTellOneStory(t *testing.T) {
 	require.Zero(t, second.stop(syscall.SIGTERM))
 
 	spans := r.Traces.Spans()
-	t.Logf("%d spans:\n%s", len(spans), spans)
+	t.Log(spans)
 	assert.Equal(t, []string{traceID}, spans.TraceIDs())
 	roots := spans.Orphans()
 	require.Len(t, roots, 1)
 	assert.Equal(t, []string{"POST /v1/upgrades", callerID}, []string{roots[0].Name, roots[0].ParentID})
-	r.requireTraced("kubernetes PATCH nodes", "kubernetes DELETE persistentvolumeclaims", "kubernetes POST eviction", "redpanda PUT", "webhook remove")
+	r.requireTraced("kubernetes PATCH nodes", "kubernetes DELETE persistentvolumeclaims", "kubernetes POST eviction", "redpanda PUT", "webhook reboot")
 	writes := spans.Where(func(s otlp.Span) bool { return s.Attributes["decant.writes"] == "true" })
 	assert.Len(t, writes.Named("redpanda "), len(r.Redpanda.Writes()))
 	assert.Len(t, writes.Named("webhook "), len(r.Cloud.Calls()))

@@ -40,7 +40,7 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 		return err
 	}
 	_, err = l.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &admissionv1.ValidatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: "decant-guard"},
+		ObjectMeta: metav1.ObjectMeta{Name: "lab-guard"},
 		Webhooks: []admissionv1.ValidatingWebhook{{
 			Name:         "guard.decant.invalid",
 			ClientConfig: admissionv1.WebhookClientConfig{URL: new("https://" + l.options.Guard + "/evictions"), CABundle: l.controlPlane.Authority.Cert()},
