@@ -35,7 +35,7 @@ check: ## the quick loop: every test that needs no lab
 # Vetting is left to lint and check: from cold it would cost minutes here.
 ifeq ($(LAB_LACKS),)
 test: tools ## every test
-	go test -vet=off -timeout 40m $(PACKAGES)
+	go test -vet=off -timeout 70m $(PACKAGES)
 else
 test: ## or, where the lab cannot run, every test that can
 	@scripts/test-without-lab $(PACKAGES)
@@ -80,7 +80,7 @@ bench: build ## every row of docs/benchmarks.md, or those in ROWS
 
 histories: tools ## records test/histories/unreleased anew; the folders of releases stay as they are
 	rm -rf test/histories/unreleased
-	go test -vet=off -count=1 -timeout 40m ./test/e2e -save-histories \
+	go test -vet=off -count=1 -timeout 70m ./test/e2e -save-histories \
 		-run "$$(awk '!/^#/ { printf "%s^%s$$", bar, $$2; bar = "|" }' test/histories/kinds.txt)"
 
 clean:

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
@@ -97,7 +98,7 @@ func (s session) judgeDead(ctx context.Context, call Call, member plan.Member) (
 		return against, err
 	}
 	if member.Fate != upgrade.FateKeep {
-		if against, err := s.judgeWiped(ctx, member); err != nil || against != nil {
+		if _, against, err := s.judgeWiped(ctx, member); err != nil || against != nil {
 			return against, err
 		}
 	}
@@ -160,11 +161,12 @@ func (a *Activities) drainDead(ctx context.Context, call Call, node *corev1.Node
 		return held[bool](a.blockedBy(blockers...))
 	}
 	stuck := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil })
-	if _, err := a.force(ctx, stuck, death); err != nil {
-		return failed[bool](err)
+	_, unforced := a.force(ctx, stuck, death)
+	if unforced != nil && !apierrors.IsForbidden(unforced) { // without that right, the others can still be evicted
+		return failed[bool](unforced)
 	}
 	by, err := a.evict(ctx, pods, a.Kube.Evict)
-	return finding[bool]{holdUp: by}, err
+	return finding[bool]{holdUp: by}, cmp.Or(err, unforced)
 }
 
 // judgeOthers returns nil unless a broker is down on another node than the member's.

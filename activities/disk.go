@@ -84,14 +84,17 @@ func (p *electionPatience) refuse(evidence string, err error) (finding[Verdict],
 // DeleteClaims deletes the pinned claims, on proof read here and now that the member is stopped and nothing is lost with them.
 func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
 	patience := electionPatience{a: a, member: member, mates: call.Mates}
-	var actedOn *upgrade.Proof // it outlasts a look that loses the reply to its deletion
-	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
+	// These outlast a look that loses the reply to a deletion, or fails between two.
+	var actedOn *upgrade.Proof
+	var names []string
+	var begun bool
+	outcome, err := untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
 			return failed[Verdict](err)
 		}
 		claims := objects.Undeleted(member)
-		if len(claims) == 0 {
+		if begun = len(claims) < len(names); len(claims) == 0 {
 			return done(Verdict{Proof: actedOn})
 		}
 		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && (pod.Spec.NodeName != "" || kube.Revived(pod)) {
@@ -109,9 +112,10 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		} else if against != nil {
 			return *against, nil
 		}
-		var names []string
 		for _, claim := range claims {
-			names = append(names, fmt.Sprintf("%s (%s)", claim.Name, claim.UID))
+			if name := fmt.Sprintf("%s (%s)", claim.Name, claim.UID); !slices.Contains(names, name) {
+				names = append(names, name)
+			}
 		}
 		actedOn = a.proof("claim "+plan.Enumerate(names), vacancy.Evidence)
 		for _, claim := range claims {
@@ -126,6 +130,10 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		}
 		return done(Verdict{Proof: actedOn})
 	})
+	if outcome.Value.Refused != "" && begun {
+		outcome.Value.Proof = actedOn
+	}
+	return outcome, err
 }
 
 // AwaitClaimsGone waits until the deleted claims have gone, and the broker's next pod can get new ones.

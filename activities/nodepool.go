@@ -118,7 +118,7 @@ func podsIn(pool *plan.NodePool, ids []int32) []string {
 }
 
 // removeFromPool is ScaleAway for a pool's broker.
-func (s session) removeFromPool(ctx context.Context, call Call, member plan.Member) (finding[Verdict], error) {
+func (s session) removeFromPool(ctx context.Context, call Call, member plan.Member, proofs PodProofs) (finding[Verdict], error) {
 	a, namespace := s.a, member.Cluster.Namespace
 	objects, err := a.objects(ctx, kube.Scope{Namespace: namespace})
 	if err != nil {
@@ -135,7 +135,7 @@ func (s session) removeFromPool(ctx context.Context, call Call, member plan.Memb
 	if blockers := objects.MayResize(namespace, member.Pool); len(blockers) > 0 {
 		return held[Verdict](a.blockedBy(blockers...))
 	}
-	if against, err := s.judgeScaledAway(ctx, call, member); err != nil || against != nil {
+	if against, err := s.judgeScaledAway(ctx, call, member, proofs); err != nil || against != nil {
 		return objected(against, err)
 	}
 	pending, err := a.Kube.RemoveFromPool(ctx, call.Owner, namespace, member.Pool, member.Position)

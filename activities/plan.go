@@ -48,7 +48,7 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if err := a.checkNames(request); err != nil {
 		return plan.Decision{}, err
 	}
-	needs := kube.Needs{Others: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep}
+	needs := kube.Needs{Others: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep, ForcesPods: request.Disk == upgrade.DiskRebuild}
 	snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
 	if apierrors.IsForbidden(err) {
 		if denied, _ := a.Kube.Denied(ctx, needs); len(denied) > 0 { // otherwise the first error says more

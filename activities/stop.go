@@ -21,7 +21,8 @@ type Stop struct {
 // StopMembers makes one decision over the members, and has them all stop. It does not wait for that.
 // Once one has been stopped, the gate no longer holds the others, since a half-stopped node helps nobody.
 func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outcome[Verdict], error) {
-	return untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[Verdict], error) {
+	proofs := PodProofs{}
+	return proofs.attach(untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[Verdict], error) {
 		objects, err := a.objects(ctx, kube.Scope{Node: in.Machine.Node})
 		if err != nil {
 			return failed[Verdict](err)
@@ -58,11 +59,11 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 				return held[Verdict](a.expecting(away[i].String(), "pod %s to run again", away[i].Pod))
 			}
 		}
-		if found, err := a.judge(ctx, call, all, in, running); err != nil || found != nil {
+		if found, err := a.judge(ctx, call, all, in, running, proofs); err != nil || found != nil {
 			return objected(found, err)
 		}
 		return a.stopAll(ctx, call.Owner, objects, in.Machine, running, begun)
-	})
+	}))
 }
 
 // presence tells the members that run on their node from those that are stopping or gone.
@@ -88,14 +89,18 @@ func (a *Activities) holdBack(ctx context.Context, call Call, machine plan.Machi
 }
 
 // judge returns nil if every cluster can do without its members.
-func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Stop, running []plan.Member) (against objection, err error) {
+func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Stop, running []plan.Member, proofs PodProofs) (against objection, err error) {
 	for _, member := range running {
 		err = all.with(ctx, member.Cluster, func(s session) (err error) {
 			if member.Fate == upgrade.FateKeep {
 				against, err = s.judgeKept(ctx, call, member, in.AllowOutage)
 				return err
 			}
-			if against, err = s.judgeWiped(ctx, member); err == nil && against == nil {
+			var evidence string
+			if evidence, against, err = s.judgeWiped(ctx, member); err == nil && against == nil {
+				if member.Storage == plan.StorageEmptyDir {
+					proofs[member.String()] = a.proof("the emptyDir of "+member.String(), evidence)
+				}
 				against, err = s.judgeOthers(ctx, call, member)
 			}
 			if err == nil && against == nil && member.Refills() {
@@ -150,21 +155,21 @@ func (s session) stepDown(ctx context.Context, member plan.Member, allowOutage [
 }
 
 // judgeWiped refuses a broker that can be emptied again, and blocks on one whose peers must catch up.
-func (s session) judgeWiped(ctx context.Context, member plan.Member) (objection, error) {
+func (s session) judgeWiped(ctx context.Context, member plan.Member) (evidence string, _ objection, _ error) {
 	vacancy, blockers, err := s.brokerVacancy(ctx, member)
 	if len(blockers) > 0 {
-		return notYet(s.a.blockedBy(blockers...)), nil
+		return "", notYet(s.a.blockedBy(blockers...)), nil
 	}
 	if err == nil && !vacancy.Empty {
-		return refused(vacancy.Evidence), nil
+		return "", refused(vacancy.Evidence), nil
 	}
 	if err == nil && member.Votes() {
 		vacancy, err = s.vacancy(ctx, member)
 	}
 	if err != nil || vacancy.Empty {
-		return nil, err
+		return vacancy.Evidence, nil, err
 	}
-	return notYet(s.a.blockedBy(plan.VoterNeeded(member, vacancy.Evidence))), nil
+	return "", notYet(s.a.blockedBy(plan.VoterNeeded(member, vacancy.Evidence))), nil
 }
 
 func onAnotherDisk(member plan.Member) error {

@@ -139,9 +139,10 @@ func (a *Activities) surged(objects plan.Objects, owner Owner, cluster plan.Clus
 
 // ScaleAway takes the last pod off a StatefulSet, or any pod out of a pool, once its broker is proven empty.
 func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
-	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
+	proofs := PodProofs{}
+	return proofs.attach(untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
 		if member.Pool != "" {
-			return s.removeFromPool(ctx, call, member)
+			return s.removeFromPool(ctx, call, member, proofs)
 		}
 		set, err := a.Kube.StatefulSet(ctx, member.Cluster.Namespace, member.StatefulSet)
 		if err != nil {
@@ -153,15 +154,15 @@ func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Membe
 		if err := a.pass(ctx, call.Gate); err != nil {
 			return failed[Verdict](err)
 		}
-		if against, err := s.judgeScaledAway(ctx, call, member); err != nil || against != nil {
+		if against, err := s.judgeScaledAway(ctx, call, member, proofs); err != nil || against != nil {
 			return objected(against, err)
 		}
 		return finding[Verdict]{done: true}, a.Kube.Scale(ctx, call.Owner, set.Namespace, set.Name, member.Position+1, member.Position, whileWanted(ctx))
-	})
+	}))
 }
 
 // judgeScaledAway returns nil if the pod is still the pinned broker's, that is empty, and nothing is down.
-func (s session) judgeScaledAway(ctx context.Context, call Call, member plan.Member) (objection, error) {
+func (s session) judgeScaledAway(ctx context.Context, call Call, member plan.Member, proofs PodProofs) (objection, error) {
 	objects, err := s.a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 	switch {
 	case err != nil:
@@ -171,8 +172,12 @@ func (s session) judgeScaledAway(ctx context.Context, call Call, member plan.Mem
 	case len(boundPods(objects, []plan.Member{member})) > 0 && member.Node != "" && downNode(objects, member.Node) != nil:
 		return notYet(s.a.blockedBy(plan.NodeDown(member.Node))), nil
 	}
-	if vacancy, err := s.vacancy(ctx, member); err != nil || !vacancy.Empty {
+	vacancy, err := s.vacancy(ctx, member)
+	if err != nil || !vacancy.Empty {
 		return refused(vacancy.Evidence), err
+	}
+	if objects.ScalingErases(member) {
+		proofs[member.String()] = s.a.proof("the disk of "+member.String(), vacancy.Evidence)
 	}
 	return s.judgeOthers(ctx, call, member)
 }

@@ -14,8 +14,21 @@ import (
 type Verdict struct {
 	// Refused says why the proof failed. The member must then run again, and be emptied again.
 	Refused string `json:"refused,omitempty"`
-	// Proof is nil if there was nothing left to do.
+	// Proof is nil if there was nothing left to do. Beside a refusal, it is that of the claims that were deleted first.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
+	// WithPod has the proofs on which members were stopped whose disks go with their pods.
+	WithPod PodProofs `json:"withPod,omitempty"`
+}
+
+// PodProofs are by the member's name.
+type PodProofs map[string]*upgrade.Proof
+
+// attach adds the proofs of all an activity's looks to its result, since the look that acted may have lost its reply.
+func (p PodProofs) attach(outcome Outcome[Verdict], err error) (Outcome[Verdict], error) {
+	if outcome.Done && outcome.Value.Refused == "" && len(p) > 0 {
+		outcome.Value.WithPod = p
+	}
+	return outcome, err
 }
 
 // objection is how a look ends if a member may not go. A check that has none returns nil.

@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -139,9 +140,5 @@ func elapsed(started, finished, now time.Time) time.Duration {
 	return max(0, finished.Sub(started).Round(time.Second))
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
+// count spares the functions that call an upgrade.Plan "plan" from naming the package.
+var count = plan.Count

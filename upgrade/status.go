@@ -95,6 +95,8 @@ type Summary struct {
 	NodesDone  int       `json:"nodesDone"`
 	NodesTotal int       `json:"nodesTotal"`
 	StartedAt  time.Time `json:"startedAt,omitzero"`
+	// HoldLostAt is when it raised that alarm, if it did.
+	HoldLostAt time.Time `json:"holdLostAt,omitzero"`
 }
 
 // Summary condenses the status.
@@ -107,6 +109,9 @@ func (s Status) Summary() Summary {
 		if node.State == TaskSkipped {
 			summary.NodesTotal--
 		}
+	}
+	if i := slices.IndexFunc(s.Alarms, func(alarm Alarm) bool { return alarm.Kind == AlarmHoldLost }); i >= 0 {
+		summary.HoldLostAt = s.Alarms[i].At
 	}
 	return summary
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
@@ -98,7 +99,7 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 // upgrade has stopped the pod and is still proving it empty, the answer waits for that as long as it can.
 func (g *Guard) judgeAway(ctx context.Context, e eviction) ruling {
 	holders, err := g.Kube.Holders(ctx, e.namespace)
-	unproven := err != nil
+	unproven := err != nil && !apierrors.IsForbidden(err) // no upgrade of its own gets as far as a lock there
 	for _, id := range slices.Compact(slices.Sorted(maps.Values(holders))) {
 		if !strings.HasPrefix(id, idOf(upgrade.TriggerDrain, "")) || e.dryRun {
 			continue
@@ -194,6 +195,12 @@ func (g *Guard) judgeUnguarded(ctx context.Context, e eviction, id string, conse
 // consentFor asks a cluster that has not opted in for its voters only before a move, which would delete
 // their disks. Otherwise its outage would hold up a drain that is no concern of Decant's.
 func (g *Guard) consentFor(ctx context.Context, pod *corev1.Pod, node *corev1.Node, closure plan.Closure) (consent plan.Consent, err error) {
+	// A read of all namespaces passes over what Decant may not see of Strimzi's, and so would miss this pod's opt-in.
+	if plan.StrimziCluster(pod) != "" {
+		if _, err := g.Kube.Read(ctx, kube.Scope{Namespace: pod.Namespace}); err != nil {
+			return consent, err
+		}
+	}
 	objects, err := g.Kube.Read(ctx, kube.Scope{})
 	if err != nil {
 		return consent, err

@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -106,11 +107,16 @@ func TestEvictions(t *testing.T) {
 				w.node.Spec.Taints = []corev1.Taint{{Key: "upgrading", Effect: corev1.TaintEffectNoSchedule}}
 			},
 		}, code: 429, says: "was aborted during this drain"},
-		"after a person's abort":             {bend: []func(*world){ended(upgrade.PhaseAborted, "sre", time.Hour, 2*time.Hour)}, code: 429, says: "was aborted during this drain"},
-		"after an abort and a new cordon":    {bend: []func(*world){ended(upgrade.PhaseAborted, "sre", 20*time.Second, 10*time.Second)}, code: 429, starts: true},
-		"after an uncordon and a new one":    {bend: []func(*world){ended(upgrade.PhaseAborted, upgrade.ByUncordon, time.Second, time.Hour)}, code: 429, starts: true},
-		"just after a failure":               {bend: []func(*world){ended(upgrade.PhaseFailed, "", time.Second, time.Hour)}, code: 429, says: "is tried again"},
-		"a while after a failure":            {bend: []func(*world){ended(upgrade.PhaseFailed, "", coolDown, time.Hour)}, code: 429, starts: true},
+		"after a person's abort":          {bend: []func(*world){ended(upgrade.PhaseAborted, "sre", time.Hour, 2*time.Hour)}, code: 429, says: "was aborted during this drain"},
+		"after an abort and a new cordon": {bend: []func(*world){ended(upgrade.PhaseAborted, "sre", 20*time.Second, 10*time.Second)}, code: 429, starts: true},
+		"after an uncordon and a new one": {bend: []func(*world){ended(upgrade.PhaseAborted, upgrade.ByUncordon, time.Second, time.Hour)}, code: 429, starts: true},
+		"just after a failure":            {bend: []func(*world){ended(upgrade.PhaseFailed, "", time.Second, time.Hour)}, code: 429, says: "is tried again"},
+		"a while after a failure":         {bend: []func(*world){ended(upgrade.PhaseFailed, "", coolDown, time.Hour)}, code: 429, starts: true},
+		"the locks may not be read":       {bend: []func(*world){optOut, func(w *world) { w.forbidden = "configmaps" }}, code: 429, says: "configmaps is forbidden"},
+		"Strimzi's opt-in may not be read": {bend: []func(*world){optOut, func(w *world) {
+			w.forbidden = "kafkas"
+			maps.Copy(w.broker.Labels, map[string]string{plan.StrimziKindLabel: "Kafka", plan.StrimziClusterLabel: "broker", "strimzi.io/name": "broker-kafka"})
+		}}, code: 429, says: "kafkas is forbidden"},
 		"Temporal is down":                   {bend: []func(*world){func(w *world) { w.outage = errors.New("no Temporal") }}, code: 429, says: "no Temporal"},
 		"Temporal is down during a move":     {bend: []func(*world){held, func(w *world) { w.outage = errors.New("no Temporal") }}, code: 429, says: "held by upgrade by-hand"},
 		"the cluster cannot name a voter":    {bend: []func(*world){func(w *world) { w.system.outage = errors.New("no answer") }}, pod: "controller-0", code: 429, says: "no answer"},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -16,6 +17,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -43,6 +45,8 @@ type world struct {
 	prepare func(*fake.Clientset)
 	// trial is the answer to a trial eviction.
 	trial error
+	// forbidden is a resource that may not be listed.
+	forbidden string
 
 	mutex    sync.Mutex
 	statuses map[string]upgrade.Status
@@ -91,8 +95,14 @@ func (w *world) guard() *Guard {
 	api.PrependReactor("create", "pods", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, w.trial })
 	w.prepare(api)
 	strimzi := schema.GroupVersion{Group: "kafka.strimzi.io", Version: "v1"}
-	client := kube.New(api, nil, kube.ReachDirect).WithCustom(dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
-		map[schema.GroupVersionResource]string{strimzi.WithResource("kafkas"): "KafkaList", strimzi.WithResource("kafkanodepools"): "KafkaNodePoolList"}))
+	custom := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
+		map[schema.GroupVersionResource]string{strimzi.WithResource("kafkas"): "KafkaList", strimzi.WithResource("kafkanodepools"): "KafkaNodePoolList"})
+	for _, server := range []*clienttesting.Fake{&api.Fake, &custom.Fake} {
+		server.PrependReactor("list", w.forbidden, func(clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: w.forbidden}, "", errors.New("no role"))
+		})
+	}
+	client := kube.New(api, nil, kube.ReachDirect).WithCustom(custom)
 	catalog, err := quorum.NewCatalog(client, []quorum.System{w.system}, nil)
 	require.NoError(w.t, err)
 	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{})}

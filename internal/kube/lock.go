@@ -60,7 +60,7 @@ func (c *Client) ClusterRival(ctx context.Context, owner Owner, cluster plan.Clu
 
 // Holders maps each locked cluster of a namespace, as namespace/name, to the upgrade that holds it. It asks no cluster for its id.
 func (c *Client) Holders(ctx context.Context, namespace string) (map[string]string, error) {
-	locks, err := c.locksIn(ctx, []string{namespace})
+	locks, err := c.locksIn(ctx, namespace)
 	holders := map[string]string{}
 	for _, lock := range locks {
 		holders[lock.Annotations[markCluster]] = lock.Annotations[markUpgrade]
@@ -143,20 +143,25 @@ func (l *Lock) Save(ctx context.Context, entries any) error {
 	return nil
 }
 
-// locksIn passes over the namespaces that Decant may not read, since it can have made no lock there.
-func (c *Client) locksIn(ctx context.Context, namespaces []string) ([]metav1.ObjectMeta, error) {
-	var locks []metav1.ObjectMeta
-	for _, namespace := range namespaces {
-		list, err := c.api.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedBy + "=decant"})
-		if apierrors.IsForbidden(err) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		for _, configMap := range list.Items {
-			locks = append(locks, configMap.ObjectMeta)
-		}
+func (c *Client) locksIn(ctx context.Context, namespace string) (locks []metav1.ObjectMeta, _ error) {
+	list, err := c.api.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedBy + "=decant"})
+	if err != nil {
+		return nil, err
+	}
+	for _, configMap := range list.Items {
+		locks = append(locks, configMap.ObjectMeta)
 	}
 	return locks, nil
+}
+
+// ownLocksIn passes over the namespaces that Decant may not read, since it can have made no lock there.
+func (c *Client) ownLocksIn(ctx context.Context, namespaces []string) (all []metav1.ObjectMeta, _ error) {
+	for _, namespace := range namespaces {
+		locks, err := c.locksIn(ctx, namespace)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		all = append(all, locks...)
+	}
+	return all, nil
 }

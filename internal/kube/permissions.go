@@ -25,6 +25,8 @@ func permissions(namespace, group, resource string, verbs ...string) []Permissio
 // Needs says what an upgrade is going to do, and so which permissions it takes.
 type Needs struct {
 	RemovesNodes bool
+	// ForcesPods is true of a rebuild, which may have to force any pod off a dead node.
+	ForcesPods bool
 	// Namespaces are those of its broker clusters.
 	Namespaces []string
 	MovesData  bool
@@ -49,6 +51,9 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 	)
 	if needs.RemovesNodes {
 		list = append(list, permissions("", "", "nodes", "delete")...)
+	}
+	if needs.ForcesPods {
+		list = append(list, permissions("", "", "pods", "delete")...)
 	}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(needs.Namespaces))) {
 		list = slices.Concat(list,

@@ -53,7 +53,7 @@ func (c *Client) Remains(ctx context.Context) ([]*Remains, error) {
 		namespaces = append(namespaces, set.Namespace)
 		runs.of(&set).addStatefulSet(&set)
 	}
-	locks, err := c.locksIn(ctx, slices.Compact(slices.Sorted(slices.Values(namespaces))))
+	locks, err := c.ownLocksIn(ctx, slices.Compact(slices.Sorted(slices.Values(namespaces))))
 	for _, lock := range locks {
 		runs.of(&lock).addLock(lock)
 	}

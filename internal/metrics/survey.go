@@ -37,6 +37,8 @@ type survey struct {
 	// open are the statuses of the upgrades that have not ended, and unread counts those that gave none.
 	open   []upgrade.Status
 	unread int
+	// holdsLost has the times of that alarm in the upgrades that have ended unfinished.
+	holdsLost []time.Time
 }
 
 // takeSurvey returns whatever it could learn, beside the first error.
@@ -77,15 +79,16 @@ func takeSurvey(ctx context.Context, source Source) (s survey, err error) {
 
 // add prefers the status, if there is one, since the listing lags.
 func (s *survey) add(summary upgrade.Summary, status *upgrade.Status) {
-	if status == nil {
-		s.phases[summary.Phase]++
-		if !summary.Phase.Ended() {
-			s.unread++
-		}
-		return
+	if status != nil {
+		summary = status.Summary()
 	}
-	s.phases[status.Phase]++
-	if !status.Phase.Ended() {
+	s.phases[summary.Phase]++
+	switch ended := summary.Phase.Ended(); {
+	case !ended && status == nil:
+		s.unread++
+	case !ended:
 		s.open = append(s.open, *status)
+	case summary.Phase != upgrade.PhaseSucceeded && !summary.HoldLostAt.IsZero():
+		s.holdsLost = append(s.holdsLost, summary.HoldLostAt)
 	}
 }

@@ -26,8 +26,11 @@ var (
 	replicasLeft    = gauge("decant_move_left_replicas", "Replicas that the moves under way have still to move.")
 	nodesLeft       = gauge("decant_nodes_left", "Nodes that the open upgrades have still to finish.")
 	deadlineLeft    = gauge("decant_deadline_left_seconds", "The least time until a cloud takes a machine that an upgrade is still emptying.", "trigger")
-	alarms          = gauge("decant_alarms", "Upgrades that have raised the alarm, and are still emptying their machine.", "kind")
+	alarms          = gauge("decant_alarms", "Upgrades that have raised the alarm, and have not emptied their machine.", "kind")
 )
+
+// lostHoldShownFor keeps the alarm of an upgrade whose machine has gone, which may end it between two scrapes.
+const lostHoldShownFor = time.Hour
 
 // Upgrades are the gauges that come from Temporal. A scrape asks it nothing.
 type Upgrades struct {
@@ -80,7 +83,7 @@ func (u *Upgrades) report(set setter) {
 		set = troubleOnly(set)
 	}
 	reportBlockers(set, s.open, u.clock.Now())
-	reportDangers(set, s.open, u.clock.Now())
+	reportDangers(set, s, u.clock.Now())
 }
 
 // troubleOnly is for a part of the upgrades, which can show that something is wrong, but not that nothing is.
@@ -132,9 +135,12 @@ func reportBlockers(set setter, open []upgrade.Status, now time.Time) {
 }
 
 // reportDangers passes over the upgrades whose machine is free to go, though their statuses keep the deadline and the alarms.
-func reportDangers(set setter, open []upgrade.Status, now time.Time) {
+func reportDangers(set setter, s survey, now time.Time) {
 	soonest, raised := map[upgrade.Trigger]time.Time{}, map[upgrade.AlarmKind]float64{}
-	for _, status := range open {
+	for _, at := range s.holdsLost {
+		raised[upgrade.AlarmHoldLost] += oneIf(now.Sub(at) < lostHoldShownFor)
+	}
+	for _, status := range s.open {
 		if len(status.Nodes) > 0 && status.Nodes[0].HandedOver() {
 			continue
 		}

@@ -18,6 +18,9 @@ func TestGaugesOfUpgrades(t *testing.T) {
 	emptied.Nodes = []upgrade.Task{{Awaited: true}}
 	unheard := blocked("a", upgrade.ReasonGate, time.Hour)
 	unheard.BlockedSince = nil
+	lost := func(phase upgrade.Phase, ago time.Duration) upgrade.Status {
+		return upgrade.Status{Phase: phase, Alarms: []upgrade.Alarm{{Kind: upgrade.AlarmHoldLost, At: now.Add(-ago)}}}
+	}
 	ofStatuses := []string{"decant_move_", "decant_nodes_left", "decant_blocked_seconds", "decant_upgrades_blocked", "decant_deadline", "decant_alarms"}
 	for name, c := range map[string]struct {
 		temporal *temporal
@@ -46,6 +49,10 @@ func TestGaugesOfUpgrades(t *testing.T) {
 			want:     series{`decant_deadline_left_seconds{trigger="hold"}`: 60, `decant_deadline_left_seconds{trigger="drain"}`: -1, `decant_alarms{kind="deadline"}`: 1},
 		},
 		"a machine that was emptied in time": {temporal: of(emptied), want: series{`decant_deadline_left_seconds{trigger="hold"}`: math.Inf(1), `decant_alarms{kind="deadline"}`: 0}},
+		"a lost hold outlasts its upgrade": {
+			temporal: of(lost(upgrade.PhaseFailed, time.Minute), lost(upgrade.PhaseFailed, 2*time.Hour), lost(upgrade.PhaseSucceeded, time.Minute)),
+			want:     series{`decant_alarms{kind="hold-lost"}`: 1},
+		},
 		"one unread hides no trouble of the others": {
 			temporal: of(moving("mute", 100), moving("a", 100), blocked("b", upgrade.ReasonStalled, time.Hour), racing("c", upgrade.TriggerHold, time.Minute)),
 			want:     series{`decant_upgrades{phase="running"}`: 3, "decant_upgrades_unread": 1, `decant_blocked_seconds{reason="stalled"}`: 3600, `decant_deadline_left_seconds{trigger="hold"}`: 60},

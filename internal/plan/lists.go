@@ -16,6 +16,14 @@ func Enumerate(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
+// Count words a number of things, as in "1 node" and "2 nodes".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
 // appendNew appends the items that the list lacks.
 func appendNew[T comparable](list []T, items ...T) []T {
 	for _, item := range items {

@@ -63,12 +63,21 @@ func checkOwner(request upgrade.Request, set metav1.Object, kind string) []upgra
 	}}
 }
 
+func deletesClaimsWhenScaled(set *appsv1.StatefulSet) bool {
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	return policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+}
+
+// ScalingErases reports whether Kubernetes itself erases a member's disk once its pod is scaled away.
+func (o Objects) ScalingErases(member Member) bool {
+	set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet)
+	return member.Storage == StorageEmptyDir || set != nil && deletesClaimsWhenScaled(set)
+}
+
 // mayScale blocks a change of replicas that somebody would undo, or that would lose a disk too soon.
 func mayScale(request upgrade.Request, set *appsv1.StatefulSet, keepsEmptyMembers bool) []upgrade.Blocker {
 	blockers := checkOwner(request, set, "StatefulSet")
-	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
-	deletesClaims := policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
-	if keepsEmptyMembers && deletesClaims {
+	if keepsEmptyMembers && deletesClaimsWhenScaled(set) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: NameOf(set),
 			Message: "Kubernetes would delete a broker's claim on scaling down, before the stopped broker is proven empty",

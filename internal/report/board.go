@@ -21,7 +21,8 @@ type Wait struct {
 	Span
 }
 
-// entry is a task as a child reported it to the top workflow.
+// entry is a task as a child reported it to the top workflow. Like all that is decoded here, it must
+// fit the histories of every release, so the saved ones and not a shared type hold it to the workflows.
 type entry struct {
 	Task    upgrade.Task `json:"task"`
 	OfGroup bool         `json:"ofGroup"`

@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -16,41 +15,6 @@ import (
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
-
-// decoder keeps its first failure, since a payload that was passed over could hide a deletion.
-type decoder struct{ failure error }
-
-// decode returns the zero value for a payload that is not there.
-func decode[T any](d *decoder, what string, payload *commonpb.Payload) (value T) {
-	if data := payload.GetData(); len(data) > 0 {
-		if err := json.Unmarshal(data, &value); err != nil && d.failure == nil {
-			d.failure = fmt.Errorf("%s: %w", what, err)
-		}
-	}
-	return value
-}
-
-func nth(payloads *commonpb.Payloads, n int) *commonpb.Payload {
-	if n >= len(payloads.GetPayloads()) {
-		return nil
-	}
-	return payloads.GetPayloads()[n]
-}
-
-func timeOf(event *historypb.HistoryEvent) time.Time { return event.GetEventTime().AsTime() }
-
-// closing are the types of event with which a run ends.
-var closing = []enumspb.EventType{
-	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
-	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW,
-}
-
-func (h history) span(now time.Time) Span {
-	if slices.Contains(closing, h.last().GetEventType()) {
-		return Span{From: timeOf(h[0]), Until: timeOf(h.last())}
-	}
-	return Span{From: timeOf(h[0]), Until: now, Open: true}
-}
 
 // call is one scheduling of an activity. A long wait is many, as it returns whenever it has news.
 type call struct {

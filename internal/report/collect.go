@@ -42,22 +42,6 @@ func Temporal(temporal client.Client) Source {
 	}
 }
 
-// history is the events of one run. It is never empty.
-type history []*historypb.HistoryEvent
-
-func (h history) start() *historypb.WorkflowExecutionStartedEventAttributes {
-	return h[0].GetWorkflowExecutionStartedEventAttributes()
-}
-
-func (h history) last() *historypb.HistoryEvent { return h[len(h)-1] }
-
-// next is the id of the run that continues or retries this one, if there is one.
-func (h history) next() string {
-	end := h.last()
-	return end.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId() +
-		end.GetWorkflowExecutionFailedEventAttributes().GetNewExecutionRunId() + end.GetWorkflowExecutionTimedOutEventAttributes().GetNewExecutionRunId()
-}
-
 // Histories are those of one workflow and of all the children that did its work.
 type Histories struct {
 	// own are the workflow's runs, the oldest first.
@@ -115,7 +99,7 @@ func (h *Histories) descend(ctx context.Context, source Source, parent history) 
 		}
 		id := child.GetWorkflowExecution().GetWorkflowId()
 		for runID := child.GetWorkflowExecution().GetRunId(); runID != ""; {
-			run, err := source(ctx, id, runID)
+			run, err := afterReset(ctx, source, id, runID)
 			if err != nil {
 				return err
 			}
@@ -123,13 +107,26 @@ func (h *Histories) descend(ctx context.Context, source Source, parent history) 
 				h.lost = append(h.lost, id)
 				break
 			}
-			h.children, runID = append(h.children, run), history(run).next()
+			h.children, runID = append(h.children, run), run.next()
 			if err := h.descend(ctx, source, run); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// afterReset reads a child's run, or the one that a reset has put in its place. The parent's history names only the first.
+func afterReset(ctx context.Context, source Source, id, runID string) (history, error) {
+	run, err := source(ctx, id, runID)
+	if len(run) == 0 || history(run).last().GetEventType() != enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED {
+		return run, err
+	}
+	latest, err := source(ctx, id, "")
+	if len(latest) > 0 && history(latest).start().GetOriginalExecutionRunId() == history(run).start().GetOriginalExecutionRunId() {
+		return latest, err
+	}
+	return run, err
 }
 
 func gapsOf(h Histories) (gaps []string) {

@@ -45,8 +45,8 @@ const (
 	MoveUnknown    MoveState = "unknown" // its history is lost
 )
 
-// sizesKnown is the one system whose brokers say how large each replica is.
-const sizesKnown = "kafka"
+// systemWithSizes is the one system whose brokers say how large each replica is.
+const systemWithSizes = "kafka"
 
 // transfer is a move as its calls show it.
 type transfer struct {
@@ -133,7 +133,7 @@ func (l *transferLog) take(c *call) {
 
 func (l *transferLog) begin(key string, cluster plan.ClusterRef, t transfer) *transfer {
 	if l.open[key] == nil {
-		l.open[key], l.all, l.estimated = &t, append(l.all, &t), l.estimated || cluster.System != sizesKnown
+		l.open[key], l.all, l.estimated = &t, append(l.all, &t), l.estimated || cluster.System != systemWithSizes
 	}
 	return l.open[key]
 }
@@ -172,9 +172,9 @@ func copyingOf(top *board, planned upgrade.Plan, calls []*call, lost []string) C
 			if i := slices.IndexFunc(left, func(t *transfer) bool { return t.member == name }); i >= 0 {
 				move, left = left[i].move(), slices.Delete(left, i, i+1)
 			} else if len(lost) > 0 {
-				move.recall(top, log.sizes[name])
+				move.fromStatus(top, log.sizes[name])
 			}
-			move.Planned, copying.Estimated = member.Bytes, copying.Estimated || member.System != sizesKnown
+			move.Planned, copying.Estimated = member.Bytes, copying.Estimated || member.System != systemWithSizes
 			copying.add(move)
 		}
 	}
@@ -187,8 +187,8 @@ func copyingOf(top *board, planned upgrade.Plan, calls []*call, lost []string) C
 	return copying
 }
 
-// recall goes by the status for a move whose calls may be in a history that is lost.
-func (m *Move) recall(top *board, size *upgrade.Bytes) {
+// fromStatus goes by the status for a move whose calls may be in a history that is lost.
+func (m *Move) fromStatus(top *board, size *upgrade.Bytes) {
 	for _, e := range top.tasks() {
 		switch {
 		case e.Task.Name != m.Node || e.Task.State == upgrade.TaskPending || e.Task.State == upgrade.TaskSkipped:

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"html/template"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -37,12 +37,12 @@ func (r Report) HTML(w io.Writer) error {
 		"R": r, "Style": template.CSS(style), "Title": r.title(), "Verdict": r.verdict(), "Tone": r.tone(), "Figures": r.figures(), "Timeline": r.timeline(),
 		"About": r.Copying.about(), "Basis": r.Copying.basis(), "Largest": r.Copying.largest(), "AboutNames": aboutNames,
 		"Blocks": r.Blocks[:shown], "MoreBlocks": r.Blocks[shown:], "Request": strings.TrimPrefix(string(request), "{}\n"),
-		"ManyMachines": len(r.Machines) > mostLanes, "DoubtfulMachines": slices.DeleteFunc(slices.Clone(r.Machines), func(l Loss) bool { return !l.inDoubt() }),
+		"ManyMachines": len(r.Machines) > mostLanes, "DoubtfulMachines": r.doubtfulMachines(),
 	})
 }
 
 var pageFuncs = template.FuncMap{
-	"moment": moment, "dated": dated, "count": count, "length": length,
+	"moment": moment, "dated": dated, "count": plan.Count, "length": length,
 	"lasted":  func(d upgrade.Duration) string { return length(time.Duration(d)) },
 	"words":   func(name any) string { return words(fmt.Sprint(name)) },
 	"percent": func(x float64) string { return fmt.Sprintf("%.2f%%", x) },

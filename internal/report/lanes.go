@@ -173,3 +173,34 @@ func extend(steps []Step, name upgrade.Step, c *call) []Step {
 	last.Until, last.Open, last.Interrupted = c.Until, c.Open, !c.Open && !c.done && c.activity != "AwaitRestart" && c.activity != "Idle"
 	return steps
 }
+
+func (l Lane) span() Span {
+	if len(l.Steps) == 0 {
+		return Span{}
+	}
+	last := l.Steps[len(l.Steps)-1]
+	return Span{From: l.Steps[0].From, Until: last.Until, Open: last.Open}
+}
+
+// mostLanes is the number of nodes above which those with nothing to remark on are taken together.
+const mostLanes = 20
+
+var quietStates = []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
+
+// crowd splits the lanes into those that are shown one by one, and the rest.
+func (r Report) crowd() (single, crowd []Lane) {
+	blocked := map[string]bool{}
+	for _, block := range r.Blocks {
+		for _, episode := range block.Episodes {
+			blocked[episode.Lane] = true
+		}
+	}
+	for _, l := range r.Lanes {
+		if len(r.Lanes) > mostLanes && l.Kind == LaneNode && len(l.Members) == 0 && slices.Contains(quietStates, l.State) && !blocked[l.Name] {
+			crowd = append(crowd, l)
+		} else {
+			single = append(single, l)
+		}
+	}
+	return single, crowd
+}

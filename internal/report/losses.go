@@ -26,8 +26,10 @@ type Loss struct {
 	At time.Time `json:"at"`
 	// Proof was read by the activity that acted. A deletion has none if the try that made it lost its result.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
-	// Stopped is the proof of a disk that was read once its pod had stopped. For an emptyDir it is the only one.
+	// Stopped is the proof of a disk that was read once its pod had stopped. For an emptyDir it stands in for one that is lost.
 	Stopped *upgrade.Proof `json:"stopped,omitempty"`
+	// Partly is the proof on which some of its claims were deleted, before one failed for the others.
+	Partly *upgrade.Proof `json:"partly,omitempty"`
 	// Refusals counts the proofs that failed, and Refusal is why the last one did.
 	Refusals int    `json:"refusals,omitempty"`
 	Refusal  string `json:"refusal,omitempty"`
@@ -50,8 +52,8 @@ const (
 	FateRebooted Fate = "rebooted"
 )
 
-// Given reports whether it is known to have been given up.
-func (l Loss) Given() bool { return l.Fate != "" && l.Fate != FateUnknown && l.Fate != FateKept }
+// GivenUp reports whether it is known to have been given up.
+func (l Loss) GivenUp() bool { return l.Fate != "" && l.Fate != FateUnknown && l.Fate != FateKept }
 
 // losses is one list of a report, in which a later call can find its entry.
 type losses struct {
@@ -76,7 +78,7 @@ func (l *losses) entry(key string, first Loss) *Loss {
 // settle records a try, unless an earlier one is known to have taken effect.
 func (l *Loss) settle(c *call, fate Fate, proof *upgrade.Proof) {
 	switch {
-	case l.Given():
+	case l.GivenUp():
 	case c.done:
 		l.Fate, l.At, l.Proof = fate, c.Until, proof
 	default:
@@ -140,8 +142,11 @@ func (l *lossLog) takeDisk(c *call) {
 	}
 	for _, member := range members {
 		disk, verdict := l.disk(member), valueOf[activities.Verdict](c)
-		switch {
+		switch withPod := verdict.WithPod[member.String()]; {
 		case verdict.Refused != "":
+			if verdict.Proof != nil && c.activity == "DeleteClaims" {
+				disk.Fate, disk.At, disk.Partly = FateUnknown, c.Until, verdict.Proof
+			}
 			disk.Refusals, disk.Refusal = disk.Refusals+1, verdict.Refused
 			if disk.Fate != FateUnknown { // an earlier try may still take effect
 				disk.settle(c, FateKept, nil)
@@ -149,9 +154,11 @@ func (l *lossLog) takeDisk(c *call) {
 		case c.activity == "AwaitOut":
 			disk.Stopped = cmp.Or(verdict.Proof, disk.Stopped)
 		case c.activity == "DeleteClaims" && len(member.Claims) > 0:
-			disk.settle(c, FateDeleted, verdict.Proof)
+			disk.settle(c, FateDeleted, cmp.Or(verdict.Proof, disk.Proof))
 		case disk.EmptyDir:
-			disk.settle(c, FateDeleted, nil)
+			disk.settle(c, FateDeleted, withPod)
+		case withPod != nil: // its StatefulSet deletes the claims, unless DeleteClaims is there first
+			disk.Fate, disk.At, disk.Proof = FateUnknown, c.Until, withPod
 		}
 	}
 }
@@ -159,7 +166,7 @@ func (l *lossLog) takeDisk(c *call) {
 func (l *lossLog) takeMachine(c *call) {
 	key := func(machine plan.Machine) string { return fmt.Sprint(machine.Node, machine.UID) }
 	try := func(machine plan.Machine, fate Fate, proof *upgrade.Proof) {
-		if earlier := l.machines.find(key(machine)); earlier != nil && earlier.Given() {
+		if earlier := l.machines.find(key(machine)); earlier != nil && earlier.GivenUp() {
 			delete(l.machines.places, key(machine)) // a new order, after a failed one or a rebuild
 		}
 		l.machines.entry(key(machine), Loss{Subject: machine.Node}).settle(c, fate, proof)
@@ -202,8 +209,12 @@ func (l *lossLog) takeMember(c *call) {
 		}
 	case "RecallGhost":
 		in := inputOf[activities.GhostRetreat](c)
-		if ghost := l.members.find(plan.GhostName(in.Ghost)); ghost != nil && valueOf[bool](c) {
+		switch ghost := l.members.find(plan.GhostName(in.Ghost)); {
+		case ghost == nil || !c.done:
+		case valueOf[bool](c):
 			ghost.settle(c, FateRemoved, ghost.Proof)
+		case !in.Ghost.Leaving && !in.Shared: // otherwise nothing may have been recalled
+			ghost.settle(c, FateKept, nil)
 		}
 	}
 }
@@ -234,4 +245,18 @@ func (l *lossLog) takeStatus(top *board) {
 			}
 		}
 	}
+}
+
+// evidence is the proof that stands for a loss.
+func (l Loss) evidence() *upgrade.Proof {
+	if l.EmptyDir {
+		return cmp.Or(l.Proof, l.Stopped)
+	}
+	return l.Proof
+}
+
+func (l Loss) inDoubt() bool { return l.Fate == FateUnknown || l.GivenUp() && l.evidence() == nil }
+
+func (r Report) doubtfulMachines() []Loss {
+	return slices.DeleteFunc(slices.Clone(r.Machines), func(l Loss) bool { return !l.inDoubt() })
 }

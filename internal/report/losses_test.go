@@ -31,7 +31,9 @@ func TestEveryProofThatWasActedOnIsInTheReport(t *testing.T) {
 			for _, run := range r.collect().children {
 				for _, activity := range activities {
 					for _, payload := range resultsOf(run, activity) {
-						var result struct{ Value struct{ Proof *upgrade.Proof } }
+						var result struct {
+							Value struct{ Proof *upgrade.Proof }
+						}
 						if require.NoError(t, json.Unmarshal(payload.GetData(), &result)); result.Value.Proof != nil {
 							proofs, found[activity] = append(proofs, *result.Value.Proof), found[activity]+1
 						}
@@ -101,20 +103,25 @@ func TestTheFateOfADisk(t *testing.T) {
 	ephemeral := plan.Member{Pod: "broker-0", Fate: upgrade.FateMove, Storage: plan.StorageEmptyDir, PodUID: "2"}
 	proven, refused := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty", ReadAt: time.Now()}}, activities.Verdict{Refused: "it has a new topic"}
 	stop := activities.Stop{Members: []plan.Member{ephemeral}}
+	withPod := activities.Verdict{WithPod: activities.PodProofs{claimed.String(): {Evidence: "it was empty before"}}}
 	unanswered := step(t, "DeleteClaims", claimed, nil)
 	for name, test := range map[string]struct {
 		calls []*call
 		fate  Fate
 		says  string
 	}{
-		"refused":                       {[]*call{step(t, "DeleteClaims", claimed, refused)}, FateKept, "failed 1 time, last because: it has a new topic"},
-		"refused, and proven next time": {[]*call{step(t, "AwaitOut", claimed, refused), step(t, "DeleteClaims", claimed, proven)}, FateDeleted, "it is empty"},
-		"unanswered, and refused":       {[]*call{unanswered, step(t, "DeleteClaims", claimed, refused)}, FateUnknown, "no result"},
-		"unanswered, and voided":        {[]*call{unanswered, step(t, "Recall", activities.Retreat{Member: claimed, MayBeDeleting: true}, false)}, FateKept, "called off"},
-		"unanswered, and past recall":   {[]*call{unanswered, step(t, "Recall", activities.Retreat{Member: claimed, MayBeDeleting: true}, true)}, FateUnknown, "no result"},
-		"deleted, and asked for again":  {[]*call{step(t, "DeleteClaims", claimed, proven), unanswered}, FateDeleted, "it is empty"},
-		"an emptyDir that may be gone":  {[]*call{step(t, "StopMembers", stop, nil)}, FateUnknown, "no result"},
-		"an emptyDir":                   {[]*call{step(t, "StopMembers", stop, activities.Verdict{}), step(t, "AwaitOut", ephemeral, proven)}, FateDeleted, "it is empty"},
+		"refused":                        {[]*call{step(t, "DeleteClaims", claimed, refused)}, FateKept, "failed 1 time, last because: it has a new topic"},
+		"refused, and proven next time":  {[]*call{step(t, "AwaitOut", claimed, refused), step(t, "DeleteClaims", claimed, proven)}, FateDeleted, "it is empty"},
+		"unanswered, and refused":        {[]*call{unanswered, step(t, "DeleteClaims", claimed, refused)}, FateUnknown, "no result"},
+		"unanswered, and voided":         {[]*call{unanswered, step(t, "Recall", activities.Retreat{Member: claimed, MayBeDeleting: true}, false)}, FateKept, "called off"},
+		"unanswered, and past recall":    {[]*call{unanswered, step(t, "Recall", activities.Retreat{Member: claimed, MayBeDeleting: true}, true)}, FateUnknown, "no result"},
+		"deleted, and asked for again":   {[]*call{step(t, "DeleteClaims", claimed, proven), unanswered}, FateDeleted, "it is empty"},
+		"an emptyDir that may be gone":   {[]*call{step(t, "StopMembers", stop, nil)}, FateUnknown, "no result"},
+		"an emptyDir with its own proof": {[]*call{step(t, "StopMembers", stop, withPod), step(t, "AwaitOut", ephemeral, proven)}, FateDeleted, "it was empty before"},
+		"left to its StatefulSet":        {[]*call{step(t, "ScaleAway", claimed, withPod)}, FateUnknown, "no result"},
+		"deleted by its StatefulSet":     {[]*call{step(t, "ScaleAway", claimed, withPod), step(t, "DeleteClaims", claimed, activities.Verdict{})}, FateDeleted, "it was empty before"},
+		"refused between two claims":     {[]*call{step(t, "DeleteClaims", claimed, activities.Verdict{Refused: "late", Proof: proven.Proof})}, FateUnknown, "Some of its claims"},
+		"an emptyDir":                    {[]*call{step(t, "StopMembers", stop, activities.Verdict{}), step(t, "AwaitOut", ephemeral, proven)}, FateDeleted, "it is empty"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disks, _, _ := lossesOf(&board{}, test.calls, nil)

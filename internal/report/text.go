@@ -41,7 +41,7 @@ func (r Report) Text() string {
 	s.losses("Disks", r.Disks)
 	s.losses("Members removed", r.Members)
 	if len(r.Machines) > mostLanes {
-		s.losses("Machines in doubt", slices.DeleteFunc(slices.Clone(r.Machines), func(l Loss) bool { return !l.inDoubt() }))
+		s.losses("Machines in doubt", r.doubtfulMachines())
 		s.heading("--html and -o json have each machine's proof.")
 	} else {
 		s.losses("Machines", r.Machines)
@@ -97,7 +97,7 @@ func (s summary) lanes(r Report) {
 		s.row("", l.Name, r.state(l), moment(l.span().From), length(l.span().Length()), fmt.Sprintf("%s: %s, %s", which, step.Name, length(step.Length())))
 	}
 	if len(crowd) > 0 {
-		s.row("", count(len(crowd), "other node")+": "+r.states(crowd))
+		s.row("", plan.Count(len(crowd), "other node")+": "+r.states(crowd))
 	}
 }
 

@@ -32,14 +32,14 @@ type row struct {
 
 type bar struct {
 	X, Width float64
-	// Class picks its look, Label is shown where there is room, and Title on hovering.
+	// Class picks its appearance, Label is shown where there is room, and Title on hovering.
 	Class, Label, Title string
 }
 
-// look is how a step is drawn: one of a few kinds, which differ in height and pattern as well as in colour, and a short label.
-type look struct{ class, label string }
+// appearance is how a step is drawn: one of a few kinds, which differ in height and pattern as well as in colour, and a short label.
+type appearance struct{ class, label string }
 
-var looks = map[upgrade.Step]look{
+var appearances = map[upgrade.Step]appearance{
 	upgrade.StepAddMachine: {"prepare", "add machine"}, upgrade.StepMakeRoom: {"prepare", "make room"},
 	upgrade.StepDecommission: {"copy", "decommission"}, upgrade.StepMove: {"copy", "move"}, upgrade.StepRecall: {"copy", "call off"},
 	upgrade.StepHandBack: {"copy", "hand back"}, upgrade.StepRemoveSurge: {"copy", "end surge"},
@@ -54,7 +54,7 @@ func (r Report) timeline() timeline {
 	a := newAxis(r.Span, r.moments())
 	for _, block := range r.Blocks {
 		for _, episode := range block.Episodes {
-			blocks[episode.Lane] = append(blocks[episode.Lane], a.bar(episode.Span, look{class: "blocked"}, "blocked by "+block.String()))
+			blocks[episode.Lane] = append(blocks[episode.Lane], a.bar(episode.Span, appearance{class: "blocked"}, "blocked by "+block.String()))
 		}
 	}
 	rows := func(lanes []Lane) (rows []row) {
@@ -66,10 +66,10 @@ func (r Report) timeline() timeline {
 	single, crowd := r.crowd()
 	t := timeline{Ticks: a.ticks(), Rows: rows(single), Crowd: rows(crowd), CrowdStates: r.states(crowd), Packed: pack(a, crowd)}
 	for _, fold := range a.folds {
-		t.Folds = append(t.Folds, a.bar(fold, look{label: length(fold.Length())}, "drawn shorter"))
+		t.Folds = append(t.Folds, a.bar(fold, appearance{label: length(fold.Length())}, "drawn shorter"))
 	}
 	for _, wait := range r.Waits {
-		t.Rows[0].Bars = append(t.Rows[0].Bars, a.bar(wait.Span, look{"held", words(wait.Phase)}, words(wait.Phase)))
+		t.Rows[0].Bars = append(t.Rows[0].Bars, a.bar(wait.Span, appearance{"held", words(wait.Phase)}, words(wait.Phase)))
 	}
 	return t
 }
@@ -91,7 +91,7 @@ func (r Report) moments() (moments []time.Time) {
 	return moments
 }
 
-func (a axis) bar(span Span, drawn look, title string) bar {
+func (a axis) bar(span Span, drawn appearance, title string) bar {
 	x := min(a.place(span.From), 100-thinnest)
 	return bar{
 		X: x, Width: max(thinnest, a.place(span.Until)-x), Class: drawn.class, Label: drawn.label,
@@ -105,7 +105,7 @@ func (r Report) row(a axis, l Lane, blocks []bar) row {
 		drawn.Took = length(l.span().Length())
 	}
 	for _, step := range l.Steps {
-		drawn.Bars = append(drawn.Bars, a.bar(step.Span, cmp.Or(looks[step.Name], look{"prepare", string(step.Name)}), string(step.Name)))
+		drawn.Bars = append(drawn.Bars, a.bar(step.Span, cmp.Or(appearances[step.Name], appearance{"prepare", string(step.Name)}), string(step.Name)))
 	}
 	spread(drawn.Bars)
 	return drawn
@@ -140,7 +140,7 @@ func pack(a axis, lanes []Lane) (lines [][]bar) {
 		if line < 0 {
 			line, lines, freeAt = len(lines), append(lines, nil), append(freeAt, time.Time{})
 		}
-		lines[line], freeAt[line] = append(lines[line], a.bar(l.span(), look{class: "machine"}, l.Name)), l.span().Until
+		lines[line], freeAt[line] = append(lines[line], a.bar(l.span(), appearance{class: "machine"}, l.Name)), l.span().Until
 	}
 	return lines
 }

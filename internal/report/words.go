@@ -32,69 +32,6 @@ func (r Report) verdict() string {
 	return words(r.Outcome)
 }
 
-// figure is one of the few numbers with which a report opens.
-type figure struct {
-	Label, Value, Detail string
-	// Doubt is true if it calls for a closer look.
-	Doubt bool
-}
-
-func (r Report) figures() []figure {
-	var figures []figure
-	if r.NodesTotal > 0 {
-		given := tallyOf(r.Machines)
-		figures = append(figures, figure{"Nodes upgraded", fmt.Sprintf("%d of %d", r.NodesDone, r.NodesTotal), count(given.given, "machine") + " given up" + given.doubts(), given.inDoubt()})
-	}
-	took := figure{Label: "Took", Value: length(r.Length())}
-	if r.Open {
-		took.Label = "Running for"
-	}
-	if r.Estimate > 0 {
-		took.Detail = "the plan said " + length(time.Duration(r.Estimate))
-	}
-	figures = append(figures, took)
-	if len(r.Copying.Moves) > 0 && !r.Request.DryRun {
-		figures = append(figures, r.Copying.figure())
-	}
-	blocked := figure{Label: "Blocked", Value: "never"}
-	var details []string
-	if len(r.Blocks) > 0 {
-		blocked.Value, details = length(time.Duration(r.Blocked)), []string{count(len(r.Blocks), "blocker")}
-	}
-	for _, phase := range []upgrade.Phase{upgrade.PhasePaused, upgrade.PhaseAwaitingApproval} {
-		if spans := r.spent(phase); len(spans) > 0 {
-			details = append(details, length(time.Duration(covered(spans)))+" "+words(phase))
-		}
-	}
-	blocked.Detail = strings.Join(details, "; ")
-	return append(figures, blocked, r.diskFigure())
-}
-
-func (r Report) spent(phase upgrade.Phase) (spans []Span) {
-	for _, wait := range r.Waits {
-		if wait.Phase == phase {
-			spans = append(spans, wait.Span)
-		}
-	}
-	return spans
-}
-
-func (c Copying) figure() figure {
-	f := figure{Label: "Copied", Value: c.about() + c.Copied.String()}
-	var details []string
-	if c.Planned > 0 {
-		details = append(details, fmt.Sprintf("%.0f%% of the %s planned", 100*float64(c.Copied)/float64(c.Planned), c.Planned))
-	}
-	if c.Estimated {
-		details = append(details, "an estimate")
-	}
-	if c.Partial {
-		details = append(details, "perhaps more")
-	}
-	f.Detail = strings.Join(details, "; ")
-	return f
-}
-
 func (c Copying) about() string {
 	if c.Estimated {
 		return "~"
@@ -109,71 +46,22 @@ func (c Copying) basis() []string {
 		sentences = append(sentences, "An unfinished one counts as far as its last reading, and there is one for each tenth.")
 	}
 	if c.Estimated {
-		sentences = append(sentences, "Redpanda's figures are estimates from the use of its disks, and leave out its own rebalancing.")
+		sentences = append(sentences, "Figures with ~ are estimates from the use of the disks, and leave out the cluster's own rebalancing.")
 	}
 	return sentences
 }
 
-func (r Report) diskFigure() figure {
-	t := tallyOf(r.Disks)
-	f := figure{Label: "Disks deleted", Value: fmt.Sprint(t.given), Detail: strings.TrimPrefix(t.doubts(), "; "), Doubt: t.inDoubt() || len(r.Gaps) > 0}
-	switch {
-	case len(r.Gaps) > 0:
-		f.Detail = "that the histories still show" + t.doubts()
-	case t.given > 0 && !t.inDoubt():
-		f.Detail = "each with its proof"
-	}
-	return f
-}
-
-type tally struct{ given, unproven, unknown int }
-
-func tallyOf(list []Loss) (t tally) {
-	for _, loss := range list {
-		switch {
-		case loss.Fate == FateUnknown:
-			t.unknown++
-		case loss.Given():
-			if t.given++; loss.inDoubt() {
-				t.unproven++
-			}
-		}
-	}
-	return t
-}
-
-func (t tally) inDoubt() bool { return t.unproven+t.unknown > 0 }
-
-func (t tally) doubts() (text string) {
-	if t.unproven > 0 {
-		text += fmt.Sprintf("; %d with no proof on record", t.unproven)
-	}
-	if t.unknown > 0 {
-		text += fmt.Sprintf("; %d more with no recorded result", t.unknown)
-	}
-	return text
-}
-
-// evidence is the proof that stands for a loss.
-func (l Loss) evidence() *upgrade.Proof {
-	if l.EmptyDir {
-		return cmp.Or(l.Proof, l.Stopped)
-	}
-	return l.Proof
-}
-
-func (l Loss) inDoubt() bool { return l.Fate == FateUnknown || l.Given() && l.evidence() == nil }
-
 // remarks are the proof, and whatever a reader must know beside it or in its place.
 func (l Loss) remarks() (lines []string) {
 	switch proof := l.evidence(); {
+	case l.Fate == FateUnknown && l.Partly != nil:
 	case l.Fate == FateUnknown:
 		lines = append(lines, "The history has no result. It may or may not have taken effect.")
 	case l.Fate == FateKept && l.Refusals == 0:
 		lines = append(lines, "It was called off.")
 	case l.Fate == FateKept:
 	case proof == nil && l.EmptyDir:
-		lines = append(lines, "No proof is on record: that of an emptyDir is recorded once its pod has stopped.")
+		lines = append(lines, "No proof is on record: its pod was found stopped already.")
 	case proof == nil:
 		lines = append(lines, "No proof is on record: it was found done already, as after a try whose result was lost.")
 	default:
@@ -182,8 +70,11 @@ func (l Loss) remarks() (lines []string) {
 	if l.Stopped != nil && l.evidence() == nil && l.Fate != FateKept {
 		lines = append(lines, fmt.Sprintf("Read before, at %s, once its pod had stopped: %s.", clock(l.Stopped.ReadAt), l.Stopped.Evidence))
 	}
+	if l.Partly != nil {
+		lines = append(lines, fmt.Sprintf("Some of its claims were deleted on the proof read at %s: %s.", clock(l.Partly.ReadAt), l.Partly.Evidence))
+	}
 	if l.Refusals > 0 {
-		lines = append(lines, fmt.Sprintf("The proof failed %s, last because: %s.", count(l.Refusals, "time"), l.Refusal))
+		lines = append(lines, fmt.Sprintf("The proof failed %s, last because: %s.", plan.Count(l.Refusals, "time"), l.Refusal))
 	}
 	if l.FromStatus {
 		lines = append(lines, "This is the status's copy: the history of the step is lost.")
@@ -236,39 +127,9 @@ func (r Report) state(l Lane) string {
 	return words(l.State)
 }
 
-func (l Lane) span() Span {
-	if len(l.Steps) == 0 {
-		return Span{}
-	}
-	last := l.Steps[len(l.Steps)-1]
-	return Span{From: l.Steps[0].From, Until: last.Until, Open: last.Open}
-}
-
-// mostLanes is the number of nodes above which those with nothing to remark on are taken together.
-const mostLanes = 20
-
-// crowd splits the lanes into those that are shown one by one, and the rest.
-func (r Report) crowd() (single, crowd []Lane) {
-	blocked := map[string]bool{}
-	for _, block := range r.Blocks {
-		for _, episode := range block.Episodes {
-			blocked[episode.Lane] = true
-		}
-	}
-	quiet := []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
-	for _, l := range r.Lanes {
-		if len(r.Lanes) > mostLanes && l.Kind == LaneNode && len(l.Members) == 0 && slices.Contains(quiet, l.State) && !blocked[l.Name] {
-			crowd = append(crowd, l)
-		} else {
-			single = append(single, l)
-		}
-	}
-	return single, crowd
-}
-
 func (r Report) states(lanes []Lane) string {
 	var parts []string
-	for _, state := range []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending} {
+	for _, state := range quietStates {
 		if n := len(slices.DeleteFunc(slices.Clone(lanes), func(l Lane) bool { return l.State != state })); n > 0 {
 			parts = append(parts, fmt.Sprint(n, " ", r.state(Lane{State: state})))
 		}
@@ -296,7 +157,7 @@ func plannedBytes(bytes upgrade.Bytes, about string) string {
 func (b Block) when() string {
 	text := "from " + moment(b.Episodes[0].From)
 	if len(b.Episodes) > 1 {
-		text = count(len(b.Episodes), "time") + ", first at " + moment(b.Episodes[0].From)
+		text = plan.Count(len(b.Episodes), "time") + ", first at " + moment(b.Episodes[0].From)
 	}
 	if b.Stands() {
 		text += "; not cleared"
@@ -313,13 +174,6 @@ func (b Block) heldUp() string {
 }
 
 func words[T ~string](name T) string { return strings.ReplaceAll(string(name), "-", " ") }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
 
 func clock(t time.Time) string  { return t.UTC().Format(time.TimeOnly) }
 func moment(t time.Time) string { return t.UTC().Format("2 Jan 15:04:05") }

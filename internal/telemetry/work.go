@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// These bound a trace. Of anything that repeats, the first few are kept, and after them only the 64th, the 256th and so on.
+// These bound a trace. Of anything that repeats, the first few are kept, and after them only the 16th, the 64th and so on.
 const (
 	// firstRepeats is for looks, and for the same refused write or the same error.
 	firstRepeats = 4

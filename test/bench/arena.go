@@ -69,17 +69,6 @@ func (a *arena) kubectl(ctx context.Context, arguments ...string) error {
 	return a.run(ctx, a.Tool("kubectl"), arguments...)
 }
 
-// await polls until the check passes. If ctx ends first, the error says what was lacking.
 func (a *arena) await(ctx context.Context, check func() error) error {
-	for {
-		err := check()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", ctx.Err(), err)
-		case <-time.After(cmp.Or(a.poll, baselinePoll)):
-		}
-	}
+	return lab.Await(ctx, cmp.Or(a.poll, baselinePoll), check)
 }

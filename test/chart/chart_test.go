@@ -137,12 +137,14 @@ func TestAUsersTolerationReplacesTheDefaultOfItsKey(t *testing.T) {
 func TestTheGuardSeesOnlyItsNamespaces(t *testing.T) {
 	t.Parallel()
 	m := render(t, noAPI, guardOn, "config: {guard: {drainLimit: 2h}}")
-	assert.Contains(t, m.container().Args, "--guard=:9443")
+	assert.Contains(t, m.container().Args, "--guard=:10250")
 	config := m.config().Guard
 	assert.Equal(t, []string{"streaming", "shop"}, config.Namespaces)
 	assert.NotZero(t, config.DrainLimit)
 	assert.Equal(t, "decant-guard-tls/tls.crt", m.source(config.CertFile))
-	assert.Equal(t, []string{"shop", "streaming"}, m.where("delete", "pods"))
+	for _, right := range [][2]string{{"patch", "pods"}, {"list", "configmaps"}, {"list", "kafkas"}} {
+		assert.Equal(t, []string{"shop", "streaming"}, slices.Compact(m.where(right[0], right[1])), right)
+	}
 
 	webhook := get[admissionv1.ValidatingWebhookConfiguration](m, "ValidatingWebhookConfiguration decant-guard").Webhooks[0]
 	selector, err := metav1.LabelSelectorAsSelector(webhook.NamespaceSelector)
@@ -157,7 +159,7 @@ func TestTheGuardSeesOnlyItsNamespaces(t *testing.T) {
 
 	for _, rule := range get[networkingv1.NetworkPolicy](m, "NetworkPolicy decant-guard").Spec.Ingress {
 		require.Len(t, rule.Ports, 1)
-		assert.Equal(t, rule.Ports[0].Port.IntVal == *service.Port, len(rule.From) > 0, "only the guard's port is closed to others")
+		assert.Equal(t, rule.Ports[0].Port.IntVal == 10250, len(rule.From) > 0, "only the guard's port is closed to others")
 	}
 }
 
@@ -190,7 +192,7 @@ func TestRightsReachOnlyWhereTheValuesSay(t *testing.T) {
 		away: {clusterAPI: {namespace: far, cluster: x, kubeconfig: /k}}, here: {clusterAPI: {namespace: fleet, cluster: x}}, too: {clusterAPI: {namespace: fleet, cluster: z}}}}}`)
 	for right, namespaces := range map[string][]string{
 		"get secrets": {"a", "b"}, "list secrets": nil, "watch secrets": nil, "get configmaps": {"a", "b"},
-		"delete persistentvolumeclaims": {"a", "b"}, "delete pods": {"a", "b"}, "patch statefulsets": {"a", "b"}, "patch pods": {"a", "b", "c"},
+		"delete persistentvolumeclaims": {"a", "b"}, "delete pods": {everywhere}, "patch statefulsets": {"a", "b"}, "patch pods": {"a", "b", "c"},
 		"create jobs": {"patching"}, "delete machines": {"fleet"}, "delete nodes": {everywhere}, "create events": {"default"},
 		"create pods/portforward": nil, "create tokenreviews": nil,
 	} {

@@ -12,8 +12,8 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// render has Helm hold values to the chart's schema and its other checks. An example may leave Temporal's address out.
-func render(t *testing.T, values string, flags ...string) (complaint string) {
+// helmComplaint has Helm hold values to the chart's schema and its other checks. An example may leave Temporal's address out.
+func helmComplaint(t *testing.T, values string, flags ...string) string {
 	dir, err := tools.Find()
 	require.NoError(t, err)
 	read(t, chart+"/values.schema.json") // so that Go's cache of test results sees it change
@@ -28,18 +28,18 @@ func render(t *testing.T, values string, flags ...string) (complaint string) {
 }
 
 func TestTheChartTakesEveryExampleOfItsValues(t *testing.T) {
-	require.Contains(t, render(t, "api: {enabeld: true}"), "enabeld")
+	require.Contains(t, helmComplaint(t, "api: {enabeld: true}"), "enabeld")
 
 	kinds, all := kinds(t), codeOf(t, pages(t)...)
 	for _, example := range examplesOf(all) {
 		if name, _ := classify(kinds, example.text); name == chartValues {
-			assert.Empty(t, render(t, example.text), example.place)
+			assert.Empty(t, helmComplaint(t, example.text), example.place)
 		}
 	}
 	for _, c := range all {
 		for _, words := range shellCommands(c) {
 			if flags := settingsOf(words); words[0] == "helm" && flags != nil && slices.ContainsFunc(words, namesTheChart) {
-				assert.Empty(t, render(t, "", flags...), c.place)
+				assert.Empty(t, helmComplaint(t, "", flags...), c.place)
 			}
 		}
 	}

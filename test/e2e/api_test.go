@@ -178,7 +178,7 @@ func newAPIRig(t *testing.T) *apiRig {
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority.Pool()}}
 	t.Cleanup(transport.CloseIdleConnections)
 
-	r.account("--api")
+	r.ensureRelease("--api")
 	r.shell(`for role in reader operator; do
 			kubectl create serviceaccount $role
 			kubectl create clusterrolebinding $role --clusterrole decant-$role --serviceaccount default:$role
@@ -274,33 +274,4 @@ func firstBlock(t *testing.T, page, language string) string {
 	require.True(t, found, "%s has no %s block", page, language)
 	block, _, _ := strings.Cut(rest, "```")
 	return block
-}
-
-// host is an address that the lab has to itself.
-func (r *rig) host() string {
-	host, _, err := net.SplitHostPort(strings.TrimPrefix(r.RESTConfig.Host, "https://"))
-	require.NoError(r.t, err)
-	return host
-}
-
-// workerWithAPI starts a worker that serves plain HTTP to the static token, and returns its URL.
-func (r *rig) workerWithAPI(flags ...string) (*process, string) {
-	address := net.JoinHostPort(r.host(), "18443")
-	return r.with("DECANT_API_TOKEN_FILE=" + r.file(staticToken+"\n")).worker(append(flags, "--api", address)...), "http://" + address
-}
-
-// post requires that the API accepts a call with the static token, and returns the answer.
-func (r *rig) post(url, body string, header http.Header) []byte {
-	r.t.Helper()
-	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodPost, url, strings.NewReader(body))
-	require.NoError(r.t, err)
-	request.Header = header
-	request.Header.Set("Authorization", "Bearer "+staticToken)
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(r.t, err)
-	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
-	require.NoError(r.t, err)
-	require.Less(r.t, response.StatusCode, http.StatusMultipleChoices, "%s", answer)
-	return answer
 }

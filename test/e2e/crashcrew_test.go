@@ -70,7 +70,7 @@ func (c *crew) hire(r *rig) {
 
 func (c *crew) fill(seat int) {
 	r := c.r
-	way, err := tap.Start(r.Lab, r.account().config, c.writes)
+	way, err := tap.Start(r.Lab, r.ensureRelease().config, c.writes)
 	require.NoError(r.t, err)
 	r.t.Cleanup(way.Close)
 	config, err := os.ReadFile(r.configFile)

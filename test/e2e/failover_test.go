@@ -41,7 +41,7 @@ func TestFasterFailoverWithTwoGuards(t *testing.T) {
 	config, err := os.ReadFile(r.configFile)
 	require.NoError(t, err)
 	limited := r.configured(strings.ReplaceAll(string(config), cloudURL.Host, cloud.Listener.Addr().String())).configured("pollInterval: 50ms")
-	limited.account("--guard")
+	limited.ensureRelease("--guard")
 	giveBack := r.withhold("default", "decant-guard", authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"})
 	guards := []*process{limited.worker("--guard", address), limited.worker("--guard", guardAddress(t))}
 	bothSay := func(text string) {

@@ -64,6 +64,13 @@ func (r *rig) awaitReady(pod string, other *corev1.Pod) {
 }
 
 // The budget is shared, as Strimzi's is: left alone, such a drain never ends.
+// uncordonOnceHandedOver waits since the guard can hold a drain's end for only some seconds, and an earlier uncordon is an abort.
+func (r *rig) uncordonOnceHandedOver(node string) {
+	r.t.Helper()
+	r.await(node+" to be handed over", func(status upgrade.Status) bool { return taskOf(status, node).HandedOver() })
+	r.shell("kubectl uncordon " + node)
+}
+
 func TestKubectlDrainOfAGuardedKafkaNode(t *testing.T) {
 	address := guardAddress(t)
 	k := newKafkaRig(t, lab.Options{Colocate: true, SharedBudget: true, SpareNodes: 1, Guard: address})
@@ -77,7 +84,7 @@ func TestKubectlDrainOfAGuardedKafkaNode(t *testing.T) {
 	require.Zero(t, drain.wait(), drain.stderr.String())
 	assert.Contains(t, drain.stdout.String(), "node/old-1 drained")
 	require.NoError(t, k.RebootNode(t.Context(), "old-1"))
-	k.shell("kubectl uncordon old-1")
+	kept.uncordonOnceHandedOver("old-1")
 	kept.finish(upgrade.PhaseSucceeded)
 	assert.Equal(t, before, disks("1"))
 	assert.Zero(t, auditOf(t, k.Lab).BytesMoved)
@@ -89,7 +96,7 @@ func TestKubectlDrainOfAGuardedKafkaNode(t *testing.T) {
 	require.Zero(t, drain.wait(), drain.stderr.String())
 	assert.Contains(t, drain.stderr.String(), "decant watch drain-old-0")
 	require.NoError(t, k.ReimageNode(t.Context(), "old-0"), "as a cloud would, the moment the drain ends")
-	k.shell("kubectl uncordon old-0")
+	moved.uncordonOnceHandedOver("old-0")
 	status := moved.finish(upgrade.PhaseSucceeded)
 	assert.NotContains(t, before, k.disk("broker-0"))
 	assert.NotContains(t, before, k.disk("controller-0"))

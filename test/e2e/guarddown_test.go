@@ -36,10 +36,10 @@ func (r *rig) monitor(workers ...string) monitor {
 	r.t.Helper()
 	shipped, err := os.ReadFile("../../deploy/helm/decant/monitoring/alerts.yaml")
 	require.NoError(r.t, err)
-	shortened := regexp.MustCompile(`for: \d+m`).ReplaceAllString(strings.NewReplacer("10m", "30s", "30 * 60", "1").Replace(string(shipped)), "for: 1s")
+	shortened := regexp.MustCompile(`for: \d+m`).ReplaceAllString(strings.ReplaceAll(string(shipped), "30 * 60", "1"), "for: 1s")
 
 	apiServer := prometheus.NewJob("apiserver", strings.TrimPrefix(r.RESTConfig.Host, "https://"))
-	apiServer["scheme"], apiServer["scrape_interval"] = "https", "3s"
+	apiServer["scheme"], apiServer["scrape_interval"] = "https", "5s" // also its timeout, and the page is large
 	apiServer["tls_config"] = map[string]string{
 		"ca_file": r.file(string(r.RESTConfig.CAData)), "cert_file": r.file(string(r.RESTConfig.CertData)), "key_file": r.file(string(r.RESTConfig.KeyData)),
 	}
@@ -147,6 +147,7 @@ func TestGuardDown(t *testing.T) {
 		return r.podWasRecreated(ctx, evicted.Name, evicted.UID) && r.pod(evicted.Name).Spec.NodeName == "old-0"
 	})
 	assert.Equal(t, disk, r.disk("broker-0"))
+	m.await("apiserver_admission_webhook_fail_open_count > 0") // the sample over which the next failures are an increase
 	r.Redpanda.ResumeMoves()
 	r.awaitOffer("old-0")
 	drained, err := r.Cloud.DrainAndDestroy(t.Context(), "old-0", patience)
@@ -161,7 +162,7 @@ func TestGuardDown(t *testing.T) {
 	drained, err = r.Cloud.DrainAndDestroy(t.Context(), "old-1", patience)
 	require.NoError(t, err)
 	assert.True(t, drained)
-	m.await("last_over_time(%s[1h])", firing("DecantGuardDown", `evidence="evictions"`))
+	m.await("%s", firing("DecantGuardDown", `evidence="evictions"`))
 	violations := auditOf(t, r.Lab).Violations
 	require.Len(t, violations, 1)
 	assert.Equal(t, audit.DiskErased, violations[0].Rule)

@@ -207,3 +207,15 @@ func (r *rig) watchCordons() func() [][]string {
 func largest(sets [][]string) int {
 	return len(slices.MaxFunc(sets, func(a, b []string) int { return len(a) - len(b) }))
 }
+
+// claimUIDs are those of every claim, by name.
+func (r *rig) claimUIDs() map[string]types.UID {
+	r.t.Helper()
+	claims, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).List(r.t.Context(), metav1.ListOptions{})
+	require.NoError(r.t, err)
+	uids := map[string]types.UID{}
+	for _, claim := range claims.Items {
+		uids[claim.Name] = claim.UID
+	}
+	return uids
+}

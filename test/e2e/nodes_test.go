@@ -123,6 +123,7 @@ func TestBrokerOnEmptyDirIsEmptiedBeforeItsEviction(t *testing.T) {
 	r.start("--nodes", "old-0", "--provider", "lab")
 	r.finish(upgrade.PhaseSucceeded)
 	assert.Equal(t, []int{1, 2, 4}, r.memberIDs())
+	r.requireProofOfEachDisk(2)
 }
 
 func TestBrokerOnHostPathBlocks(t *testing.T) {

@@ -15,9 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/test/lab"
 	"github.com/decant/decant/test/sim"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/check"
@@ -122,12 +120,9 @@ func topicOf(partition string) string {
 
 // claims has the name of each, by UID.
 func (r *rig) claims() map[string]string {
-	r.t.Helper()
-	list, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).List(r.t.Context(), metav1.ListOptions{})
-	require.NoError(r.t, err)
 	names := map[string]string{}
-	for _, claim := range list.Items {
-		names[string(claim.UID)] = claim.Name
+	for name, uid := range r.claimUIDs() {
+		names[string(uid)] = name
 	}
 	return names
 }

@@ -20,7 +20,7 @@ import (
 func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.Request, apiServer http.Handler)) *rig {
 	r.t.Helper()
 	r = r.configured("reach: direct")
-	account, err := rest.TransportFor(r.account().config)
+	account, err := rest.TransportFor(r.ensureRelease().config)
 	require.NoError(r.t, err)
 	administrator, err := rest.TransportFor(r.RESTConfig)
 	require.NoError(r.t, err)

@@ -36,6 +36,9 @@ func requireProof(t *testing.T, task upgrade.Task, subject, evidence string) {
 // The machine dies mid-move, returns, and dies for good. No provider is there to say so.
 func TestDeadKubelet(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{SpareNodes: 2}).configured("{stallAfter: 1m, providers: {}}")
+	r.shell(`kubectl create deployment web --image web --dry-run=client -o yaml |
+		kubectl patch --local -f - -o yaml -p '{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "old-0"}}}}}' | kubectl create -f -
+		kubectl rollout status deployment/web`) // outside the brokers' namespace, and to be forced off too
 	r.worker()
 	disk := r.claim("datadir-broker-0").UID
 	r.startPaused()

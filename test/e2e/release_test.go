@@ -71,8 +71,8 @@ func newRelease(l *lab.Lab) *release {
 // guarded are the namespaces of a lab's guard.
 var guarded = []string{metav1.NamespaceDefault, lab.Namespace}
 
-// account installs or upgrades the chart as far as these arguments of Decant's need, and returns the release.
-func (r *rig) account(arguments ...string) *release {
+// ensureRelease installs or upgrades the chart as far as these arguments of Decant's need, and returns the release.
+func (r *rig) ensureRelease(arguments ...string) *release {
 	r.t.Helper()
 	rel := r.release
 	rel.mutex.Lock()

@@ -72,3 +72,30 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	assert.Contains(t, r.decant(2, "report", "tset").stderr.String(), "no such upgrade")
 	assert.Contains(t, r.decant(2, "report", id, "--html", filepath.Join(file, "page.html")).stderr.String(), "not a directory")
 }
+
+// requireProofOfEachDisk requires that the report has so many deleted disks, each with a proof that was acted on.
+func (r *rig) requireProofOfEachDisk(count int) {
+	r.t.Helper()
+	disks := r.report().Disks
+	require.Len(r.t, disks, count)
+	for _, disk := range disks {
+		assert.Equal(r.t, report.FateDeleted, disk.Fate, disk.Subject)
+		assert.NotNil(r.t, disk.Proof, disk.Subject)
+	}
+}
+
+// The StatefulSet deletes the surge broker's claim by itself. The reset gives the node's workflow a run that its parent never names.
+func TestAReportHasTheDisksOfAResetChildAndOfAScaleDown(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1})
+	r.shell(`kubectl -n streaming patch statefulset broker -p '{"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}}'`)
+	r.worker()
+	r.Redpanda.PauseMoves()
+	r.start("--nodes", "old-0", "--provider", "lab")
+	r.awaitMove()
+	r.shell("temporal workflow reset --workflow-id " + id + ".node.old-0 --type LastWorkflowTask --reason trial")
+	r.Redpanda.ResumeMoves()
+	r.awaitEnd(upgrade.PhaseSucceeded)
+	r.requireCleanAudit()
+	r.requireProofOfEachDisk(2)
+	assert.Contains(t, r.decant(0, "report", id).stdout.String(), "test.node.old-0 was reset")
+}

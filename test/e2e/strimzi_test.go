@@ -17,24 +17,11 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/test/lab"
 	"github.com/decant/decant/test/lab/strimzi"
 	"github.com/decant/decant/upgrade"
 )
-
-// claimUIDs are those of every claim, by name.
-func (r *rig) claimUIDs() map[string]types.UID {
-	r.t.Helper()
-	claims, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).List(r.t.Context(), metav1.ListOptions{})
-	require.NoError(r.t, err)
-	uids := map[string]types.UID{}
-	for _, claim := range claims.Items {
-		uids[claim.Name] = claim.UID
-	}
-	return uids
-}
 
 // requireBrokerPool requires three replicas with the given ids, and the pools' annotations as they first were.
 func (r *rig) requireBrokerPool(ids string) {

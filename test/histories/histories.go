@@ -7,6 +7,7 @@ package histories
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -20,10 +21,14 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 	"go.temporal.io/api/temporalproto"
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/decant/decant/internal/telemetry"
+	"github.com/decant/decant/internal/telemetry/story"
+	"github.com/decant/decant/internal/telemetry/telemetrytest"
 	"github.com/decant/decant/workflows"
 )
 
@@ -95,9 +100,17 @@ func load(path string) (run []*historypb.History, err error) {
 }
 
 // Replay fails unless today's workflows, given the same events, make the same decisions.
+// They must do so with tracing on and off, since the next worker's may differ from the last one's.
 func Replay(history *historypb.History) error {
+	traced, _ := telemetrytest.Start(context.Background())
+	return errors.Join(replay(context.Background(), history), replay(traced, history))
+}
+
+func replay(ctx context.Context, history *historypb.History) error {
 	// The detector is a timer, which here would only measure the machine's load.
-	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{DisableDeadlockDetection: true})
+	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{
+		DisableDeadlockDetection: true, Interceptors: []interceptor.WorkerInterceptor{story.WorkerInterceptor(ctx, func(telemetry.Event) {})},
+	})
 	if err != nil {
 		return err
 	}

@@ -182,8 +182,8 @@ func (l *Lab) pods() []*corev1.Pod {
 	return pods
 }
 
-// await polls until the check passes. If ctx ends first, the error says what was lacking.
-func await(ctx context.Context, check func() error) error {
+// Await polls until the check passes. If ctx ends first, the error says what was lacking.
+func Await(ctx context.Context, every time.Duration, check func() error) error {
 	for {
 		err := check()
 		if err == nil {
@@ -192,7 +192,11 @@ func await(ctx context.Context, check func() error) error {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-		case <-time.After(50 * time.Millisecond):
+		case <-time.After(every):
 		}
 	}
+}
+
+func await(ctx context.Context, check func() error) error {
+	return Await(ctx, 50*time.Millisecond, check)
 }

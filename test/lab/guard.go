@@ -48,7 +48,9 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 				Operations: []admissionv1.OperationType{admissionv1.Create},
 				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
 			}},
-			FailurePolicy: new(admissionv1.Ignore), SideEffects: new(admissionv1.SideEffectClassNoneOnDryRun), AdmissionReviewVersions: []string{"v1"},
+			// The most there is, so that on a busy machine the guard still holds a drain until the last proof.
+			TimeoutSeconds: new(int32(30)),
+			FailurePolicy:  new(admissionv1.Ignore), SideEffects: new(admissionv1.SideEffectClassNoneOnDryRun), AdmissionReviewVersions: []string{"v1"},
 		}},
 	}, metav1.CreateOptions{})
 	return err

@@ -75,20 +75,20 @@ func newProcessor(exporter sdktrace.SpanExporter) sdktrace.SpanProcessor {
 		return batcher
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	p := &prompt{SpanProcessor: batcher, waiting: make(chan struct{}, 1), stop: stop}
+	p := &promptProcessor{SpanProcessor: batcher, waiting: make(chan struct{}, 1), stop: stop}
 	go p.run(ctx)
 	return p
 }
 
-// prompt sends a batch as soon as the last has gone. The SDK would wait five seconds,
+// promptProcessor sends a batch as soon as the last has gone. The SDK would wait five seconds,
 // and a worker that is killed meanwhile would take with it the parents of spans that have been sent.
-type prompt struct {
+type promptProcessor struct {
 	sdktrace.SpanProcessor
 	waiting chan struct{}
 	stop    func()
 }
 
-func (p *prompt) OnEnd(span sdktrace.ReadOnlySpan) {
+func (p *promptProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	p.SpanProcessor.OnEnd(span)
 	select {
 	case p.waiting <- struct{}{}:
@@ -96,7 +96,7 @@ func (p *prompt) OnEnd(span sdktrace.ReadOnlySpan) {
 	}
 }
 
-func (p *prompt) run(ctx context.Context) {
+func (p *promptProcessor) run(ctx context.Context) {
 	for {
 		select {
 		case <-p.waiting:
@@ -108,7 +108,7 @@ func (p *prompt) run(ctx context.Context) {
 }
 
 // Shutdown stops the sending only afterwards, so as not to cut off a batch that is on its way.
-func (p *prompt) Shutdown(ctx context.Context) error {
+func (p *promptProcessor) Shutdown(ctx context.Context) error {
 	defer p.stop()
 	return p.SpanProcessor.Shutdown(ctx)
 }

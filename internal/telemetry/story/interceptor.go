@@ -84,6 +84,7 @@ func (h header) write(at place, span trace.SpanContext) {
 	h.put(placeHeader, at)
 	if span.IsValid() {
 		carrier := propagation.MapCarrier{}
+		span = span.WithTraceState(trace.TraceState{}) // it is the caller's text, and would be in every activity's header
 		propagation.TraceContext{}.Inject(trace.ContextWithSpanContext(context.Background(), span), carrier)
 		h.put(traceHeader, carrier)
 	}

@@ -93,6 +93,9 @@ func (t *Task) log(ctx workflow.Context, m moment) {
 	if t.node == "" {
 		whose = fields("task", t.told.Name)
 	}
+	if m.begins == nil && m.ends == nil {
+		whose = append(whose, fields("step", string(t.told.Current()))...)
+	}
 	if line := append(whose, fields(m.details...)...); m.warning {
 		workflow.GetLogger(ctx).Warn(m.line, line...)
 	} else {

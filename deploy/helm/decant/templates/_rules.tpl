@@ -2,7 +2,7 @@
 
 {{- define "decant.rules.cluster" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
@@ -26,7 +26,7 @@
 {{- end }}
 
 {{- define "decant.rules.events" -}}
-- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 
 {{- define "decant.rules.localDisks" -}}
@@ -35,7 +35,8 @@
 
 {{- define "decant.rules.brokers" -}}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
-- {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, delete]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, patch]}
 - {apiGroups: [cluster.redpanda.com], resources: [redpandas], verbs: [get, patch]}
@@ -48,7 +49,9 @@
 {{- end }}
 
 {{- define "decant.rules.guard" -}}
-- {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [list]}
+- {apiGroups: [kafka.strimzi.io], resources: [kafkas, kafkanodepools], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}

@@ -16,8 +16,10 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: {{ $name }}
   labels: {{- include "decant.labels" . | nindent 4 }}
-  {{- if $guard.certificate.issuer }}
   annotations:
+    {{- /* AKS would rewrite the selector, and the next upgrade's apply would conflict with that. */}}
+    admissions.enforcer/disabled: "true"
+  {{- if $guard.certificate.issuer }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}-tls
   {{- end }}
 webhooks:
@@ -46,7 +48,7 @@ spec:
     matchLabels: {{- include "decant.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 9443}]
+    - ports: [{port: 10250}]
       from: {{- toYaml $guard.allowFrom | nindent 8 }}
     {{- /* A policy closes every port that it does not name. */}}
     - ports: [{port: 9090}{{ if .Values.api.enabled }}, {port: 8443}{{ end }}]

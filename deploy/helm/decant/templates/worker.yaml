@@ -65,7 +65,8 @@ spec:
             - --api=:8443
             {{- end }}
             {{- if .Values.guard.enabled }}
-            - --guard=:9443
+            {{- /* A private GKE cluster's firewall lets the control plane reach only this port and 443. */}}
+            - --guard=:10250
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
@@ -73,7 +74,7 @@ spec:
             - {name: api, containerPort: 8443}
             {{- end }}
             {{- if .Values.guard.enabled }}
-            - {name: guard, containerPort: 9443}
+            - {name: guard, containerPort: 10250}
             {{- end }}
           env: {{- concat (include "decant.env" . | fromYamlArray) (.Values.env | default list) | toYaml | nindent 12 }}
           {{- with .Values.envFrom }}
