@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -161,12 +162,9 @@ func copyingOf(top *board, planned upgrade.Plan, calls []*call, lost []string) C
 		log.take(c)
 	}
 	copying := Copying{Planned: planned.Bytes, Estimated: log.estimated, Partial: len(lost) > 0, Moves: []Move{}}
-	left := slices.Clone(log.all)
+	left, forecast := slices.Clone(log.all), forecastOf(planned)
 	for _, node := range planned.Nodes {
-		for _, member := range node.Members() {
-			if member.KeepsDisk || member.ID == nil {
-				continue
-			}
+		for _, member := range copiedFrom(node) {
 			name := memberKey(member.Cluster, member.Pod)
 			move := Move{What: describeMove(member.Fate, member.Pod), Node: node.Name, State: MoveNotBegun}
 			if i := slices.IndexFunc(left, func(t *transfer) bool { return t.member == name }); i >= 0 {
@@ -174,7 +172,7 @@ func copyingOf(top *board, planned upgrade.Plan, calls []*call, lost []string) C
 			} else if len(lost) > 0 {
 				move.fromStatus(top, log.sizes[name])
 			}
-			move.Planned, copying.Estimated = member.Bytes, copying.Estimated || member.System != systemWithSizes
+			move.Planned, copying.Estimated = forecast[name], copying.Estimated || member.System != systemWithSizes
 			copying.add(move)
 		}
 	}
@@ -185,6 +183,34 @@ func copyingOf(top *board, planned upgrade.Plan, calls []*call, lost []string) C
 	}
 	copying.addReturns(planned, slices.DeleteFunc(left, func(t *transfer) bool { return t.member != "" }), lost)
 	return copying
+}
+
+func copiedFrom(node upgrade.NodePlan) []upgrade.BrokerPlan {
+	return slices.DeleteFunc(slices.Clone(node.Members()), func(m upgrade.BrokerPlan) bool { return m.KeepsDisk || m.ID == nil })
+}
+
+// forecastOf shares each wave's bytes out among its members by size.
+// A member's own figure would miss what earlier waves are planned to move onto it.
+func forecastOf(planned upgrade.Plan) map[string]upgrade.Bytes {
+	members := map[string][]upgrade.BrokerPlan{}
+	for _, node := range planned.Nodes {
+		members[node.Name] = copiedFrom(node)
+	}
+	forecast := map[string]upgrade.Bytes{}
+	for _, wave := range planned.Waves {
+		var sharing []upgrade.BrokerPlan
+		var weights float64
+		weight := func(m upgrade.BrokerPlan) float64 { return float64(max(1, m.Bytes)) }
+		for _, node := range wave.Nodes {
+			for _, member := range members[node] {
+				sharing, weights = append(sharing, member), weights+weight(member)
+			}
+		}
+		for _, member := range sharing {
+			forecast[memberKey(member.Cluster, member.Pod)] = upgrade.Bytes(math.Round(float64(wave.Bytes) * weight(member) / weights))
+		}
+	}
+	return forecast
 }
 
 // fromStatus goes by the status for a move whose calls may be in a history that is lost.
