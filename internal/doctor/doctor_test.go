@@ -30,7 +30,7 @@ func TestASoundInstallationPassesAndSaysWhoAsked(t *testing.T) {
 		require.Equal(t, OK, check.Status, line(check))
 		names = append(names, check.Name)
 	}
-	require.Equal(t, "configuration temporal namespace worker kubernetes permissions permissions permissions permissions cluster provider gate leftovers", strings.Join(names, " "))
+	require.Equal(t, "configuration temporal namespace worker kubernetes permissions permissions permissions permissions permissions cluster provider gate leftovers", strings.Join(names, " "))
 	require.Equal(t, account, report.User)
 	require.False(t, report.Failed())
 }
@@ -90,13 +90,13 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		}, want: []string{"failed kubernetes api: .*connection refused → .*kubectl get nodes", noPermissions, noCluster, noLeftovers}},
 		"missing permissions": {bend: func(w *world) { w.denied = []string{"patch machines", "delete nodes", "delete persistentvolumeclaims"} },
 			want: []string{"failed permissions upgrades: Decant may not patch machines in fleet, delete nodes, delete persistentvolumeclaims in streaming → Grant.*brokerNamespaces"}},
-		"missing permissions that upgrades do without": {bend: func(w *world) { w.denied = []string{"patch events", "create tokenreviews", "watch persistentvolumes"} }, want: []string{
-			"warning permissions events: .*patch events in default", "warning permissions api: .*create tokenreviews", "warning permissions failover: .*watch persistentvolumes",
+		"missing permissions that upgrades do without": {bend: func(w *world) { w.denied = []string{"create events", "create tokenreviews", "watch persistentvolumes"} }, want: []string{
+			"warning permissions events: .*create events in default", "warning permissions api: .*create tokenreviews", "warning permissions failover: .*watch persistentvolumes",
 		}},
 		"permissions that cannot be asked about": {bend: func(w *world) {
 			w.refuse("create", "selfsubjectaccessreviews", errors.New("no"))
 			w.API, w.Guard = false, false
-		}, want: []string{"failed permissions upgrades: cannot ask", "failed permissions events: cannot ask"}},
+		}, want: []string{"failed permissions upgrades: cannot ask", "failed permissions events: cannot ask", "failed permissions dead nodes: cannot ask"}},
 		"nodes that cannot be listed": {bend: func(w *world) {
 			w.refuse("list", "nodes", forbidden("nodes"))
 			w.denied, w.Guard = []string{"list nodes"}, false

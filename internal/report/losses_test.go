@@ -45,7 +45,12 @@ func TestEveryProofThatWasActedOnIsInTheReport(t *testing.T) {
 		report := r.report()
 		assert.ElementsMatch(t, recorded("DeleteClaims"), proofsOf(report.Disks))
 		assert.ElementsMatch(t, recorded("GiveUpMachine", "OfferMachine"), proofsOf(report.Machines))
-		assert.ElementsMatch(t, recorded("StopMembers", "DecommissionGhost"), proofsOf(report.Members))
+		// A ghost's removal can be called off, or cut short, after its proof.
+		removed := proofsOf(slices.DeleteFunc(slices.Clone(report.Members), func(l Loss) bool { return !l.GivenUp() }))
+		forced, ghosts := recorded("StopMembers"), recorded("ForgetGhost")
+		assert.Subset(t, removed, forced)
+		assert.Subset(t, slices.Concat(forced, recorded("DecommissionGhost"), ghosts), removed)
+		assert.GreaterOrEqual(t, len(removed), len(forced)+len(ghosts))
 
 		text, page := report.Text(), html.UnescapeString(pageOf(t, report))
 		for _, disk := range slices.DeleteFunc(slices.Clone(report.Disks), func(l Loss) bool { return l.Proof == nil }) {
@@ -53,11 +58,11 @@ func TestEveryProofThatWasActedOnIsInTheReport(t *testing.T) {
 			assert.Contains(t, disk.Proof.Subject, disk.Claims[0].UID)
 			assert.Contains(t, text, disk.Proof.Evidence)
 		}
-		for _, proof := range proofsOf(slices.Concat(report.Disks, report.Machines, report.Members)) {
+		for _, proof := range append(proofsOf(slices.Concat(report.Disks, report.Machines)), removed...) {
 			assert.Contains(t, page, proof.Evidence)
 		}
 	})
-	assert.Len(t, found, 5, "the saved runs no longer have each kind of proof: %v", found)
+	assert.Len(t, found, 6, "the saved runs no longer have each kind of proof: %v", found)
 }
 
 func TestWhatHasNoRecordedResultIsUnknown(t *testing.T) {

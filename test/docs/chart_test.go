@@ -39,7 +39,11 @@ func TestTheChartTakesEveryExampleOfItsValues(t *testing.T) {
 	for _, c := range all {
 		for _, words := range shellCommands(c) {
 			if flags := settingsOf(words); words[0] == "helm" && flags != nil && slices.ContainsFunc(words, namesTheChart) {
-				assert.Empty(t, helmComplaint(t, "", flags...), c.place)
+				values := ""
+				if slices.Contains(words, "$LAB/values.yaml") { // they say what the guard may see
+					values = "guard: {namespaces: [streaming], allowFrom: [{ipBlock: {cidr: 127.0.0.0/8}}]}"
+				}
+				assert.Empty(t, helmComplaint(t, values, flags...), c.place)
 			}
 		}
 	}

@@ -290,6 +290,7 @@ func TestFoundsNewCluster(t *testing.T) {
 	assert.Len(t, r.Redpanda.Clusters(), 2)
 	assert.Equal(t, next, r.disk("broker-1"))
 	assert.False(t, r.node("old-1").Spec.Unschedulable)
+	r.await("the workflow to hear of it", func(status upgrade.Status) bool { return len(status.BlockedSince) > 0 })
 }
 
 func TestSwappedDisks(t *testing.T) {

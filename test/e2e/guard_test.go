@@ -135,7 +135,7 @@ func (r *rig) notifying() (*rig, *inbox) {
 	r.t.Cleanup(good.Close)
 	r.t.Cleanup(hung.Close)
 	secret := r.file("whsec_c2l4dGVlbiBieXRlcyBhbmQgc29tZSBtb3Jl")
-	return r.configured(fmt.Sprintf("notifications: {good: {url: %s, secretFile: %[3]s}, hung: {url: %[2]s, secretFile: %[3]s}}", good.URL, hung.URL, secret)), received
+	return r.configured(fmt.Sprintf("notifications: {good: {url: %s, secretFile: %[3]s}, hung: {url: %[2]s, secretFile: %[3]s, events: [started]}}", good.URL, hung.URL, secret)), received
 }
 
 func (r *rig) awaitEvents(received *inbox, kinds ...upgrade.EventKind) {

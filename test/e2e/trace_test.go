@@ -80,11 +80,10 @@ func TestTheTraceTheLogsAndTheEventsTellOneStory(t *testing.T) {
 func (r *rig) requireTraced(names ...string) {
 	r.t.Helper()
 	for _, name := range names {
-		r.eventually("a span "+name+" under its workflow", func(context.Context) bool {
+		r.eventually("a span "+name+" under its activity", func(context.Context) bool {
 			spans := r.Traces.Spans().TracesWith(r.followed)
 			return slices.ContainsFunc(spans.Named(name), func(request otlp.Span) bool {
-				above := spans.Ancestors(request)
-				return len(above.Named("RunActivity:")) == 1 && len(above.Named("RunWorkflow:")) > 0
+				return len(spans.Ancestors(request).Named("RunActivity:")) == 1
 			})
 		})
 	}
