@@ -16,6 +16,8 @@ import (
 type Loss struct {
 	// Subject is a pod as namespace/name, a machine, or a ghost.
 	Subject string `json:"subject"`
+	// BrokerID is how a proof names the broker whose disk it was. It need not be the number in the pod's name.
+	BrokerID *int32 `json:"brokerID,omitempty"`
 	// Node is where the disk or the pod was.
 	Node string `json:"node,omitempty"`
 	// A disk is some Claims, or else an EmptyDir, which goes with its pod.
@@ -117,7 +119,11 @@ func diskKey(member plan.Member) string {
 
 func (l *lossLog) disk(member plan.Member) *Loss {
 	emptyDir := len(member.Claims) == 0 && member.Storage == plan.StorageEmptyDir
-	return l.disks.entry(diskKey(member), Loss{Subject: member.String(), Node: member.Node, Claims: member.Claims, EmptyDir: emptyDir})
+	disk := Loss{Subject: member.String(), Node: member.Node, Claims: member.Claims, EmptyDir: emptyDir}
+	if !member.NoBroker && !member.Unjoined {
+		disk.BrokerID = &member.ID
+	}
+	return l.disks.entry(diskKey(member), disk)
 }
 
 func keepsDisks(stop *call) bool {

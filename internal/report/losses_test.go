@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"html"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -134,6 +135,22 @@ func TestTheFateOfADisk(t *testing.T) {
 			assert.Equal(t, test.fate, disks[0].Fate)
 			assert.Contains(t, disks[0].remarks()[0], test.says)
 		})
+	}
+}
+
+func TestADiskBearsTheIDThatItsProofNames(t *testing.T) {
+	proven := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty"}}
+	for shown, member := range map[string]plan.Member{
+		"broker-4, id 3, on":   {Pod: "broker-4", ID: 3},
+		"broker-1, id 0, on":   {Pod: "broker-1", ID: 0},
+		"controller-0 on":      {Pod: "controller-0", NoBroker: true},
+		"unlisted-broker-0 on": {Pod: "unlisted-broker-0", Unjoined: true},
+	} {
+		member.Node, member.Claims = "old-0", []plan.Claim{{Name: "data", UID: "1"}}
+		report := saved(t, "abort-after").report()
+		report.Disks, _, _ = lossesOf(&board{}, []*call{step(t, "DeleteClaims", member, proven)}, nil)
+		assert.Contains(t, report.Text(), shown)
+		assert.Contains(t, strings.ReplaceAll(pageOf(t, report), "</b>", ""), shown)
 	}
 }
 

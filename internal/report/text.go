@@ -136,6 +136,9 @@ func (s summary) losses(heading string, list []Loss) {
 			parts = append(parts, claim.Name)
 		}
 		subject := loss.Subject
+		if loss.BrokerID != nil {
+			subject += fmt.Sprintf(", id %d,", *loss.BrokerID)
+		}
 		if loss.Node != "" {
 			subject += " on " + loss.Node
 		}
