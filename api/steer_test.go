@@ -60,7 +60,7 @@ func TestARebuildNamesANodeThatTheUpgradeKnows(t *testing.T) {
 			s.Nodes, s.Blockers = []upgrade.Task{{Name: "a"}}, []upgrade.Blocker{{Reason: upgrade.ReasonNodeDown, Subject: "spare"}}
 		})
 		f.send(line, `{}`).refused(400, "node is required")
-		f.send(line, `{"node": "a", "daed": true}`).refused(400, "daed")
+		f.send(line, `{"node": "a", "deadd": true}`).refused(400, "deadd")
 		f.send(line, `{"node": "b"}`).refused(409, "neither a node")
 		f.send(line, `{"node": "a"}`, as(readerToken)).refused(403, "needs an operator")
 		assert.Empty(t, f.temporal.signals)

@@ -21,9 +21,9 @@ import (
 )
 
 var (
-	now    = time.Now().Truncate(time.Second)
-	silent = slog.New(slog.DiscardHandler)
-	outage = errors.New("no Temporal")
+	now       = time.Now().Truncate(time.Second)
+	silent    = slog.New(slog.DiscardHandler)
+	errOutage = errors.New("no Temporal")
 )
 
 // temporal lists its statuses in order. The query of one whose id starts with "mute" fails.

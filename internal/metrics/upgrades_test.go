@@ -62,8 +62,8 @@ func TestGaugesOfUpgrades(t *testing.T) {
 			temporal: &temporal{statuses: []upgrade.Status{blocked("a", upgrade.ReasonStalled, time.Hour)}, checkErr: starter.ErrNoWorker},
 			want:     series{"decant_worker_polling": 0, `decant_upgrades{phase="blocked"}`: 1, "decant_upgrades_unread": 1}, absent: ofStatuses,
 		},
-		"no listing":  {temporal: &temporal{listErr: outage}, want: series{"decant_worker_polling": 1}, absent: append(ofStatuses, "decant_upgrades")},
-		"no Temporal": {temporal: &temporal{checkErr: outage}, want: series{}, absent: append(ofStatuses, "decant_upgrades", "decant_worker_polling")},
+		"no listing":  {temporal: &temporal{listErr: errOutage}, want: series{"decant_worker_polling": 1}, absent: append(ofStatuses, "decant_upgrades")},
+		"no Temporal": {temporal: &temporal{checkErr: errOutage}, want: series{}, absent: append(ofStatuses, "decant_upgrades", "decant_worker_polling")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, _ := newMetrics()
@@ -82,7 +82,7 @@ func TestAnOutageLeavesOnlyTheTimeOfTheLastReading(t *testing.T) {
 	requireSeries(t, m, series{`decant_blocked_seconds{reason="stalled"}`: 3601})
 	assert.EqualValues(t, 1, source.queries.Load(), "a scrape asks nothing")
 
-	source.checkErr = outage
+	source.checkErr = errOutage
 	m.Upgrades.read(t.Context(), source, silent)
 	requireSeries(t, m, series{"decant_upgrades_read_timestamp_seconds": float64(now.Unix())}, "decant_upgrades{", "decant_blocked_seconds", "decant_worker_polling")
 }

@@ -61,8 +61,8 @@ func TestAnyMomentOfAnyRunHasAReport(t *testing.T) {
 	const moments = 4
 	everyRun(t, func(t *testing.T, r record) {
 		whole := r.report()
-		for i := range time.Duration(moments) {
-			moment := whole.From.Add(whole.Length() * i / moments)
+		for i := range moments {
+			moment := whole.From.Add(whole.Length() * time.Duration(i) / moments)
 			report := r.until(moment).reportAt(moment)
 			require.True(t, report.Open)
 			assert.False(t, report.Outcome.Ended())
