@@ -67,7 +67,7 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 		`.*\(command line\) \[not checked\] started it`+
 		`.*line 1 \(static token\) \[not checked\] said that plain-0 was upgraded`+
 		`.*line 1 \(static token\) \[checked\] approved`+
-		`.*streaming/broker-0 on old-0 \(datadir-broker-0\): deleted\s+Proof, read at`, r.decant(0, "report", id).stdout.String())
+		`.*streaming/broker-0, id 0, on old-0 \(datadir-broker-0\): deleted\s+Proof, read at`, r.decant(0, "report", id).stdout.String())
 	assert.Contains(t, r.decant(2, "report", id+".node.old-0").stderr.String(), "run `decant report test`")
 	assert.Contains(t, r.decant(2, "report", "tset").stderr.String(), "no such upgrade")
 	assert.Contains(t, r.decant(2, "report", id, "--html", filepath.Join(file, "page.html")).stderr.String(), "not a directory")
