@@ -1,20 +1,12 @@
 package workflows
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"reflect"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/mock"
-	"github.com/stretchr/testify/require"
-	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -22,48 +14,6 @@ import (
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
-
-// Each activity proves for itself what it relies on, which hides a workflow that goes on after a refusal.
-// So these tests script the activities' answers, and look at what is called next.
-
-// answers are the values of the first calls of some activities. An error is a failure, and a function answers by the input.
-type answers map[string][]any
-
-var (
-	refusal = activities.Verdict{Refused: "it has a replica"}
-	failure = temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil)
-)
-
-// callsOf runs part of a workflow, and names the activities that it called. Those with no answer left succeed.
-func callsOf(t *testing.T, script answers, part func(workflow.Context, *task) error) string {
-	environment := newEnvironment()
-	var mutex sync.Mutex
-	var calls []string
-	usual := map[string]any{"Cordon": true, "Drain": true, "AwaitStopped": true}
-	for method := range reflect.TypeOf(acts).Methods() {
-		name := method.Name
-		environment.RegisterActivityWithOptions(func(_ context.Context, _ activities.Call, input json.RawMessage) (activities.Outcome[any], error) {
-			mutex.Lock()
-			defer mutex.Unlock()
-			value := usual[name]
-			if calls = append(calls, name); len(script[name]) > 0 {
-				value, script[name] = script[name][0], script[name][1:]
-			}
-			if answer, asks := value.(func(json.RawMessage) any); asks {
-				value = answer(input)
-			}
-			err, _ := value.(error)
-			return activities.Outcome[any]{Done: true, Value: value}, err
-		}, activity.RegisterOptions{Name: name})
-	}
-	environment.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, mock.Anything, mock.Anything).Return(nil)
-	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-		link := newUplink(ctx, Assignment{Board: "top", Request: upgrade.Request{}.WithDefaults()})
-		return part(ctx, link.adopt(ctx, entry{Task: upgrade.Task{Name: "old-0"}}))
-	})
-	require.NoError(t, environment.GetWorkflowError())
-	return strings.Join(calls, " ")
-}
 
 // nodeWith has one broker, and the steps from its stop on still ahead.
 func nodeWith(t *task, fate upgrade.Fate) *nodeRun {

@@ -29,6 +29,8 @@ type witnesses struct {
 	dissenter    *scriptedBroker
 	sighted      atomic.Bool
 	unregistered atomic.Int32
+	// override is asked first, and returns nil for the usual answer.
+	override func(*scriptedBroker, kmsg.Request) kmsg.Response
 }
 
 func newWitnesses() *witnesses {
@@ -53,15 +55,16 @@ func (w *witnesses) dissent() *scriptedBroker {
 }
 
 func (w *witnesses) connect(t *testing.T) *cluster {
-	client, err := kgo.NewClient(kgo.SeedBrokers("one"), kgo.RequestRetries(0), kgo.DisableClientMetrics(), kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
+	c := pinnedCluster()
+	c.port, c.options = defaultPort, []kgo.Opt{kgo.RequestRetries(0), kgo.DisableClientMetrics(), kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
 		host, _, err := net.SplitHostPort(address)
 		ours, theirs := net.Pipe()
 		go w.serve(t, theirs, w.byHost[host])
 		return ours, err
-	}))
+	})}
+	client, err := kgo.NewClient(append(c.options, kgo.SeedBrokers("one"))...)
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
-	c := pinnedCluster()
 	c.client = client
 	return c
 }
@@ -102,10 +105,15 @@ func (w *witnesses) serve(t *testing.T, conn net.Conn, broker *scriptedBroker) {
 }
 
 func (w *witnesses) answer(ctx context.Context, broker *scriptedBroker, request kmsg.Request) (kmsg.Response, error) {
+	if w.override != nil {
+		if answer := w.override(broker, request); answer != nil {
+			return answer, nil
+		}
+	}
 	switch request := request.(type) {
 	case *kmsg.ApiVersionsRequest:
 		versions := kmsg.NewPtrApiVersionsResponse()
-		kversion.V4_0_0().EachMaxKeyVersion(func(key, version int16) {
+		kversion.V4_1_0().EachMaxKeyVersion(func(key, version int16) {
 			versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: version})
 		})
 		return versions, nil

@@ -1,0 +1,73 @@
+package activities
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/upgrade"
+)
+
+// pauseOperator pauses a Redpanda resource, which keeps the given finalizers.
+func pauseOperator(s *scene, finalizers ...string) {
+	pause := plan.Pause{Cluster: s.cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker"}
+	resource := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": pause.APIVersion, "kind": "Redpanda", "metadata": map[string]any{"namespace": streaming, "name": pause.Name},
+	}}
+	resource.SetFinalizers(finalizers)
+	s.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
+	require.NoError(s.t, s.Kube.PauseOperator(s.ctx, s.call.Owner, s.cluster, []plan.Pause{pause}))
+}
+
+func TestNothingBeginsBesideAnOperatorThatHasNotStopped(t *testing.T) {
+	request, err := upgrade.ParseRequest([]byte(`{"nodes":["old-0"],"provider":"cloud","surge":"never"}`))
+	require.NoError(t, err)
+	prepare := func(s *scene) {
+		s.take("old-0")
+		pauseOperator(s)
+	}
+	for name, step := range map[string]func(*scene) string{
+		"Lock":  lock,
+		"Steer": func(s *scene) string { return perform(s, s.Steer, Steering{Cluster: s.cluster}) },
+		"InspectWave": func(s *scene) string {
+			return perform(s, s.InspectWave, WaveInspection{Request: request, Agenda: plan.Agenda{Nodes: request.Nodes}, Clusters: []plan.ClusterRef{s.cluster}})
+		},
+	} {
+		t.Run(name, trial{system: brokers.Redpanda, prepare: prepare, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
+			"it still has its finalizer": {"has not shown that it is paused", func(s *scene) { pauseOperator(s, kube.OperatorFinalizer) }},
+		}}.run)
+	}
+}
+
+type restrainer struct {
+	provider.Provider
+	restrained []string
+}
+
+func (r *restrainer) Restrain(_ context.Context, _ string, machines []plan.Machine) error {
+	for _, machine := range machines {
+		r.restrained = append(r.restrained, machine.Node)
+	}
+	return nil
+}
+
+func (*restrainer) Unrestrain(context.Context, string) error { return nil }
+
+func TestOnlyTheMachinesThatTheUpgradeHoldsAreRestrained(t *testing.T) {
+	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+		cloud := &restrainer{}
+		s.Providers["cloud"] = cloud
+		s.take("old-0")
+		perform(s, s.Restrain, Restraint{Provider: "cloud", Nodes: []string{"old-0", "old-1"}})
+		assert.Equal(s.t, []string{"old-0"}, cloud.restrained)
+	})
+}

@@ -1,0 +1,38 @@
+package workflows
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+)
+
+func TestWhatACleanupLeavesAsItIs(t *testing.T) {
+	inWork, name := []plan.Machine{{Node: "old-0"}}, []string{"old-0"}
+	for situation, c := range map[string]struct {
+		remains kube.Remains
+		opening any
+		want    string
+	}{
+		"a node in work":             {kube.Remains{InWork: inWork}, nil, "CordonWaiting Finish Unrestrain Unlock"},
+		"its members were stopping":  {kube.Remains{InWork: inWork, Stopping: name}, nil, "Cordon CordonWaiting Finish Unrestrain Unlock"},
+		"its machine may be going":   {kube.Remains{InWork: inWork, GivenUp: name}, nil, "CordonWaiting LeaveCordon Unrestrain Unlock"},
+		"the undoing fails part-way": {kube.Remains{InWork: inWork}, failure, "CordonWaiting"},
+	} {
+		script := answers{"FindRemains": {c.remains}, "CordonWaiting": {c.opening}}
+		assert.Equal(t, "FindRemains "+c.want, callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
+			return u.cleanUp(ctx)
+		}), situation)
+	}
+}
+
+func TestTheLocksStayIfAChildDidNotWindUp(t *testing.T) {
+	for cause, want := range map[error]string{failure: "Unlock", abandon("old-0", failure): ""} {
+		assert.Equal(t, want, callsOfTop(t, nil, func(ctx workflow.Context, u *upgradeRun) error {
+			return u.unlock(ctx, nil, cause)
+		}))
+	}
+}

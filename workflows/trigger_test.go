@@ -1,0 +1,50 @@
+package workflows
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/upgrade"
+)
+
+var noSuchNode = temporal.NewNonRetryableApplicationError("no such node", upgrade.ErrorBadInput, nil)
+
+func TestANodeThatCannotBePlannedIsExcusedOnlyIfItWentWithNothingOnIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		cause     error
+		aftermath activities.Aftermath
+		excused   bool
+	}{
+		"it went empty":           {noSuchNode, activities.Aftermath{Gone: true}, true},
+		"it went with a disk":     {noSuchNode, activities.Aftermath{Gone: true, Endangered: []string{"broker-0"}}, false},
+		"it is still there":       {noSuchNode, activities.Aftermath{}, false},
+		"the failure was another": {failure, activities.Aftermath{Gone: true}, false},
+		"somebody aborted":        {workflow.ErrCanceled, activities.Aftermath{Gone: true}, false},
+	} {
+		callsOf(t, answers{"ReadAftermath": {c.aftermath}}, func(ctx workflow.Context, _ *task) error {
+			run := &triggered{upgradeRun: newUpgradeRun(ctx, activities.Owner{})}
+			assert.Equal(t, c.excused, run.excuse(ctx, c.cause) == nil, name)
+			return nil
+		})
+	}
+}
+
+func TestATriggeredUpgradePlansOnlyForTheMachineThatTriggeredIt(t *testing.T) {
+	var planned upgrade.Request
+	record := func(input json.RawMessage) any {
+		assert.NoError(t, json.Unmarshal(input, &planned))
+		return noSuchNode
+	}
+	callsOf(t, answers{"PinTaken": {activities.Taken{Fingerprint: "pinned"}}, "Plan": {record}}, func(ctx workflow.Context, _ *task) error {
+		u := newUpgradeRun(ctx, activities.Owner{})
+		u.status.Request = upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}
+		assert.Error(t, u.answerTrigger(ctx))
+		return nil
+	})
+	assert.Equal(t, "pinned", planned.PlanFingerprint)
+}

@@ -1,0 +1,66 @@
+package workflows
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// waveOf has a node with one broker for each name.
+func waveOf(ctx workflow.Context, own *task, fate upgrade.Fate, names ...string) (g *groupRun, nodes []*nodeRun) {
+	g = &groupRun{task: own, dispatcher: &dispatcher{uplink: own.uplink}}
+	for _, name := range names {
+		n := nodeWith(own.uplink.adopt(ctx, entry{Task: upgrade.Task{Name: name}}), fate)
+		n.dispatcher, n.decision.Plan.Name, nodes = g.dispatcher, name, append(nodes, n)
+	}
+	return g, nodes
+}
+
+func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
+	for name, c := range map[string]struct {
+		fate   upgrade.Fate
+		budget int
+		// out is who is out of service once b is ready, once a is too, and once the first of them is back.
+		out [3]string
+	}{
+		"room for both":             {upgrade.FateMove, 2, [3]string{"b", "b a", "a"}},
+		"room for one":              {upgrade.FateMove, 1, [3]string{"b", "b", "a"}},
+		"their StatefulSet shrinks": {upgrade.FateRetire, 2, [3]string{"", "a", "b"}},
+	} {
+		var out [3]string
+		callsOf(t, nil, func(ctx workflow.Context, own *task) error {
+			own.uplink.Budget = plan.Budget{Nodes: c.budget}
+			g, nodes := waveOf(ctx, own, c.fate, "a", "b")
+			workflow.Go(ctx, func(ctx workflow.Context) { _ = g.giveTurns(ctx, nodes, new([]string)) })
+			for i, event := range []func(){
+				func() { g.ready = append(g.ready, "b") },
+				func() { g.ready = append(g.ready, "a") },
+				func() { g.dispatcher.leave(g.dispatcher.out[0].Name) },
+			} {
+				event()
+				if err := workflow.Sleep(ctx, time.Minute); err != nil { // skipped, once nothing else can run
+					return err
+				}
+				out[i] = strings.Join(plan.NamesOf(g.dispatcher.out), " ")
+			}
+			return nil
+		})
+		assert.Equal(t, c.out, out, name)
+	}
+}
+
+func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
+	assert.Equal(t, "Idle", callsOf(t, answers{"Idle": {failure}}, func(ctx workflow.Context, own *task) error {
+		workflow.GetInfo(ctx).ParentWorkflowExecution = &workflow.Execution{ID: "group"}
+		n := nodeWith(own, upgrade.FateMove)
+		n.hasTurn = false
+		assert.Error(t, n.carryOut(ctx))
+		return nil
+	}))
+}
