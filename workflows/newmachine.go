@@ -89,13 +89,13 @@ func (n *nodeRun) sendBack(ctx workflow.Context, purpose string, tries int, name
 
 // returnMachine has the provider take back a machine that Decant added: the first of those named that is free. It says which, or "".
 // A name can pass to the next machine, so the order's key also has the Node's UID, or else the origin of a machine that never joined.
-func (t *task) returnMachine(ctx workflow.Context, origin string, names ...string) (string, error) {
-	spare, err := do(ctx, t.runner, "check that "+names[0]+" is not needed", acts.TakeSpare, names)
+func (t *task) returnMachine(ctx workflow.Context, origin, first string, others ...string) (string, error) {
+	spare, err := do(ctx, t.runner, "check that "+first+" is not needed", acts.TakeSpare, append([]string{first}, others...))
 	if err != nil {
 		return "", err
 	}
 	if spare.Keep != "" {
-		t.note(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", names[0], spare.Keep))
+		t.note(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", first, spare.Keep))
 		return "", nil
 	}
 	name, departure := spare.Machine.Node, activities.Departure{Machine: spare.Machine, Clusters: t.uplink.Clusters}

@@ -130,3 +130,14 @@ func TestTwoMachinesOfOneNameAreSentBackUnderDifferentKeys(t *testing.T) {
 	})
 	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(keys))), 5, keys)
 }
+
+func TestANodeWithNoGroupReturnsItsOwnSpareMachine(t *testing.T) {
+	asked := func(input json.RawMessage) any {
+		assert.JSONEq(t, `["added-1"]`, string(input))
+		return activities.Spare{Machine: plan.Machine{Node: "added-1"}}
+	}
+	assert.Equal(t, "TakeSpare GiveUpMachine AwaitRemoval", callsOf(t, answers{"TakeSpare": {asked}}, func(ctx workflow.Context, task *task) error {
+		task.result.Spares = []string{"added-1"}
+		return (&nodeRun{task: task}).returnSpares(ctx, nil)
+	}))
+}

@@ -177,7 +177,7 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error 
 func (g *groupRun) returnMachines(ctx workflow.Context) error {
 	g.begin(ctx, upgrade.StepReturnMachines)
 	for _, spare := range g.spares {
-		returned, err := g.returnMachine(ctx, "spare", append([]string{spare}, g.replacements...)...)
+		returned, err := g.returnMachine(ctx, "spare", spare, g.replacements...)
 		if err != nil {
 			return err
 		}
