@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/decant/decant/internal/plan"
@@ -39,5 +41,26 @@ func TestAFailingProofBringsAStoppedVoterBack(t *testing.T) {
 			clock.Step(2 * hiccup)
 			require.Equal(t, c.eventually, refused())
 		})
+	}
+}
+
+func TestOnlyAReplacementPodThatCannotStartIsDeleted(t *testing.T) {
+	member := plan.Member{Cluster: plan.ClusterRef{Namespace: streaming}, Pod: "broker-0", Claims: []plan.Claim{{Name: "data", UID: "old"}}}
+	newClaim := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data", UID: "new"}}
+	for name, c := range map[string]struct {
+		node    string
+		claims  []corev1.PersistentVolumeClaim
+		deleted bool
+	}{
+		"it has no claim":     {"", nil, true},
+		"it has a new claim":  {"", []corev1.PersistentVolumeClaim{newClaim}, false},
+		"it has found a node": {"old-1", nil, false},
+	} {
+		pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: member.Pod}, Spec: corev1.PodSpec{NodeName: c.node}}
+		a := amongRivals(t, &pod)
+		require.NoError(t, a.unstick(t.Context(), plan.Objects{Pods: []corev1.Pod{pod}, Claims: c.claims}, member))
+		left, err := a.Kube.Pods(t.Context(), streaming)
+		require.NoError(t, err)
+		require.Equal(t, c.deleted, len(left) == 0, name)
 	}
 }

@@ -141,3 +141,14 @@ func TestANodeWithNoGroupReturnsItsOwnSpareMachine(t *testing.T) {
 		return (&nodeRun{task: task}).returnSpares(ctx, nil)
 	}))
 }
+
+func TestAnAbortCallsOffARebuildThatWasAskedForBeforeIt(t *testing.T) {
+	for askedSince, want := range map[bool]string{false: "Finish", true: "StopMembers AwaitOut DeleteClaims AwaitClaimsGone Finish AwaitReturn AwaitRefill StepUp"} {
+		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+			n := nodeWith(task, upgrade.FateRebuild)
+			n.turned, n.windingUp = true, askedSince
+			assert.ErrorIs(t, n.conclude(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
+			return nil
+		}))
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/mock"
 	"github.com/stretchr/testify/require"
@@ -76,3 +77,6 @@ func callsOfTop(t *testing.T, script answers, part func(workflow.Context, *upgra
 		return err
 	})
 }
+
+// settle lets all else run. The time is skipped.
+func settle(ctx workflow.Context) { _ = workflow.Sleep(ctx, time.Minute) }

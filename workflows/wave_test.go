@@ -3,7 +3,6 @@ package workflows
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"go.temporal.io/sdk/workflow"
@@ -44,9 +43,7 @@ func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
 				func() { g.dispatcher.leave(g.dispatcher.out[0].Name) },
 			} {
 				event()
-				if err := workflow.Sleep(ctx, time.Minute); err != nil { // skipped, once nothing else can run
-					return err
-				}
+				settle(ctx)
 				out[i] = strings.Join(plan.NamesOf(g.dispatcher.out), " ")
 			}
 			return nil
@@ -63,4 +60,48 @@ func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
 		assert.Error(t, n.carryOut(ctx))
 		return nil
 	}))
+}
+
+func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
+	for failing, want := range map[string]string{"AddMachine": "AddMachine", "Cordon": "AddMachine AwaitMachine Admit Cordon"} {
+		assert.Equal(t, want, callsOf(t, answers{failing: {failure}}, func(ctx workflow.Context, own *task) error {
+			own.uplink.Budget = plan.Budget{Nodes: 1}
+			g, nodes := waveOf(ctx, own, upgrade.FateMove, "a")
+			nodes[0].Task.Ahead = []upgrade.Step{upgrade.StepCordon}
+			_, err := g.prepare(ctx, plan.Wave{Machines: 1}, nodes)
+			assert.Error(t, err)
+			return nil
+		}))
+	}
+}
+
+func TestAWaveThatHasWaitedIsDecidedAgain(t *testing.T) {
+	wave := plan.Wave{Nodes: []plan.NodeDecision{{Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepInspect}}}}}
+	for waits, begun := range map[bool]int{false: 1, true: 0} {
+		callsOf(t, answers{"InspectWave": {wave}}, func(ctx workflow.Context, own *task) error {
+			own.uplink.Budget = plan.Budget{Nodes: 1}
+			g, _ := waveOf(ctx, own, upgrade.FateMove)
+			if g.remaining = []entry{{Task: upgrade.Task{Name: "a"}}}; waits {
+				g.dispatcher.enter(plan.Target{Name: "earlier"})
+				workflow.Go(ctx, func(ctx workflow.Context) {
+					settle(ctx)
+					g.dispatcher.leave("earlier")
+				})
+			}
+			_, nodes, err := g.inspect(ctx, nil)
+			assert.Len(t, nodes, begun)
+			return err
+		})
+	}
+}
+
+func TestAGroupUndoesNothingAfterANodeThatDidNotWindUp(t *testing.T) {
+	for cause, want := range map[error]string{failure: "CordonWaiting", abandon("a", failure): ""} {
+		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, own *task) error {
+			g, _ := waveOf(ctx, own, upgrade.FateMove)
+			g.remaining, g.repairFailure, g.uplink.EarlyCordon = []entry{{}}, cause, true
+			assert.Error(t, g.run(ctx))
+			return nil
+		}))
+	}
 }

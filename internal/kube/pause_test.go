@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
@@ -21,6 +22,7 @@ var pause = plan.Pause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alp
 type operated struct {
 	*kube.Client
 	t         *testing.T
+	custom    *dynamicfake.FakeDynamicClient
 	resources dynamic.ResourceInterface
 }
 
@@ -30,7 +32,7 @@ func newOperated(t *testing.T, annotations map[string]string) operated {
 	resource.SetFinalizers([]string{kube.OperatorFinalizer})
 	client, _ := newClient()
 	custom := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource)
-	o := operated{client.WithCustom(custom), t, custom.Resource(schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}).Namespace(namespace)}
+	o := operated{client.WithCustom(custom), t, custom, custom.Resource(schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}).Namespace(namespace)}
 	require.NoError(t, o.LockCluster(t.Context(), us, cluster))
 	for range 2 {
 		require.NoError(t, o.PauseOperator(t.Context(), us, cluster, []plan.Pause{pause}))
@@ -70,6 +72,24 @@ func TestAPauseIsRestoredToWhatItWas(t *testing.T) {
 		require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []plan.Pause{pause}), new(*kube.InterferenceError), "a late attempt")
 		require.Equal(t, before, o.read().GetAnnotations())
 	}
+}
+
+func TestAPauseThatTheReleaseOvertakesIsUndone(t *testing.T) {
+	before := map[string]string{plan.Managed: "true"}
+	o := newOperated(t, before)
+	o.custom.PrependReactor("get", "redpandas", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return false, nil, o.CloseLock(t.Context(), us, cluster)
+	})
+	require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []plan.Pause{pause}), new(*kube.InterferenceError))
+	require.Equal(t, before, o.read().GetAnnotations())
+}
+
+func TestAResourceIsPatchedOnlyAsItWasRead(t *testing.T) {
+	o := newOperated(t, nil)
+	o.change("resourceVersion", "7")
+	o.resume(nil)
+	actions := o.custom.Actions()
+	require.Contains(t, string(actions[len(actions)-1].(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"7"`)
 }
 
 func TestAPauseCountsOnlyOnceTheOperatorHasSeenItAndWhileItStands(t *testing.T) {

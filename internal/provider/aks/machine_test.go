@@ -92,6 +92,19 @@ func TestState(t *testing.T) {
 	}
 	f.DeletePool(standin.OldPool)
 	assert.Equal(t, provider.Gone, f.state(machine))
+
+	machine.ProviderID = strings.Replace(machine.ProviderID, "mc_lab_lab_region", standin.ResourceGroup, 1)
+	_, err := f.provider().State(t.Context(), machine)
+	assert.ErrorContains(t, err, "ParentResourceNotFound", "the pool that has gone was in another resource group")
+}
+
+func TestAVMThatItsScaleSetListsIsNotGone(t *testing.T) {
+	f := newFixture(t)
+	old := f.boot("old-0", "old", zone1)
+	f.MislayVMs()
+	state, _ := f.provider().State(t.Context(), old)
+	assert.NotEqual(t, provider.Gone, state)
+	assert.Equal(t, 1, f.calls("vms.list"))
 }
 
 func TestUnknownIsNotGone(t *testing.T) {

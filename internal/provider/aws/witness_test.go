@@ -32,3 +32,11 @@ func TestAHibernatedInstanceIsNotOff(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, provider.Running, state)
 }
+
+func TestAnInstanceOnItsWayDownMayStillBeWriting(t *testing.T) {
+	for _, name := range []types.InstanceStateName{types.InstanceStateNameStopping, types.InstanceStateNameShuttingDown} {
+		state, err := (&instance{state: name}).machineState()
+		require.NoError(t, err)
+		require.Equal(t, provider.Running, state, name)
+	}
+}

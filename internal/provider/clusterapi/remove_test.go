@@ -230,3 +230,22 @@ func TestGoneTakesTheWordOfBothClusters(t *testing.T) {
 	delete(w.server.of(clusters), "lab")
 	require.Empty(t, state(pin("a")), "this is not the management cluster")
 }
+
+func TestANodeThatTwoMachinesClaimIsNotRemoved(t *testing.T) {
+	w := newWorld(t)
+	w.patch("Machine", w.machineName("b"), `{"spec":{"providerID":"`+pin("a").ProviderID+`"}}`)
+	require.ErrorContains(t, w.provider().Remove(t.Context(), "run/key", pin("a")), "claim node a")
+	w.requireNoMarks()
+}
+
+func TestADeploymentThatChangesWhileItsMachinesAreReadIsReadAgain(t *testing.T) {
+	w := newWorld(t)
+	p := w.through(func(action clienttesting.Action, serve func() error) error {
+		if action.Matches("list", machineSets) {
+			w.patch("MachineDeployment", "brokers", `{"spec":{"replicas":2}}`)
+		}
+		return serve()
+	})
+	_, err := p.family(t.Context(), "brokers")
+	require.ErrorContains(t, err, "to stop changing")
+}

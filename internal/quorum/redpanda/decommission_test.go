@@ -162,3 +162,22 @@ func TestRecall(t *testing.T) {
 	f.remove(cluster, 2)
 	assert.True(t, recall(), "after the removal")
 }
+
+func TestARecallIsDoneOnlyOnceTheBrokerIsActiveOrRemoved(t *testing.T) {
+	const recommission, status = "PUT /v1/brokers/2/recommission", "GET /v1/brokers/2/decommission"
+	for name, canned := range map[string]answers{
+		"it is still being emptied":              {recommission: body("")},
+		"it has no decommission, and is leaving": {recommission: body(""), status: refusal(http.StatusBadRequest, "Node 2 is not decommissioning")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, simulator.Options{Brokers: 4})
+			cluster := f.connect()
+			f.PauseMoves()
+			f.decommission(cluster, 2, quorum.Terms{})
+			f.answer(canned)
+			_, err := cluster.Recall(t.Context(), 2, &memoryLedger{})
+			assert.ErrorContains(t, err, "as active or as removed yet")
+		})
+	}
+}

@@ -161,7 +161,7 @@ func (s *Server) listVMs(r *http.Request, p *pool) answer {
 }
 
 func (s *Server) getVM(r *http.Request, p *pool) answer {
-	if v := p.vm(func(v *vm) bool { return strconv.Itoa(v.instance) == r.PathValue("instance") }); v != nil {
+	if v := p.vm(func(v *vm) bool { return strconv.Itoa(v.instance) == r.PathValue("instance") }); v != nil && !s.faults.unfound {
 		return ok(s.describe(r, p, v))
 	}
 	return problem(http.StatusNotFound, "NotFound", "The entity was not found in this Azure location.")

@@ -2,9 +2,9 @@ package aks
 
 // faults are those of Azure's own, beside the ones in cloud.Calls.
 type faults struct {
-	frozen, noQuota, locked bool
-	stockOut                map[string]bool   // by zone
-	power                   map[string]string // by node
+	frozen, noQuota, locked, unfound bool
+	stockOut                         map[string]bool   // by zone
+	power                            map[string]string // by node
 }
 
 func newFaults() faults {
@@ -34,3 +34,6 @@ func (s *Server) Freeze() (thaw func()) { return s.toggle(func(on bool) { s.faul
 
 // SetPower gives a VM a power state that the lab's machines never have, such as deallocating.
 func (s *Server) SetPower(node, power string) { s.locked(func() { s.faults.power[node] = power }) }
+
+// MislayVMs answers a read of any one VM with a 404, while its scale set still lists it.
+func (s *Server) MislayVMs() (find func()) { return s.toggle(func(on bool) { s.faults.unfound = on }) }

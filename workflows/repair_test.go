@@ -1,0 +1,86 @@
+package workflows
+
+import (
+	"encoding/json"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+func (g *groupRun) askForRebuild(node string) {
+	g.control.Rebuilds.Asked = append(g.control.Rebuilds.Asked, plan.Rebuild{Rebuild: upgrade.Rebuild{Node: node}})
+}
+
+func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
+	const inspected, wiped, replaced = "InspectRebuild", "DeleteClaims", "GiveUpMachine"
+	rebuild := plan.Wave{Nodes: []plan.NodeDecision{{
+		Down: true, Action: plan.MachineReplace, Members: []plan.Member{{Pod: "broker-0", Node: "a", Fate: upgrade.FateRebuild}},
+		Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepUpgradeMachine}},
+	}}}
+	for name, c := range map[string]struct {
+		inHand, abortedBefore, abortedMeanwhile bool
+		reaches, spares                         string
+	}{
+		"nothing is in the way":           {reaches: replaced},
+		"its node has a workflow":         {inHand: true, spares: inspected},
+		"an abort comes during the check": {abortedMeanwhile: true, reaches: inspected, spares: wiped},
+		"it is asked for in an abort":     {abortedBefore: true, reaches: wiped, spares: replaced},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var aborted atomic.Bool
+			aborted.Store(c.abortedBefore)
+			inspect := func(json.RawMessage) any {
+				aborted.CompareAndSwap(false, c.abortedMeanwhile)
+				return rebuild
+			}
+			calls := callsOf(t, answers{inspected: {inspect}}, func(ctx workflow.Context, own *task) error {
+				g, _ := waveOf(ctx, own, upgrade.FateMove)
+				end := g.heedRebuilds(ctx, aborted.Load)
+				if c.inHand {
+					g.hold("a")
+				}
+				g.askForRebuild("a")
+				settle(ctx)
+				return end()
+			})
+			assert.Contains(t, calls, c.reaches)
+			if c.spares != "" {
+				assert.NotContains(t, calls, c.spares)
+			}
+		})
+	}
+}
+
+func TestAWaveIsDroppedIfARebuildOfOneOfItsNodesIsAskedFor(t *testing.T) {
+	for node, want := range map[string]error{"a": skipped("a rebuild was asked for"), "another": nil} {
+		callsOf(t, nil, func(ctx workflow.Context, own *task) error {
+			g := &groupRun{task: own, preparing: []string{"a"}}
+			assert.Equal(t, want, g.unlessRepaired(ctx, func(workflow.Context) error {
+				g.askForRebuild(node)
+				return nil
+			}))
+			return nil
+		})
+	}
+}
+
+func TestARetiringBrokerIsScaledBackBeforeItIsRebuilt(t *testing.T) {
+	assert.Equal(t, "ScaleBack Seize", callsOf(t, nil, func(ctx workflow.Context, own *task) error {
+		n := nodeWith(own, upgrade.FateRetire)
+		n.wipeBegun = true
+		return n.turnToRebuild(ctx, plan.Wave{Nodes: []plan.NodeDecision{{}}})
+	}))
+}
+
+func TestARebuiltBrokerThatKeepsItsIDIsNotDecommissioned(t *testing.T) {
+	for successor, want := range map[int32]string{0: "", 4: "Supersede AwaitEmpty"} {
+		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, own *task) error {
+			return nodeWith(own, upgrade.FateRebuild).supersede(ctx, own.runner, plan.Member{ID: 0}, successor)
+		}))
+	}
+}
