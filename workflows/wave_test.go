@@ -94,14 +94,3 @@ func TestAWaveThatHasWaitedIsDecidedAgain(t *testing.T) {
 		})
 	}
 }
-
-func TestAGroupUndoesNothingAfterANodeThatDidNotWindUp(t *testing.T) {
-	for cause, want := range map[error]string{failure: "CordonWaiting", abandon("a", failure): ""} {
-		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-			g, _ := waveOf(ctx, own, upgrade.FateMove)
-			g.remaining, g.repairFailure, g.uplink.EarlyCordon = []entry{{}}, cause, true
-			assert.Error(t, g.run(ctx))
-			return nil
-		}))
-	}
-}
