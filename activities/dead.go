@@ -103,7 +103,7 @@ func (s session) judgeDead(ctx context.Context, call Call, member plan.Member) (
 		}
 	}
 	state, err := s.Observe(ctx)
-	if broker, _ := state.Broker(member.ID); err == nil && broker.Alive && !member.NoBroker && !member.Unjoined {
+	if broker, _ := state.Broker(member.ID); err == nil && broker.Alive && member.HasID() {
 		return notYet(s.a.blockedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonNodeDown, Subject: member.Node, Message: fmt.Sprintf("the cluster still hears from broker %d, so the machine is not dead", member.ID),
 			Fix: "Bring its kubelet back, or power the machine off.",

@@ -166,7 +166,7 @@ func (a *Activities) Recall(ctx context.Context, call Call, in Retreat) (Outcome
 				return finding[bool]{done: true, value: true}, err
 			}
 		}
-		if in.Member.NoBroker || in.Member.Unjoined {
+		if !in.Member.HasID() {
 			return done(false)
 		}
 		removed, err := s.Recall(ctx, in.Member.ID, s.lock)

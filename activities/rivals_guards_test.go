@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 
@@ -20,9 +19,7 @@ import (
 // pauseOperator pauses a Redpanda resource, which keeps the given finalizers.
 func pauseOperator(s *scene, finalizers ...string) {
 	pause := plan.Pause{Cluster: s.cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker"}
-	resource := &unstructured.Unstructured{Object: map[string]any{
-		"apiVersion": pause.APIVersion, "kind": "Redpanda", "metadata": map[string]any{"namespace": streaming, "name": pause.Name},
-	}}
+	resource := redpandaResource(pause)
 	resource.SetFinalizers(finalizers)
 	s.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
 	require.NoError(s.t, s.Kube.PauseOperator(s.ctx, s.call.Owner, s.cluster, []plan.Pause{pause}))

@@ -43,6 +43,12 @@ func asShielder[In, Out any](t *testing.T, step func(context.Context, Call, In) 
 	return outcome
 }
 
+func redpandaResource(pause plan.Pause) *unstructured.Unstructured {
+	return &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": pause.APIVersion, "kind": "Redpanda", "metadata": map[string]any{"namespace": pause.Cluster.Namespace, "name": pause.Name},
+	}}
+}
+
 func isShielded(t *testing.T, a *Activities) bool {
 	node, err := a.Kube.Node(t.Context(), "old-0")
 	require.NoError(t, err)
@@ -81,7 +87,7 @@ func TestTheReleaseLeavesAnOperatorPausedThatWouldTakeASurgeBrokerAway(t *testin
 	pause := plan.Pause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
 	for replicas, managed := range map[int32]string{3: "true", 4: "false"} {
 		a := amongRivals(t, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker"}, Spec: appsv1.StatefulSetSpec{Replicas: &replicas}})
-		resource := &unstructured.Unstructured{Object: map[string]any{"apiVersion": pause.APIVersion, "kind": "Redpanda", "metadata": map[string]any{"namespace": "streaming", "name": "broker"}}}
+		resource := redpandaResource(pause)
 		resource.SetAnnotations(map[string]string{plan.Managed: "true"})
 		a.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
 

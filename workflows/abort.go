@@ -138,7 +138,7 @@ func (n *nodeRun) leaveMembers(ctx workflow.Context) error {
 		err := n.awaitMembers(ctx, []plan.Member{member}, true)
 		if errors.Is(err, errStopped) {
 			n.note(ctx, fmt.Sprintf("%s has not come back. Once it has, `decant ghosts` shows whether it has left an old id behind.", member))
-			if err = nil; !member.Moves() && !member.NoBroker && !member.Unjoined {
+			if err = nil; !member.Moves() && member.HasID() {
 				err = ignoreStopped(n.stepUp(ctx, member))
 			}
 		}

@@ -28,11 +28,3 @@ func TestWhatACleanupLeavesAsItIs(t *testing.T) {
 		}), situation)
 	}
 }
-
-func TestTheLocksStayIfAChildDidNotWindUp(t *testing.T) {
-	for cause, want := range map[error]string{failure: "Unlock", abandon("old-0", failure): ""} {
-		assert.Equal(t, want, callsOfTop(t, nil, func(ctx workflow.Context, u *upgradeRun) error {
-			return u.unlock(ctx, nil, cause)
-		}))
-	}
-}

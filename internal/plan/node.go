@@ -194,7 +194,7 @@ func (s Snapshot) fateOf(request upgrade.Request, member Member) upgrade.Fate {
 
 func describe(planned *upgrade.BrokerPlan, member Member, cluster Cluster) {
 	planned.Fate, planned.KeepsDisk = member.Fate, member.Fate == upgrade.FateKeep
-	if !member.NoBroker && !member.Unjoined {
+	if member.HasID() {
 		broker, _ := cluster.Broker(member.ID)
 		planned.ID, planned.Rack = &member.ID, broker.Rack
 	}

@@ -69,6 +69,9 @@ type Member struct {
 
 func (m Member) String() string { return m.Cluster.Namespace + "/" + m.Pod }
 
+// HasID reports whether it is a broker that its cluster lists, so that ID means something.
+func (m Member) HasID() bool { return !m.NoBroker && !m.Unjoined }
+
 // Moves reports whether its replicas are moved off it.
 func (m Member) Moves() bool { return m.Fate == upgrade.FateMove || m.ScalesAway() }
 
@@ -87,7 +90,7 @@ func (m Member) Votes() bool { return m.Voter != nil || m.NoBroker }
 func (m Member) AsMate() Mate {
 	return Mate{
 		Cluster: m.Cluster.String(), Node: m.Node, Pod: m.Pod, ID: m.ID,
-		NoBroker: m.NoBroker || m.Unjoined, Keeps: m.Fate == upgrade.FateKeep, Votes: m.Votes(),
+		NoBroker: !m.HasID(), Keeps: m.Fate == upgrade.FateKeep, Votes: m.Votes(),
 	}
 }
 

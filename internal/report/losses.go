@@ -120,7 +120,7 @@ func diskKey(member plan.Member) string {
 func (l *lossLog) disk(member plan.Member) *Loss {
 	emptyDir := len(member.Claims) == 0 && member.Storage == plan.StorageEmptyDir
 	disk := Loss{Subject: member.String(), Node: member.Node, Claims: member.Claims, EmptyDir: emptyDir}
-	if !member.NoBroker && !member.Unjoined {
+	if member.HasID() {
 		disk.BrokerID = &member.ID
 	}
 	return l.disks.entry(diskKey(member), disk)

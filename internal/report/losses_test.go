@@ -140,6 +140,7 @@ func TestTheFateOfADisk(t *testing.T) {
 
 func TestADiskBearsTheIDThatItsProofNames(t *testing.T) {
 	proven := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty"}}
+	report := saved(t, "abort-after").report()
 	for shown, member := range map[string]plan.Member{
 		"broker-4, id 3, on":   {Pod: "broker-4", ID: 3},
 		"broker-1, id 0, on":   {Pod: "broker-1", ID: 0},
@@ -147,7 +148,6 @@ func TestADiskBearsTheIDThatItsProofNames(t *testing.T) {
 		"unlisted-broker-0 on": {Pod: "unlisted-broker-0", Unjoined: true},
 	} {
 		member.Node, member.Claims = "old-0", []plan.Claim{{Name: "data", UID: "1"}}
-		report := saved(t, "abort-after").report()
 		report.Disks, _, _ = lossesOf(&board{}, []*call{step(t, "DeleteClaims", member, proven)}, nil)
 		assert.Contains(t, report.Text(), shown)
 		assert.Contains(t, strings.ReplaceAll(pageOf(t, report), "</b>", ""), shown)
