@@ -127,6 +127,12 @@ func TestADeadBrokerIsNotTakenForAnotherThatIsDown(t *testing.T) {
 	decision := w.decideNode("old-3")
 	assert.Empty(t, decision.Members)
 	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
+
+	w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == "broker-2" })
+	w.found.Pods = slices.DeleteFunc(w.found.Pods, func(name string) bool { return name == "broker-2" })
+	decision = w.decideNode("old-3")
+	assert.Empty(t, decision.Members, "nor for one whose pod is being made anew")
+	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
 }
 
 func TestOnlyAMateThatWasStoppedIsExcused(t *testing.T) {

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -141,6 +142,25 @@ func (o Objects) nextLike(set *Set, pod *corev1.Pod) *corev1.Pod {
 		next.Spec.Tolerations = o.tolerationsIn(set.pool)
 	}
 	return next
+}
+
+// absentPods names the pods that the set wants and has disks for, and that have been deleted and not yet made anew.
+func (o Objects) absentPods(set *Set) []string {
+	var names []string
+	switch {
+	case set == nil:
+	case set.pool != nil:
+		for _, id := range set.pool.Status.NodeIDs {
+			names = append(names, set.pool.PodName(id))
+		}
+	default:
+		for position := range int32(set.wantedPods()) {
+			names = append(names, PodName(set.statefulSet, position))
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool {
+		return o.Pod(set.namespace, name) != nil || len(o.claimsMadeFor(set, name)) == 0
+	})
 }
 
 // wantedPods is zero if it is not known.
