@@ -31,7 +31,9 @@ type Activities struct {
 	// PollInterval is the time between two looks at something that has been awaited for a while.
 	PollInterval time.Duration
 	// StallAfter is how long a wait may stand still before it counts as blocked.
-	StallAfter     time.Duration
+	StallAfter time.Duration
+	// LateWriteLimit is how long a write that got no answer may still take effect.
+	LateWriteLimit time.Duration
 	MinFreePercent int
 	ClassKinds     map[string]plan.VolumeKind
 	Pace           plan.Pace
@@ -64,6 +66,8 @@ type Outcome[T any] struct {
 	Done  bool         `json:"done"`
 	Value T            `json:"value,omitzero"`
 	Wait  upgrade.Wait `json:"wait,omitzero"`
+	// DoubtedAt is when a write was last left without an answer. A cancelled activity has its Outcome in the error's details.
+	DoubtedAt time.Time `json:"doubtedAt,omitzero"`
 }
 
 // Nothing is the value of an activity that has none.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/decant/decant/internal/doubt"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
@@ -35,7 +36,10 @@ func (a *Activities) Restrain(ctx context.Context, call Call, in Restraint) (Out
 				machines = append(machines, plan.MachineOf(node))
 			}
 		}
-		return providerError(in.Provider, restrainer.Restrain(ctx, call.Owner.Run, machines))
+		if err = restrainer.Restrain(ctx, call.Owner.Run, machines); err != nil && !provider.Refused(err) {
+			doubt.Raise(ctx)
+		}
+		return providerError(in.Provider, err)
 	})
 }
 

@@ -42,6 +42,15 @@ func until[T any](ctx context.Context, a *Activities, call Call, once look[T]) (
 
 // untilWoken is until, with a channel that cuts the pause between looks short.
 func untilWoken[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once look[T]) (Outcome[T], error) {
+	ctx, doubts := a.watchWrites(ctx)
+	outcome, err := repeat(ctx, a, call, wake, once)
+	if outcome.DoubtedAt = doubts.Last(); errors.Is(err, context.Canceled) {
+		err = temporal.NewCanceledError(outcome)
+	}
+	return outcome, err
+}
+
+func repeat[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once look[T]) (Outcome[T], error) {
 	started := a.Clock.Now()
 	watch := &vigil{wait: lastWait(ctx, call)}
 	working, stop := watch.keep(ctx)

@@ -30,6 +30,7 @@ type Config struct {
 	Reach              kube.Reach                 `json:"reach"`
 	PollInterval       upgrade.Duration           `json:"pollInterval"`
 	StallAfter         upgrade.Duration           `json:"stallAfter"`
+	LateWriteLimit     upgrade.Duration           `json:"lateWriteLimit"`
 	MinFreeDiskPercent int                        `json:"minFreeDiskPercent"`
 	StorageClasses     map[string]plan.VolumeKind `json:"storageClasses"`
 	Clusters           []quorum.Settings          `json:"clusters"`
@@ -52,7 +53,7 @@ type GateConfig struct {
 func DefaultConfig() Config {
 	return Config{
 		Reach: kube.ReachAuto, PollInterval: upgrade.Duration(2 * time.Second),
-		StallAfter: upgrade.Duration(5 * time.Minute), MinFreeDiskPercent: 10,
+		StallAfter: upgrade.Duration(5 * time.Minute), LateWriteLimit: upgrade.Duration(2 * time.Minute), MinFreeDiskPercent: 10,
 		Estimates: plan.Pace{CopyRate: 100 << 20, MachineTime: upgrade.Duration(5 * time.Minute)},
 	}
 }

@@ -50,7 +50,7 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	}
 	wired := &activities.Activities{
 		Kube: kubernetes, Clock: clock.RealClock{},
-		PollInterval: time.Duration(config.PollInterval), StallAfter: time.Duration(config.StallAfter),
+		PollInterval: time.Duration(config.PollInterval), StallAfter: time.Duration(config.StallAfter), LateWriteLimit: time.Duration(config.LateWriteLimit),
 		MinFreePercent: config.MinFreeDiskPercent, ClassKinds: config.StorageClasses, Pace: config.Estimates,
 		ProviderNeeds: config.providerNeeds(), DrainLimit: time.Duration(config.Guard.DrainLimit),
 	}

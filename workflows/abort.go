@@ -81,7 +81,7 @@ func (n *nodeRun) recall(ctx workflow.Context) error {
 	}
 	for _, member := range n.standing(n.doomed()) {
 		n.begin(ctx, upgrade.StepRecall)
-		tooLate, err := do(ctx, n.runner, "call off the move of "+member.Pod, acts.Recall, activities.Retreat{Member: member, MayBeDeleting: n.wipeBegun})
+		tooLate, err := do(ctx, n.outwaiting(), "call off the move of "+member.Pod, acts.Recall, activities.Retreat{Member: member, MayBeDeleting: n.wipeBegun})
 		if err != nil {
 			return err
 		}

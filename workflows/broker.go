@@ -14,12 +14,12 @@ import (
 // The steps by which any broker is emptied and removed, whether it is on an old node or was a surge.
 
 func startEvacuation(ctx workflow.Context, r *runner, in activities.Evacuation) error {
-	return act(ctx, r, fmt.Sprintf("decommission broker %d (%s)", in.Member.ID, in.Member.Pod), acts.Decommission, in)
+	return act(ctx, r.outwaiting(), fmt.Sprintf("decommission broker %d (%s)", in.Member.ID, in.Member.Pod), acts.Decommission, in)
 }
 
 // awaitEvacuation also restores the broker's throttle, which can be done only while it runs.
 func awaitEvacuation(ctx workflow.Context, r *runner, in activities.Evacuation) error {
-	if err := act(ctx, r, fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), acts.AwaitEmpty, in); err != nil || in.Throttle == 0 {
+	if err := act(ctx, r.outwaiting(), fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), acts.AwaitEmpty, in); err != nil || in.Throttle == 0 {
 		return err
 	}
 	if len(in.Route.Leaving) > 1 {
@@ -29,7 +29,7 @@ func awaitEvacuation(ctx workflow.Context, r *runner, in activities.Evacuation) 
 }
 
 func unthrottle(ctx workflow.Context, r *runner, cluster plan.ClusterRef, only ...int32) error {
-	return act(ctx, r, "restore the throttles", acts.Unthrottle, activities.Departing{Cluster: cluster, Brokers: only})
+	return act(ctx, r.outwaiting(), "restore the throttles", acts.Unthrottle, activities.Departing{Cluster: cluster, Brokers: only})
 }
 
 func scaleAway(ctx workflow.Context, r *runner, member plan.Member) (activities.Verdict, error) {
@@ -41,7 +41,7 @@ func scaleBack(ctx workflow.Context, r *runner, member plan.Member) error {
 }
 
 func forget(ctx workflow.Context, r *runner, member plan.Member) error {
-	return act(ctx, r, "forget the old broker of "+member.Pod, acts.Forget, member)
+	return act(ctx, r.outwaiting(), "forget the old broker of "+member.Pod, acts.Forget, member)
 }
 
 // deleteClaims follows the stopping of a member. It reports false if a proof failed.

@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,6 +44,7 @@ type runner struct {
 
 	gate     *activities.Gate
 	stopWhen func(last upgrade.Wait) bool
+	outwaits bool
 }
 
 // behind holds the activities back during a pause, and while the gate is closed.
@@ -70,6 +72,12 @@ func (r *runner) paused() bool { return r.gate != nil && r.control.Paused }
 // do runs an activity to its end, however long that takes, and passes on its news meanwhile.
 // It returns only once the activity has stopped, so that undoing never races with doing.
 func do[In, Out any](ctx workflow.Context, r *runner, summary string, activity func(context.Context, activities.Call, In) (activities.Outcome[Out], error), input In) (Out, error) {
+	var doubtedAt time.Time
+	value, err := repeat(ctx, r, summary, activity, input, &doubtedAt)
+	return value, gravest(err, r.outwait(ctx, doubtedAt))
+}
+
+func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity func(context.Context, activities.Call, In) (activities.Outcome[Out], error), input In, doubtedAt *time.Time) (Out, error) {
 	var none Out
 	call := activities.Call{Owner: r.owner, Tend: r.tend, Mates: r.mates}
 	for ctx.Err() == nil {
@@ -77,10 +85,15 @@ func do[In, Out any](ctx workflow.Context, r *runner, summary string, activity f
 			return none, errStopped
 		}
 		var outcome activities.Outcome[Out]
-		answered, err := r.attempt(ctx, summary, activity, call, input, &outcome)
-		if err != nil {
+		calledOff, err := r.attempt(ctx, summary, activity, call, input, &outcome)
+		answered := err == nil
+		if !answered && !calledOff {
 			return none, err
 		}
+		if !answered {
+			outcome.DoubtedAt = doubtAfterCallOff(ctx, err)
+		}
+		*doubtedAt = cmp.Or(outcome.DoubtedAt, *doubtedAt)
 		if answered && (call.Round > 0 || !outcome.Done) {
 			r.onWait(ctx, outcome.Wait)
 		}
@@ -95,7 +108,7 @@ func do[In, Out any](ctx workflow.Context, r *runner, summary string, activity f
 }
 
 // attempt schedules an activity once. It calls it off if what it was told of a pause or of rebuilds no longer holds, or the runner is to stop.
-func (r *runner) attempt(ctx workflow.Context, summary string, activity any, call activities.Call, input, outcome any) (answered bool, err error) {
+func (r *runner) attempt(ctx workflow.Context, summary string, activity any, call activities.Call, input, outcome any) (calledOff bool, err error) {
 	r.calls++
 	running, cancel := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
 		ActivityID:          fmt.Sprintf("%s#%d", r.name, r.calls),
@@ -121,10 +134,8 @@ func (r *runner) attempt(ctx workflow.Context, summary string, activity any, cal
 	if workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.stopped(call.Seen) }) == nil && !future.IsReady() {
 		cancel()
 	}
-	if err = future.Get(ctx, outcome); running.Err() != nil {
-		return err == nil, nil
-	}
-	return err == nil, err
+	err = future.Get(ctx, outcome)
+	return running.Err() != nil, err
 }
 
 // act is do for an activity that has no value.

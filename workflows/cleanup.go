@@ -89,7 +89,7 @@ func (g *groupRun) letAllBack(ctx workflow.Context, remains kube.Remains) error 
 func (g *groupRun) rescind(ctx workflow.Context, remains kube.Remains) error {
 	for _, machine := range remains.InWork {
 		for _, cluster := range remains.Locks {
-			outcasts, err := do(ctx, g.runner, "call off what was begun on "+machine.Node, acts.Rescind, activities.Interrupted{Cluster: cluster, Nodes: []string{machine.Node}})
+			outcasts, err := do(ctx, g.outwaiting(), "call off what was begun on "+machine.Node, acts.Rescind, activities.Interrupted{Cluster: cluster, Nodes: []string{machine.Node}})
 			n := &nodeRun{task: g.task, decision: plan.NodeDecision{Machine: machine}}
 			for err == nil && len(n.standing(outcasts)) > 0 {
 				g.begin(ctx, upgrade.StepDeleteClaims)

@@ -123,7 +123,7 @@ func (n *nodeRun) stopKept(ctx workflow.Context) error {
 	r, stop := n.gated(), n.stopOf(n.kept())
 	n.stopBegun = true
 	for stopped := false; !stopped; r = n.runner {
-		verdict, err := do(ctx, r, "move leadership off and stop "+podsOf(stop.Members), acts.StopMembers, stop)
+		verdict, err := do(ctx, r.outwaiting(), "move leadership off and stop "+podsOf(stop.Members), acts.StopMembers, stop)
 		if err != nil {
 			return err
 		}
@@ -183,7 +183,7 @@ func (n *nodeRun) awaitReturn(ctx workflow.Context, r *runner, member plan.Membe
 }
 
 func (n *nodeRun) stepUp(ctx workflow.Context, member plan.Member) error {
-	return act(ctx, n.runner, "give leadership back to "+member.Pod, acts.StepUp, member)
+	return act(ctx, n.outwaiting(), "give leadership back to "+member.Pod, acts.StepUp, member)
 }
 
 // bequeath records, for the hand-back, who has an emptied broker's replicas and who has its place.

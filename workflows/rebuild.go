@@ -120,7 +120,7 @@ func (n *nodeRun) supersede(ctx workflow.Context, r *runner, member plan.Member,
 		return nil
 	}
 	in := activities.Evacuation{Member: member, Route: plan.Route{Leaving: []int32{member.ID}, Heirs: map[int32]int32{member.ID: successor}}, Final: true}
-	if err := act(ctx, r, fmt.Sprintf("decommission broker %d, whose place broker %d has taken", member.ID, successor), acts.Supersede, in); err != nil {
+	if err := act(ctx, r.outwaiting(), fmt.Sprintf("decommission broker %d, whose place broker %d has taken", member.ID, successor), acts.Supersede, in); err != nil {
 		return err
 	}
 	return awaitEvacuation(ctx, r, in)

@@ -77,7 +77,7 @@ func (g *groupRun) handBack(ctx workflow.Context, cluster plan.ClusterRef) error
 			homecoming.Bequests = append(homecoming.Bequests, bequest.Bequest)
 		}
 	}
-	stranded, err := do(ctx, g.runner, "hand replicas and leaders back", acts.HandBack, homecoming)
+	stranded, err := do(ctx, g.outwaiting(), "hand replicas and leaders back", acts.HandBack, homecoming)
 	if err != nil {
 		return err
 	}

@@ -114,7 +114,7 @@ func (u *upgradeRun) planAndUpgrade(ctx workflow.Context) (err error) {
 	}
 	u.lay(ctx, u.decision.Plan)
 	u.announce(ctx, "taking the locks")
-	if err = act(ctx, u.runner, "lock the nodes and clusters", acts.Lock, holdings); err == nil {
+	if err = act(ctx, u.runner.outwaiting(), "lock the nodes and clusters", acts.Lock, holdings); err == nil {
 		err = u.restrained(ctx, holdings.Nodes, u.upgradePool)
 	}
 	return u.unlock(ctx, holdings.Clusters, err)
@@ -131,7 +131,7 @@ func (u *upgradeRun) restrained(ctx workflow.Context, nodes []string, work func(
 	var err error
 	var ended bool
 	workflow.Go(restraining, func(ctx workflow.Context) {
-		err = act(ctx, u.runner, "restrain provider "+name, acts.Restrain, activities.Restraint{Provider: name, Nodes: nodes})
+		err = act(ctx, u.runner.outwaiting(), "restrain provider "+name, acts.Restrain, activities.Restraint{Provider: name, Nodes: nodes})
 		ended = true
 	})
 	// A machine that is going anyway is emptied even while this is blocked. A provider itself refuses whatever is unsafe without it.

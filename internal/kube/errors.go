@@ -2,6 +2,7 @@ package kube
 
 import (
 	"errors"
+	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -35,6 +36,12 @@ func ignoreGone(err error) error {
 		return nil
 	}
 	return ignoreNotFound(err)
+}
+
+// unanswered is true of an error that leaves open whether the write took effect.
+func unanswered(err error) bool {
+	answer, answered := errors.AsType[*apierrors.StatusError](err)
+	return err != nil && (!answered || answer.Status().Code >= http.StatusInternalServerError)
 }
 
 func orNil[T any](object *T, err error) (*T, error) {

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/doubt"
 	"github.com/decant/decant/internal/plan"
 )
 
@@ -85,7 +86,9 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster plan.Clus
 		Annotations: map[string]string{markCluster: cluster.String(), markSystem: cluster.System, markClusterID: cluster.ID},
 	}}
 	owner.stamp(&object.ObjectMeta)
-	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
+	if _, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{}); unanswered(err) {
+		doubt.Raise(ctx)
+	}
 	return err
 }
 

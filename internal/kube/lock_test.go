@@ -3,6 +3,7 @@ package kube_test
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/doubt"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 )
@@ -80,4 +82,17 @@ func TestLedgerOutlivesTheAttemptThatSavedIt(t *testing.T) {
 
 	failWith(api, "update", conflict)
 	assert.ErrorIs(t, lock.Save(t.Context(), entries), conflict)
+}
+
+func TestALockIsInDoubtUnlessItsCreationWasAnswered(t *testing.T) {
+	for cause, doubted := range map[error]bool{
+		nil: false, apierrors.NewForbidden(corev1.Resource("configmaps"), "lock", errors.New("no")): false,
+		errors.New("i/o timeout"): true, apierrors.NewTimeoutError("etcd is slow", 0): true,
+	} {
+		client, api := newClient()
+		api.PrependReactor("create", "configmaps", func(clienttesting.Action) (bool, runtime.Object, error) { return cause != nil, nil, cause })
+		ctx, record := doubt.Watch(t.Context(), time.Now)
+		require.ErrorIs(t, client.LockCluster(ctx, us, cluster), cause)
+		assert.Equal(t, doubted, !record.Last().IsZero(), cause)
+	}
 }

@@ -79,6 +79,7 @@ func (a *arena) configureWorker() error {
 		return err
 	}
 	delete(config, "stallAfter")
+	delete(config, "lateWriteLimit")
 	delete(config, "pollInterval")
 	if a.poll > 0 {
 		config["pollInterval"] = a.poll.String()

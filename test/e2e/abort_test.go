@@ -80,6 +80,34 @@ func TestAbortJustAfterThePointOfNoReturn(t *testing.T) {
 	assert.Equal(t, bootID, r.node("old-0").Status.NodeInfo.BootID, "an abort upgrades no machine")
 }
 
+func TestAbortOutwaitsADecommissionThatIsOnItsWay(t *testing.T) {
+	r := newRedpandaRig(t, lab.Options{Brokers: 4})
+	r.Redpanda.PauseMoves()
+	late := make(chan func() int, 1)
+	mend := r.Redpanda.Intercept(func(_ string, w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if request.Method != http.MethodPut || !strings.HasSuffix(request.URL.Path, "/decommission") {
+			next.ServeHTTP(w, request)
+			return
+		}
+		select {
+		case late <- r.delay(w, request, next):
+		default:
+		}
+	})
+	patient := r.impatient().configured("lateWriteLimit: 1h").worker()
+	r.start("--nodes", "old-0")
+	r.awaitBlocker(upgrade.ReasonUnreachable, "504")
+	r.decant(0, "abort", id)
+	r.awaitWaiting("old-0", "a write that got no answer")
+
+	mend()
+	require.Equal(t, http.StatusOK, (<-late)())
+	patient.stop(syscall.SIGTERM)
+	r.worker() // whose limit has passed
+	assert.Equal(t, upgrade.AbortRolledBack, r.finish(upgrade.PhaseAborted).Abort)
+	assert.False(t, r.Redpanda.Members()[0].Draining)
+}
+
 func TestAbortWhileTheSurgeBrokerCannotStart(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{SpareNodes: 1}).impatient()
 	r.HoldPod("broker-3")

@@ -10,6 +10,7 @@ import (
 
 const decantConfig = `pollInterval: 300ms
 stallAfter: 60s
+lateWriteLimit: 0s      # no write is late on loopback
 minFreeDiskPercent: 1   # every volume shares the host's file system
 providers:
   lab:        {webhook: {url: %[1]s, action: replace, tokenFile: %[2]q}}

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/decant/decant/test/sim/check"
@@ -31,8 +32,8 @@ var (
 	writeFaults = []Fault{FaultError, FaultTimeout, FaultLostReply, FaultLateWrite, FaultCrashBefore, FaultCrashAfter, FaultZombie}
 
 	errRefused = errors.New("connection refused")
-	errReset   = errors.New("connection reset by peer")
-	errTimeout = errors.New("i/o timeout")
+	errReset   = fmt.Errorf("%w: connection reset by peer", wire.ErrUnanswered)
+	errTimeout = fmt.Errorf("%w: i/o timeout", wire.ErrUnanswered)
 )
 
 const (
@@ -180,7 +181,7 @@ func (r *run) reply(t *trip, err error) {
 // write carries a write out, and has it judged.
 func (r *run) write(t *trip) error {
 	effect := check.Effect{Before: r.truth(), BegunAt: t.attempt.ScheduledAt, DecidedAt: t.look.began, At: time.Now(), Informed: t.look.informed}
-	if effect.Stray = (t.To != wire.Kubernetes || t.Verb == "create") && t.attempt.Outlived(); effect.Stray {
+	if effect.Stray = r.Hasty && (t.To != wire.Kubernetes || t.Verb == "create") && t.attempt.Outlived(); effect.Stray {
 		effect.Before.Marks = r.marks()
 	}
 	r.effect = &effect

@@ -173,9 +173,14 @@ func (r *run) startWorker() {
 		panic(err)
 	}
 	r.clients = append(r.clients, client)
+	lateWriteLimit := 2 * time.Minute
+	if r.Hasty {
+		lateWriteLimit = 0
+	}
 	r.server.StartWorker(&activities.Activities{
 		Kube: client, Catalog: catalog, Providers: map[string]provider.Provider{r.Request.Provider: r.cloud.Provider(r.carry)}, Clock: clock.RealClock{},
-		PollInterval: r.PollInterval, StallAfter: 5 * time.Minute, MinFreePercent: 10, Pace: plan.Pace{CopyRate: 100 << 20, MachineTime: upgrade.Duration(time.Minute)},
+		PollInterval: r.PollInterval, StallAfter: 5 * time.Minute, LateWriteLimit: lateWriteLimit,
+		MinFreePercent: 10, Pace: plan.Pace{CopyRate: 100 << 20, MachineTime: upgrade.Duration(time.Minute)},
 	})
 }
 
@@ -236,7 +241,7 @@ func (r *run) onResult(attempt *temporal.Attempt, result json.RawMessage, err er
 }
 
 func (r *run) onOrder(order cloud.Order) {
-	if r.effect.AddsMachine = order.Verb == cloud.Add; !r.effect.AddsMachine {
+	if order.Verb != cloud.Add {
 		r.effect.Machine, r.effect.Wipes, r.orderedAt[order.Node] = order.Node, order.Verb == cloud.Remove, r.effect.DecidedAt
 	}
 }

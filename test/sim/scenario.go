@@ -32,6 +32,8 @@ type Scenario struct {
 	Incidents []Incident
 	// PollInterval is the worker's. The default is 20 seconds.
 	PollInterval time.Duration
+	// Hasty has the worker outwait no write, which is as if each came later than its lateWriteLimit.
+	Hasty bool
 	// Slowness stretches the world's steps and people's patience, for a run of days.
 	Slowness int
 }
@@ -62,7 +64,7 @@ type Outcome struct {
 	// Status is the last one, whether or not the upgrade ended.
 	Status     upgrade.Status
 	Violations []check.Violation
-	// Strays are what was left by writes that nothing could have stopped. See check.Effect.
+	// Strays are what late writes left behind in a hasty run. See check.Effect.
 	Strays []string
 	// Writes are those of Decant's that were accepted, in order, such as "delete claim streaming/datadir-broker-0".
 	Writes []string

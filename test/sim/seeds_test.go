@@ -75,8 +75,11 @@ func (c *tally) add(scenario Scenario, outcome Outcome) {
 	if len(outcome.Violations) > 0 {
 		c.counts["runs with a violation or a hang"]++
 	}
+	if scenario.Hasty {
+		c.counts["hasty runs"]++
+	}
 	if len(outcome.Strays) > 0 {
-		c.counts["runs in which a stray write left something"]++
+		c.counts["hasty runs in which a stray write left something"]++
 	}
 	for _, reason := range outcome.Blocked {
 		c.counts["blocked: "+string(reason)]++

@@ -68,14 +68,14 @@ func (c *cluster) alterBroker(ctx context.Context, id int32, changes []kadm.Alte
 	if len(changes) == 0 {
 		return nil
 	}
-	return firstRefusal(kadm.NewClient(c.client).AlterBrokerConfigs(ctx, changes, id))
+	return doubtIfCutShort(ctx, firstRefusal(kadm.NewClient(c.client).AlterBrokerConfigs(ctx, changes, id)))
 }
 
 func (c *cluster) alterTopic(ctx context.Context, topic string, changes []kadm.AlterConfig) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	return firstRefusal(kadm.NewClient(c.client).AlterTopicConfigs(ctx, changes, topic))
+	return doubtIfCutShort(ctx, firstRefusal(kadm.NewClient(c.client).AlterTopicConfigs(ctx, changes, topic)))
 }
 
 func firstRefusal(answers kadm.AlterConfigsResponses, err error) error {

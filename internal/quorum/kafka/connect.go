@@ -99,7 +99,7 @@ func (System) Connect(ctx context.Context, site quorum.Site) (quorum.Cluster, er
 	if c.entrance, err = findEntrance(ctx, site, &pods[0]); err != nil {
 		return nil, err
 	}
-	c.options = []kgo.Opt{kgo.ClientID("decant"), kgo.Dialer(c.dial), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracing{ctx})}
+	c.options = []kgo.Opt{kgo.ClientID("decant"), kgo.Dialer(c.dial), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracing{ctx}, doubting{ctx})}
 	if c.login != nil {
 		auth := scram.Auth{User: c.login.User, Pass: c.login.Password}
 		mechanism := auth.AsSha512Mechanism()

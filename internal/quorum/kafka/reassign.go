@@ -229,12 +229,12 @@ func (c *cluster) reassign(ctx context.Context, moves []plan.Move) ([]string, er
 		err = failure(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reassigning partitions: %w", err)
+		return nil, fmt.Errorf("reassigning partitions: %w", doubtIfCutShort(ctx, err))
 	}
 	var refusals []string
 	for _, topic := range answer.Topics {
 		for _, partition := range topic.Partitions {
-			err := failure(partition.ErrorCode, partition.ErrorMessage)
+			err := doubtIfCutShort(ctx, failure(partition.ErrorCode, partition.ErrorMessage))
 			overtaken := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
 			if err != nil && !overtaken && len(refusals) < 3 {
 				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))

@@ -16,6 +16,10 @@ import (
 // readPrefixes begin the names of the requests that change nothing.
 var readPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
 
+func writes(key int16) bool {
+	return !slices.ContainsFunc(readPrefixes, func(prefix string) bool { return strings.HasPrefix(kmsg.NameForKey(key), prefix) })
+}
+
 // tracing gives a span to each request, the client's own too. A hook is told of no context,
 // so it keeps that of Connect, which leads to whichever look of the activity is under way.
 type tracing struct{ work context.Context }
@@ -26,9 +30,7 @@ var _ interface {
 } = tracing{}
 
 func (t tracing) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
-	name := kmsg.NameForKey(key)
-	reads := slices.ContainsFunc(readPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-	t.record(broker, telemetry.Request{Operation: name, Writes: !reads}, trip.DurationE2E(), trip.Err())
+	t.record(broker, telemetry.Request{Operation: kmsg.NameForKey(key), Writes: writes(key)}, trip.DurationE2E(), trip.Err())
 }
 
 // OnBrokerConnect shows the request that could not be sent.

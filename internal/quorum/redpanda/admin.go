@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/doubt"
 	"github.com/decant/decant/internal/quorum"
 	"github.com/decant/decant/internal/telemetry"
 )
@@ -83,7 +84,7 @@ func newAdmin(site quorum.Site, door entrance) *admin {
 	a.client.HTTPClient = &http.Client{
 		Timeout:       requestTimeout,
 		CheckRedirect: a.redirect,
-		Transport: &telemetry.Transport{Describe: describeRequest, Next: &http.Transport{
+		Transport: &telemetry.Transport{Describe: describeRequest, Next: doubt.Transport{Transport: &http.Transport{
 			TLSClientConfig: door.tls,
 			IdleConnTimeout: time.Minute,
 			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -93,7 +94,7 @@ func newAdmin(site quorum.Site, door entrance) *admin {
 				}
 				return site.Dial(ctx, host, door.port)
 			},
-		}},
+		}}},
 	}
 	return a
 }

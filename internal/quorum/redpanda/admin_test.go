@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/doubt"
 	"github.com/decant/decant/internal/quorum"
 	simulator "github.com/decant/decant/test/lab/redpanda"
 )
@@ -101,4 +102,20 @@ func TestLongRetryAfterDoesNotHoldUpThePass(t *testing.T) {
 			assert.Equal(t, []int{2}, f.draining())
 		})
 	}
+}
+
+func TestAWriteThatARetryGetsThroughIsStillInDoubt(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{})
+	var lost atomic.Bool
+	f.Intercept(func(_ string, w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodPut && !lost.Swap(true) {
+			panic(http.ErrAbortHandler)
+		}
+		next.ServeHTTP(w, r)
+	})
+	ctx, record := doubt.Watch(t.Context(), time.Now)
+	cluster := f.connect()
+	f.retry(func() error { return cluster.Decommission(ctx, 2, quorum.Terms{}) })
+	assert.NotZero(t, record.Last())
 }

@@ -160,6 +160,8 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{"a mark is left", UndoOursOnly, ends(aborted, func(w *World) { w.Marks = []string{"decant/stage"} })},
 		{"the lock is left", UndoOursOnly, ends(aborted, func(w *World) { w.Lock = "u" })},
 		{"a surge broker is left", UndoOursOnly, ends(aborted, func(w *World) { w.Brokers++ })},
+		{"a broker is left decommissioned", UndoOursOnly, ends(aborted, func(w *World) { w.Members = w.Members[1:] })},
+		{"a machine is left", UndoOursOnly, ends(Ending{Phase: "aborted", Aborted: true, Machines: 1})},
 		{"a maintenance flag is left", UndoOursOnly, ends(aborted, flag(0))},
 		{"a person's throttle is removed", UndoOursOnly, ends(aborted, func(w *World) { w.Throttles = nil })},
 		{"a stray write leaves a flag", none, strays(flag(0), flag(0))},

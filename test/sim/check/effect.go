@@ -16,10 +16,10 @@ type Effect struct {
 	// Unpinned is true of a deletion that did not name its object's UID.
 	Unpinned bool
 	// Machine is set if the effect is the order to take a machine down, or the carrying out of one. Wipes is true if its disks go too.
-	Machine            string
-	Wipes, AddsMachine bool
+	Machine string
+	Wipes   bool
 	// Stray is true of a write that can take no precondition, and that arrived after its activity had ended: any to a broker or a
-	// provider, and the creation of a lock. It can come after Decant has undone its work. It is judged like any other, but what it leaves is listed apart.
+	// provider, and the creation of a lock. It is set only where Decant was told not to outwait such writes. It is judged like any other, but what it leaves is listed apart.
 	Stray bool
 }
 

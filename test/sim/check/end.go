@@ -149,14 +149,23 @@ func (c *Checker) judgeLeftovers(last World, end Ending) {
 			c.left(c.Strayed(member.ID), "broker %d was left in maintenance or leaving", member.ID)
 		}
 	}
+	for _, was := range c.first.Members {
+		_, counted := find(last.Members, func(member Member) bool { return member.Pod == was.Pod })
+		if _, hasDisk := find(last.Claims, func(claim Claim) bool { return claim.UID == was.Claim && !claim.Deleted }); hasDisk && !counted {
+			c.left(c.Strayed(was.ID), "broker %d was left out of its cluster, on its old disk", was.ID)
+		}
+	}
 	for _, key := range keysOf(last.Throttles, c.throttles) {
 		if last.Throttles[key] != c.throttles[key] && !slices.Contains(c.raced, key) {
 			c.left(slices.Contains(c.strayThrottles, key), "the throttle of %s was left at %q, and people had set %q", key, last.Throttles[key], c.throttles[key])
 		}
 	}
-	noted := strings.Count(strings.Join(end.Notes, " "), "Machine ") + strings.Count(strings.Join(end.Notes, " "), "stays cordoned")
-	if unexplained := end.Machines - noted; unexplained > 0 {
-		c.left(unexplained <= c.strayMachines, "%d added machines were left", unexplained)
+	unexplained := end.Machines
+	for _, words := range []string{"Machine ", "stays cordoned", "If a machine arrives"} {
+		unexplained -= strings.Count(strings.Join(end.Notes, " "), words)
+	}
+	if unexplained > 0 {
+		c.breach(UndoOursOnly, "%d added machines were left", unexplained)
 	}
 	if end.explains("surge broker stays") {
 		return

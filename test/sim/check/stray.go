@@ -9,7 +9,6 @@ import (
 type strayed struct {
 	strayMarks, strayThrottles []string
 	strayMembers               []int32
-	strayMachines              int
 	strayLock                  bool
 }
 
@@ -30,9 +29,6 @@ func (c *Checker) noteStray(e Effect) {
 		}
 	}
 	c.strayLock = c.strayLock || e.Before.Lock != e.After.Lock
-	if e.AddsMachine {
-		c.strayMachines++
-	}
 }
 
 // Strayed reports whether a stray write has put a broker into maintenance, or decommissioned it.

@@ -7,6 +7,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +35,9 @@ type Request struct {
 // from a copy that lags, it answers as of lag ago. It may be called after the caller has
 // given up, so what it finds may be read only once the Line has returned nil.
 type Serve func(lag time.Duration) error
+
+// ErrUnanswered is wrapped by the error of a request that was sent, and of which nothing more is known.
+var ErrUnanswered = errors.New("no answer")
 
 // Line carries Decant's requests. It may delay one, refuse it, lose its reply, or deliver it late.
 type Line func(ctx context.Context, request Request, serve Serve) error

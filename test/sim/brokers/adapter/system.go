@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/doubt"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/quorum"
 	"github.com/decant/decant/test/sim/brokers"
@@ -124,7 +125,11 @@ func ask[T any](ctx context.Context, l link, to target, subject string, answer f
 // tell is one write.
 func (l link) tell(ctx context.Context, to target, verb brokers.Verb, subject string, write func() error) error {
 	request := wire.Request{Verb: string(verb), Subject: subject, Writes: true}
-	return l.send(ctx, to, request, func(*brokers.Process, time.Duration) error { return write() })
+	err := l.send(ctx, to, request, func(*brokers.Process, time.Duration) error { return write() })
+	if errors.Is(err, wire.ErrUnanswered) || err != nil && ctx.Err() != nil {
+		doubt.Raise(ctx)
+	}
+	return err
 }
 
 // metadata reads one broker's own copy.

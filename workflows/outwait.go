@@ -1,0 +1,35 @@
+package workflows
+
+import (
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/activities"
+)
+
+// outwaiting is for steps whose writes can take no precondition. One that may still be on its way
+// would land after a later step had undone it, so the step does not end until that is ruled out.
+func (r runner) outwaiting() *runner {
+	r.outwaits = true
+	return &r
+}
+
+func (r runner) outwait(ctx workflow.Context, doubtedAt time.Time) error {
+	if !r.outwaits || doubtedAt.IsZero() || workflow.GetVersion(ctx, "outwait", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+		return nil
+	}
+	r.outwaits, r.gate, r.stopWhen = false, nil, nil
+	return act(uninterruptible(ctx), &r, "outwait a write that got no answer", acts.Outwait, doubtedAt)
+}
+
+// doubtAfterCallOff is what a cancelled activity said of its writes. If it never spoke, its worker may have died in one.
+func doubtAfterCallOff(ctx workflow.Context, err error) time.Time {
+	var last activities.Outcome[activities.Nothing]
+	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok && canceled.HasDetails() && canceled.Details(&last) == nil {
+		return last.DoubtedAt
+	}
+	return workflow.Now(ctx)
+}
