@@ -218,12 +218,11 @@ func (s Snapshot) missedAt(found *Found, pod *corev1.Pod) (ids []int32, candidat
 		return ids, nil
 	}
 	for _, name := range found.Pods {
-		other := s.Pod(pod.Namespace, name)
-		if len(s.volumeUIDs(other)) > 0 {
+		if len(s.volumeUIDs(s.Pod(pod.Namespace, name))) > 0 {
 			candidates = append(candidates, name)
 		}
-		candidates = appendNew(candidates, s.absentPods(s.setBehind(other))...)
 	}
+	candidates = append(candidates, s.absentBrokers(found)...)
 	return unplaced, slices.DeleteFunc(candidates, func(name string) bool {
 		return name == pod.Name || found.State.isLiveIn(name) || found.excusesPod(name)
 	})

@@ -128,11 +128,25 @@ func TestADeadBrokerIsNotTakenForAnotherThatIsDown(t *testing.T) {
 	assert.Empty(t, decision.Members)
 	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
 
-	w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == "broker-2" })
-	w.found.Pods = slices.DeleteFunc(w.found.Pods, func(name string) bool { return name == "broker-2" })
+	w.dropPod("broker-2")
 	decision = w.decideNode("old-3")
 	assert.Empty(t, decision.Members, "nor for one whose pod is being made anew")
 	assert.Contains(t, reasonsOf(decision.Blockers), upgrade.ReasonBrokersDown)
+}
+
+func TestWhichAbsentPodsMayBeBrokers(t *testing.T) {
+	w := strimziWorld()
+	w.addPool("lone", "broker", poolStorage{Type: "persistent-claim"})
+	lone := w.addPooled(&w.NodePools[2], 7, "new-0")
+	assert.Empty(t, w.absentBrokers(w.found))
+
+	for _, pod := range []string{"events-brokers-1", "events-controllers-11", lone} {
+		w.dropPod(pod)
+	}
+	assert.Equal(t, []string{"events-brokers-1", lone}, w.absentBrokers(w.found), "the other controllers show that theirs is no set of brokers")
+
+	w.Claims = nil
+	assert.Empty(t, w.absentBrokers(w.found), "a pod with no disk has no id")
 }
 
 func TestOnlyAMateThatWasStoppedIsExcused(t *testing.T) {

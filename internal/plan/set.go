@@ -144,23 +144,45 @@ func (o Objects) nextLike(set *Set, pod *corev1.Pod) *corev1.Pod {
 	return next
 }
 
-// absentPods names the pods that the set wants and has disks for, and that have been deleted and not yet made anew.
-func (o Objects) absentPods(set *Set) []string {
-	var names []string
-	switch {
-	case set == nil:
-	case set.pool != nil:
-		for _, id := range set.pool.Status.NodeIDs {
-			names = append(names, set.pool.PodName(id))
-		}
-	default:
-		for position := range int32(set.wantedPods()) {
-			names = append(names, PodName(set.statefulSet, position))
+// absentBrokers names the pods that have disks, have been deleted and not yet made anew, and may be the cluster's.
+// A set with no pod left to tell by may be any cluster's.
+func (o Objects) absentBrokers(found *Found) []string {
+	var absent []string
+	for _, set := range o.setsIn(found.Ref.Namespace) {
+		names := set.podNames()
+		exists := func(name string) bool { return o.Pod(set.namespace, name) != nil }
+		isBroker := func(name string) bool { return slices.Contains(found.Pods, name) }
+		if slices.ContainsFunc(names, isBroker) || !slices.ContainsFunc(names, exists) {
+			absent = append(absent, slices.DeleteFunc(names, func(name string) bool { return exists(name) || len(o.claimsMadeFor(set, name)) == 0 })...)
 		}
 	}
-	return slices.DeleteFunc(names, func(name string) bool {
-		return o.Pod(set.namespace, name) != nil || len(o.claimsMadeFor(set, name)) == 0
-	})
+	return absent
+}
+
+func (o Objects) setsIn(namespace string) []*Set {
+	var sets []*Set
+	for i := range o.StatefulSets {
+		sets = append(sets, StatefulSetAsSet(&o.StatefulSets[i]))
+	}
+	for i := range o.NodePools {
+		sets = append(sets, o.NodePools[i].asSet())
+	}
+	return slices.DeleteFunc(sets, func(set *Set) bool { return set.namespace != namespace })
+}
+
+// podNames are those of the pods that the set wants.
+func (s *Set) podNames() []string {
+	var names []string
+	if s.pool != nil {
+		for _, id := range s.pool.Status.NodeIDs {
+			names = append(names, s.pool.PodName(id))
+		}
+		return names
+	}
+	for position := range int32(s.wantedPods()) {
+		names = append(names, PodName(s.statefulSet, position))
+	}
+	return names
 }
 
 // wantedPods is zero if it is not known.
