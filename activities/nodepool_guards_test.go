@@ -2,6 +2,7 @@ package activities
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -79,6 +80,38 @@ func TestAPoolIsResizedOnlyWhereThatIsSafe(t *testing.T) {
 		"the operator checks no scale-down": unchecked,
 		"the upgrade is paused":             paused,
 	}}.run)
+}
+
+func TestASuccessorIsAcceptedOnlyAsItWasAskedFor(t *testing.T) {
+	const pods = "events-events" // as Strimzi names those of the pool
+	var (
+		set func(string, any, ...string)
+		in  Succeeding
+	)
+	ask := func(s *scene) {
+		set, in = addPool(s), Succeeding{Succession: plan.Succession{Cluster: s.cluster, Pool: "events", Successors: map[int32]int32{3: 4}}}
+		perform(s, s.AddSuccessors, in.Succession)
+		set("kafkanodepools", nodeIDs(5), "status", "nodeIds")
+		s.kube.Scale(streaming, pods, 5)
+	}
+	await := func(s *scene) string {
+		s.elapse(time.Minute)
+		return perform(s, s.AwaitSuccessors, in)
+	}
+	trial{system: brokers.Kafka, set: pods, prepare: ask, step: await, effects: []any{passed}, obstacle: map[string]obstacle{
+		"the operator has not acted":    {"the Strimzi operator to give", func(*scene) { set("kafkanodepools", nodeIDs(4), "status", "nodeIds") }},
+		"the operator chose another id": {"where Decant asked for", func(*scene) { set("kafkanodepools", append(nodeIDs(4), int64(7)), "status", "nodeIds") }},
+		"its pod is missing":            {"to be created", func(s *scene) { s.kube.Scale(streaming, pods, 4) }},
+		"it has another broker's disk":  {"it has that broker's disk", func(*scene) { in.Peers = []plan.Peer{{Pod: "earlier", ID: 4}} }},
+		"a broker lags":                 {"under-replicated", func(s *scene) { s.lag(pods + "-1") }},
+		"it is in another rack": {`it came up in rack \"west\"`, func(s *scene) {
+			s.brokers.Racks = true
+			for _, node := range []string{"old-0", "old-1", "old-2", "old-3", "plain-0"} {
+				s.kube.Cordon(node, true)
+			}
+			s.kube.AddMachine(kubernetes.MachineSpec{Name: "new-0", Zone: "west"})
+		}},
+	}}.run(t)
 }
 
 func TestACleanupReturnsNoBrokerWhoseClaimHasGoneSinceItWasRead(t *testing.T) {

@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,8 +42,10 @@ const (
 
 // trial is an activity that has its effects in a prepared scene, and none of them after any one of the changes.
 type trial struct {
-	system   brokers.Kind
-	voting   brokers.Voting
+	system brokers.Kind
+	voting brokers.Voting
+	// set names the brokers' StatefulSet, if that is not "broker".
+	set      string
 	prepare  func(*scene)
 	step     func(*scene) string
 	effects  []any
@@ -57,7 +60,7 @@ type obstacle struct {
 
 func (c trial) run(t *testing.T) {
 	t.Run("nothing is in the way", func(t *testing.T) {
-		play(t, c.system, c.voting, func(s *scene) {
+		c.play(t, func(s *scene) {
 			c.prepare(s)
 			result := c.step(s)
 			assert.Subset(s.t, s.effects, c.effects, result)
@@ -65,7 +68,7 @@ func (c trial) run(t *testing.T) {
 	})
 	for name, in := range c.obstacle {
 		t.Run(name, func(t *testing.T) {
-			play(t, c.system, c.voting, func(s *scene) {
+			c.play(t, func(s *scene) {
 				c.prepare(s)
 				in.change(s)
 				result := c.step(s)
@@ -104,10 +107,15 @@ type scene struct {
 }
 
 func play(t *testing.T, system brokers.Kind, voting brokers.Voting, test func(*scene)) {
+	trial{system: system, voting: voting}.play(t, test)
+}
+
+func (c trial) play(t *testing.T, test func(*scene)) {
+	set := cmp.Or(c.set, "broker")
 	ctx, server := activityContext(t)
 	synctest.Test(t, func(t *testing.T) {
 		s := &scene{t: t, ctx: ctx, server: server, call: Call{Owner: Owner{Upgrade: "ours", Run: "run-1"}}}
-		s.build(system, voting)
+		s.build(c.system, c.voting, set)
 		client := kube.New(s.kube.Client(s.carry), nil, kube.ReachDirect)
 		defer client.Close()
 		catalog, err := quorum.NewCatalog(client, adapter.Systems(s.carry, s.brokers), nil)
@@ -116,21 +124,21 @@ func play(t *testing.T, system brokers.Kind, voting brokers.Voting, test func(*s
 			Kube: client, Catalog: catalog, Providers: map[string]provider.Provider{"cloud": s.cloud.Provider(s.carry)},
 			Clock: sceneClock{scene: s}, PollInterval: time.Minute, StallAfter: 40 * time.Second,
 		}
-		s.cluster = plan.ClusterRef{Namespace: streaming, Name: "broker", System: string(system), ID: s.brokers.ID()}
+		s.cluster = plan.ClusterRef{Namespace: streaming, Name: set, System: string(c.system), ID: s.brokers.ID()}
 		require.NoError(t, client.LockCluster(ctx, s.call.Owner, s.cluster))
 		test(s)
 	})
 }
 
-func (s *scene) build(system brokers.Kind, voting brokers.Voting) {
-	s.brokers = brokers.New(brokers.Options{Kind: system, Namespace: streaming, Name: "broker", Voting: voting})
+func (s *scene) build(system brokers.Kind, voting brokers.Voting, set string) {
+	s.brokers = brokers.New(brokers.Options{Kind: system, Namespace: streaming, Name: set, Voting: voting})
 	s.kube = kubernetes.New(s.brokers.Start)
 	s.cloud = cloud.New(s.kube, cloud.Options{})
 	hosts := []string{"old-0", "old-1", "old-2", "old-3"}
 	for _, name := range append(hosts, "plain-0") {
 		s.kube.AddMachine(kubernetes.MachineSpec{Name: name})
 	}
-	s.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: streaming, Name: "broker", Labels: s.brokers.Labels(), Replicas: 4, Nodes: hosts}})
+	s.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: streaming, Name: set, Labels: s.brokers.Labels(), Replicas: 4, Nodes: hosts}})
 	if voting == brokers.Separate {
 		s.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: streaming, Name: "controller", Labels: s.brokers.ControllerLabels(), Replicas: 3, Nodes: hosts}})
 	}
