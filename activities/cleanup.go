@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
@@ -17,11 +18,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// FindRemains reads the marks of a run that has ended, and removes its Jobs. It refuses a run that this Temporal knows to go on.
+// FindRemains reads the marks of a run that has ended, and removes its Jobs. It refuses a run that this Temporal knows to go on,
+// and first waits out whatever that run was writing as it ended.
 func (a *Activities) FindRemains(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Remains], error) {
 	return until(ctx, a, call, func(ctx context.Context) (finding[kube.Remains], error) {
-		if err := refuseRunning(ctx, call.Owner); err != nil {
+		ended, err := endOf(ctx, call.Owner)
+		if err != nil {
 			return failed[kube.Remains](err)
+		}
+		if a.Clock.Since(ended) < a.LateWriteLimit {
+			return held[kube.Remains](a.outwaiting())
 		}
 		all, err := a.Kube.Remains(ctx)
 		if err != nil {
@@ -44,18 +50,27 @@ func (a *Activities) FindRemains(ctx context.Context, call Call, _ Nothing) (Out
 	})
 }
 
-func refuseRunning(ctx context.Context, owner Owner) error {
-	described, err := activity.GetClient(ctx).DescribeWorkflow(ctx, owner.Upgrade, "")
-	if _, unknown := errors.AsType[*serviceerror.NotFound](err); unknown {
-		return nil
+// endOf is when a run ended, or zero if this Temporal does not know it.
+func endOf(ctx context.Context, owner Owner) (time.Time, error) {
+	// The latest run of its id comes first, since a reset goes on under the first one's name.
+	for _, run := range []string{"", owner.Run} {
+		described, err := activity.GetClient(ctx).DescribeWorkflow(ctx, owner.Upgrade, run)
+		_, unknown := errors.AsType[*serviceerror.NotFound](err)
+		if _, malformed := errors.AsType[*serviceerror.InvalidArgument](err); unknown || malformed {
+			break
+		}
+		if err != nil {
+			return time.Time{}, fmt.Errorf("asking Temporal about upgrade %s: %w", owner.Upgrade, err)
+		}
+		switch info := described.RawResponse.GetWorkflowExecutionInfo(); {
+		case info.GetFirstRunId() != owner.Run:
+		case info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING:
+			return time.Time{}, &kube.HeldError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}
+		default:
+			return info.GetCloseTime().AsTime(), nil
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("asking Temporal about upgrade %s: %w", owner.Upgrade, err)
-	}
-	if info := described.RawResponse.GetWorkflowExecutionInfo(); info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING && info.GetFirstRunId() == owner.Run {
-		return &kube.HeldError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}
-	}
-	return nil
+	return time.Time{}, nil
 }
 
 // Interrupted is a cluster, and the nodes that were in work when its upgrade ended.

@@ -30,6 +30,8 @@ type holdUp struct {
 	patience time.Duration
 	// blind is true if the look failed, and so cannot tell that an earlier blocker has cleared.
 	blind bool
+	// announced is true if the workflow is told of it although nothing blocks.
+	announced bool
 	// refused is true if an eviction was.
 	refused bool
 }

@@ -1,12 +1,15 @@
 package activities
 
 import (
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	enumspb "go.temporal.io/api/enums/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/test/sim/brokers"
@@ -40,11 +43,24 @@ func TestALateAttemptTakesNoNode(t *testing.T) {
 	}
 }
 
-func TestACleanupRefusesARunThatGoesOn(t *testing.T) {
+func TestACleanupBeginsOnlyOnceItsRunHasFallenSilent(t *testing.T) {
+	ended := func(s *scene, run string, ago time.Duration) {
+		s.LateWriteLimit = time.Hour
+		s.server.runs = slices.Insert(s.server.runs, 0, &workflowpb.WorkflowExecutionInfo{
+			Status: enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED, FirstRunId: run, CloseTime: timestamppb.New(time.Now().Add(-ago)),
+		})
+	}
+	prepare := func(s *scene) {
+		plainNode(s)
+		ended(s, s.call.Owner.Run, time.Hour)
+	}
 	step := func(s *scene) string { return perform(s, s.FindRemains, Nothing{}) }
-	trial{system: brokers.Kafka, prepare: plainNode, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
-		"Temporal knows it to run": {"still runs", func(s *scene) {
-			s.server.workflow = &workflowpb.WorkflowExecutionInfo{Status: enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, FirstRunId: s.call.Owner.Run}
+	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
+		"Temporal knows it to run": {"still runs", func(s *scene) { s.server.runs[0].Status = enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING }},
+		"it has only just ended":   {"a write that got no answer", func(s *scene) { ended(s, s.call.Owner.Run, 0) }},
+		"and its id has been used again": {"a write that got no answer", func(s *scene) {
+			ended(s, s.call.Owner.Run, 0)
+			ended(s, "run-2", time.Hour)
 		}},
 	}}.run(t)
 }

@@ -2,10 +2,12 @@ package activities
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
 
 	"github.com/decant/decant/internal/doubt"
 )
@@ -14,10 +16,13 @@ import (
 func (a *Activities) Outwait(ctx context.Context, call Call, doubtedAt time.Time) (Outcome[Nothing], error) {
 	// The time is another machine's, whose clock may be ahead.
 	over := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(doubtedAt)))
-	waitingFor := fmt.Sprintf("a write that got no answer to arrive or be dropped, at most %s", a.LateWriteLimit)
 	return until(ctx, a, call, func(context.Context) (finding[Nothing], error) {
-		return finding[Nothing]{done: !a.Clock.Now().Before(over), holdUp: holdUp{waitingFor: waitingFor}}, nil
+		return finding[Nothing]{done: !a.Clock.Now().Before(over), holdUp: a.outwaiting()}, nil
 	})
+}
+
+func (a *Activities) outwaiting() holdUp {
+	return holdUp{waitingFor: fmt.Sprintf("a write that got no answer to arrive or be dropped, at most %s", a.LateWriteLimit), announced: true}
 }
 
 // watchWrites begins a retry in doubt, since nothing tells what the attempt before had sent.
@@ -27,4 +32,16 @@ func (a *Activities) watchWrites(ctx context.Context) (context.Context, *doubt.R
 		doubt.Raise(ctx)
 	}
 	return ctx, record
+}
+
+// withDoubt puts the doubt into an error that ends the activity, since Temporal then drops the outcome.
+func withDoubt(err error, doubtedAt time.Time) error {
+	last := Outcome[Nothing]{DoubtedAt: doubtedAt}
+	if errors.Is(err, context.Canceled) {
+		return temporal.NewCanceledError(last)
+	}
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() && !doubtedAt.IsZero() {
+		return temporal.NewNonRetryableApplicationError(failure.Message(), failure.Type(), nil, last)
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -48,13 +49,16 @@ func TestNothingBeginsBesideAnOperatorThatHasNotStopped(t *testing.T) {
 type restrainer struct {
 	provider.Provider
 	restrained []string
+	// firstAnswer is given once.
+	firstAnswer error
 }
 
 func (r *restrainer) Restrain(_ context.Context, _ string, machines []plan.Machine) error {
 	for _, machine := range machines {
 		r.restrained = append(r.restrained, machine.Node)
 	}
-	return nil
+	defer func() { r.firstAnswer = nil }()
+	return r.firstAnswer
 }
 
 func (*restrainer) Unrestrain(context.Context, string) error { return nil }
@@ -67,4 +71,14 @@ func TestOnlyTheMachinesThatTheUpgradeHoldsAreRestrained(t *testing.T) {
 		perform(s, s.Restrain, Restraint{Provider: "cloud", Nodes: []string{"old-0", "old-1"}})
 		assert.Equal(s.t, []string{"old-0"}, cloud.restrained)
 	})
+}
+
+func TestARestraintIsInDoubtUnlessItWasAnswered(t *testing.T) {
+	for answer, doubted := range map[error]bool{nil: false, &provider.Refusal{}: false, context.DeadlineExceeded: true} {
+		play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+			s.Providers["cloud"] = &restrainer{firstAnswer: answer}
+			result := perform(s, s.Restrain, Restraint{Provider: "cloud"})
+			assert.Equal(s.t, doubted, strings.Contains(result, "doubtedAt"), result)
+		})
+	}
 }

@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -24,8 +25,8 @@ type temporalStub struct {
 	workflowservice.WorkflowServiceClient
 	superseded atomic.Bool
 	heartbeat  atomic.Value
-	// workflow is the only one that it knows of.
-	workflow *workflowpb.WorkflowExecutionInfo
+	// runs are those of the only workflow that it knows of, the latest first.
+	runs []*workflowpb.WorkflowExecutionInfo
 }
 
 // activityContext is one in which a test can call an activity as a plain function.
@@ -94,9 +95,10 @@ type stubClient struct {
 
 func (c stubClient) WorkflowService() workflowservice.WorkflowServiceClient { return c.server }
 
-func (c stubClient) DescribeWorkflow(context.Context, string, string) (*client.WorkflowExecutionDescription, error) {
-	if c.server.workflow == nil {
+func (c stubClient) DescribeWorkflow(_ context.Context, _, run string) (*client.WorkflowExecutionDescription, error) {
+	i := slices.IndexFunc(c.server.runs, func(info *workflowpb.WorkflowExecutionInfo) bool { return run == "" || run == info.GetFirstRunId() })
+	if i < 0 {
 		return nil, serviceerror.NewNotFound("workflow not found")
 	}
-	return &client.WorkflowExecutionDescription{RawResponse: &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: c.server.workflow}}, nil
+	return &client.WorkflowExecutionDescription{RawResponse: &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: c.server.runs[i]}}, nil
 }

@@ -44,10 +44,8 @@ func until[T any](ctx context.Context, a *Activities, call Call, once look[T]) (
 func untilWoken[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once look[T]) (Outcome[T], error) {
 	ctx, doubts := a.watchWrites(ctx)
 	outcome, err := repeat(ctx, a, call, wake, once)
-	if outcome.DoubtedAt = doubts.Last(); errors.Is(err, context.Canceled) {
-		err = temporal.NewCanceledError(outcome)
-	}
-	return outcome, err
+	outcome.DoubtedAt = doubts.Last()
+	return outcome, withDoubt(err, outcome.DoubtedAt)
 }
 
 func repeat[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once look[T]) (Outcome[T], error) {
@@ -71,7 +69,8 @@ func repeat[T any](ctx context.Context, a *Activities, call Call, wake <-chan st
 		}
 		wait := watch.note(a.Clock.Now(), found.holdUp)
 		activity.RecordHeartbeat(ctx, wait)
-		if isNews(call.Seen, wait) && a.Clock.Since(started) >= spacing(call.Round) {
+		announce := found.announced && wait.WaitingFor != call.Seen.WaitingFor
+		if (announce || isNews(call.Seen, wait)) && a.Clock.Since(started) >= spacing(call.Round) {
 			return Outcome[T]{Wait: wait}, nil
 		}
 		// A slow look means a large cluster, which is then left in peace for longer.

@@ -150,7 +150,11 @@ func (b *board) nodesIn(states ...upgrade.TaskState) []upgrade.Task {
 // show brings the status, the web UI and the listing up to date.
 func (b *board) show(ctx workflow.Context) {
 	if !b.status.Phase.Ended() {
-		b.status.RollUp(upgrade.Wait{WaitingFor: b.doing, Blockers: b.own.Blockers})
+		own := upgrade.Wait{WaitingFor: b.doing, Blockers: b.own.Blockers}
+		if b.own.WaitingFor != "" && len(own.Blockers) == 0 {
+			own.WaitingFor += ": waiting for " + b.own.WaitingFor
+		}
+		b.status.RollUp(own)
 	}
 	b.status.BlockedSince = blockedSince(b.status, workflow.Now(ctx))
 	b.herald.observe(ctx, b.status)

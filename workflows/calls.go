@@ -45,6 +45,8 @@ type runner struct {
 	gate     *activities.Gate
 	stopWhen func(last upgrade.Wait) bool
 	outwaits bool
+	// doubtedAt, unless nil, is told when a write was last left without an answer.
+	doubtedAt *time.Time
 }
 
 // behind holds the activities back during a pause, and while the gate is closed.
@@ -72,9 +74,12 @@ func (r *runner) paused() bool { return r.gate != nil && r.control.Paused }
 // do runs an activity to its end, however long that takes, and passes on its news meanwhile.
 // It returns only once the activity has stopped, so that undoing never races with doing.
 func do[In, Out any](ctx workflow.Context, r *runner, summary string, activity func(context.Context, activities.Call, In) (activities.Outcome[Out], error), input In) (Out, error) {
-	var doubtedAt time.Time
-	value, err := repeat(ctx, r, summary, activity, input, &doubtedAt)
-	return value, gravest(err, r.outwait(ctx, doubtedAt))
+	doubtedAt := cmp.Or(r.doubtedAt, new(time.Time))
+	value, err := repeat(ctx, r, summary, activity, input, doubtedAt)
+	if r.outwaits {
+		err = gravest(err, r.outwait(ctx, *doubtedAt))
+	}
+	return value, err
 }
 
 func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity func(context.Context, activities.Call, In) (activities.Outcome[Out], error), input In, doubtedAt *time.Time) (Out, error) {
@@ -87,13 +92,12 @@ func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activi
 		var outcome activities.Outcome[Out]
 		calledOff, err := r.attempt(ctx, summary, activity, call, input, &outcome)
 		answered := err == nil
-		if !answered && !calledOff {
+		if !answered {
+			outcome.DoubtedAt = doubtBehind(ctx, err)
+		}
+		if *doubtedAt = cmp.Or(outcome.DoubtedAt, *doubtedAt); !answered && !calledOff {
 			return none, err
 		}
-		if !answered {
-			outcome.DoubtedAt = doubtAfterCallOff(ctx, err)
-		}
-		*doubtedAt = cmp.Or(outcome.DoubtedAt, *doubtedAt)
 		if answered && (call.Round > 0 || !outcome.Done) {
 			r.onWait(ctx, outcome.Wait)
 		}
@@ -108,6 +112,7 @@ func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activi
 }
 
 // attempt schedules an activity once. It calls it off if what it was told of a pause or of rebuilds no longer holds, or the runner is to stop.
+// One that was called off may have finished all the same.
 func (r *runner) attempt(ctx workflow.Context, summary string, activity any, call activities.Call, input, outcome any) (calledOff bool, err error) {
 	r.calls++
 	running, cancel := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
@@ -93,8 +94,9 @@ func RemoveEachGhost(ctx workflow.Context, in Removal) (Result, error) {
 
 func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRetreat) error {
 	t.begin(ctx, upgrade.StepDecommission)
-	verdict, err := do(ctx, t.behind(activities.Gate{}).outwaiting(), "prove and decommission "+t.Task.Name, acts.DecommissionGhost, in.GhostOf)
-	if err != nil && len(t.Task.Blockers) > 0 {
+	var doubtedAt time.Time
+	verdict, err := do(ctx, t.behind(activities.Gate{}).noting(&doubtedAt).outwaiting(), "prove and decommission "+t.Task.Name, acts.DecommissionGhost, in.GhostOf)
+	if err != nil && len(t.Task.Blockers) > 0 && doubtedAt.IsZero() {
 		return err // it was held back, so any decommission is a person's
 	}
 	if t.keepProof(ctx, verdict.Proof); err == nil && !verdict.Returned {

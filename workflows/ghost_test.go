@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
@@ -21,6 +22,7 @@ func TestWhatFollowsEachAnswerAboutAGhost(t *testing.T) {
 		"it is back while it empties":  {answers{"ForgetGhost": {returned}}, "DecommissionGhost ForgetGhost RecallGhost"},
 		"its removal is cut short":     {answers{"DecommissionGhost": {failure}}, "DecommissionGhost RecallGhost"},
 		"cut short before it is begun": {answers{"DecommissionGhost": {blocked, failure}}, "DecommissionGhost DecommissionGhost"},
+		"it may have been begun":       {answers{"DecommissionGhost": {inDoubt, failure}}, "DecommissionGhost DecommissionGhost Outwait RecallGhost"},
 	} {
 		assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
 			_ = task.removeGhost(ctx, activities.GhostRetreat{})
@@ -30,16 +32,17 @@ func TestWhatFollowsEachAnswerAboutAGhost(t *testing.T) {
 }
 
 func TestNoGhostIsRemovedWithoutTheLock(t *testing.T) {
-	one := []upgrade.Ghost{{ID: 1}}
+	one, failureInDoubt := []upgrade.Ghost{{ID: 1}}, temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil, inDoubt)
 	for name, c := range map[string]struct {
 		shared bool
 		script answers
 		want   string
 	}{
-		"it gets the lock":        {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts Lock DecommissionGhost ForgetGhost Unlock"},
-		"a rival has it":          {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failure}}, "FindGhosts Lock Unlock"},
-		"its upgrade has it":      {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one, Held: true}}}, "FindGhosts DecommissionGhost ForgetGhost"},
-		"its upgrade has another": {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts"},
+		"it gets the lock":          {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts Lock DecommissionGhost ForgetGhost Unlock"},
+		"a rival has it":            {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failure}}, "FindGhosts Lock Unlock"},
+		"a try is still on its way": {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failureInDoubt}}, "FindGhosts Lock Outwait Unlock"},
+		"its upgrade has it":        {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one, Held: true}}}, "FindGhosts DecommissionGhost ForgetGhost"},
+		"its upgrade has another":   {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts"},
 	} {
 		assert.Equal(t, c.want, callsOfTop(t, c.script, func(ctx workflow.Context, u *upgradeRun) error {
 			return u.removeGhosts(ctx, c.shared, nil)

@@ -68,7 +68,7 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []plan.Member) err
 func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []plan.Member) error {
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), plan.Member.ScalesAway); len(evicted) > 0 {
-		verdict, err := do(ctx, r, "stop "+podsOf(evicted)+", proven dispensable", acts.StopMembers, n.stopOf(evicted))
+		verdict, err := do(ctx, r.noting(&n.stepDownDoubted), "stop "+podsOf(evicted)+", proven dispensable", acts.StopMembers, n.stopOf(evicted))
 		if err != nil || !n.upheld(ctx, verdict) {
 			return err
 		}
@@ -123,7 +123,7 @@ func (n *nodeRun) stopKept(ctx workflow.Context) error {
 	r, stop := n.gated(), n.stopOf(n.kept())
 	n.stopBegun = true
 	for stopped := false; !stopped; r = n.runner {
-		verdict, err := do(ctx, r.outwaiting(), "move leadership off and stop "+podsOf(stop.Members), acts.StopMembers, stop)
+		verdict, err := do(ctx, r.noting(&n.stepDownDoubted), "move leadership off and stop "+podsOf(stop.Members), acts.StopMembers, stop)
 		if err != nil {
 			return err
 		}
@@ -183,6 +183,9 @@ func (n *nodeRun) awaitReturn(ctx workflow.Context, r *runner, member plan.Membe
 }
 
 func (n *nodeRun) stepUp(ctx workflow.Context, member plan.Member) error {
+	if err := n.outwait(ctx, n.stepDownDoubted); err != nil {
+		return err
+	}
 	return act(ctx, n.outwaiting(), "give leadership back to "+member.Pod, acts.StepUp, member)
 }
 

@@ -59,8 +59,10 @@ type nodeRun struct {
 	// wiped are the members whose disks are gone.
 	wiped []plan.Member
 	// seen names the members that have been seen back.
-	seen  []string
-	order order
+	seen []string
+	// stepDownDoubted is waited out once the members are back, so that it does not keep them away.
+	stepDownDoubted time.Time
+	order           order
 }
 
 // line is one step of the runbook, and how it is done.

@@ -17,17 +17,27 @@ func (r runner) outwaiting() *runner {
 	return &r
 }
 
+// noting is for a step whose caller outwaits its writes, at a better moment.
+func (r runner) noting(doubtedAt *time.Time) *runner {
+	r.doubtedAt = doubtedAt
+	return &r
+}
+
 func (r runner) outwait(ctx workflow.Context, doubtedAt time.Time) error {
-	if !r.outwaits || doubtedAt.IsZero() || workflow.GetVersion(ctx, "outwait", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+	if doubtedAt.IsZero() || workflow.GetVersion(ctx, "outwait", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
 		return nil
 	}
-	r.outwaits, r.gate, r.stopWhen = false, nil, nil
+	r.outwaits, r.doubtedAt, r.gate, r.stopWhen = false, nil, nil, nil
 	return act(uninterruptible(ctx), &r, "outwait a write that got no answer", acts.Outwait, doubtedAt)
 }
 
-// doubtAfterCallOff is what a cancelled activity said of its writes. If it never spoke, its worker may have died in one.
-func doubtAfterCallOff(ctx workflow.Context, err error) time.Time {
+// doubtBehind is what an activity that failed or was cancelled said of its writes. If it never spoke, its worker may have died in one.
+func doubtBehind(ctx workflow.Context, err error) time.Time {
 	var last activities.Outcome[activities.Nothing]
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() {
+		_ = failure.Details(&last) // there are none if it had no doubt
+		return last.DoubtedAt
+	}
 	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok && canceled.HasDetails() && canceled.Details(&last) == nil {
 		return last.DoubtedAt
 	}

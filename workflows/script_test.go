@@ -22,12 +22,15 @@ import (
 // Each activity proves for itself what it relies on, which hides a workflow that goes on after a refusal.
 // So these tests script the activities' answers, and look at what is called next.
 
-// answers are the values of the first calls of some activities. An error is a failure, an upgrade.Wait is news, and a function answers by the input.
+// answers are the values of the first calls of some activities. An error is a failure, an upgrade.Wait is news,
+// an Outcome is itself, and a function answers by the input.
 type answers map[string][]any
 
 var (
 	refusal = activities.Verdict{Refused: "it has a replica"}
 	failure = temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil)
+	// inDoubt is news after a write that got no answer.
+	inDoubt = activities.Outcome[any]{DoubtedAt: time.Unix(1e9, 0), Wait: upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonUnreachable}}}}
 )
 
 // callsOf runs part of a workflow, and names the activities that it called. Those with no answer left succeed.
@@ -50,6 +53,9 @@ func callsOf(t *testing.T, script answers, part func(workflow.Context, *task) er
 			}
 			if wait, waits := value.(upgrade.Wait); waits {
 				return activities.Outcome[any]{Wait: wait}, nil
+			}
+			if outcome, whole := value.(activities.Outcome[any]); whole {
+				return outcome, nil
 			}
 			err, _ := value.(error)
 			return activities.Outcome[any]{Done: true, Value: value}, err

@@ -47,6 +47,7 @@ func TestAnAbortOutwaitsAWriteThatIsOnItsWay(t *testing.T) {
 		"a throttle":         {brokers.Kafka, upgrade.DiskMove, string(brokers.Throttle)},
 		"a decommission":     {brokers.Redpanda, upgrade.DiskMove, string(brokers.Decommission)},
 		"a maintenance flag": {brokers.Redpanda, upgrade.DiskKeep, string(brokers.EnterMaintenance)},
+		"a rebuild's flag":   {brokers.Redpanda, upgrade.DiskRebuild, string(brokers.EnterMaintenance)},
 	} {
 		for suffix, workerDies := range map[string]bool{" times out": false, " is the worker's last": true} {
 			t.Run(name+suffix, func(t *testing.T) {

@@ -86,3 +86,13 @@ func TestAChangeIsInDoubtUnlessEveryTryWasAnswered(t *testing.T) {
 		})
 	}
 }
+
+func TestAChangeIsInDoubtIfItsCallerStopsWaiting(t *testing.T) {
+	ctx, record := doubt.Watch(t.Context(), time.Now)
+	ctx, cancel := context.WithCancel(ctx)
+	cancel()
+	require.NoError(t, doubtIfCutShort(ctx, nil))
+	assert.Zero(t, record.Last(), "the answer came first")
+	require.Error(t, doubtIfCutShort(ctx, ctx.Err()))
+	assert.NotZero(t, record.Last())
+}

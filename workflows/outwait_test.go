@@ -1,0 +1,38 @@
+package workflows
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestAStepDownIsOutwaitedOnlyOnceItsBrokerIsBack(t *testing.T) {
+	calls := callsOf(t, answers{"StopMembers": {inDoubt}}, func(ctx workflow.Context, task *task) error {
+		n := &nodeRun{task: task, decision: plan.NodeDecision{Members: []plan.Member{{Fate: upgrade.FateKeep}}}}
+		return gravest(n.stopKept(ctx), n.awaitMembers(ctx, n.kept(), false))
+	})
+	assert.Equal(t, "StopMembers StopMembers AwaitStopped AwaitReturn AwaitCatchUp Outwait StepUp", calls)
+}
+
+func TestTheStatusSaysThatTheLockIsOutwaited(t *testing.T) {
+	var run *upgradeRun
+	var shown upgrade.Status
+	look := func(json.RawMessage) any {
+		shown = run.status
+		return nil
+	}
+	script := answers{"Lock": {inDoubt, failure}, "Outwait": {upgrade.Wait{WaitingFor: "a write"}, look}}
+	callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
+		run = u
+		u.announce(ctx, "taking the locks")
+		return act(ctx, u.runner.outwaiting(), "lock", acts.Lock, activities.Holdings{})
+	})
+	assert.Equal(t, "taking the locks: waiting for a write", shown.Message)
+	assert.Empty(t, shown.Blockers)
+}
