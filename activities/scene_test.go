@@ -42,14 +42,14 @@ const (
 
 // trial is an activity that has its effects in a prepared scene, and none of them after any one of the changes.
 type trial struct {
-	system brokers.Kind
-	voting brokers.Voting
-	// set names the brokers' StatefulSet, if that is not "broker".
-	set      string
+	system   brokers.Kind
+	voting   brokers.Voting
 	prepare  func(*scene)
 	step     func(*scene) string
 	effects  []any
 	obstacle map[string]obstacle
+	// set names the brokers' StatefulSet, if that is not "broker".
+	set string
 }
 
 type obstacle struct {

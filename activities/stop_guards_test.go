@@ -65,8 +65,8 @@ func TestAVoterLosesItsDiskOnlyWhileTheOthersAreCaughtUp(t *testing.T) {
 			s.lag(c.other)
 			s.outlivePod()
 		}}}
-		t.Run(name+" stops", trial{brokers.Kafka, c.voting, running, stopMember, []any{kubernetes.PodEvicted}, lags}.run)
-		t.Run(name+" is wiped", trial{brokers.Kafka, c.voting, running, stoppedBefore(deleteClaims), []any{kubernetes.ClaimDeleted}, lagsUnseen}.run)
+		t.Run(name+" stops", trial{system: brokers.Kafka, voting: c.voting, prepare: running, step: stopMember, effects: []any{kubernetes.PodEvicted}, obstacle: lags}.run)
+		t.Run(name+" is wiped", trial{system: brokers.Kafka, voting: c.voting, prepare: running, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.ClaimDeleted}, obstacle: lagsUnseen}.run)
 	}
 }
 
@@ -140,7 +140,7 @@ func TestNoMemberStopsWhileABudgetWouldKeepAnotherRunning(t *testing.T) {
 		members = []plan.Member{voter, s.member}
 	}
 	step := func(s *scene) string { return perform(s, s.StopMembers, Stop{Machine: s.machine, Members: members}) }
-	trial{brokers.Kafka, brokers.Separate, prepare, step, []any{kubernetes.PodEvicted}, map[string]obstacle{
+	trial{system: brokers.Kafka, voting: brokers.Separate, prepare: prepare, step: step, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
 		"the broker's budget is spent": {"eviction is refused", func(s *scene) {
 			s.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "strict", Labels: s.brokers.Labels(), MaxUnavailable: new(int32(0))})
 			s.elapse(5 * time.Second)

@@ -96,7 +96,7 @@ func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRetreat) err
 	t.begin(ctx, upgrade.StepDecommission)
 	var doubtedAt time.Time
 	verdict, err := do(ctx, t.behind(activities.Gate{}).noting(&doubtedAt).outwaiting(), "prove and decommission "+t.Task.Name, acts.DecommissionGhost, in.GhostOf)
-	if err != nil && len(t.Task.Blockers) > 0 && doubtedAt.IsZero() {
+	if err != nil && len(t.Task.Blockers) > 0 && !doubts(ctx, doubtedAt) {
 		return err // it was held back, so any decommission is a person's
 	}
 	if t.keepProof(ctx, verdict.Proof); err == nil && !verdict.Returned {

@@ -23,8 +23,12 @@ func (r runner) noting(doubtedAt *time.Time) *runner {
 	return &r
 }
 
+func doubts(ctx workflow.Context, doubtedAt time.Time) bool {
+	return !doubtedAt.IsZero() && workflow.GetVersion(ctx, "outwait", workflow.DefaultVersion, 1) != workflow.DefaultVersion
+}
+
 func (r runner) outwait(ctx workflow.Context, doubtedAt time.Time) error {
-	if doubtedAt.IsZero() || workflow.GetVersion(ctx, "outwait", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+	if !doubts(ctx, doubtedAt) {
 		return nil
 	}
 	r.outwaits, r.doubtedAt, r.gate, r.stopWhen = false, nil, nil, nil
