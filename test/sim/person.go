@@ -259,9 +259,13 @@ func (p *person) oust(pod string) bool {
 	disks := slices.DeleteFunc(p.kube.Disks(), func(disk *wire.Disk) bool {
 		return disk.Name != p.kube.Claim(namespace, "datadir-"+pod).Spec.VolumeName
 	})
-	if only := p.cluster.IfLost(disks...).LastCopy; len(only) > 0 {
-		other := slices.IndexFunc(p.truth().Members, func(m check.Member) bool { return m.Broker && m.Up && m.ID != id })
-		return other >= 0 && p.cluster.Reassign(brokers.Person, only[0], []int32{p.truth().Members[other].ID}) == nil && p.did("moves %s off %s", only[0], pod)
+	loss := p.cluster.IfLost(disks...)
+	needing := loss.LastCopy
+	if p.System == brokers.Redpanda {
+		needing = append(needing, loss.BelowMinimum...)
+	}
+	if len(needing) > 0 {
+		return slices.ContainsFunc(needing, func(partition brokers.PartitionID) bool { return p.moveOff(partition, id) })
 	}
 	p.checker.Fault(time.Now(), p.truth(), pod)
 	if _, listed := p.cluster.Metadata().Member(id); listed && p.System == brokers.Redpanda {
@@ -270,6 +274,23 @@ func (p *person) oust(pod string) bool {
 	p.kube.DeleteClaim(namespace, "datadir-"+pod)
 	p.kube.DeletePod(namespace, pod)
 	return p.did("deletes the claim and the pod of %s", pod)
+}
+
+// moveOff gives a broker's replica of a partition to another that runs.
+func (p *person) moveOff(id brokers.PartitionID, from int32) bool {
+	for _, partition := range p.cluster.Metadata().Partitions {
+		place := slices.Index(partition.Replicas, from)
+		if partition.PartitionID != id || place < 0 {
+			continue
+		}
+		for _, other := range p.truth().Members {
+			target := slices.Replace(slices.Clone(partition.Replicas), place, place+1, other.ID)
+			if other.Broker && other.Up && other.ID != from && p.cluster.Reassign(brokers.Person, id, target) == nil {
+				return p.did("moves %s off broker %d", id, from)
+			}
+		}
+	}
+	return false
 }
 
 func (p *person) removeGhosts() bool {
