@@ -69,6 +69,9 @@ func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []plan.Cl
 	if err := a.Kube.ReleaseNodes(ctx, owner); err != nil {
 		return err
 	}
+	if err := a.Kube.FinishVoiding(ctx); err != nil {
+		return err
+	}
 	for _, cluster := range clusters {
 		if err := a.Kube.ForgetSurges(ctx, owner, cluster.Namespace); err != nil {
 			return err

@@ -54,16 +54,23 @@ func (u *upgradeRun) upgradePool(ctx workflow.Context) error {
 }
 
 // tendWaiting keeps pods running on the cordoned nodes whose turn has not come, until the function that it returns is called.
+// That waits for the tending to end, so that it sets no mark while the marks are removed.
 func (u *upgradeRun) tendWaiting(ctx workflow.Context) (stop func()) {
-	ctx, stop = workflow.WithCancel(uninterruptible(ctx))
-	if len(u.decision.Anchors) > 0 {
-		tender := *u.runner
-		tender.name = "tend"
-		workflow.Go(ctx, func(ctx workflow.Context) {
-			_ = act(ctx, &tender, "keep the waiting nodes' pods running", acts.TendWaiting, u.decision.Anchors) // it ends only by being stopped
-		})
+	if len(u.decision.Anchors) == 0 {
+		return func() {}
 	}
-	return stop
+	tending, cancel := workflow.WithCancel(uninterruptible(ctx))
+	tender, ended := *u.runner, false
+	tender.name = "tend"
+	workflow.Go(tending, func(ctx workflow.Context) {
+		_ = act(ctx, &tender, "keep the waiting nodes' pods running", acts.TendWaiting, u.decision.Anchors) // it ends only by being stopped
+		ended = true
+	})
+	return func() {
+		if cancel(); workflow.GetVersion(ctx, "await-tending", workflow.DefaultVersion, 1) != workflow.DefaultVersion {
+			awaitAnyway(ctx, func() bool { return ended })
+		}
+	}
 }
 
 // upgradeBatch returns as soon as the batch has started its last node, so that the budget stays full and

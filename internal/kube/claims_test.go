@@ -5,7 +5,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
@@ -45,4 +47,28 @@ func TestSparingComesTooLateForAClaimThatIsGoing(t *testing.T) {
 		require.NoError(t, err, name)
 		assert.Equal(t, name == "intact", spared, name)
 	}
+}
+
+func TestAVoidingThatWasCutOffIsFinished(t *testing.T) {
+	claim, set := newClaim("pinned"), &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "broker"}}
+	claim.Annotations = map[string]string{"decant/spared": "true", "theirs": "kept"}
+	set.Annotations = claim.Annotations
+	client, api := newClient(claim, set)
+	require.NoError(t, client.FinishVoiding(t.Context()))
+	claim, err := api.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), claim.Name, metav1.GetOptions{})
+	require.NoError(t, err)
+	set, err = api.AppsV1().StatefulSets(namespace).Get(t.Context(), set.Name, metav1.GetOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"theirs": "kept"}, claim.Annotations)
+	assert.Equal(t, claim.Annotations, set.Annotations)
+}
+
+func TestAVoidingInAnotherInstallationsNamespaceIsLeftToIt(t *testing.T) {
+	claim := newClaim("pinned")
+	claim.Annotations = map[string]string{"decant/spared": "true"}
+	client, api := newClient(claim)
+	failWith(api, "patch", apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), claim.Name, nil))
+	require.NoError(t, client.FinishVoiding(t.Context()))
+	failWith(api, "patch", conflict)
+	assert.Error(t, client.FinishVoiding(t.Context()))
 }

@@ -52,23 +52,6 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 	})
 }
 
-// VoidScaling changes the version of a StatefulSet, so that a Scale which is still on its way has either arrived or never will.
-func (c *Client) VoidScaling(ctx context.Context, namespace, name string) error {
-	for _, marked := range []bool{true, false} {
-		err := edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-			delete(set.Annotations, markSpared)
-			if marked {
-				metav1.SetMetaDataAnnotation(&set.ObjectMeta, markSpared, "true")
-			}
-			return nil
-		})
-		if err != nil {
-			return ignoreNotFound(err)
-		}
-	}
-	return nil
-}
-
 // ScaleBack undoes the owner's scaling down as far as it takes for the pod at a position to exist.
 func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name string, position int32, wanted func() error) error {
 	set, err := c.StatefulSet(ctx, namespace, name)
