@@ -143,6 +143,9 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 		if err != nil {
 			return doneUnless(err)
 		}
+		if blockers := objects.BackOnDeletedDisk(member); len(blockers) > 0 {
+			return held[Nothing](a.blockedBy(blockers...))
+		}
 		for _, pinned := range member.Claims {
 			if claim := objects.Claim(member.Cluster.Namespace, pinned.Name); claim != nil && claim.UID == pinned.UID {
 				return held[Nothing](a.expecting(member.String(), "claim %s to go; its finalizers are %v", claim.Name, claim.Finalizers))

@@ -36,6 +36,26 @@ func (o Objects) Undeleted(member Member) []Claim {
 	})
 }
 
+// BackOnDeletedDisk blocks on a pod that was scheduled just as its claims were deleted. They cannot go while it runs.
+func (o Objects) BackOnDeletedDisk(member Member) []upgrade.Blocker {
+	pod := o.Pod(member.Cluster.Namespace, member.Pod)
+	holds := func(pinned Claim) bool { return o.Mounts(pod, []Claim{pinned}) }
+	if pod == nil || pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil || !slices.ContainsFunc(member.Claims, holds) {
+		return nil
+	}
+	if node := o.Node(pod.Spec.NodeName); node != nil && !node.Spec.Unschedulable {
+		return []upgrade.Blocker{{
+			Reason: upgrade.ReasonInterference, Subject: node.Name,
+			Message: fmt.Sprintf("somebody uncordoned the node, and %s got back onto a claim that was being deleted", member), Fix: "Cordon it again.",
+		}}
+	}
+	return []upgrade.Blocker{{
+		Reason: upgrade.ReasonInterference, Subject: member.String(),
+		Message: "this pod got back onto its claim just as that was deleted, and the disk goes as soon as the pod does",
+		Fix:     "FIRST move off it every partition that has no other copy in sync: it may have been given some since. Then delete the pod.",
+	}}
+}
+
 // stillIs blocks unless the cluster is healthy and the pinned broker answers from its pinned disk.
 func (s Snapshot) stillIs(found *Found, member Member) []upgrade.Blocker {
 	if blockers := s.Health(found); len(blockers) > 0 {

@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// abortOver aborts an upgrade as it sends the first write that contains the words. The write arrives as late as any can.
-func abortOver(t *testing.T, scenario Scenario, words string, workerDies bool) (outcome Outcome) {
+// ambush runs a scenario in which strike decides the fate of the nth write that contains the words.
+func ambush(t *testing.T, scenario Scenario, nth int, words string, strike func(*run, *trip) Fault) (outcome Outcome) {
 	scenario.PollInterval, scenario.Slowness = time.Second, 1
 	synctest.Test(t, func(*testing.T) {
 		r := newRun(scenario)
@@ -22,17 +22,29 @@ func abortOver(t *testing.T, scenario Scenario, words string, workerDies bool) (
 			if !write.Writes || !strings.Contains(write.Verb+" "+write.Subject, words) {
 				return ""
 			}
-			r.ambush = nil
-			r.timeline.After(mostLateness, func() { _ = r.write(write) })
-			r.strike(Incident{Fault: FaultAbort})
-			if workerDies {
-				return FaultCrashBefore
+			if nth--; nth > 0 {
+				return ""
 			}
-			return faultHeld
+			r.ambush = nil
+			return strike(r, write)
 		}
 		outcome = r.play()
 	})
-	require.Empty(t, outcome.Violations, strings.Join(outcome.Trace, "\n"))
+	t.Log(strings.Join(outcome.Trace, "\n"))
+	require.Empty(t, outcome.Violations)
+	return outcome
+}
+
+// abortOver aborts an upgrade as it sends the first write that contains the words. The write arrives as late as any can.
+func abortOver(t *testing.T, scenario Scenario, words string, workerDies bool) Outcome {
+	outcome := ambush(t, scenario, 1, words, func(r *run, write *trip) Fault {
+		r.timeline.After(mostLateness, func() { _ = r.write(write) })
+		r.strike(Incident{Fault: FaultAbort})
+		if workerDies {
+			return FaultCrashBefore
+		}
+		return faultHeld
+	})
 	require.Equal(t, upgrade.PhaseAborted, outcome.Status.Phase)
 	return outcome
 }
@@ -73,5 +85,28 @@ func TestAnAbortOutwaitsNothingIfEveryWriteWasAnswered(t *testing.T) {
 		outcome := Run(t, scenario)
 		require.Equal(t, upgrade.PhaseAborted, outcome.Status.Phase)
 		assert.NotContains(t, strings.Join(outcome.Trace, "\n"), "Outwait")
+	})
+}
+
+func TestAMarkThatWasSetForAMomentDoesNotOutliveTheRun(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.Request.Nodes, scenario.Request.EarlyCordon = []string{"old-0", "old-1"}, upgrade.True
+	scenario.Incidents = []Incident{{Fault: FaultPodDeleted, During: "Steer", Nth: 1, Target: "broker-1"}}
+	outcome := ambush(t, scenario, 2, "patch claim streaming/datadir-broker-1", func(r *run, _ *trip) Fault {
+		r.strike(Incident{Fault: FaultAbort})
+		return FaultCrashBefore
+	})
+	inOrder(t, outcome.Trace, "crash before a write: patch claim", "start    Unlock", "patch claim streaming/datadir-broker-1")
+}
+
+func TestABrokerThatGetsBackOntoADeletedClaimIsNamed(t *testing.T) {
+	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
+		outcome := ambush(t, Basic(system), 1, "delete claim", func(r *run, write *trip) Fault {
+			r.strike(Incident{Fault: FaultUncordon, Target: "old-0"})
+			r.ambush = func(*trip) Fault { return FaultError } // so that Decant does not see the pod in time
+			r.timeline.After(5*time.Second, func() { r.ambush, _ = nil, r.write(write) })
+			return faultHeld
+		})
+		inOrder(t, outcome.Trace, "got back onto a claim", "cordons old-0 again", "the disk goes as soon as the pod does", "deletes pod broker-0", "status   succeeded")
 	})
 }
