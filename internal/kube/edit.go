@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/decant/decant/internal/doubt"
 )
 
 // asDecant names Decant as the manager of the fields that a patch sets.
@@ -58,7 +60,9 @@ func write[T object](ctx context.Context, objects editable[T], before T, change 
 	if err != nil {
 		return fmt.Errorf("building a patch for %s: %w", before.GetName(), err)
 	}
-	_, err = objects.Patch(ctx, before.GetName(), types.StrategicMergePatchType, patch, asDecant)
+	if _, err = objects.Patch(ctx, before.GetName(), types.StrategicMergePatchType, patch, asDecant); unanswered(err) {
+		doubt.Raise(ctx) // only a later write voids it, and there is none to undo a mark that has not arrived
+	}
 	return err
 }
 
