@@ -46,7 +46,7 @@ func (n *nodeRun) windUp(ctx workflow.Context) error {
 // stopped are the members that Decant may have stopped.
 func (n *nodeRun) stopped() []plan.Member {
 	var members []plan.Member
-	if n.wipeBegun {
+	if n.wipeBegun || n.stopBegun { // one that was stopped to be kept may have been doomed since, by a rebuild
 		members = n.doomed()
 	}
 	if n.stopBegun {

@@ -152,3 +152,12 @@ func TestAnAbortCallsOffARebuildThatWasAskedForBeforeIt(t *testing.T) {
 		}))
 	}
 }
+
+func TestAnAbortSeesBackABrokerThatWasStoppedBeforeItsRebuildWasAskedFor(t *testing.T) {
+	assert.Equal(t, "Finish AwaitReturn StepUp", callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+		n := nodeWith(task, upgrade.FateRebuild)
+		n.stopBegun, n.turned = true, true
+		assert.ErrorIs(t, n.conclude(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
+		return nil
+	}))
+}
