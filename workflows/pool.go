@@ -21,7 +21,13 @@ const (
 
 func (u *upgradeRun) upgradePool(ctx workflow.Context) error {
 	u.announce(ctx, "starting the next step")
-	defer u.tendWaiting(ctx)()
+	stopTending := u.tendWaiting(ctx)
+	err := u.upgradeNodes(ctx)
+	stopTending() // not deferred, since Temporal loses the words of a panic that waits
+	return err
+}
+
+func (u *upgradeRun) upgradeNodes(ctx workflow.Context) error {
 	ctx, u.stop = workflow.WithCancel(ctx)
 	defer u.stop()
 
@@ -62,6 +68,7 @@ func (u *upgradeRun) tendWaiting(ctx workflow.Context) (stop func()) {
 	tending, cancel := workflow.WithCancel(uninterruptible(ctx))
 	tender, ended := *u.runner, false
 	tender.name = "tend"
+	tender.onWait = func(ctx workflow.Context, wait upgrade.Wait) { u.setWait(ctx, upgrade.Wait{Blockers: wait.Blockers}) }
 	workflow.Go(tending, func(ctx workflow.Context) {
 		_ = act(ctx, &tender, "keep the waiting nodes' pods running", acts.TendWaiting, u.decision.Anchors) // it ends only by being stopped
 		ended = true
