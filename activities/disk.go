@@ -144,6 +144,9 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 			return doneUnless(err)
 		}
 		if blockers := objects.BackOnDeletedDisk(member); len(blockers) > 0 {
+			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable { // or its next pod would land there too
+				return failed[Nothing](&kube.InterferenceError{Subject: node.Name, Change: "somebody uncordoned the node, and " + member.String() + " got back onto a claim that was being deleted", Fix: "Cordon it again."})
+			}
 			return held[Nothing](a.blockedBy(blockers...))
 		}
 		for _, pinned := range member.Claims {

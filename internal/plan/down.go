@@ -12,6 +12,9 @@ import (
 
 // What is down, and what that stops.
 
+// moveOffFirst goes before any advice to delete the disk of a broker that runs.
+const moveOffFirst = "FIRST move off it every partition that has no other copy in sync or, on Redpanda, no majority without it and the dead brokers: it may have been given some since it started."
+
 // NodeDown words the wait for a node that hosts a member.
 func NodeDown(node string) upgrade.Blocker {
 	return upgrade.Blocker{
@@ -59,8 +62,7 @@ func (s Snapshot) Stranded(found *Found) []upgrade.Blocker {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonDisplaced, Subject: NameOf(other),
 				Message: fmt.Sprintf("it was scheduled while %s was between pods, and now keeps that from its disk on %s", name, node.Name),
-				Fix: "FIRST move off it every partition that has no other copy in sync or, on Redpanda, no majority without it and the dead brokers: it may have been given some since it joined. " +
-					"Then delete its claims and its pod, so that it starts elsewhere. On Redpanda its old id is then a ghost, for `decant ghosts --remove`.",
+				Fix:     moveOffFirst + " Then delete its claims and its pod, so that it starts elsewhere. On Redpanda its old id is then a ghost, for `decant ghosts --remove`.",
 			})
 		}
 	}

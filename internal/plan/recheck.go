@@ -38,22 +38,23 @@ func (o Objects) Undeleted(member Member) []Claim {
 
 // BackOnDeletedDisk blocks on a pod that was scheduled just as its claims were deleted. They cannot go while it runs.
 func (o Objects) BackOnDeletedDisk(member Member) []upgrade.Blocker {
-	pod := o.Pod(member.Cluster.Namespace, member.Pod)
-	holds := func(pinned Claim) bool { return o.Mounts(pod, []Claim{pinned}) }
-	if pod == nil || pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil || !slices.ContainsFunc(member.Claims, holds) {
+	if pod := o.podOnDeletedDisk(member); pod == nil || pod.DeletionTimestamp != nil {
 		return nil
-	}
-	if node := o.Node(pod.Spec.NodeName); node != nil && !node.Spec.Unschedulable {
-		return []upgrade.Blocker{{
-			Reason: upgrade.ReasonInterference, Subject: node.Name,
-			Message: fmt.Sprintf("somebody uncordoned the node, and %s got back onto a claim that was being deleted", member), Fix: "Cordon it again.",
-		}}
 	}
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonInterference, Subject: member.String(),
 		Message: "this pod got back onto its claim just as that was deleted, and the disk goes as soon as the pod does",
-		Fix:     "FIRST move off it every partition that has no other copy in sync: it may have been given some since. Then delete the pod.",
+		Fix:     moveOffFirst + " Then delete the pod.",
 	}}
+}
+
+func (o Objects) podOnDeletedDisk(member Member) *corev1.Pod {
+	pod, undeleted := o.Pod(member.Cluster.Namespace, member.Pod), o.Undeleted(member)
+	holds := func(pinned Claim) bool { return o.Mounts(pod, []Claim{pinned}) && !slices.Contains(undeleted, pinned) }
+	if pod == nil || pod.Spec.NodeName == "" || !slices.ContainsFunc(member.Claims, holds) {
+		return nil
+	}
+	return pod
 }
 
 // stillIs blocks unless the cluster is healthy and the pinned broker answers from its pinned disk.
@@ -99,6 +100,9 @@ func (s Snapshot) Unplanned(node *corev1.Node, kept []Member) []upgrade.Blocker 
 func (s Snapshot) Vacated(node *corev1.Node, allow Allowances, kept []Member) []upgrade.Blocker {
 	for _, member := range kept {
 		if pod := s.Pod(member.Cluster.Namespace, member.Pod); pod != nil && pod.Spec.NodeName == node.Name {
+			if !NodeReady(node) { // where deleting the pod would not end it
+				return []upgrade.Blocker{NodeDown(node.Name)}
+			}
 			return []upgrade.Blocker{{
 				Reason: upgrade.ReasonInterference, Subject: member.String(),
 				Message: "this pod runs on " + node.Name + " again, after Decant had stopped it", Fix: "Check that the cluster can do without it, and delete the pod; or abort.",

@@ -67,6 +67,9 @@ func (s Snapshot) ArrivalOf(found *Found, name string, peers []Peer) Arrival {
 // ReturnOf is ArrivalOf for a broker that was replaced or restarted. A replacement must
 // not be the removed member, and a broker that kept its disk must keep its id.
 func (s Snapshot) ReturnOf(found *Found, was Member, replaced bool, peers []Peer) Arrival {
+	if replaced && s.podOnDeletedDisk(was) != nil {
+		return Arrival{Wrong: s.BackOnDeletedDisk(was), Pending: fmt.Sprintf("pod %s to leave its deleted claim", was.Pod)}
+	}
 	if was.NoBroker {
 		return s.voterReturn(was)
 	}

@@ -209,8 +209,11 @@ func TestAMachineWithAKeptDiskIsGivenUpOnlyOnceItsMembersHaveStopped(t *testing.
 	}{
 		"the broker waits for its node": {true, situation{arrange: func(*world) {}}},
 		"it runs there again":           {true, situation{func(w *world) { w.pod("broker-0").Spec.NodeName = "old-0" }, upgrade.ReasonInterference, "again"}},
-		"another broker is there":       {true, situation{(*world).joinFirstTwo, upgrade.ReasonLayout, "broker-1"}},
-		"the disk would not survive":    {false, situation{func(*world) {}, upgrade.ReasonLayout, "broker-0"}},
+		"it is on a node that is down": {true, situation{func(w *world) {
+			w.pod("broker-0").Spec.NodeName, w.Node("old-0").Status.Conditions[0].Status = "old-0", corev1.ConditionUnknown
+		}, upgrade.ReasonNodeDown, "not Ready"}},
+		"another broker is there":    {true, situation{(*world).joinFirstTwo, upgrade.ReasonLayout, "broker-1"}},
+		"the disk would not survive": {false, situation{func(*world) {}, upgrade.ReasonLayout, "broker-0"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := threeBrokers()

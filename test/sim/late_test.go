@@ -99,14 +99,24 @@ func TestAMarkThatWasSetForAMomentDoesNotOutliveTheRun(t *testing.T) {
 	inOrder(t, outcome.Trace, "crash before a write: patch claim", "start    Unlock", "patch claim streaming/datadir-broker-1")
 }
 
+func TestAnAbortOutwaitsTheLockOfANode(t *testing.T) {
+	inOrder(t, abortOver(t, Basic(brokers.Kafka), "patch node", false).Trace, "start    Outwait", "after its activity has ended", "start    Unlock")
+}
+
 func TestABrokerThatGetsBackOntoADeletedClaimIsNamed(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
-		outcome := ambush(t, Basic(system), 1, "delete claim", func(r *run, write *trip) Fault {
-			r.strike(Incident{Fault: FaultUncordon, Target: "old-0"})
-			r.ambush = func(*trip) Fault { return FaultError } // so that Decant does not see the pod in time
-			r.timeline.After(5*time.Second, func() { r.ambush, _ = nil, r.write(write) })
-			return faultHeld
-		})
-		inOrder(t, outcome.Trace, "got back onto a claim", "cordons old-0 again", "the disk goes as soon as the pod does", "deletes pod broker-0", "status   succeeded")
+		slipBack := func(aborted bool) []string {
+			return ambush(t, Basic(system), 1, "delete claim", func(r *run, write *trip) Fault {
+				r.strike(Incident{Fault: FaultUncordon, Target: "old-0"})
+				r.ambush = func(*trip) Fault { return FaultError } // so that Decant does not see the pod in time
+				r.timeline.After(5*time.Second, func() { r.ambush, _ = nil, r.write(write) })
+				if aborted {
+					r.timeline.After(30*time.Second, func() { r.strike(Incident{Fault: FaultAbort}) })
+				}
+				return faultHeld
+			}).Trace
+		}
+		inOrder(t, slipBack(false), "got back onto a claim", "cordons old-0 again", "the disk goes as soon as the pod does", "deletes pod broker-0", "status   succeeded")
+		inOrder(t, slipBack(true), "start    AwaitReturn", "the disk goes as soon as the pod does", "deletes pod broker-0", "status   aborted")
 	})
 }
