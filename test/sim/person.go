@@ -39,6 +39,8 @@ type person struct {
 	idle time.Duration
 	// cordons are their own, and handled the awaited machines that they have upgraded.
 	cordons, handled []string
+	// lifted is true once they have lifted a cordon of their own.
+	lifted bool
 	// machines is how many more they have added than removed.
 	machines, bought int
 	// ghosts are the ids that their own deletions of disks have left.
@@ -317,7 +319,7 @@ func (p *person) liftCordons() bool {
 	for _, pod := range p.kube.Pods() {
 		if pod.Spec.NodeName == "" && len(p.cordons) > 0 {
 			name := p.cordons[0]
-			p.cordons = p.cordons[1:]
+			p.cordons, p.lifted = p.cordons[1:], true
 			p.own(func() { p.kube.Cordon(name, false) })
 			return p.did("lifts their cordon from %s, as %s has no node", name, pod.Name)
 		}
@@ -353,8 +355,8 @@ func (p *person) impossible(blocker upgrade.Blocker) bool {
 		return p.Request.Surge == upgrade.Never
 	case upgrade.ReasonRacks:
 		return p.Request.Surge == upgrade.Never || p.surgeIsOutside(blocker.Subject)
-	case upgrade.ReasonLayout: // a broker has landed on the node while they had it open
-		return p.struck(FaultUncordon) && strings.HasPrefix(blocker.Fix, "Abort")
+	case upgrade.ReasonLayout: // a broker has landed on the node while they had it open, or on its way back from a restart
+		return (p.struck(FaultUncordon) || p.lifted || p.NetworkDisks && p.struck(FaultPodDeleted)) && strings.HasPrefix(blocker.Fix, "Abort")
 	case upgrade.ReasonNodeDown:
 		return blocker.Subject == p.dead && p.cannotBegin()
 	case upgrade.ReasonOnlyCopy:

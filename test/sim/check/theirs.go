@@ -31,9 +31,12 @@ func (c *Checker) PersonChanged(at time.Time, before, after World) {
 	}
 }
 
+// staleFor is how long a broker may go on showing the throttle from before a change.
+const staleFor = 10 * time.Second
+
 func (c *Checker) allowForRaces(e Effect) {
 	for key, at := range c.throttledAt {
-		if e.Before.Throttles[key] != e.After.Throttles[key] && at.After(e.DecidedAt) {
+		if e.Before.Throttles[key] != e.After.Throttles[key] && at.After(e.DecidedAt.Add(-staleFor)) {
 			c.raced = append(c.raced, key)
 		}
 	}
