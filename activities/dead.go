@@ -176,7 +176,7 @@ func (s session) judgeOthers(ctx context.Context, call Call, member plan.Member)
 		return nil, err
 	}
 	readMarks(&snapshot, call.Owner)
-	found.Excuse(append(slices.Clone(call.Mates), member.AsMate()))
+	found.ExcuseBeside(member, call.Mates)
 	if blockers := snapshot.OthersDown(found, member.Node); len(blockers) > 0 {
 		return notYet(s.a.blockedBy(blockers...)), nil
 	}

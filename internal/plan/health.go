@@ -13,6 +13,14 @@ func (f *Found) Excuse(mates []Mate) {
 	f.Excused = slices.DeleteFunc(slices.Clone(mates), func(mate Mate) bool { return mate.Cluster != f.Ref.String() })
 }
 
+// ExcuseBeside is Excuse for a step that takes a member out. Where brokers vote, a rebuild costs a voter, so no other node's may be missing.
+func (f *Found) ExcuseBeside(member Member, mates []Mate) {
+	f.Excuse(append(slices.Clone(mates), member.AsMate()))
+	if f.State.BrokersVote && member.Refills() {
+		f.Excused = slices.DeleteFunc(f.Excused, func(mate Mate) bool { return mate.Node != member.Node })
+	}
+}
+
 func (f *Found) excusesPod(name string) bool {
 	return slices.ContainsFunc(f.Excused, func(mate Mate) bool { return mate.Pod == name })
 }

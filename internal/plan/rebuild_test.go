@@ -158,6 +158,21 @@ func TestOnlyAMateThatWasStoppedIsExcused(t *testing.T) {
 	assert.Empty(t, w.OthersDown(w.found, "old-0"))
 }
 
+func TestWhereBrokersVoteNoMateIsExcusedBesideARebuild(t *testing.T) {
+	for _, c := range []struct {
+		vote    bool
+		fate    upgrade.Fate
+		blocked bool
+	}{{true, upgrade.FateRebuild, true}, {true, upgrade.FateMove, false}, {false, upgrade.FateRebuild, false}} {
+		w := threeBrokers()
+		member := w.pin(t)
+		member.Fate, w.found.State.BrokersVote = c.fate, c.vote
+		w.found.State.Brokers[0].Alive, w.found.State.Brokers[1].Alive, w.Stopped = false, false, map[string]bool{"old-1": true}
+		w.found.ExcuseBeside(member, []Mate{{Cluster: w.found.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
+		assert.Equal(t, c.blocked, len(w.OthersDown(w.found, member.Node)) > 0, c)
+	}
+}
+
 func TestNamingANodeHoldsForOneOutage(t *testing.T) {
 	rebuilds, node := Rebuilds{Asked: []Rebuild{{upgrade.Rebuild{Node: "old-0"}, noon}}}, withDeadNode().Node("old-0")
 	for after, covered := range map[time.Duration]bool{-time.Hour: true, 50 * time.Second: true, time.Hour: false} {
