@@ -176,13 +176,23 @@ func waitFor(ctx context.Context, t *testing.T, what string, holds func(context.
 }
 
 // await returns the first status of the main upgrade that satisfies the condition, and fails if it ends without one.
+// Its patience begins anew with each node that is done, since a pool on a busy machine can outlast it without being stuck.
 func (r *rig) await(what string, reached func(upgrade.Status) bool) upgrade.Status {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
+	stuck := time.AfterFunc(patience, cancel)
+	defer stuck.Stop()
 	var last upgrade.Status
+	done := map[string]bool{}
 	status, err := r.upgrades.Await(ctx, r.followed, func(status upgrade.Status) bool {
 		last = status
+		for _, node := range status.Nodes {
+			if node.State == upgrade.TaskDone && !done[node.Name] {
+				done[node.Name] = true
+				stuck.Reset(patience)
+			}
+		}
 		return reached(status)
 	}, func(error) {})
 	if err != nil || !reached(status) {
