@@ -164,6 +164,7 @@ func TestGhost(t *testing.T) {
 	r.following("cut.cleanup").awaitBlocker(upgrade.ReasonUnhealthy, "streaming/broker")
 	r.decant(0, "ghosts", "--remove", "--yes", "--detach")
 	errand := r.following("cut.cleanup.ghosts")
+	errand.awaitMove() // or the decommission that was begun before could end first, and leave it no ghost
 	r.Redpanda.ResumeMoves()
 	require.Zero(t, cleanup.wait())
 	errand.finishAfterWipes()
