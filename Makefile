@@ -26,7 +26,13 @@ $(TOOLS)/installed: scripts/install-tools scripts/kafka-pom.xml scripts/kafka-zo
 	scripts/install-tools
 	touch $@
 
-soak-tools: $(TOOLS)/soak/installed ## the other versions of Kafka and Kubernetes, which only soak needs
+soak-tools: $(TOOLS)/soak/installed $(TOOLS)/bin/karpenter $(TOOLS)/bin/cluster-api ## what only soak needs: other versions of Kafka and Kubernetes, Karpenter and Cluster API
+
+$(TOOLS)/bin/karpenter: $(wildcard test/karpenter/*)
+	go build -C test/karpenter -ldflags -s -o $@
+
+$(TOOLS)/bin/cluster-api: $(wildcard test/clusterapi/*)
+	cd test/clusterapi && go mod download && go build -ldflags "-s -X main.source=$$(go list -m -f '{{.Dir}}' sigs.k8s.io/cluster-api)" -o $@
 
 $(TOOLS)/soak/installed: scripts/install-soak-tools scripts/kafka-soak-pom.xml | tools
 	scripts/install-soak-tools
@@ -50,7 +56,9 @@ endif
 
 soak: $(if $(LAB_LACKS),,tools soak-tools) ## the simulation's seeds in SEEDS, the whole crash matrix, and the slow end-to-end tests
 	go test -C test/sim -vet=off -timeout 0 -run TestSeeds -seeds $(SEEDS)
+	go test -C test/sim -tags soak -vet=off -timeout 0 -v -run TestEveryHistoryOf250BrokerNodesStaysShort
 ifeq ($(LAB_LACKS),)
+	for module in test/karpenter test/clusterapi; do (cd $$module && golangci-lint run) || exit; done
 	go test -C test/e2e -vet=off -timeout 60m -run TestACrashAtEveryStep -all-crashes -v
 	go test -C test/e2e -tags soak -vet=off -timeout 0 -v \
 		-run "^($$(sed -n 's/^func \(Test[A-Za-z0-9_]*\)(t .*/\1/p' test/e2e/*_soak_test.go | paste -s -d '|'))$$"
@@ -59,8 +67,8 @@ else
 endif
 
 # Go fuzzes one target at a time. A finding lands in the package's testdata/fuzz, where `make test` replays it.
-fuzz: ## every fuzz test, for FUZZTIME each
-	grep -roE --include='*_test.go' --exclude-dir=.tools '^func Fuzz[A-Za-z]+' . | while IFS=': ' read -r file _ name; do \
+fuzz: ## every fuzz test, for FUZZTIME each, under a cap on memory
+	export GOMEMLIMIT=1GiB; ulimit -v 8388608; grep -roE --include='*_test.go' --exclude-dir=.tools '^func Fuzz[A-Za-z]+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname $$file)" || exit; \
 	done
 

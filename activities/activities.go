@@ -12,6 +12,7 @@ import (
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/notify"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/quorum"
 	"github.com/decant/decant/internal/workload"
@@ -41,6 +42,10 @@ type Activities struct {
 	Pace           plan.Pace
 	// DrainLimit, unless zero, stands in for the drain limits that Decant knows of the clouds.
 	DrainLimit time.Duration
+	// Finalizers are those that the configuration says go by themselves.
+	Finalizers []string
+
+	seenRunning runningCache
 }
 
 // Owner is the upgrade on whose behalf an activity acts.
@@ -59,6 +64,12 @@ type Call struct {
 	NamesLosses bool `json:"namesLosses,omitempty"`
 	// OnSpares is the data that may go with a machine that Decant added.
 	OnSpares plan.Allowances `json:"onSpares,omitzero"`
+	// Unproven are the machines that were added for nodes whose upgrade did not finish. A write to one may still be on its way.
+	Unproven []string `json:"unproven,omitempty"`
+	// Lineage is the calling workflow, last, and those above it.
+	Lineage []Execution `json:"lineage,omitempty"`
+	// Rehearsal, unless nil, must find no blocker before a member is decommissioned, stopped or wiped.
+	Rehearsal *preflight.Work `json:"rehearsal,omitempty"`
 	// Gate must be open before the activity disrupts anything.
 	Gate Gate `json:"gate,omitzero"`
 	// Seen is what the step last reported, and Round is how often it has.

@@ -4,13 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
-
-	enumspb "go.temporal.io/api/enums/v1"
-	"go.temporal.io/api/serviceerror"
-	"go.temporal.io/sdk/activity"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
@@ -50,27 +45,23 @@ func (a *Activities) FindRemains(ctx context.Context, call Call, _ Nothing) (Out
 	})
 }
 
-// endOf is when a run ended, or zero if this Temporal does not know it.
-func endOf(ctx context.Context, owner Owner) (time.Time, error) {
-	// The latest run of its id comes first, since a reset goes on under the first one's name.
-	for _, run := range []string{"", owner.Run} {
-		described, err := activity.GetClient(ctx).DescribeWorkflow(ctx, owner.Upgrade, run)
-		_, unknown := errors.AsType[*serviceerror.NotFound](err)
-		if _, malformed := errors.AsType[*serviceerror.InvalidArgument](err); unknown || malformed {
-			break
+// endOf is when the last part of a run ended, or long ago if this Temporal does not know it. It ends any child that has outlived the run.
+func endOf(ctx context.Context, owner Owner) (last time.Time, _ error) {
+	runs := []string{owner.Run}
+	latest, err := describe(ctx, owner.Upgrade, "")
+	if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == owner.Run { // a reset goes on under the first run's name
+		if isRunning(latest) {
+			return last, &kube.HeldError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}
 		}
-		if err != nil {
-			return time.Time{}, fmt.Errorf("asking Temporal about upgrade %s: %w", owner.Upgrade, err)
-		}
-		switch info := described.RawResponse.GetWorkflowExecutionInfo(); {
-		case info.GetFirstRunId() != owner.Run:
-		case info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING:
-			return time.Time{}, &kube.HeldError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}
-		default:
-			return info.GetCloseTime().AsTime(), nil
+		runs = append(runs, info.GetExecution().GetRunId())
+	}
+	for _, run := range slices.Compact(runs) {
+		ended, endErr := endChildren(ctx, owner.Upgrade, run)
+		if err = cmp.Or(err, endErr); ended.After(last) {
+			last = ended
 		}
 	}
-	return time.Time{}, nil
+	return last, err
 }
 
 // Interrupted is a cluster, and the nodes that were in work when its upgrade ended.

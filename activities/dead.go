@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/upgrade"
@@ -80,11 +79,11 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 			return failed[Verdict](onAnotherDisk(member))
 		}
 	}
-	if err := a.pass(ctx, call.Gate); err != nil {
+	if err := cmp.Or(a.pass(ctx, call.Gate), requireLive(ctx, call)); err != nil {
 		return failed[Verdict](err)
 	}
 	if node.UID != "" {
-		if err := a.Kube.SetStage(ctx, call.Owner, in.Machine, kube.StageStopping); err != nil {
+		if err := a.beginStop(ctx, call, in.Machine, in.Members); err != nil {
 			return failed[Verdict](err)
 		}
 	}
@@ -122,7 +121,7 @@ func (s session) forceScaledAway(ctx context.Context, call Call, member plan.Mem
 		return objected(against, err)
 	}
 	_, err := s.a.force(ctx, []*corev1.Pod{pod}, death)
-	return finding[Verdict]{holdUp: s.a.stopping(member)}, err
+	return finding[Verdict]{holdUp: s.a.awaitingStop(pod)}, err
 }
 
 // boundPods are those of the members' pods that are still assigned to their node.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
@@ -32,13 +34,13 @@ func (a *Activities) AwaitOut(ctx context.Context, call Call, member plan.Member
 		case onNode && down != nil:
 			return done(Verdict{Refused: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
 		case pod != nil && member.ScalesAway(), onNode && pod.DeletionTimestamp != nil:
-			return held[Verdict](a.stopping(member))
+			return held[Verdict](a.awaitingStop(pod))
 		case !onNode && len(member.Claims) > 0 && len(objects.Undeleted(member)) == 0:
 			return done(Verdict{}) // a replacement may already run, under the same id
 		case onNode:
 			return done(Verdict{Refused: "pod " + member.Pod + " is running again"})
 		case pod != nil && pod.Spec.NodeName == "" && kube.Revived(pod):
-			return finding[Verdict]{holdUp: a.stopping(member)}, a.Kube.DeleteUnscheduled(ctx, pod)
+			return finding[Verdict]{holdUp: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
 		}
 		vacancy, err := s.vacancy(ctx, member)
 		switch {
@@ -49,10 +51,6 @@ func (a *Activities) AwaitOut(ctx context.Context, call Call, member plan.Member
 		}
 		return done(Verdict{Proof: a.proof("pod "+member.String(), vacancy.Evidence)})
 	})
-}
-
-func (a *Activities) stopping(member plan.Member) holdUp {
-	return a.expecting(member.String(), "pod %s to stop", member.Pod)
 }
 
 // electionPatience puts up with a failing proof for as long as the elections that a member's stop causes may take.
@@ -88,7 +86,12 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 	var actedOn *upgrade.Proof
 	var names []string
 	var begun bool
+	rehearsal := rehearser{a: a, call: call}
 	outcome, err := untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
+		foreseen, err := rehearsal.blockers(ctx)
+		if err != nil {
+			return failed[Verdict](err)
+		}
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
 			return failed[Verdict](err)
@@ -99,6 +102,9 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		}
 		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && (pod.Spec.NodeName != "" || kube.Revived(pod)) {
 			return done(Verdict{Refused: "pod " + member.Pod + " is running again"})
+		}
+		if len(foreseen) > 0 && len(claims) == len(member.Claims) { // it is brought back on its disk, and blocks before its next stop
+			return done(Verdict{Refused: foreseen[0].String()})
 		}
 		if member.ScalesAway() && a.workloadOf(ctx, call, member).MayReturn(objects, member) {
 			return done(Verdict{Refused: "pod " + member.Pod + " is in its pool again"})
@@ -111,6 +117,9 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 			return patience.refuse("another broker is down", err) // and this member still has data that may be needed
 		} else if against != nil {
 			return *against, nil
+		}
+		if err := requireLive(ctx, call); err != nil {
+			return failed[Verdict](err)
 		}
 		for _, claim := range claims {
 			if name := fmt.Sprintf("%s (%s)", claim.Name, claim.UID); !slices.Contains(names, name) {
@@ -151,7 +160,16 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 		}
 		for _, pinned := range member.Claims {
 			if claim := objects.Claim(member.Cluster.Namespace, pinned.Name); claim != nil && claim.UID == pinned.UID {
-				return held[Nothing](a.expecting(member.String(), "claim %s to go; its finalizers are %v", claim.Name, claim.Finalizers))
+				by, err := a.awaitingPVC(ctx, objects, member, claim)
+				return finding[Nothing]{holdUp: by}, err
+			}
+		}
+		keepsDisk := func(anchor plan.Anchor) bool {
+			return anchor.Node == member.Node && len(objects.Undeleted(plan.Member{Cluster: plan.ClusterRef{Namespace: anchor.Namespace}, Claims: anchor.Claims})) > 0
+		}
+		if !slices.ContainsFunc(call.Tend, keepsDisk) {
+			if err := a.Kube.EndWipe(ctx, call.Owner, member.Node); err != nil {
+				return doneUnless(err)
 			}
 		}
 		if err := a.unstick(ctx, call, objects, member); err != nil || member.ScalesAway() {
@@ -159,6 +177,25 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 		}
 		return doneUnless(a.workloadOf(ctx, call, member).AfterDiskDeleted(ctx))
 	})
+}
+
+// awaitingPVC evicts the finished pods that keep a deleted PVC from going, as the drain would later, and names whatever else does.
+func (a *Activities) awaitingPVC(ctx context.Context, objects plan.Objects, member plan.Member, pvc *corev1.PersistentVolumeClaim) (holdUp, error) {
+	var finished []*corev1.Pod
+	what := fmt.Sprintf("PVC %s to go; it has the finalizers %s", pvc.Name, plan.Enumerate(pvc.Finalizers))
+	for _, pod := range objects.PodsMounting(pvc.Namespace, pvc.Name) {
+		if plan.Finished(pod) {
+			finished = append(finished, pod)
+		} else if pod.Spec.NodeName != "" {
+			what += ", and pod " + pod.Name + " mounts it"
+		}
+	}
+	if len(finished) > 0 {
+		return a.evict(ctx, finished, a.Kube.Evict)
+	}
+	by := a.expecting(member.String(), "%s", what)
+	by.blockers[0].Fix = fmt.Sprintf("Find out what holds it with `kubectl -n %s describe pvc %s`. Decant goes on once it has gone.", pvc.Namespace, pvc.Name)
+	return by, nil
 }
 
 // unstick deletes a replacement pod that cannot start as it should. It may need to be created again to get its PVCs, one that

@@ -99,5 +99,14 @@ func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod, ask func(con
 	if len(refusals) > 0 {
 		return holdUp{waitingFor: fmt.Sprintf("leave to evict %s (%s)", refusals[0].Subject, refusals[0].Message), blockers: refusals, patience: patience, refused: true}, nil
 	}
-	return a.expecting(pods[0].Spec.NodeName, "%s to stop", plan.Enumerate(names)), nil
+	var by holdUp
+	for _, pod := range pods {
+		if by = a.awaitingStop(pod); len(by.blockers) > 0 {
+			break
+		}
+	}
+	if len(pods) > 1 {
+		by.waitingFor = plan.Enumerate(names) + " to stop"
+	}
+	return by, nil
 }

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/temporal"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -54,6 +56,14 @@ func (a *Activities) expecting(subject, format string, args ...any) holdUp {
 	}}}
 }
 
+// awaitingStop is a wait for a pod that is being deleted, or is about to be. Nothing is overdue within its grace period.
+func (a *Activities) awaitingStop(pod *corev1.Pod) holdUp {
+	if deadline := pod.DeletionTimestamp; deadline != nil && a.Clock.Now().Before(deadline.Time) {
+		return holdUp{waitingFor: fmt.Sprintf("pod %s to stop, within its grace period, which ends at %s", pod.Name, deadline.UTC().Format(time.TimeOnly+" MST"))}
+	}
+	return a.expecting(plan.NameOf(pod), "pod %s to stop", pod.Name)
+}
+
 // blockedBy reports the blockers unless they pass in a moment.
 func (a *Activities) blockedBy(blockers ...upgrade.Blocker) holdUp {
 	return holdUp{waitingFor: "this to clear: " + blockers[0].String(), blockers: blockers, patience: min(hiccup, a.StallAfter)}
@@ -68,7 +78,7 @@ type blockerError struct {
 
 func (e *blockerError) Error() string { return e.String() }
 
-// explain turns an error into a hold-up. Only a wrong request and a rival upgrade end the activity.
+// explain turns an error into a hold-up. Only a wrong request, another upgrade and the end of its own end the activity.
 func (a *Activities) explain(err error) (holdUp, error) {
 	if input, ok := errors.AsType[*upgrade.InputError](err); ok {
 		return holdUp{}, temporal.NewNonRetryableApplicationError(input.Reason, upgrade.ErrorBadInput, nil)
@@ -76,13 +86,21 @@ func (a *Activities) explain(err error) (holdUp, error) {
 	if rival, ok := errors.AsType[*kube.HeldError](err); ok {
 		return holdUp{}, temporal.NewNonRetryableApplicationError(rival.Error(), upgrade.ErrorInProgress, nil)
 	}
+	if errors.Is(err, errEnded) {
+		return holdUp{}, temporal.NewNonRetryableApplicationError(err.Error(), ErrorEnded, nil)
+	}
 	if closed, ok := errors.AsType[*closedGate](err); ok {
 		return closed.holdUp, nil
 	}
 	described := &blockerError{Blocker: upgrade.Blocker{
 		Reason: upgrade.ReasonUnreachable, Subject: "Kubernetes", Message: err.Error(),
-		Fix: "Check that the worker reaches the API server, and its permissions there.",
+		Fix: "Check that the worker reaches the API server.",
 	}}
+	if denial := kube.DenialOf(err); denial == kube.DeniedByRBAC {
+		described.Reason, described.Fix = upgrade.ReasonPermission, "Grant that to the user or ServiceAccount that the worker runs as."
+	} else if denial != kube.NotDenied {
+		described.Reason, described.Fix = upgrade.ReasonAdmission, "Mend the policy, webhook or quota that it names. Decant keeps asking."
+	}
 	if meddling, ok := errors.AsType[*kube.InterferenceError](err); ok {
 		described = &blockerError{upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: meddling.Subject, Message: meddling.Change, Fix: meddling.Fix}, true}
 	} else if own, ok := errors.AsType[*blockerError](err); ok {

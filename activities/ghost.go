@@ -39,7 +39,7 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		found := snapshot.Clusters[0]
 		ghosts, err := a.readGhosts(ctx, snapshot, found)
 		if err != nil {
-			return failed[GhostList](blame(found.Ref, err))
+			return failed[GhostList](a.blame(found.Ref, err))
 		}
 		if blockers := found.Unanswered(); len(blockers) > 0 {
 			return held[GhostList](a.blockedBy(blockers...))
@@ -75,7 +75,7 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostO
 	var actedOn *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
 	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[GhostVerdict], error) {
 		found, err := s.onProofOf(ctx, in.Ghost, func(ghost plan.Broker) error {
-			if err := a.pass(ctx, call.Gate); err != nil {
+			if err := cmp.Or(a.pass(ctx, call.Gate), requireLive(ctx, call)); err != nil {
 				return err
 			}
 			// The slot is needed long before the move ends, and old releases decommission no broker that is in maintenance.

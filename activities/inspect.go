@@ -63,7 +63,10 @@ func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspecti
 			return failed[plan.Wave](err)
 		}
 		snapshot.Retiring = in.Retiring
-		wave := plan.NextWave(in.Request, in.Agenda, snapshot)
+		wave, err := a.nextWaveRehearsed(ctx, call, in.Request, in.Agenda, snapshot)
+		if err != nil {
+			return failed[plan.Wave](err)
+		}
 		wave.Blockers = append(wave.Blockers, snapshot.RivalsOf(in.Request, wave)...)
 		for _, node := range wave.Nodes {
 			for _, member := range node.Members {

@@ -9,7 +9,6 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/upgrade"
 )
 
 // Holdings are what an upgrade locks.
@@ -55,7 +54,10 @@ func (a *Activities) lockNodes(ctx context.Context, owner Owner, in Holdings) er
 func (a *Activities) Unlock(ctx context.Context, call Call, clusters []plan.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
 	return until(ctx, a, call, func(ctx context.Context) (finding[[]string], error) {
-		err := a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
+		err := a.Kube.VoidNodeWrites(ctx, call.Unproven)
+		if err == nil {
+			err = a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
+		}
 		return finding[[]string]{done: true, value: slices.Compact(notes)}, err
 	})
 }
@@ -102,10 +104,7 @@ func stillWanted(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
-	return &blockerError{Blocker: upgrade.Blocker{
-		Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: fmt.Sprintf("it does not confirm that this step is still wanted: %v", err),
-		Fix: "Check that the worker reaches Temporal.",
-	}}
+	return temporalError(fmt.Sprintf("it does not confirm that this step is still wanted: %v", err))
 }
 
 // whileWanted is stillWanted, for a write that asks between its own read and its change.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -47,7 +48,8 @@ func TestACleanupBeginsOnlyOnceItsRunHasFallenSilent(t *testing.T) {
 	ended := func(s *scene, run string, ago time.Duration) {
 		s.LateWriteLimit = time.Hour
 		s.server.runs = slices.Insert(s.server.runs, 0, &workflowpb.WorkflowExecutionInfo{
-			Status: enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED, FirstRunId: run, CloseTime: timestamppb.New(time.Now().Add(-ago)),
+			Status: enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED, FirstRunId: run, Execution: &commonpb.WorkflowExecution{RunId: run},
+			CloseTime: timestamppb.New(time.Now().Add(-ago)),
 		})
 	}
 	prepare := func(s *scene) {

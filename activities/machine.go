@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,11 +134,32 @@ func (a *Activities) handOver(ctx context.Context, call Call, in Departure) (Han
 	if blockers := snapshot.Vacated(node, in.Allow, in.Kept); len(blockers) > 0 {
 		return Handover{}, plan.Snapshot{}, &blockerError{Blocker: blockers[0], certain: true}
 	}
+	if err := cmp.Or(a.requireDetached(ctx, snapshot.Objects, node), requireLive(ctx, call)); err != nil {
+		return Handover{}, plan.Snapshot{}, err
+	}
 	holds := "has no broker, no broker's claim and no pod left to evict"
 	if in.Allow.DiskSurvives {
 		holds = "runs no member and no pod left to evict; its disks are to survive"
 	}
 	return Handover{Proof: a.proof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, holds)), BootID: node.Status.NodeInfo.BootID}, snapshot, nil
+}
+
+// requireDetached passes a node that is down, whose kubelet will never confirm that it has unmounted anything.
+func (a *Activities) requireDetached(ctx context.Context, objects plan.Objects, node *corev1.Node) error {
+	if !plan.NodeReady(node) {
+		return nil
+	}
+	attachments, err := a.Kube.Attachments(ctx)
+	volume, detachError := objects.StillAttached(node, attachments)
+	if err != nil || volume == "" {
+		return err
+	}
+	by := a.expecting(node.Name, "volume %s to be detached from %s", volume, node.Name)
+	if by.announced = true; detachError != "" {
+		by.blockers[0].Message += ". Kubernetes says: " + detachError
+	}
+	by.blockers[0].Fix = "Look at `kubectl get volumeattachments`, and at the log of the volume's CSI driver. The machine stays until the volume is detached."
+	return &closedGate{by}
 }
 
 // succeeded reports whether another machine has taken the pinned one's name.
@@ -221,7 +243,7 @@ func (a *Activities) failedOrder(node string, refusal *provider.Refusal) holdUp 
 	const looksReady = 90 * time.Second
 	return holdUp{waitingFor: "node " + node + " to reboot", patience: min(looksReady, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
-		Fix: "Mend the cause and run `decant resume`, which sends the order again. Or upgrade and reboot the machine yourself.",
+		Fix: "Mend the cause and run `decant resume " + plan.ThisUpgrade + "`, which sends the order again. Or upgrade and reboot the machine yourself.",
 	}}}
 }
 

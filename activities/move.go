@@ -58,7 +58,15 @@ func (a *Activities) Route(ctx context.Context, call Call, in Departing) (Outcom
 
 // Decommission starts to empty a broker, once it is certain who that is and that its replicas have somewhere to go.
 func (a *Activities) Decommission(ctx context.Context, call Call, in Evacuation) (Outcome[Nothing], error) {
+	rehearsal := rehearser{a: a, call: call}
+	if in.Final {
+		in.Member.Claims = nil // a surge broker that has been rebuilt is emptied all the same, and pinned again before its disk goes
+	}
 	return untilOn(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (finding[Nothing], error) {
+		foreseen, err := rehearsal.blockers(ctx)
+		if err != nil {
+			return doneUnless(err)
+		}
 		snapshot, found, err := s.survey(ctx, in.Member.Pod)
 		if err != nil {
 			return doneUnless(err)
@@ -67,12 +75,15 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in Evacuation)
 		begunEarlier := !found.State.KeepsEmptyMembers && (!listed || broker.Leaving)
 		found.Excuse(slices.DeleteFunc(slices.Clone(call.Mates), func(mate plan.Mate) bool { return mate.Pod == in.Member.Pod }))
 		if !begunEarlier {
-			if blockers := snapshot.MayDecommission(found, in.Member, in.Route); len(blockers) > 0 {
+			if blockers := append(snapshot.MayDecommission(found, in.Member, in.Route), foreseen...); len(blockers) > 0 {
 				return held[Nothing](a.blockedBy(blockers...))
 			}
 			if err := a.pass(ctx, call.Gate); err != nil {
 				return doneUnless(err)
 			}
+		}
+		if err := requireLive(ctx, call); err != nil {
+			return doneUnless(err)
 		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.terms(s)))
 	})

@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/preflight"
+	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -27,35 +32,60 @@ type Newcomer struct {
 	Name   string          `json:"name"`
 	Like   plan.Machine    `json:"like"`
 	Expect *upgrade.Expect `json:"expect,omitempty"`
+	// Provider, if set, is asked whether a machine that has no Node is gone.
+	Provider string `json:"provider,omitempty"`
+	// Brokers must each fit it.
+	Brokers []plan.Member `json:"brokers,omitempty"`
+}
+
+// Delivered is how the wait for a new machine ended.
+type Delivered struct {
+	// Gone is true if its provider says so, and another must be ordered.
+	Gone bool `json:"gone,omitempty"`
 }
 
 // AwaitMachine waits until a new machine has joined, is usable and is what the request expects. From then on it counts as part of the pool.
 // It is held from the moment that it joins, since an autoscaler would take an empty node back.
-func (a *Activities) AwaitMachine(ctx context.Context, call Call, in Newcomer) (Outcome[Nothing], error) {
+func (a *Activities) AwaitMachine(ctx context.Context, call Call, in Newcomer) (Outcome[Delivered], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	return untilWoken(ctx, a, call, a.Kube.WatchNode(watching, in.Name), func(ctx context.Context) (finding[Nothing], error) {
-		objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
-		if err != nil {
-			return doneUnless(err)
-		}
-		fault, patience := objects.Unusable(in.Name, in.Like), a.StallAfter
-		if fault == "" {
-			fault, patience = plan.Mismatch(objects.Node(in.Name), in.Expect), min(patience, hiccup)
-		}
-		wanted := whileWanted(ctx)
-		if node := objects.Node(in.Name); fault == "" {
-			return doneUnless(a.Kube.Welcome(ctx, call.Owner, node, kube.StageAdded, wanted))
-		} else if node != nil {
-			if err := a.Kube.Welcome(ctx, call.Owner, node, kube.StageJoining, wanted); err != nil {
-				return doneUnless(err)
+	return untilWoken(ctx, a, call, a.Kube.WatchNode(watching, in.Name), func(ctx context.Context) (finding[Delivered], error) {
+		node, fault, patience, err := a.judgeMachine(ctx, call, in)
+		switch {
+		case err != nil:
+		case fault == "":
+			return finding[Delivered]{done: true}, a.Kube.Welcome(ctx, call.Owner, node, kube.StageAdded, whileWanted(ctx))
+		case node != nil:
+			err = a.Kube.Welcome(ctx, call.Owner, node, kube.StageJoining, whileWanted(ctx))
+		case a.Providers[in.Provider] != nil && len(call.Seen.Blockers) > 0: // a machine that is just starting is left alone
+			if state, _ := a.Providers[in.Provider].State(ctx, plan.Machine{Node: in.Name}); state == provider.Gone {
+				return done(Delivered{Gone: true})
 			}
 		}
-		return held[Nothing](holdUp{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, fault), patience: patience, blockers: []upgrade.Blocker{{
-			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: fmt.Sprintf("this new machine cannot stand in for %s: %s", in.Like.Node, fault),
-			Fix: "Mend the machine, and the upgrade goes on by itself. Or mend its image and run `decant resume`, which removes it and orders another.",
-		}}})
+		fix := "Mend the machine, and the upgrade goes on by itself."
+		if node != nil && node.Spec.Unschedulable {
+			fix = "Somebody else has cordoned it. If it may take pods, run `kubectl uncordon " + in.Name + "`."
+		}
+		return finding[Delivered]{holdUp: holdUp{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, fault), patience: patience, blockers: []upgrade.Blocker{{
+			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, fault),
+			Fix: fix + " Or mend its image and run `decant resume " + plan.ThisUpgrade + "`, which removes it and orders another.",
+		}}}}, err
 	})
+}
+
+// judgeMachine says why a new machine is not usable, or returns no fault, and how long that may last before it blocks.
+func (a *Activities) judgeMachine(ctx context.Context, call Call, in Newcomer) (node *corev1.Node, fault string, patience time.Duration, err error) {
+	objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
+	if node, fault = objects.Node(in.Name), objects.Unusable(in.Name, in.Like); err != nil || fault != "" {
+		return node, fault, a.StallAfter, err
+	}
+	if fault = plan.Mismatch(node, in.Expect); fault == "" && len(in.Brokers) > 0 {
+		var snapshot plan.Snapshot
+		if snapshot, err = a.snapshot(ctx, kube.Scope{Budgets: true}); err == nil {
+			fault, err = preflight.MisfitOnNewMachine(ctx, a.setting(call, snapshot), node, in.Brokers)
+		}
+	}
+	return node, fault, min(a.StallAfter, hiccup), err
 }
 
 // Verify waits until an upgraded node is what the request expects. There is nothing to check of one that is gone.

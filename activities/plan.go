@@ -75,7 +75,10 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if snapshot.HasKarpenter() {
 		snapshot.Rivals.Karpenter = a.Kube.Karpenter(ctx)
 	}
-	decision := plan.Decide(request, nodes, snapshot)
+	decision, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot)
+	if err != nil {
+		return plan.Decision{}, err
+	}
 	needs.Others = slices.Concat(needs.Others, kube.PauseNeeds(decision.Rivals.Pauses), kube.SurgeNeeds(decision.Surges), kube.PVCDeletionNeeds(plan.DeletesPVCsIn(decision.Plan.Losses)))
 	for _, anchor := range decision.Anchors {
 		needs.Tended = append(needs.Tended, anchor.Namespace)
@@ -99,6 +102,9 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
 	decision.Plan.Ghosts = a.ghostsInPlan(ctx, snapshot)
 	a.review(ctx, request, snapshot, &decision)
+	if request.DryRun || call.Owner.Run == "" {
+		decision.Plan.Blockers = plan.WithID(decision.Plan.Blockers, "")
+	}
 	return decision, checkDecision(request, decision)
 }
 
@@ -119,8 +125,9 @@ func (a *Activities) checkNames(request upgrade.Request) error {
 
 func checkDecision(request upgrade.Request, decision plan.Decision) error {
 	all := len(decision.Plan.Nodes)
-	switch {
-	case request.PlanFingerprint != "" && request.PlanFingerprint != decision.Plan.Fingerprint:
+	approved, _ := plan.SplitFingerprint(request.PlanFingerprint)
+	switch planned, _ := plan.SplitFingerprint(decision.Plan.Fingerprint); {
+	case request.PlanFingerprint != "" && approved != planned:
 		return upgrade.BadInput("these are not the nodes that the plan was made for: they have changed, or the worker uses another Kubernetes cluster")
 	case all-len(decision.Plain) > mostMemberNodes:
 		return upgrade.BadInput("the request covers %d nodes with brokers or voters, and one upgrade takes at most %d", all-len(decision.Plain), mostMemberNodes)

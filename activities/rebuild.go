@@ -74,6 +74,9 @@ func (a *Activities) Supersede(ctx context.Context, call Call, in Evacuation) (O
 				return finding[Nothing]{holdUp: found.holdUp}, err
 			}
 		}
+		if err := requireLive(ctx, call); err != nil {
+			return doneUnless(err)
+		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.terms(s)))
 	})
 }

@@ -3,6 +3,8 @@ package activities
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/decant/decant/internal/plan"
 )
 
@@ -31,17 +33,13 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 		if err != nil || snapshot.Scheduled(in) {
 			return doneUnless(err)
 		}
-		if err := a.Kube.TaintApart(ctx, call.Owner, in, snapshot.NodesToAvoid(in, found)); err != nil {
-			return doneUnless(err)
-		}
 		pods, err := a.Kube.Unscheduled(ctx, "")
 		if err != nil {
 			return doneUnless(err)
 		}
-		for _, pod := range pods {
-			if in.IsFor(&pod) {
-				continue
-			}
+		nodes, exempt := snapshot.NodesToAvoid(in, found), []*corev1.Pod(nil)
+		for i := range pods {
+			pod := &pods[i]
 			if _, asked := mayPatch[pod.Namespace]; !asked {
 				allowed, err := a.Kube.MayPatchPods(ctx, pod.Namespace)
 				if err != nil {
@@ -49,10 +47,21 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 				}
 				mayPatch[pod.Namespace] = allowed
 			}
-			if mayPatch[pod.Namespace] {
-				if err := a.Kube.ExemptFromSeparation(ctx, call.Owner, in, &pod); err != nil {
-					return doneUnless(err)
-				}
+			if mayPatch[pod.Namespace] && !in.IsFor(pod) {
+				exempt = append(exempt, pod)
+			} else if !mayPatch[pod.Namespace] && in.Reserves && snapshot.WaitsForOneOf(pod, nodes) {
+				nodes = nil
+			}
+		}
+		if err := a.Kube.TaintApart(ctx, call.Owner, in, nodes); err != nil {
+			return doneUnless(err)
+		}
+		for _, pod := range exempt {
+			if len(nodes) == 0 {
+				break
+			}
+			if err := a.Kube.ExemptFromSeparation(ctx, call.Owner, in, pod); err != nil {
+				return doneUnless(err)
 			}
 		}
 		return held[Nothing](holdUp{waitingFor: "pod " + in.String() + " to be scheduled"})
@@ -77,9 +86,12 @@ func (a *Activities) takeTurnToBeScheduled(ctx context.Context, call Call, membe
 			return nil, err
 		}
 		for _, other := range all {
+			if other.Reserves {
+				continue
+			}
 			if other.Replaces != nil && other.Replaces.Node == own.Replaces.Node {
 				err = a.Kube.TaintApart(ctx, call.Owner, other, snapshot.NodesToAvoid(other, found))
-			} else if pod := snapshot.Unplaced(other); pod != "" {
+			} else if pod := snapshot.Unplaced(other); pod != "" && !snapshot.GivesWay(other, own) {
 				return notYet(a.expecting(own.String(), "pod %s to be scheduled first, so that the two do not land on one machine", pod)), nil
 			}
 			if err != nil {

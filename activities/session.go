@@ -43,7 +43,7 @@ func (s *sessions) with(ctx context.Context, ref plan.ClusterRef, use func(sessi
 	if s.open[ref] == nil {
 		cluster, err := s.a.Catalog.Connect(ctx, ref)
 		if err != nil {
-			return blame(ref, err)
+			return s.a.blame(ref, err)
 		}
 		s.open[ref] = cluster
 	}
@@ -55,7 +55,7 @@ func (s *sessions) with(ctx context.Context, ref plan.ClusterRef, use func(sessi
 	}
 	s.open[ref].Close()
 	delete(s.open, ref)
-	return blame(ref, err)
+	return s.a.blame(ref, err)
 }
 
 // untilOnSeveral is until for a step that concerns any number of clusters.
@@ -120,15 +120,15 @@ func untilHolding[T any](ctx context.Context, a *Activities, call Call, ref plan
 }
 
 // blame lays an error at the broker cluster's door, unless it is Kubernetes' or a person's doing.
-func blame(ref plan.ClusterRef, err error) error {
+func (a *Activities) blame(ref plan.ClusterRef, err error) error {
 	_, meddling := errors.AsType[*kube.InterferenceError](err)
 	_, fromKubernetes := errors.AsType[*apierrors.StatusError](err)
 	_, worded := errors.AsType[*blockerError](err)
 	switch {
-	case meddling || fromKubernetes || worded:
+	case meddling || fromKubernetes || worded || errors.Is(err, errEnded):
 		return err
 	case errors.Is(err, quorum.ErrRecalled):
 		return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission it again, or abort."}}
 	}
-	return &blockerError{Blocker: plan.Unreachable(ref, err)}
+	return &blockerError{Blocker: plan.Unreachable(ref, a.Catalog.MarkRefusal(ref, err))}
 }

@@ -142,6 +142,7 @@ func (a *Activities) complete(ctx context.Context, snapshot *plan.Snapshot, call
 			found.Ref = pinned[i]
 		}
 		if a.consult(ctx, found, snapshot.Objects, residents); found.Err != nil {
+			found.Err = a.Catalog.MarkRefusal(found.Ref, found.Err)
 			found.Err = a.Catalog.Advise(ctx, *snapshot, found)
 			continue
 		}

@@ -22,8 +22,12 @@ type Stop struct {
 // StopMembers makes one decision over the members, and has them all stop. It does not wait for that.
 // Once one has been stopped, the gate no longer holds the others, since a half-stopped node helps nobody.
 func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outcome[Verdict], error) {
-	proofs := PodProofs{}
+	proofs, rehearsal := PodProofs{}, rehearser{a: a, call: call}
 	return proofs.attach(untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[Verdict], error) {
+		foreseen, err := rehearsal.blockers(ctx)
+		if err != nil {
+			return failed[Verdict](err)
+		}
 		objects, err := a.objects(ctx, kube.Scope{Node: in.Machine.Node})
 		if err != nil {
 			return failed[Verdict](err)
@@ -42,6 +46,9 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			}
 		}
 		if downNode(objects, in.Machine.Node) != nil && (!begun || len(boundPods(objects, in.Members)) > 0) || node == nil {
+			if len(foreseen) > 0 && !begun && node != nil && call.Rebuilds.Cover(node) {
+				return held[Verdict](a.blockedBy(foreseen...))
+			}
 			return a.forceMembers(ctx, call, all, objects, in)
 		}
 		if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
@@ -53,6 +60,9 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 		if !begun {
 			if err := a.holdBack(ctx, call, in.Machine, node); err != nil {
 				return failed[Verdict](err)
+			}
+			if len(foreseen) > 0 {
+				return held[Verdict](a.blockedBy(foreseen...))
 			}
 			for _, member := range running {
 				if member.Fate != upgrade.FateKeep {
@@ -70,7 +80,7 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 		if err != nil || found != nil {
 			return objected(found, err)
 		}
-		return a.stopAll(ctx, call.Owner, objects, in.Machine, running, removed, begun)
+		return a.stopAll(ctx, call, objects, in.Machine, running, removed, begun)
 	}))
 }
 
@@ -212,7 +222,7 @@ func onAnotherDisk(member plan.Member) error {
 }
 
 // stopAll stops only the pinned members, and only while the cordon keeps them from coming back.
-func (a *Activities) stopAll(ctx context.Context, owner Owner, objects plan.Objects, machine plan.Machine, members []plan.Member, removed []string, begun bool) (finding[Verdict], error) {
+func (a *Activities) stopAll(ctx context.Context, call Call, objects plan.Objects, machine plan.Machine, members []plan.Member, removed []string, begun bool) (finding[Verdict], error) {
 	var evicted, deleted []*corev1.Pod
 	for _, member := range members {
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
@@ -237,7 +247,7 @@ func (a *Activities) stopAll(ctx context.Context, owner Owner, objects plan.Obje
 			}
 		}
 	}
-	if err := a.Kube.SetStage(ctx, owner, machine, kube.StageStopping); err != nil {
+	if err := a.beginStop(ctx, call, machine, members); err != nil {
 		return failed[Verdict](err)
 	}
 	if len(evicted) > 0 {
@@ -258,6 +268,17 @@ func (a *Activities) stopAll(ctx context.Context, owner Owner, objects plan.Obje
 		}
 	}
 	return done(Verdict{})
+}
+
+// beginStop is the last write before members stop. It keeps them from being let back, and off any PVC that is to be deleted.
+func (a *Activities) beginStop(ctx context.Context, call Call, machine plan.Machine, members []plan.Member) error {
+	if err := requireLive(ctx, call); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(members, func(m plan.Member) bool { return m.Fate != upgrade.FateKeep && len(m.Claims) > 0 }) {
+		return a.Kube.BeginWipe(ctx, call.Owner, machine)
+	}
+	return a.Kube.SetStage(ctx, call.Owner, machine, kube.StageStopping)
 }
 
 // protectsNothing reports whether a PodDisruptionBudget refuses to let go of a broker that its cluster has removed.
@@ -308,10 +329,10 @@ func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outc
 			case err != nil:
 				return failed[bool](err)
 			case pod != nil && pod.Spec.NodeName == "" && kube.Revived(pod):
-				return finding[bool]{holdUp: a.stopping(member)}, a.Kube.DeleteUnscheduled(ctx, pod)
+				return finding[bool]{holdUp: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
 			case pod != nil && pod.Spec.NodeName == member.Node:
 				node, err := a.Kube.Node(ctx, member.Node)
-				return finding[bool]{done: node == nil || !plan.NodeReady(node) || pod.DeletionTimestamp == nil, holdUp: a.stopping(member)}, err
+				return finding[bool]{done: node == nil || !plan.NodeReady(node) || pod.DeletionTimestamp == nil, holdUp: a.awaitingStop(pod)}, err
 			}
 		}
 		return done(true)

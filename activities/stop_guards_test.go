@@ -122,7 +122,7 @@ func TestAMemberIsForcedOffOnlyADeadMachineThatIsToBeRebuilt(t *testing.T) {
 		s.until(s.brokers.Healthy)
 	}
 	trial{system: brokers.Kafka, prepare: prepare, step: stopMember, effects: []any{kubernetes.PodForced, proven}, obstacle: map[string]obstacle{
-		"nobody asked for a rebuild": {"does not take that to mean", func(s *scene) { s.call.Rebuilds.Asked = nil }},
+		"nobody asked for a rebuild": {"disks may be intact", func(s *scene) { s.call.Rebuilds.Asked = nil }},
 		"the provider is silent":     {"does not prove", func(s *scene) { s.silent = wire.Provider }},
 		"the machine is only cut off": {"does not prove", func(s *scene) {
 			revive(s)

@@ -46,7 +46,7 @@ func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
 			OwnerReferences: []metav1.OwnerReference{{Kind: "StrimziPodSet", Controller: new(true)}},
 		}})
 	}
-	found, err := a.stopAll(t.Context(), shielder, objects, machine, members, nil, false)
+	found, err := a.stopAll(t.Context(), Call{Owner: shielder}, objects, machine, members, nil, false)
 	require.NoError(t, err)
 	require.True(t, found.done)
 	require.Equal(t, []string{"broker", "controller"}, deleted)

@@ -150,7 +150,7 @@ func (a *Activities) surged(objects plan.Objects, owner Owner, cluster plan.Clus
 
 // ScaleAway takes the last pod off a StatefulSet, or any pod out of a pool, once its broker is proven empty.
 func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
-	proofs, started := PodProofs{}, a.Clock.Now()
+	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
 	return proofs.attach(untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
 		own := a.workloadOf(ctx, call, member)
 		asked, wait, err := own.CheckRemove(ctx, member)
@@ -160,6 +160,11 @@ func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Membe
 		if err := a.pass(ctx, call.Gate); err != nil || !wait.Over() {
 			return finding[Verdict]{holdUp: a.awaiting(member.String(), wait)}, err
 		}
+		if foreseen, err := rehearsal.blockers(ctx); err != nil {
+			return failed[Verdict](err)
+		} else if len(foreseen) > 0 {
+			return held[Verdict](a.blockedBy(foreseen...))
+		}
 		// Only a running broker can lift its cordon, which would otherwise await the next broker with its id. One that stays down goes with it.
 		if member.HasID() {
 			if by, waiting, err := s.uncordon(ctx, member.ID); err != nil || waiting && a.Clock.Since(started) < a.StallAfter {
@@ -168,6 +173,9 @@ func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Membe
 		}
 		if against, err := s.judgeScaledAway(ctx, call, member, proofs); err != nil || against != nil {
 			return objected(against, err)
+		}
+		if err := requireLive(ctx, call); err != nil {
+			return failed[Verdict](err)
 		}
 		wait, err = own.RemoveMember(ctx, member)
 		return finding[Verdict]{done: wait.Over(), holdUp: a.awaiting(member.String(), wait)}, err

@@ -39,7 +39,7 @@ func TestABrokerIsScaledAwayOnlyOnProof(t *testing.T) {
 	trial{system: brokers.Kafka, prepare: retiring, step: scaleAway, effects: []any{kubernetes.StatefulSetChanged}, obstacle: map[string]obstacle{
 		"it has received a replica":   {"is assigned", newTopic},
 		"its pod is on another disk":  {"another disk", otherClaim},
-		"its node is down":            {"does not take that to mean", func(s *scene) { s.cutKubelet("old-3") }},
+		"its node is down":            {"disks may be intact", func(s *scene) { s.cutKubelet("old-3") }},
 		"another node is down":        anotherNodeDown,
 		"the brokers do not answer":   brokersSilent,
 		"the attempt is late":         superseded,

@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
 )
@@ -50,7 +51,7 @@ func untilWoken[T any](ctx context.Context, a *Activities, call Call, wake <-cha
 
 func repeat[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once look[T]) (Outcome[T], error) {
 	started := a.Clock.Now()
-	watch := &vigil{wait: lastWait(ctx, call)}
+	watch, quotes := &vigil{wait: lastWait(ctx, call)}, quoter{a: a}
 	working, stop := watch.keep(ctx)
 	defer stop()
 	for {
@@ -67,6 +68,10 @@ func repeat[T any](ctx context.Context, a *Activities, call Call, wake <-chan st
 				return Outcome[T]{}, err
 			}
 		}
+		if a.Clock.Since(started) >= min(hiccup, a.StallAfter) || len(call.Seen.Blockers) > 0 {
+			found.holdUp = quotes.add(working, found.holdUp)
+		}
+		found.blockers = plan.WithID(found.blockers, call.Owner.Upgrade)
 		wait := watch.note(a.Clock.Now(), found.holdUp)
 		activity.RecordHeartbeat(ctx, wait)
 		announce := found.announced && wait.WaitingFor != call.Seen.WaitingFor
@@ -111,6 +116,9 @@ func lookOnce[T any](working context.Context, a *Activities, call Call, once loo
 			end(found.waitingFor, err)
 		}
 	}()
+	if err := a.noticeEnd(ctx, call); err != nil {
+		return finding[T]{}, err
+	}
 	// A node that is done may still bear somebody else's cordon.
 	if err := a.tend(ctx, call.Owner, call.Tend, kube.StageWorking, kube.StageDone); err != nil {
 		return finding[T]{}, err

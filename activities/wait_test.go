@@ -11,6 +11,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/testsuite"
+	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
@@ -37,7 +38,7 @@ func (c *skippingClock) After(pause time.Duration) <-chan time.Time {
 func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (finding[Nothing], error)) (Outcome[Nothing], time.Duration, error) {
 	t.Helper()
 	started := time.Unix(1e9, 0)
-	a := &Activities{Clock: &skippingClock{now: started}, PollInterval: time.Second, StallAfter: time.Minute}
+	a := &Activities{Kube: kube.New(fake.NewSimpleClientset(), nil, kube.ReachDirect), Clock: &skippingClock{now: started}, PollInterval: time.Second, StallAfter: time.Minute}
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
 	environment.RegisterActivityWithOptions(func(ctx context.Context) (Outcome[Nothing], error) {
 		return until(ctx, a, call, func(context.Context) (finding[Nothing], error) { return once(a, a.Clock.Since(started)) })

@@ -9,6 +9,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -125,7 +126,13 @@ func (c *connection) requireWorker(ctx context.Context) error {
 	if c.server != nil {
 		return nil
 	}
-	if err := c.CheckWorker(ctx); err != nil {
+	// One that was started just before this command may not be polling yet.
+	const workerStart = 10 * time.Second
+	err := c.CheckWorker(ctx)
+	for began := time.Now(); errors.Is(err, starter.ErrNoWorker) && time.Since(began) < workerStart; err = c.CheckWorker(ctx) {
+		time.Sleep(200 * time.Millisecond)
+	}
+	if err != nil {
 		return fmt.Errorf("%w, or use --local", err)
 	}
 	return nil

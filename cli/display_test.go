@@ -74,3 +74,11 @@ func TestATerminalFrameFitsTheScreenAndReplacesTheLast(t *testing.T) {
 	require.True(t, strings.HasPrefix(out.String(), "\x1b[7A"+erase))
 	require.Contains(t, out.String(), "old-1: pending", "the last frame is whole")
 }
+
+func TestAListTellsDryRunsCleanupsAndAMissingWorker(t *testing.T) {
+	list := renderList([]upgrade.Summary{
+		{ID: "try", Kind: upgrade.KindDryRun, Phase: upgrade.PhaseSucceeded}, {ID: "old.cleanup", Kind: upgrade.KindCleanup, Phase: upgrade.PhaseRunning},
+		{ID: "real", Phase: upgrade.PhaseRunning, NoWorker: true, NodesTotal: 3},
+	})
+	require.Regexp(t, `try +dry run +- .*\nold.cleanup +cleanup, running +- .*\nreal +waiting for a worker +0/3`, list)
+}

@@ -127,7 +127,15 @@ func renderList(summaries []upgrade.Summary) string {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tPHASE\tNODES\tSTARTED\tTARGETS")
 	for _, s := range summaries {
-		fmt.Fprintf(table, "%s\t%s\t%d/%d\t%s\t%s\n", s.ID, s.Phase, s.NodesDone, s.NodesTotal, s.StartedAt.Local().Format(time.DateTime), s.Targets)
+		phase, nodes := string(s.Phase), fmt.Sprintf("%d/%d", s.NodesDone, s.NodesTotal)
+		if s.Kind != "" {
+			nodes = "-"
+			phase = strings.TrimSuffix(strings.ReplaceAll(string(s.Kind), "-", " ")+", "+phase, ", "+string(upgrade.PhaseSucceeded))
+		}
+		if s.NoWorker {
+			phase = "waiting for a worker (" + phase + ")"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", s.ID, strings.Replace(phase, "worker (running)", "worker", 1), nodes, s.StartedAt.Local().Format(time.DateTime), s.Targets)
 	}
 	_ = table.Flush() // into memory
 	return text.String()

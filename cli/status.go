@@ -3,11 +3,13 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -25,11 +27,22 @@ func (a *app) statusCommand() *cobra.Command {
 	command := &cobra.Command{Use: "status ID", Short: "Show an upgrade's steps, progress and blockers", Args: takesID(0)}
 	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		status, err := temporal.Status(ctx, arguments[0])
+		if errors.Is(err, starter.ErrNoWorker) {
+			a.showLastKnown(ctx, temporal, arguments[0])
+		}
 		if err != nil {
 			return err
 		}
 		return a.print(status, renderStatus(status, time.Now()))
 	})
+}
+
+// showLastKnown says what Temporal knows of an upgrade without a worker. The caller's error says the rest.
+func (a *app) showLastKnown(ctx context.Context, temporal *connection, id string) {
+	if s, err := temporal.Summary(ctx, id); err == nil {
+		fmt.Fprintf(a.talk(), "Upgrade %s is waiting for a worker. It was last %s, with %d of %d nodes upgraded (%s).\n"+
+			"Moves that have begun go on. Nothing else happens until a worker runs, and the upgrade then resumes by itself.\n", id, s.Phase, s.NodesDone, s.NodesTotal, s.Targets)
+	}
 }
 
 func (a *app) watchCommand() *cobra.Command {

@@ -72,7 +72,7 @@ var services = []service{{
 	},
 	handler: func(p workerParts) (http.Handler, error) {
 		p.decant.Metrics().Guard.Enable()
-		return p.decant.Guard(p.upgrades, p.logger), nil
+		return p.decant.Guard(p.upgrades, p.logger)
 	},
 	beside: []companion{
 		func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.SpeedFailover(ctx, p.logger) },

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"sync"
 
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
@@ -29,7 +30,7 @@ type Page struct {
 	NextPageToken string `json:"nextPageToken,omitempty"`
 }
 
-// List returns up to limit upgrades, the running and the newest first. It needs no worker.
+// List returns up to limit upgrades, dry runs and cleanups, the running and the newest first. It needs no worker.
 func (c *Client) List(ctx context.Context, limit int) ([]upgrade.Summary, error) {
 	summaries := []upgrade.Summary{}
 	for token := ""; ; {
@@ -53,14 +54,17 @@ func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, er
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	listed, err := c.temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
-		Query: fmt.Sprintf("WorkflowType = '%s'", upgrade.WorkflowName), PageSize: int32(size), NextPageToken: from,
+		Query: fmt.Sprintf("WorkflowType IN ('%s', '%s')", upgrade.WorkflowName, upgrade.CleanupWorkflowName), PageSize: int32(size), NextPageToken: from,
 	})
 	if _, refused := errors.AsType[*serviceerror.InvalidArgument](err); refused && token != "" {
 		return Page{}, errBadPageToken
 	}
 	page := Page{Upgrades: []upgrade.Summary{}, NextPageToken: sealPageToken(listed.GetNextPageToken())}
+	noWorker := sync.OnceValue(func() bool { return errors.Is(c.CheckWorker(ctx), ErrNoWorker) })
 	for _, info := range listed.GetExecutions() {
-		page.Upgrades = append(page.Upgrades, summarize(info))
+		summary := summarize(info)
+		summary.NoWorker = !summary.Phase.Ended() && noWorker()
+		page.Upgrades = append(page.Upgrades, summary)
 	}
 	return page, temporalError(err)
 }
@@ -99,6 +103,9 @@ func summarize(info *workflowpb.WorkflowExecutionInfo) upgrade.Summary {
 		_ = converter.GetDefaultDataConverter().FromPayload(memo, &summary) // Temporal's own fields still say something
 	}
 	summary.ID, summary.StartedAt = info.GetExecution().GetWorkflowId(), info.GetStartTime().AsTime()
+	if info.GetType().GetName() == upgrade.CleanupWorkflowName {
+		summary.Kind = upgrade.KindCleanup
+	}
 	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING && !summary.Phase.Ended() {
 		summary.Phase = upgrade.PhaseFailed
 	}

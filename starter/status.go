@@ -163,7 +163,8 @@ func (c *Client) lastStatus(ctx context.Context, info *workflowpb.WorkflowExecut
 	return upgrade.Status{
 		ID: info.GetExecution().GetWorkflowId(), Phase: upgrade.PhaseFailed, Nodes: []upgrade.Task{},
 		StartedAt: info.GetStartTime().AsTime(), FinishedAt: info.GetCloseTime().AsTime(),
-		Message: fmt.Sprintf("it ended without winding up (%v), so any cordons, surge brokers and locks are left as they were; `decant cleanup` undoes them", errors.Unwrap(err)),
+		Message: fmt.Sprintf("it ended without winding up (%v), so any cordons, surge brokers and locks are left as they were; `decant cleanup %s` undoes them",
+			errors.Unwrap(err), upgrade.ShellWord(strings.TrimSuffix(info.GetExecution().GetWorkflowId(), ".cleanup"))),
 	}, nil
 }
 

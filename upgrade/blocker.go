@@ -1,5 +1,10 @@
 package upgrade
 
+import (
+	"regexp"
+	"strings"
+)
+
 // Blocker is something in the way, and what a person can do about it.
 type Blocker struct {
 	Reason Reason `json:"reason"`
@@ -20,6 +25,8 @@ type Reason string
 const (
 	ReasonInProgress         Reason = "in-progress"
 	ReasonUnreachable        Reason = "unreachable"
+	ReasonRefused            Reason = "refused"
+	ReasonAdmission          Reason = "admission"
 	ReasonUnhealthy          Reason = "unhealthy"
 	ReasonIdentity           Reason = "identity"
 	ReasonVoter              Reason = "voter"
@@ -58,3 +65,13 @@ const (
 	ReasonOnlyCopy           Reason = "only-copy"
 	ReasonOverdue            Reason = "overdue"
 )
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord quotes an id, where a shell would otherwise split or expand it, for a command that people paste.
+func ShellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

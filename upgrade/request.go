@@ -131,7 +131,7 @@ func (e *InputError) Error() string { return e.Reason }
 
 // BadInput returns an InputError.
 func BadInput(format string, args ...any) error {
-	return &InputError{Reason: fmt.Sprintf(format, args...)}
+	return &InputError{Reason: strictyaml.Shorten(fmt.Sprintf(format, args...))}
 }
 
 // DecodeRequest reads a request from YAML or JSON without judging its values,

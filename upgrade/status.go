@@ -95,6 +95,10 @@ type Summary struct {
 	NodesDone  int       `json:"nodesDone"`
 	NodesTotal int       `json:"nodesTotal"`
 	StartedAt  time.Time `json:"startedAt,omitzero"`
+	// Kind is empty for an upgrade.
+	Kind Kind `json:"kind,omitempty"`
+	// NoWorker is true of one that has not ended while no worker runs.
+	NoWorker bool `json:"noWorker,omitempty"`
 	// HoldLostAt is when it raised that alarm, if it did.
 	HoldLostAt time.Time `json:"holdLostAt,omitzero"`
 }
@@ -102,6 +106,9 @@ type Summary struct {
 // Summary condenses the status.
 func (s Status) Summary() Summary {
 	summary := Summary{ID: s.ID, Phase: s.Phase, Targets: s.Request.Targets(), NodesTotal: len(s.Nodes), StartedAt: s.StartedAt}
+	if s.Request.DryRun {
+		summary.Kind = KindDryRun
+	}
 	for _, node := range s.Nodes {
 		if node.State == TaskDone || node.Upgraded {
 			summary.NodesDone++
@@ -185,3 +192,12 @@ func (s *Status) phase() (Phase, string) {
 	}
 	return phase, s.Message
 }
+
+// Kind tells the other runs in a listing from upgrades.
+type Kind string
+
+// The kinds.
+const (
+	KindDryRun  Kind = "dry-run"
+	KindCleanup Kind = "cleanup"
+)

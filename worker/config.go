@@ -35,6 +35,7 @@ type Config struct {
 	LateWriteLimit     upgrade.Duration           `json:"lateWriteLimit"`
 	MinFreeDiskPercent int                        `json:"minFreeDiskPercent"`
 	StorageClasses     map[string]plan.VolumeKind `json:"storageClasses"`
+	Finalizers         []string                   `json:"finalizers"`
 	Clusters           []quorum.Settings          `json:"clusters"`
 	Providers          map[string]ProviderConfig  `json:"providers"`
 	Gates              map[string]GateConfig      `json:"gates"`

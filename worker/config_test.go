@@ -79,7 +79,7 @@ func TestABadConfigurationNamesItsCause(t *testing.T) {
 		"triggered with a provider":   {"triggered: {provider: fleet}", "triggered: nodes, selector"},
 		"triggered with a bad value":  {"triggered: {surge: some}", `triggered: surge: "some"`},
 		"triggered with no such gate": {"triggered: {gates: [prod]}", `triggered.gates: "prod"`},
-		"provider of no kind":         {"providers: {fleet: {}}", "providers.fleet: exactly one of webhook, job, aws, gke, aks and clusterAPI is required"},
+		"provider of no kind":         {"providers: {fleet: {}}", "providers.fleet: exactly one of webhook, job, aws, gke, aks, clusterAPI and karpenter is required"},
 		"provider of both kinds":      {"providers: {fleet: {webhook: {}, job: {}}}", "exactly one of"},
 		"job without a template":      {"providers: {patch: {job: {}}}", "providers.patch.job: "},
 		"malformed matcher":           {"gates: {paging: {prometheus: {url: 'http://127.0.0.1:1', match: critical}}}", "gates.paging.prometheus: match"},

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
+	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -22,6 +24,8 @@ const pollsPerHookLook = 5
 type GuardConfig struct {
 	CertFile string `json:"certFile"`
 	KeyFile  string `json:"keyFile"`
+	// SecretFile holds what the API server must have at the end of the webhook's path.
+	SecretFile string `json:"secretFile"`
 	// DrainLimit is how long the cloud lets a drain take, where that is not its default.
 	DrainLimit upgrade.Duration `json:"drainLimit"`
 	// Namespaces are the only ones whose pods the guard sees to. Empty means all.
@@ -37,9 +41,28 @@ func (g GuardConfig) validate() error {
 	return nil
 }
 
+var wellFormedSecret = regexp.MustCompile(`^[a-z0-9]{32,63}$`)
+
+// secret reads the file at each call, so that it can be changed without a restart.
+func (g GuardConfig) secret() (string, error) {
+	if g.SecretFile == "" {
+		return "", upgrade.BadInput("--guard needs guard.secretFile in the configuration, or anybody who reaches its port could start an upgrade; `openssl rand -hex 20` makes a secret")
+	}
+	data, err := os.ReadFile(g.SecretFile)
+	if err != nil {
+		return "", upgrade.BadInput("cannot read guard.secretFile: %v", err)
+	}
+	secret := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	if !wellFormedSecret.MatchString(secret) {
+		return "", upgrade.BadInput("guard.secretFile must hold 32 to 63 lower-case letters and digits; `openssl rand -hex 20` makes such a secret")
+	}
+	return secret, nil
+}
+
 // Guard returns the eviction webhook.
-func (w *Worker) Guard(upgrades *starter.Client, logger *slog.Logger) http.Handler {
-	return w.guard(upgrades, logger)
+func (w *Worker) Guard(upgrades *starter.Client, logger *slog.Logger) (http.Handler, error) {
+	_, err := w.config.Guard.secret()
+	return w.guard(upgrades, logger), err
 }
 
 // WatchHooks starts an upgrade for each machine that waits at one of the providers' hooks, until ctx ends. With no provider that has hooks it returns at once.
@@ -56,7 +79,7 @@ func (w *Worker) guard(upgrades *starter.Client, logger *slog.Logger) *guard.Gua
 	a := w.activities
 	return &guard.Guard{
 		Kube: a.Kube, Catalog: a.Catalog, ClassKinds: a.ClassKinds, Providers: a.Providers, Clock: a.Clock,
-		Upgrades: namedStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
+		Secret: w.config.Guard.secret, Upgrades: namedStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/decant/decant/internal/provider/clusterapi"
 	"github.com/decant/decant/internal/provider/gke"
 	"github.com/decant/decant/internal/provider/job"
+	"github.com/decant/decant/internal/provider/karpenter"
 	"github.com/decant/decant/internal/provider/webhook"
 	"github.com/decant/decant/upgrade"
 )
@@ -27,6 +28,7 @@ type ProviderConfig struct {
 	GKE        *gke.Settings        `json:"gke"`
 	AKS        *aks.Settings        `json:"aks"`
 	ClusterAPI *clusterapi.Settings `json:"clusterAPI"`
+	Karpenter  *karpenter.Settings  `json:"karpenter"`
 }
 
 // providerKind is one field of a ProviderConfig.
@@ -44,6 +46,7 @@ func (p ProviderConfig) kinds(api kubernetes.Interface, custom dynamic.Interface
 		{"gke", p.GKE != nil, func() (provider.Provider, error) { return gke.New(*p.GKE) }},
 		{"aks", p.AKS != nil, func() (provider.Provider, error) { return aks.New(*p.AKS) }},
 		{"clusterAPI", p.ClusterAPI != nil, func() (provider.Provider, error) { return clusterapi.New(*p.ClusterAPI, custom) }},
+		{"karpenter", p.Karpenter != nil, func() (provider.Provider, error) { return karpenter.New(*p.Karpenter, custom) }},
 	}
 }
 
@@ -56,7 +59,7 @@ func (c Config) providers(api kubernetes.Interface, custom dynamic.Interface) (m
 		case name == upgrade.ProviderExternal:
 			return nil, fmt.Errorf("providers.%s: this name is built in", name)
 		case len(kinds) != 1:
-			return nil, fmt.Errorf("providers.%s: exactly one of webhook, job, aws, gke, aks and clusterAPI is required", name)
+			return nil, fmt.Errorf("providers.%s: exactly one of webhook, job, aws, gke, aks, clusterAPI and karpenter is required", name)
 		}
 		var err error
 		if providers[name], err = kinds[0].build(); err != nil {
@@ -74,6 +77,8 @@ func (c Config) providerNeeds() map[string][]kube.Permission {
 			needs[name] = settings.Job.Permissions()
 		case settings.ClusterAPI != nil:
 			needs[name] = settings.ClusterAPI.Permissions()
+		case settings.Karpenter != nil:
+			needs[name] = karpenter.Permissions()
 		}
 	}
 	return needs

@@ -33,6 +33,8 @@ type board struct {
 	memo     upgrade.Summary
 	herald   herald
 	story    *story.Task
+	// firstNode is the first one with a member in the plan that was approved, until such a node has begun.
+	firstNode string
 	// epilogue, if set, words the end of a run that is about no nodes.
 	epilogue func(upgrade.Status) string
 }
@@ -78,6 +80,10 @@ func (b *board) lay(ctx workflow.Context, planned upgrade.Plan) {
 	add := func(task upgrade.Task) {
 		b.places[task.Name] = len(b.status.Nodes)
 		b.status.Nodes = append(b.status.Nodes, task)
+	}
+	_, b.firstNode = plan.SplitFingerprint(b.status.Request.PlanFingerprint)
+	if b.firstNode == "" {
+		_, b.firstNode = plan.SplitFingerprint(planned.Fingerprint)
 	}
 	for _, name := range planned.Skipped {
 		add(upgrade.Task{Name: name, State: upgrade.TaskSkipped, Why: plan.SkipUpgraded})
@@ -127,6 +133,12 @@ func (b *board) take(e entry) (taken bool) {
 		(*tasks)[place] = e.Task
 	} else {
 		b.places[e.key()], *tasks = len(*tasks), append(*tasks, e.Task)
+	}
+	if b.firstNode != "" && len(e.Task.Members) > 0 && e.Task.State == upgrade.TaskRunning {
+		if e.Task.Name != b.firstNode {
+			b.status.Notes = append(b.status.Notes, fmt.Sprintf("The plan began with %s, and the run has begun with %s. Each wave is decided afresh, and a leader, a blocker or a node has changed since the plan.", b.firstNode, e.Task.Name))
+		}
+		b.firstNode = ""
 	}
 	for _, note := range e.Task.Notes {
 		if !slices.Contains(b.status.Notes, note) {

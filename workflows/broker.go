@@ -45,12 +45,12 @@ func forget(ctx workflow.Context, r *runner, member plan.Member) error {
 }
 
 // deleteClaims follows the stopping of a member. It reports false if a proof failed.
-func (t *task) deleteClaims(ctx workflow.Context, member plan.Member) (bool, error) {
+func (t *task) deleteClaims(ctx workflow.Context, r *runner, member plan.Member) (bool, error) {
 	verdict, err := do(ctx, t.runner, "wait until "+member.Pod+" is out", activities.AwaitOut, member)
 	if err != nil || !t.upheld(ctx, verdict) {
 		return false, err
 	}
-	if verdict, err = do(ctx, t.runner, "prove again, and delete the PVC of "+member.Pod, activities.DeleteClaims, member); err != nil || !t.upheld(ctx, verdict) {
+	if verdict, err = do(ctx, r, "prove again, and delete the PVC of "+member.Pod, activities.DeleteClaims, member); err != nil || !t.upheld(ctx, verdict) {
 		return false, err
 	}
 	for _, claim := range member.Claims {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -28,6 +29,8 @@ type callState struct {
 	calls  int
 	// namesLosses is the same in all the workflows of one upgrade.
 	namesLosses bool
+	// lineage is the workflow and those above it. Its activities act only while all of them run.
+	lineage []activities.Execution
 }
 
 // runner runs the activities of one task. Its methods return variants of it.
@@ -41,6 +44,10 @@ type runner struct {
 	onWait func(workflow.Context, upgrade.Wait)
 	// onSpares is the data that may go with a machine that is given back.
 	onSpares plan.Allowances
+	// unproven is as in activities.Call.
+	unproven []string
+	// rehearsal, unless nil, is repeated before a member is decommissioned, stopped or wiped.
+	rehearsal *preflight.Work
 
 	gate     *activities.Gate
 	stopWhen func(last upgrade.Wait) bool
@@ -84,7 +91,7 @@ func do[In, Out any](ctx workflow.Context, r *runner, summary string, activity a
 
 func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In, doubtedAt *time.Time) (Out, error) {
 	var none Out
-	call := activities.Call{Owner: r.owner, Tend: r.tend, Mates: r.mates, NamesLosses: r.namesLosses, OnSpares: r.onSpares}
+	call := activities.Call{Owner: r.owner, Tend: r.tend, Mates: r.mates, NamesLosses: r.namesLosses, OnSpares: r.onSpares, Lineage: r.lineage, Rehearsal: r.rehearsal, Unproven: r.unproven}
 	for ctx.Err() == nil {
 		if r.stopped(call.Seen) {
 			return none, errStopped

@@ -33,6 +33,8 @@ type Assignment struct {
 	LastTry bool `json:"lastTry,omitempty"`
 	// NamesLosses is false in a run that an earlier version began.
 	NamesLosses bool `json:"namesLosses,omitempty"`
+	// Ancestors are the workflows above the child, from the top.
+	Ancestors []activities.Execution `json:"ancestors,omitempty"`
 }
 
 // gate is what the request wants to hold before each disruptive step.
@@ -76,10 +78,10 @@ func gravest(errs ...error) error {
 
 // errorAbandoned is the type of failure after which nothing may be undone, because a
 // child ended without winding up and the state of its broker is unknown.
-const errorAbandoned = "Abandoned"
+const errorAbandoned = activities.ErrorEnded
 
-func abandon(subject string, cause error) error {
-	message := subject + " ended without winding up, so cordons, surge brokers and locks are left as they are, for `decant cleanup`: " + causeOf(cause)
+func abandon(upgradeID, subject string, cause error) error {
+	message := subject + " ended without winding up, so cordons, surge brokers and locks are left as they are, for `decant cleanup " + upgrade.ShellWord(upgradeID) + "` to undo: " + causeOf(cause)
 	return temporal.NewNonRetryableApplicationError(message, errorAbandoned, nil)
 }
 
@@ -89,7 +91,7 @@ func abandoned(err error) bool {
 }
 
 // runChild runs a child workflow. An abort is passed on to it, and waits for it to wind up.
-func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (Result, error), id, summary string, input In) (Result, error) {
+func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (Result, error), upgradeID, id, summary string, input In) (Result, error) {
 	var result Result
 	if ctx.Err() != nil {
 		return result, ctx.Err()
@@ -109,7 +111,7 @@ func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (Re
 	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.Type() == upgrade.ErrorFailed && failure.Details(&result) == nil {
 		return result, err
 	}
-	return result, abandon("workflow "+id, err)
+	return result, abandon(upgradeID, "workflow "+id, err)
 }
 
 // ending closes a child workflow that has wound up.

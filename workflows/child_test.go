@@ -22,7 +22,7 @@ func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
 		environment := newEnvironment()
 		environment.RegisterWorkflow(child)
 		environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-			_, err := runChild(ctx, child, "child", "", windsUp)
+			_, err := runChild(ctx, child, "test", "child", "", windsUp)
 			assert.Error(t, err)
 			assert.Equal(t, !windsUp, abandoned(err))
 			return nil
@@ -32,7 +32,7 @@ func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
 }
 
 func TestTheLocksOutlastAChildThatWasAbandoned(t *testing.T) {
-	for want, cause := range map[string]error{"Unlock": failure, "": abandon("old-0", failure)} {
+	for want, cause := range map[string]error{"Unlock": failure, "": abandon("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			assert.Equal(t, cause, newUpgradeRun(ctx, task.owner).unlock(ctx, nil, cause))
 			return nil
@@ -41,7 +41,7 @@ func TestTheLocksOutlastAChildThatWasAbandoned(t *testing.T) {
 }
 
 func TestAGroupUndoesNothingAfterANodeThatWasAbandoned(t *testing.T) {
-	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": abandon("old-0", failure)} {
+	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": abandon("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			g := &groupRun{task: task, dispatcher: &dispatcher{uplink: task.uplink}, remaining: []entry{{}}}
 			g.group.Nodes, g.clusters, g.repairFailure = g.remaining, []plan.ClusterRef{{}}, cause

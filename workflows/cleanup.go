@@ -97,7 +97,7 @@ func (g *groupRun) rescind(ctx workflow.Context, remains kube.Remains) error {
 	for _, machine := range remains.InWork {
 		for _, cluster := range remains.Locks {
 			outcasts, err := do(ctx, g.outwaiting(), "call off what was begun on "+machine.Node, activities.Rescind, activities.Interrupted{Cluster: cluster, Nodes: []string{machine.Node}})
-			n := &nodeRun{task: g.task, decision: plan.NodeDecision{Machine: machine}}
+			n := &nodeRun{task: g.task, decision: plan.NodeDecision{Machine: machine}, windingUp: true}
 			for err == nil && len(n.standing(outcasts)) > 0 {
 				g.begin(ctx, upgrade.StepDeleteClaims)
 				if err = n.wipe(ctx, g.runner, n.standing(outcasts)); err == nil && len(n.standing(outcasts)) > 0 {

@@ -49,7 +49,7 @@ func (d *dispatcher) awaitRoom(ctx workflow.Context, r *runner, next plan.Target
 			return err
 		}
 		out := d.outBefore(next)
-		asking := r.behind(d.gate()).unless(func(last upgrade.Wait) bool { return r.stopped(last) || !slices.Equal(out, d.outBefore(next)) })
+		asking := r.behind(d.gate()).unless(func(last upgrade.Wait) bool { return r.stopped(last) || !plan.SameTargets(out, d.outBefore(next)) })
 		err := act(ctx, asking, "wait for room in the budget for "+next.Name, activities.Admit, activities.Admission{Budget: d.Budget, Next: next, Out: out})
 		if !errors.Is(err, errStopped) || r.stopped(upgrade.Wait{}) {
 			return err

@@ -28,6 +28,10 @@ type Group struct {
 	Retiring []string `json:"retiring,omitempty"`
 	// Unreplaced were set aside after their brokers had retired, so they look plain but need no new machine.
 	Unreplaced []string `json:"unreplaced,omitempty"`
+	// Most, unless zero, is how many of the nodes it takes. The others stay as they are, for the next part.
+	Most int `json:"most,omitempty"`
+	// IsCanary has the brokers serve their share for the settle time before it ends.
+	IsCanary bool `json:"isCanary,omitempty"`
 }
 
 // UpgradeCluster upgrades a group's nodes in waves, rack by rack. After each rack, and after an
@@ -66,8 +70,19 @@ func newGroupRun(ctx workflow.Context, group Group) *groupRun {
 	return g
 }
 
+// nodesLeft counts those that this workflow has yet to begin.
+func (g *groupRun) nodesLeft() int {
+	switch {
+	case g.group.IsCanary && g.dispatcher.canaryLeft() == 0:
+		return 0
+	case g.group.Most > 0:
+		return max(0, len(g.remaining)-max(0, len(g.group.Nodes)-g.group.Most))
+	}
+	return len(g.remaining)
+}
+
 func (g *groupRun) run(ctx workflow.Context) error {
-	for len(g.remaining) > 0 {
+	for g.nodesLeft() > 0 {
 		err := g.upgradeRack(ctx)
 		if abandoned(err) {
 			return err
@@ -75,7 +90,7 @@ func (g *groupRun) run(ctx workflow.Context) error {
 		if err != nil && g.uplink.EarlyCordon {
 			// Giving back can take a day, and the pool need not stay closed for it.
 			if reopenErr := act(uninterruptible(ctx), g.runner, "uncordon the nodes that wait", activities.CordonWaiting, false); reopenErr != nil {
-				return abandon(g.group.Name, reopenErr)
+				return abandon(g.owner.Upgrade, g.group.Name, reopenErr)
 			}
 		}
 		err = gravest(err, g.restore(ctx, err != nil))
@@ -90,8 +105,8 @@ func (g *groupRun) run(ctx workflow.Context) error {
 func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	var rack *string
 	for {
-		mayGoOn := func() bool { return g.repairsAsked == 0 && (g.dispatcher.canaryLeft() != 0 || len(g.remaining) == 0) }
-		if err := workflow.Await(ctx, mayGoOn); err != nil || g.repairFailure != nil || len(g.remaining) == 0 {
+		mayGoOn := func() bool { return g.repairsAsked == 0 && (g.dispatcher.canaryLeft() != 0 || g.nodesLeft() == 0) }
+		if err := workflow.Await(ctx, mayGoOn); err != nil || g.repairFailure != nil || g.nodesLeft() == 0 {
 			return gravest(err, g.repairFailure)
 		}
 		wave, nodes, err := g.inspect(ctx, rack)
@@ -112,7 +127,10 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*no
 	defer g.rest(ctx)
 	in := activities.WaveInspection{
 		Request: g.uplink.Request, Clusters: g.uplink.Clusters, Retiring: g.group.Retiring,
-		Agenda: plan.Agenda{Rack: rack, Budget: g.uplink.Budget, Most: max(0, g.dispatcher.canaryLeft())},
+		Agenda: plan.Agenda{Rack: rack, Budget: g.uplink.Budget, Most: g.nodesLeft(), Canary: g.group.IsCanary},
+	}
+	if canary := g.dispatcher.canaryLeft(); canary > 0 {
+		in.Agenda.Most = min(in.Agenda.Most, canary)
 	}
 	for _, node := range g.remaining {
 		in.Agenda.Nodes = append(in.Agenda.Nodes, node.Task.Name)

@@ -54,11 +54,15 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []plan.Member) err
 		if err := n.revive(ctx); err != nil {
 			return err
 		}
-		if err := n.awaitMovement(ctx); err != nil {
-			return err
+		// The emptying comes last, so that the next proof does not meet the topics that were created during the pause.
+		steps := []func(workflow.Context) error{n.pauseAfterRefusal, n.awaitMovement}
+		if workflow.GetVersion(ctx, "pause-before-emptying", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+			slices.Reverse(steps)
 		}
-		if err := n.pauseAfterRefusal(ctx); err != nil {
-			return err
+		for _, step := range steps {
+			if err := step(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -71,7 +75,7 @@ func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []plan.Member) e
 	}
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), plan.Member.ScalesAway); len(evicted) > 0 {
-		verdict, err := do(ctx, r.noting(&n.stepDownDoubted), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopOf(evicted))
+		verdict, err := do(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopOf(evicted))
 		if err != nil || !n.upheld(ctx, verdict) {
 			return err
 		}
@@ -79,12 +83,12 @@ func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []plan.Member) e
 	}
 	for _, member := range members {
 		if member.ScalesAway() {
-			if verdict, err := scaleAway(ctx, r, member); err != nil || !n.upheld(ctx, verdict) {
+			if verdict, err := scaleAway(ctx, n.rehearsing(r), member); err != nil || !n.upheld(ctx, verdict) {
 				return err
 			}
 			r = n.runner
 		}
-		if deleted, err := n.deleteClaims(ctx, member); err != nil || !deleted {
+		if deleted, err := n.deleteClaims(ctx, n.rehearsing(n.runner), member); err != nil || !deleted {
 			return err
 		}
 		n.wiped = append(n.wiped, member)
@@ -129,7 +133,7 @@ func (n *nodeRun) stopKept(ctx workflow.Context) error {
 	}
 	n.stopBegun = true
 	for stopped := false; !stopped; r = n.runner {
-		verdict, err := do(ctx, r.noting(&n.stepDownDoubted), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
+		verdict, err := do(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
 		if err != nil {
 			return err
 		}

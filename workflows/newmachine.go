@@ -62,13 +62,23 @@ func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, tries int, na
 	return err
 }
 
-// proveMachine waits until a new machine is usable. One that is not by the time of a resume is sent back, and another ordered.
+// proveMachine waits until a new machine is usable. One that is gone, or not usable by the time of a resume, is sent back and another ordered.
 func (n *nodeRun) proveMachine(ctx workflow.Context, purpose string, name *string) error {
+	const maxUnaskedOrders = 2 // an image that kills its machines must not be ordered for ever
 	for tries := 1; ; tries++ {
-		err := n.untilResumed(upgrade.ReasonMachine, func(r *runner) error {
-			return act(ctx, r, "wait for "+*name+" to be usable", activities.AwaitMachine, activities.Newcomer{Name: *name, Like: n.decision.Machine, Expect: n.uplink.Request.Expect})
+		var delivered activities.Delivered
+		err := n.untilResumed(upgrade.ReasonMachine, func(r *runner) (err error) {
+			newcomer := activities.Newcomer{Name: *name, Like: n.decision.Machine, Expect: n.uplink.Request.Expect}
+			if !n.order.accepted && !n.windingUp {
+				newcomer.Brokers = slices.DeleteFunc(n.standing(n.decision.Members), func(m plan.Member) bool { return m.NoBroker || m.Fate == upgrade.FateRetire })
+			}
+			if tries <= maxUnaskedOrders && !n.windingUp {
+				newcomer.Provider = n.uplink.Request.Provider
+			}
+			delivered, err = do(ctx, r, "wait for "+*name+" to be usable", activities.AwaitMachine, newcomer)
+			return err
 		})
-		if !errors.Is(err, errStopped) || n.windingUp {
+		if !errors.Is(err, errStopped) && !delivered.Gone || n.windingUp {
 			return err
 		}
 		n.setWait(ctx, upgrade.Wait{})

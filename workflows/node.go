@@ -9,6 +9,7 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -140,7 +141,7 @@ func (n *nodeRun) rollBack(ctx workflow.Context, err error) error {
 	n.heeded = n.control.Rebuilds.Count(n.Task.Name)
 	n.turned = n.turned && n.windingUp // an abort calls off a rebuild that was asked for before it
 	if windUpErr := n.heeding(uninterruptible(ctx), n.windUp); windUpErr != nil {
-		return abandon(n.Task.Name, windUpErr)
+		return abandon(n.owner.Upgrade, n.Task.Name, windUpErr)
 	}
 	return err
 }
@@ -158,6 +159,17 @@ func (n *nodeRun) gated() *runner {
 		gate.Alerts = nil
 	}
 	return n.behind(gate)
+}
+
+// rehearsing has a step repeat the rehearsal for the members that still have their disks. Nothing is rehearsed in a rollback.
+func (n *nodeRun) rehearsing(r *runner) *runner {
+	if n.windingUp {
+		return r
+	}
+	node, rehearsing := n.decision, *r
+	node.Members, node.Plan, node.Notes = n.standing(node.Members), upgrade.NodePlan{Name: node.Plan.Name}, nil
+	rehearsing.rehearsal = &preflight.Work{Request: n.uplink.Request, Nodes: []plan.NodeDecision{node}, MachinesAdded: true}
+	return &rehearsing
 }
 
 // takeTurn waits for room in the budget. Until here the node has been in service, even if cordoned.
@@ -193,7 +205,7 @@ func (n *nodeRun) evacuation(member plan.Member) activities.Evacuation {
 func (n *nodeRun) decommission(ctx workflow.Context) error {
 	for _, member := range n.decision.Moving() {
 		n.moveBegun = true
-		if err := startEvacuation(ctx, n.gated(), n.evacuation(member)); err != nil {
+		if err := startEvacuation(ctx, n.rehearsing(n.gated()), n.evacuation(member)); err != nil {
 			return err
 		}
 	}

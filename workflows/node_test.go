@@ -28,7 +28,7 @@ func nodeWith(t *task, fate upgrade.Fate) *nodeRun {
 func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 	const (
 		wipe    = "StopMembers AwaitOut DeleteClaims AwaitClaimsGone"
-		again   = " Cordon AwaitEmpty BackOff "
+		again   = " Cordon BackOff AwaitEmpty "
 		machine = " Drain GiveUpMachine AwaitRemoval"
 		rest    = machine + " AwaitReturn AwaitHealthy"
 		reboot  = " GiveUpMachine AwaitRestart AwaitReturn AwaitCatchUp StepUp AwaitHealthy"

@@ -66,7 +66,7 @@ func (n *nodeRun) returnSpares(ctx workflow.Context, err error) error {
 	for _, name := range n.result.Spares {
 		n.begin(uninterruptible(ctx), upgrade.StepReturnMachines)
 		if _, returnErr := n.returnMachine(uninterruptible(ctx), n.Task.Name+"-spare", name); returnErr != nil {
-			err = abandon(n.Task.Name, returnErr)
+			err = abandon(n.owner.Upgrade, n.Task.Name, returnErr)
 		}
 	}
 	return err

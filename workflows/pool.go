@@ -3,6 +3,7 @@ package workflows
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -31,16 +32,18 @@ func (u *upgradeRun) upgradePool(ctx workflow.Context) error {
 func (u *upgradeRun) upgradeNodes(ctx workflow.Context) error {
 	ctx, u.stop = workflow.WithCancel(ctx)
 	defer u.stop()
-
-	for start, plain := 0, u.decision.Plain; start < len(plain) && ctx.Err() == nil; start += plainBatch {
-		u.upgradeBatch(ctx, start/plainBatch+1, plain[start:min(start+plainBatch, len(plain))])
+	// A worker of an earlier version ignores these two.
+	if (u.decision.Canary != nil || u.decision.PartSize > 0) && workflow.GetVersion(ctx, "parts", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+		u.decision.Canary, u.decision.PartSize = nil, 0
 	}
+	plain := u.decision.Plain
+	if canary := u.decision.Canary; canary != nil {
+		u.upgradeCanary(ctx, plain[:canary.Plain])
+		plain = plain[canary.Plain:]
+	}
+	u.upgradePlain(ctx, plain)
 	for _, group := range u.decision.Groups {
-		var names []string
-		for _, cluster := range group.Clusters {
-			names = append(names, cluster.String())
-		}
-		u.upgradeGroup(ctx, "cluster."+group.Clusters[0].Namespace+"."+group.Clusters[0].Name, plan.Enumerate(names), group.Nodes, false)
+		u.upgradeParts(ctx, group, false)
 	}
 	for round := 1; ctx.Err() == nil; round++ {
 		awaitAnyway(ctx, func() bool { return u.running == 0 || ctx.Err() != nil || len(u.nodesIn(upgrade.TaskSetAside)) > 0 })
@@ -51,13 +54,55 @@ func (u *upgradeRun) upgradeNodes(ctx workflow.Context) error {
 		if len(names) == 0 {
 			break
 		}
-		u.upgradeGroup(ctx, fmt.Sprintf("again.%d", round), fmt.Sprintf("nodes set aside, round %d", round), names, true)
+		u.upgradeGroup(ctx, fmt.Sprintf("again.%d", round), Group{Name: fmt.Sprintf("nodes set aside, round %d", round), Most: u.decision.PartSize}, names, true)
 	}
 	awaitAnyway(ctx, func() bool { return u.running == 0 })
 	if left := u.nodesIn(upgrade.TaskPending, upgrade.TaskRunning, upgrade.TaskSetAside); len(left) > 0 {
 		return cmp.Or(u.failure, ctx.Err(), fmt.Errorf("no report says that %s and %d other nodes were upgraded", left[0].Name, len(left)-1))
 	}
 	return u.failure
+}
+
+// upgradeCanary ends once the canary's brokers have served their share of the replicas. The children that follow wait for the approval.
+func (u *upgradeRun) upgradeCanary(ctx workflow.Context, plain []plan.Target) {
+	u.servingCanary = true
+	u.upgradePlain(ctx, plain)
+	for _, group := range u.decision.Groups {
+		u.upgradeParts(ctx, group, true)
+	}
+	u.servingCanary = false
+}
+
+func (u *upgradeRun) upgradePlain(ctx workflow.Context, nodes []plan.Target) {
+	for batch := range slices.Chunk(nodes, plainBatch) {
+		if ctx.Err() == nil {
+			u.batches++
+			u.upgradeBatch(ctx, u.batches, batch)
+		}
+	}
+}
+
+// upgradeParts gives a group's pending nodes, or those that the canary still needs, to one child after another.
+func (u *upgradeRun) upgradeParts(ctx workflow.Context, group plan.Group, canary bool) {
+	var names []string
+	for _, cluster := range group.Clusters {
+		names = append(names, cluster.String())
+	}
+	inParts := canary || u.decision.PartSize > 0
+	for part := 1; part == 1 || inParts && ctx.Err() == nil; part++ {
+		pending := slices.DeleteFunc(slices.Clone(group.Nodes), func(node string) bool { return u.status.Nodes[u.places[node]].State != upgrade.TaskPending })
+		if len(pending) == 0 || canary && u.canaryLeft() <= 0 {
+			return
+		}
+		id, next := "cluster."+group.Clusters[0].Namespace+"."+group.Clusters[0].Name, Group{Name: plan.Enumerate(names), Most: u.decision.PartSize, IsCanary: canary}
+		if canary {
+			id, next.Name, next.Most = "canary."+id, "canary of "+next.Name, min(u.canaryLeft(), cmp.Or(next.Most, len(pending)))
+		}
+		if part > 1 {
+			id, next.Name = fmt.Sprintf("%s.part-%d", id, part), fmt.Sprintf("%s, part %d", next.Name, part)
+		}
+		u.upgradeGroup(ctx, id, next, pending, false)
+	}
 }
 
 // tendWaiting keeps pods running on the cordoned nodes whose turn has not come, until the function that it returns is called.
@@ -93,8 +138,8 @@ func (u *upgradeRun) upgradeBatch(ctx workflow.Context, number int, nodes []plan
 	awaitAnyway(ctx, func() bool { return *ended || link.Dispatched && u.canaryLeft() < 0 })
 }
 
-func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id, name string, nodes []string, again bool) {
-	group := Group{Name: name, Retiring: u.decision.Retiring}
+func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id string, group Group, nodes []string, again bool) {
+	group.Retiring = u.decision.Retiring
 	for _, node := range nodes {
 		task := u.status.Nodes[u.places[node]]
 		task.Proofs, task.Notes = nil, nil
@@ -105,7 +150,7 @@ func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id, name string, nodes [
 			group.Unreplaced = append(group.Unreplaced, node.Name)
 		}
 	}
-	_, ended := launch(ctx, u, UpgradeCluster, id, "Upgrade "+name, func(a Assignment) Group {
+	_, ended := launch(ctx, u, UpgradeCluster, id, "Upgrade "+group.Name, func(a Assignment) Group {
 		group.Assignment = a
 		group.LastTry = group.LastTry || again
 		if len(u.decision.Plan.Nodes)-len(u.decision.Plain) > upgrade.LargePool || len(nodes) > upgrade.LargePool {
@@ -125,11 +170,12 @@ func launch[In any](ctx workflow.Context, u *upgradeRun, child func(workflow.Con
 	assignment := Assignment{
 		Owner: u.runner.owner, Board: u.status.ID, Request: u.status.Request.WithDefaults(), Clusters: u.decision.Clusters, Control: link.told, Canary: max(0, u.canaryLeft()),
 		Budget: u.decision.Budget, EarlyCordon: u.decision.Plan.EarlyCordon, LastTry: len(u.decision.Plan.Nodes) == 1, NamesLosses: u.namesLosses,
+		Ancestors: u.lineage,
 	}
 	assignment.Request.Nodes = nil // a child has no use for the list, which may be long
 	u.running++
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		result, err := runChild(ctx, child, id, summary, input(assignment))
+		result, err := runChild(ctx, child, u.status.ID, id, summary, input(assignment))
 		if u.status.Abort, u.failure = furthest(u.status.Abort, result.Abort), gravest(u.failure, err); err != nil {
 			u.stop()
 		}

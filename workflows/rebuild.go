@@ -44,7 +44,8 @@ func (n *nodeRun) heeding(ctx workflow.Context, work func(workflow.Context) erro
 func (n *nodeRun) inspectRebuild(ctx workflow.Context, in plan.Interruption) *plan.Wave {
 	name := in.Machine.Node
 	inspection := n.uplink.adopt(ctx, entry{OfGroup: true, Again: len(n.control.Rebuilds.Asked), Task: upgrade.Task{Name: "rebuild of " + name}})
-	inspection.mates, in.Clusters = n.mates, n.uplink.Clusters
+	// It ends when the rebuild begins, so it must not pass for that. Its activities keep their ids, which histories record.
+	inspection.Task.Name, inspection.mates, in.Clusters = "check before rebuilding "+name, n.mates, n.uplink.Clusters
 	inspection.begin(ctx, upgrade.StepInspect)
 	wave, err := do(ctx, inspection.runner, "inspect "+name+" for a rebuild", activities.InspectRebuild, activities.RebuildInspection{Request: n.uplink.Request, Interruption: in})
 	if temporal.IsCanceledError(err) {

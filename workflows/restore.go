@@ -47,7 +47,7 @@ func (g *groupRun) restore(ctx workflow.Context, cutShort bool) error {
 			err = line.do(uninterruptible(ctx))
 		}
 		if err != nil {
-			return abandon(g.group.Name, err)
+			return abandon(g.owner.Upgrade, g.group.Name, err)
 		}
 	}
 	clusters := g.clusters
@@ -154,7 +154,7 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error 
 		}
 	}
 	for _, member := range members {
-		deleted, err := g.deleteClaims(ctx, member)
+		deleted, err := g.deleteClaims(ctx, g.runner, member)
 		switch {
 		case err != nil:
 			return err
@@ -188,10 +188,15 @@ func (g *groupRun) returnMachines(ctx workflow.Context) error {
 
 // confirmHealth makes "done" mean that the clusters were seen healthy after Decant's last change.
 func (g *groupRun) confirmHealth(ctx workflow.Context, clusters []plan.ClusterRef) error {
-	defer g.rest(ctx)
-	if len(clusters) == 0 {
+	if len(clusters) == 0 || ctx.Err() != nil {
+		g.rest(uninterruptible(ctx)) // an abort has not cut the last step short
 		return ctx.Err()
 	}
+	defer g.rest(ctx)
 	g.begin(ctx, upgrade.StepWaitHealthy)
-	return act(ctx, g.runner, "wait until the cluster is healthy", activities.AwaitHealthy, activities.Settling{Clusters: clusters})
+	settling := activities.Settling{Clusters: clusters}
+	if g.group.IsCanary {
+		settling.For = *g.uplink.Request.Settle
+	}
+	return act(ctx, g.runner, "wait until the cluster is healthy", activities.AwaitHealthy, settling)
 }

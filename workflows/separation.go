@@ -63,7 +63,7 @@ func (t *task) endSeparations(ctx workflow.Context) {
 
 // keepMembersApart comes just before the members stop, since their next pods are created at once.
 func (n *nodeRun) keepMembersApart(ctx workflow.Context, r *runner, members []plan.Member) error {
-	for _, in := range plan.Separations(members, n.decision.Members) {
+	for _, in := range slices.Concat(plan.Separations(members, n.decision.Members), plan.Reservations(members, n.decision.Members)) {
 		if err := n.keepApart(ctx, r, in); err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -14,6 +15,8 @@ type steering struct {
 	callState
 	reports workflow.ReceiveChannel
 	abort   func()
+	// servingCanary is true until the canary has its share of the replicas and has served it.
+	servingCanary bool
 	// children are the child workflows that have not ended, in the order in which they became known.
 	children []*childLink
 }
@@ -78,7 +81,7 @@ func (s *steering) update(ctx workflow.Context) {
 	heard := true
 	for i, link := range s.children {
 		heard = heard && link.reported && link.Heard >= s.control.Serial
-		if c := s.controlFor(i); link.reported && (c.Serial != link.told.Serial || !slices.Equal(c.Busy, link.told.Busy)) {
+		if c := s.controlFor(i); link.reported && (c.Serial != link.told.Serial || !plan.SameTargets(c.Busy, link.told.Busy)) {
 			c.Sent = link.told.Sent + 1
 			link.told = c
 			workflow.SignalExternalWorkflow(uninterruptible(ctx), link.From, "", signalControl, c)
@@ -90,7 +93,7 @@ func (s *steering) update(ctx workflow.Context) {
 	}
 	status.Paused = s.control.Paused && (heard || status.Paused)
 	status.Pausing, status.Resumes, status.Approved = s.control.Paused && !status.Paused, s.control.Resumes, s.control.Approved
-	status.AwaitingApproval = s.canaryLeft() == 0 && len(s.nodesIn(upgrade.TaskRunning)) == 0 && len(s.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
+	status.AwaitingApproval = s.canaryLeft() == 0 && !s.servingCanary && len(s.nodesIn(upgrade.TaskRunning)) == 0 && len(s.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
 	s.show(ctx)
 }
 

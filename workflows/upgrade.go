@@ -38,6 +38,15 @@ func ownerOf(ctx workflow.Context) activities.Owner {
 	return activities.Owner{Upgrade: info.WorkflowExecution.ID, Run: cmp.Or(info.FirstRunID, info.WorkflowExecution.RunID)}
 }
 
+// lineageOf adds this workflow to its ancestors, under the run id with which it was started. A reset gives it another, which is how an activity can tell.
+func lineageOf(ctx workflow.Context, ancestors []activities.Execution) []activities.Execution {
+	info := workflow.GetInfo(ctx)
+	if info.OriginalRunID == "" {
+		return nil // as in the SDK's test environment
+	}
+	return append(slices.Clone(ancestors), activities.Execution{ID: info.WorkflowExecution.ID, RunID: info.OriginalRunID})
+}
+
 // given leaves out the arguments that the caller did not pass.
 func given(arguments ...json.RawMessage) []json.RawMessage {
 	return slices.DeleteFunc(arguments, func(argument json.RawMessage) bool { return argument == nil })
@@ -49,6 +58,8 @@ type upgradeRun struct {
 	decision plan.Decision
 	// running counts the children that have not ended. The first failure stops the others.
 	running int
+	// batches counts those of plain nodes that have been started.
+	batches int
 	failure error
 	stop    func()
 	// onErrand is true while ghosts are removed under this run's lock.
@@ -57,6 +68,7 @@ type upgradeRun struct {
 
 func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
 	u := &upgradeRun{steering: &steering{board: newBoard(ctx)}}
+	u.lineage = lineageOf(ctx, nil)
 	u.runner = &runner{callState: &u.callState, owner: owner, name: "upgrade", onWait: u.setWait}
 	return u
 }
@@ -142,7 +154,13 @@ func (u *upgradeRun) unlock(ctx workflow.Context, clusters []plan.ClusterRef, er
 	}
 	u.awaitGhostErrand(ctx)
 	u.announce(ctx, "releasing the locks")
-	notes, unlockErr := do(uninterruptible(ctx), u.runner, "release the locks", activities.Unlock, clusters)
+	r := *u.runner
+	for _, node := range u.status.Nodes {
+		if node.NewMachine != "" && node.State != upgrade.TaskDone {
+			r.unproven = append(r.unproven, node.NewMachine)
+		}
+	}
+	notes, unlockErr := do(uninterruptible(ctx), &r, "release the locks", activities.Unlock, clusters)
 	u.status.Notes = append(u.status.Notes, notes...)
 	return cmp.Or(err, unlockErr)
 }

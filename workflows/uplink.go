@@ -67,7 +67,7 @@ type uplink struct {
 
 func newUplink(ctx workflow.Context, assignment Assignment) *uplink {
 	l := &uplink{Assignment: assignment, callState: callState{control: assignment.Control, namesLosses: assignment.NamesLosses}, due: true}
-	l.control.Sent = 0
+	l.control.Sent, l.lineage = 0, lineageOf(ctx, assignment.Ancestors)
 	l.news = report{From: workflow.GetInfo(ctx).WorkflowExecution.ID, Heard: l.control.Serial}
 	onSignal(ctx, signalControl, ownSignal, func(next control) {
 		if next.Sent > l.control.Sent && next.Serial >= l.control.Serial {

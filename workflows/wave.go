@@ -67,7 +67,7 @@ func (g *groupRun) prepare(ctx workflow.Context, wave plan.Wave, nodes []*nodeRu
 func (g *groupRun) standDown(ctx workflow.Context, nodes []*nodeRun) error {
 	for _, n := range nodes {
 		if err := act(ctx, n.runner, "uncordon "+n.Task.Name, activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: g.uplink.EarlyCordon}); err != nil {
-			return abandon(n.Task.Name, err)
+			return abandon(n.owner.Upgrade, n.Task.Name, err)
 		}
 		n.withdraw(ctx)
 		g.remaining = append(g.remaining, n.entry)
@@ -111,8 +111,9 @@ func (g *groupRun) runNode(ctx workflow.Context, facts WaveFacts, n *nodeRun) er
 	n.Task.WorkflowID, n.Task.RunID = g.uplink.Board+".node."+n.Task.Name, ""
 	g.uplink.publish(ctx, n.task, urgent)
 	input := Node{Assignment: g.uplink.Assignment, Entry: n.entry, Decision: n.decision, Wave: facts}
+	input.Ancestors = g.lineage
 	input.Control, input.Heeded = g.control, plan.Rebuilds{Asked: g.control.Rebuilds.Asked[:g.decidedOn]}.Count(n.Task.Name)
-	result, err := runChild(ctx, UpgradeNode, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
+	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
 	g.spares, g.bequests = append(g.spares, result.Spares...), append(g.bequests, result.Bequests...)
 	g.result.Abort = furthest(g.result.Abort, result.Abort)

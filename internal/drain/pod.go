@@ -3,6 +3,8 @@
 package drain
 
 import (
+	"bytes"
+	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
@@ -102,4 +104,18 @@ func writers(pod *corev1.Pod, volume string) []mount {
 
 func isNativeSidecar(container *corev1.Container) bool {
 	return container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+// BypassesScheduler reports whether a pod was created with its node's name. Its controller then puts the next one on that node, cordoned or not.
+func BypassesScheduler(pod *corev1.Pod) bool {
+	return metav1.GetControllerOf(pod) != nil && slices.ContainsFunc(pod.ManagedFields, SetsNodeName)
+}
+
+// SetsNodeName reports whether a field manager set spec.nodeName. The scheduler's binding is recorded under no manager.
+func SetsNodeName(entry metav1.ManagedFieldsEntry) bool {
+	var fields struct {
+		Spec map[string]json.RawMessage `json:"f:spec"`
+	}
+	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:nodeName"`)) &&
+		json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec["f:nodeName"] != nil
 }

@@ -65,8 +65,8 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 		return ruling{}, err
 	case pod != nil && !plan.Stateful(pod) && !g.Catalog.IsMember(pod):
 		return allow(), nil
-	case pod == nil || pod.Status.Phase != corev1.PodRunning:
-		return g.judgeAway(ctx, e), nil
+	case pod == nil || pod.Spec.NodeName == "" || plan.Finished(pod):
+		return g.judgeAway(ctx, e, pod)
 	}
 	node, err := g.Kube.Node(ctx, pod.Spec.NodeName)
 	if err != nil || node == nil || !plan.NodeReady(node) {
@@ -95,20 +95,41 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 	return g.judgeHeld(ctx, e, node, closed, holder), nil
 }
 
-// judgeAway allows the eviction of a pod that does not run. That ends a drain, so where the drain's own
-// upgrade has stopped the pod and is still proving it empty, the answer waits for that as long as it can.
-func (g *Guard) judgeAway(ctx context.Context, e eviction) ruling {
+// judgeAway is for a pod that is on no node, or is nil. Its eviction would end a drain, and perhaps the machine, so that
+// is refused until the drain's own upgrade has handed the node over. That may be in a moment, if the upgrade has stopped the pod.
+func (g *Guard) judgeAway(ctx context.Context, e eviction, pod *corev1.Pod) (ruling, error) {
 	holders, err := g.Kube.Holders(ctx, e.namespace)
-	unproven := err != nil && !apierrors.IsForbidden(err) // no upgrade of its own gets as far as a lock there
-	for _, id := range slices.Compact(slices.Sorted(maps.Values(holders))) {
-		if !strings.HasPrefix(id, idOf(upgrade.TriggerDrain, "")) || e.dryRun {
+	if apierrors.IsForbidden(err) || e.dryRun { // no upgrade of its own gets as far as a lock there
+		return allow(), nil
+	}
+	ids := slices.Collect(maps.Values(holders))
+	if err == nil && pod != nil && len(ids) > 0 { // the upgrade of its disk's node may be queued behind those
+		var objects plan.Objects
+		objects, err = g.Kube.Read(ctx, kube.Scope{Namespace: e.namespace})
+		objects.ClassKinds = g.ClassKinds
+		ids = append(ids, idOf(upgrade.TriggerDrain, objects.HostOf(pod)))
+	}
+	if err != nil {
+		return ruling{}, err
+	}
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		if !strings.HasPrefix(id, idOf(upgrade.TriggerDrain, "")) || id == idOf(upgrade.TriggerDrain, "") {
 			continue
 		}
-		status, err := g.Upgrades.Status(ctx, id)
-		node := drainedFrom(status, e.String())
-		unproven = unproven || err != nil || node != nil && !node.HandedOver()
+		status, err := g.last(ctx, id)
+		if err != nil {
+			return ruling{}, err
+		}
+		if status == nil || status.Phase.Ended() || status.Aborting {
+			continue
+		}
+		if node := drainedFrom(*status, e.String()); node != nil && !node.HandedOver() || len(status.Nodes) == 0 {
+			found := progressOf(*status)
+			found.soon = true
+			return found, nil
+		}
 	}
-	return ruling{code: http.StatusOK, soon: unproven}
+	return allow(), nil
 }
 
 // holderOf names the upgrade that holds the cluster of which the pod is a broker or a voter, or returns "".
@@ -134,7 +155,7 @@ func (g *Guard) judgeHeld(ctx context.Context, e eviction, node *corev1.Node, cl
 	case err != nil:
 		return refuse("the cluster of %s is held by upgrade %s. See `decant status %[2]s`", e, holder)
 	case status.Phase.Ended():
-		return refuse("the cluster of %s is still held by upgrade %s, which has ended. Run `decant cleanup`", e, holder)
+		return refuse("the cluster of %s is still held by upgrade %s, which has ended. Run `decant cleanup %[2]s`", e, holder)
 	case from != nil && from.HandedOver() && from.Name != node.Name && !closed:
 		// A drain asks by name, and would go on to evict the replacement. This answer ends it, and stops nothing.
 		return ruling{code: http.StatusNotFound, message: fmt.Sprintf("%s has left %s; the pod of that name on %s is its replacement", e, from.Name, node.Name)}
@@ -201,7 +222,7 @@ func (g *Guard) consentFor(ctx context.Context, pod *corev1.Pod, node *corev1.No
 			return consent, err
 		}
 	}
-	objects, err := g.Kube.Read(ctx, kube.Scope{})
+	objects, err := g.Kube.ReadAround(ctx, node, func(pod *corev1.Pod) bool { return plan.Stateful(pod) || g.Catalog.IsMember(pod) })
 	if err != nil {
 		return consent, err
 	}

@@ -79,7 +79,8 @@ func TestEvictions(t *testing.T) {
 		"a broker with no StatefulSet":       {bend: []func(*world){held, func(w *world) { w.broker.OwnerReferences[0].Kind = "KafkaCluster" }}, code: 429, says: "by-hand"},
 		"a stranger beside an upgrade":       {bend: []func(*world){held}, pod: "postgres-0"},
 		"Decant's own":                       {bend: []func(*world){held}, body: policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"decant/eviction": "true"}}}},
-		"a Pending pod":                      {bend: []func(*world){held, func(w *world) { w.broker.Status.Phase = corev1.PodPending }}},
+		"a pod on no node":                   {bend: []func(*world){held, func(w *world) { w.broker.Spec.NodeName = "" }}},
+		"a pod that is still starting":       {bend: []func(*world){held, func(w *world) { w.broker.Status.Phase = corev1.PodPending }}, code: 429, says: "upgrade"},
 		"a pod on a dead node":               {bend: []func(*world){held, func(w *world) { w.node.Status.Conditions[0].Status = corev1.ConditionUnknown }}},
 		"under a terminated upgrade": {
 			bend: []func(*world){func(w *world) { w.hold(upgrade.Status{ID: "dead", Phase: upgrade.PhaseFailed}, kube.StageWorking) }}, code: 429, says: "decant cleanup",
@@ -149,9 +150,9 @@ func TestEvictions(t *testing.T) {
 
 func TestTheEvictionThatEndsADrainWaitsForTheProof(t *testing.T) {
 	w := newWorld(t)
-	w.broker.Status.Phase = corev1.PodPending
+	w.broker.Spec.NodeName = ""
 	w.hold(draining("old-0", false), kube.StageStopping)
-	assert.True(t, w.evict("broker-0", policyv1.Eviction{}, "50ms").Allowed, "but never for longer than the API server does")
+	assert.EqualValues(t, http.StatusTooManyRequests, w.evict("broker-0", policyv1.Eviction{}, "50ms").Result.Code, "the drain must ask again")
 
 	readings := 0
 	w.onStatus = func() {
@@ -172,5 +173,16 @@ func TestABodyThatIsNoReview(t *testing.T) {
 		recorder := httptest.NewRecorder()
 		newWorld(t).guard().ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/evictions", strings.NewReader(body)))
 		assert.Equal(t, http.StatusBadRequest, recorder.Code)
+	}
+}
+
+func TestAStrangerStartsNothing(t *testing.T) {
+	review := `{"request": {"uid": "review", "namespace": "streaming", "name": "broker-0", "resource": {"resource": "pods"}, "subResource": "eviction", "object": {}}}`
+	for path, starts := range map[string]int{"/evictions": 0, "/evictions/": 0, "/evictions/hus": 0, "/evictions/hush/": 0, "/evictions/hush": 1} {
+		w, recorder := newWorld(t), httptest.NewRecorder()
+		w.guard().ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, path, strings.NewReader(review)))
+		require.Len(t, w.started, starts, path)
+		require.Contains(t, recorder.Body.String(), `"allowed":false`, path)
+		require.NotContains(t, recorder.Body.String(), "hush")
 	}
 }

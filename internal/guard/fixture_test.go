@@ -105,7 +105,8 @@ func (w *world) guard() *Guard {
 	client := kube.New(api, nil, kube.ReachDirect).WithCustom(custom)
 	catalog, err := quorum.NewCatalog(client, []quorum.System{w.system}, nil)
 	require.NoError(w.t, err)
-	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{})}
+	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{}),
+		Secret: func() (string, error) { return "hush", nil }}
 }
 
 func (w *world) Status(_ context.Context, id string) (upgrade.Status, error) {
@@ -141,7 +142,7 @@ func (w *world) evict(pod string, body policyv1.Eviction, timeout string) *admis
 	}})
 	require.NoError(w.t, err)
 	recorder := httptest.NewRecorder()
-	w.guard().ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/evictions?timeout="+timeout, bytes.NewReader(sent)))
+	w.guard().ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/evictions/hush?timeout="+timeout, bytes.NewReader(sent)))
 	var review admissionv1.AdmissionReview
 	require.NoError(w.t, json.Unmarshal(recorder.Body.Bytes(), &review))
 	require.EqualValues(w.t, "review", review.Response.UID)

@@ -39,6 +39,8 @@ type Guard struct {
 	ClassKinds map[string]plan.VolumeKind
 	Providers  map[string]provider.Provider
 	Upgrades   Upgrades
+	// Secret reads what a caller must have in its path, as it is now.
+	Secret func() (string, error)
 	// Namespaces limits the evictions that it judges, and faster failover. Empty means all.
 	Namespaces []string
 	// Settings are those of each request that it makes.

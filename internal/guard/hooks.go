@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/metrics"
@@ -61,19 +60,17 @@ func (w *hookWatcher) look(ctx context.Context) error {
 		w.renewedAt.Clear()
 		return err
 	}
-	nodes, listErr := within(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
-		return w.Kube.API().CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	})
+	nodes, listErr := within(ctx, w.Kube.Nodes)
 	renewErrs, answerErrs := make([]error, len(holds)), make([]error, len(holds))
 	var answering sync.WaitGroup
 	for i, hold := range holds {
 		var node *corev1.Node
 		if listErr == nil {
-			at := slices.IndexFunc(nodes.Items, func(node corev1.Node) bool { return hold.Is(plan.MachineOf(&node)) })
+			at := slices.IndexFunc(nodes, func(node corev1.Node) bool { return hold.Is(plan.MachineOf(&node)) })
 			if at < 0 {
 				continue // it is of another cluster, or never joined: neither Decant's to keep nor to release
 			}
-			node = &nodes.Items[at]
+			node = &nodes[at]
 		}
 		seen.Holds = append(seen.Holds, hold)
 		answering.Go(func() {

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"crypto/subtle"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -21,7 +22,7 @@ const (
 	longestTimeout = 30 * time.Second
 )
 
-// ServeHTTP answers admission reviews on any path, and a GET with 200 for probes.
+// ServeHTTP answers admission reviews, and a GET with 200 for probes.
 func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodGet {
 		return
@@ -38,7 +39,10 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	found := allow()
-	if review.Request.Resource.Resource == "pods" && review.Request.SubResource == "eviction" {
+	if !g.knows(r) {
+		// An error would let the eviction through unguarded, and this caller may be the API server with a secret that has just changed.
+		found = refuse("the guard does not know this caller: the path of its webhook must be /evictions/ and then its secret")
+	} else if review.Request.Resource.Resource == "pods" && review.Request.SubResource == "eviction" {
 		decided := g.Metrics.Guard.Review(timeoutOf(r))
 		found = g.review(ctx, review.Request)
 		decided(found.decision())
@@ -47,6 +51,15 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	response.UID = review.Request.UID
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response}) // the API server has stopped listening
+}
+
+// knows reports whether the path ends in the secret. A managed API server sends no client certificate, so nothing else tells it from a stranger.
+func (g *Guard) knows(r *http.Request) bool {
+	secret, err := g.Secret()
+	if err != nil {
+		g.Logger.Error("Cannot read the guard's secret, so every eviction is refused.", "error", err)
+	}
+	return err == nil && subtle.ConstantTimeCompare([]byte(r.URL.Path), []byte("/evictions/"+secret)) == 1
 }
 
 func timeoutOf(r *http.Request) time.Duration {

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // What is done to all of an upgrade's nodes at once.
@@ -20,14 +19,14 @@ const mostWrites = 8
 // editNodes applies a change to every node, and writes those that it alters.
 func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error) error {
 	nodes := c.api.CoreV1().Nodes()
-	list, err := nodes.List(ctx, metav1.ListOptions{})
+	listed, err := c.Nodes(ctx)
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(mostWrites)
-	for i := range list.Items {
-		group.Go(func() error { return ignoreNotFound(editListed(ctx, nodes, &list.Items[i], change)) })
+	for i := range listed {
+		group.Go(func() error { return ignoreNotFound(editListed(ctx, nodes, &listed[i], change)) })
 	}
 	return group.Wait()
 }
@@ -89,12 +88,13 @@ func (c *Client) Steer(ctx context.Context, owner Owner, avoid []string, otherRa
 // ReleaseNodes lifts the owner's cordons, taints, shields and locks from every node.
 func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
-		setTaint(node, avoidTaint(owner), false)
-		setTaint(node, rackTaint(owner), false)
+		clearSteering(node, owner)
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, separationPrefix(owner)) })
 		shield.release(&node.ObjectMeta, owner)
+		delete(node.Annotations, markSpared)
 		if owner.Holds(node) {
 			uncordon(node)
+			setTaint(node, wipeTaint, false)
 			delete(node.Annotations, markStage)
 			delete(node.Annotations, markBoot)
 			unstamp(&node.ObjectMeta)

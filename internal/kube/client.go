@@ -97,6 +97,11 @@ func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
 	return orNil(c.api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
 
+// Nodes lists every node.
+func (c *Client) Nodes(ctx context.Context) ([]corev1.Node, error) {
+	return listAll[corev1.Node](ctx, c.api.CoreV1().Nodes().List, metav1.ListOptions{})
+}
+
 // Pod returns nil if there is no such pod.
 func (c *Client) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
 	return orNil(c.api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}))
@@ -104,20 +109,13 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, 
 
 // Pods lists a namespace's pods.
 func (c *Client) Pods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
-	list, err := c.api.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return list.Items, nil
+	return listAll[corev1.Pod](ctx, c.api.CoreV1().Pods(namespace).List, metav1.ListOptions{})
 }
 
 // Unscheduled lists a namespace's pods that have no node.
 func (c *Client) Unscheduled(ctx context.Context, namespace string) ([]corev1.Pod, error) {
-	list, err := c.api.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="})
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" }), nil
+	pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods(namespace).List, metav1.ListOptions{FieldSelector: "spec.nodeName="})
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" }), err
 }
 
 // Secret returns a Secret's data.

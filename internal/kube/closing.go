@@ -44,8 +44,7 @@ func (c *Client) LockNodesUnder(ctx context.Context, owner Owner, cluster plan.C
 func (c *Client) SteerUnder(ctx context.Context, owner Owner, cluster plan.ClusterRef, avoid, otherRacks []string) error {
 	return c.whileLocked(ctx, owner, cluster, func() error { return c.Steer(ctx, owner, avoid, otherRacks...) }, func() error {
 		return c.editNodes(ctx, func(node *corev1.Node) error {
-			setTaint(node, avoidTaint(owner), false)
-			setTaint(node, rackTaint(owner), false)
+			clearSteering(node, owner)
 			return nil
 		})
 	})

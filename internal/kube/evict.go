@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,8 @@ type Refusal struct {
 	Budget bool
 	// DrainCleaner is true if Strimzi's webhook said no, which it does to every eviction of a broker or a controller.
 	DrainCleaner bool
+	// Denial is NotDenied for a temporary refusal, and for a fault of the API server.
+	Denial Denial
 }
 
 // Evict asks once for a pod's eviction. The caller has just read the pod, because an
@@ -31,12 +34,15 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 // TryEvict asks whether an eviction would be granted, and spends no budget.
 // The refusal is Drain Cleaner's only if nothing else is found to be in the way.
 func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
-	refusal, err := c.askToEvict(ctx, pod, []string{metav1.DryRunAll})
+	refusal, err := c.askToEvict(ctx, pod, dryRunAll)
 	if err != nil || refusal == nil || !refusal.DrainCleaner {
 		return refusal, err
 	}
 	return c.tryPastDrainCleaner(ctx, pod, refusal)
 }
+
+// guardSecret is in the URL that the API server quotes when it cannot reach the guard.
+var guardSecret = regexp.MustCompile(`/evictions/\w+`)
 
 func (c *Client) askToEvict(ctx context.Context, pod *corev1.Pod, dryRun []string) (*Refusal, error) {
 	err := ignoreGone(c.evict(ctx, &policyv1.Eviction{
@@ -54,7 +60,7 @@ func (c *Client) askToEvict(ctx context.Context, pod *corev1.Pod, dryRun []strin
 		}
 	}
 	return &Refusal{
-		Message: strings.Join(messages, " "), Temporary: apierrors.IsTooManyRequests(err),
+		Message: guardSecret.ReplaceAllString(strings.Join(messages, " "), "/evictions/…"), Temporary: apierrors.IsTooManyRequests(err), Denial: DenialOf(err),
 		Budget: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), DrainCleaner: fromDrainCleaner(pod, status.ErrStatus),
 	}, nil
 }

@@ -20,12 +20,12 @@ func (c *Client) Karpenter(ctx context.Context) plan.Karpenter {
 	if c.custom == nil {
 		return plan.Karpenter{Err: errNoCustom}
 	}
-	list, err := c.custom.Resource(nodeClaims).List(ctx, metav1.ListOptions{})
+	list, err := listAll[unstructured.Unstructured](ctx, c.custom.Resource(nodeClaims).List, metav1.ListOptions{})
 	if err != nil {
 		return plan.Karpenter{Err: fmt.Errorf("listing nodeclaims.karpenter.sh: %w", err)}
 	}
 	all := map[string]plan.NodeTerms{}
-	for _, claim := range list.Items {
+	for _, claim := range list {
 		life, lifeErr := durationIn(claim, "expireAfter")
 		grace, graceErr := durationIn(claim, "terminationGracePeriod")
 		if err := cmp.Or(lifeErr, graceErr); err != nil {

@@ -1,12 +1,7 @@
 package kube
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,7 +12,6 @@ import (
 )
 
 const (
-	ledgerKey = "ledger.json.gz"
 	managedBy = "app.kubernetes.io/managed-by"
 )
 
@@ -26,6 +20,8 @@ const (
 type Lock struct {
 	client *Client
 	object *corev1.ConfigMap
+	// packed is the whole ledger, compressed.
+	packed []byte
 }
 
 // lockName comes from the cluster's own id, on which workers agree however each is configured.
@@ -110,40 +106,8 @@ func (c *Client) HeldLock(ctx context.Context, owner Owner, cluster plan.Cluster
 	if object == nil {
 		return nil, lockLost(cluster.String())
 	}
-	return &Lock{client: c, object: object}, nil
-}
-
-// Load reads the ledger into entries, and leaves them alone if none was saved.
-func (l *Lock) Load(entries any) error {
-	packed, saved := l.object.BinaryData[ledgerKey]
-	if !saved {
-		return nil
-	}
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
-	if err == nil {
-		err = json.NewDecoder(reader).Decode(entries)
-	}
-	if err != nil {
-		return fmt.Errorf("the ledger in ConfigMap %s is damaged: %w", plan.NameOf(l.object), err)
-	}
-	return nil
-}
-
-// Save writes the ledger, unless another attempt has written it since the lock was read.
-func (l *Lock) Save(ctx context.Context, entries any) error {
-	var packed bytes.Buffer
-	writer := gzip.NewWriter(&packed)
-	if err := errors.Join(json.NewEncoder(writer).Encode(entries), writer.Close()); err != nil {
-		return err
-	}
-	object := l.object.DeepCopy()
-	object.BinaryData = map[string][]byte{ledgerKey: packed.Bytes()}
-	object, err := l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{})
-	if err != nil {
-		return fmt.Errorf("saving the ledger: %w", err)
-	}
-	l.object = object
-	return nil
+	lock := &Lock{client: c, object: object}
+	return lock, lock.readLedger(ctx)
 }
 
 func (c *Client) locksIn(ctx context.Context, namespace string) (locks []metav1.ObjectMeta, _ error) {

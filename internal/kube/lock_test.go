@@ -1,6 +1,8 @@
 package kube_test
 
 import (
+	"bytes"
+	"crypto/rand"
 	"errors"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
@@ -94,5 +97,27 @@ func TestALockIsInDoubtUnlessItsCreationWasAnswered(t *testing.T) {
 		ctx, record := doubt.Watch(t.Context(), time.Now)
 		require.ErrorIs(t, client.LockCluster(ctx, us, cluster), cause)
 		assert.Equal(t, doubted, !record.Last().IsZero(), cause)
+	}
+}
+
+func TestALedgerMayOutgrowAConfigMap(t *testing.T) {
+	client, api := lockedClient(t)
+	for _, mebibytes := range []int{2, 1, 0} {
+		saved, loaded := make([]byte, mebibytes<<20+1), []byte(nil)
+		_, _ = rand.Read(saved) // so that it does not compress
+		lock, err := client.HeldLock(t.Context(), us, cluster)
+		require.NoError(t, err)
+		require.NoError(t, lock.Save(t.Context(), saved))
+
+		lock, err = client.HeldLock(t.Context(), us, cluster)
+		require.NoError(t, err)
+		require.NoError(t, lock.Load(&loaded))
+		require.True(t, bytes.Equal(saved, loaded))
+		stored, err := api.CoreV1().ConfigMaps("").List(t.Context(), metav1.ListOptions{})
+		require.NoError(t, err)
+		require.Len(t, stored.Items, mebibytes+1, "earlier parts are deleted")
+		for _, part := range stored.Items {
+			require.Less(t, len(part.BinaryData["ledger.json.gz"]), 1_000_000)
+		}
 	}
 }

@@ -39,12 +39,21 @@ func (s Stage) InWork() bool { return s == StageWorking || s == StageStopping ||
 // Unfinished reports whether the node is still to be upgraded.
 func (s Stage) Unfinished() bool { return s == StageWaiting || s.InWork() }
 
+// wipeTaint keeps a stopped member off the PVCs that are about to be deleted, even if somebody uncordons its node.
+var wipeTaint = corev1.Taint{Key: markWiping, Effect: corev1.TaintEffectNoSchedule}
+
+func setStage(node *corev1.Node, stage Stage) {
+	if node.Annotations[markStage] = string(stage); stage != StageStopping {
+		setTaint(node, wipeTaint, false)
+	}
+}
+
 func (o Owner) take(node *corev1.Node, stage Stage) error {
 	if rival, held := o.Rival(node); held {
 		return &HeldError{Subject: "node " + node.Name, Holder: rival}
 	}
 	o.stamp(&node.ObjectMeta)
-	node.Annotations[markStage] = string(stage)
+	setStage(node, stage)
 	setTaint(node, avoidTaint(o), stage.Unfinished())
 	shield.set(&node.ObjectMeta, o)
 	return nil
@@ -81,7 +90,7 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine plan.Machine) 
 			return lockLost(machine.Node)
 		}
 		cordon(node)
-		node.Annotations[markStage] = string(StageWorking)
+		setStage(node, StageWorking)
 		return nil
 	})
 	return exists && err == nil, ignoreNotFound(err)
@@ -148,9 +157,26 @@ func (c *Client) SetStage(ctx context.Context, owner Owner, machine plan.Machine
 		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageGivenUp {
 			return err
 		}
-		node.Annotations[markStage] = string(stage)
+		setStage(node, stage)
 		return nil
 	})
+}
+
+// BeginWipe is SetStage to stopping for members that lose their disks. EndWipe, or the next stage, removes its taint.
+func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine plan.Machine) error {
+	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageGivenUp {
+			return err
+		}
+		setStage(node, StageStopping)
+		setTaint(node, wipeTaint, true)
+		return nil
+	})
+}
+
+// EndWipe lets DaemonSets' pods onto the node again, which a cordon alone does not keep off.
+func (c *Client) EndWipe(ctx context.Context, owner Owner, name string) error {
+	return c.editHeld(ctx, owner, name, func(node *corev1.Node) { setTaint(node, wipeTaint, false) })
 }
 
 // GiveUp marks a cordoned node whose machine is about to be removed or rebooted. It returns the boot id that the node had when it was first marked.
@@ -160,7 +186,8 @@ func (c *Client) GiveUp(ctx context.Context, owner Owner, machine plan.Machine) 
 			return err
 		}
 		if owner.StageOf(node) != StageGivenUp {
-			node.Annotations[markStage], node.Annotations[markBoot] = string(StageGivenUp), node.Status.NodeInfo.BootID
+			setStage(node, StageGivenUp)
+			node.Annotations[markBoot] = node.Status.NodeInfo.BootID
 		}
 		bootID = node.Annotations[markBoot]
 		return nil
@@ -180,7 +207,7 @@ func (o Owner) GivenUpAt(node *corev1.Node) (bootID string, givenUp bool) {
 func (c *Client) TakeBack(ctx context.Context, owner Owner, name string) error {
 	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {
 		if owner.StageOf(node) == StageGivenUp {
-			node.Annotations[markStage] = string(StageStopping)
+			setStage(node, StageStopping)
 		}
 	})
 }
@@ -191,7 +218,7 @@ func (c *Client) Postpone(ctx context.Context, owner Owner, name string, keepCor
 		if stage := owner.StageOf(node); stage != StageWaiting && stage != StageWorking && stage != StageStopping {
 			return // a late attempt
 		}
-		node.Annotations[markStage] = string(StageWaiting)
+		setStage(node, StageWaiting)
 		if !keepCordon {
 			uncordon(node)
 		}
@@ -204,7 +231,7 @@ func (c *Client) Finish(ctx context.Context, owner Owner, name string) error {
 		uncordon(node)
 		setTaint(node, avoidTaint(owner), false)
 		shield.set(&node.ObjectMeta, owner)
-		node.Annotations[markStage] = string(StageDone)
+		setStage(node, StageDone)
 	})
 }
 
@@ -215,7 +242,7 @@ func (c *Client) LeaveCordon(ctx context.Context, owner Owner, name string) (lef
 		if left = owner.StageOf(node) == StageGivenUp; left {
 			delete(node.Annotations, markCordoned)
 		} else {
-			node.Annotations[markStage] = string(StageDone)
+			setStage(node, StageDone)
 		}
 	})
 	return left, err
@@ -258,6 +285,11 @@ func avoidTaint(owner Owner) corev1.Taint {
 // rackTaint is for the nodes outside a new broker's rack. Unlike avoidTaint, it stays when such a node's own upgrade ends.
 func rackTaint(owner Owner) corev1.Taint {
 	return corev1.Taint{Key: avoidTaint(owner).Key + "-rack", Effect: corev1.TaintEffectPreferNoSchedule}
+}
+
+func clearSteering(node *corev1.Node, owner Owner) {
+	setTaint(node, avoidTaint(owner), false)
+	setTaint(node, rackTaint(owner), false)
 }
 
 func setTaint(node *corev1.Node, taint corev1.Taint, wanted bool) {

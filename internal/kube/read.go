@@ -1,12 +1,21 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/decant/decant/internal/plan"
 )
@@ -17,7 +26,7 @@ type Scope struct {
 	Namespace string
 	// Node limits pods and nodes, and leaves out claims, classes and StatefulSets unless that node has a use for them.
 	Node string
-	// Budgets adds what only planning needs: disruption budgets and, without Node, where local CSI drivers have room.
+	// Budgets adds what only planning needs: disruption budgets and, without Node, where local CSI drivers have room and who owns the pods.
 	Budgets bool
 }
 
@@ -32,33 +41,12 @@ func (s Scope) only(field string) metav1.ListOptions {
 func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 	var objects plan.Objects
 	var group errgroup.Group
-	core, all := c.api.CoreV1(), metav1.ListOptions{}
-	group.Go(func() error {
-		list, err := core.Nodes().List(ctx, scope.only("metadata.name"))
-		if err == nil {
-			objects.Nodes = list.Items
-		}
-		return err
-	})
-	group.Go(func() error {
-		list, err := core.Pods(scope.Namespace).List(ctx, scope.only("spec.nodeName"))
-		if err == nil {
-			objects.Pods = list.Items
-		}
-		return err
-	})
-	group.Go(func() error {
-		list, err := core.PersistentVolumes().List(ctx, all)
-		if err == nil {
-			objects.Volumes = list.Items
-		}
-		return err
-	})
+	core, storage, all := c.api.CoreV1(), c.api.StorageV1(), metav1.ListOptions{}
+	readInto(ctx, &group, &objects.Nodes, core.Nodes().List, scope.only("metadata.name"))
+	readInto(ctx, &group, &objects.Pods, core.Pods(scope.Namespace).List, scope.only("spec.nodeName"))
+	readInto(ctx, &group, &objects.Volumes, core.PersistentVolumes().List, all)
 	if scope.Budgets {
-		group.Go(func() (err error) {
-			objects.Budgets, err = c.budgets(ctx, scope.Namespace)
-			return err
-		})
+		readInto(ctx, &group, &objects.Budgets, c.api.PolicyV1().PodDisruptionBudgets(scope.Namespace).List, all)
 	}
 	if scope.Node != "" {
 		if err := group.Wait(); err != nil {
@@ -68,12 +56,19 @@ func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 			return objects, nil
 		}
 	}
-	c.readStorage(ctx, &group, scope.Namespace, &objects)
+	readInto(ctx, &group, &objects.Claims, core.PersistentVolumeClaims(scope.Namespace).List, all)
+	readInto(ctx, &group, &objects.StorageClasses, storage.StorageClasses().List, all)
+	readInto(ctx, &group, &objects.StatefulSets, c.api.AppsV1().StatefulSets(scope.Namespace).List, all)
 	if err := group.Wait(); err != nil {
 		return objects, err
 	}
-	if scope.Budgets && scope.Node == "" && objects.HasLocalCSIVolumes() {
-		if err := c.readCSI(ctx, &objects); err != nil {
+	if scope.Budgets && scope.Node == "" {
+		if objects.HasLocalCSIVolumes() {
+			readInto(ctx, &group, &objects.CSINodes, storage.CSINodes().List, all)
+			readInto(ctx, &group, &objects.Capacities, storage.CSIStorageCapacities("").List, all)
+		}
+		group.Go(func() error { return c.readOwners(ctx, scope.Namespace, &objects) })
+		if err := group.Wait(); err != nil {
 			return objects, err
 		}
 	}
@@ -81,49 +76,63 @@ func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 	return objects, err
 }
 
-// readCSI reads on which nodes the CSI drivers run, and how much room they have there.
-func (c *Client) readCSI(ctx context.Context, objects *plan.Objects) error {
-	nodes, err := c.api.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
+// ReadAround is Read for one node, with all the pods of the namespaces that have a pod with state or a PVC there. Its cost does not grow with the other pods.
+func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool) (plan.Objects, error) {
+	objects, err := c.Read(ctx, Scope{Node: node.Name})
+	if err == nil && objects.StatefulSets == nil {
+		objects.StatefulSets, err = listAll[appsv1.StatefulSet](ctx, c.api.AppsV1().StatefulSets("").List, metav1.ListOptions{})
+	}
+	namespaces := map[string]bool{}
+	for _, pvc := range objects.ClaimsOn(node) {
+		namespaces[pvc.Namespace] = true
+	}
+	for _, pod := range objects.PodsOn(node.Name) {
+		if hasState(pod) {
+			namespaces[pod.Namespace] = true
+		}
+	}
+	objects.Pods = slices.DeleteFunc(objects.Pods, func(pod corev1.Pod) bool { return namespaces[pod.Namespace] })
+	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
+		pods, podsErr := c.Pods(ctx, namespace)
+		objects.Pods, err = append(objects.Pods, pods...), cmp.Or(err, podsErr)
+	}
+	return objects, err
+}
+
+func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Group, into *[]T, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) {
+	group.Go(func() (err error) {
+		*into, err = listAll[T](ctx, list, options)
+		return err
+	})
+}
+
+// readOwners reads who scales the workloads, and which pods Strimzi has declared. A missing permission is recorded, and is no error.
+func (c *Client) readOwners(ctx context.Context, namespace string, objects *plan.Objects) (err error) {
+	unlessForbidden := func(permission string, err error) error {
+		if apierrors.IsForbidden(err) {
+			objects.Unread = append(objects.Unread, permission)
+			return nil
+		}
 		return err
 	}
-	capacities, err := c.api.StorageV1().CSIStorageCapacities("").List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
+	objects.Autoscalers, err = listAll[autoscalingv2.HorizontalPodAutoscaler](ctx, c.api.AutoscalingV2().HorizontalPodAutoscalers(namespace).List, metav1.ListOptions{})
+	err = unlessForbidden("list horizontalpodautoscalers", err)
+	for _, namespace := range objects.StrimziNamespaces() {
+		pods, podsErr := c.declaredPods(ctx, namespace)
+		objects.DeclaredPods, err = append(objects.DeclaredPods, pods...), cmp.Or(err, unlessForbidden("list strimzipodsets in "+namespace, podsErr))
 	}
-	objects.CSINodes, objects.Capacities = nodes.Items, capacities.Items
-	return nil
+	return err
 }
 
 func (c *Client) budgets(ctx context.Context, namespace string) ([]policyv1.PodDisruptionBudget, error) {
-	list, err := c.api.PolicyV1().PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return list.Items, nil
+	return listAll[policyv1.PodDisruptionBudget](ctx, c.api.PolicyV1().PodDisruptionBudgets(namespace).List, metav1.ListOptions{})
 }
 
-func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespace string, objects *plan.Objects) {
-	all := metav1.ListOptions{}
-	group.Go(func() error {
-		list, err := c.api.CoreV1().PersistentVolumeClaims(namespace).List(ctx, all)
-		if err == nil {
-			objects.Claims = list.Items
-		}
-		return err
-	})
-	group.Go(func() error {
-		list, err := c.api.StorageV1().StorageClasses().List(ctx, all)
-		if err == nil {
-			objects.StorageClasses = list.Items
-		}
-		return err
-	})
-	group.Go(func() error {
-		list, err := c.api.AppsV1().StatefulSets(namespace).List(ctx, all)
-		if err == nil {
-			objects.StatefulSets = list.Items
-		}
-		return err
-	})
+// Attachments lists the VolumeAttachments. Without the permission it finds none, and a node's own status is all that tells.
+func (c *Client) Attachments(ctx context.Context) ([]storagev1.VolumeAttachment, error) {
+	attachments, err := listAll[storagev1.VolumeAttachment](ctx, c.api.StorageV1().VolumeAttachments().List, metav1.ListOptions{})
+	if apierrors.IsForbidden(err) {
+		return nil, nil
+	}
+	return attachments, err
 }

@@ -32,11 +32,11 @@ type Remains struct {
 // Remains lists the marks of every run that has any.
 func (c *Client) Remains(ctx context.Context) ([]*Remains, error) {
 	all := metav1.ListOptions{}
-	nodes, err := c.api.CoreV1().Nodes().List(ctx, all)
+	nodes, err := c.Nodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	sets, err := c.api.AppsV1().StatefulSets("").List(ctx, all)
+	sets, err := listAll[appsv1.StatefulSet](ctx, c.api.AppsV1().StatefulSets("").List, all)
 	if err != nil {
 		return nil, err
 	}
@@ -45,13 +45,13 @@ func (c *Client) Remains(ctx context.Context) ([]*Remains, error) {
 		return nil, err
 	}
 	var runs markedRuns
-	for _, node := range nodes.Items {
+	for _, node := range nodes {
 		runs.of(&node).addNode(&node)
 	}
 	for _, pool := range pools {
 		runs.of(&pool).addPool(&pool)
 	}
-	for _, set := range sets.Items {
+	for _, set := range sets {
 		namespaces = append(namespaces, set.Namespace)
 		runs.of(&set).addStatefulSet(&set)
 	}

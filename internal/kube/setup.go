@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/plan"
@@ -16,11 +17,11 @@ import (
 
 // ReadSetup reads a namespace's Services, and the ConfigMaps, the Secrets' keys and the start-up scripts of some StatefulSets there. One that does not exist counts as empty.
 func (c *Client) ReadSetup(ctx context.Context, namespace string, sets []*appsv1.StatefulSet) plan.Setup {
-	services, err := c.api.CoreV1().Services(namespace).List(ctx, metav1.ListOptions{})
+	services, err := listAll[corev1.Service](ctx, c.api.CoreV1().Services(namespace).List, metav1.ListOptions{})
 	if err != nil {
 		return plan.Setup{Err: err}
 	}
-	setup := plan.Setup{Services: services.Items, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
+	setup := plan.Setup{Services: services, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
 	var configMaps []string
 	for _, set := range sets {
 		configMaps = append(configMaps, brokeronly.ConfigMapsOf(&set.Spec.Template.Spec)...)

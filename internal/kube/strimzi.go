@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,6 +21,7 @@ const (
 	kafkas       = "kafkas"
 	nodePools    = "kafkanodepools"
 	kafkaUsers   = "kafkausers"
+	podSets      = "strimzipodsets"
 )
 
 // inServedVersion makes a request in v1, which came with Strimzi 0.49, or else in v1beta2, which went with 1.0.
@@ -27,8 +29,12 @@ func inServedVersion[T any](c *Client, namespace, resource string, request func(
 	if c.custom == nil {
 		return answer, errNoCustom
 	}
+	group := strimziGroup
+	if resource == podSets {
+		group = "core.strimzi.io"
+	}
 	for _, version := range []string{"v1", "v1beta2"} {
-		answer, err = request(c.custom.Resource(schema.GroupVersionResource{Group: strimziGroup, Version: version, Resource: resource}).Namespace(namespace))
+		answer, err = request(c.custom.Resource(schema.GroupVersionResource{Group: group, Version: version, Resource: resource}).Namespace(namespace))
 		if !apierrors.IsNotFound(err) {
 			break
 		}
@@ -74,6 +80,25 @@ func (c *Client) Kafkas(ctx context.Context, namespace string) ([]plan.Kafka, er
 	return listStrimzi[plan.Kafka](ctx, c, namespace, kafkas)
 }
 
+// declaredPods lists the pods that the StrimziPodSets of a namespace would create.
+func (c *Client) declaredPods(ctx context.Context, namespace string) (pods []corev1.Pod, _ error) {
+	type podSet struct {
+		metav1.TypeMeta   `json:",inline"`
+		metav1.ObjectMeta `json:"metadata"`
+		Spec              struct {
+			Pods []corev1.Pod `json:"pods"`
+		} `json:"spec"`
+	}
+	sets, err := listStrimzi[podSet](ctx, c, namespace, podSets)
+	for _, set := range sets {
+		for _, pod := range set.Spec.Pods {
+			pod.Namespace, pod.OwnerReferences = namespace, []metav1.OwnerReference{*metav1.NewControllerRef(&set, set.GroupVersionKind())}
+			pods = append(pods, pod)
+		}
+	}
+	return pods, err
+}
+
 // KafkaUser reads one of Strimzi's users.
 func (c *Client) KafkaUser(ctx context.Context, namespace, name string) (plan.KafkaUser, error) {
 	return inServedVersion(c, namespace, kafkaUsers, func(client dynamic.ResourceInterface) (plan.KafkaUser, error) {
@@ -99,11 +124,11 @@ func (c *Client) readStrimzi(ctx context.Context, scope Scope, objects *plan.Obj
 
 // allNodePools finds the namespaces in which Strimzi runs Kafka, and their pools.
 func (c *Client) allNodePools(ctx context.Context) (namespaces []string, pools []plan.NodePool, err error) {
-	pods, err := c.api.CoreV1().Pods("").List(ctx, metav1.ListOptions{LabelSelector: plan.StrimziKindLabel + "=Kafka"})
+	pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods("").List, metav1.ListOptions{LabelSelector: plan.StrimziKindLabel + "=Kafka"})
 	if err != nil {
 		return nil, nil, err
 	}
-	objects := plan.Objects{Pods: pods.Items}
+	objects := plan.Objects{Pods: pods}
 	err = c.readStrimzi(ctx, Scope{}, &objects)
 	return objects.StrimziNamespaces(), objects.NodePools, err
 }

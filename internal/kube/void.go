@@ -58,20 +58,20 @@ func (c *Client) VoidScaling(ctx context.Context, namespace, name string) error 
 
 // FinishVoiding removes the marks of those voidings that were cut off half way. Anybody may, since setting the mark was all that counted.
 func (c *Client) FinishVoiding(ctx context.Context) error {
-	claims, err := c.api.CoreV1().PersistentVolumeClaims("").List(ctx, metav1.ListOptions{})
+	claims, err := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims("").List, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	for _, claim := range claims.Items {
+	for _, claim := range claims {
 		if err := unspare(ctx, c.api.CoreV1().PersistentVolumeClaims(claim.Namespace), &claim); err != nil {
 			return err
 		}
 	}
-	sets, err := c.api.AppsV1().StatefulSets("").List(ctx, metav1.ListOptions{})
+	sets, err := listAll[appsv1.StatefulSet](ctx, c.api.AppsV1().StatefulSets("").List, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	for _, set := range sets.Items {
+	for _, set := range sets {
 		if err := unspare(ctx, c.api.AppsV1().StatefulSets(set.Namespace), &set); err != nil {
 			return err
 		}
@@ -91,4 +91,18 @@ func unspare[T object](ctx context.Context, objects editable[T], listed T) error
 		return nil // then another installation has set it
 	}
 	return ignoreNotFound(err)
+}
+
+// VoidNodeWrites changes the version of some nodes, so that a first mark which is still on its way has either arrived or never will.
+func (c *Client) VoidNodeWrites(ctx context.Context, names []string) error {
+	for _, name := range names {
+		err := edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, markSpared, "true") // ReleaseNodes removes it
+			return nil
+		})
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -15,7 +15,7 @@ var (
 		upgrade.StepRecall,
 	}
 	reasons = []upgrade.Reason{
-		upgrade.ReasonInProgress, upgrade.ReasonUnreachable, upgrade.ReasonUnhealthy, upgrade.ReasonIdentity, upgrade.ReasonVoter,
+		upgrade.ReasonInProgress, upgrade.ReasonUnreachable, upgrade.ReasonRefused, upgrade.ReasonAdmission, upgrade.ReasonUnhealthy, upgrade.ReasonIdentity, upgrade.ReasonVoter,
 		upgrade.ReasonFoundsNewCluster, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks, upgrade.ReasonDiskSpace,
 		upgrade.ReasonNowhereToSchedule, upgrade.ReasonSurge, upgrade.ReasonVolume, upgrade.ReasonLayout, upgrade.ReasonBarePod,
 		upgrade.ReasonLocalData, upgrade.ReasonStalled, upgrade.ReasonEviction, upgrade.ReasonProvider, upgrade.ReasonInterference,

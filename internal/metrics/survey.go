@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -54,6 +55,7 @@ func takeSurvey(ctx context.Context, source Source) (s survey, err error) {
 	if err != nil {
 		return s, err
 	}
+	listed = slices.DeleteFunc(listed, func(summary upgrade.Summary) bool { return summary.Kind == upgrade.KindCleanup })
 	s.listed, s.phases = true, map[upgrade.Phase]int{}
 
 	statuses := make([]*upgrade.Status, len(listed))

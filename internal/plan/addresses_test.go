@@ -178,7 +178,8 @@ func TestCombinedNodesGetABrokerOnlyCopyOfTheirStatefulSet(t *testing.T) {
 	w.addLoadBalancers(true)
 	require.Empty(t, w.plan("old-0").Blockers)
 	assert.Equal(t, []Surge{{
-		Cluster: w.found.Ref, StatefulSet: "surge-broker", CopyOf: "broker", Pods: []string{"surge-broker-3"}, Services: []string{"lb-surge-broker-3"}, Brokers: 1, Hosts: 1,
+		Cluster: w.found.Ref, StatefulSet: "surge-broker", CopyOf: "broker", Like: "broker-0", Beside: "old-0",
+		Pods: []string{"surge-broker-3"}, Services: []string{"lb-surge-broker-3"}, Brokers: 1, Hosts: 1,
 	}}, w.nextWave("old-0").Surges)
 
 	w.addClaim("datadir-surge-broker-3", networkVolume())

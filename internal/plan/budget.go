@@ -12,6 +12,13 @@ import (
 type Target struct {
 	Name string `json:"name"`
 	Rack string `json:"rack,omitempty"`
+	// Unguarded are the stateful workloads on it that have no PodDisruptionBudget. Two nodes that share one are never out together.
+	Unguarded []string `json:"unguarded,omitempty"`
+}
+
+// SameTargets reports whether two lists name the same nodes in the same order.
+func SameTargets(a, b []Target) bool {
+	return slices.EqualFunc(a, b, func(x, y Target) bool { return x.Name == y.Name && x.Rack == y.Rack })
 }
 
 // Budget is how many nodes may be out of service at a time. It is fixed when the upgrade starts.
@@ -42,7 +49,7 @@ func (b Budget) Admits(next Target, out []Target) bool {
 			continue
 		}
 		others[node.Name] = true
-		if b.OneRack && node.Rack != next.Rack {
+		if b.OneRack && node.Rack != next.Rack || slices.ContainsFunc(node.Unguarded, func(set string) bool { return slices.Contains(next.Unguarded, set) }) {
 			return false
 		}
 	}
@@ -54,7 +61,7 @@ func (b Budget) Spent(down []Target) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonBudget, Subject: Enumerate(NamesOf(down)),
 		Message: fmt.Sprintf("%d node(s) of the pool are down, which leaves maxUnavailable no room for another", len(down)),
-		Fix:     "Repair them. If one is gone for good, run `decant rebuild` for the members that it has, or with none, delete the node.",
+		Fix:     "Repair them. If one is gone for good and has no broker or voter, delete the node. If it has one, run `decant rebuild " + ThisUpgrade + " " + down[0].Name + "`.",
 	}
 }
 

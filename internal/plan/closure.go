@@ -21,9 +21,10 @@ type Closure struct {
 
 const autoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 
-// departureTaints are set only once a machine's removal has been decided. A warning of maintenance is not among them, since that may be a reboot.
+// departureTaints are set only once a machine's removal has been decided. A warning of maintenance,
+// such as GKE's impending-node-termination, is not among them, since the machine may only reboot.
 var departureTaints = []string{
-	autoscalerTaint, "karpenter.sh/disrupted", "karpenter.sh/disruption", "cloud.google.com/impending-node-termination",
+	autoscalerTaint, "karpenter.sh/disrupted", "karpenter.sh/disruption",
 	"aws-node-termination-handler/asg-lifecycle-termination", "aws-node-termination-handler/spot-itn",
 }
 

@@ -48,14 +48,14 @@ func (s Snapshot) othersHoldThePool(nodes []NodeDecision) bool {
 	// Without the pool's pods, since a pod's anti-affinity must not count the pod itself.
 	after := s.Objects
 	after.Pods = slices.DeleteFunc(slices.Clone(s.Pods), func(pod corev1.Pod) bool { return s.Waiting[pod.Spec.NodeName] })
-	after = after.indexed()
+	after = after.Indexed()
 	next := 0
 	for _, node := range nodes {
 		for _, pod := range s.PodsOn(node.Plan.Name) {
 			staysOrEnds := slices.ContainsFunc(node.Members, func(m Member) bool {
 				return m.String() == NameOf(pod) && (m.Fate == upgrade.FateRetire || m.Fate == upgrade.FateKeep && m.Storage != StorageNetwork)
 			})
-			if staysOrEnds || staysOnNode(pod) || finished(pod) {
+			if staysOrEnds || staysOnNode(pod) || Finished(pod) {
 				continue
 			}
 			tried := 0
@@ -66,8 +66,9 @@ func (s Snapshot) othersHoldThePool(nodes []NodeDecision) bool {
 				return false
 			}
 			host := outside[next].Name
-			after.Pods, after.podsByNode[host] = append(after.Pods, *pod), append(after.podsByNode[host], pod)
-			after.Pods[len(after.Pods)-1].Spec.NodeName = host
+			moved := *pod
+			moved.Spec.NodeName = host
+			after.Pods, after.podsByNode[host] = append(after.Pods, moved), append(after.podsByNode[host], &moved)
 			next = (next + 1) % len(outside) // the scheduler spreads them too
 		}
 	}

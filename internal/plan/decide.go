@@ -25,11 +25,25 @@ type Decision struct {
 	// Emptying is the part of the estimate in which replicas leave the nodes.
 	Emptying upgrade.Duration `json:"emptying,omitempty"`
 	Rivals   Rivals           `json:"rivals,omitzero"`
-	// Surges are those of the forecast, from which the plan's permissions follow.
-	Surges []Surge `json:"-"`
+	// Canary is set if a canary has nodes with members, which then serve their share of the replicas before the approval.
+	Canary *Canary `json:"canary,omitempty"`
+	// PartSize is set if a group has more nodes than that, and so is upgraded in several parts.
+	PartSize int `json:"partSize,omitempty"`
+	// Nodes are the decisions on those to upgrade, and Surges are those of the forecast. The rehearsal and the plan's permissions follow from them.
+	Nodes  []NodeDecision `json:"-"`
+	Surges []Surge        `json:"-"`
 	// Restrains is true if the provider has something of its own to be kept from doing meanwhile.
 	Restrains bool `json:"restrains,omitempty"`
 }
+
+// Canary is the nodes that go before the approval: the first so many plain ones, and the rest from the groups.
+type Canary struct {
+	Plain int `json:"plain"`
+}
+
+// maxPartSize is how many nodes one child workflow upgrades before it restores the replicas' placement and ends.
+// That bounds its history and the undo log, and costs one more copy of a broker's share.
+const maxPartSize = 40
 
 // Group is the nodes of broker clusters that share some.
 type Group struct {
@@ -46,7 +60,7 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 		Budget: BudgetOf(request.MaxUnavailable, len(nodes)),
 		Plan:   upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: []upgrade.Blocker{}, Fingerprint: s.Fingerprint(nodes)},
 	}
-	s.Objects, s.Waiting = s.indexed(), map[string]bool{}
+	s.Objects, s.Waiting = s.Indexed(), map[string]bool{}
 	for _, name := range nodes {
 		if request.Expect != nil && Mismatch(s.Node(name), request.Expect) == "" {
 			d.Plan.Skipped = append(d.Plan.Skipped, name)
@@ -54,10 +68,10 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 			s.Waiting[name] = true
 		}
 	}
-	d.record(nil, s.TemporalNotes(s.Waiting))
+	d.Record(nil, s.TemporalNotes(s.Waiting))
 	retirement := s.decideRetirement(request)
 	s.Retiring, d.Retiring = retirement.sets, retirement.sets
-	d.record(retirement.blockers, retirement.notes)
+	d.Record(retirement.blockers, retirement.notes)
 
 	var all, plain []NodeDecision
 	for _, name := range nodes {
@@ -68,36 +82,39 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 	d.countDown(all, nodes, s)
 	losses := d.recordLosses(request, all, s)
 	for _, node := range all {
-		d.record(node.Blockers, node.Notes)
+		d.Record(node.Blockers, node.Notes)
 		if len(node.clusters) == 0 {
 			plain = append(plain, node)
 		}
 		if d.Budget.OneRack && node.Rack == "" {
-			d.record([]upgrade.Blocker{{
+			d.Record([]upgrade.Blocker{{
 				Reason: upgrade.ReasonRacks, Subject: node.Plan.Name, Message: "maxUnavailable is rack, and this node is in none",
 				Fix: "Label it topology.kubernetes.io/zone, or give a count.",
 			}}, nil)
 		}
 	}
 
-	forecast := forecast{planner: newPlanner(request, d.Budget, s), decision: d}
+	forecast := forecast{planner: newPlanner(request, d.Budget, s), decision: d, toAdd: map[string]int{}}
 	slices.SortStableFunc(plain, func(a, b NodeDecision) int { return falseFirst(!a.Down, !b.Down) }) // each takes up the budget until its turn
-	forecast.plain(plain)
-	for _, group := range groupsOf(all) {
-		forecast.group(group)
-	}
+	forecast.pool(plain, groupsOf(all))
 	forecast.conclude()
+	d.Nodes = all
 	d.decideCordon(request, all, s)
 	d.decideRivals(request, all, s)
-	d.record(losses, nil) // last, so that they crowd out no blocker of another kind
-	if extra := len(d.Plan.Blockers) - mostBlockers; extra > 0 {
-		d.Plan.Blockers = d.Plan.Blockers[:mostBlockers]
-		d.record(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})
-	}
+	d.Record(losses, nil) // last, so that they crowd out no blocker of another kind
 	return *d
 }
 
-func (d *Decision) record(blockers []upgrade.Blocker, notes []string) {
+// Trim cuts the list of blockers short. It comes once all of them are recorded.
+func (d *Decision) Trim() {
+	if extra := len(d.Plan.Blockers) - mostBlockers; extra > 0 {
+		d.Plan.Blockers = d.Plan.Blockers[:mostBlockers]
+		d.Record(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})
+	}
+}
+
+// Record adds to the plan the blockers and the notes that it lacks.
+func (d *Decision) Record(blockers []upgrade.Blocker, notes []string) {
 	d.Plan.Blockers, d.Plan.Notes = appendNew(d.Plan.Blockers, blockers...), appendNew(d.Plan.Notes, notes...)
 }
 
@@ -129,12 +146,12 @@ func (d *Decision) countDown(all []NodeDecision, pool []string, s Snapshot) {
 	if !slices.ContainsFunc(all, canBegin) {
 		// A lone node that is itself down says so already.
 		if len(all) > 1 || len(all) == 1 && isUp(all[0]) {
-			d.record([]upgrade.Blocker{d.Budget.Spent(down)}, nil)
+			d.Record([]upgrade.Blocker{d.Budget.Spent(down)}, nil)
 		}
 		return
 	}
 	if !s.Rebuilds.All {
-		d.record(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", Enumerate(NamesOf(down)))})
+		d.Record(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", Enumerate(NamesOf(down)))})
 	}
 	for i, node := range all {
 		if len(node.clusters) == 0 {
@@ -146,7 +163,7 @@ func (d *Decision) countDown(all []NodeDecision, pool []string, s Snapshot) {
 func (d *Decision) decideCordon(request upgrade.Request, nodes []NodeDecision, s Snapshot) {
 	early, notes := s.cordonsEarly(request, nodes)
 	d.Plan.EarlyCordon = early
-	d.record(nil, notes)
+	d.Record(nil, notes)
 	for _, node := range nodes {
 		if early || len(node.clusters) > 0 {
 			d.Anchors = append(d.Anchors, s.AnchorsOn(s.Node(node.Plan.Name))...)

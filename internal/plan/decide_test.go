@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -181,9 +182,47 @@ func TestPlainNodesGoFirstAndBrokersByClusterAndRack(t *testing.T) {
 
 func TestTheFingerprintFollowsTheMachinesAndNotTheirOrder(t *testing.T) {
 	w := threeBrokers()
-	fingerprint := func(nodes ...string) string { return Decide(w.request, nodes, w.Snapshot).Plan.Fingerprint }
+	fingerprint := func(nodes ...string) string {
+		machines, first, _ := strings.Cut(Decide(w.request, nodes, w.Snapshot).Plan.Fingerprint, "/")
+		require.Equal(t, nodes[0], first)
+		return machines
+	}
 	before := fingerprint("old-0", "old-1")
 	require.Equal(t, before, fingerprint("old-1", "old-0"))
 	w.Node("old-1").UID = "namesake"
 	require.NotEqual(t, before, fingerprint("old-0", "old-1"))
+}
+
+func TestThePlanCountsTheMachinesToAddInEveryRack(t *testing.T) {
+	w := newWorld("a", "b", "c")
+	w.MachineAction = MachineReboot
+	plan := w.plan(w.pool()...)
+	require.Len(t, plan.Blockers, 2)
+	require.Equal(t, 2, plan.Machines.SurgeToAdd)
+}
+
+func TestAStatefulSetWithoutABudgetLosesOneNodeAtATime(t *testing.T) {
+	w := plainPool("a", "a")
+	w.keepDisks()
+	w.request.MaxUnavailable = "2"
+	require.Equal(t, 2, w.plan(w.pool()...).Waves[0].AtOnce)
+	for _, node := range w.pool() {
+		pod := w.addNeighbour("StatefulSet", "db", node)
+		mount(pod, "data", w.addNeighbourClaim("data-"+pod.Name, localVolume(node)))
+	}
+	decision := Decide(w.request, w.pool(), w.Snapshot)
+	require.Contains(t, strings.Join(decision.Plan.Notes, " "), "it has no PodDisruptionBudget, so its nodes go one at a time")
+	require.Equal(t, 1, decision.Plan.Waves[0].AtOnce)
+	require.False(t, decision.Budget.Admits(decision.Plain[1], decision.Plain[:1]))
+}
+
+func TestABlockedPlanStillSaysThatDisksGoAndWhoVotes(t *testing.T) {
+	w := threeBrokers()
+	w.addControllers("old-0", "old-1", "old-2")
+	w.found.Controllers, w.found.Err = []string{"controller-0"}, errors.New("no answer")
+	plan := w.plan("old-0")
+	require.True(t, plan.Blocked())
+	require.Contains(t, plan.PointOfNoReturn, "would then be deleted")
+	require.Equal(t, "broker-0", plan.Nodes[0].Broker.Pod)
+	require.True(t, plan.Nodes[0].Others[0].Voter)
 }

@@ -2,6 +2,9 @@ package plan
 
 import (
 	"fmt"
+	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -32,7 +35,7 @@ func mostDisruptions(budget *policyv1.PodDisruptionBudget) (most int, known bool
 // neverEvictable blocks a pod whose eviction would be refused however long Decant waited.
 func (o Objects) neverEvictable(pod *corev1.Pod) []upgrade.Blocker {
 	budgets := o.budgetsOf(pod)
-	if len(budgets) == 0 || finished(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
+	if len(budgets) == 0 || Finished(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
 		return nil
 	}
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: NameOf(pod)}
@@ -97,4 +100,61 @@ func (o Objects) SpentBudget(pod *corev1.Pod) string {
 		}
 	}
 	return ""
+}
+
+// LastingRefusal says why the PodDisruptionBudget that refuses a pod's eviction will not relent by itself, or returns "".
+func (o Objects) LastingRefusal(pod *corev1.Pod, now time.Time) string {
+	for _, budget := range o.budgetsOf(pod) {
+		for other := range o.allPods {
+			if other.Namespace != pod.Namespace || PodReady(other) || Finished(other) || other.DeletionTimestamp != nil || !labelsMatch(budget.Spec.Selector, other) {
+				continue
+			}
+			if why := ailment(other, now); why != "" {
+				return fmt.Sprintf("pod %s, which PodDisruptionBudget %s counts, %s", other.Name, budget.Name, why)
+			}
+		}
+	}
+	return ""
+}
+
+// ailment says why a pod that is not Ready is not merely starting, or returns "".
+func ailment(pod *corev1.Pod, now time.Time) string {
+	const slowestStart = 10 * time.Minute
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := container.State.Waiting; waiting != nil && (strings.HasSuffix(waiting.Reason, "BackOff") || strings.Contains(waiting.Reason, "Err")) {
+			return "is in " + waiting.Reason
+		}
+		if ended := container.State.Terminated; ended != nil && ended.ExitCode != 0 {
+			return "keeps crashing"
+		}
+	}
+	for _, condition := range pod.Status.Conditions {
+		switch {
+		case condition.Status == corev1.ConditionTrue:
+		case condition.Reason == corev1.PodReasonUnschedulable:
+			return "cannot be scheduled"
+		case condition.Type == corev1.PodReady && now.Sub(condition.LastTransitionTime.Time) > slowestStart:
+			return "has not been Ready since " + condition.LastTransitionTime.UTC().Format(time.RFC3339)
+		}
+	}
+	return ""
+}
+
+// StuckBehind finds one of a node's evicted pods that its PodDisruptionBudget lets go only once another of them runs
+// elsewhere, although no other node has room for that one. It returns nil for none.
+func (o Objects) StuckBehind(evicted []*corev1.Pod) (stuck *corev1.Pod, budgetName string) {
+	spent := map[*policyv1.PodDisruptionBudget]int{}
+	for _, pod := range evicted {
+		for _, budget := range o.budgetsOf(pod) {
+			if !PodReady(pod) {
+				continue
+			}
+			spent[budget]++
+			fitsElsewhere := func(node corev1.Node) bool { return node.Name != pod.Spec.NodeName && o.fits(Reopened(&node), pod) }
+			if most, known := mostDisruptions(budget); known && most > 0 && spent[budget] == most+1 && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
+				return pod, budget.Name
+			}
+		}
+	}
+	return nil, ""
 }

@@ -19,8 +19,9 @@ const moveOffFirst = "FIRST move off it every partition that has no other copy i
 // NodeDown words the wait for a node that hosts a member.
 func NodeDown(node string) upgrade.Blocker {
 	return upgrade.Blocker{
-		Reason: upgrade.ReasonNodeDown, Subject: node, Message: "the node is not Ready, or is gone, and Decant does not take that to mean that its disks are lost",
-		Fix: fmt.Sprintf("Bring it back, and the upgrade goes on. If it is dead, run `decant rebuild ID %s`; or, if no upgrade has begun, start one of this node alone with disk: rebuild.", node),
+		Reason: upgrade.ReasonNodeDown, Subject: node, Message: "the node is not Ready, or is gone. Its disks may be intact, so nothing is deleted",
+		Fix: fmt.Sprintf("Bring it back. If it is dead, it needs a rebuild. Once this upgrade has begun with its nodes, run `decant rebuild %s %[2]s`. "+
+			"Before any has, run `decant upgrade --nodes %[2]s --disk rebuild`.", ThisUpgrade, node),
 	}
 }
 
@@ -32,7 +33,8 @@ func NotProvenDead(node string, word Testimony) upgrade.Blocker {
 	}
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonNodeDown, Subject: node, Message: message,
-		Fix: fmt.Sprintf("Bring it back, or power it off. Where no provider can confirm that, say so yourself: `decant rebuild ID %[1]s --dead`, or --dead %[1]s in a new request.", node),
+		Fix: fmt.Sprintf("Bring it back, or power it off. Where no provider can confirm that, say so yourself. In this upgrade, run `decant rebuild %s %[2]s --dead`. "+
+			"In a new request, add --dead %[2]s.", ThisUpgrade, node),
 	}
 }
 
@@ -55,11 +57,11 @@ func (s Snapshot) Stranded(found *Found) []upgrade.Blocker {
 		if pod == nil || pod.Spec.NodeName != "" {
 			continue
 		}
-		node := s.Node(s.hostOf(pod))
+		node := s.Node(s.HostOf(pod))
 		if node == nil {
 			continue
 		}
-		if other := s.repellerOf(node, pod); other != nil && other.DeletionTimestamp == nil {
+		if other := s.repellerOf(node, pod, Changes{}); other != nil && other.DeletionTimestamp == nil {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonDisplaced, Subject: NameOf(other),
 				Message: fmt.Sprintf("it was scheduled while %s was between pods, and now keeps that from its disk on %s", name, node.Name),
@@ -74,7 +76,7 @@ func (s Snapshot) Stranded(found *Found) []upgrade.Blocker {
 func (s Snapshot) homeless(found *Found) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
 	for _, name := range found.Pods {
-		if pod := s.Pod(found.Ref.Namespace, name); !found.excusesPod(name) && s.hostOf(pod) == "" && whyNotRunning(pod) != "" {
+		if pod := s.Pod(found.Ref.Namespace, name); !found.excusesPod(name) && s.HostOf(pod) == "" && whyNotRunning(pod) != "" {
 			blockers = append(blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonNowhereToSchedule, Subject: NameOf(pod), Message: "it has no node to run on" + whyNotRunning(pod),
 				Fix: "Add a node that it fits. If it is the early cordon that keeps it out, an abort lifts that.",
@@ -89,7 +91,7 @@ func (o Objects) downHostOf(pod *corev1.Pod) string {
 	if pod == nil {
 		return ""
 	}
-	host := o.hostOf(pod)
+	host := o.HostOf(pod)
 	if node := o.Node(host); node != nil && NodeReady(node) && !slices.ContainsFunc(node.Spec.Taints, evictsFromDownNode) {
 		return ""
 	}
@@ -101,8 +103,8 @@ func evictsFromDownNode(taint corev1.Taint) bool {
 	return taint.Effect == corev1.TaintEffectNoExecute && (taint.Key == corev1.TaintNodeUnreachable || taint.Key == corev1.TaintNodeNotReady)
 }
 
-// hostOf names the node that a pod runs on, or else the one that has its disk, or returns "".
-func (o Objects) hostOf(pod *corev1.Pod) string {
+// HostOf names the node that a pod runs on, or else the one that has its disk, or returns "".
+func (o Objects) HostOf(pod *corev1.Pod) string {
 	host := pod.Spec.NodeName
 	for _, name := range ClaimNames(pod) {
 		if volume := o.volumeBehind(pod, name); host == "" && o.KindOf(volume) == VolumeLocal {

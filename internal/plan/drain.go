@@ -92,7 +92,7 @@ func (s Snapshot) DrainOf(node *corev1.Node, brokers []*corev1.Pod, allow Allowa
 		if slices.Contains(brokers, pod) {
 			continue
 		}
-		if !finished(pod) {
+		if !Finished(pod) {
 			account(pod)
 		}
 		s.judgePod(&d, node, pod, allow)
@@ -121,12 +121,12 @@ func (s Snapshot) judgePod(d *Drain, node *corev1.Node, pod *corev1.Pod, allow A
 	case pod.Labels[JobLabel] != "":
 		return
 	case drain.IsVolumeHelper(pod):
-		if !finished(pod) {
+		if !Finished(pod) {
 			d.Helpers = append(d.Helpers, pod)
 		}
 		return
 	case drain.IsDaemon(pod):
-	case StrimziCluster(pod) != "" && !finished(pod):
+	case StrimziCluster(pod) != "" && !Finished(pod):
 		// No allowance covers it, and Drain Cleaner would answer its eviction with a restart.
 		d.Blockers = append(d.Blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonLayout, Subject: NameOf(pod),
@@ -136,7 +136,7 @@ func (s Snapshot) judgePod(d *Drain, node *corev1.Node, pod *corev1.Pod, allow A
 		return
 	default:
 		d.Evict = append(d.Evict, pod)
-		if metav1.GetControllerOf(pod) == nil && !finished(pod) && !allow.BarePods {
+		if metav1.GetControllerOf(pod) == nil && !Finished(pod) && !allow.BarePods {
 			d.Blockers = append(d.Blockers, upgrade.Blocker{
 				Reason: upgrade.ReasonBarePod, Subject: NameOf(pod),
 				Message: "no controller would recreate this pod after its eviction from " + node.Name,

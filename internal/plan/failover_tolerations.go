@@ -21,7 +21,7 @@ type Retiming struct {
 
 // Retime returns the tolerations that a pod should have, and the record to keep with them. Zero seconds restores it.
 func Retime(pod *corev1.Pod, earlier Retimed, seconds int64) ([]corev1.Toleration, Retimed) {
-	if pod.DeletionTimestamp != nil || finished(pod) {
+	if pod.DeletionTimestamp != nil || Finished(pod) {
 		return pod.Spec.Tolerations, earlier
 	}
 	tolerations, record := slices.Clone(pod.Spec.Tolerations), Retimed{}

@@ -2,12 +2,14 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -27,6 +29,7 @@ type world struct {
 // newWorld has one broker for each rack given, topic orders on the first three, and the spare node new-0 in the first rack.
 func newWorld(racks ...string) *world {
 	w := &world{Snapshot: Snapshot{MachineAction: MachineExternal, MinFreePercent: 10}, request: upgrade.Request{}.WithDefaults()}
+	w.StorageClasses = defaultClass()
 	w.found = w.addCluster("broker", "old", racks...)
 	w.addNode("new-0", racks[0])
 	return w
@@ -64,7 +67,7 @@ func (w *world) addBroker(found *Found, set, name, node string, id int32, rack s
 		}},
 	}}
 	if owner := w.StatefulSet(namespace, set); owner != nil {
-		owner.Spec.Template.Spec.Affinity = pod.Spec.Affinity.DeepCopy()
+		owner.Spec.Template.Labels, owner.Spec.Template.Spec.Affinity = maps.Clone(pod.Labels), pod.Spec.Affinity.DeepCopy()
 	}
 	mount(pod, "datadir", w.addClaim("datadir-"+name, localVolume(node)))
 	found.Pods = append(found.Pods, name)
@@ -258,3 +261,15 @@ func wavesOf(plan upgrade.Plan) []string {
 }
 
 func leave(ids ...int32) Route { return Route{Leaving: ids} }
+
+func defaultClass() []storagev1.StorageClass {
+	return []storagev1.StorageClass{{
+		ObjectMeta:  metav1.ObjectMeta{Name: "standard", Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
+		Provisioner: "example.com/disks", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+	}}
+}
+
+// template is that of the StatefulSet's PVCs.
+func (w *world) template() *corev1.PersistentVolumeClaim {
+	return &w.set().Spec.VolumeClaimTemplates[0]
+}

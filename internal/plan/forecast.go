@@ -21,6 +21,8 @@ type Pace struct {
 type forecast struct {
 	*planner
 	decision *Decision
+	// toAdd counts, by rack, the machines that the surge brokers lack.
+	toAdd map[string]int
 	// The rest is about the rack in work: what was borrowed for it, and each cluster's bequests.
 	surges   []Surge
 	bequests map[*Found][]Bequest
@@ -44,7 +46,41 @@ func (f *forecast) plain(nodes []NodeDecision) {
 	}
 }
 
-func (f *forecast) group(nodes []NodeDecision) {
+// pool follows the order of the workflow: the canary, the plain nodes, and then each group.
+func (f *forecast) pool(plain []NodeDecision, groups [][]NodeDecision) {
+	total := len(plain) + len(slices.Concat(groups...))
+	if canary := f.request.Canary; canary > 0 && canary < total && len(groups) > 0 {
+		f.decision.Canary = &Canary{Plain: min(canary-1, len(plain))}
+		slices.SortStableFunc(groups, func(a, b []NodeDecision) int {
+			return falseFirst(!slices.ContainsFunc(a, NodeDecision.hasBroker), !slices.ContainsFunc(b, NodeDecision.hasBroker))
+		})
+	}
+	for _, nodes := range groups {
+		f.addGroup(nodes)
+	}
+	if canary := f.decision.Canary; canary != nil {
+		f.plain(plain[:canary.Plain])
+		plain, f.inCanary = plain[canary.Plain:], true
+		for i := range groups {
+			for len(groups[i]) > 0 && f.canaryLeft() > 0 {
+				groups[i] = f.part(groups[i], min(maxPartSize, f.canaryLeft()))
+			}
+		}
+		f.inCanary = false
+		if waves := f.decision.Plan.Waves; len(waves[len(waves)-1].Nodes) == 0 {
+			f.decision.Record(nil, []string{fmt.Sprintf("Before approval is asked, wave %d gives the canary its share of the replicas and leaders, which is an extra copy of %s. It then serves for %s.",
+				len(waves), waves[len(waves)-1].Bytes, f.request.Settle)})
+		}
+	}
+	f.plain(plain)
+	for _, nodes := range groups {
+		for len(nodes) > 0 {
+			nodes = f.part(nodes, maxPartSize)
+		}
+	}
+}
+
+func (f *forecast) addGroup(nodes []NodeDecision) {
 	var group Group
 	for _, node := range nodes {
 		group.Nodes = append(group.Nodes, node.Plan.Name)
@@ -53,13 +89,19 @@ func (f *forecast) group(nodes []NodeDecision) {
 		}
 	}
 	f.decision.Groups, f.decision.Clusters = append(f.decision.Groups, group), append(f.decision.Clusters, group.Clusters...)
+	if len(nodes) > maxPartSize {
+		f.decision.PartSize = maxPartSize
+	}
+}
 
-	for f.remaining = nodes; len(f.remaining) > 0; {
+// part plays out at most so many of a group's nodes, rack by rack, and returns the others.
+func (f *forecast) part(nodes []NodeDecision, most int) []NodeDecision {
+	for f.remaining = nodes; len(f.remaining) > 0 && most > 0; {
 		rack, queue := f.queue(nil)
 		f.surges, f.bequests = nil, map[*Found][]Bequest{}
-		for len(queue) > 0 {
-			wave := f.compose(queue, f.canaryLeft())
-			wave.Rack = rack
+		for len(queue) > 0 && most > 0 {
+			wave := f.compose(queue, most)
+			wave.Rack, most = rack, most-len(wave.Nodes)
 			f.play(wave)
 			gone := func(node NodeDecision) bool {
 				return slices.ContainsFunc(wave.Nodes, func(other NodeDecision) bool { return other.Plan.Name == node.Plan.Name })
@@ -68,13 +110,14 @@ func (f *forecast) group(nodes []NodeDecision) {
 		}
 		f.handBack(rack)
 	}
+	return f.remaining
 }
 
 func (f *forecast) canaryLeft() int { return max(0, f.request.Canary-len(f.decision.Plan.Nodes)) }
 
 // play carries a wave out on the outlooks.
 func (f *forecast) play(wave Wave) {
-	f.decision.record(wave.Blockers, wave.Notes)
+	f.decision.Record(wave.Blockers, wave.Notes)
 	written := upgrade.Wave{Rack: wave.Rack}
 	var clusters []*Found
 	for _, node := range wave.Nodes {
@@ -218,7 +261,16 @@ func (f *forecast) handBack(rack string) {
 	machines := &f.decision.Plan.Machines
 	for _, surge := range f.surges {
 		wave.SurgeBrokers += surge.Brokers
-		machines.Surge, machines.SurgeToAdd = max(machines.Surge, surge.Hosts), max(machines.SurgeToAdd, surge.Machines)
+		machines.Surge, f.toAdd[rack] = max(machines.Surge, surge.Hosts), max(f.toAdd[rack], surge.Machines)
+	}
+	// A provider's machine is returned before the next rack. Those that a person must add are needed in every rack.
+	machines.SurgeToAdd = 0
+	for _, count := range f.toAdd {
+		if f.s.MachineAction == MachineReplace {
+			machines.SurgeToAdd = max(machines.SurgeToAdd, count)
+		} else {
+			machines.SurgeToAdd += count
+		}
 	}
 	if wave.Bytes > 0 || wave.SurgeBrokers > 0 {
 		f.write(wave, nil, busiest, 0)
@@ -231,7 +283,10 @@ func (f *forecast) write(wave upgrade.Wave, nodes []NodeDecision, busiest int64,
 	atOnce := f.budget.Nodes
 	if slices.ContainsFunc(nodes, func(node NodeDecision) bool { return len(node.Separations()) > 0 }) {
 		atOnce = 1
-		f.decision.record(nil, []string{separationNote})
+		f.decision.Record(nil, []string{separationNote})
+	}
+	if len(nodes) > 1 && !slices.ContainsFunc(nodes[1:], func(node NodeDecision) bool { return f.budget.Admits(node.Target(), []Target{nodes[0].Target()}) }) {
+		atOnce = 1
 	}
 	wave.AtOnce = min(len(nodes), atOnce)
 	rounds := (len(nodes) + atOnce - 1) / atOnce
@@ -277,12 +332,21 @@ func (f *forecast) conclude() {
 	if plan.Bytes > 0 {
 		plan.Assumes = fmt.Sprintf("%s for each broker, and %s", f.rate(), plan.Assumes)
 	}
+	if first := slices.IndexFunc(plan.Nodes, func(node upgrade.NodePlan) bool { return len(node.Members()) > 0 }); first >= 0 {
+		plan.Fingerprint += fingerprintSeparator + plan.Nodes[first].Name
+	}
 	none := "none for any data, as no broker's disk is deleted"
+	unpinned := func(node upgrade.NodePlan) bool {
+		return slices.ContainsFunc(node.Members(), func(member upgrade.BrokerPlan) bool { return member.Fate == "" })
+	}
+	if f.request.Disk != upgrade.DiskKeep && slices.ContainsFunc(plan.Nodes, unpinned) {
+		plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn, "not known until the blockers have cleared; the disks of brokers and voters would then be deleted")
+	}
 	if plan.Machines.Replacements > 0 {
 		none += "; a machine that has been removed stays so"
 	}
 	plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn, none)
 	if canary := f.request.Canary; canary > 0 && canary < len(plan.Nodes) {
-		f.decision.record(nil, []string{fmt.Sprintf("After %d node(s) the upgrade waits for `decant approve`.", canary)})
+		f.decision.Record(nil, []string{fmt.Sprintf("After %d node(s) the upgrade waits for approval.", canary)})
 	}
 }

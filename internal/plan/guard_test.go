@@ -148,3 +148,11 @@ func TestAPlanDoesNotTakeABrokerBetweenPodsForNoBroker(t *testing.T) {
 		assert.Empty(t, w.decideNode("old-2").Blockers, "a claim that was left by scaling down holds nothing up")
 	}
 }
+
+func TestGKEsMaintenanceTaintDoesNotProveThatTheMachineGoes(t *testing.T) {
+	taints := []corev1.Taint{{Key: "cloud.google.com/impending-node-termination", Effect: corev1.TaintEffectNoSchedule}}
+	closure := ClosureOf(&corev1.Node{Spec: corev1.NodeSpec{Taints: taints}}, false)
+	assert.True(t, closure.ShutsOut(&corev1.Pod{}))
+	assert.Empty(t, consentIn("broker", map[string]string{OnDrain: "move"}, closure, noon).Disk)
+	assert.Equal(t, upgrade.DiskKeep, consentIn("broker", map[string]string{OnDrain: "keep"}, closure, noon).Disk)
+}

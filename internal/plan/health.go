@@ -39,7 +39,7 @@ func (s Snapshot) Health(found *Found) []upgrade.Blocker {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonUnhealthy, Subject: found.Ref.String(),
 			Message: "the cluster is not healthy: " + strings.Join(problems, "; "),
-			Fix:     "Bring every member up and let its replicas catch up." + found.State.ghostAdvice(),
+			Fix:     "Bring every member up and let its replicas catch up." + s.restartAdvice(found) + found.State.ghostAdvice(),
 		})
 	}
 	blockers = slices.Concat(blockers, s.Stranded(found), s.homeless(found))
@@ -51,6 +51,16 @@ func (s Snapshot) Health(found *Found) []upgrade.Blocker {
 	return blockers
 }
 
+// restartAdvice is for a Kafka broker that was unregistered while it ran, and so registers again only when it starts.
+func (s Snapshot) restartAdvice(found *Found) string {
+	for _, name := range found.Pods {
+		if pod := s.Pod(found.Ref.Namespace, name); found.State.KeepsEmptyMembers && !found.excusesPod(name) && PodReady(pod) && !found.State.isLiveIn(name) {
+			return fmt.Sprintf(" If %s runs and stays out of the cluster, restart it with `kubectl -n %s delete pod %[1]s`.", name, pod.Namespace)
+		}
+	}
+	return ""
+}
+
 func (s Snapshot) podProblems(found *Found) []string {
 	var problems []string
 	for _, name := range found.Pods {
@@ -60,7 +70,7 @@ func (s Snapshot) podProblems(found *Found) []string {
 		pod := s.Pod(found.Ref.Namespace, name)
 		switch {
 		case !PodReady(pod):
-			problems = append(problems, fmt.Sprintf("pod %s is not Ready", name))
+			problems = append(problems, fmt.Sprintf("pod %s is not Ready%s", name, whyNotRunning(pod)))
 		case !found.State.isLiveIn(name) && found.IsBroker(name):
 			problems = append(problems, fmt.Sprintf("pod %s is not a live member", name))
 		}

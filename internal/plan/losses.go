@@ -30,7 +30,7 @@ type loss struct {
 // lossesOf lists what a pod loses by its eviction and, unless the disks survive, with the machine.
 func (s Snapshot) lossesOf(pod *corev1.Pod, node *corev1.Node, diskSurvives bool) []loss {
 	daemon := drain.IsDaemon(pod)
-	if daemon && diskSurvives || s.EarlierDefaults && (daemon || finished(pod)) {
+	if daemon && diskSurvives || s.EarlierDefaults && (daemon || Finished(pod)) {
 		return nil
 	}
 	var losses []loss
@@ -53,7 +53,7 @@ func (s Snapshot) lossOf(pod *corev1.Pod, volume corev1.Volume, node *corev1.Nod
 			return l, !diskSurvives && keepsDataOnNode(pod, volume)
 		}
 		return l, !diskSurvives && drain.HostPathHoldsData(pod, volume, s.holdsVolumes)
-	case finished(pod): // its PVCs are judged as those that no pod mounts
+	case Finished(pod): // its PVCs are judged as those that no pod mounts
 		return l, false
 	case volume.EmptyDir != nil:
 		l.Type, l.Name, l.scratch = upgrade.VolumeEmptyDir, volume.Name, !s.EarlierDefaults && !drain.EmptyDirHoldsData(pod, volume.Name)
@@ -192,12 +192,12 @@ func (d *Decision) recordLosses(request upgrade.Request, nodes []NodeDecision, s
 		return lossBlockers(blocking)
 	}
 	d.Plan.Losses, d.Plan.Scratch = dataOf(all), scratchOf(all)
-	d.record(nil, unusedAllowances(request, all))
+	d.Record(nil, unusedAllowances(request, all))
 	if s.MachineAction == MachineExternal && slices.ContainsFunc(all, func(l loss) bool { return l.Allowed && l.claim != nil && !l.Uncertain }) {
-		d.record(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a provider in its configuration says that the machine is gone. Where none can, the PVC's pod stays Pending until you delete the PVC."})
+		d.Record(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a provider in its configuration says that the machine is gone. Where none can, the PVC's pod stays Pending until you delete the PVC."})
 	}
 	if s.MachineAction != MachineReplace && slices.ContainsFunc(blocking, func(l loss) bool { return !l.Allowed && !l.scratch && !l.Evicted }) {
-		d.record(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, use disk: keep, and with the provider external also diskSurvives."})
+		d.Record(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, use disk: keep, and with the provider external also diskSurvives."})
 	}
 	return lossBlockers(blocking)
 }

@@ -123,7 +123,7 @@ func stepAfterDeletion(pinned LostPVC, replaced bool, users []*corev1.Pod, machi
 		case ownsPVC && !replaced, controlled && PinnedTo(pod, machine.Node):
 			step.Recreate = append(step.Recreate, pod)
 		}
-		if !ownsPVC && !replaced && !finished(pod) {
+		if !ownsPVC && !replaced && !Finished(pod) {
 			workload := drain.WorkloadOf(pod)
 			step.Note = fmt.Sprintf("PVC %s lost its data with %s, and is deleted. Apply it again: %s %s does not make its own PVCs, and its pod is Pending until then.",
 				pinned, machine.Node, workload.Kind, workload)

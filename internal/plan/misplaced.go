@@ -51,7 +51,7 @@ func (s Snapshot) straysOf(found *Found) (strays []*corev1.Pod) {
 	var listed []*corev1.Pod
 	for _, broker := range found.State.Brokers {
 		for i := 0; broker.Pod == "" && broker.Alive && i < len(s.Pods); i++ {
-			if pod := &s.Pods[i]; !found.isBrokerPod(pod) && !finished(pod) && isAt(pod, found.Ref.Namespace, broker.Host) {
+			if pod := &s.Pods[i]; !found.isBrokerPod(pod) && !Finished(pod) && isAt(pod, found.Ref.Namespace, broker.Host) {
 				listed = append(listed, pod)
 			}
 		}

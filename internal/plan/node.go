@@ -24,6 +24,8 @@ type NodeDecision struct {
 	Lost bool `json:"lost,omitempty"`
 	// DrainsFirst is true if the other pods are evicted before the members lose their disks.
 	DrainsFirst bool `json:"drainsFirst,omitempty"`
+	// Unguarded is as in Target.
+	Unguarded []string `json:"unguarded,omitempty"`
 	// Skip says why nothing is to be done to it.
 	Skip     string            `json:"skip,omitempty"`
 	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
@@ -44,7 +46,9 @@ const (
 )
 
 // Target is the node as the budget counts it.
-func (d NodeDecision) Target() Target { return Target{Name: d.Plan.Name, Rack: d.Rack} }
+func (d NodeDecision) Target() Target {
+	return Target{Name: d.Plan.Name, Rack: d.Rack, Unguarded: d.Unguarded}
+}
 
 // Having lists the members with one of the given fates.
 func (d NodeDecision) Having(fates ...upgrade.Fate) []Member {
@@ -126,6 +130,10 @@ func decideNode(request upgrade.Request, name string, s Snapshot) NodeDecision {
 	allRetire := len(d.Members) > 0 && len(d.Having(upgrade.FateRetire)) == len(d.Members)
 	d.Replaced = d.Action == MachineReplace && !going && !d.Lost && !allRetire
 	wiped := d.Having(upgrade.FateMove, upgrade.FateRebuild)
+	for i, member := range d.Members {
+		mayWait := !d.Replaced || request.Strategy == upgrade.StrategyLazy
+		d.Members[i].MayDisplace = mayWait && !member.MayCrowd && member.Storage == StorageLocalClaim && member.ChangesMachine()
+	}
 	d.DrainsFirst = len(Separations(wiped, d.Members)) > 0 && d.Plan.Evictions > 0 && !going && !d.Down
 	d.Plan.Steps = d.steps(request)
 	return d
@@ -154,7 +162,8 @@ func (d *NodeDecision) decideMember(request upgrade.Request, resident Resident, 
 		}
 		describe(&planned, member, found.State)
 	}
-	onlyVotes := found.Err == nil && !found.IsBroker(pod.Name)
+	onlyVotes := found.Err == nil && !found.IsBroker(pod.Name) || slices.Contains(found.Controllers, pod.Name)
+	planned.Voter = planned.Voter || onlyVotes
 	if d.Plan.Broker != nil || onlyVotes {
 		d.Plan.Others = append(d.Plan.Others, planned)
 		return
@@ -239,4 +248,21 @@ func (d *NodeDecision) steps(request upgrade.Request) []upgrade.Step {
 	add(d.Action != MachineReplace, upgrade.StepUncordon)
 	add(len(d.clusters) > 0, upgrade.StepWaitHealthy)
 	return steps
+}
+
+// DeletesPVCs lists the members' and the other workloads' PVCs that the node's upgrade deletes, as far as they exist.
+func (d NodeDecision) DeletesPVCs(o Objects) (pvcs []*corev1.PersistentVolumeClaim) {
+	for _, member := range d.Members {
+		for _, pinned := range o.Undeleted(member) {
+			if member.Fate != upgrade.FateKeep {
+				pvcs = append(pvcs, o.Claim(member.Cluster.Namespace, pinned.Name))
+			}
+		}
+	}
+	for _, lost := range d.losses {
+		if lost.Deleted && lost.claim != nil {
+			pvcs = append(pvcs, lost.claim)
+		}
+	}
+	return pvcs
 }

@@ -80,9 +80,15 @@ func (d *NodeDecision) noteStrangers(request upgrade.Request, node *corev1.Node,
 		return
 	}
 	for _, anchor := range s.AnchorsOn(node) {
-		if pod := s.Pod(anchor.Namespace, anchor.Pod); slices.Contains(evicted, pod) {
-			d.Notes = appendNew(d.Notes, fmt.Sprintf("%s has local disks and is no cluster that Decant knows, so only its disruption budget guards its restarts.", s.setBehind(pod)))
+		pod := s.Pod(anchor.Namespace, anchor.Pod)
+		if !slices.Contains(evicted, pod) {
+			continue
 		}
+		guard := "so only its PodDisruptionBudget guards its restarts"
+		if len(s.budgetsOf(pod)) == 0 {
+			guard, d.Unguarded = "and it has no PodDisruptionBudget, so its nodes go one at a time", appendNew(d.Unguarded, s.setBehind(pod).String())
+		}
+		d.Notes = appendNew(d.Notes, fmt.Sprintf("%s has local disks and is no cluster that Decant knows, %s.", s.setBehind(pod), guard))
 	}
 }
 

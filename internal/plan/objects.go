@@ -2,6 +2,7 @@ package plan
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -23,15 +24,25 @@ type Objects struct {
 	// Kafkas and NodePools are those of the namespaces that have pods or claims of Strimzi's.
 	Kafkas    []Kafka
 	NodePools []NodePool
+	// Autoscalers and DeclaredPods, which are those in the StrimziPodSets, are read only for a decision over the whole pool.
+	Autoscalers  []autoscalingv2.HorizontalPodAutoscaler
+	DeclaredPods []corev1.Pod
+	// Unread names the permissions for want of which one of those two is empty.
+	Unread []string
 	// ClassKinds overrides the kind of the volumes of a storage class.
 	ClassKinds map[string]VolumeKind
 
-	// podsByNode is nil unless the objects are indexed.
-	podsByNode map[string][]*corev1.Pod
+	// podsByNode and nodesByName are nil unless the objects are indexed.
+	podsByNode  map[string][]*corev1.Pod
+	nodesByName map[string]*corev1.Node
 }
 
-// indexed keeps a decision over a whole pool from reading every pod for every node.
-func (o Objects) indexed() Objects {
+// Indexed keeps a decision over a whole pool from reading every pod for every node.
+func (o Objects) Indexed() Objects {
+	o.nodesByName = make(map[string]*corev1.Node, len(o.Nodes))
+	for i := range o.Nodes {
+		o.nodesByName[o.Nodes[i].Name] = &o.Nodes[i]
+	}
 	o.podsByNode = make(map[string][]*corev1.Pod, len(o.Nodes))
 	for i := range o.Pods {
 		pod := &o.Pods[i]
@@ -41,7 +52,12 @@ func (o Objects) indexed() Objects {
 }
 
 // Node returns nil if there is no such node, as do the other look-ups.
-func (o Objects) Node(name string) *corev1.Node { return find(o.Nodes, "", name) }
+func (o Objects) Node(name string) *corev1.Node {
+	if o.nodesByName != nil {
+		return o.nodesByName[name]
+	}
+	return find(o.Nodes, "", name)
+}
 
 // Pod finds a pod.
 func (o Objects) Pod(namespace, name string) *corev1.Pod { return find(o.Pods, namespace, name) }
@@ -109,6 +125,9 @@ func NameOf(object metav1.Object) string { return object.GetNamespace() + "/" + 
 
 // NodeReady reports whether the node's kubelet says that it is Ready.
 func NodeReady(node *corev1.Node) bool {
+	if node == nil {
+		return false
+	}
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			return condition.Status == corev1.ConditionTrue
@@ -127,6 +146,7 @@ func PodReady(pod *corev1.Pod) bool {
 	return false
 }
 
-func finished(pod *corev1.Pod) bool {
+// Finished reports whether all of a pod's containers have ended for good.
+func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

@@ -70,6 +70,10 @@ type Member struct {
 	// MayCrowd is true if no required anti-affinity keeps its pod off the machines of the other brokers or, for a voter, of OtherVoters.
 	MayCrowd    bool     `json:"mayCrowd,omitempty"`
 	OtherVoters []string `json:"otherVoters,omitempty"`
+	// Within is the label of its rack's nodes, where a broker takes its rack from its node.
+	Within map[string]string `json:"within,omitempty"`
+	// MayDisplace is true if its next pod may have to wait for a machine, and could then take the node of a member whose pod restarts.
+	MayDisplace bool `json:"mayDisplace,omitempty"`
 }
 
 func (m Member) String() string { return m.Cluster.Namespace + "/" + m.Pod }

@@ -290,3 +290,19 @@ func substitute(replicas []int32, from, to int32) []int32 {
 	result[slices.Index(result, from)] = to
 	return result
 }
+
+// Trim drops a partition's replicas down to a replication factor. It keeps the most racks, and then drops first
+// a replica that lags, one on a leaving broker, and the last in the list.
+func Trim(cluster Cluster, partition Partition, factor int, leaving []int32) []int32 {
+	room, replicas := newRoom(cluster, 0), slices.Clone(partition.Replicas)
+	without := func(id int32) []int32 {
+		return slices.DeleteFunc(slices.Clone(replicas), func(other int32) bool { return other == id })
+	}
+	for len(replicas) > factor {
+		replicas = without(slices.MaxFunc(replicas, func(a, b int32) int {
+			return cmp.Or(cmp.Compare(room.spread(without(a)), room.spread(without(b))), falseFirst(slices.Contains(partition.Lagging, a), slices.Contains(partition.Lagging, b)),
+				falseFirst(slices.Contains(leaving, a), slices.Contains(leaving, b)), cmp.Compare(slices.Index(replicas, a), slices.Index(replicas, b)))
+		}))
+	}
+	return replicas
+}

@@ -23,7 +23,7 @@ func (o Objects) Current(member Member) Member {
 		return member
 	}
 	for i := range o.Pods {
-		if pod := &o.Pods[i]; pod.Namespace == member.Cluster.Namespace && member.IsPod(pod.Name) && !finished(pod) {
+		if pod := &o.Pods[i]; pod.Namespace == member.Cluster.Namespace && member.IsPod(pod.Name) && !Finished(pod) {
 			member.Pod = pod.Name
 		}
 	}

@@ -45,7 +45,7 @@ func (s Snapshot) checkPooled(request upgrade.Request, member Member, pod *corev
 	if member.Fate == upgrade.FateMove { // it is a controller too, and comes back under its own id
 		return s.MayRebuild(member)
 	}
-	return slices.Concat(s.MayResize(member.Cluster.Namespace, member.Pool), checkAtRest(pool), checkOwner(request, pool, "KafkaNodePool"))
+	return slices.Concat(s.MayResize(member.Cluster.Namespace, member.Pool), checkAtRest(pool), s.CheckReplicasOwner(request, pool, "KafkaNodePool"))
 }
 
 // checkAtRest blocks a pool that somebody is scaling, since the operator would apply Decant's ids to their change.

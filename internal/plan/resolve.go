@@ -58,3 +58,11 @@ func (o Objects) Fingerprint(nodes []string) string {
 	sum := sha256.Sum256([]byte(strings.Join(uids, " ")))
 	return hex.EncodeToString(sum[:8])
 }
+
+const fingerprintSeparator = "/"
+
+// SplitFingerprint parts a plan's fingerprint into that of its nodes, and the first of them that has a broker or a voter, if any has.
+func SplitFingerprint(fingerprint string) (nodes, firstNode string) {
+	nodes, firstNode, _ = strings.Cut(fingerprint, fingerprintSeparator)
+	return nodes, firstNode
+}

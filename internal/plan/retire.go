@@ -35,7 +35,7 @@ func (s Snapshot) decideRetirement(request upgrade.Request) retirement {
 			switch {
 			case obstacle == "":
 				r.sets = append(r.sets, NameOf(set))
-				r.blockers = append(r.blockers, mayScale(request, set, found.State.KeepsEmptyMembers)...)
+				r.blockers = append(r.blockers, s.mayScale(request, set, found.State.KeepsEmptyMembers)...)
 				r.notes = append(r.notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", NameOf(set), int(*set.Spec.Replicas)-len(old)))
 			case request.Retire == upgrade.True:
 				r.blockers = append(r.blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})

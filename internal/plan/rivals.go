@@ -27,7 +27,7 @@ func (d *Decision) decideRivals(request upgrade.Request, nodes []NodeDecision, s
 	for _, stake := range s.stakesIn(nodes, d.surges) {
 		c := s.contest(request, stake)
 		d.Plan.Rivals, d.Rivals.Pauses = append(d.Plan.Rivals, c.rivals...), append(d.Rivals.Pauses, c.pauses...)
-		d.record(c.blockers, c.notes)
+		d.Record(c.blockers, c.notes)
 	}
 }
 

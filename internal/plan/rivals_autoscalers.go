@@ -56,9 +56,9 @@ func (d *Decision) faceAutoscalers(request upgrade.Request, s Snapshot) {
 		switch remover := removerOf(node); {
 		case remover == "":
 		case request.Trigger != "":
-			d.record(nil, []string{fmt.Sprintf("Node %s is already being removed by %s, which Decant cannot call off.", node.Name, remover)})
+			d.Record(nil, []string{fmt.Sprintf("Node %s is already being removed by %s, which Decant cannot call off.", node.Name, remover)})
 		default:
-			d.record([]upgrade.Blocker{{
+			d.Record([]upgrade.Blocker{{
 				Reason: upgrade.ReasonRival, Subject: node.Name, Message: remover + " is already removing this node, and no annotation calls that off",
 				Fix: "Wait until the node has gone, or the removal has been given up. To empty a broker on it first, upgrade that node alone with trigger: drain.",
 			}}, nil)
@@ -75,8 +75,28 @@ func (d *Decision) faceAutoscalers(request upgrade.Request, s Snapshot) {
 	}
 	if len(karpenters) > 0 {
 		heldOff(upgrade.RivalKarpenter, "NodePool "+Enumerate(pools), DoNotDisrupt)
-		d.record(nil, s.Rivals.Karpenter.warnings(karpenters))
+		d.Record(nil, s.Rivals.Karpenter.warnings(karpenters))
+		if pod := s.repairsNodes(); pod != "" {
+			d.Record(nil, []string{fmt.Sprintf("Karpenter's node repair is on, in pod %s. It ignores %s, and ends by force a node that stays NotReady for some minutes, "+
+				"with its disks. A reboot that hangs would lose them.", pod, DoNotDisrupt)})
+		}
 	}
+}
+
+// repairsNodes names a pod of Karpenter's that has the feature gate NodeRepair on, or returns "".
+func (o Objects) repairsNodes() string {
+	for pod := range o.allPods {
+		for i := range pod.Spec.Containers {
+			container := &pod.Spec.Containers[i]
+			gates := func(variable corev1.EnvVar) bool {
+				return variable.Name == "FEATURE_GATES" && strings.Contains(variable.Value, "NodeRepair=true")
+			}
+			if slices.ContainsFunc(container.Env, gates) || slices.ContainsFunc(container.Args, func(arg string) bool { return strings.Contains(arg, "NodeRepair=true") }) {
+				return NameOf(pod)
+			}
+		}
+	}
+	return ""
 }
 
 func removerOf(node *corev1.Node) string {
@@ -92,7 +112,7 @@ func removerOf(node *corev1.Node) string {
 // autoscalerSign says how the cluster autoscaler shows itself, if it does.
 func (o Objects) autoscalerSign() string {
 	for i := range o.Pods {
-		if pod := &o.Pods[i]; !finished(pod) && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		if pod := &o.Pods[i]; !Finished(pod) && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 			name, _ := imageOf(c)
 			return name == "cluster-autoscaler"
 		}) {

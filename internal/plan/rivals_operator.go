@@ -167,7 +167,7 @@ func (o Objects) operatorsOver(namespace string) []operator {
 			name, tag := imageOf(container)
 			// The operator's chart always passes this flag, whatever a mirror calls the image.
 			fromChart := slices.ContainsFunc(container.Args, func(argument string) bool { return strings.HasPrefix(argument, "--configurator-base-image") })
-			if finished(pod) || !fromChart && (name != "redpanda-operator" || slices.Contains(container.Args, "sidecar")) {
+			if Finished(pod) || !fromChart && (name != "redpanda-operator" || slices.Contains(container.Args, "sidecar")) {
 				continue
 			}
 			found := operator{subject: "pod " + NameOf(pod), tag: tag, flags: flagsOf(container)}

@@ -167,6 +167,10 @@ func TestThePlanWarnsWhereKarpenterIsNotHeldOff(t *testing.T) {
 	require.Contains(t, notes(), "The first to expire is new-0, at 2026-03-01T12:00:00Z")
 	require.Contains(t, notes(), "terminationGracePeriod is set for old-0.")
 
+	require.NotContains(t, notes(), "node repair")
+	w.addPod("karpenter", "old-2", "ReplicaSet").Spec.Containers[0].Env = []corev1.EnvVar{{Name: "FEATURE_GATES", Value: "SpotToSpotConsolidation=false,NodeRepair=true"}}
+	require.Contains(t, notes(), "node repair is on, in pod streaming/karpenter")
+
 	w.Rivals.Karpenter = Karpenter{Err: errors.New("forbidden")}
 	require.Regexp(t, "cannot tell whether expireAfter.*forbidden", notes())
 }

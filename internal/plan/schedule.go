@@ -1,11 +1,13 @@
 package plan
 
 import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	resourcehelpers "k8s.io/component-helpers/resource"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -20,12 +22,51 @@ func Tolerates(pod *corev1.PodSpec, taint corev1.Taint) bool {
 	return schedulinghelpers.TolerationsTolerateTaint(klog.Background(), pod.Tolerations, &taint, true)
 }
 
-// fits reports whether one more pod like this one could be scheduled on the node.
-// It follows the scheduler's hard rules, except topology spread and pod affinity:
-// the run waits for the pod to be scheduled in any case.
+// Changes are what will have happened by the time that a pod is scheduled. The zero value is the present.
+type Changes struct {
+	// Leaving, unless nil, picks the pods that will have gone. Arriving are pods that will have been given a node.
+	Leaving  func(*corev1.Pod) bool
+	Arriving []*corev1.Pod
+	// Freed are the volumes whose room will be free again.
+	Freed []*corev1.PersistentVolume
+	// StorageLike is set for a machine that does not exist yet. It is the node whose storage that machine is taken to have.
+	StorageLike *corev1.Node
+}
+
+// running yields those of some pods that will still take up their nodes, and then the arriving ones.
+func (c Changes) running(pods iter.Seq[*corev1.Pod]) iter.Seq[*corev1.Pod] {
+	return func(yield func(*corev1.Pod) bool) {
+		for pod := range pods {
+			if pod.Spec.NodeName != "" && !Finished(pod) && (c.Leaving == nil || !c.Leaving(pod)) && !yield(pod) {
+				return
+			}
+		}
+		slices.Values(c.Arriving)(yield)
+	}
+}
+
+func (o Objects) allPods(yield func(*corev1.Pod) bool) {
+	for i := range o.Pods {
+		if !yield(&o.Pods[i]) {
+			return
+		}
+	}
+}
+
+// Misfit says why the scheduler would not put a pod on a node, or returns "". It follows the scheduler's hard rules,
+// except for topology spread, which SpreadRoom judges. It counts on no preemption.
+func (o Objects) Misfit(node *corev1.Node, next NextPod, changes Changes) string {
+	for _, rule := range []func(*corev1.Node, NextPod, Changes) string{o.unselected, closedTo, o.crowded, o.lacksStorage, o.repelled, o.unattracted} {
+		if why := rule(node, next, changes); why != "" {
+			return why
+		}
+	}
+	return ""
+}
+
+// fits reports whether one more pod like this one could be scheduled on the node now, topology spread aside.
 func (o Objects) fits(node *corev1.Node, pod *corev1.Pod) bool {
-	matches, err := nodeaffinity.GetRequiredNodeAffinity(o.unpinned(pod)).Match(node)
-	return matches && err == nil && admits(node, pod) && o.repellerOf(node, pod) == nil && o.hasResources(node, pod) && o.hasStorage(node, pod)
+	return o.Misfit(node, o.withPVCs(pod, func(string) bool { return true }), Changes{}) == ""
 }
 
 // FreeFor lists the nodes on which one more broker of a cluster could be scheduled.
@@ -44,59 +85,82 @@ func (s Snapshot) FreeFor(cluster ClusterRef) []string {
 	return names
 }
 
-func admits(node *corev1.Node, pod *corev1.Pod) bool {
-	refused := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !Tolerates(&pod.Spec, taint)
-	})
-	return NodeReady(node) && !node.Spec.Unschedulable && !refused
-}
-
-// repellerOf finds a pod whose presence keeps another off a node by its required anti-affinity, or returns nil.
-func (o Objects) repellerOf(node *corev1.Node, pod *corev1.Pod) *corev1.Pod {
-	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
-		return nil
-	}
-	for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-		domain, inDomain := node.Labels[term.TopologyKey]
-		if err != nil || !inDomain {
-			continue
+func (o Objects) unselected(node *corev1.Node, next NextPod, _ Changes) string {
+	pod := o.unpinned(next.Pod)
+	for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
+		if value, labelled := node.Labels[key]; !labelled || value != pod.Spec.NodeSelector[key] {
+			return fmt.Sprintf("it lacks the label %s=%s, which the pod selects", key, pod.Spec.NodeSelector[key])
 		}
-		for i := range o.Pods {
-			other := &o.Pods[i]
-			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) ||
-				len(term.Namespaces) == 0 && other.Namespace == pod.Namespace
-			if !inScope || finished(other) || !selector.Matches(labels.Set(other.Labels)) {
-				continue
-			}
-			if host := o.Node(other.Spec.NodeName); host != nil && host.Labels[term.TopologyKey] == domain {
-				return other
+	}
+	if matches, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); matches && err == nil {
+		return ""
+	}
+	var unmet []string
+	for _, term := range requiredTerms(pod) {
+		for _, requirement := range term.MatchExpressions {
+			alone := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}}}}
+			if matches, _ := schedulinghelpers.MatchNodeSelectorTerms(node, alone); !matches { // a malformed requirement matches nothing
+				unmet = append(unmet, fmt.Sprint(requirement.Key, " ", requirement.Operator, " ", requirement.Values))
 			}
 		}
 	}
-	return nil
+	return "it does not meet the pod's required node affinity: " + cmp.Or(Enumerate(unmet), "metadata.name")
 }
 
-func (o Objects) hasResources(node *corev1.Node, pod *corev1.Pod) bool {
-	wanted := resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{})
-	pods := int64(1)
-	for _, resident := range o.PodsOn(node.Name) {
-		if finished(resident) {
+func closedTo(node *corev1.Node, next NextPod, _ Changes) string {
+	switch {
+	case !NodeReady(node):
+		return "it is not Ready"
+	case node.Spec.Unschedulable:
+		return "it is cordoned"
+	}
+	for _, taint := range node.Spec.Taints {
+		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !Tolerates(&next.Pod.Spec, taint) {
+			return fmt.Sprintf("it has the taint %s, which the pod does not tolerate", taint.ToString())
+		}
+	}
+	return ""
+}
+
+// crowded judges the resources and the host ports that the node's other pods leave.
+func (o Objects) crowded(node *corev1.Node, next NextPod, changes Changes) string {
+	wanted, ports := resourcehelpers.PodRequests(next.Pod, resourcehelpers.PodResourcesOptions{}), hostPorts(next.Pod)
+	free, pods := node.Status.Allocatable.DeepCopy(), int64(1)
+	for resident := range changes.running(slices.Values(o.PodsOn(node.Name))) {
+		if resident.Spec.NodeName != node.Name {
 			continue
 		}
 		pods++
 		for name, amount := range resourcehelpers.PodRequests(resident, resourcehelpers.PodResourcesOptions{}) {
-			if sum, matters := wanted[name]; matters {
-				sum.Add(amount)
-				wanted[name] = sum
+			if left, offered := free[name]; offered {
+				left.Sub(amount)
+				free[name] = left
+			}
+		}
+		for _, port := range hostPorts(resident) {
+			if slices.Contains(ports, port) {
+				return fmt.Sprintf("pod %s uses host port %s there", NameOf(resident), port)
 			}
 		}
 	}
-	for name, sum := range wanted {
-		if sum.Cmp(node.Status.Allocatable[name]) > 0 {
-			return false
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if amount, left := wanted[name], free[name]; !amount.IsZero() && amount.Cmp(left) > 0 {
+			return fmt.Sprintf("the pod requests %s of %s, and %s is free there", &amount, name, &left)
 		}
 	}
-	slots, limited := node.Status.Allocatable[corev1.ResourcePods]
-	return !limited || pods <= slots.Value()
+	if slots, limited := node.Status.Allocatable[corev1.ResourcePods]; limited && pods > slots.Value() {
+		return fmt.Sprintf("it runs its limit of %d pods", slots.Value())
+	}
+	return ""
+}
+
+func hostPorts(pod *corev1.Pod) (ports []string) {
+	for i := range pod.Spec.Containers {
+		for _, port := range pod.Spec.Containers[i].Ports {
+			if port.HostPort != 0 {
+				ports = append(ports, fmt.Sprintf("%d/%s", port.HostPort, cmp.Or(port.Protocol, corev1.ProtocolTCP)))
+			}
+		}
+	}
+	return ports
 }

@@ -35,7 +35,7 @@ func TestWhetherOneMoreBrokerFitsOnTheSpareNode(t *testing.T) {
 		}
 		return func(w *world) {
 			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: meta("", "nvme"), Provisioner: "kubernetes.io/no-provisioner"}}
-			w.claim().Spec.StorageClassName, w.claim().Spec.Resources.Requests = new("nvme"), storage("10Gi")
+			w.template().Spec.StorageClassName, w.template().Spec.Resources.Requests = new("nvme"), storage("10Gi")
 			volume := corev1.PersistentVolume{ObjectMeta: meta("", "spare"), Spec: localVolume(node)}
 			volume.Spec.StorageClassName, volume.Spec.Capacity, volume.Status.Phase = "nvme", storage(size), phase
 			w.Volumes = append(w.Volumes, volume)

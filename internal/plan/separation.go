@@ -27,6 +27,9 @@ type Separation struct {
 	Voters  []string `json:"voters,omitempty"`
 	// Replaces is the member whose pod is made anew. It is nil for a broker that is added.
 	Replaces *Member `json:"replaces,omitempty"`
+	// Reserves is true if anti-affinity does keep the pods apart, and the taints only keep the new pod in its rack and,
+	// while it has no node to go to, each member's node for that member through a restart. They then give way to any other pod that needs those nodes.
+	Reserves bool `json:"reserves,omitempty"`
 }
 
 func (s Separation) String() string { return s.Cluster.Namespace + "/" + s.Pods[0] }
@@ -43,12 +46,25 @@ func (m Member) ChangesMachine() bool {
 
 // Separations are those of the given members, which share a node with the others, whose next pods need one.
 func Separations(members, onNode []Member) []Separation {
+	return separationsOf(members, onNode, func(member Member) bool { return member.MayCrowd })
+}
+
+// Reservations is Separations for the members whose next pods could displace another member, or start in another rack.
+func Reservations(members, onNode []Member) []Separation {
+	return separationsOf(members, onNode, func(member Member) bool {
+		return member.MayDisplace || !member.MayCrowd && member.Within != nil && member.Storage != StorageNetwork
+	})
+}
+
+func separationsOf(members, onNode []Member, needsOne func(Member) bool) []Separation {
 	var separations []Separation
 	for _, member := range members {
-		if !member.MayCrowd || !member.ChangesMachine() {
+		if !needsOne(member) || !member.ChangesMachine() {
 			continue
 		}
-		separation := Separation{Cluster: member.Cluster, Pods: []string{member.Pod}, Brokers: !member.NoBroker, Voters: member.OtherVoters, Replaces: &member}
+		separation := Separation{
+			Cluster: member.Cluster, Pods: []string{member.Pod}, Brokers: !member.NoBroker, Voters: member.OtherVoters, Replaces: &member, Reserves: !member.MayCrowd,
+		}
 		for _, other := range onNode {
 			separation.Beside = append(separation.Beside, other.Pod)
 		}
@@ -72,8 +88,12 @@ func (s Snapshot) pinSeparation(member *Member, found *Found, pod *corev1.Pod) {
 	if !member.NoBroker {
 		others = slices.Concat(voters, found.Pods)
 	}
-	if member.MayCrowd = s.mayCrowd(pod, others); member.MayCrowd {
-		member.OtherVoters = voters
+	member.MayCrowd, member.OtherVoters = s.mayCrowd(pod, others), voters
+	// The replacement for a node that is down may go anywhere, since its whole rack may be down.
+	if node := s.Node(member.Node); !member.NoBroker && NodeReady(node) {
+		if key := rackLabel(found, s); node.Labels[key] != "" {
+			member.Within = map[string]string{key: node.Labels[key]}
+		}
 	}
 }
 
@@ -113,14 +133,27 @@ func (o Objects) NewPods(separation Separation) []string {
 	return separation.Pods
 }
 
-// NodesToAvoid lists the nodes of the members that the new pods must not join.
+// NodesToAvoid lists the nodes of the members that the new pods must not join, and for a replacement the free nodes of other racks.
 func (s Snapshot) NodesToAvoid(separation Separation, found *Found) []string {
+	nodes := map[string]bool{}
+	if member := separation.Replaces; member != nil {
+		inRack, elsewhere := s.freeNodesFor(*member)
+		for _, node := range elsewhere {
+			// While its own rack has a free node, the taint with which Decant steers is enough.
+			steered := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, "decant/avoid-") })
+			if !inRack || !steered {
+				nodes[node.Name] = true
+			}
+		}
+		if separation.Reserves && (inRack || !member.MayDisplace) {
+			return slices.Sorted(maps.Keys(nodes))
+		}
+	}
 	others := separation.Voters
 	if separation.Brokers {
 		others = slices.Concat(others, found.Pods)
 	}
 	exempt := slices.Concat(s.NewPods(separation), separation.Beside)
-	nodes := map[string]bool{}
 	for _, name := range others {
 		pod := s.Pod(separation.Cluster.Namespace, name)
 		if pod == nil || slices.Contains(exempt, name) {
@@ -146,6 +179,35 @@ func (s Snapshot) NodesToAvoid(separation Separation, found *Found) []string {
 		}
 	}
 	return slices.Sorted(maps.Keys(nodes))
+}
+
+// InRack reports whether the member would keep its rack on a node.
+func (m Member) InRack(node *corev1.Node) bool {
+	return labels.SelectorFromSet(m.Within).Matches(labels.Set(node.Labels))
+}
+
+// freeNodesFor reports whether a node of the member's rack could take its next pod now, and lists the nodes of other racks that could, now or in a moment.
+func (s Snapshot) freeNodesFor(member Member) (inRack bool, elsewhere []*corev1.Node) {
+	next, known := s.ReplacementOf(member)
+	taken := s.HostsOfPeers(member)
+	for i := 0; known && i < len(s.Nodes); i++ {
+		switch node := &s.Nodes[i]; {
+		case taken[node.Name]:
+		case member.InRack(node):
+			inRack = inRack || s.Misfit(node, next, Changes{}) == ""
+		case s.unselected(node, next, Changes{})+closedTo(Reopened(node), next, Changes{}) == "":
+			elsewhere = append(elsewhere, node)
+		}
+	}
+	return inRack, elsewhere
+}
+
+// WaitsForOneOf reports whether the scheduler has found no node for a pod, and only Decant's taints keep it off one of the named ones by its labels and taints.
+func (o Objects) WaitsForOneOf(pod *corev1.Pod, nodes []string) bool {
+	return whyNotRunning(pod) != "" && slices.ContainsFunc(nodes, func(name string) bool {
+		node, next := o.Node(name), NextPod{Pod: pod}
+		return !node.Spec.Unschedulable && o.unselected(node, next, Changes{})+closedTo(Reopened(node), next, Changes{}) == ""
+	})
 }
 
 // Scheduled reports whether every new pod has its node. The pod that is replaced does not count, nor a restart of it where it was.
@@ -176,6 +238,13 @@ func (o Objects) Unplaced(separation Separation) string {
 		}
 	}
 	return ""
+}
+
+// GivesWay reports whether the first separation's pod is still tied to its old disk while the second's member is on a node that is down.
+// That disk is not deleted until the node has been rebuilt, so the rebuild must not wait for the pod.
+func (o Objects) GivesWay(first, second Separation) bool {
+	member := first.Replaces
+	return member != nil && member.Storage == StorageLocalClaim && len(o.Undeleted(*member)) > 0 && !NodeReady(o.Node(second.Replaces.Node))
 }
 
 // addOneByOne splits the additions that need a separation, since pods that are scheduled together could land on one machine.
@@ -220,4 +289,20 @@ func (w *Wave) addOneByOne() {
 		}
 	}
 	w.Surges, w.Successions = surges, successions
+}
+
+// HostsOfPeers are the nodes that a member's new pod must not share: those of its cluster's brokers, or for a voter alone, of the other voters.
+func (s Snapshot) HostsOfPeers(member Member) map[string]bool {
+	peers, hosts := slices.Clone(member.OtherVoters), map[string]bool{}
+	for _, found := range s.Clusters {
+		if found.Ref.Is(member.Cluster) && !member.NoBroker {
+			peers = append(peers, found.Pods...)
+		}
+	}
+	for pod := range s.allPods {
+		if pod.Namespace == member.Cluster.Namespace && pod.Name != member.Pod && slices.Contains(peers, pod.Name) {
+			hosts[s.HostOf(pod)] = true
+		}
+	}
+	return hosts
 }

@@ -59,6 +59,6 @@ func InProgress(subject, holder string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonInProgress, Subject: subject, Upgrade: holder,
 		Message: "it is held by upgrade " + holder,
-		Fix:     fmt.Sprintf("Wait for that upgrade, or end it with `decant abort %s`.", holder),
+		Fix:     fmt.Sprintf("`decant status %s` shows whether it still runs. If it does, wait for it, or abort it. If it has ended, run `decant cleanup %[1]s`.", upgrade.ShellWord(holder)),
 	}
 }

@@ -43,35 +43,6 @@ func PodFromTemplate(set *appsv1.StatefulSet, name string) *corev1.Pod {
 	return pod
 }
 
-// replicasOwner names whoever would put the replicas of a StatefulSet or a KafkaNodePool back.
-func replicasOwner(set metav1.Object) string {
-	if owner := metav1.GetControllerOf(set); owner != nil {
-		if pausedByDecant(owner) {
-			return ""
-		}
-		return owner.Kind + " " + owner.Name
-	}
-	switch labels := set.GetLabels(); {
-	case set.GetAnnotations()["argocd.argoproj.io/tracking-id"] != "", labels["argocd.argoproj.io/instance"] != "":
-		return "Argo CD"
-	case labels["kustomize.toolkit.fluxcd.io/name"] != "", labels["helm.toolkit.fluxcd.io/name"] != "":
-		return "Flux"
-	}
-	return ""
-}
-
-func checkOwner(request upgrade.Request, set metav1.Object, kind string) []upgrade.Blocker {
-	owner := replicasOwner(set)
-	if owner == "" || request.ReplicasOwnerPaused {
-		return nil
-	}
-	return []upgrade.Blocker{{
-		Reason: upgrade.ReasonSurge, Subject: NameOf(set),
-		Message: owner + " manages this " + kind + " and would undo a change of its replicas, which could take a broker away with its data",
-		Fix:     "Pause its reconciliation for the length of the upgrade, then set replicasOwnerPaused.",
-	}}
-}
-
 func deletesClaimsWhenScaled(set *appsv1.StatefulSet) bool {
 	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
 	return policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
@@ -84,8 +55,8 @@ func (o Objects) ScalingErases(member Member) bool {
 }
 
 // mayScale blocks a change of replicas that somebody would undo, or that would lose a disk too soon.
-func mayScale(request upgrade.Request, set *appsv1.StatefulSet, keepsEmptyMembers bool) []upgrade.Blocker {
-	blockers := checkOwner(request, set, "StatefulSet")
+func (o Objects) mayScale(request upgrade.Request, set *appsv1.StatefulSet, keepsEmptyMembers bool) []upgrade.Blocker {
+	blockers := o.CheckReplicasOwner(request, set, "StatefulSet")
 	if keepsEmptyMembers && deletesClaimsWhenScaled(set) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: NameOf(set),

@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,7 +52,7 @@ func (o Objects) bindsEarly(pod *corev1.Pod) []upgrade.Blocker {
 		if o.KindOf(o.volumeBehind(pod, name)) != VolumeLocal {
 			continue
 		}
-		className, known := o.nextClass(pod, o.Claim(pod.Namespace, name))
+		className, known := o.classOf(cmp.Or(o.nextPVC(pod, name), o.Claim(pod.Namespace, name)))
 		class := find(o.StorageClasses, "", className)
 		if !known || class != nil && waitsForPod(class) {
 			continue
@@ -76,57 +78,111 @@ func waitsForPod(class *storagev1.StorageClass) bool {
 	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
-// nextClass names the class of the PVC that would take the place of one of a pod's. A StatefulSet may have been recreated with another.
-func (o Objects) nextClass(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) (name string, known bool) {
-	if set := o.statefulSetOf(pod); set != nil {
-		for i := range set.Spec.VolumeClaimTemplates {
-			if template := &set.Spec.VolumeClaimTemplates[i]; template.Name+"-"+pod.Name == claim.Name && storagehelpers.PersistentVolumeClaimHasClass(template) {
-				claim = template
-			}
+// classOf names the class that a new PVC would get. One that names none gets the default, and known is false if there is no default.
+func (o Objects) classOf(pvc *corev1.PersistentVolumeClaim) (name string, known bool) {
+	if storagehelpers.PersistentVolumeClaimHasClass(pvc) {
+		return storagehelpers.GetPersistentVolumeClaimClass(pvc), true
+	}
+	var newest *storagev1.StorageClass
+	for i := range o.StorageClasses {
+		class := &o.StorageClasses[i]
+		if class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" && (newest == nil || newest.CreationTimestamp.Before(&class.CreationTimestamp)) {
+			newest = class
 		}
 	}
-	return storagehelpers.GetPersistentVolumeClaimClass(claim), storagehelpers.PersistentVolumeClaimHasClass(claim)
+	if newest == nil {
+		return "", false
+	}
+	return newest.Name, true
 }
 
-// hasStorage reports whether a node could give one more pod like this one a new volume for each of its PVCs.
-func (o Objects) hasStorage(node *corev1.Node, pod *corev1.Pod) bool {
-	sizes := map[*storagev1.StorageClass][]resource.Quantity{}
-	for _, name := range ClaimNames(pod) {
-		if claim := o.Claim(pod.Namespace, name); claim != nil {
-			className, _ := o.nextClass(pod, claim)
-			if class := find(o.StorageClasses, "", className); class != nil {
-				sizes[class] = append(sizes[class], *claim.Spec.Resources.Requests.Storage())
-			}
+// lacksStorage says why a node could not mount one of a pod's PVCs, or give a volume to a new one.
+func (o Objects) lacksStorage(node *corev1.Node, next NextPod, changes Changes) string {
+	for _, name := range ClaimNames(next.Pod) {
+		if slices.ContainsFunc(next.NewPVCs, func(pvc *corev1.PersistentVolumeClaim) bool { return pvc.Name == name }) {
+			continue
+		}
+		claim := o.Claim(next.Pod.Namespace, name)
+		if claim == nil {
+			return fmt.Sprintf("the pod mounts PVC %s, which does not exist", name)
+		}
+		if volume := o.volumeOf(claim); volume != nil && len(affinityTerms(volume)) > 0 && !tiedTo(volume, node) {
+			return fmt.Sprintf("volume %s, which PVC %s keeps, cannot be mounted there", volume.Name, name)
 		}
 	}
-	for class, wanted := range sizes {
-		if unmet := o.withoutFreeVolume(node, class, wanted); len(unmet) > 0 && !o.canProvision(node, class, unmet) {
-			return false
+	node = cmp.Or(changes.StorageLike, node)
+	toProvision, taken := map[string][]resource.Quantity{}, map[string]bool{}
+	for _, pvc := range next.NewPVCs {
+		class, _ := o.classOf(pvc)
+		if volume := o.freeVolumeFor(pvc, class, node, changes.Freed, taken); volume != "" {
+			taken[volume] = true
+		} else {
+			toProvision[class] = append(toProvision[class], *pvc.Spec.Resources.Requests.Storage())
 		}
 	}
-	return true
+	for _, class := range slices.Sorted(maps.Keys(toProvision)) {
+		if why := o.cannotProvision(node, class, toProvision[class], changes.Freed); why != "" {
+			return why
+		}
+	}
+	return ""
 }
 
-// withoutFreeVolume returns the sizes for which the node has no volume that is ready made.
-func (o Objects) withoutFreeVolume(node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity) (unmet []resource.Quantity) {
-	taken := map[int]bool{}
-sizes:
-	for _, size := range sizes {
-		for i := range o.Volumes {
-			volume := &o.Volumes[i]
-			free := volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.StorageClassName == class.Name && !taken[i]
-			if free && volume.Spec.Capacity.Storage().Cmp(size) >= 0 && tiedTo(volume, node) {
-				taken[i] = true
-				continue sizes
-			}
+// freeVolumeFor names a ready-made volume on the node that a PVC could bind, or returns "".
+func (o Objects) freeVolumeFor(pvc *corev1.PersistentVolumeClaim, className string, node *corev1.Node, freed []*corev1.PersistentVolume, taken map[string]bool) string {
+	class := find(o.StorageClasses, "", className)
+	static := class == nil || class.Provisioner == storagehelpers.NotSupportedProvisioner
+	for i := range o.Volumes {
+		volume := &o.Volumes[i]
+		free := volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.ClaimRef == nil || static && slices.Contains(freed, volume)
+		if !free || taken[volume.Name] || volume.Spec.StorageClassName != className || len(affinityTerms(volume)) > 0 && !tiedTo(volume, node) {
+			continue
 		}
-		unmet = append(unmet, size)
+		if volume.Spec.Capacity.Storage().Cmp(*pvc.Spec.Resources.Requests.Storage()) >= 0 && (pvc.Spec.Selector == nil || labelsMatch(pvc.Spec.Selector, volume)) &&
+			storagehelpers.CheckAccessModes(pvc, volume) && !storagehelpers.CheckVolumeModeMismatches(&pvc.Spec, &volume.Spec) {
+			return volume.Name
+		}
 	}
-	return unmet
+	return ""
 }
 
-func (o Objects) canProvision(node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity) bool {
-	return class.Provisioner != storagehelpers.NotSupportedProvisioner && inAllowedTopology(node, class) && o.runsDriver(node, class.Provisioner) && o.hasCapacity(node, class, sizes)
+func (o Objects) cannotProvision(node *corev1.Node, className string, sizes []resource.Quantity, freed []*corev1.PersistentVolume) string {
+	switch class := find(o.StorageClasses, "", className); {
+	case class == nil:
+		return fmt.Sprintf("there is no StorageClass %q, and no free volume of that class", className)
+	case class.Provisioner == storagehelpers.NotSupportedProvisioner:
+		return fmt.Sprintf("StorageClass %s provisions nothing, and has no free volume of %s there", className, &sizes[0])
+	case !inAllowedTopology(node, class):
+		return "it is outside the allowedTopologies of StorageClass " + className
+	case !o.runsDriver(node, class.Provisioner):
+		return fmt.Sprintf("the CSI driver %s does not run there", class.Provisioner)
+	case !o.hasCapacity(node, class, sizes, freed):
+		return fmt.Sprintf("StorageClass %s has too little capacity there for %s", className, &sizes[0])
+	}
+	return ""
+}
+
+// UnprovenProvisioner names the provisioner of a new PVC if nothing shows that it runs: it is no registered CSI driver, and no volume is of its making.
+func (o Objects) UnprovenProvisioner(pvc *corev1.PersistentVolumeClaim) string {
+	name, _ := o.classOf(pvc)
+	class := find(o.StorageClasses, "", name)
+	if class == nil || class.Provisioner == storagehelpers.NotSupportedProvisioner || slices.ContainsFunc(o.CSINodes, registers(class.Provisioner)) {
+		return ""
+	}
+	for i := range o.Volumes {
+		volume := &o.Volumes[i]
+		if volume.Spec.StorageClassName == name || volume.Annotations[storagehelpers.AnnDynamicallyProvisioned] == class.Provisioner ||
+			volume.Spec.CSI != nil && volume.Spec.CSI.Driver == class.Provisioner {
+			return ""
+		}
+	}
+	return class.Provisioner
+}
+
+func registers(driver string) func(storagev1.CSINode) bool {
+	return func(node storagev1.CSINode) bool {
+		return slices.ContainsFunc(node.Spec.Drivers, func(registered storagev1.CSINodeDriver) bool { return registered.Name == driver })
+	}
 }
 
 func inAllowedTopology(node *corev1.Node, class *storagev1.StorageClass) bool {
@@ -139,20 +195,25 @@ func inAllowedTopology(node *corev1.Node, class *storagev1.StorageClass) bool {
 
 // runsDriver is also true of a provisioner that is registered on no node, and so is no CSI driver.
 func (o Objects) runsDriver(node *corev1.Node, provisioner string) bool {
-	registered := func(on storagev1.CSINode) bool {
-		return slices.ContainsFunc(on.Spec.Drivers, func(driver storagev1.CSINodeDriver) bool { return driver.Name == provisioner })
-	}
+	registered := registers(provisioner)
 	own := find(o.CSINodes, "", node.Name)
 	return own != nil && registered(*own) || !slices.ContainsFunc(o.CSINodes, registered)
 }
 
 // hasCapacity is also true of a class whose driver publishes no capacity.
-func (o Objects) hasCapacity(node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity) bool {
-	var total resource.Quantity
+func (o Objects) hasCapacity(node *corev1.Node, class *storagev1.StorageClass, sizes []resource.Quantity, freed []*corev1.PersistentVolume) bool {
+	var total, regained resource.Quantity
+	for _, volume := range freed {
+		if volume.Spec.StorageClassName == class.Name && tiedTo(volume, node) {
+			regained.Add(*volume.Spec.Capacity.Storage())
+		}
+	}
 	for _, size := range sizes {
 		total.Add(size)
 	}
-	largest, published := slices.MaxFunc(sizes, func(a, b resource.Quantity) int { return a.Cmp(b) }), false
+	largest, published := slices.MaxFunc(sizes, func(a, b resource.Quantity) int { return a.Cmp(b) }).DeepCopy(), false
+	total.Sub(regained)
+	largest.Sub(regained)
 	for i := range o.Capacities {
 		offer := &o.Capacities[i]
 		if offer.StorageClassName != class.Name {

@@ -106,7 +106,7 @@ func TestALocalClassMustWaitForThePod(t *testing.T) {
 	class := func(mode storagev1.VolumeBindingMode, then ...func(*world)) func(*world) {
 		return func(w *world) {
 			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: meta("", "lvm"), Provisioner: "local.csi.openebs.io", VolumeBindingMode: &mode}}
-			w.claim().Spec.StorageClassName = new("lvm")
+			w.template().Spec.StorageClassName = new("lvm")
 			for _, more := range then {
 				more(w)
 			}
@@ -119,7 +119,7 @@ func TestALocalClassMustWaitForThePod(t *testing.T) {
 		"rebuild":                  {class(immediate, func(w *world) { w.request.Disk = upgrade.DiskRebuild }), upgrade.ReasonVolume, early},
 		"keep makes no new volume": {arrange: keepingDisks(class(immediate))},
 		"a network volume":         {arrange: class(immediate, func(w *world) { w.storeOn(networkVolume()) })},
-		"no such class":            {class(waits, func(w *world) { w.StorageClasses = nil }), upgrade.ReasonVolume, "no such class"},
+		"no such class":            {class(waits, func(w *world) { w.StorageClasses, w.request.Disk = nil, upgrade.DiskRebuild }), upgrade.ReasonVolume, "no such class"},
 		"the StatefulSet has since been given a class that waits": {arrange: class(waits, func(w *world) {
 			w.claim().Spec.StorageClassName, w.set().Spec.VolumeClaimTemplates[0].Spec.StorageClassName = new("former"), new("lvm")
 		})},
@@ -178,14 +178,14 @@ func TestASpareNodeNeedsRoomForTheVolume(t *testing.T) {
 		"only another class publishes room": {capacity("old-0", "other", "10Gi", ""), true},
 		"room for one of two volumes": {func(w *world) {
 			capacity("new-0", "lvm", "15Gi", "")(w)
-			mount(w.pod("broker-0"), "second", w.addClaim("second", localVolume("old-0")))
-			w.Claim(namespace, "second").Spec = w.claim().Spec
+			mount(w.pod("broker-0"), "second", w.addClaim("second-broker-0", localVolume("old-0")))
+			w.set().Spec.VolumeClaimTemplates = append(w.set().Spec.VolumeClaimTemplates, corev1.PersistentVolumeClaim{ObjectMeta: meta("", "second"), Spec: w.template().Spec})
 		}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := threeBrokers()
 			w.StorageClasses = []storagev1.StorageClass{{ObjectMeta: meta("", "lvm"), Provisioner: driver}}
-			w.claim().Spec.StorageClassName, w.claim().Spec.Resources.Requests = new("lvm"), corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("10Gi")}
+			w.template().Spec.StorageClassName, w.template().Spec.Resources.Requests = new("lvm"), corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("10Gi")}
 			c.arrange(w)
 			require.Equal(t, c.fits, w.fits(w.Node("new-0"), w.pod("broker-0")))
 		})

@@ -23,6 +23,7 @@ func strimziWorld(racks ...string) *world {
 		Ref: ClusterRef{Namespace: namespace, Name: "events", System: "kafka", ID: "id"}, Answers: map[string]Answer{},
 		State: Cluster{ID: "id", KeepsEmptyMembers: true, ListsLagging: true, Partitions: []Partition{partition("orders", 100, 0, 1, 2)}},
 	}
+	w.StorageClasses = defaultClass()
 	w.Clusters, w.Kafkas = []*Found{w.found}, []Kafka{{ObjectMeta: meta(namespace, "events")}}
 	w.addPool("brokers", "broker", poolStorage{Type: "jbod", Volumes: []poolStorage{{Type: "persistent-claim"}, {Type: "persistent-claim", ID: 1}}})
 	w.addPool("controllers", "controller", poolStorage{Type: "persistent-claim"})

@@ -24,6 +24,9 @@ type Surge struct {
 	StatefulSet string `json:"statefulSet"`
 	Pool        string `json:"pool,omitempty"`
 	CopyOf      string `json:"copyOf,omitempty"`
+	// Like names a pod that theirs are like, and Beside the node that a machine for them is like.
+	Like   string `json:"like,omitempty"`
+	Beside string `json:"beside,omitempty"`
 	// Pods names their pods, and IDs are their node ids in a pool.
 	Pods []string `json:"pods,omitempty"`
 	IDs  []int32  `json:"ids,omitempty"`
@@ -121,10 +124,13 @@ func (r roomMaker) decideSurge() (width int) {
 	}
 	idle := max(r.surged, len(r.vacantBeside(r.first.ID, r.replicaCounts(), setOf(r.pending))))
 	surge, blockers := r.surge(needed, spares)
-	if wanted := r.worthwhile(spares)*perNode - idle; wanted > needed {
-		if larger, obstacles := r.surge(wanted, spares); len(obstacles) == 0 {
+	for wanted := r.worthwhile(spares)*perNode - idle; wanted > needed; wanted -= perNode {
+		larger, obstacles := r.surge(wanted, spares)
+		if len(obstacles) == 0 {
 			surge = larger
-		} else if needed == 0 {
+			break
+		}
+		if needed == 0 && wanted <= perNode {
 			r.wave.Notes = append(r.wave.Notes, "Some replicas move twice, because no surge broker can be added: "+obstacles[0].String()+".")
 		}
 	}
@@ -212,7 +218,15 @@ func (r roomMaker) surge(brokers, spares int) (Surge, []upgrade.Blocker) {
 				"Check that nothing on it is needed, and delete it.")
 		}
 	}
-	_, model := r.surgeModel()
+	modelSet, model := r.surgeModel()
+	surge.Like, surge.Beside = model.Name, r.first.Node
+	if machine, changes := r.s.MachineLike(r.s.Node(r.first.Node)); rackLabel(r.found, r.s) != "" {
+		if room, constraint := r.s.SpreadRoom(machine, modelSet.nextPod(model), changes); room < brokers {
+			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.StatefulSet),
+				fmt.Sprintf("%s are needed%s, and %s leaves room for %d", Count(brokers, "surge broker"), r.where(), constraint, room),
+				"Raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway, for the length of the upgrade.")
+		}
+	}
 	if r.s.mayCrowd(model, r.found.Pods) {
 		surge.Apart = &Separation{Cluster: r.found.Ref, Pods: surge.Pods, Brokers: true}
 	}

@@ -65,7 +65,7 @@ func (r roomMaker) inStatefulSet(surge *Surge) (Workload, []upgrade.Blocker) {
 	for i := range int32(surge.Brokers) {
 		surge.Pods = append(surge.Pods, PodName(set, surge.From+i))
 	}
-	blockers = append(blockers, mayScale(r.request, set, r.KeepsEmptyMembers)...)
+	blockers = append(blockers, r.s.mayScale(r.request, set, r.KeepsEmptyMembers)...)
 	if setup.Err != nil {
 		return StatefulSetWorkload(set), append(blockers, unreadSetup(r.found)...)
 	}

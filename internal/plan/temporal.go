@@ -24,7 +24,7 @@ func (o Objects) TemporalNotes(upgraded map[string]bool) []string {
 	for i := range o.Pods {
 		pod := &o.Pods[i]
 		development := isDevelopmentServer(pod)
-		if finished(pod) || !development && !isTemporalServer(pod) {
+		if Finished(pod) || !development && !isTemporalServer(pod) {
 			continue
 		}
 		if !development {
@@ -47,7 +47,7 @@ func (o Objects) TemporalNotes(upgraded map[string]bool) []string {
 		}
 	}
 	note(forgetful, "Temporal's development server runs on these nodes, with its state in memory or on the node: %s. If it runs this upgrade, its eviction "+
-		"ends the upgrade half done, and `decant cleanup ID` has to undo it. Move it to another node before you start, or use --local.")
+		"ends the upgrade half done, and what `decant cleanup` then lists has to be undone. Move it to another node before you start, or use --local.")
 	note(tied, "What may be Temporal's database keeps its data on these nodes: %s. If that Temporal runs this upgrade, and no replica takes over, "+
 		"the upgrade stops at that eviction with nobody left to lift the cordon, and its history is lost with the disk. Move the database first, or use --local.")
 	note(servers, "Temporal itself runs on these nodes: %s. If it runs this upgrade, the upgrade stands still whenever one of its services has no pod, and then resumes. "+
@@ -98,7 +98,7 @@ func savesToFile(pod *corev1.Pod) bool {
 
 // isDatabase leaves out the pods of Jobs, which use the same images for backups and schemas.
 func isDatabase(pod *corev1.Pod) bool {
-	if owner := metav1.GetControllerOf(pod); finished(pod) || owner != nil && owner.Kind == "Job" {
+	if owner := metav1.GetControllerOf(pod); Finished(pod) || owner != nil && owner.Kind == "Job" {
 		return false
 	}
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {

@@ -1,10 +1,13 @@
 package plan
 
 import (
+	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 )
@@ -179,4 +182,60 @@ func (o Objects) volumeUIDs(pod *corev1.Pod) []types.UID {
 		}
 	}
 	return uids
+}
+
+// PodsMounting lists the pods that name a PVC. Kubernetes keeps a deleted PVC for as long as one of them has a node, even one that has finished.
+func (o Objects) PodsMounting(namespace, pvc string) (pods []*corev1.Pod) {
+	for pod := range o.allPods {
+		if pod.Namespace == namespace && slices.Contains(ClaimNames(pod), pvc) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// VolumesOf lists the volumes behind a member's pinned PVCs.
+func (o Objects) VolumesOf(member Member) (volumes []*corev1.PersistentVolume) {
+	for _, pinned := range member.Claims {
+		if volume := find(o.Volumes, "", pinned.Volume); volume != nil {
+			volumes = append(volumes, volume)
+		}
+	}
+	return volumes
+}
+
+// StillAttached finds a network volume that is attached to a node although no pod there mounts it, and quotes any error of its detach.
+// A cloud can take minutes to free a volume whose machine has gone, and its pod cannot start meanwhile.
+func (o Objects) StillAttached(node *corev1.Node, attachments []storagev1.VolumeAttachment) (volume, detachError string) {
+	inUse := map[string]bool{}
+	for _, pod := range o.PodsOn(node.Name) {
+		for _, name := range ClaimNames(pod) {
+			if claim := o.Claim(pod.Namespace, name); claim != nil && !Finished(pod) {
+				inUse[claim.Spec.VolumeName] = true
+			}
+		}
+	}
+	for _, attachment := range attachments {
+		name := attachment.Spec.Source.PersistentVolumeName
+		if attachment.Spec.NodeName != node.Name || name == nil || inUse[*name] || o.KindOf(find(o.Volumes, "", *name)) == VolumeLocal {
+			continue
+		}
+		if failure := attachment.Status.DetachError; failure != nil {
+			detachError = failure.Message
+		}
+		return fmt.Sprintf("%s (VolumeAttachment %s)", *name, attachment.Name), detachError
+	}
+	for _, attached := range node.Status.VolumesAttached {
+		_, handle, _ := strings.Cut(string(attached.Name), "^")
+		i := slices.IndexFunc(o.Volumes, func(volume corev1.PersistentVolume) bool {
+			return volume.Spec.CSI != nil && volume.Spec.CSI.VolumeHandle == handle
+		})
+		switch {
+		case i >= 0 && !inUse[o.Volumes[i].Name] && o.KindOf(&o.Volumes[i]) != VolumeLocal:
+			return o.Volumes[i].Name, ""
+		case i < 0 && len(inUse) == 0:
+			return string(attached.Name), ""
+		}
+	}
+	return "", ""
 }

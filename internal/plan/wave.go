@@ -18,6 +18,8 @@ type Agenda struct {
 	Budget Budget  `json:"budget"`
 	// Most bounds the wave, as a canary does. Zero does not.
 	Most int `json:"most,omitempty"`
+	// Canary puts the nodes with brokers first.
+	Canary bool `json:"canary,omitempty"`
 }
 
 // Wave is nodes whose brokers are emptied, or stopped, together.
@@ -73,6 +75,7 @@ func leaving(nodes []NodeDecision, cluster ClusterRef) []int32 {
 // gives way to the others of its rack. The wave may start only if it has no blockers.
 func NextWave(request upgrade.Request, agenda Agenda, s Snapshot) Wave {
 	p := newPlanner(request, agenda.Budget, s)
+	p.inCanary = agenda.Canary
 	var skipped []NodeDecision
 	for _, name := range agenda.Nodes {
 		if node := DecideNode(request, name, s); node.Skip != "" {
@@ -108,6 +111,7 @@ type planner struct {
 	s         Snapshot
 	remaining []NodeDecision
 	outlooks  map[*Found]*outlook
+	inCanary  bool
 }
 
 // outlook is a cluster as the next wave will find it.
@@ -164,7 +168,7 @@ func (p *planner) queue(inWork *string) (string, []NodeDecision) {
 		inWork = &p.remaining[i].Rack
 	}
 	slices.SortStableFunc(nodes, func(a, b NodeDecision) int {
-		return cmp.Or(falseFirst(led[a.Rack], led[b.Rack]), cmp.Compare(a.Rack, b.Rack), falseFirst(a.leads(), b.leads()))
+		return cmp.Or(falseFirst(p.inCanary && !a.hasBroker(), p.inCanary && !b.hasBroker()), falseFirst(led[a.Rack], led[b.Rack]), cmp.Compare(a.Rack, b.Rack), falseFirst(a.leads(), b.leads()))
 	})
 	if inWork == nil && len(nodes) > 0 {
 		inWork = &nodes[0].Rack
@@ -172,6 +176,8 @@ func (p *planner) queue(inWork *string) (string, []NodeDecision) {
 	rack := *cmp.Or(inWork, new(""))
 	return rack, slices.DeleteFunc(nodes, func(node NodeDecision) bool { return node.Rack != rack })
 }
+
+func (d NodeDecision) hasBroker() bool { return d.Plan.Broker != nil }
 
 func (d NodeDecision) leads() bool {
 	return slices.ContainsFunc(d.Members, func(m Member) bool { return m.Voter != nil && m.Voter.Leader })

@@ -162,7 +162,7 @@ func TestNodesThatAreDownCountAgainstTheBudget(t *testing.T) {
 }
 
 func TestABudgetCountsEachOtherNodeOnce(t *testing.T) {
-	a, b, c := Target{"a", "x"}, Target{"b", "x"}, Target{"c", "y"}
+	a, b, c := Target{Name: "a", Rack: "x"}, Target{Name: "b", Rack: "x"}, Target{Name: "c", Rack: "y"}
 	require.True(t, Budget{Nodes: 2}.Admits(a, []Target{a, b, b}))
 	require.False(t, Budget{Nodes: 2}.Admits(a, []Target{b, c}))
 	require.True(t, BudgetOf(upgrade.Rack, 3).Admits(a, []Target{b}))

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,14 +28,7 @@ func (operated) podNames() []string { return nil }
 
 func (operated) claimNames(string) []string { return nil }
 
-// nextPod takes off the toleration that Decant has added, if it has let this pod back onto its node.
-func (operated) nextPod(pod *corev1.Pod) *corev1.Pod {
-	next := pod.DeepCopy()
-	if metav1.HasAnnotation(pod.ObjectMeta, Revived) {
-		next.Spec.Tolerations = slices.DeleteFunc(next.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == CordonTaint.Key })
-	}
-	return next
-}
+func (operated) nextPod(pod *corev1.Pod) *corev1.Pod { return createdAgain(pod) }
 
 func (w operated) annotations() (string, map[string]string) { return w.String(), nil }
 
@@ -50,7 +42,7 @@ func (w operated) check(s Snapshot, _ upgrade.Request, member Member, pod *corev
 				"have the operator move the replicas to it and remove this broker, and then upgrade the node.", w))
 	}
 	for i := range s.Pods {
-		if other := &s.Pods[i]; other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !finished(other) {
+		if other := &s.Pods[i]; other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !Finished(other) {
 			return block(fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, so Decant could not tell which member comes back", w, other.Name),
 				"Run the members in a StatefulSet, or upgrade the node with the owner's own tools.")
 		}

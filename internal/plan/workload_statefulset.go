@@ -36,10 +36,12 @@ func (w statefulSet) claimNames(pod string) []string {
 	return names
 }
 
+// nextPod goes by the live pod only below the partition of a rolling update, where the controller keeps to the earlier template.
 func (w statefulSet) nextPod(pod *corev1.Pod) *corev1.Pod {
-	next := pod.DeepCopy()
-	next.Spec.Tolerations = w.set.Spec.Template.Spec.Tolerations
-	return next
+	if rolling := w.set.Spec.UpdateStrategy.RollingUpdate; rolling != nil && rolling.Partition != nil && positionOf(w.set, pod.Name) < *rolling.Partition {
+		return createdAgain(pod)
+	}
+	return podOfStatefulSet(w.set, pod.Name)
 }
 
 func (w statefulSet) annotations() (string, map[string]string) { return w.String(), w.set.Annotations }

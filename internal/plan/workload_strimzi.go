@@ -45,7 +45,7 @@ func (w podSet) claimNames(pod string) []string { return cmp.Or(w.pool, &NodePoo
 
 // nextPod takes the tolerations of the pool's pod template, which replaces the cluster's.
 func (w podSet) nextPod(pod *corev1.Pod) *corev1.Pod {
-	next := pod.DeepCopy()
+	next := createdAgain(pod)
 	if w.pool != nil {
 		next.Spec.Tolerations = cmp.Or(w.pool.Spec.Template.Pod, cmp.Or(w.kafka, &Kafka{}).Spec.Kafka.Template.Pod, &podTemplate{}).Tolerations
 	}

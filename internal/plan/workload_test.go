@@ -82,7 +82,8 @@ func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {
 	wave := w.nextWave(w.pool()...)
 	assert.Equal(t, upgrade.FateMove, wave.Nodes[0].Members[0].Fate)
 	assert.Equal(t, []Surge{{
-		Cluster: w.found.Ref, Pool: "brokers-surge", CopyOf: "brokers", Pods: []string{"events-brokers-surge-3"}, IDs: []int32{3}, Brokers: 1, Hosts: 1,
+		Cluster: w.found.Ref, Pool: "brokers-surge", CopyOf: "brokers", Like: "events-brokers-0", Beside: "old-0",
+		Pods: []string{"events-brokers-surge-3"}, IDs: []int32{3}, Brokers: 1, Hosts: 1,
 	}}, wave.Surges)
 
 	w.Kafkas[0].Annotations = map[string]string{skipCheckAnnotation: "true"}

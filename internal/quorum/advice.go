@@ -85,3 +85,16 @@ func (c *Catalog) Advise(ctx context.Context, snapshot plan.Snapshot, found *pla
 	fix += "To give its port, TLS and credentials, complete " + plan.Pasteable(entry) + " and add it to the configuration. "
 	return &plan.AdvisedError{Err: found.Err, Fix: fix + snapshot.NoBrokerAdvice(found, found.Pods)}
 }
+
+// Refuser is implemented by a System that can tell a broker's refusal from an outage.
+type Refuser interface {
+	Refuses(err error) bool
+}
+
+// MarkRefusal wraps an error in a plan.RefusedError if it is a refusal of the cluster's.
+func (c *Catalog) MarkRefusal(ref plan.ClusterRef, err error) error {
+	if refuser, can := c.system(ref.System).(Refuser); can && refuser.Refuses(err) {
+		return plan.RefusedError{Err: err}
+	}
+	return err
+}

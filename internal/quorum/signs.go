@@ -146,7 +146,7 @@ func ServesWeb(port corev1.ContainerPort) bool {
 // transient is true of a Job's pod, and of one that has ended and that a ReplicaSet has replaced. Neither is a member of anything.
 func transient(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	ended := plan.Finished(pod)
 	if owner == nil {
 		return ended && len(plan.ClaimNames(pod)) == 0
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/plan"
@@ -19,6 +20,7 @@ type Kubernetes interface {
 	Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error)
 	Secret(ctx context.Context, namespace, name string) (map[string][]byte, error)
 	ConfigMap(ctx context.Context, namespace, name string) (map[string]string, error)
+	StatefulSet(ctx context.Context, namespace, name string) (*appsv1.StatefulSet, error)
 	Strimzi
 }
 

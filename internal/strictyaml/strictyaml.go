@@ -22,21 +22,27 @@ import (
 // by its json tags. Unknown, repeated, wrongly cased and valueless fields are errors.
 func Unmarshal(data []byte, target any) error {
 	document, err := onlyDocument(data)
-	if err != nil {
-		return err
+	if err == nil {
+		err = decode("", document, reflect.ValueOf(target).Elem())
 	}
-	return decode("", document, reflect.ValueOf(target).Elem())
+	if err != nil && Shorten(err.Error()) != err.Error() {
+		return errors.New(Shorten(err.Error()))
+	}
+	return err
 }
 
 // ErrEmpty is returned for input that holds no document.
 var ErrEmpty = errors.New("it is empty")
 
 func onlyDocument(data []byte) (any, error) {
+	if countEntries(data) > maxEntries {
+		return nil, fmt.Errorf("it has over %d lines, fields and list items", maxEntries)
+	}
 	if document, isJSON, err := readJSON(data); isJSON {
 		return document, err
 	}
 	var documents []any
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), expansion(len(data)+maxExpansion)
 	for {
 		var node yaml.Node
 		var document any
@@ -44,14 +50,11 @@ func onlyDocument(data []byte) (any, error) {
 		if errors.Is(err, io.EOF) {
 			break
 		}
-		if err == nil {
-			if err := keepAsTyped(&node); err != nil {
-				return nil, err
-			}
-			err = node.Decode(&document)
-		}
 		if err != nil {
 			return nil, syntaxError(data, err)
+		}
+		if document, err = budget.valueOf(&node); err != nil {
+			return nil, err
 		}
 		if document != nil {
 			documents = append(documents, document)
@@ -84,24 +87,6 @@ func syntaxError(data []byte, err error) error {
 }
 
 var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
-
-var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
-
-// keepAsTyped stops YAML from turning 010 into eight, and a name that looks like a date into a time.
-func keepAsTyped(node *yaml.Node) error {
-	switch {
-	case node.Tag == "!!timestamp":
-		node.Tag = "!!str"
-	case node.Tag == "!!int" && leadingZero.MatchString(node.Value):
-		return fmt.Errorf("line %d: a number that starts with a zero would be read as octal; drop the zero, or quote it if it is text", node.Line)
-	}
-	for _, child := range node.Content {
-		if err := keepAsTyped(child); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 var unmarshalerType = reflect.TypeFor[json.Unmarshaler]()
 
@@ -228,7 +213,7 @@ func wrongKind(path, expected string, value any) error {
 		got = "true or false"
 	case []any:
 		got = "a list"
-	case map[string]any, map[any]any:
+	case map[string]any:
 		got = "a set of fields"
 	}
 	if path == "" {

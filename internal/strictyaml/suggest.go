@@ -10,6 +10,9 @@ func Suggest(word string, known []string) string {
 	const mostEdits = 2
 	best, bestEdits := "", mostEdits+1
 	for _, candidate := range known {
+		if len(word) > len(candidate)+mostEdits {
+			continue
+		}
 		if edits := editDistance(strings.ToLower(word), strings.ToLower(candidate)); edits < bestEdits {
 			best, bestEdits = candidate, edits
 		}

@@ -57,7 +57,11 @@ func (a *arena) startWorker(ctx context.Context, variables ...string) (*worker, 
 		return nil, err
 	}
 	w := &worker{temporal: temporal}
-	if w.process, err = a.start(ctx, "worker", variables, a.program, "worker"); err != nil {
+	arguments := []string{"worker"}
+	if a.options.Guard != "" {
+		arguments = append(arguments, "--guard", a.options.Guard)
+	}
+	if w.process, err = a.start(ctx, "worker", variables, a.program, arguments...); err != nil {
 		temporal.Close()
 		return nil, err
 	}

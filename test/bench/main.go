@@ -41,6 +41,7 @@ var rows = []row{
 	{"plain-free", (*bench).plainWithoutBudget},
 	{"idle", (*bench).idle},
 	{"scale", (*bench).scale},
+	{"pods", (*bench).pods},
 	{"planning", (*bench).planning},
 }
 

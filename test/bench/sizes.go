@@ -19,6 +19,8 @@ type sizes struct {
 	longMove time.Duration
 
 	smallPool, largePool plainSizes
+
+	otherPods int
 }
 
 type plainSizes struct {
@@ -42,6 +44,8 @@ var fullSizes = sizes{
 
 	smallPool: plainSizes{nodes: 100, together: 25, machineTime: 5 * time.Second},
 	largePool: plainSizes{nodes: 1000, together: 25, machineTime: 5 * time.Second},
+
+	otherPods: 50_000,
 }
 
 var smokeSizes = sizes{
@@ -60,4 +64,6 @@ var smokeSizes = sizes{
 
 	smallPool: plainSizes{nodes: 3, together: 3, machineTime: 500 * time.Millisecond},
 	largePool: plainSizes{nodes: 6, together: 3, machineTime: 500 * time.Millisecond},
+
+	otherPods: 200,
 }

@@ -152,7 +152,7 @@ func TestTheGuardSeesOnlyItsNamespaces(t *testing.T) {
 	for namespace, seen := range map[string]bool{"streaming": true, "shop": true, "decant": false, "kube-system": false} {
 		assert.Equal(t, seen, selector.Matches(labels.Set{corev1.LabelMetadataName: namespace}), namespace)
 	}
-	assert.Equal(t, admissionv1.Ignore, *webhook.FailurePolicy)
+	assert.Equal(t, admissionv1.Fail, *webhook.FailurePolicy)
 	service := webhook.ClientConfig.Service
 	assert.Equal(t, *service.Port, get[corev1.Service](m, "Service "+service.Name).Spec.Ports[0].Port)
 	requireCertificate(t, get[corev1.Secret](m, "Secret decant-guard-tls"), service.Name+"."+service.Namespace+".svc", webhook.ClientConfig.CABundle)
@@ -167,14 +167,14 @@ func TestTheGuardSeesOnlyItsNamespaces(t *testing.T) {
 func TestWithGivenCertificatesEveryRenderingIsTheSame(t *testing.T) {
 	t.Parallel()
 	const authority = "-----BEGIN CERTIFICATE-----"
-	secrets := []string{guardOn, "{api: {certificate: {secret: front}}, guard: {certificate: {secret: back, caBundle: '" + authority + "'}}}"}
+	secrets := []string{guardOn, "{api: {certificate: {secret: front}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {secret: back, caBundle: '" + authority + "'}}}"}
 	m := render(t, secrets...)
 	assert.Equal(t, m, render(t, secrets...))
 	assert.Equal(t, "front/tls.crt", m.source(m.config().API.CertFile))
 	assert.Equal(t, "back/tls.crt", m.source(m.config().Guard.CertFile))
 	assert.EqualValues(t, authority, get[admissionv1.ValidatingWebhookConfiguration](m, "ValidatingWebhookConfiguration decant-guard").Webhooks[0].ClientConfig.CABundle)
 
-	issuers := []string{guardOn, "{api: {certificate: {issuer: {name: a}, extraNames: [decant.example.com]}}, guard: {certificate: {issuer: {name: b}}}}"}
+	issuers := []string{guardOn, "{api: {certificate: {issuer: {name: a}, extraNames: [decant.example.com]}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {issuer: {name: b}}}}"}
 	m = render(t, issuers...)
 	assert.Equal(t, m, render(t, issuers...))
 	front, back := get[custom](m, "Certificate decant-api-tls"), get[custom](m, "Certificate decant-guard-tls")

@@ -103,7 +103,7 @@ func (e environment) LookupEnv(name string) (string, bool) {
 func (m manifest) env() environment {
 	env := environment{}
 	for _, variable := range m.container().Env {
-		if env[variable.Name] = variable.Value; variable.ValueFrom != nil {
+		if env[variable.Name] = variable.Value; variable.ValueFrom != nil && variable.ValueFrom.SecretKeyRef != nil {
 			env[variable.Name] = variable.ValueFrom.SecretKeyRef.Name + "/" + variable.ValueFrom.SecretKeyRef.Key
 		}
 	}

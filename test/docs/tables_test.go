@@ -76,6 +76,7 @@ var ownPages = map[string]string{
 	"providers.aws":        "docs/aws.md",
 	"providers.clusterAPI": "docs/cluster-api.md",
 	"providers.gke":        "docs/gke.md",
+	"providers.karpenter":  "docs/karpenter.md",
 	"triggered":            "docs/request.md",
 }
 

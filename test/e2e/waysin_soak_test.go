@@ -3,10 +3,13 @@
 package e2e
 
 import (
+	"context"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/test/lab"
 	"github.com/decant/decant/upgrade"
@@ -28,4 +31,20 @@ func TestWhatCannotBeReachedIsNamed(t *testing.T) {
 	r.startPaused()
 	worker.stop(syscall.SIGTERM)
 	assert.Contains(t, r.decant(1, "status", id).stderr.String(), "check that `decant worker` runs")
+}
+
+func TestCommandsSaySoWhileNoWorkerRuns(t *testing.T) {
+	r := newPlainRig(t, lab.Options{PlainNodes: 2})
+	r.ensureRelease("worker")
+	worker := r.spawn(program, "worker")
+	r.start("--nodes", "plain-0") // while the worker is still starting
+	r.awaitOffer("plain-0")
+	worker.stop(syscall.SIGTERM)
+
+	r.eventually("the list to miss the worker", func(context.Context) bool {
+		return strings.Contains(r.decant(0, "list").stdout.String(), "waiting for a worker")
+	})
+	status := r.spawn(program, "status", id)
+	require.NotZero(t, status.wait())
+	require.Contains(t, status.stdout.String()+status.stderr.String(), "It was last running, with 0 of 1 nodes upgraded")
 }

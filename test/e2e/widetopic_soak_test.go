@@ -23,7 +23,7 @@ func TestWideTopicThrottle(t *testing.T) {
 }
 
 func moveAWideTopicAndAbort(t *testing.T) {
-	const partitions = 1800
+	const partitions = 5000
 	k := newKafkaRig(t, lab.Options{SpareNodes: 1, NoThrottle: true, BytesPerBroker: 1 << 20})
 	_, err := k.admin.CreateTopic(t.Context(), partitions, 3, map[string]*string{leaderList: new("0:99")}, "wide")
 	require.NoError(t, err)

@@ -156,6 +156,11 @@ func (in *Installation) ConfigMap(_ context.Context, _, name string) (map[string
 	return in.ConfigMaps[name], nil
 }
 
+// StatefulSet finds none, since an installation keeps only the pods of its manifests.
+func (*Installation) StatefulSet(_ context.Context, _, name string) (*appsv1.StatefulSet, error) {
+	return nil, apierrors.NewNotFound(appsv1.Resource("statefulsets"), name)
+}
+
 // Site is the installation's cluster of a system, with these settings.
 func (in *Installation) Site(system quorum.System, settings quorum.Settings) quorum.Site {
 	isBroker := func(pod *corev1.Pod) bool { _, is := system.Recognize(pod); return is }

@@ -40,6 +40,9 @@ func (l *Lab) settings() []string {
 // Tool returns the path of a program on the lab's PATH, such as kubectl.
 func (l *Lab) Tool(name string) string { return l.tools.Program(name) }
 
+// SoakTool is the path of a program that `make soak-tools` builds from a module under test.
+func (l *Lab) SoakTool(name string) string { return filepath.Join(string(l.tools), "bin", name) }
+
 // LogDir holds a log for each process, and lab.log for the simulated parts.
 func (l *Lab) LogDir() string { return l.statePath("logs") }
 

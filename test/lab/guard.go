@@ -2,10 +2,12 @@ package lab
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,9 +35,9 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 		return err
 	}
 	config, err := os.ReadFile(l.ConfigFile)
-	cert, key := l.statePath("guard.crt"), l.statePath("guard.key")
+	cert, key, secretFile, secret := l.statePath("guard.crt"), l.statePath("guard.key"), l.statePath("guard.secret"), strings.ToLower(rand.Text()+rand.Text())
 	err = errors.Join(err, os.WriteFile(cert, pair.Cert, 0o600), os.WriteFile(key, pair.Key, 0o600),
-		os.WriteFile(l.ConfigFile, fmt.Appendf(config, "guard: {certFile: %q, keyFile: %q}\n", cert, key), 0o600))
+		os.WriteFile(secretFile, []byte(secret), 0o600), os.WriteFile(l.ConfigFile, fmt.Appendf(config, "guard: {certFile: %q, keyFile: %q, secretFile: %q}\n", cert, key, secretFile), 0o600))
 	if err != nil {
 		return err
 	}
@@ -43,7 +45,7 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Name: "lab-guard"},
 		Webhooks: []admissionv1.ValidatingWebhook{{
 			Name:         "guard.decant.invalid",
-			ClientConfig: admissionv1.WebhookClientConfig{URL: new("https://" + l.options.Guard + "/evictions"), CABundle: l.controlPlane.Authority.Cert()},
+			ClientConfig: admissionv1.WebhookClientConfig{URL: new("https://" + l.options.Guard + "/evictions/" + secret), CABundle: l.controlPlane.Authority.Cert()},
 			Rules: []admissionv1.RuleWithOperations{{
 				Operations: []admissionv1.OperationType{admissionv1.Create},
 				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},

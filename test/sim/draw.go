@@ -158,5 +158,14 @@ func drawIncidents(throw timeline.Throw, s Scenario) []Incident {
 		incident.During, incident.Nth = "ScaleAway", 1
 		drawn = append(drawn, incident)
 	}
+	for _, fault := range []Fault{FaultRefusal, FaultMisfit, FaultTopicChurn, FaultNewPartition} {
+		if throw.Chance(0.12) {
+			incident := draw(fault)
+			if fault == FaultNewPartition && throw.Chance(0.8) { // it matters only while partitions move
+				incident.During, incident.Nth = timeline.Pick(throw, "AwaitEmpty", "HandBack"), 1+throw.IntN(2)
+			}
+			drawn = append(drawn, incident)
+		}
+	}
 	return drawn
 }

@@ -36,6 +36,10 @@ const (
 	FaultPowerCut      Fault = "power cut"
 	FaultDeath         Fault = "node dies"
 	FaultNewTopic      Fault = "new topic"
+	FaultTopicChurn    Fault = "steady topic creation"
+	FaultNewPartition  Fault = "added partition"
+	FaultRefusal       Fault = "admission refuses"
+	FaultMisfit        Fault = "template no longer fits"
 	FaultFullDisk      Fault = "full disk"
 	FaultLag           Fault = "lagging broker"
 	FaultCordon        Fault = "person cordons"
@@ -78,6 +82,12 @@ func (r *run) strike(incident Incident) {
 		subject, mend = r.strikeNode(incident, throw)
 	case FaultNewTopic:
 		subject = r.createTopic(throw)
+	case FaultTopicChurn:
+		subject, mend = r.churnTopics()
+	case FaultNewPartition:
+		subject = r.addPartition(throw)
+	case FaultRefusal, FaultMisfit:
+		subject, mend = r.obstruct(incident, throw)
 	case FaultRival:
 		subject = r.lockForRival()
 	default:

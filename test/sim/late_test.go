@@ -100,7 +100,7 @@ func TestAnAbortOutwaitsTheLockOfANode(t *testing.T) {
 	inOrder(t, abortOver(t, Basic(brokers.Kafka), "patch node", false).Trace, "start    Outwait", "after its activity has ended", "start    Unlock")
 }
 
-func TestABrokerThatGetsBackOntoADeletedClaimIsNamed(t *testing.T) {
+func TestAnUncordonJustBeforeAPVCsDeletionLetsNoBrokerBack(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
 		slipBack := func(aborted bool) []string {
 			return ambush(t, Basic(system), 1, "delete claim", func(r *run, write *trip) Fault {
@@ -113,7 +113,10 @@ func TestABrokerThatGetsBackOntoADeletedClaimIsNamed(t *testing.T) {
 				return faultHeld
 			}).Trace
 		}
-		inOrder(t, slipBack(false), "got back onto a claim", "cordons old-0 again", "the disk goes as soon as the pod does", "deletes pod broker-0", "status   succeeded")
-		inOrder(t, slipBack(true), "start    AwaitReturn", "the disk goes as soon as the pod does", "deletes pod broker-0", "status   aborted")
+		for aborted, end := range map[bool]string{false: "status   succeeded", true: "status   aborted"} {
+			trace := slipBack(aborted)
+			inOrder(t, trace, "person uncordons", "decant   delete claim", end)
+			assert.NotContains(t, strings.Join(trace, "\n"), "got back onto a claim")
+		}
 	})
 }

@@ -193,7 +193,7 @@ func (r *run) reply(t *trip, err error) {
 
 // write carries a write out, and has it judged.
 func (r *run) write(t *trip) error {
-	effect := check.Effect{Before: r.truth(), BegunAt: t.attempt.ScheduledAt, DecidedAt: t.look.began, At: time.Now(), Informed: t.look.informed}
+	effect := check.Effect{Before: r.truth(), BegunAt: t.attempt.ScheduledAt, DecidedAt: t.look.began, At: time.Now(), Informed: t.look.informed, RollsBack: r.ending.Aborted}
 	if effect.Stray = r.Hasty && (t.To != wire.Kubernetes || t.Verb == "create" || t.attempt.Activity == "Lock") && t.attempt.Outlived(); effect.Stray {
 		effect.Before.Marks = r.marks()
 	}

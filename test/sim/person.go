@@ -176,6 +176,11 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 			p.outcome.GivenUp = blocker.Reason
 			return p.did("aborts, as the cluster cannot do without %s", name)
 		}
+	case strings.Contains(blocker.Message, missingLabel): // whoever changed the template takes that back
+	case strings.Contains(blocker.Fix, "kubectl uncordon "+blocker.Subject) && slices.Contains(p.cordons, blocker.Subject):
+		p.cordons = slices.DeleteFunc(p.cordons, func(name string) bool { return name == blocker.Subject })
+		p.own(func() { p.kube.Cordon(blocker.Subject, false) })
+		return p.did("lifts their cordon from %s, as they are asked to", blocker.Subject)
 	case blocker.Reason == upgrade.ReasonNowhereToSchedule && p.bought < 18:
 		for rack := range max(1, p.Racks) {
 			p.addMachine(fmt.Sprint("rack-", rack))
@@ -199,7 +204,7 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 		p.replaceMachine(p.dead)
 		return p.did("deletes the dead node %s, and adds a machine", p.dead)
 	case blocker.Reason == upgrade.ReasonStalled && (p.recommission(blocker) || p.restartUnregistered(blocker)),
-		blocker.Reason == upgrade.ReasonBrokersDown && p.restartUnregistered(blocker):
+		(blocker.Reason == upgrade.ReasonBrokersDown || blocker.Reason == upgrade.ReasonUnhealthy) && p.restartUnregistered(blocker):
 		return true
 	case blocker.Reason == upgrade.ReasonLocalData && blocker.Subject == NeighbourName && len(p.Request.AllowDataLossOf) == 0:
 		return p.removeNeighbour()
@@ -248,7 +253,8 @@ func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
 		struck := slices.ContainsFunc(p.outcome.Trace, func(line string) bool {
 			return strings.Contains(line, stray) && strings.Contains(line, "after its activity has ended")
 		})
-		named := strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) || strings.Contains(blocker.Message, fmt.Sprint("brokers down: ", id))
+		named := strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) || strings.Contains(blocker.Message, fmt.Sprint("brokers down: ", id)) ||
+			strings.Contains(blocker.Fix, "delete pod "+member.Pod)
 		if struck && named && member.Removed && pod != nil && pod.DeletionTimestamp == nil {
 			p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be restarted", id))
 			p.checker.Fault(time.Now(), p.truth(), pod.Name)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -31,7 +32,7 @@ func (w *world) truth() check.World {
 	}
 	w.readCluster(&truth)
 	w.readDisks(&truth)
-	truth.Data = w.neighbourData()
+	truth.Data, truth.Obstacles = w.neighbourData(), slices.Clone(w.obstacles)
 	return truth
 }
 
@@ -56,7 +57,10 @@ func (w *world) readCluster(truth *check.World) {
 	truth.Partitions = make([]check.Partition, len(metadata.Partitions))
 	for i, p := range metadata.Partitions {
 		inSync := slices.DeleteFunc(slices.Clone(p.InSync), func(id int32) bool { return slices.Contains(down, id) })
-		truth.Partitions[i] = check.Partition{Name: p.String(), Born: w.topicBorn[p.Topic], Replicas: p.Replicas, Target: p.Target(), InSync: inSync, MinInSync: p.MinInSync}
+		truth.Partitions[i] = check.Partition{
+			Name: p.String(), Born: cmp.Or(w.topicBorn[p.String()], w.topicBorn[p.Topic]), Factor: w.factors[p.Topic],
+			Replicas: p.Replicas, Target: p.Target(), InSync: inSync, MinInSync: p.MinInSync,
+		}
 	}
 }
 

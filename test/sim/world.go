@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/check"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
 )
@@ -17,15 +18,17 @@ type world struct {
 	kube    *kubernetes.Cluster
 	cloud   *cloud.Cloud
 	cluster *brokers.Cluster
-	// topicBorn has the topics that were created during the run.
+	// topicBorn has the topics and the partitions that were created during the run, and factors the replication factor of the topics that have grown.
 	topicBorn map[string]time.Time
+	factors   map[string]int
+	obstacles []check.Obstacle
 	// rebooted are the machines that pass for upgraded, since a fault rebooted them and the request expects nothing else.
 	rebooted []string
 }
 
 // newWorld returns once the cluster is healthy.
 func newWorld(s Scenario) *world {
-	w := &world{topicBorn: map[string]time.Time{}}
+	w := &world{topicBorn: map[string]time.Time{}, factors: map[string]int{}}
 	w.cluster = brokers.New(brokers.Options{
 		Kind: s.System, Namespace: namespace, Name: brokerSet, Brokers: s.Brokers, Racks: s.Racks > 1,
 		CopyRate: s.CopyRate, Voting: s.Voting, OldChart: s.OldChart, OldRedpanda: s.OldRedpanda, NewKafka: s.NewKafka,

@@ -59,10 +59,13 @@ guard:
   enabled: false
   # Required: all that it sees. Never the release's own.
   namespaces: []
-  # Required: NetworkPolicy peers from which the API server calls. The guard trusts whoever reaches it.
+  # Required: NetworkPolicy peers from which the API server calls.
   allowFrom: []
-  # While no worker answers, Ignore lets evictions pass unguarded, and Fail refuses all in those namespaces.
-  failurePolicy: Ignore
+  # What the API server must have in the webhook's path: 32 to 63 lower-case letters and digits. Helm makes one and keeps it.
+  # Set it if the chart is rendered without access to the cluster, as by Argo CD, where each rendering would make another.
+  pathSecret: ""
+  # While no worker answers, Fail refuses all evictions in those namespaces. Ignore lets them pass, and a broker's disk can then go with its machine.
+  failurePolicy: Fail
   # As for the API, for the name RELEASE-guard.NAMESPACE.svc.
   certificate:
     secret: ""

@@ -103,6 +103,9 @@ func (g *group) checkLaunch(like plan.Machine) error {
 	switch {
 	case g.LaunchConfigurationName != nil:
 		return provider.Refusef("%s has a launch configuration, from which AWS cannot launch into a chosen zone: give it a launch template", g)
+	case g.mixesPurchaseTypes():
+		return provider.Refusef("%s mixes On-Demand and Spot instances, and AWS launches into a chosen zone only from a group that is all one or all the other: "+
+			"set its OnDemandPercentageAboveBaseCapacity to 100", g)
 	case like.Zone == "" && len(g.AvailabilityZones) > 1:
 		return provider.Refusef("%s has no zone label, and %s spans several zones: label the node with topology.kubernetes.io/zone", like.Node, g)
 	case like.Zone != "" && !slices.Contains(g.AvailabilityZones, like.Zone):
@@ -184,4 +187,14 @@ func afterLaunch(id string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s was launched, but: %s", id, err.Error())
+}
+
+// mixesPurchaseTypes goes by AWS's defaults for what the policy leaves out: no base capacity, and 100% On-Demand above it.
+func (g *group) mixesPurchaseTypes() bool {
+	if g.MixedInstancesPolicy == nil || g.MixedInstancesPolicy.InstancesDistribution == nil {
+		return false
+	}
+	distribution := g.MixedInstancesPolicy.InstancesDistribution
+	base, percent := *cmp.Or(distribution.OnDemandBaseCapacity, new(int32(0))), *cmp.Or(distribution.OnDemandPercentageAboveBaseCapacity, new(int32(100)))
+	return percent < 100 && (percent > 0 || base > 0)
 }

@@ -3,6 +3,7 @@ package aws
 import (
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -129,5 +130,16 @@ func TestAddToSendsNewMachinesToAnotherGroup(t *testing.T) {
 			_, err = a.add("third", a.old[1])
 			requireRefusal(t, err, "no subnet in b")
 		})
+	}
+}
+
+func TestAGroupThatMixesPurchaseTypesIsRecognised(t *testing.T) {
+	for baseAndPercent, mixes := range map[[2]int32]bool{{0, 100}: false, {2, 100}: false, {0, 0}: false, {0, 50}: true, {1, 0}: true} {
+		var g group
+		assert.False(t, g.mixesPurchaseTypes())
+		g.MixedInstancesPolicy = &types.MixedInstancesPolicy{InstancesDistribution: &types.InstancesDistribution{
+			OnDemandBaseCapacity: &baseAndPercent[0], OnDemandPercentageAboveBaseCapacity: &baseAndPercent[1],
+		}}
+		assert.Equal(t, mixes, g.mixesPurchaseTypes(), baseAndPercent)
 	}
 }

@@ -38,8 +38,8 @@ func TestThePermissionsAreThoseThatAreUsed(t *testing.T) {
 		used[action.GetVerb()+" "+action.GetResource().Resource] = true
 		return serve()
 	})
-	w.eventually(func() error { return adding(p, "run/add", new(string)) })
-	w.eventually(func() error { return p.Remove(t.Context(), "run/remove", pin("a")) })
+	w.removeInStep(p, "a")
+	require.NoError(t, p.Unrestrain(t.Context(), "run"))
 	require.NoError(t, p.Release(t.Context(), w.onlyHold()))
 	for _, permission := range settings().Permissions() {
 		listed[permission.Verb+" "+permission.Resource] = true
@@ -55,8 +55,8 @@ func TestReviewNotesWhatElseActsOnTheMachines(t *testing.T) {
 		require.NoError(t, err)
 		return notes
 	}
-	w.upgradeTemplate("v2")
-	w.add("run/key")
+	w.addMachine("brokers", "e")
+	w.patch("Machine", "machine-e", `{"metadata":{"ownerReferences":[{"kind":"MachineSet","name":"newer","controller":true}]}}`)
 	w.patch("MachineDeployment", "far", `{"spec":{"paused":true}}`)
 	w.patch("MachineDeployment", "brokers", `{"metadata":{"labels":{"`+topologyLabel+`":"md-0"}}}`)
 	w.patch("Cluster", "lab", `{"spec":{"topology":{"workers":{"machineDeployments":[{"name":"md-0"}]}}}}`)

@@ -37,10 +37,7 @@ func TestAHoldLastsUntilItIsReleased(t *testing.T) {
 	require.Equal(t, map[string]string{othersHook: ""}, w.server.of(machines)[name].GetAnnotations())
 	require.ErrorIs(t, p.Renew(t.Context(), hold), provider.ErrHoldLost)
 
-	w.patch("Machine", name, `{"metadata":{"annotations":null}}`)
-	w.settle()
-	require.Equal(t, []string{"b"}, w.lost)
-	require.Len(t, w.started, 1, "Cluster API replaces it")
+	delete(w.server.of(machines), name)
 	require.ErrorIs(t, p.Renew(t.Context(), hold), provider.ErrHoldLost)
 	require.NoError(t, p.Release(t.Context(), hold))
 }

@@ -2,10 +2,13 @@ package clusterapi
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -110,6 +113,8 @@ func (c cluster) unscalable(d deployment) string {
 		return "it is being deleted"
 	case d.pausedByOthers():
 		return "it is paused"
+	case d.replicasInGit() != "":
+		return d.replicasInGit() + " sets its replicas, and by putting them back would delete a Machine of Cluster API's choosing; leave replicas out of its manifest"
 	case d.Status.condition("Paused").Status == "":
 		return "it has no Paused condition, which Cluster API 1.9 and later set"
 	}
@@ -119,6 +124,22 @@ func (c cluster) unscalable(d deployment) string {
 		}
 	}
 	return ""
+}
+
+// replicasInGit names a GitOps tool whose manifest has the replicas, by client-side or by server-side apply.
+func (d deployment) replicasInGit() string {
+	var applied struct {
+		Spec struct {
+			Replicas *int `json:"replicas"`
+		} `json:"spec"`
+	}
+	if json.Unmarshal([]byte(d.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) == nil && applied.Spec.Replicas != nil {
+		return plan.GitOpsTool(&d.ObjectMeta)
+	}
+	writers := slices.DeleteFunc(slices.Clone(d.ManagedFields), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Subresource != "" || entry.FieldsV1 == nil || entry.Operation != metav1.ManagedFieldsOperationApply || !strings.Contains(entry.FieldsV1.String(), "f:replicas")
+	})
+	return plan.GitOpsTool(&metav1.ObjectMeta{ManagedFields: writers})
 }
 
 func (d deployment) pausedByOthers() bool {

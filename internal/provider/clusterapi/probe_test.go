@@ -13,7 +13,6 @@ var _ provider.Prober = (*Provider)(nil)
 
 func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	w := newWorld(t)
-	w.settle()
 	p := w.through(func(action clienttesting.Action, serve func() error) error {
 		require.False(t, writes(action), action)
 		return serve()

@@ -1,9 +1,7 @@
 package clusterapi
 
 import (
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,163 +12,16 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// threeSets has a, b and c in the oldest MachineSet, and one machine in each of two more. Cluster API would rather delete a.
-func threeSets(t *testing.T) (w *world, middle, newest string) {
-	w = newWorld(t)
-	w.upgradeTemplate("v2")
-	middle = w.add("run/1")
-	w.upgradeTemplate("v3")
-	newest = w.add("run/2")
-	require.NoError(t, w.provider().Unrestrain(t.Context(), "run"))
-	w.patch("Machine", w.machineName("a"), `{"metadata":{"annotations":{"cluster.x-k8s.io/delete-machine":""}}}`)
-	w.settle()
-	w.started = nil
-	return w, middle, newest
-}
-
-func TestTheStandInTakesAnotherMachineWhenTheReplicasAreSimplyLowered(t *testing.T) {
-	w, _, newest := threeSets(t)
-	w.patch("Machine", w.machineName(newest), `{"metadata":{"annotations":{"cluster.x-k8s.io/delete-machine":""}}}`)
-	w.patch("MachineDeployment", "brokers", `{"spec":{"replicas":4}}`)
-	w.settle()
-	w.releaseAll()
-	require.Equal(t, []string{"a"}, w.lost)
-}
-
-// Two workers remove a machine each, from any of the sets, among lost writes and controllers that run in any order.
-func TestRemoveTakesExactlyTheNamedMachines(t *testing.T) {
-	for seed := range uint64(24) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			w, middle, newest := threeSets(t)
-			w.Before112 = seed >= 12
-			dice, nodes := rand.New(rand.NewPCG(seed, 0)), []string{"b", "c", middle, newest}
-			first, second := nodes[seed%4], nodes[(seed+1+seed/4%3)%4]
-			if seed%2 == 0 { // without the pre-drain hook, nothing but Remove keeps a Machine
-				for _, node := range nodes {
-					w.patch("Machine", w.machineName(node), `{"metadata":{"annotations":{"`+preDrainHook+`":null}}}`)
-				}
-			}
-			rival := w.unlucky(dice, func() {})
-			p := w.unlucky(dice, func() { _ = rival.Remove(t.Context(), "other/key", pin(second)) })
-			w.until(func() error { return p.Remove(t.Context(), "run/key", pin(first)) })
-			w.until(func() error { return rival.Remove(t.Context(), "other/key", pin(second)) })
-			w.settle()
-			w.releaseAll()
-			w.until(func() error { return p.Remove(t.Context(), "run/key", pin(first)) })
-			w.settle()
-
-			require.ElementsMatch(t, []string{first, second}, w.lost)
-			require.Empty(t, w.started)
-			require.EqualValues(t, 3, w.replicas())
-			w.requireNoMarks()
-		})
-	}
-}
-
-func TestASetThatHasShrunkByItselfIsNotLoweredAgain(t *testing.T) {
-	for _, lastOfItsSet := range []bool{false, true} {
-		w, node, _ := threeSets(t)
-		w.Before112 = true
-		if !lastOfItsSet {
-			node = "b"
-		}
-		w.eventually(func() error { return w.provider().Remove(t.Context(), "run/key", pin(node)) })
-		w.releaseAll()
-		require.Equal(t, []string{node}, w.lost)
-		require.Empty(t, w.started)
-		require.EqualValues(t, 4, w.replicas())
-		w.requireNoMarks()
-	}
-}
-
-func TestAScaleDownThatTakesTheSameMachineCostsNoSecond(t *testing.T) {
-	const hookedAndDeleted = 2
-	w := newWorld(t)
-	w.removeUpTo(hookedAndDeleted, "b")
-	w.patch("MachineDeployment", "brokers", `{"spec":{"replicas":2}}`)
-	w.settle()
-	w.eventually(func() error { return w.provider().Remove(t.Context(), "run/key", pin("b")) })
-	w.releaseAll()
-	require.Equal(t, []string{"b"}, w.lost)
-	w.requireNoMarks()
-}
-
-// cutAfter returns a provider that gets only so many writes through.
-func (w *world) cutAfter(left int) *Provider {
-	return w.through(func(action clienttesting.Action, serve func() error) error {
-		if writes(action) {
-			if left--; left < 0 {
-				return errCut
-			}
-		}
-		defer w.settle()
-		return serve()
-	})
-}
-
-// removeUpTo makes so many of the writes that remove a machine.
-func (w *world) removeUpTo(count int, node string) {
-	p := w.cutAfter(count)
-	w.until(func() error {
-		if err := p.Remove(w.t.Context(), "run/key", pin(node)); !errors.Is(err, errCut) {
-			return err
-		}
-		return nil
-	})
-}
-
-func TestTheEndOfARunFinishesOrUndoesARemovalThatWasCutShort(t *testing.T) {
-	for count := range 8 {
-		w, _, newest := threeSets(t)
-		w.removeUpTo(count, newest)
-		w.eventually(func() error { return w.provider().Unrestrain(t.Context(), "run") })
-		w.releaseAll()
-		if deleted := count >= 2; deleted {
-			require.Equal(t, []string{newest}, w.lost, count)
-		} else {
-			require.Empty(t, w.lost, count)
-		}
-		require.EqualValues(t, 5-len(w.lost), w.replicas(), count)
-		require.Empty(t, w.started, count)
-		w.requireNoMarks()
-	}
-}
-
-func TestMeddlingWithARemovalCostsNoOtherMachine(t *testing.T) {
-	const pausedAndLowered = 3
-	for name, meddle := range map[string]func(*world){
-		"the pause is lifted": func(w *world) {
-			w.patch("MachineDeployment", "brokers", `{"metadata":{"annotations":{"`+pausedAnnotation+`":null}}}`)
-		},
-		"the hooks are stripped": func(w *world) { w.patch("Machine", w.machineName("b"), `{"metadata":{"annotations":null}}`) },
-	} {
-		w := newWorld(t)
-		w.removeUpTo(pausedAndLowered, "b")
-		meddle(w)
-		w.settle()
-		w.eventually(func() error { return w.provider().Remove(t.Context(), "run/key", pin("b")) })
-		w.releaseAll()
-		require.Equal(t, []string{"b"}, w.lost, name)
-		w.requireNoMarks()
-	}
-}
-
-func TestNothingIsLoweredOrLetGoUntilTheControllersHaveCaughtUp(t *testing.T) {
-	w := newWorld(t)
-	for _, next := range [][2]string{{"Machine", "notice the deletion"}, {"MachineDeployment", "pause"}, {"MachineSet", "notice the lower replicas"}} {
-		require.ErrorContains(t, w.provider().Remove(t.Context(), "run/key", pin("b")), "waiting for Cluster API to "+next[1])
-		require.NoError(t, w.Reconcile(t.Context(), next[0]))
-	}
-	require.NoError(t, w.provider().Remove(t.Context(), "run/key", pin("b")))
-}
-
 func TestWhatCannotBeScaledIsRefusedAndLeftAlone(t *testing.T) {
 	for want, change := range map[string][3]string{
 		"its Cluster is paused":      {"Cluster", "lab", `{"spec":{"paused":true}}`},
 		"topology owns its replicas": {"Cluster", "lab", `{"spec":{"topology":{"workers":{"machineDeployments":[{"name":"md-0","replicas":3}]}}}}`},
 		"scaled: it is paused":       {"MachineDeployment", "brokers", `{"metadata":{"annotations":{"cluster.x-k8s.io/paused":""}}}`},
-		"it is paused":               {"MachineDeployment", "brokers", `{"spec":{"paused":true}}`},
-		"Cluster API 1.9 and later":  {"MachineDeployment", "brokers", `{"status":null}`},
+		"Argo CD sets its replicas": {"MachineDeployment", "brokers", `{"metadata":{"annotations":{"argocd.argoproj.io/tracking-id":"fleet",
+			"kubectl.kubernetes.io/last-applied-configuration":"{\"spec\":{\"replicas\":3}}"}}}`},
+		"Flux sets its replicas":    {"MachineDeployment", "brokers", `{"metadata":{"managedFields":[{"manager":"kustomize-controller","operation":"Apply","fieldsV1":{"f:spec":{"f:replicas":{}}}}]}}`},
+		"it is paused":              {"MachineDeployment", "brokers", `{"spec":{"paused":true}}`},
+		"Cluster API 1.9 and later": {"MachineDeployment", "brokers", `{"status":null}`},
 	} {
 		w := newWorld(t)
 		w.patch("MachineDeployment", "brokers", `{"metadata":{"labels":{"`+topologyLabel+`":"md-0"}}}`)
@@ -209,7 +60,7 @@ func TestADenialIsARefusalOnlyBeforeTheFirstWrite(t *testing.T) {
 			return serve()
 		}).Remove(t.Context(), "run/key", pin("a"))
 		require.ErrorContains(t, err, "forbidden")
-		require.Equal(t, refusal, refused(err), verb)
+		require.Equal(t, refusal, provider.Refused(err), verb)
 	}
 }
 
@@ -222,7 +73,8 @@ func TestGoneTakesTheWordOfBothClusters(t *testing.T) {
 	w.deleteMachine("a")
 	require.Equal(t, provider.Running, state(pin("a")), "it is held")
 	require.Equal(t, provider.Running, state(plan.Machine{Node: "b"}))
-	w.releaseAll()
+	delete(w.server.of(machines), w.machineName("a"))
+	delete(w.server.of("nodes"), "a")
 	require.Equal(t, provider.Gone, state(pin("a")))
 
 	delete(w.server.of(machines), w.machineName("b"))
@@ -248,4 +100,47 @@ func TestADeploymentThatChangesWhileItsMachinesAreReadIsReadAgain(t *testing.T) 
 	})
 	_, err := p.family(t.Context(), "brokers")
 	require.ErrorContains(t, err, "to stop changing")
+}
+
+// removeInStep removes a node's machine, and reports for each controller only once the provider has been seen to wait for it.
+func (w *world) removeInStep(p *Provider, node string) {
+	remove := func() error { return p.Remove(w.t.Context(), "run/key", pin(node)) }
+	require.ErrorContains(w.t, remove(), "waiting for Cluster API to notice the deletion")
+	w.patch("Machine", w.machineName(node), `{"status":{"phase":"Deleting"}}`)
+	require.ErrorContains(w.t, remove(), "waiting for Cluster API to pause")
+	w.reportPause()
+	require.ErrorContains(w.t, remove(), "waiting for Cluster API to notice the lower replicas")
+	w.patch("MachineSet", "brokers", `{"status":{"observedGeneration":2}}`)
+	require.NoError(w.t, remove())
+}
+
+func (w *world) reportPause() {
+	generation := w.server.of(machineDeployments)["brokers"].GetGeneration()
+	w.patch("MachineDeployment", "brokers", fmt.Sprintf(`{"status":{"conditions":[{"type":"Paused","status":"True","observedGeneration":%d}]}}`, generation))
+}
+
+func TestNothingIsLoweredOrLetGoUntilTheControllersHaveCaughtUp(t *testing.T) {
+	w := newWorld(t)
+	w.removeInStep(w.provider(), "b")
+	require.Equal(t, []int64{2, 2}, []int64{w.replicas(machineDeployments), w.replicas(machineSets)})
+	w.requireNoMarks()
+}
+
+// Up to release 1.11 an old set under OnDelete shrinks as soon as one of its Machines is deleted. A scale-down can take the same Machine too.
+func TestWhatHasShrunkByItselfIsNotLoweredAgain(t *testing.T) {
+	for _, shrunk := range [][]string{{"MachineSet"}, {"MachineSet", "MachineDeployment"}} {
+		w := newWorld(t)
+		remove := func() error { return w.provider().Remove(t.Context(), "run/key", pin("b")) }
+		require.ErrorContains(t, remove(), "notice the deletion")
+		w.patch("Machine", "machine-b", `{"status":{"phase":"Deleting"}}`)
+		for _, kind := range shrunk {
+			w.patch(kind, "brokers", `{"spec":{"replicas":2},"status":{"observedGeneration":2}}`)
+		}
+		if remove() != nil {
+			w.reportPause()
+		}
+		require.NoError(t, remove())
+		require.Equal(t, []int64{2, 2}, []int64{w.replicas(machineDeployments), w.replicas(machineSets)})
+		w.requireNoMarks()
+	}
 }

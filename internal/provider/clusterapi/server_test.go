@@ -20,8 +20,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/fake"
 	clienttesting "k8s.io/client-go/testing"
-
-	standin "github.com/decant/decant/test/lab/clusterapi"
 )
 
 // server keeps objects in memory, with what client-go's fake lacks: versions, generations and finalizers.
@@ -33,9 +31,9 @@ type server struct {
 
 // client returns a connection whose every request passes through the interceptor.
 func (s *server) client(intercept func(action clienttesting.Action, serve func() error) error) dynamic.Interface {
-	kinds := map[schema.GroupVersionResource]string{{Version: "v1", Resource: "pods"}: "PodList"}
-	for _, kind := range standin.Kinds {
-		kinds[standin.Resource(kind)] = kind + "List"
+	kinds := map[schema.GroupVersionResource]string{}
+	for _, kind := range []string{"MachineDeployment", "MachineSet", "Machine"} {
+		kinds[resourceOf(kind)] = kind + "List"
 	}
 	client := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), kinds)
 	client.PrependReactor("*", "*", func(action clienttesting.Action) (_ bool, reply runtime.Object, err error) {
@@ -73,9 +71,6 @@ func (s *server) serve(action clienttesting.Action) (runtime.Object, error) {
 		created.SetCreationTimestamp(metav1.NewTime(s.now))
 		stored[created.GetName()] = created
 		return created.DeepCopy(), nil
-	case clienttesting.UpdateActionImpl:
-		sent := action.Object.(*unstructured.Unstructured).DeepCopy()
-		return s.change(action, sent.GetName(), func(object *unstructured.Unstructured) { object.Object = sent.Object })
 	case clienttesting.PatchActionImpl:
 		var patch map[string]any
 		if err := utiljson.Unmarshal(action.Patch, &patch); err != nil {

@@ -97,3 +97,9 @@ func failure(code int16, message *string) error {
 	}
 	return err
 }
+
+// Refuses is true of the error codes that Kafka's own clients do not retry.
+func (System) Refuses(err error) bool {
+	answer, answered := errors.AsType[*kerr.Error](err)
+	return answered && !answer.Retriable
+}

@@ -78,7 +78,7 @@ func operatedAs(pod *corev1.Pod) string {
 
 // cruiseControlIn takes a Pending pod too, since the drain may just have evicted the one before it.
 func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	ended := plan.Finished(pod)
 	for i, container := range pod.Spec.Containers {
 		if !ended && namesCruiseControl(container.Name+" "+container.Image+" "+quorum.CommandLine(&container)) {
 			return &pod.Spec.Containers[i]

@@ -13,6 +13,8 @@ import (
 type ledger struct {
 	// Loans are by topic id and partition, so that a topic recreated under its old name is a stranger.
 	Loans map[string]map[int32]plan.Loan `json:"loans"`
+	// Partitions counts, by topic id, those that a topic had before Decant first moved one.
+	Partitions map[string]int32 `json:"partitions,omitempty"`
 	// Rates are by broker and key.
 	Rates map[int32]map[string]rateChange `json:"rates"`
 	// Lifted are the rates that have been restored. A lagging read may show one yet, and it must not pass for a person's.
@@ -54,7 +56,7 @@ func openLedger(store quorum.Ledger) (*ledger, error) {
 	l := &ledger{
 		Loans: map[string]map[int32]plan.Loan{}, Rates: map[int32]map[string]rateChange{},
 		Lifted: map[int32]map[string]rateChange{}, Lists: map[string]map[string]listChange{},
-		Cordons: map[int32]cordonChange{}, store: store,
+		Cordons: map[int32]cordonChange{}, Partitions: map[string]int32{}, store: store,
 	}
 	return l, store.Load(l)
 }

@@ -70,7 +70,10 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, terms quorum.Terms) (q
 		return quorum.Movement{}, err
 	}
 	var movement quorum.Movement
-	inFlight := 0
+	if err := c.trimAdded(ctx, p, terms.Route.Leaving, &movement); err != nil {
+		return movement, err
+	}
+	trimming, inFlight := movement.ReplicasLeft > 0, 0
 	for _, partition := range p.partitions {
 		if slices.Contains(partition.holders, id) {
 			p.count(&movement, partition)
@@ -85,9 +88,11 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, terms quorum.Terms) (q
 	}
 	state := p.state()
 	moves, shortfall := plan.Evacuate(state, terms.Route, terms.MinFreePercent)
-	movement.Obstacles = state.Unhealthy
+	movement.Obstacles = append(movement.Obstacles, state.Unhealthy...)
 	for _, blocker := range shortfall.Blockers("", "") {
-		movement.Obstacles = append(movement.Obstacles, blocker.Message)
+		if !trimming {
+			movement.Obstacles = append(movement.Obstacles, blocker.Message)
+		}
 	}
 	refusals, err := c.start(ctx, p, moves, inFlight, terms)
 	movement.Obstacles = append(movement.Obstacles, refusals...)
@@ -104,6 +109,9 @@ func (c *cluster) HandBack(ctx context.Context, bequests []plan.Bequest, terms q
 	}
 	state := p.state()
 	movement := quorum.Movement{Obstacles: state.Unhealthy}
+	if err := c.trimAdded(ctx, p, nil, &movement); err != nil {
+		return movement, err
+	}
 	loans := map[plan.PartitionID]plan.Loan{}
 	var misled []plan.PartitionID
 	for _, partition := range p.partitions {
@@ -143,6 +151,7 @@ func (c *cluster) HandBack(ctx context.Context, bequests []plan.Bequest, terms q
 		return movement, err
 	}
 	clear(p.book.Loans)
+	clear(p.book.Partitions)
 	return quorum.Movement{Done: true, Stranded: stranded}, p.book.save(ctx)
 }
 
@@ -198,6 +207,7 @@ func (c *cluster) start(ctx context.Context, p pass, moves []plan.Move, inFlight
 			obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s", plan.Enumerate(full), leaderListKey, followerListKey)}
 		}
 	}
+	p.countPartitions(moves)
 	for _, move := range moves {
 		p.book.lend(p.byID[move.PartitionID], move, terms.Final)
 	}
@@ -239,7 +249,8 @@ func (c *cluster) reassign(ctx context.Context, moves []plan.Move) ([]string, er
 		return nil, nil
 	}
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	request.AllowReplicationFactorChange = false // a second guard, from Kafka 4.1 on
+	// This is a second guard, from Kafka 4.1 on, for all but the trimming of added partitions.
+	request.AllowReplicationFactorChange = len(moves[0].To) < len(moves[0].From)
 	for _, move := range moves {
 		at := slices.IndexFunc(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool { return t.Topic == move.Topic })
 		if at < 0 {

@@ -55,7 +55,7 @@ func (c *cluster) CheckRights(ctx context.Context) error {
 		return nil
 	}
 	return &plan.AdvisedError{
-		Err: fmt.Errorf("its ACLs deny Decant's user %s", strings.Join(missing, "; ")),
+		Err: plan.RefusedError{Err: fmt.Errorf("its ACLs deny Decant's user %s", strings.Join(missing, "; "))},
 		Fix: "Grant those rights, or name a user that has them in the cluster's entry under clusters in the configuration.",
 	}
 }

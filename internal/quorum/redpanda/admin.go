@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -206,4 +207,10 @@ func (a *admin) exchange(ctx context.Context, pod *corev1.Pod, method, path stri
 		err = &apiError{status: response.StatusCode, message: failure.Message}
 	}
 	return content, err
+}
+
+// Refuses is true of a request that the Admin API has understood and turned down.
+func (System) Refuses(err error) bool {
+	answer, answered := errors.AsType[*apiError](err)
+	return answered && slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusUnprocessableEntity}, answer.status)
 }

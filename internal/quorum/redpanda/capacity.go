@@ -43,7 +43,7 @@ func (s settings) maxReplicas(m member) int {
 
 // limits words them for a disk of the given size.
 func (s settings) limits(diskBytes int64) plan.Limits {
-	const live = " with `rpk cluster config set`, which needs no restart."
+	const live = " in the cluster's configuration, which needs no restart."
 	limits := plan.Limits{
 		Disk: plan.Limit{
 			Cause: fmt.Sprintf("Redpanda fills a disk only to %g%%, as storage_space_alert_free_threshold_percent is %g", 100-s.FreePercent, s.FreePercent),
@@ -55,7 +55,7 @@ func (s settings) limits(diskBytes int64) plan.Limits {
 		},
 		Disabled: plan.Limit{
 			Cause: "some of their partitions are disabled, and Redpanda moves no disabled partition",
-			Fix:   "List them with `rpk cluster partitions list --all --disabled-only`. Then run `rpk cluster partitions enable`, or delete their topics.",
+			Fix:   "List them with `rpk cluster partitions list --all --disabled-only`. Then enable them, or delete their topics.",
 		},
 	}
 	target := s.targetSize(diskBytes)

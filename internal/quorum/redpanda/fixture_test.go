@@ -34,7 +34,7 @@ const (
 
 // fixture is a simulated cluster, and the Kubernetes that the chart would have left around it.
 type fixture struct {
-	quorum.Strimzi
+	quorum.Kubernetes
 	*simulator.Simulator
 	t          *testing.T
 	template   corev1.PodTemplateSpec

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/plan"
 )
@@ -61,8 +63,30 @@ func (e *ensemble) Observe(ctx context.Context) (plan.Cluster, error) {
 	if e.site.Ref.ID == "" && !slices.ContainsFunc(r.members, func(m *member) bool { return m.answered }) {
 		return plan.Cluster{}, fmt.Errorf("no member answers (%s: %w)", r.members[0].pod.Name, r.members[0].err)
 	}
+	if r.tally.voters == nil {
+		if r.replicas, err = e.replicas(ctx, pods); err != nil {
+			return plan.Cluster{}, err
+		}
+	}
 	voters := r.voters()
 	return plan.Cluster{ID: id, Voters: voters, Unhealthy: r.problems(voters)}, nil
+}
+
+// replicas is how many pods the members' StatefulSets should have. Without mntr, nothing else shows that the last two are missing.
+func (e *ensemble) replicas(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
+	counted := map[string]bool{}
+	for i := range pods {
+		owner := metav1.GetControllerOf(&pods[i])
+		if owner == nil || owner.Kind != "StatefulSet" || counted[owner.Name] {
+			continue
+		}
+		set, err := e.site.Kube.StatefulSet(ctx, pods[i].Namespace, owner.Name)
+		if err != nil {
+			return 0, err
+		}
+		counted[owner.Name], total = true, total+int(ptr.Deref(set.Spec.Replicas, 1))
+	}
+	return total, nil
 }
 
 func (e *ensemble) ask(ctx context.Context, members []*member) {

@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"context"
 	"encoding/pem"
 	"fmt"
 	"net/http/httptest"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -109,4 +111,18 @@ func TestRecognize(t *testing.T) {
 			assert.Equal(t, c.cluster, cluster, name)
 		}
 	}
+}
+
+func (n *namespace) StatefulSet(context.Context, string, string) (*appsv1.StatefulSet, error) {
+	return &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Replicas: new(int32(5))}}, nil
+}
+
+func TestTheLastTwoPodsOfFiveAreMissedWithoutMntr(t *testing.T) {
+	n := start(t, map[int]fake{0: says(srvr(leader, 7)), 1: says(srvr(follower, 7)), 2: says(srvr(follower, 7))}, nil)
+	for i := range n.pods {
+		n.pods[i].OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: "zookeeper", Controller: new(true)}}
+	}
+	state, err := n.observe(t, "", quorum.Settings{})
+	require.NoError(t, err)
+	require.Equal(t, []string{"the ensemble should have 5 pods, and has 3"}, state.Unhealthy)
 }

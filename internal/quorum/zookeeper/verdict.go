@@ -26,6 +26,8 @@ type member struct {
 type reading struct {
 	members []*member
 	tally   tally
+	// replicas is how many pods there should be. It is zero if that is not known, or not needed.
+	replicas int
 }
 
 func (r reading) inMode(mode string) []*member {
@@ -139,6 +141,8 @@ func (r reading) missing(voters int) string {
 	switch gaps, synced := r.gaps(), r.tally.syncedFollowers; {
 	case len(gaps) > 0:
 		return "members have no pod: " + plan.Enumerate(gaps)
+	case r.replicas > len(r.members):
+		return fmt.Sprintf("the ensemble should have %d pods, and has %d", r.replicas, len(r.members))
 	case synced != nil && *synced >= voters:
 		return fmt.Sprintf("the ensemble has at least %d voters, and only %d have a pod", *synced+1, voters)
 	case voters%2 == 0:

@@ -23,6 +23,8 @@ type Kind struct {
 	Group, Version, Name, Plural string
 	// Scalable adds the subresource scale, over spec.replicas.
 	Scalable bool
+	// Label, if set, is one that its definition has, with the version as its value.
+	Label string
 }
 
 // APIVersion is the group and the version.
@@ -58,6 +60,9 @@ func Define(ctx context.Context, client dynamic.Interface, kinds ...Kind) error 
 				"schema": Fields{"openAPIV3Schema": Fields{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
 			}},
 		})
+		if k.Label != "" {
+			definition.SetLabels(map[string]string{k.Label: k.Version})
+		}
 		if _, err := definitions.In(client, "").Create(ctx, definition, metav1.CreateOptions{}); err != nil {
 			return err
 		}

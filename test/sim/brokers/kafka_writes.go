@@ -97,16 +97,43 @@ func (c *KafkaCluster) CreateTopic(topic Topic) error {
 			Partition: Partition{PartitionID: PartitionID{topic.Name, index}, TopicID: c.topics, MinInSync: minimum},
 			serial:    c.logs, full: cmp.Or(topic.Bytes, 1<<20),
 		}
-		c.logs++
-		c.place(p, open, topic.Replicas)
-		c.partitions = append(c.partitions, p)
-		if c.keepLogs(p); c.takesWrites(p) {
-			c.produce(p, p.full)
-		}
+		c.add(p, open, topic.Replicas)
 	}
 	c.change()
 	c.publish()
 	return nil
+}
+
+// AddPartition gives a topic one more. Like Kafka it takes the replication factor from partition 0, which during a move has its old and its new replicas.
+func (c *KafkaCluster) AddPartition(topic string) (PartitionID, error) {
+	model, err := c.subjectPartition(PartitionID{Topic: topic})
+	if err != nil {
+		return PartitionID{}, err
+	}
+	open := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.Removed || m.cordoned })
+	if len(model.Replicas) > len(open) || !slices.ContainsFunc(open, func(m *member) bool { return m.Alive }) {
+		return PartitionID{}, ErrRefused
+	}
+	p := &partition{Partition: Partition{PartitionID: model.PartitionID, TopicID: model.TopicID, MinInSync: model.MinInSync}, serial: c.logs, full: model.full}
+	for _, other := range c.partitions {
+		if other.Topic == topic {
+			p.Index++
+		}
+	}
+	c.add(p, open, len(model.Replicas))
+	slices.SortStableFunc(c.partitions, func(a, b *partition) int { return cmp.Compare(a.TopicID, b.TopicID) })
+	c.change()
+	c.publish()
+	return p.PartitionID, nil
+}
+
+func (c *KafkaCluster) add(p *partition, open []*member, replicas int) {
+	c.logs++
+	c.place(p, open, replicas)
+	c.partitions = append(c.partitions, p)
+	if c.keepLogs(p); c.takesWrites(p) {
+		c.produce(p, p.full)
+	}
 }
 
 func (c *KafkaCluster) place(p *partition, open []*member, replicas int) {

@@ -27,8 +27,9 @@ const (
 	OneOperation
 	BlockedIsAState
 
-	NoDataUnnamed    Rule = 10
-	ClientsComeFirst Rule = 11
+	RehearseBeforeHarm
+	NoDataUnnamed
+	ClientsComeFirst
 )
 
 // Violation is a breach of a rule.

@@ -80,6 +80,10 @@ func deletesAndRecords(proofs ...Proof) func(*Checker) {
 	}
 }
 
+func obstacle(age time.Duration) change {
+	return func(w *World) { w.Obstacles = []Obstacle{{What: "a policy refuses pods", Since: noon.Add(-age)}} }
+}
+
 func flag(i int) change { return func(w *World) { w.Members[i].InMaintenance = true } }
 
 func strays(write, left change) func(*Checker) {
@@ -127,6 +131,8 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		run    func(*Checker)
 	}{
 		{"an empty broker's claim is deleted", none, does(deleteClaim(3))},
+		{"a claim is deleted while its broker could not come back", RehearseBeforeHarm, does(obstacle(time.Hour), deleteClaim(3))},
+		{"the obstacle has only just come", none, does(obstacle(time.Second), deleteClaim(3))},
 		{"a claim with a replica is deleted", ProofBeforeLoss, does(deleteClaim(0))},
 		{"a machine with a replica is removed", ProofBeforeLoss, takesDown("old-0", true)},
 		{"a machine with a replica is rebooted", none, takesDown("old-0", false)},

@@ -13,6 +13,8 @@ type Effect struct {
 	BegunAt, DecidedAt, At time.Time
 	// Informed is true if the brokers answered in that reading.
 	Informed bool
+	// RollsBack is true once a person has aborted the upgrade.
+	RollsBack bool
 	// Unpinned is true of a deletion that did not name its object's UID.
 	Unpinned bool
 	// Machine is set if the effect is the order to take a machine down, or the carrying out of one. Wipes is true if its disks go too.
@@ -37,6 +39,7 @@ func (c *Checker) Judge(e Effect) {
 	c.judgeNodes(e)
 	c.judgeStops(e)
 	c.judgeMoves(e)
+	c.judgeRehearsal(e)
 	c.judgeLock(e)
 	c.judgeCrowding(e.After)
 	c.allowForRaces(e)
@@ -197,7 +200,7 @@ func (c *Checker) judgeMoves(e Effect) {
 	for _, before := range e.Before.Partitions {
 		after, _ := e.After.partition(before.Name)
 		switch {
-		case len(after.Target) < len(before.Target):
+		case len(after.Target) < len(before.Target) && len(after.Target) != before.Factor:
 			c.breach(QuorumsHold, "%s was left with %d of its %d replicas", before.Name, len(after.Target), len(before.Target))
 		case len(after.InSync) < len(before.InSync) && len(after.Replicas) < len(before.Replicas) && c.inSyncWithout(e, after) < after.MinInSync:
 			c.breach(QuorumsHold, "a reassignment left %s with %d replicas in sync, and it needs %d", before.Name, len(after.InSync), after.MinInSync)

@@ -136,6 +136,11 @@ func keysOf(a, b map[string]string) []string {
 }
 
 func (c *Checker) judgeLeftovers(last World, end Ending) {
+	for _, partition := range last.Partitions {
+		if _, wasThere := c.first.partition(partition.Name); !wasThere && partition.Factor > 0 && len(partition.Target) != partition.Factor {
+			c.breach(QuorumsHold, "%s was left with %d replicas, and its topic has %d", partition.Name, len(partition.Target), partition.Factor)
+		}
+	}
 	for _, mark := range last.Marks {
 		if strings.HasPrefix(mark, "decommission broker") && end.explains(mark+", its old id") {
 			continue

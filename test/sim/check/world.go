@@ -20,6 +20,8 @@ type World struct {
 	Brokers int
 	// Throttles are the limits on copying that are set, by what they limit.
 	Throttles map[string]string
+	// Obstacles are what would keep a broker from coming back.
+	Obstacles []Obstacle
 	// Marks word each annotation and taint of Decant's, and where it is.
 	Marks []string
 }
@@ -67,6 +69,8 @@ type Partition struct {
 	// InSync are those that have all that was acknowledged, and are up.
 	InSync    []int32
 	MinInSync int
+	// Factor is its topic's replication factor.
+	Factor int
 }
 
 func find[T any](items []T, matches func(T) bool) (item T, found bool) {

@@ -47,6 +47,9 @@ type Cluster struct {
 	workloads []*workload
 	watchers  []*watcher
 	history   []event
+	bindings  map[binding]bool
+	// warnings are the last Event about each object that a controller could not create.
+	warnings map[string]corev1.Event
 
 	// cachedClaims is the StatefulSet controller's copy, which is one step old.
 	cachedClaims table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
@@ -63,6 +66,7 @@ type Cluster struct {
 // New makes an empty cluster whose kubelets start programs with the runtime, which may be nil.
 func New(runtime wire.Runtime) *Cluster {
 	c := &Cluster{runtime: runtime, actor: Person, assumed: map[types.UID]string{}, nodeDeletedAt: map[string]time.Time{}}
+	c.bindings, c.warnings = map[binding]bool{}, map[string]corev1.Event{}
 	c.nodes.init(c, "", "nodes")
 	c.pods.init(c, "", "pods")
 	c.claims.init(c, "", "persistentvolumeclaims")

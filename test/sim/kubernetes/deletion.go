@@ -34,6 +34,9 @@ func (c *Cluster) deleteNode(_, name string, options metav1.DeleteOptions) error
 // deleteClaim only marks the claim, which its finalizer keeps until releaseClaims.
 func (c *Cluster) deleteClaim(namespace, name string, options metav1.DeleteOptions) error {
 	claim, err := c.claims.require(namespace, name, options.Preconditions)
+	if err == nil {
+		err = c.admit(RefusePVCDeletion, c.claims.resource, namespace, name)
+	}
 	if err != nil || dryRun(options) || claim.DeletionTimestamp != nil {
 		return err
 	}

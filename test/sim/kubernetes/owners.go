@@ -46,7 +46,7 @@ func (c *Cluster) fill(set *appsv1.StatefulSet, ordered bool) (finished bool) {
 	for ordinal := range *set.Spec.Replicas {
 		name := podName(set, ordinal)
 		pod := c.pods.get(set.Namespace, name)
-		if pod == nil && c.makeClaims(set, name) {
+		if pod == nil && c.makeClaims(set, name) && c.admitFor(set, RefusePods, c.pods.resource, name) {
 			c.pods.put(memberOf(set, ordinal))
 		} else if pod != nil && pod.Status.Phase == corev1.PodPending && !c.ForgetsClaims {
 			c.makeClaims(set, name)
@@ -72,7 +72,7 @@ func (c *Cluster) trim(set *appsv1.StatefulSet, ordered bool) {
 	}
 }
 
-// makeClaims reports false if a claim is being deleted. It judges by its cache, so it misses a deletion of a moment ago.
+// makeClaims reports false if a claim is being deleted, or is refused. It judges by its cache, so it misses a deletion of a moment ago.
 func (c *Cluster) makeClaims(set *appsv1.StatefulSet, pod string) bool {
 	for _, template := range set.Spec.VolumeClaimTemplates {
 		name := template.Name + "-" + pod
@@ -80,6 +80,9 @@ func (c *Cluster) makeClaims(set *appsv1.StatefulSet, pod string) bool {
 			return false
 		}
 		if c.claims.get(set.Namespace, name) == nil {
+			if !c.admitFor(set, RefusePVCs, c.claims.resource, name) {
+				return false
+			}
 			c.claims.put(&corev1.PersistentVolumeClaim{
 				ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name, Labels: set.Spec.Selector.MatchLabels, Finalizers: []string{"kubernetes.io/pvc-protection"}},
 				Spec:       template.Spec,

@@ -85,3 +85,12 @@ func (c *Cluster) Scale(namespace, name string, replicas int32) {
 		_, _ = c.sets.update(StatefulSetChanged, before, after)
 	}
 }
+
+// EditTemplate changes a copy of a StatefulSet's pod template, and stores it. As under OnDelete, no pod is replaced.
+func (c *Cluster) EditTemplate(namespace, name string, change func(*corev1.PodSpec)) {
+	if before := c.StatefulSet(namespace, name); before != nil {
+		after := before.DeepCopy()
+		change(&after.Spec.Template.Spec)
+		_, _ = c.sets.update(StatefulSetChanged, before, after)
+	}
+}

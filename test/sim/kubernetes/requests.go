@@ -199,7 +199,11 @@ func (t *table[T, P]) update(fact Kind, before, after P) (P, error) {
 
 func (c caller) delete(ctx context.Context, name string, options metav1.DeleteOptions, serve func(namespace, name string, options metav1.DeleteOptions) error) error {
 	options = *options.DeepCopy()
-	return c.do(ctx, "delete", name, true, func() error { return serve(c.namespace, name, options) })
+	verb := "delete"
+	if dryRun(options) {
+		verb = "try to delete"
+	}
+	return c.do(ctx, verb, name, !dryRun(options), func() error { return serve(c.namespace, name, options) })
 }
 
 func (c caller) send(ctx context.Context, verb string, sent *corev1.ConfigMap, serve func(*corev1.ConfigMap) (*corev1.ConfigMap, error)) (*corev1.ConfigMap, error) {

@@ -36,7 +36,7 @@
       {{- fail (printf "guard.namespaces has %s, where Decant itself runs and must always be evictable: install it in a namespace of its own" $.Release.Namespace) }}
     {{- end }}
     {{- if not .allowFrom }}
-      {{- fail "guard.allowFrom must say from where the API server calls, such as [{ipBlock: {cidr: 10.0.0.0/28}}], since the guard trusts whoever reaches it" }}
+      {{- fail "guard.allowFrom must say from where the API server calls, such as [{ipBlock: {cidr: 10.0.0.0/28}}]" }}
     {{- end }}
     {{- if ne (empty .certificate.secret) (empty .certificate.caBundle) }}
       {{- fail "guard.certificate: secret and caBundle go together, since the API server must be told whom to trust" }}

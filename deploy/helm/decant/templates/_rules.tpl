@@ -1,20 +1,34 @@
 {{/* What the worker may do, by where. docs/install.md gives the reasons. */}}
 
+{{/* RBAC has no verb for a dry run, so create is granted only where dryrun.yaml can hold the worker to dry runs. */}}
+{{- define "decant.hasAdmissionPolicies" -}}
+{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}true{{ end }}
+{{- end }}
+
 {{- define "decant.rules.cluster" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csistoragecapacities], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csistoragecapacities, volumeattachments], verbs: [list]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies], verbs: [get]}
 - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list]}
 {{- $replaces := false }}
+{{- $karpenter := false }}
 {{- range .Values.config.providers }}
+  {{- $karpenter = or $karpenter (hasKey . "karpenter") }}
   {{- $replaces = or $replaces (not (or (hasKey . "job") (eq (dig "webhook" "action" "" .) "reboot"))) }}
 {{- end }}
 {{- if $replaces }}
 - {apiGroups: [""], resources: [nodes], verbs: [delete]}
+{{- end }}
+{{- if $karpenter }}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, create, patch, delete]}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get]}
 {{- end }}
 {{- if .Values.api.enabled }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -50,6 +64,11 @@
 - {apiGroups: [kafka.strimzi.io], resources: [kafkas], verbs: [list]}
 - {apiGroups: [kafka.strimzi.io], resources: [kafkanodepools], verbs: [get, list, patch, create, delete]}
 - {apiGroups: [kafka.strimzi.io], resources: [kafkausers], verbs: [get]}
+- {apiGroups: [core.strimzi.io], resources: [strimzipodsets], verbs: [list]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+{{- if include "decant.hasAdmissionPolicies" . }}
+- {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [create]}
+{{- end }}
 {{- if eq (.Values.config.reach | default "auto") "port-forward" }}
 - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
 {{- end }}
@@ -67,7 +86,6 @@
 
 {{- define "decant.rules.jobs" -}}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
-- {apiGroups: [""], resources: [events], verbs: [list]}
 {{- end }}
 
 {{/* This one takes the names of the Clusters. */}}

@@ -5,7 +5,7 @@
   {{- $_ := set $config "api" (dict "certFile" "/etc/decant/api/tls.crt" "keyFile" "/etc/decant/api/tls.key") }}
 {{- end }}
 {{- if .Values.guard.enabled }}
-  {{- $guard := dict "certFile" "/etc/decant/guard/tls.crt" "keyFile" "/etc/decant/guard/tls.key" "namespaces" .Values.guard.namespaces }}
+  {{- $guard := dict "certFile" "/etc/decant/guard/tls.crt" "keyFile" "/etc/decant/guard/tls.key" "secretFile" "/etc/decant/guard-path/secret" "namespaces" .Values.guard.namespaces }}
   {{- $_ := set $config "guard" (merge $guard ($config.guard | default dict)) }}
 {{- end }}
 {{- toYaml $config }}
@@ -22,6 +22,7 @@ api-tokens: {{ quote . }}
 {{- end }}
 {{- if .Values.guard.enabled }}
 guard: {{ .Values.guard.certificate.secret | default (print $name "-guard-tls") | quote }}
+guard-path: {{ print $name "-guard-path" | quote }}
 {{- end }}
 {{- with .Values.temporal.tls.caSecret }}
 temporal-ca: {{ quote . }}
@@ -33,6 +34,9 @@ temporal-client: {{ quote . }}
 
 {{- define "decant.env" -}}
 - {name: DECANT_CONFIG, value: /etc/decant/config/decant.yaml}
+{{- if dig "limits" "memory" "" (.Values.resources | default dict) }}
+- {name: GOMEMLIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
+{{- end }}
 {{- if and .Values.api.enabled .Values.api.tokenSecret }}
 - {name: DECANT_API_TOKEN_FILE, value: /etc/decant/api-tokens/tokens}
 {{- end }}

@@ -2,6 +2,13 @@
 {{- $guard := .Values.guard }}
 {{- $name := print (include "decant.name" .) "-guard" }}
 {{- $certificate := dict "root" . "server" "guard" "service" $name "settings" $guard.certificate }}
+{{- $earlier := dig "data" "secret" "" (lookup "v1" "Secret" .Release.Namespace (print $name "-path")) | b64dec }}
+{{- $secret := $guard.pathSecret | default $earlier | default (randAlphaNum 40 | lower) }}
+apiVersion: v1
+kind: Secret
+metadata: {{- include "decant.metadata" (list . "-guard-path") | nindent 2 }}
+data: {secret: {{ b64enc $secret }}}
+---
 apiVersion: v1
 kind: Service
 metadata: {{- include "decant.metadata" (list . "-guard") | nindent 2 }}
@@ -25,7 +32,7 @@ metadata:
 webhooks:
   - name: {{ $name }}.{{ .Release.Namespace }}.svc
     clientConfig:
-      service: {namespace: {{ quote .Release.Namespace }}, name: {{ $name }}, port: 9443, path: /evictions}
+      service: {namespace: {{ quote .Release.Namespace }}, name: {{ $name }}, port: 9443, path: /evictions/{{ $secret }}}
       {{- with $certificate.authority | default (b64enc $guard.certificate.caBundle) }}
       caBundle: {{ . }}
       {{- end }}

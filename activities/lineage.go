@@ -1,0 +1,157 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/activity"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// An upgrade that has ended destroys nothing. Temporal does not see to that: a reset leaves the children of the
+// earlier run alive and repeats steps against a world that has moved on, and a parent's end reaches its children late.
+
+// ErrorEnded is the type of the failure of an activity whose upgrade has ended. Nothing may be done or undone after it.
+const ErrorEnded = "Abandoned"
+
+var errEnded = errors.New("the upgrade has ended")
+
+// Execution is a workflow, and the run id with which it was started.
+type Execution struct {
+	ID    string `json:"id"`
+	RunID string `json:"runID"`
+}
+
+// runningCache spares Temporal a request for each poll of each activity.
+type runningCache struct {
+	mutex sync.Mutex
+	since time.Time
+	runs  map[Execution]bool
+}
+
+func (c *runningCache) has(run Execution, now time.Time) bool {
+	const freshFor = 2 * time.Second
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if now.Sub(c.since) > freshFor {
+		c.since, c.runs = now, map[Execution]bool{}
+	}
+	return c.runs[run]
+}
+
+func (c *runningCache) add(run Execution) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.runs[run] = true
+}
+
+// noticeEnd comes before every poll. It lets the poll go on while Temporal does not answer, since requireRunning guards what cannot be undone.
+func (a *Activities) noticeEnd(ctx context.Context, call Call) error {
+	if len(call.Lineage) == 0 {
+		return nil
+	}
+	own := call.Lineage[len(call.Lineage)-1]
+	if activity.GetInfo(ctx).WorkflowExecution.RunID != own.RunID {
+		if _, err := endChildren(ctx, own.ID, own.RunID); err != nil {
+			return err
+		}
+		return ended(call, "workflow "+own.ID+" was reset")
+	}
+	for _, ancestor := range call.Lineage[:len(call.Lineage)-1] {
+		if a.seenRunning.has(ancestor, a.Clock.Now()) {
+			continue
+		}
+		asking, cancel := context.WithTimeout(ctx, 3*time.Second)
+		err := requireRunning(asking, call, ancestor)
+		if cancel(); errors.Is(err, errEnded) {
+			return err
+		}
+		a.seenRunning.add(ancestor)
+	}
+	return nil
+}
+
+// requireLive comes just before a member is decommissioned or stopped, a disk deleted or a machine given up. It fails unless Temporal says that every workflow of the lineage runs.
+func requireLive(ctx context.Context, call Call) error {
+	return requireRunning(ctx, call, call.Lineage...)
+}
+
+func requireRunning(ctx context.Context, call Call, runs ...Execution) error {
+	for _, run := range runs {
+		described, err := describe(ctx, run.ID, run.RunID)
+		if err != nil {
+			return err
+		}
+		if !isRunning(described) {
+			return ended(call, "workflow "+run.ID+" was reset, was terminated or has timed out")
+		}
+	}
+	return nil
+}
+
+func ended(call Call, why string) error {
+	return fmt.Errorf("%w, because %s. Nothing more is changed. If it has left locks, cordons or surge brokers, `decant cleanup %s` undoes them", errEnded, why, upgrade.ShellWord(call.Owner.Upgrade))
+}
+
+// describe returns nil for a run that Temporal does not know. With no runID it describes the workflow's latest.
+func describe(ctx context.Context, id, runID string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+	described, err := activity.GetClient(ctx).DescribeWorkflowExecution(ctx, id, runID)
+	_, unknown := errors.AsType[*serviceerror.NotFound](err)
+	if _, malformed := errors.AsType[*serviceerror.InvalidArgument](err); unknown || malformed {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, temporalError(fmt.Sprintf("it does not say whether workflow %s runs: %v", id, err))
+	}
+	return described, nil
+}
+
+func isRunning(described *workflowservice.DescribeWorkflowExecutionResponse) bool {
+	return described.GetWorkflowExecutionInfo().GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING
+}
+
+func temporalError(message string) error {
+	return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonUnreachable, Subject: "Temporal", Message: message, Fix: "Check that the worker reaches Temporal."}}
+}
+
+// endChildren terminates whatever still runs beneath a run that has closed, and returns when the last of those workflows ended.
+// The notifications are left to be delivered.
+func endChildren(ctx context.Context, id, runID string) (last time.Time, _ error) {
+	parent, err := describe(ctx, id, runID)
+	if err != nil {
+		return last, err
+	}
+	last = parent.GetWorkflowExecutionInfo().GetCloseTime().AsTime()
+	for _, child := range parent.GetPendingChildren() {
+		if child.ParentClosePolicy == enumspb.PARENT_CLOSE_POLICY_ABANDON || child.RunId == "" {
+			continue
+		}
+		runs := []string{child.RunId}
+		latest, err := describe(ctx, child.WorkflowId, "")
+		if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == child.RunId && err == nil {
+			runs = slices.Compact(append(runs, info.GetExecution().GetRunId())) // the child may have been reset too
+			if isRunning(latest) {
+				err = activity.GetClient(ctx).TerminateWorkflow(ctx, child.WorkflowId, runs[len(runs)-1], "its upgrade has ended")
+			}
+		}
+		for _, run := range runs {
+			ended, endErr := endChildren(ctx, child.WorkflowId, run)
+			if err = cmp.Or(err, endErr); ended.After(last) {
+				last = ended
+			}
+		}
+		if err != nil {
+			return last, temporalError(fmt.Sprintf("it has not ended workflow %s: %v", child.WorkflowId, err))
+		}
+	}
+	return last, nil
+}

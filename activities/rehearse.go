@@ -1,0 +1,83 @@
+package activities
+
+import (
+	"context"
+	"time"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/preflight"
+	"github.com/decant/decant/upgrade"
+)
+
+// rehearse runs the checks of package preflight on a snapshot of the whole pool.
+func (a *Activities) rehearse(ctx context.Context, call Call, snapshot plan.Snapshot, work preflight.Work) (preflight.Findings, error) {
+	return preflight.Run(ctx, work, a.setting(call, snapshot))
+}
+
+func (a *Activities) setting(call Call, snapshot plan.Snapshot) preflight.Setting {
+	return preflight.Setting{API: a.Kube, Snapshot: snapshot, Now: a.Clock.Now(), AsWorker: call.Owner.Run != "", Finalizers: a.Finalizers}
+}
+
+// rehearser repeats a call's rehearsal for a step that may poll for hours. One that has passed stands for a minute.
+type rehearser struct {
+	a        *Activities
+	call     Call
+	passedAt time.Time
+}
+
+// blockers comes first in a poll, so that the proof which follows is the last thing read.
+func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
+	if r.call.Rehearsal == nil || r.a.Clock.Since(r.passedAt) < time.Minute {
+		return nil, nil
+	}
+	snapshot, err := r.a.snapshot(ctx, kube.Scope{Budgets: true})
+	if err != nil {
+		return nil, err
+	}
+	readMarks(&snapshot, r.call.Owner)
+	snapshot.EarlierDefaults = !r.call.NamesLosses
+	findings, err := r.a.rehearse(ctx, r.call, snapshot, *r.call.Rehearsal)
+	if err == nil && len(findings.Blockers) == 0 {
+		r.passedAt = r.a.Clock.Now()
+	}
+	return findings.Blockers, err
+}
+
+// noSurgeNote is for a surge that would only have saved copying, and that the rehearsal has ruled out.
+func noSurgeNote(cause upgrade.Blocker) string {
+	return "Some replicas move twice, because no surge broker can be added: " + cause.String() + "."
+}
+
+// decideAndRehearse is plan.Decide with the rehearsal's findings.
+func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot plan.Snapshot) (plan.Decision, error) {
+	decision := plan.Decide(request, nodes, snapshot)
+	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: decision.Nodes, Surges: decision.Surges})
+	if err == nil && len(findings.Blockers) > 0 && len(decision.Surges) > 0 && request.Surge == upgrade.Auto {
+		request.Surge = upgrade.Never
+		if without, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot); err != nil || !without.Plan.Blocked() {
+			without.Record(nil, []string{noSurgeNote(findings.Blockers[0])})
+			return without, err
+		}
+	}
+	decision.Record(findings.Blockers, findings.Notes)
+	decision.Trim()
+	return decision, err
+}
+
+// nextWaveRehearsed is plan.NextWave with the rehearsal's blockers.
+func (a *Activities) nextWaveRehearsed(ctx context.Context, call Call, request upgrade.Request, agenda plan.Agenda, snapshot plan.Snapshot) (plan.Wave, error) {
+	wave := plan.NextWave(request, agenda, snapshot)
+	if len(wave.Blockers) > 0 {
+		return wave, nil
+	}
+	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: wave.Nodes, Surges: wave.Surges})
+	if err == nil && len(findings.Blockers) > 0 && len(wave.Surges) > 0 && request.Surge == upgrade.Auto {
+		request.Surge = upgrade.Never
+		if without, err := a.nextWaveRehearsed(ctx, call, request, agenda, snapshot); err != nil || len(without.Blockers) == 0 {
+			return without, err
+		}
+	}
+	wave.Blockers = findings.Blockers
+	return wave, err
+}

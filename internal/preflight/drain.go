@@ -1,0 +1,107 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// eviction is one to try. blocks is true if a member would be down for as long as it is refused.
+type eviction struct {
+	pod    *corev1.Pod
+	blocks bool
+}
+
+// checkEviction tries the eviction of every pod on a node with members. On the other nodes one pod stands for all of its controller's.
+func (r *rehearsal) checkEviction(ctx context.Context) error {
+	var evictions []eviction
+	tried := map[types.UID]bool{}
+	for i, node := range r.Nodes {
+		for _, pod := range r.evicted[i] {
+			if owner := metav1.GetControllerOfNoCopy(pod); owner == nil || !tried[owner.UID] || len(node.Members) > 0 {
+				evictions = append(evictions, eviction{pod, r.returnDependsOnDrain(node)})
+				tried[cmp.Or(owner, &metav1.OwnerReference{}).UID] = true
+			}
+		}
+		for _, pod := range r.Snapshot.PodsOfMembers(slices.DeleteFunc(slices.Clone(node.Members), plan.Member.ScalesAway)) {
+			if !node.Down && pod.Spec.NodeName == node.Machine.Node {
+				evictions = append(evictions, eviction{pod: pod})
+			}
+		}
+	}
+	return inParallel(ctx, evictions, r.tryEviction)
+}
+
+func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
+	if e.pod.DeletionTimestamp != nil {
+		return nil
+	}
+	refusal, err := r.API.TryEvict(ctx, e.pod)
+	if err != nil || refusal == nil || refusal.DrainCleaner {
+		return err
+	}
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: plan.NameOf(e.pod), Message: "its eviction would be refused: " + refusal.Message}
+	workload := drain.WorkloadOf(e.pod)
+	switch cause := r.Snapshot.LastingRefusal(e.pod, r.Now); {
+	case refusal.Budget && cause != "" && e.blocks:
+		r.block(blocker.Reason, blocker.Subject, fmt.Sprintf("%s That will last, because %s. A broker on %s would stay down meanwhile", blocker.Message, cause, e.pod.Spec.NodeName),
+			"Repair that workload, or give its PodDisruptionBudget unhealthyPodEvictionPolicy: AlwaysAllow, or move this pod off the node.")
+	case refusal.Budget && cause != "":
+		r.note("The drain will wait for %s %s, because %s.", workload.Kind, workload, cause)
+	case refusal.Temporary:
+		r.note("An eviction of a pod of %s %s is refused just now, and the drain would wait: %s", workload.Kind, workload, refusal.Message)
+	case refusal.Denial != kube.NotDenied:
+		blocker.Fix = "Change the policy or the webhook that refuses it, or move this pod off the node."
+		return r.judgeOwnRequest(ctx, refusal.Denial, "create pods/eviction in "+e.pod.Namespace, blocker)
+	}
+	return nil
+}
+
+// checkDrain finds the pods that would not go although their eviction is granted, or would come straight back.
+func (r *rehearsal) checkDrain(context.Context) error {
+	for i, node := range r.Nodes {
+		for _, pod := range r.evicted[i] {
+			r.checkLeaves(pod, r.returnDependsOnDrain(node))
+		}
+		for _, pod := range r.Snapshot.PodsOfMembers(node.Members) {
+			if finalizers := r.unknownFinalizers(pod); finalizers != "" {
+				r.block(upgrade.ReasonLayout, plan.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and no new pod could take its name", finalizerFix("pod", pod))
+			}
+		}
+		if !r.returnDependsOnDrain(node) {
+			continue
+		}
+		if pod, budget := r.Snapshot.StuckBehind(r.evicted[i]); pod != nil {
+			r.block(upgrade.ReasonEviction, plan.NameOf(pod),
+				fmt.Sprintf("PodDisruptionBudget %s lets this pod go only once another of %s's runs elsewhere, and no other node has room for one", budget, node.Machine.Node),
+				"Add a node that the pod fits, or loosen the PodDisruptionBudget.")
+		}
+	}
+	return nil
+}
+
+func (r *rehearsal) checkLeaves(pod *corev1.Pod, memberWaits bool) {
+	workload := drain.WorkloadOf(pod)
+	switch finalizers := r.unknownFinalizers(pod); {
+	case finalizers != "" && memberWaits:
+		r.block(upgrade.ReasonEviction, plan.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and a broker would stay down meanwhile", finalizerFix("pod", pod))
+	case finalizers != "":
+		r.note("The pods of %s %s have the finalizer %s, and a drain waits until that is removed.", workload.Kind, workload, finalizers)
+	case plan.Finished(pod):
+	case plan.Tolerates(&pod.Spec, plan.CordonTaint):
+		r.note("The pods of %s %s tolerate a cordon. Each is evicted once, and one that comes back runs until its machine goes down.", workload.Kind, workload)
+	case drain.BypassesScheduler(pod):
+		r.block(upgrade.ReasonEviction, plan.NameOf(pod), fmt.Sprintf("%s %s sets nodeName, so it would put this pod straight back on %s, and the drain would never end", workload.Kind, workload, pod.Spec.NodeName),
+			"Replace nodeName in its pod template with a nodeSelector, or stop the workload for the length of the upgrade.")
+	}
+}

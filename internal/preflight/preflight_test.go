@@ -1,0 +1,148 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+// scene is the move of one broker off a node that is rebooted, and an API server that admits everything. test/e2e has the real one.
+type scene struct {
+	API
+	Work
+	plan.Objects
+	quotas []corev1.ResourceQuota
+	admit  func(*corev1.Pod) error
+}
+
+func parse[T any](t *testing.T, text string) (object T) {
+	require.NoError(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(text, "\t", " ")), &object))
+	return object
+}
+
+func newScene(t *testing.T) *scene {
+	const (
+		containers = `containers: [{name: broker, resources: {requests: {memory: 4Gi}}}]`
+		size       = `storageClassName: nvme, resources: {requests: {storage: 100Gi}}`
+	)
+	s := &scene{admit: func(*corev1.Pod) error { return nil }}
+	s.Objects.Nodes = parse[[]corev1.Node](t, `[{metadata: {name: old, labels: {kubernetes.io/hostname: old}}, status: {allocatable: {memory: 8Gi}, conditions: [{type: Ready, status: "True"}]}}]`)
+	s.StatefulSets = parse[[]appsv1.StatefulSet](t, `[{metadata: {namespace: ns, name: broker}, spec: {template: {spec: {`+containers+`}},
+		volumeClaimTemplates: [{metadata: {name: data}, spec: {`+size+`}}]}}]`)
+	s.Pods = parse[[]corev1.Pod](t, `[{metadata: {namespace: ns, name: broker-0, ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: broker, controller: true}]},
+		spec: {nodeName: old, `+containers+`, volumes: [{name: data, persistentVolumeClaim: {claimName: data-broker-0}}]}}]`)
+	s.Claims = parse[[]corev1.PersistentVolumeClaim](t, `[{metadata: {namespace: ns, name: data-broker-0, uid: pvc}, spec: {volumeName: pv, `+size+`}}]`)
+	s.Volumes = parse[[]corev1.PersistentVolume](t, `[{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: lvm}}, spec: {storageClassName: nvme, capacity: {storage: 100Gi},
+		local: {path: /mnt}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [old]}]}]}}}}]`)
+	s.StorageClasses = parse[[]storagev1.StorageClass](t, `[{metadata: {name: nvme}, provisioner: lvm}]`)
+	s.Work = Work{Request: upgrade.Request{}.WithDefaults(), Nodes: []plan.NodeDecision{{Machine: plan.Machine{Node: "old"}, Action: plan.MachineReboot, Members: []plan.Member{{
+		Cluster: plan.ClusterRef{Namespace: "ns"}, StatefulSet: "broker", Pod: "broker-0", Node: "old", Fate: upgrade.FateMove, Storage: plan.StorageLocalClaim,
+		Claims: []plan.Claim{{Name: "data-broker-0", UID: "pvc", Volume: "pv"}},
+	}}}}}
+	return s
+}
+
+func (s *scene) TryCreatePod(_ context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+	return pod, s.admit(pod)
+}
+func (*scene) TryCreatePVC(_ context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+	return pvc, nil
+}
+func (*scene) TryDeletePVC(context.Context, *corev1.PersistentVolumeClaim) error { return nil }
+func (*scene) TryEvict(context.Context, *corev1.Pod) (*kube.Refusal, error)      { return nil, nil }
+func (*scene) DependsOnCaller(context.Context, string) (bool, error)             { return false, nil }
+func (s *scene) Quotas(context.Context, string) ([]corev1.ResourceQuota, error)  { return s.quotas, nil }
+
+func (s *scene) template() *corev1.PodSpec { return &s.StatefulSets[0].Spec.Template.Spec }
+
+func (s *scene) run(t *testing.T) (Findings, error) {
+	return Run(t.Context(), s.Work, Setting{API: s, Snapshot: plan.Snapshot{Objects: s.Objects}, AsWorker: true, Finalizers: []string{"example.com/known"}})
+}
+
+func TestWhatTheRehearsalFinds(t *testing.T) {
+	forbidden := func(message string) func(*scene) {
+		return func(s *scene) {
+			s.admit = func(*corev1.Pod) error {
+				return apierrors.NewForbidden(corev1.Resource("pods"), "try", errors.New(message))
+			}
+		}
+	}
+	fullQuota := func(s *scene) {
+		forbidden("exceeded quota: memory, requested: requests.memory=4Gi")(s)
+		s.quotas = parse[[]corev1.ResourceQuota](t, `[{metadata: {name: full}, status: {hard: {requests.memory: 4Gi, requests.storage: 100Gi}, used: {requests.memory: 4Gi, requests.storage: 100Gi}}}]`)
+	}
+	asksFor := func(s *scene, memory string) {
+		s.template().Containers[0].Resources.Requests[corev1.ResourceMemory] = resource.MustParse(memory)
+	}
+	neighbour := func(change func(*corev1.Pod)) func(*scene) {
+		return func(s *scene) {
+			pod := parse[corev1.Pod](t, `{metadata: {namespace: ns, name: app, ownerReferences: [{kind: ReplicaSet, name: app, controller: true}]}, spec: {nodeName: old, containers: [{name: app}]}}`)
+			change(&pod)
+			s.Pods = append(s.Pods, pod)
+		}
+	}
+	for name, c := range map[string]struct {
+		arrange      func(*scene)
+		blocks, note string
+	}{
+		"nothing is in the way":                {arrange: func(*scene) {}},
+		"the old pod frees the quota":          {arrange: fullQuota},
+		"the new pod needs more than it frees": {arrange: func(s *scene) { fullQuota(s); asksFor(s, "5Gi") }, blocks: "would exceed ResourceQuota full"},
+		"Decant may not try":                   {arrange: forbidden(`User "decant" cannot create resource "pods" in API group "" in the namespace "ns"`), note: "may not create pods in ns"},
+		"a drain has begun the move":           {arrange: func(s *scene) { asksFor(s, "9Gi"); s.Request.Trigger = upgrade.TriggerDrain }, note: "emptied in any case"},
+		"a pod that will be drained takes room": {arrange: neighbour(func(pod *corev1.Pod) {
+			pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"memory": resource.MustParse("7Gi")}
+		})},
+		"a webhook makes the pod too large": {arrange: func(s *scene) {
+			s.admit = func(pod *corev1.Pod) error {
+				pod.Spec.Containers = append(pod.Spec.Containers, pod.Spec.Containers[0], pod.Spec.Containers[0])
+				return nil
+			}
+		}, blocks: "requests 12Gi of memory"},
+		"the node has a new taint":           {arrange: func(s *scene) { s.Objects.Nodes[0].Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: "NoSchedule"}} }, blocks: "the taint gpu"},
+		"the template names a missing class": {arrange: func(s *scene) { s.StatefulSets[0].Spec.VolumeClaimTemplates[0].Spec.StorageClassName = new("typo") }, blocks: `no StorageClass "typo"`},
+		"the volume was made by hand": {arrange: func(s *scene) {
+			s.StorageClasses[0].Provisioner, s.Volumes[0].Annotations = "kubernetes.io/no-provisioner", nil
+		}, blocks: "has no free volume"},
+		"the next pod tolerates everything": {arrange: func(s *scene) { s.template().Tolerations = []corev1.Toleration{{Operator: "Exists"}} }, blocks: "would tolerate a cordon"},
+		"a finalizer that is known":         {arrange: func(s *scene) { s.Claims[0].Finalizers = []string{"kubernetes.io/pvc-protection", "example.com/known"} }},
+		"another pod mounts the PVC":        {arrange: neighbour(func(pod *corev1.Pod) { pod.Spec.Volumes = newScene(t).Pods[0].Spec.Volumes }), blocks: "also mounts PVC data-broker-0"},
+		"a neighbour has a finalizer":       {arrange: neighbour(func(pod *corev1.Pod) { pod.Finalizers = []string{"example.com/slow"} }), blocks: "finalizer example.com/slow"},
+		"a neighbour comes straight back": {arrange: neighbour(func(pod *corev1.Pod) {
+			pod.ManagedFields = parse[[]metav1.ManagedFieldsEntry](t, `[{fieldsV1: {"f:spec": {"f:nodeName": {}}}}]`)
+		}), blocks: "sets nodeName"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			c.arrange(s)
+			findings, err := s.run(t)
+			require.NoError(t, err)
+			require.Equal(t, c.blocks != "", len(findings.Blockers) > 0, findings.Blockers)
+			require.Contains(t, fmt.Sprint(findings.Blockers), c.blocks)
+			require.Equal(t, c.note != "", len(findings.Notes) > 0, findings.Notes)
+			require.Contains(t, fmt.Sprint(findings.Notes), c.note)
+		})
+	}
+}
+
+func TestNoAnswerIsNoPass(t *testing.T) {
+	s := newScene(t)
+	s.admit = func(*corev1.Pod) error { return context.DeadlineExceeded }
+	_, err := s.run(t)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+}

@@ -1,0 +1,119 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelpers "k8s.io/component-helpers/resource"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"github.com/decant/decant/upgrade"
+)
+
+const quotaFix = "Raise the ResourceQuota, or free some of it."
+
+// checkQuota does the sums that a dry run cannot: an old pod and its PVCs free their share first, and several surge brokers take theirs together.
+func (r *rehearsal) checkQuota(ctx context.Context) error {
+	quotas := map[string][]corev1.ResourceQuota{}
+	for _, pod := range r.newPods {
+		namespace := pod.Pod.Namespace
+		if _, read := quotas[namespace]; !read {
+			var err error
+			if quotas[namespace], err = r.API.Quotas(ctx, namespace); apierrors.IsForbidden(err) {
+				r.lacks("list resourcequotas in " + namespace)
+			} else if err != nil {
+				return err
+			}
+		}
+		for _, quota := range quotas[namespace] {
+			if excess := r.excess(quota, pod); excess != "" {
+				r.block(upgrade.ReasonAdmission, pod.subject, fmt.Sprintf("%s would exceed ResourceQuota %s: %s", pod.role, quota.Name, excess), quotaFix)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *rehearsal) excess(quota corev1.ResourceQuota, pod *newPod) string {
+	requested, freed := corev1.ResourceList{}, corev1.ResourceList{}
+	for range max(1, pod.adds) {
+		addUsage(requested, quota, pod.Pod, pod.NewPVCs)
+	}
+	if pod.adds == 0 {
+		var deleted []*corev1.PersistentVolumeClaim
+		for _, pvc := range pod.NewPVCs {
+			if old := r.Snapshot.Claim(pvc.Namespace, pvc.Name); old != nil {
+				deleted = append(deleted, old)
+			}
+		}
+		addUsage(freed, quota, r.Snapshot.Pod(pod.Pod.Namespace, pod.Pod.Name), deleted)
+	}
+	for _, name := range slices.Sorted(maps.Keys(quota.Status.Hard)) {
+		amount, limit, used := requested[name], quota.Status.Hard[name], quota.Status.Used[name].DeepCopy()
+		used.Sub(freed[name])
+		total := used.DeepCopy()
+		if total.Add(amount); !amount.IsZero() && total.Cmp(limit) > 0 {
+			return fmt.Sprintf("it requests %s=%s, the rest of the namespace uses %s, and the limit is %s", name, &amount, &used, &limit)
+		}
+	}
+	return ""
+}
+
+// addUsage adds what a pod, which may be nil, and some PVCs count for in a quota.
+func addUsage(usage corev1.ResourceList, quota corev1.ResourceQuota, pod *corev1.Pod, pvcs []*corev1.PersistentVolumeClaim) {
+	one := *resource.NewQuantity(1, resource.DecimalSI)
+	add := func(amount resource.Quantity, names ...string) {
+		for _, name := range names {
+			sum := usage[corev1.ResourceName(name)].DeepCopy()
+			sum.Add(amount)
+			usage[corev1.ResourceName(name)] = sum
+		}
+	}
+	if pod != nil && inScope(quota, pod) {
+		add(one, "pods", "count/pods")
+		for name, amount := range resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{}) {
+			add(amount, string(name), "requests."+string(name))
+		}
+		for name, amount := range resourcehelpers.PodLimits(pod, resourcehelpers.PodResourcesOptions{}) {
+			add(amount, "limits."+string(name))
+		}
+	}
+	for _, pvc := range pvcs {
+		ofClass := storagehelpers.GetPersistentVolumeClaimClass(pvc) + ".storageclass.storage.k8s.io/"
+		if len(scopesOf(quota)) == 0 {
+			add(one, "persistentvolumeclaims", "count/persistentvolumeclaims", ofClass+"persistentvolumeclaims")
+			add(*pvc.Spec.Resources.Requests.Storage(), "requests.storage", ofClass+"requests.storage")
+		}
+	}
+}
+
+func scopesOf(quota corev1.ResourceQuota) (scopes []corev1.ScopedResourceSelectorRequirement) {
+	for _, scope := range quota.Spec.Scopes {
+		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
+	}
+	if quota.Spec.ScopeSelector != nil {
+		scopes = append(scopes, quota.Spec.ScopeSelector.MatchExpressions...)
+	}
+	return scopes
+}
+
+// inScope is false for a scope that it does not know, since a wrong yes could block an upgrade that would finish.
+func inScope(quota corev1.ResourceQuota, pod *corev1.Pod) bool {
+	bestEffort := len(resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{})) == 0
+	return !slices.ContainsFunc(scopesOf(quota), func(scope corev1.ScopedResourceSelectorRequirement) bool {
+		class := pod.Spec.PriorityClassName
+		return !map[corev1.ResourceQuotaScope]bool{
+			corev1.ResourceQuotaScopeTerminating: pod.Spec.ActiveDeadlineSeconds != nil, corev1.ResourceQuotaScopeNotTerminating: pod.Spec.ActiveDeadlineSeconds == nil,
+			corev1.ResourceQuotaScopeBestEffort: bestEffort, corev1.ResourceQuotaScopeNotBestEffort: !bestEffort,
+			corev1.ResourceQuotaScopePriorityClass: map[corev1.ScopeSelectorOperator]bool{
+				corev1.ScopeSelectorOpExists: class != "", corev1.ScopeSelectorOpDoesNotExist: class == "",
+				corev1.ScopeSelectorOpIn: slices.Contains(scope.Values, class), corev1.ScopeSelectorOpNotIn: !slices.Contains(scope.Values, class),
+			}[scope.Operator],
+		}[scope.ScopeName]
+	})
+}

@@ -1,0 +1,30 @@
+package preflight
+
+import (
+	"context"
+
+	"github.com/decant/decant/internal/plan"
+)
+
+// checkReplicas finds whoever would undo the scaling away of a member. The planner asks the same of a surge, which it can do without.
+func (r *rehearsal) checkReplicas(context.Context) error {
+	for _, permission := range r.Snapshot.Unread {
+		if len(r.newPods) > 0 {
+			r.note("The rehearsal is incomplete, because Decant may not %s.", permission)
+		}
+	}
+	for _, node := range r.Nodes {
+		for _, member := range node.Members {
+			set := r.Snapshot.StatefulSet(member.Cluster.Namespace, member.StatefulSet)
+			if set == nil {
+				continue
+			}
+			if member.ScalesAway() {
+				r.Blockers = append(r.Blockers, r.Snapshot.CheckReplicasOwner(r.Request, set, "StatefulSet")...)
+			} else if hpa := r.Snapshot.AutoscalerOf(set, "StatefulSet"); hpa != nil {
+				r.note("HorizontalPodAutoscaler %s may scale StatefulSet %s during the upgrade, which adds or removes a broker.", hpa.Name, plan.NameOf(set))
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,116 @@
+package karpenter
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/provider"
+)
+
+var (
+	version    = schema.GroupVersion{Group: "karpenter.sh", Version: "v1"}
+	nodeClaims = version.WithResource("nodeclaims")
+	nodePools  = version.WithResource("nodepools")
+	nodes      = corev1.SchemeGroupVersion.WithResource("nodes")
+)
+
+const (
+	nodePoolLabel     = "karpenter.sh/nodepool"
+	capacityTypeLabel = "karpenter.sh/capacity-type"
+	doNotDisrupt      = "karpenter.sh/do-not-disrupt"
+	// orderedBy names the run that created a NodeClaim, until that run ends.
+	orderedBy = "decant/ordered-by"
+)
+
+type nodeClaim struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		NodeName   string             `json:"nodeName"`
+		ProviderID string             `json:"providerID"`
+		Conditions []metav1.Condition `json:"conditions"`
+	} `json:"status"`
+}
+
+// is goes by the provider id where there is one, since a node's name can pass to another machine.
+func (c nodeClaim) is(machine plan.Machine) bool {
+	if machine.ProviderID != "" {
+		return c.Status.ProviderID == machine.ProviderID
+	}
+	return c.Status.NodeName == machine.Node
+}
+
+type nodePool struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Replicas *int64              `json:"replicas"`
+		Limits   corev1.ResourceList `json:"limits"`
+		Template struct {
+			Metadata metav1.ObjectMeta `json:"metadata"`
+			// Spec is copied whole, so that fields of later releases reach the NodeClaim too.
+			Spec map[string]any `json:"spec"`
+		} `json:"template"`
+	} `json:"spec"`
+	Status struct {
+		Resources corev1.ResourceList `json:"resources"`
+	} `json:"status"`
+}
+
+// exhausted names a limit that the pool has reached. Karpenter checks the limits only for the NodeClaims that it creates itself.
+func (p nodePool) exhausted() string {
+	for _, name := range slices.Sorted(maps.Keys(p.Spec.Limits)) {
+		if limit, used := p.Spec.Limits[name], p.Status.Resources[name]; used.Cmp(limit) >= 0 && !used.IsZero() {
+			return fmt.Sprintf("%s %s", &limit, name)
+		}
+	}
+	return ""
+}
+
+func get[T any](ctx context.Context, api dynamic.Interface, resource schema.GroupVersionResource, name string) (object T, _ error) {
+	found, err := api.Resource(resource).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return object, err
+	}
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, &object)
+	return object, err
+}
+
+func listClaims(ctx context.Context, api dynamic.Interface) (claims []nodeClaim, _ error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return api.Resource(nodeClaims).List(ctx, options)
+	})
+	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+		claims = append(claims, nodeClaim{})
+		return runtime.DefaultUnstructuredConverter.FromUnstructured(item.(*unstructured.Unstructured).Object, &claims[len(claims)-1])
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, provider.Refusef("this cluster does not serve %s, which Karpenter 1.0 and later have", nodeClaims.GroupResource())
+	}
+	return claims, err
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// refuseIfDenied is for the errors of a call that has changed nothing.
+func refuseIfDenied(err error) error {
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+		return provider.Refusef("%v", err)
+	}
+	return err
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/test/lab"
+)
+
+// crowding is what Decant cost beside some pods that are none of its business.
+type crowding struct {
+	upgrade, guard time.Duration
+	peakMemory     int
+}
+
+// pods upgrades one broker's node in an empty cluster, and another once that cluster has many other pods.
+func (b *bench) pods(ctx context.Context) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	c := course{nodes: nodeNames("old", 2), options: lab.Options{System: lab.Redpanda, Brokers: 4, MoveTime: time.Second, Guard: listener.Addr().String()}}
+	if err := listener.Close(); err != nil {
+		return err
+	}
+	var empty, crowded crowding
+	_, err = b.contest(ctx, "Decant", c, func(ctx context.Context, a *arena) (err error) {
+		if empty, err = a.measureCrowding(ctx, a.nodes[0]); err == nil {
+			err = a.addPods(ctx, b.sizes.otherPods)
+		}
+		if err == nil {
+			crowded, err = a.measureCrowding(ctx, a.nodes[1])
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	against := fmt.Sprintf(", with %d other pods against none", b.sizes.otherPods)
+	b.table.add(
+		timeRatio("One node's upgrade"+against, crowded.upgrade, empty.upgrade),
+		ratio("The guard's slowest answer"+against, 1000*crowded.guard.Seconds(), 1000*empty.guard.Seconds(), "%.0f ms"),
+		ratio("The worker's peak resident memory"+against, float64(crowded.peakMemory)/mebibyte, float64(empty.peakMemory)/mebibyte, "%.0f MiB"),
+	)
+	return nil
+}
+
+func (a *arena) measureCrowding(ctx context.Context, node string) (c crowding, _ error) {
+	w, err := a.startWorker(ctx)
+	if err != nil {
+		return c, err
+	}
+	defer w.stop()
+	if c.guard, err = a.slowestAnswer(ctx); err != nil {
+		return c, err
+	}
+	if err := a.upgrade(ctx, "--nodes", node, "--surge", "never"); err != nil {
+		return c, err
+	}
+	c.upgrade = a.ended.Sub(a.began)
+	c.peakMemory, err = w.peakMemory()
+	return c, err
+}
+
+// slowestAnswer times the evictions, as dry runs, of a broker that has opted in on a cordoned node. For those the guard reads the most.
+func (a *arena) slowestAnswer(ctx context.Context) (time.Duration, error) {
+	const node, pod = "old-3", "broker-3"
+	until := "decant/on-drain-until=" + time.Now().Add(time.Hour).Format(time.RFC3339)
+	if err := cmp.Or(a.kubectl(ctx, "-n", lab.Namespace, "annotate", "--overwrite", "statefulset", lab.BrokerSet, "decant/on-drain=move", until), a.kubectl(ctx, "cordon", node)); err != nil {
+		return 0, err
+	}
+	var answers []time.Duration
+	err := a.await(ctx, func() error {
+		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}}
+		began := time.Now()
+		answer := a.Client.CoreV1().RESTClient().Post().Namespace(lab.Namespace).Resource("pods").Name(pod).SubResource("eviction").Body(eviction).Do(ctx)
+		if strings.Contains(fmt.Sprint(answer.Warnings()), "would start an upgrade") {
+			answers = append(answers, time.Since(began))
+		}
+		if len(answers) < 10 {
+			return fmt.Errorf("the guard has answered %d times: %v", len(answers), answer.Error()) //nolint:errorlint // it may be nil
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return slices.Max(answers), a.kubectl(ctx, "uncordon", node)
+}
+
+// addPods puts pods of a usual size on Nodes that have no kubelet, a hundred on each.
+func (a *arena) addPods(ctx context.Context, count int) error {
+	container := corev1.Container{Name: "app", Image: "registry.example.com/shop/app:1.2.3", Resources: corev1.ResourceRequirements{
+		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")},
+	}}
+	for i := range 20 {
+		container.Env = append(container.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: strings.Repeat("v", 40)})
+	}
+	creating, ctx := errgroup.WithContext(ctx)
+	creating.SetLimit(16)
+	for i := range count {
+		node := fmt.Sprint("other-", i/100)
+		if i%100 == 0 {
+			if _, err := a.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{}); err != nil {
+				return cmp.Or(creating.Wait(), err)
+			}
+		}
+		creating.Go(func() error {
+			_, err := a.Client.CoreV1().Pods(metav1.NamespaceDefault).Create(ctx, &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("app-", i), Labels: map[string]string{"app": fmt.Sprint("app-", i%1000)}},
+				Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{container}, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}},
+			}, metav1.CreateOptions{})
+			return err
+		})
+	}
+	return creating.Wait()
+}

@@ -1,0 +1,141 @@
+// Package clusterapi runs Cluster API's own controllers, which test/clusterapi builds, with the lab's cloud as their infrastructure provider.
+// The lab's one API server is both the management cluster and the workload cluster.
+package clusterapi
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/crd"
+	"github.com/decant/decant/test/lab/process"
+)
+
+// Cluster API's kinds.
+var (
+	Clusters           = crd.Kind{Group: group, Version: "v1beta2", Name: "Cluster", Plural: "clusters"}
+	MachineDeployments = crd.Kind{Group: group, Version: "v1beta2", Name: "MachineDeployment", Plural: "machinedeployments"}
+	Machines           = crd.Kind{Group: group, Version: "v1beta2", Name: "Machine", Plural: "machines"}
+)
+
+const (
+	group        = "cluster.x-k8s.io"
+	clusterLabel = group + "/cluster-name"
+	// Name is that of the Cluster in each namespace, and Deployment that of its MachineDeployment.
+	Name       = "lab"
+	Deployment = "brokers"
+	// Hook is the annotation by which users have Machines wait for Decant.
+	Hook = "pre-drain.delete.hook.machine." + group + "/decant"
+)
+
+// Controllers are Cluster API's and the infrastructure provider's.
+type Controllers struct {
+	lab     *lab.Lab
+	program *process.Process
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mutex sync.Mutex
+	sites map[string]*site // by namespace
+}
+
+// Start returns once Cluster API's webhooks answer.
+func Start(ctx context.Context, l *lab.Lab) (_ *Controllers, err error) {
+	if err := defineInfrastructure(ctx, l.Custom); err != nil {
+		return nil, err
+	}
+	c := &Controllers{lab: l, sites: map[string]*site{}}
+	c.program, err = process.Start(process.Command{
+		Path: l.SoakTool("cluster-api"), Env: []string{"KUBECONFIG=" + l.Kubeconfig, "TMPDIR=" + l.Dir}, Log: filepath.Join(l.LogDir(), "cluster-api.log"),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%w: run `make soak-tools`", err)
+	}
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	c.stop = stop
+	c.running.Go(func() { c.provide(background) })
+	err = c.program.Await(ctx, func(ctx context.Context) error {
+		_, err := Clusters.In(l.Custom, metav1.NamespaceDefault).Create(ctx, newCluster(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	})
+	if err != nil {
+		c.Stop()
+	}
+	return c, err
+}
+
+// Stop ends the controllers.
+func (c *Controllers) Stop() {
+	c.stop()
+	c.running.Wait()
+	c.program.Kill()
+}
+
+func reference(kind crd.Kind) crd.Fields {
+	return crd.Fields{"apiGroup": kind.Group, "kind": kind.Name, "name": Name}
+}
+
+func newCluster() *unstructured.Unstructured {
+	return Clusters.New(Name, crd.Fields{"infrastructureRef": reference(labClusters), "controlPlaneRef": reference(labControlPlanes)})
+}
+
+// Deploy creates a namespace with a Cluster and a MachineDeployment that has the strategy OnDelete and Decant's hook.
+// Its first Machines get the named nodes, which are started unless they run. It returns once they all have them.
+func (c *Controllers) Deploy(ctx context.Context, namespace string, nodes ...string) error {
+	c.mutex.Lock()
+	c.sites[namespace] = &site{waiting: nodes, hosts: map[string]string{}}
+	c.mutex.Unlock()
+	if err := c.createCluster(ctx, namespace); err != nil {
+		return err
+	}
+	deployment := MachineDeployments.New(Deployment, crd.Fields{
+		"clusterName": Name, "replicas": len(nodes), "rollout": crd.Fields{"strategy": crd.Fields{"type": "OnDelete"}},
+		"template": crd.Fields{
+			"metadata": crd.Fields{"annotations": crd.Fields{Hook: ""}},
+			"spec": crd.Fields{
+				"clusterName": Name, "failureDomain": lab.Zone(0), "version": lab.OldVersion,
+				"bootstrap": crd.Fields{"dataSecretName": "none"}, "infrastructureRef": reference(labMachineTemplates),
+			},
+		},
+	})
+	if _, err := MachineDeployments.In(c.lab.Custom, namespace).Create(ctx, deployment, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	return c.program.Await(ctx, func(ctx context.Context) error {
+		found, err := MachineDeployments.In(c.lab.Custom, namespace).Get(ctx, Deployment, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if ready, _, _ := unstructured.NestedInt64(found.Object, "status", "readyReplicas"); int(ready) < len(nodes) {
+			return fmt.Errorf("%d of %d Machines are ready", ready, len(nodes))
+		}
+		return nil
+	})
+}
+
+func (c *Controllers) createCluster(ctx context.Context, namespace string) error {
+	kubeconfig, err := os.ReadFile(c.lab.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	core := c.lab.Client.CoreV1()
+	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: Name + "-kubeconfig", Labels: map[string]string{clusterLabel: Name}}, Data: map[string][]byte{"value": kubeconfig}}
+	if _, err := core.Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	if err := createInfrastructure(ctx, c.lab.Custom, namespace); err != nil {
+		return err
+	}
+	_, err = Clusters.In(c.lab.Custom, namespace).Create(ctx, newCluster(), metav1.CreateOptions{})
+	return err
+}

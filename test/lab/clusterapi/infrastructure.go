@@ -1,0 +1,153 @@
+package clusterapi
+
+import (
+	"context"
+	"path"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/cloud"
+	"github.com/decant/decant/test/lab/crd"
+	"github.com/decant/decant/test/lab/kubelet"
+)
+
+// The kinds that Cluster API's contract asks of an infrastructure provider and of a managed control plane.
+var (
+	labClusters         = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabCluster", Plural: "labclusters"}
+	labMachines         = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabMachine", Plural: "labmachines"}
+	labMachineTemplates = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabMachineTemplate", Plural: "labmachinetemplates"}
+	labControlPlanes    = crd.Kind{Group: "controlplane." + group, Version: "v1", Name: "LabControlPlane", Plural: "labcontrolplanes"}
+)
+
+// Vendor gives machines the provider ids that their Machines will have.
+type Vendor struct{}
+
+// Dress implements cloud.Vendor.
+func (Vendor) Dress(machine *kubelet.Machine) { machine.ProviderID = ProviderID(machine.Name) }
+
+// ProviderID is that of a node's machine.
+func ProviderID(node string) string { return "labcloud:///" + node }
+
+// site is what the infrastructure provider knows of one namespace.
+type site struct {
+	// waiting are the nodes for the next Machines. Later ones are named as on most clouds, and not as their Machines.
+	waiting []string
+	hosts   map[string]string // by the name of the LabMachine
+	failure string
+	Changes
+}
+
+// Changes are the nodes that have been started and destroyed in a namespace since its first Machines.
+type Changes struct{ Started, Destroyed []string }
+
+// Changes returns those of a namespace.
+func (c *Controllers) Changes(namespace string) Changes {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return Changes{slices.Clone(c.sites[namespace].Started), slices.Clone(c.sites[namespace].Destroyed)}
+}
+
+// Fail keeps a namespace's machines from starting, until it is called with no message.
+func (c *Controllers) Fail(namespace, message string) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.sites[namespace].failure = message
+}
+
+func defineInfrastructure(ctx context.Context, api dynamic.Interface) error {
+	kinds := []crd.Kind{labClusters, labMachines, labMachineTemplates, labControlPlanes}
+	for i := range kinds {
+		kinds[i].Label = group + "/v1beta2" // the version of the contract
+	}
+	return crd.Define(ctx, api, kinds...)
+}
+
+func createInfrastructure(ctx context.Context, api dynamic.Interface, namespace string) error {
+	endpoint := crd.Fields{"controlPlaneEndpoint": crd.Fields{"host": "127.0.0.1", "port": 6443}} // the controllers dial the kubeconfig's
+	for _, object := range []struct {
+		kind         crd.Kind
+		spec, status crd.Fields
+	}{
+		{labClusters, endpoint, crd.Fields{"initialization": crd.Fields{"provisioned": true}}},
+		{labControlPlanes, endpoint, crd.Fields{"initialization": crd.Fields{"controlPlaneInitialized": true}, "externalManagedControlPlane": true}},
+		{labMachineTemplates, crd.Fields{"template": crd.Fields{"spec": crd.Fields{"image": "lab"}}}, crd.Fields{}},
+	} {
+		client := object.kind.In(api, namespace)
+		if _, err := client.Create(ctx, object.kind.New(Name, object.spec), metav1.CreateOptions{}); err != nil {
+			return err
+		}
+		if err := crd.Patch(ctx, client, Name, crd.Fields{"status": object.status}, "status"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// provide starts and destroys a machine for each LabMachine. The next pass repeats what fails.
+func (c *Controllers) provide(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if list, err := labMachines.In(c.lab.Custom, "").List(ctx, metav1.ListOptions{}); err == nil {
+			for i := range list.Items {
+				_ = c.reconcile(ctx, &list.Items[i])
+			}
+		}
+	}, 200*time.Millisecond)
+}
+
+func (c *Controllers) reconcile(ctx context.Context, machine *unstructured.Unstructured) error {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	site, client := c.sites[machine.GetNamespace()], labMachines.In(c.lab.Custom, machine.GetNamespace())
+	patch := func(change crd.Fields, subresources ...string) error {
+		return crd.Patch(ctx, client, machine.GetName(), change, subresources...)
+	}
+	ready := func(status, reason, message string) []crd.Fields {
+		return []crd.Fields{{"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": machine.GetCreationTimestamp()}}
+	}
+	provisioned, _, _ := unstructured.NestedBool(machine.Object, "status", "initialization", "provisioned")
+	host := site.hosts[machine.GetName()]
+	switch {
+	case machine.GetDeletionTimestamp() != nil:
+		if c.lab.Cloud.State(host, "") != cloud.Gone {
+			if err := c.lab.Cloud.Remove(ctx, host); err != nil {
+				return err
+			}
+			site.Destroyed = append(site.Destroyed, host)
+		}
+		return patch(crd.Fields{"metadata": crd.Fields{"finalizers": nil}})
+	case provisioned || metav1.GetControllerOf(machine) == nil:
+		return nil
+	case len(machine.GetFinalizers()) == 0:
+		return patch(crd.Fields{"metadata": crd.Fields{"finalizers": []string{path.Join(labMachines.Group, "machine")}}})
+	case host == "" && site.failure != "":
+		return patch(crd.Fields{"status": crd.Fields{"conditions": ready("False", "InstanceProvisionFailed", site.failure)}}, "status")
+	case host == "":
+		host = site.nameHost(machine.GetName())
+	}
+	if c.lab.Cloud.State(host, "") == cloud.Gone {
+		if err := c.lab.Cloud.AddNamed(ctx, host, lab.Zone(0), cloud.BrokerRole); err != nil {
+			return err
+		}
+	}
+	if err := patch(crd.Fields{"spec": crd.Fields{"providerID": ProviderID(host)}}); err != nil {
+		return err
+	}
+	return patch(crd.Fields{"status": crd.Fields{"initialization": crd.Fields{"provisioned": true}, "conditions": ready("True", "Ready", "")}}, "status")
+}
+
+func (s *site) nameHost(machine string) string {
+	host := "host-" + machine
+	if len(s.waiting) > 0 {
+		host, s.waiting = s.waiting[0], s.waiting[1:]
+	} else {
+		s.Started = append(s.Started, host)
+	}
+	s.hosts[machine] = host
+	return host
+}

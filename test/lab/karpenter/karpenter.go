@@ -1,0 +1,147 @@
+// Package karpenter runs Karpenter's own controllers, which test/karpenter builds, on their kwok cloud.
+// That cloud only creates Node objects, so the lab boots a machine behind each, and destroys it when the Node has gone.
+package karpenter
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/decant/decant/test/lab"
+	"github.com/decant/decant/test/lab/cloud"
+	"github.com/decant/decant/test/lab/crd"
+	"github.com/decant/decant/test/lab/kubelet"
+	"github.com/decant/decant/test/lab/process"
+)
+
+var (
+	nodePools   = crd.Kind{Group: "karpenter.sh", Version: "v1", Name: "NodePool", Plural: "nodepools"}
+	nodeClaims  = crd.Kind{Group: "karpenter.sh", Version: "v1", Name: "NodeClaim", Plural: "nodeclaims"}
+	nodeClasses = crd.Kind{Group: "karpenter.kwok.sh", Version: "v1alpha1", Name: "KWOKNodeClass", Plural: "kwoknodeclasses"}
+)
+
+// The NodePool, and the zone and the instance type of the lab's first machines, which are not kwok's cheapest.
+const (
+	NodePool     = "brokers"
+	Zone         = "test-zone-b"
+	InstanceType = "s-8x-amd64-linux"
+)
+
+const idPrefix = "kwok://"
+
+// Vendor makes the lab's machines look like kwok's.
+type Vendor struct{}
+
+// Dress implements cloud.Vendor.
+func (Vendor) Dress(machine *kubelet.Machine) {
+	machine.ProviderID = idPrefix + machine.Name
+	maps.Copy(machine.Labels, map[string]string{
+		"karpenter.sh/nodepool": NodePool, "karpenter.sh/capacity-type": "on-demand", nodeClasses.Group + "/kwoknodeclass": NodePool,
+		corev1.LabelTopologyZone: Zone, corev1.LabelInstanceTypeStable: InstanceType, corev1.LabelArchStable: "amd64",
+	})
+}
+
+// Start hands the lab's nodes to a NodePool that removes an empty node at once, and returns the means to end the controllers.
+func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
+	command := process.Command{Path: l.SoakTool("karpenter"), Env: []string{"KUBECONFIG=" + l.Kubeconfig}, Log: filepath.Join(l.LogDir(), "karpenter.log")}
+	// The first start only defines the kinds. Running controllers would launch a second machine for each NodeClaim of an existing node.
+	program, err := process.Start(command)
+	if err != nil {
+		return nil, fmt.Errorf("%w: run `make soak-tools`", err)
+	}
+	err = program.Await(ctx, func(ctx context.Context) error {
+		_, err := nodeClasses.In(l.Custom, "").Create(ctx, nodeClasses.New(NodePool, crd.Fields{}), metav1.CreateOptions{})
+		return err
+	})
+	if program.Kill(); err == nil {
+		err = adopt(ctx, l)
+	}
+	if err == nil {
+		program, err = process.Start(command)
+	}
+	if err != nil {
+		return nil, err
+	}
+	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { runMachines(background, l) })
+	return func() {
+		cancel()
+		running.Wait()
+		program.Kill()
+	}, nil
+}
+
+func adopt(ctx context.Context, l *lab.Lab) error {
+	spec := crd.Fields{
+		"nodeClassRef": crd.Fields{"group": nodeClasses.Group, "kind": nodeClasses.Name, "name": NodePool}, "expireAfter": "Never",
+		"requirements": []crd.Fields{{"key": corev1.LabelArchStable, "operator": "In", "values": []string{"amd64"}}},
+	}
+	pool, err := nodePools.In(l.Custom, "").Create(ctx, nodePools.New(NodePool, crd.Fields{
+		"template":   crd.Fields{"metadata": crd.Fields{"labels": crd.Fields{cloud.RoleLabel: cloud.BrokerRole, "pool": "new"}}, "spec": spec},
+		"disruption": crd.Fields{"consolidationPolicy": "WhenEmpty", "consolidateAfter": "0s", "budgets": []crd.Fields{{"nodes": "100%"}}},
+	}), metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	nodes, err := l.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	claims := nodeClaims.In(l.Custom, "")
+	for _, node := range nodes.Items {
+		claim := nodeClaims.New(node.Name, spec)
+		claim.SetLabels(node.Labels)
+		claim.SetOwnerReferences(nodePools.Owner(pool))
+		if _, err := claims.Create(ctx, claim, metav1.CreateOptions{}); err != nil {
+			return err
+		}
+		launched := crd.Fields{"type": "Launched", "status": "True", "reason": "Launched", "message": "", "lastTransitionTime": metav1.Now()}
+		status := crd.Fields{"providerID": node.Spec.ProviderID, "capacity": node.Status.Capacity, "allocatable": node.Status.Allocatable, "conditions": []crd.Fields{launched}}
+		if err := crd.Patch(ctx, claims, node.Name, crd.Fields{"status": status}, "status"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runMachines keeps one machine behind each registered Node. The next pass repeats what fails.
+func runMachines(ctx context.Context, l *lab.Lab) {
+	booted := map[string]bool{}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		nodes, err := l.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return
+		}
+		gone := maps.Clone(booted)
+		for _, node := range nodes.Items {
+			delete(gone, node.Name)
+			if !booted[node.Name] && strings.HasPrefix(node.Spec.ProviderID, idPrefix) && node.Labels["karpenter.sh/registered"] == "true" {
+				booted[node.Name] = l.Cloud.State(node.Name, "") != cloud.Gone || boot(ctx, l, node) == nil
+			}
+		}
+		for name := range gone {
+			if l.Cloud.State(name, "") == cloud.Gone || l.Cloud.Remove(ctx, name) == nil {
+				delete(booted, name)
+			}
+		}
+	}, 200*time.Millisecond)
+}
+
+// boot sets the hostname label first, as a kubelet does. kwok has given it the NodeClaim's name.
+func boot(ctx context.Context, l *lab.Lab, node corev1.Node) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, corev1.LabelHostname, node.Name)
+	if _, err := l.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		return err
+	}
+	return l.Cloud.AddNamed(ctx, node.Name, node.Labels[corev1.LabelTopologyZone], cloud.BrokerRole)
+}

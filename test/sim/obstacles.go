@@ -1,0 +1,81 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/check"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/test/sim/timeline"
+)
+
+// The faults that a rehearsal must find, and those of a cluster that is in use.
+
+// missingLabel is one that no node has.
+const missingLabel = "disk-generation"
+
+// obstruct keeps brokers from coming back until it is mended. A policy's name may be the incident's target.
+func (r *run) obstruct(incident Incident, throw timeline.Throw) (subject string, mend func()) {
+	obstacle, set := check.Obstacle{What: "the template selects a label that no node has", Since: time.Now()}, r.selectMissingLabel
+	if incident.Fault == FaultRefusal {
+		policy := cmp.Or(kubernetes.Policy(incident.Target), timeline.Pick(throw, kubernetes.RefusePods, kubernetes.RefusePVCs, kubernetes.RefusePVCDeletion))
+		obstacle.What, obstacle.OfDisks = "policy "+string(policy)+" was in force", policy != kubernetes.RefusePods
+		set = func(inForce bool) { r.kube.Bind(policy, namespace, inForce) }
+	}
+	same := func(other check.Obstacle) bool { return other.What == obstacle.What }
+	if slices.ContainsFunc(r.obstacles, same) {
+		return "", nil
+	}
+	set(true)
+	r.obstacles = append(r.obstacles, obstacle)
+	return obstacle.What, func() {
+		set(false)
+		r.obstacles = slices.DeleteFunc(r.obstacles, same)
+	}
+}
+
+// selectMissingLabel changes the brokers' template. Whoever takes that back also deletes the pods that it has left Pending.
+func (r *run) selectMissingLabel(selects bool) {
+	r.kube.EditTemplate(namespace, brokerSet, func(pod *corev1.PodSpec) {
+		if delete(pod.NodeSelector, missingLabel); selects {
+			pod.NodeSelector = labels.Merge(pod.NodeSelector, labels.Set{missingLabel: "2"})
+		}
+	})
+	for _, pod := range slices.Clone(r.kube.Pods()) {
+		if !selects && pod.Spec.NodeSelector[missingLabel] != "" {
+			r.kube.DeletePod(pod.Namespace, pod.Name)
+		}
+	}
+}
+
+// churnTopics creates a small topic every 20 seconds.
+func (r *run) churnTopics() (subject string, mend func()) {
+	over := false
+	r.timeline.Every(20*time.Second, func() {
+		topic := brokers.Topic{Name: fmt.Sprint("churn-", len(r.topicBorn)), Partitions: 1, Replicas: 3, Bytes: 1 << 20}
+		if !over && r.cluster.CreateTopic(topic) == nil {
+			r.topicBorn[topic.Name] = time.Now()
+		}
+	})
+	return "one every 20 s", func() { over = true }
+}
+
+// addPartition is for Kafka, where the new partition copies the size of one that may be moving.
+func (r *run) addPartition(throw timeline.Throw) string {
+	if r.cluster.Kafka == nil {
+		return ""
+	}
+	topic := timeline.Pick(throw, r.Topics...)
+	id, err := r.cluster.Kafka.AddPartition(topic.Name)
+	if err != nil {
+		return ""
+	}
+	r.topicBorn[id.String()], r.factors[topic.Name] = time.Now(), topic.Replicas
+	return id.String()
+}

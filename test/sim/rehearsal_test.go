@@ -1,0 +1,82 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestAnObstacleThatComesMidMoveKeepsTheBrokerOnItsDisk(t *testing.T) {
+	for _, incident := range []Incident{
+		{Fault: FaultRefusal, Target: string(kubernetes.RefusePods)}, {Fault: FaultRefusal, Target: string(kubernetes.RefusePVCs)},
+		{Fault: FaultRefusal, Target: string(kubernetes.RefusePVCDeletion)}, {Fault: FaultMisfit},
+	} {
+		t.Run(string(incident.Fault)+incident.Target, func(t *testing.T) {
+			onBothSystems(t, func(t *testing.T, system brokers.Kind) {
+				scenario, incident := Basic(system), incident
+				incident.During, incident.Nth, incident.Lasts = "AwaitEmpty", 1, 20*time.Minute
+				scenario.Incidents = []Incident{incident}
+				trace := succeed(t, scenario).Trace
+				for _, line := range trace[:inOrder(t, trace, "FAULT", "blocked", "mended")[2]] {
+					assert.NotRegexp(t, `decant +(delete|evict|remove)`, line)
+				}
+			})
+		})
+	}
+}
+
+func TestABusyKafkaClusterIsUpgraded(t *testing.T) {
+	for _, size := range []int{3, 4, 6} {
+		scenario := Basic(brokers.Kafka)
+		scenario.Brokers = size
+		scenario.Incidents = []Incident{{Fault: FaultTopicChurn, Lasts: 24 * time.Hour}, {Fault: FaultNewPartition, During: "AwaitEmpty", Nth: 1}}
+		outcome := succeed(t, scenario)
+		assert.Less(t, outcome.Took, time.Hour)
+		for _, partition := range outcome.Last.Partitions {
+			assert.Len(t, partition.Replicas, 3, partition.Name)
+		}
+	}
+}
+
+func TestTheStatusSaysSoIfTheRunBeginsWithAnotherNodeThanItsPlan(t *testing.T) {
+	scenario := Basic(brokers.Redpanda)
+	scenario.Request.Nodes = []string{"old-0", "old-1"}
+	outcome := succeed(t, scenario)
+	first := outcome.Status
+	assert.Empty(t, first.Notes)
+	var objects plan.Objects
+	for _, node := range outcome.First.Nodes {
+		objects.Nodes = append(objects.Nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: types.UID(node.UID)}})
+	}
+	scenario.Request.PlanFingerprint = objects.Fingerprint(scenario.Request.Nodes) + "/" + first.Nodes[1].Name
+	assert.Contains(t, strings.Join(succeed(t, scenario).Status.Notes, " "), fmt.Sprintf("The plan began with %s, and the run has begun with %s.", first.Nodes[1].Name, first.Nodes[0].Name))
+}
+
+func TestARebuildDoesNotShowAsDoneBeforeItsNode(t *testing.T) {
+	status := succeed(t, Case("dead-kubelet", brokers.Kafka)).Status
+	assert.True(t, slices.ContainsFunc(status.Clusters, func(task upgrade.Task) bool { return task.Name == "check before rebuilding old-0" }), status.Clusters)
+}
+
+func TestEveryCommandInAFixCanBePasted(t *testing.T) {
+	scenario := Case("dead-kubelet", brokers.Kafka)
+	var fixes string
+	watch(t, scenario, func(r *run) {
+		for _, blocker := range r.person.seen.Blockers {
+			fixes += blocker.Fix
+		}
+	})
+	require.Contains(t, fixes, "`decant rebuild upgrade old-0`")
+}

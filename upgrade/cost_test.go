@@ -1,0 +1,69 @@
+package upgrade
+
+import (
+	"bytes"
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// largestRequest is the most that the HTTP API reads.
+const largestRequest = 512 << 10
+
+// costlyParts are a start, a part that is repeated up to the size limit, and an end.
+var costlyParts = [][3]string{
+	{"", "a: 1\n", ""}, {"{", `"a":1,`, `"a":1}`}, {"", "[", ""}, {"", "{a: ", ""}, {"", "- ", "x"}, {"", "? ", ""}, {"", "#\n", ""}, {"", "---\n", ""},
+	{"nodes: [", "a,", "a]"}, {`{"nodes":[`, `"a",`, `"a"]}`}, {`{"nodes":[`, `0,`, `0]}`}, {`{"nodes":`, `[`, ``}, {"nodes:\n", "- {}\n", ""},
+	{"selector: ", "a,", "a"}, {"selector: a in (", "b,", "b)"}, {"selector: \"", `\n`, `"`}, {"", "x", ": 1"}, {"nodes: [a]\nsettle: ", "1s", ""},
+	{"nodes: [a]\nthrottle: ", "9", "GiB"}, {"nodes: [a]\ncanary: ", "9", ""}, {"nodes: [a]\nwindows: [\"", "Mon,", "Mon 01:00-02:00\"]"}, {"nodes: [a]\ntimeZone: ", "a/", ""},
+	{"a: &a [x,x,x,x,x,x,x,x,x]\nb: &b [*a,*a,*a,*a,*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b,*b,*b,*b,*b]\nd: [", "*c,", "]"}, {"a: &a {b: 1}\n<<: [", "*a,", "]"}, {"a: &a [*a", ",*a", "]"},
+}
+
+func inflate(start, part, end string, size int) []byte {
+	text := bytes.NewBufferString(start)
+	for i := 0; part != "" && text.Len()+len(part)+len(end)+8 <= size; i++ {
+		text.WriteString(strings.Replace(part, "§", fmt.Sprint(i), 1))
+	}
+	return append(text.Bytes(), end...)
+}
+
+// FuzzRequestCost bounds all that a request allocates, which is more than it holds at any moment. BenchmarkCostliestRequest has the time.
+// The first seed, at a small size, is a key that is repeated some thousand times.
+func FuzzRequestCost(f *testing.F) {
+	for _, parts := range append(costlyParts, [3]string{"", "k§: 1\n", ""}, [3]string{"expect: {labels: {", "k§: v,", "}}"}, [3]string{"nodes:\n", "- node-§\n", ""}) {
+		for _, size := range []uint32{5_000, 14_000, 30_000, 59_000, 140_000, largestRequest} {
+			f.Add(parts[0], parts[1], parts[2], size)
+		}
+	}
+	f.Fuzz(func(t *testing.T, start, part, end string, size uint32) {
+		text := inflate(start, part, end, min(int(size), largestRequest))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := ParseRequest(text)
+		runtime.ReadMemStats(&after)
+		require.Less(t, after.TotalAlloc-before.TotalAlloc+max(after.StackInuse, before.StackInuse)-before.StackInuse, uint64(64<<20))
+		if err != nil {
+			require.Less(t, len(err.Error()), 1000)
+			require.Less(t, strings.Count(err.Error(), "\n"), 4)
+		}
+	})
+}
+
+// BenchmarkCostliestRequest reports how long the slowest of the costly requests takes.
+func BenchmarkCostliestRequest(b *testing.B) {
+	var slowest time.Duration
+	for b.Loop() {
+		for _, parts := range costlyParts {
+			for size := 4 << 10; size <= largestRequest; size *= 2 {
+				text, began := inflate(parts[0], parts[1], parts[2], size), time.Now()
+				_, _ = ParseRequest(text)
+				slowest = max(slowest, time.Since(began))
+			}
+		}
+	}
+	b.ReportMetric(float64(slowest.Milliseconds()), "slowest-ms")
+}
