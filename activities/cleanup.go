@@ -49,6 +49,9 @@ func (a *Activities) FindRemains(ctx context.Context, call Call, _ Nothing) (Out
 func endOf(ctx context.Context, owner Owner) (last time.Time, _ error) {
 	runs := []string{owner.Run}
 	latest, err := describe(ctx, owner.Upgrade, "")
+	if err != nil {
+		return last, err
+	}
 	if info := latest.GetWorkflowExecutionInfo(); info.GetFirstRunId() == owner.Run { // a reset goes on under the first run's name
 		if isRunning(latest) {
 			return last, &kube.HeldError{Subject: "what is to be cleaned up", Holder: owner.Upgrade + ", which still runs; abort it instead"}

@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -49,8 +50,8 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 			}
 			if mayPatch[pod.Namespace] && !in.IsFor(pod) {
 				exempt = append(exempt, pod)
-			} else if !mayPatch[pod.Namespace] && in.Reserves && snapshot.WaitsForOneOf(pod, nodes) {
-				nodes = nil
+			} else if !mayPatch[pod.Namespace] && in.Reserves {
+				nodes = slices.DeleteFunc(nodes, func(node string) bool { return snapshot.WaitsFor(pod, node) })
 			}
 		}
 		if err := a.Kube.TaintApart(ctx, call.Owner, in, nodes); err != nil {

@@ -18,7 +18,7 @@ const largestRequest = 512 << 10
 var costlyParts = [][3]string{
 	{"", "a: 1\n", ""}, {"{", `"a":1,`, `"a":1}`}, {"", "[", ""}, {"", "{a: ", ""}, {"", "- ", "x"}, {"", "? ", ""}, {"", "#\n", ""}, {"", "---\n", ""},
 	{"nodes: [", "a,", "a]"}, {`{"nodes":[`, `"a",`, `"a"]}`}, {`{"nodes":[`, `0,`, `0]}`}, {`{"nodes":`, `[`, ``}, {"nodes:\n", "- {}\n", ""},
-	{"selector: ", "a,", "a"}, {"selector: a in (", "b,", "b)"}, {"selector: \"", `\n`, `"`}, {"", "x", ": 1"}, {"nodes: [a]\nsettle: ", "1s", ""},
+	{"%TAG ! " + strings.Repeat("x", 50_000) + "\n---\n[", "!x a,", "]"}, {"selector: ", "a,", "a"}, {"selector: a in (", "b,", "b)"}, {"selector: \"", `\n`, `"`}, {"", "x", ": 1"}, {"nodes: [a]\nsettle: ", "1s", ""},
 	{"nodes: [a]\nthrottle: ", "9", "GiB"}, {"nodes: [a]\ncanary: ", "9", ""}, {"nodes: [a]\nwindows: [\"", "Mon,", "Mon 01:00-02:00\"]"}, {"nodes: [a]\ntimeZone: ", "a/", ""},
 	{"a: &a [x,x,x,x,x,x,x,x,x]\nb: &b [*a,*a,*a,*a,*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b,*b,*b,*b,*b]\nd: [", "*c,", "]"}, {"a: &a {b: 1}\n<<: [", "*a,", "]"}, {"a: &a [*a", ",*a", "]"},
 }

@@ -63,7 +63,11 @@ func (t *task) endSeparations(ctx workflow.Context) {
 
 // keepMembersApart comes just before the members stop, since their next pods are created at once.
 func (n *nodeRun) keepMembersApart(ctx workflow.Context, r *runner, members []plan.Member) error {
-	for _, in := range slices.Concat(plan.Separations(members, n.decision.Members), plan.Reservations(members, n.decision.Members)) {
+	reservations := plan.Reservations(members, n.decision.Members)
+	if len(reservations) > 0 && workflow.GetVersion(ctx, "reservations", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+		reservations = nil // a worker of an earlier version ignored them
+	}
+	for _, in := range slices.Concat(plan.Separations(members, n.decision.Members), reservations) {
 		if err := n.keepApart(ctx, r, in); err != nil {
 			return err
 		}

@@ -102,7 +102,8 @@ func (g *Guard) judgeAway(ctx context.Context, e eviction, pod *corev1.Pod) (rul
 	if apierrors.IsForbidden(err) || e.dryRun { // no upgrade of its own gets as far as a lock there
 		return allow(), nil
 	}
-	ids := slices.Collect(maps.Values(holders))
+	held := slices.Collect(maps.Values(holders))
+	ids := slices.Clone(held)
 	if err == nil && pod != nil && len(ids) > 0 { // the upgrade of its disk's node may be queued behind those
 		var objects plan.Objects
 		objects, err = g.Kube.Read(ctx, kube.Scope{Namespace: e.namespace})
@@ -120,14 +121,19 @@ func (g *Guard) judgeAway(ctx context.Context, e eviction, pod *corev1.Pod) (rul
 		if err != nil {
 			return ruling{}, err
 		}
-		if status == nil || status.Phase.Ended() || status.Aborting {
+		if status == nil || status.Phase.Ended() && !slices.Contains(held, id) {
 			continue
 		}
-		if node := drainedFrom(*status, e.String()); node != nil && !node.HandedOver() || len(status.Nodes) == 0 {
-			found := progressOf(*status)
-			found.soon = true
-			return found, nil
+		// An upgrade that has no nodes yet, or that ended without winding up, does not say whose it is.
+		if len(status.Nodes) > 0 && (!slices.Contains(status.Nodes[0].Members, e.String()) || status.Nodes[0].HandedOver()) {
+			continue
 		}
+		if status.Phase.Ended() {
+			return refuse("%s may still have data on its node, which upgrade %s held when it ended. Run `decant cleanup %[2]s`", e, id), nil
+		}
+		found := progressOf(*status)
+		found.soon = true
+		return found, nil
 	}
 	return allow(), nil
 }

@@ -186,3 +186,16 @@ func TestAStrangerStartsNothing(t *testing.T) {
 		require.NotContains(t, recorder.Body.String(), "hush")
 	}
 }
+
+func TestADrainIsHeldWhileItsBrokerIsBetweenPods(t *testing.T) {
+	aborting := draining("old-0", false)
+	aborting.Aborting = true
+	for says, status := range map[string]upgrade.Status{"decant cleanup drain-old-0": {ID: "drain-old-0", Phase: upgrade.PhaseFailed}, "drain-old-0": aborting} {
+		w := newWorld(t)
+		w.broker.Spec.NodeName = ""
+		w.hold(status, kube.StageWorking)
+		answer := w.evict("broker-0", policyv1.Eviction{}, "200ms")
+		require.False(t, answer.Allowed)
+		assert.Contains(t, answer.Result.Message, says)
+	}
+}

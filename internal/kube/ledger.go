@@ -71,9 +71,7 @@ func (l *Lock) Save(ctx context.Context, entries any) error {
 		object.Annotations[markLedgerParts] = strings.Join(names, " ")
 	}
 	if object, err = l.client.api.CoreV1().ConfigMaps(object.Namespace).Update(ctx, object, metav1.UpdateOptions{}); err != nil {
-		if !unanswered(err) {
-			l.deleteParts(ctx, names)
-		}
+		// The new parts stay until the lock goes, since even a conflict can be the answer to a resent write that has taken effect.
 		return fmt.Errorf("saving the ledger: %w", err)
 	}
 	l.deleteParts(ctx, l.partNames())

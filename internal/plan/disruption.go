@@ -121,19 +121,19 @@ func (o Objects) LastingRefusal(pod *corev1.Pod, now time.Time) string {
 func ailment(pod *corev1.Pod, now time.Time) string {
 	const slowestStart = 10 * time.Minute
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := container.State.Waiting; waiting != nil && (strings.HasSuffix(waiting.Reason, "BackOff") || strings.Contains(waiting.Reason, "Err")) {
+		if waiting := container.State.Waiting; waiting != nil && (strings.HasSuffix(waiting.Reason, "BackOff") || strings.HasSuffix(waiting.Reason, "Error")) {
 			return "is in " + waiting.Reason
 		}
-		if ended := container.State.Terminated; ended != nil && ended.ExitCode != 0 {
+		if ended := container.State.Terminated; ended != nil && ended.ExitCode != 0 && container.RestartCount > 0 {
 			return "keeps crashing"
 		}
 	}
 	for _, condition := range pod.Status.Conditions {
 		switch {
-		case condition.Status == corev1.ConditionTrue:
+		case condition.Status == corev1.ConditionTrue || now.Sub(condition.LastTransitionTime.Time) < slowestStart: // an autoscaler may be adding a node
 		case condition.Reason == corev1.PodReasonUnschedulable:
 			return "cannot be scheduled"
-		case condition.Type == corev1.PodReady && now.Sub(condition.LastTransitionTime.Time) > slowestStart:
+		case condition.Type == corev1.PodReady:
 			return "has not been Ready since " + condition.LastTransitionTime.UTC().Format(time.RFC3339)
 		}
 	}
@@ -150,7 +150,9 @@ func (o Objects) StuckBehind(evicted []*corev1.Pod) (stuck *corev1.Pod, budgetNa
 				continue
 			}
 			spent[budget]++
-			fitsElsewhere := func(node corev1.Node) bool { return node.Name != pod.Spec.NodeName && o.fits(Reopened(&node), pod) }
+			fitsElsewhere := func(node corev1.Node) bool {
+				return node.Name != pod.Spec.NodeName && o.Misfit(Reopened(&node), o.withPVCs(pod, func(string) bool { return false }), Changes{Preempts: true}) == ""
+			}
 			if most, known := mostDisruptions(budget); known && most > 0 && spent[budget] == most+1 && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
 				return pod, budget.Name
 			}

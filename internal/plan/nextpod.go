@@ -45,7 +45,7 @@ func (o Objects) AnotherLike(namespace, name string) (NextPod, bool) {
 func (o Objects) nextPodNamed(namespace, name, statefulSet string) *corev1.Pod {
 	live := o.Pod(namespace, name)
 	if declared := find(o.DeclaredPods, namespace, name); declared != nil {
-		return declared.DeepCopy()
+		return withDefaultRequests(declared.DeepCopy())
 	}
 	if live != nil && o.workloadOf(live) != nil {
 		return o.workloadOf(live).nextPod(live)
@@ -58,7 +58,7 @@ func (o Objects) nextPodNamed(namespace, name, statefulSet string) *corev1.Pod {
 
 // podOfStatefulSet adds to PodFromTemplate the labels and the volumes that the StatefulSet controller does.
 func podOfStatefulSet(set *appsv1.StatefulSet, name string) *corev1.Pod {
-	pod := PodFromTemplate(set, name).DeepCopy()
+	pod := withDefaultRequests(PodFromTemplate(set, name).DeepCopy())
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.StatefulSetPodNameLabel, name)
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.PodIndexLabel, strconv.Itoa(int(OrdinalOf(name))))
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.StatefulSetRevisionLabel, set.Status.UpdateRevision)
@@ -67,6 +67,32 @@ func podOfStatefulSet(set *appsv1.StatefulSet, name string) *corev1.Pod {
 		pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Name == template.Name })
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: template.Name, VolumeSource: source})
 	}
+	return pod
+}
+
+// withDefaultRequests lets a limit stand for a missing request, as the API server does for a pod and not for a template.
+func withDefaultRequests(pod *corev1.Pod) *corev1.Pod {
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			if resources := &containers[i].Resources; len(resources.Limits) > 0 {
+				requests := resources.Limits.DeepCopy()
+				maps.Copy(requests, resources.Requests)
+				resources.Requests = requests
+			}
+		}
+	}
+	return pod
+}
+
+// AsLastAdmitted gives a next pod what admission added to a running pod of the same template. It is for a dry run that returned no pod.
+func AsLastAdmitted(next, running *corev1.Pod) *corev1.Pod {
+	revision := next.Labels[appsv1.StatefulSetRevisionLabel]
+	if running == nil || revision == "" || running.Labels[appsv1.StatefulSetRevisionLabel] != revision {
+		return next
+	}
+	pod, admitted := next.DeepCopy(), createdAgain(running).Spec
+	pod.Spec.InitContainers, pod.Spec.Containers, pod.Spec.Tolerations, pod.Spec.NodeSelector = admitted.InitContainers, admitted.Containers, admitted.Tolerations, admitted.NodeSelector
+	pod.Spec.Priority, pod.Spec.PreemptionPolicy, pod.Spec.Overhead = running.Spec.Priority, running.Spec.PreemptionPolicy, running.Spec.Overhead
 	return pod
 }
 

@@ -12,6 +12,7 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 )
 
 // CordonTaint is the taint that a cordon amounts to.
@@ -31,6 +32,8 @@ type Changes struct {
 	Freed []*corev1.PersistentVolume
 	// StorageLike is set for a machine that does not exist yet. It is the node whose storage that machine is taken to have.
 	StorageLike *corev1.Node
+	// Preempts is true if pods of a lower priority make way, as the scheduler would have them.
+	Preempts bool
 }
 
 // running yields those of some pods that will still take up their nodes, and then the arriving ones.
@@ -54,7 +57,7 @@ func (o Objects) allPods(yield func(*corev1.Pod) bool) {
 }
 
 // Misfit says why the scheduler would not put a pod on a node, or returns "". It follows the scheduler's hard rules,
-// except for topology spread, which SpreadRoom judges. It counts on no preemption.
+// except for topology spread, which SpreadRoom judges.
 func (o Objects) Misfit(node *corev1.Node, next NextPod, changes Changes) string {
 	for _, rule := range []func(*corev1.Node, NextPod, Changes) string{o.unselected, closedTo, o.crowded, o.lacksStorage, o.repelled, o.unattracted} {
 		if why := rule(node, next, changes); why != "" {
@@ -127,7 +130,7 @@ func (o Objects) crowded(node *corev1.Node, next NextPod, changes Changes) strin
 	wanted, ports := resourcehelpers.PodRequests(next.Pod, resourcehelpers.PodResourcesOptions{}), hostPorts(next.Pod)
 	free, pods := node.Status.Allocatable.DeepCopy(), int64(1)
 	for resident := range changes.running(slices.Values(o.PodsOn(node.Name))) {
-		if resident.Spec.NodeName != node.Name {
+		if resident.Spec.NodeName != node.Name || changes.Preempts && outranks(next.Pod, resident) {
 			continue
 		}
 		pods++
@@ -152,6 +155,10 @@ func (o Objects) crowded(node *corev1.Node, next NextPod, changes Changes) strin
 		return fmt.Sprintf("it runs its limit of %d pods", slots.Value())
 	}
 	return ""
+}
+
+func outranks(pod, other *corev1.Pod) bool {
+	return ptr.Deref(pod.Spec.PreemptionPolicy, "") != corev1.PreemptNever && schedulinghelpers.PodPriority(pod) > schedulinghelpers.PodPriority(other)
 }
 
 func hostPorts(pod *corev1.Pod) (ports []string) {

@@ -202,12 +202,17 @@ func (s Snapshot) freeNodesFor(member Member) (inRack bool, elsewhere []*corev1.
 	return inRack, elsewhere
 }
 
-// WaitsForOneOf reports whether the scheduler has found no node for a pod, and only Decant's taints keep it off one of the named ones by its labels and taints.
-func (o Objects) WaitsForOneOf(pod *corev1.Pod, nodes []string) bool {
-	return whyNotRunning(pod) != "" && slices.ContainsFunc(nodes, func(name string) bool {
-		node, next := o.Node(name), NextPod{Pod: pod}
-		return !node.Spec.Unschedulable && o.unselected(node, next, Changes{})+closedTo(Reopened(node), next, Changes{}) == ""
-	})
+// WaitsFor reports whether the scheduler has found no node for a pod, and only Decant's taints keep it off the named one.
+func (o Objects) WaitsFor(pod *corev1.Pod, name string) bool {
+	node := o.Node(name)
+	return whyNotRunning(pod) != "" && NodeReady(node) && !node.Spec.Unschedulable && o.Misfit(Reopened(node), NextPod{Pod: withoutPVCs(pod)}, Changes{}) == ""
+}
+
+// withoutPVCs is for a pod of a namespace whose PVCs have not been read.
+func withoutPVCs(pod *corev1.Pod) *corev1.Pod {
+	bare := *pod
+	bare.Spec.Volumes = nil
+	return &bare
 }
 
 // Scheduled reports whether every new pod has its node. The pod that is replaced does not count, nor a restart of it where it was.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/decant/decant/internal/workload/brokeronly"
 	"github.com/decant/decant/upgrade"
 )
@@ -220,10 +222,15 @@ func (r roomMaker) surge(brokers, spares int) (Surge, []upgrade.Blocker) {
 	}
 	modelSet, model := r.surgeModel()
 	surge.Like, surge.Beside = model.Name, r.first.Node
-	if machine, changes := r.s.MachineLike(r.s.Node(r.first.Node)); rackLabel(r.found, r.s) != "" {
-		if room, constraint := r.s.SpreadRoom(machine, modelSet.nextPod(model), changes); room < brokers {
+	// The brokers share a zone if their rack is one, or if a provider adds their machines beside the old one. Each machine is a host of its own.
+	if machine, changes := r.s.MachineLike(r.s.Node(r.first.Node)); rackLabel(r.found, r.s) != "" || spares == 0 && r.s.MachineAction == MachineReplace {
+		pod := modelSet.nextPod(model)
+		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(spread corev1.TopologySpreadConstraint) bool {
+			return spread.TopologyKey == corev1.LabelHostname
+		})
+		if room, constraint := r.s.SpreadRoom(machine, pod, changes); room < brokers {
 			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.StatefulSet),
-				fmt.Sprintf("%s are needed%s, and %s leaves room for %d", Count(brokers, "surge broker"), r.where(), constraint, room),
+				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", Count(brokers, "surge broker"), r.where(), constraint, room),
 				"Raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway, for the length of the upgrade.")
 		}
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -198,6 +199,17 @@ func (o Objects) PodsMounting(namespace, pvc string) (pods []*corev1.Pod) {
 func (o Objects) VolumesOf(member Member) (volumes []*corev1.PersistentVolume) {
 	for _, pinned := range member.Claims {
 		if volume := find(o.Volumes, "", pinned.Volume); volume != nil {
+			volumes = append(volumes, volume)
+		}
+	}
+	return volumes
+}
+
+// EphemeralVolumesOf lists the volumes behind the generic ephemeral volumes of a member's pod.
+func (o Objects) EphemeralVolumesOf(member Member) (volumes []*corev1.PersistentVolume) {
+	pod := cmp.Or(o.Pod(member.Cluster.Namespace, member.Pod), &corev1.Pod{})
+	for _, source := range pod.Spec.Volumes {
+		if volume := o.volumeBehind(pod, ClaimName(pod, source)); source.Ephemeral != nil && volume != nil {
 			volumes = append(volumes, volume)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -29,6 +30,7 @@ func (r *rehearsal) checkAdmission(ctx context.Context) error {
 		}
 		admitted, err := r.API.TryCreatePod(ctx, pod.Pod)
 		if err != nil {
+			pod.Pod = plan.AsLastAdmitted(pod.Pod, r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod))
 			return r.judgeCreation(ctx, pod, pod.role, "pods", err)
 		}
 		pod.Pod = admitted
@@ -51,6 +53,8 @@ func (r *rehearsal) judgeCreation(ctx context.Context, pod *newPod, what, resour
 	case kube.DeniedByQuota:
 		if pod.adds > 0 {
 			r.block(upgrade.ReasonAdmission, pod.subject, "Kubernetes would not admit "+what+": "+err.Error(), quotaFix)
+		} else {
+			r.note("A ResourceQuota in %s is too full for a dry run of %s, so Decant adds up by itself what the new ones need and the old ones free.", namespace, resource)
 		}
 		return nil
 	case kube.DeniedByAdmission:
@@ -81,12 +85,19 @@ func (r *rehearsal) checkReferences(ctx context.Context) error {
 		}
 	}
 	return inParallel(ctx, references, func(ctx context.Context, needed reference) (err error) {
+		var hasKey bool
 		if needed.kind == kindSecret {
-			_, err = r.API.Secret(ctx, needed.namespace, needed.name)
+			var data map[string][]byte
+			data, err = r.API.Secret(ctx, needed.namespace, needed.name)
+			_, hasKey = data[needed.key]
 		} else {
-			_, err = r.API.ConfigMap(ctx, needed.namespace, needed.name)
+			var data map[string]string
+			data, err = r.API.ConfigMap(ctx, needed.namespace, needed.name)
+			_, hasKey = data[needed.key]
 		}
 		switch pod := users[needed]; {
+		case err == nil && needed.key != "" && !hasKey:
+			r.block(upgrade.ReasonLayout, pod.subject, fmt.Sprintf("%s needs the key %s of %s %s to start, which has none", pod.role, needed.key, needed.kind, needed.name), "Add the key, or take it out of the pod template.")
 		case apierrors.IsNotFound(err):
 			r.block(upgrade.ReasonLayout, pod.subject, fmt.Sprintf("%s needs %s %s to start, which does not exist", pod.role, needed.kind, needed.name), "Create it, or take it out of the pod template.")
 		case apierrors.IsForbidden(err):
@@ -98,22 +109,36 @@ func (r *rehearsal) checkReferences(ctx context.Context) error {
 	})
 }
 
-type reference struct{ kind, namespace, name string }
+// reference has a key if the pod needs that one.
+type reference struct{ kind, namespace, name, key string }
 
 const kindSecret, kindConfigMap = "Secret", "ConfigMap"
 
-// referencesOf leaves out projected volumes, in which admission names objects that Kubernetes itself provides.
+// referencesOf names no key of a mounted ConfigMap, whose binary data Decant does not read.
 func referencesOf(pod *corev1.Pod) (references []reference) {
-	add := func(kind, name string, optional *bool) {
-		if optional == nil || !*optional {
-			references = append(references, reference{kind, pod.Namespace, name})
+	add := func(kind, name string, optional *bool, keys ...corev1.KeyToPath) {
+		if optional != nil && *optional {
+			return
+		}
+		references = append(references, reference{kind, pod.Namespace, name, ""})
+		for _, key := range keys {
+			references = append(references, reference{kind, pod.Namespace, name, key.Key})
 		}
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if source := volume.Secret; source != nil {
-			add(kindSecret, source.SecretName, source.Optional)
-		} else if source := volume.ConfigMap; source != nil {
-			add(kindConfigMap, source.Name, source.Optional)
+		switch {
+		case volume.Secret != nil:
+			add(kindSecret, volume.Secret.SecretName, volume.Secret.Optional, volume.Secret.Items...)
+		case volume.ConfigMap != nil:
+			add(kindConfigMap, volume.ConfigMap.Name, volume.ConfigMap.Optional)
+		case volume.Projected != nil && !strings.HasPrefix(volume.Name, "kube-api-access-"): // Kubernetes provides that one
+			for _, source := range volume.Projected.Sources {
+				if source.Secret != nil {
+					add(kindSecret, source.Secret.Name, source.Secret.Optional, source.Secret.Items...)
+				} else if source.ConfigMap != nil {
+					add(kindConfigMap, source.ConfigMap.Name, source.ConfigMap.Optional)
+				}
+			}
 		}
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
@@ -126,9 +151,9 @@ func referencesOf(pod *corev1.Pod) (references []reference) {
 		}
 		for _, variable := range container.Env {
 			if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
-				add(kindSecret, from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
+				add(kindSecret, from.SecretKeyRef.Name, from.SecretKeyRef.Optional, corev1.KeyToPath{Key: from.SecretKeyRef.Key})
 			} else if from != nil && from.ConfigMapKeyRef != nil {
-				add(kindConfigMap, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)
+				add(kindConfigMap, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional, corev1.KeyToPath{Key: from.ConfigMapKeyRef.Key})
 			}
 		}
 	}

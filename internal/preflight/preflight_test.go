@@ -68,6 +68,10 @@ func (*scene) TryEvict(context.Context, *corev1.Pod) (*kube.Refusal, error)     
 func (*scene) DependsOnCaller(context.Context, string) (bool, error)             { return false, nil }
 func (s *scene) Quotas(context.Context, string) ([]corev1.ResourceQuota, error)  { return s.quotas, nil }
 
+func (*scene) Secret(context.Context, string, string) (map[string][]byte, error) {
+	return map[string][]byte{"tls.crt": nil}, nil
+}
+
 func (s *scene) template() *corev1.PodSpec { return &s.StatefulSets[0].Spec.Template.Spec }
 
 func (s *scene) run(t *testing.T) (Findings, error) {
@@ -101,8 +105,8 @@ func TestWhatTheRehearsalFinds(t *testing.T) {
 		blocks, note string
 	}{
 		"nothing is in the way":                {arrange: func(*scene) {}},
-		"the old pod frees the quota":          {arrange: fullQuota},
-		"the new pod needs more than it frees": {arrange: func(s *scene) { fullQuota(s); asksFor(s, "5Gi") }, blocks: "would exceed ResourceQuota full"},
+		"the old pod frees the quota":          {arrange: fullQuota, note: "too full"},
+		"the new pod needs more than it frees": {arrange: func(s *scene) { fullQuota(s); asksFor(s, "5Gi") }, blocks: "would exceed ResourceQuota full", note: "too full"},
 		"Decant may not try":                   {arrange: forbidden(`User "decant" cannot create resource "pods" in API group "" in the namespace "ns"`), note: "may not create pods in ns"},
 		"a drain has begun the move":           {arrange: func(s *scene) { asksFor(s, "9Gi"); s.Request.Trigger = upgrade.TriggerDrain }, note: "emptied in any case"},
 		"a pod that will be drained takes room": {arrange: neighbour(func(pod *corev1.Pod) {
@@ -114,6 +118,21 @@ func TestWhatTheRehearsalFinds(t *testing.T) {
 				return nil
 			}
 		}, blocks: "requests 12Gi of memory"},
+		"the template has only a limit": {arrange: func(s *scene) {
+			s.template().Containers[0].Resources = parse[corev1.ResourceRequirements](t, `{limits: {memory: 64Gi}}`)
+		}, blocks: "requests 64Gi of memory"},
+		"the quota hides a toleration that a webhook adds": {arrange: func(s *scene) {
+			fullQuota(s)
+			s.Objects.Nodes[0].Spec.Taints, s.Pods[0].Spec.Tolerations = []corev1.Taint{{Key: "pool", Effect: "NoSchedule"}}, []corev1.Toleration{{Key: "pool"}}
+			s.StatefulSets[0].Status.UpdateRevision, s.Pods[0].Labels = "1", map[string]string{appsv1.StatefulSetRevisionLabel: "1"}
+		}, note: "too full"},
+		"a daemon of low priority makes way": {arrange: neighbour(func(pod *corev1.Pod) {
+			pod.OwnerReferences[0].Kind, pod.Spec.Priority = "DaemonSet", new(int32(-1))
+			pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"memory": resource.MustParse("7Gi")}
+		})},
+		"a projected Secret lacks a key": {arrange: func(s *scene) {
+			s.template().Volumes = parse[[]corev1.Volume](t, `[{name: tls, projected: {sources: [{secret: {name: tls, items: [{key: tls.crt, path: a}, {key: tls.key, path: b}]}}]}}]`)
+		}, blocks: "the key tls.key of Secret tls"},
 		"the node has a new taint":           {arrange: func(s *scene) { s.Objects.Nodes[0].Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: "NoSchedule"}} }, blocks: "the taint gpu"},
 		"the template names a missing class": {arrange: func(s *scene) { s.StatefulSets[0].Spec.VolumeClaimTemplates[0].Spec.StorageClassName = new("typo") }, blocks: `no StorageClass "typo"`},
 		"the volume was made by hand": {arrange: func(s *scene) {

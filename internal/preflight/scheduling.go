@@ -76,7 +76,7 @@ func (r *rehearsal) place(pod *newPod, home *corev1.Node, neighbours []*corev1.P
 	const maxShown = 3
 	others := 0
 	for machine := range r.candidates(pod, home) {
-		machine.changes.Arriving = slices.Concat(machine.changes.Arriving, neighbours)
+		machine.changes.Arriving, machine.changes.Preempts = slices.Concat(machine.changes.Arriving, neighbours), true
 		why := r.Snapshot.Misfit(machine.node, pod.NextPod, machine.changes)
 		if why == "" {
 			room, constraint := r.Snapshot.SpreadRoom(machine.node, pod.Pod, machine.changes)
@@ -152,6 +152,11 @@ func (r *rehearsal) upgraded(pod *newPod, home *corev1.Node, changes plan.Change
 	for _, member := range pod.node.Members {
 		for _, volume := range r.Snapshot.VolumesOf(member) {
 			if member.Fate != upgrade.FateKeep && r.comesBack(volume, pod) {
+				machine.changes.Freed = append(machine.changes.Freed, volume)
+			}
+		}
+		for _, volume := range r.Snapshot.EphemeralVolumesOf(member) { // these go with the pod, under any disk mode
+			if r.comesBack(volume, pod) && !slices.Contains(machine.changes.Freed, volume) {
 				machine.changes.Freed = append(machine.changes.Freed, volume)
 			}
 		}

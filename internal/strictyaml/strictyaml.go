@@ -41,6 +41,10 @@ func onlyDocument(data []byte) (any, error) {
 	if document, isJSON, err := readJSON(data); isJSON {
 		return document, err
 	}
+	// The parser copies such a directive's text into every value that names it. UTF-16 has a zero byte beside each letter.
+	if bytes.Contains(bytes.ReplaceAll(data, []byte{0}, nil), []byte("%TAG")) {
+		return nil, errors.New("it holds a %TAG directive, which Decant does not take")
+	}
 	var documents []any
 	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), expansion(len(data)+maxExpansion)
 	for {

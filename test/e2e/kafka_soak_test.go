@@ -127,7 +127,11 @@ func TestKafkaThroughEveryListenerOnNetworkDisks(t *testing.T) {
 		scram + "{secret: wrong}":    "SASL",
 		scram + "{secret: nonesuch}": "nonesuch",
 	} {
-		message := blockerOf(t, listener(settings).plan(3, "--nodes", "old-0"), upgrade.ReasonUnreachable).Message
+		reason := upgrade.ReasonUnreachable
+		if cause == "SASL" {
+			reason = upgrade.ReasonRefused
+		}
+		message := blockerOf(t, listener(settings).plan(3, "--nodes", "old-0"), reason).Message
 		assert.Contains(t, message, cause)
 		assert.NotContains(t, message, "hunter2")
 	}

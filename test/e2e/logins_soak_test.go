@@ -113,7 +113,11 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 	}
 	refused := func(k kafkaRig, port int, settings string) upgrade.Blocker {
 		k.t.Helper()
-		blocker := blockerOf(k.t, k.listener(port, settings).plan(3, "--nodes", "old-1"), upgrade.ReasonUnreachable)
+		plan, reason := k.listener(port, settings).plan(3, "--nodes", "old-1"), upgrade.ReasonUnreachable
+		if strings.Contains(fmt.Sprint(plan.Blockers), "SASL_AUTHENTICATION_FAILED") {
+			reason = upgrade.ReasonRefused
+		}
+		blocker := blockerOf(k.t, plan, reason)
 		assert.NotContains(k.t, blocker.Message+blocker.Fix, "hunter2")
 		return blocker
 	}

@@ -12,11 +12,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
+
+	"github.com/decant/decant/test/lab/tap"
 )
 
 // throughProxy returns the rig with every Kubernetes request of Decant's passing through intercept.
 // Brokers are then reached directly, as from inside a cluster. A request goes on as the chart's
-// ServiceAccount's, unless intercept names another user in the header Impersonate-User.
+// ServiceAccount's, unless intercept names another user in the header Impersonate-User. Dry runs are not intercepted.
 func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.Request, apiServer http.Handler)) *rig {
 	r.t.Helper()
 	r = r.configured("reach: direct")
@@ -34,7 +36,13 @@ func (r *rig) throughProxy(intercept func(w http.ResponseWriter, request *http.R
 		}
 		return account.RoundTrip(request)
 	})
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { intercept(w, request, apiServer) }))
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if tap.IsDryRun(request) {
+			apiServer.ServeHTTP(w, request)
+		} else {
+			intercept(w, request, apiServer)
+		}
+	}))
 	r.t.Cleanup(proxy.Close)
 	return r.with("KUBECONFIG=" + r.kubeconfigFor(proxy.URL))
 }

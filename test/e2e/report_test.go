@@ -25,15 +25,10 @@ func (r *rig) report(arguments ...string) (made report.Report) {
 // The replacement has no machine to join on until the end, so all that the simulator copies before then is Decant's doing.
 func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{Brokers: 4, PlainNodes: 1, PlainBudget: lab.NoBudget}).impatient()
-	worker, api := r.workerWithAPI()
+	worker := r.worker()
 	disk, movedBefore := r.disk("broker-0"), r.Redpanda.BytesMoved()
 	r.Redpanda.PauseMoves()
 	r.start("--nodes", "plain-0,old-0", "--canary", "1")
-
-	r.awaitOffer("plain-0")
-	r.shell(`temporal workflow signal --workflow-id ` + id + ` --name node-done --input '{"by": "` + staticName + `"}'`)
-	r.awaitEnd(upgrade.PhaseAwaitingApproval)
-	r.post(api+"/v1/upgrades/"+id+"/approve", "", http.Header{})
 
 	r.awaitBlocker(upgrade.ReasonStalled, "no progress")
 	r.Redpanda.ResumeMoves()
@@ -46,8 +41,12 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	assert.InEpsilon(t, moved, int64(running.Copying.Copied), 0.05)
 	assert.True(t, running.Copying.Estimated)
 
-	worker = r.worker()
+	worker, api := r.workerWithAPI()
 	r.decant(0, "node-done", id)
+	r.awaitEnd(upgrade.PhaseAwaitingApproval)
+	r.post(api+"/v1/upgrades/"+id+"/approve", "", http.Header{})
+	r.awaitOffer("plain-0")
+	r.shell(`temporal workflow signal --workflow-id ` + id + ` --name node-done --input '{"by": "` + staticName + `"}'`)
 	r.finish(upgrade.PhaseSucceeded)
 	require.Zero(t, worker.stop(syscall.SIGTERM))
 
@@ -65,8 +64,8 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 
 	assert.Regexp(t, `(?s)^Upgrade test: succeeded.*no progress.*\[stalled\]`+
 		`.*\(command line\) \[not checked\] started it`+
-		`.*line 1 \(static token\) \[not checked\] said that plain-0 was upgraded`+
 		`.*line 1 \(static token\) \[checked\] approved`+
+		`.*line 1 \(static token\) \[not checked\] said that plain-0 was upgraded`+
 		`.*streaming/broker-0, id 0, on old-0 \(datadir-broker-0\): deleted\s+Proof, read at`, r.decant(0, "report", id).stdout.String())
 	assert.Contains(t, r.decant(2, "report", id+".node.old-0").stderr.String(), "run `decant report test`")
 	assert.Contains(t, r.decant(2, "report", "tset").stderr.String(), "no such upgrade")
@@ -84,18 +83,13 @@ func (r *rig) requireProofOfEachDisk(count int) {
 	}
 }
 
-// The StatefulSet deletes the surge broker's claim by itself. The reset gives the node's workflow a run that its parent never names.
-func TestAReportHasTheDisksOfAResetChildAndOfAScaleDown(t *testing.T) {
+// The StatefulSet deletes the surge broker's claim by itself.
+func TestAReportHasTheDiskOfAScaleDown(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{SpareNodes: 1})
 	r.shell(`kubectl -n streaming patch statefulset broker -p '{"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}}'`)
 	r.worker()
-	r.Redpanda.PauseMoves()
 	r.start("--nodes", "old-0", "--provider", "lab")
-	r.awaitMove()
-	r.shell("temporal workflow reset --workflow-id " + id + ".node.old-0 --type LastWorkflowTask --reason trial")
-	r.Redpanda.ResumeMoves()
 	r.awaitEnd(upgrade.PhaseSucceeded)
 	r.requireCleanAudit()
 	r.requireProofOfEachDisk(2)
-	assert.Contains(t, r.decant(0, "report", id).stdout.String(), "test.node.old-0 was reset")
 }

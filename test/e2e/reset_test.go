@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,7 +27,8 @@ func endMidMove(t *testing.T, command func(*rig) string) {
 	r.awaitMove()
 	require.Equal(t, []string{"/v1/brokers/0/decommission"}, r.decommissions())
 
-	r.shell("temporal workflow " + command(r) + " --reason test")
+	typed := command(r)
+	r.shell("temporal workflow " + typed + " --reason test")
 	status := r.awaitEnd(upgrade.PhaseFailed)
 	assert.Contains(t, status.Message, "`decant cleanup test`")
 	r.Redpanda.ResumeMoves()
@@ -36,6 +38,10 @@ func endMidMove(t *testing.T, command func(*rig) string) {
 		return err == nil && running.Count == 0
 	})
 	assert.Equal(t, disks, r.claimUIDs())
+
+	if strings.HasPrefix(typed, "reset") {
+		assert.Contains(t, r.decant(0, "report", id).stdout.String(), "was reset")
+	}
 
 	held := blockerOf(t, r.plan(3, "--nodes", "old-1"), upgrade.ReasonInProgress)
 	assert.Contains(t, held.Fix, "`decant cleanup test`")

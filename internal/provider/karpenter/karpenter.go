@@ -6,12 +6,17 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
@@ -41,11 +46,14 @@ func (*Provider) Reboot(context.Context, string, plan.Machine) error {
 	return provider.Refusef("Karpenter cannot reboot a machine")
 }
 
-// Add creates the key's NodeClaim unless it exists. Karpenter deletes one for which the cloud has no capacity, so the next call tries again.
+// Add creates the key's NodeClaim unless it exists. Karpenter deletes one for which the cloud has no capacity, so a later call tries again.
 func (p *Provider) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
 	name := fmt.Sprintf("decant-%.5x", sha256.Sum256([]byte(key)))
 	claim, err := get[nodeClaim](ctx, p.api, nodeClaims, name)
 	if apierrors.IsNotFound(err) {
+		if err := p.recentFailure(ctx, name); err != nil {
+			return "", err
+		}
 		return "", refuseIfDenied(p.create(ctx, name, provider.RunOf(key), like))
 	}
 	if err != nil {
@@ -55,6 +63,26 @@ func (p *Provider) Add(ctx context.Context, key string, like plan.Machine) (stri
 		return "", provider.Refusef("Karpenter cannot launch NodeClaim %s: %s: %.500s", name, launched.Reason, launched.Message)
 	}
 	return claim.Status.NodeName, nil
+}
+
+// recentFailure quotes why Karpenter has just deleted a NodeClaim, which only an Event tells. While it does so, no other is created.
+func (p *Provider) recentFailure(ctx context.Context, claim string) error {
+	const retryAfter = time.Minute
+	selector := fields.Set{"involvedObject.kind": "NodeClaim", "involvedObject.name": claim, "type": corev1.EventTypeWarning}
+	list, err := p.api.Resource(events).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
+	if err != nil {
+		return refuseIfDenied(err)
+	}
+	for _, item := range list.Items {
+		var event corev1.Event
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &event); err != nil {
+			return err
+		}
+		if time.Since(event.LastTimestamp.Time) < retryAfter {
+			return provider.Refusef("Karpenter could not launch NodeClaim %s: %s: %.500s", claim, event.Reason, event.Message)
+		}
+	}
+	return nil
 }
 
 func (p *Provider) create(ctx context.Context, name, run string, like plan.Machine) error {
@@ -72,7 +100,10 @@ func (p *Provider) create(ctx context.Context, name, run string, like plan.Machi
 	claim.SetName(name)
 	// Karpenter copies these to the Node as it registers, and would otherwise consolidate it while it is still empty.
 	annotations := claim.GetAnnotations()
-	annotations[orderedBy], annotations[doNotDisrupt] = run, "true"
+	annotations[orderedBy] = run
+	if annotations[doNotDisrupt] != "true" {
+		annotations[doNotDisrupt], annotations[shielded] = "true", "true"
+	}
 	claim.SetAnnotations(annotations)
 	if _, err = p.api.Resource(nodeClaims).Create(ctx, claim, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
 		return nil
@@ -93,6 +124,8 @@ func (p *Provider) pool(ctx context.Context, name string) (nodePool, error) {
 	switch {
 	case apierrors.IsNotFound(err):
 		return pool, provider.Refusef("there is no NodePool %s; name the one that new machines come from in the provider's nodePool", name)
+	case meta.IsStatusConditionFalse(pool.Status.Conditions, "Ready"):
+		return pool, provider.Refusef("NodePool %s is not Ready: %s", name, meta.FindStatusCondition(pool.Status.Conditions, "Ready").Message)
 	case err == nil && pool.Spec.Replicas != nil:
 		return pool, provider.Refusef("NodePool %s has a fixed number of replicas, so Karpenter would undo the adding or the removing of a machine", name)
 	}
@@ -192,8 +225,12 @@ func (*Provider) Restrain(context.Context, string, []plan.Machine) error { retur
 // Unrestrain deletes the run's NodeClaims that never joined, and leaves the others to Karpenter's usual disruption.
 func (p *Provider) Unrestrain(ctx context.Context, run string) error {
 	claims, err := listClaims(ctx, p.api)
-	unmark := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null,%q:null}}}`, orderedBy, doNotDisrupt)
 	for _, claim := range claims {
+		marks := map[string]any{orderedBy: nil}
+		if claim.Annotations[shielded] != "" {
+			marks[shielded], marks[doNotDisrupt] = nil, nil
+		}
+		unmark, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": marks}}) // plain values always encode
 		switch {
 		case err != nil || claim.Annotations[orderedBy] != run:
 		case claim.Status.NodeName == "":

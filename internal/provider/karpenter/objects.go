@@ -24,6 +24,7 @@ var (
 	nodeClaims = version.WithResource("nodeclaims")
 	nodePools  = version.WithResource("nodepools")
 	nodes      = corev1.SchemeGroupVersion.WithResource("nodes")
+	events     = corev1.SchemeGroupVersion.WithResource("events")
 )
 
 const (
@@ -32,6 +33,8 @@ const (
 	doNotDisrupt      = "karpenter.sh/do-not-disrupt"
 	// orderedBy names the run that created a NodeClaim, until that run ends.
 	orderedBy = "decant/ordered-by"
+	// shielded says that doNotDisrupt is Decant's, and not from the NodePool's template.
+	shielded = "decant/set-do-not-disrupt"
 )
 
 type nodeClaim struct {
@@ -63,7 +66,8 @@ type nodePool struct {
 		} `json:"template"`
 	} `json:"spec"`
 	Status struct {
-		Resources corev1.ResourceList `json:"resources"`
+		Resources  corev1.ResourceList `json:"resources"`
+		Conditions []metav1.Condition  `json:"conditions"`
 	} `json:"status"`
 }
 

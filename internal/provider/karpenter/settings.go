@@ -29,7 +29,7 @@ func (s Settings) validate() error {
 
 // Permissions lists what the provider needs beyond the worker's rights on nodes.
 func Permissions() []authorizationv1.ResourceAttributes {
-	list := []authorizationv1.ResourceAttributes{{Group: nodePools.Group, Resource: nodePools.Resource, Verb: "get"}}
+	list := []authorizationv1.ResourceAttributes{{Group: nodePools.Group, Resource: nodePools.Resource, Verb: "get"}, {Resource: events.Resource, Verb: "list"}}
 	for _, verb := range []string{"get", "list", "create", "patch", "delete"} {
 		list = append(list, authorizationv1.ResourceAttributes{Group: nodeClaims.Group, Resource: nodeClaims.Resource, Verb: verb})
 	}

@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"strings"
 
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 )
@@ -33,7 +35,7 @@ func (t *Tap) kubernetes(as *rest.Config) (http.Handler, error) {
 	// A node's Events report what was done. Nothing reads them back, and they are sent beside the steps, in no fixed order.
 	routes.Handle("POST /api/v1/namespaces/default/events", apiServer)
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodGet || r.URL.Query().Has("dryRun") {
+		if r.Method == http.MethodGet || IsDryRun(r) {
 			apiServer.ServeHTTP(w, r)
 			return
 		}
@@ -86,4 +88,16 @@ func contentOf(r *http.Request, body []byte) string {
 		return canonical(json.RawMessage(body))
 	}
 	return string(body)
+}
+
+// IsDryRun reports whether a request to Kubernetes changes nothing. A deletion and an eviction say so in their bodies.
+func IsDryRun(r *http.Request) bool {
+	body, _ := io.ReadAll(r.Body) // the handler meets a short body in its turn
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	object, _, _ := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
+	options, _ := object.(*metav1.DeleteOptions)
+	if eviction, is := object.(*policyv1.Eviction); is {
+		options = eviction.DeleteOptions
+	}
+	return r.URL.Query().Has("dryRun") || options != nil && len(options.DryRun) > 0
 }

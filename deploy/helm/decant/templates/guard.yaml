@@ -41,6 +41,10 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $guard.namespaces }}}
+    {{- /* The guard would allow them, and an upgrade must not depend on its being reachable. */}}
+    matchConditions:
+      - name: not-decant
+        expression: request.userInfo.username != "system:serviceaccount:{{ .Release.Namespace }}:{{ include "decant.name" . }}"
     failurePolicy: {{ $guard.failurePolicy }}
     {{- /* The guard answers within four fifths of this, and holds a drain's last eviction for that long. */}}
     timeoutSeconds: 10
