@@ -118,6 +118,10 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		} else if against != nil {
 			return *against, nil
 		}
+		// Another member may have moved since the taints were last looked at, and this deletion frees the pod to follow it.
+		if _, err := a.takeTurnToBeScheduled(ctx, call, []plan.Member{member}); err != nil {
+			return failed[Verdict](err)
+		}
 		if err := requireLive(ctx, call); err != nil {
 			return failed[Verdict](err)
 		}
@@ -167,13 +171,22 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 		keepsDisk := func(anchor plan.Anchor) bool {
 			return anchor.Node == member.Node && len(objects.Undeleted(plan.Member{Cluster: plan.ClusterRef{Namespace: anchor.Namespace}, Claims: anchor.Claims})) > 0
 		}
-		if !slices.ContainsFunc(call.Tend, keepsDisk) {
+		if member.Node != "" && !slices.ContainsFunc(call.Tend, keepsDisk) { // a surge broker may never have had a node
 			if err := a.Kube.EndWipe(ctx, call.Owner, member.Node); err != nil {
 				return doneUnless(err)
 			}
 		}
-		if err := a.unstick(ctx, call, objects, member); err != nil || member.ScalesAway() {
+		if err := a.unstick(ctx, call, objects, member); err != nil {
 			return doneUnless(err)
+		}
+		// The deletion has no effect if the pod has changed since it was read.
+		if pod := a.stuckPod(ctx, call, objects, member); pod != nil {
+			if live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name); err != nil || live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil {
+				return finding[Nothing]{holdUp: a.awaitingStop(pod)}, err
+			}
+		}
+		if member.ScalesAway() {
+			return done(Nothing{})
 		}
 		return doneUnless(a.workloadOf(ctx, call, member).AfterDiskDeleted(ctx))
 	})
@@ -201,12 +214,16 @@ func (a *Activities) awaitingPVC(ctx context.Context, objects plan.Objects, memb
 // unstick deletes a replacement pod that cannot start as it should. It may need to be created again to get its PVCs, one that
 // tolerates the cordon would take its new PVC to the cordoned node, and one that a webhook pinned to that node can go nowhere else.
 func (a *Activities) unstick(ctx context.Context, call Call, objects plan.Objects, member plan.Member) error {
+	if pod := a.stuckPod(ctx, call, objects, member); pod != nil {
+		return a.Kube.DeleteUnscheduled(ctx, pod)
+	}
+	return nil
+}
+
+func (a *Activities) stuckPod(ctx context.Context, call Call, objects plan.Objects, member plan.Member) *corev1.Pod {
 	pod := objects.Pod(member.Cluster.Namespace, member.Pod)
-	if pod == nil || pod.Spec.NodeName != "" {
+	if pod == nil || pod.Spec.NodeName != "" || !a.workloadOf(ctx, call, member).NeedsNewPod(objects, member, pod) && !kube.Revived(pod) && !plan.PinnedTo(pod, member.Node) {
 		return nil
 	}
-	if !a.workloadOf(ctx, call, member).NeedsNewPod(objects, member, pod) && !kube.Revived(pod) && !plan.PinnedTo(pod, member.Node) {
-		return nil
-	}
-	return a.Kube.DeleteUnscheduled(ctx, pod)
+	return pod
 }

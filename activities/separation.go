@@ -34,6 +34,9 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 		if err != nil || snapshot.Scheduled(in) {
 			return doneUnless(err)
 		}
+		if err := a.untaintFinished(ctx, call, snapshot, in.Cluster); err != nil {
+			return doneUnless(err)
+		}
 		pods, err := a.Kube.Unscheduled(ctx, "")
 		if err != nil {
 			return doneUnless(err)
@@ -69,14 +72,25 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 	})
 }
 
+// untaintFinished removes the taints for added brokers that have their nodes. A late attempt may have set them again, and they would keep the next pod out.
+func (a *Activities) untaintFinished(ctx context.Context, call Call, snapshot plan.Snapshot, cluster plan.ClusterRef) error {
+	all, err := a.Kube.Separations(ctx, call.Owner, cluster)
+	for _, other := range all {
+		if err == nil && other.Replaces == nil && snapshot.Scheduled(other) {
+			err = a.Kube.UntaintApart(ctx, call.Owner, other)
+		}
+	}
+	return err
+}
+
 // UntaintApart opens the other members' nodes again.
 func (a *Activities) UntaintApart(ctx context.Context, call Call, in plan.Separation) (Outcome[Nothing], error) {
 	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.UntaintApart(ctx, call.Owner, in) })
 }
 
 // takeTurnToBeScheduled comes just before members stop. Two new pods that wait together could land on one machine, as when a dead
-// node is rebuilt beside a move. So it waits for the other pod, and then brings the members' own taints up to date.
-func (a *Activities) takeTurnToBeScheduled(ctx context.Context, call Call, members []plan.Member) (objection, error) {
+// node is rebuilt beside a move. So it waits for the other pod, and brings the members' own taints up to date.
+func (a *Activities) takeTurnToBeScheduled(ctx context.Context, call Call, members []plan.Member) (wait objection, _ error) {
 	for _, own := range plan.Separations(members, members) {
 		all, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
 		if err != nil {
@@ -87,18 +101,16 @@ func (a *Activities) takeTurnToBeScheduled(ctx context.Context, call Call, membe
 			return nil, err
 		}
 		for _, other := range all {
-			if other.Reserves {
-				continue
-			}
-			if other.Replaces != nil && other.Replaces.Node == own.Replaces.Node {
-				err = a.Kube.TaintApart(ctx, call.Owner, other, snapshot.NodesToAvoid(other, found))
-			} else if pod := snapshot.Unplaced(other); pod != "" && !snapshot.GivesWay(other, own) {
-				return notYet(a.expecting(own.String(), "pod %s to be scheduled first, so that the two do not land on one machine", pod)), nil
-			}
-			if err != nil {
-				return nil, err
+			switch pod := snapshot.Unplaced(other); {
+			case other.Reserves:
+			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
+				if err := a.Kube.TaintApart(ctx, call.Owner, other, snapshot.NodesToAvoid(other, found)); err != nil {
+					return nil, err
+				}
+			case pod != "" && !snapshot.GivesWay(other, own):
+				wait = notYet(a.expecting(own.String(), "pod %s to be scheduled first, so that the two do not land on one machine", pod))
 			}
 		}
 	}
-	return nil, nil
+	return wait, nil
 }

@@ -106,7 +106,8 @@ func (v Voter) String() string {
 }
 
 func maintenanceSlot(cluster ClusterRef, holder Broker) upgrade.Blocker {
-	who, fix := fmt.Sprintf("broker %d", holder.ID), "Decant did not put it there. Once whoever did is finished, run `rpk cluster maintenance disable %d`."
+	who, fix := fmt.Sprintf("broker %d", holder.ID), "Decant did not put it there. If its pod has restarted, the chart's hook has, and has failed to take it out. "+
+		"Unless somebody is working on that broker, run `rpk cluster maintenance disable %d`."
 	if holder.Pod != "" {
 		who += " at the address of " + holder.Pod
 	}

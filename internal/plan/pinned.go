@@ -72,6 +72,8 @@ type Member struct {
 	OtherVoters []string `json:"otherVoters,omitempty"`
 	// Within is the label of its rack's nodes, where a broker takes its rack from its node.
 	Within map[string]string `json:"within,omitempty"`
+	// MayLeaveRack is true if its node is down, as its whole rack may be. It then keeps to the rack only while a node is free there.
+	MayLeaveRack bool `json:"mayLeaveRack,omitempty"`
 	// MayDisplace is true if its next pod may have to wait for a machine, and could then take the node of a member whose pod restarts.
 	MayDisplace bool `json:"mayDisplace,omitempty"`
 }

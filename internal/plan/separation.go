@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -89,10 +90,9 @@ func (s Snapshot) pinSeparation(member *Member, found *Found, pod *corev1.Pod) {
 		others = slices.Concat(voters, found.Pods)
 	}
 	member.MayCrowd, member.OtherVoters = s.mayCrowd(pod, others), voters
-	// The replacement for a node that is down may go anywhere, since its whole rack may be down.
-	if node := s.Node(member.Node); !member.NoBroker && NodeReady(node) {
+	if node := s.Node(member.Node); !member.NoBroker && node != nil {
 		if key := rackLabel(found, s); node.Labels[key] != "" {
-			member.Within = map[string]string{key: node.Labels[key]}
+			member.Within, member.MayLeaveRack = map[string]string{key: node.Labels[key]}, !NodeReady(node)
 		}
 	}
 }
@@ -141,7 +141,7 @@ func (s Snapshot) NodesToAvoid(separation Separation, found *Found) []string {
 		for _, node := range elsewhere {
 			// While its own rack has a free node, the taint with which Decant steers is enough.
 			steered := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, "decant/avoid-") })
-			if !inRack || !steered {
+			if inRack && !steered || !inRack && !member.MayLeaveRack {
 				nodes[node.Name] = true
 			}
 		}
@@ -194,12 +194,34 @@ func (s Snapshot) freeNodesFor(member Member) (inRack bool, elsewhere []*corev1.
 		switch node := &s.Nodes[i]; {
 		case taken[node.Name]:
 		case member.InRack(node):
-			inRack = inRack || s.Misfit(node, next, Changes{}) == ""
+			inRack = inRack || s.Misfit(withoutTaints(node, "decant/apart-"), next, Changes{}) == ""
 		case s.unselected(node, next, Changes{})+closedTo(Reopened(node), next, Changes{}) == "":
 			elsewhere = append(elsewhere, node)
 		}
 	}
 	return inRack, elsewhere
+}
+
+func withoutTaints(node *corev1.Node, keyPrefix string) *corev1.Node {
+	open := *node
+	open.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, keyPrefix) })
+	return &open
+}
+
+// LacksNodeInRack blocks on a replacement that only the nodes of other racks could take, which Decant keeps it off.
+func (s Snapshot) LacksNodeInRack(member Member) []upgrade.Blocker {
+	pod := s.Pod(member.Cluster.Namespace, member.Pod)
+	if pod == nil || pod.Spec.NodeName != "" || member.Within == nil || member.MayLeaveRack {
+		return nil
+	}
+	if inRack, elsewhere := s.freeNodesFor(member); inRack || len(elsewhere) == 0 {
+		return nil
+	}
+	return []upgrade.Blocker{{
+		Reason: upgrade.ReasonNowhereToSchedule, Subject: member.String(),
+		Message: fmt.Sprintf("no node with %s can take this pod, and Decant keeps it out of the other racks", labels.Set(member.Within)),
+		Fix:     "Add a node in that rack, or make one there schedulable.",
+	}}
 }
 
 // WaitsFor reports whether the scheduler has found no node for a pod, and only Decant's taints keep it off the named one.

@@ -211,11 +211,15 @@ func (p *person) fix(blocker upgrade.Blocker) bool {
 	case blocker.Reason == upgrade.ReasonDisplaced:
 		return p.oust(strings.TrimPrefix(blocker.Subject, namespace+"/"))
 	case blocker.Reason == upgrade.ReasonMaintenance:
-		// Any other flag is Decant's to clear, or a hook's.
+		// They leave any flag of Decant's, or of a ghost, to Decant.
 		for _, member := range p.cluster.Metadata().Members {
 			if member.InMaintenance && p.checker.Strayed(member.ID) && p.cluster.Redpanda.Order(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
 				p.outcome.Strays = append(p.outcome.Strays, fmt.Sprintf("broker %d had to be taken out of maintenance", member.ID))
 				return p.did("takes broker %d out of maintenance", member.ID)
+			}
+			byHook := slices.Contains(p.cluster.Marks(), brokers.Mark{Verb: brokers.EnterMaintenance, Subject: fmt.Sprint("broker ", member.ID), By: brokers.Hook})
+			if byHook && strings.Contains(blocker.Fix, fmt.Sprintf("maintenance disable %d`", member.ID)) && p.cluster.Redpanda.Order(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
+				return p.did("takes broker %d out of the maintenance that its hook began", member.ID)
 			}
 		}
 	case p.calm && !p.ending.Aborted && p.impossible(blocker):

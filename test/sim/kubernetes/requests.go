@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -74,6 +75,9 @@ func first[R any](kept *atomic.Pointer[R], serve func() (R, error)) func() error
 }
 
 func get[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], name string) (P, error) {
+	if name == "" {
+		return nil, errors.New("resource name may not be empty") // as client-go says
+	}
 	return answer(ctx, c, "get", name, func() (P, error) { return t.require(c.namespace, name, nil) })
 }
 
