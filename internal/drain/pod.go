@@ -106,9 +106,12 @@ func isNativeSidecar(container *corev1.Container) bool {
 	return container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
-// BypassesScheduler reports whether a pod was created with its node's name. Its controller then puts the next one on that node, cordoned or not.
+// BypassesScheduler reports whether a pod's template has its node's name. Its controller then puts the next one on that node, cordoned or not.
+// An operator that names nodes itself, as Longhorn's does, may well heed a cordon.
 func BypassesScheduler(pod *corev1.Pod) bool {
-	return metav1.GetControllerOf(pod) != nil && slices.ContainsFunc(pod.ManagedFields, SetsNodeName)
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && slices.Contains([]string{"ReplicaSet", "ReplicationController", "StatefulSet", "Job"}, owner.Kind) &&
+		slices.ContainsFunc(pod.ManagedFields, SetsNodeName)
 }
 
 // SetsNodeName reports whether a field manager set spec.nodeName. The scheduler's binding is recorded under no manager.

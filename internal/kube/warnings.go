@@ -30,13 +30,15 @@ func (c *Client) WarningsAbout(ctx context.Context, namespace, name string) (War
 	if namespace == "" {
 		return warnings, c.quoteEvent(ctx, &warnings, metav1.NamespaceDefault, name, func(event corev1.Event) bool { return event.Source.Component != "decant" })
 	}
-	pod, err := c.Pod(ctx, namespace, name)
-	switch {
-	case err != nil && !apierrors.IsForbidden(err):
+	// Decant may list pods and PVCs everywhere, and get them only in some namespaces.
+	named := func(name string) metav1.ListOptions {
+		return metav1.ListOptions{FieldSelector: "metadata.name=" + name}
+	}
+	pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods(namespace).List, named(name))
+	if err != nil {
 		return warnings, err
-	case err != nil:
-		return warnings, c.quoteEvent(ctx, &warnings, namespace, name, func(corev1.Event) bool { return true })
-	case pod == nil:
+	}
+	if len(pods) == 0 {
 		controller := name[:max(0, strings.LastIndex(name, "-"))]
 		err := c.quoteEvent(ctx, &warnings, namespace, controller, func(event corev1.Event) bool {
 			return event.Reason == "FailedCreate" && strings.Contains(event.Message, name)
@@ -44,13 +46,15 @@ func (c *Client) WarningsAbout(ctx context.Context, namespace, name string) (War
 		warnings.Uncreated = len(warnings.Quotes) > 0
 		return warnings, err
 	}
+	pod := &pods[0]
 	if pod.DeletionTimestamp != nil && len(pod.Finalizers) > 0 {
 		warnings.Quotes = append(warnings.Quotes, "the pod has the finalizers "+strings.Join(pod.Finalizers, ", "))
 	}
 	err = c.quoteEvent(ctx, &warnings, namespace, name, func(event corev1.Event) bool { return event.InvolvedObject.UID == pod.UID })
 	for _, claimName := range plan.ClaimNames(pod) {
-		if claim, _ := c.api.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{}); claim != nil && claim.Status.Phase == corev1.ClaimPending {
-			err = cmp.Or(err, c.quoteEvent(ctx, &warnings, namespace, claimName, func(event corev1.Event) bool { return event.InvolvedObject.UID == claim.UID }))
+		claims, _ := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims(namespace).List, named(claimName))
+		if len(claims) > 0 && claims[0].Status.Phase == corev1.ClaimPending {
+			err = cmp.Or(err, c.quoteEvent(ctx, &warnings, namespace, claimName, func(event corev1.Event) bool { return event.InvolvedObject.UID == claims[0].UID }))
 		}
 	}
 	return warnings, err
