@@ -55,7 +55,7 @@ func (a *Activities) AwaitReturn(ctx context.Context, call Call, in Return) (Out
 		}
 		by, waiting := a.awaitArrival(in.Member.String(), arrival)
 		if waiting && in.Replaced {
-			by.blockers = append(by.blockers, snapshot.LacksNodeInRack(in.Member)...)
+			by.blockers = append(by.blockers, snapshot.LacksNode(in.Member)...)
 		}
 		if waiting && in.Member.NoBroker { // only the cluster's own answer shows that its pod is a member
 			by.blockers = append(by.blockers, snapshot.DownHosts(found)...)

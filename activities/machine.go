@@ -80,6 +80,10 @@ func (a *Activities) GiveUpMachine(ctx context.Context, call Call, in Order) (Ou
 		giveUp := machines.Remove
 		if machines.Action() == plan.MachineReboot {
 			giveUp = machines.Reboot
+			// A late attempt may have spent the key on a reboot after the order was taken back, and the provider would ignore a repeat.
+			if kube.RebootedSinceGivenUp(node) {
+				in.Key += "/" + node.Status.NodeInfo.BootID
+			}
 		}
 		err = giveUp(ctx, in.Key, in.Machine)
 		_, refused := errors.AsType[*provider.Refusal](err)

@@ -203,6 +203,11 @@ func (o Owner) GivenUpAt(node *corev1.Node) (bootID string, givenUp bool) {
 	return node.Annotations[markBoot], true
 }
 
+// RebootedSinceGivenUp reports whether a node was given up before, under another boot id than its present one.
+func RebootedSinceGivenUp(node *corev1.Node) bool {
+	return node != nil && node.Annotations[markBoot] != "" && node.Annotations[markBoot] != node.Status.NodeInfo.BootID
+}
+
 // TakeBack undoes GiveUp, once no order can take effect.
 func (c *Client) TakeBack(ctx context.Context, owner Owner, name string) error {
 	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {

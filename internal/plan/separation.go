@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -208,19 +207,25 @@ func withoutTaints(node *corev1.Node, keyPrefix string) *corev1.Node {
 	return &open
 }
 
-// LacksNodeInRack blocks on a replacement that only the nodes of other racks could take, which Decant keeps it off.
-func (s Snapshot) LacksNodeInRack(member Member) []upgrade.Blocker {
+// LacksNode blocks on a replacement that the scheduler has found no node for, and that none would take if Decant's own taints were gone.
+// A node of another rack does not count, since Decant keeps the pod off it.
+func (s Snapshot) LacksNode(member Member) []upgrade.Blocker {
 	pod := s.Pod(member.Cluster.Namespace, member.Pod)
-	if pod == nil || pod.Spec.NodeName != "" || member.Within == nil || member.MayLeaveRack {
+	if pod == nil || pod.Spec.NodeName != "" || whyNotRunning(pod) == "" {
 		return nil
 	}
-	if inRack, elsewhere := s.freeNodesFor(member); inRack || len(elsewhere) == 0 {
+	where := ""
+	if member.MayLeaveRack {
+		member.Within = nil
+	} else if member.Within != nil {
+		where = " with " + labels.Set(member.Within).String()
+	}
+	if free, _ := s.freeNodesFor(member); free {
 		return nil
 	}
 	return []upgrade.Blocker{{
-		Reason: upgrade.ReasonNowhereToSchedule, Subject: member.String(),
-		Message: fmt.Sprintf("no node with %s can take this pod, and Decant keeps it out of the other racks", labels.Set(member.Within)),
-		Fix:     "Add a node in that rack, or make one there schedulable.",
+		Reason: upgrade.ReasonNowhereToSchedule, Subject: member.String(), Message: "no node" + where + " can take this pod, and the upgrade brings no other",
+		Fix: "Add a node" + where + " on which no other member of its cluster runs, or make one schedulable.",
 	}}
 }
 

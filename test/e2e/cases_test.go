@@ -225,7 +225,7 @@ func TestPodKilledMidMove(t *testing.T) {
 }
 
 func TestClaimRace(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4, SpareNodes: 1}).impatient()
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, SpareNodes: 1}).impatient().configured("finalizers: [example.com/slow]")
 	disk := r.disk("broker-0")
 	r.shell(`kubectl -n streaming patch pvc datadir-broker-0 -p '{"metadata":{"finalizers":["example.com/slow"]}}'`)
 

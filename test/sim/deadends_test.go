@@ -1,0 +1,52 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/upgrade"
+)
+
+// Each of these could wait for ever without saying what for.
+
+func TestAnAbortThatLeavesABrokerNoNodeAsksForOne(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.SpareNodes, scenario.Request.Provider, scenario.Request.Disk = 0, ProviderReboot, upgrade.DiskRebuild
+	scenario.Incidents = []Incident{{Fault: FaultDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitClaimsGone", Nth: 1}}
+	outcome := Run(t, scenario)
+	require.Empty(t, outcome.Violations)
+	inOrder(t, outcome.Trace, "FAULT    abort", "nowhere-to-schedule: streaming/broker-0", "status   aborted")
+}
+
+func TestACordonOnANewMachineIsNamedWithItsCommand(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.Incidents = []Incident{{Fault: FaultCordon, During: "AwaitMachine", Nth: 1, Delay: 21 * time.Second, Target: "added-1"}}
+	inOrder(t, succeed(t, scenario).Trace, "machine: added-1", "lifts their cordon from added-1, as they are asked to")
+}
+
+func TestARebootThatALateAttemptCarriedOutIsOrderedAnew(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.Request.Provider, scenario.Request.Disk = ProviderReboot, upgrade.DiskKeep
+	outcome := ambush(t, scenario, 1, "reboot machine", func(r *run, write *trip) Fault {
+		r.timeline.After(35*time.Second, func() { _ = r.write(write) })
+		r.strike(Incident{Fault: FaultQuota, Lasts: 30 * time.Second})
+		r.timeline.After(2*time.Second, func() { r.kube.Cordon("old-0", false) })
+		return ""
+	})
+	inOrder(t, outcome.Trace, "after its activity has ended", "machine stopped", "decant   reboot machine old-0", "machine stopped", "status   succeeded")
+}
+
+func TestARebuildBesideAMoveKeepsBothBrokersApartAndInTheirRacks(t *testing.T) {
+	for _, noAntiAffinity := range []bool{false, true} {
+		scenario := Basic(brokers.Kafka)
+		scenario.Brokers, scenario.Racks, scenario.NoAntiAffinity = 6, 3, noAntiAffinity
+		if noAntiAffinity {
+			scenario.Request.Strategy = upgrade.StrategyLazy
+		}
+		scenario.Incidents = []Incident{{Fault: FaultDeath, During: "AwaitOut", Nth: 1, Target: "old-1"}}
+		succeed(t, scenario)
+	}
+}
