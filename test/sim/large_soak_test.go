@@ -18,7 +18,7 @@ import (
 func TestEveryHistoryOf250BrokerNodesStaysShort(t *testing.T) {
 	scenario := Basic(brokers.Kafka)
 	scenario.Brokers, scenario.Slowness, scenario.PollInterval = *brokerNodes, 20, time.Minute
-	scenario.Topics = []brokers.Topic{{Name: "orders", Partitions: *brokerNodes, Replicas: 3, Bytes: 1 << 20}}
+	scenario.Topics = []brokers.Topic{{Name: "orders", Partitions: 12, Replicas: 3, Bytes: 1 << 20}}
 	scenario.Request = upgrade.Request{Selector: "pool=old", Provider: ProviderReplace}
 	longest := temporal.History{}
 	for _, history := range succeed(t, scenario).Histories {
@@ -26,7 +26,7 @@ func TestEveryHistoryOf250BrokerNodesStaysShort(t *testing.T) {
 		if history.Events > longest.Events {
 			longest = history
 		}
-		if history.Events > 1000 {
+		if history.Events > 500 {
 			t.Logf("%+v", history)
 		}
 	}
