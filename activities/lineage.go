@@ -104,7 +104,7 @@ func ended(call Call, why string) error {
 
 // describe returns nil for a run that Temporal does not know. With no runID it describes the workflow's latest.
 func describe(ctx context.Context, id, runID string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
-	described, err := activity.GetClient(ctx).DescribeWorkflowExecution(ctx, id, runID)
+	described, err := activity.GetClient(ctx).DescribeWorkflow(ctx, id, runID)
 	_, unknown := errors.AsType[*serviceerror.NotFound](err)
 	if _, malformed := errors.AsType[*serviceerror.InvalidArgument](err); unknown || malformed {
 		return nil, nil
@@ -112,7 +112,7 @@ func describe(ctx context.Context, id, runID string) (*workflowservice.DescribeW
 	if err != nil {
 		return nil, temporalError(fmt.Sprintf("it does not say whether workflow %s runs: %v", id, err))
 	}
-	return described, nil
+	return described.RawResponse, nil
 }
 
 func isRunning(described *workflowservice.DescribeWorkflowExecutionResponse) bool {

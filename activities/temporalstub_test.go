@@ -95,10 +95,10 @@ type stubClient struct {
 
 func (c stubClient) WorkflowService() workflowservice.WorkflowServiceClient { return c.server }
 
-func (c stubClient) DescribeWorkflowExecution(_ context.Context, _, run string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+func (c stubClient) DescribeWorkflow(_ context.Context, _, run string) (*client.WorkflowExecutionDescription, error) {
 	i := slices.IndexFunc(c.server.runs, func(info *workflowpb.WorkflowExecutionInfo) bool { return run == "" || run == info.GetFirstRunId() })
 	if i < 0 {
 		return nil, serviceerror.NewNotFound("workflow not found")
 	}
-	return &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: c.server.runs[i]}, nil
+	return &client.WorkflowExecutionDescription{RawResponse: &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: c.server.runs[i]}}, nil
 }

@@ -41,6 +41,11 @@ func TestEverySupportedVersionUpgradesANode(t *testing.T) {
 			require.NoError(t, err)
 			assert.Contains(t, server.GitVersion, "v"+options.KubernetesVersion+".")
 
+			// With no admission policy to hold Decant to dry runs, the chart does not let it create pods at all.
+			lacksPolicies := options.KubernetesVersion == "1.29"
+			k.refusals.expected.Store(lacksPolicies)
+			assert.Equal(t, lacksPolicies, strings.Contains(fmt.Sprint(k.plan(0, "--nodes", "old-0").Notes), "may not create pods in streaming"))
+
 			layout, throttles, disk := k.layout(), k.throttles(), k.disk("broker-0")
 			k.worker()
 			k.start("--nodes", "old-0", "--provider", "lab", "--throttle", "50MiB")
