@@ -176,7 +176,7 @@ func waitFor(ctx context.Context, t *testing.T, what string, holds func(context.
 }
 
 // await returns the first status of the main upgrade that satisfies the condition, and fails if it ends without one.
-// Its patience begins anew with each node that is done, since a pool on a busy machine can outlast it without being stuck.
+// Its patience begins anew with each node that is done and each replica that has moved, since a pool on a busy machine can outlast it without being stuck.
 func (r *rig) await(what string, reached func(upgrade.Status) bool) upgrade.Status {
 	r.t.Helper()
 	ctx, cancel := context.WithCancel(r.ctx)
@@ -186,6 +186,9 @@ func (r *rig) await(what string, reached func(upgrade.Status) bool) upgrade.Stat
 	var last upgrade.Status
 	done := map[string]bool{}
 	status, err := r.upgrades.Await(ctx, r.followed, func(status upgrade.Status) bool {
+		if status.Progress != nil && last.Progress != nil && status.Progress.ReplicasLeft < last.Progress.ReplicasLeft {
+			stuck.Reset(patience)
+		}
 		last = status
 		for _, node := range status.Nodes {
 			if node.State == upgrade.TaskDone && !done[node.Name] {

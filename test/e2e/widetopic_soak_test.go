@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// All the topic's moving replicas would make a list of over 32,767 characters, which Kafka refuses. The abort comes once they have
-// all left, so that one run meets the limit in the move, in the move back, and in the removal of the entries from somebody else's list.
+// The entries of 1,800 moving partitions would make a list of over 32,767 characters, which Kafka refuses. The abort comes once that many
+// have left, so that one run meets the limit in the move, in the move back, and in the removal of the entries from somebody else's list.
 func TestWideTopicThrottle(t *testing.T) {
 	// So many partitions take both processors. A parallel subtest runs before the other tests, and not beside them.
 	t.Run("alone", moveAWideTopicAndAbort)
@@ -41,7 +41,9 @@ func moveAWideTopicAndAbort(t *testing.T) {
 	layout, throttles := k.layout(), k.throttles()
 	k.worker()
 	k.start("--nodes", "old-0", "--throttle", "100MiB")
-	k.awaitOffer("old-0")
+	k.await("1,800 replicas to leave", func(status upgrade.Status) bool {
+		return status.Progress != nil && status.Progress.ReplicasTotal-status.Progress.ReplicasLeft >= 1800
+	})
 	k.decant(0, "abort", id)
 	k.finish(upgrade.PhaseAborted)
 	assert.Equal(t, layout, k.layout())
