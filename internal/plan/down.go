@@ -20,8 +20,8 @@ const moveOffFirst = "FIRST move off it every partition that has no other copy i
 func NodeDown(node string) upgrade.Blocker {
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonNodeDown, Subject: node, Message: "the node is not Ready, or is gone. Its disks may be intact, so nothing is deleted",
-		Fix: fmt.Sprintf("Bring it back. If it is dead, it needs a rebuild. Once this upgrade has begun with its nodes, run `decant rebuild %s %[2]s`. "+
-			"Before any has, run `decant upgrade --nodes %[2]s --disk rebuild`.", ThisUpgrade, node),
+		Fix: fmt.Sprintf("Bring it back. If it is dead, it needs a rebuild. If this upgrade has begun with its nodes, run `decant rebuild %s %[2]s`. "+
+			"If no upgrade has begun with it, run `decant upgrade --nodes %[2]s --disk rebuild`.", ThisUpgrade, node),
 	}
 }
 

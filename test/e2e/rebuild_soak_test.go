@@ -55,7 +55,7 @@ func TestRebuildOnKafka(t *testing.T) {
 	assert.NotEqual(t, disk, k.claim("datadir-broker-0").UID)
 
 	k.powerOff("old-1")
-	assert.Contains(t, blockerOf(t, k.plan(3, "--nodes", "old-1"), upgrade.ReasonNodeDown).Fix, "disk: rebuild")
+	assert.Contains(t, blockerOf(t, k.plan(3, "--nodes", "old-1"), upgrade.ReasonNodeDown).Fix, "`decant upgrade --nodes old-1 --disk rebuild`")
 	k.start("--disk", "rebuild", "--nodes", "old-1", "--provider", "lab")
 	status := k.finish(upgrade.PhaseSucceeded)
 	requireProof(t, status.Nodes[0], "controller-1, deleted by force", "provider lab says that the machine is off")

@@ -69,6 +69,8 @@ func (l launch) valueFrom(ctx context.Context, from *corev1.EnvVarSource) (value
 		return l.secret(ctx, from.SecretKeyRef.Name, from.SecretKeyRef.Optional).value(from.SecretKeyRef.Key)
 	case from.ConfigMapKeyRef != nil:
 		return l.configMap(ctx, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional).value(from.ConfigMapKeyRef.Key)
+	case from.ResourceFieldRef != nil && from.ResourceFieldRef.Resource == "limits.memory" && !l.spec.Resources.Limits.Memory().IsZero():
+		return fmt.Sprint(l.spec.Resources.Limits.Memory().Value()), true, nil
 	case from.FieldRef != nil:
 		value, err = l.field(from.FieldRef.FieldPath)
 		return value, true, err
