@@ -99,7 +99,7 @@ func (a *Activities) explain(err error) (holdUp, error) {
 	if denial := kube.DenialOf(err); denial == kube.DeniedByRBAC {
 		described.Reason, described.Fix = upgrade.ReasonPermission, "Grant that to the user or ServiceAccount that the worker runs as."
 	} else if denial != kube.NotDenied {
-		described.Reason, described.Fix = upgrade.ReasonAdmission, "Mend the policy, webhook or quota that it names. Decant keeps asking."
+		described.Reason, described.Fix = upgrade.ReasonAdmission, "Fix the policy, webhook or quota that it names. Decant keeps asking."
 	}
 	if meddling, ok := errors.AsType[*kube.InterferenceError](err); ok {
 		described = &blockerError{upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: meddling.Subject, Message: meddling.Change, Fix: meddling.Fix}, true}

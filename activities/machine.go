@@ -247,7 +247,7 @@ func (a *Activities) failedOrder(node string, refusal *provider.Refusal) holdUp 
 	const looksReady = 90 * time.Second
 	return holdUp{waitingFor: "node " + node + " to reboot", patience: min(looksReady, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
-		Fix: "Mend the cause and run `decant resume " + plan.ThisUpgrade + "`, which sends the order again. Or upgrade and reboot the machine yourself.",
+		Fix: "Fix the cause and run `decant resume " + plan.ThisUpgrade + "`, which sends the order again. Or upgrade and reboot the machine yourself.",
 	}}}
 }
 

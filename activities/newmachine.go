@@ -62,13 +62,13 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in Newcomer) (
 				return done(Delivered{Gone: true})
 			}
 		}
-		fix := "Mend the machine, and the upgrade goes on by itself."
+		fix := "Fix the machine, and the upgrade goes on by itself."
 		if node != nil && node.Spec.Unschedulable {
 			fix = "Somebody else has cordoned it. If it may take pods, run `kubectl uncordon " + in.Name + "`."
 		}
 		return finding[Delivered]{holdUp: holdUp{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, fault), patience: patience, blockers: []upgrade.Blocker{{
 			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, fault),
-			Fix: fix + " Or mend its image and run `decant resume " + plan.ThisUpgrade + "`, which removes it and orders another.",
+			Fix: fix + " Or fix its image and run `decant resume " + plan.ThisUpgrade + "`, which removes it and orders another.",
 		}}}}, err
 	})
 }

@@ -40,7 +40,7 @@ func (q *quoter) add(ctx context.Context, by holdUp) holdUp {
 		quote := "Kubernetes says: " + strings.Join(warnings.Quotes, "; ")
 		blocker.Message, by.waitingFor = blocker.Message+". "+quote, by.waitingFor+". "+quote
 		if warnings.Uncreated { // waiting longer will not help
-			blocker.Reason, blocker.Message, blocker.Fix = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote, "Mend what Kubernetes names. The controller keeps trying, at intervals that grow to 16 minutes."
+			blocker.Reason, blocker.Message, blocker.Fix = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote, "Fix what Kubernetes names. The controller keeps trying, at intervals that grow to 16 minutes."
 			by.patience = min(by.patience, hiccup)
 		}
 	}

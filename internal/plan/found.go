@@ -101,7 +101,7 @@ func Unreachable(cluster ClusterRef, err error) upgrade.Blocker {
 	}
 	if _, refused := errors.AsType[RefusedError](err); refused {
 		blocker.Reason, blocker.Message = upgrade.ReasonRefused, fmt.Sprintf("the %s cluster refuses Decant: %v", cluster.System, err)
-		blocker.Fix = "Mend what the broker names: the login in the worker's configuration, its rights, or the setting or policy that refuses. Decant keeps asking."
+		blocker.Fix = "Fix what the broker names: the login in the worker's configuration, its rights, or the setting or policy that refuses. Decant keeps asking."
 	}
 	if advised, ok := errors.AsType[*AdvisedError](err); ok {
 		blocker.Fix = advised.Fix

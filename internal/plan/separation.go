@@ -193,7 +193,7 @@ func (s Snapshot) freeNodesFor(member Member) (inRack bool, elsewhere []*corev1.
 		switch node := &s.Nodes[i]; {
 		case taken[node.Name]:
 		case member.InRack(node):
-			inRack = inRack || s.Misfit(withoutTaints(node, "decant/apart-"), next, Changes{}) == ""
+			inRack = inRack || s.Misfit(WithoutTaints(node, "decant/apart-"), next, Changes{}) == ""
 		case s.unselected(node, next, Changes{})+closedTo(Reopened(node), next, Changes{}) == "":
 			elsewhere = append(elsewhere, node)
 		}
@@ -201,13 +201,14 @@ func (s Snapshot) freeNodesFor(member Member) (inRack bool, elsewhere []*corev1.
 	return inRack, elsewhere
 }
 
-func withoutTaints(node *corev1.Node, keyPrefix string) *corev1.Node {
+// WithoutTaints is a shallow copy of a node without the taints whose keys have a prefix.
+func WithoutTaints(node *corev1.Node, keyPrefix string) *corev1.Node {
 	open := *node
 	open.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, keyPrefix) })
 	return &open
 }
 
-// LacksNode blocks on a replacement that the scheduler has found no node for, and that none would take if Decant's own taints were gone.
+// LacksNode blocks on a replacement that the scheduler has found no node for, and that none would take even without the taints that keep members apart.
 // A node of another rack does not count, since Decant keeps the pod off it.
 func (s Snapshot) LacksNode(member Member) []upgrade.Blocker {
 	pod := s.Pod(member.Cluster.Namespace, member.Pod)

@@ -118,17 +118,11 @@ func (r *rehearsal) candidates(pod *newPod, home *corev1.Node) iter.Seq[candidat
 			if node == home || taken[node.Name] || !pod.member.InRack(node) || node.Spec.Unschedulable || r.Snapshot.Locks[node.Name] != "" {
 				continue
 			}
-			if !yield(candidate{withoutOwnTaints(node), changes}) {
+			if !yield(candidate{plan.WithoutTaints(node, "decant/"), changes}) {
 				return
 			}
 		}
 	}
-}
-
-func withoutOwnTaints(node *corev1.Node) *corev1.Node {
-	open := *node
-	open.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, "decant/") })
-	return &open
 }
 
 // upgraded is the machine that takes the place of a pod's old one, if one is still to come. Nothing is known of a new machine but that it is like the old one.
@@ -195,7 +189,7 @@ func MisfitOnNewMachine(ctx context.Context, setting Setting, node *corev1.Node,
 			affinity.PodAffinity = nil
 		}
 		onlyDaemons := plan.Changes{Leaving: func(other *corev1.Pod) bool { return !drain.IsDaemon(other) }}
-		if why := r.Snapshot.Misfit(withoutOwnTaints(node), pod.NextPod, onlyDaemons); why != "" {
+		if why := r.Snapshot.Misfit(plan.WithoutTaints(node, "decant/"), pod.NextPod, onlyDaemons); why != "" {
 			return fmt.Sprintf("the next pod of %s would not fit it: %s", pod.member, why), nil
 		}
 	}
