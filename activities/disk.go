@@ -109,6 +109,10 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		if member.ScalesAway() && a.workloadOf(ctx, call, member).MayReturn(objects, member) {
 			return done(Verdict{Refused: "pod " + member.Pod + " is in its pool again"})
 		}
+		// Another member may have moved since the taints were last looked at, and this deletion frees the pod to follow it.
+		if _, err := a.refreshSeparations(ctx, call, []plan.Member{member}); err != nil {
+			return failed[Verdict](err)
+		}
 		vacancy, err := s.vacancy(ctx, member)
 		if err != nil || !vacancy.Empty || !vacancy.Out {
 			return patience.refuse("not proven empty and stopped: "+vacancy.Evidence, err)
@@ -117,10 +121,6 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 			return patience.refuse("another broker is down", err) // and this member still has data that may be needed
 		} else if against != nil {
 			return *against, nil
-		}
-		// Another member may have moved since the taints were last looked at, and this deletion frees the pod to follow it.
-		if _, err := a.takeTurnToBeScheduled(ctx, call, []plan.Member{member}); err != nil {
-			return failed[Verdict](err)
 		}
 		if err := requireLive(ctx, call); err != nil {
 			return failed[Verdict](err)
@@ -176,11 +176,11 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 				return doneUnless(err)
 			}
 		}
-		if err := a.unstick(ctx, call, objects, member); err != nil {
-			return doneUnless(err)
-		}
-		// The deletion has no effect if the pod has changed since it was read.
 		if pod := a.stuckPod(ctx, call, objects, member); pod != nil {
+			if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
+				return doneUnless(err)
+			}
+			// The deletion has no effect if the pod has changed since it was read.
 			if live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name); err != nil || live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil {
 				return finding[Nothing]{holdUp: a.awaitingStop(pod)}, err
 			}

@@ -88,9 +88,9 @@ func (a *Activities) UntaintApart(ctx context.Context, call Call, in plan.Separa
 	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.UntaintApart(ctx, call.Owner, in) })
 }
 
-// takeTurnToBeScheduled comes just before members stop. Two new pods that wait together could land on one machine, as when a dead
-// node is rebuilt beside a move. So it waits for the other pod, and brings the members' own taints up to date.
-func (a *Activities) takeTurnToBeScheduled(ctx context.Context, call Call, members []plan.Member) (wait objection, _ error) {
+// refreshSeparations brings the taints that keep the members off other members' nodes up to date. It also names another member's pod
+// that must be scheduled before they stop: two new pods that wait together could land on one machine, as when a dead node is rebuilt beside a move.
+func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []plan.Member) (wait objection, _ error) {
 	for _, own := range plan.Separations(members, members) {
 		all, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
 		if err != nil {

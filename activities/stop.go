@@ -41,7 +41,7 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			return done(Verdict{}) // a rebuild beside this step has seen to their disks, and finished with the node
 		}
 		if !begun {
-			if against, err := a.takeTurnToBeScheduled(ctx, call, in.Members); err != nil || against != nil {
+			if against, err := a.refreshSeparations(ctx, call, in.Members); err != nil || against != nil {
 				return objected(against, err)
 			}
 		}
