@@ -33,12 +33,12 @@ func (r *rig) requireBrokerPool(ids string) {
 	assert.NotContains(r.t, r.shell(`kubectl -n streaming get kafkanodepools -o jsonpath='{.items[*].metadata.annotations}'`), "decant/")
 }
 
-// denyEvictions registers a webhook beside Drain Cleaner, and returns what makes it relent.
+// denyEvictions registers a webhook beside Drain Cleaner, and returns what makes it relent. It passes dry runs, so only the run meets it.
 func (r *rig) denyEvictions(message string) (relent func()) {
 	r.t.Helper()
 	var relented atomic.Bool
 	server := httptest.NewTLSServer(strimzi.Admission(func(_ context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
-		if relented.Load() || request.Namespace != lab.Namespace {
+		if relented.Load() || *request.DryRun || request.Namespace != lab.Namespace {
 			return nil, nil
 		}
 		return &metav1.Status{Code: http.StatusInternalServerError, Message: message}, nil
