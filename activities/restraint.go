@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/decant/decant/internal/doubt"
-	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
 )
@@ -25,10 +24,11 @@ func (a *Activities) Restrain(ctx context.Context, call Call, in Restraint) (Out
 		if !restrains {
 			return err
 		}
-		objects, err := a.objects(ctx, kube.Scope{})
+		nodes, err := a.Kube.Nodes(ctx)
 		if err != nil {
 			return err
 		}
+		objects := plan.Objects{Nodes: nodes}
 		var machines []plan.Machine
 		for _, name := range in.Nodes {
 			// Only while the upgrade holds them, so that a late attempt changes nothing.

@@ -73,10 +73,11 @@ func (a *Activities) tendQueued(ctx context.Context, node *corev1.Node) error {
 	if holder, _ := kube.Holder(node); holder != "" {
 		return nil
 	}
-	objects, err := a.objects(ctx, kube.Scope{})
+	objects, err := a.Kube.ReadAround(ctx, node, plan.Stateful)
 	if err != nil {
 		return err
 	}
+	objects.ClassKinds = a.ClassKinds
 	// Read after the pods, so that none of them can be one that came of an upgrade's own eviction.
 	if node, err = a.Kube.Node(ctx, node.Name); err != nil || node == nil {
 		return err

@@ -228,7 +228,7 @@ func (g *Guard) consentFor(ctx context.Context, pod *corev1.Pod, node *corev1.No
 			return consent, err
 		}
 	}
-	objects, err := g.Kube.ReadAround(ctx, node, func(pod *corev1.Pod) bool { return plan.Stateful(pod) || g.Catalog.IsMember(pod) })
+	objects, err := g.Kube.ReadAround(ctx, node, func(pod *corev1.Pod) bool { return plan.Stateful(pod) || g.Catalog.IsMember(pod) }, pod.Namespace)
 	if err != nil {
 		return consent, err
 	}

@@ -9,8 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-
-	"github.com/decant/decant/internal/drain"
 )
 
 // pageSize bounds the memory that one answer of the API server takes, there and in the worker.
@@ -30,10 +28,8 @@ func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Con
 			return nil, err
 		}
 		pages = append(pages, *items.(*[]T))
-		for i := range *items.(*[]T) {
-			if pod, isPod := any(&(*items.(*[]T))[i]).(*corev1.Pod); isPod {
-				trim(pod)
-			}
+		if pods, arePods := items.(*[]corev1.Pod); arePods {
+			shrink(*pods, position.GetContinue() != "")
 		}
 		if options.Continue = position.GetContinue(); options.Continue == "" {
 			break
@@ -43,20 +39,4 @@ func listAll[T any, L runtime.Object](ctx context.Context, list func(context.Con
 		return pages[0], nil
 	}
 	return slices.Concat(pages...), nil
-}
-
-// trim drops the parts of a listed pod that take most of its memory, and that no decision reads.
-func trim(pod *corev1.Pod) {
-	if len(pod.ManagedFields) > 0 {
-		pod.ManagedFields = slices.Clip(slices.Clone(slices.DeleteFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return !drain.SetsNodeName(entry) })))
-	}
-	for _, statuses := range []*[]corev1.ContainerStatus{&pod.Status.InitContainerStatuses, &pod.Status.ContainerStatuses} {
-		if slices.ContainsFunc(*statuses, func(status corev1.ContainerStatus) bool { return status.ImageID != "" }) {
-			trimmed := make([]corev1.ContainerStatus, len(*statuses))
-			for i, status := range *statuses {
-				trimmed[i] = corev1.ContainerStatus{Name: status.Name, State: status.State, Ready: status.Ready, RestartCount: status.RestartCount, Started: status.Started}
-			}
-			*statuses = trimmed
-		}
-	}
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -56,9 +55,7 @@ func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 			return objects, nil
 		}
 	}
-	readInto(ctx, &group, &objects.Claims, core.PersistentVolumeClaims(scope.Namespace).List, all)
-	readInto(ctx, &group, &objects.StorageClasses, storage.StorageClasses().List, all)
-	readInto(ctx, &group, &objects.StatefulSets, c.api.AppsV1().StatefulSets(scope.Namespace).List, all)
+	c.readStorage(ctx, &group, scope.Namespace, &objects)
 	if err := group.Wait(); err != nil {
 		return objects, err
 	}
@@ -76,13 +73,21 @@ func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 	return objects, err
 }
 
-// ReadAround is Read for one node, with all the pods of the namespaces that have a pod with state or a PVC there. Its cost does not grow with the other pods.
-func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool) (plan.Objects, error) {
-	objects, err := c.Read(ctx, Scope{Node: node.Name})
-	if err == nil && objects.StatefulSets == nil {
-		objects.StatefulSets, err = listAll[appsv1.StatefulSet](ctx, c.api.AppsV1().StatefulSets("").List, metav1.ListOptions{})
+// ReadAround is Read for one node, with all the pods of the given namespaces and of those that have a pod with state or a PVC there.
+// The node's other pods come from the API server's cache, which has an index by node. A consistent list may have to scan every pod in etcd.
+func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, given ...string) (plan.Objects, error) {
+	objects, scope, all := plan.Objects{Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
+	var group errgroup.Group
+	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, cached(scope.only("spec.nodeName")))
+	readInto(ctx, &group, &objects.Volumes, c.api.CoreV1().PersistentVolumes().List, all)
+	c.readStorage(ctx, &group, "", &objects)
+	if err := group.Wait(); err != nil {
+		return objects, err
 	}
 	namespaces := map[string]bool{}
+	for _, namespace := range given {
+		namespaces[namespace] = true
+	}
 	for _, pvc := range objects.ClaimsOn(node) {
 		namespaces[pvc.Namespace] = true
 	}
@@ -93,10 +98,22 @@ func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState fun
 	}
 	objects.Pods = slices.DeleteFunc(objects.Pods, func(pod corev1.Pod) bool { return namespaces[pod.Namespace] })
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
-		pods, podsErr := c.Pods(ctx, namespace)
-		objects.Pods, err = append(objects.Pods, pods...), cmp.Or(err, podsErr)
+		pods, err := c.Pods(ctx, namespace)
+		if err != nil {
+			return objects, err
+		}
+		objects.Pods = append(objects.Pods, pods...)
 	}
+	err := c.readStrimzi(ctx, scope, &objects)
 	return objects, err
+}
+
+// readStorage reads the PVCs, their classes, and the StatefulSets that create them.
+func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespace string, objects *plan.Objects) {
+	all := metav1.ListOptions{}
+	readInto(ctx, group, &objects.Claims, c.api.CoreV1().PersistentVolumeClaims(namespace).List, all)
+	readInto(ctx, group, &objects.StorageClasses, c.api.StorageV1().StorageClasses().List, all)
+	readInto(ctx, group, &objects.StatefulSets, c.api.AppsV1().StatefulSets(namespace).List, all)
 }
 
 func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Group, into *[]T, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions) {
