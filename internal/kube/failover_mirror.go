@@ -9,6 +9,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
@@ -67,12 +68,39 @@ func (c *Client) Mirror(ctx context.Context, namespaces []string) (*Mirror, erro
 			}
 			workloads[kind.kind] = start(generic.Informer())
 		}
-		m.namespaces[namespace] = mirrored{pods: start(core.Pods().Informer()), claims: start(core.PersistentVolumeClaims().Informer()), workloads: workloads}
+		m.namespaces[namespace] = mirrored{pods: start(c.podInformer(namespace)), claims: start(core.PersistentVolumeClaims().Informer()), workloads: workloads}
 	}
 	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
 		return nil, ctx.Err()
 	}
 	return m, nil
+}
+
+// podInformer shrinks each page of its first list as it comes. The usual informer asks for every pod in one answer, and holds them all whole.
+func (c *Client) podInformer(namespace string) cache.SharedIndexInformer {
+	pods := c.api.CoreV1().Pods(namespace)
+	listPage := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		if options.ResourceVersion == "0" { // for which the API server ignores the page size
+			options.ResourceVersion = ""
+		}
+		page, err := pods.List(ctx, options)
+		if err == nil {
+			shrink(page.Items, page.Continue != "")
+		}
+		return page, err
+	}
+	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: listPage, WatchFuncWithContext: pods.Watch}, c.api)
+	informer := cache.NewSharedIndexInformer(source, &corev1.Pod{}, 0, nil)
+	previous := &corev1.Pod{}
+	// A server that can stream the first list sends the pods one by one. SetTransform fails only once the informer runs.
+	_ = informer.SetTransform(func(object any) (any, error) {
+		if pod, isPod := object.(*corev1.Pod); isPod && pod != previous {
+			shareEqualParts(pod, previous)
+			previous = pod
+		}
+		return dropBulk(object)
+	})
+	return informer
 }
 
 // dropBulk saves the memory of what nothing reads. Annotations stay whole, since a patch that takes the last one away clears them all.

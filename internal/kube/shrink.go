@@ -26,6 +26,9 @@ func shareEqualParts(pod, previous *corev1.Pod) {
 	share(&pod.Annotations, previous.Annotations)
 	share(&pod.Spec.Affinity, previous.Spec.Affinity)
 	share(&pod.Spec.Tolerations, previous.Spec.Tolerations)
+	for i := range min(len(pod.Spec.Volumes), len(previous.Spec.Volumes)) {
+		share(&pod.Spec.Volumes[i].Projected, previous.Spec.Volumes[i].Projected)
+	}
 	shareContainers(pod.Spec.InitContainers, previous.Spec.InitContainers)
 	shareContainers(pod.Spec.Containers, previous.Spec.Containers)
 }
@@ -46,10 +49,15 @@ func share[T any](own *T, other T) {
 	}
 }
 
+// onlyNodeName is all that a decision reads of a pod's managed fields.
+var onlyNodeName = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
+
 // trim drops the parts of a listed pod that take most of its memory, and that no decision reads.
 func trim(pod *corev1.Pod) {
-	if len(pod.ManagedFields) > 0 {
-		pod.ManagedFields = slices.Clip(slices.Clone(slices.DeleteFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return !drain.SetsNodeName(entry) })))
+	if slices.ContainsFunc(pod.ManagedFields, drain.SetsNodeName) {
+		pod.ManagedFields = onlyNodeName
+	} else {
+		pod.ManagedFields = nil
 	}
 	for _, statuses := range []*[]corev1.ContainerStatus{&pod.Status.InitContainerStatuses, &pod.Status.ContainerStatuses} {
 		if slices.ContainsFunc(*statuses, func(status corev1.ContainerStatus) bool { return status.ImageID != "" }) {
