@@ -16,7 +16,7 @@ func TestLosingADiskIsAViolationOnlyWhileItsBrokerHasReplicas(t *testing.T) {
 
 	j.lose(ClaimDeleted, 1, "claim b was deleted")
 	require.Len(t, j.report().Violations, 1)
-	assert.Regexp(t, `^claim-deleted at [0-9:]{8}: claim b was deleted while broker 1 had 2 replicas, such as orders/0$`, j.report().Violations[0].String())
+	assert.Equal(t, "claim-deleted: claim b was deleted while broker 1 had 2 replicas, such as orders/0", j.report().Violations[0].String())
 }
 
 func TestAViolationIsReportedOnceAndOutlastsItsCause(t *testing.T) {

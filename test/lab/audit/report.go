@@ -29,9 +29,7 @@ type Violation struct {
 	Time    time.Time `json:"time"`
 }
 
-func (v Violation) String() string {
-	return fmt.Sprintf("%s at %s: %s", v.Rule, v.Time.Format(time.TimeOnly), v.Message)
-}
+func (v Violation) String() string { return fmt.Sprintf("%s: %s", v.Rule, v.Message) }
 
 // Report is the auditor's verdict on the lab's life so far.
 type Report struct {
