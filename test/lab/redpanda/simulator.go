@@ -87,7 +87,8 @@ func (s *Simulator) runClock(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case now := <-ticker.C:
+		case <-ticker.C:
+			now := time.Now() // on a busy machine a tick's own time can be earlier than the last one's
 			s.change(func() { s.model.Step(time.Second, now.Sub(previous)) })
 			previous = now
 		}
