@@ -21,7 +21,7 @@ func (a *Activities) TaintApart(ctx context.Context, call Call, in plan.Separati
 		if err != nil {
 			return doneUnless(err)
 		}
-		return doneUnless(a.Kube.TaintApart(ctx, call.Owner, in, snapshot.NodesToAvoid(in, found)))
+		return doneUnless(a.Kube.TaintApart(ctx, call.Owner, in, snapshot.NodesToAvoid(in, found), whileWanted(ctx)))
 	})
 }
 
@@ -57,8 +57,15 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 				nodes = slices.DeleteFunc(nodes, func(node string) bool { return snapshot.WaitsFor(pod, node) })
 			}
 		}
-		if err := a.Kube.TaintApart(ctx, call.Owner, in, nodes); err != nil {
+		if err := a.Kube.TaintApart(ctx, call.Owner, in, nodes, whileWanted(ctx)); err != nil {
 			return doneUnless(err)
+		}
+		for i := range pods {
+			if in.IsFor(&pods[i]) {
+				if err := a.Kube.ExemptFromOtherSeparations(ctx, call.Owner, in, snapshot.Nodes, &pods[i]); err != nil {
+					return doneUnless(err)
+				}
+			}
 		}
 		for _, pod := range exempt {
 			if len(nodes) == 0 {
@@ -104,7 +111,7 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 			switch pod := snapshot.Unplaced(other); {
 			case other.Reserves:
 			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
-				if err := a.Kube.TaintApart(ctx, call.Owner, other, snapshot.NodesToAvoid(other, found)); err != nil {
+				if err := a.Kube.TaintApart(ctx, call.Owner, other, snapshot.NodesToAvoid(other, found), whileWanted(ctx)); err != nil {
 					return nil, err
 				}
 			case pod != "" && !snapshot.GivesWay(other, own):
