@@ -33,13 +33,14 @@ func (r *rig) requireBrokerPool(ids string) {
 	assert.NotContains(r.t, r.shell(`kubectl -n streaming get kafkanodepools -o jsonpath='{.items[*].metadata.annotations}'`), "decant/")
 }
 
-// denyEvictions registers a webhook beside Drain Cleaner, and returns what makes it relent. It passes dry runs, so only the run meets it.
-func (r *rig) denyEvictions(message string) (relent func()) {
+// denyEvictions registers a webhook beside Drain Cleaner, and returns what makes it relent. It begins once the node is cordoned, so that the plan passes.
+func (r *rig) denyEvictions(node, message string) (relent func()) {
 	r.t.Helper()
 	var relented atomic.Bool
-	server := httptest.NewTLSServer(strimzi.Admission(func(_ context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
-		if relented.Load() || *request.DryRun || request.Namespace != lab.Namespace {
-			return nil, nil
+	server := httptest.NewTLSServer(strimzi.Admission(func(ctx context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
+		live, err := r.Client.CoreV1().Nodes().Get(ctx, node, metav1.GetOptions{})
+		if err != nil || !live.Spec.Unschedulable || relented.Load() || request.Namespace != lab.Namespace {
+			return nil, err
 		}
 		return &metav1.Status{Code: http.StatusInternalServerError, Message: message}, nil
 	}))
@@ -80,7 +81,7 @@ func TestStrimziMovesOneNodeAndKeepsAnother(t *testing.T) {
 	assert.NotContains(t, now, "data-1-events-brokers-0")
 	assert.NotEqual(t, claims["data-0-events-controllers-9000"], now["data-0-events-controllers-9000"])
 
-	relent, broker := k.denyEvictions("there is a change freeze"), k.pod("events-brokers-1").UID
+	relent, broker := k.denyEvictions("old-1", "there is a change freeze"), k.pod("events-brokers-1").UID
 	k.start("--nodes", "old-1", "--disk", "keep", "--provider", "lab-reboot")
 	k.awaitWaiting("old-1", "there is a change freeze")
 	assert.Equal(t, broker, k.pod("events-brokers-1").UID)
