@@ -12,7 +12,7 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/client-go/kubernetes/scheme"
-	clusterv1beta1 "sigs.k8s.io/cluster-api/api/core/v1beta1"
+	clusterv1beta1 "sigs.k8s.io/cluster-api/api/core/v1beta1" //nolint:staticcheck,nolintlint // the controllers still serve it, which a cached lint does not report
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/core/reconcilers/cluster"
@@ -49,7 +49,7 @@ func run(ctx context.Context) error {
 	if err := errors.Join(clusterv1.AddToScheme(scheme.Scheme), clusterv1beta1.AddToScheme(scheme.Scheme), apiextensionsv1.AddToScheme(scheme.Scheme), hooks.Install(config)); err != nil {
 		return err
 	}
-	defer hooks.Cleanup() // it only removes the certificates' folder
+	defer hooks.Cleanup() //nolint:errcheck // it only removes the certificates' folder
 	if _, err := envtest.InstallCRDs(config, envtest.CRDInstallOptions{Paths: []string{filepath.Join(manifests, "crd", "bases")}}); err != nil {
 		return err
 	}
