@@ -51,7 +51,7 @@ func run(ctx context.Context) error {
 	}
 	api, now := manager.GetClient(), clock.RealClock{}
 	cloud := kwok.NewCloudProvider(ctx, api, instanceTypes)
-	recorder := events.NewRecorder(manager.GetEventRecorderFor("karpenter")) //nolint:staticcheck,nolintlint // Karpenter takes only the old kind of recorder, which a cached lint does not report
+	recorder := events.NewRecorder(manager.GetEventRecorderFor("karpenter")) //nolint:staticcheck,nolintlint // Karpenter takes only the old kind of recorder, which the linter does not report in every run
 	for _, controller := range controllers.NewControllers(ctx, manager, now, api, recorder, cloud, cloud, state.NewCluster(now, api, cloud), nodeoverlay.NewInstanceTypeStore()) {
 		if err := controller.Register(ctx, manager); err != nil {
 			return err
