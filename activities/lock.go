@@ -54,7 +54,7 @@ func (a *Activities) lockNodes(ctx context.Context, owner Owner, in Holdings) er
 func (a *Activities) Unlock(ctx context.Context, call Call, clusters []plan.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
 	return until(ctx, a, call, func(ctx context.Context) (finding[[]string], error) {
-		err := a.Kube.VoidNodeWrites(ctx, call.Unproven)
+		err := a.Kube.VoidNodeWrites(ctx, call.Unproven, whileWanted(ctx))
 		if err == nil {
 			err = a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
 		}

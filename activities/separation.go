@@ -60,13 +60,6 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 		if err := a.Kube.TaintApart(ctx, call.Owner, in, nodes, whileWanted(ctx)); err != nil {
 			return doneUnless(err)
 		}
-		for i := range pods {
-			if in.IsFor(&pods[i]) {
-				if err := a.Kube.ExemptFromOtherSeparations(ctx, call.Owner, in, snapshot.Nodes, &pods[i]); err != nil {
-					return doneUnless(err)
-				}
-			}
-		}
 		for _, pod := range exempt {
 			if len(nodes) == 0 {
 				break

@@ -58,7 +58,7 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			return done(Verdict{})
 		}
 		if !begun {
-			if err := a.holdBack(ctx, call, in.Machine, node); err != nil {
+			if err := a.holdBack(ctx, call, node); err != nil {
 				return failed[Verdict](err)
 			}
 			if len(foreseen) > 0 {
@@ -97,9 +97,9 @@ func presence(objects plan.Objects, members []plan.Member) (running, away []plan
 }
 
 // holdBack waits at the gate. While nothing has stopped, the node's stage must let its members be tended.
-func (a *Activities) holdBack(ctx context.Context, call Call, machine plan.Machine, node *corev1.Node) error {
+func (a *Activities) holdBack(ctx context.Context, call Call, node *corev1.Node) error {
 	if call.Owner.StageOf(node) == kube.StageStopping {
-		if err := a.Kube.SetStage(ctx, call.Owner, machine, kube.StageWorking); err != nil {
+		if err := a.Kube.CallOffStop(ctx, node); err != nil {
 			return err
 		}
 	}
@@ -116,7 +116,7 @@ func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Sto
 			}
 			var vacancy quorum.Vacancy
 			if vacancy, against, err = s.judgeWiped(ctx, member); err == nil && against == nil {
-				if vacancy.Out && member.Moves() && !member.Votes() {
+				if vacancy.Out && !member.NoBroker && !member.Votes() {
 					removed = append(removed, member.String())
 				}
 				if member.Storage == plan.StorageEmptyDir {
@@ -281,7 +281,7 @@ func (a *Activities) beginStop(ctx context.Context, call Call, machine plan.Mach
 	return a.Kube.SetStage(ctx, call.Owner, machine, kube.StageStopping)
 }
 
-// protectsNothing reports whether a PodDisruptionBudget refuses to let go of a broker that its cluster has removed.
+// protectsNothing reports whether a PodDisruptionBudget refuses to let go of a broker that its cluster has removed or fenced.
 // Such a pod serves nobody and may turn NotReady for good, so two of them would keep each other from being evicted.
 func protectsNothing(refusal *kube.Refusal, pod *corev1.Pod, removed []string) bool {
 	return refusal != nil && refusal.Budget && slices.Contains(removed, plan.NameOf(pod))

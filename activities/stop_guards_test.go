@@ -4,6 +4,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -35,6 +39,20 @@ func TestAMovedBrokerIsStoppedOnlyOnProof(t *testing.T) {
 		"its operator is not there":               {"KafkaNodePool", func(s *scene) { s.member.Pool = "brokers" }},
 		"the node is uncordoned during the proof": {"somebody uncordoned", func(s *scene) { s.cue, s.meanwhile = "brokers read", s.uncordon }},
 	}}.run(t)
+}
+
+func TestALateAttemptLetsNoStoppedMemberBack(t *testing.T) {
+	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+		emptied(s)
+		require.NoError(s.t, s.Kube.SetStage(s.ctx, s.call.Owner, s.machine, kube.StageStopping))
+		paused.change(s)                            // which ends the attempt after that one write
+		s.cue, s.meanwhile = "patch node", func() { // the next attempt stops it
+			require.NoError(s.t, s.Kube.BeginWipe(s.ctx, s.call.Owner, s.machine))
+			s.recreate()
+		}
+		stopMember(s)
+		assert.Equal(s.t, kube.StageStopping, s.call.Owner.StageOf(s.kube.Node(s.machine.Node)))
+	})
 }
 
 func TestABrokerIsStoppedForARebuildOnlyWithEnoughCopiesElsewhere(t *testing.T) {

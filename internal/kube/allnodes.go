@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -9,6 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // What is done to all of an upgrade's nodes at once.
@@ -18,17 +19,41 @@ const mostWrites = 8
 
 // editNodes applies a change to every node, and writes those that it alters.
 func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error) error {
+	return c.editNodesWhile(ctx, func() error { return nil }, change)
+}
+
+// editNodesWhile is editNodes for a change of which no node can tell whether it is late. It calls wanted
+// between reading and writing: once for the list, and again for each node that it reads anew after a conflict.
+func (c *Client) editNodesWhile(ctx context.Context, wanted func() error, change func(*corev1.Node) error) error {
 	nodes := c.api.CoreV1().Nodes()
 	listed, err := c.Nodes(ctx)
 	if err != nil {
 		return err
 	}
+	wantedAfterList := sync.OnceValue(wanted)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(mostWrites)
 	for i := range listed {
-		group.Go(func() error { return ignoreNotFound(editListed(ctx, nodes, &listed[i], change)) })
+		group.Go(func() error {
+			err := write(ctx, nodes, &listed[i], confirmed(wantedAfterList, change))
+			if apierrors.IsConflict(err) {
+				err = edit(ctx, nodes, listed[i].Name, confirmed(wanted, change))
+			}
+			return ignoreNotFound(err)
+		})
 	}
 	return group.Wait()
+}
+
+// confirmed has a change call wanted if it alters the node.
+func confirmed(wanted func() error, change func(*corev1.Node) error) func(*corev1.Node) error {
+	return func(node *corev1.Node) error {
+		before := node.DeepCopy()
+		if err := change(node); err != nil || equality.Semantic.DeepEqual(before, node) {
+			return err
+		}
+		return wanted()
+	}
 }
 
 // LockNodes takes the nodes that still exist, or returns a HeldError. The scheduler then prefers
@@ -42,23 +67,19 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 	for _, name := range waiting {
 		stages[name] = StageWaiting
 	}
-	// Each use asks wanted anew, and only once for all its nodes.
-	take := func() func(*corev1.Node) error {
-		wanted := sync.OnceValue(wanted)
-		return func(node *corev1.Node) error {
-			if stage, named := stages[node.Name]; named && !owner.Holds(node) {
-				return cmp.Or(wanted(), owner.take(node, stage))
-			}
-			return nil
+	take := func(node *corev1.Node) error {
+		if stage, named := stages[node.Name]; named && !owner.Holds(node) {
+			return owner.take(node, stage)
 		}
+		return nil
 	}
 	// The same node first for everybody, so that of two upgrades that race for a pool one wins.
 	if len(waiting) > 0 {
-		if err := edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), take()); ignoreNotFound(err) != nil {
+		if err := edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), confirmed(wanted, take)); ignoreNotFound(err) != nil {
 			return err
 		}
 	}
-	return c.editNodes(ctx, take())
+	return c.editNodesWhile(ctx, wanted, take)
 }
 
 // CordonWaiting cordons the owner's nodes whose turn has not come, or lifts those cordons.

@@ -162,6 +162,15 @@ func (c *Client) SetStage(ctx context.Context, owner Owner, machine plan.Machine
 	})
 }
 
+// CallOffStop sets a node back from stopping to working, which lets its members return. The caller has seen that none has stopped.
+// It fails if the node has changed since it was read, because a later attempt may have stopped them meanwhile.
+func (c *Client) CallOffStop(ctx context.Context, asRead *corev1.Node) error {
+	return write(ctx, c.api.CoreV1().Nodes(), asRead.DeepCopy(), func(node *corev1.Node) error {
+		setStage(node, StageWorking)
+		return nil
+	})
+}
+
 // BeginWipe is SetStage to stopping for members that lose their disks. EndWipe, or the next stage, removes its taint.
 func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine plan.Machine) error {
 	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {

@@ -21,8 +21,8 @@ func separationTaint(owner Owner, separation plan.Separation) corev1.Taint {
 }
 
 // TaintApart puts the separation's taint on the named nodes, and takes it off any that a member has left.
-// It first records the separation in the lock, where a cleanup finds it. It calls wanted between reading a node
-// and changing it, since nothing on a node tells a late attempt that the separation has ended.
+// It first records the separation in the lock, where a cleanup finds it. It calls wanted between reading
+// and writing, since nothing on a node tells a late attempt that the separation has ended.
 func (c *Client) TaintApart(ctx context.Context, owner Owner, separation plan.Separation, nodes []string, wanted func() error) error {
 	taint := separationTaint(owner, separation)
 	return c.whileLocked(ctx, owner, separation.Cluster, func() error {
@@ -30,12 +30,9 @@ func (c *Client) TaintApart(ctx context.Context, owner Owner, separation plan.Se
 		if err := c.annotateLock(ctx, owner, separation.Cluster, taint.Key, string(encoded)); err != nil {
 			return err
 		}
-		return c.editNodes(ctx, func(node *corev1.Node) error {
-			before := len(node.Spec.Taints)
-			if setTaint(node, taint, slices.Contains(nodes, node.Name)); len(node.Spec.Taints) == before {
-				return nil
-			}
-			return wanted()
+		return c.editNodesWhile(ctx, wanted, func(node *corev1.Node) error {
+			setTaint(node, taint, slices.Contains(nodes, node.Name))
+			return nil
 		})
 	}, func() error { return c.untaint(ctx, taint) })
 }
@@ -56,31 +53,12 @@ func (c *Client) untaint(ctx context.Context, taint corev1.Taint) error {
 	})
 }
 
-// ExemptFromOtherSeparations lets a separation's new pod tolerate the taints that the nodes have for other pods.
-// A late attempt can set one again after its separation has ended, and then nobody else would exempt the pod.
-func (c *Client) ExemptFromOtherSeparations(ctx context.Context, owner Owner, own plan.Separation, nodes []corev1.Node, pod *corev1.Pod) error {
-	var taints []corev1.Taint
-	for i := range nodes {
-		for _, taint := range nodes[i].Spec.Taints {
-			if strings.HasPrefix(taint.Key, separationPrefix(owner)) && taint.Key != separationTaint(owner, own).Key {
-				taints = append(taints, taint)
-			}
-		}
-	}
-	return c.tolerate(ctx, pod, taints...)
-}
-
 // ExemptFromSeparation lets an unscheduled pod tolerate the separation's taint. The toleration goes when the pod does.
 func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separation plan.Separation, pod *corev1.Pod) error {
-	return c.tolerate(ctx, pod, separationTaint(owner, separation))
-}
-
-func (c *Client) tolerate(ctx context.Context, pod *corev1.Pod, taints ...corev1.Taint) error {
+	taint := separationTaint(owner, separation)
 	return ignoreNotFound(editListed(ctx, c.api.CoreV1().Pods(pod.Namespace), pod, func(live *corev1.Pod) error {
-		for _, taint := range taints {
-			if live.UID == pod.UID && !plan.Tolerates(&live.Spec, taint) {
-				live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
-			}
+		if live.UID == pod.UID && !plan.Tolerates(&live.Spec, taint) {
+			live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
 		}
 		return nil
 	}))
