@@ -69,6 +69,12 @@ func (a *Activities) GiveUpMachine(ctx context.Context, call Call, in Order) (Ou
 		if rebooted || succeeded(in.Machine, node) {
 			return done(Handover{BootID: bootID})
 		}
+		if node != nil && in.Machine.UID == "" {
+			// It has joined while it is being sent back. A pod that landed on it after the proof could leave its PVC there.
+			if err := a.Kube.Seize(ctx, call.Owner, plan.MachineOf(node), whileWanted(ctx)); err != nil {
+				return failed[Handover](err)
+			}
+		}
 		handover, _, err := a.handOver(ctx, call, in.Departure)
 		joined := node != nil && in.Machine.UID != ""
 		if err == nil && joined {

@@ -129,11 +129,15 @@ func (n *nodeRun) settleMachine(ctx workflow.Context) (usable bool, err error) {
 }
 
 // leaveMembers does not wait for the members that need the unusable node, or a machine that has not come, since that could be for ever.
+// It does ask for a node for a new pod that only Decant's taints keep off another member's machine.
 func (n *nodeRun) leaveMembers(ctx workflow.Context) error {
 	patient := n.runner
 	defer func() { n.runner = patient }()
-	n.runner = n.forMachines()
 	for _, member := range n.stopped() {
+		needsNode := member.MayCrowd && n.isWiped(member) && workflow.GetVersion(ctx, "abort-awaits-node", workflow.DefaultVersion, 1) != workflow.DefaultVersion
+		n.runner = patient.unless(func(last upgrade.Wait) bool {
+			return len(last.Blockers) > 0 && (!needsNode || !blockedFor(last, upgrade.ReasonNowhereToSchedule))
+		})
 		n.begin(ctx, upgrade.StepWaitHealthy)
 		err := n.awaitMembers(ctx, []plan.Member{member}, true)
 		if errors.Is(err, errStopped) {

@@ -44,6 +44,8 @@ func (a Assignment) gate() activities.Gate {
 
 // Result is what a child workflow tells its parent. If the child is aborted or fails, it is in the error's details.
 type Result struct {
+	// NewMachine is the one that takes a node's place. It is not the one that the group added if that was lost.
+	NewMachine string `json:"newMachine,omitempty"`
 	// Spares are machines that were added, and are to be returned.
 	Spares   []string             `json:"spares,omitempty"`
 	Bequests []Bequest            `json:"bequests,omitempty"`

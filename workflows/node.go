@@ -39,6 +39,7 @@ func UpgradeNode(ctx workflow.Context, node Node) (Result, error) {
 	onSignal(ctx, signalTurn, ownSignal, func(any) { n.hasTurn = true })
 	err := n.conclude(ctx, n.heeding(ctx, n.carryOut))
 	n.end(ctx, err)
+	n.result.NewMachine = n.Task.NewMachine
 	return link.finish(ctx, n.result, err)
 }
 

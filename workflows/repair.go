@@ -79,7 +79,7 @@ func (g *groupRun) repair(open workflow.Context, name string, disksOnly bool, ca
 	}
 	err = n.returnSpares(ctx, n.conclude(ctx, err))
 	n.end(ctx, err)
-	g.settleRepair(n)
+	g.settleRepair(ctx, n)
 	if temporal.IsCanceledError(err) {
 		return nil
 	}
@@ -98,7 +98,7 @@ func (g *groupRun) takeOutOfTurn(ctx workflow.Context, n *nodeRun, name string) 
 }
 
 // settleRepair has a new machine count as the one whose place it took.
-func (g *groupRun) settleRepair(n *nodeRun) {
+func (g *groupRun) settleRepair(ctx workflow.Context, n *nodeRun) {
 	g.result.Abort = furthest(g.result.Abort, n.result.Abort)
 	if n.Task.Upgraded {
 		g.dispatcher.spent++
@@ -106,8 +106,11 @@ func (g *groupRun) settleRepair(n *nodeRun) {
 	if n.Task.NewMachine == "" || !n.Task.Upgraded {
 		return
 	}
+	g.rebuilt = append(g.rebuilt, n.Task.Name)
 	if i := slices.Index(g.spares, n.Task.Name); i >= 0 {
 		g.spares[i] = n.Task.NewMachine
+	} else if g.isSurplus(ctx, n.Task.Name) {
+		g.spares = append(g.spares, n.Task.NewMachine)
 	} else {
 		g.replacements = append(g.replacements, n.Task.NewMachine)
 	}

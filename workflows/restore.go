@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -21,6 +22,8 @@ type borrowed struct {
 	surgeHosts []string
 	// spares are machines to return. One of the replacements goes instead if the scheduler put the brokers the other way round.
 	spares, replacements []string
+	// reordered are the added machines that were lost, and that their nodes ordered again. rebuilt are the nodes whose machines a repair replaced.
+	reordered, rebuilt []string
 }
 
 // restore gives back what the rack borrowed. Each part waits at the gate, unless the upgrade
@@ -107,7 +110,10 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster plan.ClusterRef) er
 			continue // the cluster may have other pools
 		}
 		g.begin(ctx, upgrade.StepRemoveSurge)
-		if err := g.emptySurge(ctx, surge.Members); err != nil {
+		if err := g.emptySurge(ctx, surge.Members); errors.Is(err, errStopped) {
+			g.setWait(ctx, upgrade.Wait{})
+			continue
+		} else if err != nil {
 			return err
 		}
 		if err := g.dropSurge(ctx, surge.Members); err != nil {
@@ -117,6 +123,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster plan.ClusterRef) er
 }
 
 // emptySurge empties them together, so that none receives another's replicas.
+// It returns errStopped if a new topic has come to need one of them, which must then stay.
 func (g *groupRun) emptySurge(ctx workflow.Context, members []plan.Member) error {
 	evacuation := activities.Evacuation{Throttle: g.uplink.Request.Throttle, Final: true}
 	g.mates = nil
@@ -127,11 +134,20 @@ func (g *groupRun) emptySurge(ctx workflow.Context, members []plan.Member) error
 	for _, member := range members {
 		evacuation.Route.Leaving = append(evacuation.Route.Leaving, member.ID)
 	}
-	for _, step := range []func(workflow.Context, *runner, activities.Evacuation) error{startEvacuation, awaitEvacuation} {
-		for _, evacuation.Member = range members {
-			if err := step(ctx, g.runner, evacuation); err != nil {
-				return err
-			}
+	starting := g.runner
+	if workflow.GetVersion(ctx, "surge-needed-again", workflow.DefaultVersion, 1) != workflow.DefaultVersion {
+		starting = g.unless(func(last upgrade.Wait) bool {
+			return blockedFor(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
+		})
+	}
+	for _, evacuation.Member = range members {
+		if err := startEvacuation(ctx, starting, evacuation); err != nil {
+			return err
+		}
+	}
+	for _, evacuation.Member = range members {
+		if err := awaitEvacuation(ctx, g.runner, evacuation); err != nil {
+			return err
 		}
 	}
 	if len(members) > 1 && evacuation.Throttle != 0 {
@@ -172,6 +188,12 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error 
 		return g.pauseAfterRefusal(ctx)
 	}
 	return nil
+}
+
+// isSurplus reports whether a lost machine has been replaced twice: by a repair, and by the node for which it was added.
+func (g *groupRun) isSurplus(ctx workflow.Context, lost string) bool {
+	return slices.Contains(g.reordered, lost) && slices.Contains(g.rebuilt, lost) &&
+		workflow.GetVersion(ctx, "replaced-twice", workflow.DefaultVersion, 1) != workflow.DefaultVersion
 }
 
 func (g *groupRun) returnMachines(ctx workflow.Context) error {

@@ -120,6 +120,11 @@ func (g *groupRun) runNode(ctx workflow.Context, facts WaveFacts, n *nodeRun) er
 	if name := n.Task.NewMachine; name != "" && !slices.Contains(result.Spares, name) {
 		g.replacements = append(g.replacements, name)
 	}
+	if lost := n.Task.NewMachine; lost != "" && result.NewMachine != "" && result.NewMachine != lost && result.Upgraded {
+		if g.reordered = append(g.reordered, lost); g.isSurplus(ctx, lost) {
+			g.spares = append(g.spares, result.NewMachine)
+		}
+	}
 	if !result.Upgraded {
 		g.dispatcher.spent--
 	}

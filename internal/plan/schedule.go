@@ -88,6 +88,16 @@ func (s Snapshot) FreeFor(cluster ClusterRef) []string {
 	return names
 }
 
+// SelectsNoNode says why a pod's selector and node affinity rule out the given node, if they rule out every other node too. Otherwise it returns "".
+func (o Objects) SelectsNoNode(node *corev1.Node, next NextPod) string {
+	for i := range o.Nodes {
+		if o.unselected(&o.Nodes[i], next, Changes{}) == "" {
+			return ""
+		}
+	}
+	return o.unselected(node, next, Changes{})
+}
+
 func (o Objects) unselected(node *corev1.Node, next NextPod, _ Changes) string {
 	pod := o.unpinned(next.Pod)
 	for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {

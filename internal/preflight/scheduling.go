@@ -17,6 +17,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+const fitFix = "Add a node that it fits, or change the pod template so that it fits one."
+
 // candidate is a machine on which a new pod might run, as it will be by then.
 type candidate struct {
 	node    *corev1.Node
@@ -24,11 +26,13 @@ type candidate struct {
 }
 
 // checkScheduling finds a machine for each new pod. The members of one node are placed one after another, since they compete for room.
-// A member on a node that is down is left out: it is down already, and its Pending pod may be what brings a machine.
 func (r *rehearsal) checkScheduling(context.Context) error {
 	placed := map[string][]*corev1.Pod{}
 	for _, pod := range r.newPods {
 		home := r.Snapshot.Node(pod.node.Machine.Node)
+		if home != nil && pod.node.Down {
+			r.checkSelectors(pod, home)
+		}
 		if home == nil || pod.node.Down || r.bypassesCordon(pod) {
 			continue
 		}
@@ -43,8 +47,7 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 			neighbours = placed[home.Name]
 		}
 		if host, misfits := r.place(pod, home, neighbours); host == "" {
-			r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.role+" would fit no machine. "+strings.Join(misfits, ". "),
-				"Add a node that it fits, or change the pod template so that it fits one.")
+			r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.role+" would fit no machine. "+strings.Join(misfits, ". "), fitFix)
 		} else if pod.adds == 0 {
 			scheduled := *pod.Pod
 			scheduled.Spec.NodeName = host
@@ -55,6 +58,14 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkSelectors is all that is asked for a member on a node that is down. No machine need have room for it yet, since its Pending pod
+// may be what brings one. But its disk is kept if its next pod would not even select a machine like the one that it had.
+func (r *rehearsal) checkSelectors(pod *newPod, home *corev1.Node) {
+	if why := r.Snapshot.SelectsNoNode(home, pod.NextPod); why != "" {
+		r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.role+" would fit no machine. On "+home.Name+": "+why, fitFix)
+	}
 }
 
 // bypassesCordon blocks a member whose next pod would start again on the node that is being emptied. A webhook may have added the toleration.

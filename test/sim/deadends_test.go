@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -49,4 +50,30 @@ func TestARebuildBesideAMoveKeepsBothBrokersApartAndInTheirRacks(t *testing.T) {
 		scenario.Incidents = []Incident{{Fault: FaultDeath, During: "AwaitOut", Nth: 1, Target: "old-1"}}
 		succeed(t, scenario)
 	}
+}
+
+func TestASurgeBrokerThatANewTopicComesToNeedStays(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	outcome := playWith(t, scenario, func(r *run) {
+		created := false
+		r.timeline.Every(50*time.Millisecond, func() {
+			if !created && slices.Contains(r.outcome.Writes, "delete claim streaming/datadir-broker-0") && r.latest.Activity == "Decommission" {
+				created = r.cluster.CreateTopic(brokers.Topic{Name: "everywhere", Partitions: 1, Replicas: 4}) == nil
+				r.topicBorn["everywhere"] = time.Now()
+			}
+		})
+	})
+	inOrder(t, succeeded(t, scenario, outcome).Trace, "start    PinSurge", "blocked  replication-factor: streaming/broker-3", "start    PinSurge", "start    EndSurge")
+}
+
+func TestARemovedBrokerThatIsToBeRebuiltIsNotHeldByAnotherRemovedOne(t *testing.T) {
+	scenario := Basic(brokers.Redpanda)
+	scenario.Brokers, scenario.SpareNodes = 5, 2
+	scenario.Request.Nodes, scenario.Request.Surge = []string{"old-0", "old-1"}, "2"
+	scenario.Incidents = []Incident{
+		{Fault: FaultPause, During: "AwaitEmpty", Nth: 2, Lasts: 6 * time.Minute},
+		{Fault: FaultRebuild, During: "AwaitEmpty", Nth: 2, Delay: 4 * time.Minute, Target: "old-0"},
+		{Fault: FaultRebuild, During: "AwaitEmpty", Nth: 2, Delay: 5 * time.Minute, Target: "old-1"},
+	}
+	inOrder(t, succeed(t, scenario).Trace, "start    Seize", "violate the pod's disruption budget", "delete pod streaming/broker-")
 }

@@ -80,3 +80,10 @@ func TestEveryCommandInAFixCanBePasted(t *testing.T) {
 	})
 	require.Contains(t, fixes, "`decant rebuild upgrade old-0`")
 }
+
+func TestTheDiskOfANodeThatIsDownStaysWhileTheTemplateSelectsNoNode(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.Request.Disk, scenario.Request.Strategy = upgrade.DiskRebuild, upgrade.StrategyLazy
+	scenario.Incidents = []Incident{{Fault: FaultDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}, {Fault: FaultMisfit, During: "ReadRequest", Nth: 1, Lasts: 10 * time.Minute}}
+	inOrder(t, succeed(t, scenario).Trace, "it lacks the label "+missingLabel, "mended   template", "delete claim streaming/datadir-broker-0")
+}

@@ -1,0 +1,39 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/upgrade"
+)
+
+// Each of these could end with something left that nobody wants.
+
+func TestAnAbortLeavesNoNewBrokerToLandBesideAnother(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.SpareNodes, scenario.NoAntiAffinity, scenario.Request.Provider, scenario.Request.Disk = 0, true, ProviderReboot, upgrade.DiskKeep
+	scenario.Incidents = []Incident{{Fault: FaultDeath, During: "Lock", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitRestart", Nth: 1, Delay: 10 * time.Second}}
+	outcome := playWith(t, scenario, func(r *run) { r.timeline.After(30*time.Second, func() { r.kube.Destroy("old-0") }) })
+	require.Empty(t, outcome.Violations)
+	inOrder(t, outcome.Trace, "FAULT    abort", "start    LeaveCordon", "nowhere-to-schedule: streaming/broker-0", "person   ", "start    UntaintApart", "status   aborted")
+}
+
+func TestAMachineThatJoinsWhileItIsSentBackIsCordonedFirst(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.Incidents = []Incident{{Fault: FaultAbort, During: "AwaitMachine", Nth: 1, Delay: 10 * time.Second}}
+	outcome := ambush(t, scenario, 1, "remove machine added-1", func(*run, *trip) Fault { return FaultCrashBefore })
+	inOrder(t, outcome.Trace, "crash before a write: remove machine added-1", "decant   patch node added-1", "decant   remove machine added-1", "status   aborted")
+}
+
+func TestALostMachineThatIsReplacedTwiceLeavesNoneOver(t *testing.T) {
+	scenario := Basic(brokers.Redpanda)
+	scenario.SpareNodes = 0
+	scenario.Incidents = []Incident{
+		{Fault: FaultDeath, During: "AwaitEmpty", Nth: 1, Target: "added-1"},
+		{Fault: FaultRebuild, During: "AwaitRemoval", Nth: 1, Delay: 5 * time.Second, Target: "old-0"},
+	}
+	inOrder(t, succeed(t, scenario).Trace, "add machine like added-1", "machine: added-1", "add machine like old-0")
+}
