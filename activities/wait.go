@@ -30,6 +30,9 @@ const (
 	shortestPause = 100 * time.Millisecond
 	// freeRounds is how often a step may report before its reports are spaced out.
 	freeRounds = 30
+	// rewordAfter is how soon a step reports blockers that have only other words, which may name another cause.
+	// Some words never stop changing, so only half of the free rounds go to that.
+	rewordAfter = 5 * time.Minute
 )
 
 // look examines the world once, and does whatever is due.
@@ -75,7 +78,8 @@ func repeat[T any](ctx context.Context, a *Activities, call Call, wake <-chan st
 		wait := watch.note(a.Clock.Now(), found.holdUp)
 		activity.RecordHeartbeat(ctx, wait)
 		announce := found.announced && wait.WaitingFor != call.Seen.WaitingFor
-		if (announce || isNews(call.Seen, wait)) && a.Clock.Since(started) >= spacing(call.Round) {
+		reworded := a.Clock.Since(started) >= rewordAfter && call.Round < freeRounds/2 && !slices.Equal(call.Seen.Blockers, wait.Blockers)
+		if (announce || reworded || isNews(call.Seen, wait)) && a.Clock.Since(started) >= spacing(call.Round) {
 			return Outcome[T]{Wait: wait}, nil
 		}
 		// A slow look means a large cluster, which is then left in peace for longer.

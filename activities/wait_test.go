@@ -85,6 +85,23 @@ func TestAWaitIsReportedOnceWhenOverdueAndThenGoesOn(t *testing.T) {
 	assert.True(t, outcome.Done)
 }
 
+func TestABlockerWhoseCauseChangesIsReportedAgainButNotWithoutEnd(t *testing.T) {
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonNowhereToSchedule, Subject: "pod", Message: "the node lacks a label"}
+	seen := upgrade.Wait{Blockers: []upgrade.Blocker{blocker}}
+	blocker.Message = "the node is cordoned"
+	changed := func(a *Activities, lasted time.Duration) (finding[Nothing], error) {
+		return finding[Nothing]{done: lasted >= 2*rewordAfter, holdUp: a.blockedBy(blocker)}, nil
+	}
+	outcome, lasted, err := runWait(t, Call{Seen: seen, Round: 1}, changed)
+	require.NoError(t, err)
+	assert.Equal(t, rewordAfter, lasted)
+	assert.Equal(t, []upgrade.Blocker{blocker}, outcome.Wait.Blockers)
+
+	outcome, _, err = runWait(t, Call{Seen: seen, Round: freeRounds / 2}, changed)
+	require.NoError(t, err)
+	assert.True(t, outcome.Done)
+}
+
 func TestAFailedLookDoesNotClearABlocker(t *testing.T) {
 	stalled := upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonStalled}}}
 	outcome, lasted, err := runWait(t, Call{Seen: stalled}, func(_ *Activities, lasted time.Duration) (finding[Nothing], error) {
