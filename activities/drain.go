@@ -44,7 +44,12 @@ func (a *Activities) Drain(ctx context.Context, call Call, in Departure) (Outcom
 		snapshot.EarlierDefaults = !call.NamesLosses
 		drain := snapshot.DrainOf(node, snapshot.PodsOfMembers(in.Kept), in.Allow)
 		if blockers := append(snapshot.Unplanned(node, in.Kept), drain.Blockers...); len(blockers) > 0 {
-			return held[bool](a.blockedBy(blockers...))
+			// The node's own pods do not show a Pending member whose disk is there, which is then the real cause.
+			around, err := a.snapshotAround(ctx, kube.Scope{Node: node.Name})
+			if unplanned := around.Unplanned(node, in.Kept); len(unplanned) > 0 {
+				blockers = unplanned
+			}
+			return finding[bool]{holdUp: a.blockedBy(blockers...)}, err
 		}
 		if original == nil {
 			original = map[types.UID]bool{}

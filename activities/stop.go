@@ -22,7 +22,7 @@ type Stop struct {
 // StopMembers makes one decision over the members, and has them all stop. It does not wait for that.
 // Once one has been stopped, the gate no longer holds the others, since a half-stopped node helps nobody.
 func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outcome[Verdict], error) {
-	proofs, rehearsal := PodProofs{}, rehearser{a: a, call: call}
+	proofs, rehearsal, patience := PodProofs{}, rehearser{a: a, call: call}, electionPatience{a: a}
 	return proofs.attach(untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[Verdict], error) {
 		foreseen, err := rehearsal.blockers(ctx)
 		if err != nil {
@@ -77,11 +77,22 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			}
 		}
 		removed, found, err := a.judge(ctx, call, all, in, running, proofs)
-		if err != nil || found != nil {
-			return objected(found, err)
+		if err == nil && found == nil {
+			return a.stopAll(ctx, call, objects, in.Machine, running, removed, begun)
 		}
-		return a.stopAll(ctx, call, objects, in.Machine, running, removed, begun)
+		against, err := objected(found, err)
+		if i := slices.IndexFunc(away, func(m plan.Member) bool { return awaitsWipe(objects, m) }); begun && i >= 0 && !against.done {
+			// The rest cannot follow, and the one that has stopped may be what its cluster now lacks.
+			patience.member = away[i]
+			return patience.refuse(against.waitingFor, err)
+		}
+		return against, err
 	}))
+}
+
+// awaitsWipe reports whether a member is to lose a disk that it still has, and that still has replicas or a vote on it.
+func awaitsWipe(objects plan.Objects, member plan.Member) bool {
+	return member.Fate != upgrade.FateKeep && (member.Refills() || member.Votes()) && len(objects.Undeleted(member)) > 0
 }
 
 // presence tells the members that run on their node from those that are stopping or gone.

@@ -33,7 +33,10 @@ func (n *nodeRun) windUp(ctx workflow.Context) error {
 		return n.leaveMembers(ctx)
 	}
 	n.begin(ctx, upgrade.StepUncordon)
-	if err := n.uncordon(ctx); err != nil || len(n.stopped()) == 0 {
+	if err := n.uncordon(ctx); err != nil {
+		return err
+	}
+	if err := n.clearIfTaken(ctx); err != nil || len(n.stopped()) == 0 {
 		return err
 	}
 	n.begin(ctx, upgrade.StepWaitHealthy)
@@ -129,12 +132,13 @@ func (n *nodeRun) settleMachine(ctx workflow.Context) (usable bool, err error) {
 }
 
 // leaveMembers does not wait for the members that need the unusable node, or a machine that has not come, since that could be for ever.
-// It does ask for a node for a new pod that only Decant's taints keep off another member's machine.
+// It does ask for a node for a broker whose partitions are a copy short, or that only Decant's taints keep off another member's machine.
 func (n *nodeRun) leaveMembers(ctx workflow.Context) error {
 	patient := n.runner
 	defer func() { n.runner = patient }()
 	for _, member := range n.stopped() {
-		needsNode := member.MayCrowd && n.isWiped(member) && workflow.GetVersion(ctx, "abort-awaits-node", workflow.DefaultVersion, 1) != workflow.DefaultVersion
+		needsNode := n.isWiped(member) && (member.MayCrowd || member.Refills()) &&
+			workflow.GetVersion(ctx, "abort-awaits-node", workflow.DefaultVersion, 1) != workflow.DefaultVersion
 		n.runner = patient.unless(func(last upgrade.Wait) bool {
 			return len(last.Blockers) > 0 && (!needsNode || !blockedFor(last, upgrade.ReasonNowhereToSchedule))
 		})

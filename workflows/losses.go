@@ -55,6 +55,15 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	return ignoreStopped(err)
 }
 
+// clearIfTaken is for a machine that was on offer when the abort came. Somebody may have replaced it just then.
+func (n *nodeRun) clearIfTaken(ctx workflow.Context) error {
+	if !n.order.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 ||
+		workflow.GetVersion(ctx, "clear-if-taken", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+		return nil
+	}
+	return n.deleteLostPVCs(ctx)
+}
+
 // clearVanished is for a node that went without Decant's doing, and so may never have been drained.
 func (n *nodeRun) clearVanished(ctx workflow.Context) error {
 	if n.decision.Machine.Node == "" {

@@ -19,6 +19,8 @@ type order struct {
 	// bootID is the node's when it was given up.
 	bootID                 string
 	sent, accepted, failed bool
+	// offered is true once the machine has been left to somebody else, who gets no order.
+	offered bool
 }
 
 // orderFor addresses the request's provider. The key is the same on every retry and replay, and another on a new try.
@@ -144,7 +146,7 @@ func (n *nodeRun) awaitOthers(ctx workflow.Context) error {
 		return err
 	}
 	n.keepProof(ctx, handover.Proof)
-	n.Task.Awaited = true
+	n.Task.Awaited, n.order.offered = true, true
 	n.uplink.publish(ctx, n.task, urgent)
 	earlier := len(n.uplink.nodesDone) // one sent before the drain was not about this offer
 	told := func(upgrade.Wait) bool { return slices.Contains(n.uplink.nodesDone[earlier:], n.Task.Name) }

@@ -77,3 +77,30 @@ func TestARemovedBrokerThatIsToBeRebuiltIsNotHeldByAnotherRemovedOne(t *testing.
 	}
 	inOrder(t, succeed(t, scenario).Trace, "start    Seize", "violate the pod's disruption budget", "delete pod streaming/broker-")
 }
+
+func TestABrokerComesBackIfTheVoterBesideItCannotStopAfterAll(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.Voting, scenario.Request.Disk = brokers.Separate, upgrade.DiskRebuild
+	outcome := ambush(t, scenario, 1, "evict pod streaming/controller-0", func(r *run, _ *trip) Fault {
+		r.strike(Incident{Fault: FaultPowerCut, Target: "old-1", Lasts: 10 * time.Minute})
+		return FaultCrashBefore
+	})
+	inOrder(t, outcome.Trace, "evict pod streaming/broker-0", "let the members of old-0 back", "patch pod streaming/broker-0", "mended   power cut", "status   succeeded")
+}
+
+func TestAPendingBrokerWhoseNewDiskIsOnTheOldNodeIsNamedAsTheCause(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.Request.Provider = ProviderReboot
+	outcome := playWith(t, scenario, func(r *run) {
+		opened := false
+		r.timeline.Every(20*time.Millisecond, func() {
+			if !opened && r.latest != nil && r.latest.Activity == "AwaitClaimsGone" {
+				opened = true
+				r.strike(Incident{Fault: FaultUncordon, Target: "old-0"})
+				r.timeline.After(5*time.Minute, func() { r.strike(Incident{Fault: FaultPodDeleted, Target: "broker-0"}) })
+			}
+		})
+	})
+	require.Empty(t, outcome.Violations)
+	inOrder(t, outcome.Trace, "FAULT    pod deleted: broker-0", "layout: streaming/broker-0", "status   aborted")
+}

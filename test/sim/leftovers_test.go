@@ -7,18 +7,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/test/sim/brokers"
+	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/upgrade"
 )
 
 // Each of these could end with something left that nobody wants.
 
-func TestAnAbortLeavesNoNewBrokerToLandBesideAnother(t *testing.T) {
-	scenario := Basic(brokers.Kafka)
-	scenario.SpareNodes, scenario.NoAntiAffinity, scenario.Request.Provider, scenario.Request.Disk = 0, true, ProviderReboot, upgrade.DiskKeep
-	scenario.Incidents = []Incident{{Fault: FaultDeath, During: "Lock", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitRestart", Nth: 1, Delay: 10 * time.Second}}
-	outcome := playWith(t, scenario, func(r *run) { r.timeline.After(30*time.Second, func() { r.kube.Destroy("old-0") }) })
-	require.Empty(t, outcome.Violations)
-	inOrder(t, outcome.Trace, "FAULT    abort", "start    LeaveCordon", "nowhere-to-schedule: streaming/broker-0", "person   ", "start    UntaintApart", "status   aborted")
+func TestAnAbortLeavesNoRebuiltBrokerWithoutANodeOfItsOwn(t *testing.T) {
+	for _, noAntiAffinity := range []bool{false, true} {
+		scenario := Basic(brokers.Kafka)
+		scenario.SpareNodes, scenario.NoAntiAffinity, scenario.Request.Provider, scenario.Request.Disk = 0, noAntiAffinity, ProviderReboot, upgrade.DiskKeep
+		scenario.Incidents = []Incident{{Fault: FaultDeath, During: "Lock", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitRestart", Nth: 1, Delay: 10 * time.Second}}
+		outcome := playWith(t, scenario, func(r *run) { r.timeline.After(30*time.Second, func() { r.kube.Destroy("old-0") }) })
+		require.Empty(t, outcome.Violations)
+		inOrder(t, outcome.Trace, "FAULT    abort", "start    LeaveCordon", "nowhere-to-schedule: streaming/broker-0", "person   ", "start    UntaintApart", "start    AwaitRefill", "status   aborted")
+	}
 }
 
 func TestAMachineThatJoinsWhileItIsSentBackIsCordonedFirst(t *testing.T) {
@@ -36,4 +39,22 @@ func TestALostMachineThatIsReplacedTwiceLeavesNoneOver(t *testing.T) {
 		{Fault: FaultRebuild, During: "AwaitRemoval", Nth: 1, Delay: 5 * time.Second, Target: "old-0"},
 	}
 	inOrder(t, succeed(t, scenario).Trace, "add machine like added-1", "machine: added-1", "add machine like old-0")
+}
+
+func TestAnAbortSeesToThePVCsOfAMachineThatSomebodyReplacesJustThen(t *testing.T) {
+	scenario := Basic(brokers.Kafka)
+	scenario.SpareNodes, scenario.Request.Provider, scenario.Request.AllowDataLossOf = 2, upgrade.ProviderExternal, []string{NeighbourName}
+	scenario.Neighbour = Neighbour{Node: "old-0", Storage: kubernetes.Local}
+	outcome := playWith(t, scenario, func(r *run) {
+		aborted := false
+		r.timeline.Every(50*time.Millisecond, func() {
+			if !aborted && r.latest != nil && r.latest.Activity == "AwaitRestart" {
+				aborted = true
+				r.strike(Incident{Fault: FaultAbort})
+				r.timeline.After(time.Second, func() { r.person.replaceMachine("old-0") })
+			}
+		})
+	})
+	require.Empty(t, outcome.Violations)
+	inOrder(t, outcome.Trace, "FAULT    abort", "end      canceled", "start    Finish", "start    DeleteLostPVCs", "status   aborted")
 }
