@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	authorizationv1 "k8s.io/api/authorization/v1"
+
+	"github.com/decant/decant/test/lab"
 )
 
 // refusals reads the API server's audit log.
@@ -41,8 +43,10 @@ type auditEvent struct {
 // refused returns the right that Decant has tried in vain, or has asked about and been denied.
 func (e auditEvent) refused() (authorizationv1.ResourceAttributes, bool) {
 	if asked := e.ResponseObject.Spec.ResourceAttributes; asked != nil {
+		// Decant asks this of any namespace in which it happens to see a Pending pod. The chart is meant to grant it only in some.
+		optional := asked.Resource == "pods" && asked.Subresource == "" && (asked.Verb == "get" || asked.Verb == "patch") && asked.Namespace != "" && asked.Namespace != lab.Namespace
 		var answer authorizationv1.SubjectAccessReviewStatus
-		return *asked, json.Unmarshal(e.ResponseObject.Status, &answer) == nil && !answer.Allowed
+		return *asked, !optional && json.Unmarshal(e.ResponseObject.Status, &answer) == nil && !answer.Allowed
 	}
 	object := e.ObjectRef
 	return authorizationv1.ResourceAttributes{
