@@ -30,8 +30,8 @@ const (
 	shortestPause = 100 * time.Millisecond
 	// freeRounds is how often a step may report before its reports are spaced out.
 	freeRounds = 30
-	// rewordAfter is how soon a step reports blockers that have only other words, which may name another cause.
-	// Some words never stop changing, so only half of the free rounds go to that.
+	// rewordAfter is how soon a step reports a blocker whose message has changed while its reason and subject have not.
+	// Some messages hold a figure that never stops changing, so a step spends at most half of freeRounds on such reports.
 	rewordAfter = 5 * time.Minute
 )
 

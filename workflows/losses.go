@@ -55,7 +55,8 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	return ignoreStopped(err)
 }
 
-// clearIfTaken is for a machine that was on offer when the abort came. Somebody may have replaced it just then.
+// clearIfTaken follows an abort with the provider external, when somebody may just have replaced the drained machine.
+// It deletes the other workloads' PVCs on that machine, but only on proof that the machine is gone.
 func (n *nodeRun) clearIfTaken(ctx workflow.Context) error {
 	if !n.order.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 ||
 		workflow.GetVersion(ctx, "clear-if-taken", workflow.DefaultVersion, 1) == workflow.DefaultVersion {

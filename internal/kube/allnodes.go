@@ -45,7 +45,7 @@ func (c *Client) editNodesWhile(ctx context.Context, wanted func() error, change
 	return group.Wait()
 }
 
-// confirmed has a change call wanted if it alters the node.
+// confirmed wraps a change so that, if it alters the node, wanted must succeed before the node is written.
 func confirmed(wanted func() error, change func(*corev1.Node) error) func(*corev1.Node) error {
 	return func(node *corev1.Node) error {
 		before := node.DeepCopy()

@@ -60,7 +60,7 @@ func claimOf(world check.World, pod string) check.Claim {
 func TestAllNotReady(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
 		outcome := succeed(t, Case("all-not-ready", system))
-		places := inOrder(t, outcome.Trace, "FAULT    node cut off", "blocked", "mended")
+		places := inOrder(t, outcome.Trace, "FAULT    node cut off", "blocked", "fixed    ")
 		for _, line := range outcome.Trace[places[0]:places[2]] {
 			assert.NotRegexp(t, `decant +(delete|evict|decommission|reassign|remove)`, line)
 		}

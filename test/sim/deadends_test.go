@@ -85,7 +85,7 @@ func TestABrokerComesBackIfTheVoterBesideItCannotStopAfterAll(t *testing.T) {
 		r.strike(Incident{Fault: FaultPowerCut, Target: "old-1", Lasts: 10 * time.Minute})
 		return FaultCrashBefore
 	})
-	inOrder(t, outcome.Trace, "evict pod streaming/broker-0", "let the members of old-0 back", "patch pod streaming/broker-0", "mended   power cut", "status   succeeded")
+	inOrder(t, outcome.Trace, "evict pod streaming/broker-0", "let the members of old-0 back", "patch pod streaming/broker-0", "fixed    power cut", "status   succeeded")
 }
 
 func TestAPendingBrokerWhoseNewDiskIsOnTheOldNodeIsNamedAsTheCause(t *testing.T) {

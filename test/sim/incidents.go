@@ -98,7 +98,7 @@ func (r *run) strike(incident Incident) {
 	}
 	if r.count(incident.Fault, r.latest, "%s", subject); mend != nil {
 		r.mendAfter(incident.Lasts, func() {
-			r.note("mended", "%s: %s", incident.Fault, subject)
+			r.note("fixed", "%s: %s", incident.Fault, subject)
 			mend()
 		})
 	}

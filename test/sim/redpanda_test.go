@@ -167,7 +167,7 @@ func TestRemovedBrokersDoNotExhaustTheirBudget(t *testing.T) {
 		})))
 	})
 	assert.Positive(t, notReady)
-	inOrder(t, outcome.Trace, "mended   pause", "disruption budget", "decant   delete pod streaming/broker-")
+	inOrder(t, outcome.Trace, "fixed    pause", "disruption budget", "decant   delete pod streaming/broker-")
 	assert.Empty(t, outcome.Blocked)
 }
 

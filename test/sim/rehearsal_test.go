@@ -30,7 +30,7 @@ func TestAnObstacleThatComesMidMoveKeepsTheBrokerOnItsDisk(t *testing.T) {
 				incident.During, incident.Nth, incident.Lasts = "AwaitEmpty", 1, 20*time.Minute
 				scenario.Incidents = []Incident{incident}
 				trace := succeed(t, scenario).Trace
-				for _, line := range trace[:inOrder(t, trace, "FAULT", "blocked", "mended")[2]] {
+				for _, line := range trace[:inOrder(t, trace, "FAULT", "blocked", "fixed    ")[2]] {
 					assert.NotRegexp(t, `decant +(delete|evict|remove)`, line)
 				}
 			})
@@ -85,5 +85,5 @@ func TestTheDiskOfANodeThatIsDownStaysWhileTheTemplateSelectsNoNode(t *testing.T
 	scenario := Basic(brokers.Kafka)
 	scenario.Request.Disk, scenario.Request.Strategy = upgrade.DiskRebuild, upgrade.StrategyLazy
 	scenario.Incidents = []Incident{{Fault: FaultDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}, {Fault: FaultMisfit, During: "ReadRequest", Nth: 1, Lasts: 10 * time.Minute}}
-	inOrder(t, succeed(t, scenario).Trace, "it lacks the label "+missingLabel, "mended   template", "delete claim streaming/datadir-broker-0")
+	inOrder(t, succeed(t, scenario).Trace, "it lacks the label "+missingLabel, "fixed    template", "delete claim streaming/datadir-broker-0")
 }

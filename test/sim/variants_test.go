@@ -129,7 +129,7 @@ func TestANodeThatGoesDownCountsAgainstTheBudget(t *testing.T) {
 	scenario.Incidents = []Incident{{Fault: FaultPause, During: "AwaitRestart", Nth: 1, Lasts: 5 * time.Minute},
 		{Fault: FaultPowerCut, During: "AwaitRestart", Nth: 1, Delay: 3 * time.Minute, Target: "plain-0", Lasts: 15 * time.Minute}}
 	outcome := succeed(t, scenario)
-	places := inOrder(t, outcome.Trace, string(FaultPowerCut), "mended   "+string(FaultPowerCut))
+	places := inOrder(t, outcome.Trace, string(FaultPowerCut), "fixed    "+string(FaultPowerCut))
 	for _, line := range outcome.Trace[places[0]:places[1]] {
 		assert.NotRegexp(t, `decant +(evict|patch node plain-1)`, line)
 	}
