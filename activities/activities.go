@@ -9,12 +9,14 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/gate"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/notify"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
@@ -22,7 +24,7 @@ import (
 // Activities is what the activities depend on. Its exported methods are the activities, and names.go lists them.
 type Activities struct {
 	Kube      *kube.Client
-	Catalog   *quorum.Catalog
+	Catalog   *system.Catalog
 	Providers map[string]provider.Provider
 	// ProviderNeeds are the permissions that each provider takes in Kubernetes.
 	ProviderNeeds map[string][]kube.Permission
@@ -38,8 +40,8 @@ type Activities struct {
 	// LateWriteLimit is how long a write that got no answer may still take effect.
 	LateWriteLimit time.Duration
 	MinFreePercent int
-	ClassKinds     map[string]plan.VolumeKind
-	Pace           plan.Pace
+	ClassKinds     map[string]inventory.VolumeKind
+	Pace           observed.Estimates
 	// DrainLimit, unless zero, stands in for the drain limits that Decant knows of the clouds.
 	DrainLimit time.Duration
 	// Finalizers are those that the configuration says go by themselves.
@@ -54,18 +56,18 @@ type Owner = kube.Owner
 // Call is what a workflow passes to every activity beside its input.
 type Call struct {
 	Owner Owner `json:"owner"`
-	// Tend are the pods on cordoned nodes that must keep running meanwhile.
-	Tend []plan.Anchor `json:"tend,omitempty"`
-	// Mates are the members of the wave in work.
-	Mates []plan.Mate `json:"mates,omitempty"`
+	// KeepScheduled are the pods on cordoned nodes that must keep running meanwhile.
+	KeepScheduled []model.NodeLocalPod `json:"tend,omitempty"`
+	// WaveMembers are the members of the wave in work.
+	WaveMembers []model.WaveMember `json:"mates,omitempty"`
 	// Rebuilds are the nodes that may be rebuilt, and so have pods forced off them if they are dead.
-	Rebuilds plan.Rebuilds `json:"rebuilds,omitzero"`
+	Rebuilds model.Rebuilds `json:"rebuilds,omitzero"`
 	// NamesLosses is false only in a run that has plan.Snapshot.EarlierDefaults.
 	NamesLosses bool `json:"namesLosses,omitempty"`
-	// OnSpares is the data that may go with a machine that Decant added.
-	OnSpares plan.Allowances `json:"onSpares,omitzero"`
-	// Unproven are the machines that were added for nodes whose upgrade did not finish. A write to one may still be on its way.
-	Unproven []string `json:"unproven,omitempty"`
+	// SurplusAllowances is the data that may go with a machine that Decant added.
+	SurplusAllowances model.Allowances `json:"onSpares,omitzero"`
+	// UnfinishedMachines are the machines that were added for nodes whose upgrade did not finish. A write to one may still be on its way.
+	UnfinishedMachines []string `json:"unproven,omitempty"`
 	// Lineage is the calling workflow, last, and those above it.
 	Lineage []Execution `json:"lineage,omitempty"`
 	// Rehearsal, unless nil, must find no blocker before a member is decommissioned, stopped or wiped.
@@ -83,8 +85,8 @@ type Outcome[T any] struct {
 	Done  bool         `json:"done"`
 	Value T            `json:"value,omitzero"`
 	Wait  upgrade.Wait `json:"wait,omitzero"`
-	// DoubtedAt is when a write was last left without an answer. A cancelled activity has its Outcome in the error's details.
-	DoubtedAt time.Time `json:"doubtedAt,omitzero"`
+	// UnansweredAt is when a write was last left without an answer. A cancelled activity has its Outcome in the error's details.
+	UnansweredAt time.Time `json:"doubtedAt,omitzero"`
 }
 
 // Nothing is the value of an activity that has none.

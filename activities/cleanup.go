@@ -8,40 +8,41 @@ import (
 	"time"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/upgrade"
 )
 
-// FindRemains reads the marks of a run that has ended, and removes its Jobs. It refuses a run that this Temporal knows to go on,
+// FindLeftovers reads the marks of a run that has ended, and removes its Jobs. It refuses a run that this Temporal knows to go on,
 // and first waits out whatever that run was writing as it ended.
-func (a *Activities) FindRemains(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Remains], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[kube.Remains], error) {
+func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (Outcome[kube.Leftovers], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[kube.Leftovers], error) {
 		ended, err := endOf(ctx, call.Owner)
 		if err != nil {
-			return failed[kube.Remains](err)
+			return failed[kube.Leftovers](err)
 		}
 		if a.Clock.Since(ended) < a.LateWriteLimit {
-			return held[kube.Remains](a.outwaiting())
+			return waitFor[kube.Leftovers](a.inFlightWriteWait())
 		}
-		all, err := a.Kube.Remains(ctx)
+		all, err := a.Kube.Leftovers(ctx)
 		if err != nil {
-			return failed[kube.Remains](err)
+			return failed[kube.Leftovers](err)
 		}
-		i := slices.IndexFunc(all, func(remains *kube.Remains) bool { return Owner(remains.Run) == call.Owner })
+		i := slices.IndexFunc(all, func(leftovers *kube.Leftovers) bool { return Owner(leftovers.Run) == call.Owner })
 		if i < 0 {
-			return failed[kube.Remains](upgrade.BadInput("nothing bears the marks of upgrade %q, run %q; `decant cleanup` lists those that left any", call.Owner.Upgrade, call.Owner.Run))
+			return failed[kube.Leftovers](upgrade.BadInput("nothing bears the marks of upgrade %q, run %q; `decant cleanup` lists those that left any", call.Owner.Upgrade, call.Owner.Run))
 		}
 		objects, err := a.objects(ctx, kube.Scope{})
-		for _, machine := range all[i].InWork {
-			all[i].Anchors = append(all[i].Anchors, objects.AnchorsOn(cmp.Or(objects.Node(machine.Node), machine.AsNode()))...)
+		for _, machine := range all[i].InProgress {
+			all[i].NodeLocalPods = append(all[i].NodeLocalPods, objects.NodeLocalPodsOn(cmp.Or(objects.Node(machine.Node), machine.AsNode()))...)
 		}
 		for name, machines := range a.Providers {
 			if tracker, tracks := machines.(provider.Tracker); tracks {
 				err = errors.Join(err, providerError(name, tracker.TidyRun(ctx, call.Owner.Run)))
 			}
 		}
-		return finding[kube.Remains]{done: true, value: *all[i]}, err
+		return pollResult[kube.Leftovers]{done: true, value: *all[i]}, err
 	})
 }
 
@@ -67,42 +68,42 @@ func endOf(ctx context.Context, owner Owner) (last time.Time, _ error) {
 	return last, err
 }
 
-// Interrupted is a cluster, and the nodes that were in work when its upgrade ended.
-type Interrupted struct {
-	Cluster plan.ClusterRef `json:"cluster"`
-	Nodes   []string        `json:"nodes"`
+// MoveCancellation is a cluster, and the nodes that were in work when its upgrade ended.
+type MoveCancellation struct {
+	Cluster model.ClusterRef `json:"cluster"`
+	Nodes   []string         `json:"nodes"`
 }
 
-// Rescind calls off what a run had begun with the brokers on some nodes, and voids its deletions that are still on their way.
+// CancelMoves calls off what a run had begun with the brokers on some nodes, and voids its deletions that are still on their way.
 // Its value is the pods that are past that: removed from their cluster, and still on their old disks.
-func (a *Activities) Rescind(ctx context.Context, call Call, in Interrupted) (Outcome[[]plan.Member], error) {
-	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[[]plan.Member], error) {
-		snapshot, found, err := s.survey(ctx)
+func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancellation) (Outcome[[]model.Member], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]model.Member], error) {
+		snapshot, found, err := s.observe(ctx)
 		if err != nil {
-			return failed[[]plan.Member](err)
+			return failed[[]model.Member](err)
 		}
-		var outcasts []plan.Member
-		for _, member := range snapshot.LeftOn(found, in.Nodes) {
-			removed := member.Unjoined && !found.State.KeepsEmptyMembers && !member.NoBroker
-			if _, err = a.Kube.SpareClaims(ctx, member.AsAnchor()); err == nil && !member.Unjoined {
-				removed, err = s.rescind(ctx, member.ID)
+		var removedMembers []model.Member
+		for _, member := range membership.RecordOnNodes(snapshot, found, in.Nodes) {
+			removed := member.Unregistered && !found.State.KeepsEmptyMembers && !member.VoterOnly
+			if _, err = a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err == nil && !member.Unregistered {
+				removed, err = s.cancelMove(ctx, member.ID)
 			}
 			if err != nil {
-				return failed[[]plan.Member](err)
+				return failed[[]model.Member](err)
 			}
 			if removed {
-				member.Unjoined = true
-				outcasts = append(outcasts, member)
+				member.Unregistered = true
+				removedMembers = append(removedMembers, member)
 			}
 		}
-		return done(outcasts)
+		return done(removedMembers)
 	})
 }
 
-func (s session) rescind(ctx context.Context, broker int32) (removed bool, err error) {
-	if removed, err = s.Recall(ctx, broker, s.lock); err != nil {
+func (s session) cancelMove(ctx context.Context, broker int32) (removed bool, err error) {
+	if removed, err = s.Recommission(ctx, broker, s.lock); err != nil {
 		return false, err
 	}
-	_, err = s.StepUp(ctx, broker, s.lock)
+	_, err = s.RestoreLeadership(ctx, broker, s.lock)
 	return removed, err
 }

@@ -10,61 +10,65 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
 // What is done on a node that is down. No kubelet there confirms that a pod has stopped, so only proof of the machine's death can.
 
-// testimony asks whether the machine of a node that is down is dead. No answer is no proof.
+// machineState asks whether the machine of a node that is down is dead. No answer is no proof.
 // A request vouches that its own nodes are its provider's. Of another node, a provider must know that itself.
-func (a *Activities) testimony(ctx context.Context, call Call, node *corev1.Node, requested bool) (word plan.Testimony) {
+func (a *Activities) machineState(ctx context.Context, call Call, node *corev1.Node, requested bool) (word observed.MachineState) {
 	var vouched string
 	if requested || call.Owner.Holds(node) {
 		vouched = call.Rebuilds.Provider
 	}
 	if node.UID != "" {
 		var doubt string
-		word, doubt = plan.Agree(provider.Canvass(ctx, a.Providers, vouched, plan.MachineOf(node)))
-		word.Doubt = doubt
+		word, doubt = health.CombineAnswers(provider.QueryProviders(ctx, a.Providers, vouched, model.MachineOf(node)))
+		word.Uncertainty = doubt
 	}
 	word.DeclaredAt = call.Rebuilds.DeclaredDeadAt(node.Name)
 	return word
 }
 
-// certifyDeath returns the proof on which pods may be forced off a node, or else the blocker.
-func (a *Activities) certifyDeath(ctx context.Context, call Call, node *corev1.Node) (evidence string, blockers []upgrade.Blocker) {
-	if !call.Rebuilds.Cover(node) {
-		return "", []upgrade.Blocker{plan.NodeDown(node.Name)}
+// proveDead returns the proof on which pods may be forced off a node, or else the blocker.
+func (a *Activities) proveDead(ctx context.Context, call Call, node *corev1.Node) (evidence string, blockers []upgrade.Blocker) {
+	if !health.RebuildApplies(call.Rebuilds, node) {
+		return "", []upgrade.Blocker{health.NodeDown(node.Name)}
 	}
-	word := a.testimony(ctx, call, node, false)
-	if evidence, proven := plan.Dead(node, word); proven {
+	word := a.machineState(ctx, call, node, false)
+	if evidence, proven := health.ProvenDead(node, word); proven {
 		return evidence, nil
 	}
-	return "", []upgrade.Blocker{plan.NotProvenDead(node.Name, word)}
+	return "", []upgrade.Blocker{health.NotProvenDead(node.Name, word)}
 }
 
 // downNode returns a node that is not Ready, or a stand-in for one that is gone, and nil for one that is up.
-func downNode(objects plan.Objects, name string) *corev1.Node {
-	if node := cmp.Or(objects.Node(name), plan.Machine{Node: name}.AsNode()); !plan.NodeReady(node) {
+func downNode(objects inventory.Objects, name string) *corev1.Node {
+	if node := cmp.Or(objects.Node(name), model.Machine{Node: name}.AsNode()); !inventory.NodeReady(node) {
 		return node
 	}
 	return nil
 }
 
 // forceMembers is StopMembers for a node that is down. It acts only on proof that the machine is dead and that no member is needed.
-func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions, objects plan.Objects, in Stop) (finding[Verdict], error) {
+func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions, objects inventory.Objects, in Stop) (pollResult[Verdict], error) {
 	node, stuck := downNode(objects, in.Machine.Node), boundPods(objects, in.Members)
-	if node.UID == "" && len(stuck) == 0 && !slices.ContainsFunc(in.Members, plan.Member.Refills) {
+	if node.UID == "" && len(stuck) == 0 && !slices.ContainsFunc(in.Members, model.Member.RebuildsBroker) {
 		return done(Verdict{}) // the pods have gone with their Node, and the steps that follow have proofs of their own
 	}
-	death, blockers := a.certifyDeath(ctx, call, node)
-	if len(blockers) > 0 && (len(stuck) > 0 || !call.Rebuilds.Cover(node)) {
-		return held[Verdict](a.blockedBy(blockers...))
+	death, blockers := a.proveDead(ctx, call, node)
+	if len(blockers) > 0 && (len(stuck) > 0 || !health.RebuildApplies(call.Rebuilds, node)) {
+		return waitFor[Verdict](a.blockedBy(blockers...))
 	}
 	for _, member := range in.Members {
-		if member.Fate == upgrade.FateKeep && len(boundPods(objects, []plan.Member{member})) == 0 {
+		if member.DiskAction == upgrade.FateKeep && len(boundPods(objects, []model.Member{member})) == 0 {
 			continue // its disk is on the network, and it may run elsewhere by now
 		}
 		var against objection
@@ -75,11 +79,11 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 		if err != nil || against != nil {
 			return objected(against, err)
 		}
-		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); slices.Contains(stuck, pod) && !objects.IsOnPinnedDisk(member, pod) {
+		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); slices.Contains(stuck, pod) && !objects.IsOnRecordedDisk(member, pod) {
 			return failed[Verdict](onAnotherDisk(member))
 		}
 	}
-	if err := cmp.Or(a.pass(ctx, call.Gate), requireLive(ctx, call)); err != nil {
+	if err := cmp.Or(a.requireOpenGate(ctx, call.Gate), requireLive(ctx, call)); err != nil {
 		return failed[Verdict](err)
 	}
 	if node.UID != "" {
@@ -88,15 +92,15 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 		}
 	}
 	proof, err := a.force(ctx, stuck, death)
-	return finding[Verdict]{done: true, value: Verdict{Proof: proof}}, err
+	return pollResult[Verdict]{done: true, value: Verdict{Proof: proof}}, err
 }
 
 // judgeDead returns nil if the member's cluster has itself lost it, and can do without it.
-func (s session) judgeDead(ctx context.Context, call Call, member plan.Member) (objection, error) {
+func (s session) judgeDead(ctx context.Context, call Call, member model.Member) (objection, error) {
 	if against, err := s.judgeOthers(ctx, call, member); err != nil || against != nil {
 		return against, err
 	}
-	if member.Fate != upgrade.FateKeep {
+	if member.DiskAction != upgrade.FateKeep {
 		if _, against, err := s.judgeWiped(ctx, member); err != nil || against != nil {
 			return against, err
 		}
@@ -112,20 +116,20 @@ func (s session) judgeDead(ctx context.Context, call Call, member plan.Member) (
 }
 
 // forceScaledAway frees the name of an empty broker's pod that its set no longer wants, and whose node went down before it had stopped.
-func (s session) forceScaledAway(ctx context.Context, call Call, member plan.Member, node *corev1.Node, pod *corev1.Pod) (finding[Verdict], error) {
-	death, blockers := s.a.certifyDeath(ctx, call, node)
+func (s session) forceScaledAway(ctx context.Context, call Call, member model.Member, node *corev1.Node, pod *corev1.Pod) (pollResult[Verdict], error) {
+	death, blockers := s.a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
-		return held[Verdict](s.a.blockedBy(blockers...))
+		return waitFor[Verdict](s.a.blockedBy(blockers...))
 	}
 	if against, err := s.judgeDead(ctx, call, member); err != nil || against != nil {
 		return objected(against, err)
 	}
 	_, err := s.a.force(ctx, []*corev1.Pod{pod}, death)
-	return finding[Verdict]{holdUp: s.a.awaitingStop(pod)}, err
+	return pollResult[Verdict]{waitReason: s.a.awaitingStop(pod)}, err
 }
 
 // boundPods are those of the members' pods that are still assigned to their node.
-func boundPods(objects plan.Objects, members []plan.Member) []*corev1.Pod {
+func boundPods(objects inventory.Objects, members []model.Member) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for _, member := range members {
 		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && pod.Spec.NodeName == member.Node {
@@ -140,7 +144,7 @@ func (a *Activities) force(ctx context.Context, pods []*corev1.Pod, death string
 	if len(pods) == 0 {
 		return nil, nil
 	}
-	if node, err := a.Kube.Node(ctx, pods[0].Spec.NodeName); err != nil || node != nil && plan.NodeReady(node) {
+	if node, err := a.Kube.Node(ctx, pods[0].Spec.NodeName); err != nil || node != nil && inventory.NodeReady(node) {
 		return nil, cmp.Or(err, errors.New("node "+pods[0].Spec.NodeName+" has just come back"))
 	}
 	var names []string
@@ -148,16 +152,16 @@ func (a *Activities) force(ctx context.Context, pods []*corev1.Pod, death string
 		if err := a.Kube.ForcePod(ctx, pod); err != nil {
 			return nil, err
 		}
-		names = append(names, plan.NameOf(pod))
+		names = append(names, inventory.NameOf(pod))
 	}
-	return a.proof("pod "+plan.Enumerate(names)+", deleted by force", death), nil
+	return a.proof("pod "+wording.Enumerate(names)+", deleted by force", death), nil
 }
 
 // drainDead evicts as ever, within the disruption budgets, and forces the pods that then stay Terminating.
-func (a *Activities) drainDead(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (finding[bool], error) {
-	death, blockers := a.certifyDeath(ctx, call, node)
+func (a *Activities) drainDead(ctx context.Context, call Call, node *corev1.Node, pods []*corev1.Pod) (pollResult[bool], error) {
+	death, blockers := a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
-		return held[bool](a.blockedBy(blockers...))
+		return waitFor[bool](a.blockedBy(blockers...))
 	}
 	stuck := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil })
 	_, unforced := a.force(ctx, stuck, death)
@@ -165,43 +169,43 @@ func (a *Activities) drainDead(ctx context.Context, call Call, node *corev1.Node
 		return failed[bool](unforced)
 	}
 	by, err := a.evict(ctx, pods, a.Kube.Evict)
-	return finding[bool]{holdUp: by}, cmp.Or(err, unforced)
+	return pollResult[bool]{waitReason: by}, cmp.Or(err, unforced)
 }
 
 // judgeOthers returns nil unless a broker is down on another node than the member's.
-func (s session) judgeOthers(ctx context.Context, call Call, member plan.Member) (objection, error) {
-	snapshot, found, err := s.survey(ctx)
+func (s session) judgeOthers(ctx context.Context, call Call, member model.Member) (objection, error) {
+	snapshot, found, err := s.observe(ctx)
 	if err != nil {
 		return nil, err
 	}
-	readMarks(&snapshot, call.Owner)
-	found.ExcuseBeside(member, call.Mates)
-	if blockers := snapshot.OthersDown(found, member.Node); len(blockers) > 0 {
+	readAnnotations(&snapshot, call.Owner)
+	found.ExpectDownWith(member, call.WaveMembers)
+	if blockers := health.OthersDown(snapshot, found, member.Node); len(blockers) > 0 {
 		return notYet(s.a.blockedBy(blockers...)), nil
 	}
 	return nil, nil
 }
 
 // whileDown blocks a move whose broker's node is down. The move may well go on from the other copies, but a person must know.
-func (s session) whileDown(ctx context.Context, by holdUp, member plan.Member) (holdUp, error) {
-	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || node != nil && plan.NodeReady(node) {
+func (s session) whileDown(ctx context.Context, by waitReason, member model.Member) (waitReason, error) {
+	if node, err := s.a.Kube.Node(ctx, member.Node); err != nil || node != nil && inventory.NodeReady(node) {
 		return by, err
 	}
-	snapshot, found, err := s.locate(ctx)
+	snapshot, found, err := s.discover(ctx)
 	if err == nil {
-		by.blockers = append(snapshot.DownHosts(found), by.blockers...)
+		by.blockers = append(health.DownHosts(snapshot, found), by.blockers...)
 	}
 	return by, err
 }
 
 // requireFewDown fails while several of a cluster's other brokers are on nodes that are down.
-func (a *Activities) requireFewDown(ctx context.Context, clusters []plan.ClusterRef, node string) error {
+func (a *Activities) requireFewDown(ctx context.Context, clusters []model.ClusterRef, node string) error {
 	for _, ref := range clusters {
-		snapshot, found, err := session{a: a, ref: ref}.locate(ctx)
+		snapshot, found, err := session{a: a, ref: ref}.discover(ctx)
 		if err != nil {
 			return err
 		}
-		if blockers := snapshot.SeveralDown(found, node); len(blockers) > 0 {
+		if blockers := health.SeveralDown(snapshot, found, node); len(blockers) > 0 {
 			return &blockerError{Blocker: blockers[0], certain: true}
 		}
 	}

@@ -8,20 +8,23 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// AwaitOut waits until a member whose disk is to go has stopped, and is fenced or removed.
-func (a *Activities) AwaitOut(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
-	patience := electionPatience{a: a, member: member, mates: call.Mates}
-	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
+// AwaitFenced waits until a member whose disk is to go has stopped, and is fenced or removed.
+func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
+	grace := electionGrace{a: a, member: member, mates: call.WaveMembers}
+	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
 			return failed[Verdict](err)
 		}
-		if member.ScalesAway() {
+		if member.IsScaledDown() {
 			if found, err := s.awaitRemoval(ctx, a.workloadOf(ctx, call, member), objects, member); err != nil || found != nil {
 				return objected(found, err)
 			}
@@ -29,43 +32,43 @@ func (a *Activities) AwaitOut(ctx context.Context, call Call, member plan.Member
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
 		onNode := pod != nil && pod.Spec.NodeName == member.Node
 		switch down := downNode(objects, member.Node); {
-		case onNode && down != nil && member.ScalesAway():
+		case onNode && down != nil && member.IsScaledDown():
 			return s.forceScaledAway(ctx, call, member, down, pod)
 		case onNode && down != nil:
 			return done(Verdict{Refused: "node " + member.Node + " went down before pod " + member.Pod + " had stopped"})
-		case pod != nil && member.ScalesAway(), onNode && pod.DeletionTimestamp != nil:
-			return held[Verdict](a.awaitingStop(pod))
-		case !onNode && len(member.Claims) > 0 && len(objects.Undeleted(member)) == 0:
+		case pod != nil && member.IsScaledDown(), onNode && pod.DeletionTimestamp != nil:
+			return waitFor[Verdict](a.awaitingStop(pod))
+		case !onNode && len(member.PVCs) > 0 && len(objects.UndeletedPVCs(member)) == 0:
 			return done(Verdict{}) // a replacement may already run, under the same id
 		case onNode:
 			return done(Verdict{Refused: "pod " + member.Pod + " is running again"})
-		case pod != nil && pod.Spec.NodeName == "" && kube.Revived(pod):
-			return finding[Verdict]{holdUp: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
+		case pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod):
+			return pollResult[Verdict]{waitReason: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
 		}
-		vacancy, err := s.vacancy(ctx, member)
+		emptiness, err := s.checkEmpty(ctx, member)
 		switch {
-		case err != nil || !vacancy.Empty:
-			return patience.refuse(vacancy.Evidence, err)
-		case !vacancy.Out:
-			return held[Verdict](a.expecting(member.String(), "broker %d to be fenced", member.ID))
+		case err != nil || !emptiness.Empty:
+			return grace.refuse(emptiness.Evidence, err)
+		case !emptiness.Out:
+			return waitFor[Verdict](a.expecting(member.String(), "broker %d to be fenced", member.ID))
 		}
-		return done(Verdict{Proof: a.proof("pod "+member.String(), vacancy.Evidence)})
+		return done(Verdict{Proof: a.proof("pod "+member.String(), emptiness.Evidence)})
 	})
 }
 
-// electionPatience puts up with a failing proof for as long as the elections that a member's stop causes may take.
+// electionGrace puts up with a failing proof for as long as the elections that a member's stop causes may take.
 // After that the node's members must come back, even if the cluster does not answer: one of them may be what it lacks.
-type electionPatience struct {
+type electionGrace struct {
 	a      *Activities
-	member plan.Member
-	mates  []plan.Mate
+	member model.Member
+	mates  []model.WaveMember
 	since  time.Time
 }
 
-func (p *electionPatience) refuse(evidence string, err error) (finding[Verdict], error) {
-	besideVoter := slices.ContainsFunc(p.mates, func(mate plan.Mate) bool { return mate.Votes && mate.Node == p.member.Node })
-	if !p.member.Votes() && !p.member.Refills() && (err == nil || !besideVoter) {
-		return finding[Verdict]{done: true, value: Verdict{Refused: evidence}}, err
+func (p *electionGrace) refuse(evidence string, err error) (pollResult[Verdict], error) {
+	besideVoter := slices.ContainsFunc(p.mates, func(other model.WaveMember) bool { return other.IsVoter && other.Node == p.member.Node })
+	if !p.member.IsVoter() && !p.member.RebuildsBroker() && (err == nil || !besideVoter) {
+		return pollResult[Verdict]{done: true, value: Verdict{Refused: evidence}}, err
 	}
 	if err != nil {
 		evidence = err.Error()
@@ -73,21 +76,21 @@ func (p *electionPatience) refuse(evidence string, err error) (finding[Verdict],
 	if p.since.IsZero() {
 		p.since = p.a.Clock.Now()
 	}
-	if p.a.Clock.Since(p.since) >= 2*hiccup {
+	if p.a.Clock.Since(p.since) >= 2*errorGracePeriod {
 		return done(Verdict{Refused: evidence})
 	}
-	return finding[Verdict]{holdUp: holdUp{waitingFor: "the other members to be caught up: " + evidence}}, err
+	return pollResult[Verdict]{waitReason: waitReason{waitingFor: "the other members to be caught up: " + evidence}}, err
 }
 
-// DeleteClaims deletes the pinned claims, on proof read here and now that the member is stopped and nothing is lost with them.
-func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
-	patience := electionPatience{a: a, member: member, mates: call.Mates}
+// DeletePVCs deletes the pinned claims, on proof read here and now that the member is stopped and nothing is lost with them.
+func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
+	grace := electionGrace{a: a, member: member, mates: call.WaveMembers}
 	// These outlast a look that loses the reply to a deletion, or fails between two.
 	var actedOn *upgrade.Proof
 	var names []string
 	var begun bool
 	rehearsal := rehearser{a: a, call: call}
-	outcome, err := untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
+	outcome, err := pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
 		foreseen, err := rehearsal.blockers(ctx)
 		if err != nil {
 			return failed[Verdict](err)
@@ -96,46 +99,46 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 		if err != nil {
 			return failed[Verdict](err)
 		}
-		claims := objects.Undeleted(member)
-		if begun = len(claims) < len(names); len(claims) == 0 {
+		pvcs := objects.UndeletedPVCs(member)
+		if begun = len(pvcs) < len(names); len(pvcs) == 0 {
 			return done(Verdict{Proof: actedOn})
 		}
-		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && (pod.Spec.NodeName != "" || kube.Revived(pod)) {
+		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && (pod.Spec.NodeName != "" || kube.ToleratesCordon(pod)) {
 			return done(Verdict{Refused: "pod " + member.Pod + " is running again"})
 		}
-		if len(foreseen) > 0 && len(claims) == len(member.Claims) { // it is brought back on its disk, and blocks before its next stop
+		if len(foreseen) > 0 && len(pvcs) == len(member.PVCs) { // it is brought back on its disk, and blocks before its next stop
 			return done(Verdict{Refused: foreseen[0].String()})
 		}
-		if member.ScalesAway() && a.workloadOf(ctx, call, member).MayReturn(objects, member) {
+		if member.IsScaledDown() && a.workloadOf(ctx, call, member).MayReturn(objects, member) {
 			return done(Verdict{Refused: "pod " + member.Pod + " is in its pool again"})
 		}
 		// Another member may have moved since the taints were last looked at, and this deletion frees the pod to follow it.
-		if _, err := a.refreshSeparations(ctx, call, []plan.Member{member}); err != nil {
+		if _, err := a.refreshSeparations(ctx, call, []model.Member{member}); err != nil {
 			return failed[Verdict](err)
 		}
-		vacancy, err := s.vacancy(ctx, member)
-		if err != nil || !vacancy.Empty || !vacancy.Out {
-			return patience.refuse("not proven empty and stopped: "+vacancy.Evidence, err)
+		emptiness, err := s.checkEmpty(ctx, member)
+		if err != nil || !emptiness.Empty || !emptiness.Out {
+			return grace.refuse("not proven empty and stopped: "+emptiness.Evidence, err)
 		}
-		if against, err := s.judgeOthers(ctx, call, member); err != nil || against != nil && member.Fate == upgrade.FateRebuild {
-			return patience.refuse("another broker is down", err) // and this member still has data that may be needed
+		if against, err := s.judgeOthers(ctx, call, member); err != nil || against != nil && member.DiskAction == upgrade.FateRebuild {
+			return grace.refuse("another broker is down", err) // and this member still has data that may be needed
 		} else if against != nil {
 			return *against, nil
 		}
 		if err := requireLive(ctx, call); err != nil {
 			return failed[Verdict](err)
 		}
-		for _, claim := range claims {
-			if name := fmt.Sprintf("%s (%s)", claim.Name, claim.UID); !slices.Contains(names, name) {
+		for _, pvc := range pvcs {
+			if name := fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID); !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
-		actedOn = a.proof("claim "+plan.Enumerate(names), vacancy.Evidence)
-		for _, claim := range claims {
-			if live := objects.Claim(member.Cluster.Namespace, claim.Name); member.Refills() {
-				err = a.Kube.DeleteFullClaim(ctx, call.Owner, live)
+		actedOn = a.proof("claim "+wording.Enumerate(names), emptiness.Evidence)
+		for _, pvc := range pvcs {
+			if live := objects.PVC(member.Cluster.Namespace, pvc.Name); member.RebuildsBroker() {
+				err = a.Kube.DeletePVCWithData(ctx, call.Owner, live)
 			} else {
-				err = a.Kube.DeleteClaim(ctx, live)
+				err = a.Kube.DeletePVC(ctx, live)
 			}
 			if err != nil {
 				return failed[Verdict](err)
@@ -149,29 +152,29 @@ func (a *Activities) DeleteClaims(ctx context.Context, call Call, member plan.Me
 	return outcome, err
 }
 
-// AwaitClaimsGone waits until the deleted claims have gone, and the broker's next pod can get new ones.
-func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan.Member) (Outcome[Nothing], error) {
-	return untilHolding(ctx, a, call, member.Cluster, func(ctx context.Context) (finding[Nothing], error) {
+// AwaitPVCsGone waits until the deleted claims have gone, and the broker's next pod can get new ones.
+func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
+	return pollUnderLock(ctx, a, call, member.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		objects, err := a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 		if err != nil {
 			return doneUnless(err)
 		}
-		if blockers := objects.BackOnDeletedDisk(member); len(blockers) > 0 {
+		if blockers := membership.BackOnDeletedDisk(objects, member); len(blockers) > 0 {
 			if node := objects.Node(member.Node); node != nil && !node.Spec.Unschedulable { // or its next pod would land there too
 				return failed[Nothing](&kube.InterferenceError{Subject: node.Name, Change: "somebody uncordoned the node, and " + member.String() + " got back onto a claim that was being deleted", Fix: "Cordon it again."})
 			}
-			return held[Nothing](a.blockedBy(blockers...))
+			return waitFor[Nothing](a.blockedBy(blockers...))
 		}
-		for _, pinned := range member.Claims {
-			if claim := objects.Claim(member.Cluster.Namespace, pinned.Name); claim != nil && claim.UID == pinned.UID {
-				by, err := a.awaitingPVC(ctx, objects, member, claim)
-				return finding[Nothing]{holdUp: by}, err
+		for _, pinned := range member.PVCs {
+			if pvc := objects.PVC(member.Cluster.Namespace, pinned.Name); pvc != nil && pvc.UID == pinned.UID {
+				by, err := a.awaitingPVC(ctx, objects, member, pvc)
+				return pollResult[Nothing]{waitReason: by}, err
 			}
 		}
-		keepsDisk := func(anchor plan.Anchor) bool {
-			return anchor.Node == member.Node && len(objects.Undeleted(plan.Member{Cluster: plan.ClusterRef{Namespace: anchor.Namespace}, Claims: anchor.Claims})) > 0
+		keepsDisk := func(localPod model.NodeLocalPod) bool {
+			return localPod.Node == member.Node && len(objects.UndeletedPVCs(model.Member{Cluster: model.ClusterRef{Namespace: localPod.Namespace}, PVCs: localPod.PVCs})) > 0
 		}
-		if member.Node != "" && !slices.ContainsFunc(call.Tend, keepsDisk) { // a surge broker may never have had a node
+		if member.Node != "" && !slices.ContainsFunc(call.KeepScheduled, keepsDisk) { // a surge broker may never have had a node
 			if err := a.Kube.EndWipe(ctx, call.Owner, member.Node); err != nil {
 				return doneUnless(err)
 			}
@@ -182,10 +185,10 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 			}
 			// The deletion has no effect if the pod has changed since it was read.
 			if live, err := a.Kube.Pod(ctx, pod.Namespace, pod.Name); err != nil || live != nil && live.UID == pod.UID && live.DeletionTimestamp == nil {
-				return finding[Nothing]{holdUp: a.awaitingStop(pod)}, err
+				return pollResult[Nothing]{waitReason: a.awaitingStop(pod)}, err
 			}
 		}
-		if member.ScalesAway() {
+		if member.IsScaledDown() {
 			return done(Nothing{})
 		}
 		return doneUnless(a.workloadOf(ctx, call, member).AfterDiskDeleted(ctx))
@@ -193,11 +196,11 @@ func (a *Activities) AwaitClaimsGone(ctx context.Context, call Call, member plan
 }
 
 // awaitingPVC evicts the finished pods that keep a deleted PVC from going, as the drain would later, and names whatever else does.
-func (a *Activities) awaitingPVC(ctx context.Context, objects plan.Objects, member plan.Member, pvc *corev1.PersistentVolumeClaim) (holdUp, error) {
+func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects, member model.Member, pvc *corev1.PersistentVolumeClaim) (waitReason, error) {
 	var finished []*corev1.Pod
-	what := fmt.Sprintf("PVC %s to go; it has the finalizers %s", pvc.Name, plan.Enumerate(pvc.Finalizers))
+	what := fmt.Sprintf("PVC %s to go; it has the finalizers %s", pvc.Name, wording.Enumerate(pvc.Finalizers))
 	for _, pod := range objects.PodsMounting(pvc.Namespace, pvc.Name) {
-		if plan.Finished(pod) {
+		if inventory.PodFinished(pod) {
 			finished = append(finished, pod)
 		} else if pod.Spec.NodeName != "" {
 			what += ", and pod " + pod.Name + " mounts it"
@@ -213,16 +216,16 @@ func (a *Activities) awaitingPVC(ctx context.Context, objects plan.Objects, memb
 
 // unstick deletes a replacement pod that cannot start as it should. It may need to be created again to get its PVCs, one that
 // tolerates the cordon would take its new PVC to the cordoned node, and one that a webhook pinned to that node can go nowhere else.
-func (a *Activities) unstick(ctx context.Context, call Call, objects plan.Objects, member plan.Member) error {
+func (a *Activities) unstick(ctx context.Context, call Call, objects inventory.Objects, member model.Member) error {
 	if pod := a.stuckPod(ctx, call, objects, member); pod != nil {
 		return a.Kube.DeleteUnscheduled(ctx, pod)
 	}
 	return nil
 }
 
-func (a *Activities) stuckPod(ctx context.Context, call Call, objects plan.Objects, member plan.Member) *corev1.Pod {
+func (a *Activities) stuckPod(ctx context.Context, call Call, objects inventory.Objects, member model.Member) *corev1.Pod {
 	pod := objects.Pod(member.Cluster.Namespace, member.Pod)
-	if pod == nil || pod.Spec.NodeName != "" || !a.workloadOf(ctx, call, member).NeedsNewPod(objects, member, pod) && !kube.Revived(pod) && !plan.PinnedTo(pod, member.Node) {
+	if pod == nil || pod.Spec.NodeName != "" || !a.workloadOf(ctx, call, member).NeedsNewPod(objects, member, pod) && !kube.ToleratesCordon(pod) && !inventory.PinnedTo(pod, member.Node) {
 		return nil
 	}
 	return pod

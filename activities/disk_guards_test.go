@@ -8,13 +8,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/upgrade"
 )
 
-func deleteClaims(s *scene) string { return perform(s, s.DeleteClaims, s.member) }
+func deleteClaims(s *scene) string { return perform(s, s.DeletePVCs, s.member) }
 
 // stoppedBefore has the member's pod deleted just before a step, after whatever else has changed.
 func stoppedBefore(step func(*scene) string) func(*scene) string {
@@ -35,11 +35,11 @@ func runAgain(s *scene) {
 
 func aboutToRunAgain(s *scene) {
 	s.recreate()
-	require.NoError(s.t, s.Kube.Revive(s.ctx, s.kube.Pod(streaming, s.member.Pod)))
+	require.NoError(s.t, s.Kube.TolerateCordon(s.ctx, s.kube.Pod(streaming, s.member.Pod)))
 }
 
 func TestAMovedBrokerIsOutOnlyOnceItIsStoppedFencedAndEmpty(t *testing.T) {
-	step := stoppedBefore(func(s *scene) string { return perform(s, s.AwaitOut, s.member) })
+	step := stoppedBefore(func(s *scene) string { return perform(s, s.AwaitFenced, s.member) })
 	trial{system: brokers.Kafka, prepare: emptied, step: step, effects: []any{proven}, obstacle: map[string]obstacle{
 		"it has received a replica":    {"is assigned", newTopic},
 		"its pod is on the node again": {"running again", runAgain},
@@ -55,7 +55,7 @@ func TestAMovedBrokersClaimIsDeletedOnlyOnProof(t *testing.T) {
 		"its pod has been let back":    {"running again", aboutToRunAgain},
 		"its process outlives its pod": {"not proven empty and stopped", (*scene).outlivePod},
 		"the claim is a replacement":   {`"done":true`, otherClaim},
-		"its pool still has it":        {"in its pool again", func(s *scene) { s.member.Pool, s.member.Fate = "brokers", upgrade.FateReplace }},
+		"its pool still has it":        {"in its pool again", func(s *scene) { s.member.Pool, s.member.DiskAction = "brokers", upgrade.FateReplace }},
 		"the brokers do not answer":    brokersSilent,
 		"another node is down":         anotherNodeDown,
 		"the lock is gone":             unlocked,
@@ -76,7 +76,7 @@ func TestAFullClaimIsDeletedOnlyWithEnoughCopiesElsewhere(t *testing.T) {
 func TestTheClaimOfABrokerWithNoIDIsDeletedOnlyIfAllMembersAreElsewhere(t *testing.T) {
 	prepare := func(s *scene) {
 		emptied(s)
-		s.member.Unjoined = true
+		s.member.Unregistered = true
 	}
 	trial{system: brokers.Kafka, prepare: prepare, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.ClaimDeleted}, obstacle: map[string]obstacle{
 		"a member is at its address": {"may be broker-0", (*scene).outlivePod},
@@ -89,11 +89,13 @@ func TestWhateverKeepsADiskVoidsADeletionThatIsOnItsWay(t *testing.T) {
 		step   func(*scene) string
 		voided bool
 	}{
-		"a step that keeps nothing": {step: func(s *scene) string { return perform(s, s.Pass, Nothing{}) }},
-		"Recall":                    {func(s *scene) string { return perform(s, s.Recall, Retreat{Member: s.member, MayBeDeleting: true}) }, true},
-		"ScaleBack":                 {func(s *scene) string { return perform(s, s.ScaleBack, s.member) }, true},
+		"a step that keeps nothing": {step: func(s *scene) string { return perform(s, s.AwaitGate, Nothing{}) }},
+		"Recall": {func(s *scene) string {
+			return perform(s, s.Recommission, RecommissionInput{Member: s.member, MayBeDeleting: true})
+		}, true},
+		"ScaleBack": {func(s *scene) string { return perform(s, s.UndoScaleDown, s.member) }, true},
 		"Rescind": {func(s *scene) string {
-			return perform(s, s.Rescind, Interrupted{Cluster: s.cluster, Nodes: []string{"old-0"}})
+			return perform(s, s.CancelMoves, MoveCancellation{Cluster: s.cluster, Nodes: []string{"old-0"}})
 		}, true},
 		"tending": {tendMember, true},
 	} {
@@ -101,9 +103,9 @@ func TestWhateverKeepsADiskVoidsADeletionThatIsOnItsWay(t *testing.T) {
 			play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
 				emptied(s)
 				s.recreate()
-				asRead := s.kube.Claim(streaming, s.member.Claims[0].Name)
+				asRead := s.kube.Claim(streaming, s.member.PVCs[0].Name)
 				require.Contains(s.t, c.step(s), `"done":true`)
-				assert.Equal(s.t, c.voided, apierrors.IsConflict(s.Kube.DeleteClaim(s.ctx, asRead)))
+				assert.Equal(s.t, c.voided, apierrors.IsConflict(s.Kube.DeletePVC(s.ctx, asRead)))
 			})
 		})
 	}
@@ -112,16 +114,16 @@ func TestWhateverKeepsADiskVoidsADeletionThatIsOnItsWay(t *testing.T) {
 func TestARecallIsTooLateOnceTheClaimIsDeleted(t *testing.T) {
 	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
 		emptied(s)
-		retreat := Retreat{Member: s.member, MayBeDeleting: true}
-		assert.JSONEq(s.t, `{"done":true}`, perform(s, s.Recall, retreat))
-		s.kube.DeleteClaim(streaming, s.member.Claims[0].Name)
-		assert.JSONEq(s.t, `{"done":true,"value":true}`, perform(s, s.Recall, retreat))
+		retreat := RecommissionInput{Member: s.member, MayBeDeleting: true}
+		assert.JSONEq(s.t, `{"done":true}`, perform(s, s.Recommission, retreat))
+		s.kube.DeleteClaim(streaming, s.member.PVCs[0].Name)
+		assert.JSONEq(s.t, `{"done":true,"value":true}`, perform(s, s.Recommission, retreat))
 	})
 }
 
 func tendMember(s *scene) string {
-	s.call.Tend = []plan.Anchor{s.member.AsAnchor()}
-	return perform(s, s.Pass, Nothing{})
+	s.call.KeepScheduled = []model.NodeLocalPod{s.member.AsNodeLocalPod()}
+	return perform(s, s.AwaitGate, Nothing{})
 }
 
 func TestOnlyThePinnedMemberIsLetBackAndOnlyWhileItIsToRun(t *testing.T) {
@@ -137,10 +139,10 @@ func TestOnlyThePinnedMemberIsLetBackAndOnlyWhileItIsToRun(t *testing.T) {
 		"the claim is a replacement": {"", otherClaim},
 		"the pod does not mount the pinned claim": {"", func(s *scene) {
 			other := s.kube.Claim(streaming, "datadir-broker-1")
-			s.member.Claims = []plan.Claim{{Name: other.Name, UID: other.UID}}
+			s.member.PVCs = []model.PVC{{Name: other.Name, UID: other.UID}}
 		}},
 		"the claim is deleted meanwhile": {"", func(s *scene) {
-			s.cue, s.meanwhile = "get claim", func() { s.kube.DeleteClaim(streaming, s.member.Claims[0].Name) }
+			s.cue, s.meanwhile = "get claim", func() { s.kube.DeleteClaim(streaming, s.member.PVCs[0].Name) }
 		}},
 	}}.run(t)
 }
@@ -152,7 +154,7 @@ func TestAQueuedUpgradeLetsNoPodBackOntoANodeThatAnotherHolds(t *testing.T) {
 		require.NoError(s.t, s.Kube.SealCordon(s.ctx, s.machine))
 		require.NoError(s.t, s.Kube.ReleaseNodes(s.ctx, s.call.Owner))
 	}
-	step := func(s *scene) string { return perform(s, s.AwaitReopening, Taken{Machine: s.machine}) }
+	step := func(s *scene) string { return perform(s, s.AwaitUncordon, TriggerNode{Machine: s.machine}) }
 	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.PodChanged}, obstacle: map[string]obstacle{
 		"the other takes it meanwhile": {"an uncordon", func(s *scene) {
 			s.cue, s.meanwhile = "list pod", func() { s.kube.Annotate("old-0", "decant/upgrade", "theirs") }

@@ -10,20 +10,21 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 )
 
 // A cluster that has lost its quorum answers nothing, and the voter that was stopped beside the broker is what it lacks.
 func TestAFailingProofBringsAStoppedVoterBack(t *testing.T) {
 	silence := errors.New("no leader")
 	for name, c := range map[string]struct {
-		member     plan.Member
+		member     model.Member
 		voterOn    string
 		err        error
 		atOnce     bool
 		eventually bool
 	}{
-		"a voter that cannot be proven":        {member: plan.Member{NoBroker: true}, eventually: true},
+		"a voter that cannot be proven":        {member: model.Member{VoterOnly: true}, eventually: true},
 		"a broker beside a voter, in silence":  {voterOn: "old-0", err: silence, eventually: true},
 		"a broker beside a voter, not empty":   {voterOn: "old-0", atOnce: true, eventually: true},
 		"a broker with no voter on its node":   {voterOn: "old-1", err: silence},
@@ -32,20 +33,20 @@ func TestAFailingProofBringsAStoppedVoterBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			clock := clocktesting.NewFakeClock(time.Now())
 			c.member.Node = "old-0"
-			patience := electionPatience{a: &Activities{Clock: clock}, member: c.member, mates: []plan.Mate{{Node: c.voterOn, Votes: true}}}
+			grace := electionGrace{a: &Activities{Clock: clock}, member: c.member, mates: []model.WaveMember{{Node: c.voterOn, IsVoter: true}}}
 			refused := func() bool {
-				found, err := patience.refuse("why", c.err)
+				found, err := grace.refuse("why", c.err)
 				return err == nil && found.done && found.value.Refused != ""
 			}
 			require.Equal(t, c.atOnce, refused())
-			clock.Step(2 * hiccup)
+			clock.Step(2 * errorGracePeriod)
 			require.Equal(t, c.eventually, refused())
 		})
 	}
 }
 
 func TestOnlyAReplacementPodThatCannotStartIsDeleted(t *testing.T) {
-	member := plan.Member{Cluster: plan.ClusterRef{Namespace: streaming}, Pod: "broker-0", Node: "old-0", Claims: []plan.Claim{{Name: "data", UID: "old"}}}
+	member := model.Member{Cluster: model.ClusterRef{Namespace: streaming}, Pod: "broker-0", Node: "old-0", PVCs: []model.PVC{{Name: "data", UID: "old"}}}
 	newClaim := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data", UID: "new"}}
 	for name, c := range map[string]struct {
 		node     string
@@ -66,7 +67,7 @@ func TestOnlyAReplacementPodThatCannotStartIsDeleted(t *testing.T) {
 			}}}
 		}
 		a := amongRivals(t, &pod)
-		require.NoError(t, a.unstick(t.Context(), Call{}, plan.Objects{Pods: []corev1.Pod{pod}, Claims: c.claims}, member))
+		require.NoError(t, a.unstick(t.Context(), Call{}, inventory.Objects{Pods: []corev1.Pod{pod}, PVCs: c.claims}, member))
 		left, err := a.Kube.Pods(t.Context(), streaming)
 		require.NoError(t, err)
 		require.Equal(t, c.deleted, len(left) == 0, name)

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 func TestADrainWaitsForThePodThatErasesAVolume(t *testing.T) {
@@ -17,8 +17,8 @@ func TestADrainWaitsForThePodThatErasesAVolume(t *testing.T) {
 	}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-1", UID: "ready"}}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	a, in := amongRivals(t, helper, node), Departure{Machine: plan.MachineOf(node)}
-	require.True(t, asShielder(t, a.Lock, Holdings{Nodes: []string{node.Name}}).Done)
+	a, in := amongRivals(t, helper, node), DrainTarget{Machine: model.MachineOf(node)}
+	require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{node.Name}}).Done)
 	require.True(t, asShielder(t, a.Cordon, in.Machine).Done)
 	require.Contains(t, asShielder(t, a.Drain, in).Wait.WaitingFor, helper.Name+" to finish")
 	require.NoError(t, a.Kube.DeletePod(t.Context(), helper))

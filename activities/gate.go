@@ -21,18 +21,18 @@ type Gate struct {
 }
 
 // closedGate is the error of a step that may not act yet.
-type closedGate struct{ holdUp }
+type closedGate struct{ waitReason }
 
 func (c *closedGate) Error() string { return "waiting for " + c.waitingFor }
 
 func closedBy(blocker upgrade.Blocker) error {
-	return &closedGate{holdUp{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}}
+	return &closedGate{waitReason{waitingFor: "this to clear: " + blocker.String(), blockers: []upgrade.Blocker{blocker}}}
 }
 
-// pass returns nil only if the gate is open now.
-func (a *Activities) pass(ctx context.Context, gate Gate) error {
+// requireOpenGate returns nil only if the gate is open now.
+func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 	if gate.Paused {
-		return &closedGate{holdUp{waitingFor: "a resume"}}
+		return &closedGate{waitReason{waitingFor: "a resume"}}
 	}
 	schedule, err := window.Parse(gate.Windows, gate.TimeZone)
 	if err != nil {
@@ -68,9 +68,11 @@ func (a *Activities) askGate(ctx context.Context, name string) (upgrade.Blocker,
 	return blocker, err != nil || len(firing) > 0
 }
 
-// Pass waits at the gate, ahead of a step that is not to be interrupted once it has begun.
-func (a *Activities) Pass(ctx context.Context, call Call, _ Nothing) (Outcome[Nothing], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) { return doneUnless(a.pass(ctx, call.Gate)) })
+// AwaitGate waits at the gate, ahead of a step that is not to be interrupted once it has begun.
+func (a *Activities) AwaitGate(ctx context.Context, call Call, _ Nothing) (Outcome[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+		return doneUnless(a.requireOpenGate(ctx, call.Gate))
+	})
 }
 
 // gateNotes tell a plan's reader of what would hold the upgrade back if it started now.
@@ -89,8 +91,8 @@ func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []s
 
 // write is until for one change to Kubernetes.
 func (a *Activities) write(ctx context.Context, call Call, change func(context.Context) error) (Outcome[Nothing], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {
-		if err := a.pass(ctx, call.Gate); err != nil {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
+		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
 		return doneUnless(change(ctx))

@@ -44,7 +44,7 @@ func TestWhetherAStepMayPass(t *testing.T) {
 		"this worker lacks the gate": {Gate{Alerts: []string{"other"}}, upgrade.ReasonGate, "not in this worker's configuration"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			err := gated().pass(t.Context(), c.gate)
+			err := gated().requireOpenGate(t.Context(), c.gate)
 			if c.reason == "" {
 				require.NoError(t, err)
 				return
@@ -60,14 +60,14 @@ func TestWhetherAStepMayPass(t *testing.T) {
 
 func TestAPauseHoldsAStepWithoutBlockingIt(t *testing.T) {
 	var closed *closedGate
-	require.ErrorAs(t, gated().pass(t.Context(), Gate{Paused: true, Alerts: []string{"paging"}}), &closed)
-	require.Equal(t, holdUp{waitingFor: "a resume"}, closed.holdUp)
+	require.ErrorAs(t, gated().requireOpenGate(t.Context(), Gate{Paused: true, Alerts: []string{"paging"}}), &closed)
+	require.Equal(t, waitReason{waitingFor: "a resume"}, closed.waitReason)
 }
 
 func TestAClosedWindowIsReportedAtOnceAndClearsByItself(t *testing.T) {
 	call := Call{Gate: Gate{Windows: []string{"Sun 02:00-03:00"}, TimeZone: "UTC"}}
-	atGate := func(a *Activities, _ time.Duration) (finding[Nothing], error) {
-		return doneUnless(a.pass(t.Context(), call.Gate))
+	atGate := func(a *Activities, _ time.Duration) (pollResult[Nothing], error) {
+		return doneUnless(a.requireOpenGate(t.Context(), call.Gate))
 	}
 	outcome, lasted, err := runWait(t, call, atGate)
 	require.NoError(t, err)

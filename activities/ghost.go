@@ -7,15 +7,19 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/ghostbroker"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/progress"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
 // GhostList is a cluster, and the ghosts to remove from it.
 type GhostList struct {
-	Cluster plan.ClusterRef `json:"cluster"`
-	Ghosts  []upgrade.Ghost `json:"ghosts,omitempty"`
+	Cluster model.ClusterRef `json:"cluster"`
+	Ghosts  []upgrade.Ghost  `json:"ghosts,omitempty"`
 	// Notes say what is left alone, and why.
 	Notes []string `json:"notes,omitempty"`
 	// Held is true if the caller has the cluster's lock already.
@@ -24,7 +28,7 @@ type GhostList struct {
 
 // FindGhosts parses a request for a removal, and pins the cluster and its proven ghosts. It waits out a look-up that fails.
 func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[GhostList], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[GhostList], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[GhostList], error) {
 		if len(arguments) != 1 {
 			return failed[GhostList](upgrade.BadInput(`bad request: %s takes one input, such as {"cluster":"streaming/broker"}, and was given %d`, upgrade.GhostsWorkflowName, len(arguments)))
 		}
@@ -39,28 +43,28 @@ func (a *Activities) FindGhosts(ctx context.Context, call Call, arguments []json
 		found := snapshot.Clusters[0]
 		ghosts, err := a.readGhosts(ctx, snapshot, found)
 		if err != nil {
-			return failed[GhostList](a.blame(found.Ref, err))
+			return failed[GhostList](a.attributeToCluster(found.Ref, err))
 		}
-		if blockers := found.Unanswered(); len(blockers) > 0 {
-			return held[GhostList](a.blockedBy(blockers...))
+		if blockers := membership.UnidentifiedPods(found); len(blockers) > 0 {
+			return waitFor[GhostList](a.blockedBy(blockers...))
 		}
 		list := GhostList{Cluster: found.Ref}
-		if list.Ghosts, list.Notes, err = found.ChooseGhosts(ghosts, removal.Brokers); err == nil {
+		if list.Ghosts, list.Notes, err = ghostbroker.Choose(found, ghosts, removal.Brokers); err == nil {
 			list.Held, err = a.Kube.HoldsCluster(ctx, call.Owner, found.Ref)
 		}
-		return finding[GhostList]{done: true, value: list}, err
+		return pollResult[GhostList]{done: true, value: list}, err
 	})
 }
 
-// GhostOf is the removal of one ghost.
-type GhostOf struct {
-	Cluster plan.ClusterRef `json:"cluster"`
+// GhostTarget is the removal of one ghost.
+type GhostTarget struct {
+	Cluster model.ClusterRef `json:"cluster"`
 	// Ghost is as it was proven at first. Its successor is the one to get its replicas.
 	Ghost upgrade.Ghost `json:"ghost"`
 }
 
-func (in GhostOf) terms(s session) quorum.Terms {
-	return Evacuation{Route: plan.GhostRoute(in.Ghost), Final: true}.terms(s)
+func (in GhostTarget) moveOptions(s session) system.MoveOptions {
+	return BrokerMove{Route: ghostbroker.Route(in.Ghost), Final: true}.moveOptions(s)
 }
 
 // GhostVerdict is the result of a step in a ghost's removal.
@@ -71,20 +75,20 @@ type GhostVerdict struct {
 }
 
 // DecommissionGhost starts to empty a ghost, on proof read here and now that it is one and that nothing is lost with it.
-func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostOf) (Outcome[GhostVerdict], error) {
+func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
 	var actedOn *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
-	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[GhostVerdict], error) {
-		found, err := s.onProofOf(ctx, in.Ghost, func(ghost plan.Broker) error {
-			if err := cmp.Or(a.pass(ctx, call.Gate), requireLive(ctx, call)); err != nil {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
+		found, err := s.onProofOf(ctx, in.Ghost, func(ghost observed.Broker) error {
+			if err := cmp.Or(a.requireOpenGate(ctx, call.Gate), requireLive(ctx, call)); err != nil {
 				return err
 			}
 			// The slot is needed long before the move ends, and old releases decommission no broker that is in maintenance.
 			if ghost.InMaintenance {
-				if _, err := s.ClearStale(ctx); err != nil {
+				if _, err := s.ClearStaleMaintenance(ctx); err != nil {
 					return err
 				}
 			}
-			return s.Decommission(ctx, ghost.ID, in.terms(s))
+			return s.Decommission(ctx, ghost.ID, in.moveOptions(s))
 		})
 		actedOn = cmp.Or(found.value.Proof, actedOn)
 		found.value.Proof = actedOn
@@ -92,40 +96,40 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostO
 	})
 }
 
-// ForgetGhost waits until a ghost holds nothing, and then has its cluster drop it, on fresh proof.
+// UnregisterGhost waits until a ghost holds nothing, and then has its cluster drop it, on fresh proof.
 // The two are one look, since a new partition can be placed on a member that is down.
-func (a *Activities) ForgetGhost(ctx context.Context, call Call, in GhostOf) (Outcome[GhostVerdict], error) {
-	meter, id, name := plan.ResumeMeter(lastWait(ctx, call).Progress), in.Ghost.ID, plan.GhostName(in.Ghost)
-	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[GhostVerdict], error) {
+func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTarget) (Outcome[GhostVerdict], error) {
+	meter, id, name := progress.ResumeMeter(lastWait(ctx, call).Progress), in.Ghost.ID, ghostbroker.Name(in.Ghost)
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
 		state, err := s.Observe(ctx)
 		if broker, _ := state.Broker(id); err != nil || broker.Alive {
-			return finding[GhostVerdict]{done: true, value: GhostVerdict{Returned: true}}, err
+			return pollResult[GhostVerdict]{done: true, value: GhostVerdict{Returned: true}}, err
 		}
-		movement, err := s.Evacuate(ctx, id, in.terms(s))
+		movement, err := s.Evacuate(ctx, id, in.moveOptions(s))
 		if err != nil {
 			return failed[GhostVerdict](err)
 		}
 		if !movement.Done {
-			return held[GhostVerdict](a.moving(meter, name, fmt.Sprintf("the replicas of broker %d to be made anew", id), movement))
+			return waitFor[GhostVerdict](a.moving(meter, name, fmt.Sprintf("the replicas of broker %d to be made anew", id), movement))
 		}
 		if state.Lists(id) || state.HidesFenced != "" {
-			found, err := s.onProofOf(ctx, in.Ghost, func(plan.Broker) error { return s.Forget(ctx, id) })
+			found, err := s.onProofOf(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
 			if err != nil || !found.done || found.value.Returned {
 				return found, err
 			}
-			return held[GhostVerdict](a.expecting(name, "the cluster to stop listing broker %d", id))
+			return waitFor[GhostVerdict](a.expecting(name, "the cluster to stop listing broker %d", id))
 		}
-		vacancy, err := s.Vacancy(ctx, id)
-		if err != nil || !vacancy.Empty || !vacancy.Out {
-			return finding[GhostVerdict]{holdUp: a.expecting(name, "every broker to show broker %d gone: %s", id, vacancy.Evidence)}, err
+		emptiness, err := s.CheckEmpty(ctx, id)
+		if err != nil || !emptiness.Empty || !emptiness.Out {
+			return pollResult[GhostVerdict]{waitReason: a.expecting(name, "every broker to show broker %d gone: %s", id, emptiness.Evidence)}, err
 		}
-		return done(GhostVerdict{Proof: a.proof("the removal of "+name, vacancy.Evidence+"; it is no longer listed")})
+		return done(GhostVerdict{Proof: a.proof("the removal of "+name, emptiness.Evidence+"; it is no longer listed")})
 	})
 }
 
 // onProofOf acts only if the member is a ghost now, with nothing in the way. One that is no longer listed needs no act.
-func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(plan.Broker) error) (finding[GhostVerdict], error) {
-	snapshot, found, err := s.survey(ctx)
+func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(observed.Broker) error) (pollResult[GhostVerdict], error) {
+	snapshot, found, err := s.observe(ctx)
 	if err != nil {
 		return failed[GhostVerdict](err)
 	}
@@ -138,33 +142,33 @@ func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(p
 	i := slices.IndexFunc(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == pinned.ID })
 	switch {
 	case i < 0 && !broker.Alive && found.State.HidesFenced != "":
-		return held[GhostVerdict](s.a.blockedBy(plan.Unproven(pinned, found.State.HidesFenced)))
+		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.Unproven(pinned, found.State.HidesFenced)))
 	case i < 0:
 		return done(GhostVerdict{Returned: broker.Alive})
 	case !ghosts[i].Proven():
-		return held[GhostVerdict](s.a.blockedBy(plan.Unproven(pinned, ghosts[i].Why)))
+		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.Unproven(pinned, ghosts[i].Why)))
 	case len(ghosts[i].Blockers) > 0:
-		return held[GhostVerdict](s.a.blockedBy(ghosts[i].Blockers...))
+		return waitFor[GhostVerdict](s.a.blockedBy(ghosts[i].Blockers...))
 	}
-	return finding[GhostVerdict]{done: true, value: GhostVerdict{Proof: s.a.proof(plan.GhostName(pinned), ghosts[i].Why)}}, act(broker)
+	return pollResult[GhostVerdict]{done: true, value: GhostVerdict{Proof: s.a.proof(ghostbroker.Name(pinned), ghosts[i].Why)}}, act(broker)
 }
 
-// GhostRetreat is a removal that is to be called off.
-type GhostRetreat struct {
-	GhostOf
+// GhostRecommission is a removal that is to be called off.
+type GhostRecommission struct {
+	GhostTarget
 	// Shared is true if the lock's holder may have moves of its own.
 	Shared bool `json:"shared,omitempty"`
 }
 
-// RecallGhost calls off the emptying of a ghost. Its value is true if the cluster has removed it already.
-func (a *Activities) RecallGhost(ctx context.Context, call Call, in GhostRetreat) (Outcome[bool], error) {
-	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[bool], error) {
+// RecommissionGhost calls off the emptying of a ghost. Its value is true if the cluster has removed it already.
+func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostRecommission) (Outcome[bool], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
 		state, err := s.Observe(ctx)
 		// A decommission that had begun is somebody else's. Where Decant places replicas, a recall would cancel the holder's moves too.
 		if err != nil || in.Ghost.Leaving || state.KeepsEmptyMembers && in.Shared {
-			return finding[bool]{done: true}, err
+			return pollResult[bool]{done: true}, err
 		}
-		removed, err := s.Recall(ctx, in.Ghost.ID, s.lock)
-		return finding[bool]{done: true, value: removed || !state.Lists(in.Ghost.ID)}, err
+		removed, err := s.Recommission(ctx, in.Ghost.ID, s.lock)
+		return pollResult[bool]{done: true, value: removed || !state.Lists(in.Ghost.ID)}, err
 	})
 }

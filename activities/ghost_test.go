@@ -17,52 +17,56 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
 // hauntedKafka is a cluster in which pod broker-0 was broker 0 and is broker 7. It records what is done to it.
 type hauntedKafka struct {
-	quorum.VotersOnly
-	state              plan.Cluster
+	system.VotersOnly
+	state              observed.Cluster
 	answers            map[string]int32
 	copiesErr          error
 	replicasLeft, acts int
 }
 
-func (k *hauntedKafka) Name() string                         { return "kafka" }
+func (k *hauntedKafka) Name() string { return "kafka" }
+
 func (k *hauntedKafka) Recognize(*corev1.Pod) (string, bool) { return "broker", true }
-func (k *hauntedKafka) Connect(context.Context, quorum.Site) (quorum.Cluster, error) {
+
+func (k *hauntedKafka) Connect(context.Context, system.ConnectConfig) (system.Cluster, error) {
 	return k, nil
 }
-func (k *hauntedKafka) Observe(context.Context) (plan.Cluster, error) { return k.state, nil }
 
-func (k *hauntedKafka) Identify(_ context.Context, pod *corev1.Pod) (plan.Identity, error) {
+func (k *hauntedKafka) Observe(context.Context) (observed.Cluster, error) { return k.state, nil }
+
+func (k *hauntedKafka) Identify(_ context.Context, pod *corev1.Pod) (observed.Identity, error) {
 	if id, answers := k.answers[pod.Name]; answers {
-		return plan.Identity{ClusterID: k.state.ID, BrokerID: id}, nil
+		return observed.Identity{ClusterID: k.state.ID, BrokerID: id}, nil
 	}
-	return plan.Identity{}, errors.New("timeout")
+	return observed.Identity{}, errors.New("timeout")
 }
 
-func (k *hauntedKafka) Copies(context.Context, int32) (plan.Copies, error) {
-	return plan.Copies{Out: true}, k.copiesErr
+func (k *hauntedKafka) Copies(context.Context, int32) (observed.Copies, error) {
+	return observed.Copies{BrokerDown: true}, k.copiesErr
 }
 
-func (k *hauntedKafka) Evacuate(context.Context, int32, quorum.Terms) (quorum.Movement, error) {
-	return quorum.Movement{Done: k.replicasLeft == 0, ReplicasLeft: k.replicasLeft}, nil
+func (k *hauntedKafka) Evacuate(context.Context, int32, system.MoveOptions) (system.Movement, error) {
+	return system.Movement{Done: k.replicasLeft == 0, ReplicasLeft: k.replicasLeft}, nil
 }
 
-func (k *hauntedKafka) Vacancy(context.Context, int32) (quorum.Vacancy, error) {
-	return quorum.Vacancy{Empty: true, Out: true}, nil
+func (k *hauntedKafka) CheckEmpty(context.Context, int32) (system.EmptyCheck, error) {
+	return system.EmptyCheck{Empty: true, Out: true}, nil
 }
 
-func (k *hauntedKafka) Decommission(context.Context, int32, quorum.Terms) error {
+func (k *hauntedKafka) Decommission(context.Context, int32, system.MoveOptions) error {
 	k.acts++
 	return nil
 }
 
-func (k *hauntedKafka) Forget(context.Context, int32) error {
+func (k *hauntedKafka) Unregister(context.Context, int32) error {
 	k.acts, k.state.Fenced = k.acts+1, nil
 	return nil
 }
@@ -85,7 +89,7 @@ func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
 			k.state.Brokers[0].ID, k.state.Fenced[0].ID, k.answers["broker-0"] = 0, 7, 0
 		}, returned: true},
 	} {
-		for _, activity := range []string{"DecommissionGhost", "ForgetGhost"} {
+		for _, activity := range []string{"DecommissionGhost", "UnregisterGhost"} {
 			t.Run(name+"/"+activity, func(t *testing.T) {
 				cluster, outcome := runOnGhost(t, activity, c.change)
 				assert.Equal(t, c.acts, cluster.acts)
@@ -99,7 +103,7 @@ func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
 }
 
 func TestAGhostThatHoldsAReplicaIsNotForgotten(t *testing.T) {
-	cluster, outcome := runOnGhost(t, "ForgetGhost", func(k *hauntedKafka) { k.replicasLeft = 1 })
+	cluster, outcome := runOnGhost(t, "UnregisterGhost", func(k *hauntedKafka) { k.replicasLeft = 1 })
 	assert.False(t, outcome.Done)
 	assert.Zero(t, cluster.acts)
 }
@@ -110,8 +114,8 @@ func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hau
 		ObjectMeta: metav1.ObjectMeta{Name: "node"},
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	})
-	cluster := &hauntedKafka{answers: map[string]int32{}, state: plan.Cluster{
-		ID: "id", KeepsEmptyMembers: true, Fenced: []plan.Broker{{ID: 0, Host: "broker-0", Pod: "broker-0"}},
+	cluster := &hauntedKafka{answers: map[string]int32{}, state: observed.Cluster{
+		ID: "id", KeepsEmptyMembers: true, Fenced: []observed.Broker{{ID: 0, Host: "broker-0", Pod: "broker-0"}},
 	}}
 	for ordinal, id := range []int32{7, 1} {
 		name := fmt.Sprint("broker-", ordinal)
@@ -119,17 +123,17 @@ func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hau
 			ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: name}, Spec: corev1.PodSpec{NodeName: "node"},
 			Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
 		}))
-		cluster.answers[name], cluster.state.Brokers = id, append(cluster.state.Brokers, plan.Broker{ID: id, Host: name, Pod: name, Alive: true})
+		cluster.answers[name], cluster.state.Brokers = id, append(cluster.state.Brokers, observed.Broker{ID: id, Host: name, Pod: name, Alive: true})
 	}
 	change(cluster)
 
 	a := &Activities{Kube: kube.New(api, nil, kube.ReachDirect), Clock: clock.RealClock{}, PollInterval: time.Millisecond}
 	t.Cleanup(a.Kube.Close)
 	var err error
-	a.Catalog, err = quorum.NewCatalog(a.Kube, []quorum.System{cluster}, nil)
+	a.Catalog, err = system.NewCatalog(a.Kube, []system.System{cluster}, nil)
 	require.NoError(t, err)
 	call := Call{Owner: Owner{Upgrade: "ghosts", Run: "run"}}
-	in := GhostOf{Cluster: plan.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka", ID: "id"}, Ghost: upgrade.Ghost{ID: 0, Successor: new(int32(7))}}
+	in := GhostTarget{Cluster: model.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka", ID: "id"}, Ghost: upgrade.Ghost{ID: 0, Successor: new(int32(7))}}
 	require.NoError(t, a.Kube.LockCluster(t.Context(), call.Owner, in.Cluster))
 
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()

@@ -3,8 +3,10 @@ package activities
 import (
 	"context"
 
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/ghostbroker"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -22,7 +24,7 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 		report := upgrade.GhostReport{Cluster: found.Ref.String(), System: found.Ref.System, Ghosts: []upgrade.Ghost{}}
 		if ghosts, err := a.readGhosts(ctx, snapshot, found); err != nil {
 			report.Error = err.Error()
-		} else if report.HeldBy, err = a.Kube.ClusterRival(ctx, Owner{}, found.Ref); err != nil {
+		} else if report.HeldBy, err = a.Kube.OtherLockHolder(ctx, Owner{}, found.Ref); err != nil {
 			return nil, err
 		} else {
 			report.Ghosts, report.Limit = ghosts, found.State.HidesFenced
@@ -35,15 +37,15 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 }
 
 // ghostsInPlan lists those of the clusters that a plan has read. A cluster that fails to answer now still shows its suspects.
-func (a *Activities) ghostsInPlan(ctx context.Context, snapshot plan.Snapshot) []upgrade.Ghost {
+func (a *Activities) ghostsInPlan(ctx context.Context, snapshot observed.Snapshot) []upgrade.Ghost {
 	var all []upgrade.Ghost
 	for _, found := range snapshot.Clusters {
-		if found.Err != nil || len(found.State.Suspects()) == 0 {
+		if found.Err != nil || len(found.State.SuspectedGhosts()) == 0 {
 			continue
 		}
-		ghosts, err := a.readGhosts(ctx, snapshot, &plan.Found{Ref: found.Ref, Pods: found.Pods})
+		ghosts, err := a.readGhosts(ctx, snapshot, &observed.DiscoveredCluster{Ref: found.Ref, Pods: found.Pods})
 		if err != nil {
-			ghosts = found.UnreadGhosts(err)
+			ghosts = ghostbroker.Unconfirmed(found, err)
 		}
 		all = append(all, ghosts...)
 	}
@@ -51,8 +53,8 @@ func (a *Activities) ghostsInPlan(ctx context.Context, snapshot plan.Snapshot) [
 }
 
 // readGhosts connects to a cluster, pins its id, and judges its ghosts.
-func (a *Activities) readGhosts(ctx context.Context, snapshot plan.Snapshot, found *plan.Found) ([]upgrade.Ghost, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+func (a *Activities) readGhosts(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	cluster, err := a.Catalog.Connect(ctx, found.Ref)
 	if err != nil {
@@ -67,14 +69,14 @@ func (a *Activities) readGhosts(ctx context.Context, snapshot plan.Snapshot, fou
 }
 
 // examineGhosts asks every pod of a cluster that has been observed who it is, and the cluster who else has each ghost's data.
-func examineGhosts(ctx context.Context, cluster quorum.Cluster, snapshot plan.Snapshot, found *plan.Found) ([]upgrade.Ghost, error) {
-	if len(found.State.Suspects()) == 0 {
+func examineGhosts(ctx context.Context, cluster system.Cluster, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
+	if len(found.State.SuspectedGhosts()) == 0 {
 		return []upgrade.Ghost{}, nil
 	}
 	if ask(ctx, cluster, found, snapshot.Objects, found.Pods); found.Err != nil {
 		return nil, found.Err
 	}
-	ghosts := snapshot.Ghosts(found)
+	ghosts := ghostbroker.Find(snapshot, found)
 	for i := range ghosts {
 		ghost := &ghosts[i]
 		if !ghost.Proven() {
@@ -82,9 +84,9 @@ func examineGhosts(ctx context.Context, cluster quorum.Cluster, snapshot plan.Sn
 		}
 		copies, err := cluster.Copies(ctx, ghost.ID)
 		if err != nil {
-			ghost.Blockers = append(ghost.Blockers, plan.Unreachable(found.Ref, err))
-		} else if ghost.Blockers = append(ghost.Blockers, found.State.GhostCopies(*ghost, copies)...); ghost.Removable() {
-			ghost.Why += "; " + copies.Evidence(ghost.ID)
+			ghost.Blockers = append(ghost.Blockers, observed.Unreachable(found.Ref, err))
+		} else if ghost.Blockers = append(ghost.Blockers, ghostbroker.CopyBlockers(found.State, *ghost, copies)...); ghost.Removable() {
+			ghost.Why += "; " + safety.CopyEvidence(copies, ghost.ID)
 		}
 	}
 	return ghosts, nil

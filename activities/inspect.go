@@ -6,7 +6,10 @@ import (
 
 	"go.temporal.io/sdk/activity"
 
+	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
@@ -18,18 +21,18 @@ type Inspection struct {
 }
 
 // Inspect decides a node from fresh state and pins it, once nothing blocks it. If it turns out to host members, it returns at once.
-func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Outcome[plan.NodeDecision], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[plan.NodeDecision], error) {
-		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Node, Budgets: true})
+func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Outcome[model.NodeDecision], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.NodeDecision], error) {
+		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Node, ForPlanning: true})
 		if err == nil {
-			err = a.complete(ctx, &snapshot, call, in.Request.Provider, []string{in.Node}, nil)
+			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Node}, nil)
 		}
 		if err != nil {
-			return failed[plan.NodeDecision](err)
+			return failed[model.NodeDecision](err)
 		}
 		decision := plan.DecideNode(in.Request, in.Node, snapshot)
 		if len(decision.Blockers) > 0 && len(decision.Plan.Members()) == 0 {
-			return held[plan.NodeDecision](a.blockedBy(decision.Blockers...))
+			return waitFor[model.NodeDecision](a.blockedBy(decision.Blockers...))
 		}
 		return done(decision)
 	})
@@ -37,53 +40,53 @@ func (a *Activities) Inspect(ctx context.Context, call Call, in Inspection) (Out
 
 // WaveInspection asks which nodes go next.
 type WaveInspection struct {
-	Request upgrade.Request `json:"request"`
-	Agenda  plan.Agenda     `json:"agenda"`
+	Request   upgrade.Request      `json:"request"`
+	Remaining model.RemainingNodes `json:"agenda"`
 	// Clusters are all those that the upgrade has locked.
-	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
-	Retiring []string          `json:"retiring,omitempty"`
+	Clusters []model.ClusterRef `json:"clusters,omitempty"`
+	Retiring []string           `json:"retiring,omitempty"`
 }
 
 // InspectWave decides the next wave from fresh state and pins its identities, once nothing blocks it.
-func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspection) (Outcome[plan.Wave], error) {
-	return untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[plan.Wave], error) {
-		snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
+func (a *Activities) InspectWave(ctx context.Context, call Call, in WaveInspection) (Outcome[model.Wave], error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[model.Wave], error) {
+		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 		if err == nil {
 			snapshot.Rebuilds = call.Rebuilds
-			snapshot.AddLost(plan.Named(in.Agenda.Nodes...)...)
-			err = a.complete(ctx, &snapshot, call, in.Request.Provider, in.Agenda.Nodes, in.Clusters)
+			snapshot.AddDeletedNodes(model.MachinesNamed(in.Remaining.Nodes...)...)
+			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, in.Remaining.Nodes, in.Clusters)
 		}
 		if err == nil {
-			err = a.shield(ctx, call.Owner, in.Clusters, snapshot.ReliedOn(in.Request, in.Clusters))
+			err = a.protectFromScaleDown(ctx, call.Owner, in.Clusters, conflicts.NodesToProtect(snapshot, in.Request, in.Clusters))
 		}
 		if err == nil {
 			err = a.requirePaused(ctx, call.Owner, in.Clusters...)
 		}
 		if err != nil {
-			return failed[plan.Wave](err)
+			return failed[model.Wave](err)
 		}
 		snapshot.Retiring = in.Retiring
-		wave, err := a.nextWaveRehearsed(ctx, call, in.Request, in.Agenda, snapshot)
+		wave, err := a.nextWaveRehearsed(ctx, call, in.Request, in.Remaining, snapshot)
 		if err != nil {
-			return failed[plan.Wave](err)
+			return failed[model.Wave](err)
 		}
-		wave.Blockers = append(wave.Blockers, snapshot.RivalsOf(in.Request, wave)...)
+		wave.Blockers = append(wave.Blockers, conflicts.BlockersFor(snapshot, in.Request, wave)...)
 		for _, node := range wave.Nodes {
 			for _, member := range node.Members {
 				if !slices.Contains(in.Clusters, member.Cluster) {
-					wave.Blockers = append(wave.Blockers, plan.BrokerInTheWay(snapshot.Pod(member.Cluster.Namespace, member.Pod), member.Node))
+					wave.Blockers = append(wave.Blockers, membership.UnexpectedMemberBlocker(snapshot.Pod(member.Cluster.Namespace, member.Pod), member.Node))
 				}
 			}
 		}
 		if len(wave.Blockers) == 0 {
 			return done(wave)
 		}
-		return finding[plan.Wave]{holdUp: a.blockedBy(wave.Blockers...)}, clearStale(ctx, all, in.Clusters, wave.Blockers)
+		return pollResult[model.Wave]{waitReason: a.blockedBy(wave.Blockers...)}, clearStale(ctx, all, in.Clusters, wave.Blockers)
 	})
 }
 
 // clearStale frees a maintenance slot that blocks, if its holder is proven to have been replaced.
-func clearStale(ctx context.Context, all *sessions, clusters []plan.ClusterRef, blockers []upgrade.Blocker) error {
+func clearStale(ctx context.Context, all *sessions, clusters []model.ClusterRef, blockers []upgrade.Blocker) error {
 	for _, ref := range clusters {
 		if !slices.ContainsFunc(blockers, func(b upgrade.Blocker) bool {
 			return b.Reason == upgrade.ReasonMaintenance && b.Subject == ref.String()
@@ -92,7 +95,7 @@ func clearStale(ctx context.Context, all *sessions, clusters []plan.ClusterRef, 
 		}
 		err := all.with(ctx, ref, func(s session) error {
 			// A look-up that fails proves nothing, and the blocker stands.
-			if cleared, _ := s.ClearStale(ctx); cleared != "" {
+			if cleared, _ := s.ClearStaleMaintenance(ctx); cleared != "" {
 				activity.GetLogger(ctx).Info("Cleared a stale maintenance flag.", "cluster", ref.String(), "proof", cleared)
 			}
 			return nil

@@ -8,21 +8,22 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/activity"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 )
 
-// Holdings are what an upgrade locks.
-type Holdings struct {
-	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
-	Nodes    []string          `json:"nodes,omitempty"`
+// LockTargets are what an upgrade locks.
+type LockTargets struct {
+	Clusters []model.ClusterRef `json:"clusters,omitempty"`
+	Nodes    []string           `json:"nodes,omitempty"`
 	// Skipped need no upgrade, but count against the budget if they go down.
 	Skipped []string `json:"skipped,omitempty"`
-	// Rivals are held off for as long as the locks are.
-	Rivals plan.Rivals `json:"rivals,omitzero"`
+	// Conflicts are held off for as long as the locks are.
+	Conflicts model.Conflicts `json:"rivals,omitzero"`
 }
 
-// Lock takes every cluster and node, or fails with the id of the upgrade that has one. It ends once the rivals are held off.
-func (a *Activities) Lock(ctx context.Context, call Call, in Holdings) (Outcome[Nothing], error) {
+// AcquireLocks takes every cluster and node, or fails with the id of the upgrade that has one. It ends once the rivals are held off.
+func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets) (Outcome[Nothing], error) {
 	return a.write(ctx, call, func(ctx context.Context) error {
 		if err := stillWanted(ctx); err != nil {
 			return err
@@ -35,14 +36,14 @@ func (a *Activities) Lock(ctx context.Context, call Call, in Holdings) (Outcome[
 		if err := a.lockNodes(ctx, call.Owner, in); err != nil {
 			return err
 		}
-		if err := a.holdOff(ctx, call.Owner, in.Clusters, in.Rivals); err != nil {
+		if err := a.pauseConflicts(ctx, call.Owner, in.Clusters, in.Conflicts); err != nil {
 			return err
 		}
 		return a.requirePaused(ctx, call.Owner, in.Clusters...)
 	})
 }
 
-func (a *Activities) lockNodes(ctx context.Context, owner Owner, in Holdings) error {
+func (a *Activities) lockNodes(ctx context.Context, owner Owner, in LockTargets) error {
 	wanted := whileWanted(ctx)
 	if len(in.Clusters) == 0 {
 		return a.Kube.LockNodes(ctx, owner, in.Nodes, in.Skipped, wanted)
@@ -50,19 +51,19 @@ func (a *Activities) lockNodes(ctx context.Context, owner Owner, in Holdings) er
 	return a.Kube.LockNodesUnder(ctx, owner, in.Clusters[0], in.Nodes, in.Skipped, wanted)
 }
 
-// Unlock releases the clusters, their operators, and every node that still bears one of the upgrade's marks. Its value is notes on what it had to leave.
-func (a *Activities) Unlock(ctx context.Context, call Call, clusters []plan.ClusterRef) (Outcome[[]string], error) {
+// ReleaseLocks releases the clusters, their operators, and every node that still bears one of the upgrade's marks. Its value is notes on what it had to leave.
+func (a *Activities) ReleaseLocks(ctx context.Context, call Call, clusters []model.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
-	return until(ctx, a, call, func(ctx context.Context) (finding[[]string], error) {
-		err := a.Kube.VoidNodeWrites(ctx, call.Unproven, whileWanted(ctx))
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[[]string], error) {
+		err := a.Kube.FenceNodeWrites(ctx, call.UnfinishedMachines, whileWanted(ctx))
 		if err == nil {
 			err = a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
 		}
-		return finding[[]string]{done: true, value: slices.Compact(notes)}, err
+		return pollResult[[]string]{done: true, value: slices.Compact(notes)}, err
 	})
 }
 
-func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []plan.ClusterRef, say func(string)) error {
+func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []model.ClusterRef, say func(string)) error {
 	for _, cluster := range clusters {
 		if err := a.Kube.CloseLock(ctx, owner, cluster); err != nil {
 			return err
@@ -71,7 +72,7 @@ func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []plan.Cl
 	if err := a.Kube.ReleaseNodes(ctx, owner); err != nil {
 		return err
 	}
-	if err := a.Kube.FinishVoiding(ctx); err != nil {
+	if err := a.Kube.RemoveFenceAnnotations(ctx); err != nil {
 		return err
 	}
 	for _, cluster := range clusters {
@@ -83,7 +84,7 @@ func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []plan.Cl
 			return err
 		}
 		if len(kept) > 0 {
-			say(fmt.Sprintf("A surge broker of %s stays, and so does what Decant added for it, in %s. Declare those wherever the cluster is declared, or remove them with the broker.", cluster, plan.Enumerate(kept)))
+			say(fmt.Sprintf("A surge broker of %s stays, and so does what Decant added for it, in %s. Declare those wherever the cluster is declared, or remove them with the broker.", cluster, wording.Enumerate(kept)))
 		}
 		if err := a.resumeOperator(ctx, owner, cluster, say); err != nil {
 			return err

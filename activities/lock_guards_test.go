@@ -12,14 +12,14 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/upgrade"
 )
 
 func lock(s *scene) string {
-	return perform(s, s.Lock, Holdings{Clusters: []plan.ClusterRef{s.cluster}, Nodes: []string{"old-0"}})
+	return perform(s, s.AcquireLocks, LockTargets{Clusters: []model.ClusterRef{s.cluster}, Nodes: []string{"old-0"}})
 }
 
 func TestNothingIsLockedLateOrBesideARival(t *testing.T) {
@@ -37,8 +37,8 @@ func TestALateAttemptTakesNoNode(t *testing.T) {
 		obstacle
 	}{
 		"Lock":         {lock, obstacle{superseded.why, func(s *scene) { s.cue, s.meanwhile = "create", func() { superseded.change(s) } }}},
-		"Seize":        {func(s *scene) string { return perform(s, s.Seize, plan.MachineOf(s.kube.Node("plain-0"))) }, superseded},
-		"AwaitMachine": {func(s *scene) string { return perform(s, s.AwaitMachine, Newcomer{Name: "plain-0"}) }, superseded},
+		"Seize":        {func(s *scene) string { return perform(s, s.ForceCordon, model.MachineOf(s.kube.Node("plain-0"))) }, superseded},
+		"AwaitMachine": {func(s *scene) string { return perform(s, s.AwaitMachine, NewMachine{Name: "plain-0"}) }, superseded},
 	} {
 		t.Run(name, trial{system: brokers.Kafka, prepare: unlocked.change, step: c.step, effects: []any{kubernetes.NodeChanged}, obstacle: map[string]obstacle{"the attempt is late": c.obstacle}}.run)
 	}
@@ -56,7 +56,7 @@ func TestACleanupBeginsOnlyOnceItsRunHasFallenSilent(t *testing.T) {
 		plainNode(s)
 		ended(s, s.call.Owner.Run, time.Hour)
 	}
-	step := func(s *scene) string { return perform(s, s.FindRemains, Nothing{}) }
+	step := func(s *scene) string { return perform(s, s.FindLeftovers, Nothing{}) }
 	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
 		"Temporal knows it to run": {"still runs", func(s *scene) { s.server.runs[0].Status = enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING }},
 		"it has only just ended":   {"a write that got no answer", func(s *scene) { ended(s, s.call.Owner.Run, 0) }},
@@ -72,9 +72,9 @@ func TestNoWaveBeginsInAClusterThatTheUpgradeHasNotLocked(t *testing.T) {
 		s.take("old-0")
 		request, err := upgrade.ParseRequest([]byte(`{"nodes":["old-0"],"provider":"cloud","surge":"never"}`))
 		require.NoError(s.t, err)
-		in := WaveInspection{Request: request, Agenda: plan.Agenda{Nodes: request.Nodes}}
+		in := WaveInspection{Request: request, Remaining: model.RemainingNodes{Nodes: request.Nodes}}
 		assert.Contains(s.t, perform(s, s.InspectWave, in), "where the plan did not expect it")
-		in.Clusters = []plan.ClusterRef{s.cluster}
+		in.Clusters = []model.ClusterRef{s.cluster}
 		assert.Contains(s.t, perform(s, s.InspectWave, in), `"done":true`)
 	})
 }

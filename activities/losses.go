@@ -8,9 +8,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -19,41 +25,41 @@ import (
 // LossInspection asks what goes with a cordoned node.
 type LossInspection struct {
 	Provider string `json:"provider"`
-	Departure
+	DrainTarget
 }
 
-// PinLosses names the data that goes with a node and pins its PVCs, once nothing blocks the drain. It changes nothing.
+// RecordLosses names the data that goes with a node and pins its PVCs, once nothing blocks the drain. It changes nothing.
 // The plan may be days old, and after the cordon no further PVC can come to the node.
-func (a *Activities) PinLosses(ctx context.Context, call Call, in LossInspection) (Outcome[plan.AllowedLoss], error) {
+func (a *Activities) RecordLosses(ctx context.Context, call Call, in LossInspection) (Outcome[model.AllowedLoss], error) {
 	name := in.Machine.Node
-	return until(ctx, a, call, func(ctx context.Context) (finding[plan.AllowedLoss], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.AllowedLoss], error) {
 		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: name})
 		if err != nil {
-			return failed[plan.AllowedLoss](err)
+			return failed[model.AllowedLoss](err)
 		}
 		if node := snapshot.Node(name); node != nil && node.UID != in.Machine.UID {
-			return done(plan.AllowedLoss{}) // what is on it is another machine's
+			return done(model.AllowedLoss{}) // what is on it is another machine's
 		}
 		if snapshot.Node(name) == nil {
-			snapshot.Nodes, snapshot.Lost = append(snapshot.Nodes, *in.Machine.AsNode()), []string{name}
+			snapshot.Nodes, snapshot.DeletedNodes = append(snapshot.Nodes, *in.Machine.AsNode()), []string{name}
 		}
-		if err := a.complete(ctx, &snapshot, call, in.Provider, []string{name}, nil); err != nil {
-			return failed[plan.AllowedLoss](err)
+		if err := a.completeSnapshot(ctx, &snapshot, call, in.Provider, []string{name}, nil); err != nil {
+			return failed[model.AllowedLoss](err)
 		}
-		loss, blockers := snapshot.AllowedLossOn(snapshot.Node(name), in.Kept, in.Allow)
-		denied, err := a.Kube.DeniedAmong(ctx, kube.PVCDeletionNeeds(plan.DeletesPVCsIn(loss.Data)))
-		if blockers = append(blockers, plan.Denied(denied)...); err == nil && len(blockers) > 0 {
-			return held[plan.AllowedLoss](a.blockedBy(blockers...))
+		loss, blockers := drain.AllowedLossOn(snapshot, snapshot.Node(name), in.Kept, in.Allow)
+		denied, err := a.Kube.DeniedAmong(ctx, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(loss.Data)))
+		if blockers = append(blockers, preflight.Denied(denied)...); err == nil && len(blockers) > 0 {
+			return waitFor[model.AllowedLoss](a.blockedBy(blockers...))
 		}
-		return finding[plan.AllowedLoss]{done: true, value: loss}, err
+		return pollResult[model.AllowedLoss]{done: true, value: loss}, err
 	})
 }
 
 // LostPVCs are the pinned PVCs of a machine that may be gone.
 type LostPVCs struct {
-	Provider string         `json:"provider"`
-	Machine  plan.Machine   `json:"machine"`
-	PVCs     []plan.LostPVC `json:"pvcs"`
+	Provider string          `json:"provider"`
+	Machine  model.Machine   `json:"machine"`
+	PVCs     []model.LostPVC `json:"pvcs"`
 	// Removed is true if the provider has had Decant's order to remove the machine.
 	Removed bool `json:"removed,omitempty"`
 	// Dead is true if the node was down when its rebuild was decided.
@@ -70,7 +76,7 @@ func (l LostPVCs) subject() string {
 
 // PVCDeletions is what became of them.
 type PVCDeletions struct {
-	Deleted []plan.LostPVC `json:"deleted,omitempty"`
+	Deleted []model.LostPVC `json:"deleted,omitempty"`
 	// Proof is that of the machine's end. It is nil if there was none, or if an earlier attempt had deleted them all.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
 	// Notes say what is left to a person.
@@ -82,13 +88,13 @@ type PVCDeletions struct {
 func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs) (Outcome[PVCDeletions], error) {
 	started := a.Clock.Now()
 	var proof *upgrade.Proof
-	return until(ctx, a, call, func(ctx context.Context) (finding[PVCDeletions], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[PVCDeletions], error) {
 		steps, err := a.stepsFor(ctx, in)
 		if err != nil {
 			return failed[PVCDeletions](err)
 		}
 		overdue, end := a.Clock.Since(started) >= a.StallAfter, machineEnd{gone: true}
-		if slices.ContainsFunc(steps, func(step plan.PVCStep) bool { return step.Delete != nil }) {
+		if slices.ContainsFunc(steps, func(step drain.PVCStep) bool { return step.Delete != nil }) {
 			if end, err = a.endOf(ctx, call, in); err != nil {
 				return failed[PVCDeletions](err)
 			}
@@ -125,15 +131,15 @@ func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs)
 			}
 		}
 		if len(awaited) > 0 {
-			return held[PVCDeletions](holdUp{waitingFor: fmt.Sprintf("PVC %s to go with machine %s", plan.Enumerate(awaited), in.Machine.Node)})
+			return waitFor[PVCDeletions](waitReason{waitingFor: fmt.Sprintf("PVC %s to go with machine %s", wording.Enumerate(awaited), in.Machine.Node)})
 		}
 		return done(result)
 	})
 }
 
-func (a *Activities) stepsFor(ctx context.Context, in LostPVCs) ([]plan.PVCStep, error) {
-	snapshots := map[string]plan.Snapshot{}
-	steps := make([]plan.PVCStep, len(in.PVCs))
+func (a *Activities) stepsFor(ctx context.Context, in LostPVCs) ([]drain.PVCStep, error) {
+	snapshots := map[string]observed.Snapshot{}
+	steps := make([]drain.PVCStep, len(in.PVCs))
 	for i, pinned := range in.PVCs {
 		snapshot, read := snapshots[pinned.Namespace]
 		if !read {
@@ -143,14 +149,14 @@ func (a *Activities) stepsFor(ctx context.Context, in LostPVCs) ([]plan.PVCStep,
 			}
 			snapshots[pinned.Namespace] = snapshot
 		}
-		steps[i] = snapshot.StepFor(pinned, in.Machine)
+		steps[i] = drain.StepFor(snapshot, pinned, in.Machine)
 	}
 	return steps, nil
 }
 
-func (a *Activities) take(ctx context.Context, step plan.PVCStep) error {
+func (a *Activities) take(ctx context.Context, step drain.PVCStep) error {
 	if step.Delete != nil {
-		return a.Kube.DeleteClaim(ctx, step.Delete)
+		return a.Kube.DeletePVC(ctx, step.Delete)
 	}
 	for _, pod := range step.Recreate {
 		if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
@@ -175,7 +181,7 @@ func (a *Activities) endOf(ctx context.Context, call Call, in LostPVCs) (machine
 		return machineEnd{}, err
 	}
 	registered := node != nil && (node.UID == in.Machine.UID || node.Spec.ProviderID == in.Machine.ProviderID)
-	if registered && plan.NodeReady(node) {
+	if registered && inventory.NodeReady(node) {
 		return machineEnd{inService: node.UID == in.Machine.UID, evidence: "its node is Ready"}, nil
 	}
 	statements, err := a.statementsOn(ctx, in)
@@ -183,10 +189,10 @@ func (a *Activities) endOf(ctx context.Context, call Call, in LostPVCs) (machine
 		return machineEnd{}, err
 	}
 	end := machineEnd{mayFollow: !registered && len(statements) > 0}
-	if end.evidence, end.gone = plan.AllSayGone(statements, string(provider.Gone)); !end.gone && in.Dead && node == nil {
+	if end.evidence, end.gone = health.AllSayGone(statements, string(provider.Gone)); !end.gone && in.Dead && node == nil {
 		// A provider's word that it is off is enough to force a pod, and no proof that its disks are gone.
-		word := plan.Testimony{DeclaredAt: call.Rebuilds.DeclaredDeadAt(in.Machine.Node)}
-		if death, proven := plan.Dead(&corev1.Node{}, word); proven {
+		word := observed.MachineState{DeclaredAt: call.Rebuilds.DeclaredDeadAt(in.Machine.Node)}
+		if death, proven := health.ProvenDead(&corev1.Node{}, word); proven {
 			end.evidence, end.gone = "its Node is gone, and "+death, true
 		}
 	}
@@ -194,17 +200,17 @@ func (a *Activities) endOf(ctx context.Context, call Call, in LostPVCs) (machine
 }
 
 // statementsOn asks the provider that was told to remove the machine, or else the request's and every one that can tell its own machines.
-func (a *Activities) statementsOn(ctx context.Context, in LostPVCs) (map[string]plan.Statement, error) {
+func (a *Activities) statementsOn(ctx context.Context, in LostPVCs) (map[string]health.ProviderAnswer, error) {
 	if in.Machine.UID == "" {
 		return nil, nil // only the node's name is known
 	}
 	if !in.Removed {
-		return provider.Canvass(ctx, a.Providers, in.Provider, in.Machine), nil
+		return provider.QueryProviders(ctx, a.Providers, in.Provider, in.Machine), nil
 	}
 	machines, err := a.provider(in.Provider)
 	if err != nil {
 		return nil, err
 	}
 	state, err := machines.State(ctx, in.Machine)
-	return map[string]plan.Statement{in.Provider: {State: string(state), Stopped: state == provider.Gone}}, providerError(in.Provider, err)
+	return map[string]health.ProviderAnswer{in.Provider: {State: string(state), Stopped: state == provider.Gone}}, providerError(in.Provider, err)
 }

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -22,7 +22,7 @@ import (
 // witness is a provider that can be asked about a machine that somebody else has removed.
 type witness struct{ provider.Provider }
 
-func (w witness) Testify(ctx context.Context, machine plan.Machine) (provider.State, error) {
+func (w witness) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
 	return w.State(ctx, machine)
 }
 
@@ -35,13 +35,13 @@ func (s *scene) addDatabase(namespace string) {
 }
 
 func (s *scene) lossInspection() LossInspection {
-	return LossInspection{Provider: "cloud", Departure: Departure{Machine: s.machine, Allow: plan.Allowances{LocalData: true}}}
+	return LossInspection{Provider: "cloud", DrainTarget: DrainTarget{Machine: s.machine, Allow: model.Allowances{LocalData: true}}}
 }
 
 // drainDatabase pins the database's PVC and evicts its pod.
 func (s *scene) drainDatabase() LostPVCs {
 	s.addDatabase("shop")
-	pinned, err := s.PinLosses(s.ctx, s.call, s.lossInspection())
+	pinned, err := s.RecordLosses(s.ctx, s.call, s.lossInspection())
 	require.NoError(s.t, err)
 	s.kube.DeletePod("shop", "db-0")
 	s.elapse(time.Minute)
@@ -131,12 +131,12 @@ func TestTheDatabaseRunsAgainAndASecondDeletionChangesNothing(t *testing.T) {
 func TestALossIsPinnedOnlyOnceNoMemberCanBeAmongIt(t *testing.T) {
 	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
 		s.addDatabase(streaming)
-		assert.Contains(s.t, perform(s, s.PinLosses, s.lossInspection()), `"name":"datadir-db-0"`)
+		assert.Contains(s.t, perform(s, s.RecordLosses, s.lossInspection()), `"name":"datadir-db-0"`)
 		s.silent = wire.Brokers
-		assert.Contains(s.t, perform(s, s.PinLosses, s.lossInspection()), `"unreachable"`, "only the cluster can say that it is no voter")
+		assert.Contains(s.t, perform(s, s.RecordLosses, s.lossInspection()), `"unreachable"`, "only the cluster can say that it is no voter")
 		s.silent = ""
 		s.take("old-0")
-		assert.Contains(s.t, perform(s, s.PinLosses, s.lossInspection()), "where the plan did not expect it")
+		assert.Contains(s.t, perform(s, s.RecordLosses, s.lossInspection()), "where the plan did not expect it")
 	})
 }
 
@@ -155,17 +155,17 @@ func TestOnlyANewRunDrainsScratchSpace(t *testing.T) {
 }
 
 func TestAPlanThatCannotNameEveryLossIsRefused(t *testing.T) {
-	var decision plan.Decision
+	var decision model.Decision
 	data := upgrade.WorkloadData{Workload: "search/elasticsearch", Kind: "StatefulSet"}
 	for i := range 5000 {
 		name := fmt.Sprintf("ip-10-0-%d.eu-central-1.compute.internal", i)
-		decision.Plain = append(decision.Plain, plan.Target{Name: name})
+		decision.WithoutBrokers = append(decision.WithoutBrokers, model.PoolNode{Name: name})
 		decision.Plan.Nodes = append(decision.Plan.Nodes, upgrade.NodePlan{Name: name, Steps: []upgrade.Step{
 			upgrade.StepInspect, upgrade.StepAddMachine, upgrade.StepCordon, upgrade.StepDrain, upgrade.StepUpgradeMachine,
 		}})
 		data.Volumes = append(data.Volumes, upgrade.LostVolume{Type: upgrade.VolumePVC, Name: fmt.Sprint("data-elasticsearch-", i), Nodes: []string{name}, Allowed: true, Deleted: true})
 	}
-	decision.Plan.Waves = []upgrade.Wave{{Nodes: plan.NamesOf(decision.Plain)}}
+	decision.Plan.Waves = []upgrade.Wave{{Nodes: model.NamesOf(decision.WithoutBrokers)}}
 	decision.Plan.Losses = []upgrade.WorkloadData{{Volumes: data.Volumes[:2500]}}
 	request := upgrade.Request{Provider: "cloud"}
 	require.NoError(t, checkDecision(request, decision))

@@ -9,18 +9,23 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// Order is a request to a provider about one machine.
-type Order struct {
+// MachineOperation is a request to a provider about one machine.
+type MachineOperation struct {
 	Provider string `json:"provider"`
 	// Key is the same for every repeat of this order, and for no other.
 	Key string `json:"key"`
-	Departure
+	DrainTarget
 	// BootID is the node's when it was given up. Another shows that it has rebooted since.
 	BootID string `json:"bootID,omitempty"`
 }
@@ -44,56 +49,56 @@ func providerError(name string, err error) error {
 	return &blockerError{Blocker: blocker, certain: refused}
 }
 
-// Handover is a machine at the moment at which it was given up or offered.
-type Handover struct {
+// MachineRelease is a machine at the moment at which it was given up or offered.
+type MachineRelease struct {
 	// Proof is nil if an earlier attempt had already given it up.
 	Proof *upgrade.Proof `json:"proof,omitempty"`
 	// BootID is read now and not at the drain, so that a reboot during a long pause is not taken for the upgrade.
 	BootID string `json:"bootID,omitempty"`
 }
 
-// GiveUpMachine has the provider remove or reboot a machine, on proof read here and now that nothing of value is on it.
+// RemoveOrRebootMachine has the provider remove or reboot a machine, on proof read here and now that nothing of value is on it.
 // It marks the node before the order is sent, so that neither an abort nor a cleanup lets anything back onto it.
-func (a *Activities) GiveUpMachine(ctx context.Context, call Call, in Order) (Outcome[Handover], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Handover], error) {
+func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[MachineRelease], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineRelease], error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
-			return failed[Handover](err)
+			return failed[MachineRelease](err)
 		}
 		node, err := a.Kube.Node(ctx, in.Machine.Node)
 		if err != nil {
-			return failed[Handover](err)
+			return failed[MachineRelease](err)
 		}
-		bootID, marked := call.Owner.GivenUpAt(node)
-		rebooted := marked && machines.Action() == plan.MachineReboot && node.Status.NodeInfo.BootID != bootID
-		if rebooted || succeeded(in.Machine, node) {
-			return done(Handover{BootID: bootID})
+		bootID, marked := call.Owner.BootIDAtRemovalRequest(node)
+		rebooted := marked && machines.Action() == model.MachineReboot && node.Status.NodeInfo.BootID != bootID
+		if rebooted || nameTakenByOther(in.Machine, node) {
+			return done(MachineRelease{BootID: bootID})
 		}
 		if node != nil && in.Machine.UID == "" {
 			// It has joined while it is being sent back. A pod that landed on it after the proof could leave its PVC there.
-			if err := a.Kube.Seize(ctx, call.Owner, plan.MachineOf(node), whileWanted(ctx)); err != nil {
-				return failed[Handover](err)
+			if err := a.Kube.ForceCordon(ctx, call.Owner, model.MachineOf(node), whileWanted(ctx)); err != nil {
+				return failed[MachineRelease](err)
 			}
 		}
-		handover, _, err := a.handOver(ctx, call, in.Departure)
+		handover, _, err := a.proveMachineEmpty(ctx, call, in.DrainTarget)
 		joined := node != nil && in.Machine.UID != ""
 		if err == nil && joined {
-			handover.BootID, err = a.Kube.GiveUp(ctx, call.Owner, in.Machine)
+			handover.BootID, err = a.Kube.MarkRemovalRequested(ctx, call.Owner, in.Machine)
 		}
 		if err != nil {
-			return failed[Handover](err)
+			return failed[MachineRelease](err)
 		}
 		giveUp := machines.Remove
-		if machines.Action() == plan.MachineReboot {
+		if machines.Action() == model.MachineReboot {
 			giveUp = machines.Reboot
 			// A late attempt may have spent the key on a reboot after the order was taken back, and the provider would ignore a repeat.
-			if kube.RebootedSinceGivenUp(node) {
+			if kube.RebootedSinceRequest(node) {
 				in.Key += "/" + node.Status.NodeInfo.BootID
 			}
 		}
 		err = giveUp(ctx, in.Key, in.Machine)
 		_, refused := errors.AsType[*provider.Refusal](err)
-		if refused && machines.Action() == plan.MachineReboot && (node == nil || !plan.NodeReady(node)) {
+		if refused && machines.Action() == model.MachineReboot && (node == nil || !inventory.NodeReady(node)) {
 			// A machine that is gone cannot be rebooted. The wait that follows sees to that.
 			if state, _ := machines.State(ctx, in.Machine); state == provider.Gone {
 				return done(handover)
@@ -101,36 +106,36 @@ func (a *Activities) GiveUpMachine(ctx context.Context, call Call, in Order) (Ou
 		}
 		if refused && joined && !marked {
 			// The only order that was ever sent had no effect.
-			if err := a.Kube.TakeBack(ctx, call.Owner, in.Machine.Node); err != nil {
-				return failed[Handover](err)
+			if err := a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node); err != nil {
+				return failed[MachineRelease](err)
 			}
 		}
-		return finding[Handover]{done: true, value: handover}, providerError(in.Provider, err)
+		return pollResult[MachineRelease]{done: true, value: handover}, providerError(in.Provider, err)
 	})
 }
 
 // OfferMachine reads that a machine can be left to somebody else. That may be an autoscaler, unless the node has disks that are to survive.
-func (a *Activities) OfferMachine(ctx context.Context, call Call, in Departure) (Outcome[Handover], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Handover], error) {
-		handover, snapshot, err := a.handOver(ctx, call, in)
-		if node := snapshot.Node(in.Machine.Node); err == nil && node != nil && (!in.Allow.DiskSurvives || len(snapshot.ClaimsOn(node)) == 0) {
-			err = a.Kube.Unshield(ctx, call.Owner, node)
+func (a *Activities) OfferMachine(ctx context.Context, call Call, in DrainTarget) (Outcome[MachineRelease], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[MachineRelease], error) {
+		handover, snapshot, err := a.proveMachineEmpty(ctx, call, in)
+		if node := snapshot.Node(in.Machine.Node); err == nil && node != nil && (!in.Allow.DiskSurvives || len(snapshot.PVCsOn(node)) == 0) {
+			err = a.Kube.AllowScaleDown(ctx, call.Owner, node)
 		}
-		return finding[Handover]{done: true, value: handover}, err
+		return pollResult[MachineRelease]{done: true, value: handover}, err
 	})
 }
 
-// handOver passes the gate, and proves that the machine can be given up. It also returns what it read.
-func (a *Activities) handOver(ctx context.Context, call Call, in Departure) (Handover, plan.Snapshot, error) {
-	if err := a.pass(ctx, call.Gate); err != nil {
-		return Handover{}, plan.Snapshot{}, err
+// proveMachineEmpty passes the gate, and proves that the machine can be given up. It also returns what it read.
+func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainTarget) (MachineRelease, observed.Snapshot, error) {
+	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
+		return MachineRelease{}, observed.Snapshot{}, err
 	}
 	if err := a.requireFewDown(ctx, in.Clusters, in.Machine.Node); err != nil {
-		return Handover{}, plan.Snapshot{}, err
+		return MachineRelease{}, observed.Snapshot{}, err
 	}
 	snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 	if err != nil {
-		return Handover{}, plan.Snapshot{}, err
+		return MachineRelease{}, observed.Snapshot{}, err
 	}
 	node, state := snapshot.Node(in.Machine.Node), "is cordoned"
 	if node == nil {
@@ -138,25 +143,25 @@ func (a *Activities) handOver(ctx context.Context, call Call, in Departure) (Han
 	} else if in.Machine.UID == "" {
 		state = "has only just joined"
 	} else if err := kube.RequireCordon(call.Owner, in.Machine, node); err != nil {
-		return Handover{}, plan.Snapshot{}, err
+		return MachineRelease{}, observed.Snapshot{}, err
 	}
-	snapshot.EarlierDefaults = !call.NamesLosses
-	if blockers := snapshot.Vacated(node, in.Allow, in.Kept); len(blockers) > 0 {
-		return Handover{}, plan.Snapshot{}, &blockerError{Blocker: blockers[0], certain: true}
+	snapshot.Format1Defaults = !call.NamesLosses
+	if blockers := safety.Vacated(snapshot, node, in.Allow, in.Kept); len(blockers) > 0 {
+		return MachineRelease{}, observed.Snapshot{}, &blockerError{Blocker: blockers[0], certain: true}
 	}
 	if err := cmp.Or(a.requireDetached(ctx, snapshot.Objects, node), requireLive(ctx, call)); err != nil {
-		return Handover{}, plan.Snapshot{}, err
+		return MachineRelease{}, observed.Snapshot{}, err
 	}
 	holds := "has no broker, no broker's claim and no pod left to evict"
 	if in.Allow.DiskSurvives {
 		holds = "runs no member and no pod left to evict; its disks are to survive"
 	}
-	return Handover{Proof: a.proof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, holds)), BootID: node.Status.NodeInfo.BootID}, snapshot, nil
+	return MachineRelease{Proof: a.proof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, holds)), BootID: node.Status.NodeInfo.BootID}, snapshot, nil
 }
 
 // requireDetached passes a node that is down, whose kubelet will never confirm that it has unmounted anything.
-func (a *Activities) requireDetached(ctx context.Context, objects plan.Objects, node *corev1.Node) error {
-	if !plan.NodeReady(node) {
+func (a *Activities) requireDetached(ctx context.Context, objects inventory.Objects, node *corev1.Node) error {
+	if !inventory.NodeReady(node) {
 		return nil
 	}
 	attachments, err := a.Kube.Attachments(ctx)
@@ -172,21 +177,21 @@ func (a *Activities) requireDetached(ctx context.Context, objects plan.Objects, 
 	return &closedGate{by}
 }
 
-// succeeded reports whether another machine has taken the pinned one's name.
-func succeeded(machine plan.Machine, node *corev1.Node) bool {
+// nameTakenByOther reports whether another machine has taken the pinned one's name.
+func nameTakenByOther(machine model.Machine, node *corev1.Node) bool {
 	// A young node gets its provider id some time after it joins.
 	return node != nil && machine.UID != "" && (node.UID != machine.UID || machine.ProviderID != "" && node.Spec.ProviderID != machine.ProviderID)
 }
 
 // AwaitRemoval waits until the provider says that the machine is gone, and deletes its Node.
 // The machine has been given up on proof, so a hook that holds it for Decant is released.
-func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in Order) (Outcome[Nothing], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {
+func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
 			return doneUnless(err)
 		}
-		if node, err := a.Kube.Node(ctx, in.Machine.Node); err != nil || succeeded(in.Machine, node) {
+		if node, err := a.Kube.Node(ctx, in.Machine.Node); err != nil || nameTakenByOther(in.Machine, node) {
 			return doneUnless(err)
 		}
 		state, err := machines.State(ctx, in.Machine)
@@ -194,7 +199,7 @@ func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in Order) (Out
 			return doneUnless(providerError(in.Provider, err))
 		}
 		if state != provider.Gone {
-			return finding[Nothing]{holdUp: a.expecting(in.Machine.Node, "machine %s to go; it is %s", in.Machine.Node, state)}, a.releaseHolds(ctx, in.Machine)
+			return pollResult[Nothing]{waitReason: a.expecting(in.Machine.Node, "machine %s to go; it is %s", in.Machine.Node, state)}, a.releaseLifecycleHooks(ctx, in.Machine)
 		}
 		return doneUnless(a.Kube.DeleteNode(ctx, in.Machine))
 	})
@@ -203,29 +208,29 @@ func (a *Activities) AwaitRemoval(ctx context.Context, call Call, in Order) (Out
 // Restarted is how the wait for a machine ended.
 type Restarted struct {
 	Gone bool `json:"gone,omitempty"`
-	// Untidy is true if the order has left something to be tidied.
-	Untidy bool `json:"untidy,omitempty"`
+	// NeedsCleanup is true if the order has left something to be tidied.
+	NeedsCleanup bool `json:"untidy,omitempty"`
 }
 
 // AwaitRestart waits until the machine is back with another boot id, or is gone.
-func (a *Activities) AwaitRestart(ctx context.Context, call Call, in Order) (Outcome[Restarted], error) {
+func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOperation) (Outcome[Restarted], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	name := in.Machine.Node
 	tracker, tracked := a.Providers[in.Provider].(provider.Tracker)
-	return untilWoken(ctx, a, call, a.Kube.WatchNode(watching, name), func(ctx context.Context) (finding[Restarted], error) {
+	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, name), func(ctx context.Context) (pollResult[Restarted], error) {
 		node, err := a.Kube.Node(ctx, name)
 		if err != nil {
 			return failed[Restarted](err)
 		}
 		rebooted := node != nil && node.Status.NodeInfo.BootID != "" && node.Status.NodeInfo.BootID != in.BootID
 		switch {
-		case rebooted && plan.NodeReady(node):
-			return done(Restarted{Untidy: tracked})
+		case rebooted && inventory.NodeReady(node):
+			return done(Restarted{NeedsCleanup: tracked})
 		case in.Provider == upgrade.ProviderExternal && (node == nil || node.UID != in.Machine.UID):
-			return done(Restarted{Gone: true, Untidy: tracked})
+			return done(Restarted{Gone: true, NeedsCleanup: tracked})
 		case in.Provider == upgrade.ProviderExternal:
-			return held[Restarted](holdUp{waitingFor: fmt.Sprintf("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)})
+			return waitFor[Restarted](waitReason{waitingFor: fmt.Sprintf("somebody to upgrade %s: reboot it, delete the node, or send node-done", name)})
 		}
 		machines, err := a.provider(in.Provider)
 		if err != nil {
@@ -233,39 +238,39 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in Order) (Out
 		}
 		if node == nil {
 			if state, err := machines.State(ctx, in.Machine); err == nil && state == provider.Gone {
-				return done(Restarted{Gone: true, Untidy: tracked})
+				return done(Restarted{Gone: true, NeedsCleanup: tracked})
 			}
-		} else if tracked && !rebooted && plan.NodeReady(node) {
+		} else if tracked && !rebooted && inventory.NodeReady(node) {
 			if refusal, failed := errors.AsType[*provider.Refusal](tracker.Check(ctx, in.Key)); failed {
-				return held[Restarted](a.failedOrder(name, refusal))
+				return waitFor[Restarted](a.failedOperation(name, refusal))
 			}
 		}
 		by := a.expecting(name, "node %s to come back from its reboot", name)
-		if len(in.Kept) > 0 && (node == nil || !plan.NodeReady(node)) {
-			by.blockers = append(by.blockers, plan.NodeDown(name))
+		if len(in.Kept) > 0 && (node == nil || !inventory.NodeReady(node)) {
+			by.blockers = append(by.blockers, health.NodeDown(name))
 		}
-		return held[Restarted](by)
+		return waitFor[Restarted](by)
 	})
 }
 
-// failedOrder is patient for as long as a machine that is shutting down can still look Ready, since the reboot also ends its Job.
-func (a *Activities) failedOrder(node string, refusal *provider.Refusal) holdUp {
+// failedOperation is patient for as long as a machine that is shutting down can still look Ready, since the reboot also ends its Job.
+func (a *Activities) failedOperation(node string, refusal *provider.Refusal) waitReason {
 	const looksReady = 90 * time.Second
-	return holdUp{waitingFor: "node " + node + " to reboot", patience: min(looksReady, a.StallAfter), blockers: []upgrade.Blocker{{
+	return waitReason{waitingFor: "node " + node + " to reboot", gracePeriod: min(looksReady, a.StallAfter), blockers: []upgrade.Blocker{{
 		Reason: upgrade.ReasonProvider, Subject: node, Message: refusal.Message,
-		Fix: "Fix the cause and run `decant resume " + plan.ThisUpgrade + "`, which sends the order again. Or upgrade and reboot the machine yourself.",
+		Fix: "Fix the cause and run `decant resume " + wording.ThisUpgrade + "`, which sends the order again. Or upgrade and reboot the machine yourself.",
 	}}}
 }
 
-// TidyOrder removes what an order left, so that it cannot take effect later.
-func (a *Activities) TidyOrder(ctx context.Context, call Call, in Order) (Outcome[Nothing], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {
+// CleanUpOperation removes what an order left, so that it cannot take effect later.
+func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		machines, err := a.provider(in.Provider)
 		if tracker, tracks := machines.(provider.Tracker); tracks {
 			err = providerError(in.Provider, tracker.Tidy(ctx, in.Key))
 		}
 		if err == nil {
-			err = a.Kube.TakeBack(ctx, call.Owner, in.Machine.Node)
+			err = a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node)
 		}
 		return doneUnless(err)
 	})

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -18,11 +18,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func (s *scene) departure() Departure {
-	return Departure{Machine: s.machine, Clusters: []plan.ClusterRef{s.cluster}}
+func (s *scene) departure() DrainTarget {
+	return DrainTarget{Machine: s.machine, Clusters: []model.ClusterRef{s.cluster}}
 }
 
-func (s *scene) order() Order { return Order{Provider: "cloud", Key: "key", Departure: s.departure()} }
+func (s *scene) order() MachineOperation {
+	return MachineOperation{Provider: "cloud", Key: "key", DrainTarget: s.departure()}
+}
 
 // addPod starts a plain pod on the node in work, cordoned or not.
 func (s *scene) addPod(workload kubernetes.Workload) {
@@ -35,14 +37,14 @@ func plainNode(s *scene) { s.take("plain-0") }
 
 func webPod(s *scene) { s.addPod(kubernetes.Workload{Name: "web"}) }
 
-func drain(s *scene) string { return perform(s, s.Drain, s.departure()) }
+func runDrain(s *scene) string { return perform(s, s.Drain, s.departure()) }
 
 func TestADrainEvictsNothingFromANodeThatIsNotAsPlanned(t *testing.T) {
 	prepare := func(s *scene) {
 		plainNode(s)
 		webPod(s)
 	}
-	trial{system: brokers.Kafka, prepare: prepare, step: drain, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
+	trial{system: brokers.Kafka, prepare: prepare, step: runDrain, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
 		"it is uncordoned":      uncordoned,
 		"it is a replacement":   {`{"done":true}`, func(s *scene) { s.machine.UID = "earlier" }},
 		"the upgrade is paused": paused,
@@ -70,7 +72,7 @@ func TestADrainForcesOnlyEvictedPodsAndOnlyOffADeadMachine(t *testing.T) {
 			webPod(s)
 			dies(s)
 		}
-		return drain(s)
+		return runDrain(s)
 	}
 	trial{system: brokers.Kafka, prepare: plainNode, step: step, effects: []any{kubernetes.PodForced}, obstacle: map[string]obstacle{
 		"the machine is only cut off": {"does not prove", func(s *scene) {
@@ -108,13 +110,13 @@ func TestAMachineIsGivenUpOnlyWithNothingOfValueOnIt(t *testing.T) {
 	t.Run("to a provider", trial{system: brokers.Kafka, prepare: plainNode, step: giveUp, effects: []any{cloud.Remove, proven}, obstacle: obstacles}.run)
 }
 
-func giveUp(s *scene) string { return perform(s, s.GiveUpMachine, s.order()) }
+func giveUp(s *scene) string { return perform(s, s.RemoveOrRebootMachine, s.order()) }
 
 func TestAMachineIsRebootedOnce(t *testing.T) {
 	prepare := func(s *scene) {
 		plainNode(s)
 		s.cloud.Reboots = true
-		_, err := s.Kube.GiveUp(s.ctx, s.call.Owner, s.machine)
+		_, err := s.Kube.MarkRemovalRequested(s.ctx, s.call.Owner, s.machine)
 		require.NoError(s.t, err)
 	}
 	trial{system: brokers.Kafka, prepare: prepare, step: giveUp, effects: []any{cloud.Reboot}, obstacle: map[string]obstacle{
@@ -126,7 +128,7 @@ func TestAMachineIsRebootedOnce(t *testing.T) {
 }
 
 func TestARefusalTakesAMachineBackOnlyIfNoEarlierOrderMayStand(t *testing.T) {
-	for earlier, want := range map[bool]kube.Stage{false: kube.StageStopping, true: kube.StageGivenUp} {
+	for earlier, want := range map[bool]kube.Stage{false: kube.StageStopping, true: kube.StageRemovalRequested} {
 		play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
 			if plainNode(s); earlier {
 				s.silent = wire.Provider
@@ -156,7 +158,7 @@ func TestANodeIsDeletedOnlyOnceItsProviderSaysThatTheMachineIsGone(t *testing.T)
 
 func TestASpareIsTakenOnlyIfNothingHasSettledOnIt(t *testing.T) {
 	prepare := func(s *scene) { s.machine.Node = "plain-0" }
-	step := func(s *scene) string { return perform(s, s.TakeSpare, []string{s.machine.Node}) }
+	step := func(s *scene) string { return perform(s, s.ChooseSurplusMachine, []string{s.machine.Node}) }
 	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.NodeChanged}, obstacle: map[string]obstacle{
 		"it hosts a broker":   {"it hosts streaming/broker-3", func(s *scene) { s.machine.Node = "old-3" }},
 		"a rival holds it":    {`"keep":"it is held`, func(s *scene) { s.kube.Annotate("plain-0", "decant/upgrade", "theirs") }},
@@ -167,7 +169,7 @@ func TestASpareIsTakenOnlyIfNothingHasSettledOnIt(t *testing.T) {
 func TestAHeldMachineIsReleasedOnlyOnceAnotherUpgradeHasEmptiedIt(t *testing.T) {
 	step := func(s *scene) string {
 		s.call.Owner = Owner{Upgrade: "keeper", Run: "run-2"}
-		return perform(s, s.ReleaseIfEmptied, Holding{Departure: s.departure()})
+		return perform(s, s.ReleaseIfEmptied, HookedMachine{DrainTarget: s.departure()})
 	}
 	const waits = "another upgrade to empty"
 	trial{system: brokers.Kafka, prepare: plainNode, step: step, effects: []any{passed}, obstacle: map[string]obstacle{

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/wire"
 	"github.com/decant/decant/upgrade"
@@ -25,8 +25,8 @@ func TestADecommissionBeginsOnlyForThePinnedBrokerOfAHealthyCluster(t *testing.T
 	}}.run(t)
 }
 
-func (s *scene) evacuation() Evacuation {
-	return Evacuation{Member: s.member, Route: plan.Route{Leaving: []int32{s.member.ID}}}
+func (s *scene) evacuation() BrokerMove {
+	return BrokerMove{Member: s.member, Route: model.Route{Leaving: []int32{s.member.ID}}}
 }
 
 func TestAMoveEndsOnlyOnTheClustersWord(t *testing.T) {
@@ -42,7 +42,7 @@ func TestARebuiltBrokersOldIDIsDecommissionedOnlyWhileItAloneIsDown(t *testing.T
 		toRebuild(s)
 		s.powerOff("old-0")
 	}
-	step := func(s *scene) string { return perform(s, s.Supersede, s.evacuation()) }
+	step := func(s *scene) string { return perform(s, s.DecommissionOldID, s.evacuation()) }
 	trial{system: brokers.Redpanda, prepare: prepare, step: step, effects: []any{brokers.Decommission}, obstacle: map[string]obstacle{
 		"another node is down": anotherNodeDown,
 		"it is live": {"to be listed as down", func(s *scene) {
@@ -59,11 +59,11 @@ func TestABrokerIsBackOnlyAsItselfAndCaughtUp(t *testing.T) {
 		step func(*scene) string
 		obstacle
 	}{
-		"AwaitReturn":  {func(s *scene) string { return perform(s, s.AwaitReturn, Return{Member: s.member}) }, obstacle{`"disk-lost"`, func(s *scene) { s.member.DiskID = "earlier" }}},
+		"AwaitReturn":  {func(s *scene) string { return perform(s, s.AwaitRejoin, Rejoin{Member: s.member}) }, obstacle{`"disk-lost"`, func(s *scene) { s.member.DiskID = "earlier" }}},
 		"AwaitCatchUp": {func(s *scene) string { return perform(s, s.AwaitCatchUp, s.member) }, obstacle{`"overdue"`, lags}},
-		"AwaitRefill":  {func(s *scene) string { return perform(s, s.AwaitRefill, s.member) }, obstacle{"to be refilled", lags}},
+		"AwaitRefill":  {func(s *scene) string { return perform(s, s.AwaitRebuild, s.member) }, obstacle{"to be refilled", lags}},
 		"AwaitHealthy": {func(s *scene) string {
-			return perform(s, s.AwaitHealthy, Settling{Clusters: []plan.ClusterRef{s.cluster}})
+			return perform(s, s.AwaitHealthy, HealthCheck{Clusters: []model.ClusterRef{s.cluster}})
 		}, obstacle{"not healthy", lags}},
 	} {
 		t.Run(name, trial{system: brokers.Kafka, prepare: prepare, step: c.step, effects: []any{passed}, obstacle: map[string]obstacle{
@@ -86,7 +86,7 @@ func TestHealthMustHoldWithoutABreak(t *testing.T) {
 		began := time.Now()
 		time.AfterFunc(outage, silence(wire.Brokers))
 		time.AfterFunc(2*outage, silence(""))
-		assert.JSONEq(s.t, `{"done":true}`, perform(s, s.AwaitHealthy, Settling{Clusters: []plan.ClusterRef{s.cluster}, For: upgrade.Duration(settle)}))
+		assert.JSONEq(s.t, `{"done":true}`, perform(s, s.AwaitHealthy, HealthCheck{Clusters: []model.ClusterRef{s.cluster}, For: upgrade.Duration(settle)}))
 		assert.GreaterOrEqual(s.t, time.Since(began), 2*outage+settle, "in simulated time")
 	})
 }
@@ -99,7 +99,7 @@ func TestOnlyOurOwnDecommissionOfAGhostIsRecalled(t *testing.T) {
 		require.NoError(s.t, s.brokers.Redpanda.Order(brokers.Decant, brokers.Decommission, ghost.ID))
 	}
 	step := func(s *scene) string {
-		return perform(s, s.RecallGhost, GhostRetreat{GhostOf: GhostOf{Cluster: s.cluster, Ghost: ghost}})
+		return perform(s, s.RecommissionGhost, GhostRecommission{GhostTarget: GhostTarget{Cluster: s.cluster, Ghost: ghost}})
 	}
 	trial{system: brokers.Redpanda, prepare: prepare, step: step, effects: []any{brokers.Recommission}, obstacle: map[string]obstacle{
 		"it was leaving already": {`"done":true`, func(*scene) { ghost.Leaving = true }},
@@ -113,8 +113,8 @@ func TestNoWorkIsGivenUpForARebuildWhoseProofWouldFail(t *testing.T) {
 		s.askForRebuild(false)
 	}
 	step := func(s *scene) string {
-		in := plan.Interruption{Machine: s.machine, InWork: true, Pinned: []plan.Member{s.member}, Clusters: []plan.ClusterRef{s.cluster}}
-		return perform(s, s.InspectRebuild, RebuildInspection{Request: upgrade.Request{Provider: "cloud"}.WithDefaults(), Interruption: in})
+		in := model.RebuildTarget{Machine: s.machine, InProgress: true, Members: []model.Member{s.member}, Clusters: []model.ClusterRef{s.cluster}}
+		return perform(s, s.InspectRebuild, RebuildInspection{Request: upgrade.Request{Provider: "cloud"}.WithDefaults(), RebuildTarget: in})
 	}
 	trial{system: brokers.Redpanda, prepare: prepare, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
 		"another broker lags": {"too few replicas in sync", func(s *scene) { s.lag("broker-1") }},

@@ -12,128 +12,128 @@ import (
 
 // Planning and locks.
 var (
-	ReadRequest    = define("ReadRequest", (*Activities).ReadRequest)
-	Plan           = define("Plan", (*Activities).Plan)
-	Inspect        = define("Inspect", (*Activities).Inspect)
-	InspectWave    = define("InspectWave", (*Activities).InspectWave)
-	InspectRebuild = define("InspectRebuild", (*Activities).InspectRebuild)
-	Lock           = define("Lock", (*Activities).Lock)
-	Unlock         = define("Unlock", (*Activities).Unlock)
-	Restrain       = define("Restrain", (*Activities).Restrain)
-	Unrestrain     = define("Unrestrain", (*Activities).Unrestrain)
+	ReadRequest        = define("ReadRequest", (*Activities).ReadRequest)
+	Plan               = define("Plan", (*Activities).Plan)
+	Inspect            = define("Inspect", (*Activities).Inspect)
+	InspectWave        = define("InspectWave", (*Activities).InspectWave)
+	InspectRebuild     = define("InspectRebuild", (*Activities).InspectRebuild)
+	AcquireLocks       = define("Lock", (*Activities).AcquireLocks)
+	ReleaseLocks       = define("Unlock", (*Activities).ReleaseLocks)
+	SuspendAutoscaling = define("Restrain", (*Activities).SuspendAutoscaling)
+	ResumeAutoscaling  = define("Unrestrain", (*Activities).ResumeAutoscaling)
 )
 
 // Waiting.
 var (
-	Admit       = define("Admit", (*Activities).Admit)
-	Pass        = define("Pass", (*Activities).Pass)
-	Idle        = define("Idle", (*Activities).Idle)
-	BackOff     = define("BackOff", (*Activities).BackOff)
-	Outwait     = define("Outwait", (*Activities).Outwait)
-	TendWaiting = define("TendWaiting", (*Activities).TendWaiting)
+	AwaitMaxUnavailable = define("Admit", (*Activities).AwaitMaxUnavailable)
+	AwaitGate           = define("Pass", (*Activities).AwaitGate)
+	Idle                = define("Idle", (*Activities).Idle)
+	BackOff             = define("BackOff", (*Activities).BackOff)
+	AwaitInFlightWrites = define("Outwait", (*Activities).AwaitInFlightWrites)
+	KeepScheduled       = define("TendWaiting", (*Activities).KeepScheduled)
 )
 
 // Cordons and drains.
 var (
 	Cordon        = define("Cordon", (*Activities).Cordon)
 	CordonWaiting = define("CordonWaiting", (*Activities).CordonWaiting)
-	Seize         = define("Seize", (*Activities).Seize)
+	ForceCordon   = define("Seize", (*Activities).ForceCordon)
 	Postpone      = define("Postpone", (*Activities).Postpone)
-	Finish        = define("Finish", (*Activities).Finish)
+	Uncordon      = define("Finish", (*Activities).Uncordon)
 	LeaveCordon   = define("LeaveCordon", (*Activities).LeaveCordon)
-	Steer         = define("Steer", (*Activities).Steer)
+	SteerNewPods  = define("Steer", (*Activities).SteerNewPods)
 	Drain         = define("Drain", (*Activities).Drain)
 )
 
 // Adding and removing brokers.
 var (
-	PrepareSurge    = define("PrepareSurge", (*Activities).PrepareSurge)
-	ScaleUp         = define("ScaleUp", (*Activities).ScaleUp)
-	VoidScaleUp     = define("VoidScaleUp", (*Activities).VoidScaleUp)
-	AwaitSurge      = define("AwaitSurge", (*Activities).AwaitSurge)
-	AddSuccessors   = define("AddSuccessors", (*Activities).AddSuccessors)
-	AwaitSuccessors = define("AwaitSuccessors", (*Activities).AwaitSuccessors)
-	PinSurge        = define("PinSurge", (*Activities).PinSurge)
-	ScaleAway       = define("ScaleAway", (*Activities).ScaleAway)
-	ScaleBack       = define("ScaleBack", (*Activities).ScaleBack)
-	Reinstate       = define("Reinstate", (*Activities).Reinstate)
-	EndSurge        = define("EndSurge", (*Activities).EndSurge)
+	PrepareSurge       = define("PrepareSurge", (*Activities).PrepareSurge)
+	ScaleUp            = define("ScaleUp", (*Activities).ScaleUp)
+	FenceScaleUp       = define("VoidScaleUp", (*Activities).FenceScaleUp)
+	AwaitSurge         = define("AwaitSurge", (*Activities).AwaitSurge)
+	AddSuccessors      = define("AddSuccessors", (*Activities).AddSuccessors)
+	AwaitSuccessors    = define("AwaitSuccessors", (*Activities).AwaitSuccessors)
+	FindSurgeBrokers   = define("PinSurge", (*Activities).FindSurgeBrokers)
+	ScaleDown          = define("ScaleAway", (*Activities).ScaleDown)
+	UndoScaleDown      = define("ScaleBack", (*Activities).UndoScaleDown)
+	RestorePoolMembers = define("Reinstate", (*Activities).RestorePoolMembers)
+	EndSurge           = define("EndSurge", (*Activities).EndSurge)
 )
 
 // Keeping a new pod off the other members' machines.
 var (
-	TaintApart     = define("TaintApart", (*Activities).TaintApart)
-	AwaitScheduled = define("AwaitScheduled", (*Activities).AwaitScheduled)
-	UntaintApart   = define("UntaintApart", (*Activities).UntaintApart)
+	TaintForSeparation     = define("TaintApart", (*Activities).TaintForSeparation)
+	AwaitScheduled         = define("AwaitScheduled", (*Activities).AwaitScheduled)
+	RemoveSeparationTaints = define("UntaintApart", (*Activities).RemoveSeparationTaints)
 )
 
 // Moving replicas.
 var (
-	Route        = define("Route", (*Activities).Route)
-	Decommission = define("Decommission", (*Activities).Decommission)
-	AwaitEmpty   = define("AwaitEmpty", (*Activities).AwaitEmpty)
-	HandBack     = define("HandBack", (*Activities).HandBack)
-	Unthrottle   = define("Unthrottle", (*Activities).Unthrottle)
-	Recall       = define("Recall", (*Activities).Recall)
-	Forget       = define("Forget", (*Activities).Forget)
-	Supersede    = define("Supersede", (*Activities).Supersede)
-	AwaitRefill  = define("AwaitRefill", (*Activities).AwaitRefill)
+	ChooseTargets     = define("Route", (*Activities).ChooseTargets)
+	Decommission      = define("Decommission", (*Activities).Decommission)
+	AwaitEmpty        = define("AwaitEmpty", (*Activities).AwaitEmpty)
+	RestorePlacement  = define("HandBack", (*Activities).RestorePlacement)
+	Unthrottle        = define("Unthrottle", (*Activities).Unthrottle)
+	Recommission      = define("Recall", (*Activities).Recommission)
+	UnregisterBroker  = define("Forget", (*Activities).UnregisterBroker)
+	DecommissionOldID = define("Supersede", (*Activities).DecommissionOldID)
+	AwaitRebuild      = define("AwaitRefill", (*Activities).AwaitRebuild)
 )
 
 // Stopping members and deleting their PVCs.
 var (
-	StopMembers     = define("StopMembers", (*Activities).StopMembers)
-	AwaitStopped    = define("AwaitStopped", (*Activities).AwaitStopped)
-	AwaitOut        = define("AwaitOut", (*Activities).AwaitOut)
-	DeleteClaims    = define("DeleteClaims", (*Activities).DeleteClaims)
-	AwaitClaimsGone = define("AwaitClaimsGone", (*Activities).AwaitClaimsGone)
+	StopMembers   = define("StopMembers", (*Activities).StopMembers)
+	AwaitStopped  = define("AwaitStopped", (*Activities).AwaitStopped)
+	AwaitFenced   = define("AwaitOut", (*Activities).AwaitFenced)
+	DeletePVCs    = define("DeleteClaims", (*Activities).DeletePVCs)
+	AwaitPVCsGone = define("AwaitClaimsGone", (*Activities).AwaitPVCsGone)
 )
 
 // The members' return.
 var (
-	AwaitReturn  = define("AwaitReturn", (*Activities).AwaitReturn)
-	Reseat       = define("Reseat", (*Activities).Reseat)
-	AwaitCatchUp = define("AwaitCatchUp", (*Activities).AwaitCatchUp)
-	StepUp       = define("StepUp", (*Activities).StepUp)
-	AwaitHealthy = define("AwaitHealthy", (*Activities).AwaitHealthy)
+	AwaitRejoin       = define("AwaitReturn", (*Activities).AwaitRejoin)
+	ReplaceVoter      = define("Reseat", (*Activities).ReplaceVoter)
+	AwaitCatchUp      = define("AwaitCatchUp", (*Activities).AwaitCatchUp)
+	RestoreLeadership = define("StepUp", (*Activities).RestoreLeadership)
+	AwaitHealthy      = define("AwaitHealthy", (*Activities).AwaitHealthy)
 )
 
 // The data of other workloads.
 var (
-	PinLosses      = define("PinLosses", (*Activities).PinLosses)
+	RecordLosses   = define("PinLosses", (*Activities).RecordLosses)
 	DeleteLostPVCs = define("DeleteLostPVCs", (*Activities).DeleteLostPVCs)
 )
 
 // Machines.
 var (
-	AddMachine    = define("AddMachine", (*Activities).AddMachine)
-	AwaitMachine  = define("AwaitMachine", (*Activities).AwaitMachine)
-	Verify        = define("Verify", (*Activities).Verify)
-	GiveUpMachine = define("GiveUpMachine", (*Activities).GiveUpMachine)
-	OfferMachine  = define("OfferMachine", (*Activities).OfferMachine)
-	AwaitRemoval  = define("AwaitRemoval", (*Activities).AwaitRemoval)
-	AwaitRestart  = define("AwaitRestart", (*Activities).AwaitRestart)
-	TidyOrder     = define("TidyOrder", (*Activities).TidyOrder)
-	TakeSpare     = define("TakeSpare", (*Activities).TakeSpare)
+	AddMachine            = define("AddMachine", (*Activities).AddMachine)
+	AwaitMachine          = define("AwaitMachine", (*Activities).AwaitMachine)
+	VerifyNode            = define("Verify", (*Activities).VerifyNode)
+	RemoveOrRebootMachine = define("GiveUpMachine", (*Activities).RemoveOrRebootMachine)
+	OfferMachine          = define("OfferMachine", (*Activities).OfferMachine)
+	AwaitRemoval          = define("AwaitRemoval", (*Activities).AwaitRemoval)
+	AwaitRestart          = define("AwaitRestart", (*Activities).AwaitRestart)
+	CleanUpOperation      = define("TidyOrder", (*Activities).CleanUpOperation)
+	ChooseSurplusMachine  = define("TakeSpare", (*Activities).ChooseSurplusMachine)
 )
 
 // Upgrades that a drain or a lifecycle hook started.
 var (
-	PinTaken         = define("PinTaken", (*Activities).PinTaken)
-	AwaitReopening   = define("AwaitReopening", (*Activities).AwaitReopening)
-	KeepHold         = define("KeepHold", (*Activities).KeepHold)
-	ReleaseIfEmptied = define("ReleaseIfEmptied", (*Activities).ReleaseIfEmptied)
-	ReadAftermath    = define("ReadAftermath", (*Activities).ReadAftermath)
+	RecordTriggerNode  = define("PinTaken", (*Activities).RecordTriggerNode)
+	AwaitUncordon      = define("AwaitReopening", (*Activities).AwaitUncordon)
+	RenewLifecycleHook = define("KeepHold", (*Activities).RenewLifecycleHook)
+	ReleaseIfEmptied   = define("ReleaseIfEmptied", (*Activities).ReleaseIfEmptied)
+	ReadDataAtRisk     = define("ReadAftermath", (*Activities).ReadDataAtRisk)
 )
 
 // Ghost brokers and cleanups.
 var (
 	FindGhosts        = define("FindGhosts", (*Activities).FindGhosts)
 	DecommissionGhost = define("DecommissionGhost", (*Activities).DecommissionGhost)
-	ForgetGhost       = define("ForgetGhost", (*Activities).ForgetGhost)
-	RecallGhost       = define("RecallGhost", (*Activities).RecallGhost)
-	FindRemains       = define("FindRemains", (*Activities).FindRemains)
-	Rescind           = define("Rescind", (*Activities).Rescind)
+	UnregisterGhost   = define("ForgetGhost", (*Activities).UnregisterGhost)
+	RecommissionGhost = define("RecallGhost", (*Activities).RecommissionGhost)
+	FindLeftovers     = define("FindRemains", (*Activities).FindLeftovers)
+	CancelMoves       = define("Rescind", (*Activities).CancelMoves)
 )
 
 // DeliverName is the name of the activity that sends a notification. It takes a Delivery and no Call.

@@ -9,133 +9,137 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
 // AddMachine orders a machine like the given one. Its value is the new node's name.
-func (a *Activities) AddMachine(ctx context.Context, call Call, in Order) (Outcome[string], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[string], error) {
+func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperation) (Outcome[string], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[string], error) {
 		machines, err := a.provider(in.Provider)
 		if err != nil {
 			return failed[string](err)
 		}
 		name, err := machines.Add(ctx, in.Key, in.Machine)
-		return finding[string]{done: name != "", value: name, holdUp: a.expecting("provider "+in.Provider, "a new machine")}, providerError(in.Provider, err)
+		return pollResult[string]{done: name != "", value: name, waitReason: a.expecting("provider "+in.Provider, "a new machine")}, providerError(in.Provider, err)
 	})
 }
 
-// Newcomer is a machine that was ordered.
-type Newcomer struct {
+// NewMachine is a machine that was ordered.
+type NewMachine struct {
 	Name   string          `json:"name"`
-	Like   plan.Machine    `json:"like"`
+	Like   model.Machine   `json:"like"`
 	Expect *upgrade.Expect `json:"expect,omitempty"`
 	// Provider, if set, is asked whether a machine that has no Node is gone.
 	Provider string `json:"provider,omitempty"`
 	// Brokers must each fit it.
-	Brokers []plan.Member `json:"brokers,omitempty"`
+	Brokers []model.Member `json:"brokers,omitempty"`
 }
 
-// Delivered is how the wait for a new machine ended.
-type Delivered struct {
+// NewMachineStatus is how the wait for a new machine ended.
+type NewMachineStatus struct {
 	// Gone is true if its provider says so, and another must be ordered.
 	Gone bool `json:"gone,omitempty"`
 }
 
 // AwaitMachine waits until a new machine has joined, is usable and is what the request expects. From then on it counts as part of the pool.
 // It is held from the moment that it joins, since an autoscaler would take an empty node back.
-func (a *Activities) AwaitMachine(ctx context.Context, call Call, in Newcomer) (Outcome[Delivered], error) {
+func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine) (Outcome[NewMachineStatus], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	return untilWoken(ctx, a, call, a.Kube.WatchNode(watching, in.Name), func(ctx context.Context) (finding[Delivered], error) {
-		node, fault, patience, err := a.judgeMachine(ctx, call, in)
+	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, in.Name), func(ctx context.Context) (pollResult[NewMachineStatus], error) {
+		node, fault, grace, err := a.judgeMachine(ctx, call, in)
 		switch {
 		case err != nil:
 		case fault == "":
-			return finding[Delivered]{done: true}, a.Kube.Welcome(ctx, call.Owner, node, kube.StageAdded, whileWanted(ctx))
+			return pollResult[NewMachineStatus]{done: true}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded, whileWanted(ctx))
 		case node != nil:
-			err = a.Kube.Welcome(ctx, call.Owner, node, kube.StageJoining, whileWanted(ctx))
+			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining, whileWanted(ctx))
 		case a.Providers[in.Provider] != nil && len(call.Seen.Blockers) > 0: // a machine that is just starting is left alone
-			if state, _ := a.Providers[in.Provider].State(ctx, plan.Machine{Node: in.Name}); state == provider.Gone {
-				return done(Delivered{Gone: true})
+			if state, _ := a.Providers[in.Provider].State(ctx, model.Machine{Node: in.Name}); state == provider.Gone {
+				return done(NewMachineStatus{Gone: true})
 			}
 		}
 		fix := "Fix the machine, and the upgrade goes on by itself."
 		if node != nil && node.Spec.Unschedulable {
 			fix = "Somebody else has cordoned it. If it may take pods, run `kubectl uncordon " + in.Name + "`."
 		}
-		return finding[Delivered]{holdUp: holdUp{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, fault), patience: patience, blockers: []upgrade.Blocker{{
+		return pollResult[NewMachineStatus]{waitReason: waitReason{waitingFor: fmt.Sprintf("%s to be usable: %s", in.Name, fault), gracePeriod: grace, blockers: []upgrade.Blocker{{
 			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: fmt.Sprintf("this new machine cannot take the place of %s: %s", in.Like.Node, fault),
-			Fix: fix + " Or fix its image and run `decant resume " + plan.ThisUpgrade + "`, which removes it and orders another.",
+			Fix: fix + " Or fix its image and run `decant resume " + wording.ThisUpgrade + "`, which removes it and orders another.",
 		}}}}, err
 	})
 }
 
 // judgeMachine says why a new machine is not usable, or returns no fault, and how long that may last before it blocks.
-func (a *Activities) judgeMachine(ctx context.Context, call Call, in Newcomer) (node *corev1.Node, fault string, patience time.Duration, err error) {
+func (a *Activities) judgeMachine(ctx context.Context, call Call, in NewMachine) (node *corev1.Node, fault string, grace time.Duration, err error) {
 	objects, err := a.objects(ctx, kube.Scope{Node: in.Name})
-	if node, fault = objects.Node(in.Name), objects.Unusable(in.Name, in.Like); err != nil || fault != "" {
+	if node, fault = objects.Node(in.Name), plan.Unusable(objects, in.Name, in.Like); err != nil || fault != "" {
 		return node, fault, a.StallAfter, err
 	}
 	if fault = plan.Mismatch(node, in.Expect); fault == "" && len(in.Brokers) > 0 {
-		var snapshot plan.Snapshot
-		if snapshot, err = a.snapshot(ctx, kube.Scope{Budgets: true}); err == nil {
-			fault, err = preflight.MisfitOnNewMachine(ctx, a.setting(call, snapshot), node, in.Brokers)
+		var snapshot observed.Snapshot
+		if snapshot, err = a.snapshot(ctx, kube.Scope{ForPlanning: true}); err == nil {
+			fault, err = preflight.WhyUnschedulableOnNewMachine(ctx, a.rehearsalEnvironment(call, snapshot), node, in.Brokers)
 		}
 	}
-	return node, fault, min(a.StallAfter, hiccup), err
+	return node, fault, min(a.StallAfter, errorGracePeriod), err
 }
 
-// Verify waits until an upgraded node is what the request expects. There is nothing to check of one that is gone.
-func (a *Activities) Verify(ctx context.Context, call Call, in Newcomer) (Outcome[Nothing], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {
+// VerifyNode waits until an upgraded node is what the request expects. There is nothing to check of one that is gone.
+func (a *Activities) VerifyNode(ctx context.Context, call Call, in NewMachine) (Outcome[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		node, err := a.Kube.Node(ctx, in.Name)
 		if err != nil || node == nil || plan.Mismatch(node, in.Expect) == "" {
 			return doneUnless(err)
 		}
-		return held[Nothing](a.blockedBy(upgrade.Blocker{
+		return waitFor[Nothing](a.blockedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonMachine, Subject: in.Name, Message: "it is not upgraded as expected: " + plan.Mismatch(node, in.Expect),
 			Fix: "Finish upgrading it, and the upgrade goes on by itself. Or abort.",
 		}))
 	})
 }
 
-// Spare is a machine that Decant added and no longer needs.
-type Spare struct {
-	Machine plan.Machine `json:"machine"`
-	Joined  bool         `json:"joined"`
+// SurplusMachine is a machine that Decant added and no longer needs.
+type SurplusMachine struct {
+	Machine model.Machine `json:"machine"`
+	Joined  bool          `json:"joined"`
 	// Keep says why the first of the machines must stay after all, if none of them can go.
 	Keep string `json:"keep,omitempty"`
 }
 
-// TakeSpare takes the first of some machines that Decant added on which nothing has settled that must not be evicted.
+// ChooseSurplusMachine takes the first of some machines that Decant added on which nothing has settled that must not be evicted.
 // There are several to choose from because the scheduler, and not Decant, says which of them a surge broker gets.
-func (a *Activities) TakeSpare(ctx context.Context, call Call, names []string) (Outcome[Spare], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Spare], error) {
+func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names []string) (Outcome[SurplusMachine], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[SurplusMachine], error) {
 		snapshot, err := a.snapshot(ctx, kube.Scope{})
 		if err != nil || snapshot.Node(names[0]) == nil {
-			return finding[Spare]{done: true, value: Spare{Machine: plan.Machine{Node: names[0]}}}, err
+			return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.Machine{Node: names[0]}}}, err
 		}
-		snapshot.EarlierDefaults = !call.NamesLosses
+		snapshot.Format1Defaults = !call.NamesLosses
 		keep := ""
 		for _, name := range names {
 			node := snapshot.Node(name)
 			if node == nil {
 				continue
 			}
-			settled := snapshot.SettledOn(node, call.OnSpares)
-			if rival, taken := call.Owner.Rival(node); taken {
-				settled = "it is held by upgrade " + rival
+			settled := safety.WhyMachineIsInUse(snapshot, node, call.SurplusAllowances)
+			if holder, taken := call.Owner.OtherHolder(node); taken {
+				settled = "it is held by upgrade " + holder
 			}
 			if keep = cmp.Or(keep, settled); settled == "" {
 				if err := stillWanted(ctx); err != nil {
-					return failed[Spare](err)
+					return failed[SurplusMachine](err)
 				}
-				return finding[Spare]{done: true, value: Spare{Machine: plan.MachineOf(node), Joined: true}}, a.Kube.TakeNode(ctx, call.Owner, name, kube.StageWorking)
+				return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.MachineOf(node), Joined: true}}, a.Kube.TakeNode(ctx, call.Owner, name, kube.StageWorking)
 			}
 		}
-		return done(Spare{Keep: keep})
+		return done(SurplusMachine{Keep: keep})
 	})
 }

@@ -13,7 +13,8 @@ import (
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/upgrade"
@@ -27,7 +28,7 @@ func addPool(s *scene) (set func(resource string, value any, path ...string)) {
 	object := func(kind string, spec, status map[string]any) runtime.Object {
 		return &unstructured.Unstructured{Object: map[string]any{
 			"apiVersion": group.String(), "kind": kind, "spec": spec, "status": status,
-			"metadata": map[string]any{"namespace": streaming, "name": "events", "labels": map[string]any{plan.StrimziClusterLabel: "events"}},
+			"metadata": map[string]any{"namespace": streaming, "name": "events", "labels": map[string]any{inventory.StrimziClusterLabel: "events"}},
 		}}
 	}
 	custom := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), object("Kafka", map[string]any{}, map[string]any{}),
@@ -39,7 +40,7 @@ func addPool(s *scene) (set func(resource string, value any, path ...string)) {
 	s.Kube.WithCustom(custom)
 	// The resources are read only beside a pod of Strimzi's.
 	s.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "events", Replicas: 1, Nodes: []string{"plain-0"}, Labels: map[string]string{
-		plan.StrimziKindLabel: "Kafka", plan.StrimziClusterLabel: "events", "strimzi.io/name": "events-kafka",
+		inventory.StrimziKindLabel: "Kafka", inventory.StrimziClusterLabel: "events", "strimzi.io/name": "events-kafka",
 	}})
 	return func(resource string, value any, path ...string) {
 		stored, err := custom.Tracker().Get(group.WithResource(resource), streaming, "events")
@@ -62,7 +63,7 @@ func TestAPoolIsResizedOnlyWhereThatIsSafe(t *testing.T) {
 		set("kafkas", "true", "metadata", "annotations", "strimzi.io/skip-broker-scaledown-check")
 	}}
 	grow := func(s *scene) string {
-		return perform(s, s.AddSuccessors, plan.Succession{Cluster: s.cluster, Pool: "events", Successors: map[int32]int32{3: 4}})
+		return perform(s, s.AddSuccessors, model.Successors{Cluster: s.cluster, Pool: "events", NewIDs: map[int32]int32{3: 4}})
 	}
 	t.Run("a successor is added", trial{system: brokers.Kafka, prepare: func(s *scene) { set = addPool(s) }, step: grow, effects: []any{poolChanged}, obstacle: map[string]obstacle{
 		"the operator checks no scale-down": unchecked,
@@ -71,7 +72,7 @@ func TestAPoolIsResizedOnlyWhereThatIsSafe(t *testing.T) {
 
 	succeeded := func(s *scene) {
 		retiring(s)
-		s.member.Pool, s.member.Fate, set = "events", upgrade.FateReplace, addPool(s)
+		s.member.Pool, s.member.DiskAction, set = "events", upgrade.FateReplace, addPool(s)
 		grow(s)
 		set("kafkanodepools", nodeIDs(5), "status", "nodeIds")
 	}
@@ -86,11 +87,11 @@ func TestASuccessorIsAcceptedOnlyAsItWasAskedFor(t *testing.T) {
 	const pods = "events-events" // as Strimzi names those of the pool
 	var (
 		set func(string, any, ...string)
-		in  Succeeding
+		in  SuccessorJoin
 	)
 	ask := func(s *scene) {
-		set, in = addPool(s), Succeeding{Succession: plan.Succession{Cluster: s.cluster, Pool: "events", Successors: map[int32]int32{3: 4}}}
-		perform(s, s.AddSuccessors, in.Succession)
+		set, in = addPool(s), SuccessorJoin{Successors: model.Successors{Cluster: s.cluster, Pool: "events", NewIDs: map[int32]int32{3: 4}}}
+		perform(s, s.AddSuccessors, in.Successors)
 		set("kafkanodepools", nodeIDs(5), "status", "nodeIds")
 		s.kube.Scale(streaming, pods, 5)
 	}
@@ -102,7 +103,7 @@ func TestASuccessorIsAcceptedOnlyAsItWasAskedFor(t *testing.T) {
 		"the operator has not acted":    {"the Strimzi operator to give", func(*scene) { set("kafkanodepools", nodeIDs(4), "status", "nodeIds") }},
 		"the operator chose another id": {"where Decant asked for", func(*scene) { set("kafkanodepools", append(nodeIDs(4), int64(7)), "status", "nodeIds") }},
 		"its pod is missing":            {"to be created", func(s *scene) { s.kube.Scale(streaming, pods, 4) }},
-		"it has another broker's disk":  {"it has that broker's disk", func(*scene) { in.Peers = []plan.Peer{{Pod: "earlier", ID: 4}} }},
+		"it has another broker's disk":  {"it has that broker's disk", func(*scene) { in.Peers = []model.Peer{{Pod: "earlier", ID: 4}} }},
 		"a broker lags":                 {"under-replicated", func(s *scene) { s.lag(pods + "-1") }},
 		"it is in another rack": {`it came up in rack \"west\"`, func(s *scene) {
 			s.brokers.Racks = true
@@ -115,14 +116,14 @@ func TestASuccessorIsAcceptedOnlyAsItWasAskedFor(t *testing.T) {
 }
 
 func TestACleanupReturnsNoBrokerWhoseClaimHasGoneSinceItWasRead(t *testing.T) {
-	cluster, mark := plan.ClusterRef{Namespace: streaming}, plan.PoolMark{IDs: []int32{1}, Successors: map[int32]int32{0: 1}}
-	pool := &plan.NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "brokers"}}
+	cluster, mark := model.ClusterRef{Namespace: streaming}, inventory.PoolChange{IDs: []int32{1}, Successors: map[int32]int32{0: 1}}
+	pool := &inventory.NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "brokers"}}
 	pool.Spec.Replicas, pool.Spec.Storage.Type, pool.Status.NodeIDs = 1, "persistent-claim", mark.IDs
-	claim := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data-" + pool.PodName(0), UID: "pinned"}}
-	for _, live := range [][]runtime.Object{{&claim}, nil} {
+	pvc := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data-" + pool.PodName(0), UID: "pinned"}}
+	for _, live := range [][]runtime.Object{{&pvc}, nil} {
 		a, custom := amongRivals(t, live...), dynamicfake.NewSimpleDynamicClient(runtime.NewScheme())
 		a.Kube.WithCustom(custom)
-		_, _ = a.reinstateIn(t.Context(), shielder, plan.Objects{Claims: []corev1.PersistentVolumeClaim{claim}}, cluster, pool, mark)
+		_, _ = a.reinstateIn(t.Context(), shielder, inventory.Objects{PVCs: []corev1.PersistentVolumeClaim{pvc}}, cluster, pool, mark)
 		require.Equal(t, live != nil, len(custom.Actions()) > 0, "whether it turns to the pool")
 	}
 }

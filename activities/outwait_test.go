@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/temporal"
 
-	"github.com/decant/decant/internal/doubt"
+	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/upgrade"
 )
@@ -19,7 +19,7 @@ func TestAWriteInDoubtIsOutwaitedForWhatIsLeftOfTheLimit(t *testing.T) {
 	for age, wait := range map[time.Duration]time.Duration{0: time.Minute, 40 * time.Second: 20 * time.Second, time.Hour: 0, -time.Hour: time.Minute} {
 		ctx, _ := activityContext(t)
 		a := &Activities{Clock: &skippingClock{now: started}, PollInterval: time.Second, LateWriteLimit: time.Minute}
-		outcome, err := a.Outwait(ctx, Call{Seen: upgrade.Wait{WaitingFor: a.outwaiting().waitingFor}}, started.Add(-age))
+		outcome, err := a.AwaitInFlightWrites(ctx, Call{Seen: upgrade.Wait{WaitingFor: a.inFlightWriteWait().waitingFor}}, started.Add(-age))
 		require.NoError(t, err)
 		assert.True(t, outcome.Done)
 		assert.Equal(t, wait, a.Clock.Since(started).Truncate(a.PollInterval), "a doubt from %s ago", age)
@@ -30,7 +30,7 @@ func TestAStepThatFailsStillTellsOfItsDoubt(t *testing.T) {
 	ctx, _ := activityContext(t)
 	a := &Activities{Clock: &skippingClock{now: time.Unix(1e9, 0)}}
 	_, err := a.write(ctx, Call{}, func(ctx context.Context) error {
-		doubt.Raise(ctx)
+		fence.Raise(ctx)
 		return &kube.HeldError{Subject: "node old-0", Holder: "rival"}
 	})
 	var failure *temporal.ApplicationError
@@ -38,5 +38,5 @@ func TestAStepThatFailsStillTellsOfItsDoubt(t *testing.T) {
 	assert.Equal(t, upgrade.ErrorInProgress, failure.Type())
 	var last Outcome[Nothing]
 	require.NoError(t, failure.Details(&last))
-	assert.Equal(t, a.Clock.Now(), last.DoubtedAt)
+	assert.Equal(t, a.Clock.Now(), last.UnansweredAt)
 }

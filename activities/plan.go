@@ -9,101 +9,107 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/strictyaml"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
 // Plan decides the whole upgrade. Unless it is a dry run, it waits until nothing blocks.
 // Only an upgrade that somebody else has triggered waits for another upgrade too.
-func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[plan.Decision], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[plan.Decision], error) {
+func (a *Activities) Plan(ctx context.Context, call Call, request upgrade.Request) (Outcome[model.Decision], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[model.Decision], error) {
 		decision, err := a.decide(ctx, call, request)
 		if err != nil || request.DryRun || !decision.Plan.Blocked() {
-			return finding[plan.Decision]{done: true, value: decision}, err
+			return pollResult[model.Decision]{done: true, value: decision}, err
 		}
 		for _, blocker := range decision.Plan.Blockers {
 			// The removal of ghosts is what this plan's own blocker asks for.
 			if blocker.Reason == upgrade.ReasonInProgress && request.Trigger == "" && blocker.Upgrade != upgrade.GhostsID(blocker.Subject) {
-				return failed[plan.Decision](&kube.HeldError{Subject: blocker.Subject, Holder: blocker.Upgrade})
+				return failed[model.Decision](&kube.HeldError{Subject: blocker.Subject, Holder: blocker.Upgrade})
 			}
 		}
-		return held[plan.Decision](holdUp{waitingFor: "the plan's blockers to clear", blockers: decision.Plan.Blockers})
+		return waitFor[model.Decision](waitReason{waitingFor: "the plan's blockers to clear", blockers: decision.Plan.Blockers})
 	})
 }
 
 // Temporal takes at most 10,000 signals for a workflow, and these nodes report often to the top one.
 const (
-	mostMemberNodes   = 250
-	mostExternalNodes = 2000
+	maxMemberNodes   = 250
+	maxExternalNodes = 2000
 )
 
-// mostPlanBytes leaves room, in Temporal's 2 MiB for a payload, for the status around a dry run's plan.
-const mostPlanBytes = 1900 << 10
+// maxPlanBytes leaves room, in Temporal's 2 MiB for a payload, for the status around a dry run's plan.
+const maxPlanBytes = 1900 << 10
 
 // Decide reads the live state and plans a valid request. It changes nothing and needs no Temporal.
-func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Request) (plan.Decision, error) {
-	return a.decide(ctx, Call{Owner: owner, NamesLosses: true, Rebuilds: plan.RebuildsOf(request, a.Clock.Now())}, request)
+func Decide(ctx context.Context, a *Activities, owner Owner, request upgrade.Request) (model.Decision, error) {
+	return a.decide(ctx, Call{Owner: owner, NamesLosses: true, Rebuilds: model.RebuildsOf(request, a.Clock.Now())}, request)
 }
 
-func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Request) (plan.Decision, error) {
+func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Request) (model.Decision, error) {
 	if err := a.checkNames(request); err != nil {
-		return plan.Decision{}, err
+		return model.Decision{}, err
 	}
 	needs := kube.Needs{Others: a.ProviderNeeds[request.Provider], MovesData: request.Disk != upgrade.DiskKeep, ForcesPods: request.Disk == upgrade.DiskRebuild}
-	snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
+	snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 	needs.LocalCSI = snapshot.HasLocalCSIVolumes()
 	if apierrors.IsForbidden(err) {
 		if denied, _ := a.Kube.Denied(ctx, needs); len(denied) > 0 { // otherwise the first error says more
-			return plan.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: plan.Denied(denied)}}, nil
+			return model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: preflight.Denied(denied)}}, nil
 		}
 	}
 	if err != nil {
-		return plan.Decision{}, err
+		return model.Decision{}, err
 	}
 	snapshot.Rebuilds = call.Rebuilds
-	snapshot.AddLost(plan.Named(request.Nodes...)...)
-	nodes, err := snapshot.Resolve(request)
+	snapshot.AddDeletedNodes(model.MachinesNamed(request.Nodes...)...)
+	nodes, err := plan.Resolve(snapshot.Objects, request)
 	if err != nil {
-		return plan.Decision{}, err
+		return model.Decision{}, err
 	}
-	if err := a.complete(ctx, &snapshot, call, request.Provider, nodes, nil); err != nil {
-		return plan.Decision{}, err
+	if err := a.completeSnapshot(ctx, &snapshot, call, request.Provider, nodes, nil); err != nil {
+		return model.Decision{}, err
 	}
-	if snapshot.HasKarpenter() {
-		snapshot.Rivals.Karpenter = a.Kube.Karpenter(ctx)
+	if conflicts.HasKarpenter(snapshot.Objects) {
+		snapshot.Karpenter = a.Kube.Karpenter(ctx)
 	}
 	decision, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot)
 	if err != nil {
-		return plan.Decision{}, err
+		return model.Decision{}, err
 	}
-	needs.Others = slices.Concat(needs.Others, kube.PauseNeeds(decision.Rivals.Pauses), kube.SurgeNeeds(decision.Surges), kube.PVCDeletionNeeds(plan.DeletesPVCsIn(decision.Plan.Losses)))
-	for _, anchor := range decision.Anchors {
-		needs.Tended = append(needs.Tended, anchor.Namespace)
+	needs.Others = slices.Concat(needs.Others, kube.PauseNeeds(decision.Conflicts.Pauses), kube.SurgeNeeds(decision.Surges), kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
+	for _, localPod := range decision.NodeLocalPods {
+		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
 	}
 	needs.Strimzi = snapshot.StrimziNamespaces()
-	needs.RemovesNodes = snapshot.MachineAction == plan.MachineReplace
+	needs.RemovesNodes = snapshot.MachineAction == model.MachineReplace
 	for _, found := range snapshot.Clusters {
-		if snapshot.Concerns(found, nodes) {
+		if snapshot.MayHaveMembersOn(found, nodes) {
 			needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
 		}
 	}
 	denied, err := a.Kube.Denied(ctx, needs)
 	if err != nil {
-		return plan.Decision{}, err
+		return model.Decision{}, err
 	}
 	version, err := a.Kube.Version(ctx)
 	if err != nil {
-		return plan.Decision{}, err
+		return model.Decision{}, err
 	}
-	decision.Plan.Blockers = slices.Concat(plan.CheckKubernetes(version), plan.Denied(denied), decision.Plan.Blockers)
+	decision.Plan.Blockers = slices.Concat(preflight.CheckKubernetes(version), preflight.Denied(denied), decision.Plan.Blockers)
 	decision.Plan.Notes = append(decision.Plan.Notes, a.gateNotes(ctx, request)...)
 	decision.Plan.Ghosts = a.ghostsInPlan(ctx, snapshot)
 	a.review(ctx, request, snapshot, &decision)
 	if request.DryRun || call.Owner.Run == "" {
-		decision.Plan.Blockers = plan.WithID(decision.Plan.Blockers, "")
+		decision.Plan.Blockers = wording.WithID(decision.Plan.Blockers, "")
 	}
 	return decision, checkDecision(request, decision)
 }
@@ -123,39 +129,39 @@ func (a *Activities) checkNames(request upgrade.Request) error {
 	return nil
 }
 
-func checkDecision(request upgrade.Request, decision plan.Decision) error {
+func checkDecision(request upgrade.Request, decision model.Decision) error {
 	all := len(decision.Plan.Nodes)
 	approved, _ := plan.SplitFingerprint(request.PlanFingerprint)
 	switch planned, _ := plan.SplitFingerprint(decision.Plan.Fingerprint); {
 	case request.PlanFingerprint != "" && approved != planned:
 		return upgrade.BadInput("these are not the nodes that the plan was made for: they have changed, or the worker uses another Kubernetes cluster")
-	case all-len(decision.Plain) > mostMemberNodes:
-		return upgrade.BadInput("the request covers %d nodes with brokers or voters, and one upgrade takes at most %d", all-len(decision.Plain), mostMemberNodes)
-	case all > mostExternalNodes && request.Provider == upgrade.ProviderExternal:
-		return upgrade.BadInput("the request covers %d nodes, and one upgrade with the provider external takes at most %d", all, mostExternalNodes)
+	case all-len(decision.WithoutBrokers) > maxMemberNodes:
+		return upgrade.BadInput("the request covers %d nodes with brokers or voters, and one upgrade takes at most %d", all-len(decision.WithoutBrokers), maxMemberNodes)
+	case all > maxExternalNodes && request.Provider == upgrade.ProviderExternal:
+		return upgrade.BadInput("the request covers %d nodes, and one upgrade with the provider external takes at most %d", all, maxExternalNodes)
 	}
 	// No list of losses is cut short to fit, since what a plan does not name must not be destroyed.
 	encoded, err := json.Marshal(decision)
-	if len(encoded) > mostPlanBytes {
+	if len(encoded) > maxPlanBytes {
 		return upgrade.BadInput("the plan for these %d nodes takes %s with all the volumes that it must name, and Temporal stores at most %s; upgrade fewer nodes at a time",
-			all, upgrade.Bytes(len(encoded)), upgrade.Bytes(mostPlanBytes))
+			all, upgrade.Bytes(len(encoded)), upgrade.Bytes(maxPlanBytes))
 	}
 	return err
 }
 
 // review adds the provider's own word to a plan.
-func (a *Activities) review(ctx context.Context, request upgrade.Request, snapshot plan.Snapshot, decision *plan.Decision) {
+func (a *Activities) review(ctx context.Context, request upgrade.Request, snapshot observed.Snapshot, decision *model.Decision) {
 	if len(decision.Plan.Nodes) == 0 {
 		return
 	}
-	_, decision.Restrains = a.Providers[request.Provider].(provider.Restrainer)
+	_, decision.SuspendsAutoscaling = a.Providers[request.Provider].(provider.AutoscalingSuspender)
 	reviewer, reviews := a.Providers[request.Provider].(provider.Reviewer)
 	if !reviews {
 		return
 	}
-	var machines []plan.Machine
+	var machines []model.Machine
 	for _, node := range decision.Plan.Nodes {
-		machines = append(machines, plan.MachineOf(snapshot.Node(node.Name)))
+		machines = append(machines, model.MachineOf(snapshot.Node(node.Name)))
 	}
 	notes, err := reviewer.Review(ctx, machines)
 	decision.Plan.Notes = append(decision.Plan.Notes, notes...)

@@ -5,46 +5,48 @@ import (
 	"fmt"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/progress"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
 // RebuildInspection asks for the decision on a node that a person wants rebuilt.
 type RebuildInspection struct {
 	Request upgrade.Request `json:"request"`
-	plan.Interruption
+	model.RebuildTarget
 }
 
 // InspectRebuild decides the node's rebuild and pins its identities, once nothing blocks it or there is no more call for it.
-func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[plan.Wave], error) {
-	return untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[plan.Wave], error) {
-		snapshot, err := a.snapshot(ctx, kube.Scope{Budgets: true})
+func (a *Activities) InspectRebuild(ctx context.Context, call Call, in RebuildInspection) (Outcome[model.Wave], error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[model.Wave], error) {
+		snapshot, err := a.snapshot(ctx, kube.Scope{ForPlanning: true})
 		if err == nil {
-			snapshot.Rebuilds, snapshot.Interrupted = call.Rebuilds, &in.Interruption
-			snapshot.AddLost(in.Machine)
-			err = a.complete(ctx, &snapshot, call, in.Request.Provider, []string{in.Machine.Node}, in.Clusters)
+			snapshot.Rebuilds, snapshot.Rebuilding = call.Rebuilds, &in.RebuildTarget
+			snapshot.AddDeletedNodes(in.Machine)
+			err = a.completeSnapshot(ctx, &snapshot, call, in.Request.Provider, []string{in.Machine.Node}, in.Clusters)
 		}
 		if err != nil {
-			return failed[plan.Wave](err)
+			return failed[model.Wave](err)
 		}
-		wave := plan.DecideRebuild(in.Request, in.Interruption, call.Mates, snapshot)
+		wave := plan.DecideRebuild(in.Request, in.RebuildTarget, call.WaveMembers, snapshot)
 		if len(wave.Blockers) == 0 && len(wave.Nodes) > 0 {
 			// The proof itself, so that no move is given up for a rebuild that could not go through.
 			wave.Blockers, err = tryCopies(ctx, all, wave.Nodes[0].Members)
 		}
 		if err == nil && len(wave.Blockers) > 0 {
-			return held[plan.Wave](a.blockedBy(wave.Blockers...))
+			return waitFor[model.Wave](a.blockedBy(wave.Blockers...))
 		}
-		return finding[plan.Wave]{done: true, value: wave}, err
+		return pollResult[model.Wave]{done: true, value: wave}, err
 	})
 }
 
-func tryCopies(ctx context.Context, all *sessions, members []plan.Member) (blockers []upgrade.Blocker, err error) {
+func tryCopies(ctx context.Context, all *sessions, members []model.Member) (blockers []upgrade.Blocker, err error) {
 	for _, member := range members {
-		if member.Refills() && len(blockers) == 0 && err == nil {
+		if member.RebuildsBroker() && len(blockers) == 0 && err == nil {
 			err = all.with(ctx, member.Cluster, func(s session) (err error) {
-				_, blockers, err = s.brokerVacancy(ctx, member)
+				_, blockers, err = s.checkBrokerEmpty(ctx, member)
 				return err
 			})
 		}
@@ -52,39 +54,39 @@ func tryCopies(ctx context.Context, all *sessions, members []plan.Member) (block
 	return blockers, err
 }
 
-// Seize puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.
-func (a *Activities) Seize(ctx context.Context, call Call, machine plan.Machine) (Outcome[Nothing], error) {
+// ForceCordon puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.
+func (a *Activities) ForceCordon(ctx context.Context, call Call, machine model.Machine) (Outcome[Nothing], error) {
 	return a.write(ctx, call, func(ctx context.Context) error {
-		return a.Kube.Seize(ctx, call.Owner, machine, whileWanted(ctx))
+		return a.Kube.ForceCordon(ctx, call.Owner, machine, whileWanted(ctx))
 	})
 }
 
-// Supersede starts to empty the id of a broker whose disk was deleted, and whose pod has come back under another.
-func (a *Activities) Supersede(ctx context.Context, call Call, in Evacuation) (Outcome[Nothing], error) {
-	return untilOn(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (finding[Nothing], error) {
+// DecommissionOldID starts to empty the id of a broker whose disk was deleted, and whose pod has come back under another.
+func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in BrokerMove) (Outcome[Nothing], error) {
+	return pollCluster(ctx, a, call, in.Member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		state, err := s.Observe(ctx)
 		if err != nil {
 			return doneUnless(err)
 		}
 		if broker, listed := state.Broker(in.Member.ID); broker.Alive {
-			return held[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
+			return waitFor[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
 		} else if listed && !broker.Leaving {
 			if against, err := s.judgeOthers(ctx, call, in.Member); err != nil || against != nil {
 				found, err := objected(against, err)
-				return finding[Nothing]{holdUp: found.holdUp}, err
+				return pollResult[Nothing]{waitReason: found.waitReason}, err
 			}
 		}
 		if err := requireLive(ctx, call); err != nil {
 			return doneUnless(err)
 		}
-		return doneUnless(s.Decommission(ctx, in.Member.ID, in.terms(s)))
+		return doneUnless(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
 	})
 }
 
-// AwaitRefill waits, for as long as it takes, until a broker on a blank disk is in sync on every replica.
-func (a *Activities) AwaitRefill(ctx context.Context, call Call, member plan.Member) (Outcome[Nothing], error) {
-	meter := plan.ResumeMeter(lastWait(ctx, call).Progress)
-	return untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Nothing], error) {
+// AwaitRebuild waits, for as long as it takes, until a broker on a blank disk is in sync on every replica.
+func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
+	meter := progress.ResumeMeter(lastWait(ctx, call).Progress)
+	return pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
 		readiness, err := s.CatchUp(ctx, member.ID)
 		if err != nil || readiness.Pending == "" {
 			return doneUnless(err)
@@ -94,7 +96,7 @@ func (a *Activities) AwaitRefill(ctx context.Context, call Call, member plan.Mem
 			return doneUnless(err)
 		}
 		broker, _ := state.Broker(member.ID)
-		refill := quorum.Movement{ReplicasLeft: state.Lags(member.ID), BytesLeft: broker.BytesBehind}
-		return held[Nothing](a.moving(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), refill))
+		refill := system.Movement{ReplicasLeft: state.Lags(member.ID), BytesLeft: broker.BytesBehind}
+		return waitFor[Nothing](a.moving(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), refill))
 	})
 }

@@ -5,18 +5,20 @@ import (
 	"time"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/upgrade"
 )
 
 // rehearse runs the checks of package preflight on a snapshot of the whole pool.
-func (a *Activities) rehearse(ctx context.Context, call Call, snapshot plan.Snapshot, work preflight.Work) (preflight.Findings, error) {
-	return preflight.Run(ctx, work, a.setting(call, snapshot))
+func (a *Activities) rehearse(ctx context.Context, call Call, snapshot observed.Snapshot, work preflight.Work) (preflight.Findings, error) {
+	return preflight.Run(ctx, work, a.rehearsalEnvironment(call, snapshot))
 }
 
-func (a *Activities) setting(call Call, snapshot plan.Snapshot) preflight.Setting {
-	return preflight.Setting{API: a.Kube, Snapshot: snapshot, Now: a.Clock.Now(), AsWorker: call.Owner.Run != "", Finalizers: a.Finalizers}
+func (a *Activities) rehearsalEnvironment(call Call, snapshot observed.Snapshot) preflight.Environment {
+	return preflight.Environment{API: a.Kube, Snapshot: snapshot, Now: a.Clock.Now(), AsWorker: call.Owner.Run != "", Finalizers: a.Finalizers}
 }
 
 // rehearser repeats a call's rehearsal for a step that may poll for hours. One that has passed stands for a minute.
@@ -31,12 +33,12 @@ func (r *rehearser) blockers(ctx context.Context) ([]upgrade.Blocker, error) {
 	if r.call.Rehearsal == nil || r.a.Clock.Since(r.passedAt) < time.Minute {
 		return nil, nil
 	}
-	snapshot, err := r.a.snapshot(ctx, kube.Scope{Budgets: true})
+	snapshot, err := r.a.snapshot(ctx, kube.Scope{ForPlanning: true})
 	if err != nil {
 		return nil, err
 	}
-	readMarks(&snapshot, r.call.Owner)
-	snapshot.EarlierDefaults = !r.call.NamesLosses
+	readAnnotations(&snapshot, r.call.Owner)
+	snapshot.Format1Defaults = !r.call.NamesLosses
 	findings, err := r.a.rehearse(ctx, r.call, snapshot, *r.call.Rehearsal)
 	if err == nil && len(findings.Blockers) == 0 {
 		r.passedAt = r.a.Clock.Now()
@@ -50,7 +52,7 @@ func noSurgeNote(cause upgrade.Blocker) string {
 }
 
 // decideAndRehearse is plan.Decide with the rehearsal's findings.
-func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot plan.Snapshot) (plan.Decision, error) {
+func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request upgrade.Request, nodes []string, snapshot observed.Snapshot) (model.Decision, error) {
 	decision := plan.Decide(request, nodes, snapshot)
 	findings, err := a.rehearse(ctx, call, snapshot, preflight.Work{Request: request, Nodes: decision.Nodes, Surges: decision.Surges})
 	if err == nil && len(findings.Blockers) > 0 && len(decision.Surges) > 0 && request.Surge == upgrade.Auto {
@@ -61,12 +63,12 @@ func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request u
 		}
 	}
 	decision.Record(findings.Blockers, findings.Notes)
-	decision.Trim()
+	plan.Trim(&decision)
 	return decision, err
 }
 
 // nextWaveRehearsed is plan.NextWave with the rehearsal's blockers.
-func (a *Activities) nextWaveRehearsed(ctx context.Context, call Call, request upgrade.Request, agenda plan.Agenda, snapshot plan.Snapshot) (plan.Wave, error) {
+func (a *Activities) nextWaveRehearsed(ctx context.Context, call Call, request upgrade.Request, agenda model.RemainingNodes, snapshot observed.Snapshot) (model.Wave, error) {
 	wave := plan.NextWave(request, agenda, snapshot)
 	if len(wave.Blockers) > 0 {
 		return wave, nil

@@ -9,8 +9,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Opening is what an upgrade starts from.
-type Opening struct {
+// ParsedRequest is what an upgrade starts from.
+type ParsedRequest struct {
 	Request upgrade.Request `json:"request"`
 	// Receivers are those that are told how it goes.
 	Receivers []string `json:"receivers,omitempty"`
@@ -18,12 +18,12 @@ type Opening struct {
 
 // ReadRequest parses the workflow's arguments. It is an activity so that the history
 // records the result, and a later, stricter parser cannot break a replay.
-func (a *Activities) ReadRequest(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[Opening], error) {
-	return until(ctx, a, call, func(context.Context) (finding[Opening], error) {
+func (a *Activities) ReadRequest(ctx context.Context, call Call, arguments []json.RawMessage) (Outcome[ParsedRequest], error) {
+	return poll(ctx, a, call, func(context.Context) (pollResult[ParsedRequest], error) {
 		if len(arguments) != 1 {
-			return failed[Opening](upgrade.BadInput(`bad request: %s takes one input, such as {"nodes":["old-0"]}, and was given %d`, upgrade.WorkflowName, len(arguments)))
+			return failed[ParsedRequest](upgrade.BadInput(`bad request: %s takes one input, such as {"nodes":["old-0"]}, and was given %d`, upgrade.WorkflowName, len(arguments)))
 		}
 		request, err := upgrade.ParseRequest(arguments[0])
-		return finding[Opening]{done: true, value: Opening{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}}, err
+		return pollResult[ParsedRequest]{done: true, value: ParsedRequest{Request: request, Receivers: slices.Sorted(maps.Keys(a.Receivers))}}, err
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/upgrade"
@@ -18,11 +18,11 @@ import (
 
 // pauseOperator pauses a Redpanda resource, which keeps the given finalizers.
 func pauseOperator(s *scene, finalizers ...string) {
-	pause := plan.Pause{Cluster: s.cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker"}
+	pause := model.OperatorPause{Cluster: s.cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker"}
 	resource := redpandaResource(pause)
 	resource.SetFinalizers(finalizers)
 	s.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
-	require.NoError(s.t, s.Kube.PauseOperator(s.ctx, s.call.Owner, s.cluster, []plan.Pause{pause}))
+	require.NoError(s.t, s.Kube.PauseOperator(s.ctx, s.call.Owner, s.cluster, []model.OperatorPause{pause}))
 }
 
 func TestNothingBeginsBesideAnOperatorThatHasNotStopped(t *testing.T) {
@@ -34,9 +34,9 @@ func TestNothingBeginsBesideAnOperatorThatHasNotStopped(t *testing.T) {
 	}
 	for name, step := range map[string]func(*scene) string{
 		"Lock":  lock,
-		"Steer": func(s *scene) string { return perform(s, s.Steer, Steering{Cluster: s.cluster}) },
+		"Steer": func(s *scene) string { return perform(s, s.SteerNewPods, Steering{Cluster: s.cluster}) },
 		"InspectWave": func(s *scene) string {
-			return perform(s, s.InspectWave, WaveInspection{Request: request, Agenda: plan.Agenda{Nodes: request.Nodes}, Clusters: []plan.ClusterRef{s.cluster}})
+			return perform(s, s.InspectWave, WaveInspection{Request: request, Remaining: model.RemainingNodes{Nodes: request.Nodes}, Clusters: []model.ClusterRef{s.cluster}})
 		},
 	} {
 		t.Run(name, trial{system: brokers.Redpanda, prepare: prepare, step: step, effects: []any{passed}, obstacle: map[string]obstacle{
@@ -52,7 +52,7 @@ type restrainer struct {
 	firstAnswer error
 }
 
-func (r *restrainer) Restrain(_ context.Context, _ string, machines []plan.Machine) error {
+func (r *restrainer) SuspendAutoscaling(_ context.Context, _ string, machines []model.Machine) error {
 	for _, machine := range machines {
 		r.restrained = append(r.restrained, machine.Node)
 	}
@@ -60,14 +60,14 @@ func (r *restrainer) Restrain(_ context.Context, _ string, machines []plan.Machi
 	return r.firstAnswer
 }
 
-func (*restrainer) Unrestrain(context.Context, string) error { return nil }
+func (*restrainer) ResumeAutoscaling(context.Context, string) error { return nil }
 
 func TestOnlyTheMachinesThatTheUpgradeHoldsAreRestrained(t *testing.T) {
 	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
 		cloud := &restrainer{}
 		s.Providers["cloud"] = cloud
 		s.take("old-0")
-		perform(s, s.Restrain, Restraint{Provider: "cloud", Nodes: []string{"old-0", "old-1"}})
+		perform(s, s.SuspendAutoscaling, AutoscalingSuspension{Provider: "cloud", Nodes: []string{"old-0", "old-1"}})
 		assert.Equal(s.t, []string{"old-0"}, cloud.restrained)
 	})
 }
@@ -76,7 +76,7 @@ func TestARestraintIsInDoubtUnlessItWasAnswered(t *testing.T) {
 	for answer, doubted := range map[error]bool{nil: false, &provider.Refusal{}: false, context.DeadlineExceeded: true} {
 		play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
 			s.Providers["cloud"] = &restrainer{firstAnswer: answer}
-			result := perform(s, s.Restrain, Restraint{Provider: "cloud"})
+			result := perform(s, s.SuspendAutoscaling, AutoscalingSuspension{Provider: "cloud"})
 			assert.Equal(s.t, doubted, strings.Contains(result, "doubtedAt"), result)
 		})
 	}

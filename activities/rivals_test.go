@@ -17,9 +17,10 @@ import (
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/fake"
 
+	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -28,7 +29,7 @@ var shielder = Owner{Upgrade: "ours", Run: "run-1"}
 // amongRivals has the one node old-0, which is not Ready.
 func amongRivals(t *testing.T, objects ...runtime.Object) *Activities {
 	client := kube.New(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})...), nil, kube.ReachDirect)
-	catalog, err := quorum.NewCatalog(client, nil, nil)
+	catalog, err := system.NewCatalog(client, nil, nil)
 	require.NoError(t, err)
 	return &Activities{Kube: client, Catalog: catalog, Clock: &skippingClock{now: time.Unix(1e9, 0)}, PollInterval: time.Second, StallAfter: time.Minute}
 }
@@ -43,7 +44,7 @@ func asShielder[In, Out any](t *testing.T, step func(context.Context, Call, In) 
 	return outcome
 }
 
-func redpandaResource(pause plan.Pause) *unstructured.Unstructured {
+func redpandaResource(pause model.OperatorPause) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": pause.APIVersion, "kind": "Redpanda", "metadata": map[string]any{"namespace": pause.Cluster.Namespace, "name": pause.Name},
 	}}
@@ -52,24 +53,24 @@ func redpandaResource(pause plan.Pause) *unstructured.Unstructured {
 func isShielded(t *testing.T, a *Activities) bool {
 	node, err := a.Kube.Node(t.Context(), "old-0")
 	require.NoError(t, err)
-	return node.Annotations[plan.NoScaleDown] == "true"
+	return node.Annotations[conflicts.NoScaleDown] == "true"
 }
 
 func TestAnOfferLiftsTheShieldUnlessADiskIsToSurvive(t *testing.T) {
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "disk"}}
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "disk"}}
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "disk"}, Spec: corev1.PersistentVolumeSpec{
 		PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt"}},
-		ClaimRef:               &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name},
+		ClaimRef:               &corev1.ObjectReference{Namespace: pvc.Namespace, Name: pvc.Name},
 		NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 			MatchFields: []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{"old-0"}}},
 		}}}},
 	}}
-	for stays, objects := range map[bool][]runtime.Object{false: nil, true: {claim, volume}} {
-		a, machine := amongRivals(t, objects...), plan.Machine{Node: "old-0", UID: "pinned"}
-		require.True(t, asShielder(t, a.Lock, Holdings{Nodes: []string{machine.Node}}).Done)
+	for stays, objects := range map[bool][]runtime.Object{false: nil, true: {pvc, volume}} {
+		a, machine := amongRivals(t, objects...), model.Machine{Node: "old-0", UID: "pinned"}
+		require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
 		require.True(t, asShielder(t, a.Cordon, machine).Done)
 		require.True(t, isShielded(t, a))
-		require.True(t, asShielder(t, a.OfferMachine, Departure{Machine: machine, Allow: plan.Allowances{DiskSurvives: true}}).Done)
+		require.True(t, asShielder(t, a.OfferMachine, DrainTarget{Machine: machine, Allow: model.Allowances{DiskSurvives: true}}).Done)
 		require.Equal(t, stays, isShielded(t, a))
 	}
 }
@@ -77,29 +78,29 @@ func TestAnOfferLiftsTheShieldUnlessADiskIsToSurvive(t *testing.T) {
 func TestAMachineIsShieldedBeforeItIsUsable(t *testing.T) {
 	a := amongRivals(t)
 	a.StallAfter = 0
-	outcome := asShielder(t, a.AwaitMachine, Newcomer{Name: "old-0"})
+	outcome := asShielder(t, a.AwaitMachine, NewMachine{Name: "old-0"})
 	require.Equal(t, upgrade.ReasonMachine, outcome.Wait.Blockers[0].Reason)
 	require.True(t, isShielded(t, a))
 }
 
 func TestTheReleaseLeavesAnOperatorPausedThatWouldTakeASurgeBrokerAway(t *testing.T) {
-	cluster := plan.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}
-	pause := plan.Pause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
+	cluster := model.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}
+	pause := model.OperatorPause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
 	for replicas, managed := range map[int32]string{3: "true", 4: "false"} {
 		a := amongRivals(t, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker"}, Spec: appsv1.StatefulSetSpec{Replicas: &replicas}})
 		resource := redpandaResource(pause)
-		resource.SetAnnotations(map[string]string{plan.Managed: "true"})
+		resource.SetAnnotations(map[string]string{conflicts.Managed: "true"})
 		a.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
 
-		require.True(t, asShielder(t, a.Lock, Holdings{Clusters: []plan.ClusterRef{cluster}, Rivals: plan.Rivals{Shield: []string{"old-0"}, Pauses: []plan.Pause{pause}}}).Done)
+		require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Clusters: []model.ClusterRef{cluster}, Conflicts: model.Conflicts{ProtectedNodes: []string{"old-0"}, Pauses: []model.OperatorPause{pause}}}).Done)
 		require.True(t, isShielded(t, a))
-		require.True(t, asShielder(t, a.Unlock, []plan.ClusterRef{cluster}).Done)
+		require.True(t, asShielder(t, a.ReleaseLocks, []model.ClusterRef{cluster}).Done)
 		require.False(t, isShielded(t, a))
 
 		redpandas := schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}
 		resource, err := a.Kube.Custom().Resource(redpandas).Namespace("streaming").Get(t.Context(), "broker", metav1.GetOptions{})
 		require.NoError(t, err)
-		require.Equal(t, managed, resource.GetAnnotations()[plan.Managed])
-		require.NotContains(t, resource.GetAnnotations(), plan.PauseUnbinder)
+		require.Equal(t, managed, resource.GetAnnotations()[conflicts.Managed])
+		require.NotContains(t, resource.GetAnnotations(), conflicts.PauseUnbinder)
 	}
 }

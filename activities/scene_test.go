@@ -18,9 +18,10 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -93,9 +94,9 @@ type scene struct {
 	cloud   *cloud.Cloud
 
 	call    Call
-	cluster plan.ClusterRef
-	machine plan.Machine
-	member  plan.Member
+	cluster model.ClusterRef
+	machine model.Machine
+	member  model.Member
 
 	mutex  sync.Mutex
 	lively bool
@@ -118,13 +119,13 @@ func (c trial) play(t *testing.T, test func(*scene)) {
 		s.build(c.system, c.voting, set)
 		client := kube.New(s.kube.Client(s.carry), nil, kube.ReachDirect)
 		defer client.Close()
-		catalog, err := quorum.NewCatalog(client, link.Systems(s.carry, s.brokers), nil)
+		catalog, err := system.NewCatalog(client, link.Systems(s.carry, s.brokers), nil)
 		require.NoError(t, err)
 		s.Activities = &Activities{
 			Kube: client, Catalog: catalog, Providers: map[string]provider.Provider{"cloud": s.cloud.Provider(s.carry)},
 			Clock: sceneClock{scene: s}, PollInterval: time.Minute, StallAfter: 40 * time.Second,
 		}
-		s.cluster = plan.ClusterRef{Namespace: streaming, Name: set, System: string(c.system), ID: s.brokers.ID()}
+		s.cluster = model.ClusterRef{Namespace: streaming, Name: set, System: string(c.system), ID: s.brokers.ID()}
 		require.NoError(t, client.LockCluster(ctx, s.call.Owner, s.cluster))
 		test(s)
 	})
@@ -230,7 +231,7 @@ func (s *scene) until(condition func() bool) {
 
 // take has the upgrade lock and cordon a node.
 func (s *scene) take(node string) {
-	s.machine = plan.MachineOf(s.kube.Node(node))
+	s.machine = model.MachineOf(s.kube.Node(node))
 	require.NoError(s.t, s.Kube.LockNodes(s.ctx, s.call.Owner, []string{node}, nil, func() error { return nil }))
 	_, err := s.Kube.Cordon(s.ctx, s.call.Owner, s.machine)
 	require.NoError(s.t, err)
@@ -240,12 +241,12 @@ func (s *scene) take(node string) {
 func (s *scene) pin(pod string, fate upgrade.Fate) {
 	cluster, err := s.Catalog.Connect(s.ctx, s.cluster)
 	require.NoError(s.t, err)
-	snapshot, found, err := session{Cluster: cluster, a: s.Activities, ref: s.cluster}.survey(s.ctx, pod)
+	snapshot, found, err := session{Cluster: cluster, a: s.Activities, ref: s.cluster}.observe(s.ctx, pod)
 	require.NoError(s.t, err)
-	member, blockers := snapshot.Pin(found, snapshot.Pod(streaming, pod))
+	member, blockers := membership.Record(snapshot, found, snapshot.Pod(streaming, pod))
 	require.Empty(s.t, blockers)
-	member.Fate = fate
-	s.member, s.call.Mates = member, []plan.Mate{member.AsMate()}
+	member.DiskAction = fate
+	s.member, s.call.WaveMembers = member, []model.WaveMember{member.AsWaveMember()}
 	s.take(member.Node)
 }
 
@@ -315,7 +316,7 @@ func (s *scene) lag(pod string) {
 func (s *scene) uncordon() { s.kube.Cordon(s.machine.Node, false) }
 
 func (s *scene) askForRebuild(dead bool) {
-	s.call.Rebuilds = plan.Rebuilds{Provider: "cloud", Asked: []plan.Rebuild{{Rebuild: upgrade.Rebuild{Node: s.machine.Node, Dead: dead}, At: time.Now()}}}
+	s.call.Rebuilds = model.Rebuilds{Provider: "cloud", Requests: []model.Rebuild{{Rebuild: upgrade.Rebuild{Node: s.machine.Node, Dead: dead}, At: time.Now()}}}
 }
 
 // The obstacles that many activities meet.
@@ -331,4 +332,4 @@ var (
 func newTopic(s *scene) { s.addTopic("late", 3) }
 
 // otherClaim makes the member's claim another than the one that was pinned.
-func otherClaim(s *scene) { s.member.Claims[0].UID = "earlier" }
+func otherClaim(s *scene) { s.member.PVCs[0].UID = "earlier" }

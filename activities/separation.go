@@ -6,32 +6,34 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/antiaffinity"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 )
 
 // The steps that keep a new pod off the machines of its cluster's other members.
 
-// TaintApart closes the other members' nodes before the new pods are created.
-func (a *Activities) TaintApart(ctx context.Context, call Call, in plan.Separation) (Outcome[Nothing], error) {
-	return untilHolding(ctx, a, call, in.Cluster, func(ctx context.Context) (finding[Nothing], error) {
-		if err := a.pass(ctx, call.Gate); err != nil {
+// TaintForSeparation closes the other members' nodes before the new pods are created.
+func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
+	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		snapshot, found, err := session{a: a, ref: in.Cluster}.locate(ctx)
+		snapshot, found, err := session{a: a, ref: in.Cluster}.discover(ctx)
 		if err != nil {
 			return doneUnless(err)
 		}
-		return doneUnless(a.Kube.TaintApart(ctx, call.Owner, in, snapshot.NodesToAvoid(in, found), whileWanted(ctx)))
+		return doneUnless(a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found), whileWanted(ctx)))
 	})
 }
 
 // AwaitScheduled waits until the new pods have their nodes. Meanwhile it taints any node to which another
 // member moves, and lets every other unscheduled pod tolerate them, in the namespaces where Decant may.
-func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Separation) (Outcome[Nothing], error) {
+func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
 	mayPatch := map[string]bool{in.Cluster.Namespace: true}
-	return untilHolding(ctx, a, call, in.Cluster, func(ctx context.Context) (finding[Nothing], error) {
-		snapshot, found, err := session{a: a, ref: in.Cluster}.locate(ctx)
-		if err != nil || snapshot.Scheduled(in) {
+	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+		snapshot, found, err := session{a: a, ref: in.Cluster}.discover(ctx)
+		if err != nil || antiaffinity.Scheduled(snapshot.Objects, in) {
 			return doneUnless(err)
 		}
 		if err := a.untaintFinished(ctx, call, snapshot, in.Cluster); err != nil {
@@ -41,7 +43,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 		if err != nil {
 			return doneUnless(err)
 		}
-		nodes, exempt := snapshot.NodesToAvoid(in, found), []*corev1.Pod(nil)
+		nodes, exempt := antiaffinity.NodesToAvoid(snapshot, in, found), []*corev1.Pod(nil)
 		for i := range pods {
 			pod := &pods[i]
 			if _, asked := mayPatch[pod.Namespace]; !asked {
@@ -54,10 +56,10 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 			if mayPatch[pod.Namespace] && !in.IsFor(pod) {
 				exempt = append(exempt, pod)
 			} else if !mayPatch[pod.Namespace] && in.Reserves {
-				nodes = slices.DeleteFunc(nodes, func(node string) bool { return snapshot.WaitsFor(pod, node) })
+				nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WaitsFor(snapshot.Objects, pod, node) })
 			}
 		}
-		if err := a.Kube.TaintApart(ctx, call.Owner, in, nodes, whileWanted(ctx)); err != nil {
+		if err := a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes, whileWanted(ctx)); err != nil {
 			return doneUnless(err)
 		}
 		for _, pod := range exempt {
@@ -68,46 +70,46 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in plan.Sepa
 				return doneUnless(err)
 			}
 		}
-		return held[Nothing](holdUp{waitingFor: "pod " + in.String() + " to be scheduled"})
+		return waitFor[Nothing](waitReason{waitingFor: "pod " + in.String() + " to be scheduled"})
 	})
 }
 
 // untaintFinished removes the taints for added brokers that have their nodes. A late attempt may have set them again, and they would keep the next pod out.
-func (a *Activities) untaintFinished(ctx context.Context, call Call, snapshot plan.Snapshot, cluster plan.ClusterRef) error {
+func (a *Activities) untaintFinished(ctx context.Context, call Call, snapshot observed.Snapshot, cluster model.ClusterRef) error {
 	all, err := a.Kube.Separations(ctx, call.Owner, cluster)
 	for _, other := range all {
-		if err == nil && other.Replaces == nil && snapshot.Scheduled(other) {
-			err = a.Kube.UntaintApart(ctx, call.Owner, other)
+		if err == nil && other.Replaces == nil && antiaffinity.Scheduled(snapshot.Objects, other) {
+			err = a.Kube.RemoveSeparationTaints(ctx, call.Owner, other)
 		}
 	}
 	return err
 }
 
-// UntaintApart opens the other members' nodes again.
-func (a *Activities) UntaintApart(ctx context.Context, call Call, in plan.Separation) (Outcome[Nothing], error) {
-	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.UntaintApart(ctx, call.Owner, in) })
+// RemoveSeparationTaints opens the other members' nodes again.
+func (a *Activities) RemoveSeparationTaints(ctx context.Context, call Call, in model.Separation) (Outcome[Nothing], error) {
+	return a.write(ctx, call, func(ctx context.Context) error { return a.Kube.RemoveSeparationTaints(ctx, call.Owner, in) })
 }
 
 // refreshSeparations brings the taints that keep the members off other members' nodes up to date. It also names another member's pod
 // that must be scheduled before they stop: two new pods that wait together could land on one machine, as when a dead node is rebuilt beside a move.
-func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []plan.Member) (wait objection, _ error) {
-	for _, own := range plan.Separations(members, members) {
+func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []model.Member) (wait objection, _ error) {
+	for _, own := range model.Separations(members, members) {
 		all, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
 		if err != nil {
 			return nil, err
 		}
-		snapshot, found, err := session{a: a, ref: own.Cluster}.locate(ctx)
+		snapshot, found, err := session{a: a, ref: own.Cluster}.discover(ctx)
 		if err != nil {
 			return nil, err
 		}
 		for _, other := range all {
-			switch pod := snapshot.Unplaced(other); {
+			switch pod := antiaffinity.UnscheduledPod(snapshot.Objects, other); {
 			case other.Reserves:
 			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
-				if err := a.Kube.TaintApart(ctx, call.Owner, other, snapshot.NodesToAvoid(other, found), whileWanted(ctx)); err != nil {
+				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, found), whileWanted(ctx)); err != nil {
 					return nil, err
 				}
-			case pod != "" && !snapshot.GivesWay(other, own):
+			case pod != "" && !antiaffinity.Yields(snapshot.Objects, other, own):
 				wait = notYet(a.expecting(own.String(), "pod %s to be scheduled first, so that the two do not land on one machine", pod))
 			}
 		}

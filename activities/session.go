@@ -7,17 +7,19 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
 // session is one look's access to a broker cluster that the upgrade holds.
 type session struct {
-	quorum.Cluster
+	system.Cluster
 	a    *Activities
-	ref  plan.ClusterRef
+	ref  model.ClusterRef
 	lock *kube.Lock
 }
 
@@ -25,14 +27,14 @@ type session struct {
 type sessions struct {
 	a     *Activities
 	owner Owner
-	open  map[plan.ClusterRef]quorum.Cluster
+	open  map[model.ClusterRef]system.Cluster
 	// asked are all the clusters that it has had to do with.
-	asked []plan.ClusterRef
+	asked []model.ClusterRef
 }
 
 // with gives access to a cluster, once it has checked the lock. After an error
 // the connection is made anew, with the pods and credentials of that time.
-func (s *sessions) with(ctx context.Context, ref plan.ClusterRef, use func(session) error) error {
+func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(session) error) error {
 	lock, err := s.a.Kube.HeldLock(ctx, s.owner, ref)
 	if err != nil {
 		return err
@@ -43,7 +45,7 @@ func (s *sessions) with(ctx context.Context, ref plan.ClusterRef, use func(sessi
 	if s.open[ref] == nil {
 		cluster, err := s.a.Catalog.Connect(ctx, ref)
 		if err != nil {
-			return s.a.blame(ref, err)
+			return s.a.attributeToCluster(ref, err)
 		}
 		s.open[ref] = cluster
 	}
@@ -55,52 +57,52 @@ func (s *sessions) with(ctx context.Context, ref plan.ClusterRef, use func(sessi
 	}
 	s.open[ref].Close()
 	delete(s.open, ref)
-	return s.a.blame(ref, err)
+	return s.a.attributeToCluster(ref, err)
 }
 
-// untilOnSeveral is until for a step that concerns any number of clusters.
-func untilOnSeveral[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (finding[T], error)) (Outcome[T], error) {
-	s := &sessions{a: a, owner: call.Owner, open: map[plan.ClusterRef]quorum.Cluster{}}
+// pollClusters is until for a step that concerns any number of clusters.
+func pollClusters[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (pollResult[T], error)) (Outcome[T], error) {
+	s := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Cluster{}}
 	defer func() {
 		for _, cluster := range s.open {
 			cluster.Close()
 		}
 	}()
-	return until(ctx, a, call, func(ctx context.Context) (finding[T], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
 		found, err := once(ctx, s)
 		if len(call.Seen.Blockers) == 0 || found.done && err == nil {
 			return found, err
 		}
 		if err != nil {
-			by, fatal := a.explain(err)
-			if found.holdUp = by; fatal != nil {
+			by, fatal := a.waitReasonFor(err)
+			if found.waitReason = by; fatal != nil {
 				return failed[T](err)
 			}
 		}
-		return held[T](s.namingStranded(ctx, found.holdUp))
+		return waitFor[T](s.namingStranded(ctx, found.waitReason))
 	})
 }
 
 // namingStranded is for a step that is blocked already. Whatever it waits for, a member that cannot get back to its disk may be the cause.
-func (s *sessions) namingStranded(ctx context.Context, by holdUp) holdUp {
+func (s *sessions) namingStranded(ctx context.Context, by waitReason) waitReason {
 	for _, ref := range s.asked {
-		snapshot, found, err := session{a: s.a, ref: ref}.locate(ctx)
+		snapshot, found, err := session{a: s.a, ref: ref}.discover(ctx)
 		if err != nil {
-			by.blind = true
+			by.pollFailed = true
 			continue
 		}
-		for _, down := range snapshot.Stranded(found) {
+		for _, down := range health.StrandedMembers(snapshot, found) {
 			if len(by.blockers) > 0 && !slices.Contains(by.blockers, down) {
-				by.blockers, by.patience = append(slices.Clip(by.blockers), down), 0
+				by.blockers, by.gracePeriod = append(slices.Clip(by.blockers), down), 0
 			}
 		}
 	}
 	return by
 }
 
-// untilOn is until for a step on one cluster.
-func untilOn[T any](ctx context.Context, a *Activities, call Call, ref plan.ClusterRef, once func(context.Context, session) (finding[T], error)) (Outcome[T], error) {
-	return untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (found finding[T], err error) {
+// pollCluster is until for a step on one cluster.
+func pollCluster[T any](ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once func(context.Context, session) (pollResult[T], error)) (Outcome[T], error) {
+	return pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (found pollResult[T], err error) {
 		err = all.with(ctx, ref, func(s session) (err error) {
 			found, err = once(ctx, s)
 			return err
@@ -109,9 +111,9 @@ func untilOn[T any](ctx context.Context, a *Activities, call Call, ref plan.Clus
 	})
 }
 
-// untilHolding is until for a step that needs a cluster's lock and nothing of the cluster itself.
-func untilHolding[T any](ctx context.Context, a *Activities, call Call, ref plan.ClusterRef, once look[T]) (Outcome[T], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[T], error) {
+// pollUnderLock is until for a step that needs a cluster's lock and nothing of the cluster itself.
+func pollUnderLock[T any](ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once pollFunc[T]) (Outcome[T], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
 		if _, err := a.Kube.HeldLock(ctx, call.Owner, ref); err != nil {
 			return failed[T](err)
 		}
@@ -119,16 +121,16 @@ func untilHolding[T any](ctx context.Context, a *Activities, call Call, ref plan
 	})
 }
 
-// blame lays an error at the broker cluster's door, unless it is Kubernetes' or a person's doing.
-func (a *Activities) blame(ref plan.ClusterRef, err error) error {
-	_, meddling := errors.AsType[*kube.InterferenceError](err)
+// attributeToCluster lays an error at the broker cluster's door, unless it is Kubernetes' or a person's doing.
+func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
+	_, interference := errors.AsType[*kube.InterferenceError](err)
 	_, fromKubernetes := errors.AsType[*apierrors.StatusError](err)
 	_, worded := errors.AsType[*blockerError](err)
 	switch {
-	case meddling || fromKubernetes || worded || errors.Is(err, errEnded):
+	case interference || fromKubernetes || worded || errors.Is(err, errEnded):
 		return err
-	case errors.Is(err, quorum.ErrRecalled):
+	case errors.Is(err, system.ErrRecommissioned):
 		return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission it again, or abort."}}
 	}
-	return &blockerError{Blocker: plan.Unreachable(ref, a.Catalog.MarkRefusal(ref, err))}
+	return &blockerError{Blocker: observed.Unreachable(ref, a.Catalog.MarkRefusal(ref, err))}
 }

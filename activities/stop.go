@@ -6,24 +6,28 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
 // Stop is the members of one node that stop together: either all with their disks, or all to lose them.
 type Stop struct {
-	Machine     plan.Machine  `json:"machine"`
-	Members     []plan.Member `json:"members"`
-	AllowOutage []string      `json:"allowOutage,omitempty"`
+	Machine     model.Machine  `json:"machine"`
+	Members     []model.Member `json:"members"`
+	AllowOutage []string       `json:"allowOutage,omitempty"`
 }
 
 // StopMembers makes one decision over the members, and has them all stop. It does not wait for that.
 // Once one has been stopped, the gate no longer holds the others, since a half-stopped node helps nobody.
 func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outcome[Verdict], error) {
-	proofs, rehearsal, patience := PodProofs{}, rehearser{a: a, call: call}, electionPatience{a: a}
-	return proofs.attach(untilOnSeveral(ctx, a, call, func(ctx context.Context, all *sessions) (finding[Verdict], error) {
+	proofs, rehearsal, grace := PodProofs{}, rehearser{a: a, call: call}, electionGrace{a: a}
+	return proofs.attach(pollClusters(ctx, a, call, func(ctx context.Context, all *sessions) (pollResult[Verdict], error) {
 		foreseen, err := rehearsal.blockers(ctx)
 		if err != nil {
 			return failed[Verdict](err)
@@ -33,11 +37,11 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			return failed[Verdict](err)
 		}
 		node := objects.Node(in.Machine.Node)
-		in.Members = objects.AllCurrent(in.Members)
+		in.Members = objects.WithCurrentPods(in.Members)
 		running, away := presence(objects, in.Members)
 		begun := call.Owner.StageOf(node) != kube.StageWorking && len(away) > 0
-		if !call.Owner.StageOf(node).InWork() && len(boundPods(objects, in.Members)) == 0 &&
-			!slices.ContainsFunc(in.Members, func(m plan.Member) bool { return len(m.Claims) == 0 || len(objects.Undeleted(m)) > 0 }) {
+		if !call.Owner.StageOf(node).InProgress() && len(boundPods(objects, in.Members)) == 0 &&
+			!slices.ContainsFunc(in.Members, func(m model.Member) bool { return len(m.PVCs) == 0 || len(objects.UndeletedPVCs(m)) > 0 }) {
 			return done(Verdict{}) // a rebuild beside this step has seen to their disks, and finished with the node
 		}
 		if !begun {
@@ -46,8 +50,8 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			}
 		}
 		if downNode(objects, in.Machine.Node) != nil && (!begun || len(boundPods(objects, in.Members)) > 0) || node == nil {
-			if len(foreseen) > 0 && !begun && node != nil && call.Rebuilds.Cover(node) {
-				return held[Verdict](a.blockedBy(foreseen...))
+			if len(foreseen) > 0 && !begun && node != nil && health.RebuildApplies(call.Rebuilds, node) {
+				return waitFor[Verdict](a.blockedBy(foreseen...))
 			}
 			return a.forceMembers(ctx, call, all, objects, in)
 		}
@@ -62,18 +66,18 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 				return failed[Verdict](err)
 			}
 			if len(foreseen) > 0 {
-				return held[Verdict](a.blockedBy(foreseen...))
+				return waitFor[Verdict](a.blockedBy(foreseen...))
 			}
 			for _, member := range running {
-				if member.Fate != upgrade.FateKeep {
+				if member.DiskAction != upgrade.FateKeep {
 					if blockers := a.workloadOf(ctx, call, member).CheckDiskDeletion(objects, member); len(blockers) > 0 {
-						return held[Verdict](a.blockedBy(blockers...))
+						return waitFor[Verdict](a.blockedBy(blockers...))
 					}
 				}
 			}
 			// A member that is away by accident and comes back is stopped in good order. One that cannot come back is not waited for.
-			if i := slices.IndexFunc(away, func(m plan.Member) bool { return len(objects.Undeleted(m)) > 0 }); i >= 0 {
-				return held[Verdict](a.expecting(away[i].String(), "pod %s to run again", away[i].Pod))
+			if i := slices.IndexFunc(away, func(m model.Member) bool { return len(objects.UndeletedPVCs(m)) > 0 }); i >= 0 {
+				return waitFor[Verdict](a.expecting(away[i].String(), "pod %s to run again", away[i].Pod))
 			}
 		}
 		removed, found, err := a.judge(ctx, call, all, in, running, proofs)
@@ -81,22 +85,22 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			return a.stopAll(ctx, call, objects, in.Machine, running, removed, begun)
 		}
 		against, err := objected(found, err)
-		if i := slices.IndexFunc(away, func(m plan.Member) bool { return awaitsWipe(objects, m) }); begun && i >= 0 && !against.done {
+		if i := slices.IndexFunc(away, func(m model.Member) bool { return awaitsWipe(objects, m) }); begun && i >= 0 && !against.done {
 			// The rest cannot follow, and the one that has stopped may be what its cluster now lacks.
-			patience.member = away[i]
-			return patience.refuse(against.waitingFor, err)
+			grace.member = away[i]
+			return grace.refuse(against.waitingFor, err)
 		}
 		return against, err
 	}))
 }
 
 // awaitsWipe reports whether a member is to lose a disk that it still has, and that still has replicas or a vote on it.
-func awaitsWipe(objects plan.Objects, member plan.Member) bool {
-	return member.Fate != upgrade.FateKeep && (member.Refills() || member.Votes()) && len(objects.Undeleted(member)) > 0
+func awaitsWipe(objects inventory.Objects, member model.Member) bool {
+	return member.DiskAction != upgrade.FateKeep && (member.RebuildsBroker() || member.IsVoter()) && len(objects.UndeletedPVCs(member)) > 0
 }
 
 // presence tells the members that run on their node from those that are stopping or gone.
-func presence(objects plan.Objects, members []plan.Member) (running, away []plan.Member) {
+func presence(objects inventory.Objects, members []model.Member) (running, away []model.Member) {
 	for _, member := range members {
 		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && pod.Spec.NodeName == member.Node && pod.DeletionTimestamp == nil {
 			running = append(running, member)
@@ -110,33 +114,33 @@ func presence(objects plan.Objects, members []plan.Member) (running, away []plan
 // holdBack waits at the gate. While nothing has stopped, the node's stage must let its members be tended.
 func (a *Activities) holdBack(ctx context.Context, call Call, node *corev1.Node) error {
 	if call.Owner.StageOf(node) == kube.StageStopping {
-		if err := a.Kube.CallOffStop(ctx, node); err != nil {
+		if err := a.Kube.CancelStop(ctx, node); err != nil {
 			return err
 		}
 	}
-	return a.pass(ctx, call.Gate)
+	return a.requireOpenGate(ctx, call.Gate)
 }
 
 // judge has no objection if every cluster can do without its members. removed names the pods of those that are proven out of their clusters already.
-func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Stop, running []plan.Member, proofs PodProofs) (removed []string, against objection, err error) {
+func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Stop, running []model.Member, proofs PodProofs) (removed []string, against objection, err error) {
 	for _, member := range running {
 		err = all.with(ctx, member.Cluster, func(s session) (err error) {
-			if member.Fate == upgrade.FateKeep {
+			if member.DiskAction == upgrade.FateKeep {
 				against, err = s.judgeKept(ctx, call, member, in.AllowOutage)
 				return err
 			}
-			var vacancy quorum.Vacancy
-			if vacancy, against, err = s.judgeWiped(ctx, member); err == nil && against == nil {
-				if vacancy.Out && !member.NoBroker && !member.Votes() {
+			var emptiness system.EmptyCheck
+			if emptiness, against, err = s.judgeWiped(ctx, member); err == nil && against == nil {
+				if emptiness.Out && !member.VoterOnly && !member.IsVoter() {
 					removed = append(removed, member.String())
 				}
-				if member.Storage == plan.StorageEmptyDir {
-					proofs[member.String()] = a.proof("the emptyDir of "+member.String(), vacancy.Evidence)
+				if member.Storage == model.StorageEmptyDir {
+					proofs[member.String()] = a.proof("the emptyDir of "+member.String(), emptiness.Evidence)
 				}
 				against, err = s.judgeOthers(ctx, call, member)
 			}
-			if err == nil && against == nil && member.Refills() {
-				against, err = s.stepDownIfMember(ctx, member)
+			if err == nil && against == nil && member.RebuildsBroker() {
+				against, err = s.transferLeadershipIfMember(ctx, member)
 			}
 			return err
 		})
@@ -147,35 +151,35 @@ func (a *Activities) judge(ctx context.Context, call Call, all *sessions, in Sto
 	return removed, against, err
 }
 
-func (s session) judgeKept(ctx context.Context, call Call, member plan.Member, allowOutage []string) (objection, error) {
-	if _, err := s.ClearStale(ctx); err != nil {
+func (s session) judgeKept(ctx context.Context, call Call, member model.Member, allowOutage []string) (objection, error) {
+	if _, err := s.ClearStaleMaintenance(ctx); err != nil {
 		return nil, err
 	}
-	snapshot, found, err := s.survey(ctx, member.Pod)
+	snapshot, found, err := s.observe(ctx, member.Pod)
 	if err != nil {
 		return nil, err
 	}
-	found.Excuse(call.Mates)
-	if blockers := snapshot.MayStop(found, member, allowOutage); len(blockers) > 0 {
+	found.ExpectDown(call.WaveMembers)
+	if blockers := safety.MayStop(snapshot, found, member, allowOutage); len(blockers) > 0 {
 		return notYet(s.a.blockedBy(blockers...)), nil
 	}
-	if member.NoBroker {
+	if member.VoterOnly {
 		return nil, nil
 	}
 	if against, err := s.judgeCaughtUp(ctx, found.State, member); err != nil || against != nil {
 		return against, err
 	}
-	if balancer, balances := s.Cluster.(quorum.Balancer); balances {
+	if balancer, balances := s.Cluster.(system.Balancer); balances {
 		if err := balancer.DelayRecovery(ctx, member.ID, s.lock); err != nil {
 			return nil, err
 		}
 	}
-	return s.stepDown(ctx, member, allowOutage)
+	return s.transferLeadership(ctx, member, allowOutage)
 }
 
 // judgeCaughtUp asks every other broker whether it is in sync, where the cluster does not list the replicas that lag.
 // The report that shows such a cluster healthy may be cached from before one of them restarted, and that one's own cannot be.
-func (s session) judgeCaughtUp(ctx context.Context, state plan.Cluster, member plan.Member) (objection, error) {
+func (s session) judgeCaughtUp(ctx context.Context, state observed.Cluster, member model.Member) (objection, error) {
 	for _, broker := range state.Brokers {
 		if state.ListsLagging || broker.ID == member.ID || !broker.Alive {
 			continue
@@ -189,58 +193,58 @@ func (s session) judgeCaughtUp(ctx context.Context, state plan.Cluster, member p
 	return nil, nil
 }
 
-// stepDownIfMember passes over a broker whose move has ended in its removal since its rebuild was asked for.
-func (s session) stepDownIfMember(ctx context.Context, member plan.Member) (objection, error) {
+// transferLeadershipIfMember passes over a broker whose move has ended in its removal since its rebuild was asked for.
+func (s session) transferLeadershipIfMember(ctx context.Context, member model.Member) (objection, error) {
 	state, err := s.Observe(ctx)
-	if _, listed := state.Broker(member.ID); err != nil || !listed || member.Unjoined {
+	if _, listed := state.Broker(member.ID); err != nil || !listed || member.Unregistered {
 		return nil, err
 	}
-	return s.stepDown(ctx, member, member.AllowOutage)
+	return s.transferLeadership(ctx, member, member.AllowOutage)
 }
 
-// stepDown moves leadership off and is the last check, since a system's own probe speaks of the broker as it then is.
-func (s session) stepDown(ctx context.Context, member plan.Member, allowOutage []string) (objection, error) {
-	readiness, err := s.StepDown(ctx, member.ID, s.lock)
+// transferLeadership moves leadership off and is the last check, since a system's own probe speaks of the broker as it then is.
+func (s session) transferLeadership(ctx context.Context, member model.Member, allowOutage []string) (objection, error) {
+	readiness, err := s.TransferLeadership(ctx, member.ID, s.lock)
 	if err == nil && readiness.Pending != "" {
 		return notYet(s.a.expecting(member.String(), "%s", readiness.Pending)), nil
 	}
-	if blockers := plan.AtRisk(readiness.AtRisk, member.String(), allowOutage); len(blockers) > 0 {
+	if blockers := safety.AtRisk(readiness.AtRisk, member.String(), allowOutage); len(blockers) > 0 {
 		return notYet(s.a.blockedBy(blockers...)), err
 	}
 	return nil, err
 }
 
 // judgeWiped refuses a broker that can be emptied again, and blocks on one whose peers must catch up.
-func (s session) judgeWiped(ctx context.Context, member plan.Member) (quorum.Vacancy, objection, error) {
-	vacancy, blockers, err := s.brokerVacancy(ctx, member)
+func (s session) judgeWiped(ctx context.Context, member model.Member) (system.EmptyCheck, objection, error) {
+	emptiness, blockers, err := s.checkBrokerEmpty(ctx, member)
 	if len(blockers) > 0 {
-		return vacancy, notYet(s.a.blockedBy(blockers...)), nil
+		return emptiness, notYet(s.a.blockedBy(blockers...)), nil
 	}
-	if err == nil && !vacancy.Empty {
-		return vacancy, refused(vacancy.Evidence), nil
+	if err == nil && !emptiness.Empty {
+		return emptiness, refused(emptiness.Evidence), nil
 	}
-	if err == nil && member.Votes() {
-		vacancy, err = s.vacancy(ctx, member)
+	if err == nil && member.IsVoter() {
+		emptiness, err = s.checkEmpty(ctx, member)
 	}
-	if err != nil || vacancy.Empty {
-		return vacancy, nil, err
+	if err != nil || emptiness.Empty {
+		return emptiness, nil, err
 	}
-	return vacancy, notYet(s.a.blockedBy(plan.VoterNeeded(member, vacancy.Evidence))), nil
+	return emptiness, notYet(s.a.blockedBy(safety.VoterNeeded(member, emptiness.Evidence))), nil
 }
 
-func onAnotherDisk(member plan.Member) error {
+func onAnotherDisk(member model.Member) error {
 	return &kube.InterferenceError{Subject: member.String(), Change: "the pod is on another disk than the one that was inspected", Fix: "Find out who replaced it, then abort."}
 }
 
 // stopAll stops only the pinned members, and only while the cordon keeps them from coming back.
-func (a *Activities) stopAll(ctx context.Context, call Call, objects plan.Objects, machine plan.Machine, members []plan.Member, removed []string, begun bool) (finding[Verdict], error) {
+func (a *Activities) stopAll(ctx context.Context, call Call, objects inventory.Objects, machine model.Machine, members []model.Member, removed []string, begun bool) (pollResult[Verdict], error) {
 	var evicted, deleted []*corev1.Pod
 	for _, member := range members {
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
 		switch {
-		case !objects.IsOnPinnedDisk(member, pod):
+		case !objects.IsOnRecordedDisk(member, pod):
 			return failed[Verdict](onAnotherDisk(member))
-		case member.PastBudget:
+		case member.BypassesPDB:
 			deleted = append(deleted, pod)
 		default:
 			evicted = append(evicted, pod)
@@ -249,7 +253,7 @@ func (a *Activities) stopAll(ctx context.Context, call Call, objects plan.Object
 	if tried := toTry(evicted, deleted, begun); len(tried) > 0 {
 		by, unevictable, err := a.tryEvictions(ctx, tried, removed)
 		if err != nil || by.refused {
-			return finding[Verdict]{holdUp: by}, err
+			return pollResult[Verdict]{waitReason: by}, err
 		}
 		for _, pod := range unevictable {
 			if i := slices.Index(evicted, pod); i >= 0 {
@@ -270,7 +274,7 @@ func (a *Activities) stopAll(ctx context.Context, call Call, objects plan.Object
 			return refusal, err
 		})
 		if err != nil || by.refused {
-			return finding[Verdict]{holdUp: by}, err
+			return pollResult[Verdict]{waitReason: by}, err
 		}
 	}
 	for _, pod := range deleted {
@@ -282,11 +286,11 @@ func (a *Activities) stopAll(ctx context.Context, call Call, objects plan.Object
 }
 
 // beginStop is the last write before members stop. It keeps them from being let back, and off any PVC that is to be deleted.
-func (a *Activities) beginStop(ctx context.Context, call Call, machine plan.Machine, members []plan.Member) error {
+func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Machine, members []model.Member) error {
 	if err := requireLive(ctx, call); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(members, func(m plan.Member) bool { return m.Fate != upgrade.FateKeep && len(m.Claims) > 0 }) {
+	if slices.ContainsFunc(members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep && len(m.PVCs) > 0 }) {
 		return a.Kube.BeginWipe(ctx, call.Owner, machine)
 	}
 	return a.Kube.SetStage(ctx, call.Owner, machine, kube.StageStopping)
@@ -295,14 +299,14 @@ func (a *Activities) beginStop(ctx context.Context, call Call, machine plan.Mach
 // protectsNothing reports whether a PodDisruptionBudget refuses to let go of a broker that its cluster has removed or fenced.
 // Such a pod serves nobody and may turn NotReady for good, so two of them would keep each other from being evicted.
 func protectsNothing(refusal *kube.Refusal, pod *corev1.Pod, removed []string) bool {
-	return refusal != nil && refusal.Budget && slices.Contains(removed, plan.NameOf(pod))
+	return refusal != nil && refusal.Budget && slices.Contains(removed, inventory.NameOf(pod))
 }
 
 // toTry picks the pods for a trial, so that none is stopped while a budget or a webhook would keep another running.
 // Strimzi's are never evicted untried: Drain Cleaner answers a real eviction by ordering a restart at a time of the operator's choosing.
 func toTry(evicted, deleted []*corev1.Pod, begun bool) []*corev1.Pod {
 	ofStrimzi := func(pods []*corev1.Pod) []*corev1.Pod {
-		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return plan.StrimziCluster(pod) == "" })
+		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return inventory.StrimziCluster(pod) == "" })
 	}
 	if begun {
 		return ofStrimzi(evicted)
@@ -311,7 +315,7 @@ func toTry(evicted, deleted []*corev1.Pod, begun bool) []*corev1.Pod {
 }
 
 // tryEvictions also lists the pods that only Drain Cleaner refuses. It does so to have their quorums checked first, as they just were.
-func (a *Activities) tryEvictions(ctx context.Context, pods []*corev1.Pod, removed []string) (by holdUp, unevictable []*corev1.Pod, err error) {
+func (a *Activities) tryEvictions(ctx context.Context, pods []*corev1.Pod, removed []string) (by waitReason, unevictable []*corev1.Pod, err error) {
 	by, err = a.evict(ctx, pods, func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := a.Kube.TryEvict(ctx, pod)
 		if protectsNothing(refusal, pod, removed) {
@@ -329,7 +333,7 @@ func (a *Activities) tryEvictions(ctx context.Context, pods []*corev1.Pod, remov
 func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outcome[bool], error) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	return untilWoken(ctx, a, call, a.Kube.WatchDrain(watching, in.Machine.Node), func(ctx context.Context) (finding[bool], error) {
+	return pollWithWakeups(ctx, a, call, a.Kube.WatchDrain(watching, in.Machine.Node), func(ctx context.Context) (pollResult[bool], error) {
 		for _, member := range in.Members {
 			member, err := a.current(ctx, member)
 			if err != nil {
@@ -339,11 +343,11 @@ func (a *Activities) AwaitStopped(ctx context.Context, call Call, in Stop) (Outc
 			switch {
 			case err != nil:
 				return failed[bool](err)
-			case pod != nil && pod.Spec.NodeName == "" && kube.Revived(pod):
-				return finding[bool]{holdUp: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
+			case pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod):
+				return pollResult[bool]{waitReason: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
 			case pod != nil && pod.Spec.NodeName == member.Node:
 				node, err := a.Kube.Node(ctx, member.Node)
-				return finding[bool]{done: node == nil || !plan.NodeReady(node) || pod.DeletionTimestamp == nil, holdUp: a.awaitingStop(pod)}, err
+				return pollResult[bool]{done: node == nil || !inventory.NodeReady(node) || pod.DeletionTimestamp == nil, waitReason: a.awaitingStop(pod)}, err
 			}
 		}
 		return done(true)

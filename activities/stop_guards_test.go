@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/wire"
@@ -16,7 +16,7 @@ import (
 )
 
 func stopMember(s *scene) string {
-	return perform(s, s.StopMembers, Stop{Machine: s.machine, Members: []plan.Member{s.member}})
+	return perform(s, s.StopMembers, Stop{Machine: s.machine, Members: []model.Member{s.member}})
 }
 
 func emptied(s *scene) {
@@ -72,8 +72,8 @@ func TestAVoterLosesItsDiskOnlyWhileTheOthersAreCaughtUp(t *testing.T) {
 		"a combined node": {brokers.Combined, "broker-0", "broker-1"},
 	} {
 		running := func(s *scene) {
-			if s.pin(c.voter, upgrade.FateRebuild); !s.member.NoBroker {
-				s.member.Fate = upgrade.FateMove
+			if s.pin(c.voter, upgrade.FateRebuild); !s.member.VoterOnly {
+				s.member.DiskAction = upgrade.FateMove
 				s.empty()
 			}
 		}
@@ -140,7 +140,7 @@ func TestAMemberIsForcedOffOnlyADeadMachineThatIsToBeRebuilt(t *testing.T) {
 		s.until(s.brokers.Healthy)
 	}
 	trial{system: brokers.Kafka, prepare: prepare, step: stopMember, effects: []any{kubernetes.PodForced, proven}, obstacle: map[string]obstacle{
-		"nobody asked for a rebuild": {"disks may be intact", func(s *scene) { s.call.Rebuilds.Asked = nil }},
+		"nobody asked for a rebuild": {"disks may be intact", func(s *scene) { s.call.Rebuilds.Requests = nil }},
 		"the provider is silent":     {"does not prove", func(s *scene) { s.silent = wire.Provider }},
 		"the machine is only cut off": {"does not prove", func(s *scene) {
 			revive(s)
@@ -162,12 +162,12 @@ func TestAMemberIsForcedOffOnlyADeadMachineThatIsToBeRebuilt(t *testing.T) {
 }
 
 func TestNoMemberStopsWhileABudgetWouldKeepAnotherRunning(t *testing.T) {
-	var members []plan.Member
+	var members []model.Member
 	prepare := func(s *scene) {
 		s.pin("controller-0", upgrade.FateRebuild)
 		voter := s.member
 		emptied(s)
-		members = []plan.Member{voter, s.member}
+		members = []model.Member{voter, s.member}
 	}
 	step := func(s *scene) string { return perform(s, s.StopMembers, Stop{Machine: s.machine, Members: members}) }
 	trial{system: brokers.Kafka, voting: brokers.Separate, prepare: prepare, step: step, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{

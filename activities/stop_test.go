@@ -13,8 +13,9 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
@@ -32,13 +33,13 @@ func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
 		deleted = append(deleted, action.(clienttesting.DeleteAction).GetName())
 		return true, nil, nil
 	})
-	a, machine := amongRivals(t), plan.Machine{Node: "old-0", UID: "pinned"}
+	a, machine := amongRivals(t), model.Machine{Node: "old-0", UID: "pinned"}
 	a.Kube = kube.New(api, nil, kube.ReachDirect)
-	require.True(t, asShielder(t, a.Lock, Holdings{Nodes: []string{machine.Node}}).Done)
+	require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
 	require.True(t, asShielder(t, a.Cordon, machine).Done)
 
-	var objects plan.Objects
-	members := []plan.Member{{Pod: "controller", PastBudget: true}, {Pod: "broker"}}
+	var objects inventory.Objects
+	members := []model.Member{{Pod: "controller", BypassesPDB: true}, {Pod: "broker"}}
 	for _, member := range members {
 		objects.Pods = append(objects.Pods, corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 			Name: member.Pod, UID: "pinned",

@@ -7,16 +7,21 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
 // PrepareSurge creates what the surge brokers need before they exist: their addresses, their Services, and any temporary workload.
-func (a *Activities) PrepareSurge(ctx context.Context, call Call, in plan.Surge) (Outcome[Nothing], error) {
-	return untilHolding(ctx, a, call, in.Cluster, func(ctx context.Context) (finding[Nothing], error) {
-		if err := a.pass(ctx, call.Gate); err != nil {
+func (a *Activities) PrepareSurge(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
+	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
 		wait, err := a.workloadFor(ctx, call, in).PrepareMembers(ctx, in)
@@ -25,9 +30,9 @@ func (a *Activities) PrepareSurge(ctx context.Context, call Call, in plan.Surge)
 }
 
 // ScaleUp adds surge brokers.
-func (a *Activities) ScaleUp(ctx context.Context, call Call, in plan.Surge) (Outcome[Nothing], error) {
-	return untilHolding(ctx, a, call, in.Cluster, func(ctx context.Context) (finding[Nothing], error) {
-		if err := a.pass(ctx, call.Gate); err != nil {
+func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
+	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
 		wait, err := a.workloadFor(ctx, call, in).AddMembers(ctx, in)
@@ -35,40 +40,40 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in plan.Surge) (Out
 	})
 }
 
-// VoidScaleUp follows a ScaleUp that was called off, and so may have left a write on its way.
-func (a *Activities) VoidScaleUp(ctx context.Context, call Call, in plan.Surge) (Outcome[Nothing], error) {
-	return untilHolding(ctx, a, call, in.Cluster, func(ctx context.Context) (finding[Nothing], error) {
+// FenceScaleUp follows a ScaleUp that was called off, and so may have left a write on its way.
+func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
+	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
 		return doneUnless(a.workloadFor(ctx, call, in).FenceAddMembers(ctx))
 	})
 }
 
-// Joining is a surge that has been asked for.
-type Joining struct {
-	plan.Surge
+// SurgeJoin is a surge that has been asked for.
+type SurgeJoin struct {
+	model.Surge
 	// Peers are the brokers that the new ones must not turn out to be.
-	Peers []plan.Peer `json:"peers,omitempty"`
+	Peers []model.Peer `json:"peers,omitempty"`
 }
 
 // AwaitSurge waits until the surge brokers have joined the pinned cluster. Its value is their nodes.
-func (a *Activities) AwaitSurge(ctx context.Context, call Call, in Joining) (Outcome[[]string], error) {
-	return untilOn(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (finding[[]string], error) {
+func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (Outcome[[]string], error) {
+	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]string], error) {
 		pods, wait, err := a.workloadFor(ctx, call, in.Surge).AddedPods(ctx, in.Surge)
 		if err != nil || !wait.Over() {
-			return finding[[]string]{holdUp: a.awaiting(in.Cluster.String(), wait)}, err
+			return pollResult[[]string]{waitReason: a.awaiting(in.Cluster.String(), wait)}, err
 		}
 		var nodes []string
-		snapshot, found, err := s.survey(ctx, pods...)
+		snapshot, found, err := s.observe(ctx, pods...)
 		if err != nil {
 			return failed[[]string](err)
 		}
 		for _, pod := range pods {
-			if by, waiting := a.awaitArrival(in.Cluster.Namespace+"/"+pod, snapshot.ArrivalOf(found, pod, in.Peers)); waiting {
-				return held[[]string](by)
+			if by, waiting := a.awaitArrival(in.Cluster.Namespace+"/"+pod, membership.JoinStatusOf(snapshot, found, pod, in.Peers)); waiting {
+				return waitFor[[]string](by)
 			}
 			nodes = append(nodes, snapshot.Pod(in.Cluster.Namespace, pod).Spec.NodeName)
 		}
-		if blockers := snapshot.Health(found); len(blockers) > 0 {
-			return held[[]string](a.recovering(blockers))
+		if blockers := health.ClusterBlockers(snapshot, found); len(blockers) > 0 {
+			return waitFor[[]string](a.recovering(blockers))
 		}
 		return done(nodes)
 	})
@@ -76,7 +81,7 @@ func (a *Activities) AwaitSurge(ctx context.Context, call Call, in Joining) (Out
 
 // SurgeBrokers are those of one StatefulSet or pool that can go, the last first.
 type SurgeBrokers struct {
-	Members []plan.Member `json:"members,omitempty"`
+	Members []model.Member `json:"members,omitempty"`
 	// Bytes is what each of them holds, by its pod. Only the report reads it.
 	Bytes map[string]upgrade.Bytes `json:"bytes,omitempty"`
 	// Keep says why the others must stay.
@@ -85,14 +90,14 @@ type SurgeBrokers struct {
 	Pool string `json:"pool,omitempty"`
 }
 
-// PinSurge finds and pins the upgrade's surge brokers in a cluster.
-func (a *Activities) PinSurge(ctx context.Context, call Call, cluster plan.ClusterRef) (Outcome[SurgeBrokers], error) {
+// FindSurgeBrokers finds and pins the upgrade's surge brokers in a cluster.
+func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[SurgeBrokers], error) {
 	started := a.Clock.Now()
-	return untilOn(ctx, a, call, cluster, func(ctx context.Context, s session) (finding[SurgeBrokers], error) {
+	return pollCluster(ctx, a, call, cluster, func(ctx context.Context, s session) (pollResult[SurgeBrokers], error) {
 		// One that an earlier try has cordoned may have to stay after all.
 		patient := a.Clock.Since(started) < a.StallAfter
 		if by, waiting, err := s.uncordon(ctx); err != nil || waiting && patient {
-			return finding[SurgeBrokers]{holdUp: by}, err
+			return pollResult[SurgeBrokers]{waitReason: by}, err
 		}
 		objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
 		if err != nil {
@@ -106,30 +111,30 @@ func (a *Activities) PinSurge(ctx context.Context, call Call, cluster plan.Clust
 		case set == nil:
 			return done(SurgeBrokers{})
 		case *set.Spec.Replicas != mark.Set:
-			return done(SurgeBrokers{Keep: fmt.Sprintf("somebody else set the replicas of %s to %d", plan.NameOf(set), *set.Spec.Replicas)})
+			return done(SurgeBrokers{Keep: fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)})
 		}
 		var names []string
 		for position := mark.Set - 1; position >= mark.Before; position-- {
-			names = append(names, plan.PodName(set, position))
+			names = append(names, inventory.PodName(set, position))
 		}
-		snapshot, found, err := s.survey(ctx, names...)
+		snapshot, found, err := s.observe(ctx, names...)
 		if err != nil {
 			return failed[SurgeBrokers](err)
 		}
-		return a.dismiss(plan.NameOf(set), found.State, snapshot.Dismiss(found, plan.StatefulSetWorkload(set), names, patient))
+		return a.surgeBrokersToRemove(inventory.NameOf(set), found.State, plan.DecideSurgeRemoval(snapshot, found, inventory.StatefulSetWorkload(set), names, patient))
 	})
 }
 
-func (a *Activities) dismiss(subject string, cluster plan.Cluster, dismissal plan.Dismissal) (finding[SurgeBrokers], error) {
+func (a *Activities) surgeBrokersToRemove(subject string, cluster observed.Cluster, dismissal plan.SurgeRemoval) (pollResult[SurgeBrokers], error) {
 	switch {
 	case dismissal.Pending != "":
-		return held[SurgeBrokers](a.expecting(subject, "%s", dismissal.Pending))
+		return waitFor[SurgeBrokers](a.expecting(subject, "%s", dismissal.Pending))
 	case len(dismissal.Recovering) > 0:
-		return held[SurgeBrokers](a.recovering(dismissal.Recovering))
+		return waitFor[SurgeBrokers](a.recovering(dismissal.Recovering))
 	}
 	surge := SurgeBrokers{Members: dismissal.Members, Bytes: map[string]upgrade.Bytes{}, Keep: dismissal.Keep}
 	for _, member := range surge.Members {
-		if _, bytes := cluster.Load(member.ID); !member.Unjoined {
+		if _, bytes := cluster.Load(member.ID); !member.Unregistered {
 			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)
 		}
 	}
@@ -137,10 +142,10 @@ func (a *Activities) dismiss(subject string, cluster plan.Cluster, dismissal pla
 }
 
 // surged finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
-func (a *Activities) surged(objects plan.Objects, owner Owner, cluster plan.ClusterRef) (*appsv1.StatefulSet, kube.SurgeMark) {
+func (a *Activities) surged(objects inventory.Objects, owner Owner, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeMark) {
 	for i := range objects.StatefulSets {
 		set := &objects.StatefulSets[i]
-		first := cmp.Or(objects.Pod(set.Namespace, plan.PodName(set, 0)), plan.PodFromTemplate(set, plan.PodName(set, 0)))
+		first := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
 		if mark, ours := kube.SurgeOf(owner, set); ours && mark.Set > mark.Before && a.Catalog.IsBroker(cluster, first) {
 			return set, mark
 		}
@@ -148,27 +153,27 @@ func (a *Activities) surged(objects plan.Objects, owner Owner, cluster plan.Clus
 	return nil, kube.SurgeMark{}
 }
 
-// ScaleAway takes the last pod off a StatefulSet, or any pod out of a pool, once its broker is proven empty.
-func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Member) (Outcome[Verdict], error) {
+// ScaleDown takes the last pod off a StatefulSet, or any pod out of a pool, once its broker is proven empty.
+func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
-	return proofs.attach(untilOn(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (finding[Verdict], error) {
+	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
 		own := a.workloadOf(ctx, call, member)
 		asked, wait, err := own.CheckRemove(ctx, member)
 		if err != nil || asked {
-			return finding[Verdict]{done: true}, err
+			return pollResult[Verdict]{done: true}, err
 		}
-		if err := a.pass(ctx, call.Gate); err != nil || !wait.Over() {
-			return finding[Verdict]{holdUp: a.awaiting(member.String(), wait)}, err
+		if err := a.requireOpenGate(ctx, call.Gate); err != nil || !wait.Over() {
+			return pollResult[Verdict]{waitReason: a.awaiting(member.String(), wait)}, err
 		}
 		if foreseen, err := rehearsal.blockers(ctx); err != nil {
 			return failed[Verdict](err)
 		} else if len(foreseen) > 0 {
-			return held[Verdict](a.blockedBy(foreseen...))
+			return waitFor[Verdict](a.blockedBy(foreseen...))
 		}
 		// Only a running broker can lift its cordon, which would otherwise await the next broker with its id. One that stays down goes with it.
 		if member.HasID() {
 			if by, waiting, err := s.uncordon(ctx, member.ID); err != nil || waiting && a.Clock.Since(started) < a.StallAfter {
-				return finding[Verdict]{holdUp: by}, err
+				return pollResult[Verdict]{waitReason: by}, err
 			}
 		}
 		if against, err := s.judgeScaledAway(ctx, call, member, proofs); err != nil || against != nil {
@@ -178,12 +183,12 @@ func (a *Activities) ScaleAway(ctx context.Context, call Call, member plan.Membe
 			return failed[Verdict](err)
 		}
 		wait, err = own.RemoveMember(ctx, member)
-		return finding[Verdict]{done: wait.Over(), holdUp: a.awaiting(member.String(), wait)}, err
+		return pollResult[Verdict]{done: wait.Over(), waitReason: a.awaiting(member.String(), wait)}, err
 	}))
 }
 
 // awaitRemoval returns nil once the workload has dropped the member. An operator never will if the broker has received a replica meanwhile.
-func (s session) awaitRemoval(ctx context.Context, own workload.Workload, objects plan.Objects, member plan.Member) (objection, error) {
+func (s session) awaitRemoval(ctx context.Context, own workload.Workload, objects inventory.Objects, member model.Member) (objection, error) {
 	wait, err := own.AwaitRemove(objects, member)
 	switch {
 	case err != nil || wait.Over() && !own.MayReturn(objects, member):
@@ -191,36 +196,36 @@ func (s session) awaitRemoval(ctx context.Context, own workload.Workload, object
 	case wait.Over():
 		return refused("pod " + member.Pod + " is in its pool again"), nil
 	}
-	vacancy, err := s.vacancy(ctx, member)
-	return &finding[Verdict]{done: !vacancy.Empty, value: Verdict{Refused: vacancy.Evidence}, holdUp: s.a.awaiting(member.String(), wait)}, err
+	emptiness, err := s.checkEmpty(ctx, member)
+	return &pollResult[Verdict]{done: !emptiness.Empty, value: Verdict{Refused: emptiness.Evidence}, waitReason: s.a.awaiting(member.String(), wait)}, err
 }
 
 // judgeScaledAway returns nil if the pod is still the pinned broker's, that is empty, and nothing is down.
-func (s session) judgeScaledAway(ctx context.Context, call Call, member plan.Member, proofs PodProofs) (objection, error) {
+func (s session) judgeScaledAway(ctx context.Context, call Call, member model.Member, proofs PodProofs) (objection, error) {
 	objects, err := s.a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
 	switch {
 	case err != nil:
 		return nil, err
-	case len(objects.Undeleted(member)) < len(member.Claims):
+	case len(objects.UndeletedPVCs(member)) < len(member.PVCs):
 		return refused("pod " + member.Pod + " has another disk than the one that was inspected"), nil
-	case len(boundPods(objects, []plan.Member{member})) > 0 && member.Node != "" && downNode(objects, member.Node) != nil:
-		return notYet(s.a.blockedBy(plan.NodeDown(member.Node))), nil
+	case len(boundPods(objects, []model.Member{member})) > 0 && member.Node != "" && downNode(objects, member.Node) != nil:
+		return notYet(s.a.blockedBy(health.NodeDown(member.Node))), nil
 	}
-	vacancy, err := s.vacancy(ctx, member)
-	if err != nil || !vacancy.Empty {
-		return refused(vacancy.Evidence), err
+	emptiness, err := s.checkEmpty(ctx, member)
+	if err != nil || !emptiness.Empty {
+		return refused(emptiness.Evidence), err
 	}
-	if objects.ScalingErases(member) {
-		proofs[member.String()] = s.a.proof("the disk of "+member.String(), vacancy.Evidence)
+	if objects.ScaleDownErases(member) {
+		proofs[member.String()] = s.a.proof("the disk of "+member.String(), emptiness.Evidence)
 	}
 	return s.judgeOthers(ctx, call, member)
 }
 
-// ScaleBack brings back a broker that was scaled away and still has its claims, and those before it.
+// UndoScaleDown brings back a broker that was scaled away and still has its claims, and those before it.
 // It first voids any deletion of the claims that is still on its way.
-func (a *Activities) ScaleBack(ctx context.Context, call Call, member plan.Member) (Outcome[Nothing], error) {
-	return untilHolding(ctx, a, call, member.Cluster, func(ctx context.Context) (finding[Nothing], error) {
-		if _, err := a.Kube.SpareClaims(ctx, member.AsAnchor()); err != nil {
+func (a *Activities) UndoScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Nothing], error) {
+	return pollUnderLock(ctx, a, call, member.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
+		if _, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err != nil {
 			return doneUnless(err)
 		}
 		wait, err := a.workloadOf(ctx, call, member).RestoreMember(ctx, member)
@@ -230,13 +235,13 @@ func (a *Activities) ScaleBack(ctx context.Context, call Call, member plan.Membe
 
 // SurgeEnd is a cluster's pool, or without one its StatefulSet.
 type SurgeEnd struct {
-	Cluster plan.ClusterRef `json:"cluster"`
-	Pool    string          `json:"pool,omitempty"`
+	Cluster model.ClusterRef `json:"cluster"`
+	Pool    string           `json:"pool,omitempty"`
 }
 
 // EndSurge removes the upgrade's mark. Surge brokers that must stay then count as the cluster's own.
 func (a *Activities) EndSurge(ctx context.Context, call Call, in SurgeEnd) (Outcome[Nothing], error) {
-	return until(ctx, a, call, func(ctx context.Context) (finding[Nothing], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		if in.Pool != "" {
 			pending, err := a.Kube.ReleasePool(ctx, call.Owner, in.Cluster.Namespace, in.Pool)
 			return a.onceOver(in.Cluster, workload.Wait{Pending: pending}, err)

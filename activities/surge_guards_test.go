@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/wire"
@@ -14,10 +14,10 @@ import (
 )
 
 func scaleUp(s *scene) string {
-	return perform(s, s.ScaleUp, plan.Surge{Cluster: s.cluster, StatefulSet: "broker", From: 4, Brokers: 1})
+	return perform(s, s.ScaleUp, model.Surge{Cluster: s.cluster, StatefulSet: "broker", From: 4, Brokers: 1})
 }
 
-func scaleAway(s *scene) string { return perform(s, s.ScaleAway, s.member) }
+func scaleAway(s *scene) string { return perform(s, s.ScaleDown, s.member) }
 
 func retiring(s *scene) {
 	s.pin("broker-3", upgrade.FateRetire)
@@ -53,7 +53,7 @@ func TestALateAttemptBringsNoBrokerBack(t *testing.T) {
 		retiring(s)
 		scaleAway(s)
 	}
-	step := func(s *scene) string { return perform(s, s.ScaleBack, s.member) }
+	step := func(s *scene) string { return perform(s, s.UndoScaleDown, s.member) }
 	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.StatefulSetChanged}, obstacle: map[string]obstacle{"the attempt is late": superseded}}.run(t)
 }
 
@@ -64,7 +64,7 @@ func TestAScaledAwayPodIsForcedOnlyOffADeadMachine(t *testing.T) {
 		s.powerOff("old-3")
 		s.askForRebuild(false)
 	}
-	step := func(s *scene) string { return perform(s, s.AwaitOut, s.member) }
+	step := func(s *scene) string { return perform(s, s.AwaitFenced, s.member) }
 	trial{system: brokers.Kafka, prepare: prepare, step: step, effects: []any{kubernetes.PodForced}, obstacle: map[string]obstacle{
 		"the provider is silent": {"does not prove", func(s *scene) { s.silent = wire.Provider }},
 		"another node is down":   anotherNodeDown,
@@ -75,8 +75,8 @@ func TestASurgeStaysInASetThatSomebodyElseHasScaled(t *testing.T) {
 	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
 		scaleUp(s)
 		s.elapse(time.Minute)
-		assert.Contains(s.t, perform(s, s.PinSurge, s.cluster), `"pod":"broker-4"`)
+		assert.Contains(s.t, perform(s, s.FindSurgeBrokers, s.cluster), `"pod":"broker-4"`)
 		rescaled.change(s)
-		assert.JSONEq(s.t, `{"done":true,"value":{"keep":"somebody else set the replicas of streaming/broker to 6"}}`, perform(s, s.PinSurge, s.cluster))
+		assert.JSONEq(s.t, `{"done":true,"value":{"keep":"somebody else set the replicas of streaming/broker to 6"}}`, perform(s, s.FindSurgeBrokers, s.cluster))
 	})
 }

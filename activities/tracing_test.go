@@ -27,7 +27,7 @@ func TestADayOfPollingMakesFewSpans(t *testing.T) {
 			ctx, _ := activityContext(t)
 			ctx, spans := telemetrytest.Start(ctx)
 			looks := 0
-			look := func(ctx context.Context) (finding[Nothing], error) {
+			look := func(ctx context.Context) (pollResult[Nothing], error) {
 				looks++
 				for range 5 {
 					telemetry.Request{System: "kubernetes", Operation: "GET pods"}.Start(ctx).End(http.StatusOK, nil)
@@ -38,11 +38,11 @@ func TestADayOfPollingMakesFewSpans(t *testing.T) {
 					return done(Nothing{})
 				}
 				eviction.End(http.StatusTooManyRequests, nil)
-				return held[Nothing](a.blockedBy(upgrade.Blocker{Subject: lasted.Truncate(c.flapEvery).String()}))
+				return waitFor[Nothing](a.blockedBy(upgrade.Blocker{Subject: lasted.Truncate(c.flapEvery).String()}))
 			}
 			for call, finished := (Call{}), false; !finished; call.Round++ {
 				attempt, work := telemetry.BeginAttempt(ctx, 1)
-				outcome, err := until(attempt, a, call, look)
+				outcome, err := poll(attempt, a, call, look)
 				work.End(err)
 				require.NoError(t, err)
 				call.Seen, finished = outcome.Wait, outcome.Done

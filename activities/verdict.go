@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -32,18 +33,18 @@ func (p PodProofs) attach(outcome Outcome[Verdict], err error) (Outcome[Verdict]
 }
 
 // objection is how a look ends if a member may not go. A check that has none returns nil.
-type objection = *finding[Verdict]
+type objection = *pollResult[Verdict]
 
 // notYet objects for as long as something is in the way.
-func notYet(by holdUp) objection { return &finding[Verdict]{holdUp: by} }
+func notYet(by waitReason) objection { return &pollResult[Verdict]{waitReason: by} }
 
 // refused objects for good: the member must run, and be emptied, again.
 func refused(why string) objection {
-	return &finding[Verdict]{done: true, value: Verdict{Refused: why}}
+	return &pollResult[Verdict]{done: true, value: Verdict{Refused: why}}
 }
 
 // objected ends a look whose check has objected or failed.
-func objected(against objection, err error) (finding[Verdict], error) {
+func objected(against objection, err error) (pollResult[Verdict], error) {
 	if against == nil {
 		return failed[Verdict](err)
 	}
@@ -54,58 +55,58 @@ func (a *Activities) proof(subject, evidence string) *upgrade.Proof {
 	return &upgrade.Proof{Subject: subject, Evidence: evidence, ReadAt: a.Clock.Now().UTC()}
 }
 
-// vacancy reads whether nothing would be lost with a member's disk. A combined node must pass both as a broker and as a voter.
-func (s session) vacancy(ctx context.Context, member plan.Member) (quorum.Vacancy, error) {
-	vacancy, _, err := s.brokerVacancy(ctx, member)
-	if err != nil || !vacancy.Empty || !member.Votes() {
-		return vacancy, err
+// checkEmpty reads whether nothing would be lost with a member's disk. A combined node must pass both as a broker and as a voter.
+func (s session) checkEmpty(ctx context.Context, member model.Member) (system.EmptyCheck, error) {
+	emptiness, _, err := s.checkBrokerEmpty(ctx, member)
+	if err != nil || !emptiness.Empty || !member.IsVoter() {
+		return emptiness, err
 	}
 	state, err := s.Observe(ctx)
-	evidence, proven := state.Dispensable(member.Pod)
+	evidence, proven := safety.CanLoseVoter(state, member.Pod)
 	if len(state.Unhealthy) > 0 && len(state.Brokers) == 0 {
 		evidence, proven = strings.Join(state.Unhealthy, "; "), false
 	}
-	vacancy.Empty, vacancy.Evidence = proven, strings.TrimPrefix(vacancy.Evidence+"; "+evidence, "; ")
-	return vacancy, err
+	emptiness.Empty, emptiness.Evidence = proven, strings.TrimPrefix(emptiness.Evidence+"; "+evidence, "; ")
+	return emptiness, err
 }
 
-// brokerVacancy has blockers only for a broker that is to be refilled, and so need not be empty.
-func (s session) brokerVacancy(ctx context.Context, member plan.Member) (quorum.Vacancy, []upgrade.Blocker, error) {
+// checkBrokerEmpty has blockers only for a broker that is to be refilled, and so need not be empty.
+func (s session) checkBrokerEmpty(ctx context.Context, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
 	switch {
-	case member.NoBroker:
-		return quorum.Vacancy{Empty: true, Out: true}, nil, nil
-	case member.Refills() && !member.Unjoined:
+	case member.VoterOnly:
+		return system.EmptyCheck{Empty: true, Out: true}, nil, nil
+	case member.RebuildsBroker() && !member.Unregistered:
 		return s.copies(ctx, member)
-	case !member.Unjoined:
-		vacancy, err := s.Vacancy(ctx, member.ID)
-		return vacancy, nil, err
+	case !member.Unregistered:
+		emptiness, err := s.CheckEmpty(ctx, member.ID)
+		return emptiness, nil, err
 	}
 	state, err := s.Observe(ctx)
 	if err != nil || len(state.Unhealthy) > 0 || !state.AccountedForWithout(member.Pod) {
-		vacancy := quorum.Vacancy{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}
-		if err != nil || !member.Refills() {
-			return vacancy, nil, err
+		emptiness := system.EmptyCheck{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}
+		if err != nil || !member.RebuildsBroker() {
+			return emptiness, nil, err
 		}
-		return vacancy, []upgrade.Blocker{{
-			Reason: upgrade.ReasonUnhealthy, Subject: member.String(), Message: "it is not proven empty: " + vacancy.Evidence,
+		return emptiness, []upgrade.Blocker{{
+			Reason: upgrade.ReasonUnhealthy, Subject: member.String(), Message: "it is not proven empty: " + emptiness.Evidence,
 			Fix: "Let the cluster recover. If this broker has been given replicas since, ask for its rebuild again.",
 		}}, nil
 	}
-	return quorum.Vacancy{Empty: true, Out: true, Evidence: fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))}, nil, nil
+	return system.EmptyCheck{Empty: true, Out: true, Evidence: fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))}, nil, nil
 }
 
 // copies reads whether the other brokers have enough of all that a member holds.
-func (s session) copies(ctx context.Context, member plan.Member) (quorum.Vacancy, []upgrade.Blocker, error) {
+func (s session) copies(ctx context.Context, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
 	copies, err := s.Copies(ctx, member.ID)
 	if err != nil {
-		return quorum.Vacancy{}, nil, err
+		return system.EmptyCheck{}, nil, err
 	}
-	if blockers := copies.Blockers(member.String(), member.AllowOutage); len(blockers) > 0 {
-		return quorum.Vacancy{Evidence: blockers[0].Message}, blockers, nil
+	if blockers := safety.CopyBlockers(copies, member.String(), member.AllowOutage); len(blockers) > 0 {
+		return system.EmptyCheck{Evidence: blockers[0].Message}, blockers, nil
 	}
-	evidence := copies.Evidence(member.ID)
-	if copies.Out {
+	evidence := safety.CopyEvidence(copies, member.ID)
+	if copies.BrokerDown {
 		evidence += ", and it is down"
 	}
-	return quorum.Vacancy{Empty: true, Out: copies.Out, Evidence: evidence}, nil, nil
+	return system.EmptyCheck{Empty: true, Out: copies.BrokerDown, Evidence: evidence}, nil, nil
 }

@@ -35,13 +35,13 @@ func (c *skippingClock) After(pause time.Duration) <-chan time.Time {
 
 // runWait runs until over a look that is told how long the wait has lasted, and returns when it ended,
 // rounded down to the poll interval.
-func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (finding[Nothing], error)) (Outcome[Nothing], time.Duration, error) {
+func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (pollResult[Nothing], error)) (Outcome[Nothing], time.Duration, error) {
 	t.Helper()
 	started := time.Unix(1e9, 0)
 	a := &Activities{Kube: kube.New(fake.NewSimpleClientset(), nil, kube.ReachDirect), Clock: &skippingClock{now: started}, PollInterval: time.Second, StallAfter: time.Minute}
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
 	environment.RegisterActivityWithOptions(func(ctx context.Context) (Outcome[Nothing], error) {
-		return until(ctx, a, call, func(context.Context) (finding[Nothing], error) { return once(a, a.Clock.Since(started)) })
+		return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) { return once(a, a.Clock.Since(started)) })
 	}, activity.RegisterOptions{Name: "wait"})
 	var outcome Outcome[Nothing]
 	result, err := environment.ExecuteActivity("wait")
@@ -52,18 +52,18 @@ func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Durat
 }
 
 func TestAnErrorIsNeverDoneAndBlocksOnlyIfItLasts(t *testing.T) {
-	failing := func(until time.Duration) func(*Activities, time.Duration) (finding[Nothing], error) {
-		return func(_ *Activities, lasted time.Duration) (finding[Nothing], error) {
+	failing := func(until time.Duration) func(*Activities, time.Duration) (pollResult[Nothing], error) {
+		return func(_ *Activities, lasted time.Duration) (pollResult[Nothing], error) {
 			if lasted < until {
-				return finding[Nothing]{done: true}, errors.New("no answer")
+				return pollResult[Nothing]{done: true}, errors.New("no answer")
 			}
 			return done(Nothing{})
 		}
 	}
-	outcome, lasted, err := runWait(t, Call{}, failing(hiccup))
+	outcome, lasted, err := runWait(t, Call{}, failing(errorGracePeriod))
 	require.NoError(t, err)
 	assert.True(t, outcome.Done)
-	assert.Equal(t, hiccup, lasted)
+	assert.Equal(t, errorGracePeriod, lasted)
 
 	outcome, _, err = runWait(t, Call{}, failing(time.Hour))
 	require.NoError(t, err)
@@ -72,8 +72,8 @@ func TestAnErrorIsNeverDoneAndBlocksOnlyIfItLasts(t *testing.T) {
 }
 
 func TestAWaitIsReportedOnceWhenOverdueAndThenGoesOn(t *testing.T) {
-	slow := func(a *Activities, lasted time.Duration) (finding[Nothing], error) {
-		return finding[Nothing]{done: lasted >= time.Hour, holdUp: a.expecting("pod", "a start")}, nil
+	slow := func(a *Activities, lasted time.Duration) (pollResult[Nothing], error) {
+		return pollResult[Nothing]{done: lasted >= time.Hour, waitReason: a.expecting("pod", "a start")}, nil
 	}
 	outcome, lasted, err := runWait(t, Call{}, slow)
 	require.NoError(t, err)
@@ -89,8 +89,8 @@ func TestABlockerWhoseCauseChangesIsReportedAgainButNotWithoutEnd(t *testing.T) 
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonNowhereToSchedule, Subject: "pod", Message: "the node lacks a label"}
 	seen := upgrade.Wait{Blockers: []upgrade.Blocker{blocker}}
 	blocker.Message = "the node is cordoned"
-	changed := func(a *Activities, lasted time.Duration) (finding[Nothing], error) {
-		return finding[Nothing]{done: lasted >= 2*rewordAfter, holdUp: a.blockedBy(blocker)}, nil
+	changed := func(a *Activities, lasted time.Duration) (pollResult[Nothing], error) {
+		return pollResult[Nothing]{done: lasted >= 2*rewordAfter, waitReason: a.blockedBy(blocker)}, nil
 	}
 	outcome, lasted, err := runWait(t, Call{Seen: seen, Round: 1}, changed)
 	require.NoError(t, err)
@@ -104,11 +104,11 @@ func TestABlockerWhoseCauseChangesIsReportedAgainButNotWithoutEnd(t *testing.T) 
 
 func TestAFailedLookDoesNotClearABlocker(t *testing.T) {
 	stalled := upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonStalled}}}
-	outcome, lasted, err := runWait(t, Call{Seen: stalled}, func(_ *Activities, lasted time.Duration) (finding[Nothing], error) {
+	outcome, lasted, err := runWait(t, Call{Seen: stalled}, func(_ *Activities, lasted time.Duration) (pollResult[Nothing], error) {
 		if lasted < 5*time.Second {
 			return failed[Nothing](errors.New("no answer"))
 		}
-		return held[Nothing](holdUp{waitingFor: "replicas"})
+		return waitFor[Nothing](waitReason{waitingFor: "replicas"})
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 5*time.Second, lasted)
@@ -116,7 +116,7 @@ func TestAFailedLookDoesNotClearABlocker(t *testing.T) {
 }
 
 func TestAStepThatFlapsReportsLessOften(t *testing.T) {
-	_, lasted, err := runWait(t, Call{Round: freeRounds + 10}, func(*Activities, time.Duration) (finding[Nothing], error) {
+	_, lasted, err := runWait(t, Call{Round: freeRounds + 10}, func(*Activities, time.Duration) (pollResult[Nothing], error) {
 		return failed[Nothing](&kube.InterferenceError{})
 	})
 	require.NoError(t, err)
@@ -138,7 +138,7 @@ func TestThePauseBetweenLooksIsShortWhereNewsIsLikely(t *testing.T) {
 
 func TestOnlyBadInputAndARivalEndAWait(t *testing.T) {
 	for kind, cause := range map[string]error{upgrade.ErrorBadInput: upgrade.BadInput("wrong"), upgrade.ErrorInProgress: &kube.HeldError{Holder: "first"}} {
-		_, _, err := runWait(t, Call{}, func(*Activities, time.Duration) (finding[Nothing], error) { return failed[Nothing](cause) })
+		_, _, err := runWait(t, Call{}, func(*Activities, time.Duration) (pollResult[Nothing], error) { return failed[Nothing](cause) })
 		failure, ok := errors.AsType[*temporal.ApplicationError](err)
 		require.True(t, ok, kind)
 		assert.Equal(t, kind, failure.Type())

@@ -17,7 +17,7 @@ import (
 	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	"go.temporal.io/sdk/client"
 
-	"github.com/decant/decant/internal/telemetry/story"
+	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/internal/temporalclient"
 	"github.com/decant/decant/upgrade"
 )
@@ -76,7 +76,7 @@ func clientOptions(ctx context.Context, logger *slog.Logger) (client.Options, er
 		return client.Options{}, err
 	}
 	options := settings.Options
-	options.Interceptors = story.ClientInterceptors(ctx)
+	options.Interceptors = tracing.ClientInterceptors(ctx)
 	return options, nil
 }
 

@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/test/installations"
 )
 
@@ -25,7 +26,7 @@ func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 	}
 	for _, name := range []string{"bitnami", "bitnami-22", "bitnami-brokers", "by-hand", "confluent", "cp-helm", "koperator", "kubeblocks", "redpanda-5.7", "redpanda-pools", "stackable"} {
 		in := installations.Load(t, name)
-		find := func(configuration string) []*plan.Found {
+		find := func(configuration string) []*observed.DiscoveredCluster {
 			config, err := ParseConfig([]byte(configuration))
 			require.NoError(t, err, configuration)
 			catalog, err := config.catalog(in)
@@ -34,7 +35,7 @@ func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 		}
 		catalog, err := DefaultConfig().catalog(in)
 		require.NoError(t, err)
-		snapshot := plan.Snapshot{Objects: plan.Objects{Pods: in.Running}, Clusters: find("")}
+		snapshot := observed.Snapshot{Objects: inventory.Objects{Pods: in.Running}, Clusters: find("")}
 		for i, found := range snapshot.Clusters {
 			cluster, err := catalog.Connect(t.Context(), found.Ref)
 			if found.Err = err; err == nil {
@@ -42,18 +43,18 @@ func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 				cluster.Close()
 			}
 			require.Error(t, found.Err, found.Ref)
-			entries := pasteable.FindAllStringSubmatch(plan.Unreachable(found.Ref, catalog.Advise(t.Context(), snapshot, found)).Fix, -1)
+			entries := pasteable.FindAllStringSubmatch(observed.Unreachable(found.Ref, catalog.Advise(t.Context(), snapshot, found)).Fix, -1)
 			require.Len(t, entries, 2, found.Ref)
 			if i == 0 {
 				assert.Contains(t, entries[0][1], firsts[name])
 			}
 
-			own := func(other *plan.Found) bool { return other.Ref == found.Ref && len(other.Pods) > 0 }
+			own := func(other *observed.DiscoveredCluster) bool { return other.Ref == found.Ref && len(other.Pods) > 0 }
 			kept, dropped := find(entries[0][1]), find(entries[1][1])
 			require.True(t, slices.ContainsFunc(kept, own), entries[0][1])
 			assert.True(t, kept[slices.IndexFunc(kept, own)].Configured, entries[0][1])
 			assert.False(t, slices.ContainsFunc(dropped, own), entries[1][1])
-			others := slices.DeleteFunc(dropped, func(other *plan.Found) bool { return other.Ref == found.Ref })
+			others := slices.DeleteFunc(dropped, func(other *observed.DiscoveredCluster) bool { return other.Ref == found.Ref })
 			assert.Len(t, others, len(snapshot.Clusters)-1, entries[1][1])
 		}
 	}

@@ -11,15 +11,16 @@ import (
 
 	"github.com/decant/decant/internal/gate"
 	"github.com/decant/decant/internal/gate/prometheus"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/notify"
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
-	"github.com/decant/decant/internal/quorum/kafka"
-	"github.com/decant/decant/internal/quorum/redpanda"
-	"github.com/decant/decant/internal/quorum/zookeeper"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/serve"
 	"github.com/decant/decant/internal/strictyaml"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/kafka"
+	"github.com/decant/decant/internal/system/redpanda"
+	"github.com/decant/decant/internal/system/zookeeper"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -28,21 +29,21 @@ const ConfigVariable = "DECANT_CONFIG"
 
 // Config is the worker's configuration. docs/configuration.md describes each field.
 type Config struct {
-	Reach              kube.Reach                 `json:"reach"`
-	Nameserver         string                     `json:"nameserver"`
-	PollInterval       upgrade.Duration           `json:"pollInterval"`
-	StallAfter         upgrade.Duration           `json:"stallAfter"`
-	LateWriteLimit     upgrade.Duration           `json:"lateWriteLimit"`
-	MinFreeDiskPercent int                        `json:"minFreeDiskPercent"`
-	StorageClasses     map[string]plan.VolumeKind `json:"storageClasses"`
-	Finalizers         []string                   `json:"finalizers"`
-	Clusters           []quorum.Settings          `json:"clusters"`
-	Providers          map[string]ProviderConfig  `json:"providers"`
-	Gates              map[string]GateConfig      `json:"gates"`
-	Estimates          plan.Pace                  `json:"estimates"`
-	Notifications      map[string]notify.Settings `json:"notifications"`
-	API                serve.Settings             `json:"api"`
-	Guard              GuardConfig                `json:"guard"`
+	Reach              kube.Reach                      `json:"reach"`
+	Nameserver         string                          `json:"nameserver"`
+	PollInterval       upgrade.Duration                `json:"pollInterval"`
+	StallAfter         upgrade.Duration                `json:"stallAfter"`
+	LateWriteLimit     upgrade.Duration                `json:"lateWriteLimit"`
+	MinFreeDiskPercent int                             `json:"minFreeDiskPercent"`
+	StorageClasses     map[string]inventory.VolumeKind `json:"storageClasses"`
+	Finalizers         []string                        `json:"finalizers"`
+	Clusters           []system.Settings               `json:"clusters"`
+	Providers          map[string]ProviderConfig       `json:"providers"`
+	Gates              map[string]GateConfig           `json:"gates"`
+	Estimates          observed.Estimates              `json:"estimates"`
+	Notifications      map[string]notify.Settings      `json:"notifications"`
+	API                serve.Settings                  `json:"api"`
+	Guard              GuardConfig                     `json:"guard"`
 	// Triggered holds the settings of the upgrades that the guard and the providers' hooks start.
 	Triggered upgrade.Request `json:"triggered"`
 }
@@ -57,7 +58,7 @@ func DefaultConfig() Config {
 	return Config{
 		Reach: kube.ReachAuto, PollInterval: upgrade.Duration(2 * time.Second),
 		StallAfter: upgrade.Duration(5 * time.Minute), LateWriteLimit: upgrade.Duration(2 * time.Minute), MinFreeDiskPercent: 10,
-		Estimates: plan.Pace{CopyRate: 100 << 20, MachineTime: upgrade.Duration(5 * time.Minute)},
+		Estimates: observed.Estimates{CopyRate: 100 << 20, MachineTime: upgrade.Duration(5 * time.Minute)},
 	}
 }
 
@@ -100,7 +101,7 @@ func (c Config) validate() error {
 		return fmt.Errorf("nameserver: %q is not an IP address, with or without a port", c.Nameserver)
 	}
 	for _, class := range slices.Sorted(maps.Keys(c.StorageClasses)) {
-		if kind := c.StorageClasses[class]; kind != plan.VolumeLocal && kind != plan.VolumeNetwork {
+		if kind := c.StorageClasses[class]; kind != inventory.VolumeLocal && kind != inventory.VolumeNetwork {
 			return fmt.Errorf("storageClasses.%s: %q is neither local nor network", class, kind)
 		}
 	}
@@ -123,8 +124,8 @@ func (c Config) validate() error {
 	return err
 }
 
-func (c Config) catalog(access quorum.Kubernetes) (*quorum.Catalog, error) {
-	return quorum.NewCatalog(access, []quorum.System{redpanda.System{}, kafka.System{}, zookeeper.System{}}, c.Clusters)
+func (c Config) catalog(access system.Kubernetes) (*system.Catalog, error) {
+	return system.NewCatalog(access, []system.System{redpanda.System{}, kafka.System{}, zookeeper.System{}}, c.Clusters)
 }
 
 func (c Config) gates() (map[string]gate.Gate, error) {

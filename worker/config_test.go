@@ -8,10 +8,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider/webhook"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -34,12 +36,12 @@ providers:
 	require.NoError(t, err)
 	want := DefaultConfig()
 	want.Reach, want.StallAfter, want.MinFreeDiskPercent = kube.ReachDirect, upgrade.Duration(time.Hour), 0
-	want.StorageClasses = map[string]plan.VolumeKind{"nvme": plan.VolumeLocal}
-	want.Clusters = []quorum.Settings{{
+	want.StorageClasses = map[string]inventory.VolumeKind{"nvme": inventory.VolumeLocal}
+	want.Clusters = []system.Settings{{
 		Name: "events", Namespace: "streaming", System: "kafka", Selector: "app=kafka", Port: 9093,
-		TLS: &quorum.TLSSettings{CASecret: "ca"}, Auth: &quorum.AuthSettings{Secret: "admin"},
+		TLS: &system.TLSSettings{CASecret: "ca"}, Auth: &system.AuthSettings{Secret: "admin"},
 	}}
-	want.Providers = map[string]ProviderConfig{"fleet": {Webhook: &webhook.Settings{URL: "http://127.0.0.1:1/decant", Action: plan.MachineReboot}}}
+	want.Providers = map[string]ProviderConfig{"fleet": {Webhook: &webhook.Settings{URL: "http://127.0.0.1:1/decant", Action: model.MachineReboot}}}
 	require.Equal(t, want, config)
 }
 
@@ -54,7 +56,7 @@ gates:
 estimates: {machineTime: 20m}
 `))
 	require.NoError(t, err)
-	require.Equal(t, plan.Pace{CopyRate: DefaultConfig().Estimates.CopyRate, MachineTime: upgrade.Duration(20 * time.Minute)}, config.Estimates)
+	require.Equal(t, observed.Estimates{CopyRate: DefaultConfig().Estimates.CopyRate, MachineTime: upgrade.Duration(20 * time.Minute)}, config.Estimates)
 	require.Contains(t, config.providerNeeds()["patch"], kube.Permission{Verb: "create", Group: "batch", Resource: "jobs", Namespace: "ops"})
 	gates, err := config.gates()
 	require.NoError(t, err)

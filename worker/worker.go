@@ -16,7 +16,7 @@ import (
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/metrics"
-	"github.com/decant/decant/internal/telemetry/story"
+	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/workflows"
 )
@@ -92,7 +92,7 @@ func (w *Worker) Plan(ctx context.Context, request upgrade.Request) (upgrade.Pla
 
 // Leftovers lists the marks that upgrades have on Kubernetes objects, whether or not they still run. It needs no Temporal.
 func (w *Worker) Leftovers(ctx context.Context) ([]upgrade.Leftovers, error) {
-	all, err := w.activities.Kube.Remains(ctx)
+	all, err := w.activities.Kube.Leftovers(ctx)
 	leftovers := make([]upgrade.Leftovers, len(all))
 	for i, remains := range all {
 		leftovers[i] = remains.Leftovers
@@ -108,7 +108,7 @@ func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
 	}
 	defer events.Close()
 	polling := temporalworker.New(temporal, upgrade.TaskQueue, temporalworker.Options{
-		Interceptors:                 []interceptor.WorkerInterceptor{story.WorkerInterceptor(ctx, events.Record)},
+		Interceptors:                 []interceptor.WorkerInterceptor{tracing.WorkerInterceptor(ctx, events.Record)},
 		WorkerStopTimeout:            stopTimeout,
 		MaxHeartbeatThrottleInterval: activities.HeartbeatInterval,
 		// A batch schedules an activity for each of its nodes at once.

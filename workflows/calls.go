@@ -10,7 +10,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/upgrade"
 )
@@ -24,9 +24,9 @@ var errStopped = errors.New("the wait was given up")
 // callState is what all the runners of one workflow share.
 type callState struct {
 	control control
-	// unheld counts the gated activities that run and know of no pause.
-	unheld int
-	calls  int
+	// unpausedActivities counts the gated activities that run and know of no pause.
+	unpausedActivities int
+	calls              int
 	// namesLosses is the same in all the workflows of one upgrade.
 	namesLosses bool
 	// lineage is the workflow and those above it. Its activities act only while all of them run.
@@ -38,14 +38,14 @@ type runner struct {
 	*callState
 	owner activities.Owner
 	name  string
-	// tend are pods that every activity keeps running, and mates the members of the wave in work.
-	tend   []plan.Anchor
-	mates  []plan.Mate
-	onWait func(workflow.Context, upgrade.Wait)
-	// onSpares is the data that may go with a machine that is given back.
-	onSpares plan.Allowances
-	// unproven is as in activities.Call.
-	unproven []string
+	// keepScheduled are pods that every activity keeps running, and mates the members of the wave in work.
+	keepScheduled []model.NodeLocalPod
+	waveMembers   []model.WaveMember
+	onWait        func(workflow.Context, upgrade.Wait)
+	// surplusAllowances is the data that may go with a machine that is given back.
+	surplusAllowances model.Allowances
+	// unfinishedMachines is as in activities.Call.
+	unfinishedMachines []string
 	// rehearsal, unless nil, is repeated before a member is decommissioned, stopped or wiped.
 	rehearsal *preflight.Work
 
@@ -56,20 +56,20 @@ type runner struct {
 	doubtedAt *time.Time
 }
 
-// behind holds the activities back during a pause, and while the gate is closed.
-func (r runner) behind(gate activities.Gate) *runner {
+// withGate holds the activities back during a pause, and while the gate is closed.
+func (r runner) withGate(gate activities.Gate) *runner {
 	r.gate = &gate
 	return &r
 }
 
-// unless ends the activities with errStopped once the condition holds.
-func (r runner) unless(condition func(last upgrade.Wait) bool) *runner {
+// stoppingWhen ends the activities with errStopped once the condition holds.
+func (r runner) stoppingWhen(condition func(last upgrade.Wait) bool) *runner {
 	r.stopWhen = condition
 	return &r
 }
 
-// aside is the runner of a wait that goes on beside the work, and is not shown as a step.
-func (r runner) aside(name string) *runner {
+// inBackground is the runner of a wait that goes on beside the work, and is not shown as a step.
+func (r runner) inBackground(name string) *runner {
 	r.name, r.onWait = name, func(workflow.Context, upgrade.Wait) {}
 	return &r
 }
@@ -78,20 +78,20 @@ func (r *runner) stopped(last upgrade.Wait) bool { return r.stopWhen != nil && r
 
 func (r *runner) paused() bool { return r.gate != nil && r.control.Paused }
 
-// do runs an activity to its end, however long that takes, and passes on its news meanwhile.
+// execute runs an activity to its end, however long that takes, and passes on its news meanwhile.
 // It returns only once the activity has stopped, so that undoing never races with doing.
-func do[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (Out, error) {
-	doubtedAt := cmp.Or(r.doubtedAt, new(time.Time))
-	value, err := repeat(ctx, r, summary, activity, input, doubtedAt)
+func execute[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (Out, error) {
+	unansweredAt := cmp.Or(r.doubtedAt, new(time.Time))
+	value, err := repeat(ctx, r, summary, activity, input, unansweredAt)
 	if r.outwaits {
-		err = gravest(err, r.outwait(ctx, *doubtedAt))
+		err = mostSevere(err, r.outwait(ctx, *unansweredAt))
 	}
 	return value, err
 }
 
-func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In, doubtedAt *time.Time) (Out, error) {
+func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In, unansweredAt *time.Time) (Out, error) {
 	var none Out
-	call := activities.Call{Owner: r.owner, Tend: r.tend, Mates: r.mates, NamesLosses: r.namesLosses, OnSpares: r.onSpares, Lineage: r.lineage, Rehearsal: r.rehearsal, Unproven: r.unproven}
+	call := activities.Call{Owner: r.owner, KeepScheduled: r.keepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.namesLosses, SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal, UnfinishedMachines: r.unfinishedMachines}
 	for ctx.Err() == nil {
 		if r.stopped(call.Seen) {
 			return none, errStopped
@@ -100,9 +100,9 @@ func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activi
 		calledOff, err := r.attempt(ctx, summary, activity.Name, call, input, &outcome)
 		answered := err == nil
 		if !answered {
-			outcome.DoubtedAt = doubtBehind(ctx, err)
+			outcome.UnansweredAt = doubtBehind(ctx, err)
 		}
-		if *doubtedAt = cmp.Or(outcome.DoubtedAt, *doubtedAt); !answered && !calledOff {
+		if *unansweredAt = cmp.Or(outcome.UnansweredAt, *unansweredAt); !answered && !calledOff {
 			return none, err
 		}
 		if answered && (call.Round > 0 || !outcome.Done) {
@@ -135,13 +135,13 @@ func (r *runner) attempt(ctx workflow.Context, summary, activity string, call ac
 	if r.gate != nil {
 		call.Gate = *r.gate
 		if call.Gate.Paused = r.paused(); !call.Gate.Paused {
-			r.unheld++
-			defer func() { r.unheld-- }()
+			r.unpausedActivities++
+			defer func() { r.unpausedActivities-- }()
 		}
 	}
 	future := workflow.ExecuteActivity(running, activity, call, input)
 	outdated := func() bool {
-		return r.paused() != call.Gate.Paused || len(r.control.Rebuilds.Asked) != len(call.Rebuilds.Asked)
+		return r.paused() != call.Gate.Paused || len(r.control.Rebuilds.Requests) != len(call.Rebuilds.Requests)
 	}
 	if workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.stopped(call.Seen) }) == nil && !future.IsReady() {
 		cancel()
@@ -150,9 +150,9 @@ func (r *runner) attempt(ctx workflow.Context, summary, activity string, call ac
 	return running.Err() != nil, err
 }
 
-// act is do for an activity that has no value.
-func act[In any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, activities.Nothing], input In) error {
-	_, err := do(ctx, r, summary, activity, input)
+// perform is do for an activity that has no value.
+func perform[In any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, activities.Nothing], input In) error {
+	_, err := execute(ctx, r, summary, activity, input)
 	return err
 }
 
@@ -172,7 +172,7 @@ func inParallel[T any](ctx workflow.Context, items []T, step func(workflow.Conte
 		})
 	}
 	awaitAnyway(ctx, func() bool { return left == 0 })
-	return gravest(errs...)
+	return mostSevere(errs...)
 }
 
 // awaitAnyway waits for a condition whether or not the upgrade is aborted.

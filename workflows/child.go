@@ -10,21 +10,21 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // Assignment is what every child workflow is told.
 type Assignment struct {
 	Owner activities.Owner `json:"owner"`
-	// Board is the workflow that takes the reports.
-	Board       string          `json:"board"`
-	Request     upgrade.Request `json:"request"`
-	Budget      plan.Budget     `json:"budget"`
-	EarlyCordon bool            `json:"earlyCordon,omitempty"`
-	Control     control         `json:"control,omitzero"`
+	// TopWorkflow is the workflow that takes the reports.
+	TopWorkflow    string               `json:"board"`
+	Request        upgrade.Request      `json:"request"`
+	MaxUnavailable model.MaxUnavailable `json:"budget"`
+	EarlyCordon    bool                 `json:"earlyCordon,omitempty"`
+	Control        control              `json:"control,omitzero"`
 	// Clusters are all those that the upgrade has locked.
-	Clusters []plan.ClusterRef `json:"clusters,omitempty"`
+	Clusters []model.ClusterRef `json:"clusters,omitempty"`
 	// Canary is how many more nodes may be upgraded before an approval, if the request has one.
 	Canary int `json:"canary,omitempty"`
 	// ReportEvery is set in a large pool, whose top workflow hears of only one in so many nodes ending, and of no routine step.
@@ -46,29 +46,29 @@ func (a Assignment) gate() activities.Gate {
 type Result struct {
 	// NewMachine is the one that takes a node's place. It is not the one that the group added if that was lost.
 	NewMachine string `json:"newMachine,omitempty"`
-	// Spares are machines that were added, and are to be returned.
-	Spares   []string             `json:"spares,omitempty"`
-	Bequests []Bequest            `json:"bequests,omitempty"`
-	Upgraded bool                 `json:"upgraded,omitempty"`
-	Abort    upgrade.AbortOutcome `json:"abort,omitempty"`
+	// SurplusMachines are machines that were added, and are to be returned.
+	SurplusMachines []string             `json:"spares,omitempty"`
+	Replacements    []Replacement        `json:"bequests,omitempty"`
+	Upgraded        bool                 `json:"upgraded,omitempty"`
+	Abort           upgrade.AbortOutcome `json:"abort,omitempty"`
 }
 
-// Bequest is a plan.Bequest and its cluster.
-type Bequest struct {
-	plan.Bequest
-	Cluster plan.ClusterRef `json:"cluster"`
+// Replacement is a plan.Bequest and its cluster.
+type Replacement struct {
+	model.Replacement
+	Cluster model.ClusterRef `json:"cluster"`
 }
 
-// furthest is the outcome of an abort that met several nodes.
-func furthest(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
+// furthestOutcome is the outcome of an abort that met several nodes.
+func furthestOutcome(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 	if b == upgrade.AbortRolledForward {
 		return b
 	}
 	return cmp.Or(a, b)
 }
 
-// gravest picks, of the errors of steps that ran side by side, the one that decides how the upgrade ends.
-func gravest(errs ...error) error {
+// mostSevere picks, of the errors of steps that ran side by side, the one that decides how the upgrade ends.
+func mostSevere(errs ...error) error {
 	if i := slices.IndexFunc(errs, abandoned); i >= 0 {
 		return errs[i]
 	}

@@ -8,7 +8,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
@@ -43,8 +43,8 @@ func TestTheLocksOutlastAChildThatWasAbandoned(t *testing.T) {
 func TestAGroupUndoesNothingAfterANodeThatWasAbandoned(t *testing.T) {
 	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": abandon("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			g := &groupRun{task: task, dispatcher: &dispatcher{uplink: task.uplink}, remaining: []entry{{}}}
-			g.group.Nodes, g.clusters, g.repairFailure = g.remaining, []plan.ClusterRef{{}}, cause
+			g := &groupRun{task: task, dispatcher: &dispatcher{parentLink: task.parent}, remaining: []entry{{}}}
+			g.group.Nodes, g.clusters, g.repairFailure = g.remaining, []model.ClusterRef{{}}, cause
 			assert.Equal(t, cause, g.run(ctx))
 			return nil
 		}))

@@ -8,7 +8,8 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -16,92 +17,92 @@ import (
 func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, activities.Owner(run))
 	u.namesLosses = namesLosses(ctx)
-	u.takeGhostErrands(ctx)
+	u.handleRemoveGhosts(ctx)
 	work, err := u.listen(ctx)
 	if err == nil {
 		err = u.cleanUp(work)
 	}
-	u.awaitGhostErrand(ctx)
+	u.awaitGhostRemoval(ctx)
 	return u.conclude(work, err)
 }
 
 func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
 	u.announce(ctx, "reading what "+u.runner.owner.Upgrade+" left")
-	remains, err := do(ctx, u.runner, "read the marks", activities.FindRemains, activities.Nothing{})
+	leftovers, err := execute(ctx, u.runner, "read the marks", activities.FindLeftovers, activities.Nothing{})
 	if err != nil {
 		return err
 	}
-	u.decision.Clusters = remains.Locks
+	u.decision.Clusters = leftovers.Locks
 	ctx, u.stop = workflow.WithCancel(ctx)
 	defer u.stop()
-	_, ended := launch(ctx, u, UndoUpgrade, "undo", "Undo "+remains.Upgrade, func(a Assignment) Undoing { return Undoing{a, remains} })
+	_, ended := launch(ctx, u, UndoUpgrade, "undo", "Undo "+leftovers.Upgrade, func(a Assignment) Undoing { return Undoing{a, leftovers} })
 	if awaitAnyway(ctx, func() bool { return *ended }); u.failure != nil {
 		return u.failure // the locks stay, for another cleanup
 	}
-	if err := act(ctx, u.runner, "restore the providers", activities.Unrestrain, ""); err != nil {
+	if err := perform(ctx, u.runner, "restore the providers", activities.ResumeAutoscaling, ""); err != nil {
 		return err
 	}
-	return u.unlock(ctx, remains.Locks, nil)
+	return u.unlock(ctx, leftovers.Locks, nil)
 }
 
 // Undoing is the input of UndoUpgrade.
 type Undoing struct {
 	Assignment
-	Remains kube.Remains `json:"remains"`
+	Leftovers kube.Leftovers `json:"remains"`
 }
 
 // UndoUpgrade calls off the moves, opens the nodes, hands the replicas back and removes the surge brokers.
 func UndoUpgrade(ctx workflow.Context, in Undoing) (Result, error) {
-	g := newGroupRun(ctx, Group{Assignment: in.Assignment, Name: "cleanup of " + in.Remains.Upgrade})
-	g.clusters = in.Remains.Locks
-	endRepairs := g.heedRebuilds(ctx, func() bool { return true })
-	err := g.letAllBack(ctx, in.Remains)
-	for _, separation := range in.Remains.Separations {
+	g := newGroupRun(ctx, Group{Assignment: in.Assignment, Name: "cleanup of " + in.Leftovers.Upgrade})
+	g.clusters = in.Leftovers.Locks
+	endRepairs := g.handleRebuilds(ctx, func() bool { return true })
+	err := g.letAllBack(ctx, in.Leftovers)
+	for _, separation := range in.Leftovers.Separations {
 		if err == nil {
-			err = g.keepApart(ctx, g.runner, separation)
+			err = g.startSeparation(ctx, g.runner, separation)
 		}
 	}
 	if err == nil {
-		err = g.rescind(ctx, in.Remains)
+		err = g.cancelMoves(ctx, in.Leftovers)
 	}
 	if err == nil {
-		err = g.reopen(ctx, in.Remains)
+		err = g.uncordonAll(ctx, in.Leftovers)
 	}
 	if err == nil {
 		err = g.restore(ctx, false)
 	}
 	g.endSeparations(ctx)
-	if err = gravest(err, endRepairs()); len(in.Remains.Added) > 0 {
-		g.note(ctx, fmt.Sprintf("The upgrade had added the machines %s. They stay; remove any that you do not need.", plan.Enumerate(in.Remains.Added)))
+	if err = mostSevere(err, endRepairs()); len(in.Leftovers.Added) > 0 {
+		g.note(ctx, fmt.Sprintf("The upgrade had added the machines %s. They stay; remove any that you do not need.", wording.Enumerate(in.Leftovers.Added)))
 	}
 	g.end(ctx, err)
-	return g.uplink.finish(ctx, g.result, err)
+	return g.parent.finish(ctx, g.result, err)
 }
 
 // letAllBack comes before the clusters are asked anything, since their voters may be among the pods that the cordons strand.
-func (g *groupRun) letAllBack(ctx workflow.Context, remains kube.Remains) error {
+func (g *groupRun) letAllBack(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.begin(ctx, upgrade.StepRecall)
-	g.tend = remains.Anchors
-	for _, machine := range remains.InWork {
-		if slices.Contains(remains.Stopping, machine.Node) {
-			if _, err := do(ctx, g.runner, "let the members of "+machine.Node+" back", activities.Cordon, machine); err != nil {
+	g.keepScheduled = leftovers.NodeLocalPods
+	for _, machine := range leftovers.InProgress {
+		if slices.Contains(leftovers.Stopping, machine.Node) {
+			if _, err := execute(ctx, g.runner, "let the members of "+machine.Node+" back", activities.Cordon, machine); err != nil {
 				return err
 			}
 		}
 	}
-	return act(ctx, g.runner, "uncordon the nodes that waited", activities.CordonWaiting, false)
+	return perform(ctx, g.runner, "uncordon the nodes that waited", activities.CordonWaiting, false)
 }
 
-// rescind also finishes with a broker that its cluster has removed, which can come back only on a blank disk.
-func (g *groupRun) rescind(ctx workflow.Context, remains kube.Remains) error {
-	for _, machine := range remains.InWork {
-		for _, cluster := range remains.Locks {
-			outcasts, err := do(ctx, g.outwaiting(), "call off what was begun on "+machine.Node, activities.Rescind, activities.Interrupted{Cluster: cluster, Nodes: []string{machine.Node}})
-			n := &nodeRun{task: g.task, decision: plan.NodeDecision{Machine: machine}, windingUp: true}
-			for err == nil && len(n.standing(outcasts)) > 0 {
+// cancelMoves also finishes with a broker that its cluster has removed, which can come back only on a blank disk.
+func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) error {
+	for _, machine := range leftovers.InProgress {
+		for _, cluster := range leftovers.Locks {
+			removed, err := execute(ctx, g.outwaiting(), "call off what was begun on "+machine.Node, activities.CancelMoves, activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}})
+			n := &nodeRun{task: g.task, decision: model.NodeDecision{Machine: machine}, rollingBack: true}
+			for err == nil && len(n.notYetWiped(removed)) > 0 {
 				g.begin(ctx, upgrade.StepDeleteClaims)
-				if err = n.wipe(ctx, g.runner, n.standing(outcasts)); err == nil && len(n.standing(outcasts)) > 0 {
-					err = g.pauseAfterRefusal(ctx)
+				if err = n.wipe(ctx, g.runner, n.notYetWiped(removed)); err == nil && len(n.notYetWiped(removed)) > 0 {
+					err = g.backOffAfterFailedProof(ctx)
 				}
 			}
 			if err != nil {
@@ -112,19 +113,19 @@ func (g *groupRun) rescind(ctx workflow.Context, remains kube.Remains) error {
 	return nil
 }
 
-func (g *groupRun) reopen(ctx workflow.Context, remains kube.Remains) error {
+func (g *groupRun) uncordonAll(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.begin(ctx, upgrade.StepUncordon)
-	for _, name := range remains.GivenUp {
-		if _, err := do(ctx, g.runner, "leave "+name+" cordoned", activities.LeaveCordon, name); err != nil {
+	for _, name := range leftovers.RemovalRequested {
+		if _, err := execute(ctx, g.runner, "leave "+name+" cordoned", activities.LeaveCordon, name); err != nil {
 			return err
 		}
 		g.note(ctx, fmt.Sprintf("Node %s stays cordoned: a provider may have the order for its machine. Uncordon the node once you know that it is safe.", name))
 	}
-	for _, machine := range remains.InWork {
-		if awaitAnyway(ctx, func() bool { return g.repairsBegun == 0 }); slices.Contains(remains.GivenUp, machine.Node) {
+	for _, machine := range leftovers.InProgress {
+		if awaitAnyway(ctx, func() bool { return g.repairsBegun == 0 }); slices.Contains(leftovers.RemovalRequested, machine.Node) {
 			continue
 		}
-		if err := act(ctx, g.runner, "uncordon "+machine.Node, activities.Finish, machine.Node); err != nil {
+		if err := perform(ctx, g.runner, "uncordon "+machine.Node, activities.Uncordon, machine.Node); err != nil {
 			return err
 		}
 	}

@@ -15,12 +15,12 @@ import (
 
 // These keep a large pool within the size that the UI accepts.
 const (
-	mostRows   = 40
-	mostDetail = 12_000
+	maxRows        = 40
+	maxDetailBytes = 12_000
 )
 
-// mostHeadline is the length of a label that the UI accepts, allowing for characters of several bytes.
-const mostHeadline = 120
+// maxHeadlineLength is the length of a label that the UI accepts, allowing for characters of several bytes.
+const maxHeadlineLength = 120
 
 // describeHeadline is the status as one label on the timeline. Each change of it is recorded,
 // so rewording it is safe for running upgrades, but making it change at other moments is not.
@@ -42,7 +42,7 @@ func describeHeadline(status upgrade.Status) string {
 	case status.Progress != nil:
 		headline += fmt.Sprintf(", %d%%", status.Progress.Percent()/10*10)
 	}
-	return fmt.Sprintf("%.*s", mostHeadline, headline)
+	return fmt.Sprintf("%.*s", maxHeadlineLength, headline)
 }
 
 func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
@@ -51,7 +51,7 @@ func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
 		page += "> **ALARM:** " + plainText(alarm.Message) + "\n\n"
 	}
 	page += describeBlockers(status.Blockers)
-	for _, note := range status.Notes[:min(len(status.Notes), mostRows/4)] {
+	for _, note := range status.Notes[:min(len(status.Notes), maxRows/4)] {
 		page += "**Note:** " + plainText(note) + "\n\n"
 	}
 	var rows []string
@@ -59,11 +59,11 @@ func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
 		for _, task := range tasks {
 			if task.State == upgrade.TaskRunning && task.Current() != "" {
 				task.Blockers = nil // they stand at the top
-				if len(page) < mostDetail {
+				if len(page) < maxDetailBytes {
 					page += describeTask(ctx, task)
 				}
 			}
-			if len(rows) < mostRows {
+			if len(rows) < maxRows {
 				rows = append(rows, fmt.Sprintf("- %s: %s\n", task.Name, task.State))
 			}
 		}
@@ -110,7 +110,7 @@ func describeWait(ctx workflow.Context, task upgrade.Task) string {
 
 func describeBlockers(blockers []upgrade.Blocker) string {
 	text := ""
-	for _, blocker := range blockers[:min(len(blockers), mostRows/2)] {
+	for _, blocker := range blockers[:min(len(blockers), maxRows/2)] {
 		text += fmt.Sprintf("> **Blocked by %s** (%s): %s\n>\n> **What to do:** %s\n\n",
 			plainText(blocker.Subject), blocker.Reason, plainText(blocker.Message), plainText(blocker.Fix))
 	}

@@ -7,17 +7,17 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // dispatcher lets the nodes of one batch or group go out of service, within the budget and the canary.
 type dispatcher struct {
-	*uplink
-	out []plan.Target
+	*parentLink
+	out []model.PoolNode
 	// spent is the part of the canary that nodes have taken.
-	spent                 int
-	cordoning, poolIsShut bool
+	spent                   int
+	cordoning, poolCordoned bool
 }
 
 // canaryLeft is how many more nodes may be begun, or -1 for any number.
@@ -34,45 +34,45 @@ func (d *dispatcher) awaitApproval(ctx workflow.Context) error {
 
 // outBefore lists the nodes that are out of service. For one that is itself among them it lists
 // only those that went before it, so that two which ask again cannot each wait for the other.
-func (d *dispatcher) outBefore(next plan.Target) []plan.Target {
+func (d *dispatcher) outBefore(next model.PoolNode) []model.PoolNode {
 	out := d.out
-	if i := slices.IndexFunc(out, func(node plan.Target) bool { return node.Name == next.Name }); i >= 0 {
+	if i := slices.IndexFunc(out, func(node model.PoolNode) bool { return node.Name == next.Name }); i >= 0 {
 		out = out[:i]
 	}
 	return slices.Concat(d.control.Busy, out)
 }
 
 // awaitRoom waits until the budget has room for a node, beside those in work and those that are down.
-func (d *dispatcher) awaitRoom(ctx workflow.Context, r *runner, next plan.Target) error {
+func (d *dispatcher) awaitRoom(ctx workflow.Context, r *runner, next model.PoolNode) error {
 	for {
-		if err := workflow.Await(ctx, func() bool { return d.Budget.Admits(next, d.outBefore(next)) }); err != nil {
+		if err := workflow.Await(ctx, func() bool { return d.MaxUnavailable.Allows(next, d.outBefore(next)) }); err != nil {
 			return err
 		}
 		out := d.outBefore(next)
-		asking := r.behind(d.gate()).unless(func(last upgrade.Wait) bool { return r.stopped(last) || !plan.SameTargets(out, d.outBefore(next)) })
-		err := act(ctx, asking, "wait for room in the budget for "+next.Name, activities.Admit, activities.Admission{Budget: d.Budget, Next: next, Out: out})
+		asking := r.withGate(d.gate()).stoppingWhen(func(last upgrade.Wait) bool { return r.stopped(last) || !model.SameNodes(out, d.outBefore(next)) })
+		err := perform(ctx, asking, "wait for room in the budget for "+next.Name, activities.AwaitMaxUnavailable, activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, Out: out})
 		if !errors.Is(err, errStopped) || r.stopped(upgrade.Wait{}) {
 			return err
 		}
 	}
 }
 
-func (d *dispatcher) enter(node plan.Target) { d.out = append(d.out, node) }
+func (d *dispatcher) enter(node model.PoolNode) { d.out = append(d.out, node) }
 
 func (d *dispatcher) leave(name string) {
-	d.out = plan.Without(d.out, name)
-	if d.news.Dispatched {
-		d.news.Out, d.due = d.out, true
+	d.out = model.WithoutNode(d.out, name)
+	if d.pending.Dispatched {
+		d.pending.Out, d.due = d.out, true
 	}
 }
 
 // cordonPool is the early cordon. It comes only once a first node is ready to go, so that a bad image or a closed window costs the pool nothing.
 func (d *dispatcher) cordonPool(ctx workflow.Context, r *runner) error {
-	if err := workflow.Await(ctx, func() bool { return !d.cordoning }); err != nil || !d.EarlyCordon || d.poolIsShut {
+	if err := workflow.Await(ctx, func() bool { return !d.cordoning }); err != nil || !d.EarlyCordon || d.poolCordoned {
 		return err
 	}
 	d.cordoning = true
-	err := act(ctx, r, "cordon all the nodes that wait", activities.CordonWaiting, true)
-	d.cordoning, d.poolIsShut = false, err == nil
+	err := perform(ctx, r, "cordon all the nodes that wait", activities.CordonWaiting, true)
+	d.cordoning, d.poolCordoned = false, err == nil
 	return err
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // conclude closes the workflow, with the last status as its result or as its error's details.
-func (b *board) conclude(work workflow.Context, err error) (upgrade.Status, error) {
+func (b *statusTracker) conclude(work workflow.Context, err error) (upgrade.Status, error) {
 	s := &b.status
 	s.FinishedAt, s.Aborting, s.Blockers, s.Progress, s.AwaitingNodes = workflow.Now(work), false, nil, nil, nil
 	s.Pausing, s.Paused, s.AwaitingApproval, s.BlockedSince = false, false, false, nil
@@ -39,14 +39,14 @@ func (b *board) conclude(work workflow.Context, err error) (upgrade.Status, erro
 			s.Message += fmt.Sprintf(", and %d skipped", skipped)
 		}
 	}
-	if b.epilogue != nil && s.Phase != upgrade.PhaseFailed {
-		s.Message = b.epilogue(*s)
+	if b.finalMessage != nil && s.Phase != upgrade.PhaseFailed {
+		s.Message = b.finalMessage(*s)
 	}
 	if s.Phase == upgrade.PhaseAborted {
 		err = temporal.NewCanceledError(*s)
 	}
-	b.show(work)
-	b.herald.close(work, *s)
+	b.refresh(work)
+	b.notifier.close(work, *s)
 	return *s, err
 }
 

@@ -10,7 +10,9 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/ghostbroker"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -21,7 +23,7 @@ func RemoveGhosts(ctx workflow.Context, request, surplus json.RawMessage) (upgra
 
 func runRemoval(ctx workflow.Context, owner activities.Owner, shared bool, arguments []json.RawMessage) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, owner)
-	u.epilogue = describeRemoval
+	u.finalMessage = describeRemoval
 	work, err := u.listen(ctx)
 	if err == nil {
 		err = u.removeGhosts(work, shared, arguments)
@@ -31,7 +33,7 @@ func runRemoval(ctx workflow.Context, owner activities.Owner, shared bool, argum
 
 func (u *upgradeRun) removeGhosts(ctx workflow.Context, shared bool, arguments []json.RawMessage) error {
 	u.announce(ctx, "looking for ghosts")
-	list, err := do(ctx, u.runner, "find the ghosts", activities.FindGhosts, arguments)
+	list, err := execute(ctx, u.runner, "find the ghosts", activities.FindGhosts, arguments)
 	if u.status.Notes = list.Notes; err != nil || len(list.Ghosts) == 0 {
 		return err
 	}
@@ -41,9 +43,9 @@ func (u *upgradeRun) removeGhosts(ctx workflow.Context, shared bool, arguments [
 	if shared {
 		return u.removeEach(ctx, list)
 	}
-	clusters := []plan.ClusterRef{list.Cluster}
+	clusters := []model.ClusterRef{list.Cluster}
 	u.announce(ctx, "taking the lock")
-	if err = act(ctx, u.runner.outwaiting(), "lock the cluster", activities.Lock, activities.Holdings{Clusters: clusters}); err == nil {
+	if err = perform(ctx, u.runner.outwaiting(), "lock the cluster", activities.AcquireLocks, activities.LockTargets{Clusters: clusters}); err == nil {
 		err = u.removeEach(ctx, list)
 	}
 	return u.unlock(ctx, clusters, err)
@@ -65,7 +67,7 @@ func describeRemoval(status upgrade.Status) string {
 			removed = append(removed, task.Name)
 		}
 	}
-	text := "removed " + cmp.Or(plan.Enumerate(removed), "no ghost")
+	text := "removed " + cmp.Or(wording.Enumerate(removed), "no ghost")
 	if status.Phase == upgrade.PhaseAborted {
 		return "aborted; " + text
 	}
@@ -80,45 +82,45 @@ type Removal struct {
 
 // RemoveEachGhost takes the ghosts side by side: a move off one may be bound for another, and end only when that one leaves too.
 func RemoveEachGhost(ctx workflow.Context, in Removal) (Result, error) {
-	link := newUplink(ctx, in.Assignment)
+	link := newParentLink(ctx, in.Assignment)
 	var result Result
 	err := inParallel(ctx, in.GhostList.Ghosts, func(ctx workflow.Context, ghost upgrade.Ghost) error {
-		t := link.adopt(ctx, entry{Task: upgrade.Task{Name: plan.GhostName(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, OfGroup: true})
-		err := t.removeGhost(ctx, activities.GhostRetreat{GhostOf: activities.GhostOf{Cluster: in.GhostList.Cluster, Ghost: ghost}, Shared: in.GhostList.Held})
+		t := link.newTask(ctx, entry{Task: upgrade.Task{Name: ghostbroker.Name(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, OfGroup: true})
+		err := t.removeGhost(ctx, activities.GhostRecommission{GhostTarget: activities.GhostTarget{Cluster: in.GhostList.Cluster, Ghost: ghost}, Shared: in.GhostList.Held})
 		t.end(ctx, err)
-		result.Abort = furthest(result.Abort, t.result.Abort)
+		result.Abort = furthestOutcome(result.Abort, t.result.Abort)
 		return err
 	})
 	return link.finish(ctx, result, err)
 }
 
-func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRetreat) error {
+func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission) error {
 	t.begin(ctx, upgrade.StepDecommission)
-	var doubtedAt time.Time
-	verdict, err := do(ctx, t.behind(activities.Gate{}).noting(&doubtedAt).outwaiting(), "prove and decommission "+t.Task.Name, activities.DecommissionGhost, in.GhostOf)
-	if err != nil && len(t.Task.Blockers) > 0 && !doubts(ctx, doubtedAt) {
+	var unansweredAt time.Time
+	verdict, err := execute(ctx, t.withGate(activities.Gate{}).noting(&unansweredAt).outwaiting(), "prove and decommission "+t.Task.Name, activities.DecommissionGhost, in.GhostTarget)
+	if err != nil && len(t.Task.Blockers) > 0 && !doubts(ctx, unansweredAt) {
 		return err // it was held back, so any decommission is a person's
 	}
 	if t.keepProof(ctx, verdict.Proof); err == nil && !verdict.Returned {
 		t.begin(ctx, upgrade.StepMove)
-		verdict, err = do(ctx, t.outwaiting(), "empty and drop "+t.Task.Name, activities.ForgetGhost, in.GhostOf)
+		verdict, err = execute(ctx, t.outwaiting(), "empty and drop "+t.Task.Name, activities.UnregisterGhost, in.GhostTarget)
 		t.keepProof(ctx, verdict.Proof)
 	}
 	if err == nil && !verdict.Returned {
 		if len(in.Ghost.Volumes) > 0 {
-			t.note(ctx, fmt.Sprintf("Volume %s may still hold the data of broker %d. Erase it before it is bound again.", plan.Enumerate(in.Ghost.Volumes), in.Ghost.ID))
+			t.note(ctx, fmt.Sprintf("Volume %s may still hold the data of broker %d. Erase it before it is bound again.", wording.Enumerate(in.Ghost.Volumes), in.Ghost.ID))
 		}
 		return nil
 	}
 	if verdict.Returned {
 		t.leftAs, t.Task.Why = upgrade.TaskSkipped, "it runs again"
 	}
-	t.rest(ctx)
+	t.endCurrentStep(ctx)
 	ctx = uninterruptible(ctx)
 	t.begin(ctx, upgrade.StepRecall)
-	removed, recallErr := do(ctx, t.outwaiting(), "call off the removal of "+t.Task.Name, activities.RecallGhost, in)
+	removed, recallErr := execute(ctx, t.outwaiting(), "call off the removal of "+t.Task.Name, activities.RecommissionGhost, in)
 	if !removed {
-		return gravest(recallErr, err)
+		return mostSevere(recallErr, err)
 	}
 	if t.leftAs, t.Task.Why = "", ""; err != nil {
 		t.result.Abort = upgrade.AbortRolledForward

@@ -25,7 +25,7 @@ func TestWhatFollowsEachAnswerAboutAGhost(t *testing.T) {
 		"it may have been begun":       {answers{"DecommissionGhost": {inDoubt, failure}}, "DecommissionGhost DecommissionGhost Outwait RecallGhost"},
 	} {
 		assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
-			_ = task.removeGhost(ctx, activities.GhostRetreat{})
+			_ = task.removeGhost(ctx, activities.GhostRecommission{})
 			return nil
 		}), name)
 	}

@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -29,7 +29,7 @@ type Group struct {
 	// Unreplaced were set aside after their brokers had retired, so they look plain but need no new machine.
 	Unreplaced []string `json:"unreplaced,omitempty"`
 	// Most, unless zero, is how many of the nodes it takes. The others stay as they are, for the next part.
-	Most int `json:"most,omitempty"`
+	MaxNodes int `json:"most,omitempty"`
 	// IsCanary has the brokers serve their share for the settle time before it ends.
 	IsCanary bool `json:"isCanary,omitempty"`
 }
@@ -38,11 +38,11 @@ type Group struct {
 // abort too, it hands the replicas back, removes the surge brokers and returns their machines.
 func UpgradeCluster(ctx workflow.Context, group Group) (Result, error) {
 	g := newGroupRun(ctx, group)
-	endRepairs := g.heedRebuilds(ctx, func() bool { return ctx.Err() != nil })
+	endRepairs := g.handleRebuilds(ctx, func() bool { return ctx.Err() != nil })
 	err := g.run(ctx)
-	err = gravest(err, endRepairs())
+	err = mostSevere(err, endRepairs())
 	g.end(ctx, err)
-	return g.uplink.finish(ctx, g.result, err)
+	return g.parent.finish(ctx, g.result, err)
 }
 
 type groupRun struct {
@@ -55,17 +55,17 @@ type groupRun struct {
 	// stale is true if the last wave was dropped for having waited.
 	stale bool
 	// decidedOn counts the rebuilds that the last wave was decided on. Its nodes are in preparing until they have workflows of their own.
-	decidedOn int
-	preparing []string
-	waveMates []plan.Mate
+	decidedOn   int
+	preparing   []string
+	currentWave []model.WaveMember
 	repairs
-	borrowed
+	toRestore
 }
 
 func newGroupRun(ctx workflow.Context, group Group) *groupRun {
-	link := newUplink(ctx, group.Assignment)
+	link := newParentLink(ctx, group.Assignment)
 	own := entry{OfGroup: true, Task: upgrade.Task{Name: group.Name, State: upgrade.TaskRunning}}
-	g := &groupRun{task: link.adopt(ctx, own), dispatcher: &dispatcher{uplink: link}, group: group, remaining: group.Nodes}
+	g := &groupRun{task: link.newTask(ctx, own), dispatcher: &dispatcher{parentLink: link}, group: group, remaining: group.Nodes}
 	onSignal(ctx, signalReady, ownSignal, func(node string) { g.ready = append(g.ready, node) })
 	return g
 }
@@ -75,8 +75,8 @@ func (g *groupRun) nodesLeft() int {
 	switch {
 	case g.group.IsCanary && g.dispatcher.canaryLeft() == 0:
 		return 0
-	case g.group.Most > 0:
-		return max(0, len(g.remaining)-max(0, len(g.group.Nodes)-g.group.Most))
+	case g.group.MaxNodes > 0:
+		return max(0, len(g.remaining)-max(0, len(g.group.Nodes)-g.group.MaxNodes))
 	}
 	return len(g.remaining)
 }
@@ -87,13 +87,13 @@ func (g *groupRun) run(ctx workflow.Context) error {
 		if abandoned(err) {
 			return err
 		}
-		if err != nil && g.uplink.EarlyCordon {
+		if err != nil && g.parent.EarlyCordon {
 			// Giving back can take a day, and the pool need not stay closed for it.
-			if reopenErr := act(uninterruptible(ctx), g.runner, "uncordon the nodes that wait", activities.CordonWaiting, false); reopenErr != nil {
+			if reopenErr := perform(uninterruptible(ctx), g.runner, "uncordon the nodes that wait", activities.CordonWaiting, false); reopenErr != nil {
 				return abandon(g.owner.Upgrade, g.group.Name, reopenErr)
 			}
 		}
-		err = gravest(err, g.restore(ctx, err != nil))
+		err = mostSevere(err, g.restore(ctx, err != nil))
 		if g.endSeparations(ctx); err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	for {
 		mayGoOn := func() bool { return g.repairsAsked == 0 && (g.dispatcher.canaryLeft() != 0 || g.nodesLeft() == 0) }
 		if err := workflow.Await(ctx, mayGoOn); err != nil || g.repairFailure != nil || g.nodesLeft() == 0 {
-			return gravest(err, g.repairFailure)
+			return mostSevere(err, g.repairFailure)
 		}
 		wave, nodes, err := g.inspect(ctx, rack)
 		if errors.Is(err, errStopped) {
@@ -123,22 +123,22 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	}
 }
 
-func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*nodeRun, error) {
-	defer g.rest(ctx)
+func (g *groupRun) inspect(ctx workflow.Context, rack *string) (model.Wave, []*nodeRun, error) {
+	defer g.endCurrentStep(ctx)
 	in := activities.WaveInspection{
-		Request: g.uplink.Request, Clusters: g.uplink.Clusters, Retiring: g.group.Retiring,
-		Agenda: plan.Agenda{Rack: rack, Budget: g.uplink.Budget, Most: g.nodesLeft(), Canary: g.group.IsCanary},
+		Request: g.parent.Request, Clusters: g.parent.Clusters, Retiring: g.group.Retiring,
+		Remaining: model.RemainingNodes{Rack: rack, MaxUnavailable: g.parent.MaxUnavailable, MaxNodes: g.nodesLeft(), Canary: g.group.IsCanary},
 	}
 	if canary := g.dispatcher.canaryLeft(); canary > 0 {
-		in.Agenda.Most = min(in.Agenda.Most, canary)
+		in.Remaining.MaxNodes = min(in.Remaining.MaxNodes, canary)
 	}
 	for _, node := range g.remaining {
-		in.Agenda.Nodes = append(in.Agenda.Nodes, node.Task.Name)
+		in.Remaining.Nodes = append(in.Remaining.Nodes, node.Task.Name)
 	}
 	inspection := upgrade.StepRecord{Step: upgrade.StepInspect, StartedAt: workflow.Now(ctx)}
-	g.decidedOn = len(g.control.Rebuilds.Asked)
-	outdated := func(upgrade.Wait) bool { return g.repairsAsked > 0 || len(g.control.Rebuilds.Asked) > g.decidedOn }
-	wave, err := do(ctx, g.shownAs(upgrade.StepInspect).unless(outdated), "inspect, and decide the next wave", activities.InspectWave, in)
+	g.decidedOn = len(g.control.Rebuilds.Requests)
+	outdated := func(upgrade.Wait) bool { return g.repairsAsked > 0 || len(g.control.Rebuilds.Requests) > g.decidedOn }
+	wave, err := execute(ctx, g.shownAs(upgrade.StepInspect).stoppingWhen(outdated), "inspect, and decide the next wave", activities.InspectWave, in)
 	if err != nil || outdated(upgrade.Wait{}) {
 		return wave, nil, cmp.Or(err, errStopped)
 	}
@@ -147,7 +147,7 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*no
 		n := g.take(ctx, decision)
 		n.Task.Why, n.leftAs = decision.Skip, upgrade.TaskSkipped
 		if n.Task.NewMachine != "" {
-			g.spares = append(g.spares, n.Task.NewMachine)
+			g.surplus = append(g.surplus, n.Task.NewMachine)
 		}
 		skips = append(skips, n)
 	}
@@ -158,16 +158,16 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*no
 		n.end(ctx, nil)
 	}
 	if len(wave.Nodes) > 0 {
-		g.rest(ctx)
+		g.endCurrentStep(ctx)
 		decided := workflow.Now(ctx)
-		err := g.dispatcher.awaitRoom(ctx, g.shownAs(upgrade.StepTurn).unless(outdated), wave.Nodes[0].Target())
+		err := g.dispatcher.awaitRoom(ctx, g.shownAs(upgrade.StepTurn).stoppingWhen(outdated), wave.Nodes[0].PoolNode())
 		if err == nil && outdated(upgrade.Wait{}) {
 			err = errStopped
 		}
 		waited := workflow.Now(ctx).Sub(decided)
 		g.stale = waited > freshAgainFor || waited > freshFor && !g.stale
 		if g.stale || err != nil {
-			return plan.Wave{Rack: wave.Rack}, nil, err
+			return model.Wave{Rack: wave.Rack}, nil, err
 		}
 	}
 	inspection.FinishedAt = workflow.Now(ctx)
@@ -182,14 +182,14 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (plan.Wave, []*no
 }
 
 // take moves a node from those that remain into this workflow's work.
-func (g *groupRun) take(ctx workflow.Context, decision plan.NodeDecision) *nodeRun {
+func (g *groupRun) take(ctx workflow.Context, decision model.NodeDecision) *nodeRun {
 	if slices.Contains(g.group.Unreplaced, decision.Plan.Name) {
 		decision.Replaced = false
 	}
 	i := slices.IndexFunc(g.remaining, func(node entry) bool { return node.Task.Name == decision.Plan.Name })
-	n := &nodeRun{task: g.uplink.adopt(ctx, g.remaining[i]), dispatcher: g.dispatcher, decision: decision}
+	n := &nodeRun{task: g.parent.newTask(ctx, g.remaining[i]), dispatcher: g.dispatcher, decision: decision}
 	g.remaining = slices.Delete(slices.Clone(g.remaining), i, i+1)
-	n.tend = anchorsOf(decision.Members)
+	n.keepScheduled = nodeLocalPodsOf(decision.Members)
 	n.nameMembers()
 	return n
 }

@@ -23,7 +23,7 @@ func heraldOf(t *testing.T, story func(show func(upgrade.Status), pass func(time
 		return nil
 	}, workflow.RegisterOptions{Name: "Notify"})
 	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-		var h herald
+		var h notifier
 		h.open(ctx, []string{"pager"}, upgrade.Status{})
 		story(func(status upgrade.Status) { h.observe(ctx, status) }, func(d time.Duration) { assert.NoError(t, workflow.Sleep(ctx, d)) })
 		return workflow.Sleep(ctx, time.Hour)

@@ -11,7 +11,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -22,7 +22,9 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 		offer   = drain + "OfferMachine AwaitRestart"
 	)
 	blocked := upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonUnreachable}}}
-	by := func(action plan.MachineAction) func(*nodeRun) { return func(n *nodeRun) { n.decision.Action = action } }
+	by := func(action model.MachineAction) func(*nodeRun) {
+		return func(n *nodeRun) { n.decision.Action = action }
+	}
 	drainsFirst := func(n *nodeRun) {
 		n.decision.DrainsFirst, n.Task.Ahead = true, append([]upgrade.Step{upgrade.StepDrain}, n.Task.Ahead...)
 	}
@@ -32,30 +34,30 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 		want   string
 	}{
 		"the machine is removed":                         {nil, nil, removal + " DeleteLostPVCs"},
-		"before a lazy replacement, which may take long": {func(n *nodeRun) { n.decision.Replaced, n.uplink.Request.Strategy = true, upgrade.StrategyLazy }, nil, removal + " DeleteLostPVCs AddMachine AwaitMachine"},
-		"it is rebooted":                                 {by(plan.MachineReboot), nil, drain + "GiveUpMachine AwaitRestart"},
-		"somebody else reboots it":                       {by(plan.MachineExternal), nil, offer},
-		"somebody else removes it":                       {by(plan.MachineExternal), answers{"AwaitRestart": {activities.Restarted{Gone: true}}}, offer + " DeleteLostPVCs"},
+		"before a lazy replacement, which may take long": {func(n *nodeRun) { n.decision.Replaced, n.parent.Request.Strategy = true, upgrade.StrategyLazy }, nil, removal + " DeleteLostPVCs AddMachine AwaitMachine"},
+		"it is rebooted":                                 {by(model.MachineReboot), nil, drain + "GiveUpMachine AwaitRestart"},
+		"somebody else reboots it":                       {by(model.MachineExternal), nil, offer},
+		"somebody else removes it":                       {by(model.MachineExternal), answers{"AwaitRestart": {activities.Restarted{Gone: true}}}, offer + " DeleteLostPVCs"},
 		"it vanishes during the drain":                   {nil, answers{"Drain": {false}}, drain + "PinLosses DeleteLostPVCs Finish"},
-		"it was gone before the rebuild":                 {func(n *nodeRun) { n.decision.Lost, n.Task.Ahead = true, nil }, nil, "PinLosses DeleteLostPVCs"},
+		"it was gone before the rebuild":                 {func(n *nodeRun) { n.decision.NodeDeleted, n.Task.Ahead = true, nil }, nil, "PinLosses DeleteLostPVCs"},
 		"the run ends before the machine is given up":    {nil, answers{"Drain": {failure}}, drain + "Finish"},
 		"it ends with an order that may stand":           {nil, answers{"GiveUpMachine": {failure}, "LeaveCordon": {true}}, drain + "GiveUpMachine LeaveCordon"},
 		"it ends after the order was accepted":           {nil, answers{"AwaitRemoval": {failure}}, removal + " AwaitRemoval DeleteLostPVCs Finish"},
 		"and the deletion is then blocked":               {nil, answers{"AwaitRemoval": {failure}, "DeleteLostPVCs": {blocked}}, removal + " AwaitRemoval DeleteLostPVCs Finish"},
 		"otherwise a blocked deletion is waited for":     {nil, answers{"DeleteLostPVCs": {blocked}}, removal + " DeleteLostPVCs DeleteLostPVCs"},
-		"the PVC may be on the network":                  {nil, answers{"PinLosses": {plan.AllowedLoss{PVCs: []plan.LostPVC{{UID: "db"}}}}}, removal},
+		"the PVC may be on the network":                  {nil, answers{"PinLosses": {model.AllowedLoss{PVCs: []model.LostPVC{{UID: "db"}}}}}, removal},
 		"the other pods are drained first":               {drainsFirst, nil, drain + removal + " DeleteLostPVCs"},
-		"nothing is allowed":                             {func(n *nodeRun) { n.uplink.Request.AllowLocalDataLoss = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
+		"nothing is allowed":                             {func(n *nodeRun) { n.parent.Request.AllowLocalDataLoss = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
 		"an earlier version began the run":               {func(n *nodeRun) { n.namesLosses = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			script := answers{"PinLosses": {plan.AllowedLoss{PVCs: []plan.LostPVC{{UID: "db", Delete: true}}}}}
+			script := answers{"PinLosses": {model.AllowedLoss{PVCs: []model.LostPVC{{UID: "db", Delete: true}}}}}
 			for activity, values := range c.script {
 				script[activity] = values
 			}
 			assert.Equal(t, c.want, callsOf(t, script, func(ctx workflow.Context, t *task) error {
-				t.Task.Ahead, t.namesLosses, t.uplink.Request.AllowLocalDataLoss = []upgrade.Step{upgrade.StepDrain, upgrade.StepUpgradeMachine}, true, true
-				n := &nodeRun{task: t, decision: plan.NodeDecision{Action: plan.MachineReplace}, hasTurn: true}
+				t.Task.Ahead, t.namesLosses, t.parent.Request.AllowLocalDataLoss = []upgrade.Step{upgrade.StepDrain, upgrade.StepUpgradeMachine}, true, true
+				n := &nodeRun{task: t, decision: model.NodeDecision{Action: model.MachineReplace}, hasTurn: true}
 				if c.change != nil {
 					c.change(n)
 				}
@@ -71,12 +73,12 @@ func TestEveryActivityOfARunIsToldWhichDefaultsItBeganWith(t *testing.T) {
 	for version, want := range map[workflow.Version]bool{workflow.DefaultVersion: false, 1: true} {
 		environment := newEnvironment()
 		environment.OnGetVersion("name-losses", workflow.DefaultVersion, 1).Return(version)
-		environment.RegisterWorkflow(UpgradePlainNodes)
+		environment.RegisterWorkflow(UpgradeNodesWithoutBrokers)
 		told := map[string]bool{}
 		values := map[string]any{
-			"ReadRequest": activities.Opening{Request: upgrade.Request{Nodes: []string{"plain-0"}}.WithDefaults()},
-			"Plan":        plan.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{{Name: "plain-0"}}}, Plain: []plan.Target{{Name: "plain-0"}}, Budget: plan.Budget{Nodes: 1}},
-			"Inspect":     plan.NodeDecision{Plan: upgrade.NodePlan{Steps: []upgrade.Step{upgrade.StepInspect, upgrade.StepDrain}}},
+			"ReadRequest": activities.ParsedRequest{Request: upgrade.Request{Nodes: []string{"plain-0"}}.WithDefaults()},
+			"Plan":        model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{{Name: "plain-0"}}}, WithoutBrokers: []model.PoolNode{{Name: "plain-0"}}, MaxUnavailable: model.MaxUnavailable{Nodes: 1}},
+			"Inspect":     model.NodeDecision{Plan: upgrade.NodePlan{Steps: []upgrade.Step{upgrade.StepInspect, upgrade.StepDrain}}},
 			"Drain":       true,
 		}
 		for name := range activities.ByName(nil) {

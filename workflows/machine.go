@@ -8,12 +8,12 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
-// order is how far the order to remove or reboot the node's machine has come.
-type order struct {
+// machineOperation is how far the order to remove or reboot the node's machine has come.
+type machineOperation struct {
 	// tries counts the earlier orders, which failed.
 	tries int
 	// bootID is the node's when it was given up.
@@ -23,32 +23,32 @@ type order struct {
 	offered bool
 }
 
-// orderFor addresses the request's provider. The key is the same on every retry and replay, and another on a new try.
-func (a Assignment) orderFor(purpose string, tries int, departure activities.Departure) activities.Order {
+// operationFor addresses the request's provider. The key is the same on every retry and replay, and another on a new try.
+func (a Assignment) operationFor(purpose string, tries int, departure activities.DrainTarget) activities.MachineOperation {
 	key := fmt.Sprintf("%s/%s/%s", a.Owner.Run, departure.Machine.Node, purpose)
 	if tries > 0 {
 		key += fmt.Sprintf("-try-%d", tries+1)
 	}
-	return activities.Order{Provider: a.Request.Provider, Key: key, Departure: departure}
+	return activities.MachineOperation{Provider: a.Request.Provider, Key: key, DrainTarget: departure}
 }
 
 // forMachines is the runner for a wait on a provider. An abort does not sit out one that is blocked, since that could be for ever.
 func (n *nodeRun) forMachines() *runner {
-	if !n.windingUp {
+	if !n.rollingBack {
 		return n.runner
 	}
-	return n.unless(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 })
+	return n.stoppingWhen(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 })
 }
 
 // untilResumed runs a wait. It returns errStopped if a person resumes the upgrade while the wait
 // is blocked for the given reason, or, during an abort, as soon as it is blocked at all.
 func (n *nodeRun) untilResumed(reason upgrade.Reason, wait func(*runner) error) error {
-	if n.windingUp {
+	if n.rollingBack {
 		return wait(n.forMachines())
 	}
 	for {
 		resumes := n.control.Resumes
-		err := wait(n.unless(func(upgrade.Wait) bool { return n.control.Resumes > resumes }))
+		err := wait(n.stoppingWhen(func(upgrade.Wait) bool { return n.control.Resumes > resumes }))
 		if !errors.Is(err, errStopped) || blockedFor(n.Task.Wait, reason) {
 			return err
 		}
@@ -56,16 +56,16 @@ func (n *nodeRun) untilResumed(reason upgrade.Reason, wait func(*runner) error) 
 }
 
 func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
-	upgradeBy := map[plan.MachineAction]func(workflow.Context) error{
-		plan.MachineExternal: n.awaitOthers, plan.MachineReplace: n.replace, plan.MachineReboot: n.reboot,
+	upgradeBy := map[model.MachineAction]func(workflow.Context) error{
+		model.MachineExternal: n.awaitExternalUpgrade, model.MachineReplace: n.replace, model.MachineReboot: n.reboot,
 	}
-	endRefill := n.refillAside(ctx)
+	endRefill := n.rebuildInBackground(ctx)
 	err := upgradeBy[n.decision.Action](ctx)
 	if endRefill(); err != nil {
 		return err
 	}
 	n.Task.Upgraded = true
-	if n.decision.Action == plan.MachineReplace || n.verifiesLast() {
+	if n.decision.Action == model.MachineReplace || n.verifiesLast() {
 		return nil
 	}
 	return n.verify(ctx)
@@ -73,37 +73,37 @@ func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
 
 // verifiesLast is true if members with data must first get back. Otherwise a node that is not as expected stays cordoned.
 func (n *nodeRun) verifiesLast() bool {
-	return len(n.kept()) > 0 || n.decision.Action != plan.MachineReplace && slices.ContainsFunc(n.wiped, plan.Member.Refills)
+	return len(n.kept()) > 0 || n.decision.Action != model.MachineReplace && slices.ContainsFunc(n.wiped, model.Member.RebuildsBroker)
 }
 
 func (n *nodeRun) verify(ctx workflow.Context) error {
-	if n.uplink.Request.Expect == nil || n.windingUp {
+	if n.parent.Request.Expect == nil || n.rollingBack {
 		return nil
 	}
-	return act(ctx, n.runner, "check that "+n.Task.Name+" is as expected", activities.Verify, activities.Newcomer{Name: n.Task.Name, Expect: n.uplink.Request.Expect})
+	return perform(ctx, n.runner, "check that "+n.Task.Name+" is as expected", activities.VerifyNode, activities.NewMachine{Name: n.Task.Name, Expect: n.parent.Request.Expect})
 }
 
 // send gives the machine up, once.
-func (n *nodeRun) send(ctx workflow.Context, verb string) (order activities.Order, err error) {
-	order = n.uplink.orderFor(verb, n.order.tries, n.departure())
-	if !n.order.accepted {
-		n.order.sent = true
-		n.order.bootID, err = n.giveUp(ctx, n.gated(), verb+" machine "+n.Task.Name, order)
-		n.order.accepted = err == nil
+func (n *nodeRun) send(ctx workflow.Context, verb string) (operation activities.MachineOperation, err error) {
+	operation = n.parent.operationFor(verb, n.operation.tries, n.drainTarget())
+	if !n.operation.accepted {
+		n.operation.sent = true
+		n.operation.bootID, err = n.removeOrReboot(ctx, n.gated(), verb+" machine "+n.Task.Name, operation)
+		n.operation.accepted = err == nil
 	}
-	order.BootID = n.order.bootID
-	return order, err
+	operation.BootID = n.operation.bootID
+	return operation, err
 }
 
 func (n *nodeRun) replace(ctx workflow.Context) error {
-	order, err := n.send(ctx, "remove")
+	operation, err := n.send(ctx, "remove")
 	if err == nil {
-		err = awaitRemoval(ctx, n.forMachines(), order)
+		err = awaitRemoval(ctx, n.forMachines(), operation)
 	}
 	if err == nil {
 		err = n.deleteLostPVCs(ctx)
 	}
-	if err == nil && n.uplink.Request.Strategy == upgrade.StrategyLazy {
+	if err == nil && n.parent.Request.Strategy == upgrade.StrategyLazy {
 		err = n.addMachines(ctx)
 	}
 	return err
@@ -112,60 +112,60 @@ func (n *nodeRun) replace(ctx workflow.Context) error {
 // reboot sends a failed order again at a resume. Each is tidied away first, so that it cannot take effect later.
 func (n *nodeRun) reboot(ctx workflow.Context) error {
 	for {
-		order, err := n.send(ctx, "reboot")
+		operation, err := n.send(ctx, "reboot")
 		if err != nil {
 			return err
 		}
 		var back activities.Restarted
 		err = n.untilResumed(upgrade.ReasonProvider, func(r *runner) (err error) {
-			back, err = do(ctx, r, "wait for "+n.Task.Name+" to come back", activities.AwaitRestart, order)
+			back, err = execute(ctx, r, "wait for "+n.Task.Name+" to come back", activities.AwaitRestart, operation)
 			return err
 		})
 		failed := errors.Is(err, errStopped) && blockedFor(n.Task.Wait, upgrade.ReasonProvider)
-		if failed || back.Untidy {
-			if err := act(uninterruptible(ctx), n.runner, "tidy the order for "+n.Task.Name+" away", activities.TidyOrder, order); err != nil {
+		if failed || back.NeedsCleanup {
+			if err := perform(uninterruptible(ctx), n.runner, "tidy the order for "+n.Task.Name+" away", activities.CleanUpOperation, operation); err != nil {
 				return err
 			}
 		}
-		if back.Gone && !n.windingUp {
-			return skipped(plan.SkipVanished)
+		if back.Gone && !n.rollingBack {
+			return skipped(model.SkipNodeGone)
 		}
-		if !failed || n.windingUp {
-			n.order.failed = failed
+		if !failed || n.rollingBack {
+			n.operation.failed = failed
 			return err
 		}
-		n.order.tries, n.order.accepted = n.order.tries+1, false
+		n.operation.tries, n.operation.accepted = n.operation.tries+1, false
 		n.setWait(ctx, upgrade.Wait{})
 	}
 }
 
-// awaitOthers offers the drained machine, and waits until it has changed or somebody says that it is done.
-func (n *nodeRun) awaitOthers(ctx workflow.Context) error {
-	handover, err := do(ctx, n.gated(), "prove that "+n.Task.Name+" can be given up", activities.OfferMachine, n.departure())
+// awaitExternalUpgrade offers the drained machine, and waits until it has changed or somebody says that it is done.
+func (n *nodeRun) awaitExternalUpgrade(ctx workflow.Context) error {
+	handover, err := execute(ctx, n.gated(), "prove that "+n.Task.Name+" can be given up", activities.OfferMachine, n.drainTarget())
 	if err != nil {
 		return err
 	}
 	n.keepProof(ctx, handover.Proof)
-	n.Task.Awaited, n.order.offered = true, true
-	n.uplink.publish(ctx, n.task, urgent)
-	earlier := len(n.uplink.nodesDone) // one sent before the drain was not about this offer
-	told := func(upgrade.Wait) bool { return slices.Contains(n.uplink.nodesDone[earlier:], n.Task.Name) }
-	order := activities.Order{Provider: upgrade.ProviderExternal, Departure: activities.Departure{Machine: n.decision.Machine}, BootID: handover.BootID}
-	back, err := do(ctx, n.unless(told), "wait for somebody to upgrade "+n.Task.Name, activities.AwaitRestart, order)
+	n.Task.Awaited, n.operation.offered = true, true
+	n.parent.publish(ctx, n.task, urgent)
+	earlier := len(n.parent.nodesDone) // one sent before the drain was not about this offer
+	told := func(upgrade.Wait) bool { return slices.Contains(n.parent.nodesDone[earlier:], n.Task.Name) }
+	operation := activities.MachineOperation{Provider: upgrade.ProviderExternal, DrainTarget: activities.DrainTarget{Machine: n.decision.Machine}, BootID: handover.BootID}
+	back, err := execute(ctx, n.stoppingWhen(told), "wait for somebody to upgrade "+n.Task.Name, activities.AwaitRestart, operation)
 	n.Task.Awaited = false
-	n.uplink.publish(ctx, n.task, routine)
+	n.parent.publish(ctx, n.task, routine)
 	if back.Gone || errors.Is(err, errStopped) { // and so was not seen to reboot
 		return n.deleteLostPVCs(ctx)
 	}
 	return err
 }
 
-func (t *task) giveUp(ctx workflow.Context, r *runner, summary string, order activities.Order) (bootID string, err error) {
-	handover, err := do(ctx, r, summary, activities.GiveUpMachine, order)
+func (t *task) removeOrReboot(ctx workflow.Context, r *runner, summary string, operation activities.MachineOperation) (bootID string, err error) {
+	handover, err := execute(ctx, r, summary, activities.RemoveOrRebootMachine, operation)
 	t.keepProof(ctx, handover.Proof)
 	return handover.BootID, err
 }
 
-func awaitRemoval(ctx workflow.Context, r *runner, order activities.Order) error {
-	return act(ctx, r, "wait for machine "+order.Machine.Node+" to go", activities.AwaitRemoval, order)
+func awaitRemoval(ctx workflow.Context, r *runner, operation activities.MachineOperation) error {
+	return perform(ctx, r, "wait for machine "+operation.Machine.Node+" to go", activities.AwaitRemoval, operation)
 }

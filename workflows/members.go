@@ -6,56 +6,57 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
 // The steps that stop a node's brokers and voters, and see them back.
 
-func (n *nodeRun) kept() []plan.Member { return n.decision.Having(upgrade.FateKeep) }
+func (n *nodeRun) kept() []model.Member { return n.decision.MembersWith(upgrade.FateKeep) }
 
-// doomed are the members whose disks are to be deleted.
-func (n *nodeRun) doomed() []plan.Member {
-	return n.decision.Having(upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace, upgrade.FateRebuild)
+// toWipe are the members whose disks are to be deleted.
+func (n *nodeRun) toWipe() []model.Member {
+	return n.decision.MembersWith(upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace, upgrade.FateRebuild)
 }
 
-func (n *nodeRun) isWiped(member plan.Member) bool {
-	return slices.ContainsFunc(n.wiped, func(m plan.Member) bool { return m.String() == member.String() })
+func (n *nodeRun) isWiped(member model.Member) bool {
+	return slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.String() == member.String() })
 }
 
-// standing leaves out the members whose disks are gone.
-func (n *nodeRun) standing(members []plan.Member) []plan.Member {
+// notYetWiped leaves out the members whose disks are gone.
+func (n *nodeRun) notYetWiped(members []model.Member) []model.Member {
 	return slices.DeleteFunc(slices.Clone(members), n.isWiped)
 }
 
-func (n *nodeRun) stopOf(members []plan.Member) activities.Stop {
-	return activities.Stop{Machine: n.decision.Machine, Members: members, AllowOutage: n.uplink.Request.AllowOutage}
+func (n *nodeRun) stopOf(members []model.Member) activities.Stop {
+	return activities.Stop{Machine: n.decision.Machine, Members: members, AllowOutage: n.parent.Request.AllowOutage}
 }
 
 // deleteDisks begins with the brokers that have successors. Their removal waits on an operator, and no voter should be down meanwhile.
 func (n *nodeRun) deleteDisks(ctx workflow.Context) error {
-	if err := n.deleteDisksOf(ctx, n.decision.Having(upgrade.FateReplace)); err != nil {
+	if err := n.deleteDisksOf(ctx, n.decision.MembersWith(upgrade.FateReplace)); err != nil {
 		return err
 	}
-	return n.deleteDisksOf(ctx, n.doomed())
+	return n.deleteDisksOf(ctx, n.toWipe())
 }
 
 // deleteDisksOf stops the members and deletes their claims. If a proof fails at the last
 // moment, as when a broker receives a new topic, they are revived and emptied again.
-func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []plan.Member) error {
-	for len(n.standing(members)) > 0 {
+func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) error {
+	for len(n.notYetWiped(members)) > 0 {
 		n.begin(ctx, upgrade.StepDeleteClaims)
-		if err := n.wipe(ctx, n.gated(), n.standing(members)); err != nil || len(n.standing(members)) == 0 {
+		if err := n.wipe(ctx, n.gated(), n.notYetWiped(members)); err != nil || len(n.notYetWiped(members)) == 0 {
 			return err
 		}
-		if len(n.decision.Moving()) > 0 {
+		if len(n.decision.MovingBrokers()) > 0 {
 			n.begin(ctx, upgrade.StepMove)
 		}
-		if err := n.revive(ctx); err != nil {
+		if err := n.restartStopped(ctx); err != nil {
 			return err
 		}
 		// The emptying comes last, so that the next proof does not meet the topics that were created during the pause.
-		steps := []func(workflow.Context) error{n.pauseAfterRefusal, n.awaitMovement}
+		steps := []func(workflow.Context) error{n.backOffAfterFailedProof, n.awaitMovement}
 		if workflow.GetVersion(ctx, "pause-before-emptying", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
 			slices.Reverse(steps)
 		}
@@ -69,56 +70,56 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []plan.Member) err
 }
 
 // wipe makes one try. The members whose proofs held are in n.wiped afterwards.
-func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []plan.Member) error {
-	if err := n.keepMembersApart(ctx, r, members); err != nil {
+func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []model.Member) error {
+	if err := n.separateMembers(ctx, r, members); err != nil {
 		return err
 	}
 	n.wipeBegun = true
-	if evicted := slices.DeleteFunc(slices.Clone(members), plan.Member.ScalesAway); len(evicted) > 0 {
-		verdict, err := do(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopOf(evicted))
-		if err != nil || !n.upheld(ctx, verdict) {
+	if evicted := slices.DeleteFunc(slices.Clone(members), model.Member.IsScaledDown); len(evicted) > 0 {
+		verdict, err := execute(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopOf(evicted))
+		if err != nil || !n.proofPassed(ctx, verdict) {
 			return err
 		}
 		r = n.runner
 	}
 	for _, member := range members {
-		if member.ScalesAway() {
-			if verdict, err := scaleAway(ctx, n.rehearsing(r), member); err != nil || !n.upheld(ctx, verdict) {
+		if member.IsScaledDown() {
+			if verdict, err := scaleDown(ctx, n.rehearsing(r), member); err != nil || !n.proofPassed(ctx, verdict) {
 				return err
 			}
 			r = n.runner
 		}
-		if deleted, err := n.deleteClaims(ctx, n.rehearsing(n.runner), member); err != nil || !deleted {
+		if deleted, err := n.deletePVCs(ctx, n.rehearsing(n.runner), member); err != nil || !deleted {
 			return err
 		}
 		n.wiped = append(n.wiped, member)
-		if err := n.awaitClaimsGone(ctx, member); err != nil {
+		if err := n.awaitPVCsGone(ctx, member); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// revive lets the members that were stopped in vain back onto their disks. Every later activity tends them.
-func (n *nodeRun) revive(ctx workflow.Context) error {
-	if err := n.scaleBack(ctx); err != nil {
+// restartStopped lets the members that were stopped in vain back onto their disks. Every later activity tends them.
+func (n *nodeRun) restartStopped(ctx workflow.Context) error {
+	if err := n.undoScaleDown(ctx); err != nil {
 		return err
 	}
-	return n.letBack(ctx)
+	return n.allowBackOnNode(ctx)
 }
 
-// letBack lets no member onto a machine for which an order may be on its way.
-func (n *nodeRun) letBack(ctx workflow.Context) error {
-	if n.order.sent {
+// allowBackOnNode lets no member onto a machine for which an order may be on its way.
+func (n *nodeRun) allowBackOnNode(ctx workflow.Context) error {
+	if n.operation.sent {
 		return nil
 	}
-	_, err := do(ctx, n.runner, "let the members of "+n.Task.Name+" back", activities.Cordon, n.decision.Machine)
+	_, err := execute(ctx, n.runner, "let the members of "+n.Task.Name+" back", activities.Cordon, n.decision.Machine)
 	return err
 }
 
-func (n *nodeRun) scaleBack(ctx workflow.Context) error {
-	for _, member := range n.standing(n.decision.Having(upgrade.FateRetire, upgrade.FateReplace)) {
-		if err := scaleBack(ctx, n.runner, member); err != nil {
+func (n *nodeRun) undoScaleDown(ctx workflow.Context) error {
+	for _, member := range n.notYetWiped(n.decision.MembersWith(upgrade.FateRetire, upgrade.FateReplace)) {
+		if err := undoScaleDown(ctx, n.runner, member); err != nil {
 			return err
 		}
 	}
@@ -128,17 +129,17 @@ func (n *nodeRun) scaleBack(ctx workflow.Context) error {
 // stopKept moves leadership off the members and stops them all together. Their pods then stay Pending, and nothing waits for them.
 func (n *nodeRun) stopKept(ctx workflow.Context) error {
 	r, stop := n.gated(), n.stopOf(n.kept())
-	if err := n.keepMembersApart(ctx, r, stop.Members); err != nil {
+	if err := n.separateMembers(ctx, r, stop.Members); err != nil {
 		return err
 	}
 	n.stopBegun = true
 	for stopped := false; !stopped; r = n.runner {
-		verdict, err := do(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
+		verdict, err := execute(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
 		if err != nil {
 			return err
 		}
 		n.keepProof(ctx, verdict.Proof)
-		if stopped, err = do(ctx, n.runner, "wait for "+podsOf(stop.Members)+" to stop", activities.AwaitStopped, stop); err != nil {
+		if stopped, err = execute(ctx, n.runner, "wait for "+podsOf(stop.Members)+" to stop", activities.AwaitStopped, stop); err != nil {
 			return err
 		}
 	}
@@ -146,71 +147,71 @@ func (n *nodeRun) stopKept(ctx workflow.Context) error {
 }
 
 // awaitMembers checks who came back, seats rebuilt voters again, and gives leadership back to the brokers that kept their disks.
-func (n *nodeRun) awaitMembers(ctx workflow.Context, members []plan.Member, aborting bool) error {
+func (n *nodeRun) awaitMembers(ctx workflow.Context, members []model.Member, aborting bool) error {
 	for _, member := range members {
-		if slices.Contains(n.seen, member.String()) {
+		if slices.Contains(n.rejoined, member.String()) {
 			continue
 		}
 		if err := n.awaitMember(ctx, member, aborting); err != nil {
 			return err
 		}
-		n.seen = append(n.seen, member.String())
+		n.rejoined = append(n.rejoined, member.String())
 	}
 	return nil
 }
 
-func (n *nodeRun) awaitMember(ctx workflow.Context, member plan.Member, aborting bool) error {
+func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, aborting bool) error {
 	wiped := n.isWiped(member)
-	if wiped && member.ScalesAway() {
-		return n.bequeath(ctx, member, nil)
+	if wiped && member.IsScaledDown() {
+		return n.recordReplacement(ctx, member, nil)
 	}
-	back, err := n.awaitReturn(ctx, n.runner, member, aborting)
+	back, err := n.awaitRejoin(ctx, n.runner, member, aborting)
 	if err == nil && wiped && member.Voter != nil {
-		err = act(ctx, n.runner, "seat "+member.Pod+" in its quorum", activities.Reseat, member)
+		err = perform(ctx, n.runner, "seat "+member.Pod+" in its quorum", activities.ReplaceVoter, member)
 	}
 	switch {
-	case err != nil || member.NoBroker || back.ScaledAway:
+	case err != nil || member.VoterOnly || back.ScaledAway:
 		return err
-	case wiped && member.Refills():
-		return n.awaitRefill(ctx, member, back.ID)
+	case wiped && member.RebuildsBroker():
+		return n.awaitRebuild(ctx, member, back.ID)
 	case wiped:
-		return n.bequeath(ctx, member, &back.ID)
-	case member.Moves() || member.Unjoined:
+		return n.recordReplacement(ctx, member, &back.ID)
+	case member.MovesReplicas() || member.Unregistered:
 		return nil
 	case back.DiskLost != "":
 		n.note(ctx, back.DiskLost+".")
 	case !aborting:
-		if err := act(ctx, n.runner, "wait for "+member.Pod+" to catch up", activities.AwaitCatchUp, member); err != nil {
+		if err := perform(ctx, n.runner, "wait for "+member.Pod+" to catch up", activities.AwaitCatchUp, member); err != nil {
 			return err
 		}
 	}
-	return n.stepUp(ctx, member)
+	return n.restoreLeadership(ctx, member)
 }
 
-func (n *nodeRun) awaitReturn(ctx workflow.Context, r *runner, member plan.Member, aborting bool) (activities.Returned, error) {
-	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer plan.Peer) bool { return peer.Pod == member.Pod })
-	return do(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitReturn, activities.Return{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: aborting})
+func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Member, aborting bool) (activities.Rejoined, error) {
+	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer model.Peer) bool { return peer.Pod == member.Pod })
+	return execute(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitRejoin, activities.Rejoin{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: aborting})
 }
 
-func (n *nodeRun) stepUp(ctx workflow.Context, member plan.Member) error {
+func (n *nodeRun) restoreLeadership(ctx workflow.Context, member model.Member) error {
 	if err := n.outwait(ctx, n.stepDownDoubted); err != nil {
 		return err
 	}
-	return act(ctx, n.outwaiting(), "give leadership back to "+member.Pod, activities.StepUp, member)
+	return perform(ctx, n.outwaiting(), "give leadership back to "+member.Pod, activities.RestoreLeadership, member)
 }
 
-// bequeath records, for the hand-back, who has an emptied broker's replicas and who has its place.
-func (n *nodeRun) bequeath(ctx workflow.Context, member plan.Member, successor *int32) error {
+// recordReplacement records, for the hand-back, who has an emptied broker's replicas and who has its place.
+func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, successor *int32) error {
 	if successor == nil || *successor != member.ID {
-		if err := forget(ctx, n.runner, member); err != nil {
+		if err := unregister(ctx, n.runner, member); err != nil {
 			return err
 		}
 	}
-	bequest := plan.Bequest{From: member.ID, Rack: n.decision.Rack, Successor: successor}
-	if heir, named := n.wave.Routes[member.Cluster.String()].Heirs[member.ID]; named {
-		bequest.Heir = &heir
+	replacement := model.Replacement{From: member.ID, Rack: n.decision.Rack, Successor: successor}
+	if target, named := n.wave.Routes[member.Cluster.String()].Targets[member.ID]; named {
+		replacement.Target = &target
 	}
-	n.result.Bequests = append(n.result.Bequests, Bequest{bequest, member.Cluster})
+	n.result.Replacements = append(n.result.Replacements, Replacement{replacement, member.Cluster})
 	return nil
 }
 
@@ -225,16 +226,16 @@ func (n *nodeRun) nameMembers() {
 	}
 }
 
-func podsOf(members []plan.Member) string {
+func podsOf(members []model.Member) string {
 	names := make([]string, len(members))
 	for i, member := range members {
 		names[i] = member.Pod
 	}
-	return plan.Enumerate(names)
+	return wording.Enumerate(names)
 }
 
-func clustersOf(members []plan.Member) []plan.ClusterRef {
-	var clusters []plan.ClusterRef
+func clustersOf(members []model.Member) []model.ClusterRef {
+	var clusters []model.ClusterRef
 	for _, member := range members {
 		if !slices.Contains(clusters, member.Cluster) {
 			clusters = append(clusters, member.Cluster)
@@ -243,11 +244,11 @@ func clustersOf(members []plan.Member) []plan.ClusterRef {
 	return clusters
 }
 
-func anchorsOf(members []plan.Member) []plan.Anchor {
-	var anchors []plan.Anchor
+func nodeLocalPodsOf(members []model.Member) []model.NodeLocalPod {
+	var anchors []model.NodeLocalPod
 	for _, member := range members {
-		if member.Storage == plan.StorageLocalClaim {
-			anchors = append(anchors, member.AsAnchor())
+		if member.Storage == model.StorageLocalPVC {
+			anchors = append(anchors, member.AsNodeLocalPod())
 		}
 	}
 	return anchors

@@ -17,7 +17,7 @@ func ByName() map[string]any {
 		upgrade.HeldGhostsWorkflowName: RemoveGhostsUnderLock,
 
 		"UpgradeCluster":    UpgradeCluster,
-		"UpgradePlainNodes": UpgradePlainNodes,
+		"UpgradePlainNodes": UpgradeNodesWithoutBrokers,
 		"UpgradeNode":       UpgradeNode,
 		"UndoUpgrade":       UndoUpgrade,
 		"RemoveEachGhost":   RemoveEachGhost,

@@ -8,7 +8,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/upgrade"
 )
@@ -16,28 +16,28 @@ import (
 // Node is the input of UpgradeNode: a node that its group has inspected, cordoned and made room for.
 type Node struct {
 	Assignment
-	Entry    entry             `json:"entry"`
-	Decision plan.NodeDecision `json:"decision"`
-	Wave     WaveFacts         `json:"wave"`
-	// Heeded counts the rebuilds of the node that the decision took into account.
-	Heeded int `json:"heeded,omitempty"`
+	Entry    entry              `json:"entry"`
+	Decision model.NodeDecision `json:"decision"`
+	Wave     WaveFacts          `json:"wave"`
+	// RebuildsSeen counts the rebuilds of the node that the decision took into account.
+	RebuildsSeen int `json:"heeded,omitempty"`
 }
 
 // WaveFacts are what a node must know of its wave. The maps are by a cluster's namespace/name.
 type WaveFacts struct {
-	Mates  []plan.Mate            `json:"mates,omitempty"`
-	Peers  map[string][]plan.Peer `json:"peers,omitempty"`
-	Routes map[string]plan.Route  `json:"routes,omitempty"`
+	Members []model.WaveMember      `json:"mates,omitempty"`
+	Peers   map[string][]model.Peer `json:"peers,omitempty"`
+	Routes  map[string]model.Route  `json:"routes,omitempty"`
 }
 
 // UpgradeNode takes one node through the rest of the runbook. If that is cut short, it leaves the
 // node's members running: the old ones before the point of no return, new ones after it.
 func UpgradeNode(ctx workflow.Context, node Node) (Result, error) {
-	link := newUplink(ctx, node.Assignment)
-	n := &nodeRun{task: link.adopt(ctx, node.Entry), decision: node.Decision, wave: node.Wave, heeded: node.Heeded}
-	n.mates, n.tend = node.Wave.Mates, anchorsOf(node.Decision.Members)
+	link := newParentLink(ctx, node.Assignment)
+	n := &nodeRun{task: link.newTask(ctx, node.Entry), decision: node.Decision, wave: node.Wave, rebuildsSeen: node.RebuildsSeen}
+	n.waveMembers, n.keepScheduled = node.Wave.Members, nodeLocalPodsOf(node.Decision.Members)
 	onSignal(ctx, signalTurn, ownSignal, func(any) { n.hasTurn = true })
-	err := n.conclude(ctx, n.heeding(ctx, n.carryOut))
+	err := n.conclude(ctx, n.withRebuildInterrupt(ctx, n.carryOut))
 	n.end(ctx, err)
 	n.result.NewMachine = n.Task.NewMachine
 	return link.finish(ctx, n.result, err)
@@ -47,39 +47,39 @@ type nodeRun struct {
 	*task
 	// dispatcher is nil once the node has a workflow of its own.
 	dispatcher *dispatcher
-	decision   plan.NodeDecision
+	decision   model.NodeDecision
 	wave       WaveFacts
 	hasTurn    bool
-	// heeded counts the rebuilds of the node that have been looked into, and turned is true once one has taken the place of its plan.
-	heeded int
-	turned bool
+	// rebuildsSeen counts the rebuilds of the node that have been looked into, and turned is true once one has taken the place of its plan.
+	rebuildsSeen int
+	rebuilding   bool
 	// surgeMachines counts those that it orders for its wave.
 	surgeMachines int
 
 	// How far the run has come, for an abort to know. A step that has begun may have had its effect.
-	moveBegun, wipeBegun, stopBegun, windingUp bool
+	moveBegun, wipeBegun, stopBegun, rollingBack bool
 	// wiped are the members whose disks are gone.
-	wiped []plan.Member
-	// seen names the members that have been seen back.
-	seen []string
-	// superseded names the rebuilt members whose old ids have been decommissioned, or are being.
-	superseded []string
+	wiped []model.Member
+	// rejoined names the members that have been seen back.
+	rejoined []string
+	// oldIDDecommissioned names the rebuilt members whose old ids have been decommissioned, or are being.
+	oldIDDecommissioned []string
 	// stepDownDoubted is waited out once the members are back, so that it does not keep them away.
 	stepDownDoubted time.Time
-	order           order
+	operation       machineOperation
 	// lostPVCs are the other workloads' PVCs that go with the machine.
-	lostPVCs []plan.LostPVC
+	lostPVCs []model.LostPVC
 }
 
-// line is one step of the runbook, and how it is done.
-type line struct {
+// runbookStep is one step of the runbook, and how it is done.
+type runbookStep struct {
 	step upgrade.Step
 	do   func(workflow.Context) error
 }
 
 // runbook is every step after the inspection. A node's plan says which of them it takes.
-func (n *nodeRun) runbook(ctx workflow.Context) []line {
-	lines := []line{
+func (n *nodeRun) runbook(ctx workflow.Context) []runbookStep {
+	lines := []runbookStep{
 		{upgrade.StepAddMachine, n.addMachines},
 		{upgrade.StepCordon, n.cordon},
 		// The group makes room here, for its whole wave.
@@ -87,9 +87,9 @@ func (n *nodeRun) runbook(ctx workflow.Context) []line {
 		{upgrade.StepMove, n.awaitMovement},
 	}
 	if n.decision.DrainsFirst && preparesPods(ctx) {
-		lines = append(lines, line{upgrade.StepDrain, n.drainFirst})
+		lines = append(lines, runbookStep{upgrade.StepDrain, n.drainFirst})
 	}
-	return append(lines, []line{
+	return append(lines, []runbookStep{
 		{upgrade.StepDeleteClaims, n.deleteDisks},
 		{upgrade.StepDrain, n.drain},
 		{upgrade.StepStop, n.stopKept},
@@ -99,7 +99,7 @@ func (n *nodeRun) runbook(ctx workflow.Context) []line {
 	}...)
 }
 
-func (n *nodeRun) follow(ctx workflow.Context, runbook []line) error {
+func (n *nodeRun) follow(ctx workflow.Context, runbook []runbookStep) error {
 	for _, line := range runbook {
 		if !slices.Contains(n.Task.Ahead, line.step) {
 			continue
@@ -123,8 +123,8 @@ func (n *nodeRun) follow(ctx workflow.Context, runbook []line) error {
 // carryOut follows the runbook, or leaves it early where that is no failure.
 func (n *nodeRun) carryOut(ctx workflow.Context) error {
 	err := n.follow(ctx, n.runbook(ctx))
-	if err == nil && n.decision.Lost {
-		err = n.clearVanished(ctx)
+	if err == nil && n.decision.NodeDeleted {
+		err = n.deletePVCsOfGoneNode(ctx)
 	}
 	return n.leaveEarly(ctx, err)
 }
@@ -139,10 +139,10 @@ func (n *nodeRun) conclude(ctx workflow.Context, err error) error {
 }
 
 func (n *nodeRun) rollBack(ctx workflow.Context, err error) error {
-	n.heeded = n.control.Rebuilds.Count(n.Task.Name)
-	n.turned = n.turned && n.windingUp // an abort calls off a rebuild that was asked for before it
-	if windUpErr := n.heeding(uninterruptible(ctx), n.windUp); windUpErr != nil {
-		return abandon(n.owner.Upgrade, n.Task.Name, windUpErr)
+	n.rebuildsSeen = n.control.Rebuilds.Count(n.Task.Name)
+	n.rebuilding = n.rebuilding && n.rollingBack // an abort calls off a rebuild that was asked for before it
+	if undoErr := n.withRebuildInterrupt(uninterruptible(ctx), n.undo); undoErr != nil {
+		return abandon(n.owner.Upgrade, n.Task.Name, undoErr)
 	}
 	return err
 }
@@ -150,26 +150,26 @@ func (n *nodeRun) rollBack(ctx workflow.Context, err error) error {
 // gated is the runner for a disruptive step. Nothing holds a node back while a member that has data is away,
 // and alerts do not once any member has been stopped, since they may be about just that.
 func (n *nodeRun) gated() *runner {
-	gate := n.uplink.gate()
+	gate := n.parent.gate()
 	switch {
-	case n.windingUp || n.stopBegun && !n.decision.Down || slices.ContainsFunc(n.wiped, plan.Member.Votes) || slices.ContainsFunc(n.wiped, plan.Member.Refills):
+	case n.rollingBack || n.stopBegun && !n.decision.Down || slices.ContainsFunc(n.wiped, model.Member.IsVoter) || slices.ContainsFunc(n.wiped, model.Member.RebuildsBroker):
 		return n.runner
 	case n.decision.Down: // it is out of service already, and alerts will be firing
 		gate = activities.Gate{}
 	case len(n.wiped) > 0:
 		gate.Alerts = nil
 	}
-	return n.behind(gate)
+	return n.withGate(gate)
 }
 
 // rehearsing has a step repeat the rehearsal for the members that still have their disks. Nothing is rehearsed in a rollback.
 func (n *nodeRun) rehearsing(r *runner) *runner {
-	if n.windingUp {
+	if n.rollingBack {
 		return r
 	}
 	node, rehearsing := n.decision, *r
-	node.Members, node.Plan, node.Notes = n.standing(node.Members), upgrade.NodePlan{Name: node.Plan.Name}, nil
-	rehearsing.rehearsal = &preflight.Work{Request: n.uplink.Request, Nodes: []plan.NodeDecision{node}, MachinesAdded: true}
+	node.Members, node.Plan, node.Notes = n.notYetWiped(node.Members), upgrade.NodePlan{Name: node.Plan.Name}, nil
+	rehearsing.rehearsal = &preflight.Work{Request: n.parent.Request, Nodes: []model.NodeDecision{node}, MachinesAdded: true}
 	return &rehearsing
 }
 
@@ -184,29 +184,29 @@ func (n *nodeRun) takeTurn(ctx workflow.Context) error {
 		return err
 	}
 	n.begin(ctx, upgrade.StepTurn)
-	return ignoreStopped(act(ctx, n.unless(func(upgrade.Wait) bool { return n.hasTurn }), "wait for its turn", activities.Idle, "room in the budget, and an open gate"))
+	return ignoreStopped(perform(ctx, n.stoppingWhen(func(upgrade.Wait) bool { return n.hasTurn }), "wait for its turn", activities.Idle, "room in the budget, and an open gate"))
 }
 
 func (n *nodeRun) cordon(ctx workflow.Context) error {
-	r := n.behind(activities.Gate{}) // the rest of the gate was open a moment ago
+	r := n.withGate(activities.Gate{}) // the rest of the gate was open a moment ago
 	if err := n.dispatcher.cordonPool(ctx, r); err != nil {
 		return err
 	}
-	exists, err := do(ctx, r, "cordon "+n.Task.Name, activities.Cordon, n.decision.Machine)
+	exists, err := execute(ctx, r, "cordon "+n.Task.Name, activities.Cordon, n.decision.Machine)
 	if err == nil && !exists {
-		return skipped(plan.SkipVanished)
+		return skipped(model.SkipNodeGone)
 	}
 	return err
 }
 
-func (n *nodeRun) evacuation(member plan.Member) activities.Evacuation {
-	return activities.Evacuation{Member: member, Route: n.wave.Routes[member.Cluster.String()], Throttle: n.uplink.Request.Throttle}
+func (n *nodeRun) moveOf(member model.Member) activities.BrokerMove {
+	return activities.BrokerMove{Member: member, Route: n.wave.Routes[member.Cluster.String()], Throttle: n.parent.Request.Throttle}
 }
 
 func (n *nodeRun) decommission(ctx workflow.Context) error {
-	for _, member := range n.decision.Moving() {
+	for _, member := range n.decision.MovingBrokers() {
 		n.moveBegun = true
-		if err := startEvacuation(ctx, n.rehearsing(n.gated()), n.evacuation(member)); err != nil {
+		if err := startMove(ctx, n.rehearsing(n.gated()), n.moveOf(member)); err != nil {
 			return err
 		}
 	}
@@ -214,39 +214,39 @@ func (n *nodeRun) decommission(ctx workflow.Context) error {
 }
 
 func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
-	for _, member := range n.standing(n.decision.Moving()) {
-		if err := awaitEvacuation(ctx, n.runner, n.evacuation(member)); err != nil {
+	for _, member := range n.notYetWiped(n.decision.MovingBrokers()) {
+		if err := awaitMove(ctx, n.runner, n.moveOf(member)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (n *nodeRun) departure() activities.Departure {
-	allow := plan.AllowancesOf(n.uplink.Request, n.decision.Action)
+func (n *nodeRun) drainTarget() activities.DrainTarget {
+	allow := model.AllowancesOf(n.parent.Request, n.decision.Action)
 	for _, pvc := range n.lostPVCs {
 		allow.PVCs = append(allow.PVCs, pvc.UID)
 	}
-	return activities.Departure{Machine: n.decision.Machine, Allow: allow, Kept: n.kept(), Clusters: clustersOf(n.wiped)}
+	return activities.DrainTarget{Machine: n.decision.Machine, Allow: allow, Kept: n.kept(), Clusters: clustersOf(n.wiped)}
 }
 
 // drain comes before the stopping of members that keep their disks, so that they are away no longer than they must be.
 func (n *nodeRun) drain(ctx workflow.Context) error {
-	if err := n.pinLosses(ctx, n.impatient(n.runner), n.departure()); err != nil {
+	if err := n.recordLosses(ctx, n.settingAsideIfBlocked(n.runner), n.drainTarget()); err != nil {
 		return n.setAsideIfStopped(err)
 	}
-	exists, err := do(ctx, n.impatient(n.gated()), "drain "+n.Task.Name, activities.Drain, n.departure())
+	exists, err := execute(ctx, n.settingAsideIfBlocked(n.gated()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
 	switch {
 	case err != nil:
 		return n.setAsideIfStopped(err)
 	case !exists && (len(n.wiped) == 0 || !n.decision.Replaced):
-		return skipped(plan.SkipVanished)
+		return skipped(model.SkipNodeGone)
 	}
 	return nil
 }
 
 func (n *nodeRun) uncordon(ctx workflow.Context) error {
-	return act(ctx, n.runner, "uncordon "+n.Task.Name, activities.Finish, n.Task.Name)
+	return perform(ctx, n.runner, "uncordon "+n.Task.Name, activities.Uncordon, n.Task.Name)
 }
 
 // awaitHealth lets the next node go only once every member is back, has caught up, and has stayed so.
@@ -254,8 +254,8 @@ func (n *nodeRun) awaitHealth(ctx workflow.Context) error {
 	if err := n.awaitMembers(ctx, n.decision.Members, false); err != nil {
 		return err
 	}
-	settling := activities.Settling{Clusters: clustersOf(n.decision.Members), For: *n.uplink.Request.Settle, Node: n.Task.Name}
-	if err := act(ctx, n.runner, fmt.Sprintf("wait until the cluster has been healthy for %s", settling.For), activities.AwaitHealthy, settling); err != nil {
+	settling := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), For: *n.parent.Request.Settle, Node: n.Task.Name}
+	if err := perform(ctx, n.runner, fmt.Sprintf("wait until the cluster has been healthy for %s", settling.For), activities.AwaitHealthy, settling); err != nil {
 		return err
 	}
 	if n.verifiesLast() && n.Task.Upgraded {

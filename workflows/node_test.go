@@ -11,16 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // nodeWith has one broker, and the steps from its stop on still ahead.
 func nodeWith(t *task, fate upgrade.Fate) *nodeRun {
-	decision := plan.NodeDecision{Action: plan.MachineReplace, Members: []plan.Member{{Pod: "broker-0", Node: "old-0", Fate: fate}}}
+	decision := model.NodeDecision{Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "old-0", DiskAction: fate}}}
 	t.Task.Ahead = []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepDrain, upgrade.StepUpgradeMachine, upgrade.StepWaitHealthy}
 	if fate == upgrade.FateKeep {
-		t.Task.Ahead[0], t.Task.Ahead[1], decision.Action = upgrade.StepDrain, upgrade.StepStop, plan.MachineReboot
+		t.Task.Ahead[0], t.Task.Ahead[1], decision.Action = upgrade.StepDrain, upgrade.StepStop, model.MachineReboot
 	}
 	return &nodeRun{task: t, decision: decision, hasTurn: true}
 }
@@ -34,7 +34,7 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 		reboot  = " GiveUpMachine AwaitRestart AwaitReturn AwaitCatchUp StepUp AwaitHealthy"
 	)
 	deleted := func(input json.RawMessage) any {
-		var retreat activities.Retreat
+		var retreat activities.RecommissionInput
 		return json.Unmarshal(input, &retreat) == nil && retreat.MayBeDeleting
 	}
 	for name, c := range map[string]struct {
@@ -63,7 +63,7 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 			assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
 				n := nodeWith(task, c.fate)
 				if err := n.carryOut(ctx); err != nil {
-					return n.windUp(ctx)
+					return n.undo(ctx)
 				}
 				return nil
 			}))
@@ -75,8 +75,8 @@ func TestNoMemberIsLetBackOntoAMachineThatMayBeGoing(t *testing.T) {
 	for sent, want := range map[bool]string{false: "Cordon", true: ""} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			n := nodeWith(task, upgrade.FateKeep)
-			n.order.sent = sent
-			return n.letBack(ctx)
+			n.operation.sent = sent
+			return n.allowBackOnNode(ctx)
 		}))
 	}
 }
@@ -84,7 +84,7 @@ func TestNoMemberIsLetBackOntoAMachineThatMayBeGoing(t *testing.T) {
 func TestTheProofsForADiskAndAMachineAreKept(t *testing.T) {
 	disk, machine := upgrade.Proof{Subject: "claim"}, upgrade.Proof{Subject: "machine"}
 	var kept []upgrade.Proof
-	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.Handover{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
+	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.MachineRelease{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
 		defer func() { kept = task.Task.Proofs }()
 		return nodeWith(task, upgrade.FateMove).carryOut(ctx)
 	})
@@ -98,9 +98,9 @@ func TestASurgeBrokerIsEmptiedFirstAndStaysIfAProofFails(t *testing.T) {
 		"ScaleAway":    emptied + "BackOff PinSurge",
 		"DeleteClaims": emptied + "AwaitOut DeleteClaims ScaleBack BackOff PinSurge",
 	} {
-		script := answers{refuser: {refusal}, "PinSurge": {activities.SurgeBrokers{Members: []plan.Member{{Pod: "broker-3", Fate: upgrade.FateRetire}}}}}
+		script := answers{refuser: {refusal}, "PinSurge": {activities.SurgeBrokers{Members: []model.Member{{Pod: "broker-3", DiskAction: upgrade.FateRetire}}}}}
 		assert.Equal(t, want, callsOf(t, script, func(ctx workflow.Context, task *task) error {
-			return (&groupRun{task: task}).removeSurge(ctx, plan.ClusterRef{})
+			return (&groupRun{task: task}).removeSurge(ctx, model.ClusterRef{})
 		}), refuser)
 	}
 }
@@ -109,22 +109,22 @@ func TestTwoMachinesOfOneNameAreSentBackUnderDifferentKeys(t *testing.T) {
 	const name = "ip-10-0-0-7"
 	var keys []string
 	record := func(input json.RawMessage) any {
-		var order activities.Order
-		assert.NoError(t, json.Unmarshal(input, &order))
-		keys = append(keys, order.Key)
+		var operation activities.MachineOperation
+		assert.NoError(t, json.Unmarshal(input, &operation))
+		keys = append(keys, operation.Key)
 		return nil
 	}
-	unjoined := activities.Spare{Machine: plan.Machine{Node: name}}
-	joined := func(uid types.UID) activities.Spare {
-		return activities.Spare{Machine: plan.Machine{Node: name, UID: uid}, Joined: true}
+	unjoined := activities.SurplusMachine{Machine: model.Machine{Node: name}}
+	joined := func(uid types.UID) activities.SurplusMachine {
+		return activities.SurplusMachine{Machine: model.Machine{Node: name, UID: uid}, Joined: true}
 	}
 	script := answers{"TakeSpare": {unjoined, unjoined, unjoined, joined("first"), joined("second")}, "GiveUpMachine": {record, record, record, record, record}}
 	callsOf(t, script, func(ctx workflow.Context, task *task) error {
 		n := nodeWith(task, upgrade.FateMove)
 		group := &groupRun{task: task}
-		group.spares = []string{name, name}
+		group.surplus = []string{name, name}
 		return errors.Join(
-			n.sendBack(ctx, "add-replacement", 0, name), n.sendBack(ctx, "add-replacement", 1, name), n.sendBack(ctx, "add-surge-0", 0, name),
+			n.returnNewMachine(ctx, "add-replacement", 0, name), n.returnNewMachine(ctx, "add-replacement", 1, name), n.returnNewMachine(ctx, "add-surge-0", 0, name),
 			group.returnMachines(ctx),
 		)
 	})
@@ -134,11 +134,11 @@ func TestTwoMachinesOfOneNameAreSentBackUnderDifferentKeys(t *testing.T) {
 func TestANodeWithNoGroupReturnsItsOwnSpareMachine(t *testing.T) {
 	asked := func(input json.RawMessage) any {
 		assert.JSONEq(t, `["added-1"]`, string(input))
-		return activities.Spare{Machine: plan.Machine{Node: "added-1"}}
+		return activities.SurplusMachine{Machine: model.Machine{Node: "added-1"}}
 	}
 	assert.Equal(t, "TakeSpare GiveUpMachine AwaitRemoval", callsOf(t, answers{"TakeSpare": {asked}}, func(ctx workflow.Context, task *task) error {
-		task.result.Spares = []string{"added-1"}
-		return (&nodeRun{task: task}).returnSpares(ctx, nil)
+		task.result.SurplusMachines = []string{"added-1"}
+		return (&nodeRun{task: task}).returnSurplusMachines(ctx, nil)
 	}))
 }
 
@@ -146,7 +146,7 @@ func TestAnAbortCallsOffARebuildThatWasAskedForBeforeIt(t *testing.T) {
 	for askedSince, want := range map[bool]string{false: "Finish", true: "StopMembers AwaitOut DeleteClaims AwaitClaimsGone Finish AwaitReturn AwaitRefill StepUp"} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			n := nodeWith(task, upgrade.FateRebuild)
-			n.turned, n.windingUp = true, askedSince
+			n.rebuilding, n.rollingBack = true, askedSince
 			assert.ErrorIs(t, n.conclude(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
 			return nil
 		}))
@@ -156,7 +156,7 @@ func TestAnAbortCallsOffARebuildThatWasAskedForBeforeIt(t *testing.T) {
 func TestAnAbortSeesBackABrokerThatWasStoppedBeforeItsRebuildWasAskedFor(t *testing.T) {
 	assert.Equal(t, "Finish AwaitReturn StepUp", callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 		n := nodeWith(task, upgrade.FateRebuild)
-		n.stopBegun, n.turned = true, true
+		n.stopBegun, n.rebuilding = true, true
 		assert.ErrorIs(t, n.conclude(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
 		return nil
 	}))

@@ -18,21 +18,21 @@ func (r runner) outwaiting() *runner {
 }
 
 // noting is for a step whose caller outwaits its writes, at a better moment.
-func (r runner) noting(doubtedAt *time.Time) *runner {
-	r.doubtedAt = doubtedAt
+func (r runner) noting(unansweredAt *time.Time) *runner {
+	r.doubtedAt = unansweredAt
 	return &r
 }
 
-func doubts(ctx workflow.Context, doubtedAt time.Time) bool {
-	return !doubtedAt.IsZero() && workflow.GetVersion(ctx, "outwait", workflow.DefaultVersion, 1) != workflow.DefaultVersion
+func doubts(ctx workflow.Context, unansweredAt time.Time) bool {
+	return !unansweredAt.IsZero() && workflow.GetVersion(ctx, "outwait", workflow.DefaultVersion, 1) != workflow.DefaultVersion
 }
 
-func (r runner) outwait(ctx workflow.Context, doubtedAt time.Time) error {
-	if !doubts(ctx, doubtedAt) {
+func (r runner) outwait(ctx workflow.Context, unansweredAt time.Time) error {
+	if !doubts(ctx, unansweredAt) {
 		return nil
 	}
 	r.outwaits, r.doubtedAt, r.gate, r.stopWhen = false, nil, nil, nil
-	return act(uninterruptible(ctx), &r, "outwait a write that got no answer", activities.Outwait, doubtedAt)
+	return perform(uninterruptible(ctx), &r, "outwait a write that got no answer", activities.AwaitInFlightWrites, unansweredAt)
 }
 
 // doubtBehind is what an activity that failed or was cancelled said of its writes. If it never spoke, its worker may have died in one.
@@ -40,10 +40,10 @@ func doubtBehind(ctx workflow.Context, err error) time.Time {
 	var last activities.Outcome[activities.Nothing]
 	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() {
 		_ = failure.Details(&last) // there are none if it had no doubt
-		return last.DoubtedAt
+		return last.UnansweredAt
 	}
 	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok && canceled.HasDetails() && canceled.Details(&last) == nil {
-		return last.DoubtedAt
+		return last.UnansweredAt
 	}
 	return workflow.Now(ctx)
 }

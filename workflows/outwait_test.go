@@ -8,14 +8,14 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 func TestAStepDownIsOutwaitedOnlyOnceItsBrokerIsBack(t *testing.T) {
 	calls := callsOf(t, answers{"StopMembers": {inDoubt}}, func(ctx workflow.Context, task *task) error {
-		n := &nodeRun{task: task, decision: plan.NodeDecision{Members: []plan.Member{{Fate: upgrade.FateKeep}}}}
-		return gravest(n.stopKept(ctx), n.awaitMembers(ctx, n.kept(), false))
+		n := &nodeRun{task: task, decision: model.NodeDecision{Members: []model.Member{{DiskAction: upgrade.FateKeep}}}}
+		return mostSevere(n.stopKept(ctx), n.awaitMembers(ctx, n.kept(), false))
 	})
 	assert.Equal(t, "StopMembers StopMembers AwaitStopped AwaitReturn AwaitCatchUp Outwait StepUp", calls)
 }
@@ -31,7 +31,7 @@ func TestTheStatusSaysThatTheLockIsOutwaited(t *testing.T) {
 	callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
 		run = u
 		u.announce(ctx, "taking the locks")
-		return act(ctx, u.runner.outwaiting(), "lock", activities.Lock, activities.Holdings{})
+		return perform(ctx, u.runner.outwaiting(), "lock", activities.AcquireLocks, activities.LockTargets{})
 	})
 	assert.Equal(t, "taking the locks: waiting for a write", shown.Message)
 	assert.Empty(t, shown.Blockers)

@@ -8,18 +8,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 func (g *groupRun) askForRebuild(node string) {
-	g.control.Rebuilds.Asked = append(g.control.Rebuilds.Asked, plan.Rebuild{Rebuild: upgrade.Rebuild{Node: node}})
+	g.control.Rebuilds.Requests = append(g.control.Rebuilds.Requests, model.Rebuild{Rebuild: upgrade.Rebuild{Node: node}})
 }
 
 func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
 	const inspected, wiped, replaced = "InspectRebuild", "DeleteClaims", "GiveUpMachine"
-	rebuild := plan.Wave{Nodes: []plan.NodeDecision{{
-		Down: true, Action: plan.MachineReplace, Members: []plan.Member{{Pod: "broker-0", Node: "a", Fate: upgrade.FateRebuild}},
+	rebuild := model.Wave{Nodes: []model.NodeDecision{{
+		Down: true, Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "a", DiskAction: upgrade.FateRebuild}},
 		Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepUpgradeMachine}},
 	}}}
 	for name, c := range map[string]struct {
@@ -40,9 +40,9 @@ func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
 			}
 			calls := callsOf(t, answers{inspected: {inspect}}, func(ctx workflow.Context, own *task) error {
 				g, _ := waveOf(ctx, own, upgrade.FateMove)
-				end := g.heedRebuilds(ctx, aborted.Load)
+				end := g.handleRebuilds(ctx, aborted.Load)
 				if c.inHand {
-					g.hold("a")
+					g.reserveNode("a")
 				}
 				g.askForRebuild("a")
 				settle(ctx)
@@ -73,14 +73,14 @@ func TestARetiringBrokerIsScaledBackBeforeItIsRebuilt(t *testing.T) {
 	assert.Equal(t, "ScaleBack Seize", callsOf(t, nil, func(ctx workflow.Context, own *task) error {
 		n := nodeWith(own, upgrade.FateRetire)
 		n.wipeBegun = true
-		return n.turnToRebuild(ctx, plan.Wave{Nodes: []plan.NodeDecision{{}}})
+		return n.switchToRebuild(ctx, model.Wave{Nodes: []model.NodeDecision{{}}})
 	}))
 }
 
 func TestARebuiltBrokerThatKeepsItsIDIsNotDecommissioned(t *testing.T) {
 	for successor, want := range map[int32]string{0: "", 4: "Supersede AwaitEmpty"} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-			return nodeWith(own, upgrade.FateRebuild).supersede(ctx, own.runner, plan.Member{ID: 0}, successor)
+			return nodeWith(own, upgrade.FateRebuild).decommissionOldID(ctx, own.runner, model.Member{ID: 0}, successor)
 		}))
 	}
 }

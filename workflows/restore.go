@@ -9,19 +9,19 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
-// borrowed is what the nodes of one rack have left to be put right.
-type borrowed struct {
+// toRestore is what the nodes of one rack have left to be put right.
+type toRestore struct {
 	// clusters are those in which replicas may have moved.
-	clusters []plan.ClusterRef
-	bequests []Bequest
+	clusters        []model.ClusterRef
+	replacedBrokers []Replacement
 	// surgeHosts are the nodes of the surge brokers.
 	surgeHosts []string
-	// spares are machines to return. One of the replacements goes instead if the scheduler put the brokers the other way round.
-	spares, replacements []string
+	// surplus are machines to return. One of the replacements goes instead if the scheduler put the brokers the other way round.
+	surplus, replacements []string
 	// reordered are the added machines that were lost, and that their nodes ordered again. rebuilt are the nodes whose machines a repair replaced.
 	reordered, rebuilt []string
 }
@@ -31,21 +31,21 @@ type borrowed struct {
 func (g *groupRun) restore(ctx workflow.Context, cutShort bool) error {
 	for _, node := range g.remaining {
 		if name := node.Task.NewMachine; name != "" && cutShort {
-			g.spares = append(g.spares, name)
+			g.surplus = append(g.surplus, name)
 		}
 	}
-	var lines []line
+	var lines []runbookStep
 	for _, cluster := range g.clusters {
 		lines = append(lines,
-			line{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.handBack(ctx, cluster) }},
-			line{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
+			runbookStep{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }},
+			runbookStep{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
 	}
-	if len(g.spares) > 0 {
-		lines = append(lines, line{upgrade.StepReturnMachines, g.returnMachines})
+	if len(g.surplus) > 0 {
+		lines = append(lines, runbookStep{upgrade.StepReturnMachines, g.returnMachines})
 	}
 	for _, line := range lines {
 		awaitAnyway(ctx, func() bool { return g.repairsBegun == 0 })
-		err := g.pass(ctx, line.step)
+		err := g.awaitGate(ctx, line.step)
 		if err == nil || temporal.IsCanceledError(err) {
 			err = line.do(uninterruptible(ctx))
 		}
@@ -54,33 +54,33 @@ func (g *groupRun) restore(ctx workflow.Context, cutShort bool) error {
 		}
 	}
 	clusters := g.clusters
-	g.borrowed = borrowed{}
+	g.toRestore = toRestore{}
 	return g.confirmHealth(ctx, clusters)
 }
 
-func (g *groupRun) pass(ctx workflow.Context, step upgrade.Step) error {
-	gate := g.uplink.gate()
+func (g *groupRun) awaitGate(ctx workflow.Context, step upgrade.Step) error {
+	gate := g.parent.gate()
 	if !g.control.Paused && len(gate.Windows)+len(gate.Alerts) == 0 {
 		return nil
 	}
-	return act(ctx, g.shownAs(step).behind(gate), "wait for leave to "+step.Label(), activities.Pass, activities.Nothing{})
+	return perform(ctx, g.shownAs(step).withGate(gate), "wait for leave to "+step.Label(), activities.AwaitGate, activities.Nothing{})
 }
 
-func (g *groupRun) handBack(ctx workflow.Context, cluster plan.ClusterRef) error {
+func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterRef) error {
 	g.begin(ctx, upgrade.StepHandBack)
 	// A cleanup has no nodes, and so no workflows of theirs that have brought their brokers back.
 	if len(g.group.Nodes) == 0 {
-		if err := act(ctx, g.runner, "bring back the brokers that still have their disks", activities.Reinstate, cluster); err != nil {
+		if err := perform(ctx, g.runner, "bring back the brokers that still have their disks", activities.RestorePoolMembers, cluster); err != nil {
 			return err
 		}
 	}
-	homecoming := activities.Homecoming{Cluster: cluster, Throttle: g.uplink.Request.Throttle}
-	for _, bequest := range g.bequests {
-		if bequest.Cluster == cluster {
-			homecoming.Bequests = append(homecoming.Bequests, bequest.Bequest)
+	restore := activities.PlacementRestore{Cluster: cluster, Throttle: g.parent.Request.Throttle}
+	for _, replacement := range g.replacedBrokers {
+		if replacement.Cluster == cluster {
+			restore.Replacements = append(restore.Replacements, replacement.Replacement)
 		}
 	}
-	stranded, err := do(ctx, g.outwaiting(), "hand replicas and leaders back", activities.HandBack, homecoming)
+	stranded, err := execute(ctx, g.outwaiting(), "hand replicas and leaders back", activities.RestorePlacement, restore)
 	if err != nil {
 		return err
 	}
@@ -90,10 +90,10 @@ func (g *groupRun) handBack(ctx workflow.Context, cluster plan.ClusterRef) error
 	return unthrottle(ctx, g.runner, cluster)
 }
 
-func (g *groupRun) removeSurge(ctx workflow.Context, cluster plan.ClusterRef) error {
-	defer func() { g.mates = nil }()
+func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) error {
+	defer func() { g.waveMembers = nil }()
 	for {
-		surge, err := do(ctx, g.runner, "look for surge brokers", activities.PinSurge, cluster)
+		surge, err := execute(ctx, g.runner, "look for surge brokers", activities.FindSurgeBrokers, cluster)
 		if err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster plan.ClusterRef) er
 			if surge.Keep != "" {
 				g.note(ctx, fmt.Sprintf("The surge broker stays, and is yours to remove: %s.", surge.Keep))
 			}
-			if err := act(ctx, g.runner, "clear the surge mark", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool}); err != nil || surge.Pool == "" {
+			if err := perform(ctx, g.runner, "clear the surge mark", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool}); err != nil || surge.Pool == "" {
 				return err
 			}
 			continue // the cluster may have other pools
@@ -124,29 +124,29 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster plan.ClusterRef) er
 
 // emptySurge empties them together, so that none receives another's replicas.
 // It returns errStopped if a new topic has come to need one of them, which must then stay.
-func (g *groupRun) emptySurge(ctx workflow.Context, members []plan.Member) error {
-	evacuation := activities.Evacuation{Throttle: g.uplink.Request.Throttle, Final: true}
-	g.mates = nil
+func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) error {
+	evacuation := activities.BrokerMove{Throttle: g.parent.Request.Throttle, Final: true}
+	g.waveMembers = nil
 	for _, member := range members {
-		g.mates = append(g.mates, member.AsMate())
+		g.waveMembers = append(g.waveMembers, member.AsWaveMember())
 	}
-	members = slices.DeleteFunc(slices.Clone(members), func(member plan.Member) bool { return member.Unjoined })
+	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.Unregistered })
 	for _, member := range members {
 		evacuation.Route.Leaving = append(evacuation.Route.Leaving, member.ID)
 	}
 	starting := g.runner
 	if workflow.GetVersion(ctx, "surge-needed-again", workflow.DefaultVersion, 1) != workflow.DefaultVersion {
-		starting = g.unless(func(last upgrade.Wait) bool {
+		starting = g.stoppingWhen(func(last upgrade.Wait) bool {
 			return blockedFor(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
 		})
 	}
 	for _, evacuation.Member = range members {
-		if err := startEvacuation(ctx, starting, evacuation); err != nil {
+		if err := startMove(ctx, starting, evacuation); err != nil {
 			return err
 		}
 	}
 	for _, evacuation.Member = range members {
-		if err := awaitEvacuation(ctx, g.runner, evacuation); err != nil {
+		if err := awaitMove(ctx, g.runner, evacuation); err != nil {
 			return err
 		}
 	}
@@ -158,34 +158,34 @@ func (g *groupRun) emptySurge(ctx workflow.Context, members []plan.Member) error
 
 // dropSurge scales the empty brokers away and deletes their claims. If a proof fails,
 // that broker and those before it are brought back, to be looked at afresh.
-func (g *groupRun) dropSurge(ctx workflow.Context, members []plan.Member) error {
+func (g *groupRun) dropSurge(ctx workflow.Context, members []model.Member) error {
 	for i, member := range members {
-		verdict, err := scaleAway(ctx, g.runner, member)
+		verdict, err := scaleDown(ctx, g.runner, member)
 		if err != nil {
 			return err
 		}
-		if !g.upheld(ctx, verdict) {
+		if !g.proofPassed(ctx, verdict) {
 			members = members[:i]
 			break
 		}
 	}
 	for _, member := range members {
-		deleted, err := g.deleteClaims(ctx, g.runner, member)
+		deleted, err := g.deletePVCs(ctx, g.runner, member)
 		switch {
 		case err != nil:
 			return err
 		case !deleted:
-			return gravest(scaleBack(ctx, g.runner, member), g.pauseAfterRefusal(ctx))
+			return mostSevere(undoScaleDown(ctx, g.runner, member), g.backOffAfterFailedProof(ctx))
 		}
-		if err = g.awaitClaimsGone(ctx, member); err == nil {
-			err = forget(ctx, g.runner, member)
+		if err = g.awaitPVCsGone(ctx, member); err == nil {
+			err = unregister(ctx, g.runner, member)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	if len(members) == 0 {
-		return g.pauseAfterRefusal(ctx)
+		return g.backOffAfterFailedProof(ctx)
 	}
 	return nil
 }
@@ -198,7 +198,7 @@ func (g *groupRun) isSurplus(ctx workflow.Context, lost string) bool {
 
 func (g *groupRun) returnMachines(ctx workflow.Context) error {
 	g.begin(ctx, upgrade.StepReturnMachines)
-	for _, spare := range g.spares {
+	for _, spare := range g.surplus {
 		returned, err := g.returnMachine(ctx, "spare", spare, g.replacements...)
 		if err != nil {
 			return err
@@ -209,16 +209,16 @@ func (g *groupRun) returnMachines(ctx workflow.Context) error {
 }
 
 // confirmHealth makes "done" mean that the clusters were seen healthy after Decant's last change.
-func (g *groupRun) confirmHealth(ctx workflow.Context, clusters []plan.ClusterRef) error {
+func (g *groupRun) confirmHealth(ctx workflow.Context, clusters []model.ClusterRef) error {
 	if len(clusters) == 0 || ctx.Err() != nil {
-		g.rest(uninterruptible(ctx)) // an abort has not cut the last step short
+		g.endCurrentStep(uninterruptible(ctx)) // an abort has not cut the last step short
 		return ctx.Err()
 	}
-	defer g.rest(ctx)
+	defer g.endCurrentStep(ctx)
 	g.begin(ctx, upgrade.StepWaitHealthy)
-	settling := activities.Settling{Clusters: clusters}
+	settling := activities.HealthCheck{Clusters: clusters}
 	if g.group.IsCanary {
-		settling.For = *g.uplink.Request.Settle
+		settling.For = *g.parent.Request.Settle
 	}
-	return act(ctx, g.runner, "wait until the cluster is healthy", activities.AwaitHealthy, settling)
+	return perform(ctx, g.runner, "wait until the cluster is healthy", activities.AwaitHealthy, settling)
 }

@@ -29,7 +29,7 @@ var (
 	refusal = activities.Verdict{Refused: "it has a replica"}
 	failure = temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil)
 	// inDoubt is news after a write that got no answer.
-	inDoubt = activities.Outcome[any]{DoubtedAt: time.Unix(1e9, 0), Wait: upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonUnreachable}}}}
+	inDoubt = activities.Outcome[any]{UnansweredAt: time.Unix(1e9, 0), Wait: upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonUnreachable}}}}
 )
 
 // callsOf runs part of a workflow, and names the activities that it called. Those with no answer left succeed.
@@ -63,8 +63,8 @@ func callsOf(t *testing.T, script answers, part func(workflow.Context, *task) er
 	environment.RegisterWorkflow(RemoveEachGhost)
 	environment.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, mock.Anything, mock.Anything).Return(nil)
 	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-		link := newUplink(ctx, Assignment{Board: "top", Request: upgrade.Request{}.WithDefaults()})
-		return part(ctx, link.adopt(ctx, entry{Task: upgrade.Task{Name: "old-0"}}))
+		link := newParentLink(ctx, Assignment{TopWorkflow: "top", Request: upgrade.Request{}.WithDefaults()})
+		return part(ctx, link.newTask(ctx, entry{Task: upgrade.Task{Name: "old-0"}}))
 	})
 	require.NoError(t, environment.GetWorkflowError())
 	return strings.Join(calls, " ")

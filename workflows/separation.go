@@ -7,7 +7,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 // separation is a plan.Separation whose taints may be on nodes.
@@ -23,29 +23,29 @@ func preparesPods(ctx workflow.Context) bool {
 	return workflow.GetVersion(ctx, "prepare-pods", workflow.DefaultVersion, 1) != workflow.DefaultVersion
 }
 
-// keepApart taints the other members' nodes, and returns. Beside the steps that follow, it then waits
+// startSeparation taints the other members' nodes, and returns. Beside the steps that follow, it then waits
 // until the new pods are scheduled or endSeparations is called, and removes the taints.
-func (t *task) keepApart(ctx workflow.Context, r *runner, in plan.Separation) error {
+func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separation) error {
 	if !preparesPods(ctx) || slices.ContainsFunc(t.separations, func(s *separation) bool { return s.name == in.String() && !s.ended }) {
 		return nil
 	}
 	var unansweredAt time.Time
-	err := act(ctx, r.noting(&unansweredAt), "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintApart, in)
+	err := perform(ctx, r.noting(&unansweredAt), "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
 
 	waiting, cancel := workflow.WithCancel(uninterruptible(ctx))
 	own := &separation{name: in.String(), cancel: cancel}
 	t.separations = append(t.separations, own)
-	beside := t.aside("placement of " + in.Pods[0])
-	beside.tend, beside.stopWhen = nil, nil
+	beside := t.inBackground("placement of " + in.Pods[0])
+	beside.keepScheduled, beside.stopWhen = nil, nil
 	workflow.Go(waiting, func(ctx workflow.Context) {
 		if err == nil {
-			_ = act(ctx, beside.noting(&unansweredAt), "wait for "+in.Pods[0]+" to be scheduled", activities.AwaitScheduled, in) // it fails only when it is cancelled
+			_ = perform(ctx, beside.noting(&unansweredAt), "wait for "+in.Pods[0]+" to be scheduled", activities.AwaitScheduled, in) // it fails only when it is cancelled
 		}
 		ctx = uninterruptible(ctx)
 		// The release of the locks removes any taint that these leave.
-		_ = act(ctx, beside, "open the other members' nodes", activities.UntaintApart, in)
+		_ = perform(ctx, beside, "open the other members' nodes", activities.RemoveSeparationTaints, in)
 		if !unansweredAt.IsZero() && beside.outwait(ctx, unansweredAt) == nil {
-			_ = act(ctx, beside, "remove a taint that arrived late", activities.UntaintApart, in)
+			_ = perform(ctx, beside, "remove a taint that arrived late", activities.RemoveSeparationTaints, in)
 		}
 		own.ended = true
 	})
@@ -61,14 +61,14 @@ func (t *task) endSeparations(ctx workflow.Context) {
 	t.separations = nil
 }
 
-// keepMembersApart comes just before the members stop, since their next pods are created at once.
-func (n *nodeRun) keepMembersApart(ctx workflow.Context, r *runner, members []plan.Member) error {
-	reservations := plan.Reservations(members, n.decision.Members)
+// separateMembers comes just before the members stop, since their next pods are created at once.
+func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []model.Member) error {
+	reservations := model.Reservations(members, n.decision.Members)
 	if len(reservations) > 0 && workflow.GetVersion(ctx, "reservations", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
 		reservations = nil // a worker of an earlier version ignored them
 	}
-	for _, in := range slices.Concat(plan.Separations(members, n.decision.Members), reservations) {
-		if err := n.keepApart(ctx, r, in); err != nil {
+	for _, in := range slices.Concat(model.Separations(members, n.decision.Members), reservations) {
+		if err := n.startSeparation(ctx, r, in); err != nil {
 			return err
 		}
 	}
@@ -77,14 +77,14 @@ func (n *nodeRun) keepMembersApart(ctx workflow.Context, r *runner, members []pl
 
 // drainFirst evicts the other pods while the members still run. Afterwards the other members' nodes are tainted, and could not take those pods.
 func (n *nodeRun) drainFirst(ctx workflow.Context) error {
-	ofOthers := func() activities.Departure {
-		departure := n.departure()
+	ofOthers := func() activities.DrainTarget {
+		departure := n.drainTarget()
 		departure.Kept = n.decision.Members
 		return departure
 	}
-	if err := n.pinLosses(ctx, n.runner, ofOthers()); err != nil {
+	if err := n.recordLosses(ctx, n.runner, ofOthers()); err != nil {
 		return err
 	}
-	_, err := do(ctx, n.gated(), "drain "+n.Task.Name+" of all but its members", activities.Drain, ofOthers())
+	_, err := execute(ctx, n.gated(), "drain "+n.Task.Name+" of all but its members", activities.Drain, ofOthers())
 	return err
 }

@@ -5,7 +5,7 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -13,12 +13,12 @@ import (
 
 // These bound what rebuild signals add to the input of every activity.
 const (
-	mostRebuilds = 100
-	mostNodeName = 253
+	maxRebuilds       = 100
+	maxNodeNameLength = 253
 )
 
 // listen answers queries and signals from now on. The context that it returns ends at an abort or a cancellation.
-func (s *steering) listen(ctx workflow.Context) (workflow.Context, error) {
+func (s *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
 	work, abort := workflow.WithCancel(ctx)
 	s.abort = abort
 	selector := workflow.NewSelector(ctx)
@@ -58,7 +58,7 @@ func (s *steering) listen(ctx workflow.Context) (workflow.Context, error) {
 	workflow.Go(work, func(work workflow.Context) {
 		work.Done().Receive(work, nil)
 		s.status.Aborting = !s.status.Phase.Ended()
-		s.show(work)
+		s.refresh(work)
 	})
 	return work, workflow.SetQueryHandlerWithOptions(ctx, upgrade.QueryStatus, func() (upgrade.Status, error) { return s.status, nil },
 		workflow.QueryHandlerOptions{Description: "The phase, each node's steps, and what blocks."})
@@ -70,14 +70,14 @@ func senderOf(argument any) string {
 	return by
 }
 
-func (s *steering) ask(change func(*control)) (taken bool) {
+func (s *coordinator) ask(change func(*control)) (taken bool) {
 	change(&s.control)
 	s.control.Serial++
 	return true
 }
 
 // approve ignores an early signal, so that nobody approves a canary that they cannot have seen.
-func (s *steering) approve(ctx workflow.Context) (taken bool) {
+func (s *coordinator) approve(ctx workflow.Context) (taken bool) {
 	if !s.status.AwaitingApproval {
 		workflow.GetLogger(ctx).Warn("Ignored approve, as the upgrade is not awaiting approval.")
 		return false
@@ -86,7 +86,7 @@ func (s *steering) approve(ctx workflow.Context) (taken bool) {
 }
 
 // passOnNodeDone ignores a signal that is not clearly for an awaited node, so that none can skip an upgrade.
-func (s *steering) passOnNodeDone(ctx workflow.Context, argument any) (taken bool) {
+func (s *coordinator) passOnNodeDone(ctx workflow.Context, argument any) (taken bool) {
 	if fields, ok := argument.(map[string]any); ok && (fields["node"] != nil || len(fields) == 1 && fields["by"] != nil) {
 		argument = fields["node"]
 	}
@@ -104,16 +104,16 @@ func (s *steering) passOnNodeDone(ctx workflow.Context, argument any) (taken boo
 }
 
 // askRebuild ignores a signal that has anything in it which it does not understand, since it destroys.
-func (s *steering) askRebuild(ctx workflow.Context, argument any) (taken bool) {
+func (s *coordinator) askRebuild(ctx workflow.Context, argument any) (taken bool) {
 	rebuild, understood := rebuildIn(argument)
-	if !understood || len(s.status.Rebuilds) >= mostRebuilds || s.status.Request.DryRun {
+	if !understood || len(s.status.Rebuilds) >= maxRebuilds || s.status.Request.DryRun {
 		workflow.GetLogger(ctx).Warn("Ignored rebuild, which must name a node, and may say dead: true.")
 		return false
 	}
 	s.status.Rebuilds = append(s.status.Rebuilds, rebuild)
 	return s.ask(func(c *control) {
 		c.Rebuilds.Provider = s.status.Request.Provider
-		c.Rebuilds.Asked = append(slices.Clone(c.Rebuilds.Asked), plan.Rebuild{Rebuild: rebuild, At: workflow.Now(ctx)})
+		c.Rebuilds.Requests = append(slices.Clone(c.Rebuilds.Requests), model.Rebuild{Rebuild: rebuild, At: workflow.Now(ctx)})
 	})
 }
 
@@ -131,5 +131,5 @@ func rebuildIn(argument any) (rebuild upgrade.Rebuild, understood bool) {
 			known++
 		}
 	}
-	return rebuild, rebuild.Node != "" && len(rebuild.Node) <= mostNodeName && known == len(fields)
+	return rebuild, rebuild.Node != "" && len(rebuild.Node) <= maxNodeNameLength && known == len(fields)
 }

@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/telemetry/story"
+	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -36,15 +36,15 @@ func (e entry) key() string {
 type task struct {
 	*runner
 	entry
-	uplink *uplink
-	story  *story.Task
+	parent *parentLink
+	trace  *tracing.Task
 	result Result
 	// leftAs is the last state of a task that is skipped or set aside.
 	leftAs upgrade.TaskState
-	// refusals counts the proofs that have failed, and refusal is why the last one did.
-	refusals    int
-	refusal     string
-	separations []*separation
+	// failedProofs counts the proofs that have failed, and refusal is why the last one did.
+	failedProofs     int
+	lastProofFailure string
+	separations      []*separation
 }
 
 // begin ends the current step and starts another.
@@ -57,7 +57,7 @@ func (t *task) begin(ctx workflow.Context, step upgrade.Step) {
 	if i := slices.Index(t.Task.Ahead, step); i >= 0 {
 		t.Task.Ahead = t.Task.Ahead[i+1:]
 	}
-	t.uplink.publish(ctx, t, routine)
+	t.parent.publish(ctx, t, routine)
 }
 
 func (t *task) endStep(ctx workflow.Context, interrupted bool) {
@@ -75,7 +75,7 @@ func (t *task) setWait(ctx workflow.Context, wait upgrade.Wait) {
 		w = urgent
 	}
 	t.Task.Wait = wait
-	t.uplink.publish(ctx, t, w)
+	t.parent.publish(ctx, t, w)
 }
 
 // shownAs is the task's runner for a wait that becomes a step only if something is in its way.
@@ -88,31 +88,31 @@ func (t *task) shownAs(step upgrade.Step) *runner {
 	return &r
 }
 
-// upheld reports whether a proof held, and records it or why not.
-func (t *task) upheld(ctx workflow.Context, verdict activities.Verdict) bool {
+// proofPassed reports whether a proof held, and records it or why not.
+func (t *task) proofPassed(ctx workflow.Context, verdict activities.Verdict) bool {
 	t.keepProof(ctx, verdict.Proof)
-	t.refusal = cmp.Or(verdict.Refused, t.refusal)
+	t.lastProofFailure = cmp.Or(verdict.Refused, t.lastProofFailure)
 	return verdict.Refused == ""
 }
 
 func (t *task) keepProof(ctx workflow.Context, proof *upgrade.Proof) {
 	if proof != nil {
 		t.Task.Proofs = append(t.Task.Proofs, *proof)
-		t.story.Tell(ctx, t.Task, t.Serial)
+		t.trace.Tell(ctx, t.Task, t.Serial)
 	}
 }
 
 // note tells people, at once, of something that is left to them.
 func (t *task) note(ctx workflow.Context, text string) {
 	t.Task.Notes = append(t.Task.Notes, text)
-	t.uplink.publish(ctx, t, urgent)
+	t.parent.publish(ctx, t, urgent)
 }
 
-// rest ends the current step, if there is one, without starting another.
-func (t *task) rest(ctx workflow.Context) {
+// endCurrentStep ends the current step, if there is one, without starting another.
+func (t *task) endCurrentStep(ctx workflow.Context) {
 	if t.Task.Current() != "" {
 		t.endStep(ctx, ctx.Err() != nil)
-		t.uplink.publish(ctx, t, routine)
+		t.parent.publish(ctx, t, routine)
 	}
 }
 
@@ -128,5 +128,5 @@ func (t *task) end(ctx workflow.Context, err error) {
 		t.Task.State = cmp.Or(t.leftAs, upgrade.TaskDone)
 	}
 	t.result.Upgraded = t.Task.Upgraded
-	t.uplink.publish(ctx, t, final)
+	t.parent.publish(ctx, t, final)
 }

@@ -10,14 +10,15 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
 // triggered is the upgrade of a node that somebody else has begun to take out of service, and whose clock may be running.
 type triggered struct {
 	*upgradeRun
-	activities.Taken
+	activities.TriggerNode
 	// emptied is set if another upgrade got there first.
 	emptied     *upgrade.Proof
 	stopQueuing func()
@@ -29,7 +30,7 @@ type triggered struct {
 func (u *upgradeRun) answerTrigger(ctx workflow.Context) (err error) {
 	t := &triggered{upgradeRun: u}
 	trigger := activities.Trigger{Node: u.status.Request.Nodes[0], Began: u.status.StartedAt}
-	if t.Taken, err = do(ctx, u.runner, "pin "+trigger.Node, activities.PinTaken, trigger); err != nil {
+	if t.TriggerNode, err = execute(ctx, u.runner, "pin "+trigger.Node, activities.RecordTriggerNode, trigger); err != nil {
 		return err
 	}
 	// The plan may come hours later, when another machine has the name.
@@ -42,7 +43,7 @@ func (u *upgradeRun) answerTrigger(ctx workflow.Context) (err error) {
 	if u.status.Request.Trigger == upgrade.TriggerDrain {
 		workflow.Go(beside, t.followDrain)
 	} else {
-		workflow.Go(beside, t.keepHold)
+		workflow.Go(beside, t.renewLifecycleHook)
 		workflow.Go(beside, t.releaseIfEmptied)
 	}
 	workflow.Go(beside, t.watchClock)
@@ -52,19 +53,19 @@ func (u *upgradeRun) answerTrigger(ctx workflow.Context) (err error) {
 		u.announce(ctx, "planning")
 		err = u.planAndUpgrade(queuing)
 	}
-	return t.excuse(ctx, err)
+	return t.succeedIfNodeGone(ctx, err)
 }
 
-// excuse turns the end of a wait in the queue into a success, if the node has meanwhile gone with nothing on it.
-func (t *triggered) excuse(ctx workflow.Context, err error) error {
-	skipped := upgrade.Task{Name: t.Machine.Node, State: upgrade.TaskSkipped, Why: plan.SkipVanished}
+// succeedIfNodeGone turns the end of a wait in the queue into a success, if the node has meanwhile gone with nothing on it.
+func (t *triggered) succeedIfNodeGone(ctx workflow.Context, err error) error {
+	skipped := upgrade.Task{Name: t.Machine.Node, State: upgrade.TaskSkipped, Why: model.SkipNodeGone}
 	switch {
 	case t.emptied != nil && temporal.IsCanceledError(err):
 		skipped.Why, skipped.Proofs = "another upgrade emptied it", []upgrade.Proof{*t.emptied}
 	case failureType(err) != upgrade.ErrorBadInput:
 		return err
 	default:
-		if aftermath := t.alarmIfEndangered(uninterruptible(ctx), ""); !aftermath.Gone || len(aftermath.Endangered) > 0 {
+		if atRisk := t.alarmIfEndangered(uninterruptible(ctx), ""); !atRisk.Gone || len(atRisk.Pods) > 0 {
 			return err
 		}
 	}
@@ -87,7 +88,7 @@ func (t *triggered) hasBegun(step upgrade.Step) bool {
 func (t *triggered) followDrain(ctx workflow.Context) {
 	const offerOnItsWay = 5 * time.Second
 	t.status.Deadline = t.DrainDeadline
-	reopened, err := do(ctx, t.runner.aside("drain"), "watch for an uncordon of "+t.Machine.Node, activities.AwaitReopening, t.Taken)
+	reopened, err := execute(ctx, t.runner.inBackground("drain"), "watch for an uncordon of "+t.Machine.Node, activities.AwaitUncordon, t.TriggerNode)
 	switch {
 	case err != nil:
 		return
@@ -109,21 +110,21 @@ func (t *triggered) followDrain(ctx workflow.Context) {
 	}
 }
 
-func (t *triggered) holding() activities.Holding {
+func (t *triggered) hookedMachine() activities.HookedMachine {
 	request := t.status.Request
-	return activities.Holding{Provider: request.Provider, Deadline: t.status.Deadline, Departure: activities.Departure{Machine: t.Machine, Allow: plan.AllowancesOf(request, plan.MachineReplace)}}
+	return activities.HookedMachine{Provider: request.Provider, Deadline: t.status.Deadline, DrainTarget: activities.DrainTarget{Machine: t.Machine, Allow: model.AllowancesOf(request, model.MachineReplace)}}
 }
 
-// keepHold renews the provider's hold, through pauses and aborts too. The node's own workflow releases it, once it has given the machine up.
-func (t *triggered) keepHold(ctx workflow.Context) {
-	r := t.runner.aside("hold")
+// renewLifecycleHook renews the provider's hold, through pauses and aborts too. The node's own workflow releases it, once it has given the machine up.
+func (t *triggered) renewLifecycleHook(ctx workflow.Context) {
+	r := t.runner.inBackground("hold")
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
 		if len(wait.Blockers) > 0 && !t.hasBegun(upgrade.StepUpgradeMachine) {
 			t.alarm(ctx, upgrade.AlarmHoldFailing, fmt.Sprintf("the hold on %s cannot be renewed, and the machine goes if it times out: %s", t.Machine.Node, wait.Blockers[0]))
 		}
 	}
 	for {
-		news, err := do(ctx, r, "keep the hold on "+t.Machine.Node, activities.KeepHold, t.holding())
+		news, err := execute(ctx, r, "keep the hold on "+t.Machine.Node, activities.RenewLifecycleHook, t.hookedMachine())
 		if err != nil {
 			return
 		}
@@ -135,22 +136,22 @@ func (t *triggered) keepHold(ctx workflow.Context) {
 }
 
 func (t *triggered) releaseIfEmptied(ctx workflow.Context) {
-	r := t.runner.aside("queue").unless(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
-	if t.emptied, _ = do(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.holding()); t.emptied != nil {
+	r := t.runner.inBackground("queue").stoppingWhen(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
+	if t.emptied, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine()); t.emptied != nil {
 		t.stopQueuing()
 	}
 }
 
 // alarmIfEndangered raises the emergency if data is on a machine that has gone, or that is about to for the given cause.
-func (t *triggered) alarmIfEndangered(ctx workflow.Context, cause string) activities.Aftermath {
-	aftermath, err := do(ctx, t.runner.aside("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadAftermath, t.Machine)
-	if aftermath.Gone {
+func (t *triggered) alarmIfEndangered(ctx workflow.Context, cause string) activities.DataAtRisk {
+	atRisk, err := execute(ctx, t.runner.inBackground("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadDataAtRisk, t.Machine)
+	if atRisk.Gone {
 		cause = cmp.Or(cause, "it has gone")
 	}
-	if err == nil && cause != "" && len(aftermath.Endangered) > 0 {
-		t.alarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s", t.Machine.Node, plan.Enumerate(aftermath.Endangered), cause))
+	if err == nil && cause != "" && len(atRisk.Pods) > 0 {
+		t.alarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s", t.Machine.Node, wording.Enumerate(atRisk.Pods), cause))
 	}
-	return aftermath
+	return atRisk
 }
 
 // watchClock raises an alarm as soon as the move is expected to outlast the deadline, or when a fifth of the time is left for any other reason.
@@ -176,8 +177,8 @@ func (t *triggered) watchClock(ctx workflow.Context) {
 func (t *triggered) estimate(ctx workflow.Context) {
 	dryRun := t.status.Request
 	dryRun.DryRun = true
-	decision, _ := do(ctx, t.runner.aside("estimate"), "estimate the move", activities.Plan, dryRun) // the plan itself meets any error too
-	t.forecast = decision.Emptying
+	decision, _ := execute(ctx, t.runner.inBackground("estimate"), "estimate the move", activities.Plan, dryRun) // the plan itself meets any error too
+	t.forecast = decision.MoveEstimate
 }
 
 // copyingLeft is the plan's estimate until the move has one of its own.
@@ -188,5 +189,5 @@ func (t *triggered) copyingLeft() time.Duration {
 	case t.hasBegun(upgrade.StepMove):
 		return 0
 	}
-	return time.Duration(cmp.Or(t.decision.Emptying, t.forecast))
+	return time.Duration(cmp.Or(t.decision.MoveEstimate, t.forecast))
 }

@@ -17,18 +17,18 @@ var noSuchNode = temporal.NewNonRetryableApplicationError("no such node", upgrad
 func TestANodeThatCannotBePlannedIsExcusedOnlyIfItWentWithNothingOnIt(t *testing.T) {
 	for name, c := range map[string]struct {
 		cause     error
-		aftermath activities.Aftermath
+		aftermath activities.DataAtRisk
 		excused   bool
 	}{
-		"it went empty":           {noSuchNode, activities.Aftermath{Gone: true}, true},
-		"it went with a disk":     {noSuchNode, activities.Aftermath{Gone: true, Endangered: []string{"broker-0"}}, false},
-		"it is still there":       {noSuchNode, activities.Aftermath{}, false},
-		"the failure was another": {failure, activities.Aftermath{Gone: true}, false},
-		"somebody aborted":        {workflow.ErrCanceled, activities.Aftermath{Gone: true}, false},
+		"it went empty":           {noSuchNode, activities.DataAtRisk{Gone: true}, true},
+		"it went with a disk":     {noSuchNode, activities.DataAtRisk{Gone: true, Pods: []string{"broker-0"}}, false},
+		"it is still there":       {noSuchNode, activities.DataAtRisk{}, false},
+		"the failure was another": {failure, activities.DataAtRisk{Gone: true}, false},
+		"somebody aborted":        {workflow.ErrCanceled, activities.DataAtRisk{Gone: true}, false},
 	} {
 		callsOf(t, answers{"ReadAftermath": {c.aftermath}}, func(ctx workflow.Context, _ *task) error {
 			run := &triggered{upgradeRun: newUpgradeRun(ctx, activities.Owner{})}
-			assert.Equal(t, c.excused, run.excuse(ctx, c.cause) == nil, name)
+			assert.Equal(t, c.excused, run.succeedIfNodeGone(ctx, c.cause) == nil, name)
 			return nil
 		})
 	}
@@ -40,7 +40,7 @@ func TestATriggeredUpgradePlansOnlyForTheMachineThatTriggeredIt(t *testing.T) {
 		assert.NoError(t, json.Unmarshal(input, &planned))
 		return noSuchNode
 	}
-	callsOf(t, answers{"PinTaken": {activities.Taken{Fingerprint: "pinned"}}, "Plan": {record}}, func(ctx workflow.Context, _ *task) error {
+	callsOf(t, answers{"PinTaken": {activities.TriggerNode{Fingerprint: "pinned"}}, "Plan": {record}}, func(ctx workflow.Context, _ *task) error {
 		u := newUpgradeRun(ctx, activities.Owner{})
 		u.status.Request = upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}
 		assert.Error(t, u.answerTrigger(ctx))

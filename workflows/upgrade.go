@@ -13,7 +13,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -24,7 +24,7 @@ import (
 func UpgradeNodes(ctx workflow.Context, request, surplus json.RawMessage) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, ownerOf(ctx))
 	u.namesLosses = namesLosses(ctx)
-	u.takeGhostErrands(ctx)
+	u.handleRemoveGhosts(ctx)
 	work, err := u.listen(ctx)
 	if err == nil {
 		err = u.run(work, given(request, surplus))
@@ -53,21 +53,21 @@ func given(arguments ...json.RawMessage) []json.RawMessage {
 }
 
 type upgradeRun struct {
-	*steering
+	*coordinator
 	runner   *runner
-	decision plan.Decision
+	decision model.Decision
 	// running counts the children that have not ended. The first failure stops the others.
 	running int
 	// batches counts those of plain nodes that have been started.
 	batches int
 	failure error
 	stop    func()
-	// onErrand is true while ghosts are removed under this run's lock.
-	onErrand bool
+	// removingGhosts is true while ghosts are removed under this run's lock.
+	removingGhosts bool
 }
 
 func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
-	u := &upgradeRun{steering: &steering{board: newBoard(ctx)}}
+	u := &upgradeRun{coordinator: &coordinator{statusTracker: newStatusTracker(ctx)}}
 	u.lineage = lineageOf(ctx, nil)
 	u.runner = &runner{callState: &u.callState, owner: owner, name: "upgrade", onWait: u.setWait}
 	return u
@@ -75,18 +75,18 @@ func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
 
 func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) error {
 	u.announce(ctx, "planning")
-	opening, err := do(ctx, u.runner, "read the request", activities.ReadRequest, arguments)
+	opening, err := execute(ctx, u.runner, "read the request", activities.ReadRequest, arguments)
 	if err != nil {
 		return err
 	}
 	u.takeRequest(opening.Request)
 	if opening.Request.DryRun {
-		if u.decision, err = do(ctx, u.runner, "plan", activities.Plan, opening.Request); err == nil {
+		if u.decision, err = execute(ctx, u.runner, "plan", activities.Plan, opening.Request); err == nil {
 			u.status.Plan = &u.decision.Plan
 		}
 		return err
 	}
-	u.herald.open(ctx, opening.Receivers, u.status)
+	u.notifier.open(ctx, opening.Receivers, u.status)
 	if opening.Request.Trigger != "" {
 		return u.answerTrigger(ctx)
 	}
@@ -95,32 +95,32 @@ func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) erro
 
 // takeRequest keeps the rebuilds that were signalled before the request was read.
 func (u *upgradeRun) takeRequest(request upgrade.Request) {
-	early := u.control.Rebuilds.Asked
-	u.status.Request, u.control.Rebuilds = request, plan.RebuildsOf(request, u.status.StartedAt)
+	early := u.control.Rebuilds.Requests
+	u.status.Request, u.control.Rebuilds = request, model.RebuildsOf(request, u.status.StartedAt)
 	if len(early) > 0 {
-		u.control.Rebuilds.Provider, u.control.Rebuilds.Asked = request.Provider, append(u.control.Rebuilds.Asked, early...)
+		u.control.Rebuilds.Provider, u.control.Rebuilds.Requests = request.Provider, append(u.control.Rebuilds.Requests, early...)
 	}
 }
 
 func (u *upgradeRun) planAndUpgrade(ctx workflow.Context) (err error) {
-	if u.decision, err = do(ctx, u.runner, "plan", activities.Plan, u.status.Request); err != nil {
+	if u.decision, err = execute(ctx, u.runner, "plan", activities.Plan, u.status.Request); err != nil {
 		return err
 	}
-	holdings := activities.Holdings{Clusters: u.decision.Clusters, Skipped: u.decision.Plan.Skipped, Rivals: u.decision.Rivals}
+	targets := activities.LockTargets{Clusters: u.decision.Clusters, Skipped: u.decision.Plan.Skipped, Conflicts: u.decision.Conflicts}
 	for _, node := range u.decision.Plan.Nodes {
-		holdings.Nodes = append(holdings.Nodes, node.Name)
+		targets.Nodes = append(targets.Nodes, node.Name)
 	}
-	u.lay(ctx, u.decision.Plan)
+	u.setPlannedNodes(ctx, u.decision.Plan)
 	u.announce(ctx, "taking the locks")
-	if err = act(ctx, u.runner.outwaiting(), "lock the nodes and clusters", activities.Lock, holdings); err == nil {
-		err = u.restrained(ctx, holdings.Nodes, u.upgradePool)
+	if err = perform(ctx, u.runner.outwaiting(), "lock the nodes and clusters", activities.AcquireLocks, targets); err == nil {
+		err = u.withAutoscalingSuspended(ctx, targets.Nodes, u.upgradePool)
 	}
-	return u.unlock(ctx, holdings.Clusters, err)
+	return u.unlock(ctx, targets.Clusters, err)
 }
 
-// restrained keeps the provider from acting by itself during the work.
-func (u *upgradeRun) restrained(ctx workflow.Context, nodes []string, work func(workflow.Context) error) error {
-	if !u.decision.Restrains {
+// withAutoscalingSuspended keeps the provider from acting by itself during the work.
+func (u *upgradeRun) withAutoscalingSuspended(ctx workflow.Context, nodes []string, work func(workflow.Context) error) error {
+	if !u.decision.SuspendsAutoscaling {
 		return work(ctx)
 	}
 	name := u.status.Request.Provider
@@ -129,7 +129,7 @@ func (u *upgradeRun) restrained(ctx workflow.Context, nodes []string, work func(
 	var err error
 	var ended bool
 	workflow.Go(restraining, func(ctx workflow.Context) {
-		err = act(ctx, u.runner.outwaiting(), "restrain provider "+name, activities.Restrain, activities.Restraint{Provider: name, Nodes: nodes})
+		err = perform(ctx, u.runner.outwaiting(), "restrain provider "+name, activities.SuspendAutoscaling, activities.AutoscalingSuspension{Provider: name, Nodes: nodes})
 		ended = true
 	})
 	// A machine that is going anyway is emptied even while this is blocked. A provider itself refuses whatever is unsafe without it.
@@ -145,22 +145,22 @@ func (u *upgradeRun) restrained(ctx workflow.Context, nodes []string, work func(
 	if abandoned(err) {
 		return err
 	}
-	return cmp.Or(err, act(uninterruptible(ctx), u.runner, "restore provider "+name, activities.Unrestrain, name))
+	return cmp.Or(err, perform(uninterruptible(ctx), u.runner, "restore provider "+name, activities.ResumeAutoscaling, name))
 }
 
-func (u *upgradeRun) unlock(ctx workflow.Context, clusters []plan.ClusterRef, err error) error {
+func (u *upgradeRun) unlock(ctx workflow.Context, clusters []model.ClusterRef, err error) error {
 	if abandoned(err) {
 		return err
 	}
-	u.awaitGhostErrand(ctx)
+	u.awaitGhostRemoval(ctx)
 	u.announce(ctx, "releasing the locks")
 	r := *u.runner
 	for _, node := range u.status.Nodes {
 		if node.NewMachine != "" && node.State != upgrade.TaskDone {
-			r.unproven = append(r.unproven, node.NewMachine)
+			r.unfinishedMachines = append(r.unfinishedMachines, node.NewMachine)
 		}
 	}
-	notes, unlockErr := do(uninterruptible(ctx), &r, "release the locks", activities.Unlock, clusters)
+	notes, unlockErr := execute(uninterruptible(ctx), &r, "release the locks", activities.ReleaseLocks, clusters)
 	u.status.Notes = append(u.status.Notes, notes...)
 	return cmp.Or(err, unlockErr)
 }

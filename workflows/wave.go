@@ -6,32 +6,32 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // upgradeWave prepares the nodes together, and then gives each a workflow of its own.
-func (g *groupRun) upgradeWave(ctx workflow.Context, wave plan.Wave, nodes []*nodeRun) error {
+func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) error {
 	for _, n := range nodes {
 		g.preparing = append(g.preparing, n.Task.Name)
 	}
-	defer func() { g.preparing, g.waveMates = nil, nil }()
+	defer func() { g.preparing, g.currentWave = nil, nil }()
 	var facts WaveFacts
 	err := g.unlessRepaired(ctx, func(ctx workflow.Context) (err error) {
 		facts, err = g.prepare(ctx, wave, nodes)
 		return err
 	})
 	for _, n := range nodes {
-		g.spares, n.result.Spares = append(g.spares, n.result.Spares...), nil
+		g.surplus, n.result.SurplusMachines = append(g.surplus, n.result.SurplusMachines...), nil
 	}
 	if err != nil {
-		return gravest(g.standDown(uninterruptible(ctx), nodes), err)
+		return mostSevere(g.postpone(uninterruptible(ctx), nodes), err)
 	}
 	if err := g.runNodes(ctx, facts, nodes); err != nil {
 		return err
 	}
 	for _, cluster := range g.clusters {
-		if len(wave.Leaving(cluster)) > 1 && g.uplink.Request.Throttle != 0 {
+		if len(wave.Leaving(cluster)) > 1 && g.parent.Request.Throttle != 0 {
 			if err := unthrottle(ctx, g.runner, cluster); err != nil {
 				return err
 			}
@@ -41,32 +41,32 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave plan.Wave, nodes []*no
 }
 
 // prepare proves the new machines before it touches an old one, and cordons before a surge broker could land on one.
-func (g *groupRun) prepare(ctx workflow.Context, wave plan.Wave, nodes []*nodeRun) (WaveFacts, error) {
+func (g *groupRun) prepare(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (WaveFacts, error) {
 	for i := range wave.Machines {
 		n := nodes[i%len(nodes)]
 		if n.surgeMachines++; !slices.Contains(n.Task.Ahead, upgrade.StepAddMachine) {
 			n.Task.Ahead = append([]upgrade.Step{upgrade.StepAddMachine}, n.Task.Ahead...)
 		}
 	}
-	facts := WaveFacts{Mates: wave.Mates(), Peers: wave.Peers}
+	facts := WaveFacts{Members: wave.Members(), Peers: wave.Peers}
 	err := inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error {
-		return n.follow(ctx, []line{{upgrade.StepAddMachine, n.addMachines}})
+		return n.follow(ctx, []runbookStep{{upgrade.StepAddMachine, n.addMachines}})
 	})
 	if err == nil {
 		err = inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error {
-			return n.follow(ctx, []line{{upgrade.StepCordon, n.cordon}})
+			return n.follow(ctx, []runbookStep{{upgrade.StepCordon, n.cordon}})
 		})
 	}
-	if err == nil && len(nodes[0].decision.Moving()) > 0 {
+	if err == nil && len(nodes[0].decision.MovingBrokers()) > 0 {
 		facts.Routes, err = g.makeRoom(ctx, wave, nodes)
 	}
 	return facts, err
 }
 
-// standDown puts the nodes of a wave that did not start back among those that remain.
-func (g *groupRun) standDown(ctx workflow.Context, nodes []*nodeRun) error {
+// postpone puts the nodes of a wave that did not start back among those that remain.
+func (g *groupRun) postpone(ctx workflow.Context, nodes []*nodeRun) error {
 	for _, n := range nodes {
-		if err := act(ctx, n.runner, "uncordon "+n.Task.Name, activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: g.uplink.EarlyCordon}); err != nil {
+		if err := perform(ctx, n.runner, "uncordon "+n.Task.Name, activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: g.parent.EarlyCordon}); err != nil {
 			return abandon(n.owner.Upgrade, n.Task.Name, err)
 		}
 		n.withdraw(ctx)
@@ -82,13 +82,13 @@ func (g *groupRun) runNodes(ctx workflow.Context, facts WaveFacts, nodes []*node
 	var ended []string
 	var failure error
 	g.ready, g.dispatcher.spent = nil, g.dispatcher.spent+len(nodes)
-	g.preparing, g.waveMates = nil, facts.Mates
+	g.preparing, g.currentWave = nil, facts.Members
 	for _, n := range nodes {
-		release := g.hold(n.Task.Name)
+		release := g.reserveNode(n.Task.Name)
 		workflow.Go(work, func(work workflow.Context) {
 			defer release()
 			if err := g.runNode(work, facts, n); err != nil {
-				failure = gravest(failure, err)
+				failure = mostSevere(failure, err)
 				stop()
 			}
 			ended = append(ended, n.Task.Name)
@@ -96,7 +96,7 @@ func (g *groupRun) runNodes(ctx workflow.Context, facts WaveFacts, nodes []*node
 		})
 	}
 	if err := g.giveTurns(work, nodes, &ended); err != nil {
-		failure = gravest(failure, err)
+		failure = mostSevere(failure, err)
 		stop()
 	}
 	awaitAnyway(ctx, func() bool { return len(ended) == len(nodes) })
@@ -105,24 +105,24 @@ func (g *groupRun) runNodes(ctx workflow.Context, facts WaveFacts, nodes []*node
 
 func (g *groupRun) runNode(ctx workflow.Context, facts WaveFacts, n *nodeRun) error {
 	if ctx.Err() != nil {
-		return gravest(g.standDown(uninterruptible(ctx), []*nodeRun{n}), ctx.Err())
+		return mostSevere(g.postpone(uninterruptible(ctx), []*nodeRun{n}), ctx.Err())
 	}
 	// The board learns of the new workflow first, so that it knows whom a pause has yet to reach.
-	n.Task.WorkflowID, n.Task.RunID = g.uplink.Board+".node."+n.Task.Name, ""
-	g.uplink.publish(ctx, n.task, urgent)
-	input := Node{Assignment: g.uplink.Assignment, Entry: n.entry, Decision: n.decision, Wave: facts}
+	n.Task.WorkflowID, n.Task.RunID = g.parent.TopWorkflow+".node."+n.Task.Name, ""
+	g.parent.publish(ctx, n.task, urgent)
+	input := Node{Assignment: g.parent.Assignment, Entry: n.entry, Decision: n.decision, Wave: facts}
 	input.Ancestors = g.lineage
-	input.Control, input.Heeded = g.control, plan.Rebuilds{Asked: g.control.Rebuilds.Asked[:g.decidedOn]}.Count(n.Task.Name)
+	input.Control, input.RebuildsSeen = g.control, model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.decidedOn]}.Count(n.Task.Name)
 	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
-	g.spares, g.bequests = append(g.spares, result.Spares...), append(g.bequests, result.Bequests...)
-	g.result.Abort = furthest(g.result.Abort, result.Abort)
-	if name := n.Task.NewMachine; name != "" && !slices.Contains(result.Spares, name) {
+	g.surplus, g.replacedBrokers = append(g.surplus, result.SurplusMachines...), append(g.replacedBrokers, result.Replacements...)
+	g.result.Abort = furthestOutcome(g.result.Abort, result.Abort)
+	if name := n.Task.NewMachine; name != "" && !slices.Contains(result.SurplusMachines, name) {
 		g.replacements = append(g.replacements, name)
 	}
 	if lost := n.Task.NewMachine; lost != "" && result.NewMachine != "" && result.NewMachine != lost && result.Upgraded {
 		if g.reordered = append(g.reordered, lost); g.isSurplus(ctx, lost) {
-			g.spares = append(g.spares, result.NewMachine)
+			g.surplus = append(g.surplus, result.NewMachine)
 		}
 	}
 	if !result.Upgraded {
@@ -134,7 +134,7 @@ func (g *groupRun) runNode(ctx workflow.Context, facts WaveFacts, n *nodeRun) er
 // giveTurns serves whichever node is ready first. A StatefulSet shrinks only from its end, so retiring nodes go one by one, in order.
 // Nodes whose members need a separation also go one by one, since two new pods could otherwise be scheduled onto one machine.
 func (g *groupRun) giveTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]string) error {
-	inOrder := len(nodes[0].decision.Having(upgrade.FateRetire)) > 0
+	inOrder := len(nodes[0].decision.MembersWith(upgrade.FateRetire)) > 0
 	oneByOne := inOrder || slices.ContainsFunc(nodes, func(n *nodeRun) bool { return len(n.decision.Separations()) > 0 }) && preparesPods(ctx)
 	for waiting := slices.Clone(nodes); len(waiting) > 0; {
 		next := -1
@@ -151,11 +151,11 @@ func (g *groupRun) giveTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]st
 		if waiting = slices.Delete(waiting, next, next+1); slices.Contains(*ended, n.Task.Name) {
 			continue
 		}
-		err = g.dispatcher.awaitRoom(ctx, g.shownAs(upgrade.StepTurn), n.decision.Target())
-		if g.rest(ctx); err != nil {
+		err = g.dispatcher.awaitRoom(ctx, g.shownAs(upgrade.StepTurn), n.decision.PoolNode())
+		if g.endCurrentStep(ctx); err != nil {
 			return err
 		}
-		g.dispatcher.enter(n.decision.Target())
+		g.dispatcher.enter(n.decision.PoolNode())
 		workflow.SignalExternalWorkflow(ctx, n.Task.WorkflowID, "", signalTurn, nil)
 	}
 	return nil

@@ -7,15 +7,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // waveOf has a node with one broker for each name.
 func waveOf(ctx workflow.Context, own *task, fate upgrade.Fate, names ...string) (g *groupRun, nodes []*nodeRun) {
-	g = &groupRun{task: own, dispatcher: &dispatcher{uplink: own.uplink}}
+	g = &groupRun{task: own, dispatcher: &dispatcher{parentLink: own.parent}}
 	for _, name := range names {
-		n := nodeWith(own.uplink.adopt(ctx, entry{Task: upgrade.Task{Name: name}}), fate)
+		n := nodeWith(own.parent.newTask(ctx, entry{Task: upgrade.Task{Name: name}}), fate)
 		n.dispatcher, n.decision.Plan.Name, nodes = g.dispatcher, name, append(nodes, n)
 	}
 	return g, nodes
@@ -34,7 +34,7 @@ func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
 	} {
 		var out [3]string
 		callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-			own.uplink.Budget = plan.Budget{Nodes: c.budget}
+			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: c.budget}
 			g, nodes := waveOf(ctx, own, c.fate, "a", "b")
 			workflow.Go(ctx, func(ctx workflow.Context) { _ = g.giveTurns(ctx, nodes, new([]string)) })
 			for i, event := range []func(){
@@ -44,7 +44,7 @@ func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
 			} {
 				event()
 				settle(ctx)
-				out[i] = strings.Join(plan.NamesOf(g.dispatcher.out), " ")
+				out[i] = strings.Join(model.NamesOf(g.dispatcher.out), " ")
 			}
 			return nil
 		})
@@ -65,10 +65,10 @@ func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
 func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 	for failing, want := range map[string]string{"AddMachine": "AddMachine", "Cordon": "AddMachine AwaitMachine Admit Cordon"} {
 		assert.Equal(t, want, callsOf(t, answers{failing: {failure}}, func(ctx workflow.Context, own *task) error {
-			own.uplink.Budget = plan.Budget{Nodes: 1}
+			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
 			g, nodes := waveOf(ctx, own, upgrade.FateMove, "a")
 			nodes[0].Task.Ahead = []upgrade.Step{upgrade.StepCordon}
-			_, err := g.prepare(ctx, plan.Wave{Machines: 1}, nodes)
+			_, err := g.prepare(ctx, model.Wave{Machines: 1}, nodes)
 			assert.Error(t, err)
 			return nil
 		}))
@@ -76,13 +76,13 @@ func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 }
 
 func TestAWaveThatHasWaitedIsDecidedAgain(t *testing.T) {
-	wave := plan.Wave{Nodes: []plan.NodeDecision{{Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepInspect}}}}}
+	wave := model.Wave{Nodes: []model.NodeDecision{{Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepInspect}}}}}
 	for waits, begun := range map[bool]int{false: 1, true: 0} {
 		callsOf(t, answers{"InspectWave": {wave}}, func(ctx workflow.Context, own *task) error {
-			own.uplink.Budget = plan.Budget{Nodes: 1}
+			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
 			g, _ := waveOf(ctx, own, upgrade.FateMove)
 			if g.remaining = []entry{{Task: upgrade.Task{Name: "a"}}}; waits {
-				g.dispatcher.enter(plan.Target{Name: "earlier"})
+				g.dispatcher.enter(model.PoolNode{Name: "earlier"})
 				workflow.Go(ctx, func(ctx workflow.Context) {
 					settle(ctx)
 					g.dispatcher.leave("earlier")

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/decant/decant/cli"
+	"github.com/decant/decant/internal/cli"
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }

@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/internal/gate"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 )
 
 // checkTimeout outlasts a broker's and a gate's own timeouts, whose errors say more.
@@ -39,8 +39,8 @@ type Setup struct {
 	Local    client.Client
 	LocalErr error
 
-	Catalog       *quorum.Catalog
-	Clusters      []quorum.Settings
+	Catalog       *system.Catalog
+	Clusters      []system.Settings
 	Providers     map[string]provider.Provider
 	ProviderNeeds map[string][]kube.Permission
 	Gates         map[string]gate.Gate

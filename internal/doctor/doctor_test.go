@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 )
 
 func line(c Check) string {
@@ -107,7 +107,7 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 
 		"no cluster": {bend: func(w *world) { w.brokers.unlabelled = true }, want: []string{"warning cluster: none was found.* → .*selector"}},
 		"a configured cluster without pods": {bend: func(w *world) {
-			w.Clusters = []quorum.Settings{{Namespace: streaming, Name: "broker", System: "scripted"}, {Namespace: streaming, Name: "other", System: "scripted", Selector: "a=b"}}
+			w.Clusters = []system.Settings{{Namespace: streaming, Name: "broker", System: "scripted"}, {Namespace: streaming, Name: "other", System: "scripted", Selector: "a=b"}}
 		}, want: []string{"failed cluster streaming/other: .*no pod is its scripted broker → .*selector"}},
 		"a wrong password": {bend: func(w *world) { w.brokers.observeErr = errors.New("401") }, want: []string{"failed cluster streaming/broker: cannot read .*401 → .*credentials"}},
 		"one broker out of reach": {bend: func(w *world) { w.brokers.silent = map[string]error{"broker-1": errors.New("no route")} },

@@ -32,9 +32,10 @@ import (
 
 	"github.com/decant/decant/internal/gate"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -69,7 +70,7 @@ func newWorld(t *testing.T) *world {
 	})
 	w.Kube = kube.New(w.api, &rest.Config{Host: "api"}, kube.ReachDirect)
 	t.Cleanup(w.Kube.Close)
-	w.brokers.state = plan.Cluster{ID: "id", Brokers: []plan.Broker{{ID: 0, Pod: "broker-0", Alive: true}, {ID: 1, Pod: "broker-1", Alive: true}}}
+	w.brokers.state = observed.Cluster{ID: "id", Brokers: []observed.Broker{{ID: 0, Pod: "broker-0", Alive: true}, {ID: 1, Pod: "broker-1", Alive: true}}}
 	w.Providers, w.Gates = map[string]provider.Provider{"cloud": &w.cloud}, map[string]gate.Gate{"alerts": &w.alerts}
 	w.ProviderNeeds = map[string][]kube.Permission{"cloud": {{Verb: "patch", Resource: "machines", Namespace: "fleet"}}}
 	w.API, w.Guard = true, true
@@ -107,7 +108,7 @@ func (w *world) serveTemporal() {
 func (w *world) run() Report {
 	go func() { _ = w.temporal.server.Serve(w.temporal.listener) }()
 	var err error
-	w.Catalog, err = quorum.NewCatalog(w.Kube, []quorum.System{&w.brokers}, w.Clusters)
+	w.Catalog, err = system.NewCatalog(w.Kube, []system.System{&w.brokers}, w.Clusters)
 	require.NoError(w.t, err)
 	w.api.ClearActions()
 	report := Run(w.t.Context(), w.Setup)
@@ -125,7 +126,7 @@ func (w *world) refuse(verb, resource string, err error) {
 
 // lock has the upgrade pool-1 hold the cluster. Temporal knows of it unless the status is zero.
 func (w *world) lock(status enumspb.WorkflowExecutionStatus) {
-	ref := plan.ClusterRef{Namespace: streaming, Name: "broker", System: w.brokers.Name(), ID: w.brokers.state.ID}
+	ref := model.ClusterRef{Namespace: streaming, Name: "broker", System: w.brokers.Name(), ID: w.brokers.state.ID}
 	require.NoError(w.t, w.Kube.LockCluster(w.t.Context(), kube.Owner{Upgrade: "pool-1", Run: "run"}, ref))
 	w.temporal.status = status
 }
@@ -168,28 +169,31 @@ func (s *temporalScript) DescribeWorkflowExecution(context.Context, *workflowser
 
 // brokerScript is a system and its one cluster. Like the cloud's, any method that could change something panics.
 type brokerScript struct {
-	quorum.Cluster
+	system.Cluster
 	unlabelled             bool
-	state                  plan.Cluster
+	state                  observed.Cluster
 	connectErr, observeErr error
 	silent                 map[string]error
 }
 
 func (*brokerScript) Name() string { return "scripted" }
-func (*brokerScript) Close()       {}
+
+func (*brokerScript) Close() {}
 
 func (s *brokerScript) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels["cluster"], !s.unlabelled
 }
 
-func (s *brokerScript) Connect(context.Context, quorum.Site) (quorum.Cluster, error) {
+func (s *brokerScript) Connect(context.Context, system.ConnectConfig) (system.Cluster, error) {
 	return s, s.connectErr
 }
 
-func (s *brokerScript) Observe(context.Context) (plan.Cluster, error) { return s.state, s.observeErr }
+func (s *brokerScript) Observe(context.Context) (observed.Cluster, error) {
+	return s.state, s.observeErr
+}
 
-func (s *brokerScript) Identify(_ context.Context, pod *corev1.Pod) (plan.Identity, error) {
-	return plan.Identity{}, s.silent[pod.Name]
+func (s *brokerScript) Identify(_ context.Context, pod *corev1.Pod) (observed.Identity, error) {
+	return observed.Identity{}, s.silent[pod.Name]
 }
 
 type cloudScript struct {
@@ -200,7 +204,7 @@ type cloudScript struct {
 	hang chan struct{}
 }
 
-func (*cloudScript) Action() plan.MachineAction { return plan.MachineReplace }
+func (*cloudScript) Action() model.MachineAction { return model.MachineReplace }
 
 func (s *cloudScript) Probe(context.Context) (provider.Findings, error) {
 	if s.hang != nil {

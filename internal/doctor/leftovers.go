@@ -15,14 +15,14 @@ func (s Setup) checkLeftovers(ctx context.Context, upgrades *starter.Client) []C
 	if s.Kube == nil {
 		return []Check{all.skip(noKubernetes)}
 	}
-	remains, err := within(ctx, s.Kube.Remains)
+	remains, err := within(ctx, s.Kube.Leftovers)
 	switch {
 	case err != nil:
 		return []Check{all.skip("cannot look for them: " + err.Error())}
 	case len(remains) == 0:
 		return []Check{all.ok("no upgrade has marks on Kubernetes objects")}
 	}
-	return each(remains, func(left *kube.Remains) Check { return checkRun(ctx, upgrades, left.Run) })
+	return each(remains, func(left *kube.Leftovers) Check { return checkRun(ctx, upgrades, left.Run) })
 }
 
 func checkRun(ctx context.Context, upgrades *starter.Client, run upgrade.Run) Check {

@@ -11,7 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 )
 
 const grant = "Grant these to the user or ServiceAccount that the worker runs as."
@@ -50,11 +51,11 @@ func (s Setup) purposes(needs kube.Needs) []purpose {
 	needs.MovesData = true
 	for _, name := range slices.Sorted(maps.Keys(s.Providers)) {
 		needs.Others = append(needs.Others, s.ProviderNeeds[name]...)
-		needs.RemovesNodes = needs.RemovesNodes || s.Providers[name].Action() == plan.MachineReplace
+		needs.RemovesNodes = needs.RemovesNodes || s.Providers[name].Action() == model.MachineReplace
 	}
 	upgrades := purpose{name: "upgrades", granted: "granted for nodes and drains; no broker's namespace is known, so none was checked"}
 	if len(needs.Namespaces) > 0 {
-		upgrades.granted = "granted for nodes and drains, and for the brokers in " + plan.Enumerate(needs.Namespaces)
+		upgrades.granted = "granted for nodes and drains, and for the brokers in " + wording.Enumerate(needs.Namespaces)
 	}
 	upgrades.denied = func(ctx context.Context) ([]string, error) { return s.Kube.Denied(ctx, needs) }
 

@@ -7,6 +7,8 @@ import (
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
 )
 
 var (
@@ -41,9 +43,9 @@ func EmptyDirHoldsData(pod *corev1.Pod, volume string) bool {
 		return true
 	case hasPVC(pod) || onlySidecars:
 		return false
-	case anyMount(isDatabaseDir), WorkloadOf(pod).Kind == kindBarePod: // no next pod fills a bare pod's again
+	case anyMount(isDatabaseDir), inventory.WorkloadOf(pod).Kind == inventory.KindBarePod: // no next pod fills a bare pod's again
 		return true
-	case IsInterchangeable(pod) || IsDaemon(pod):
+	case inventory.IsInterchangeable(pod) || inventory.IsDaemon(pod):
 		return false
 	}
 	// A pod that has an identity and no PVC keeps its state somewhere, so only what is known to be scratch passes.
@@ -52,7 +54,7 @@ func EmptyDirHoldsData(pod *corev1.Pod, volume string) bool {
 
 // forwardsMetrics is true of the collector that GKE runs on every node, whose volume "storage" only buffers what it sends on.
 func forwardsMetrics(pod *corev1.Pod) bool {
-	return IsDaemon(pod) && strings.HasSuffix(pod.Namespace, "gmp-system")
+	return inventory.IsDaemon(pod) && strings.HasSuffix(pod.Namespace, "gmp-system")
 }
 
 // isScratchPath does not take /var/lib/app/log for one: a log under a program's own directory may be what it stores.

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
 )
 
 var (
@@ -44,7 +46,7 @@ func HostPathHoldsData(pod *corev1.Pod, volume corev1.Volume, holdsVolumes func(
 		return true
 	case under(dir, socketDirs...) || slices.Contains([]string{".sock", ".socket"}, path.Ext(dir)):
 		return false
-	case !IsDaemon(pod) && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed: // `kubectl debug` leaves pods that mount /
+	case !inventory.IsDaemon(pod) && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed: // `kubectl debug` leaves pods that mount /
 		return true
 	default:
 		return !isLogs(dir) && !isSystems(dir) && !provisions(mounts) && !holdsVolumes(dir)

@@ -13,8 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
 )
@@ -63,13 +64,13 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 	switch {
 	case err != nil:
 		return ruling{}, err
-	case pod != nil && !plan.Stateful(pod) && !g.Catalog.IsMember(pod):
+	case pod != nil && !inventory.IsStateful(pod) && !g.Catalog.IsMember(pod):
 		return allow(), nil
-	case pod == nil || pod.Spec.NodeName == "" || plan.Finished(pod):
+	case pod == nil || pod.Spec.NodeName == "" || inventory.PodFinished(pod):
 		return g.judgeAway(ctx, e, pod)
 	}
 	node, err := g.Kube.Node(ctx, pod.Spec.NodeName)
-	if err != nil || node == nil || !plan.NodeReady(node) {
+	if err != nil || node == nil || !inventory.NodeReady(node) {
 		return allow(), err
 	}
 	pods, err := g.Kube.Pods(ctx, e.namespace)
@@ -82,7 +83,7 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 		return ruling{}, err
 	}
 	nodeHolder, stage := kube.Holder(node)
-	closed := kube.Closure(node).ShutsOut(pod)
+	closed := kube.ExternalCordon(node).Excludes(pod)
 	// A node that its own drain's upgrade still holds may be done, and yet bear that drain's cordon.
 	if closed && !stage.Unfinished() && nodeHolder != idOf(upgrade.TriggerDrain, node.Name) {
 		if found, err := g.judgeDrain(ctx, e, pod, node); err != nil || found.code != http.StatusOK || holder == "" {
@@ -105,7 +106,7 @@ func (g *Guard) judgeAway(ctx context.Context, e eviction, pod *corev1.Pod) (rul
 	held := slices.Collect(maps.Values(holders))
 	ids := slices.Clone(held)
 	if err == nil && pod != nil && len(ids) > 0 { // the upgrade of its disk's node may be queued behind those
-		var objects plan.Objects
+		var objects inventory.Objects
 		objects, err = g.Kube.Read(ctx, kube.Scope{Namespace: e.namespace})
 		objects.ClassKinds = g.ClassKinds
 		ids = append(ids, idOf(upgrade.TriggerDrain, objects.HostOf(pod)))
@@ -139,7 +140,7 @@ func (g *Guard) judgeAway(ctx context.Context, e eviction, pod *corev1.Pod) (rul
 }
 
 // holderOf names the upgrade that holds the cluster of which the pod is a broker or a voter, or returns "".
-func (g *Guard) holderOf(ctx context.Context, pod *corev1.Pod, clusters []*plan.Found) (string, error) {
+func (g *Guard) holderOf(ctx context.Context, pod *corev1.Pod, clusters []*observed.DiscoveredCluster) (string, error) {
 	holders, err := g.Kube.Holders(ctx, pod.Namespace)
 	if own, broker := g.Catalog.Locate(pod); err != nil || broker {
 		return holders[own.String()], err
@@ -171,7 +172,7 @@ func (g *Guard) judgeHeld(ctx context.Context, e eviction, node *corev1.Node, cl
 
 // judgeDrain starts the upgrade of a node that somebody else has closed, if its clusters have asked for that.
 func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, node *corev1.Node) (ruling, error) {
-	closure := kube.Closure(node)
+	closure := kube.ExternalCordon(node)
 	consent, err := g.consentFor(ctx, pod, node, closure)
 	id := idOf(upgrade.TriggerDrain, node.Name)
 	switch {
@@ -208,7 +209,7 @@ func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, nod
 }
 
 // judgeUnguarded allows, unless the node's upgrade was asked for while the annotation stood, and is still queued.
-func (g *Guard) judgeUnguarded(ctx context.Context, e eviction, id string, consent plan.Consent) ruling {
+func (g *Guard) judgeUnguarded(ctx context.Context, e eviction, id string, consent Consent) ruling {
 	if queued, err := g.last(ctx, id); err == nil && queued != nil && !queued.Phase.Ended() {
 		return progressOf(*queued)
 	}
@@ -221,28 +222,28 @@ func (g *Guard) judgeUnguarded(ctx context.Context, e eviction, id string, conse
 
 // consentFor asks a cluster that has not opted in for its voters only before a move, which would delete
 // their disks. Otherwise its outage would hold up a drain that is no concern of Decant's.
-func (g *Guard) consentFor(ctx context.Context, pod *corev1.Pod, node *corev1.Node, closure plan.Closure) (consent plan.Consent, err error) {
+func (g *Guard) consentFor(ctx context.Context, pod *corev1.Pod, node *corev1.Node, closure inventory.ExternalCordon) (consent Consent, err error) {
 	// A read of all namespaces passes over what Decant may not see of Strimzi's, and so would miss this pod's opt-in.
-	if plan.StrimziCluster(pod) != "" {
+	if inventory.StrimziCluster(pod) != "" {
 		if _, err := g.Kube.Read(ctx, kube.Scope{Namespace: pod.Namespace}); err != nil {
 			return consent, err
 		}
 	}
-	objects, err := g.Kube.ReadAround(ctx, node, func(pod *corev1.Pod) bool { return plan.Stateful(pod) || g.Catalog.IsMember(pod) }, pod.Namespace)
+	objects, err := g.Kube.ReadAround(ctx, node, func(pod *corev1.Pod) bool { return inventory.IsStateful(pod) || g.Catalog.IsMember(pod) }, pod.Namespace)
 	if err != nil {
 		return consent, err
 	}
 	objects.ClassKinds = g.ClassKinds
-	snapshot, now := plan.Snapshot{Objects: objects, Clusters: g.Catalog.Find(objects.Pods)}, g.Clock.Now()
+	snapshot, now := observed.Snapshot{Objects: objects, Clusters: g.Catalog.Find(objects.Pods)}, g.Clock.Now()
 	for _, optedIn := range []bool{true, false} {
 		for _, found := range snapshot.Clusters {
-			if snapshot.Concerns(found, []string{node.Name}) && snapshot.ConsentOf(found, closure, now).Stands() == optedIn {
+			if snapshot.MayHaveMembersOn(found, []string{node.Name}) && ConsentOf(snapshot.Objects, found, closure, now).Stands() == optedIn {
 				if err := g.findVoters(ctx, found); err != nil {
 					return consent, err
 				}
 			}
 		}
-		if consent = snapshot.ConsentFor(pod, node, closure, now); consent.Disk != upgrade.DiskMove {
+		if consent = ConsentFor(snapshot, pod, node, closure, now); consent.Disk != upgrade.DiskMove {
 			break
 		}
 	}

@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -43,7 +43,7 @@ func ended(phase upgrade.Phase, abortedBy string, ago, cordonedAgo time.Duration
 			status.Actions = []upgrade.Action{{Action: upgrade.SignalAbort, By: abortedBy}}
 		}
 		w.statuses[status.ID] = status
-		w.node.Spec.Taints = []corev1.Taint{plan.CordonTaint}
+		w.node.Spec.Taints = []corev1.Taint{inventory.CordonTaint}
 		w.node.Spec.Taints[0].TimeAdded = &metav1.Time{Time: time.Now().Add(-cordonedAgo)}
 	}
 }
@@ -52,7 +52,7 @@ func TestEvictions(t *testing.T) {
 	optOut := func(w *world) { w.set.Annotations = nil }
 	open := func(w *world) { w.node.Spec.Unschedulable = false }
 	held := func(w *world) { w.hold(byHand, kube.StageWorking) }
-	expire := func(w *world) { w.set.Annotations[plan.OnDrainUntil] = "2001-01-01T00:00:00Z" }
+	expire := func(w *world) { w.set.Annotations[OnDrainUntil] = "2001-01-01T00:00:00Z" }
 	terminating := func(w *world) { w.broker.DeletionTimestamp = new(metav1.Now()) }
 	for name, c := range map[string]struct {
 		bend   []func(*world)
@@ -117,7 +117,7 @@ func TestEvictions(t *testing.T) {
 		"the locks may not be read":       {bend: []func(*world){optOut, func(w *world) { w.forbidden = "configmaps" }}, code: 429, says: "configmaps is forbidden"},
 		"Strimzi's opt-in may not be read": {bend: []func(*world){optOut, func(w *world) {
 			w.forbidden = "kafkas"
-			maps.Copy(w.broker.Labels, map[string]string{plan.StrimziKindLabel: "Kafka", plan.StrimziClusterLabel: "broker", "strimzi.io/name": "broker-kafka"})
+			maps.Copy(w.broker.Labels, map[string]string{inventory.StrimziKindLabel: "Kafka", inventory.StrimziClusterLabel: "broker", "strimzi.io/name": "broker-kafka"})
 		}}, code: 429, says: "kafkas is forbidden"},
 		"Temporal is down":                   {bend: []func(*world){func(w *world) { w.outage = errors.New("no Temporal") }}, code: 429, says: "no Temporal"},
 		"Temporal is down during a move":     {bend: []func(*world){held, func(w *world) { w.outage = errors.New("no Temporal") }}, code: 429, says: "held by upgrade by-hand"},

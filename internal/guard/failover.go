@@ -11,8 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/decant/decant/internal/failover"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
 )
 
 const (
@@ -34,7 +35,7 @@ func (g *Guard) SpeedFailover(ctx context.Context, poll time.Duration) {
 		}
 		return
 	}
-	g.Logger.Info("Faster failover is on.", "annotation", plan.FastFailover)
+	g.Logger.Info("Faster failover is on.", "annotation", failover.FastFailover)
 	// Apart, so that a slow cloud holds up no patch, and a thousand patches no failover.
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -63,18 +64,18 @@ func (g *Guard) awaitPermissions(ctx context.Context, every time.Duration) bool 
 	}
 }
 
-func (g *Guard) failoverOf(mirror *kube.Mirror, pod *corev1.Pod) plan.Failover {
-	asked := plan.FailoverOf(pod, mirror.Owners(pod))
+func (g *Guard) failoverOf(mirror *kube.Mirror, pod *corev1.Pod) failover.Failover {
+	asked := failover.FailoverOf(pod, mirror.Owners(pod))
 	if asked.Seconds == 0 {
 		return asked
 	}
 	storage := mirror.Storage(pod)
 	storage.ClassKinds = g.ClassKinds
-	return storage.Grant(asked, pod, g.Catalog.IsMember(pod))
+	return failover.Grant(storage, asked, pod, g.Catalog.IsMember(pod))
 }
 
 // announce tells both the log and the object's Events.
-func (g *Guard) announce(ctx context.Context, notice plan.Notice) {
+func (g *Guard) announce(ctx context.Context, notice failover.Notice) {
 	about := notice.About.Kind + " " + notice.About.Namespace + "/" + notice.About.Name
 	g.Logger.Warn(notice.Message, "about", about, "reason", notice.Reason)
 	if _, err := within(ctx, func(ctx context.Context) (any, error) { return nil, g.Kube.Announce(ctx, notice, g.Clock.Now()) }); err != nil {
@@ -88,7 +89,7 @@ type retimer struct {
 	mirror *kube.Mirror
 	poll   time.Duration
 	// standing are the notices of the last pass, which are not given again.
-	standing map[plan.Notice]bool
+	standing map[failover.Notice]bool
 	// refused are the pods whose patch has failed since refusedAt.
 	refused   sync.Map // by UID
 	refusedAt time.Time
@@ -102,7 +103,7 @@ func (r *retimer) pass(ctx context.Context) {
 	}
 	var patches errgroup.Group
 	patches.SetLimit(mostPatches)
-	standing := map[plan.Notice]bool{}
+	standing := map[failover.Notice]bool{}
 	for pod := range r.mirror.Pods() {
 		failover := r.failoverOf(r.mirror, pod)
 		for _, notice := range failover.Notices {
@@ -131,7 +132,7 @@ func (r *retimer) retime(ctx context.Context, pod *corev1.Pod, seconds int64) er
 	defer cancel()
 	if err := r.Kube.Retime(ctx, pod, seconds); err != nil {
 		r.refused.Store(pod.UID, true)
-		return fmt.Errorf("pod %s: %w", plan.NameOf(pod), err)
+		return fmt.Errorf("pod %s: %w", inventory.NameOf(pod), err)
 	}
 	return nil
 }

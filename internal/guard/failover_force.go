@@ -10,8 +10,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/failover"
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -46,12 +50,12 @@ type inquest struct {
 func (c *coroner) pass(ctx context.Context) {
 	open := map[string]*inquest{}
 	for pod := range c.mirror.Pods() {
-		if !plan.AwaitsKubelet(pod) {
+		if !failover.AwaitsKubelet(pod) {
 			continue
 		}
 		// The pods of a Node that has been deleted are removed by Kubernetes itself.
 		node := c.mirror.Node(pod.Spec.NodeName)
-		if node == nil || plan.NodeReady(node) || c.failoverOf(c.mirror, pod).Seconds == 0 {
+		if node == nil || inventory.NodeReady(node) || c.failoverOf(c.mirror, pod).Seconds == 0 {
 			continue
 		}
 		if open[node.Name] == nil {
@@ -89,13 +93,13 @@ func (c *coroner) inquire(ctx context.Context, i *inquest) error {
 	ctx, cancel := context.WithTimeout(ctx, inquestTimeout)
 	defer cancel()
 	node, err := c.Kube.Node(ctx, i.node)
-	if err != nil || node == nil || plan.NodeReady(node) {
+	if err != nil || node == nil || inventory.NodeReady(node) {
 		return err
 	}
-	var word plan.Testimony
-	if _, declared := plan.Dead(node, word); !declared {
+	var word observed.MachineState
+	if _, declared := health.ProvenDead(node, word); !declared {
 		var doubt string
-		if word, doubt = plan.Agree(provider.Canvass(ctx, c.Providers, "", plan.MachineOf(node))); doubt != "" {
+		if word, doubt = health.CombineAnswers(provider.QueryProviders(ctx, c.Providers, "", model.MachineOf(node))); doubt != "" {
 			if i.isNews("", doubt) {
 				c.Logger.Warn("Pods stay Terminating, since their machine is not proven dead. If it is off, give the node the taint "+corev1.TaintNodeOutOfService+".", "node", i.node, "why", doubt)
 			}
@@ -115,10 +119,10 @@ func (c *coroner) inquire(ctx context.Context, i *inquest) error {
 			continue
 		}
 		for _, pod := range namespaces[namespace] {
-			if why := snapshot.WhyNotForced(pod); why == "" {
+			if why := failover.WhyNotForced(snapshot, pod); why == "" {
 				first = cmp.Or(first, c.force(ctx, pod, node, word))
-			} else if i.isNews(plan.NameOf(pod), why) {
-				c.announce(ctx, plan.Notice{About: plan.ReferenceTo(pod), Reason: "FailoverHeld", Message: "The pod is not forced off the dead node " + i.node + ": " + why})
+			} else if i.isNews(inventory.NameOf(pod), why) {
+				c.announce(ctx, failover.Notice{About: failover.ReferenceTo(pod), Reason: "FailoverHeld", Message: "The pod is not forced off the dead node " + i.node + ": " + why})
 			}
 		}
 	}
@@ -126,30 +130,30 @@ func (c *coroner) inquire(ctx context.Context, i *inquest) error {
 }
 
 // surroundings reads the pods' namespace, unless they have neither a claim nor a cluster to be judged by.
-func (c *coroner) surroundings(ctx context.Context, pods []*corev1.Pod) (plan.Snapshot, error) {
+func (c *coroner) surroundings(ctx context.Context, pods []*corev1.Pod) (observed.Snapshot, error) {
 	if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return c.Catalog.IsMember(pod) || len(plan.ClaimNames(pod)) > 0
+		return c.Catalog.IsMember(pod) || len(inventory.PVCNames(pod)) > 0
 	}) {
-		return plan.Snapshot{}, nil
+		return observed.Snapshot{}, nil
 	}
 	objects, err := c.Kube.Read(ctx, kube.Scope{Namespace: pods[0].Namespace})
 	objects.ClassKinds = c.ClassKinds
-	return plan.Snapshot{Objects: objects, Clusters: c.Catalog.Find(objects.Pods)}, err
+	return observed.Snapshot{Objects: objects, Clusters: c.Catalog.Find(objects.Pods)}, err
 }
 
 // force takes the providers' word only for the machine that they were asked about.
-func (c *coroner) force(ctx context.Context, pod *corev1.Pod, asked *corev1.Node, word plan.Testimony) error {
+func (c *coroner) force(ctx context.Context, pod *corev1.Pod, asked *corev1.Node, word observed.MachineState) error {
 	node, err := c.Kube.Node(ctx, asked.Name)
 	if err != nil || node == nil || node.UID != asked.UID || node.Spec.ProviderID != asked.Spec.ProviderID {
 		return err
 	}
-	evidence, dead := plan.Dead(node, word)
+	evidence, dead := health.ProvenDead(node, word)
 	if !dead {
 		return nil
 	}
 	if err := c.Kube.ForcePod(ctx, pod); err != nil {
 		return err
 	}
-	c.announce(ctx, plan.Notice{About: plan.ReferenceTo(pod), Reason: "FailoverForced", Message: "Force-deleted the pod from the dead node " + node.Name + ": " + evidence})
+	c.announce(ctx, failover.Notice{About: failover.ReferenceTo(pod), Reason: "FailoverForced", Message: "Force-deleted the pod from the dead node " + node.Name + ": " + evidence})
 	return nil
 }

@@ -23,10 +23,11 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/decant/decant/internal/failover"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 )
 
 const poll = 2 * time.Second
@@ -45,7 +46,7 @@ func newSite(t *testing.T, namespaces []string, objects ...runtime.Object) *site
 	require.NoError(t, err)
 	s := &site{api: fake.NewSimpleClientset(objects...), mirror: mirror, clock: clocktesting.NewFakeClock(time.Now())}
 	client := kube.New(s.api, nil, kube.ReachDirect)
-	catalog, err := quorum.NewCatalog(client, []quorum.System{system{}}, nil)
+	catalog, err := system.NewCatalog(client, []system.System{fakeSystem{}}, nil)
 	require.NoError(t, err)
 	s.Guard = &Guard{Kube: client, Catalog: catalog, Clock: s.clock, Logger: slog.New(slog.NewTextHandler(&s.log, nil))}
 	return s
@@ -79,7 +80,7 @@ type witness struct {
 	asked     atomic.Int64
 }
 
-func (w *witness) Testify(context.Context, plan.Machine) (provider.State, error) {
+func (w *witness) MachineState(context.Context, model.Machine) (provider.State, error) {
 	if w.asked.Add(1); w.meanwhile != nil {
 		w.meanwhile()
 	}
@@ -87,7 +88,7 @@ func (w *witness) Testify(context.Context, plan.Machine) (provider.State, error)
 }
 
 func optedIn(name, value string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: "streaming", Name: name, Annotations: map[string]string{plan.FastFailover: value}}
+	return metav1.ObjectMeta{Namespace: "streaming", Name: name, Annotations: map[string]string{failover.FastFailover: value}}
 }
 
 func tolerant(pod *corev1.Pod) *corev1.Pod {

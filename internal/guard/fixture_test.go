@@ -28,8 +28,9 @@ import (
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/metrics"
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -41,7 +42,7 @@ type world struct {
 	set     *appsv1.StatefulSet
 	broker  *corev1.Pod
 	others  []runtime.Object
-	system  system
+	system  fakeSystem
 	prepare func(*fake.Clientset)
 	// trial is the answer to a trial eviction.
 	trial error
@@ -63,7 +64,7 @@ func newWorld(t *testing.T) *world {
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}
 	w.set = &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker", Annotations: map[string]string{
-		plan.OnDrain: "move", plan.OnDrainUntil: time.Now().Add(time.Hour).Format(time.RFC3339),
+		OnDrain: "move", OnDrainUntil: time.Now().Add(time.Hour).Format(time.RFC3339),
 	}}}
 	w.broker = pod("broker-0", "StatefulSet")
 	w.broker.Labels = map[string]string{"cluster": "broker"}
@@ -85,7 +86,7 @@ func (w *world) hold(status upgrade.Status, stage kube.Stage) {
 	w.statuses[status.ID] = status
 	w.prepare = func(api *fake.Clientset) {
 		client, owner := kube.New(api, nil, kube.ReachDirect), kube.Owner{Upgrade: status.ID, Run: "run"}
-		require.NoError(w.t, client.LockCluster(w.t.Context(), owner, plan.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}))
+		require.NoError(w.t, client.LockCluster(w.t.Context(), owner, model.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}))
 		require.NoError(w.t, client.TakeNode(w.t.Context(), owner, "old-0", stage))
 	}
 }
@@ -103,7 +104,7 @@ func (w *world) guard() *Guard {
 		})
 	}
 	client := kube.New(api, nil, kube.ReachDirect).WithCustom(custom)
-	catalog, err := quorum.NewCatalog(client, []quorum.System{w.system}, nil)
+	catalog, err := system.NewCatalog(client, []system.System{w.system}, nil)
 	require.NoError(w.t, err)
 	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{}),
 		Secret: func() (string, error) { return "hush", nil }}
@@ -149,24 +150,24 @@ func (w *world) evict(pod string, body policyv1.Eviction, timeout string) *admis
 	return review.Response
 }
 
-// system has one voter in each cluster.
-type system struct {
-	quorum.VotersOnly
+// fakeSystem has one voter in each cluster.
+type fakeSystem struct {
+	system.VotersOnly
 	outage error
 	voter  string
 }
 
-func (system) Name() string { return "test" }
+func (fakeSystem) Name() string { return "test" }
 
-func (system) Recognize(pod *corev1.Pod) (string, bool) {
+func (fakeSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels["cluster"], pod.Labels["cluster"] != ""
 }
 
-func (s system) Connect(_ context.Context, site quorum.Site) (quorum.Cluster, error) {
+func (s fakeSystem) Connect(_ context.Context, site system.ConnectConfig) (system.Cluster, error) {
 	s.voter = map[string]string{"broker": "controller-0", "other": "postgres-0"}[site.Ref.Name]
 	return s, nil
 }
 
-func (s system) Observe(context.Context) (plan.Cluster, error) {
-	return plan.Cluster{Voters: []plan.Voter{{Pod: s.voter}}}, s.outage
+func (s fakeSystem) Observe(context.Context) (observed.Cluster, error) {
+	return observed.Cluster{Voters: []model.Voter{{Pod: s.voter}}}, s.outage
 }

@@ -11,11 +11,11 @@ import (
 
 	"k8s.io/utils/clock"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/metrics"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
@@ -35,8 +35,8 @@ type Upgrades interface {
 // Guard is an http.Handler for the API server's admission reviews, and the watcher of hooks.
 type Guard struct {
 	Kube       *kube.Client
-	Catalog    *quorum.Catalog
-	ClassKinds map[string]plan.VolumeKind
+	Catalog    *system.Catalog
+	ClassKinds map[string]inventory.VolumeKind
 	Providers  map[string]provider.Provider
 	Upgrades   Upgrades
 	// Secret reads what a caller must have in its path, as it is now.

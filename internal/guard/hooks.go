@@ -11,7 +11,7 @@ import (
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/metrics"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/telemetry"
 	"github.com/decant/decant/upgrade"
@@ -66,7 +66,7 @@ func (w *hookWatcher) look(ctx context.Context) error {
 	for i, hold := range holds {
 		var node *corev1.Node
 		if listErr == nil {
-			at := slices.IndexFunc(nodes, func(node corev1.Node) bool { return hold.Is(plan.MachineOf(&node)) })
+			at := slices.IndexFunc(nodes, func(node corev1.Node) bool { return hold.Is(model.MachineOf(&node)) })
 			if at < 0 {
 				continue // it is of another cluster, or never joined: neither Decant's to keep nor to release
 			}
@@ -105,7 +105,7 @@ func (w *hookWatcher) answer(ctx context.Context, hold provider.Hold, node *core
 	defer cancel()
 	ctx, work := telemetry.Begin(ctx, "answer a hook") // it is kept only if it starts or aborts an upgrade
 	defer func() { work.End(err) }()
-	if _, stage := kube.Holder(node); stage == kube.StageGivenUp {
+	if _, stage := kube.Holder(node); stage == kube.StageRemovalRequested {
 		return nil // Decant's own removal, which its upgrade releases; or a reboot, which is seen out first
 	}
 	last, err := w.last(ctx, idOf(upgrade.TriggerHold, node.Name))

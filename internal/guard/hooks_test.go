@@ -50,7 +50,7 @@ func TestHooks(t *testing.T) {
 		"a while after an abort":            {bend: last(upgrade.PhaseAborted, coolDown), starts: true, renews: true},
 		"Temporal is down":                  {bend: func(w *world) { w.outage = errors.New("no Temporal") }, renews: true, fails: true},
 		"a machine that is no node here":    {bend: func(w *world) { w.node.Spec.ProviderID = "cloud://another" }},
-		"a removal or a reboot of Decant's": {bend: func(w *world) { w.hold(byHand, kube.StageGivenUp) }, renews: true},
+		"a removal or a reboot of Decant's": {bend: func(w *world) { w.hold(byHand, kube.StageRemovalRequested) }, renews: true},
 		"a node that an upgrade still has":  {bend: func(w *world) { w.hold(byHand, kube.StageWaiting) }, starts: true, renews: true},
 	} {
 		t.Run(name, func(t *testing.T) {

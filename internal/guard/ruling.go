@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/metrics"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -75,14 +75,14 @@ func drainedFrom(status upgrade.Status, pod string) *upgrade.Task {
 }
 
 // standsInTheWay says why the node's last upgrade, which has ended, is not to be followed by another yet, or returns "".
-func standsInTheWay(last upgrade.Status, closure plan.Closure, now time.Time) string {
+func standsInTheWay(last upgrade.Status, closure inventory.ExternalCordon, now time.Time) string {
 	abortedBy, _ := last.Sender(upgrade.SignalAbort)
 	// A taint's time is cut to the second.
 	closedAnew := closure.Since.Add(time.Second).After(last.FinishedAt)
 	switch {
 	case last.Phase == upgrade.PhaseSucceeded || abortedBy == upgrade.ByUncordon || closedAnew:
 	case last.Phase == upgrade.PhaseAborted:
-		return fmt.Sprintf("upgrade %s was aborted during this drain. Cordon the node anew and drain it to start another, or remove %s to let the drain through unguarded", last.ID, plan.OnDrain)
+		return fmt.Sprintf("upgrade %s was aborted during this drain. Cordon the node anew and drain it to start another, or remove %s to let the drain through unguarded", last.ID, OnDrain)
 	case now.Sub(last.FinishedAt) < coolDown:
 		return fmt.Sprintf("upgrade %s has %s (%s), and is tried again within %s", last.ID, last.Phase, last.Message, coolDown)
 	}

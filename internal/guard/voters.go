@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 )
 
 const (
@@ -23,12 +24,12 @@ type voters struct {
 }
 
 type votersAt struct {
-	voters []plan.Voter
+	voters []model.Voter
 	at     time.Time
 }
 
 // findVoters fills in a cluster's voters. An old answer serves while a new one is asked for, since voters keep their pods' names.
-func (g *Guard) findVoters(ctx context.Context, found *plan.Found) error {
+func (g *Guard) findVoters(ctx context.Context, found *observed.DiscoveredCluster) error {
 	stored, known := g.voters.known.Load(found.Ref)
 	if !known || g.Clock.Since(stored.(votersAt).at) >= votersFreshFor {
 		asked := g.voters.asking.DoChan(found.Ref.String(), func() (any, error) { return g.askVoters(context.WithoutCancel(ctx), found.Ref) })
@@ -38,7 +39,7 @@ func (g *Guard) findVoters(ctx context.Context, found *plan.Found) error {
 				return errors.New(found.Ref.String() + " has not said yet which pods are its voters")
 			case answer := <-asked:
 				if answer.Err != nil {
-					return errors.New(plan.Unreachable(found.Ref, answer.Err).String())
+					return errors.New(observed.Unreachable(found.Ref, answer.Err).String())
 				}
 				stored = answer.Val
 			}
@@ -48,7 +49,7 @@ func (g *Guard) findVoters(ctx context.Context, found *plan.Found) error {
 	return nil
 }
 
-func (g *Guard) askVoters(ctx context.Context, ref plan.ClusterRef) (votersAt, error) {
+func (g *Guard) askVoters(ctx context.Context, ref model.ClusterRef) (votersAt, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	cluster, err := g.Catalog.Connect(ctx, ref)

@@ -9,16 +9,17 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 )
 
 // The temporary KafkaNodePool in which surge brokers run beside a pool whose nodes are controllers too.
 
 // AddBrokerPool creates a pool like the model, with only the broker role and no replicas.
-func (c *Client) AddBrokerPool(ctx context.Context, owner Owner, cluster plan.ClusterRef, name, model string) error {
+func (c *Client) AddBrokerPool(ctx context.Context, owner Owner, cluster model.ClusterRef, name, original string) error {
 	return c.addSurgeObject(ctx, owner, cluster, surgeObject{Kind: kindNodePool, Name: name}, func() error {
 		_, err := inServedVersion(c, cluster.Namespace, nodePools, func(pools dynamic.ResourceInterface) (any, error) {
-			original, err := pools.Get(ctx, model, metav1.GetOptions{})
+			original, err := pools.Get(ctx, original, metav1.GetOptions{})
 			if err != nil {
 				return nil, err
 			}
@@ -43,21 +44,21 @@ func brokerPoolLike(original *unstructured.Unstructured, name string) *unstructu
 	pool := &unstructured.Unstructured{Object: map[string]any{"apiVersion": original.GetAPIVersion(), "kind": original.GetKind(), "spec": spec}}
 	pool.SetNamespace(original.GetNamespace())
 	pool.SetName(name)
-	pool.SetLabels(map[string]string{plan.StrimziClusterLabel: original.GetLabels()[plan.StrimziClusterLabel], plan.CopyOf: original.GetName()})
+	pool.SetLabels(map[string]string{inventory.StrimziClusterLabel: original.GetLabels()[inventory.StrimziClusterLabel], model.CopyOf: original.GetName()})
 	return pool
 }
 
 // AddSurgeToPool asks the temporary pool for the surge's node ids. One that was added before is not added again, even if it has since been removed.
 // It calls wanted between reading and writing, since a later surge starts from an unmarked pool too.
-func (c *Client) AddSurgeToPool(ctx context.Context, owner Owner, surge plan.Surge, wanted func() error) (pending string, err error) {
-	err = c.editPool(ctx, surge.Cluster.Namespace, surge.Pool, func(pool *plan.NodePool) (err error) {
-		mark, _ := PoolMarkOf(owner, pool)
+func (c *Client) AddSurgeToPool(ctx context.Context, owner Owner, surge model.Surge, wanted func() error) (pending string, err error) {
+	err = c.editPool(ctx, surge.Cluster.Namespace, surge.Pool, func(pool *inventory.NodePool) (err error) {
+		mark, _ := PoolChangeOf(owner, pool)
 		added := slices.DeleteFunc(slices.Clone(surge.IDs), func(id int32) bool { return slices.Contains(mark.Surge, id) })
 		if err := wanted(); err != nil {
 			return err
 		}
 		mark.Cluster, mark.Surge = surge.Cluster.String(), append(mark.Surge, added...)
-		pending, err = resize(owner, pool, mark, plan.NextNodeIDs, added)
+		pending, err = resize(owner, pool, mark, inventory.NextNodeIDs, added)
 		return err
 	})
 	return pending, err
@@ -66,7 +67,7 @@ func (c *Client) AddSurgeToPool(ctx context.Context, owner Owner, surge plan.Sur
 // removeBrokerPool deletes the pool only once the operator shows it empty. Strimzi stops the brokers of a deleted pool without any check.
 func (c *Client) removeBrokerPool(ctx context.Context, namespace, name string) (stays bool, err error) {
 	stays, err = inServedVersion(c, namespace, nodePools, func(pools dynamic.ResourceInterface) (bool, error) {
-		pool, err := getStrimzi[plan.NodePool](ctx, pools, name)
+		pool, err := getStrimzi[inventory.NodePool](ctx, pools, name)
 		if err != nil || pool.Spec.Replicas+len(pool.Status.NodeIDs) > 0 {
 			return err == nil, err
 		}

@@ -10,15 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// DeleteClaim deletes a claim exactly as it was read. Its UID keeps a late request from
+// DeletePVC deletes a claim exactly as it was read. Its UID keeps a late request from
 // hitting a replacement, and its version from hitting a claim that has been spared since.
-func (c *Client) DeleteClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+func (c *Client) DeletePVC(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	unchanged := &metav1.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}
 	return ignoreNotFound(c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 }
 
-// DeleteFullClaim is DeleteClaim for a rebuild. It first marks the claim, for whoever audits the loss of a disk with data.
-func (c *Client) DeleteFullClaim(ctx context.Context, owner Owner, claim *corev1.PersistentVolumeClaim) error {
+// DeletePVCWithData is DeletePVC for a rebuild. It first marks the claim, for whoever audits the loss of a disk with data.
+func (c *Client) DeletePVCWithData(ctx context.Context, owner Owner, claim *corev1.PersistentVolumeClaim) error {
 	marked := maps.Clone(claim.Annotations)
 	if marked == nil {
 		marked = map[string]string{}
@@ -29,5 +29,5 @@ func (c *Client) DeleteFullClaim(ctx context.Context, owner Owner, claim *corev1
 	if err != nil {
 		return ignoreNotFound(err)
 	}
-	return c.DeleteClaim(ctx, claim)
+	return c.DeletePVC(ctx, claim)
 }

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 func newClaim(uid types.UID) *corev1.PersistentVolumeClaim {
@@ -22,7 +22,7 @@ func newClaim(uid types.UID) *corev1.PersistentVolumeClaim {
 func TestAClaimIsDeletedOnlyAsItWasRead(t *testing.T) {
 	client, api := newClient()
 	failWith(api, "delete", conflict)
-	assert.Error(t, client.DeleteClaim(t.Context(), newClaim("pinned")), "a claim that has changed is not gone")
+	assert.Error(t, client.DeletePVC(t.Context(), newClaim("pinned")), "a claim that has changed is not gone")
 	sent := lastAction(api).(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
 	assert.Equal(t, &metav1.Preconditions{UID: new(types.UID("pinned")), ResourceVersion: new("41")}, sent)
 }
@@ -31,19 +31,19 @@ func TestAClaimIsDeletedOnlyAsItWasRead(t *testing.T) {
 func TestAFullClaimIsMarkedOnlyAsItWasRead(t *testing.T) {
 	client, api := newClient()
 	failWith(api, "patch", conflict)
-	assert.Error(t, client.DeleteFullClaim(t.Context(), us, newClaim("pinned")))
+	assert.Error(t, client.DeletePVCWithData(t.Context(), us, newClaim("pinned")))
 	assert.Contains(t, string(lastAction(api).(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"41"`)
 }
 
 func TestSparingComesTooLateForAClaimThatIsGoing(t *testing.T) {
 	terminating, other := newClaim("pinned"), newClaim("pinned")
 	terminating.DeletionTimestamp, other.Name = new(metav1.Now()), "other"
-	member := plan.Member{Cluster: cluster, Claims: []plan.Claim{{Name: "datadir", UID: "pinned"}}}
+	member := model.Member{Cluster: cluster, PVCs: []model.PVC{{Name: "datadir", UID: "pinned"}}}
 	for name, claim := range map[string]*corev1.PersistentVolumeClaim{
 		"intact": newClaim("pinned"), "terminating": terminating, "replaced": newClaim("successor"), "gone": other,
 	} {
 		client, _ := newClient(claim)
-		spared, err := client.SpareClaims(t.Context(), member.AsAnchor())
+		spared, err := client.FencePVCDeletion(t.Context(), member.AsNodeLocalPod())
 		require.NoError(t, err, name)
 		assert.Equal(t, name == "intact", spared, name)
 	}
@@ -54,7 +54,7 @@ func TestAVoidingThatWasCutOffIsFinished(t *testing.T) {
 	claim.Annotations = map[string]string{"decant/spared": "true", "theirs": "kept"}
 	set.Annotations = claim.Annotations
 	client, api := newClient(claim, set)
-	require.NoError(t, client.FinishVoiding(t.Context()))
+	require.NoError(t, client.RemoveFenceAnnotations(t.Context()))
 	claim, err := api.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), claim.Name, metav1.GetOptions{})
 	require.NoError(t, err)
 	set, err = api.AppsV1().StatefulSets(namespace).Get(t.Context(), set.Name, metav1.GetOptions{})
@@ -68,7 +68,7 @@ func TestAVoidingInAnotherInstallationsNamespaceIsLeftToIt(t *testing.T) {
 	claim.Annotations = map[string]string{"decant/spared": "true"}
 	client, api := newClient(claim)
 	failWith(api, "patch", apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), claim.Name, nil))
-	require.NoError(t, client.FinishVoiding(t.Context()))
+	require.NoError(t, client.RemoveFenceAnnotations(t.Context()))
 	failWith(api, "patch", conflict)
-	assert.Error(t, client.FinishVoiding(t.Context()))
+	assert.Error(t, client.RemoveFenceAnnotations(t.Context()))
 }

@@ -8,19 +8,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 // A change to an object that bears no mark yet cannot be made conditional on the lock. So a release
 // first closes the lock, and such a change looks at it afterwards: one of the two sees the other.
 
 // CloseLock announces the release of a cluster, if the owner holds it.
-func (c *Client) CloseLock(ctx context.Context, owner Owner, cluster plan.ClusterRef) error {
+func (c *Client) CloseLock(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
 	return c.annotateLock(ctx, owner, cluster, markClosing, "true")
 }
 
 // whileLocked makes a change that a release would restore, and undoes it if the release has begun meanwhile.
-func (c *Client) whileLocked(ctx context.Context, owner Owner, cluster plan.ClusterRef, change, undo func() error) error {
+func (c *Client) whileLocked(ctx context.Context, owner Owner, cluster model.ClusterRef, change, undo func() error) error {
 	lost := lockLost(cluster.String())
 	if open, err := c.isOpen(ctx, owner, cluster); !open {
 		return cmp.Or(err, lost)
@@ -34,14 +34,14 @@ func (c *Client) whileLocked(ctx context.Context, owner Owner, cluster plan.Clus
 }
 
 // LockNodesUnder is LockNodes for an upgrade that holds a cluster. An attempt that has stalled past the release takes its marks off again.
-func (c *Client) LockNodesUnder(ctx context.Context, owner Owner, cluster plan.ClusterRef, waiting, done []string, wanted func() error) error {
+func (c *Client) LockNodesUnder(ctx context.Context, owner Owner, cluster model.ClusterRef, waiting, done []string, wanted func() error) error {
 	return c.whileLocked(ctx, owner, cluster,
 		func() error { return c.LockNodes(ctx, owner, waiting, done, wanted) },
 		func() error { return c.ReleaseNodes(ctx, owner) })
 }
 
 // SteerUnder is Steer, undone if the cluster's release has begun meanwhile.
-func (c *Client) SteerUnder(ctx context.Context, owner Owner, cluster plan.ClusterRef, avoid, otherRacks []string) error {
+func (c *Client) SteerUnder(ctx context.Context, owner Owner, cluster model.ClusterRef, avoid, otherRacks []string) error {
 	return c.whileLocked(ctx, owner, cluster, func() error { return c.Steer(ctx, owner, avoid, otherRacks...) }, func() error {
 		return c.editNodes(ctx, func(node *corev1.Node) error {
 			clearSteering(node, owner)
@@ -50,13 +50,13 @@ func (c *Client) SteerUnder(ctx context.Context, owner Owner, cluster plan.Clust
 	})
 }
 
-func (c *Client) isOpen(ctx context.Context, owner Owner, cluster plan.ClusterRef) (bool, error) {
+func (c *Client) isOpen(ctx context.Context, owner Owner, cluster model.ClusterRef) (bool, error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	return lock != nil && !metav1.HasAnnotation(lock.ObjectMeta, markClosing), err
 }
 
 // annotateLock removes the annotation if the value is empty.
-func (c *Client) annotateLock(ctx context.Context, owner Owner, cluster plan.ClusterRef, key, value string) error {
+func (c *Client) annotateLock(ctx context.Context, owner Owner, cluster model.ClusterRef, key, value string) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		lock, err := c.ownLock(ctx, owner, cluster)
 		if lock == nil || lock.Annotations[key] == value {

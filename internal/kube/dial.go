@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/telemetry"
 )
 
@@ -30,13 +30,13 @@ const (
 // Dial connects to a port of a pod. It uses no DNS, so it reaches that pod or nothing.
 func (c *Client) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
 	if pod.Status.PodIP == "" {
-		return nil, fmt.Errorf("pod %s is not running", plan.NameOf(pod))
+		return nil, fmt.Errorf("pod %s is not running", inventory.NameOf(pod))
 	}
 	if c.reach == ReachDirect {
 		return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(port)))
 	}
 
-	pending := telemetry.Request{System: "kubernetes", Operation: "port-forward", Target: plan.NameOf(pod)}.Start(ctx)
+	pending := telemetry.Request{System: "kubernetes", Operation: "port-forward", Target: inventory.NameOf(pod)}.Start(ctx)
 	conn, err := c.portForwardWithin(ctx, pod, port)
 	pending.End(0, err)
 	return conn, err
@@ -62,11 +62,11 @@ func (c *Client) portForwardWithin(ctx context.Context, pod *corev1.Pod, port in
 	select {
 	case r := <-result:
 		if r.err != nil {
-			return nil, fmt.Errorf("port-forward to %s: %w", plan.NameOf(pod), r.err)
+			return nil, fmt.Errorf("port-forward to %s: %w", inventory.NameOf(pod), r.err)
 		}
 		return r.conn, nil
 	case <-ctx.Done():
-		return nil, fmt.Errorf("port-forward to %s: %w", plan.NameOf(pod), ctx.Err())
+		return nil, fmt.Errorf("port-forward to %s: %w", inventory.NameOf(pod), ctx.Err())
 	}
 }
 

@@ -11,7 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 )
 
 // nodeCache is a watched copy of the nodes. The budget is counted before every node,
@@ -32,20 +33,20 @@ func (c *Client) cacheNodes() {
 }
 
 // Down lists the owner's nodes that are not Ready, by name. The watch behind it lasts until Close.
-func (c *Client) Down(ctx context.Context, owner Owner) ([]plan.Target, error) {
+func (c *Client) Down(ctx context.Context, owner Owner) ([]model.PoolNode, error) {
 	c.nodes.start.Do(c.cacheNodes)
 	if !c.nodes.informer.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), c.nodes.informer.HasSynced) {
 		return nil, ctx.Err()
 	}
-	var down []plan.Target
+	var down []model.PoolNode
 	for _, name := range c.nodes.unready() {
 		// The copy may not show yet that the node is the owner's, or that it is back.
 		node, err := c.Node(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		if stage := owner.StageOf(node); stage != "" && stage != StageJoining && !plan.NodeReady(node) {
-			down = append(down, plan.Target{Name: node.Name, Rack: plan.MachineOf(node).Zone})
+		if stage := owner.StageOf(node); stage != "" && stage != StageJoining && !inventory.NodeReady(node) {
+			down = append(down, model.PoolNode{Name: node.Name, Rack: model.MachineOf(node).Zone})
 		}
 	}
 	return down, nil
@@ -54,7 +55,7 @@ func (c *Client) Down(ctx context.Context, owner Owner) ([]plan.Target, error) {
 func (n *nodeCache) unready() []string {
 	var names []string
 	for _, item := range n.informer.GetStore().List() {
-		if node := item.(*corev1.Node); !plan.NodeReady(node) {
+		if node := item.(*corev1.Node); !inventory.NodeReady(node) {
 			names = append(names, node.Name)
 		}
 	}

@@ -8,12 +8,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // fromDrainCleaner goes by the words, since two budgets and a failing webhook give a 500 too, and the webhook's name is its installer's choice.
 func fromDrainCleaner(pod *corev1.Pod, status metav1.Status) bool {
-	return status.Code == http.StatusInternalServerError && plan.StrimziCluster(pod) != "" &&
+	return status.Code == http.StatusInternalServerError && inventory.StrimziCluster(pod) != "" &&
 		strings.HasSuffix(status.Message, "denied the request: The pod will be rolled by the Strimzi Cluster Operator")
 }
 
@@ -33,7 +34,7 @@ func (c *Client) tryPastDrainCleaner(ctx context.Context, pod *corev1.Pod, denia
 	if err != nil {
 		return nil, err
 	}
-	if spent := (plan.Objects{Budgets: budgets}).SpentBudget(pod); spent != "" {
+	if spent := drain.ExhaustedPDB((inventory.Objects{PDBs: budgets}), pod); spent != "" {
 		return &Refusal{Message: "disruption budget " + spent + " allows no disruption now", Temporary: true}, nil
 	}
 	return denial, nil

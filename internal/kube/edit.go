@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/decant/decant/internal/doubt"
+	"github.com/decant/decant/internal/fence"
 )
 
 // asDecant names Decant as the manager of the fields that a patch sets.
@@ -61,7 +61,7 @@ func write[T object](ctx context.Context, objects editable[T], before T, change 
 		return fmt.Errorf("building a patch for %s: %w", before.GetName(), err)
 	}
 	if _, err = objects.Patch(ctx, before.GetName(), types.StrategicMergePatchType, patch, asDecant); unanswered(err) {
-		doubt.Raise(ctx) // only a later write voids it, and there is none to undo a mark that has not arrived
+		fence.Raise(ctx) // only a later write voids it, and there is none to undo a mark that has not arrived
 	}
 	return err
 }

@@ -6,7 +6,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/wording"
 )
 
 // HeldError says that another upgrade holds a node or a cluster.
@@ -20,7 +20,7 @@ type InterferenceError struct{ Subject, Change, Fix string }
 func (e *InterferenceError) Error() string { return e.Subject + ": " + e.Change }
 
 func lockLost(subject string) error {
-	return &InterferenceError{subject, "this upgrade no longer holds its lock", "Somebody removed Decant's marks. Put them back, or terminate the workflow and run `decant cleanup " + plan.ThisUpgrade + "`."}
+	return &InterferenceError{subject, "this upgrade no longer holds its lock", "Somebody removed Decant's marks. Put them back, or terminate the workflow and run `decant cleanup " + wording.ThisUpgrade + "`."}
 }
 
 var errNoCustom = errors.New("this client reads no custom resources")

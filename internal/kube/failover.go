@@ -12,15 +12,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/failover"
 )
 
 // markRetimed is on a pod: the seconds of its tolerations before and with faster failover.
 const markRetimed = "decant/retimed"
 
 // retimed takes a mark that cannot be read for none, which leaves the tolerations as they are.
-func retimed(pod *corev1.Pod) plan.Retimed {
-	var record plan.Retimed
+func retimed(pod *corev1.Pod) failover.Retimed {
+	var record failover.Retimed
 	if mark, marked := pod.Annotations[markRetimed]; !marked || json.Unmarshal([]byte(mark), &record) != nil {
 		return nil
 	}
@@ -33,7 +33,7 @@ func NeedsRetiming(pod *corev1.Pod, seconds int64) bool {
 	if seconds == 0 && len(earlier) == 0 {
 		return false
 	}
-	tolerations, record := plan.Retime(pod, earlier, seconds)
+	tolerations, record := failover.Retime(pod, earlier, seconds)
 	return !maps.Equal(record, earlier) || !equality.Semantic.DeepEqual(tolerations, pod.Spec.Tolerations)
 }
 
@@ -41,8 +41,8 @@ func NeedsRetiming(pod *corev1.Pod, seconds int64) bool {
 // goes in the same write. A pod that has changed since it was read is left, for the caller to judge anew.
 func (c *Client) Retime(ctx context.Context, pod *corev1.Pod, seconds int64) error {
 	err := write(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.DeepCopy(), func(pod *corev1.Pod) error {
-		var record plan.Retimed
-		pod.Spec.Tolerations, record = plan.Retime(pod, retimed(pod), seconds)
+		var record failover.Retimed
+		pod.Spec.Tolerations, record = failover.Retime(pod, retimed(pod), seconds)
 		if len(record) == 0 {
 			delete(pod.Annotations, markRetimed)
 			return nil
@@ -55,7 +55,7 @@ func (c *Client) Retime(ctx context.Context, pod *corev1.Pod, seconds int64) err
 }
 
 // Announce records a notice as a warning Event. The name follows from the notice, so that all the workers make one between them.
-func (c *Client) Announce(ctx context.Context, notice plan.Notice, now time.Time) error {
+func (c *Client) Announce(ctx context.Context, notice failover.Notice, now time.Time) error {
 	about := notice.About
 	_, err := c.api.CoreV1().Events(about.Namespace).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: "decant." + digest(string(about.UID)+about.Name+notice.Message)},

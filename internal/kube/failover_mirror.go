@@ -14,7 +14,8 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/failover"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // mostOwners ends a circle of owner references. No real chain is longer than a pod's Job, its CronJob and an operator.
@@ -138,9 +139,9 @@ func (m *Mirror) Pods() iter.Seq[*corev1.Pod] {
 func (m *Mirror) Node(name string) *corev1.Node { return stored[*corev1.Node](m.nodes, "", name) }
 
 // Owners lists a pod's controller, that one's controller and so on, up to the first that is not mirrored.
-func (m *Mirror) Owners(pod *corev1.Pod) (owners []plan.PodOwner) {
+func (m *Mirror) Owners(pod *corev1.Pod) (owners []failover.PodOwner) {
 	for ref := metav1.GetControllerOfNoCopy(pod); ref != nil && len(owners) < mostOwners; {
-		owner := plan.PodOwner{Ref: corev1.ObjectReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name, UID: ref.UID}}
+		owner := failover.PodOwner{Ref: corev1.ObjectReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name, UID: ref.UID}}
 		found := stored[metav1.Object](m.of(pod).workloads[ref.Kind], pod.Namespace, ref.Name)
 		if found == nil || found.GetUID() != ref.UID {
 			return append(owners, owner)
@@ -152,13 +153,13 @@ func (m *Mirror) Owners(pod *corev1.Pod) (owners []plan.PodOwner) {
 }
 
 // Storage returns a pod's claims and their volumes.
-func (m *Mirror) Storage(pod *corev1.Pod) (objects plan.Objects) {
-	for _, name := range plan.ClaimNames(pod) {
+func (m *Mirror) Storage(pod *corev1.Pod) (objects inventory.Objects) {
+	for _, name := range inventory.PVCNames(pod) {
 		claim := stored[*corev1.PersistentVolumeClaim](m.of(pod).claims, pod.Namespace, name)
 		if claim == nil {
 			continue
 		}
-		objects.Claims = append(objects.Claims, *claim)
+		objects.PVCs = append(objects.PVCs, *claim)
 		if volume := stored[*corev1.PersistentVolume](m.volumes, "", claim.Spec.VolumeName); volume != nil {
 			objects.Volumes = append(objects.Volumes, *volume)
 		}

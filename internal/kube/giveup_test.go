@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
-var predecessor = plan.Machine{Node: machine.Node, UID: "predecessor"}
+var predecessor = model.Machine{Node: machine.Node, UID: "predecessor"}
 
 func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 	ctx := t.Context()
@@ -23,12 +23,12 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 		node.Status.NodeInfo.BootID = bootID
 		_, err := api.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
 		require.NoError(t, err)
-		return client.GiveUp(ctx, us, machine)
+		return client.MarkRemovalRequested(ctx, us, machine)
 	}
 	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil, func() error { return nil }))
 	_, err := giveUpAt("early")
 	require.ErrorAs(t, err, new(*kube.InterferenceError))
-	require.NoError(t, client.TakeBack(ctx, us, machine.Node))
+	require.NoError(t, client.ClearRemovalRequested(ctx, us, machine.Node))
 	require.Equal(t, kube.StageWaiting, stage())
 
 	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
@@ -38,16 +38,16 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 		assert.Equal(t, "first", marked, "a repeat must not hide the reboot")
 	}
 	require.NoError(t, client.Postpone(ctx, us, machine.Node, false))
-	require.NoError(t, client.Seize(ctx, us, machine, func() error { return nil }))
-	require.Equal(t, kube.StageGivenUp, stage())
+	require.NoError(t, client.ForceCordon(ctx, us, machine, func() error { return nil }))
+	require.Equal(t, kube.StageRemovalRequested, stage())
 
-	require.NoError(t, client.TakeBack(ctx, us, machine.Node))
+	require.NoError(t, client.ClearRemovalRequested(ctx, us, machine.Node))
 	require.Equal(t, kube.StageStopping, stage())
 }
 
 func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
 	for name, c := range map[string]struct {
-		machine plan.Machine
+		machine model.Machine
 		answer  error
 		stage   kube.Stage
 	}{
@@ -56,7 +56,7 @@ func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
 		"a late attempt":  {machine: machine, answer: errors.New("the upgrade has ended")},
 	} {
 		client, _ := newClient(newNode(machine.Node))
-		assert.Equal(t, c.answer, client.Seize(t.Context(), us, c.machine, func() error { return c.answer }), name)
+		assert.Equal(t, c.answer, client.ForceCordon(t.Context(), us, c.machine, func() error { return c.answer }), name)
 		node := readNode(t, client, machine.Node)
 		assert.Equal(t, c.stage, us.StageOf(node), name)
 		assert.Equal(t, c.stage != "", node.Spec.Unschedulable, name)

@@ -10,35 +10,35 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/observed"
 )
 
 var nodeClaims = schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"}
 
 // Karpenter reads the terms of Karpenter's nodes. They stand in each NodeClaim, and a later change of the NodePool does not reach them.
-func (c *Client) Karpenter(ctx context.Context) plan.Karpenter {
+func (c *Client) Karpenter(ctx context.Context) observed.Karpenter {
 	if c.custom == nil {
-		return plan.Karpenter{Err: errNoCustom}
+		return observed.Karpenter{Err: errNoCustom}
 	}
 	list, err := listAll[unstructured.Unstructured](ctx, c.custom.Resource(nodeClaims).List, metav1.ListOptions{})
 	if err != nil {
-		return plan.Karpenter{Err: fmt.Errorf("listing nodeclaims.karpenter.sh: %w", err)}
+		return observed.Karpenter{Err: fmt.Errorf("listing nodeclaims.karpenter.sh: %w", err)}
 	}
-	all := map[string]plan.NodeTerms{}
+	all := map[string]observed.NodeLimits{}
 	for _, claim := range list {
 		life, lifeErr := durationIn(claim, "expireAfter")
 		grace, graceErr := durationIn(claim, "terminationGracePeriod")
 		if err := cmp.Or(lifeErr, graceErr); err != nil {
-			return plan.Karpenter{Err: err}
+			return observed.Karpenter{Err: err}
 		}
-		terms := plan.NodeTerms{GracePeriod: grace}
+		terms := observed.NodeLimits{GracePeriod: grace}
 		if life > 0 {
 			terms.Expires = claim.GetCreationTimestamp().Add(life)
 		}
 		node, _, _ := unstructured.NestedString(claim.Object, "status", "nodeName")
 		all[node] = terms
 	}
-	return plan.Karpenter{Terms: all}
+	return observed.Karpenter{Limits: all}
 }
 
 func durationIn(claim unstructured.Unstructured, field string) (time.Duration, error) {

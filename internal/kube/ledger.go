@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 )
 
 const (
@@ -48,7 +48,7 @@ func (l *Lock) Load(entries any) error {
 		err = json.NewDecoder(reader).Decode(entries)
 	}
 	if err != nil {
-		return fmt.Errorf("the ledger in ConfigMap %s is damaged: %w", plan.NameOf(l.object), err)
+		return fmt.Errorf("the ledger in ConfigMap %s is damaged: %w", inventory.NameOf(l.object), err)
 	}
 	return nil
 }

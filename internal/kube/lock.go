@@ -7,8 +7,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/doubt"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/model"
 )
 
 const (
@@ -25,14 +25,14 @@ type Lock struct {
 }
 
 // lockName comes from the cluster's own id, on which workers agree however each is configured.
-func lockName(cluster plan.ClusterRef) string { return "decant-lock-" + digest(cluster.ID) }
+func lockName(cluster model.ClusterRef) string { return "decant-lock-" + digest(cluster.ID) }
 
-func (c *Client) readLock(ctx context.Context, cluster plan.ClusterRef) (*corev1.ConfigMap, error) {
+func (c *Client) readLock(ctx context.Context, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
 	return orNil(c.api.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, lockName(cluster), metav1.GetOptions{}))
 }
 
 // ownLock returns nil unless the owner holds the cluster.
-func (c *Client) ownLock(ctx context.Context, owner Owner, cluster plan.ClusterRef) (*corev1.ConfigMap, error) {
+func (c *Client) ownLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
 	lock, err := c.readLock(ctx, cluster)
 	if err != nil || lock == nil || !owner.Holds(lock) {
 		return nil, err
@@ -41,13 +41,13 @@ func (c *Client) ownLock(ctx context.Context, owner Owner, cluster plan.ClusterR
 }
 
 // HoldsCluster reports whether the owner has the cluster's lock.
-func (c *Client) HoldsCluster(ctx context.Context, owner Owner, cluster plan.ClusterRef) (bool, error) {
+func (c *Client) HoldsCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) (bool, error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	return lock != nil, err
 }
 
-// ClusterRival returns the id of the other upgrade that holds the cluster, or "".
-func (c *Client) ClusterRival(ctx context.Context, owner Owner, cluster plan.ClusterRef) (string, error) {
+// OtherLockHolder returns the id of the other upgrade that holds the cluster, or "".
+func (c *Client) OtherLockHolder(ctx context.Context, owner Owner, cluster model.ClusterRef) (string, error) {
 	object, err := c.readLock(ctx, cluster)
 	if err != nil || object == nil || owner.Holds(object) {
 		return "", err
@@ -66,7 +66,7 @@ func (c *Client) Holders(ctx context.Context, namespace string) (map[string]stri
 }
 
 // LockCluster takes a cluster for an upgrade, or returns a HeldError.
-func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster plan.ClusterRef) error {
+func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
 	object, err := c.readLock(ctx, cluster)
 	switch {
 	case err != nil:
@@ -83,13 +83,13 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster plan.Clus
 	}}
 	owner.stamp(&object.ObjectMeta)
 	if _, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{}); unanswered(err) {
-		doubt.Raise(ctx)
+		fence.Raise(ctx)
 	}
 	return err
 }
 
 // UnlockCluster releases a cluster if the owner holds it.
-func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster plan.ClusterRef) error {
+func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
 	object, err := c.ownLock(ctx, owner, cluster)
 	if object == nil {
 		return err
@@ -98,7 +98,7 @@ func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster plan.Cl
 }
 
 // HeldLock reads the owner's lock. It fails once the lock is released, which stops a late attempt from acting.
-func (c *Client) HeldLock(ctx context.Context, owner Owner, cluster plan.ClusterRef) (*Lock, error) {
+func (c *Client) HeldLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*Lock, error) {
 	object, err := c.ownLock(ctx, owner, cluster)
 	if err != nil {
 		return nil, err

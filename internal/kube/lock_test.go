@@ -16,13 +16,13 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/doubt"
+	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 var (
-	cluster  = plan.ClusterRef{Namespace: namespace, Name: "broker", System: "kafka", ID: "cluster-1"}
+	cluster  = model.ClusterRef{Namespace: namespace, Name: "broker", System: "kafka", ID: "cluster-1"}
 	conflict = apierrors.NewConflict(corev1.Resource("objects"), "name", errors.New("the precondition failed"))
 )
 
@@ -38,7 +38,7 @@ func TestOneUpgradeHoldsAClusterUntilItUnlocks(t *testing.T) {
 		var held *kube.HeldError
 		require.ErrorAs(t, client.LockCluster(t.Context(), rival, renamed), &held)
 		assert.Equal(t, us.Upgrade, held.Holder)
-		holder, err := client.ClusterRival(t.Context(), rival, cluster)
+		holder, err := client.OtherLockHolder(t.Context(), rival, cluster)
 		require.NoError(t, err)
 		assert.Equal(t, us.Upgrade, holder)
 	}
@@ -94,7 +94,7 @@ func TestALockIsInDoubtUnlessItsCreationWasAnswered(t *testing.T) {
 	} {
 		client, api := newClient()
 		api.PrependReactor("create", "configmaps", func(clienttesting.Action) (bool, runtime.Object, error) { return cause != nil, nil, cause })
-		ctx, record := doubt.Watch(t.Context(), time.Now)
+		ctx, record := fence.Watch(t.Context(), time.Now)
 		require.ErrorIs(t, client.LockCluster(ctx, us, cluster), cause)
 		assert.Equal(t, doubted, !record.Last().IsZero(), cause)
 	}

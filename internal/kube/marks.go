@@ -6,35 +6,35 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 // The marks that Decant leaves on objects while it works. docs/safety.md lists them for people.
 const (
-	markUpgrade     = "decant/upgrade"       // the id of the upgrade that holds the object
-	markRun         = "decant/run"           // tells apart upgrades of the same id
-	markCluster     = "decant/cluster"       // on a lock: which cluster it is for
-	markSystem      = "decant/system"        // on a lock: its kind
-	markClusterID   = "decant/cluster-id"    // on a lock: its own id
-	markStage       = "decant/stage"         // on a node: how far the upgrade has come with it
-	markBoot        = "decant/boot"          // on a node that was given up: its boot id at the time
-	markCordoned    = "decant/cordoned"      // the node was schedulable before Decant cordoned it
-	markSurge       = "decant/surge"         // on a StatefulSet: its replicas before and with the surge
-	markRevived     = plan.Revived           // the pod was given a toleration for the cordon
-	markSpared      = "decant/spared"        // on a claim, a StatefulSet or a node, for a moment
-	markRebuild     = "decant/rebuild"       // on a claim that is being deleted with replicas on it: by which upgrade
-	markEviction    = "decant/eviction"      // on the requests to evict that Decant itself makes
-	markShield      = "decant/shield"        // on a node: who keeps the autoscalers from it, and its annotations before
-	markPaused      = "decant/paused"        // on an operator's resource: who has paused its operator, and its annotations before
-	markLeftPaused  = "decant/left-paused"   // on an operator's resource: why it was not safe to end the pause
-	markPauses      = "decant/pauses"        // on a lock: the operators' resources to restore
-	markClosing     = "decant/closing"       // on a lock: its release has begun
-	markApart       = "decant/apart-"        // the start of a taint's key, and on a lock of the annotation that describes it
-	markAdded       = "decant/surge-object-" // on a lock: the start of the annotations that list what was added for surge brokers
-	markAddedBy     = "decant/added-by"      // on an object that was created for a surge broker: the run
-	markWiping      = "decant/wiping"        // a taint: the members of the node have stopped, and their PVCs are to be deleted
-	markLedgerParts = "decant/ledger-parts"  // on a lock: the ConfigMaps that hold the rest of a large ledger
-	markAvoid       = "decant/avoid-"        // the start of a taint's key
+	markUpgrade     = "decant/upgrade"                // the id of the upgrade that holds the object
+	markRun         = "decant/run"                    // tells apart upgrades of the same id
+	markCluster     = "decant/cluster"                // on a lock: which cluster it is for
+	markSystem      = "decant/system"                 // on a lock: its kind
+	markClusterID   = "decant/cluster-id"             // on a lock: its own id
+	markStage       = "decant/stage"                  // on a node: how far the upgrade has come with it
+	markBoot        = "decant/boot"                   // on a node that was given up: its boot id at the time
+	markCordoned    = "decant/cordoned"               // the node was schedulable before Decant cordoned it
+	markSurge       = "decant/surge"                  // on a StatefulSet: its replicas before and with the surge
+	markRevived     = model.ToleratesCordonAnnotation // the pod was given a toleration for the cordon
+	markSpared      = "decant/spared"                 // on a claim, a StatefulSet or a node, for a moment
+	markRebuild     = "decant/rebuild"                // on a claim that is being deleted with replicas on it: by which upgrade
+	markEviction    = "decant/eviction"               // on the requests to evict that Decant itself makes
+	markShield      = "decant/shield"                 // on a node: who keeps the autoscalers from it, and its annotations before
+	markPaused      = "decant/paused"                 // on an operator's resource: who has paused its operator, and its annotations before
+	markLeftPaused  = "decant/left-paused"            // on an operator's resource: why it was not safe to end the pause
+	markPauses      = "decant/pauses"                 // on a lock: the operators' resources to restore
+	markClosing     = "decant/closing"                // on a lock: its release has begun
+	markApart       = "decant/apart-"                 // the start of a taint's key, and on a lock of the annotation that describes it
+	markAdded       = "decant/surge-object-"          // on a lock: the start of the annotations that list what was added for surge brokers
+	markAddedBy     = "decant/added-by"               // on an object that was created for a surge broker: the run
+	markWiping      = "decant/wiping"                 // a taint: the members of the node have stopped, and their PVCs are to be deleted
+	markLedgerParts = "decant/ledger-parts"           // on a lock: the ConfigMaps that hold the rest of a large ledger
+	markAvoid       = "decant/avoid-"                 // the start of a taint's key
 )
 
 // Owner is the upgrade on whose behalf a change is made.
@@ -49,8 +49,8 @@ func ownerOf(object metav1.Object) (Owner, bool) {
 	return Owner{Upgrade: annotations[markUpgrade], Run: annotations[markRun]}, annotations[markUpgrade] != ""
 }
 
-// Rival returns the id of the upgrade that holds the object, if that is another one.
-func (o Owner) Rival(object metav1.Object) (string, bool) {
+// OtherHolder returns the id of the upgrade that holds the object, if that is another one.
+func (o Owner) OtherHolder(object metav1.Object) (string, bool) {
 	holder, held := ownerOf(object)
 	return holder.Upgrade, held && holder != o
 }

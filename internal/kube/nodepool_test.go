@@ -14,11 +14,12 @@ import (
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
-var succession = plan.Succession{Cluster: cluster, Pool: "brokers", Successors: map[int32]int32{0: 3}}
+var succession = model.Successors{Cluster: cluster, Pool: "brokers", NewIDs: map[int32]int32{0: 3}}
 
 // poolRig is a pool of the ids 0 to 2. The test plays its operator.
 type poolRig struct {
@@ -48,7 +49,7 @@ func newPoolRig(t *testing.T, version string, objects ...runtime.Object) poolRig
 		"status": map[string]any{"nodeIds": []any{int64(0), int64(1), int64(2)}},
 		"metadata": map[string]any{
 			"namespace": namespace, "name": "brokers", "resourceVersion": "41",
-			"labels": map[string]any{"strimzi.io/cluster": "events"}, "annotations": map[string]any{plan.NextNodeIDs: "[0-9]"},
+			"labels": map[string]any{"strimzi.io/cluster": "events"}, "annotations": map[string]any{inventory.NextNodeIDs: "[0-9]"},
 		},
 	}})
 	custom.PrependReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
@@ -83,7 +84,7 @@ func (r poolRig) asks(replicas int64, next, remove string) {
 	r.t.Helper()
 	pool := r.read()
 	got, _, _ := unstructured.NestedInt64(pool.Object, "spec", "replicas")
-	require.Equal(r.t, []any{replicas, next, remove}, []any{got, pool.GetAnnotations()[plan.NextNodeIDs], pool.GetAnnotations()[plan.RemoveNodeIDs]})
+	require.Equal(r.t, []any{replicas, next, remove}, []any{got, pool.GetAnnotations()[inventory.NextNodeIDs], pool.GetAnnotations()[inventory.RemoveNodeIDs]})
 }
 
 func (r poolRig) done(pending string, err error) {
@@ -104,6 +105,7 @@ func (r poolRig) refuses(_ string, err error) {
 }
 
 func (r poolRig) add() (string, error) { return r.AddSuccessors(r.t.Context(), us, succession) }
+
 func (r poolRig) release() (string, error) {
 	return r.ReleasePool(r.t.Context(), us, namespace, "brokers")
 }
@@ -137,7 +139,7 @@ func TestASuccessionIsSafeToRepeatAndRestoresTheAnnotations(t *testing.T) {
 		r.done(r.ReleasePool(t.Context(), namesake, namespace, "brokers"))
 		r.asks(3, "[0-9]", "[0]")
 		r.done(r.release())
-		assert.Equal(t, map[string]string{plan.NextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
+		assert.Equal(t, map[string]string{inventory.NextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
 		r.refuses(r.add())
 	}
 }
@@ -202,7 +204,7 @@ func TestAPoolThatSomebodyElseChangedIsLeftToThem(t *testing.T) {
 		next     string
 	}{
 		"its replicas":                  {func(r poolRig) { r.set(int64(5), "spec", "replicas") }, 5, "[0-9]"},
-		"its annotation":                {func(r poolRig) { r.set("[8]", "metadata", "annotations", plan.NextNodeIDs) }, 4, "[8]"},
+		"its annotation":                {func(r poolRig) { r.set("[8]", "metadata", "annotations", inventory.NextNodeIDs) }, 4, "[8]"},
 		"the operator chose another id": {func(r poolRig) { r.operate(0, 1, 2, 4) }, 4, "[0-9]"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -238,7 +240,7 @@ func TestAPromptChangesThePoolAndLeavesNothing(t *testing.T) {
 	r := newPoolRig(t, "v1")
 	require.NoError(t, r.PromptOperator(t.Context(), namespace, "brokers"))
 	assert.Contains(t, string(r.custom.Actions()[1].(clienttesting.PatchAction).GetPatch()), "decant/prompt")
-	assert.Equal(t, map[string]string{plan.NextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
+	assert.Equal(t, map[string]string{inventory.NextNodeIDs: "[0-9]"}, r.read().GetAnnotations())
 }
 
 func TestStrimzisResourcesAreReadOnlyBesideItsPods(t *testing.T) {
@@ -267,9 +269,9 @@ func TestRemainsCoverANamespaceWithoutStatefulSets(t *testing.T) {
 	r := newPoolRig(t, "v1", strimziPod())
 	require.NoError(t, r.LockCluster(t.Context(), us, cluster))
 	r.done(r.add())
-	runs, err := r.Remains(t.Context())
+	runs, err := r.Leftovers(t.Context())
 	require.NoError(t, err)
 	require.Len(t, runs, 1)
-	assert.Equal(t, []plan.ClusterRef{cluster}, runs[0].Locks)
+	assert.Equal(t, []model.ClusterRef{cluster}, runs[0].Locks)
 	assert.Equal(t, []string{"streaming/events-brokers-3"}, runs[0].SurgeBrokers)
 }

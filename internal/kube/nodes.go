@@ -8,7 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 )
 
 // Stage is how far an upgrade has come with a node that it holds. It decides what a late or repeated step may still do there.
@@ -16,13 +17,13 @@ type Stage string
 
 // The stages, in order.
 const (
-	StageWaiting  Stage = "waiting"  // its turn has not come
-	StageWorking  Stage = "working"  // it is cordoned, and its members must keep running
-	StageStopping Stage = "stopping" // its members are being stopped, and must not be let back
-	StageGivenUp  Stage = "given-up" // a provider may have been told to remove or reboot it
-	StageDone     Stage = "done"     // it is held only so that it counts if it goes down
-	StageAdded    Stage = "added"    // as done, but a provider added it
-	StageJoining  Stage = "joining"  // a provider added it, and it does not count until it is usable
+	StageWaiting          Stage = "waiting"  // its turn has not come
+	StageWorking          Stage = "working"  // it is cordoned, and its members must keep running
+	StageStopping         Stage = "stopping" // its members are being stopped, and must not be let back
+	StageRemovalRequested Stage = "given-up" // a provider may have been told to remove or reboot it
+	StageDone             Stage = "done"     // it is held only so that it counts if it goes down
+	StageAdded            Stage = "added"    // as done, but a provider added it
+	StageJoining          Stage = "joining"  // a provider added it, and it does not count until it is usable
 )
 
 // StageOf is "" for a node that is absent, or that the owner does not hold.
@@ -33,11 +34,13 @@ func (o Owner) StageOf(node *corev1.Node) Stage {
 	return Stage(node.Annotations[markStage])
 }
 
-// InWork reports whether the node's turn has come and is not over.
-func (s Stage) InWork() bool { return s == StageWorking || s == StageStopping || s == StageGivenUp }
+// InProgress reports whether the node's turn has come and is not over.
+func (s Stage) InProgress() bool {
+	return s == StageWorking || s == StageStopping || s == StageRemovalRequested
+}
 
 // Unfinished reports whether the node is still to be upgraded.
-func (s Stage) Unfinished() bool { return s == StageWaiting || s.InWork() }
+func (s Stage) Unfinished() bool { return s == StageWaiting || s.InProgress() }
 
 // wipeTaint keeps a stopped member off the PVCs that are about to be deleted, even if somebody uncordons its node.
 var wipeTaint = corev1.Taint{Key: markWiping, Effect: corev1.TaintEffectNoSchedule}
@@ -49,7 +52,7 @@ func setStage(node *corev1.Node, stage Stage) {
 }
 
 func (o Owner) take(node *corev1.Node, stage Stage) error {
-	if rival, held := o.Rival(node); held {
+	if rival, held := o.OtherHolder(node); held {
 		return &HeldError{Subject: "node " + node.Name, Holder: rival}
 	}
 	o.stamp(&node.ObjectMeta)
@@ -64,9 +67,9 @@ func (c *Client) TakeNode(ctx context.Context, owner Owner, name string, stage S
 	return edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return owner.take(node, stage) })
 }
 
-// Welcome holds a new machine as joining or as added, and sets none back. Before it first
+// AdoptNode holds a new machine as joining or as added, and sets none back. Before it first
 // takes the node it calls wanted, since no mark can yet tell that the upgrade has ended.
-func (c *Client) Welcome(ctx context.Context, owner Owner, listed *corev1.Node, stage Stage, wanted func() error) error {
+func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node, stage Stage, wanted func() error) error {
 	return editListed(ctx, c.api.CoreV1().Nodes(), listed.DeepCopy(), func(node *corev1.Node) error {
 		if !owner.Holds(node) {
 			if err := wanted(); err != nil {
@@ -81,12 +84,12 @@ func (c *Client) Welcome(ctx context.Context, owner Owner, listed *corev1.Node, 
 
 // Cordon begins the work on a node, or takes it up again after its members were stopped in vain.
 // A cordon that was already there stays somebody else's. It reports false if the node is gone.
-func (c *Client) Cordon(ctx context.Context, owner Owner, machine plan.Machine) (exists bool, err error) {
+func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine) (exists bool, err error) {
 	err = edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if exists = node.UID == machine.UID; !exists {
 			return nil
 		}
-		if stage := owner.StageOf(node); !stage.Unfinished() || stage == StageGivenUp {
+		if stage := owner.StageOf(node); !stage.Unfinished() || stage == StageRemovalRequested {
 			return lockLost(machine.Node)
 		}
 		cordon(node)
@@ -96,14 +99,14 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine plan.Machine) 
 	return exists && err == nil, ignoreNotFound(err)
 }
 
-// Seize is Cordon for a node at any stage, or at none. It sets back no stage of the work, and does nothing to a node that is gone.
+// ForceCordon is Cordon for a node at any stage, or at none. It sets back no stage of the work, and does nothing to a node that is gone.
 // Before it first takes the node it calls wanted, since no mark can tell that the attempt is late.
-func (c *Client) Seize(ctx context.Context, owner Owner, machine plan.Machine, wanted func() error) error {
+func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Machine, wanted func() error) error {
 	return ignoreNotFound(edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID {
 			return nil
 		}
-		if !owner.StageOf(node).InWork() {
+		if !owner.StageOf(node).InProgress() {
 			if err := cmp.Or(wanted(), owner.take(node, StageWorking)); err != nil {
 				return err
 			}
@@ -127,9 +130,9 @@ func uncordon(node *corev1.Node) {
 	delete(node.Annotations, markCordoned)
 }
 
-// Closure reads whether somebody other than Decant has closed a node.
-func Closure(node *corev1.Node) plan.Closure {
-	return plan.ClosureOf(node, metav1.HasAnnotation(node.ObjectMeta, markCordoned))
+// ExternalCordon reads whether somebody other than Decant has closed a node.
+func ExternalCordon(node *corev1.Node) inventory.ExternalCordon {
+	return inventory.ExternalCordonOf(node, metav1.HasAnnotation(node.ObjectMeta, markCordoned))
 }
 
 // Holder returns the upgrade that holds a node, if one does, and how far it has come with it.
@@ -139,11 +142,11 @@ func Holder(node *corev1.Node) (upgrade string, stage Stage) {
 }
 
 // RequireCordon returns an InterferenceError unless the node is the pinned one, in the owner's work, and cordoned.
-func RequireCordon(owner Owner, machine plan.Machine, node *corev1.Node) error {
+func RequireCordon(owner Owner, machine model.Machine, node *corev1.Node) error {
 	switch {
 	case node == nil || node.UID != machine.UID:
 		return &InterferenceError{machine.Node, "the node was deleted or replaced before Decant had emptied it", "Check the brokers, then abort."}
-	case !owner.StageOf(node).InWork():
+	case !owner.StageOf(node).InProgress():
 		return lockLost(machine.Node)
 	case !node.Spec.Unschedulable:
 		return &InterferenceError{machine.Node, "somebody uncordoned the node", "Cordon it again, or abort."}
@@ -152,9 +155,9 @@ func RequireCordon(owner Owner, machine plan.Machine, node *corev1.Node) error {
 }
 
 // SetStage moves a cordoned node between working and stopping. One that was given up stays so.
-func (c *Client) SetStage(ctx context.Context, owner Owner, machine plan.Machine, stage Stage) error {
+func (c *Client) SetStage(ctx context.Context, owner Owner, machine model.Machine, stage Stage) error {
 	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
-		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageGivenUp {
+		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageRemovalRequested {
 			return err
 		}
 		setStage(node, stage)
@@ -162,9 +165,9 @@ func (c *Client) SetStage(ctx context.Context, owner Owner, machine plan.Machine
 	})
 }
 
-// CallOffStop sets a node back from stopping to working, which lets its members return. The caller has seen that none has stopped.
+// CancelStop sets a node back from stopping to working, which lets its members return. The caller has seen that none has stopped.
 // It fails if the node has changed since it was read, because a later attempt may have stopped them meanwhile.
-func (c *Client) CallOffStop(ctx context.Context, asRead *corev1.Node) error {
+func (c *Client) CancelStop(ctx context.Context, asRead *corev1.Node) error {
 	return write(ctx, c.api.CoreV1().Nodes(), asRead.DeepCopy(), func(node *corev1.Node) error {
 		setStage(node, StageWorking)
 		return nil
@@ -172,9 +175,9 @@ func (c *Client) CallOffStop(ctx context.Context, asRead *corev1.Node) error {
 }
 
 // BeginWipe is SetStage to stopping for members that lose their disks. EndWipe, or the next stage, removes its taint.
-func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine plan.Machine) error {
+func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine model.Machine) error {
 	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
-		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageGivenUp {
+		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageRemovalRequested {
 			return err
 		}
 		setStage(node, StageStopping)
@@ -188,14 +191,14 @@ func (c *Client) EndWipe(ctx context.Context, owner Owner, name string) error {
 	return c.editHeld(ctx, owner, name, func(node *corev1.Node) { setTaint(node, wipeTaint, false) })
 }
 
-// GiveUp marks a cordoned node whose machine is about to be removed or rebooted. It returns the boot id that the node had when it was first marked.
-func (c *Client) GiveUp(ctx context.Context, owner Owner, machine plan.Machine) (bootID string, err error) {
+// MarkRemovalRequested marks a cordoned node whose machine is about to be removed or rebooted. It returns the boot id that the node had when it was first marked.
+func (c *Client) MarkRemovalRequested(ctx context.Context, owner Owner, machine model.Machine) (bootID string, err error) {
 	err = edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if err := RequireCordon(owner, machine, node); err != nil {
 			return err
 		}
-		if owner.StageOf(node) != StageGivenUp {
-			setStage(node, StageGivenUp)
+		if owner.StageOf(node) != StageRemovalRequested {
+			setStage(node, StageRemovalRequested)
 			node.Annotations[markBoot] = node.Status.NodeInfo.BootID
 		}
 		bootID = node.Annotations[markBoot]
@@ -204,23 +207,23 @@ func (c *Client) GiveUp(ctx context.Context, owner Owner, machine plan.Machine) 
 	return bootID, err
 }
 
-// GivenUpAt returns the boot id with which the owner gave the node up, if it has.
-func (o Owner) GivenUpAt(node *corev1.Node) (bootID string, givenUp bool) {
-	if o.StageOf(node) != StageGivenUp {
+// BootIDAtRemovalRequest returns the boot id with which the owner gave the node up, if it has.
+func (o Owner) BootIDAtRemovalRequest(node *corev1.Node) (bootID string, givenUp bool) {
+	if o.StageOf(node) != StageRemovalRequested {
 		return "", false
 	}
 	return node.Annotations[markBoot], true
 }
 
-// RebootedSinceGivenUp reports whether a node was given up before, under another boot id than its present one.
-func RebootedSinceGivenUp(node *corev1.Node) bool {
+// RebootedSinceRequest reports whether a node was given up before, under another boot id than its present one.
+func RebootedSinceRequest(node *corev1.Node) bool {
 	return node != nil && node.Annotations[markBoot] != "" && node.Annotations[markBoot] != node.Status.NodeInfo.BootID
 }
 
-// TakeBack undoes GiveUp, once no order can take effect.
-func (c *Client) TakeBack(ctx context.Context, owner Owner, name string) error {
+// ClearRemovalRequested undoes MarkRemovalRequested, once no order can take effect.
+func (c *Client) ClearRemovalRequested(ctx context.Context, owner Owner, name string) error {
 	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {
-		if owner.StageOf(node) == StageGivenUp {
+		if owner.StageOf(node) == StageRemovalRequested {
 			setStage(node, StageStopping)
 		}
 	})
@@ -239,8 +242,8 @@ func (c *Client) Postpone(ctx context.Context, owner Owner, name string, keepCor
 	})
 }
 
-// Finish lifts the owner's cordon and taint from a node, and shields again one that had been offered.
-func (c *Client) Finish(ctx context.Context, owner Owner, name string) error {
+// Uncordon lifts the owner's cordon and taint from a node, and shields again one that had been offered.
+func (c *Client) Uncordon(ctx context.Context, owner Owner, name string) error {
 	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {
 		uncordon(node)
 		setTaint(node, avoidTaint(owner), false)
@@ -253,7 +256,7 @@ func (c *Client) Finish(ctx context.Context, owner Owner, name string) error {
 // releasing the node keeps it closed. Any other node it finishes, so that it can no longer be given up.
 func (c *Client) LeaveCordon(ctx context.Context, owner Owner, name string) (left bool, err error) {
 	err = c.editHeld(ctx, owner, name, func(node *corev1.Node) {
-		if left = owner.StageOf(node) == StageGivenUp; left {
+		if left = owner.StageOf(node) == StageRemovalRequested; left {
 			delete(node.Annotations, markCordoned)
 		} else {
 			setStage(node, StageDone)
@@ -263,7 +266,7 @@ func (c *Client) LeaveCordon(ctx context.Context, owner Owner, name string) (lef
 }
 
 // SealCordon keeps a machine that is about to be destroyed closed, even if the upgrade that cordoned it is aborted.
-func (c *Client) SealCordon(ctx context.Context, machine plan.Machine) error {
+func (c *Client) SealCordon(ctx context.Context, machine model.Machine) error {
 	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID || !node.Spec.Unschedulable {
 			return &InterferenceError{machine.Node, "the node was replaced or uncordoned", "Cordon it again."}
@@ -284,7 +287,7 @@ func (c *Client) editHeld(ctx context.Context, owner Owner, name string, change 
 }
 
 // DeleteNode deletes the Node object of a machine that is gone.
-func (c *Client) DeleteNode(ctx context.Context, machine plan.Machine) error {
+func (c *Client) DeleteNode(ctx context.Context, machine model.Machine) error {
 	if machine.UID == "" {
 		return nil // it never joined
 	}

@@ -11,11 +11,11 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 var (
-	machine      = plan.Machine{Node: "old-0", UID: "pinned"}
+	machine      = model.Machine{Node: "old-0", UID: "pinned"}
 	foreignTaint = corev1.Taint{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}
 )
 
@@ -84,7 +84,7 @@ func TestInterferenceWithTheCordonIsNoticed(t *testing.T) {
 	client, _ := newClient(newNode(machine.Node))
 	interference := new(*kube.InterferenceError)
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil, func() error { return nil }))
-	replaced := plan.Machine{Node: machine.Node, UID: "predecessor"}
+	replaced := model.Machine{Node: machine.Node, UID: "predecessor"}
 	exists, err := client.Cordon(t.Context(), us, replaced)
 	require.NoError(t, err)
 	require.False(t, exists, "its namesake is another machine")
@@ -124,7 +124,7 @@ func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
 	assert.Equal(t, map[string]int{"held": 1, "next": 1, "spare": 1}, added())
 
 	require.NoError(t, client.Steer(t.Context(), us, nil, "held"))
-	require.NoError(t, client.Finish(t.Context(), us, "held"))
+	require.NoError(t, client.Uncordon(t.Context(), us, "held"))
 	assert.Equal(t, map[string]int{"held": 1, "next": 1}, added(), "a node of another rack is still avoided once it is upgraded")
 
 	require.NoError(t, client.ReleaseNodes(t.Context(), us))

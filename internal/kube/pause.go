@@ -14,15 +14,17 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 )
 
-func pausing(pause plan.Pause) override {
-	return override{mark: markPaused, values: pause.Operator().Annotations}
+func pausing(pause model.OperatorPause) override {
+	return override{mark: markPaused, values: conflicts.OperatorOf(pause).Annotations}
 }
 
 // PauseNeeds are the permissions that pausing takes.
-func PauseNeeds(pauses []plan.Pause) []Permission {
+func PauseNeeds(pauses []model.OperatorPause) []Permission {
 	var needs []Permission
 	for _, pause := range pauses {
 		resource := resourceOf(pause)
@@ -35,7 +37,7 @@ func PauseNeeds(pauses []plan.Pause) []Permission {
 }
 
 // PauseOperator annotates a locked cluster's operator resources. It first lists them in the lock, where a cleanup finds them.
-func (c *Client) PauseOperator(ctx context.Context, owner Owner, cluster plan.ClusterRef, pauses []plan.Pause) error {
+func (c *Client) PauseOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, pauses []model.OperatorPause) error {
 	if len(pauses) == 0 {
 		return nil
 	}
@@ -59,20 +61,20 @@ func (c *Client) PauseOperator(ctx context.Context, owner Owner, cluster plan.Cl
 }
 
 // Pauses lists what the owner has paused for a cluster, while it holds that.
-func (c *Client) Pauses(ctx context.Context, owner Owner, cluster plan.ClusterRef) ([]plan.Pause, error) {
+func (c *Client) Pauses(ctx context.Context, owner Owner, cluster model.ClusterRef) ([]model.OperatorPause, error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	if lock == nil || lock.Annotations[markPauses] == "" {
 		return nil, err
 	}
-	var pauses []plan.Pause
+	var pauses []model.OperatorPause
 	if err := json.Unmarshal([]byte(lock.Annotations[markPauses]), &pauses); err != nil {
-		return nil, fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", markPauses, plan.NameOf(lock), err)
+		return nil, fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", markPauses, inventory.NameOf(lock), err)
 	}
 	return pauses, nil
 }
 
 // PauseHeeded reports whether the operator has stopped, where it shows that. It returns an InterferenceError if somebody has ended the pause.
-func (c *Client) PauseHeeded(ctx context.Context, pause plan.Pause) (bool, error) {
+func (c *Client) PauseHeeded(ctx context.Context, pause model.OperatorPause) (bool, error) {
 	meta, err := c.readPaused(ctx, pause)
 	if err != nil {
 		return false, err
@@ -84,12 +86,12 @@ func (c *Client) PauseHeeded(ctx context.Context, pause plan.Pause) (bool, error
 				fmt.Sprintf("Set it to %q again, and suspend any GitOps tool that reverts it. Or abort.", wanted)}
 		}
 	}
-	return !slices.Contains(meta.Finalizers, pause.Operator().Finalizer), nil
+	return !slices.Contains(meta.Finalizers, conflicts.OperatorOf(pause).Finalizer), nil
 }
 
 // ResumeOperator restores an operator's resource, but for the annotations that have a reason to stay.
 // Those become a person's to restore, and the resource says so in the words that are returned.
-func (c *Client) ResumeOperator(ctx context.Context, owner Owner, pause plan.Pause, reasons map[string]string) (left string, err error) {
+func (c *Client) ResumeOperator(ctx context.Context, owner Owner, pause model.OperatorPause, reasons map[string]string) (left string, err error) {
 	err = c.editPaused(ctx, pause, func(meta *metav1.ObjectMeta) {
 		var sentences []string
 		for _, key := range pausing(pause).release(meta, owner, slices.Collect(maps.Keys(reasons))...) {
@@ -102,15 +104,15 @@ func (c *Client) ResumeOperator(ctx context.Context, owner Owner, pause plan.Pau
 	return left, ignoreNotFound(err)
 }
 
-func resourceOf(pause plan.Pause) schema.GroupVersionResource {
-	return schema.FromAPIVersionAndKind(pause.APIVersion, "").GroupVersion().WithResource(pause.Operator().Resource)
+func resourceOf(pause model.OperatorPause) schema.GroupVersionResource {
+	return schema.FromAPIVersionAndKind(pause.APIVersion, "").GroupVersion().WithResource(conflicts.OperatorOf(pause).Resource)
 }
 
-func (c *Client) pausable(pause plan.Pause) dynamic.ResourceInterface {
+func (c *Client) pausable(pause model.OperatorPause) dynamic.ResourceInterface {
 	return c.custom.Resource(resourceOf(pause)).Namespace(pause.Cluster.Namespace)
 }
 
-func (c *Client) readPaused(ctx context.Context, pause plan.Pause) (*metav1.ObjectMeta, error) {
+func (c *Client) readPaused(ctx context.Context, pause model.OperatorPause) (*metav1.ObjectMeta, error) {
 	if c.custom == nil {
 		return nil, errNoCustom
 	}
@@ -122,7 +124,7 @@ func (c *Client) readPaused(ctx context.Context, pause plan.Pause) (*metav1.Obje
 }
 
 // editPaused is edit for the annotations of an operator's resource.
-func (c *Client) editPaused(ctx context.Context, pause plan.Pause, change func(*metav1.ObjectMeta)) error {
+func (c *Client) editPaused(ctx context.Context, pause model.OperatorPause, change func(*metav1.ObjectMeta)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		meta, err := c.readPaused(ctx, pause)
 		if err != nil {

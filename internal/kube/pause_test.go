@@ -12,11 +12,12 @@ import (
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
-var pause = plan.Pause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
+var pause = model.OperatorPause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
 
 // operated is a locked cluster whose Redpanda resource has just been paused.
 type operated struct {
@@ -35,7 +36,7 @@ func newOperated(t *testing.T, annotations map[string]string) operated {
 	o := operated{client.WithCustom(custom), t, custom, custom.Resource(schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}).Namespace(namespace)}
 	require.NoError(t, o.LockCluster(t.Context(), us, cluster))
 	for range 2 {
-		require.NoError(t, o.PauseOperator(t.Context(), us, cluster, []plan.Pause{pause}))
+		require.NoError(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}))
 	}
 	return o
 }
@@ -58,29 +59,29 @@ func (o operated) resume(reasons map[string]string) string {
 	require.NoError(o.t, o.CloseLock(o.t.Context(), us, cluster))
 	pauses, err := o.Pauses(o.t.Context(), us, cluster)
 	require.NoError(o.t, err)
-	require.Equal(o.t, []plan.Pause{pause}, pauses)
+	require.Equal(o.t, []model.OperatorPause{pause}, pauses)
 	left, err := o.ResumeOperator(o.t.Context(), us, pauses[0], reasons)
 	require.NoError(o.t, err)
 	return left
 }
 
 func TestAPauseIsRestoredToWhatItWas(t *testing.T) {
-	for _, before := range []map[string]string{{"team": "data"}, {plan.Managed: "true"}, {plan.Managed: "false", plan.PauseUnbinder: "true"}} {
+	for _, before := range []map[string]string{{"team": "data"}, {conflicts.Managed: "true"}, {conflicts.Managed: "false", conflicts.PauseUnbinder: "true"}} {
 		o := newOperated(t, before)
-		require.Subset(t, o.read().GetAnnotations(), map[string]string{plan.Managed: "false", plan.PauseUnbinder: "true"})
+		require.Subset(t, o.read().GetAnnotations(), map[string]string{conflicts.Managed: "false", conflicts.PauseUnbinder: "true"})
 		require.Empty(t, o.resume(nil))
-		require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []plan.Pause{pause}), new(*kube.InterferenceError), "a late attempt")
+		require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}), new(*kube.InterferenceError), "a late attempt")
 		require.Equal(t, before, o.read().GetAnnotations())
 	}
 }
 
 func TestAPauseThatTheReleaseOvertakesIsUndone(t *testing.T) {
-	before := map[string]string{plan.Managed: "true"}
+	before := map[string]string{conflicts.Managed: "true"}
 	o := newOperated(t, before)
 	o.custom.PrependReactor("get", "redpandas", func(clienttesting.Action) (bool, runtime.Object, error) {
 		return false, nil, o.CloseLock(t.Context(), us, cluster)
 	})
-	require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []plan.Pause{pause}), new(*kube.InterferenceError))
+	require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}), new(*kube.InterferenceError))
 	require.Equal(t, before, o.read().GetAnnotations())
 }
 
@@ -103,23 +104,23 @@ func TestAPauseCountsOnlyOnceTheOperatorHasSeenItAndWhileItStands(t *testing.T) 
 	require.NoError(t, err)
 	require.True(t, heeded)
 
-	o.change("annotations", "true", plan.Managed)
-	require.NoError(t, o.PauseOperator(t.Context(), us, cluster, []plan.Pause{pause}))
+	o.change("annotations", "true", conflicts.Managed)
+	require.NoError(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}))
 	_, err = o.PauseHeeded(t.Context(), pause)
-	require.ErrorContains(t, err, "somebody changed the annotation "+plan.Managed)
-	require.Empty(t, o.resume(map[string]string{plan.Managed: "it would scale"}))
-	require.Equal(t, map[string]string{plan.Managed: "true"}, o.read().GetAnnotations())
+	require.ErrorContains(t, err, "somebody changed the annotation "+conflicts.Managed)
+	require.Empty(t, o.resume(map[string]string{conflicts.Managed: "it would scale"}))
+	require.Equal(t, map[string]string{conflicts.Managed: "true"}, o.read().GetAnnotations())
 }
 
 func TestAnOperatorThatWouldUndoTheResultStaysPausedAndSaysWhy(t *testing.T) {
-	o := newOperated(t, map[string]string{plan.Managed: "true"})
-	left := o.resume(map[string]string{plan.Managed: "it would scale"})
+	o := newOperated(t, map[string]string{conflicts.Managed: "true"})
+	left := o.resume(map[string]string{conflicts.Managed: "it would scale"})
 	require.Contains(t, left, "Upgrade ours left cluster.redpanda.com/managed set: it would scale")
 	o.resume(nil)
-	require.Equal(t, map[string]string{plan.Managed: "false", "decant/left-paused": left}, o.read().GetAnnotations())
+	require.Equal(t, map[string]string{conflicts.Managed: "false", "decant/left-paused": left}, o.read().GetAnnotations())
 }
 
 func TestOnlyAPauseNeedsPermissionOnItsResource(t *testing.T) {
 	require.Empty(t, kube.PauseNeeds(nil))
-	require.Contains(t, kube.PauseNeeds([]plan.Pause{pause}), kube.Permission{Namespace: namespace, Group: "cluster.redpanda.com", Resource: "redpandas", Name: "broker", Verb: "patch"})
+	require.Contains(t, kube.PauseNeeds([]model.OperatorPause{pause}), kube.Permission{Namespace: namespace, Group: "cluster.redpanda.com", Resource: "redpandas", Name: "broker", Verb: "patch"})
 }

@@ -30,8 +30,8 @@ type Needs struct {
 	// Namespaces are those of its broker clusters.
 	Namespaces []string
 	MovesData  bool
-	// Tended are the namespaces of the pods that may have to be let back onto cordoned nodes.
-	Tended []string
+	// KeptScheduled are the namespaces of the pods that may have to be let back onto cordoned nodes.
+	KeptScheduled []string
 	// Strimzi are the namespaces that have Strimzi's clusters. They count only if they are among Namespaces.
 	Strimzi []string
 	// LocalCSI is true if a CSI driver keeps volumes on the nodes.
@@ -79,7 +79,7 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 			list = append(list, permissions(namespace, "", "pods/portforward", "create")...)
 		}
 	}
-	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needs.Namespaces, needs.Tended)))) {
+	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needs.Namespaces, needs.KeptScheduled)))) {
 		list = slices.Concat(list, permissions(namespace, "", "pods", "get", "patch"), permissions(namespace, "", "persistentvolumeclaims", "get", "patch"))
 	}
 	return list

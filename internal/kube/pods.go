@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // DeletePod stops exactly this pod, with its usual grace and without asking its disruption budget.
@@ -26,12 +26,12 @@ func (c *Client) DeleteUnscheduled(ctx context.Context, pod *corev1.Pod) error {
 	return ignoreGone(c.api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 }
 
-// Revive lets one unscheduled pod tolerate the cordon, and the taints of somebody's drain, so that it returns to its disk.
+// TolerateCordon lets one unscheduled pod tolerate the cordon, and the taints of somebody's drain, so that it returns to its disk.
 // The node stays closed to every other pod, this one's successors included.
-func (c *Client) Revive(ctx context.Context, pod *corev1.Pod, taints ...corev1.Taint) error {
+func (c *Client) TolerateCordon(ctx context.Context, pod *corev1.Pod, taints ...corev1.Taint) error {
 	return ignoreNotFound(edit(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.Name, func(live *corev1.Pod) error {
-		for _, taint := range append([]corev1.Taint{plan.CordonTaint}, taints...) {
-			if live.UID == pod.UID && taint.Effect == corev1.TaintEffectNoSchedule && !plan.Tolerates(&live.Spec, taint) {
+		for _, taint := range append([]corev1.Taint{inventory.CordonTaint}, taints...) {
+			if live.UID == pod.UID && taint.Effect == corev1.TaintEffectNoSchedule && !inventory.Tolerates(&live.Spec, taint) {
 				metav1.SetMetaDataAnnotation(&live.ObjectMeta, markRevived, "true")
 				live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
 			}
@@ -40,5 +40,5 @@ func (c *Client) Revive(ctx context.Context, pod *corev1.Pod, taints ...corev1.T
 	}))
 }
 
-// Revived reports whether Revive was applied to the pod.
-func Revived(pod *corev1.Pod) bool { return metav1.HasAnnotation(pod.ObjectMeta, markRevived) }
+// ToleratesCordon reports whether Revive was applied to the pod.
+func ToleratesCordon(pod *corev1.Pod) bool { return metav1.HasAnnotation(pod.ObjectMeta, markRevived) }

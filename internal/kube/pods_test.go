@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
 )
 
 func newPod(uid types.UID) *corev1.Pod {
@@ -71,10 +71,10 @@ func TestEvictionIsPinnedAndExplainsARefusal(t *testing.T) {
 func TestReviveTouchesOnlyThePodThatWasRead(t *testing.T) {
 	client, _ := newClient(newPod("successor"))
 	for _, uid := range []types.UID{"predecessor", "successor"} {
-		require.NoError(t, client.Revive(t.Context(), newPod(uid)))
+		require.NoError(t, client.TolerateCordon(t.Context(), newPod(uid)))
 		live, err := client.Pod(t.Context(), namespace, "broker-0")
 		require.NoError(t, err)
-		assert.Equal(t, uid == live.UID, kube.Revived(live))
-		assert.Equal(t, uid == live.UID, plan.Tolerates(&live.Spec, plan.CordonTaint))
+		assert.Equal(t, uid == live.UID, kube.ToleratesCordon(live))
+		assert.Equal(t, uid == live.UID, inventory.Tolerates(&live.Spec, inventory.CordonTaint))
 	}
 }

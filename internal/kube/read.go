@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // Scope narrows a reading. The zero value reads everything but disruption budgets.
@@ -25,8 +25,8 @@ type Scope struct {
 	Namespace string
 	// Node limits pods and nodes, and leaves out claims, classes and StatefulSets unless that node has a use for them.
 	Node string
-	// Budgets adds what only planning needs: disruption budgets and, without Node, where local CSI drivers have room and who owns the pods.
-	Budgets bool
+	// ForPlanning adds what only planning needs: disruption budgets and, without Node, where local CSI drivers have room and who owns the pods.
+	ForPlanning bool
 }
 
 func (s Scope) only(field string) metav1.ListOptions {
@@ -37,15 +37,15 @@ func (s Scope) only(field string) metav1.ListOptions {
 }
 
 // Read lists the objects that decisions need, from the API server and never from a cache.
-func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
-	var objects plan.Objects
+func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, error) {
+	var objects inventory.Objects
 	var group errgroup.Group
 	core, storage, all := c.api.CoreV1(), c.api.StorageV1(), metav1.ListOptions{}
 	readInto(ctx, &group, &objects.Nodes, core.Nodes().List, scope.only("metadata.name"))
 	readInto(ctx, &group, &objects.Pods, core.Pods(scope.Namespace).List, scope.only("spec.nodeName"))
 	readInto(ctx, &group, &objects.Volumes, core.PersistentVolumes().List, all)
-	if scope.Budgets {
-		readInto(ctx, &group, &objects.Budgets, c.api.PolicyV1().PodDisruptionBudgets(scope.Namespace).List, all)
+	if scope.ForPlanning {
+		readInto(ctx, &group, &objects.PDBs, c.api.PolicyV1().PodDisruptionBudgets(scope.Namespace).List, all)
 	}
 	if scope.Node != "" {
 		if err := group.Wait(); err != nil {
@@ -59,7 +59,7 @@ func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 	if err := group.Wait(); err != nil {
 		return objects, err
 	}
-	if scope.Budgets && scope.Node == "" {
+	if scope.ForPlanning && scope.Node == "" {
 		if objects.HasLocalCSIVolumes() {
 			readInto(ctx, &group, &objects.CSINodes, storage.CSINodes().List, all)
 			readInto(ctx, &group, &objects.Capacities, storage.CSIStorageCapacities("").List, all)
@@ -75,8 +75,8 @@ func (c *Client) Read(ctx context.Context, scope Scope) (plan.Objects, error) {
 
 // ReadAround is Read for one node, with all the pods of the given namespaces and of those that have a pod with state or a PVC there.
 // The node's other pods come from the API server's cache, which has an index by node. A consistent list may have to scan every pod in etcd.
-func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, given ...string) (plan.Objects, error) {
-	objects, scope, all := plan.Objects{Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
+func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, given ...string) (inventory.Objects, error) {
+	objects, scope, all := inventory.Objects{Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
 	var group errgroup.Group
 	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, cached(scope.only("spec.nodeName")))
 	readInto(ctx, &group, &objects.Volumes, c.api.CoreV1().PersistentVolumes().List, all)
@@ -88,7 +88,7 @@ func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState fun
 	for _, namespace := range given {
 		namespaces[namespace] = true
 	}
-	for _, pvc := range objects.ClaimsOn(node) {
+	for _, pvc := range objects.PVCsOn(node) {
 		namespaces[pvc.Namespace] = true
 	}
 	for _, pod := range objects.PodsOn(node.Name) {
@@ -109,9 +109,9 @@ func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState fun
 }
 
 // readStorage reads the PVCs, their classes, and the StatefulSets that create them.
-func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespace string, objects *plan.Objects) {
+func (c *Client) readStorage(ctx context.Context, group *errgroup.Group, namespace string, objects *inventory.Objects) {
 	all := metav1.ListOptions{}
-	readInto(ctx, group, &objects.Claims, c.api.CoreV1().PersistentVolumeClaims(namespace).List, all)
+	readInto(ctx, group, &objects.PVCs, c.api.CoreV1().PersistentVolumeClaims(namespace).List, all)
 	readInto(ctx, group, &objects.StorageClasses, c.api.StorageV1().StorageClasses().List, all)
 	readInto(ctx, group, &objects.StatefulSets, c.api.AppsV1().StatefulSets(namespace).List, all)
 }
@@ -124,7 +124,7 @@ func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Grou
 }
 
 // readOwners reads who scales the workloads, and which pods Strimzi has declared. A missing permission is recorded, and is no error.
-func (c *Client) readOwners(ctx context.Context, namespace string, objects *plan.Objects) (err error) {
+func (c *Client) readOwners(ctx context.Context, namespace string, objects *inventory.Objects) (err error) {
 	unlessForbidden := func(permission string, err error) error {
 		if apierrors.IsForbidden(err) {
 			objects.Unread = append(objects.Unread, permission)

@@ -20,9 +20,9 @@ func TestOnlyAPlanAmongLocalCSIVolumesReadsWhereTheDriversHaveRoom(t *testing.T)
 		scope kube.Scope
 		read  int
 	}{
-		"a plan":          {"topology.topolvm.io/node", kube.Scope{Budgets: true}, 1},
+		"a plan":          {"topology.topolvm.io/node", kube.Scope{ForPlanning: true}, 1},
 		"any other step":  {"topology.topolvm.io/node", kube.Scope{}, 0},
-		"a network class": {corev1.LabelTopologyZone, kube.Scope{Budgets: true}, 0},
+		"a network class": {corev1.LabelTopologyZone, kube.Scope{ForPlanning: true}, 0},
 	} {
 		volume := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{}},

@@ -10,27 +10,28 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
-// Remains are the marks of one run, read from the objects that bear them.
-type Remains struct {
+// Leftovers are the marks of one run, read from the objects that bear them.
+type Leftovers struct {
 	upgrade.Leftovers
-	Locks []plan.ClusterRef `json:"locks,omitempty"`
-	// InWork are the nodes whose turn had come. GivenUp names those whose machines may yet be removed or rebooted.
-	InWork  []plan.Machine `json:"inWork,omitempty"`
-	GivenUp []string       `json:"givenUp,omitempty"`
+	Locks []model.ClusterRef `json:"locks,omitempty"`
+	// InProgress are the nodes whose turn had come. RemovalRequested names those whose machines may yet be removed or rebooted.
+	InProgress       []model.Machine `json:"inWork,omitempty"`
+	RemovalRequested []string        `json:"givenUp,omitempty"`
 	// Stopping names those whose members were being stopped, and Anchors are the pods that have their disks on any in work.
-	Stopping []string      `json:"stopping,omitempty"`
-	Anchors  []plan.Anchor `json:"anchors,omitempty"`
-	Added    []string      `json:"added,omitempty"`
+	Stopping      []string             `json:"stopping,omitempty"`
+	NodeLocalPods []model.NodeLocalPod `json:"anchors,omitempty"`
+	Added         []string             `json:"added,omitempty"`
 	// Separations are those whose taints may still be on nodes.
-	Separations []plan.Separation `json:"separations,omitempty"`
+	Separations []model.Separation `json:"separations,omitempty"`
 }
 
-// Remains lists the marks of every run that has any.
-func (c *Client) Remains(ctx context.Context) ([]*Remains, error) {
+// Leftovers lists the marks of every run that has any.
+func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 	all := metav1.ListOptions{}
 	nodes, err := c.Nodes(ctx)
 	if err != nil {
@@ -59,26 +60,26 @@ func (c *Client) Remains(ctx context.Context) ([]*Remains, error) {
 	for _, lock := range locks {
 		runs.of(&lock).addLock(lock)
 	}
-	slices.SortFunc(runs, func(a, b *Remains) int { return cmp.Compare(a.Upgrade, b.Upgrade) })
+	slices.SortFunc(runs, func(a, b *Leftovers) int { return cmp.Compare(a.Upgrade, b.Upgrade) })
 	return runs, err
 }
 
-type markedRuns []*Remains
+type markedRuns []*Leftovers
 
 // of returns the remains of the run that holds an object. Those of an object that none holds are not kept.
-func (runs *markedRuns) of(object metav1.Object) *Remains {
+func (runs *markedRuns) of(object metav1.Object) *Leftovers {
 	owner, held := ownerOf(object)
-	if at := slices.IndexFunc(*runs, func(r *Remains) bool { return Owner(r.Run) == owner }); at >= 0 {
+	if at := slices.IndexFunc(*runs, func(r *Leftovers) bool { return Owner(r.Run) == owner }); at >= 0 {
 		return (*runs)[at]
 	}
-	remains := &Remains{Leftovers: upgrade.Leftovers{Run: upgrade.Run(owner)}}
+	remains := &Leftovers{Leftovers: upgrade.Leftovers{Run: upgrade.Run(owner)}}
 	if held {
 		*runs = append(*runs, remains)
 	}
 	return remains
 }
 
-func (r *Remains) addNode(node *corev1.Node) {
+func (r *Leftovers) addNode(node *corev1.Node) {
 	r.Nodes = append(r.Nodes, node.Name)
 	if metav1.HasAnnotation(node.ObjectMeta, markCordoned) {
 		r.Cordoned = append(r.Cordoned, node.Name)
@@ -89,30 +90,30 @@ func (r *Remains) addNode(node *corev1.Node) {
 		r.Stopping = append(r.Stopping, node.Name)
 	case stage == StageAdded:
 		r.Added = append(r.Added, node.Name)
-	case stage == StageGivenUp && node.Annotations[markBoot] == node.Status.NodeInfo.BootID:
-		r.GivenUp = append(r.GivenUp, node.Name)
+	case stage == StageRemovalRequested && node.Annotations[markBoot] == node.Status.NodeInfo.BootID:
+		r.RemovalRequested = append(r.RemovalRequested, node.Name)
 	}
-	if stage.InWork() {
-		r.InWork = append(r.InWork, plan.MachineOf(node))
+	if stage.InProgress() {
+		r.InProgress = append(r.InProgress, model.MachineOf(node))
 	}
 }
 
-func (r *Remains) addPool(pool *plan.NodePool) {
-	mark, _ := PoolMarkOf(Owner(r.Run), pool)
+func (r *Leftovers) addPool(pool *inventory.NodePool) {
+	mark, _ := PoolChangeOf(Owner(r.Run), pool)
 	for _, id := range mark.Surplus() {
 		r.SurgeBrokers = append(r.SurgeBrokers, pool.Namespace+"/"+pool.PodName(id))
 	}
 }
 
-func (r *Remains) addStatefulSet(set *appsv1.StatefulSet) {
+func (r *Leftovers) addStatefulSet(set *appsv1.StatefulSet) {
 	mark, _ := SurgeOf(Owner(r.Run), set)
 	for position := mark.Before; position < mark.Set; position++ {
-		r.SurgeBrokers = append(r.SurgeBrokers, set.Namespace+"/"+plan.PodName(set, position))
+		r.SurgeBrokers = append(r.SurgeBrokers, set.Namespace+"/"+inventory.PodName(set, position))
 	}
 }
 
-func (r *Remains) addLock(lock metav1.ObjectMeta) {
-	ref := plan.ClusterRef{
+func (r *Leftovers) addLock(lock metav1.ObjectMeta) {
+	ref := model.ClusterRef{
 		Namespace: lock.Namespace, Name: strings.TrimPrefix(lock.Annotations[markCluster], lock.Namespace+"/"),
 		System: lock.Annotations[markSystem], ID: lock.Annotations[markClusterID],
 	}

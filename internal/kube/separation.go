@@ -10,20 +10,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 )
 
 // separationPrefix starts the keys of the owner's separation taints, and of the lock's annotations that describe them.
 func separationPrefix(owner Owner) string { return markApart + digest(owner.Run) + "-" }
 
-func separationTaint(owner Owner, separation plan.Separation) corev1.Taint {
+func separationTaint(owner Owner, separation model.Separation) corev1.Taint {
 	return corev1.Taint{Key: separationPrefix(owner) + digest(separation.String()), Effect: corev1.TaintEffectNoSchedule}
 }
 
-// TaintApart puts the separation's taint on the named nodes, and takes it off any that a member has left.
+// TaintForSeparation puts the separation's taint on the named nodes, and takes it off any that a member has left.
 // It first records the separation in the lock, where a cleanup finds it. It calls wanted between reading
 // and writing, since nothing on a node tells a late attempt that the separation has ended.
-func (c *Client) TaintApart(ctx context.Context, owner Owner, separation plan.Separation, nodes []string, wanted func() error) error {
+func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation model.Separation, nodes []string, wanted func() error) error {
 	taint := separationTaint(owner, separation)
 	return c.whileLocked(ctx, owner, separation.Cluster, func() error {
 		encoded, _ := json.Marshal(separation) // it has been a payload
@@ -37,8 +38,8 @@ func (c *Client) TaintApart(ctx context.Context, owner Owner, separation plan.Se
 	}, func() error { return c.untaint(ctx, taint) })
 }
 
-// UntaintApart undoes TaintApart.
-func (c *Client) UntaintApart(ctx context.Context, owner Owner, separation plan.Separation) error {
+// RemoveSeparationTaints undoes TaintForSeparation.
+func (c *Client) RemoveSeparationTaints(ctx context.Context, owner Owner, separation model.Separation) error {
 	taint := separationTaint(owner, separation)
 	if err := c.untaint(ctx, taint); err != nil {
 		return err
@@ -54,10 +55,10 @@ func (c *Client) untaint(ctx context.Context, taint corev1.Taint) error {
 }
 
 // ExemptFromSeparation lets an unscheduled pod tolerate the separation's taint. The toleration goes when the pod does.
-func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separation plan.Separation, pod *corev1.Pod) error {
+func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separation model.Separation, pod *corev1.Pod) error {
 	taint := separationTaint(owner, separation)
 	return ignoreNotFound(editListed(ctx, c.api.CoreV1().Pods(pod.Namespace), pod, func(live *corev1.Pod) error {
-		if live.UID == pod.UID && !plan.Tolerates(&live.Spec, taint) {
+		if live.UID == pod.UID && !inventory.Tolerates(&live.Spec, taint) {
 			live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
 		}
 		return nil
@@ -71,7 +72,7 @@ func (c *Client) MayPatchPods(ctx context.Context, namespace string) (bool, erro
 }
 
 // Separations lists those whose taints the owner may have set for a cluster.
-func (c *Client) Separations(ctx context.Context, owner Owner, cluster plan.ClusterRef) ([]plan.Separation, error) {
+func (c *Client) Separations(ctx context.Context, owner Owner, cluster model.ClusterRef) ([]model.Separation, error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	if lock == nil {
 		return nil, err
@@ -80,10 +81,10 @@ func (c *Client) Separations(ctx context.Context, owner Owner, cluster plan.Clus
 }
 
 // separationsIn reads those that a lock records.
-func separationsIn(lock metav1.ObjectMeta) []plan.Separation {
-	var separations []plan.Separation
+func separationsIn(lock metav1.ObjectMeta) []model.Separation {
+	var separations []model.Separation
 	for _, key := range slices.Sorted(maps.Keys(lock.Annotations)) {
-		var separation plan.Separation
+		var separation model.Separation
 		if strings.HasPrefix(key, markApart) && json.Unmarshal([]byte(lock.Annotations[key]), &separation) == nil && len(separation.Pods) > 0 {
 			separations = append(separations, separation)
 		}

@@ -10,18 +10,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/workload/brokeronly"
 	"github.com/decant/decant/internal/workload/configurator"
 )
 
 // ReadSetup reads a namespace's Services, and the ConfigMaps, the Secrets' keys and the start-up scripts of some StatefulSets there. One that does not exist counts as empty.
-func (c *Client) ReadSetup(ctx context.Context, namespace string, sets []*appsv1.StatefulSet) plan.Setup {
+func (c *Client) ReadSetup(ctx context.Context, namespace string, sets []*appsv1.StatefulSet) observed.Setup {
 	services, err := listAll[corev1.Service](ctx, c.api.CoreV1().Services(namespace).List, metav1.ListOptions{})
 	if err != nil {
-		return plan.Setup{Err: err}
+		return observed.Setup{Err: err}
 	}
-	setup := plan.Setup{Services: services, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
+	setup := observed.Setup{Services: services, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
 	var configMaps []string
 	for _, set := range sets {
 		configMaps = append(configMaps, brokeronly.ConfigMapsOf(&set.Spec.Template.Spec)...)

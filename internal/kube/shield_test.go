@@ -15,19 +15,21 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	"pgregory.net/rapid"
 
+	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 )
 
 func shielded(node *corev1.Node) bool {
-	return node.Annotations[plan.NoScaleDown] == "true" && node.Annotations[plan.DoNotDisrupt] == "true"
+	return node.Annotations[conflicts.NoScaleDown] == "true" && node.Annotations[conflicts.DoNotDisrupt] == "true"
 }
 
 func TestTheLastOfSeveralUpgradesRestoresAShieldedNode(t *testing.T) {
 	ctx := t.Context()
 	rapid.Check(t, func(r *rapid.T) {
 		before := newNode(machine.Node)
-		for _, key := range []string{plan.NoScaleDown, plan.DoNotDisrupt} {
+		for _, key := range []string{conflicts.NoScaleDown, conflicts.DoNotDisrupt} {
 			if value := rapid.SampledFrom([]string{"absent", "true", "false", ""}).Draw(r, key); value != "absent" {
 				before.Annotations[key] = value
 			}
@@ -35,11 +37,11 @@ func TestTheLastOfSeveralUpgradesRestoresAShieldedNode(t *testing.T) {
 		client, _ := newClient(before)
 		owners, shielding := []kube.Owner{us, namesake, them}, map[kube.Owner]bool{}
 		for _, owner := range rapid.SliceOfN(rapid.SampledFrom(owners), 1, 10).Draw(r, "whose turn it is") {
-			own := plan.ClusterRef{Namespace: namespace, ID: owner.Run}
+			own := model.ClusterRef{Namespace: namespace, ID: owner.Run}
 			require.NoError(r, client.LockCluster(ctx, owner, own))
 			if rapid.Bool().Draw(r, "shields") {
 				shielding[owner] = true
-				require.NoError(r, client.ShieldNodes(ctx, owner, own, []string{machine.Node}))
+				require.NoError(r, client.ProtectFromScaleDown(ctx, owner, own, []string{machine.Node}))
 			} else {
 				delete(shielding, owner)
 				require.NoError(r, client.ReleaseNodes(ctx, owner))
@@ -58,12 +60,12 @@ func TestAShieldThatAPersonHasChangedStaysSo(t *testing.T) {
 	do := steps(t, client, us)
 	require.NoError(t, do["lock"]())
 	node := readNode(t, client, machine.Node)
-	node.Annotations[plan.DoNotDisrupt] = "false"
+	node.Annotations[conflicts.DoNotDisrupt] = "false"
 	require.NoError(t, api.Tracker().Update(corev1.SchemeGroupVersion.WithResource("nodes"), node, ""))
 	for _, step := range []string{"lock", "cordon", "finish", "release"} {
 		require.NoError(t, do[step]())
 	}
-	require.Equal(t, map[string]string{"team": "data", plan.DoNotDisrupt: "false"}, readNode(t, client, machine.Node).Annotations)
+	require.Equal(t, map[string]string{"team": "data", conflicts.DoNotDisrupt: "false"}, readNode(t, client, machine.Node).Annotations)
 }
 
 func TestThePoolIsShieldedByTheWritesThatLockIt(t *testing.T) {
@@ -83,15 +85,15 @@ func TestAnOfferedNodeIsShieldedByNobodyUntilItIsBack(t *testing.T) {
 	client, _ := newClient(newNode(machine.Node))
 	ctx, do := t.Context(), steps(t, client, us)
 	read := func() *corev1.Node { return readNode(t, client, machine.Node) }
-	theirs := func() error { return client.ShieldNodes(ctx, them, cluster, []string{machine.Node}) }
+	theirs := func() error { return client.ProtectFromScaleDown(ctx, them, cluster, []string{machine.Node}) }
 	require.NoError(t, errors.Join(client.LockCluster(ctx, them, cluster), theirs(), do["lock"](), do["cordon"]()))
 
-	require.NoError(t, errors.Join(client.Unshield(ctx, us, read()), theirs()))
-	require.NotContains(t, read().Annotations, plan.NoScaleDown)
-	require.NotContains(t, read().Annotations, plan.DoNotDisrupt)
+	require.NoError(t, errors.Join(client.AllowScaleDown(ctx, us, read()), theirs()))
+	require.NotContains(t, read().Annotations, conflicts.NoScaleDown)
+	require.NotContains(t, read().Annotations, conflicts.DoNotDisrupt)
 
 	require.NoError(t, do["finish"]())
-	require.NoError(t, client.Unshield(ctx, us, read()), "a late attempt")
+	require.NoError(t, client.AllowScaleDown(ctx, us, read()), "a late attempt")
 	require.True(t, shielded(read()))
 }
 
@@ -107,7 +109,7 @@ func TestAShieldThatCrossesTheReleaseLeavesNothing(t *testing.T) {
 		return err != nil, nil, err
 	})
 	for range 2 {
-		require.ErrorAs(t, client.ShieldNodes(t.Context(), us, cluster, []string{machine.Node}), new(*kube.InterferenceError))
+		require.ErrorAs(t, client.ProtectFromScaleDown(t.Context(), us, cluster, []string{machine.Node}), new(*kube.InterferenceError))
 		require.Equal(t, before.Annotations, readNode(t, client, machine.Node).Annotations)
 	}
 }
@@ -116,7 +118,7 @@ func TestNoNodeIsShieldedOnceTheReleaseHasBegun(t *testing.T) {
 	client, api := newClient(newNode(machine.Node))
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
 	require.NoError(t, client.CloseLock(t.Context(), us, cluster))
-	require.ErrorAs(t, client.ShieldNodes(t.Context(), us, cluster, []string{machine.Node}), new(*kube.InterferenceError))
+	require.ErrorAs(t, client.ProtectFromScaleDown(t.Context(), us, cluster, []string{machine.Node}), new(*kube.InterferenceError))
 	for _, action := range api.Actions() {
 		require.NotEqual(t, "patch", action.GetVerb())
 	}
@@ -126,9 +128,9 @@ func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 	client, _ := newClient(newNode("new"))
 	ctx, ended := t.Context(), errors.New("the upgrade has ended")
 	welcome := func(stage kube.Stage, answer error) error {
-		return client.Welcome(ctx, us, readNode(t, client, "new"), stage, func() error { return answer })
+		return client.AdoptNode(ctx, us, readNode(t, client, "new"), stage, func() error { return answer })
 	}
-	down := func() []plan.Target {
+	down := func() []model.PoolNode {
 		targets, err := client.Down(ctx, us)
 		require.NoError(t, err)
 		return targets
@@ -136,7 +138,7 @@ func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 	require.NoError(t, welcome(kube.StageJoining, nil))
 	require.True(t, shielded(readNode(t, client, "new")))
 	require.Empty(t, down())
-	runs, err := client.Remains(ctx)
+	runs, err := client.Leftovers(ctx)
 	require.NoError(t, err)
 	require.Equal(t, []string{"new"}, runs[0].Nodes, "a cleanup finds it")
 
@@ -150,16 +152,16 @@ func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 
 func TestKarpentersTermsAreReadFromItsNodeClaims(t *testing.T) {
 	born := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
-	read := func(spec map[string]any) plan.Karpenter {
+	read := func(spec map[string]any) observed.Karpenter {
 		claim := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "spec": maps.Clone(spec), "status": map[string]any{"nodeName": "old-0"}}}
 		claim.SetName("default-x7k2p")
 		claim.SetCreationTimestamp(metav1.NewTime(born))
 		client, _ := newClient()
 		return client.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), claim)).Karpenter(t.Context())
 	}
-	terms := read(map[string]any{"expireAfter": "720h", "terminationGracePeriod": "1h30m"}).Terms["old-0"]
+	terms := read(map[string]any{"expireAfter": "720h", "terminationGracePeriod": "1h30m"}).Limits["old-0"]
 	require.Equal(t, born.AddDate(0, 0, 30), terms.Expires.UTC())
 	require.Equal(t, 90*time.Minute, terms.GracePeriod)
-	require.Equal(t, plan.Karpenter{Terms: map[string]plan.NodeTerms{"old-0": {}}}, read(map[string]any{"expireAfter": "Never"}))
+	require.Equal(t, observed.Karpenter{Limits: map[string]observed.NodeLimits{"old-0": {}}}, read(map[string]any{"expireAfter": "Never"}))
 	require.ErrorContains(t, read(map[string]any{"expireAfter": "soon"}).Err, "expireAfter of NodeClaim default-x7k2p")
 }

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // shrink cuts the memory that a page of pods takes, since a plan holds every pod of the cluster. In a long list the replicas of a
@@ -54,7 +54,7 @@ var onlyNodeName = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"
 
 // trim drops the parts of a listed pod that take most of its memory, and that no decision reads.
 func trim(pod *corev1.Pod) {
-	if slices.ContainsFunc(pod.ManagedFields, drain.SetsNodeName) {
+	if slices.ContainsFunc(pod.ManagedFields, inventory.SetsNodeName) {
 		pod.ManagedFields = onlyNodeName
 	} else {
 		pod.ManagedFields = nil

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 // steps are the calls that an upgrade makes on its one node, by name.
@@ -26,10 +26,10 @@ func steps(t *testing.T, client *kube.Client, owner kube.Owner) map[string]func(
 		"open early":    func() error { return client.CordonWaiting(ctx, owner, false) },
 		"cordon":        func() error { return errOf(client.Cordon(ctx, owner, machine)) },
 		"stop":          func() error { return client.SetStage(ctx, owner, machine, kube.StageStopping) },
-		"give up":       func() error { return client.SetStage(ctx, owner, machine, kube.StageGivenUp) },
+		"give up":       func() error { return client.SetStage(ctx, owner, machine, kube.StageRemovalRequested) },
 		"postpone":      func() error { return client.Postpone(ctx, owner, machine.Node, false) },
 		"postpone shut": func() error { return client.Postpone(ctx, owner, machine.Node, true) },
-		"finish":        func() error { return client.Finish(ctx, owner, machine.Node) },
+		"finish":        func() error { return client.Uncordon(ctx, owner, machine.Node) },
 		"leave cordon":  func() error { return errOf(client.LeaveCordon(ctx, owner, machine.Node)) },
 		"release":       func() error { return client.ReleaseNodes(ctx, owner) },
 	}
@@ -47,10 +47,10 @@ func TestWhatALateOrRepeatedStepDoes(t *testing.T) {
 		"it is lifted":                       {before: []string{"cordon early"}, step: "open early", stage: kube.StageWaiting},
 		"but not from a node in work":        {before: []string{"cordon early", "cordon"}, step: "open early", cordoned: true, stage: kube.StageWorking},
 		"nor laid on a finished one":         {before: []string{"finish"}, step: "cordon early", stage: kube.StageDone},
-		"a lock sets no node back":           {before: givenUp, step: "lock", cordoned: true, stage: kube.StageGivenUp},
+		"a lock sets no node back":           {before: givenUp, step: "lock", cordoned: true, stage: kube.StageRemovalRequested},
 		"a stop in vain is taken back":       {before: []string{"cordon", "stop"}, step: "cordon", cordoned: true, stage: kube.StageWorking},
-		"a given-up node is not begun again": {before: givenUp, step: "cordon", refused: true, cordoned: true, stage: kube.StageGivenUp},
-		"nor stopped again":                  {before: givenUp, step: "stop", cordoned: true, stage: kube.StageGivenUp},
+		"a given-up node is not begun again": {before: givenUp, step: "cordon", refused: true, cordoned: true, stage: kube.StageRemovalRequested},
+		"nor stopped again":                  {before: givenUp, step: "stop", cordoned: true, stage: kube.StageRemovalRequested},
 		"a finished node is not cordoned":    {before: []string{"cordon", "finish"}, step: "cordon", refused: true, stage: kube.StageDone},
 		"a waiting node is not given up":     {before: []string{"cordon early"}, step: "give up", refused: true, cordoned: true, stage: kube.StageWaiting},
 		"nor one that an abort has reached":  {before: []string{"cordon", "leave cordon"}, step: "give up", refused: true, cordoned: true, stage: kube.StageDone},
@@ -114,7 +114,7 @@ func TestOnlyOurOwnNodesCountAsDown(t *testing.T) {
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{"ready", "waiting"}, []string{"upgraded"}, func() error { return nil }))
 	down, err = client.Down(t.Context(), us)
 	require.NoError(t, err)
-	require.ElementsMatch(t, []plan.Target{{Name: "upgraded", Rack: "a"}, {Name: "waiting"}}, down)
+	require.ElementsMatch(t, []model.PoolNode{{Name: "upgraded", Rack: "a"}, {Name: "waiting"}}, down)
 }
 
 func TestDeniedNamesOnlyWhatTheUpgradeNeeds(t *testing.T) {
@@ -155,24 +155,24 @@ func TestRemainsAreListedByRun(t *testing.T) {
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
 	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil, func() error { return nil }))
 
-	runs, err := client.Remains(t.Context())
+	runs, err := client.Leftovers(t.Context())
 	require.NoError(t, err)
 	require.Len(t, runs, 2)
 	ours := runs[0]
 	assert.Equal(t, us, kube.Owner(ours.Run))
 	assert.ElementsMatch(t, []string{"added", "foreign", machine.Node}, ours.Nodes)
 	assert.Equal(t, []string{machine.Node}, ours.Cordoned)
-	assert.Equal(t, []string{machine.Node}, ours.GivenUp)
+	assert.Equal(t, []string{machine.Node}, ours.RemovalRequested)
 	assert.Equal(t, []string{"added"}, ours.Added)
 	assert.Equal(t, []string{"streaming/broker-3", "streaming/broker-4"}, ours.SurgeBrokers)
-	assert.Equal(t, []plan.ClusterRef{cluster}, ours.Locks)
+	assert.Equal(t, []model.ClusterRef{cluster}, ours.Locks)
 	assert.Equal(t, []string{"theirs"}, runs[1].Nodes)
 
 	rebooted := readNode(t, client, machine.Node)
 	rebooted.Status.NodeInfo.BootID = "second"
 	require.NoError(t, api.Tracker().Update(corev1.SchemeGroupVersion.WithResource("nodes"), rebooted, ""))
-	runs, err = client.Remains(t.Context())
+	runs, err = client.Leftovers(t.Context())
 	require.NoError(t, err)
-	assert.Empty(t, runs[0].GivenUp, "the machine is back")
-	assert.Len(t, runs[0].InWork, 1)
+	assert.Empty(t, runs[0].RemovalRequested, "the machine is back")
+	assert.Len(t, runs[0].InProgress, 1)
 }

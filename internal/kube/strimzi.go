@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // Strimzi's resources are asked for only in a namespace that has its pods or claims.
@@ -76,8 +76,8 @@ func getStrimzi[T any](ctx context.Context, client dynamic.ResourceInterface, na
 }
 
 // Kafkas lists a namespace's Strimzi clusters.
-func (c *Client) Kafkas(ctx context.Context, namespace string) ([]plan.Kafka, error) {
-	return listStrimzi[plan.Kafka](ctx, c, namespace, kafkas)
+func (c *Client) Kafkas(ctx context.Context, namespace string) ([]inventory.Kafka, error) {
+	return listStrimzi[inventory.Kafka](ctx, c, namespace, kafkas)
 }
 
 // declaredPods lists the pods that the StrimziPodSets of a namespace would create.
@@ -100,18 +100,18 @@ func (c *Client) declaredPods(ctx context.Context, namespace string) (pods []cor
 }
 
 // KafkaUser reads one of Strimzi's users.
-func (c *Client) KafkaUser(ctx context.Context, namespace, name string) (plan.KafkaUser, error) {
-	return inServedVersion(c, namespace, kafkaUsers, func(client dynamic.ResourceInterface) (plan.KafkaUser, error) {
-		return getStrimzi[plan.KafkaUser](ctx, client, name)
+func (c *Client) KafkaUser(ctx context.Context, namespace, name string) (inventory.KafkaUser, error) {
+	return inServedVersion(c, namespace, kafkaUsers, func(client dynamic.ResourceInterface) (inventory.KafkaUser, error) {
+		return getStrimzi[inventory.KafkaUser](ctx, client, name)
 	})
 }
 
 // readStrimzi passes over a namespace that Decant may not read, unless it is the one asked for,
 // so that a cluster which is none of its business does not keep it from the other nodes.
-func (c *Client) readStrimzi(ctx context.Context, scope Scope, objects *plan.Objects) error {
+func (c *Client) readStrimzi(ctx context.Context, scope Scope, objects *inventory.Objects) error {
 	for _, namespace := range objects.StrimziNamespaces() {
 		clusters, clustersErr := c.Kafkas(ctx, namespace)
-		pools, poolsErr := listStrimzi[plan.NodePool](ctx, c, namespace, nodePools)
+		pools, poolsErr := listStrimzi[inventory.NodePool](ctx, c, namespace, nodePools)
 		for _, err := range []error{clustersErr, poolsErr} {
 			if err != nil && (!apierrors.IsForbidden(err) || scope.Namespace != "") {
 				return err
@@ -123,12 +123,12 @@ func (c *Client) readStrimzi(ctx context.Context, scope Scope, objects *plan.Obj
 }
 
 // allNodePools finds the namespaces in which Strimzi runs Kafka, and their pools.
-func (c *Client) allNodePools(ctx context.Context) (namespaces []string, pools []plan.NodePool, err error) {
-	pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods("").List, metav1.ListOptions{LabelSelector: plan.StrimziKindLabel + "=Kafka"})
+func (c *Client) allNodePools(ctx context.Context) (namespaces []string, pools []inventory.NodePool, err error) {
+	pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods("").List, metav1.ListOptions{LabelSelector: inventory.StrimziKindLabel + "=Kafka"})
 	if err != nil {
 		return nil, nil, err
 	}
-	objects := plan.Objects{Pods: pods}
+	objects := inventory.Objects{Pods: pods}
 	err = c.readStrimzi(ctx, Scope{}, &objects)
 	return objects.StrimziNamespaces(), objects.NodePools, err
 }

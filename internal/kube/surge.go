@@ -9,7 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // SurgeMark is a StatefulSet's replicas before Decant changed them, and as Decant last set them.
@@ -36,7 +36,7 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 		case marked && replicas == to && mark.Set == to:
 			return nil
 		case replicas != from:
-			return &InterferenceError{plan.NameOf(set), fmt.Sprintf("somebody set its replicas to %d where Decant expected %d", replicas, from),
+			return &InterferenceError{inventory.NameOf(set), fmt.Sprintf("somebody set its replicas to %d where Decant expected %d", replicas, from),
 				fmt.Sprintf("Scale it back to %d once no broker that this would remove holds data.", from)}
 		case !marked:
 			mark.Before = from

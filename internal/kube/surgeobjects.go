@@ -14,8 +14,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/doubt"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/workload/configurator"
 )
 
@@ -44,7 +45,7 @@ const (
 )
 
 // SurgeNeeds are the permissions that it takes to prepare some surges, and to undo that.
-func SurgeNeeds(surges []plan.Surge) []Permission {
+func SurgeNeeds(surges []model.Surge) []Permission {
 	var needs []Permission
 	for _, surge := range surges {
 		namespace := surge.Cluster.Namespace
@@ -64,28 +65,28 @@ func SurgeNeeds(surges []plan.Surge) []Permission {
 }
 
 // AddService creates a Service for a surge broker.
-func (c *Client) AddService(ctx context.Context, owner Owner, cluster plan.ClusterRef, needed NeededBy, service *corev1.Service) error {
+func (c *Client) AddService(ctx context.Context, owner Owner, cluster model.ClusterRef, needed NeededBy, service *corev1.Service) error {
 	return c.addSurgeObject(ctx, owner, cluster, surgeObject{kindService, service.Name, needed}, func() error {
 		return create(ctx, c.api.CoreV1().Services(cluster.Namespace), owner, service)
 	})
 }
 
 // AddConfigMap creates a ConfigMap for a temporary StatefulSet.
-func (c *Client) AddConfigMap(ctx context.Context, owner Owner, cluster plan.ClusterRef, needed NeededBy, configMap *corev1.ConfigMap) error {
+func (c *Client) AddConfigMap(ctx context.Context, owner Owner, cluster model.ClusterRef, needed NeededBy, configMap *corev1.ConfigMap) error {
 	return c.addSurgeObject(ctx, owner, cluster, surgeObject{kindConfigMap, configMap.Name, needed}, func() error {
 		return create(ctx, c.api.CoreV1().ConfigMaps(cluster.Namespace), owner, configMap)
 	})
 }
 
 // AddStatefulSet creates a temporary StatefulSet. It must have no replicas, so that a request which arrives late starts no broker.
-func (c *Client) AddStatefulSet(ctx context.Context, owner Owner, cluster plan.ClusterRef, set *appsv1.StatefulSet) error {
+func (c *Client) AddStatefulSet(ctx context.Context, owner Owner, cluster model.ClusterRef, set *appsv1.StatefulSet) error {
 	return c.addSurgeObject(ctx, owner, cluster, surgeObject{kindStatefulSet, set.Name, NeededBy{StatefulSet: set.Name}}, func() error {
 		return create(ctx, c.api.AppsV1().StatefulSets(cluster.Namespace), owner, set)
 	})
 }
 
 // ExtendScript gives the Redpanda chart's start-up script an address for each ordinal below pods.
-func (c *Client) ExtendScript(ctx context.Context, owner Owner, cluster plan.ClusterRef, needed NeededBy, name string, pods int) error {
+func (c *Client) ExtendScript(ctx context.Context, owner Owner, cluster model.ClusterRef, needed NeededBy, name string, pods int) error {
 	return c.addSurgeObject(ctx, owner, cluster, surgeObject{kindSecret, name, needed}, func() error {
 		return c.editScript(ctx, cluster.Namespace, name, func(script string) (string, error) {
 			extended, err := configurator.Extend(script, pods)
@@ -108,7 +109,7 @@ func (c *Client) editScript(ctx context.Context, namespace, name string, change 
 	})
 }
 
-func (c *Client) addSurgeObject(ctx context.Context, owner Owner, cluster plan.ClusterRef, entry surgeObject, write func() error) error {
+func (c *Client) addSurgeObject(ctx context.Context, owner Owner, cluster model.ClusterRef, entry surgeObject, write func() error) error {
 	return c.whileLocked(ctx, owner, cluster, func() error {
 		encoded, _ := json.Marshal(entry) // it is only strings and numbers
 		if err := c.annotateLock(ctx, owner, cluster, markAdded+digest(entry.Kind+"/"+entry.Name), string(encoded)); err != nil {
@@ -122,7 +123,7 @@ func (c *Client) addSurgeObject(ctx context.Context, owner Owner, cluster plan.C
 }
 
 // RemoveSurgeObjects undoes what the owner has added for a cluster's surge brokers. It names what a broker that stays still needs.
-func (c *Client) RemoveSurgeObjects(ctx context.Context, owner Owner, cluster plan.ClusterRef) (kept []string, _ error) {
+func (c *Client) RemoveSurgeObjects(ctx context.Context, owner Owner, cluster model.ClusterRef) (kept []string, _ error) {
 	lock, err := c.ownLock(ctx, owner, cluster)
 	if lock == nil {
 		return nil, err
@@ -133,7 +134,7 @@ func (c *Client) RemoveSurgeObjects(ctx context.Context, owner Owner, cluster pl
 		}
 		var entry surgeObject
 		if err := json.Unmarshal([]byte(lock.Annotations[key]), &entry); err != nil {
-			return nil, fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, plan.NameOf(lock), err)
+			return nil, fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, inventory.NameOf(lock), err)
 		}
 		stays, err := c.removeSurgeObject(ctx, cluster.Namespace, entry)
 		if err != nil {
@@ -157,7 +158,7 @@ func (c *Client) removeSurgeObject(ctx context.Context, namespace string, entry 
 	set = cmp.Or(set, &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Replicas: new(int32(0))}})
 	switch {
 	case entry.Kind == kindSecret:
-		pods := int(plan.OrdinalOf(plan.PodName(set, *set.Spec.Replicas)))
+		pods := int(inventory.OrdinalOf(inventory.PodName(set, *set.Spec.Replicas)))
 		err = c.editScript(ctx, namespace, entry.Name, func(script string) (string, error) {
 			stays = configurator.Restore(script, pods) != configurator.Restore(script, 0)
 			return configurator.Restore(script, pods), nil
@@ -186,7 +187,7 @@ func create[T metav1.Object](ctx context.Context, objects creatable[T], owner Ow
 	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {
 	case err == nil && existing.GetAnnotations()[markAddedBy] == "":
-		return &InterferenceError{plan.NameOf(object), "Decant needs this name for a surge broker, and did not create the object that has it", "Delete or rename that object, or abort."}
+		return &InterferenceError{inventory.NameOf(object), "Decant needs this name for a surge broker, and did not create the object that has it", "Delete or rename that object, or abort."}
 	case !apierrors.IsNotFound(err):
 		return err
 	}
@@ -194,7 +195,7 @@ func create[T metav1.Object](ctx context.Context, objects creatable[T], owner Ow
 	maps.Copy(annotations, object.GetAnnotations())
 	object.SetAnnotations(annotations)
 	if _, err = objects.Create(ctx, object, metav1.CreateOptions{FieldManager: asDecant.FieldManager}); unanswered(err) {
-		doubt.Raise(ctx)
+		fence.Raise(ctx)
 	}
 	return err
 }

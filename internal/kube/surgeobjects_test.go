@@ -14,7 +14,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 const oneAddress = `rpk set redpanda.advertised_kafka_api[0] inside
@@ -111,8 +111,8 @@ func TestAServiceThatIsCreatedAsTheLockIsReleasedGoesAgain(t *testing.T) {
 }
 
 func TestTheRightToWriteASecretIsAskedForByName(t *testing.T) {
-	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, kube.SurgeNeeds([]plan.Surge{{Cluster: cluster, Script: "script"}}))
-	assert.Empty(t, kube.SurgeNeeds([]plan.Surge{{Cluster: cluster}}))
+	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, kube.SurgeNeeds([]model.Surge{{Cluster: cluster, Script: "script"}}))
+	assert.Empty(t, kube.SurgeNeeds([]model.Surge{{Cluster: cluster}}))
 }
 
 func TestATemporaryPoolIsDeletedOnlyOnceTheOperatorShowsItEmpty(t *testing.T) {

@@ -8,17 +8,17 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 // A write that has an object's version as its precondition is voided by giving the object a new one.
 // Setting a mark and removing it again does that, and leaves nothing else.
 
-// SpareClaims changes the version of a pod's claims, which voids any deletion that is
+// FencePVCDeletion changes the version of a pod's claims, which voids any deletion that is
 // still on its way. It reports false if one has already arrived.
-func (c *Client) SpareClaims(ctx context.Context, anchor plan.Anchor) (bool, error) {
+func (c *Client) FencePVCDeletion(ctx context.Context, anchor model.NodeLocalPod) (bool, error) {
 	claims := c.api.CoreV1().PersistentVolumeClaims(anchor.Namespace)
-	for _, pinned := range anchor.Claims {
+	for _, pinned := range anchor.PVCs {
 		for _, marked := range []bool{true, false} {
 			intact := false
 			err := edit(ctx, claims, pinned.Name, func(claim *corev1.PersistentVolumeClaim) error {
@@ -39,8 +39,8 @@ func (c *Client) SpareClaims(ctx context.Context, anchor plan.Anchor) (bool, err
 	return true, nil
 }
 
-// VoidScaling changes the version of a StatefulSet, so that a Scale which is still on its way has either arrived or never will.
-func (c *Client) VoidScaling(ctx context.Context, namespace, name string) error {
+// FenceScaling changes the version of a StatefulSet, so that a Scale which is still on its way has either arrived or never will.
+func (c *Client) FenceScaling(ctx context.Context, namespace, name string) error {
 	for _, marked := range []bool{true, false} {
 		err := edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
 			delete(set.Annotations, markSpared)
@@ -56,8 +56,8 @@ func (c *Client) VoidScaling(ctx context.Context, namespace, name string) error 
 	return nil
 }
 
-// FinishVoiding removes the marks of those voidings that were cut off half way. Anybody may, since setting the mark was all that counted.
-func (c *Client) FinishVoiding(ctx context.Context) error {
+// RemoveFenceAnnotations removes the marks of those voidings that were cut off half way. Anybody may, since setting the mark was all that counted.
+func (c *Client) RemoveFenceAnnotations(ctx context.Context) error {
 	claims, err := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims("").List, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -93,9 +93,9 @@ func unspare[T object](ctx context.Context, objects editable[T], listed T) error
 	return ignoreNotFound(err)
 }
 
-// VoidNodeWrites changes the version of some nodes, so that a first mark which is still on its way has either arrived or never will.
+// FenceNodeWrites changes the version of some nodes, so that a first mark which is still on its way has either arrived or never will.
 // It calls wanted between reading and writing, since nothing would remove its own mark after the upgrade has ended.
-func (c *Client) VoidNodeWrites(ctx context.Context, names []string, wanted func() error) error {
+func (c *Client) FenceNodeWrites(ctx context.Context, names []string, wanted func() error) error {
 	for _, name := range names {
 		err := edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, markSpared, "true") // ReleaseNodes removes it

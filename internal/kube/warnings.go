@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // Warnings are what Kubernetes says is in the way of a pod or a node.
@@ -51,7 +51,7 @@ func (c *Client) WarningsAbout(ctx context.Context, namespace, name string) (War
 		warnings.Quotes = append(warnings.Quotes, "the pod has the finalizers "+strings.Join(pod.Finalizers, ", "))
 	}
 	err = c.quoteEvent(ctx, &warnings, namespace, name, func(event corev1.Event) bool { return event.InvolvedObject.UID == pod.UID })
-	for _, claimName := range plan.ClaimNames(pod) {
+	for _, claimName := range inventory.PVCNames(pod) {
 		claims, _ := listAll[corev1.PersistentVolumeClaim](ctx, c.api.CoreV1().PersistentVolumeClaims(namespace).List, named(claimName))
 		if len(claims) > 0 && claims[0].Status.Phase == corev1.ClaimPending {
 			err = cmp.Or(err, c.quoteEvent(ctx, &warnings, namespace, claimName, func(event corev1.Event) bool { return event.InvolvedObject.UID == claims[0].UID }))

@@ -20,7 +20,7 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/log"
 
-	"github.com/decant/decant/internal/telemetry/story"
+	"github.com/decant/decant/internal/telemetry/tracing"
 )
 
 const (
@@ -100,7 +100,7 @@ func (s *Server) connect(ctx context.Context, dir string, logger *slog.Logger) e
 	if err != nil {
 		return err
 	}
-	temporal, err := client.DialContext(ctx, client.Options{HostPort: s.Frontend, Logger: log.NewStructuredLogger(logger), Interceptors: story.ClientInterceptors(ctx)})
+	temporal, err := client.DialContext(ctx, client.Options{HostPort: s.Frontend, Logger: log.NewStructuredLogger(logger), Interceptors: tracing.ClientInterceptors(ctx)})
 	if err == nil {
 		s.Client = temporal
 	}

@@ -11,6 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/internal/workload/configurator"
 	"github.com/decant/decant/upgrade"
@@ -19,18 +24,6 @@ import (
 // Reachable is the annotation on a StatefulSet by which a person confirms, for a list of
 // pods, that clients outside reach each at its advertised address on whichever node it runs.
 const Reachable = "decant/reachable"
-
-// Setup is what a cluster's pods start from, and are reached through, besides their templates.
-type Setup struct {
-	Services []corev1.Service
-	// ConfigMaps has the data of those that the pods use, and Scripts the Redpanda chart's start-up scripts by the names of their Secrets.
-	ConfigMaps map[string]map[string]string
-	Scripts    map[string]string
-	// SecretKeys has the sorted keys of each Secret that they mount, without the values.
-	SecretKeys map[string][]string
-	// Err is why it could not be read. It blocks only what depends on it.
-	Err error
-}
 
 // Confirmed reports whether a person has confirmed that clients reach a pod.
 func Confirmed(set metav1.Object, pod string) bool { return slices.Contains(confirmations(set), pod) }
@@ -45,20 +38,20 @@ func ConfirmCommand(set *appsv1.StatefulSet, pods ...string) string {
 }
 
 func confirmCommand(kind string, object metav1.Object, pods ...string) string {
-	pods = appendNew(confirmations(object), pods...)
+	pods = lists.AppendNew(confirmations(object), pods...)
 	return fmt.Sprintf("kubectl -n %s annotate --overwrite %s %s %s=%s", object.GetNamespace(), kind, object.GetName(), Reachable, strings.Join(pods, ","))
 }
 
 // Addresses describes how clients reach the brokers of a StatefulSet. answers has what some of them advertise.
-func (o Objects) Addresses(set *appsv1.StatefulSet, setup Setup, answers map[string]Answer) address.Set {
+func Addresses(o inventory.Objects, set *appsv1.StatefulSet, setup observed.Setup, answers map[string]observed.IdentityResult) address.Set {
 	addresses := address.Set{Services: setup.Services, SecretKeys: map[string][]string{}, Configuration: configurationOf(&set.Spec.Template.Spec, setup)}
 	for _, secret := range MountedSecrets(&set.Spec.Template.Spec) {
 		addresses.SecretKeys[secret] = setup.SecretKeys[secret]
 	}
-	for _, name := range StatefulSetWorkload(set).podNames() {
+	for _, name := range inventory.StatefulSetWorkload(set).WantedPods() {
 		if pod := o.Pod(set.Namespace, name); pod != nil {
 			addresses.Brokers = append(addresses.Brokers, address.Broker{
-				Pod: address.Pod{Name: name, Ordinal: OrdinalOf(name)}, Object: pod, Node: o.Node(pod.Spec.NodeName), Advertised: answers[name].Identity.Advertised,
+				Pod: address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}, Object: pod, Node: o.Node(pod.Spec.NodeName), Advertised: answers[name].Identity.Advertised,
 			})
 		}
 	}
@@ -81,7 +74,7 @@ func MountedSecrets(pod *corev1.PodSpec) (names []string) {
 }
 
 // configurationOf is the text in which a pod's addresses could be written out. Under the Redpanda chart that is only its script.
-func configurationOf(pod *corev1.PodSpec, setup Setup) string {
+func configurationOf(pod *corev1.PodSpec, setup observed.Setup) string {
 	if script, found := setup.Scripts[configurator.SecretOf(pod)]; found {
 		return script
 	}
@@ -98,7 +91,7 @@ func configurationOf(pod *corev1.PodSpec, setup Setup) string {
 	return strings.Join(texts, "\n")
 }
 
-func unreadSetup(found *Found) []upgrade.Blocker {
+func unreadSetup(found *observed.DiscoveredCluster) []upgrade.Blocker {
 	return []upgrade.Blocker{{
 		Reason: upgrade.ReasonAddress, Subject: found.Ref.String(),
 		Message: fmt.Sprintf("cannot tell how clients reach the brokers: %v", found.Setup.Err),
@@ -127,19 +120,14 @@ func unconfirmed(set *appsv1.StatefulSet, pod string, gaps []address.Gap, all ..
 	return blockers
 }
 
-func (s Snapshot) clusterOf(member Member) *Found {
-	i := slices.IndexFunc(s.Clusters, func(found *Found) bool { return found.Ref.Is(member.Cluster) })
-	return s.Clusters[i]
-}
-
 // leavesItsMachine is false of a machine that is dead, or is going whatever Decant does, since that takes its address with it in any case.
-func (s Snapshot) leavesItsMachine(request upgrade.Request, member Member) bool {
-	return member.ChangesMachine() && request.Trigger != upgrade.TriggerHold && NodeReady(cmp.Or(s.Node(member.Node), &corev1.Node{}))
+func leavesItsMachine(s observed.Snapshot, request upgrade.Request, member model.Member) bool {
+	return member.ChangesMachine() && request.Trigger != upgrade.TriggerHold && inventory.NodeReady(cmp.Or(s.Node(member.Node), &corev1.Node{}))
 }
 
 // checkNodePorts blocks a broker of Strimzi's that keeps its id, and with it a host that was written down for its old machine.
-func (s Snapshot) checkNodePorts(request upgrade.Request, member Member, kafka *Kafka) (blockers []upgrade.Blocker) {
-	if kafka == nil || member.NoBroker || !s.leavesItsMachine(request, member) || Confirmed(kafka, member.Pod) {
+func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.Member, kafka *inventory.Kafka) (blockers []upgrade.Blocker) {
+	if kafka == nil || member.VoterOnly || !leavesItsMachine(s, request, member) || Confirmed(kafka, member.Pod) {
 		return nil
 	}
 	for _, listener := range kafka.Spec.Kafka.Listeners {
@@ -158,48 +146,40 @@ func (s Snapshot) checkNodePorts(request upgrade.Request, member Member, kafka *
 }
 
 // checkAddressMoves blocks a broker whose outside address would stay behind on its machine.
-func (s Snapshot) checkAddressMoves(request upgrade.Request, member Member, set *appsv1.StatefulSet) []upgrade.Blocker {
-	found := s.clusterOf(member)
-	addresses := s.Addresses(set, found.Setup, found.Answers)
+func checkAddressMoves(s observed.Snapshot, request upgrade.Request, member model.Member, set *appsv1.StatefulSet) []upgrade.Blocker {
+	found := s.ClusterOf(member.Cluster)
+	addresses := Addresses(s.Objects, set, found.Setup, found.Identities)
 	switch {
-	case !s.leavesItsMachine(request, member) || !addresses.HasOutsideListener():
+	case !leavesItsMachine(s, request, member) || !addresses.HasOutsideListener():
 		return nil
 	case found.Setup.Err != nil:
 		return unreadSetup(found)
 	}
-	return unconfirmed(set, member.Pod, addresses.CheckMove(member.Pod), StatefulSetWorkload(set).podNames()...)
+	return unconfirmed(set, member.Pod, addresses.CheckMove(member.Pod), inventory.StatefulSetWorkload(set).WantedPods()...)
 }
 
 // unusedListenerNotes says which listeners Decant takes no care of.
-func unusedListenerNotes(found *Found, member Member) []string {
-	broker := address.Broker{Pod: address.Pod{Name: member.Pod}, Advertised: found.Answers[member.Pod].Identity.Advertised}
-	if unused := broker.Unused(); len(unused) > 0 && member.Fate != upgrade.FateKeep {
+func unusedListenerNotes(found *observed.DiscoveredCluster, member model.Member) []string {
+	broker := address.Broker{Pod: address.Pod{Name: member.Pod}, Advertised: found.Identities[member.Pod].Identity.Advertised}
+	if unused := broker.Unused(); len(unused) > 0 && member.DiskAction != upgrade.FateKeep {
 		return []string{fmt.Sprintf("The brokers of %s advertise bare pod names on listener %s, as the Redpanda chart does without external.domain and external.addresses. "+
-			"No DNS has such names, so Decant counts that listener as unused.", member.Cluster, Enumerate(unused))}
+			"No DNS has such names, so Decant counts that listener as unused.", member.Cluster, wording.Enumerate(unused))}
 	}
 	return nil
 }
 
-// BrokerSets lists the StatefulSets that run a cluster's brokers. An ensemble of voters has none.
-func (o Objects) BrokerSets(found *Found) []*appsv1.StatefulSet {
-	if len(found.State.Brokers) == 0 {
-		return nil
-	}
-	return o.setsOf(found)
-}
-
 // PodsToCompare names further brokers to ask, so that the pattern of their outside addresses shows: three of each StatefulSet, if any has one.
-func (o Objects) PodsToCompare(found *Found) []string {
+func PodsToCompare(o inventory.Objects, found *observed.DiscoveredCluster) []string {
 	const enough = 3
 	var pods []string
 	outside := false
-	for _, set := range o.BrokerSets(found) {
-		outside = outside || o.Addresses(set, Setup{}, found.Answers).HasOutsideListener()
-		names := StatefulSetWorkload(set).podNames()
+	for _, set := range observed.BrokerSets(o, found) {
+		outside = outside || Addresses(o, set, observed.Setup{}, found.Identities).HasOutsideListener()
+		names := inventory.StatefulSetWorkload(set).WantedPods()
 		pods = append(pods, names[:min(enough, len(names))]...)
 	}
 	return slices.DeleteFunc(pods, func(name string) bool {
-		_, asked := found.Answers[name]
+		_, asked := found.Identities[name]
 		return asked || !outside
 	})
 }

@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"encoding/json"
@@ -11,6 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -20,7 +24,7 @@ func BenchmarkPlan(b *testing.B) {
 		b.Run(fmt.Sprint("partitions=", partitions), func(b *testing.B) {
 			w := largeCluster(partitions)
 			decision := measureDecide(b, w)
-			wave := w.nextWave(w.pool()...)
+			wave := w.NextWave(w.OldNodes()...)
 			require.NotEmpty(b, wave.Nodes)
 			reportPayload(b, decision, wave)
 		})
@@ -29,13 +33,13 @@ func BenchmarkPlan(b *testing.B) {
 
 // BenchmarkPlainNodes plans 1,000 nodes of 20 pods each. With a second pool beside them, each pod is also found a place.
 func BenchmarkPlainNodes(b *testing.B) {
-	w := &world{Snapshot: Snapshot{MachineAction: MachineExternal}, request: upgrade.Request{}.WithDefaults()}
+	w := &plantest.World{Snapshot: observed.Snapshot{MachineAction: model.MachineExternal}, Request: upgrade.Request{}.WithDefaults()}
 	for i := range 1000 {
-		w.addNode(fmt.Sprint("new-", i), "a")
-		node := w.addNode(fmt.Sprint("old-", i), "a")
+		w.AddNode(fmt.Sprint("new-", i), "a")
+		node := w.AddNode(fmt.Sprint("old-", i), "a")
 		node.Labels["pool"] = "old"
 		for j := range 20 {
-			w.addPod(fmt.Sprint("app-", i, "-", j), node.Name, "ReplicaSet")
+			w.AddPod(fmt.Sprint("app-", i, "-", j), node.Name, "ReplicaSet")
 		}
 	}
 	decision := measureDecide(b, w)
@@ -43,21 +47,21 @@ func BenchmarkPlainNodes(b *testing.B) {
 	reportPayload(b, decision)
 }
 
-func largeCluster(partitions int) *world {
+func largeCluster(partitions int) *plantest.World {
 	const brokers, partitionsPerTopic = 100, 50
 	racks, inRack := make([]string, brokers), [3][]int32{}
 	for i := range racks {
 		racks[i], inRack[i%3] = fmt.Sprint("zone-", i%3), append(inRack[i%3], int32(10+i))
 	}
-	w := newWorld(racks...)
-	w.MachineAction = MachineReplace
-	state, random := &w.found.State, rand.New(rand.NewPCG(1, 2))
+	w := plantest.NewWorld(racks...)
+	w.MachineAction = model.MachineReplace
+	state, random := &w.Cluster.State, rand.New(rand.NewPCG(1, 2))
 	for i := range state.Brokers {
-		state.Brokers[i].Disk = &Disk{Free: 4 << 40, Total: 8 << 40}
+		state.Brokers[i].Disk = &observed.Disk{Free: 4 << 40, Total: 8 << 40}
 	}
 	state.Partitions = nil
 	for i := range partitions {
-		p := partition(fmt.Sprint("events.topic-", i/partitionsPerTopic), random.Int64N(1<<30))
+		p := plantest.Partition(fmt.Sprint("events.topic-", i/partitionsPerTopic), random.Int64N(1<<30))
 		p.Index = int32(i % partitionsPerTopic)
 		for position := range inRack {
 			rack := inRack[(i+position)%3]
@@ -69,7 +73,7 @@ func largeCluster(partitions int) *world {
 }
 
 // measureDecide samples the heap while it plans. The peak includes the snapshot, and garbage not yet collected.
-func measureDecide(b *testing.B, w *world) Decision {
+func measureDecide(b *testing.B, w *plantest.World) model.Decision {
 	runtime.GC()
 	stop, peak := make(chan struct{}), make(chan uint64)
 	go func() {
@@ -85,9 +89,9 @@ func measureDecide(b *testing.B, w *world) Decision {
 			}
 		}
 	}()
-	var decision Decision
-	for pool := w.pool(); b.Loop(); {
-		decision = Decide(w.request, pool, w.Snapshot)
+	var decision model.Decision
+	for pool := w.OldNodes(); b.Loop(); {
+		decision = plan.Decide(w.Request, pool, w.Snapshot)
 	}
 	close(stop)
 	b.ReportMetric(float64(<-peak)/(1<<20), "peak-heap-MiB")

@@ -5,88 +5,60 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
-
-// Decision is a plan together with the order of work that carries it out.
-type Decision struct {
-	Plan   upgrade.Plan `json:"plan"`
-	Budget Budget       `json:"budget"`
-	// Plain nodes go first: they never queue behind a move, and a broker that lands on one is not moved again.
-	Plain  []Target `json:"plain,omitempty"`
-	Groups []Group  `json:"groups,omitempty"`
-	// Clusters are all those to lock.
-	Clusters []ClusterRef `json:"clusters,omitempty"`
-	Retiring []string     `json:"retiring,omitempty"`
-	// Anchors are the pods to keep running while their nodes wait, cordoned.
-	Anchors []Anchor `json:"anchors,omitempty"`
-	// Emptying is the part of the estimate in which replicas leave the nodes.
-	Emptying upgrade.Duration `json:"emptying,omitempty"`
-	Rivals   Rivals           `json:"rivals,omitzero"`
-	// Canary is set if a canary has nodes with members, which then serve their share of the replicas before the approval.
-	Canary *Canary `json:"canary,omitempty"`
-	// PartSize is set if a group has more nodes than that, and so is upgraded in several parts.
-	PartSize int `json:"partSize,omitempty"`
-	// Nodes are the decisions on those to upgrade, and Surges are those of the forecast. The rehearsal and the plan's permissions follow from them.
-	Nodes  []NodeDecision `json:"-"`
-	Surges []Surge        `json:"-"`
-	// Restrains is true if the provider has something of its own to be kept from doing meanwhile.
-	Restrains bool `json:"restrains,omitempty"`
-}
-
-// Canary is the nodes that go before the approval: the first so many plain ones, and the rest from the groups.
-type Canary struct {
-	Plain int `json:"plain"`
-}
 
 // maxPartSize is how many nodes one child workflow upgrades before it restores the replicas' placement and ends.
 // That bounds its history and the undo log, and costs one more copy of a broker's share.
 const maxPartSize = 40
 
-// Group is the nodes of broker clusters that share some.
-type Group struct {
-	Clusters []ClusterRef `json:"clusters"`
-	Nodes    []string     `json:"nodes"`
-}
-
-// mostBlockers keeps the plan of a large pool, all of whose nodes have the same fault, readable and small.
-const mostBlockers = 200
+// maxBlockers keeps the plan of a large pool, all of whose nodes have the same fault, readable and small.
+const maxBlockers = 200
 
 // Decide plans the upgrade of the given nodes, and lists every blocker at once.
-func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
-	d := &Decision{
-		Budget: BudgetOf(request.MaxUnavailable, len(nodes)),
-		Plan:   upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: []upgrade.Blocker{}, Fingerprint: s.Fingerprint(nodes)},
+func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.Decision {
+	d := &model.Decision{
+		MaxUnavailable: MaxUnavailableOf(request.MaxUnavailable, len(nodes)),
+		Plan:           upgrade.Plan{Nodes: []upgrade.NodePlan{}, Blockers: []upgrade.Blocker{}, Fingerprint: Fingerprint(s.Objects, nodes)},
 	}
-	s.Objects, s.Waiting = s.Indexed(), map[string]bool{}
+	s.Objects, s.Unfinished = s.Indexed(), sets.New[string]()
 	for _, name := range nodes {
 		if request.Expect != nil && Mismatch(s.Node(name), request.Expect) == "" {
 			d.Plan.Skipped = append(d.Plan.Skipped, name)
 		} else {
-			s.Waiting[name] = true
+			s.Unfinished.Insert(name)
 		}
 	}
-	d.Record(nil, s.TemporalNotes(s.Waiting))
-	retirement := s.decideRetirement(request)
+	d.Record(nil, TemporalNotes(s.Objects, s.Unfinished))
+	retirement := decideRetirement(s, request)
 	s.Retiring, d.Retiring = retirement.sets, retirement.sets
 	d.Record(retirement.blockers, retirement.notes)
 
-	var all, plain []NodeDecision
+	var all, plain []model.NodeDecision
 	for _, name := range nodes {
-		if s.Waiting[name] {
+		if s.Unfinished.Has(name) {
 			all = append(all, DecideNode(request, name, s))
 		}
 	}
-	d.countDown(all, nodes, s)
-	losses := d.recordLosses(request, all, s)
+	countDown(d, all, nodes, s)
+	losses := drain.RecordLosses(d, request, all, s)
 	for _, node := range all {
 		d.Record(node.Blockers, node.Notes)
-		if len(node.clusters) == 0 {
+		if len(node.Clusters) == 0 {
 			plain = append(plain, node)
 		}
-		if d.Budget.OneRack && node.Rack == "" {
+		if d.MaxUnavailable.OneRack && node.Rack == "" {
 			d.Record([]upgrade.Blocker{{
 				Reason: upgrade.ReasonRacks, Subject: node.Plan.Name, Message: "maxUnavailable is rack, and this node is in none",
 				Fix: "Label it topology.kubernetes.io/zone, or give a count.",
@@ -94,114 +66,99 @@ func Decide(request upgrade.Request, nodes []string, s Snapshot) Decision {
 		}
 	}
 
-	forecast := forecast{planner: newPlanner(request, d.Budget, s), decision: d, toAdd: map[string]int{}}
-	slices.SortStableFunc(plain, func(a, b NodeDecision) int { return falseFirst(!a.Down, !b.Down) }) // each takes up the budget until its turn
+	forecast := forecast{planner: newPlanner(request, d.MaxUnavailable, s), decision: d, toAdd: map[string]int{}}
+	slices.SortStableFunc(plain, func(a, b model.NodeDecision) int { return lists.FalseFirst(!a.Down, !b.Down) }) // each takes up the budget until its turn
 	forecast.pool(plain, groupsOf(all))
 	forecast.conclude()
 	d.Nodes = all
-	d.decideCordon(request, all, s)
-	d.decideRivals(request, all, s)
+	decideCordon(d, request, all, s)
+	conflicts.AddToDecision(d, request, all, s)
 	d.Record(losses, nil) // last, so that they crowd out no blocker of another kind
 	return *d
 }
 
 // Trim cuts the list of blockers short. It comes once all of them are recorded.
-func (d *Decision) Trim() {
-	if extra := len(d.Plan.Blockers) - mostBlockers; extra > 0 {
-		d.Plan.Blockers = d.Plan.Blockers[:mostBlockers]
+func Trim(d *model.Decision) {
+	if extra := len(d.Plan.Blockers) - maxBlockers; extra > 0 {
+		d.Plan.Blockers = d.Plan.Blockers[:maxBlockers]
 		d.Record(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})
 	}
 }
 
-// Record adds to the plan the blockers and the notes that it lacks.
-func (d *Decision) Record(blockers []upgrade.Blocker, notes []string) {
-	d.Plan.Blockers, d.Plan.Notes = appendNew(d.Plan.Blockers, blockers...), appendNew(d.Plan.Notes, notes...)
-}
-
-// Denied words the permissions that are missing. It returns an empty list for none.
-func Denied(permissions []string) []upgrade.Blocker {
-	if len(permissions) == 0 {
-		return []upgrade.Blocker{}
-	}
-	return []upgrade.Blocker{{
-		Reason: upgrade.ReasonPermission, Subject: "Kubernetes", Message: "Decant may not " + strings.Join(permissions, ", "),
-		Fix: "Grant these to the user or ServiceAccount that the worker runs as. " +
-			"With the Helm chart, add a namespace to brokerNamespaces, or to localDiskNamespaces if it has no brokers.",
-	}}
-}
-
 // countDown lets the upgrade start around plain nodes that are down, as long as the budget has room beside them.
-func (d *Decision) countDown(all []NodeDecision, pool []string, s Snapshot) {
-	var down []Target
+func countDown(d *model.Decision, all []model.NodeDecision, pool []string, s observed.Snapshot) {
+	var down []model.PoolNode
 	for _, name := range pool {
-		if node := s.Node(name); !NodeReady(node) {
-			down = append(down, Target{Name: name, Rack: MachineOf(node).Zone})
+		if node := s.Node(name); !inventory.NodeReady(node) {
+			down = append(down, model.PoolNode{Name: name, Rack: model.MachineOf(node).Zone})
 		}
 	}
 	if len(down) == 0 {
 		return
 	}
-	isUp := func(node NodeDecision) bool { return !slices.Contains(NamesOf(down), node.Plan.Name) }
-	canBegin := func(node NodeDecision) bool { return (node.Down || isUp(node)) && d.Budget.Admits(node.Target(), down) }
+	isUp := func(node model.NodeDecision) bool { return !slices.Contains(model.NamesOf(down), node.Plan.Name) }
+	canBegin := func(node model.NodeDecision) bool {
+		return (node.Down || isUp(node)) && d.MaxUnavailable.Allows(node.PoolNode(), down)
+	}
 	if !slices.ContainsFunc(all, canBegin) {
 		// A lone node that is itself down says so already.
 		if len(all) > 1 || len(all) == 1 && isUp(all[0]) {
-			d.Record([]upgrade.Blocker{d.Budget.Spent(down)}, nil)
+			d.Record([]upgrade.Blocker{MaxUnavailableBlocker(d.MaxUnavailable, down)}, nil)
 		}
 		return
 	}
 	if !s.Rebuilds.All {
-		d.Record(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", Enumerate(NamesOf(down)))})
+		d.Record(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", wording.Enumerate(model.NamesOf(down)))})
 	}
 	for i, node := range all {
-		if len(node.clusters) == 0 {
-			all[i].Blockers = slices.DeleteFunc(node.Blockers, func(b upgrade.Blocker) bool { return b == NotReady(node.Plan.Name) })
+		if len(node.Clusters) == 0 {
+			all[i].Blockers = slices.DeleteFunc(node.Blockers, func(b upgrade.Blocker) bool { return b == health.NotReady(node.Plan.Name) })
 		}
 	}
 }
 
-func (d *Decision) decideCordon(request upgrade.Request, nodes []NodeDecision, s Snapshot) {
-	early, notes := s.cordonsEarly(request, nodes)
+func decideCordon(d *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) {
+	early, notes := cordonsEarly(s, request, nodes)
 	d.Plan.EarlyCordon = early
 	d.Record(nil, notes)
 	for _, node := range nodes {
-		if early || len(node.clusters) > 0 {
-			d.Anchors = append(d.Anchors, s.AnchorsOn(s.Node(node.Plan.Name))...)
+		if early || len(node.Clusters) > 0 {
+			d.NodeLocalPods = append(d.NodeLocalPods, s.NodeLocalPodsOn(s.Node(node.Plan.Name))...)
 		}
 		for _, member := range node.Members {
-			if member.Storage == StorageLocalClaim && s.setBehind(s.Pod(member.Cluster.Namespace, member.Pod)) == nil {
-				d.Anchors = append(d.Anchors, member.AsAnchor())
+			if member.Storage == model.StorageLocalPVC && s.SetOf(s.Pod(member.Cluster.Namespace, member.Pod)) == nil {
+				d.NodeLocalPods = append(d.NodeLocalPods, member.AsNodeLocalPod())
 			}
 		}
 	}
 }
 
 // groupsOf puts together the nodes of the clusters that share a node, in the order of the clusters' names.
-func groupsOf(nodes []NodeDecision) [][]NodeDecision {
+func groupsOf(nodes []model.NodeDecision) [][]model.NodeDecision {
 	// A union-find: each cluster points towards the one that stands for its group.
-	parent := map[*Found]*Found{}
-	root := func(found *Found) *Found {
-		for parent[found] != nil {
-			found = parent[found]
+	parent := map[model.ClusterRef]model.ClusterRef{}
+	root := func(cluster model.ClusterRef) model.ClusterRef {
+		for parent[cluster] != (model.ClusterRef{}) {
+			cluster = parent[cluster]
 		}
-		return found
+		return cluster
 	}
 	for _, node := range nodes {
-		for _, found := range node.clusters {
-			if a, b := root(node.clusters[0]), root(found); a != b {
+		for _, cluster := range node.Clusters {
+			if a, b := root(node.Clusters[0]), root(cluster); a != b {
 				parent[b] = a
 			}
 		}
 	}
-	groups := map[*Found][]NodeDecision{}
+	groups := map[model.ClusterRef][]model.NodeDecision{}
 	for _, node := range nodes {
-		if len(node.clusters) > 0 {
-			groups[root(node.clusters[0])] = append(groups[root(node.clusters[0])], node)
+		if len(node.Clusters) > 0 {
+			groups[root(node.Clusters[0])] = append(groups[root(node.Clusters[0])], node)
 		}
 	}
-	var ordered [][]NodeDecision
-	for _, found := range slices.SortedFunc(maps.Keys(groups), func(a, b *Found) int { return cmp.Compare(a.Ref.String(), b.Ref.String()) }) {
-		ordered = append(ordered, groups[found])
+	var ordered [][]model.NodeDecision
+	for _, cluster := range slices.SortedFunc(maps.Keys(groups), func(a, b model.ClusterRef) int { return cmp.Compare(a.String(), b.String()) }) {
+		ordered = append(ordered, groups[cluster])
 	}
 	return ordered
 }

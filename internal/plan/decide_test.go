@@ -1,22 +1,25 @@
-package plan
+package plan_test
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/upgrade"
 )
 
 func TestThePlanForABrokerOnALocalDisk(t *testing.T) {
-	w := threeBrokers()
-	w.addPod("app", "old-0", "ReplicaSet")
-	plan := w.plan("old-0")
+	w := plantest.ThreeBrokers()
+	w.AddPod("app", "old-0", "ReplicaSet")
+	plan := w.Plan("old-0")
 	require.Empty(t, plan.Blockers)
 	require.Equal(t, upgrade.NodePlan{
 		Name: "old-0", Evictions: 1,
@@ -32,147 +35,135 @@ func TestThePlanForABrokerOnALocalDisk(t *testing.T) {
 }
 
 func TestANetworkDiskIsKept(t *testing.T) {
-	w := threeBrokers()
-	w.storeOn(networkVolume())
-	decision := w.decide()
+	w := plantest.ThreeBrokers()
+	w.StoreOn(plantest.NetworkVolume())
+	decision := w.Decide()
 	require.Empty(t, decision.Blockers)
 	require.True(t, decision.Plan.Broker.KeepsDisk)
-	require.Empty(t, decision.Members[0].Claims)
+	require.Empty(t, decision.Members[0].PVCs)
 	require.Equal(t, []upgrade.Step{"inspect", "cordon", "drain", "stop, keeping the disk", "upgrade the machine", "uncordon", "wait until healthy"}, decision.Plan.Steps)
 }
 
 func TestAPlainNodeIsOnlyDrainedAndNeedsNoUncordonOnceRemoved(t *testing.T) {
-	w := threeBrokers()
-	w.found.Err = errors.New("a cluster elsewhere is down")
-	decision := w.decideNode("new-0")
+	w := plantest.ThreeBrokers()
+	w.Cluster.Err = errors.New("a cluster elsewhere is down")
+	decision := w.DecideNode("new-0")
 	require.Empty(t, decision.Blockers)
 	require.Equal(t, []upgrade.Step{"inspect", "cordon", "drain", "upgrade the machine", "uncordon"}, decision.Plan.Steps)
 
-	w.MachineAction = MachineReplace
-	require.NotContains(t, w.decideNode("new-0").Plan.Steps, upgrade.StepUncordon)
+	w.MachineAction = model.MachineReplace
+	require.NotContains(t, w.DecideNode("new-0").Plan.Steps, upgrade.StepUncordon)
 }
 
 func TestWhatBlocksANode(t *testing.T) {
-	onNetworkDisk := func(change func(*Partition)) func(*world) {
-		return func(w *world) {
-			w.storeOn(networkVolume())
-			change(&w.found.State.Partitions[0])
+	onNetworkDisk := func(change func(*observed.Partition)) func(*plantest.World) {
+		return func(w *plantest.World) {
+			w.StoreOn(plantest.NetworkVolume())
+			change(&w.Cluster.State.Partitions[0])
 		}
 	}
-	checkPlans(t, map[string]situation{
-		"the node is not Ready":             {func(w *world) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonNodeDown, "not Ready"},
-		"another upgrade holds the node":    {func(w *world) { w.Locks = map[string]string{"old-0": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
-		"another upgrade holds the cluster": {func(w *world) { w.Locks = map[string]string{"streaming/broker": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
-		"the cluster does not answer":       {func(w *world) { w.found.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
-		"replicas are behind":               {func(w *world) { w.found.State.Unhealthy = []string{"2 behind"} }, upgrade.ReasonUnhealthy, "2 behind"},
-		"a peer is not Ready":               {func(w *world) { w.pod("broker-1").Status.Conditions = nil }, upgrade.ReasonUnhealthy, "broker-1 is not Ready"},
-		"a peer is Ready but fenced":        {func(w *world) { w.found.State.Brokers[1].Alive = false }, upgrade.ReasonUnhealthy, "broker-1 is not a live member"},
-		"a peer is being decommissioned":    {func(w *world) { w.found.State.Brokers[1].Leaving = true }, upgrade.ReasonUnhealthy, "broker 11"},
-		"it would found a new cluster":      {func(w *world) { w.answer(func(i *Identity) { i.FoundsNewCluster = true }) }, upgrade.ReasonFoundsNewCluster, "seed server"},
-		"a bare pod is beside it":           {func(w *world) { w.addPod("debug", "old-0", "") }, upgrade.ReasonBarePod, "debug"},
-		"the bare pod is allowed":           {arrange: func(w *world) { w.addPod("debug", "old-0", ""); w.request.AllowBarePods = true }},
-		"two clusters share the node":       {arrange: func(w *world) { w.addCluster("logs", "old", "", "", "") }},
-		"brokers tolerate a cordon": {func(w *world) {
-			w.set().Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	plantest.CheckPlans(t, map[string]plantest.Situation{
+		"the node is not Ready":             {func(w *plantest.World) { w.Node("old-0").Status.Conditions[0].Status = corev1.ConditionUnknown }, upgrade.ReasonNodeDown, "not Ready"},
+		"another upgrade holds the node":    {func(w *plantest.World) { w.Locks = map[string]string{"old-0": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
+		"another upgrade holds the cluster": {func(w *plantest.World) { w.Locks = map[string]string{"streaming/broker": "first"} }, upgrade.ReasonInProgress, "upgrade first"},
+		"the cluster does not answer":       {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
+		"replicas are behind":               {func(w *plantest.World) { w.Cluster.State.Unhealthy = []string{"2 behind"} }, upgrade.ReasonUnhealthy, "2 behind"},
+		"a peer is not Ready":               {func(w *plantest.World) { w.BrokerPod("broker-1").Status.Conditions = nil }, upgrade.ReasonUnhealthy, "broker-1 is not Ready"},
+		"a peer is Ready but fenced":        {func(w *plantest.World) { w.Cluster.State.Brokers[1].Alive = false }, upgrade.ReasonUnhealthy, "broker-1 is not a live member"},
+		"a peer is being decommissioned":    {func(w *plantest.World) { w.Cluster.State.Brokers[1].Leaving = true }, upgrade.ReasonUnhealthy, "broker 11"},
+		"it would found a new cluster":      {func(w *plantest.World) { w.Answer(func(i *observed.Identity) { i.FoundsNewCluster = true }) }, upgrade.ReasonFoundsNewCluster, "seed server"},
+		"a bare pod is beside it":           {func(w *plantest.World) { w.AddPod("debug", "old-0", "") }, upgrade.ReasonBarePod, "debug"},
+		"the bare pod is allowed":           {Arrange: func(w *plantest.World) { w.AddPod("debug", "old-0", ""); w.Request.AllowBarePods = true }},
+		"two clusters share the node":       {Arrange: func(w *plantest.World) { w.AddCluster("logs", "old", "", "", "") }},
+		"brokers tolerate a cordon": {func(w *plantest.World) {
+			w.FirstStatefulSet().Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		}, upgrade.ReasonLayout, "tolerate a cordon"},
-		"a restart would stop writes":   {onNetworkDisk(func(p *Partition) { p.MinInSync = 3 }), upgrade.ReasonOutage, "orders"},
-		"a restart takes the only copy": {onNetworkDisk(func(p *Partition) { p.Replicas, p.MinInSync = []int32{10}, 0 }), upgrade.ReasonOutage, "orders"},
-		"a restart would come mid-move": {onNetworkDisk(func(p *Partition) { p.Moving = true }), upgrade.ReasonUnhealthy, "orders"},
+		"a restart would stop writes":   {onNetworkDisk(func(p *observed.Partition) { p.MinInSync = 3 }), upgrade.ReasonOutage, "orders"},
+		"a restart takes the only copy": {onNetworkDisk(func(p *observed.Partition) { p.Replicas, p.MinInSync = []int32{10}, 0 }), upgrade.ReasonOutage, "orders"},
+		"a restart would come mid-move": {onNetworkDisk(func(p *observed.Partition) { p.Moving = true }), upgrade.ReasonUnhealthy, "orders"},
 	})
 }
 
 func TestABrokerThatIsDownStillCountsWhereItsDiskIs(t *testing.T) {
-	w := threeBrokers()
-	w.request.AllowLocalDataLoss = true
-	w.pod("broker-0").Spec.NodeName, w.pod("broker-0").Status.Conditions = "", nil
-	decision := w.decide()
+	w := plantest.ThreeBrokers()
+	w.Request.AllowLocalDataLoss = true
+	w.BrokerPod("broker-0").Spec.NodeName, w.BrokerPod("broker-0").Status.Conditions = "", nil
+	decision := w.Decide()
 	require.NotNil(t, decision.Plan.Broker)
 	require.NotEmpty(t, decision.Blockers)
 }
 
 func TestANodeThatHasVanishedIsSkipped(t *testing.T) {
-	w := threeBrokers()
+	w := plantest.ThreeBrokers()
 	w.Nodes = w.Nodes[1:]
-	require.Equal(t, SkipVanished, w.decide().Skip)
+	require.Equal(t, model.SkipNodeGone, w.Decide().Skip)
 
-	w = threeBrokers()
-	require.Equal(t, SkipVanished, DecideNode(w.request, "old-0", w.Snapshot).Skip, "a namesake does not bear the upgrade's mark")
-}
-
-// addControllers puts pod controller-i, a caught-up voter on a local disk, on each node. The first one leads.
-func (w *world) addControllers(nodes ...string) {
-	w.request.AllowLocalDataLoss = true // which must not reach a voter's disk
-	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: meta(namespace, "controller")})
-	for i, node := range nodes {
-		pod := w.addPod(fmt.Sprint("controller-", i), node, "StatefulSet")
-		pod.OwnerReferences[0].Name = "controller"
-		mount(pod, "metadata", w.addClaim("metadata-"+pod.Name, localVolume(node)))
-		w.found.State.Voters = append(w.found.State.Voters, Voter{ID: int32(100 + i), Pod: pod.Name, Leader: i == 0, CaughtUp: true})
-	}
+	w = plantest.ThreeBrokers()
+	require.Equal(t, model.SkipNodeGone, plan.DecideNode(w.Request, "old-0", w.Snapshot).Skip, "a namesake does not bear the upgrade's mark")
 }
 
 func TestAVoterBlocksItsNodeUnlessTheQuorumCanDoWithoutIt(t *testing.T) {
 	const voter = upgrade.ReasonVoter
-	three := func(w *world) { w.addControllers("old-0", "old-1", "old-2") }
-	checkPlans(t, map[string]situation{
-		"one of three":             {arrange: three},
-		"the only one":             {func(w *world) { w.addControllers("old-0") }, voter, "lose its majority"},
-		"one of two":               {func(w *world) { w.addControllers("old-0", "old-1") }, voter, "lose its majority"},
-		"on another node":          {arrange: func(w *world) { w.addControllers("old-1") }},
-		"another is behind":        {func(w *world) { three(w); w.found.State.Voters[2].CaughtUp = false }, upgrade.ReasonUnhealthy, "controller-2 is down or behind"},
-		"two of five are here":     {func(w *world) { w.addControllers("old-0", "old-0", "old-1", "old-2", "old-2") }, voter, "only one at a time"},
-		"down, with its disk here": {func(w *world) { three(w); w.pod("controller-0").Spec.NodeName = "" }, upgrade.ReasonLayout, "controller-0"},
-		"the only one, combined with the broker": {func(w *world) {
-			w.found.State.Voters = []Voter{{ID: 10, Pod: "broker-0", Leader: true, CaughtUp: true}}
+	three := func(w *plantest.World) { w.AddControllers("old-0", "old-1", "old-2") }
+	plantest.CheckPlans(t, map[string]plantest.Situation{
+		"one of three":             {Arrange: three},
+		"the only one":             {func(w *plantest.World) { w.AddControllers("old-0") }, voter, "lose its majority"},
+		"one of two":               {func(w *plantest.World) { w.AddControllers("old-0", "old-1") }, voter, "lose its majority"},
+		"on another node":          {Arrange: func(w *plantest.World) { w.AddControllers("old-1") }},
+		"another is behind":        {func(w *plantest.World) { three(w); w.Cluster.State.Voters[2].CaughtUp = false }, upgrade.ReasonUnhealthy, "controller-2 is down or behind"},
+		"two of five are here":     {func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1", "old-2", "old-2") }, voter, "only one at a time"},
+		"down, with its disk here": {func(w *plantest.World) { three(w); w.BrokerPod("controller-0").Spec.NodeName = "" }, upgrade.ReasonLayout, "controller-0"},
+		"the only one, combined with the broker": {func(w *plantest.World) {
+			w.Cluster.State.Voters = []model.Voter{{ID: 10, Pod: "broker-0", Leader: true, CaughtUp: true}}
 		}, voter, "lose its majority"},
 	})
 }
 
 func TestAPodIsKnownByItsAddress(t *testing.T) {
-	pod := threeBrokers().pod("broker-0")
+	pod := plantest.ThreeBrokers().BrokerPod("broker-0")
 	pod.Status.PodIP = "127.1.0.1"
 	for host, want := range map[string]bool{
 		"broker-0.broker.streaming.svc.cluster.local": true, "127.1.0.1": true, "broker-0": true,
 		"broker-0.broker.other.svc.cluster.local": false, "broker-01": false, "": false,
 		"broker-0.streaming.svc.cluster.local": true, "broker-0.other.svc.cluster.local": false, "broker-0.example.com": true,
 	} {
-		require.Equal(t, want, HasAddress(pod, host), host)
+		require.Equal(t, want, inventory.HasAddress(pod, host), host)
 	}
 
 	// Koperator's pods have random names.
 	pod.Name = "events-0-q4x7z"
-	require.False(t, HasAddress(pod, "events-0.streaming.svc.cluster.local"))
+	require.False(t, inventory.HasAddress(pod, "events-0.streaming.svc.cluster.local"))
 	pod.Labels = map[string]string{"kafka_cr": "events", "brokerId": "0"}
-	require.True(t, HasAddress(pod, "events-0.streaming.svc.cluster.local"))
+	require.True(t, inventory.HasAddress(pod, "events-0.streaming.svc.cluster.local"))
 	pod.Labels, pod.Spec.Hostname = nil, "events-0"
-	require.True(t, HasAddress(pod, "events-0.events-headless.streaming.svc.cluster.local"))
+	require.True(t, inventory.HasAddress(pod, "events-0.events-headless.streaming.svc.cluster.local"))
 }
 
 func TestAPossibleVoterBlocksItsNodeWhileItsClusterCannotBeAsked(t *testing.T) {
 	for _, runsOn := range []string{"new-0", ""} {
-		w := threeBrokers()
-		w.addControllers("new-0")
-		w.pod("controller-0").Spec.NodeName = runsOn
-		w.found.State, w.found.Err = Cluster{}, errors.New("refused")
-		situation{reason: upgrade.ReasonUnreachable}.check(t, w.decideNode("new-0").Blockers)
+		w := plantest.ThreeBrokers()
+		w.AddControllers("new-0")
+		w.BrokerPod("controller-0").Spec.NodeName = runsOn
+		w.Cluster.State, w.Cluster.Err = observed.Cluster{}, errors.New("refused")
+		plantest.Situation{Reason: upgrade.ReasonUnreachable}.Check(t, w.DecideNode("new-0").Blockers)
 	}
 }
 
 func TestPlainNodesGoFirstAndBrokersByClusterAndRack(t *testing.T) {
-	w := newWorld("b", "a", "c", "b")
-	w.MachineAction = MachineReplace
-	w.found.State.Partitions = append(w.found.State.Partitions, partition("wide", 1, 10, 11, 12, 13))
-	audit := w.addCluster("audit", "other", "", "", "")
-	w.addNode("plain-0", "a")
+	w := plantest.NewWorld("b", "a", "c", "b")
+	w.MachineAction = model.MachineReplace
+	w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, plantest.Partition("wide", 1, 10, 11, 12, 13))
+	audit := w.AddCluster("audit", "other", "", "", "")
+	w.AddNode("plain-0", "a")
 
-	decision := Decide(w.request, []string{"old-3", "old-1", "other-0", "old-0", "plain-0"}, w.Snapshot)
+	decision := plan.Decide(w.Request, []string{"old-3", "old-1", "other-0", "old-0", "plain-0"}, w.Snapshot)
 	require.Empty(t, decision.Plan.Blockers)
-	require.Equal(t, []Target{{Name: "plain-0", Rack: "a"}}, decision.Plain)
-	require.Equal(t, []Group{
-		{Clusters: []ClusterRef{audit.Ref}, Nodes: []string{"other-0"}},
-		{Clusters: []ClusterRef{w.found.Ref}, Nodes: []string{"old-3", "old-1", "old-0"}},
+	require.Equal(t, []model.PoolNode{{Name: "plain-0", Rack: "a"}}, decision.WithoutBrokers)
+	require.Equal(t, []model.Group{
+		{Clusters: []model.ClusterRef{audit.Ref}, Nodes: []string{"other-0"}},
+		{Clusters: []model.ClusterRef{w.Cluster.Ref}, Nodes: []string{"old-3", "old-1", "old-0"}},
 	}, decision.Groups)
-	require.Equal(t, []string{"plain-0", "other-0", "", "old-1", "", "old-3", "old-0", ""}, wavesOf(decision.Plan))
+	require.Equal(t, []string{"plain-0", "other-0", "", "old-1", "", "old-3", "old-0", ""}, plantest.WavesOf(decision.Plan))
 	var surges []int
 	for _, node := range decision.Plan.Nodes[1:] {
 		surges = append(surges, node.Broker.SurgeBrokers)
@@ -181,9 +172,9 @@ func TestPlainNodesGoFirstAndBrokersByClusterAndRack(t *testing.T) {
 }
 
 func TestTheFingerprintFollowsTheMachinesAndNotTheirOrder(t *testing.T) {
-	w := threeBrokers()
+	w := plantest.ThreeBrokers()
 	fingerprint := func(nodes ...string) string {
-		machines, first, _ := strings.Cut(Decide(w.request, nodes, w.Snapshot).Plan.Fingerprint, "/")
+		machines, first, _ := strings.Cut(plan.Decide(w.Request, nodes, w.Snapshot).Plan.Fingerprint, "/")
 		require.Equal(t, nodes[0], first)
 		return machines
 	}
@@ -194,33 +185,33 @@ func TestTheFingerprintFollowsTheMachinesAndNotTheirOrder(t *testing.T) {
 }
 
 func TestThePlanCountsTheMachinesToAddInEveryRack(t *testing.T) {
-	w := newWorld("a", "b", "c")
-	w.MachineAction = MachineReboot
-	plan := w.plan(w.pool()...)
+	w := plantest.NewWorld("a", "b", "c")
+	w.MachineAction = model.MachineReboot
+	plan := w.Plan(w.OldNodes()...)
 	require.Len(t, plan.Blockers, 2)
 	require.Equal(t, 2, plan.Machines.SurgeToAdd)
 }
 
 func TestAStatefulSetWithoutABudgetLosesOneNodeAtATime(t *testing.T) {
 	w := plainPool("a", "a")
-	w.keepDisks()
-	w.request.MaxUnavailable = "2"
-	require.Equal(t, 2, w.plan(w.pool()...).Waves[0].AtOnce)
-	for _, node := range w.pool() {
-		pod := w.addNeighbour("StatefulSet", "db", node)
-		mount(pod, "data", w.addNeighbourClaim("data-"+pod.Name, localVolume(node)))
+	w.KeepDisks()
+	w.Request.MaxUnavailable = "2"
+	require.Equal(t, 2, w.Plan(w.OldNodes()...).Waves[0].AtOnce)
+	for _, node := range w.OldNodes() {
+		pod := w.AddNeighbour("StatefulSet", "db", node)
+		plantest.Mount(pod, "data", w.AddNeighbourClaim("data-"+pod.Name, plantest.LocalVolume(node)))
 	}
-	decision := Decide(w.request, w.pool(), w.Snapshot)
+	decision := plan.Decide(w.Request, w.OldNodes(), w.Snapshot)
 	require.Contains(t, strings.Join(decision.Plan.Notes, " "), "it has no PodDisruptionBudget, so its nodes go one at a time")
 	require.Equal(t, 1, decision.Plan.Waves[0].AtOnce)
-	require.False(t, decision.Budget.Admits(decision.Plain[1], decision.Plain[:1]))
+	require.False(t, decision.MaxUnavailable.Allows(decision.WithoutBrokers[1], decision.WithoutBrokers[:1]))
 }
 
 func TestABlockedPlanStillSaysThatDisksGoAndWhoVotes(t *testing.T) {
-	w := threeBrokers()
-	w.addControllers("old-0", "old-1", "old-2")
-	w.found.Controllers, w.found.Err = []string{"controller-0"}, errors.New("no answer")
-	plan := w.plan("old-0")
+	w := plantest.ThreeBrokers()
+	w.AddControllers("old-0", "old-1", "old-2")
+	w.Cluster.Controllers, w.Cluster.Err = []string{"controller-0"}, errors.New("no answer")
+	plan := w.Plan("old-0")
 	require.True(t, plan.Blocked())
 	require.Contains(t, plan.PointOfNoReturn, "would then be deleted")
 	require.Equal(t, "broker-0", plan.Nodes[0].Broker.Pod)

@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"slices"
@@ -6,46 +6,53 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/upgrade"
 )
 
 // The surge brokers are broker-4 and broker-3.
 func TestWhichSurgeBrokersCanGo(t *testing.T) {
 	both := []string{"broker-4", "broker-3"}
-	neverJoined := func(w *world) {
-		delete(w.found.Answers, "broker-4")
-		w.pod("broker-4").Status.Conditions, w.found.State.Brokers = nil, w.found.State.Brokers[:4]
+	neverJoined := func(w *plantest.World) {
+		delete(w.Cluster.Identities, "broker-4")
+		w.BrokerPod("broker-4").Status.Conditions, w.Cluster.State.Brokers = nil, w.Cluster.State.Brokers[:4]
 	}
-	neverCreated := func(w *world) {
+	neverCreated := func(w *plantest.World) {
 		neverJoined(w)
-		w.Pods, w.found.Pods = w.Pods[:4], w.found.Pods[:4]
+		w.Pods, w.Cluster.Pods = w.Pods[:4], w.Cluster.Pods[:4]
 	}
-	votes := func(w *world) { w.found.State.Voters = []Voter{{ID: 14, Pod: "broker-4", CaughtUp: true}} }
-	wide := func(w *world) { w.found.State.Partitions[0].Replicas = []int32{10, 11, 12, 14} }
+	votes := func(w *plantest.World) {
+		w.Cluster.State.Voters = []model.Voter{{ID: 14, Pod: "broker-4", CaughtUp: true}}
+	}
+	wide := func(w *plantest.World) { w.Cluster.State.Partitions[0].Replicas = []int32{10, 11, 12, 14} }
 	for name, c := range map[string]struct {
-		arrange             func(*world)
+		arrange             func(*plantest.World)
 		patient, recovering bool
 		going               []string
 		keep, pending       string
 	}{
-		"both are empty":                   {arrange: func(*world) {}, going: both},
-		"a new topic can move off":         {arrange: func(w *world) { w.found.State.Partitions[0].Replicas = []int32{10, 13, 14} }, going: both},
+		"both are empty":                   {arrange: func(*plantest.World) {}, going: both},
+		"a new topic can move off":         {arrange: func(w *plantest.World) { w.Cluster.State.Partitions[0].Replicas = []int32{10, 13, 14} }, going: both},
 		"a topic needs four brokers":       {arrange: wide, going: both[:1], keep: "replication factor"},
-		"a disk is not reported":           {arrange: func(w *world) { wide(w); w.found.State.Brokers[3].Disk = nil }, pending: "free disk"},
+		"a disk is not reported":           {arrange: func(w *plantest.World) { wide(w); w.Cluster.State.Brokers[3].Disk = nil }, pending: "free disk"},
 		"the last has become a voter":      {arrange: votes, keep: "KRaft voter"},
-		"it votes and is no broker":        {arrange: func(w *world) { neverJoined(w); votes(w) }, keep: "KRaft voter"},
-		"the cluster is recovering":        {arrange: func(w *world) { w.fence(0) }, recovering: true},
+		"it votes and is no broker":        {arrange: func(w *plantest.World) { neverJoined(w); votes(w) }, keep: "KRaft voter"},
+		"the cluster is recovering":        {arrange: func(w *plantest.World) { w.Fence(0) }, recovering: true},
 		"a pod is missing":                 {arrange: neverCreated, patient: true, pending: "to be created"},
 		"and never comes":                  {arrange: neverCreated, going: both},
 		"one never joined":                 {arrange: neverJoined, going: both},
 		"it is given time to":              {arrange: neverJoined, patient: true, pending: "to join"},
-		"but not if it has no node":        {arrange: func(w *world) { neverJoined(w); w.pod("broker-4").Spec.NodeName = "" }, patient: true, going: both},
-		"it is silent, and holds replicas": {arrange: func(w *world) { wide(w); w.fence(4); delete(w.found.Answers, "broker-4") }, pending: "to join"},
+		"but not if it has no node":        {arrange: func(w *plantest.World) { neverJoined(w); w.BrokerPod("broker-4").Spec.NodeName = "" }, patient: true, going: both},
+		"it is silent, and holds replicas": {arrange: func(w *plantest.World) { wide(w); w.Fence(4); delete(w.Cluster.Identities, "broker-4") }, pending: "to join"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld("", "", "", "", "")
+			w := plantest.NewWorld("", "", "", "", "")
 			c.arrange(w)
-			dismissal := w.Dismiss(w.found, StatefulSetWorkload(w.set()), both, c.patient)
+			dismissal := plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, inventory.StatefulSetWorkload(w.FirstStatefulSet()), both, c.patient)
 			var going []string
 			for _, member := range dismissal.Members {
 				going = append(going, member.Pod)
@@ -59,24 +66,24 @@ func TestWhichSurgeBrokersCanGo(t *testing.T) {
 }
 
 func TestACleanupKnowsABrokerByItsDiskAndItsAddress(t *testing.T) {
-	w := threeBrokers()
-	w.addCluster("logs", "old", "")
-	w.pod("broker-0").Spec.NodeName = ""
-	delete(w.found.Answers, "broker-0")
-	want := Member{
-		Cluster: w.found.Ref, StatefulSet: "broker", Pod: "broker-0", PodUID: "uid-broker-0", ID: 10, Node: "old-0", NodeUID: "uid-old-0",
-		Storage: StorageLocalClaim, Fate: upgrade.FateMove,
-		Claims: []Claim{{Name: "datadir-broker-0", UID: "uid-datadir-broker-0", Volume: "pv-datadir-broker-0", VolumeUID: "uid-pv-datadir-broker-0"}},
+	w := plantest.ThreeBrokers()
+	w.AddCluster("logs", "old", "")
+	w.BrokerPod("broker-0").Spec.NodeName = ""
+	delete(w.Cluster.Identities, "broker-0")
+	want := model.Member{
+		Cluster: w.Cluster.Ref, StatefulSet: "broker", Pod: "broker-0", PodUID: "uid-broker-0", ID: 10, Node: "old-0", NodeUID: "uid-old-0",
+		Storage: model.StorageLocalPVC, DiskAction: upgrade.FateMove,
+		PVCs: []model.PVC{{Name: "datadir-broker-0", UID: "uid-datadir-broker-0", Volume: "pv-datadir-broker-0", VolumeUID: "uid-pv-datadir-broker-0"}},
 	}
-	require.Equal(t, []Member{want}, w.LeftOn(w.found, []string{"gone", "old-0", "new-0"}))
+	require.Equal(t, []model.Member{want}, membership.RecordOnNodes(w.Snapshot, w.Cluster, []string{"gone", "old-0", "new-0"}))
 
-	w.found.State.Brokers = slices.Delete(w.found.State.Brokers, 0, 1)
-	want.ID, want.Unjoined = 0, true
-	require.Equal(t, []Member{want}, w.LeftOn(w.found, []string{"old-0"}))
+	w.Cluster.State.Brokers = slices.Delete(w.Cluster.State.Brokers, 0, 1)
+	want.ID, want.Unregistered = 0, true
+	require.Equal(t, []model.Member{want}, membership.RecordOnNodes(w.Snapshot, w.Cluster, []string{"old-0"}))
 }
 
 func TestACleanupNeverPinsANetworkDisk(t *testing.T) {
-	w := threeBrokers()
-	w.storeOn(networkVolume())
-	require.Empty(t, w.LeftOn(w.found, []string{"old-0"})[0].Claims)
+	w := plantest.ThreeBrokers()
+	w.StoreOn(plantest.NetworkVolume())
+	require.Empty(t, membership.RecordOnNodes(w.Snapshot, w.Cluster, []string{"old-0"})[0].PVCs)
 }

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -39,12 +41,12 @@ func beginsWith(text, beginning string) bool {
 }
 
 // Unusable says why a new machine cannot yet stand in for an old one, or returns "".
-func (o Objects) Unusable(name string, like Machine) string {
+func Unusable(o inventory.Objects, name string, like model.Machine) string {
 	node := o.Node(name)
 	switch {
 	case node == nil:
 		return "it has not joined Kubernetes"
-	case !NodeReady(node):
+	case !inventory.NodeReady(node):
 		return "it is not Ready"
 	case node.Spec.Unschedulable:
 		return "it is cordoned"
@@ -57,8 +59,8 @@ func (o Objects) Unusable(name string, like Machine) string {
 		}
 	}
 	for _, pod := range o.PodsOn(name) {
-		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" && !PodReady(pod) {
-			return fmt.Sprintf("its DaemonSet pod %s is not Ready%s", NameOf(pod), whyNotRunning(pod))
+		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" && !inventory.PodReady(pod) {
+			return fmt.Sprintf("its DaemonSet pod %s is not Ready%s", inventory.NameOf(pod), inventory.WhyNotRunning(pod))
 		}
 	}
 	return ""

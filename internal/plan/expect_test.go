@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"testing"
@@ -6,6 +6,9 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -19,7 +22,7 @@ func requireSays(t *testing.T, want, got string) {
 }
 
 func TestWhetherANodeIsAsExpected(t *testing.T) {
-	node := threeBrokers().Node("old-0")
+	node := plantest.ThreeBrokers().Node("old-0")
 	node.Status.NodeInfo = corev1.NodeSystemInfo{KubeletVersion: "v1.35.2-gke.1", OSImage: "Ubuntu 24.04.1 LTS"}
 	for name, c := range map[string]struct {
 		expect upgrade.Expect
@@ -33,44 +36,44 @@ func TestWhetherANodeIsAsExpected(t *testing.T) {
 		"a label has another value": {upgrade.Expect{Labels: map[string]string{"pool": "new"}}, "pool=new"},
 		"an empty label is missing": {upgrade.Expect{Labels: map[string]string{"patched": ""}}, "patched="},
 	} {
-		t.Run(name, func(t *testing.T) { requireSays(t, c.want, Mismatch(node, &c.expect)) })
+		t.Run(name, func(t *testing.T) { requireSays(t, c.want, plan.Mismatch(node, &c.expect)) })
 	}
 }
 
 func TestAnUpgradedBrokersNodeIsSkipped(t *testing.T) {
-	w := ring(5)
-	w.request.Expect, w.request.Surge = &upgrade.Expect{OSImage: "new"}, upgrade.Never
+	w := plantest.Ring(5)
+	w.Request.Expect, w.Request.Surge = &upgrade.Expect{OSImage: "new"}, upgrade.Never
 	w.Node("old-4").Status.NodeInfo.OSImage = "new"
-	plan := w.plan(w.pool()...)
+	plan := w.Plan(w.OldNodes()...)
 	require.Equal(t, []string{"old-4"}, plan.Skipped)
 	require.Len(t, plan.Nodes, 4)
-	require.Equal(t, SkipUpgraded, w.decideNode("old-4").Skip)
+	require.Equal(t, model.SkipUpgraded, w.DecideNode("old-4").Skip)
 }
 
 func TestWhetherANewMachineIsUsable(t *testing.T) {
-	taint := func(key string, effect corev1.TaintEffect) func(*world) {
-		return func(w *world) { w.Node("new-0").Spec.Taints = []corev1.Taint{{Key: key, Effect: effect}} }
+	taint := func(key string, effect corev1.TaintEffect) func(*plantest.World) {
+		return func(w *plantest.World) { w.Node("new-0").Spec.Taints = []corev1.Taint{{Key: key, Effect: effect}} }
 	}
 	for name, c := range map[string]struct {
-		arrange func(*world)
+		arrange func(*plantest.World)
 		want    string
 	}{
 		"it has the old one's taint":     {taint("dedicated", corev1.TaintEffectNoSchedule), ""},
 		"Decant has closed it a moment":  {taint("decant/apart-1", corev1.TaintEffectNoSchedule), ""},
 		"it has a preference":            {taint("avoid", corev1.TaintEffectPreferNoSchedule), ""},
 		"its network is not up":          {taint("cni-not-ready", corev1.TaintEffectNoExecute), "cni-not-ready"},
-		"it has not joined":              {func(w *world) { w.Nodes = w.Nodes[:3] }, "not joined"},
-		"it is not Ready":                {func(w *world) { w.stop("new-0") }, "not Ready"},
-		"it is cordoned":                 {func(w *world) { w.Node("new-0").Spec.Unschedulable = true }, "cordoned"},
-		"it is in another zone":          {func(w *world) { w.Node("new-0").Labels[corev1.LabelTopologyZone] = "b" }, `zone "b"`},
-		"its disk provisioner is down":   {func(w *world) { w.addPod("provisioner", "new-0", "DaemonSet").Status.Conditions = nil }, "provisioner"},
-		"somebody's application is down": {func(w *world) { w.addPod("app", "new-0", "ReplicaSet").Status.Conditions = nil }, ""},
+		"it has not joined":              {func(w *plantest.World) { w.Nodes = w.Nodes[:3] }, "not joined"},
+		"it is not Ready":                {func(w *plantest.World) { stop(w, "new-0") }, "not Ready"},
+		"it is cordoned":                 {func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }, "cordoned"},
+		"it is in another zone":          {func(w *plantest.World) { w.Node("new-0").Labels[corev1.LabelTopologyZone] = "b" }, `zone "b"`},
+		"its disk provisioner is down":   {func(w *plantest.World) { w.AddPod("provisioner", "new-0", "DaemonSet").Status.Conditions = nil }, "provisioner"},
+		"somebody's application is down": {func(w *plantest.World) { w.AddPod("app", "new-0", "ReplicaSet").Status.Conditions = nil }, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld("a", "b", "c")
+			w := plantest.NewWorld("a", "b", "c")
 			w.Node("old-0").Spec.Taints = []corev1.Taint{{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}}
 			c.arrange(w)
-			requireSays(t, c.want, w.Unusable("new-0", MachineOf(w.Node("old-0"))))
+			requireSays(t, c.want, plan.Unusable(w.Snapshot.Objects, "new-0", model.MachineOf(w.Node("old-0"))))
 		})
 	}
 }

@@ -6,40 +6,38 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/progress"
 	"github.com/decant/decant/upgrade"
 )
-
-// Pace is what an estimate assumes where the request does not say.
-type Pace struct {
-	// CopyRate is that at which one broker receives replicas.
-	CopyRate upgrade.Rate `json:"copyRate"`
-	// MachineTime is how long one node is out of service.
-	MachineTime upgrade.Duration `json:"machineTime"`
-}
 
 // forecast plays the whole upgrade out, wave by wave, and writes down what happens.
 type forecast struct {
 	*planner
-	decision *Decision
+	decision *model.Decision
 	// toAdd counts, by rack, the machines that the surge brokers lack.
 	toAdd map[string]int
 	// The rest is about the rack in work: what was borrowed for it, and each cluster's bequests.
-	surges   []Surge
-	bequests map[*Found][]Bequest
+	surges       []model.Surge
+	replacements map[*observed.DiscoveredCluster][]model.Replacement
 }
 
-func (f *forecast) plain(nodes []NodeDecision) {
-	if f.budget.OneRack {
-		slices.SortStableFunc(nodes, func(a, b NodeDecision) int { return cmp.Compare(a.Rack, b.Rack) })
+func (f *forecast) nodesWithoutBrokers(nodes []model.NodeDecision) {
+	if f.maxUnavailable.OneRack {
+		slices.SortStableFunc(nodes, func(a, b model.NodeDecision) int { return cmp.Compare(a.Rack, b.Rack) })
 	}
 	for len(nodes) > 0 {
 		wave, size := upgrade.Wave{}, len(nodes)
-		if f.budget.OneRack {
+		if f.maxUnavailable.OneRack {
 			wave.Rack = nodes[0].Rack
-			size = len(slices.DeleteFunc(slices.Clone(nodes), func(node NodeDecision) bool { return node.Rack != wave.Rack }))
+			size = len(slices.DeleteFunc(slices.Clone(nodes), func(node model.NodeDecision) bool { return node.Rack != wave.Rack }))
 		}
 		for _, node := range nodes[:size] {
-			f.decision.Plain = append(f.decision.Plain, node.Target())
+			f.decision.WithoutBrokers = append(f.decision.WithoutBrokers, node.PoolNode())
 		}
 		f.write(wave, nodes[:size], 0, 0)
 		nodes = nodes[size:]
@@ -47,20 +45,20 @@ func (f *forecast) plain(nodes []NodeDecision) {
 }
 
 // pool follows the order of the workflow: the canary, the plain nodes, and then each group.
-func (f *forecast) pool(plain []NodeDecision, groups [][]NodeDecision) {
+func (f *forecast) pool(plain []model.NodeDecision, groups [][]model.NodeDecision) {
 	total := len(plain) + len(slices.Concat(groups...))
 	if canary := f.request.Canary; canary > 0 && canary < total && len(groups) > 0 {
-		f.decision.Canary = &Canary{Plain: min(canary-1, len(plain))}
-		slices.SortStableFunc(groups, func(a, b []NodeDecision) int {
-			return falseFirst(!slices.ContainsFunc(a, NodeDecision.hasBroker), !slices.ContainsFunc(b, NodeDecision.hasBroker))
+		f.decision.Canary = &model.Canary{WithoutBrokers: min(canary-1, len(plain))}
+		slices.SortStableFunc(groups, func(a, b []model.NodeDecision) int {
+			return lists.FalseFirst(!slices.ContainsFunc(a, hasBroker), !slices.ContainsFunc(b, hasBroker))
 		})
 	}
 	for _, nodes := range groups {
 		f.addGroup(nodes)
 	}
 	if canary := f.decision.Canary; canary != nil {
-		f.plain(plain[:canary.Plain])
-		plain, f.inCanary = plain[canary.Plain:], true
+		f.nodesWithoutBrokers(plain[:canary.WithoutBrokers])
+		plain, f.inCanary = plain[canary.WithoutBrokers:], true
 		for i := range groups {
 			for len(groups[i]) > 0 && f.canaryLeft() > 0 {
 				groups[i] = f.part(groups[i], min(maxPartSize, f.canaryLeft()))
@@ -72,7 +70,7 @@ func (f *forecast) pool(plain []NodeDecision, groups [][]NodeDecision) {
 				len(waves), waves[len(waves)-1].Bytes, f.request.Settle)})
 		}
 	}
-	f.plain(plain)
+	f.nodesWithoutBrokers(plain)
 	for _, nodes := range groups {
 		for len(nodes) > 0 {
 			nodes = f.part(nodes, maxPartSize)
@@ -80,13 +78,11 @@ func (f *forecast) pool(plain []NodeDecision, groups [][]NodeDecision) {
 	}
 }
 
-func (f *forecast) addGroup(nodes []NodeDecision) {
-	var group Group
+func (f *forecast) addGroup(nodes []model.NodeDecision) {
+	var group model.Group
 	for _, node := range nodes {
 		group.Nodes = append(group.Nodes, node.Plan.Name)
-		for _, found := range node.clusters {
-			group.Clusters = appendNew(group.Clusters, found.Ref)
-		}
+		group.Clusters = lists.AppendNew(group.Clusters, node.Clusters...)
 	}
 	f.decision.Groups, f.decision.Clusters = append(f.decision.Groups, group), append(f.decision.Clusters, group.Clusters...)
 	if len(nodes) > maxPartSize {
@@ -95,20 +91,20 @@ func (f *forecast) addGroup(nodes []NodeDecision) {
 }
 
 // part plays out at most so many of a group's nodes, rack by rack, and returns the others.
-func (f *forecast) part(nodes []NodeDecision, most int) []NodeDecision {
+func (f *forecast) part(nodes []model.NodeDecision, most int) []model.NodeDecision {
 	for f.remaining = nodes; len(f.remaining) > 0 && most > 0; {
 		rack, queue := f.queue(nil)
-		f.surges, f.bequests = nil, map[*Found][]Bequest{}
+		f.surges, f.replacements = nil, map[*observed.DiscoveredCluster][]model.Replacement{}
 		for len(queue) > 0 && most > 0 {
 			wave := f.compose(queue, most)
 			wave.Rack, most = rack, most-len(wave.Nodes)
 			f.play(wave)
-			gone := func(node NodeDecision) bool {
-				return slices.ContainsFunc(wave.Nodes, func(other NodeDecision) bool { return other.Plan.Name == node.Plan.Name })
+			gone := func(node model.NodeDecision) bool {
+				return slices.ContainsFunc(wave.Nodes, func(other model.NodeDecision) bool { return other.Plan.Name == node.Plan.Name })
 			}
 			queue, f.remaining = slices.DeleteFunc(queue, gone), slices.DeleteFunc(f.remaining, gone)
 		}
-		f.handBack(rack)
+		f.restorePlacement(rack)
 	}
 	return f.remaining
 }
@@ -116,12 +112,12 @@ func (f *forecast) part(nodes []NodeDecision, most int) []NodeDecision {
 func (f *forecast) canaryLeft() int { return max(0, f.request.Canary-len(f.decision.Plan.Nodes)) }
 
 // play carries a wave out on the outlooks.
-func (f *forecast) play(wave Wave) {
+func (f *forecast) play(wave model.Wave) {
 	f.decision.Record(wave.Blockers, wave.Notes)
 	written := upgrade.Wave{Rack: wave.Rack}
-	var clusters []*Found
+	var clusters []*observed.DiscoveredCluster
 	for _, node := range wave.Nodes {
-		clusters = appendNew(clusters, node.clusters...)
+		clusters = lists.AppendNew(clusters, f.s.ClustersOn(node)...)
 	}
 	var busiest int64
 	for _, found := range clusters {
@@ -129,8 +125,8 @@ func (f *forecast) play(wave Wave) {
 		if len(ids) == 0 {
 			continue
 		}
-		surge := surgeOf(wave.Surges, found.Ref)
-		f.outlooks[found].Cluster, _ = f.withSuccessors(found, wave.Nodes)
+		surge := model.SurgeOf(wave.Surges, found.Ref)
+		f.projected[found].Cluster, _ = f.withSuccessors(found, wave.Nodes)
 		f.addSurge(found, surge, ids[0], wave.Nodes[0])
 		written.SurgeBrokers += surge.Brokers
 		for _, bytes := range f.empty(found, ids, wave) {
@@ -145,63 +141,63 @@ func (f *forecast) play(wave Wave) {
 	f.write(written, wave.Nodes, busiest, *f.request.Settle)
 }
 
-func (f *forecast) addSurge(found *Found, surge Surge, like int32, first NodeDecision) {
+func (f *forecast) addSurge(found *observed.DiscoveredCluster, surge model.Surge, like int32, first model.NodeDecision) {
 	if surge.Brokers == 0 {
 		return
 	}
-	seen := f.outlooks[found]
-	seen.Cluster = seen.withBlanks(like, surge.Brokers)
+	seen := f.projected[found]
+	seen.Cluster = seen.WithEmptyBrokers(like, surge.Brokers)
 	for i := range surge.Brokers {
-		seen.Brokers[len(seen.Brokers)-surge.Brokers+i].Pod = surge.podAfter(seen.surged + i)
+		seen.Brokers[len(seen.Brokers)-surge.Brokers+i].Pod = podAfter(surge, seen.surged+i)
 	}
 	seen.surged += surge.Brokers
 	f.surges, f.decision.Surges = append(f.surges, surge), append(f.decision.Surges, surge)
-	if planned := first.planOf(found, like); planned != nil {
+	if planned := planOf(first, found, like); planned != nil {
 		planned.SurgeBrokers, planned.SurgeMachines = surge.Brokers, surge.Machines
 	}
 }
 
 // empty moves the brokers' replicas off, replaces the brokers, and returns the bytes that each other broker received.
-func (f *forecast) empty(found *Found, ids []int32, wave Wave) map[int32]int64 {
-	seen := f.outlooks[found]
+func (f *forecast) empty(found *observed.DiscoveredCluster, ids []int32, wave model.Wave) map[int32]int64 {
+	seen := f.projected[found]
 	// A cluster that places replicas itself also fills the empty broker first.
 	placing := seen.Cluster
 	placing.KeepsEmptyMembers = true
-	route := RouteOf(placing, ids, seen.pending).Bequeathing(found.Ref, wave.Successions)
-	moves, _ := Evacuate(seen.Cluster, route, f.s.MinFreePercent)
+	route := placement.RouteOf(placing, ids, seen.pending).WithSuccessors(found.Ref, wave.Successors)
+	moves, _ := placement.Evacuate(seen.Cluster, route, f.s.MinFreePercent)
 	var received map[int32]int64
-	seen.Cluster, received = seen.after(moves)
+	seen.Cluster, received = after(seen.Cluster, moves)
 	seen.pending = slices.DeleteFunc(seen.pending, func(id int32) bool { return slices.Contains(ids, id) })
 
 	for _, node := range wave.Nodes {
-		for _, member := range node.Moving() {
+		for _, member := range node.MovingBrokers() {
 			if !member.Cluster.Is(found.Ref) {
 				continue
 			}
-			bequest := Bequest{From: member.ID, Successor: &member.ID}
-			if heir, named := route.Heirs[member.ID]; named {
-				bequest.Heir = &heir
-				if broker, _ := seen.Broker(heir); seen.KeepsEmptyMembers {
-					node.planOf(found, member.ID).Heir = broker.Pod
+			replacement := model.Replacement{From: member.ID, Successor: &member.ID}
+			if target, named := route.Targets[member.ID]; named {
+				replacement.Target = &target
+				if broker, _ := seen.Broker(target); seen.KeepsEmptyMembers {
+					planOf(node, found, member.ID).Heir = broker.Pod
 				}
 			}
-			if member.ScalesAway() {
-				bequest.Successor = nil
-				seen.Brokers[slices.IndexFunc(seen.Brokers, func(b Broker) bool { return b.ID == member.ID })].Leaving = true
+			if member.IsScaledDown() {
+				replacement.Successor = nil
+				seen.Brokers[slices.IndexFunc(seen.Brokers, func(b observed.Broker) bool { return b.ID == member.ID })].Leaving = true
 			}
-			f.bequests[found] = append(f.bequests[found], bequest)
+			f.replacements[found] = append(f.replacements[found], replacement)
 		}
 	}
 	return received
 }
 
 // after is the cluster once the moves are made, and the bytes that each broker received.
-func (c Cluster) after(moves []Move) (Cluster, map[int32]int64) {
-	targets := make(map[PartitionID][]int32, len(moves))
+func after(c observed.Cluster, moves []placement.Move) (observed.Cluster, map[int32]int64) {
+	targets := make(map[observed.PartitionID][]int32, len(moves))
 	for _, move := range moves {
 		targets[move.PartitionID] = move.To
 	}
-	c.Partitions, c.Brokers, c.counts = slices.Clone(c.Partitions), slices.Clone(c.Brokers), c.replicaCounts()
+	c.Partitions, c.Brokers, c.Counts = slices.Clone(c.Partitions), slices.Clone(c.Brokers), c.ReplicaCounts()
 	received, freed := map[int32]int64{}, map[int32]int64{}
 	for i, partition := range c.Partitions {
 		to, moved := targets[partition.PartitionID]
@@ -211,25 +207,25 @@ func (c Cluster) after(moves []Move) (Cluster, map[int32]int64) {
 		for position, id := range to {
 			if !slices.Contains(partition.Replicas, id) {
 				received[id] += partition.Bytes
-				c.counts[id]++
+				c.Counts[id]++
 			}
 			if was := partition.Replicas[position]; !slices.Contains(to, was) {
 				freed[was] += partition.Bytes
-				c.counts[was]--
+				c.Counts[was]--
 			}
 		}
 		c.Partitions[i].Replicas = to
 	}
 	for i, broker := range c.Brokers {
 		if disk := broker.Disk; disk != nil {
-			c.Brokers[i].Disk = disk.after(received[broker.ID] - freed[broker.ID])
+			c.Brokers[i].Disk = disk.After(received[broker.ID] - freed[broker.ID])
 		}
 	}
 	return c, received
 }
 
 // planOf finds the plan's line for a broker. Its copies of the decision share it.
-func (d NodeDecision) planOf(found *Found, id int32) *upgrade.BrokerPlan {
+func planOf(d model.NodeDecision, found *observed.DiscoveredCluster, id int32) *upgrade.BrokerPlan {
 	lines := []*upgrade.BrokerPlan{d.Plan.Broker}
 	for i := range d.Plan.Others {
 		lines = append(lines, &d.Plan.Others[i])
@@ -242,20 +238,20 @@ func (d NodeDecision) planOf(found *Found, id int32) *upgrade.BrokerPlan {
 	return nil
 }
 
-// handBack ends a rack. The layout is then the first one again, but for which broker holds which share.
-func (f *forecast) handBack(rack string) {
+// restorePlacement ends a rack. The layout is then the first one again, but for which broker holds which share.
+func (f *forecast) restorePlacement(rack string) {
 	wave := upgrade.Wave{Rack: rack}
 	var busiest int64
-	for found, bequests := range f.bequests {
-		homes := HomesOf(f.outlooks[found].Cluster, bequests)
-		for _, bequest := range bequests {
-			if home, moves := homes.With[bequest.From]; moves && (bequest.Heir == nil || *bequest.Heir != home) {
-				_, bytes := found.State.Load(bequest.From)
+	for found, replaced := range f.replacements {
+		homes := placement.FinalBrokersOf(f.projected[found].Cluster, replaced)
+		for _, replacement := range replaced {
+			if home, moves := homes.ByOldBroker[replacement.From]; moves && (replacement.Target == nil || *replacement.Target != home) {
+				_, bytes := found.State.Load(replacement.From)
 				wave.Bytes, busiest = wave.Bytes+upgrade.Bytes(bytes), max(busiest, bytes)
 			}
 		}
-		if len(homes.Given) == 0 {
-			f.outlooks[found].Cluster, f.outlooks[found].surged = found.State, 0
+		if len(homes.Retired) == 0 {
+			f.projected[found].Cluster, f.projected[found].surged = found.State, 0
 		}
 	}
 	machines := &f.decision.Plan.Machines
@@ -266,7 +262,7 @@ func (f *forecast) handBack(rack string) {
 	// A provider's machine is returned before the next rack. Those that a person must add are needed in every rack.
 	machines.SurgeToAdd = 0
 	for _, count := range f.toAdd {
-		if f.s.MachineAction == MachineReplace {
+		if f.s.MachineAction == model.MachineReplace {
 			machines.SurgeToAdd = max(machines.SurgeToAdd, count)
 		} else {
 			machines.SurgeToAdd += count
@@ -278,22 +274,24 @@ func (f *forecast) handBack(rack string) {
 }
 
 // write adds a wave to the plan. Its copying takes as long as its busiest receiver does.
-func (f *forecast) write(wave upgrade.Wave, nodes []NodeDecision, busiest int64, settle upgrade.Duration) {
+func (f *forecast) write(wave upgrade.Wave, nodes []model.NodeDecision, busiest int64, settle upgrade.Duration) {
 	plan := &f.decision.Plan
-	atOnce := f.budget.Nodes
-	if slices.ContainsFunc(nodes, func(node NodeDecision) bool { return len(node.Separations()) > 0 }) {
+	atOnce := f.maxUnavailable.Nodes
+	if slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return len(node.Separations()) > 0 }) {
 		atOnce = 1
 		f.decision.Record(nil, []string{separationNote})
 	}
-	if len(nodes) > 1 && !slices.ContainsFunc(nodes[1:], func(node NodeDecision) bool { return f.budget.Admits(node.Target(), []Target{nodes[0].Target()}) }) {
+	if len(nodes) > 1 && !slices.ContainsFunc(nodes[1:], func(node model.NodeDecision) bool {
+		return f.maxUnavailable.Allows(node.PoolNode(), []model.PoolNode{nodes[0].PoolNode()})
+	}) {
 		atOnce = 1
 	}
 	wave.AtOnce = min(len(nodes), atOnce)
 	rounds := (len(nodes) + atOnce - 1) / atOnce
-	copying := time.Duration(min(float64(busiest)/float64(max(1, f.rate())), float64(mostSeconds))) * time.Second
-	wave.Estimate = upgrade.Duration(copying) + upgrade.Duration(rounds)*(f.s.Pace.MachineTime+settle)
+	copying := time.Duration(min(float64(busiest)/float64(max(1, f.rate())), float64(progress.MaxSeconds))) * time.Second
+	wave.Estimate = upgrade.Duration(copying) + upgrade.Duration(rounds)*(f.s.Estimates.MachineTime+settle)
 	if len(nodes) > 0 {
-		f.decision.Emptying += upgrade.Duration(copying)
+		f.decision.MoveEstimate += upgrade.Duration(copying)
 	}
 	for _, node := range nodes {
 		wave.Nodes, plan.Nodes = append(wave.Nodes, node.Plan.Name), append(plan.Nodes, node.Plan)
@@ -301,26 +299,26 @@ func (f *forecast) write(wave upgrade.Wave, nodes []NodeDecision, busiest int64,
 			plan.Machines.Replacements++
 		}
 		if plan.PointOfNoReturn == "" {
-			plan.PointOfNoReturn = node.pointOfNoReturn(len(plan.Waves) + 1)
+			plan.PointOfNoReturn = pointOfNoReturn(node, f.s, len(plan.Waves)+1)
 		}
 	}
 	plan.Waves, plan.Bytes, plan.Estimate = append(plan.Waves, wave), plan.Bytes+wave.Bytes, plan.Estimate+wave.Estimate
 }
 
-func (f *forecast) rate() upgrade.Rate { return cmp.Or(f.request.Throttle, f.s.Pace.CopyRate) }
+func (f *forecast) rate() upgrade.Rate { return cmp.Or(f.request.Throttle, f.s.Estimates.CopyRate) }
 
-func (d NodeDecision) pointOfNoReturn(wave int) string {
+func pointOfNoReturn(d model.NodeDecision, s observed.Snapshot, wave int) string {
 	for _, member := range d.Members {
-		found := d.clusters[slices.IndexFunc(d.clusters, func(f *Found) bool { return f.Ref.Is(member.Cluster) })]
+		found := s.ClusterOf(member.Cluster)
 		switch {
-		case member.Fate == upgrade.FateKeep:
-		case member.Moves() && !found.State.KeepsEmptyMembers:
+		case member.DiskAction == upgrade.FateKeep:
+		case member.MovesReplicas() && !found.State.KeepsEmptyMembers:
 			return fmt.Sprintf("in wave %d, when the cluster removes broker %d (%s) at the end of its decommission; each later broker has its own", wave, member.ID, member.Pod)
 		default:
 			return fmt.Sprintf("in wave %d, when the disk of %s is deleted; each later disk has its own", wave, member.Pod)
 		}
 	}
-	if data := dataOf(d.losses); len(data) > 0 {
+	if data := drain.GroupByWorkload(d.Losses); len(data) > 0 {
 		return fmt.Sprintf("in wave %d, when the data of %s goes with node %s; each later loss has its own", wave, data[0].Workload, d.Plan.Name)
 	}
 	return ""
@@ -328,7 +326,7 @@ func (d NodeDecision) pointOfNoReturn(wave int) string {
 
 func (f *forecast) conclude() {
 	plan := &f.decision.Plan
-	plan.Assumes = fmt.Sprintf("%s for each machine", f.s.Pace.MachineTime)
+	plan.Assumes = fmt.Sprintf("%s for each machine", f.s.Estimates.MachineTime)
 	if plan.Bytes > 0 {
 		plan.Assumes = fmt.Sprintf("%s for each broker, and %s", f.rate(), plan.Assumes)
 	}

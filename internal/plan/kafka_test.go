@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"fmt"
@@ -9,122 +9,129 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/preflight"
 	"github.com/decant/decant/upgrade"
 )
 
-func cordoned(b Broker) Broker {
+func cordoned(b observed.Broker) observed.Broker {
 	b.Cordoned, b.Uncordon = true, fmt.Sprint("uncordon ", b.ID)
 	return b
 }
 
 func TestNoReplicaGoesToACordonedBroker(t *testing.T) {
 	for name, c := range map[string]struct {
-		brokers []Broker
+		brokers []observed.Broker
 		want    []int32
 		fix     string
 	}{
-		"another has room":         {brokers: []Broker{broker(0, "", 900), broker(1, "", 900), cordoned(broker(2, "", 900)), broker(3, "", 900)}, want: []int32{3, 1}},
-		"no other has":             {brokers: []Broker{broker(0, "", 900), broker(1, "", 900), cordoned(broker(2, "", 900))}, fix: "`uncordon 2`"},
-		"it has a replica already": {brokers: []Broker{broker(0, "", 900), cordoned(broker(1, "", 900)), broker(2, "", 900)}, fix: "`uncordon 1`"},
-		"it is the one to leave":   {brokers: []Broker{cordoned(broker(0, "", 900)), broker(1, "", 900), broker(2, "", 900)}, want: []int32{2, 1}},
+		"another has room":         {brokers: []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), cordoned(plantest.Broker(2, "", 900)), plantest.Broker(3, "", 900)}, want: []int32{3, 1}},
+		"no other has":             {brokers: []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), cordoned(plantest.Broker(2, "", 900))}, fix: "`uncordon 2`"},
+		"it has a replica already": {brokers: []observed.Broker{plantest.Broker(0, "", 900), cordoned(plantest.Broker(1, "", 900)), plantest.Broker(2, "", 900)}, fix: "`uncordon 1`"},
+		"it is the one to leave":   {brokers: []observed.Broker{cordoned(plantest.Broker(0, "", 900)), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900)}, want: []int32{2, 1}},
 	} {
-		cluster := Cluster{Brokers: c.brokers, Partitions: []Partition{partition("orders", 100, 0, 1)}, KeepsEmptyMembers: true}
-		for _, route := range []Route{RouteOf(cluster, []int32{0}, nil), {Leaving: []int32{0}, Heirs: map[int32]int32{0: 2}}} {
-			moves, shortfall := Evacuate(cluster, route, 10)
+		cluster := observed.Cluster{Brokers: c.brokers, Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1)}, KeepsEmptyMembers: true}
+		for _, route := range []model.Route{placement.RouteOf(cluster, []int32{0}, nil), {Leaving: []int32{0}, Targets: map[int32]int32{0: 2}}} {
+			moves, shortfall := placement.Evacuate(cluster, route, 10)
 			if c.want != nil {
-				assert.Equal(t, []Move{{PartitionID{Topic: "orders"}, []int32{0, 1}, c.want}}, moves, name)
+				assert.Equal(t, []placement.Move{{observed.PartitionID{Topic: "orders"}, []int32{0, 1}, c.want}}, moves, name)
 				continue
 			}
 			assert.Empty(t, moves, name)
-			situation{reason: upgrade.ReasonCordoned, says: c.fix}.check(t, shortfall.Blockers("", ""))
+			plantest.Situation{Reason: upgrade.ReasonCordoned, Says: c.fix}.Check(t, shortfall.Blockers("", ""))
 		}
 	}
 }
 
 func TestACordonedBrokerIsNoHeirAndGetsNothingBack(t *testing.T) {
-	loans := map[PartitionID]Loan{{Topic: "orders"}: {Original: []int32{0, 1}, From: []int32{0, 1}, To: []int32{2, 1}}}
+	assignments := map[observed.PartitionID]placement.TemporaryAssignment{{Topic: "orders"}: {Original: []int32{0, 1}, From: []int32{0, 1}, To: []int32{2, 1}}}
 	for id := range 3 {
-		cluster := Cluster{
-			Brokers: []Broker{broker(0, "", 900), broker(1, "", 900), broker(2, "", 900)}, Partitions: []Partition{partition("orders", 100, 2, 1)}, KeepsEmptyMembers: true,
+		cluster := observed.Cluster{
+			Brokers: []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900)}, Partitions: []observed.Partition{plantest.Partition("orders", 100, 2, 1)}, KeepsEmptyMembers: true,
 		}
 		cluster.Brokers[id] = cordoned(cluster.Brokers[id])
-		moves, stranded := HandBack(cluster, loans, Homes{}, 10)
+		moves, stranded := placement.Restore(cluster, assignments, placement.FinalBrokers{}, 10)
 		assert.Equal(t, id == 2, len(moves) == 1, "only a move off the cordoned broker is possible")
 		assert.Equal(t, id != 2, len(stranded) == 1)
-		assert.Equal(t, id != 0, len(RouteOf(cluster, []int32{1}, nil).Heirs) == 1)
+		assert.Equal(t, id != 0, len(placement.RouteOf(cluster, []int32{1}, nil).Targets) == 1)
 	}
 }
 
 func TestThePlanOfACordonedCluster(t *testing.T) {
-	cordon := func(id int) func(*world) {
-		return func(w *world) { w.found.State.Brokers[id] = cordoned(w.found.State.Brokers[id]) }
+	cordon := func(id int) func(*plantest.World) {
+		return func(w *plantest.World) { w.Cluster.State.Brokers[id] = cordoned(w.Cluster.State.Brokers[id]) }
 	}
-	checkPlans(t, map[string]situation{
+	plantest.CheckPlans(t, map[string]plantest.Situation{
 		"a broker that stays":    {cordon(1), upgrade.ReasonCordoned, "uncordon 11"},
-		"the broker that leaves": {arrange: cordon(0)},
-		"no replica moves":       {arrange: func(w *world) { cordon(1)(w); w.keepDisks() }},
+		"the broker that leaves": {Arrange: cordon(0)},
+		"no replica moves":       {Arrange: func(w *plantest.World) { cordon(1)(w); w.KeepDisks() }},
 	})
-	w := threeBrokers()
+	w := plantest.ThreeBrokers()
 	cordon(0)(w)
-	assert.Contains(t, strings.Join(Decide(w.request, []string{"old-0"}, w.Snapshot).Plan.Notes, " "), "lift the cordon with `uncordon 10`")
+	assert.Contains(t, strings.Join(plan.Decide(w.Request, []string{"old-0"}, w.Snapshot).Plan.Notes, " "), "lift the cordon with `uncordon 10`")
 }
 
 func TestObserversNeitherMoveNorCountAsInSync(t *testing.T) {
-	observe := func(id int32, minInSync int, then func(*world)) func(*world) {
-		return func(w *world) {
-			for i := range w.found.State.Partitions {
-				w.found.State.Partitions[i].Observers, w.found.State.Partitions[i].MinInSync = []int32{id}, minInSync
+	observe := func(id int32, minInSync int, then func(*plantest.World)) func(*plantest.World) {
+		return func(w *plantest.World) {
+			for i := range w.Cluster.State.Partitions {
+				w.Cluster.State.Partitions[i].Observers, w.Cluster.State.Partitions[i].MinInSync = []int32{id}, minInSync
 			}
 			then(w)
 		}
 	}
-	keep, rebuild := (*world).keepDisks, func(w *world) { w.request.Disk = upgrade.DiskRebuild }
-	checkPlans(t, map[string]situation{
-		"a move":                           {observe(12, 1, func(*world) {}), upgrade.ReasonLayout, "observers"},
-		"a restart":                        {arrange: observe(12, 1, keep)},
+	keep, rebuild := (*plantest.World).KeepDisks, func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }
+	plantest.CheckPlans(t, map[string]plantest.Situation{
+		"a move":                           {observe(12, 1, func(*plantest.World) {}), upgrade.ReasonLayout, "observers"},
+		"a restart":                        {Arrange: observe(12, 1, keep)},
 		"a restart below the minimum":      {observe(12, 2, keep), upgrade.ReasonOutage, "too few replicas in sync"},
-		"a restart of the observer itself": {arrange: observe(10, 2, keep)},
-		"a rebuild":                        {arrange: observe(12, 1, rebuild)},
+		"a restart of the observer itself": {Arrange: observe(10, 2, keep)},
+		"a rebuild":                        {Arrange: observe(12, 1, rebuild)},
 		"a rebuild below the minimum":      {observe(12, 2, rebuild), upgrade.ReasonOutage, ""},
 	})
 }
 
 func TestWhichBalancersBlock(t *testing.T) {
 	const harmless, blocks = upgrade.RivalHarmless, upgrade.RivalBlocks
-	idle, active := Balancer{}, Balancer{Reacts: "rebalances", Fix: "Turn it off."}
+	idle, active := observed.Balancer{}, observed.Balancer{Reacts: "rebalances", Fix: "Turn it off."}
 	unseen, filling := active, active
 	unseen.Unseen, filling.OnlyFillsNew = true, true
-	paused := func(w *world) { w.request.BalancerPaused = true }
+	paused := func(w *plantest.World) { w.Request.BalancerPaused = true }
 	for name, c := range map[string]struct {
-		balancer Balancer
-		arrange  func(*world)
+		balancer observed.Balancer
+		arrange  func(*plantest.World)
 		handling upgrade.RivalHandling
 		fix      string
 	}{
 		"one that waits to be asked":  {idle, nil, harmless, ""},
 		"one that acts":               {active, nil, blocks, "Turn it off."},
 		"one that fills new brokers":  {filling, nil, blocks, "Turn it off."},
-		"under keep":                  {active, (*world).keepDisks, harmless, ""},
-		"under rebuild":               {active, func(w *world) { w.request.Disk = upgrade.DiskRebuild }, harmless, ""},
+		"under keep":                  {active, (*plantest.World).KeepDisks, harmless, ""},
+		"under rebuild":               {active, func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }, harmless, ""},
 		"one that cannot be seen":     {unseen, nil, blocks, "balancerPaused"},
 		"and is said to be paused":    {unseen, paused, harmless, ""},
 		"one that is seen not to be":  {active, paused, blocks, "Turn it off."},
-		"a run of an earlier version": {unseen, func(w *world) { w.EarlierDefaults = true }, blocks, ""},
-		"a machine that goes anyway":  {active, func(w *world) { w.request.Trigger = upgrade.TriggerDrain }, blocks, ""},
+		"a run of an earlier version": {unseen, func(w *plantest.World) { w.Format1Defaults = true }, blocks, ""},
+		"a machine that goes anyway":  {active, func(w *plantest.World) { w.Request.Trigger = upgrade.TriggerDrain }, blocks, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := threeBrokers()
-			if w.found.State.Balancers = []Balancer{c.balancer}; c.arrange != nil {
+			w := plantest.ThreeBrokers()
+			if w.Cluster.State.Balancers = []observed.Balancer{c.balancer}; c.arrange != nil {
 				c.arrange(w)
 			}
-			plan := Decide(w.request, []string{"old-0"}, w.Snapshot).Plan
+			plan := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot).Plan
 			require.Len(t, plan.Rivals, 1)
 			assert.Equal(t, c.handling, plan.Rivals[0].Handling)
-			for _, blockers := range [][]upgrade.Blocker{plan.Blockers, w.RivalsOf(w.request, w.nextWave("old-0"))} {
+			for _, blockers := range [][]upgrade.Blocker{plan.Blockers, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0"))} {
 				if c.fix == "" {
 					assert.Empty(t, blockers)
 				} else {
-					situation{reason: upgrade.ReasonRival, says: c.fix}.check(t, blockers)
+					plantest.Situation{Reason: upgrade.ReasonRival, Says: c.fix}.Check(t, blockers)
 				}
 			}
 		})
@@ -135,13 +142,13 @@ func TestOnlyAKubernetesThatIsTooOldBlocks(t *testing.T) {
 	for running, blocks := range map[string]bool{
 		"v1.26.15-eks-db838b0": true, "v1.9.0": true, "v1.27.0-gke.100": false, "v1.29.4+k3s1": false, "v1.40.0": false, "v0.0.0-master+$Format:%H$": false, "": false,
 	} {
-		if blockers := CheckKubernetes(running); assert.Equal(t, blocks, len(blockers) > 0, running) && blocks {
-			situation{reason: upgrade.ReasonUnsupportedVersion, says: "needs 1.27 or later"}.check(t, blockers)
+		if blockers := preflight.CheckKubernetes(running); assert.Equal(t, blocks, len(blockers) > 0, running) && blocks {
+			plantest.Situation{Reason: upgrade.ReasonUnsupportedVersion, Says: "needs 1.27 or later"}.Check(t, blockers)
 		}
 	}
 	for file, text := range map[string]string{"deploy/helm/decant/Chart.yaml": `">=%s.0-0"`, "docs/install.md": "| Kubernetes | %s |"} {
 		content, err := os.ReadFile("../../" + file)
 		require.NoError(t, err)
-		assert.Contains(t, string(content), fmt.Sprintf(text, oldestKubernetes))
+		assert.Contains(t, string(content), fmt.Sprintf(text, preflight.OldestKubernetes))
 	}
 }

@@ -1,97 +1,197 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/scheduling"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
 // What keeps the members on a node from the fates that they were given.
 
-func (d *NodeDecision) checkMember(request upgrade.Request, resident Resident, member Member, s Snapshot) {
-	subject, set := member.String(), s.workloadOf(resident.Pod)
-	d.Blockers = appendNew(d.Blockers, set.check(s, request, member, resident.Pod)...)
-	d.Notes = appendNew(d.Notes, unusedListenerNotes(resident.Cluster, member)...)
-	d.Blockers = appendNew(d.Blockers, s.checkVolumes(member, resident.Pod)...)
-	if member.ScalesAway() {
+func checkMember(d *model.NodeDecision, request upgrade.Request, local observed.LocalMember, member model.Member, s observed.Snapshot) {
+	subject, set := member.String(), s.WorkloadOf(local.Pod)
+	d.Blockers = lists.AppendNew(d.Blockers, checkWorkload(s, request, member, set, local.Pod)...)
+	d.Notes = lists.AppendNew(d.Notes, unusedListenerNotes(local.Cluster, member)...)
+	d.Blockers = lists.AppendNew(d.Blockers, checkVolumes(s.Objects, member, local.Pod)...)
+	if member.IsScaledDown() {
 		return // it is not evicted, and its pod does not come back
 	}
 	if !d.Down {
-		d.Blockers = append(d.Blockers, s.neverEvictable(resident.Pod)...)
+		d.Blockers = append(d.Blockers, drain.NeverEvictable(s.Objects, local.Pod)...)
 	}
-	if Tolerates(&set.nextPod(resident.Pod).Spec, CordonTaint) {
-		d.block(upgrade.ReasonLayout, subject, "the pods of "+set.String()+" tolerate a cordon, so this one could start again on the node that is being emptied",
+	if inventory.Tolerates(&set.NextPod(local.Pod).Spec, inventory.CordonTaint) {
+		block(d, upgrade.ReasonLayout, subject, "the pods of "+set.String()+" tolerate a cordon, so this one could start again on the node that is being emptied",
 			"Narrow the tolerations in the pod template.")
 	}
 	switch {
-	case member.Fate != upgrade.FateKeep && resident.Cluster.Answers[member.Pod].Identity.FoundsNewCluster:
-		d.block(upgrade.ReasonFoundsNewCluster, subject, "this broker has no seed server but itself, so on a blank disk it would found a cluster of its own",
+	case member.DiskAction != upgrade.FateKeep && local.Cluster.Identities[member.Pod].Identity.FoundsNewCluster:
+		block(d, upgrade.ReasonFoundsNewCluster, subject, "this broker has no seed server but itself, so on a blank disk it would found a cluster of its own",
 			"List the other brokers in seed_servers, set empty_seed_starts_cluster to false, and restart the broker.")
-	case member.Fate != upgrade.FateKeep || member.Storage == StorageNetwork: // the rest is about keeping a disk on the node
-	case member.Storage == StorageEmptyDir:
-		d.block(upgrade.ReasonVolume, subject, "its data is in a volume that goes with the pod, so there is no disk to keep", "Use disk: move.")
-	case s.MachineAction == MachineReplace:
-		d.block(upgrade.ReasonVolume, subject, fmt.Sprintf("its disk is on the machine, and provider %s replaces machines", request.Provider),
+	case member.DiskAction != upgrade.FateKeep || member.Storage == model.StorageNetwork: // the rest is about keeping a disk on the node
+	case member.Storage == model.StorageEmptyDir:
+		block(d, upgrade.ReasonVolume, subject, "its data is in a volume that goes with the pod, so there is no disk to keep", "Use disk: move.")
+	case s.MachineAction == model.MachineReplace:
+		block(d, upgrade.ReasonVolume, subject, fmt.Sprintf("its disk is on the machine, and provider %s replaces machines", request.Provider),
 			"Use disk: move, or a provider that reboots.")
-	case s.MachineAction == MachineExternal && !request.DiskSurvives:
-		d.block(upgrade.ReasonVolume, subject, "its disk is on the machine, and Decant cannot know what whoever upgrades that will do to it",
+	case s.MachineAction == model.MachineExternal && !request.DiskSurvives:
+		block(d, upgrade.ReasonVolume, subject, "its disk is on the machine, and Decant cannot know what whoever upgrades that will do to it",
 			"Set diskSurvives if the disk is sure to stay intact, or use disk: move.")
-	case member.DiskID == "" && resident.Cluster.State.KeepsEmptyMembers && !member.NoBroker:
+	case member.DiskID == "" && local.Cluster.State.KeepsEmptyMembers && !member.VoterOnly:
 		d.Notes = append(d.Notes, fmt.Sprintf("The brokers of %s do not say which disk they have, so one that came back blank would only be seen to take long to catch up.", member.Cluster))
 	}
 }
 
 // checkTogether judges the members as one, since they are all away at the same time.
-func (d *NodeDecision) checkTogether(request upgrade.Request, s Snapshot) {
-	for _, found := range d.clusters {
+func checkTogether(d *model.NodeDecision, request upgrade.Request, s observed.Snapshot) {
+	for _, found := range s.ClustersOn(*d) {
 		own := *found
-		own.Excuse(d.Mates())
-		if len(own.Excused) > 0 {
-			subject := found.Ref.Namespace + "/" + own.Excused[0].Pod
+		own.ExpectDown(d.WaveMembers())
+		if len(own.ExpectedDown) > 0 {
+			subject := found.Ref.Namespace + "/" + own.ExpectedDown[0].Pod
 			if !d.Down { // otherwise whatever outage there is to be has begun
-				d.Blockers = append(d.Blockers, outages(found.State, own.Excused, subject, request.AllowOutage)...)
+				d.Blockers = append(d.Blockers, safety.Outages(found.State, own.ExpectedDown, subject, request.AllowOutage)...)
 			}
-			d.checkVoterDisks(found)
-			d.checkRefill(found, s)
+			checkVoterDisks(d, found)
+			checkBrokerRebuild(d, found, s)
 		}
 	}
-	d.Notes = append(d.Notes, s.shareBudgets(d.Members)...)
+	d.Notes = append(d.Notes, drain.MarkSharedPDBs(s.Objects, d.Members)...)
 }
 
-func (d *NodeDecision) checkVoterDisks(found *Found) {
+func checkVoterDisks(d *model.NodeDecision, found *observed.DiscoveredCluster) {
 	var rebuilt []string
 	for _, member := range d.Members {
-		if member.Cluster.Is(found.Ref) && member.Voter != nil && member.Fate != upgrade.FateKeep {
+		if member.Cluster.Is(found.Ref) && member.Voter != nil && member.DiskAction != upgrade.FateKeep {
 			rebuilt = append(rebuilt, member.Pod)
 		}
 	}
 	if len(rebuilt) > 1 {
-		d.block(upgrade.ReasonVoter, d.Plan.Name, fmt.Sprintf("the node has the disks of the voters %s, and voters are rebuilt only one at a time", Enumerate(rebuilt)),
+		block(d, upgrade.ReasonVoter, d.Plan.Name, fmt.Sprintf("the node has the disks of the voters %s, and voters are rebuilt only one at a time", wording.Enumerate(rebuilt)),
 			"Move one of them to another node first.")
 	}
 }
 
-// noteStrangers names the stateful pods that only the keeping of disks lets pass, since one may be a broker that was not recognized.
-func (d *NodeDecision) noteStrangers(request upgrade.Request, node *corev1.Node, evicted []*corev1.Pod, s Snapshot) {
-	if !AllowancesOf(request, s.MachineAction).DiskSurvives {
+// noteUnknownStatefulPods names the stateful pods that only the keeping of disks lets pass, since one may be a broker that was not recognized.
+func noteUnknownStatefulPods(d *model.NodeDecision, request upgrade.Request, node *corev1.Node, evicted []*corev1.Pod, s observed.Snapshot) {
+	if !model.AllowancesOf(request, s.MachineAction).DiskSurvives {
 		return
 	}
-	for _, anchor := range s.AnchorsOn(node) {
-		pod := s.Pod(anchor.Namespace, anchor.Pod)
+	for _, localPod := range s.NodeLocalPodsOn(node) {
+		pod := s.Pod(localPod.Namespace, localPod.Pod)
 		if !slices.Contains(evicted, pod) {
 			continue
 		}
 		guard := "so only its PodDisruptionBudget guards its restarts"
-		if len(s.budgetsOf(pod)) == 0 {
-			guard, d.Unguarded = "and it has no PodDisruptionBudget, so its nodes go one at a time", appendNew(d.Unguarded, s.setBehind(pod).String())
+		if len(drain.PDBsOf(s.Objects, pod)) == 0 {
+			guard, d.WithoutPDB = "and it has no PodDisruptionBudget, so its nodes go one at a time", lists.AppendNew(d.WithoutPDB, s.SetOf(pod).String())
 		}
-		d.Notes = appendNew(d.Notes, fmt.Sprintf("%s has local disks and is no cluster that Decant knows, %s.", s.setBehind(pod), guard))
+		d.Notes = lists.AppendNew(d.Notes, fmt.Sprintf("%s has local disks and is no cluster that Decant knows, %s.", s.SetOf(pod), guard))
 	}
 }
 
-func (d *NodeDecision) block(reason upgrade.Reason, subject, message, fix string) {
+func block(d *model.NodeDecision, reason upgrade.Reason, subject, message, fix string) {
 	d.Blockers = append(d.Blockers, upgrade.Blocker{Reason: reason, Subject: subject, Message: message, Fix: fix})
+}
+
+// checkWorkload blocks a disk action that the member's workload cannot carry out.
+func checkWorkload(s observed.Snapshot, request upgrade.Request, member model.Member, workload inventory.Workload, pod *corev1.Pod) (blockers []upgrade.Blocker) {
+	switch w := workload.(type) {
+	case inventory.StatefulSetOwner:
+		return checkAddressMoves(s, request, member, w.StatefulSet)
+	case inventory.OperatorOwner:
+		return checkOperated(s, w, member, pod)
+	case inventory.StrimziPodSet:
+		if blockers = checkNodePorts(s, request, member, w.Kafka); member.DiskAction != upgrade.FateKeep {
+			blockers = append(blockers, checkPooled(s, request, member, pod)...)
+		}
+	}
+	return blockers
+}
+
+func checkOperated(s observed.Snapshot, w inventory.OperatorOwner, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+	block := func(message, fix string) []upgrade.Blocker {
+		return []upgrade.Blocker{{Reason: upgrade.ReasonLayout, Subject: member.String(), Message: message, Fix: fix}}
+	}
+	if member.DiskAction != upgrade.FateKeep {
+		return block(fmt.Sprintf("its disk would be deleted, and Decant can make %s neither add a broker nor create a new PVC", w),
+			fmt.Sprintf("Use disk: keep, with a provider that reboots. To replace the machine instead, add a broker on another node through %s, "+
+				"have the operator move the replicas to it and remove this broker, and then upgrade the node.", w))
+	}
+	for i := range s.Pods {
+		if other := &s.Pods[i]; other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !inventory.PodFinished(other) {
+			return block(fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, so Decant could not tell which member comes back", w, other.Name),
+				"Run the members in a StatefulSet, or upgrade the node with the owner's own tools.")
+		}
+	}
+	return nil
+}
+
+// Where a pod's next volumes can be made, and what the storage would do behind Decant's back.
+
+// checkVolumes blocks a member whose storage would lose its data at the eviction, or put its next volume on the wrong node.
+func checkVolumes(o inventory.Objects, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+	var blockers []upgrade.Blocker
+	for _, pinned := range member.PVCs {
+		pvc := o.PVC(pod.Namespace, pinned.Name)
+		if inventory.MayRestartBlank(pod, o.VolumeOf(pvc)) {
+			blockers = lists.AppendNew(blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonVolume, Subject: inventory.NameOf(pod),
+				Message: "driver " + inventory.AzureLocalDriver + " does not keep this pod on the node that has its disk, so after the cordon any restart would give it an empty one",
+				Fix: "Move it to a volume that was made with the class parameter " + inventory.AzureFailoverMode + ": durability, in a pod with no required node affinity of its own (a nodeSelector is fine); " +
+					"or to one that was made with the driver's webhook.hyperconverged.enabled off. Neither setting changes a volume that exists.",
+			})
+		}
+		if bearer := o.DeletedOnEviction(pod, pvc); bearer != "" {
+			blockers = lists.AppendNew(blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonRival, Subject: bearer,
+				Message: "its annotation " + inventory.LVMEvictionAnnotation + " has csi-driver-lvm delete a member's PVC at the eviction, before Decant has proven that the data can go",
+				Fix:     "Remove the annotation, or set it to false, on the StatefulSet's pod template, its pods and their PVCs.",
+			})
+		}
+	}
+	if member.DiskAction != upgrade.FateKeep && member.DiskAction != upgrade.FateRetire {
+		blockers = append(blockers, bindsEarly(o, pod)...)
+	}
+	return blockers
+}
+
+// bindsEarly blocks on the classes that would place the local volumes of a new pod like this one before the pod is scheduled.
+func bindsEarly(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
+	var blockers []upgrade.Blocker
+	for _, name := range inventory.PVCNames(pod) {
+		if o.KindOf(o.VolumeBehind(pod, name)) != inventory.VolumeLocal {
+			continue
+		}
+		className, known := scheduling.ClassOf(o, cmp.Or(scheduling.NextPVC(o, pod, name), o.PVC(pod.Namespace, name)))
+		class := inventory.Find(o.StorageClasses, "", className)
+		if !known || class != nil && scheduling.WaitsForPod(class) {
+			continue
+		}
+		blocker := upgrade.Blocker{
+			Reason: upgrade.ReasonVolume, Subject: fmt.Sprintf("StorageClass %q", className),
+			Message: "it binds a local volume before the pod is scheduled, so a new broker's disk could land on the node that is being emptied, or beside another broker's",
+			Fix:     "Delete the class and create it again under the same name, with volumeBindingMode: WaitForFirstConsumer. Its volumes stay as they are.",
+		}
+		if class == nil {
+			blocker.Message = "there is no such class, so " + blocker.Message
+			blocker.Fix = "Create the class that the PVCs and the free volumes name, with volumeBindingMode: WaitForFirstConsumer."
+		}
+		if className == "" {
+			blocker.Fix = "Create a class with volumeBindingMode: WaitForFirstConsumer, and name it in the free volumes and in the StatefulSet's volumeClaimTemplates. Or use disk: keep."
+		}
+		blockers = lists.AppendNew(blockers, blocker)
+	}
+	return blockers
 }

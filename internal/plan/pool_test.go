@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"fmt"
@@ -6,8 +6,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"pgregory.net/rapid"
 
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -16,13 +23,13 @@ import (
 
 // rehearsal is a run in progress. It keeps its own books, and uses nothing of the forecast.
 type rehearsal struct {
-	*world
+	*plantest.World
 	t *rapid.T
 	// newIDs gives each replacement an id of its own.
 	newIDs   bool
 	nextID   int32
-	loans    map[PartitionID]Loan
-	bequests []Bequest
+	loans    map[observed.PartitionID]placement.TemporaryAssignment
+	bequests []model.Replacement
 	surges   []string
 	waves    []string
 	copied   int64
@@ -37,26 +44,24 @@ func drawPool(t *rapid.T) *rehearsal {
 	for i := range racks {
 		racks[i] = fmt.Sprint("rack-", i%rackCount)
 	}
-	r := &rehearsal{world: newWorld(racks...), t: t, nextID: 1000, newIDs: rapid.Bool().Draw(t, "new ids")}
-	r.MachineAction = MachineReplace
-	r.request.MaxUnavailable = rapid.SampledFrom([]upgrade.Choice{"1", "2", "50%", upgrade.Rack}).Draw(t, "maxUnavailable")
-	r.request.Surge = rapid.SampledFrom([]upgrade.Choice{upgrade.Auto, upgrade.Never, "1", "2", "3"}).Draw(t, "surge")
-	state := &r.found.State
+	r := &rehearsal{World: plantest.NewWorld(racks...), t: t, nextID: 1000, newIDs: rapid.Bool().Draw(t, "new ids")}
+	r.MachineAction = model.MachineReplace
+	r.Request.MaxUnavailable = rapid.SampledFrom([]upgrade.Choice{"1", "2", "50%", upgrade.Rack}).Draw(t, "maxUnavailable")
+	r.Request.Surge = rapid.SampledFrom([]upgrade.Choice{upgrade.Auto, upgrade.Never, "1", "2", "3"}).Draw(t, "surge")
+	state := &r.Cluster.State
 	state.Partitions = nil
 	for i := range state.Brokers {
-		state.Brokers[i].Disk = roomyDisk()
+		state.Brokers[i].Disk = plantest.RoomyDisk()
 	}
 	return r
 }
 
-func roomyDisk() *Disk { return &Disk{Free: 1 << 30, Total: 1 << 30} }
-
 // addTopic puts a partition on consecutive brokers from each start, and so on consecutive racks.
 func (r *rehearsal) addTopic(starts []int, bytes func() int64) {
-	state := &r.found.State
+	state := &r.Cluster.State
 	factor := rapid.IntRange(1, min(3, len(state.Brokers))).Draw(r.t, "factor")
 	for _, start := range starts {
-		p := partition(fmt.Sprint("t", len(state.Partitions)), bytes())
+		p := plantest.Partition(fmt.Sprint("t", len(state.Partitions)), bytes())
 		for i := range factor {
 			p.Replicas = append(p.Replicas, state.Brokers[(start+i)%len(state.Brokers)].ID)
 		}
@@ -66,14 +71,14 @@ func (r *rehearsal) addTopic(starts []int, bytes func() int64) {
 
 func (r *rehearsal) fillUnevenly() {
 	for range rapid.IntRange(1, 4).Draw(r.t, "topics") {
-		starts := rapid.SliceOfN(rapid.IntRange(0, len(r.found.Pods)-1), 1, 8).Draw(r.t, "leaders")
+		starts := rapid.SliceOfN(rapid.IntRange(0, len(r.Cluster.Pods)-1), 1, 8).Draw(r.t, "leaders")
 		r.addTopic(starts, func() int64 { return rapid.Int64Range(1, 1000).Draw(r.t, "bytes") })
 	}
 }
 
 func (r *rehearsal) fillEvenly() {
 	var starts []int
-	for i := range r.found.Pods {
+	for i := range r.Cluster.Pods {
 		starts = append(starts, i)
 	}
 	for range rapid.IntRange(1, 3).Draw(r.t, "topics") {
@@ -84,15 +89,15 @@ func (r *rehearsal) fillEvenly() {
 
 // run upgrades the pool. It aborts in the given wave, once its replicas have moved and before any disk is deleted.
 func (r *rehearsal) run(abortIn int) {
-	agenda := Agenda{Nodes: r.pool()}
-	agenda.Budget = BudgetOf(r.request.MaxUnavailable, len(agenda.Nodes))
-	r.Waiting, r.loans = setOf(agenda.Nodes), map[PartitionID]Loan{}
-	for number := 1; len(agenda.Nodes) > 0; number++ {
-		wave := NextWave(r.request, agenda, r.Snapshot)
+	remaining := model.RemainingNodes{Nodes: r.OldNodes()}
+	remaining.MaxUnavailable = plan.MaxUnavailableOf(r.Request.MaxUnavailable, len(remaining.Nodes))
+	r.Unfinished, r.loans = sets.New(remaining.Nodes...), map[observed.PartitionID]placement.TemporaryAssignment{}
+	for number := 1; len(remaining.Nodes) > 0; number++ {
+		wave := plan.NextWave(r.Request, remaining, r.Snapshot)
 		require.Empty(r.t, wave.Blockers, "the plan had none")
 		require.NotEmpty(r.t, wave.Nodes)
-		r.addSurge(surgeOf(wave.Surges, r.found.Ref).Brokers, wave.Rack)
-		route := RouteOf(r.found.State, wave.Leaving(r.found.Ref), r.Pending(r.found))
+		r.addSurge(model.SurgeOf(wave.Surges, r.Cluster.Ref).Brokers, wave.Rack)
+		route := placement.RouteOf(r.Cluster.State, wave.Leaving(r.Cluster.Ref), r.Pending(r.Cluster))
 		r.evacuate(route)
 		if number == abortIn {
 			r.endRack()
@@ -102,12 +107,12 @@ func (r *rehearsal) run(abortIn int) {
 		for _, node := range wave.Nodes {
 			require.Equal(r.t, wave.Rack, node.Rack)
 			r.replace(node, route)
-			agenda.Nodes = slices.DeleteFunc(agenda.Nodes, func(name string) bool { return name == node.Plan.Name })
+			remaining.Nodes = slices.DeleteFunc(remaining.Nodes, func(name string) bool { return name == node.Plan.Name })
 			names += " " + node.Plan.Name
 		}
 		r.waves = append(r.waves, names[1:])
-		if agenda.Rack = &wave.Rack; wave.EndsRack {
-			agenda.Rack = nil
+		if remaining.Rack = &wave.Rack; wave.EndsRack {
+			remaining.Rack = nil
 			r.endRack()
 		}
 	}
@@ -115,68 +120,68 @@ func (r *rehearsal) run(abortIn int) {
 
 func (r *rehearsal) addSurge(count int, rack string) {
 	for range count {
-		name := PodName(r.set(), *r.set().Spec.Replicas)
-		*r.set().Spec.Replicas++
-		r.addNode("host-"+name, rack).Spec.Unschedulable = true // so that it is no spare once its broker has gone
-		r.addBroker(r.found, "broker", name, "host-"+name, r.nextID, rack).Disk = roomyDisk()
+		name := inventory.PodName(r.FirstStatefulSet(), *r.FirstStatefulSet().Spec.Replicas)
+		*r.FirstStatefulSet().Spec.Replicas++
+		r.AddNode("host-"+name, rack).Spec.Unschedulable = true // so that it is no spare once its broker has gone
+		r.AddBroker(r.Cluster, "broker", name, "host-"+name, r.nextID, rack).Disk = plantest.RoomyDisk()
 		r.nextID, r.surges = r.nextID+1, append(r.surges, name)
 	}
 	r.Surged, r.mostSurge = map[string]int{"streaming/broker": len(r.surges)}, max(r.mostSurge, len(r.surges))
 }
 
-func (r *rehearsal) evacuate(route Route) {
-	moves, shortfall := Evacuate(r.found.State, route, r.MinFreePercent)
+func (r *rehearsal) evacuate(route model.Route) {
+	moves, shortfall := placement.Evacuate(r.Cluster.State, route, r.MinFreePercent)
 	require.Zero(r.t, shortfall)
 	r.carryOut(moves)
 }
 
-func (r *rehearsal) carryOut(moves []Move) {
+func (r *rehearsal) carryOut(moves []placement.Move) {
 	for _, move := range moves {
-		loan, lent := r.loans[move.PartitionID]
+		assignment, lent := r.loans[move.PartitionID]
 		if !lent {
-			loan.Original = move.From
+			assignment.Original = move.From
 		}
-		r.loans[move.PartitionID] = Loan{Original: loan.Original, From: move.From, To: move.To}
-		i := slices.IndexFunc(r.found.State.Partitions, func(p Partition) bool { return p.PartitionID == move.PartitionID })
+		r.loans[move.PartitionID] = placement.TemporaryAssignment{Original: assignment.Original, From: move.From, To: move.To}
+		i := slices.IndexFunc(r.Cluster.State.Partitions, func(p observed.Partition) bool { return p.PartitionID == move.PartitionID })
 		for _, id := range move.To {
 			if !slices.Contains(move.From, id) {
-				r.copied += r.found.State.Partitions[i].Bytes
+				r.copied += r.Cluster.State.Partitions[i].Bytes
 			}
 		}
 	}
-	r.found.State = applied(r.found.State, moves)
+	r.Cluster.State = plantest.Applied(r.Cluster.State, moves)
 }
 
 func (r *rehearsal) requireEmpty(id int32) {
-	replicas, _ := r.found.State.Load(id)
+	replicas, _ := r.Cluster.State.Load(id)
 	require.Zero(r.t, replicas, "the disk of broker %d is deleted", id)
 }
 
-func (r *rehearsal) replace(node NodeDecision, route Route) {
+func (r *rehearsal) replace(node model.NodeDecision, route model.Route) {
 	member := node.Members[0]
 	r.requireEmpty(member.ID)
-	bequest := Bequest{From: member.ID, Rack: node.Rack, Successor: new(member.ID)}
-	if heir, named := route.Heirs[member.ID]; named {
-		bequest.Heir = &heir
+	replacement := model.Replacement{From: member.ID, Rack: node.Rack, Successor: new(member.ID)}
+	if target, named := route.Targets[member.ID]; named {
+		replacement.Target = &target
 	}
 	if r.newIDs {
-		*bequest.Successor, r.nextID = r.nextID, r.nextID+1
-		r.found.State.Brokers[slices.Index(r.found.Pods, member.Pod)].ID = *bequest.Successor
-		r.found.Answers[member.Pod] = Answer{Identity: Identity{ClusterID: r.found.Ref.ID, BrokerID: *bequest.Successor}}
+		*replacement.Successor, r.nextID = r.nextID, r.nextID+1
+		r.Cluster.State.Brokers[slices.Index(r.Cluster.Pods, member.Pod)].ID = *replacement.Successor
+		r.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: r.Cluster.Ref.ID, BrokerID: *replacement.Successor}}
 	}
-	r.bequests = append(r.bequests, bequest)
-	delete(r.Waiting, node.Plan.Name)
+	r.bequests = append(r.bequests, replacement)
+	delete(r.Unfinished, node.Plan.Name)
 }
 
 func (r *rehearsal) endRack() {
-	moves, stranded := HandBack(r.found.State, r.loans, HomesOf(r.found.State, r.bequests), r.MinFreePercent)
+	moves, stranded := placement.Restore(r.Cluster.State, r.loans, placement.FinalBrokersOf(r.Cluster.State, r.bequests), r.MinFreePercent)
 	r.carryOut(moves)
 	r.stranded += len(stranded)
 
 	slices.Reverse(r.surges)
-	dismissal := r.Dismiss(r.found, StatefulSetWorkload(r.set()), r.surges, true)
+	dismissal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, inventory.StatefulSetWorkload(r.FirstStatefulSet()), r.surges, true)
 	require.Len(r.t, dismissal.Members, len(r.surges), "%+v", dismissal)
-	var route Route
+	var route model.Route
 	for _, member := range dismissal.Members {
 		route.Leaving = append(route.Leaving, member.ID)
 	}
@@ -185,16 +190,16 @@ func (r *rehearsal) endRack() {
 	}
 	for _, member := range dismissal.Members {
 		r.requireEmpty(member.ID)
-		last := len(r.found.Pods) - 1
-		r.found.Pods, r.found.State.Brokers = r.found.Pods[:last], r.found.State.Brokers[:last]
-		r.Pods, r.Claims, r.Volumes = r.Pods[:last], r.Claims[:last], r.Volumes[:last]
-		*r.set().Spec.Replicas--
+		last := len(r.Cluster.Pods) - 1
+		r.Cluster.Pods, r.Cluster.State.Brokers = r.Cluster.Pods[:last], r.Cluster.State.Brokers[:last]
+		r.Pods, r.PVCs, r.Volumes = r.Pods[:last], r.PVCs[:last], r.Volumes[:last]
+		*r.FirstStatefulSet().Spec.Replicas--
 	}
-	r.loans, r.bequests, r.surges, r.Surged = map[PartitionID]Loan{}, nil, nil, nil
+	r.loans, r.bequests, r.surges, r.Surged = map[observed.PartitionID]placement.TemporaryAssignment{}, nil, nil, nil
 }
 
 // shares describes what each broker holds and leads, whatever its id.
-func shares(cluster Cluster) []string {
+func shares(cluster observed.Cluster) []string {
 	var all []string
 	for _, broker := range cluster.Brokers {
 		share := broker.Rack + ":"
@@ -210,9 +215,9 @@ func shares(cluster Cluster) []string {
 
 // planned skips a pool that cannot be upgraded, which only the lack of a surge may cause.
 func (r *rehearsal) planned() upgrade.Plan {
-	plan := r.plan(r.pool()...)
+	plan := r.Plan(r.OldNodes()...)
 	if plan.Blocked() {
-		require.Equal(r.t, upgrade.Never, r.request.Surge, plan.Blockers)
+		require.Equal(r.t, upgrade.Never, r.Request.Surge, plan.Blockers)
 		r.t.SkipNow()
 	}
 	return plan
@@ -223,16 +228,16 @@ func TestAPoolEndsAsBalancedAsItBegan(t *testing.T) {
 		r := drawPool(t)
 		r.fillUnevenly()
 		r.planned()
-		before := r.found.State
+		before := r.Cluster.State
 		before.Brokers = slices.Clone(before.Brokers)
 		r.run(rapid.IntRange(0, 2*len(before.Brokers)).Draw(t, "abort in wave"))
 
-		after := r.found.State
+		after := r.Cluster.State
 		require.Len(t, after.Brokers, len(before.Brokers))
 		improved := false
 		for i, p := range after.Partitions {
-			was, is := replicasPerRack(before, before.Partitions[i]), replicasPerRack(after, p)
-			require.Len(t, setOf(p.Replicas), len(before.Partitions[i].Replicas))
+			was, is := plantest.ReplicasPerRack(before, before.Partitions[i]), plantest.ReplicasPerRack(after, p)
+			require.Len(t, sets.New(p.Replicas...), len(before.Partitions[i].Replicas))
 			require.GreaterOrEqual(t, len(is), len(was))
 			require.LessOrEqual(t, slices.Max(is), slices.Max(was))
 			improved = improved || len(is) > len(was)
@@ -255,7 +260,7 @@ func TestTheRunDoesWhatThePlanSaid(t *testing.T) {
 		r.newIDs = false // ids break ties, and no plan can know the new ones
 		plan := r.planned()
 		r.run(0)
-		require.Equal(t, slices.DeleteFunc(wavesOf(plan), func(nodes string) bool { return nodes == "" }), r.waves)
+		require.Equal(t, slices.DeleteFunc(plantest.WavesOf(plan), func(nodes string) bool { return nodes == "" }), r.waves)
 		require.Equal(t, plan.Machines.Surge, r.mostSurge)
 		require.Equal(t, int64(plan.Bytes), r.copied)
 	})
@@ -266,11 +271,11 @@ func TestEachByteMovesOnceButForTheSurgeBrokersShares(t *testing.T) {
 		r := drawPool(t)
 		r.fillEvenly()
 		surge := rapid.IntRange(1, 3).Draw(t, "surge brokers")
-		r.request.Surge = upgrade.Choice(fmt.Sprint(surge))
+		r.Request.Surge = upgrade.Choice(fmt.Sprint(surge))
 		plan := r.planned()
 		perRack, stored := 0, int64(0)
-		for _, broker := range r.found.State.Brokers {
-			_, bytes := r.found.State.Load(broker.ID)
+		for _, broker := range r.Cluster.State.Brokers {
+			_, bytes := r.Cluster.State.Load(broker.ID)
 			if stored += bytes; broker.Rack == "rack-0" {
 				perRack++
 			}
@@ -278,6 +283,6 @@ func TestEachByteMovesOnceButForTheSurgeBrokersShares(t *testing.T) {
 		r.run(0)
 		require.Equal(t, stored*int64(perRack+min(surge, perRack)), r.copied*int64(perRack))
 		require.Equal(t, int64(plan.Bytes), r.copied)
-		require.Len(t, r.waves, len(r.found.Pods)/perRack*((perRack+surge-1)/surge))
+		require.Len(t, r.waves, len(r.Cluster.Pods)/perRack*((perRack+surge-1)/surge))
 	})
 }

@@ -5,7 +5,16 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -16,126 +25,99 @@ const (
 	SkipNotDown   = "the node is Ready and not in work; it is rebuilt in its turn, if that is still to come and nothing blocks the rebuild then"
 )
 
-// Interruption is a node that a person wants rebuilt, whatever the upgrade is doing.
-type Interruption struct {
-	Machine Machine `json:"machine"`
-	// InWork is true if its turn has come. Pinned are then its members, who may be past saying who they are.
-	InWork bool     `json:"inWork,omitempty"`
-	Pinned []Member `json:"pinned,omitempty"`
-	// Clusters are those that the upgrade has locked.
-	Clusters []ClusterRef `json:"clusters,omitempty"`
-}
-
 // DecideRebuild decides a wave of the one node, which is among the skipped if there is nothing to rebuild.
-func DecideRebuild(request upgrade.Request, in Interruption, mates []Mate, s Snapshot) Wave {
+func DecideRebuild(request upgrade.Request, in model.RebuildTarget, waveMembers []model.WaveMember, s observed.Snapshot) model.Wave {
 	name := in.Machine.Node
-	skip := func(why string) Wave {
-		return Wave{Skipped: []NodeDecision{{Plan: upgrade.NodePlan{Name: name}, Skip: why}}}
+	skip := func(why string) model.Wave {
+		return model.Wave{Skipped: []model.NodeDecision{{Plan: upgrade.NodePlan{Name: name}, Skip: why}}}
 	}
 	node := s.Node(name)
 	switch {
 	case node == nil:
 		return skip(SkipNoMembers)
-	case !(Rebuilds{Asked: s.Rebuilds.Asked}).Cover(node):
+	case !health.RebuildApplies((model.Rebuilds{Requests: s.Rebuilds.Requests}), node):
 		return skip(SkipReturned)
-	case NodeReady(node) && !in.InWork:
+	case inventory.NodeReady(node) && !in.InProgress:
 		return skip(SkipNotDown)
 	}
-	residents := s.ResidentsOn(node)
+	locals := s.LocalMembersOn(node)
 	// One that has been scaled away is empty, and is not to come back.
-	if !slices.ContainsFunc(residents, func(r Resident) bool { return slices.Contains(in.Clusters, r.Cluster.Ref) && s.stillWants(r.Pod) }) {
-		if blockers := append(s.betweenPods(node), s.unreadable(name)...); len(blockers) > 0 {
-			return Wave{Blockers: blockers}
+	if !slices.ContainsFunc(locals, func(r observed.LocalMember) bool {
+		return slices.Contains(in.Clusters, r.Cluster.Ref) && s.StillWants(r.Pod)
+	}) {
+		if blockers := append(membership.PVCsAwaitingPods(s, node), membership.UnknownMembers(s, name)...); len(blockers) > 0 {
+			return model.Wave{Blockers: blockers}
 		}
 		return skip(SkipNoMembers)
 	}
 	for _, found := range s.Clusters {
-		found.Excuse(slices.DeleteFunc(slices.Clone(mates), func(mate Mate) bool { return mate.Node == name }))
+		found.ExpectDown(slices.DeleteFunc(slices.Clone(waveMembers), func(other model.WaveMember) bool { return other.Node == name }))
 	}
-	request.Expect, s.Waiting, s.Interrupted = nil, map[string]bool{name: true}, &in
+	request.Expect, s.Unfinished, s.Rebuilding = nil, sets.New(name), &in
 	decision := DecideNode(request, name, s)
-	wave := Wave{Nodes: []NodeDecision{decision}, Blockers: decision.Blockers, Peers: map[string][]Peer{}}
-	for _, resident := range residents {
-		wave.Peers[resident.Cluster.Ref.String()] = s.peersOf(resident.Cluster)
-		if !slices.Contains(in.Clusters, resident.Cluster.Ref) {
-			wave.Blockers = append(wave.Blockers, BrokerInTheWay(resident.Pod, name))
+	wave := model.Wave{Nodes: []model.NodeDecision{decision}, Blockers: decision.Blockers, Peers: map[string][]model.Peer{}}
+	for _, local := range locals {
+		wave.Peers[local.Cluster.Ref.String()] = membership.PeersOf(s, local.Cluster)
+		if !slices.Contains(in.Clusters, local.Cluster.Ref) {
+			wave.Blockers = append(wave.Blockers, membership.UnexpectedMemberBlocker(local.Pod, name))
 		}
 	}
 	return wave
 }
 
-func (o Objects) stillWants(pod *corev1.Pod) bool {
-	set := o.statefulSetOf(pod)
-	return set == nil || positionOf(set, pod.Name) < *set.Spec.Replicas
-}
-
-// NoLongerWants reports whether a member's set has been scaled down past it.
-func (o Objects) NoLongerWants(member Member) bool {
-	if set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet); set != nil {
-		return member.Position >= *set.Spec.Replicas
-	}
-	return member.Pool != "" && o.OutOfPool(member)
-}
-
 // decideDeath lets a node that is down be rebuilt, once its machine is proven dead.
-func (d *NodeDecision) decideDeath(node *corev1.Node, hostsMembers bool, s Snapshot) {
-	if NodeReady(node) {
+func decideDeath(d *model.NodeDecision, node *corev1.Node, hostsMembers bool, s observed.Snapshot) {
+	if inventory.NodeReady(node) {
 		return
 	}
-	evidence, proven := Dead(node, s.Testimony[node.Name])
-	d.Down, d.Lost = s.Rebuilds.Cover(node), slices.Contains(s.Lost, node.Name)
+	evidence, proven := health.ProvenDead(node, s.MachineStates[node.Name])
+	d.Down, d.NodeDeleted = health.RebuildApplies(s.Rebuilds, node), slices.Contains(s.DeletedNodes, node.Name)
 	switch {
-	case d.Lost:
+	case d.NodeDeleted:
 		d.Notes = append(d.Notes, fmt.Sprintf("Node %s is gone from Kubernetes, so only its disks are dealt with: no machine is removed or added for it.", node.Name))
 	case d.Down && proven:
 		d.Notes = append(d.Notes, fmt.Sprintf("Node %s is taken to be dead, since %s. Its pods are deleted by force.", node.Name, evidence))
 	case d.Down:
-		d.Blockers = append(d.Blockers, NotProvenDead(node.Name, s.Testimony[node.Name]))
+		d.Blockers = append(d.Blockers, health.NotProvenDead(node.Name, s.MachineStates[node.Name]))
 	case hostsMembers:
-		d.Blockers = append(d.Blockers, NodeDown(node.Name))
+		d.Blockers = append(d.Blockers, health.NodeDown(node.Name))
 	default:
-		d.Blockers = append(d.Blockers, NotReady(node.Name))
+		d.Blockers = append(d.Blockers, health.NotReady(node.Name))
 	}
 }
 
-// checkRefill blocks the rebuilding of a broker that its cluster cannot do without.
-func (d *NodeDecision) checkRefill(found *Found, s Snapshot) {
-	members := slices.DeleteFunc(slices.Clone(d.Members), func(m Member) bool { return !m.Cluster.Is(found.Ref) })
-	brokers := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !m.Refills() })
+// checkBrokerRebuild blocks the rebuilding of a broker that its cluster cannot do without.
+func checkBrokerRebuild(d *model.NodeDecision, found *observed.DiscoveredCluster, s observed.Snapshot) {
+	members := slices.DeleteFunc(slices.Clone(d.Members), func(m model.Member) bool { return !m.Cluster.Is(found.Ref) })
+	brokers := slices.DeleteFunc(slices.Clone(members), func(m model.Member) bool { return !m.RebuildsBroker() })
 	if len(brokers) > 1 {
-		d.block(upgrade.ReasonBrokersDown, d.Plan.Name, "the node has several brokers of "+found.Ref.String()+", and a rebuild would have them all down at once",
+		block(d, upgrade.ReasonBrokersDown, d.Plan.Name, "the node has several brokers of "+found.Ref.String()+", and a rebuild would have them all down at once",
 			"Bring the node back if it is down, and use disk: move.")
 		return
 	}
-	if d.Down || s.Interrupted != nil {
+	if d.Down || s.Rebuilding != nil {
 		own := *found
-		own.Excuse(slices.Concat(found.Excused, d.Mates()))
-		d.Blockers = appendNew(d.Blockers, s.OthersDown(&own, d.Plan.Name)...)
+		own.ExpectDown(slices.Concat(found.ExpectedDown, d.WaveMembers()))
+		d.Blockers = lists.AppendNew(d.Blockers, health.OthersDown(s, &own, d.Plan.Name)...)
 	}
 	for _, member := range members {
-		if evidence, proven := found.State.Dispensable(member.Pod); d.Down && member.Voter != nil && !proven {
-			d.Blockers = append(d.Blockers, VoterNeeded(member, evidence))
+		if evidence, proven := safety.CanLoseVoter(found.State, member.Pod); d.Down && member.Voter != nil && !proven {
+			d.Blockers = append(d.Blockers, safety.VoterNeeded(member, evidence))
 		}
 	}
 	for _, member := range brokers {
-		if member.Unjoined {
+		if member.Unregistered {
 			continue
 		}
-		d.Blockers = append(d.Blockers, found.State.copiesBeside(member.ID).Blockers(member.String(), member.AllowOutage)...)
-		d.Blockers = append(d.Blockers, found.State.refillBlockers(member)...)
-		if size := len(found.State.Brokers); found.State.BrokersVote && !keepsMajority(size, 1) {
-			d.Blockers = append(d.Blockers, lostMajority(member.String(), size, 1))
+		d.Blockers = append(d.Blockers, safety.CopyBlockers(found.State.CopiesElsewhere(member.ID), member.String(), member.AllowOutage)...)
+		d.Blockers = append(d.Blockers, placement.RebuildBlockers(found.State, member)...)
+		if size := len(found.State.Brokers); found.State.BrokersVote && !safety.KeepsMajority(size, 1) {
+			d.Blockers = append(d.Blockers, safety.LostMajority(member.String(), size, 1))
 		}
 		d.Notes = append(d.Notes, fmt.Sprintf("The partitions of %s have one replica less from its stop until it is refilled, which begins only once it has a node to run on.", member))
 	}
 }
 
-// VoterNeeded words the failed proof for a voter's disk.
-func VoterNeeded(member Member, evidence string) upgrade.Blocker {
-	return upgrade.Blocker{
-		Reason: upgrade.ReasonVoter, Subject: member.String(), Message: "its disk can be rebuilt only while all the other voters are caught up: " + evidence,
-		Fix: "Bring them up and let them catch up.",
-	}
+func rebuildsBroker(d model.NodeDecision) bool {
+	return slices.ContainsFunc(d.Members, model.Member.RebuildsBroker)
 }
-
-func (d NodeDecision) refills() bool { return slices.ContainsFunc(d.Members, Member.Refills) }

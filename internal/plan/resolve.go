@@ -8,26 +8,28 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// mostNodes is the most that Kubernetes supports in one cluster.
-const mostNodes = 5000
+// maxNodes is the most that Kubernetes supports in one cluster.
+const maxNodes = 5000
 
 // Resolve returns the nodes that a request means, or an InputError.
-func (o Objects) Resolve(request upgrade.Request) ([]string, error) {
-	names, err := o.match(request)
-	if len(names) > mostNodes {
-		return nil, upgrade.BadInput("the request covers %d nodes, and one upgrade takes at most %d", len(names), mostNodes)
+func Resolve(o inventory.Objects, request upgrade.Request) ([]string, error) {
+	names, err := match(o, request)
+	if len(names) > maxNodes {
+		return nil, upgrade.BadInput("the request covers %d nodes, and one upgrade takes at most %d", len(names), maxNodes)
 	}
 	return names, err
 }
 
-func (o Objects) match(request upgrade.Request) ([]string, error) {
+func match(o inventory.Objects, request upgrade.Request) ([]string, error) {
 	if len(request.Nodes) > 0 {
 		unknown := slices.DeleteFunc(slices.Clone(request.Nodes), func(name string) bool { return o.Node(name) != nil })
 		if len(unknown) > 0 {
-			return nil, upgrade.BadInput("unknown node %s: this Kubernetes cluster has no node of that name", Enumerate(unknown))
+			return nil, upgrade.BadInput("unknown node %s: this Kubernetes cluster has no node of that name", wording.Enumerate(unknown))
 		}
 		return request.Nodes, nil
 	}
@@ -49,7 +51,7 @@ func (o Objects) match(request upgrade.Request) ([]string, error) {
 }
 
 // Fingerprint identifies exactly these nodes, and no later ones of the same names.
-func (o Objects) Fingerprint(nodes []string) string {
+func Fingerprint(o inventory.Objects, nodes []string) string {
 	uids := make([]string, len(nodes))
 	for i, name := range nodes {
 		uids[i] = string(o.Node(name).UID)

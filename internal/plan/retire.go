@@ -6,6 +6,10 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -17,30 +21,30 @@ type retirement struct {
 }
 
 // decideRetirement is made once, because the second StatefulSet stops looking new as soon as it receives replicas.
-func (s Snapshot) decideRetirement(request upgrade.Request) retirement {
+func decideRetirement(s observed.Snapshot, request upgrade.Request) retirement {
 	var r retirement
 	if _, surges := request.Surge.Count(); surges || request.Retire == upgrade.False || request.Disk != upgrade.DiskMove {
 		return r
 	}
 	for _, found := range s.Clusters {
-		for _, set := range s.setsOf(found) {
-			old, next := s.generations(found, set)
+		for _, set := range observed.SetsOf(s.Objects, found) {
+			old, next := generations(s, found, set)
 			if len(old) == 0 || len(next) == 0 {
 				continue
 			}
-			obstacle := s.keepsFromRetiring(found, set, old)
+			obstacle := keepsFromRetiring(s, found, set, old)
 			if obstacle == "" && request.Retire == upgrade.Auto && !awaitsHandOver(found.State, old, next) {
 				obstacle = "the brokers of the other StatefulSet are too few, or hold data of their own, so they may be there to stay; set retire to true if they are to take over"
 			}
 			switch {
 			case obstacle == "":
-				r.sets = append(r.sets, NameOf(set))
-				r.blockers = append(r.blockers, s.mayScale(request, set, found.State.KeepsEmptyMembers)...)
-				r.notes = append(r.notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", NameOf(set), int(*set.Spec.Replicas)-len(old)))
+				r.sets = append(r.sets, inventory.NameOf(set))
+				r.blockers = append(r.blockers, mayScale(s.Objects, request, set, found.State.KeepsEmptyMembers)...)
+				r.notes = append(r.notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
 			case request.Retire == upgrade.True:
-				r.blockers = append(r.blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})
+				r.blockers = append(r.blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})
 			default:
-				r.notes = append(r.notes, fmt.Sprintf("The brokers of %s are replaced, not retired: %s.", NameOf(set), obstacle))
+				r.notes = append(r.notes, fmt.Sprintf("The brokers of %s are replaced, not retired: %s.", inventory.NameOf(set), obstacle))
 			}
 		}
 	}
@@ -54,30 +58,30 @@ func (s Snapshot) decideRetirement(request upgrade.Request) retirement {
 }
 
 // generations lists a StatefulSet's brokers on the pool, and the brokers of its cluster's other StatefulSets elsewhere.
-func (s Snapshot) generations(found *Found, set *appsv1.StatefulSet) (old, next []Broker) {
+func generations(s observed.Snapshot, found *observed.DiscoveredCluster, set *appsv1.StatefulSet) (old, next []observed.Broker) {
 	for _, broker := range found.State.Brokers {
 		pod := s.Pod(found.Ref.Namespace, broker.Pod)
-		switch own := s.statefulSetOf(pod); {
-		case own == set && s.Waiting[pod.Spec.NodeName]:
+		switch own := s.StatefulSetOf(pod); {
+		case own == set && s.Unfinished.Has(pod.Spec.NodeName):
 			old = append(old, broker)
-		case own != nil && own != set && !s.Waiting[pod.Spec.NodeName]:
+		case own != nil && own != set && !s.Unfinished.Has(pod.Spec.NodeName):
 			next = append(next, broker)
 		}
 	}
 	return old, next
 }
 
-func (s Snapshot) keepsFromRetiring(found *Found, set *appsv1.StatefulSet, old []Broker) string {
+func keepsFromRetiring(s observed.Snapshot, found *observed.DiscoveredCluster, set *appsv1.StatefulSet, old []observed.Broker) string {
 	for _, broker := range old {
 		pod := s.Pod(set.Namespace, broker.Pod)
-		member, _ := s.Pin(found, pod)
-		neighbours := slices.DeleteFunc(slices.Clone(old), func(b Broker) bool { return s.Pod(set.Namespace, b.Pod).Spec.NodeName != pod.Spec.NodeName })
+		member, _ := membership.Record(s, found, pod)
+		neighbours := slices.DeleteFunc(slices.Clone(old), func(b observed.Broker) bool { return s.Pod(set.Namespace, b.Pod).Spec.NodeName != pod.Spec.NodeName })
 		switch {
 		case member.Voter != nil:
 			return broker.Pod + " is also a KRaft controller"
-		case member.Storage == StorageNetwork:
+		case member.Storage == model.StorageNetwork:
 			return broker.Pod + " has a network disk, which is always kept"
-		case int(*set.Spec.Replicas-positionOf(set, broker.Pod)) > len(old):
+		case int(*set.Spec.Replicas-inventory.PositionOf(set, broker.Pod)) > len(old):
 			return "a StatefulSet shrinks only from its end, and its last pods are not all on these nodes"
 		case len(neighbours) > 1:
 			return "several share node " + pod.Spec.NodeName
@@ -88,16 +92,16 @@ func (s Snapshot) keepsFromRetiring(found *Found, set *appsv1.StatefulSet, old [
 
 // awaitsHandOver reports whether each old broker has a nearly empty one of its own rack to give way to.
 // Where the old ones are empty too, nothing tells a successor from a second pool.
-func awaitsHandOver(cluster Cluster, old, next []Broker) bool {
+func awaitsHandOver(cluster observed.Cluster, old, next []observed.Broker) bool {
 	const factor = 10 // nearly empty is at most a tenth as full
-	counts, bytes, waiting := cluster.replicaCounts(), map[int32]int64{}, slices.Clone(next)
+	counts, bytes, waiting := cluster.ReplicaCounts(), map[int32]int64{}, slices.Clone(next)
 	for _, partition := range cluster.Partitions {
 		for _, id := range partition.Replicas {
 			bytes[id] += partition.Bytes
 		}
 	}
 	for _, broker := range old {
-		i := slices.IndexFunc(waiting, func(b Broker) bool {
+		i := slices.IndexFunc(waiting, func(b observed.Broker) bool {
 			return b.Rack == broker.Rack && factor*counts[b.ID] <= counts[broker.ID] && factor*bytes[b.ID] <= bytes[broker.ID]
 		})
 		if i < 0 {
@@ -105,5 +109,5 @@ func awaitsHandOver(cluster Cluster, old, next []Broker) bool {
 		}
 		waiting = slices.Delete(waiting, i, i+1)
 	}
-	return slices.ContainsFunc(old, func(b Broker) bool { return counts[b.ID] > 0 })
+	return slices.ContainsFunc(old, func(b observed.Broker) bool { return counts[b.ID] > 0 })
 }

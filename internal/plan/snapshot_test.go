@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"slices"
@@ -6,13 +6,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/upgrade"
 )
 
 func TestASelectorResolvesInOrderOfName(t *testing.T) {
-	w := threeBrokers()
+	w := plantest.ThreeBrokers()
 	slices.Reverse(w.Nodes)
-	nodes, err := w.Resolve(upgrade.Request{Selector: "pool=old"})
+	nodes, err := plan.Resolve(w.Snapshot.Objects, upgrade.Request{Selector: "pool=old"})
 	require.NoError(t, err)
 	require.Equal(t, []string{"old-0", "old-1", "old-2"}, nodes)
 }
@@ -22,7 +24,7 @@ func TestTargetsThatNameNoNodeAreBadInput(t *testing.T) {
 		"unknown node old-9":         {Nodes: []string{"old-0", "old-9"}},
 		`"pool=odl" matches no node`: {Selector: "pool=odl"},
 	} {
-		_, err := threeBrokers().Resolve(request)
+		_, err := plan.Resolve(plantest.ThreeBrokers().Snapshot.Objects, request)
 		require.ErrorAs(t, err, new(*upgrade.InputError), want)
 		require.ErrorContains(t, err, want)
 	}

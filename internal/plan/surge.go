@@ -8,74 +8,42 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/decant/decant/internal/workload/brokeronly"
+	"github.com/decant/decant/internal/antiaffinity"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/scheduling"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// mostExtraSurge bounds the search: a broker like each leaving one is enough unless its disk is nearly full.
-const mostExtraSurge = 2
-
-// CopyOf is the label of a temporary StatefulSet or KafkaNodePool. It names the one that it is a broker-only copy of.
-const CopyOf = brokeronly.OriginLabel
-
-// Surge is the temporary brokers to add before a wave.
-type Surge struct {
-	Cluster ClusterRef `json:"cluster"`
-	// StatefulSet, or else Pool, a KafkaNodePool, is what makes their pods. If CopyOf is set, Decant first creates it as a copy of that one.
-	StatefulSet string `json:"statefulSet"`
-	Pool        string `json:"pool,omitempty"`
-	CopyOf      string `json:"copyOf,omitempty"`
-	// Like names a pod that theirs are like, and Beside the node that a machine for them is like.
-	Like   string `json:"like,omitempty"`
-	Beside string `json:"beside,omitempty"`
-	// Pods names their pods, and IDs are their node ids in a pool.
-	Pods []string `json:"pods,omitempty"`
-	IDs  []int32  `json:"ids,omitempty"`
-	// Services names those of their own, and Script the Secret whose start-up script needs their addresses.
-	Services []string `json:"services,omitempty"`
-	Script   string   `json:"script,omitempty"`
-	// Apart is set if nothing else keeps them off the other brokers' machines.
-	Apart *Separation `json:"apart,omitempty"`
-	// From is the StatefulSet's replicas before these are added.
-	From    int32 `json:"from"`
-	Brokers int   `json:"brokers"`
-	// Hosts counts the machines that they need, and Machines those of them that are not there yet.
-	Hosts    int `json:"hosts"`
-	Machines int `json:"machines"`
-}
-
-// NeedsObjects reports whether anything has to be created or changed before the brokers are added.
-func (s Surge) NeedsObjects() bool { return s.CopyOf != "" || s.Script != "" || len(s.Services) > 0 }
+// maxExtraSurge bounds the search: a broker like each leaving one is enough unless its disk is nearly full.
+const maxExtraSurge = 2
 
 // podAfter names the pod that comes so many places after the surge's first.
-func (s Surge) podAfter(places int) string {
+func podAfter(s model.Surge, places int) string {
 	first := s.Pods[0]
-	return fmt.Sprint(first[:strings.LastIndex(first, "-")+1], int(OrdinalOf(first))+places)
+	return fmt.Sprint(first[:strings.LastIndex(first, "-")+1], int(inventory.OrdinalOf(first))+places)
 }
 
-func surgeOf(surges []Surge, cluster ClusterRef) Surge {
-	if i := slices.IndexFunc(surges, func(surge Surge) bool { return surge.Cluster.Is(cluster) }); i >= 0 {
-		return surges[i]
-	}
-	return Surge{}
-}
-
-// makeRoom decides the surges for a wave that begins with the first node of the queue, and returns how many nodes the room serves.
-func (p *planner) makeRoom(wave *Wave, queue []NodeDecision) int {
+// planSurge decides the surges for a wave that begins with the first node of the queue, and returns how many nodes the room serves.
+func (p *planner) planSurge(wave *model.Wave, queue []model.NodeDecision) int {
 	width := math.MaxInt
-	for _, found := range queue[0].clusters {
-		members := slices.DeleteFunc(queue[0].Moving(), func(m Member) bool { return !m.Cluster.Is(found.Ref) })
+	for _, found := range p.s.ClustersOn(queue[0]) {
+		members := slices.DeleteFunc(queue[0].MovingBrokers(), func(m model.Member) bool { return !m.Cluster.Is(found.Ref) })
 		if len(members) == 0 {
 			continue
 		}
-		r := roomMaker{planner: p, outlook: p.outlooks[found], wave: wave, found: found, first: members[0], leaving: leaving(queue[:1], found.Ref)}
+		r := surgePlanner{planner: p, projectedState: p.projected[found], wave: wave, found: found, first: members[0], leaving: model.LeavingBrokers(queue[:1], found.Ref)}
 		for _, node := range queue {
 			if alike(queue[0], node) {
 				r.nodes++
 			}
 		}
-		if r.first.Fate == upgrade.FateReplace {
+		if r.first.DiskAction == upgrade.FateReplace {
 			width = min(width, r.decideSuccessors())
 		} else {
 			width = min(width, r.decideSurge())
@@ -84,21 +52,21 @@ func (p *planner) makeRoom(wave *Wave, queue []NodeDecision) int {
 	return width
 }
 
-// roomMaker finds where the replicas of one cluster's leaving brokers can go.
-type roomMaker struct {
+// surgePlanner finds where the replicas of one cluster's leaving brokers can go.
+type surgePlanner struct {
 	*planner
-	*outlook
-	wave  *Wave
-	found *Found
+	*projectedState
+	wave  *model.Wave
+	found *observed.DiscoveredCluster
 	// first is one of the brokers on the wave's first node, and leaving are the ids of them all.
-	first   Member
+	first   model.Member
 	leaving []int32
 	// nodes counts those of the rack that are left, that one included.
 	nodes int
 }
 
 // decideSurge adds the surge, or what blocks it, to the wave, and returns how many nodes there is room for.
-func (r roomMaker) decideSurge() (width int) {
+func (r surgePlanner) decideSurge() (width int) {
 	needed, shortfall, hopeless := r.needed()
 	allowed, fixed := r.request.Surge.Count()
 	block := func(fix string) int {
@@ -106,10 +74,10 @@ func (r roomMaker) decideSurge() (width int) {
 		return 1
 	}
 	switch {
-	case r.first.Fate == upgrade.FateRetire && needed > 0:
+	case r.first.DiskAction == upgrade.FateRetire && needed > 0:
 		return block("Add brokers to the second StatefulSet, in the same racks and with disks as large.")
-	case r.first.Fate == upgrade.FateRetire:
-		return r.budget.Nodes
+	case r.first.DiskAction == upgrade.FateRetire:
+		return r.maxUnavailable.Nodes
 	case hopeless:
 		return block("Surge brokers would not help. Bring every broker up, free some disk, or add larger brokers.")
 	case needed > 0 && r.request.Surge == upgrade.Never:
@@ -124,7 +92,7 @@ func (r roomMaker) decideSurge() (width int) {
 	if r.request.Trigger == upgrade.TriggerHold {
 		spares = max(0, spares-1) // it may be the provider's own replacement, which the broker needs afterwards
 	}
-	idle := max(r.surged, len(r.vacantBeside(r.first.ID, r.replicaCounts(), setOf(r.pending))))
+	idle := max(r.surged, len(placement.EmptyBrokersInRack(r.projectedState.Cluster, r.first.ID, r.ReplicaCounts(), sets.New(r.pending...))))
 	surge, blockers := r.surge(needed, spares)
 	for wanted := r.worthwhile(spares)*perNode - idle; wanted > needed; wanted -= perNode {
 		larger, obstacles := r.surge(wanted, spares)
@@ -139,28 +107,28 @@ func (r roomMaker) decideSurge() (width int) {
 	r.wave.Blockers = append(r.wave.Blockers, blockers...)
 	if surge.Brokers > 0 {
 		r.wave.Surges, r.wave.Machines = append(r.wave.Surges, surge), max(r.wave.Machines, surge.Machines)
-		r.wave.Notes = append(r.wave.Notes, surge.notes()...)
+		r.wave.Notes = append(r.wave.Notes, notes(surge)...)
 	}
-	if spares <= surge.Hosts && r.surged == 0 && r.s.MachineAction == MachineExternal {
+	if spares <= surge.Hosts && r.surged == 0 && r.s.MachineAction == model.MachineExternal {
 		r.wave.Notes = append(r.wave.Notes, fmt.Sprintf("After %s is drained, %s has nowhere to run until that node comes back or 1 new machine arrives. So it is for each such node after it.", r.first.Node, r.first.Pod))
 	}
-	return max(1, min((idle+surge.Brokers)/perNode, max(r.budget.Nodes, allowed/perNode)))
+	return max(1, min((idle+surge.Brokers)/perNode, max(r.maxUnavailable.Nodes, allowed/perNode)))
 }
 
 // needed counts the blank brokers without which the replicas have nowhere to go, and says what falls short
 // without them. If no number is enough, it says what falls short in spite of them.
-func (r roomMaker) needed() (count int, shortfall Shortfall, hopeless bool) {
-	var without Shortfall
-	for ; count <= len(r.leaving)+mostExtraSurge; count++ {
-		roomy := r.withBlanks(r.first.ID, count)
-		if _, shortfall = Evacuate(roomy, RouteOf(roomy, r.leaving, r.pending), r.s.MinFreePercent); !shortfall.Any() {
+func (r surgePlanner) needed() (count int, shortfall placement.Shortfall, hopeless bool) {
+	var without placement.Shortfall
+	for ; count <= len(r.leaving)+maxExtraSurge; count++ {
+		roomy := r.WithEmptyBrokers(r.first.ID, count)
+		if _, shortfall = placement.Evacuate(roomy, placement.RouteOf(roomy, r.leaving, r.pending), r.s.MinFreePercent); !shortfall.Any() {
 			return count, without, false
 		}
 		if count == 0 {
 			without = shortfall
 		}
 		// More surge brokers could take the replicas, but could never give them back to the replacements.
-		if count >= len(r.leaving) && shortfall.limited().Any() {
+		if count >= len(r.leaving) && shortfall.Limited().Any() {
 			break
 		}
 	}
@@ -169,37 +137,23 @@ func (r roomMaker) needed() (count int, shortfall Shortfall, hopeless bool) {
 
 // worthwhile is how many nodes an automatic surge should let move at once. With a single node it saves
 // nothing. Beyond half the rack it costs more bytes than it saves time, since every surge broker is emptied again.
-func (r roomMaker) worthwhile(spares int) int {
+func (r surgePlanner) worthwhile(spares int) int {
 	if r.request.Surge != upgrade.Auto || r.surged > 0 || r.nodes < 2 {
 		return 0
 	}
-	nodes := min(r.budget.Nodes, max(2, (r.nodes+1)/2))
-	if r.s.MachineAction == MachineReplace && r.request.Strategy == upgrade.StrategyEager {
+	nodes := min(r.maxUnavailable.Nodes, max(2, (r.nodes+1)/2))
+	if r.s.MachineAction == model.MachineReplace && r.request.Strategy == upgrade.StrategyEager {
 		return nodes
 	}
 	return min(nodes, spares)
 }
 
-// withBlanks is the cluster with more brokers like the given one, all empty.
-func (c Cluster) withBlanks(like int32, count int) Cluster {
-	model, _ := c.Broker(like)
-	c.Brokers = slices.Clone(c.Brokers)
-	for range count {
-		blank := Broker{ID: math.MaxInt32 - int32(len(c.Brokers)), Rack: model.Rack, Alive: true, MaxReplicas: model.MaxReplicas}
-		if model.Disk != nil {
-			blank.Disk = model.Disk.blank()
-		}
-		c.Brokers = append(c.Brokers, blank)
-	}
-	return c
-}
-
 // surge plans some temporary brokers, and blocks those that could not be added, or not be taken away safely.
-func (r roomMaker) surge(brokers, spares int) (Surge, []upgrade.Blocker) {
+func (r surgePlanner) surge(brokers, spares int) (model.Surge, []upgrade.Blocker) {
 	if brokers == 0 {
-		return Surge{}, nil
+		return model.Surge{}, nil
 	}
-	surge := Surge{Cluster: r.found.Ref, Brokers: brokers, Hosts: (brokers + len(r.leaving) - 1) / len(r.leaving)}
+	surge := model.Surge{Cluster: r.found.Ref, Brokers: brokers, Hosts: (brokers + len(r.leaving) - 1) / len(r.leaving)}
 	surge.Machines = max(0, surge.Hosts-spares)
 	in := r.inStatefulSet
 	if r.first.Pool != "" {
@@ -209,53 +163,53 @@ func (r roomMaker) surge(brokers, spares int) (Surge, []upgrade.Blocker) {
 	block := func(reason upgrade.Reason, subject, message, fix string) {
 		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: r.found.Ref.Namespace + "/" + subject, Message: message, Fix: fix})
 	}
-	if surge.Machines > 0 && r.s.MachineAction != MachineReplace {
+	if surge.Machines > 0 && r.s.MachineAction != model.MachineReplace {
 		block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.StatefulSet),
 			fmt.Sprintf("%d more machine(s)%s must arrive before %s is begun, for the surge brokers that take over the replicas", surge.Machines, r.where(), r.first.Node),
 			"Add nodes on which the broker's pod can be scheduled and no other broker of the cluster runs, or name a provider that replaces machines.")
 	}
 	for _, pod := range surge.Pods {
-		for _, claim := range r.s.claimsMadeFor(workload, pod) {
-			block(upgrade.ReasonSurge, claim.Name, "this claim is left over from an earlier broker, and the surge broker would start on its data",
+		for _, pvc := range r.s.PVCsCreatedFor(workload, pod) {
+			block(upgrade.ReasonSurge, pvc.Name, "this claim is left over from an earlier broker, and the surge broker would start on its data",
 				"Check that nothing on it is needed, and delete it.")
 		}
 	}
-	modelSet, model := r.surgeModel()
-	surge.Like, surge.Beside = model.Name, r.first.Node
+	modelSet, template := r.surgeModel()
+	surge.ModelPod, surge.ModelNode = template.Name, r.first.Node
 	// The brokers share a zone if their rack is one, or if a provider adds their machines beside the old one. Each machine is a host of its own.
-	if machine, changes := r.s.MachineLike(r.s.Node(r.first.Node)); rackLabel(r.found, r.s) != "" || spares == 0 && r.s.MachineAction == MachineReplace {
-		pod := modelSet.nextPod(model)
+	if machine, changes := scheduling.MachineLike(r.s.Objects, r.s.Node(r.first.Node)); observed.RackLabel(r.found, r.s) != "" || spares == 0 && r.s.MachineAction == model.MachineReplace {
+		pod := modelSet.NextPod(template)
 		pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(spread corev1.TopologySpreadConstraint) bool {
 			return spread.TopologyKey == corev1.LabelHostname
 		})
-		if room, constraint := r.s.SpreadRoom(machine, pod, changes); room < brokers {
+		if room, constraint := scheduling.TopologySpreadRoom(r.s.Objects, machine, pod, changes); room < brokers {
 			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.StatefulSet),
-				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", Count(brokers, "surge broker"), r.where(), constraint, room),
+				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", wording.Count(brokers, "surge broker"), r.where(), constraint, room),
 				"Raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway, for the length of the upgrade.")
 		}
 	}
-	if r.s.mayCrowd(model, r.found.Pods) {
-		surge.Apart = &Separation{Cluster: r.found.Ref, Pods: surge.Pods, Brokers: true}
+	if antiaffinity.IsMissing(r.s.Objects, template, r.found.Pods) {
+		surge.Separation = &model.Separation{Cluster: r.found.Ref, Pods: surge.Pods, Brokers: true}
 	}
-	return surge, append(blockers, r.s.bindsEarly(model)...)
+	return surge, append(blockers, bindsEarly(r.s.Objects, template)...)
 }
 
 // notes say what is created for the surge, besides its pods.
-func (s Surge) notes() (notes []string) {
+func notes(s model.Surge) (notes []string) {
 	add := func(due bool, format string, args ...any) {
 		if due {
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
-	pods := Enumerate(s.Pods)
+	pods := wording.Enumerate(s.Pods)
 	add(s.CopyOf != "", "The pods of %s are KRaft controllers too, so %s runs in %s, a broker-only copy that Decant deletes at the end.", s.CopyOf, pods, cmp.Or(s.Pool, s.StatefulSet))
 	add(s.Script != "", "Decant adds an address for %s to the start-up script in Secret %s, and removes it at the end.", pods, s.Script)
-	add(len(s.Services) > 0, "Like the other brokers, %s gets Service %s. Decant deletes any that it has created at the end.", pods, Enumerate(s.Services))
+	add(len(s.Services) > 0, "Like the other brokers, %s gets Service %s. Decant deletes any that it has created at the end.", pods, wording.Enumerate(s.Services))
 	return notes
 }
 
 // where words the rack in which a new broker must run.
-func (r roomMaker) where() string {
+func (r surgePlanner) where() string {
 	if broker, _ := r.Broker(r.first.ID); broker.Rack != "" {
 		return " in rack " + broker.Rack
 	}

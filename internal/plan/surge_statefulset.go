@@ -8,6 +8,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/internal/workload/brokeronly"
 	"github.com/decant/decant/internal/workload/configurator"
@@ -18,11 +22,11 @@ import (
 const surgeRoles = "decant/surge-roles"
 
 // surgeSet picks the StatefulSet whose pods the surge brokers are like: the leaving broker's own, unless that would add a voter and another would not.
-func (r roomMaker) surgeSet() (set *appsv1.StatefulSet, brokersOnly bool) {
+func (r surgePlanner) surgeSet() (set *appsv1.StatefulSet, brokersOnly bool) {
 	own := r.s.StatefulSet(r.found.Ref.Namespace, r.first.StatefulSet)
-	for _, set := range append([]*appsv1.StatefulSet{own}, r.s.setsOf(r.found)...) {
-		last := PodName(set, *set.Spec.Replicas-1)
-		if set.Labels[CopyOf] == "" && (r.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
+	for _, set := range append([]*appsv1.StatefulSet{own}, observed.SetsOf(r.s.Objects, r.found)...) {
+		last := inventory.PodName(set, *set.Spec.Replicas-1)
+		if set.Labels[model.CopyOf] == "" && (r.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
 			return set, true
 		}
 	}
@@ -30,49 +34,49 @@ func (r roomMaker) surgeSet() (set *appsv1.StatefulSet, brokersOnly bool) {
 }
 
 // surgeModel is the workload that a surge's pods are like, and one such pod.
-func (r roomMaker) surgeModel() (Workload, *corev1.Pod) {
-	model := r.s.Pod(r.found.Ref.Namespace, r.first.Pod)
+func (r surgePlanner) surgeModel() (inventory.Workload, *corev1.Pod) {
+	template := r.s.Pod(r.found.Ref.Namespace, r.first.Pod)
 	if r.first.StatefulSet == "" {
-		return r.s.workloadOf(model), model
+		return r.s.WorkloadOf(template), template
 	}
 	set, _ := r.surgeSet()
-	if first := r.s.Pod(set.Namespace, PodName(set, 0)); set.Name != r.first.StatefulSet && first != nil {
-		model = first
+	if first := r.s.Pod(set.Namespace, inventory.PodName(set, 0)); set.Name != r.first.StatefulSet && first != nil {
+		template = first
 	}
-	return StatefulSetWorkload(set), model
+	return inventory.StatefulSetWorkload(set), template
 }
 
 // inStatefulSet fills in which StatefulSet a surge raises, and what its pods need. It returns that StatefulSet, which may not exist yet.
-func (r roomMaker) inStatefulSet(surge *Surge) (Workload, []upgrade.Blocker) {
-	model, brokersOnly := r.surgeSet()
-	set, setup := model, r.found.Setup
+func (r surgePlanner) inStatefulSet(surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
+	template, brokersOnly := r.surgeSet()
+	set, setup := template, r.found.Setup
 	var blockers []upgrade.Blocker
 	if !brokersOnly && setup.Err == nil {
-		copied, _, err := brokeronly.Copy(model, setup.ConfigMaps)
+		copied, _, err := brokeronly.Copy(template, setup.ConfigMaps)
 		if err != nil {
 			blockers = append(blockers, upgrade.Blocker{
-				Reason: upgrade.ReasonVoter, Subject: NameOf(model),
+				Reason: upgrade.ReasonVoter, Subject: inventory.NameOf(template),
 				Message: "its pods are both brokers and KRaft controllers, a surge broker must be only a broker, and Decant cannot make a broker-only copy of it: " + err.Error(),
 				Fix:     "If further pods of it start with process.roles=broker, annotate it " + surgeRoles + "=broker. Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.",
 			})
-		} else if set, surge.CopyOf = r.s.StatefulSet(copied.Namespace, copied.Name), model.Name; set == nil {
+		} else if set, surge.CopyOf = r.s.StatefulSet(copied.Namespace, copied.Name), template.Name; set == nil {
 			set = copied
-		} else if set.Labels[CopyOf] != model.Name {
-			blockers = append(blockers, nameIsTaken(StatefulSetWorkload(set)))
+		} else if set.Labels[model.CopyOf] != template.Name {
+			blockers = append(blockers, nameIsTaken(inventory.StatefulSetWorkload(set)))
 		}
 	}
 	surge.StatefulSet, surge.From = set.Name, *set.Spec.Replicas
 	for i := range int32(surge.Brokers) {
-		surge.Pods = append(surge.Pods, PodName(set, surge.From+i))
+		surge.Pods = append(surge.Pods, inventory.PodName(set, surge.From+i))
 	}
-	blockers = append(blockers, r.s.mayScale(r.request, set, r.KeepsEmptyMembers)...)
+	blockers = append(blockers, mayScale(r.s.Objects, r.request, set, r.KeepsEmptyMembers)...)
 	if setup.Err != nil {
-		return StatefulSetWorkload(set), append(blockers, unreadSetup(r.found)...)
+		return inventory.StatefulSetWorkload(set), append(blockers, unreadSetup(r.found)...)
 	}
-	if unknown := r.extendScript(surge, model); len(unknown) > 0 {
-		return StatefulSetWorkload(set), append(blockers, unknown...)
+	if unknown := r.extendScript(surge, template); len(unknown) > 0 {
+		return inventory.StatefulSetWorkload(set), append(blockers, unknown...)
 	}
-	return StatefulSetWorkload(set), append(blockers, r.addAddresses(surge, model)...)
+	return inventory.StatefulSetWorkload(set), append(blockers, r.addAddresses(surge, template)...)
 }
 
 func nameIsTaken(other fmt.Stringer) upgrade.Blocker {
@@ -83,13 +87,13 @@ func nameIsTaken(other fmt.Stringer) upgrade.Blocker {
 }
 
 // extendScript notes that the Redpanda chart's start-up script lacks the surge's pods, or blocks if it cannot be given them.
-func (r roomMaker) extendScript(surge *Surge, set *appsv1.StatefulSet) []upgrade.Blocker {
+func (r surgePlanner) extendScript(surge *model.Surge, set *appsv1.StatefulSet) []upgrade.Blocker {
 	secret := configurator.SecretOf(&set.Spec.Template.Spec)
 	if secret == "" {
 		return nil
 	}
 	script, last := r.found.Setup.Scripts[secret], surge.Pods[len(surge.Pods)-1]
-	extended, err := configurator.Extend(script, int(OrdinalOf(last))+1)
+	extended, err := configurator.Extend(script, int(inventory.OrdinalOf(last))+1)
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + secret}
 	switch replicas := int(surge.From) + surge.Brokers; {
 	case errors.Is(err, configurator.ErrListed):
@@ -109,10 +113,10 @@ func (r roomMaker) extendScript(surge *Surge, set *appsv1.StatefulSet) []upgrade
 }
 
 // addAddresses notes the Services that the surge's pods need, and blocks on whatever else clients would lack.
-func (r roomMaker) addAddresses(surge *Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
-	addresses := r.s.Addresses(set, r.found.Setup, r.found.Answers)
+func (r surgePlanner) addAddresses(surge *model.Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
+	addresses := Addresses(r.s.Objects, set, r.found.Setup, r.found.Identities)
 	for _, name := range surge.Pods {
-		pod := address.Pod{Name: name, Ordinal: OrdinalOf(name)}
+		pod := address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}
 		services, gaps := addresses.ServicesFor(pod)
 		for _, service := range services {
 			surge.Services = append(surge.Services, service.Name)
@@ -125,5 +129,18 @@ func (r roomMaker) addAddresses(surge *Surge, set *appsv1.StatefulSet) (blockers
 		}
 	}
 	surge.Services = slices.Compact(surge.Services)
+	return blockers
+}
+
+// mayScale blocks a change of replicas that somebody would undo, or that would lose a disk too soon.
+func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.StatefulSet, keepsEmptyMembers bool) []upgrade.Blocker {
+	blockers := conflicts.CheckReplicasOwner(o, request, set, "StatefulSet")
+	if keepsEmptyMembers && inventory.DeletesClaimsWhenScaled(set) {
+		blockers = append(blockers, upgrade.Blocker{
+			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(set),
+			Message: "Kubernetes would delete a broker's claim on scaling down, before the stopped broker is proven empty",
+			Fix:     "Set persistentVolumeClaimRetentionPolicy.whenScaled to Retain.",
+		})
+	}
 	return blockers
 }

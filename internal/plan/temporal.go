@@ -8,6 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/wording"
 )
 
 var (
@@ -19,31 +24,31 @@ var (
 
 // TemporalNotes warns where Temporal itself runs on the nodes to be upgraded. It gives at most four notes, however large the pool.
 // They block nothing, since a pod does not show whether it is of the Temporal that runs this upgrade.
-func (o Objects) TemporalNotes(upgraded map[string]bool) []string {
+func TemporalNotes(o inventory.Objects, upgraded sets.Set[string]) []string {
 	var namespaces, servers, forgetful []string
 	for i := range o.Pods {
 		pod := &o.Pods[i]
 		development := isDevelopmentServer(pod)
-		if Finished(pod) || !development && !isTemporalServer(pod) {
+		if inventory.PodFinished(pod) || !development && !isTemporalServer(pod) {
 			continue
 		}
 		if !development {
-			namespaces = appendNew(namespaces, pod.Namespace)
+			namespaces = lists.AppendNew(namespaces, pod.Namespace)
 		}
 		switch {
-		case !upgraded[pod.Spec.NodeName]:
-		case development && (!savesToFile(pod) || !o.onNetworkDisks(pod)):
+		case !upgraded.Has(pod.Spec.NodeName):
+		case development && (!savesToFile(pod) || !onNetworkDisks(o, pod)):
 			forgetful = append(forgetful, whereIs(pod))
 		default:
 			servers = append(servers, whereIs(pod))
 		}
 	}
-	mobile, tied := o.databasesOf(namespaces, upgraded)
+	mobile, tied := databasesOf(o, namespaces, upgraded)
 
 	var notes []string
 	note := func(pods []string, format string) {
 		if len(pods) > 0 {
-			notes = append(notes, fmt.Sprintf(format, Enumerate(pods)))
+			notes = append(notes, fmt.Sprintf(format, wording.Enumerate(pods)))
 		}
 	}
 	note(forgetful, "Temporal's development server runs on these nodes, with its state in memory or on the node: %s. If it runs this upgrade, its eviction "+
@@ -58,13 +63,13 @@ func (o Objects) TemporalNotes(upgraded map[string]bool) []string {
 }
 
 // databasesOf guesses, since the address of Temporal's store is in a file: it takes those beside its servers, and those that are named for it.
-func (o Objects) databasesOf(namespaces []string, upgraded map[string]bool) (mobile, tied []string) {
+func databasesOf(o inventory.Objects, namespaces []string, upgraded sets.Set[string]) (mobile, tied []string) {
 	for i := range o.Pods {
 		pod := &o.Pods[i]
-		related := slices.Contains(namespaces, pod.Namespace) || len(namespaces) > 0 && strings.Contains(NameOf(pod), "temporal")
+		related := slices.Contains(namespaces, pod.Namespace) || len(namespaces) > 0 && strings.Contains(inventory.NameOf(pod), "temporal")
 		switch {
-		case !upgraded[pod.Spec.NodeName] || !related || !isDatabase(pod):
-		case o.onNetworkDisks(pod):
+		case !upgraded.Has(pod.Spec.NodeName) || !related || !isDatabase(pod):
+		case onNetworkDisks(o, pod):
 			mobile = append(mobile, whereIs(pod))
 		default:
 			tied = append(tied, whereIs(pod))
@@ -98,7 +103,7 @@ func savesToFile(pod *corev1.Pod) bool {
 
 // isDatabase leaves out the pods of Jobs, which use the same images for backups and schemas.
 func isDatabase(pod *corev1.Pod) bool {
-	if owner := metav1.GetControllerOf(pod); Finished(pod) || owner != nil && owner.Kind == "Job" {
+	if owner := metav1.GetControllerOf(pod); inventory.PodFinished(pod) || owner != nil && owner.Kind == "Job" {
 		return false
 	}
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
@@ -107,9 +112,9 @@ func isDatabase(pod *corev1.Pod) bool {
 }
 
 // onNetworkDisks reports whether the pod has claims, and can take them all to another node.
-func (o Objects) onNetworkDisks(pod *corev1.Pod) bool {
-	claims := ClaimNames(pod)
-	return len(claims) > 0 && !slices.ContainsFunc(claims, func(name string) bool { return o.KindOf(o.volumeBehind(pod, name)) != VolumeNetwork })
+func onNetworkDisks(o inventory.Objects, pod *corev1.Pod) bool {
+	pvcs := inventory.PVCNames(pod)
+	return len(pvcs) > 0 && !slices.ContainsFunc(pvcs, func(name string) bool { return o.KindOf(o.VolumeBehind(pod, name)) != inventory.VolumeNetwork })
 }
 
 // hasImage ignores the registry, the tag and the digest.
@@ -125,4 +130,4 @@ func wordsOf(c corev1.Container) []string {
 	return strings.Fields(strings.Join(slices.Concat(c.Command, c.Args), " "))
 }
 
-func whereIs(pod *corev1.Pod) string { return NameOf(pod) + " on " + pod.Spec.NodeName }
+func whereIs(pod *corev1.Pod) string { return inventory.NameOf(pod) + " on " + pod.Spec.NodeName }

@@ -1,4 +1,4 @@
-package plan
+package plan_test
 
 import (
 	"testing"
@@ -7,11 +7,17 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
 // ownedBy has an operator create the brokers' pods itself.
-func (w *world) ownedBy(apiVersion, kind string) {
+func ownedBy(w *plantest.World, apiVersion, kind string) {
 	w.StatefulSets = nil
 	for i := range w.Pods {
 		w.Pods[i].OwnerReferences = []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: "bus", Controller: new(true)}}
@@ -19,75 +25,75 @@ func (w *world) ownedBy(apiVersion, kind string) {
 }
 
 // generateName renames a broker's pod as the API server would name it for Koperator.
-func (w *world) generateName(i int, stem, suffix string) {
-	old, name := w.found.Pods[i], stem+suffix
-	pod := w.pod(old)
+func generateName(w *plantest.World, i int, stem, suffix string) {
+	old, name := w.Cluster.Pods[i], stem+suffix
+	pod := w.BrokerPod(old)
 	pod.Name, pod.GenerateName = name, stem
-	w.found.Pods[i], w.found.State.Brokers[i].Pod, w.found.Answers[name] = name, name, w.found.Answers[old]
+	w.Cluster.Pods[i], w.Cluster.State.Brokers[i].Pod, w.Cluster.Identities[name] = name, name, w.Cluster.Identities[old]
 }
 
 func TestAnOwnerThatDecantCannotScale(t *testing.T) {
-	kubeBlocks := func(more func(*world)) func(*world) {
-		return func(w *world) {
-			w.ownedBy("workloads.kubeblocks.io/v1", "InstanceSet")
+	kubeBlocks := func(more func(*plantest.World)) func(*plantest.World) {
+		return func(w *plantest.World) {
+			ownedBy(w, "workloads.kubeblocks.io/v1", "InstanceSet")
 			more(w)
 		}
 	}
-	checkPlans(t, map[string]situation{
-		"keep":           {arrange: kubeBlocks((*world).keepDisks)},
-		"a network disk": {arrange: kubeBlocks(func(w *world) { w.storeOn(networkVolume()) })},
-		"move":           {kubeBlocks(func(*world) {}), upgrade.ReasonLayout, "InstanceSet streaming/bus neither add a broker"},
-		"rebuild":        {kubeBlocks(func(w *world) { w.request.Disk = upgrade.DiskRebuild }), upgrade.ReasonLayout, "create a new PVC"},
-		"names that cannot be told apart": {kubeBlocks(func(w *world) {
-			w.keepDisks()
-			w.generateName(0, "bus-", "aaaaa")
-			w.generateName(1, "bus-", "bbbbb")
+	plantest.CheckPlans(t, map[string]plantest.Situation{
+		"keep":           {Arrange: kubeBlocks((*plantest.World).KeepDisks)},
+		"a network disk": {Arrange: kubeBlocks(func(w *plantest.World) { w.StoreOn(plantest.NetworkVolume()) })},
+		"move":           {kubeBlocks(func(*plantest.World) {}), upgrade.ReasonLayout, "InstanceSet streaming/bus neither add a broker"},
+		"rebuild":        {kubeBlocks(func(w *plantest.World) { w.Request.Disk = upgrade.DiskRebuild }), upgrade.ReasonLayout, "create a new PVC"},
+		"names that cannot be told apart": {kubeBlocks(func(w *plantest.World) {
+			w.KeepDisks()
+			generateName(w, 0, "bus-", "aaaaa")
+			generateName(w, 1, "bus-", "bbbbb")
 		}), upgrade.ReasonLayout, "random suffix"},
 	})
 }
 
 func TestAMemberIsFollowedToItsNextGeneratedName(t *testing.T) {
-	w := threeBrokers()
-	w.ownedBy("kafka.banzaicloud.io/v1beta1", "KafkaCluster")
-	w.keepDisks()
-	w.generateName(0, "bus-1-", "aaaaa")
-	w.generateName(1, "bus-10-", "aaaaa")
-	decision := Decide(w.request, []string{"old-0"}, w.Snapshot)
+	w := plantest.ThreeBrokers()
+	ownedBy(w, "kafka.banzaicloud.io/v1beta1", "KafkaCluster")
+	w.KeepDisks()
+	generateName(w, 0, "bus-1-", "aaaaa")
+	generateName(w, 1, "bus-10-", "aaaaa")
+	decision := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
 	require.Empty(t, decision.Plan.Blockers)
-	member := w.decide().Members[0]
+	member := w.Decide().Members[0]
 
-	w.generateName(0, "bus-1-", "bbbbb")
-	pod := w.pod("bus-1-bbbbb")
+	generateName(w, 0, "bus-1-", "bbbbb")
+	pod := w.BrokerPod("bus-1-bbbbb")
 	pod.Spec.NodeName, pod.Status.Conditions = "", nil
-	assert.Equal(t, pod.Name, w.Current(member).Pod)
-	require.Len(t, decision.Anchors, 1)
-	assert.True(t, decision.Anchors[0].IsPod(pod.Name))
-	assert.False(t, decision.Anchors[0].IsPod("bus-10-aaaaa"))
-	assert.Empty(t, w.Vacated(w.Node("old-0"), AllowancesOf(w.request, w.MachineAction), []Member{member}))
-	w.found.Excuse([]Mate{member.AsMate()})
-	assert.Empty(t, w.podProblems(w.found))
+	assert.Equal(t, pod.Name, w.WithCurrentPod(member).Pod)
+	require.Len(t, decision.NodeLocalPods, 1)
+	assert.True(t, decision.NodeLocalPods[0].IsPod(pod.Name))
+	assert.False(t, decision.NodeLocalPods[0].IsPod("bus-10-aaaaa"))
+	assert.Empty(t, safety.Vacated(w.Snapshot, w.Node("old-0"), model.AllowancesOf(w.Request, w.MachineAction), []model.Member{member}))
+	w.Cluster.ExpectDown([]model.WaveMember{member.AsWaveMember()})
+	assert.Empty(t, health.PodProblems(w.Snapshot, w.Cluster))
 }
 
 func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {
-	w := strimziWorld()
-	w.brokerPool().Spec.Roles = []string{"broker", "controller"}
-	w.Pods, w.NodePools, w.found.State.Voters = w.Pods[:0], w.NodePools[:1], nil
-	w.Claims, w.Volumes, w.found.Pods, w.found.State.Brokers = nil, nil, nil, nil
-	w.brokerPool().Spec.Replicas, w.brokerPool().Status.NodeIDs = 0, nil
-	for i, node := range w.pool() {
-		w.addPooledBroker(int32(i), node, "")
-		w.found.State.Voters = append(w.found.State.Voters, Voter{ID: int32(i), Pod: w.found.Pods[i], CaughtUp: true, Leader: i == 2})
+	w := plantest.StrimziWorld()
+	w.BrokerPool().Spec.Roles = []string{"broker", "controller"}
+	w.Pods, w.NodePools, w.Cluster.State.Voters = w.Pods[:0], w.NodePools[:1], nil
+	w.PVCs, w.Volumes, w.Cluster.Pods, w.Cluster.State.Brokers = nil, nil, nil, nil
+	w.BrokerPool().Spec.Replicas, w.BrokerPool().Status.NodeIDs = 0, nil
+	for i, node := range w.OldNodes() {
+		plantest.AddPooledBroker(w, int32(i), node, "")
+		w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: int32(i), Pod: w.Cluster.Pods[i], CaughtUp: true, Leader: i == 2})
 	}
-	require.Empty(t, w.plan(w.pool()...).Blockers)
-	wave := w.nextWave(w.pool()...)
-	assert.Equal(t, upgrade.FateMove, wave.Nodes[0].Members[0].Fate)
-	assert.Equal(t, []Surge{{
-		Cluster: w.found.Ref, Pool: "brokers-surge", CopyOf: "brokers", Like: "events-brokers-0", Beside: "old-0",
+	require.Empty(t, w.Plan(w.OldNodes()...).Blockers)
+	wave := w.NextWave(w.OldNodes()...)
+	assert.Equal(t, upgrade.FateMove, wave.Nodes[0].Members[0].DiskAction)
+	assert.Equal(t, []model.Surge{{
+		Cluster: w.Cluster.Ref, Pool: "brokers-surge", CopyOf: "brokers", ModelPod: "events-brokers-0", ModelNode: "old-0",
 		Pods: []string{"events-brokers-surge-3"}, IDs: []int32{3}, Brokers: 1, Hosts: 1,
 	}}, wave.Surges)
 
-	w.Kafkas[0].Annotations = map[string]string{skipCheckAnnotation: "true"}
-	situation{reason: upgrade.ReasonSurge, says: "not to check a scale-down"}.check(t, w.plan("old-0").Blockers)
+	w.Kafkas[0].Annotations = map[string]string{"strimzi.io/skip-broker-scaledown-check": "true"}
+	plantest.Situation{Reason: upgrade.ReasonSurge, Says: "not to check a scale-down"}.Check(t, w.Plan("old-0").Blockers)
 }
 
 func TestOperatorsThatOwnAStatefulSetArePaused(t *testing.T) {
@@ -96,16 +102,16 @@ func TestOperatorsThatOwnAStatefulSetArePaused(t *testing.T) {
 		{"platform.confluent.io/v1beta1", "Kafka", "platform.confluent.io/block-reconcile"},
 	} {
 		t.Run(c.kind, func(t *testing.T) {
-			w := threeBrokers()
-			w.set().OwnerReferences = []metav1.OwnerReference{{APIVersion: c.apiVersion, Kind: c.kind, Name: "bus", Controller: new(true)}}
-			decision := Decide(w.request, []string{"old-0"}, w.Snapshot)
+			w := plantest.ThreeBrokers()
+			w.FirstStatefulSet().OwnerReferences = []metav1.OwnerReference{{APIVersion: c.apiVersion, Kind: c.kind, Name: "bus", Controller: new(true)}}
+			decision := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
 			require.Empty(t, decision.Plan.Blockers)
-			require.Len(t, decision.Rivals.Pauses, 1)
-			pause := decision.Rivals.Pauses[0]
-			assert.Contains(t, pause.Operator().Annotations, c.annotation)
-			assert.Empty(t, w.Unsettled(pause))
-			*w.set().Spec.Replicas = 4
-			assert.Contains(t, w.Unsettled(pause), c.annotation, "the operator would remove a surge broker that stays")
+			require.Len(t, decision.Conflicts.Pauses, 1)
+			pause := decision.Conflicts.Pauses[0]
+			assert.Contains(t, conflicts.OperatorOf(pause).Annotations, c.annotation)
+			assert.Empty(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause))
+			*w.FirstStatefulSet().Spec.Replicas = 4
+			assert.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), c.annotation, "the operator would remove a surge broker that stays")
 		})
 	}
 }

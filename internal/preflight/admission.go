@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/scheduling"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -30,7 +30,7 @@ func (r *rehearsal) checkAdmission(ctx context.Context) error {
 		}
 		admitted, err := r.API.TryCreatePod(ctx, pod.Pod)
 		if err != nil {
-			pod.Pod = plan.AsLastAdmitted(pod.Pod, r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod))
+			pod.Pod = scheduling.AsLastAdmitted(pod.Pod, r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod))
 			return r.judgeCreation(ctx, pod, pod.role, "pods", err)
 		}
 		pod.Pod = admitted

@@ -11,8 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -33,7 +34,7 @@ func (r *rehearsal) checkEviction(ctx context.Context) error {
 				tried[cmp.Or(owner, &metav1.OwnerReference{}).UID] = true
 			}
 		}
-		for _, pod := range r.Snapshot.PodsOfMembers(slices.DeleteFunc(slices.Clone(node.Members), plan.Member.ScalesAway)) {
+		for _, pod := range r.Snapshot.PodsOfMembers(slices.DeleteFunc(slices.Clone(node.Members), model.Member.IsScaledDown)) {
 			if !node.Down && pod.Spec.NodeName == node.Machine.Node {
 				evictions = append(evictions, eviction{pod: pod})
 			}
@@ -50,9 +51,9 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 	if err != nil || refusal == nil || refusal.DrainCleaner {
 		return err
 	}
-	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: plan.NameOf(e.pod), Message: "its eviction would be refused: " + refusal.Message}
-	workload := drain.WorkloadOf(e.pod)
-	switch cause := r.Snapshot.LastingRefusal(e.pod, r.Now); {
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(e.pod), Message: "its eviction would be refused: " + refusal.Message}
+	workload := inventory.WorkloadOf(e.pod)
+	switch cause := drain.LastingRefusal(r.Snapshot.Objects, e.pod, r.Now); {
 	case refusal.Budget && cause != "" && e.blocks:
 		r.block(blocker.Reason, blocker.Subject, fmt.Sprintf("%s That will last, because %s. A broker on %s would stay down meanwhile", blocker.Message, cause, e.pod.Spec.NodeName),
 			"Repair that workload, or give its PodDisruptionBudget unhealthyPodEvictionPolicy: AlwaysAllow, or move this pod off the node.")
@@ -75,15 +76,15 @@ func (r *rehearsal) checkDrain(context.Context) error {
 		}
 		for _, pod := range r.Snapshot.PodsOfMembers(node.Members) {
 			if finalizers := r.unknownFinalizers(pod); finalizers != "" {
-				r.block(upgrade.ReasonLayout, plan.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and no new pod could take its name", finalizerFix("pod", pod))
+				r.block(upgrade.ReasonLayout, inventory.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and no new pod could take its name", finalizerFix("pod", pod))
 			}
 		}
 		if !r.returnDependsOnDrain(node) {
 			continue
 		}
-		if pod, budget := r.Snapshot.StuckBehind(r.evicted[i]); pod != nil {
-			r.block(upgrade.ReasonEviction, plan.NameOf(pod),
-				fmt.Sprintf("PodDisruptionBudget %s lets this pod go only once another of %s's runs elsewhere, and no other node has room for one", budget, node.Machine.Node),
+		if pod, pdb := drain.StuckBehind(r.Snapshot.Objects, r.evicted[i]); pod != nil {
+			r.block(upgrade.ReasonEviction, inventory.NameOf(pod),
+				fmt.Sprintf("PodDisruptionBudget %s lets this pod go only once another of %s's runs elsewhere, and no other node has room for one", pdb, node.Machine.Node),
 				"Add a node that the pod fits, or loosen the PodDisruptionBudget.")
 		}
 	}
@@ -91,17 +92,17 @@ func (r *rehearsal) checkDrain(context.Context) error {
 }
 
 func (r *rehearsal) checkLeaves(pod *corev1.Pod, memberWaits bool) {
-	workload := drain.WorkloadOf(pod)
+	workload := inventory.WorkloadOf(pod)
 	switch finalizers := r.unknownFinalizers(pod); {
 	case finalizers != "" && memberWaits:
-		r.block(upgrade.ReasonEviction, plan.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and a broker would stay down meanwhile", finalizerFix("pod", pod))
+		r.block(upgrade.ReasonEviction, inventory.NameOf(pod), "this pod would not go while it has the finalizer "+finalizers+", and a broker would stay down meanwhile", finalizerFix("pod", pod))
 	case finalizers != "":
 		r.note("The pods of %s %s have the finalizer %s, and a drain waits until that is removed.", workload.Kind, workload, finalizers)
-	case plan.Finished(pod):
-	case plan.Tolerates(&pod.Spec, plan.CordonTaint):
+	case inventory.PodFinished(pod):
+	case inventory.Tolerates(&pod.Spec, inventory.CordonTaint):
 		r.note("The pods of %s %s tolerate a cordon. Each is evicted once, and one that comes back runs until its machine goes down.", workload.Kind, workload)
-	case drain.BypassesScheduler(pod):
-		r.block(upgrade.ReasonEviction, plan.NameOf(pod), fmt.Sprintf("%s %s sets nodeName, so it would put this pod straight back on %s, and the drain would never end", workload.Kind, workload, pod.Spec.NodeName),
+	case inventory.BypassesScheduler(pod):
+		r.block(upgrade.ReasonEviction, inventory.NameOf(pod), fmt.Sprintf("%s %s sets nodeName, so it would put this pod straight back on %s, and the drain would never end", workload.Kind, workload, pod.Spec.NodeName),
 			"Replace nodeName in its pod template with a nodeSelector, or stop the workload for the length of the upgrade.")
 	}
 }

@@ -16,7 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -49,17 +50,17 @@ type API interface {
 
 // Work is what is about to be done.
 type Work struct {
-	Request upgrade.Request     `json:"request"`
-	Nodes   []plan.NodeDecision `json:"nodes"`
+	Request upgrade.Request      `json:"request"`
+	Nodes   []model.NodeDecision `json:"nodes"`
 	// Surges are the brokers that have yet to be added. MachinesAdded is true once those, the successors and an eager provider's machines are there.
-	Surges        []plan.Surge `json:"surges,omitempty"`
-	MachinesAdded bool         `json:"machinesAdded,omitempty"`
+	Surges        []model.Surge `json:"surges,omitempty"`
+	MachinesAdded bool          `json:"machinesAdded,omitempty"`
 }
 
-// Setting is where the checks run.
-type Setting struct {
+// Environment is where the checks run.
+type Environment struct {
 	API      API
-	Snapshot plan.Snapshot
+	Snapshot observed.Snapshot
 	Now      time.Time
 	// AsWorker is false if a person's credentials make the dry runs, and the worker's would make the real requests.
 	AsWorker bool
@@ -75,7 +76,7 @@ type Findings struct {
 
 type rehearsal struct {
 	Work
-	Setting
+	Environment
 	// check names the one that is running.
 	check   string
 	newPods []*newPod
@@ -87,10 +88,10 @@ type rehearsal struct {
 }
 
 // Run runs every check. It fails only if Kubernetes gives no answer.
-func Run(ctx context.Context, work Work, setting Setting) (Findings, error) {
+func Run(ctx context.Context, work Work, setting Environment) (Findings, error) {
 	setting.Snapshot.Objects = setting.Snapshot.Indexed()
-	r := &rehearsal{Work: work, Setting: setting}
-	r.Nodes = slices.DeleteFunc(slices.Clone(r.Nodes), func(node plan.NodeDecision) bool { return node.Skip != "" })
+	r := &rehearsal{Work: work, Environment: setting}
+	r.Nodes = slices.DeleteFunc(slices.Clone(r.Nodes), func(node model.NodeDecision) bool { return node.Skip != "" })
 	r.newPods = r.listNewPods()
 	for _, node := range r.Nodes {
 		r.evicted = append(r.evicted, r.evictedFrom(node))

@@ -16,8 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -25,7 +27,7 @@ import (
 type scene struct {
 	API
 	Work
-	plan.Objects
+	inventory.Objects
 	quotas []corev1.ResourceQuota
 	admit  func(*corev1.Pod) error
 }
@@ -46,13 +48,13 @@ func newScene(t *testing.T) *scene {
 		volumeClaimTemplates: [{metadata: {name: data}, spec: {`+size+`}}]}}]`)
 	s.Pods = parse[[]corev1.Pod](t, `[{metadata: {namespace: ns, name: broker-0, ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: broker, controller: true}]},
 		spec: {nodeName: old, `+containers+`, volumes: [{name: data, persistentVolumeClaim: {claimName: data-broker-0}}]}}]`)
-	s.Claims = parse[[]corev1.PersistentVolumeClaim](t, `[{metadata: {namespace: ns, name: data-broker-0, uid: pvc}, spec: {volumeName: pv, `+size+`}}]`)
+	s.PVCs = parse[[]corev1.PersistentVolumeClaim](t, `[{metadata: {namespace: ns, name: data-broker-0, uid: pvc}, spec: {volumeName: pv, `+size+`}}]`)
 	s.Volumes = parse[[]corev1.PersistentVolume](t, `[{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: lvm}}, spec: {storageClassName: nvme, capacity: {storage: 100Gi},
 		local: {path: /mnt}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [old]}]}]}}}}]`)
 	s.StorageClasses = parse[[]storagev1.StorageClass](t, `[{metadata: {name: nvme}, provisioner: lvm}]`)
-	s.Work = Work{Request: upgrade.Request{}.WithDefaults(), Nodes: []plan.NodeDecision{{Machine: plan.Machine{Node: "old"}, Action: plan.MachineReboot, Members: []plan.Member{{
-		Cluster: plan.ClusterRef{Namespace: "ns"}, StatefulSet: "broker", Pod: "broker-0", Node: "old", Fate: upgrade.FateMove, Storage: plan.StorageLocalClaim,
-		Claims: []plan.Claim{{Name: "data-broker-0", UID: "pvc", Volume: "pv"}},
+	s.Work = Work{Request: upgrade.Request{}.WithDefaults(), Nodes: []model.NodeDecision{{Machine: model.Machine{Node: "old"}, Action: model.MachineReboot, Members: []model.Member{{
+		Cluster: model.ClusterRef{Namespace: "ns"}, StatefulSet: "broker", Pod: "broker-0", Node: "old", DiskAction: upgrade.FateMove, Storage: model.StorageLocalPVC,
+		PVCs: []model.PVC{{Name: "data-broker-0", UID: "pvc", Volume: "pv"}},
 	}}}}}
 	return s
 }
@@ -60,13 +62,18 @@ func newScene(t *testing.T) *scene {
 func (s *scene) TryCreatePod(_ context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	return pod, s.admit(pod)
 }
+
 func (*scene) TryCreatePVC(_ context.Context, pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	return pvc, nil
 }
+
 func (*scene) TryDeletePVC(context.Context, *corev1.PersistentVolumeClaim) error { return nil }
-func (*scene) TryEvict(context.Context, *corev1.Pod) (*kube.Refusal, error)      { return nil, nil }
-func (*scene) DependsOnCaller(context.Context, string) (bool, error)             { return false, nil }
-func (s *scene) Quotas(context.Context, string) ([]corev1.ResourceQuota, error)  { return s.quotas, nil }
+
+func (*scene) TryEvict(context.Context, *corev1.Pod) (*kube.Refusal, error) { return nil, nil }
+
+func (*scene) DependsOnCaller(context.Context, string) (bool, error) { return false, nil }
+
+func (s *scene) Quotas(context.Context, string) ([]corev1.ResourceQuota, error) { return s.quotas, nil }
 
 func (*scene) Secret(context.Context, string, string) (map[string][]byte, error) {
 	return map[string][]byte{"tls.crt": nil}, nil
@@ -75,7 +82,7 @@ func (*scene) Secret(context.Context, string, string) (map[string][]byte, error)
 func (s *scene) template() *corev1.PodSpec { return &s.StatefulSets[0].Spec.Template.Spec }
 
 func (s *scene) run(t *testing.T) (Findings, error) {
-	return Run(t.Context(), s.Work, Setting{API: s, Snapshot: plan.Snapshot{Objects: s.Objects}, AsWorker: true, Finalizers: []string{"example.com/known"}})
+	return Run(t.Context(), s.Work, Environment{API: s, Snapshot: observed.Snapshot{Objects: s.Objects}, AsWorker: true, Finalizers: []string{"example.com/known"}})
 }
 
 func TestWhatTheRehearsalFinds(t *testing.T) {
@@ -139,7 +146,7 @@ func TestWhatTheRehearsalFinds(t *testing.T) {
 			s.StorageClasses[0].Provisioner, s.Volumes[0].Annotations = "kubernetes.io/no-provisioner", nil
 		}, blocks: "has no free volume"},
 		"the next pod tolerates everything": {arrange: func(s *scene) { s.template().Tolerations = []corev1.Toleration{{Operator: "Exists"}} }, blocks: "would tolerate a cordon"},
-		"a finalizer that is known":         {arrange: func(s *scene) { s.Claims[0].Finalizers = []string{"kubernetes.io/pvc-protection", "example.com/known"} }},
+		"a finalizer that is known":         {arrange: func(s *scene) { s.PVCs[0].Finalizers = []string{"kubernetes.io/pvc-protection", "example.com/known"} }},
 		"another pod mounts the PVC":        {arrange: neighbour(func(pod *corev1.Pod) { pod.Spec.Volumes = newScene(t).Pods[0].Spec.Volumes }), blocks: "also mounts PVC data-broker-0"},
 		"a neighbour has a finalizer":       {arrange: neighbour(func(pod *corev1.Pod) { pod.Finalizers = []string{"example.com/slow"} }), blocks: "finalizer example.com/slow"},
 		"a neighbour comes straight back": {arrange: neighbour(func(pod *corev1.Pod) {

@@ -8,8 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -20,7 +23,7 @@ var wellKnownFinalizers = []string{
 }
 
 func (r *rehearsal) unknownFinalizers(object metav1.Object) string {
-	return plan.Enumerate(slices.DeleteFunc(slices.Clone(object.GetFinalizers()), func(name string) bool {
+	return wording.Enumerate(slices.DeleteFunc(slices.Clone(object.GetFinalizers()), func(name string) bool {
 		return slices.Contains(wellKnownFinalizers, name) || slices.Contains(r.Finalizers, name)
 	}))
 }
@@ -34,11 +37,11 @@ func finalizerFix(kind string, object metav1.Object) string {
 func (r *rehearsal) checkPVCDeletion(ctx context.Context) error {
 	var pvcs []*corev1.PersistentVolumeClaim
 	for _, node := range r.Nodes {
-		pvcs = append(pvcs, node.DeletesPVCs(r.Snapshot.Objects)...)
+		pvcs = append(pvcs, drain.DeletesPVCs(node, r.Snapshot.Objects)...)
 		for _, member := range node.Members {
-			for _, pinned := range r.Snapshot.Undeleted(member) {
-				if member.Fate != upgrade.FateKeep {
-					r.checkHolders(member, r.Snapshot.Claim(member.Cluster.Namespace, pinned.Name))
+			for _, pinned := range r.Snapshot.UndeletedPVCs(member) {
+				if member.DiskAction != upgrade.FateKeep {
+					r.checkHolders(member, r.Snapshot.PVC(member.Cluster.Namespace, pinned.Name))
 				}
 			}
 		}
@@ -49,7 +52,7 @@ func (r *rehearsal) checkPVCDeletion(ctx context.Context) error {
 			return err
 		}
 		return r.judgeOwnRequest(ctx, kube.DenialOf(err), "delete persistentvolumeclaims in "+pvc.Namespace, upgrade.Blocker{
-			Reason: upgrade.ReasonAdmission, Subject: plan.NameOf(pvc), Message: "Kubernetes would refuse to delete this PVC: " + err.Error(),
+			Reason: upgrade.ReasonAdmission, Subject: inventory.NameOf(pvc), Message: "Kubernetes would refuse to delete this PVC: " + err.Error(),
 			Fix: "Let the worker's user past that policy for the length of the upgrade, or use disk: keep.",
 		})
 	})
@@ -74,17 +77,17 @@ func (r *rehearsal) judgeOwnRequest(ctx context.Context, denial kube.Denial, per
 	return err
 }
 
-func (r *rehearsal) checkHolders(member plan.Member, pvc *corev1.PersistentVolumeClaim) {
+func (r *rehearsal) checkHolders(member model.Member, pvc *corev1.PersistentVolumeClaim) {
 	if finalizers := r.unknownFinalizers(pvc); finalizers != "" {
-		r.block(upgrade.ReasonVolume, plan.NameOf(pvc), "this PVC would not go while it has the finalizer "+finalizers+", and "+member.Pod+" could not start again meanwhile", finalizerFix("pvc", pvc))
+		r.block(upgrade.ReasonVolume, inventory.NameOf(pvc), "this PVC would not go while it has the finalizer "+finalizers+", and "+member.Pod+" could not start again meanwhile", finalizerFix("pvc", pvc))
 	}
 	for _, pod := range r.Snapshot.PodsMounting(pvc.Namespace, pvc.Name) {
 		switch {
 		case member.IsPod(pod.Name) || pod.DeletionTimestamp != nil:
-		case plan.Finished(pod):
-			r.note("Pod %s has finished, and would keep PVC %s from going. Decant evicts it when it deletes that PVC.", plan.NameOf(pod), pvc.Name)
+		case inventory.PodFinished(pod):
+			r.note("Pod %s has finished, and would keep PVC %s from going. Decant evicts it when it deletes that PVC.", inventory.NameOf(pod), pvc.Name)
 		default:
-			r.block(upgrade.ReasonVolume, plan.NameOf(pod), fmt.Sprintf("this pod also mounts PVC %s, which would then not go, and %s could not start again", pvc.Name, member.Pod),
+			r.block(upgrade.ReasonVolume, inventory.NameOf(pod), fmt.Sprintf("this pod also mounts PVC %s, which would then not go, and %s could not start again", pvc.Name, member.Pod),
 				"Let it finish, or stop its workload for the length of the upgrade.")
 		}
 	}

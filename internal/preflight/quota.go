@@ -47,7 +47,7 @@ func (r *rehearsal) excess(quota corev1.ResourceQuota, pod *newPod) string {
 	if pod.adds == 0 {
 		var deleted []*corev1.PersistentVolumeClaim
 		for _, pvc := range pod.NewPVCs {
-			if old := r.Snapshot.Claim(pvc.Namespace, pvc.Name); old != nil {
+			if old := r.Snapshot.PVC(pvc.Namespace, pvc.Name); old != nil {
 				deleted = append(deleted, old)
 			}
 		}

@@ -3,7 +3,8 @@ package preflight
 import (
 	"context"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // checkReplicas finds whoever would undo the scaling away of a member. The planner asks the same of a surge, which it can do without.
@@ -19,10 +20,10 @@ func (r *rehearsal) checkReplicas(context.Context) error {
 			if set == nil {
 				continue
 			}
-			if member.ScalesAway() {
-				r.Blockers = append(r.Blockers, r.Snapshot.CheckReplicasOwner(r.Request, set, "StatefulSet")...)
-			} else if hpa := r.Snapshot.AutoscalerOf(set, "StatefulSet"); hpa != nil {
-				r.note("HorizontalPodAutoscaler %s may scale StatefulSet %s during the upgrade, which adds or removes a broker.", hpa.Name, plan.NameOf(set))
+			if member.IsScaledDown() {
+				r.Blockers = append(r.Blockers, conflicts.CheckReplicasOwner(r.Snapshot.Objects, r.Request, set, "StatefulSet")...)
+			} else if hpa := conflicts.AutoscalerOf(r.Snapshot.Objects, set, "StatefulSet"); hpa != nil {
+				r.note("HorizontalPodAutoscaler %s may scale StatefulSet %s during the upgrade, which adds or removes a broker.", hpa.Name, inventory.NameOf(set))
 			}
 		}
 	}

@@ -11,9 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/antiaffinity"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/scheduling"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -22,7 +25,7 @@ const fitFix = "Add a node that it fits, or change the pod template so that it f
 // candidate is a machine on which a new pod might run, as it will be by then.
 type candidate struct {
 	node    *corev1.Node
-	changes plan.Changes
+	changes scheduling.Changes
 }
 
 // checkScheduling finds a machine for each new pod. The members of one node are placed one after another, since they compete for room.
@@ -37,7 +40,7 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 			continue
 		}
 		for _, pvc := range pod.NewPVCs {
-			if provisioner := r.Snapshot.UnprovenProvisioner(pvc); provisioner != "" {
+			if provisioner := scheduling.UnprovenProvisioner(r.Snapshot.Objects, pvc); provisioner != "" {
 				r.block(upgrade.ReasonVolume, pod.subject, fmt.Sprintf("the PVC of %s needs the provisioner %s, and nothing shows that it runs: it has made no volume", pod.role, provisioner),
 					"Install it, and let it provision one volume. Or name another StorageClass in the template.")
 			}
@@ -54,7 +57,7 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 			placed[home.Name] = append(neighbours, &scheduled)
 		}
 		if labels := slices.Sorted(maps.Keys(pod.Pod.Spec.NodeSelector)); pod.getsMachine && r.Request.Strategy == upgrade.StrategyLazy && len(labels) > 0 {
-			r.note("With strategy: lazy, no new machine can be checked before the old one goes. The pods in %s need machines with the labels %s.", pod.Pod.Namespace, plan.Enumerate(labels))
+			r.note("With strategy: lazy, no new machine can be checked before the old one goes. The pods in %s need machines with the labels %s.", pod.Pod.Namespace, wording.Enumerate(labels))
 		}
 	}
 	return nil
@@ -63,7 +66,7 @@ func (r *rehearsal) checkScheduling(context.Context) error {
 // checkSelectors is all that is asked for a member on a node that is down. No machine need have room for it yet, since its Pending pod
 // may be what brings one. But its disk is kept if its next pod would not even select a machine like the one that it had.
 func (r *rehearsal) checkSelectors(pod *newPod, home *corev1.Node) {
-	if why := r.Snapshot.SelectsNoNode(home, pod.NextPod); why != "" {
+	if why := scheduling.SelectsNoNode(r.Snapshot.Objects, home, pod.NextPod); why != "" {
 		r.block(upgrade.ReasonNowhereToSchedule, pod.subject, pod.role+" would fit no machine. On "+home.Name+": "+why, fitFix)
 	}
 }
@@ -73,7 +76,7 @@ func (r *rehearsal) bypassesCordon(pod *newPod) bool {
 	switch {
 	case pod.Pod.Spec.NodeName != "":
 		r.block(upgrade.ReasonLayout, pod.subject, "the template of "+pod.role+" sets nodeName, so neither a cordon nor the scheduler has any say", "Remove nodeName from the pod template.")
-	case pod.adds == 0 && plan.Tolerates(&pod.Pod.Spec, plan.CordonTaint):
+	case pod.adds == 0 && inventory.Tolerates(&pod.Pod.Spec, inventory.CordonTaint):
 		r.block(upgrade.ReasonLayout, pod.subject, pod.role+" would tolerate a cordon, so it could start again on the node that is being emptied",
 			"Narrow the tolerations in the pod template, or in the webhook that adds them.")
 	default:
@@ -88,9 +91,9 @@ func (r *rehearsal) place(pod *newPod, home *corev1.Node, neighbours []*corev1.P
 	others := 0
 	for machine := range r.candidates(pod, home) {
 		machine.changes.Arriving, machine.changes.Preempts = slices.Concat(machine.changes.Arriving, neighbours), true
-		why := r.Snapshot.Misfit(machine.node, pod.NextPod, machine.changes)
+		why := scheduling.WhyUnschedulable(r.Snapshot.Objects, machine.node, pod.NextPod, machine.changes)
 		if why == "" {
-			room, constraint := r.Snapshot.SpreadRoom(machine.node, pod.Pod, machine.changes)
+			room, constraint := scheduling.TopologySpreadRoom(r.Snapshot.Objects, machine.node, pod.Pod, machine.changes)
 			if room > 0 {
 				return machine.node.Name, nil
 			}
@@ -103,7 +106,7 @@ func (r *rehearsal) place(pod *newPod, home *corev1.Node, neighbours []*corev1.P
 		}
 	}
 	if others > 0 {
-		misfits = append(misfits, fmt.Sprintf("It fits none of %s either", plan.Count(others, "more node")))
+		misfits = append(misfits, fmt.Sprintf("It fits none of %s either", wording.Count(others, "more node")))
 	}
 	if len(misfits) == 0 {
 		misfits = []string{"Every other node is closed, is in another rack, or runs a broker of its cluster"}
@@ -113,23 +116,23 @@ func (r *rehearsal) place(pod *newPod, home *corev1.Node, neighbours []*corev1.P
 
 // candidates yields the machine that the upgrade brings or gives back, and then the nodes that are there now.
 func (r *rehearsal) candidates(pod *newPod, home *corev1.Node) iter.Seq[candidate] {
-	var changes plan.Changes
+	var changes scheduling.Changes
 	if pod.adds == 0 {
-		changes.Leaving = func(other *corev1.Pod) bool { return other.Spec.NodeName == home.Name && !drain.IsDaemon(other) }
+		changes.Leaving = func(other *corev1.Pod) bool { return other.Spec.NodeName == home.Name && !inventory.IsDaemon(other) }
 	}
 	keepsLocalDisk := pod.adds == 0 && !pod.member.ChangesMachine()
 	return func(yield func(candidate) bool) {
 		if upgraded, comes := r.upgraded(pod, home, changes); comes && !yield(upgraded) || keepsLocalDisk {
 			return
 		}
-		taken := r.Snapshot.HostsOfPeers(pod.member)
+		taken := antiaffinity.HostsOfPeers(r.Snapshot, pod.member)
 		for i := range r.Snapshot.Nodes {
 			node := &r.Snapshot.Nodes[i]
 			// Under the early cordon no node that waits takes a pod, and another upgrade may close its own at any moment.
 			if node == home || taken[node.Name] || !pod.member.InRack(node) || node.Spec.Unschedulable || r.Snapshot.Locks[node.Name] != "" {
 				continue
 			}
-			if !yield(candidate{plan.WithoutTaints(node, "decant/"), changes}) {
+			if !yield(candidate{inventory.WithoutTaints(node, "decant/"), changes}) {
 				return
 			}
 		}
@@ -137,26 +140,26 @@ func (r *rehearsal) candidates(pod *newPod, home *corev1.Node) iter.Seq[candidat
 }
 
 // upgraded is the machine that takes the place of a pod's old one, if one is still to come. Nothing is known of a new machine but that it is like the old one.
-func (r *rehearsal) upgraded(pod *newPod, home *corev1.Node, changes plan.Changes) (machine candidate, comes bool) {
-	reboots, survives := pod.node.Action == plan.MachineReboot, plan.AllowancesOf(r.Request, pod.node.Action).DiskSurvives
+func (r *rehearsal) upgraded(pod *newPod, home *corev1.Node, changes scheduling.Changes) (machine candidate, comes bool) {
+	reboots, survives := pod.node.Action == model.MachineReboot, model.AllowancesOf(r.Request, pod.node.Action).DiskSurvives
 	switch {
 	case pod.getsMachine:
-		machine.node, machine.changes = r.Snapshot.MachineLike(home)
+		machine.node, machine.changes = scheduling.MachineLike(r.Snapshot.Objects, home)
 		machine.changes.Leaving = changes.Leaving
-	case pod.adds > 0 || pod.node.Action == plan.MachineReplace:
+	case pod.adds > 0 || pod.node.Action == model.MachineReplace:
 		return machine, false
 	default:
-		machine = candidate{plan.Reopened(home), changes}
+		machine = candidate{inventory.AsSchedulable(home), changes}
 		// Decant lifts no cordon but its own, and lets a pod through one only to its disk.
-		machine.node.Spec.Unschedulable = reboots && pod.member.ChangesMachine() && kube.Closure(home).Cordoned
+		machine.node.Spec.Unschedulable = reboots && pod.member.ChangesMachine() && kube.ExternalCordon(home).Cordoned
 	}
 	if live := r.Snapshot.Pod(pod.Pod.Namespace, pod.member.Pod); !reboots && !survives || r.Request.Trigger != "" {
 		// A taint that came after the pod is a person's or a drain's, and goes with the old machine or with that drain.
-		machine.node.Spec.Taints = slices.DeleteFunc(machine.node.Spec.Taints, func(taint corev1.Taint) bool { return live == nil || !plan.Tolerates(&live.Spec, taint) })
+		machine.node.Spec.Taints = slices.DeleteFunc(machine.node.Spec.Taints, func(taint corev1.Taint) bool { return live == nil || !inventory.Tolerates(&live.Spec, taint) })
 	}
 	for _, member := range pod.node.Members {
 		for _, volume := range r.Snapshot.VolumesOf(member) {
-			if member.Fate != upgrade.FateKeep && r.comesBack(volume, pod) {
+			if member.DiskAction != upgrade.FateKeep && r.comesBack(volume, pod) {
 				machine.changes.Freed = append(machine.changes.Freed, volume)
 			}
 		}
@@ -174,21 +177,21 @@ func (r *rehearsal) upgraded(pod *newPod, home *corev1.Node, changes plan.Change
 func (r *rehearsal) comesBack(volume *corev1.PersistentVolume, pod *newPod) bool {
 	provisioned := metav1.HasAnnotation(volume.ObjectMeta, "pv.kubernetes.io/provisioned-by")
 	switch pod.node.Action {
-	case plan.MachineReboot:
+	case model.MachineReboot:
 		return provisioned && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain
-	case plan.MachineReplace:
+	case model.MachineReplace:
 		return provisioned || r.Request.Strategy == upgrade.StrategyEager
 	default:
 		return true
 	}
 }
 
-// MisfitOnNewMachine says why one of some brokers could not run on a machine that was added for them, or returns "".
+// WhyUnschedulableOnNewMachine says why one of some brokers could not run on a machine that was added for them, or returns "".
 // It judges the machine and its daemons alone, since other pods may come and go before the broker does.
-func MisfitOnNewMachine(ctx context.Context, setting Setting, node *corev1.Node, brokers []plan.Member) (string, error) {
-	r := &rehearsal{Setting: setting}
+func WhyUnschedulableOnNewMachine(ctx context.Context, setting Environment, node *corev1.Node, brokers []model.Member) (string, error) {
+	r := &rehearsal{Environment: setting}
 	for _, member := range brokers {
-		if next, known := r.Snapshot.ReplacementOf(member); known {
+		if next, known := scheduling.ReplacementOf(r.Snapshot.Objects, member); known {
 			r.newPods = append(r.newPods, &newPod{NextPod: next, member: member})
 		}
 	}
@@ -199,8 +202,8 @@ func MisfitOnNewMachine(ctx context.Context, setting Setting, node *corev1.Node,
 		if affinity := pod.Pod.Spec.Affinity; affinity != nil {
 			affinity.PodAffinity = nil
 		}
-		onlyDaemons := plan.Changes{Leaving: func(other *corev1.Pod) bool { return !drain.IsDaemon(other) }}
-		if why := r.Snapshot.Misfit(plan.WithoutTaints(node, "decant/"), pod.NextPod, onlyDaemons); why != "" {
+		onlyDaemons := scheduling.Changes{Leaving: func(other *corev1.Pod) bool { return !inventory.IsDaemon(other) }}
+		if why := scheduling.WhyUnschedulable(r.Snapshot.Objects, inventory.WithoutTaints(node, "decant/"), pod.NextPod, onlyDaemons); why != "" {
 			return fmt.Sprintf("the next pod of %s would not fit it: %s", pod.member, why), nil
 		}
 	}

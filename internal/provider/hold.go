@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 // Holder is a Provider whose own removals of machines wait at a hook until Decant lets them go on.
@@ -35,7 +35,7 @@ type Hold struct {
 }
 
 // Is reports whether the hold is on this very machine.
-func (h Hold) Is(machine plan.Machine) bool {
+func (h Hold) Is(machine model.Machine) bool {
 	if machine.ProviderID != "" {
 		return h.ProviderID == machine.ProviderID
 	}

@@ -8,21 +8,21 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 // Provider acts on machines. A call that is repeated with the same key must not repeat its effect.
 type Provider interface {
 	// Action says whether machines are upgraded by replacing or by rebooting them.
-	Action() plan.MachineAction
+	Action() model.MachineAction
 	// Add starts a machine like the given one. It returns the new node's name, or "" while that is not known.
-	Add(ctx context.Context, key string, like plan.Machine) (string, error)
+	Add(ctx context.Context, key string, like model.Machine) (string, error)
 	// Remove orders a machine's destruction. One that never joined has only the name that Add returned, here and for State.
-	Remove(ctx context.Context, key string, machine plan.Machine) error
+	Remove(ctx context.Context, key string, machine model.Machine) error
 	// Reboot orders a machine's upgrade in place, which keeps its disks and ends in a new boot.
-	Reboot(ctx context.Context, key string, machine plan.Machine) error
+	Reboot(ctx context.Context, key string, machine model.Machine) error
 	// State says Off or Gone only on proof. What is not known is an error.
-	State(ctx context.Context, machine plan.Machine) (State, error)
+	State(ctx context.Context, machine model.Machine) (State, error)
 }
 
 // Tracker is a Provider whose orders can fail after they were accepted, and leave something behind.
@@ -38,15 +38,15 @@ type Tracker interface {
 // Reviewer is a Provider that can tell beforehand what is wrong with a plan.
 type Reviewer interface {
 	// Review changes nothing. It returns what a reader of the plan should know, and a Refusal if it could not see to these machines.
-	Review(ctx context.Context, machines []plan.Machine) (notes []string, err error)
+	Review(ctx context.Context, machines []model.Machine) (notes []string, err error)
 }
 
-// Restrainer is a Provider that would remove machines of its own accord unless it were kept from that.
-type Restrainer interface {
-	// Restrain marks what it changes as the run's, at the provider, so that any worker can undo it.
-	Restrain(ctx context.Context, run string, machines []plan.Machine) error
-	// Unrestrain undoes the run's changes and nobody else's. What another run still needs stays.
-	Unrestrain(ctx context.Context, run string) error
+// AutoscalingSuspender is a Provider that would remove machines of its own accord unless it were kept from that.
+type AutoscalingSuspender interface {
+	// SuspendAutoscaling marks what it changes as the run's, at the provider, so that any worker can undo it.
+	SuspendAutoscaling(ctx context.Context, run string, machines []model.Machine) error
+	// ResumeAutoscaling undoes the run's changes and nobody else's. What another run still needs stays.
+	ResumeAutoscaling(ctx context.Context, run string) error
 }
 
 // State is a provider's word on a machine.

@@ -6,23 +6,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/model"
 )
 
 // Foreign is a Witness's word on a machine that it cannot tell for its own.
 const Foreign State = "foreign"
 
-// Witness is a Provider that can be asked about any node's machine. State will not do for that: it counts
+// StateReader is a Provider that can be asked about any node's machine. State will not do for that: it counts
 // on a request to have named the right provider, and may take a name that it does not know for gone.
-type Witness interface {
-	// Testify says Off or Gone only of the very machine behind the node.
-	Testify(ctx context.Context, machine plan.Machine) (State, error)
+type StateReader interface {
+	// MachineState says Off or Gone only of the very machine behind the node.
+	MachineState(ctx context.Context, machine model.Machine) (State, error)
 }
 
-// AnyWitness reports whether any of the providers is a Witness.
-func AnyWitness(providers map[string]Provider) bool {
+// AnyStateReader reports whether any of the providers is a Witness.
+func AnyStateReader(providers map[string]Provider) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(providers)), func(p Provider) bool {
-		_, testifies := p.(Witness)
+		_, testifies := p.(StateReader)
 		return testifies
 	})
 }
@@ -30,22 +31,22 @@ func AnyWitness(providers map[string]Provider) bool {
 // testimonyTimeout keeps one provider that hangs from holding up the others.
 const testimonyTimeout = 30 * time.Second
 
-// Canvass asks every Witness about a machine, and leaves out those that do not know it for their own.
+// QueryProviders asks every Witness about a machine, and leaves out those that do not know it for their own.
 // The provider named as vouched is known to be the machine's, so its State stands where it does not testify.
-func Canvass(ctx context.Context, providers map[string]Provider, vouched string, machine plan.Machine) map[string]plan.Statement {
-	statements := map[string]plan.Statement{}
+func QueryProviders(ctx context.Context, providers map[string]Provider, vouched string, machine model.Machine) map[string]health.ProviderAnswer {
+	statements := map[string]health.ProviderAnswer{}
 	for _, name := range slices.Sorted(maps.Keys(providers)) {
 		ctx, cancel := context.WithTimeout(ctx, testimonyTimeout)
 		state, err := Foreign, error(nil)
-		if witness, testifies := providers[name].(Witness); testifies {
-			state, err = witness.Testify(ctx, machine)
+		if witness, testifies := providers[name].(StateReader); testifies {
+			state, err = witness.MachineState(ctx, machine)
 		}
 		if err == nil && state == Foreign && name == vouched {
 			state, err = providers[name].State(ctx, machine)
 		}
 		cancel()
 		if err != nil || state != Foreign {
-			statements[name] = plan.Statement{State: string(state), Err: err, Stopped: state == Off || state == Gone}
+			statements[name] = health.ProviderAnswer{State: string(state), Err: err, Stopped: state == Off || state == Gone}
 		}
 	}
 	return statements

@@ -12,7 +12,7 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -95,9 +95,9 @@ func lastOwn[T any](calls []*call, activity string) (value T) {
 }
 
 func planOf(calls []*call) upgrade.Plan {
-	return lastOwn[plan.Decision](calls, activities.Plan.Name).Plan
+	return lastOwn[model.Decision](calls, activities.Plan.Name).Plan
 }
 
 func requestOf(calls []*call) upgrade.Request {
-	return lastOwn[activities.Opening](calls, activities.ReadRequest.Name).Request
+	return lastOwn[activities.ParsedRequest](calls, activities.ReadRequest.Name).Request
 }

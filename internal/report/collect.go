@@ -11,7 +11,7 @@ import (
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -132,7 +132,7 @@ func afterReset(ctx context.Context, source Source, id, runID string) (history, 
 func gapsOf(h Histories) (gaps []string) {
 	if len(h.lost) > 0 {
 		gaps = append(gaps, fmt.Sprintf("Temporal no longer has the history of %s, which has passed its retention or was deleted. "+
-			"That work is shown only as far as the status recorded it, so steps, bytes, disks and machines may be missing.", plan.Enumerate(h.lost)))
+			"That work is shown only as far as the status recorded it, so steps, bytes, disks and machines may be missing.", wording.Enumerate(h.lost)))
 	}
 	for _, run := range slices.Concat(h.own, h.children) {
 		for _, event := range run {

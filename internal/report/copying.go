@@ -8,7 +8,8 @@ import (
 	"strings"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/ghostbroker"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -93,36 +94,36 @@ func memberKey(cluster, pod string) string { return cluster + "/" + pod }
 func (l *transferLog) take(c *call) {
 	switch c.activity {
 	case activities.InspectWave.Name, activities.InspectRebuild.Name:
-		for _, node := range valueOf[plan.Wave](c).Nodes {
+		for _, node := range valueOf[model.Wave](c).Nodes {
 			for _, member := range node.Plan.Members() {
 				l.sizes[memberKey(member.Cluster, member.Pod)] = &member.Bytes
 			}
 		}
-	case activities.PinSurge.Name:
+	case activities.FindSurgeBrokers.Name:
 		for pod, bytes := range valueOf[activities.SurgeBrokers](c).Bytes {
-			l.sizes[memberKey(inputOf[plan.ClusterRef](c).String(), pod)] = &bytes
+			l.sizes[memberKey(inputOf[model.ClusterRef](c).String(), pod)] = &bytes
 		}
 	case activities.Decommission.Name:
-		if in := inputOf[activities.Evacuation](c); c.done {
+		if in := inputOf[activities.BrokerMove](c); c.done {
 			l.of(in.Member, in.Final)
 		}
-	case activities.DeleteClaims.Name:
-		if member := inputOf[plan.Member](c); member.Refills() && !member.Unjoined && valueOf[activities.Verdict](c).Proof != nil {
+	case activities.DeletePVCs.Name:
+		if member := inputOf[model.Member](c); member.RebuildsBroker() && !member.Unregistered && valueOf[activities.Verdict](c).Proof != nil {
 			l.of(member, false)
 		}
 	case activities.AwaitEmpty.Name:
-		in := inputOf[activities.Evacuation](c)
+		in := inputOf[activities.BrokerMove](c)
 		l.of(in.Member, in.Final).follow(c)
-	case activities.AwaitRefill.Name:
-		l.of(inputOf[plan.Member](c), false).follow(c)
-	case activities.ForgetGhost.Name:
-		in := inputOf[activities.GhostOf](c)
-		name := plan.GhostName(in.Ghost)
+	case activities.AwaitRebuild.Name:
+		l.of(inputOf[model.Member](c), false).follow(c)
+	case activities.UnregisterGhost.Name:
+		in := inputOf[activities.GhostTarget](c)
+		name := ghostbroker.Name(in.Ghost)
 		t := l.begin(name, in.Cluster, transfer{what: "Copy anew what " + name + " held", member: name})
 		t.follow(c)
 		t.finished = t.finished && !valueOf[activities.GhostVerdict](c).Returned
-	case activities.HandBack.Name:
-		cluster := inputOf[activities.Homecoming](c).Cluster
+	case activities.RestorePlacement.Name:
+		cluster := inputOf[activities.PlacementRestore](c).Cluster
 		if c.done && c.seen.Progress == nil && l.open[cluster.String()] == nil {
 			return // nothing had to go back
 		}
@@ -132,7 +133,7 @@ func (l *transferLog) take(c *call) {
 	}
 }
 
-func (l *transferLog) begin(key string, cluster plan.ClusterRef, t transfer) *transfer {
+func (l *transferLog) begin(key string, cluster model.ClusterRef, t transfer) *transfer {
 	if l.open[key] == nil {
 		l.open[key], l.all, l.estimated = &t, append(l.all, &t), l.estimated || cluster.System != systemWithSizes
 	}
@@ -140,13 +141,13 @@ func (l *transferLog) begin(key string, cluster plan.ClusterRef, t transfer) *tr
 }
 
 // of is the transfer of a member's replicas. A move that turns into a rebuild is two.
-func (l *transferLog) of(member plan.Member, final bool) *transfer {
+func (l *transferLog) of(member model.Member, final bool) *transfer {
 	name := memberKey(member.Cluster.String(), member.Pod)
-	t := transfer{what: describeMove(member.Fate, member.Pod), node: member.Node, member: name, size: l.sizes[name]}
-	if final && !member.Refills() {
+	t := transfer{what: describeMove(member.DiskAction, member.Pod), node: member.Node, member: name, size: l.sizes[name]}
+	if final && !member.RebuildsBroker() {
 		t.member = "" // a surge broker
 	}
-	return l.begin(fmt.Sprint(name, member.PodUID, member.Refills()), member.Cluster, t)
+	return l.begin(fmt.Sprint(name, member.PodUID, member.RebuildsBroker()), member.Cluster, t)
 }
 
 func describeMove(fate upgrade.Fate, pod string) string {

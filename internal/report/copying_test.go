@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -34,15 +34,15 @@ func TestOnlyKafkasFiguresAreMeasured(t *testing.T) {
 }
 
 func TestWhatAMoveCountsFor(t *testing.T) {
-	cluster := plan.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka"}
-	surge := activities.Evacuation{Member: plan.Member{Cluster: cluster, Pod: "broker-3"}, Final: true}
+	cluster := model.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka"}
+	surge := activities.BrokerMove{Member: model.Member{Cluster: cluster, Pod: "broker-3"}, Final: true}
 	pinned := step(t, "PinSurge", cluster, activities.SurgeBrokers{Bytes: map[string]upgrade.Bytes{"broker-3": 1000}})
 	reading := func(c *call, left, total upgrade.Bytes) *call {
 		c.seen.Progress = &upgrade.Progress{BytesLeft: left, BytesTotal: total}
 		return c
 	}
 	emptied := func() *call { return step(t, "AwaitEmpty", surge, struct{}{}) }
-	handedBack := func() *call { return step(t, "HandBack", activities.Homecoming{Cluster: cluster}, "") }
+	handedBack := func() *call { return step(t, "HandBack", activities.PlacementRestore{Cluster: cluster}, "") }
 	for name, test := range map[string]struct {
 		calls   []*call
 		copied  string

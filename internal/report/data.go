@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -17,9 +17,9 @@ func dataOf(calls []*call, machines []Loss) []Loss {
 	withPod := map[string][]string{}
 	for _, c := range calls {
 		switch c.activity {
-		case activities.PinLosses.Name:
+		case activities.RecordLosses.Name:
 			node := inputOf[activities.LossInspection](c).Machine.Node
-			for _, data := range valueOf[plan.AllowedLoss](c).Data {
+			for _, data := range valueOf[model.AllowedLoss](c).Data {
 				for _, volume := range data.Volumes {
 					key, subject := volumeKey(node, data, volume), fmt.Sprintf("%s of %s %s", volume, data.Kind, data.Workload)
 					log.entry(key, Loss{Subject: subject, Node: node, Proof: &upgrade.Proof{Subject: subject, Evidence: "the request allows its loss", ReadAt: c.Until}})
@@ -29,7 +29,7 @@ func dataOf(calls []*call, machines []Loss) []Loss {
 				}
 			}
 		case activities.Drain.Name:
-			for _, key := range withPod[inputOf[activities.Departure](c).Machine.Node] {
+			for _, key := range withPod[inputOf[activities.DrainTarget](c).Machine.Node] {
 				log.find(key).settle(c, FateDeleted, log.find(key).Proof)
 			}
 		case activities.DeleteLostPVCs.Name:

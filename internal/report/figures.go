@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -20,7 +20,7 @@ func (r Report) figures() []figure {
 	var figures []figure
 	if r.NodesTotal > 0 {
 		given := tallyOf(r.Machines)
-		figures = append(figures, figure{"Nodes upgraded", fmt.Sprintf("%d of %d", r.NodesDone, r.NodesTotal), plan.Count(given.given, "machine") + " given up" + given.doubts(), given.inDoubt()})
+		figures = append(figures, figure{"Nodes upgraded", fmt.Sprintf("%d of %d", r.NodesDone, r.NodesTotal), wording.Count(given.given, "machine") + " given up" + given.doubts(), given.inDoubt()})
 	}
 	took := figure{Label: "Took", Value: length(r.Length())}
 	if r.Open {
@@ -36,7 +36,7 @@ func (r Report) figures() []figure {
 	blocked := figure{Label: "Blocked", Value: "never"}
 	var details []string
 	if len(r.Blocks) > 0 {
-		blocked.Value, details = length(time.Duration(r.Blocked)), []string{plan.Count(len(r.Blocks), "blocker")}
+		blocked.Value, details = length(time.Duration(r.Blocked)), []string{wording.Count(len(r.Blocks), "blocker")}
 	}
 	for _, phase := range []upgrade.Phase{upgrade.PhasePaused, upgrade.PhaseAwaitingApproval} {
 		if spans := r.spent(phase); len(spans) > 0 {

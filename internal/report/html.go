@@ -11,7 +11,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -42,7 +42,7 @@ func (r Report) HTML(w io.Writer) error {
 }
 
 var pageFuncs = template.FuncMap{
-	"moment": moment, "dated": dated, "count": plan.Count, "length": length,
+	"moment": moment, "dated": dated, "count": wording.Count, "length": length,
 	"lasted":  func(d upgrade.Duration) string { return length(time.Duration(d)) },
 	"words":   func(name any) string { return words(fmt.Sprint(name)) },
 	"percent": func(x float64) string { return fmt.Sprintf("%.2f%%", x) },

@@ -50,19 +50,19 @@ func init() {
 	for step, names := range map[upgrade.Step][]string{
 		upgrade.StepInspect:        {activities.Inspect.Name, activities.InspectWave.Name, activities.InspectRebuild.Name},
 		upgrade.StepAddMachine:     {activities.AddMachine.Name, activities.AwaitMachine.Name},
-		upgrade.StepCordon:         {activities.Cordon.Name, activities.CordonWaiting.Name, activities.Seize.Name},
-		upgrade.StepMakeRoom:       {activities.Steer.Name, activities.ScaleUp.Name, activities.AwaitSurge.Name, activities.AddSuccessors.Name, activities.AwaitSuccessors.Name, activities.Route.Name},
+		upgrade.StepCordon:         {activities.Cordon.Name, activities.CordonWaiting.Name, activities.ForceCordon.Name},
+		upgrade.StepMakeRoom:       {activities.SteerNewPods.Name, activities.ScaleUp.Name, activities.AwaitSurge.Name, activities.AddSuccessors.Name, activities.AwaitSuccessors.Name, activities.ChooseTargets.Name},
 		upgrade.StepDecommission:   {activities.Decommission.Name},
 		upgrade.StepMove:           {activities.AwaitEmpty.Name},
 		upgrade.StepTurn:           {activities.Idle.Name},
-		upgrade.StepDeleteClaims:   {activities.StopMembers.Name, activities.ScaleAway.Name, activities.AwaitOut.Name, activities.DeleteClaims.Name, activities.AwaitClaimsGone.Name},
-		upgrade.StepDrain:          {activities.PinLosses.Name, activities.Drain.Name},
+		upgrade.StepDeleteClaims:   {activities.StopMembers.Name, activities.ScaleDown.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name},
+		upgrade.StepDrain:          {activities.RecordLosses.Name, activities.Drain.Name},
 		upgrade.StepStop:           {activities.AwaitStopped.Name},
-		upgrade.StepUpgradeMachine: {activities.GiveUpMachine.Name, activities.OfferMachine.Name, activities.AwaitRemoval.Name, activities.AwaitRestart.Name, activities.DeleteLostPVCs.Name},
-		upgrade.StepUncordon:       {activities.Finish.Name, activities.Postpone.Name},
-		upgrade.StepWaitHealthy:    {activities.AwaitReturn.Name, activities.Reseat.Name, activities.AwaitCatchUp.Name, activities.AwaitRefill.Name, activities.Supersede.Name, activities.StepUp.Name, activities.Forget.Name, activities.AwaitHealthy.Name},
-		upgrade.StepReturnMachines: {activities.TakeSpare.Name},
-		upgrade.StepRecall:         {activities.Recall.Name},
+		upgrade.StepUpgradeMachine: {activities.RemoveOrRebootMachine.Name, activities.OfferMachine.Name, activities.AwaitRemoval.Name, activities.AwaitRestart.Name, activities.DeleteLostPVCs.Name},
+		upgrade.StepUncordon:       {activities.Uncordon.Name, activities.Postpone.Name},
+		upgrade.StepWaitHealthy:    {activities.AwaitRejoin.Name, activities.ReplaceVoter.Name, activities.AwaitCatchUp.Name, activities.AwaitRebuild.Name, activities.DecommissionOldID.Name, activities.RestoreLeadership.Name, activities.UnregisterBroker.Name, activities.AwaitHealthy.Name},
+		upgrade.StepReturnMachines: {activities.ChooseSurplusMachine.Name},
+		upgrade.StepRecall:         {activities.Recommission.Name},
 	} {
 		for _, name := range names {
 			stepOf[name] = step
@@ -149,7 +149,7 @@ func stepsOf(calls []*call) (steps []Step) {
 	for _, c := range calls {
 		next := stepOf[c.activity]
 		switch {
-		case c.activity == activities.Admit.Name && (step == "" || step == upgrade.StepTurn) && c.round > 0:
+		case c.activity == activities.AwaitMaxUnavailable.Name && (step == "" || step == upgrade.StepTurn) && c.round > 0:
 			next = upgrade.StepTurn // as in the status, it is a step only if something is in its way
 		case c.activity == activities.StopMembers.Name && keepsDisks(c):
 			next = upgrade.StepStop

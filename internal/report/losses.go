@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/ghostbroker"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -21,9 +22,9 @@ type Loss struct {
 	// Node is where the disk or the pod was.
 	Node string `json:"node,omitempty"`
 	// A disk is some Claims, or else an EmptyDir, which goes with its pod.
-	Claims   []plan.Claim `json:"claims,omitempty"`
-	EmptyDir bool         `json:"emptyDir,omitempty"`
-	Fate     Fate         `json:"fate"`
+	Claims   []model.PVC `json:"claims,omitempty"`
+	EmptyDir bool        `json:"emptyDir,omitempty"`
+	Fate     Fate        `json:"fate"`
 	// At is when the history recorded the fate, or for an unknown one, the last try.
 	At time.Time `json:"at"`
 	// Proof was read by the activity that acted. A deletion has none if the try that made it lost its result.
@@ -110,16 +111,16 @@ func lossesOf(top *board, calls []*call, lost []string) (disks, machines, member
 }
 
 // diskKey is the identity of the data: the pinned claims, or else the pod.
-func diskKey(member plan.Member) string {
-	if len(member.Claims) == 0 {
+func diskKey(member model.Member) string {
+	if len(member.PVCs) == 0 {
 		return string(member.PodUID)
 	}
-	return string(member.Claims[0].UID)
+	return string(member.PVCs[0].UID)
 }
 
-func (l *lossLog) disk(member plan.Member) *Loss {
-	emptyDir := len(member.Claims) == 0 && member.Storage == plan.StorageEmptyDir
-	disk := Loss{Subject: member.String(), Node: member.Node, Claims: member.Claims, EmptyDir: emptyDir}
+func (l *lossLog) disk(member model.Member) *Loss {
+	emptyDir := len(member.PVCs) == 0 && member.Storage == model.StorageEmptyDir
+	disk := Loss{Subject: member.String(), Node: member.Node, Claims: member.PVCs, EmptyDir: emptyDir}
 	if member.HasID() {
 		disk.BrokerID = &member.ID
 	}
@@ -127,21 +128,21 @@ func (l *lossLog) disk(member plan.Member) *Loss {
 }
 
 func keepsDisks(stop *call) bool {
-	return !slices.ContainsFunc(inputOf[activities.Stop](stop).Members, func(m plan.Member) bool { return m.Fate != upgrade.FateKeep })
+	return !slices.ContainsFunc(inputOf[activities.Stop](stop).Members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep })
 }
 
 func (l *lossLog) takeDisk(c *call) {
-	var members []plan.Member
+	var members []model.Member
 	switch c.activity {
 	case activities.StopMembers.Name:
 		if !keepsDisks(c) {
 			members = inputOf[activities.Stop](c).Members
 		}
-	case activities.ScaleAway.Name, activities.AwaitOut.Name, activities.DeleteClaims.Name:
-		members = []plan.Member{inputOf[plan.Member](c)}
-	case activities.Recall.Name:
+	case activities.ScaleDown.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name:
+		members = []model.Member{inputOf[model.Member](c)}
+	case activities.Recommission.Name:
 		// It voids any deletion that is still on its way, and says whether it came too late for that.
-		in := inputOf[activities.Retreat](c)
+		in := inputOf[activities.RecommissionInput](c)
 		if disk := l.disks.find(diskKey(in.Member)); disk != nil && disk.Fate == FateUnknown && len(disk.Claims) > 0 && c.done && !valueOf[bool](c) {
 			disk.settle(c, FateKept, nil)
 		}
@@ -150,16 +151,16 @@ func (l *lossLog) takeDisk(c *call) {
 		disk, verdict := l.disk(member), valueOf[activities.Verdict](c)
 		switch withPod := verdict.WithPod[member.String()]; {
 		case verdict.Refused != "":
-			if verdict.Proof != nil && c.activity == activities.DeleteClaims.Name {
+			if verdict.Proof != nil && c.activity == activities.DeletePVCs.Name {
 				disk.Fate, disk.At, disk.Partly = FateUnknown, c.Until, verdict.Proof
 			}
 			disk.Refusals, disk.Refusal = disk.Refusals+1, verdict.Refused
 			if disk.Fate != FateUnknown { // an earlier try may still take effect
 				disk.settle(c, FateKept, nil)
 			}
-		case c.activity == activities.AwaitOut.Name:
+		case c.activity == activities.AwaitFenced.Name:
 			disk.Stopped = cmp.Or(verdict.Proof, disk.Stopped)
-		case c.activity == activities.DeleteClaims.Name && len(member.Claims) > 0:
+		case c.activity == activities.DeletePVCs.Name && len(member.PVCs) > 0:
 			disk.settle(c, FateDeleted, cmp.Or(verdict.Proof, disk.Proof))
 		case disk.EmptyDir:
 			disk.settle(c, FateDeleted, withPod)
@@ -170,26 +171,26 @@ func (l *lossLog) takeDisk(c *call) {
 }
 
 func (l *lossLog) takeMachine(c *call) {
-	key := func(machine plan.Machine) string { return fmt.Sprint(machine.Node, machine.UID) }
-	try := func(machine plan.Machine, fate Fate, proof *upgrade.Proof) {
+	key := func(machine model.Machine) string { return fmt.Sprint(machine.Node, machine.UID) }
+	try := func(machine model.Machine, fate Fate, proof *upgrade.Proof) {
 		if earlier := l.machines.find(key(machine)); earlier != nil && earlier.GivenUp() {
 			delete(l.machines.places, key(machine)) // a new order, after a failed one or a rebuild
 		}
 		l.machines.entry(key(machine), Loss{Subject: machine.Node}).settle(c, fate, proof)
 	}
 	switch c.activity {
-	case activities.GiveUpMachine.Name:
-		try(inputOf[activities.Order](c).Machine, FateGivenUp, valueOf[activities.Handover](c).Proof)
+	case activities.RemoveOrRebootMachine.Name:
+		try(inputOf[activities.MachineOperation](c).Machine, FateGivenUp, valueOf[activities.MachineRelease](c).Proof)
 	case activities.OfferMachine.Name:
 		if c.done {
-			try(inputOf[activities.Departure](c).Machine, FateOffered, valueOf[activities.Handover](c).Proof)
+			try(inputOf[activities.DrainTarget](c).Machine, FateOffered, valueOf[activities.MachineRelease](c).Proof)
 		}
 	case activities.ReleaseIfEmptied.Name:
 		if c.done {
-			try(inputOf[activities.Holding](c).Machine, FateReleased, valueOf[*upgrade.Proof](c))
+			try(inputOf[activities.HookedMachine](c).Machine, FateReleased, valueOf[*upgrade.Proof](c))
 		}
 	case activities.AwaitRemoval.Name, activities.AwaitRestart.Name:
-		if machine := l.machines.find(key(inputOf[activities.Order](c).Machine)); machine != nil && c.done {
+		if machine := l.machines.find(key(inputOf[activities.MachineOperation](c).Machine)); machine != nil && c.done {
 			machine.Fate, machine.At = FateRemoved, c.Until
 			if c.activity == activities.AwaitRestart.Name && !valueOf[activities.Restarted](c).Gone {
 				machine.Fate = FateRebooted
@@ -204,18 +205,18 @@ func (l *lossLog) takeMember(c *call) {
 		if proof := valueOf[activities.Verdict](c).Proof; proof != nil {
 			l.members.list = append(l.members.list, Loss{Subject: proof.Subject, Node: inputOf[activities.Stop](c).Machine.Node, Fate: FateDeleted, At: c.Until, Proof: proof})
 		}
-	case activities.DecommissionGhost.Name, activities.ForgetGhost.Name:
-		name, verdict := plan.GhostName(inputOf[activities.GhostOf](c).Ghost), valueOf[activities.GhostVerdict](c)
+	case activities.DecommissionGhost.Name, activities.UnregisterGhost.Name:
+		name, verdict := ghostbroker.Name(inputOf[activities.GhostTarget](c).Ghost), valueOf[activities.GhostVerdict](c)
 		ghost := l.members.entry(name, Loss{Subject: name})
 		ghost.Fate, ghost.At, ghost.Proof = FateUnknown, c.From, cmp.Or(ghost.Proof, verdict.Proof)
 		if verdict.Returned {
 			ghost.settle(c, FateKept, nil)
-		} else if c.activity == activities.ForgetGhost.Name && c.done {
+		} else if c.activity == activities.UnregisterGhost.Name && c.done {
 			ghost.settle(c, FateRemoved, ghost.Proof)
 		}
-	case activities.RecallGhost.Name:
-		in := inputOf[activities.GhostRetreat](c)
-		switch ghost := l.members.find(plan.GhostName(in.Ghost)); {
+	case activities.RecommissionGhost.Name:
+		in := inputOf[activities.GhostRecommission](c)
+		switch ghost := l.members.find(ghostbroker.Name(in.Ghost)); {
 		case ghost == nil || !c.done:
 		case valueOf[bool](c):
 			ghost.settle(c, FateRemoved, ghost.Proof)

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -105,10 +105,10 @@ func step(t *testing.T, activity string, input, value any) *call {
 }
 
 func TestTheFateOfADisk(t *testing.T) {
-	claimed := plan.Member{Pod: "broker-0", Fate: upgrade.FateMove, Storage: plan.StorageLocalClaim, Claims: []plan.Claim{{Name: "data", UID: "1"}}}
-	ephemeral := plan.Member{Pod: "broker-0", Fate: upgrade.FateMove, Storage: plan.StorageEmptyDir, PodUID: "2"}
+	claimed := model.Member{Pod: "broker-0", DiskAction: upgrade.FateMove, Storage: model.StorageLocalPVC, PVCs: []model.PVC{{Name: "data", UID: "1"}}}
+	ephemeral := model.Member{Pod: "broker-0", DiskAction: upgrade.FateMove, Storage: model.StorageEmptyDir, PodUID: "2"}
 	proven, refused := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty", ReadAt: time.Now()}}, activities.Verdict{Refused: "it has a new topic"}
-	stop := activities.Stop{Members: []plan.Member{ephemeral}}
+	stop := activities.Stop{Members: []model.Member{ephemeral}}
 	withPod := activities.Verdict{WithPod: activities.PodProofs{claimed.String(): {Evidence: "it was empty before"}}}
 	unanswered := step(t, "DeleteClaims", claimed, nil)
 	for name, test := range map[string]struct {
@@ -119,8 +119,8 @@ func TestTheFateOfADisk(t *testing.T) {
 		"refused":                        {[]*call{step(t, "DeleteClaims", claimed, refused)}, FateKept, "failed 1 time, last because: it has a new topic"},
 		"refused, and proven next time":  {[]*call{step(t, "AwaitOut", claimed, refused), step(t, "DeleteClaims", claimed, proven)}, FateDeleted, "it is empty"},
 		"unanswered, and refused":        {[]*call{unanswered, step(t, "DeleteClaims", claimed, refused)}, FateUnknown, "no result"},
-		"unanswered, and voided":         {[]*call{unanswered, step(t, "Recall", activities.Retreat{Member: claimed, MayBeDeleting: true}, false)}, FateKept, "called off"},
-		"unanswered, and past recall":    {[]*call{unanswered, step(t, "Recall", activities.Retreat{Member: claimed, MayBeDeleting: true}, true)}, FateUnknown, "no result"},
+		"unanswered, and voided":         {[]*call{unanswered, step(t, "Recall", activities.RecommissionInput{Member: claimed, MayBeDeleting: true}, false)}, FateKept, "called off"},
+		"unanswered, and past recall":    {[]*call{unanswered, step(t, "Recall", activities.RecommissionInput{Member: claimed, MayBeDeleting: true}, true)}, FateUnknown, "no result"},
 		"deleted, and asked for again":   {[]*call{step(t, "DeleteClaims", claimed, proven), unanswered}, FateDeleted, "it is empty"},
 		"an emptyDir that may be gone":   {[]*call{step(t, "StopMembers", stop, nil)}, FateUnknown, "no result"},
 		"an emptyDir with its own proof": {[]*call{step(t, "StopMembers", stop, withPod), step(t, "AwaitOut", ephemeral, proven)}, FateDeleted, "it was empty before"},
@@ -141,13 +141,13 @@ func TestTheFateOfADisk(t *testing.T) {
 func TestADiskBearsTheIDThatItsProofNames(t *testing.T) {
 	proven := activities.Verdict{Proof: &upgrade.Proof{Evidence: "it is empty"}}
 	report := saved(t, "abort-after").report()
-	for shown, member := range map[string]plan.Member{
+	for shown, member := range map[string]model.Member{
 		"broker-4, id 3, on":   {Pod: "broker-4", ID: 3},
 		"broker-1, id 0, on":   {Pod: "broker-1", ID: 0},
-		"controller-0 on":      {Pod: "controller-0", NoBroker: true},
-		"unlisted-broker-0 on": {Pod: "unlisted-broker-0", Unjoined: true},
+		"controller-0 on":      {Pod: "controller-0", VoterOnly: true},
+		"unlisted-broker-0 on": {Pod: "unlisted-broker-0", Unregistered: true},
 	} {
-		member.Node, member.Claims = "old-0", []plan.Claim{{Name: "data", UID: "1"}}
+		member.Node, member.PVCs = "old-0", []model.PVC{{Name: "data", UID: "1"}}
 		report.Disks, _, _ = lossesOf(&board{}, []*call{step(t, "DeleteClaims", member, proven)}, nil)
 		assert.Contains(t, report.Text(), shown)
 		assert.Contains(t, strings.ReplaceAll(pageOf(t, report), "</b>", ""), shown)
@@ -155,7 +155,7 @@ func TestADiskBearsTheIDThatItsProofNames(t *testing.T) {
 }
 
 func TestAMachineThatAnotherUpgradeEmptied(t *testing.T) {
-	holding := activities.Holding{Departure: activities.Departure{Machine: plan.Machine{Node: "old-0"}}}
+	holding := activities.HookedMachine{DrainTarget: activities.DrainTarget{Machine: model.Machine{Node: "old-0"}}}
 	proof := &upgrade.Proof{Evidence: "upgrade other has cordoned the node"}
 	_, machines, _ := lossesOf(&board{}, []*call{step(t, "ReleaseIfEmptied", holding, nil), step(t, "ReleaseIfEmptied", holding, proof)}, nil)
 	assert.Equal(t, []Loss{{Subject: "old-0", Fate: FateReleased, Proof: proof}}, machines)

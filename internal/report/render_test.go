@@ -9,13 +9,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 func TestEveryStringIsEscaped(t *testing.T) {
 	const odd = "\"'><b id=odd>\x1b[2J\u202e"
-	loss := []Loss{{Subject: odd, Node: odd, Claims: []plan.Claim{{Name: odd, UID: odd}}, Fate: FateDeleted, Proof: &upgrade.Proof{Evidence: odd}, Refusals: 1, Refusal: odd}}
+	loss := []Loss{{Subject: odd, Node: odd, Claims: []model.PVC{{Name: odd, UID: odd}}, Fate: FateDeleted, Proof: &upgrade.Proof{Evidence: odd}, Refusals: 1, Refusal: odd}}
 	r := Report{
 		ID: odd, RunID: odd, Outcome: odd, Message: odd, Request: upgrade.Request{Selector: odd}, Span: during(0, 9),
 		Lanes:   []Lane{{Name: odd, Kind: LaneNode, State: odd, Why: odd, Members: []string{odd}, NewMachine: odd, Steps: []Step{{Name: odd, Span: during(0, 9)}}}},

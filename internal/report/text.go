@@ -8,7 +8,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/wording"
 )
 
 // mostBlocks is how many blockers are spelt out before the rest is only counted.
@@ -98,7 +98,7 @@ func (s summary) lanes(r Report) {
 		s.row("", l.Name, r.state(l), moment(l.span().From), length(l.span().Length()), fmt.Sprintf("%s: %s, %s", which, step.Name.Label(), length(step.Length())))
 	}
 	if len(crowd) > 0 {
-		s.row("", plan.Count(len(crowd), "other node")+": "+r.states(crowd))
+		s.row("", wording.Count(len(crowd), "other node")+": "+r.states(crowd))
 	}
 }
 
@@ -144,7 +144,7 @@ func (s summary) losses(heading string, list []Loss) {
 			subject += " on " + loss.Node
 		}
 		if len(parts) > 0 {
-			subject += " (" + plan.Enumerate(parts) + ")"
+			subject += " (" + wording.Enumerate(parts) + ")"
 		}
 		s.row("", moment(loss.At), subject+": "+words(loss.Fate))
 		for _, remark := range loss.remarks() {

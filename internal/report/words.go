@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -74,7 +74,7 @@ func (l Loss) remarks() (lines []string) {
 		lines = append(lines, fmt.Sprintf("Some of its claims were deleted on the proof read at %s: %s.", clock(l.Partly.ReadAt), l.Partly.Evidence))
 	}
 	if l.Refusals > 0 {
-		lines = append(lines, fmt.Sprintf("The proof failed %s, last because: %s.", plan.Count(l.Refusals, "time"), l.Refusal))
+		lines = append(lines, fmt.Sprintf("The proof failed %s, last because: %s.", wording.Count(l.Refusals, "time"), l.Refusal))
 	}
 	if l.FromStatus {
 		lines = append(lines, "This is the status's copy: the history of the step is lost.")
@@ -157,7 +157,7 @@ func plannedBytes(bytes upgrade.Bytes, about string) string {
 func (b Block) when() string {
 	text := "from " + moment(b.Episodes[0].From)
 	if len(b.Episodes) > 1 {
-		text = plan.Count(len(b.Episodes), "time") + ", first at " + moment(b.Episodes[0].From)
+		text = wording.Count(len(b.Episodes), "time") + ", first at " + moment(b.Episodes[0].From)
 	}
 	if b.Stands() {
 		text += "; not cleared"
@@ -170,14 +170,16 @@ func (b Block) heldUp() string {
 	for _, episode := range b.Episodes {
 		lanes = append(lanes, episode.Lane)
 	}
-	return plan.Enumerate(lanes)
+	return wording.Enumerate(lanes)
 }
 
 func words[T ~string](name T) string { return strings.ReplaceAll(string(name), "-", " ") }
 
-func clock(t time.Time) string  { return t.UTC().Format(time.TimeOnly) }
+func clock(t time.Time) string { return t.UTC().Format(time.TimeOnly) }
+
 func moment(t time.Time) string { return t.UTC().Format("2 Jan 15:04:05") }
-func dated(t time.Time) string  { return t.UTC().Format("2 Jan 2006 15:04:05") }
+
+func dated(t time.Time) string { return t.UTC().Format("2 Jan 2006 15:04:05") }
 
 // length keeps the two largest units.
 func length(d time.Duration) string {

@@ -10,37 +10,38 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
 // Workload is one StatefulSet or KafkaNodePool. No method waits: each makes one pass and is safe to repeat.
 type Workload interface {
 	// PrepareMembers creates what a surge's pods need before they exist, and waits until clients could reach them.
-	PrepareMembers(ctx context.Context, surge plan.Surge) (Wait, error)
+	PrepareMembers(ctx context.Context, surge model.Surge) (Wait, error)
 	// AddMembers asks for a surge's pods. FenceAddMembers makes sure that such a request has either arrived or never will.
-	AddMembers(ctx context.Context, surge plan.Surge) (Wait, error)
+	AddMembers(ctx context.Context, surge model.Surge) (Wait, error)
 	FenceAddMembers(ctx context.Context) error
 	// AddedPods names a surge's pods, once the workload has agreed to create them.
-	AddedPods(ctx context.Context, surge plan.Surge) ([]string, Wait, error)
+	AddedPods(ctx context.Context, surge model.Surge) ([]string, Wait, error)
 
 	// CheckRemove says whether the member's removal has been asked for already, and otherwise what blocks that.
-	CheckRemove(ctx context.Context, member plan.Member) (asked bool, _ Wait, _ error)
+	CheckRemove(ctx context.Context, member model.Member) (asked bool, _ Wait, _ error)
 	// RemoveMember takes a member that is proven empty out for good, and leaves its PVCs.
-	RemoveMember(ctx context.Context, member plan.Member) (Wait, error)
+	RemoveMember(ctx context.Context, member model.Member) (Wait, error)
 	// AwaitRemove waits until the workload has acted on RemoveMember. MayReturn is true unless it is then sure not to start the member again.
-	AwaitRemove(objects plan.Objects, member plan.Member) (Wait, error)
-	MayReturn(objects plan.Objects, member plan.Member) bool
+	AwaitRemove(objects inventory.Objects, member model.Member) (Wait, error)
+	MayReturn(objects inventory.Objects, member model.Member) bool
 	// RestoreMember undoes RemoveMember, unless the member has lost a PVC.
-	RestoreMember(ctx context.Context, member plan.Member) (Wait, error)
+	RestoreMember(ctx context.Context, member model.Member) (Wait, error)
 
 	// CheckDiskDeletion blocks the stopping of a member that would get no new PVCs.
-	CheckDiskDeletion(objects plan.Objects, member plan.Member) []upgrade.Blocker
+	CheckDiskDeletion(objects inventory.Objects, member model.Member) []upgrade.Blocker
 	// AfterDiskDeleted has new PVCs created for a member that is to come back.
 	AfterDiskDeleted(ctx context.Context) error
 	// NeedsNewPod reports whether the member's unscheduled pod gets its new PVCs only once it is created again.
-	NeedsNewPod(objects plan.Objects, member plan.Member, pod *corev1.Pod) bool
+	NeedsNewPod(objects inventory.Objects, member model.Member, pod *corev1.Pod) bool
 }
 
 // Wait is why a change is not done yet. The zero value means that it is.
@@ -58,7 +59,7 @@ func (w Wait) Over() bool { return w.Pending == "" && len(w.Blockers) == 0 }
 type Access struct {
 	Kube    *kube.Client
 	Owner   kube.Owner
-	Cluster plan.ClusterRef
+	Cluster model.ClusterRef
 	// Current fails if the attempt has been superseded. It is asked between a read and a write.
 	Current func() error
 	DNS     Resolver

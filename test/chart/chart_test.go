@@ -25,7 +25,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/decant/decant/api"
+	"github.com/decant/decant/internal/httpapi"
 	"github.com/decant/decant/test/lab/tools"
 	"github.com/decant/decant/worker"
 )
@@ -252,7 +252,7 @@ func TestAUsersAdditionsReachThePod(t *testing.T) {
 	assert.Equal(t, "upgrades", m.env()["OTEL_SERVICE_NAME"])
 	assert.Equal(t, "cloud", m.container().EnvFrom[0].SecretRef.Name)
 	assert.Equal(t, "fleet/token", m.source("/fleet/token"))
-	assert.Equal(t, "callers/tokens", m.source(m.env()[api.TokenFileVariable]))
+	assert.Equal(t, "callers/tokens", m.source(m.env()[httpapi.TokenFileVariable]))
 	assert.Equal(t, "decant", get[corev1.ServiceAccount](m, "ServiceAccount decant").Annotations["role"])
 	assert.Equal(t, []string{"true", "off", "tools", "high"}, []string{pod.Labels["identity"], pod.Annotations["mesh"], pod.Spec.NodeSelector["pool"], pod.Spec.PriorityClassName})
 	assert.NotNil(t, pod.Spec.Affinity.NodeAffinity)

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/api"
-	"github.com/decant/decant/cli"
+	"github.com/decant/decant/internal/cli"
+	"github.com/decant/decant/internal/httpapi"
 	"github.com/decant/decant/test/lab/tools"
 	"github.com/decant/decant/worker"
 )
@@ -92,7 +92,7 @@ func TestComposePinsItsImagesAndStaysOnLoopback(t *testing.T) {
 func TestComposeGivesTheWorkerNoClusterAndNoTokenUnasked(t *testing.T) {
 	_, err := composeConfig(t, "KUBECONFIG="+filepath.Join(t.TempDir(), "kubeconfig"))
 	require.ErrorContains(t, err, "DECANT_KUBECONFIG")
-	require.NotContains(t, services(t)["worker"].Environment, api.TokenFileVariable)
+	require.NotContains(t, services(t)["worker"].Environment, httpapi.TokenFileVariable)
 }
 
 func TestTheProgramTakesWhatComposeGivesTheWorker(t *testing.T) {

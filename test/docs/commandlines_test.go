@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/cli"
+	"github.com/decant/decant/internal/cli"
 	"github.com/decant/decant/upgrade"
 )
 

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/version"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
@@ -77,7 +77,7 @@ func kinds(t *testing.T) []kind {
 		{"a notification", with("event"), loadField("event", loadAs[upgrade.Event])},
 		shaped[upgrade.GhostRemoval]("a removal of ghosts"),
 		shaped[upgrade.Status]("a status"),
-		shaped[plan.Machine]("a machine"),
+		shaped[model.Machine]("a machine"),
 		shaped[version.Info]("a version"),
 		// Only their clouds can judge these, beyond their syntax.
 		{"an AWS policy", with("Statement"), loadAs[any]},

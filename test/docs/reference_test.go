@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/cli"
+	"github.com/decant/decant/internal/cli"
 )
 
 const (
@@ -45,7 +45,7 @@ func TestEveryCommandAndExitCodeHasItsRow(t *testing.T) {
 		uses = append(uses, nameOf(command)+strings.TrimPrefix(command.Use, command.Name()))
 	}
 	checkRows(t, reference, "Command", uses)
-	checkRows(t, reference, "Exit code", constantsOf(t, "cli", "exit"))
+	checkRows(t, reference, "Exit code", constantsOf(t, "internal/cli", "exit"))
 }
 
 func TestTheReferenceHasTheProgramsFlags(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	capi "github.com/decant/decant/internal/provider/clusterapi"
 	"github.com/decant/decant/test/lab"
@@ -145,8 +145,8 @@ func (f fleet) until(call func(context.Context) error) {
 	}, patience, tick)
 }
 
-func machineNamed(node string) plan.Machine {
-	return plan.Machine{Node: node, Zone: lab.Zone(0), ProviderID: clusterapi.ProviderID(node)}
+func machineNamed(node string) model.Machine {
+	return model.Machine{Node: node, Zone: lab.Zone(0), ProviderID: clusterapi.ProviderID(node)}
 }
 
 func (f fleet) add(p *capi.Provider, key string) (node string) {
@@ -166,7 +166,7 @@ func (f fleet) remove(p *capi.Provider, key, node string) {
 // end ends the runs, and lets every held Machine go.
 func (f fleet) end(p *capi.Provider, runs ...string) {
 	for _, run := range runs {
-		f.until(func(ctx context.Context) error { return p.Unrestrain(ctx, run) })
+		f.until(func(ctx context.Context) error { return p.ResumeAutoscaling(ctx, run) })
 	}
 	holds, err := p.Holds(f.ctx)
 	require.NoError(f.t, err)

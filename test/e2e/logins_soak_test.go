@@ -26,8 +26,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/decant/decant/internal/quorum"
-	product "github.com/decant/decant/internal/quorum/kafka"
+	"github.com/decant/decant/internal/system"
+	product "github.com/decant/decant/internal/system/kafka"
 	"github.com/decant/decant/test/installations"
 	"github.com/decant/decant/test/lab"
 	"github.com/decant/decant/test/lab/kafka"
@@ -220,7 +220,7 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 			in.Listener = func(ctx context.Context, pod *corev1.Pod, _ int) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(c.port)))
 			}
-			cluster, err := product.System{}.Connect(t.Context(), in.Site(product.System{}, quorum.Settings{}))
+			cluster, err := product.System{}.Connect(t.Context(), in.Site(product.System{}, system.Settings{}))
 			require.NoError(t, err, name)
 			identity, err := cluster.Identify(t.Context(), &in.Running[1])
 			cluster.Close()

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/test/lab"
 	"github.com/decant/decant/upgrade"
 )
@@ -24,7 +24,7 @@ func (r *rig) powerOff(nodes ...string) {
 		require.NoError(r.t, r.StopNode(r.t.Context(), node))
 	}
 	r.eventually("the nodes to turn NotReady", func(context.Context) bool {
-		return !slices.ContainsFunc(nodes, func(node string) bool { return plan.NodeReady(r.node(node)) })
+		return !slices.ContainsFunc(nodes, func(node string) bool { return inventory.NodeReady(r.node(node)) })
 	})
 }
 

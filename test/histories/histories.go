@@ -27,8 +27,8 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/internal/telemetry"
-	"github.com/decant/decant/internal/telemetry/story"
 	"github.com/decant/decant/internal/telemetry/telemetrytest"
+	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/workflows"
 )
 
@@ -109,7 +109,7 @@ func Replay(history *historypb.History) error {
 func replay(ctx context.Context, history *historypb.History) error {
 	// The detector is a timer, which here would only measure the machine's load.
 	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{
-		DisableDeadlockDetection: true, Interceptors: []interceptor.WorkerInterceptor{story.WorkerInterceptor(ctx, func(telemetry.Event) {})},
+		DisableDeadlockDetection: true, Interceptors: []interceptor.WorkerInterceptor{tracing.WorkerInterceptor(ctx, func(telemetry.Event) {})},
 	})
 	if err != nil {
 		return err

@@ -22,8 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
 )
 
 // Namespace holds every object.
@@ -34,7 +34,7 @@ var manifests embed.FS
 
 // Installation is a fake of the Kubernetes around some brokers. A test may change its fields.
 type Installation struct {
-	quorum.Strimzi
+	system.Strimzi
 	Running    []corev1.Pod
 	Secrets    map[string]map[string][]byte
 	ConfigMaps map[string]map[string]string
@@ -162,7 +162,7 @@ func (*Installation) StatefulSet(_ context.Context, _, name string) (*appsv1.Sta
 }
 
 // Site is the installation's cluster of a system, with these settings.
-func (in *Installation) Site(system quorum.System, settings quorum.Settings) quorum.Site {
-	isBroker := func(pod *corev1.Pod) bool { _, is := system.Recognize(pod); return is }
-	return quorum.Site{Ref: plan.ClusterRef{Namespace: Namespace, Name: "events", System: system.Name()}, Settings: settings, Kube: in, IsBroker: isBroker}
+func (in *Installation) Site(kind system.System, settings system.Settings) system.ConnectConfig {
+	isBroker := func(pod *corev1.Pod) bool { _, is := kind.Recognize(pod); return is }
+	return system.ConnectConfig{Ref: model.ClusterRef{Namespace: Namespace, Name: "events", System: kind.Name()}, Settings: settings, Kube: in, IsBroker: isBroker}
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -57,11 +58,11 @@ func TestTheStatusSaysSoIfTheRunBeginsWithAnotherNodeThanItsPlan(t *testing.T) {
 	outcome := succeed(t, scenario)
 	first := outcome.Status
 	assert.Empty(t, first.Notes)
-	var objects plan.Objects
+	var objects inventory.Objects
 	for _, node := range outcome.First.Nodes {
 		objects.Nodes = append(objects.Nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: types.UID(node.UID)}})
 	}
-	scenario.Request.PlanFingerprint = objects.Fingerprint(scenario.Request.Nodes) + "/" + first.Nodes[1].Name
+	scenario.Request.PlanFingerprint = plan.Fingerprint(objects, scenario.Request.Nodes) + "/" + first.Nodes[1].Name
 	assert.Contains(t, strings.Join(succeed(t, scenario).Status.Notes, " "), fmt.Sprintf("The plan began with %s, and the run has begun with %s.", first.Nodes[1].Name, first.Nodes[0].Name))
 }
 

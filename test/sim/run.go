@@ -16,9 +16,9 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/check"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -176,7 +176,7 @@ func (r *run) finalStatus(status upgrade.Status, err error) upgrade.Status {
 // startWorker wires the activities as package worker does, to the simulated world.
 func (r *run) startWorker() {
 	client := kube.New(r.kube.Client(r.carry), nil, kube.ReachDirect)
-	catalog, err := quorum.NewCatalog(client, link.Systems(r.carry, r.cluster), nil)
+	catalog, err := system.NewCatalog(client, link.Systems(r.carry, r.cluster), nil)
 	if err != nil {
 		panic(err)
 	}
@@ -188,7 +188,7 @@ func (r *run) startWorker() {
 	r.server.StartWorker(activities.ByName(&activities.Activities{
 		Kube: client, Catalog: catalog, Providers: map[string]provider.Provider{r.Request.Provider: r.cloud.Provider(r.carry)}, Clock: clock.RealClock{},
 		PollInterval: r.PollInterval, StallAfter: 5 * time.Minute, LateWriteLimit: lateWriteLimit,
-		MinFreePercent: 10, Pace: plan.Pace{CopyRate: 100 << 20, MachineTime: upgrade.Duration(time.Minute)},
+		MinFreePercent: 10, Pace: observed.Estimates{CopyRate: 100 << 20, MachineTime: upgrade.Duration(time.Minute)},
 	}))
 }
 

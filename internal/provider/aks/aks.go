@@ -8,7 +8,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -28,15 +28,15 @@ func New(settings Settings) (*AKS, error) {
 }
 
 // Action is to replace.
-func (*AKS) Action() plan.MachineAction { return plan.MachineReplace }
+func (*AKS) Action() model.MachineAction { return model.MachineReplace }
 
 // Reboot refuses: a node's version comes from its pool.
-func (*AKS) Reboot(context.Context, string, plan.Machine) error {
+func (*AKS) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("the aks provider replaces machines, and does not reboot them")
 }
 
 // Add takes one step with the key's order. The keys of a pool take turns, since AKS runs one operation on it at a time.
-func (a *AKS) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	name, err := a.settings.poolFor(like)
 	if err != nil {
 		return "", err
@@ -69,18 +69,18 @@ func (a *AKS) Add(ctx context.Context, key string, like plan.Machine) (string, e
 	return "", step.err
 }
 
-func (s Settings) poolFor(like plan.Machine) (string, error) {
+func (s Settings) poolFor(like model.Machine) (string, error) {
 	if name := s.NewPools[like.Zone]; name != "" {
 		return name, nil
 	}
 	return "", provider.Refusef("newPools names no node pool for the zone %q, where %s is", like.Zone, like.Node)
 }
 
-// Restrain has nothing to do. What a run leaves at AKS is the records of its orders.
-func (*AKS) Restrain(context.Context, string, []plan.Machine) error { return nil }
+// SuspendAutoscaling has nothing to do. What a run leaves at AKS is the records of its orders.
+func (*AKS) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// Unrestrain takes the run's records off the new pools.
-func (a *AKS) Unrestrain(ctx context.Context, run string) error {
+// ResumeAutoscaling takes the run's records off the new pools.
+func (a *AKS) ResumeAutoscaling(ctx context.Context, run string) error {
 	for _, name := range a.settings.newPools() {
 		if err := a.tidy(ctx, name, run); err != nil {
 			return err

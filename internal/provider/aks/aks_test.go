@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -67,7 +67,7 @@ func TestAWriteFromAStaleReadIsOvertaken(t *testing.T) {
 func TestAnInstanceIDThatIsUsedAgainIsTheNewMachine(t *testing.T) {
 	f := newFixture(t)
 	first, second := f.add("run/a"), f.add("run/b")
-	require.NoError(t, f.provider().Remove(t.Context(), "run/return", plan.Machine{Node: first}))
+	require.NoError(t, f.provider().Remove(t.Context(), "run/return", model.Machine{Node: first}))
 	assert.Equal(t, first, f.add("run/c"))
 	assert.Equal(t, second, f.add("run/b"))
 	assert.Equal(t, 2, f.Size(new1))
@@ -86,16 +86,16 @@ func TestRecordsAreBoundedAndTidiedAndNothingElseChanges(t *testing.T) {
 	assert.Contains(t, f.Properties(new1)["tags"], tagOf("run/3"))
 	assert.NotContains(t, f.Properties(new1)["tags"], tagOf("run/2"))
 
-	require.NoError(t, f.provider().Unrestrain(t.Context(), "run"))
+	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "run"))
 	thaw := f.Freeze()
-	requirePlainError(t, f.provider().Unrestrain(t.Context(), "other"), "in the state Updating")
+	requirePlainError(t, f.provider().ResumeAutoscaling(t.Context(), "other"), "in the state Updating")
 	thaw()
 	assert.Equal(t, other, f.add("other/a"))
-	require.NoError(t, f.provider().Unrestrain(t.Context(), "other"))
+	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "other"))
 	f.settle()
 	f.DeletePool(new2)
 	writes := f.calls("agentPools.put")
-	require.NoError(t, f.provider().Unrestrain(t.Context(), "run"))
+	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "run"))
 	assert.Equal(t, writes, f.calls("agentPools.put"))
 
 	after := f.Properties(new1)
@@ -119,7 +119,7 @@ func TestAStockOutIsARefusalThatClears(t *testing.T) {
 	restock()
 	thaw()
 	f.settle()
-	assert.Equal(t, provider.Running, f.state(plan.Machine{Node: f.add("run/a")}))
+	assert.Equal(t, provider.Running, f.state(model.Machine{Node: f.add("run/a")}))
 	assert.Equal(t, 2, f.Size(new1))
 }
 
@@ -130,7 +130,7 @@ func TestAnAbandonedOrderIsTakenOver(t *testing.T) {
 	requireRefusal(t, err, "ZonalAllocationFailed")
 	f.settle()
 	writes := f.calls("agentPools.put")
-	require.NoError(t, f.provider().Unrestrain(t.Context(), "aborted"))
+	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "aborted"))
 	assert.Equal(t, writes, f.calls("agentPools.put"), "a write would order the machine again")
 
 	restock()
@@ -191,7 +191,7 @@ func TestPoolsThatCannotBeFilled(t *testing.T) {
 			f.Set(new1, c.property, c.value)
 			_, err := f.look("run/a")
 			requireRefusal(t, err, text)
-			_, err = f.provider().Review(t.Context(), []plan.Machine{f.boot("old-0", "old", zone1)})
+			_, err = f.provider().Review(t.Context(), []model.Machine{f.boot("old-0", "old", zone1)})
 			requireRefusal(t, err, text)
 			assert.Zero(t, f.calls("agentPools.put"))
 		})

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/provider/brake"
+	"github.com/decant/decant/internal/provider/backoff"
 	"github.com/decant/decant/internal/telemetry"
 )
 
@@ -30,9 +30,9 @@ const (
 // api makes the requests. Each method's error is fit to be shown, and is a Refusal if Azure turned that request down.
 type api struct {
 	settings Settings
-	brake    *brake.Brake
+	brake    *backoff.Brake
 	// poolBrakes are for writes to the new pools, each of which AKS throttles by itself.
-	poolBrakes map[string]*brake.Brake
+	poolBrakes map[string]*backoff.Brake
 	// allowance keeps the looks within what AKS gives the whole subscription: a burst of 60, and then one request a second.
 	allowance *rate.Limiter
 
@@ -42,9 +42,9 @@ type api struct {
 }
 
 func newAPI(settings Settings) *api {
-	a := &api{settings: settings, brake: &brake.Brake{Throttled: throttled}, poolBrakes: map[string]*brake.Brake{}, allowance: rate.NewLimiter(0.8, 50)}
+	a := &api{settings: settings, brake: &backoff.Brake{Throttled: throttled}, poolBrakes: map[string]*backoff.Brake{}, allowance: rate.NewLimiter(0.8, 50)}
 	for _, pool := range settings.NewPools {
-		a.poolBrakes[pool] = &brake.Brake{Throttled: throttledOrRefused}
+		a.poolBrakes[pool] = &backoff.Brake{Throttled: throttledOrRefused}
 	}
 	return a
 }
@@ -86,7 +86,7 @@ func (tracing) Do(request *policy.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (a *api) send(ctx context.Context, by *brake.Brake, doing string, request func() error) error {
+func (a *api) send(ctx context.Context, by *backoff.Brake, doing string, request func() error) error {
 	if err := a.connect(); err != nil {
 		return err
 	}

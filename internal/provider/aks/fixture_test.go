@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	standin "github.com/decant/decant/test/lab/aks"
 	"github.com/decant/decant/test/lab/cloud"
@@ -26,7 +26,7 @@ const (
 	mostLooks = 100
 )
 
-var inZone1 = plan.Machine{Node: "old-0", Zone: zone1}
+var inZone1 = model.Machine{Node: "old-0", Zone: zone1}
 
 // fixture is the stand-in, with a map for the machines behind it. No test may make it drain a node.
 type fixture struct {
@@ -65,11 +65,11 @@ func (f *fixture) provider(changes ...func(*Settings)) *AKS {
 	return a
 }
 
-func (f *fixture) boot(name, pool, zone string) plan.Machine {
+func (f *fixture) boot(name, pool, zone string) model.Machine {
 	machine := kubelet.Machine{Name: name, Labels: map[string]string{"pool": pool, corev1.LabelTopologyZone: zone}}
 	f.Dress(&machine)
 	f.states.Store(name, cloud.Running)
-	return plan.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone, Labels: machine.Labels}
+	return model.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone, Labels: machine.Labels}
 }
 
 func (f *fixture) AddNamed(_ context.Context, name, zone, _ string) error {
@@ -106,7 +106,7 @@ func (f *fixture) add(key string) string {
 	return name
 }
 
-func (f *fixture) state(machine plan.Machine) provider.State {
+func (f *fixture) state(machine model.Machine) provider.State {
 	f.t.Helper()
 	state, err := f.provider().State(f.t.Context(), machine)
 	require.NoError(f.t, err)

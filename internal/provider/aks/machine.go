@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -19,7 +19,7 @@ const (
 )
 
 // Remove returns once the VM is being deleted, since an operation that AKS has accepted can still fail.
-func (a *AKS) Remove(ctx context.Context, _ string, machine plan.Machine) error {
+func (a *AKS) Remove(ctx context.Context, _ string, machine model.Machine) error {
 	id, err := a.identify(ctx, machine)
 	if err != nil {
 		return err
@@ -51,11 +51,11 @@ func (a *AKS) Remove(ctx context.Context, _ string, machine plan.Machine) error 
 	return a.settings.stranger(machine)
 }
 
-func (s Settings) stranger(machine plan.Machine) error {
+func (s Settings) stranger(machine model.Machine) error {
 	return provider.Refusef("node %s is in no node pool of cluster %s", machine.Node, s.Cluster)
 }
 
-func (a *AKS) follow(ctx context.Context, ended func() (bool, error), id vmID, machine plan.Machine) error {
+func (a *AKS) follow(ctx context.Context, ended func() (bool, error), id vmID, machine model.Machine) error {
 	for range deletionLooks {
 		if done, err := ended(); err != nil || done {
 			return err
@@ -72,13 +72,13 @@ func (a *AKS) follow(ctx context.Context, ended func() (bool, error), id vmID, m
 	return fmt.Errorf("AKS has accepted the deletion of machine %s, and has not begun it yet", machine.Node)
 }
 
-func (a *AKS) leaving(ctx context.Context, id vmID, machine plan.Machine) (bool, error) {
+func (a *AKS) leaving(ctx context.Context, id vmID, machine model.Machine) (bool, error) {
 	found, gone, err := a.find(ctx, id, machine)
 	return gone || found.provisioningState == deleting, err
 }
 
 // State asks Compute, since AKS's machines have no power state.
-func (a *AKS) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+func (a *AKS) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	id, err := a.identify(ctx, machine)
 	if err != nil {
 		return "", err
@@ -100,7 +100,7 @@ func (a *AKS) State(ctx context.Context, machine plan.Machine) (provider.State, 
 }
 
 // find takes a VM for gone on two answers, since Azure's 404 does not say what is missing.
-func (a *AKS) find(ctx context.Context, id vmID, machine plan.Machine) (_ vm, gone bool, _ error) {
+func (a *AKS) find(ctx context.Context, id vmID, machine model.Machine) (_ vm, gone bool, _ error) {
 	found, err := a.api.vm(ctx, id)
 	switch missing(err) {
 	case "NotFound":
@@ -117,7 +117,7 @@ func (a *AKS) find(ctx context.Context, id vmID, machine plan.Machine) (_ vm, go
 	return found, false, err
 }
 
-func (a *AKS) identify(ctx context.Context, machine plan.Machine) (vmID, error) {
+func (a *AKS) identify(ctx context.Context, machine model.Machine) (vmID, error) {
 	if machine.ProviderID != "" {
 		return a.settings.vmIDOf(machine)
 	}
@@ -131,7 +131,7 @@ func (a *AKS) identify(ctx context.Context, machine plan.Machine) (vmID, error) 
 	return vmID{}, a.settings.stranger(machine)
 }
 
-func (s Settings) vmIDOf(machine plan.Machine) (vmID, error) {
+func (s Settings) vmIDOf(machine model.Machine) (vmID, error) {
 	id, ok := parseVMID(strings.TrimPrefix(machine.ProviderID, "azure://"))
 	switch {
 	case !ok:

@@ -11,14 +11,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	standin "github.com/decant/decant/test/lab/aks"
 )
 
 func TestRemoveTakesOnlyTheNamedMachine(t *testing.T) {
 	f := newFixture(t)
-	var machines []plan.Machine
+	var machines []model.Machine
 	for i := range 5 {
 		machines = append(machines, f.boot(fmt.Sprint("old-", i), "old", zone1))
 	}
@@ -39,7 +39,7 @@ func TestRemoveTakesOnlyTheNamedMachine(t *testing.T) {
 
 func TestAMachineThatNeverJoinedIsKnownByItsName(t *testing.T) {
 	f := newFixture(t)
-	machine := plan.Machine{Node: f.add("run/a")}
+	machine := model.Machine{Node: f.add("run/a")}
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machine))
 	f.settle()
 	assert.Equal(t, provider.Gone, f.state(machine))
@@ -61,17 +61,17 @@ func TestADeletionThatFailsLaterIsSeenAndSentAgain(t *testing.T) {
 func TestStrangersAreRefused(t *testing.T) {
 	f := newFixture(t)
 	old := f.boot("old-0", "old", zone1)
-	for text, machine := range map[string]plan.Machine{
+	for text, machine := range map[string]model.Machine{
 		"old-0 is in no node pool":    {Node: "old-0", ProviderID: old.ProviderID, Labels: map[string]string{poolLabel: new1}},
 		"is in subscription other":    {Node: "old-0", ProviderID: strings.Replace(old.ProviderID, standin.Subscription, "other", 1), Labels: old.Labels},
 		"not in an Azure scale set":   {Node: "old-0", ProviderID: "gce://project/zone/old-0", Labels: old.Labels},
 		"00000a is in no node pool o": {Node: "aks-old-25481572-vmss00000a", ProviderID: old.ProviderID},
 	} {
 		requireRefusal(t, f.provider().Remove(t.Context(), "key", machine), text)
-		_, err := f.provider().Review(t.Context(), []plan.Machine{machine})
+		_, err := f.provider().Review(t.Context(), []model.Machine{machine})
 		requireRefusal(t, err, text)
 	}
-	requireRefusal(t, f.provider().Remove(t.Context(), "key", plan.Machine{Node: "database"}), "in no node pool")
+	requireRefusal(t, f.provider().Remove(t.Context(), "key", model.Machine{Node: "database"}), "in no node pool")
 	assert.Zero(t, f.calls("deleteMachines"))
 }
 
@@ -110,13 +110,13 @@ func TestAVMThatItsScaleSetListsIsNotGone(t *testing.T) {
 func TestUnknownIsNotGone(t *testing.T) {
 	f := newFixture(t)
 	old := f.boot("old-0", "old", zone1)
-	changed := func(from, to string) plan.Machine {
-		return plan.Machine{ProviderID: strings.Replace(old.ProviderID, from, to, 1), Labels: old.Labels}
+	changed := func(from, to string) model.Machine {
+		return model.Machine{ProviderID: strings.Replace(old.ProviderID, from, to, 1), Labels: old.Labels}
 	}
 	absent := changed("virtualMachines/10", "virtualMachines/99")
 	require.Equal(t, provider.Gone, f.state(absent))
 	f.Deny("vms.list")
-	for text, machine := range map[string]plan.Machine{
+	for text, machine := range map[string]model.Machine{
 		"AuthorizationFailed":     absent,
 		"ResourceGroupNotFound":   changed("mc_lab", "mc_other"),
 		"'aks-other-25481572":     changed("aks-old", "aks-other"),

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 )
 
 // Probe reads the cluster, and lists the machines of each new pool.
@@ -25,7 +25,7 @@ func (a *AKS) Probe(ctx context.Context) (provider.Findings, error) {
 		}
 	}
 	return provider.Findings{
-		Seen:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, plan.Enumerate(a.settings.newPools())),
+		Seen:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, wording.Enumerate(a.settings.newPools())),
 		Untried: "the permissions to read scale sets, change pools and delete machines",
 	}, nil
 }

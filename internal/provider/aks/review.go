@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // Review reads the cluster once, and lists each pool that holds one of the machines once.
-func (a *AKS) Review(ctx context.Context, machines []plan.Machine) ([]string, error) {
+func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	cluster, err := a.api.cluster(ctx)
 	if err != nil {
 		return nil, err

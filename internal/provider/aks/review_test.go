@@ -7,13 +7,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	standin "github.com/decant/decant/test/lab/aks"
 )
 
 func TestReview(t *testing.T) {
 	f := newFixture(t)
-	var machines []plan.Machine
+	var machines []model.Machine
 	for i := range 6 {
 		machines = append(machines, f.boot(fmt.Sprint("old-", i), "old", []string{zone1, zone2}[i%2]))
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -33,7 +33,7 @@ func (i *instance) failedToStart() bool {
 
 // Add launches one instance in the machine's zone, and names it once it has started.
 // A client token keeps the launch single until the instance is tagged, and the tag does from then on, since tokens expire.
-func (a *AWS) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+func (a *AWS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	order := digest(key)
 	if refusal, recent := a.refusals.get(order); recent {
 		return "", refusal
@@ -45,7 +45,7 @@ func (a *AWS) Add(ctx context.Context, key string, like plan.Machine) (string, e
 	return name, err
 }
 
-func (a *AWS) add(ctx context.Context, order string, like plan.Machine) (string, error) {
+func (a *AWS) add(ctx context.Context, order string, like model.Machine) (string, error) {
 	tagged, err := a.instances(ctx, "tag:"+tagOrder, order)
 	if err != nil {
 		return "", err
@@ -80,7 +80,7 @@ func (a *AWS) add(ctx context.Context, order string, like plan.Machine) (string,
 }
 
 // groupFor is where a machine like this one starts. With the lazy strategy the old one has left its group by now.
-func (a *AWS) groupFor(ctx context.Context, groups []*group, like plan.Machine) (*group, error) {
+func (a *AWS) groupFor(ctx context.Context, groups []*group, like model.Machine) (*group, error) {
 	if g, err := a.settings.destination(groups); g != nil || err != nil {
 		return g, err
 	}
@@ -95,11 +95,11 @@ func (a *AWS) groupFor(ctx context.Context, groups []*group, like plan.Machine) 
 	return g, nil
 }
 
-func (s Settings) foreign(machine plan.Machine) error {
+func (s Settings) foreign(machine model.Machine) error {
 	return provider.Refusef("%s (provider id %q) is in none of the provider's groups in %s: check region, groups and nodeGroups", machine.Node, machine.ProviderID, s.Region)
 }
 
-func (g *group) checkLaunch(like plan.Machine) error {
+func (g *group) checkLaunch(like model.Machine) error {
 	switch {
 	case g.LaunchConfigurationName != nil:
 		return provider.Refusef("%s has a launch configuration, from which AWS cannot launch into a chosen zone: give it a launch template", g)

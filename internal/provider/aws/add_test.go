@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	standin "github.com/decant/decant/test/lab/aws"
 )
 
@@ -91,7 +91,7 @@ func TestARefusedLaunchIsNotRepeatedAtOnce(t *testing.T) {
 	}
 	assert.Equal(t, 1, a.count("LaunchInstances"))
 
-	require.NoError(t, worker.Unrestrain(t.Context(), "run"))
+	require.NoError(t, worker.ResumeAutoscaling(t.Context(), "run"))
 	assert.Empty(t, a.Group(brokers).Tags, "an order that was given up leaves no tag")
 }
 
@@ -112,7 +112,7 @@ func TestAMachineThatIsLongGoneIsReplacedInItsOwnGroup(t *testing.T) {
 	name := a.added("key", a.old[0])
 	assert.Equal(t, []string{"old-2", name}, a.Group(brokers).InService["a"])
 
-	_, err := a.add("other", plan.Machine{Node: "stranger", ProviderID: "aws:///a/i-0123456789abcdef0", Zone: "a"})
+	_, err := a.add("other", model.Machine{Node: "stranger", ProviderID: "aws:///a/i-0123456789abcdef0", Zone: "a"})
 	requireRefusal(t, err, "none of the provider's groups")
 }
 

@@ -9,7 +9,7 @@ import (
 
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -46,9 +46,9 @@ func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
 }
 
 // Action is to replace.
-func (*AWS) Action() plan.MachineAction { return plan.MachineReplace }
+func (*AWS) Action() model.MachineAction { return model.MachineReplace }
 
 // Reboot is never asked of a provider that replaces.
-func (*AWS) Reboot(context.Context, string, plan.Machine) error {
+func (*AWS) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("the AWS provider replaces machines, and does not reboot them")
 }

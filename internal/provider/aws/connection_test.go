@@ -23,7 +23,7 @@ func TestThrottlingIsBackedOffFrom(t *testing.T) {
 	a.Throttle("DescribeInstances", 4)
 	requirePlainError(t, state(), "ec2:DescribeInstances: RequestLimitExceeded")
 	assert.Empty(t, a.requestsOf(func() { requirePlainError(t, state(), "RequestLimitExceeded") }))
-	require.NoError(t, worker.Unrestrain(t.Context(), "run"), "other actions go on")
+	require.NoError(t, worker.ResumeAutoscaling(t.Context(), "run"), "other actions go on")
 
 	a.now = a.now.Add(coolDown)
 	assert.Len(t, a.requestsOf(func() { require.NoError(t, state()) }), 2)

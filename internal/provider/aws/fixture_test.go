@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	standin "github.com/decant/decant/test/lab/aws"
 	"github.com/decant/decant/test/lab/cloud"
@@ -31,7 +31,7 @@ const (
 var _ interface {
 	provider.Provider
 	provider.Reviewer
-	provider.Restrainer
+	provider.AutoscalingSuspender
 	provider.Holder
 } = (*AWS)(nil)
 
@@ -40,7 +40,7 @@ type account struct {
 	*standin.Server
 	t        *testing.T
 	settings Settings
-	old      []plan.Machine
+	old      []model.Machine
 	states   sync.Map // by node
 	now      time.Time
 }
@@ -69,11 +69,11 @@ func (a *account) configure() {
 	a.settings = entry.AWS
 }
 
-func (a *account) boot(name, zone, role string) plan.Machine {
+func (a *account) boot(name, zone, role string) model.Machine {
 	machine := kubelet.Machine{Name: name, Labels: map[string]string{cloud.RoleLabel: role, corev1.LabelTopologyZone: zone}}
 	a.Dress(&machine)
 	a.states.Store(name, cloud.Running)
-	return plan.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone}
+	return model.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone}
 }
 
 func (a *account) AddNamed(_ context.Context, name, zone, role string) error {
@@ -101,12 +101,12 @@ func (a *account) worker() *AWS {
 
 func (a *account) restrained() *account {
 	a.t.Helper()
-	require.NoError(a.t, a.worker().Restrain(a.t.Context(), "run", a.old))
+	require.NoError(a.t, a.worker().SuspendAutoscaling(a.t.Context(), "run", a.old))
 	return a
 }
 
 // add repeats an order, each time from another worker, until it has a name or an error.
-func (a *account) add(key string, like plan.Machine) (name string, err error) {
+func (a *account) add(key string, like model.Machine) (name string, err error) {
 	a.t.Helper()
 	require.Eventually(a.t, func() bool {
 		name, err = a.worker().Add(a.t.Context(), key, like)
@@ -115,14 +115,14 @@ func (a *account) add(key string, like plan.Machine) (name string, err error) {
 	return name, err
 }
 
-func (a *account) added(key string, like plan.Machine) string {
+func (a *account) added(key string, like model.Machine) string {
 	a.t.Helper()
 	name, err := a.add(key, like)
 	require.NoError(a.t, err)
 	return name
 }
 
-func (a *account) remove(machine plan.Machine) error {
+func (a *account) remove(machine model.Machine) error {
 	return a.worker().Remove(a.t.Context(), "remove "+machine.Node, machine)
 }
 

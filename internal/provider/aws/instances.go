@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -31,7 +31,7 @@ var (
 )
 
 // instanceID is "" for a machine of another cloud, and for one that is known only by a name made from its address.
-func instanceID(machine plan.Machine) string {
+func instanceID(machine model.Machine) string {
 	match := providerIDForm.FindStringSubmatch(machine.ProviderID)
 	if machine.ProviderID == "" {
 		match = idAsNameForm.FindStringSubmatch(machine.Node)
@@ -108,7 +108,7 @@ func (a *AWS) instance(ctx context.Context, id string) (*instance, error) {
 }
 
 // named lists the instances to which Add gave the machine's name, for a machine that has no instance id.
-func (a *AWS) named(ctx context.Context, machine plan.Machine) ([]*instance, error) {
+func (a *AWS) named(ctx context.Context, machine model.Machine) ([]*instance, error) {
 	if machine.ProviderID != "" {
 		return nil, provider.Refusef("%s is not an EC2 instance: its provider id is %s", machine.Node, machine.ProviderID)
 	}
@@ -135,7 +135,7 @@ func (a *AWS) tagInstance(ctx context.Context, id string, tags map[string]string
 }
 
 // State says Gone only if EC2, or else a group's record, says that this instance was terminated.
-func (a *AWS) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+func (a *AWS) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	id := instanceID(machine)
 	if id == "" {
 		namesakes, err := a.named(ctx, machine)

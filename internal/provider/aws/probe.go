@@ -7,8 +7,8 @@ import (
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 )
 
 // noInstance has the form of an instance's id.
@@ -34,15 +34,15 @@ func (a *AWS) Probe(ctx context.Context) (provider.Findings, error) {
 		})
 	}
 	if len(groups) == 0 {
-		return provider.Findings{}, provider.Refusef("none of %s exists in %s, in the account of these credentials", plan.Enumerate(absent), a.settings.Region)
+		return provider.Findings{}, provider.Refusef("none of %s exists in %s, in the account of these credentials", wording.Enumerate(absent), a.settings.Region)
 	}
 	if _, err := a.settings.destination(groups); err != nil {
 		return provider.Findings{}, err
 	}
 	if len(absent) > 0 {
-		findings.Doubts = append(findings.Doubts, fmt.Sprintf("AWS has no group %s.", plan.Enumerate(absent)))
+		findings.Doubts = append(findings.Doubts, fmt.Sprintf("AWS has no group %s.", wording.Enumerate(absent)))
 	}
-	findings.Seen = fmt.Sprintf("read %s in %s, and EC2 answers", plan.Enumerate(seen), a.settings.Region)
+	findings.Seen = fmt.Sprintf("read %s in %s, and EC2 answers", wording.Enumerate(seen), a.settings.Region)
 	_, err = a.instance(ctx, noInstance)
 	return findings, err
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -81,8 +81,8 @@ func (g *group) checkRestrained() error {
 	return nil
 }
 
-// Restrain suspends AZRebalance in the machines' groups, and in the one where new machines start.
-func (a *AWS) Restrain(ctx context.Context, run string, machines []plan.Machine) error {
+// SuspendAutoscaling suspends AZRebalance in the machines' groups, and in the one where new machines start.
+func (a *AWS) SuspendAutoscaling(ctx context.Context, run string, machines []model.Machine) error {
 	if len(machines) == 0 {
 		return nil
 	}
@@ -106,8 +106,8 @@ func (a *AWS) Restrain(ctx context.Context, run string, machines []plan.Machine)
 	return nil
 }
 
-// Unrestrain takes the run's tags off every group that bears them. The last run to leave resumes what Decant suspended.
-func (a *AWS) Unrestrain(ctx context.Context, run string) error {
+// ResumeAutoscaling takes the run's tags off every group that bears them. The last run to leave resumes what Decant suspended.
+func (a *AWS) ResumeAutoscaling(ctx context.Context, run string) error {
 	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: []types.Filter{{Name: new("tag-key"), Values: []string{tagRun + run}}}})
 	if err != nil {
 		return err

@@ -9,7 +9,9 @@ import (
 	standin "github.com/decant/decant/test/lab/aws"
 )
 
-func (a *account) unrestrain(run string) error { return a.worker().Unrestrain(a.t.Context(), run) }
+func (a *account) unrestrain(run string) error {
+	return a.worker().ResumeAutoscaling(a.t.Context(), run)
+}
 
 func (a *account) requireSuspended() {
 	a.t.Helper()
@@ -32,7 +34,7 @@ func TestOnlyTheGroupsConcernedAreRestrained(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.AddGroup("bystander", brokers, "a", "b")
 	a.configure()
-	assert.Empty(t, a.requestsOf(func() { require.NoError(t, a.worker().Restrain(t.Context(), "run", nil)) }))
+	assert.Empty(t, a.requestsOf(func() { require.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "run", nil)) }))
 	a.restrained().restrained().requireSuspended()
 	assert.Empty(t, a.Group("bystander").Suspended)
 	assert.Empty(t, a.Group("bystander").Tags)
@@ -65,7 +67,7 @@ func TestACrashAtAnyCallIsUndone(t *testing.T) {
 			t.Run("Restrain "+when+action, func(t *testing.T) {
 				a := newAccount(t, standin.Options{})
 				mend := crash(a, action)
-				require.Error(t, a.worker().Restrain(t.Context(), "run", a.old))
+				require.Error(t, a.worker().SuspendAutoscaling(t.Context(), "run", a.old))
 				mend()
 				require.NoError(t, a.unrestrain("run"))
 				a.requireRestored()
@@ -89,7 +91,7 @@ func TestOverlappingRuns(t *testing.T) {
 	for _, action := range []string{"DescribeAutoScalingGroups", "CreateOrUpdateTags", "ResumeProcesses", "DeleteTags"} {
 		t.Run("one comes before "+action, func(t *testing.T) {
 			a := newAccount(t, standin.Options{}).restrained()
-			a.Before(action, func() { assert.NoError(t, a.worker().Restrain(t.Context(), "second", a.old)) })
+			a.Before(action, func() { assert.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old)) })
 			require.NoError(t, a.unrestrain("run"))
 			a.requireSuspended()
 			require.NoError(t, a.unrestrain("second"))
@@ -99,7 +101,7 @@ func TestOverlappingRuns(t *testing.T) {
 	for _, action := range []string{"CreateOrUpdateTags", "DeleteTags"} {
 		t.Run("one leaves before "+action, func(t *testing.T) {
 			a := newAccount(t, standin.Options{}).restrained()
-			require.NoError(t, a.worker().Restrain(t.Context(), "second", a.old))
+			require.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old))
 			a.Before(action, func() { assert.NoError(t, a.unrestrain("second")) })
 			require.NoError(t, a.unrestrain("run"))
 			a.requireRestored()

@@ -6,13 +6,13 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // Remove terminates the machine's instance and lowers its group's desired capacity by as much.
 // It leaves alone an instance that is terminating already, and never completes a hook.
-func (a *AWS) Remove(ctx context.Context, key string, machine plan.Machine) (err error) {
+func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (err error) {
 	id := instanceID(machine)
 	if id == "" {
 		if id, err = a.pinByName(ctx, digest(key), machine); err != nil {
@@ -41,7 +41,7 @@ func (a *AWS) Remove(ctx context.Context, key string, machine plan.Machine) (err
 }
 
 // pinByName settles which instance a removal means, so that a repeat cannot hit the next to get the name.
-func (a *AWS) pinByName(ctx context.Context, removal string, machine plan.Machine) (id string, _ error) {
+func (a *AWS) pinByName(ctx context.Context, removal string, machine model.Machine) (id string, _ error) {
 	namesakes, err := a.named(ctx, machine)
 	if err != nil {
 		return "", err
@@ -57,7 +57,7 @@ func (a *AWS) pinByName(ctx context.Context, removal string, machine plan.Machin
 }
 
 // requireEnded tells an instance that has left its group for good from one that was never in it, or was detached.
-func (a *AWS) requireEnded(ctx context.Context, groups []*group, id string, machine plan.Machine) error {
+func (a *AWS) requireEnded(ctx context.Context, groups []*group, id string, machine model.Machine) error {
 	found, err := a.instance(ctx, id)
 	if err != nil || found != nil && found.ending() {
 		return err

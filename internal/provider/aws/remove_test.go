@@ -6,13 +6,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	standin "github.com/decant/decant/test/lab/aws"
 	"github.com/decant/decant/test/lab/cloud"
 )
 
-func (a *account) requireState(machine plan.Machine, want provider.State) {
+func (a *account) requireState(machine model.Machine, want provider.State) {
 	a.t.Helper()
 	state, err := a.worker().State(a.t.Context(), machine)
 	require.NoError(a.t, err)
@@ -47,15 +47,15 @@ func TestWhatARemovalRefuses(t *testing.T) {
 	a.SetLimits(brokers, 3, 9)
 	requireRefusal(t, a.remove(a.old[0]), "minimum size of 3: lower")
 	requireRefusal(t, a.remove(a.boot("web-0", "a", cloud.PlainRole)), "none of the provider's groups")
-	requireRefusal(t, a.remove(plan.Machine{Node: "old-0", ProviderID: "aws:///a/i-0123456789abcdef0"}), "none of the provider's groups")
-	requireRefusal(t, a.remove(plan.Machine{Node: "old-0", ProviderID: "gce://project/a/old-0"}), "not an EC2 instance")
-	requireRefusal(t, a.remove(plan.Machine{Node: "old-0"}), "no provider id")
+	requireRefusal(t, a.remove(model.Machine{Node: "old-0", ProviderID: "aws:///a/i-0123456789abcdef0"}), "none of the provider's groups")
+	requireRefusal(t, a.remove(model.Machine{Node: "old-0", ProviderID: "gce://project/a/old-0"}), "not an EC2 instance")
+	requireRefusal(t, a.remove(model.Machine{Node: "old-0"}), "no provider id")
 	assert.Zero(t, a.count("TerminateInstanceInAutoScalingGroup"))
 }
 
 func TestAMachineThatNeverJoinedIsRemovedByName(t *testing.T) {
 	a := newAccount(t, standin.Options{}).restrained()
-	unjoined := plan.Machine{Node: a.added("first", a.old[0])}
+	unjoined := model.Machine{Node: a.added("first", a.old[0])}
 	a.requireState(unjoined, provider.Running)
 	require.NoError(t, a.remove(unjoined))
 	a.awaitTerminated(unjoined.Node)
@@ -77,7 +77,7 @@ func TestState(t *testing.T) {
 	}
 	a.requireState(a.boot("web-0", "a", cloud.PlainRole), provider.Running)
 
-	for _, unknown := range []plan.Machine{{Node: "old-0", ProviderID: "aws:///a/i-0123456789abcdef0"}, {Node: "ip-10-9-9-9"}} {
+	for _, unknown := range []model.Machine{{Node: "old-0", ProviderID: "aws:///a/i-0123456789abcdef0"}, {Node: "ip-10-9-9-9"}} {
 		_, err := a.worker().State(t.Context(), unknown)
 		assert.ErrorContains(t, err, "EC2", "an instance that is not listed is not gone")
 	}
@@ -85,8 +85,8 @@ func TestState(t *testing.T) {
 
 func TestInstanceID(t *testing.T) {
 	const id = "i-0123456789abcdef0"
-	assert.Equal(t, id, instanceID(plan.Machine{ProviderID: "aws:///eu-west-1a/" + id}))
-	assert.Equal(t, id, instanceID(plan.Machine{ProviderID: "aws:////" + id}))
-	assert.Equal(t, id, instanceID(plan.Machine{Node: id + ".eu-west-1.compute.internal"}))
-	assert.Empty(t, instanceID(plan.Machine{Node: id, ProviderID: "aws:///eu-west-1a/0f3c/fargate-ip-10-0-0-1"}))
+	assert.Equal(t, id, instanceID(model.Machine{ProviderID: "aws:///eu-west-1a/" + id}))
+	assert.Equal(t, id, instanceID(model.Machine{ProviderID: "aws:////" + id}))
+	assert.Equal(t, id, instanceID(model.Machine{Node: id + ".eu-west-1.compute.internal"}))
+	assert.Empty(t, instanceID(model.Machine{Node: id, ProviderID: "aws:///eu-west-1a/0f3c/fargate-ip-10-0-0-1"}))
 }

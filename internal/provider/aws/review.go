@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -22,7 +22,7 @@ const (
 )
 
 // Review reads the groups, their hooks and one instance, however many the machines are.
-func (a *AWS) Review(ctx context.Context, machines []plan.Machine) (notes []string, _ error) {
+func (a *AWS) Review(ctx context.Context, machines []model.Machine) (notes []string, _ error) {
 	groups, err := a.groups(ctx)
 	if err != nil || len(machines) == 0 {
 		return nil, err
@@ -56,8 +56,8 @@ func (a *AWS) Review(ctx context.Context, machines []plan.Machine) (notes []stri
 	return notes, cmp.Or(err, checkRoom(groups, members, destination))
 }
 
-func sortInto(groups []*group, machines []plan.Machine) (members map[*group][]plan.Machine, strangers []plan.Machine) {
-	members = map[*group][]plan.Machine{}
+func sortInto(groups []*group, machines []model.Machine) (members map[*group][]model.Machine, strangers []model.Machine) {
+	members = map[*group][]model.Machine{}
 	for _, machine := range machines {
 		if g := holding(groups, instanceID(machine)); g != nil {
 			members[g] = append(members[g], machine)
@@ -69,7 +69,7 @@ func sortInto(groups []*group, machines []plan.Machine) (members map[*group][]pl
 }
 
 // checkRoom refuses what no strategy could do. Surge machines are not known here, and are refused when they are ordered.
-func checkRoom(groups []*group, members map[*group][]plan.Machine, destination *group) error {
+func checkRoom(groups []*group, members map[*group][]model.Machine, destination *group) error {
 	arriving := 0
 	for _, g := range groups {
 		target, leaving := cmp.Or(destination, g), 0

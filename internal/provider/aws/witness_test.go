@@ -6,7 +6,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	standin "github.com/decant/decant/test/lab/aws"
 	"github.com/decant/decant/test/lab/cloud"
@@ -15,12 +15,12 @@ import (
 func TestItTestifiesOnlyToItsOwnMachines(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.states.Store("old-0", cloud.Off)
-	var witness provider.Witness = a.worker()
+	var witness provider.StateReader = a.worker()
 	for id, want := range map[string]provider.State{
 		a.old[0].ProviderID: provider.Off, a.old[1].ProviderID: provider.Running,
 		"": provider.Foreign, "gce://project/a/old-0": provider.Foreign, "aws:///a/i-0123456789abcdef0": provider.Foreign,
 	} {
-		state, err := witness.Testify(t.Context(), plan.Machine{Node: "old-0", ProviderID: id})
+		state, err := witness.MachineState(t.Context(), model.Machine{Node: "old-0", ProviderID: id})
 		require.NoError(t, err)
 		require.Equal(t, want, state, id)
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -17,7 +17,7 @@ const (
 )
 
 // Add raises a MachineDeployment's replicas, once for the key. The Node's name is known only when it has joined.
-func (p *Provider) Add(ctx context.Context, key string, like plan.Machine) (node string, err error) {
+func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (node string, err error) {
 	err = p.retrying(ctx, func() (err error) {
 		node, err = p.add(ctx, key, like)
 		return err
@@ -25,7 +25,7 @@ func (p *Provider) Add(ctx context.Context, key string, like plan.Machine) (node
 	return node, refuseIfDenied(err)
 }
 
-func (p *Provider) add(ctx context.Context, key string, like plan.Machine) (string, error) {
+func (p *Provider) add(ctx context.Context, key string, like model.Machine) (string, error) {
 	deployments, err := list[deployment](ctx, p.management, machineDeployments, "")
 	if err != nil {
 		return "", err
@@ -48,7 +48,7 @@ func (p *Provider) add(ctx context.Context, key string, like plan.Machine) (stri
 }
 
 // sourceFor picks the MachineDeployment for a node's zone. One with no failure domain serves if none names that zone.
-func (s Settings) sourceFor(like plan.Machine, deployments []deployment) (deployment, error) {
+func (s Settings) sourceFor(like model.Machine, deployments []deployment) (deployment, error) {
 	var inZone, anywhere []deployment
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(s.AddTo))) {
 		d := find(deployments, func(d deployment) bool { return d.Name == name })

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 )
 
 func TestAnOpenOrderDoesNotTakeTheMachineOfARunThatHasEnded(t *testing.T) {
@@ -46,7 +46,7 @@ func TestTheZoneChoosesTheDeployment(t *testing.T) {
 		{addTo: []string{"a", "a2"}, zone: "eu-1a", refusal: "2 of the MachineDeployments"},
 		{addTo: []string{"a", "typo"}, zone: "eu-1a", refusal: "no MachineDeployment typo"},
 	} {
-		chosen, err := Settings{AddTo: c.addTo}.sourceFor(plan.Machine{Zone: c.zone}, all)
+		chosen, err := Settings{AddTo: c.addTo}.sourceFor(model.Machine{Zone: c.zone}, all)
 		if require.Equal(t, c.want, chosen.Name); c.refusal != "" {
 			requireRefusal(t, err, c.refusal)
 		}

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -41,15 +41,15 @@ func New(settings Settings, own dynamic.Interface) (*Provider, error) {
 }
 
 // Action is to replace.
-func (*Provider) Action() plan.MachineAction { return plan.MachineReplace }
+func (*Provider) Action() model.MachineAction { return model.MachineReplace }
 
 // Reboot is refused.
-func (*Provider) Reboot(context.Context, string, plan.Machine) error {
+func (*Provider) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("Cluster API cannot reboot a machine")
 }
 
 // State is never Off, which a Machine does not tell.
-func (p *Provider) State(ctx context.Context, pinned plan.Machine) (provider.State, error) {
+func (p *Provider) State(ctx context.Context, pinned model.Machine) (provider.State, error) {
 	found, err := p.machineOf(ctx, pinned)
 	switch {
 	case err != nil:
@@ -65,7 +65,7 @@ func (p *Provider) State(ctx context.Context, pinned plan.Machine) (provider.Sta
 
 // machineOf returns nil only for a machine that has gone. Cluster API lets a Machine go once it has destroyed the
 // machine and deleted its Node, so a Node that has no Machine was never this Cluster's, as far as anyone can tell.
-func (p *Provider) machineOf(ctx context.Context, pinned plan.Machine) (*machine, error) {
+func (p *Provider) machineOf(ctx context.Context, pinned model.Machine) (*machine, error) {
 	all, err := list[machine](ctx, p.management, machines, "")
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (p *Provider) machineOf(ctx context.Context, pinned plan.Machine) (*machine
 	return nil, provider.Refusef("%s; if its machine has been destroyed, delete the Node", p.stranger(pinned))
 }
 
-func (p *Provider) stranger(pinned plan.Machine) string {
+func (p *Provider) stranger(pinned model.Machine) string {
 	return fmt.Sprintf("node %s has no Machine in Cluster %s/%s", pinned.Node, p.settings.Namespace, p.settings.Cluster)
 }
 

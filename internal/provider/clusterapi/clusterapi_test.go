@@ -13,7 +13,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -39,7 +39,7 @@ func TestThePermissionsAreThoseThatAreUsed(t *testing.T) {
 		return serve()
 	})
 	w.removeInStep(p, "a")
-	require.NoError(t, p.Unrestrain(t.Context(), "run"))
+	require.NoError(t, p.ResumeAutoscaling(t.Context(), "run"))
 	require.NoError(t, p.Release(t.Context(), w.onlyHold()))
 	for _, permission := range settings().Permissions() {
 		listed[permission.Verb+" "+permission.Resource] = true
@@ -51,7 +51,7 @@ func TestThePermissionsAreThoseThatAreUsed(t *testing.T) {
 func TestReviewNotesWhatElseActsOnTheMachines(t *testing.T) {
 	w := newWorld(t)
 	review := func(p *Provider) []string {
-		notes, err := p.Review(t.Context(), []plan.Machine{pin("a"), pin("b")})
+		notes, err := p.Review(t.Context(), []model.Machine{pin("a"), pin("b")})
 		require.NoError(t, err)
 		return notes
 	}
@@ -116,7 +116,7 @@ func TestAnotherManagementClusterIsReachedByItsKubeconfig(t *testing.T) {
 	require.NoError(t, err)
 	stateWith := func(kubeconfig string) (provider.State, error) {
 		require.NoError(t, os.WriteFile(elsewhere.Kubeconfig, []byte(kubeconfig), 0o600))
-		return p.State(t.Context(), plan.Machine{Node: "a"})
+		return p.State(t.Context(), model.Machine{Node: "a"})
 	}
 	bearing := func(token string) string {
 		return fmt.Sprintf(`

@@ -17,14 +17,14 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 var (
-	_ provider.Reviewer   = (*Provider)(nil)
-	_ provider.Restrainer = (*Provider)(nil)
-	_ provider.Holder     = (*Provider)(nil)
+	_ provider.Reviewer             = (*Provider)(nil)
+	_ provider.AutoscalingSuspender = (*Provider)(nil)
+	_ provider.Holder               = (*Provider)(nil)
 )
 
 // world is Cluster API's objects on a server in memory, with no controller: a test writes what one would report.
@@ -100,12 +100,12 @@ func requireRefusal(t *testing.T, err error, text string) {
 	require.True(t, provider.Refused(err), "%v", err)
 }
 
-func pin(node string) plan.Machine {
+func pin(node string) model.Machine {
 	zone := "zone-0"
 	if node == "d" {
 		zone = "zone-1"
 	}
-	return plan.Machine{Node: node, Zone: zone, ProviderID: "cloud://" + node}
+	return model.Machine{Node: node, Zone: zone, ProviderID: "cloud://" + node}
 }
 
 func (w *world) patch(kind, name, patch string) {

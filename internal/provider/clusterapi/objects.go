@@ -12,7 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/model"
 )
 
 // What Decant reads of Cluster API's objects, in v1beta2 and in v1beta1.
@@ -134,12 +135,12 @@ func (d deployment) replicasInGit() string {
 		} `json:"spec"`
 	}
 	if json.Unmarshal([]byte(d.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) == nil && applied.Spec.Replicas != nil {
-		return plan.GitOpsTool(&d.ObjectMeta)
+		return conflicts.GitOpsTool(&d.ObjectMeta)
 	}
 	writers := slices.DeleteFunc(slices.Clone(d.ManagedFields), func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Subresource != "" || entry.FieldsV1 == nil || entry.Operation != metav1.ManagedFieldsOperationApply || !strings.Contains(entry.FieldsV1.String(), "f:replicas")
 	})
-	return plan.GitOpsTool(&metav1.ObjectMeta{ManagedFields: writers})
+	return conflicts.GitOpsTool(&metav1.ObjectMeta{ManagedFields: writers})
 }
 
 func (d deployment) pausedByOthers() bool {
@@ -165,8 +166,10 @@ func (d deployment) own(all []machine) []machine {
 }
 
 func (m machine) deploymentName() string { return m.Labels[deploymentLabel] }
-func (m machine) node() string           { return m.Status.NodeRef.Name }
-func (m machine) deleting() bool         { return m.DeletionTimestamp != nil }
+
+func (m machine) node() string { return m.Status.NodeRef.Name }
+
+func (m machine) deleting() bool { return m.DeletionTimestamp != nil }
 
 func (m machine) setName() string {
 	if owner := metav1.GetControllerOf(&m.ObjectMeta); owner != nil && owner.Kind == "MachineSet" {
@@ -176,7 +179,7 @@ func (m machine) setName() string {
 }
 
 // is goes by the provider id where there is one, since a node's name can pass to another machine.
-func (m machine) is(pinned plan.Machine) bool {
+func (m machine) is(pinned model.Machine) bool {
 	if pinned.ProviderID != "" {
 		return m.Spec.ProviderID == pinned.ProviderID
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 )
 
 // Probe reviews the MachineDeployments that new machines come from.
@@ -19,7 +19,7 @@ func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
 		return p.settings.AddTo, nil
 	})
 	return provider.Findings{
-		Seen:    fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s", p.settings.Namespace, p.settings.Cluster, plan.Enumerate(p.settings.AddTo)),
+		Seen:    fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s", p.settings.Namespace, p.settings.Cluster, wording.Enumerate(p.settings.AddTo)),
 		Untried: "scaling them, and deleting Machines", Doubts: notes,
 	}, err
 }

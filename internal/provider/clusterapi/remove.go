@@ -7,12 +7,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // Remove deletes the Machine and lowers the replicas above it. One that somebody else has deleted is left as it is.
-func (p *Provider) Remove(ctx context.Context, key string, pinned plan.Machine) error {
+func (p *Provider) Remove(ctx context.Context, key string, pinned model.Machine) error {
 	var found *machine
 	err := p.retrying(ctx, func() (err error) {
 		if found, err = p.machineOf(ctx, pinned); err != nil || found == nil || found.deleting() {

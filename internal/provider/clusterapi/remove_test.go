@@ -8,7 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -30,7 +30,7 @@ func TestWhatCannotBeScaledIsRefusedAndLeftAlone(t *testing.T) {
 		requireRefusal(t, p.Remove(t.Context(), "run/key", pin("a")), want)
 		_, err := p.Add(t.Context(), "run/key", pin("a"))
 		requireRefusal(t, err, want)
-		_, err = p.Review(t.Context(), []plan.Machine{pin("a")})
+		_, err = p.Review(t.Context(), []model.Machine{pin("a")})
 		requireRefusal(t, err, want)
 		require.Equal(t, before, w.server.version)
 	}
@@ -42,10 +42,10 @@ func TestOnlyTheMachinesOfThisClustersDeploymentsAreRemoved(t *testing.T) {
 	w.patch("Machine", w.machineName("b"), `{"metadata":{"labels":{"`+deploymentLabel+`":null}}}`)
 	namesake := pin("c")
 	namesake.ProviderID += "-earlier"
-	for want, machine := range map[string]plan.Machine{"node a has no Machine": pin("a"), "belongs to no MachineDeployment": pin("b"), "node c has no Machine": namesake} {
+	for want, machine := range map[string]model.Machine{"node a has no Machine": pin("a"), "belongs to no MachineDeployment": pin("b"), "node c has no Machine": namesake} {
 		before := w.server.version
 		requireRefusal(t, w.provider().Remove(t.Context(), "run/key", machine), want)
-		_, err := w.provider().Review(t.Context(), []plan.Machine{machine})
+		_, err := w.provider().Review(t.Context(), []model.Machine{machine})
 		requireRefusal(t, err, want)
 		require.Equal(t, before, w.server.version)
 	}
@@ -66,13 +66,13 @@ func TestADenialIsARefusalOnlyBeforeTheFirstWrite(t *testing.T) {
 
 func TestGoneTakesTheWordOfBothClusters(t *testing.T) {
 	w := newWorld(t)
-	state := func(machine plan.Machine) provider.State {
+	state := func(machine model.Machine) provider.State {
 		state, _ := w.provider().State(t.Context(), machine)
 		return state
 	}
 	w.deleteMachine("a")
 	require.Equal(t, provider.Running, state(pin("a")), "it is held")
-	require.Equal(t, provider.Running, state(plan.Machine{Node: "b"}))
+	require.Equal(t, provider.Running, state(model.Machine{Node: "b"}))
 	delete(w.server.of(machines), w.machineName("a"))
 	delete(w.server.of("nodes"), "a")
 	require.Equal(t, provider.Gone, state(pin("a")))

@@ -7,12 +7,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // Review makes three requests, however many the machines.
-func (p *Provider) Review(ctx context.Context, pinned []plan.Machine) ([]string, error) {
+func (p *Provider) Review(ctx context.Context, pinned []model.Machine) ([]string, error) {
 	return p.review(ctx, func(deployments []deployment, all []machine) ([]string, error) {
 		return p.concerned(pinned, deployments, all)
 	})
@@ -52,7 +52,7 @@ func (p *Provider) review(ctx context.Context, pick func([]deployment, []machine
 }
 
 // concerned names the MachineDeployments that would shrink or grow.
-func (p *Provider) concerned(pinned []plan.Machine, deployments []deployment, all []machine) (names []string, err error) {
+func (p *Provider) concerned(pinned []model.Machine, deployments []deployment, all []machine) (names []string, err error) {
 	for _, target := range pinned {
 		m := find(all, func(m machine) bool { return m.is(target) })
 		if m == nil {

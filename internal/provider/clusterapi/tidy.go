@@ -4,16 +4,16 @@ import (
 	"context"
 	"slices"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
-// Restrain changes nothing, since the pre-drain hook is what keeps Cluster API from taking a machine.
+// SuspendAutoscaling changes nothing, since the pre-drain hook is what keeps Cluster API from taking a machine.
 // It is here because the end of a run is known only to a Restrainer.
-func (*Provider) Restrain(context.Context, string, []plan.Machine) error { return nil }
+func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// Unrestrain takes back the Machines that the run ordered and that never joined, finishes its removals, and drops its records.
-func (p *Provider) Unrestrain(ctx context.Context, run string) error {
+// ResumeAutoscaling takes back the Machines that the run ordered and that never joined, finishes its removals, and drops its records.
+func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
 	if err := p.retrying(ctx, func() error { return p.tidyMachines(ctx, run) }); err != nil {
 		return err
 	}

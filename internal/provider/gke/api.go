@@ -18,7 +18,7 @@ import (
 	"google.golang.org/api/option"
 
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/provider/brake"
+	"github.com/decant/decant/internal/provider/backoff"
 	"github.com/decant/decant/internal/telemetry"
 )
 
@@ -30,7 +30,7 @@ const (
 // api makes the requests. Each method's error is fit to be shown, and is a Refusal if Google turned that request down.
 type api struct {
 	settings Settings
-	brake    brake.Brake
+	brake    backoff.Brake
 
 	mu        sync.Mutex
 	compute   *compute.Service

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/api/container/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -58,7 +58,7 @@ func (c cluster) groupsOf(pool, zone string) []group {
 }
 
 // groupToFill is the new pool's group in the machine's zone.
-func (c cluster) groupToFill(like plan.Machine) (group, error) {
+func (c cluster) groupToFill(like model.Machine) (group, error) {
 	name := c.settings.NewPool
 	pool, groups := c.pool(name), c.groupsOf(name, like.Zone)
 	switch {
@@ -81,7 +81,7 @@ func (c cluster) groupToFill(like plan.Machine) (group, error) {
 // address is where to look for a machine. The pool and the zone are empty if they are not known.
 type address struct{ pool, zone, name string }
 
-func (s Settings) addressOf(machine plan.Machine) (address, error) {
+func (s Settings) addressOf(machine model.Machine) (address, error) {
 	if machine.ProviderID == "" {
 		// Nothing but its name says what it is, so it can only be one that Decant added.
 		return address{pool: s.NewPool, zone: machine.Zone, name: machine.Node}, nil

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/test/lab/cloud"
 	standin "github.com/decant/decant/test/lab/gke"
@@ -56,11 +56,11 @@ func (f *fixture) provider(changes ...func(*Settings)) *GKE {
 	return g
 }
 
-func (f *fixture) boot(name, pool, zone string) plan.Machine {
+func (f *fixture) boot(name, pool, zone string) model.Machine {
 	machine := kubelet.Machine{Name: name, Labels: map[string]string{"pool": pool, corev1.LabelTopologyZone: zone}}
 	f.Dress(&machine)
 	f.states.Store(name, cloud.Running)
-	return plan.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone, Labels: machine.Labels}
+	return model.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone, Labels: machine.Labels}
 }
 
 func (f *fixture) AddNamed(_ context.Context, name, zone, _ string) error {
@@ -88,7 +88,7 @@ func (f *fixture) DrainAndDestroy(ctx context.Context, name string, _ time.Durat
 func (f *fixture) add(key, zone string) string {
 	f.t.Helper()
 	for range 3 {
-		name, err := f.provider().Add(f.t.Context(), key, plan.Machine{Zone: zone})
+		name, err := f.provider().Add(f.t.Context(), key, model.Machine{Zone: zone})
 		require.NoError(f.t, err)
 		if name != "" {
 			return name
@@ -98,7 +98,7 @@ func (f *fixture) add(key, zone string) string {
 	return ""
 }
 
-func (f *fixture) state(machine plan.Machine) provider.State {
+func (f *fixture) state(machine model.Machine) provider.State {
 	f.t.Helper()
 	state, err := f.provider().State(f.t.Context(), machine)
 	require.NoError(f.t, err)

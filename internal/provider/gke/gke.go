@@ -15,9 +15,9 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/api/compute/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/provider/brake"
+	"github.com/decant/decant/internal/provider/backoff"
 )
 
 // GKE is a provider.Provider and a provider.Reviewer.
@@ -31,20 +31,20 @@ func New(settings Settings) (*GKE, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
-	return &GKE{settings: settings, api: &api{settings: settings, brake: brake.Brake{Throttled: throttled}}}, nil
+	return &GKE{settings: settings, api: &api{settings: settings, brake: backoff.Brake{Throttled: throttled}}}, nil
 }
 
 // Action is to replace.
-func (*GKE) Action() plan.MachineAction { return plan.MachineReplace }
+func (*GKE) Action() model.MachineAction { return model.MachineReplace }
 
 // Reboot refuses: a node's version comes from its pool.
-func (*GKE) Reboot(context.Context, string, plan.Machine) error {
+func (*GKE) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("the gke provider replaces machines, and does not reboot them")
 }
 
 // Add needs no request id, since a group takes each name once. It keeps
 // the name back until the VM runs, because a stock-out shows only on the way there.
-func (g *GKE) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	cluster, err := g.api.cluster(ctx)
 	if err != nil {
 		return "", err
@@ -107,7 +107,7 @@ func leaving(member *compute.ManagedInstance) bool { return member.CurrentAction
 
 // Remove can name a VM only by a name, which another VM may have taken since. So the request id comes
 // from the key alone: Compute Engine answers a repeat with the first operation, and deletes nothing more.
-func (g *GKE) Remove(ctx context.Context, key string, machine plan.Machine) error {
+func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) error {
 	found, err := g.find(ctx, machine)
 	switch {
 	case err != nil:
@@ -147,7 +147,7 @@ func notAfter(earlier, later string) bool {
 }
 
 // State says Gone only if there is no such VM, and no group that would create it again.
-func (g *GKE) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+func (g *GKE) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	found, err := g.find(ctx, machine)
 	switch {
 	case err != nil:
@@ -178,7 +178,7 @@ type sighting struct {
 	instance *compute.Instance
 }
 
-func (g *GKE) find(ctx context.Context, machine plan.Machine) (sighting, error) {
+func (g *GKE) find(ctx context.Context, machine model.Machine) (sighting, error) {
 	at, err := g.settings.addressOf(machine)
 	if err != nil {
 		return sighting{}, err

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/test/lab/cloud"
 	standin "github.com/decant/decant/test/lab/gke"
@@ -26,7 +26,7 @@ func TestEachKeyAddsOneMachineWhoeverRepeatsIt(t *testing.T) {
 	var workers sync.WaitGroup
 	for i := range 15 {
 		workers.Go(func() {
-			_, err := f.provider().Add(t.Context(), fmt.Sprint("key-", i%5), plan.Machine{Zone: zoneB})
+			_, err := f.provider().Add(t.Context(), fmt.Sprint("key-", i%5), model.Machine{Zone: zoneB})
 			assert.NoError(t, err)
 		})
 	}
@@ -61,12 +61,12 @@ func TestWhatKeepsAMachineFromComingIsARefusalThatClears(t *testing.T) {
 		t.Run(text, func(t *testing.T) {
 			f := newFixture(t)
 			mend, g := cause(f), f.provider()
-			name, _ := g.Add(t.Context(), "key", plan.Machine{Zone: zoneA})
+			name, _ := g.Add(t.Context(), "key", model.Machine{Zone: zoneA})
 			assert.Empty(t, name)
-			_, err := g.Add(t.Context(), "key", plan.Machine{Zone: zoneA})
+			_, err := g.Add(t.Context(), "key", model.Machine{Zone: zoneA})
 			requireRefusal(t, err, text)
 			mend()
-			assert.Equal(t, provider.Running, f.state(plan.Machine{Node: f.add("key", zoneA)}))
+			assert.Equal(t, provider.Running, f.state(model.Machine{Node: f.add("key", zoneA)}))
 			assert.Equal(t, 1, f.Size(standin.NewPool, zoneA))
 		})
 	}
@@ -76,9 +76,9 @@ func TestWhatKeepsAMachineFromComingIsARefusalThatClears(t *testing.T) {
 func TestAnOrderThatSomebodyWithdrewIsPlacedAgain(t *testing.T) {
 	f := newFixture(t)
 	restock := f.StockOut(zoneA)
-	_, err := f.provider().Add(t.Context(), "key", plan.Machine{Zone: zoneA})
+	_, err := f.provider().Add(t.Context(), "key", model.Machine{Zone: zoneA})
 	require.NoError(t, err)
-	stuck := plan.Machine{Node: instanceName("gke-lab-new-5eed0000", "key")}
+	stuck := model.Machine{Node: instanceName("gke-lab-new-5eed0000", "key")}
 	assert.Equal(t, provider.Pending, f.state(stuck))
 	require.NoError(t, f.provider().Remove(t.Context(), "other", stuck))
 	assert.Equal(t, provider.Gone, f.state(stuck))
@@ -88,7 +88,7 @@ func TestAnOrderThatSomebodyWithdrewIsPlacedAgain(t *testing.T) {
 
 func TestRemoveTakesOnlyTheNamedMachine(t *testing.T) {
 	f := newFixture(t)
-	var last plan.Machine
+	var last model.Machine
 	for i := range 5 {
 		last = f.boot(fmt.Sprint("old-", i), standin.OldPool, zoneA)
 	}
@@ -152,7 +152,7 @@ func TestStrangersAreRefused(t *testing.T) {
 	f := newFixture(t)
 	f.boot("old-0", standin.OldPool, zoneA)
 	f.states.Store("database", cloud.Running)
-	for text, machine := range map[string]plan.Machine{
+	for text, machine := range map[string]model.Machine{
 		"in no node pool":              {Node: "database", ProviderID: "gce://lab-project/zone-a/database"},
 		"is in project elsewhere":      {Node: "old-0", ProviderID: "gce://elsewhere/zone-a/old-0"},
 		"not a Compute Engine machine": {Node: "old-0", ProviderID: "aws:///zone-a/i-0"},
@@ -160,7 +160,7 @@ func TestStrangersAreRefused(t *testing.T) {
 	} {
 		requireRefusal(t, f.provider().Remove(t.Context(), "key", machine), text)
 		machine.Zone = zoneA
-		_, err := f.provider().Review(t.Context(), []plan.Machine{machine})
+		_, err := f.provider().Review(t.Context(), []model.Machine{machine})
 		requireRefusal(t, err, text)
 	}
 	assert.Zero(t, f.calls("deleteInstances"))
@@ -184,7 +184,7 @@ func TestState(t *testing.T) {
 	f.states.Delete(machine.Node)
 	assert.Equal(t, provider.Pending, f.state(machine), "its group will recreate it")
 	f.states.Store("abandoned", cloud.Running)
-	assert.Equal(t, provider.Running, f.state(plan.Machine{ProviderID: "gce://lab-project/zone-a/abandoned"}))
+	assert.Equal(t, provider.Running, f.state(model.Machine{ProviderID: "gce://lab-project/zone-a/abandoned"}))
 }
 
 func TestAMachineThatGKEUpgradedIsGone(t *testing.T) {
@@ -208,19 +208,19 @@ func TestUnknownIsNotGone(t *testing.T) {
 		httputil.NewSingleHostReverseProxy(target).ServeHTTP(w, r)
 	}))
 	t.Cleanup(proxy.Close)
-	absent := plan.Machine{Node: "absent", ProviderID: "gce://lab-project/zone-a/absent"}
+	absent := model.Machine{Node: "absent", ProviderID: "gce://lab-project/zone-a/absent"}
 	require.Equal(t, provider.Gone, f.state(absent))
 
 	for text, c := range map[string]struct {
 		change  func(*Settings)
-		machine plan.Machine
+		machine model.Machine
 	}{
 		"404 Not Found":                {func(s *Settings) { s.ComputeEndpoint = proxy.URL }, absent},
-		"'projects/other' was not":     {func(s *Settings) { s.Project = "other" }, plan.Machine{Node: "absent"}},
+		"'projects/other' was not":     {func(s *Settings) { s.Project = "other" }, model.Machine{Node: "absent"}},
 		"is in project lab-project":    {func(s *Settings) { s.Project = "other" }, absent},
 		"locations/other/clusters/lab": {func(s *Settings) { s.Location = "other" }, absent},
-		"no node pool other":           {func(s *Settings) { s.NewPool = "other" }, plan.Machine{Node: "absent"}},
-		"zones/zone-z' was not found":  {func(*Settings) {}, plan.Machine{ProviderID: "gce://lab-project/zone-z/absent"}},
+		"no node pool other":           {func(s *Settings) { s.NewPool = "other" }, model.Machine{Node: "absent"}},
+		"zones/zone-z' was not found":  {func(*Settings) {}, model.Machine{ProviderID: "gce://lab-project/zone-z/absent"}},
 	} {
 		state, err := f.provider(c.change).State(t.Context(), c.machine)
 		require.ErrorContains(t, err, text)
@@ -239,7 +239,7 @@ func TestThrottlingIsWaitedOutOrElseAPlainError(t *testing.T) {
 
 	f.Throttle("listManagedInstances", 1000)
 	before := f.calls("listManagedInstances")
-	_, err := f.provider().Add(t.Context(), "key", plan.Machine{Zone: zoneA})
+	_, err := f.provider().Add(t.Context(), "key", model.Machine{Zone: zoneA})
 	requirePlainError(t, err, "Rate Limit Exceeded")
 	assert.LessOrEqual(t, f.calls("listManagedInstances")-before, 6)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -14,7 +14,7 @@ func (g *GKE) Probe(ctx context.Context) (provider.Findings, error) {
 	if err != nil {
 		return provider.Findings{}, err
 	}
-	like := plan.Machine{Node: "the cluster", Zone: g.settings.Location}
+	like := model.Machine{Node: "the cluster", Zone: g.settings.Location}
 	if groups := cluster.groupsOf(g.settings.NewPool, ""); len(groups) > 0 {
 		like.Zone = groups[0].zone
 	}

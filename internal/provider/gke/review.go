@@ -9,12 +9,12 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/container/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // Review reads the cluster once, and lists each group that holds one of the machines once.
-func (g *GKE) Review(ctx context.Context, machines []plan.Machine) ([]string, error) {
+func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	cluster, err := g.api.cluster(ctx)
 	if err != nil {
 		return nil, err

@@ -8,13 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/api/container/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	standin "github.com/decant/decant/test/lab/gke"
 )
 
 func TestReviewNotesWhatGKEMayDoAndListsEachGroupOnce(t *testing.T) {
 	f := newFixture(t)
-	var machines []plan.Machine
+	var machines []model.Machine
 	for i := range 8 {
 		machines = append(machines, f.boot(fmt.Sprint("old-", i), standin.OldPool, []string{zoneA, zoneB}[i%2]))
 	}
@@ -28,25 +28,25 @@ func TestReviewNotesWhatGKEMayDoAndListsEachGroupOnce(t *testing.T) {
 	}
 	assert.Len(t, f.Requests(), 5, "the cluster, and two pages for each of two groups")
 
-	notes, err = f.provider().Review(t.Context(), []plan.Machine{f.boot("new-0", standin.NewPool, zoneA)})
+	notes, err = f.provider().Review(t.Context(), []model.Machine{f.boot("new-0", standin.NewPool, zoneA)})
 	require.NoError(t, err)
 	assert.Contains(t, notes[1], "in node pool new already")
 }
 
 func TestPoolsThatCannotBeFilled(t *testing.T) {
 	const url = "https://www.googleapis.com/compute/v1/projects/p/zones/zone-a/instanceGroupManagers/"
-	for text, change := range map[string]func(*container.Cluster, *plan.Machine){
-		"Autopilot":          func(c *container.Cluster, _ *plan.Machine) { c.Autopilot = &container.Autopilot{Enabled: true} },
-		"no node pool new":   func(c *container.Cluster, _ *plan.Machine) { c.NodePools = nil },
-		"the state STOPPING": func(c *container.Cluster, _ *plan.Machine) { c.NodePools[0].Status = "STOPPING" },
-		"no zone label":      func(_ *container.Cluster, m *plan.Machine) { m.Zone = "" },
-		"not in zone zone-b": func(_ *container.Cluster, m *plan.Machine) { m.Zone = zoneB },
-		"blue-green": func(c *container.Cluster, _ *plan.Machine) {
+	for text, change := range map[string]func(*container.Cluster, *model.Machine){
+		"Autopilot":          func(c *container.Cluster, _ *model.Machine) { c.Autopilot = &container.Autopilot{Enabled: true} },
+		"no node pool new":   func(c *container.Cluster, _ *model.Machine) { c.NodePools = nil },
+		"the state STOPPING": func(c *container.Cluster, _ *model.Machine) { c.NodePools[0].Status = "STOPPING" },
+		"no zone label":      func(_ *container.Cluster, m *model.Machine) { m.Zone = "" },
+		"not in zone zone-b": func(_ *container.Cluster, m *model.Machine) { m.Zone = zoneB },
+		"blue-green": func(c *container.Cluster, _ *model.Machine) {
 			c.NodePools[0].InstanceGroupUrls = []string{url + "blue", url + "green"}
 		},
 	} {
 		found := &container.Cluster{Name: "main", NodePools: []*container.NodePool{{Name: "new", InstanceGroupUrls: []string{url + "blue"}}}}
-		like := plan.Machine{Node: "old-0", Zone: zoneA}
+		like := model.Machine{Node: "old-0", Zone: zoneA}
 		change(found, &like)
 		c, err := clusterOf(found, Settings{Cluster: "main", NewPool: "new"})
 		require.NoError(t, err)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	standin "github.com/decant/decant/test/lab/gke"
 )
@@ -14,16 +14,16 @@ import (
 func TestItTestifiesOnlyToItsOwnMachines(t *testing.T) {
 	f := newFixture(t)
 	own := f.boot("old-0", standin.OldPool, zoneA)
-	var witness provider.Witness = f.provider()
+	var witness provider.StateReader = f.provider()
 	for _, id := range []string{"", "aws:///a/i-0123456789abcdef0", strings.Replace(own.ProviderID, f.settings.Project, "other", 1)} {
-		state, err := witness.Testify(t.Context(), plan.Machine{Node: "on-premises", UID: "uid", ProviderID: id})
+		state, err := witness.MachineState(t.Context(), model.Machine{Node: "on-premises", UID: "uid", ProviderID: id})
 		require.NoError(t, err)
 		require.Equal(t, provider.Foreign, state, id)
 	}
 	require.Empty(t, f.Requests())
 
 	f.SetStatus(own.Node, "TERMINATED")
-	state, err := witness.Testify(t.Context(), own)
+	state, err := witness.MachineState(t.Context(), own)
 	require.NoError(t, err)
 	require.Equal(t, provider.Off, state)
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -36,25 +36,25 @@ func New(settings Settings, client kubernetes.Interface) (*Provider, error) {
 }
 
 // Action is always a reboot.
-func (p *Provider) Action() plan.MachineAction { return plan.MachineReboot }
+func (p *Provider) Action() model.MachineAction { return model.MachineReboot }
 
 // Add is refused.
-func (p *Provider) Add(context.Context, string, plan.Machine) (string, error) {
+func (p *Provider) Add(context.Context, string, model.Machine) (string, error) {
 	return "", refuse("a Job provider cannot add a machine")
 }
 
 // Remove is refused.
-func (p *Provider) Remove(context.Context, string, plan.Machine) error {
+func (p *Provider) Remove(context.Context, string, model.Machine) error {
 	return refuse("a Job provider cannot remove a machine")
 }
 
 // State is always an error, since a silent node may still be running.
-func (p *Provider) State(context.Context, plan.Machine) (provider.State, error) {
+func (p *Provider) State(context.Context, model.Machine) (provider.State, error) {
 	return "", errors.New("a Job provider cannot tell whether a machine is off")
 }
 
 // Reboot creates the order's Job, unless it exists. The key starts with the run's id and a slash.
-func (p *Provider) Reboot(ctx context.Context, key string, machine plan.Machine) error {
+func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine) error {
 	run := provider.RunOf(key)
 	if run == key || run == "" {
 		return refuse("the order's key %q does not start with a run id and a slash", key)
@@ -76,7 +76,7 @@ func (p *Provider) Reboot(ctx context.Context, key string, machine plan.Machine)
 	return nil
 }
 
-func (p *Provider) create(ctx context.Context, run, key string, machine plan.Machine) (*batchv1.Job, error) {
+func (p *Provider) create(ctx context.Context, run, key string, machine model.Machine) (*batchv1.Job, error) {
 	// A pod is pinned by name alone, and a late order must not reboot a successor of that name.
 	node, err := p.client.CoreV1().Nodes().Get(ctx, machine.Node, metav1.GetOptions{})
 	if err != nil {

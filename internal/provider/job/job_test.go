@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/job"
 )
@@ -40,7 +40,7 @@ var (
 	_ provider.Provider = (*job.Provider)(nil)
 	_ provider.Tracker  = (*job.Provider)(nil)
 
-	machine      = plan.Machine{Node: "old-0", UID: "node-uid"}
+	machine      = model.Machine{Node: "old-0", UID: "node-uid"}
 	jobsResource = batchv1.SchemeGroupVersion.WithResource("jobs")
 )
 
@@ -162,8 +162,8 @@ func TestRefusalsAndOutages(t *testing.T) {
 	_, err = f.State(ctx, machine)
 	require.ErrorContains(t, err, "cannot tell")
 	requireRefusal(t, f.Reboot(ctx, "bare", machine), "run id")
-	requireRefusal(t, f.Reboot(ctx, key, plan.Machine{Node: "old-0", UID: "earlier"}), "replaced")
-	requireRefusal(t, f.Reboot(ctx, key, plan.Machine{Node: "old-9"}), "not found")
+	requireRefusal(t, f.Reboot(ctx, key, model.Machine{Node: "old-0", UID: "earlier"}), "replaced")
+	requireRefusal(t, f.Reboot(ctx, key, model.Machine{Node: "old-9"}), "not found")
 	require.Empty(t, f.jobs())
 
 	f.fail("create", apierrors.NewForbidden(jobsResource.GroupResource(), "", errors.New("exceeded quota")))

@@ -9,11 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/drain"
 )
 
 // Label is on each Job and its pod. Its value is a digest of the order's key.
-const Label = plan.JobLabel
+const Label = drain.JobLabel
 
 const (
 	runLabel        = "decant/run"

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -27,7 +27,7 @@ type templateSpec struct {
 
 // claimLike is an unnamed NodeClaim from the NodePool's template as it is now, narrowed to the machine's zone and size.
 // It has the labels, the owner and the hash by which Karpenter counts it among the NodePool's own, and finds it drifted later.
-func (s Settings) claimLike(pool nodePool, like plan.Machine) (*unstructured.Unstructured, error) {
+func (s Settings) claimLike(pool nodePool, like model.Machine) (*unstructured.Unstructured, error) {
 	var template templateSpec
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(pool.Spec.Template.Spec, &template); err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (s Settings) claimLike(pool nodePool, like plan.Machine) (*unstructured.Uns
 
 // narrow fixes the zone, the capacity type, the instance type and the user's own labels to the old machine's, where the NodePool still allows them.
 // Left alone, Karpenter would launch the cheapest machine in any zone, since no pod tells it what is needed.
-func (s Settings) narrow(pool string, requirements []corev1.NodeSelectorRequirement, like plan.Machine) ([]corev1.NodeSelectorRequirement, error) {
+func (s Settings) narrow(pool string, requirements []corev1.NodeSelectorRequirement, like model.Machine) ([]corev1.NodeSelectorRequirement, error) {
 	unmet := func(concerns func(key string) bool) bool {
 		return slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool { return concerns(r.Key) && !meets(like, r) })
 	}
@@ -106,7 +106,7 @@ func (s Settings) narrow(pool string, requirements []corev1.NodeSelectorRequirem
 }
 
 // meets knows Karpenter's operators Gte and Lte as well as Kubernetes' own.
-func meets(machine plan.Machine, requirement corev1.NodeSelectorRequirement) bool {
+func meets(machine model.Machine, requirement corev1.NodeSelectorRequirement) bool {
 	var terms []corev1.NodeSelectorTerm
 	operators := map[corev1.NodeSelectorOperator][]corev1.NodeSelectorOperator{
 		"Gte": {corev1.NodeSelectorOpGt, corev1.NodeSelectorOpIn}, "Lte": {corev1.NodeSelectorOpLt, corev1.NodeSelectorOpIn},

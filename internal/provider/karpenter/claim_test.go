@@ -7,14 +7,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 var (
-	_ provider.Reviewer   = (*Provider)(nil)
-	_ provider.Restrainer = (*Provider)(nil)
-	_ provider.Prober     = (*Provider)(nil)
+	_ provider.Reviewer             = (*Provider)(nil)
+	_ provider.AutoscalingSuspender = (*Provider)(nil)
+	_ provider.Prober               = (*Provider)(nil)
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 	cpus   = "karpenter.k8s.aws/instance-cpu"
 )
 
-var old = plan.Machine{Node: "old-0", Zone: "b", Labels: map[string]string{zone: "b", kind: "i3.large", family: "i3", cpus: "2", capacityTypeLabel: "on-demand", "team": "data"}}
+var old = model.Machine{Node: "old-0", Zone: "b", Labels: map[string]string{zone: "b", kind: "i3.large", family: "i3", cpus: "2", capacityTypeLabel: "on-demand", "team": "data"}}
 
 func poolWith(t *testing.T, requirements string) (pool nodePool) {
 	require.NoError(t, yaml.Unmarshal([]byte(`

@@ -20,8 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/wording"
 )
 
 // Provider is a provider.Provider, Reviewer, Restrainer and Prober. All that it must remember is on the NodeClaims.
@@ -39,15 +40,15 @@ func New(settings Settings, api dynamic.Interface) (*Provider, error) {
 }
 
 // Action is to replace.
-func (*Provider) Action() plan.MachineAction { return plan.MachineReplace }
+func (*Provider) Action() model.MachineAction { return model.MachineReplace }
 
 // Reboot is refused.
-func (*Provider) Reboot(context.Context, string, plan.Machine) error {
+func (*Provider) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("Karpenter cannot reboot a machine")
 }
 
 // Add creates the key's NodeClaim unless it exists. Karpenter deletes one for which the cloud has no capacity, so a later call tries again.
-func (p *Provider) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	name := fmt.Sprintf("decant-%.5x", sha256.Sum256([]byte(key)))
 	claim, err := get[nodeClaim](ctx, p.api, nodeClaims, name)
 	if apierrors.IsNotFound(err) {
@@ -85,7 +86,7 @@ func (p *Provider) recentFailure(ctx context.Context, claim string) error {
 	return nil
 }
 
-func (p *Provider) create(ctx context.Context, name, run string, like plan.Machine) error {
+func (p *Provider) create(ctx context.Context, name, run string, like model.Machine) error {
 	pool, err := p.poolFor(ctx, like)
 	if err != nil {
 		return err
@@ -111,7 +112,7 @@ func (p *Provider) create(ctx context.Context, name, run string, like plan.Machi
 	return err
 }
 
-func (p *Provider) poolFor(ctx context.Context, like plan.Machine) (nodePool, error) {
+func (p *Provider) poolFor(ctx context.Context, like model.Machine) (nodePool, error) {
 	name := cmp.Or(p.settings.NodePool, like.Labels[nodePoolLabel])
 	if name == "" {
 		return nodePool{}, stranger(like)
@@ -133,7 +134,7 @@ func (p *Provider) pool(ctx context.Context, name string) (nodePool, error) {
 }
 
 // Remove deletes the machine's NodeClaim. Karpenter then drains the node, destroys the machine and deletes the Node.
-func (p *Provider) Remove(ctx context.Context, _ string, machine plan.Machine) error {
+func (p *Provider) Remove(ctx context.Context, _ string, machine model.Machine) error {
 	claim, err := p.claimOf(ctx, machine)
 	if err == nil && claim != nil {
 		err = p.delete(ctx, *claim)
@@ -147,7 +148,7 @@ func (p *Provider) delete(ctx context.Context, claim nodeClaim) error {
 }
 
 // State is never Off, which a NodeClaim does not tell.
-func (p *Provider) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+func (p *Provider) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	switch claim, err := p.claimOf(ctx, machine); {
 	case err != nil:
 		return "", refuseIfDenied(err)
@@ -162,7 +163,7 @@ func (p *Provider) State(ctx context.Context, machine plan.Machine) (provider.St
 
 // claimOf returns nil only for a machine that has gone. Karpenter lets a NodeClaim go after the machine and its Node,
 // so a Node that has no NodeClaim is not Karpenter's.
-func (p *Provider) claimOf(ctx context.Context, machine plan.Machine) (*nodeClaim, error) {
+func (p *Provider) claimOf(ctx context.Context, machine model.Machine) (*nodeClaim, error) {
 	claims, err := listClaims(ctx, p.api)
 	if err != nil {
 		return nil, err
@@ -177,12 +178,12 @@ func (p *Provider) claimOf(ctx context.Context, machine plan.Machine) (*nodeClai
 	return nil, stranger(machine)
 }
 
-func stranger(machine plan.Machine) error {
+func stranger(machine model.Machine) error {
 	return provider.Refusef("node %s has no NodeClaim, so it is not Karpenter's", machine.Node)
 }
 
 // Review refuses the machines that Karpenter could not remove, or could not add another like.
-func (p *Provider) Review(ctx context.Context, machines []plan.Machine) (notes []string, _ error) {
+func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes []string, _ error) {
 	claims, err := listClaims(ctx, p.api)
 	if err != nil {
 		return nil, refuseIfDenied(err)
@@ -215,15 +216,15 @@ func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
 	if err == nil && p.settings.NodePool != "" {
 		_, err = p.pool(ctx, p.settings.NodePool)
 	}
-	return provider.Findings{Seen: "listed " + plan.Count(len(claims), "NodeClaim"), Untried: "creating and deleting one"}, refuseIfDenied(err)
+	return provider.Findings{Seen: "listed " + wording.Count(len(claims), "NodeClaim"), Untried: "creating and deleting one"}, refuseIfDenied(err)
 }
 
-// Restrain changes nothing, since the upgrade marks the nodes that it needs against disruption under any provider.
+// SuspendAutoscaling changes nothing, since the upgrade marks the nodes that it needs against disruption under any provider.
 // It is here because only a Restrainer hears of the end of a run.
-func (*Provider) Restrain(context.Context, string, []plan.Machine) error { return nil }
+func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// Unrestrain deletes the run's NodeClaims that never joined, and leaves the others to Karpenter's usual disruption.
-func (p *Provider) Unrestrain(ctx context.Context, run string) error {
+// ResumeAutoscaling deletes the run's NodeClaims that never joined, and leaves the others to Karpenter's usual disruption.
+func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
 	claims, err := listClaims(ctx, p.api)
 	for _, claim := range claims {
 		marks := map[string]any{orderedBy: nil}

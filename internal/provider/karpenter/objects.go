@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
@@ -47,7 +47,7 @@ type nodeClaim struct {
 }
 
 // is goes by the provider id where there is one, since a node's name can pass to another machine.
-func (c nodeClaim) is(machine plan.Machine) bool {
+func (c nodeClaim) is(machine model.Machine) bool {
 	if machine.ProviderID != "" {
 		return c.Status.ProviderID == machine.ProviderID
 	}

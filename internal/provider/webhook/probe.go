@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
 // noMachine is made up, so that even a service which takes every call for an order has nothing to act on.
-var noMachine = plan.Machine{Node: "decant-doctor-no-such-node"}
+var noMachine = model.Machine{Node: "decant-doctor-no-such-node"}
 
 // Probe asks /state, the protocol's one read.
 func (w *Webhook) Probe(ctx context.Context) (provider.Findings, error) {
@@ -18,7 +18,7 @@ func (w *Webhook) Probe(ctx context.Context) (provider.Findings, error) {
 		return provider.Findings{}, err
 	}
 	findings := provider.Findings{Seen: "the webhook answers /state", Untried: "/add and /remove"}
-	if w.Action() == plan.MachineReboot {
+	if w.Action() == model.MachineReboot {
 		findings.Untried = "/reboot"
 	}
 	if state != provider.Gone {

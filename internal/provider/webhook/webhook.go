@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/telemetry"
 )
@@ -33,9 +33,9 @@ const (
 
 // Settings are a webhook's part of the worker's configuration.
 type Settings struct {
-	URL       string             `json:"url"`
-	Action    plan.MachineAction `json:"action"`
-	TokenFile string             `json:"tokenFile"`
+	URL       string              `json:"url"`
+	Action    model.MachineAction `json:"action"`
+	TokenFile string              `json:"tokenFile"`
 	// NodeSelector picks the nodes whose machines are this service's.
 	NodeSelector string `json:"nodeSelector"`
 }
@@ -54,8 +54,8 @@ func New(settings Settings) (*Webhook, error) {
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return nil, errors.New("url must be an http or https URL")
 	}
-	if settings.Action != plan.MachineReplace && settings.Action != plan.MachineReboot {
-		return nil, fmt.Errorf("action must be %s or %s", plan.MachineReplace, plan.MachineReboot)
+	if settings.Action != model.MachineReplace && settings.Action != model.MachineReboot {
+		return nil, fmt.Errorf("action must be %s or %s", model.MachineReplace, model.MachineReboot)
 	}
 	nodes, err := labels.Parse(settings.NodeSelector)
 	if err != nil {
@@ -81,11 +81,11 @@ func describe(request *http.Request) telemetry.Request {
 }
 
 // Action is what the settings declare.
-func (w *Webhook) Action() plan.MachineAction { return w.settings.Action }
+func (w *Webhook) Action() model.MachineAction { return w.settings.Action }
 
 type request struct {
-	Like    *plan.Machine `json:"like,omitempty"`
-	Machine *plan.Machine `json:"machine,omitempty"`
+	Like    *model.Machine `json:"like,omitempty"`
+	Machine *model.Machine `json:"machine,omitempty"`
 }
 
 type reply struct {
@@ -96,7 +96,7 @@ type reply struct {
 }
 
 // Add asks for a machine like the given one.
-func (w *Webhook) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+func (w *Webhook) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	answer, err := w.call(ctx, "add", key, request{Like: &like})
 	if err != nil || answer.status == http.StatusAccepted {
 		return "", err
@@ -108,19 +108,19 @@ func (w *Webhook) Add(ctx context.Context, key string, like plan.Machine) (strin
 }
 
 // Remove asks for the machine's removal.
-func (w *Webhook) Remove(ctx context.Context, key string, machine plan.Machine) error {
+func (w *Webhook) Remove(ctx context.Context, key string, machine model.Machine) error {
 	_, err := w.call(ctx, "remove", key, request{Machine: &machine})
 	return err
 }
 
 // Reboot asks for the machine's reboot.
-func (w *Webhook) Reboot(ctx context.Context, key string, machine plan.Machine) error {
+func (w *Webhook) Reboot(ctx context.Context, key string, machine model.Machine) error {
 	_, err := w.call(ctx, "reboot", key, request{Machine: &machine})
 	return err
 }
 
 // State takes only the word "gone" for gone: a 404 may come from any proxy on the way.
-func (w *Webhook) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+func (w *Webhook) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	answer, err := w.call(ctx, "state", "", request{Machine: &machine})
 	if err != nil {
 		return "", err

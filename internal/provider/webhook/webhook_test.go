@@ -14,11 +14,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
-var machine = plan.Machine{Node: "old-0", UID: "u0", ProviderID: "lab://0", Zone: "a", Labels: map[string]string{"pool": "old"}}
+var machine = model.Machine{Node: "old-0", UID: "u0", ProviderID: "lab://0", Zone: "a", Labels: map[string]string{"pool": "old"}}
 
 const machineJSON = `{"node":"old-0","uid":"u0","providerID":"lab://0","zone":"a","labels":{"pool":"old"}}`
 
@@ -58,7 +58,7 @@ func serve(t *testing.T, answers ...answer) (*Webhook, *service) {
 	t.Cleanup(s.Close)
 	tokenFile := filepath.Join(t.TempDir(), "token")
 	require.NoError(t, os.WriteFile(tokenFile, []byte("secret-token\n"), 0o600))
-	hook, err := New(Settings{URL: s.URL + "/secret-path?code=secret-query", Action: plan.MachineReplace, TokenFile: tokenFile})
+	hook, err := New(Settings{URL: s.URL + "/secret-path?code=secret-query", Action: model.MachineReplace, TokenFile: tokenFile})
 	require.NoError(t, err)
 	hook.client.RetryWaitMin, hook.client.RetryWaitMax = 0, 0
 	return hook, s
@@ -154,7 +154,7 @@ func TestErrorsHoldNeitherTheURLNorTheToken(t *testing.T) {
 	failures := []error{hook.Reboot(t.Context(), "k", machine), hook.Reboot(t.Context(), "k", machine)}
 	service.Close()
 	failures = append(failures, hook.Reboot(t.Context(), "k", machine))
-	_, err := New(Settings{URL: "http://user:secret@127.0.0.1:port", Action: plan.MachineReboot})
+	_, err := New(Settings{URL: "http://user:secret@127.0.0.1:port", Action: model.MachineReboot})
 	for _, failure := range append(failures, err) {
 		require.Error(t, failure)
 		require.NotContains(t, failure.Error(), "secret")

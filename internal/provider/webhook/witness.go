@@ -5,12 +5,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
 
-// Testify believes "gone" only of a node that the settings call this service's, since the protocol has the same word for a machine that it never knew.
-func (w *Webhook) Testify(ctx context.Context, machine plan.Machine) (provider.State, error) {
+// MachineState believes "gone" only of a node that the settings call this service's, since the protocol has the same word for a machine that it never knew.
+func (w *Webhook) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
 	if !w.nodes.Matches(labels.Set(machine.Labels)) {
 		return provider.Foreign, nil
 	}

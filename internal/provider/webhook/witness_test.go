@@ -22,10 +22,10 @@ func TestGoneIsBelievedOnlyOfItsOwnNodes(t *testing.T) {
 	} {
 		webhook, service := serve(t, answer{http.StatusOK, `{"state":"` + string(c.says) + `"}`})
 		webhook.settings.NodeSelector = c.selector
-		var witness provider.Witness
+		var witness provider.StateReader
 		witness, err := New(webhook.settings)
 		require.NoError(t, err)
-		state, err := witness.Testify(t.Context(), machine)
+		state, err := witness.MachineState(t.Context(), machine)
 		require.NoError(t, err)
 		require.Equal(t, c.want, state, "%+v", c)
 		require.Len(t, service.received(), c.calls)

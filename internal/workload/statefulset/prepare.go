@@ -11,7 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/internal/workload/address"
@@ -20,36 +23,36 @@ import (
 )
 
 // PrepareMembers works from the live objects, so that neither a script nor a configuration enters a history.
-func (s statefulSet) PrepareMembers(ctx context.Context, surge plan.Surge) (workload.Wait, error) {
+func (s statefulSet) PrepareMembers(ctx context.Context, surge model.Surge) (workload.Wait, error) {
 	objects, err := s.Kube.Read(ctx, kube.Scope{Namespace: s.namespace})
 	if err != nil {
 		return workload.Wait{}, err
 	}
 	modelName := cmp.Or(surge.CopyOf, s.name)
-	model := objects.StatefulSet(s.namespace, modelName)
-	if model == nil {
+	original := objects.StatefulSet(s.namespace, modelName)
+	if original == nil {
 		return workload.Wait{}, &kube.InterferenceError{Subject: s.namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Put it back, or abort."}
 	}
-	setup := s.Kube.ReadSetup(ctx, s.namespace, []*appsv1.StatefulSet{model})
+	setup := s.Kube.ReadSetup(ctx, s.namespace, []*appsv1.StatefulSet{original})
 	if setup.Err != nil {
 		return workload.Wait{}, setup.Err
 	}
 	if surge.CopyOf != "" {
-		if err := s.createCopy(ctx, model, setup); err != nil {
+		if err := s.createCopy(ctx, original, setup); err != nil {
 			return workload.Wait{}, err
 		}
 	}
 	if surge.Script != "" {
-		pods := int(plan.OrdinalOf(surge.Pods[len(surge.Pods)-1])) + 1
+		pods := int(inventory.OrdinalOf(surge.Pods[len(surge.Pods)-1])) + 1
 		if err := s.Kube.ExtendScript(ctx, s.Owner, s.Cluster, kube.NeededBy{StatefulSet: s.name}, surge.Script, pods); err != nil {
 			return workload.Wait{}, err
 		}
 	}
 	// All the Services are created before any is waited for, since a load balancer can take minutes.
 	var first workload.Wait
-	addresses := objects.Addresses(model, setup, nil)
+	addresses := plan.Addresses(objects, original, setup, nil)
 	for i, pod := range surge.Pods {
-		services, gaps := addresses.ServicesFor(address.Pod{Name: pod, Ordinal: plan.OrdinalOf(pod)})
+		services, gaps := addresses.ServicesFor(address.Pod{Name: pod, Ordinal: inventory.OrdinalOf(pod)})
 		if len(gaps) > 0 {
 			return workload.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonAddress, Subject: s.namespace + "/" + pod, Message: gaps[0].Message, Fix: gaps[0].Fix}}}, nil
 		}
@@ -60,19 +63,19 @@ func (s statefulSet) PrepareMembers(ctx context.Context, surge plan.Surge) (work
 				}
 			}
 			if first.Over() {
-				first = s.awaitReachable(ctx, model, &service)
+				first = s.awaitReachable(ctx, original, &service)
 			}
 		}
 	}
 	return first, nil
 }
 
-func (s statefulSet) createCopy(ctx context.Context, model *appsv1.StatefulSet, setup plan.Setup) error {
-	set, configMaps, err := brokeronly.Copy(model, setup.ConfigMaps)
+func (s statefulSet) createCopy(ctx context.Context, original *appsv1.StatefulSet, setup observed.Setup) error {
+	set, configMaps, err := brokeronly.Copy(original, setup.ConfigMaps)
 	if err != nil {
-		return &kube.InterferenceError{Subject: plan.NameOf(model), Change: "it has changed, and Decant can no longer make a broker-only copy of it: " + err.Error(), Fix: "Undo the change, or abort."}
+		return &kube.InterferenceError{Subject: inventory.NameOf(original), Change: "it has changed, and Decant can no longer make a broker-only copy of it: " + err.Error(), Fix: "Undo the change, or abort."}
 	}
-	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, plan.MemberOf, s.Cluster.System+"/"+s.Cluster.Name)
+	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOf, s.Cluster.System+"/"+s.Cluster.Name)
 	needed := kube.NeededBy{StatefulSet: set.Name}
 	for _, configMap := range configMaps {
 		if err := s.Kube.AddConfigMap(ctx, s.Owner, s.Cluster, needed, &configMap); err != nil {

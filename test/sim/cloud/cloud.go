@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/wire"
@@ -107,7 +107,7 @@ func (c *Cloud) once(order Order, accept func()) (string, error) {
 }
 
 // find goes by the provider id, so that an order never hits the successor to a name.
-func (c *Cloud) find(wanted plan.Machine) *kubernetes.Machine {
+func (c *Cloud) find(wanted model.Machine) *kubernetes.Machine {
 	if wanted.ProviderID == "" {
 		return c.cluster.Machine(wanted.Node)
 	}
@@ -118,7 +118,7 @@ func (c *Cloud) find(wanted plan.Machine) *kubernetes.Machine {
 	return nil
 }
 
-func (c *Cloud) add(key string, like plan.Machine) (string, error) {
+func (c *Cloud) add(key string, like model.Machine) (string, error) {
 	// A real one starts from the template of the other's group, which has none of the labels that a Node gained later.
 	spec := kubernetes.MachineSpec{Zone: like.Zone, Labels: like.Labels}
 	if model := c.find(like); model != nil {
@@ -131,7 +131,7 @@ func (c *Cloud) add(key string, like plan.Machine) (string, error) {
 	})
 }
 
-func (c *Cloud) remove(key string, wanted plan.Machine) (string, error) {
+func (c *Cloud) remove(key string, wanted model.Machine) (string, error) {
 	machine, deletesNode := c.find(wanted), c.DeletesNodes
 	if machine == nil || machine.Power() == kubernetes.Destroyed {
 		return wanted.Node, nil
@@ -145,7 +145,7 @@ func (c *Cloud) remove(key string, wanted plan.Machine) (string, error) {
 	})
 }
 
-func (c *Cloud) reboot(key string, wanted plan.Machine) (string, error) {
+func (c *Cloud) reboot(key string, wanted model.Machine) (string, error) {
 	machine, boot := c.find(wanted), kubernetes.Boot{Takes: c.BootDelay, Version: c.Version, WipesDisks: c.WipesDisks}
 	order := Order{Reboot, key, wanted.Node}
 	if (machine == nil || machine.Power() == kubernetes.Destroyed) && !slices.Contains(c.orders, order) {
@@ -159,7 +159,7 @@ func (c *Cloud) later(machine *kubernetes.Machine, act func()) {
 }
 
 // state calls a machine running while it reboots, as clouds do, and whether or not the network reaches it.
-func (c *Cloud) state(wanted plan.Machine, lag time.Duration) provider.State {
+func (c *Cloud) state(wanted model.Machine, lag time.Duration) provider.State {
 	machine := c.find(wanted)
 	if machine == nil {
 		return provider.Gone
@@ -184,28 +184,28 @@ type client struct {
 	line  wire.Line
 }
 
-func (c client) Action() plan.MachineAction {
+func (c client) Action() model.MachineAction {
 	if c.cloud.Reboots {
-		return plan.MachineReboot
+		return model.MachineReboot
 	}
-	return plan.MachineReplace
+	return model.MachineReplace
 }
 
-func (c client) Add(ctx context.Context, key string, like plan.Machine) (string, error) {
+func (c client) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	return c.order(ctx, Add, "machine like "+like.Node, func() (string, error) { return c.cloud.add(key, like) })
 }
 
-func (c client) Remove(ctx context.Context, key string, machine plan.Machine) error {
+func (c client) Remove(ctx context.Context, key string, machine model.Machine) error {
 	_, err := c.order(ctx, Remove, "machine "+machine.Node, func() (string, error) { return c.cloud.remove(key, machine) })
 	return err
 }
 
-func (c client) Reboot(ctx context.Context, key string, machine plan.Machine) error {
+func (c client) Reboot(ctx context.Context, key string, machine model.Machine) error {
 	_, err := c.order(ctx, Reboot, "machine "+machine.Node, func() (string, error) { return c.cloud.reboot(key, machine) })
 	return err
 }
 
-func (c client) State(ctx context.Context, machine plan.Machine) (provider.State, error) {
+func (c client) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	request := wire.Request{To: wire.Provider, Verb: "get", Subject: "machine " + machine.Node}
 	return ask(ctx, c.line, request, func(lag time.Duration) (provider.State, error) { return c.cloud.state(machine, lag), nil })
 }

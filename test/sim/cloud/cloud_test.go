@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -21,7 +21,7 @@ type world struct {
 	t       *testing.T
 	cluster *kubernetes.Cluster
 	cloud   *cloud.Cloud
-	old     plan.Machine
+	old     model.Machine
 	lag     time.Duration
 	facts   []string
 }
@@ -32,7 +32,7 @@ func simulate(t *testing.T, options cloud.Options, test func(*testing.T, *world)
 		w.cluster.AddMachine(kubernetes.MachineSpec{Name: "old", Zone: "a", Version: "v1.33.0", Labels: map[string]string{"pool": "brokers"}})
 		w.cluster.Observe = func(fact kubernetes.Fact) { w.facts = append(w.facts, string(fact.Kind)+" by "+string(fact.By)) }
 		options.Version, options.BootDelay, options.RemovalDelay = "v1.34.0", time.Minute, 10*time.Second
-		w.old, w.cloud = plan.MachineOf(w.cluster.Node("old")), cloud.New(w.cluster, options)
+		w.old, w.cloud = model.MachineOf(w.cluster.Node("old")), cloud.New(w.cluster, options)
 		w.Provider = w.cloud.Provider(func(_ context.Context, _ wire.Request, serve wire.Serve) error {
 			_ = serve(w.lag)
 			return serve(w.lag)
@@ -49,7 +49,7 @@ func (w *world) pass(duration time.Duration) {
 	}
 }
 
-func (w *world) requireState(want provider.State, machine plan.Machine) {
+func (w *world) requireState(want provider.State, machine model.Machine) {
 	w.t.Helper()
 	state, err := w.State(w.t.Context(), machine)
 	require.NoError(w.t, err)
@@ -58,21 +58,21 @@ func (w *world) requireState(want provider.State, machine plan.Machine) {
 
 func TestAnAddedMachineJoinsAfterItsBoot(t *testing.T) {
 	simulate(t, cloud.Options{}, func(t *testing.T, w *world) {
-		require.Equal(t, plan.MachineReplace, w.Action())
+		require.Equal(t, model.MachineReplace, w.Action())
 		name, err := w.Add(t.Context(), "key", w.old)
 		require.NoError(t, err)
 		require.Equal(t, []cloud.Order{{Verb: cloud.Add, Key: "key", Node: name}}, w.cloud.Orders())
 		w.pass(59 * time.Second)
-		w.requireState(provider.Pending, plan.Machine{Node: name})
+		w.requireState(provider.Pending, model.Machine{Node: name})
 		require.Len(t, w.cluster.Nodes(), 1)
 		w.pass(time.Second)
 		require.False(t, kubernetes.NodeReady(w.cluster.Node(name)))
 		w.pass(5 * time.Second)
-		w.requireState(provider.Running, plan.Machine{Node: name})
+		w.requireState(provider.Running, model.Machine{Node: name})
 		node := w.cluster.Node(name)
 		require.True(t, kubernetes.NodeReady(node))
 		require.Empty(t, node.Spec.Taints)
-		require.Equal(t, []string{"a", "brokers", "v1.34.0"}, []string{plan.MachineOf(node).Zone, node.Labels["pool"], node.Status.NodeInfo.KubeletVersion})
+		require.Equal(t, []string{"a", "brokers", "v1.34.0"}, []string{model.MachineOf(node).Zone, node.Labels["pool"], node.Status.NodeInfo.KubeletVersion})
 	})
 }
 
@@ -97,7 +97,7 @@ func TestARemovedMachineGoesAfterADelay(t *testing.T) {
 
 func TestARebootHappensOnceForAKey(t *testing.T) {
 	simulate(t, cloud.Options{Reboots: true}, func(t *testing.T, w *world) {
-		require.Equal(t, plan.MachineReboot, w.Action())
+		require.Equal(t, model.MachineReboot, w.Action())
 		for range 2 {
 			require.NoError(t, w.Reboot(t.Context(), "key", w.old))
 			w.pass(30 * time.Second)

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/wire"
 )
@@ -23,7 +23,7 @@ import (
 func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx, old, untouched := t.Context(), w.process(0), w.Node("node-0").DeepCopy()
-		machine := plan.MachineOf(untouched)
+		machine := model.MachineOf(untouched)
 		denied, err := w.kube.Denied(ctx, kube.Needs{Namespaces: []string{namespace}})
 		require.NoError(t, err)
 		require.Empty(t, denied)
@@ -31,12 +31,12 @@ func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
 		_, err = w.kube.Cordon(ctx, owner, machine)
 		require.NoError(t, err)
 
-		objects, err := w.kube.Read(ctx, kube.Scope{Node: "node-0", Budgets: true})
+		objects, err := w.kube.Read(ctx, kube.Scope{Node: "node-0", ForPlanning: true})
 		require.NoError(t, err)
 		require.Len(t, objects.Pods, 1)
-		claims := objects.ClaimsOn(objects.Node("node-0"))
+		claims := objects.PVCsOn(objects.Node("node-0"))
 		require.Len(t, claims, 1)
-		require.NoError(t, w.kube.DeleteClaim(ctx, claims[0]))
+		require.NoError(t, w.kube.DeletePVC(ctx, claims[0]))
 		w.pass(time.Minute)
 		require.Equal(t, claims[0].UID, w.claim().UID, "its pod protects it")
 
@@ -60,17 +60,17 @@ func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
 func TestPreconditionsStopALateRequest(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx, claim, pod, node := t.Context(), w.claim(), w.broker(0), w.Node("node-0")
-		spared, err := w.kube.SpareClaims(ctx, plan.Anchor{Namespace: namespace, Claims: []plan.Claim{{Name: claim.Name, UID: claim.UID}}})
+		spared, err := w.kube.FencePVCDeletion(ctx, model.NodeLocalPod{Namespace: namespace, PVCs: []model.PVC{{Name: claim.Name, UID: claim.UID}}})
 		require.NoError(t, err)
 		require.True(t, spared)
-		require.True(t, apierrors.IsConflict(w.kube.DeleteClaim(ctx, claim)))
+		require.True(t, apierrors.IsConflict(w.kube.DeletePVC(ctx, claim)))
 
 		w.DeletePod(namespace, pod.Name)
 		w.Cordon(node.Name, true)
 		w.pass(time.Minute)
 		w.facts = nil
 		require.NoError(t, w.kube.ForcePod(ctx, pod))
-		require.NoError(t, w.kube.DeleteNode(ctx, plan.Machine{Node: node.Name, UID: "another"}))
+		require.NoError(t, w.kube.DeleteNode(ctx, model.Machine{Node: node.Name, UID: "another"}))
 		stale := `{"metadata":{"resourceVersion":"` + node.ResourceVersion + `"},"spec":{"unschedulable":null}}`
 		_, err = w.kube.API().CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, []byte(stale), metav1.PatchOptions{})
 		require.True(t, apierrors.IsConflict(err))
@@ -87,14 +87,14 @@ func TestAFactIsToldBeforeItsEffect(t *testing.T) {
 			require.Equal(t, claim.UID, *fact.Preconditions.UID)
 			require.Same(t, w.process(0).disk, fact.Disk)
 		}
-		require.NoError(t, w.kube.DeleteClaim(t.Context(), claim))
+		require.NoError(t, w.kube.DeletePVC(t.Context(), claim))
 		require.Equal(t, 1, told)
 	})
 }
 
 func TestALockHasOneOwnerAndOneWriter(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
-		ctx, cluster := t.Context(), plan.ClusterRef{Namespace: namespace, Name: "broker", ID: "id"}
+		ctx, cluster := t.Context(), model.ClusterRef{Namespace: namespace, Name: "broker", ID: "id"}
 		require.NoError(t, w.kube.LockCluster(ctx, owner, cluster))
 		require.ErrorContains(t, w.kube.LockCluster(ctx, kube.Owner{Upgrade: "april"}, cluster), "held by upgrade march")
 		holders, err := w.kube.Holders(ctx, namespace)
@@ -120,7 +120,7 @@ func TestARequestTakesEffectOnlyWhenTheLineServesIt(t *testing.T) {
 			return errors.New("timed out")
 		}), nil, kube.ReachDirect)
 		claim := w.claim().DeepCopy()
-		require.EqualError(t, client.DeleteClaim(t.Context(), claim), "timed out")
+		require.EqualError(t, client.DeletePVC(t.Context(), claim), "timed out")
 		require.Nil(t, w.claim().DeletionTimestamp)
 		claim.UID = "changed after it was sent"
 		require.NoError(t, late(0))
@@ -199,7 +199,7 @@ func TestWatchesWakeTheClientAndFeedItsInformer(t *testing.T) {
 		w.pass(time.Minute)
 		down, err = w.kube.Down(ctx, owner)
 		require.NoError(t, err)
-		require.Equal(t, []plan.Target{{Name: "node-0", Rack: "zone-0"}}, down)
+		require.Equal(t, []model.PoolNode{{Name: "node-0", Rack: "zone-0"}}, down)
 
 		require.Empty(t, woken)
 		w.DeletePod(namespace, "broker-1")

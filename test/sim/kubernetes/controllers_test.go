@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/test/sim/kubernetes"
 )
 
@@ -21,7 +21,7 @@ func TestALocalDiskPinsItsPodUntilItToleratesTheCordon(t *testing.T) {
 		w.DeletePod(namespace, "broker-0")
 		w.pass(time.Minute)
 		w.requireUnscheduled("1 node(s) were unschedulable", w.broker(0))
-		require.NoError(t, w.kube.Revive(t.Context(), w.broker(0)))
+		require.NoError(t, w.kube.TolerateCordon(t.Context(), w.broker(0)))
 		w.pass(5 * time.Second)
 		w.requireReadyOn("node-0", w.broker(0))
 		require.Same(t, disk, w.process(0).disk)
@@ -30,14 +30,14 @@ func TestALocalDiskPinsItsPodUntilItToleratesTheCordon(t *testing.T) {
 
 func TestStorage(t *testing.T) {
 	for storage, want := range map[kubernetes.Storage]struct {
-		kinds []plan.VolumeKind
+		kinds []inventory.VolumeKind
 		kept  bool
-	}{kubernetes.Network: {[]plan.VolumeKind{plan.VolumeNetwork}, true}, kubernetes.EmptyDir: {}} {
+	}{kubernetes.Network: {[]inventory.VolumeKind{inventory.VolumeNetwork}, true}, kubernetes.EmptyDir: {}} {
 		t.Run(string(storage), func(t *testing.T) {
 			simulate(t, func(set *kubernetes.StatefulSet) { set.Storage, set.Replicas = storage, 1 }, func(t *testing.T, w *world) {
-				var kinds []plan.VolumeKind
+				var kinds []inventory.VolumeKind
 				for _, volume := range w.Volumes() {
-					kinds = append(kinds, plan.Objects{}.KindOf(volume))
+					kinds = append(kinds, inventory.Objects{}.KindOf(volume))
 				}
 				require.Equal(t, want.kinds, kinds)
 				disk := w.process(0).disk
@@ -200,7 +200,7 @@ func TestAForcedPodRunsOnWhileItsMachineIsCutOff(t *testing.T) {
 		w.Isolate("node-0", true)
 		w.pass(time.Minute)
 		require.NoError(t, w.kube.ForcePod(t.Context(), w.broker(0)))
-		require.NoError(t, w.kube.DeleteClaim(t.Context(), w.claim()))
+		require.NoError(t, w.kube.DeletePVC(t.Context(), w.claim()))
 		w.pass(time.Minute)
 		w.requireReadyOn("node-3", w.broker(0))
 		require.Equal(t, process{disk: ghost.disk, isolated: true}, *ghost)
@@ -268,7 +268,7 @@ func TestTheSameCallsLeaveTheSameState(t *testing.T) {
 			w.Destroy("node-1")
 			w.Cordon("node-2", true)
 			w.pass(10 * time.Minute)
-			objects, err := w.kube.Read(t.Context(), kube.Scope{Budgets: true})
+			objects, err := w.kube.Read(t.Context(), kube.Scope{ForPlanning: true})
 			require.NoError(t, err)
 			state, err := json.Marshal(objects)
 			require.NoError(t, err)

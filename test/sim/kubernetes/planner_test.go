@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/cloud"
 	"github.com/decant/decant/test/sim/kubernetes"
@@ -51,7 +51,7 @@ func TestThePlannerAcceptsWhatTheBuildersMake(t *testing.T) {
 				}
 				before, line := stored(), oneAtATime()
 				client := kube.New(cluster.Client(line), nil, kube.ReachDirect)
-				catalog, err := quorum.NewCatalog(client, link.Systems(line, redpanda), nil)
+				catalog, err := system.NewCatalog(client, link.Systems(line, redpanda), nil)
 				require.NoError(t, err)
 				decision, err := activities.Decide(t.Context(), &activities.Activities{
 					Kube: client, Catalog: catalog, Clock: clock.RealClock{},

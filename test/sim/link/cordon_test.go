@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
 )
@@ -18,14 +18,14 @@ var newKafka = brokers.Options{Kind: brokers.Kafka, NewKafka: true}
 // evacuate makes one pass for each broker, and returns those that the controller then has as cordoned.
 func (c *client) evacuate(t *testing.T, leaving ...int32) []int32 {
 	for _, id := range leaving {
-		must(c.Evacuate(t.Context(), id, quorum.Terms{Route: plan.Route{Leaving: leaving}, Ledger: c}))
+		must(c.Evacuate(t.Context(), id, system.MoveOptions{Route: model.Route{Leaving: leaving}, UndoLog: c}))
 	}
 	c.rig.Pass(time.Second)
 	return c.rig.Kafka.Cordoned()
 }
 
 func (c *client) uncordon(t *testing.T) string {
-	return must(quorum.Uncordon(t.Context(), c.Cluster, c)).Pending
+	return must(system.Uncordon(t.Context(), c.Cluster, c)).Pending
 }
 
 func TestALeavingBrokerIsCordonedOnlyIfTheOthersSuffice(t *testing.T) {
@@ -88,9 +88,9 @@ func TestAPersonsCordonStays(t *testing.T) {
 			}
 			require.NoError(t, r.Kafka.Cordon(0, true))
 			r.Until(func() bool {
-				return must(c.Evacuate(t.Context(), 0, quorum.Terms{Route: c.terms(0).Route, Ledger: c})).Done
+				return must(c.Evacuate(t.Context(), 0, system.MoveOptions{Route: c.terms(0).Route, UndoLog: c})).Done
 			})
-			must(c.Recall(t.Context(), 0, c))
+			must(c.Recommission(t.Context(), 0, c))
 			assert.Empty(t, c.uncordon(t))
 			assert.Equal(t, []brokers.Mark{{Verb: brokers.Cordon, Subject: "broker 0", By: brokers.Person}}, r.Marks())
 		})
@@ -104,14 +104,14 @@ func TestACordonOutlastsTheDiskAndIsLiftedBeforeReplicasReturn(t *testing.T) {
 		require.NoError(t, c.Unthrottle(ctx, c))
 		r.Shut("broker-0")
 		r.Wipe("broker-0")
-		assert.Contains(t, must(c.HandBack(ctx, nil, c.terms(0))).Obstacles[0], "broker 0 to run")
+		assert.Contains(t, must(c.RestorePlacement(ctx, nil, c.terms(0))).Obstacles[0], "broker 0 to run")
 
 		r.Boot("broker-0")
 		r.Pass(time.Minute)
 		require.Equal(t, []int32{0}, r.Kafka.Cordoned())
 		c.lag = 10 * time.Second
 		r.Until(func() bool {
-			movement := must(c.HandBack(ctx, nil, c.terms(0)))
+			movement := must(c.RestorePlacement(ctx, nil, c.terms(0)))
 			require.Empty(t, movement.Stranded, "a lagging read of Decant's own cordon is not somebody else's")
 			return movement.Done
 		})
@@ -141,7 +141,7 @@ func TestTheCordonOfAnIDThatIsGoneHoldsNothingUp(t *testing.T) {
 		r.Until(func() bool { return must(c.Evacuate(t.Context(), 3, c.terms(3))).Done })
 		r.Shut("broker-3")
 		require.NotEmpty(t, c.uncordon(t))
-		require.NoError(t, c.Forget(t.Context(), 3))
+		require.NoError(t, c.Unregister(t.Context(), 3))
 		assert.Empty(t, c.uncordon(t))
 	})
 }

@@ -11,13 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/doubt"
+	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/wire"
 )
 
 // kafkaClient is a kafka.Client.
-type kafkaClient struct{ system }
+type kafkaClient struct{ fakeSystem }
 
 func (c kafkaClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	if change, ok := request.(*kmsg.IncrementalAlterConfigsRequest); ok && change.Resources[0].ResourceType == kmsg.ConfigResourceTypeBroker {
@@ -27,22 +27,22 @@ func (c kafkaClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Re
 		}
 		return c.Broker(int32(id)).Request(ctx, request)
 	}
-	return kafkaBroker{c.system, "any broker", (*brokers.KafkaCluster).DialAny}.Request(ctx, request)
+	return kafkaBroker{c.fakeSystem, "any broker", (*brokers.KafkaCluster).DialAny}.Request(ctx, request)
 }
 
 func (c kafkaClient) Broker(id int32) kmsg.Requestor {
-	return kafkaBroker{c.system, "broker " + strconv.Itoa(int(id)), func(k *brokers.KafkaCluster) (*brokers.Process, error) { return k.DialBroker(id) }}
+	return kafkaBroker{c.fakeSystem, "broker " + strconv.Itoa(int(id)), func(k *brokers.KafkaCluster) (*brokers.Process, error) { return k.DialBroker(id) }}
 }
 
 func (c kafkaClient) Pod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
 	name := pod.Name
-	return kafkaBroker{c.system, name, func(k *brokers.KafkaCluster) (*brokers.Process, error) { return k.Dial(name) }}, func() {}, nil
+	return kafkaBroker{c.fakeSystem, name, func(k *brokers.KafkaCluster) (*brokers.Process, error) { return k.Dial(name) }}, func() {}, nil
 }
 
 func (kafkaClient) Close() {}
 
 type kafkaBroker struct {
-	system
+	fakeSystem
 	name string
 	dial func(*brokers.KafkaCluster) (*brokers.Process, error)
 }
@@ -64,7 +64,7 @@ func (b kafkaBroker) Request(ctx context.Context, request kmsg.Request) (kmsg.Re
 		return answer, nil
 	}
 	if verb != read && errors.Is(err, wire.ErrUnanswered) {
-		doubt.Raise(ctx)
+		fence.Raise(ctx)
 	}
 	return nil, err
 }

@@ -7,31 +7,31 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/quorum"
-	"github.com/decant/decant/internal/quorum/kafka"
-	"github.com/decant/decant/internal/quorum/redpanda"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/kafka"
+	"github.com/decant/decant/internal/system/redpanda"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/wire"
 )
 
 // Systems returns the system of a cluster, which knows no other cluster.
-func Systems(line wire.Line, cluster *brokers.Cluster) []quorum.System {
-	return []quorum.System{system{line, cluster}}
+func Systems(line wire.Line, cluster *brokers.Cluster) []system.System {
+	return []system.System{fakeSystem{line, cluster}}
 }
 
-type system struct {
+type fakeSystem struct {
 	line wire.Line
 	// cluster may be touched only while a request is served, but for its options.
 	cluster *brokers.Cluster
 }
 
-func (s system) Name() string { return string(s.cluster.Kind) }
+func (s fakeSystem) Name() string { return string(s.cluster.Kind) }
 
-func (s system) Recognize(pod *corev1.Pod) (string, bool) {
+func (s fakeSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels[brokers.ClusterLabel], pod.Labels[brokers.KindLabel] == s.Name()
 }
 
-func (s system) Connect(ctx context.Context, site quorum.Site) (quorum.Cluster, error) {
+func (s fakeSystem) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
 	if _, err := site.Brokers(ctx); err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (s system) Connect(ctx context.Context, site quorum.Site) (quorum.Cluster, 
 // refusal is an answer that carries an error. The line takes it for a failure, and the adapter gets the answer.
 type refusal struct{ error }
 
-func (s system) request(verb brokers.Verb, subject, target string) wire.Request {
+func (s fakeSystem) request(verb brokers.Verb, subject, target string) wire.Request {
 	return wire.Request{To: wire.Brokers, Verb: string(verb), Subject: subject + " of " + s.cluster.Namespace + "/" + s.cluster.Name + " at " + target, Writes: verb != read}
 }
 

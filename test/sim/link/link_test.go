@@ -12,8 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/plan"
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
 	"github.com/decant/decant/test/sim/link"
@@ -27,8 +29,8 @@ var (
 
 // client is a connection, with the Kubernetes, the ledger and the line behind it.
 type client struct {
-	quorum.Cluster
-	quorum.Kubernetes
+	system.Cluster
+	system.Kubernetes
 	mutex  sync.Mutex
 	rig    *brokerstest.Rig
 	ledger []byte
@@ -40,7 +42,7 @@ type client struct {
 
 func connect(t *testing.T, rig *brokerstest.Rig) *client {
 	c := &client{rig: rig, ledger: []byte("{}"), fresh: "none"}
-	catalog, err := quorum.NewCatalog(c, link.Systems(c.carry, rig.Cluster), nil)
+	catalog, err := system.NewCatalog(c, link.Systems(c.carry, rig.Cluster), nil)
 	require.NoError(t, err)
 	found := catalog.Find(rig.Pods())
 	require.Len(t, found, 1)
@@ -73,8 +75,8 @@ func (c *client) Save(_ context.Context, entries any) (err error) {
 	return err
 }
 
-func (c *client) terms(leaving int32) quorum.Terms {
-	return quorum.Terms{Throttle: 50 << 20, Route: plan.Route{Leaving: []int32{leaving}}, Ledger: c}
+func (c *client) terms(leaving int32) system.MoveOptions {
+	return system.MoveOptions{Throttle: 50 << 20, Route: model.Route{Leaving: []int32{leaving}}, UndoLog: c}
 }
 
 func must[T any](value T, err error) T {
@@ -91,8 +93,8 @@ func TestObserveAgreesWithEachPod(t *testing.T) {
 			state := must(c.Observe(ctx))
 			require.Empty(t, state.Unhealthy)
 			require.Len(t, state.Voters, voters)
-			require.Equal(t, plan.Partition{
-				PartitionID: plan.PartitionID{Topic: "orders"}, Replicas: []int32{0, 1, 2}, Bytes: brokerstest.Orders.Bytes, MinInSync: 2,
+			require.Equal(t, observed.Partition{
+				PartitionID: observed.PartitionID{Topic: "orders"}, Replicas: []int32{0, 1, 2}, Bytes: brokerstest.Orders.Bytes, MinInSync: 2,
 			}, state.Partitions[0])
 			for _, pod := range r.Pods()[:3] {
 				require.NoError(t, state.Confirm(pod.Name, must(c.Identify(ctx, &pod))))
@@ -119,20 +121,20 @@ func TestKafkaIsEmptiedAndHandedBackAsItWas(t *testing.T) {
 		c.lag = 3 * time.Second
 		took := r.Until(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
 		require.Greater(t, took, 2*time.Minute, "the throttle holds")
-		require.ErrorContains(t, c.Forget(ctx, 0), "running")
+		require.ErrorContains(t, c.Unregister(ctx, 0), "running")
 		require.NoError(t, c.Unthrottle(ctx, c, 0))
 
 		r.Shut("broker-0")
-		r.Until(func() bool { vacancy, _ := c.Vacancy(ctx, 0); return vacancy.Out })
+		r.Until(func() bool { vacancy, _ := c.CheckEmpty(ctx, 0); return vacancy.Out })
 		require.Equal(t, brokers.Holding{Broker: 0, Member: true}, r.Kafka.Holding(r.Disks["broker-0"]))
-		require.Equal(t, []plan.Broker{{ID: 0, Host: "broker-0.broker.streaming.svc.cluster.local"}}, must(c.Observe(ctx)).Fenced)
-		require.NoError(t, c.Forget(ctx, 0))
+		require.Equal(t, []observed.Broker{{ID: 0, Host: "broker-0.broker.streaming.svc.cluster.local"}}, must(c.Observe(ctx)).Fenced)
+		require.NoError(t, c.Unregister(ctx, 0))
 		require.False(t, r.Kafka.Holding(r.Disks["broker-0"]).Member)
 
 		r.Wipe("broker-0")
 		r.Boot("broker-0")
-		bequests := []plan.Bequest{{From: 0, Successor: new(int32(0))}}
-		r.Until(func() bool { return must(c.HandBack(ctx, bequests, c.terms(0))).Done })
+		bequests := []model.Replacement{{From: 0, Successor: new(int32(0))}}
+		r.Until(func() bool { return must(c.RestorePlacement(ctx, bequests, c.terms(0))).Done })
 		for i, p := range before.Partitions {
 			require.Equal(t, p.Replicas, r.Partition(i).Replicas)
 			require.Equal(t, p.Leader, r.Partition(i).Leader)
@@ -150,11 +152,11 @@ func TestOneKafkaWitnessThatDoesNotLagSpoilsAStaleProof(t *testing.T) {
 		require.NoError(t, r.Reassign(brokers.Person, r.Partition(0).PartitionID, []int32{3, 1, 2}))
 		r.Pass(15 * time.Second)
 		c.lag = 30 * time.Second
-		stale := must(c.Vacancy(ctx, 3))
+		stale := must(c.CheckEmpty(ctx, 3))
 		require.True(t, stale.Empty)
 		require.False(t, stale.Out)
 		c.fresh = "at broker 2"
-		require.False(t, must(c.Vacancy(ctx, 3)).Empty)
+		require.False(t, must(c.CheckEmpty(ctx, 3)).Empty)
 	})
 }
 
@@ -169,7 +171,7 @@ func TestRecallUndoesADecommissionWhoseRepliesWereLost(t *testing.T) {
 			r.Until(func() bool { return c.Decommission(ctx, 0, c.terms(0)) == nil })
 			r.Until(func() bool { return r.Partition(0).Moving() })
 
-			r.Until(func() bool { removed, err := c.Recall(ctx, 0, c); return err == nil && !removed })
+			r.Until(func() bool { removed, err := c.Recommission(ctx, 0, c); return err == nil && !removed })
 			require.NoError(t, c.Unthrottle(ctx, c))
 			require.Empty(t, r.Marks())
 		})
@@ -180,17 +182,17 @@ func TestRedpandaIsDoneOnlyOnceTheMemberIsRemoved(t *testing.T) {
 	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Rig) {
 		c, ctx := connect(t, r), t.Context()
 		_, err := c.Evacuate(ctx, 0, c.terms(0))
-		require.ErrorIs(t, err, quorum.ErrRecalled)
+		require.ErrorIs(t, err, system.ErrRecommissioned)
 		r.Until(func() bool { return c.Decommission(ctx, 0, c.terms(0)) == nil })
 		require.Contains(t, must(c.Evacuate(ctx, 0, c.terms(0))).Obstacles[0], "No eligible node")
 
 		r.Boot("broker-3")
 		r.Until(func() bool { return r.BrokerIn("broker-0") == brokers.Nobody })
 		c.lag = 10 * time.Second
-		require.False(t, must(c.Vacancy(ctx, 0)).Out)
+		require.False(t, must(c.CheckEmpty(ctx, 0)).Out)
 		r.Until(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
-		require.True(t, must(c.Vacancy(ctx, 0)).Out)
-		require.True(t, must(c.Recall(ctx, 0, c)))
+		require.True(t, must(c.CheckEmpty(ctx, 0)).Out)
+		require.True(t, must(c.Recommission(ctx, 0, c)))
 	})
 }
 
@@ -198,13 +200,13 @@ func TestARestartWaitsForTheCatchingUpAndLeavesNoMark(t *testing.T) {
 	for _, options := range []brokers.Options{kafka, redpanda} {
 		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Rig) {
 			c, ctx := connect(t, r), t.Context()
-			r.Until(func() bool { return must(c.StepDown(ctx, 0, c)).Pending == "" })
+			r.Until(func() bool { return must(c.TransferLeadership(ctx, 0, c)).Pending == "" })
 			r.Shut("broker-0")
 			r.Pass(time.Hour)
 			r.Boot("broker-0")
 			r.Until(func() bool { return must(c.CatchUp(ctx, 0)).Pending == "" })
 			require.Contains(t, r.Partition(0).InSync, int32(0))
-			r.Until(func() bool { return must(c.StepUp(ctx, 0, c)).Pending == "" })
+			r.Until(func() bool { return must(c.RestoreLeadership(ctx, 0, c)).Pending == "" })
 			r.Pass(time.Second)
 			require.EqualValues(t, 0, r.Partition(0).Leader)
 			require.Empty(t, r.Marks())
@@ -217,17 +219,17 @@ func TestRedpandaLiftsNoFlagButItsOwnOrAGhosts(t *testing.T) {
 		c, ctx := connect(t, r), t.Context()
 		require.NoError(t, r.CreateTopic(brokers.Topic{Name: "lone", Partitions: 3, Replicas: 1}))
 		require.NoError(t, r.Redpanda.Order(brokers.Person, brokers.EnterMaintenance, 1))
-		require.Contains(t, must(c.StepDown(ctx, 0, c)).Pending, "to leave maintenance mode")
+		require.Contains(t, must(c.TransferLeadership(ctx, 0, c)).Pending, "to leave maintenance mode")
 		r.Pass(15 * time.Second)
-		require.Equal(t, []string{"lone"}, must(c.StepDown(ctx, 1, c)).AtRisk)
-		require.Zero(t, must(c.StepUp(ctx, 1, c)))
+		require.Equal(t, []string{"lone"}, must(c.TransferLeadership(ctx, 1, c)).AtRisk)
+		require.Zero(t, must(c.RestoreLeadership(ctx, 1, c)))
 		r.Wipe("broker-1")
 		r.Pass(time.Minute)
-		require.Empty(t, must(c.ClearStale(ctx)))
+		require.Empty(t, must(c.ClearStaleMaintenance(ctx)))
 		require.False(t, r.Still())
 
 		r.Boot("broker-1")
-		r.Until(func() bool { return must(c.ClearStale(ctx)) != "" })
+		r.Until(func() bool { return must(c.ClearStaleMaintenance(ctx)) != "" })
 		require.False(t, r.Metadata().Members[1].InMaintenance)
 	})
 }
@@ -237,17 +239,17 @@ func TestCopiesCountOnlyReplicasThatAreInSync(t *testing.T) {
 		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Rig) {
 			c, ctx := connect(t, r), t.Context()
 			copies := must(c.Copies(ctx, 0))
-			require.False(t, copies.Out)
+			require.False(t, copies.BrokerDown)
 			require.Len(t, copies.Partitions, 6)
-			require.Empty(t, copies.Blockers("", nil))
+			require.Empty(t, safety.CopyBlockers(copies, "", nil))
 
 			r.Lag("broker-2", true)
 			r.Pass(time.Minute)
 			r.Shut("broker-0")
 			r.Pass(time.Minute)
 			copies = must(c.Copies(ctx, 0))
-			require.True(t, copies.Out)
-			require.Equal(t, plan.Copy{PartitionID: plan.PartitionID{Topic: "orders"}, InSync: []int32{1}, Needed: 2}, copies.Partitions[0])
+			require.True(t, copies.BrokerDown)
+			require.Equal(t, observed.Copy{PartitionID: observed.PartitionID{Topic: "orders"}, InSync: []int32{1}, Needed: 2}, copies.Partitions[0])
 		})
 	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // adminTransport is the http.RoundTripper to Redpanda's Admin API.
-type adminTransport struct{ system }
+type adminTransport struct{ fakeSystem }
 
 func (t adminTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()

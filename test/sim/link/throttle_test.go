@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/quorum"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
 )
@@ -20,7 +20,7 @@ func TestAWideTopicIsMovedAndMovedBackUnderAThrottle(t *testing.T) {
 		r.Boot("broker-3")
 		r.Pass(time.Minute)
 		c, ctx, before := connect(t, r), t.Context(), r.Metadata()
-		finish := func(pass func() (quorum.Movement, error)) {
+		finish := func(pass func() (system.Movement, error)) {
 			r.Until(func() bool {
 				r.Pass(5 * time.Second)
 				movement, err := pass()
@@ -29,8 +29,8 @@ func TestAWideTopicIsMovedAndMovedBackUnderAThrottle(t *testing.T) {
 				return movement.Done
 			})
 		}
-		finish(func() (quorum.Movement, error) { return c.Evacuate(ctx, first, c.terms(first)) })
-		finish(func() (quorum.Movement, error) { return c.HandBack(ctx, nil, c.terms(first)) })
+		finish(func() (system.Movement, error) { return c.Evacuate(ctx, first, c.terms(first)) })
+		finish(func() (system.Movement, error) { return c.RestorePlacement(ctx, nil, c.terms(first)) })
 		require.NoError(t, c.Unthrottle(ctx, c))
 		assert.Empty(t, r.Marks())
 		for i, p := range before.Partitions {

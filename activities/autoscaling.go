@@ -1,0 +1,62 @@
+package activities
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/provider"
+)
+
+// AutoscalingSuspension is the nodes whose provider must leave them alone.
+type AutoscalingSuspension struct {
+	Provider string   `json:"provider"`
+	Nodes    []string `json:"nodes"`
+}
+
+// SuspendAutoscaling keeps a provider from removing machines of its own accord.
+func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in AutoscalingSuspension) (Outcome[Nothing], error) {
+	return a.write(ctx, call, func(ctx context.Context) error {
+		found, err := a.provider(in.Provider)
+		suspender, suspends := found.(provider.AutoscalingSuspender)
+		if !suspends {
+			return err
+		}
+		nodes, err := a.Kube.Nodes(ctx)
+		if err != nil {
+			return err
+		}
+		objects := inventory.Objects{Nodes: nodes}
+		var machines []model.Machine
+		for _, name := range in.Nodes {
+			// Only while the upgrade holds them, so that a late attempt changes nothing.
+			if node := objects.Node(name); call.Owner.StageOf(node) != "" {
+				machines = append(machines, model.MachineOf(node))
+			}
+		}
+		if err = suspender.SuspendAutoscaling(ctx, call.Owner.Run, machines); err != nil && !provider.Refused(err) {
+			fence.Raise(ctx)
+		}
+		return providerError(in.Provider, err)
+	})
+}
+
+// ResumeAutoscaling undoes Restrain at the named provider, or with no name at all of them.
+func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, only string) (Outcome[Nothing], error) {
+	return a.write(ctx, call, func(ctx context.Context) error {
+		if _, err := a.provider(only); only != "" && err != nil {
+			return err
+		}
+		for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
+			if suspender, suspends := a.Providers[name].(provider.AutoscalingSuspender); suspends && (only == "" || only == name) {
+				if err := suspender.ResumeAutoscaling(ctx, call.Owner.Run); err != nil {
+					return providerError(name, err)
+				}
+			}
+		}
+		return nil
+	})
+}

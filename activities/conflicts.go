@@ -1,0 +1,89 @@
+package activities
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/upgrade"
+)
+
+// pauseConflicts shields the nodes beside the pool, and pauses the operators. They may not have noticed yet.
+func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters []model.ClusterRef, rivals model.Conflicts) error {
+	for _, cluster := range clusters {
+		pauses := slices.DeleteFunc(slices.Clone(rivals.Pauses), func(pause model.OperatorPause) bool { return pause.Cluster != cluster })
+		if err := a.Kube.PauseOperator(ctx, owner, cluster, pauses); err != nil {
+			return err
+		}
+	}
+	return a.protectFromScaleDown(ctx, owner, clusters, rivals.ProtectedNodes)
+}
+
+// protectFromScaleDown goes by the first cluster's lock, since an upgrade takes and releases them all together.
+func (a *Activities) protectFromScaleDown(ctx context.Context, owner Owner, clusters []model.ClusterRef, nodes []string) error {
+	if len(clusters) == 0 {
+		return nil
+	}
+	return a.Kube.ProtectFromScaleDown(ctx, owner, clusters[0], nodes)
+}
+
+// protectBrokerNodes shields the nodes that a cluster's brokers run on now.
+func (a *Activities) protectBrokerNodes(ctx context.Context, owner Owner, cluster model.ClusterRef) error {
+	pods, err := a.Kube.Pods(ctx, cluster.Namespace)
+	if err != nil {
+		return err
+	}
+	var hosts []string
+	for i := range pods {
+		if a.Catalog.IsBroker(cluster, &pods[i]) {
+			hosts = append(hosts, pods[i].Spec.NodeName)
+		}
+	}
+	return a.Kube.ProtectFromScaleDown(ctx, owner, cluster, hosts)
+}
+
+// requirePaused fails until the operators of the clusters are known to stand still.
+func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ...model.ClusterRef) error {
+	for _, cluster := range clusters {
+		pauses, err := a.Kube.Pauses(ctx, owner, cluster)
+		if err != nil {
+			return err
+		}
+		for _, pause := range pauses {
+			if heeded, err := a.Kube.PauseHeeded(ctx, pause); err != nil {
+				return err
+			} else if !heeded {
+				return &blockerError{Blocker: upgrade.Blocker{
+					Reason: upgrade.ReasonRival, Subject: pause.String(), Message: "its operator has not shown that it is paused, which it does by dropping the finalizer " + conflicts.OperatorOf(pause).Finalizer,
+					Fix: "Check that the operator runs. If it is switched off, remove that finalizer yourself.",
+				}}
+			}
+		}
+	}
+	return nil
+}
+
+// resumeOperator leaves paused whatever would act on a cluster that the upgrade has not left as it found it, and says so.
+func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, say func(string)) error {
+	pauses, err := a.Kube.Pauses(ctx, owner, cluster)
+	if err != nil || len(pauses) == 0 {
+		return err
+	}
+	objects, err := a.objects(ctx, kube.Scope{Namespace: cluster.Namespace})
+	if err != nil {
+		return err
+	}
+	for _, pause := range pauses {
+		left, err := a.Kube.ResumeOperator(ctx, owner, pause, conflicts.ReasonsToStayPaused(objects, pause))
+		if err != nil {
+			return err
+		}
+		if left != "" {
+			say(fmt.Sprintf("The operator stays paused for %s: %s", pause, left))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package activities
+
+import (
+	"context"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/upgrade"
+)
+
+// eventQuoter adds to an overdue blocker what Kubernetes says is in the way of its subject, which is a pod or a node.
+type eventQuoter struct {
+	a *Activities
+	// warnings are by subject, as they were at readAt.
+	warnings map[string]kube.Warnings
+	readAt   time.Time
+}
+
+func (q *eventQuoter) add(ctx context.Context, by waitReason) waitReason {
+	if q.a.Clock.Since(q.readAt) >= min(errorGracePeriod, q.a.StallAfter) {
+		q.warnings, q.readAt = map[string]kube.Warnings{}, q.a.Clock.Now()
+	}
+	by.blockers = slices.Clone(by.blockers)
+	for i := range by.blockers {
+		blocker := &by.blockers[i]
+		namespace, name := path.Split(blocker.Subject)
+		namespace = strings.TrimSuffix(namespace, "/")
+		if blocker.Reason != upgrade.ReasonOverdue || len(validation.IsDNS1123Subdomain(name)) > 0 {
+			continue
+		}
+		warnings := q.about(ctx, namespace, name)
+		if len(warnings.Quotes) == 0 {
+			continue
+		}
+		quote := "Kubernetes says: " + strings.Join(warnings.Quotes, "; ")
+		blocker.Message, by.waitingFor = blocker.Message+". "+quote, by.waitingFor+". "+quote
+		if warnings.Uncreated { // waiting longer will not help
+			blocker.Reason, blocker.Message, blocker.Fix = upgrade.ReasonAdmission, "its controller cannot create this pod. "+quote, "Fix what Kubernetes names. The controller keeps trying, at intervals that grow to 16 minutes."
+			by.gracePeriod = min(by.gracePeriod, errorGracePeriod)
+		}
+	}
+	return by
+}
+
+// about takes a failure for no warning, since the wait has its own words in any case.
+func (q *eventQuoter) about(ctx context.Context, namespace, name string) kube.Warnings {
+	warnings, read := q.warnings[namespace+"/"+name]
+	if !read {
+		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)
+		defer cancel()
+		warnings, _ = q.a.Kube.WarningsAbout(ctx, namespace, name)
+		q.warnings[namespace+"/"+name] = warnings
+	}
+	return warnings
+}

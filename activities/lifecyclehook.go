@@ -1,0 +1,157 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/upgrade"
+)
+
+// pollsPerListing spaces the requests that a hold costs a provider's rate limit, beside its renewals.
+const pollsPerListing = 10
+
+// HookedMachine is a machine that a provider holds for Decant.
+type HookedMachine struct {
+	Provider string `json:"provider"`
+	DrainTarget
+	// Deadline is the one that the workflow knows of.
+	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
+}
+
+// HookUpdate is a change in a hold.
+type HookUpdate struct {
+	Over     bool              `json:"over,omitempty"`
+	Deadline *upgrade.Deadline `json:"deadline,omitempty"`
+}
+
+// RenewLifecycleHook renews a hold until it is over or its deadline changes. It asks nothing of Kubernetes, whose outage must not cost the hold.
+func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in HookedMachine) (Outcome[HookUpdate], error) {
+	keeper := hookRenewer{a: a, HookedMachine: in, seenAt: a.Clock.Now()}
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[HookUpdate], error) {
+		ctx, cancel := context.WithTimeout(ctx, errorGracePeriod)
+		defer cancel()
+		if _, err := a.provider(in.Provider); err != nil {
+			return failed[HookUpdate](err)
+		}
+		over, err := keeper.keep(ctx)
+		if over || err != nil {
+			return pollResult[HookUpdate]{done: true, value: HookUpdate{Over: true}}, err
+		}
+		if deadline := keeper.deadline(); keeper.hold != nil && !sameMinute(deadline, in.Deadline) {
+			return done(HookUpdate{Deadline: deadline})
+		}
+		return waitFor[HookUpdate](waitReason{waitingFor: in.Machine.Node + " to be empty"})
+	})
+}
+
+type hookRenewer struct {
+	HookedMachine
+	a                           *Activities
+	hold                        *provider.Hold
+	seenAt, listedAt, renewedAt time.Time
+}
+
+// keep goes by the provider's answer to a renewal. A hold that takes none is over once it has been missing from the listings for a while.
+func (k *hookRenewer) keep(ctx context.Context) (over bool, err error) {
+	lost, renewErr := k.renewIfDue(ctx)
+	if lost || k.a.Clock.Since(k.listedAt) >= pollsPerListing*k.a.PollInterval {
+		listed, err := k.a.lifecycleHookOn(ctx, k.Provider, k.Machine)
+		switch {
+		case err != nil:
+			return false, err
+		case lost && (listed == nil || listed.RenewEvery > 0): // one that needs no renewal now has been parked, and is safe
+			return true, nil
+		case listed == nil && (k.hold == nil || k.hold.RenewEvery == 0) && k.a.Clock.Since(k.seenAt) >= errorGracePeriod:
+			return true, nil
+		case listed != nil:
+			k.hold, k.seenAt = listed, k.a.Clock.Now()
+		}
+		k.listedAt = k.a.Clock.Now()
+		if renewErr == nil {
+			_, renewErr = k.renewIfDue(ctx) // a first one does not wait for the next look
+		}
+	}
+	return false, renewErr
+}
+
+func (k *hookRenewer) renewIfDue(ctx context.Context) (lost bool, err error) {
+	if k.hold == nil || k.hold.RenewEvery == 0 || k.a.Clock.Since(k.renewedAt) < k.hold.RenewEvery {
+		return false, nil
+	}
+	asked := k.a.Clock.Now()
+	if err = k.a.Providers[k.Provider].(provider.Holder).Renew(ctx, *k.hold); err == nil {
+		k.renewedAt = asked
+	}
+	if errors.Is(err, provider.ErrHoldLost) {
+		return true, nil
+	}
+	return false, providerError(k.Provider, err)
+}
+
+func (k *hookRenewer) deadline() *upgrade.Deadline {
+	if k.hold == nil || k.hold.ExpiresAt.IsZero() {
+		return nil
+	}
+	return &upgrade.Deadline{At: k.hold.ExpiresAt.UTC(), Of: "the longest hold of " + k.hold.Hook}
+}
+
+func sameMinute(a, b *upgrade.Deadline) bool {
+	return a == b || a != nil && b != nil && a.At.Sub(b.At).Abs() < time.Minute
+}
+
+// ReleaseIfEmptied waits for another upgrade to empty the held machine, and then releases it on proof read here and now.
+// That upgrade may be waiting for just this removal, while the one that keeps the hold waits for its lock.
+func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedMachine) (Outcome[*upgrade.Proof], error) {
+	return poll(ctx, a, call, func(ctx context.Context) (pollResult[*upgrade.Proof], error) {
+		waiting := waitReason{waitingFor: "another upgrade to empty " + in.Machine.Node}
+		snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
+		node := snapshot.Node(in.Machine.Node)
+		if err != nil || node == nil || node.UID != in.Machine.UID {
+			return pollResult[*upgrade.Proof]{waitReason: waiting}, err
+		}
+		snapshot.Format1Defaults = !call.NamesLosses
+		holder, taken := call.Owner.OtherHolder(node)
+		if _, stage := kube.Holder(node); !taken || !stage.InProgress() || !node.Spec.Unschedulable || len(safety.Vacated(snapshot, node, in.Allow, nil)) > 0 {
+			return waitFor[*upgrade.Proof](waiting)
+		}
+		proof := a.proof("machine "+node.Name, "upgrade "+holder+" has cordoned the node, which has no broker, no broker's claim and no pod left to evict")
+		if err := a.Kube.SealCordon(ctx, in.Machine); err != nil {
+			return failed[*upgrade.Proof](err)
+		}
+		return pollResult[*upgrade.Proof]{done: true, value: proof}, a.releaseLifecycleHooks(ctx, in.Machine)
+	})
+}
+
+// lifecycleHookOn returns nil if the provider does not hold the machine for Decant.
+func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine model.Machine) (*provider.Hold, error) {
+	holder, holds := a.Providers[name].(provider.Holder)
+	if !holds {
+		return nil, nil
+	}
+	all, err := holder.Holds(ctx)
+	if i := slices.IndexFunc(all, func(hold provider.Hold) bool { return hold.Is(machine) }); i >= 0 && err == nil {
+		return &all[i], nil
+	}
+	return nil, providerError(name, err)
+}
+
+// releaseLifecycleHooks asks every provider, since the hook need not belong to the one that was told to remove the machine.
+func (a *Activities) releaseLifecycleHooks(ctx context.Context, machine model.Machine) error {
+	for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
+		hold, err := a.lifecycleHookOn(ctx, name, machine)
+		if hold != nil {
+			err = providerError(name, a.Providers[name].(provider.Holder).Release(ctx, *hold))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

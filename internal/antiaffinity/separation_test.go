@@ -1,0 +1,163 @@
+package antiaffinity_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/antiaffinity"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/upgrade"
+)
+
+func dropAntiAffinity(w *plantest.World) {
+	for i := range w.Pods {
+		w.Pods[i].Spec.Affinity = nil
+	}
+}
+
+func dropSpare(w *plantest.World) {
+	w.Nodes = slices.DeleteFunc(w.Nodes, func(node corev1.Node) bool { return node.Name == "new-0" })
+}
+
+// The case surge-shares-a-machine.
+func TestAnotherBrokersMachineIsNoSpare(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	w.MachineAction = model.MachineReboot
+	dropAntiAffinity(w)
+	require.Empty(t, w.Plan("old-0").Blockers)
+	dropSpare(w)
+	plantest.Situation{Reason: upgrade.ReasonNowhereToSchedule, Says: "1 more machine"}.Check(t, w.Plan("old-0").Blockers)
+}
+
+func TestTheNodeOfABrokerThatIsBetweenPodsStaysClosed(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	w.DropPod("broker-1")
+	w.Cluster.Pods = []string{"broker-0", "broker-2"}
+	separation := model.Separation{Cluster: w.Cluster.Ref, Pods: []string{"broker-0"}, Brokers: true}
+	assert.Equal(t, []string{"old-1", "old-2"}, antiaffinity.NodesToAvoid(w.Snapshot, separation, w.Cluster))
+}
+
+func TestWhoNeedsASeparation(t *testing.T) {
+	term := func(w *plantest.World) *corev1.PodAffinityTerm {
+		return &w.BrokerPod("broker-0").Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
+	}
+	onlyOwnTerm := func(change func(*corev1.PodAffinityTerm)) func(*plantest.World) {
+		return func(w *plantest.World) {
+			change(term(w))
+			w.BrokerPod("broker-1").Spec.Affinity, w.BrokerPod("broker-2").Spec.Affinity = nil, nil
+		}
+	}
+	for name, c := range map[string]struct {
+		arrange func(*plantest.World)
+		needs   bool
+	}{
+		"required anti-affinity":        {func(*plantest.World) {}, false},
+		"none":                          {dropAntiAffinity, true},
+		"the template has lost it":      {func(w *plantest.World) { w.FirstStatefulSet().Spec.Template.Spec.Affinity = nil }, true},
+		"only its own pod has one":      {onlyOwnTerm(func(*corev1.PodAffinityTerm) {}), false},
+		"it is about another namespace": {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.Namespaces = []string{"other"} }), true},
+		"no node has its topology key":  {onlyOwnTerm(func(term *corev1.PodAffinityTerm) { term.TopologyKey = "rack" }), true},
+		"a second pool, which it does not select": {func(w *plantest.World) {
+			w.AddSecondSet(1)
+			w.Request.Retire = upgrade.False
+		}, true},
+		"the disk is kept": {func(w *plantest.World) {
+			dropAntiAffinity(w)
+			w.KeepDisks()
+		}, false},
+		"a network disk": {func(w *plantest.World) {
+			dropAntiAffinity(w)
+			w.StoreOn(plantest.NetworkVolume())
+		}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := plantest.ThreeBrokers()
+			c.arrange(w)
+			decision := w.Decide()
+			require.Empty(t, decision.Blockers)
+			assert.Equal(t, c.needs, len(decision.Separations()) > 0)
+		})
+	}
+}
+
+func TestOtherPodsAreDrainedBeforeTheNodesThatCouldTakeThemAreTainted(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	w.AddPod("web", "old-0", "ReplicaSet")
+	require.False(t, w.Decide().DrainsFirst)
+	dropAntiAffinity(w)
+	steps := w.Decide().Plan.Steps
+	assert.Less(t, slices.Index(steps, upgrade.StepDrain), slices.Index(steps, upgrade.StepDeleteClaims))
+}
+
+func TestSurgeBrokersAreAddedOneByOne(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	w.AddNode("new-1", "")
+	w.Request.MaxUnavailable = "2"
+	require.Len(t, w.NextWave(w.OldNodes()...).Surges, 1)
+
+	dropAntiAffinity(w)
+	surges := w.NextWave(w.OldNodes()...).Surges
+	require.Len(t, surges, 2)
+	for i, pod := range []string{"broker-3", "broker-4"} {
+		assert.Equal(t, []any{int32(3 + i), 1, []string{pod}}, []any{surges[i].From, surges[i].Brokers, surges[i].Separation.Pods})
+	}
+	assert.Equal(t, 1, w.Plan(w.OldNodes()...).Waves[0].AtOnce)
+}
+
+func TestStrimzisNewBrokersAreAddedOneByOne(t *testing.T) {
+	w := plantest.StrimziWorld("", "", "", "", "")
+	w.AddNode("new-1", "")
+	w.Request.MaxUnavailable = "2"
+	dropAntiAffinity(w)
+	successions := w.NextWave("old-3", "old-4").Successors
+	require.Len(t, successions, 2)
+	for i, succession := range successions {
+		require.Len(t, succession.NewIDs, 1)
+		assert.Equal(t, []string{w.BrokerPool().PodName(succession.NewIDs[int32(3+i)])}, succession.Separation.Pods)
+	}
+}
+
+func TestAVoterAvoidsVotersAndABrokerAvoidsBrokers(t *testing.T) {
+	w := plantest.StrimziWorld("", "", "", "")
+	dropAntiAffinity(w)
+	w.Request.Disk = upgrade.DiskRebuild
+	w.BrokerPod("events-brokers-1").Spec.NodeName = "" // it is between pods, and returns to its disk
+	decision := model.NodeDecision{}
+	for _, name := range []string{"events-brokers-0", "events-controllers-10"} {
+		member, blockers := membership.Record(w.Snapshot, w.Cluster, w.BrokerPod(name))
+		require.Empty(t, blockers)
+		decision.Members = append(decision.Members, member)
+	}
+	separations := decision.Separations()
+	require.Len(t, separations, 2)
+	assert.Equal(t, []string{"old-1", "old-2", "old-3"}, antiaffinity.NodesToAvoid(w.Snapshot, separations[0], w.Cluster))
+	assert.Equal(t, []string{"old-1", "old-2"}, antiaffinity.NodesToAvoid(w.Snapshot, separations[1], w.Cluster))
+}
+
+func TestASeparationLastsUntilTheNewPodHasItsNode(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	dropAntiAffinity(w)
+	separation, pod := w.Decide().Separations()[0], w.BrokerPod("broker-0")
+	w.Node("old-0").Spec.Unschedulable = true
+	assert.False(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation), "the old pod")
+	pod.UID = "next"
+	w.Node("old-0").Spec.Unschedulable = false
+	assert.False(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation), "a restart on the old disk")
+	w.FirstPVC().UID, pod.Spec.NodeName = "blank", ""
+	assert.False(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation), "a pending pod")
+	pod.Spec.NodeName = "old-0"
+	assert.True(t, antiaffinity.Scheduled(w.Snapshot.Objects, separation))
+}
+
+func TestDecantsOwnTaintIsNobodysDrain(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	w.Node("old-1").Spec.Taints = []corev1.Taint{{Key: "decant/apart-1-2", Effect: corev1.TaintEffectNoSchedule}}
+	assert.False(t, inventory.ExternalCordonOf(w.Node("old-1"), false).Excludes(w.BrokerPod("broker-1")))
+}

@@ -1,0 +1,182 @@
+package conflicts_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/upgrade"
+)
+
+// onChart makes the cluster one of Redpanda's Helm chart.
+func onChart(w *plantest.World) {
+	w.AsRedpanda()
+	w.Cluster.Ref.System = "redpanda"
+	for _, name := range w.Cluster.Pods {
+		w.BrokerPod(name).Labels["app.kubernetes.io/instance"] = "broker"
+	}
+}
+
+// underOperator also gives it a Redpanda resource.
+func underOperator(w *plantest.World) {
+	onChart(w)
+	w.FirstStatefulSet().OwnerReferences = []metav1.OwnerReference{{APIVersion: "cluster.redpanda.com/v1alpha2", Kind: "Redpanda", Name: "broker", Controller: new(true)}}
+	w.FirstStatefulSet().Labels = map[string]string{"helm.toolkit.fluxcd.io/name": "broker"}
+}
+
+func runOperator(w *plantest.World, tag string, flags ...string) {
+	w.AddPod("operator", "old-1", "ReplicaSet").Spec.Containers[0] = corev1.Container{Image: "mirror:5000/redpanda-operator:" + tag, Args: flags}
+}
+
+func runSidecar(w *plantest.World, flags ...string) {
+	spec := &w.BrokerPod("broker-1").Spec
+	spec.Containers = append(spec.Containers, corev1.Container{Image: "redpanda-operator:v26.2.1", Args: append([]string{"supervisor", "--", "/redpanda-operator", "sidecar"}, flags...)})
+}
+
+func TestWhichOfTheOperatorsControllersBlock(t *testing.T) {
+	const unbind, decommission, rival = "--unbind-pvcs-after=60s", "--additional-controllers=decommission", upgrade.ReasonRival
+	operator := func(base func(*plantest.World), tag string, flags ...string) func(*plantest.World) {
+		return func(w *plantest.World) { base(w); runOperator(w, tag, flags...) }
+	}
+	sidecar := func(base func(*plantest.World), flags ...string) func(*plantest.World) {
+		return func(w *plantest.World) { base(w); runSidecar(w, flags...) }
+	}
+	managed, helm, kafka := underOperator, onChart, func(*plantest.World) {}
+	kept := func(w *plantest.World) { underOperator(w); w.KeepDisks() }
+	onNetwork := func(w *plantest.World) { underOperator(w); w.StoreOn(plantest.NetworkVolume()) }
+	plantest.CheckPlans(t, map[string]plantest.Situation{
+		"the reconciler is paused for the surge": {Arrange: operator(managed, "v26.2.1")},
+		"another kind of owner is not": {func(w *plantest.World) {
+			underOperator(w)
+			w.FirstStatefulSet().OwnerReferences[0].Kind = "StretchCluster"
+		}, upgrade.ReasonSurge, "StretchCluster broker"},
+
+		"a decommissioner":                      {operator(managed, "v26.2.1", decommission), rival, "decommissioner heeds no pause"},
+		"one among all":                         {operator(managed, "v26.2.1", "--additional-controllers", "nodeWatcher,all"), rival, "pod streaming/operator"},
+		"one where nothing is scaled":           {Arrange: operator(kept, "v26.2.1", decommission)},
+		"one for another namespace":             {Arrange: operator(managed, "v26.2.1", decommission, "--namespace=other")},
+		"one whose namespace is a variable":     {operator(managed, "v26.2.1", decommission, "--namespace=$(POD_NAMESPACE)"), rival, "decommissioner"},
+		"one that leaves Helm's clusters alone": {Arrange: operator(helm, "v26.2.1", decommission)},
+		"an older one that does not":            {operator(helm, "v26.1.10", decommission), rival, "decommissioner"},
+		"nor does the legacy one":               {operator(helm, "v26.2.1", "--additional-controllers=legacy-decommission"), rival, "decommissioner"},
+		"none acts on Kafka":                    {Arrange: operator(kafka, "v26.1.10", decommission)},
+		"one in a sidecar":                      {sidecar(helm, "--run-decommissioner", "--decommission-vote-count=2"), rival, "sidecars of streaming/broker"},
+		"one that is switched off":              {Arrange: sidecar(helm, "--run-decommissioner=false")},
+
+		"an unbinder that is paused":      {Arrange: operator(kept, "v26.2.1@sha256:0a", unbind)},
+		"one from before the pause":       {operator(kept, "v26.1.10", unbind), rival, `the tag "v26.1.10"`},
+		"one of unknown age":              {operator(kept, "latest", unbind), rival, `the tag "latest"`},
+		"one that is off":                 {Arrange: operator(kept, "v26.1.10", "--unbind-pvcs-after=0s")},
+		"one with nothing to pause":       {operator(helm, "v26.2.1", unbind), rival, "no Redpanda resource"},
+		"one takes Kafka's claims too":    {operator(kafka, "v26.2.1", unbind), rival, "no Redpanda resource"},
+		"unless it selects other pods":    {Arrange: operator(kafka, "v26.2.1", unbind, "--unbinder-label-selector=app=other")},
+		"an unbinder in a sidecar":        {sidecar(kept, "--run-pvc-unbinder"), rival, "in a sidecar it heeds no pause"},
+		"one of a cluster with no owner":  {sidecar(helm, "--run-pvc-unbinder"), rival, "PVC unbinder"},
+		"one that finds no claim to take": {Arrange: sidecar(onNetwork, "--run-pvc-unbinder")},
+	})
+}
+
+func TestThePlanPausesAnOperatorAndSaysWhatItCannotSee(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	plain := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
+	require.Empty(t, plain.Conflicts.Pauses)
+	require.Empty(t, plain.Plan.Rivals)
+
+	underOperator(w)
+	decision := plan.Decide(w.Request, []string{"old-0"}, w.Snapshot)
+	require.Equal(t, []model.OperatorPause{{Cluster: w.Cluster.Ref, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}}, decision.Conflicts.Pauses)
+	require.Equal(t, "Redpanda streaming/broker", decision.Plan.Rivals[0].Subject)
+	require.Regexp(t, "leaves it paused.*cannot read its flags", strings.Join(decision.Plan.Notes, " "))
+	require.Empty(t, plan.Decide(w.Request, []string{"new-0"}, w.Snapshot).Conflicts, "the cluster is not locked")
+}
+
+func TestADecommissionerThatCameSinceThePlanBlocksTheWave(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	underOperator(w)
+	require.Empty(t, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0")))
+	w.FirstStatefulSet().Spec.Template.Spec.Containers = []corev1.Container{{Args: []string{"--run-decommissioner"}}}
+	plantest.Situation{Reason: upgrade.ReasonRival, Says: "decommissioner"}.Check(t, conflicts.BlockersFor(w.Snapshot, w.Request, w.NextWave("old-0")))
+}
+
+func TestWhatIsNotSafeToUnpause(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	pause := model.OperatorPause{Cluster: w.Cluster.Ref, APIVersion: "cluster.redpanda.com/v1alpha2", Replicas: map[string]int32{"broker": 3}}
+	require.Empty(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause))
+	for _, replicas := range []int32{4, 0} {
+		w.FirstStatefulSet().Spec.Replicas = &replicas
+		require.Len(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), 1)
+		require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[conflicts.Managed], fmt.Sprintf("has %d replicas where it had 3", replicas))
+	}
+	w.BrokerPod("broker-0").Spec.NodeName = ""
+	require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[conflicts.PauseUnbinder], "pod broker-0")
+	w.FirstPVC().Spec.VolumeName = ""
+	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), conflicts.PauseUnbinder, "a blank claim holds nothing")
+}
+
+func TestOnlyHostsAndAFewSparesAreShieldedBesideThePool(t *testing.T) {
+	w := plantest.NewWorld("a", "b", "c")
+	w.AddNode("elsewhere", "b")
+	w.AddNode("closed", "a").Spec.Unschedulable = true
+	for i := range 100 {
+		w.AddNode(fmt.Sprintf("free-%d", i), "a")
+	}
+	shield := func() []string { return plan.Decide(w.Request, []string{"old-0"}, w.Snapshot).Conflicts.ProtectedNodes }
+	require.Equal(t, []string{"old-1", "old-2", "new-0", "free-0"}, shield())
+	w.KeepDisks()
+	require.Equal(t, []string{"old-1", "old-2"}, shield())
+}
+
+func TestANodeThatIsBeingRemovedBlocksUnlessThatIsTheTrigger(t *testing.T) {
+	for remover, arrange := range map[string]func(*corev1.Node){
+		"the cluster autoscaler": func(node *corev1.Node) {
+			node.Spec.Taints = []corev1.Taint{{Key: inventory.AutoscalerTaint, Effect: corev1.TaintEffectNoSchedule}}
+		},
+		"Karpenter": func(node *corev1.Node) {
+			node.Labels[conflicts.KarpenterPool], node.DeletionTimestamp = "default", &metav1.Time{}
+		},
+	} {
+		for _, node := range []string{"old-0", "old-1"} {
+			w := plantest.ThreeBrokers()
+			arrange(w.Node(node))
+			plantest.Situation{Reason: upgrade.ReasonRival, Says: node + ": " + remover + " is already removing"}.Check(t, w.Plan("old-0").Blockers)
+			require.Len(t, w.Plan("old-0").Rivals, 1)
+
+			w.Request.Trigger = upgrade.TriggerDrain
+			require.Empty(t, w.Plan("old-0").Blockers)
+			require.Contains(t, strings.Join(w.Plan("old-0").Notes, " "), "already being removed by "+remover)
+		}
+	}
+}
+
+func TestThePlanWarnsWhereKarpenterIsNotHeldOff(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	notes := func() string { return strings.Join(w.Plan("old-0").Notes, " ") }
+	w.Node("old-0").Labels[conflicts.KarpenterPool], w.Node("new-0").Labels[conflicts.KarpenterPool] = "brokers", "brokers"
+	require.NotContains(t, notes(), "Karpenter")
+
+	soon := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
+	w.Karpenter.Limits = map[string]observed.NodeLimits{
+		"old-0": {Expires: soon.Add(time.Hour), GracePeriod: time.Hour}, "new-0": {Expires: soon}, "unrelated": {Expires: soon.Add(-time.Hour)},
+	}
+	require.Contains(t, notes(), "The first to expire is new-0, at 2026-03-01T12:00:00Z")
+	require.Contains(t, notes(), "terminationGracePeriod is set for old-0.")
+
+	require.NotContains(t, notes(), "node repair")
+	w.AddPod("karpenter", "old-2", "ReplicaSet").Spec.Containers[0].Env = []corev1.EnvVar{{Name: "FEATURE_GATES", Value: "SpotToSpotConsolidation=false,NodeRepair=true"}}
+	require.Contains(t, notes(), "node repair is on, in pod streaming/karpenter")
+
+	w.Karpenter = observed.Karpenter{Err: errors.New("forbidden")}
+	require.Regexp(t, "cannot tell whether expireAfter.*forbidden", notes())
+}

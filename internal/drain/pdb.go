@@ -1,0 +1,166 @@
+package drain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/scheduling"
+	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/upgrade"
+)
+
+func PDBsOf(o inventory.Objects, pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
+	var pdbs []*policyv1.PodDisruptionBudget
+	for i := range o.PDBs {
+		if pdb := &o.PDBs[i]; pdb.Namespace == pod.Namespace {
+			if selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector); err == nil && selector.Matches(labels.Set(pod.Labels)) {
+				pdbs = append(pdbs, pdb)
+			}
+		}
+	}
+	return pdbs
+}
+
+// maxDisruptions is how many pods a budget lets go when all are healthy, if its controller has worked that out.
+func maxDisruptions(pdb *policyv1.PodDisruptionBudget) (most int, known bool) {
+	status := pdb.Status
+	return int(status.ExpectedPods - status.DesiredHealthy), status.ExpectedPods > 0 && status.ObservedGeneration == pdb.Generation
+}
+
+// NeverEvictable blocks a pod whose eviction would be refused however long Decant waited.
+func NeverEvictable(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
+	pdbs := PDBsOf(o, pod)
+	if len(pdbs) == 0 || inventory.PodFinished(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
+		return nil
+	}
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod)}
+	policy, lifted := pdbs[0].Spec.UnhealthyPodEvictionPolicy, pdbLiftedAtCordon(o, pod)
+	switch most, known := maxDisruptions(pdbs[0]); {
+	case len(pdbs) > 1:
+		blocker.Message = fmt.Sprintf("it can never be evicted, because two disruption budgets select it, %s and %s", pdbs[0].Name, pdbs[1].Name)
+		blocker.Fix = "Narrow or delete one of them."
+	case !known || most > 0 || !inventory.PodReady(pod) && policy != nil && *policy == policyv1.AlwaysAllow:
+		return nil
+	case lifted != nil && hasPeer(o, pod, lifted.peerLabel):
+		return nil
+	default:
+		blocker.Message = fmt.Sprintf("it can never be evicted, because disruption budget %s wants all its %d pod(s) to stay", pdbs[0].Name, pdbs[0].Status.ExpectedPods)
+		blocker.Fix = "Add a replica, or loosen the budget. Decant never forces such an eviction."
+	}
+	return []upgrade.Blocker{blocker}
+}
+
+// MarkSharedPDBs marks the members of one node that a shared budget could never let go beside the others.
+func MarkSharedPDBs(o inventory.Objects, members []model.Member) (notes []string) {
+	spent := map[*policyv1.PodDisruptionBudget][]string{}
+	for i, member := range members {
+		pdbs := PDBsOf(o, o.Pod(member.Cluster.Namespace, member.Pod))
+		if len(pdbs) != 1 || member.IsScaledDown() {
+			continue
+		}
+		pdb := pdbs[0]
+		if most, known := maxDisruptions(pdb); known && most > 0 && len(spent[pdb]) >= most {
+			members[i].BypassesPDB = true
+			notes = append(notes, fmt.Sprintf("Disruption budget %s can never let %s go together with %s. Once that is evicted, and after its own quorum check, Decant deletes %[2]s by UID.",
+				inventory.NameOf(pdb), member.Pod, wording.Enumerate(spent[pdb])))
+			continue
+		}
+		spent[pdb] = append(spent[pdb], member.Pod)
+	}
+	return notes
+}
+
+// PDBsAllowStopping reports whether the members that keep their disks could all be evicted at once. If they could
+// only go in turn, each would follow as soon as the one before was Ready, and not when it had caught up.
+func PDBsAllowStopping(o inventory.Objects, nodes []model.NodeDecision) bool {
+	spent := map[*policyv1.PodDisruptionBudget]int{}
+	for _, node := range nodes {
+		for _, member := range node.MembersWith(upgrade.FateKeep) {
+			for _, pdb := range PDBsOf(o, o.Pod(member.Cluster.Namespace, member.Pod)) {
+				spent[pdb]++
+				if most, _ := maxDisruptions(pdb); spent[pdb] > max(1, most) {
+					return false
+				}
+			}
+		}
+	}
+	return true
+}
+
+// ExhaustedPDB names a budget that lets the pod not go now, or returns "". It stands in for an eviction that cannot be tried.
+func ExhaustedPDB(o inventory.Objects, pod *corev1.Pod) string {
+	for _, pdb := range PDBsOf(o, pod) {
+		if pdb.Status.DisruptionsAllowed < 1 || pdb.Status.ObservedGeneration < pdb.Generation {
+			return pdb.Name
+		}
+	}
+	return ""
+}
+
+// LastingRefusal says why the PodDisruptionBudget that refuses a pod's eviction will not relent by itself, or returns "".
+func LastingRefusal(o inventory.Objects, pod *corev1.Pod, now time.Time) string {
+	for _, pdb := range PDBsOf(o, pod) {
+		for other := range o.AllPods {
+			if other.Namespace != pod.Namespace || inventory.PodReady(other) || inventory.PodFinished(other) || other.DeletionTimestamp != nil || !inventory.LabelsMatch(pdb.Spec.Selector, other) {
+				continue
+			}
+			if why := whyUnhealthy(other, now); why != "" {
+				return fmt.Sprintf("pod %s, which PodDisruptionBudget %s counts, %s", other.Name, pdb.Name, why)
+			}
+		}
+	}
+	return ""
+}
+
+// whyUnhealthy says why a pod that is not Ready is not merely starting, or returns "".
+func whyUnhealthy(pod *corev1.Pod, now time.Time) string {
+	const slowestStart = 10 * time.Minute
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := container.State.Waiting; waiting != nil && (strings.HasSuffix(waiting.Reason, "BackOff") || strings.HasSuffix(waiting.Reason, "Error")) {
+			return "is in " + waiting.Reason
+		}
+		if ended := container.State.Terminated; ended != nil && ended.ExitCode != 0 && container.RestartCount > 0 {
+			return "keeps crashing"
+		}
+	}
+	for _, condition := range pod.Status.Conditions {
+		switch {
+		case condition.Status == corev1.ConditionTrue || now.Sub(condition.LastTransitionTime.Time) < slowestStart: // an autoscaler may be adding a node
+		case condition.Reason == corev1.PodReasonUnschedulable:
+			return "cannot be scheduled"
+		case condition.Type == corev1.PodReady:
+			return "has not been Ready since " + condition.LastTransitionTime.UTC().Format(time.RFC3339)
+		}
+	}
+	return ""
+}
+
+// StuckBehind finds one of a node's evicted pods that its PodDisruptionBudget lets go only once another of them runs
+// elsewhere, although no other node has room for that one. It returns nil for none.
+func StuckBehind(o inventory.Objects, evicted []*corev1.Pod) (stuck *corev1.Pod, budgetName string) {
+	spent := map[*policyv1.PodDisruptionBudget]int{}
+	for _, pod := range evicted {
+		for _, pdb := range PDBsOf(o, pod) {
+			if !inventory.PodReady(pod) {
+				continue
+			}
+			spent[pdb]++
+			fitsElsewhere := func(node corev1.Node) bool {
+				return node.Name != pod.Spec.NodeName && scheduling.WhyUnschedulable(o, inventory.AsSchedulable(&node), scheduling.WithPVCs(o, pod, func(string) bool { return false }), scheduling.Changes{Preempts: true}) == ""
+			}
+			if most, known := maxDisruptions(pdb); known && most > 0 && spent[pdb] == most+1 && !slices.ContainsFunc(o.Nodes, fitsElsewhere) {
+				return pod, pdb.Name
+			}
+		}
+	}
+	return nil, ""
+}

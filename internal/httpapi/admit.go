@@ -1,0 +1,159 @@
+package httpapi
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/danielgtaylor/huma/v2"
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/decant/decant/internal/strictyaml"
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	idempotencyKey = "Idempotency-Key"
+	// longestID is Temporal's limit on a workflow's id.
+	longestID = 1000
+)
+
+// call is a request that has been let in.
+type call struct {
+	// by is the caller's name, under which upgrades records starts and signals.
+	by       string
+	upgrades *starter.Client
+	header   http.Header
+	body     []byte
+}
+
+// caller is the owner of a token. One from the token file has a role, and any other is a Kubernetes user.
+type caller struct {
+	name string
+	role role
+	user *authenticationv1.UserInfo
+}
+
+// permission is what a call needs: a verb on a resource for a Kubernetes user, and the role operator for any other, unless readers is set.
+type permission struct {
+	verb, resource, subresource string
+	readers                     bool
+}
+
+func (p permission) String() string {
+	return strings.TrimSuffix(p.verb+" "+p.resource+"/"+p.subresource, "/")
+}
+
+// admit reads no body before it knows that the caller may make the call.
+func (s *server) admit(w http.ResponseWriter, r *http.Request, needs permission, operation *huma.Operation) (call, error) {
+	who, err := s.authenticate(r)
+	if err != nil {
+		return call{}, err
+	}
+	id := r.PathValue("id")
+	if len(id) > longestID || !utf8.ValidString(id) {
+		return call{}, starter.ErrNotFound
+	}
+	if err := s.authorize(r, who, needs, id); err != nil {
+		return call{}, err
+	}
+	if err := checkQuery(r.URL.RawQuery, operation); err != nil {
+		return call{}, err
+	}
+	body, err := readBody(w, r)
+	return call{by: who.name, upgrades: s.Upgrades.As(who.name), header: r.Header, body: body}, err
+}
+
+// authenticate finds out who calls, and counts the call against their rate.
+func (s *server) authenticate(r *http.Request) (caller, error) {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
+		return caller{}, newProblem(http.StatusUnauthorized, "send a token, in the header Authorization: Bearer TOKEN").with("WWW-Authenticate", "Bearer")
+	}
+	who, err := s.identify(r, token)
+	if err == nil && !s.callers.allow(who.name) {
+		return caller{}, tooMany("%s is over the limit of %d calls a second", who.name, callerRate)
+	}
+	return who, err
+}
+
+func (s *server) identify(r *http.Request, token string) (caller, error) {
+	who, found, fileErr := s.tokens.find(token)
+	if found {
+		return who, nil
+	}
+	user, err := s.reviewer.identify(r.Context(), token, sourceOf(r))
+	switch {
+	case err != nil:
+		return caller{}, err
+	case user != nil:
+		return caller{name: user.Username, user: user}, nil
+	case fileErr != nil:
+		return caller{}, unavailable("the token file cannot be used; the worker's log says why")
+	}
+	return caller{}, newProblem(http.StatusUnauthorized, "the token is not valid").with("WWW-Authenticate", `Bearer error="invalid_token"`)
+}
+
+func (s *server) authorize(r *http.Request, who caller, needs permission, id string) error {
+	if who.user == nil {
+		if who.role == roleOperator || needs.readers {
+			return nil
+		}
+		return newProblem(http.StatusForbidden, "%s is a %s, and this call needs an %s", who.name, who.role, roleOperator)
+	}
+	allowed, err := s.reviewer.allows(r.Context(), *who.user, needs, id)
+	if err == nil && !allowed {
+		return newProblem(http.StatusForbidden, "%s may not %s in the API group %s", who.name, needs, apiGroup)
+	}
+	return err
+}
+
+// checkQuery refuses what would otherwise be ignored, since it may be a ?dryRun=true.
+func checkQuery(raw string, operation *huma.Operation) error {
+	query, err := url.ParseQuery(raw)
+	if err != nil {
+		return upgrade.BadInput("bad query: %v", err)
+	}
+	var known []string
+	for _, parameter := range operation.Parameters {
+		if parameter.In == "query" {
+			known = append(known, parameter.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		switch {
+		case len(known) == 0:
+			return upgrade.BadInput("unknown query parameter %q; this call takes none", name)
+		case !slices.Contains(known, name):
+			return upgrade.BadInput("unknown query parameter %q; %s", name, strictyaml.Suggest(name, known))
+		case len(query[name]) > 1:
+			return upgrade.BadInput("the query parameter %s is given twice", name)
+		}
+	}
+	return nil
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	tooLarge := newProblem(http.StatusRequestEntityTooLarge, "the body is over the limit of %s", upgrade.Bytes(largestBody))
+	if r.ContentLength > largestBody {
+		return nil, tooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, largestBody))
+	_, over := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case over:
+		return nil, tooLarge
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, newProblem(http.StatusRequestTimeout, "the body took too long to arrive")
+	case err != nil:
+		return nil, upgrade.BadInput("cannot read the body: %v", err)
+	}
+	return body, nil
+}

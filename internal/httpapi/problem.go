@@ -1,0 +1,96 @@
+package httpapi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	problemType = "application/problem+json"
+	// outageRetry is the Retry-After while Temporal or Kubernetes does not answer.
+	outageRetry = 2 * time.Second
+)
+
+// problem is an error in the form of RFC 9457.
+type problem struct {
+	Title   string `json:"title"`
+	Status  int    `json:"status"`
+	Detail  string `json:"detail" doc:"The cause, for a person to read"`
+	Upgrade string `json:"upgrade,omitempty" doc:"The id of the other upgrade, where one is in the way"`
+
+	headers http.Header
+}
+
+func newProblem(status int, format string, args ...any) *problem {
+	return &problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...), headers: http.Header{}}
+}
+
+func unavailable(format string, args ...any) *problem {
+	return newProblem(http.StatusServiceUnavailable, format, args...).retryAfter(outageRetry)
+}
+
+// tooMany is for limits that all make room again within a second, or at a time that nobody knows.
+func tooMany(format string, args ...any) *problem {
+	return newProblem(http.StatusTooManyRequests, format, args...).retryAfter(time.Second)
+}
+
+func (p *problem) with(header, value string) *problem {
+	p.headers.Set(header, value)
+	return p
+}
+
+func (p *problem) retryAfter(wait time.Duration) *problem {
+	return p.with("Retry-After", strconv.Itoa(int(wait.Seconds())))
+}
+
+func (p *problem) naming(other string) *problem {
+	p.Upgrade = other
+	return p
+}
+
+func (p *problem) Error() string { return p.Detail }
+
+// GetStatus, GetHeaders and ContentType tell huma how to write the problem.
+func (p *problem) GetStatus() int            { return p.Status }
+func (p *problem) GetHeaders() http.Header   { return p.headers }
+func (p *problem) ContentType(string) string { return problemType }
+
+// problemOf gives an error its status. Whatever is not the caller's doing is a failure of Temporal or Kubernetes.
+func problemOf(err error) *problem {
+	if p, ok := errors.AsType[*problem](err); ok {
+		return p
+	}
+	if _, bad := errors.AsType[*upgrade.InputError](err); bad {
+		return newProblem(http.StatusBadRequest, "%v", err)
+	}
+	if reused, ok := errors.AsType[*starter.ReusedError](err); ok {
+		return newProblem(http.StatusConflict, "this Idempotency-Key is taken: %v", err).naming(reused.ID)
+	}
+	switch {
+	case errors.Is(err, starter.ErrNotFound):
+		return newProblem(http.StatusNotFound, "%v", err)
+	case errors.Is(err, starter.ErrEnded):
+		return newProblem(http.StatusConflict, "%v", err)
+	}
+	return unavailable("%v", err)
+}
+
+// refuse answers a call that reaches no handler.
+func refuse(w http.ResponseWriter, r *http.Request, err error) {
+	p := problemOf(err)
+	maps.Copy(w.Header(), p.headers.Clone())
+	w.Header().Set("Content-Type", problemType)
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		w.Header().Set("Connection", "close") // or the answer would wait for the rest of the body
+	}
+	w.WriteHeader(p.Status)
+	_ = json.NewEncoder(w).Encode(p) // the caller may have left
+}

@@ -1,0 +1,142 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	// glanceTimeout is how long a call that has done its work waits for a worker to say how things stand.
+	glanceTimeout = 3 * time.Second
+	// mostNamed keeps a header within what proxies pass on.
+	mostNamed = 10
+)
+
+// statusOutput repeats in headers what a pipeline acts on, so that it needs no JSON parser.
+type statusOutput struct {
+	Status   int
+	Location string        `header:"Location" doc:"The upgrade's path"`
+	Phase    upgrade.Phase `header:"Decant-Phase"`
+	Awaiting string        `header:"Decant-Awaiting-Nodes" doc:"The first ten awaited nodes, with spaces between them"`
+	State    string        `header:"Decant-State" doc:"What to give as after, to wait for the next change"`
+	Body     upgrade.Status
+}
+
+func answer(code int, status upgrade.Status) *statusOutput {
+	return &statusOutput{
+		Status: code, Location: "/v1/upgrades/" + url.PathEscape(status.ID), Phase: status.Phase, State: stateOf(status), Body: status,
+		Awaiting: strings.Join(status.AwaitingNodes[:min(len(status.AwaitingNodes), mostNamed)], " "),
+	}
+}
+
+// stateOf is a digest of what a pipeline may act on. It leaves out steps, figures and wording, which change all the time.
+func stateOf(status upgrade.Status) string {
+	var blockers []string
+	for _, blocker := range status.Blockers {
+		blockers = append(blockers, string(blocker.Reason)+" "+blocker.Subject)
+	}
+	slices.Sort(blockers)
+	state := sha256.Sum256(fmt.Appendln(nil,
+		status.Phase, status.AwaitingNodes, status.AwaitingApproval, status.Aborting, slices.Compact(blockers), len(status.Alarms), status.Summary().NodesDone))
+	return hex.EncodeToString(state[:8])
+}
+
+type statusInput struct {
+	ID    string `path:"id"`
+	Wait  string `query:"wait" example:"60s" doc:"How long to wait for a change, with its unit. More than 5m counts as 5m"`
+	After string `query:"after" doc:"The Decant-State of the last answer. The wait ends once the state is another"`
+}
+
+func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOutput, error) {
+	wait, err := upgrade.ParseDuration(cmp.Or(in.Wait, "0s"))
+	switch {
+	case err != nil:
+		return nil, upgrade.BadInput("wait: %v", err)
+	case in.After != "" && in.Wait == "":
+		return nil, upgrade.BadInput("after goes with wait")
+	case wait == 0:
+		status, err := c.upgrades.Status(ctx, in.ID)
+		return answer(http.StatusOK, status), err
+	}
+	leave, err := s.polls.take(c.by)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	status, err := longPoll(ctx, c.upgrades, in.ID, in.After, min(time.Duration(wait), longestWait))
+	return answer(http.StatusOK, status), err
+}
+
+// longPoll waits for a state other than after. A caller who names none has seen nothing,
+// and so is told at once of whatever waits for it, or else of the first change.
+func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, wait time.Duration) (upgrade.Status, error) {
+	waiting, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	last, trouble := upgrades.Status(ctx, id) // even the shortest wait gets one whole reading
+	if after == "" && len(last.AwaitingNodes) == 0 && !last.AwaitingApproval {
+		after = stateOf(last)
+	}
+	if trouble != nil || last.Phase.Ended() || stateOf(last) != after {
+		return last, trouble
+	}
+	_, err := upgrades.Await(waiting, id, func(status upgrade.Status) bool {
+		last, trouble = status, nil
+		return stateOf(status) != after
+	}, func(err error) { trouble = err })
+	if errors.Is(err, starter.ErrNotFound) {
+		return last, err
+	}
+	return last, trouble
+}
+
+// glance waits briefly for a status that has reached something. If no worker answers, it returns what Temporal alone knows.
+func glance(ctx context.Context, upgrades *starter.Client, id string, reached func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
+	waiting, cancel := context.WithTimeout(ctx, glanceTimeout)
+	defer cancel()
+	_, err = upgrades.Await(waiting, id, func(status upgrade.Status) bool {
+		last = status
+		return reached(status)
+	}, func(error) {})
+	if last.ID != "" {
+		return last, err == nil, nil
+	}
+	summary, err := upgrades.Summary(ctx, id)
+	return upgrade.Status{
+		ID: id, Phase: summary.Phase, StartedAt: summary.StartedAt, Nodes: []upgrade.Task{},
+		Message: "no worker answered in time, so only the phase is known",
+	}, false, err
+}
+
+type listInput struct {
+	Limit     pageSize `query:"limit"`
+	PageToken string   `query:"pageToken" doc:"The nextPageToken of the page before"`
+}
+
+// pageSize is a number that huma leaves unparsed.
+type pageSize string
+
+type listOutput struct {
+	Body starter.Page
+}
+
+func (s *server) list(ctx context.Context, c call, in *listInput) (*listOutput, error) {
+	size, err := strconv.Atoi(cmp.Or(string(in.Limit), strconv.Itoa(defaultPage)))
+	if err != nil || size < 1 || size > largestPage {
+		return nil, upgrade.BadInput("limit: %q is not a number from 1 to %d", in.Limit, largestPage)
+	}
+	page, err := c.upgrades.ListPage(ctx, size, in.PageToken)
+	return &listOutput{Body: page}, err
+}

@@ -1,0 +1,119 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/decant/decant/internal/strictyaml"
+	"github.com/decant/decant/internal/telemetry"
+	"github.com/decant/decant/starter"
+	"github.com/decant/decant/upgrade"
+)
+
+// sender sends one signal, and returns how to tell from a status that it has taken effect.
+type sender func(ctx context.Context, c call, id string) (taken func(upgrade.Status) bool, err error)
+
+type steerInput struct {
+	ID string `path:"id"`
+}
+
+// steering adds the route of a signal. body is of the type that it may be given, or nil.
+func (s *server) steering(signal, summary string, body any, send sender) {
+	register(s, route{
+		name: signal, method: http.MethodPost, path: "/v1/upgrades/{id}/" + signal, summary: summary, body: body, optional: signal != upgrade.SignalRebuild,
+		needs:   permission{verb: "create", resource: "upgrades", subresource: signal},
+		answers: map[int]string{http.StatusOK: "It has taken effect", http.StatusAccepted: "It is recorded, and has not taken effect yet"},
+	}, func(ctx context.Context, c call, in *steerInput) (*statusOutput, error) {
+		if body == nil && decodeOptional(c.body, &struct{}{}) != nil {
+			return nil, upgrade.BadInput("%s takes no body", signal)
+		}
+		taken, err := send(ctx, c, in.ID)
+		if err != nil {
+			return nil, err
+		}
+		telemetry.Logger(ctx, s.Logger).Info("Sent a signal.", "signal", signal, "upgrade", in.ID, "by", c.by)
+		status, inTime, err := glance(ctx, c.upgrades, in.ID, taken)
+		switch {
+		case !inTime:
+			return answer(http.StatusAccepted, status), err
+		case !taken(status):
+			return nil, newProblem(http.StatusConflict, "the %s came too late for upgrade %s: %s", signal, in.ID, status.Message)
+		}
+		return answer(http.StatusOK, status), nil
+	})
+}
+
+func pause(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+	return func(status upgrade.Status) bool { return status.Paused }, c.upgrades.Pause(ctx, id)
+}
+
+func resume(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+	before, err := c.upgrades.Status(ctx, id)
+	if err != nil && !errors.Is(err, starter.ErrNoWorker) {
+		return nil, err
+	}
+	return func(status upgrade.Status) bool { return status.Resumes > before.Resumes && !status.Paused }, c.upgrades.Resume(ctx, id)
+}
+
+func approve(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+	before, err := c.upgrades.Status(ctx, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case before.Approved:
+		return nil, newProblem(http.StatusConflict, "upgrade %s has already been approved", id)
+	}
+	return func(status upgrade.Status) bool { return status.Approved }, untimely(c.upgrades.Approve(ctx, id))
+}
+
+func abort(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+	return func(status upgrade.Status) bool { return status.Aborting || status.Phase == upgrade.PhaseAborted }, c.upgrades.Abort(ctx, id)
+}
+
+type doneNode struct {
+	Node *string `json:"node,omitempty" doc:"Needed if several nodes are awaited"`
+}
+
+func nodeDone(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+	var body doneNode
+	if err := decodeOptional(c.body, &body); err != nil {
+		return nil, err
+	}
+	// An empty name is more likely a variable that was not set than "whichever is awaited".
+	if body.Node != nil && *body.Node == "" {
+		return nil, upgrade.BadInput("node is empty: name the node, or leave it out")
+	}
+	node, err := c.upgrades.NodeDone(ctx, id, ptr.Deref(body.Node, ""))
+	return func(status upgrade.Status) bool { return !slices.Contains(status.AwaitingNodes, node) }, untimely(err)
+}
+
+func rebuild(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
+	var body upgrade.Rebuild
+	if err := decodeOptional(c.body, &body); err != nil {
+		return nil, err
+	}
+	if body.Node == "" {
+		return nil, upgrade.BadInput(`node is required, as in {"node":"old-0"}`)
+	}
+	taken, err := c.upgrades.Rebuild(ctx, id, body)
+	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= taken }, untimely(err)
+}
+
+// untimely marks the refusal of a signal that is well formed, but is not what the upgrade waits for.
+func untimely(err error) error {
+	if _, refused := errors.AsType[*upgrade.InputError](err); refused {
+		return newProblem(http.StatusConflict, "%v", err)
+	}
+	return err
+}
+
+func decodeOptional(body []byte, target any) error {
+	if err := strictyaml.Unmarshal(body, target); err != nil && !errors.Is(err, strictyaml.ErrEmpty) {
+		return upgrade.BadInput("bad body: %v", err)
+	}
+	return nil
+}

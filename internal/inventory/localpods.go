@@ -1,0 +1,77 @@
+package inventory
+
+import (
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/model"
+)
+
+// HostOf names the node that a pod runs on, or else the one that has its disk, or returns "".
+func (o Objects) HostOf(pod *corev1.Pod) string {
+	host := pod.Spec.NodeName
+	for _, name := range PVCNames(pod) {
+		if volume := o.VolumeBehind(pod, name); host == "" && o.KindOf(volume) == VolumeLocal {
+			host = o.nodeOf(volume)
+		}
+	}
+	return host
+}
+
+// nodeOf names the node of a local volume, going by its affinity if there is no such node.
+func (o Objects) nodeOf(volume *corev1.PersistentVolume) string {
+	for i := range o.Nodes {
+		if TiedTo(volume, &o.Nodes[i]) {
+			return o.Nodes[i].Name
+		}
+	}
+	for _, term := range AffinityTerms(volume) {
+		for _, requirement := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+			if slices.Contains(perNodeKeys, path.Base(requirement.Key)) && len(requirement.Values) > 0 {
+				return requirement.Values[0]
+			}
+		}
+	}
+	return ""
+}
+
+// PodsTiedTo lists the pods that run on the node, or that are down and have their disk on it.
+func (o Objects) PodsTiedTo(node *corev1.Node) []*corev1.Pod {
+	var pods []*corev1.Pod
+	pvcs := o.PVCsOn(node)
+	if len(pvcs) == 0 {
+		return o.PodsOn(node.Name)
+	}
+	for i := range o.Pods {
+		pod := &o.Pods[i]
+		hasDiskHere := slices.ContainsFunc(pvcs, func(pvc *corev1.PersistentVolumeClaim) bool {
+			return pvc.Namespace == pod.Namespace && slices.Contains(PVCNames(pod), pvc.Name)
+		})
+		if pod.Spec.NodeName == node.Name || hasDiskHere {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// NodeLocalPodsOn pins the pods that a cordon would strand if they were recreated, brokers or not.
+func (o Objects) NodeLocalPodsOn(node *corev1.Node) []model.NodeLocalPod {
+	var localPods []model.NodeLocalPod
+	for _, pod := range o.PodsTiedTo(node) {
+		localPod := model.NodeLocalPod{Namespace: pod.Namespace, Pod: pod.Name, Node: node.Name, NodeUID: node.UID}
+		for _, volume := range pod.Spec.Volumes {
+			if source := volume.PersistentVolumeClaim; source != nil {
+				pvc := o.PVC(pod.Namespace, source.ClaimName)
+				if bound := o.VolumeOf(pvc); o.KindOf(bound) == VolumeLocal && TiedTo(bound, node) {
+					localPod.PVCs = append(localPod.PVCs, model.PVC{Name: pvc.Name, UID: pvc.UID})
+				}
+			}
+		}
+		if len(localPod.PVCs) > 0 && o.SetOf(pod) != nil {
+			localPods = append(localPods, localPod)
+		}
+	}
+	return localPods
+}

@@ -1,0 +1,183 @@
+package inventory
+
+import (
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// Objects are the Kubernetes objects that decisions read.
+type Objects struct {
+	Nodes          []corev1.Node
+	Pods           []corev1.Pod
+	PVCs           []corev1.PersistentVolumeClaim
+	Volumes        []corev1.PersistentVolume
+	StorageClasses []storagev1.StorageClass
+	StatefulSets   []appsv1.StatefulSet
+	PDBs           []policyv1.PodDisruptionBudget
+	// CSINodes and Capacities are read only for a decision over the whole pool, and only if HasLocalCSIVolumes.
+	CSINodes   []storagev1.CSINode
+	Capacities []storagev1.CSIStorageCapacity
+	// Kafkas and NodePools are those of the namespaces that have pods or claims of Strimzi's.
+	Kafkas    []Kafka
+	NodePools []NodePool
+	// Autoscalers and DeclaredPods, which are those in the StrimziPodSets, are read only for a decision over the whole pool.
+	Autoscalers  []autoscalingv2.HorizontalPodAutoscaler
+	DeclaredPods []corev1.Pod
+	// Unread names the permissions for want of which one of those two is empty.
+	Unread []string
+	// ClassKinds overrides the kind of the volumes of a storage class.
+	ClassKinds map[string]VolumeKind
+
+	// PodsByNode and nodesByName are nil unless the objects are indexed.
+	PodsByNode  map[string][]*corev1.Pod
+	nodesByName map[string]*corev1.Node
+}
+
+// Indexed keeps a decision over a whole pool from reading every pod for every node.
+func (o Objects) Indexed() Objects {
+	o.nodesByName = make(map[string]*corev1.Node, len(o.Nodes))
+	for i := range o.Nodes {
+		o.nodesByName[o.Nodes[i].Name] = &o.Nodes[i]
+	}
+	o.PodsByNode = make(map[string][]*corev1.Pod, len(o.Nodes))
+	for i := range o.Pods {
+		pod := &o.Pods[i]
+		o.PodsByNode[pod.Spec.NodeName] = append(o.PodsByNode[pod.Spec.NodeName], pod)
+	}
+	return o
+}
+
+// Node returns nil if there is no such node, as do the other look-ups.
+func (o Objects) Node(name string) *corev1.Node {
+	if o.nodesByName != nil {
+		return o.nodesByName[name]
+	}
+	return Find(o.Nodes, "", name)
+}
+
+// Pod finds a pod.
+func (o Objects) Pod(namespace, name string) *corev1.Pod { return Find(o.Pods, namespace, name) }
+
+// PVC finds a claim.
+func (o Objects) PVC(namespace, name string) *corev1.PersistentVolumeClaim {
+	return Find(o.PVCs, namespace, name)
+}
+
+// StatefulSet finds a StatefulSet.
+func (o Objects) StatefulSet(namespace, name string) *appsv1.StatefulSet {
+	return Find(o.StatefulSets, namespace, name)
+}
+
+// PodsOn lists the pods scheduled to a node.
+func (o Objects) PodsOn(node string) []*corev1.Pod {
+	if o.PodsByNode != nil {
+		return o.PodsByNode[node]
+	}
+	var pods []*corev1.Pod
+	for i := range o.Pods {
+		if o.Pods[i].Spec.NodeName == node {
+			pods = append(pods, &o.Pods[i])
+		}
+	}
+	return pods
+}
+
+func (o Objects) VolumeOf(pvc *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
+	if pvc == nil {
+		return nil
+	}
+	return Find(o.Volumes, "", pvc.Spec.VolumeName)
+}
+
+// VolumeBehind is the volume of one of a pod's claims, or nil if that is absent or not bound.
+func (o Objects) VolumeBehind(pod *corev1.Pod, pvc string) *corev1.PersistentVolume {
+	return o.VolumeOf(o.PVC(pod.Namespace, pvc))
+}
+
+func (o Objects) StatefulSetOf(pod *corev1.Pod) *appsv1.StatefulSet {
+	if pod == nil {
+		return nil
+	}
+	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "StatefulSet" && owner.APIVersion == "apps/v1" {
+		return Find(o.StatefulSets, pod.Namespace, owner.Name)
+	}
+	return nil
+}
+
+func Find[T any, P interface {
+	*T
+	metav1.Object
+}](objects []T, namespace, name string) P {
+	for i := range objects {
+		if object := P(&objects[i]); object.GetName() == name && object.GetNamespace() == namespace {
+			return object
+		}
+	}
+	return nil
+}
+
+// NameOf is namespace/name.
+func NameOf(object metav1.Object) string { return object.GetNamespace() + "/" + object.GetName() }
+
+// NodeReady reports whether the node's kubelet says that it is Ready.
+func NodeReady(node *corev1.Node) bool {
+	if node == nil {
+		return false
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// PodReady reports whether the pod is Ready and not on its way out.
+func PodReady(pod *corev1.Pod) bool {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			return condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
+		}
+	}
+	return false
+}
+
+// PodFinished reports whether all of a pod's containers have ended for good.
+func PodFinished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+func (o Objects) AllPods(yield func(*corev1.Pod) bool) {
+	for i := range o.Pods {
+		if !yield(&o.Pods[i]) {
+			return
+		}
+	}
+}
+
+func LabelsMatch(selector *metav1.LabelSelector, object metav1.Object) bool {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	return err == nil && parsed.Matches(labels.Set(object.GetLabels()))
+}
+
+func WhyNotRunning(pod *corev1.Pod) string {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Message != "" {
+			return " (" + condition.Message + ")"
+		}
+	}
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "" {
+			return fmt.Sprintf(" (%s: %s)", container.Name, waiting.Reason)
+		}
+	}
+	return ""
+}

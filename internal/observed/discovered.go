@@ -1,0 +1,186 @@
+package observed
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
+)
+
+// MemberOf is the annotation that makes a pod a broker of the cluster SYSTEM/NAME in its own namespace, whatever its labels say.
+const MemberOf = "decant/member-of"
+
+// DiscoveredCluster is a broker cluster or a ZooKeeper ensemble: its pods, and its own account of itself if it was asked.
+type DiscoveredCluster struct {
+	Ref model.ClusterRef
+	// Pods is empty if only controllers go by this name.
+	Pods []string
+	// Controllers are the pods that look like its voters and are no brokers. Only its quorum can confirm that.
+	Controllers []string
+	// Configured is true if the configuration has an entry for it.
+	Configured bool
+	// State is valid only if Err is nil.
+	State Cluster
+	Err   error
+	// Identities holds what the pods that were asked said of themselves.
+	Identities map[string]IdentityResult
+	// Setup is read for a cluster whose brokers run in StatefulSets.
+	Setup Setup
+	// ExpectedDown are the members whose absence does not count against the cluster's health.
+	ExpectedDown []model.WaveMember
+}
+
+// IdentityResult is a pod's identity, or why it gave none.
+type IdentityResult struct {
+	Identity Identity
+	Err      error
+}
+
+// OnlyControllers reports whether no broker goes by the cluster's name. Its controllers may still be the voters of another.
+func (f *DiscoveredCluster) OnlyControllers() bool { return len(f.Pods) == 0 && len(f.Controllers) > 0 }
+
+func (f *DiscoveredCluster) IsBrokerPod(pod *corev1.Pod) bool {
+	return pod.Namespace == f.Ref.Namespace && slices.Contains(f.Pods, pod.Name)
+}
+
+// ListsPod reports whether the pod is one of the cluster's brokers, or a voter by the cluster's own word.
+func (f *DiscoveredCluster) ListsPod(pod *corev1.Pod) bool {
+	return f.IsBrokerPod(pod) || pod.Namespace == f.Ref.Namespace && f.State.VoterIn(pod.Name) != nil
+}
+
+func (f *DiscoveredCluster) mayHaveController(pod *corev1.Pod) bool {
+	labelled := inventory.StrimziController(pod) && f.Ref.System == "kafka" && inventory.StrimziCluster(pod) == f.Ref.Name
+	return pod.Namespace == f.Ref.Namespace && (labelled || slices.Contains(f.Controllers, pod.Name))
+}
+
+func (f *DiscoveredCluster) Has(pod *corev1.Pod) bool {
+	return f.ListsPod(pod) || f.mayHaveController(pod)
+}
+
+func (f *DiscoveredCluster) Identify(pod string) (Identity, error) {
+	answer, asked := f.Identities[pod]
+	switch {
+	case !asked:
+		return Identity{}, errors.New("it is not running")
+	case answer.Err != nil:
+		return Identity{}, answer.Err
+	}
+	return answer.Identity, f.State.Confirm(pod, answer.Identity)
+}
+
+// IsBroker tells a pod that holds partitions from one that holds only metadata.
+func (f *DiscoveredCluster) IsBroker(pod string) bool {
+	return len(f.State.Brokers) > 0 && slices.Contains(f.Pods, pod)
+}
+
+// Members names the pods of the cluster's brokers and voters.
+func (f *DiscoveredCluster) Members() []string {
+	names := slices.Clone(f.Pods)
+	for _, voter := range f.State.Voters {
+		names = lists.AppendNew(names, voter.Pod)
+	}
+	return names
+}
+
+func (f *DiscoveredCluster) AnswersAs(pod string, id int32) bool {
+	answer, asked := f.Identities[pod]
+	return asked && answer.Err == nil && answer.Identity.ClusterID == f.State.ID && answer.Identity.BrokerID == id
+}
+
+// PodsOf lists a cluster's brokers, and its voters if it has been asked.
+func PodsOf(o inventory.Objects, found *DiscoveredCluster) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for i := range o.Pods {
+		if pod := &o.Pods[i]; found.ListsPod(pod) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+func PodsNamed(o inventory.Objects, found *DiscoveredCluster, names []string) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for _, name := range names {
+		pods = append(pods, o.Pod(found.Ref.Namespace, name))
+	}
+	return pods
+}
+
+// Setup is what a cluster's pods start from, and are reached through, besides their templates.
+type Setup struct {
+	Services []corev1.Service
+	// ConfigMaps has the data of those that the pods use, and Scripts the Redpanda chart's start-up scripts by the names of their Secrets.
+	ConfigMaps map[string]map[string]string
+	Scripts    map[string]string
+	// SecretKeys has the sorted keys of each Secret that they mount, without the values.
+	SecretKeys map[string][]string
+	// Err is why it could not be read. It blocks only what depends on it.
+	Err error
+}
+
+// SetsOf lists the StatefulSets that run a cluster's pods.
+func SetsOf(o inventory.Objects, found *DiscoveredCluster) []*appsv1.StatefulSet {
+	var sets []*appsv1.StatefulSet
+	for _, name := range found.Pods {
+		if set := o.StatefulSetOf(o.Pod(found.Ref.Namespace, name)); set != nil {
+			sets = lists.AppendNew(sets, set)
+		}
+	}
+	return sets
+}
+
+// BrokerSets lists the StatefulSets that run a cluster's brokers. An ensemble of voters has none.
+func BrokerSets(o inventory.Objects, found *DiscoveredCluster) []*appsv1.StatefulSet {
+	if len(found.State.Brokers) == 0 {
+		return nil
+	}
+	return SetsOf(o, found)
+}
+
+// AbsentBrokers names the pods that have disks, have been deleted and not yet made anew, and may be the cluster's.
+// A set with no pod left to tell by may be any cluster's.
+func AbsentBrokers(o inventory.Objects, found *DiscoveredCluster) []string {
+	var absent []string
+	for _, set := range o.SetsIn(found.Ref.Namespace) {
+		names := set.WantedPods()
+		exists := func(name string) bool { return o.Pod(set.InNamespace(), name) != nil }
+		isBroker := func(name string) bool { return slices.Contains(found.Pods, name) }
+		if slices.ContainsFunc(names, isBroker) || !slices.ContainsFunc(names, exists) {
+			absent = append(absent, slices.DeleteFunc(names, func(name string) bool { return exists(name) || len(o.PVCsCreatedFor(set, name)) == 0 })...)
+		}
+	}
+	return absent
+}
+
+// RackLabel finds the node label from which brokers take their rack. It is "" for a cluster with one rack.
+func RackLabel(found *DiscoveredCluster, s Snapshot) string {
+	racks, matches, placed := map[string]bool{}, map[string]int{}, 0
+	for _, broker := range found.State.Brokers {
+		racks[broker.Rack] = true
+		pod := s.Pod(found.Ref.Namespace, broker.Pod)
+		if pod == nil || s.Node(pod.Spec.NodeName) == nil {
+			continue
+		}
+		placed++
+		for key, value := range s.Node(pod.Spec.NodeName).Labels {
+			if value == broker.Rack {
+				matches[key]++
+			}
+		}
+	}
+	if len(racks) < 2 {
+		return ""
+	}
+	for _, key := range slices.Sorted(maps.Keys(matches)) {
+		if matches[key] == placed && matches[corev1.LabelTopologyZone] < placed {
+			return key
+		}
+	}
+	return corev1.LabelTopologyZone
+}

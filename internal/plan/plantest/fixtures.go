@@ -1,0 +1,284 @@
+package plantest
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/upgrade"
+)
+
+const Namespace = "streaming"
+
+// World is a healthy Kafka cluster that a test then bends. Pod broker-i runs on node old-i,
+// on a local claim, and is broker 10+i, so that an id taken from an ordinal shows.
+type World struct {
+	observed.Snapshot
+	Cluster *observed.DiscoveredCluster
+	Request upgrade.Request
+}
+
+// NewWorld has one broker for each rack given, topic orders on the first three, and the spare node new-0 in the first rack.
+func NewWorld(racks ...string) *World {
+	w := &World{Snapshot: observed.Snapshot{MachineAction: model.MachineExternal, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
+	w.StorageClasses = defaultClass()
+	w.Cluster = w.AddCluster("broker", "old", racks...)
+	w.AddNode("new-0", racks[0])
+	return w
+}
+
+func ThreeBrokers() *World { return NewWorld("", "", "") }
+
+func (w *World) AddCluster(name, pool string, racks ...string) *observed.DiscoveredCluster {
+	found := &observed.DiscoveredCluster{
+		Ref:        model.ClusterRef{Namespace: Namespace, Name: name, System: "kafka", ID: name + "-id"},
+		State:      observed.Cluster{ID: name + "-id", KeepsEmptyMembers: true, ListsLagging: true, Partitions: []observed.Partition{Partition("orders", 100, 10, 11, 12)}},
+		Identities: map[string]observed.IdentityResult{},
+	}
+	w.Clusters = append(w.Clusters, found)
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta(Namespace, name), Spec: appsv1.StatefulSetSpec{
+		Replicas: new(int32(len(racks))), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: Meta("", "datadir")}},
+	}})
+	for i, rack := range racks {
+		node, id := fmt.Sprintf("%s-%d", pool, i), int32(10+i)
+		if w.Node(node) == nil {
+			w.AddNode(node, rack).Labels["pool"] = pool
+		}
+		w.AddBroker(found, name, fmt.Sprintf("%s-%d", name, i), node, id, rack)
+	}
+	return found
+}
+
+// AddBroker adds a pod of a StatefulSet, on a local claim, that is a live member.
+func (w *World) AddBroker(found *observed.DiscoveredCluster, set, name, node string, id int32, rack string) *observed.Broker {
+	pod := w.AddPod(name, node, "StatefulSet")
+	pod.OwnerReferences[0].Name, pod.Labels = set, map[string]string{"app": set}
+	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+			TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": set}},
+		}},
+	}}
+	if owner := w.StatefulSet(Namespace, set); owner != nil {
+		owner.Spec.Template.Labels, owner.Spec.Template.Spec.Affinity = maps.Clone(pod.Labels), pod.Spec.Affinity.DeepCopy()
+	}
+	Mount(pod, "datadir", w.AddClaim("datadir-"+name, LocalVolume(node)))
+	found.Pods = append(found.Pods, name)
+	found.Identities[name] = observed.IdentityResult{Identity: observed.Identity{ClusterID: found.Ref.ID, BrokerID: id, DataDirs: []string{"/datadir/log"}}}
+	member := Broker(id, rack, 900)
+	member.Pod = name
+	found.State.Brokers = append(found.State.Brokers, member)
+	return &found.State.Brokers[len(found.State.Brokers)-1]
+}
+
+func (w *World) AddNode(name, zone string) *corev1.Node {
+	node := corev1.Node{ObjectMeta: Meta("", name)}
+	node.Labels = map[string]string{corev1.LabelHostname: name, corev1.LabelTopologyZone: zone}
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	w.Nodes = append(w.Nodes, node)
+	return w.Node(name)
+}
+
+// AddPod adds a Ready pod, which is bare if ownerKind is empty.
+func (w *World) AddPod(name, node, ownerKind string) *corev1.Pod {
+	pod := corev1.Pod{ObjectMeta: Meta(Namespace, name), Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{}}}}
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	if ownerKind != "" {
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: ownerKind, Name: "owner", Controller: new(true)}}
+	}
+	w.Pods = append(w.Pods, pod)
+	return &w.Pods[len(w.Pods)-1]
+}
+
+// AddClaim binds a new claim to a new volume named pv-<claim>.
+func (w *World) AddClaim(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
+	claim := corev1.PersistentVolumeClaim{ObjectMeta: Meta(Namespace, name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name}}
+	spec.ClaimRef = &corev1.ObjectReference{Namespace: Namespace, Name: name, UID: claim.UID}
+	w.PVCs = append(w.PVCs, claim)
+	w.Volumes = append(w.Volumes, corev1.PersistentVolume{ObjectMeta: Meta("", "pv-"+name), Spec: spec})
+	return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
+}
+
+func (w *World) BrokerPod(name string) *corev1.Pod { return w.Pod(Namespace, name) }
+
+func (w *World) FirstPVC() *corev1.PersistentVolumeClaim {
+	return w.PVC(Namespace, "datadir-broker-0")
+}
+
+func (w *World) FirstStatefulSet() *appsv1.StatefulSet { return &w.StatefulSets[0] }
+
+// AsRedpanda makes the cluster one that removes an emptied member for good.
+func (w *World) AsRedpanda() {
+	w.Cluster.State.KeepsEmptyMembers, w.Cluster.State.ListsLagging, w.Cluster.State.BrokersVote = false, false, true
+}
+
+// StoreOn changes the volume behind broker-0's claim.
+func (w *World) StoreOn(spec corev1.PersistentVolumeSpec) {
+	spec.ClaimRef = w.Volumes[0].Spec.ClaimRef
+	w.Volumes[0].Spec = spec
+}
+
+// StoreIn gives broker-0 another kind of volume in place of its claim.
+func (w *World) StoreIn(source corev1.VolumeSource) {
+	w.BrokerPod("broker-0").Spec.Volumes[0].VolumeSource = source
+	w.Volumes[0].Spec.ClaimRef = nil
+}
+
+// Answer changes what broker-0 says of itself.
+func (w *World) Answer(change func(*observed.Identity)) {
+	identity := w.Cluster.Identities["broker-0"].Identity
+	change(&identity)
+	w.Cluster.Identities["broker-0"] = observed.IdentityResult{Identity: identity}
+}
+
+// Renumber makes broker-0 another member, by its own word and by the cluster's.
+func (w *World) Renumber(id int32) {
+	w.Answer(func(identity *observed.Identity) { identity.BrokerID = id })
+	w.Cluster.State.Brokers[0].ID = id
+}
+
+func (w *World) Decide() model.NodeDecision { return w.DecideNode("old-0") }
+
+func (w *World) DecideNode(name string) model.NodeDecision {
+	w.Unfinished = sets.New(name)
+	return plan.DecideNode(w.Request, name, w.Snapshot)
+}
+
+// NextWave is the first wave of a run that has these nodes left.
+func (w *World) NextWave(nodes ...string) model.Wave {
+	w.Unfinished = sets.New(nodes...)
+	return plan.NextWave(w.Request, model.RemainingNodes{Nodes: nodes, MaxUnavailable: plan.MaxUnavailableOf(w.Request.MaxUnavailable, len(nodes))}, w.Snapshot)
+}
+
+func (w *World) Plan(nodes ...string) upgrade.Plan {
+	return plan.Decide(w.Request, nodes, w.Snapshot).Plan
+}
+
+// OldNodes names the nodes labelled pool=old.
+func (w *World) OldNodes() []string {
+	var names []string
+	for _, node := range w.Nodes {
+		if node.Labels["pool"] == "old" {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
+func (w *World) RecordFirst(t *testing.T) model.Member {
+	member, blockers := membership.Record(w.Snapshot, w.Cluster, w.BrokerPod("broker-0"))
+	require.Empty(t, blockers)
+	return member
+}
+
+func Meta(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID("uid-" + name)}
+}
+
+// Mount puts a volume at /<name>.
+func Mount(pod *corev1.Pod, name string, source corev1.VolumeSource) {
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+	pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/" + name})
+}
+
+var (
+	EmptyDir  = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+	HostPath  = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/mnt"}}
+	Ephemeral = corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}
+)
+
+func Term(key string, values ...string) corev1.NodeSelectorTerm {
+	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}}}
+}
+
+func CsiVolume(driver string, terms ...corev1.NodeSelectorTerm) corev1.PersistentVolumeSpec {
+	spec := corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver}}}
+	if len(terms) > 0 {
+		spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+	}
+	return spec
+}
+
+func LocalVolume(node string) corev1.PersistentVolumeSpec {
+	spec := CsiVolume("", Term(corev1.LabelHostname, node))
+	spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt"}}
+	return spec
+}
+
+func NetworkVolume() corev1.PersistentVolumeSpec {
+	return CsiVolume("ebs.csi.aws.com", Term(corev1.LabelTopologyZone, ""))
+}
+
+// Broker is live, on a disk of 1000 bytes.
+func Broker(id int32, rack string, free int64) observed.Broker {
+	return observed.Broker{ID: id, Rack: rack, Alive: true, Disk: &observed.Disk{Free: free, Total: 1000}}
+}
+
+func Partition(topic string, bytes int64, replicas ...int32) observed.Partition {
+	return observed.Partition{PartitionID: observed.PartitionID{Topic: topic}, Replicas: replicas, Bytes: bytes, MinInSync: 2}
+}
+
+// Situation is a change to a world, and the one blocker that it should cause, if any.
+type Situation struct {
+	Arrange func(*World)
+	Reason  upgrade.Reason
+	Says    string
+}
+
+func (s Situation) Check(t *testing.T, blockers []upgrade.Blocker) {
+	t.Helper()
+	if s.Reason == "" {
+		require.Empty(t, blockers)
+		return
+	}
+	require.Len(t, blockers, 1)
+	require.Equal(t, s.Reason, blockers[0].Reason, blockers[0])
+	require.Contains(t, blockers[0].String()+". "+blockers[0].Fix, s.Says)
+	require.NotEmpty(t, blockers[0].Fix)
+}
+
+// CheckPlans plans node old-0 of three brokers in each situation.
+func CheckPlans(t *testing.T, situations map[string]Situation) {
+	for name, s := range situations {
+		t.Run(name, func(t *testing.T) {
+			w := ThreeBrokers()
+			s.Arrange(w)
+			s.Check(t, w.Plan("old-0").Blockers)
+		})
+	}
+}
+
+// WavesOf gives each wave's nodes in one string, which is empty for a hand-back.
+func WavesOf(plan upgrade.Plan) []string {
+	var waves []string
+	for _, wave := range plan.Waves {
+		waves = append(waves, strings.Join(wave.Nodes, " "))
+	}
+	return waves
+}
+
+func Leave(ids ...int32) model.Route { return model.Route{Leaving: ids} }
+
+func defaultClass() []storagev1.StorageClass {
+	return []storagev1.StorageClass{{
+		ObjectMeta:  metav1.ObjectMeta{Name: "standard", Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
+		Provisioner: "example.com/disks", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+	}}
+}
+
+// PVCTemplate is that of the StatefulSet's PVCs.
+func (w *World) PVCTemplate() *corev1.PersistentVolumeClaim {
+	return &w.FirstStatefulSet().Spec.VolumeClaimTemplates[0]
+}

@@ -1,0 +1,228 @@
+package plantest
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/upgrade"
+)
+
+// AddControllers puts pod controller-i, a caught-up voter on a local disk, on each node. The first one leads.
+func (w *World) AddControllers(nodes ...string) {
+	w.Request.AllowLocalDataLoss = true // which must not reach a voter's disk
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta(Namespace, "controller")})
+	for i, node := range nodes {
+		pod := w.AddPod(fmt.Sprint("controller-", i), node, "StatefulSet")
+		pod.OwnerReferences[0].Name = "controller"
+		Mount(pod, "metadata", w.AddClaim("metadata-"+pod.Name, LocalVolume(node)))
+		w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: int32(100 + i), Pod: pod.Name, Leader: i == 0, CaughtUp: true})
+	}
+}
+
+var Noon = time.Date(2030, 1, 31, 12, 0, 0, 0, time.UTC)
+
+// AddNeighbour adds a pod of a workload in the namespace apps. Each volume is TYPE:NAME:PATH, and may end in :CONTAINER.
+// The types are emptyDir, memory, host (whose PATH is the host's too), and the PVCs local and network.
+func (w *World) AddNeighbour(kind, workload, node string, volumes ...string) *corev1.Pod {
+	ordinal := 0
+	for w.Pod("apps", fmt.Sprintf("%s-%d", workload, ordinal)) != nil {
+		ordinal++
+	}
+	pod := w.AddPod(fmt.Sprintf("%s-%d", workload, ordinal), node, kind)
+	pod.Namespace, pod.OwnerReferences[0].Name, pod.Labels = "apps", workload, map[string]string{"app": workload}
+	switch kind {
+	case "Deployment":
+		pod.OwnerReferences[0].Kind, pod.OwnerReferences[0].Name, pod.Labels["pod-template-hash"] = "ReplicaSet", workload+"-abc", "abc"
+	case "Node":
+		pod.Name, pod.Annotations = workload+"-"+node, map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
+	case "StatefulSet":
+		if ordinal == 0 {
+			w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta("apps", workload), Spec: appsv1.StatefulSetSpec{
+				Replicas: new(int32), VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: Meta("", "data")}},
+			}})
+		}
+		*w.StatefulSet("apps", workload).Spec.Replicas++
+	}
+	for _, volume := range volumes {
+		parts := append(strings.Split(volume, ":"), "")
+		source := EmptyDir
+		switch parts[0] {
+		case "memory":
+			source = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}
+		case "host":
+			source = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: parts[2]}}
+		case "local":
+			source = w.AddNeighbourClaim(parts[1]+"-"+pod.Name, LocalVolume(node))
+		case "network":
+			source = w.AddNeighbourClaim(parts[1]+"-"+pod.Name, NetworkVolume())
+		}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: parts[1], VolumeSource: source})
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: parts[3], VolumeMounts: []corev1.VolumeMount{{Name: parts[1], MountPath: parts[2]}}})
+	}
+	return pod
+}
+
+func (w *World) AddNeighbourClaim(name string, spec corev1.PersistentVolumeSpec) corev1.VolumeSource {
+	source := w.AddClaim(name, spec)
+	w.PVCs[len(w.PVCs)-1].Namespace, w.Volumes[len(w.Volumes)-1].Spec.ClaimRef.Namespace = "apps", "apps"
+	return source
+}
+
+func Applied(cluster observed.Cluster, moves []placement.Move) observed.Cluster {
+	cluster.Partitions = slices.Clone(cluster.Partitions)
+	for _, move := range moves {
+		i := slices.IndexFunc(cluster.Partitions, func(p observed.Partition) bool { return p.PartitionID == move.PartitionID })
+		cluster.Partitions[i].Replicas = move.To
+	}
+	return cluster
+}
+
+func ReplicasPerRack(cluster observed.Cluster, p observed.Partition) []int {
+	counts := map[string]int{}
+	for _, id := range p.Replicas {
+		broker, _ := cluster.Broker(id)
+		counts[broker.Rack]++
+	}
+	return slices.Collect(maps.Values(counts))
+}
+
+func RoomyDisk() *observed.Disk { return &observed.Disk{Free: 1 << 30, Total: 1 << 30} }
+
+// Fence stops broker-i as Kafka then shows it: at no address, and out of sync wherever another replica is in sync.
+func (w *World) Fence(i int) {
+	fenced := &w.Cluster.State.Brokers[i]
+	w.BrokerPod(fenced.Pod).Status.Conditions = nil
+	fenced.Pod, fenced.Alive, w.Cluster.State.Unhealthy = "", false, []string{"brokers down"}
+	for j, p := range w.Cluster.State.Partitions {
+		if slices.Contains(p.Replicas, fenced.ID) && len(p.Replicas)-len(p.Lagging) > 1 {
+			w.Cluster.State.Partitions[j].Lagging = append(p.Lagging, fenced.ID)
+		}
+	}
+}
+
+// AddBudget selects the pods labelled with the app, as its controller would have counted them.
+func (w *World) AddBudget(app string, pods, healthy int32) *policyv1.PodDisruptionBudget {
+	w.PDBs = append(w.PDBs, policyv1.PodDisruptionBudget{
+		ObjectMeta: Meta(Namespace, app),
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
+		Status:     policyv1.PodDisruptionBudgetStatus{ExpectedPods: pods, DesiredHealthy: healthy},
+	})
+	return &w.PDBs[len(w.PDBs)-1]
+}
+
+// AzureVolume is as Azure's local-csi-driver makes it while its webhook is on.
+func AzureVolume(node, failoverMode string) corev1.PersistentVolumeSpec {
+	spec := CsiVolume("localdisk.csi.acstor.io")
+	spec.CSI.VolumeAttributes = map[string]string{"localdisk.csi.acstor.io/selected-initial-node": node}
+	if failoverMode != "" {
+		spec.CSI.VolumeAttributes["localdisk.csi.acstor.io/failover-mode"] = failoverMode
+	}
+	return spec
+}
+
+func RequireNodes(pod *corev1.Pod, terms ...corev1.NodeSelectorTerm) {
+	if pod.Spec.Affinity == nil {
+		pod.Spec.Affinity = &corev1.Affinity{}
+	}
+	pod.Spec.Affinity.NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+}
+
+func (w *World) DropPod(name string) {
+	w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == name })
+	w.Cluster.Pods = slices.DeleteFunc(w.Cluster.Pods, func(pod string) bool { return pod == name })
+}
+
+// StrimziWorld is the cluster events. Node old-i has broker i, on two claims, and controller 10+i. Node new-0 is spare.
+func StrimziWorld(racks ...string) *World {
+	if racks == nil {
+		racks = []string{"", "", ""}
+	}
+	w := &World{Snapshot: observed.Snapshot{MachineAction: model.MachineReboot, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
+	w.Cluster = &observed.DiscoveredCluster{
+		Ref: model.ClusterRef{Namespace: Namespace, Name: "events", System: "kafka", ID: "id"}, Identities: map[string]observed.IdentityResult{},
+		State: observed.Cluster{ID: "id", KeepsEmptyMembers: true, ListsLagging: true, Partitions: []observed.Partition{Partition("orders", 100, 0, 1, 2)}},
+	}
+	w.StorageClasses = defaultClass()
+	w.Clusters, w.Kafkas = []*observed.DiscoveredCluster{w.Cluster}, []inventory.Kafka{{ObjectMeta: Meta(Namespace, "events")}}
+	w.AddPool("brokers", "broker", inventory.PoolStorage{Type: "jbod", Volumes: []inventory.PoolStorage{{Type: "persistent-claim"}, {Type: "persistent-claim", ID: 1}}})
+	w.AddPool("controllers", "controller", inventory.PoolStorage{Type: "persistent-claim"})
+	for i, rack := range racks {
+		node, id := fmt.Sprint("old-", i), int32(i)
+		w.AddNode(node, rack).Labels["pool"] = "old"
+		AddPooledBroker(w, id, node, rack)
+		if i < 3 {
+			pod := w.AddPooled(&w.NodePools[1], 10+id, node)
+			w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: 10 + id, Pod: pod, CaughtUp: true, Leader: i == 2})
+		}
+	}
+	w.AddNode("new-0", racks[0])
+	return w
+}
+
+func (w *World) BrokerPool() *inventory.NodePool { return &w.NodePools[0] }
+
+func (w *World) AddPool(name, role string, storage inventory.PoolStorage) {
+	pool := inventory.NodePool{ObjectMeta: Meta(Namespace, name)}
+	pool.Labels, pool.Annotations = map[string]string{inventory.StrimziClusterLabel: "events"}, map[string]string{}
+	pool.Spec.Roles, pool.Spec.Storage = []string{role}, storage
+	w.NodePools = append(w.NodePools, pool)
+}
+
+func (w *World) AddPooled(pool *inventory.NodePool, id int32, node string) string {
+	pod := w.AddPod(pool.PodName(id), node, inventory.PodSetKind)
+	pod.OwnerReferences[0].Name = pool.PodSetName()
+	pod.Labels = map[string]string{
+		inventory.StrimziKindLabel: "Kafka", inventory.StrimziClusterLabel: "events", inventory.ComponentLabel: "events-kafka", inventory.PoolLabel: pool.Name,
+		inventory.BrokerRoleLabel: fmt.Sprint(pool.Spec.Roles[0] == "broker"), inventory.ControllerRoleLabel: fmt.Sprint(pool.Spec.Roles[0] == "controller"),
+	}
+	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
+	}}}
+	for i, claim := range pool.PVCNames(pod.Name) {
+		Mount(pod, fmt.Sprint("data-", i), w.AddClaim(claim, LocalVolume(node)))
+		w.PVC(Namespace, claim).Labels = pod.Labels
+	}
+	pool.Spec.Replicas, pool.Status.NodeIDs = pool.Spec.Replicas+1, append(pool.Status.NodeIDs, id)
+	return pod.Name
+}
+
+func (w *World) KeepDisks() { w.Request.Disk, w.MachineAction = upgrade.DiskKeep, model.MachineReboot }
+
+// AddSecondSet gives the cluster empty brokers, with ids from 20, on nodes outside the pool.
+func (w *World) AddSecondSet(brokers int) {
+	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{ObjectMeta: Meta(Namespace, "next"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(brokers))}})
+	for i := range brokers {
+		node := w.AddNode(fmt.Sprint("next-node-", i), "")
+		w.AddBroker(w.Cluster, "next", fmt.Sprint("next-", i), node.Name, int32(20+i), "")
+	}
+}
+
+// Ring is one rack in which each broker leads a partition of 100 bytes, and follows the two before it.
+func Ring(brokers int) *World {
+	w := NewWorld(make([]string, brokers)...)
+	w.Cluster.State.Partitions = nil
+	for i := range brokers {
+		id := func(offset int) int32 { return int32(10 + (i+offset)%brokers) }
+		w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, Partition(fmt.Sprint("t", i), 100, id(0), id(1), id(2)))
+	}
+	return w
+}
+
+func AddPooledBroker(w *World, id int32, node, rack string) {
+	member := Broker(id, rack, 900)
+	member.Pod = w.AddPooled(w.BrokerPool(), id, node)
+	w.Cluster.Pods, w.Cluster.State.Brokers = append(w.Cluster.Pods, member.Pod), append(w.Cluster.State.Brokers, member)
+	w.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: "id", BrokerID: id, DiskID: "disk", DataDirs: []string{"/data-0/log", "/data-1/log"}}}
+}

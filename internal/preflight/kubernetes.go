@@ -1,0 +1,38 @@
+package preflight
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// OldestKubernetes is also the kubeVersion of the Helm chart.
+var OldestKubernetes = version.MustParseGeneric("1.27")
+
+// CheckKubernetes blocks on an API server that is too old. It passes over a development build, which is v0.0.0 or has no number.
+func CheckKubernetes(gitVersion string) []upgrade.Blocker {
+	running, err := version.ParseGeneric(gitVersion)
+	if err != nil || running.Major() == 0 || running.AtLeast(OldestKubernetes) {
+		return nil
+	}
+	return []upgrade.Blocker{{
+		Reason: upgrade.ReasonUnsupportedVersion, Subject: "Kubernetes",
+		Message: fmt.Sprintf("its API server is %s, and Decant needs %s or later", gitVersion, OldestKubernetes),
+		Fix:     fmt.Sprintf("Upgrade the control plane to %s or later first.", OldestKubernetes),
+	}}
+}
+
+// Denied words the permissions that are missing. It returns an empty list for none.
+func Denied(permissions []string) []upgrade.Blocker {
+	if len(permissions) == 0 {
+		return []upgrade.Blocker{}
+	}
+	return []upgrade.Blocker{{
+		Reason: upgrade.ReasonPermission, Subject: "Kubernetes", Message: "Decant may not " + strings.Join(permissions, ", "),
+		Fix: "Grant these to the user or ServiceAccount that the worker runs as. " +
+			"With the Helm chart, add a namespace to brokerNamespaces, or to localDiskNamespaces if it has no brokers.",
+	}}
+}

@@ -1,5 +1,0 @@
-package redpanda
-
-import "github.com/decant/decant/internal/quorum"
-
-var _ quorum.Restarts = (*cluster)(nil)

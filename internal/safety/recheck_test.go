@@ -1,0 +1,130 @@
+package safety_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
+	const identity = upgrade.ReasonIdentity
+	for name, s := range map[string]plantest.Situation{
+		"the pod restarted on its disk": {Arrange: func(w *plantest.World) { w.BrokerPod("broker-0").UID = "restarted" }},
+		"the claim was replaced":        {func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, identity, "no longer broker 10"},
+		"the pod mounts another claim":  {func(w *plantest.World) { w.StoreIn(w.AddClaim("other", plantest.LocalVolume("old-0"))) }, identity, "no longer broker 10"},
+		"the broker has another id":     {func(w *plantest.World) { w.Renumber(20) }, identity, "no longer broker 10"},
+		"the broker stopped answering":  {func(w *plantest.World) { delete(w.Cluster.Identities, "broker-0") }, identity, "not running"},
+		"the cluster stopped answering": {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
+		"a peer is terminating":         {func(w *plantest.World) { w.BrokerPod("broker-1").DeletionTimestamp = &metav1.Time{} }, upgrade.ReasonUnhealthy, "broker-1"},
+		"a peer's claim is being deleted": {func(w *plantest.World) {
+			w.PVC(plantest.Namespace, "datadir-broker-1").DeletionTimestamp = &metav1.Time{}
+		}, upgrade.ReasonUnhealthy, "datadir-broker-1"},
+		"the receiving disk filled up": {func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, upgrade.ReasonDiskSpace, "orders"},
+		"a new topic is on every broker": {func(w *plantest.World) {
+			w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, plantest.Partition("late", 0, 10, 11, 12, 13))
+		}, upgrade.ReasonReplicationFactor, "late"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := plantest.NewWorld("", "", "", "")
+			member := w.RecordFirst(t)
+			s.Arrange(w)
+			s.Check(t, safety.MayDecommission(w.Snapshot, w.Cluster, member, plantest.Leave(member.ID)))
+		})
+	}
+}
+
+func TestAnEmptyDirIsThePinnedDiskOnlyInThePinnedPod(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	w.AsRedpanda()
+	w.StoreIn(plantest.EmptyDir)
+	member, pod := w.RecordFirst(t), w.BrokerPod("broker-0")
+	require.True(t, w.IsOnRecordedDisk(member, pod))
+	pod.UID = "restarted"
+	require.False(t, w.IsOnRecordedDisk(member, pod))
+	require.False(t, w.IsOnRecordedDisk(member, nil))
+}
+
+func TestALateDeleteFindsNothingToDelete(t *testing.T) {
+	for name, change := range map[string]func(*plantest.World){
+		"the claim is terminating": func(w *plantest.World) { w.FirstPVC().DeletionTimestamp = &metav1.Time{} },
+		"the claim is gone":        func(w *plantest.World) { w.PVCs = w.PVCs[1:] },
+		"the replacement exists":   func(w *plantest.World) { w.FirstPVC().UID = "replacement" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := plantest.ThreeBrokers()
+			member := w.RecordFirst(t)
+			require.Equal(t, member.PVCs, w.UndeletedPVCs(member))
+			change(w)
+			require.Empty(t, w.UndeletedPVCs(member))
+		})
+	}
+}
+
+func TestAMachineIsGivenUpOnlyOnceVacated(t *testing.T) {
+	for name, s := range map[string]plantest.Situation{
+		"a DaemonSet's pod remains": {Arrange: func(w *plantest.World) { w.AddPod("agent", "new-0", "DaemonSet") }},
+		"a pod that tolerates the cordon is back": {Arrange: func(w *plantest.World) {
+			w.AddPod("app", "new-0", "ReplicaSet").Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		}},
+		"a pod arrived late":      {func(w *plantest.World) { w.AddPod("app", "new-0", "ReplicaSet") }, upgrade.ReasonInterference, "app"},
+		"a broker arrived":        {func(w *plantest.World) { w.BrokerPod("broker-1").Spec.NodeName = "new-0" }, upgrade.ReasonLayout, "broker-1"},
+		"a broker's disk is here": {func(w *plantest.World) { w.StoreOn(plantest.LocalVolume("new-0")) }, upgrade.ReasonLayout, "broker-0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := plantest.ThreeBrokers()
+			s.Arrange(w)
+			s.Check(t, safety.Vacated(w.Snapshot, w.Node("new-0"), model.Allowances{BarePods: true, LocalData: true}, nil))
+		})
+	}
+}
+
+func TestPinUnlistedTakesOnlyTheClaimsThatTheStatefulSetMade(t *testing.T) {
+	w := plantest.NewWorld("", "", "", "")
+	pod := w.BrokerPod("broker-3")
+	plantest.Mount(pod, "shared", w.AddClaim("shared", plantest.NetworkVolume()))
+	member := membership.RecordUnplanned(w.Snapshot, w.Cluster, inventory.StatefulSetWorkload(w.FirstStatefulSet()), pod)
+	require.False(t, member.Unregistered)
+	require.Equal(t, int32(13), member.ID)
+	require.Equal(t, []model.PVC{{Name: "datadir-broker-3", UID: "uid-datadir-broker-3", Volume: "pv-datadir-broker-3", VolumeUID: "uid-pv-datadir-broker-3"}}, member.PVCs)
+
+	w.Cluster.Identities["broker-3"] = observed.IdentityResult{Identity: observed.Identity{ClusterID: w.Cluster.Ref.ID, BrokerID: 10}}
+	require.True(t, membership.RecordUnplanned(w.Snapshot, w.Cluster, inventory.StatefulSetWorkload(w.FirstStatefulSet()), pod).Unregistered, "it gives a peer's id")
+	delete(w.Cluster.Identities, "broker-3")
+	require.True(t, membership.RecordUnplanned(w.Snapshot, w.Cluster, inventory.StatefulSetWorkload(w.FirstStatefulSet()), pod).Unregistered, "it never started")
+}
+
+func TestAnUnjoinedPodIsProvenEmptyOnlyIfEveryoneElseIsAccountedFor(t *testing.T) {
+	require.True(t, plantest.ThreeBrokers().Cluster.State.AccountedForWithout("broker-3"))
+	for name, change := range map[string]func(*observed.Cluster){
+		"the member list is empty":           func(c *observed.Cluster) { *c = observed.Cluster{} },
+		"a member is at the pod's address":   func(c *observed.Cluster) { c.Brokers[0].Pod = "broker-3" },
+		"a member is at an unknown address":  func(c *observed.Cluster) { c.Brokers[0].Pod = "" },
+		"a member is dead":                   func(c *observed.Cluster) { c.Brokers[0].Alive = false },
+		"a replica is on an unlisted broker": func(c *observed.Cluster) { c.Partitions[0].Replicas[0] = 13 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			cluster := plantest.ThreeBrokers().Cluster.State
+			change(&cluster)
+			require.False(t, cluster.AccountedForWithout("broker-3"))
+		})
+	}
+}
+
+func TestASpareStaysForAPodThatMayBeAVoter(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	require.Empty(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.Allowances{}))
+	pod := w.AddPod("controller-0", "new-0", "StatefulSet")
+	pod.OwnerReferences = w.BrokerPod("broker-0").OwnerReferences
+	require.Contains(t, safety.WhyMachineIsInUse(w.Snapshot, w.Node("new-0"), model.Allowances{}), "may be a voter")
+}

@@ -1,0 +1,214 @@
+package safety_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/upgrade"
+)
+
+func TestWhatBlocksKeepingADisk(t *testing.T) {
+	keep := func(change func(*plantest.World)) func(*plantest.World) {
+		return func(w *plantest.World) { w.KeepDisks(); change(w) }
+	}
+	single := func(allowed ...string) func(*plantest.World) {
+		return keep(func(w *plantest.World) {
+			w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, plantest.Partition("scratch", 1, 10))
+			w.Request.AllowOutage = allowed
+		})
+	}
+	const volume, outage = upgrade.ReasonVolume, upgrade.ReasonOutage
+	plantest.CheckPlans(t, map[string]plantest.Situation{
+		"the provider reboots":                      {Arrange: (*plantest.World).KeepDisks},
+		"the provider replaces":                     {keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineReplace, true }), volume, "replaces machines"},
+		"somebody else upgrades":                    {keep(func(w *plantest.World) { w.MachineAction = model.MachineExternal }), volume, "cannot know"},
+		"and vouches for the disk":                  {Arrange: keep(func(w *plantest.World) { w.MachineAction, w.Request.DiskSurvives = model.MachineExternal, true })},
+		"a network disk outlives it all":            {Arrange: keep(func(w *plantest.World) { w.MachineAction = model.MachineReplace; w.StoreOn(plantest.NetworkVolume()) })},
+		"the data goes with the pod":                {keep(func(w *plantest.World) { w.AsRedpanda(); w.StoreIn(plantest.EmptyDir) }), volume, "no disk to keep"},
+		"a topic has one replica":                   {single(), outage, "scratch"},
+		"another outage is accepted":                {single("orders"), outage, "scratch"},
+		"its outage is accepted":                    {Arrange: single("scratch")},
+		"any outage is accepted":                    {Arrange: single("*")},
+		"two brokers on the node share a partition": {keep(joinFirstTwo), outage, "orders"},
+		"two brokers on the node share none":        {Arrange: keep(func(w *plantest.World) { joinFirstTwo(w); w.Cluster.State.Partitions = nil })},
+		"no outage covers the brokers' own quorum": {keep(func(w *plantest.World) {
+			w.AsRedpanda()
+			joinFirstTwo(w)
+			w.Request.AllowOutage = []string{"*"}
+		}), upgrade.ReasonVoter, "lose its majority"},
+		"two of three voters are on the node": {keep(func(w *plantest.World) { w.AddControllers("old-0", "old-0", "old-1") }), upgrade.ReasonVoter, "while 2 stopped"},
+	})
+}
+
+// joinFirstTwo puts broker-1 and its disk on old-0.
+func joinFirstTwo(w *plantest.World) {
+	w.BrokerPod("broker-1").Spec.NodeName, w.Volumes[1].Spec.NodeAffinity = "old-0", plantest.LocalVolume("old-0").NodeAffinity
+}
+
+func TestTwoBrokersOnANodeAreEmptiedTogether(t *testing.T) {
+	w := plantest.ThreeBrokers()
+	joinFirstTwo(w)
+	w.MachineAction = model.MachineReplace
+	wave := w.NextWave("old-0")
+	require.Empty(t, wave.Blockers)
+	require.Equal(t, []int32{10, 11}, wave.Leaving(w.Cluster.Ref))
+	require.Equal(t, 2, wave.Surges[0].Brokers)
+}
+
+// Brokers 10 and 13 are a wave. Topic x is on 10 to 12, and y on 13 to 15.
+func TestWhetherABrokerMayStop(t *testing.T) {
+	const unhealthy = upgrade.ReasonUnhealthy
+	add := func(w *plantest.World, p observed.Partition) {
+		w.Cluster.State.Partitions = append(w.Cluster.State.Partitions, p)
+	}
+	for name, s := range map[string]plantest.Situation{
+		"all is well":                  {Arrange: func(*plantest.World) {}},
+		"its mate has stopped":         {Arrange: func(w *plantest.World) { w.Fence(3) }},
+		"its mate is in maintenance":   {Arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].InMaintenance = true }},
+		"a stranger is in maintenance": {func(w *plantest.World) { w.Cluster.State.Brokers[4].InMaintenance = true }, upgrade.ReasonMaintenance, "broker 14 at the address of broker-4"},
+		"a ghost holds the maintenance slot": {func(w *plantest.World) {
+			w.Cluster.State.Brokers = append(w.Cluster.State.Brokers, observed.Broker{ID: 7, InMaintenance: true})
+		}, upgrade.ReasonMaintenance, "broker 7, which is down"},
+		"a stranger is down":                 {func(w *plantest.World) { w.Fence(4) }, unhealthy, "brokers down"},
+		"a stranger is down beside its mate": {func(w *plantest.World) { w.Fence(3); w.Fence(4) }, unhealthy, "broker 14 is down"},
+		"a peer lags behind its mate's absence": {func(w *plantest.World) {
+			w.Fence(3)
+			w.Cluster.State.Partitions[0].Lagging = []int32{11}
+		}, unhealthy, "under-replicated: x/0"},
+		"its fenced mate was the last in sync": {func(w *plantest.World) {
+			w.Cluster.State.Partitions[1].Lagging = []int32{14, 15}
+			w.Fence(3)
+		}, unhealthy, "under-replicated: y/0"},
+		"a new topic is on both mates": {func(w *plantest.World) { add(w, plantest.Partition("late", 0, 10, 13, 14)) }, upgrade.ReasonOutage, "late"},
+		"a replica is moving to it":    {func(w *plantest.World) { w.Cluster.State.Partitions[0].Moving = true }, unhealthy, "x"},
+		// The assignment shows only the target, whose replicas may have nothing yet.
+		"a replica may be moving off it": {func(w *plantest.World) {
+			w.Cluster.State.Partitions[0].Replicas, w.Cluster.State.Partitions[0].Moving = []int32{14, 15, 12}, true
+		}, unhealthy, "x"},
+		"the wave does not list it": {func(w *plantest.World) { w.Cluster.ExpectedDown = nil; add(w, plantest.Partition("scratch", 0, 10)) }, upgrade.ReasonOutage, "scratch"},
+		"a mate of another cluster has the same id": {func(w *plantest.World) {
+			w.Cluster.ExpectDown([]model.WaveMember{{Cluster: "streaming/logs", Pod: "broker-3", ID: 13, KeepsDisk: true}})
+			w.Fence(3)
+		}, unhealthy, "brokers down"},
+		"a voter is behind": {func(w *plantest.World) {
+			w.AddControllers("old-1", "old-2", "old-4")
+			w.Cluster.State.Voters[1].CaughtUp = false
+		}, unhealthy, "controller-1"},
+		"it is on another disk":       {func(w *plantest.World) { w.FirstPVC().UID = "replacement" }, upgrade.ReasonIdentity, "no longer broker 10"},
+		"the cluster does not answer": {func(w *plantest.World) { w.Cluster.Err = errors.New("refused") }, upgrade.ReasonUnreachable, "refused"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := plantest.Ring(6)
+			w.Cluster.State.Partitions = []observed.Partition{plantest.Partition("x", 1, 10, 11, 12), plantest.Partition("y", 1, 13, 14, 15)}
+			w.KeepDisks()
+			w.Request.MaxUnavailable = "2"
+			wave := w.NextWave("old-0", "old-3")
+			w.Cluster.ExpectDown(wave.Members())
+			s.Arrange(w)
+			s.Check(t, safety.MayStop(w.Snapshot, w.Cluster, wave.Nodes[0].Members[0], nil))
+		})
+	}
+}
+
+func TestAVotersDiskIsDispensableOnlyBesideACaughtUpMajority(t *testing.T) {
+	own, leader := model.Voter{ID: 1, Pod: "own"}, model.Voter{ID: 2, Pod: "leader", Leader: true, CaughtUp: true}
+	follower, behind := model.Voter{ID: 3, Pod: "follower", CaughtUp: true}, model.Voter{ID: 4, Host: "elsewhere"}
+	for name, c := range map[string]struct {
+		voters []model.Voter
+		want   bool
+	}{
+		"the other two are caught up":     {[]model.Voter{own, leader, follower}, true},
+		"it has already lost its seat":    {[]model.Voter{leader, follower}, true},
+		"one of five is behind":           {[]model.Voter{own, leader, follower, follower, behind}, false},
+		"there is no leader":              {[]model.Voter{own, follower, follower}, false},
+		"the other one is not a majority": {[]model.Voter{own, leader}, false},
+		"it is alone":                     {[]model.Voter{{Pod: "own", Leader: true, CaughtUp: true}}, false},
+		"the list is empty":               {nil, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			evidence, proven := safety.CanLoseVoter(observed.Cluster{Voters: c.voters}, "own")
+			require.Equal(t, c.want, proven, evidence)
+		})
+	}
+}
+
+func TestAPodThatCanNeverBeEvictedBlocksThePlan(t *testing.T) {
+	const eviction = upgrade.ReasonEviction
+	app := func(change func(*corev1.Pod, *policyv1.PodDisruptionBudget)) func(*plantest.World) {
+		return func(w *plantest.World) {
+			pod := w.AddPod("app", "old-0", "ReplicaSet")
+			pod.Labels = map[string]string{"app": "app"}
+			change(pod, w.AddBudget("app", 1, 1))
+		}
+	}
+	plantest.CheckPlans(t, map[string]plantest.Situation{
+		"the budget lets one broker go":   {Arrange: func(w *plantest.World) { w.AddBudget("broker", 3, 2) }},
+		"the budget lets no broker go":    {func(w *plantest.World) { w.AddBudget("broker", 3, 3) }, eviction, "all its 3 pod(s)"},
+		"two budgets select it":           {func(w *plantest.World) { w.AddBudget("broker", 3, 2); w.AddBudget("broker", 3, 2) }, eviction, "two disruption budgets"},
+		"a single replica must stay":      {app(func(*corev1.Pod, *policyv1.PodDisruptionBudget) {}), eviction, "streaming/app"},
+		"the budget has just been edited": {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Generation++ })},
+		"it is of another namespace":      {Arrange: app(func(_ *corev1.Pod, b *policyv1.PodDisruptionBudget) { b.Namespace = "other" })},
+		"the pod has finished":            {Arrange: app(func(p *corev1.Pod, _ *policyv1.PodDisruptionBudget) { p.Status.Phase = corev1.PodSucceeded })},
+		"unhealthy pods may always go": {Arrange: app(func(p *corev1.Pod, b *policyv1.PodDisruptionBudget) {
+			p.Status.Conditions, b.Spec.UnhealthyPodEvictionPolicy = nil, new(policyv1.AlwaysAllow)
+		})},
+	})
+}
+
+func TestOnlyASharedBudgetThatCanNeverLetBothGoIsPassed(t *testing.T) {
+	for name, c := range map[string]struct {
+		label   string
+		healthy int32
+		want    bool
+	}{
+		"it lets one go":          {"broker", 5, true},
+		"it lets both go":         {"broker", 4, false},
+		"each has its own budget": {"controller", 5, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := plantest.ThreeBrokers()
+			w.KeepDisks()
+			w.AddControllers("old-0", "old-1", "old-2")
+			w.BrokerPod("controller-0").Labels = map[string]string{"app": c.label}
+			w.AddBudget("broker", 6, c.healthy)
+			w.AddBudget("controller", 3, 2)
+			w.Answer(func(i *observed.Identity) { i.DiskID = "first" })
+			decision := w.Decide()
+			require.Empty(t, decision.Blockers)
+			require.False(t, decision.Members[0].BypassesPDB)
+			require.Equal(t, c.want, decision.Members[1].BypassesPDB)
+			require.Equal(t, c.want, len(decision.Notes) > 0, "the plan says so")
+		})
+	}
+}
+
+func TestAMachineWithAKeptDiskIsGivenUpOnlyOnceItsMembersHaveStopped(t *testing.T) {
+	for name, c := range map[string]struct {
+		survives bool
+		plantest.Situation
+	}{
+		"the broker waits for its node": {true, plantest.Situation{Arrange: func(*plantest.World) {}}},
+		"it runs there again":           {true, plantest.Situation{func(w *plantest.World) { w.BrokerPod("broker-0").Spec.NodeName = "old-0" }, upgrade.ReasonInterference, "again"}},
+		"it is on a node that is down": {true, plantest.Situation{func(w *plantest.World) {
+			w.BrokerPod("broker-0").Spec.NodeName, w.Node("old-0").Status.Conditions[0].Status = "old-0", corev1.ConditionUnknown
+		}, upgrade.ReasonNodeDown, "not Ready"}},
+		"another broker is there":    {true, plantest.Situation{joinFirstTwo, upgrade.ReasonLayout, "broker-1"}},
+		"the disk would not survive": {false, plantest.Situation{func(*plantest.World) {}, upgrade.ReasonLayout, "broker-0"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := plantest.ThreeBrokers()
+			kept := []model.Member{w.RecordFirst(t)}
+			w.BrokerPod("broker-0").Spec.NodeName = ""
+			c.Arrange(w)
+			c.Check(t, safety.Vacated(w.Snapshot, w.Node("old-0"), model.Allowances{DiskSurvives: c.survives, LocalData: true}, kept))
+		})
+	}
+}

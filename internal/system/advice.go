@@ -1,0 +1,103 @@
+package system
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/wording"
+)
+
+// Suggester is implemented by a System that can tell what it would take to enter a cluster.
+type Suggester interface {
+	// Suggest fills in what the site's settings leave out, as far as the pods and the failure tell. It sends no credentials.
+	Suggest(ctx context.Context, site ConnectConfig, failure error) Settings
+}
+
+// The placeholders in a suggested entry, for the Secrets that only its reader knows.
+const (
+	LoginSecret  = "YOUR-LOGIN-SECRET"
+	CASecret     = "YOUR-CA-SECRET"
+	ClientSecret = "YOUR-CLIENT-SECRET"
+)
+
+// suggestTimeout bounds the wait for a pod that has already failed to answer once.
+const suggestTimeout = 3 * time.Second
+
+// ProbeTLS returns the settings to suggest for a port that speaks TLS, or nil. It sends nothing but the handshake.
+func (s ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) *TLSSettings {
+	conn, err := s.Kube.Dial(ctx, pod, port)
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	var suggested *TLSSettings
+	_ = tls.Client(conn, &tls.Config{ // the callbacks tell how far it came
+		InsecureSkipVerify: true,
+		VerifyConnection: func(tls.ConnectionState) error {
+			suggested = &TLSSettings{CASecret: CASecret}
+			return nil
+		},
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			suggested = &TLSSettings{CASecret: CASecret, ClientSecret: ClientSecret}
+			return &tls.Certificate{}, nil
+		},
+	}).HandshakeContext(ctx)
+	return suggested
+}
+
+// Advise adds the entry to paste to the error of a cluster that could not be read.
+// A cluster that an upgrade has pinned was entered before, so its configuration is not the cause.
+func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster) error {
+	if _, advised := errors.AsType[*observed.AdvisedError](found.Err); advised || found.Err == nil || found.Ref.ID != "" {
+		return found.Err
+	}
+	if unlisted := snapshot.Unlisted(found); found.OnlyControllers() && len(unlisted) > 0 {
+		return &observed.AdvisedError{
+			Err: fmt.Errorf("no broker in its namespace lists these KRaft controllers as voters: %s", wording.Enumerate(unlisted)),
+			Fix: "Get their brokers running, since Decant asks those about the controllers. If these pods are brokers themselves, " +
+				membership.BrokersAdvice(snapshot.Objects, found.Ref, unlisted) + " " + membership.NoBrokerAdvice(snapshot, found, unlisted),
+		}
+	}
+	if stray, ok := errors.AsType[*ForeignAddressError](found.Err); ok {
+		partial := &observed.DiscoveredCluster{Ref: found.Ref, Pods: found.Pods, Configured: found.Configured}
+		partial.State.Brokers = []observed.Broker{{Host: stray.Host, Alive: true}}
+		if blockers := membership.UncountedBrokerBlockers(snapshot, partial); len(blockers) > 0 {
+			return &observed.AdvisedError{Err: errors.New(blockers[0].Message), Fix: blockers[0].Fix}
+		}
+	}
+	site := c.site(found.Ref)
+	site.Settings.Name, site.Settings.Namespace, site.Settings.System = found.Ref.Name, found.Ref.Namespace, found.Ref.System
+	entry := site.Settings
+	if suggester, can := c.system(found.Ref.System).(Suggester); can {
+		ctx, cancel := context.WithTimeout(ctx, suggestTimeout)
+		defer cancel()
+		entry = suggester.Suggest(ctx, site, found.Err)
+	}
+	fix := "Check that its pods run, and that Decant may port-forward to them or reach them directly. "
+	if found.Configured || len(found.Pods) == 0 {
+		return &observed.AdvisedError{Err: found.Err, Fix: fix + "Check the port, TLS and credentials in its entry, which should be like " + membership.Pasteable(entry) + "."}
+	}
+	fix += "To give its port, TLS and credentials, complete " + membership.Pasteable(entry) + " and add it to the configuration. "
+	return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, found, found.Pods)}
+}
+
+// Refuser is implemented by a System that can tell a broker's refusal from an outage.
+type Refuser interface {
+	Refuses(err error) bool
+}
+
+// MarkRefusal wraps an error in a plan.RefusedError if it is a refusal of the cluster's.
+func (c *Catalog) MarkRefusal(ref model.ClusterRef, err error) error {
+	if refuser, can := c.system(ref.System).(Refuser); can && refuser.Refuses(err) {
+		return observed.RefusedError{Err: err}
+	}
+	return err
+}

@@ -1,0 +1,203 @@
+package system
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+)
+
+// Controllers is implemented by a System whose voters can run in pods of their own.
+type Controllers interface {
+	// RecognizeController returns the name of the cluster of which the pod seems to be a voter and no broker.
+	// The name is a guess. The cluster that lists the pod among its voters outranks it.
+	RecognizeController(pod *corev1.Pod) (cluster string, ok bool)
+}
+
+// Catalog finds broker clusters among pods, and connects to them.
+type Catalog struct {
+	kube       Kubernetes
+	systems    []System
+	configured []configured
+}
+
+type configured struct {
+	Settings
+	// selector is nil where the settings give none.
+	selector labels.Selector
+}
+
+func (e configured) picks(pod *corev1.Pod) bool {
+	return e.selector != nil && e.Namespace == pod.Namespace && e.selector.Matches(labels.Set(pod.Labels))
+}
+
+// NewCatalog checks the settings.
+func NewCatalog(kube Kubernetes, systems []System, settings []Settings) (*Catalog, error) {
+	catalog := &Catalog{kube: kube, systems: systems}
+	for i, s := range settings {
+		entry, err := catalog.check(s)
+		if err != nil {
+			return nil, fmt.Errorf("clusters[%d]: %w", i, err)
+		}
+		catalog.configured = append(catalog.configured, entry)
+	}
+	return catalog, nil
+}
+
+func (c *Catalog) check(s Settings) (configured, error) {
+	entry := configured{Settings: s}
+	switch err := s.check(); {
+	case err != nil:
+		return entry, err
+	case s.System == membership.NoSystem:
+	case c.system(s.System) == nil:
+		var names []string
+		for _, system := range c.systems {
+			names = append(names, system.Name())
+		}
+		return entry, fmt.Errorf("system %q is not one of %s, %s", s.System, strings.Join(names, ", "), membership.NoSystem)
+	case c.settingsOf(s.ref()).Name != "":
+		return entry, fmt.Errorf("cluster %s is configured twice", s.ref())
+	}
+	if !s.selects() {
+		return entry, nil
+	}
+	var err error
+	if entry.selector, err = labels.Parse(s.Selector); err != nil {
+		return entry, fmt.Errorf("selector: %w", err)
+	}
+	return entry, nil
+}
+
+// role is what a pod is to its cluster.
+type role int
+
+const (
+	noMember role = iota
+	broker
+	controller
+)
+
+// unselected ends the name of the pods that look like a cluster's brokers, and that its selector leaves out.
+// They are no brokers of that cluster, and no ordinary pods either.
+const unselected = "-unselected"
+
+// place goes by Decant's own annotation, then by the configuration, and then by what the pod shows.
+// An entry that makes a pod a broker outranks one that says that it is none.
+func (c *Catalog) place(pod *corev1.Pod) (model.ClusterRef, role) {
+	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOf], "/"); name != "" && c.system(system) != nil {
+		return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system}, broker
+	}
+	for _, entry := range c.configured {
+		if entry.System != membership.NoSystem && entry.picks(pod) {
+			return entry.ref(), broker
+		}
+	}
+	ref, is := c.recognize(pod)
+	if is == broker && c.settingsOf(ref).selects() {
+		ref.Name += unselected
+	}
+	for _, entry := range c.configured {
+		named := entry.selector == nil && entry.Namespace == ref.Namespace && entry.Name == ref.Name
+		if entry.System == membership.NoSystem && (named || entry.picks(pod)) {
+			return model.ClusterRef{}, noMember
+		}
+	}
+	return ref, is
+}
+
+func (c *Catalog) recognize(pod *corev1.Pod) (model.ClusterRef, role) {
+	if transient(pod) {
+		return model.ClusterRef{}, noMember
+	}
+	for _, system := range c.systems {
+		if name, ok := system.Recognize(pod); ok {
+			return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}, broker
+		}
+		if controllers, has := system.(Controllers); has {
+			if name, ok := controllers.RecognizeController(pod); ok {
+				return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}, controller
+			}
+		}
+	}
+	return model.ClusterRef{}, noMember
+}
+
+// Locate returns the cluster of which a pod is a broker.
+func (c *Catalog) Locate(pod *corev1.Pod) (model.ClusterRef, bool) {
+	if ref, is := c.place(pod); is == broker {
+		return ref, true
+	}
+	return model.ClusterRef{}, false
+}
+
+// IsMember reports whether a pod is a broker or a voter of any cluster, or looks like one.
+func (c *Catalog) IsMember(pod *corev1.Pod) bool {
+	_, is := c.place(pod)
+	return is != noMember
+}
+
+// Find groups the pods of brokers and controllers by cluster, without asking any of them.
+// Controllers under a name that no broker has come last, so that the brokers are asked about them first.
+func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
+	var clusters []*observed.DiscoveredCluster
+	for i := range pods {
+		ref, is := c.place(&pods[i])
+		if is == noMember {
+			continue
+		}
+		at := slices.IndexFunc(clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref == ref })
+		if at < 0 {
+			at, clusters = len(clusters), append(clusters, &observed.DiscoveredCluster{Ref: ref, Configured: c.settingsOf(ref).Name != ""})
+		}
+		if found := clusters[at]; is == broker {
+			found.Pods = append(found.Pods, pods[i].Name)
+		} else {
+			found.Controllers = append(found.Controllers, pods[i].Name)
+		}
+	}
+	slices.SortStableFunc(clusters, func(a, b *observed.DiscoveredCluster) int {
+		return count(a.OnlyControllers(), 1) - count(b.OnlyControllers(), 1)
+	})
+	return clusters
+}
+
+// IsBroker reports whether the pod is a broker of the cluster.
+func (c *Catalog) IsBroker(ref model.ClusterRef, pod *corev1.Pod) bool {
+	located, ok := c.Locate(pod)
+	return ok && located.Is(ref)
+}
+
+// Connect opens a connection, with credentials as they are now.
+func (c *Catalog) Connect(ctx context.Context, ref model.ClusterRef) (Cluster, error) {
+	system := c.system(ref.System)
+	if system == nil {
+		return nil, fmt.Errorf("this worker does not know the system %q", ref.System)
+	}
+	return system.Connect(ctx, c.site(ref))
+}
+
+func (c *Catalog) site(ref model.ClusterRef) ConnectConfig {
+	return ConnectConfig{Ref: ref, Settings: c.settingsOf(ref), Kube: c.kube, IsBroker: func(pod *corev1.Pod) bool { return c.IsBroker(ref, pod) }}
+}
+
+func (c *Catalog) system(name string) System {
+	if i := slices.IndexFunc(c.systems, func(s System) bool { return s.Name() == name }); i >= 0 {
+		return c.systems[i]
+	}
+	return nil
+}
+
+func (c *Catalog) settingsOf(ref model.ClusterRef) Settings {
+	if i := slices.IndexFunc(c.configured, func(entry configured) bool { return entry.ref().Is(ref) }); i >= 0 {
+		return c.configured[i].Settings
+	}
+	return Settings{}
+}

@@ -1,0 +1,260 @@
+package system
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// Container reads a container's files and environment from the Secrets and ConfigMaps behind them.
+// That finds credentials under whatever names a release gives them, and reads no Secret that the pod does not have itself.
+type Container struct {
+	corev1.Container
+	Pod  *corev1.Pod
+	kube Kubernetes
+	// objects are those that have been read, by kind and name.
+	objects map[object]map[string][]byte
+}
+
+type object struct{ kind, name string }
+
+// Container opens one of a pod's containers.
+func (s ConnectConfig) Container(pod *corev1.Pod, container corev1.Container) Container {
+	return Container{Container: container, Pod: pod, kube: s.Kube, objects: map[object]map[string][]byte{}}
+}
+
+// WithInit returns the container and then its pod's init containers, which often write its configuration.
+func (c Container) WithInit() []Container {
+	all := []Container{c}
+	for _, c.Container = range c.Pod.Spec.InitContainers {
+		all = append(all, c)
+	}
+	return all
+}
+
+// ErrNotMounted is wrapped by the error for a file that no Secret or ConfigMap has.
+var ErrNotMounted = errors.New("comes from no Secret or ConfigMap")
+
+func (c Container) read(ctx context.Context, from object) (data map[string][]byte, err error) {
+	if data, known := c.objects[from]; known {
+		return data, nil
+	}
+	if from.kind == "Secret" {
+		data, err = c.kube.Secret(ctx, c.Pod.Namespace, from.name)
+	} else {
+		var texts map[string]string
+		texts, err = c.kube.ConfigMap(ctx, c.Pod.Namespace, from.name)
+		data = map[string][]byte{}
+		for key, text := range texts {
+			data[key] = []byte(text)
+		}
+	}
+	if err == nil {
+		c.objects[from] = data
+	}
+	return data, err
+}
+
+func (c Container) value(ctx context.Context, from object, key string) (string, error) {
+	data, err := c.read(ctx, from)
+	value, has := data[key]
+	if err == nil && !has {
+		err = fmt.Errorf("key %s is missing from %s %s/%s", key, from.kind, c.Pod.Namespace, from.name)
+	}
+	return string(value), err
+}
+
+// Variables names the container's environment variables. It passes over an envFrom that cannot be read, and returns the first such error too.
+func (c Container) Variables(ctx context.Context) (names []string, first error) {
+	for _, source := range c.EnvFrom {
+		data, err := c.readEnvFrom(ctx, source)
+		if first == nil {
+			first = err
+		}
+		for _, key := range slices.Sorted(maps.Keys(data)) {
+			names = append(names, source.Prefix+key)
+		}
+	}
+	for _, variable := range c.Env {
+		names = append(names, variable.Name)
+	}
+	return names, first
+}
+
+func (c Container) readEnvFrom(ctx context.Context, source corev1.EnvFromSource) (data map[string][]byte, err error) {
+	var optional *bool
+	if ref := source.SecretRef; ref != nil {
+		data, err = c.read(ctx, object{"Secret", ref.Name})
+		optional = ref.Optional
+	} else if ref := source.ConfigMapRef; ref != nil {
+		data, err = c.read(ctx, object{"ConfigMap", ref.Name})
+		optional = ref.Optional
+	}
+	return data, unlessOptional(err, optional)
+}
+
+func unlessOptional(err error, optional *bool) error {
+	if optional != nil && *optional && apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+var reference = regexp.MustCompile(`\$\(\w+\)`)
+
+// Variable is an environment variable's value as the kubelet makes it, or "" if it is not set.
+// Only the Secrets that it comes from are read.
+func (c Container) Variable(ctx context.Context, name string) (string, error) {
+	for i, variable := range slices.Backward(c.Env) {
+		if variable.Name != name {
+			continue
+		}
+		if variable.ValueFrom != nil {
+			return c.valueFrom(ctx, variable.ValueFrom)
+		}
+		c.Env = c.Env[:i] // it can refer only to those before it
+		return c.Expand(ctx, variable.Value, reference)
+	}
+	for _, source := range slices.Backward(c.EnvFrom) {
+		// Variables reports a source that cannot be read.
+		data, _ := c.readEnvFrom(ctx, source)
+		if key, prefixed := strings.CutPrefix(name, source.Prefix); prefixed && data[key] != nil {
+			return string(data[key]), nil
+		}
+	}
+	return "", nil
+}
+
+// Expand replaces the references to variables that are set. The pattern matches a dollar sign and a name, in brackets or not.
+func (c Container) Expand(ctx context.Context, text string, pattern *regexp.Regexp) (_ string, err error) {
+	text = pattern.ReplaceAllStringFunc(text, func(match string) string {
+		value, failure := c.Variable(ctx, strings.Trim(match, "$(){}"))
+		if err = errors.Join(err, failure); value == "" {
+			return match
+		}
+		return value
+	})
+	return text, err
+}
+
+func (c Container) valueFrom(ctx context.Context, from *corev1.EnvVarSource) (string, error) {
+	switch {
+	case from.SecretKeyRef != nil:
+		value, err := c.value(ctx, object{"Secret", from.SecretKeyRef.Name}, from.SecretKeyRef.Key)
+		return value, unlessOptional(err, from.SecretKeyRef.Optional)
+	case from.ConfigMapKeyRef != nil:
+		value, err := c.value(ctx, object{"ConfigMap", from.ConfigMapKeyRef.Name}, from.ConfigMapKeyRef.Key)
+		return value, unlessOptional(err, from.ConfigMapKeyRef.Optional)
+	case from.FieldRef != nil:
+		fields := map[string]string{"metadata.name": c.Pod.Name, "metadata.namespace": c.Pod.Namespace, "status.podIP": c.Pod.Status.PodIP}
+		return fields[from.FieldRef.FieldPath], nil
+	}
+	return "", nil
+}
+
+// mountOf finds the deepest mount that holds a path.
+func (c Container) mountOf(file string) (found corev1.VolumeMount) {
+	for _, mount := range c.VolumeMounts {
+		if strings.HasPrefix(file+"/", path.Clean(mount.MountPath)+"/") && len(mount.MountPath) > len(found.MountPath) {
+			found = mount
+		}
+	}
+	return found
+}
+
+// Mounts reports whether a path is in a volume of Secrets or ConfigMaps.
+func (c Container) Mounts(file string) bool {
+	return len(projections(volumeNamed(c.Pod, c.mountOf(file).Name))) > 0
+}
+
+// File reads one file.
+func (c Container) File(ctx context.Context, name string) ([]byte, error) {
+	name = path.Clean(name)
+	files, err := c.Files(ctx, name)
+	if err == nil && len(files[name]) == 0 {
+		err = fmt.Errorf("%s of pod %s %w", name, c.Pod.Name, ErrNotMounted)
+	}
+	return files[name], err
+}
+
+// Files reads what is mounted at a path or below it, from the one volume that holds that path. The keys are whole paths.
+func (c Container) Files(ctx context.Context, under string) (map[string][]byte, error) {
+	mount, files := c.mountOf(under), map[string][]byte{}
+	place := func(inVolume string) (string, bool) {
+		rest, mounted := strings.CutPrefix("/"+inVolume+"/", strings.TrimSuffix(path.Join("/", mount.SubPath), "/")+"/")
+		file := path.Join(mount.MountPath, rest)
+		return file, mounted && strings.HasPrefix(file+"/", path.Clean(under)+"/")
+	}
+	for _, source := range projections(volumeNamed(c.Pod, mount.Name)) {
+		wanted := func(item corev1.KeyToPath) bool { _, is := place(item.Path); return is }
+		if len(source.items) > 0 && !slices.ContainsFunc(source.items, wanted) {
+			continue
+		}
+		data, err := c.read(ctx, source.object)
+		if err := unlessOptional(err, source.optional); err != nil {
+			return nil, err
+		}
+		items := source.items
+		if len(items) == 0 {
+			for key := range data {
+				items = append(items, corev1.KeyToPath{Key: key, Path: key})
+			}
+		}
+		for _, item := range items {
+			if file, is := place(item.Path); is {
+				files[file] = data[item.Key]
+			}
+		}
+	}
+	return files, nil
+}
+
+// FromConfigMaps reports whether a mount is of ConfigMaps alone.
+func (c Container) FromConfigMaps(mount corev1.VolumeMount) bool {
+	sources := projections(volumeNamed(c.Pod, mount.Name))
+	return len(sources) > 0 && !slices.ContainsFunc(sources, func(source projection) bool { return source.kind == "Secret" })
+}
+
+func volumeNamed(pod *corev1.Pod, name string) corev1.Volume {
+	if i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }); i >= 0 {
+		return pod.Spec.Volumes[i]
+	}
+	return corev1.Volume{}
+}
+
+// projection is a Secret or a ConfigMap in a volume.
+type projection struct {
+	object
+	items    []corev1.KeyToPath
+	optional *bool
+}
+
+// projections gives the three kinds of file volume one shape.
+func projections(volume corev1.Volume) (all []projection) {
+	if secret := volume.Secret; secret != nil {
+		all = append(all, projection{object{"Secret", secret.SecretName}, secret.Items, secret.Optional})
+	}
+	if configMap := volume.ConfigMap; configMap != nil {
+		all = append(all, projection{object{"ConfigMap", configMap.Name}, configMap.Items, configMap.Optional})
+	}
+	if volume.Projected == nil {
+		return all
+	}
+	for _, source := range volume.Projected.Sources {
+		if secret := source.Secret; secret != nil {
+			all = append(all, projection{object{"Secret", secret.Name}, secret.Items, secret.Optional})
+		}
+		if configMap := source.ConfigMap; configMap != nil {
+			all = append(all, projection{object{"ConfigMap", configMap.Name}, configMap.Items, configMap.Optional})
+		}
+	}
+	return all
+}

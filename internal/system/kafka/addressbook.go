@@ -1,0 +1,137 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/decant/decant/internal/system"
+)
+
+// askTimeout keeps one pod that hangs from using up the time for a whole connection.
+const askTimeout = 3 * time.Second
+
+// addressBook finds the pod behind an address that is not a pod's own, such as that of a Service, a node or a load balancer.
+// It asks the cluster's pods which broker each is. So Decant never connects to such an address, and needs no DNS.
+type addressBook struct {
+	site  system.ConnectConfig
+	toPod func(*corev1.Pod) (kmsg.Requestor, func(), error)
+	// seeds are the pods that ran when the connection was made. Their names need no look-up.
+	seeds []corev1.Pod
+	// advertised has the address of each pod that has told it, by the pod's UID.
+	advertised sync.Map
+}
+
+// asking marks the context of the address book's own requests, which must not lead to further ones.
+type asking struct{}
+
+// hostBehind is the DNS name of the pod that advertises an address, or "" if none does, or the address is a pod's own.
+func (d *addressBook) hostBehind(ctx context.Context, address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	if ctx.Value(asking{}) != nil {
+		return ""
+	}
+	pods, _ := d.site.Brokers(ctx) // without the pods, the address stays one that is refused
+	if system.PodAt(pods, host) != nil {
+		return ""
+	}
+	known := func(uid types.UID) any { own, _ := d.advertised.Load(uid); return own }
+	if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return known(pod.UID) == address }); at >= 0 {
+		return seedHost(&pods[at])
+	}
+	for _, pod := range pods {
+		if known(pod.UID) != nil || !system.Running(&pod) {
+			continue
+		}
+		if own := d.ask(ctx, &pod); own != "" {
+			if d.advertised.Store(pod.UID, own); own == address {
+				return seedHost(&pod)
+			}
+		}
+	}
+	return ""
+}
+
+// ask returns the address that a pod advertises, or "". A broker describes no configuration but its own, which gives its id away.
+func (d *addressBook) ask(ctx context.Context, pod *corev1.Pod) string {
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, asking{}, true), askTimeout)
+	defer cancel()
+	self, done, err := d.toPod(pod)
+	if err != nil {
+		return ""
+	}
+	defer done()
+	list := kmsg.NewPtrMetadataRequest()
+	list.Topics = []kmsg.MetadataRequestTopic{}
+	metadata, err := list.RequestWith(ctx, self)
+	if err != nil {
+		return ""
+	}
+	request, addresses := kmsg.NewPtrDescribeConfigsRequest(), map[string]string{}
+	sharers := map[string]int{}
+	for _, broker := range metadata.Brokers {
+		id := fmt.Sprint(broker.NodeID)
+		addresses[id] = addressOf(broker.Host, broker.Port)
+		sharers[addresses[id]]++
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: id, ConfigNames: []string{"broker.id"},
+		})
+	}
+	answer, err := request.RequestWith(ctx, self)
+	if err != nil {
+		return ""
+	}
+	own := slices.DeleteFunc(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode != 0 })
+	// At an address that several brokers share, a request for one of them could be answered by another.
+	if len(own) != 1 || sharers[addresses[own[0].ResourceName]] != 1 {
+		return ""
+	}
+	return addresses[own[0].ResourceName]
+}
+
+func addressOf(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
+
+// byPodName gives each broker in an answer the DNS name of its pod, where it advertises another address.
+type byPodName struct {
+	kmsg.Requestor
+	addressBook *addressBook
+}
+
+func (b byPodName) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	answer, err := b.Requestor.Request(ctx, request)
+	if err != nil {
+		return answer, err
+	}
+	rename := func(host *string, port int32) {
+		if system.PodAt(b.addressBook.seeds, *host) != nil {
+			return
+		}
+		if own := b.addressBook.hostBehind(ctx, addressOf(*host, port)); own != "" {
+			*host = own
+		}
+	}
+	switch answer := answer.(type) {
+	case *kmsg.MetadataResponse:
+		renamed := *answer // the client may keep the answer itself
+		renamed.Brokers = slices.Clone(answer.Brokers)
+		for i := range renamed.Brokers {
+			rename(&renamed.Brokers[i].Host, renamed.Brokers[i].Port)
+		}
+		return &renamed, nil
+	case *kmsg.DescribeClusterResponse:
+		for i := range answer.Brokers {
+			// A fenced broker's address may since have passed to another.
+			if broker := &answer.Brokers[i]; !broker.IsFenced {
+				rename(&broker.Host, broker.Port)
+			}
+		}
+	}
+	return answer, nil
+}

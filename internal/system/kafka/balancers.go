@@ -1,0 +1,41 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	selfBalancingKey = "confluent.balancer.enable"
+	triggerKey       = "confluent.balancer.heal.uneven.load.trigger"
+	reportersKey     = "metric.reporters"
+)
+
+// balancers finds the controllers that move this cluster's replicas by themselves, or could.
+func (c *cluster) balancers(ctx context.Context, via gateway, v *view, broker *corev1.Pod) ([]observed.Balancer, error) {
+	found, err := c.cruiseControls(ctx, broker, v.cruiseControlSign(via.settings))
+	if via.settings.value(selfBalancingKey) != "true" {
+		return found, err
+	}
+	off := fmt.Sprintf("kafka-configs --bootstrap-server %s --entity-type brokers --entity-default --alter --add-config %s=", bootstrapServer(v), selfBalancingKey)
+	balancer := observed.Balancer{
+		Kind: upgrade.RivalConfluentBalancer, Subject: c.site.Ref.String(), Name: "Confluent's self-balancing",
+		Reacts: "moves replicas whenever the load is uneven",
+		Fix:    fmt.Sprintf("Turn it off with `%sfalse`, adding --command-config if the listener needs a login. Set it to true again after the upgrade.", off),
+	}
+	if via.settings.value(triggerKey) != "ANY_UNEVEN_LOAD" {
+		balancer.Reacts, balancer.OnlyFillsNew = "fills every empty broker that joins", true
+	}
+	return append(found, balancer), err
+}
+
+// bootstrapServer is a broker's address, for a command that a person runs.
+func bootstrapServer(v *view) string {
+	broker := v.live[v.liveIDs()[0]]
+	return addressOf(broker.Host, broker.Port)
+}

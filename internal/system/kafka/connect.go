@@ -1,0 +1,105 @@
+// Package kafka drives an Apache Kafka cluster, on KRaft or on ZooKeeper. Kafka has no
+// decommission, so this package makes one out of partition reassignments.
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/system"
+)
+
+const (
+	// retryTimeout is short, because the activity tries again and can say meanwhile what is wrong.
+	retryTimeout = 2 * time.Second
+	mostAttempts = 4
+)
+
+// System is Apache Kafka, as a quorum.System.
+type System struct{}
+
+// Name is the name under which the configuration knows it.
+func (System) Name() string { return "kafka" }
+
+// Client carries requests to the brokers of one cluster. It calls doubt.Raise for each write that it sent and got no answer to.
+type Client interface {
+	// Requestor chooses the broker: the one whose configuration the request is about, or else any.
+	kmsg.Requestor
+	// Broker reaches a live broker by its id.
+	Broker(id int32) kmsg.Requestor
+	// Pod reaches the broker in a pod, whatever its id. The caller calls done afterwards.
+	Pod(pod *corev1.Pod) (broker kmsg.Requestor, done func(), err error)
+	Close()
+}
+
+type cluster struct {
+	site   system.ConnectConfig
+	client Client
+}
+
+// Open drives a cluster through a client. The same answers always lead to the same requests, so that a simulated run can be repeated.
+func Open(site system.ConnectConfig, client Client) system.Cluster {
+	return &cluster{site: site, client: client}
+}
+
+// Connect prepares a client. It makes no request to a broker yet.
+func (System) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
+	pods, err := site.Brokers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	way, err := findEntrance(ctx, site, &pods[0])
+	if err != nil {
+		return nil, err
+	}
+	running := slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !system.Running(&pod) })
+	if len(running) == 0 {
+		return nil, errors.New("none of its broker pods is running")
+	}
+	client, err := newSocketClient(ctx, site, way, running)
+	if err != nil {
+		return nil, err
+	}
+	return Open(site, client), nil
+}
+
+func (c *cluster) Close() { c.client.Close() }
+
+// anyBroker is for reads that any broker can answer.
+func (c *cluster) anyBroker() kmsg.Requestor { return persistent{c.client} }
+
+// persistent repeats a read that fails at once, so that the client turns to another broker.
+// By itself it gives up on one that is down, if a port-forward hides the refused connection.
+type persistent struct{ kmsg.Requestor }
+
+func (p persistent) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	began := time.Now()
+	for attempt := 1; ; attempt++ {
+		answer, err := p.Requestor.Request(ctx, request)
+		if err == nil || ctx.Err() != nil || attempt == mostAttempts || time.Since(began) > retryTimeout {
+			return answer, err
+		}
+	}
+}
+
+// failure turns an answer's error code into an error, or nil.
+func failure(code int16, message *string) error {
+	err := kerr.ErrorForCode(code)
+	if err != nil && message != nil && *message != "" {
+		return fmt.Errorf("%w (%s)", err, *message)
+	}
+	return err
+}
+
+// Refuses is true of the error codes that Kafka's own clients do not retry.
+func (System) Refuses(err error) bool {
+	answer, answered := errors.AsType[*kerr.Error](err)
+	return answered && !answer.Retriable
+}

@@ -1,0 +1,121 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/upgrade"
+)
+
+// fightingAnomalies are those that Cruise Control can find in a cluster whose replicas Decant is moving: uneven load, a slow
+// broker, and a partition with a replica more. To heal one, it cancels the reassignments of others and starts its own.
+var fightingAnomalies = []string{"goal_violation", "metric_anomaly", "topic_anomaly"}
+
+var stopHealing = "admin?disable_self_healing_for=" + strings.Join(fightingAnomalies, ",")
+
+// cruiseControlSign says what in the cluster shows that a Cruise Control watches it, or "". An empty topic may only be left over.
+func (v *view) cruiseControlSign(broker config) string {
+	if namesCruiseControl(broker.value(reportersKey)) {
+		return "the brokers' " + reportersKey
+	}
+	for _, p := range v.partitions {
+		if p.bytes > 0 && (strings.HasPrefix(p.Topic, "__") || strings.HasPrefix(p.Topic, "strimzi.")) && namesCruiseControl(p.Topic) {
+			return "topic " + p.Topic
+		}
+	}
+	return ""
+}
+
+func namesCruiseControl(text string) bool {
+	return strings.Contains(strings.ToLower(strings.ReplaceAll(text, "-", "")), "cruisecontrol")
+}
+
+// cruiseControls looks for its pod in the cluster's namespace. Without one whose configuration can be read, the sign alone must do.
+func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, sign string) (found []observed.Balancer, _ error) {
+	pods, err := c.site.Kube.Pods(ctx, c.site.Ref.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	for i := range pods {
+		pod := &pods[i]
+		server := cruiseControlIn(pod)
+		if server == nil || c.site.IsBroker(pod) || operatedAs(pod) != "" && operatedAs(pod) != operatedAs(broker) {
+			continue
+		}
+		balancer := observed.Balancer{Kind: upgrade.RivalCruiseControl, Subject: inventory.NameOf(pod), Name: "Cruise Control"}
+		if pod.Labels[inventory.StrimziClusterLabel] != "" { // Strimzi allows no self-healing
+			found = append(found, balancer)
+			continue
+		}
+		settings := readCruiseControl(ctx, c.site.Container(pod, *server))
+		serves := strings.Contains(settings["bootstrap.servers"], c.site.Ref.Name)
+		if settings != nil && (sign != "" || serves || operatedAs(pod) != "") {
+			found = append(found, selfHealing(balancer, pod, settings))
+		}
+	}
+	if len(found) > 0 || sign == "" {
+		return found, nil
+	}
+	return []observed.Balancer{{
+		Kind: upgrade.RivalCruiseControl, Subject: c.site.Ref.String(), Name: "Cruise Control", Unseen: true,
+		Reacts: "may have self-healing on: " + sign + " shows that it watches the cluster, and Decant cannot read its configuration",
+		Fix:    "Check that its self-healing is off, or turn that off with `curl -X POST 'http://HOST:PORT/kafkacruisecontrol/" + stopHealing + "'`.",
+	}}, nil
+}
+
+// operatedAs is the name of the Strimzi or Koperator resource that a pod belongs to, or "".
+func operatedAs(pod *corev1.Pod) string {
+	return cmp.Or(pod.Labels[inventory.StrimziClusterLabel], pod.Labels["kafka_cr"])
+}
+
+// cruiseControlIn takes a Pending pod too, since the drain may just have evicted the one before it.
+func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
+	ended := inventory.PodFinished(pod)
+	for i, container := range pod.Spec.Containers {
+		if !ended && namesCruiseControl(container.Name+" "+container.Image+" "+system.CommandLine(&container)) {
+			return &pod.Spec.Containers[i]
+		}
+	}
+	return nil
+}
+
+// readCruiseControl returns nil unless a ConfigMap gives the container its configuration.
+func readCruiseControl(ctx context.Context, server system.Container) map[string]string {
+	for _, mount := range server.VolumeMounts {
+		if !server.FromConfigMaps(mount) {
+			continue
+		}
+		files, _ := server.Files(ctx, mount.MountPath) // what cannot be read is reported as unknown
+		for name, content := range inOrder(files) {
+			if path.Base(name) == "cruisecontrol.properties" {
+				return system.ParseProperties(system.Text(string(content)))
+			}
+		}
+	}
+	return nil
+}
+
+// selfHealing adds to a Cruise Control what its configuration lets it do unasked.
+func selfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[string]string) observed.Balancer {
+	healed := slices.DeleteFunc(slices.Clone(fightingAnomalies), func(anomaly string) bool {
+		value := cmp.Or(settings["self.healing."+strings.ReplaceAll(anomaly, "_", ".")+".enabled"], settings["self.healing.enabled"], "false")
+		return strings.EqualFold(strings.TrimSpace(value), "false") // a value that only the process can expand may be true
+	})
+	if notifier := settings["anomaly.notifier.class"]; len(healed) == 0 || notifier == "" || strings.Contains(notifier, "NoopNotifier") {
+		return balancer
+	}
+	port, prefix := cmp.Or(settings["webserver.http.port"], "9090"), cmp.Or(settings["webserver.api.urlprefix"], "/kafkacruisecontrol/*")
+	balancer.Unseen, balancer.Reacts = true, "is configured for self-healing of "+strings.Join(healed, ", ")
+	balancer.Fix = fmt.Sprintf("Turn self-healing off in its cruisecontrol.properties, and restart it. Or, for as long as its pod runs: `kubectl -n %s port-forward %s %s` and `curl -X POST 'http://localhost:%[3]s%s%s'`.",
+		pod.Namespace, pod.Name, port, strings.TrimSuffix(prefix, "*"), stopHealing)
+	return balancer
+}

@@ -1,0 +1,85 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/observed"
+)
+
+type disk struct {
+	dirs []logDir
+	logs map[observed.PartitionID]int64
+	// version is that of the broker's DescribeLogDirs, which tells its release.
+	version int16
+}
+
+// cordoned reports whether Kafka places no new replica on the broker.
+func (d disk) cordoned() bool {
+	return len(d.dirs) > 0 && !slices.ContainsFunc(d.dirs, func(dir logDir) bool { return !dir.cordoned })
+}
+
+func (c *cluster) readDisks(ctx context.Context, v *view) {
+	v.disks, v.diskErrs = map[int32]disk{}, map[int32]error{}
+	var mutex sync.Mutex
+	var group sync.WaitGroup
+	for id := range v.live {
+		group.Go(func() {
+			read, err := readDisk(ctx, c.client.Broker(id))
+			if err == nil && read.version >= firstLogDirsWithCordons {
+				err = c.readCordons(ctx, id, read)
+			}
+			if err == nil {
+				dropLeftovers(ctx, c.client.Broker(id), read, v)
+			}
+			mutex.Lock()
+			defer mutex.Unlock()
+			if err != nil {
+				v.diskErrs[id] = fmt.Errorf("reading the log directories of broker %d: %w", id, err)
+				return
+			}
+			v.disks[id] = read
+		})
+	}
+	group.Wait()
+}
+
+func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
+	answer, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, from)
+	if err == nil {
+		err = kerr.ErrorForCode(answer.ErrorCode)
+	}
+	if err != nil {
+		return disk{}, err
+	}
+	if len(answer.Dirs) == 0 {
+		return disk{}, errors.New("it lists none")
+	}
+	read := disk{logs: map[observed.PartitionID]int64{}, version: answer.Version}
+	for _, dir := range answer.Dirs {
+		if err := kerr.ErrorForCode(dir.ErrorCode); err != nil {
+			return disk{}, fmt.Errorf("%s: %w", dir.Dir, err)
+		}
+		described := logDir{path: dir.Dir, total: dir.TotalBytes, free: dir.UsableBytes}
+		for _, topic := range dir.Topics {
+			for _, log := range topic.Partitions {
+				id := observed.PartitionID{Topic: topic.Topic, Index: log.Partition}
+				read.logs[id] = max(read.logs[id], log.Size)
+				described.stored += log.Size
+			}
+		}
+		read.dirs = append(read.dirs, described)
+	}
+	return read, nil
+}
+
+// uncopied is how much of a partition has yet to reach a broker.
+func (v *view) uncopied(p *partition, id int32) int64 {
+	return max(0, p.bytes-v.disks[id].logs[p.PartitionID])
+}

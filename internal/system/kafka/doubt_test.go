@@ -1,0 +1,97 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/decant/decant/internal/fence"
+)
+
+// answerOn is a broker that says who it is, and leaves each change of configuration to alter. It hangs up if that returns nil.
+func answerOn(conn net.Conn, alter func() kmsg.Response) {
+	defer conn.Close()
+	for {
+		var size uint32
+		if binary.Read(conn, binary.BigEndian, &size) != nil {
+			return
+		}
+		request := make([]byte, size)
+		if _, err := io.ReadFull(conn, request); err != nil {
+			return
+		}
+		key, version, correlation := kmsg.Key(binary.BigEndian.Uint16(request)), int16(binary.BigEndian.Uint16(request[2:])), request[4:8]
+		var answer kmsg.Response = &kmsg.MetadataResponse{Brokers: []kmsg.MetadataResponseBroker{{Host: "broker", Port: 1}}}
+		if key == kmsg.IncrementalAlterConfigs {
+			if answer = alter(); answer == nil {
+				return
+			}
+		}
+		body := onWire(answer, version)
+		_, _ = conn.Write(append(append(binary.BigEndian.AppendUint32(nil, uint32(len(correlation)+len(body))), correlation...), body...))
+	}
+}
+
+func TestAChangeIsInDoubtUnlessEveryTryWasAnswered(t *testing.T) {
+	answer := func(code int16) kmsg.Response {
+		return &kmsg.IncrementalAlterConfigsResponse{Resources: []kmsg.IncrementalAlterConfigsResponseResource{{ErrorCode: code, ResourceName: "0"}}}
+	}
+	for name, c := range map[string]struct {
+		tries             []kmsg.Response
+		succeeds, doubted bool
+	}{
+		"it is accepted":           {[]kmsg.Response{answer(0)}, true, false},
+		"it is refused":            {[]kmsg.Response{answer(kerr.InvalidConfig.Code)}, false, false},
+		"the controller times out": {[]kmsg.Response{answer(kerr.RequestTimedOut.Code)}, false, true},
+		"a retry hides a lost one": {[]kmsg.Response{nil, answer(0)}, true, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tries := make(chan kmsg.Response, len(c.tries)+1)
+			tries <- answer(0)
+			for _, try := range c.tries {
+				tries <- try
+			}
+			close(tries)
+			ctx, record := fence.Watch(t.Context(), time.Now)
+			// These versions need no handshake, and have the plain header.
+			versions := new(kversion.Versions)
+			versions.SetMaxKeyVersion(kmsg.Metadata.Int16(), 1)
+			versions.SetMaxKeyVersion(kmsg.IncrementalAlterConfigs.Int16(), 0)
+			client, err := kgo.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(doubting{ctx}), kgo.Dialer(func(context.Context, string, string) (net.Conn, error) {
+				ours, theirs := net.Pipe()
+				go answerOn(theirs, func() kmsg.Response { return <-tries })
+				return ours, nil
+			}))
+			require.NoError(t, err)
+			defer client.Close()
+
+			alter := func() error {
+				return (&cluster{client: &socketClient{client: client}}).alterBroker(ctx, 0, []configChange{{Op: kmsg.IncrementalAlterConfigOpDelete, Name: "rate"}})
+			}
+			require.NoError(t, alter(), "the client retries only on a connection that has worked")
+			err = alter()
+			assert.Equal(t, c.succeeds, err == nil, err)
+			assert.Equal(t, c.doubted, !record.Last().IsZero())
+		})
+	}
+}
+
+func TestAChangeIsInDoubtIfItsCallerStopsWaiting(t *testing.T) {
+	ctx, record := fence.Watch(t.Context(), time.Now)
+	ctx, cancel := context.WithCancel(ctx)
+	cancel()
+	require.NoError(t, doubtIfCutShort(ctx, nil))
+	assert.Zero(t, record.Last(), "the answer came first")
+	require.Error(t, doubtIfCutShort(ctx, ctx.Err()))
+	assert.NotZero(t, record.Last())
+}

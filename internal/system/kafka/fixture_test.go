@@ -1,0 +1,22 @@
+package kafka
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/observed"
+)
+
+var ordersZero = observed.PartitionID{Topic: "orders"}
+
+// settled is orders/0, in sync on all its holders.
+func settled(holders ...int32) *partition {
+	return &partition{PartitionID: ordersZero, topicID: "id-1", leader: holders[0], holders: holders, inSync: holders}
+}
+
+func viewOf(live []int32, partitions ...*partition) *view {
+	v := &view{clusterID: "pinned", live: map[int32]kmsg.MetadataResponseBroker{}, partitions: partitions, disks: map[int32]disk{}}
+	for _, id := range live {
+		v.live[id] = kmsg.MetadataResponseBroker{NodeID: id}
+	}
+	return v
+}

@@ -1,0 +1,69 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
+)
+
+// firstToListFenced is the version of DescribeCluster that Kafka 4.0 brought.
+const firstToListFenced = 2
+
+// addFenced adds the registrations that Metadata leaves out, or else why the cluster has none to give.
+func (c *cluster) addFenced(ctx context.Context, state *observed.Cluster, pods []corev1.Pod) error {
+	if len(state.Voters) == 0 {
+		state.HidesFenced = "Kafka on ZooKeeper forgets the address of a broker that stops, so no successor can be proven"
+		return nil
+	}
+	answer, err := describeCluster(ctx, c.anyBroker())
+	if err != nil {
+		return err
+	}
+	if err := c.site.CheckID(answer.ClusterID); err != nil {
+		return err
+	}
+	noteFenced(state, answer, pods)
+	return nil
+}
+
+func noteFenced(state *observed.Cluster, answer *kmsg.DescribeClusterResponse, pods []corev1.Pod) {
+	if answer.Version < firstToListFenced {
+		state.HidesFenced = "Kafka before 4.0 does not list fenced brokers, so no successor can be proven, and one that holds no replica is not seen"
+		return
+	}
+	for _, registered := range answer.Brokers {
+		// The two answers may be of different ages, and one that shows the broker live is enough.
+		if listed, _ := state.Broker(registered.NodeID); !registered.IsFenced || listed.Alive {
+			continue
+		}
+		fenced := observed.Broker{ID: registered.NodeID, Host: registered.Host, Rack: *cmp.Or(registered.Rack, new(""))}
+		if pod := system.PodAt(pods, fenced.Host); pod != nil {
+			fenced.Pod = pod.Name
+		}
+		state.Fenced = append(state.Fenced, fenced)
+	}
+}
+
+// describeCluster includes the brokers that are down, from Kafka 4.0 on.
+func describeCluster(ctx context.Context, from kmsg.Requestor) (*kmsg.DescribeClusterResponse, error) {
+	request := kmsg.NewPtrDescribeClusterRequest()
+	request.IncludeFencedBrokers = true
+	answer, err := request.RequestWith(ctx, from)
+	if err == nil {
+		err = failure(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err == nil && len(answer.Brokers) == 0 {
+		err = errors.New("the answer lists none")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listing the registered brokers: %w", err)
+	}
+	return answer, nil
+}

@@ -1,0 +1,93 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload/address"
+)
+
+// Identify takes the id that is registered at the pod's address and has the pod
+// confirm it: a broker describes no configuration but its own.
+func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
+	self, done, err := c.client.Pod(pod)
+	if err != nil {
+		return observed.Identity{}, err
+	}
+	defer done()
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{}
+	answer, err := request.RequestWith(ctx, self)
+	if err != nil {
+		return observed.Identity{}, fmt.Errorf("asking %s: %w", pod.Name, err)
+	}
+	i := slices.IndexFunc(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return inventory.HasAddress(pod, b.Host) })
+	if i < 0 || answer.ClusterID == nil {
+		return observed.Identity{}, fmt.Errorf("no unfenced broker advertises the DNS name or the IP address of %s on the listener that Decant uses", pod.Name)
+	}
+	id := answer.Brokers[i].NodeID
+	config, err := describeBroker(ctx, self, id, append([]string{"node.id", "broker.id", "log.dirs", "log.dir", "listeners", "advertised.listeners", "controller.listener.names"}, modeKeys...)...)
+	if err != nil {
+		return observed.Identity{}, err
+	}
+	kraft, err := usesKRaft(config)
+	if err != nil {
+		return observed.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)
+	}
+	key := "broker.id"
+	if kraft {
+		key = "node.id"
+	}
+	// An id that ZooKeeper handed out shows as -1.
+	if own := config.value(key); own != fmt.Sprint(id) && (kraft || own != "-1") {
+		return observed.Identity{}, fmt.Errorf("broker %d is registered at the address of %s, whose %s is %q", id, pod.Name, key, own)
+	}
+	identity := observed.Identity{ClusterID: *answer.ClusterID, BrokerID: id, DataDirs: splitList(cmp.Or(config.value("log.dirs"), config.value("log.dir")))}
+	identity.Advertised = advertisedToClients(cmp.Or(config.value("advertised.listeners"), config.value("listeners")), config.value("controller.listener.names"))
+	if !kraft || hasFixedDirectoryID(pod) {
+		return identity, nil
+	}
+	log, err := describeQuorum(ctx, self)
+	if err == nil {
+		identity.DiskID, err = log.diskOf(id)
+	}
+	if err != nil {
+		return observed.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)
+	}
+	return identity, nil
+}
+
+// hasFixedDirectoryID reports whether a pod formats a blank disk with --initial-controllers, as Bitnami's controllers do.
+// That list gives the disk the same directory id each time, so the id does not show a wipe.
+func hasFixedDirectoryID(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
+		command := strings.Join(slices.Concat(container.Command, container.Args), " ")
+		return strings.Contains(command, "--initial-controllers") || slices.ContainsFunc(container.Env, func(variable corev1.EnvVar) bool {
+			return strings.HasPrefix(variable.Name, "KAFKA_INITIAL_CONTROLLERS")
+		})
+	})
+}
+
+// advertisedToClients reads a list of NAME://host:port, and leaves out the controller's listeners.
+func advertisedToClients(listeners, controllerNames string) []address.Listener {
+	var advertised []address.Listener
+	for _, entry := range splitList(listeners) {
+		name, hostPort, _ := strings.Cut(entry, "://")
+		host, port, _ := net.SplitHostPort(hostPort) // Kafka has started with it
+		number, _ := strconv.ParseInt(port, 10, 32)
+		if !slices.Contains(splitList(controllerNames), name) {
+			advertised = append(advertised, address.Listener{Name: name, Host: host, Port: int32(number)})
+		}
+	}
+	return advertised
+}

@@ -1,0 +1,161 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/decant/decant/internal/system"
+)
+
+// The logins that a broker's own configuration shows.
+
+// passwordMechanisms begin with PLAIN, whose passwords are the current ones. A SCRAM user keeps the one that it was created with.
+var passwordMechanisms = []string{system.Plain, system.ScramSHA512, system.ScramSHA256}
+
+// mechanisms are those that the listener has enabled. Bitnami's image enables all that take a password unless it is told otherwise.
+func (c *serverConfig) mechanisms(ctx context.Context, l listener) []string {
+	if enabled := splitList(strings.ToUpper(c.peek(ctx, l.keys("sasl.enabled.mechanisms")...))); len(enabled) > 0 {
+		return enabled
+	}
+	return passwordMechanisms
+}
+
+// shownLogin is a login that a listener accepts. own is true of the one that the brokers use themselves.
+type shownLogin struct {
+	system.Login
+	own bool
+}
+
+// logins lists those that a listener accepts. The error is the first reason why there might be more.
+func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all []shownLogin, first error) {
+	enabled := c.mechanisms(ctx, l)
+	for _, mechanism := range passwordMechanisms {
+		if !slices.Contains(enabled, mechanism) {
+			continue
+		}
+		add := func(user, password string, own bool) {
+			if user != "" && password != "" && !placeholder.MatchString(password) {
+				all = append(all, shownLogin{system.Login{User: user, Password: password, Mechanism: mechanism}, own})
+			}
+		}
+		options, err := c.jaasOptions(ctx, l, mechanism)
+		brokers, _ := c.jaasOptions(ctx, interBroker, mechanism) // that listener reports its own errors
+		// SCRAM users belong to the cluster, and PLAIN users to a listener.
+		if l.interBroker || mechanism != system.Plain || options[usersFile] != "" && options[usersFile] == brokers[usersFile] {
+			add(brokers["username"], brokers["password"], true)
+		}
+		users, usersErr := c.plainUsers(ctx, options)
+		for _, user := range slices.Sorted(maps.Keys(users)) {
+			if mechanism == system.Plain {
+				add(user, users[user], user == brokers["username"])
+			}
+		}
+		add(options["username"], options["password"], false)
+		first = cmp.Or(first, err, usersErr, c.addBitnamiLogins(ctx, l, add))
+	}
+	return all, first
+}
+
+// placeholder matches what Bitnami's init container replaces, and a variable that only a script knows.
+var placeholder = regexp.MustCompile(`-placeholder(-\d+)?$|^\$[{(].*[})]$`)
+
+func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add func(user, password string, own bool)) error {
+	read := func(users, passwords string, own bool) error {
+		names, err := c.variable(ctx, users)
+		if err != nil || names == "" {
+			return err
+		}
+		list, err := c.variable(ctx, passwords)
+		if own {
+			add(names, list, own)
+			return err
+		}
+		separator := func(r rune) bool { return r == ',' || r == ';' || r == ' ' }
+		secrets := strings.FieldsFunc(list, separator)
+		for i, name := range strings.FieldsFunc(names, separator) {
+			if i < len(secrets) {
+				add(name, secrets[i], own)
+			}
+		}
+		return err
+	}
+	if l.interBroker {
+		return read("KAFKA_INTER_BROKER_USER", "KAFKA_INTER_BROKER_PASSWORD", true)
+	}
+	return read("KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS", false)
+}
+
+// usersFile is the option by which Confluent's login module finds its users.
+const usersFile = "config_path"
+
+// plainUsers maps the names of the users that a listener's login module accepts to their passwords.
+func (c *serverConfig) plainUsers(ctx context.Context, options map[string]string) (map[string]string, error) {
+	users := map[string]string{}
+	for option, password := range options {
+		if user, is := strings.CutPrefix(option, "user_"); is {
+			users[user] = password
+		}
+	}
+	if options[usersFile] == "" {
+		return users, nil
+	}
+	content, err := c.file(ctx, options[usersFile])
+	var file struct {
+		Keys map[string]struct {
+			Secret string `json:"hashed_secret"`
+			Hash   string `json:"hash_function"`
+		} `json:"keys"`
+	}
+	_ = json.Unmarshal(content, &file) // a file of another form shows no user, and the parser's message could quote a password
+	for user, key := range file.Keys {
+		if key.Hash == "none" {
+			users[user] = key.Secret
+		}
+	}
+	return users, err
+}
+
+var (
+	jaasOption  = regexp.MustCompile(`([^\s="';]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s;]+))`)
+	jaasEscape  = regexp.MustCompile(`\\(["\\])`)
+	jaasSection = regexp.MustCompile(`([\w.]+)\s*\{((?:"(?:[^"\\]|\\.)*"|[^}"])*)\}`)
+	jaasFile    = regexp.MustCompile(`java\.security\.auth\.login\.config=([^\s"']+)`)
+)
+
+// jaasOptions are those of a listener's login module, from its setting or else from the JAAS file.
+func (c *serverConfig) jaasOptions(ctx context.Context, l listener, mechanism string) (map[string]string, error) {
+	text, err := c.get(ctx, l.ownKey(mechanism+".sasl.jaas.config"))
+	if text == "" && err == nil {
+		text, err = c.jaasFromFile(ctx, l, mechanism)
+	}
+	options := map[string]string{}
+	for _, match := range jaasOption.FindAllStringSubmatch(text, -1) {
+		options[match[1]] = jaasEscape.ReplaceAllString(match[2], "$1") + match[3] + match[4]
+	}
+	return options, err
+}
+
+func (c *serverConfig) jaasFromFile(ctx context.Context, l listener, mechanism string) (string, error) {
+	flag := jaasFile.FindStringSubmatch(c.peek(ctx, "opts") + " " + system.CommandLine(&c.containers[0].Container))
+	if flag == nil || !c.containers[0].Mounts(flag[1]) {
+		return "", nil
+	}
+	text, err := c.text(ctx, flag[1])
+	sections := map[string]string{}
+	for _, match := range jaasSection.FindAllStringSubmatch(text, -1) {
+		sections[match[1]] = match[2]
+	}
+	section := cmp.Or(sections[strings.ToLower(l.name)+".KafkaServer"], sections["KafkaServer"])
+	// A section lists its modules one after the other, each with its options.
+	for _, module := range regexp.MustCompile(`;\s*\n`).Split(section, -1) {
+		if strings.Contains(module, "ScramLoginModule") == (mechanism != system.Plain) {
+			return module, err
+		}
+	}
+	return "", err
+}

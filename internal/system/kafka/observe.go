@@ -1,0 +1,140 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/wording"
+)
+
+const minInSyncKey = "min.insync.replicas"
+
+func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
+	v, err := c.read(ctx)
+	if err == nil {
+		err = cmp.Or(c.checkReleases(v), c.checkSight(ctx))
+	}
+	if err != nil {
+		return observed.Cluster{}, err
+	}
+	state := v.state()
+	if err := v.complete(); err != nil {
+		state.Unhealthy = append(state.Unhealthy, err.Error())
+	}
+	pods, err := c.site.Brokers(ctx)
+	if err != nil {
+		return observed.Cluster{}, err
+	}
+	for i, broker := range state.Brokers {
+		state.Brokers[i].Host = v.live[broker.ID].Host
+		if pod := system.PodAt(pods, v.live[broker.ID].Host); pod != nil {
+			state.Brokers[i].Pod = pod.Name
+		}
+	}
+	minInSync, err := readMinInSync(ctx, c.anyBroker(), v)
+	if err != nil {
+		return observed.Cluster{}, err
+	}
+	for i, p := range state.Partitions {
+		state.Partitions[i].MinInSync = minInSync[p.Topic]
+	}
+	via, err := c.findGateway(ctx, v)
+	if err == nil {
+		state.Balancers, err = c.balancers(ctx, via, v, &pods[0])
+	}
+	if err == nil {
+		state.Voters, err = c.voters(ctx, via)
+	}
+	if err == nil {
+		err = c.addFenced(ctx, &state, pods)
+	}
+	return state, err
+}
+
+func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[string]int, error) {
+	var topics []string
+	for _, p := range v.partitions {
+		topics = append(topics, p.Topic)
+	}
+	configs, err := describeTopics(ctx, from, slices.Compact(topics), minInSyncKey)
+	if err != nil {
+		return nil, err
+	}
+	minimums := map[string]int{}
+	for topic, config := range configs {
+		if minimums[topic], err = strconv.Atoi(config.value(minInSyncKey)); err != nil {
+			return nil, fmt.Errorf("topic %s reports no %s", topic, minInSyncKey)
+		}
+	}
+	return minimums, nil
+}
+
+// state is the view as the planner takes it.
+func (v *view) state() observed.Cluster {
+	state := observed.Cluster{ID: v.clusterID, KeepsEmptyMembers: true, ListsLagging: true}
+	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
+	for _, p := range v.partitions {
+		state.Partitions = append(state.Partitions, observed.Partition{
+			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Observers: p.observers, Moving: p.unsettled, Bytes: p.bytes,
+		})
+		for _, id := range p.adding {
+			incoming[id] += v.uncopied(p, id)
+		}
+		for _, id := range p.lagging() {
+			behind[id] += v.uncopied(p, id)
+		}
+		for _, id := range p.holders {
+			ids[id] = true // a fenced broker shows only here
+		}
+	}
+	for id := range v.live {
+		ids[id] = true
+	}
+	for _, id := range slices.Sorted(maps.Keys(ids)) {
+		listed, alive := v.live[id]
+		broker := observed.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: *cmp.Or(listed.Rack, new(""))}
+		if broker.Cordoned = v.disks[id].cordoned(); broker.Cordoned {
+			broker.Uncordon = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]", bootstrapServer(v), id, cordonKey)
+		}
+		if space := v.space(id); space != nil {
+			broker.Disk = &observed.Disk{Free: space.Free - incoming[id], Total: space.Total}
+		}
+		state.Brokers = append(state.Brokers, broker)
+	}
+	state.Unhealthy = v.problems()
+	return state
+}
+
+func (v *view) problems() []string {
+	var down, leaderless, lagging []string
+	for _, p := range v.partitions {
+		for _, id := range p.holders {
+			if _, alive := v.live[id]; !alive {
+				down = append(down, fmt.Sprint(id))
+			}
+		}
+		if p.leader < 0 {
+			leaderless = append(leaderless, p.String())
+		} else if len(p.lagging()) > 0 {
+			lagging = append(lagging, p.String())
+		}
+	}
+	var problems []string
+	add := func(what string, names []string) {
+		if len(names) > 0 {
+			problems = append(problems, what+wording.Enumerate(names))
+		}
+	}
+	add("brokers down: ", down)
+	add("no leader for ", leaderless)
+	add("under-replicated: ", lagging)
+	return problems
+}

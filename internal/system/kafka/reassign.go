@@ -1,0 +1,309 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/wording"
+)
+
+// mostInFlight bounds the moves that run at once for each leaving broker, so that partitions finish steadily and an abort wastes little.
+const mostInFlight = 50
+
+// pass is one look at the cluster and at what Decant has done to it.
+type pass struct {
+	*view
+	book *ledger
+	byID map[observed.PartitionID]*partition
+}
+
+func (c *cluster) beginPass(ctx context.Context, store system.UndoLog) (pass, error) {
+	book, err := openLedger(store)
+	if err != nil {
+		return pass{}, err
+	}
+	v, err := c.read(ctx)
+	if err != nil {
+		return pass{}, err
+	}
+	p := pass{view: v, book: book, byID: map[observed.PartitionID]*partition{}}
+	for _, partition := range v.partitions {
+		p.byID[partition.PartitionID] = partition
+		// A lagging broker still shows a move that the controller has finished.
+		if loan, lent := book.loan(partition); lent && len(partition.adding) == 0 && loan.Midway(partition.holders) {
+			partition.unsettled, partition.removing = true, without(loan.From, loan.To)
+		}
+	}
+	return p, nil
+}
+
+// count adds a partition to what is left.
+func (p pass) count(movement *system.Movement, partition *partition) {
+	movement.ReplicasLeft++
+	if len(partition.adding) == 0 && len(partition.removing) == 0 {
+		movement.BytesLeft += partition.bytes
+	}
+	for _, id := range partition.adding {
+		movement.BytesLeft += p.uncopied(partition, id)
+	}
+}
+
+func (c *cluster) Decommission(ctx context.Context, id int32, terms system.MoveOptions) error {
+	_, err := c.Evacuate(ctx, id, terms)
+	return err
+}
+
+// Evacuate looks at every partition afresh, since new ones keep landing on a broker that is being emptied, unless it is cordoned.
+// It starts the moves of the whole route, and counts those of the one broker.
+func (c *cluster) Evacuate(ctx context.Context, id int32, terms system.MoveOptions) (system.Movement, error) {
+	p, err := c.beginPass(ctx, terms.UndoLog)
+	if err != nil {
+		return system.Movement{}, err
+	}
+	if err := c.cordon(ctx, p, id, terms.Route.Leaving); err != nil {
+		return system.Movement{}, err
+	}
+	var movement system.Movement
+	if err := c.trimAdded(ctx, p, terms.Route.Leaving, &movement); err != nil {
+		return movement, err
+	}
+	trimming, inFlight := movement.ReplicasLeft > 0, 0
+	for _, partition := range p.partitions {
+		if slices.Contains(partition.holders, id) {
+			p.count(&movement, partition)
+		}
+		if overlap(partition.removing, terms.Route.Leaving) {
+			inFlight++
+		}
+	}
+	if movement.ReplicasLeft == 0 {
+		err := p.complete()
+		return system.Movement{Done: err == nil}, err
+	}
+	state := p.state()
+	moves, shortfall := placement.Evacuate(state, terms.Route, terms.MinFreePercent)
+	movement.Obstacles = append(movement.Obstacles, state.Unhealthy...)
+	for _, blocker := range shortfall.Blockers("", "") {
+		if !trimming {
+			movement.Obstacles = append(movement.Obstacles, blocker.Message)
+		}
+	}
+	refusals, err := c.start(ctx, p, moves, inFlight, terms)
+	movement.Obstacles = append(movement.Obstacles, refusals...)
+	return movement, err
+}
+
+func (c *cluster) RestorePlacement(ctx context.Context, bequests []model.Replacement, terms system.MoveOptions) (system.Movement, error) {
+	if lifting, err := c.Uncordon(ctx, terms.UndoLog); err != nil || lifting.Pending != "" {
+		return system.Movement{Obstacles: []string{"it waits for " + lifting.Pending}}, err
+	}
+	p, err := c.beginPass(ctx, terms.UndoLog)
+	if err != nil {
+		return system.Movement{}, err
+	}
+	state := p.state()
+	movement := system.Movement{Obstacles: state.Unhealthy}
+	if err := c.trimAdded(ctx, p, nil, &movement); err != nil {
+		return movement, err
+	}
+	loans := map[observed.PartitionID]placement.TemporaryAssignment{}
+	var misled []observed.PartitionID
+	for _, partition := range p.partitions {
+		loan, _ := p.book.loan(partition)
+		switch {
+		case len(loan.Original) == 0:
+		case partition.unsettled:
+			p.count(&movement, partition)
+		case loan.Explains(partition.holders):
+			loans[partition.PartitionID] = loan
+			if preferred := partition.holders[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
+				misled = append(misled, partition.PartitionID)
+			}
+		}
+	}
+	inFlight := movement.ReplicasLeft
+	moves, stranded := placement.Restore(state, loans, placement.FinalBrokersOf(state, bequests), terms.MinFreePercent)
+	for _, move := range moves {
+		p.count(&movement, p.byID[move.PartitionID])
+	}
+	switch {
+	case movement.ReplicasLeft > 0:
+		terms.Final = false // these moves are still to be followed up
+		refusals, err := c.start(ctx, p, moves, inFlight, terms)
+		movement.Obstacles = append(movement.Obstacles, refusals...)
+		return movement, err
+	case len(stranded) > 0 && !terms.Final:
+		obstacles, err := c.cordonedByStrimzi(ctx, p.view, loans)
+		if movement.Obstacles = append(movement.Obstacles, obstacles...); len(obstacles) == 0 {
+			movement.Stranded = stranded
+		}
+		return movement, err
+	case len(misled) > 0:
+		return movement, c.electPreferred(ctx, misled)
+	}
+	if err := p.complete(); err != nil {
+		return movement, err
+	}
+	clear(p.book.Loans)
+	clear(p.book.Partitions)
+	return system.Movement{Done: true, Stranded: stranded}, p.book.save(ctx)
+}
+
+// Recommission cancels all of Decant's moves, since those of a wave are made together. Those that have
+// finished are left to RestorePlacement, and so is the cordon of a broker that is down.
+func (c *cluster) Recommission(ctx context.Context, id int32, store system.UndoLog) (bool, error) {
+	p, err := c.beginPass(ctx, store)
+	if err != nil {
+		return false, err
+	}
+	var cancels []placement.Move
+	for _, partition := range p.partitions {
+		loan, lent := p.book.loan(partition)
+		ours := lent && len(partition.removing) > 0 && slices.Equal(loan.To, partition.target())
+		// Cancelling drops the new replicas, which is safe only if none of them is standing in for an old one.
+		spare := len(without(loan.From, partition.inSync)) == 0 || !overlap(partition.adding, partition.inSync)
+		if ours && spare {
+			cancels = append(cancels, placement.Move{PartitionID: partition.PartitionID})
+		}
+	}
+	refusals, err := c.reassign(ctx, cancels)
+	if err == nil && len(refusals) > 0 {
+		err = errors.New(refusals[0])
+	}
+	if _, answers := p.disks[id]; err == nil && answers {
+		_, err = c.uncordon(ctx, p.book, id)
+	}
+	return false, err
+}
+
+// start begins as many of the moves as there is room for. The ledger is saved before Kafka is asked for anything.
+func (c *cluster) start(ctx context.Context, p pass, moves []placement.Move, inFlight int, terms system.MoveOptions) ([]string, error) {
+	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].unsettled })
+	room := mostInFlight*max(1, len(terms.Route.Leaving)) - inFlight
+	moves = moves[:min(len(moves), max(0, room))]
+	if len(moves) == 0 {
+		return nil, nil
+	}
+	agreed, err := c.agreeOn(ctx, p.view, moves)
+	if err != nil || !agreed {
+		return nil, err
+	}
+	throttle, obstacles := noThrottling(), []string(nil)
+	if terms.Throttle != 0 {
+		var full []string
+		if moves, full, err = c.planLists(ctx, p, moves, throttle); err == nil {
+			err = c.planRates(ctx, p, moves, terms.Throttle, throttle)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(full) > 0 {
+			obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s", wording.Enumerate(full), leaderListKey, followerListKey)}
+		}
+	}
+	p.countPartitions(moves)
+	for _, move := range moves {
+		p.book.lend(p.byID[move.PartitionID], move, terms.Final)
+	}
+	if err := p.book.save(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.applyThrottle(ctx, throttle); err != nil {
+		return nil, err
+	}
+	refusals, err := c.reassign(ctx, moves)
+	return append(obstacles, refusals...), err
+}
+
+// agreeOn reports whether every broker shows the assignments that the moves start from. One
+// that lags behind somebody else's move shows too many replicas, and a move would keep them all.
+func (c *cluster) agreeOn(ctx context.Context, v *view, moves []placement.Move) (bool, error) {
+	from := map[observed.PartitionID][]int32{}
+	var topics []string
+	for _, move := range moves {
+		from[move.PartitionID], topics = move.From, append(topics, move.Topic)
+	}
+	for _, id := range v.liveIDs() {
+		own, err := c.metadata(ctx, c.client.Broker(id), slices.Compact(slices.Sorted(slices.Values(topics)))...)
+		if err != nil {
+			return false, err
+		}
+		for _, p := range own.partitions {
+			if holders, moving := from[p.PartitionID]; moving && !slices.Equal(holders, p.holders) {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
+}
+
+// reassign submits the moves, where one with no target is a cancellation, and returns Kafka's refusals.
+func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]string, error) {
+	if len(moves) == 0 {
+		return nil, nil
+	}
+	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	// This is a second guard, from Kafka 4.1 on, for all but the trimming of added partitions.
+	request.AllowReplicationFactorChange = len(moves[0].To) < len(moves[0].From)
+	for _, move := range moves {
+		at := slices.IndexFunc(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool { return t.Topic == move.Topic })
+		if at < 0 {
+			at, request.Topics = len(request.Topics), append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: move.Topic})
+		}
+		request.Topics[at].Partitions = append(request.Topics[at].Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: move.Index, Replicas: move.To})
+	}
+	answer, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = failure(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reassigning partitions: %w", doubtIfCutShort(ctx, err))
+	}
+	var refusals []string
+	for _, topic := range answer.Topics {
+		for _, partition := range topic.Partitions {
+			err := doubtIfCutShort(ctx, failure(partition.ErrorCode, partition.ErrorMessage))
+			overtaken := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
+			if err != nil && !overtaken && len(refusals) < 3 {
+				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))
+			}
+		}
+	}
+	return refusals, nil
+}
+
+// electPreferred takes the partitions in order of topic. It must not be given none, which means every partition.
+func (c *cluster) electPreferred(ctx context.Context, partitions []observed.PartitionID) error {
+	request := kmsg.NewPtrElectLeadersRequest() // its default type is the preferred election
+	for i, id := range partitions {
+		if i == 0 || partitions[i-1].Topic != id.Topic {
+			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: id.Topic})
+		}
+		topic := &request.Topics[len(request.Topics)-1]
+		topic.Partitions = append(topic.Partitions, id.Index)
+	}
+	answer, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = kerr.ErrorForCode(answer.ErrorCode)
+	}
+	if err != nil {
+		return fmt.Errorf("electing preferred leaders: %w", err)
+	}
+	for _, topic := range answer.Topics {
+		for _, result := range topic.Partitions {
+			if err := kerr.ErrorForCode(result.ErrorCode); err != nil && !errors.Is(err, kerr.ElectionNotNeeded) {
+				return fmt.Errorf("electing the preferred leader of %s/%d: %w", topic.Topic, result.Partition, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package kafka
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/system"
+)
+
+const (
+	defaultPort    = 9092
+	controllerPort = 9093
+)
+
+var signs = system.Signs{
+	Word:   "kafka",
+	Starts: []string{"kafka-server-start", "kafka.Kafka ", "kafka_run.sh", "/etc/kafka/docker/run", "KAFKA_ADVERTISED_LISTENERS=", "KAFKA_CFG_ADVERTISED_LISTENERS="},
+	Others: []string{"connect-distributed", "connect-standalone", "mirror-maker", "zookeeper-server-start", "QuorumPeerMain"},
+	Images: []string{"kafka", "kafka-native", "cp-kafka", "cp-server", "cp-enterprise-kafka", "confluent-local"},
+	Setting: func(name string) bool {
+		key, ok := keyOfVariable(name)
+		return ok && slices.Contains(serverKeys, key)
+	},
+	Port: func(port corev1.ContainerPort) bool {
+		return isClientPort(port) || port.ContainerPort == controllerPort && port.Name != "" && isControllerPort(port)
+	},
+}
+
+// serverKeys are settings that no client has.
+var serverKeys = []string{
+	rolesKey, "node.id", "broker.id", "log.dirs", listenersKey, advertisedKey, protocolsKey, interBrokerKey,
+	votersKey, bootstrapKey, "kraft.cluster.id",
+}
+
+// The settings that say where a server listens.
+const (
+	listenersKey   = "listeners"
+	advertisedKey  = "advertised.listeners"
+	protocolsKey   = "listener.security.protocol.map"
+	interBrokerKey = "inter.broker.listener.name"
+	bootstrapKey   = "controller.quorum.bootstrap.servers"
+)
+
+var underscores = strings.NewReplacer("___", "-", "__", "_", "_", ".")
+
+// keyOfVariable is the setting that the images of Apache, Confluent and Bitnami make of an environment variable.
+func keyOfVariable(name string) (string, bool) {
+	rest, ok := strings.CutPrefix(name, "KAFKA_")
+	if !ok {
+		return "", false
+	}
+	return strings.ToLower(underscores.Replace(strings.TrimPrefix(rest, "CFG_"))), true
+}
+
+// Recognize names the cluster of a broker. A pod with both roles is a broker.
+func (System) Recognize(pod *corev1.Pod) (string, bool) {
+	if !isServer(pod) || onlyControls(pod) {
+		return "", false
+	}
+	return clusterOf(pod), true
+}
+
+// RecognizeController names the cluster of a KRaft controller that is no broker.
+func (System) RecognizeController(pod *corev1.Pod) (string, bool) {
+	if !isServer(pod) || !onlyControls(pod) {
+		return "", false
+	}
+	return clusterOf(pod), true
+}
+
+// isServer takes an operator's word where its labels tell all its components apart.
+func isServer(pod *corev1.Pod) bool {
+	if pod.Labels[inventory.StrimziKindLabel] != "" {
+		return inventory.StrimziCluster(pod) != ""
+	}
+	if component := pod.Labels[system.ConfluentTypeLabel]; component != "" {
+		return component == "kafka" || component == "kraftcontroller"
+	}
+	koperator := pod.Labels["kafka_cr"] != "" && pod.Labels["brokerId"] != ""
+	return koperator || pod.Labels[system.NameLabel] == "kafka" && usualPort(pod) != 0 || signs.Match(pod)
+}
+
+// onlyControls goes by the roles that a pod states, and else by its ports and its name.
+func onlyControls(pod *corev1.Pod) bool {
+	server := signs.Server(pod)
+	switch roles := literal(server, rolesKey); {
+	case inventory.StrimziCluster(pod) != "":
+		return !inventory.StrimziBroker(pod)
+	case pod.Labels[system.ConfluentTypeLabel] != "":
+		return pod.Labels[system.ConfluentTypeLabel] != "kafka"
+	case pod.Labels["isBrokerNode"] != "": // Koperator
+		return pod.Labels["isBrokerNode"] == "false"
+	case pod.Labels["stackable.tech/vendor"] != "" || strings.Contains(pod.Labels[managedByLabel], "stackable"):
+		return pod.Labels[system.ComponentLabel] == "controller" // its controllers declare the brokers' port
+	case roles != "":
+		return !strings.Contains(roles, "broker")
+	case usualPort(pod) != 0 || slices.ContainsFunc(server.Ports, isClientPort):
+		return false
+	}
+	ports := slices.DeleteFunc(slices.Clone(server.Ports), system.ServesWeb)
+	if len(ports) == 0 {
+		return strings.Contains(pod.Name, "controller") || strings.Contains(pod.Labels[system.ComponentLabel], "controller")
+	}
+	return !slices.ContainsFunc(ports, func(port corev1.ContainerPort) bool { return !isControllerPort(port) })
+}
+
+const managedByLabel = "app.kubernetes.io/managed-by"
+
+func clusterOf(pod *corev1.Pod) string {
+	chart, release := pod.Labels[system.NameLabel], system.ReleaseOf(pod)
+	switch {
+	case inventory.StrimziCluster(pod) != "":
+		return inventory.StrimziCluster(pod)
+	case chart == "kafka":
+		return cmp.Or(pod.Labels[system.InstanceLabel], "kafka")
+	case release == "":
+		return cmp.Or(quorumOf(signs.Server(pod)), system.WorkloadOf(pod))
+	case chart != "" && pod.Labels["app.kubernetes.io/part-of"] == "kafka" && pod.Labels[managedByLabel] == "Helm" && !strings.Contains(release, chart):
+		return release + "-" + chart // one release can hold Bitnami's chart twice, under two aliases
+	}
+	return release
+}
+
+// quorumOf names a cluster after its first voter's StatefulSet, on which all its StatefulSets agree.
+func quorumOf(server corev1.Container) string {
+	first, _, _ := strings.Cut(cmp.Or(literal(server, votersKey), literal(server, bootstrapKey)), ",")
+	pod, _, inService := strings.Cut(first[strings.Index(first, "@")+1:], ".")
+	set := strings.TrimRight(pod, "0123456789")
+	if set, numbered := strings.CutSuffix(set, "-"); numbered && inService {
+		return strings.TrimSuffix(strings.TrimSuffix(set, "-controllers"), "-controller")
+	}
+	return ""
+}
+
+// literal is a setting's value where a container's own environment spells it out, or "".
+func literal(container corev1.Container, key string) string {
+	for _, variable := range slices.Backward(container.Env) {
+		if own, _ := keyOfVariable(variable.Name); own == key && !strings.HasPrefix(variable.Value, "$") {
+			return variable.Value
+		}
+	}
+	return ""
+}
+
+func isClientPort(port corev1.ContainerPort) bool {
+	names := []string{"kafka", "kafka-client", "kafka-internal", "kafka-tls", "kafka-ssl", "tcp-kafka", "interbroker"}
+	return slices.Contains(names, port.Name) || port.ContainerPort == defaultPort && !system.ServesWeb(port) && !isControllerPort(port)
+}
+
+// isControllerPort takes 9093 for a controller's unless it has another name, since brokers also use it for TLS.
+func isControllerPort(port corev1.ContainerPort) bool {
+	named := slices.ContainsFunc([]string{"controller", "ctrl", "ctlr", "raft"}, func(part string) bool { return strings.Contains(port.Name, part) })
+	return named || port.Name == "" && port.ContainerPort == controllerPort
+}
+
+// usualPort is the first port that is 9092 or has one of the usual names of a client listener, or zero.
+func usualPort(pod *corev1.Pod) int {
+	for _, container := range pod.Spec.Containers {
+		for _, port := range container.Ports {
+			named := slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name)
+			if (named || port.ContainerPort == defaultPort && port.Name != "controller") && (inventory.IsStateful(pod) || !system.IsCompanion(&container)) {
+				return int(port.ContainerPort)
+			}
+		}
+	}
+	return 0
+}

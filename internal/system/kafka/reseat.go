@@ -1,0 +1,117 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
+)
+
+// addVoterMillis is how long the leader may take to check a new voter and commit it.
+const addVoterMillis = 5000
+
+// seating is what remains to be done about a voter's seat. The zero value is nothing.
+type seating struct {
+	waitFor     string
+	remove, add *replicaKey
+}
+
+func (s samples) seating(was model.Voter) seating {
+	log := s.last()
+	seated, occupied := log.voter(was.ID)
+	// A voter that is heard from on its old directory has kept its disk after all.
+	if occupied && (keyOf(seated).directory.String() != was.Directory || s.caughtUp(keyOf(seated))) {
+		return seating{}
+	}
+	// With the seat empty, any disk will do: even the old one, should it have come back.
+	i := slices.IndexFunc(log.Observers, func(r replica) bool { return r.ReplicaID == was.ID && s.caughtUp(keyOf(r)) })
+	if i < 0 {
+		return seating{waitFor: fmt.Sprintf("controller %d to start on its new disk and catch up", was.ID)}
+	}
+	for _, other := range log.CurrentVoters {
+		if other.ReplicaID != was.ID && !s.caughtUp(keyOf(other)) {
+			return seating{waitFor: fmt.Sprintf("voter %d to catch up, before the seat of voter %d changes hands", other.ReplicaID, was.ID)}
+		}
+	}
+	next := seating{add: new(keyOf(log.Observers[i]))}
+	if occupied {
+		next.remove = new(keyOf(seated))
+	}
+	return next
+}
+
+// ReplaceVoter is needed in a dynamic quorum, which knows a voter by its disk and takes one on a blank disk for an observer.
+func (c *cluster) ReplaceVoter(ctx context.Context, was model.Voter) (system.Readiness, error) {
+	if was.Directory == "" {
+		return system.Readiness{}, nil
+	}
+	if len(was.Listeners) == 0 {
+		return system.Readiness{}, fmt.Errorf("no listener of voter %d is on record, so it cannot be seated again", was.ID)
+	}
+	v, err := c.metadata(ctx, c.anyBroker())
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	via, err := c.findGateway(ctx, v)
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	s, err := sampleQuorum(ctx, via, was.ID)
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	next := s.seating(was)
+	if next.add == nil {
+		return system.Readiness{Pending: next.waitFor}, nil
+	}
+	if next.remove != nil {
+		err = removeVoter(ctx, via, v.clusterID, *next.remove)
+	}
+	if err == nil {
+		err = addVoter(ctx, via, v.clusterID, *next.add, was.Listeners)
+	}
+	// The leader answers so while another change is under way, or the newcomer is out of its reach.
+	if errors.Is(err, kerr.RequestTimedOut) {
+		return system.Pendingf("the quorum to accept controller %d (%v)", was.ID, err), nil
+	}
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	return system.Pendingf("the quorum to list controller %d as a voter", was.ID), nil
+}
+
+// removeVoter names the directory, so that a late repeat cannot unseat the successor.
+func removeVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key replicaKey) error {
+	request := kmsg.NewPtrRemoveRaftVoterRequest()
+	request.ClusterID, request.VoterID, request.VoterDirectoryID = &clusterID, key.id, key.directory
+	answer, err := request.RequestWith(ctx, from)
+	if err == nil {
+		err = failure(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err != nil && !errors.Is(err, kerr.VoterNotFound) {
+		return fmt.Errorf("removing voter %d with directory %s: %w", key.id, key.directory, err)
+	}
+	return nil
+}
+
+func addVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key replicaKey, listeners []model.Listener) error {
+	request := kmsg.NewPtrAddRaftVoterRequest()
+	request.ClusterID, request.VoterID, request.VoterDirectoryID, request.TimeoutMillis = &clusterID, key.id, key.directory, addVoterMillis
+	for _, l := range listeners {
+		request.Listeners = append(request.Listeners, kmsg.AddRaftVoterRequestListener{Name: l.Name, Host: l.Host, Port: l.Port})
+	}
+	answer, err := request.RequestWith(ctx, from)
+	if err == nil {
+		err = failure(answer.ErrorCode, answer.ErrorMessage)
+	}
+	if err != nil && !errors.Is(err, kerr.DuplicateVoter) {
+		return fmt.Errorf("adding voter %d with directory %s: %w", key.id, key.directory, err)
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/wording"
+)
+
+const controlledShutdownKey = "controlled.shutdown.enable"
+
+// TransferLeadership changes nothing: a broker hands its leadership over by itself when it is told to stop.
+func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
+	v, err := c.metadata(ctx, c.anyBroker())
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	if _, live := v.live[id]; !live {
+		return system.Readiness{}, nil
+	}
+	settings, err := describeBroker(ctx, c.client.Broker(id), id, controlledShutdownKey)
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	switch settings.value(controlledShutdownKey) {
+	case "true":
+		return system.Readiness{}, nil
+	case "false":
+		return system.Pendingf("%s to be true on broker %d, which would otherwise stop without handing over its leadership", controlledShutdownKey, id), nil
+	}
+	return system.Readiness{}, fmt.Errorf("broker %d does not report %s", id, controlledShutdownKey)
+}
+
+// CatchUp asks every live broker, this one included: the others show it in sync for some seconds after a crash.
+func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, error) {
+	v, err := c.metadata(ctx, c.anyBroker())
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	if _, live := v.live[id]; !live {
+		return system.Readiness{Pending: behind(id, v)}, nil
+	}
+	if err := c.checkSight(ctx); err != nil {
+		return system.Readiness{}, err
+	}
+	moves, err := c.reassignments(ctx)
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	for _, witness := range v.liveIDs() {
+		own, err := c.metadata(ctx, c.client.Broker(witness))
+		if err != nil {
+			return system.Readiness{}, fmt.Errorf("broker %d: %w", witness, err)
+		}
+		for _, p := range own.partitions {
+			p.adding = moves[p.PartitionID].AddingReplicas
+		}
+		if err := markObservers(ctx, c.client.Broker(witness), own); err != nil {
+			return system.Readiness{}, fmt.Errorf("broker %d: %w", witness, err)
+		}
+		if waitFor := behind(id, own); waitFor != "" {
+			return system.Readiness{Pending: waitFor}, nil
+		}
+	}
+	return system.Readiness{}, nil
+}
+
+// behind says what a broker has yet to do according to one view, or "".
+func behind(id int32, v *view) string {
+	if _, live := v.live[id]; !live {
+		return fmt.Sprintf("broker %d to rejoin", id)
+	}
+	var offline, lagging []string
+	for _, p := range v.partitions {
+		switch {
+		case slices.Contains(p.offline, id):
+			offline = append(offline, p.String())
+		// The last replica in sync stays listed as such while the partition has no leader.
+		case slices.Contains(p.lagging(), id), p.leader < 0 && slices.Contains(p.holders, id):
+			lagging = append(lagging, p.String())
+		}
+	}
+	switch {
+	case len(offline) > 0:
+		return fmt.Sprintf("broker %d to bring its replicas of %s online", id, wording.Enumerate(offline))
+	case len(lagging) > 0:
+		return fmt.Sprintf("broker %d to catch up on %s", id, wording.Enumerate(lagging))
+	}
+	return ""
+}
+
+// RestoreLeadership does at once what Kafka's own rebalancing would do within five minutes.
+func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
+	v, err := c.metadata(ctx, c.anyBroker())
+	if err != nil {
+		return system.Readiness{}, err
+	}
+	owed := v.owedTo(id)
+	if len(owed) == 0 {
+		return system.Readiness{}, nil
+	}
+	// The controller may know better than this view that the broker is out of sync, or that a topic is gone.
+	err = c.electPreferred(ctx, owed)
+	if err != nil && !errors.Is(err, kerr.PreferredLeaderNotAvailable) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return system.Readiness{}, err
+	}
+	var topics []string
+	for _, partition := range owed {
+		topics = append(topics, partition.Topic)
+	}
+	return system.Pendingf("broker %d to lead its partitions of %s again", id, wording.Enumerate(topics)), nil
+}
+
+// owedTo are the partitions that a broker should lead and could, but does not.
+func (v *view) owedTo(id int32) []observed.PartitionID {
+	var owed []observed.PartitionID
+	_, live := v.live[id]
+	for _, p := range v.partitions {
+		if live && p.holders[0] == id && p.leader != id && slices.Contains(p.inSync, id) && !slices.Contains(p.offline, id) {
+			owed = append(owed, p.PartitionID)
+		}
+	}
+	return owed
+}
+
+// ClearStaleMaintenance has nothing to do: Kafka has no maintenance flag.
+func (c *cluster) ClearStaleMaintenance(context.Context) (string, error) { return "", nil }

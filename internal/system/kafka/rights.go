@@ -1,0 +1,84 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/wording"
+)
+
+// The rights that Decant's user needs. docs/clusters.md lists them.
+var (
+	clusterRights = []right{{"Describe", kmsg.ACLOperationDescribe}, {"Alter", kmsg.ACLOperationAlter}, describeConfigs, alterConfigs}
+	topicRights   = []right{describeConfigs, alterConfigs} // a topic that may not be described is not listed; see sight.go
+
+	describeConfigs = right{"DescribeConfigs", kmsg.ACLOperationDescribeConfigs}
+	alterConfigs    = right{"AlterConfigs", kmsg.ACLOperationAlterConfigs}
+)
+
+type right struct {
+	name      string
+	operation kmsg.ACLOperation
+}
+
+// in reads Kafka's bit field of authorized operations. A broker that does not tell is given the benefit of the doubt.
+func (r right) in(operations int32) bool {
+	return operations == math.MinInt32 || operations&(1<<r.operation) != 0
+}
+
+// CheckRights asks Kafka what the user may do. A plan only reads, so a missing right to write would otherwise show with a node already cordoned.
+func (c *cluster) CheckRights(ctx context.Context) error {
+	if err := c.checkRelease(ctx); err != nil {
+		return err
+	}
+	ofCluster := kmsg.NewPtrDescribeClusterRequest()
+	ofCluster.IncludeClusterAuthorizedOperations = true
+	described, err := ofCluster.RequestWith(ctx, c.anyBroker())
+	if err == nil {
+		err = failure(described.ErrorCode, described.ErrorMessage)
+	}
+	if err != nil {
+		return fmt.Errorf("describing the cluster: %w", err)
+	}
+	ofTopics := kmsg.NewPtrMetadataRequest()
+	ofTopics.IncludeTopicAuthorizedOperations = true
+	metadata, err := ofTopics.RequestWith(ctx, c.anyBroker())
+	if err != nil {
+		return fmt.Errorf("reading the metadata: %w", err)
+	}
+	missing := missingRights(described.ClusterAuthorizedOperations, metadata.Topics)
+	if len(missing) == 0 {
+		return nil
+	}
+	return &observed.AdvisedError{
+		Err: observed.RefusedError{Err: fmt.Errorf("its ACLs deny Decant's user %s", strings.Join(missing, "; "))},
+		Fix: "Grant those rights, or name a user that has them in the cluster's entry under clusters in the configuration.",
+	}
+}
+
+func missingRights(onCluster int32, topics []kmsg.MetadataResponseTopic) (missing []string) {
+	for i, r := range clusterRights {
+		if !r.in(onCluster) {
+			if missing = append(missing, r.name+" on the cluster"); i == 0 {
+				break // Kafka tells nothing of the other rights to a user who lacks this one
+			}
+		}
+	}
+	for _, r := range topicRights {
+		var names []string
+		for _, topic := range topics {
+			if topic.ErrorCode == 0 && topic.Topic != nil && !r.in(topic.AuthorizedOperations) {
+				names = append(names, *topic.Topic)
+			}
+		}
+		if len(names) > 0 {
+			missing = append(missing, r.name+" on the topics "+wording.Enumerate(names))
+		}
+	}
+	return missing
+}

@@ -1,0 +1,83 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/wording"
+)
+
+// A topic that Decant cannot see would make a broker look empty. These checks rule that out.
+
+// complete fails unless every disk was read and holds only topics that the metadata lists.
+// Metadata silently leaves out the topics that Decant may not describe.
+func (v *view) complete() error {
+	if ids := slices.Sorted(maps.Keys(v.diskErrs)); len(ids) > 0 {
+		return v.diskErrs[ids[0]]
+	}
+	var hidden []string
+	for _, d := range v.disks {
+		hidden = append(hidden, v.unlisted(d)...)
+	}
+	if len(hidden) > 0 {
+		return fmt.Errorf("brokers store %s, which the metadata does not list; Decant's user needs Describe on every topic", wording.Enumerate(hidden))
+	}
+	return nil
+}
+
+// unlisted names, in order, the topics on a disk that the metadata leaves out.
+func (v *view) unlisted(d disk) []string {
+	topics := map[string]bool{}
+	for id := range d.logs {
+		topics[id.Topic] = true
+	}
+	delete(topics, metadataTopic)
+	for _, p := range v.partitions {
+		delete(topics, p.Topic)
+	}
+	return slices.Sorted(maps.Keys(topics))
+}
+
+// dropLeftovers forgets the logs of topics that no longer exist. On ZooKeeper a broker that missed a deletion keeps them for good.
+// It asks the broker that stores them, by name, since Kafka admits that a topic does not exist only to those who may describe it.
+// Without an answer the logs stay, and complete fails.
+func dropLeftovers(ctx context.Context, owner kmsg.Requestor, d disk, v *view) {
+	topics := v.unlisted(d)
+	// A broker on ZooKeeper that has yet to hear of any topic says of each that it does not exist.
+	if len(topics) == 0 || len(v.partitions) == 0 {
+		return
+	}
+	answer, err := metadataOf(topics).RequestWith(ctx, owner)
+	if err != nil {
+		return
+	}
+	gone := map[string]bool{}
+	for _, topic := range answer.Topics {
+		gone[*cmp.Or(topic.Topic, new(""))] = topic.ErrorCode == kerr.UnknownTopicOrPartition.Code
+	}
+	maps.DeleteFunc(d.logs, func(id observed.PartitionID, _ int64) bool { return gone[id.Topic] })
+}
+
+// checkSight fails unless Decant may describe any topic, even one that a stopped broker alone holds.
+// Kafka admits that a topic does not exist only to those who may describe it.
+func (c *cluster) checkSight(ctx context.Context) error { return c.checkSightAt(ctx, c.anyBroker()) }
+
+func (c *cluster) checkSightAt(ctx context.Context, from kmsg.Requestor) error {
+	_, err := c.metadata(ctx, from, rand.Text())
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return nil
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		return errors.New("some topics may be hidden; Decant's user needs Describe on every topic")
+	}
+	return cmp.Or(err, errors.New("the metadata describes a topic that cannot exist"))
+}

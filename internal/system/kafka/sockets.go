@@ -1,0 +1,98 @@
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/system"
+)
+
+const dialTimeout = 10 * time.Second
+
+// socketClient is the Client that speaks Kafka's protocol to the broker pods.
+type socketClient struct {
+	client      *kgo.Client
+	site        system.ConnectConfig
+	way         entrance
+	options     []kgo.Opt
+	addressBook *addressBook
+}
+
+func newSocketClient(ctx context.Context, site system.ConnectConfig, way entrance, seeds []corev1.Pod) (c *socketClient, err error) {
+	c = &socketClient{site: site, way: way}
+	c.addressBook = &addressBook{site: site, seeds: seeds, toPod: c.toPod}
+	c.options = []kgo.Opt{
+		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracing{ctx}, doubting{ctx}), kgo.Dialer(c.dial),
+	}
+	if mechanism := way.mechanism(); mechanism != nil {
+		c.options = append(c.options, kgo.SASL(mechanism))
+	}
+	c.client, err = c.seededBy(seeds...)
+	return c, err
+}
+
+func (c *socketClient) seededBy(pods ...corev1.Pod) (*kgo.Client, error) {
+	var addresses []string
+	for _, pod := range pods {
+		addresses = append(addresses, net.JoinHostPort(seedHost(&pod), strconv.Itoa(c.way.port)))
+	}
+	return kgo.NewClient(append(slices.Clone(c.options), kgo.SeedBrokers(addresses...))...)
+}
+
+func (c *socketClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	return byPodName{c.client, c.addressBook}.Request(ctx, request)
+}
+
+func (c *socketClient) Broker(id int32) kmsg.Requestor {
+	return byPodName{c.client.Broker(int(id)), c.addressBook}
+}
+
+func (c *socketClient) Pod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
+	broker, done, err := c.toPod(pod)
+	return byPodName{broker, c.addressBook}, done, err
+}
+
+func (c *socketClient) toPod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
+	own, err := c.seededBy(*pod)
+	if err != nil {
+		return nil, nil, err
+	}
+	return own.SeedBrokers()[0], own.Close, nil
+}
+
+func (c *socketClient) Close() { c.client.Close() }
+
+func (c *socketClient) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := c.site.Dial(ctx, host, c.way.port)
+	if _, foreign := errors.AsType[*system.ForeignAddressError](err); foreign {
+		if own := c.addressBook.hostBehind(ctx, address); own != "" {
+			host = own
+			conn, err = c.site.Dial(ctx, host, c.way.port)
+		}
+	}
+	if err != nil || c.way.tls == nil {
+		return conn, err
+	}
+	secured := tls.Client(conn, c.way.tlsFor(host))
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("TLS with %s: %w", host, err)
+	}
+	return secured, nil
+}

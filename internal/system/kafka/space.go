@@ -1,0 +1,61 @@
+package kafka
+
+import (
+	"slices"
+
+	"github.com/decant/decant/internal/observed"
+)
+
+// logDir is one of a broker's log directories. Kafka reports the size and the free space of its whole file system.
+type logDir struct {
+	path        string
+	total, free int64
+	// stored is the size of its logs.
+	stored   int64
+	cordoned bool
+}
+
+// apartFrom reports whether two directories cannot be on one file system.
+func (d logDir) apartFrom(other logDir) bool {
+	// Kafka measures them one after the other, while it writes.
+	slack := d.total / 1000
+	return d.total != other.total || max(d.free-other.free, other.free-d.free) > slack || d.stored+other.stored > d.total-d.free+slack
+}
+
+// space is what a broker can take, or nil if it does not tell. Kafka puts a new replica in the uncordoned directory with the
+// fewest logs, whatever its size. So each gets an equal share, and the broker is full when the first file system is.
+func (v *view) space(id int32) *observed.Disk {
+	dirs := v.disks[id].dirs
+	if len(dirs) == 0 || slices.ContainsFunc(dirs, func(d logDir) bool { return d.total <= 0 }) {
+		return nil
+	}
+	var open []int
+	for i, dir := range dirs {
+		if !dir.cordoned || v.disks[id].cordoned() {
+			open = append(open, i)
+		}
+	}
+	var space *observed.Disk
+	for _, i := range open {
+		sharing := slices.DeleteFunc(slices.Clone(open), func(j int) bool { return j != i && v.apart(dirs, i, j) })
+		scale := func(bytes int64) int64 {
+			return int64(min(float64(bytes)*float64(len(open))/float64(len(sharing)), 1<<62))
+		}
+		if total, free := scale(dirs[i].total), scale(dirs[i].free); space == nil {
+			space = &observed.Disk{Total: total, Free: free}
+		} else {
+			space.Total, space.Free = min(space.Total, total), min(space.Free, free)
+		}
+	}
+	return space
+}
+
+// apart also asks the brokers whose directories have the same sizes, since two like disks that are empty look like one.
+func (v *view) apart(dirs []logDir, i, j int) bool {
+	for _, peer := range inOrder(v.disks) {
+		if slices.EqualFunc(peer.dirs, dirs, func(a, b logDir) bool { return a.total == b.total }) && peer.dirs[i].apartFrom(peer.dirs[j]) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,37 @@
+package kafka
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/decant/decant/internal/observed"
+)
+
+func TestTheSpaceOfSeveralLogDirectories(t *testing.T) {
+	const k = 1000
+	blank, filled := logDir{total: 100 * k, free: 100 * k}, logDir{total: 100 * k, free: 40 * k, stored: 55 * k}
+	halves := logDir{total: 100 * k, free: 40 * k, stored: 30 * k}
+	for name, c := range map[string]struct {
+		dirs, peer []logDir
+		want       *observed.Disk
+	}{
+		"one":                            {dirs: []logDir{filled}, want: &observed.Disk{Total: 100 * k, Free: 40 * k}},
+		"no size is reported":            {dirs: []logDir{filled, {total: -1, free: -1}}},
+		"two on one file system":         {dirs: []logDir{halves, halves}, want: &observed.Disk{Total: 100 * k, Free: 40 * k}},
+		"the same, measured under load":  {dirs: []logDir{halves, {total: 100 * k, free: 40*k - 50, stored: 30*k + 90}}, want: &observed.Disk{Total: 100 * k, Free: 40*k - 50}},
+		"two like disks, equally full":   {dirs: []logDir{filled, filled}, want: &observed.Disk{Total: 200 * k, Free: 80 * k}},
+		"two like disks, one is fuller":  {dirs: []logDir{filled, blank}, want: &observed.Disk{Total: 200 * k, Free: 80 * k}},
+		"a small disk and a large one":   {dirs: []logDir{blank, {total: 900 * k, free: 900 * k}}, want: &observed.Disk{Total: 200 * k, Free: 200 * k}},
+		"two share one disk of two":      {dirs: []logDir{halves, halves, {total: 900 * k, free: 900 * k}}, want: &observed.Disk{Total: 150 * k, Free: 60 * k}},
+		"the full one is cordoned":       {dirs: []logDir{{total: 10 * k, cordoned: true}, blank}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
+		"all are cordoned":               {dirs: []logDir{{total: 10 * k, free: k, cordoned: true}}, want: &observed.Disk{Total: 10 * k, Free: k}},
+		"blank, and a peer has two":      {dirs: []logDir{blank, blank}, peer: []logDir{filled, filled}, want: &observed.Disk{Total: 200 * k, Free: 200 * k}},
+		"blank, and a peer has only one": {dirs: []logDir{blank, blank}, peer: []logDir{halves, halves}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
+		"blank, and its peer is unlike":  {dirs: []logDir{blank, blank}, peer: []logDir{filled, {total: k}}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
+	} {
+		v := viewOf([]int32{0, 1})
+		v.disks[0], v.disks[1] = disk{dirs: c.dirs}, disk{dirs: c.peer}
+		assert.Equal(t, c.want, v.space(0), name)
+	}
+}

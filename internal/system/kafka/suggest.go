@@ -1,0 +1,128 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"io"
+	"net"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/system"
+)
+
+// Suggest fills in the listener's port, and the TLS and the login that it needs. Where the pod does not show those, it asks the pod.
+func (System) Suggest(ctx context.Context, site system.ConnectConfig, _ error) system.Settings {
+	entry := site.Settings
+	pods, err := site.Brokers(ctx)
+	if err != nil {
+		return entry
+	}
+	pod := &pods[0]
+	if inventory.StrimziCluster(pod) != "" {
+		if _, err := findEntrance(ctx, site, pod); err != nil && !spelledOut(entry) {
+			entry.KafkaUser = cmp.Or(entry.KafkaUser, "YOUR-KAFKA-USER")
+		}
+		return entry
+	}
+	config := readServerConfig(ctx, site, pod)
+	var mechanisms []string
+	var needed *system.TLSSettings
+	if listeners := candidates(config.listeners(ctx), entry, likeliestPort(pod)); len(listeners) > 0 {
+		l := listeners[0]
+		if entry.Port = l.port; l.sasl {
+			mechanisms = config.mechanisms(ctx, l)
+		}
+		if l.tls {
+			needed = &system.TLSSettings{CASecret: system.CASecret}
+		}
+		if config.wantsCertificate(ctx, l) {
+			needed.ClientSecret = system.ClientSecret
+		}
+	} else {
+		entry.Port = cmp.Or(entry.Port, likeliestPort(pod))
+		needed, mechanisms = probe(ctx, site, pod, entry.Port)
+	}
+	entry.TLS, entry.Auth = cmp.Or(entry.TLS, needed), suggestAuth(entry.Auth, mechanisms)
+	if entry.Auth != nil && entry.Auth.Mechanism == system.OAuthBearer && site.Settings.Auth == nil {
+		entry.Auth.TokenURL = tokenURL(ctx, config)
+	}
+	return entry
+}
+
+// suggestAuth keeps a configured login, and changes its mechanism only if the listener lacks that.
+func suggestAuth(configured *system.AuthSettings, enabled []string) *system.AuthSettings {
+	auth := *cmp.Or(configured, &system.AuthSettings{Secret: system.LoginSecret})
+	if configured != nil && (auth.Mechanism == system.OAuthBearer || slices.Contains(enabled, cmp.Or(auth.Mechanism, system.ScramSHA512))) {
+		return configured
+	}
+	for _, auth.Mechanism = range []string{system.ScramSHA512, system.ScramSHA256, system.Plain, system.OAuthBearer} {
+		if slices.Contains(enabled, auth.Mechanism) && (configured == nil || auth.Mechanism != system.OAuthBearer) {
+			return &auth
+		}
+	}
+	return configured
+}
+
+// tokenURL is only ever suggested. Decant sends no secret to an address that it has read in a pod.
+func tokenURL(ctx context.Context, config *serverConfig) string {
+	address := config.peek(ctx, "sasl.oauthbearer.token.endpoint.url")
+	if !system.IsTokenURL(address) {
+		return ""
+	}
+	return address
+}
+
+// probe tries plaintext first, since a broker takes the start of a TLS handshake for the size of a huge request.
+func probe(ctx context.Context, site system.ConnectConfig, pod *corev1.Pod, port int) (needed *system.TLSSettings, mechanisms []string) {
+	ask := func(wrap func(net.Conn) net.Conn) (answered bool) {
+		conn, err := site.Kube.Dial(ctx, pod, port)
+		if err != nil {
+			return true // another try would fare no better
+		}
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		mechanisms, answered = askMechanisms(wrap(conn))
+		return answered
+	}
+	if ask(func(conn net.Conn) net.Conn { return conn }) {
+		return nil, mechanisms
+	}
+	if needed = site.ProbeTLS(ctx, pod, port); needed != nil {
+		// Nothing secret is sent, and nothing is believed beyond a suggestion.
+		ask(func(conn net.Conn) net.Conn { return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) })
+	}
+	return needed, mechanisms
+}
+
+// askMechanisms asks for a SASL mechanism that does not exist. A listener with SASL then lists those that it has.
+func askMechanisms(conn net.Conn) (mechanisms []string, answered bool) {
+	const sizeAndCorrelationID, longest = 8, 1 << 10
+	request, answer := kmsg.NewPtrSASLHandshakeRequest(), kmsg.NewPtrSASLHandshakeResponse()
+	request.Version, answer.Version, request.Mechanism = 1, 1, "DECANT-PROBE"
+	header := make([]byte, sizeAndCorrelationID)
+	if _, err := conn.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("decant")).AppendRequest(nil, request, 0)); err != nil {
+		return nil, false
+	}
+	if _, err := io.ReadFull(conn, header); err != nil {
+		return nil, false
+	}
+	size := binary.BigEndian.Uint32(header)
+	if size < 4 || size > longest {
+		return nil, false
+	}
+	body := make([]byte, size-4)
+	if _, err := io.ReadFull(conn, body); err != nil || answer.ReadFrom(body) != nil {
+		return nil, false
+	}
+	if answer.ErrorCode != kerr.UnsupportedSaslMechanism.Code {
+		return nil, true
+	}
+	return answer.SupportedMechanisms, true
+}

@@ -1,0 +1,141 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/placement"
+)
+
+// maxValueLength is the most that Kafka takes for a setting's value, in a request and in its metadata.
+const maxValueLength = 32767
+
+var listKeys = []string{followerListKey, leaderListKey}
+
+// planLists enters the moving replicas in their topics' lists, in place of those whose moves have ended.
+// It returns the moves that the lists have room for, and the topics whose lists have room for none.
+func (c *cluster) planLists(ctx context.Context, p pass, moves []placement.Move, changes throttling) (listed []placement.Move, full []string, err error) {
+	byTopic := map[string][]placement.Move{}
+	for _, move := range moves {
+		byTopic[move.Topic] = append(byTopic[move.Topic], move)
+	}
+	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(byTopic)), leaderListKey, followerListKey)
+	admitted := map[observed.PartitionID]bool{}
+	for topic, current := range inOrder(configs) {
+		var count int
+		changes.topics[topic], count = p.book.listReplicas(topic, current, byTopic[topic], p.moveEnded)
+		for _, move := range byTopic[topic][:count] {
+			admitted[move.PartitionID] = true
+		}
+		if count == 0 {
+			full = append(full, topic)
+		}
+	}
+	return slices.DeleteFunc(moves, func(move placement.Move) bool { return !admitted[move.PartitionID] }), full, err
+}
+
+// moveEnded is false for a move that another activity has entered in the ledger and is about to start.
+func (p pass) moveEnded(id observed.PartitionID) bool {
+	partition := p.byID[id]
+	if partition == nil {
+		return true
+	}
+	loan, lent := p.book.loan(partition)
+	return !partition.unsettled && (!lent || len(without(loan.To, partition.holders)) == 0)
+}
+
+// listReplicas works out the changes to one topic's lists, for as many of the moves as fit. An entry that it prunes stays in
+// the ledger, since the write that added it may be delivered again.
+func (l *ledger) listReplicas(topic string, current config, moves []placement.Move, ended func(observed.PartitionID) bool) (changes []configChange, count int) {
+	listed, stale := map[string][]string{}, map[string][]string{}
+	count = len(moves)
+	for _, key := range listKeys {
+		if listed[key] = splitList(current.value(key)); slices.Contains(listed[key], "*") {
+			continue
+		}
+		length := -1 // there is one comma less than there are entries
+		for _, entry := range listed[key] {
+			if l.Lists[topic][key].added(entry) && ended(observed.PartitionID{Topic: topic, Index: partitionIn(entry)}) {
+				stale[key] = append(stale[key], entry)
+			} else {
+				length += len(entry) + 1
+			}
+		}
+		for i, move := range moves[:count] {
+			if length += len(strings.Join(entriesFor(key, move), ",")) + 1; length > maxValueLength {
+				count = i
+				break
+			}
+		}
+	}
+	for _, key := range listKeys {
+		change, entered := l.Lists[topic][key]
+		// An entry of Decant's is added even if it is listed, since a lagging read may show one that has been pruned.
+		wanted := slices.DeleteFunc(entriesFor(key, moves[:count]...), func(entry string) bool {
+			return slices.Contains(listed[key], entry) && !change.added(entry)
+		})
+		changes = append(changes, changeList(kmsg.IncrementalAlterConfigOpSubtract, key, stale[key])...)
+		if len(wanted) == 0 || slices.Contains(listed[key], "*") {
+			continue
+		}
+		if !entered {
+			change.WasSet = current.overridden(key)
+		}
+		change.Added = slices.Compact(slices.Sorted(slices.Values(append(change.Added, wanted...))))
+		put(l.Lists, topic, key, change)
+		changes = append(changes, changeList(kmsg.IncrementalAlterConfigOpAppend, key, wanted)...)
+	}
+	return changes, count
+}
+
+// entriesFor names, as partition:broker, the replicas that send or those that receive.
+func entriesFor(key string, moves ...placement.Move) (entries []string) {
+	for _, move := range moves {
+		ids := move.From
+		if key == followerListKey {
+			ids = without(move.To, move.From)
+		}
+		for _, id := range ids {
+			entries = append(entries, fmt.Sprintf("%d:%d", move.Index, id))
+		}
+	}
+	return entries
+}
+
+func partitionIn(entry string) int32 {
+	number, _, _ := strings.Cut(entry, ":")
+	index, _ := strconv.ParseInt(number, 10, 32) // entriesFor wrote it
+	return int32(index)
+}
+
+func restoreLists(lists map[string]listChange, current config) []configChange {
+	var changes []configChange
+	for key, change := range inOrder(lists) {
+		if theirs := slices.DeleteFunc(splitList(current.value(key)), change.added); len(theirs) == 0 && !change.WasSet {
+			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
+		} else {
+			changes = append(changes, changeList(kmsg.IncrementalAlterConfigOpSubtract, key, change.Added)...)
+		}
+	}
+	return changes
+}
+
+// changeList appends or subtracts the entries, in as many changes as their length needs.
+func changeList(op kmsg.IncrementalAlterConfigOp, key string, entries []string) (changes []configChange) {
+	const longestEntry = len("2147483647:2147483647,")
+	for some := range slices.Chunk(entries, maxValueLength/longestEntry) {
+		changes = append(changes, configChange{Op: op, Name: key, Value: new(strings.Join(some, ","))})
+	}
+	return changes
+}
+
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+}

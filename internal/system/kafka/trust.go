@@ -1,0 +1,196 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/decant/decant/internal/system"
+)
+
+// The certificates that a broker's own configuration shows.
+
+// confluentSecrets is the folder against which the images of Confluent and Apache resolve the names of stores and of their passwords' files.
+const confluentSecrets = "/etc/kafka/secrets"
+
+// wantsCertificate reports whether a listener turns away a client that has none. With SASL only its own setting counts.
+func (c *serverConfig) wantsCertificate(ctx context.Context, l listener) bool {
+	keys := []string{l.ownKey("ssl.client.auth"), "ssl.client.auth", "tls.client.auth"}
+	if l.sasl {
+		keys = keys[:1]
+	}
+	return l.tls && c.peek(ctx, keys...) == "required"
+}
+
+// shownTLS trusts what the broker trusts. Where the listener requires a certificate it presents the broker's, as the other brokers do.
+func (c *serverConfig) shownTLS(ctx context.Context, l listener) (*tls.Config, error) {
+	trusted, err := c.store(ctx, l, "truststore")
+	if errors.Is(err, errNoStore) { // then the broker's own chain is the one to expect
+		trusted, err = c.store(ctx, l, "keystore")
+	}
+	if err != nil {
+		return nil, err
+	}
+	authorities, err := trusted.Certificates()
+	if err != nil || !c.wantsCertificate(ctx, l) {
+		return tlsUnless(err, authorities, nil, nil)
+	}
+	own, err := c.store(ctx, l, "keystore")
+	if err != nil {
+		return nil, err
+	}
+	chain, key, err := own.KeyPair()
+	return tlsUnless(err, authorities, chain, key)
+}
+
+func tlsUnless(err error, authorities, chain, key []byte) (*tls.Config, error) {
+	if err != nil {
+		return nil, err
+	}
+	return system.NewTLS(authorities, chain, key)
+}
+
+var errNoStore = errors.New("no Secret or ConfigMap of the pod has its certificates")
+
+// store finds a listener's truststore or keystore: in the settings, at their location, or where Bitnami's scripts take it from.
+func (c *serverConfig) store(ctx context.Context, l listener, kind string) (store system.Store, err error) {
+	setting := func(key string) string {
+		value, failure := c.get(ctx, l.keys("ssl."+key)...)
+		err = cmp.Or(err, failure)
+		return value
+	}
+	if inline := setting(kind+".certificates") + setting(kind+".certificate.chain") + "\n" + setting(kind+".key"); strings.Contains(inline, "-----BEGIN") {
+		return system.Store{Name: "the " + kind + " in the settings", Content: []byte(inline)}, err
+	}
+	places := [][]string{{setting(kind + ".location")}}
+	if name := setting(kind + ".filename"); name != "" {
+		places = append(places, []string{path.Join(confluentSecrets, name)})
+	}
+	if err != nil {
+		return store, err
+	}
+	for _, files := range append(places, c.bitnamiPlaces(ctx, kind)...) {
+		if store.Content, err = c.joined(ctx, files); errors.Is(err, system.ErrNotMounted) {
+			continue
+		} else if err != nil {
+			return store, err
+		}
+		store.Name = files[0] + " of pod " + c.containers[0].Pod.Name
+		if store.Password, err = c.storePassword(ctx, l, kind, "KAFKA_TLS_"+strings.ToUpper(kind)+"_PASSWORD", "KAFKA_CERTIFICATE_PASSWORD"); err == nil && kind == "keystore" {
+			store.KeyPassword, err = c.storePassword(ctx, l, "key", "KAFKA_TLS_PEM_KEY_PASSWORD")
+		}
+		return store, err
+	}
+	return store, errNoStore
+}
+
+// joined reads a store that is one file, or a PEM certificate and its key.
+func (c *serverConfig) joined(ctx context.Context, files []string) ([]byte, error) {
+	content, err := c.file(ctx, files[0])
+	if err != nil || len(files) == 1 {
+		return content, err
+	}
+	key, err := c.file(ctx, files[1])
+	return fmt.Appendf(nil, "%s\n%s", content, key), err
+}
+
+func (c *serverConfig) storePassword(ctx context.Context, l listener, kind string, variables ...string) (string, error) {
+	password, err := c.get(ctx, l.keys("ssl."+kind+".password")...)
+	if file := c.peek(ctx, "ssl."+kind+".credentials"); password == "" && file != "" {
+		return c.text(ctx, path.Join(confluentSecrets, file))
+	}
+	for _, name := range variables {
+		if password == "" && err == nil {
+			password, err = c.variable(ctx, name)
+		}
+	}
+	return password, err
+}
+
+// bitnamiPlaces are where the chart mounts the certificates that it copies into an emptyDir: /mounted-certs from version 23 on, and /certs before.
+func (c *serverConfig) bitnamiPlaces(ctx context.Context, kind string) [][]string {
+	parts := strings.Split("-"+c.containers[0].Pod.Name, "-")
+	role, id := parts[len(parts)-2], parts[len(parts)-1]
+	var chosen string
+	for _, container := range c.containers {
+		file, _ := container.Variable(ctx, "KAFKA_TLS_"+strings.ToUpper(kind)+"_FILE") // a path comes from no Secret
+		chosen = cmp.Or(chosen, file)
+	}
+	mounted, own := "/mounted-certs/", "/certs-"+id+"/"
+	if kind == "truststore" {
+		const jks = "kafka.truststore.jks"
+		return [][]string{
+			{chosen}, {mounted + "kafka-ca.crt"}, {mounted + "ca.crt"}, {mounted + jks},
+			{"/truststore/" + jks}, {own + "ca.crt"}, {own + jks}, {"/certs/kafka.truststore.pem"}, {"/certs/" + jks},
+		}
+	}
+	const jks = ".keystore.jks"
+	pair := func(stem string) []string { return []string{stem + ".crt", stem + ".key"} }
+	named, numbered := mounted+"kafka-"+role+"-"+id, "/certs/kafka-"+id
+	return [][]string{
+		{named + jks}, {chosen}, pair(named), pair(mounted + "kafka"), pair(mounted + "tls"), {mounted + "kafka" + jks},
+		pair(own + "tls"), {own + "kafka" + jks}, {numbered + ".keystore.pem", numbered + ".keystore.key"}, {numbered + jks},
+	}
+}
+
+// nameCheck is how a broker's certificate must name it.
+type nameCheck int
+
+const (
+	exactName nameCheck = iota
+	// anyDomain is for certificates that were found in a pod, which does not show the Kubernetes cluster's domain.
+	anyDomain
+	// anyName is for brokers that do not check each other's names, and whose certificates then often have none.
+	anyName
+)
+
+func (c *serverConfig) nameCheck(ctx context.Context, l listener) nameCheck {
+	keys := l.keys("ssl.endpoint.identification.algorithm")
+	if (c.has(keys[0]) || c.has(keys[1])) && c.peek(ctx, keys...) == "" {
+		return anyName
+	}
+	return anyDomain
+}
+
+// tlsFor is the configuration for a connection to one broker. The certificate's chain is verified whatever the check of its name.
+func (e entrance) tlsFor(host string) *tls.Config {
+	config := e.tls.Clone()
+	config.ServerName = cmp.Or(config.ServerName, host)
+	if e.names == exactName {
+		return config
+	}
+	config.InsecureSkipVerify = true // VerifyConnection takes over
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		leaf := state.PeerCertificates[0]
+		options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+		for _, certificate := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(certificate)
+		}
+		if e.names == anyDomain {
+			options.DNSName = nameIn(leaf, host)
+		}
+		_, err := leaf.Verify(options)
+		return err
+	}
+	return config
+}
+
+// nameIn is the pod's DNS name under the domain that the certificate has for it, or else the host as it is.
+func nameIn(leaf *x509.Certificate, host string) string {
+	pod, _, _ := strings.Cut(host, ".svc")
+	for _, name := range leaf.DNSNames {
+		candidate := pod
+		if at := strings.Index(name, ".svc"); at >= 0 {
+			candidate += name[at:]
+		}
+		if leaf.VerifyHostname(candidate) == nil {
+			return candidate
+		}
+	}
+	return host
+}

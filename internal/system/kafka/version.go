@@ -1,0 +1,67 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/decant/decant/internal/observed"
+)
+
+// firstLogDirsWithSpace is the version of DescribeLogDirs that Kafka 3.3 brought. Without it no move could be checked against a disk.
+const firstLogDirsWithSpace = 4
+
+// A broker does not tell its release, only which requests it serves.
+var errTooOld = &observed.UnsupportedError{System: "Kafka", Version: "3.2 or earlier", Minimum: "3.3"}
+
+// checkRelease asks any one broker, before a request is made that an old one would not understand.
+func (c *cluster) checkRelease(ctx context.Context) error {
+	answer, err := apiVersions(ctx, c.anyBroker())
+	if err != nil {
+		return err
+	}
+	if newest, _ := kversion.FromApiVersionsResponse(answer).LookupMaxKeyVersion(kmsg.DescribeLogDirs.Int16()); newest < firstLogDirsWithSpace {
+		return errTooOld
+	}
+	return nil
+}
+
+// checkReleases covers every broker. It lets an upgrade that has pinned the cluster come to its end.
+func (c *cluster) checkReleases(v *view) error {
+	for _, d := range v.disks {
+		if d.version < firstLogDirsWithSpace && c.site.Ref.ID == "" {
+			return errTooOld
+		}
+	}
+	return nil
+}
+
+func apiVersions(ctx context.Context, from kmsg.Requestor) (*kmsg.ApiVersionsResponse, error) {
+	request := kmsg.NewPtrApiVersionsRequest()
+	request.ClientSoftwareName, request.ClientSoftwareVersion = "decant", "1" // Kafka refuses a request without them
+	answer, err := request.RequestWith(ctx, from)
+	if err == nil {
+		err = kerr.ErrorForCode(answer.ErrorCode)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("asking for the broker's versions: %w", err)
+	}
+	return answer, nil
+}
+
+// metadataLevel is the cluster's metadata.version, which stays behind the brokers' own until somebody raises it. It is zero on ZooKeeper.
+func metadataLevel(ctx context.Context, from kmsg.Requestor) (int16, error) {
+	answer, err := apiVersions(ctx, from)
+	if err != nil {
+		return 0, err
+	}
+	for _, feature := range answer.FinalizedFeatures {
+		if feature.Name == "metadata.version" {
+			return feature.MaxVersionLevel, nil
+		}
+	}
+	return 0, nil
+}

@@ -1,0 +1,113 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
+)
+
+// voters are the KRaft controllers. A cluster on ZooKeeper has none.
+func (c *cluster) voters(ctx context.Context, via gateway) ([]model.Voter, error) {
+	if !via.kraft {
+		return nil, nil
+	}
+	s, err := sampleQuorum(ctx, via)
+	if err != nil {
+		return nil, err
+	}
+	voters, err := s.voters(parseVoters(via.settings.value(votersKey)))
+	if err != nil {
+		return nil, err
+	}
+	return voters, c.place(ctx, via, voters)
+}
+
+// voters takes the addresses from the configuration where the leader gives none, as before Kafka 3.9.
+func (s samples) voters(configured map[int32]string) ([]model.Voter, error) {
+	log := s.last()
+	listeners := map[int32][]model.Listener{}
+	for _, node := range log.nodes {
+		for _, l := range node.Listeners {
+			listeners[node.NodeID] = append(listeners[node.NodeID], model.Listener{Name: l.Name, Host: l.Host, Port: l.Port})
+		}
+	}
+	var voters []model.Voter
+	for _, r := range log.CurrentVoters {
+		key := keyOf(r)
+		voter := model.Voter{
+			ID: key.id, Host: configured[key.id], Directory: key.directory.String(),
+			Leader: key.id == log.LeaderID, CaughtUp: s.caughtUp(key),
+		}
+		if len(listeners[key.id]) > 0 {
+			voter.Host = listeners[key.id][0].Host
+		}
+		if voter.Directory != "" {
+			voter.Listeners = listeners[key.id]
+		}
+		if voter.Host == "" {
+			return nil, fmt.Errorf("cannot tell where KRaft voter %d runs", key.id)
+		}
+		voters = append(voters, voter)
+	}
+	slices.SortFunc(voters, func(a, b model.Voter) int { return int(a.ID) - int(b.ID) })
+	return voters, nil
+}
+
+// place finds each voter's pod. One whose address is that of no pod, a Service's
+// for instance, may still be a broker too, and is then at that broker's address.
+func (c *cluster) place(ctx context.Context, via gateway, voters []model.Voter) error {
+	pods, err := c.site.Kube.Pods(ctx, c.site.Ref.Namespace)
+	if err != nil {
+		return err
+	}
+	var brokers map[int32]string
+	for i, voter := range voters {
+		pod := system.PodAt(pods, voter.Host)
+		if pod == nil && brokers == nil {
+			if brokers, err = registeredHosts(ctx, via); err != nil {
+				return err
+			}
+		}
+		if pod == nil {
+			pod = system.PodAt(pods, brokers[voter.ID])
+		}
+		if pod != nil {
+			voters[i].Pod = pod.Name
+		}
+	}
+	return nil
+}
+
+// registeredHosts includes the brokers that are down, from Kafka 4.0 on.
+func registeredHosts(ctx context.Context, from kmsg.Requestor) (map[int32]string, error) {
+	answer, err := describeCluster(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	hosts := map[int32]string{}
+	for _, broker := range answer.Brokers {
+		hosts[broker.NodeID] = broker.Host
+	}
+	return hosts, nil
+}
+
+// parseVoters reads a list of id@host:port.
+func parseVoters(list string) map[int32]string {
+	hosts := map[int32]string{}
+	for entry := range strings.SplitSeq(list, ",") {
+		number, address, _ := strings.Cut(strings.TrimSpace(entry), "@")
+		id, idErr := strconv.ParseInt(number, 10, 32)
+		if host, _, err := net.SplitHostPort(address); err == nil && idErr == nil {
+			hosts[int32(id)] = host
+		}
+	}
+	return hosts
+}

@@ -1,0 +1,65 @@
+package system
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+)
+
+const tokenTimeout = 10 * time.Second
+
+// tokensFor fetches tokens with a client's id and secret, and keeps each until it expires.
+// It fetches the first at once, so that a refusal is not mistaken for a broker's.
+func (s ConnectConfig) tokensFor(ctx context.Context, id, secret string) (func(context.Context) (string, error), error) {
+	auth := s.Settings.Auth
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	if auth.TokenCASecret != "" {
+		authority, err := s.SecretValue(ctx, auth.TokenCASecret, "ca.crt")
+		if err != nil {
+			return nil, err
+		}
+		if transport.TLSClientConfig, err = NewTLS(authority, nil, nil); err != nil {
+			return nil, fmt.Errorf("auth.tokenCASecret: %w", err)
+		}
+	}
+	// A redirect would carry the client's secret to another host.
+	client := &http.Client{Transport: transport, Timeout: tokenTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	grant := clientcredentials.Config{ClientID: id, ClientSecret: secret, TokenURL: auth.TokenURL, Scopes: strings.Fields(auth.Scope)}
+	var mutex sync.Mutex
+	var token *oauth2.Token
+	next := func(ctx context.Context) (_ string, err error) {
+		mutex.Lock()
+		defer mutex.Unlock()
+		if !token.Valid() {
+			if token, err = grant.Token(context.WithValue(ctx, oauth2.HTTPClient, client)); err != nil {
+				return "", fmt.Errorf("getting a token for client %s: %w", id, withoutBody(err))
+			}
+		}
+		return token.AccessToken, nil
+	}
+	_, err := next(ctx)
+	return next, err
+}
+
+// errorCode matches those of RFC 6749, such as invalid_client.
+var errorCode = regexp.MustCompile(`^(invalid|unauthorized|unsupported|access)_[a-z_]+$`)
+
+// withoutBody drops what the endpoint said, which may echo the client's secret.
+func withoutBody(err error) error {
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, errorCode.FindString(refusal.ErrorCode))))
+	}
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("cannot reach the token endpoint: %w", failure.Err)
+	}
+	return errors.New("the token endpoint's answer holds no token")
+}

@@ -1,0 +1,216 @@
+package redpanda
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/telemetry"
+)
+
+const (
+	mostRedirects = 5
+	// longestPause bounds Retry-After, which no timeout of the client covers.
+	longestPause = time.Second
+	// mostReplyBytes holds the partition list of a very large cluster.
+	mostReplyBytes = 256 << 20
+)
+
+// entrance is how to get into the Admin API.
+type entrance struct {
+	port   int
+	domain string
+	tls    *tls.Config
+	login  *system.Login
+}
+
+// admin makes Admin API requests, always to one named pod and never to the shared service.
+type admin struct {
+	entrance
+	site   system.ConnectConfig
+	client *retryablehttp.Client
+	// pods has the pod that each address was last made from, so that a dial need not list the namespace.
+	pods sync.Map
+}
+
+// apiError is an answer other than 200.
+type apiError struct {
+	status  int
+	message string
+}
+
+func (e *apiError) Error() string {
+	text := fmt.Sprintf("%d %s", e.status, e.message)
+	if e.status == http.StatusUnauthorized || e.status == http.StatusForbidden {
+		text += "; check that the chart's bootstrap user, or this cluster's auth.secret in the configuration, is a superuser with the right password"
+	}
+	return text
+}
+
+func hasStatus(err error, status int) bool {
+	answer, ok := errors.AsType[*apiError](err)
+	return ok && answer.status == status
+}
+
+var errRedirectRefused = errors.New("redirect not followed")
+
+func newAdmin(site system.ConnectConfig, door entrance) *admin {
+	a := &admin{entrance: door, site: site}
+	return a.over(a.socketTransport())
+}
+
+func (a *admin) over(transport http.RoundTripper) *admin {
+	a.client = &retryablehttp.Client{ErrorHandler: retryablehttp.PassthroughErrorHandler}
+	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, longestPause
+	a.client.Backoff = func(least, most time.Duration, attempt int, response *http.Response) time.Duration {
+		return min(most, retryablehttp.DefaultBackoff(least, most, attempt, response))
+	}
+	a.client.CheckRetry = func(ctx context.Context, response *http.Response, err error) (bool, error) {
+		if errors.Is(err, errRedirectRefused) {
+			return false, nil
+		}
+		return retryablehttp.DefaultRetryPolicy(ctx, response, err)
+	}
+	a.client.HTTPClient = &http.Client{
+		CheckRedirect: a.redirect,
+		Transport:     &telemetry.Transport{Describe: describeRequest, Next: fence.Transport{Transport: silenceLimit{transport}}},
+	}
+	return a
+}
+
+// particulars are the parts of a path that name a broker or a partition.
+var particulars = regexp.MustCompile(`(/brokers/)\d+|(/debug/partition/).*`)
+
+func describeRequest(request *http.Request) telemetry.Request {
+	path := request.URL.EscapedPath()
+	return telemetry.Request{
+		System: "redpanda", Operation: request.Method + " " + particulars.ReplaceAllString(path, "$1$2{id}"),
+		Server: request.URL.Hostname(), Target: path, Writes: request.Method != http.MethodGet,
+	}
+}
+
+// redirect follows a write to the leader, with credentials, only if that is one of the cluster's own pods.
+func (a *admin) redirect(next *http.Request, via []*http.Request) error {
+	pods, err := a.site.Brokers(next.Context())
+	if err != nil {
+		return err
+	}
+	pod := system.PodAt(pods, next.URL.Hostname())
+	switch {
+	case pod == nil || next.URL.Scheme != via[0].URL.Scheme:
+		return fmt.Errorf("%w: %s://%s is not one of the cluster's brokers", errRedirectRefused, next.URL.Scheme, next.URL.Hostname())
+	case via[0].Method == http.MethodGet:
+		return fmt.Errorf("%w: a read must be answered by the broker that was asked", errRedirectRefused)
+	case next.Method != via[0].Method:
+		return fmt.Errorf("%w: status %d would turn the write into a read", errRedirectRefused, next.Response.StatusCode)
+	case len(via) > mostRedirects:
+		return fmt.Errorf("%w: the brokers do not agree on a leader", errRedirectRefused)
+	}
+	next.URL.Host, next.Host = a.address(pod), ""
+	a.authorize(next)
+	// Go's client ignores Retry-After, by which brokers ask for time to elect a leader.
+	seconds, _ := strconv.Atoi(next.Response.Header.Get("Retry-After"))
+	select {
+	case <-time.After(min(longestPause, time.Duration(seconds)*time.Second)):
+		return nil
+	case <-next.Context().Done():
+		return next.Context().Err()
+	}
+}
+
+func (a *admin) address(pod *corev1.Pod) string {
+	host := system.DNSName(pod)
+	if a.domain != "" {
+		host = pod.Name + "." + a.domain
+	}
+	address := net.JoinHostPort(host, strconv.Itoa(a.port))
+	a.pods.Store(address, pod)
+	return address
+}
+
+func (a *admin) authorize(request *http.Request) {
+	if a.login != nil {
+		request.SetBasicAuth(a.login.User, a.login.Password)
+	}
+}
+
+func (a *admin) get(ctx context.Context, pod *corev1.Pod, path string, reply any) error {
+	return a.call(ctx, pod, http.MethodGet, path, nil, reply)
+}
+
+func (a *admin) put(ctx context.Context, pod *corev1.Pod, path string, body any) error {
+	return a.call(ctx, pod, http.MethodPut, path, body, nil)
+}
+
+func (a *admin) delete(ctx context.Context, pod *corev1.Pod, path string) error {
+	return a.call(ctx, pod, http.MethodDelete, path, nil, nil)
+}
+
+func (a *admin) call(ctx context.Context, pod *corev1.Pod, method, path string, body, reply any) error {
+	content, err := a.exchange(ctx, pod, method, path, body)
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	if err == nil && reply != nil && json.Unmarshal(content, reply) != nil {
+		err = errors.New("the answer is empty or not the JSON expected")
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s on %s: %w", method, path, pod.Name, err)
+	}
+	return nil
+}
+
+func (a *admin) exchange(ctx context.Context, pod *corev1.Pod, method, path string, body any) ([]byte, error) {
+	scheme := "http"
+	if a.tls != nil {
+		scheme = "https"
+	}
+	request, err := retryablehttp.NewRequestWithContext(ctx, method, scheme+"://"+a.address(pod)+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	if body != nil {
+		encoded, err := json.Marshal(body)
+		if err = errors.Join(err, request.SetBody(encoded)); err != nil {
+			return nil, err
+		}
+		request.Header.Set("Content-Type", "application/json")
+	}
+	a.authorize(request.Request)
+	response, err := a.client.Do(request)
+	if response != nil {
+		defer response.Body.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	content, err := io.ReadAll(io.LimitReader(response.Body, mostReplyBytes))
+	if err == nil && response.StatusCode != http.StatusOK {
+		failure := struct{ Message string }{http.StatusText(response.StatusCode)}
+		_ = json.Unmarshal(content, &failure) // a proxy's answer need not be JSON
+		err = &apiError{status: response.StatusCode, message: failure.Message}
+	}
+	return content, err
+}
+
+// Refuses is true of a request that the Admin API has understood and turned down.
+func (System) Refuses(err error) bool {
+	answer, answered := errors.AsType[*apiError](err)
+	return answered && slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusUnprocessableEntity}, answer.status)
+}

@@ -1,0 +1,129 @@
+package redpanda
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/decant/decant/internal/system"
+)
+
+const (
+	timeoutProperty = "partition_autobalancing_node_availability_timeout_sec"
+	// recoveryDelay outlasts a slow upgrade of a machine. It has an end, so that Redpanda still heals if the machine never returns.
+	recoveryDelay = int64(6 * time.Hour / time.Second)
+)
+
+var _ system.Balancer = (*cluster)(nil)
+
+// DelayRecovery is for the mode continuous, which empties a broker that is away for 15 minutes, in maintenance mode or
+// not, and never fills it again. It raises that time and leaves the mode, which only a valid licence could set back.
+func (c *cluster) DelayRecovery(ctx context.Context, id int32, book system.UndoLog) error {
+	var entries ledger
+	if err := book.Load(&entries); err != nil {
+		return err
+	}
+	w, err := c.witness(ctx, nobody)
+	if err != nil {
+		return err
+	}
+	s, err := c.settings(ctx, w)
+	entry := &entries.AvailabilityTimeout
+	longEnough := s.AvailabilityTimeout >= recoveryDelay && s.AvailabilityTimeout != cmp.Or(entry.Set, entry.Lifted)
+	if err != nil || s.Mode != "continuous" || longEnough {
+		return err
+	}
+	save := func() error { return book.Save(ctx, entries) }
+	if !slices.Contains(entries.Away, id) {
+		entries.Away = append(entries.Away, id)
+		if err := save(); err != nil {
+			return err
+		}
+	}
+	err = c.override(ctx, w, timeoutProperty, recoveryDelay, entry, save)
+	if hasStatus(err, http.StatusBadRequest) {
+		return nil // another of the user's settings rules the value out, and a stop is safe without it
+	}
+	return err
+}
+
+// resumeRecovery undoes DelayRecovery.
+func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *ledger, book system.UndoLog) error {
+	if !slices.Contains(entries.Away, id) {
+		return nil
+	}
+	entries.Away = slices.DeleteFunc(entries.Away, func(away int32) bool { return away == id })
+	if len(entries.Away) == 0 && entries.AvailabilityTimeout.Set != 0 {
+		if err := c.restore(ctx, timeoutProperty, &entries.AvailabilityTimeout); err != nil {
+			return err
+		}
+	}
+	return book.Save(ctx, entries)
+}
+
+// Rebalance is for the mode off, in which a broker that joins stays empty. It is done once each of the brokers has
+// been assigned half its share, or the balancer finds no more to give them. Redpanda does the rest, as after any join.
+func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.Movement, error) {
+	w, err := c.witness(ctx, nobody)
+	if err != nil {
+		return system.Movement{}, err
+	}
+	if s, err := c.settings(ctx, w); err != nil || s.Mode != "off" {
+		return system.Movement{Done: err == nil}, err
+	}
+	layout, err := c.layout(ctx, w)
+	if err != nil {
+		return system.Movement{}, err
+	}
+	movement := layout.owedTo(joined, w.members)
+	switch {
+	case movement.Done:
+	case len(layout.moves) > 0:
+		c.rebalanceAskedAt = time.Time{} // a new controller forgets the request, so it is made again if these moves are not enough
+	case c.rebalanceAskedAt.IsZero():
+		err = c.admin.call(ctx, w.pod, http.MethodPost, "/v1/partitions/rebalance", nil, nil)
+		if answer, ok := errors.AsType[*apiError](err); err == nil || ok && strings.Contains(answer.message, "in progress") {
+			c.rebalanceAskedAt, err = time.Now(), nil
+		}
+	default:
+		movement.Done, err = c.idleSince(ctx, w, c.rebalanceAskedAt)
+	}
+	return movement, err
+}
+
+// owedTo is what some brokers lack of half the average number of replicas, along with the moves in flight.
+func (l layout) owedTo(joined []int32, members []member) system.Movement {
+	assigned, all, lacking := l.assigned(), 0, 0
+	for _, replicas := range assigned {
+		all += replicas
+	}
+	for _, m := range members {
+		if slices.Contains(joined, *m.ID) && m.active() {
+			lacking += max(0, (all/len(members)+1)/2-assigned[*m.ID])
+		}
+	}
+	if lacking == 0 {
+		return system.Movement{Done: true}
+	}
+	movement := system.Movement{ReplicasLeft: lacking + len(l.moves)}
+	for _, move := range l.moves {
+		movement.BytesLeft += move.BytesLeft + move.Size*int64(lacking)/int64(len(l.moves))
+	}
+	return movement
+}
+
+// idleSince reports whether the balancer has made a pass after a moment, and found nothing to move.
+func (c *cluster) idleSince(ctx context.Context, w witness, moment time.Time) (bool, error) {
+	var balancer struct {
+		Status string `json:"status"`
+		Age    *int   `json:"seconds_since_last_tick"`
+	}
+	waited := time.Since(moment)
+	err := c.admin.get(ctx, w.pod, "/v1/cluster/partition_balancer/status", &balancer)
+	idle := balancer.Status == "ready" || balancer.Status == "stalled"
+	return err == nil && idle && balancer.Age != nil && time.Duration(*balancer.Age+1)*time.Second < waited, err
+}

@@ -1,0 +1,264 @@
+package redpanda
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/decant/decant/internal/system"
+)
+
+// Conventions of the official chart and of the operator.
+const (
+	adminPortName = "admin"
+	adminPort     = 9644
+	dataDirectory = "/var/lib/redpanda/data"
+	usersFolder   = "/etc/secrets/users"
+)
+
+// configFiles are where the chart, the operator's Cluster resource and a plain manifest mount redpanda.yaml.
+var configFiles = []string{"/tmp/base-config/redpanda.yaml", "/mnt/operator/redpanda.yaml", "/etc/redpanda/redpanda.yaml"}
+
+// System is Redpanda, as a quorum.System.
+type System struct{}
+
+// Name is the name under which the configuration knows it.
+func (System) Name() string { return "redpanda" }
+
+// Connect takes the port, TLS and login from the settings, or else from what the installation gives a broker's own rpk.
+func (System) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
+	broker, err := readBroker(ctx, site)
+	if err != nil {
+		return nil, err
+	}
+	door := entrance{port: broker.port, domain: broker.domain()}
+	if door.tls, err = site.ConfiguredTLS(ctx); err == nil && door.tls == nil {
+		door.tls, err = broker.tls(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if door.login, err = site.ConfiguredLogin(ctx); err == nil && door.login == nil {
+		door.login, err = broker.login(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &cluster{site: site, admin: newAdmin(site, door)}, nil
+}
+
+// Suggest fills in the port, and TLS and a login where the broker turns out to need them.
+func (System) Suggest(ctx context.Context, site system.ConnectConfig, failure error) system.Settings {
+	entry := site.Settings
+	broker, _ := readBroker(ctx, site) // a file that cannot be read leaves the defaults
+	if broker.Pod == nil {
+		return entry
+	}
+	entry.Port = broker.port
+	if hasStatus(failure, http.StatusUnauthorized) || hasStatus(failure, http.StatusForbidden) {
+		entry.Auth = cmp.Or(entry.Auth, &system.AuthSettings{Secret: system.LoginSecret})
+	} else if found, _ := broker.tls(ctx); found == nil && entry.TLS == nil {
+		entry.TLS = site.ProbeTLS(ctx, broker.Pod, broker.port)
+	}
+	return entry
+}
+
+// brokerPod is what a broker's pod shows of its Admin API.
+type brokerPod struct {
+	system.Container
+	config fileConfig
+	port   int
+}
+
+// fileConfig is the part of redpanda.yaml that concerns the Admin API.
+type fileConfig struct {
+	RPK struct {
+		AdminAPI struct {
+			Addresses []string  `json:"addresses"`
+			TLS       *tlsFiles `json:"tls"`
+		} `json:"admin_api"`
+	} `json:"rpk"`
+	Redpanda struct {
+		Admin oneOrMany[struct {
+			Name string `json:"name"`
+			Port int    `json:"port"`
+		}] `json:"admin"`
+		AdminTLS oneOrMany[struct {
+			tlsFiles
+			Name              string `json:"name"`
+			Enabled           bool   `json:"enabled"`
+			RequireClientAuth bool   `json:"require_client_auth"`
+		}] `json:"admin_api_tls"`
+	} `json:"redpanda"`
+}
+
+// oneOrMany is a list of listeners, which Redpanda also takes as a single one.
+type oneOrMany[T any] []T
+
+func (list *oneOrMany[T]) UnmarshalJSON(data []byte) error {
+	if data[0] == '{' {
+		data = fmt.Appendf(nil, "[%s]", data)
+	}
+	return yaml.Unmarshal(data, (*[]T)(list))
+}
+
+type tlsFiles struct {
+	CAFile         string `json:"ca_file"`
+	TruststoreFile string `json:"truststore_file"` // rpk's older name for ca_file
+	CertFile       string `json:"cert_file"`
+	KeyFile        string `json:"key_file"`
+}
+
+func readBroker(ctx context.Context, site system.ConnectConfig) (brokerPod, error) {
+	pods, err := site.Brokers(ctx)
+	if err != nil {
+		return brokerPod{}, err
+	}
+	broker := brokerPod{Container: site.Container(&pods[0], signs.Server(&pods[0]))}
+	err = broker.readConfig(ctx)
+	broker.port = cmp.Or(site.Settings.Port, broker.adminPort())
+	return broker, err
+}
+
+func (b *brokerPod) readConfig(ctx context.Context) error {
+	for _, name := range configFiles {
+		for _, container := range b.WithInit() {
+			switch content, err := container.File(ctx, name); {
+			case errors.Is(err, system.ErrNotMounted):
+			case err != nil:
+				return err
+			case yaml.Unmarshal(content, &b.config) != nil:
+				// The parser's message could quote a password from the file.
+				return fmt.Errorf("%s of pod %s is not the YAML that Redpanda reads", name, b.Pod.Name)
+			default:
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+func (b brokerPod) adminPort() int {
+	for _, port := range b.Ports {
+		if port.Name == adminPortName {
+			return int(port.ContainerPort)
+		}
+	}
+	if listeners := b.config.Redpanda.Admin; len(listeners) > 0 {
+		return cmp.Or(listeners[0].Port, adminPort)
+	}
+	return adminPort
+}
+
+var advertised = regexp.MustCompile(`--advertise-rpc-addr[= ](\S+)`)
+
+// domain is what follows a pod's name in its DNS name, or "" if the pod does not show it.
+func (b brokerPod) domain() string {
+	addresses := b.config.RPK.AdminAPI.Addresses
+	if flag := advertised.FindStringSubmatch(system.CommandLine(&b.Container.Container)); flag != nil {
+		addresses = append(slices.Clip(addresses), flag[1])
+	}
+	if len(addresses) == 0 {
+		return ""
+	}
+	host, _, _ := strings.Cut(addresses[0], ":")
+	_, domain, _ := strings.Cut(strings.TrimSuffix(host, "."), ".")
+	if !strings.Contains(domain, ".svc") || strings.Contains(domain, "$") {
+		return ""
+	}
+	return domain
+}
+
+// clientFiles are rpk's. The operator's Cluster resource configures only the listener, and mounts the client's files beside the listener's.
+func (b brokerPod) clientFiles() *tlsFiles {
+	if files := b.config.RPK.AdminAPI.TLS; files != nil {
+		return files
+	}
+	var name string
+	for _, listener := range b.config.Redpanda.Admin {
+		if listener.Port == b.port {
+			name = listener.Name
+		}
+	}
+	for _, listener := range b.config.Redpanda.AdminTLS {
+		if listener.Name != name || !listener.Enabled {
+			continue
+		}
+		files := &tlsFiles{CAFile: path.Join(path.Dir(listener.CertFile), "ca.crt")}
+		if clients := path.Dir(listener.TruststoreFile); listener.RequireClientAuth {
+			files.CertFile, files.KeyFile = path.Join(clients, "tls.crt"), path.Join(clients, "tls.key")
+		}
+		return files
+	}
+	return nil
+}
+
+func (b brokerPod) tls(ctx context.Context) (*tls.Config, error) {
+	files := b.clientFiles()
+	if files == nil {
+		return nil, nil
+	}
+	var pems [3][]byte
+	for i, name := range []string{cmp.Or(files.CAFile, files.TruststoreFile), files.CertFile, files.KeyFile} {
+		if name == "" {
+			continue
+		}
+		var err error
+		if pems[i], err = b.File(ctx, name); errors.Is(err, system.ErrNotMounted) {
+			return nil, fmt.Errorf("%w; set tls for this cluster in the configuration", err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return system.NewTLS(pems[0], pems[1], pems[2])
+}
+
+// login is the chart's bootstrap user, who exists when SASL is on. Older charts and the operator's Cluster resource have none.
+func (b brokerPod) login(ctx context.Context) (*system.Login, error) {
+	if login, err := loginIn(ctx, b.Container, "RPK_USER", "RPK_PASS"); login != nil || err != nil {
+		return login, err
+	}
+	login, err := b.otherSuperuser(ctx)
+	if apierrors.IsForbidden(err) {
+		return nil, nil // the Admin API may ask for no login, and answers 401 if it does
+	}
+	return login, err
+}
+
+// otherSuperuser is the one that the operator makes for rpk, or the first in an older chart's list, all of whom are superusers.
+func (b brokerPod) otherSuperuser(ctx context.Context) (*system.Login, error) {
+	for _, container := range b.WithInit() {
+		if login, err := loginIn(ctx, container, "KAFKA_RPK_USERNAME", "KAFKA_RPK_PASSWORD"); login != nil || err != nil {
+			return login, err
+		}
+	}
+	files, err := b.Files(ctx, usersFolder)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		for line := range strings.Lines(string(files[name])) {
+			if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) > 1 {
+				return &system.Login{User: fields[0], Password: fields[1]}, nil
+			}
+		}
+	}
+	return nil, err
+}
+
+func loginIn(ctx context.Context, container system.Container, userVariable, passwordVariable string) (*system.Login, error) {
+	user, err := container.Variable(ctx, userVariable)
+	if err != nil || user == "" {
+		return nil, err
+	}
+	password, err := container.Variable(ctx, passwordVariable)
+	return &system.Login{User: user, Password: password}, err
+}

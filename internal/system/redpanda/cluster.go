@@ -1,0 +1,106 @@
+// Package redpanda drives a Redpanda cluster through its Admin API.
+package redpanda
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
+	outside "github.com/decant/decant/internal/workload/address"
+)
+
+// nobody is the id of no broker.
+const nobody = -1
+
+type cluster struct {
+	site  system.ConnectConfig
+	admin *admin
+	// trusted is the pod that last served as witness. It is tried first, so that a
+	// hung broker is not waited for on every pass.
+	trusted string
+	// lastUsage is by broker id.
+	lastUsage map[int32]*usage
+	// rebalanceAskedAt is zero unless a rebalance has been asked for, and has moved nothing yet.
+	rebalanceAskedAt time.Time
+}
+
+// Open drives a cluster through a transport, with no TLS and no login. The same answers
+// always lead to the same requests, so that a simulated run can be repeated.
+func Open(site system.ConnectConfig, transport http.RoundTripper) system.Cluster {
+	a := &admin{entrance: entrance{port: adminPort}, site: site}
+	return &cluster{site: site, admin: a.over(transport)}
+}
+
+func (c *cluster) Close() { c.admin.client.HTTPClient.CloseIdleConnections() }
+
+// Identify leaves DiskID empty: a broker on a blank disk gets a new id, which tells as much.
+func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
+	var config nodeConfig
+	if err := c.admin.get(ctx, pod, "/v1/node_config", &config); err != nil {
+		return observed.Identity{}, err
+	}
+	if config.ID == nil {
+		return observed.Identity{}, fmt.Errorf("%s has no broker id yet", pod.Name)
+	}
+	if !inventory.HasAddress(pod, config.Advertised.Address) {
+		return observed.Identity{}, fmt.Errorf("the broker that answered for %s advertises %q", pod.Name, config.Advertised.Address)
+	}
+	var answer struct {
+		UUID string `json:"cluster_uuid"`
+	}
+	if err := c.admin.get(ctx, pod, "/v1/cluster/uuid", &answer); err != nil {
+		return observed.Identity{}, err
+	}
+	if answer.UUID == "" {
+		return observed.Identity{}, fmt.Errorf("%s knows no cluster yet", pod.Name)
+	}
+	var seeds []string
+	for _, seed := range config.SeedServers {
+		seeds = append(seeds, seed.host())
+	}
+	var advertised []outside.Listener
+	for _, listener := range config.KafkaAddresses {
+		advertised = append(advertised, outside.Listener{Name: listener.Name, Host: listener.Address, Port: listener.Port})
+	}
+	return observed.Identity{
+		ClusterID: answer.UUID, BrokerID: *config.ID, DataDirs: []string{config.dataDirectory()}, Seeds: seeds, Advertised: advertised,
+		FoundsNewCluster: !slices.ContainsFunc(seeds, func(seed string) bool { return !inventory.HasAddress(pod, seed) }),
+	}, nil
+}
+
+func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
+	w, err := c.witness(ctx, nobody)
+	if err == nil {
+		err = checkVersion(w.members)
+	}
+	if err != nil {
+		return observed.Cluster{}, err
+	}
+	var overview health
+	if err := c.admin.get(ctx, w.pod, "/v1/cluster/health_overview", &overview); err != nil {
+		return observed.Cluster{}, err
+	}
+	state := observed.Cluster{ID: w.clusterID, BrokersVote: true, Unhealthy: overview.problems()}
+	for _, m := range w.members {
+		broker := observed.Broker{ID: *m.ID, Host: m.Address, Rack: m.Rack, Alive: m.alive(), Leaving: !m.active(), InMaintenance: m.Maintenance.Draining}
+		if pod := system.PodAt(w.pods, m.Address); pod != nil {
+			broker.Pod = pod.Name
+		}
+		if m.Recovery {
+			state.Unhealthy = append(state.Unhealthy, fmt.Sprintf("broker %d is in recovery mode", *m.ID))
+		}
+		state.Brokers = append(state.Brokers, broker)
+	}
+	layout, err := c.layout(ctx, w)
+	if err == nil {
+		err = c.addCapacity(ctx, &state, w, layout)
+	}
+	return state, err
+}

@@ -1,0 +1,275 @@
+package redpanda_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/system"
+	simulator "github.com/decant/decant/test/lab/redpanda"
+)
+
+// restarter repeats each pass as an activity does, with a ledger of its own.
+type restarter struct {
+	system.Restarts
+	f    *fixture
+	book *memoryLedger
+}
+
+func (f *fixture) restarter() restarter {
+	return restarter{Restarts: f.connect().(system.Restarts), f: f, book: &memoryLedger{}}
+}
+
+// await waits for a Pending that contains the text, or with no text for none.
+func (r restarter) await(text string, pass func() (system.Readiness, error)) (readiness system.Readiness) {
+	r.f.t.Helper()
+	r.f.retry(func() (err error) {
+		readiness, err = pass()
+		if err == nil && (!strings.Contains(readiness.Pending, text) || text == "" && readiness.Pending != "") {
+			err = fmt.Errorf("pending is %q", readiness.Pending)
+		}
+		return err
+	})
+	return readiness
+}
+
+func (r restarter) stepDown(id int32, text string) system.Readiness {
+	r.f.t.Helper()
+	return r.await(text, func() (system.Readiness, error) { return r.TransferLeadership(r.f.t.Context(), id, r.book) })
+}
+
+func (r restarter) catchUp(id int32, text string) {
+	r.f.t.Helper()
+	r.await(text, func() (system.Readiness, error) { return r.CatchUp(r.f.t.Context(), id) })
+}
+
+func (r restarter) stepUp(id int32, text string) {
+	r.f.t.Helper()
+	r.await(text, func() (system.Readiness, error) { return r.RestoreLeadership(r.f.t.Context(), id, r.book) })
+}
+
+// restart brings a killed broker back on its disk.
+func (f *fixture) restart(ordinal int) {
+	var err error
+	pod := f.disks[ordinal]
+	f.brokers[ordinal], err = f.Start(pod)
+	require.NoError(f.t, err)
+	f.editPods(func() { f.pods[pod.Name].Status = corev1.PodStatus{Phase: corev1.PodRunning, PodIP: pod.IP} })
+}
+
+func (f *fixture) inMaintenance() (ids []int) {
+	for _, member := range f.Members() {
+		if member.Maintenance {
+			ids = append(ids, member.ID)
+		}
+	}
+	return ids
+}
+
+// awaitFlag waits until Observe shows the broker in maintenance.
+func (f *fixture) awaitFlag(id int32) {
+	cluster := f.connect()
+	require.EventuallyWithT(f.t, func(c *assert.CollectT) {
+		state, err := cluster.Observe(f.t.Context())
+		require.NoError(c, err)
+		broker, _ := state.Broker(id)
+		assert.True(c, broker.InMaintenance)
+	}, patience, poll)
+}
+
+func TestRestartWhereTheHooksAreLockedOut(t *testing.T) {
+	for name, version := range versions {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, simulator.Options{Version: version, RequireAuth: true})
+			r := f.restarter()
+			assert.Empty(t, r.stepDown(1, "").AtRisk)
+			assert.Equal(t, []int{1}, f.inMaintenance())
+			f.awaitFlag(1)
+			state, err := f.connect().Observe(t.Context())
+			require.NoError(t, err)
+			assert.Empty(t, state.Unhealthy, "maintenance speaks for itself")
+			assert.False(t, state.ListsLagging)
+
+			f.kill(1)
+			r.catchUp(1, "to return")
+			r.stepDown(1, "")
+			f.SetCatchUpTime(time.Second)
+			f.restart(1)
+			r.catchUp(1, "to catch up")
+			r.catchUp(1, "")
+			assert.True(t, f.Members()[1].InSync)
+
+			assert.Equal(t, []int{1}, f.inMaintenance())
+			r.stepUp(1, "")
+			assert.Empty(t, f.inMaintenance())
+			assert.JSONEq(t, "{}", string(r.book.saved))
+		})
+	}
+}
+
+func TestStepDownNamesTheTopicsAtRisk(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Version: simulator.VersionLater, Topics: []simulator.Topic{
+		{Name: "orders"},
+		{Name: "many", Partitions: 400, ReplicationFactor: 1},
+		{Name: "single", Namespace: "kafka_internal", Partitions: 3, ReplicationFactor: 1},
+	}})
+	r := f.restarter()
+	assert.Equal(t, []string{"kafka_internal/single", "many"}, r.stepDown(0, "").AtRisk)
+}
+
+func TestAnIncompleteAnswerIsNeverReady(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Version: simulator.VersionLater})
+	r := f.restarter()
+	r.stepDown(1, "")
+	f.awaitFlag(1)
+	const pre, post, overview = "GET /v1/broker/pre_restart_probe", "GET /v1/broker/post_restart_probe", "GET /v1/cluster/health_overview"
+	absent := refusal(http.StatusNotFound, "Not found")
+	for name, canned := range map[string]answers{
+		"empty probes":       {pre: body("{}"), post: body("{}")},
+		"refused probes":     {pre: refusal(http.StatusForbidden, "Forbidden"), post: refusal(http.StatusForbidden, "Forbidden")},
+		"no word of success": {"GET /v1/maintenance": body(`{"draining": true}`), post: absent, overview: body("{}")},
+		"no health report": {
+			"GET /v1/maintenance": body(`{"draining": false, "finished": true}`), post: absent,
+			overview: body(`{"is_healthy": false, "unhealthy_reasons": ["no_health_report"]}`),
+		},
+	} {
+		remove := f.answer(canned)
+		down, err := r.TransferLeadership(t.Context(), 1, r.book)
+		assert.True(t, err != nil || down.Pending != "", name)
+		caught, err := r.CatchUp(t.Context(), 1)
+		assert.True(t, err != nil || caught.Pending != "", name)
+		remove()
+	}
+}
+
+func TestNoMaintenanceWithoutTheLedger(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{})
+	book := &memoryLedger{saveErr: errors.New("conflict")}
+	_, err := f.restarter().TransferLeadership(t.Context(), 1, book)
+	require.ErrorIs(t, err, book.saveErr)
+	assert.Empty(t, f.Writes())
+}
+
+func TestAClusterOfOneHasNoMaintenance(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Brokers: 1, Version: simulator.VersionLater})
+	r := f.restarter()
+	assert.Contains(t, r.stepDown(0, "").AtRisk, "orders")
+	r.stepUp(0, "")
+	assert.Empty(t, f.Writes())
+}
+
+func TestSomebodyElsesFlagStays(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{})
+	f.restarter().stepDown(2, "")
+	f.awaitFlag(2)
+	r := f.restarter()
+
+	r.stepDown(1, "broker 2 (pod broker-2, alive)")
+	r.stepUp(1, "")
+	r.stepDown(2, "")
+	r.stepUp(2, "")
+	f.kill(2)
+	r.stepDown(1, "broker 2 (pod broker-2, dead)")
+	done, err := r.ClearStaleMaintenance(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, done)
+	assert.Equal(t, []int{2}, f.inMaintenance())
+}
+
+func TestTheFlagThatAHookSetsDuringDecantsStopIsDecants(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Brokers: 5})
+	r := f.restarter()
+	r.stepDown(1, "")
+	r.stepDown(2, "")
+	assert.Equal(t, []int{1}, f.inMaintenance(), "the second broker on a node goes without")
+
+	r.stepUp(1, "")
+	f.editPods(func() { f.pods["broker-2"].DeletionTimestamp = new(metav1.Now()) })
+	r.stepUp(2, "preStop")
+	f.brokers[2].Stop(t.Context())
+	require.Equal(t, []int{2}, f.inMaintenance())
+	r.stepUp(2, "")
+	assert.Empty(t, f.inMaintenance())
+}
+
+func TestThrottleAndMaintenanceShareTheLedger(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{Brokers: 4})
+	cluster, r := f.connect(), f.restarter()
+	r.stepDown(1, "")
+	f.decommission(cluster, 3, system.MoveOptions{Throttle: mebibyte, UndoLog: r.book})
+	f.retry(func() error { return cluster.Unthrottle(t.Context(), r.book) })
+	assert.JSONEq(t, `{"lifted": 1048576, "steppedDown": [1]}`, string(r.book.saved))
+
+	f.remove(cluster, 3)
+	r.book.saved = []byte(`{"rate": 7, "steppedDown": [3]}`)
+	r.stepUp(3, "")
+	assert.JSONEq(t, `{"rate": 7}`, string(r.book.saved), "a removed member's entry goes too")
+}
+
+// haunt leaves broker 2 a ghost in maintenance, and returns the one who put it there.
+func (f *fixture) haunt() restarter {
+	r := f.restarter()
+	r.stepDown(2, "")
+	f.kill(2)
+	r.catchUp(2, "to return")
+	f.startBlank(2)
+	r.catchUp(2, "is now broker 3")
+	r.catchUp(3, "")
+	require.Equal(f.t, []int{2}, f.inMaintenance())
+	return r
+}
+
+func TestStepUpClearsItsOwnGhost(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.VersionLater})
+	f.haunt().stepUp(2, "")
+	assert.Empty(t, f.inMaintenance())
+}
+
+func TestClearStaleNeedsProofOfAGhost(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.VersionLater})
+	f.haunt()
+	r := f.restarter()
+	const config = "broker-2 GET /v1/node_config"
+	claims := func(id int) http.HandlerFunc {
+		return body(fmt.Sprintf(`{"node_id": %d, "advertised_rpc_api": {"address": "broker-2"}}`, id))
+	}
+	for name, canned := range map[string]answers{
+		"the pod does not answer":     {config: refusal(http.StatusForbidden, "Forbidden")},
+		"it is the holder":            {config: claims(2)},
+		"it is no member":             {config: claims(9)},
+		"that member lives elsewhere": {config: claims(1)},
+		"it is of another cluster":    {"broker-2 GET /v1/cluster/uuid": body(`{"cluster_uuid": "other"}`)},
+		"no member list":              {"GET /v1/brokers": body("[]")},
+		"the holder is still heard from": {"GET /v1/brokers": body(`[{"node_id": 0, "membership_status": "active"},
+			{"node_id": 2, "is_alive": true, "internal_rpc_address": "broker-2", "maintenance_status": {"draining": true}},
+			{"node_id": 3, "is_alive": true, "internal_rpc_address": "broker-2"}]`)},
+	} {
+		remove := f.answer(canned)
+		done, _ := r.ClearStaleMaintenance(t.Context())
+		assert.Empty(t, done, name)
+		require.Equal(t, []int{2}, f.inMaintenance(), name)
+		remove()
+	}
+	done, err := r.ClearStaleMaintenance(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "took dead broker 2 out of maintenance mode, since broker 3 (pod broker-2, alive) has replaced it", done)
+	assert.Empty(t, f.inMaintenance())
+}

@@ -1,0 +1,39 @@
+package redpanda
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/system"
+)
+
+const (
+	containerName = "redpanda"
+	rpcPort       = 33145
+)
+
+var signs = system.Signs{
+	Word:   containerName,
+	Starts: []string{"redpanda start", "--redpanda-cfg"},
+	Images: []string{"redpanda", "redpanda-unstable", "redpanda-nightly"},
+	Setting: func(name string) bool {
+		return name == "REDPANDA_ENVIRONMENT"
+	},
+	Port: func(port corev1.ContainerPort) bool {
+		return port.ContainerPort == adminPort || port.ContainerPort == rpcPort
+	},
+}
+
+// Recognize names a broker's cluster, which is its Helm release or its operator's resource if it has one.
+func (System) Recognize(pod *corev1.Pod) (string, bool) {
+	// Older charts lack the broker label.
+	labelled := pod.Labels["cluster.redpanda.com/broker"] == "true" || strings.HasSuffix(pod.Labels[system.ComponentLabel], "-statefulset")
+	charted := labelled && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == containerName })
+	if !charted && !signs.Match(pod) {
+		return "", false
+	}
+	return cmp.Or(system.ReleaseOf(pod), system.WorkloadOf(pod)), true
+}

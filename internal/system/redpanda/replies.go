@@ -1,0 +1,250 @@
+package redpanda
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/decant/decant/internal/wording"
+)
+
+// The Admin API omits unset fields and empty arrays, and 0 is a valid broker id. So
+// every field whose absence could be mistaken for an answer is a pointer.
+
+type member struct {
+	ID         *int32 `json:"node_id"`
+	Address    string `json:"internal_rpc_address"`
+	Rack       string `json:"rack"`
+	Membership string `json:"membership_status"`
+	Alive      *bool  `json:"is_alive"`
+	Version    string `json:"version"`
+	Cores      int    `json:"num_cores"`
+	Recovery   bool   `json:"recovery_mode_enabled"`
+	// Disks has the data disk first. It is absent until the broker has sent a health report.
+	Disks []struct {
+		Free  int64 `json:"free"`
+		Total int64 `json:"total"`
+	} `json:"disk_space"`
+	Maintenance struct {
+		Draining bool `json:"draining"`
+	} `json:"maintenance_status"`
+}
+
+func (m member) active() bool { return m.Membership == "active" }
+
+func (m member) alive() bool { return m.Alive != nil && *m.Alive }
+
+// dead is not the opposite of alive: a member of which nothing is said is neither.
+func (m member) dead() bool { return m.Alive != nil && !*m.Alive }
+
+func (m member) usedBytes() int64 {
+	if len(m.Disks) == 0 {
+		return 0
+	}
+	return m.Disks[0].Total - m.Disks[0].Free
+}
+
+type address struct {
+	Address string `json:"address"`
+	// Host is where a seed server's address is nested.
+	Host *address `json:"host"`
+}
+
+func (a address) host() string {
+	if a.Host != nil {
+		return a.Host.Address
+	}
+	return a.Address
+}
+
+type nodeConfig struct {
+	ID          *int32    `json:"node_id"`
+	Advertised  address   `json:"advertised_rpc_api"`
+	SeedServers []address `json:"seed_servers"`
+	// KafkaAddresses is empty if the broker advertises the addresses that it listens on.
+	KafkaAddresses []struct {
+		Name    string `json:"name"`
+		Address string `json:"address"`
+		Port    int32  `json:"port"`
+	} `json:"advertised_kafka_api"`
+	// DataDirectory is a string, or in some releases an object that holds one.
+	DataDirectory json.RawMessage `json:"data_directory"`
+}
+
+func (c nodeConfig) dataDirectory() string {
+	var nested struct {
+		Path string `json:"data_directory"`
+	}
+	if json.Unmarshal(c.DataDirectory, &nested.Path) != nil {
+		_ = json.Unmarshal(c.DataDirectory, &nested)
+	}
+	if nested.Path == "" {
+		return dataDirectory
+	}
+	return nested.Path
+}
+
+type health struct {
+	Healthy         *bool    `json:"is_healthy"`
+	Reasons         []string `json:"unhealthy_reasons"`
+	NodesDown       []int32  `json:"nodes_down"`
+	Leaderless      []string `json:"leaderless_partitions"`
+	UnderReplicated []string `json:"under_replicated_partitions"`
+}
+
+func (h health) problems() []string {
+	if h.Healthy != nil && *h.Healthy {
+		return nil
+	}
+	var problems []string
+	if len(h.NodesDown) > 0 {
+		problems = append(problems, fmt.Sprintf("brokers %v are down", h.NodesDown))
+	}
+	if len(h.Leaderless) > 0 {
+		problems = append(problems, "no leader for "+wording.Enumerate(h.Leaderless))
+	}
+	if len(h.UnderReplicated) > 0 {
+		problems = append(problems, "under-replicated: "+wording.Enumerate(h.UnderReplicated))
+	}
+	if len(problems) == 0 {
+		problems = append(problems, strings.TrimSpace("Redpanda does not report itself healthy "+strings.Join(h.Reasons, ", ")))
+	}
+	return problems
+}
+
+// drain is a broker's own account of its maintenance.
+type drain struct {
+	Draining bool `json:"draining"`
+	Finished bool `json:"finished"`
+	Failed   int  `json:"failed"`
+}
+
+// restartRisks lists partitions, as namespace/topic/index, under each kind of harm.
+type restartRisks struct {
+	Risks map[string][]string `json:"risks"`
+}
+
+func (r restartRisks) topics() []string {
+	var topics []string
+	for _, partitions := range r.Risks {
+		for _, name := range partitions {
+			if namespace, rest, ok := strings.Cut(name, "/"); ok {
+				topic, _, _ := strings.Cut(rest, "/")
+				name = partitionName{Namespace: namespace, Topic: topic}.topic()
+			}
+			topics = append(topics, name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(topics)))
+}
+
+type partitionName struct {
+	Namespace string `json:"ns"`
+	Topic     string `json:"topic"`
+}
+
+// topic is the name that users know, with the namespace only for Redpanda's own topics.
+func (n partitionName) topic() string {
+	return strings.TrimPrefix(n.Namespace+"/"+n.Topic, "kafka/")
+}
+
+func (n partitionName) named(index *int32) bool {
+	return n.Namespace != "" && n.Topic != "" && index != nil
+}
+
+type decommissionStatus struct {
+	Finished     *bool `json:"finished"`
+	ReplicasLeft *int  `json:"replicas_left"`
+	// Moving lists only the moves in flight.
+	Moving []struct {
+		BytesLeft int64 `json:"bytes_left_to_move"`
+		Size      int64 `json:"partition_size"`
+	} `json:"partitions"`
+	AllocationFailures []string `json:"allocation_failures"`
+	FailureDetails     []struct {
+		partitionName
+		Error string `json:"error"`
+	} `json:"reallocation_failure_details"`
+}
+
+// bytesLeft is exact for the moves in flight, and takes the others to be as large on average.
+// With none in flight, it is what the broker still holds.
+func (s decommissionStatus) bytesLeft(held func() int64) int64 {
+	if len(s.Moving) == 0 {
+		if *s.ReplicasLeft == 0 {
+			return 0
+		}
+		return held()
+	}
+	var left, sizes int64
+	for _, move := range s.Moving {
+		left += move.BytesLeft
+		sizes += move.Size
+	}
+	return left + sizes/int64(len(s.Moving))*int64(max(0, *s.ReplicasLeft-len(s.Moving)))
+}
+
+func (s decommissionStatus) obstacles() []string {
+	var causes []string
+	topics := map[string][]string{}
+	for _, detail := range s.FailureDetails {
+		if topics[detail.Error] == nil {
+			causes = append(causes, detail.Error)
+		}
+		topics[detail.Error] = append(topics[detail.Error], detail.topic())
+	}
+	for i, cause := range causes {
+		causes[i] = fmt.Sprintf("Redpanda cannot move %s: %s", wording.Enumerate(topics[cause]), cause)
+	}
+	if len(causes) == 0 && len(s.AllocationFailures) > 0 {
+		causes = append(causes, "Redpanda finds no broker with room for "+wording.Enumerate(s.AllocationFailures))
+	}
+	return causes
+}
+
+type replicaSet []struct {
+	ID *int32 `json:"node_id"`
+}
+
+func (s replicaSet) complete() bool {
+	for _, replica := range s {
+		if replica.ID == nil {
+			return false
+		}
+	}
+	return len(s) > 0
+}
+
+func (s replicaSet) has(id int32) bool {
+	for _, replica := range s {
+		if *replica.ID == id {
+			return true
+		}
+	}
+	return false
+}
+
+func (s replicaSet) without(other replicaSet) []int32 {
+	ids := make([]int32, 0, len(s))
+	for _, replica := range s {
+		if !other.has(*replica.ID) {
+			ids = append(ids, *replica.ID)
+		}
+	}
+	return ids
+}
+
+// placement is an entry of the list of partitions, or of the list of moves.
+type placement struct {
+	partitionName
+	PartitionID *int32     `json:"partition_id"`
+	Replicas    replicaSet `json:"replicas"`
+	Disabled    bool       `json:"disabled"`
+
+	Partition *int32     `json:"partition"`
+	Previous  replicaSet `json:"previous_replicas"`
+	Current   replicaSet `json:"current_replicas"`
+	Size      int64      `json:"partition_size"`
+	BytesLeft int64      `json:"bytes_left_to_move"`
+}

@@ -1,0 +1,119 @@
+package redpanda
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/system"
+)
+
+const (
+	// usageMaxAge is as often as Redpanda measures its logs for itself, which means a walk over their segments.
+	usageMaxAge = 30 * time.Second
+	// usageTimeout keeps a broker that has just been cut off from holding up the look.
+	usageTimeout = 10 * time.Second
+
+	// spaceMetrics came with Redpanda 24.1. No route of the Admin API tells how much has been uploaded.
+	spaceMetrics = "/metrics?__name__=space_management_*"
+)
+
+// usage is what a broker's logs take up. The rest of what its disk holds, such as the cache of tiered storage, never moves.
+type usage struct {
+	// reclaimable is the part of the logs that is past retention or in tiered storage, and counts as free.
+	logs, reclaimable int64
+	// hidesReclaimable is true if tiered storage is on, and the broker does not tell how much it has uploaded.
+	hidesReclaimable bool
+
+	readAt time.Time
+	// replicas is how many it had in full at that time.
+	replicas int
+}
+
+func (u usage) kept() int64 { return max(0, u.logs-u.reclaimable) }
+
+// usages are in the order of the members, and nil for one that did not tell. problems say why a live one did not.
+func (c *cluster) usages(ctx context.Context, w witness, s settings, loads map[int32]load) (usages []*usage, problems []string) {
+	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
+	defer cancel()
+	usages, errs := make([]*usage, len(w.members)), make([]error, len(w.members))
+	var reads sync.WaitGroup
+	for i, m := range w.members {
+		pod, last := system.PodAt(w.pods, m.Address), c.lastUsage[*m.ID]
+		switch replicas := loads[*m.ID].whole; {
+		case m.dead():
+		case len(m.Disks) == 0:
+			errs[i] = errors.New("it has sent no health report yet")
+		case pod == nil || !system.Running(pod):
+			errs[i] = errors.New("no pod runs at its address")
+		case last != nil && last.replicas == replicas && time.Since(last.readAt) < usageMaxAge:
+			usages[i] = last
+		default:
+			reads.Go(func() {
+				var u usage
+				if u, errs[i] = c.usage(ctx, pod, m, s); errs[i] == nil {
+					u.readAt, u.replicas, usages[i] = time.Now(), replicas, &u
+				}
+			})
+		}
+	}
+	reads.Wait()
+	c.lastUsage = map[int32]*usage{}
+	for i, m := range w.members {
+		if c.lastUsage[*m.ID] = usages[i]; errs[i] != nil {
+			problems = append(problems, fmt.Sprintf("the disk of broker %d is unknown (%v)", *m.ID, errs[i]))
+		}
+	}
+	return usages, problems
+}
+
+func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settings) (usage, error) {
+	var stored struct {
+		Data       *int64 `json:"data"`
+		Index      int64  `json:"index"`
+		Compaction int64  `json:"compaction"`
+		Expired    int64  `json:"reclaimable_by_retention"`
+	}
+	// A broker with many segments is slow to add them up. All that its disk holds is then taken for logs, which errs on the safe side.
+	walk, cancel := context.WithTimeout(ctx, usageTimeout/2)
+	defer cancel()
+	if err := c.admin.get(walk, pod, "/v1/debug/local_storage_usage", &stored); err != nil && walk.Err() == nil && !hasStatus(err, http.StatusNotFound) {
+		return usage{}, err
+	}
+	u := usage{logs: m.usedBytes()}
+	if stored.Data != nil {
+		u.logs, u.reclaimable = *stored.Data+stored.Index+stored.Compaction, stored.Expired
+	}
+	if !s.Tiered || s.targetSize(m.Disks[0].Total) == 0 {
+		return u, nil
+	}
+	metrics, err := c.admin.exchange(ctx, pod, http.MethodGet, spaceMetrics, nil)
+	if err != nil {
+		return usage{}, err
+	}
+	measured, _ := gauge(metrics, "disk_usage_bytes")
+	reclaimable, told := gauge(metrics, "available_reclaimable_bytes")
+	if told && measured == 0 && u.logs > 0 {
+		return usage{}, errors.New("it has not measured its logs since it started")
+	}
+	u.reclaimable, u.hidesReclaimable = max(u.reclaimable, reclaimable), !told
+	return u, nil
+}
+
+// gauge finds a metric of space management, which has a single series.
+func gauge(metrics []byte, name string) (value int64, found bool) {
+	for line := range strings.Lines(string(metrics)) {
+		if fields := strings.Fields(line); len(fields) > 1 && strings.HasPrefix(line, "vectorized_space_management_"+name) {
+			number, err := strconv.ParseFloat(fields[len(fields)-1], 64)
+			return int64(number), err == nil
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,165 @@
+package system
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+)
+
+// Settings describe a cluster that cannot be found, or entered, from its pods alone.
+type Settings struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	System    string `json:"system"`
+	// Selector picks the broker pods. Without it they are those that are recognized under this name.
+	Selector string        `json:"selector,omitempty"`
+	Port     int           `json:"port,omitempty"`
+	TLS      *TLSSettings  `json:"tls,omitempty"`
+	Auth     *AuthSettings `json:"auth,omitempty"`
+	// KafkaUser names the Strimzi user as whom Decant logs in.
+	KafkaUser string `json:"kafkaUser,omitempty"`
+}
+
+// TLSSettings name Secrets in the cluster's namespace, and their keys.
+type TLSSettings struct {
+	CASecret      string `json:"caSecret,omitempty"`
+	CAKey         string `json:"caKey,omitempty"`
+	ClientSecret  string `json:"clientSecret,omitempty"`
+	CertKey       string `json:"certKey,omitempty"`
+	PrivateKeyKey string `json:"privateKeyKey,omitempty"`
+	// TrustStore takes the place of CASecret, and KeyStore that of ClientSecret.
+	TrustStore *StoreSettings `json:"trustStore,omitempty"`
+	KeyStore   *StoreSettings `json:"keyStore,omitempty"`
+	ServerName string         `json:"serverName,omitempty"`
+}
+
+// StoreSettings name a PKCS12 or JKS store, and its passwords.
+type StoreSettings struct {
+	Secret string `json:"secret"`
+	Key    string `json:"key"`
+	// PasswordSecret is the store's own Secret if it is empty.
+	PasswordSecret string `json:"passwordSecret,omitempty"`
+	PasswordKey    string `json:"passwordKey,omitempty"`
+	// KeyPasswordKey is for a JKS store whose private key has a password of its own.
+	KeyPasswordKey string `json:"keyPasswordKey,omitempty"`
+}
+
+// AuthSettings name a Secret with a login, and its keys.
+type AuthSettings struct {
+	Secret    string `json:"secret"`
+	Mechanism string `json:"mechanism,omitempty"`
+	// Username is for a name that no Secret has. With TokenURL, the user name and the password are a client's id and secret.
+	Username    string `json:"username,omitempty"`
+	UsernameKey string `json:"usernameKey,omitempty"`
+	PasswordKey string `json:"passwordKey,omitempty"`
+	// The rest is for OAUTHBEARER, which takes a token from the Secret unless there is a TokenURL.
+	TokenKey      string `json:"tokenKey,omitempty"`
+	TokenURL      string `json:"tokenURL,omitempty"`
+	TokenCASecret string `json:"tokenCASecret,omitempty"`
+	Scope         string `json:"scope,omitempty"`
+}
+
+// The SASL mechanisms.
+const (
+	Plain       = "PLAIN"
+	ScramSHA256 = "SCRAM-SHA-256"
+	ScramSHA512 = "SCRAM-SHA-512"
+	OAuthBearer = "OAUTHBEARER"
+)
+
+// HasClientCertificate reports whether the settings, which may be nil, name a certificate to present.
+func (t *TLSSettings) HasClientCertificate() bool {
+	return t != nil && (t.ClientSecret != "" || t.KeyStore != nil)
+}
+
+func (s Settings) ref() model.ClusterRef {
+	return model.ClusterRef{Namespace: s.Namespace, Name: s.Name, System: s.System}
+}
+
+func (s Settings) selects() bool { return strings.TrimSpace(s.Selector) != "" }
+
+// check finds what is wrong with an entry, whatever the other entries and systems are.
+func (s Settings) check() error {
+	switch {
+	case s.System == membership.NoSystem && (s.Namespace == "" || s.Name == "" && !s.selects()):
+		return errors.New("the system none requires a namespace, and a selector or a name")
+	case s.System == membership.NoSystem && (s.Port != 0 || s.TLS != nil || s.Auth != nil || s.KafkaUser != ""):
+		return errors.New("the system none takes no port, tls, auth or kafkaUser")
+	case s.System == membership.NoSystem:
+		return nil
+	case s.Name == "" || s.Namespace == "":
+		return errors.New("name and namespace are required")
+	case s.Port < 0 || s.Port > 65535:
+		return fmt.Errorf("port %d is out of range", s.Port)
+	case s.Auth != nil && s.Auth.Mechanism == OAuthBearer && s.System != "kafka":
+		return errors.New("auth.mechanism OAUTHBEARER is only for the system kafka")
+	case s.KafkaUser != "" && s.System != "kafka":
+		return errors.New("kafkaUser is only for the system kafka")
+	case s.KafkaUser != "" && (s.Auth != nil || s.TLS.HasClientCertificate()):
+		return errors.New("kafkaUser takes the place of auth, tls.clientSecret and tls.keyStore, so give only one of them")
+	}
+	return cmp.Or(s.TLS.check(), s.Auth.check())
+}
+
+func (t *TLSSettings) check() error {
+	switch {
+	case t == nil:
+		return nil
+	case t.CASecret != "" && t.TrustStore != nil:
+		return errors.New("tls.trustStore takes the place of tls.caSecret, so give only one of them")
+	case t.ClientSecret != "" && t.KeyStore != nil:
+		return errors.New("tls.keyStore takes the place of tls.clientSecret, so give only one of them")
+	case t.CAKey != "" && t.CASecret == "":
+		return errors.New("tls.caKey needs tls.caSecret")
+	case (t.CertKey != "" || t.PrivateKeyKey != "") && t.ClientSecret == "":
+		return errors.New("tls.certKey and tls.privateKeyKey need tls.clientSecret")
+	case t.TrustStore != nil && t.TrustStore.KeyPasswordKey != "":
+		return errors.New("tls.trustStore has no private key, so it takes no keyPasswordKey")
+	}
+	return cmp.Or(t.TrustStore.check("tls.trustStore"), t.KeyStore.check("tls.keyStore"))
+}
+
+func (s *StoreSettings) check(field string) error {
+	if s != nil && (s.Secret == "" || s.Key == "") {
+		return fmt.Errorf("%s needs a secret and a key", field)
+	}
+	return nil
+}
+
+func (a *AuthSettings) check() error {
+	if a == nil {
+		return nil
+	}
+	mechanisms := []string{ScramSHA512, ScramSHA256, Plain, OAuthBearer}
+	switch {
+	case a.Secret == "":
+		return errors.New("auth.secret is required")
+	case a.Mechanism != "" && !slices.Contains(mechanisms, a.Mechanism):
+		return fmt.Errorf("auth.mechanism %q is not one of %s", a.Mechanism, strings.Join(mechanisms, ", "))
+	case a.Username != "" && a.UsernameKey != "":
+		return errors.New("auth.username takes the place of auth.usernameKey, so give only one of them")
+	case a.Mechanism != OAuthBearer && a.TokenKey+a.TokenURL+a.TokenCASecret+a.Scope != "":
+		return errors.New("auth.tokenKey, tokenURL, tokenCASecret and scope are only for the mechanism OAUTHBEARER")
+	case a.Mechanism != OAuthBearer:
+	case a.TokenURL == "" && a.Username+a.UsernameKey+a.PasswordKey+a.TokenCASecret+a.Scope != "":
+		return errors.New("auth.tokenURL is required for a client's id and secret; without it the Secret holds a token")
+	case a.TokenURL == "":
+	case a.TokenKey != "":
+		return errors.New("auth.tokenKey is for a token in the Secret, and auth.tokenURL fetches one, so give only one of them")
+	case !IsTokenURL(a.TokenURL):
+		return errors.New("auth.tokenURL must begin with https:// or http://, name a host, and hold no credentials")
+	}
+	return nil
+}
+
+// IsTokenURL reports whether an address will do as auth.tokenURL.
+func IsTokenURL(address string) bool {
+	endpoint, err := url.Parse(address)
+	return err == nil && endpoint.Host != "" && endpoint.User == nil && (endpoint.Scheme == "https" || endpoint.Scheme == "http")
+}

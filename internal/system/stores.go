@@ -1,0 +1,140 @@
+package system
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pavlo-v-chernykh/keystore-go/v4"
+	"software.sslmate.com/src/go-pkcs12"
+)
+
+// Store is a key store or a trust store in PKCS12, JKS or PEM. Its content tells which, since keytool writes PKCS12 into files named .jks.
+type Store struct {
+	// Name says where it is from.
+	Name     string
+	Content  []byte
+	Password string
+	// KeyPassword is empty if the private key has the store's password.
+	KeyPassword string
+}
+
+var jksMagic = []byte{0xfe, 0xed, 0xfe, 0xed}
+
+func (s Store) isJKS() bool { return bytes.HasPrefix(s.Content, jksMagic) }
+
+func (s Store) isPEM() bool { return !s.isJKS() && bytes.Contains(s.Content, []byte("-----BEGIN ")) }
+
+// Certificates returns all that the store has, as PEM.
+func (s Store) Certificates() ([]byte, error) {
+	var all [][]byte
+	switch {
+	case s.isPEM():
+		return s.Content, nil
+	case s.isJKS():
+		store, err := s.openJKS()
+		// As in Java, a trust store needs its password only to check that it is intact.
+		if err != nil && s.Password != "" {
+			return nil, err
+		}
+		for _, alias := range store.Aliases() {
+			if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
+				all = append(all, entry.Certificate.Content)
+			}
+			chain, _ := store.GetPrivateKeyEntryCertificateChain(alias) // an entry is of one kind or the other
+			all = append(all, contents(chain)...)
+		}
+	default:
+		certificates, err := pkcs12.DecodeTrustStore(s.Content, s.Password)
+		if _, chain, keyErr := s.decodeChain(); err != nil && keyErr == nil { // people also use a key store as their trust store
+			certificates, err = chain, nil
+		}
+		if err != nil {
+			return nil, s.unreadable(err)
+		}
+		all = raw(certificates)
+	}
+	if len(all) == 0 {
+		return nil, fmt.Errorf("%s holds no certificate", s.Name)
+	}
+	return encode("CERTIFICATE", all...), nil
+}
+
+// KeyPair returns the store's private key and its chain of certificates, as PEM.
+func (s Store) KeyPair() (chain, key []byte, err error) {
+	if s.isPEM() {
+		return s.Content, s.Content, nil
+	}
+	if s.isJKS() {
+		return s.keyPairOfJKS()
+	}
+	private, certificates, err := s.decodeChain()
+	if err == nil {
+		key, err = x509.MarshalPKCS8PrivateKey(private)
+	}
+	if err != nil {
+		return nil, nil, s.unreadable(err)
+	}
+	return encode("CERTIFICATE", raw(certificates)...), encode("PRIVATE KEY", key), nil
+}
+
+func (s Store) decodeChain() (any, []*x509.Certificate, error) {
+	key, leaf, authorities, err := pkcs12.DecodeChain(s.Content, s.Password)
+	return key, append([]*x509.Certificate{leaf}, authorities...), err
+}
+
+func (s Store) keyPairOfJKS() (chain, key []byte, err error) {
+	store, err := s.openJKS()
+	if err != nil {
+		return nil, nil, err
+	}
+	aliases := slices.DeleteFunc(store.Aliases(), func(alias string) bool { return !store.IsPrivateKeyEntry(alias) })
+	if len(aliases) != 1 {
+		return nil, nil, fmt.Errorf("%s holds %d private keys, and Decant needs exactly one", s.Name, len(aliases))
+	}
+	entry, err := store.GetPrivateKeyEntry(aliases[0], []byte(cmp.Or(s.KeyPassword, s.Password)))
+	if err != nil {
+		return nil, nil, fmt.Errorf("the private key in %s has another password", s.Name)
+	}
+	return encode("CERTIFICATE", contents(entry.CertificateChain)...), encode("PRIVATE KEY", entry.PrivateKey), nil
+}
+
+func (s Store) openJKS() (keystore.KeyStore, error) {
+	store := keystore.New(keystore.WithOrderedAliases())
+	if store.Load(bytes.NewReader(s.Content), []byte(s.Password)) != nil {
+		return store, fmt.Errorf("%s is damaged, or its password is wrong or missing", s.Name)
+	}
+	return store, nil
+}
+
+func (s Store) unreadable(err error) error {
+	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
+		return fmt.Errorf("the password of %s is wrong or missing", s.Name)
+	}
+	return fmt.Errorf("%s is no usable store in PKCS12, JKS or PEM: %.120s", s.Name, err.Error())
+}
+
+func contents(certificates []keystore.Certificate) (all [][]byte) {
+	for _, certificate := range certificates {
+		all = append(all, certificate.Content)
+	}
+	return all
+}
+
+func raw(certificates []*x509.Certificate) (all [][]byte) {
+	for _, certificate := range certificates {
+		all = append(all, certificate.Raw)
+	}
+	return all
+}
+
+func encode(kind string, blocks ...[]byte) (text []byte) {
+	for _, block := range blocks {
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: block})...)
+	}
+	return text
+}

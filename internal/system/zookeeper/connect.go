@@ -1,0 +1,102 @@
+// Package zookeeper reads the state of a ZooKeeper ensemble through its four-letter words. It changes nothing.
+package zookeeper
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/system"
+)
+
+const (
+	systemName   = "zookeeper"
+	defaultPort  = 2181
+	peerPort     = 2888
+	electionPort = 3888
+)
+
+// System is Apache ZooKeeper, as a quorum.System.
+type System struct{}
+
+// Name is the name under which the configuration knows it.
+func (System) Name() string { return systemName }
+
+var signs = system.Signs{
+	Word:   systemName,
+	Starts: []string{"zkServer.sh start", "zookeeper-server-start", "QuorumPeerMain", "start-zookeeper", "zookeeper_run.sh", "zookeeperStart.sh"},
+	Images: []string{systemName, "cp-zookeeper"},
+	Setting: func(name string) bool {
+		return slices.Contains([]string{"ZOO_SERVERS", "ZOO_MY_ID", "ZOO_SERVER_ID", "ZOOKEEPER_SERVER_ID", "ZOOKEEPER_TICK_TIME", "ZOO_TICK_TIME"}, name)
+	},
+	Port: func(port corev1.ContainerPort) bool {
+		return slices.Contains([]int32{defaultPort, peerPort, electionPort}, port.ContainerPort)
+	},
+}
+
+// Recognize names a member's ensemble. The suffix keeps an ensemble apart from the Kafka of the same release.
+func (System) Recognize(pod *corev1.Pod) (string, bool) {
+	labelled := pod.Labels[system.NameLabel] == systemName
+	server := signs.Server(pod)
+	// A chart's clients and exporters carry its labels too.
+	declared := labelled && inventory.IsStateful(pod) && !system.IsCompanion(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
+	if !declared && !signs.Match(pod) {
+		return "", false
+	}
+	// An ensemble has no id that could tie two StatefulSets together, so the label that they are likeliest to share names it.
+	name := cmp.Or(system.ReleaseOf(pod), pod.Labels["app"], pod.Labels[system.NameLabel], system.WorkloadOf(pod))
+	if labelled {
+		name = cmp.Or(pod.Labels[system.InstanceLabel], systemName)
+	}
+	if !strings.HasSuffix(name, systemName) {
+		name += "-" + systemName
+	}
+	return name, true
+}
+
+type ensemble struct {
+	system.VotersOnly
+	site system.ConnectConfig
+	tls  *tls.Config
+}
+
+// Connect reads the credentials. It makes no request to a member yet.
+func (System) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
+	config, err := site.ConfiguredTLS(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &ensemble{site: site, tls: config}, nil
+}
+
+// Suggest fills in the port, and TLS if a member turns out to speak it.
+func (System) Suggest(ctx context.Context, site system.ConnectConfig, _ error) system.Settings {
+	entry := site.Settings
+	pods, err := site.Brokers(ctx)
+	if err != nil {
+		return entry
+	}
+	if entry.Port = (&ensemble{site: site}).port(&pods[0]); entry.TLS == nil {
+		entry.TLS = site.ProbeTLS(ctx, &pods[0], entry.Port)
+	}
+	return entry
+}
+
+func (e *ensemble) port(pod *corev1.Pod) int {
+	if e.site.Settings.Port != 0 {
+		return e.site.Settings.Port
+	}
+	for _, container := range pod.Spec.Containers {
+		for _, port := range container.Ports {
+			if slices.Contains([]string{"client", "tcp-client", "zk"}, port.Name) {
+				return int(port.ContainerPort)
+			}
+		}
+	}
+	return defaultPort
+}

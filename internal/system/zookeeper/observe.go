@@ -1,0 +1,105 @@
+package zookeeper
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/decant/decant/internal/observed"
+)
+
+// A healthy follower applies a transaction a moment after its leader, so one that trails is asked again.
+const (
+	mostRereads = 5
+	rereadPause = 100 * time.Millisecond
+)
+
+func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
+	// ZooKeeper has no id of its own.
+	id := systemName + ":" + e.site.Ref.String()
+	if err := e.site.CheckID(id); err != nil {
+		return observed.Cluster{}, err
+	}
+	pods, err := e.site.Brokers(ctx)
+	if err != nil {
+		return observed.Cluster{}, err
+	}
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	var r reading
+	for i := range pods {
+		r.members = append(r.members, &member{pod: &pods[i]})
+	}
+	e.ask(ctx, r.members)
+	if head := r.leader(); head != nil {
+		for range mostRereads {
+			trailing := r.trailing()
+			if len(trailing) == 0 {
+				break
+			}
+			select {
+			case <-time.After(rereadPause):
+			case <-ctx.Done():
+			}
+			e.ask(ctx, trailing)
+		}
+		// A refusal is an answer. Silence is not: this leader may have just stopped.
+		answer, err := e.say(ctx, head.pod, "mntr")
+		r.tally = parseTally(answer)
+		if err != nil || strings.Contains(answer, "not currently serving") {
+			head.status, head.err = status{}, err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return observed.Cluster{}, err
+	}
+	// An ensemble that has never been entered may be healthy behind another port, or TLS.
+	if e.site.Ref.ID == "" && !slices.ContainsFunc(r.members, func(m *member) bool { return m.answered }) {
+		return observed.Cluster{}, fmt.Errorf("no member answers (%s: %w)", r.members[0].pod.Name, r.members[0].err)
+	}
+	if r.tally.voters == nil {
+		if r.replicas, err = e.replicas(ctx, pods); err != nil {
+			return observed.Cluster{}, err
+		}
+	}
+	voters := r.voters()
+	return observed.Cluster{ID: id, Voters: voters, Unhealthy: r.problems(voters)}, nil
+}
+
+// replicas is how many pods the members' StatefulSets should have. Without mntr, nothing else shows that the last two are missing.
+func (e *ensemble) replicas(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
+	counted := map[string]bool{}
+	for i := range pods {
+		owner := metav1.GetControllerOf(&pods[i])
+		if owner == nil || owner.Kind != "StatefulSet" || counted[owner.Name] {
+			continue
+		}
+		set, err := e.site.Kube.StatefulSet(ctx, pods[i].Namespace, owner.Name)
+		if err != nil {
+			return 0, err
+		}
+		counted[owner.Name], total = true, total+int(ptr.Deref(set.Spec.Replicas, 1))
+	}
+	return total, nil
+}
+
+func (e *ensemble) ask(ctx context.Context, members []*member) {
+	var group sync.WaitGroup
+	for _, m := range members {
+		group.Go(func() {
+			var answer string
+			m.status = status{}
+			if answer, m.err = e.say(ctx, m.pod, "srvr"); m.err == nil {
+				m.answered = true
+				m.status, m.err = parseStatus(answer)
+			}
+		})
+	}
+	group.Wait()
+}
