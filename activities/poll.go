@@ -110,7 +110,7 @@ func (a *Activities) pause(waited time.Duration, progress *upgrade.Progress) tim
 func pollOnce[T any](working context.Context, a *Activities, call Call, once pollFunc[T]) (found pollResult[T], err error) {
 	ctx, cancel := context.WithTimeout(working, pollTimeout)
 	defer cancel()
-	end := telemetry.Look(ctx)
+	end := telemetry.BeginPoll(ctx)
 	defer func() {
 		if closed, ok := errors.AsType[*closedGate](err); ok {
 			end(closed.waitingFor, nil)

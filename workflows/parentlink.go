@@ -98,7 +98,7 @@ func onSignal[T any](ctx workflow.Context, name string, options workflow.SignalC
 func (l *parentLink) newTask(ctx workflow.Context, e entry) *task {
 	execution := workflow.GetInfo(ctx).WorkflowExecution
 	e.Task.WorkflowID, e.Task.RunID, e.Task.Activity = execution.ID, execution.RunID, e.Task.Name+"#"
-	t := &task{entry: e, parent: l, trace: tracing.Follow(ctx, l.Owner.Run+" "+e.key(), e.Task, !e.OfGroup)}
+	t := &task{entry: e, parent: l, trace: tracing.NewTaskRecorder(ctx, l.Owner.Run+" "+e.key(), e.Task, !e.OfGroup)}
 	t.runner = &runner{callState: &l.callState, owner: l.Owner, name: e.Task.Name, onWait: t.setWait}
 	l.tasks = append(l.tasks, t)
 	return t
@@ -116,7 +116,7 @@ func (l *parentLink) inWork() []upgrade.Task {
 
 func (l *parentLink) publish(ctx workflow.Context, t *task, w weight) {
 	t.Serial++
-	t.trace.Tell(ctx, t.Task, t.Serial)
+	t.trace.RecordChanges(ctx, t.Task, t.Serial)
 	if !slices.Contains(l.changed, t) {
 		l.changed = append(l.changed, t)
 	}

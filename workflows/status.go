@@ -33,7 +33,7 @@ type statusTracker struct {
 	headline string
 	memo     upgrade.Summary
 	notifier notifier
-	trace    *tracing.Task
+	trace    *tracing.TaskRecorder
 	// firstNode is the first one with a member in the plan that was approved, until such a node has begun.
 	firstNode string
 	// epilogue, if set, words the end of a run that is about no nodes.
@@ -47,8 +47,8 @@ func newStatusTracker(ctx workflow.Context) *statusTracker {
 		serials: map[string]int{}, places: map[string]int{},
 	}
 	b.status.Actions = []upgrade.Action{{Action: upgrade.ActionStart, By: startedBy(info), At: info.WorkflowStartTime}}
-	b.status.TraceID, b.trace = tracing.TraceID(ctx), tracing.Follow(ctx, "", upgrade.Task{Name: "upgrade"}, false)
-	tracing.Note(ctx, "Began the upgrade.", "by", startedBy(info))
+	b.status.TraceID, b.trace = tracing.TraceID(ctx), tracing.NewTaskRecorder(ctx, "", upgrade.Task{Name: "upgrade"}, false)
+	tracing.RecordUpgradeEvent(ctx, "Began the upgrade.", "by", startedBy(info))
 	return b
 }
 
@@ -72,7 +72,7 @@ func (b *statusTracker) record(ctx workflow.Context, action, by string) {
 		actions = slices.Delete(actions, oldest, oldest+1)
 	}
 	b.status.Actions = append(actions, upgrade.Action{Action: action, By: fmt.Sprintf("%.*s", maxNameLength, by), At: workflow.Now(ctx)})
-	tracing.Note(ctx, "Took a signal.", "signal", action, "by", fmt.Sprintf("%.*s", maxNameLength, by))
+	tracing.RecordUpgradeEvent(ctx, "Took a signal.", "signal", action, "by", fmt.Sprintf("%.*s", maxNameLength, by))
 }
 
 // setPlannedNodes puts the planned nodes on the board, in place of those of an earlier plan.
@@ -95,7 +95,7 @@ func (b *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Pl
 		}
 		add(upgrade.Task{Name: node.Name, State: upgrade.TaskPending, Ahead: node.Steps})
 	}
-	tracing.Note(ctx, "Planned the upgrade.", "targets", b.status.Request.Targets(), "nodes", strconv.Itoa(len(planned.Nodes)))
+	tracing.RecordUpgradeEvent(ctx, "Planned the upgrade.", "targets", b.status.Request.Targets(), "nodes", strconv.Itoa(len(planned.Nodes)))
 	b.refresh(ctx)
 }
 
@@ -106,7 +106,7 @@ func (b *statusTracker) announce(ctx workflow.Context, doing string) {
 
 func (b *statusTracker) setWait(ctx workflow.Context, wait upgrade.Wait) {
 	b.own = wait
-	b.trace.Tell(ctx, upgrade.Task{Name: "upgrade", Wait: wait}, 0)
+	b.trace.RecordChanges(ctx, upgrade.Task{Name: "upgrade", Wait: wait}, 0)
 	b.refresh(ctx)
 }
 
@@ -179,7 +179,7 @@ func (b *statusTracker) refresh(ctx workflow.Context) {
 	}
 	if summary := b.status.Summary(); summary != b.memo {
 		if summary.Phase != b.memo.Phase && b.memo.Phase != "" {
-			tracing.Note(ctx, "The upgrade is in a new phase.", "phase", string(summary.Phase), "why", b.status.Message)
+			tracing.RecordUpgradeEvent(ctx, "The upgrade is in a new phase.", "phase", string(summary.Phase), "why", b.status.Message)
 		}
 		b.memo = summary
 		if err := workflow.UpsertMemo(ctx, map[string]any{upgrade.MemoSummary: summary}); err != nil {

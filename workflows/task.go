@@ -37,7 +37,7 @@ type task struct {
 	*runner
 	entry
 	parent *parentLink
-	trace  *tracing.Task
+	trace  *tracing.TaskRecorder
 	result Result
 	// leftAs is the last state of a task that is skipped or set aside.
 	leftAs upgrade.TaskState
@@ -98,7 +98,7 @@ func (t *task) proofPassed(ctx workflow.Context, verdict activities.Verdict) boo
 func (t *task) keepProof(ctx workflow.Context, proof *upgrade.Proof) {
 	if proof != nil {
 		t.Task.Proofs = append(t.Task.Proofs, *proof)
-		t.trace.Tell(ctx, t.Task, t.Serial)
+		t.trace.RecordChanges(ctx, t.Task, t.Serial)
 	}
 }
 

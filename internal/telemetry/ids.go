@@ -10,17 +10,17 @@ import (
 
 type seedKey struct{}
 
-// Seeded makes the ids of a span that is started under the context follow from the seed.
+// WithIDSeed makes the ids of a span that is started under the context follow from the seed.
 // Every worker that replays a workflow so arrives at the same spans.
-func Seeded(ctx context.Context, seed string) context.Context {
+func WithIDSeed(ctx context.Context, seed string) context.Context {
 	return context.WithValue(ctx, seedKey{}, seed)
 }
 
-// IDs is the generator that a tracer needs for Seeded to work. Its other ids are random.
-type IDs struct{}
+// IDGenerator is the generator that a tracer needs for Seeded to work. Its other ids are random.
+type IDGenerator struct{}
 
 // NewIDs is for a span that begins a trace.
-func (IDs) NewIDs(ctx context.Context) (traceID trace.TraceID, spanID trace.SpanID) {
+func (IDGenerator) NewIDs(ctx context.Context) (traceID trace.TraceID, spanID trace.SpanID) {
 	seed, seeded := ctx.Value(seedKey{}).(string)
 	if !seeded {
 		seed = rand.Text()
@@ -32,7 +32,7 @@ func (IDs) NewIDs(ctx context.Context) (traceID trace.TraceID, spanID trace.Span
 }
 
 // NewSpanID is for a span that has a parent.
-func (ids IDs) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
+func (ids IDGenerator) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
 	_, spanID := ids.NewIDs(ctx)
 	return spanID
 }

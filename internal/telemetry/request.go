@@ -28,8 +28,8 @@ type Request struct {
 	Began time.Time
 }
 
-// Pending is a request that is on its way. A nil one does nothing.
-type Pending struct {
+// RequestSpan is a request that is on its way. A nil one does nothing.
+type RequestSpan struct {
 	work *Work
 	in   *part
 	span trace.Span
@@ -40,7 +40,7 @@ type Pending struct {
 }
 
 // Start records a request as a part of the context's work, if it has any.
-func (r Request) Start(ctx context.Context) (pending *Pending) {
+func (r Request) Start(ctx context.Context) (pending *RequestSpan) {
 	workOf(ctx).whileOpen(func(w *Work) {
 		in := cmp.Or(w.look, w.own)
 		if !r.Writes {
@@ -55,7 +55,7 @@ func (r Request) Start(ctx context.Context) (pending *Pending) {
 		if r.Target != "" {
 			attributes = append(attributes, attribute.String("decant.target", Text(r.Target)))
 		}
-		pending = &Pending{work: w, in: in}
+		pending = &RequestSpan{work: w, in: in}
 		_, pending.span = w.tracer.Start(trace.ContextWithSpan(w.parent, in.span), Text(r.System+" "+r.Operation),
 			trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(r.Began), trace.WithAttributes(attributes...))
 		if r.Writes {
@@ -67,7 +67,7 @@ func (r Request) Start(ctx context.Context) (pending *Pending) {
 }
 
 // End takes the HTTP status, or 0 if there is none. An error's words are left out, since they may quote the address or the answer.
-func (p *Pending) End(status int, err error) {
+func (p *RequestSpan) End(status int, err error) {
 	if p == nil {
 		return
 	}
@@ -93,7 +93,7 @@ func (p *Pending) End(status int, err error) {
 }
 
 // EndWith is End for what an HTTP client returns.
-func (p *Pending) EndWith(response *http.Response, err error) {
+func (p *RequestSpan) EndWith(response *http.Response, err error) {
 	if response == nil {
 		p.End(0, err)
 	} else {

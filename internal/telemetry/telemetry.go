@@ -40,10 +40,10 @@ func Tracer(ctx context.Context) trace.Tracer {
 }
 
 // TraceID is empty unless the context's trace is being recorded.
-func TraceID(ctx context.Context) string { return IDOf(trace.SpanContextFromContext(ctx)) }
+func TraceID(ctx context.Context) string { return TraceIDOf(trace.SpanContextFromContext(ctx)) }
 
-// IDOf is the id of a span's trace, or empty if nobody will find anything under it.
-func IDOf(span trace.SpanContext) string {
+// TraceIDOf is the id of a span's trace, or empty if nobody will find anything under it.
+func TraceIDOf(span trace.SpanContext) string {
 	if !span.IsSampled() {
 		return ""
 	}

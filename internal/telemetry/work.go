@@ -129,8 +129,8 @@ func (w *Work) End(err error) {
 	})
 }
 
-// Look begins a look of the context's activity, and returns the function that ends it.
-func Look(ctx context.Context) (end func(waitingFor string, err error)) {
+// BeginPoll begins a look of the context's activity, and returns the function that ends it.
+func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
 	work, look := workOf(ctx), &part{}
 	work.whileOpen(func(w *Work) {
 		w.looks++

@@ -54,7 +54,7 @@ func TestWhichOfAHundredLooksAreKept(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			spans := telemetrytest.Attempt(t, func(ctx context.Context) {
 				for number := 1; number <= 100; number++ {
-					end := telemetry.Look(ctx)
+					end := telemetry.BeginPoll(ctx)
 					read(ctx)
 					end("", c.look(ctx, number))
 				}
@@ -75,7 +75,7 @@ func TestWhichOfAHundredLooksAreKept(t *testing.T) {
 func TestALookIsExportedBeforeItsRequests(t *testing.T) {
 	ctx, spans := telemetrytest.Start(t.Context())
 	ctx, _ = telemetry.BeginAttempt(ctx, 1)
-	end := telemetry.Look(ctx)
+	end := telemetry.BeginPoll(ctx)
 	for range 150 {
 		read(ctx)
 	}
@@ -95,7 +95,7 @@ func TestADayOfFailingAttempts(t *testing.T) {
 	ctx, spans := telemetrytest.Start(t.Context())
 	try := func(number int, err error) {
 		ctx, work := telemetry.BeginAttempt(ctx, number)
-		end := telemetry.Look(ctx)
+		end := telemetry.BeginPoll(ctx)
 		write(ctx, "node", http.StatusOK)
 		end("", nil)
 		work.End(err)
@@ -148,7 +148,7 @@ func TestTheTraceIsSentOnOnlyWithWritesThatAreSureToBeExported(t *testing.T) {
 	spans := telemetrytest.Attempt(t, func(ctx context.Context) {
 		assert.Empty(t, send(ctx, http.MethodPut, false))
 		for range 10 {
-			end := telemetry.Look(ctx)
+			end := telemetry.BeginPoll(ctx)
 			assert.Empty(t, send(ctx, http.MethodGet, true))
 			if parent := send(ctx, http.MethodPost, true); parent != "" {
 				sent = append(sent, parent)

@@ -46,7 +46,7 @@ func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, fl
 	if err != nil {
 		return nil, nil, err
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(described), sdktrace.WithIDGenerator(telemetry.IDs{}),
+	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(described), sdktrace.WithIDGenerator(telemetry.IDGenerator{}),
 		sdktrace.WithSpanProcessor(newProcessor(&outageLog{SpanExporter: exporter, logger: logger})))
 	return telemetry.WithTracer(ctx, provider.Tracer("decant")), func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)

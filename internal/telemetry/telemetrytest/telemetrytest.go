@@ -20,7 +20,7 @@ type Recorder struct{ *tracetest.SpanRecorder }
 // Start returns a context that has a tracer.
 func Start(ctx context.Context) (context.Context, Recorder) {
 	recorder := tracetest.NewSpanRecorder()
-	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithIDGenerator(telemetry.IDs{}), sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.AlwaysSample())))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithIDGenerator(telemetry.IDGenerator{}), sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.AlwaysSample())))
 	return telemetry.WithTracer(ctx, provider.Tracer("test")), Recorder{recorder}
 }
 

@@ -48,7 +48,7 @@ func (a *attempt) ExecuteActivity(ctx context.Context, in *interceptor.ExecuteAc
 	if a.narrator.tracer == nil || !parent.IsValid() {
 		return a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	}
-	a.traceID = telemetry.IDOf(parent)
+	a.traceID = telemetry.TraceIDOf(parent)
 	ctx, work := telemetry.BeginAttempt(telemetry.WithTracer(trace.ContextWithSpanContext(ctx, parent), a.narrator.tracer), int(info.Attempt), at.attributes()...)
 	result, err := a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	if ctx.Err() != nil {

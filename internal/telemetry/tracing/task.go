@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Task tells the story of one task, for as long as one workflow has it. A nil Task does nothing.
-type Task struct {
+// TaskRecorder tells the story of one task, for as long as one workflow has it. A nil Task does nothing.
+type TaskRecorder struct {
 	run *run
 	// node is empty unless the task is a node's.
 	node, key string
@@ -25,13 +25,13 @@ type Task struct {
 	serial, events int
 }
 
-// Follow takes a task up as it stands. The key must tell it from every other task, of any upgrade.
-func Follow(ctx workflow.Context, key string, task upgrade.Task, ofNode bool) *Task {
+// NewTaskRecorder takes a task up as it stands. The key must tell it from every other task, of any upgrade.
+func NewTaskRecorder(ctx workflow.Context, key string, task upgrade.Task, ofNode bool) *TaskRecorder {
 	r := runOf(ctx)
 	if r == nil {
 		return nil
 	}
-	t := &Task{run: r, key: key}
+	t := &TaskRecorder{run: r, key: key}
 	if t.remember(task); ofNode {
 		t.node = task.Name
 	}
@@ -41,19 +41,19 @@ func Follow(ctx workflow.Context, key string, task upgrade.Task, ofNode bool) *T
 	return t
 }
 
-func (t *Task) remember(task upgrade.Task) {
+func (t *TaskRecorder) remember(task upgrade.Task) {
 	t.told = task
 	t.told.Steps = slices.Clone(task.Steps) // the workflow ends a step in place
 }
 
-func (t *Task) place() place {
+func (t *TaskRecorder) place() place {
 	return place{Upgrade: t.run.upgrade, Node: t.node, Step: string(t.told.Current())}
 }
 
-// Tell tells whatever is new in the task. The serial counts its changes, in all the workflows that have had it.
+// RecordChanges tells whatever is new in the task. The serial counts its changes, in all the workflows that have had it.
 //
 //workflowcheck:ignore nothing that it does comes back to the workflow
-func (t *Task) Tell(ctx workflow.Context, task upgrade.Task, serial int) {
+func (t *TaskRecorder) RecordChanges(ctx workflow.Context, task upgrade.Task, serial int) {
 	if t == nil {
 		return
 	}
@@ -73,7 +73,7 @@ func (t *Task) Tell(ctx workflow.Context, task upgrade.Task, serial int) {
 	}
 }
 
-func (t *Task) trace(ctx workflow.Context, m moment) {
+func (t *TaskRecorder) trace(ctx workflow.Context, m moment) {
 	switch r := t.run; {
 	case m.begins != nil:
 		at := place{Upgrade: r.upgrade, Node: t.node, Step: string(m.begins.Step)}
@@ -88,7 +88,7 @@ func (t *Task) trace(ctx workflow.Context, m moment) {
 	}
 }
 
-func (t *Task) log(ctx workflow.Context, m moment) {
+func (t *TaskRecorder) log(ctx workflow.Context, m moment) {
 	whose := fields("node", t.node)
 	if t.node == "" {
 		whose = fields("task", t.told.Name)
@@ -103,7 +103,7 @@ func (t *Task) log(ctx workflow.Context, m moment) {
 	}
 }
 
-func (t *Task) announce(ctx workflow.Context, m moment) {
+func (t *TaskRecorder) announce(ctx workflow.Context, m moment) {
 	if t.node == "" || m.reason == "" {
 		return
 	}
@@ -116,10 +116,10 @@ func (t *Task) announce(ctx workflow.Context, m moment) {
 	t.run.announce(ctx, m.event(t.place(), t.run.traceID(), fmt.Sprintf("%x-%05d-%03d", digest[:4], t.serial, t.events), at))
 }
 
-// Note tells of something that concerns the whole upgrade, in the log and on the workflow's span. The details are pairs.
+// RecordUpgradeEvent tells of something that concerns the whole upgrade, in the log and on the workflow's span. The details are pairs.
 //
 //workflowcheck:ignore nothing that it does comes back to the workflow
-func Note(ctx workflow.Context, line string, details ...string) {
+func RecordUpgradeEvent(ctx workflow.Context, line string, details ...string) {
 	if r := runOf(ctx); r != nil {
 		workflow.GetLogger(ctx).Info(line, fields(details...)...)
 		mark(ctx, r.span, line, details)

@@ -23,7 +23,7 @@ import (
 const retellFor = time.Minute
 
 func (n *narrator) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
-	r := &run{narrator: n, span: noop.Span{}, tasks: map[string]*Task{}}
+	r := &run{narrator: n, span: noop.Span{}, tasks: map[string]*TaskRecorder{}}
 	r.WorkflowInboundInterceptorBase.Next = next
 	return r
 }
@@ -38,7 +38,7 @@ type run struct {
 	// open are the spans that have not ended, each after its parent.
 	open []trace.Span
 	// tasks are by the prefix of their activities' ids.
-	tasks map[string]*Task
+	tasks map[string]*TaskRecorder
 	// replayed are the last Events that the history has led to.
 	replayed []telemetry.Event
 }
@@ -59,7 +59,7 @@ func TraceID(ctx workflow.Context) string {
 	return ""
 }
 
-func (r *run) traceID() string { return telemetry.IDOf(r.span.SpanContext()) }
+func (r *run) traceID() string { return telemetry.TraceIDOf(r.span.SpanContext()) }
 
 func (r *run) Init(outbound interceptor.WorkflowOutboundInterceptor) error {
 	r.WorkflowOutboundInterceptorBase.Next = outbound
@@ -91,7 +91,7 @@ func (r *run) start(ctx workflow.Context, parent trace.SpanContext, name, key st
 	info := workflow.GetInfo(ctx)
 	// The original run's id outlasts a reset. A test environment has none.
 	seed := fmt.Sprintln(info.WorkflowExecution.ID, cmp.Or(info.OriginalRunID, info.WorkflowExecution.RunID), name, key, at.UnixNano())
-	_, span := r.narrator.tracer.Start(telemetry.Seeded(trace.ContextWithSpanContext(context.Background(), parent), seed), name,
+	_, span := r.narrator.tracer.Start(telemetry.WithIDSeed(trace.ContextWithSpanContext(context.Background(), parent), seed), name,
 		trace.WithTimestamp(at), trace.WithAttributes(attributes...))
 	if span.IsRecording() {
 		r.open = append(r.open, span)

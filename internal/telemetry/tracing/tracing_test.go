@@ -34,12 +34,12 @@ func top(ctx workflow.Context) (string, error) {
 
 func child(ctx workflow.Context) error {
 	task := upgrade.Task{Name: "old-0", Activity: "old-0#"}
-	story := Follow(ctx, "run old-0", task, true)
+	story := NewTaskRecorder(ctx, "run old-0", task, true)
 	task.Steps = []upgrade.StepRecord{{Step: upgrade.StepDrain, StartedAt: workflow.Now(ctx)}}
-	story.Tell(ctx, task, 1)
+	story.RecordChanges(ctx, task, 1)
 	err := workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{ActivityID: "old-0#1", StartToCloseTimeout: time.Hour}), drain).Get(ctx, nil)
 	task.Steps[0].FinishedAt, task.State = workflow.Now(ctx), upgrade.TaskDone
-	story.Tell(ctx, task, 2)
+	story.RecordChanges(ctx, task, 2)
 	return err
 }
 
@@ -48,7 +48,7 @@ func drain(ctx context.Context) error {
 	if activity.GetInfo(ctx).Attempt == 1 {
 		return errors.New("the worker stopped")
 	}
-	defer telemetry.Look(ctx)("", nil)
+	defer telemetry.BeginPoll(ctx)("", nil)
 	activity.GetLogger(ctx).Info("Evicted.")
 	return nil
 }
