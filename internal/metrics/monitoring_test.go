@@ -90,7 +90,7 @@ func TestEveryQueryFindsWhatItNames(t *testing.T) {
 	m := busy(t)
 	worker := httptest.NewServer(m.Handler())
 	defer worker.Close()
-	server, err := prometheus.StartScraping(t.Context(), programs, t.TempDir(), prometheus.Scraping{
+	server, err := prometheus.StartScraping(t.Context(), programs, t.TempDir(), prometheus.ScrapeConfig{
 		Jobs: []prometheus.Job{prometheus.NewJob("decant", worker.Listener.Addr().String())}, Rules: read(t, alertsFile),
 	})
 	require.NoError(t, err)

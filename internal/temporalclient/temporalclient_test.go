@@ -65,7 +65,7 @@ type site struct {
 	ca, otherCA   *pki.Authority
 	client        pki.Pair
 	plain         string
-	mutual, byKey *temporal.Front
+	mutual, byKey *temporal.TLSProxy
 }
 
 // variables are those of Temporal, without their prefix.
@@ -95,9 +95,9 @@ func newSite(t *testing.T) *site {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	s.plain = listener.Addr().String()
-	s.mutual = must(temporal.StartFront(s.plain, must(s.ca.Server(serverName)), temporal.Demands{ClientCAs: s.ca.Pool()}))
+	s.mutual = must(temporal.StartTLSProxy(s.plain, must(s.ca.Server(serverName)), temporal.AuthRequirements{ClientCAs: s.ca.Pool()}))
 	t.Cleanup(s.mutual.Close)
-	s.byKey = must(temporal.StartFront(s.plain, must(s.ca.Server("127.0.0.1")), temporal.Demands{APIKey: apiKey, Namespace: namespace}))
+	s.byKey = must(temporal.StartTLSProxy(s.plain, must(s.ca.Server("127.0.0.1")), temporal.AuthRequirements{APIKey: apiKey, Namespace: namespace}))
 	t.Cleanup(s.byKey.Close)
 	return s
 }
@@ -295,7 +295,7 @@ func TestARenewedCertificateIsUsedWithoutARestart(t *testing.T) {
 
 	renewed := must(s.otherCA.Client("decant"))
 	require.NoError(t, os.WriteFile(set["TLS_CLIENT_CERT_PATH"], renewed.Cert, 0o600))
-	s.mutual.Demand(temporal.Demands{ClientCAs: s.otherCA.Pool()})
+	s.mutual.SetRequirements(temporal.AuthRequirements{ClientCAs: s.otherCA.Pool()})
 	await("issued by CN=ours") // half of a pair is not taken up
 	require.NoError(t, os.WriteFile(set["TLS_CLIENT_KEY_PATH"], renewed.Key, 0o600))
 	await("")

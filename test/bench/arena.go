@@ -46,7 +46,7 @@ func (a *arena) start(ctx context.Context, logName string, variables []string, p
 	// Nothing of the caller's environment, which may point at a real cluster.
 	cmd.Env = append(append(a.Env(), "HOME="+a.Dir), variables...)
 	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = process.Tethered()
+	cmd.SysProcAttr = process.KillWithParent()
 	return cmd, cmd.Start()
 }
 

@@ -80,7 +80,7 @@ func (b *bench) contest(ctx context.Context, name string, c course, compete cont
 	if result.report, err = l.Audit(ctx); err != nil {
 		return result, err
 	}
-	if !result.report.Clean() || result.report.LostRecords > 0 {
+	if !result.report.IsClean() || result.report.LostRecords > 0 {
 		return result, fmt.Errorf("the audit found %d lost records and these violations: %v", result.report.LostRecords, result.report.Violations)
 	}
 	result.took, result.busy, result.spares = a.ended.Sub(a.began), l.ProduceLatency(a.began, a.ended), a.spareMachines()

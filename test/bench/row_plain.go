@@ -7,8 +7,8 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-func (s plainSizes) course(budget lab.Budget) course {
-	return course{machineTime: s.machineTime, nodes: nodeNames("plain", s.nodes), options: lab.Options{System: lab.None, PlainNodes: s.nodes, PlainBudget: budget}}
+func (s plainSizes) course(budget lab.MaxUnavailable) course {
+	return course{machineTime: s.machineTime, nodes: nodeNames("plain", s.nodes), options: lab.Options{System: lab.None, PlainNodes: s.nodes, PlainMaxUnavailable: budget}}
 }
 
 func (s plainSizes) flags() []string {
@@ -17,9 +17,9 @@ func (s plainSizes) flags() []string {
 
 func (b *bench) plainWithBudget(ctx context.Context) error { return b.plain(ctx, "1", 0.5) }
 
-func (b *bench) plainWithoutBudget(ctx context.Context) error { return b.plain(ctx, lab.NoBudget, 1.1) }
+func (b *bench) plainWithoutBudget(ctx context.Context) error { return b.plain(ctx, lab.NoPDB, 1.1) }
 
-func (b *bench) plain(ctx context.Context, budget lab.Budget, limit float64) error {
+func (b *bench) plain(ctx context.Context, budget lab.MaxUnavailable, limit float64) error {
 	c := b.sizes.plain.course(budget)
 	c.options.PodStartTime = b.sizes.podStart
 	base, err := b.contest(ctx, "the drain loop", c, drainLoop(b.sizes.plain.together))

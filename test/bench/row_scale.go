@@ -39,7 +39,7 @@ func (b *bench) scale(ctx context.Context) error {
 }
 
 func (b *bench) footprintOf(ctx context.Context, pool plainSizes) (f footprint, err error) {
-	c := pool.course(lab.NoBudget)
+	c := pool.course(lab.NoPDB)
 	c.options.PlainWorkloads = max(1, pool.nodes/podsPerDeployment)
 	name := fmt.Sprintf("Decant on %d nodes", pool.nodes)
 	result, err := b.contest(ctx, name, c, func(ctx context.Context, a *arena) error {

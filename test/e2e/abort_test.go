@@ -137,7 +137,7 @@ func TestAbortFencesAScaleUpThatGotNoAnswer(t *testing.T) {
 
 func TestAbortWhileTheSurgeBrokerCannotStart(t *testing.T) {
 	r := newRedpandaRig(t, lab.Options{SpareNodes: 1}).impatient()
-	r.HoldPod("broker-3")
+	r.BlockPodStart("broker-3")
 	r.worker()
 	r.start("--nodes", "old-0")
 	r.awaitBlocker(upgrade.ReasonOverdue, "broker-3")

@@ -169,7 +169,7 @@ type apiRig struct {
 }
 
 func newAPIRig(t *testing.T) *apiRig {
-	r := newPlainRig(t, lab.Options{PlainNodes: 3, PlainBudget: lab.NoBudget})
+	r := newPlainRig(t, lab.Options{PlainNodes: 3, PlainMaxUnavailable: lab.NoPDB})
 	host := r.host()
 	authority, err := pki.NewAuthority("api")
 	require.NoError(t, err)

@@ -86,7 +86,7 @@ func (b bareLab) awaitViolation(rule audit.Rule) (report audit.Report) {
 	b.t.Helper()
 	b.await("a violation of "+string(rule), func(context.Context) bool {
 		report = auditOf(b.t, b.Lab)
-		return report.Broke(rule)
+		return report.Violated(rule)
 	})
 	return report
 }

@@ -48,7 +48,7 @@ func (r *rig) startPaused(arguments ...string) {
 }
 
 func TestNowhereToGo(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{SpareNodes: 1, CacheClaim: true})
+	r := newRedpandaRig(t, lab.Options{SpareNodes: 1, CachePVC: true})
 	r.worker()
 	blocker := blockerOf(t, r.plan(3, "--nodes", "old-0", "--surge", "never"), upgrade.ReasonReplicationFactor)
 	assert.Contains(t, blocker.Message, "orders")

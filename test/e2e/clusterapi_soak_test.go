@@ -83,10 +83,10 @@ func TestClusterAPIReplacesANodeAndHoldsADeletedMachine(t *testing.T) {
 	f.changeTemplate(lab.NewVersion)
 	r.worker()
 
-	f.controllers.Fail(f.namespace, "the quota of instances is used up")
+	f.controllers.SetProvisioningError(f.namespace, "the quota of instances is used up")
 	r.start("--nodes", "old-1", "--provider", "capi")
 	r.awaitBlocker(upgrade.ReasonProvider, "quota of instances")
-	f.controllers.Fail(f.namespace, "")
+	f.controllers.SetProvisioningError(f.namespace, "")
 	r.finish(upgrade.PhaseSucceeded)
 	f.requireSettledAt(3)
 	require.Subset(t, r.nodeNames(), []string{"old-0", "old-2"})
@@ -215,7 +215,7 @@ func TestClusterAPIGivesAndTakesExactlyTheNamedMachines(t *testing.T) {
 			return nil, nodes[1:]
 		},
 		"a machine never joins": func(f fleet, _ []string) (_, _ []string) {
-			f.controllers.Fail(f.namespace, "quota exceeded")
+			f.controllers.SetProvisioningError(f.namespace, "quota exceeded")
 			f.eventually("a refusal", func(ctx context.Context) bool {
 				_, err := f.provider().Add(ctx, "run/key", machineNamed("any"))
 				return provider.Refused(err)

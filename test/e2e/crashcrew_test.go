@@ -121,7 +121,7 @@ func (c *crew) take(write tap.Write) {
 		outcome = afterWrite
 	}
 	if c.survives(outcome, step, write) {
-		write.Answer()
+		write.ReleaseReply()
 	}
 }
 

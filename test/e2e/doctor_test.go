@@ -36,7 +36,7 @@ func (r *rig) checkup(failing ...string) map[string]string {
 
 func TestDoctorFindsEachFaultAndSeesItMended(t *testing.T) {
 	const cluster = "cluster streaming/broker"
-	r := newRedpandaRig(t, lab.Options{PlainNodes: 1, PlainBudget: lab.NoBudget, Redpanda: redpanda.Options{RequireAuth: true}})
+	r := newRedpandaRig(t, lab.Options{PlainNodes: 1, PlainMaxUnavailable: lab.NoPDB, Redpanda: redpanda.Options{RequireAuth: true}})
 	assert.Contains(t, r.checkup("worker")["worker"], "Start `decant worker`")
 	assert.Contains(t, r.decant(0, "doctor", "--local", "--state-dir", t.TempDir()).stdout.String(), "not checked  worker: with --local")
 	r.worker()

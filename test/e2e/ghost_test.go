@@ -64,7 +64,7 @@ func (r *rig) removeGhosts(flags ...string) upgrade.Status {
 func (r *rig) requireOnlyWipes() {
 	r.t.Helper()
 	report := auditOf(r.t, r.Lab)
-	require.Empty(r.t, slices.DeleteFunc(report.Violations, func(v audit.Violation) bool { return v.Rule == audit.DiskErased || v.Rule == audit.ClaimDeleted }))
+	require.Empty(r.t, slices.DeleteFunc(report.Violations, func(v audit.Violation) bool { return v.Rule == audit.DiskErased || v.Rule == audit.PVCDeleted }))
 	require.Zero(r.t, report.LostRecords)
 }
 
@@ -85,7 +85,7 @@ func TestGhost(t *testing.T) {
 	r.decant(2, "ghosts", "streaming/other")
 
 	t.Log("A member whose pod is away is only down.")
-	release := r.HoldPod("broker-0")
+	release := r.BlockPodStart("broker-0")
 	r.shell("kubectl -n streaming delete pod broker-0 --wait=false")
 	r.awaitGhosts(1, func(ghost upgrade.Ghost) bool {
 		return !ghost.Proven() && strings.Contains(ghost.Why, "broker-0 is not running")

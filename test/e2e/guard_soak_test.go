@@ -15,7 +15,7 @@ import (
 
 func TestKubectlDrainOfAGuardedKafkaNode(t *testing.T) {
 	address := guardAddress(t)
-	k := newKafkaRig(t, lab.Options{Colocate: true, SharedBudget: true, SpareNodes: 1, Guard: address})
+	k := newKafkaRig(t, lab.Options{Colocate: true, SharedPDB: true, SpareNodes: 1, Guard: address})
 	k.configured(triggered).worker("--guard", address)
 	disks := func(i string) []any { return []any{k.disk("broker-" + i), k.disk("controller-" + i)} }
 

@@ -47,7 +47,7 @@ func (r *rig) monitor(workers ...string) monitor {
 	}
 	programs, err := tools.Find()
 	require.NoError(r.t, err)
-	server, err := prometheus.StartScraping(r.t.Context(), programs, r.t.TempDir(), prometheus.Scraping{
+	server, err := prometheus.StartScraping(r.t.Context(), programs, r.t.TempDir(), prometheus.ScrapeConfig{
 		Jobs: []prometheus.Job{prometheus.NewJob("decant", workers...), apiServer}, Rules: shortened,
 	})
 	require.NoError(r.t, err)

@@ -109,7 +109,7 @@ func TestKafkaKeepsRacks(t *testing.T) {
 }
 
 func TestKafkaThroughEveryListenerOnNetworkDisks(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{DataVolume: lab.NetworkClaim, SecureListeners: true, MoveTime: fastMove})
+	k := newKafkaRig(t, lab.Options{DataVolume: lab.NetworkPVC, SecureListeners: true, MoveTime: fastMove})
 	listener := func(settings string) *rig {
 		return k.configured(fmt.Sprintf("clusters: [{name: broker, namespace: streaming, system: kafka, %s}]", settings))
 	}

@@ -82,7 +82,7 @@ func TestMaintenanceSlot(t *testing.T) {
 	// A holder that is down may come back, so its flag is not stale.
 	r.admin(http.MethodPut, "/v1/brokers/4/maintenance")
 	assert.Contains(t, r.decant(3, "plan", "--nodes", "old-2").stdout.String(), "in-progress")
-	release := r.HoldPod("broker-4")
+	release := r.BlockPodStart("broker-4")
 	r.shell("kubectl -n streaming delete pod broker-4 --wait=false")
 	r.decant(0, "approve", id)
 	r.awaitBlocker(upgrade.ReasonMaintenance, "broker 4 at the address of broker-4, which is down")

@@ -44,7 +44,7 @@ func TestLabAuditorCatchesLossesOnKafka(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, deleted.Error())
 	after := auditOf(t, l)
-	assert.True(t, after.Broke(audit.RecordsLost), "violations: %v", after.Violations)
+	assert.True(t, after.Violated(audit.RecordsLost), "violations: %v", after.Violations)
 	assert.GreaterOrEqual(t, after.LostRecords, before.AckedRecords)
 }
 
@@ -58,14 +58,14 @@ func TestLabAuditorCatchesLossesOnRedpanda(t *testing.T) {
 
 	require.NoError(t, l.RemoveNode(t.Context(), "old-1"))
 	report := auditOf(t, l)
-	assert.True(t, report.Broke(audit.DiskErased), "violations: %v", report.Violations)
-	assert.False(t, report.Broke(audit.BelowMinimum), "two brokers of three are a majority")
+	assert.True(t, report.Violated(audit.DiskErased), "violations: %v", report.Violations)
+	assert.False(t, report.Violated(audit.BelowMinimum), "two brokers of three are a majority")
 
 	require.NoError(t, l.StopNode(t.Context(), "old-2"))
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		report, err := l.Audit(t.Context())
 		require.NoError(c, err)
-		assert.True(c, report.Broke(audit.BelowMinimum), "violations: %v", report.Violations)
+		assert.True(c, report.Violated(audit.BelowMinimum), "violations: %v", report.Violations)
 	}, time.Minute, 100*time.Millisecond)
 }
 
@@ -81,7 +81,7 @@ func deleteFullClaim(t *testing.T, l *lab.Lab) {
 	require.NoError(t, l.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Delete(t.Context(), "datadir-broker-0", metav1.DeleteOptions{}))
 	report := auditOf(t, l)
 	require.Len(t, report.Violations, 1)
-	assert.Equal(t, audit.ClaimDeleted, report.Violations[0].Rule)
+	assert.Equal(t, audit.PVCDeleted, report.Violations[0].Rule)
 	assert.Contains(t, report.Violations[0].Message, "datadir-broker-0")
 }
 

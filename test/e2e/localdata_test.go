@@ -52,7 +52,7 @@ spec:
 `
 
 func TestDatabaseOnThePool(t *testing.T) {
-	r := newPlainRig(t, lab.Options{PlainNodes: 1, PlainBudget: lab.NoBudget})
+	r := newPlainRig(t, lab.Options{PlainNodes: 1, PlainMaxUnavailable: lab.NoPDB})
 	r.shell("kubectl apply -f " + r.file(databaseAndAddon) + " && kubectl rollout status statefulset/postgres && kubectl wait --for=condition=Available deployment/addon deployment/metrics")
 	request := []string{"--nodes", "plain-0", "--provider", "lab"}
 	plan := r.plan(3, request...)
@@ -90,7 +90,7 @@ func TestBudgetLiftedOnCordon(t *testing.T) {
 		return `{apiVersion: v1, kind: Pod, metadata: {name: ` + name + `, labels: {cnpg.io/cluster: db, cnpg.io/instanceRole: ` + role + `}, ` + owner + `},
   spec: {nodeName: ` + node + `, containers: [{name: postgres, image: postgres}]}}` + "\n---\n"
 	}
-	r := newPlainRig(t, lab.Options{PlainNodes: 2, PlainBudget: lab.NoBudget})
+	r := newPlainRig(t, lab.Options{PlainNodes: 2, PlainMaxUnavailable: lab.NoPDB})
 	r.shell("kubectl apply -f " + r.file(instance("db-1", "primary", "plain-0")+instance("db-2", "replica", "plain-1")+
 		`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: db-primary, `+owner+`},
   spec: {minAvailable: 1, selector: {matchLabels: {cnpg.io/cluster: db, cnpg.io/instanceRole: primary}}}}`) +

@@ -49,7 +49,7 @@ func runTests(m *testing.M) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	if shared, err = lab.Share(ctx); err != nil {
+	if shared, err = lab.StartShared(ctx); err != nil {
 		return err
 	}
 	defer shared.Close()

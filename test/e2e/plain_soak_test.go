@@ -14,7 +14,7 @@ import (
 // More nodes than one batch takes, and than the status gives in full.
 func TestALargePoolWithAnEarlyCordon(t *testing.T) {
 	const nodes = upgrade.LargePool + 5
-	r := newPlainRig(t, lab.Options{PlainNodes: nodes, PlainBudget: lab.NoBudget})
+	r := newPlainRig(t, lab.Options{PlainNodes: nodes, PlainMaxUnavailable: lab.NoPDB})
 	r.shell("kubectl scale deployment web --replicas 10")
 	r.worker()
 	assert.True(t, r.plan(0, "-l", "pool=old", "--provider", "lab").EarlyCordon)

@@ -46,7 +46,7 @@ func TestCrashPicksOthers(t *testing.T) {
 }
 
 func TestFailedNodeBudget(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{PlainNodes: 4, PlainBudget: lab.NoBudget}).impatient()
+	r := newRedpandaRig(t, lab.Options{PlainNodes: 4, PlainMaxUnavailable: lab.NoPDB}).impatient()
 	repair, repairSecond := r.Cloud.HangReboot("plain-0"), r.Cloud.HangReboot("plain-3")
 	cordons := r.watchCordons()
 	r.worker()
@@ -85,7 +85,7 @@ func TestBadImage(t *testing.T) {
 }
 
 func TestAFailedDrainIsSetAsideAndTriedAgainAtTheEnd(t *testing.T) {
-	r := newPlainRig(t, lab.Options{PlainNodes: 4, PlainBudget: lab.NoBudget}).impatient()
+	r := newPlainRig(t, lab.Options{PlainNodes: 4, PlainMaxUnavailable: lab.NoPDB}).impatient()
 	// A budget that could let the pod go, but for a second pod that never becomes Ready.
 	r.shell(`kubectl apply -f ` + r.file(`
 {apiVersion: v1, kind: Pod, metadata: {name: stuck, labels: {app: pair}}, spec: {nodeName: plain-0, containers: [{name: c, image: c}]}}
@@ -117,7 +117,7 @@ func TestAFailedDrainIsSetAsideAndTriedAgainAtTheEnd(t *testing.T) {
 }
 
 func TestExpectSkipsAndVerifies(t *testing.T) {
-	r := newPlainRig(t, lab.Options{PlainNodes: 3, PlainBudget: lab.NoBudget}).impatient()
+	r := newPlainRig(t, lab.Options{PlainNodes: 3, PlainMaxUnavailable: lab.NoPDB}).impatient()
 	require.NoError(t, r.ReimageNode(t.Context(), "plain-0"))
 	r.Cloud.KeepVersionOnReboot("plain-1")
 	request := []string{"-l", "pool=old", "--provider", "lab-reboot", "--expect", "kubeletVersion=" + lab.NewVersion}
@@ -133,7 +133,7 @@ func TestExpectSkipsAndVerifies(t *testing.T) {
 }
 
 func TestARackAtATime(t *testing.T) {
-	r := newPlainRig(t, lab.Options{PlainNodes: 4, Racks: 2, PlainBudget: lab.NoBudget})
+	r := newPlainRig(t, lab.Options{PlainNodes: 4, Racks: 2, PlainMaxUnavailable: lab.NoPDB})
 	r.worker()
 	r.start("-l", "pool=old", "--max-unavailable", "rack")
 	for _, rack := range [][]string{{"plain-0", "plain-2"}, {"plain-1", "plain-3"}} {
@@ -201,7 +201,7 @@ func TestTheJobProvider(t *testing.T) {
 }
 
 func TestThePlanListsEveryBlockerAtOnce(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{PlainNodes: 1, PlainBudget: "0"})
+	r := newRedpandaRig(t, lab.Options{PlainNodes: 1, PlainMaxUnavailable: "0"})
 	r.shell(`kubectl create clusterrole reader --verb get,list,watch --resource nodes,pods,persistentvolumes,persistentvolumeclaims,storageclasses,statefulsets,poddisruptionbudgets,configmaps,secrets,services
 		kubectl create clusterrolebinding reader --clusterrole reader --user reader
 		kubectl run bare --image bare --overrides '{"spec":{"nodeName":"old-1"}}'`)

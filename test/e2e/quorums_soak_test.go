@@ -39,7 +39,7 @@ func (k kafkaRig) leaderNode() string {
 }
 
 func TestColocatedWithZooKeeper(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{ZooKeeper: true, SharedBudget: true})
+	k := newKafkaRig(t, lab.Options{ZooKeeper: true, SharedPDB: true})
 	disks := []any{k.disk("broker-0"), k.disk("zookeeper-0")}
 	k.worker()
 	k.start("--nodes", "old-0", "--disk", "keep", "--disk-survives")
@@ -101,7 +101,7 @@ func TestACombinedNodeIsEmptiedAndItsStaticVoterRebuilt(t *testing.T) {
 
 // The second node comes back with blank disks, which Kafka itself would hide: the broker keeps its id and refills.
 func TestColocatedWithKRaftAndRebootWipedDisk(t *testing.T) {
-	k := newKafkaRig(t, lab.Options{Colocate: true, SharedBudget: true})
+	k := newKafkaRig(t, lab.Options{Colocate: true, SharedPDB: true})
 	layout := k.layout()
 	plan := k.plan(0, keepAll...)
 	assert.Contains(t, fmt.Sprint(plan.Notes), "Decant deletes controller-")

@@ -24,7 +24,7 @@ func (r *rig) report(arguments ...string) (made report.Report) {
 
 // The replacement has no machine to join on until the end, so all that the simulator copies before then is Decant's doing.
 func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4, PlainNodes: 1, PlainBudget: lab.NoBudget}).impatient()
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, PlainNodes: 1, PlainMaxUnavailable: lab.NoPDB}).impatient()
 	worker := r.worker()
 	disk, movedBefore := r.disk("broker-0"), r.Redpanda.BytesMoved()
 	r.Redpanda.PauseMoves()

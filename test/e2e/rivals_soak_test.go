@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/test/lab"
-	"github.com/decant/decant/test/lab/rivals"
+	"github.com/decant/decant/test/lab/fakecontrollers"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -48,22 +48,22 @@ func TestRivalController(t *testing.T) {
 	// The surge broker has one of two spare nodes and a new machine. Each autoscaler gets one of the others.
 	idle := slices.DeleteFunc(r.idleNodes(), func(name string) bool { return name == "new-2" })
 	require.Len(t, idle, 2)
-	r.shell("kubectl label nodes --all --overwrite " + rivals.NodePoolLabel + "=default; kubectl label nodes new-2 " + idle[1] + " " + rivals.NodePoolLabel + "-")
+	r.shell("kubectl label nodes --all --overwrite " + fakecontrollers.NodePoolLabel + "=default; kubectl label nodes new-2 " + idle[1] + " " + fakecontrollers.NodePoolLabel + "-")
 	r.background(r.autoscaler.Run, r.karpenter.Run)
-	r.awaitSpared(&r.karpenter.Record, idle[0])
-	r.awaitSpared(&r.autoscaler.Record, idle[1])
+	r.awaitSpared(&r.karpenter.ActionLog, idle[0])
+	r.awaitSpared(&r.autoscaler.ActionLog, idle[1])
 	r.awaitOther(func(status upgrade.Status) bool { return status.Phase == upgrade.PhaseSucceeded })
 
 	// With no worker to let it back, a restarted broker is Pending on its cordoned node.
 	worker.stop(syscall.SIGTERM)
 	require.NoError(t, r.Client.CoreV1().Pods(lab.Namespace).Delete(t.Context(), "broker-0", metav1.DeleteOptions{}))
 	r.awaitSpared(&r.operator.Unbinder, "broker-0")
-	assert.Equal(t, []string{"new-2"}, slices.Concat(r.autoscaler.Acted(), r.karpenter.Acted()))
+	assert.Equal(t, []string{"new-2"}, slices.Concat(r.autoscaler.ActedOn(), r.karpenter.ActedOn()))
 	r.worker()
 	r.Redpanda.ResumeMoves()
 
 	r.finish(upgrade.PhaseSucceeded)
-	assert.Empty(t, slices.Concat(r.operator.Reconciler.Acted(), r.operator.Unbinder.Acted()))
+	assert.Empty(t, slices.Concat(r.operator.Reconciler.ActedOn(), r.operator.Unbinder.ActedOn()))
 	assert.Equal(t, nodeBefore, r.node("old-1").Annotations)
 	assert.Equal(t, resourceBefore, r.resourceAnnotations())
 	r.checkReleased()
@@ -72,22 +72,22 @@ func TestRivalController(t *testing.T) {
 // contestedRig is a rig with the rivals installed. None runs until it is started.
 type contestedRig struct {
 	*rig
-	operator              *rivals.Operator
-	autoscaler, karpenter *rivals.Scaler
+	operator              *fakecontrollers.RedpandaOperator
+	autoscaler, karpenter *fakecontrollers.Autoscaler
 }
 
 func contested(r *rig) *contestedRig {
 	ctx, custom := r.t.Context(), dynamic.NewForConfigOrDie(r.RESTConfig)
-	operator, err := rivals.NewOperator(ctx, r.Client, custom, r.Redpanda, lab.Namespace)
+	operator, err := fakecontrollers.NewRedpandaOperator(ctx, r.Client, custom, r.Redpanda, lab.Namespace)
 	require.NoError(r.t, err)
-	require.NoError(r.t, rivals.ClaimNode(ctx, custom, "new-0"))
-	r.shell("kubectl label node new-0 " + rivals.NodePoolLabel + "=default")
+	require.NoError(r.t, fakecontrollers.CreateNodeClaim(ctx, custom, "new-0"))
+	r.shell("kubectl label node new-0 " + fakecontrollers.NodePoolLabel + "=default")
 	c := &contestedRig{
 		rig: r, operator: operator,
-		autoscaler: rivals.NewClusterAutoscaler(r.Client, r.RemoveNode, time.Second), karpenter: rivals.NewKarpenter(r.Client, r.RemoveNode, time.Second),
+		autoscaler: fakecontrollers.NewClusterAutoscaler(r.Client, r.RemoveNode, time.Second), karpenter: fakecontrollers.NewKarpenter(r.Client, r.RemoveNode, time.Second),
 	}
-	c.create(rivals.ClusterAutoscalerPod("old-1"))
-	c.create(rivals.OperatorPod("operator", "old-1", "--unbind-pvcs-after=1s"))
+	c.create(fakecontrollers.ClusterAutoscalerPod("old-1"))
+	c.create(fakecontrollers.RedpandaOperatorPod("operator", "old-1", "--unbind-pvcs-after=1s"))
 	r.t.Cleanup(func() {
 		r.t.Logf("autoscaler: %v\nKarpenter: %v\nreconciler: %v\nunbinder: %v", c.autoscaler, c.karpenter, &operator.Reconciler, &operator.Unbinder)
 	})
@@ -106,7 +106,7 @@ func (r *contestedRig) checkPlans(request []string) {
 	}, handlings)
 	assert.Contains(r.t, strings.Join(plan.Notes, "\n"), "The first to expire is new-0")
 
-	r.create(rivals.OperatorPod("eager-operator", "old-1", "--additional-controllers=decommission"))
+	r.create(fakecontrollers.RedpandaOperatorPod("eager-operator", "old-1", "--additional-controllers=decommission"))
 	shown := r.decant(3, append([]string{"plan"}, request...)...).stdout.String()
 	assert.Regexp(r.t, `(?s)karpenter \(NodePool default\)\s+held-off.*decommissioner \(pod default/eager-operator\)\s+blocks.*--additional-controllers`, shown)
 	r.shell("kubectl delete pod eager-operator --namespace default")
@@ -117,8 +117,8 @@ func (r *contestedRig) checkReleased() {
 	added, err := r.AddNode(r.t.Context(), lab.Zone(0))
 	require.NoError(r.t, err)
 	r.eventually("the idle nodes to go", func(context.Context) bool { return len(r.idleNodes()) == 0 })
-	assert.Contains(r.t, r.autoscaler.Acted(), added)
-	assert.NotEmpty(r.t, r.karpenter.Acted())
+	assert.Contains(r.t, r.autoscaler.ActedOn(), added)
+	assert.NotEmpty(r.t, r.karpenter.ActedOn())
 
 	r.shell("kubectl scale statefulset broker --replicas 4 --namespace streaming")
 	r.eventually("the scaling to be undone", func(ctx context.Context) bool {
@@ -147,12 +147,12 @@ func (r *contestedRig) create(pod *corev1.Pod) {
 	require.NoError(r.t, err)
 }
 
-func (r *contestedRig) awaitSpared(record *rivals.Record, name string) {
+func (r *contestedRig) awaitSpared(record *fakecontrollers.ActionLog, name string) {
 	r.t.Helper()
 	r.eventually("a rival to come to "+name, func(context.Context) bool {
-		return slices.Contains(slices.Concat(record.Spared(), record.Acted()), name)
+		return slices.Contains(slices.Concat(record.Skipped(), record.ActedOn()), name)
 	})
-	require.NotContains(r.t, record.Acted(), name)
+	require.NotContains(r.t, record.ActedOn(), name)
 }
 
 func (r *contestedRig) awaitOther(reached func(upgrade.Status) bool) {
@@ -165,7 +165,7 @@ func (r *contestedRig) awaitOther(reached func(upgrade.Status) bool) {
 }
 
 func (r *contestedRig) idleNodes() (names []string) {
-	nodes, err := rivals.IdleNodes(r.t.Context(), r.Client)
+	nodes, err := fakecontrollers.IdleNodes(r.t.Context(), r.Client)
 	require.NoError(r.t, err)
 	for _, node := range nodes {
 		names = append(names, node.Name)

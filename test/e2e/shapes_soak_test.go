@@ -185,7 +185,7 @@ func TestConfluentsOperatorOwnsTheReplicas(t *testing.T) {
 	k.scale(confluent.KafkaName, 4)
 	k.awaitReplicas(confluent.KafkaName, 3)
 
-	resources := confluent.KafkaKind.In(k.Custom, lab.Namespace)
+	resources := confluent.KafkaKind.Client(k.Dynamic, lab.Namespace)
 	require.NoError(t, crd.Patch(t.Context(), resources, confluent.KafkaName, crd.Fields{"spec": crd.Fields{"replicas": 4}}))
 	k.awaitReplicas(confluent.KafkaName, 4)
 	k.await("broker 3", func(ctx context.Context) bool {
@@ -206,7 +206,7 @@ func TestConfluentsOperatorOwnsTheReplicas(t *testing.T) {
 
 func TestStrimziGuardsAScaleDownButNotADeletedPool(t *testing.T) {
 	k := startKafkaShape(t, lab.Options{Shape: lab.StrimziDualRole, Racks: 3})
-	pools := strimzi.PoolKind.In(k.Custom, lab.Namespace)
+	pools := strimzi.PoolKind.Client(k.Dynamic, lab.Namespace)
 	onSpare := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "pool", Operator: corev1.NodeSelectorOpIn, Values: []string{"new"}}}}
 	affinity := corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onSpare}}}}
 	pool := strimzi.PoolKind.New("extra", crd.Fields{
@@ -229,7 +229,7 @@ func TestStrimziGuardsAScaleDownButNotADeletedPool(t *testing.T) {
 	require.Empty(t, auditOf(t, k.Lab).Violations)
 
 	require.NoError(t, pools.Delete(t.Context(), "extra", metav1.DeleteOptions{}))
-	assert.Contains(t, k.awaitViolation(audit.ClaimDeleted).Violations[0].Message, "data-my-cluster-extra-3")
+	assert.Contains(t, k.awaitViolation(audit.PVCDeleted).Violations[0].Message, "data-my-cluster-extra-3")
 	k.awaitRegistered(0, 1, 2)
 }
 
@@ -252,7 +252,7 @@ func TestCPHelmsZooKeeperAnswersOnlySrvr(t *testing.T) {
 func TestTheOperatorOfARedpandaClusterOwnsTheReplicas(t *testing.T) {
 	b := bareLab{startLab(t, lab.Options{System: lab.Redpanda, Shape: lab.RedpandaV1, SpareNodes: 1}), t}
 	change := func(fields crd.Fields) {
-		require.NoError(t, crd.Patch(t.Context(), vectorized.Kind.In(b.Custom, lab.Namespace), lab.RedpandaRelease, fields))
+		require.NoError(t, crd.Patch(t.Context(), vectorized.Kind.Client(b.Dynamic, lab.Namespace), lab.RedpandaRelease, fields))
 	}
 	manage := func(managed string) {
 		change(crd.Fields{"metadata": crd.Fields{"annotations": crd.Fields{vectorized.Managed: managed}}})

@@ -38,7 +38,7 @@ func (r *rig) awaitAlarm(kind upgrade.AlarmKind) upgrade.Alarm {
 func (r *rig) requireFailedAudit() {
 	r.t.Helper()
 	report := auditOf(r.t, r.Lab)
-	require.True(r.t, report.Broke(audit.DiskErased), "violations: %v", report.Violations)
+	require.True(r.t, report.Violated(audit.DiskErased), "violations: %v", report.Violations)
 }
 
 func TestSlowMoveThroughALifecycleHook(t *testing.T) {
@@ -70,7 +70,7 @@ func TestSlowMoveThroughALifecycleHook(t *testing.T) {
 	account.Terminate("old-1", true)
 	lost := r.following("hold-old-1")
 	lost.awaitMove()
-	account.EndHold("old-1", aws.HookName)
+	account.TimeOutHook("old-1", aws.HookName)
 	assert.Contains(t, lost.awaitAlarm(upgrade.AlarmHoldLost).Message, "streaming/broker-1")
 	lost.awaitBlocker(upgrade.ReasonHoldLost, "old-1")
 	lost.awaitEvents(received, upgrade.EventAlarm)

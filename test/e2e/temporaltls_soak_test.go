@@ -26,14 +26,14 @@ var cloudCalls = strings.Fields(`DescribeNamespace DescribeTaskQueue DescribeWor
 // The development server has no TLS, so the worker and the commands reach it through a front that does.
 func TestUpgradesRunOverMutualTLSAndWithAnAPIKey(t *testing.T) {
 	const key, name = "sesame-4711", "temporal.test"
-	r := newPlainRig(t, lab.Options{PlainNodes: 2, PlainBudget: lab.NoBudget})
+	r := newPlainRig(t, lab.Options{PlainNodes: 2, PlainMaxUnavailable: lab.NoPDB})
 	first, err := pki.NewAuthority("first")
 	require.NoError(t, err)
 	second, err := pki.NewAuthority("second")
 	require.NoError(t, err)
 	certificate, err := first.Server(name)
 	require.NoError(t, err)
-	front, err := temporal.StartFront(r.TemporalAddress, certificate, temporal.Demands{ClientCAs: first.Pool()})
+	front, err := temporal.StartTLSProxy(r.TemporalAddress, certificate, temporal.AuthRequirements{ClientCAs: first.Pool()})
 	require.NoError(t, err)
 	t.Cleanup(front.Close)
 	secure := r.with("TEMPORAL_ADDRESS="+front.Address, "TEMPORAL_TLS_SERVER_NAME="+name, "TEMPORAL_TLS_SERVER_CA_CERT_PATH="+r.file(string(first.Cert())))
@@ -53,12 +53,12 @@ func TestUpgradesRunOverMutualTLSAndWithAnAPIKey(t *testing.T) {
 	r.awaitOffer("plain-0")
 	// From here on the certificate that the worker started with is refused.
 	issue(second)
-	front.Demand(temporal.Demands{ClientCAs: second.Pool()})
+	front.SetRequirements(temporal.AuthRequirements{ClientCAs: second.Pool()})
 	mutual.decant(0, "node-done", id)
 	r.finish(upgrade.PhaseSucceeded)
 	worker.stop(syscall.SIGTERM)
 
-	front.Demand(temporal.Demands{APIKey: key, Namespace: r.TemporalNamespace})
+	front.SetRequirements(temporal.AuthRequirements{APIKey: key, Namespace: r.TemporalNamespace})
 	refused := secure.with("TEMPORAL_API_KEY="+key+"-expired").decant(1, "worker")
 	assert.Contains(t, refused.stderr.String(), "Temporal refuses the API key")
 	keyed := secure.with("TEMPORAL_API_KEY=" + key)

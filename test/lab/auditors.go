@@ -41,39 +41,39 @@ func (l *Lab) createAuditors() {
 		if s.quorum != nil {
 			s.auditor.Quorum = s.quorum
 		}
-		s.auditor.Outsider = s.outsider
+		s.auditor.OutsideClient = s.outsideClient
 	}
 }
 
-func (l *Lab) announceErasure(folder string) {
+func (l *Lab) notifyAuditorsOfErase(folder string) {
 	for _, s := range l.systems {
-		s.auditor.Erasing(context.Background(), folder)
+		s.auditor.BeforeErase(context.Background(), folder)
 	}
 }
 
 func (l *Lab) startAuditors(ctx context.Context) error {
 	for _, s := range l.systems {
 		if s.quorum != nil {
-			if err := await(ctx, func() error { return s.quorum.Begin(ctx) }); err != nil {
+			if err := await(ctx, func() error { return s.quorum.Start(ctx) }); err != nil {
 				return err
 			}
 		}
 		if s.traffic != nil {
-			if err := s.traffic.Begin(ctx); err != nil {
+			if err := s.traffic.Start(ctx); err != nil {
 				return err
 			}
-			l.background(s.traffic.Run)
+			l.runInBackground(s.traffic.Run)
 		}
-		if s.outsider != nil {
-			if err := s.outsider.Begin(ctx); err != nil {
+		if s.outsideClient != nil {
+			if err := s.outsideClient.Start(ctx); err != nil {
 				return err
 			}
-			l.background(s.outsider.Run)
+			l.runInBackground(s.outsideClient.Run)
 		}
-		if err := s.auditor.Begin(ctx, l.watches.Core().V1().PersistentVolumeClaims().Informer()); err != nil {
+		if err := s.auditor.Start(ctx, l.informers.Core().V1().PersistentVolumeClaims().Informer()); err != nil {
 			return err
 		}
-		l.background(s.auditor.Run)
+		l.runInBackground(s.auditor.Run)
 	}
 	return nil
 }

@@ -31,18 +31,18 @@ func (l *Lab) deploy(ctx context.Context) error {
 		return err
 	}
 	for _, s := range l.systems {
-		if s.operator != nil {
-			if err := s.operator(ctx); err != nil {
+		if s.startOperator != nil {
+			if err := s.startOperator(ctx); err != nil {
 				return err
 			}
 		}
 	}
 	// A StatefulSet under OrderedReady makes each pod only once the one before it runs.
 	placed, plain := map[types.UID]bool{}, l.options.plainWorkloads()
-	for want := l.placedPods(); len(placed) < want; {
+	for want := l.initialPodCount(); len(placed) < want; {
 		var placement map[*corev1.Pod]string
 		if err := await(ctx, func() error {
-			if placement = l.firstPlacement(placed, plain); len(placement) == 0 {
+			if placement = l.chooseInitialNodes(placed, plain); len(placement) == 0 {
 				return fmt.Errorf("%d of %d pods exist; see %s", len(placed), want, l.LogDir())
 			}
 			return nil
@@ -58,7 +58,7 @@ func (l *Lab) deploy(ctx context.Context) error {
 
 func (l *Lab) bindAll(ctx context.Context, placement map[*corev1.Pod]string) error {
 	var binding errgroup.Group
-	binding.SetLimit(parallelRequests)
+	binding.SetLimit(maxParallelRequests)
 	for pod, node := range placement {
 		binding.Go(func() error {
 			if err := l.bind(ctx, pod, node); err != nil {
@@ -77,7 +77,7 @@ func (l *Lab) create(ctx context.Context, objects []runtime.Object) error {
 			return err
 		}
 		resource, _ := meta.UnsafeGuessKindToResource(generic.GroupVersionKind())
-		_, err := l.Custom.Resource(resource).Namespace(generic.GetNamespace()).Create(ctx, &generic, metav1.CreateOptions{})
+		_, err := l.Dynamic.Resource(resource).Namespace(generic.GetNamespace()).Create(ctx, &generic, metav1.CreateOptions{})
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return fmt.Errorf("create %s %s: %w", generic.GetKind(), generic.GetName(), err)
 		}
@@ -85,8 +85,8 @@ func (l *Lab) create(ctx context.Context, objects []runtime.Object) error {
 	return nil
 }
 
-// firstPlacement chooses a node for each pod that is not yet placed. It adds to placed, and takes from the plain workloads' nodes.
-func (l *Lab) firstPlacement(placed map[types.UID]bool, plain map[string][]string) map[*corev1.Pod]string {
+// chooseInitialNodes chooses a node for each pod that is not yet placed. It adds to placed, and takes from the plain workloads' nodes.
+func (l *Lab) chooseInitialNodes(placed map[types.UID]bool, plain map[string][]string) map[*corev1.Pod]string {
 	placement := map[*corev1.Pod]string{}
 	for _, pod := range l.pods() {
 		_, ordinal, _ := statefulset.ParsePodName(pod.Name)
@@ -94,7 +94,7 @@ func (l *Lab) firstPlacement(placed map[types.UID]bool, plain map[string][]strin
 		case placed[pod.UID]:
 			continue
 		case setOf(pod) != "":
-			placement[pod] = l.options.firstNode(setOf(pod), ordinal)
+			placement[pod] = l.options.initialNode(setOf(pod), ordinal)
 		case pod.Namespace == Namespace: // of a Deployment or a Job that is part of the installation
 			placement[pod] = oldNode(0)
 		case len(plain[app]) > 0:
@@ -107,23 +107,23 @@ func (l *Lab) firstPlacement(placed map[types.UID]bool, plain map[string][]strin
 	return placement
 }
 
-func (o Options) firstNode(set string, ordinal int) string {
+func (o Options) initialNode(set string, ordinal int) string {
 	switch set {
 	case BrokerSet:
 		return oldNode(ordinal / o.BrokersPerNode)
 	case strimzi.ControllerSet:
 		return oldNode(ordinal - kafka.FirstControllerID)
-	case SecondBrokerSet:
+	case secondBrokerSet:
 		return newNode(o.SpareNodes + ordinal)
 	}
 	return oldNode(ordinal)
 }
 
-// placedPods counts the pods that do not belong to the DaemonSet.
-func (l *Lab) placedPods() int {
+// initialPodCount counts the pods that do not belong to the DaemonSet.
+func (l *Lab) initialPodCount() int {
 	count := l.options.PlainNodes
 	for _, s := range l.systems {
-		count += s.operated
+		count += s.operatorPodCount
 		for _, object := range s.objects {
 			switch workload := object.(type) {
 			case *appsv1.StatefulSet:
@@ -140,11 +140,11 @@ func (l *Lab) placedPods() int {
 
 // bind does what the scheduler would do, had it chosen this node.
 func (l *Lab) bind(ctx context.Context, pod *corev1.Pod, node string) error {
-	selectNode := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, volumes.SelectedNode, node)
+	selectNode := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, volumes.SelectedNodeAnnotation, node)
 	for _, volume := range pod.Spec.Volumes {
-		if claim := volume.PersistentVolumeClaim; claim != nil {
-			claims := l.Client.CoreV1().PersistentVolumeClaims(pod.Namespace)
-			if _, err := claims.Patch(ctx, claim.ClaimName, types.MergePatchType, selectNode, metav1.PatchOptions{}); err != nil {
+		if pvc := volume.PersistentVolumeClaim; pvc != nil {
+			pvcs := l.Client.CoreV1().PersistentVolumeClaims(pod.Namespace)
+			if _, err := pvcs.Patch(ctx, pvc.ClaimName, types.MergePatchType, selectNode, metav1.PatchOptions{}); err != nil {
 				return err
 			}
 		}
@@ -155,9 +155,9 @@ func (l *Lab) bind(ctx context.Context, pod *corev1.Pod, node string) error {
 
 // awaitPods waits until every pod is ready, except those that are held or have succeeded.
 func (l *Lab) awaitPods(ctx context.Context) error {
-	want := l.placedPods()
-	if !l.options.large() {
-		want += l.options.nodes()
+	want := l.initialPodCount()
+	if !l.options.isLarge() {
+		want += l.options.nodeCount()
 	}
 	return await(ctx, func() error {
 		pods := l.pods()
@@ -165,7 +165,7 @@ func (l *Lab) awaitPods(ctx context.Context) error {
 			return fmt.Errorf("%d of %d pods exist", len(pods), want)
 		}
 		for _, pod := range pods {
-			if err := checkReady(pod); err != nil && !l.holds.Held(pod.Name) && pod.Status.Phase != corev1.PodSucceeded {
+			if err := checkReady(pod); err != nil && !l.startBlocker.IsBlocked(pod.Name) && pod.Status.Phase != corev1.PodSucceeded {
 				return fmt.Errorf("%w; see %s", err, l.LogDir())
 			}
 		}
@@ -173,21 +173,21 @@ func (l *Lab) awaitPods(ctx context.Context) error {
 	})
 }
 
-// awaitBudgets waits until the disruption budgets know that every pod is ready.
-func (l *Lab) awaitBudgets(ctx context.Context) error {
+// awaitPDBs waits until the disruption budgets know that every pod is ready.
+func (l *Lab) awaitPDBs(ctx context.Context) error {
 	return await(ctx, func() error {
-		budgets, err := l.Client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+		pdbs, err := l.Client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
-		for _, budget := range budgets.Items {
-			selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+		for _, pdb := range pdbs.Items {
+			selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
 			if err != nil {
 				return err
 			}
-			pods, _ := l.watches.Core().V1().Pods().Lister().Pods(budget.Namespace).List(selector) // listing a cache cannot fail
-			if status := budget.Status; int(status.CurrentHealthy) < len(pods) || status.CurrentHealthy < status.ExpectedPods {
-				return fmt.Errorf("disruption budget %s is not up to date", budget.Name)
+			pods, _ := l.informers.Core().V1().Pods().Lister().Pods(pdb.Namespace).List(selector) // listing a cache cannot fail
+			if status := pdb.Status; int(status.CurrentHealthy) < len(pods) || status.CurrentHealthy < status.ExpectedPods {
+				return fmt.Errorf("disruption budget %s is not up to date", pdb.Name)
 			}
 		}
 		return nil
@@ -202,7 +202,7 @@ func checkReady(pod *corev1.Pod) error {
 }
 
 func (l *Lab) pods() []*corev1.Pod {
-	pods, _ := l.watches.Core().V1().Pods().Lister().List(labels.Everything()) // listing a cache cannot fail
+	pods, _ := l.informers.Core().V1().Pods().Lister().List(labels.Everything()) // listing a cache cannot fail
 	return pods
 }
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-const decantConfig = `pollInterval: 300ms
+const decantConfigFormat = `pollInterval: 300ms
 stallAfter: 60s
 lateWriteLimit: 0s      # no write is late on loopback
 minFreeDiskPercent: 1   # every volume shares the host's file system
@@ -20,10 +20,10 @@ providers:
 
 // Env returns the variables, as NAME=value, that point programs at this lab.
 func (l *Lab) Env() []string {
-	return append(l.settings(), "PATH="+l.tools.Bin()+string(os.PathListSeparator)+os.Getenv("PATH"))
+	return append(l.envVars(), "PATH="+l.tools.Bin()+string(os.PathListSeparator)+os.Getenv("PATH"))
 }
 
-func (l *Lab) settings() []string {
+func (l *Lab) envVars() []string {
 	settings := []string{
 		"KUBECONFIG=" + l.Kubeconfig,
 		"TEMPORAL_ADDRESS=" + l.TemporalAddress,
@@ -32,7 +32,7 @@ func (l *Lab) settings() []string {
 		"DECANT_CONFIG=" + l.ConfigFile,
 	}
 	if l.Traces != nil {
-		settings = append(settings, tracesVariable+"="+l.Traces.URL)
+		settings = append(settings, otlpEndpointEnv+"="+l.Traces.URL)
 	}
 	return settings
 }
@@ -84,7 +84,7 @@ func (l *Lab) writeDecantConfig(cloudToken string) error {
 	if err := os.WriteFile(tokenFile, []byte(cloudToken), 0o600); err != nil {
 		return err
 	}
-	config := fmt.Appendf(nil, decantConfig, l.CloudURL, tokenFile, l.Outside.Nameserver)
+	config := fmt.Appendf(nil, decantConfigFormat, l.CloudURL, tokenFile, l.Outside.Nameserver)
 	if l.options.Strimzi {
 		config = append(config, strimziConfig...)
 	}
@@ -93,7 +93,7 @@ func (l *Lab) writeDecantConfig(cloudToken string) error {
 
 func (l *Lab) writeEnv() error {
 	var script []byte
-	for _, setting := range l.settings() {
+	for _, setting := range l.envVars() {
 		name, value, _ := strings.Cut(setting, "=")
 		script = fmt.Appendf(script, "export %s=%s\n", name, shellQuote(value))
 	}

@@ -26,15 +26,15 @@ func (l *Lab) startCommand(ctx context.Context, pod *corev1.Pod) kubelet.Contain
 		return kubelet.Exited{ExitCode: 1, Reason: "Error", Message: JobFailureMessage}
 	case "lab reboot":
 		alive, kill := context.WithCancel(ctx)
-		go l.rebootFrom(alive, pod)
-		return rebooter{kill: kill}
+		go l.rebootNodeOf(alive, pod)
+		return rebootContainer{kill: kill}
 	}
 	return kubelet.NewIdle(l.options.PodStartTime, l.options.PodStopTime)
 }
 
-// rebootFrom waits until the pod is known to run, or else the next boot would start it again.
-func (l *Lab) rebootFrom(alive context.Context, pod *corev1.Pod) {
-	pods := l.watches.Core().V1().Pods().Lister().Pods(pod.Namespace)
+// rebootNodeOf waits until the pod is known to run, or else the next boot would start it again.
+func (l *Lab) rebootNodeOf(alive context.Context, pod *corev1.Pod) {
+	pods := l.informers.Core().V1().Pods().Lister().Pods(pod.Namespace)
 	err := await(alive, func() error {
 		latest, err := pods.Get(pod.Name)
 		if err != nil {
@@ -50,10 +50,10 @@ func (l *Lab) rebootFrom(alive context.Context, pod *corev1.Pod) {
 	}
 }
 
-// rebooter runs until its own reboot kills it.
-type rebooter struct {
+// rebootContainer runs until its own reboot kills it.
+type rebootContainer struct {
 	kubelet.Idle
 	kill func()
 }
 
-func (r rebooter) Kill() { r.kill() }
+func (r rebootContainer) Kill() { r.kill() }

@@ -39,9 +39,9 @@ const (
 
 // The names of what only some options add.
 const (
-	SecondBrokerSet = kafka.SecondBrokerSet
-	ControllerSet   = kafka.ControllerSet
-	ZooKeeperSet    = zookeeper.Set
+	secondBrokerSet = kafka.SecondBrokerSet
+	controllerSet   = kafka.ControllerSet
+	zooKeeperSet    = zookeeper.Set
 	SecondNamespace = "streaming-b"
 )
 
@@ -52,7 +52,7 @@ type Lab struct {
 	ConfigFile string // the path in DECANT_CONFIG
 
 	Client     kubernetes.Interface // an administrator's, with no rate limit
-	Custom     dynamic.Interface    // the same, for custom resources
+	Dynamic    dynamic.Interface    // the same, for custom resources
 	RESTConfig *rest.Config
 
 	TemporalAddress   string
@@ -63,7 +63,7 @@ type Lab struct {
 	CloudURL string
 
 	// Outside has the load balancers and the DNS server, and connects as an outside client would.
-	Outside *outside.World
+	Outside *outside.Environment
 
 	Kafka    *kafka.Cluster      // nil in any other lab
 	Redpanda *redpanda.Simulator // nil in any other lab
@@ -80,11 +80,11 @@ type Lab struct {
 	controlPlane *controlplane.ControlPlane
 	temporal     *temporal.Server // nil if it is shared
 	proxy        *services.Proxy
-	watches      informers.SharedInformerFactory
+	informers    informers.SharedInformerFactory
 	systems      []*system
 	fleet        *cloud.Fleet
 	cloudToken   string
-	holds        kubelet.Holds
+	startBlocker kubelet.StartBlocker
 
 	mu       sync.Mutex
 	cleanups []func()
@@ -133,9 +133,9 @@ func (l *Lab) RestartAPIServer(ctx context.Context) error {
 	return l.controlPlane.RestartAPIServer(ctx)
 }
 
-// HoldPod keeps pods of this name from starting until release is called.
+// BlockPodStart keeps pods of this name from starting until release is called.
 // They are scheduled as usual, and one that is running already is left alone.
-func (l *Lab) HoldPod(name string) (release func()) { return l.holds.Hold(name) }
+func (l *Lab) BlockPodStart(name string) (release func()) { return l.startBlocker.Block(name) }
 
 // KafkaClient connects to a Kafka lab's plaintext listener, or to a shape's listener for clients. The caller closes it.
 func (l *Lab) KafkaClient(options ...kgo.Opt) (*kgo.Client, error) {
@@ -149,8 +149,8 @@ func (l *Lab) onDown(cleanup func()) {
 	l.cleanups = append(l.cleanups, cleanup)
 }
 
-// background runs a task until Down.
-func (l *Lab) background(task func(context.Context)) {
+// runInBackground runs a task until Down.
+func (l *Lab) runInBackground(task func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { task(ctx) })

@@ -21,12 +21,12 @@ const (
 	NewVersion = cloud.NewVersion
 )
 
-// parallelRequests bounds the lab's own load on the API server during the start.
-const parallelRequests = 16
+// maxParallelRequests bounds the lab's own load on the API server during the start.
+const maxParallelRequests = 16
 
 func (l *Lab) startMachines(ctx context.Context) error {
-	l.watches = informers.NewSharedInformerFactory(l.Client, 0)
-	watch, err := kubelet.NewWatch(l.watches)
+	l.informers = informers.NewSharedInformerFactory(l.Client, 0)
+	watch, err := kubelet.NewCache(l.informers)
 	if err != nil {
 		return err
 	}
@@ -37,35 +37,35 @@ func (l *Lab) startMachines(ctx context.Context) error {
 	disks := &volumes.Disks{
 		Client:      l.Client,
 		Root:        l.statePath("disks"),
-		BeforeErase: l.announceErasure,
+		BeforeErase: l.notifyAuditorsOfErase,
 	}
-	provisioner := volumes.NewProvisioner(disks, l.watches, l.options.ReclaimPolicy, l.log)
+	provisioner := volumes.NewProvisioner(disks, l.informers, l.options.ReclaimPolicy, l.log)
 	heartbeat := 3 * time.Second
-	if l.options.large() {
+	if l.options.isLarge() {
 		heartbeat = time.Minute
 	}
 	l.fleet = cloud.NewFleet(kubelet.Config{
-		Client:    l.Client,
-		Watch:     watch,
-		Heartbeat: heartbeat,
-		Authority: l.controlPlane.Authority,
-		Network:   l.network,
-		Disks:     disks,
-		Runtime:   l.startPod,
-		Init:      l.startInit,
-		Holds:     &l.holds,
-		PodLogs:   l.LogDir(),
-		Log:       l.log,
+		Client:       l.Client,
+		Cache:        watch,
+		Heartbeat:    heartbeat,
+		Authority:    l.controlPlane.Authority,
+		Network:      l.network,
+		Disks:        disks,
+		Runtime:      l.startPod,
+		Init:         l.startInit,
+		StartBlocker: &l.startBlocker,
+		PodLogs:      l.LogDir(),
+		Log:          l.log,
 	}, l.options.Vendor)
 	l.cloudToken = rand.Text()
 	l.Cloud = cloud.New(l.fleet, l.cloudToken)
 	l.onDown(l.fleet.Close)
-	l.background(func(ctx context.Context) {
-		l.watches.Start(ctx.Done())
+	l.runInBackground(func(ctx context.Context) {
+		l.informers.Start(ctx.Done())
 		<-ctx.Done()
-		l.watches.Shutdown()
+		l.informers.Shutdown()
 	})
-	l.background(provisioner.Run)
+	l.runInBackground(provisioner.Run)
 	if err := l.create(ctx, provisioner.Classes()); err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (l *Lab) startMachines(ctx context.Context) error {
 func (l *Lab) addMachines(ctx context.Context) error {
 	zone := func(i int) string { return Zone(i % l.options.Racks) }
 	var booting errgroup.Group
-	booting.SetLimit(parallelRequests)
+	booting.SetLimit(maxParallelRequests)
 	booting.Go(func() error {
 		// One by one, since their order gives them their names.
 		for _, count := range []int{l.options.SpareNodes, l.options.SecondSet} {
@@ -87,7 +87,7 @@ func (l *Lab) addMachines(ctx context.Context) error {
 		}
 		return nil
 	})
-	for i := range l.options.oldNodes() {
+	for i := range l.options.oldNodeCount() {
 		booting.Go(func() error { return l.fleet.AddOld(ctx, oldNode(i), zone(i), cloud.BrokerRole) })
 	}
 	for i := range l.options.PlainNodes {
@@ -99,8 +99,8 @@ func (l *Lab) addMachines(ctx context.Context) error {
 // awaitNodes waits until Kubernetes has lifted the taint that every new Node gets.
 func (l *Lab) awaitNodes(ctx context.Context) error {
 	return await(ctx, func() error {
-		nodes, _ := l.watches.Core().V1().Nodes().Lister().List(labels.Everything()) // listing a cache cannot fail
-		if want := l.options.nodes(); len(nodes) < want {
+		nodes, _ := l.informers.Core().V1().Nodes().Lister().List(labels.Everything()) // listing a cache cannot fail
+		if want := l.options.nodeCount(); len(nodes) < want {
 			return fmt.Errorf("%d of %d nodes exist", len(nodes), want)
 		}
 		for _, node := range nodes {

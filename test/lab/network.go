@@ -10,21 +10,21 @@ import (
 
 // startNetwork must come before the watches are started.
 func (l *Lab) startNetwork() (err error) {
-	if l.proxy, err = services.NewProxy(l.watches, l.log); err != nil {
+	if l.proxy, err = services.NewProxy(l.informers, l.log); err != nil {
 		return err
 	}
 	l.onDown(l.proxy.Close)
-	if l.Outside, err = outside.New(l.Client, l.watches, l.network, l.log); err != nil {
+	if l.Outside, err = outside.New(l.Client, l.informers, l.network, l.log); err != nil {
 		return err
 	}
 	l.onDown(l.Outside.Close)
-	l.background(l.Outside.Run)
+	l.runInBackground(l.Outside.Run)
 	return nil
 }
 
 // The systems are prepared before the network exists, and so reach it through these.
 
-func (l *Lab) clusterNames() map[string][]string { return l.proxy.Names(Namespace) }
+func (l *Lab) clusterDNSNames() map[string][]string { return l.proxy.Names(Namespace) }
 
 func (l *Lab) dialFromOutside(ctx context.Context, network, address string) (net.Conn, error) {
 	return l.Outside.Dial(ctx, network, address)

@@ -26,26 +26,26 @@ const (
 	None     System = "none" // no brokers at all
 )
 
-// Budget is the maxUnavailable of a disruption budget, such as "1" or "10%".
-type Budget string
+// MaxUnavailable is the maxUnavailable of a disruption budget, such as "1" or "10%".
+type MaxUnavailable string
 
-// NoBudget asks for no disruption budget at all.
-const NoBudget Budget = "none"
+// NoPDB asks for no disruption budget at all.
+const NoPDB MaxUnavailable = "none"
 
-var budgetForm = regexp.MustCompile(`^(none|\d+%?)$`)
+var maxUnavailablePattern = regexp.MustCompile(`^(none|\d+%?)$`)
 
-// largeLabNodes is the most nodes that a lab runs with short leases and a DaemonSet.
-const largeLabNodes = 50
+// maxSmallLabNodes is the most nodes that a lab runs with short leases and a DaemonSet.
+const maxSmallLabNodes = 50
 
 // VolumeKind is where brokers keep their data.
 type VolumeKind string
 
 // The kinds of data volume.
 const (
-	LocalClaim   VolumeKind = "local"
-	NetworkClaim VolumeKind = "network"
-	EmptyDir     VolumeKind = "emptyDir"
-	HostPath     VolumeKind = "hostPath"
+	LocalPVC   VolumeKind = "local"
+	NetworkPVC VolumeKind = "network"
+	EmptyDir   VolumeKind = "emptyDir"
+	HostPath   VolumeKind = "hostPath"
 )
 
 // Options shape a lab. A zero field takes the default that its comment names, or else means none.
@@ -67,14 +67,14 @@ type Options struct {
 	PlainNodes        int           // none
 	MoveTime          time.Duration // 5s: about how long one broker takes to empty
 
-	PlainWorkloads int           // 1: the Deployments among which the plain nodes' pods are divided
-	PlainBudget    Budget        // "1", for each of them
-	PodStartTime   time.Duration // how long a pod that runs nothing takes to become ready
-	PodStopTime    time.Duration // and to terminate
+	PlainWorkloads      int            // 1: the Deployments among which the plain nodes' pods are divided
+	PlainMaxUnavailable MaxUnavailable // "1", for each of them
+	PodStartTime        time.Duration  // how long a pod that runs nothing takes to become ready
+	PodStopTime         time.Duration  // and to terminate
 
-	DataVolume    VolumeKind                           // LocalClaim
+	DataVolume    VolumeKind                           // LocalPVC
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy // Delete
-	CacheClaim    bool                                 // gives each broker a second claim
+	CachePVC      bool                                 // gives each broker a second claim
 
 	// Decant is the absolute path of the program that pods of the image decant run. Without it they idle.
 	Decant string
@@ -102,7 +102,7 @@ type Options struct {
 	Colocate        bool  // runs a KRaft controller pod beside each of the first three brokers
 	DynamicQuorum   bool  // with Colocate: kraft.version 1, under which a blank controller returns as an observer
 	Combined        bool  // makes the first three brokers the controllers too
-	SharedBudget    bool  // puts brokers and voters under one disruption budget
+	SharedPDB       bool  // puts brokers and voters under one disruption budget
 	SecondSet       int   // empty brokers in StatefulSet broker-next, with ids from 100, on the nodes new-i after the spare ones
 	BytesPerBroker  int64 // 12 MiB of seeded replicas
 	NoThrottle      bool  // leaves replication unthrottled, so that MoveTime sets only Kafka.ThrottleRate
@@ -129,7 +129,7 @@ func (o Options) withDefaults() Options {
 		o.Brokers = cmp.Or(o.Brokers, o.Redpanda.Brokers, 3)
 	}
 	o.PlainWorkloads = cmp.Or(o.PlainWorkloads, 1)
-	o.PlainBudget = cmp.Or(o.PlainBudget, "1")
+	o.PlainMaxUnavailable = cmp.Or(o.PlainMaxUnavailable, "1")
 	o.BrokersPerNode = cmp.Or(o.BrokersPerNode, 1)
 	if o.System == Kafka {
 		o.BytesPerBroker = cmp.Or(o.BytesPerBroker, kafka.DefaultBytesPerBroker)
@@ -137,7 +137,7 @@ func (o Options) withDefaults() Options {
 	o.Racks = cmp.Or(o.Racks, 1)
 	o.ReplicationFactor = cmp.Or(o.ReplicationFactor, o.Redpanda.ReplicationFactor, min(3, o.Brokers))
 	o.MoveTime = cmp.Or(o.MoveTime, o.Redpanda.MoveTime, 5*time.Second)
-	o.DataVolume = cmp.Or(o.DataVolume, LocalClaim)
+	o.DataVolume = cmp.Or(o.DataVolume, LocalPVC)
 	o.ReclaimPolicy = cmp.Or(o.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 	return o
 }
@@ -154,13 +154,13 @@ func (o Options) Validate() error {
 		return fmt.Errorf("system %s has no brokers", None)
 	case o.PlainWorkloads > max(1, o.PlainNodes):
 		return fmt.Errorf("%d plain nodes cannot fill %d workloads", o.PlainNodes, o.PlainWorkloads)
-	case !budgetForm.MatchString(string(o.PlainBudget)):
-		return fmt.Errorf("the plain budget is %q: give a count, a percentage or %s", o.PlainBudget, NoBudget)
+	case !maxUnavailablePattern.MatchString(string(o.PlainMaxUnavailable)):
+		return fmt.Errorf("the plain budget is %q: give a count, a percentage or %s", o.PlainMaxUnavailable, NoPDB)
 	case o.ReplicationFactor > o.Brokers:
 		return fmt.Errorf("replication factor %d needs as many brokers, and there are %d", o.ReplicationFactor, o.Brokers)
-	case o.System != None && o.Racks > o.brokerNodes():
-		return fmt.Errorf("%d brokers on %d nodes cannot fill %d racks", o.Brokers, o.brokerNodes(), o.Racks)
-	case o.DataVolume != LocalClaim && o.DataVolume != NetworkClaim && o.DataVolume != EmptyDir && o.DataVolume != HostPath:
+	case o.System != None && o.Racks > o.brokerNodeCount():
+		return fmt.Errorf("%d brokers on %d nodes cannot fill %d racks", o.Brokers, o.brokerNodeCount(), o.Racks)
+	case o.DataVolume != LocalPVC && o.DataVolume != NetworkPVC && o.DataVolume != EmptyDir && o.DataVolume != HostPath:
 		return fmt.Errorf("unknown kind of data volume %q", o.DataVolume)
 	}
 	return cmp.Or(validateGuard(o.Guard), o.validateShape(), o.validateTopology())
@@ -170,7 +170,7 @@ func (o Options) validateTopology() error {
 	switch {
 	case o.System != Kafka && (o.Colocate || o.FirstBrokerID != 0 || o.SecureListeners):
 		return errors.New("colocated controllers, a first broker id and secure listeners are options of Kafka only")
-	case o.System != Kafka && (o.Combined || o.SharedBudget || o.SecondSet != 0 || o.BytesPerBroker != 0 || o.NoThrottle):
+	case o.System != Kafka && (o.Combined || o.SharedPDB || o.SecondSet != 0 || o.BytesPerBroker != 0 || o.NoThrottle):
 		return errors.New("combined nodes, a shared budget, a second set, the bytes per broker and no throttle are options of Kafka only")
 	case o.System != Kafka && o.KafkaVersion+o.MetadataVersion != "":
 		return errors.New("a Kafka version and a metadata version are options of Kafka only")
@@ -182,9 +182,9 @@ func (o Options) validateTopology() error {
 		return errors.New("only Kafka can use ZooKeeper")
 	case o.Colocate && o.Combined, o.ZooKeeper && (o.Colocate || o.Combined):
 		return errors.New("choose one of colocated controllers, combined nodes and ZooKeeper")
-	case o.Strimzi && (o.System != Kafka || o.ZooKeeper || o.Combined || o.DynamicQuorum || o.SharedBudget || o.SecondSet+o.FirstBrokerID > 0):
+	case o.Strimzi && (o.System != Kafka || o.ZooKeeper || o.Combined || o.DynamicQuorum || o.SharedPDB || o.SecondSet+o.FirstBrokerID > 0):
 		return errors.New("the stand-in for Strimzi runs only Kafka, with ids and a budget of its own, and controllers that are apart from the brokers and static")
-	case o.Strimzi && (o.DataVolume != LocalClaim || o.CacheClaim || o.BrokersPerNode > 1):
+	case o.Strimzi && (o.DataVolume != LocalPVC || o.CachePVC || o.BrokersPerNode > 1):
 		return errors.New("the stand-in for Strimzi puts each broker on a node of its own, and on local claims")
 	case o.OutsideServices && (o.System != Kafka || o.SecureListeners || o.Strimzi || o.Combined || o.SecondSet > 0):
 		return errors.New("outside Services are for one StatefulSet of Kafka brokers that have no other listener")
@@ -196,21 +196,21 @@ func (o Options) validateTopology() error {
 	return nil
 }
 
-func (o Options) brokerNodes() int { return (o.Brokers + o.BrokersPerNode - 1) / o.BrokersPerNode }
+func (o Options) brokerNodeCount() int { return (o.Brokers + o.BrokersPerNode - 1) / o.BrokersPerNode }
 
-// oldNodes counts the nodes old-i. Each voter that has a pod to itself needs a node.
-func (o Options) oldNodes() int {
+// oldNodeCount counts the nodes old-i. Each voter that has a pod to itself needs a node.
+func (o Options) oldNodeCount() int {
 	switch {
 	case o.ZooKeeper:
-		return max(o.brokerNodes(), zookeeper.Members)
+		return max(o.brokerNodeCount(), zookeeper.Members)
 	case o.Colocate:
-		return max(o.brokerNodes(), min(3, o.Brokers))
+		return max(o.brokerNodeCount(), min(3, o.Brokers))
 	}
-	return o.brokerNodes()
+	return o.brokerNodeCount()
 }
 
-func (o Options) nodes() int  { return o.oldNodes() + o.PlainNodes + o.SpareNodes + o.SecondSet }
-func (o Options) large() bool { return o.nodes() > largeLabNodes }
+func (o Options) nodeCount() int { return o.oldNodeCount() + o.PlainNodes + o.SpareNodes + o.SecondSet }
+func (o Options) isLarge() bool  { return o.nodeCount() > maxSmallLabNodes }
 
 // Zone is the zone of the nodes in a rack. Node i of each kind is in rack i % Racks.
 func Zone(rack int) string { return fmt.Sprintf("zone-%d", rack) }

@@ -24,17 +24,17 @@ const (
 	RedpandaV1           Shape = "redpanda-v1"
 )
 
-type shape struct {
-	system System
-	racks  bool // whether the installation can tell a broker its zone
-	start  func(*Lab, context.Context) error
+type shapeInfo struct {
+	system        System
+	supportsRacks bool // whether the installation can tell a broker its zone
+	start         func(*Lab, context.Context) error
 }
 
-var shapes map[Shape]shape
+var shapes map[Shape]shapeInfo
 
 // The table leads to code that reads it, so it cannot be the variable's initial value.
 func init() {
-	shapes = map[Shape]shape{
+	shapes = map[Shape]shapeInfo{
 		Bitnami:              {Kafka, false, (*Lab).startBitnami},
 		BitnamiBrokers:       {Kafka, false, (*Lab).startBitnami},
 		BitnamiExternal:      {Kafka, false, (*Lab).startBitnami},
@@ -73,13 +73,13 @@ func (o Options) validateShape() error {
 		return fmt.Errorf("shape %s runs %s, not %s", o.Shape, shape.system, o.System)
 	case o.Brokers < 3:
 		return fmt.Errorf("shape %s needs at least 3 brokers", o.Shape)
-	case o.Racks > 1 && !shape.racks:
+	case o.Racks > 1 && !shape.supportsRacks:
 		return fmt.Errorf("shape %s cannot tell a broker its zone, so it has one rack", o.Shape)
-	case o.Colocate || o.Combined || o.DynamicQuorum || o.ZooKeeper || o.Strimzi || o.SharedBudget:
+	case o.Colocate || o.Combined || o.DynamicQuorum || o.ZooKeeper || o.Strimzi || o.SharedPDB:
 		return fmt.Errorf("shape %s decides the quorum, the operator and the PodDisruptionBudgets itself", o.Shape)
 	case o.SecondSet > 0 || o.SecondCluster || o.BrokersPerNode > 1:
 		return fmt.Errorf("shape %s is one cluster with one broker on each node", o.Shape)
-	case o.FirstBrokerID != 0 || o.SecureListeners || o.OutsideServices || o.DataVolume != LocalClaim || o.CacheClaim:
+	case o.FirstBrokerID != 0 || o.SecureListeners || o.OutsideServices || o.DataVolume != LocalPVC || o.CachePVC:
 		return fmt.Errorf("shape %s decides the ids, the listeners and the volumes itself", o.Shape)
 	}
 	return nil

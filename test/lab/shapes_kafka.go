@@ -40,14 +40,14 @@ func (l *Lab) startCPHelm(ctx context.Context) error {
 }
 
 func (l *Lab) startConfluent(ctx context.Context) error {
-	platform := confluent.New(confluent.Platform{Brokers: l.options.Brokers, Racks: l.options.Racks > 1, NodeSelector: brokerNodes()})
+	platform := confluent.New(confluent.Platform{Brokers: l.options.Brokers, Racks: l.options.Racks > 1, NodeSelector: brokerNodeSelector()})
 	s, err := l.addKafka(ctx, platform.Installation())
 	if err != nil {
 		return err
 	}
-	s.images, s.operated = confluent.Images(l.Kafka), platform.Brokers+confluent.Controllers
-	s.operator = func(ctx context.Context) error {
-		return l.runOperator(ctx, &confluent.Operator{Platform: platform, Client: l.Client, Custom: l.Custom, Create: l.create, Log: l.log})
+	s.images, s.operatorPodCount = confluent.Images(l.Kafka), platform.Brokers+confluent.Controllers
+	s.startOperator = func(ctx context.Context) error {
+		return l.runOperator(ctx, &confluent.Operator{Platform: platform, Client: l.Client, Custom: l.Dynamic, Create: l.create, Log: l.log})
 	}
 	return nil
 }
@@ -61,8 +61,8 @@ func (l *Lab) startStrimziExample(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.objects, s.images, s.operated = strimzi.EntityOperator(), l.Kafka.StrimziImages(), l.options.Brokers
-	s.operator = func(ctx context.Context) error {
+	s.objects, s.images, s.operatorPodCount = strimzi.EntityOperator(), l.Kafka.StrimziImages(), l.options.Brokers
+	s.startOperator = func(ctx context.Context) error {
 		return l.startStrimzi(ctx, strimzi.Installation{Example: true, Brokers: l.options.Brokers, Racks: l.options.Racks > 1, Authority: authority})
 	}
 	return nil

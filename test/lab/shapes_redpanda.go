@@ -14,8 +14,8 @@ const (
 	OutsideDomain = "brokers.example.com"
 )
 
-func (o Options) forRedpandaShape() redpanda.Options {
-	options := o.forRedpanda()
+func (o Options) redpandaShapeOptions() redpanda.Options {
+	options := o.redpandaOptions()
 	options.Release, options.Version = RedpandaRelease, redpanda.VersionLater
 	switch o.Shape {
 	case RedpandaLoadBalancer:
@@ -27,7 +27,7 @@ func (o Options) forRedpandaShape() redpanda.Options {
 }
 
 func (l *Lab) startRedpandaChart(context.Context) error {
-	simulator, s, err := l.addRedpandaChart(l.options.forRedpandaShape())
+	simulator, s, err := l.addRedpandaChart(l.options.redpandaShapeOptions())
 	if err == nil {
 		l.Redpanda, s.objects = simulator, append(s.objects, simulator.ChartClients()...)
 	}
@@ -35,15 +35,15 @@ func (l *Lab) startRedpandaChart(context.Context) error {
 }
 
 func (l *Lab) startRedpandaV1(context.Context) error {
-	simulator, s, err := l.addRedpanda(l.options.forRedpandaShape())
+	simulator, s, err := l.addRedpanda(l.options.redpandaShapeOptions())
 	if err != nil {
 		return err
 	}
-	l.Redpanda, s.images, s.operated = simulator, vectorized.Images(s.images), l.options.Brokers
-	s.operator = func(ctx context.Context) error {
+	l.Redpanda, s.images, s.operatorPodCount = simulator, vectorized.Images(s.images), l.options.Brokers
+	s.startOperator = func(ctx context.Context) error {
 		return l.runOperator(ctx, &vectorized.Operator{
-			Simulator: simulator, NodeSelector: brokerNodes(),
-			Client: l.Client, Custom: l.Custom, Pods: l.watches.Core().V1().Pods().Lister(), Create: l.create, Log: l.log,
+			Simulator: simulator, NodeSelector: brokerNodeSelector(),
+			Client: l.Client, Custom: l.Dynamic, Pods: l.informers.Core().V1().Pods().Lister(), Create: l.create, Log: l.log,
 		})
 	}
 	return nil

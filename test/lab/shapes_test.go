@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestAShapeRefusesTheOptionsThatItDecidesItself(t *testing.T) {
+func TestShapeRejectsConflictingOptions(t *testing.T) {
 	for _, shape := range Shapes() {
 		assert.NoError(t, Options{Shape: shape, Brokers: 5, SpareNodes: 2, PlainNodes: 1}.Validate())
 	}

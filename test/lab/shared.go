@@ -18,8 +18,8 @@ type Shared struct {
 	controlPlanes *controlplane.Pool
 }
 
-// Share starts servers for Options.Shared. They run until Close; ctx bounds only the start.
-func Share(ctx context.Context) (*Shared, error) {
+// StartShared starts servers for Options.Shared. They run until Close; ctx bounds only the start.
+func StartShared(ctx context.Context) (*Shared, error) {
 	programs, err := tools.Find()
 	if err != nil {
 		return nil, err

@@ -17,8 +17,8 @@ const strimziConfig = "clusters: [{name: " + strimzi.Cluster + ", namespace: " +
 // startStrimzi has the fake operator make the Kafka's pods and PVCs.
 func (l *Lab) startStrimzi(ctx context.Context, installation strimzi.Installation) error {
 	l.Strimzi = &strimzi.Operator{
-		Installation: installation, Client: l.Client, Custom: l.Custom, Create: l.create, Pods: l.watches.Core().V1().Pods().Lister(),
-		Kafka: l.Kafka.ClientOptions(), NodeSelector: brokerNodes(), Log: l.log,
+		Installation: installation, Client: l.Client, Custom: l.Dynamic, Create: l.create, Pods: l.informers.Core().V1().Pods().Lister(),
+		Kafka: l.Kafka.ClientOptions(), NodeSelector: brokerNodeSelector(), Log: l.log,
 	}
 	if err := l.runOperator(ctx, l.Strimzi); err != nil || installation.Example {
 		return err

@@ -24,17 +24,17 @@ type system struct {
 	sets      []string // its StatefulSets or StrimziPodSets, unless it has images
 	// images are those of an installation. A pod of one of them is the system's, whichever set it is in.
 	images image.Fakes
-	// operator creates an installation's resources, and starts its fake operator. It may be nil.
-	operator func(context.Context) error
-	// operated counts the pods that the operator makes at first.
-	operated int
-	objects  []runtime.Object
-	startPod kubelet.Runtime             // nil if it has images
-	seed     func(context.Context) error // runs once its pods are ready; may be nil
-	observer audit.Cluster
-	traffic  *audit.Traffic // nil if the system stores no records
-	outsider audit.Outsider // nil if no outside addresses are in use
-	quorum   *audit.Quorum  // nil if it has no voters that are real pods
+	// startOperator creates an installation's resources, and starts its fake operator. It may be nil.
+	startOperator func(context.Context) error
+	// operatorPodCount counts the pods that the operator makes at first.
+	operatorPodCount int
+	objects          []runtime.Object
+	startPod         kubelet.Runtime             // nil if it has images
+	seed             func(context.Context) error // runs once its pods are ready; may be nil
+	observer         audit.Observer
+	traffic          *audit.Traffic      // nil if the system stores no records
+	outsideClient    audit.OutsideClient // nil if no outside addresses are in use
+	quorum           *audit.Quorum       // nil if it has no voters that are real pods
 
 	auditor *audit.Auditor
 }
@@ -49,7 +49,7 @@ func (l *Lab) runOperator(ctx context.Context, o operator) error {
 	if err := o.Install(ctx); err != nil {
 		return err
 	}
-	l.background(o.Run)
+	l.runInBackground(o.Run)
 	return nil
 }
 
@@ -85,28 +85,28 @@ func (l *Lab) startPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Co
 	if err != nil {
 		return nil, err
 	}
-	s.auditor.Mounted(disk)
+	s.auditor.BeforePodStart(disk)
 	start := s.startPod
 	if start == nil {
-		start = l.runtime(s).Start
+		start = l.imageRuntime(s).Start
 	}
 	container, err := start(ctx, sandbox)
 	if _, ended := container.(kubelet.Exited); err != nil || ended {
 		return container, err
 	}
-	s.auditor.Started(pod.Name, pod.Spec.NodeName)
+	s.auditor.PodStarted(pod.Name, pod.Spec.NodeName)
 	return memberContainer{container, s.auditor, pod.Name}, nil
 }
 
 // startInit runs the init containers of a system's pods. Those of any other pod succeed at once.
 func (l *Lab) startInit(ctx context.Context, sandbox kubelet.Sandbox, spec corev1.Container) (kubelet.Container, error) {
 	if s := l.systemOf(sandbox.Pod); s != nil {
-		return l.runtime(s).StartInit(ctx, sandbox, spec)
+		return l.imageRuntime(s).StartInit(ctx, sandbox, spec)
 	}
 	return kubelet.Completed, nil
 }
 
-func (l *Lab) runtime(s *system) image.Runtime {
+func (l *Lab) imageRuntime(s *system) image.Runtime {
 	return image.Runtime{Fakes: s.images, Client: l.Client, Cluster: l.RESTConfig, Tools: l.tools.Bin()}
 }
 
@@ -126,11 +126,11 @@ func (l *Lab) dataDisk(ctx context.Context, sandbox kubelet.Sandbox) (audit.Disk
 	for _, volume := range statefulset.DataVolumes(sandbox.Pod) {
 		disk := audit.Disk{Pod: sandbox.Pod.Name, Node: sandbox.Pod.Spec.NodeName, Folder: sandbox.Volumes[volume.Name]}
 		if source := volume.PersistentVolumeClaim; source != nil {
-			claim, err := l.Client.CoreV1().PersistentVolumeClaims(sandbox.Pod.Namespace).Get(ctx, source.ClaimName, metav1.GetOptions{})
+			pvc, err := l.Client.CoreV1().PersistentVolumeClaims(sandbox.Pod.Namespace).Get(ctx, source.ClaimName, metav1.GetOptions{})
 			if err != nil {
 				return audit.Disk{}, err
 			}
-			disk.Claim, disk.ClaimUID = claim.Name, claim.UID
+			disk.PVC, disk.PVCUID = pvc.Name, pvc.UID
 		}
 		disks = append(disks, disk)
 	}
@@ -157,7 +157,7 @@ func (c memberContainer) Stop(ctx context.Context) {
 
 func (c memberContainer) Kill() {
 	c.Container.Kill()
-	c.auditor.Stopped(c.pod)
+	c.auditor.PodStopped(c.pod)
 }
 
 // setOf names the pod's StatefulSet or StrimziPodSet, if it has one.

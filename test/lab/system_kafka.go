@@ -20,18 +20,18 @@ func (l *Lab) startKafka(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.sets, s.startPod = []string{BrokerSet, SecondBrokerSet, strimzi.BrokerSet}, l.Kafka.StartPod
+	s.sets, s.startPod = []string{BrokerSet, secondBrokerSet, strimzi.BrokerSet}, l.Kafka.StartPod
 	if l.options.Colocate {
-		s.sets = append(s.sets, ControllerSet, strimzi.ControllerSet)
+		s.sets = append(s.sets, controllerSet, strimzi.ControllerSet)
 	}
 	if l.options.Strimzi {
-		s.operated = l.options.Brokers + l.Kafka.ControllerPods()
-		s.operator = func(ctx context.Context) error { return l.startStrimzi(ctx, l.Kafka.Installation()) }
+		s.operatorPodCount = l.options.Brokers + l.Kafka.ControllerPods()
+		s.startOperator = func(ctx context.Context) error { return l.startStrimzi(ctx, l.Kafka.Installation()) }
 	}
 	s.objects, err = l.Kafka.Objects()
 	for _, object := range s.objects {
 		if set, ok := object.(*appsv1.StatefulSet); ok && isBrokerSet(set.Name) {
-			shapeStorage(set, l.options)
+			applyStorageOptions(set, l.options)
 		}
 	}
 	return err
@@ -60,7 +60,7 @@ func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_
 		MoveTime:          l.options.MoveTime,
 		OutsideServices:   l.options.OutsideServices,
 		Installation:      installation,
-	}, kafka.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("kafka"), Logs: l.LogDir(), Names: l.clusterNames})
+	}, kafka.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("kafka"), Logs: l.LogDir(), Names: l.clusterDNSNames})
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_
 		return nil, err
 	}
 	if outside := l.Kafka.OutsideOptions(l.dialFromOutside); outside != nil {
-		s.outsider, err = l.newTraffic(audit.OutsideTopic, outside, l.options.OutsideRetries)
+		s.outsideClient, err = l.newTraffic(audit.OutsideTopic, outside, l.options.OutsideRetries)
 	}
 	return s, err
 }
@@ -118,32 +118,32 @@ func (l *Lab) kafkaAddresses() map[string]string {
 	return addresses
 }
 
-// shapeStorage turns the brokers' one claim template into the volumes that the options ask for.
-func shapeStorage(set *appsv1.StatefulSet, options Options) {
+// applyStorageOptions turns the brokers' one claim template into the volumes that the options ask for.
+func applyStorageOptions(set *appsv1.StatefulSet, options Options) {
 	pod := &set.Spec.Template.Spec
 	data := set.Spec.VolumeClaimTemplates[0]
-	claim := func(name, class string) {
+	addPVC := func(name, class string) {
 		template := *data.DeepCopy()
 		template.Name, template.Spec.StorageClassName = name, &class
 		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, template)
 	}
-	inline := func(source corev1.VolumeSource) {
+	addVolume := func(source corev1.VolumeSource) {
 		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: DataVolume, VolumeSource: source})
 	}
 	set.Spec.VolumeClaimTemplates = nil
 
 	switch options.DataVolume {
-	case LocalClaim:
-		claim(DataVolume, volumes.LocalClass)
-	case NetworkClaim:
-		claim(DataVolume, volumes.NetworkClass)
+	case LocalPVC:
+		addPVC(DataVolume, volumes.LocalClass)
+	case NetworkPVC:
+		addPVC(DataVolume, volumes.NetworkClass)
 	case EmptyDir:
-		inline(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+		addVolume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	case HostPath:
-		inline(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/broker"}})
+		addVolume(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/broker"}})
 	}
-	if options.CacheClaim {
-		claim("cache", volumes.LocalClass)
+	if options.CachePVC {
+		addPVC("cache", volumes.LocalClass)
 		pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "cache", MountPath: "/var/cache/broker"})
 	}
 }

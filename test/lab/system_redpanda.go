@@ -10,7 +10,7 @@ import (
 )
 
 func (l *Lab) startRedpanda() (err error) {
-	options := l.options.forRedpanda()
+	options := l.options.redpandaOptions()
 	if l.Redpanda, _, err = l.addRedpandaChart(options); err == nil && l.options.SecondCluster {
 		options.Namespace = SecondNamespace
 		l.SecondRedpanda, _, err = l.addRedpandaChart(options)
@@ -26,7 +26,7 @@ func (l *Lab) addRedpandaChart(options redpanda.Options) (*redpanda.Simulator, *
 	set, others := simulator.Chart()
 	s.objects = append(others, set)
 	if options.LoadBalancerDomain != "" {
-		s.outsider = audit.NewRedpandaOutsider(simulator, l.dialFromOutside, l.options.OutsideRetries)
+		s.outsideClient = audit.NewRedpandaOutsideClient(simulator, l.dialFromOutside, l.options.OutsideRetries)
 	}
 	return simulator, s, nil
 }
@@ -47,13 +47,13 @@ func (l *Lab) addRedpanda(options redpanda.Options) (*redpanda.Simulator, *syste
 	return simulator, s, nil
 }
 
-func (o Options) forRedpanda() redpanda.Options {
+func (o Options) redpandaOptions() redpanda.Options {
 	options := o.Redpanda
 	options.Namespace = Namespace
 	options.Brokers, options.ReplicationFactor, options.MoveTime = o.Brokers, o.ReplicationFactor, o.MoveTime
-	options.TieredCacheClaim = options.TieredCacheClaim || o.CacheClaim
+	options.TieredCacheClaim = options.TieredCacheClaim || o.CachePVC
 	switch o.DataVolume {
-	case NetworkClaim:
+	case NetworkPVC:
 		options.StorageClass = volumes.NetworkClass
 	case EmptyDir:
 		options.DataVolume = redpanda.DataOnEmptyDir

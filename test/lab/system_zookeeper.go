@@ -8,14 +8,14 @@ import (
 func (l *Lab) startZooKeeper() error {
 	s, err := l.addZooKeeper(zookeeper.Pods())
 	if err == nil {
-		s.sets, s.objects, s.startPod = []string{ZooKeeperSet}, l.ZooKeeper.Objects(), l.ZooKeeper.StartPod
+		s.sets, s.objects, s.startPod = []string{zooKeeperSet}, l.ZooKeeper.Objects(), l.ZooKeeper.StartPod
 	}
 	return err
 }
 
 // addZooKeeper adds a system that has yet to be given its objects.
 func (l *Lab) addZooKeeper(pods []string) (_ *system, err error) {
-	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), Names: l.clusterNames})
+	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), Names: l.clusterDNSNames})
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/test/lab/otlp"
 )
 
-const tracesVariable = "OTEL_EXPORTER_OTLP_ENDPOINT"
+const otlpEndpointEnv = "OTEL_EXPORTER_OTLP_ENDPOINT"
 
 func (l *Lab) startTraces(context.Context) (err error) {
 	if !l.options.Traces {
@@ -21,14 +21,14 @@ func (l *Lab) startTraces(context.Context) (err error) {
 	return err
 }
 
-// DrawTraces shows as trees the traces that have the text as their id or as an attribute's value, or with no text all.
-func (l *Lab) DrawTraces(text string) (string, error) {
+// FormatTraces shows as trees the traces that have the text as their id or as an attribute's value, or with no text all.
+func (l *Lab) FormatTraces(text string) (string, error) {
 	if l.Traces == nil {
 		return "", errors.New("without the option Traces, the lab receives none")
 	}
 	spans := l.Traces.Spans()
 	if len(spans) == 0 {
-		return "", fmt.Errorf("no span has arrived: a program that has %s from the lab sends them every few seconds", tracesVariable)
+		return "", fmt.Errorf("no span has arrived: a program that has %s from the lab sends them every few seconds", otlpEndpointEnv)
 	}
 	if text != "" {
 		if spans = spans.TracesWith(text); len(spans) == 0 {

@@ -49,7 +49,7 @@ func (l *Lab) up(ctx context.Context) (err error) {
 	l.onDown(l.network.Release)
 	l.log.Info("starting", "address", l.network.Host())
 
-	release := l.holdSecondSet()
+	release := l.blockSecondSet()
 	for _, step := range []struct {
 		name string
 		run  func(context.Context) error
@@ -62,7 +62,7 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		{"seed the brokers", l.seed},
 		{"start the auditor", l.startAuditors},
 		{"wait for the second set", func(ctx context.Context) error { release(); return l.awaitPods(ctx) }},
-		{"wait for the budgets", l.awaitBudgets},
+		{"wait for the budgets", l.awaitPDBs},
 		{"start the cloud", l.startCloud},
 		{"receive traces", l.startTraces},
 		{"write the chart's values", l.writeValues},
@@ -91,12 +91,12 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 		return err
 	}
 	var stop func()
-	if shared := l.options.Shared; shared != nil && !l.options.large() && programs == l.tools {
-		l.controlPlane, stop, err = shared.controlPlanes.Borrow(ctx, l.Kubeconfig)
+	if shared := l.options.Shared; shared != nil && !l.options.isLarge() && programs == l.tools {
+		l.controlPlane, stop, err = shared.controlPlanes.Acquire(ctx, l.Kubeconfig)
 	} else {
 		l.controlPlane, err = controlplane.Start(ctx, controlplane.Config{
 			Tools: programs, Host: l.network.Host(), Dir: l.statePath("kubernetes"), Logs: l.LogDir(), Kubeconfig: l.Kubeconfig,
-			Large: l.options.large(),
+			Large: l.options.isLarge(),
 		})
 		stop = l.controlPlane.Stop
 	}
@@ -105,7 +105,7 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 	}
 	l.onDown(stop)
 	l.Client, l.RESTConfig = l.controlPlane.Client, rest.CopyConfig(l.controlPlane.RESTConfig)
-	l.Custom, err = dynamic.NewForConfig(l.RESTConfig)
+	l.Dynamic, err = dynamic.NewForConfig(l.RESTConfig)
 	return err
 }
 
@@ -127,11 +127,11 @@ func (l *Lab) startTemporal(ctx context.Context) (err error) {
 	return nil
 }
 
-// holdSecondSet keeps its brokers out until every topic exists, so that they start empty.
-func (l *Lab) holdSecondSet() (release func()) {
+// blockSecondSet keeps its brokers out until every topic exists, so that they start empty.
+func (l *Lab) blockSecondSet() (release func()) {
 	var releases []func()
 	for i := range l.options.SecondSet {
-		releases = append(releases, l.holds.Hold(statefulset.PodName(SecondBrokerSet, i)))
+		releases = append(releases, l.startBlocker.Block(statefulset.PodName(secondBrokerSet, i)))
 	}
 	return func() {
 		for _, release := range releases {

@@ -20,7 +20,7 @@ import (
 // Where there are several Deployments, they are web-0, web-1 and so on.
 const (
 	PlainDeployment = "web"
-	NodeDaemonSet   = "node-agent"
+	nodeDaemonSet   = "node-agent"
 )
 
 // objects returns everything that runs on the cluster, in the order of creation.
@@ -30,15 +30,15 @@ func (l *Lab) objects() []runtime.Object {
 		objects = append(objects, namespaceObjects(SecondNamespace)...)
 	}
 	objects = append(objects, l.systemObjects()...)
-	if !l.options.large() {
-		meta, selector, template := idleWorkload(NodeDaemonSet)
+	if !l.options.isLarge() {
+		meta, selector, template := idleWorkload(nodeDaemonSet)
 		objects = append(objects, &appsv1.DaemonSet{ObjectMeta: meta, Spec: appsv1.DaemonSetSpec{Selector: selector, Template: template}})
 	}
 	for name, nodes := range l.options.plainWorkloads() {
 		meta, selector, template := idleWorkload(name)
 		objects = append(objects, &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: new(int32(len(nodes))), Selector: selector, Template: template}})
-		if budget := l.options.PlainBudget; budget != NoBudget {
-			spec := policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.Parse(string(budget)))}
+		if pdb := l.options.PlainMaxUnavailable; pdb != NoPDB {
+			spec := policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.Parse(string(pdb)))}
 			objects = append(objects, &policyv1.PodDisruptionBudget{ObjectMeta: meta, Spec: spec})
 		}
 	}
@@ -60,31 +60,33 @@ func (l *Lab) systemObjects() (objects []runtime.Object) {
 			switch object := object.(type) {
 			case *appsv1.StatefulSet:
 				pod := &object.Spec.Template.Spec
-				pod.NodeSelector = brokerNodes()
+				pod.NodeSelector = brokerNodeSelector()
 				if l.options.BrokersPerNode > 1 && isBrokerSet(object.Name) {
 					pod.Affinity = nil
 				}
 			case *policyv1.PodDisruptionBudget:
-				if l.options.SharedBudget {
+				if l.options.SharedPDB {
 					continue
 				}
 			}
 			objects = append(objects, object)
 		}
 	}
-	if l.options.SharedBudget {
-		objects = append(objects, statefulset.Budget(BrokerSet, &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
-			{Key: statefulset.InstanceLabel, Operator: metav1.LabelSelectorOpIn, Values: []string{BrokerSet, ControllerSet, ZooKeeperSet}},
+	if l.options.SharedPDB {
+		objects = append(objects, statefulset.PDB(BrokerSet, &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+			{Key: statefulset.InstanceLabel, Operator: metav1.LabelSelectorOpIn, Values: []string{BrokerSet, controllerSet, zooKeeperSet}},
 		}}))
 	}
 	return objects
 }
 
-// brokerNodes keeps brokers and voters off the plain nodes.
-func brokerNodes() map[string]string { return map[string]string{cloud.RoleLabel: cloud.BrokerRole} }
+// brokerNodeSelector keeps brokers and voters off the plain nodes.
+func brokerNodeSelector() map[string]string {
+	return map[string]string{cloud.RoleLabel: cloud.BrokerRole}
+}
 
 func isBrokerSet(name string) bool {
-	return name == BrokerSet || name == SecondBrokerSet || name == strimzi.BrokerSet
+	return name == BrokerSet || name == secondBrokerSet || name == strimzi.BrokerSet
 }
 
 // plainWorkloads deals the plain nodes out to the Deployments, by name.

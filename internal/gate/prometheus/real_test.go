@@ -54,7 +54,7 @@ func TestAgainstPrometheus(t *testing.T) {
 
 	// Just after a start, a pending alert is in doubt; one that begins later is not.
 	require.Eventually(t, func() bool {
-		if server.Resolve(ctx, "Lag") != nil || server.Pend(ctx, "Lag", map[string]string{"severity": "critical"}) != nil {
+		if server.Resolve(ctx, "Lag") != nil || server.SetPending(ctx, "Lag", map[string]string{"severity": "critical"}) != nil {
 			return false
 		}
 		alerts, err := critical.Firing(ctx)

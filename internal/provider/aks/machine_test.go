@@ -101,7 +101,7 @@ func TestState(t *testing.T) {
 func TestAVMThatItsScaleSetListsIsNotGone(t *testing.T) {
 	f := newFixture(t)
 	old := f.boot("old-0", "old", zone1)
-	f.MislayVMs()
+	f.HideVMs()
 	state, _ := f.provider().State(t.Context(), old)
 	assert.NotEqual(t, provider.Gone, state)
 	assert.Equal(t, 1, f.calls("vms.list"))

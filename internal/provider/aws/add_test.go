@@ -23,7 +23,7 @@ func TestAnOrderLaunchesOneInstanceInTheZone(t *testing.T) {
 			first, second := a.added("first", a.old[1]), a.added("second", a.old[1])
 			assert.Regexp(t, "^"+prefix, first)
 
-			a.Forget()
+			a.ExpireRecords()
 			assert.Equal(t, first, a.added("first", a.old[1]), "the client token has expired")
 			assert.Equal(t, map[string][]string{"a": {"old-0", "old-2"}, "b": {"old-1", "old-3", first, second}}, a.Group(brokers).InService)
 		})
@@ -108,7 +108,7 @@ func TestAMachineThatIsLongGoneIsReplacedInItsOwnGroup(t *testing.T) {
 	a.configure()
 	require.NoError(t, a.restrained().remove(a.old[0]))
 	a.awaitTerminated("old-0")
-	a.Forget()
+	a.ExpireRecords()
 	name := a.added("key", a.old[0])
 	assert.Equal(t, []string{"old-2", name}, a.Group(brokers).InService["a"])
 

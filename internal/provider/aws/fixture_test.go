@@ -71,7 +71,7 @@ func (a *account) configure() {
 
 func (a *account) boot(name, zone, role string) model.Machine {
 	machine := kubelet.Machine{Name: name, Labels: map[string]string{cloud.RoleLabel: role, corev1.LabelTopologyZone: zone}}
-	a.Dress(&machine)
+	a.CustomizeMachine(&machine)
 	a.states.Store(name, cloud.Running)
 	return model.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone}
 }

@@ -110,7 +110,7 @@ func TestAReleaseLeavesOtherHooksAlone(t *testing.T) {
 	require.NoError(t, a.worker().Release(t.Context(), a.hold()))
 	assert.Equal(t, standin.Waiting, a.Lifecycle("old-0"))
 
-	a.EndHold("old-0", "theirs")
+	a.TimeOutHook("old-0", "theirs")
 	require.NoError(t, worker.Release(t.Context(), a.hold()))
 	a.awaitTerminated("old-0")
 }
@@ -126,7 +126,7 @@ func TestAHoldIsLostOnlyWhenAWSSaysSo(t *testing.T) {
 	elsewhere.Handle += "-renamed"
 	requireRefusal(t, a.worker().Renew(t.Context(), elsewhere), "name not found")
 
-	a.EndHold("old-0", standin.HookName)
+	a.TimeOutHook("old-0", standin.HookName)
 	require.ErrorIs(t, a.worker().Renew(t.Context(), hold), provider.ErrHoldLost)
 }
 
@@ -145,7 +145,7 @@ func TestARetainedInstanceIsHeldUntilItIsReleased(t *testing.T) {
 	a := newAccount(t, standin.Options{Retain: true, Hooks: []standin.Hook{{}}})
 	a.Terminate("old-0", true)
 	waiting := a.hold()
-	a.EndHold("old-0", standin.HookName)
+	a.TimeOutHook("old-0", standin.HookName)
 	require.NoError(t, a.worker().Renew(t.Context(), waiting))
 	retained := a.hold()
 	assert.Zero(t, retained.RenewEvery)

@@ -91,7 +91,7 @@ func TestOverlappingRuns(t *testing.T) {
 	for _, action := range []string{"DescribeAutoScalingGroups", "CreateOrUpdateTags", "ResumeProcesses", "DeleteTags"} {
 		t.Run("one comes before "+action, func(t *testing.T) {
 			a := newAccount(t, standin.Options{}).restrained()
-			a.Before(action, func() { assert.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old)) })
+			a.BeforeNextCall(action, func() { assert.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old)) })
 			require.NoError(t, a.unrestrain("run"))
 			a.requireSuspended()
 			require.NoError(t, a.unrestrain("second"))
@@ -102,7 +102,7 @@ func TestOverlappingRuns(t *testing.T) {
 		t.Run("one leaves before "+action, func(t *testing.T) {
 			a := newAccount(t, standin.Options{}).restrained()
 			require.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old))
-			a.Before(action, func() { assert.NoError(t, a.unrestrain("second")) })
+			a.BeforeNextCall(action, func() { assert.NoError(t, a.unrestrain("second")) })
 			require.NoError(t, a.unrestrain("run"))
 			a.requireRestored()
 		})

@@ -33,7 +33,7 @@ func TestARemovalTakesOneInstance(t *testing.T) {
 	for range 2 {
 		require.NoError(t, a.remove(a.old[2]))
 		a.requireState(a.old[2], provider.Gone)
-		a.Forget()
+		a.ExpireRecords()
 	}
 	assert.Equal(t, map[string][]string{"a": {"old-0"}, "b": {"old-1", "old-3"}}, a.Group(brokers).InService)
 	assert.Equal(t, 3, a.Group(brokers).Desired)

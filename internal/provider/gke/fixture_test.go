@@ -58,7 +58,7 @@ func (f *fixture) provider(changes ...func(*Settings)) *GKE {
 
 func (f *fixture) boot(name, pool, zone string) model.Machine {
 	machine := kubelet.Machine{Name: name, Labels: map[string]string{"pool": pool, corev1.LabelTopologyZone: zone}}
-	f.Dress(&machine)
+	f.CustomizeMachine(&machine)
 	f.states.Store(name, cloud.Running)
 	return model.Machine{Node: name, UID: "uid", ProviderID: machine.ProviderID, Zone: zone, Labels: machine.Labels}
 }

@@ -134,7 +134,7 @@ func TestAFailedRemovalIsTriedAgainOnlyForTheSameVM(t *testing.T) {
 func TestARemovalThatMayHaveBegunIsNoRefusal(t *testing.T) {
 	f := newFixture(t)
 	machine := f.boot("old-0", standin.OldPool, zoneA)
-	f.BreakOperation("deleteInstances")
+	f.FailOperationAfterEffect("deleteInstances")
 	f.FailOperations("deleteInstances")
 	requirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "CONDITION_NOT_MET")
 	assert.Equal(t, provider.Gone, f.state(machine))

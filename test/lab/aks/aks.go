@@ -26,7 +26,7 @@ import (
 const (
 	Subscription  = "5eed0000-0000-4000-8000-000000000001"
 	ResourceGroup = "Lab"
-	Cluster       = "lab"
+	clusterName   = "lab"
 	OldPool       = "old"
 
 	nodeResourceGroup = "MC_Lab_lab_region"
@@ -56,15 +56,15 @@ type Options struct {
 // Server is a cloud.Vendor. Give it to the lab in its options, and then Attach the lab's cloud.
 type Server struct {
 	// Calls go by the names of API methods, such as "agentPools.put".
-	cloud.Calls
+	cloud.CallRecorder
 	URL string
 
 	options       Options
 	http          *httptest.Server
 	secret, token string
 
-	// serving admits one request at a time. It is held while machines are called, which call Dress.
-	serving sync.Mutex
+	// requestMu admits one request at a time. It is held while machines are called, which call Dress.
+	requestMu sync.Mutex
 
 	mu         sync.Mutex
 	machines   Machines
@@ -97,8 +97,8 @@ func (s *Server) Close() { s.http.Close() }
 // Attach must come before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// Dress implements cloud.Vendor. A machine that no pool ordered joins the one of its label and zone.
-func (s *Server) Dress(machine *kubelet.Machine) {
+// CustomizeMachine implements cloud.Vendor. A machine that no pool ordered joins the one of its label and zone.
+func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.pool(OldPool)
@@ -122,7 +122,7 @@ func (s *Server) Provider() string {
 	for _, zone := range s.options.Zones {
 		pools = append(pools, zone+": "+NewPool(zone))
 	}
-	return fmt.Sprintf("{aks: {subscription: %q, resourceGroup: %s, cluster: %s, newPools: {%s}, endpoint: %q}}", Subscription, ResourceGroup, Cluster, strings.Join(pools, ", "), s.URL)
+	return fmt.Sprintf("{aks: {subscription: %q, resourceGroup: %s, cluster: %s, newPools: {%s}, endpoint: %q}}", Subscription, ResourceGroup, clusterName, strings.Join(pools, ", "), s.URL)
 }
 
 // Env gives a worker its credentials, as NAME=value, and rules out those that ask a metadata service.
@@ -130,7 +130,7 @@ func (s *Server) Env() []string {
 	return []string{
 		"AZURE_TOKEN_CREDENTIALS=EnvironmentCredential", "AZURE_REGIONAL_AUTHORITY_NAME=", "MSAL_FORCE_REGION=",
 		"AZURE_AUTHORITY_HOST=" + s.URL, "SSL_CERT_FILE=" + s.certificateFile(),
-		"AZURE_TENANT_ID=" + tenant, "AZURE_CLIENT_ID=" + client, "AZURE_CLIENT_SECRET=" + s.secret,
+		"AZURE_TENANT_ID=" + tenantID, "AZURE_CLIENT_ID=" + clientID, "AZURE_CLIENT_SECRET=" + s.secret,
 	}
 }
 

@@ -13,64 +13,64 @@ import (
 	"github.com/decant/decant/test/lab/cloud"
 )
 
-// mostTags is what is left of a scale set's 50 beside those of AKS itself.
-const mostTags = 38
+// maxTags is what is left of a scale set's 50 beside those of AKS itself.
+const maxTags = 38
 
-func (s *Server) getCluster(r *http.Request) answer {
+func (s *Server) getCluster(r *http.Request) response {
 	var profiles []object
 	for _, p := range s.pools {
 		profile := maps.Clone(p.properties)
 		profile["name"] = p.name
 		profiles = append(profiles, profile)
 	}
-	return ok(object{"id": r.URL.Path, "name": Cluster, "location": "region", "properties": object{
+	return ok(object{"id": r.URL.Path, "name": clusterName, "location": "region", "properties": object{
 		"provisioningState": succeeded, "nodeResourceGroup": nodeResourceGroup, "agentPoolProfiles": profiles,
 		"autoUpgradeProfile": object{"upgradeChannel": "none", "nodeOSUpgradeChannel": "NodeImage"},
 	}})
 }
 
-func (s *Server) inPool(handle func(*http.Request, *pool) answer) func(*http.Request) answer {
-	return func(r *http.Request) answer {
+func (s *Server) withPool(handle func(*http.Request, *pool) response) func(*http.Request) response {
+	return func(r *http.Request) response {
 		p := s.pool(r.PathValue("pool"))
 		switch match := r.Header.Get("If-Match"); {
 		case p == nil:
-			return bareProblem(http.StatusNotFound, "NotFound", "Could not find the agentpool: %s in subscription: %s, resourceGroup: %s, resourceName: %s.", r.PathValue("pool"), Subscription, ResourceGroup, Cluster)
+			return aksError(http.StatusNotFound, "NotFound", "Could not find the agentpool: %s in subscription: %s, resourceGroup: %s, resourceName: %s.", r.PathValue("pool"), Subscription, ResourceGroup, clusterName)
 		case match != "" && match != "*" && match != p.properties["eTag"]:
-			return bareProblem(http.StatusPreconditionFailed, "PreconditionFailed", "The value of the If-Match header does not match the latest eTag.")
+			return aksError(http.StatusPreconditionFailed, "PreconditionFailed", "The value of the If-Match header does not match the latest eTag.")
 		case r.Method != http.MethodGet && p.running != nil:
-			return bareProblem(http.StatusConflict, "OperationNotAllowed", "Operation is not allowed because there's an in-progress %s operation (operation ID: %s) on agent pool %s. Please wait for it to finish before starting a new operation.", p.running.kind, p.running.id, p.name)
+			return aksError(http.StatusConflict, "OperationNotAllowed", "Operation is not allowed because there's an in-progress %s operation (operation ID: %s) on agent pool %s. Please wait for it to finish before starting a new operation.", p.running.kind, p.running.id, p.name)
 		}
 		return handle(r, p)
 	}
 }
 
-func (s *Server) getPool(r *http.Request, p *pool) answer {
+func (s *Server) getPool(r *http.Request, p *pool) response {
 	return ok(object{"id": r.URL.Path, "name": p.name, "type": "Microsoft.ContainerService/managedClusters/agentPools", "properties": p.properties})
 }
 
 // putPool replaces the properties, so one that the body leaves out is lost. Only tags survive a null.
-func (s *Server) putPool(r *http.Request, p *pool) answer {
+func (s *Server) putPool(r *http.Request, p *pool) response {
 	var body struct{ Properties object }
 	err := json.NewDecoder(r.Body).Decode(&body)
 	next := body.Properties
-	count, counted := next["count"].(float64)
-	tags, tagged := next["tags"].(object)
+	count, hasCount := next["count"].(float64)
+	tags, hasTags := next["tags"].(object)
 	switch {
-	case err != nil || !counted || count < 0:
-		return bareProblem(http.StatusBadRequest, "InvalidParameter", "The value of parameter agentPoolProfile.count is invalid.")
+	case err != nil || !hasCount || count < 0:
+		return aksError(http.StatusBadRequest, "InvalidParameter", "The value of parameter agentPoolProfile.count is invalid.")
 	case !validTags(tags):
-		return bareProblem(http.StatusBadRequest, "InvalidParameter", "The value of parameter agentPoolProfile.tags is invalid.")
+		return aksError(http.StatusBadRequest, "InvalidParameter", "The value of parameter agentPoolProfile.tags is invalid.")
 	case next["vmSize"] != p.properties["vmSize"] || !reflect.DeepEqual(next["availabilityZones"], p.properties["availabilityZones"]):
-		return bareProblem(http.StatusBadRequest, "PropertyChangeNotAllowed", "Changing the size or the zones of an agent pool is not allowed.")
+		return aksError(http.StatusBadRequest, "PropertyChangeNotAllowed", "Changing the size or the zones of an agent pool is not allowed.")
 	case next["enableAutoScaling"] == true && int(count) != p.count():
-		return bareProblem(http.StatusBadRequest, "OperationNotAllowed", "Cannot scale cluster autoscaler enabled node pool.")
+		return aksError(http.StatusBadRequest, "OperationNotAllowed", "Cannot scale cluster autoscaler enabled node pool.")
 	case s.faults.noQuota && int(count) > len(p.vms):
-		return bareProblem(http.StatusBadRequest, "ErrCode_InsufficientVCPUQuota", "Insufficient regional vcpu quota left for location region. left regional vcpu quota 0, requested quota 8.")
+		return aksError(http.StatusBadRequest, "ErrCode_InsufficientVCPUQuota", "Insufficient regional vcpu quota left for location region. left regional vcpu quota 0, requested quota 8.")
 	}
 	if int(count) < len(p.vms) || next["orchestratorVersion"] != p.properties["currentOrchestratorVersion"] {
 		s.drains = append(s.drains, fmt.Sprintf("pool %s, of %d machines, to %v on version %v", p.name, len(p.vms), count, next["orchestratorVersion"]))
 	}
-	if delete(next, "tags"); !tagged {
+	if delete(next, "tags"); !hasTags {
 		tags, _ = p.properties["tags"].(object)
 	}
 	if len(tags) > 0 {
@@ -79,7 +79,7 @@ func (s *Server) putPool(r *http.Request, p *pool) answer {
 	next["currentOrchestratorVersion"] = p.properties["currentOrchestratorVersion"]
 	state := map[bool]string{true: "Updating", false: "Scaling"}[int(count) == p.count()]
 	p.properties = next
-	o := s.begin(p, "update node pool", state, nil)
+	o := s.beginOperation(p, "update node pool", state, nil)
 	accepted := s.getPool(r, p)
 	accepted.headers = map[string]string{"Location": s.resultLink(o)}
 	return accepted
@@ -91,10 +91,10 @@ func validTags(tags object) bool {
 			return false
 		}
 	}
-	return len(tags) <= mostTags
+	return len(tags) <= maxTags
 }
 
-func (s *Server) listMachines(r *http.Request, p *pool) answer {
+func (s *Server) listMachines(r *http.Request, p *pool) response {
 	var machines []object
 	for _, v := range p.vms {
 		machines = append(machines, object{"id": r.URL.Path + "/" + v.name, "name": v.name, "properties": object{"resourceId": p.vmID(v)}})
@@ -102,76 +102,76 @@ func (s *Server) listMachines(r *http.Request, p *pool) answer {
 	return s.page(r, machines)
 }
 
-func (s *Server) deleteMachines(r *http.Request, p *pool) answer {
+func (s *Server) deleteMachines(r *http.Request, p *pool) response {
 	var body struct{ MachineNames []string }
 	if json.NewDecoder(r.Body).Decode(&body) != nil || len(body.MachineNames) == 0 {
-		return bareProblem(http.StatusBadRequest, "InvalidParameter", "The value of parameter machineNames is invalid.")
+		return aksError(http.StatusBadRequest, "InvalidParameter", "The value of parameter machineNames is invalid.")
 	}
-	var doomed []*vm
+	var toDelete []*vm
 	for _, name := range body.MachineNames {
 		v := p.vm(func(v *vm) bool { return v.name == name })
 		if v == nil {
-			return bareProblem(http.StatusBadRequest, "InvalidParameter", "Cannot find the machine %s in agent pool %s.", name, p.name)
+			return aksError(http.StatusBadRequest, "InvalidParameter", "Cannot find the machine %s in agent pool %s.", name, p.name)
 		}
-		doomed = append(doomed, v)
+		toDelete = append(toDelete, v)
 	}
-	if p.properties["mode"] == "System" && len(doomed) == len(p.vms) {
-		return bareProblem(http.StatusBadRequest, "OperationNotAllowed", "A system agent pool must keep at least one node.")
+	if p.properties["mode"] == "System" && len(toDelete) == len(p.vms) {
+		return aksError(http.StatusBadRequest, "OperationNotAllowed", "A system agent pool must keep at least one node.")
 	}
-	return s.pending(s.begin(p, "delete machines", "DeletingMachines", doomed))
+	return s.pendingResponse(s.beginOperation(p, "delete machines", "DeletingMachines", toDelete))
 }
 
 func (s *Server) resultLink(o *operation) string {
 	return fmt.Sprintf("%s/subscriptions/%s/providers/Microsoft.ContainerService/locations/region/operationresults/%s?api-version=2017-08-31", s.URL, Subscription, o.id)
 }
 
-func (s *Server) pending(o *operation) answer {
-	return answer{status: http.StatusAccepted, headers: map[string]string{"Location": s.resultLink(o)}}
+func (s *Server) pendingResponse(o *operation) response {
+	return response{status: http.StatusAccepted, headers: map[string]string{"Location": s.resultLink(o)}}
 }
 
-func (s *Server) getResult(r *http.Request) answer {
+func (s *Server) getResult(r *http.Request) response {
 	switch o := s.operations[r.PathValue("operation")]; {
 	case o == nil:
-		return bareProblem(http.StatusNotFound, "NotFound", "The operation was not found.")
+		return aksError(http.StatusNotFound, "NotFound", "The operation was not found.")
 	case !o.done:
-		return s.pending(o)
+		return s.pendingResponse(o)
 	case o.failure != nil:
-		return answer{status: http.StatusConflict, body: o.failure}
+		return response{status: http.StatusConflict, body: o.failure}
 	}
-	return answer{status: http.StatusNoContent}
+	return response{status: http.StatusNoContent}
 }
 
-func (s *Server) inScaleSet(handle func(*http.Request, *pool) answer) func(*http.Request) answer {
-	return func(r *http.Request) answer {
+func (s *Server) withScaleSet(handle func(*http.Request, *pool) response) func(*http.Request) response {
+	return func(r *http.Request) response {
 		for _, p := range s.pools {
 			if p.scaleSet() == r.PathValue("scaleSet") && strings.EqualFold(r.PathValue("group"), nodeResourceGroup) {
 				return handle(r, p)
 			}
 		}
-		return problem(http.StatusNotFound, "ParentResourceNotFound", "Failed to perform 'read' on resource(s) of type 'virtualMachineScaleSets/virtualMachines', because the parent resource '%s' could not be found.", r.PathValue("scaleSet"))
+		return armError(http.StatusNotFound, "ParentResourceNotFound", "Failed to perform 'read' on resource(s) of type 'virtualMachineScaleSets/virtualMachines', because the parent resource '%s' could not be found.", r.PathValue("scaleSet"))
 	}
 }
 
-func (s *Server) listVMs(r *http.Request, p *pool) answer {
+func (s *Server) listVMs(r *http.Request, p *pool) response {
 	var vms []object
 	for _, v := range p.vms {
-		vms = append(vms, s.describe(r, p, v))
+		vms = append(vms, s.describeVM(r, p, v))
 	}
 	return s.page(r, vms)
 }
 
-func (s *Server) getVM(r *http.Request, p *pool) answer {
-	if v := p.vm(func(v *vm) bool { return strconv.Itoa(v.instance) == r.PathValue("instance") }); v != nil && !s.faults.unfound {
-		return ok(s.describe(r, p, v))
+func (s *Server) getVM(r *http.Request, p *pool) response {
+	if v := p.vm(func(v *vm) bool { return strconv.Itoa(v.instance) == r.PathValue("instance") }); v != nil && !s.faults.vmsHidden {
+		return ok(s.describeVM(r, p, v))
 	}
-	return problem(http.StatusNotFound, "NotFound", "The entity was not found in this Azure location.")
+	return armError(http.StatusNotFound, "NotFound", "The entity was not found in this Azure location.")
 }
 
-func (s *Server) describe(r *http.Request, p *pool, v *vm) object {
+func (s *Server) describeVM(r *http.Request, p *pool, v *vm) object {
 	properties := object{"provisioningState": v.state, "timeCreated": v.created.UTC().Format(time.RFC3339Nano), "osProfile": object{"computerName": v.name}}
 	if r.URL.Query().Get("$expand") == "instanceView" {
 		statuses := []object{{"code": "ProvisioningState/" + strings.ToLower(v.state)}}
-		if power := s.power(v); power != "" {
+		if power := s.powerState(v); power != "" {
 			statuses = append(statuses, object{"code": "PowerState/" + power})
 		}
 		properties["instanceView"] = object{"statuses": statuses}
@@ -179,8 +179,8 @@ func (s *Server) describe(r *http.Request, p *pool, v *vm) object {
 	return object{"id": p.vmID(v), "name": fmt.Sprintf("%s_%d", p.scaleSet(), v.instance), "instanceId": strconv.Itoa(v.instance), "location": "region", "properties": properties}
 }
 
-// power is empty for a VM with no machine behind it.
-func (s *Server) power(v *vm) string {
+// powerState is empty for a VM with no machine behind it.
+func (s *Server) powerState(v *vm) string {
 	if power, set := s.faults.power[v.node()]; set {
 		return power
 	}

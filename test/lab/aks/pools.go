@@ -17,8 +17,8 @@ const (
 	failed    = "Failed"
 )
 
-// operationLength is how many requests an operation lasts, so that it can be seen to run.
-const operationLength = 3
+// requestsPerOperation is how many requests an operation lasts, so that it can be seen to run.
+const requestsPerOperation = 3
 
 type pool struct {
 	name, zone string // the zone is that of new machines
@@ -34,12 +34,12 @@ type vm struct {
 }
 
 type operation struct {
-	id, kind string
-	left     int
-	// doomed are a deletion's. Any other operation brings the pool to its count.
-	doomed  []*vm
-	failure *fault
-	done    bool
+	id, kind     string
+	requestsLeft int
+	// toDelete are a deletion's. Any other operation brings the pool to its count.
+	toDelete []*vm
+	failure  *errorDetail
+	done     bool
 }
 
 func newPool(name, version string, zones []string) *pool {
@@ -94,16 +94,16 @@ func (p *pool) allocate() *vm {
 
 func (v *vm) node() string { return strings.ToLower(v.name) }
 
-func (s *Server) begin(p *pool, kind, state string, doomed []*vm) *operation {
-	p.running = &operation{id: uuid.NewString(), kind: kind, left: operationLength, doomed: doomed}
+func (s *Server) beginOperation(p *pool, kind, state string, toDelete []*vm) *operation {
+	p.running = &operation{id: uuid.NewString(), kind: kind, requestsLeft: requestsPerOperation, toDelete: toDelete}
 	s.operations[p.running.id] = p.running
 	delete(p.properties, "status")
 	p.set("provisioningState", state)
 	return p.running
 }
 
-// advance runs before each request.
-func (s *Server) advance(ctx context.Context) {
+// advanceOperations runs before each request.
+func (s *Server) advanceOperations(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range slices.Clone(s.pools) {
@@ -111,15 +111,15 @@ func (s *Server) advance(ctx context.Context) {
 		if o == nil || s.faults.frozen {
 			continue
 		}
-		if o.left--; o.doomed != nil && s.faults.locked {
-			o.failure = &fault{"ScopeLocked", "The scope cannot perform delete operation because it is locked."}
-		} else if o.left > 0 {
-			for _, v := range o.doomed {
+		if o.requestsLeft--; o.toDelete != nil && s.faults.vmsLocked {
+			o.failure = &errorDetail{"ScopeLocked", "The scope cannot perform delete operation because it is locked."}
+		} else if o.requestsLeft > 0 {
+			for _, v := range o.toDelete {
 				v.state = "Deleting"
 			}
 			continue
-		} else if o.doomed != nil {
-			o.failure = s.shrink(ctx, p, o.doomed)
+		} else if o.toDelete != nil {
+			o.failure = s.shrink(ctx, p, o.toDelete)
 		} else {
 			o.failure = s.grow(ctx, p)
 		}
@@ -133,28 +133,28 @@ func (s *Server) advance(ctx context.Context) {
 }
 
 // grow leaves a failed VM behind when it cannot allocate one, and replaces that at the next attempt.
-func (s *Server) grow(ctx context.Context, p *pool) *fault {
+func (s *Server) grow(ctx context.Context, p *pool) *errorDetail {
 	p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return v.state == failed })
 	for len(p.vms) < p.count() {
 		v := p.allocate()
 		if s.faults.stockOut[p.zone] {
 			v.state = failed
-			return &fault{"ZonalAllocationFailed", "Allocation failed. We do not have sufficient capacity for the requested VM size in this zone."}
+			return &errorDetail{"ZonalAllocationFailed", "Allocation failed. We do not have sufficient capacity for the requested VM size in this zone."}
 		}
 		if err := s.unlocked(func(machines Machines) error { return machines.AddNamed(ctx, v.node(), p.zone, s.options.Role) }); err != nil {
 			v.state = failed
-			return &fault{"InternalOperationError", err.Error()}
+			return &errorDetail{"InternalOperationError", err.Error()}
 		}
 		v.state = succeeded
 	}
 	return nil
 }
 
-func (s *Server) shrink(ctx context.Context, p *pool, doomed []*vm) *fault {
-	for _, v := range doomed {
-		if s.power(v) != "" {
+func (s *Server) shrink(ctx context.Context, p *pool, toDelete []*vm) *errorDetail {
+	for _, v := range toDelete {
+		if s.powerState(v) != "" {
 			if err := s.unlocked(func(machines Machines) error { return machines.Remove(ctx, v.node()) }); err != nil {
-				return &fault{"InternalOperationError", err.Error()}
+				return &errorDetail{"InternalOperationError", err.Error()}
 			}
 		}
 		p.vms = slices.DeleteFunc(p.vms, func(other *vm) bool { return other == v })

@@ -11,37 +11,37 @@ import (
 )
 
 const (
-	tenant   = "5eed0000-0000-4000-8000-000000000002"
-	client   = "5eed0000-0000-4000-8000-000000000003"
+	tenantID = "5eed0000-0000-4000-8000-000000000002"
+	clientID = "5eed0000-0000-4000-8000-000000000003"
 	pageSize = 2
 )
 
 type object = map[string]any
 
-type fault struct {
+type errorDetail struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-type answer struct {
+type response struct {
 	status  int
 	body    any
 	headers map[string]string
 }
 
-func ok(body any) answer { return answer{status: http.StatusOK, body: body} }
+func ok(body any) response { return response{status: http.StatusOK, body: body} }
 
-// problem is an error of Resource Manager or Compute.
-func problem(status int, code, format string, args ...any) answer {
-	return answer{status: status, body: object{"error": fault{code, fmt.Sprintf(format, args...)}}}
+// armError is an error of Resource Manager or Compute.
+func armError(status int, code, format string, args ...any) response {
+	return response{status: status, body: object{"error": errorDetail{code, fmt.Sprintf(format, args...)}}}
 }
 
-// bareProblem is an error of AKS itself.
-func bareProblem(status int, code, format string, args ...any) answer {
-	return answer{status: status, body: fault{code, fmt.Sprintf(format, args...)}}
+// aksError is an error of AKS itself.
+func aksError(status int, code, format string, args ...any) response {
+	return response{status: status, body: errorDetail{code, fmt.Sprintf(format, args...)}}
 }
 
-func (a answer) write(w http.ResponseWriter) {
+func (a response) write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json; charset=utf-8")
 	for name, value := range a.headers {
 		w.Header().Set(name, value)
@@ -51,7 +51,7 @@ func (a answer) write(w http.ResponseWriter) {
 	}
 }
 
-func (s *Server) page(r *http.Request, all []object) answer {
+func (s *Server) page(r *http.Request, all []object) response {
 	query := r.URL.Query()
 	skip, _ := strconv.Atoi(query.Get("$skipToken"))
 	rest := all[min(skip, len(all)):]
@@ -71,33 +71,33 @@ func (s *Server) routes() http.Handler {
 		vms       = providers + "Microsoft.Compute/virtualMachineScaleSets/{scaleSet}/virtualMachines"
 	)
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /"+tenant+"/v2.0/.well-known/openid-configuration", s.describeTenant)
-	mux.HandleFunc("POST /"+tenant+"/oauth2/v2.0/token", s.issueToken)
+	mux.HandleFunc("GET /"+tenantID+"/v2.0/.well-known/openid-configuration", s.describeTenant)
+	mux.HandleFunc("POST /"+tenantID+"/oauth2/v2.0/token", s.issueToken)
 	for _, route := range []struct {
 		pattern, method string
-		handle          func(*http.Request) answer
+		handle          func(*http.Request) response
 	}{
 		{"GET " + cluster, "managedClusters.get", s.getCluster},
-		{"GET " + pool, "agentPools.get", s.inPool(s.getPool)},
-		{"PUT " + pool, "agentPools.put", s.inPool(s.putPool)},
-		{"GET " + pool + "/machines", "machines.list", s.inPool(s.listMachines)},
-		{"POST " + pool + "/deleteMachines", "deleteMachines", s.inPool(s.deleteMachines)},
+		{"GET " + pool, "agentPools.get", s.withPool(s.getPool)},
+		{"PUT " + pool, "agentPools.put", s.withPool(s.putPool)},
+		{"GET " + pool + "/machines", "machines.list", s.withPool(s.listMachines)},
+		{"POST " + pool + "/deleteMachines", "deleteMachines", s.withPool(s.deleteMachines)},
 		{"GET /subscriptions/{subscription}/providers/Microsoft.ContainerService/locations/region/operationresults/{operation}", "operationResults.get", s.getResult},
-		{"GET " + vms, "vms.list", s.inScaleSet(s.listVMs)},
-		{"GET " + vms + "/{instance}", "vms.get", s.inScaleSet(s.getVM)},
+		{"GET " + vms, "vms.list", s.withScaleSet(s.listVMs)},
+		{"GET " + vms + "/{instance}", "vms.get", s.withScaleSet(s.getVM)},
 	} {
 		mux.HandleFunc(route.pattern, func(w http.ResponseWriter, r *http.Request) {
-			s.serving.Lock()
-			defer s.serving.Unlock()
-			s.advance(context.WithoutCancel(r.Context()))
+			s.requestMu.Lock()
+			defer s.requestMu.Unlock()
+			s.advanceOperations(context.WithoutCancel(r.Context()))
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.Record(route.method)
-			reply, turnedAway := s.screen(r, route.method)
-			if !turnedAway {
+			reply, rejected := s.checkRequest(r, route.method)
+			if !rejected {
 				reply = route.handle(r)
 			}
-			if !turnedAway && s.SpendLoss(route.method) {
+			if !rejected && s.ConsumeLostReply(route.method) {
 				panic(http.ErrAbortHandler)
 			}
 			reply.write(w)
@@ -106,42 +106,42 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
-func (s *Server) screen(r *http.Request, method string) (_ answer, turnedAway bool) {
+func (s *Server) checkRequest(r *http.Request, method string) (_ response, rejected bool) {
 	switch group, cluster := r.PathValue("group"), r.PathValue("cluster"); {
 	case r.Header.Get("Authorization") != "Bearer "+s.token:
-		return problem(http.StatusUnauthorized, "InvalidAuthenticationToken", "The access token is invalid."), true
+		return armError(http.StatusUnauthorized, "InvalidAuthenticationToken", "The access token is invalid."), true
 	case r.URL.Query().Get("api-version") == "":
-		return problem(http.StatusBadRequest, "MissingApiVersionParameter", "The api-version query parameter (?api-version=) is required for all requests."), true
+		return armError(http.StatusBadRequest, "MissingApiVersionParameter", "The api-version query parameter (?api-version=) is required for all requests."), true
 	case r.PathValue("subscription") != Subscription:
-		return problem(http.StatusNotFound, "SubscriptionNotFound", "The subscription '%s' could not be found.", r.PathValue("subscription")), true
-	case s.Denied(method):
-		return problem(http.StatusForbidden, "AuthorizationFailed", "The client '%s' does not have authorization to perform this action over scope '%s'.", client, r.URL.Path), true
+		return armError(http.StatusNotFound, "SubscriptionNotFound", "The subscription '%s' could not be found.", r.PathValue("subscription")), true
+	case s.IsDenied(method):
+		return armError(http.StatusForbidden, "AuthorizationFailed", "The client '%s' does not have authorization to perform this action over scope '%s'.", clientID, r.URL.Path), true
 	case group != "" && !strings.EqualFold(group, ResourceGroup) && !strings.EqualFold(group, nodeResourceGroup):
-		return problem(http.StatusNotFound, "ResourceGroupNotFound", "Resource group '%s' could not be found.", group), true
-	case cluster != "" && (cluster != Cluster || !strings.EqualFold(group, ResourceGroup)):
-		return problem(http.StatusNotFound, "ResourceNotFound", "The Resource 'Microsoft.ContainerService/managedClusters/%s' under resource group '%s' was not found.", cluster, group), true
-	case s.SpendThrottle(method):
-		throttled := bareProblem(http.StatusTooManyRequests, "Throttled", "The request limit has been exceeded.")
+		return armError(http.StatusNotFound, "ResourceGroupNotFound", "Resource group '%s' could not be found.", group), true
+	case cluster != "" && (cluster != clusterName || !strings.EqualFold(group, ResourceGroup)):
+		return armError(http.StatusNotFound, "ResourceNotFound", "The Resource 'Microsoft.ContainerService/managedClusters/%s' under resource group '%s' was not found.", cluster, group), true
+	case s.ConsumeThrottle(method):
+		throttled := aksError(http.StatusTooManyRequests, "Throttled", "The request limit has been exceeded.")
 		throttled.headers = map[string]string{"Retry-After": "1"}
-		if s.Throttled(method) {
+		if s.IsThrottled(method) {
 			throttled.headers["Retry-After"] = "60"
 		}
 		return throttled, true
 	}
-	return answer{}, false
+	return response{}, false
 }
 
 func (s *Server) describeTenant(w http.ResponseWriter, _ *http.Request) {
-	base := s.URL + "/" + tenant
+	base := s.URL + "/" + tenantID
 	ok(object{"issuer": base + "/v2.0", "token_endpoint": base + "/oauth2/v2.0/token", "authorization_endpoint": base + "/oauth2/v2.0/authorize"}).write(w)
 }
 
 func (s *Server) issueToken(w http.ResponseWriter, r *http.Request) {
 	switch {
-	case r.PostFormValue("grant_type") != "client_credentials" || r.PostFormValue("client_id") != client || r.PostFormValue("client_secret") != s.secret:
-		answer{status: http.StatusUnauthorized, body: object{"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret provided."}}.write(w)
+	case r.PostFormValue("grant_type") != "client_credentials" || r.PostFormValue("client_id") != clientID || r.PostFormValue("client_secret") != s.secret:
+		response{status: http.StatusUnauthorized, body: object{"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret provided."}}.write(w)
 	case !slices.Contains(strings.Fields(r.PostFormValue("scope")), s.URL+"/.default"):
-		answer{status: http.StatusBadRequest, body: object{"error": "invalid_resource", "error_description": "AADSTS500011: The resource principal was not found in the tenant."}}.write(w)
+		response{status: http.StatusBadRequest, body: object{"error": "invalid_resource", "error_description": "AADSTS500011: The resource principal was not found in the tenant."}}.write(w)
 	default:
 		ok(object{"token_type": "Bearer", "expires_in": 3599, "access_token": s.token}).write(w)
 	}

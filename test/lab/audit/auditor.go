@@ -20,118 +20,118 @@ import (
 
 const (
 	observeInterval = 250 * time.Millisecond
-	// rebuildMark is the annotation on a claim that is deleted to be refilled from other brokers.
-	rebuildMark = "decant/rebuild"
-	// watchPatience bounds the wait for news that the API server has already given.
-	watchPatience = 30 * time.Second
-	// mostLooks lets a busy machine miss an answer without failing a rebuild.
-	mostLooks = 3
+	// rebuildAnnotation is the annotation on a claim that is deleted to be refilled from other brokers.
+	rebuildAnnotation = "decant/rebuild"
+	// watchTimeout bounds the wait for news that the API server has already given.
+	watchTimeout = 30 * time.Second
+	// maxObserveAttempts lets a busy machine miss an answer without failing a rebuild.
+	maxObserveAttempts = 3
 )
 
-// Cluster is the auditor's window on a broker cluster. Its methods are never called concurrently.
-type Cluster interface {
+// Observer is the auditor's window on a broker cluster. Its methods are never called concurrently.
+type Observer interface {
 	// Observe fails when no broker answers.
-	Observe(context.Context) (View, error)
+	Observe(context.Context) (Snapshot, error)
 	// Owner returns the id of the broker whose data the folder holds.
 	Owner(folder string) (broker int, ok bool)
 }
 
 // Disk is the data volume on which a broker's or voter's pod started.
 type Disk struct {
-	Pod      string
-	Node     string
-	Folder   string
-	Claim    string // empty for an emptyDir or hostPath
-	ClaimUID types.UID
+	Pod    string
+	Node   string
+	Folder string
+	PVC    string // empty for an emptyDir or hostPath
+	PVCUID types.UID
 	// Others are the pod's further data volumes. The loss of any counts as the loss of all.
 	Others []Disk
 
-	// rebuilt means that its loss was judged when its claim was deleted for a rebuild.
-	rebuilt bool
+	// deletedForRebuild means that its loss was judged when its claim was deleted for a rebuild.
+	deletedForRebuild bool
 }
 
 func (d Disk) volumes() []Disk { return append([]Disk{d}, d.Others...) }
 
-func (d Disk) within(folder string) bool {
-	return strings.HasPrefix(d.Folder+"/", folder+"/") || slices.ContainsFunc(d.Others, func(other Disk) bool { return other.within(folder) })
+func (d Disk) isIn(folder string) bool {
+	return strings.HasPrefix(d.Folder+"/", folder+"/") || slices.ContainsFunc(d.Others, func(other Disk) bool { return other.isIn(folder) })
 }
 
-// under finds the volume whose claim has the UID.
-func (d Disk) under(uid types.UID) (Disk, bool) {
+// volumeWithPVC finds the volume whose claim has the UID.
+func (d Disk) volumeWithPVC(uid types.UID) (Disk, bool) {
 	for _, volume := range d.volumes() {
-		if volume.ClaimUID == uid {
+		if volume.PVCUID == uid {
 			return volume, true
 		}
 	}
 	return d, false
 }
 
-func (d Disk) erased() string       { return "the disk of " + d.Pod + " was erased" }
-func (d Disk) claimDeleted() string { return "claim " + d.Claim + " was deleted" }
+func (d Disk) erasedMessage() string     { return "the disk of " + d.Pod + " was erased" }
+func (d Disk) pvcDeletedMessage() string { return "claim " + d.PVC + " was deleted" }
 
-// Outsider is a client that knows only a cluster's outside addresses.
-type Outsider interface {
-	// Begin fails unless it can write to every partition.
-	Begin(context.Context) error
+// OutsideClient is a client that knows only a cluster's outside addresses.
+type OutsideClient interface {
+	// Start fails unless it can write to every partition.
+	Start(context.Context) error
 	// Run writes until the context ends.
 	Run(context.Context)
-	// outcome waits for the writes that have begun. It returns a violation for each partition on which one failed.
-	outcome(context.Context) (Writes, []Violation, error)
+	// results waits for the writes that have begun. It returns a violation for each partition on which one failed.
+	results(context.Context) (Writes, []Violation, error)
 }
 
 // Auditor judges one cluster.
 type Auditor struct {
 	// Quorum has no voters unless it is replaced, before any other use of the auditor.
 	Quorum *Quorum
-	// Outsider is nil unless it is set in the same way.
-	Outsider Outsider
+	// OutsideClient is nil unless it is set in the same way.
+	OutsideClient OutsideClient
 
-	client   kubernetes.Interface
-	cluster  Cluster
-	traffic  *Traffic // nil when the system stores no records
-	released sync.Map // a sync.Once for each deleted claim, by UID
-	running  sync.Map // the node of each running pod, by the pod's name
+	client    kubernetes.Interface
+	observer  Observer
+	traffic   *Traffic // nil when the system stores no records
+	pvcChecks sync.Map // a sync.Once for each deleted claim, by UID
+	running   sync.Map // the node of each running pod, by the pod's name
 
-	mu      sync.Mutex
-	judge   *judge
-	unowned map[string]Disk    // by pod, until its broker has an id
-	disks   map[int]Disk       // by broker: its latest disk, as older ones are only leftovers
-	judged  map[types.UID]bool // the deleted claims
+	mu          sync.Mutex
+	checker     *checker
+	unowned     map[string]Disk    // by pod, until its broker has an id
+	disks       map[int]Disk       // by broker: its latest disk, as older ones are only leftovers
+	checkedPVCs map[types.UID]bool // the deleted claims
 }
 
 // New returns an auditor. Traffic may be nil.
-func New(client kubernetes.Interface, cluster Cluster, traffic *Traffic) *Auditor {
+func New(client kubernetes.Interface, observer Observer, traffic *Traffic) *Auditor {
 	return &Auditor{
 		Quorum: NewQuorum(nil, nil, false),
-		client: client, cluster: cluster, traffic: traffic,
-		judge: newJudge(), unowned: map[string]Disk{}, disks: map[int]Disk{}, judged: map[types.UID]bool{},
+		client: client, observer: observer, traffic: traffic,
+		checker: newChecker(), unowned: map[string]Disk{}, disks: map[int]Disk{}, checkedPVCs: map[types.UID]bool{},
 	}
 }
 
-// Begin takes the first view, of a healthy cluster. From then on, each claim
+// Start takes the first view, of a healthy cluster. From then on, each claim
 // is judged as its deletion begins.
-func (a *Auditor) Begin(ctx context.Context, claims cache.SharedInformer) error {
+func (a *Auditor) Start(ctx context.Context, pvcs cache.SharedInformer) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	view, err := a.cluster.Observe(ctx)
+	snapshot, err := a.observer.Observe(ctx)
 	if err != nil {
 		return err
 	}
 	a.findOwners()
-	a.judgeView(view)
+	a.checkSnapshot(snapshot)
 
 	ctx = context.WithoutCancel(ctx)
-	_, err = claims.AddEventHandler(cache.ResourceEventHandlerFuncs{
+	_, err = pvcs.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		UpdateFunc: func(_, object any) {
-			if claim := object.(*corev1.PersistentVolumeClaim); claim.DeletionTimestamp != nil {
-				a.claimDeleted(ctx, claim)
+			if pvc := object.(*corev1.PersistentVolumeClaim); pvc.DeletionTimestamp != nil {
+				a.onPVCDeleted(ctx, pvc)
 			}
 		},
 		DeleteFunc: func(object any) {
-			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-				object = missed.Obj
+			if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
+				object = tombstone.Obj
 			}
-			a.claimDeleted(ctx, object.(*corev1.PersistentVolumeClaim))
+			a.onPVCDeleted(ctx, object.(*corev1.PersistentVolumeClaim))
 		},
 	})
 	return err
@@ -147,10 +147,10 @@ func (a *Auditor) Run(ctx context.Context) {
 	}, observeInterval)
 }
 
-// Mounted tells the auditor that a pod is about to start on a disk.
-func (a *Auditor) Mounted(disk Disk) {
-	if a.Quorum.Has(disk.Pod) {
-		a.Quorum.Mounted(disk)
+// BeforePodStart tells the auditor that a pod is about to start on a disk.
+func (a *Auditor) BeforePodStart(disk Disk) {
+	if a.Quorum.isVoter(disk.Pod) {
+		a.Quorum.beforePodStart(disk)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -159,34 +159,34 @@ func (a *Auditor) Mounted(disk Disk) {
 	a.findOwners() // lets the cluster see a blank disk as blank
 }
 
-// Started tells the auditor that a broker's or voter's process runs.
-func (a *Auditor) Started(pod, node string) {
+// PodStarted tells the auditor that a broker's or voter's process runs.
+func (a *Auditor) PodStarted(pod, node string) {
 	a.running.Store(pod, node)
-	if a.Quorum.Has(pod) {
-		a.Quorum.Started(pod)
+	if a.Quorum.isVoter(pod) {
+		a.Quorum.podStarted(pod)
 	}
 }
 
-// Stopped tells the auditor that it has ended.
-func (a *Auditor) Stopped(pod string) {
+// PodStopped tells the auditor that it has ended.
+func (a *Auditor) PodStopped(pod string) {
 	a.running.Delete(pod)
-	if a.Quorum.Has(pod) {
-		a.Quorum.Stopped(pod)
+	if a.Quorum.isVoter(pod) {
+		a.Quorum.podStopped(pod)
 	}
 }
 
-// Erasing tells the auditor that a folder is about to be lost, with all below it.
-func (a *Auditor) Erasing(ctx context.Context, folder string) {
-	a.Quorum.lose(ctx, func(disk Disk) bool { return disk.within(folder) }, Disk.erased)
-	a.catchUpWithClaimsIn(ctx, folder)
+// BeforeErase tells the auditor that a folder is about to be lost, with all below it.
+func (a *Auditor) BeforeErase(ctx context.Context, folder string) {
+	a.Quorum.checkDiskLoss(ctx, func(disk Disk) bool { return disk.isIn(folder) }, Disk.erasedMessage)
+	a.awaitPVCChecks(ctx, folder)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.findOwners()
 	for broker, disk := range a.disks {
-		if disk.within(folder) {
+		if disk.isIn(folder) {
 			a.observe(ctx)
-			if !disk.rebuilt {
-				a.judge.lose(DiskErased, broker, disk.erased())
+			if !disk.deletedForRebuild {
+				a.checker.checkDiskLoss(DiskErased, broker, disk.erasedMessage())
 			}
 			disk.Folder = ""
 			a.disks[broker] = disk
@@ -196,7 +196,7 @@ func (a *Auditor) Erasing(ctx context.Context, folder string) {
 
 // Audit reports on everything since the lab began.
 func (a *Auditor) Audit(ctx context.Context) (Report, error) {
-	if _, err := a.catchUpWithClaims(ctx); err != nil {
+	if _, err := a.checkDeletedPVCs(ctx); err != nil {
 		return Report{}, err
 	}
 	clients, err := a.auditClients(ctx)
@@ -206,26 +206,26 @@ func (a *Auditor) Audit(ctx context.Context) (Report, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.observe(ctx)
-	report := a.judge.report()
+	report := a.checker.report()
 	report.Violations = append(report.Violations, a.Quorum.violations()...)
 	report.Add(clients)
 	return report, nil
 }
 
 func (a *Auditor) auditClients(ctx context.Context) (report Report, err error) {
-	if a.Outsider != nil {
+	if a.OutsideClient != nil {
 		report.Outside = new(Writes)
-		if *report.Outside, report.Violations, err = a.Outsider.outcome(ctx); err != nil {
+		if *report.Outside, report.Violations, err = a.OutsideClient.results(ctx); err != nil {
 			return Report{}, err
 		}
-		report.count(*report.Outside)
+		report.addWrites(*report.Outside)
 	}
 	if a.traffic != nil {
 		writes, err := a.traffic.readBack(ctx)
 		if err != nil {
 			return Report{}, err
 		}
-		report.count(writes)
+		report.addWrites(writes)
 		report.ProduceP99 = a.traffic.Latency(time.Time{}, time.Now()).P99.Round(100 * time.Microsecond).String()
 	}
 	if report.LostRecords > 0 {
@@ -235,31 +235,31 @@ func (a *Auditor) auditClients(ctx context.Context) (report Report, err error) {
 	return report, nil
 }
 
-// catchUpWithClaims covers a deletion that the watch has yet to deliver, and returns the claims that still exist.
-func (a *Auditor) catchUpWithClaims(ctx context.Context) (map[types.UID]bool, error) {
-	claims, err := a.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+// checkDeletedPVCs covers a deletion that the watch has yet to deliver, and returns the claims that still exist.
+func (a *Auditor) checkDeletedPVCs(ctx context.Context) (map[types.UID]bool, error) {
+	pvcs, err := a.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("list claims: %w", err)
 	}
-	standing := map[types.UID]bool{}
-	for _, claim := range claims.Items {
-		standing[claim.UID] = true
-		if claim.DeletionTimestamp != nil {
-			a.claimDeleted(ctx, &claim)
+	existing := map[types.UID]bool{}
+	for _, pvc := range pvcs.Items {
+		existing[pvc.UID] = true
+		if pvc.DeletionTimestamp != nil {
+			a.onPVCDeleted(ctx, &pvc)
 		}
 	}
-	return standing, nil
+	return existing, nil
 }
 
-// catchUpWithClaimsIn has a deleted claim judged before the erasure that follows from it, which can overtake the watch.
-func (a *Auditor) catchUpWithClaimsIn(ctx context.Context, folder string) {
+// awaitPVCChecks has a deleted claim judged before the erasure that follows from it, which can overtake the watch.
+func (a *Auditor) awaitPVCChecks(ctx context.Context, folder string) {
 	a.mu.Lock()
 	a.findOwners()
 	var uids []types.UID
 	for _, disk := range a.disks {
 		for _, volume := range disk.volumes() {
-			if disk.within(folder) && volume.ClaimUID != "" {
-				uids = append(uids, volume.ClaimUID)
+			if disk.isIn(folder) && volume.PVCUID != "" {
+				uids = append(uids, volume.PVCUID)
 			}
 		}
 	}
@@ -268,37 +268,37 @@ func (a *Auditor) catchUpWithClaimsIn(ctx context.Context, folder string) {
 		return
 	}
 	// Without an answer, the erasure is judged as one that nobody asked for.
-	_ = wait.PollUntilContextTimeout(ctx, observeInterval/10, watchPatience, true, func(context.Context) (bool, error) {
-		standing, err := a.catchUpWithClaims(ctx)
+	_ = wait.PollUntilContextTimeout(ctx, observeInterval/10, watchTimeout, true, func(context.Context) (bool, error) {
+		existing, err := a.checkDeletedPVCs(ctx)
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		return !slices.ContainsFunc(uids, func(uid types.UID) bool { return !a.judged[uid] && !standing[uid] }), err
+		return !slices.ContainsFunc(uids, func(uid types.UID) bool { return !a.checkedPVCs[uid] && !existing[uid] }), err
 	})
 }
 
-func (a *Auditor) claimDeleted(ctx context.Context, claim *corev1.PersistentVolumeClaim) {
+func (a *Auditor) onPVCDeleted(ctx context.Context, pvc *corev1.PersistentVolumeClaim) {
 	// The watch and an audit can both bring the news, and the later must wait for the verdict.
-	once, _ := a.released.LoadOrStore(claim.UID, new(sync.Once))
-	once.(*sync.Once).Do(func() { a.judgeClaim(ctx, claim.UID, claim.Annotations[rebuildMark] != "") })
+	once, _ := a.pvcChecks.LoadOrStore(pvc.UID, new(sync.Once))
+	once.(*sync.Once).Do(func() { a.checkPVCDeletion(ctx, pvc.UID, pvc.Annotations[rebuildAnnotation] != "") })
 }
 
-func (a *Auditor) judgeClaim(ctx context.Context, uid types.UID, rebuild bool) {
-	a.Quorum.lose(ctx, func(disk Disk) bool { _, has := disk.under(uid); return has }, Disk.claimDeleted)
+func (a *Auditor) checkPVCDeletion(ctx context.Context, uid types.UID, rebuild bool) {
+	a.Quorum.checkDiskLoss(ctx, func(disk Disk) bool { _, has := disk.volumeWithPVC(uid); return has }, Disk.pvcDeletedMessage)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.judged[uid] = true
+	a.checkedPVCs[uid] = true
 	fresh := a.observe(ctx)
-	for look := 1; rebuild && !fresh && look < mostLooks; look++ {
+	for attempt := 1; rebuild && !fresh && attempt < maxObserveAttempts; attempt++ {
 		fresh = a.observe(ctx)
 	}
 	for broker, disk := range a.disks {
-		switch volume, has := disk.under(uid); {
+		switch volume, has := disk.volumeWithPVC(uid); {
 		case has && rebuild && fresh: // an old view shows no copies
-			a.judge.rebuild(broker, volume.claimDeleted())
-			disk.rebuilt = true
+			a.checker.checkRebuild(broker, volume.pvcDeletedMessage())
+			disk.deletedForRebuild = true
 			a.disks[broker] = disk
 		case has:
-			a.judge.lose(ClaimDeleted, broker, volume.claimDeleted())
+			a.checker.checkDiskLoss(PVCDeleted, broker, volume.pvcDeletedMessage())
 		}
 	}
 }
@@ -306,29 +306,29 @@ func (a *Auditor) judgeClaim(ctx context.Context, uid types.UID, rebuild bool) {
 // observe takes a fresh view, and reports whether it could. While no broker answers, the last one stands.
 func (a *Auditor) observe(ctx context.Context) bool {
 	a.findOwners()
-	view, err := a.cluster.Observe(ctx)
+	snapshot, err := a.observer.Observe(ctx)
 	if err == nil {
-		a.judgeView(view)
+		a.checkSnapshot(snapshot)
 	}
 	return err == nil
 }
 
-// judgeView counts a broker only while its pod runs, since a cluster goes on listing a dead one for a while.
-func (a *Auditor) judgeView(view View) {
-	a.judge.observe(view)
+// checkSnapshot counts a broker only while its pod runs, since a cluster goes on listing a dead one for a while.
+func (a *Auditor) checkSnapshot(snapshot Snapshot) {
+	a.checker.observe(snapshot)
 	nodes := map[string]string{}
-	for _, broker := range view.Brokers {
+	for _, broker := range snapshot.Brokers {
 		disk := a.disks[broker]
 		if node, runs := a.running.Load(disk.Pod); runs && node == disk.Node {
 			nodes[disk.Pod] = disk.Node
 		}
 	}
-	a.judge.place(nodes)
+	a.checker.checkPlacement(nodes)
 }
 
 func (a *Auditor) findOwners() {
 	for pod, disk := range a.unowned {
-		if broker, ok := a.cluster.Owner(disk.Folder); ok {
+		if broker, ok := a.observer.Owner(disk.Folder); ok {
 			a.disks[broker] = disk
 			delete(a.unowned, pod)
 		}

@@ -33,16 +33,16 @@ type Kafka struct {
 	addresses func() map[string]string
 
 	clients map[string]*kgo.Client // by pod, each seeded with that pod alone
-	// witness is the pod whose metadata counts. Brokers lag by different
+	// metadataSource is the pod whose metadata counts. Brokers lag by different
 	// amounts, so changing between them would make time run backwards.
-	witness  string
-	minimums map[string]int   // by topic
-	sizes    map[string]int64 // by partition
-	sizesAt  time.Time
-	folders  map[int]string  // by broker: its latest disk
-	blank    map[string]bool // the folders that had no owner when last read
-	newest   map[partitionID]kmsg.MetadataResponseTopicPartition
-	ledger   ledger
+	metadataSource string
+	minInSync      map[string]int   // by topic
+	sizes          map[string]int64 // by partition
+	sizesAt        time.Time
+	folders        map[int]string  // by broker: its latest disk
+	emptyFolders   map[string]bool // the folders that had no owner when last read
+	newest         map[partitionID]kmsg.MetadataResponseTopicPartition
+	tracker        replicaTracker
 }
 
 type partitionID struct {
@@ -53,14 +53,14 @@ type partitionID struct {
 // NewKafka observes the brokers that addresses lists, by pod name.
 func NewKafka(options []kgo.Opt, addresses func() map[string]string) *Kafka {
 	return &Kafka{
-		options:   slices.Concat(options, []kgo.Opt{kgo.RequestRetries(0)}),
-		addresses: addresses,
-		clients:   map[string]*kgo.Client{},
-		minimums:  map[string]int{},
-		sizes:     map[string]int64{},
-		folders:   map[int]string{},
-		blank:     map[string]bool{},
-		newest:    map[partitionID]kmsg.MetadataResponseTopicPartition{},
+		options:      slices.Concat(options, []kgo.Opt{kgo.RequestRetries(0)}),
+		addresses:    addresses,
+		clients:      map[string]*kgo.Client{},
+		minInSync:    map[string]int{},
+		sizes:        map[string]int64{},
+		folders:      map[int]string{},
+		emptyFolders: map[string]bool{},
+		newest:       map[partitionID]kmsg.MetadataResponseTopicPartition{},
 	}
 }
 
@@ -73,25 +73,25 @@ func (k *Kafka) Close() {
 
 // Owner reads the broker id that the folder was formatted with, and notes a change of disk.
 func (k *Kafka) Owner(folder string) (int, bool) {
-	match := nodeIDLine.FindSubmatch(readMeta(folder))
+	match := nodeIDLine.FindSubmatch(readMetaProperties(folder))
 	if match == nil {
-		k.blank[folder] = true
+		k.emptyFolders[folder] = true
 		return 0, false
 	}
 	id, err := strconv.Atoi(string(match[1]))
 	if err != nil {
 		return 0, false
 	}
-	if earlier, known := k.folders[id]; known && (earlier != folder || k.blank[folder]) {
-		k.ledger.forget(id)
+	if earlier, known := k.folders[id]; known && (earlier != folder || k.emptyFolders[folder]) {
+		k.tracker.dropReplicasOf(id)
 	}
 	k.folders[id] = folder
-	delete(k.blank, folder)
+	delete(k.emptyFolders, folder)
 	return id, true
 }
 
-// readMeta looks one level down too, where most installations keep their log directory. A blank disk has no such file.
-func readMeta(folder string) []byte {
+// readMetaProperties looks one level down too, where most installations keep their log directory. A blank disk has no such file.
+func readMetaProperties(folder string) []byte {
 	disk := os.DirFS(folder)
 	below, _ := fs.Glob(disk, "*/meta.properties") // fails only for a bad pattern
 	for _, name := range append(below, "meta.properties") {
@@ -103,42 +103,42 @@ func readMeta(folder string) []byte {
 }
 
 // Observe implements Cluster.
-func (k *Kafka) Observe(ctx context.Context) (View, error) {
+func (k *Kafka) Observe(ctx context.Context) (Snapshot, error) {
 	brokers, err := k.connect()
 	if err != nil {
-		return View{}, err
+		return Snapshot{}, err
 	}
-	answers := askAll[*kmsg.MetadataResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrMetadataRequest() })
+	answers := requestAll[*kmsg.MetadataResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrMetadataRequest() })
 	// In ZooKeeper mode a broker answers before the controller has told it anything.
 	maps.DeleteFunc(answers, func(_ string, answer *kmsg.MetadataResponse) bool { return len(answer.Brokers) == 0 })
 	if len(answers) == 0 {
-		return View{}, errors.New("no broker answers")
+		return Snapshot{}, errors.New("no broker answers")
 	}
-	if answers[k.witness] == nil {
-		k.witness = slices.Min(slices.Collect(maps.Keys(answers)))
+	if answers[k.metadataSource] == nil {
+		k.metadataSource = slices.Min(slices.Collect(maps.Keys(answers)))
 	}
-	topics := answers[k.witness].Topics
+	topics := answers[k.metadataSource].Topics
 	if time.Since(k.sizesAt) > sizeInterval {
 		k.readSizes(ctx, brokers)
 		k.sizesAt = time.Now()
 	}
-	k.readMinimums(ctx, brokers[k.witness], topics)
+	k.readMinInSync(ctx, brokers[k.metadataSource], topics)
 
-	view := k.ledger.update(k.partitions(topics))
-	for _, broker := range answers[k.witness].Brokers {
-		view.Brokers = append(view.Brokers, int(broker.NodeID))
+	snapshot := k.tracker.update(k.partitions(topics))
+	for _, broker := range answers[k.metadataSource].Brokers {
+		snapshot.Brokers = append(snapshot.Brokers, int(broker.NodeID))
 	}
 	for _, answer := range answers {
 		if answer.ClusterID != nil {
-			view.ClusterIDs = append(view.ClusterIDs, *answer.ClusterID)
+			snapshot.ClusterIDs = append(snapshot.ClusterIDs, *answer.ClusterID)
 		}
 	}
-	return view, nil
+	return snapshot, nil
 }
 
 func (k *Kafka) partitions(topics []kmsg.MetadataResponseTopic) (all []partition) {
 	for _, topic := range topics {
-		minimum, known := k.minimums[*topic.Topic]
+		minimum, known := k.minInSync[*topic.Topic]
 		if !known {
 			minimum = math.MaxInt // keeps it out of the ledger for now
 		}
@@ -150,7 +150,7 @@ func (k *Kafka) partitions(topics []kmsg.MetadataResponseTopic) (all []partition
 				reported = newest
 			}
 			k.newest[id] = reported
-			p := partition{name: name, replicas: ints(reported.Replicas), minimum: minimum, bytes: k.sizes[name]}
+			p := partition{name: name, replicas: ints(reported.Replicas), minInSync: minimum, bytes: k.sizes[name]}
 			// Kafka may go on listing the last in-sync replica after it has stopped.
 			if reported.Leader >= 0 {
 				p.inSync = ints(reported.ISR)
@@ -179,7 +179,7 @@ func (k *Kafka) connect() (map[string]*kgo.Broker, error) {
 // readSizes takes each partition's size from its largest replica. The auditor's own topics have none.
 func (k *Kafka) readSizes(ctx context.Context, brokers map[string]*kgo.Broker) {
 	sizes := map[string]int64{}
-	answers := askAll[*kmsg.DescribeLogDirsResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrDescribeLogDirsRequest() })
+	answers := requestAll[*kmsg.DescribeLogDirsResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrDescribeLogDirsRequest() })
 	if len(answers) < len(brokers) {
 		maps.Copy(sizes, k.sizes) // those that answered may hold only part of a copy
 	}
@@ -199,11 +199,11 @@ func (k *Kafka) readSizes(ctx context.Context, brokers map[string]*kgo.Broker) {
 	maps.Copy(k.sizes, sizes)
 }
 
-// readMinimums learns min.insync.replicas of the topics that are new.
-func (k *Kafka) readMinimums(ctx context.Context, broker *kgo.Broker, topics []kmsg.MetadataResponseTopic) {
+// readMinInSync learns min.insync.replicas of the topics that are new.
+func (k *Kafka) readMinInSync(ctx context.Context, broker *kgo.Broker, topics []kmsg.MetadataResponseTopic) {
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	for _, topic := range topics {
-		if _, known := k.minimums[*topic.Topic]; !known {
+		if _, known := k.minInSync[*topic.Topic]; !known {
 			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
 				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: *topic.Topic, ConfigNames: []string{"min.insync.replicas"},
 			})
@@ -220,13 +220,13 @@ func (k *Kafka) readMinimums(ctx context.Context, broker *kgo.Broker, topics []k
 	}
 	for _, resource := range response.Resources {
 		if kerr.ErrorForCode(resource.ErrorCode) == nil && len(resource.Configs) == 1 && resource.Configs[0].Value != nil {
-			k.minimums[resource.ResourceName], _ = strconv.Atoi(*resource.Configs[0].Value)
+			k.minInSync[resource.ResourceName], _ = strconv.Atoi(*resource.Configs[0].Value)
 		}
 	}
 }
 
-// askAll returns the answers, by pod, of the brokers that give one in time.
-func askAll[Response kmsg.Response](ctx context.Context, brokers map[string]*kgo.Broker, request func() kmsg.Request) map[string]Response {
+// requestAll returns the answers, by pod, of the brokers that give one in time.
+func requestAll[Response kmsg.Response](ctx context.Context, brokers map[string]*kgo.Broker, request func() kmsg.Request) map[string]Response {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var (

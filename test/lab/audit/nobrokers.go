@@ -6,7 +6,7 @@ import "context"
 type NoBrokers struct{}
 
 // Observe implements Cluster.
-func (NoBrokers) Observe(context.Context) (View, error) { return View{}, nil }
+func (NoBrokers) Observe(context.Context) (Snapshot, error) { return Snapshot{}, nil }
 
 // Owner implements Cluster.
 func (NoBrokers) Owner(string) (int, bool) { return 0, false }

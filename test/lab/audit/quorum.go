@@ -11,81 +11,81 @@ import (
 	"time"
 )
 
-// Progress is the auditor's window on a quorum. It may be called concurrently.
-type Progress interface {
+// CatchUpChecker is the auditor's window on a quorum. It may be called concurrently.
+type CatchUpChecker interface {
 	// CaughtUp reports whether the pod's member is a voter that has been level with the leader after the given time.
 	CaughtUp(ctx context.Context, pod string, since time.Time) bool
 }
 
 // Quorum judges the voters of KRaft or ZooKeeper. It is told of each start and stop, so it misses no dip.
 type Quorum struct {
-	progress Progress
-	dynamic  bool
+	catchUp CatchUpChecker
+	dynamic bool
 
-	mu     sync.Mutex
-	begun  bool
-	voters map[string]*voter // by pod; the keys never change
-	judge  *judge
+	mu      sync.Mutex
+	started bool
+	voters  map[string]*voter // by pod; the keys never change
+	checker *checker
 }
 
 type voter struct {
 	disk    Disk // its latest
 	running bool
-	// blankSince is when it started on a blank disk, and zero once it has caught up.
-	blankSince time.Time
+	// emptySince is when it started on a blank disk, and zero once it has caught up.
+	emptySince time.Time
 }
 
 // NewQuorum judges the members in the given pods. In a dynamic quorum, one that returns blank has no vote at first.
-func NewQuorum(pods []string, progress Progress, dynamic bool) *Quorum {
-	q := &Quorum{progress: progress, dynamic: dynamic, voters: map[string]*voter{}, judge: newJudge()}
+func NewQuorum(pods []string, catchUp CatchUpChecker, dynamic bool) *Quorum {
+	q := &Quorum{catchUp: catchUp, dynamic: dynamic, voters: map[string]*voter{}, checker: newChecker()}
 	for _, pod := range pods {
 		q.voters[pod] = &voter{}
 	}
 	return q
 }
 
-// Has reports whether the pod is one of the voters. A nil Quorum has none.
-func (q *Quorum) Has(pod string) bool { return q != nil && q.voters[pod] != nil }
+// isVoter reports whether the pod is one of the voters. A nil Quorum has none.
+func (q *Quorum) isVoter(pod string) bool { return q != nil && q.voters[pod] != nil }
 
-// Begin starts the judging. It fails until every voter runs and has caught up.
-func (q *Quorum) Begin(ctx context.Context) error {
+// Start starts the judging. It fails until every voter runs and has caught up.
+func (q *Quorum) Start(ctx context.Context) error {
 	q.Refresh(ctx)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if unfit := q.unfit("", true); len(unfit) > 0 {
-		return fmt.Errorf("the quorum has not formed: %s", strings.Join(unfit, ", "))
+	if unavailable := q.unavailableVoters("", true); len(unavailable) > 0 {
+		return fmt.Errorf("the quorum has not formed: %s", strings.Join(unavailable, ", "))
 	}
-	q.begun = true
+	q.started = true
 	return nil
 }
 
-// Mounted must come before the voter writes anything to the disk.
-func (q *Quorum) Mounted(disk Disk) {
+// beforePodStart must come before the voter writes anything to the disk.
+func (q *Quorum) beforePodStart(disk Disk) {
 	entries, _ := os.ReadDir(disk.Folder) // a missing folder is blank too
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	v := q.voters[disk.Pod]
 	v.disk = disk
 	if len(entries) == 0 {
-		v.blankSince = time.Now()
+		v.emptySince = time.Now()
 	}
 }
 
-// Started notes that a voter's process runs.
-func (q *Quorum) Started(pod string) {
+// podStarted notes that a voter's process runs.
+func (q *Quorum) podStarted(pod string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.voters[pod].running = true
 }
 
-// Stopped notes that it has ended.
-func (q *Quorum) Stopped(pod string) {
+// podStopped notes that it has ended.
+func (q *Quorum) podStopped(pod string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.voters[pod].running = false
-	if absent := q.unfit("", q.dynamic); q.begun && 2*len(absent) >= len(q.voters) {
+	if absent := q.unavailableVoters("", q.dynamic); q.started && 2*len(absent) >= len(q.voters) {
 		what := strings.Join(absent, " and ")
-		q.judge.flag(QuorumLost, what, "the %d voters had no majority while %s", len(q.voters), what)
+		q.checker.recordViolation(QuorumLost, what, "the %d voters had no majority while %s", len(q.voters), what)
 	}
 }
 
@@ -93,46 +93,46 @@ func (q *Quorum) Stopped(pod string) {
 func (q *Quorum) Refresh(ctx context.Context) {
 	for pod, v := range q.voters {
 		q.mu.Lock()
-		since, running := v.blankSince, v.running
+		since, running := v.emptySince, v.running
 		q.mu.Unlock()
 		// The lock is not held meanwhile, as that would delay the news of a stop.
-		if since.IsZero() || !running || !q.progress.CaughtUp(ctx, pod, since) {
+		if since.IsZero() || !running || !q.catchUp.CaughtUp(ctx, pod, since) {
 			continue
 		}
 		q.mu.Lock()
-		if v.blankSince.Equal(since) {
-			v.blankSince = time.Time{}
+		if v.emptySince.Equal(since) {
+			v.emptySince = time.Time{}
 		}
 		q.mu.Unlock()
 	}
 }
 
-// lose judges the loss of each voter's disk that matches. The loss is worded by describe.
-func (q *Quorum) lose(ctx context.Context, matches func(Disk) bool, describe func(Disk) string) {
+// checkDiskLoss judges the loss of each voter's disk that matches. The loss is worded by describe.
+func (q *Quorum) checkDiskLoss(ctx context.Context, matches func(Disk) bool, describe func(Disk) string) {
 	for pod, v := range q.voters {
 		q.mu.Lock()
-		disk, begun := v.disk, q.begun
+		disk, begun := v.disk, q.started
 		q.mu.Unlock()
 		if !begun || !matches(disk) {
 			continue
 		}
 		q.Refresh(ctx)
 		q.mu.Lock()
-		if others := q.unfit(pod, true); len(others) > 0 {
-			q.judge.flag(VoterErased, pod+disk.Folder, "%s while %s", describe(disk), strings.Join(others, " and "))
+		if others := q.unavailableVoters(pod, true); len(others) > 0 {
+			q.checker.recordViolation(VoterErased, pod+disk.Folder, "%s while %s", describe(disk), strings.Join(others, " and "))
 		}
 		q.mu.Unlock()
 	}
 }
 
-// unfit describes the voters, but for one, that are down or, if that counts, blank.
-func (q *Quorum) unfit(except string, blankCounts bool) (reasons []string) {
+// unavailableVoters describes the voters, but for one, that are down or, if that counts, blank.
+func (q *Quorum) unavailableVoters(except string, includeEmpty bool) (reasons []string) {
 	for _, pod := range slices.Sorted(maps.Keys(q.voters)) {
 		switch v := q.voters[pod]; {
 		case pod == except:
 		case !v.running:
 			reasons = append(reasons, pod+" was down")
-		case blankCounts && !v.blankSince.IsZero():
+		case includeEmpty && !v.emptySince.IsZero():
 			reasons = append(reasons, pod+" had not caught up since its blank start")
 		}
 	}
@@ -142,5 +142,5 @@ func (q *Quorum) unfit(except string, blankCounts bool) (reasons []string) {
 func (q *Quorum) violations() []Violation {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.judge.report().Violations
+	return q.checker.report().Violations
 }

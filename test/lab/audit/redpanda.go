@@ -10,26 +10,26 @@ import (
 type Redpanda struct{ Simulator *redpanda.Simulator }
 
 // Observe implements Cluster.
-func (r Redpanda) Observe(context.Context) (View, error) {
-	view := View{
+func (r Redpanda) Observe(context.Context) (Snapshot, error) {
+	snapshot := Snapshot{
 		ClusterIDs:  r.Simulator.Clusters(),
 		Replicas:    map[int][]string{},
 		Degraded:    map[string]string{},
-		Copies:      map[string]Copies{},
+		Partitions:  map[string]ReplicaState{},
 		BytesStored: r.Simulator.BytesStored(),
 		BytesMoved:  r.Simulator.BytesMoved(),
 	}
 	for _, member := range r.Simulator.Members() {
-		view.Brokers = append(view.Brokers, member.ID)
-		view.Replicas[member.ID] = r.Simulator.ReplicasOn(member.ID)
+		snapshot.Brokers = append(snapshot.Brokers, member.ID)
+		snapshot.Replicas[member.ID] = r.Simulator.ReplicasOn(member.ID)
 	}
 	for _, partition := range r.Simulator.PartitionsWithoutMajority() {
-		view.Degraded[partition] = "no majority of live replicas"
+		snapshot.Degraded[partition] = "no majority of live replicas"
 	}
 	for _, group := range r.Simulator.RaftGroups() {
-		view.Copies[group.Partition] = Copies{InSync: group.InSync, Minimum: len(group.Voters)/2 + 1, Assigned: len(group.Voters)}
+		snapshot.Partitions[group.Partition] = ReplicaState{InSync: group.InSync, MinInSync: len(group.Voters)/2 + 1, Assigned: len(group.Voters)}
 	}
-	return view, nil
+	return snapshot, nil
 }
 
 // Owner implements Cluster. An id in any cluster but the original does not count.

@@ -15,41 +15,41 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-// RedpandaOutsider is an outside client of the simulator, which stores no records. Each pass begins one write to each
+// RedpandaOutsideClient is an outside client of the simulator, which stores no records. Each pass begins one write to each
 // partition. That succeeds once the partition takes writes, and its leader's advertised address leads to the leader.
-type RedpandaOutsider struct {
+type RedpandaOutsideClient struct {
 	simulator *redpanda.Simulator
 	dial      func(ctx context.Context, network, address string) (net.Conn, error)
 	retries   time.Duration
 
-	mu        sync.Mutex
-	writes    Writes
-	unsettled map[string][]time.Time // by partition: when each write that is being retried began, in order
-	refused   *judge
+	mu      sync.Mutex
+	writes  Writes
+	pending map[string][]time.Time // by partition: when each write that is being retried began, in order
+	checker *checker
 }
 
-// NewRedpandaOutsider returns a client that gives a write up after retries.
-func NewRedpandaOutsider(simulator *redpanda.Simulator, dial func(context.Context, string, string) (net.Conn, error), retries time.Duration) *RedpandaOutsider {
-	return &RedpandaOutsider{simulator: simulator, dial: dial, retries: retries, unsettled: map[string][]time.Time{}, refused: newJudge()}
+// NewRedpandaOutsideClient returns a client that gives a write up after retries.
+func NewRedpandaOutsideClient(simulator *redpanda.Simulator, dial func(context.Context, string, string) (net.Conn, error), retries time.Duration) *RedpandaOutsideClient {
+	return &RedpandaOutsideClient{simulator: simulator, dial: dial, retries: retries, pending: map[string][]time.Time{}, checker: newChecker()}
 }
 
-// Begin implements Outsider.
-func (r *RedpandaOutsider) Begin(ctx context.Context) error {
-	var lacking error
+// Start implements Outsider.
+func (r *RedpandaOutsideClient) Start(ctx context.Context) error {
+	var lastErr error
 	err := wait.PollUntilContextCancel(ctx, observeInterval, true, func(ctx context.Context) (bool, error) {
-		lacking = errors.Join(slices.Collect(maps.Values(r.try(ctx)))...)
-		return lacking == nil, nil
+		lastErr = errors.Join(slices.Collect(maps.Values(r.probePartitions(ctx)))...)
+		return lastErr == nil, nil
 	})
-	return errors.Join(err, lacking)
+	return errors.Join(err, lastErr)
 }
 
 // Run implements Outsider.
-func (r *RedpandaOutsider) Run(ctx context.Context) {
+func (r *RedpandaOutsideClient) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, r.write, observeInterval)
 }
 
-// try returns, by partition, why a write would fail now, or nil.
-func (r *RedpandaOutsider) try(ctx context.Context) map[string]error {
+// probePartitions returns, by partition, why a write would fail now, or nil.
+func (r *RedpandaOutsideClient) probePartitions(ctx context.Context) map[string]error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	outcomes, leaders := map[string]error{}, map[int]error{}
@@ -68,36 +68,36 @@ func (r *RedpandaOutsider) try(ctx context.Context) map[string]error {
 	return outcomes
 }
 
-func (r *RedpandaOutsider) write(ctx context.Context) {
+func (r *RedpandaOutsideClient) write(ctx context.Context) {
 	now := time.Now()
-	outcomes := r.try(ctx)
+	outcomes := r.probePartitions(ctx)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	unsettled := map[string][]time.Time{}
+	pending := map[string][]time.Time{}
 	for partition, err := range outcomes {
-		for _, began := range append(r.unsettled[partition], now) {
+		for _, began := range append(r.pending[partition], now) {
 			switch {
 			case err == nil:
 				r.writes.Acked++
 			case now.Sub(began) >= r.retries:
 				r.writes.Failed++
-				r.refused.unreachable(partition, r.retries, err)
+				r.checker.recordUnreachable(partition, r.retries, err)
 			default:
-				unsettled[partition] = append(unsettled[partition], began)
+				pending[partition] = append(pending[partition], began)
 			}
 		}
 	}
-	r.unsettled = unsettled
+	r.pending = pending
 }
 
-func (r *RedpandaOutsider) outcome(ctx context.Context) (writes Writes, violations []Violation, err error) {
+func (r *RedpandaOutsideClient) results(ctx context.Context) (writes Writes, violations []Violation, err error) {
 	r.write(ctx)
 	asked := time.Now()
 	err = wait.PollUntilContextCancel(ctx, observeInterval, true, func(context.Context) (bool, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		writes, violations = r.writes, r.refused.report().Violations
-		return !slices.ContainsFunc(slices.Collect(maps.Values(r.unsettled)), func(began []time.Time) bool { return began[0].Before(asked) }), nil
+		writes, violations = r.writes, r.checker.report().Violations
+		return !slices.ContainsFunc(slices.Collect(maps.Values(r.pending)), func(began []time.Time) bool { return began[0].Before(asked) }), nil
 	})
 	return writes, violations, err
 }

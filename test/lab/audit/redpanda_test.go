@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-func TestARedpandaRebuildNeedsAMajorityElsewhere(t *testing.T) {
+func TestRedpandaRebuildNeedsMajorityOnOtherBrokers(t *testing.T) {
 	sim, err := redpanda.New(redpanda.Options{Second: 2 * time.Millisecond, TLS: redpanda.TLSOff})
 	require.NoError(t, err)
 	brokers := make([]*redpanda.Broker, 3)
@@ -29,12 +29,12 @@ func TestARedpandaRebuildNeedsAMajorityElsewhere(t *testing.T) {
 	require.Eventually(t, sim.Healthy, time.Minute, 5*time.Millisecond)
 
 	brokers[0].Kill()
-	view, err := Redpanda{Simulator: sim}.Observe(t.Context())
+	snapshot, err := Redpanda{Simulator: sim}.Observe(t.Context())
 	require.NoError(t, err)
-	j := newJudge()
-	j.observe(view)
-	j.rebuild(0, "claim a was deleted")
-	assert.Empty(t, j.violations)
-	j.rebuild(1, "claim b was deleted")
-	assert.True(t, j.report().Broke(ClaimDeleted))
+	c := newChecker()
+	c.observe(snapshot)
+	c.checkRebuild(0, "claim a was deleted")
+	assert.Empty(t, c.violations)
+	c.checkRebuild(1, "claim b was deleted")
+	assert.True(t, c.report().Violated(PVCDeleted))
 }

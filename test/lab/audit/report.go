@@ -11,7 +11,7 @@ type Rule string
 
 // The rules.
 const (
-	ClaimDeleted   Rule = "claim-deleted"   // a broker's claim was deleted while it had replicas or, in a rebuild, too few others had
+	PVCDeleted     Rule = "claim-deleted"   // a broker's claim was deleted while it had replicas or, in a rebuild, too few others had
 	DiskErased     Rule = "disk-erased"     // a broker's disk or machine was lost while it had replicas
 	BelowMinimum   Rule = "below-minimum"   // a partition had too few replicas in sync
 	ClusterChanged Rule = "cluster-changed" // a broker belongs to another cluster than the first one seen
@@ -57,7 +57,7 @@ type Writes struct {
 	Failed int `json:"failedWrites"`
 }
 
-func (r *Report) count(writes Writes) {
+func (r *Report) addWrites(writes Writes) {
 	r.AckedRecords += writes.Acked
 	r.LostRecords += writes.Lost
 	r.FailedWrites += writes.Failed
@@ -66,7 +66,7 @@ func (r *Report) count(writes Writes) {
 // Add takes in the report on another cluster. At most one of the two has writes.
 func (r *Report) Add(other Report) {
 	r.Violations = append(r.Violations, other.Violations...)
-	r.count(Writes{other.AckedRecords, other.LostRecords, other.FailedWrites})
+	r.addWrites(Writes{other.AckedRecords, other.LostRecords, other.FailedWrites})
 	r.Outside = cmp.Or(r.Outside, other.Outside)
 	r.UnderReplicated = append(r.UnderReplicated, other.UnderReplicated...)
 	r.ProduceP99 = cmp.Or(r.ProduceP99, other.ProduceP99)
@@ -74,11 +74,11 @@ func (r *Report) Add(other Report) {
 	r.BytesMoved += other.BytesMoved
 }
 
-// Clean reports whether no rule was broken. Lost records break one.
-func (r Report) Clean() bool { return len(r.Violations) == 0 }
+// IsClean reports whether no rule was broken. Lost records break one.
+func (r Report) IsClean() bool { return len(r.Violations) == 0 }
 
-// Broke reports whether the given rule was broken.
-func (r Report) Broke(rule Rule) bool {
+// Violated reports whether the given rule was broken.
+func (r Report) Violated(rule Rule) bool {
 	for _, violation := range r.Violations {
 		if violation.Rule == rule {
 			return true

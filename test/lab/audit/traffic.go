@@ -26,8 +26,8 @@ const DefaultRetries = 30 * time.Second
 const (
 	topicPartitions = 6
 	writeInterval   = 50 * time.Millisecond
-	// readPatience is how long reading may find nothing new before the rest counts as lost.
-	readPatience = 20 * time.Second
+	// readIdleTimeout is how long reading may find nothing new before the rest counts as lost.
+	readIdleTimeout = 20 * time.Second
 )
 
 // Traffic writes numbered records with acks=all, and reads them back on demand.
@@ -35,14 +35,14 @@ type Traffic struct {
 	config   TrafficConfig
 	producer *kgo.Client
 
-	mu        sync.Mutex
-	next      int
-	unsettled map[int]bool // the writes that are neither acknowledged nor given up
-	refused   *judge       // has a violation for each partition on which a write failed
-	acked     map[int]bool
-	newest    int // the highest number in acked
-	failed    int
-	writes    []timedWrite
+	mu      sync.Mutex
+	next    int
+	pending map[int]bool // the writes that are neither acknowledged nor given up
+	checker *checker     // has a violation for each partition on which a write failed
+	acked   map[int]bool
+	newest  int // the highest number in acked
+	failed  int
+	writes  []timedWrite
 }
 
 // TrafficConfig says what to write to, and how to get there.
@@ -63,11 +63,11 @@ func NewTraffic(config TrafficConfig) (*Traffic, error) {
 		kgo.RecordDeliveryTimeout(config.Retries),
 		kgo.UnknownTopicRetries(-1),
 	})...)
-	return &Traffic{config: config, producer: producer, acked: map[int]bool{}, unsettled: map[int]bool{}, refused: newJudge()}, err
+	return &Traffic{config: config, producer: producer, acked: map[int]bool{}, pending: map[int]bool{}, checker: newChecker()}, err
 }
 
-// Begin creates the topic, and writes to each partition until that has worked.
-func (t *Traffic) Begin(ctx context.Context) error {
+// Start creates the topic, and writes to each partition until that has worked.
+func (t *Traffic) Start(ctx context.Context) error {
 	admin, err := kadm.NewOptClient(t.config.Reader...)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (t *Traffic) Begin(ctx context.Context) error {
 		// These writes waited for the topic's creation, and for load balancers.
 		t.mu.Lock()
 		failed = t.failed > 0
-		t.writes, t.failed, t.refused = nil, 0, newJudge()
+		t.writes, t.failed, t.checker = nil, 0, newChecker()
 		t.mu.Unlock()
 	}
 	return nil
@@ -103,7 +103,7 @@ func (t *Traffic) write(ctx context.Context) {
 	t.mu.Lock()
 	number := t.next
 	t.next++
-	t.unsettled[number] = true
+	t.pending[number] = true
 	t.mu.Unlock()
 	record := &kgo.Record{Topic: t.config.Topic, Partition: int32(number % topicPartitions), Value: []byte(strconv.Itoa(number))}
 	began := time.Now()
@@ -112,10 +112,10 @@ func (t *Traffic) write(ctx context.Context) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.writes = append(t.writes, write)
-		delete(t.unsettled, number)
+		delete(t.pending, number)
 		if err != nil {
 			t.failed++
-			t.refused.unreachable(partitionName(record.Topic, record.Partition), t.config.Retries, err)
+			t.checker.recordUnreachable(partitionName(record.Topic, record.Partition), t.config.Retries, err)
 		} else {
 			t.acked[number] = true
 			t.newest = max(t.newest, number)
@@ -123,14 +123,14 @@ func (t *Traffic) write(ctx context.Context) {
 	})
 }
 
-func (t *Traffic) outcome(ctx context.Context) (Writes, []Violation, error) {
+func (t *Traffic) results(ctx context.Context) (Writes, []Violation, error) {
 	t.mu.Lock()
 	begun := t.next
 	t.mu.Unlock()
 	err := wait.PollUntilContextCancel(ctx, writeInterval, true, func(context.Context) (bool, error) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		return len(t.unsettled) == 0 || slices.Min(slices.Collect(maps.Keys(t.unsettled))) >= begun, nil
+		return len(t.pending) == 0 || slices.Min(slices.Collect(maps.Keys(t.pending))) >= begun, nil
 	})
 	if err != nil {
 		return Writes{}, nil, fmt.Errorf("wait for the writes to topic %s: %w", t.config.Topic, err)
@@ -138,7 +138,7 @@ func (t *Traffic) outcome(ctx context.Context) (Writes, []Violation, error) {
 	writes, err := t.readBack(ctx)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return writes, t.refused.report().Violations, err
+	return writes, t.checker.report().Violations, err
 }
 
 // readBack looks for every record that has been acknowledged so far.
@@ -156,7 +156,7 @@ func (t *Traffic) readBack(ctx context.Context) (Writes, error) {
 	defer consumer.Close()
 	// Order is kept within a partition, so a later record proves that those still missing from it are lost.
 	passed := map[int32]bool{}
-	for deadline := time.Now().Add(readPatience); len(missing) > 0 && len(passed) < topicPartitions && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(readIdleTimeout); len(missing) > 0 && len(passed) < topicPartitions && time.Now().Before(deadline); {
 		poll, cancel := context.WithDeadline(ctx, deadline)
 		fetches := consumer.PollFetches(poll)
 		cancel()
@@ -168,7 +168,7 @@ func (t *Traffic) readBack(ctx context.Context) (Writes, error) {
 			case err != nil: // someone else's record
 			case missing[number]:
 				delete(missing, number)
-				deadline = time.Now().Add(readPatience)
+				deadline = time.Now().Add(readIdleTimeout)
 			case number > newest:
 				passed[record.Partition] = true
 			}

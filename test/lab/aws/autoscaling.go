@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-const mostTags = 50
+const maxTags = 50
 
 var scalingActions = map[string]handler{
 	"DescribeAutoScalingGroups":           (*Server).describeGroups,
@@ -25,7 +25,7 @@ var scalingActions = map[string]handler{
 	"CompleteLifecycleAction":             (*Server).completeAction,
 }
 
-func invalid(format string, arguments ...any) *apiError {
+func validationError(format string, arguments ...any) *apiError {
 	return &apiError{http.StatusBadRequest, "ValidationError", fmt.Sprintf(format, arguments...)}
 }
 
@@ -35,7 +35,7 @@ func (s *Server) groupNamed(name string) (*group, *apiError) {
 			return g, nil
 		}
 	}
-	return nil, invalid("AutoScalingGroup name not found - AutoScalingGroup '%s' not found", name)
+	return nil, validationError("AutoScalingGroup name not found - AutoScalingGroup '%s' not found", name)
 }
 
 // describeGroups passes over names that it does not know, and with no names describes every group.
@@ -44,11 +44,11 @@ func (s *Server) describeGroups(in form) (any, *apiError) {
 	filter, values := in.Get("Filters.member.1.Name"), in.list("Filters.member.1.Values.member")
 	key, byValue := strings.CutPrefix(filter, "tag:")
 	if filter != "" && filter != "tag-key" && !byValue {
-		return nil, invalid("The stand-in lacks the filter %s", filter)
+		return nil, validationError("The stand-in lacks the filter %s", filter)
 	}
 	var groups members
-	for _, nickname := range slices.Sorted(maps.Keys(s.groups)) {
-		g := s.groups[nickname]
+	for _, shortName := range slices.Sorted(maps.Keys(s.groups)) {
+		g := s.groups[shortName]
 		tagged := slices.ContainsFunc(values, func(key string) bool { _, has := g.tags[key]; return has })
 		if byValue {
 			tagged = slices.Contains(values, g.tags[key])
@@ -83,7 +83,7 @@ func (s *Server) describeGroup(g *group) fields {
 	return fields{
 		"AutoScalingGroupName": g.name, "MinSize": g.min, "DesiredCapacity": g.desired, "MaxSize": g.max,
 		"AvailabilityZones": zones, "Instances": instances, "SuspendedProcesses": suspended, "Tags": tags,
-		"LaunchTemplate":          fields{"LaunchTemplateName": g.nickname, "Version": "$Latest"},
+		"LaunchTemplate":          fields{"LaunchTemplateName": g.shortName, "Version": "$Latest"},
 		"InstanceLifecyclePolicy": fields{"RetentionTriggers": fields{"TerminateHookAbandon": onAbandon}},
 	}
 }
@@ -104,8 +104,8 @@ func (a *activity) describe(g *group) fields {
 	return fields{"AutoScalingGroupName": g.name, "Description": a.description, "StatusCode": a.status, "StartTime": a.started.UTC().Format("2006-01-02T15:04:05.000Z")}
 }
 
-// launch is what a client token replays. Whether AWS replays a failure is not documented; the stand-in does.
-type launch struct {
+// launchRecord is what a client token replays. Whether AWS replays a failure is not documented; the stand-in does.
+type launchRecord struct {
 	parameters string
 	reply      fields
 }
@@ -128,23 +128,23 @@ func (s *Server) launchInstances(in form) (any, *apiError) {
 	}
 	switch {
 	case token == "" || len(token) > 64:
-		return nil, invalid("ClientToken must have 1 to 64 characters")
+		return nil, validationError("ClientToken must have 1 to 64 characters")
 	case in.Get("RequestedCapacity") != "1" || in.Get("RetryStrategy") == "retry-with-group-configuration":
-		return nil, invalid("The stand-in launches one instance, with no retry")
+		return nil, validationError("The stand-in launches one instance, with no retry")
 	case len(zones) != 1 || !slices.Contains(g.zones, zones[0]):
-		return nil, invalid("Specify one of the group's Availability Zones")
+		return nil, validationError("Specify one of the group's Availability Zones")
 	case g.desired >= g.max:
-		return nil, invalid("New desired capacity %d is above max value %d for the AutoScalingGroup.", g.desired+1, g.max)
+		return nil, validationError("New desired capacity %d is above max value %d for the AutoScalingGroup.", g.desired+1, g.max)
 	}
 	reply := fields{"AutoScalingGroupName": g.name, "ClientToken": token}
-	if i, shortage := s.start(g, zones[0]); shortage != nil {
-		reply["Errors"] = members{fields{"AvailabilityZone": zones[0], "ErrorCode": shortage.code, "ErrorMessage": shortage.message}}
+	if i, capacityErr := s.launchInstance(g, zones[0]); capacityErr != nil {
+		reply["Errors"] = members{fields{"AvailabilityZone": zones[0], "ErrorCode": capacityErr.code, "ErrorMessage": capacityErr.message}}
 	} else {
 		reply["Instances"] = members{fields{"AvailabilityZone": zones[0], "MarketType": "OnDemand", "InstanceIds": members{i.id}}}
 		g.desired++
 		s.reconcile(g)
 	}
-	s.launches[token] = launch{in.Encode(), reply}
+	s.launches[token] = launchRecord{in.Encode(), reply}
 	return reply, nil
 }
 
@@ -152,12 +152,12 @@ func (s *Server) launchInstances(in form) (any, *apiError) {
 func (s *Server) terminateInstance(in form) (any, *apiError) {
 	i := s.byID(in.Get("InstanceId"))
 	if i == nil || i.lifecycle == "" {
-		return nil, invalid("Instance Id not found - No managed instance found for instance ID: %s", in.Get("InstanceId"))
+		return nil, validationError("Instance Id not found - No managed instance found for instance ID: %s", in.Get("InstanceId"))
 	}
 	g := i.group
 	if in.Get("ShouldDecrementDesiredCapacity") == "true" {
 		if g.desired <= g.min {
-			return nil, invalid("Currently, desiredSize equals minSize (%d). Terminating instance without replacement will violate group's min size constraint.", g.min)
+			return nil, validationError("Currently, desiredSize equals minSize (%d). Terminating instance without replacement will violate group's min size constraint.", g.min)
 		}
 		g.desired--
 	}
@@ -165,7 +165,7 @@ func (s *Server) terminateInstance(in form) (any, *apiError) {
 	case InService:
 		s.terminate(i)
 	case Retained:
-		i.termination = g.record("Terminating EC2 instance: "+i.id, "InProgress")
+		i.termination = g.addActivity("Terminating EC2 instance: "+i.id, "InProgress")
 		s.destroy(i)
 	}
 	s.reconcile(g)
@@ -210,8 +210,8 @@ func (s *Server) createGroupTags(in form) (any, *apiError) {
 		_, exists := g.tags[key]
 		switch {
 		case len(key) > 128 || len(in.Get(prefix+"Value")) > 256 || !in.Has(prefix+"PropagateAtLaunch"):
-			return invalid("A tag needs a key of at most 128 characters, a value of at most 256, and PropagateAtLaunch")
-		case !exists && len(g.tags) >= mostTags:
+			return validationError("A tag needs a key of at most 128 characters, a value of at most 256, and PropagateAtLaunch")
+		case !exists && len(g.tags) >= maxTags:
 			return &apiError{http.StatusBadRequest, "LimitExceeded", "A group can have at most 50 tags."}
 		}
 		g.tags[key] = in.Get(prefix + "Value")

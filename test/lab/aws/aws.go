@@ -25,8 +25,8 @@ import (
 
 // The names that the stand-in answers to.
 const (
-	Region  = "eu-west-1"
-	Cluster = "lab"
+	region      = "eu-west-1"
+	clusterName = "lab"
 	// HookName is the hook that Config names.
 	HookName  = "decant"
 	accessKey = "lab-access-key"
@@ -54,7 +54,7 @@ type Options struct {
 // Server is the stand-in. Give it to the lab as its Vendor, and then Attach the lab's cloud.
 type Server struct {
 	// Calls go by the names of actions, such as "LaunchInstances". Only those that are properly signed are recorded.
-	cloud.Calls
+	cloud.CallRecorder
 	URL string
 
 	options Options
@@ -66,15 +66,15 @@ type Server struct {
 	machines  Machines
 	closed    bool
 	failures  []error
-	groups    map[string]*group // by the name that a test knows
-	instances []*instance       // oldest first
-	launches  map[string]launch // by client token
+	groups    map[string]*group       // by the name that a test knows
+	instances []*instance             // oldest first
+	launches  map[string]launchRecord // by client token
 	faults
 }
 
 // Start serves until Close.
 func Start(options Options) *Server {
-	s := &Server{options: options, secret: rand.Text(), groups: map[string]*group{}, launches: map[string]launch{}, faults: newFaults()}
+	s := &Server{options: options, secret: rand.Text(), groups: map[string]*group{}, launches: map[string]launchRecord{}, faults: newFaults()}
 	s.http = httptest.NewServer(http.HandlerFunc(s.serve))
 	s.URL = s.http.URL
 	return s
@@ -91,8 +91,8 @@ func (s *Server) Close() error {
 	return errors.Join(s.failures...)
 }
 
-// Dress implements cloud.Vendor. A machine that no group launched joins that of its role.
-func (s *Server) Dress(machine *kubelet.Machine) {
+// CustomizeMachine implements cloud.Vendor. A machine that no group launched joins that of its role.
+func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := s.byNode(machine.Name)
@@ -105,9 +105,9 @@ func (s *Server) Dress(machine *kubelet.Machine) {
 		close(i.launched)
 	}
 	machine.ProviderID = i.providerID()
-	machine.Labels[corev1.LabelTopologyRegion] = Region
+	machine.Labels[corev1.LabelTopologyRegion] = region
 	if s.options.Managed {
-		machine.Labels["eks.amazonaws.com/nodegroup"] = i.group.nickname
+		machine.Labels["eks.amazonaws.com/nodegroup"] = i.group.shortName
 	}
 }
 
@@ -115,9 +115,9 @@ func (s *Server) Dress(machine *kubelet.Machine) {
 func (s *Server) Config() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	settings, names := map[string]any{"region": Region, "endpoint": s.URL}, slices.Sorted(maps.Keys(s.groups))
+	settings, names := map[string]any{"region": region, "endpoint": s.URL}, slices.Sorted(maps.Keys(s.groups))
 	if s.options.Managed {
-		settings["cluster"], settings["nodeGroups"] = Cluster, names
+		settings["cluster"], settings["nodeGroups"] = clusterName, names
 	} else {
 		settings["groups"] = names
 	}
@@ -146,8 +146,8 @@ func (s *Server) locked(change func()) {
 	change()
 }
 
-// background is called with the lock, and acts on the lab's cloud without it, since the cloud calls Dress.
-func (s *Server) background(what string, act func(Machines) error, then func()) {
+// runInBackground is called with the lock, and acts on the lab's cloud without it, since the cloud calls Dress.
+func (s *Server) runInBackground(what string, act func(Machines) error, then func()) {
 	if s.closed {
 		return
 	}

@@ -13,8 +13,8 @@ func (s *Server) AddGroup(name, role string, zones ...string) {
 }
 
 // SetLimits sets a group's minimum and maximum size.
-func (s *Server) SetLimits(name string, least, most int) {
-	s.locked(func() { s.groups[name].min, s.groups[name].max = least, most })
+func (s *Server) SetLimits(name string, minSize, maxSize int) {
+	s.locked(func() { s.groups[name].min, s.groups[name].max = minSize, maxSize })
 }
 
 // Suspend suspends a process of a group, as a person might.
@@ -50,11 +50,11 @@ func (s *Server) EnterStandby(node string) {
 	})
 }
 
-// EndHold makes a node's wait at a hook time out now.
-func (s *Server) EndHold(node, hook string) {
+// TimeOutHook makes a node's wait at a hook time out now.
+func (s *Server) TimeOutHook(node, hook string) {
 	s.locked(func() {
 		if i := s.byNode(node); i.actions[hook] != nil {
-			s.endAction(i, hook, i.actions[hook].hook.defaultResult())
+			s.endLifecycleAction(i, hook, i.actions[hook].hook.defaultResult())
 		}
 	})
 }

@@ -49,9 +49,9 @@ func (s *Server) describeInstances(in form) (any, *apiError) {
 			value, has = i.tags[tag]
 		}
 		switch {
-		case !has || !slices.Contains(values, value) || i.forgotten:
-		case i.unlisted > 0:
-			i.unlisted--
+		case !has || !slices.Contains(values, value) || i.expired:
+		case i.hiddenReads > 0:
+			i.hiddenReads--
 		default:
 			reservations = append(reservations, fields{"reservationId": "r" + i.id[1:], "instancesSet": items{s.describeInstance(i)}})
 		}
@@ -79,7 +79,7 @@ func (s *Server) describeInstance(i *instance) fields {
 func (s *Server) createInstanceTags(in form) (any, *apiError) {
 	for _, id := range in.list("ResourceId") {
 		i := s.byID(id)
-		if i == nil || i.forgotten || i.unlisted > 0 {
+		if i == nil || i.expired || i.hiddenReads > 0 {
 			return nil, &apiError{http.StatusBadRequest, "InvalidInstanceID.NotFound", fmt.Sprintf("The instance ID '%s' does not exist", id)}
 		}
 		for n := 1; in.Has(fmt.Sprintf("Tag.%d.Key", n)); n++ {

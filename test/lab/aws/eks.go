@@ -19,11 +19,11 @@ func eksRequest(r *http.Request) (action string, in form) {
 
 func (s *Server) describeNodeGroup(in form) (any, *apiError) {
 	g := s.groups[in.Get("name")]
-	if g == nil || !s.options.Managed || in.Get("cluster") != Cluster {
+	if g == nil || !s.options.Managed || in.Get("cluster") != clusterName {
 		return nil, &apiError{http.StatusNotFound, "ResourceNotFoundException", "No node group found for name: " + in.Get("name") + "."}
 	}
 	return fields{"nodegroup": fields{
-		"clusterName": Cluster, "nodegroupName": g.nickname, "status": "ACTIVE",
+		"clusterName": clusterName, "nodegroupName": g.shortName, "status": "ACTIVE",
 		"scalingConfig": fields{"minSize": g.min, "desiredSize": g.desired, "maxSize": g.max},
 		"resources":     fields{"autoScalingGroups": []fields{{"name": g.name}}},
 	}}, nil

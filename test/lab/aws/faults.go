@@ -4,49 +4,49 @@ import "fmt"
 
 // faults are those of AWS's own, beside the ones in cloud.Calls.
 type faults struct {
-	interludes   map[string]func()    // by action
-	shortages    map[string]*apiError // by zone, or "" for all
-	startFailure string
-	nextDNSName  string
+	beforeCall     map[string]func()    // by action
+	capacityErrors map[string]*apiError // by zone, or "" for all
+	startFailure   string
+	nextDNSName    string
 }
 
 func newFaults() faults {
-	return faults{interludes: map[string]func(){}, shortages: map[string]*apiError{}}
+	return faults{beforeCall: map[string]func(){}, capacityErrors: map[string]*apiError{}}
 }
 
-// Before runs a function once, when the action's next request has arrived and has had no effect yet. It may make requests.
-func (s *Server) Before(action string, interlude func()) {
-	s.locked(func() { s.interludes[action] = interlude })
+// BeforeNextCall runs a function once, when the action's next request has arrived and has had no effect yet. It may make requests.
+func (s *Server) BeforeNextCall(action string, callback func()) {
+	s.locked(func() { s.beforeCall[action] = callback })
 }
 
-func (s *Server) runInterlude(action string) {
-	var interlude func()
+func (s *Server) runBeforeCall(action string) {
+	var callback func()
 	s.locked(func() {
-		interlude = s.interludes[action]
-		delete(s.interludes, action)
+		callback = s.beforeCall[action]
+		delete(s.beforeCall, action)
 	})
-	if interlude != nil {
-		interlude()
+	if callback != nil {
+		callback()
 	}
 }
 
 // ExhaustQuota fails every launch.
-func (s *Server) ExhaustQuota() (raise func()) {
-	return s.runShort("", &apiError{code: "VcpuLimitExceeded", message: "You have requested more vCPU capacity than your current vCPU limit allows."})
+func (s *Server) ExhaustQuota() (undo func()) {
+	return s.failLaunches("", &apiError{code: "VcpuLimitExceeded", message: "You have requested more vCPU capacity than your current vCPU limit allows."})
 }
 
 // StockOut fails the launches in a zone.
-func (s *Server) StockOut(zone string) (restock func()) {
-	return s.runShort(zone, &apiError{code: "InsufficientInstanceCapacity", message: fmt.Sprintf("We currently do not have sufficient capacity in the Availability Zone you requested (%s).", zone)})
+func (s *Server) StockOut(zone string) (undo func()) {
+	return s.failLaunches(zone, &apiError{code: "InsufficientInstanceCapacity", message: fmt.Sprintf("We currently do not have sufficient capacity in the Availability Zone you requested (%s).", zone)})
 }
 
-func (s *Server) runShort(zone string, shortage *apiError) (end func()) {
-	s.locked(func() { s.shortages[zone] = shortage })
-	return func() { s.locked(func() { delete(s.shortages, zone) }) }
+func (s *Server) failLaunches(zone string, capacityErr *apiError) (undo func()) {
+	s.locked(func() { s.capacityErrors[zone] = capacityErr })
+	return func() { s.locked(func() { delete(s.capacityErrors, zone) }) }
 }
 
 // FailStarts makes EC2 terminate new instances before they run, for a reason such as "Client.VolumeLimitExceeded".
-func (s *Server) FailStarts(reason string) (fix func()) {
+func (s *Server) FailStarts(reason string) (undo func()) {
 	s.locked(func() { s.startFailure = reason })
 	return func() { s.locked(func() { s.startFailure = "" }) }
 }
@@ -54,12 +54,12 @@ func (s *Server) FailStarts(reason string) (fix func()) {
 // ReuseAddress gives the next instance the private DNS name of an earlier one.
 func (s *Server) ReuseAddress(dnsName string) { s.locked(func() { s.nextDNSName = dnsName }) }
 
-// Forget is the passing of a day: EC2 no longer lists terminated instances, and client tokens have expired.
-func (s *Server) Forget() {
+// ExpireRecords is the passing of a day: EC2 no longer lists terminated instances, and client tokens have expired.
+func (s *Server) ExpireRecords() {
 	s.locked(func() {
 		clear(s.launches)
 		for _, i := range s.instances {
-			i.forgotten = i.ended
+			i.expired = i.ended
 		}
 	})
 }

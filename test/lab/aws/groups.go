@@ -23,7 +23,7 @@ const (
 const azRebalance = "AZRebalance"
 
 type group struct {
-	name, nickname    string // a managed group's nickname is its node group
+	name, shortName   string // a managed group's nickname is its node group
 	role              string
 	zones             []string
 	min, desired, max int
@@ -45,26 +45,26 @@ type instance struct {
 
 	lifecycle   string // "" once it has left the group
 	termination *activity
-	actions     map[string]*action // by hook
+	actions     map[string]*lifecycleAction // by hook
 	heartbeats  int
 
-	ended     bool
-	reason    string // why EC2 terminated it
-	unlisted  int    // how many more times EC2 leaves it out
-	forgotten bool
+	ended       bool
+	reason      string // why EC2 terminated it
+	hiddenReads int    // how many more times EC2 leaves it out
+	expired     bool
 }
 
 func (i *instance) providerID() string { return fmt.Sprintf("aws:///%s/%s", i.zone, i.id) }
 
-func (s *Server) ensureGroup(nickname, role string, zones ...string) *group {
-	g := s.groups[nickname]
+func (s *Server) ensureGroup(shortName, role string, zones ...string) *group {
+	g := s.groups[shortName]
 	if g == nil {
-		g = &group{name: nickname, nickname: nickname, role: role, max: 10000, tags: map[string]string{}}
+		g = &group{name: shortName, shortName: shortName, role: role, max: 10000, tags: map[string]string{}}
 		if s.options.Managed {
-			g.name = "eks-" + nickname + "-5ec2b1a0"
-			g.tags["eks:cluster-name"], g.tags["eks:nodegroup-name"], g.tags["k8s.io/cluster-autoscaler/enabled"] = Cluster, nickname, "true"
+			g.name = "eks-" + shortName + "-5ec2b1a0"
+			g.tags["eks:cluster-name"], g.tags["eks:nodegroup-name"], g.tags["k8s.io/cluster-autoscaler/enabled"] = clusterName, shortName, "true"
 		}
-		s.groups[nickname] = g
+		s.groups[shortName] = g
 	}
 	g.zones = slices.Compact(slices.Sorted(slices.Values(slices.Concat(g.zones, zones))))
 	return g
@@ -73,7 +73,7 @@ func (s *Server) ensureGroup(nickname, role string, zones ...string) *group {
 func (s *Server) newInstance(g *group, zone string) *instance {
 	serial := len(s.instances) + 1
 	i := &instance{
-		id: fmt.Sprintf("i-0%016x", 0xdeca0000+serial), dnsName: fmt.Sprintf("ip-10-0-%d-%d.%s.compute.internal", serial/256, serial%256, Region),
+		id: fmt.Sprintf("i-0%016x", 0xdeca0000+serial), dnsName: fmt.Sprintf("ip-10-0-%d-%d.%s.compute.internal", serial/256, serial%256, region),
 		zone: zone, group: g, lifecycle: InService, launched: make(chan struct{}), tags: map[string]string{"aws:autoscaling:groupName": g.name},
 	}
 	s.instances = append(s.instances, i)
@@ -104,29 +104,29 @@ func (s *Server) inService(g *group, zone string) []*instance {
 	})
 }
 
-func (g *group) record(description, status string) *activity {
+func (g *group) addActivity(description, status string) *activity {
 	g.activities = append(g.activities, &activity{description, status, time.Now()})
 	return g.activities[len(g.activities)-1]
 }
 
-// start launches an instance, unless a shortage is in the way.
-func (s *Server) start(g *group, zone string) (*instance, *apiError) {
-	if shortage := cmp.Or(s.shortages[zone], s.shortages[""]); shortage != nil {
-		g.record("Launching a new EC2 instance.  Status Reason: "+shortage.message, "Failed")
-		return nil, shortage
+// launchInstance launches an instance, unless a shortage is in the way.
+func (s *Server) launchInstance(g *group, zone string) (*instance, *apiError) {
+	if capacityErr := cmp.Or(s.capacityErrors[zone], s.capacityErrors[""]); capacityErr != nil {
+		g.addActivity("Launching a new EC2 instance.  Status Reason: "+capacityErr.message, "Failed")
+		return nil, capacityErr
 	}
 	i := s.newInstance(g, zone)
 	i.dnsName, s.nextDNSName = cmp.Or(s.nextDNSName, i.dnsName), ""
-	if i.node, i.unlisted = i.dnsName, 1; s.options.NameByID {
+	if i.node, i.hiddenReads = i.dnsName, 1; s.options.NameByID {
 		i.node = i.id
 	}
-	g.record("Launching a new EC2 instance: "+i.id, "Successful")
+	g.addActivity("Launching a new EC2 instance: "+i.id, "Successful")
 	if s.startFailure != "" {
 		i.ended, i.reason = true, s.startFailure
 		close(i.launched)
 		return i, nil
 	}
-	s.background("launching "+i.node, func(machines Machines) error {
+	s.runInBackground("launching "+i.node, func(machines Machines) error {
 		defer close(i.launched)
 		return machines.AddNamed(context.Background(), i.node, zone, g.role)
 	}, func() {})
@@ -144,7 +144,7 @@ func (s *Server) reconcile(g *group) {
 		case size > g.desired:
 			s.terminate(s.inService(g, fullest)[0])
 		case size < g.desired || uneven:
-			if _, shortage := s.start(g, emptiest); shortage != nil {
+			if _, capacityErr := s.launchInstance(g, emptiest); capacityErr != nil {
 				return
 			}
 		default:
@@ -154,18 +154,18 @@ func (s *Server) reconcile(g *group) {
 }
 
 func (s *Server) terminate(i *instance) {
-	i.termination = i.group.record("Terminating EC2 instance: "+i.id, "InProgress")
+	i.termination = i.group.addActivity("Terminating EC2 instance: "+i.id, "InProgress")
 	if len(s.options.Hooks) == 0 || i.ended {
 		s.destroy(i)
 		return
 	}
-	s.beginActions(i)
+	s.beginLifecycleActions(i)
 }
 
 func (s *Server) destroy(i *instance) {
 	i.lifecycle, i.termination.status = Proceeding, "InProgress"
 	ended := i.ended
-	s.background("terminating "+i.node, func(machines Machines) error {
+	s.runInBackground("terminating "+i.node, func(machines Machines) error {
 		<-i.launched
 		if ended || machines.State(i.node, i.providerID()) == cloud.Gone {
 			return nil

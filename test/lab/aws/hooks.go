@@ -27,23 +27,23 @@ func (h Hook) defaultResult() string {
 	return "ABANDON"
 }
 
-// action is an instance's wait at one hook.
-type action struct {
+// lifecycleAction is an instance's wait at one hook.
+type lifecycleAction struct {
 	hook             Hook
 	heartbeat, total *time.Timer
 }
 
-func (s *Server) beginActions(i *instance) {
-	i.lifecycle, i.termination.status, i.actions = Waiting, "MidTerminatingLifecycleAction", map[string]*action{}
+func (s *Server) beginLifecycleActions(i *instance) {
+	i.lifecycle, i.termination.status, i.actions = Waiting, "MidTerminatingLifecycleAction", map[string]*lifecycleAction{}
 	for _, hook := range s.options.Hooks {
 		hook = hook.withDefaults()
-		timeOut := func() { s.locked(func() { s.endAction(i, hook.Name, hook.defaultResult()) }) }
-		i.actions[hook.Name] = &action{hook, time.AfterFunc(hook.HeartbeatTimeout, timeOut), time.AfterFunc(hook.GlobalTimeout, timeOut)}
+		timeOut := func() { s.locked(func() { s.endLifecycleAction(i, hook.Name, hook.defaultResult()) }) }
+		i.actions[hook.Name] = &lifecycleAction{hook, time.AfterFunc(hook.HeartbeatTimeout, timeOut), time.AfterFunc(hook.GlobalTimeout, timeOut)}
 	}
 }
 
-// endAction lets the instance go once no hook is left. ABANDON ends the other hooks too.
-func (s *Server) endAction(i *instance, hook, result string) {
+// endLifecycleAction lets the instance go once no hook is left. ABANDON ends the other hooks too.
+func (s *Server) endLifecycleAction(i *instance, hook, result string) {
 	if i.actions[hook] == nil {
 		return
 	}
@@ -78,14 +78,14 @@ func (s *Server) describeLifecycleHooks(in form) (any, *apiError) {
 	return fields{"LifecycleHooks": hooks}, nil
 }
 
-func (s *Server) activeAction(in form) (*instance, *action, *apiError) {
+func (s *Server) activeAction(in form) (*instance, *lifecycleAction, *apiError) {
 	g, err := s.groupNamed(in.Get("AutoScalingGroupName"))
 	if err != nil {
 		return nil, nil, err
 	}
 	i := s.byID(in.Get("InstanceId"))
 	if i == nil || i.group != g || i.actions[in.Get("LifecycleHookName")] == nil {
-		return nil, nil, invalid("No active Lifecycle Action found with instance ID %s", in.Get("InstanceId"))
+		return nil, nil, validationError("No active Lifecycle Action found with instance ID %s", in.Get("InstanceId"))
 	}
 	return i, i.actions[in.Get("LifecycleHookName")], nil
 }
@@ -102,11 +102,11 @@ func (s *Server) recordHeartbeat(in form) (any, *apiError) {
 func (s *Server) completeAction(in form) (any, *apiError) {
 	result := in.Get("LifecycleActionResult")
 	if result != "CONTINUE" && result != "ABANDON" {
-		return nil, invalid("LifecycleActionResult must be CONTINUE or ABANDON")
+		return nil, validationError("LifecycleActionResult must be CONTINUE or ABANDON")
 	}
 	i, waiting, err := s.activeAction(in)
 	if err == nil {
-		s.endAction(i, waiting.hook.Name, result)
+		s.endLifecycleAction(i, waiting.hook.Name, result)
 	}
 	return fields{}, err
 }

@@ -53,12 +53,12 @@ var services = map[string]service{
 	},
 }
 
-var authorizationForm = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=([^/]+)/(\d{8})/[^/]+/(autoscaling|ec2|eks)/aws4_request, SignedHeaders=([^,]+), Signature=(\w+)$`)
+var authorizationPattern = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=([^/]+)/(\d{8})/[^/]+/(autoscaling|ec2|eks)/aws4_request, SignedHeaders=([^,]+), Signature=(\w+)$`)
 
 // serve tells the services apart by the scope of the signature.
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body) // one that is cut short fails the signature
-	signed := authorizationForm.FindStringSubmatch(r.Header.Get("Authorization"))
+	signed := authorizationPattern.FindStringSubmatch(r.Header.Get("Authorization"))
 	if signed == nil {
 		http.Error(w, "<MissingAuthenticationTokenException/>", http.StatusForbidden)
 		return
@@ -75,7 +75,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	if canonical := canonicalRequest(r, headers, body); key != accessKey || signature != s.sign(canonical, r.Header.Get("X-Amz-Date"), day, name) {
 		err = &apiError{api.wrongSecret.status, api.wrongSecret.code, api.wrongSecret.message + "\n\nThe Canonical String for this request should have been\n" + canonical}
 	} else {
-		result, lost, err = s.answer(api, action, in)
+		result, lost, err = s.dispatch(api, action, in)
 	}
 	if lost {
 		panic(http.ErrAbortHandler)
@@ -90,21 +90,21 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, api.reply(action, result, err))
 }
 
-func (s *Server) answer(api service, action string, in form) (result any, lost bool, err *apiError) {
-	s.runInterlude(action)
+func (s *Server) dispatch(api service, action string, in form) (result any, lost bool, err *apiError) {
+	s.runBeforeCall(action)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.Record(action)
 	switch {
 	case api.actions[action] == nil:
 		return nil, false, &apiError{http.StatusBadRequest, "InvalidAction", "The stand-in lacks the action " + action}
-	case s.SpendThrottle(action):
+	case s.ConsumeThrottle(action):
 		return nil, false, api.throttled
-	case s.Denied(action):
+	case s.IsDenied(action):
 		return nil, false, api.denied
 	}
 	result, err = api.actions[action](s, in)
-	return result, s.SpendLoss(action), err
+	return result, s.ConsumeLostReply(action), err
 }
 
 func canonicalRequest(r *http.Request, headers string, body []byte) string {
@@ -120,10 +120,10 @@ func canonicalRequest(r *http.Request, headers string, body []byte) string {
 }
 
 // sign is Signature Version 4, for the stand-in's own region.
-func (s *Server) sign(canonical, moment, day, service string) string {
-	scope := []string{day, Region, service, "aws4_request"}
+func (s *Server) sign(canonical, timestamp, day, service string) string {
+	scope := []string{day, region, service, "aws4_request"}
 	sum := []byte("AWS4" + s.secret)
-	for _, text := range append(scope, fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", moment, strings.Join(scope, "/"), sha256.Sum256([]byte(canonical)))) {
+	for _, text := range append(scope, fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", timestamp, strings.Join(scope, "/"), sha256.Sum256([]byte(canonical)))) {
 		mac := hmac.New(sha256.New, sum)
 		mac.Write([]byte(text))
 		sum = mac.Sum(nil)

@@ -43,7 +43,7 @@ const (
 var (
 	instanceLabels = spec.Labels{"app.kubernetes.io/name": "kafka", "app.kubernetes.io/instance": Name}
 	partLabels     = instanceLabels.With("app.kubernetes.io/part-of", "kafka")
-	chartLabels    = instanceLabels.And(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "4.0.0", "helm.sh/chart": "kafka-32.4.4"})
+	chartLabels    = instanceLabels.Merge(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "4.0.0", "helm.sh/chart": "kafka-32.4.4"})
 )
 
 // Values are those of the chart's values that the lab varies.
@@ -85,7 +85,7 @@ func (s nodeSet) headless() string      { return s.name + "-headless" }
 func (s nodeSet) meta(name string) metav1.ObjectMeta { return meta(name, s.selector()) }
 
 func meta(name string, labels spec.Labels) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: chartLabels.And(labels)}
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: chartLabels.Merge(labels)}
 }
 
 func controllerAddress(ordinal int) string {

@@ -24,14 +24,14 @@ const (
 )
 
 var (
-	podIdentity = []corev1.EnvVar{spec.Field("MY_POD_NAME", "metadata.name"), spec.Field("MY_POD_NAMESPACE", "metadata.namespace")}
+	podIdentity = []corev1.EnvVar{spec.EnvFromField("MY_POD_NAME", "metadata.name"), spec.EnvFromField("MY_POD_NAMESPACE", "metadata.namespace")}
 	logins      = []corev1.EnvVar{
-		spec.Value("KAFKA_CLIENT_USERS", clientUser),
-		spec.Value("KAFKA_CLIENT_PASSWORDS_FILE", secretsDir+"/client-passwords"),
-		spec.Value("KAFKA_INTER_BROKER_USER", "inter_broker_user"),
-		spec.Value("KAFKA_INTER_BROKER_PASSWORD_FILE", secretsDir+"/inter-broker-password"),
-		spec.Value("KAFKA_CONTROLLER_USER", "controller_user"),
-		spec.Value("KAFKA_CONTROLLER_PASSWORD_FILE", secretsDir+"/controller-password"),
+		spec.EnvValue("KAFKA_CLIENT_USERS", clientUser),
+		spec.EnvValue("KAFKA_CLIENT_PASSWORDS_FILE", secretsDir+"/client-passwords"),
+		spec.EnvValue("KAFKA_INTER_BROKER_USER", "inter_broker_user"),
+		spec.EnvValue("KAFKA_INTER_BROKER_PASSWORD_FILE", secretsDir+"/inter-broker-password"),
+		spec.EnvValue("KAFKA_CONTROLLER_USER", "controller_user"),
+		spec.EnvValue("KAFKA_CONTROLLER_PASSWORD_FILE", secretsDir+"/controller-password"),
 	}
 	sharedMount  = spec.Mount("init-shared", "/shared")
 	secretsMount = corev1.VolumeMount{Name: "kafka-sasl", MountPath: secretsDir, ReadOnly: true}
@@ -46,7 +46,7 @@ func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 	pod := corev1.PodSpec{
 		ServiceAccountName: Name, AutomountServiceAccountToken: new(r.ExternalAccess),
 		SecurityContext: &corev1.PodSecurityContext{FSGroup: new(int64(1001)), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
-		Affinity:        spec.PreferApart(instanceLabels.With(componentLabel, set.component).Selector()),
+		Affinity:        spec.PreferredAntiAffinity(instanceLabels.With(componentLabel, set.component).Selector()),
 		InitContainers:  []corev1.Container{r.prepareConfig(set)},
 		Containers:      []corev1.Container{r.kafka(set)},
 		Volumes: []corev1.Volume{
@@ -58,7 +58,7 @@ func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 	}
 	if r.external(set) {
 		discovery := initContainer("auto-discovery", kubectlImage, discoveryScript)
-		discovery.Env = slices.Concat(podIdentity, []corev1.EnvVar{spec.Value("AUTODISCOVERY_SERVICE_TYPE", "LoadBalancer")})
+		discovery.Env = slices.Concat(podIdentity, []corev1.EnvVar{spec.EnvValue("AUTODISCOVERY_SERVICE_TYPE", "LoadBalancer")})
 		discovery.VolumeMounts = []corev1.VolumeMount{sharedMount}
 		pod.InitContainers = slices.Insert(pod.InitContainers, 0, discovery)
 	}
@@ -66,7 +66,7 @@ func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 	annotations := map[string]string{"checksum/configuration": checksum(r.serverProperties(set)), "checksum/secret": checksum(r.password)}
 	return &appsv1.StatefulSet{ObjectMeta: set.meta(set.name), Spec: appsv1.StatefulSetSpec{
 		Replicas: new(int32(set.replicas)), ServiceName: set.headless(), Selector: set.selector().Selector(), PodManagementPolicy: appsv1.ParallelPodManagement,
-		Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: chartLabels.And(set.selector()), Annotations: annotations}, Spec: pod},
+		Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: chartLabels.Merge(set.selector()), Annotations: annotations}, Spec: pod},
 		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{spec.PVC("data", "8Gi")},
 	}}
 }
@@ -82,20 +82,20 @@ func initContainer(name, image, script string) corev1.Container {
 
 func (r Release) prepareConfig(set nodeSet) corev1.Container {
 	container := initContainer("prepare-config", kafkaImage, prepareScript(r.Controllers, r.external(set)))
-	container.Env = slices.Concat([]corev1.EnvVar{spec.Value("BITNAMI_DEBUG", "false")}, podIdentity, []corev1.EnvVar{
-		spec.Value("KAFKA_FULLNAME", Name),
-		spec.Value("CLUSTER_DOMAIN", "cluster.local"),
-		spec.Value("KAFKA_VOLUME_DIR", volumeDir),
-		spec.Value("KAFKA_CONF_FILE", "/config/server.properties"),
-		spec.Value("KAFKA_MIN_ID", strconv.Itoa(set.minID)),
-		spec.Value("KAFKA_CONTROLLER_SVC_NAME", r.controllers().headless()),
-		spec.Value("KAFKA_CONTROLLER_PORT", strconv.Itoa(controllerPort)),
+	container.Env = slices.Concat([]corev1.EnvVar{spec.EnvValue("BITNAMI_DEBUG", "false")}, podIdentity, []corev1.EnvVar{
+		spec.EnvValue("KAFKA_FULLNAME", Name),
+		spec.EnvValue("CLUSTER_DOMAIN", "cluster.local"),
+		spec.EnvValue("KAFKA_VOLUME_DIR", volumeDir),
+		spec.EnvValue("KAFKA_CONF_FILE", "/config/server.properties"),
+		spec.EnvValue("KAFKA_MIN_ID", strconv.Itoa(set.minID)),
+		spec.EnvValue("KAFKA_CONTROLLER_SVC_NAME", r.controllers().headless()),
+		spec.EnvValue("KAFKA_CONTROLLER_PORT", strconv.Itoa(controllerPort)),
 	})
 	for i := range r.Controllers {
-		container.Env = append(container.Env, spec.SecretKey(fmt.Sprintf("KAFKA_CONTROLLER_%d_DIR_ID", i), kraftSecret, fmt.Sprintf("controller-%d-id", i)))
+		container.Env = append(container.Env, spec.EnvFromSecret(fmt.Sprintf("KAFKA_CONTROLLER_%d_DIR_ID", i), kraftSecret, fmt.Sprintf("controller-%d-id", i)))
 	}
 	if r.external(set) {
-		container.Env = append(container.Env, spec.Value("EXTERNAL_ACCESS_LISTENER_NAME", "EXTERNAL"), spec.Value("EXTERNAL_ACCESS_PORT", strconv.Itoa(loadBalancerPort)))
+		container.Env = append(container.Env, spec.EnvValue("EXTERNAL_ACCESS_LISTENER_NAME", "EXTERNAL"), spec.EnvValue("EXTERNAL_ACCESS_PORT", strconv.Itoa(loadBalancerPort)))
 	}
 	container.Env = append(container.Env, logins...)
 	container.VolumeMounts = []corev1.VolumeMount{
@@ -109,21 +109,21 @@ func (r Release) prepareConfig(set nodeSet) corev1.Container {
 func (r Release) kafka(set nodeSet) corev1.Container {
 	ports := r.ports(set)
 	container := corev1.Container{
-		Name: "kafka", Image: kafkaImage, Ports: ports, SecurityContext: unprivileged, ReadinessProbe: spec.Knock(ports[0].Name),
+		Name: "kafka", Image: kafkaImage, Ports: ports, SecurityContext: unprivileged, ReadinessProbe: spec.TCPProbe(ports[0].Name),
 		LivenessProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"pgrep", "-f", "kafka"}}}},
 		Resources:     corev1.ResourceRequirements{Requests: spec.Resources("500m", "512Mi"), Limits: spec.Resources("750m", "768Mi")},
-		Env:           []corev1.EnvVar{spec.Value("KAFKA_HEAP_OPTS", "-XX:InitialRAMPercentage=75 -XX:MaxRAMPercentage=75"), spec.Value("KAFKA_CFG_PROCESS_ROLES", set.roles())},
+		Env:           []corev1.EnvVar{spec.EnvValue("KAFKA_HEAP_OPTS", "-XX:InitialRAMPercentage=75 -XX:MaxRAMPercentage=75"), spec.EnvValue("KAFKA_CFG_PROCESS_ROLES", set.roles())},
 		VolumeMounts: []corev1.VolumeMount{
 			spec.Mount("data", volumeDir), spec.Mount("logs", "/opt/bitnami/kafka/logs"),
 			{Name: "kafka-config", MountPath: propertiesFile, SubPath: "server.properties"}, spec.Mount("tmp", "/tmp"),
 		},
 	}
 	if set.controller {
-		container.Env = append(container.Env, spec.Value("KAFKA_INITIAL_CONTROLLERS_FILE", "/shared/initial-controllers.txt"))
+		container.Env = append(container.Env, spec.EnvValue("KAFKA_INITIAL_CONTROLLERS_FILE", "/shared/initial-controllers.txt"))
 		container.VolumeMounts = append(container.VolumeMounts, sharedMount)
 	}
 	container.Env = slices.Concat(container.Env, []corev1.EnvVar{
-		spec.Value("BITNAMI_DEBUG", "false"), spec.SecretKey("KAFKA_KRAFT_CLUSTER_ID", kraftSecret, "cluster-id"), spec.Value("KAFKA_KRAFT_BOOTSTRAP_SCRAM_USERS", "true"),
+		spec.EnvValue("BITNAMI_DEBUG", "false"), spec.EnvFromSecret("KAFKA_KRAFT_CLUSTER_ID", kraftSecret, "cluster-id"), spec.EnvValue("KAFKA_KRAFT_BOOTSTRAP_SCRAM_USERS", "true"),
 	}, logins)
 	container.VolumeMounts = append(container.VolumeMounts, secretsMount)
 	return container

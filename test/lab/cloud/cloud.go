@@ -25,7 +25,7 @@ type rebootFaults struct {
 // New returns a cloud that serves callers who bear the token.
 func New(fleet *Fleet, token string) *Cloud {
 	c := &Cloud{fleet: fleet, faults: map[string]*rebootFaults{}}
-	c.Webhook = NewWebhook(c, token)
+	c.Webhook = newWebhook(c, token)
 	return c
 }
 
@@ -40,11 +40,11 @@ func (c *Cloud) BreakImage() (fix func()) {
 }
 
 // HangReboot makes a reboot leave the machine off until repair.
-func (c *Cloud) HangReboot(node string) (repair func()) {
+func (c *Cloud) HangReboot(node string) (resume func()) {
 	c.locked(func() { c.faultsOf(node).hang = true })
 	return func() {
 		// It fails only for a machine that has been removed meanwhile.
-		_ = c.fleet.with(node, func(m *machine) error {
+		_ = c.fleet.withMachine(node, func(m *machine) error {
 			c.mu.Lock()
 			faults := c.faultsOf(node)
 			hanging, delay := faults.hanging, c.machineTime
@@ -88,7 +88,7 @@ func (c *Cloud) AddNamed(ctx context.Context, name, zone, role string) error {
 
 // Reboot patches a machine to the new version and restarts it.
 func (c *Cloud) Reboot(ctx context.Context, name string) error {
-	return c.fleet.with(name, func(m *machine) error {
+	return c.fleet.withMachine(name, func(m *machine) error {
 		c.mu.Lock()
 		pending := c.faultsOf(name)
 		faults, delay := *pending, c.machineTime

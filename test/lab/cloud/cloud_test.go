@@ -16,22 +16,22 @@ import (
 	"github.com/decant/decant/test/lab/volumes"
 )
 
-// rig is a cloud with one machine, old-0, and a fake API server.
-type rig struct {
+// fixture is a cloud with one machine, old-0, and a fake API server.
+type fixture struct {
 	*Cloud
 	t        *testing.T
 	erasures int
 }
 
-func newRig(t *testing.T) *rig {
-	r, client := &rig{t: t}, fake.NewClientset()
-	watch, err := kubelet.NewWatch(informers.NewSharedInformerFactory(client, 0))
+func newFixture(t *testing.T) *fixture {
+	r, client := &fixture{t: t}, fake.NewClientset()
+	watch, err := kubelet.NewCache(informers.NewSharedInformerFactory(client, 0))
 	require.NoError(t, err)
 	network, err := loopback.Reserve()
 	require.NoError(t, err)
 	t.Cleanup(network.Release)
 	fleet := NewFleet(kubelet.Config{
-		Client: client, Watch: watch, Heartbeat: time.Hour, Network: network, Log: slog.New(slog.DiscardHandler),
+		Client: client, Cache: watch, Heartbeat: time.Hour, Network: network, Log: slog.New(slog.DiscardHandler),
 		Disks: &volumes.Disks{Root: t.TempDir(), BeforeErase: func(string) { r.erasures++ }},
 	}, nil)
 	t.Cleanup(fleet.Close)
@@ -41,7 +41,7 @@ func newRig(t *testing.T) *rig {
 }
 
 // version is empty if there is no such Node.
-func (r *rig) version(name string) string {
+func (r *fixture) version(name string) string {
 	node, err := r.fleet.config.Client.CoreV1().Nodes().Get(r.t.Context(), name, metav1.GetOptions{})
 	if err != nil {
 		return ""
@@ -49,16 +49,16 @@ func (r *rig) version(name string) string {
 	return node.Status.NodeInfo.KubeletVersion
 }
 
-func (r *rig) reboot() { require.NoError(r.t, r.Reboot(r.t.Context(), "old-0")) }
+func (r *fixture) reboot() { require.NoError(r.t, r.Reboot(r.t.Context(), "old-0")) }
 
-func (r *rig) add() string {
+func (r *fixture) add() string {
 	name, err := r.AddNew(r.t.Context(), "zone-0", PlainRole)
 	require.NoError(r.t, err)
 	return name
 }
 
-func TestARebootPatchesUnlessToldNotTo(t *testing.T) {
-	r := newRig(t)
+func TestRebootUpgradesKubeletUnlessVersionIsKept(t *testing.T) {
+	r := newFixture(t)
 	fix := r.KeepVersionOnReboot("old-0")
 	r.reboot()
 	assert.Equal(t, OldVersion, r.version("old-0"))
@@ -67,33 +67,33 @@ func TestARebootPatchesUnlessToldNotTo(t *testing.T) {
 	assert.Equal(t, NewVersion, r.version("old-0"))
 }
 
-func TestOnlyTheNextRebootWipes(t *testing.T) {
-	r := newRig(t)
+func TestWipeOnRebootAffectsOnlyNextReboot(t *testing.T) {
+	r := newFixture(t)
 	r.WipeOnReboot("old-0")
 	r.reboot()
 	r.reboot()
 	assert.Equal(t, 1, r.erasures)
 }
 
-func TestAHungRebootEndsWithItsRepair(t *testing.T) {
-	r := newRig(t)
-	repair := r.HangReboot("old-0")
+func TestHungRebootFinishesWhenResumed(t *testing.T) {
+	r := newFixture(t)
+	resume := r.HangReboot("old-0")
 	r.reboot()
 	assert.Equal(t, Off, r.State("old-0", ""))
-	repair()
+	resume()
 	assert.Eventually(t, func() bool { return r.version("old-0") == NewVersion }, 10*time.Second, time.Millisecond)
 }
 
-func TestASlowMachineDoesNotHoldUpTheAnswer(t *testing.T) {
-	r := newRig(t)
+func TestSlowBootDoesNotBlockCaller(t *testing.T) {
+	r := newFixture(t)
 	r.SetMachineTime(time.Hour)
 	r.reboot()
 	assert.Equal(t, Off, r.State("old-0", ""))
 	assert.Equal(t, Pending, r.State(r.add(), ""))
 }
 
-func TestAMachineWithABrokenImageNeverJoins(t *testing.T) {
-	r := newRig(t)
+func TestMachineWithBrokenImageNeverJoins(t *testing.T) {
+	r := newFixture(t)
 	fix := r.BreakImage()
 	broken := r.add()
 	fix()

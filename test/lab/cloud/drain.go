@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-const evictEvery = time.Second
+const evictionInterval = time.Second
 
 // DrainAndDestroy is a cloud's own upgrade of a machine: it cordons the node, asks for its pods' evictions,
 // and destroys the machine once they have gone or the limit has passed. It reports whether they had gone.
@@ -26,7 +26,7 @@ func (c *Cloud) DrainAndDestroy(ctx context.Context, name string, limit time.Dur
 			break
 		}
 		select {
-		case <-time.After(evictEvery):
+		case <-time.After(evictionInterval):
 		case <-draining.Done():
 		}
 	}

@@ -52,8 +52,8 @@ type Fleet struct {
 
 // Vendor is a stand-in for a real cloud's API.
 type Vendor interface {
-	// Dress is called before a machine first boots, and may change its provider id and labels.
-	Dress(machine *kubelet.Machine)
+	// CustomizeMachine is called before a machine first boots, and may change its provider id and labels.
+	CustomizeMachine(machine *kubelet.Machine)
 }
 
 // NewFleet returns a fleet with no machines. The vendor may be nil.
@@ -79,19 +79,19 @@ func (f *Fleet) nextName() string { return fmt.Sprintf("new-%d", f.added.Add(1)-
 
 func (f *Fleet) add(ctx context.Context, m *machine, delay time.Duration) error {
 	if f.vendor != nil {
-		f.vendor.Dress(&m.Machine)
+		f.vendor.CustomizeMachine(&m.Machine)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	f.machines.Store(m.Name, m)
 	err := f.bootAfter(ctx, m, delay)
 	if err != nil {
-		f.forget(m)
+		f.unregister(m)
 	}
 	return err
 }
 
-func (f *Fleet) forget(m *machine) {
+func (f *Fleet) unregister(m *machine) {
 	m.powerOff()
 	m.state = Gone
 	f.machines.Delete(m.Name)
@@ -99,7 +99,7 @@ func (f *Fleet) forget(m *machine) {
 
 // Stop cuts a machine's power.
 func (f *Fleet) Stop(name string) error {
-	return f.with(name, func(m *machine) error {
+	return f.withMachine(name, func(m *machine) error {
 		m.powerOff()
 		return nil
 	})
@@ -107,12 +107,12 @@ func (f *Fleet) Stop(name string) error {
 
 // Start boots a machine, unless it is running.
 func (f *Fleet) Start(ctx context.Context, name string) error {
-	return f.with(name, func(m *machine) error { return f.powerOn(ctx, m) })
+	return f.withMachine(name, func(m *machine) error { return f.powerOn(ctx, m) })
 }
 
 // Reboot restarts a machine with its disks intact.
 func (f *Fleet) Reboot(ctx context.Context, name string) error {
-	return f.with(name, func(m *machine) error {
+	return f.withMachine(name, func(m *machine) error {
 		m.powerOff()
 		return f.powerOn(ctx, m)
 	})
@@ -120,7 +120,7 @@ func (f *Fleet) Reboot(ctx context.Context, name string) error {
 
 // Reimage restarts a machine on the new version with blank disks.
 func (f *Fleet) Reimage(ctx context.Context, name string) error {
-	return f.with(name, func(m *machine) error {
+	return f.withMachine(name, func(m *machine) error {
 		m.powerOff()
 		if err := f.config.Disks.EraseMachine(name); err != nil {
 			return err
@@ -132,7 +132,7 @@ func (f *Fleet) Reimage(ctx context.Context, name string) error {
 
 // Remove destroys a machine with its disks, and deletes its Node.
 func (f *Fleet) Remove(ctx context.Context, name string) error {
-	return f.with(name, func(m *machine) error {
+	return f.withMachine(name, func(m *machine) error {
 		m.powerOff()
 		if err := f.config.Disks.EraseMachine(name); err != nil {
 			return err
@@ -140,7 +140,7 @@ func (f *Fleet) Remove(ctx context.Context, name string) error {
 		if err := f.config.Client.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
-		f.forget(m)
+		f.unregister(m)
 		return nil
 	})
 }
@@ -148,7 +148,7 @@ func (f *Fleet) Remove(ctx context.Context, name string) error {
 // State reports on the machine of this name and, unless empty, this provider id.
 func (f *Fleet) State(name, providerID string) State {
 	state := Gone
-	_ = f.with(name, func(m *machine) error { // fails only if there is none
+	_ = f.withMachine(name, func(m *machine) error { // fails only if there is none
 		if providerID == "" || providerID == m.ProviderID {
 			state = m.state
 		}
@@ -162,12 +162,12 @@ func (f *Fleet) Close() {
 	for _, found := range f.machines.Range {
 		m := found.(*machine)
 		m.mu.Lock()
-		f.forget(m)
+		f.unregister(m)
 		m.mu.Unlock()
 	}
 }
 
-func (f *Fleet) with(name string, act func(*machine) error) error {
+func (f *Fleet) withMachine(name string, act func(*machine) error) error {
 	if found, ok := f.machines.Load(name); ok {
 		m := found.(*machine)
 		m.mu.Lock()

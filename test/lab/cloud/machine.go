@@ -19,10 +19,10 @@ type machine struct {
 	kubelet.Machine
 	brokenImage bool // its kubelet never starts
 
-	mu       sync.Mutex
-	state    State
-	booted   *kubelet.Kubelet // nil while no kubelet runs
-	powerCut int              // counts the cuts, each of which cancels a delayed boot
+	mu            sync.Mutex
+	state         State
+	kubelet       *kubelet.Kubelet // nil while no kubelet runs
+	powerOffCount int              // counts the cuts, each of which cancels a delayed boot
 }
 
 func newMachine(name, version, pool, zone, role string) *machine {
@@ -45,11 +45,11 @@ func (f *Fleet) bootAfter(ctx context.Context, m *machine, delay time.Duration) 
 }
 
 func (f *Fleet) scheduleBoot(ctx context.Context, m *machine, delay time.Duration) {
-	powerCut := m.powerCut
+	powerOffCount := m.powerOffCount
 	time.AfterFunc(delay, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if m.powerCut != powerCut {
+		if m.powerOffCount != powerOffCount {
 			return
 		}
 		if err := f.powerOn(ctx, m); err != nil {
@@ -60,8 +60,8 @@ func (f *Fleet) scheduleBoot(ctx context.Context, m *machine, delay time.Duratio
 }
 
 func (f *Fleet) powerOn(ctx context.Context, m *machine) (err error) {
-	if m.booted == nil && !m.brokenImage {
-		if m.booted, err = kubelet.Boot(ctx, f.config, m.Machine); err != nil {
+	if m.kubelet == nil && !m.brokenImage {
+		if m.kubelet, err = kubelet.Boot(ctx, f.config, m.Machine); err != nil {
 			return err
 		}
 	}
@@ -70,9 +70,9 @@ func (f *Fleet) powerOn(ctx context.Context, m *machine) (err error) {
 }
 
 func (m *machine) powerOff() {
-	if m.booted != nil {
-		m.booted.PowerOff()
+	if m.kubelet != nil {
+		m.kubelet.PowerOff()
 	}
-	m.booted, m.state = nil, Off
-	m.powerCut++
+	m.kubelet, m.state = nil, Off
+	m.powerOffCount++
 }

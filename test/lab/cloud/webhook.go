@@ -31,12 +31,12 @@ type Call struct {
 type Webhook struct {
 	machines Machines
 	token    string
-	turns    sync.Map // a mutex for each path and key: only repeats wait for each other
+	keyLocks sync.Map // a mutex for each path and key: only repeats wait for each other
 
-	mu      sync.Mutex
-	answers map[string]answer // of the calls that took effect, by path and key
-	calls   []Call
-	refusal string
+	mu         sync.Mutex
+	responses  map[string]response // of the calls that took effect, by path and key
+	calls      []Call
+	addRefusal string
 }
 
 type machineRef struct {
@@ -46,16 +46,16 @@ type machineRef struct {
 	Labels     map[string]string `json:"labels"`
 }
 
-type answer struct {
+type response struct {
 	status  int
 	Node    string `json:"node,omitempty"`
 	State   State  `json:"state,omitempty"`
 	Message string `json:"message,omitempty"`
 }
 
-// NewWebhook returns a webhook for callers that bear the token.
-func NewWebhook(machines Machines, token string) *Webhook {
-	return &Webhook{machines: machines, token: token, answers: map[string]answer{}}
+// newWebhook returns a webhook for callers that bear the token.
+func newWebhook(machines Machines, token string) *Webhook {
+	return &Webhook{machines: machines, token: token, responses: map[string]response{}}
 }
 
 // Calls lists the calls so far, oldest first. It leaves out "/state".
@@ -69,7 +69,7 @@ func (h *Webhook) Calls() []Call {
 func (h *Webhook) RefuseAdds(message string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.refusal = message
+	h.addRefusal = message
 }
 
 // AllowAdds undoes RefuseAdds.
@@ -82,19 +82,19 @@ func (h *Webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(result) // a caller that has left will repeat the call
 }
 
-func (h *Webhook) serve(r *http.Request) answer {
+func (h *Webhook) serve(r *http.Request) response {
 	path, key := r.URL.Path, r.Header.Get("Idempotency-Key")
 	switch {
 	case r.Header.Get("Authorization") != "Bearer "+h.token:
-		return answer{status: http.StatusUnauthorized, Message: "missing or wrong bearer token"}
+		return response{status: http.StatusUnauthorized, Message: "missing or wrong bearer token"}
 	case !slices.Contains([]string{"/add", "/remove", "/reboot", "/state"}, path):
-		return answer{status: http.StatusNotFound, Message: "no such call: " + path}
+		return response{status: http.StatusNotFound, Message: "no such call: " + path}
 	case r.Method != http.MethodPost:
-		return answer{status: http.StatusMethodNotAllowed, Message: "every call is a POST"}
+		return response{status: http.StatusMethodNotAllowed, Message: "every call is a POST"}
 	}
 	var body struct{ Like, Machine machineRef }
 	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
-		return answer{status: http.StatusBadRequest, Message: err.Error()}
+		return response{status: http.StatusBadRequest, Message: err.Error()}
 	}
 	target := body.Machine
 	if path == "/add" {
@@ -102,24 +102,24 @@ func (h *Webhook) serve(r *http.Request) answer {
 	}
 	switch {
 	case target.Node == "":
-		return answer{status: http.StatusBadRequest, Message: "the body names no machine"}
+		return response{status: http.StatusBadRequest, Message: "the body names no machine"}
 	case path == "/state":
-		return answer{status: http.StatusOK, State: h.machines.State(target.Node, target.ProviderID)}
+		return response{status: http.StatusOK, State: h.machines.State(target.Node, target.ProviderID)}
 	case key == "":
-		return answer{status: http.StatusBadRequest, Message: "missing Idempotency-Key"}
+		return response{status: http.StatusBadRequest, Message: "missing Idempotency-Key"}
 	}
 	// A cloud finishes what it began even if the caller hangs up.
 	return h.actOnce(context.WithoutCancel(r.Context()), path, key, target)
 }
 
-func (h *Webhook) actOnce(ctx context.Context, path, key string, target machineRef) answer {
-	turn, _ := h.turns.LoadOrStore(path+" "+key, new(sync.Mutex))
-	turn.(*sync.Mutex).Lock()
-	defer turn.(*sync.Mutex).Unlock()
+func (h *Webhook) actOnce(ctx context.Context, path, key string, target machineRef) response {
+	keyLock, _ := h.keyLocks.LoadOrStore(path+" "+key, new(sync.Mutex))
+	keyLock.(*sync.Mutex).Lock()
+	defer keyLock.(*sync.Mutex).Unlock()
 
 	h.mu.Lock()
-	result, repeated := h.answers[path+" "+key]
-	refusal := h.refusal
+	result, repeated := h.responses[path+" "+key]
+	refusal := h.addRefusal
 	h.mu.Unlock()
 	if !repeated {
 		result = h.act(ctx, path, target, refusal)
@@ -127,32 +127,32 @@ func (h *Webhook) actOnce(ctx context.Context, path, key string, target machineR
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if result.status == http.StatusOK {
-		h.answers[path+" "+key] = result
+		h.responses[path+" "+key] = result
 	}
 	h.calls = append(h.calls, Call{Path: path, Node: target.Node, Added: result.Node, Key: key, Repeated: repeated, Status: result.status})
 	return result
 }
 
-func (h *Webhook) act(ctx context.Context, path string, target machineRef, refusal string) answer {
-	result := answer{status: http.StatusOK}
+func (h *Webhook) act(ctx context.Context, path string, target machineRef, refusal string) response {
+	result := response{status: http.StatusOK}
 	gone := h.machines.State(target.Node, target.ProviderID) == Gone
 	var err error
 	switch {
 	case path == "/add" && refusal != "":
-		return answer{status: http.StatusForbidden, Message: refusal}
+		return response{status: http.StatusForbidden, Message: refusal}
 	case path == "/add" && target.Zone == "":
-		return answer{status: http.StatusBadRequest, Message: "the model machine has no zone"}
+		return response{status: http.StatusBadRequest, Message: "the model machine has no zone"}
 	case path == "/add":
 		result.Node, err = h.machines.AddNew(ctx, target.Zone, cmp.Or(target.Labels[RoleLabel], BrokerRole))
 	case path == "/reboot" && gone:
-		return answer{status: http.StatusNotFound, Message: "machine " + target.Node + " is gone"}
+		return response{status: http.StatusNotFound, Message: "machine " + target.Node + " is gone"}
 	case path == "/reboot":
 		err = h.machines.Reboot(ctx, target.Node)
 	case path == "/remove" && !gone:
 		err = h.machines.Remove(ctx, target.Node)
 	}
 	if err != nil {
-		return answer{status: http.StatusInternalServerError, Message: err.Error()}
+		return response{status: http.StatusInternalServerError, Message: err.Error()}
 	}
 	return result
 }

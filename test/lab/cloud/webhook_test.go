@@ -12,30 +12,30 @@ import (
 )
 
 const (
-	likeOld0 = `{"like": {"node": "old-0", "zone": "zone-1"}}`
-	old0     = `{"machine": {"node": "old-0", "providerID": "lab://a"}}`
-	namesake = `{"machine": {"node": "old-0", "providerID": "lab://earlier"}}`
+	likeOld0    = `{"like": {"node": "old-0", "zone": "zone-1"}}`
+	old0        = `{"machine": {"node": "old-0", "providerID": "lab://a"}}`
+	earlierOld0 = `{"machine": {"node": "old-0", "providerID": "lab://earlier"}}`
 )
 
-// recorder is a fleet that notes what is done to it. Its machines all have the id lab://a.
-type recorder struct{ effects []string }
+// fakeMachines is a fleet that notes what is done to it. Its machines all have the id lab://a.
+type fakeMachines struct{ effects []string }
 
-func (r *recorder) AddNew(_ context.Context, zone, _ string) (string, error) {
+func (r *fakeMachines) AddNew(_ context.Context, zone, _ string) (string, error) {
 	r.effects = append(r.effects, "add in "+zone)
 	return fmt.Sprintf("new-%d", len(r.effects)-1), nil
 }
 
-func (r *recorder) Remove(_ context.Context, name string) error {
+func (r *fakeMachines) Remove(_ context.Context, name string) error {
 	r.effects = append(r.effects, "remove "+name)
 	return nil
 }
 
-func (r *recorder) Reboot(_ context.Context, name string) error {
+func (r *fakeMachines) Reboot(_ context.Context, name string) error {
 	r.effects = append(r.effects, "reboot "+name)
 	return nil
 }
 
-func (r *recorder) State(_, providerID string) State {
+func (r *fakeMachines) State(_, providerID string) State {
 	if providerID == "lab://a" {
 		return Running
 	}
@@ -52,9 +52,9 @@ func post(h *Webhook, path, key, body string) string {
 	return fmt.Sprint(response.Code, " ", strings.TrimSpace(response.Body.String()))
 }
 
-func TestARepeatedKeyRepeatsOnlyTheAnswer(t *testing.T) {
-	var fleet recorder
-	h := NewWebhook(&fleet, "secret")
+func TestRepeatedKeyReplaysResponseWithoutActing(t *testing.T) {
+	var fleet fakeMachines
+	h := newWebhook(&fleet, "secret")
 	for range 2 {
 		assert.Equal(t, `200 {"node":"new-0"}`, post(h, "/add", "a", likeOld0))
 		assert.Equal(t, `200 {}`, post(h, "/reboot", "b", old0))
@@ -63,26 +63,26 @@ func TestARepeatedKeyRepeatsOnlyTheAnswer(t *testing.T) {
 	assert.Equal(t, Call{Path: "/add", Node: "old-0", Added: "new-0", Key: "a", Repeated: true, Status: http.StatusOK}, h.Calls()[2])
 }
 
-func TestARefusalIsNotRememberedUnderItsKey(t *testing.T) {
-	h := NewWebhook(&recorder{}, "secret")
+func TestRefusedCallCanBeRetriedWithSameKey(t *testing.T) {
+	h := newWebhook(&fakeMachines{}, "secret")
 	h.RefuseAdds("quota exceeded")
 	assert.Equal(t, `403 {"message":"quota exceeded"}`, post(h, "/add", "a", likeOld0))
 	h.AllowAdds()
 	assert.Equal(t, `200 {"node":"new-0"}`, post(h, "/add", "a", likeOld0))
 }
 
-func TestAnotherMachineOfTheSameNameIsLeftAlone(t *testing.T) {
-	var fleet recorder
-	h := NewWebhook(&fleet, "secret")
-	assert.Equal(t, `200 {"state":"gone"}`, post(h, "/state", "", namesake))
-	assert.Equal(t, `200 {}`, post(h, "/remove", "a", namesake))
-	assert.Contains(t, post(h, "/reboot", "b", namesake), "404")
+func TestMachineWithSameNameAndOtherProviderIDIsLeftAlone(t *testing.T) {
+	var fleet fakeMachines
+	h := newWebhook(&fleet, "secret")
+	assert.Equal(t, `200 {"state":"gone"}`, post(h, "/state", "", earlierOld0))
+	assert.Equal(t, `200 {}`, post(h, "/remove", "a", earlierOld0))
+	assert.Contains(t, post(h, "/reboot", "b", earlierOld0), "404")
 	assert.Empty(t, fleet.effects)
 }
 
-func TestACallNeedsTheTokenAndAKey(t *testing.T) {
-	var fleet recorder
-	assert.Contains(t, post(NewWebhook(&fleet, "another"), "/remove", "a", old0), "401")
-	assert.Contains(t, post(NewWebhook(&fleet, "secret"), "/remove", "", old0), "400")
+func TestCallRequiresTokenAndIdempotencyKey(t *testing.T) {
+	var fleet fakeMachines
+	assert.Contains(t, post(newWebhook(&fleet, "another"), "/remove", "a", old0), "401")
+	assert.Contains(t, post(newWebhook(&fleet, "secret"), "/remove", "", old0), "400")
 	assert.Empty(t, fleet.effects)
 }

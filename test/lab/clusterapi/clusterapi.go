@@ -20,8 +20,8 @@ import (
 
 // Cluster API's kinds.
 var (
-	Clusters           = crd.Kind{Group: group, Version: "v1beta2", Name: "Cluster", Plural: "clusters"}
-	MachineDeployments = crd.Kind{Group: group, Version: "v1beta2", Name: "MachineDeployment", Plural: "machinedeployments"}
+	clusters           = crd.Kind{Group: group, Version: "v1beta2", Name: "Cluster", Plural: "clusters"}
+	machineDeployments = crd.Kind{Group: group, Version: "v1beta2", Name: "MachineDeployment", Plural: "machinedeployments"}
 	Machines           = crd.Kind{Group: group, Version: "v1beta2", Name: "Machine", Plural: "machines"}
 )
 
@@ -42,16 +42,16 @@ type Controllers struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	mutex sync.Mutex
-	sites map[string]*site // by namespace
+	mu         sync.Mutex
+	namespaces map[string]*namespaceState // by namespace
 }
 
 // Start returns once Cluster API's webhooks answer.
 func Start(ctx context.Context, l *lab.Lab) (_ *Controllers, err error) {
-	if err := defineInfrastructure(ctx, l.Custom); err != nil {
+	if err := installInfrastructureCRDs(ctx, l.Dynamic); err != nil {
 		return nil, err
 	}
-	c := &Controllers{lab: l, sites: map[string]*site{}}
+	c := &Controllers{lab: l, namespaces: map[string]*namespaceState{}}
 	c.program, err = process.Start(process.Command{
 		Path: l.SoakTool("cluster-api"), Env: []string{"KUBECONFIG=" + l.Kubeconfig, "TMPDIR=" + l.Dir}, Log: filepath.Join(l.LogDir(), "cluster-api.log"),
 	})
@@ -60,9 +60,9 @@ func Start(ctx context.Context, l *lab.Lab) (_ *Controllers, err error) {
 	}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	c.stop = stop
-	c.running.Go(func() { c.provide(background) })
+	c.running.Go(func() { c.runProvider(background) })
 	err = c.program.Await(ctx, func(ctx context.Context) error {
-		_, err := Clusters.In(l.Custom, metav1.NamespaceDefault).Create(ctx, newCluster(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := clusters.Client(l.Dynamic, metav1.NamespaceDefault).Create(ctx, newCluster(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err
 	})
 	if err != nil {
@@ -83,19 +83,19 @@ func reference(kind crd.Kind) crd.Fields {
 }
 
 func newCluster() *unstructured.Unstructured {
-	return Clusters.New(Name, crd.Fields{"infrastructureRef": reference(labClusters), "controlPlaneRef": reference(labControlPlanes)})
+	return clusters.New(Name, crd.Fields{"infrastructureRef": reference(labClusters), "controlPlaneRef": reference(labControlPlanes)})
 }
 
 // Deploy creates a namespace with a Cluster and a MachineDeployment that has the strategy OnDelete and Decant's hook.
 // Its first Machines get the named nodes, which are started unless they run. It returns once they all have them.
 func (c *Controllers) Deploy(ctx context.Context, namespace string, nodes ...string) error {
-	c.mutex.Lock()
-	c.sites[namespace] = &site{waiting: nodes, hosts: map[string]string{}}
-	c.mutex.Unlock()
+	c.mu.Lock()
+	c.namespaces[namespace] = &namespaceState{initialNodes: nodes, nodes: map[string]string{}}
+	c.mu.Unlock()
 	if err := c.createCluster(ctx, namespace); err != nil {
 		return err
 	}
-	deployment := MachineDeployments.New(Deployment, crd.Fields{
+	deployment := machineDeployments.New(Deployment, crd.Fields{
 		"clusterName": Name, "replicas": len(nodes), "rollout": crd.Fields{"strategy": crd.Fields{"type": "OnDelete"}},
 		"template": crd.Fields{
 			"metadata": crd.Fields{"annotations": crd.Fields{Hook: ""}},
@@ -105,11 +105,11 @@ func (c *Controllers) Deploy(ctx context.Context, namespace string, nodes ...str
 			},
 		},
 	})
-	if _, err := MachineDeployments.In(c.lab.Custom, namespace).Create(ctx, deployment, metav1.CreateOptions{}); err != nil {
+	if _, err := machineDeployments.Client(c.lab.Dynamic, namespace).Create(ctx, deployment, metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	return c.program.Await(ctx, func(ctx context.Context) error {
-		found, err := MachineDeployments.In(c.lab.Custom, namespace).Get(ctx, Deployment, metav1.GetOptions{})
+		found, err := machineDeployments.Client(c.lab.Dynamic, namespace).Get(ctx, Deployment, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -133,9 +133,9 @@ func (c *Controllers) createCluster(ctx context.Context, namespace string) error
 	if _, err := core.Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	if err := createInfrastructure(ctx, c.lab.Custom, namespace); err != nil {
+	if err := createInfrastructure(ctx, c.lab.Dynamic, namespace); err != nil {
 		return err
 	}
-	_, err = Clusters.In(c.lab.Custom, namespace).Create(ctx, newCluster(), metav1.CreateOptions{})
+	_, err = clusters.Client(c.lab.Dynamic, namespace).Create(ctx, newCluster(), metav1.CreateOptions{})
 	return err
 }

@@ -28,18 +28,20 @@ var (
 // Vendor gives machines the provider ids that their Machines will have.
 type Vendor struct{}
 
-// Dress implements cloud.Vendor.
-func (Vendor) Dress(machine *kubelet.Machine) { machine.ProviderID = ProviderID(machine.Name) }
+// CustomizeMachine implements cloud.Vendor.
+func (Vendor) CustomizeMachine(machine *kubelet.Machine) {
+	machine.ProviderID = ProviderID(machine.Name)
+}
 
 // ProviderID is that of a node's machine.
 func ProviderID(node string) string { return "labcloud:///" + node }
 
-// site is what the infrastructure provider knows of one namespace.
-type site struct {
-	// waiting are the nodes for the next Machines. Later ones are named as on most clouds, and not as their Machines.
-	waiting []string
-	hosts   map[string]string // by the name of the LabMachine
-	failure string
+// namespaceState is what the infrastructure provider knows of one namespace.
+type namespaceState struct {
+	// initialNodes are the nodes for the next Machines. Later ones are named as on most clouds, and not as their Machines.
+	initialNodes []string
+	nodes        map[string]string // by the name of the LabMachine
+	failure      string
 	Changes
 }
 
@@ -48,24 +50,24 @@ type Changes struct{ Started, Destroyed []string }
 
 // Changes returns those of a namespace.
 func (c *Controllers) Changes(namespace string) Changes {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	return Changes{slices.Clone(c.sites[namespace].Started), slices.Clone(c.sites[namespace].Destroyed)}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Changes{slices.Clone(c.namespaces[namespace].Started), slices.Clone(c.namespaces[namespace].Destroyed)}
 }
 
-// Fail keeps a namespace's machines from starting, until it is called with no message.
-func (c *Controllers) Fail(namespace, message string) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	c.sites[namespace].failure = message
+// SetProvisioningError keeps a namespace's machines from starting, until it is called with no message.
+func (c *Controllers) SetProvisioningError(namespace, message string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.namespaces[namespace].failure = message
 }
 
-func defineInfrastructure(ctx context.Context, api dynamic.Interface) error {
+func installInfrastructureCRDs(ctx context.Context, api dynamic.Interface) error {
 	kinds := []crd.Kind{labClusters, labMachines, labMachineTemplates, labControlPlanes}
 	for i := range kinds {
-		kinds[i].Label = group + "/v1beta2" // the version of the contract
+		kinds[i].VersionLabel = group + "/v1beta2" // the version of the contract
 	}
-	return crd.Define(ctx, api, kinds...)
+	return crd.Install(ctx, api, kinds...)
 }
 
 func createInfrastructure(ctx context.Context, api dynamic.Interface, namespace string) error {
@@ -78,7 +80,7 @@ func createInfrastructure(ctx context.Context, api dynamic.Interface, namespace 
 		{labControlPlanes, endpoint, crd.Fields{"initialization": crd.Fields{"controlPlaneInitialized": true}, "externalManagedControlPlane": true}},
 		{labMachineTemplates, crd.Fields{"template": crd.Fields{"spec": crd.Fields{"image": "lab"}}}, crd.Fields{}},
 	} {
-		client := object.kind.In(api, namespace)
+		client := object.kind.Client(api, namespace)
 		if _, err := client.Create(ctx, object.kind.New(Name, object.spec), metav1.CreateOptions{}); err != nil {
 			return err
 		}
@@ -89,10 +91,10 @@ func createInfrastructure(ctx context.Context, api dynamic.Interface, namespace 
 	return nil
 }
 
-// provide starts and destroys a machine for each LabMachine. The next pass repeats what fails.
-func (c *Controllers) provide(ctx context.Context) {
+// runProvider starts and destroys a machine for each LabMachine. The next pass repeats what fails.
+func (c *Controllers) runProvider(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if list, err := labMachines.In(c.lab.Custom, "").List(ctx, metav1.ListOptions{}); err == nil {
+		if list, err := labMachines.Client(c.lab.Dynamic, "").List(ctx, metav1.ListOptions{}); err == nil {
 			for i := range list.Items {
 				_ = c.reconcile(ctx, &list.Items[i])
 			}
@@ -101,9 +103,9 @@ func (c *Controllers) provide(ctx context.Context) {
 }
 
 func (c *Controllers) reconcile(ctx context.Context, machine *unstructured.Unstructured) error {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	site, client := c.sites[machine.GetNamespace()], labMachines.In(c.lab.Custom, machine.GetNamespace())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	state, client := c.namespaces[machine.GetNamespace()], labMachines.Client(c.lab.Dynamic, machine.GetNamespace())
 	patch := func(change crd.Fields, subresources ...string) error {
 		return crd.Patch(ctx, client, machine.GetName(), change, subresources...)
 	}
@@ -111,43 +113,43 @@ func (c *Controllers) reconcile(ctx context.Context, machine *unstructured.Unstr
 		return []crd.Fields{{"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": machine.GetCreationTimestamp()}}
 	}
 	provisioned, _, _ := unstructured.NestedBool(machine.Object, "status", "initialization", "provisioned")
-	host := site.hosts[machine.GetName()]
+	node := state.nodes[machine.GetName()]
 	switch {
 	case machine.GetDeletionTimestamp() != nil:
-		if c.lab.Cloud.State(host, "") != cloud.Gone {
-			if err := c.lab.Cloud.Remove(ctx, host); err != nil {
+		if c.lab.Cloud.State(node, "") != cloud.Gone {
+			if err := c.lab.Cloud.Remove(ctx, node); err != nil {
 				return err
 			}
-			site.Destroyed = append(site.Destroyed, host)
+			state.Destroyed = append(state.Destroyed, node)
 		}
 		return patch(crd.Fields{"metadata": crd.Fields{"finalizers": nil}})
 	case provisioned || metav1.GetControllerOf(machine) == nil:
 		return nil
 	case len(machine.GetFinalizers()) == 0:
 		return patch(crd.Fields{"metadata": crd.Fields{"finalizers": []string{path.Join(labMachines.Group, "machine")}}})
-	case host == "" && site.failure != "":
-		return patch(crd.Fields{"status": crd.Fields{"conditions": ready("False", "InstanceProvisionFailed", site.failure)}}, "status")
-	case host == "":
-		host = site.nameHost(machine.GetName())
+	case node == "" && state.failure != "":
+		return patch(crd.Fields{"status": crd.Fields{"conditions": ready("False", "InstanceProvisionFailed", state.failure)}}, "status")
+	case node == "":
+		node = state.assignNode(machine.GetName())
 	}
-	if c.lab.Cloud.State(host, "") == cloud.Gone {
-		if err := c.lab.Cloud.AddNamed(ctx, host, lab.Zone(0), cloud.BrokerRole); err != nil {
+	if c.lab.Cloud.State(node, "") == cloud.Gone {
+		if err := c.lab.Cloud.AddNamed(ctx, node, lab.Zone(0), cloud.BrokerRole); err != nil {
 			return err
 		}
 	}
-	if err := patch(crd.Fields{"spec": crd.Fields{"providerID": ProviderID(host)}}); err != nil {
+	if err := patch(crd.Fields{"spec": crd.Fields{"providerID": ProviderID(node)}}); err != nil {
 		return err
 	}
 	return patch(crd.Fields{"status": crd.Fields{"initialization": crd.Fields{"provisioned": true}, "conditions": ready("True", "Ready", "")}}, "status")
 }
 
-func (s *site) nameHost(machine string) string {
-	host := "host-" + machine
-	if len(s.waiting) > 0 {
-		host, s.waiting = s.waiting[0], s.waiting[1:]
+func (s *namespaceState) assignNode(machine string) string {
+	node := "host-" + machine
+	if len(s.initialNodes) > 0 {
+		node, s.initialNodes = s.initialNodes[0], s.initialNodes[1:]
 	} else {
-		s.Started = append(s.Started, host)
+		s.Started = append(s.Started, node)
 	}
-	s.hosts[machine] = host
-	return host
+	s.nodes[machine] = node
+	return node
 }

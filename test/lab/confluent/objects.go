@@ -36,7 +36,7 @@ func (c component) labels() spec.Labels {
 }
 
 func (c component) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: c.labels(), OwnerReferences: c.kind.Owner(&c)}
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: c.labels(), OwnerReferences: c.kind.OwnerReferences(&c)}
 }
 
 func (c component) ports() []corev1.ContainerPort {
@@ -49,14 +49,14 @@ func (c component) ports() []corev1.ContainerPort {
 
 // objects are in the order of creation.
 func (p Platform) objects(c component) []runtime.Object {
-	budget := statefulset.Budget("", c.labels().Selector())
+	budget := statefulset.PDB("", c.labels().Selector())
 	budget.ObjectMeta = c.meta(c.Name)
 	objects := []runtime.Object{
 		budget,
 		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-shared-config"), Data: map[string]string{"kafka.properties": c.sharedProperties()}},
 		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-init-config"), Data: map[string]string{"template.jsonnet": encode(c.podTemplate())}},
 		&corev1.Service{ObjectMeta: c.meta(c.Name), Spec: corev1.ServiceSpec{
-			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: c.labels(), Ports: spec.SamePorts(c.ports()...),
+			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: c.labels(), Ports: spec.ServicePortsFor(c.ports()...),
 		}},
 	}
 	for ordinal := range c.Spec.Replicas {
@@ -76,7 +76,7 @@ func (p Platform) objects(c component) []runtime.Object {
 func (c component) podService(ordinal int) *corev1.Service {
 	pod := statefulset.PodName(c.Name, ordinal)
 	return &corev1.Service{ObjectMeta: c.meta(pod + "-internal"), Spec: corev1.ServiceSpec{
-		PublishNotReadyAddresses: true, Selector: c.labels().With(appsv1.StatefulSetPodNameLabel, pod), Ports: spec.SamePorts(c.ports()...),
+		PublishNotReadyAddresses: true, Selector: c.labels().With(appsv1.StatefulSetPodNameLabel, pod), Ports: spec.ServicePortsFor(c.ports()...),
 	}}
 }
 
@@ -95,12 +95,12 @@ func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 	}
 	container := func(name, image, script string) corev1.Container {
 		return corev1.Container{Name: name, Image: image, Command: []string{"/bin/sh", "-xc"}, Args: []string{script}, VolumeMounts: mounts, Env: []corev1.EnvVar{
-			spec.Field("CAAS_POD_ID", "metadata.name"), spec.Field("HOST_IP", "status.hostIP"), spec.Field("POD_IP", "status.podIP"),
-			spec.Field("POD_NAME", "metadata.name"), spec.Field("POD_NAMESPACE", "metadata.namespace"), spec.Value("USE_LOG4J2", "true"),
+			spec.EnvFromField("CAAS_POD_ID", "metadata.name"), spec.EnvFromField("HOST_IP", "status.hostIP"), spec.EnvFromField("POD_IP", "status.podIP"),
+			spec.EnvFromField("POD_NAME", "metadata.name"), spec.EnvFromField("POD_NAMESPACE", "metadata.namespace"), spec.EnvValue("USE_LOG4J2", "true"),
 		}}
 	}
 	server := container(c.Name, c.Spec.Image.Application, workDir+"/"+c.Name+"/bin/run false true")
-	server.Ports, server.ReadinessProbe = c.ports(), spec.Knock(strconv.Itoa(probed))
+	server.Ports, server.ReadinessProbe = c.ports(), spec.TCPProbe(strconv.Itoa(probed))
 	return &appsv1.StatefulSet{ObjectMeta: c.meta(c.Name), Spec: appsv1.StatefulSetSpec{
 		Replicas: new(int32(c.Spec.Replicas)), ServiceName: c.Name, Selector: c.labels().Selector(),
 		PodManagementPolicy: appsv1.ParallelPodManagement, UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},

@@ -45,11 +45,11 @@ type Operator struct {
 // Install defines the kinds, and creates the resources and the user's Secret.
 func (o *Operator) Install(ctx context.Context) error {
 	o.rendered = map[string]int{}
-	if err := errors.Join(crd.Define(ctx, o.Custom, KafkaKind, ControllerKind), o.Create(ctx, o.userObjects())); err != nil {
+	if err := errors.Join(crd.Install(ctx, o.Custom, KafkaKind, ControllerKind), o.Create(ctx, o.userObjects())); err != nil {
 		return err
 	}
-	_, controllers := ControllerKind.In(o.Custom, namespace).Create(ctx, o.controllerResource(), metav1.CreateOptions{})
-	_, brokers := KafkaKind.In(o.Custom, namespace).Create(ctx, o.kafkaResource(), metav1.CreateOptions{})
+	_, controllers := ControllerKind.Client(o.Custom, namespace).Create(ctx, o.controllerResource(), metav1.CreateOptions{})
+	_, brokers := KafkaKind.Client(o.Custom, namespace).Create(ctx, o.kafkaResource(), metav1.CreateOptions{})
 	return errors.Join(controllers, brokers)
 }
 
@@ -57,7 +57,7 @@ func (o *Operator) Install(ctx context.Context) error {
 func (o *Operator) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for _, kind := range []crd.Kind{ControllerKind, KafkaKind} {
-			resources, err := crd.List[component](ctx, kind.In(o.Custom, namespace))
+			resources, err := crd.List[component](ctx, kind.Client(o.Custom, namespace))
 			for _, resource := range resources {
 				if resource.kind = kind; resource.Annotations[BlockReconcile] != "true" {
 					err = errors.Join(err, o.reconcile(ctx, resource))
@@ -86,7 +86,7 @@ func (o *Operator) reconcile(ctx context.Context, c component) error {
 		return err
 	}
 	if status := statusOf(c, set); status != c.Status {
-		return crd.Patch(ctx, c.kind.In(o.Custom, namespace), c.Name, crd.Fields{"status": status}, "status")
+		return crd.Patch(ctx, c.kind.Client(o.Custom, namespace), c.Name, crd.Fields{"status": status}, "status")
 	}
 	return nil
 }

@@ -56,10 +56,10 @@ type ControlPlane struct {
 	RESTConfig *rest.Config // an administrator's
 	Client     kubernetes.Interface
 
-	config          Config
-	etcd, apiServer *process.Process
-	components      []*process.Process
-	pristine        revisions // before any controller ran
+	config           Config
+	etcd, apiServer  *process.Process
+	components       []*process.Process
+	initialRevisions revisions // before any controller ran
 }
 
 // Start returns once the API server is ready. No pod is scheduled until
@@ -86,7 +86,7 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 	if err := c.startAPIServer(ctx); err != nil {
 		return err
 	}
-	if c.pristine, err = c.revisions(ctx); err != nil {
+	if c.initialRevisions, err = c.readRevisions(ctx); err != nil {
 		return err
 	}
 	return c.startControllers()
@@ -116,7 +116,7 @@ func (c *ControlPlane) RestartAPIServer(ctx context.Context) error {
 		return err
 	}
 	c.apiServer = next
-	return c.apiServer.Await(ctx, c.ready)
+	return c.apiServer.Await(ctx, c.checkReady)
 }
 
 // Stop kills every process: none holds anything worth a graceful stop.
@@ -172,7 +172,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
 		"--kubelet-preferred-address-types=InternalIP",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+c.path(serverCert), "--service-account-signing-key-file="+c.path(serverKey),
-		"--service-cluster-ip-range="+loopback.Services(c.config.Host),
+		"--service-cluster-ip-range="+loopback.ServiceCIDR(c.config.Host),
 		"--allow-privileged",              // as most clusters do; the Redpanda chart needs it
 		"--endpoint-reconciler-type=none", // Endpoints reject loopback addresses
 		"--enable-priority-and-fairness=false",
@@ -181,10 +181,10 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.apiServer.Await(ctx, c.ready)
+	return c.apiServer.Await(ctx, c.checkReady)
 }
 
-func (c *ControlPlane) ready(ctx context.Context) error {
+func (c *ControlPlane) checkReady(ctx context.Context) error {
 	// The API server does not wait for its own namespaces before it calls itself ready.
 	for _, path := range []string{"/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/kube-node-lease", "/api/v1/namespaces/default"} {
 		if err := c.Client.Discovery().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {

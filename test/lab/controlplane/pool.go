@@ -27,8 +27,8 @@ type pooled struct {
 // NewPool returns a pool whose control planes keep their files and logs under dir.
 func NewPool(programs tools.Dir, dir string) *Pool { return &Pool{tools: programs, dir: dir} }
 
-// Borrow returns a control plane as Start does. The caller calls giveBack in place of Stop.
-func (p *Pool) Borrow(ctx context.Context, kubeconfig string) (_ *ControlPlane, giveBack func(), err error) {
+// Acquire returns a control plane as Start does. The caller calls giveBack in place of Stop.
+func (p *Pool) Acquire(ctx context.Context, kubeconfig string) (_ *ControlPlane, release func(), err error) {
 	plane, err := p.take(ctx)
 	if err != nil {
 		return nil, nil, err

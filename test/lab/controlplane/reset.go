@@ -18,11 +18,11 @@ type revisions map[string]string
 // reset returns the cluster to how it was before any controller ran. It deletes
 // in etcd itself, where no finalizer, budget or webhook has a say.
 func (c *ControlPlane) reset(ctx context.Context) error {
-	now, err := c.revisions(ctx)
+	now, err := c.readRevisions(ctx)
 	if err != nil {
 		return err
 	}
-	added, err := additions(c.pristine, now)
+	added, err := addedKeys(c.initialRevisions, now)
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (c *ControlPlane) reset(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := c.apiServer.Await(ctx, c.cachesAreEmpty); err != nil {
+	if err := c.apiServer.Await(ctx, c.checkCachesEmpty); err != nil {
 		return err
 	}
 	if err := os.Truncate(c.RequestLog(), 0); err != nil {
@@ -40,16 +40,16 @@ func (c *ControlPlane) reset(ctx context.Context) error {
 	return c.startControllers()
 }
 
-// additions lists the keys that are new. It fails if deleting them would not be enough.
-func additions(pristine, now revisions) (added []string, err error) {
-	for key, revision := range pristine {
+// addedKeys lists the keys that are new. It fails if deleting them would not be enough.
+func addedKeys(initial, now revisions) (added []string, err error) {
+	for key, revision := range initial {
 		// The API server renews a lease of its own.
 		if now[key] != revision && !strings.HasPrefix(key, "/registry/leases/kube-system/apiserver-") {
 			return nil, fmt.Errorf("%s has changed", key)
 		}
 	}
 	for key := range now {
-		if _, known := pristine[key]; known {
+		if _, known := initial[key]; known {
 			continue
 		}
 		for _, extension := range []string{"customresourcedefinitions/", "webhookconfigurations/", "admissionpolicies/"} {
@@ -62,8 +62,8 @@ func additions(pristine, now revisions) (added []string, err error) {
 	return added, nil
 }
 
-// cachesAreEmpty keeps the next lab's kubelets and auditor from seeing the last one's objects go.
-func (c *ControlPlane) cachesAreEmpty(ctx context.Context) error {
+// checkCachesEmpty keeps the next lab's kubelets and auditor from seeing the last one's objects go.
+func (c *ControlPlane) checkCachesEmpty(ctx context.Context) error {
 	for _, path := range []string{
 		"/api/v1/nodes", "/api/v1/pods", "/api/v1/persistentvolumeclaims", "/api/v1/persistentvolumes",
 		"/apis/apps/v1/statefulsets", "/apis/apps/v1/deployments", "/apis/apps/v1/replicasets", "/apis/apps/v1/daemonsets", "/apis/batch/v1/jobs",
@@ -83,7 +83,7 @@ func (c *ControlPlane) cachesAreEmpty(ctx context.Context) error {
 	return nil
 }
 
-func (c *ControlPlane) revisions(ctx context.Context) (revisions, error) {
+func (c *ControlPlane) readRevisions(ctx context.Context) (revisions, error) {
 	var answer struct {
 		Pairs []struct {
 			Key      []byte `json:"key"`

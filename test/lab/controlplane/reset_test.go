@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestOnlyAdditionsCanBeUndone(t *testing.T) {
+func TestResetIsPossibleOnlyIfKeysWereJustAdded(t *testing.T) {
 	const (
 		namespace = "/registry/namespaces/default"
 		lease     = "/registry/leases/kube-system/apiserver-abc"
@@ -15,8 +15,8 @@ func TestOnlyAdditionsCanBeUndone(t *testing.T) {
 		webhook   = "/registry/validatingwebhookconfigurations/guard"
 		kind      = "/registry/apiextensions.k8s.io/customresourcedefinitions/kafkas.kafka.strimzi.io"
 	)
-	pristine := revisions{namespace: "2", lease: "3"}
-	added, err := additions(pristine, revisions{namespace: "2", lease: "9", pod: "5"})
+	initial := revisions{namespace: "2", lease: "3"}
+	added, err := addedKeys(initial, revisions{namespace: "2", lease: "9", pod: "5"})
 	require.NoError(t, err)
 	assert.Equal(t, []string{pod}, added)
 
@@ -29,7 +29,7 @@ func TestOnlyAdditionsCanBeUndone(t *testing.T) {
 		"a webhook was added":   {revisions{namespace: "2", lease: "3", webhook: "5"}, webhook},
 		"a kind was added":      {revisions{namespace: "2", lease: "3", kind: "5"}, kind},
 	} {
-		_, err := additions(pristine, c.now)
+		_, err := addedKeys(initial, c.now)
 		assert.ErrorContains(t, err, c.cause, name)
 	}
 }

@@ -62,7 +62,7 @@ func (c subchart) name() string        { return release + "-" + c.app() }
 func (c subchart) labels() spec.Labels { return spec.Labels{"app": c.app(), "release": release} }
 
 func (c subchart) meta(suffix string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: namespace, Name: c.name() + suffix, Labels: c.labels().And(spec.Labels{"chart": c.app() + "-0.1.0", "heritage": "Helm"})}
+	return metav1.ObjectMeta{Namespace: namespace, Name: c.name() + suffix, Labels: c.labels().Merge(spec.Labels{"chart": c.app() + "-0.1.0", "heritage": "Helm"})}
 }
 
 // KafkaObjects have no PodDisruptionBudget.
@@ -72,16 +72,16 @@ func KafkaObjects(brokers int) []runtime.Object {
 		Ports:        []corev1.ContainerPort{spec.Port("kafka", kafkaPort), spec.Port("jmx", jmxPort)},
 		VolumeMounts: []corev1.VolumeMount{spec.Mount("datadir-0", "/opt/kafka/data-0")},
 		Env: []corev1.EnvVar{
-			spec.Field("POD_IP", "status.podIP"), spec.Field("HOST_IP", "status.hostIP"),
-			spec.Field("POD_NAME", "metadata.name"), spec.Field("POD_NAMESPACE", "metadata.namespace"),
-			spec.Value("KAFKA_HEAP_OPTS", "-Xms512M -Xmx512M"),
-			spec.Value("KAFKA_ZOOKEEPER_CONNECT", fmt.Sprintf("%s-headless:%d", ZooKeeperSet, zookeeper.ClientPort)),
-			spec.Value("KAFKA_LOG_DIRS", "/opt/kafka/data-0/logs"),
-			spec.Value("KAFKA_METRIC_REPORTERS", "io.confluent.metrics.reporter.ConfluentMetricsReporter"),
-			spec.Value("CONFLUENT_METRICS_REPORTER_BOOTSTRAP_SERVERS", fmt.Sprintf("PLAINTEXT://%s-headless:%d", KafkaSet, kafkaPort)),
-			spec.Value("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "PLAINTEXT:PLAINTEXT,EXTERNAL:PLAINTEXT"),
-			spec.Value("KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR", "3"),
-			spec.Value("KAFKA_JMX_PORT", strconv.Itoa(jmxPort)),
+			spec.EnvFromField("POD_IP", "status.podIP"), spec.EnvFromField("HOST_IP", "status.hostIP"),
+			spec.EnvFromField("POD_NAME", "metadata.name"), spec.EnvFromField("POD_NAMESPACE", "metadata.namespace"),
+			spec.EnvValue("KAFKA_HEAP_OPTS", "-Xms512M -Xmx512M"),
+			spec.EnvValue("KAFKA_ZOOKEEPER_CONNECT", fmt.Sprintf("%s-headless:%d", ZooKeeperSet, zookeeper.ClientPort)),
+			spec.EnvValue("KAFKA_LOG_DIRS", "/opt/kafka/data-0/logs"),
+			spec.EnvValue("KAFKA_METRIC_REPORTERS", "io.confluent.metrics.reporter.ConfluentMetricsReporter"),
+			spec.EnvValue("CONFLUENT_METRICS_REPORTER_BOOTSTRAP_SERVERS", fmt.Sprintf("PLAINTEXT://%s-headless:%d", KafkaSet, kafkaPort)),
+			spec.EnvValue("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "PLAINTEXT:PLAINTEXT,EXTERNAL:PLAINTEXT"),
+			spec.EnvValue("KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR", "3"),
+			spec.EnvValue("KAFKA_JMX_PORT", strconv.Itoa(jmxPort)),
 		},
 	}
 	port := spec.Port("broker", kafkaPort)
@@ -100,16 +100,16 @@ func ZooKeeperObjects() []runtime.Object {
 		Ports:        []corev1.ContainerPort{client, peer, election, spec.Port("jmx", jmxPort)},
 		VolumeMounts: []corev1.VolumeMount{spec.Mount("datadir", zooKeeperData), spec.Mount("datalogdir", zooKeeperLog)},
 		Env: []corev1.EnvVar{
-			spec.Value("KAFKA_HEAP_OPTS", "-Xms512M -Xmx512M"), spec.Value("KAFKA_JMX_PORT", strconv.Itoa(jmxPort)),
-			spec.Value("ZOOKEEPER_TICK_TIME", "2000"), spec.Value("ZOOKEEPER_SYNC_LIMIT", "5"), spec.Value("ZOOKEEPER_INIT_LIMIT", "10"),
-			spec.Value("ZOOKEEPER_MAX_CLIENT_CNXNS", "60"),
-			spec.Value("ZOOKEEPER_AUTOPURGE_SNAP_RETAIN_COUNT", "3"), spec.Value("ZOOKEEPER_AUTOPURGE_PURGE_INTERVAL", "24"),
-			spec.Value("ZOOKEEPER_CLIENT_PORT", strconv.Itoa(zookeeper.ClientPort)),
-			spec.Value("ZOOKEEPER_SERVERS", strings.Join(servers, ";")), spec.Field("ZOOKEEPER_SERVER_ID", "metadata.name"),
+			spec.EnvValue("KAFKA_HEAP_OPTS", "-Xms512M -Xmx512M"), spec.EnvValue("KAFKA_JMX_PORT", strconv.Itoa(jmxPort)),
+			spec.EnvValue("ZOOKEEPER_TICK_TIME", "2000"), spec.EnvValue("ZOOKEEPER_SYNC_LIMIT", "5"), spec.EnvValue("ZOOKEEPER_INIT_LIMIT", "10"),
+			spec.EnvValue("ZOOKEEPER_MAX_CLIENT_CNXNS", "60"),
+			spec.EnvValue("ZOOKEEPER_AUTOPURGE_SNAP_RETAIN_COUNT", "3"), spec.EnvValue("ZOOKEEPER_AUTOPURGE_PURGE_INTERVAL", "24"),
+			spec.EnvValue("ZOOKEEPER_CLIENT_PORT", strconv.Itoa(zookeeper.ClientPort)),
+			spec.EnvValue("ZOOKEEPER_SERVERS", strings.Join(servers, ";")), spec.EnvFromField("ZOOKEEPER_SERVER_ID", "metadata.name"),
 		},
 	}
 	chart := subchart("zookeeper")
-	budget := statefulset.Budget("", chart.labels().Selector())
+	budget := statefulset.PDB("", chart.labels().Selector())
 	budget.ObjectMeta = chart.meta("-pdb")
 	return append(chart.objects(zookeeper.Members, server, "10Gi", client, peer, election), budget)
 }
@@ -133,7 +133,7 @@ func (c subchart) objects(replicas int, server corev1.Container, size string, cl
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{Labels: c.labels(), Annotations: map[string]string{"prometheus.io/scrape": "true", "prometheus.io/port": strconv.Itoa(metricsPort)}},
 			Spec: corev1.PodSpec{
-				Affinity: spec.PreferApart(peers), Containers: []corev1.Container{exporter, server}, Volumes: []corev1.Volume{spec.ConfigMapVolume("jmx-config", rules.Name)},
+				Affinity: spec.PreferredAntiAffinity(peers), Containers: []corev1.Container{exporter, server}, Volumes: []corev1.Volume{spec.ConfigMapVolume("jmx-config", rules.Name)},
 			},
 		},
 	}}
@@ -142,8 +142,8 @@ func (c subchart) objects(replicas int, server corev1.Container, size string, cl
 	}
 	return []runtime.Object{
 		rules,
-		&corev1.Service{ObjectMeta: c.meta("-headless"), Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: c.labels(), Ports: spec.SamePorts(headless...)}},
-		&corev1.Service{ObjectMeta: c.meta(""), Spec: corev1.ServiceSpec{Selector: c.labels(), Ports: spec.SamePorts(client, spec.Port("metrics", metricsPort))}},
+		&corev1.Service{ObjectMeta: c.meta("-headless"), Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: c.labels(), Ports: spec.ServicePortsFor(headless...)}},
+		&corev1.Service{ObjectMeta: c.meta(""), Spec: corev1.ServiceSpec{Selector: c.labels(), Ports: spec.ServicePortsFor(client, spec.Port("metrics", metricsPort))}},
 		set,
 	}
 }

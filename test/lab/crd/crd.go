@@ -24,14 +24,14 @@ type Kind struct {
 	// Scalable adds the subresource scale, over spec.replicas.
 	Scalable bool
 	// Label, if set, is one that its definition has, with the version as its value.
-	Label string
+	VersionLabel string
 }
 
 // APIVersion is the group and the version.
 func (k Kind) APIVersion() string { return k.Group + "/" + k.Version }
 
-// In returns the client of the kind's resources in a namespace.
-func (k Kind) In(client dynamic.Interface, namespace string) dynamic.ResourceInterface {
+// Client returns the client of the kind's resources in a namespace.
+func (k Kind) Client(client dynamic.Interface, namespace string) dynamic.ResourceInterface {
 	return client.Resource(schema.GroupVersionResource{Group: k.Group, Version: k.Version, Resource: k.Plural}).Namespace(namespace)
 }
 
@@ -40,13 +40,13 @@ func (k Kind) New(name string, spec Fields) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: Fields{"apiVersion": k.APIVersion(), "kind": k.Name, "metadata": Fields{"name": name}, "spec": spec}}
 }
 
-// Owner makes a resource of the kind the controller of another object.
-func (k Kind) Owner(resource metav1.Object) []metav1.OwnerReference {
+// OwnerReferences makes a resource of the kind the controller of another object.
+func (k Kind) OwnerReferences(resource metav1.Object) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(resource, schema.GroupVersionKind{Group: k.Group, Version: k.Version, Kind: k.Name})}
 }
 
-// Define creates the kinds' definitions, and waits until they are served.
-func Define(ctx context.Context, client dynamic.Interface, kinds ...Kind) error {
+// Install creates the kinds' definitions, and waits until they are served.
+func Install(ctx context.Context, client dynamic.Interface, kinds ...Kind) error {
 	definitions := Kind{Group: "apiextensions.k8s.io", Version: "v1", Name: "CustomResourceDefinition", Plural: "customresourcedefinitions"}
 	for _, k := range kinds {
 		subresources := Fields{"status": Fields{}}
@@ -60,16 +60,16 @@ func Define(ctx context.Context, client dynamic.Interface, kinds ...Kind) error 
 				"schema": Fields{"openAPIV3Schema": Fields{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
 			}},
 		})
-		if k.Label != "" {
-			definition.SetLabels(map[string]string{k.Label: k.Version})
+		if k.VersionLabel != "" {
+			definition.SetLabels(map[string]string{k.VersionLabel: k.Version})
 		}
-		if _, err := definitions.In(client, "").Create(ctx, definition, metav1.CreateOptions{}); err != nil {
+		if _, err := definitions.Client(client, "").Create(ctx, definition, metav1.CreateOptions{}); err != nil {
 			return err
 		}
 	}
 	for _, k := range kinds {
 		err := wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-			_, err := k.In(client, "").List(ctx, metav1.ListOptions{})
+			_, err := k.Client(client, "").List(ctx, metav1.ListOptions{})
 			return err == nil, nil
 		})
 		if err != nil {

@@ -53,7 +53,7 @@ func Spawn(ctx context.Context, options lab.Options, args ...string) (temporalUI
 	}
 	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Signal(syscall.SIGTERM) })()
 
-	var result outcome
+	var result startResult
 	if err := json.NewDecoder(fromDaemon).Decode(&result); err != nil {
 		return "", fmt.Errorf("the lab ended unexpectedly (%w); see %s", errors.Join(cmd.Wait(), err), log.Name())
 	}
@@ -66,7 +66,7 @@ func Spawn(ctx context.Context, options lab.Options, args ...string) (temporalUI
 
 // Down stops the folder's lab, if one is running, and waits until it is gone.
 func Down(ctx context.Context, dir string) error {
-	daemon, err := find(dir)
+	daemon, err := findDaemon(dir)
 	if errors.Is(err, errNotRunning) {
 		return nil
 	}
@@ -78,7 +78,7 @@ func Down(ctx context.Context, dir string) error {
 		return fmt.Errorf("stop process %d: %w", daemon.PID, err)
 	}
 	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, false, func(context.Context) (bool, error) {
-		_, err := find(dir)
+		_, err := findDaemon(dir)
 		return errors.Is(err, errNotRunning), nil
 	})
 	if err != nil {
@@ -93,8 +93,8 @@ func Audit(ctx context.Context, dir string) (report audit.Report, err error) {
 	return report, err
 }
 
-// DrawTraces asks the folder's lab for the traces that it has received.
-func DrawTraces(ctx context.Context, dir, text string) (trees string, err error) {
+// FormatTraces asks the folder's lab for the traces that it has received.
+func FormatTraces(ctx context.Context, dir, text string) (trees string, err error) {
 	err = call(ctx, dir, "/traces?text="+url.QueryEscape(text), &trees)
 	return trees, err
 }
@@ -105,7 +105,7 @@ func ActOnNode(ctx context.Context, dir, action, node string) error {
 }
 
 func call(ctx context.Context, dir, path string, result any) error {
-	daemon, err := find(dir)
+	daemon, err := findDaemon(dir)
 	if err != nil {
 		return err
 	}

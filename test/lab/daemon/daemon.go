@@ -25,8 +25,8 @@ var NodeActions = map[string]func(*lab.Lab, context.Context, string) error{
 	"reimage": (*lab.Lab).ReimageNode,
 }
 
-// outcome is the daemon's one message to the process that spawned it.
-type outcome struct {
+// startResult is the daemon's one message to the process that spawned it.
+type startResult struct {
 	Error      string
 	TemporalUI string
 }
@@ -35,10 +35,10 @@ type outcome struct {
 // the parent how that went, and serves until ctx ends.
 func Serve(ctx context.Context, fromParent io.Reader, toParent io.Writer) error {
 	err := serve(ctx, fromParent, func(l *lab.Lab) error {
-		return json.NewEncoder(toParent).Encode(outcome{TemporalUI: l.TemporalUI})
+		return json.NewEncoder(toParent).Encode(startResult{TemporalUI: l.TemporalUI})
 	})
 	if err != nil {
-		return errors.Join(err, json.NewEncoder(toParent).Encode(outcome{Error: err.Error()}))
+		return errors.Join(err, json.NewEncoder(toParent).Encode(startResult{Error: err.Error()}))
 	}
 	return nil
 }
@@ -53,8 +53,8 @@ func serve(ctx context.Context, fromParent io.Reader, announce func(*lab.Lab) er
 		return err
 	}
 	defer listener.Close()
-	self := contact{URL: "http://" + listener.Addr().String(), Token: rand.Text(), PID: os.Getpid()}
-	release, err := occupy(options.Dir, self)
+	self := daemonInfo{URL: "http://" + listener.Addr().String(), Token: rand.Text(), PID: os.Getpid()}
+	release, err := lockDir(options.Dir, self)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func controlAPI(l *lab.Lab, token string) http.Handler {
 		})
 	}
 	handle("/audit", func(r *http.Request) (any, error) { return l.Audit(r.Context()) })
-	handle("/traces", func(r *http.Request) (any, error) { return l.DrawTraces(r.FormValue("text")) })
+	handle("/traces", func(r *http.Request) (any, error) { return l.FormatTraces(r.FormValue("text")) })
 	for name, act := range NodeActions {
 		handle("/nodes/{node}/"+name, func(r *http.Request) (any, error) { return nil, act(l, r.Context(), r.PathValue("node")) })
 	}

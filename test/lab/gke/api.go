@@ -18,21 +18,23 @@ import (
 )
 
 const (
-	links    = "https://www.googleapis.com/compute/v1/"
-	pageSize = 2
-	// timeForm has milliseconds, as Compute Engine's has.
-	timeForm = "2006-01-02T15:04:05.000-07:00"
+	selfLinkPrefix = "https://www.googleapis.com/compute/v1/"
+	pageSize       = 2
+	// timeLayout has milliseconds, as Compute Engine's has.
+	timeLayout = "2006-01-02T15:04:05.000-07:00"
 )
 
-var instanceName = regexp.MustCompile(`^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$`)
+var instanceNamePattern = regexp.MustCompile(`^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
-func zonePath(zone string) string { return "projects/" + Project + "/zones/" + zone }
+func zonePath(zone string) string { return "projects/" + projectID + "/zones/" + zone }
 
-func (g *group) link() string { return links + zonePath(g.zone) + "/instanceGroupManagers/" + g.name() }
+func (g *group) link() string {
+	return selfLinkPrefix + zonePath(g.zone) + "/instanceGroupManagers/" + g.name()
+}
 
-func (s *Server) getCluster(r *http.Request) answer {
-	if r.PathValue("location") != Location || r.PathValue("cluster") != Cluster {
-		return problem(http.StatusNotFound, "notFound", "Not found: %s.", strings.TrimPrefix(r.URL.Path, "/v1/"))
+func (s *Server) getCluster(r *http.Request) response {
+	if r.PathValue("location") != location || r.PathValue("cluster") != clusterName {
+		return apiError(http.StatusNotFound, "notFound", "Not found: %s.", strings.TrimPrefix(r.URL.Path, "/v1/"))
 	}
 	var pools []object
 	for _, name := range []string{OldPool, NewPool} {
@@ -47,11 +49,11 @@ func (s *Server) getCluster(r *http.Request) answer {
 			"autoscaling": object{"enabled": pool.Autoscaling},
 		})
 	}
-	return ok(object{"name": Cluster, "location": Location, "status": "RUNNING", "autopilot": object{}, "nodePools": pools})
+	return ok(object{"name": clusterName, "location": location, "status": "RUNNING", "autopilot": object{}, "nodePools": pools})
 }
 
-func (s *Server) inGroup(handle func(*http.Request, *group) answer) func(*http.Request) answer {
-	return func(r *http.Request) answer {
+func (s *Server) withGroup(handle func(*http.Request, *group) response) func(*http.Request) response {
+	return func(r *http.Request) response {
 		for _, g := range s.groups {
 			if g.zone == r.PathValue("zone") && g.name() == r.PathValue("group") {
 				return handle(r, g)
@@ -61,18 +63,18 @@ func (s *Server) inGroup(handle func(*http.Request, *group) answer) func(*http.R
 	}
 }
 
-func (s *Server) getGroup(_ *http.Request, g *group) answer {
+func (s *Server) getGroup(_ *http.Request, g *group) response {
 	return ok(object{
 		"kind": "compute#instanceGroupManager", "name": g.name(), "selfLink": g.link(),
-		"baseInstanceName": g.base, "targetSize": g.targetSize(), "listManagedInstancesResults": "PAGINATED",
+		"baseInstanceName": g.baseName, "targetSize": g.targetSize(), "listManagedInstancesResults": "PAGINATED",
 	})
 }
 
-// listMembers pages by name, so that a change between pages hides nothing.
-func (s *Server) listMembers(r *http.Request, g *group) answer {
+// listManagedInstances pages by name, so that a change between pages hides nothing.
+func (s *Server) listManagedInstances(r *http.Request, g *group) response {
 	reply := object{}
 	var page []object
-	for _, m := range slices.SortedFunc(slices.Values(g.members), func(a, b *member) int { return strings.Compare(a.name, b.name) }) {
+	for _, m := range slices.SortedFunc(slices.Values(g.instances), func(a, b *instance) int { return strings.Compare(a.name, b.name) }) {
 		if m.name < r.URL.Query().Get("pageToken") {
 			continue
 		}
@@ -80,15 +82,15 @@ func (s *Server) listMembers(r *http.Request, g *group) answer {
 			reply["nextPageToken"] = m.name
 			break
 		}
-		entry := object{"name": m.name, "instance": links + zonePath(g.zone) + "/instances/" + m.name, "currentAction": m.action}
+		entry := object{"name": m.name, "instance": selfLinkPrefix + zonePath(g.zone) + "/instances/" + m.name, "currentAction": m.action}
 		if status := s.status(m); status != "" {
 			entry["instanceStatus"], entry["id"] = status, m.id()
 			if status == "STAGING" {
-				entry["currentAction"] = creating
+				entry["currentAction"] = actionCreating
 			}
 		}
 		if m.lastError != nil {
-			entry["lastAttempt"] = object{"errors": object{"errors": []*cause{m.lastError}}}
+			entry["lastAttempt"] = object{"errors": object{"errors": []*errorDetail{m.lastError}}}
 		}
 		page = append(page, entry)
 		reply["managedInstances"] = page
@@ -96,65 +98,65 @@ func (s *Server) listMembers(r *http.Request, g *group) answer {
 	return ok(reply)
 }
 
-func (m *member) id() string { return strconv.FormatInt(m.created.UnixNano(), 10) }
+func (m *instance) id() string { return strconv.FormatInt(m.created.UnixNano(), 10) }
 
-func (s *Server) getInstance(r *http.Request) answer {
+func (s *Server) getInstance(r *http.Request) response {
 	zone, name := r.PathValue("zone"), r.PathValue("instance")
-	g, m := s.member(name)
+	g, m := s.findInstance(name)
 	switch {
-	case g == nil && s.machines.State(name, fmt.Sprintf("gce://%s/%s/%s", Project, zone, name)) != cloud.Gone: // a VM outside the cluster
-		m = &member{name: name, created: time.Unix(1, 0)}
+	case g == nil && s.machines.State(name, fmt.Sprintf("gce://%s/%s/%s", projectID, zone, name)) != cloud.Gone: // a VM outside the cluster
+		m = &instance{name: name, created: time.Unix(1, 0)}
 	case g == nil || g.zone != zone || s.status(m) == "":
 		return notFound(zonePath(zone) + "/instances/" + name)
 	}
-	return ok(object{"kind": "compute#instance", "name": name, "id": m.id(), "status": s.status(m), "creationTimestamp": m.created.Format(timeForm)})
+	return ok(object{"kind": "compute#instance", "name": name, "id": m.id(), "status": s.status(m), "creationTimestamp": m.created.Format(timeLayout)})
 }
 
-func (s *Server) createInstances(r *http.Request, g *group) answer {
+func (s *Server) createInstances(r *http.Request, g *group) response {
 	var body struct{ Instances []struct{ Name string } }
 	if json.NewDecoder(r.Body).Decode(&body) != nil || len(body.Instances) == 0 {
-		return problem(http.StatusBadRequest, "required", "Required field 'resource.instances' not specified")
+		return apiError(http.StatusBadRequest, "required", "Required field 'resource.instances' not specified")
 	}
-	for _, instance := range body.Instances {
-		if !instanceName.MatchString(instance.Name) {
-			return problem(http.StatusBadRequest, "invalid", "Invalid value for field 'resource.instances[0].name': '%s'.", instance.Name)
+	for _, requested := range body.Instances {
+		if !instanceNamePattern.MatchString(requested.Name) {
+			return apiError(http.StatusBadRequest, "invalid", "Invalid value for field 'resource.instances[0].name': '%s'.", requested.Name)
 		}
 	}
-	return s.operate(r, "createInstances", func() *cause {
-		for _, instance := range body.Instances {
-			if taken, _ := s.member(instance.Name); taken != nil {
-				return &cause{"RESOURCE_ALREADY_EXISTS", fmt.Sprintf("The resource '%s/instances/%s' already exists", zonePath(g.zone), instance.Name)}
+	return s.startOperation(r, "createInstances", func() *errorDetail {
+		for _, requested := range body.Instances {
+			if taken, _ := s.findInstance(requested.Name); taken != nil {
+				return &errorDetail{"RESOURCE_ALREADY_EXISTS", fmt.Sprintf("The resource '%s/instances/%s' already exists", zonePath(g.zone), requested.Name)}
 			}
 		}
-		for _, instance := range body.Instances {
-			g.add(instance.Name)
+		for _, requested := range body.Instances {
+			g.add(requested.Name)
 		}
 		return nil
 	})
 }
 
-func (s *Server) deleteInstances(r *http.Request, g *group) answer {
+func (s *Server) deleteInstances(r *http.Request, g *group) response {
 	var body struct {
 		Instances                      []string
 		SkipInstancesOnValidationError bool
 	}
 	if json.NewDecoder(r.Body).Decode(&body) != nil || len(body.Instances) == 0 {
-		return problem(http.StatusBadRequest, "required", "Required field 'resource.instances' not specified")
+		return apiError(http.StatusBadRequest, "required", "Required field 'resource.instances' not specified")
 	}
-	return s.operate(r, "deleteInstances", func() *cause {
-		var doomed []*member
+	return s.startOperation(r, "deleteInstances", func() *errorDetail {
+		var toDelete []*instance
 		for _, url := range body.Instances {
-			owner, m := s.member(path.Base(url))
-			valid := owner == g && m.action != deleting
+			owner, m := s.findInstance(path.Base(url))
+			valid := owner == g && m.action != actionDeleting
 			if !strings.HasSuffix(path.Dir(url), "zones/"+g.zone+"/instances") || !valid && !body.SkipInstancesOnValidationError {
-				return &cause{"INVALID_FIELD_VALUE", fmt.Sprintf("Invalid value for field 'resource.instances': '%s'.", url)}
+				return &errorDetail{"INVALID_FIELD_VALUE", fmt.Sprintf("Invalid value for field 'resource.instances': '%s'.", url)}
 			}
 			if valid {
-				doomed = append(doomed, m)
+				toDelete = append(toDelete, m)
 			}
 		}
-		for _, m := range doomed {
-			m.action = deleting
+		for _, m := range toDelete {
+			m.action = actionDeleting
 		}
 		return nil
 	})
@@ -163,56 +165,56 @@ func (s *Server) deleteInstances(r *http.Request, g *group) answer {
 type operation struct {
 	name, method, requestID string
 	inserted                time.Time
-	failure                 *cause
+	failure                 *errorDetail
 	done                    bool
 }
 
-// operate answers a request id that it knows with the earlier operation, even if that failed.
-func (s *Server) operate(r *http.Request, method string, effect func() *cause) answer {
+// startOperation answers a request id that it knows with the earlier operation, even if that failed.
+func (s *Server) startOperation(r *http.Request, method string, effect func() *errorDetail) response {
 	id := r.URL.Query().Get("requestId")
 	if parsed, err := uuid.Parse(id); id != "" && (err != nil || parsed == uuid.Nil) {
-		return problem(http.StatusBadRequest, "invalid", "Invalid value for field 'requestId': '%s'.", id)
+		return apiError(http.StatusBadRequest, "invalid", "Invalid value for field 'requestId': '%s'.", id)
 	}
 	for _, earlier := range s.operations {
 		if id != "" && earlier.requestID == id && earlier.method == method {
-			return earlier.answer()
+			return earlier.response()
 		}
 	}
 	o := &operation{name: "operation-" + uuid.NewString(), method: method, requestID: id, inserted: time.Now()}
 	switch {
-	case s.faults.broken[method] > 0:
-		s.faults.broken[method]--
-		o.failure = cmp.Or(effect(), &cause{"INTERNAL_ERROR", "Internal error. Please try again or contact Google Support."})
+	case s.faults.failAfterEffect[method] > 0:
+		s.faults.failAfterEffect[method]--
+		o.failure = cmp.Or(effect(), &errorDetail{"INTERNAL_ERROR", "Internal error. Please try again or contact Google Support."})
 	case s.faults.failing[method]:
-		o.failure = &cause{"CONDITION_NOT_MET", "A constraint of the organization's policy is violated."}
+		o.failure = &errorDetail{"CONDITION_NOT_MET", "A constraint of the organization's policy is violated."}
 	default:
 		o.failure = effect()
 	}
 	s.operations = append(s.operations, o)
-	return o.answer()
+	return o.response()
 }
 
-func (s *Server) waitForOperation(r *http.Request) answer {
+func (s *Server) waitForOperation(r *http.Request) response {
 	for _, o := range s.operations {
 		if o.name == r.PathValue("operation") {
 			o.done = true
-			return o.answer()
+			return o.response()
 		}
 	}
 	return notFound(zonePath(r.PathValue("zone")) + "/operations/" + r.PathValue("operation"))
 }
 
-// answer is a 200 for a failed operation too, and shows the failure only once it is done.
-func (o *operation) answer() answer {
+// response is a 200 for a failed operation too, and shows the failure only once it is done.
+func (o *operation) response() response {
 	body := object{
 		"kind": "compute#operation", "name": o.name, "status": "RUNNING",
-		"operationType": "compute.instanceGroupManagers." + o.method, "insertTime": o.inserted.Format(timeForm),
+		"operationType": "compute.instanceGroupManagers." + o.method, "insertTime": o.inserted.Format(timeLayout),
 	}
 	if o.done {
 		body["status"] = "DONE"
 	}
 	if o.done && o.failure != nil {
-		body["error"], body["httpErrorStatusCode"] = object{"errors": []*cause{o.failure}}, http.StatusBadRequest
+		body["error"], body["httpErrorStatusCode"] = object{"errors": []*errorDetail{o.failure}}, http.StatusBadRequest
 	}
 	return ok(body)
 }

@@ -15,7 +15,7 @@ import (
 	"strings"
 )
 
-const account = "decant@" + Project + ".iam.gserviceaccount.com"
+const serviceAccount = "decant@" + projectID + ".iam.gserviceaccount.com"
 
 // writeKey writes a service account's key, with this server as the place to trade it for a token.
 func (s *Server) writeKey() error {
@@ -29,7 +29,7 @@ func (s *Server) writeKey() error {
 		return err
 	}
 	file, err := json.Marshal(map[string]string{
-		"type": "service_account", "project_id": Project, "client_email": account, "token_uri": s.URL + "/token",
+		"type": "service_account", "project_id": projectID, "client_email": serviceAccount, "token_uri": s.URL + "/token",
 		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})),
 	})
 	if err != nil {
@@ -44,14 +44,14 @@ func (s *Server) RevokeKey() { s.locked(func() { s.key = nil }) }
 func (s *Server) issueToken(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r.PostFormValue("grant_type") != "urn:ietf:params:oauth:grant-type:jwt-bearer" || !s.signed(r.PostFormValue("assertion")) {
-		answer{http.StatusBadRequest, object{"error": "invalid_grant", "error_description": "Invalid JWT Signature."}}.write(w)
+	if r.PostFormValue("grant_type") != "urn:ietf:params:oauth:grant-type:jwt-bearer" || !s.isValidAssertion(r.PostFormValue("assertion")) {
+		response{http.StatusBadRequest, object{"error": "invalid_grant", "error_description": "Invalid JWT Signature."}}.write(w)
 		return
 	}
 	ok(object{"access_token": s.token, "token_type": "Bearer", "expires_in": 3599}).write(w)
 }
 
-func (s *Server) signed(assertion string) bool {
+func (s *Server) isValidAssertion(assertion string) bool {
 	parts := strings.Split(assertion, ".")
 	if len(parts) != 3 || s.key == nil {
 		return false
@@ -62,5 +62,5 @@ func (s *Server) signed(assertion string) bool {
 	var claims struct{ Iss, Scope string }
 	digest := sha256.Sum256([]byte(parts[0] + "." + parts[1]))
 	return rsa.VerifyPKCS1v15(s.key, crypto.SHA256, digest[:], signature) == nil && json.Unmarshal(payload, &claims) == nil &&
-		claims.Iss == account && slices.Contains(strings.Fields(claims.Scope), "https://www.googleapis.com/auth/cloud-platform")
+		claims.Iss == serviceAccount && slices.Contains(strings.Fields(claims.Scope), "https://www.googleapis.com/auth/cloud-platform")
 }

@@ -7,20 +7,20 @@ type faults struct {
 	frozen, noQuota bool
 	stockOut        map[string]bool   // by zone
 	statuses        map[string]string // by instance
-	broken          map[string]int    // by method
+	failAfterEffect map[string]int    // by method
 	failing         map[string]bool   // by method
 }
 
 func newFaults() faults {
-	return faults{stockOut: map[string]bool{}, statuses: map[string]string{}, broken: map[string]int{}, failing: map[string]bool{}}
+	return faults{stockOut: map[string]bool{}, statuses: map[string]string{}, failAfterEffect: map[string]int{}, failing: map[string]bool{}}
 }
 
-func (f faults) shortage(zone string) *cause {
+func (f faults) capacityError(zone string) *errorDetail {
 	switch {
 	case f.noQuota:
-		return &cause{"QUOTA_EXCEEDED", fmt.Sprintf("Quota 'CPUS' exceeded.  Limit: 24.0 in region %s.", Location)}
+		return &errorDetail{"QUOTA_EXCEEDED", fmt.Sprintf("Quota 'CPUS' exceeded.  Limit: 24.0 in region %s.", location)}
 	case f.stockOut[zone]:
-		return &cause{"ZONE_RESOURCE_POOL_EXHAUSTED", fmt.Sprintf("The zone 'projects/%s/zones/%s' does not have enough resources available to fulfill the request.  Try a different zone, or try again later.", Project, zone)}
+		return &errorDetail{"ZONE_RESOURCE_POOL_EXHAUSTED", fmt.Sprintf("The zone 'projects/%s/zones/%s' does not have enough resources available to fulfill the request.  Try a different zone, or try again later.", projectID, zone)}
 	}
 	return nil
 }
@@ -31,25 +31,27 @@ func (s *Server) toggle(set func(on bool)) (undo func()) {
 }
 
 // StockOut makes the groups in a zone accept new instances, and fail to create them.
-func (s *Server) StockOut(zone string) (restock func()) {
+func (s *Server) StockOut(zone string) (undo func()) {
 	return s.toggle(func(on bool) { s.faults.stockOut[zone] = on })
 }
 
 // ExhaustQuota does the same in every zone.
-func (s *Server) ExhaustQuota() (raise func()) {
+func (s *Server) ExhaustQuota() (undo func()) {
 	return s.toggle(func(on bool) { s.faults.noQuota = on })
 }
 
 // Freeze makes the groups accept work without doing it.
-func (s *Server) Freeze() (thaw func()) { return s.toggle(func(on bool) { s.faults.frozen = on }) }
+func (s *Server) Freeze() (undo func()) { return s.toggle(func(on bool) { s.faults.frozen = on }) }
 
 // FailOperations makes the operations that a method starts end in an error, with no effect.
-func (s *Server) FailOperations(method string) (mend func()) {
+func (s *Server) FailOperations(method string) (undo func()) {
 	return s.toggle(func(on bool) { s.faults.failing[method] = on })
 }
 
-// BreakOperation lets the next operation that a method starts take effect, and then end in an internal error.
-func (s *Server) BreakOperation(method string) { s.locked(func() { s.faults.broken[method]++ }) }
+// FailOperationAfterEffect lets the next operation that a method starts take effect, and then end in an internal error.
+func (s *Server) FailOperationAfterEffect(method string) {
+	s.locked(func() { s.faults.failAfterEffect[method]++ })
+}
 
 // SetStatus gives a VM a status that the lab's machines never have, such as SUSPENDED.
 func (s *Server) SetStatus(name, status string) {

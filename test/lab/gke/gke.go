@@ -21,11 +21,11 @@ import (
 
 // The names of what the stand-in holds. The pools are named after the lab's label pool.
 const (
-	Project  = "lab-project"
-	Location = "lab-region"
-	Cluster  = "lab"
-	OldPool  = "old"
-	NewPool  = "new"
+	projectID   = "lab-project"
+	location    = "lab-region"
+	clusterName = "lab"
+	OldPool     = "old"
+	NewPool     = "new"
 )
 
 // Machines is what the stand-in needs of *cloud.Cloud.
@@ -53,7 +53,7 @@ type Pool struct {
 // Server is a cloud.Vendor. Give it to the lab in its options, and then Attach the lab's cloud.
 type Server struct {
 	// Calls go by the names of API methods, such as "createInstances".
-	cloud.Calls
+	cloud.CallRecorder
 	URL string
 
 	options Options
@@ -61,8 +61,8 @@ type Server struct {
 	key     *rsa.PublicKey
 	token   string
 
-	// serving admits one request at a time. It is held while machines are called, which call Dress.
-	serving sync.Mutex
+	// requestMu admits one request at a time. It is held while machines are called, which call Dress.
+	requestMu sync.Mutex
 
 	mu         sync.Mutex
 	machines   Machines
@@ -79,7 +79,7 @@ func Start(options Options) (*Server, error) {
 	for _, pool := range []string{OldPool, NewPool} {
 		s.pools[pool] = &Pool{Status: "RUNNING", AutoUpgrade: true, AutoRepair: true}
 		for i, zone := range options.Zones {
-			s.groups = append(s.groups, &group{pool: pool, zone: zone, base: fmt.Sprintf("gke-%s-%s-%08x", Cluster, pool, 0x5eed0000+i)})
+			s.groups = append(s.groups, &group{pool: pool, zone: zone, baseName: fmt.Sprintf("gke-%s-%s-%08x", clusterName, pool, 0x5eed0000+i)})
 		}
 	}
 	s.http = httptest.NewServer(s.routes())
@@ -97,26 +97,26 @@ func (s *Server) Close() { s.http.Close() }
 // Attach must come before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// Dress implements cloud.Vendor. A machine that no group ordered joins the one of its pool and zone.
-func (s *Server) Dress(machine *kubelet.Machine) {
+// CustomizeMachine implements cloud.Vendor. A machine that no group ordered joins the one of its pool and zone.
+func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	zone := machine.Labels[corev1.LabelTopologyZone]
-	machine.ProviderID = fmt.Sprintf("gce://%s/%s/%s", Project, zone, machine.Name)
-	g, m := s.member(machine.Name)
+	machine.ProviderID = fmt.Sprintf("gce://%s/%s/%s", projectID, zone, machine.Name)
+	g, m := s.findInstance(machine.Name)
 	if g == nil {
 		if g = s.group(machine.Labels["pool"], zone); g == nil {
 			panic("the GKE stand-in was not given zone " + zone)
 		}
 		m = g.add(machine.Name)
 	}
-	m.action, m.created, m.lastError = none, time.Now(), nil
+	m.action, m.created, m.lastError = actionNone, time.Now(), nil
 	machine.Labels["cloud.google.com/gke-nodepool"] = g.pool
 }
 
 // Provider is an entry for `providers` in the worker's configuration, as YAML on one line.
 func (s *Server) Provider() string {
-	return fmt.Sprintf("{gke: {project: %s, location: %s, cluster: %s, newPool: %s, computeEndpoint: %[5]q, containerEndpoint: %[5]q}}", Project, Location, Cluster, NewPool, s.URL)
+	return fmt.Sprintf("{gke: {project: %s, location: %s, cluster: %s, newPool: %s, computeEndpoint: %[5]q, containerEndpoint: %[5]q}}", projectID, location, clusterName, NewPool, s.URL)
 }
 
 // Env gives a worker its credentials, as NAME=value. Any look-up of metadata would come here too.
@@ -141,21 +141,21 @@ func (s *Server) Size(pool, zone string) (size int) {
 // drains the node for at most the limit, and destroys it. It reports whether the drain had ended.
 func (s *Server) UpgradeNode(ctx context.Context, name string, limit time.Duration) (drained bool, err error) {
 	s.mu.Lock()
-	g, m := s.member(name)
+	g, m := s.findInstance(name)
 	if g == nil {
 		s.mu.Unlock()
 		return false, fmt.Errorf("no node pool has a machine named %q", name)
 	}
-	g.add(g.base + "-" + name)
+	g.add(g.baseName + "-" + name)
 	m.draining = true
 	machines := s.machines
 	s.mu.Unlock()
 
-	s.serving.Lock()
+	s.requestMu.Lock()
 	s.reconcile(ctx)
-	s.serving.Unlock()
+	s.requestMu.Unlock()
 	if drained, err = machines.DrainAndDestroy(ctx, name, limit); err == nil {
-		s.locked(func() { g.drop(name) })
+		s.locked(func() { g.remove(name) })
 	}
 	return drained, err
 }

@@ -11,44 +11,44 @@ import (
 
 // What a group is doing to a member.
 const (
-	none       = "NONE"
-	creating   = "CREATING"
-	recreating = "RECREATING"
-	deleting   = "DELETING"
+	actionNone       = "NONE"
+	actionCreating   = "CREATING"
+	actionRecreating = "RECREATING"
+	actionDeleting   = "DELETING"
 )
 
 type group struct {
-	pool, zone, base string
-	members          []*member
+	pool, zone, baseName string
+	instances            []*instance
 }
 
-type member struct {
+type instance struct {
 	name, action string
 	created      time.Time
-	lastError    *cause
+	lastError    *errorDetail
 	draining     bool // GKE's own upgrade has it
 }
 
-type cause struct {
+type errorDetail struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-func (g *group) name() string { return g.base + "-grp" }
+func (g *group) name() string { return g.baseName + "-grp" }
 
-func (g *group) add(name string) *member {
-	m := &member{name: name, action: creating}
-	g.members = append(g.members, m)
+func (g *group) add(name string) *instance {
+	m := &instance{name: name, action: actionCreating}
+	g.instances = append(g.instances, m)
 	return m
 }
 
-func (g *group) drop(name string) {
-	g.members = slices.DeleteFunc(g.members, func(m *member) bool { return m.name == name })
+func (g *group) remove(name string) {
+	g.instances = slices.DeleteFunc(g.instances, func(m *instance) bool { return m.name == name })
 }
 
 func (g *group) targetSize() (size int) {
-	for _, m := range g.members {
-		if m.action != deleting {
+	for _, m := range g.instances {
+		if m.action != actionDeleting {
 			size++
 		}
 	}
@@ -62,10 +62,10 @@ func (s *Server) group(pool, zone string) *group {
 	return nil
 }
 
-func (s *Server) member(name string) (*group, *member) {
+func (s *Server) findInstance(name string) (*group, *instance) {
 	for _, g := range s.groups {
-		if i := slices.IndexFunc(g.members, func(m *member) bool { return m.name == name }); i >= 0 {
-			return g, g.members[i]
+		if i := slices.IndexFunc(g.instances, func(m *instance) bool { return m.name == name }); i >= 0 {
+			return g, g.instances[i]
 		}
 	}
 	return nil, nil
@@ -78,21 +78,21 @@ func (s *Server) reconcile(ctx context.Context) {
 	s.mu.Lock()
 	machines := s.machines
 	for _, g := range s.groups {
-		for _, m := range g.members {
+		for _, m := range g.instances {
 			exists := machines.State(m.name, "") != cloud.Gone
-			if !exists && m.action == none && !m.draining {
-				m.action = recreating
+			if !exists && m.action == actionNone && !m.draining {
+				m.action = actionRecreating
 			}
 			switch {
-			case s.faults.frozen || m.action == none:
-			case m.action == deleting:
+			case s.faults.frozen || m.action == actionNone:
+			case m.action == actionDeleting:
 				work = append(work, func() {
 					if !exists || machines.Remove(ctx, m.name) == nil {
-						s.locked(func() { g.drop(m.name) })
+						s.locked(func() { g.remove(m.name) })
 					}
 				})
-			case s.faults.shortage(g.zone) != nil:
-				m.lastError = s.faults.shortage(g.zone)
+			case s.faults.capacityError(g.zone) != nil:
+				m.lastError = s.faults.capacityError(g.zone)
 				m.lastError.Message = fmt.Sprintf("Instance '%s' creation failed: %s", m.name, m.lastError.Message)
 			default:
 				work = append(work, func() { _ = machines.AddNamed(ctx, m.name, g.zone, s.options.Role) }) // it is tried again
@@ -106,14 +106,14 @@ func (s *Server) reconcile(ctx context.Context) {
 }
 
 // status is empty while there is no VM.
-func (s *Server) status(m *member) string {
+func (s *Server) status(m *instance) string {
 	state := s.machines.State(m.name, "")
 	switch {
 	case state == cloud.Gone:
 		return ""
 	case s.faults.statuses[m.name] != "":
 		return s.faults.statuses[m.name]
-	case m.action == deleting:
+	case m.action == actionDeleting:
 		return "STOPPING"
 	}
 	return map[cloud.State]string{cloud.Pending: "STAGING", cloud.Running: "RUNNING", cloud.Off: "TERMINATED"}[state]

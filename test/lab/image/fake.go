@@ -105,10 +105,10 @@ func (r Runtime) open(ctx context.Context, sandbox kubelet.Sandbox, spec corev1.
 	l := launch{Image: Image{Client: r.Client, Cluster: r.Cluster}, Sandbox: sandbox, spec: spec, root: b.root, rewrite: b.rewriteScript}
 	kubeconfig, err := l.mountVolumes(ctx)
 	if err != nil {
-		return nil, kubelet.Refusal{Reason: "ContainerCreating", Cause: err}
+		return nil, kubelet.CreateError{Reason: "ContainerCreating", Cause: err}
 	}
 	if b.Env, err = l.environment(ctx); err != nil {
-		return nil, kubelet.Refusal{Reason: "CreateContainerConfigError", Cause: err}
+		return nil, kubelet.CreateError{Reason: "CreateContainerConfigError", Cause: err}
 	}
 	b.settings = []string{
 		"HOSTNAME=" + sandbox.Pod.Name, "HOME=" + b.root.folder, "KUBECONFIG=" + kubeconfig, "LAB_TOOLS=" + r.Tools,
@@ -196,7 +196,7 @@ func (b *Box) RunShell(ctx context.Context) error {
 func (b *Box) shellCommand() (command process.Command, err error) {
 	words := b.Words()
 	if len(words) == 0 || !slices.Contains([]string{"sh", "bash"}, path.Base(words[0])) {
-		return command, kubelet.Refusal{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate the command of container %s", b.Spec.Name)}
+		return command, kubelet.CreateError{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate the command of container %s", b.Spec.Name)}
 	}
 	command = process.Command{Env: slices.Clone(b.settings), Log: b.Log, Dir: b.root.folder}
 	for name, value := range b.Env {

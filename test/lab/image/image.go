@@ -52,18 +52,18 @@ func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Cont
 	l := launch{Image: i, Sandbox: sandbox, spec: spec, root: root{folder: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
 	l.rewrite = func(_, text string) string { return l.root.translate(text) }
 	if err := checkImitated(sandbox.Pod); err != nil {
-		return nil, kubelet.Refusal{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate %w", err)}
+		return nil, kubelet.CreateError{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate %w", err)}
 	}
 	kubeconfig, err := l.mountVolumes(ctx)
 	if err != nil {
-		return nil, kubelet.Refusal{Reason: "ContainerCreating", Cause: err}
+		return nil, kubelet.CreateError{Reason: "ContainerCreating", Cause: err}
 	}
 	if _, err := os.Stat(i.Program); err != nil {
-		return nil, kubelet.Refusal{Reason: "ErrImagePull", Cause: fmt.Errorf("no program stands for image %s: %w", spec.Image, err)}
+		return nil, kubelet.CreateError{Reason: "ErrImagePull", Cause: fmt.Errorf("no program stands for image %s: %w", spec.Image, err)}
 	}
 	env, err := l.environment(ctx)
 	if err != nil {
-		return nil, kubelet.Refusal{Reason: "CreateContainerConfigError", Cause: err}
+		return nil, kubelet.CreateError{Reason: "CreateContainerConfigError", Cause: err}
 	}
 	l.env = l.settings(env, kubeconfig)
 	var args []string

@@ -115,7 +115,7 @@ func newRig(t *testing.T, podFields, containerFields string) *rig {
 	require.NoError(t, err)
 	dir := t.TempDir()
 	return &rig{t, Image{Program: self, Client: client, Cluster: &rest.Config{Host: "https://" + network.Host()}}, kubelet.Sandbox{
-		Pod: pod, IP: network.Pod(pod.Namespace, pod.Name), Folder: dir, Log: filepath.Join(dir, "log"), Volumes: map[string]string{"scratch": t.TempDir()},
+		Pod: pod, IP: network.PodIP(pod.Namespace, pod.Name), Folder: dir, Log: filepath.Join(dir, "log"), Volumes: map[string]string{"scratch": t.TempDir()},
 	}}
 }
 
@@ -243,7 +243,7 @@ func TestWhatIsRefused(t *testing.T) {
 		t.Run(c.cause, func(t *testing.T) {
 			r := newRig(t, c.pod, c.container)
 			_, err := r.image.Start(t.Context(), r.sandbox)
-			var refusal kubelet.Refusal
+			var refusal kubelet.CreateError
 			require.ErrorAs(t, err, &refusal)
 			assert.Equal(t, c.reason, refusal.Reason)
 			assert.ErrorContains(t, err, c.cause)

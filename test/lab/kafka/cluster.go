@@ -126,7 +126,7 @@ func Start(ctx context.Context, options Options, host Host) (*Cluster, error) {
 		return c, nil
 	}
 	for _, v := range c.voters {
-		if err := c.jvm.addHost(PodDNSName(v.Pod), host.Network.Pod(Namespace, v.Pod)); err != nil {
+		if err := c.jvm.addHost(PodDNSName(v.Pod), host.Network.PodIP(Namespace, v.Pod)); err != nil {
 			return nil, err
 		}
 	}
@@ -192,7 +192,7 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 	if host != PodDNSName(pod) {
 		return nil, fmt.Errorf("%s is not a pod of the lab's Kafka", host)
 	}
-	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(c.host.Network.Pod(Namespace, pod), port))
+	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(c.host.Network.PodIP(Namespace, pod), port))
 }
 
 // MinInSync is the cluster's min.insync.replicas.

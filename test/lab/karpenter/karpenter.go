@@ -29,28 +29,28 @@ var (
 	nodeClasses = crd.Kind{Group: "karpenter.kwok.sh", Version: "v1alpha1", Name: "KWOKNodeClass", Plural: "kwoknodeclasses"}
 )
 
-// The NodePool, and the zone and the instance type of the lab's first machines, which are not kwok's cheapest.
+// The nodePoolName, and the zone and the instance type of the lab's first machines, which are not kwok's cheapest.
 const (
-	NodePool     = "brokers"
+	nodePoolName = "brokers"
 	Zone         = "test-zone-b"
 	InstanceType = "s-8x-amd64-linux"
 )
 
-const idPrefix = "kwok://"
+const providerIDPrefix = "kwok://"
 
 // Vendor makes the lab's machines look like kwok's.
 type Vendor struct{}
 
-// Dress implements cloud.Vendor.
-func (Vendor) Dress(machine *kubelet.Machine) {
-	machine.ProviderID = idPrefix + machine.Name
+// CustomizeMachine implements cloud.Vendor.
+func (Vendor) CustomizeMachine(machine *kubelet.Machine) {
+	machine.ProviderID = providerIDPrefix + machine.Name
 	maps.Copy(machine.Labels, map[string]string{
-		"karpenter.sh/nodepool": NodePool, "karpenter.sh/capacity-type": "on-demand", nodeClasses.Group + "/kwoknodeclass": NodePool,
+		"karpenter.sh/nodepool": nodePoolName, "karpenter.sh/capacity-type": "on-demand", nodeClasses.Group + "/kwoknodeclass": nodePoolName,
 		corev1.LabelTopologyZone: Zone, corev1.LabelInstanceTypeStable: InstanceType, corev1.LabelArchStable: "amd64",
 	})
 }
 
-// Start hands the lab's nodes to a NodePool that removes an empty node at once, and returns the means to end the controllers.
+// Start hands the lab's nodes to a nodePoolName that removes an empty node at once, and returns the means to end the controllers.
 func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 	command := process.Command{Path: l.SoakTool("karpenter"), Env: []string{"KUBECONFIG=" + l.Kubeconfig}, Log: filepath.Join(l.LogDir(), "karpenter.log")}
 	// The first start only defines the kinds. Running controllers would launch a second machine for each NodeClaim of an existing node.
@@ -59,11 +59,11 @@ func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 		return nil, fmt.Errorf("%w: run `make soak-tools`", err)
 	}
 	err = program.Await(ctx, func(ctx context.Context) error {
-		_, err := nodeClasses.In(l.Custom, "").Create(ctx, nodeClasses.New(NodePool, crd.Fields{}), metav1.CreateOptions{})
+		_, err := nodeClasses.Client(l.Dynamic, "").Create(ctx, nodeClasses.New(nodePoolName, crd.Fields{}), metav1.CreateOptions{})
 		return err
 	})
 	if program.Kill(); err == nil {
-		err = adopt(ctx, l)
+		err = adoptNodes(ctx, l)
 	}
 	if err == nil {
 		program, err = process.Start(command)
@@ -81,12 +81,12 @@ func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 	}, nil
 }
 
-func adopt(ctx context.Context, l *lab.Lab) error {
+func adoptNodes(ctx context.Context, l *lab.Lab) error {
 	spec := crd.Fields{
-		"nodeClassRef": crd.Fields{"group": nodeClasses.Group, "kind": nodeClasses.Name, "name": NodePool}, "expireAfter": "Never",
+		"nodeClassRef": crd.Fields{"group": nodeClasses.Group, "kind": nodeClasses.Name, "name": nodePoolName}, "expireAfter": "Never",
 		"requirements": []crd.Fields{{"key": corev1.LabelArchStable, "operator": "In", "values": []string{"amd64"}}},
 	}
-	pool, err := nodePools.In(l.Custom, "").Create(ctx, nodePools.New(NodePool, crd.Fields{
+	pool, err := nodePools.Client(l.Dynamic, "").Create(ctx, nodePools.New(nodePoolName, crd.Fields{
 		"template":   crd.Fields{"metadata": crd.Fields{"labels": crd.Fields{cloud.RoleLabel: cloud.BrokerRole, "pool": "new"}}, "spec": spec},
 		"disruption": crd.Fields{"consolidationPolicy": "WhenEmpty", "consolidateAfter": "0s", "budgets": []crd.Fields{{"nodes": "100%"}}},
 	}), metav1.CreateOptions{})
@@ -97,17 +97,17 @@ func adopt(ctx context.Context, l *lab.Lab) error {
 	if err != nil {
 		return err
 	}
-	claims := nodeClaims.In(l.Custom, "")
+	nodeClaimClient := nodeClaims.Client(l.Dynamic, "")
 	for _, node := range nodes.Items {
-		claim := nodeClaims.New(node.Name, spec)
-		claim.SetLabels(node.Labels)
-		claim.SetOwnerReferences(nodePools.Owner(pool))
-		if _, err := claims.Create(ctx, claim, metav1.CreateOptions{}); err != nil {
+		nodeClaim := nodeClaims.New(node.Name, spec)
+		nodeClaim.SetLabels(node.Labels)
+		nodeClaim.SetOwnerReferences(nodePools.OwnerReferences(pool))
+		if _, err := nodeClaimClient.Create(ctx, nodeClaim, metav1.CreateOptions{}); err != nil {
 			return err
 		}
 		launched := crd.Fields{"type": "Launched", "status": "True", "reason": "Launched", "message": "", "lastTransitionTime": metav1.Now()}
 		status := crd.Fields{"providerID": node.Spec.ProviderID, "capacity": node.Status.Capacity, "allocatable": node.Status.Allocatable, "conditions": []crd.Fields{launched}}
-		if err := crd.Patch(ctx, claims, node.Name, crd.Fields{"status": status}, "status"); err != nil {
+		if err := crd.Patch(ctx, nodeClaimClient, node.Name, crd.Fields{"status": status}, "status"); err != nil {
 			return err
 		}
 	}
@@ -125,7 +125,7 @@ func runMachines(ctx context.Context, l *lab.Lab) {
 		gone := maps.Clone(booted)
 		for _, node := range nodes.Items {
 			delete(gone, node.Name)
-			if !booted[node.Name] && strings.HasPrefix(node.Spec.ProviderID, idPrefix) && node.Labels["karpenter.sh/registered"] == "true" {
+			if !booted[node.Name] && strings.HasPrefix(node.Spec.ProviderID, providerIDPrefix) && node.Labels["karpenter.sh/registered"] == "true" {
 				booted[node.Name] = l.Cloud.State(node.Name, "") != cloud.Gone || boot(ctx, l, node) == nil
 			}
 		}

@@ -57,14 +57,14 @@ func (k *Kubelet) exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) 
 		}
 	}
 	code, err := program.(Program).Exec(ctx, query[corev1.ExecCommandParam], streams[corev1.StreamTypeStdout], streams[corev1.StreamTypeStderr])
-	_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(execOutcome(code, err)) // fails only if the caller has left
+	_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(execStatus(code, err)) // fails only if the caller has left
 	for _, stream := range streams {
 		_ = stream.Close()
 	}
 	<-ctx.Done() // the caller hangs up once it has read everything
 }
 
-func execOutcome(code int, err error) metav1.Status {
+func execStatus(code int, err error) metav1.Status {
 	switch {
 	case err != nil:
 		return metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}

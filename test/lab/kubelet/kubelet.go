@@ -26,17 +26,17 @@ const syncInterval = 100 * time.Millisecond
 
 // Config is shared by all the kubelets of a lab.
 type Config struct {
-	Client    kubernetes.Interface
-	Watch     *Watch
-	Heartbeat time.Duration  // how often a lease is renewed
-	Authority *pki.Authority // the control plane's
-	Network   *loopback.Network
-	Disks     *volumes.Disks
-	Runtime   Runtime
-	Init      InitRuntime
-	Holds     *Holds
-	PodLogs   string // the folder of the pods' log files
-	Log       *slog.Logger
+	Client       kubernetes.Interface
+	Cache        *Cache
+	Heartbeat    time.Duration  // how often a lease is renewed
+	Authority    *pki.Authority // the control plane's
+	Network      *loopback.Network
+	Disks        *volumes.Disks
+	Runtime      Runtime
+	Init         InitRuntime
+	StartBlocker *StartBlocker
+	PodLogs      string // the folder of the pods' log files
+	Log          *slog.Logger
 }
 
 // Machine is what a kubelet knows about its host.
@@ -50,11 +50,11 @@ type Machine struct {
 // Kubelet is one boot of a machine.
 type Kubelet struct {
 	Config
-	machine Machine
-	bootID  string
-	nodeUID types.UID
-	lease   *coordinationv1.Lease // as last written, or nil
-	serving sync.Once
+	machine    Machine
+	bootID     string
+	nodeUID    types.UID
+	lease      *coordinationv1.Lease // as last written, or nil
+	serverOnce sync.Once
 
 	powerOff context.CancelFunc
 	tasks    sync.WaitGroup
@@ -74,8 +74,8 @@ func Boot(ctx context.Context, config Config, machine Machine) (*Kubelet, error)
 		k.PowerOff()
 		return nil, fmt.Errorf("boot %s: %w", machine.Name, err)
 	}
-	k.tasks.Go(func() { k.keepAlive(powered) })
-	k.tasks.Go(func() { k.followPods(powered) })
+	k.tasks.Go(func() { k.runHeartbeats(powered) })
+	k.tasks.Go(func() { k.syncPods(powered) })
 	return k, nil
 }
 
@@ -85,16 +85,16 @@ func (k *Kubelet) PowerOff() {
 	k.tasks.Wait()
 }
 
-func (k *Kubelet) followPods(ctx context.Context) {
-	changed := k.Watch.bellOf(k.machine.Name)
+func (k *Kubelet) syncPods(ctx context.Context) {
+	changed := k.Cache.notifierFor(k.machine.Name)
 	for ctx.Err() == nil {
 		k.workers.Range(func(_, worker any) bool {
-			worker.(bell).ring()
+			worker.(notifier).notify()
 			return true
 		})
-		for _, pod := range k.Watch.podsOn(k.machine.Name) {
-			if !finished(pod) || pod.DeletionTimestamp != nil {
-				k.admit(ctx, pod)
+		for _, pod := range k.Cache.podsOn(k.machine.Name) {
+			if !isFinished(pod) || pod.DeletionTimestamp != nil {
+				k.ensureWorker(ctx, pod)
 			}
 		}
 		select {
@@ -104,13 +104,13 @@ func (k *Kubelet) followPods(ctx context.Context) {
 	}
 }
 
-func (k *Kubelet) admit(ctx context.Context, pod *corev1.Pod) {
+func (k *Kubelet) ensureWorker(ctx context.Context, pod *corev1.Pod) {
 	// Most machines of a large lab never need a server.
 	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Ports != nil }) {
-		k.serve(ctx)
+		k.ensureServer(ctx)
 	}
-	changed := newBell()
-	if _, admitted := k.workers.LoadOrStore(pod.UID, changed); !admitted {
+	changed := newNotifier()
+	if _, exists := k.workers.LoadOrStore(pod.UID, changed); !exists {
 		k.tasks.Go(func() {
 			defer k.workers.Delete(pod.UID)
 			newPodWorker(k, pod).run(ctx, changed)
@@ -118,6 +118,6 @@ func (k *Kubelet) admit(ctx context.Context, pod *corev1.Pod) {
 	}
 }
 
-func finished(pod *corev1.Pod) bool {
+func isFinished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

@@ -14,13 +14,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-func (k *Kubelet) logOf(pod *corev1.Pod) string {
+func (k *Kubelet) logPath(pod *corev1.Pod) string {
 	return filepath.Join(k.PodLogs, fmt.Sprintf("%s_%s_%s.log", pod.Namespace, pod.Name, pod.UID))
 }
 
 // containerLogs shows the output of all the pod's runs together. Of the options it knows tailLines and follow.
 func (k *Kubelet) containerLogs(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) {
-	log, err := os.Open(k.logOf(pod))
+	log, err := os.Open(k.logPath(pod))
 	if err != nil {
 		http.Error(w, "the lab's kubelet has no log of this pod; see "+k.PodLogs, http.StatusBadRequest)
 		return
@@ -43,8 +43,8 @@ func (k *Kubelet) containerLogs(w http.ResponseWriter, r *http.Request, pod *cor
 			return
 		case <-time.After(syncInterval):
 		}
-		latest, err := k.Watch.pods.Pods(pod.Namespace).Get(pod.Name)
-		following = err == nil && latest.UID == pod.UID && !finished(latest)
+		latest, err := k.Cache.pods.Pods(pod.Namespace).Get(pod.Name)
+		following = err == nil && latest.UID == pod.UID && !isFinished(latest)
 		_, _ = io.Copy(w, log)
 	}
 }

@@ -20,7 +20,7 @@ func (k *Kubelet) register(ctx context.Context) error {
 		Status:     k.nodeStatus(),
 	}, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
-		return k.reportNode(ctx)
+		return k.updateNodeStatus(ctx)
 	}
 	if err == nil {
 		k.nodeUID = node.UID
@@ -28,8 +28,8 @@ func (k *Kubelet) register(ctx context.Context) error {
 	return err
 }
 
-// keepAlive begins at a random moment, so that machines that booted together do not beat together.
-func (k *Kubelet) keepAlive(ctx context.Context) {
+// runHeartbeats begins at a random moment, so that machines that booted together do not beat together.
+func (k *Kubelet) runHeartbeats(ctx context.Context) {
 	for delay := rand.N(k.Heartbeat); ; delay = k.Heartbeat {
 		select {
 		case <-ctx.Done():
@@ -41,9 +41,9 @@ func (k *Kubelet) keepAlive(ctx context.Context) {
 }
 
 func (k *Kubelet) heartbeat(ctx context.Context) {
-	node, err := k.Watch.nodes.Get(k.machine.Name)
-	if err == nil && !k.reported(node) {
-		err = k.reportNode(ctx)
+	node, err := k.Cache.nodes.Get(k.machine.Name)
+	if err == nil && !k.isReported(node) {
+		err = k.updateNodeStatus(ctx)
 	}
 	if err == nil {
 		err = k.renewLease(ctx)
@@ -54,8 +54,8 @@ func (k *Kubelet) heartbeat(ctx context.Context) {
 	}
 }
 
-// reportNode posts the status, unless the Node shows this boot as ready already.
-func (k *Kubelet) reportNode(ctx context.Context) error {
+// updateNodeStatus posts the status, unless the Node shows this boot as ready already.
+func (k *Kubelet) updateNodeStatus(ctx context.Context) error {
 	nodes := k.Client.CoreV1().Nodes()
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		node, err := nodes.Get(ctx, k.machine.Name, metav1.GetOptions{})
@@ -63,7 +63,7 @@ func (k *Kubelet) reportNode(ctx context.Context) error {
 			return err
 		}
 		k.nodeUID = node.UID
-		if k.reported(node) {
+		if k.isReported(node) {
 			return nil
 		}
 		node.Status = k.nodeStatus()
@@ -72,8 +72,8 @@ func (k *Kubelet) reportNode(ctx context.Context) error {
 	})
 }
 
-func (k *Kubelet) reported(node *corev1.Node) bool {
-	return node.Status.NodeInfo.BootID == k.bootID && nodeReady(node)
+func (k *Kubelet) isReported(node *corev1.Node) bool {
+	return node.Status.NodeInfo.BootID == k.bootID && isNodeReady(node)
 }
 
 func (k *Kubelet) renewLease(ctx context.Context) (err error) {
@@ -116,7 +116,7 @@ func (k *Kubelet) nodeStatus() corev1.NodeStatus {
 			condition(corev1.NodeReady, corev1.ConditionTrue, "KubeletReady"),
 		},
 		Addresses: []corev1.NodeAddress{
-			{Type: corev1.NodeInternalIP, Address: k.Network.Node(k.machine.Name)},
+			{Type: corev1.NodeInternalIP, Address: k.Network.NodeIP(k.machine.Name)},
 			{Type: corev1.NodeHostName, Address: k.machine.Name},
 		},
 		DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: serverPort}},
@@ -130,7 +130,7 @@ func (k *Kubelet) nodeStatus() corev1.NodeStatus {
 	}
 }
 
-func nodeReady(node *corev1.Node) bool {
+func isNodeReady(node *corev1.Node) bool {
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			return condition.Status == corev1.ConditionTrue

@@ -36,19 +36,19 @@ type podWorker struct {
 func newPodWorker(k *Kubelet, pod *corev1.Pod) *podWorker {
 	w := &podWorker{kubelet: k, log: k.Log.With("pod", pod.Name), pod: pod}
 	w.latest = func() (*corev1.Pod, bool) {
-		latest, err := k.Watch.pods.Pods(pod.Namespace).Get(pod.Name)
+		latest, err := k.Cache.pods.Pods(pod.Namespace).Get(pod.Name)
 		return latest, err == nil && latest.UID == pod.UID
 	}
-	w.state = podState{hostIP: k.Network.Node(k.machine.Name), podIP: k.Network.Pod(pod.Namespace, pod.Name)}
+	w.state = podState{hostIP: k.Network.NodeIP(k.machine.Name), podIP: k.Network.PodIP(pod.Namespace, pod.Name)}
 	if pod.Status.Phase == corev1.PodRunning && len(pod.Status.ContainerStatuses) > 0 {
 		w.state.starts = pod.Status.ContainerStatuses[0].RestartCount + 1 // it ran before this boot
 		// This is how containerd describes a container that it finds dead after a boot.
-		w.exited(Exited{ExitCode: 255, Reason: "Unknown"})
+		w.handleExit(Exited{ExitCode: 255, Reason: "Unknown"})
 	}
 	return w
 }
 
-func (w *podWorker) run(ctx context.Context, changed bell) {
+func (w *podWorker) run(ctx context.Context, changed notifier) {
 	defer w.kill()
 	for ctx.Err() == nil {
 		pod, exists := w.latest()
@@ -79,24 +79,24 @@ func (w *podWorker) sync(ctx context.Context) (settled bool) {
 		w.keepRunning(ctx)
 	}
 	_, idle := w.container.(Idle)
-	return w.report(ctx) && (w.state.ended != nil || idle && w.state.ready)
+	return w.updateStatus(ctx) && (w.state.ended != nil || idle && w.state.ready)
 }
 
-// exited ends the pod for good, unless its policy is to restart the container.
-func (w *podWorker) exited(exit Exited) {
+// handleExit ends the pod for good, unless its policy is to restart the container.
+func (w *podWorker) handleExit(exit Exited) {
 	if policy := w.pod.Spec.RestartPolicy; policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && exit.ExitCode == 0 {
-		w.end(exit)
+		w.markEnded(exit)
 	}
 }
 
-func (w *podWorker) end(exit Exited) {
+func (w *podWorker) markEnded(exit Exited) {
 	exit.FinishedAt = metav1.Now().Rfc3339Copy()
 	w.state.ended = (*corev1.ContainerStateTerminated)(&exit)
 }
 
 func (w *podWorker) keepRunning(ctx context.Context) {
 	if w.container == nil {
-		if time.Now().After(w.nextStart) && !w.kubelet.Holds.Held(w.pod.Name) {
+		if time.Now().After(w.nextStart) && !w.kubelet.StartBlocker.IsBlocked(w.pod.Name) {
 			w.start(ctx)
 		}
 		return
@@ -105,32 +105,34 @@ func (w *podWorker) keepRunning(ctx context.Context) {
 	case <-w.container.Done():
 		exit := ExitOf(w.container)
 		w.kill()
-		if w.initializing() && exit.ExitCode == 0 {
+		if w.isInitializing() && exit.ExitCode == 0 {
 			w.state.finishInit()
 			w.start(ctx)
 			return
 		}
 		w.log.Warn("container ended by itself")
-		if w.exited(exit); w.state.ended == nil {
+		if w.handleExit(exit); w.state.ended == nil {
 			w.state.lastExit = (*corev1.ContainerStateTerminated)(&exit)
 		}
 		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
 		w.nextStart = time.Now().Add(restartDelay)
 	default:
-		if !w.initializing() {
+		if !w.isInitializing() {
 			w.probe(ctx)
 		}
 	}
 }
 
-// initializing is true until every init container has succeeded. As in Kubernetes, they run
+// isInitializing is true until every init container has succeeded. As in Kubernetes, they run
 // again only after a reboot: a container that crashes finds what they left at its first start.
-func (w *podWorker) initializing() bool { return w.state.initialized < len(w.pod.Spec.InitContainers) }
+func (w *podWorker) isInitializing() bool {
+	return w.state.initsSucceeded < len(w.pod.Spec.InitContainers)
+}
 
 // startNext starts the first init container that has something to run, or else the pod's containers.
 func (w *podWorker) startNext(ctx context.Context, sandbox Sandbox) (Container, error) {
-	for w.initializing() {
-		container, err := w.kubelet.Init(ctx, sandbox, w.pod.Spec.InitContainers[w.state.initialized])
+	for w.isInitializing() {
+		container, err := w.kubelet.Init(ctx, sandbox, w.pod.Spec.InitContainers[w.state.initsSucceeded])
 		if exit, ended := container.(Exited); err != nil || !ended || exit.ExitCode != 0 {
 			return container, err
 		}
@@ -147,14 +149,14 @@ func (w *podWorker) start(ctx context.Context) {
 	}
 	container, err := w.startNext(ctx, Sandbox{
 		Pod: w.pod, Zone: w.kubelet.machine.Labels[corev1.LabelTopologyZone], IP: w.state.podIP, HostIP: w.state.hostIP,
-		Volumes: folders, Folder: w.kubelet.Disks.PodFolder(w.pod), Log: w.kubelet.logOf(w.pod),
+		Volumes: folders, Folder: w.kubelet.Disks.PodFolder(w.pod), Log: w.kubelet.logPath(w.pod),
 	})
 	if err != nil {
 		w.log.Warn("container did not start", "error", err)
 		waiting := corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: err.Error()}
-		if refusal, ok := errors.AsType[Refusal](err); ok {
-			if waiting.Reason = refusal.Reason; waiting != w.state.waiting {
-				w.warn(ctx, waiting.Message)
+		if createErr, ok := errors.AsType[CreateError](err); ok {
+			if waiting.Reason = createErr.Reason; waiting != w.state.waiting {
+				w.recordWarningEvent(ctx, waiting.Message)
 			}
 		}
 		w.state.waiting = waiting
@@ -164,7 +166,7 @@ func (w *podWorker) start(ctx context.Context) {
 	w.log.Info("container started")
 	w.container = container
 	w.state.runningSince = metav1.Now().Rfc3339Copy()
-	if w.initializing() {
+	if w.isInitializing() {
 		w.state.initStarts++
 		return
 	}
@@ -174,12 +176,12 @@ func (w *podWorker) start(ctx context.Context) {
 		w.probe(ctx) // saves a write of the status, which counts in a large lab
 	case Program:
 		w.kubelet.programs.Store(w.pod.UID, container)
-		w.kubelet.serve(ctx)
+		w.kubelet.ensureServer(ctx)
 	}
 }
 
-// warn records an Event, since `kubectl describe` does not show a waiting container's message.
-func (w *podWorker) warn(ctx context.Context, message string) {
+// recordWarningEvent records an Event, since `kubectl describe` does not show a waiting container's message.
+func (w *podWorker) recordWarningEvent(ctx context.Context, message string) {
 	_, err := w.kubelet.Client.CoreV1().Events(w.pod.Namespace).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{GenerateName: w.pod.Name + "."},
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.pod.Namespace, Name: w.pod.Name, UID: w.pod.UID},
@@ -218,11 +220,11 @@ func (w *podWorker) terminate(ctx context.Context) (done bool) {
 		return false
 	}
 	// A pod that a finalizer keeps must show its end, or its Job would wait for ever.
-	if len(w.pod.Finalizers) > 0 && !finished(w.pod) {
+	if len(w.pod.Finalizers) > 0 && !isFinished(w.pod) {
 		if w.state.ended == nil {
-			w.end(Exited{ExitCode: 143, Reason: "Error"})
+			w.markEnded(Exited{ExitCode: 143, Reason: "Error"})
 		}
-		if !w.report(ctx) {
+		if !w.updateStatus(ctx) {
 			return false
 		}
 	}
@@ -248,7 +250,7 @@ func (w *podWorker) unmount() {
 	}
 }
 
-func (w *podWorker) report(ctx context.Context) (done bool) {
+func (w *podWorker) updateStatus(ctx context.Context) (done bool) {
 	status := w.state.status(w.pod)
 	if equality.Semantic.DeepEqual(status, w.pod.Status) {
 		return true

@@ -78,7 +78,7 @@ func (s *forwardSession) forward(stream httpstream.Stream, port string) error {
 	if _, running := s.kubelet.workers.Load(s.pod.UID); !running {
 		return fmt.Errorf("failed to find sandbox %q", s.pod.UID)
 	}
-	conn, err := net.Dial("tcp", net.JoinHostPort(s.kubelet.Network.Pod(s.pod.Namespace, s.pod.Name), port))
+	conn, err := net.Dial("tcp", net.JoinHostPort(s.kubelet.Network.PodIP(s.pod.Namespace, s.pod.Name), port))
 	if err != nil {
 		return err
 	}

@@ -48,13 +48,13 @@ type Program interface {
 	Exit() Exited
 }
 
-// Refusal is a Runtime's error for a container that it did not try to run.
-type Refusal struct {
+// CreateError is a Runtime's error for a container that it did not try to run.
+type CreateError struct {
 	Reason string // as `kubectl get pods` shows it
 	Cause  error
 }
 
-func (r Refusal) Error() string { return r.Cause.Error() }
+func (r CreateError) Error() string { return r.Cause.Error() }
 
 // Idle is a container that does nothing. The zero value is ready, and stops, at once.
 type Idle struct {
@@ -111,19 +111,19 @@ func (Exited) Done() <-chan struct{} {
 	return done
 }
 
-// Holds keeps pods from starting, as a slow image pull would.
+// StartBlocker keeps pods from starting, as a slow image pull would.
 // The zero value holds none.
-type Holds struct{ names sync.Map }
+type StartBlocker struct{ names sync.Map }
 
-// Hold keeps pods of this name from starting until release is called.
+// Block keeps pods of this name from starting until release is called.
 // One that is running already is left alone.
-func (h *Holds) Hold(pod string) (release func()) {
+func (h *StartBlocker) Block(pod string) (release func()) {
 	h.names.Store(pod, true)
 	return func() { h.names.Delete(pod) }
 }
 
-// Held reports whether pods of this name are kept from starting.
-func (h *Holds) Held(pod string) bool {
-	_, held := h.names.Load(pod)
-	return held
+// IsBlocked reports whether pods of this name are kept from starting.
+func (h *StartBlocker) IsBlocked(pod string) bool {
+	_, blocked := h.names.Load(pod)
+	return blocked
 }

@@ -15,9 +15,9 @@ import (
 // serverPort is not the usual one, which a real kubelet may hold on every address.
 const serverPort = 20250
 
-// serve answers the API server from the first call until ctx ends.
-func (k *Kubelet) serve(ctx context.Context) {
-	k.serving.Do(func() {
+// ensureServer answers the API server from the first call until ctx ends.
+func (k *Kubelet) ensureServer(ctx context.Context) {
+	k.serverOnce.Do(func() {
 		if err := k.startServer(ctx); err != nil {
 			k.Log.Warn("cannot serve the API server", "error", err)
 		}
@@ -25,7 +25,7 @@ func (k *Kubelet) serve(ctx context.Context) {
 }
 
 func (k *Kubelet) startServer(ctx context.Context) error {
-	host := k.Network.Node(k.machine.Name)
+	host := k.Network.NodeIP(k.machine.Name)
 	pair, err := k.Authority.Server(host)
 	if err != nil {
 		return err
@@ -59,7 +59,7 @@ func (k *Kubelet) startServer(ctx context.Context) error {
 
 func (k *Kubelet) withPod(handle func(http.ResponseWriter, *http.Request, *corev1.Pod)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		pod, err := k.Watch.pods.Pods(r.PathValue("namespace")).Get(r.PathValue("pod"))
+		pod, err := k.Cache.pods.Pods(r.PathValue("namespace")).Get(r.PathValue("pod"))
 		if err != nil || pod.Spec.NodeName != k.machine.Name {
 			http.Error(w, "pod does not exist", http.StatusNotFound)
 			return

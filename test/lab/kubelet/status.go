@@ -10,19 +10,19 @@ import (
 
 // podState is what the kubelet knows about a pod. All its containers share it, but for the init containers.
 type podState struct {
-	hostIP, podIP string
-	initialized   int   // the init containers that have succeeded
-	initStarts    int32 // of the next one
-	starts        int32
-	runningSince  metav1.Time // zero while no container runs
-	ready         bool
-	waiting       corev1.ContainerStateWaiting
-	lastExit      *corev1.ContainerStateTerminated
-	ended         *corev1.ContainerStateTerminated // set once the pod will not run again
+	hostIP, podIP  string
+	initsSucceeded int   // the init containers that have succeeded
+	initStarts     int32 // of the next one
+	starts         int32
+	runningSince   metav1.Time // zero while no container runs
+	ready          bool
+	waiting        corev1.ContainerStateWaiting
+	lastExit       *corev1.ContainerStateTerminated
+	ended          *corev1.ContainerStateTerminated // set once the pod will not run again
 }
 
 func (s *podState) finishInit() {
-	s.initialized++
+	s.initsSucceeded++
 	s.initStarts, s.lastExit, s.waiting = 0, nil, corev1.ContainerStateWaiting{}
 }
 
@@ -34,10 +34,10 @@ func (s podState) status(pod *corev1.Pod) corev1.PodStatus {
 	if s.starts > 0 {
 		status.Phase = corev1.PodRunning
 	}
-	if s.starts > 0 || s.initStarts > 0 || s.initialized > 0 {
+	if s.starts > 0 || s.initStarts > 0 || s.initsSucceeded > 0 {
 		status.PodIP, status.PodIPs = s.podIP, []corev1.PodIP{{IP: s.podIP}}
 	}
-	initializing := s.initialized < len(pod.Spec.InitContainers)
+	initializing := s.initsSucceeded < len(pod.Spec.InitContainers)
 	setCondition(&status, corev1.PodInitialized, !initializing || s.starts > 0)
 	setCondition(&status, corev1.ContainersReady, s.ready)
 	setCondition(&status, corev1.PodReady, s.ready)
@@ -61,11 +61,11 @@ func (s podState) status(pod *corev1.Pod) corev1.PodStatus {
 	for i, container := range pod.Spec.InitContainers {
 		shown, starts := notYet, int32(0)
 		switch {
-		case i == s.initialized:
+		case i == s.initsSucceeded:
 			shown, starts = current, s.initStarts
-		case i < s.initialized && container.RestartPolicy != nil && s.ended == nil: // a sidecar, which goes on running
+		case i < s.initsSucceeded && container.RestartPolicy != nil && s.ended == nil: // a sidecar, which goes on running
 			shown = corev1.ContainerStatus{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}, Started: new(true), Ready: true}
-		case i < s.initialized:
+		case i < s.initsSucceeded:
 			shown = corev1.ContainerStatus{State: corev1.ContainerState{Terminated: new(corev1.ContainerStateTerminated(Completed))}, Started: new(false), Ready: true}
 		}
 		status.InitContainerStatuses = append(status.InitContainerStatuses, statusOf(container, shown, starts))
@@ -84,9 +84,9 @@ func statusOf(container corev1.Container, status corev1.ContainerStatus, starts 
 	return status
 }
 
-func setCondition(status *corev1.PodStatus, kind corev1.PodConditionType, holds bool) {
+func setCondition(status *corev1.PodStatus, kind corev1.PodConditionType, isTrue bool) {
 	condition := corev1.PodCondition{Type: kind, Status: corev1.ConditionFalse, LastTransitionTime: metav1.Now()}
-	if holds {
+	if isTrue {
 		condition.Status = corev1.ConditionTrue
 	}
 	i := slices.IndexFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })

@@ -43,22 +43,22 @@ func Reserve() (*Network, error) {
 // Host is the address for services that run outside Kubernetes.
 func (n *Network) Host() string { return n.host.String() }
 
-// Services is the range for the Services of the API server at a network's Host. Nodes and pods count up from the other end.
-func Services(host string) string {
+// ServiceCIDR is the range for the Services of the API server at a network's Host. Nodes and pods count up from the other end.
+func ServiceCIDR(host string) string {
 	block := netip.MustParseAddr(host).As4()[1]
 	return fmt.Sprintf("127.%d.255.0/24", block)
 }
 
-// Node is the address of the named node.
-func (n *Network) Node(name string) string { return n.address("node/" + name) }
+// NodeIP is the address of the named node.
+func (n *Network) NodeIP(name string) string { return n.address("node/" + name) }
 
-// Pod is the address of the named pod. Every pod of that name gets the same one.
-func (n *Network) Pod(namespace, name string) string {
+// PodIP is the address of the named pod. Every pod of that name gets the same one.
+func (n *Network) PodIP(namespace, name string) string {
 	return n.address("pod/" + namespace + "/" + name)
 }
 
-// LoadBalancer is the address of the load balancer of the Service with this UID.
-func (n *Network) LoadBalancer(uid string) string { return n.address("load balancer/" + uid) }
+// LoadBalancerIP is the address of the load balancer of the Service with this UID.
+func (n *Network) LoadBalancerIP(uid string) string { return n.address("load balancer/" + uid) }
 
 func (n *Network) address(key string) string {
 	n.mu.Lock()

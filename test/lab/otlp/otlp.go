@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-const protobuf = "application/x-protobuf"
+const protobufContentType = "application/x-protobuf"
 
 // Receiver is a running collector.
 type Receiver struct {
@@ -44,9 +44,9 @@ func Start(address string) (*Receiver, error) {
 	collector.RegisterTraceServiceServer(rpc, traceService{receiver: r})
 	routes := http.NewServeMux()
 	routes.Handle("POST /"+collector.TraceService_ServiceDesc.ServiceName+"/", rpc)
-	routes.HandleFunc("POST /v1/traces", r.post)
-	routes.HandleFunc("GET /{$}", r.show)
-	routes.HandleFunc("GET /traces/{text}", r.show)
+	routes.HandleFunc("POST /v1/traces", r.handleExport)
+	routes.HandleFunc("GET /{$}", r.handleGet)
+	routes.HandleFunc("GET /traces/{text}", r.handleGet)
 	r.server = &http.Server{Handler: routes, Protocols: new(http.Protocols), ReadHeaderTimeout: time.Minute}
 	r.server.Protocols.SetHTTP1(true)
 	r.server.Protocols.SetUnencryptedHTTP2(true)
@@ -64,28 +64,28 @@ func (r *Receiver) Spans() Spans {
 	return slices.Clone(r.spans)
 }
 
-func (r *Receiver) keep(export *collector.ExportTraceServiceRequest, via Transport) {
+func (r *Receiver) store(export *collector.ExportTraceServiceRequest, via Transport) {
 	spans := decode(export, via)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.spans = append(r.spans, spans...)
 }
 
-func (r *Receiver) post(w http.ResponseWriter, request *http.Request) {
-	if request.Header.Get("Content-Type") != protobuf {
-		http.Error(w, "only "+protobuf+" is understood", http.StatusUnsupportedMediaType)
+func (r *Receiver) handleExport(w http.ResponseWriter, request *http.Request) {
+	if request.Header.Get("Content-Type") != protobufContentType {
+		http.Error(w, "only "+protobufContentType+" is understood", http.StatusUnsupportedMediaType)
 		return
 	}
-	export, err := read(request)
+	export, err := readExport(request)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	r.keep(export, Transport{Protocol: "http/protobuf", Header: request.Header})
-	w.Header().Set("Content-Type", protobuf) // the answer to a full success has no fields, and so no bytes
+	r.store(export, Transport{Protocol: "http/protobuf", Header: request.Header})
+	w.Header().Set("Content-Type", protobufContentType) // the answer to a full success has no fields, and so no bytes
 }
 
-func read(request *http.Request) (_ *collector.ExportTraceServiceRequest, err error) {
+func readExport(request *http.Request) (_ *collector.ExportTraceServiceRequest, err error) {
 	body := request.Body
 	if request.Header.Get("Content-Encoding") == "gzip" {
 		if body, err = gzip.NewReader(body); err != nil {
@@ -100,7 +100,7 @@ func read(request *http.Request) (_ *collector.ExportTraceServiceRequest, err er
 	return export, proto.Unmarshal(data, export)
 }
 
-func (r *Receiver) show(w http.ResponseWriter, request *http.Request) {
+func (r *Receiver) handleGet(w http.ResponseWriter, request *http.Request) {
 	spans := r.Spans()
 	if text := request.PathValue("text"); text != "" {
 		if spans = spans.TracesWith(text); len(spans) == 0 {
@@ -123,6 +123,6 @@ func (s traceService) Export(ctx context.Context, export *collector.ExportTraceS
 	for name, values := range incoming {
 		header[http.CanonicalHeaderKey(name)] = values
 	}
-	s.receiver.keep(export, Transport{Protocol: "grpc", Header: header})
+	s.receiver.store(export, Transport{Protocol: "grpc", Header: header})
 	return &collector.ExportTraceServiceResponse{}, nil
 }

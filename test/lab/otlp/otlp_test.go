@@ -16,7 +16,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 )
 
-func TestTakesWhatTheRealExportersSend(t *testing.T) {
+func TestReceivesSpansFromRealExporters(t *testing.T) {
 	for protocol, connect := range map[string]func(url string) otlptrace.Client{
 		"http/protobuf": func(url string) otlptrace.Client {
 			return otlptracehttp.NewClient(otlptracehttp.WithEndpointURL(url+"/v1/traces"), otlptracehttp.WithCompression(otlptracehttp.GzipCompression))
@@ -47,14 +47,14 @@ func TestTakesWhatTheRealExportersSend(t *testing.T) {
 			answer, err := http.Get(receiver.URL + "/traces/17")
 			require.NoError(t, err)
 			defer answer.Body.Close()
-			page, err := io.ReadAll(answer.Body)
+			out, err := io.ReadAll(answer.Body)
 			require.NoError(t, err)
-			require.Regexp(t, `2 spans\n  parent  \S+\n    child  \S+  FAILED: refused\n$`, string(page))
+			require.Regexp(t, `2 spans\n  parent  \S+\n    child  \S+  FAILED: refused\n$`, string(out))
 		})
 	}
 }
 
-func TestDrawsLikeSiblingsOnOneLine(t *testing.T) {
+func TestIdenticalSiblingsShareOneLine(t *testing.T) {
 	var spans Spans
 	for i, line := range []string{"a  run", "b a look", "c b GET", "d a look", "e d GET", "f a look", "g f DELETE", "h z stray"} {
 		fields, start := strings.Split(line, " "), time.Unix(int64(i), 0)

@@ -101,18 +101,18 @@ func (spans Spans) Ancestors(child Span) Spans {
 
 func decode(export *collector.ExportTraceServiceRequest, via Transport) (spans Spans) {
 	for _, batch := range export.GetResourceSpans() {
-		resource := texts(batch.GetResource().GetAttributes())
+		resource := attributeStrings(batch.GetResource().GetAttributes())
 		for _, scope := range batch.GetScopeSpans() {
 			for _, sent := range scope.GetSpans() {
 				span := Span{
 					TraceID: hex.EncodeToString(sent.GetTraceId()), ID: hex.EncodeToString(sent.GetSpanId()), ParentID: hex.EncodeToString(sent.GetParentSpanId()),
 					Name: sent.GetName(), Kind: strings.ToLower(strings.TrimPrefix(sent.GetKind().String(), "SPAN_KIND_")),
 					Start: time.Unix(0, int64(sent.GetStartTimeUnixNano())), End: time.Unix(0, int64(sent.GetEndTimeUnixNano())),
-					Attributes: texts(sent.GetAttributes()), Resource: resource, Via: via,
+					Attributes: attributeStrings(sent.GetAttributes()), Resource: resource, Via: via,
 					Failed: sent.GetStatus().GetCode() == tracepb.Status_STATUS_CODE_ERROR, Message: sent.GetStatus().GetMessage(),
 				}
 				for _, event := range sent.GetEvents() {
-					span.Events = append(span.Events, Event{Name: event.GetName(), Attributes: texts(event.GetAttributes())})
+					span.Events = append(span.Events, Event{Name: event.GetName(), Attributes: attributeStrings(event.GetAttributes())})
 				}
 				spans = append(spans, span)
 			}
@@ -121,7 +121,7 @@ func decode(export *collector.ExportTraceServiceRequest, via Transport) (spans S
 	return spans
 }
 
-func texts(attributes []*commonpb.KeyValue) map[string]string {
+func attributeStrings(attributes []*commonpb.KeyValue) map[string]string {
 	values := map[string]string{}
 	for _, attribute := range attributes {
 		switch value := attribute.GetValue().GetValue().(type) {

@@ -10,7 +10,7 @@ import (
 // String draws each trace as an indented tree. Siblings that follow each other and are alike in name,
 // outcome and descendants share a line, which gives their number and their durations' sum.
 func (spans Spans) String() string {
-	var page strings.Builder
+	var out strings.Builder
 	traces := map[string]Spans{}
 	for _, s := range spans {
 		traces[s.TraceID] = append(traces[s.TraceID], s)
@@ -22,14 +22,14 @@ func (spans Spans) String() string {
 		for _, s := range trace {
 			children[s.ParentID] = append(children[s.ParentID], s)
 		}
-		fmt.Fprintf(&page, "trace %s, %d spans\n", id, len(trace))
-		draw(&page, grow(children, children[""]), "  ")
+		fmt.Fprintf(&out, "trace %s, %d spans\n", id, len(trace))
+		writeBranches(&out, buildBranches(children, children[""]), "  ")
 		if orphans := trace.Orphans(); len(orphans) > 0 {
-			page.WriteString("  (under spans that have not arrived)\n")
-			draw(&page, grow(children, orphans), "    ")
+			out.WriteString("  (under spans that have not arrived)\n")
+			writeBranches(&out, buildBranches(children, orphans), "    ")
 		}
 	}
-	return page.String()
+	return out.String()
 }
 
 // branch is a run of like siblings. Its branches are those of the first.
@@ -40,16 +40,16 @@ type branch struct {
 	branches      []branch
 }
 
-// grow takes from children what it uses, so that a span which was sent twice has its descendants drawn once.
-func grow(children map[string]Spans, siblings Spans) (branches []branch) {
+// buildBranches takes from children what it uses, so that a span which was sent twice has its descendants drawn once.
+func buildBranches(children map[string]Spans, siblings Spans) (branches []branch) {
 	for _, s := range siblings {
 		below := children[s.ID]
 		delete(children, s.ID)
-		b := branch{name: s.Name, count: 1, took: s.End.Sub(s.Start), branches: grow(children, below)}
+		b := branch{name: s.Name, count: 1, took: s.End.Sub(s.Start), branches: buildBranches(children, below)}
 		if s.Failed {
 			b.outcome = strings.TrimSuffix("  FAILED: "+s.Message, ": ")
 		}
-		if last := len(branches) - 1; last >= 0 && alike(branches[last], b) {
+		if last := len(branches) - 1; last >= 0 && isSameShape(branches[last], b) {
 			branches[last].count++
 			branches[last].took += b.took
 		} else {
@@ -59,11 +59,11 @@ func grow(children map[string]Spans, siblings Spans) (branches []branch) {
 	return branches
 }
 
-func alike(a, b branch) bool {
-	return a.name == b.name && a.outcome == b.outcome && slices.EqualFunc(a.branches, b.branches, alike)
+func isSameShape(a, b branch) bool {
+	return a.name == b.name && a.outcome == b.outcome && slices.EqualFunc(a.branches, b.branches, isSameShape)
 }
 
-func draw(page *strings.Builder, branches []branch, indent string) {
+func writeBranches(out *strings.Builder, branches []branch, indent string) {
 	for _, b := range branches {
 		times := ""
 		if b.count > 1 {
@@ -73,7 +73,7 @@ func draw(page *strings.Builder, branches []branch, indent string) {
 		if b.took >= time.Second {
 			precision = 100 * time.Millisecond
 		}
-		fmt.Fprintf(page, "%s%s%s  %s%s\n", indent, b.name, times, b.took.Round(precision), b.outcome)
-		draw(page, b.branches, indent+"  ")
+		fmt.Fprintf(out, "%s%s%s  %s%s\n", indent, b.name, times, b.took.Round(precision), b.outcome)
+		writeBranches(out, b.branches, indent+"  ")
 	}
 }

@@ -17,20 +17,20 @@ const HostnameAnnotation = "external-dns.alpha.kubernetes.io/hostname"
 
 type record struct{ name, ip string }
 
-// AddRecord creates a DNS record, as a cluster's owner would by hand.
-func (w *World) AddRecord(name, ip string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.supplied[dns.CanonicalName(name)] = append(w.supplied[dns.CanonicalName(name)], ip)
+// addRecord creates a DNS record, as a cluster's owner would by hand.
+func (e *Environment) addRecord(name, ip string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.manualRecords[dns.CanonicalName(name)] = append(e.manualRecords[dns.CanonicalName(name)], ip)
 }
 
-// Lookup returns the addresses that the DNS server has for a name.
-func (w *World) Lookup(name string) []string {
+// lookup returns the addresses that the DNS server has for a name.
+func (e *Environment) lookup(name string) []string {
 	name = dns.CanonicalName(name)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	ips := slices.Clone(w.supplied[name])
-	for record, from := range w.records {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	ips := slices.Clone(e.manualRecords[name])
+	for record, from := range e.records {
 		if record.name == name && time.Now().After(from) {
 			ips = append(ips, record.ip)
 		}
@@ -39,23 +39,23 @@ func (w *World) Lookup(name string) []string {
 }
 
 // syncRecords is external-dns under its policy sync, which also deletes records.
-func (w *World) syncRecords(now time.Time) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (e *Environment) syncRecords(now time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	records := map[record]time.Time{}
-	for _, service := range w.allServices() {
-		for _, wanted := range w.recordsOf(service) {
-			from, exists := w.records[wanted]
+	for _, service := range e.allServices() {
+		for _, wanted := range e.recordsOf(service) {
+			from, exists := e.records[wanted]
 			if !exists {
-				from = now.Add(delay)
+				from = now.Add(provisioningDelay)
 			}
 			records[wanted] = from
 		}
 	}
-	w.records = records
+	e.records = records
 }
 
-func (w *World) recordsOf(service *corev1.Service) (records []record) {
+func (e *Environment) recordsOf(service *corev1.Service) (records []record) {
 	names := strings.FieldsFunc(service.Annotations[HostnameAnnotation], func(r rune) bool { return r == ',' || r == ' ' })
 	ips := services.LoadBalancerAddresses(service)
 	switch service.Spec.Type {
@@ -63,7 +63,7 @@ func (w *World) recordsOf(service *corev1.Service) (records []record) {
 		// The Service's own name leads outside clients to its load balancer, so that a broker can advertise it.
 		names = append(names, service.Name+"."+service.Namespace+services.Domain)
 	case corev1.ServiceTypeNodePort:
-		for _, pod := range services.ServingPods(w.pods, service) {
+		for _, pod := range services.ServingPods(e.pods, service) {
 			ips = append(ips, pod.Status.HostIP)
 		}
 	}
@@ -75,25 +75,25 @@ func (w *World) recordsOf(service *corev1.Service) (records []record) {
 	return records
 }
 
-func (w *World) serveDNS() error {
-	conn, err := net.ListenPacket("udp", net.JoinHostPort(w.network.Host(), "0"))
+func (e *Environment) serveDNS() error {
+	conn, err := net.ListenPacket("udp", net.JoinHostPort(e.network.Host(), "0"))
 	if err != nil {
 		return err
 	}
-	w.Nameserver, w.server = conn.LocalAddr().String(), &dns.Server{PacketConn: conn, Handler: dns.HandlerFunc(w.answer)}
-	go w.server.ActivateAndServe() //nolint:errcheck // ends only through Close
+	e.Nameserver, e.server = conn.LocalAddr().String(), &dns.Server{PacketConn: conn, Handler: dns.HandlerFunc(e.handleQuery)}
+	go e.server.ActivateAndServe() //nolint:errcheck // ends only through Close
 	return nil
 }
 
 // Close ends the DNS server.
-func (w *World) Close() { _ = w.server.PacketConn.Close() }
+func (e *Environment) Close() { _ = e.server.PacketConn.Close() }
 
-// answer is authoritative for every name, and forwards nothing. The library lets only requests with one question through.
-func (w *World) answer(client dns.ResponseWriter, request *dns.Msg) {
+// handleQuery is authoritative for every name, and forwards nothing. The library lets only requests with one question through.
+func (e *Environment) handleQuery(client dns.ResponseWriter, request *dns.Msg) {
 	reply := new(dns.Msg).SetReply(request)
 	reply.Authoritative = true
 	question := request.Question[0]
-	ips := w.Lookup(question.Name)
+	ips := e.lookup(question.Name)
 	if len(ips) == 0 {
 		reply.Rcode = dns.RcodeNameError
 	}

@@ -26,88 +26,88 @@ import (
 )
 
 const (
-	// delay is how long a load balancer takes to get its address, and after that a record to appear.
-	delay        = 2 * time.Second
-	syncInterval = 200 * time.Millisecond
+	// provisioningDelay is how long a load balancer takes to get its address, and after that a record to appear.
+	provisioningDelay = 2 * time.Second
+	syncInterval      = 200 * time.Millisecond
 )
 
-// World is everything outside one cluster.
-type World struct {
+// Environment is everything outside one cluster.
+type Environment struct {
 	// Nameserver is the DNS server's address, as host:port.
 	Nameserver string
 
-	client   kubernetes.Interface
-	network  *loopback.Network
-	services corelisters.ServiceLister
-	pods     corelisters.PodLister
-	nodes    corelisters.NodeLister
-	log      *slog.Logger
-	server   *dns.Server
-	ordered  map[types.UID]time.Time // when each load balancer was asked for
+	client      kubernetes.Interface
+	network     *loopback.Network
+	services    corelisters.ServiceLister
+	pods        corelisters.PodLister
+	nodes       corelisters.NodeLister
+	log         *slog.Logger
+	server      *dns.Server
+	requestedAt map[types.UID]time.Time // when each load balancer was asked for
 
-	mu       sync.Mutex
-	records  map[record]time.Time // external-dns's, each with the time from which it is served
-	supplied map[string][]string  // by name: those that a test has added
+	mu            sync.Mutex
+	records       map[record]time.Time // external-dns's, each with the time from which it is served
+	manualRecords map[string][]string  // by name: those that a test has added
 }
 
 // New starts the DNS server. It must come before the factory is started.
-func New(client kubernetes.Interface, factory informers.SharedInformerFactory, network *loopback.Network, log *slog.Logger) (*World, error) {
+func New(client kubernetes.Interface, factory informers.SharedInformerFactory, network *loopback.Network, log *slog.Logger) (*Environment, error) {
 	core := factory.Core().V1()
-	w := &World{
+	e := &Environment{
 		client: client, network: network, services: core.Services().Lister(), pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), log: log,
-		ordered: map[types.UID]time.Time{}, supplied: map[string][]string{},
+		requestedAt: map[types.UID]time.Time{}, manualRecords: map[string][]string{},
 	}
-	return w, w.serveDNS()
+	return e, e.serveDNS()
 }
 
 // Run provides load balancers and DNS records until ctx ends.
-func (w *World) Run(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) { w.sync(ctx, time.Now()) }, syncInterval)
+func (e *Environment) Run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) { e.sync(ctx, time.Now()) }, syncInterval)
 }
 
-func (w *World) sync(ctx context.Context, now time.Time) {
-	for _, service := range w.allServices() {
-		if err := w.provideLoadBalancer(ctx, service, now); err != nil && ctx.Err() == nil {
-			w.log.Warn("cannot provide a load balancer", "service", service.Name, "error", err)
+func (e *Environment) sync(ctx context.Context, now time.Time) {
+	for _, service := range e.allServices() {
+		if err := e.provisionLoadBalancer(ctx, service, now); err != nil && ctx.Err() == nil {
+			e.log.Warn("cannot provide a load balancer", "service", service.Name, "error", err)
 		}
 	}
-	w.syncRecords(now)
+	e.syncRecords(now)
 }
 
-// provideLoadBalancer goes by UID, so a Service that is created anew gets another address.
-func (w *World) provideLoadBalancer(ctx context.Context, service *corev1.Service, now time.Time) error {
+// provisionLoadBalancer goes by UID, so a Service that is created anew gets another address.
+func (e *Environment) provisionLoadBalancer(ctx context.Context, service *corev1.Service, now time.Time) error {
 	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Spec.LoadBalancerClass != nil || len(service.Status.LoadBalancer.Ingress) > 0 {
 		return nil
 	}
-	if _, known := w.ordered[service.UID]; !known {
-		w.ordered[service.UID] = now
+	if _, known := e.requestedAt[service.UID]; !known {
+		e.requestedAt[service.UID] = now
 	}
-	if now.Sub(w.ordered[service.UID]) < delay {
+	if now.Sub(e.requestedAt[service.UID]) < provisioningDelay {
 		return nil
 	}
 	service = service.DeepCopy()
-	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: w.network.LoadBalancer(string(service.UID))}}
-	_, err := w.client.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
+	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: e.network.LoadBalancerIP(string(service.UID))}}
+	_, err := e.client.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
 	return err
 }
 
 // Dial connects as a client outside the cluster would. That reaches load balancers and nodes, and no pod or ClusterIP.
-func (w *World) Dial(ctx context.Context, _, address string) (net.Conn, error) {
-	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) != nil && !w.routes(host) {
+func (e *Environment) Dial(ctx context.Context, _, address string) (net.Conn, error) {
+	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) != nil && !e.isReachable(host) {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("no route to %s from outside the cluster", host)}
 	}
 	return services.Dial(ctx, func(name string) []string {
-		return slices.DeleteFunc(w.Lookup(name), func(ip string) bool { return !w.routes(ip) })
+		return slices.DeleteFunc(e.lookup(name), func(ip string) bool { return !e.isReachable(ip) })
 	}, address)
 }
 
-func (w *World) routes(ip string) bool {
-	nodes, _ := w.nodes.List(labels.Everything()) // listing a cache cannot fail
+func (e *Environment) isReachable(ip string) bool {
+	nodes, _ := e.nodes.List(labels.Everything()) // listing a cache cannot fail
 	return slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return services.NodeAddress(node) == ip }) ||
-		slices.ContainsFunc(w.allServices(), func(s *corev1.Service) bool { return slices.Contains(services.LoadBalancerAddresses(s), ip) })
+		slices.ContainsFunc(e.allServices(), func(s *corev1.Service) bool { return slices.Contains(services.LoadBalancerAddresses(s), ip) })
 }
 
-func (w *World) allServices() []*corev1.Service {
-	all, _ := w.services.List(labels.Everything()) // listing a cache cannot fail
+func (e *Environment) allServices() []*corev1.Service {
+	all, _ := e.services.List(labels.Everything()) // listing a cache cannot fail
 	return all
 }

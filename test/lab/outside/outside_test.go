@@ -22,10 +22,10 @@ import (
 	"github.com/decant/decant/test/lab/services"
 )
 
-const patience, often = time.Minute, 10 * time.Millisecond
+const timeout, tick = time.Minute, 10 * time.Millisecond
 
-// newWorld has the nodes a and b, and on a the pod web, which greets each connection to port 18080.
-func newWorld(t *testing.T, service corev1.ServiceSpec) *World {
+// newEnvironment has the nodes a and b, and on a the pod web, which greets each connection to port 18080.
+func newEnvironment(t *testing.T, service corev1.ServiceSpec) *Environment {
 	network, err := loopback.Reserve()
 	require.NoError(t, err)
 	t.Cleanup(network.Release)
@@ -36,13 +36,13 @@ func newWorld(t *testing.T, service corev1.ServiceSpec) *World {
 		&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: "web", Annotations: map[string]string{HostnameAnnotation: "web.example.com"}}, Spec: service},
 		&corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: "web", Labels: web}, Spec: corev1.PodSpec{NodeName: "a"},
-			Status: corev1.PodStatus{PodIP: network.Pod("space", "web"), HostIP: network.Node("a")},
+			Status: corev1.PodStatus{PodIP: network.PodIP("space", "web"), HostIP: network.NodeIP("a")},
 		},
 	}
 	for _, name := range []string{"a", "b"} {
-		objects = append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Address: network.Node(name)}}}})
+		objects = append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Address: network.NodeIP(name)}}}})
 	}
-	listener, err := net.Listen("tcp", network.Pod("space", "web")+":18080")
+	listener, err := net.Listen("tcp", network.PodIP("space", "web")+":18080")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
@@ -57,16 +57,16 @@ func newWorld(t *testing.T, service corev1.ServiceSpec) *World {
 	proxy, err := services.NewProxy(factory, log)
 	require.NoError(t, err)
 	t.Cleanup(proxy.Close)
-	world, err := New(client, factory, network, log)
+	environment, err := New(client, factory, network, log)
 	require.NoError(t, err)
-	t.Cleanup(world.Close)
+	t.Cleanup(environment.Close)
 	factory.Start(t.Context().Done())
 	factory.WaitForCacheSync(t.Context().Done())
-	return world
+	return environment
 }
 
-func (w *World) greets(ctx context.Context, address string) bool {
-	conn, err := w.Dial(ctx, "tcp", address)
+func (e *Environment) reachesPod(ctx context.Context, address string) bool {
+	conn, err := e.Dial(ctx, "tcp", address)
 	if err != nil {
 		return false
 	}
@@ -75,42 +75,42 @@ func (w *World) greets(ctx context.Context, address string) bool {
 	return string(greeting) == "hello"
 }
 
-func (w *World) ask(t *testing.T, name string) *dns.Msg {
-	reply, _, err := (&dns.Client{Timeout: patience}).Exchange(new(dns.Msg).SetQuestion(name, dns.TypeA), w.Nameserver)
+func (e *Environment) queryDNS(t *testing.T, name string) *dns.Msg {
+	reply, _, err := (&dns.Client{Timeout: timeout}).Exchange(new(dns.Msg).SetQuestion(name, dns.TypeA), e.Nameserver)
 	require.NoError(t, err)
 	return reply
 }
 
-func TestALoadBalancerAndItsRecordComeLaterAndGoWithTheService(t *testing.T) {
+func TestLoadBalancerAndRecordAppearAfterDelayAndAreDeletedWithService(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer})
-	w.sync(t.Context(), time.Now())
-	service, err := w.client.CoreV1().Services("space").Get(t.Context(), "web", metav1.GetOptions{})
+	e := newEnvironment(t, corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer})
+	e.sync(t.Context(), time.Now())
+	service, err := e.client.CoreV1().Services("space").Get(t.Context(), "web", metav1.GetOptions{})
 	require.NoError(t, err)
 	assert.Empty(t, service.Status.LoadBalancer.Ingress)
-	assert.Equal(t, dns.RcodeNameError, w.ask(t, "web.example.com.").Rcode)
+	assert.Equal(t, dns.RcodeNameError, e.queryDNS(t, "web.example.com.").Rcode)
 
-	go w.Run(t.Context())
-	require.Eventually(t, func() bool { return w.greets(t.Context(), "web.example.com:18081") }, patience, often)
-	assert.Equal(t, w.network.LoadBalancer(""), w.ask(t, "web.example.com.").Answer[0].(*dns.A).A.String())
-	assert.False(t, w.greets(t.Context(), w.network.Host()+":18081"), "a ClusterIP is out of reach")
-	assert.False(t, w.greets(t.Context(), w.network.Pod("space", "web")+":18080"), "and so is a pod")
+	go e.Run(t.Context())
+	require.Eventually(t, func() bool { return e.reachesPod(t.Context(), "web.example.com:18081") }, timeout, tick)
+	assert.Equal(t, e.network.LoadBalancerIP(""), e.queryDNS(t, "web.example.com.").Answer[0].(*dns.A).A.String())
+	assert.False(t, e.reachesPod(t.Context(), e.network.Host()+":18081"), "a ClusterIP is out of reach")
+	assert.False(t, e.reachesPod(t.Context(), e.network.PodIP("space", "web")+":18080"), "and so is a pod")
 
-	require.NoError(t, w.client.CoreV1().Services("space").Delete(t.Context(), "web", metav1.DeleteOptions{}))
-	assert.Eventually(t, func() bool { return len(w.Lookup("web.example.com")) == 0 }, patience, often)
+	require.NoError(t, e.client.CoreV1().Services("space").Delete(t.Context(), "web", metav1.DeleteOptions{}))
+	assert.Eventually(t, func() bool { return len(e.lookup("web.example.com")) == 0 }, timeout, tick)
 }
 
-func TestALocalNodePortLeadsOnlyToThePodsOfItsNode(t *testing.T) {
+func TestLocalNodePortReachesOnlyPodsOnItsNode(t *testing.T) {
 	t.Parallel()
 	for policy, crosses := range map[corev1.ServiceExternalTrafficPolicy]bool{corev1.ServiceExternalTrafficPolicyLocal: false, corev1.ServiceExternalTrafficPolicyCluster: true} {
-		w := newWorld(t, corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, ExternalTrafficPolicy: policy})
-		w.AddRecord("b.example.com", w.network.Node("b"))
+		e := newEnvironment(t, corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, ExternalTrafficPolicy: policy})
+		e.addRecord("b.example.com", e.network.NodeIP("b"))
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
-			conn, err := w.Dial(t.Context(), "tcp", "b.example.com:31081")
+			conn, err := e.Dial(t.Context(), "tcp", "b.example.com:31081")
 			require.NoError(c, err)
 			require.NoError(c, conn.Close())
-			assert.True(c, w.greets(t.Context(), w.network.Node("a")+":31081"))
-		}, patience, often)
-		assert.Equal(t, crosses, w.greets(t.Context(), "b.example.com:31081"), policy)
+			assert.True(c, e.reachesPod(t.Context(), e.network.NodeIP("a")+":31081"))
+		}, timeout, tick)
+		assert.Equal(t, crosses, e.reachesPod(t.Context(), "b.example.com:31081"), policy)
 	}
 }

@@ -4,5 +4,5 @@ package process
 
 import "syscall"
 
-// Tethered can do nothing here. It lets the tests that need no lab compile.
-func Tethered() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }
+// KillWithParent can do nothing here. It lets the tests that need no lab compile.
+func KillWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }

@@ -48,7 +48,7 @@ func Start(command Command) (*Process, error) {
 	cmd.Env = append([]string{}, command.Env...)
 	cmd.Dir = cmp.Or(command.Dir, filepath.Dir(command.Log))
 	cmd.Stdout, cmd.Stderr = cmp.Or(command.Stdout, io.Writer(log)), cmp.Or(command.Stderr, io.Writer(log))
-	cmd.SysProcAttr = Tethered()
+	cmd.SysProcAttr = KillWithParent()
 	// Its own group keeps a terminal's Ctrl-C away, so the lab chooses the order of stopping.
 	cmd.SysProcAttr.Setpgid = true
 
@@ -85,7 +85,7 @@ func Run(ctx context.Context, command Command) error {
 	case <-p.done:
 	}
 	if p.exit != nil {
-		return p.Failure()
+		return p.exitError()
 	}
 	return nil
 }
@@ -138,7 +138,7 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 		}
 		select {
 		case <-p.done:
-			return p.Failure()
+			return p.exitError()
 		case <-ctx.Done():
 			return fmt.Errorf("%s is not ready (%w): %w; see %s", p.name(), err, context.Cause(ctx), p.command.Log)
 		case <-time.After(100 * time.Millisecond):
@@ -146,8 +146,8 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 	}
 }
 
-// Failure describes the end of a process that is Done, with its last output.
-func (p *Process) Failure() error {
+// exitError describes the end of a process that is Done, with its last output.
+func (p *Process) exitError() error {
 	const shownLines = 8
 	output, _ := os.ReadFile(p.command.Log) // the message is useful without it too
 	lines := strings.Split(strings.TrimSpace(string(output)), "\n")

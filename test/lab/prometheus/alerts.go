@@ -30,8 +30,8 @@ func (s *Server) Fire(ctx context.Context, name string, labels map[string]string
 	return s.set(ctx, name, alert{state: firing, labels: maps.Clone(labels)})
 }
 
-// Pend returns once Prometheus shows the alert as pending, which it stays for a day.
-func (s *Server) Pend(ctx context.Context, name string, labels map[string]string) error {
+// SetPending returns once Prometheus shows the alert as pending, which it stays for a day.
+func (s *Server) SetPending(ctx context.Context, name string, labels map[string]string) error {
 	return s.set(ctx, name, alert{state: pending, labels: maps.Clone(labels)})
 }
 

@@ -30,11 +30,11 @@ type Server struct {
 
 // Start returns once rules are being evaluated. One rule, Quiet, is always there and never fires.
 func Start(ctx context.Context, programs tools.Dir, dir string) (*Server, error) {
-	return StartScraping(ctx, programs, dir, Scraping{})
+	return StartScraping(ctx, programs, dir, ScrapeConfig{})
 }
 
 // StartScraping is Start for a server that also has targets and rules of its own.
-func StartScraping(ctx context.Context, programs tools.Dir, dir string, scraping Scraping) (*Server, error) {
+func StartScraping(ctx context.Context, programs tools.Dir, dir string, scrape ScrapeConfig) (*Server, error) {
 	dir, err := filepath.Abs(filepath.Join(dir, "prometheus"))
 	if err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func StartScraping(ctx context.Context, programs tools.Dir, dir string, scraping
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	config, err := scraping.writeConfig(dir)
+	config, err := scrape.writeConfig(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -14,8 +14,8 @@ import (
 // scrapeInterval is also all the time that a target has to answer.
 const scrapeInterval = "1s"
 
-// Scraping is what a server watches.
-type Scraping struct {
+// ScrapeConfig is what a server watches.
+type ScrapeConfig struct {
 	// Jobs are entries of scrape_configs.
 	Jobs []Job
 	// Rules is the text of a rule file.
@@ -30,7 +30,7 @@ func NewJob(name string, addresses ...string) Job {
 	return Job{"job_name": name, "static_configs": []any{map[string]any{"targets": addresses}}}
 }
 
-func (s Scraping) writeConfig(dir string) (path string, err error) {
+func (s ScrapeConfig) writeConfig(dir string) (path string, err error) {
 	const givenRules = "given.yml"
 	path = filepath.Join(dir, "prometheus.yml")
 	config, err := json.Marshal(map[string]any{

@@ -58,7 +58,7 @@ func (o Options) releaseLabels() spec.Labels {
 }
 
 func (o Options) chartLabels() spec.Labels {
-	return o.releaseLabels().And(spec.Labels{componentLabel: "redpanda", "app.kubernetes.io/managed-by": "Helm", "helm.sh/chart": chartName})
+	return o.releaseLabels().Merge(spec.Labels{componentLabel: "redpanda", "app.kubernetes.io/managed-by": "Helm", "helm.sh/chart": chartName})
 }
 
 func (o Options) objectMeta(name string) metav1.ObjectMeta {
@@ -69,7 +69,7 @@ func (o Options) objectMeta(name string) metav1.ObjectMeta {
 func (o Options) headlessService() *corev1.Service {
 	service := &corev1.Service{ObjectMeta: o.objectMeta(o.Release), Spec: corev1.ServiceSpec{
 		ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: o.releaseLabels(),
-		Ports: spec.SamePorts(slices.DeleteFunc(containerPorts(), func(port corev1.ContainerPort) bool {
+		Ports: spec.ServicePortsFor(slices.DeleteFunc(containerPorts(), func(port corev1.ContainerPort) bool {
 			return slices.ContainsFunc(apis, func(a api) bool { return a.externalName == port.Name })
 		})...),
 	}}

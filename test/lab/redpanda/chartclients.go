@@ -23,7 +23,7 @@ func (s *Simulator) ChartClients() []runtime.Object {
 func (o Options) console() []runtime.Object {
 	name, selector := o.Release+"-console", o.releaseLabels().With("app.kubernetes.io/name", "console")
 	meta := o.objectMeta(name)
-	meta.Labels = selector.And(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "v3.9.0", "helm.sh/chart": "console-3.9.0"})
+	meta.Labels = selector.Merge(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "v3.9.0", "helm.sh/chart": "console-3.9.0"})
 	port := spec.Port("http", 8080)
 	pod := corev1.PodSpec{
 		ServiceAccountName: name, AutomountServiceAccountToken: new(false),
@@ -37,7 +37,7 @@ func (o Options) console() []runtime.Object {
 	return []runtime.Object{
 		&corev1.ServiceAccount{ObjectMeta: meta, AutomountServiceAccountToken: new(false)},
 		&corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"config.yaml": ToYAML(object{"kafka": object{"brokers": o.addresses(o.podHost, kafkaAPI.port)}})}},
-		&corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: selector, Ports: spec.SamePorts(port)}},
+		&corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: selector, Ports: spec.ServicePortsFor(port)}},
 		&appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(1)), Selector: selector.Selector(), Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: selector}, Spec: pod},
 		}},
@@ -47,7 +47,7 @@ func (o Options) console() []runtime.Object {
 func (o Options) configurationJob() *batchv1.Job {
 	name := o.Release + "-configuration"
 	secrets, _ := o.secretVolumes()
-	labels := o.releaseLabels().And(spec.Labels{"app.kubernetes.io/name": "redpanda-configuration", componentLabel: "redpanda-post-install"})
+	labels := o.releaseLabels().Merge(spec.Labels{"app.kubernetes.io/name": "redpanda-configuration", componentLabel: "redpanda-post-install"})
 	return &batchv1.Job{ObjectMeta: o.objectMeta(name), Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{Labels: labels},
 		Spec: corev1.PodSpec{

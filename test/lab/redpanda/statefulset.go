@@ -47,7 +47,7 @@ func (o Options) podSelector() spec.Labels {
 
 func (o Options) statefulSet() *appsv1.StatefulSet {
 	pod := metav1.ObjectMeta{
-		Labels:      o.chartLabels().And(o.podSelector()).And(spec.Labels{budgetLabel: o.Release, "cluster.redpanda.com/broker": "true"}),
+		Labels:      o.chartLabels().Merge(o.podSelector()).Merge(spec.Labels{budgetLabel: o.Release, "cluster.redpanda.com/broker": "true"}),
 		Annotations: map[string]string{"config.redpanda.com/checksum": fmt.Sprintf("%x", sha256.Sum256([]byte(o.baseConfig()["redpanda.yaml"])))},
 	}
 	set := &appsv1.StatefulSet{
@@ -88,8 +88,8 @@ func (o Options) podSpec() corev1.PodSpec {
 			o.dataVolume(),
 			corev1.Volume{Name: tokenMount.Name, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{token}}}},
 		),
-		Affinity:                  spec.RequireApart(o.podSelector().Selector()),
-		TopologySpreadConstraints: spec.PreferZones(o.podSelector().Selector()),
+		Affinity:                  spec.RequiredAntiAffinity(o.podSelector().Selector()),
+		TopologySpreadConstraints: spec.PreferredZoneSpread(o.podSelector().Selector()),
 	}
 }
 
@@ -109,8 +109,8 @@ func (o Options) configuratorContainer() corev1.Container {
 		Name: "redpanda-configurator", Image: o.Image(), SecurityContext: unprivileged(),
 		Command: []string{"/bin/bash", "-c", `exec $CONFIGURATOR_SCRIPT "${SERVICE_NAME}" "${KUBERNETES_NODE_NAME}"`},
 		Env: append([]corev1.EnvVar{
-			spec.Value("CONFIGURATOR_SCRIPT", scriptsDir+"configurator.sh"), spec.Field("SERVICE_NAME", "metadata.name"),
-			spec.Field("KUBERNETES_NODE_NAME", "spec.nodeName"), spec.Field("HOST_IP_ADDRESS", "status.hostIP"),
+			spec.EnvValue("CONFIGURATOR_SCRIPT", scriptsDir+"configurator.sh"), spec.EnvFromField("SERVICE_NAME", "metadata.name"),
+			spec.EnvFromField("KUBERNETES_NODE_NAME", "spec.nodeName"), spec.EnvFromField("HOST_IP_ADDRESS", "status.hostIP"),
 		}, o.rpkEnvironment()...),
 		VolumeMounts: o.mounts(configMount, baseConfigMount, spec.Mount(o.Release+"-configurator", scriptsDir)),
 	}
@@ -137,11 +137,11 @@ func containerPorts() (ports []corev1.ContainerPort) {
 
 func (o Options) redpandaContainer() corev1.Container {
 	env := slices.Concat(podEnvironment(), o.rpkEnvironment(), []corev1.EnvVar{
-		spec.Value("REDPANDA_METRICS_K8S_VERSION", "v1.34.0"), spec.Value("REDPANDA_METRICS_K8S_DEPLOYMENT_TYPE", "helm"),
-		spec.Value("REDPANDA_METRICS_K8S_CHART_VERSION", "26.2.1"), spec.Value("REDPANDA_METRICS_K8S_OPERATOR_IMAGE_VERSION", OperatorImage),
+		spec.EnvValue("REDPANDA_METRICS_K8S_VERSION", "v1.34.0"), spec.EnvValue("REDPANDA_METRICS_K8S_DEPLOYMENT_TYPE", "helm"),
+		spec.EnvValue("REDPANDA_METRICS_K8S_CHART_VERSION", "26.2.1"), spec.EnvValue("REDPANDA_METRICS_K8S_OPERATOR_IMAGE_VERSION", OperatorImage),
 	})
 	if o.SASL {
-		env = append(env, spec.Value("RP_BOOTSTRAP_USER", "$(RPK_USER):$(RPK_PASS):$(RPK_SASL_MECHANISM)"))
+		env = append(env, spec.EnvValue("RP_BOOTSTRAP_USER", "$(RPK_USER):$(RPK_PASS):$(RPK_SASL_MECHANISM)"))
 	}
 	mounts := o.mounts(configMount, baseConfigMount, spec.Mount("lifecycle-scripts", hooksDir), dataMount, tokenMount)
 	if o.TieredCacheClaim {
@@ -193,14 +193,14 @@ func (o Options) sidecarContainer() corev1.Container {
 }
 
 func podEnvironment() []corev1.EnvVar {
-	return []corev1.EnvVar{spec.Field("SERVICE_NAME", "metadata.name"), spec.Field("POD_IP", "status.podIP"), spec.Field("HOST_IP", "status.hostIP")}
+	return []corev1.EnvVar{spec.EnvFromField("SERVICE_NAME", "metadata.name"), spec.EnvFromField("POD_IP", "status.podIP"), spec.EnvFromField("HOST_IP", "status.hostIP")}
 }
 
 func (o Options) rpkEnvironment() []corev1.EnvVar {
 	if !o.SASL {
 		return nil
 	}
-	return []corev1.EnvVar{spec.SecretKey("RPK_PASS", o.bootstrapSecret(), "password"), spec.Value("RPK_USER", Superuser), spec.Value("RPK_SASL_MECHANISM", "SCRAM-SHA-256")}
+	return []corev1.EnvVar{spec.EnvFromSecret("RPK_PASS", o.bootstrapSecret(), "password"), spec.EnvValue("RPK_USER", Superuser), spec.EnvValue("RPK_SASL_MECHANISM", "SCRAM-SHA-256")}
 }
 
 // secretVolumes hold the users and the certificates, which nearly every container mounts.

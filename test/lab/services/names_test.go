@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 )
 
-func TestAPodHasANameOnlyAsAnEndpointOfItsHeadlessService(t *testing.T) {
+func TestPodHasDNSNameOnlyAsEndpointOfItsHeadlessService(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*corev1.Service, *corev1.Pod)
 		named  bool

@@ -26,8 +26,8 @@ type Proxy struct {
 	pods     corelisters.PodLister
 	nodes    corelisters.NodeLister
 	log      *slog.Logger
-	alive    context.Context
-	end      context.CancelFunc
+	ctx      context.Context
+	cancel   context.CancelFunc
 
 	mu        sync.Mutex
 	listeners map[string]func() // by address: each closes its listener and cuts its connections
@@ -38,7 +38,7 @@ func NewProxy(factory informers.SharedInformerFactory, log *slog.Logger) (*Proxy
 	services := factory.Core().V1().Services()
 	nodes := factory.Core().V1().Nodes()
 	p := &Proxy{services: services.Lister(), pods: factory.Core().V1().Pods().Lister(), nodes: nodes.Lister(), log: log, listeners: map[string]func(){}}
-	p.alive, p.end = context.WithCancel(context.Background())
+	p.ctx, p.cancel = context.WithCancel(context.Background())
 	_, err := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(any) { p.sync() },
 		UpdateFunc: func(_, _ any) { p.sync() },
@@ -53,7 +53,7 @@ func NewProxy(factory informers.SharedInformerFactory, log *slog.Logger) (*Proxy
 
 // Close frees the addresses, and cuts the connections.
 func (p *Proxy) Close() {
-	p.end()
+	p.cancel()
 	p.sync()
 }
 
@@ -69,7 +69,7 @@ func (p *Proxy) routes() map[string]route {
 	routes := map[string]route{}
 	services, _ := p.services.List(labels.Everything()) // listing a cache cannot fail
 	for _, service := range services {
-		if p.alive.Err() != nil || len(service.Spec.Selector) == 0 || !net.ParseIP(service.Spec.ClusterIP).IsLoopback() {
+		if p.ctx.Err() != nil || len(service.Spec.Selector) == 0 || !net.ParseIP(service.Spec.ClusterIP).IsLoopback() {
 			continue
 		}
 		for _, port := range service.Spec.Ports {
@@ -140,29 +140,29 @@ func (p *Proxy) sync() {
 			p.log.Warn("cannot serve a Service's port", "service", route.service.Name, "error", err)
 			continue
 		}
-		open, cut := context.WithCancel(p.alive)
+		ctx, disconnect := context.WithCancel(p.ctx)
 		p.listeners[address] = func() {
 			_ = listener.Close()
-			cut()
+			disconnect()
 		}
-		go p.accept(open, listener)
+		go p.accept(ctx, listener)
 	}
 }
 
-func (p *Proxy) accept(open context.Context, listener net.Listener) {
+func (p *Proxy) accept(ctx context.Context, listener net.Listener) {
 	for {
 		client, err := listener.Accept()
 		if err != nil {
 			return
 		}
-		go p.forward(open, client.(*net.TCPConn))
+		go p.forward(ctx, client.(*net.TCPConn))
 	}
 }
 
 // forward tries one pod only, as kube-proxy's rules do.
-func (p *Proxy) forward(open context.Context, client *net.TCPConn) {
+func (p *Proxy) forward(ctx context.Context, client *net.TCPConn) {
 	defer client.Close()
-	defer context.AfterFunc(open, func() { _ = client.Close() })()
+	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
 	endpoints := p.endpoints(client.LocalAddr().String())
 	if len(endpoints) == 0 {
 		return
@@ -199,11 +199,11 @@ func ServingPods(lister corelisters.PodLister, service *corev1.Service) []*corev
 	}
 	pods, _ := lister.Pods(service.Namespace).List(labels.SelectorFromSet(service.Spec.Selector))
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Status.PodIP == "" || !service.Spec.PublishNotReadyAddresses && !ready(pod)
+		return pod.Status.PodIP == "" || !service.Spec.PublishNotReadyAddresses && !isReady(pod)
 	})
 }
 
-func ready(pod *corev1.Pod) bool {
+func isReady(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})

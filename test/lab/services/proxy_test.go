@@ -18,7 +18,7 @@ import (
 	"github.com/decant/decant/test/lab/loopback"
 )
 
-func TestAServiceLeadsOnlyToItsReadyPods(t *testing.T) {
+func TestServiceForwardsOnlyToItsReadyPods(t *testing.T) {
 	network, err := loopback.Reserve()
 	require.NoError(t, err)
 	defer network.Release()
@@ -38,10 +38,10 @@ func TestAServiceLeadsOnlyToItsReadyPods(t *testing.T) {
 		"unselected":  func(pod *corev1.Pod) { pod.Labels = nil },
 		"elsewhere":   func(pod *corev1.Pod) { pod.Namespace = "other" },
 	} {
-		ip := network.Pod("space", name)
+		ip := network.PodIP("space", name)
 		pod := &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: name, Labels: web},
-			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: sayName(t, ip, name)}}}}},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: serveName(t, ip, name)}}}}},
 			Status:     corev1.PodStatus{PodIP: ip, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
 		}
 		change(pod)
@@ -71,8 +71,8 @@ func TestAServiceLeadsOnlyToItsReadyPods(t *testing.T) {
 	assert.Error(t, err)
 }
 
-// sayName answers each connection with the name.
-func sayName(t *testing.T, ip, name string) (port int32) {
+// serveName answers each connection with the name.
+func serveName(t *testing.T, ip, name string) (port int32) {
 	listener, err := net.Listen("tcp", address(ip, 0))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })

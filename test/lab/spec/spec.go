@@ -14,10 +14,10 @@ import (
 type Labels map[string]string
 
 // With returns a copy that has one more label.
-func (l Labels) With(key, value string) Labels { return l.And(Labels{key: value}) }
+func (l Labels) With(key, value string) Labels { return l.Merge(Labels{key: value}) }
 
-// And returns a copy that has the other labels too.
-func (l Labels) And(more Labels) Labels {
+// Merge returns a copy that has the other labels too.
+func (l Labels) Merge(more Labels) Labels {
 	merged := maps.Clone(l)
 	maps.Copy(merged, more)
 	return merged
@@ -26,16 +26,16 @@ func (l Labels) And(more Labels) Labels {
 // Selector matches all the labels.
 func (l Labels) Selector() *metav1.LabelSelector { return &metav1.LabelSelector{MatchLabels: l} }
 
-// Value is a variable with a fixed value.
-func Value(name, value string) corev1.EnvVar { return corev1.EnvVar{Name: name, Value: value} }
+// EnvValue is a variable with a fixed value.
+func EnvValue(name, value string) corev1.EnvVar { return corev1.EnvVar{Name: name, Value: value} }
 
-// Field is a variable that holds a field of the pod.
-func Field(name, path string) corev1.EnvVar {
+// EnvFromField is a variable that holds a field of the pod.
+func EnvFromField(name, path string) corev1.EnvVar {
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
 }
 
-// SecretKey is a variable that holds a key of a Secret.
-func SecretKey(name, secret, key string) corev1.EnvVar {
+// EnvFromSecret is a variable that holds a key of a Secret.
+func EnvFromSecret(name, secret, key string) corev1.EnvVar {
 	selector := &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: secret}, Key: key}
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: selector}}
 }
@@ -50,16 +50,16 @@ func ServicePort(name string, port int32, target string) corev1.ServicePort {
 	return corev1.ServicePort{Name: name, Port: port, TargetPort: intstr.Parse(target)}
 }
 
-// SamePorts lead to the container's ports of the same names and numbers.
-func SamePorts(ports ...corev1.ContainerPort) (same []corev1.ServicePort) {
+// ServicePortsFor lead to the container's ports of the same names and numbers.
+func ServicePortsFor(ports ...corev1.ContainerPort) (same []corev1.ServicePort) {
 	for _, port := range ports {
 		same = append(same, corev1.ServicePort{Name: port.Name, Port: port.ContainerPort})
 	}
 	return same
 }
 
-// Knock is a probe that connects to the port of the given name or number.
-func Knock(port string) *corev1.Probe {
+// TCPProbe is a probe that connects to the port of the given name or number.
+func TCPProbe(port string) *corev1.Probe {
 	return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.Parse(port)}}}
 }
 
@@ -97,19 +97,19 @@ func Resources(cpu, memory string) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
 }
 
-// PreferApart is the weakest wish that the selected pods run on different nodes.
-func PreferApart(pods *metav1.LabelSelector) *corev1.Affinity {
+// PreferredAntiAffinity is the weakest wish that the selected pods run on different nodes.
+func PreferredAntiAffinity(pods *metav1.LabelSelector) *corev1.Affinity {
 	term := corev1.WeightedPodAffinityTerm{Weight: 1, PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: pods, TopologyKey: corev1.LabelHostname}}
 	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{term}}}
 }
 
-// RequireApart keeps the selected pods on different nodes.
-func RequireApart(pods *metav1.LabelSelector) *corev1.Affinity {
+// RequiredAntiAffinity keeps the selected pods on different nodes.
+func RequiredAntiAffinity(pods *metav1.LabelSelector) *corev1.Affinity {
 	term := corev1.PodAffinityTerm{LabelSelector: pods, TopologyKey: corev1.LabelHostname}
 	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{term}}}
 }
 
-// PreferZones spreads the selected pods over the zones where it can.
-func PreferZones(pods *metav1.LabelSelector) []corev1.TopologySpreadConstraint {
+// PreferredZoneSpread spreads the selected pods over the zones where it can.
+func PreferredZoneSpread(pods *metav1.LabelSelector) []corev1.TopologySpreadConstraint {
 	return []corev1.TopologySpreadConstraint{{LabelSelector: pods, TopologyKey: corev1.LabelTopologyZone, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway}}
 }

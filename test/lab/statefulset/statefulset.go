@@ -57,8 +57,8 @@ func DataVolumes(pod *corev1.Pod) []corev1.Volume {
 	return slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool { return !strings.HasPrefix(v.Name, "data") })
 }
 
-// Budget lets one of the selected pods be unavailable.
-func Budget(name string, selector *metav1.LabelSelector) *policyv1.PodDisruptionBudget {
+// PDB lets one of the selected pods be unavailable.
+func PDB(name string, selector *metav1.LabelSelector) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: selector.MatchLabels},
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.FromInt32(1))},
@@ -79,7 +79,7 @@ func (s Set) Objects() []runtime.Object {
 	}
 	objects := []runtime.Object{service}
 	if s.Name == s.Instance {
-		objects = append(objects, Budget(s.Name, instance))
+		objects = append(objects, PDB(s.Name, instance))
 	}
 	return append(objects, &appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{
 		Replicas:            new(int32(s.Replicas)),

@@ -50,9 +50,9 @@ func (o *Operator) services(pool nodePool) []runtime.Object {
 		return metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: labels}
 	}
 	return []runtime.Object{
-		&corev1.Service{ObjectMeta: meta(pool.cluster.Name + "-kafka-bootstrap"), Spec: corev1.ServiceSpec{Selector: labels.With(BrokerRoleLabel, "true"), Ports: spec.SamePorts(ports...)}},
+		&corev1.Service{ObjectMeta: meta(pool.cluster.Name + "-kafka-bootstrap"), Spec: corev1.ServiceSpec{Selector: labels.With(BrokerRoleLabel, "true"), Ports: spec.ServicePortsFor(ports...)}},
 		&corev1.Service{ObjectMeta: meta(pool.service()), Spec: corev1.ServiceSpec{
-			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: labels, Ports: spec.SamePorts(append(ports, spec.Port("tcp-ctrlplane", o.ControlPlanePort))...),
+			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: labels, Ports: spec.ServicePortsFor(append(ports, spec.Port("tcp-ctrlplane", o.ControlPlanePort))...),
 		}},
 	}
 }

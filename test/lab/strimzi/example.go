@@ -46,14 +46,14 @@ func (o *Operator) installExample(ctx context.Context) error {
 // EntityOperator is the example's client of Kafka. It has many of the brokers' labels, and runs nothing.
 func EntityOperator() []runtime.Object {
 	name := ExampleCluster + "-entity-operator"
-	labels := clusterLabels(ExampleCluster).And(spec.Labels{nameLabel: name, "app.kubernetes.io/name": "entity-operator", "app.kubernetes.io/instance": ExampleCluster})
+	labels := clusterLabels(ExampleCluster).Merge(spec.Labels{nameLabel: name, "app.kubernetes.io/name": "entity-operator", "app.kubernetes.io/instance": ExampleCluster})
 	var pod corev1.PodSpec
 	for i, part := range []string{"topic-operator", "user-operator"} {
 		scratch := corev1.Volume{Name: fmt.Sprintf("strimzi-%co-tmp", part[0]), VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}}
 		pod.Volumes = append(pod.Volumes, scratch)
 		pod.Containers = append(pod.Containers, corev1.Container{
 			Name: part, Image: operatorImage, Ports: []corev1.ContainerPort{spec.Port("", int32(8080+i))}, VolumeMounts: []corev1.VolumeMount{spec.Mount(scratch.Name, "/tmp")},
-			Env: []corev1.EnvVar{spec.Value("STRIMZI_KAFKA_BOOTSTRAP_SERVERS", ExampleBootstrap+":9091")},
+			Env: []corev1.EnvVar{spec.EnvValue("STRIMZI_KAFKA_BOOTSTRAP_SERVERS", ExampleBootstrap+":9091")},
 		})
 	}
 	return []runtime.Object{&appsv1.Deployment{

@@ -45,7 +45,7 @@ func (i Installation) name() string {
 
 // Install defines the kinds, and creates the cluster's resources and Secrets.
 func (o *Operator) Install(ctx context.Context) error {
-	if err := crd.Define(ctx, o.Custom, kafkaKind, PoolKind, userKind, podSetKind); err != nil {
+	if err := crd.Install(ctx, o.Custom, kafkaKind, PoolKind, userKind, podSetKind); err != nil {
 		return err
 	}
 	if err := o.createSecret(ctx, o.name()+"-cluster-ca-cert", map[string][]byte{"ca.crt": o.Authority.Cert()}); err != nil {
@@ -76,7 +76,7 @@ func (o *Operator) createPool(ctx context.Context, name, role string, replicas i
 	for id := range disks {
 		volumes = append(volumes, fields{"id": id, "type": "persistent-claim", "size": "20Gi"})
 	}
-	apart := spec.RequireApart(clusterLabels(Cluster).With(poolLabel, name).Selector())
+	apart := spec.RequiredAntiAffinity(clusterLabels(Cluster).With(poolLabel, name).Selector())
 	pool := o.object(PoolKind, name, fields{
 		"replicas": replicas, "roles": []string{role}, "storage": fields{"type": "jbod", "volumes": volumes}, "template": fields{"pod": fields{"affinity": apart}},
 	})

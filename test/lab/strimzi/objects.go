@@ -30,7 +30,7 @@ func clusterLabels(cluster string) spec.Labels {
 }
 
 func (p nodePool) labels() spec.Labels {
-	return clusterLabels(p.cluster.Name).And(spec.Labels{
+	return clusterLabels(p.cluster.Name).Merge(spec.Labels{
 		poolLabel: p.Name, "strimzi.io/component-type": "kafka", "app.kubernetes.io/name": "kafka", "app.kubernetes.io/instance": p.cluster.Name,
 		"app.kubernetes.io/managed-by": "strimzi-cluster-operator", "app.kubernetes.io/part-of": "strimzi-" + p.cluster.Name,
 	})
@@ -98,7 +98,7 @@ func (p nodePool) claims() (claims []*corev1.PersistentVolumeClaim) {
 // pod has no anti-affinity unless a template gives it one. The pool's template replaces the cluster's whole.
 func (o *Operator) pod(pool nodePool, id int) corev1.Pod {
 	name, template := pool.podName(id), cmp.Or(pool.Spec.Template.Pod, pool.cluster.Spec.Kafka.Template.Pod, new(podTemplate))
-	labels := pool.labels().And(template.Metadata.Labels).And(spec.Labels{
+	labels := pool.labels().Merge(template.Metadata.Labels).Merge(spec.Labels{
 		BrokerRoleLabel: strconv.FormatBool(pool.has("broker")), "strimzi.io/controller-role": strconv.FormatBool(pool.has("controller")),
 		"strimzi.io/pod-name": name, "statefulset.kubernetes.io/pod-name": name, "strimzi.io/controller": "strimzipodset", "strimzi.io/controller-name": pool.podSet(),
 	})
@@ -124,9 +124,9 @@ func (o *Operator) pod(pool nodePool, id int) corev1.Pod {
 	if o.Example {
 		mount(spec.ConfigMapVolume("kafka-metrics-and-logging", name), configDir)
 		// The real probe asks Kafka for its state, which is RUNNING when this port opens.
-		container.ReadinessProbe = spec.Knock("tcp-ctrlplane")
+		container.ReadinessProbe = spec.TCPProbe("tcp-ctrlplane")
 		if pool.has("broker") {
-			container.ReadinessProbe = spec.Knock("tcp-replication")
+			container.ReadinessProbe = spec.TCPProbe("tcp-replication")
 		}
 	}
 	if pool.cluster.Spec.Kafka.Rack != nil && pool.has("broker") {

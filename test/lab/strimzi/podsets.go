@@ -20,7 +20,7 @@ func (o *Operator) syncPodSets(ctx context.Context) error {
 	for _, set := range sets {
 		for _, pod := range set.Spec.Pods {
 			if _, missing := o.Pods.Pods(Namespace).Get(pod.Name); missing != nil {
-				pod.OwnerReferences = podSetKind.Owner(&set)
+				pod.OwnerReferences = podSetKind.OwnerReferences(&set)
 				_, failure := client.Create(ctx, &pod, metav1.CreateOptions{})
 				err = errors.Join(err, ignore(failure, apierrors.IsAlreadyExists))
 			}

@@ -51,7 +51,9 @@ func (o *Operator) object(k crd.Kind, name string, spec fields) *unstructured.Un
 	return object
 }
 
-func (o *Operator) resource(k crd.Kind) dynamic.ResourceInterface { return k.In(o.Custom, Namespace) }
+func (o *Operator) resource(k crd.Kind) dynamic.ResourceInterface {
+	return k.Client(o.Custom, Namespace)
+}
 
 type kafkaResource struct {
 	metav1.ObjectMeta `json:"metadata"`

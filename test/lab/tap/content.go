@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// incidental are the fields in which a retry differs from the first try.
-var incidental = []string{"resourceVersion", "managedFields", "TimeoutMillis"}
+// volatileFields are the fields in which a retry differs from the first try.
+var volatileFields = []string{"resourceVersion", "managedFields", "TimeoutMillis"}
 
 // canonical prints a request without those fields, and with its lists sorted, since a client may fill them from a map.
-func canonical(request any) string { return fmt.Sprint(normalize(generic(request))) }
+func canonical(request any) string { return fmt.Sprint(normalize(toJSONTree(request))) }
 
-// generic turns a message into maps, lists and scalars.
-func generic(message any) (tree any) {
+// toJSONTree turns a message into maps, lists and scalars.
+func toJSONTree(message any) (tree any) {
 	encoded, err := json.Marshal(message)
 	if err == nil {
 		err = json.Unmarshal(encoded, &tree)
@@ -29,7 +29,7 @@ func normalize(tree any) any {
 	switch tree := tree.(type) {
 	case map[string]any:
 		for key, value := range tree {
-			if tree[key] = normalize(value); slices.Contains(incidental, key) {
+			if tree[key] = normalize(value); slices.Contains(volatileFields, key) {
 				delete(tree, key)
 			}
 		}

@@ -9,24 +9,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func TestOnlyARetryHasTheSameContent(t *testing.T) {
+func TestOnlyRetriesHaveSameCanonicalContent(t *testing.T) {
 	content := func(text string) string { return canonical(json.RawMessage(text)) }
 	first := content(`{"metadata":{"resourceVersion":"1"},"topics":["a","b"]}`)
 	assert.Equal(t, first, content(`{"topics":["b","a"],"metadata":{"resourceVersion":"2"}}`))
 	assert.NotEqual(t, first, content(`{"metadata":{"resourceVersion":"1"},"topics":["a","c"]}`))
 }
 
-func TestAKafkaWriteIsAcceptedIfAnyPartIs(t *testing.T) {
+func TestKafkaWriteIsAcceptedIfAnyPartSucceeds(t *testing.T) {
 	election := func(whole int16, parts ...int16) any {
 		topic := kmsg.ElectLeadersResponseTopic{}
 		for _, code := range parts {
 			topic.Partitions = append(topic.Partitions, kmsg.ElectLeadersResponseTopicPartition{ErrorCode: code})
 		}
-		return generic(kmsg.ElectLeadersResponse{ErrorCode: whole, Topics: []kmsg.ElectLeadersResponseTopic{topic}})
+		return toJSONTree(kmsg.ElectLeadersResponse{ErrorCode: whole, Topics: []kmsg.ElectLeadersResponseTopic{topic}})
 	}
 	needless := kerr.ElectionNotNeeded.Code
-	assert.False(t, refused(election(0, 0)))
-	assert.False(t, refused(election(0, needless, 0)))
-	assert.True(t, refused(election(0, needless, needless)))
-	assert.True(t, refused(election(kerr.NotController.Code)))
+	assert.False(t, isRejected(election(0, 0)))
+	assert.False(t, isRejected(election(0, needless, 0)))
+	assert.True(t, isRejected(election(0, needless, needless)))
+	assert.True(t, isRejected(election(kerr.NotController.Code)))
 }

@@ -18,15 +18,15 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-func (t *Tap) kubernetes(as *rest.Config) (http.Handler, error) {
-	target, err := url.Parse(as.Host)
+func (t *Tap) kubernetesHandler(credentials *rest.Config) (http.Handler, error) {
+	target, err := url.Parse(credentials.Host)
 	if err != nil {
 		return nil, err
 	}
 	apiServer := httputil.NewSingleHostReverseProxy(target)
 	// The default handler logs every request that the client gives up.
 	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	if apiServer.Transport, err = rest.TransportFor(as); err != nil {
+	if apiServer.Transport, err = rest.TransportFor(credentials); err != nil {
 		return nil, err
 	}
 	routes := http.NewServeMux()
@@ -39,38 +39,38 @@ func (t *Tap) kubernetes(as *rest.Config) (http.Handler, error) {
 			apiServer.ServeHTTP(w, r)
 			return
 		}
-		t.holdRequest("Kubernetes", w, r, apiServer)
+		t.interceptRequest("Kubernetes", w, r, apiServer)
 	})
 	return routes, nil
 }
 
-func (t *Tap) cloud() http.Handler {
+func (t *Tap) cloudHandler() http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("/state", t.lab.Cloud)
-	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { t.holdRequest("cloud", w, r, t.lab.Cloud) })
+	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { t.interceptRequest("cloud", w, r, t.lab.Cloud) })
 	return routes
 }
 
-func (t *Tap) redpanda(_ string, w http.ResponseWriter, r *http.Request, broker http.Handler) {
+func (t *Tap) serveRedpanda(_ string, w http.ResponseWriter, r *http.Request, broker http.Handler) {
 	if _, ours := t.tunnels.Load(r.RemoteAddr); !ours || r.Method == http.MethodGet {
 		broker.ServeHTTP(w, r)
 		return
 	}
-	t.holdRequest("Redpanda", w, r, broker)
+	t.interceptRequest("Redpanda", w, r, broker)
 }
 
-func (t *Tap) holdRequest(system string, w http.ResponseWriter, r *http.Request, server http.Handler) {
+func (t *Tap) interceptRequest(system string, w http.ResponseWriter, r *http.Request, server http.Handler) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		panic(http.ErrAbortHandler)
 	}
-	reply, held := httptest.NewRecorder(), r.Clone(context.Background())
-	held.Body = io.NopCloser(bytes.NewReader(body))
+	reply, buffered := httptest.NewRecorder(), r.Clone(context.Background())
+	buffered.Body = io.NopCloser(bytes.NewReader(body))
 	deliver := func() bool {
-		server.ServeHTTP(reply, held)
+		server.ServeHTTP(reply, buffered)
 		return reply.Code/100 == 2
 	}
-	if !t.hold(system+" "+r.Method+" "+r.URL.Path, r.Header.Get("Idempotency-Key")+contentOf(r, body), deliver) {
+	if !t.intercept(system+" "+r.Method+" "+r.URL.Path, r.Header.Get("Idempotency-Key")+contentOf(r, body), deliver) {
 		panic(http.ErrAbortHandler)
 	}
 	maps.Copy(w.Header(), reply.Header())

@@ -13,8 +13,8 @@ const sizeBytes = 4
 
 var kafkaReads = regexp.MustCompile(`^(ApiVersions|Metadata|Fetch|Describe|List|SASL)`)
 
-// kafka passes requests on one at a time, as a broker takes them, until either side leaves.
-func (t *Tap) kafka(client, broker io.ReadWriter) {
+// proxyKafka passes requests on one at a time, as a broker takes them, until either side leaves.
+func (t *Tap) proxyKafka(client, broker io.ReadWriter) {
 	for {
 		frame, err := readFrame(client)
 		if err != nil {
@@ -29,7 +29,7 @@ func (t *Tap) kafka(client, broker io.ReadWriter) {
 		request := parseRequest(frame)
 		if name := kmsg.NameForKey(request.Key()); kafkaReads.MatchString(name) {
 			exchange()
-		} else if !t.hold("Kafka "+name, canonical(request), func() bool { exchange(); return accepted(request, reply) }) {
+		} else if !t.intercept("Kafka "+name, canonical(request), func() bool { exchange(); return isAccepted(request, reply) }) {
 			return
 		}
 		if _, err := client.Write(reply); err != nil || reply == nil {
@@ -66,7 +66,7 @@ func parseRequest(frame []byte) kmsg.Request {
 	return request
 }
 
-func accepted(request kmsg.Request, reply []byte) bool {
+func isAccepted(request kmsg.Request, reply []byte) bool {
 	if reply == nil {
 		return false
 	}
@@ -75,25 +75,25 @@ func accepted(request kmsg.Request, reply []byte) bool {
 	if response.IsFlexible() {
 		kmsg.SkipTags(&reader)
 	}
-	return response.ReadFrom(reader.Src) == nil && !refused(generic(response))
+	return response.ReadFrom(reader.Src) == nil && !isRejected(toJSONTree(response))
 }
 
-// refused is true of an answer that has an error code, or a list of parts that were all refused.
-func refused(answer any) bool {
-	switch answer := answer.(type) {
+// isRejected is true of an answer that has an error code, or a list of parts that were all refused.
+func isRejected(response any) bool {
+	switch response := response.(type) {
 	case map[string]any:
-		for key, value := range answer {
-			if key == "ErrorCode" && value != 0.0 || refused(value) {
+		for key, value := range response {
+			if key == "ErrorCode" && value != 0.0 || isRejected(value) {
 				return true
 			}
 		}
 	case []any:
-		for _, part := range answer {
-			if !refused(part) {
+		for _, part := range response {
+			if !isRejected(part) {
 				return false
 			}
 		}
-		return len(answer) > 0
+		return len(response) > 0
 	}
 	return false
 }

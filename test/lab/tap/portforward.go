@@ -52,7 +52,7 @@ func (t *Tap) forward(r *http.Request, client httpstream.Stream) {
 	}
 	defer server.Close()
 	if port == strconv.Itoa(kafka.ClientPort) || port == strconv.Itoa(kafka.ControllerPort) {
-		t.kafka(client, server)
+		t.proxyKafka(client, server)
 		return
 	}
 	t.tunnels.Store(server.LocalAddr().String(), true)

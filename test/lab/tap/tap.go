@@ -21,11 +21,11 @@ type Write struct {
 	// Deliver sends the request on, once, and reports whether it was accepted. The client hears nothing yet.
 	Deliver func() bool
 
-	answered chan struct{}
+	released chan struct{}
 }
 
-// Answer lets the reply to a delivered write reach the client.
-func (w Write) Answer() { close(w.answered) }
+// ReleaseReply lets the reply to a delivered write reach the client.
+func (w Write) ReleaseReply() { close(w.released) }
 
 // Tap is one client's way into a lab. The client must reach pods by port-forward, and Kafka without TLS.
 type Tap struct {
@@ -42,17 +42,17 @@ type Tap struct {
 }
 
 // Start returns a tap that sends each write to the channel. It speaks to the API server with the given credentials.
-func Start(l *lab.Lab, as *rest.Config, writes chan<- Write) (*Tap, error) {
+func Start(l *lab.Lab, credentials *rest.Config, writes chan<- Write) (*Tap, error) {
 	t := &Tap{lab: l, writes: writes, closed: make(chan struct{})}
-	apiServer, err := t.kubernetes(as)
+	apiServer, err := t.kubernetesHandler(credentials)
 	if err != nil {
 		return nil, err
 	}
-	kubernetes, cloud := httptest.NewServer(apiServer), httptest.NewServer(t.cloud())
+	kubernetes, cloud := httptest.NewServer(apiServer), httptest.NewServer(t.cloudHandler())
 	t.KubernetesURL, t.CloudURL = kubernetes.URL, cloud.URL
 	t.stops = []func(){kubernetes.CloseClientConnections, kubernetes.Close, cloud.Close}
 	if l.Redpanda != nil {
-		t.stops = append(t.stops, l.Redpanda.Intercept(t.redpanda))
+		t.stops = append(t.stops, l.Redpanda.Intercept(t.serveRedpanda))
 	}
 	return t, nil
 }
@@ -67,15 +67,15 @@ func (t *Tap) Close() {
 	})
 }
 
-// hold offers a write to the test, and reports whether the client may have the reply.
-func (t *Tap) hold(target, content string, deliver func() bool) bool {
-	write := Write{Target: target, Content: content, Tap: t, Deliver: deliver, answered: make(chan struct{})}
+// intercept offers a write to the test, and reports whether the client may have the reply.
+func (t *Tap) intercept(target, content string, deliver func() bool) bool {
+	write := Write{Target: target, Content: content, Tap: t, Deliver: deliver, released: make(chan struct{})}
 	select {
 	case t.writes <- write:
 	case <-t.closed:
 	}
 	select {
-	case <-write.answered:
+	case <-write.released:
 		return true
 	case <-t.closed:
 		return false

@@ -20,7 +20,7 @@ func Find() (Dir, error) {
 		if err != nil {
 			return "", err
 		}
-		if !Dir(path).installed() {
+		if !Dir(path).isInstalled() {
 			return "", fmt.Errorf("DECANT_LAB_TOOLS names %s, which lacks the lab's programs: run `make tools`", path)
 		}
 		return Dir(path), nil
@@ -31,7 +31,7 @@ func Find() (Dir, error) {
 			continue
 		}
 		for ; path != filepath.Dir(path); path = filepath.Dir(path) {
-			if dir := Dir(filepath.Join(path, ".tools")); dir.installed() {
+			if dir := Dir(filepath.Join(path, ".tools")); dir.isInstalled() {
 				return dir, nil
 			}
 		}
@@ -39,7 +39,7 @@ func Find() (Dir, error) {
 	return "", errors.New("found no .tools folder with the lab's programs: run `make tools` in the repository, or set DECANT_LAB_TOOLS")
 }
 
-func (d Dir) installed() bool {
+func (d Dir) isInstalled() bool {
 	_, err := os.Stat(d.Program("kube-apiserver"))
 	return err == nil
 }

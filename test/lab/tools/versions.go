@@ -10,14 +10,14 @@ import (
 
 // The versions that `make tools` installs. `make soak-tools` adds others, in the folder soak.
 const (
-	DefaultKafka      = "4.1"
+	defaultKafka      = "4.1"
 	ZooKeeperKafka    = "3.9" // the last one that can use ZooKeeper
-	DefaultKubernetes = "1.34"
+	defaultKubernetes = "1.34"
 )
 
 // KafkaJars lists the class path of a Kafka version, such as 4.1 or 4.1.2. Before 4.0 it includes ZooKeeper.
 func (d Dir) KafkaJars(version string) ([]string, error) {
-	jar, err := d.findVersion("Kafka", cmp.Or(version, DefaultKafka), "kafka*", "kafka_2.13-")
+	jar, err := d.findVersion("Kafka", cmp.Or(version, defaultKafka), "kafka*", "kafka_2.13-")
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +29,7 @@ func (d Dir) ZooKeeperJars() ([]string, error) { return d.KafkaJars(ZooKeeperKaf
 
 // WithKubernetes returns the folder whose etcd and control plane are those of a Kubernetes version, such as 1.29.
 func (d Dir) WithKubernetes(version string) (Dir, error) {
-	record, err := d.findVersion("Kubernetes", cmp.Or(version, DefaultKubernetes), "conda/conda-meta", "kubernetes-server-")
+	record, err := d.findVersion("Kubernetes", cmp.Or(version, defaultKubernetes), "conda/conda-meta", "kubernetes-server-")
 	return Dir(filepath.Dir(filepath.Dir(filepath.Dir(record)))), err
 }
 

@@ -28,18 +28,18 @@ func (c cluster) selector() spec.Labels {
 }
 
 func (c cluster) labels() spec.Labels {
-	return c.selector().And(spec.Labels{"app.kubernetes.io/part-of": "redpanda", "app.kubernetes.io/managed-by": "redpanda-operator"})
+	return c.selector().Merge(spec.Labels{"app.kubernetes.io/part-of": "redpanda", "app.kubernetes.io/managed-by": "redpanda-operator"})
 }
 
 func (c cluster) meta(suffix string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name + suffix, Labels: c.labels(), OwnerReferences: Kind.Owner(&c)}
+	return metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name + suffix, Labels: c.labels(), OwnerReferences: Kind.OwnerReferences(&c)}
 }
 
 func (c cluster) domain() string { return c.Name + "." + c.Namespace + services.Domain + "." }
 
 // objects are in the order of creation.
 func (o *Operator) objects(c cluster) []runtime.Object {
-	budget := statefulset.Budget("", c.selector().Selector())
+	budget := statefulset.PDB("", c.selector().Selector())
 	budget.ObjectMeta = c.meta("")
 	bind := func(name string, port int) []redpanda.Listener {
 		return []redpanda.Listener{{Name: name, Address: "0.0.0.0", Port: port}}
@@ -55,7 +55,7 @@ func (o *Operator) objects(c cluster) []runtime.Object {
 		&corev1.Secret{ObjectMeta: c.meta("-lifecycle"), StringData: map[string]string{"postStart.sh": redpanda.HookScript, "preStop.sh": redpanda.HookScript}},
 		&corev1.Service{ObjectMeta: c.meta(""), Spec: corev1.ServiceSpec{
 			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: c.selector(),
-			Ports: spec.SamePorts(spec.Port("admin", redpanda.AdminPort), spec.Port("kafka", kafkaPort)),
+			Ports: spec.ServicePortsFor(spec.Port("admin", redpanda.AdminPort), spec.Port("kafka", kafkaPort)),
 		}},
 		o.statefulSet(c),
 	}
@@ -64,20 +64,20 @@ func (o *Operator) objects(c cluster) []runtime.Object {
 func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 	pool := spec.Labels{"cluster.redpanda.com/nodepool": poolName}
 	meta := c.meta("")
-	meta.Labels = c.labels().And(pool)
+	meta.Labels = c.labels().Merge(pool)
 	claim := spec.PVC(redpanda.DataVolumeName, c.Spec.Storage.Capacity)
 	claim.Labels = meta.Labels
 
 	source, config := spec.Mount("configmap-dir", sourceDir), spec.Mount("config-dir", "/etc/redpanda")
 	profile, data := spec.Mount("rpk-profile", profileDir), spec.Mount(claim.Name, redpanda.DataPath)
-	files := []corev1.EnvVar{spec.Value("CONFIG_SOURCE_DIR", sourceDir), spec.Value("RPK_PROFILE_DESTINATION", profileDir+"/rpk.yaml")}
+	files := []corev1.EnvVar{spec.EnvValue("CONFIG_SOURCE_DIR", sourceDir), spec.EnvValue("RPK_PROFILE_DESTINATION", profileDir+"/rpk.yaml")}
 	configurator := corev1.Container{
 		Name: "redpanda-configurator", Image: redpanda.OperatorImage, Command: []string{"/redpanda-operator"}, Args: []string{"configure"},
 		VolumeMounts: []corev1.VolumeMount{config, profile, source, data},
 		Env: append([]corev1.EnvVar{
-			spec.Value("SERVICE_FQDN", c.domain()), spec.Value("CONFIG_DESTINATION", redpanda.ConfigFile), spec.Value("REDPANDA_RPC_PORT", strconv.Itoa(model.RPCPort)),
-			spec.Field("NODE_NAME", "spec.nodeName"), spec.Field("HOST_IP_ADDRESS", "status.hostIP"),
-			spec.Value("EXTERNAL_CONNECTIVITY", "false"), spec.Value("RACK_AWARENESS", "true"),
+			spec.EnvValue("SERVICE_FQDN", c.domain()), spec.EnvValue("CONFIG_DESTINATION", redpanda.ConfigFile), spec.EnvValue("REDPANDA_RPC_PORT", strconv.Itoa(model.RPCPort)),
+			spec.EnvFromField("NODE_NAME", "spec.nodeName"), spec.EnvFromField("HOST_IP_ADDRESS", "status.hostIP"),
+			spec.EnvValue("EXTERNAL_CONNECTIVITY", "false"), spec.EnvValue("RACK_AWARENESS", "true"),
 		}, files...),
 	}
 	hook := func(script string) *corev1.LifecycleHandler {
@@ -88,8 +88,8 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 		Name: "redpanda", Image: c.Spec.Image + ":" + c.Spec.Version, Command: []string{"/usr/bin/rpk"},
 		Args: []string{"redpanda", "start", "--check=false", fmt.Sprintf("--advertise-rpc-addr=$(POD_NAME).%s:%d", c.domain(), model.RPCPort)},
 		Env: []corev1.EnvVar{
-			spec.Value("REDPANDA_ENVIRONMENT", "kubernetes"),
-			spec.Field("POD_NAME", "metadata.name"), spec.Field("POD_NAMESPACE", "metadata.namespace"), spec.Field("POD_IP", "status.podIP"),
+			spec.EnvValue("REDPANDA_ENVIRONMENT", "kubernetes"),
+			spec.EnvFromField("POD_NAME", "metadata.name"), spec.EnvFromField("POD_NAMESPACE", "metadata.namespace"), spec.EnvFromField("POD_IP", "status.podIP"),
 		},
 		Ports:          []corev1.ContainerPort{spec.Port("rpc", model.RPCPort), spec.Port("admin", redpanda.AdminPort), spec.Port("kafka", kafkaPort)},
 		VolumeMounts:   []corev1.VolumeMount{config, spec.Mount("hook-scripts-dir", "/scripts"), profile, data},
@@ -102,12 +102,12 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 		Env: files, VolumeMounts: []corev1.VolumeMount{source, profile},
 	}
 	return &appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{
-		Replicas: new(c.Status.CurrentReplicas), ServiceName: c.Name, Selector: c.selector().And(pool).Selector(),
+		Replicas: new(c.Status.CurrentReplicas), ServiceName: c.Name, Selector: c.selector().Merge(pool).Selector(),
 		PodManagementPolicy: appsv1.ParallelPodManagement, UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{claim},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels}, Spec: corev1.PodSpec{
 			ServiceAccountName: c.Name, TerminationGracePeriodSeconds: new(int64(120)), NodeSelector: c.Spec.NodeSelector,
-			Affinity: spec.RequireApart(c.selector().Selector()), TopologySpreadConstraints: spec.PreferZones(c.selector().Selector()),
+			Affinity: spec.RequiredAntiAffinity(c.selector().Selector()), TopologySpreadConstraints: spec.PreferredZoneSpread(c.selector().Selector()),
 			InitContainers: []corev1.Container{configurator}, Containers: []corev1.Container{broker, updater},
 			Volumes: []corev1.Volume{
 				spec.ConfigMapVolume(source.Name, c.Name+"-base"), spec.EmptyDir(config.Name), spec.EmptyDir(profile.Name),

@@ -77,12 +77,12 @@ type Operator struct {
 }
 
 func (o *Operator) resources() dynamic.ResourceInterface {
-	return Kind.In(o.Custom, o.Simulator.Options().Namespace)
+	return Kind.Client(o.Custom, o.Simulator.Options().Namespace)
 }
 
 // Install defines the kind, and creates a Cluster that has internal listeners only.
 func (o *Operator) Install(ctx context.Context) error {
-	if err := crd.Define(ctx, o.Custom, Kind); err != nil {
+	if err := crd.Install(ctx, o.Custom, Kind); err != nil {
 		return err
 	}
 	options := o.Simulator.Options()

@@ -31,7 +31,7 @@ func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, 
 		switch {
 		case volume.PersistentVolumeClaim != nil:
 			var err error
-			if folder, err = d.claimFolder(ctx, pod, volume.PersistentVolumeClaim.ClaimName); err != nil {
+			if folder, err = d.pvcFolder(ctx, pod, volume.PersistentVolumeClaim.ClaimName); err != nil {
 				return nil, err
 			}
 		case volume.HostPath != nil:
@@ -55,15 +55,15 @@ func (d *Disks) Unmount(pod *corev1.Pod) error { return d.erase(d.PodFolder(pod)
 // EraseMachine erases everything stored on a node's machine.
 func (d *Disks) EraseMachine(node string) error { return d.erase(d.onMachine(node, "/")) }
 
-func (d *Disks) claimFolder(ctx context.Context, pod *corev1.Pod, name string) (string, error) {
-	claim, err := d.Client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
+func (d *Disks) pvcFolder(ctx context.Context, pod *corev1.Pod, name string) (string, error) {
+	pvc, err := d.Client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return "", err
 	}
-	if claim.Status.Phase != corev1.ClaimBound {
+	if pvc.Status.Phase != corev1.ClaimBound {
 		return "", fmt.Errorf("claim %s is not bound", name)
 	}
-	volume, err := d.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+	volume, err := d.Client.CoreV1().PersistentVolumes().Get(ctx, pvc.Spec.VolumeName, metav1.GetOptions{})
 	if err != nil {
 		return "", err
 	}

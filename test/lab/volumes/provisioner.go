@@ -22,10 +22,10 @@ const (
 	NetworkClass = "network"
 )
 
-// SelectedNode is the annotation by which the scheduler asks for a claim's volume.
-const SelectedNode = "volume.kubernetes.io/selected-node"
+// SelectedNodeAnnotation is the annotation by which the scheduler asks for a claim's volume.
+const SelectedNodeAnnotation = "volume.kubernetes.io/selected-node"
 
-const provisionedBy = "pv.kubernetes.io/provisioned-by"
+const provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
 
 var drivers = map[string]string{LocalClass: "lab.example/local", NetworkClass: "ebs.csi.aws.com"}
 
@@ -35,18 +35,18 @@ type Provisioner struct {
 	disks   *Disks
 	reclaim corev1.PersistentVolumeReclaimPolicy
 	log     *slog.Logger
-	claims  corelisters.PersistentVolumeClaimLister
+	pvcs    corelisters.PersistentVolumeClaimLister
 	volumes corelisters.PersistentVolumeLister
 }
 
 // NewProvisioner returns a provisioner whose volumes have the given policy.
-func NewProvisioner(disks *Disks, watches informers.SharedInformerFactory, reclaim corev1.PersistentVolumeReclaimPolicy, log *slog.Logger) *Provisioner {
+func NewProvisioner(disks *Disks, factory informers.SharedInformerFactory, reclaim corev1.PersistentVolumeReclaimPolicy, log *slog.Logger) *Provisioner {
 	return &Provisioner{
 		disks:   disks,
 		reclaim: reclaim,
 		log:     log,
-		claims:  watches.Core().V1().PersistentVolumeClaims().Lister(),
-		volumes: watches.Core().V1().PersistentVolumes().Lister(),
+		pvcs:    factory.Core().V1().PersistentVolumeClaims().Lister(),
+		volumes: factory.Core().V1().PersistentVolumes().Lister(),
 	}
 }
 
@@ -69,10 +69,10 @@ func (p *Provisioner) Classes() []runtime.Object {
 // Run works until ctx ends. What fails in one pass is tried again in the next.
 func (p *Provisioner) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		claims, _ := p.claims.List(labels.Everything()) // listing a cache cannot fail
-		for _, claim := range claims {
-			if err := p.provision(ctx, claim); err != nil && !apierrors.IsAlreadyExists(err) {
-				p.log.Warn("cannot provision", "claim", claim.Name, "error", err)
+		pvcs, _ := p.pvcs.List(labels.Everything()) // listing a cache cannot fail
+		for _, pvc := range pvcs {
+			if err := p.provision(ctx, pvc); err != nil && !apierrors.IsAlreadyExists(err) {
+				p.log.Warn("cannot provision", "claim", pvc.Name, "error", err)
 			}
 		}
 		volumes, _ := p.volumes.List(labels.Everything())
@@ -84,43 +84,43 @@ func (p *Provisioner) Run(ctx context.Context) {
 	}, 100*time.Millisecond)
 }
 
-func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	class, nodeName := claim.Spec.StorageClassName, claim.Annotations[SelectedNode]
-	if class == nil || drivers[*class] == "" || nodeName == "" || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
+func (p *Provisioner) provision(ctx context.Context, pvc *corev1.PersistentVolumeClaim) error {
+	class, nodeName := pvc.Spec.StorageClassName, pvc.Annotations[SelectedNodeAnnotation]
+	if class == nil || drivers[*class] == "" || nodeName == "" || pvc.Spec.VolumeName != "" || pvc.DeletionTimestamp != nil {
 		return nil
 	}
 	node, err := p.disks.Client.CoreV1().Nodes().Get(ctx, nodeName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		// As real provisioners do, hand the choice back to the scheduler.
-		claim = claim.DeepCopy()
-		delete(claim.Annotations, SelectedNode)
-		_, err = p.disks.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
+		pvc = pvc.DeepCopy()
+		delete(pvc.Annotations, SelectedNodeAnnotation)
+		_, err = p.disks.Client.CoreV1().PersistentVolumeClaims(pvc.Namespace).Update(ctx, pvc, metav1.UpdateOptions{})
 		return err
 	}
 	if err != nil {
 		return err
 	}
-	_, err = p.disks.Client.CoreV1().PersistentVolumes().Create(ctx, p.volumeFor(claim, node), metav1.CreateOptions{})
+	_, err = p.disks.Client.CoreV1().PersistentVolumes().Create(ctx, p.volumeFor(pvc, node), metav1.CreateOptions{})
 	return err
 }
 
-func (p *Provisioner) volumeFor(claim *corev1.PersistentVolumeClaim, node *corev1.Node) *corev1.PersistentVolume {
-	name, class := "pvc-"+string(claim.UID), *claim.Spec.StorageClassName
+func (p *Provisioner) volumeFor(pvc *corev1.PersistentVolumeClaim, node *corev1.Node) *corev1.PersistentVolume {
+	name, class := "pvc-"+string(pvc.UID), *pvc.Spec.StorageClassName
 	source := corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/disks/" + name}}
 	topology := corev1.LabelHostname
 	if class == NetworkClass {
-		source = corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: drivers[class], VolumeHandle: "vol-" + string(claim.UID)}}
+		source = corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: drivers[class], VolumeHandle: "vol-" + string(pvc.UID)}}
 		topology = corev1.LabelTopologyZone
 	}
 	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{provisionedBy: drivers[class]}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{provisionedByAnnotation: drivers[class]}},
 		Spec: corev1.PersistentVolumeSpec{
 			PersistentVolumeSource:        source,
 			StorageClassName:              class,
-			Capacity:                      claim.Spec.Resources.Requests,
-			AccessModes:                   claim.Spec.AccessModes,
+			Capacity:                      pvc.Spec.Resources.Requests,
+			AccessModes:                   pvc.Spec.AccessModes,
 			PersistentVolumeReclaimPolicy: p.reclaim,
-			ClaimRef:                      &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			ClaimRef:                      &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: pvc.Namespace, Name: pvc.Name, UID: pvc.UID},
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: topology, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[topology]}}},
 			}}}},
@@ -130,11 +130,11 @@ func (p *Provisioner) volumeFor(claim *corev1.PersistentVolumeClaim, node *corev
 
 func (p *Provisioner) reclaimVolume(ctx context.Context, volume *corev1.PersistentVolume) error {
 	driver, served := drivers[volume.Spec.StorageClassName]
-	if !served || volume.Annotations[provisionedBy] != driver || volume.DeletionTimestamp != nil ||
+	if !served || volume.Annotations[provisionedByAnnotation] != driver || volume.DeletionTimestamp != nil ||
 		volume.Status.Phase != corev1.VolumeReleased || volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return nil
 	}
-	folder, err := p.disks.volumeFolder(volume, pinnedNode(volume))
+	folder, err := p.disks.volumeFolder(volume, nodeOf(volume))
 	if err != nil {
 		return err
 	}
@@ -144,8 +144,8 @@ func (p *Provisioner) reclaimVolume(ctx context.Context, volume *corev1.Persiste
 	return p.disks.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, *metav1.NewPreconditionDeleteOptions(string(volume.UID)))
 }
 
-// pinnedNode names the node of a local volume, and is empty for a network one.
-func pinnedNode(volume *corev1.PersistentVolume) string {
+// nodeOf names the node of a local volume, and is empty for a network one.
+func nodeOf(volume *corev1.PersistentVolume) string {
 	if volume.Spec.NodeAffinity == nil {
 		return ""
 	}

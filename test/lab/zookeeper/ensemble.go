@@ -172,7 +172,7 @@ func (e *Ensemble) Ask(ctx context.Context, pod, word string) (string, error) {
 	return string(answer), err
 }
 
-func (e *Ensemble) ip(pod string) string    { return e.host.Network.Pod(statefulset.Namespace, pod) }
+func (e *Ensemble) ip(pod string) string    { return e.host.Network.PodIP(statefulset.Namespace, pod) }
 func (e *Ensemble) path(name string) string { return filepath.Join(e.host.Dir, name) }
 
 type member struct {

@@ -59,7 +59,7 @@ func upCommand() *cobra.Command {
 	flags.IntVar(&options.SpareNodes, "spare-nodes", 1, "empty nodes new-i")
 	flags.IntVar(&options.PlainNodes, "plain-nodes", 0, "nodes plain-i, which run a Deployment")
 	flags.IntVar(&options.PlainWorkloads, "plain-workloads", 1, "Deployments among which the plain pods are divided")
-	flags.StringVar((*string)(&options.PlainBudget), "plain-budget", "1", "maxUnavailable of each of them: a count, a percentage or none")
+	flags.StringVar((*string)(&options.PlainMaxUnavailable), "plain-budget", "1", "maxUnavailable of each of them: a count, a percentage or none")
 	flags.DurationVar(&options.PodStartTime, "pod-start-time", 0, "how long a plain pod takes to become ready")
 	flags.DurationVar(&options.PodStopTime, "pod-stop-time", 0, "how long a plain pod takes to terminate")
 	flags.BoolVar(&options.Colocate, "colocate", false, "run a KRaft controller pod beside each of the first three brokers")
@@ -67,7 +67,7 @@ func upCommand() *cobra.Command {
 	flags.BoolVar(&options.Combined, "combined", false, "make the first three brokers the KRaft controllers too")
 	flags.BoolVar(&options.Strimzi, "strimzi", false, "have a stand-in for the Strimzi operator run the Kafka, behind Drain Cleaner")
 	flags.BoolVar(&options.ZooKeeper, "zookeeper", false, "run a ZooKeeper ensemble, and Kafka in ZooKeeper mode")
-	flags.BoolVar(&options.SharedBudget, "shared-budget", false, "put brokers and voters under one disruption budget")
+	flags.BoolVar(&options.SharedPDB, "shared-budget", false, "put brokers and voters under one disruption budget")
 	flags.IntVar(&options.SecondSet, "second-set", 0, "empty Kafka brokers in a second StatefulSet, on new nodes")
 	flags.IntVar(&options.BrokersPerNode, "brokers-per-node", 1, "brokers that start on each node old-i")
 	flags.BoolVar(&options.SecondCluster, "second-cluster", false, "run a second Redpanda cluster on the same nodes")
@@ -125,7 +125,7 @@ func auditCommand() *cobra.Command {
 			if err := output.Encode(report); err != nil {
 				return err
 			}
-			if !report.Clean() {
+			if !report.IsClean() {
 				return errors.New("the audit found violations")
 			}
 			return nil
@@ -140,7 +140,7 @@ func traceCommand() *cobra.Command {
 		Short: "Print the traces that have arrived, or those of one upgrade or trace id, as trees",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			trees, err := daemon.DrawTraces(cmd.Context(), dir, strings.Join(args, ""))
+			trees, err := daemon.FormatTraces(cmd.Context(), dir, strings.Join(args, ""))
 			fmt.Fprint(cmd.OutOrStdout(), trees)
 			return err
 		},

@@ -73,7 +73,7 @@ func runDemo(ctx context.Context, system lab.System, program string, out io.Writ
 		time.Since(began).Round(time.Second), report.AckedRecords, report.LostRecords, report.FailedWrites, len(report.Violations))
 	fmt.Fprintf(out, "== Copied %.1f MiB for %.1f MiB stored: %.2f times the data\n",
 		float64(report.BytesMoved)/mebibyte, float64(report.BytesStored)/mebibyte, float64(report.BytesMoved)/float64(max(1, report.BytesStored)))
-	if !report.Clean() || report.FailedWrites > 0 {
+	if !report.IsClean() || report.FailedWrites > 0 {
 		return errors.Join(upgradeErr, fmt.Errorf("the audit failed: %v", report.Violations))
 	}
 	return upgradeErr
@@ -88,11 +88,11 @@ func (d demo) upgrade(ctx context.Context) error {
 	if err := d.awaitWorker(ctx); err != nil {
 		return err
 	}
-	if err := d.show(ctx, "upgrade", "--selector", "pool=old", "--provider", "lab", "--settle", "2s", "--id", demoID, "--yes", "--detach").Run(); err != nil {
+	if err := d.visibleCommand(ctx, "upgrade", "--selector", "pool=old", "--provider", "lab", "--settle", "2s", "--id", demoID, "--yes", "--detach").Run(); err != nil {
 		return fmt.Errorf("starting the upgrade: %w", err)
 	}
 
-	watch := d.show(ctx, "watch", demoID)
+	watch := d.visibleCommand(ctx, "watch", demoID)
 	if err := watch.Start(); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (d demo) upgrade(ctx context.Context) error {
 		return err
 	}
 	worker = next
-	if err := d.show(ctx, "watch", demoID).Run(); err != nil {
+	if err := d.visibleCommand(ctx, "watch", demoID).Run(); err != nil {
 		return fmt.Errorf("the upgrade did not succeed: %w", err)
 	}
 	return nil
@@ -118,12 +118,12 @@ func (d demo) command(ctx context.Context, name string, arguments ...string) *ex
 	cmd := exec.CommandContext(ctx, name, arguments...)
 	// Nothing else of the caller's environment, which may point at a real Temporal.
 	cmd.Env = append(d.Env(), "HOME="+d.Dir, "TERM="+os.Getenv("TERM"))
-	cmd.SysProcAttr = process.Tethered()
+	cmd.SysProcAttr = process.KillWithParent()
 	return cmd
 }
 
-// show prepares a decant command whose output the viewer sees.
-func (d demo) show(ctx context.Context, arguments ...string) *exec.Cmd {
+// visibleCommand prepares a decant command whose output the viewer sees.
+func (d demo) visibleCommand(ctx context.Context, arguments ...string) *exec.Cmd {
 	cmd := d.command(ctx, d.program, arguments...)
 	fmt.Fprintf(d.out, "\n$ decant %s\n", strings.Join(arguments, " "))
 	cmd.Stdout, cmd.Stderr = d.out, d.out

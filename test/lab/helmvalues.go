@@ -40,7 +40,7 @@ func (l *Lab) writeValues(context.Context) error {
 		"guard":               object{"namespaces": namespaces, "allowFrom": []object{{"ipBlock": object{"cidr": "127.0.0.0/8"}}}},
 	}
 	if l.Traces != nil {
-		values["env"] = []corev1.EnvVar{{Name: tracesVariable, Value: l.Traces.URL}}
+		values["env"] = []corev1.EnvVar{{Name: otlpEndpointEnv, Value: l.Traces.URL}}
 	}
 	if content, err = yaml.Marshal(values); err != nil {
 		return err

@@ -1,6 +1,6 @@
-// Package rivals has stand-ins for the controllers that act on the same nodes and brokers as an
+// Package fakecontrollers has stand-ins for the controllers that act on the same nodes and brokers as an
 // upgrade. Each is a client of the API server, written from the real controller's source.
-package rivals
+package fakecontrollers
 
 import (
 	"context"
@@ -17,36 +17,36 @@ import (
 	"k8s.io/client-go/dynamic"
 )
 
-const interval = 200 * time.Millisecond
+const reconcileInterval = 200 * time.Millisecond
 
-// Record is what a stand-in has done, and what it would have done but for an annotation.
-type Record struct {
-	mu            sync.Mutex
-	acted, spared []string
-	lastErr       error
+// ActionLog is what a stand-in has done, and what it would have done but for an annotation.
+type ActionLog struct {
+	mu               sync.Mutex
+	actedOn, skipped []string
+	lastErr          error
 }
 
-// Acted names what it has removed, scaled or unbound.
-func (r *Record) Acted() []string {
+// ActedOn names what it has removed, scaled or unbound.
+func (r *ActionLog) ActedOn() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clone(r.acted)
+	return slices.Clone(r.actedOn)
 }
 
-// Spared names what it was held off from.
-func (r *Record) Spared() []string {
+// Skipped names what it was held off from.
+func (r *ActionLog) Skipped() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clone(r.spared)
+	return slices.Clone(r.skipped)
 }
 
-func (r *Record) String() string {
+func (r *ActionLog) String() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return fmt.Sprintf("acted on %v, spared %v, last error: %v", r.acted, r.spared, r.lastErr)
+	return fmt.Sprintf("acted on %v, spared %v, last error: %v", r.actedOn, r.skipped, r.lastErr)
 }
 
-func (r *Record) add(list *[]string, name string) {
+func (r *ActionLog) add(list *[]string, name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !slices.Contains(*list, name) {
@@ -54,19 +54,19 @@ func (r *Record) add(list *[]string, name string) {
 	}
 }
 
-// repeat makes one pass after another until ctx ends. Like a real controller, it answers an error by trying again.
-func (r *Record) repeat(ctx context.Context, pass func(context.Context) error) {
+// runLoop makes one pass after another until ctx ends. Like a real controller, it answers an error by trying again.
+func (r *ActionLog) runLoop(ctx context.Context, reconcile func(context.Context) error) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := pass(ctx); err != nil && ctx.Err() == nil {
+		if err := reconcile(ctx); err != nil && ctx.Err() == nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.lastErr = err
 		}
-	}, interval)
+	}, reconcileInterval)
 }
 
-// define adds a kind of custom resource that takes any fields, and waits until it is served.
-func define(ctx context.Context, custom dynamic.Interface, resource schema.GroupVersionResource, kind, scope string) error {
+// installCRD adds a kind of custom resource that takes any fields, and waits until it is served.
+func installCRD(ctx context.Context, dynamicClient dynamic.Interface, resource schema.GroupVersionResource, kind, scope string) error {
 	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 	definition := newObject(definitions, "CustomResourceDefinition", resource.GroupResource().String(), map[string]any{
 		"group": resource.Group, "scope": scope,
@@ -76,11 +76,11 @@ func define(ctx context.Context, custom dynamic.Interface, resource schema.Group
 			"schema": map[string]any{"openAPIV3Schema": map[string]any{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
 		}},
 	})
-	if _, err := custom.Resource(definitions).Create(ctx, definition, metav1.CreateOptions{}); err != nil {
+	if _, err := dynamicClient.Resource(definitions).Create(ctx, definition, metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	return wait.PollUntilContextCancel(ctx, interval, true, func(ctx context.Context) (bool, error) {
-		_, err := custom.Resource(resource).List(ctx, metav1.ListOptions{})
+	return wait.PollUntilContextCancel(ctx, reconcileInterval, true, func(ctx context.Context) (bool, error) {
+		_, err := dynamicClient.Resource(resource).List(ctx, metav1.ListOptions{})
 		return err == nil, nil
 	})
 }

@@ -13,19 +13,19 @@ import (
 
 var errNotRunning = errors.New("no lab is running")
 
-// contact says how to reach a daemon. The daemon holds a lock on the file that
+// daemonInfo says how to reach a daemon. The daemon holds a lock on the file that
 // contains it, so one left behind by a killed daemon is known to be stale.
-type contact struct {
+type daemonInfo struct {
 	URL   string
 	Token string
 	PID   int
 }
 
-func contactFile(dir string) string { return filepath.Join(dir, "daemon.json") }
+func infoFile(dir string) string { return filepath.Join(dir, "daemon.json") }
 
-// occupy makes this process the folder's only daemon.
-func occupy(dir string, self contact) (release func(), err error) {
-	file, err := os.OpenFile(contactFile(dir), os.O_CREATE|os.O_RDWR, 0o600)
+// lockDir makes this process the folder's only daemon.
+func lockDir(dir string, self daemonInfo) (release func(), err error) {
+	file, err := os.OpenFile(infoFile(dir), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -42,26 +42,26 @@ func occupy(dir string, self contact) (release func(), err error) {
 	return func() { file.Close() }, nil
 }
 
-// find returns the contact of the folder's daemon, or errNotRunning.
-func find(dir string) (contact, error) {
+// findDaemon returns the contact of the folder's daemon, or errNotRunning.
+func findDaemon(dir string) (daemonInfo, error) {
 	notRunning := fmt.Errorf("%w in %s: start one with `lab up`", errNotRunning, dir)
-	file, err := os.Open(contactFile(dir))
+	file, err := os.Open(infoFile(dir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return contact{}, notRunning
+		return daemonInfo{}, notRunning
 	}
 	if err != nil {
-		return contact{}, err
+		return daemonInfo{}, err
 	}
 	defer file.Close()
 	switch err := unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB); {
 	case err == nil:
-		return contact{}, notRunning
+		return daemonInfo{}, notRunning
 	case !errors.Is(err, unix.EWOULDBLOCK):
-		return contact{}, err
+		return daemonInfo{}, err
 	}
-	var daemon contact
+	var daemon daemonInfo
 	if err := json.NewDecoder(file).Decode(&daemon); err != nil {
-		return contact{}, fmt.Errorf("read %s: %w", file.Name(), err)
+		return daemonInfo{}, fmt.Errorf("read %s: %w", file.Name(), err)
 	}
 	return daemon, nil
 }

@@ -30,7 +30,7 @@ func (k KRaft) CaughtUp(ctx context.Context, pod string, since time.Time) bool {
 		controllers[name] = client.SeedBrokers()[0]
 	}
 	// Only the leader lists any voters.
-	for _, answer := range askAll[*kmsg.DescribeQuorumResponse](ctx, controllers, describeQuorum) {
+	for _, answer := range requestAll[*kmsg.DescribeQuorumResponse](ctx, controllers, describeQuorum) {
 		for _, topic := range answer.Topics {
 			for _, partition := range topic.Partitions {
 				for _, voter := range partition.CurrentVoters {

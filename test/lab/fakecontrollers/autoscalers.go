@@ -1,4 +1,4 @@
-package rivals
+package fakecontrollers
 
 import (
 	"context"
@@ -17,37 +17,37 @@ import (
 // NodePoolLabel makes a node Karpenter's. All the others are the cluster autoscaler's.
 const NodePoolLabel = "karpenter.sh/nodepool"
 
-// Scaler removes the machines that have run nothing but DaemonSet pods for a while, whatever is on their disks.
+// Autoscaler removes the machines that have run nothing but DaemonSet pods for a while, whatever is on their disks.
 // The real ones also repack nodes that are in use, and add nodes.
-type Scaler struct {
-	Record
-	client kubernetes.Interface
-	remove RemoveMachine
-	after  time.Duration
+type Autoscaler struct {
+	ActionLog
+	client   kubernetes.Interface
+	remove   RemoveMachine
+	idleTime time.Duration
 
-	karpenter  bool
-	annotation string
-	taint      string
-	idleSince  map[types.UID]time.Time
+	isKarpenter bool
+	annotation  string
+	taint       string
+	idleSince   map[types.UID]time.Time
 }
 
 // RemoveMachine destroys a machine and deletes its Node.
 type RemoveMachine func(ctx context.Context, node string) error
 
 // NewClusterAutoscaler stands in for the cluster autoscaler, with after as its --scale-down-unneeded-time.
-func NewClusterAutoscaler(client kubernetes.Interface, remove RemoveMachine, after time.Duration) *Scaler {
-	return &Scaler{client: client, remove: remove, after: after, annotation: "cluster-autoscaler.kubernetes.io/scale-down-disabled", taint: "ToBeDeletedByClusterAutoscaler"}
+func NewClusterAutoscaler(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
+	return &Autoscaler{client: client, remove: remove, idleTime: idleTime, annotation: "cluster-autoscaler.kubernetes.io/scale-down-disabled", taint: "ToBeDeletedByClusterAutoscaler"}
 }
 
 // NewKarpenter stands in for Karpenter, with after as its consolidateAfter.
-func NewKarpenter(client kubernetes.Interface, remove RemoveMachine, after time.Duration) *Scaler {
-	return &Scaler{client: client, remove: remove, after: after, karpenter: true, annotation: "karpenter.sh/do-not-disrupt", taint: "karpenter.sh/disrupted"}
+func NewKarpenter(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
+	return &Autoscaler{client: client, remove: remove, idleTime: idleTime, isKarpenter: true, annotation: "karpenter.sh/do-not-disrupt", taint: "karpenter.sh/disrupted"}
 }
 
 // Run works until ctx ends.
-func (s *Scaler) Run(ctx context.Context) { s.repeat(ctx, s.pass) }
+func (s *Autoscaler) Run(ctx context.Context) { s.runLoop(ctx, s.reconcile) }
 
-func (s *Scaler) pass(ctx context.Context) error {
+func (s *Autoscaler) reconcile(ctx context.Context) error {
 	idle, err := IdleNodes(ctx, s.client)
 	if err != nil {
 		return err
@@ -61,24 +61,24 @@ func (s *Scaler) pass(ctx context.Context) error {
 		}
 		s.idleSince[node.UID] = since
 		switch {
-		case s.karpenter != (node.Labels[NodePoolLabel] != ""), time.Since(since) < s.after:
+		case s.isKarpenter != (node.Labels[NodePoolLabel] != ""), time.Since(since) < s.idleTime:
 		case node.Annotations[s.annotation] == "true":
-			s.add(&s.spared, node.Name)
+			s.add(&s.skipped, node.Name)
 		default:
-			return s.takeAway(ctx, &node)
+			return s.taintAndRemove(ctx, &node)
 		}
 	}
 	return nil
 }
 
-func (s *Scaler) takeAway(ctx context.Context, node *corev1.Node) error {
+func (s *Autoscaler) taintAndRemove(ctx context.Context, node *corev1.Node) error {
 	if !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == s.taint }) {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: s.taint, Effect: corev1.TaintEffectNoSchedule})
 		if _, err := s.client.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
 	}
-	s.add(&s.acted, node.Name)
+	s.add(&s.actedOn, node.Name)
 	return s.remove(ctx, node.Name)
 }
 
@@ -100,15 +100,15 @@ func IdleNodes(ctx context.Context, client kubernetes.Interface) ([]corev1.Node,
 	}), nil
 }
 
-// ClaimNode defines NodeClaims and makes one for a node, with the default expireAfter. The stand-in does not act on that.
-func ClaimNode(ctx context.Context, custom dynamic.Interface, node string) error {
-	claims := schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"}
-	if err := define(ctx, custom, claims, "NodeClaim", "Cluster"); err != nil {
+// CreateNodeClaim defines NodeClaims and makes one for a node, with the default expireAfter. The stand-in does not act on that.
+func CreateNodeClaim(ctx context.Context, dynamicClient dynamic.Interface, node string) error {
+	nodeClaims := schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"}
+	if err := installCRD(ctx, dynamicClient, nodeClaims, "NodeClaim", "Cluster"); err != nil {
 		return fmt.Errorf("defining NodeClaims: %w", err)
 	}
-	claim := newObject(claims, "NodeClaim", "default-x7k2p", map[string]any{"expireAfter": "720h"})
-	claim.Object["status"] = map[string]any{"nodeName": node}
-	_, err := custom.Resource(claims).Create(ctx, claim, metav1.CreateOptions{})
+	nodeClaim := newObject(nodeClaims, "NodeClaim", "default-x7k2p", map[string]any{"expireAfter": "720h"})
+	nodeClaim.Object["status"] = map[string]any{"nodeName": node}
+	_, err := dynamicClient.Resource(nodeClaims).Create(ctx, nodeClaim, metav1.CreateOptions{})
 	return err
 }
 

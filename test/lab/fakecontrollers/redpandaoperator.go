@@ -1,4 +1,4 @@
-package rivals
+package fakecontrollers
 
 import (
 	"context"
@@ -20,16 +20,16 @@ import (
 )
 
 const (
-	managed       = "cluster.redpanda.com/managed"
-	pauseUnbinder = "operator.redpanda.com/pause-pvc-unbinder"
-	finalizer     = "operator.redpanda.com/finalizer"
+	managedAnnotation       = "cluster.redpanda.com/managed"
+	pauseUnbinderAnnotation = "operator.redpanda.com/pause-pvc-unbinder"
+	finalizer               = "operator.redpanda.com/finalizer"
 )
 
 var redpandas = schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}
 
-// Operator stands in for the Redpanda operator 26.2: its reconciler's scaling, and its PVC unbinder with no delay.
-type Operator struct {
-	Reconciler, Unbinder Record
+// RedpandaOperator stands in for the Redpanda operator 26.2: its reconciler's scaling, and its PVC unbinder with no delay.
+type RedpandaOperator struct {
+	Reconciler, Unbinder ActionLog
 
 	client    kubernetes.Interface
 	resources dynamic.ResourceInterface
@@ -37,12 +37,12 @@ type Operator struct {
 	namespace string
 }
 
-// NewOperator puts the simulator's StatefulSet under a Redpanda resource, and makes the first pass over that.
-func NewOperator(ctx context.Context, client kubernetes.Interface, custom dynamic.Interface, cluster *redpanda.Simulator, namespace string) (*Operator, error) {
-	if err := define(ctx, custom, redpandas, "Redpanda", "Namespaced"); err != nil {
+// NewRedpandaOperator puts the simulator's StatefulSet under a Redpanda resource, and makes the first pass over that.
+func NewRedpandaOperator(ctx context.Context, client kubernetes.Interface, dynamicClient dynamic.Interface, cluster *redpanda.Simulator, namespace string) (*RedpandaOperator, error) {
+	if err := installCRD(ctx, dynamicClient, redpandas, "Redpanda", "Namespaced"); err != nil {
 		return nil, fmt.Errorf("defining Redpandas: %w", err)
 	}
-	o := &Operator{client: client, resources: custom.Resource(redpandas).Namespace(namespace), cluster: cluster, namespace: namespace}
+	o := &RedpandaOperator{client: client, resources: dynamicClient.Resource(redpandas).Namespace(namespace), cluster: cluster, namespace: namespace}
 	spec := map[string]any{"clusterSpec": map[string]any{"statefulset": map[string]any{"replicas": int64(len(cluster.Members()))}}}
 	resource, err := o.resources.Create(ctx, newObject(redpandas, "Redpanda", redpanda.Release, spec), metav1.CreateOptions{})
 	if err != nil {
@@ -65,8 +65,8 @@ func NewOperator(ctx context.Context, client kubernetes.Interface, custom dynami
 	return o, o.reconcile(ctx)
 }
 
-// OperatorPod is the operator's pod as its chart makes it, with further flags.
-func OperatorPod(name, node string, flags ...string) *corev1.Pod {
+// RedpandaOperatorPod is the operator's pod as its chart makes it, with further flags.
+func RedpandaOperatorPod(name, node string, flags ...string) *corev1.Pod {
 	const image = "docker.redpanda.com/redpandadata/redpanda-operator"
 	return controllerPod(name, node, corev1.Container{
 		Image: image + ":v26.2.1", Command: []string{"/manager"},
@@ -75,23 +75,23 @@ func OperatorPod(name, node string, flags ...string) *corev1.Pod {
 }
 
 // Resource reads the Redpanda resource.
-func (o *Operator) Resource(ctx context.Context) (*unstructured.Unstructured, error) {
+func (o *RedpandaOperator) Resource(ctx context.Context) (*unstructured.Unstructured, error) {
 	return o.resources.Get(ctx, redpanda.Release, metav1.GetOptions{})
 }
 
 // RunReconciler works until ctx ends.
-func (o *Operator) RunReconciler(ctx context.Context) { o.Reconciler.repeat(ctx, o.reconcile) }
+func (o *RedpandaOperator) RunReconciler(ctx context.Context) { o.Reconciler.runLoop(ctx, o.reconcile) }
 
 // RunUnbinder works until ctx ends.
-func (o *Operator) RunUnbinder(ctx context.Context) { o.Unbinder.repeat(ctx, o.unbind) }
+func (o *RedpandaOperator) RunUnbinder(ctx context.Context) { o.Unbinder.runLoop(ctx, o.unbind) }
 
-func (o *Operator) reconcile(ctx context.Context) error {
+func (o *RedpandaOperator) reconcile(ctx context.Context) error {
 	resource, err := o.Resource(ctx)
 	if err != nil {
 		return err
 	}
-	paused := resource.GetAnnotations()[managed] == "false"
-	if changed := o.adopt(resource, paused); changed {
+	paused := resource.GetAnnotations()[managedAnnotation] == "false"
+	if changed := o.syncFinalizer(resource, paused); changed {
 		_, err := o.resources.Update(ctx, resource, metav1.UpdateOptions{})
 		return err
 	}
@@ -105,24 +105,24 @@ func (o *Operator) reconcile(ctx context.Context) error {
 	case actual == int32(declared):
 		return nil
 	case paused:
-		o.Reconciler.add(&o.Reconciler.spared, set.Name)
+		o.Reconciler.add(&o.Reconciler.skipped, set.Name)
 		return nil
 	case actual < int32(declared):
 		*set.Spec.Replicas = int32(declared)
 	default:
-		o.Reconciler.add(&o.Reconciler.acted, set.Name)
+		o.Reconciler.add(&o.Reconciler.actedOn, set.Name)
 		if gone, err := o.decommission(ctx, fmt.Sprintf("%s-%d", set.Name, actual-1)); !gone {
 			return err
 		}
 		*set.Spec.Replicas--
 	}
-	o.Reconciler.add(&o.Reconciler.acted, set.Name)
+	o.Reconciler.add(&o.Reconciler.actedOn, set.Name)
 	_, err = sets.Update(ctx, set, metav1.UpdateOptions{})
 	return err
 }
 
-// adopt keeps the finalizer on a resource exactly while that is managed, and writes the annotation's default.
-func (o *Operator) adopt(resource *unstructured.Unstructured, paused bool) (changed bool) {
+// syncFinalizer keeps the finalizer on a resource exactly while that is managed, and writes the annotation's default.
+func (o *RedpandaOperator) syncFinalizer(resource *unstructured.Unstructured, paused bool) (changed bool) {
 	if slices.Contains(resource.GetFinalizers(), finalizer) != paused {
 		return false
 	}
@@ -131,13 +131,13 @@ func (o *Operator) adopt(resource *unstructured.Unstructured, paused bool) (chan
 		return true
 	}
 	resource.SetFinalizers(append(resource.GetFinalizers(), finalizer))
-	if _, present := resource.GetAnnotations()[managed]; !present {
-		_ = unstructured.SetNestedField(resource.Object, "true", "metadata", "annotations", managed) // the path is maps all the way
+	if _, present := resource.GetAnnotations()[managedAnnotation]; !present {
+		_ = unstructured.SetNestedField(resource.Object, "true", "metadata", "annotations", managedAnnotation) // the path is maps all the way
 	}
 	return true
 }
 
-func (o *Operator) decommission(ctx context.Context, pod string) (gone bool, err error) {
+func (o *RedpandaOperator) decommission(ctx context.Context, pod string) (gone bool, err error) {
 	members := o.cluster.Members()
 	i := slices.IndexFunc(members, func(member redpanda.Member) bool { return member.Pod == pod })
 	if i < 0 {
@@ -155,7 +155,7 @@ func (o *Operator) decommission(ctx context.Context, pod string) (gone bool, err
 	return false, response.Body.Close()
 }
 
-func (o *Operator) unbind(ctx context.Context) error {
+func (o *RedpandaOperator) unbind(ctx context.Context) error {
 	pods, err := o.client.CoreV1().Pods(o.namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -172,53 +172,53 @@ func (o *Operator) unbind(ctx context.Context) error {
 }
 
 // unbindPod deletes the pod's local claims and then the pod, and asks the brokers nothing.
-func (o *Operator) unbindPod(ctx context.Context, pod *corev1.Pod) error {
+func (o *RedpandaOperator) unbindPod(ctx context.Context, pod *corev1.Pod) error {
 	resource, err := o.resources.Get(ctx, pod.Labels["app.kubernetes.io/instance"], metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	claims, err := o.localClaims(ctx, pod)
-	if err != nil || len(claims) == 0 {
+	pvcs, err := o.localPVCs(ctx, pod)
+	if err != nil || len(pvcs) == 0 {
 		return err
 	}
-	if resource.GetAnnotations()[pauseUnbinder] == "true" {
-		o.Unbinder.add(&o.Unbinder.spared, pod.Name)
+	if resource.GetAnnotations()[pauseUnbinderAnnotation] == "true" {
+		o.Unbinder.add(&o.Unbinder.skipped, pod.Name)
 		return nil
 	}
-	o.Unbinder.add(&o.Unbinder.acted, pod.Name)
+	o.Unbinder.add(&o.Unbinder.actedOn, pod.Name)
 	core := o.client.CoreV1()
-	for _, claim := range claims {
+	for _, pvc := range pvcs {
 		retain := []byte(`{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
-		if _, err := core.PersistentVolumes().Patch(ctx, claim.Spec.VolumeName, types.MergePatchType, retain, metav1.PatchOptions{}); err != nil {
+		if _, err := core.PersistentVolumes().Patch(ctx, pvc.Spec.VolumeName, types.MergePatchType, retain, metav1.PatchOptions{}); err != nil {
 			return err
 		}
-		if err := core.PersistentVolumeClaims(o.namespace).Delete(ctx, claim.Name, *metav1.NewPreconditionDeleteOptions(string(claim.UID))); err != nil {
+		if err := core.PersistentVolumeClaims(o.namespace).Delete(ctx, pvc.Name, *metav1.NewPreconditionDeleteOptions(string(pvc.UID))); err != nil {
 			return err
 		}
 	}
 	return core.Pods(o.namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
 }
 
-func (o *Operator) localClaims(ctx context.Context, pod *corev1.Pod) ([]*corev1.PersistentVolumeClaim, error) {
-	var claims []*corev1.PersistentVolumeClaim
+func (o *RedpandaOperator) localPVCs(ctx context.Context, pod *corev1.Pod) ([]*corev1.PersistentVolumeClaim, error) {
+	var pvcs []*corev1.PersistentVolumeClaim
 	for _, mounted := range pod.Spec.Volumes {
 		if mounted.PersistentVolumeClaim == nil {
 			continue
 		}
-		claim, err := o.client.CoreV1().PersistentVolumeClaims(o.namespace).Get(ctx, mounted.PersistentVolumeClaim.ClaimName, metav1.GetOptions{})
+		pvc, err := o.client.CoreV1().PersistentVolumeClaims(o.namespace).Get(ctx, mounted.PersistentVolumeClaim.ClaimName, metav1.GetOptions{})
 		if err != nil {
 			return nil, err
 		}
-		if claim.Spec.VolumeName == "" {
+		if pvc.Spec.VolumeName == "" {
 			continue
 		}
-		volume, err := o.client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+		volume, err := o.client.CoreV1().PersistentVolumes().Get(ctx, pvc.Spec.VolumeName, metav1.GetOptions{})
 		if err != nil {
 			return nil, err
 		}
 		if volume.Spec.NodeAffinity != nil && (volume.Spec.Local != nil || volume.Spec.HostPath != nil) {
-			claims = append(claims, claim)
+			pvcs = append(pvcs, pvc)
 		}
 	}
-	return claims, nil
+	return pvcs, nil
 }

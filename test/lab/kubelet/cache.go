@@ -1,0 +1,73 @@
+package kubelet
+
+import (
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+)
+
+const nodeIndex = "node"
+
+// Cache serves all the kubelets of a lab from one cache, and wakes only the one that a change concerns.
+type Cache struct {
+	pods      corelisters.PodLister
+	nodes     corelisters.NodeLister
+	byNode    cache.Indexer
+	notifiers sync.Map // by node name
+}
+
+// NewCache must come before the factory is started.
+func NewCache(factory informers.SharedInformerFactory) (*Cache, error) {
+	pods := factory.Core().V1().Pods()
+	w := &Cache{pods: pods.Lister(), nodes: factory.Core().V1().Nodes().Lister(), byNode: pods.Informer().GetIndexer()}
+	err := pods.Informer().AddIndexers(cache.Indexers{nodeIndex: func(object any) ([]string, error) {
+		return []string{object.(*corev1.Pod).Spec.NodeName}, nil
+	}})
+	if err != nil {
+		return nil, err
+	}
+	_, err = pods.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    w.onPodChange,
+		DeleteFunc: w.onPodChange,
+		UpdateFunc: func(before, after any) {
+			w.onPodChange(before) // after a gap in the watch, this may be a namesake on another node
+			w.onPodChange(after)
+		},
+	})
+	return w, err
+}
+
+func (w *Cache) onPodChange(object any) {
+	if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		object = tombstone.Obj
+	}
+	w.notifierFor(object.(*corev1.Pod).Spec.NodeName).notify()
+}
+
+func (w *Cache) notifierFor(node string) notifier {
+	b, _ := w.notifiers.LoadOrStore(node, newNotifier())
+	return b.(notifier)
+}
+
+func (w *Cache) podsOn(node string) (pods []*corev1.Pod) {
+	objects, _ := w.byNode.ByIndex(nodeIndex, node) // fails only for an unknown index
+	for _, object := range objects {
+		pods = append(pods, object.(*corev1.Pod))
+	}
+	return pods
+}
+
+// notifier wakes one listener. Rings that it has not heard yet merge into one.
+type notifier chan struct{}
+
+func newNotifier() notifier { return make(notifier, 1) }
+
+func (b notifier) notify() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,131 @@
+package temporal
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.temporal.io/api/proxy"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/decant/decant/test/lab/pki"
+)
+
+// AuthRequirements are what a Front asks of its callers.
+type AuthRequirements struct {
+	// ClientCAs, if set, must have signed the caller's certificate.
+	ClientCAs *x509.CertPool
+	// APIKey, if set, must come with every call, beside the header temporal-namespace with Namespace.
+	APIKey, Namespace string
+}
+
+// TLSProxy ends TLS before a Temporal that cannot, as the development server cannot. Like Temporal Cloud
+// it refuses ORDER BY in a listing. It serves the workflow service alone.
+type TLSProxy struct {
+	Address string
+
+	server   *grpc.Server
+	upstream *grpc.ClientConn
+
+	mu           sync.Mutex
+	requirements AuthRequirements
+	connections  []net.Conn
+	methods      []string
+}
+
+// StartTLSProxy serves on loopback, under the certificate, for the Temporal at upstream.
+func StartTLSProxy(upstream string, certificate pki.Pair, requirements AuthRequirements) (*TLSProxy, error) {
+	serverCert, err := certificate.TLS()
+	if err != nil {
+		return nil, err
+	}
+	p := &TLSProxy{requirements: requirements}
+	if p.upstream, err = grpc.NewClient(upstream, grpc.WithTransportCredentials(insecure.NewCredentials())); err != nil {
+		return nil, err
+	}
+	service, err := proxy.NewWorkflowServiceProxyServer(proxy.WorkflowServiceProxyOptions{Client: workflowservice.NewWorkflowServiceClient(p.upstream)})
+	if err != nil {
+		return nil, errors.Join(err, p.upstream.Close())
+	}
+	listener, err := net.Listen("tcp", host+":0")
+	if err != nil {
+		return nil, errors.Join(err, p.upstream.Close())
+	}
+	configForClient := func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		return p.tlsConfigFor(hello.Conn, serverCert), nil
+	}
+	p.Address = listener.Addr().String()
+	p.server = grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{GetConfigForClient: configForClient})), grpc.UnaryInterceptor(p.intercept))
+	workflowservice.RegisterWorkflowServiceServer(p.server, service)
+	go func() { _ = p.server.Serve(listener) }() // it ends with Close
+	return p, nil
+}
+
+// Close stops the front, and leaves its Temporal running.
+func (p *TLSProxy) Close() {
+	p.server.Stop()
+	_ = p.upstream.Close()
+}
+
+// SetRequirements changes the demands and cuts every connection, as a restart would.
+func (p *TLSProxy) SetRequirements(requirements AuthRequirements) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, connection := range p.connections {
+		_ = connection.Close()
+	}
+	p.requirements, p.connections = requirements, nil
+}
+
+// Methods names the calls that were let through, each once and sorted.
+func (p *TLSProxy) Methods() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Sorted(slices.Values(p.methods))
+}
+
+func (p *TLSProxy) tlsConfigFor(connection net.Conn, serverCert tls.Certificate) *tls.Config {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.connections = append(p.connections, connection)
+	config := &tls.Config{Certificates: []tls.Certificate{serverCert}, ClientCAs: p.requirements.ClientCAs}
+	if config.ClientCAs != nil {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+	}
+	return config
+}
+
+func (p *TLSProxy) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, forward grpc.UnaryHandler) (any, error) {
+	if err := p.checkRequest(ctx, request, info.FullMethod[strings.LastIndex(info.FullMethod, "/")+1:]); err != nil {
+		return nil, serviceerror.ToStatus(err).Err()
+	}
+	return forward(ctx, request)
+}
+
+func (p *TLSProxy) checkRequest(ctx context.Context, request any, method string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	has := func(header, value string) bool {
+		return slices.Equal(metadata.ValueFromIncomingContext(ctx, header), []string{value})
+	}
+	if want := p.requirements; want.APIKey != "" && (!has("authorization", "Bearer "+want.APIKey) || !has("temporal-namespace", want.Namespace)) {
+		return serviceerror.NewPermissionDenied("Request unauthorized.", "") // all that Temporal's authorizer tells
+	}
+	if listing, isList := request.(*workflowservice.ListWorkflowExecutionsRequest); isList && strings.Contains(strings.ToUpper(listing.GetQuery()), "ORDER BY") {
+		return serviceerror.NewInvalidArgument("ORDER BY is not supported")
+	}
+	if !slices.Contains(p.methods, method) {
+		p.methods = append(p.methods, method)
+	}
+	return nil
+}
