@@ -21,7 +21,7 @@ func siteWith[T string | []byte](data map[string]T, settings system.Settings) sy
 	for key, value := range data {
 		secret[key] = []byte(value)
 	}
-	return (&installations.Installation{Secrets: map[string]map[string][]byte{"own": secret}}).Site(kafka.System{}, settings)
+	return (&installations.Installation{Secrets: map[string]map[string][]byte{"own": secret}}).ConnectConfig(kafka.System{}, settings)
 }
 
 func TestALoginIsReadAsPeopleSaveIt(t *testing.T) {
@@ -65,7 +65,7 @@ func TestCertificatesAreReadFromEveryKindOfStore(t *testing.T) {
 	read := func(settings system.TLSSettings) error {
 		config, err := siteWith(data, system.Settings{TLS: &settings}).ConfiguredTLS(t.Context())
 		if err == nil {
-			c.Require(t, config, settings.HasClientCertificate())
+			c.RequireTLSConfig(t, config, settings.HasClientCertificate())
 		}
 		return err
 	}

@@ -21,18 +21,18 @@ func main() {
 }
 
 // builder writes the program for one platform to a file.
-type builder func(system, architecture, file string) error
+type builder func(goos, goarch, file string) error
 
-func build(system, architecture, file string) error {
-	fmt.Printf("Building for %s/%s.\n", system, architecture)
+func build(goos, goarch, file string) error {
+	fmt.Printf("Building for %s/%s.\n", goos, goarch)
 	command := exec.Command("scripts/build-release", file)
-	command.Env = append(os.Environ(), "GOOS="+system, "GOARCH="+architecture)
+	command.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch)
 	command.Stdout, command.Stderr = os.Stdout, os.Stderr
 	return command.Run()
 }
 
 // release replaces the folder, so that it holds only what its checksums list. An empty version is read from the program.
-func release(folder string, platforms []string, version string, build builder) error {
+func release(dir string, platforms []string, version string, build builder) error {
 	if len(platforms) == 0 {
 		return errors.New("PLATFORMS is empty; name some, such as linux/amd64")
 	}
@@ -40,7 +40,7 @@ func release(folder string, platforms []string, version string, build builder) e
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(folder), os.MkdirAll(folder, 0o755)); err != nil {
+	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o755)); err != nil {
 		return err
 	}
 	var checksums []byte
@@ -49,26 +49,26 @@ func release(folder string, platforms []string, version string, build builder) e
 		if err != nil {
 			return fmt.Errorf("%s: %w", platform, err)
 		}
-		if err := os.WriteFile(filepath.Join(folder, name), archive, 0o644); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, name), archive, 0o644); err != nil {
 			return err
 		}
 		checksums = fmt.Appendf(checksums, "%x  %s\n", sha256.Sum256(archive), name)
 	}
-	return os.WriteFile(filepath.Join(folder, "SHA256SUMS"), checksums, 0o644)
+	return os.WriteFile(filepath.Join(dir, "SHA256SUMS"), checksums, 0o644)
 }
 
 func archiveFor(platform, version string, license []byte, build builder) (name string, archive []byte, err error) {
-	system, architecture, _ := strings.Cut(platform, "/")
-	if system == "" || architecture == "" {
+	goos, goarch, _ := strings.Cut(platform, "/")
+	if goos == "" || goarch == "" {
 		return "", nil, errors.New("a platform is a system and an architecture, such as linux/amd64")
 	}
-	scratch, err := os.MkdirTemp("", "decant-dist")
+	tempDir, err := os.MkdirTemp("", "decant-dist")
 	if err != nil {
 		return "", nil, err
 	}
-	defer os.RemoveAll(scratch)
-	file := filepath.Join(scratch, "decant")
-	if err := build(system, architecture, file); err != nil {
+	defer os.RemoveAll(tempDir)
+	file := filepath.Join(tempDir, "decant")
+	if err := build(goos, goarch, file); err != nil {
 		return "", nil, err
 	}
 	if version == "" {
@@ -80,7 +80,7 @@ func archiveFor(platform, version string, license []byte, build builder) (name s
 	if err != nil {
 		return "", nil, err
 	}
-	name = strings.Join([]string{"decant", version, system, architecture}, "_")
+	name = strings.Join([]string{"decant", version, goos, goarch}, "_")
 	archive, err = pack(name, []entry{{"LICENSE", 0o644, license}, {"decant", 0o755, program}})
 	return name + ".tar.gz", archive, err
 }

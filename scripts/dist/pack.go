@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// packedAt is the time of every file. It is not zero, of which tar would warn.
-var packedAt = time.Date(2020, time.January, 1, 0, 0, 0, 0, time.UTC)
+// modTime is the time of every file. It is not zero, of which tar would warn.
+var modTime = time.Date(2020, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 type entry struct {
 	name    string
@@ -19,12 +19,12 @@ type entry struct {
 }
 
 // pack makes a compressed archive of one folder, whose bytes depend on nothing but the arguments.
-func pack(folder string, entries []entry) ([]byte, error) {
+func pack(dir string, entries []entry) ([]byte, error) {
 	var packed bytes.Buffer
 	compressor := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(compressor)
 	for _, e := range entries {
-		header := &tar.Header{Name: path.Join(folder, e.name), Mode: e.mode, Size: int64(len(e.content)), ModTime: packedAt}
+		header := &tar.Header{Name: path.Join(dir, e.name), Mode: e.mode, Size: int64(len(e.content)), ModTime: modTime}
 		if err := archive.WriteHeader(header); err != nil {
 			return nil, err
 		}

@@ -21,8 +21,8 @@ const upgradeID = "bench"
 var peakMemoryLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
 // decant is the contestant that runs one upgrade with these flags.
-func decant(flags ...string) contestant {
-	return func(ctx context.Context, a *arena) error {
+func decant(flags ...string) upgrader {
+	return func(ctx context.Context, a *testbed) error {
 		w, err := a.startWorker(ctx)
 		if err != nil {
 			return err
@@ -34,7 +34,7 @@ func decant(flags ...string) contestant {
 
 // upgrade times the whole command, from its plan to its exit.
 // A provider that reboots adds no machine, so both contestants have the same ones.
-func (a *arena) upgrade(ctx context.Context, flags ...string) error {
+func (a *testbed) upgrade(ctx context.Context, flags ...string) error {
 	arguments := append([]string{"upgrade", "--yes", "--id", upgradeID, "--provider", "lab-reboot", "--settle", "0s"}, flags...)
 	if a.Kafka != nil {
 		arguments = append(arguments, "--throttle", fmt.Sprintf("%dKiB", a.throttle()/kibibyte))
@@ -48,7 +48,7 @@ type worker struct {
 	temporal client.Client
 }
 
-func (a *arena) startWorker(ctx context.Context, variables ...string) (*worker, error) {
+func (a *testbed) startWorker(ctx context.Context, variables ...string) (*worker, error) {
 	if err := a.configureWorker(); err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (a *arena) startWorker(ctx context.Context, variables ...string) (*worker, 
 }
 
 // configureWorker takes the lab's hurried timings out of the configuration.
-func (a *arena) configureWorker() error {
+func (a *testbed) configureWorker() error {
 	data, err := os.ReadFile(a.ConfigFile)
 	if err != nil {
 		return err

@@ -11,13 +11,13 @@ import (
 )
 
 // drainLoop is the baseline for plain nodes. Like `xargs -P`, it starts a node as soon as another ends.
-func drainLoop(together int) contestant {
-	return func(ctx context.Context, a *arena) error {
-		return a.timed(func() error { return forEach(ctx, a.nodes, together, a.drainAndReboot) })
+func drainLoop(atOnce int) upgrader {
+	return func(ctx context.Context, a *testbed) error {
+		return a.timed(func() error { return forEach(ctx, a.nodes, atOnce, a.drainAndReboot) })
 	}
 }
 
-func (a *arena) drainAndReboot(ctx context.Context, name string) error {
+func (a *testbed) drainAndReboot(ctx context.Context, name string) error {
 	nodes := a.Client.CoreV1().Nodes()
 	before, err := nodes.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
@@ -47,9 +47,9 @@ func nodeReady(node *corev1.Node) bool {
 	})
 }
 
-func forEach[T any](ctx context.Context, items []T, together int, work func(context.Context, T) error) error {
+func forEach[T any](ctx context.Context, items []T, atOnce int, work func(context.Context, T) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(together)
+	group.SetLimit(atOnce)
 	for _, item := range items {
 		group.Go(func() error { return work(ctx, item) })
 	}

@@ -10,15 +10,15 @@ import (
 	"go.temporal.io/sdk/client"
 )
 
-// histories sums up every run of a workflow and of its descendants.
-type histories struct {
+// historyStats sums up every run of a workflow and of its descendants.
+type historyStats struct {
 	runs           int
 	longest        int // in events
 	largestPayload int // in bytes
 }
 
-// readHistories follows the events themselves, since a listing may lag behind them.
-func readHistories(ctx context.Context, temporal client.Client, id string) (h histories, err error) {
+// readHistoryStats follows the events themselves, since a listing may lag behind them.
+func readHistoryStats(ctx context.Context, temporal client.Client, id string) (h historyStats, err error) {
 	root, err := temporal.DescribeWorkflow(ctx, id, "")
 	if err != nil {
 		return h, err
@@ -27,7 +27,7 @@ func readHistories(ctx context.Context, temporal client.Client, id string) (h hi
 	return h, err
 }
 
-func (h *histories) read(ctx context.Context, temporal client.Client, id, run string) error {
+func (h *historyStats) read(ctx context.Context, temporal client.Client, id, run string) error {
 	h.runs++
 	for events := temporal.GetWorkflowHistory(ctx, id, run, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 		event, err := events.Next()
@@ -35,7 +35,7 @@ func (h *histories) read(ctx context.Context, temporal client.Client, id, run st
 			return fmt.Errorf("read the history of %s: %w", id, err)
 		}
 		h.longest = max(h.longest, int(event.EventId))
-		if err := proxy.VisitPayloads(ctx, event, proxy.VisitPayloadsOptions{Visitor: h.weigh}); err != nil {
+		if err := proxy.VisitPayloads(ctx, event, proxy.VisitPayloadsOptions{Visitor: h.recordPayloadSizes}); err != nil {
 			return err
 		}
 		if child := event.GetChildWorkflowExecutionStartedEventAttributes().GetWorkflowExecution(); child != nil {
@@ -50,7 +50,7 @@ func (h *histories) read(ctx context.Context, temporal client.Client, id, run st
 	return nil
 }
 
-func (h *histories) weigh(_ *proxy.VisitPayloadsContext, payloads []*common.Payload) ([]*common.Payload, error) {
+func (h *historyStats) recordPayloadSizes(_ *proxy.VisitPayloadsContext, payloads []*common.Payload) ([]*common.Payload, error) {
 	for _, payload := range payloads {
 		h.largestPayload = max(h.largestPayload, payload.Size())
 	}

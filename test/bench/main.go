@@ -25,7 +25,7 @@ type bench struct {
 	table   table
 
 	// runbook is the one-at-a-time baseline, which the Kafka rows share.
-	runbook func() (outcome, error)
+	runbook func() (measurement, error)
 }
 
 type row struct {
@@ -37,8 +37,8 @@ var rows = []row{
 	{"one-spare", (*bench).oneSpare},
 	{"three-spares", (*bench).threeSpares},
 	{"second-set", (*bench).secondSet},
-	{"plain-budget", (*bench).plainWithBudget},
-	{"plain-free", (*bench).plainWithoutBudget},
+	{"plain-budget", (*bench).brokerlessWithPDB},
+	{"plain-free", (*bench).brokerlessWithoutPDB},
 	{"idle", (*bench).idle},
 	{"scale", (*bench).scale},
 	{"pods", (*bench).pods},

@@ -23,7 +23,7 @@ type countingProxy struct {
 	requests   atomic.Int64
 }
 
-func (a *arena) startCountingProxy() (*countingProxy, error) {
+func (a *testbed) startCountingProxy() (*countingProxy, error) {
 	target, err := url.Parse(a.RESTConfig.Host)
 	if err != nil {
 		return nil, err

@@ -14,11 +14,11 @@ import (
 )
 
 // throttle is the lab's rate in whole KiB, so that a flag can give exactly the same one.
-func (a *arena) throttle() int64 { return a.Kafka.ThrottleRate() / kibibyte * kibibyte }
+func (a *testbed) throttle() int64 { return a.Kafka.ThrottleRate() / kibibyte * kibibyte }
 
 // reassign does what kafka-reassign-partitions does with --execute --throttle, and then with --verify.
-func (o operator) reassign(ctx context.Context, change func(layout)) error {
-	var current layout
+func (o runbookRun) reassign(ctx context.Context, change func(assignment)) error {
+	var current assignment
 	if err := o.await(ctx, func() (err error) {
 		current, _, err = o.describe(ctx)
 		return err
@@ -38,8 +38,8 @@ func (o operator) reassign(ctx context.Context, change func(layout)) error {
 	if err := o.alterThrottles(ctx, kadm.SetConfig, current, moves); err != nil {
 		return err
 	}
-	answers, err := o.admin.AlterPartitionAssignments(ctx, moves)
-	if err := errors.Join(err, answers.Error()); err != nil {
+	responses, err := o.admin.AlterPartitionAssignments(ctx, moves)
+	if err := errors.Join(err, responses.Error()); err != nil {
 		return fmt.Errorf("submit the moves: %w", err)
 	}
 	if err := o.await(ctx, func() error {
@@ -55,7 +55,7 @@ func (o operator) reassign(ctx context.Context, change func(layout)) error {
 }
 
 // describe returns the layout and the live brokers. It bypasses kadm, which answers from a cache.
-func (o operator) describe(ctx context.Context) (current layout, live []int32, err error) {
+func (o runbookRun) describe(ctx context.Context) (current assignment, live []int32, err error) {
 	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, o.client)
 	if err != nil {
 		return nil, nil, err
@@ -63,7 +63,7 @@ func (o operator) describe(ctx context.Context) (current layout, live []int32, e
 	for _, broker := range metadata.Brokers {
 		live = append(live, broker.NodeID)
 	}
-	current = layout{}
+	current = assignment{}
 	for _, topic := range metadata.Topics {
 		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
 			return nil, nil, err
@@ -77,7 +77,7 @@ func (o operator) describe(ctx context.Context) (current layout, live []int32, e
 }
 
 // alterThrottles covers the present replicas of each moving partition as senders, and its new ones as receivers.
-func (o operator) alterThrottles(ctx context.Context, op kadm.IncrementalOp, current layout, moves kadm.AlterPartitionAssignmentsReq) error {
+func (o runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, current assignment, moves kadm.AlterPartitionAssignmentsReq) error {
 	both := func(kind, leader, follower string) []kadm.AlterConfig {
 		return []kadm.AlterConfig{
 			{Op: op, Name: "leader.replication.throttled." + kind, Value: &leader},
@@ -85,30 +85,30 @@ func (o operator) alterThrottles(ctx context.Context, op kadm.IncrementalOp, cur
 		}
 	}
 	rate := strconv.FormatInt(o.throttle(), 10)
-	if err := refusals(o.admin.AlterBrokerConfigs(ctx, both("rate", rate, rate), o.brokers...)); err != nil {
+	if err := joinAlterErrors(o.admin.AlterBrokerConfigs(ctx, both("rate", rate, rate), o.brokers...)); err != nil {
 		return fmt.Errorf("alter the brokers' throttles: %w", err)
 	}
 	for topic, partitions := range moves {
 		var senders, receivers []string
 		for partition, replicas := range partitions {
-			for i, holder := range current[topic][partition] {
-				senders = append(senders, fmt.Sprintf("%d:%d", partition, holder))
+			for i, broker := range current[topic][partition] {
+				senders = append(senders, fmt.Sprintf("%d:%d", partition, broker))
 				if !slices.Contains(current[topic][partition], replicas[i]) {
 					receivers = append(receivers, fmt.Sprintf("%d:%d", partition, replicas[i]))
 				}
 			}
 		}
 		lists := both("replicas", strings.Join(senders, ","), strings.Join(receivers, ","))
-		if err := refusals(o.admin.AlterTopicConfigs(ctx, lists, topic)); err != nil {
+		if err := joinAlterErrors(o.admin.AlterTopicConfigs(ctx, lists, topic)); err != nil {
 			return fmt.Errorf("alter the throttle of %s: %w", topic, err)
 		}
 	}
 	return nil
 }
 
-func refusals(answers kadm.AlterConfigsResponses, err error) error {
-	for _, answer := range answers {
-		err = errors.Join(err, answer.Err)
+func joinAlterErrors(responses kadm.AlterConfigsResponses, err error) error {
+	for _, response := range responses {
+		err = errors.Join(err, response.Err)
 	}
 	return err
 }

@@ -23,11 +23,11 @@ const sampleInterval = 10 * time.Millisecond
 
 // idle upgrades one node of four. Three brokers can hold everything, so there is one move and no surge.
 func (b *bench) idle(ctx context.Context) error {
-	c := course{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", 1), options: lab.Options{
+	c := workload{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", 1), options: lab.Options{
 		System: lab.Redpanda, Brokers: 4, SpareNodes: 1, MoveTime: b.sizes.longMove,
 	}}
 	var idle time.Duration
-	result, err := b.contest(ctx, "Decant", c, func(ctx context.Context, a *arena) error {
+	result, err := b.measure(ctx, "Decant", c, func(ctx context.Context, a *testbed) error {
 		w, err := a.startWorker(ctx)
 		if err != nil {
 			return err
@@ -40,20 +40,20 @@ func (b *bench) idle(ctx context.Context) error {
 		return err
 	}
 	share := 100 * idle.Seconds() / b.sizes.longMove.Seconds()
-	b.table.addUsing(result.spares, figure{
+	b.table.addWithExtraMachines(result.extraMachines, figure{
 		Measure: fmt.Sprintf("Decant: idle time against a %.0f s move", b.sizes.longMove.Seconds()), Value: share,
-		Measured: fmt.Sprintf("%.1f %% (%.1f s of %.1f s in all)", share, idle.Seconds(), result.took.Seconds()),
+		Measured: fmt.Sprintf("%.1f %% (%.1f s of %.1f s in all)", share, idle.Seconds(), result.elapsed.Seconds()),
 	}.atMost(5, "%"))
 	return nil
 }
 
 // idleDuring returns for how much of the work the lab had nothing to do.
-func (a *arena) idleDuring(ctx context.Context, work func() error) (idle time.Duration, err error) {
+func (a *testbed) idleDuring(ctx context.Context, work func() error) (idle time.Duration, err error) {
 	ctx, stop := context.WithCancel(ctx)
 	watches := informers.NewSharedInformerFactoryWithOptions(a.Client, 0, informers.WithNamespace(lab.Namespace))
 	defer watches.Shutdown()
 	defer stop()
-	s := sampler{arena: a, pods: watches.Core().V1().Pods().Lister(), started: map[types.UID]bool{}}
+	s := sampler{testbed: a, pods: watches.Core().V1().Pods().Lister(), started: map[types.UID]bool{}}
 	watches.Start(ctx.Done())
 	for _, synced := range watches.WaitForCacheSync(ctx.Done()) {
 		if !synced {
@@ -70,12 +70,12 @@ func (a *arena) idleDuring(ctx context.Context, work func() error) (idle time.Du
 
 // sampler sees what the lab is doing without asking Decant.
 type sampler struct {
-	*arena
+	*testbed
 	pods    listers.PodLister
 	started map[types.UID]bool // pods that have been ready: a decommissioned one turns unready, but is not starting
 }
 
-const nothing = "idle"
+const idleActivity = "idle"
 
 // sumIdle also logs each stretch, which shows where the time went.
 func (s sampler) sumIdle(ctx context.Context) (idle time.Duration) {
@@ -90,7 +90,7 @@ func (s sampler) sumIdle(ctx context.Context) (idle time.Duration) {
 		}
 		if next, now := s.activity(), time.Now(); next != activity || ended {
 			log.Printf("%7.2f s %s", now.Sub(since).Seconds(), activity)
-			if activity == nothing {
+			if activity == idleActivity {
 				idle += now.Sub(since)
 			}
 			activity, since = next, now
@@ -119,5 +119,5 @@ func (s sampler) activity() string {
 	case s.Cloud.State(s.nodes[0], "") != cloud.Running:
 		return "the machine is off"
 	}
-	return nothing
+	return idleActivity
 }

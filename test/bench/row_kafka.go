@@ -9,17 +9,17 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-func (b *bench) kafkaCourse(spares, secondSet int) course {
-	return course{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", b.sizes.brokers), options: lab.Options{
-		System: lab.Kafka, Brokers: b.sizes.brokers, ReplicationFactor: b.sizes.replicationFactor, SpareNodes: spares, SecondSet: secondSet,
+func (b *bench) kafkaWorkload(extraMachines, secondSet int) workload {
+	return workload{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", b.sizes.brokers), options: lab.Options{
+		System: lab.Kafka, Brokers: b.sizes.brokers, ReplicationFactor: b.sizes.replicationFactor, SpareNodes: extraMachines, SecondSet: secondSet,
 		BytesPerBroker: b.sizes.bytesPerBroker, MoveTime: b.sizes.moveTime, NoThrottle: true,
 	}}
 }
 
 // sharedRunbook runs the one-at-a-time runbook for the first row that asks.
-func (b *bench) sharedRunbook(ctx context.Context) func() (outcome, error) {
-	return sync.OnceValues(func() (outcome, error) {
-		result, err := b.contest(ctx, "the runbook", b.kafkaCourse(1, 0), runbook(1))
+func (b *bench) sharedRunbook(ctx context.Context) func() (measurement, error) {
+	return sync.OnceValues(func() (measurement, error) {
+		result, err := b.measure(ctx, "the runbook", b.kafkaWorkload(1, 0), runbook(1))
 		if err == nil {
 			b.reportRunbook("Runbook, 1 at a time", result)
 		}
@@ -28,7 +28,7 @@ func (b *bench) sharedRunbook(ctx context.Context) func() (outcome, error) {
 }
 
 func (b *bench) oneSpare(ctx context.Context) error {
-	result, err := b.contest(ctx, "Decant", b.kafkaCourse(1, 0), decant("--selector", oldPool, "--surge", "1"))
+	result, err := b.measure(ctx, "Decant", b.kafkaWorkload(1, 0), decant("--selector", oldPool, "--surge", "1"))
 	if err != nil {
 		return err
 	}
@@ -37,10 +37,10 @@ func (b *bench) oneSpare(ctx context.Context) error {
 }
 
 func (b *bench) threeSpares(ctx context.Context) error {
-	together := strconv.Itoa(b.sizes.together)
-	c := b.kafkaCourse(b.sizes.together, 0)
-	c.brokersAtOnce = b.sizes.together
-	result, err := b.contest(ctx, "Decant", c, decant("--selector", oldPool, "--surge", together, "--max-unavailable", together))
+	atOnce := strconv.Itoa(b.sizes.brokersAtOnce)
+	c := b.kafkaWorkload(b.sizes.brokersAtOnce, 0)
+	c.brokersAtOnce = b.sizes.brokersAtOnce
+	result, err := b.measure(ctx, "Decant", c, decant("--selector", oldPool, "--surge", atOnce, "--max-unavailable", atOnce))
 	if err != nil {
 		return err
 	}
@@ -48,54 +48,56 @@ func (b *bench) threeSpares(ctx context.Context) error {
 	if err := b.compareWithRunbook(result, 0.5); err != nil {
 		return err
 	}
-	batched, err := b.contest(ctx, "the runbook in batches", c, runbook(b.sizes.together))
+	batched, err := b.measure(ctx, "the runbook in batches", c, runbook(b.sizes.brokersAtOnce))
 	if err != nil {
 		return err
 	}
-	b.reportRunbook("Runbook, "+together+" at a time", batched)
-	b.table.addUsing(result.spares, timeRatio("Decant: time against the runbook, "+together+" at a time", result.took, batched.took))
+	b.reportRunbook("Runbook, "+atOnce+" at a time", batched)
+	b.table.addWithExtraMachines(result.extraMachines, timeRatio("Decant: time against the runbook, "+atOnce+" at a time", result.elapsed, batched.elapsed))
 	return nil
 }
 
 func (b *bench) secondSet(ctx context.Context) error {
-	result, err := b.contest(ctx, "Decant", b.kafkaCourse(0, b.sizes.brokers), decant("--selector", oldPool, "--max-unavailable", strconv.Itoa(b.sizes.together)))
+	result, err := b.measure(ctx, "Decant", b.kafkaWorkload(0, b.sizes.brokers), decant("--selector", oldPool, "--max-unavailable", strconv.Itoa(b.sizes.brokersAtOnce)))
 	if err == nil {
 		b.reportDecant(result, 1.05)
 	}
 	return err
 }
 
-func (b *bench) compareWithRunbook(result outcome, limit float64) error {
+func (b *bench) compareWithRunbook(result measurement, limit float64) error {
 	base, err := b.runbook()
 	if err == nil {
-		b.table.addUsing(result.spares, timeRatio("Decant: time against the runbook, 1 at a time", result.took, base.took).atMost(limit, "×"))
+		b.table.addWithExtraMachines(result.extraMachines, timeRatio("Decant: time against the runbook, 1 at a time", result.elapsed, base.elapsed).atMost(limit, "×"))
 	}
 	return err
 }
 
-func (b *bench) reportDecant(o outcome, copyLimit float64) {
-	const who = "Decant"
-	harm := o.harm(who)
-	b.table.addUsing(o.spares, o.duration(who), o.copied(who).atMost(copyLimit, "×"), harm.judged("0 and 0", harm.Value == 0), o.latency(who))
+func (b *bench) reportDecant(o measurement, copyLimit float64) {
+	const name = "Decant"
+	harm := o.lostAndFailedWrites(name)
+	b.table.addWithExtraMachines(o.extraMachines, o.duration(name), o.copied(name).atMost(copyLimit, "×"), harm.withTarget("0 and 0", harm.Value == 0), o.latency(name))
 }
 
-func (b *bench) reportRunbook(who string, o outcome) {
-	b.table.addUsing(o.spares, o.duration(who), o.copied(who), o.harm(who), o.latency(who))
+func (b *bench) reportRunbook(name string, o measurement) {
+	b.table.addWithExtraMachines(o.extraMachines, o.duration(name), o.copied(name), o.lostAndFailedWrites(name), o.latency(name))
 }
 
-func (o outcome) duration(who string) figure { return amount(who+": time", o.took.Seconds(), "%.1f s") }
-
-func (o outcome) copied(who string) figure {
-	return ratio(who+": bytes copied against stored", float64(o.report.BytesMoved)/mebibyte, float64(o.report.BytesStored)/mebibyte, "%.1f MiB")
+func (o measurement) duration(name string) figure {
+	return amount(name+": time", o.elapsed.Seconds(), "%.1f s")
 }
 
-func (o outcome) harm(who string) figure {
+func (o measurement) copied(name string) figure {
+	return ratio(name+": bytes copied against stored", float64(o.report.BytesMoved)/mebibyte, float64(o.report.BytesStored)/mebibyte, "%.1f MiB")
+}
+
+func (o measurement) lostAndFailedWrites(name string) figure {
 	return figure{
-		Measure: who + ": lost records and failed writes", Value: float64(o.report.LostRecords + o.report.FailedWrites),
+		Measure: name + ": lost records and failed writes", Value: float64(o.report.LostRecords + o.report.FailedWrites),
 		Measured: fmt.Sprintf("%d and %d, with %d acknowledged", o.report.LostRecords, o.report.FailedWrites, o.report.AckedRecords),
 	}
 }
 
-func (o outcome) latency(who string) figure {
-	return ratio(who+": p99 produce latency against the idle cluster's", 1000*o.busy.P99.Seconds(), 1000*o.quiet.P99.Seconds(), "%.1f ms")
+func (o measurement) latency(name string) figure {
+	return ratio(name+": p99 produce latency against the idle cluster's", 1000*o.upgradeLatency.P99.Seconds(), 1000*o.idleLatency.P99.Seconds(), "%.1f ms")
 }

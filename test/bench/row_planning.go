@@ -40,7 +40,7 @@ func (b *bench) planning(ctx context.Context) error {
 func metricsOf(output string, partitions int) (map[string]float64, error) {
 	for line := range strings.Lines(output) {
 		fields := strings.Fields(line)
-		if len(fields) < 4 || !strings.HasPrefix(fields[0], "BenchmarkPlan") || !namesNumber(fields[0], partitions) {
+		if len(fields) < 4 || !strings.HasPrefix(fields[0], "BenchmarkPlan") || !containsNumber(fields[0], partitions) {
 			continue
 		}
 		metrics := map[string]float64{}
@@ -59,7 +59,7 @@ func metricsOf(output string, partitions int) (map[string]float64, error) {
 	return nil, fmt.Errorf("BenchmarkPlan has no result for %d partitions:\n%s", partitions, output)
 }
 
-func namesNumber(name string, number int) bool {
+func containsNumber(name string, number int) bool {
 	for digits := range strings.FieldsFuncSeq(name, func(r rune) bool { return r < '0' || r > '9' }) {
 		if digits == strconv.Itoa(number) {
 			return true

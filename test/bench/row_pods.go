@@ -18,10 +18,10 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// crowding is what Decant cost beside some pods that are none of its business.
-type crowding struct {
-	upgrade, guard time.Duration
-	peakMemory     int
+// podsCost is what Decant cost beside some pods that are none of its business.
+type podsCost struct {
+	upgradeTime, guardLatency time.Duration
+	peakMemory                int
 }
 
 // pods upgrades one broker's node in an empty cluster, and another once that cluster has many other pods.
@@ -30,17 +30,17 @@ func (b *bench) pods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := course{nodes: nodeNames("old", 2), options: lab.Options{System: lab.Redpanda, Brokers: 4, MoveTime: time.Second, Guard: listener.Addr().String()}}
+	c := workload{nodes: nodeNames("old", 2), options: lab.Options{System: lab.Redpanda, Brokers: 4, MoveTime: time.Second, Guard: listener.Addr().String()}}
 	if err := listener.Close(); err != nil {
 		return err
 	}
-	var empty, crowded crowding
-	_, err = b.contest(ctx, "Decant", c, func(ctx context.Context, a *arena) (err error) {
-		if empty, err = a.measureCrowding(ctx, a.nodes[0]); err == nil {
+	var empty, crowded podsCost
+	_, err = b.measure(ctx, "Decant", c, func(ctx context.Context, a *testbed) (err error) {
+		if empty, err = a.measurePodsCost(ctx, a.nodes[0]); err == nil {
 			err = a.addPods(ctx, b.sizes.otherPods)
 		}
 		if err == nil {
-			crowded, err = a.measureCrowding(ctx, a.nodes[1])
+			crowded, err = a.measurePodsCost(ctx, a.nodes[1])
 		}
 		return err
 	})
@@ -49,58 +49,58 @@ func (b *bench) pods(ctx context.Context) error {
 	}
 	against := fmt.Sprintf(", with %d other pods against none", b.sizes.otherPods)
 	b.table.add(
-		timeRatio("One node's upgrade"+against, crowded.upgrade, empty.upgrade),
-		ratio("The guard's slowest answer"+against, 1000*crowded.guard.Seconds(), 1000*empty.guard.Seconds(), "%.0f ms"),
+		timeRatio("One node's upgrade"+against, crowded.upgradeTime, empty.upgradeTime),
+		ratio("The guard's slowest answer"+against, 1000*crowded.guardLatency.Seconds(), 1000*empty.guardLatency.Seconds(), "%.0f ms"),
 		ratio("The worker's peak resident memory"+against, float64(crowded.peakMemory)/mebibyte, float64(empty.peakMemory)/mebibyte, "%.0f MiB"),
 	)
 	return nil
 }
 
-func (a *arena) measureCrowding(ctx context.Context, node string) (c crowding, _ error) {
+func (a *testbed) measurePodsCost(ctx context.Context, node string) (c podsCost, _ error) {
 	w, err := a.startWorker(ctx)
 	if err != nil {
 		return c, err
 	}
 	defer w.stop()
-	if c.guard, err = a.slowestAnswer(ctx); err != nil {
+	if c.guardLatency, err = a.maxGuardLatency(ctx); err != nil {
 		return c, err
 	}
 	if err := a.upgrade(ctx, "--nodes", node, "--surge", "never"); err != nil {
 		return c, err
 	}
-	c.upgrade = a.ended.Sub(a.began)
+	c.upgradeTime = a.ended.Sub(a.began)
 	c.peakMemory, err = w.peakMemory()
 	return c, err
 }
 
-// slowestAnswer times the evictions, as dry runs, of a broker that has opted in on a cordoned node. For those the guard reads the most.
-func (a *arena) slowestAnswer(ctx context.Context) (time.Duration, error) {
+// maxGuardLatency times the evictions, as dry runs, of a broker that has opted in on a cordoned node. For those the guard reads the most.
+func (a *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	const node, pod = "old-3", "broker-3"
 	until := "decant/on-drain-until=" + time.Now().Add(time.Hour).Format(time.RFC3339)
 	if err := cmp.Or(a.kubectl(ctx, "-n", lab.Namespace, "annotate", "--overwrite", "statefulset", lab.BrokerSet, "decant/on-drain=move", until), a.kubectl(ctx, "cordon", node)); err != nil {
 		return 0, err
 	}
-	var answers []time.Duration
+	var responses []time.Duration
 	err := a.await(ctx, func() error {
 		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}}
-		began := time.Now()
-		answer := a.Client.CoreV1().RESTClient().Post().Namespace(lab.Namespace).Resource("pods").Name(pod).SubResource("eviction").Body(eviction).Do(ctx)
-		if strings.Contains(fmt.Sprint(answer.Warnings()), "would start an upgrade") {
-			answers = append(answers, time.Since(began))
+		start := time.Now()
+		response := a.Client.CoreV1().RESTClient().Post().Namespace(lab.Namespace).Resource("pods").Name(pod).SubResource("eviction").Body(eviction).Do(ctx)
+		if strings.Contains(fmt.Sprint(response.Warnings()), "would start an upgrade") {
+			responses = append(responses, time.Since(start))
 		}
-		if len(answers) < 10 {
-			return fmt.Errorf("the guard has answered %d times: %v", len(answers), answer.Error()) //nolint:errorlint // it may be nil
+		if len(responses) < 10 {
+			return fmt.Errorf("the guard has answered %d times: %v", len(responses), response.Error()) //nolint:errorlint // it may be nil
 		}
 		return nil
 	})
 	if err != nil {
 		return 0, err
 	}
-	return slices.Max(answers), a.kubectl(ctx, "uncordon", node)
+	return slices.Max(responses), a.kubectl(ctx, "uncordon", node)
 }
 
 // addPods puts pods of a usual size on Nodes that have no kubelet, a hundred on each.
-func (a *arena) addPods(ctx context.Context, count int) error {
+func (a *testbed) addPods(ctx context.Context, count int) error {
 	container := corev1.Container{Name: "app", Image: "registry.example.com/shop/app:1.2.3", Resources: corev1.ResourceRequirements{
 		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")},
 	}}

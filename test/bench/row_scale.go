@@ -14,7 +14,7 @@ const podsPerDeployment = 50
 type footprint struct {
 	secondsPerNode, requestsPerNode float64
 	peakMemory                      int
-	histories
+	historyStats
 }
 
 func (b *bench) scale(ctx context.Context) error {
@@ -32,17 +32,17 @@ func (b *bench) scale(ctx context.Context) error {
 		ratio("Time per node"+against, large.secondsPerNode, small.secondsPerNode, "%.3f s").atMost(1.2, "×"),
 		ratio("API requests per node"+against, large.requestsPerNode, small.requestsPerNode, "%.1f").atMost(1.2, "×"),
 		amount("The worker's peak resident memory", float64(max(small.peakMemory, large.peakMemory))/mebibyte, "%.0f MiB").atMost(300, "MiB"),
-		amount("The longest history", float64(longest), "%.0f events").judged("< 10,000", longest < 10_000),
+		amount("The longest history", float64(longest), "%.0f events").withTarget("< 10,000", longest < 10_000),
 		amount("The largest payload", float64(max(small.largestPayload, large.largestPayload))/kibibyte, "%.1f KiB"),
 	)
 	return nil
 }
 
-func (b *bench) footprintOf(ctx context.Context, pool plainSizes) (f footprint, err error) {
-	c := pool.course(lab.NoPDB)
+func (b *bench) footprintOf(ctx context.Context, pool poolSizes) (f footprint, err error) {
+	c := pool.workload(lab.NoPDB)
 	c.options.PlainWorkloads = max(1, pool.nodes/podsPerDeployment)
 	name := fmt.Sprintf("Decant on %d nodes", pool.nodes)
-	result, err := b.contest(ctx, name, c, func(ctx context.Context, a *arena) error {
+	result, err := b.measure(ctx, name, c, func(ctx context.Context, a *testbed) error {
 		proxy, err := a.startCountingProxy()
 		if err != nil {
 			return err
@@ -60,13 +60,13 @@ func (b *bench) footprintOf(ctx context.Context, pool plainSizes) (f footprint, 
 		if f.peakMemory, err = w.peakMemory(); err != nil {
 			return err
 		}
-		f.histories, err = readHistories(ctx, w.temporal, upgradeID)
+		f.historyStats, err = readHistoryStats(ctx, w.temporal, upgradeID)
 		return err
 	})
 	if err != nil {
 		return f, err
 	}
-	f.secondsPerNode = result.took.Seconds() / float64(pool.nodes)
+	f.secondsPerNode = result.elapsed.Seconds() / float64(pool.nodes)
 	b.table.add(result.duration(name), amount(name+": workflow runs", float64(f.runs), "%.0f"))
 	return f, nil
 }

@@ -14,29 +14,29 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// operator follows the usual runbook for Kafka, and never hesitates.
+// runbookRun follows the usual runbook for Kafka, and never hesitates.
 // In the lab, broker i is pod broker-i and starts on node i of the course.
-type operator struct {
-	*arena
+type runbookRun struct {
+	*testbed
 	client  *kgo.Client
 	admin   *kadm.Client
 	brokers []int32
 }
 
 // runbook is the baseline for broker nodes.
-func runbook(together int) contestant {
-	return func(ctx context.Context, a *arena) error {
+func runbook(atOnce int) upgrader {
+	return func(ctx context.Context, a *testbed) error {
 		client, err := a.KafkaClient()
 		if err != nil {
 			return err
 		}
 		defer client.Close()
-		o := operator{arena: a, client: client, admin: kadm.NewClient(client)}
+		o := runbookRun{testbed: a, client: client, admin: kadm.NewClient(client)}
 		for id := range int32(len(a.nodes)) {
 			o.brokers = append(o.brokers, id)
 		}
 		return a.timed(func() error {
-			for batch := range slices.Chunk(o.brokers, together) {
+			for batch := range slices.Chunk(o.brokers, atOnce) {
 				if err := o.upgradeBatch(ctx, batch); err != nil {
 					return fmt.Errorf("brokers %v: %w", batch, err)
 				}
@@ -46,7 +46,7 @@ func runbook(together int) contestant {
 	}
 }
 
-func (o operator) upgradeBatch(ctx context.Context, batch []int32) error {
+func (o runbookRun) upgradeBatch(ctx context.Context, batch []int32) error {
 	cordon := []string{"cordon"}
 	for _, id := range batch {
 		cordon = append(cordon, o.nodes[id])
@@ -55,41 +55,41 @@ func (o operator) upgradeBatch(ctx context.Context, batch []int32) error {
 		return err
 	}
 	staying := slices.DeleteFunc(slices.Clone(o.brokers), func(id int32) bool { return slices.Contains(batch, id) })
-	if err := o.reassign(ctx, func(l layout) { l.vacate(staying) }); err != nil {
+	if err := o.reassign(ctx, func(l assignment) { l.moveAllTo(staying) }); err != nil {
 		return err
 	}
-	if err := forEach(ctx, batch, len(batch), o.replace); err != nil {
+	if err := forEach(ctx, batch, len(batch), o.replaceDisk); err != nil {
 		return err
 	}
-	return o.reassign(ctx, func(l layout) { l.balance(o.brokers) })
+	return o.reassign(ctx, func(l assignment) { l.balance(o.brokers) })
 }
 
-// replace gives an empty broker a new disk. It starts on a spare machine while its old one reboots.
-func (o operator) replace(ctx context.Context, id int32) error {
+// replaceDisk gives an empty broker a new disk. It starts on a spare machine while its old one reboots.
+func (o runbookRun) replaceDisk(ctx context.Context, id int32) error {
 	name := fmt.Sprintf("%s-%d", lab.BrokerSet, id)
 	old, err := o.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	if err := o.kubectl(ctx, "delete", "pvc", claimOf(old), "--namespace", lab.Namespace, "--wait=false"); err != nil {
+	if err := o.kubectl(ctx, "delete", "pvc", pvcName(old), "--namespace", lab.Namespace, "--wait=false"); err != nil {
 		return err
 	}
 	steps := []func(context.Context) error{
 		func(ctx context.Context) error { return o.drainAndReboot(ctx, old.Spec.NodeName) },
 		func(ctx context.Context) error {
-			return o.await(ctx, func() error { return o.checkSuccessor(ctx, old, id) })
+			return o.await(ctx, func() error { return o.checkReplacementPod(ctx, old, id) })
 		},
 	}
 	return forEach(ctx, steps, len(steps), func(ctx context.Context, step func(context.Context) error) error { return step(ctx) })
 }
 
-func (o operator) checkSuccessor(ctx context.Context, old *corev1.Pod, id int32) error {
+func (o runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id int32) error {
 	pod, err := o.Client.CoreV1().Pods(lab.Namespace).Get(ctx, old.Name, metav1.GetOptions{})
 	switch {
 	case err != nil:
 		return err
 	case pod.Spec.NodeName == "":
-		return o.recreateIfClaimless(ctx, pod)
+		return o.recreateIfPVCIsMissing(ctx, pod)
 	case pod.UID == old.UID || !podReady(pod):
 		return fmt.Errorf("pod %s has no ready successor", old.Name)
 	}
@@ -100,10 +100,10 @@ func (o operator) checkSuccessor(ctx context.Context, old *corev1.Pod, id int32)
 	return err
 }
 
-// recreateIfClaimless helps a pod that was created just before its old claim went,
+// recreateIfPVCIsMissing helps a pod that was created just before its old claim went,
 // since nothing tells the StatefulSet's controller of that. It always returns why to go on waiting.
-func (o operator) recreateIfClaimless(ctx context.Context, pod *corev1.Pod) error {
-	_, err := o.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, claimOf(pod), metav1.GetOptions{})
+func (o runbookRun) recreateIfPVCIsMissing(ctx context.Context, pod *corev1.Pod) error {
+	_, err := o.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, pvcName(pod), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		err = o.Client.CoreV1().Pods(lab.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
 	}
@@ -113,7 +113,7 @@ func (o operator) recreateIfClaimless(ctx context.Context, pod *corev1.Pod) erro
 	return fmt.Errorf("pod %s is not scheduled", pod.Name)
 }
 
-func claimOf(pod *corev1.Pod) string { return lab.DataVolume + "-" + pod.Name }
+func pvcName(pod *corev1.Pod) string { return lab.DataVolume + "-" + pod.Name }
 
 func podReady(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {

@@ -19,13 +19,13 @@ const (
 
 // figure is one line of the table. One that is only reported has no target.
 type figure struct {
-	Row      string  `json:"row"`
-	Spares   int     `json:"spareMachines"`
-	Measure  string  `json:"measure"`
-	Value    float64 `json:"value"`
-	Measured string  `json:"measured"`
-	Target   string  `json:"target,omitempty"`
-	Verdict  string  `json:"verdict,omitempty"`
+	Row           string  `json:"row"`
+	ExtraMachines int     `json:"spareMachines"`
+	Measure       string  `json:"measure"`
+	Value         float64 `json:"value"`
+	Measured      string  `json:"measured"`
+	Target        string  `json:"target,omitempty"`
+	Verdict       string  `json:"verdict,omitempty"`
 }
 
 // ratio is a figure of one quantity against another. The format prints each of them.
@@ -47,12 +47,12 @@ func amount(measure string, value float64, format string) figure {
 }
 
 func (f figure) atMost(limit float64, unit string) figure {
-	return f.judged(fmt.Sprintf("≤ %g %s", limit, unit), f.Value > 0 && f.Value <= limit) // zero means that nothing was measured
+	return f.withTarget(fmt.Sprintf("≤ %g %s", limit, unit), f.Value > 0 && f.Value <= limit) // zero means that nothing was measured
 }
 
-func (f figure) judged(target string, holds bool) figure {
+func (f figure) withTarget(target string, isMet bool) figure {
 	f.Target, f.Verdict = target, missed
-	if holds {
+	if isMet {
 		f.Verdict = met
 	}
 	return f
@@ -66,17 +66,17 @@ type table struct {
 	saveErr error
 }
 
-// addUsing adds the figures of a contestant that used so many spare machines.
-func (t *table) addUsing(spares int, figures ...figure) {
+// addWithExtraMachines adds the figures of a contestant that used so many spare machines.
+func (t *table) addWithExtraMachines(extraMachines int, figures ...figure) {
 	for _, f := range figures {
-		f.Row, f.Spares = t.row, spares
+		f.Row, f.ExtraMachines = t.row, extraMachines
 		log.Printf("%s: %s: %s %s", f.Row, f.Measure, f.Measured, f.Verdict)
 		t.figures = append(t.figures, f)
 	}
 	t.saveErr = t.save()
 }
 
-func (t *table) add(figures ...figure) { t.addUsing(0, figures...) }
+func (t *table) add(figures ...figure) { t.addWithExtraMachines(0, figures...) }
 
 func (t *table) save() error {
 	if t.file == "" {
@@ -92,6 +92,6 @@ func (t *table) save() error {
 func (t *table) print(out io.Writer) {
 	fmt.Fprintln(out, "| Row | Spare machines | Measure | Measured | Target | Verdict |\n|---|---|---|---|---|---|")
 	for _, f := range t.figures {
-		fmt.Fprintf(out, "| `%s` | %d | %s | %s | %s | %s |\n", f.Row, f.Spares, f.Measure, f.Measured, f.Target, f.Verdict)
+		fmt.Fprintf(out, "| `%s` | %d | %s | %s | %s | %s |\n", f.Row, f.ExtraMachines, f.Measure, f.Measured, f.Target, f.Verdict)
 	}
 }

@@ -88,7 +88,7 @@ func TestByDefaultThereIsAnAPIAndNoGuard(t *testing.T) {
 		"ServiceAccount decant", "ClusterRole decant-worker", "ClusterRoleBinding decant-worker", "Role decant-events", "RoleBinding decant-events",
 	}, m.names())
 	assert.Equal(t, []string{"worker", "--output=json", "--metrics=:9090", "--api=:8443"}, m.container().Args)
-	assert.Equal(t, "decant-api-tls/tls.key", m.source(m.config().API.KeyFile))
+	assert.Equal(t, "decant-api-tls/tls.key", m.fileSource(m.config().API.KeyFile))
 	secret := get[corev1.Secret](m, "Secret decant-api-tls")
 	requireCertificate(t, secret, "decant.decant.svc", secret.Data["ca.crt"])
 
@@ -134,23 +134,23 @@ func TestAUsersTolerationReplacesTheDefaultOfItsKey(t *testing.T) {
 	assert.Equal(t, []string{notReady, unreachable + " 120"}, tolerated("tolerations: [{key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute}]"))
 }
 
-func TestTheGuardSeesOnlyItsNamespaces(t *testing.T) {
+func TestTheGuardIsLimitedToItsNamespaces(t *testing.T) {
 	t.Parallel()
 	m := render(t, noAPI, guardOn, "config: {guard: {drainLimit: 2h}}")
 	assert.Contains(t, m.container().Args, "--guard=:10250")
 	config := m.config().Guard
 	assert.Equal(t, []string{"streaming", "shop"}, config.Namespaces)
 	assert.NotZero(t, config.DrainLimit)
-	assert.Equal(t, "decant-guard-tls/tls.crt", m.source(config.CertFile))
-	for _, right := range [][2]string{{"patch", "pods"}, {"list", "configmaps"}, {"list", "kafkas"}} {
-		assert.Equal(t, []string{"shop", "streaming"}, slices.Compact(m.where(right[0], right[1])), right)
+	assert.Equal(t, "decant-guard-tls/tls.crt", m.fileSource(config.CertFile))
+	for _, permission := range [][2]string{{"patch", "pods"}, {"list", "configmaps"}, {"list", "kafkas"}} {
+		assert.Equal(t, []string{"shop", "streaming"}, slices.Compact(m.namespacesAllowing(permission[0], permission[1])), permission)
 	}
 
 	webhook := get[admissionv1.ValidatingWebhookConfiguration](m, "ValidatingWebhookConfiguration decant-guard").Webhooks[0]
 	selector, err := metav1.LabelSelectorAsSelector(webhook.NamespaceSelector)
 	require.NoError(t, err)
-	for namespace, seen := range map[string]bool{"streaming": true, "shop": true, "decant": false, "kube-system": false} {
-		assert.Equal(t, seen, selector.Matches(labels.Set{corev1.LabelMetadataName: namespace}), namespace)
+	for namespace, selected := range map[string]bool{"streaming": true, "shop": true, "decant": false, "kube-system": false} {
+		assert.Equal(t, selected, selector.Matches(labels.Set{corev1.LabelMetadataName: namespace}), namespace)
 	}
 	assert.Equal(t, admissionv1.Fail, *webhook.FailurePolicy)
 	service := webhook.ClientConfig.Service
@@ -170,40 +170,40 @@ func TestWithGivenCertificatesEveryRenderingIsTheSame(t *testing.T) {
 	secrets := []string{guardOn, "{api: {certificate: {secret: front}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {secret: back, caBundle: '" + authority + "'}}}"}
 	m := render(t, secrets...)
 	assert.Equal(t, m, render(t, secrets...))
-	assert.Equal(t, "front/tls.crt", m.source(m.config().API.CertFile))
-	assert.Equal(t, "back/tls.crt", m.source(m.config().Guard.CertFile))
+	assert.Equal(t, "front/tls.crt", m.fileSource(m.config().API.CertFile))
+	assert.Equal(t, "back/tls.crt", m.fileSource(m.config().Guard.CertFile))
 	assert.EqualValues(t, authority, get[admissionv1.ValidatingWebhookConfiguration](m, "ValidatingWebhookConfiguration decant-guard").Webhooks[0].ClientConfig.CABundle)
 
 	issuers := []string{guardOn, "{api: {certificate: {issuer: {name: a}, extraNames: [decant.example.com]}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {issuer: {name: b}}}}"}
 	m = render(t, issuers...)
 	assert.Equal(t, m, render(t, issuers...))
-	front, back := get[custom](m, "Certificate decant-api-tls"), get[custom](m, "Certificate decant-guard-tls")
-	assert.Subset(t, front.Spec["dnsNames"], []any{"decant.decant.svc", "decant.example.com"})
-	assert.Equal(t, back.Spec["secretName"], path.Dir(m.source(m.config().Guard.CertFile)))
+	apiCertificate, guardCertificate := get[customResource](m, "Certificate decant-api-tls"), get[customResource](m, "Certificate decant-guard-tls")
+	assert.Subset(t, apiCertificate.Spec["dnsNames"], []any{"decant.decant.svc", "decant.example.com"})
+	assert.Equal(t, guardCertificate.Spec["secretName"], path.Dir(m.fileSource(m.config().Guard.CertFile)))
 	webhooks := get[admissionv1.ValidatingWebhookConfiguration](m, "ValidatingWebhookConfiguration decant-guard")
-	assert.Equal(t, back.Namespace+"/"+back.Name, webhooks.Annotations["cert-manager.io/inject-ca-from"])
+	assert.Equal(t, guardCertificate.Namespace+"/"+guardCertificate.Name, webhooks.Annotations["cert-manager.io/inject-ca-from"])
 	assert.Empty(t, webhooks.Webhooks[0].ClientConfig.CABundle)
 }
 
-func TestRightsReachOnlyWhereTheValuesSay(t *testing.T) {
+func TestPermissionsAreLimitedToTheConfiguredNamespaces(t *testing.T) {
 	t.Parallel()
 	const job, reboots = "{job: {namespace: patching}}", "{webhook: {action: reboot}}"
 	m := render(t, noAPI, `{brokerNamespaces: [a, b], localDiskNamespaces: [c], config: {providers: {j: `+job+`, k: `+job+`, w: `+reboots+`,
 		away: {clusterAPI: {namespace: far, cluster: x, kubeconfig: /k}}, here: {clusterAPI: {namespace: fleet, cluster: x}}, too: {clusterAPI: {namespace: fleet, cluster: z}}}}}`)
-	for right, namespaces := range map[string][]string{
+	for permission, namespaces := range map[string][]string{
 		"get secrets": {"a", "b"}, "list secrets": nil, "watch secrets": nil, "get configmaps": {"a", "b"},
-		"delete persistentvolumeclaims": {"a", "b", "c"}, "delete pods": {everywhere}, "patch statefulsets": {"a", "b"}, "patch pods": {"a", "b", "c"},
-		"create jobs": {"patching"}, "delete machines": {"fleet"}, "delete nodes": {everywhere}, "create events": {"default"},
+		"delete persistentvolumeclaims": {"a", "b", "c"}, "delete pods": {clusterWide}, "patch statefulsets": {"a", "b"}, "patch pods": {"a", "b", "c"},
+		"create jobs": {"patching"}, "delete machines": {"fleet"}, "delete nodes": {clusterWide}, "create events": {"default"},
 		"create pods/portforward": nil, "create tokenreviews": nil,
 	} {
-		verb, resource, _ := strings.Cut(right, " ")
-		assert.Equal(t, namespaces, m.where(verb, resource), right)
+		verb, resource, _ := strings.Cut(permission, " ")
+		assert.Equal(t, namespaces, m.namespacesAllowing(verb, resource), permission)
 	}
 
 	m = render(t, noAPI, `{brokerNamespaces: [a], config: {reach: port-forward, providers: {j: `+job+`, w: `+reboots+`}}}`)
-	assert.Empty(t, m.where("delete", "nodes"), "no provider replaces machines")
-	assert.Empty(t, m.where("delete", "machines"))
-	assert.Equal(t, []string{"a"}, m.where("create", "pods/portforward"))
+	assert.Empty(t, m.namespacesAllowing("delete", "nodes"), "no provider replaces machines")
+	assert.Empty(t, m.namespacesAllowing("delete", "machines"))
+	assert.Equal(t, []string{"a"}, m.namespacesAllowing("create", "pods/portforward"))
 }
 
 func TestTheConfigurationIsPassedThroughAndRollsThePods(t *testing.T) {
@@ -228,15 +228,15 @@ func TestTemporalsSDKReadsTheVariables(t *testing.T) {
 	assert.Equal(t, "temporal:7233", plain.Address)
 	assert.Nil(t, plain.TLS)
 
-	keyed := profile(render(t, noAPI, "temporal: {namespace: ops.a1b2c, apiKeySecret: cloud}"))
-	assert.Equal(t, "ops.a1b2c", keyed.Namespace)
-	assert.Equal(t, "cloud/api-key", keyed.APIKey)
-	assert.Equal(t, &envconfig.ClientConfigTLS{}, keyed.TLS)
+	withAPIKey := profile(render(t, noAPI, "temporal: {namespace: ops.a1b2c, apiKeySecret: cloud}"))
+	assert.Equal(t, "ops.a1b2c", withAPIKey.Namespace)
+	assert.Equal(t, "cloud/api-key", withAPIKey.APIKey)
+	assert.Equal(t, &envconfig.ClientConfigTLS{}, withAPIKey.TLS)
 
 	m := render(t, noAPI, "temporal: {tls: {caSecret: trust, clientSecret: login, serverName: front}}")
 	mutual := profile(m).TLS
 	assert.Equal(t, []string{"trust/ca.crt", "login/tls.crt", "login/tls.key", "front"},
-		[]string{m.source(mutual.ServerCACertPath), m.source(mutual.ClientCertPath), m.source(mutual.ClientKeyPath), mutual.ServerName})
+		[]string{m.fileSource(mutual.ServerCACertPath), m.fileSource(mutual.ClientCertPath), m.fileSource(mutual.ClientKeyPath), mutual.ServerName})
 }
 
 func TestAUsersAdditionsReachThePod(t *testing.T) {
@@ -251,8 +251,8 @@ func TestAUsersAdditionsReachThePod(t *testing.T) {
 	assert.Equal(t, "pull", pod.Spec.ImagePullSecrets[0].Name)
 	assert.Equal(t, "upgrades", m.env()["OTEL_SERVICE_NAME"])
 	assert.Equal(t, "cloud", m.container().EnvFrom[0].SecretRef.Name)
-	assert.Equal(t, "fleet/token", m.source("/fleet/token"))
-	assert.Equal(t, "callers/tokens", m.source(m.env()[httpapi.TokenFileVariable]))
+	assert.Equal(t, "fleet/token", m.fileSource("/fleet/token"))
+	assert.Equal(t, "callers/tokens", m.fileSource(m.env()[httpapi.TokenFileVariable]))
 	assert.Equal(t, "decant", get[corev1.ServiceAccount](m, "ServiceAccount decant").Annotations["role"])
 	assert.Equal(t, []string{"true", "off", "tools", "high"}, []string{pod.Labels["identity"], pod.Annotations["mesh"], pod.Spec.NodeSelector["pool"], pod.Spec.PriorityClassName})
 	assert.NotNil(t, pod.Spec.Affinity.NodeAffinity)
@@ -261,7 +261,7 @@ func TestAUsersAdditionsReachThePod(t *testing.T) {
 func TestMonitoringCarriesTheRulesAndTheDashboard(t *testing.T) {
 	t.Parallel()
 	m := render(t, guardOn, "monitoring: {serviceMonitor: true, rules: true, dashboard: true, labels: {release: prometheus}}")
-	rules, monitor, dashboard := get[custom](m, "PrometheusRule decant"), get[custom](m, "ServiceMonitor decant"), get[corev1.ConfigMap](m, "ConfigMap decant-dashboard")
+	rules, monitor, dashboard := get[customResource](m, "PrometheusRule decant"), get[customResource](m, "ServiceMonitor decant"), get[corev1.ConfigMap](m, "ConfigMap decant-dashboard")
 	assert.Equal(t, decode[map[string]any](t, read(t, chartDir+"/monitoring/alerts.yaml")), rules.Spec)
 	assert.JSONEq(t, read(t, chartDir+"/monitoring/dashboard.json"), dashboard.Data["decant.json"])
 	assert.Equal(t, []string{"prometheus", "prometheus", "prometheus", "1"},

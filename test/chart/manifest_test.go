@@ -21,8 +21,8 @@ import (
 const (
 	chartDir    = "../../deploy/helm/decant"
 	installPage = "../../docs/install.md"
-	// everywhere stands for the namespace of a ClusterRole.
-	everywhere = ""
+	// clusterWide stands for the namespace of a ClusterRole.
+	clusterWide = ""
 )
 
 // manifest is what Helm has rendered.
@@ -36,8 +36,8 @@ type object struct {
 	text            string
 }
 
-// custom is a resource of cert-manager's or of the Prometheus operator's.
-type custom struct {
+// customResource is a resource of cert-manager's or of the Prometheus operator's.
+type customResource struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              map[string]any `json:"spec"`
@@ -110,8 +110,8 @@ func (m manifest) env() environment {
 	return env
 }
 
-// source says from where a file in the container comes, as OBJECT/KEY.
-func (m manifest) source(file string) string {
+// fileSource says from where a file in the container comes, as OBJECT/KEY.
+func (m manifest) fileSource(file string) string {
 	m.t.Helper()
 	for _, mount := range m.container().VolumeMounts {
 		for _, volume := range m.pod().Spec.Volumes {
@@ -131,7 +131,7 @@ func (m manifest) source(file string) string {
 // config reads the configuration as the worker would.
 func (m manifest) config() worker.Config {
 	m.t.Helper()
-	name, key, _ := strings.Cut(m.source(m.env()[worker.ConfigVariable]), "/")
+	name, key, _ := strings.Cut(m.fileSource(m.env()[worker.ConfigVariable]), "/")
 	content := get[corev1.ConfigMap](m, "ConfigMap "+name).Data[key]
 	require.NotEmpty(m.t, content)
 	config, err := worker.ParseConfig([]byte(content))
@@ -139,8 +139,8 @@ func (m manifest) config() worker.Config {
 	return config
 }
 
-// where lists the namespaces in which some role gives a right.
-func (m manifest) where(verb, resource string) []string {
+// namespacesAllowing lists the namespaces in which some role gives a right.
+func (m manifest) namespacesAllowing(verb, resource string) []string {
 	found := map[string]bool{}
 	for _, o := range m.objects {
 		if !strings.HasPrefix(o.name, "Role ") && !strings.HasPrefix(o.name, "ClusterRole ") {

@@ -45,11 +45,11 @@ func composeConfig(t *testing.T, variables ...string) (map[string]service, error
 	require.NoError(t, err)
 	read(t, "docker-compose.yml") // so that Go's cache of test results sees it change
 	command := exec.Command(dir.Program("docker-compose"), "--env-file", os.DevNull, "--file", "docker-compose.yml", "config", "--format", "json")
-	var complaints strings.Builder
-	command.Dir, command.Env, command.Stderr = root, append(variables, "HOME="+t.TempDir()), &complaints
+	var stderr strings.Builder
+	command.Dir, command.Env, command.Stderr = root, append(variables, "HOME="+t.TempDir()), &stderr
 	output, err := command.Output()
-	if err != nil || complaints.Len() > 0 {
-		return nil, fmt.Errorf("docker-compose config: %s", &complaints)
+	if err != nil || stderr.Len() > 0 {
+		return nil, fmt.Errorf("docker-compose config: %s", &stderr)
 	}
 	var project struct{ Services map[string]service }
 	require.NoError(t, json.Unmarshal(output, &project))
@@ -66,8 +66,8 @@ func services(t *testing.T) map[string]service {
 	return services
 }
 
-// onHost is the file that the container sees at the path in one of its variables.
-func (s service) onHost(t *testing.T, variable string) string {
+// hostPathOf is the file that the container sees at the path in one of its variables.
+func (s service) hostPathOf(t *testing.T, variable string) string {
 	i := slices.IndexFunc(s.Volumes, func(m mount) bool { return m.Target == s.Environment[variable] })
 	require.GreaterOrEqual(t, i, 0, "nothing is mounted where %s points", variable)
 	return s.Volumes[i].Source
@@ -76,7 +76,7 @@ func (s service) onHost(t *testing.T, variable string) string {
 func TestComposePinsItsImagesAndStaysOnLoopback(t *testing.T) {
 	for name, s := range services(t) {
 		if name != "worker" {
-			assert.Regexp(t, pinned, s.Image, name)
+			assert.Regexp(t, pinnedImage, s.Image, name)
 		}
 		assert.Empty(t, s.NetworkMode, name)
 		for _, port := range s.Ports {
@@ -89,16 +89,16 @@ func TestComposePinsItsImagesAndStaysOnLoopback(t *testing.T) {
 	}
 }
 
-func TestComposeGivesTheWorkerNoClusterAndNoTokenUnasked(t *testing.T) {
+func TestComposeGivesTheWorkerNoClusterAndNoTokenByDefault(t *testing.T) {
 	_, err := composeConfig(t, "KUBECONFIG="+filepath.Join(t.TempDir(), "kubeconfig"))
 	require.ErrorContains(t, err, "DECANT_KUBECONFIG")
 	require.NotContains(t, services(t)["worker"].Environment, httpapi.TokenFileVariable)
 }
 
-func TestTheProgramTakesWhatComposeGivesTheWorker(t *testing.T) {
+func TestTheWorkerAcceptsComposesFlagsAndConfiguration(t *testing.T) {
 	container := services(t)["worker"]
 	for _, variable := range []string{"KUBECONFIG", worker.ConfigVariable} {
-		t.Setenv(variable, container.onHost(t, variable))
+		t.Setenv(variable, container.hostPathOf(t, variable))
 	}
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	t.Setenv("TEMPORAL_ADDRESS", "127.0.0.1:0")

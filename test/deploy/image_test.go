@@ -13,8 +13,8 @@ import (
 
 const (
 	root = "../.."
-	// pinned is an image whose tag names one release. PostgreSQL's have two numbers, and the others' three.
-	pinned = `^(postgres:\d+\.\d+|[a-z/-]+:\d+\.\d+\.\d+)(-[a-z]+)?$`
+	// pinnedImage is an image whose tag names one release. PostgreSQL's have two numbers, and the others' three.
+	pinnedImage = `^(postgres:\d+\.\d+|[a-z/-]+:\d+\.\d+\.\d+)(-[a-z]+)?$`
 )
 
 func read(t *testing.T, path string) string {
@@ -23,8 +23,8 @@ func read(t *testing.T, path string) string {
 	return string(content)
 }
 
-// found returns the pattern's group at each place where it matches a file.
-func found(t *testing.T, path, pattern string) (groups []string) {
+// findAll returns the pattern's group at each place where it matches a file.
+func findAll(t *testing.T, path, pattern string) (groups []string) {
 	for _, match := range regexp.MustCompile("(?m)"+pattern).FindAllStringSubmatch(read(t, path), -1) {
 		groups = append(groups, match[1])
 	}
@@ -33,25 +33,25 @@ func found(t *testing.T, path, pattern string) (groups []string) {
 }
 
 func entryPoint(t *testing.T) string {
-	return found(t, "deploy/Dockerfile", `^ENTRYPOINT \["([^"]+)"\]$`)[0]
+	return findAll(t, "deploy/Dockerfile", `^ENTRYPOINT \["([^"]+)"\]$`)[0]
 }
 
 func TestTheImageIsPinnedAndRunsAsANumericUser(t *testing.T) {
-	bases := found(t, "deploy/Dockerfile", `^FROM (?:--\S+ )?(\S+)`)
+	bases := findAll(t, "deploy/Dockerfile", `^FROM (?:--\S+ )?(\S+)`)
 	require.Equal(t, []string{"scratch"}, bases[1:])
-	assert.Regexp(t, pinned, bases[0])
-	assert.Contains(t, bases[0], "golang:"+found(t, "go.mod", `^go (\d+\.\d+\.)`)[0])
-	assert.Regexp(t, `^[1-9]\d*:[1-9]\d*$`, found(t, "deploy/Dockerfile", `^USER (.*)`)[0])
+	assert.Regexp(t, pinnedImage, bases[0])
+	assert.Contains(t, bases[0], "golang:"+findAll(t, "go.mod", `^go (\d+\.\d+\.)`)[0])
+	assert.Regexp(t, `^[1-9]\d*:[1-9]\d*$`, findAll(t, "deploy/Dockerfile", `^USER (.*)`)[0])
 }
 
 // With a tracked file left out, every image would call itself dirty. With an ignored one let in, the tools would be sent to Docker.
 func TestDockerIgnoresWhatGitDoes(t *testing.T) {
-	require.Equal(t, found(t, ".gitignore", `^([^#\n].*)`), found(t, ".dockerignore", `^([^#\n].*)`))
+	require.Equal(t, findAll(t, ".gitignore", `^([^#\n].*)`), findAll(t, ".dockerignore", `^([^#\n].*)`))
 }
 
 // The linker says nothing of a -X that names no variable.
 func TestTheReleaseStampsAVariableThatExists(t *testing.T) {
-	symbol := found(t, "scripts/build-release", `-X 'github.com/decant/decant/([^=]+)=`)[0]
+	symbol := findAll(t, "scripts/build-release", `-X 'github.com/decant/decant/([^=]+)=`)[0]
 	dir, name, _ := strings.Cut(symbol, ".")
 	require.Contains(t, read(t, filepath.Join(dir, "version.go")), "\nvar "+name+" string\n")
 }

@@ -165,7 +165,7 @@ func TestEmptyAnswer(t *testing.T) {
 }
 
 func TestMoveErrors(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4, Redpanda: redpanda.Options{Version: redpanda.VersionLater}}).impatient()
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, Redpanda: redpanda.Options{Version: redpanda.Version26_2}}).impatient()
 	disk := r.disk("broker-0")
 	r.worker()
 	r.startPaused("--provider", "lab-reboot")
@@ -187,7 +187,7 @@ func TestMoveErrors(t *testing.T) {
 
 // The disks fill up between the plan's check and Redpanda's own placement.
 func TestMoveErrorsWithRedpandasReason(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4, Redpanda: redpanda.Options{Version: redpanda.VersionLater}}).impatient()
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, Redpanda: redpanda.Options{Version: redpanda.Version26_2}}).impatient()
 	disk := r.disk("broker-0")
 	resize := func(bytes int64) {
 		for ordinal := 1; ordinal <= 3; ordinal++ {
@@ -286,8 +286,8 @@ func TestFoundsNewCluster(t *testing.T) {
 	r.awaitOffer("old-0")
 	r.Redpanda.SetSeeds(lonely)
 	r.decant(0, "node-done", id)
-	r.awaitBlocker(upgrade.ReasonIdentity, "not to "+r.Redpanda.Clusters()[0])
-	assert.Len(t, r.Redpanda.Clusters(), 2)
+	r.awaitBlocker(upgrade.ReasonIdentity, "not to "+r.Redpanda.ClusterUUIDs()[0])
+	assert.Len(t, r.Redpanda.ClusterUUIDs(), 2)
 	assert.Equal(t, next, r.disk("broker-1"))
 	assert.False(t, r.node("old-1").Spec.Unschedulable)
 	r.await("the workflow to hear of it", func(status upgrade.Status) bool { return len(status.BlockedSince) > 0 })

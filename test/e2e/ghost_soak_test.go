@@ -19,7 +19,7 @@ func TestGhostOnKafka(t *testing.T) {
 	for _, replicas := range inherited {
 		replicas[slices.Index(replicas, 0)] = 7
 	}
-	k.Kafka.Renumber("broker-0", 7)
+	k.Kafka.OverrideBrokerID("broker-0", 7)
 	require.NoError(t, k.ReimageNode(t.Context(), "old-0"))
 	ghost := k.awaitGhosts(1, upgrade.Ghost.Removable)[0]
 	assert.Equal(t, []int32{0, 7}, []int32{ghost.ID, *ghost.Successor})

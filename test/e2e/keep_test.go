@@ -43,7 +43,7 @@ func (r *rig) admin(method, path string) {
 }
 
 func TestReadyTooSoon(t *testing.T) {
-	for name, version := range map[string]redpanda.Version{"with restart probes": redpanda.VersionLater, "without": 0} {
+	for name, version := range map[string]redpanda.Version{"with restart probes": redpanda.Version26_2, "without": 0} {
 		t.Run(name, func(t *testing.T) {
 			const catchUp, settle = 3 * time.Second, time.Second
 			r := newRedpandaRig(t, lab.Options{Redpanda: redpanda.Options{Version: version}})
@@ -114,7 +114,7 @@ func TestRebootWipedDisk(t *testing.T) {
 }
 
 func TestKeepNeedsTheOutageAcceptedAndTheDiskVouchedFor(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Redpanda: redpanda.Options{Version: redpanda.VersionLater}})
+	r := newRedpandaRig(t, lab.Options{Redpanda: redpanda.Options{Version: redpanda.Version26_2}})
 	require.NoError(t, r.Redpanda.CreateTopic(redpanda.Topic{Name: "scratch", Partitions: 3, ReplicationFactor: 1}))
 	request := []string{"--nodes", "old-0", "--disk", "keep"}
 	plan := r.plan(3, request...)

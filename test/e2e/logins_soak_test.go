@@ -217,10 +217,10 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 				pod := k.pod(fmt.Sprint("broker-", i))
 				in.Running[i].Spec.Hostname, in.Running[i].Spec.Subdomain, in.Running[i].Status.PodIP = pod.Name, pod.Spec.Subdomain, pod.Status.PodIP
 			}
-			in.Listener = func(ctx context.Context, pod *corev1.Pod, _ int) (net.Conn, error) {
+			in.DialPod = func(ctx context.Context, pod *corev1.Pod, _ int) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(c.port)))
 			}
-			cluster, err := product.System{}.Connect(t.Context(), in.Site(product.System{}, system.Settings{}))
+			cluster, err := product.System{}.Connect(t.Context(), in.ConnectConfig(product.System{}, system.Settings{}))
 			require.NoError(t, err, name)
 			identity, err := cluster.Identify(t.Context(), &in.Running[1])
 			cluster.Close()

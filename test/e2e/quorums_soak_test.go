@@ -53,7 +53,7 @@ func TestColocatedWithZooKeeper(t *testing.T) {
 func TestZooKeeperMembersAreRebuiltOneAtATime(t *testing.T) {
 	r := newPlainRig(t, lab.Options{ZooKeeper: true, Traces: true}).impatient()
 	leader := slices.IndexFunc([]string{"zookeeper-0", "zookeeper-1", "zookeeper-2"}, func(pod string) bool {
-		answer, err := r.ZooKeeper.Ask(t.Context(), pod, "srvr")
+		answer, err := r.ZooKeeper.SendCommand(t.Context(), pod, "srvr")
 		return err == nil && strings.Contains(answer, "Mode: leader")
 	})
 	disk := r.disk("zookeeper-0")

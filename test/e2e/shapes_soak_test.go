@@ -194,7 +194,7 @@ func TestConfluentsOperatorOwnsTheReplicas(t *testing.T) {
 	})
 	k.awaitViolation(audit.MachineShared)
 
-	require.NoError(t, crd.Patch(t.Context(), resources, confluent.KafkaName, crd.Fields{"metadata": crd.Fields{"annotations": crd.Fields{confluent.BlockReconcile: "true"}}}))
+	require.NoError(t, crd.Patch(t.Context(), resources, confluent.KafkaName, crd.Fields{"metadata": crd.Fields{"annotations": crd.Fields{confluent.BlockReconcileAnnotation: "true"}}}))
 	// The operator takes the controllers first in each pass, so several corrections of those span a whole pass.
 	for range 3 {
 		k.scale(confluent.KafkaName, 3)
@@ -221,7 +221,7 @@ func TestStrimziGuardsAScaleDownButNotADeletedPool(t *testing.T) {
 	k.assign(audit.Topic, 3, 0, 1)
 
 	require.NoError(t, crd.Patch(t.Context(), pools, "extra", crd.Fields{"spec": crd.Fields{"replicas": 0}}))
-	k.await("the refusal", func(context.Context) bool { return slices.Contains(k.Strimzi.Record().RefusedIDs, 3) })
+	k.await("the refusal", func(context.Context) bool { return slices.Contains(k.Strimzi.Actions().RefusedScaleDowns, 3) })
 	pool, err = pools.Get(t.Context(), "extra", metav1.GetOptions{})
 	require.NoError(t, err)
 	ids, _, _ := unstructured.NestedSlice(pool.Object, "status", "nodeIds")
@@ -235,7 +235,7 @@ func TestStrimziGuardsAScaleDownButNotADeletedPool(t *testing.T) {
 
 func TestCPHelmsZooKeeperAnswersOnlySrvr(t *testing.T) {
 	k := startKafkaShape(t, lab.Options{Shape: lab.CPHelm})
-	answer, err := k.ZooKeeper.Ask(t.Context(), "kafka-cp-zookeeper-0", "mntr")
+	answer, err := k.ZooKeeper.SendCommand(t.Context(), "kafka-cp-zookeeper-0", "mntr")
 	require.NoError(t, err)
 	assert.Contains(t, answer, "not in the whitelist")
 
@@ -255,7 +255,7 @@ func TestTheOperatorOfARedpandaClusterOwnsTheReplicas(t *testing.T) {
 		require.NoError(t, crd.Patch(t.Context(), vectorized.Kind.Client(b.Dynamic, lab.Namespace), lab.RedpandaRelease, fields))
 	}
 	manage := func(managed string) {
-		change(crd.Fields{"metadata": crd.Fields{"annotations": crd.Fields{vectorized.Managed: managed}}})
+		change(crd.Fields{"metadata": crd.Fields{"annotations": crd.Fields{vectorized.ManagedAnnotation: managed}}})
 	}
 	awaitMembers := func(count int) {
 		b.await(fmt.Sprint(count, " healthy members"), func(context.Context) bool { return len(b.Redpanda.Members()) == count && b.Redpanda.Healthy() })

@@ -55,6 +55,6 @@ func TestAFurtherRedpandaPodNeedsItsAddressesAndItsService(t *testing.T) {
 	members := b.Redpanda.Members()
 	added := members[slices.IndexFunc(members, func(member redpanda.Member) bool { return member.Pod == "redpanda-3" })]
 	b.await("the broker to be reachable", func(ctx context.Context) bool {
-		return b.Redpanda.ReachFromOutside(ctx, added.ID, b.Outside.Dial) == nil
+		return b.Redpanda.CheckOutsideAddress(ctx, added.ID, b.Outside.Dial) == nil
 	})
 }

@@ -28,7 +28,7 @@ import (
 // requireBrokerPool requires three replicas with the given ids, and the pools' annotations as they first were.
 func (r *rig) requireBrokerPool(ids string) {
 	r.t.Helper()
-	assert.Equal(r.t, "3 "+ids+` {"strimzi.io/next-node-ids":"`+strimzi.BrokerIDs+`"}`,
+	assert.Equal(r.t, "3 "+ids+` {"strimzi.io/next-node-ids":"`+strimzi.BrokerIDRange+`"}`,
 		r.shell(`kubectl -n streaming get kafkanodepool brokers -o jsonpath='{.spec.replicas} {.status.nodeIds} {.metadata.annotations}'`))
 	assert.NotContains(r.t, r.shell(`kubectl -n streaming get kafkanodepools -o jsonpath='{.items[*].metadata.annotations}'`), "decant/")
 }
@@ -37,7 +37,7 @@ func (r *rig) requireBrokerPool(ids string) {
 func (r *rig) denyEvictions(node, message string) (relent func()) {
 	r.t.Helper()
 	var relented atomic.Bool
-	server := httptest.NewTLSServer(strimzi.Admission(func(ctx context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
+	server := httptest.NewTLSServer(strimzi.AdmissionFunc(func(ctx context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
 		live, err := r.Client.CoreV1().Nodes().Get(ctx, node, metav1.GetOptions{})
 		if err != nil || !live.Spec.Unschedulable || relented.Load() || request.Namespace != lab.Namespace {
 			return nil, err
@@ -91,9 +91,9 @@ func TestStrimziMovesOneNodeAndKeepsAnother(t *testing.T) {
 	assert.Equal(t, now, k.claimUIDs())
 	assert.Equal(t, moved.BytesMoved, auditOf(t, k.Lab).BytesMoved)
 
-	record := k.Strimzi.Record()
-	assert.Subset(t, record.Denied, []string{"events-controllers-9000", "events-brokers-1"})
-	assert.Empty(t, record.Annotated, "no eviction has ordered a restart")
+	record := k.Strimzi.Actions()
+	assert.Subset(t, record.DeniedEvictions, []string{"events-controllers-9000", "events-brokers-1"})
+	assert.Empty(t, record.AnnotatedPods, "no eviction has ordered a restart")
 }
 
 // No deletion of the old broker's claims gets through, so each upgrade stands with that broker out of its pool and its disks intact.

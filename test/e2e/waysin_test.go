@@ -108,7 +108,7 @@ func TestSecondUpgradeFailsWithTheFirstOnesID(t *testing.T) {
 }
 
 func TestChartSecretsAreUsedAndNeverShown(t *testing.T) {
-	r := newRedpandaRig(t, lab.Options{Brokers: 4, Redpanda: redpanda.Options{TLS: redpanda.TLSMutual, RequireAuth: true, Version: redpanda.VersionLater}})
+	r := newRedpandaRig(t, lab.Options{Brokers: 4, Redpanda: redpanda.Options{TLS: redpanda.TLSMutual, RequireAuth: true, Version: redpanda.Version26_2}})
 	worker := r.worker()
 	r.start("--nodes", "old-0", "--provider", "lab-reboot", "--throttle", "1GiB")
 	r.finish(upgrade.PhaseSucceeded)

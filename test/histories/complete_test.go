@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/workflows"
 )
 
-var endings = []enumspb.EventType{
+var closeEvents = []enumspb.EventType{
 	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
 	enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED, enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW,
 }
@@ -26,8 +26,8 @@ func TestEveryWorkflowAndActivityHasAHistory(t *testing.T) {
 		run, err := load(path)
 		require.NoError(t, err)
 		for _, history := range run {
-			name, last := startOf(history).GetWorkflowType().GetName(), history.Events[len(history.Events)-1]
-			if slices.Contains(endings, last.GetEventType()) {
+			name, last := startAttributes(history).GetWorkflowType().GetName(), history.Events[len(history.Events)-1]
+			if slices.Contains(closeEvents, last.GetEventType()) {
 				ended[name] = true
 			} else {
 				inFlight[name] = true

@@ -57,8 +57,8 @@ func Save(root, kind string, run []*historypb.History, secrets []string) error {
 	if len(run) == 0 {
 		return fmt.Errorf("the run of kind %s has no history", kind)
 	}
-	var packed bytes.Buffer
-	lines := gzip.NewWriter(&packed)
+	var compressed bytes.Buffer
+	lines := gzip.NewWriter(&compressed)
 	for _, history := range run {
 		scrub(history)
 		encoded, err := temporalproto.CustomJSONMarshalOptions{}.Marshal(history)
@@ -72,15 +72,15 @@ func Save(root, kind string, run []*historypb.History, secrets []string) error {
 	if err := errors.Join(lines.Close(), os.MkdirAll(filepath.Join(root, unreleased), 0o755)); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(root, unreleased, kind+extension), packed.Bytes(), 0o644)
+	return os.WriteFile(filepath.Join(root, unreleased, kind+extension), compressed.Bytes(), 0o644)
 }
 
 func load(path string) (run []*historypb.History, err error) {
-	packed, err := os.ReadFile(path)
+	compressed, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	lines, err := gzip.NewReader(bytes.NewReader(packed))
+	lines, err := gzip.NewReader(bytes.NewReader(compressed))
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +115,7 @@ func replay(ctx context.Context, history *historypb.History) error {
 		return err
 	}
 	workflows.Register(replayer)
-	id := startOf(history).GetWorkflowId()
+	id := startAttributes(history).GetWorkflowId()
 	options := worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: id}}
 	if err := replayer.ReplayWorkflowHistoryWithOptions(log.NewStructuredLogger(slog.New(slog.DiscardHandler)), history, options); err != nil {
 		return fmt.Errorf("replaying workflow %s: %w", id, err)
@@ -123,6 +123,6 @@ func replay(ctx context.Context, history *historypb.History) error {
 	return nil
 }
 
-func startOf(history *historypb.History) *historypb.WorkflowExecutionStartedEventAttributes {
+func startAttributes(history *historypb.History) *historypb.WorkflowExecutionStartedEventAttributes {
 	return history.GetEvents()[0].GetWorkflowExecutionStartedEventAttributes()
 }

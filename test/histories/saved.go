@@ -19,7 +19,7 @@ func (s Saved) Events(_ context.Context, workflowID, runID string) (events []*hi
 		return a.GetEvents()[0].GetEventTime().AsTime().Compare(b.GetEvents()[0].GetEventTime().AsTime())
 	}
 	for _, history := range slices.SortedFunc(slices.Values(s), byAge) {
-		if start := startOf(history); start.GetWorkflowId() == workflowID && (runID == "" || start.GetOriginalExecutionRunId() == runID) {
+		if start := startAttributes(history); start.GetWorkflowId() == workflowID && (runID == "" || start.GetOriginalExecutionRunId() == runID) {
 			events = history.GetEvents()
 		}
 	}

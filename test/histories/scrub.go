@@ -14,11 +14,11 @@ import (
 
 const scrubbed = "scrubbed"
 
-// ofTheMachine are the fields that say which process did something. No replay reads them.
-var ofTheMachine = []protoreflect.Name{"identity", "stack_trace", "binary_checksum", "build_id"}
+// hostFields are the fields that say which process did something. No replay reads them.
+var hostFields = []protoreflect.Name{"identity", "stack_trace", "binary_checksum", "build_id"}
 
-// traces are what a machine leaves in any other text.
-var traces = []struct {
+// hostPatterns are what a machine leaves in any other text.
+var hostPatterns = []struct {
 	pattern     *regexp.Regexp
 	replacement string
 }{
@@ -28,28 +28,28 @@ var traces = []struct {
 	{regexp.MustCompile(regexp.QuoteMeta(os.TempDir()) + `/[^\s"\\:]*`), scrubbed},
 }
 
-// telltales must not remain, whichever machine made the history.
-var telltales = regexp.MustCompile(`/(tmp|home|root|Users)/|\d+@[\w.-]+@|-----BEGIN|Bearer |whsec_`)
+// forbiddenText must not remain, whichever machine made the history.
+var forbiddenText = regexp.MustCompile(`/(tmp|home|root|Users)/|\d+@[\w.-]+@|-----BEGIN|Bearer |whsec_`)
 
-func scrub(history *historypb.History) { rewrite(history.ProtoReflect(), scrubText) }
+func scrub(history *historypb.History) { rewriteStrings(history.ProtoReflect(), scrubText) }
 
 func scrubText(field protoreflect.Name, text string) string {
-	if slices.Contains(ofTheMachine, field) {
+	if slices.Contains(hostFields, field) {
 		return scrubbed
 	}
-	for _, trace := range traces {
-		text = trace.pattern.ReplaceAllString(text, trace.replacement)
+	for _, host := range hostPatterns {
+		text = host.pattern.ReplaceAllString(text, host.replacement)
 	}
 	return text
 }
 
 // checkScrubbed finds what scrub would remove, and what it does not know. A secret is never scrubbed: one in a history is a bug.
 func checkScrubbed(history *historypb.History, secrets []string) (err error) {
-	rewrite(history.ProtoReflect(), func(field protoreflect.Name, text string) string {
+	rewriteStrings(history.ProtoReflect(), func(field protoreflect.Name, text string) string {
 		switch {
 		case slices.ContainsFunc(secrets, func(secret string) bool { return strings.Contains(text, secret) }):
 			err = errors.Join(err, fmt.Errorf("field %s holds a secret", field))
-		case telltales.MatchString(text) || scrubText(field, text) != text:
+		case forbiddenText.MatchString(text) || scrubText(field, text) != text:
 			err = errors.Join(err, fmt.Errorf("field %s holds a trace of a machine, or a credential", field))
 		}
 		return text
@@ -57,8 +57,8 @@ func checkScrubbed(history *historypb.History, secrets []string) (err error) {
 	return err
 }
 
-// rewrite passes every string of a message through change, and every payload.
-func rewrite(message protoreflect.Message, change func(protoreflect.Name, string) string) {
+// rewriteStrings passes every string of a message through change, and every payload.
+func rewriteStrings(message protoreflect.Message, change func(protoreflect.Name, string) string) {
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		rewritten := func(value protoreflect.Value) protoreflect.Value {
 			switch content := value.Interface().(type) {
@@ -67,7 +67,7 @@ func rewrite(message protoreflect.Message, change func(protoreflect.Name, string
 			case []byte:
 				return protoreflect.ValueOfBytes([]byte(change(field.Name(), string(content))))
 			case protoreflect.Message:
-				rewrite(content, change)
+				rewriteStrings(content, change)
 			}
 			return value
 		}

@@ -25,7 +25,7 @@ func input(text string) *commonpb.Payloads {
 	return &commonpb.Payloads{Payloads: []*commonpb.Payload{{Data: []byte(text)}}}
 }
 
-func TestTracesOfAMachineAreFoundAndScrubbed(t *testing.T) {
+func TestHostDetailsAreFoundAndScrubbed(t *testing.T) {
 	for name, attributes := range map[string]*start{
 		"an identity":        {Identity: "41@private@"},
 		"a sticky queue":     {TaskQueue: &taskqueuepb.TaskQueue{Name: "private:0b9c6f0e-6c1d-4a55-9d3e-0f6a1c2b7d10"}},

@@ -34,7 +34,7 @@ func NewCertificates(t testing.TB) (c Certificates) {
 	require.NoError(t, err)
 	pair, err := c.TLS()
 	require.NoError(t, err)
-	root, err := x509.ParseCertificate(decode(c.Authority.Cert()))
+	root, err := x509.ParseCertificate(decodePEM(c.Authority.Cert()))
 	require.NoError(t, err)
 
 	c.TrustPKCS12, err = pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{root}, StorePassword)
@@ -45,7 +45,7 @@ func NewCertificates(t testing.TB) (c Certificates) {
 	trust, keys := keystore.New(), keystore.New()
 	authority := keystore.Certificate{Type: "X509", Content: root.Raw}
 	require.NoError(t, trust.SetTrustedCertificateEntry("ca", keystore.TrustedCertificateEntry{Certificate: authority}))
-	entry := keystore.PrivateKeyEntry{PrivateKey: decode(c.Key), CertificateChain: []keystore.Certificate{{Type: "X509", Content: pair.Leaf.Raw}, authority}}
+	entry := keystore.PrivateKeyEntry{PrivateKey: decodePEM(c.Key), CertificateChain: []keystore.Certificate{{Type: "X509", Content: pair.Leaf.Raw}, authority}}
 	require.NoError(t, keys.SetPrivateKeyEntry("broker", entry, []byte(StorePassword)))
 	var trustFile, keyFile bytes.Buffer
 	require.NoError(t, trust.Store(&trustFile, []byte(StorePassword)))
@@ -59,8 +59,8 @@ func (c Certificates) PEMSecret() map[string][]byte {
 	return map[string][]byte{"ca.crt": c.Authority.Cert(), "tls.crt": c.Pair.Cert, "tls.key": c.Key}
 }
 
-// Require checks that a configuration trusts the authority, and presents the key pair or nothing.
-func (c Certificates) Require(t testing.TB, config *tls.Config, presented bool) {
+// RequireTLSConfig checks that a configuration trusts the authority, and presents the key pair or nothing.
+func (c Certificates) RequireTLSConfig(t testing.TB, config *tls.Config, wantClientCertificate bool) {
 	t.Helper()
 	require.NotNil(t, config)
 	pair, err := c.TLS()
@@ -68,7 +68,7 @@ func (c Certificates) Require(t testing.TB, config *tls.Config, presented bool) 
 	require.NotNil(t, config.RootCAs)
 	_, err = pair.Leaf.Verify(x509.VerifyOptions{Roots: config.RootCAs, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	require.NoError(t, err)
-	if !presented {
+	if !wantClientCertificate {
 		require.Empty(t, config.Certificates)
 		return
 	}
@@ -76,7 +76,7 @@ func (c Certificates) Require(t testing.TB, config *tls.Config, presented bool) 
 	require.True(t, pair.Leaf.Equal(config.Certificates[0].Leaf))
 }
 
-func decode(text []byte) []byte {
+func decodePEM(text []byte) []byte {
 	block, _ := pem.Decode(text)
 	return block.Bytes
 }

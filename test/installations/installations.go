@@ -38,10 +38,10 @@ type Installation struct {
 	Running    []corev1.Pod
 	Secrets    map[string]map[string][]byte
 	ConfigMaps map[string]map[string]string
-	// Forbidden are the Secrets that Decant may not read.
-	Forbidden []string
-	// Listener connects to a pod's port. Without it every connection is refused.
-	Listener func(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error)
+	// ForbiddenSecrets are the Secrets that Decant may not read.
+	ForbiddenSecrets []string
+	// DialPod connects to a pod's port. Without it every connection is refused.
+	DialPod func(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error)
 }
 
 // Load reads the manifest of that name. Each pair of edits is a text that the manifest must have, and its replacement.
@@ -107,9 +107,9 @@ func (in *Installation) addStatefulSet(set *appsv1.StatefulSet) {
 		pod.Spec.Hostname, pod.Spec.Subdomain = pod.Name, set.Spec.ServiceName
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.StatefulSetPodNameLabel, pod.Name)
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.StatefulSetRevisionLabel, set.Name+"-7f6b8c")
-		for _, claim := range set.Spec.VolumeClaimTemplates {
-			source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name + "-" + pod.Name}}
-			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim.Name, VolumeSource: source})
+		for _, pvc := range set.Spec.VolumeClaimTemplates {
+			source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: pvc.Name + "-" + pod.Name}}
+			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: pvc.Name, VolumeSource: source})
 		}
 		in.add(pod)
 	}
@@ -131,16 +131,16 @@ func (in *Installation) Pods(context.Context, string) ([]corev1.Pod, error) {
 
 // Dial goes through the Listener.
 func (in *Installation) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
-	if in.Listener == nil {
+	if in.DialPod == nil {
 		return nil, errors.New("connection refused")
 	}
-	return in.Listener(ctx, pod, port)
+	return in.DialPod(ctx, pod, port)
 }
 
 // Secret reads a Secret.
 func (in *Installation) Secret(_ context.Context, _, name string) (map[string][]byte, error) {
 	switch {
-	case slices.Contains(in.Forbidden, name):
+	case slices.Contains(in.ForbiddenSecrets, name):
 		return nil, apierrors.NewForbidden(corev1.Resource("secrets"), name, errors.New("no rule allows it"))
 	case in.Secrets[name] == nil:
 		return nil, apierrors.NewNotFound(corev1.Resource("secrets"), name)
@@ -161,8 +161,8 @@ func (*Installation) StatefulSet(_ context.Context, _, name string) (*appsv1.Sta
 	return nil, apierrors.NewNotFound(appsv1.Resource("statefulsets"), name)
 }
 
-// Site is the installation's cluster of a system, with these settings.
-func (in *Installation) Site(kind system.System, settings system.Settings) system.ConnectConfig {
-	isBroker := func(pod *corev1.Pod) bool { _, is := kind.Recognize(pod); return is }
+// ConnectConfig is the installation's cluster of a system, with these settings.
+func (in *Installation) ConnectConfig(kind system.System, settings system.Settings) system.ConnectConfig {
+	isBroker := func(pod *corev1.Pod) bool { _, recognized := kind.Recognize(pod); return recognized }
 	return system.ConnectConfig{Ref: model.ClusterRef{Namespace: Namespace, Name: "events", System: kind.Name()}, Settings: settings, Kube: in, IsBroker: isBroker}
 }

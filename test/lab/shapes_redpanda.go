@@ -16,7 +16,7 @@ const (
 
 func (o Options) redpandaShapeOptions() redpanda.Options {
 	options := o.redpandaOptions()
-	options.Release, options.Version = RedpandaRelease, redpanda.VersionLater
+	options.Release, options.Version = RedpandaRelease, redpanda.Version26_2
 	switch o.Shape {
 	case RedpandaLoadBalancer:
 		options.LoadBalancerDomain = OutsideDomain
@@ -29,7 +29,7 @@ func (o Options) redpandaShapeOptions() redpanda.Options {
 func (l *Lab) startRedpandaChart(context.Context) error {
 	simulator, s, err := l.addRedpandaChart(l.options.redpandaShapeOptions())
 	if err == nil {
-		l.Redpanda, s.objects = simulator, append(s.objects, simulator.ChartClients()...)
+		l.Redpanda, s.objects = simulator, append(s.objects, simulator.ConsoleAndJob()...)
 	}
 	return err
 }

@@ -40,7 +40,7 @@ func (l *Lab) startDrainCleaner(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: strimzi.Admission(l.Strimzi.CleanDrain), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: strimzi.AdmissionFunc(l.Strimzi.ReviewEviction), ReadHeaderTimeout: time.Minute}
 	go server.Serve(listener) //nolint:errcheck // ends only through Close
 	l.onDown(func() { _ = server.Close() })
 	webhook := strimzi.EvictionWebhook("strimzi-drain-cleaner", "https://"+listener.Addr().String()+"/drainer", authority.Cert())

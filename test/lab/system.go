@@ -114,7 +114,7 @@ func (l *Lab) imageRuntime(s *system) image.Runtime {
 func (l *Lab) systemOf(pod *corev1.Pod) *system {
 	set := setOf(pod)
 	for _, s := range l.systems {
-		if s.namespace == pod.Namespace && set != "" && (slices.Contains(s.sets, set) || s.images.Server(pod) >= 0) {
+		if s.namespace == pod.Namespace && set != "" && (slices.Contains(s.sets, set) || s.images.ServerIndex(pod) >= 0) {
 			return s
 		}
 	}

@@ -26,7 +26,7 @@ func (l *Lab) startKafka(ctx context.Context) error {
 	}
 	if l.options.Strimzi {
 		s.operatorPodCount = l.options.Brokers + l.Kafka.ControllerPods()
-		s.startOperator = func(ctx context.Context) error { return l.startStrimzi(ctx, l.Kafka.Installation()) }
+		s.startOperator = func(ctx context.Context) error { return l.startStrimzi(ctx, l.Kafka.StrimziInstallation()) }
 	}
 	s.objects, err = l.Kafka.Objects()
 	for _, object := range s.objects {
@@ -60,7 +60,7 @@ func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_
 		MoveTime:          l.options.MoveTime,
 		OutsideServices:   l.options.OutsideServices,
 		Installation:      installation,
-	}, kafka.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("kafka"), Logs: l.LogDir(), Names: l.clusterDNSNames})
+	}, kafka.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("kafka"), Logs: l.LogDir(), DNSRecords: l.clusterDNSNames})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_
 	if s.traffic, err = l.newTraffic(audit.Topic, l.Kafka.ClientOptions(), audit.DefaultRetries); err != nil {
 		return nil, err
 	}
-	if outside := l.Kafka.OutsideOptions(l.dialFromOutside); outside != nil {
+	if outside := l.Kafka.OutsideClientOptions(l.dialFromOutside); outside != nil {
 		s.outsideClient, err = l.newTraffic(audit.OutsideTopic, outside, l.options.OutsideRetries)
 	}
 	return s, err
@@ -109,7 +109,7 @@ func (l *Lab) kafkaAddresses() map[string]string {
 		if pod.Namespace != Namespace || pod.Status.PodIP == "" {
 			continue
 		}
-		if address, serves := l.Kafka.InstalledBroker(pod.Name); serves {
+		if address, serves := l.Kafka.BrokerAddress(pod.Name); serves {
 			addresses[pod.Name] = address
 		} else if l.options.Shape == "" && isBrokerSet(setOf(pod)) {
 			addresses[pod.Name] = fmt.Sprintf("%s:%d", kafka.PodDNSName(pod.Name), kafka.ClientPort)

@@ -51,7 +51,7 @@ func (o Options) redpandaOptions() redpanda.Options {
 	options := o.Redpanda
 	options.Namespace = Namespace
 	options.Brokers, options.ReplicationFactor, options.MoveTime = o.Brokers, o.ReplicationFactor, o.MoveTime
-	options.TieredCacheClaim = options.TieredCacheClaim || o.CachePVC
+	options.TieredCachePVC = options.TieredCachePVC || o.CachePVC
 	switch o.DataVolume {
 	case NetworkPVC:
 		options.StorageClass = volumes.NetworkClass

@@ -15,11 +15,11 @@ func (l *Lab) startZooKeeper() error {
 
 // addZooKeeper adds a system that has yet to be given its objects.
 func (l *Lab) addZooKeeper(pods []string) (_ *system, err error) {
-	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), Names: l.clusterDNSNames})
+	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), DNSRecords: l.clusterDNSNames})
 	if err != nil {
 		return nil, err
 	}
-	s := &system{namespace: Namespace, observer: audit.NoBrokers{}, quorum: audit.NewQuorum(pods, audit.ZooKeeper(l.ZooKeeper.Ask), false)}
+	s := &system{namespace: Namespace, observer: audit.NoBrokers{}, quorum: audit.NewQuorum(pods, audit.ZooKeeper(l.ZooKeeper.SendCommand), false)}
 	l.systems = append(l.systems, s)
 	return s, nil
 }

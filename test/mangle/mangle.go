@@ -8,17 +8,17 @@ import (
 	"slices"
 )
 
-func seeded() *rand.Rand { return rand.New(rand.NewPCG(1, 1)) }
+func newSeededRand() *rand.Rand { return rand.New(rand.NewPCG(1, 1)) }
 
 // Mutants yields each sample, and then count copies of them with up to three faults each. A fault may insert one of the words.
 func Mutants(count int, samples [][]byte, words ...string) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		random := seeded()
+		random := newSeededRand()
 		for i := range len(samples) + count {
 			mutant := slices.Clone(samples[i%len(samples)])
 			if i >= len(samples) {
 				for range 1 + random.IntN(3) {
-					mutant = withFault(random, mutant, words)
+					mutant = mutate(random, mutant, words)
 				}
 			}
 			if !yield(mutant) {
@@ -28,25 +28,25 @@ func Mutants(count int, samples [][]byte, words ...string) iter.Seq[[]byte] {
 	}
 }
 
-func withFault(random *rand.Rand, data []byte, words []string) []byte {
+func mutate(random *rand.Rand, data []byte, words []string) []byte {
 	const longestRun = 12
 	if len(data) == 0 {
 		return data
 	}
 	from := random.IntN(len(data))
 	to := min(len(data), from+1+random.IntN(longestRun))
-	switch fault := random.IntN(8); {
-	case fault == 0:
+	switch mutation := random.IntN(8); {
+	case mutation == 0:
 		return data[:from]
-	case fault == 1:
+	case mutation == 1:
 		return slices.Delete(data, from, to)
-	case fault == 2:
+	case mutation == 2:
 		return slices.Insert(data, to, slices.Clone(data[from:to])...)
-	case fault == 3 && len(words) > 0:
+	case mutation == 3 && len(words) > 0:
 		return slices.Insert(data, from, []byte(words[random.IntN(len(words))])...)
-	case fault == 4 && len(words) > 0:
+	case mutation == 4 && len(words) > 0:
 		return slices.Replace(data, from, to, []byte(words[random.IntN(len(words))])...)
-	case fault == 5:
+	case mutation == 5:
 		data[from] = []byte{0, 1, 2, 0xff}[random.IntN(4)]
 	default:
 		data[from] ^= 1 << random.IntN(8)

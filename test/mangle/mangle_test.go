@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestMutantsVaryAndRepeat(t *testing.T) {
+func TestMutantsAreVariedAndReproducible(t *testing.T) {
 	sample := []byte("nodes: [old-0, old-1]")
 	mutants := slices.Collect(Mutants(100, [][]byte{sample}, "null"))
 	assert.Equal(t, mutants, slices.Collect(Mutants(100, [][]byte{sample}, "null")))
@@ -19,8 +19,8 @@ func TestMutantsVaryAndRepeat(t *testing.T) {
 	assert.Greater(t, len(distinct), 80)
 }
 
-func TestLossesReachEveryField(t *testing.T) {
-	assert.Subset(t, Losses(`[{"a":{"b":1},"c":true}]`), []string{
+func TestIncompleteJSONCoversEveryField(t *testing.T) {
+	assert.Subset(t, IncompleteJSON(`[{"a":{"b":1},"c":true}]`), []string{
 		``, `[]`, `[null]`, `[{"c":true}]`, `[{"a":{},"c":true}]`, `[{"a":{"b":null},"c":true}]`, `[{"a":{"b":1},"c":""}]`, `[{"a":{"b":1},"c":true}`,
 	})
 }

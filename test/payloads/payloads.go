@@ -38,7 +38,7 @@ func Check(t *testing.T, root string, types map[string]reflect.Type) {
 		require.NoError(t, err)
 		latest[name] = string(golden)
 		if assert.Contains(t, types, name, "%s is of a payload that no longer exists", path) {
-			lost, err := lostFrom(golden, types[name])
+			lost, err := valuesLostInRoundTrip(golden, types[name])
 			assert.NoError(t, err, "%s no longer decodes", path)
 			assert.Empty(t, lost, "a run in flight would lose these fields of %s", path)
 		}
@@ -56,8 +56,8 @@ func Check(t *testing.T, root string, types map[string]reflect.Type) {
 	}
 }
 
-// lostFrom decodes a golden file into a type, encodes it again, and lists the values that did not survive.
-func lostFrom(golden []byte, payload reflect.Type) ([]string, error) {
+// valuesLostInRoundTrip decodes a golden file into a type, encodes it again, and lists the values that did not survive.
+func valuesLostInRoundTrip(golden []byte, payload reflect.Type) ([]string, error) {
 	value := reflect.New(payload)
 	if err := json.Unmarshal(golden, value.Interface()); err != nil {
 		return nil, err
@@ -96,36 +96,36 @@ func leaves(path string, document any) (found []string) {
 }
 
 // sample returns a value in which no field is empty, so that omitempty hides none.
-func sample(of reflect.Type) reflect.Value {
-	value := reflect.New(of).Elem()
+func sample(typ reflect.Type) reflect.Value {
+	value := reflect.New(typ).Elem()
 	fill(value)
 	return value
 }
 
 func fill(value reflect.Value) {
-	switch of := value.Type(); {
-	case of == reflect.TypeFor[time.Time]():
+	switch typ := value.Type(); {
+	case typ == reflect.TypeFor[time.Time]():
 		value.Set(reflect.ValueOf(time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)))
-	case of == reflect.TypeFor[json.RawMessage]():
+	case typ == reflect.TypeFor[json.RawMessage]():
 		value.SetBytes([]byte("{}"))
-	case of.Kind() == reflect.Struct:
+	case typ.Kind() == reflect.Struct:
 		for field, inner := range value.Fields() {
 			if (field.IsExported() || field.Anonymous) && field.Tag.Get("json") != "-" {
 				fill(inner)
 			}
 		}
-	case of.Kind() == reflect.Pointer:
-		value.Set(sample(of.Elem()).Addr())
-	case of.Kind() == reflect.Slice:
-		value.Set(reflect.Append(value, sample(of.Elem())))
-	case of.Kind() == reflect.Map:
-		value.Set(reflect.MakeMap(of))
-		value.SetMapIndex(sample(of.Key()), sample(of.Elem()))
-	case of.Kind() == reflect.String:
+	case typ.Kind() == reflect.Pointer:
+		value.Set(sample(typ.Elem()).Addr())
+	case typ.Kind() == reflect.Slice:
+		value.Set(reflect.Append(value, sample(typ.Elem())))
+	case typ.Kind() == reflect.Map:
+		value.Set(reflect.MakeMap(typ))
+		value.SetMapIndex(sample(typ.Key()), sample(typ.Elem()))
+	case typ.Kind() == reflect.String:
 		value.SetString("text")
-	case of.Kind() == reflect.Bool:
+	case typ.Kind() == reflect.Bool:
 		value.SetBool(true)
 	default: // a number; any other kind panics, since its JSON could not be pinned
-		value.Set(reflect.ValueOf(1).Convert(of))
+		value.Set(reflect.ValueOf(1).Convert(typ))
 	}
 }

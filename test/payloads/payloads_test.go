@@ -14,10 +14,10 @@ func TestARenamedFieldIsLostAndAnAddedOneIsNot(t *testing.T) {
 		UID  string `json:"claimUID"`
 		Size int    `json:"size"`
 	}
-	lost, err := lostFrom([]byte(`[{"name":"data","uid":"1"}]`), reflect.TypeFor[[]claim]())
+	lost, err := valuesLostInRoundTrip([]byte(`[{"name":"data","uid":"1"}]`), reflect.TypeFor[[]claim]())
 	require.NoError(t, err)
 	assert.Equal(t, []string{`[].uid="1"`}, lost)
 
-	_, err = lostFrom([]byte(`[{"size":"1Gi"}]`), reflect.TypeFor[[]claim]())
+	_, err = valuesLostInRoundTrip([]byte(`[{"size":"1Gi"}]`), reflect.TypeFor[[]claim]())
 	assert.Error(t, err, "a field that changed its type")
 }

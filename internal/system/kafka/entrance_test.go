@@ -128,8 +128,8 @@ func TestTheListenerAndTheLoginAreFound(t *testing.T) {
 			for name, data := range test.secrets {
 				in.Secrets[name] = data
 			}
-			in.Forbidden = []string{test.forbidden}
-			way, err := findEntrance(t.Context(), in.Site(System{}, test.settings), &in.Running[0])
+			in.ForbiddenSecrets = []string{test.forbidden}
+			way, err := findEntrance(t.Context(), in.ConnectConfig(System{}, test.settings), &in.Running[0])
 			if test.refusal != "" {
 				require.ErrorContains(t, err, test.refusal)
 				assert.NotContains(t, err.Error(), "-secret")
@@ -140,7 +140,7 @@ func TestTheListenerAndTheLoginAreFound(t *testing.T) {
 			assert.Equal(t, test.port, way.port)
 			assert.Equal(t, test.login, strings.TrimSpace(login.Mechanism+" "+login.User+" "+login.Password))
 			if require.Equal(t, test.tls, way.tls != nil); test.tls {
-				c.Require(t, way.tls, test.mutual)
+				c.RequireTLSConfig(t, way.tls, test.mutual)
 			}
 		})
 	}
@@ -185,6 +185,6 @@ func TestACertificateMustNameTheBrokerAsTheBrokersDemand(t *testing.T) {
 
 	for setting, want := range map[string]nameCheck{"algorithm=https": anyDomain, "algorithm=": anyName, "other=": anyDomain} {
 		in := installations.Load(t, "bitnami", "algorithm=https", setting)
-		assert.Equal(t, want, readServerConfig(t.Context(), in.Site(System{}, system.Settings{}), &in.Running[0]).nameCheck(t.Context(), listener{name: "CLIENT"}), setting)
+		assert.Equal(t, want, readServerConfig(t.Context(), in.ConnectConfig(System{}, system.Settings{}), &in.Running[0]).nameCheck(t.Context(), listener{name: "CLIENT"}), setting)
 	}
 }

@@ -13,13 +13,13 @@ import (
 	simulator "github.com/decant/decant/test/lab/redpanda"
 )
 
-var versions = map[string]simulator.Version{"24.3": simulator.Version24_3, "later": simulator.VersionLater}
+var versions = map[string]simulator.Version{"24.3": simulator.Version24_3, "later": simulator.Version26_2}
 
 func TestObserveAndIdentifyWhereIDsAreNotOrdinals(t *testing.T) {
 	for name, version := range versions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			f := newFixture(t, simulator.Options{Version: version, IDs: map[int]int{1: 7}, TieredCacheClaim: true, DiskBytes: 1 << 30})
+			f := newFixture(t, simulator.Options{Version: version, IDs: map[int]int{1: 7}, TieredCachePVC: true, DiskBytes: 1 << 30})
 			cluster := f.connect()
 			state, err := cluster.Observe(t.Context())
 			require.NoError(t, err)
@@ -30,7 +30,7 @@ func TestObserveAndIdentifyWhereIDsAreNotOrdinals(t *testing.T) {
 				identity, err := cluster.Identify(t.Context(), f.pod(ordinal))
 				require.NoError(t, err)
 				seeds := []string{simulator.PodHost("broker-0"), simulator.PodHost("broker-1"), simulator.PodHost("broker-2")}
-				assert.Equal(t, observed.Identity{ClusterID: f.Clusters()[0], BrokerID: id, DataDirs: []string{simulator.DataPath}, Seeds: seeds}, identity)
+				assert.Equal(t, observed.Identity{ClusterID: f.ClusterUUIDs()[0], BrokerID: id, DataDirs: []string{simulator.DataPath}, Seeds: seeds}, identity)
 				require.NoError(t, state.Confirm(simulator.PodName(ordinal), identity))
 				broker, _ := state.Broker(id)
 				assert.True(t, broker.Alive)
@@ -124,7 +124,7 @@ func TestWhoIsNeverTheWitness(t *testing.T) {
 			f.kill(0)
 			f.SetSeeds(simulator.Seeds{EmptyStartsCluster: true})
 			f.startBlank(0)
-			require.Eventually(f.t, func() bool { return len(f.Clusters()) == 2 }, patience, poll)
+			require.Eventually(f.t, func() bool { return len(f.ClusterUUIDs()) == 2 }, patience, poll)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -37,7 +37,7 @@ func ordersOn(inSync ...int32) []observed.Copy {
 
 func TestCopiesOfARunningAndThenDeadBroker(t *testing.T) {
 	t.Parallel()
-	for _, version := range []simulator.Version{simulator.Version24_3, simulator.VersionLater} {
+	for _, version := range []simulator.Version{simulator.Version24_3, simulator.Version26_2} {
 		f := newFixture(t, simulator.Options{Version: version, TLS: simulator.TLSOff})
 		require.NoError(t, f.CreateTopic(simulator.Topic{Name: "scratch", Partitions: 3, ReplicationFactor: 1}))
 		cluster := f.connect()
@@ -47,7 +47,7 @@ func TestCopiesOfARunningAndThenDeadBroker(t *testing.T) {
 		f.kill(0)
 		dead := f.awaitCopies(cluster, 0, isOut)
 		assert.Equal(t, running.Partitions, dead.Partitions)
-		assert.Equal(t, "brokers [1 2] of cluster "+f.Clusters()[0], dead.ReportedBy)
+		assert.Equal(t, "brokers [1 2] of cluster "+f.ClusterUUIDs()[0], dead.ReportedBy)
 		for _, p := range dead.Partitions {
 			if p.Topic == "scratch" {
 				assert.Empty(t, p.InSync)

@@ -44,7 +44,7 @@ func TestBrokerZeroIsEmptiedAndOnlyThenVacant(t *testing.T) {
 			vacancy, err = cluster.CheckEmpty(t.Context(), 0)
 			require.NoError(t, err)
 			assert.True(t, vacancy.Empty && vacancy.Out)
-			assert.Contains(t, vacancy.Evidence, f.Clusters()[0])
+			assert.Contains(t, vacancy.Evidence, f.ClusterUUIDs()[0])
 		})
 	}
 }

@@ -55,7 +55,7 @@ type fixture struct {
 
 func newFixture(t *testing.T, options simulator.Options) *fixture {
 	t.Helper()
-	options.Second, options.MoveTime = 2*time.Millisecond, 50*time.Millisecond
+	options.SimulatedSecond, options.MoveTime = 2*time.Millisecond, 50*time.Millisecond
 	sim, err := simulator.New(options)
 	require.NoError(t, err)
 	set, objects := sim.Chart()
@@ -158,7 +158,7 @@ func (f *fixture) tryConnect() (system.Cluster, error) {
 	ref, found := catalog.Locate(f.pod(0))
 	require.True(f.t, found)
 	require.Equal(f.t, model.ClusterRef{Namespace: simulator.Namespace, Name: simulator.Release, System: "redpanda"}, ref)
-	ref.ID = f.Clusters()[0]
+	ref.ID = f.ClusterUUIDs()[0]
 	cluster, err := catalog.Connect(f.t.Context(), ref)
 	if err == nil {
 		f.t.Cleanup(cluster.Close)

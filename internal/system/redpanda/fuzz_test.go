@@ -136,7 +136,7 @@ func FuzzLossyReplies(f *testing.F) {
 			if i > 0 && s[path] == all[0][path] {
 				continue
 			}
-			for k := range mangle.Losses(s[path]) {
+			for k := range mangle.IncompleteJSON(s[path]) {
 				f.Add([]byte{byte(i), byte(j), byte(k >> 8), byte(k)})
 			}
 		}
@@ -152,7 +152,7 @@ func FuzzLossyReplies(f *testing.F) {
 		s := all[situation]
 		for rest := choices[1:]; len(rest) >= 3; rest = rest[3:] {
 			path := paths[int(rest[0])%len(paths)]
-			losses := mangle.Losses(s[path])
+			losses := mangle.IncompleteJSON(s[path])
 			// An empty list of moves is the usual answer, and no loss.
 			if lesser := losses[(int(rest[1])<<8|int(rest[2]))%len(losses)]; path != movesPath || lesser != "[]" {
 				s = s.with(path, lesser)

@@ -14,22 +14,22 @@ func TestTheWayIntoInstallationsWithNoBootstrapUser(t *testing.T) {
 	certificates := installations.NewCertificates(t)
 	connect := func(in *installations.Installation) entrance {
 		in.Secrets["server"], in.Secrets["client"] = certificates.PEMSecret(), certificates.PEMSecret()
-		connected, err := System{}.Connect(t.Context(), in.Site(System{}, system.Settings{}))
+		connected, err := System{}.Connect(t.Context(), in.ConnectConfig(System{}, system.Settings{}))
 		require.NoError(t, err)
 		return connected.(*cluster).admin.entrance
 	}
 	for _, name := range []string{"redpanda-5.7", "redpanda-v1"} {
 		door := connect(installations.Load(t, name))
-		certificates.Require(t, door.tls, true)
+		certificates.RequireTLSConfig(t, door.tls, true)
 		assert.Equal(t, 9644, door.port, name)
 		assert.Equal(t, "events.streaming.svc.example.org", door.domain, name)
 		assert.Equal(t, &system.Login{User: "admin", Password: "first-secret"}, door.login, name)
 	}
 
 	assert.Nil(t, connect(installations.Load(t, "redpanda-v1", "{name: admin, enabled", "{name: admin-external, enabled")).tls, "only the outside listener has TLS")
-	certificates.Require(t, connect(installations.Load(t, "redpanda-v1", "require_client_auth: true", "require_client_auth: false")).tls, false)
+	certificates.RequireTLSConfig(t, connect(installations.Load(t, "redpanda-v1", "require_client_auth: true", "require_client_auth: false")).tls, false)
 
 	narrow := installations.Load(t, "redpanda-5.7")
-	narrow.Forbidden = []string{"redpanda-users"}
+	narrow.ForbiddenSecrets = []string{"redpanda-users"}
 	assert.Nil(t, connect(narrow).login, "the Admin API may need no login")
 }

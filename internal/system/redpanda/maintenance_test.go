@@ -118,7 +118,7 @@ func TestRestartWhereTheHooksAreLockedOut(t *testing.T) {
 
 func TestStepDownNamesTheTopicsAtRisk(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, simulator.Options{Version: simulator.VersionLater, Topics: []simulator.Topic{
+	f := newFixture(t, simulator.Options{Version: simulator.Version26_2, Topics: []simulator.Topic{
 		{Name: "orders"},
 		{Name: "many", Partitions: 400, ReplicationFactor: 1},
 		{Name: "single", Namespace: "kafka_internal", Partitions: 3, ReplicationFactor: 1},
@@ -129,7 +129,7 @@ func TestStepDownNamesTheTopicsAtRisk(t *testing.T) {
 
 func TestAnIncompleteAnswerIsNeverReady(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, simulator.Options{Version: simulator.VersionLater})
+	f := newFixture(t, simulator.Options{Version: simulator.Version26_2})
 	r := f.restarter()
 	r.stepDown(1, "")
 	f.awaitFlag(1)
@@ -164,7 +164,7 @@ func TestNoMaintenanceWithoutTheLedger(t *testing.T) {
 
 func TestAClusterOfOneHasNoMaintenance(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, simulator.Options{Brokers: 1, Version: simulator.VersionLater})
+	f := newFixture(t, simulator.Options{Brokers: 1, Version: simulator.Version26_2})
 	r := f.restarter()
 	assert.Contains(t, r.stepDown(0, "").AtRisk, "orders")
 	r.stepUp(0, "")
@@ -237,14 +237,14 @@ func (f *fixture) haunt() restarter {
 
 func TestStepUpClearsItsOwnGhost(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.VersionLater})
+	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.Version26_2})
 	f.haunt().stepUp(2, "")
 	assert.Empty(t, f.inMaintenance())
 }
 
 func TestClearStaleNeedsProofOfAGhost(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.VersionLater})
+	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.Version26_2})
 	f.haunt()
 	r := f.restarter()
 	const config = "broker-2 GET /v1/node_config"

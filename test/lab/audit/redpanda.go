@@ -12,7 +12,7 @@ type Redpanda struct{ Simulator *redpanda.Simulator }
 // Observe implements Cluster.
 func (r Redpanda) Observe(context.Context) (Snapshot, error) {
 	snapshot := Snapshot{
-		ClusterIDs:  r.Simulator.Clusters(),
+		ClusterIDs:  r.Simulator.ClusterUUIDs(),
 		Replicas:    map[int][]string{},
 		Degraded:    map[string]string{},
 		Partitions:  map[string]ReplicaState{},
@@ -35,7 +35,7 @@ func (r Redpanda) Observe(context.Context) (Snapshot, error) {
 // Owner implements Cluster. An id in any cluster but the original does not count.
 func (r Redpanda) Owner(folder string) (int, bool) {
 	identity, err := redpanda.ReadIdentity(folder)
-	if err != nil || identity == nil || identity.ClusterUUID != r.Simulator.Clusters()[0] {
+	if err != nil || identity == nil || identity.ClusterUUID != r.Simulator.ClusterUUIDs()[0] {
 		return 0, false
 	}
 	return identity.ID, true

@@ -59,7 +59,7 @@ func (r *RedpandaOutsideClient) probePartitions(ctx context.Context) map[string]
 		case !group.Writable:
 			outcomes[group.Partition] = errors.New("it takes no writes")
 		case !tried:
-			leaders[group.Leader] = r.simulator.ReachFromOutside(ctx, group.Leader, r.dial)
+			leaders[group.Leader] = r.simulator.CheckOutsideAddress(ctx, group.Leader, r.dial)
 			fallthrough
 		default:
 			outcomes[group.Partition] = leaders[group.Leader]

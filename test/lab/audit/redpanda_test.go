@@ -15,7 +15,7 @@ import (
 )
 
 func TestRedpandaRebuildNeedsMajorityOnOtherBrokers(t *testing.T) {
-	sim, err := redpanda.New(redpanda.Options{Second: 2 * time.Millisecond, TLS: redpanda.TLSOff})
+	sim, err := redpanda.New(redpanda.Options{SimulatedSecond: 2 * time.Millisecond, TLS: redpanda.TLSOff})
 	require.NoError(t, err)
 	brokers := make([]*redpanda.Broker, 3)
 	for i := range brokers {

@@ -21,8 +21,8 @@ func start(t *testing.T, values Values, name, meta string) (settings map[string]
 	t.Helper()
 	var server kafka.Server
 	images := Images(nil)
-	images["kafka"] = image.Fake{Files: images["kafka"].Files, Main: func(_ context.Context, box *image.Box) (_ kubelet.Container, err error) {
-		server, err = setUp(box)
+	images["kafka"] = image.Fake{Files: images["kafka"].Files, Main: func(_ context.Context, bundle *image.Bundle) (_ kubelet.Container, err error) {
+		server, err = runEntryPoint(bundle)
 		return nil, err
 	}}
 	pod := imagetest.NewPod(t, images, New(values).Objects(), name)
@@ -30,21 +30,21 @@ func start(t *testing.T, values Values, name, meta string) (settings map[string]
 		require.NoError(t, os.Mkdir(data, 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(data, "meta.properties"), []byte(meta), 0o600))
 	}
-	pod.Initialize(t)
+	pod.RunInitContainers(t)
 	_, err := pod.Runtime.Start(t.Context(), pod.Sandbox)
 	require.NoError(t, err)
 	assert.NotContains(t, server.Properties, "placeholder")
 	return kafka.ParseProperties(server.Properties), strings.Join(server.Format, " ")
 }
 
-func TestABlankControllerIsFormattedAsOneOfTheFirstVoters(t *testing.T) {
+func TestAnEmptyControllerIsFormattedAsAnInitialVoter(t *testing.T) {
 	settings, format := start(t, Values{Controllers: 3}, "kafka-controller-1", "")
 	assert.Equal(t, "1", settings["node.id"])
 	assert.Regexp(t, `--initial-controllers=0@\S+,1@kafka-controller-1\.kafka-controller-headless\.streaming\.svc\.cluster\.local:9093:\w{22},2@[^,]+$`, format)
 	assert.Contains(t, format, "--add-scram SCRAM-SHA-512=[name=user1,")
 }
 
-func TestAFurtherControllerPodHasBothRolesAndNoVote(t *testing.T) {
+func TestAnExtraControllerPodHasBothRolesAndIsNotAVoter(t *testing.T) {
 	settings, format := start(t, Values{Controllers: 3}, "kafka-controller-3", "")
 	assert.Equal(t, "controller,broker", settings["process.roles"])
 	assert.NotContains(t, format, "3@")

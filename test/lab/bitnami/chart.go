@@ -23,15 +23,15 @@ import (
 
 // The names of the release and its StatefulSets.
 const (
-	Name          = "kafka"
-	ControllerSet = Name + "-controller"
-	BrokerSet     = Name + "-broker"
+	releaseName   = "kafka"
+	ControllerSet = releaseName + "-controller"
+	BrokerSet     = releaseName + "-broker"
 )
 
 const (
 	namespace       = statefulset.Namespace
-	passwordsSecret = Name + "-user-passwords"
-	kraftSecret     = Name + "-kraft"
+	passwordsSecret = releaseName + "-user-passwords"
+	kraftSecret     = releaseName + "-kraft"
 	clientUser      = "user1"
 	firstBrokerID   = 100
 	componentLabel  = "app.kubernetes.io/component"
@@ -41,7 +41,7 @@ const (
 )
 
 var (
-	instanceLabels = spec.Labels{"app.kubernetes.io/name": "kafka", "app.kubernetes.io/instance": Name}
+	instanceLabels = spec.Labels{"app.kubernetes.io/name": "kafka", "app.kubernetes.io/instance": releaseName}
 	partLabels     = instanceLabels.With("app.kubernetes.io/part-of", "kafka")
 	chartLabels    = instanceLabels.Merge(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "4.0.0", "helm.sh/chart": "kafka-32.4.4"})
 )
@@ -79,8 +79,8 @@ func (r Release) brokers() nodeSet {
 	return nodeSet{name: BrokerSet, component: "broker", replicas: r.Brokers, minID: firstBrokerID, broker: true}
 }
 
-func (s nodeSet) selector() spec.Labels { return partLabels.With(componentLabel, s.component) }
-func (s nodeSet) headless() string      { return s.name + "-headless" }
+func (s nodeSet) selector() spec.Labels       { return partLabels.With(componentLabel, s.component) }
+func (s nodeSet) headlessServiceName() string { return s.name + "-headless" }
 
 func (s nodeSet) meta(name string) metav1.ObjectMeta { return meta(name, s.selector()) }
 
@@ -98,7 +98,7 @@ func externalService(ordinal int) string {
 
 // Installation tells the lab's clients how to get in.
 func (r Release) Installation() *kafka.Installation {
-	installation := &kafka.Installation{Service: Name, Port: clientPort, Login: plain.Auth{User: clientUser, Pass: r.password}.AsMechanism()}
+	installation := &kafka.Installation{Service: releaseName, Port: clientPort, Login: plain.Auth{User: clientUser, Pass: r.password}.AsMechanism()}
 	for i := range r.Controllers {
 		installation.Voters = append(installation.Voters, kafka.Voter{ID: i, Pod: statefulset.PodName(ControllerSet, i), Address: controllerAddress(i)})
 	}
@@ -113,19 +113,19 @@ func (r Release) Installation() *kafka.Installation {
 
 // Objects returns what the chart renders, in the order of creation.
 func (r Release) Objects() []runtime.Object {
-	shared := meta(Name, spec.Labels{componentLabel: "kafka"})
+	shared := meta(releaseName, spec.Labels{componentLabel: "kafka"})
 	objects := append(r.secrets(),
 		&corev1.ServiceAccount{ObjectMeta: shared, AutomountServiceAccountToken: new(false)},
-		&corev1.ServiceAccount{ObjectMeta: meta(Name+"-provisioning", nil), AutomountServiceAccountToken: new(false)},
+		&corev1.ServiceAccount{ObjectMeta: meta(releaseName+"-provisioning", nil), AutomountServiceAccountToken: new(false)},
 		r.service(shared),
 	)
 	if r.ExternalAccess {
-		objects = append(objects, r.externalAccess(shared)...)
+		objects = append(objects, r.externalAccessObjects(shared)...)
 	}
 	for _, set := range []nodeSet{r.controllers(), r.brokers()} {
 		// The brokers' PodDisruptionBudget exists even while there are none.
-		budget := policyv1.PodDisruptionBudgetSpec{Selector: set.selector().Selector(), MaxUnavailable: new(intstr.FromInt32(1))}
-		objects = append(objects, &policyv1.PodDisruptionBudget{ObjectMeta: set.meta(set.name), Spec: budget})
+		pdb := policyv1.PodDisruptionBudgetSpec{Selector: set.selector().Selector(), MaxUnavailable: new(intstr.FromInt32(1))}
+		objects = append(objects, &policyv1.PodDisruptionBudget{ObjectMeta: set.meta(set.name), Spec: pdb})
 		if set.replicas > 0 {
 			configuration := &corev1.ConfigMap{ObjectMeta: set.meta(set.name + "-configuration"), Data: map[string]string{"server.properties": r.serverProperties(set)}}
 			objects = append(objects, configuration, r.networkPolicy(set), headlessService(set), r.statefulSet(set))
@@ -169,16 +169,16 @@ func headlessService(set nodeSet) *corev1.Service {
 	if set.controller {
 		service.Ports = append(service.Ports, spec.ServicePort("tcp-controller", controllerPort, "controller"))
 	}
-	return &corev1.Service{ObjectMeta: set.meta(set.headless()), Spec: service}
+	return &corev1.Service{ObjectMeta: set.meta(set.headlessServiceName()), Spec: service}
 }
 
-// externalAccess has a Service for each broker that the values count, and the right to read those.
-func (r Release) externalAccess(shared metav1.ObjectMeta) []runtime.Object {
+// externalAccessObjects has a Service for each broker that the values count, and the right to read those.
+func (r Release) externalAccessObjects(shared metav1.ObjectMeta) []runtime.Object {
 	objects := []runtime.Object{
 		&rbacv1.Role{ObjectMeta: shared, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get", "list", "watch"}}}},
 		&rbacv1.RoleBinding{
-			ObjectMeta: shared, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: Name},
-			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: Name}},
+			ObjectMeta: shared, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: releaseName},
+			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: releaseName}},
 		},
 	}
 	for i := range r.Brokers {

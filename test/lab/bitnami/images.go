@@ -15,31 +15,31 @@ import (
 // Images returns the fakes of the chart's images, which run the cluster's Kafka.
 func Images(cluster *kafka.Cluster) image.Fakes {
 	return image.Fakes{
-		"kubectl": {Files: map[string]string{image.Programs + "/kubectl": kubectl}},
+		"kubectl": {Files: map[string]string{image.BinDir + "/kubectl": kubectlScript}},
 		"kafka": {
-			Files: map[string]string{"/opt/bitnami/scripts/libkafka.sh": library},
-			Main: func(ctx context.Context, box *image.Box) (kubelet.Container, error) {
-				server, err := setUp(box)
+			Files: map[string]string{"/opt/bitnami/scripts/libkafka.sh": libKafkaScript},
+			Main: func(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
+				server, err := runEntryPoint(bundle)
 				if err != nil {
-					return box.Fail(err), nil
+					return bundle.Fail(err), nil
 				}
-				return cluster.Launch(ctx, box, server)
+				return cluster.Launch(ctx, bundle, server)
 			},
 		},
 	}
 }
 
-// setUp is the image's entry point for a mounted server.properties. The variables then decide only how a blank disk is formatted.
-func setUp(box *image.Box) (server kafka.Server, err error) {
-	if server.Properties, err = box.Read(propertiesFile); err != nil {
+// runEntryPoint is the image's entry point for a mounted server.properties. The variables then decide only how a blank disk is formatted.
+func runEntryPoint(bundle *image.Bundle) (server kafka.Server, err error) {
+	if server.Properties, err = bundle.ReadFile(propertiesFile); err != nil {
 		return server, err
 	}
 	// A readable file that NAME_FILE names takes the place of NAME.
 	variable := func(name string) string {
-		if content, err := box.Read(box.Env[name+"_FILE"]); err == nil {
+		if content, err := bundle.ReadFile(bundle.Env[name+"_FILE"]); err == nil {
 			return strings.TrimSpace(content)
 		}
-		return box.Env[name]
+		return bundle.Env[name]
 	}
 	list := func(name string) []string {
 		return strings.FieldsFunc(variable(name), func(r rune) bool { return r == ',' || r == ';' })

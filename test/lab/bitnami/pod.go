@@ -24,8 +24,8 @@ const (
 )
 
 var (
-	podIdentity = []corev1.EnvVar{spec.EnvFromField("MY_POD_NAME", "metadata.name"), spec.EnvFromField("MY_POD_NAMESPACE", "metadata.namespace")}
-	logins      = []corev1.EnvVar{
+	podIdentityEnv = []corev1.EnvVar{spec.EnvFromField("MY_POD_NAME", "metadata.name"), spec.EnvFromField("MY_POD_NAMESPACE", "metadata.namespace")}
+	loginEnv       = []corev1.EnvVar{
 		spec.EnvValue("KAFKA_CLIENT_USERS", clientUser),
 		spec.EnvValue("KAFKA_CLIENT_PASSWORDS_FILE", secretsDir+"/client-passwords"),
 		spec.EnvValue("KAFKA_INTER_BROKER_USER", "inter_broker_user"),
@@ -44,11 +44,11 @@ var (
 func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 	passwords := corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: passwordsSecret}}}
 	pod := corev1.PodSpec{
-		ServiceAccountName: Name, AutomountServiceAccountToken: new(r.ExternalAccess),
+		ServiceAccountName: releaseName, AutomountServiceAccountToken: new(r.ExternalAccess),
 		SecurityContext: &corev1.PodSecurityContext{FSGroup: new(int64(1001)), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
 		Affinity:        spec.PreferredAntiAffinity(instanceLabels.With(componentLabel, set.component).Selector()),
-		InitContainers:  []corev1.Container{r.prepareConfig(set)},
-		Containers:      []corev1.Container{r.kafka(set)},
+		InitContainers:  []corev1.Container{r.prepareConfigContainer(set)},
+		Containers:      []corev1.Container{r.kafkaContainer(set)},
 		Volumes: []corev1.Volume{
 			spec.ConfigMapVolume("kafka-configmaps", set.name+"-configuration"),
 			spec.EmptyDir("kafka-secret-config"), spec.EmptyDir("kafka-config"), spec.EmptyDir("tmp"), spec.EmptyDir(sharedMount.Name),
@@ -56,22 +56,22 @@ func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 			spec.EmptyDir("logs"),
 		},
 	}
-	if r.external(set) {
+	if r.hasExternalListener(set) {
 		discovery := initContainer("auto-discovery", kubectlImage, discoveryScript)
-		discovery.Env = slices.Concat(podIdentity, []corev1.EnvVar{spec.EnvValue("AUTODISCOVERY_SERVICE_TYPE", "LoadBalancer")})
+		discovery.Env = slices.Concat(podIdentityEnv, []corev1.EnvVar{spec.EnvValue("AUTODISCOVERY_SERVICE_TYPE", "LoadBalancer")})
 		discovery.VolumeMounts = []corev1.VolumeMount{sharedMount}
 		pod.InitContainers = slices.Insert(pod.InitContainers, 0, discovery)
 	}
 	checksum := func(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 	annotations := map[string]string{"checksum/configuration": checksum(r.serverProperties(set)), "checksum/secret": checksum(r.password)}
 	return &appsv1.StatefulSet{ObjectMeta: set.meta(set.name), Spec: appsv1.StatefulSetSpec{
-		Replicas: new(int32(set.replicas)), ServiceName: set.headless(), Selector: set.selector().Selector(), PodManagementPolicy: appsv1.ParallelPodManagement,
+		Replicas: new(int32(set.replicas)), ServiceName: set.headlessServiceName(), Selector: set.selector().Selector(), PodManagementPolicy: appsv1.ParallelPodManagement,
 		Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: chartLabels.Merge(set.selector()), Annotations: annotations}, Spec: pod},
 		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{spec.PVC("data", "8Gi")},
 	}}
 }
 
-func (r Release) external(set nodeSet) bool { return r.ExternalAccess && set.broker }
+func (r Release) hasExternalListener(set nodeSet) bool { return r.ExternalAccess && set.broker }
 
 func initContainer(name, image, script string) corev1.Container {
 	return corev1.Container{
@@ -80,24 +80,24 @@ func initContainer(name, image, script string) corev1.Container {
 	}
 }
 
-func (r Release) prepareConfig(set nodeSet) corev1.Container {
-	container := initContainer("prepare-config", kafkaImage, prepareScript(r.Controllers, r.external(set)))
-	container.Env = slices.Concat([]corev1.EnvVar{spec.EnvValue("BITNAMI_DEBUG", "false")}, podIdentity, []corev1.EnvVar{
-		spec.EnvValue("KAFKA_FULLNAME", Name),
+func (r Release) prepareConfigContainer(set nodeSet) corev1.Container {
+	container := initContainer("prepare-config", kafkaImage, prepareScript(r.Controllers, r.hasExternalListener(set)))
+	container.Env = slices.Concat([]corev1.EnvVar{spec.EnvValue("BITNAMI_DEBUG", "false")}, podIdentityEnv, []corev1.EnvVar{
+		spec.EnvValue("KAFKA_FULLNAME", releaseName),
 		spec.EnvValue("CLUSTER_DOMAIN", "cluster.local"),
 		spec.EnvValue("KAFKA_VOLUME_DIR", volumeDir),
 		spec.EnvValue("KAFKA_CONF_FILE", "/config/server.properties"),
 		spec.EnvValue("KAFKA_MIN_ID", strconv.Itoa(set.minID)),
-		spec.EnvValue("KAFKA_CONTROLLER_SVC_NAME", r.controllers().headless()),
+		spec.EnvValue("KAFKA_CONTROLLER_SVC_NAME", r.controllers().headlessServiceName()),
 		spec.EnvValue("KAFKA_CONTROLLER_PORT", strconv.Itoa(controllerPort)),
 	})
 	for i := range r.Controllers {
 		container.Env = append(container.Env, spec.EnvFromSecret(fmt.Sprintf("KAFKA_CONTROLLER_%d_DIR_ID", i), kraftSecret, fmt.Sprintf("controller-%d-id", i)))
 	}
-	if r.external(set) {
+	if r.hasExternalListener(set) {
 		container.Env = append(container.Env, spec.EnvValue("EXTERNAL_ACCESS_LISTENER_NAME", "EXTERNAL"), spec.EnvValue("EXTERNAL_ACCESS_PORT", strconv.Itoa(loadBalancerPort)))
 	}
-	container.Env = append(container.Env, logins...)
+	container.Env = append(container.Env, loginEnv...)
 	container.VolumeMounts = []corev1.VolumeMount{
 		spec.Mount("data", volumeDir), spec.Mount("kafka-config", "/config"), spec.Mount("kafka-configmaps", "/configmaps"),
 		spec.Mount("kafka-secret-config", "/secret-config"), spec.Mount("tmp", "/tmp"), sharedMount, secretsMount,
@@ -105,8 +105,8 @@ func (r Release) prepareConfig(set nodeSet) corev1.Container {
 	return container
 }
 
-// kafka is ready as soon as its first port is open. With both roles that is the controller's, before the broker serves.
-func (r Release) kafka(set nodeSet) corev1.Container {
+// kafkaContainer is ready as soon as its first port is open. With both roles that is the controller's, before the broker serves.
+func (r Release) kafkaContainer(set nodeSet) corev1.Container {
 	ports := r.ports(set)
 	container := corev1.Container{
 		Name: "kafka", Image: kafkaImage, Ports: ports, SecurityContext: unprivileged, ReadinessProbe: spec.TCPProbe(ports[0].Name),
@@ -124,7 +124,7 @@ func (r Release) kafka(set nodeSet) corev1.Container {
 	}
 	container.Env = slices.Concat(container.Env, []corev1.EnvVar{
 		spec.EnvValue("BITNAMI_DEBUG", "false"), spec.EnvFromSecret("KAFKA_KRAFT_CLUSTER_ID", kraftSecret, "cluster-id"), spec.EnvValue("KAFKA_KRAFT_BOOTSTRAP_SCRAM_USERS", "true"),
-	}, logins)
+	}, loginEnv)
 	container.VolumeMounts = append(container.VolumeMounts, secretsMount)
 	return container
 }
@@ -136,7 +136,7 @@ func (r Release) ports(set nodeSet) (ports []corev1.ContainerPort) {
 	if set.broker {
 		ports = append(ports, spec.Port("client", clientPort), spec.Port("interbroker", interBrokerPort))
 	}
-	if r.external(set) {
+	if r.hasExternalListener(set) {
 		ports = append(ports, spec.Port("external", externalPort))
 	}
 	return ports

@@ -49,16 +49,16 @@ func (r Release) serverProperties(set nodeSet) string {
 
 // addLogins lets the client in on a listener. The user, if any, is the one as which the nodes connect to each other there.
 func addLogins(settings map[string]any, listener, user, password string) {
-	var own, accepted string
+	var clientLogin, accepted string
 	if user != "" {
-		own, accepted = fmt.Sprintf(" username=%q password=%q", user, password), fmt.Sprintf(" user_%s=%q", user, password)
+		clientLogin, accepted = fmt.Sprintf(" username=%q password=%q", user, password), fmt.Sprintf(" user_%s=%q", user, password)
 	}
 	key := func(mechanism string) string {
 		return "listener.name." + listener + "." + mechanism + ".sasl.jaas.config"
 	}
-	settings[key("plain")] = "org.apache.kafka.common.security.plain.PlainLoginModule required" + own + accepted + " user_" + clientUser + `="password-placeholder-0";`
+	settings[key("plain")] = "org.apache.kafka.common.security.plain.PlainLoginModule required" + clientLogin + accepted + " user_" + clientUser + `="password-placeholder-0";`
 	for _, mechanism := range []string{"scram-sha-256", "scram-sha-512"} {
-		settings[key(mechanism)] = "org.apache.kafka.common.security.scram.ScramLoginModule required" + own + ";"
+		settings[key(mechanism)] = "org.apache.kafka.common.security.scram.ScramLoginModule required" + clientLogin + ";"
 	}
 }
 

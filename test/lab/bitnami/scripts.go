@@ -65,7 +65,7 @@ done
 [[ ! -f /secret-config/server-secret.properties ]] || cat /secret-config/server-secret.properties >> "$KAFKA_CONF_FILE"
 `
 
-const advertiseExternal = `
+const advertiseExternalScript = `
 outside="${EXTERNAL_ACCESS_LISTENER_NAME}://$(cat /shared/external-host.txt):${EXTERNAL_ACCESS_PORT}"
 replace_in_file "$KAFKA_CONF_FILE" '^advertised\.listeners=.+' "&,${outside}"
 `
@@ -73,21 +73,21 @@ replace_in_file "$KAFKA_CONF_FILE" '^advertised\.listeners=.+' "&,${outside}"
 func prepareScript(controllers int, external bool) string {
 	var advertise string
 	if external {
-		advertise = advertiseExternal
+		advertise = advertiseExternalScript
 	}
 	return fmt.Sprintf(prepareTemplate, controllers-1, advertise)
 }
 
-// library has the image's functions that the script above calls.
-const library = `replace_in_file() { sed -E -i "s|$2|$3|g" "$1"; }
+// libKafkaScript has the image's functions that the script above calls.
+const libKafkaScript = `replace_in_file() { sed -E -i "s|$2|$3|g" "$1"; }
 kafka_server_conf_set() {
   sed -i "/^$1=/d" "$KAFKA_CONF_FILE"
   printf '\n%s=%s' "$1" "$2" >> "$KAFKA_CONF_FILE"
 }
 `
 
-// kubectl is the real one, which without a kubeconfig would try a port of the host.
-const kubectl = `#!/bin/sh
+// kubectlScript is the real one, which without a kubeconfig would try a port of the host.
+const kubectlScript = `#!/bin/sh
 [ -n "$KUBECONFIG" ] || { echo "kubectl: the pod mounts no ServiceAccount token" >&2; exit 1; }
 exec "$LAB_TOOLS/kubectl" "$@"
 `

@@ -27,8 +27,8 @@ const (
 	loginModule = "io.confluent.kafka.server.plugins.auth.FileBasedLoginModule"
 )
 
-func (c component) isBroker() bool  { return c.kind == KafkaKind }
-func (c component) apiKeys() string { return c.Name + "-internal-listener-apikeys" }
+func (c component) isBroker() bool        { return c.kind == KafkaKind }
+func (c component) apiKeysSecret() string { return c.Name + "-internal-listener-apikeys" }
 
 func (c component) labels() spec.Labels {
 	kind := strings.ToLower(c.kind.Name)
@@ -49,12 +49,12 @@ func (c component) ports() []corev1.ContainerPort {
 
 // objects are in the order of creation.
 func (p Platform) objects(c component) []runtime.Object {
-	budget := statefulset.PDB("", c.labels().Selector())
-	budget.ObjectMeta = c.meta(c.Name)
+	pdb := statefulset.PDB("", c.labels().Selector())
+	pdb.ObjectMeta = c.meta(c.Name)
 	objects := []runtime.Object{
-		budget,
+		pdb,
 		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-shared-config"), Data: map[string]string{"kafka.properties": c.sharedProperties()}},
-		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-init-config"), Data: map[string]string{"template.jsonnet": encode(c.podTemplate())}},
+		&corev1.ConfigMap{ObjectMeta: c.meta(c.Name + "-init-config"), Data: map[string]string{"template.jsonnet": toJSON(c.podTemplate())}},
 		&corev1.Service{ObjectMeta: c.meta(c.Name), Spec: corev1.ServiceSpec{
 			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: c.labels(), Ports: spec.ServicePortsFor(c.ports()...),
 		}},
@@ -67,7 +67,7 @@ func (p Platform) objects(c component) []runtime.Object {
 		for user, password := range p.passwords {
 			keys.Keys[user] = apiKey{Mechanism: "PLAIN", Secret: password, HashFunction: "none", Cluster: "sandbox", User: user}
 		}
-		objects = append(objects, &corev1.Secret{ObjectMeta: c.meta(c.apiKeys()), StringData: map[string]string{"apikeys.json": encode(keys), "plain.txt": p.login(interBrokerUser)}})
+		objects = append(objects, &corev1.Secret{ObjectMeta: c.meta(c.apiKeysSecret()), StringData: map[string]string{"apikeys.json": toJSON(keys), "plain.txt": p.loginFile(interBrokerUser)}})
 	}
 	return append(objects, p.statefulSet(c))
 }
@@ -88,10 +88,10 @@ func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 	volumes := []corev1.Volume{
 		spec.EmptyDir("pod-shared-workdir"), spec.ConfigMapVolume("init-config-volume", c.Name+"-init-config"), spec.ConfigMapVolume("shared-config-volume", c.Name+"-shared-config"),
 	}
-	probed := controllerPort
+	probePort := controllerPort
 	if c.isBroker() {
-		probed = internalPort
-		mounts, volumes = append(mounts, spec.Mount(c.apiKeys(), "/mnt/secrets/"+c.apiKeys())), append(volumes, spec.SecretVolume(c.apiKeys(), c.apiKeys(), 0o644))
+		probePort = internalPort
+		mounts, volumes = append(mounts, spec.Mount(c.apiKeysSecret(), "/mnt/secrets/"+c.apiKeysSecret())), append(volumes, spec.SecretVolume(c.apiKeysSecret(), c.apiKeysSecret(), 0o644))
 	}
 	container := func(name, image, script string) corev1.Container {
 		return corev1.Container{Name: name, Image: image, Command: []string{"/bin/sh", "-xc"}, Args: []string{script}, VolumeMounts: mounts, Env: []corev1.EnvVar{
@@ -100,7 +100,7 @@ func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 		}}
 	}
 	server := container(c.Name, c.Spec.Image.Application, workDir+"/"+c.Name+"/bin/run false true")
-	server.Ports, server.ReadinessProbe = c.ports(), spec.TCPProbe(strconv.Itoa(probed))
+	server.Ports, server.ReadinessProbe = c.ports(), spec.TCPProbe(strconv.Itoa(probePort))
 	return &appsv1.StatefulSet{ObjectMeta: c.meta(c.Name), Spec: appsv1.StatefulSetSpec{
 		Replicas: new(int32(c.Spec.Replicas)), ServiceName: c.Name, Selector: c.labels().Selector(),
 		PodManagementPolicy: appsv1.ParallelPodManagement, UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
@@ -127,16 +127,16 @@ func (c component) sharedProperties() string {
 		"default.replication.factor": 3, "min.insync.replicas": 2, "auto.create.topics.enable": false,
 	}
 	if c.isBroker() {
-		secrets := "/mnt/secrets/" + c.apiKeys()
+		secrets := "/mnt/secrets/" + c.apiKeysSecret()
 		users := fmt.Sprintf(`config_path="%s/apikeys.json" refresh_ms="3000";`, secrets)
-		own := fmt.Sprintf(`username="${file:%[1]s/plain.txt:username}" password="${file:%[1]s/plain.txt:password}" `, secrets)
+		clientLogin := fmt.Sprintf(`username="${file:%[1]s/plain.txt:username}" password="${file:%[1]s/plain.txt:password}" `, secrets)
 		maps.Copy(settings, map[string]any{
 			"listeners":                      fmt.Sprintf("EXTERNAL://:%d,INTERNAL://:%d,REPLICATION://:%d", externalPort, internalPort, replicationPort),
 			"listener.security.protocol.map": "CONTROLLER:PLAINTEXT,EXTERNAL:PLAINTEXT,INTERNAL:SASL_PLAINTEXT,REPLICATION:SASL_PLAINTEXT",
 			"inter.broker.listener.name":     "REPLICATION", "sasl.enabled.mechanisms": "PLAIN", "sasl.mechanism.inter.broker.protocol": "PLAIN",
 			"confluent.balancer.enable": true,
 		})
-		for listener, options := range map[string]string{"internal": users, "replication": own + users} {
+		for listener, options := range map[string]string{"internal": users, "replication": clientLogin + users} {
 			prefix := "listener.name." + listener + "."
 			settings[prefix+"sasl.enabled.mechanisms"], settings[prefix+"sasl.mechanism"] = "PLAIN", "PLAIN"
 			settings[prefix+"plain.sasl.jaas.config"] = loginModule + " required " + options
@@ -167,7 +167,7 @@ func (c component) podTemplate() podTemplate {
 	}
 }
 
-// apiKeys are the users of a listener, as Confluent's login module reads them.
+// apiKeysSecret are the users of a listener, as Confluent's login module reads them.
 type apiKeys struct {
 	Keys map[string]apiKey `json:"keys"`
 }
@@ -181,7 +181,7 @@ type apiKey struct {
 	ServiceAccount bool   `json:"service_account"`
 }
 
-func encode(value any) string {
+func toJSON(value any) string {
 	encoded, _ := json.MarshalIndent(value, "", "  ") // these values are strings, numbers and maps of them
 	return string(encoded)
 }

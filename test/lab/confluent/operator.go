@@ -19,15 +19,15 @@ import (
 	"github.com/decant/decant/test/lab/crd"
 )
 
-// BlockReconcile, set to true on a resource, has the operator leave it and its objects alone.
-const BlockReconcile = "platform.confluent.io/block-reconcile"
+// BlockReconcileAnnotation, set to true on a resource, has the operator leave it and its objects alone.
+const BlockReconcileAnnotation = "platform.confluent.io/block-reconcile"
 
-const interval = 300 * time.Millisecond
+const reconcileInterval = 300 * time.Millisecond
 
 // The kinds of resource that the operator manages.
 var (
 	KafkaKind      = crd.Kind{Group: "platform.confluent.io", Version: "v1beta1", Name: "Kafka", Plural: "kafkas", Scalable: true}
-	ControllerKind = crd.Kind{Group: "platform.confluent.io", Version: "v1beta1", Name: "KRaftController", Plural: "kraftcontrollers", Scalable: true}
+	controllerKind = crd.Kind{Group: "platform.confluent.io", Version: "v1beta1", Name: "KRaftController", Plural: "kraftcontrollers", Scalable: true}
 )
 
 // Operator keeps one StatefulSet, with its Services and configuration, for each resource.
@@ -39,27 +39,27 @@ type Operator struct {
 	Create func(context.Context, []runtime.Object) error
 	Log    *slog.Logger
 
-	rendered map[string]int // by resource: the replicas for which its objects were last made
+	renderedReplicas map[string]int // by resource: the replicas for which its objects were last made
 }
 
 // Install defines the kinds, and creates the resources and the user's Secret.
 func (o *Operator) Install(ctx context.Context) error {
-	o.rendered = map[string]int{}
-	if err := errors.Join(crd.Install(ctx, o.Custom, KafkaKind, ControllerKind), o.Create(ctx, o.userObjects())); err != nil {
+	o.renderedReplicas = map[string]int{}
+	if err := errors.Join(crd.Install(ctx, o.Custom, KafkaKind, controllerKind), o.Create(ctx, o.userObjects())); err != nil {
 		return err
 	}
-	_, controllers := ControllerKind.Client(o.Custom, namespace).Create(ctx, o.controllerResource(), metav1.CreateOptions{})
-	_, brokers := KafkaKind.Client(o.Custom, namespace).Create(ctx, o.kafkaResource(), metav1.CreateOptions{})
-	return errors.Join(controllers, brokers)
+	_, controllerErr := controllerKind.Client(o.Custom, namespace).Create(ctx, o.controllerResource(), metav1.CreateOptions{})
+	_, kafkaErr := KafkaKind.Client(o.Custom, namespace).Create(ctx, o.kafkaResource(), metav1.CreateOptions{})
+	return errors.Join(controllerErr, kafkaErr)
 }
 
 // Run reconciles until ctx ends.
 func (o *Operator) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		for _, kind := range []crd.Kind{ControllerKind, KafkaKind} {
+		for _, kind := range []crd.Kind{controllerKind, KafkaKind} {
 			resources, err := crd.List[component](ctx, kind.Client(o.Custom, namespace))
 			for _, resource := range resources {
-				if resource.kind = kind; resource.Annotations[BlockReconcile] != "true" {
+				if resource.kind = kind; resource.Annotations[BlockReconcileAnnotation] != "true" {
 					err = errors.Join(err, o.reconcile(ctx, resource))
 				}
 			}
@@ -67,14 +67,14 @@ func (o *Operator) Run(ctx context.Context) {
 				o.Log.Warn("Confluent's reconciliation failed", "error", err)
 			}
 		}
-	}, interval)
+	}, reconcileInterval)
 }
 
 // reconcile lowers the replicas without a look at the brokers, as in Confluent's manual scale-down. It deletes no PVC.
 func (o *Operator) reconcile(ctx context.Context, c component) error {
 	sets := o.Client.AppsV1().StatefulSets(namespace)
 	set, err := sets.Get(ctx, c.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && o.rendered[c.Name] != c.Spec.Replicas {
+	if apierrors.IsNotFound(err) || err == nil && o.renderedReplicas[c.Name] != c.Spec.Replicas {
 		return o.render(ctx, c)
 	}
 	if err != nil {
@@ -95,19 +95,19 @@ func (o *Operator) render(ctx context.Context, c component) error {
 	if err := o.Create(ctx, o.objects(c)); err != nil {
 		return err
 	}
-	for ordinal := c.Spec.Replicas; ordinal < o.rendered[c.Name]; ordinal++ {
+	for ordinal := c.Spec.Replicas; ordinal < o.renderedReplicas[c.Name]; ordinal++ {
 		if err := o.Client.CoreV1().Services(namespace).Delete(ctx, c.podService(ordinal).Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}
-	o.rendered[c.Name] = c.Spec.Replicas
+	o.renderedReplicas[c.Name] = c.Spec.Replicas
 	return nil
 }
 
 func statusOf(c component, set *appsv1.StatefulSet) status {
-	now := status{Phase: "PROVISIONING", ObservedGeneration: c.Generation, Replicas: c.Spec.Replicas, CurrentReplicas: set.Status.Replicas, ReadyReplicas: set.Status.ReadyReplicas}
-	if int(now.ReadyReplicas) == now.Replicas && now.CurrentReplicas == now.ReadyReplicas {
-		now.Phase = "RUNNING"
+	current := status{Phase: "PROVISIONING", ObservedGeneration: c.Generation, Replicas: c.Spec.Replicas, CurrentReplicas: set.Status.Replicas, ReadyReplicas: set.Status.ReadyReplicas}
+	if int(current.ReadyReplicas) == current.Replicas && current.CurrentReplicas == current.ReadyReplicas {
+		current.Phase = "RUNNING"
 	}
-	return now
+	return current
 }

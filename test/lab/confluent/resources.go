@@ -94,7 +94,7 @@ func commonSpec(replicas int) crd.Fields {
 }
 
 func (p Platform) controllerResource() *unstructured.Unstructured {
-	return ControllerKind.New(ControllerName, commonSpec(Controllers))
+	return controllerKind.New(ControllerName, commonSpec(Controllers))
 }
 
 // kafkaResource turns off self-balancing, and the scale-down that rests on it. Both are on by default, and Apache Kafka has neither.
@@ -114,10 +114,10 @@ func (p Platform) kafkaResource() *unstructured.Unstructured {
 func (p Platform) userObjects() []runtime.Object {
 	return []runtime.Object{&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: credentialSecret},
-		StringData: map[string]string{"plain-users.json": encode(p.passwords), "plain.txt": p.login(clientUser), "plain-interbroker.txt": p.login(interBrokerUser)},
+		StringData: map[string]string{"plain-users.json": toJSON(p.passwords), "plain.txt": p.loginFile(clientUser), "plain-interbroker.txt": p.loginFile(interBrokerUser)},
 	}}
 }
 
-func (p Platform) login(user string) string {
+func (p Platform) loginFile(user string) string {
 	return fmt.Sprintf("username=%s\npassword=%s\n", user, p.passwords[user])
 }

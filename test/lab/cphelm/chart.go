@@ -19,8 +19,8 @@ import (
 
 // The names of the StatefulSets.
 const (
-	KafkaSet     = release + "-cp-kafka"
-	ZooKeeperSet = release + "-cp-zookeeper"
+	kafkaSet     = release + "-cp-kafka"
+	zooKeeperSet = release + "-cp-zookeeper"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 
 // kafkaCommand advertises a port on the node too. Only the chart's nodeport.enabled would create a Service for it.
 const kafkaCommand = `export KAFKA_BROKER_ID=${HOSTNAME##*-}
-export KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://${POD_NAME}.` + KafkaSet + `-headless.${POD_NAMESPACE}:9092,EXTERNAL://${HOST_IP}:$((31090 + ${KAFKA_BROKER_ID}))
+export KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://${POD_NAME}.` + kafkaSet + `-headless.${POD_NAMESPACE}:9092,EXTERNAL://${HOST_IP}:$((31090 + ${KAFKA_BROKER_ID}))
 exec ` + entryPoint + "\n"
 
 // zooKeeperCommand has a member listen on every interface, since its own name may not resolve yet.
@@ -43,13 +43,13 @@ exec ` + entryPoint + "\n"
 
 // Installation tells the lab's clients how to get in.
 func Installation() *kafka.Installation {
-	return &kafka.Installation{Service: KafkaSet, Port: kafkaPort, OnZooKeeper: true}
+	return &kafka.Installation{Service: kafkaSet, Port: kafkaPort, OnZooKeeper: true}
 }
 
 // ZooKeeperPods names the members' pods.
 func ZooKeeperPods() (pods []string) {
 	for i := range zookeeper.Members {
-		pods = append(pods, statefulset.PodName(ZooKeeperSet, i))
+		pods = append(pods, statefulset.PodName(zooKeeperSet, i))
 	}
 	return pods
 }
@@ -75,10 +75,10 @@ func KafkaObjects(brokers int) []runtime.Object {
 			spec.EnvFromField("POD_IP", "status.podIP"), spec.EnvFromField("HOST_IP", "status.hostIP"),
 			spec.EnvFromField("POD_NAME", "metadata.name"), spec.EnvFromField("POD_NAMESPACE", "metadata.namespace"),
 			spec.EnvValue("KAFKA_HEAP_OPTS", "-Xms512M -Xmx512M"),
-			spec.EnvValue("KAFKA_ZOOKEEPER_CONNECT", fmt.Sprintf("%s-headless:%d", ZooKeeperSet, zookeeper.ClientPort)),
+			spec.EnvValue("KAFKA_ZOOKEEPER_CONNECT", fmt.Sprintf("%s-headless:%d", zooKeeperSet, zookeeper.ClientPort)),
 			spec.EnvValue("KAFKA_LOG_DIRS", "/opt/kafka/data-0/logs"),
 			spec.EnvValue("KAFKA_METRIC_REPORTERS", "io.confluent.metrics.reporter.ConfluentMetricsReporter"),
-			spec.EnvValue("CONFLUENT_METRICS_REPORTER_BOOTSTRAP_SERVERS", fmt.Sprintf("PLAINTEXT://%s-headless:%d", KafkaSet, kafkaPort)),
+			spec.EnvValue("CONFLUENT_METRICS_REPORTER_BOOTSTRAP_SERVERS", fmt.Sprintf("PLAINTEXT://%s-headless:%d", kafkaSet, kafkaPort)),
 			spec.EnvValue("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "PLAINTEXT:PLAINTEXT,EXTERNAL:PLAINTEXT"),
 			spec.EnvValue("KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR", "3"),
 			spec.EnvValue("KAFKA_JMX_PORT", strconv.Itoa(jmxPort)),
@@ -92,7 +92,7 @@ func KafkaObjects(brokers int) []runtime.Object {
 func ZooKeeperObjects() []runtime.Object {
 	var servers []string
 	for _, pod := range ZooKeeperPods() {
-		servers = append(servers, pod+"."+ZooKeeperSet+"-headless."+namespace+":2888:3888")
+		servers = append(servers, pod+"."+zooKeeperSet+"-headless."+namespace+":2888:3888")
 	}
 	client, peer, election := spec.Port("client", zookeeper.ClientPort), spec.Port("server", 2888), spec.Port("leader-election", 3888)
 	server := corev1.Container{
@@ -109,9 +109,9 @@ func ZooKeeperObjects() []runtime.Object {
 		},
 	}
 	chart := subchart("zookeeper")
-	budget := statefulset.PDB("", chart.labels().Selector())
-	budget.ObjectMeta = chart.meta("-pdb")
-	return append(chart.objects(zookeeper.Members, server, "10Gi", client, peer, election), budget)
+	pdb := statefulset.PDB("", chart.labels().Selector())
+	pdb.ObjectMeta = chart.meta("-pdb")
+	return append(chart.objects(zookeeper.Members, server, "10Gi", client, peer, election), pdb)
 }
 
 // objects gives each of the server's mounts a PVC. No container has a probe, so a pod is ready as soon as it runs.

@@ -21,8 +21,8 @@ const (
 
 var (
 	listenerHost = regexp.MustCompile(`://[^:,]*:`)
-	// notProperties are for the JVM, or name a class that Apache Kafka lacks.
-	notProperties = regexp.MustCompile(`^KAFKA_(.*OPTS|JMX_PORT|METRIC_REPORTERS)$`)
+	// nonPropertyVariables are for the JVM, or name a class that Apache Kafka lacks.
+	nonPropertyVariables = regexp.MustCompile(`^KAFKA_(.*OPTS|JMX_PORT|METRIC_REPORTERS)$`)
 	// zooKeeperSettings are by variable. Unless the last is set, a member answers only srvr.
 	zooKeeperSettings = map[string]string{
 		"ZOOKEEPER_CLIENT_PORT": "clientPort", "ZOOKEEPER_TICK_TIME": "tickTime", "ZOOKEEPER_INIT_LIMIT": "initLimit", "ZOOKEEPER_SYNC_LIMIT": "syncLimit",
@@ -30,42 +30,42 @@ var (
 	}
 )
 
-// fake runs a container's command up to the entry point, which needs the given variables, and then has start take over.
-func fake(start func(context.Context, *image.Box, map[string]string) (kubelet.Container, error), needed ...string) image.Fake {
+// fakeImage runs a container's command up to the entry point, which needs the given variables, and then has start take over.
+func fakeImage(start func(context.Context, *image.Bundle, map[string]string) (kubelet.Container, error), required ...string) image.Fake {
 	return image.Fake{
-		Files: map[string]string{entryPoint: image.ExportEnvironment},
-		Main: func(ctx context.Context, box *image.Box) (kubelet.Container, error) {
-			env, err := box.EntryEnvironment(ctx)
+		Files: map[string]string{entryPoint: image.SaveEnvScript},
+		Main: func(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
+			env, err := bundle.EntryPointEnv(ctx)
 			if err != nil {
-				return box.Fail(err), nil
+				return bundle.Fail(err), nil
 			}
-			for _, name := range needed {
+			for _, name := range required {
 				if env[name] == "" {
-					return box.Fail(fmt.Errorf("the image needs the variable %s", name)), nil
+					return bundle.Fail(fmt.Errorf("the image needs the variable %s", name)), nil
 				}
 			}
-			return start(ctx, box, env)
+			return start(ctx, bundle, env)
 		},
 	}
 }
 
 // KafkaImages has the image that turns each variable KAFKA_A_B into the property a.b.
 func KafkaImages(cluster *kafka.Cluster) image.Fakes {
-	return image.Fakes{"cp-enterprise-kafka": fake(func(ctx context.Context, box *image.Box, env map[string]string) (kubelet.Container, error) {
+	return image.Fakes{"cp-enterprise-kafka": fakeImage(func(ctx context.Context, bundle *image.Bundle, env map[string]string) (kubelet.Container, error) {
 		env["KAFKA_LISTENERS"] = cmp.Or(env["KAFKA_LISTENERS"], listenerHost.ReplaceAllString(env["KAFKA_ADVERTISED_LISTENERS"], "://0.0.0.0:"))
 		settings := map[string]any{"log.dirs": "/var/lib/kafka/data"}
 		for name, value := range env {
-			if key, found := strings.CutPrefix(name, "KAFKA_"); found && !notProperties.MatchString(name) {
+			if key, found := strings.CutPrefix(name, "KAFKA_"); found && !nonPropertyVariables.MatchString(name) {
 				settings[strings.ToLower(strings.ReplaceAll(key, "_", "."))] = value
 			}
 		}
-		return cluster.Launch(ctx, box, kafka.Server{Properties: kafka.FormatProperties(settings)})
+		return cluster.Launch(ctx, bundle, kafka.Server{Properties: kafka.FormatProperties(settings)})
 	}, "KAFKA_ZOOKEEPER_CONNECT", "KAFKA_ADVERTISED_LISTENERS")}
 }
 
 // ZooKeeperImages has the image that numbers the members by their places in ZOOKEEPER_SERVERS.
 func ZooKeeperImages(ensemble *zookeeper.Ensemble) image.Fakes {
-	return image.Fakes{"cp-zookeeper": fake(func(_ context.Context, box *image.Box, env map[string]string) (kubelet.Container, error) {
+	return image.Fakes{"cp-zookeeper": fakeImage(func(_ context.Context, bundle *image.Bundle, env map[string]string) (kubelet.Container, error) {
 		server := zookeeper.Server{ID: env["ZOOKEEPER_SERVER_ID"], DataDir: zooKeeperData, LogDir: zooKeeperLog}
 		for variable, key := range zooKeeperSettings {
 			if value, set := env[variable]; set {
@@ -75,6 +75,6 @@ func ZooKeeperImages(ensemble *zookeeper.Ensemble) image.Fakes {
 		for i, address := range strings.Split(env["ZOOKEEPER_SERVERS"], ";") {
 			server.Settings = append(server.Settings, fmt.Sprintf("server.%d=%s", i+1, address))
 		}
-		return ensemble.Launch(box, server)
+		return ensemble.Launch(bundle, server)
 	}, "ZOOKEEPER_CLIENT_PORT", "ZOOKEEPER_SERVERS", "ZOOKEEPER_SERVER_ID")}
 }

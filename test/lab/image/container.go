@@ -24,25 +24,25 @@ type container struct {
 
 func supervise(running *process.Process, l launch) *container {
 	c := &container{Process: running, launch: l, started: time.Now()}
-	go c.followProbes()
+	go c.runProbes()
 	return c
 }
 
-func (c *container) followProbes() {
-	for passes := range c.verdicts(c.spec.StartupProbe) {
-		if !passes {
+func (c *container) runProbes() {
+	for passed := range c.probeResults(c.spec.StartupProbe) {
+		if !passed {
 			c.stopUnhealthy()
 			return
 		}
 		break
 	}
 	go func() {
-		for passes := range c.verdicts(c.spec.ReadinessProbe) {
-			c.ready.Store(passes)
+		for passed := range c.probeResults(c.spec.ReadinessProbe) {
+			c.ready.Store(passed)
 		}
 	}()
-	for passes := range c.verdicts(c.spec.LivenessProbe) {
-		if !passes {
+	for passed := range c.probeResults(c.spec.LivenessProbe) {
+		if !passed {
 			c.stopUnhealthy()
 			return
 		}
@@ -73,11 +73,11 @@ func (c *container) Stop(ctx context.Context) {
 }
 
 // Exec finds one program in the image, under the image's own name.
-func (c *container) Exec(ctx context.Context, words []string, stdout, stderr io.Writer) (exitCode int, err error) {
-	if len(words) == 0 || path.Base(words[0]) != Name(c.Pod) {
-		return 0, fmt.Errorf("cannot run %q: the image holds no program but %s", words, Name(c.Pod))
+func (c *container) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (exitCode int, err error) {
+	if len(argv) == 0 || path.Base(argv[0]) != Name(c.Pod) {
+		return 0, fmt.Errorf("cannot run %q: the image holds no program but %s", argv, Name(c.Pod))
 	}
-	command := c.command(words[1:])
+	command := c.command(argv[1:])
 	command.Stdout, command.Stderr = stdout, stderr
 	running, err := process.Start(command)
 	if err != nil {

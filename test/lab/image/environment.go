@@ -10,8 +10,8 @@ import (
 )
 
 var (
-	reference   = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
-	subscripted = regexp.MustCompile(`^metadata\.(labels|annotations)\['(.+)'\]$`)
+	variableReference     = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+	labelOrAnnotationPath = regexp.MustCompile(`^metadata\.(labels|annotations)\['(.+)'\]$`)
 )
 
 // variables are a container's environment, by name.
@@ -19,7 +19,7 @@ type variables map[string]string
 
 // expand fills in $(NAME). An unknown name stays as it is, and $$ stands for $.
 func (v variables) expand(text string) string {
-	return reference.ReplaceAllStringFunc(text, func(match string) string {
+	return variableReference.ReplaceAllStringFunc(text, func(match string) string {
 		if match == "$$" {
 			return "$"
 		}
@@ -33,13 +33,13 @@ func (v variables) expand(text string) string {
 func (l launch) environment(ctx context.Context) (variables, error) {
 	env := variables{}
 	for _, from := range l.spec.EnvFrom {
-		var source source
+		var source dataSource
 		if ref := from.SecretRef; ref != nil {
 			source = l.secret(ctx, ref.Name, ref.Optional)
 		} else {
 			source = l.configMap(ctx, from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
 		}
-		data, err := source.pick(nil)
+		data, err := source.selectItems(nil)
 		if err != nil {
 			return nil, err
 		}
@@ -72,14 +72,14 @@ func (l launch) valueFrom(ctx context.Context, from *corev1.EnvVarSource) (value
 	case from.ResourceFieldRef != nil && from.ResourceFieldRef.Resource == "limits.memory" && !l.spec.Resources.Limits.Memory().IsZero():
 		return fmt.Sprint(l.spec.Resources.Limits.Memory().Value()), true, nil
 	case from.FieldRef != nil:
-		value, err = l.field(from.FieldRef.FieldPath)
+		value, err = l.fieldValue(from.FieldRef.FieldPath)
 		return value, true, err
 	}
 	return "", false, errors.New("the lab does not imitate this source")
 }
 
-func (l launch) field(path string) (string, error) {
-	if match := subscripted.FindStringSubmatch(path); match != nil {
+func (l launch) fieldValue(path string) (string, error) {
+	if match := labelOrAnnotationPath.FindStringSubmatch(path); match != nil {
 		return map[string]map[string]string{"labels": l.Pod.Labels, "annotations": l.Pod.Annotations}[match[1]][match[2]], nil
 	}
 	value, known := map[string]string{

@@ -40,7 +40,7 @@ type launch struct {
 	Image
 	kubelet.Sandbox
 	spec corev1.Container
-	root root
+	root rootFS
 	env  []string // set once the volumes are mounted
 	// rewrite gives the text that the process finds in a mounted file.
 	rewrite func(name, text string) string
@@ -49,9 +49,9 @@ type launch struct {
 // Start is a kubelet.Runtime. It refuses with the reasons that a real kubelet gives.
 func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	spec := sandbox.Pod.Spec.Containers[0]
-	l := launch{Image: i, Sandbox: sandbox, spec: spec, root: root{folder: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
+	l := launch{Image: i, Sandbox: sandbox, spec: spec, root: rootFS{dir: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
 	l.rewrite = func(_, text string) string { return l.root.translate(text) }
-	if err := checkImitated(sandbox.Pod); err != nil {
+	if err := checkSupported(sandbox.Pod); err != nil {
 		return nil, kubelet.CreateError{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate %w", err)}
 	}
 	kubeconfig, err := l.mountVolumes(ctx)
@@ -65,7 +65,7 @@ func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Cont
 	if err != nil {
 		return nil, kubelet.CreateError{Reason: "CreateContainerConfigError", Cause: err}
 	}
-	l.env = l.settings(env, kubeconfig)
+	l.env = l.processEnv(env, kubeconfig)
 	var args []string
 	for _, argument := range spec.Args {
 		args = append(args, env.expand(argument))
@@ -77,28 +77,28 @@ func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Cont
 	return supervise(running, l), nil
 }
 
-// settings puts the spec's variables last, since of two settings of one name the later counts.
-func (l launch) settings(env variables, kubeconfig string) []string {
-	settings := []string{"HOSTNAME=" + l.Pod.Name, "HOME=" + l.root.folder}
+// processEnv puts the spec's variables last, since of two settings of one name the later counts.
+func (l launch) processEnv(env variables, kubeconfig string) []string {
+	entries := []string{"HOSTNAME=" + l.Pod.Name, "HOME=" + l.root.dir}
 	if kubeconfig != "" {
-		settings = append(settings, "KUBECONFIG="+kubeconfig)
+		entries = append(entries, "KUBECONFIG="+kubeconfig)
 	}
 	for name, value := range env {
-		settings = append(settings, name+"="+l.root.translate(value))
+		entries = append(entries, name+"="+l.root.translate(value))
 	}
-	return settings
+	return entries
 }
 
 func (l launch) command(args []string) process.Command {
 	command := process.Command{Path: l.Program, Env: l.env, Log: l.Log}
 	for _, argument := range args {
-		command.Args = append(command.Args, confine(l.root.translate(argument), l.IP))
+		command.Args = append(command.Args, bindToPodIP(l.root.translate(argument), l.IP))
 	}
 	return command
 }
 
-// checkImitated keeps a pod from seeming to work while a part of its spec is passed over.
-func checkImitated(pod *corev1.Pod) error {
+// checkSupported keeps a pod from seeming to work while a part of its spec is passed over.
+func checkSupported(pod *corev1.Pod) error {
 	spec := pod.Spec.Containers[0]
 	switch hooks := spec.Lifecycle; {
 	case len(pod.Spec.Containers)+len(pod.Spec.InitContainers) > 1:

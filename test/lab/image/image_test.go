@@ -34,7 +34,7 @@ import (
 )
 
 const (
-	patience, tick = time.Minute, 10 * time.Millisecond
+	timeout, tick  = time.Minute, 10 * time.Millisecond
 	port           = "18080"
 	terminatedCode = 7
 	printedCode    = 8
@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-type given struct{ Args, Env []string }
+type invocation struct{ Args, Env []string }
 
 // serve answers /check/NAME with 200 while a POST has switched that name on.
 func serve(address string) error {
@@ -64,31 +64,31 @@ func serve(address string) error {
 	var on sync.Map
 	go func() {
 		<-signals
-		if _, deaf := on.Load("deaf"); !deaf {
+		if _, ignored := on.Load("deaf"); !ignored {
 			os.Exit(terminatedCode)
 		}
 	}()
 	http.HandleFunc("GET /given", func(w http.ResponseWriter, _ *http.Request) {
-		_ = json.NewEncoder(w).Encode(given{os.Args[1:], os.Environ()})
+		_ = json.NewEncoder(w).Encode(invocation{os.Args[1:], os.Environ()})
 	})
 	http.HandleFunc("POST /check/{name}", func(_ http.ResponseWriter, r *http.Request) { on.Store(r.PathValue("name"), true) })
 	http.HandleFunc("DELETE /check/{name}", func(_ http.ResponseWriter, r *http.Request) { on.Delete(r.PathValue("name")) })
 	http.HandleFunc("GET /check/{name}", func(w http.ResponseWriter, r *http.Request) {
-		if _, passes := on.Load(r.PathValue("name")); !passes {
+		if _, passed := on.Load(r.PathValue("name")); !passed {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
 	return http.ListenAndServe(address, nil)
 }
 
-type rig struct {
+type fixture struct {
 	t       *testing.T
 	image   Image
 	sandbox kubelet.Sandbox
 }
 
-// newRig takes fields of the pod's spec, and of its container.
-func newRig(t *testing.T, podFields, containerFields string) *rig {
+// newFixture takes fields of the pod's spec, and of its container.
+func newFixture(t *testing.T, podFields, containerFields string) *fixture {
 	t.Parallel()
 	network, err := loopback.Reserve()
 	require.NoError(t, err)
@@ -114,21 +114,21 @@ func newRig(t *testing.T, podFields, containerFields string) *rig {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	dir := t.TempDir()
-	return &rig{t, Image{Program: self, Client: client, Cluster: &rest.Config{Host: "https://" + network.Host()}}, kubelet.Sandbox{
+	return &fixture{t, Image{Program: self, Client: client, Cluster: &rest.Config{Host: "https://" + network.Host()}}, kubelet.Sandbox{
 		Pod: pod, IP: network.PodIP(pod.Namespace, pod.Name), Folder: dir, Log: filepath.Join(dir, "log"), Volumes: map[string]string{"scratch": t.TempDir()},
 	}}
 }
 
 // start returns once the server listens at the pod's address.
-func (r *rig) start() kubelet.Program {
+func (r *fixture) start() kubelet.Program {
 	container, err := r.image.Start(r.t.Context(), r.sandbox)
 	require.NoError(r.t, err)
 	r.t.Cleanup(container.Kill)
-	require.Eventually(r.t, func() bool { return r.call(http.MethodGet, "/given", new(given)) == nil }, patience, tick)
+	require.Eventually(r.t, func() bool { return r.call(http.MethodGet, "/given", new(invocation)) == nil }, timeout, tick)
 	return container.(kubelet.Program)
 }
 
-func (r *rig) call(method, path string, answer any) error {
+func (r *fixture) call(method, path string, answer any) error {
 	request, err := http.NewRequestWithContext(r.t.Context(), method, "http://"+net.JoinHostPort(r.sandbox.IP, port)+path, nil)
 	if err != nil {
 		return err
@@ -145,39 +145,39 @@ func (r *rig) call(method, path string, answer any) error {
 	return json.NewDecoder(response.Body).Decode(answer)
 }
 
-func (r *rig) given() (args []string, env map[string]string) {
-	var answer given
+func (r *fixture) argsAndEnv() (args []string, env map[string]string) {
+	var answer invocation
 	require.NoError(r.t, r.call(http.MethodGet, "/given", &answer))
 	env = map[string]string{}
-	for _, setting := range answer.Env {
-		name, value, _ := strings.Cut(setting, "=")
+	for _, entry := range answer.Env {
+		name, value, _ := strings.Cut(entry, "=")
 		env[name] = value
 	}
 	return answer.Args, env
 }
 
-func (r *rig) read(path string) string {
+func (r *fixture) read(path string) string {
 	content, err := os.ReadFile(path)
 	require.NoError(r.t, err)
 	return string(content)
 }
 
-func (r *rig) awaitExit(container kubelet.Program) int32 {
+func (r *fixture) awaitExit(container kubelet.Program) int32 {
 	select {
 	case <-container.Done():
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		require.FailNow(r.t, "the container did not end")
 	}
 	return container.Exit().ExitCode
 }
 
 // probe is a probe's YAML, with the defaults that the API server would add.
-func probe(kind, check string, failures int) string {
-	return fmt.Sprintf("%sProbe: {httpGet: {scheme: HTTP, port: web, path: /check/%s}, periodSeconds: 1, timeoutSeconds: 60, successThreshold: 1, failureThreshold: %d}\n", kind, check, failures)
+func probe(kind, check string, errs int) string {
+	return fmt.Sprintf("%sProbe: {httpGet: {scheme: HTTP, port: web, path: /check/%s}, periodSeconds: 1, timeoutSeconds: 60, successThreshold: 1, failureThreshold: %d}\n", kind, check, errs)
 }
 
-func TestTheProcessGetsItsSpecAndNothingElse(t *testing.T) {
-	r := newRig(t, "", `
+func TestTheProcessGetsOnlyTheArgumentsAndVariablesOfItsSpec(t *testing.T) {
+	r := newFixture(t, "", `
 args: [serve, ":18080", "--as=$(WHO)", "$$(WHO)", "$(UNKNOWN)"]
 envFrom: [{prefix: IN_, secretRef: {name: one}}, {configMapRef: {name: absent, optional: true}}]
 env:
@@ -188,7 +188,7 @@ env:
   - {name: WORD, valueFrom: {secretKeyRef: {name: one, key: password}}}
   - {name: UNSET, valueFrom: {secretKeyRef: {name: one, key: absent, optional: true}}}`)
 	r.start()
-	args, env := r.given()
+	args, env := r.argsAndEnv()
 	assert.Equal(t, []string{"serve", r.sandbox.IP + ":18080", "--as=baba on old-0, $(WORD)", "$(WHO)", "$(UNKNOWN)"}, args)
 	assert.Contains(t, env["HOME"], r.sandbox.Folder)
 	delete(env, "HOME")
@@ -198,7 +198,7 @@ env:
 }
 
 func TestMountedPathsLeadToTheVolumes(t *testing.T) {
-	r := newRig(t, `
+	r := newFixture(t, `
 volumes:
   - {name: config, configMap: {name: one}}
   - {name: login, secret: {secretName: one, items: [{key: password, path: word}]}}
@@ -214,7 +214,7 @@ volumeMounts:
 	require.NoError(t, os.WriteFile(filepath.Join(r.sandbox.Volumes["scratch"], "note"), []byte("kept"), 0o600))
 	r.start().Kill()
 	r.start()
-	args, env := r.given()
+	args, env := r.argsAndEnv()
 	assert.Equal(t, "kept", r.read(args[2]))
 	word := strings.TrimSpace(strings.TrimPrefix(r.read(env["CONFIG"]), "file:"))
 	assert.Equal(t, "sesame", r.read(word))
@@ -226,7 +226,7 @@ volumeMounts:
 	assert.Equal(t, "worker bound to uid-1", config.BearerToken)
 }
 
-func TestWhatIsRefused(t *testing.T) {
+func TestMissingSourcesAndUnsupportedSpecsAreRefused(t *testing.T) {
 	const mount, config, create = "volumeMounts: [{name: v, mountPath: /v}]", "CreateContainerConfigError", "CreateContainerError"
 	for _, c := range []struct{ pod, container, reason, cause string }{
 		{"", "env: [{name: A, valueFrom: {secretKeyRef: {name: two, key: user}}}]", config, `secrets "two" not found`},
@@ -241,7 +241,7 @@ func TestWhatIsRefused(t *testing.T) {
 		{"", "livenessProbe: {exec: {command: [check]}}", create, "probes other than"},
 	} {
 		t.Run(c.cause, func(t *testing.T) {
-			r := newRig(t, c.pod, c.container)
+			r := newFixture(t, c.pod, c.container)
 			_, err := r.image.Start(t.Context(), r.sandbox)
 			var refusal kubelet.CreateError
 			require.ErrorAs(t, err, &refusal)
@@ -252,24 +252,24 @@ func TestWhatIsRefused(t *testing.T) {
 	}
 }
 
-func TestProbesDecideReadinessAndLife(t *testing.T) {
-	r := newRig(t, "", probe("startup", "started", 600)+probe("readiness", "ready", 1)+probe("liveness", "alive", 1))
+func TestProbesControlReadinessAndLiveness(t *testing.T) {
+	r := newFixture(t, "", probe("startup", "started", 600)+probe("readiness", "ready", 1)+probe("liveness", "alive", 1))
 	container := r.start()
 	ready := func() bool { return container.Ready(t.Context()) }
 	require.NoError(t, r.call(http.MethodPost, "/check/ready", nil))
 	require.NoError(t, r.call(http.MethodPost, "/check/alive", nil))
 	assert.False(t, ready(), "the startup probe comes first")
 	require.NoError(t, r.call(http.MethodPost, "/check/started", nil))
-	require.Eventually(t, ready, patience, tick)
+	require.Eventually(t, ready, timeout, tick)
 
 	require.NoError(t, r.call(http.MethodDelete, "/check/ready", nil))
-	require.Eventually(t, func() bool { return !ready() }, patience, tick)
+	require.Eventually(t, func() bool { return !ready() }, timeout, tick)
 	_ = r.call(http.MethodDelete, "/check/alive", nil) // the end may come before the answer
 	assert.EqualValues(t, terminatedCode, r.awaitExit(container))
 }
 
-func TestAStopIsGracefulUntilItsTimeIsUp(t *testing.T) {
-	r := newRig(t, "", "")
+func TestStopKillsTheProcessAfterTheGracePeriod(t *testing.T) {
+	r := newFixture(t, "", "")
 	container := r.start()
 	container.Stop(t.Context())
 	assert.EqualValues(t, terminatedCode, r.awaitExit(container))
@@ -283,7 +283,7 @@ func TestAStopIsGracefulUntilItsTimeIsUp(t *testing.T) {
 }
 
 func TestExecRunsOnlyTheImagesProgram(t *testing.T) {
-	container := newRig(t, "", "env: [{name: WORD, value: sesame}]").start()
+	container := newFixture(t, "", "env: [{name: WORD, value: sesame}]").start()
 	var output strings.Builder
 	code, err := container.Exec(t.Context(), []string{"image", "print", "WORD"}, &output, &output)
 	require.NoError(t, err)
@@ -294,12 +294,12 @@ func TestExecRunsOnlyTheImagesProgram(t *testing.T) {
 	assert.ErrorContains(t, err, "no program but image")
 }
 
-func TestAProbeDecidesOnlyAtItsThreshold(t *testing.T) {
+func TestAProbeResultCountsOnlyAtItsThreshold(t *testing.T) {
 	thresholds := &corev1.Probe{SuccessThreshold: 2, FailureThreshold: 3}
 	var run streak
 	var decided []int
 	for i, result := range "--+---++" {
-		if run = run.after(result == '+'); run.decides(thresholds) {
+		if run = run.add(result == '+'); run.reachesThreshold(thresholds) {
 			decided = append(decided, i)
 		}
 	}

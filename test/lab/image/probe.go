@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// verdicts runs a probe for as long as the process lives. An absent probe passes once.
-func (c *container) verdicts(probe *corev1.Probe) iter.Seq[bool] {
-	return func(yield func(passes bool) bool) {
+// probeResults runs a probe for as long as the process lives. An absent probe passes once.
+func (c *container) probeResults(probe *corev1.Probe) iter.Seq[bool] {
+	return func(yield func(passed bool) bool) {
 		if probe == nil {
 			yield(true)
 			return
@@ -28,7 +28,7 @@ func (c *container) verdicts(probe *corev1.Probe) iter.Seq[bool] {
 			case <-time.After(time.Until(next)):
 			}
 			next = time.Now().Add(seconds(probe.PeriodSeconds))
-			if run = run.after(c.passes(probe)); run.decides(probe) && !yield(run.passed) {
+			if run = run.add(c.runProbe(probe)); run.reachesThreshold(probe) && !yield(run.passed) {
 				return
 			}
 		}
@@ -41,21 +41,21 @@ type streak struct {
 	length int32
 }
 
-func (s streak) after(passed bool) streak {
+func (s streak) add(passed bool) streak {
 	if passed != s.passed {
 		return streak{passed, 1}
 	}
 	return streak{passed, s.length + 1}
 }
 
-func (s streak) decides(probe *corev1.Probe) bool {
+func (s streak) reachesThreshold(probe *corev1.Probe) bool {
 	if s.passed {
 		return s.length >= probe.SuccessThreshold
 	}
 	return s.length >= probe.FailureThreshold
 }
 
-func (c *container) passes(probe *corev1.Probe) bool {
+func (c *container) runProbe(probe *corev1.Probe) bool {
 	get := probe.HTTPGet
 	port := get.Port.IntVal
 	if get.Port.Type == intstr.String {

@@ -20,12 +20,12 @@ import (
 
 const (
 	hostsFile = "hosts"
-	// namesInterval is how long a change in the cluster's DNS takes to reach a pod.
-	namesInterval = 200 * time.Millisecond
+	// dnsRefreshInterval is how long a change in the cluster's DNS takes to reach a pod.
+	dnsRefreshInterval = 200 * time.Millisecond
 )
 
 // Hostname is the full name under which a pod knows itself, whether or not the cluster's DNS has it.
-func (b *Box) Hostname() string {
+func (b *Bundle) Hostname() string {
 	pod := b.Pod
 	name := cmp.Or(pod.Spec.Hostname, pod.Name)
 	if pod.Spec.Subdomain == "" {
@@ -35,21 +35,21 @@ func (b *Box) Hostname() string {
 }
 
 // HostsFlag has a JVM resolve names through the file that WriteHosts fills, and in no other way.
-func (b *Box) HostsFlag() string { return "-Djdk.net.hosts.file=" + b.Path(hostsFile) }
+func (b *Bundle) HostsFlag() string { return "-Djdk.net.hosts.file=" + b.HostPath(hostsFile) }
 
 // WriteHosts gives the container these names, and its own.
-func (b *Box) WriteHosts(names map[string][]string) error {
-	machine, err := os.Hostname() // a JVM looks this up
+func (b *Bundle) WriteHosts(names map[string][]string) error {
+	hostname, err := os.Hostname() // a JVM looks this up
 	if err != nil {
 		return err
 	}
-	hosts := fmt.Appendf(nil, "%s %s\n127.0.0.1 localhost %s\n", b.IP, b.Hostname(), machine)
+	hosts := fmt.Appendf(nil, "%s %s\n127.0.0.1 localhost %s\n", b.IP, b.Hostname(), hostname)
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		for _, ip := range names[name] {
 			hosts = fmt.Appendln(hosts, ip, name)
 		}
 	}
-	file := b.Path(hostsFile)
+	file := b.HostPath(hostsFile)
 	if before, _ := os.ReadFile(file); bytes.Equal(before, hosts) { // a missing file differs
 		return nil
 	}
@@ -60,8 +60,8 @@ func (b *Box) WriteHosts(names map[string][]string) error {
 	return os.Rename(file+".next", file)
 }
 
-// Serve starts a JVM as the container's server, and keeps its names up to date while it runs.
-func (b *Box) Serve(java process.Command, names func() map[string][]string) (kubelet.Container, error) {
+// StartServer starts a JVM as the container's server, and keeps its names up to date while it runs.
+func (b *Bundle) StartServer(java process.Command, names func() map[string][]string) (kubelet.Container, error) {
 	if err := b.WriteHosts(names()); err != nil {
 		return nil, err
 	}
@@ -69,27 +69,27 @@ func (b *Box) Serve(java process.Command, names func() map[string][]string) (kub
 	if err != nil {
 		return nil, err
 	}
-	go wait.Until(func() { _ = b.WriteHosts(names()) }, namesInterval, running.Done()) // fails only once the pod's folder is gone
-	return server{Script{running}, b}, nil
+	go wait.Until(func() { _ = b.WriteHosts(names()) }, dnsRefreshInterval, running.Done()) // fails only once the pod's folder is gone
+	return serverContainer{scriptContainer{running}, b}, nil
 }
 
-type server struct {
-	Script
-	box *Box
+type serverContainer struct {
+	scriptContainer
+	bundle *Bundle
 }
 
 // Ready follows the container's own probe, which must connect to a port. A container that has none is ready at once.
-func (s server) Ready(ctx context.Context) bool {
-	probe := s.box.Spec.ReadinessProbe
+func (s serverContainer) Ready(ctx context.Context) bool {
+	probe := s.bundle.Spec.ReadinessProbe
 	if probe == nil || probe.TCPSocket == nil {
 		return probe == nil
 	}
 	port := probe.TCPSocket.Port.String()
-	for _, declared := range s.box.Spec.Ports {
+	for _, declared := range s.bundle.Spec.Ports {
 		if declared.Name == port {
 			port = fmt.Sprint(declared.ContainerPort)
 		}
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(s.box.IP, port))
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(s.bundle.IP, port))
 	return err == nil && conn.Close() == nil
 }

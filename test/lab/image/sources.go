@@ -11,26 +11,26 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// source is the outcome of reading a Secret or a ConfigMap that a pod refers to.
-type source struct {
+// dataSource is the outcome of reading a Secret or a ConfigMap that a pod refers to.
+type dataSource struct {
 	name     string
 	optional bool
 	data     map[string]string
 	err      error
 }
 
-func (l launch) secret(ctx context.Context, name string, optional *bool) source {
+func (l launch) secret(ctx context.Context, name string, optional *bool) dataSource {
 	secret, err := l.Client.CoreV1().Secrets(l.Pod.Namespace).Get(ctx, name, metav1.GetOptions{})
-	s := source{name: "Secret " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
+	s := dataSource{name: "Secret " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
 	if err == nil {
 		s.add(secret.Data)
 	}
 	return s
 }
 
-func (l launch) configMap(ctx context.Context, name string, optional *bool) source {
+func (l launch) configMap(ctx context.Context, name string, optional *bool) dataSource {
 	configMap, err := l.Client.CoreV1().ConfigMaps(l.Pod.Namespace).Get(ctx, name, metav1.GetOptions{})
-	s := source{name: "ConfigMap " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
+	s := dataSource{name: "ConfigMap " + name, optional: ptr.Deref(optional, false), data: map[string]string{}, err: err}
 	if err == nil {
 		maps.Copy(s.data, configMap.Data)
 		s.add(configMap.BinaryData)
@@ -38,14 +38,14 @@ func (l launch) configMap(ctx context.Context, name string, optional *bool) sour
 	return s
 }
 
-func (s source) add(data map[string][]byte) {
+func (s dataSource) add(data map[string][]byte) {
 	for key, value := range data {
 		s.data[key] = string(value)
 	}
 }
 
-// pick returns the items' values by path, or with no items every value by key.
-func (s source) pick(items []corev1.KeyToPath) (map[string]string, error) {
+// selectItems returns the items' values by path, or with no items every value by key.
+func (s dataSource) selectItems(items []corev1.KeyToPath) (map[string]string, error) {
 	if s.err != nil && (!s.optional || !apierrors.IsNotFound(s.err)) {
 		return nil, s.err
 	}
@@ -63,8 +63,8 @@ func (s source) pick(items []corev1.KeyToPath) (map[string]string, error) {
 	return picked, nil
 }
 
-func (s source) value(key string) (value string, found bool, err error) {
-	picked, err := s.pick([]corev1.KeyToPath{{Key: key, Path: key}})
+func (s dataSource) value(key string) (value string, found bool, err error) {
+	picked, err := s.selectItems([]corev1.KeyToPath{{Key: key, Path: key}})
 	value, found = picked[key]
 	return value, found, err
 }

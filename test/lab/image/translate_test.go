@@ -8,7 +8,7 @@ import (
 )
 
 func TestOnlyPathsInAMountAreTranslated(t *testing.T) {
-	r := root{folder: "/tmp/root", mounts: []corev1.VolumeMount{{MountPath: "/etc/app/"}, {MountPath: "/tmp"}}}
+	r := rootFS{dir: "/tmp/root", mounts: []corev1.VolumeMount{{MountPath: "/etc/app/"}, {MountPath: "/tmp"}}}
 	for text, want := range map[string]string{
 		"/etc/app":                     "/tmp/root/etc/app",
 		"--file=/etc/app/a.yaml":       "--file=/tmp/root/etc/app/a.yaml",
@@ -21,7 +21,7 @@ func TestOnlyPathsInAMountAreTranslated(t *testing.T) {
 	}
 }
 
-func TestEveryInterfaceMeansThePods(t *testing.T) {
+func TestAWildcardAddressBecomesThePodsIP(t *testing.T) {
 	for argument, want := range map[string]string{
 		":8443":              "127.40.0.9:8443",
 		"--api=:8443":        "--api=127.40.0.9:8443",
@@ -30,6 +30,6 @@ func TestEveryInterfaceMeansThePods(t *testing.T) {
 		"--to=host:8443":     "--to=host:8443",
 		"worker":             "worker",
 	} {
-		assert.Equal(t, want, confine(argument, "127.40.0.9"))
+		assert.Equal(t, want, bindToPodIP(argument, "127.40.0.9"))
 	}
 }

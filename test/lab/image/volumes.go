@@ -20,7 +20,7 @@ type files = map[string]string
 
 // mountVolumes fills the root anew. It returns the path of a kubeconfig if the pod mounts its ServiceAccount's token.
 func (l launch) mountVolumes(ctx context.Context) (kubeconfig string, err error) {
-	if err := os.RemoveAll(l.root.folder); err != nil {
+	if err := os.RemoveAll(l.root.dir); err != nil {
 		return "", err
 	}
 	// In this order a mount comes after the one that it lies in.
@@ -28,7 +28,7 @@ func (l launch) mountVolumes(ctx context.Context) (kubeconfig string, err error)
 	for _, mount := range mounts {
 		// The API server has checked that the volume exists.
 		volume := l.Pod.Spec.Volumes[slices.IndexFunc(l.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
-		if token := accountToken(mount, volume); token != nil {
+		if token := serviceAccountToken(mount, volume); token != nil {
 			kubeconfig, err = l.writeKubeconfig(ctx, token)
 		} else {
 			err = l.mount(ctx, mount, volume)
@@ -45,27 +45,27 @@ func (l launch) mount(ctx context.Context, mount corev1.VolumeMount, volume core
 	if mount.SubPath != "" && !onDisk || mount.SubPathExpr != "" {
 		return errors.New("the lab does not imitate subPath")
 	}
-	target := l.root.locate(mount.MountPath)
+	target := l.root.hostPath(mount.MountPath)
 	if err := errors.Join(os.RemoveAll(target), os.MkdirAll(filepath.Dir(target), 0o700)); err != nil {
 		return err
 	}
 	if onDisk {
 		return os.Symlink(filepath.Join(disk, mount.SubPath), target)
 	}
-	content, err := l.contentOf(ctx, volume)
+	content, err := l.volumeContent(ctx, volume)
 	if err != nil {
 		return err
 	}
-	failures := []error{os.Mkdir(target, 0o700)}
+	errs := []error{os.Mkdir(target, 0o700)}
 	for name, text := range content {
-		file := l.root.locate(path.Join(mount.MountPath, name))
-		failures = append(failures, os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(l.rewrite(name, text)), modeOf(volume)))
+		file := l.root.hostPath(path.Join(mount.MountPath, name))
+		errs = append(errs, os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(l.rewrite(name, text)), fileMode(volume)))
 	}
-	return errors.Join(failures...)
+	return errors.Join(errs...)
 }
 
-// modeOf keeps only whether the volume's files can be run.
-func modeOf(volume corev1.Volume) os.FileMode {
+// fileMode keeps only whether the volume's files can be run.
+func fileMode(volume corev1.Volume) os.FileMode {
 	var mode *int32
 	switch {
 	case volume.Secret != nil:
@@ -76,16 +76,16 @@ func modeOf(volume corev1.Volume) os.FileMode {
 	return 0o400 | os.FileMode(ptr.Deref(mode, 0))&0o100
 }
 
-func (l launch) contentOf(ctx context.Context, volume corev1.Volume) (files, error) {
+func (l launch) volumeContent(ctx context.Context, volume corev1.Volume) (files, error) {
 	switch {
 	case volume.Secret != nil:
-		return l.secret(ctx, volume.Secret.SecretName, volume.Secret.Optional).pick(volume.Secret.Items)
+		return l.secret(ctx, volume.Secret.SecretName, volume.Secret.Optional).selectItems(volume.Secret.Items)
 	case volume.ConfigMap != nil:
-		return l.configMap(ctx, volume.ConfigMap.Name, volume.ConfigMap.Optional).pick(volume.ConfigMap.Items)
+		return l.configMap(ctx, volume.ConfigMap.Name, volume.ConfigMap.Optional).selectItems(volume.ConfigMap.Items)
 	case volume.Projected != nil:
 		all := files{}
 		for _, projection := range volume.Projected.Sources {
-			some, err := l.project(ctx, projection)
+			some, err := l.projectedContent(ctx, projection)
 			if err != nil {
 				return nil, err
 			}
@@ -96,12 +96,12 @@ func (l launch) contentOf(ctx context.Context, volume corev1.Volume) (files, err
 	return nil, errors.New("the lab does not imitate its kind")
 }
 
-func (l launch) project(ctx context.Context, projection corev1.VolumeProjection) (files, error) {
+func (l launch) projectedContent(ctx context.Context, projection corev1.VolumeProjection) (files, error) {
 	switch {
 	case projection.Secret != nil:
-		return l.secret(ctx, projection.Secret.Name, projection.Secret.Optional).pick(projection.Secret.Items)
+		return l.secret(ctx, projection.Secret.Name, projection.Secret.Optional).selectItems(projection.Secret.Items)
 	case projection.ConfigMap != nil:
-		return l.configMap(ctx, projection.ConfigMap.Name, projection.ConfigMap.Optional).pick(projection.ConfigMap.Items)
+		return l.configMap(ctx, projection.ConfigMap.Name, projection.ConfigMap.Optional).selectItems(projection.ConfigMap.Items)
 	}
 	return nil, errors.New("the lab projects only Secrets and ConfigMaps")
 }

@@ -28,7 +28,7 @@ import (
 // The names of the Kubernetes objects. Each StatefulSet has a headless Service
 // of its own name. All brokers share one disruption budget, and the controllers another.
 const (
-	Namespace       = statefulset.Namespace
+	namespace       = statefulset.Namespace
 	BrokerSet       = "broker"
 	SecondBrokerSet = "broker-next"
 	ControllerSet   = "controller"
@@ -47,8 +47,8 @@ const (
 // FirstControllerID is the node id of the first, or only, controller.
 const FirstControllerID = 9000
 
-// SecondSetOffset is how far the second set's broker ids lie above the first's.
-const SecondSetOffset = 100
+// secondSetOffset is how far the second set's broker ids lie above the first's.
+const secondSetOffset = 100
 
 // Options shape a cluster. The lab's options of the same names explain them.
 type Options struct {
@@ -81,23 +81,23 @@ type Host struct {
 	Network *loopback.Network
 	Dir     string
 	Logs    string
-	// Names is the cluster's DNS, which only the pods and clients of an Installation use.
-	Names func() map[string][]string
+	// DNSRecords is the cluster's DNS, which only the pods and clients of an Installation use.
+	DNSRecords func() map[string][]string
 }
 
 // Cluster is one Kafka cluster.
 type Cluster struct {
-	options    Options
-	host       Host
-	id         string
-	jvm        *jvm
-	authority  *pki.Authority
-	password   string
-	outside    *process.Process // the controller, unless controllers are pods
-	voters     []Voter
-	formatted  sync.Map // the ids of the dynamic controllers that have had a disk
-	renumbered sync.Map // ids by pod name
-	installed  sync.Map // by pod name: the address of each broker of an Installation that has started
+	options              Options
+	host                 Host
+	id                   string
+	jvm                  *jvm
+	authority            *pki.Authority
+	password             string
+	standaloneController *process.Process // the controller, unless controllers are pods
+	voters               []Voter
+	formatted            sync.Map // the ids of the dynamic controllers that have had a disk
+	idOverrides          sync.Map // ids by pod name
+	brokerAddresses      sync.Map // by pod name: the address of each broker of an Installation that has started
 
 	mu        sync.Mutex
 	seeded    bool
@@ -126,20 +126,20 @@ func Start(ctx context.Context, options Options, host Host) (*Cluster, error) {
 		return c, nil
 	}
 	for _, v := range c.voters {
-		if err := c.jvm.addHost(PodDNSName(v.Pod), host.Network.PodIP(Namespace, v.Pod)); err != nil {
+		if err := c.jvm.addHost(PodDNSName(v.Pod), host.Network.PodIP(namespace, v.Pod)); err != nil {
 			return nil, err
 		}
 	}
 	if len(c.voters) == 0 && !c.onZooKeeper() {
-		c.outside, err = c.startController(ctx, "controller", FirstControllerID, host.Network.Host(), filepath.Join(host.Dir, "controller"))
+		c.standaloneController, err = c.startController(ctx, "controller", FirstControllerID, host.Network.Host(), filepath.Join(host.Dir, "controller"))
 	}
 	return c, err
 }
 
 // Stop ends the controller outside Kubernetes. Pods end with their machines.
 func (c *Cluster) Stop() {
-	if c.outside != nil {
-		c.outside.Kill()
+	if c.standaloneController != nil {
+		c.standaloneController.Kill()
 	}
 }
 
@@ -182,7 +182,7 @@ func (c *Cluster) clientOptions(dial Dialer, seeds ...string) []kgo.Opt {
 // Dial connects as a pod would, resolving the brokers' DNS names.
 func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if c.options.Installation != nil {
-		return services.Dial(ctx, func(name string) []string { return c.host.Names()[name] }, address)
+		return services.Dial(ctx, func(name string) []string { return c.host.DNSRecords()[name] }, address)
 	}
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
@@ -192,7 +192,7 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 	if host != PodDNSName(pod) {
 		return nil, fmt.Errorf("%s is not a pod of the lab's Kafka", host)
 	}
-	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(c.host.Network.PodIP(Namespace, pod), port))
+	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(c.host.Network.PodIP(namespace, pod), port))
 }
 
 // MinInSync is the cluster's min.insync.replicas.
@@ -201,7 +201,7 @@ func (c *Cluster) MinInSync() int { return c.options.ReplicationFactor/3 + 1 }
 // PodDNSName is the name under which a broker or controller pod advertises itself.
 func PodDNSName(pod string) string {
 	if set, _, _ := statefulset.ParsePodName(pod); set == strimzi.BrokerSet || set == strimzi.ControllerSet {
-		return pod + "." + strimzi.Service + "." + Namespace + ".svc"
+		return pod + "." + strimzi.Service + "." + namespace + ".svc"
 	}
 	return statefulset.PodDNSName(pod)
 }

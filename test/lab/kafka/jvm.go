@@ -24,16 +24,16 @@ logger.config.level=WARN
 
 // jvm starts Java with Kafka on the class path.
 type jvm struct {
-	host      Host
-	java      string
-	jars      []string
-	logFlag   string
-	release   string // the metadata version that disks are formatted with, if not Kafka's newest
-	warmFiles string // the folder that warmUp filled
+	host            Host
+	java            string
+	jars            []string
+	logFlag         string
+	metadataVersion string // the metadata version that disks are formatted with, if not Kafka's newest
+	warmUpDir       string // the folder that warmUp filled
 }
 
-func newJVM(ctx context.Context, host Host, version, release string) (j *jvm, err error) {
-	j = &jvm{host: host, release: release}
+func newJVM(ctx context.Context, host Host, version, metadataVersion string) (j *jvm, err error) {
+	j = &jvm{host: host, metadataVersion: metadataVersion}
 	if j.java, err = host.Tools.Java(); err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func newJVM(ctx context.Context, host Host, version, release string) (j *jvm, er
 	if err := j.addHost(hostname, "127.0.0.1"); err != nil {
 		return nil, err
 	}
-	j.warmFiles, err = j.warmUp(ctx)
+	j.warmUpDir, err = j.warmUp(ctx)
 	return j, err
 }
 
@@ -84,14 +84,14 @@ func (j *jvm) startServer(name string, settings properties) (*process.Process, e
 // formatArgs run Kafka's own tool on the disks that a file of settings names.
 func (j *jvm) formatArgs(clusterID, file string) []string {
 	args := []string{"kafka.tools.StorageTool", "format", "--cluster-id=" + clusterID, "--config", file}
-	if j.release != "" {
-		args = append(args, "--release-version="+j.release)
+	if j.metadataVersion != "" {
+		args = append(args, "--release-version="+j.metadataVersion)
 	}
 	return args
 }
 
 func (j *jvm) archiveFlag() string {
-	return "-XX:SharedArchiveFile=" + filepath.Join(j.warmFiles, classArchive)
+	return "-XX:SharedArchiveFile=" + filepath.Join(j.warmUpDir, classArchive)
 }
 
 func (j *jvm) command(logName string, args ...string) process.Command {

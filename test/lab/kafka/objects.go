@@ -8,8 +8,8 @@ import (
 	"github.com/decant/decant/test/lab/strimzi"
 )
 
-// Installation describes the cluster to the stand-in for Strimzi. The plaintext listener is the operator's own.
-func (c *Cluster) Installation() strimzi.Installation {
+// StrimziInstallation describes the cluster to the stand-in for Strimzi. The plaintext listener is the operator's own.
+func (c *Cluster) StrimziInstallation() strimzi.Installation {
 	return strimzi.Installation{
 		Brokers: c.options.Brokers, Controllers: c.ControllerPods(), FirstControllerID: FirstControllerID,
 		MutualTLSPort: MutualTLSPort, SCRAMPort: SCRAMPort, ReplicationPort: ClientPort, ControlPlanePort: ControllerPort,
@@ -38,11 +38,11 @@ func (c *Cluster) Objects() (objects []runtime.Object, err error) {
 		objects = append(objects, c.outsideServices()...)
 	}
 	if c.options.Colocate {
-		objects = append(objects, c.set(ControllerSet, ControllerSet, c.ControllerPods(), controllerPort).Objects()...)
+		objects = append(objects, c.statefulSet(ControllerSet, ControllerSet, c.ControllerPods(), controllerPort).Objects()...)
 	}
-	brokers := c.set(BrokerSet, BrokerSet, c.options.Brokers, ports...)
+	brokers := c.statefulSet(BrokerSet, BrokerSet, c.options.Brokers, ports...)
 	if c.options.SecondSet > 0 {
-		second := c.set(SecondBrokerSet, BrokerSet, c.options.SecondSet, ports...)
+		second := c.statefulSet(SecondBrokerSet, BrokerSet, c.options.SecondSet, ports...)
 		brokers.Pool, second.Pool = brokers.Name, second.Name
 		objects = append(objects, second.Objects()...)
 	}
@@ -52,7 +52,7 @@ func (c *Cluster) Objects() (objects []runtime.Object, err error) {
 	return append(objects, brokers.Objects()...), nil
 }
 
-func (c *Cluster) set(name, instance string, replicas int, ports ...corev1.ContainerPort) statefulset.Set {
+func (c *Cluster) statefulSet(name, instance string, replicas int, ports ...corev1.ContainerPort) statefulset.Set {
 	image := "apache/kafka:4.1.2"
 	if c.onZooKeeper() {
 		image = "apache/kafka:3.9.1"

@@ -13,17 +13,17 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// OutsidePort is that of the listener which Options.OutsideServices adds.
-const OutsidePort = 9094
+// outsidePort is that of the listener which Options.OutsideServices adds.
+const outsidePort = 9094
 
-// OutsideOptions connect a franz-go client through the outside addresses. They are nil if none are in use.
-func (c *Cluster) OutsideOptions(dial Dialer) []kgo.Opt {
+// OutsideClientOptions connect a franz-go client through the outside addresses. They are nil if none are in use.
+func (c *Cluster) OutsideClientOptions(dial Dialer) []kgo.Opt {
 	var seeds []string
 	if installed := c.options.Installation; installed != nil {
 		seeds = installed.OutsideSeeds
 	} else if c.options.OutsideServices {
 		for i := range c.options.Brokers {
-			seeds = append(seeds, fmt.Sprintf("%s:%d", outsideHost(i), OutsidePort))
+			seeds = append(seeds, fmt.Sprintf("%s:%d", outsideHost(i), outsidePort))
 		}
 	}
 	if len(seeds) == 0 {
@@ -34,7 +34,7 @@ func (c *Cluster) OutsideOptions(dial Dialer) []kgo.Opt {
 
 func outsideService(ordinal int) string { return fmt.Sprintf("outside-%d", ordinal) }
 func outsideHost(ordinal int) string {
-	return outsideService(ordinal) + "." + Namespace + services.Domain
+	return outsideService(ordinal) + "." + namespace + services.Domain
 }
 
 // outsideSettings have a broker advertise its Service, whether or not that exists.
@@ -42,17 +42,17 @@ func outsideSettings(pod string) properties {
 	_, ordinal, _ := statefulset.ParsePodName(pod)
 	client := listener("CLIENT", PodDNSName(pod), ClientPort)
 	return properties{
-		"listeners":            client + "," + listener("OUTSIDE", PodDNSName(pod), OutsidePort),
-		"advertised.listeners": client + "," + listener("OUTSIDE", outsideHost(ordinal), OutsidePort),
+		"listeners":            client + "," + listener("OUTSIDE", PodDNSName(pod), outsidePort),
+		"advertised.listeners": client + "," + listener("OUTSIDE", outsideHost(ordinal), outsidePort),
 	}
 }
 
 func (c *Cluster) outsideServices() (objects []runtime.Object) {
 	for i := range c.options.Brokers {
 		objects = append(objects, &corev1.Service{
-			ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: outsideService(i)},
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: outsideService(i)},
 			Spec: corev1.ServiceSpec{
-				Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: OutsidePort}},
+				Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: outsidePort}},
 				Selector: map[string]string{appsv1.StatefulSetPodNameLabel: statefulset.PodName(BrokerSet, i)},
 			},
 		})

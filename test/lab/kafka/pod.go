@@ -13,7 +13,7 @@ import (
 
 // StartPod is the kubelet.Runtime of broker and controller pods.
 func (c *Cluster) StartPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
-	name, data := sandbox.Pod.Name, dataFolders(sandbox)
+	name, data := sandbox.Pod.Name, dataDirs(sandbox)
 	set, ordinal, ok := statefulset.ParsePodName(name)
 	if !ok || len(data) == 0 {
 		return nil, fmt.Errorf("pod %s needs an ordinal and a volume named %s", name, DataVolume)
@@ -24,29 +24,29 @@ func (c *Cluster) StartPod(ctx context.Context, sandbox kubelet.Sandbox) (kubele
 			id += FirstControllerID
 		}
 		server, err := c.startController(ctx, name, id, PodDNSName(name), data[0])
-		return container{server, func(ctx context.Context) error { return knock(ctx, sandbox.IP, ControllerPort) }}, err
+		return container{server, func(ctx context.Context) error { return checkPortOpen(ctx, sandbox.IP, ControllerPort) }}, err
 	}
 	id := c.options.FirstBrokerID + ordinal
 	if set == SecondBrokerSet {
-		id += SecondSetOffset
+		id += secondSetOffset
 	}
-	if other, ok := c.renumbered.Load(name); ok {
+	if other, ok := c.idOverrides.Load(name); ok {
 		id = other.(int)
 	}
 	server, err := c.startBroker(id, sandbox)
 	return container{server, func(ctx context.Context) error {
-		if err := knock(ctx, sandbox.IP, ClientPort); err != nil {
+		if err := checkPortOpen(ctx, sandbox.IP, ClientPort); err != nil {
 			return err
 		}
-		return c.throttleNewcomer(ctx, int32(id))
+		return c.throttleNewBroker(ctx, int32(id))
 	}}, err
 }
 
-func dataFolders(sandbox kubelet.Sandbox) (folders []string) {
+func dataDirs(sandbox kubelet.Sandbox) (dirs []string) {
 	for _, volume := range statefulset.DataVolumes(sandbox.Pod) {
-		folders = append(folders, sandbox.Volumes[volume.Name])
+		dirs = append(dirs, sandbox.Volumes[volume.Name])
 	}
-	return folders
+	return dirs
 }
 
 type container struct {
@@ -70,7 +70,7 @@ func (c *Cluster) startController(ctx context.Context, name string, id int, host
 }
 
 func (c *Cluster) startBroker(id int, sandbox kubelet.Sandbox) (*process.Process, error) {
-	host, data := PodDNSName(sandbox.Pod.Name), dataFolders(sandbox)
+	host, data := PodDNSName(sandbox.Pod.Name), dataDirs(sandbox)
 	settings := c.brokerSettings(id, host, sandbox.Zone, strings.Join(data, ","))
 	if c.options.SecureListeners {
 		secure, err := c.secureSettings(host)
@@ -94,3 +94,7 @@ func (c *Cluster) startBroker(id int, sandbox kubelet.Sandbox) (*process.Process
 	}
 	return c.jvm.startServer(sandbox.Pod.Name, settings)
 }
+
+// OverrideBrokerID gives a broker pod another id from its next start on, as a changed id offset in a chart would.
+// Kafka starts under it only on a blank disk, and the old id stays registered.
+func (c *Cluster) OverrideBrokerID(pod string, id int) { c.idOverrides.Store(pod, id) }

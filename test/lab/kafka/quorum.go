@@ -18,8 +18,8 @@ type Voter struct {
 	ID  int
 	Pod string
 	// Address is where the lab asks it about the quorum.
-	Address   string
-	directory string // the id of its first disk, in a dynamic quorum
+	Address     string
+	directoryID string // the id of its first disk, in a dynamic quorum
 }
 
 // Voters is empty if the controller runs outside Kubernetes, and in ZooKeeper mode.
@@ -37,7 +37,7 @@ func (o Options) voters() (voters []Voter) {
 		if o.Strimzi {
 			pod = statefulset.PodName(strimzi.ControllerSet, firstID+i)
 		}
-		voters = append(voters, Voter{ID: firstID + i, Pod: pod, Address: fmt.Sprintf("%s:%d", PodDNSName(pod), ControllerPort), directory: newUUID()})
+		voters = append(voters, Voter{ID: firstID + i, Pod: pod, Address: fmt.Sprintf("%s:%d", PodDNSName(pod), ControllerPort), directoryID: newUUID()})
 	}
 	return voters
 }
@@ -51,17 +51,17 @@ func (c *Cluster) quorumSettings(nodeID int) properties {
 	if c.onZooKeeper() {
 		return zooKeeperTuning.with(properties{"broker.id": nodeID, "zookeeper.connect": strings.Join(c.options.ZooKeeper, ",")})
 	}
-	key, list := "controller.quorum.voters", voter(FirstControllerID, c.host.Network.Host())
+	key, list := "controller.quorum.voters", voterEntry(FirstControllerID, c.host.Network.Host())
 	switch {
 	case c.options.DynamicQuorum:
-		key, list = "controller.quorum.bootstrap.servers", c.listVoters(func(v Voter) string { return v.Address })
+		key, list = "controller.quorum.bootstrap.servers", c.joinVoters(func(v Voter) string { return v.Address })
 	case len(c.voters) > 0:
-		list = c.listVoters(func(v Voter) string { return voter(v.ID, PodDNSName(v.Pod)) })
+		list = c.joinVoters(func(v Voter) string { return voterEntry(v.ID, PodDNSName(v.Pod)) })
 	}
 	return kraftSettings(nodeID).with(properties{key: list})
 }
 
-func (c *Cluster) listVoters(describe func(Voter) string) string {
+func (c *Cluster) joinVoters(describe func(Voter) string) string {
 	var entries []string
 	for _, v := range c.voters {
 		entries = append(entries, describe(v))
@@ -70,8 +70,8 @@ func (c *Cluster) listVoters(describe func(Voter) string) string {
 }
 
 // format does what `kafka-storage format --ignore-formatted` does, without the cost of a JVM.
-func (c *Cluster) format(id int, folders ...string) error {
-	for i, data := range folders {
+func (c *Cluster) format(id int, dirs ...string) error {
+	for i, data := range dirs {
 		meta := filepath.Join(data, "meta.properties")
 		if c.onZooKeeper() || exists(meta) {
 			continue
@@ -79,7 +79,7 @@ func (c *Cluster) format(id int, folders ...string) error {
 		if err := os.MkdirAll(data, 0o700); err != nil {
 			return err
 		}
-		if err := copyBootstrap(c.jvm.warmFiles, data, i == 0 && (c.isVoter(id) || id == FirstControllerID)); err != nil {
+		if err := copyBootstrap(c.jvm.warmUpDir, data, i == 0 && (c.isVoter(id) || id == FirstControllerID)); err != nil {
 			return err
 		}
 		if err := (properties{"version": 1, "cluster.id": c.id, "node.id": id, "directory.id": newUUID()}).write(meta); err != nil {
@@ -99,8 +99,8 @@ func (c *Cluster) formatDynamic(ctx context.Context, name string, id int, data s
 		return err
 	}
 	mode := "--no-initial-controllers"
-	if _, again := c.formatted.LoadOrStore(id, true); !again && c.isVoter(id) {
-		mode = "--initial-controllers=" + c.listVoters(func(v Voter) string { return voter(v.ID, PodDNSName(v.Pod)) + ":" + v.directory })
+	if _, formattedBefore := c.formatted.LoadOrStore(id, true); !formattedBefore && c.isVoter(id) {
+		mode = "--initial-controllers=" + c.joinVoters(func(v Voter) string { return voterEntry(v.ID, PodDNSName(v.Pod)) + ":" + v.directoryID })
 	}
 	return process.Run(ctx, c.jvm.command(name, slices.Concat([]string{c.jvm.archiveFlag()}, c.jvm.formatArgs(c.id, file), []string{mode})...))
 }

@@ -39,18 +39,18 @@ func (c *Cluster) authorizerSettings() properties {
 	}
 }
 
-// withMoreListeners adds those of Options.ACLs.
-func (c *Cluster) withMoreListeners(secure properties, host string) properties {
+// withACLListeners adds those of Options.ACLs.
+func (c *Cluster) withACLListeners(secure properties, host string) properties {
 	if !c.options.ACLs {
 		return secure
 	}
 	const gateway, firstGatewayPort, modules = "gateway.invalid", 31000, "org.apache.kafka.common.security."
 	pod, _, _ := strings.Cut(host, ".")
 	_, ordinal, _ := statefulset.ParsePodName(pod)
-	own := fmt.Sprint(secure["listeners"], ",", listener("PLAIN", host, PlainPort), ",", listener("OAUTH", host, OAuthPort), ",")
+	direct := fmt.Sprint(secure["listeners"], ",", listener("PLAIN", host, PlainPort), ",", listener("OAUTH", host, OAuthPort), ",")
 	return secure.with(properties{
-		"listeners":            own + listener("GATEWAY", host, GatewayPort) + "," + listener("SHARED", host, SharedAddressPort),
-		"advertised.listeners": own + listener("GATEWAY", gateway, firstGatewayPort+ordinal) + "," + listener("SHARED", gateway, SharedAddressPort),
+		"listeners":            direct + listener("GATEWAY", host, GatewayPort) + "," + listener("SHARED", host, SharedAddressPort),
+		"advertised.listeners": direct + listener("GATEWAY", gateway, firstGatewayPort+ordinal) + "," + listener("SHARED", gateway, SharedAddressPort),
 		"listener.security.protocol.map": fmt.Sprint(commonSettings("")["listener.security.protocol.map"],
 			",PLAIN:SASL_PLAINTEXT,OAUTH:SASL_PLAINTEXT,GATEWAY:PLAINTEXT,SHARED:PLAINTEXT"),
 
@@ -68,7 +68,7 @@ func (c *Cluster) secureSettings(host string) (properties, error) {
 		return nil, err
 	}
 	const login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
-	return c.withMoreListeners(properties{
+	return c.withACLListeners(properties{
 		"listeners": strings.Join([]string{
 			listener("CLIENT", host, ClientPort),
 			listener("TLS", host, TLSPort),
@@ -94,7 +94,7 @@ func (c *Cluster) secrets() ([]runtime.Object, error) {
 		return nil, err
 	}
 	secret := func(name string, data map[string][]byte) runtime.Object {
-		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name}, Data: data}
+		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Data: data}
 	}
 	return []runtime.Object{
 		secret("broker-ca", map[string][]byte{"ca.crt": c.authority.Cert()}),

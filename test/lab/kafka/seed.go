@@ -78,17 +78,17 @@ func (c *Cluster) Seed(ctx context.Context) error {
 
 // awaitBrokers is for the installations whose pods are ready before their brokers serve.
 func (c *Cluster) awaitBrokers(ctx context.Context, admin *kadm.Client) error {
-	var lacking error
+	var lastErr error
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		for i := range c.options.Brokers {
-			if _, lacking = admin.DescribeBrokerConfigs(ctx, int32(c.options.FirstBrokerID+i)); lacking != nil {
+			if _, lastErr = admin.DescribeBrokerConfigs(ctx, int32(c.options.FirstBrokerID+i)); lastErr != nil {
 				return false, nil //nolint:nilerr // the next poll asks again
 			}
 		}
 		return true, nil
 	})
 	if err != nil {
-		return fmt.Errorf("wait for the brokers: %w; see %s", errors.Join(lacking, err), c.host.Logs)
+		return fmt.Errorf("wait for the brokers: %w; see %s", errors.Join(lastErr, err), c.host.Logs)
 	}
 	return nil
 }
@@ -141,9 +141,9 @@ func (c *Cluster) ThrottleRate() int64 {
 	return int64(float64(c.options.BytesPerBroker) / efficiency / c.options.MoveTime.Seconds())
 }
 
-// throttleNewcomer throttles a broker that joins after seeding. It does so
+// throttleNewBroker throttles a broker that joins after seeding. It does so
 // once for each id, so that it never undoes a later change by someone else.
-func (c *Cluster) throttleNewcomer(ctx context.Context, id int32) error {
+func (c *Cluster) throttleNewBroker(ctx context.Context, id int32) error {
 	c.mu.Lock()
 	due := c.seeded && !c.options.NoThrottle && !c.throttled[id]
 	c.mu.Unlock()

@@ -1,44 +1,6 @@
 package kafka
 
-import (
-	"fmt"
-	"maps"
-	"os"
-	"slices"
-	"strings"
-	"unicode/utf16"
-)
-
-// properties is the content of a Java properties file.
-type properties map[string]any
-
-func (p properties) with(more properties) properties {
-	merged := maps.Clone(p)
-	maps.Copy(merged, more)
-	return merged
-}
-
-func (p properties) write(path string) error { return os.WriteFile(path, p.text(), 0o600) }
-
-func (p properties) text() (text []byte) {
-	for _, key := range slices.Sorted(maps.Keys(p)) {
-		text = fmt.Appendf(text, "%s=%s\n", key, escape(fmt.Sprint(p[key])))
-	}
-	return text
-}
-
-// escape makes a value safe in a properties file, which Java reads as Latin-1.
-func escape(value string) string {
-	var escaped strings.Builder
-	for _, unit := range utf16.Encode([]rune(value)) {
-		if unit < ' ' || unit > '~' || unit == '\\' {
-			fmt.Fprintf(&escaped, `\u%04x`, unit)
-		} else {
-			escaped.WriteRune(rune(unit))
-		}
-	}
-	return escaped.String()
-}
+import "fmt"
 
 // These make Kafka fit a small machine and a short test. They bear on no listener, id or replication factor.
 var (
@@ -109,4 +71,5 @@ func (c *Cluster) brokerSettings(nodeID int, host, zone, data string) properties
 }
 
 func listener(name, host string, port int) string { return fmt.Sprintf("%s://%s:%d", name, host, port) }
-func voter(id int, host string) string            { return fmt.Sprintf("%d@%s:%d", id, host, ControllerPort) }
+
+func voterEntry(id int, host string) string { return fmt.Sprintf("%d@%s:%d", id, host, ControllerPort) }

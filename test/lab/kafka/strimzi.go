@@ -32,31 +32,31 @@ func StrimziExample(nodes int) *Installation {
 // StrimziImages returns the fakes of Strimzi's images. A blank disk is formatted for a static quorum.
 func (c *Cluster) StrimziImages() image.Fakes {
 	return image.Fakes{
-		"operator": {Init: func(_ context.Context, box *image.Box) (kubelet.Container, error) {
-			return kubelet.Completed, os.WriteFile(box.Path(strimzi.RackFile), []byte(box.Zone), 0o600)
+		"operator": {Init: func(_ context.Context, bundle *image.Bundle) (kubelet.Container, error) {
+			return kubelet.Completed, os.WriteFile(bundle.HostPath(strimzi.RackFile), []byte(bundle.Zone), 0o600)
 		}},
-		"kafka": {Main: func(ctx context.Context, box *image.Box) (kubelet.Container, error) {
-			config, err := readStrimziConfig(ctx, box)
+		"kafka": {Main: func(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
+			config, err := readStrimziConfig(ctx, bundle)
 			if err != nil {
-				return box.Fail(err), nil
+				return bundle.Fail(err), nil
 			}
-			return c.Launch(ctx, box, Server{Properties: config})
+			return c.Launch(ctx, bundle, Server{Properties: config})
 		}},
 	}
 }
 
 // readStrimziConfig does the work of Strimzi's configuration providers.
-func readStrimziConfig(ctx context.Context, box *image.Box) (string, error) {
-	config, err := box.Read(strimzi.ConfigFile)
+func readStrimziConfig(ctx context.Context, bundle *image.Bundle) (string, error) {
+	config, err := bundle.ReadFile(strimzi.ConfigFile)
 	if strings.Contains(config, strimzi.RackValue) {
 		var rack string
-		rack, err = box.Read(strimzi.RackFile)
+		rack, err = bundle.ReadFile(strimzi.RackFile)
 		config = strings.ReplaceAll(config, strimzi.RackValue, rack)
 	}
 	config = secretReference.ReplaceAllStringFunc(config, func(reference string) string {
 		match := secretReference.FindStringSubmatch(reference)
-		secret, failure := box.Client.CoreV1().Secrets(match[1]).Get(ctx, match[2], metav1.GetOptions{})
-		if err = errors.Join(err, failure); failure != nil {
+		secret, getErr := bundle.Client.CoreV1().Secrets(match[1]).Get(ctx, match[2], metav1.GetOptions{})
+		if err = errors.Join(err, getErr); getErr != nil {
 			return ""
 		}
 		return escape(string(secret.Data[match[3]]))

@@ -35,9 +35,9 @@ func (j *jvm) warmUp(ctx context.Context) (string, error) {
 		return "", err
 	}
 	cache := j.host.Tools.Cache()
-	folder := filepath.Join(cache, "kafka-"+version+j.release)
-	if exists(folder) {
-		return folder, nil
+	dir := filepath.Join(cache, "kafka-"+version+j.metadataVersion)
+	if exists(dir) {
+		return dir, nil
 	}
 	if err := os.MkdirAll(cache, 0o755); err != nil {
 		return "", err
@@ -47,23 +47,23 @@ func (j *jvm) warmUp(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer os.RemoveAll(draft)
-	if err := j.rehearse(ctx, draft); err != nil {
+	if err := j.runWarmUpServer(ctx, draft); err != nil {
 		return "", fmt.Errorf("run Kafka for the first time: %w", err)
 	}
 	// If another lab got there first, its files serve as well.
-	if err := os.Rename(draft, folder); err != nil && !exists(folder) {
+	if err := os.Rename(draft, dir); err != nil && !exists(dir) {
 		return "", err
 	}
-	return folder, nil
+	return dir, nil
 }
 
-func (j *jvm) rehearse(ctx context.Context, output string) error {
+func (j *jvm) runWarmUpServer(ctx context.Context, output string) error {
 	const name = "warm-up"
 	host, data, file := j.host.Network.Host(), j.path(name), j.path(name+".properties")
 	settings := commonSettings(data).with(kraftSettings(0)).with(properties{
 		"process.roles":            "broker,controller",
 		"listeners":                listener("CLIENT", host, ClientPort) + "," + listener("CONTROLLER", host, ControllerPort),
-		"controller.quorum.voters": voter(0, host),
+		"controller.quorum.voters": voterEntry(0, host),
 
 		"offsets.topic.replication.factor": 1,
 	})
@@ -81,18 +81,18 @@ func (j *jvm) rehearse(ctx context.Context, output string) error {
 		return err
 	}
 	defer server.Kill()
-	if err := server.Await(ctx, func(ctx context.Context) error { return knock(ctx, host, ClientPort) }); err != nil {
+	if err := server.Await(ctx, func(ctx context.Context) error { return checkPortOpen(ctx, host, ClientPort) }); err != nil {
 		return err
 	}
-	if err := exercise(ctx, net.JoinHostPort(host, strconv.Itoa(ClientPort))); err != nil {
+	if err := sendTypicalRequests(ctx, net.JoinHostPort(host, strconv.Itoa(ClientPort))); err != nil {
 		return err
 	}
 	server.Stop(ctx)
 	return context.Cause(ctx)
 }
 
-// exercise makes the requests that every lab makes, since only classes that were used enter the archive.
-func exercise(ctx context.Context, address string) error {
+// sendTypicalRequests makes the requests that every lab makes, since only classes that were used enter the archive.
+func sendTypicalRequests(ctx context.Context, address string) error {
 	const topic = "rehearsal"
 	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
 	if err != nil {
@@ -111,15 +111,15 @@ func exercise(ctx context.Context, address string) error {
 	if err := errors.Join(client.PollFetches(ctx).Err(), admin.CommitAllOffsets(ctx, topic, offsets)); err != nil {
 		return err
 	}
-	_, altering := admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "leader.replication.throttled.rate", Value: new("1000000")}}, 0)
-	_, describing := admin.DescribeTopicConfigs(ctx, topic)
-	_, measuring := admin.DescribeAllLogDirs(ctx, nil)
-	return errors.Join(altering, describing, measuring)
+	_, alterErr := admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "leader.replication.throttled.rate", Value: new("1000000")}}, 0)
+	_, describeErr := admin.DescribeTopicConfigs(ctx, topic)
+	_, logDirsErr := admin.DescribeAllLogDirs(ctx, nil)
+	return errors.Join(alterErr, describeErr, logDirsErr)
 }
 
-// knock succeeds if the port is open. Kafka opens its ports last of all, and a
+// checkPortOpen succeeds if the port is open. Kafka opens its ports last of all, and a
 // broker only once it is unfenced.
-func knock(ctx context.Context, ip string, port int) error {
+func checkPortOpen(ctx context.Context, ip string, port int) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(ip, strconv.Itoa(port)))
 	if err != nil {
 		return err
@@ -146,10 +146,10 @@ func exists(path string) bool {
 }
 
 // copyBootstrap copies whichever of the two bootstrap files a formatted folder has.
-func copyBootstrap(from, to string, holdsVote bool) error {
+func copyBootstrap(from, to string, isVoter bool) error {
 	name := bootstrapFile
 	if !exists(filepath.Join(from, name)) {
-		if name = bootstrapSnapshot; !holdsVote {
+		if name = bootstrapSnapshot; !isVoter {
 			return nil
 		}
 	}

@@ -10,20 +10,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestTheFolderDecidesWhoABrokerIs(t *testing.T) {
+func TestBrokerIdentityComesFromTheDataDirectory(t *testing.T) {
 	f := newFixture(t, Options{RequireAuth: true, IDs: map[int]int{2: 7}})
 	f.running[2].Stop(t.Context())
 	assert.False(t, f.Members()[2].Alive)
 	f.restart(2)
-	f.until(f.Healthy)
+	f.await(f.Healthy)
 	identity, err := ReadIdentity(f.disks[2])
 	require.NoError(t, err)
-	assert.Equal(t, &Identity{ID: 7, UUID: f.Members()[2].UUID, ClusterUUID: f.Clusters()[0]}, identity)
+	assert.Equal(t, &Identity{ID: 7, UUID: f.Members()[2].UUID, ClusterUUID: f.ClusterUUIDs()[0]}, identity)
 	assert.Equal(t, http.StatusForbidden, f.call(2, "GET /v1/node_config").status)
 
 	f.running[2].Kill()
-	f.startBlank(2)
-	f.until(f.running[2].Ready)
+	f.startOnEmptyDisk(2)
+	f.await(f.running[2].Ready)
 	assert.Equal(t, 8, f.Members()[3].ID)
 }
 
@@ -42,13 +42,13 @@ func TestLostReplyStillTakesEffect(t *testing.T) {
 	}, f.Writes())
 }
 
-func TestHangLastsUntilTheClientLeaves(t *testing.T) {
+func TestHangLastsUntilTheClientDisconnects(t *testing.T) {
 	f := newFixture(t, Options{})
-	ctx, leave := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan struct{})
 	f.Intercept(func(_ string, _ http.ResponseWriter, r *http.Request, _ http.Handler) {
 		defer close(ended)
-		leave()
+		cancel()
 		Hang(r)
 	})
 	_, err := send(f.Client(), f.request(0, "GET /v1/node_config").WithContext(ctx))

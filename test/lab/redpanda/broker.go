@@ -33,7 +33,7 @@ type Broker struct {
 	server  *http.Server
 	exited  chan struct{}
 
-	clientPorts []net.Listener
+	kafkaListeners []net.Listener
 }
 
 // Start runs a broker for the pod. It returns once the Admin API is listening,
@@ -54,7 +54,7 @@ func (s *Simulator) start(pod Pod) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkFolder(pod.DataDir); err != nil {
+	if err := checkDirectory(pod.DataDir); err != nil {
 		return nil, err
 	}
 
@@ -71,14 +71,14 @@ func (s *Simulator) start(pod Pod) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{sim: s, pod: pod, exited: make(chan struct{})}
-	if err := b.listenForClients(); err != nil {
+	if err := b.openKafkaListeners(); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	if b.process, err = s.model.Start(pod.Name, pod.Rack, s.mount(pod, identity)); err != nil {
-		b.closeClientPorts()
+	if b.process, err = s.model.Start(pod.Name, pod.Rack, s.diskFor(pod, identity)); err != nil {
+		b.closeKafkaListeners()
 		return nil, errors.Join(err, listener.Close())
 	}
-	b.process.Listen(pod.KafkaAPI, pod.AdvertisedKafkaAPI)
+	b.process.SetListeners(pod.KafkaAPI, pod.AdvertisedKafkaAPI)
 	b.serve(listener)
 	s.brokers[pod.Name] = b
 	return b, nil
@@ -89,7 +89,7 @@ func (b *Broker) serve(listener net.Listener) {
 		listener = tls.NewListener(listener, b.sim.serverTLS())
 	}
 	b.server = &http.Server{
-		Handler:           b.intercepted(http.HandlerFunc(b.answer)),
+		Handler:           b.withInterceptors(http.HandlerFunc(b.handleAdminRequest)),
 		ReadHeaderTimeout: time.Minute,
 		// Tests fail handshakes on purpose, and the client reports them.
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
@@ -100,14 +100,14 @@ func (b *Broker) serve(listener net.Listener) {
 	}()
 }
 
-// answer reads the body before it takes the lock, so that no client can stall the clock.
-func (b *Broker) answer(w http.ResponseWriter, r *http.Request) {
+// handleAdminRequest reads the body before it takes the lock, so that no client can stall the clock.
+func (b *Broker) handleAdminRequest(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, mebibyte))
 	if err != nil {
 		WriteError(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	reply := locked(b.sim, func() model.Reply { return b.process.Answer(r, body, 0) })
+	reply := locked(b.sim, func() model.Reply { return b.process.ServeAPI(r, body, 0) })
 	if reply.RedirectTo != "" {
 		redirect(w, r, b.sim.options.podHost(reply.RedirectTo))
 	} else {
@@ -128,7 +128,7 @@ func (b *Broker) Ready() bool { return locked(b.sim, b.process.Ready) }
 // which moves leadership away, and then kills it. The hook gives up when ctx ends.
 func (b *Broker) Stop(ctx context.Context) {
 	defer b.Kill()
-	retry := time.NewTicker(b.sim.options.Second)
+	retry := time.NewTicker(b.sim.options.SimulatedSecond)
 	defer retry.Stop()
 	for ctx.Err() == nil && !locked(b.sim, b.process.Stop) {
 		select {
@@ -141,12 +141,12 @@ func (b *Broker) Stop(ctx context.Context) {
 // Kill ends the broker at once, without its preStop hook, and frees its port.
 // It does nothing to a broker that has already ended.
 func (b *Broker) Kill() {
-	b.sim.change(func() {
+	b.sim.withLock(func() {
 		if b.process.Kill(); b.sim.brokers[b.pod.Name] == b {
 			delete(b.sim.brokers, b.pod.Name)
 		}
 	})
-	b.closeClientPorts()
+	b.closeKafkaListeners()
 	_ = b.server.Close() // a second close has nothing to report
 	<-b.exited
 }

@@ -30,26 +30,26 @@ func newCertificates(release, namespace string) (c certificates, err error) {
 	for _, domain := range []string{service, service + ".svc", service + ".svc.cluster.local"} {
 		hosts = append(hosts, domain, "*."+domain)
 	}
-	next := func(template x509.Certificate, issuer *keyPair) (pair *keyPair) {
+	issueUnlessFailed := func(template x509.Certificate, issuer *keyPair) (pair *keyPair) {
 		if err == nil {
-			pair, err = issue(template, issuer)
+			pair, err = issueCertificate(template, issuer)
 		}
 		return pair
 	}
-	c.root = next(authority(release+"-default-root-certificate"), nil)
-	c.server = next(x509.Certificate{DNSNames: hosts}, c.root)
-	c.client = next(x509.Certificate{Subject: pkix.Name{CommonName: release + "--default-client"}}, c.root)
-	c.externalRoot = next(authority(release+"-external-root-certificate"), nil)
-	c.external = next(x509.Certificate{DNSNames: hosts}, c.externalRoot)
+	c.root = issueUnlessFailed(caTemplate(release+"-default-root-certificate"), nil)
+	c.server = issueUnlessFailed(x509.Certificate{DNSNames: hosts}, c.root)
+	c.client = issueUnlessFailed(x509.Certificate{Subject: pkix.Name{CommonName: release + "--default-client"}}, c.root)
+	c.externalRoot = issueUnlessFailed(caTemplate(release+"-external-root-certificate"), nil)
+	c.external = issueUnlessFailed(x509.Certificate{DNSNames: hosts}, c.externalRoot)
 	return c, err
 }
 
-func authority(name string) x509.Certificate {
+func caTemplate(name string) x509.Certificate {
 	return x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, KeyUsage: x509.KeyUsageCertSign}
 }
 
-// issue signs a certificate for a new key. With no issuer, it signs itself.
-func issue(template x509.Certificate, issuer *keyPair) (*keyPair, error) {
+// issueCertificate signs a certificate for a new key. With no issuer, it signs itself.
+func issueCertificate(template x509.Certificate, issuer *keyPair) (*keyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err

@@ -18,7 +18,7 @@ import (
 
 const (
 	chartName      = "redpanda-26.2.1"
-	budgetLabel    = "redpanda.com/poddisruptionbudget"
+	pdbLabel       = "redpanda.com/poddisruptionbudget"
 	componentLabel = "app.kubernetes.io/component"
 	usersSecret    = "redpanda-users"
 )
@@ -42,12 +42,12 @@ var (
 // its namespace set. In the place of cert-manager's resources, it has the Secrets that those lead to.
 func (s *Simulator) Chart() (statefulSet *appsv1.StatefulSet, others []runtime.Object) {
 	o := s.options
-	budget := policyv1.PodDisruptionBudgetSpec{MaxUnavailable: new(intstr.FromInt32(1)), Selector: o.releaseLabels().With(budgetLabel, o.Release).Selector()}
+	pdb := policyv1.PodDisruptionBudgetSpec{MaxUnavailable: new(intstr.FromInt32(1)), Selector: o.releaseLabels().With(pdbLabel, o.Release).Selector()}
 	others = []runtime.Object{
 		&corev1.ServiceAccount{ObjectMeta: o.objectMeta(o.Release), AutomountServiceAccountToken: new(false)},
-		&policyv1.PodDisruptionBudget{ObjectMeta: o.objectMeta(o.Release), Spec: budget},
+		&policyv1.PodDisruptionBudget{ObjectMeta: o.objectMeta(o.Release), Spec: pdb},
 		&corev1.ConfigMap{ObjectMeta: o.objectMeta(o.Release), Data: o.baseConfig()},
-		&corev1.ConfigMap{ObjectMeta: o.objectMeta(o.Release + "-rpk"), Data: map[string]string{"profile": o.outsideProfile()}},
+		&corev1.ConfigMap{ObjectMeta: o.objectMeta(o.Release + "-rpk"), Data: map[string]string{"profile": o.outsideRpkProfile()}},
 		o.headlessService(),
 	}
 	return o.statefulSet(), slices.Concat(others, o.externalServices(), o.roles(), s.secrets())
@@ -153,7 +153,7 @@ func (o Options) mountedCertificates() []string {
 
 func (o Options) certificateSecret(name string) string { return o.Release + "-" + name + "-cert" }
 func (o Options) bootstrapSecret() string              { return o.Release + "-bootstrap-user" }
-func certificateFolder(name string) string             { return "/etc/tls/certs/" + name }
+func certificateDir(name string) string                { return "/etc/tls/certs/" + name }
 
 // HookScript takes the place of each script of a lifecycle hook.
 const HookScript = "# The lab's simulator does the work of this hook.\n"
@@ -167,7 +167,7 @@ func (s *Simulator) secrets() (secrets []runtime.Object) {
 	addPair := func(name string, pair, root *keyPair) {
 		add(name, corev1.SecretTypeTLS, map[string][]byte{"tls.crt": pair.certPEM, "tls.key": pair.keyPEM, "ca.crt": root.certPEM})
 	}
-	add(o.Release+"-configurator", corev1.SecretTypeOpaque, map[string][]byte{"configurator.sh": []byte(o.configurator())})
+	add(o.Release+"-configurator", corev1.SecretTypeOpaque, map[string][]byte{"configurator.sh": []byte(o.configuratorScript())})
 	add(o.Release+"-sts-lifecycle", corev1.SecretTypeOpaque, map[string][]byte{"common.sh": {}, "postStart.sh": []byte(HookScript), "preStop.sh": []byte(HookScript)})
 	if o.TLS != TLSOff {
 		addPair(o.Release+"-default-root-certificate", c.root, c.root)

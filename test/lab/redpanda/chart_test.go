@@ -39,7 +39,7 @@ func mountedFiles(sim *Simulator) map[string][]byte {
 	return files
 }
 
-func TestChartHoldsWhatAClientNeedsForMutualTLS(t *testing.T) {
+func TestChartContainsWhatAClientNeedsForMutualTLS(t *testing.T) {
 	f := newFixture(t, Options{TLS: TLSMutual})
 	files := mountedFiles(f.Simulator)
 	var config struct {
@@ -69,13 +69,13 @@ func TestChartHoldsWhatAClientNeedsForMutualTLS(t *testing.T) {
 }
 
 func TestChartFollowsTheStorageOptions(t *testing.T) {
-	claims := func(options Options) (names []string) {
-		for _, claim := range options.withDefaults().statefulSet().Spec.VolumeClaimTemplates {
-			names = append(names, claim.Name+" of "+*claim.Spec.StorageClassName)
+	pvcs := func(options Options) (names []string) {
+		for _, pvc := range options.withDefaults().statefulSet().Spec.VolumeClaimTemplates {
+			names = append(names, pvc.Name+" of "+*pvc.Spec.StorageClassName)
 		}
 		return names
 	}
-	assert.Equal(t, []string{"datadir of local", "tiered-storage-dir of local"}, claims(Options{StorageClass: "local", TieredCacheClaim: true}))
-	assert.Empty(t, claims(Options{DataVolume: DataOnEmptyDir}))
-	assert.Empty(t, claims(Options{DataVolume: DataOnHostPath}))
+	assert.Equal(t, []string{"datadir of local", "tiered-storage-dir of local"}, pvcs(Options{StorageClass: "local", TieredCachePVC: true}))
+	assert.Empty(t, pvcs(Options{DataVolume: DataOnEmptyDir}))
+	assert.Empty(t, pvcs(Options{DataVolume: DataOnHostPath}))
 }

@@ -14,9 +14,9 @@ const (
 	ConfigFile = configDir + "/redpanda.yaml"
 )
 
-// configurator is the script that adds a pod's advertised addresses to the base configuration. Its arrays
+// configuratorScript is the script that adds a pod's advertised addresses to the base configuration. Its arrays
 // have one entry for each replica that the values count, so a further pod passes rpk an empty string.
-func (o Options) configurator() string {
+func (o Options) configuratorScript() string {
 	lines := []string{
 		"set -xe", "SERVICE_NAME=$1", "KUBERNETES_NODE_NAME=$2", "POD_ORDINAL=${SERVICE_NAME##*-}", "",
 		"CONFIG=" + ConfigFile, "cp " + baseConfigDir + `/redpanda.yaml "${CONFIG}"`,
@@ -73,8 +73,8 @@ func (o Options) baseConfig() map[string]string {
 	}
 }
 
-// outsideProfile is rpk's profile for a client outside the Kubernetes cluster.
-func (o Options) outsideProfile() string {
+// outsideRpkProfile is rpk's profile for a client outside the Kubernetes cluster.
+func (o Options) outsideRpkProfile() string {
 	client := func(list string, a api) object {
 		return object{list: o.addresses(o.outsideHost, o.advertisedPort(a)), "tls": object{"ca_file": "ca.crt"}}
 	}
@@ -99,7 +99,7 @@ func ToYAML(value map[string]any) string {
 
 func listenersTLS(mutual bool) []object {
 	entry := func(listener, certificate string, mutual bool) object {
-		folder := certificateFolder(certificate)
+		folder := certificateDir(certificate)
 		return object{
 			"name": listener, "enabled": true, "require_client_auth": mutual,
 			"cert_file": folder + "/tls.crt", "key_file": folder + "/tls.key", "truststore_file": folder + "/ca.crt",
@@ -109,10 +109,10 @@ func listenersTLS(mutual bool) []object {
 }
 
 func rpkTLS(mutual bool) object {
-	settings := object{"ca_file": certificateFolder("default") + "/ca.crt"}
+	settings := object{"ca_file": certificateDir("default") + "/ca.crt"}
 	if mutual {
-		settings["cert_file"] = certificateFolder("default-client") + "/tls.crt"
-		settings["key_file"] = certificateFolder("default-client") + "/tls.key"
+		settings["cert_file"] = certificateDir("default-client") + "/tls.crt"
+		settings["key_file"] = certificateDir("default-client") + "/tls.key"
 	}
 	return settings
 }

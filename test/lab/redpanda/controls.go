@@ -7,14 +7,14 @@ import (
 )
 
 // PauseMoves stops all copying. Moves are still planned, and stay in flight.
-func (s *Simulator) PauseMoves() { s.change(func() { s.model.PauseMoves(true) }) }
+func (s *Simulator) PauseMoves() { s.withLock(func() { s.model.SetMovesPaused(true) }) }
 
 // ResumeMoves undoes PauseMoves.
-func (s *Simulator) ResumeMoves() { s.change(func() { s.model.PauseMoves(false) }) }
+func (s *Simulator) ResumeMoves() { s.withLock(func() { s.model.SetMovesPaused(false) }) }
 
 // CreateTopic places a full-sized topic on the original cluster's active members.
 func (s *Simulator) CreateTopic(topic Topic) error {
-	return locked(s, func() error { return s.model.CreateTopic(s.options.completeTopic(topic)) })
+	return locked(s, func() error { return s.model.CreateTopic(s.options.topicWithDefaults(topic)) })
 }
 
 // SetProperty is [model.Model.SetProperty].
@@ -24,14 +24,14 @@ func (s *Simulator) SetProperty(name, value string) error {
 
 // SetDiskCapacity sets the size of the data disk of a pod, running or yet to start.
 func (s *Simulator) SetDiskCapacity(pod string, bytes int64) {
-	s.change(func() { s.diskBytes[pod] = bytes })
+	s.withLock(func() { s.diskBytes[pod] = bytes })
 }
 
 // SetCatchUpTime sets how long a broker that restarts from now on stays out of
 // sync, although its pod is Ready. The default is five simulated seconds.
 func (s *Simulator) SetCatchUpTime(d time.Duration) {
-	s.change(func() {
-		s.model.SetCatchUpTime(time.Duration(d.Nanoseconds()/s.options.Second.Nanoseconds()) * time.Second)
+	s.withLock(func() {
+		s.model.SetCatchUpTime(time.Duration(d.Nanoseconds()/s.options.SimulatedSecond.Nanoseconds()) * time.Second)
 	})
 }
 
@@ -40,4 +40,4 @@ type Seeds = model.Seeds
 
 // SetSeeds changes what every broker reports in /v1/node_config, and what
 // brokers use from their next start. It leaves the ConfigMap alone.
-func (s *Simulator) SetSeeds(seeds Seeds) { s.change(func() { s.model.SetSeeds(seeds) }) }
+func (s *Simulator) SetSeeds(seeds Seeds) { s.withLock(func() { s.model.SetSeeds(seeds) }) }

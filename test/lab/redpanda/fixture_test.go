@@ -24,19 +24,19 @@ type fixture struct {
 // newFixture returns a healthy cluster.
 func newFixture(t *testing.T, options Options) *fixture {
 	t.Helper()
-	options.Second = 2 * time.Millisecond
+	options.SimulatedSecond = 2 * time.Millisecond
 	sim, err := New(options)
 	require.NoError(t, err)
 	f := &fixture{Simulator: sim, t: t, running: map[int]*Broker{}, disks: map[int]string{}}
 	for ordinal := range sim.options.Brokers {
-		f.startBlank(ordinal)
+		f.startOnEmptyDisk(ordinal)
 	}
 	t.Cleanup(sim.Close)
-	f.until(sim.Healthy)
+	f.await(sim.Healthy)
 	return f
 }
 
-func (f *fixture) startBlank(ordinal int) {
+func (f *fixture) startOnEmptyDisk(ordinal int) {
 	f.disks[ordinal] = f.t.TempDir()
 	f.restart(ordinal)
 }
@@ -55,9 +55,9 @@ func (f *fixture) restart(ordinal int) {
 	}
 }
 
-func (f *fixture) until(condition func() bool) {
+func (f *fixture) await(condition func() bool) {
 	f.t.Helper()
-	require.Eventually(f.t, condition, time.Minute, f.options.Second)
+	require.Eventually(f.t, condition, time.Minute, f.options.SimulatedSecond)
 }
 
 type reply struct {

@@ -34,24 +34,24 @@ func ReadIdentity(dataDir string) (*Identity, error) {
 	return &identity, nil
 }
 
-// folder is the volume under a broker's disk. Its methods run under the simulator's lock.
-type folder struct {
+// dataDirVolume is the volume under a broker's disk. Its methods run under the simulator's lock.
+type dataDirVolume struct {
 	sim  *Simulator
 	pod  Pod
 	disk *model.Disk
 }
 
-// mount finds the disk that a pod's folder holds. Only its identity is in the folder, and the rest stays in memory.
-func (s *Simulator) mount(pod Pod, identity *Identity) *model.Disk {
+// diskFor finds the disk that a pod's folder holds. Only its identity is in the folder, and the rest stays in memory.
+func (s *Simulator) diskFor(pod Pod, identity *Identity) *model.Disk {
 	disk := &model.Disk{Identity: identity}
 	if identity != nil && s.disks[*identity] != nil {
 		disk = s.disks[*identity]
 	}
-	disk.Volume = folder{sim: s, pod: pod, disk: disk}
+	disk.Volume = dataDirVolume{sim: s, pod: pod, disk: disk}
 	return disk
 }
 
-func (f folder) Bytes() int64 {
+func (f dataDirVolume) Bytes() int64 {
 	if bytes, ok := f.sim.diskBytes[f.pod.Name]; ok {
 		return bytes
 	}
@@ -59,10 +59,10 @@ func (f folder) Bytes() int64 {
 }
 
 // Intact is always true, since the lab kills a broker before it erases the folder, and the auditor judges that.
-func (folder) Intact() bool { return true }
+func (dataDirVolume) Intact() bool { return true }
 
-// Label goes through a rename, so that an auditor never reads half a file.
-func (f folder) Label(identity Identity) error {
+// WriteIdentity goes through a rename, so that an auditor never reads half a file.
+func (f dataDirVolume) WriteIdentity(identity Identity) error {
 	content, err := json.Marshal(identity)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func (f folder) Label(identity Identity) error {
 	return os.Rename(path+".new", path)
 }
 
-func checkFolder(path string) error {
+func checkDirectory(path string) error {
 	info, err := os.Stat(path)
 	if err == nil && !info.IsDir() {
 		return fmt.Errorf("%s is not a folder", path)

@@ -16,25 +16,25 @@ import (
 // Images returns the fake of Redpanda's image. With racks, a broker's rack is its node's zone.
 func (s *Simulator) Images(racks bool) image.Fakes {
 	return image.Fakes{"redpanda": {
-		Files: map[string]string{image.Programs + "/rpk": rpk},
-		Init:  runScript,
-		Main: func(_ context.Context, box *image.Box) (kubelet.Container, error) {
-			pod := Pod{Name: box.Pod.Name, IP: box.IP, DataDir: box.Volumes[DataVolumeName]}
+		Files: map[string]string{image.BinDir + "/rpk": fakeRpkScript},
+		Init:  runInitScript,
+		Main: func(_ context.Context, bundle *image.Bundle) (kubelet.Container, error) {
+			pod := Pod{Name: bundle.Pod.Name, IP: bundle.IP, DataDir: bundle.Volumes[DataVolumeName]}
 			if racks {
-				pod.Rack = box.Zone
+				pod.Rack = bundle.Zone
 			}
-			if err := s.readListeners(box, &pod); err != nil {
-				return box.Fail(err), nil
+			if err := s.readListeners(bundle, &pod); err != nil {
+				return bundle.Fail(err), nil
 			}
 			broker, err := s.Start(pod)
-			probe := box.Spec.ReadinessProbe
+			probe := bundle.Spec.ReadinessProbe
 			return container{broker, probe != nil && probe.Exec != nil && strings.Contains(strings.Join(probe.Exec.Command, " "), HealthProbe)}, err
 		},
 	}}
 }
 
 // readListeners fails for an advertised listener that has no port, as Redpanda's check of its configuration does.
-func (s *Simulator) readListeners(box *image.Box, pod *Pod) error {
+func (s *Simulator) readListeners(bundle *image.Bundle, pod *Pod) error {
 	var config struct {
 		Redpanda struct {
 			Bound      []Listener `json:"kafka_api"`
@@ -44,13 +44,13 @@ func (s *Simulator) readListeners(box *image.Box, pod *Pod) error {
 			Advertised []Listener `json:"advertised_pandaproxy_api"`
 		} `json:"pandaproxy"`
 	}
-	content, err := box.Read(ConfigFile)
+	content, err := bundle.ReadFile(ConfigFile)
 	if err == nil {
 		err = yaml.Unmarshal([]byte(content), &config)
 	}
-	blank := func(listener Listener) bool { return listener.Port == 0 }
+	hasNoPort := func(listener Listener) bool { return listener.Port == 0 }
 	for setting, listeners := range map[string][]Listener{"advertised_kafka_api": config.Redpanda.Advertised, "advertised_pandaproxy_api": config.Proxy.Advertised} {
-		if slices.ContainsFunc(listeners, blank) {
+		if slices.ContainsFunc(listeners, hasNoPort) {
 			err = cmp.Or(err, fmt.Errorf("validation errors in node config: an entry of %s has no port", setting))
 		}
 	}
@@ -64,14 +64,14 @@ const HealthProbe = "rpk cluster health"
 // container is a simulated broker, which never ends by itself.
 type container struct {
 	*Broker
-	byHealth bool
+	readyOnlyIfHealthy bool
 }
 
 func (c container) Done() <-chan struct{} { return nil }
 
 func (c container) Ready(context.Context) bool {
-	if c.byHealth {
-		return locked(c.sim, c.process.SeesHealthy)
+	if c.readyOnlyIfHealthy {
+		return locked(c.sim, c.process.ReportsHealthy)
 	}
 	return c.Broker.Ready()
 }

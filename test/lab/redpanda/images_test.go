@@ -42,7 +42,7 @@ func TestAPodStartsOnlyIfTheConfiguratorHasItsAddresses(t *testing.T) {
 			}
 			pod := imagetest.NewPod(t, sim.Images(false), append(objects, set), PodName(c.ordinal))
 			pod.IP = network.Host()
-			pod.Initialize(t)
+			pod.RunInitContainers(t)
 			started, err := pod.Runtime.Start(t.Context(), pod.Sandbox)
 			require.NoError(t, err)
 			if c.failure != "" {
@@ -60,8 +60,8 @@ func TestAPodStartsOnlyIfTheConfiguratorHasItsAddresses(t *testing.T) {
 func repeatEntries(script []byte, arrays []string) []byte {
 	lines := strings.Split(string(script), "\n")
 	for _, array := range arrays {
-		at := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, array+"+=") })
-		lines = slices.Insert(lines, at, lines[at])
+		index := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, array+"+=") })
+		lines = slices.Insert(lines, index, lines[index])
 	}
 	return []byte(strings.Join(lines, "\n"))
 }
@@ -72,9 +72,9 @@ func TestRpkRefusesWhatItCannotSet(t *testing.T) {
 	assert.Error(t, setValue(object{}, "redpanda.advertised_kafka_api[0]", `{"port":"high"}`))
 }
 
-func TestABrokerThatLacksAListenerIsGivenOutUnderAnother(t *testing.T) {
+func TestMetadataFallsBackToAnotherListenerIfTheNamedOneIsMissing(t *testing.T) {
 	internal, named, samePort := Listener{Name: "internal", Port: 9093}, Listener{Name: "default", Port: 1}, Listener{Name: "other", Port: 31092}
-	assert.Equal(t, named, addressFor([]Listener{internal, samePort, named}, "default", 31092))
-	assert.Equal(t, samePort, addressFor([]Listener{internal, samePort}, "default", 31092))
-	assert.Equal(t, internal, addressFor([]Listener{internal}, "default", 31092))
+	assert.Equal(t, named, advertisedListenerFor([]Listener{internal, samePort, named}, "default", 31092))
+	assert.Equal(t, samePort, advertisedListenerFor([]Listener{internal, samePort}, "default", 31092))
+	assert.Equal(t, internal, advertisedListenerFor([]Listener{internal}, "default", 31092))
 }

@@ -33,7 +33,7 @@ func (s *Simulator) Intercept(interceptor Interceptor) (remove func()) {
 
 // WriteError answers with an error in Redpanda's format.
 func WriteError(w http.ResponseWriter, status int, message string) {
-	writeReply(w, model.Failure(status, message))
+	writeReply(w, model.ErrorReply(status, message))
 }
 
 // LoseReply lets a request take effect and then cuts the connection. It does
@@ -92,8 +92,8 @@ func (s *Simulator) Writes() []Write {
 	return slices.Clone(s.writes)
 }
 
-// intercepted puts the interceptors and the log of writes in front of the API.
-func (b *Broker) intercepted(api http.Handler) http.HandlerFunc {
+// withInterceptors puts the interceptors and the log of writes in front of the API.
+func (b *Broker) withInterceptors(api http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		sent, handled := &statusRecorder{ResponseWriter: w}, &statusRecorder{}
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
@@ -105,7 +105,7 @@ func (b *Broker) intercepted(api http.Handler) http.HandlerFunc {
 				})
 			}()
 		}
-		b.chain(func(w http.ResponseWriter, r *http.Request) {
+		b.chainInterceptors(func(w http.ResponseWriter, r *http.Request) {
 			handled.ResponseWriter = w
 			api.ServeHTTP(handled, r)
 		}).ServeHTTP(sent, r)
@@ -113,7 +113,7 @@ func (b *Broker) intercepted(api http.Handler) http.HandlerFunc {
 	}
 }
 
-func (b *Broker) chain(handler http.HandlerFunc) http.Handler {
+func (b *Broker) chainInterceptors(handler http.HandlerFunc) http.Handler {
 	b.sim.mu.Lock()
 	defer b.sim.mu.Unlock()
 	for _, interceptor := range b.sim.interceptors {

@@ -48,9 +48,9 @@ type Version = model.Version
 
 // The versions.
 const (
-	Version23_2  = model.Version23_2
-	Version24_3  = model.Version24_3
-	VersionLater = model.VersionLater
+	Version23_2 = model.Version23_2
+	Version24_3 = model.Version24_3
+	Version26_2 = model.Version26_2
 )
 
 // TLSMode says how the admin port is secured.
@@ -66,7 +66,7 @@ const (
 type DataVolume int
 
 const (
-	DataOnClaim DataVolume = iota
+	DataOnPVC DataVolume = iota
 	DataOnEmptyDir
 	DataOnHostPath
 )
@@ -84,8 +84,8 @@ type Options struct {
 	Topics            []Topic     // nil means about 200 MiB a copy, internal topics included
 	DiskBytes         int64       // default 20 GiB
 
-	MoveTime time.Duration // about how long a broker takes to empty; default 5s
-	Second   time.Duration // the length of a simulated second; default 20ms
+	MoveTime        time.Duration // about how long a broker takes to empty; default 5s
+	SimulatedSecond time.Duration // the length of a simulated second; default 20ms
 
 	Version     Version
 	TLS         TLSMode
@@ -100,10 +100,10 @@ type Options struct {
 	// through external-dns. Without it, brokers advertise their bare pod names and a node port.
 	LoadBalancerDomain string
 
-	StorageClass     string // empty means the default class
-	DataVolume       DataVolume
-	HostPath         string // for DataOnHostPath; default /mnt/redpanda
-	TieredCacheClaim bool   // adds the claim template tiered-storage-dir
+	StorageClass   string // empty means the default class
+	DataVolume     DataVolume
+	HostPath       string // for DataOnHostPath; default /mnt/redpanda
+	TieredCachePVC bool   // adds the claim template tiered-storage-dir
 }
 
 const (
@@ -118,7 +118,7 @@ func (o Options) withDefaults() Options {
 	o.ReplicationFactor = cmp.Or(o.ReplicationFactor, min(3, o.Brokers))
 	o.DiskBytes = cmp.Or(o.DiskBytes, 20*gibibyte)
 	o.MoveTime = cmp.Or(o.MoveTime, 5*time.Second)
-	o.Second = cmp.Or(o.Second, 20*time.Millisecond)
+	o.SimulatedSecond = cmp.Or(o.SimulatedSecond, 20*time.Millisecond)
 	o.HostPath = cmp.Or(o.HostPath, "/mnt/redpanda")
 	o.SASL = o.SASL || o.RequireAuth
 	if o.Topics == nil {
@@ -133,18 +133,18 @@ func (o Options) withDefaults() Options {
 }
 
 func (o Options) validate() error {
-	if o.Brokers < 0 || o.DiskBytes < 0 || o.MoveTime < 0 || o.Second < 0 {
+	if o.Brokers < 0 || o.DiskBytes < 0 || o.MoveTime < 0 || o.SimulatedSecond < 0 {
 		return errors.New("counts, sizes and times must not be negative")
 	}
-	forModel, taken := o.forModel(), map[int]bool{}
+	modelOptions, taken := o.modelOptions(), map[int]bool{}
 	for ordinal := range o.Brokers {
-		id := forModel.InitialID(ordinal)
+		id := modelOptions.InitialID(ordinal)
 		if id < 0 || taken[id] {
 			return fmt.Errorf("%s cannot have broker id %d: ids are distinct and not negative", o.initialPods()[ordinal], id)
 		}
 		taken[id] = true
 	}
-	for _, topic := range forModel.Topics {
+	for _, topic := range modelOptions.Topics {
 		if err := topic.Validate(o.Brokers); err != nil {
 			return err
 		}
@@ -152,22 +152,22 @@ func (o Options) validate() error {
 	return nil
 }
 
-func (o Options) forModel() model.Options {
+func (o Options) modelOptions() model.Options {
 	options := model.Options{
 		Pods: o.initialPods(), IDs: o.IDs, Host: o.podHost, NewUUID: uuid.NewString, Version: o.Version, DataPath: DataPath,
 		MoveTime: o.MoveTime, SASL: o.SASL, RequireAuth: o.RequireAuth, OldHooks: o.OldHooks,
 	}
 	for _, topic := range o.Topics {
-		options.Topics = append(options.Topics, o.completeTopic(topic))
+		options.Topics = append(options.Topics, o.topicWithDefaults(topic))
 	}
-	if o.TieredCacheClaim {
+	if o.TieredCachePVC {
 		options.CachePath, options.CacheBytes = cachePath, cacheBytes
 	}
 	return options
 }
 
 // SeedServers is the setting seed_servers, which lists the initial pods.
-func (o Options) SeedServers() []any { return o.forModel().SeedServers(o.initialPods()) }
+func (o Options) SeedServers() []any { return o.modelOptions().SeedServers(o.initialPods()) }
 
 func (o Options) initialPods() []string {
 	pods := make([]string, o.Brokers)
@@ -177,7 +177,7 @@ func (o Options) initialPods() []string {
 	return pods
 }
 
-func (o Options) completeTopic(t Topic) Topic {
+func (o Options) topicWithDefaults(t Topic) Topic {
 	t.Namespace = cmp.Or(t.Namespace, "kafka")
 	t.Partitions = cmp.Or(t.Partitions, 1)
 	t.ReplicationFactor = cmp.Or(t.ReplicationFactor, o.ReplicationFactor)

@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// rpk notes each `config set`, which the lab applies when the script has ended. It knows no other command but `tune`.
-const rpk = `#!/bin/sh
+// fakeRpkScript notes each `config set`, which the lab applies when the script has ended. It knows no other command but `tune`.
+const fakeRpkScript = `#!/bin/sh
 case "$#: $1 $2 $3 $5" in
   "3: redpanda tune all ") ;;
   "7: redpanda config --config set") printf '%s\0' "$4" "$6" "$7" >> rpk-changes ;;
@@ -26,18 +26,18 @@ esac
 
 var settingPath = regexp.MustCompile(`^(\w+)\.(\w+)(?:\[(\d+)\])?$`)
 
-// runScript is an init container of Redpanda's image.
-func runScript(ctx context.Context, box *image.Box) (kubelet.Container, error) {
-	if err := box.RunShell(ctx); err != nil {
-		return box.Fail(err), nil
+// runInitScript is an init container of Redpanda's image.
+func runInitScript(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
+	if err := bundle.RunShell(ctx); err != nil {
+		return bundle.Fail(err), nil
 	}
-	changes, _ := box.Read("rpk-changes") // a script may make none
+	changes, _ := bundle.ReadFile("rpk-changes") // a script may make none
 	for change := range slices.Chunk(strings.Split(changes, "\x00"), 3) {
 		if len(change) < 3 {
 			break // what follows the last separator
 		}
-		if err := setInFile(box.Path(change[0]), change[1], change[2]); err != nil {
-			return box.Fail(fmt.Errorf("rpk is unable to set %s: %w", change[1], err)), nil
+		if err := setInFile(bundle.HostPath(change[0]), change[1], change[2]); err != nil {
+			return bundle.Fail(fmt.Errorf("rpk is unable to set %s: %w", change[1], err)), nil
 		}
 	}
 	return kubelet.Completed, nil

@@ -51,9 +51,9 @@ func New(options Options) (*Simulator, error) {
 		disks:        map[Identity]*model.Disk{},
 		diskBytes:    map[string]int64{},
 	}
-	forModel := options.forModel()
-	forModel.Password = s.password
-	s.model = model.New(forModel)
+	modelOptions := options.modelOptions()
+	modelOptions.Password = s.password
+	s.model = model.New(modelOptions)
 	s.clock.Go(func() { s.runClock(ctx) })
 	return s, nil
 }
@@ -80,7 +80,7 @@ func (s *Simulator) Close() {
 // runClock plays one simulated second at each tick. Bytes move by the real time
 // elapsed, so that MoveTime holds on a machine busy enough to drop ticks.
 func (s *Simulator) runClock(ctx context.Context) {
-	ticker := time.NewTicker(s.options.Second)
+	ticker := time.NewTicker(s.options.SimulatedSecond)
 	defer ticker.Stop()
 	previous := time.Now()
 	for {
@@ -89,16 +89,16 @@ func (s *Simulator) runClock(ctx context.Context) {
 			return
 		case <-ticker.C:
 			now := time.Now() // on a busy machine a tick's own time can be earlier than the last one's
-			s.change(func() { s.model.Step(time.Second, now.Sub(previous)) })
+			s.withLock(func() { s.model.Step(time.Second, now.Sub(previous)) })
 			previous = now
 		}
 	}
 }
 
-func (s *Simulator) change(act func()) {
+func (s *Simulator) withLock(action func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	act()
+	action()
 }
 
 func locked[T any](s *Simulator, call func() T) T {

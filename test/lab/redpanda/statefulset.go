@@ -47,7 +47,7 @@ func (o Options) podSelector() spec.Labels {
 
 func (o Options) statefulSet() *appsv1.StatefulSet {
 	pod := metav1.ObjectMeta{
-		Labels:      o.chartLabels().Merge(o.podSelector()).Merge(spec.Labels{budgetLabel: o.Release, "cluster.redpanda.com/broker": "true"}),
+		Labels:      o.chartLabels().Merge(o.podSelector()).Merge(spec.Labels{pdbLabel: o.Release, "cluster.redpanda.com/broker": "true"}),
 		Annotations: map[string]string{"config.redpanda.com/checksum": fmt.Sprintf("%x", sha256.Sum256([]byte(o.baseConfig()["redpanda.yaml"])))},
 	}
 	set := &appsv1.StatefulSet{
@@ -61,11 +61,11 @@ func (o Options) statefulSet() *appsv1.StatefulSet {
 			Template:            corev1.PodTemplateSpec{ObjectMeta: pod, Spec: o.podSpec()},
 		},
 	}
-	if o.DataVolume == DataOnClaim {
-		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, o.claimTemplate(DataVolumeName, o.DiskBytes))
+	if o.DataVolume == DataOnPVC {
+		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, o.pvcTemplate(DataVolumeName, o.DiskBytes))
 	}
-	if o.TieredCacheClaim {
-		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, o.claimTemplate(cacheVolumeName, cacheBytes))
+	if o.TieredCachePVC {
+		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, o.pvcTemplate(cacheVolumeName, cacheBytes))
 	}
 	return set
 }
@@ -96,7 +96,7 @@ func (o Options) podSpec() corev1.PodSpec {
 func (o Options) tuningContainer() corev1.Container {
 	return corev1.Container{
 		Name: "tuning", Image: o.Image(), Command: []string{"/bin/bash", "-c", "rpk redpanda tune all"},
-		VolumeMounts: o.mounts(spec.Mount(baseConfigMount.Name, configDir), dataMount),
+		VolumeMounts: o.withSecretMounts(spec.Mount(baseConfigMount.Name, configDir), dataMount),
 		SecurityContext: &corev1.SecurityContext{
 			Privileged: new(true), RunAsUser: new(int64(0)), RunAsGroup: new(int64(0)), RunAsNonRoot: new(false),
 			Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"SYS_RESOURCE"}},
@@ -112,7 +112,7 @@ func (o Options) configuratorContainer() corev1.Container {
 			spec.EnvValue("CONFIGURATOR_SCRIPT", scriptsDir+"configurator.sh"), spec.EnvFromField("SERVICE_NAME", "metadata.name"),
 			spec.EnvFromField("KUBERNETES_NODE_NAME", "spec.nodeName"), spec.EnvFromField("HOST_IP_ADDRESS", "status.hostIP"),
 		}, o.rpkEnvironment()...),
-		VolumeMounts: o.mounts(configMount, baseConfigMount, spec.Mount(o.Release+"-configurator", scriptsDir)),
+		VolumeMounts: o.withSecretMounts(configMount, baseConfigMount, spec.Mount(o.Release+"-configurator", scriptsDir)),
 	}
 }
 
@@ -143,8 +143,8 @@ func (o Options) redpandaContainer() corev1.Container {
 	if o.SASL {
 		env = append(env, spec.EnvValue("RP_BOOTSTRAP_USER", "$(RPK_USER):$(RPK_PASS):$(RPK_SASL_MECHANISM)"))
 	}
-	mounts := o.mounts(configMount, baseConfigMount, spec.Mount("lifecycle-scripts", hooksDir), dataMount, tokenMount)
-	if o.TieredCacheClaim {
+	mounts := o.withSecretMounts(configMount, baseConfigMount, spec.Mount("lifecycle-scripts", hooksDir), dataMount, tokenMount)
+	if o.TieredCachePVC {
 		mounts = append(mounts, spec.Mount(cacheVolumeName, cachePath))
 	}
 	hook := func(script string) *corev1.LifecycleHandler {
@@ -183,7 +183,7 @@ func (o Options) sidecarContainer() corev1.Container {
 			"--watch-rpk-profile", "--rpk-profile-source=" + baseConfigDir + "/redpanda.yaml",
 		},
 		Env:             slices.Concat(o.rpkEnvironment(), podEnvironment()),
-		VolumeMounts:    o.mounts(configMount, corev1.VolumeMount{Name: baseConfigMount.Name, MountPath: baseConfigDir, ReadOnly: true}, tokenMount),
+		VolumeMounts:    o.withSecretMounts(configMount, corev1.VolumeMount{Name: baseConfigMount.Name, MountPath: baseConfigDir, ReadOnly: true}, tokenMount),
 		SecurityContext: unprivileged(),
 		ReadinessProbe: &corev1.Probe{
 			ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromInt32(8093)}},
@@ -212,12 +212,12 @@ func (o Options) secretVolumes() (volumes []corev1.Volume, mounts []corev1.Volum
 		add(spec.SecretVolume("users", usersSecret, 0o644), "/etc/secrets/users")
 	}
 	for _, name := range o.mountedCertificates() {
-		add(spec.SecretVolume("redpanda-"+name+"-cert", o.certificateSecret(name), 0o440), certificateFolder(name))
+		add(spec.SecretVolume("redpanda-"+name+"-cert", o.certificateSecret(name), 0o440), certificateDir(name))
 	}
 	return volumes, mounts
 }
 
-func (o Options) mounts(more ...corev1.VolumeMount) []corev1.VolumeMount {
+func (o Options) withSecretMounts(more ...corev1.VolumeMount) []corev1.VolumeMount {
 	_, mounts := o.secretVolumes()
 	return append(mounts, more...)
 }
@@ -236,11 +236,11 @@ func (o Options) dataVolume() corev1.Volume {
 	return volume
 }
 
-func (o Options) claimTemplate(name string, bytes int64) corev1.PersistentVolumeClaim {
-	claim := spec.PVC(name, resource.NewQuantity(bytes, resource.BinarySI).String())
-	claim.Labels = o.releaseLabels().With(componentLabel, "redpanda")
+func (o Options) pvcTemplate(name string, bytes int64) corev1.PersistentVolumeClaim {
+	pvc := spec.PVC(name, resource.NewQuantity(bytes, resource.BinarySI).String())
+	pvc.Labels = o.releaseLabels().With(componentLabel, "redpanda")
 	if o.StorageClass != "" {
-		claim.Spec.StorageClassName = new(o.StorageClass)
+		pvc.Spec.StorageClassName = new(o.StorageClass)
 	}
-	return claim
+	return pvc
 }

@@ -17,14 +17,14 @@ import (
 // is for this reconciliation only: the pool's spec stays as it is, and the next one tries again.
 // It knows only the pools that exist, so nothing keeps the brokers of a pool that is deleted.
 func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
-	var going []int
+	var removedIDs []int
 	for _, pool := range pools {
-		going = append(going, slices.DeleteFunc(slices.Clone(pool.Status.NodeIDs), func(id int) bool { return slices.Contains(pool.desired, id) })...)
+		removedIDs = append(removedIDs, slices.DeleteFunc(slices.Clone(pool.Status.NodeIDs), func(id int) bool { return slices.Contains(pool.desiredIDs, id) })...)
 	}
-	if len(going) == 0 {
+	if len(removedIDs) == 0 {
 		return nil
 	}
-	metadata, err := ask[*kmsg.MetadataResponse](ctx, o, kmsg.NewPtrMetadataRequest())
+	metadata, err := requestKafka[*kmsg.MetadataResponse](ctx, o, kmsg.NewPtrMetadataRequest())
 	if err != nil {
 		return err
 	}
@@ -36,40 +36,40 @@ func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
 			}
 		}
 	}
-	if at := slices.IndexFunc(going, func(id int) bool { return inUse[id] }); at >= 0 {
-		note(o, &o.record.RefusedIDs, going[at])
+	if index := slices.IndexFunc(removedIDs, func(id int) bool { return inUse[id] }); index >= 0 {
+		recordOnce(o, &o.actions.RefusedScaleDowns, removedIDs[index])
 		for i, pool := range pools {
-			if len(pool.desired) < len(pool.Status.NodeIDs) {
-				pools[i].desired = pool.Status.NodeIDs
+			if len(pool.desiredIDs) < len(pool.Status.NodeIDs) {
+				pools[i].desiredIDs = pool.Status.NodeIDs
 			}
 		}
 	}
 	return nil
 }
 
-// unregister drops every broker that is in no pool, whether or not it has stopped. A failure does not end the reconciliation.
-func (o *Operator) unregister(ctx context.Context, pools []nodePool) error {
+// unregisterRemovedBrokers drops every broker that is in no pool, whether or not it has stopped. A failure does not end the reconciliation.
+func (o *Operator) unregisterRemovedBrokers(ctx context.Context, pools []nodePool) error {
 	// The real operator first spends seconds on checking each pod for a restart, in which an empty broker usually stops.
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, rollingCheckTime, true, func(context.Context) (bool, error) { return len(o.pods()) <= len(podNames(pools)), nil })
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, rollingCheckTime, true, func(context.Context) (bool, error) { return len(o.clusterPods()) <= len(podNames(pools)), nil })
 	describe := kmsg.NewPtrDescribeClusterRequest()
 	describe.IncludeFencedBrokers = true
-	cluster, err := ask[*kmsg.DescribeClusterResponse](ctx, o, describe)
+	cluster, err := requestKafka[*kmsg.DescribeClusterResponse](ctx, o, describe)
 	if err == nil {
 		for _, broker := range cluster.Brokers {
-			if !slices.ContainsFunc(pools, func(pool nodePool) bool { return slices.Contains(pool.desired, int(broker.NodeID)) }) {
-				answer, failure := ask[*kmsg.UnregisterBrokerResponse](ctx, o, &kmsg.UnregisterBrokerRequest{BrokerID: broker.NodeID})
-				if failure == nil {
-					failure = kerr.ErrorForCode(answer.ErrorCode)
+			if !slices.ContainsFunc(pools, func(pool nodePool) bool { return slices.Contains(pool.desiredIDs, int(broker.NodeID)) }) {
+				response, callErr := requestKafka[*kmsg.UnregisterBrokerResponse](ctx, o, &kmsg.UnregisterBrokerRequest{BrokerID: broker.NodeID})
+				if callErr == nil {
+					callErr = kerr.ErrorForCode(response.ErrorCode)
 				}
-				err = errors.Join(err, failure)
+				err = errors.Join(err, callErr)
 			}
 		}
 	}
-	o.warn(ctx, "unregistration", err)
+	o.logFailure(ctx, "unregistration", err)
 	return nil
 }
 
-func ask[Response kmsg.Response](ctx context.Context, o *Operator, request kmsg.Request) (none Response, err error) {
+func requestKafka[Response kmsg.Response](ctx context.Context, o *Operator, request kmsg.Request) (none Response, err error) {
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
 	client, err := kgo.NewClient(o.Kafka...)
@@ -77,9 +77,9 @@ func ask[Response kmsg.Response](ctx context.Context, o *Operator, request kmsg.
 		return none, err
 	}
 	defer client.Close()
-	answer, err := client.Request(ctx, request)
+	response, err := client.Request(ctx, request)
 	if err != nil {
 		return none, err
 	}
-	return answer.(Response), nil
+	return response.(Response), nil
 }

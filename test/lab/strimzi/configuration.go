@@ -28,13 +28,13 @@ func (o *Operator) createConfigurations(ctx context.Context, pools []nodePool) e
 	}
 	objects := o.services(pools[0])
 	for _, pool := range pools {
-		for _, id := range pool.desired {
+		for _, id := range pool.desiredIDs {
 			pair, err := o.Authority.Peer(pool.host(id))
 			if err != nil {
 				return err
 			}
 			name := pool.podName(id)
-			meta := metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: pool.labels(), OwnerReferences: pool.asOwner()}
+			meta := metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: pool.labels(), OwnerReferences: pool.ownerReferences()}
 			objects = append(objects,
 				&corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{name + ".crt": pair.Cert, name + ".key": pair.Key}},
 				&corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"server.config": o.serverConfig(pools, pool, id)}},
@@ -47,11 +47,11 @@ func (o *Operator) createConfigurations(ctx context.Context, pools []nodePool) e
 func (o *Operator) services(pool nodePool) []runtime.Object {
 	labels, ports := clusterLabels(pool.cluster.Name), o.brokerPorts(pool.cluster)
 	meta := func(name string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: labels}
+		return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels}
 	}
 	return []runtime.Object{
-		&corev1.Service{ObjectMeta: meta(pool.cluster.Name + "-kafka-bootstrap"), Spec: corev1.ServiceSpec{Selector: labels.With(BrokerRoleLabel, "true"), Ports: spec.ServicePortsFor(ports...)}},
-		&corev1.Service{ObjectMeta: meta(pool.service()), Spec: corev1.ServiceSpec{
+		&corev1.Service{ObjectMeta: meta(pool.cluster.Name + "-kafka-bootstrap"), Spec: corev1.ServiceSpec{Selector: labels.With(brokerRoleLabel, "true"), Ports: spec.ServicePortsFor(ports...)}},
+		&corev1.Service{ObjectMeta: meta(pool.serviceName()), Spec: corev1.ServiceSpec{
 			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: labels, Ports: spec.ServicePortsFor(append(ports, spec.Port("tcp-ctrlplane", o.ControlPlanePort))...),
 		}},
 	}
@@ -59,22 +59,22 @@ func (o *Operator) services(pool nodePool) []runtime.Object {
 
 // serverConfig has a static quorum, and asks for a client certificate on the operator's two listeners.
 func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string {
-	var voters, folders, listeners, protocols []string
+	var voters, logDirs, listeners, protocols []string
 	for _, other := range pools {
-		for _, voter := range other.desired {
-			if other.has("controller") {
+		for _, voter := range other.desiredIDs {
+			if other.hasRole("controller") {
 				voters = append(voters, fmt.Sprintf("%d@%s:%d", voter, other.host(voter), o.ControlPlanePort))
 			}
 		}
 	}
 	for _, v := range pool.volumes() {
-		folders = append(folders, fmt.Sprintf("%s/kafka-log%d", v.mountPath(), id))
+		logDirs = append(logDirs, fmt.Sprintf("%s/kafka-log%d", v.mountPath(), id))
 	}
 	settings := map[string]any{
-		"node.id": id, "process.roles": strings.Join(pool.Spec.Roles, ","), "controller.quorum.voters": strings.Join(voters, ","), "log.dirs": strings.Join(folders, ","),
+		"node.id": id, "process.roles": strings.Join(pool.Spec.Roles, ","), "controller.quorum.voters": strings.Join(voters, ","), "log.dirs": strings.Join(logDirs, ","),
 	}
 	maps.Copy(settings, pool.cluster.Spec.Kafka.Config)
-	secret := func(name, key string) string { return fmt.Sprintf("${strimzisecrets:%s/%s:%s}", Namespace, name, key) }
+	secret := func(name, key string) string { return fmt.Sprintf("${strimzisecrets:%s/%s:%s}", namespace, name, key) }
 	declare := func(l listener, open, mutual bool) (name string) {
 		name = fmt.Sprintf("%s-%d", strings.ToUpper(l.Name), l.Port)
 		protocol, prefix, pod := "PLAINTEXT", "listener.name."+strings.ToLower(name)+".ssl.", pool.podName(id)
@@ -90,8 +90,8 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 		}
 		return name
 	}
-	settings["controller.listener.names"] = declare(listener{"controlplane", o.ControlPlanePort, true}, pool.has("controller"), true)
-	if pool.has("broker") {
+	settings["controller.listener.names"] = declare(listener{"controlplane", o.ControlPlanePort, true}, pool.hasRole("controller"), true)
+	if pool.hasRole("broker") {
 		settings["inter.broker.listener.name"] = declare(listener{"replication", o.ReplicationPort, true}, true, true)
 		for _, l := range pool.cluster.Spec.Kafka.Listeners {
 			declare(l, true, false)

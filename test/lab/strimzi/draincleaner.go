@@ -30,16 +30,16 @@ func EvictionWebhook(name, url string, authority []byte) *registrationv1.Validat
 	}
 }
 
-// Admission serves a webhook whose verdict is a denial, or nil to allow.
-type Admission func(context.Context, *admissionv1.AdmissionRequest) (denial *metav1.Status, err error)
+// AdmissionFunc serves a webhook whose verdict is a denial, or nil to allow.
+type AdmissionFunc func(context.Context, *admissionv1.AdmissionRequest) (denial *metav1.Status, err error)
 
-func (judge Admission) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (admit AdmissionFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var review admissionv1.AdmissionReview
 	if err := json.NewDecoder(r.Body).Decode(&review); err != nil || review.Request == nil {
 		http.Error(w, "not an admission review", http.StatusBadRequest)
 		return
 	}
-	denial, err := judge(r.Context(), review.Request)
+	denial, err := admit(r.Context(), review.Request)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -48,8 +48,8 @@ func (judge Admission) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(review) // the API server has its failure policy
 }
 
-// CleanDrain is Drain Cleaner's Admission. It knows of a dry run only from the review, and not from the eviction's options.
-func (o *Operator) CleanDrain(ctx context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
+// ReviewEviction is Drain Cleaner's Admission. It knows of a dry run only from the review, and not from the eviction's options.
+func (o *Operator) ReviewEviction(ctx context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
 	var eviction policyv1.Eviction
 	if err := json.Unmarshal(request.Object.Raw, &eviction); err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (o *Operator) CleanDrain(ctx context.Context, request *admissionv1.Admissio
 	pods := o.Client.CoreV1().Pods(request.Namespace)
 	pod, err := pods.Get(ctx, eviction.Name, metav1.GetOptions{})
 	if err != nil {
-		return nil, ignore(err, apierrors.IsNotFound)
+		return nil, ignoreIf(err, apierrors.IsNotFound)
 	}
 	options := eviction.DeleteOptions
 	stale := options != nil && options.Preconditions != nil && options.Preconditions.UID != nil && *options.Preconditions.UID != pod.UID
@@ -65,11 +65,11 @@ func (o *Operator) CleanDrain(ctx context.Context, request *admissionv1.Admissio
 		return nil, nil
 	}
 	if request.DryRun == nil || !*request.DryRun {
-		if _, err := pods.Patch(ctx, pod.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, manualRoll), metav1.PatchOptions{}); err != nil {
+		if _, err := pods.Patch(ctx, pod.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, manualRollAnnotation), metav1.PatchOptions{}); err != nil {
 			return nil, err
 		}
-		note(o, &o.record.Annotated, pod.Name)
+		recordOnce(o, &o.actions.AnnotatedPods, pod.Name)
 	}
-	note(o, &o.record.Denied, pod.Name)
+	recordOnce(o, &o.actions.DeniedEvictions, pod.Name)
 	return &metav1.Status{Code: http.StatusInternalServerError, Message: "The pod will be rolled by the Strimzi Cluster Operator"}, nil
 }

@@ -16,8 +16,8 @@ import (
 // The names and the plaintext port of Strimzi's example kafka-with-dual-role-nodes.
 const (
 	ExampleCluster   = "my-cluster"
-	ExamplePool      = "dual-role"
-	ExampleSet       = ExampleCluster + "-" + ExamplePool
+	examplePool      = "dual-role"
+	ExampleSet       = ExampleCluster + "-" + examplePool
 	ExampleBootstrap = ExampleCluster + "-kafka-bootstrap"
 	ExamplePort      = 9092
 )
@@ -37,7 +37,7 @@ func (o *Operator) installExample(ctx context.Context) error {
 	}
 	cluster := kafkaKind.New(ExampleCluster, fields{"kafka": kafka, "entityOperator": fields{"topicOperator": fields{}, "userOperator": fields{}}})
 	disk := fields{"id": 0, "type": "persistent-claim", "size": "100Gi", "kraftMetadata": "shared"}
-	pool := o.object(PoolKind, ExamplePool, fields{"replicas": o.Brokers, "roles": []string{"controller", "broker"}, "storage": fields{"type": "jbod", "volumes": []fields{disk}}})
+	pool := o.newResource(PoolKind, examplePool, fields{"replicas": o.Brokers, "roles": []string{"controller", "broker"}, "storage": fields{"type": "jbod", "volumes": []fields{disk}}})
 	_, clusterErr := o.resource(kafkaKind).Create(ctx, cluster, metav1.CreateOptions{})
 	_, poolErr := o.resource(PoolKind).Create(ctx, pool, metav1.CreateOptions{})
 	return errors.Join(clusterErr, poolErr)
@@ -57,7 +57,7 @@ func EntityOperator() []runtime.Object {
 		})
 	}
 	return []runtime.Object{&appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: labels},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels},
 		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(1)), Selector: labels.Selector(), Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod}},
 	}}
 }

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	nextIDs   = "strimzi.io/next-node-ids"
-	removeIDs = "strimzi.io/remove-node-ids"
+	nextIDsAnnotation   = "strimzi.io/next-node-ids"
+	removeIDsAnnotation = "strimzi.io/remove-node-ids"
 )
 
 var (
@@ -26,7 +26,7 @@ func assignIDs(pools []nodePool) {
 		pool := &pools[i]
 		ids := slices.Sorted(slices.Values(pool.Status.NodeIDs))
 		for len(ids) > pool.Spec.Replicas {
-			id := firstOf(pool.Annotations[removeIDs], func(id int) bool { return slices.Contains(ids, id) }, ids[len(ids)-1])
+			id := firstMatchingID(pool.Annotations[removeIDsAnnotation], func(id int) bool { return slices.Contains(ids, id) }, ids[len(ids)-1])
 			ids = slices.DeleteFunc(ids, func(other int) bool { return other == id })
 		}
 		for len(ids) < pool.Spec.Replicas {
@@ -34,14 +34,14 @@ func assignIDs(pools []nodePool) {
 			for slices.Contains(used, lowest) {
 				lowest++
 			}
-			id := firstOf(pool.Annotations[nextIDs], func(id int) bool { return !slices.Contains(used, id) }, lowest)
+			id := firstMatchingID(pool.Annotations[nextIDsAnnotation], func(id int) bool { return !slices.Contains(used, id) }, lowest)
 			ids, used = append(ids, id), append(used, id)
 		}
-		pool.desired = slices.Sorted(slices.Values(ids))
+		pool.desiredIDs = slices.Sorted(slices.Values(ids))
 	}
 }
 
-func firstOf(annotation string, suits func(int) bool, fallback int) int {
+func firstMatchingID(annotation string, matches func(int) bool, fallback int) int {
 	if !idList.MatchString(annotation) {
 		return fallback
 	}
@@ -51,9 +51,9 @@ func firstOf(annotation string, suits func(int) bool, fallback int) int {
 		if err != nil {
 			last = id
 		}
-		for ; !suits(id) && id != last; id += min(1, max(-1, last-id)) {
+		for ; !matches(id) && id != last; id += min(1, max(-1, last-id)) {
 		}
-		if suits(id) {
+		if matches(id) {
 			return id
 		}
 	}

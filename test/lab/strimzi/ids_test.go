@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestIDsFallBackAsTheOperatorsDo(t *testing.T) {
+func TestNodeIDsAreAssignedAsByTheRealOperator(t *testing.T) {
 	for name, c := range map[string]struct {
 		replicas     int
 		next, remove string
@@ -21,9 +21,9 @@ func TestIDsFallBackAsTheOperatorsDo(t *testing.T) {
 		"a malformed list":      {2, "", "0", []int{0, 2}},
 	} {
 		pools := make([]nodePool, 2)
-		pools[0].Spec.Replicas, pools[0].Status.NodeIDs, pools[0].Annotations = c.replicas, []int{0, 2, 5}, map[string]string{nextIDs: c.next, removeIDs: c.remove}
+		pools[0].Spec.Replicas, pools[0].Status.NodeIDs, pools[0].Annotations = c.replicas, []int{0, 2, 5}, map[string]string{nextIDsAnnotation: c.next, removeIDsAnnotation: c.remove}
 		pools[1].Spec.Replicas, pools[1].Status.NodeIDs = 1, []int{1}
 		assignIDs(pools)
-		assert.Equal(t, c.want, pools[0].desired, name)
+		assert.Equal(t, c.want, pools[0].desiredIDs, name)
 	}
 }

@@ -20,8 +20,8 @@ const (
 	secretPrefix    = "user-"
 )
 
-// BrokerIDs is the broker pool's own next-node-ids.
-const BrokerIDs = "[0-99]"
+// BrokerIDRange is the broker pool's own next-node-ids.
+const BrokerIDRange = "[0-99]"
 
 // Installation is the cluster that the resources declare.
 type Installation struct {
@@ -36,7 +36,7 @@ type Installation struct {
 	Racks   bool
 }
 
-func (i Installation) name() string {
+func (i Installation) clusterName() string {
 	if i.Example {
 		return ExampleCluster
 	}
@@ -48,7 +48,7 @@ func (o *Operator) Install(ctx context.Context) error {
 	if err := crd.Install(ctx, o.Custom, kafkaKind, PoolKind, userKind, podSetKind); err != nil {
 		return err
 	}
-	if err := o.createSecret(ctx, o.name()+"-cluster-ca-cert", map[string][]byte{"ca.crt": o.Authority.Cert()}); err != nil {
+	if err := o.createSecret(ctx, o.clusterName()+"-cluster-ca-cert", map[string][]byte{"ca.crt": o.Authority.Cert()}); err != nil {
 		return err
 	}
 	if o.Example {
@@ -58,12 +58,12 @@ func (o *Operator) Install(ctx context.Context) error {
 		return fields{"name": name, "port": port, "type": "internal", "tls": true, "authentication": fields{"type": authentication}}
 	}
 	listeners := []fields{listener("mtls", o.MutualTLSPort, "tls"), listener("scram", o.SCRAMPort, "scram-sha-512")}
-	_, err := o.resource(kafkaKind).Create(ctx, o.object(kafkaKind, Cluster, fields{"kafka": fields{"listeners": listeners}}), metav1.CreateOptions{})
+	_, err := o.resource(kafkaKind).Create(ctx, o.newResource(kafkaKind, Cluster, fields{"kafka": fields{"listeners": listeners}}), metav1.CreateOptions{})
 	if err == nil {
-		err = o.createPool(ctx, BrokerPool, "broker", o.Brokers, BrokerIDs, 2)
+		err = o.createPool(ctx, brokerPool, "broker", o.Brokers, BrokerIDRange, 2)
 	}
 	if err == nil && o.Controllers > 0 {
-		err = o.createPool(ctx, ControllerPool, "controller", o.Controllers, fmt.Sprintf("[%d-%d]", o.FirstControllerID, o.FirstControllerID+9), 1)
+		err = o.createPool(ctx, controllerPool, "controller", o.Controllers, fmt.Sprintf("[%d-%d]", o.FirstControllerID, o.FirstControllerID+9), 1)
 	}
 	if err != nil {
 		return err
@@ -76,11 +76,11 @@ func (o *Operator) createPool(ctx context.Context, name, role string, replicas i
 	for id := range disks {
 		volumes = append(volumes, fields{"id": id, "type": "persistent-claim", "size": "20Gi"})
 	}
-	apart := spec.RequiredAntiAffinity(clusterLabels(Cluster).With(poolLabel, name).Selector())
-	pool := o.object(PoolKind, name, fields{
-		"replicas": replicas, "roles": []string{role}, "storage": fields{"type": "jbod", "volumes": volumes}, "template": fields{"pod": fields{"affinity": apart}},
+	antiAffinity := spec.RequiredAntiAffinity(clusterLabels(Cluster).With(poolLabel, name).Selector())
+	pool := o.newResource(PoolKind, name, fields{
+		"replicas": replicas, "roles": []string{role}, "storage": fields{"type": "jbod", "volumes": volumes}, "template": fields{"pod": fields{"affinity": antiAffinity}},
 	})
-	pool.SetAnnotations(map[string]string{nextIDs: ids})
+	pool.SetAnnotations(map[string]string{nextIDsAnnotation: ids})
 	_, err := o.resource(PoolKind).Create(ctx, pool, metav1.CreateOptions{})
 	return err
 }
@@ -98,7 +98,7 @@ func (o *Operator) createUsers(ctx context.Context) error {
 
 func (o *Operator) createUser(ctx context.Context, name, authentication string, credentials map[string][]byte) error {
 	users := o.resource(userKind)
-	if _, err := users.Create(ctx, o.object(userKind, name, fields{"authentication": fields{"type": authentication}}), metav1.CreateOptions{}); err != nil {
+	if _, err := users.Create(ctx, o.newResource(userKind, name, fields{"authentication": fields{"type": authentication}}), metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	if err := o.createSecret(ctx, secretPrefix+name, credentials); err != nil {
@@ -109,6 +109,6 @@ func (o *Operator) createUser(ctx context.Context, name, authentication string, 
 }
 
 func (o *Operator) createSecret(ctx context.Context, name string, data map[string][]byte) error {
-	_, err := o.Client.CoreV1().Secrets(Namespace).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, metav1.CreateOptions{})
+	_, err := o.Client.CoreV1().Secrets(namespace).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, metav1.CreateOptions{})
 	return err
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	deleteClaim = "strimzi.io/delete-claim"
+	deleteClaimAnnotation = "strimzi.io/delete-claim"
 
 	kafkaImage    = "quay.io/strimzi/kafka:1.2.0-kafka-4.3.1"
 	operatorImage = "quay.io/strimzi/operator:1.2.0"
@@ -36,15 +36,15 @@ func (p nodePool) labels() spec.Labels {
 	})
 }
 
-func (p nodePool) has(role string) bool  { return slices.Contains(p.Spec.Roles, role) }
-func (p nodePool) podSet() string        { return p.cluster.Name + "-" + p.Name }
-func (p nodePool) podName(id int) string { return fmt.Sprintf("%s-%d", p.podSet(), id) }
-func (p nodePool) service() string       { return p.cluster.Name + "-kafka-brokers" }
+func (p nodePool) hasRole(role string) bool { return slices.Contains(p.Spec.Roles, role) }
+func (p nodePool) podSetName() string       { return p.cluster.Name + "-" + p.Name }
+func (p nodePool) podName(id int) string    { return fmt.Sprintf("%s-%d", p.podSetName(), id) }
+func (p nodePool) serviceName() string      { return p.cluster.Name + "-kafka-brokers" }
 func (p nodePool) host(id int) string {
-	return p.podName(id) + "." + p.service() + "." + Namespace + ".svc"
+	return p.podName(id) + "." + p.serviceName() + "." + namespace + ".svc"
 }
 
-func (p nodePool) asOwner() []metav1.OwnerReference {
+func (p nodePool) ownerReferences() []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: PoolKind.APIVersion(), Kind: PoolKind.Name, Name: p.Name, UID: p.UID}}
 }
 
@@ -57,7 +57,7 @@ func (p nodePool) volumes() []volume {
 
 // validate refuses what the real definition or operator would. One bad pool stops the whole cluster's reconciliation.
 func (p nodePool) validate() error {
-	if !p.has("broker") && !p.has("controller") || len(p.volumes()) == 0 {
+	if !p.hasRole("broker") && !p.hasRole("controller") || len(p.volumes()) == 0 {
 		return fmt.Errorf("KafkaNodePool %s needs a role and a volume", p.Name)
 	}
 	for _, v := range p.volumes() {
@@ -77,33 +77,33 @@ func (v volume) name() string {
 
 func (v volume) mountPath() string { return "/var/lib/kafka/" + v.name() }
 
-// claims that may be deleted belong to the pool, and go with it.
-func (p nodePool) claims() (claims []*corev1.PersistentVolumeClaim) {
-	for _, id := range p.desired {
+// pvcs that may be deleted belong to the pool, and go with it.
+func (p nodePool) pvcs() (pvcs []*corev1.PersistentVolumeClaim) {
+	for _, id := range p.desiredIDs {
 		for _, v := range p.volumes() {
 			if v.Type == "ephemeral" {
 				continue
 			}
-			claim := spec.PVC(v.name()+"-"+p.podName(id), v.Size)
-			claim.Labels, claim.Annotations, claim.Spec.StorageClassName = p.labels(), map[string]string{deleteClaim: strconv.FormatBool(v.DeleteClaim)}, v.Class
+			pvc := spec.PVC(v.name()+"-"+p.podName(id), v.Size)
+			pvc.Labels, pvc.Annotations, pvc.Spec.StorageClassName = p.labels(), map[string]string{deleteClaimAnnotation: strconv.FormatBool(v.DeleteClaim)}, v.Class
 			if v.DeleteClaim {
-				claim.OwnerReferences = p.asOwner()
+				pvc.OwnerReferences = p.ownerReferences()
 			}
-			claims = append(claims, &claim)
+			pvcs = append(pvcs, &pvc)
 		}
 	}
-	return claims
+	return pvcs
 }
 
-// pod has no anti-affinity unless a template gives it one. The pool's template replaces the cluster's whole.
-func (o *Operator) pod(pool nodePool, id int) corev1.Pod {
+// desiredPod has no anti-affinity unless a template gives it one. The pool's template replaces the cluster's whole.
+func (o *Operator) desiredPod(pool nodePool, id int) corev1.Pod {
 	name, template := pool.podName(id), cmp.Or(pool.Spec.Template.Pod, pool.cluster.Spec.Kafka.Template.Pod, new(podTemplate))
 	labels := pool.labels().Merge(template.Metadata.Labels).Merge(spec.Labels{
-		BrokerRoleLabel: strconv.FormatBool(pool.has("broker")), "strimzi.io/controller-role": strconv.FormatBool(pool.has("controller")),
-		"strimzi.io/pod-name": name, "statefulset.kubernetes.io/pod-name": name, "strimzi.io/controller": "strimzipodset", "strimzi.io/controller-name": pool.podSet(),
+		brokerRoleLabel: strconv.FormatBool(pool.hasRole("broker")), "strimzi.io/controller-role": strconv.FormatBool(pool.hasRole("controller")),
+		"strimzi.io/pod-name": name, "statefulset.kubernetes.io/pod-name": name, "strimzi.io/controller": "strimzipodset", "strimzi.io/controller-name": pool.podSetName(),
 	})
 	pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: template.Metadata.Annotations}, Spec: corev1.PodSpec{
-		Hostname: name, Subdomain: pool.service(), NodeSelector: o.NodeSelector,
+		Hostname: name, Subdomain: pool.serviceName(), NodeSelector: o.NodeSelector,
 		Affinity: template.Affinity, Tolerations: template.Tolerations, TopologySpreadConstraints: template.TopologySpreadConstraints,
 	}}
 	container := corev1.Container{Name: "kafka", Image: kafkaImage, Args: []string{"/opt/kafka/kafka_run.sh"}, Ports: o.ports(pool), Resources: pool.Spec.Resources}
@@ -125,11 +125,11 @@ func (o *Operator) pod(pool nodePool, id int) corev1.Pod {
 		mount(spec.ConfigMapVolume("kafka-metrics-and-logging", name), configDir)
 		// The real probe asks Kafka for its state, which is RUNNING when this port opens.
 		container.ReadinessProbe = spec.TCPProbe("tcp-ctrlplane")
-		if pool.has("broker") {
+		if pool.hasRole("broker") {
 			container.ReadinessProbe = spec.TCPProbe("tcp-replication")
 		}
 	}
-	if pool.cluster.Spec.Kafka.Rack != nil && pool.has("broker") {
+	if pool.cluster.Spec.Kafka.Rack != nil && pool.hasRole("broker") {
 		mount(inMemory("rack-volume"), rackDir)
 		pod.Spec.InitContainers = []corev1.Container{{Name: "kafka-init", Image: operatorImage, VolumeMounts: []corev1.VolumeMount{spec.Mount("rack-volume", rackDir)}}}
 	}
@@ -139,10 +139,10 @@ func (o *Operator) pod(pool nodePool, id int) corev1.Pod {
 
 func (o *Operator) ports(pool nodePool) []corev1.ContainerPort {
 	ports := []corev1.ContainerPort{spec.Port("tcp-kafkaagent", agentPort)}
-	if pool.has("controller") {
+	if pool.hasRole("controller") {
 		ports = append(ports, spec.Port("tcp-ctrlplane", o.ControlPlanePort))
 	}
-	if pool.has("broker") {
+	if pool.hasRole("broker") {
 		ports = append(ports, o.brokerPorts(pool.cluster)...)
 	}
 	return ports
@@ -158,8 +158,8 @@ func (o *Operator) brokerPorts(cluster kafkaResource) []corev1.ContainerPort {
 	return ports
 }
 
-// budget covers all the nodes. It cannot use maxUnavailable, which needs a controller that Kubernetes can count.
-func budget(cluster string, nodes int) *policyv1.PodDisruptionBudget {
+// newPDB covers all the nodes. It cannot use maxUnavailable, which needs a controller that Kubernetes can count.
+func newPDB(cluster string, nodes int) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: cluster + "-kafka"},
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: clusterLabels(cluster).Selector(), MinAvailable: new(intstr.FromInt(nodes - 1))},

@@ -38,26 +38,26 @@ type Operator struct {
 	NodeSelector map[string]string
 	Log          *slog.Logger
 
-	mu     sync.Mutex
-	record Record
+	mu      sync.Mutex
+	actions Actions
 }
 
-// Record is what the operator and Drain Cleaner have done.
-type Record struct {
-	// RefusedIDs are the brokers that were not scaled down because they had replicas.
-	RefusedIDs []int
-	// Denied are the pods whose evictions Drain Cleaner denied, dry runs included, and Annotated those that it marked for a restart.
-	Denied, Annotated []string
+// Actions is what the operator and Drain Cleaner have done.
+type Actions struct {
+	// RefusedScaleDowns are the brokers that were not scaled down because they had replicas.
+	RefusedScaleDowns []int
+	// DeniedEvictions are the pods whose evictions Drain Cleaner denied, dry runs included, and Annotated those that it marked for a restart.
+	DeniedEvictions, AnnotatedPods []string
 }
 
-// Record returns the record so far.
-func (o *Operator) Record() Record {
+// Actions returns the record so far.
+func (o *Operator) Actions() Actions {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return Record{slices.Clone(o.record.RefusedIDs), slices.Clone(o.record.Denied), slices.Clone(o.record.Annotated)}
+	return Actions{slices.Clone(o.actions.RefusedScaleDowns), slices.Clone(o.actions.DeniedEvictions), slices.Clone(o.actions.AnnotatedPods)}
 }
 
-func note[T comparable](o *Operator, list *[]T, item T) {
+func recordOnce[T comparable](o *Operator, list *[]T, item T) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !slices.Contains(*list, item) {
@@ -76,7 +76,7 @@ func (o *Operator) Run(ctx context.Context) {
 		})
 	}
 	tasks.Go(func() {
-		wait.UntilWithContext(ctx, func(ctx context.Context) { o.warn(ctx, "pod sets", o.syncPodSets(ctx)) }, pollInterval)
+		wait.UntilWithContext(ctx, func(ctx context.Context) { o.logFailure(ctx, "pod sets", o.syncPodSets(ctx)) }, pollInterval)
 	})
 	timer := time.NewTicker(reconcileInterval)
 	defer timer.Stop()
@@ -87,13 +87,13 @@ func (o *Operator) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		o.warn(ctx, "reconciliation", o.reconcile(ctx))
+		o.logFailure(ctx, "reconciliation", o.reconcile(ctx))
 	}
 }
 
 func (o *Operator) watch(ctx context.Context, k crd.Kind, changed chan<- struct{}) {
 	watcher, err := o.resource(k).Watch(ctx, metav1.ListOptions{})
-	if o.warn(ctx, "watch", err); err != nil {
+	if o.logFailure(ctx, "watch", err); err != nil {
 		return
 	}
 	defer watcher.Stop()
@@ -105,7 +105,7 @@ func (o *Operator) watch(ctx context.Context, k crd.Kind, changed chan<- struct{
 	}
 }
 
-func (o *Operator) warn(ctx context.Context, what string, err error) {
+func (o *Operator) logFailure(ctx context.Context, what string, err error) {
 	if err != nil && ctx.Err() == nil {
 		o.Log.Warn("Strimzi's "+what+" failed", "error", err)
 	}

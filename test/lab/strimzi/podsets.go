@@ -16,31 +16,31 @@ import (
 // syncPodSets is the StrimziPodSet controller. It makes and deletes pods at once, paused or not, and knows nothing of claims.
 func (o *Operator) syncPodSets(ctx context.Context) error {
 	sets, err := crd.List[podSet](ctx, o.resource(podSetKind))
-	client := o.Client.CoreV1().Pods(Namespace)
+	client := o.Client.CoreV1().Pods(namespace)
 	for _, set := range sets {
 		for _, pod := range set.Spec.Pods {
-			if _, missing := o.Pods.Pods(Namespace).Get(pod.Name); missing != nil {
+			if _, getErr := o.Pods.Pods(namespace).Get(pod.Name); getErr != nil {
 				pod.OwnerReferences = podSetKind.OwnerReferences(&set)
-				_, failure := client.Create(ctx, &pod, metav1.CreateOptions{})
-				err = errors.Join(err, ignore(failure, apierrors.IsAlreadyExists))
+				_, callErr := client.Create(ctx, &pod, metav1.CreateOptions{})
+				err = errors.Join(err, ignoreIf(callErr, apierrors.IsAlreadyExists))
 			}
 		}
-		for _, pod := range o.pods() {
+		for _, pod := range o.clusterPods() {
 			wanted := slices.ContainsFunc(set.Spec.Pods, func(desired corev1.Pod) bool { return desired.Name == pod.Name })
 			if metav1.IsControlledBy(pod, &set) && !wanted && pod.DeletionTimestamp == nil {
-				err = errors.Join(err, ignore(client.Delete(ctx, pod.Name, metav1.DeleteOptions{}), apierrors.IsNotFound))
+				err = errors.Join(err, ignoreIf(client.Delete(ctx, pod.Name, metav1.DeleteOptions{}), apierrors.IsNotFound))
 			}
 		}
 	}
 	return err
 }
 
-func (o *Operator) pods() []*corev1.Pod {
-	pods, _ := o.Pods.Pods(Namespace).List(labels.SelectorFromSet(labels.Set(clusterLabels(o.name())))) // listing a cache cannot fail
+func (o *Operator) clusterPods() []*corev1.Pod {
+	pods, _ := o.Pods.Pods(namespace).List(labels.SelectorFromSet(labels.Set(clusterLabels(o.clusterName())))) // listing a cache cannot fail
 	return pods
 }
 
-func ignore(err error, expected func(error) bool) error {
+func ignoreIf(err error, expected func(error) bool) error {
 	if expected(err) {
 		return nil
 	}

@@ -16,16 +16,16 @@ import (
 	"github.com/decant/decant/test/lab/crd"
 )
 
-const manualRoll = "strimzi.io/manual-rolling-update"
+const manualRollAnnotation = "strimzi.io/manual-rolling-update"
 
 // reconcile takes its steps in the real operator's order, and like it gives up at the first that fails.
 func (o *Operator) reconcile(ctx context.Context) error {
 	clusters, err := crd.List[kafkaResource](ctx, o.resource(kafkaKind))
-	at := slices.IndexFunc(clusters, func(cluster kafkaResource) bool { return cluster.Name == o.name() })
-	if at < 0 || clusters[at].Annotations["strimzi.io/pause-reconciliation"] == "true" {
+	index := slices.IndexFunc(clusters, func(cluster kafkaResource) bool { return cluster.Name == o.clusterName() })
+	if index < 0 || clusters[index].Annotations["strimzi.io/pause-reconciliation"] == "true" {
 		return err
 	}
-	cluster := clusters[at]
+	cluster := clusters[index]
 	pools, err := crd.List[nodePool](ctx, o.resource(PoolKind))
 	if err != nil {
 		return err
@@ -39,8 +39,8 @@ func (o *Operator) reconcile(ctx context.Context) error {
 	}
 	assignIDs(pools)
 	steps := []func(context.Context, []nodePool) error{
-		o.checkScaleDown, o.rollAnnotated, o.createClaims, o.scaleDown, o.updateStatuses, o.createConfigurations, o.updateBudget,
-		o.updatePodSets, o.deletePodSets, o.awaitPods, o.unregister, o.deleteClaims,
+		o.checkScaleDown, o.restartAnnotatedPod, o.createPVCs, o.scaleDown, o.updateStatuses, o.createConfigurations, o.updatePDB,
+		o.updatePodSets, o.deletePodSets, o.awaitPods, o.unregisterRemovedBrokers, o.deletePVCs,
 	}
 	if cluster.Annotations["strimzi.io/skip-broker-scaledown-check"] == "true" {
 		steps = steps[1:]
@@ -53,20 +53,20 @@ func (o *Operator) reconcile(ctx context.Context) error {
 	return nil
 }
 
-// rollAnnotated restarts one pod at a time. All the others being ready stands in for the real operator's checks.
-func (o *Operator) rollAnnotated(ctx context.Context, _ []nodePool) error {
-	pods := o.pods()
-	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Annotations[manualRoll] == "true" })
-	if i < 0 || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !ready(pod) }) {
+// restartAnnotatedPod restarts one pod at a time. All the others being ready stands in for the real operator's checks.
+func (o *Operator) restartAnnotatedPod(ctx context.Context, _ []nodePool) error {
+	pods := o.clusterPods()
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Annotations[manualRollAnnotation] == "true" })
+	if i < 0 || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !isReady(pod) }) {
 		return nil
 	}
-	return o.Client.CoreV1().Pods(Namespace).Delete(ctx, pods[i].Name, metav1.DeleteOptions{})
+	return o.Client.CoreV1().Pods(namespace).Delete(ctx, pods[i].Name, metav1.DeleteOptions{})
 }
 
-func (o *Operator) createClaims(ctx context.Context, pools []nodePool) error {
+func (o *Operator) createPVCs(ctx context.Context, pools []nodePool) error {
 	for _, pool := range pools {
-		for _, claim := range pool.claims() {
-			if _, err := o.Client.CoreV1().PersistentVolumeClaims(Namespace).Create(ctx, claim, metav1.CreateOptions{}); ignore(err, apierrors.IsAlreadyExists) != nil {
+		for _, pvc := range pool.pvcs() {
+			if _, err := o.Client.CoreV1().PersistentVolumeClaims(namespace).Create(ctx, pvc, metav1.CreateOptions{}); ignoreIf(err, apierrors.IsAlreadyExists) != nil {
 				return err
 			}
 		}
@@ -75,12 +75,12 @@ func (o *Operator) createClaims(ctx context.Context, pools []nodePool) error {
 }
 
 func (o *Operator) scaleDown(ctx context.Context, pools []nodePool) error {
-	return o.updatePodSets(ctx, slices.DeleteFunc(slices.Clone(pools), func(pool nodePool) bool { return len(pool.desired) >= len(pool.Status.NodeIDs) }))
+	return o.updatePodSets(ctx, slices.DeleteFunc(slices.Clone(pools), func(pool nodePool) bool { return len(pool.desiredIDs) >= len(pool.Status.NodeIDs) }))
 }
 
 func (o *Operator) updateStatuses(ctx context.Context, pools []nodePool) error {
 	for _, pool := range pools {
-		status := fields{"nodeIds": append([]int{}, pool.desired...), "replicas": len(pool.desired), "roles": pool.Spec.Roles, "observedGeneration": pool.Generation}
+		status := fields{"nodeIds": append([]int{}, pool.desiredIDs...), "replicas": len(pool.desiredIDs), "roles": pool.Spec.Roles, "observedGeneration": pool.Generation}
 		if err := crd.Patch(ctx, o.resource(PoolKind), pool.Name, fields{"status": status}, "status"); err != nil {
 			return err
 		}
@@ -88,11 +88,11 @@ func (o *Operator) updateStatuses(ctx context.Context, pools []nodePool) error {
 	return nil
 }
 
-func (o *Operator) updateBudget(ctx context.Context, pools []nodePool) error {
-	budgets, desired := o.Client.PolicyV1().PodDisruptionBudgets(Namespace), budget(o.name(), len(podNames(pools)))
-	_, err := budgets.Patch(ctx, desired.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"minAvailable":%s}}`, desired.Spec.MinAvailable), metav1.PatchOptions{})
+func (o *Operator) updatePDB(ctx context.Context, pools []nodePool) error {
+	pdbs, desired := o.Client.PolicyV1().PodDisruptionBudgets(namespace), newPDB(o.clusterName(), len(podNames(pools)))
+	_, err := pdbs.Patch(ctx, desired.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"minAvailable":%s}}`, desired.Spec.MinAvailable), metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = budgets.Create(ctx, desired, metav1.CreateOptions{})
+		_, err = pdbs.Create(ctx, desired, metav1.CreateOptions{})
 	}
 	return err
 }
@@ -100,14 +100,14 @@ func (o *Operator) updateBudget(ctx context.Context, pools []nodePool) error {
 func (o *Operator) updatePodSets(ctx context.Context, pools []nodePool) error {
 	for _, pool := range pools {
 		pods := []corev1.Pod{}
-		for _, id := range pool.desired {
-			pods = append(pods, o.pod(pool, id))
+		for _, id := range pool.desiredIDs {
+			pods = append(pods, o.desiredPod(pool, id))
 		}
-		err := crd.Patch(ctx, o.resource(podSetKind), pool.podSet(), fields{"spec": fields{"pods": pods}})
+		err := crd.Patch(ctx, o.resource(podSetKind), pool.podSetName(), fields{"spec": fields{"pods": pods}})
 		if apierrors.IsNotFound(err) {
-			set := podSetKind.New(pool.podSet(), fields{"pods": pods})
+			set := podSetKind.New(pool.podSetName(), fields{"pods": pods})
 			set.SetLabels(pool.labels())
-			set.SetOwnerReferences(pool.asOwner())
+			set.SetOwnerReferences(pool.ownerReferences())
 			_, err = o.resource(podSetKind).Create(ctx, set, metav1.CreateOptions{})
 		}
 		if err != nil {
@@ -121,8 +121,8 @@ func (o *Operator) updatePodSets(ctx context.Context, pools []nodePool) error {
 func (o *Operator) deletePodSets(ctx context.Context, pools []nodePool) error {
 	sets, err := crd.List[podSet](ctx, o.resource(podSetKind))
 	for _, set := range sets {
-		if !slices.ContainsFunc(pools, func(pool nodePool) bool { return pool.podSet() == set.Name }) {
-			err = errors.Join(err, ignore(o.resource(podSetKind).Delete(ctx, set.Name, metav1.DeleteOptions{}), apierrors.IsNotFound))
+		if !slices.ContainsFunc(pools, func(pool nodePool) bool { return pool.podSetName() == set.Name }) {
+			err = errors.Join(err, ignoreIf(o.resource(podSetKind).Delete(ctx, set.Name, metav1.DeleteOptions{}), apierrors.IsNotFound))
 		}
 	}
 	return err
@@ -132,28 +132,28 @@ func (o *Operator) deletePodSets(ctx context.Context, pools []nodePool) error {
 func (o *Operator) awaitPods(ctx context.Context, pools []nodePool) error {
 	return wait.PollUntilContextTimeout(ctx, pollInterval, operationTimeout, true, func(context.Context) (bool, error) {
 		return !slices.ContainsFunc(podNames(pools), func(name string) bool {
-			pod, err := o.Pods.Pods(Namespace).Get(name)
-			return err != nil || !ready(pod)
+			pod, err := o.Pods.Pods(namespace).Get(name)
+			return err != nil || !isReady(pod)
 		}), nil
 	})
 }
 
-// deleteClaims looks at no broker: it deletes whichever claims are not needed and say that they may go.
-func (o *Operator) deleteClaims(ctx context.Context, pools []nodePool) error {
-	client := o.Client.CoreV1().PersistentVolumeClaims(Namespace)
-	claims, err := client.List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(clusterLabels(o.name()))})
+// deletePVCs looks at no broker: it deletes whichever claims are not needed and say that they may go.
+func (o *Operator) deletePVCs(ctx context.Context, pools []nodePool) error {
+	client := o.Client.CoreV1().PersistentVolumeClaims(namespace)
+	pvcs, err := client.List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(clusterLabels(o.clusterName()))})
 	if err != nil {
 		return err
 	}
 	needed := map[string]bool{}
 	for _, pool := range pools {
-		for _, claim := range pool.claims() {
-			needed[claim.Name] = true
+		for _, pvc := range pool.pvcs() {
+			needed[pvc.Name] = true
 		}
 	}
-	for _, claim := range claims.Items {
-		if !needed[claim.Name] && claim.Annotations[deleteClaim] == "true" {
-			if err := client.Delete(ctx, claim.Name, metav1.DeleteOptions{}); ignore(err, apierrors.IsNotFound) != nil {
+	for _, pvc := range pvcs.Items {
+		if !needed[pvc.Name] && pvc.Annotations[deleteClaimAnnotation] == "true" {
+			if err := client.Delete(ctx, pvc.Name, metav1.DeleteOptions{}); ignoreIf(err, apierrors.IsNotFound) != nil {
 				return err
 			}
 		}
@@ -163,13 +163,13 @@ func (o *Operator) deleteClaims(ctx context.Context, pools []nodePool) error {
 
 func podNames(pools []nodePool) (names []string) {
 	for _, pool := range pools {
-		for _, id := range pool.desired {
+		for _, id := range pool.desiredIDs {
 			names = append(names, pool.podName(id))
 		}
 	}
 	return names
 }
 
-func ready(pod *corev1.Pod) bool {
+func isReady(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].Ready
 }

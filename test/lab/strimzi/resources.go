@@ -14,12 +14,12 @@ import (
 
 // The names of the cluster and its pools, unless it is Strimzi's example.
 const (
-	Namespace      = statefulset.Namespace
+	namespace      = statefulset.Namespace
 	Cluster        = "events"
-	BrokerPool     = "brokers"
-	ControllerPool = "controllers"
-	BrokerSet      = Cluster + "-" + BrokerPool
-	ControllerSet  = Cluster + "-" + ControllerPool
+	brokerPool     = "brokers"
+	controllerPool = "controllers"
+	BrokerSet      = Cluster + "-" + brokerPool
+	ControllerSet  = Cluster + "-" + controllerPool
 	// Service is the headless one, of brokers and controllers alike.
 	Service = Cluster + "-kafka-brokers"
 )
@@ -27,7 +27,7 @@ const (
 // The labels that tell the pods apart.
 const (
 	ClusterLabel    = "strimzi.io/cluster"
-	BrokerRoleLabel = "strimzi.io/broker-role"
+	brokerRoleLabel = "strimzi.io/broker-role"
 	poolLabel       = "strimzi.io/pool-name"
 	kindLabel       = "strimzi.io/kind"
 	nameLabel       = "strimzi.io/name"
@@ -44,15 +44,15 @@ var (
 // fields is part of an object.
 type fields = crd.Fields
 
-// object returns a resource that belongs to the cluster.
-func (o *Operator) object(k crd.Kind, name string, spec fields) *unstructured.Unstructured {
+// newResource returns a resource that belongs to the cluster.
+func (o *Operator) newResource(k crd.Kind, name string, spec fields) *unstructured.Unstructured {
 	object := k.New(name, spec)
-	object.SetLabels(map[string]string{ClusterLabel: o.name()})
+	object.SetLabels(map[string]string{ClusterLabel: o.clusterName()})
 	return object
 }
 
 func (o *Operator) resource(k crd.Kind) dynamic.ResourceInterface {
-	return k.Client(o.Custom, Namespace)
+	return k.Client(o.Custom, namespace)
 }
 
 type kafkaResource struct {
@@ -100,9 +100,9 @@ type nodePool struct {
 		ObservedGeneration int64 `json:"observedGeneration"`
 		NodeIDs            []int `json:"nodeIds"`
 	} `json:"status"`
-	// desired are the ids that this reconciliation gives it.
-	desired []int
-	cluster kafkaResource
+	// desiredIDs are the ids that this reconciliation gives it.
+	desiredIDs []int
+	cluster    kafkaResource
 }
 
 type volume struct {

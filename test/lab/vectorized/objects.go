@@ -39,8 +39,8 @@ func (c cluster) domain() string { return c.Name + "." + c.Namespace + services.
 
 // objects are in the order of creation.
 func (o *Operator) objects(c cluster) []runtime.Object {
-	budget := statefulset.PDB("", c.selector().Selector())
-	budget.ObjectMeta = c.meta("")
+	pdb := statefulset.PDB("", c.selector().Selector())
+	pdb.ObjectMeta = c.meta("")
 	bind := func(name string, port int) []redpanda.Listener {
 		return []redpanda.Listener{{Name: name, Address: "0.0.0.0", Port: port}}
 	}
@@ -49,7 +49,7 @@ func (o *Operator) objects(c cluster) []runtime.Object {
 		"rpc_server": map[string]any{"address": "0.0.0.0", "port": model.RPCPort}, "kafka_api": bind("kafka", kafkaPort), "admin": bind("admin", redpanda.AdminPort),
 	}})
 	return []runtime.Object{
-		budget,
+		pdb,
 		&corev1.ServiceAccount{ObjectMeta: c.meta("")},
 		&corev1.ConfigMap{ObjectMeta: c.meta("-base"), Data: map[string]string{"redpanda.yaml": config}},
 		&corev1.Secret{ObjectMeta: c.meta("-lifecycle"), StringData: map[string]string{"postStart.sh": redpanda.HookScript, "preStop.sh": redpanda.HookScript}},
@@ -65,11 +65,11 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 	pool := spec.Labels{"cluster.redpanda.com/nodepool": poolName}
 	meta := c.meta("")
 	meta.Labels = c.labels().Merge(pool)
-	claim := spec.PVC(redpanda.DataVolumeName, c.Spec.Storage.Capacity)
-	claim.Labels = meta.Labels
+	pvc := spec.PVC(redpanda.DataVolumeName, c.Spec.Storage.Capacity)
+	pvc.Labels = meta.Labels
 
 	source, config := spec.Mount("configmap-dir", sourceDir), spec.Mount("config-dir", "/etc/redpanda")
-	profile, data := spec.Mount("rpk-profile", profileDir), spec.Mount(claim.Name, redpanda.DataPath)
+	profile, data := spec.Mount("rpk-profile", profileDir), spec.Mount(pvc.Name, redpanda.DataPath)
 	files := []corev1.EnvVar{spec.EnvValue("CONFIG_SOURCE_DIR", sourceDir), spec.EnvValue("RPK_PROFILE_DESTINATION", profileDir+"/rpk.yaml")}
 	configurator := corev1.Container{
 		Name: "redpanda-configurator", Image: redpanda.OperatorImage, Command: []string{"/redpanda-operator"}, Args: []string{"configure"},
@@ -104,7 +104,7 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 	return &appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{
 		Replicas: new(c.Status.CurrentReplicas), ServiceName: c.Name, Selector: c.selector().Merge(pool).Selector(),
 		PodManagementPolicy: appsv1.ParallelPodManagement, UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
-		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{claim},
+		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{pvc},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels}, Spec: corev1.PodSpec{
 			ServiceAccountName: c.Name, TerminationGracePeriodSeconds: new(int64(120)), NodeSelector: c.Spec.NodeSelector,
 			Affinity: spec.RequiredAntiAffinity(c.selector().Selector()), TopologySpreadConstraints: spec.PreferredZoneSpread(c.selector().Selector()),

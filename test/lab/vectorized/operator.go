@@ -33,11 +33,11 @@ import (
 
 const (
 	// Managed, set to false on a Cluster, pauses its reconciliation. Before July 2025 the key was redpanda.vectorized.io/managed.
-	Managed = "cluster.redpanda.com/managed"
-	// NodeID is the annotation and the label in which the operator notes a pod's broker id.
-	NodeID = "operator.redpanda.com/node-id"
+	ManagedAnnotation = "cluster.redpanda.com/managed"
+	// nodeIDKey is the annotation and the label in which the operator notes a pod's broker id.
+	nodeIDKey = "operator.redpanda.com/node-id"
 
-	interval = 300 * time.Millisecond
+	reconcileInterval = 300 * time.Millisecond
 )
 
 // Kind is Cluster, which has no subresource scale.
@@ -101,34 +101,34 @@ func (o *Operator) Install(ctx context.Context) error {
 
 // Run reconciles until ctx ends.
 func (o *Operator) Run(ctx context.Context) {
-	var logged string
+	var lastLogged string
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		clusters, err := crd.List[cluster](ctx, o.resources())
 		for _, c := range clusters {
-			if c.Annotations[Managed] != "false" {
+			if c.Annotations[ManagedAnnotation] != "false" {
 				err = errors.Join(err, o.reconcile(ctx, c))
 			}
 		}
-		if err != nil && ctx.Err() == nil && err.Error() != logged {
-			logged = err.Error()
+		if err != nil && ctx.Err() == nil && err.Error() != lastLogged {
+			lastLogged = err.Error()
 			o.Log.Warn("the reconciliation of a Redpanda Cluster failed", "error", err)
 		}
-	}, interval)
+	}, reconcileInterval)
 }
 
 func (o *Operator) reconcile(ctx context.Context, c cluster) error {
 	before := c.Status
-	failure := errors.Join(o.notePodIDs(ctx, c), o.scale(ctx, &c))
+	stepErr := errors.Join(o.annotatePodsWithIDs(ctx, c), o.scale(ctx, &c))
 	set, err := o.ensureStatefulSet(ctx, c)
 	if err != nil {
-		return errors.Join(failure, err)
+		return errors.Join(stepErr, err)
 	}
 	c.Status.ObservedGeneration, c.Status.Replicas, c.Status.ReadyReplicas = c.Generation, c.Spec.Replicas, set.Status.ReadyReplicas
 	if c.Status == before {
-		return failure
+		return stepErr
 	}
 	pool := crd.Fields{"currentReplicas": c.Status.CurrentReplicas, "replicas": c.Status.Replicas, "readyReplicas": c.Status.ReadyReplicas}
-	return errors.Join(failure, crd.Patch(ctx, o.resources(), c.Name, crd.Fields{"status": struct {
+	return errors.Join(stepErr, crd.Patch(ctx, o.resources(), c.Name, crd.Fields{"status": struct {
 		status
 		NodePools crd.Fields `json:"nodePools"`
 	}{c.Status, crd.Fields{poolName: pool}}}, "status"))
@@ -146,13 +146,13 @@ func (o *Operator) ensureStatefulSet(ctx context.Context, c cluster) (*appsv1.St
 	return sets.Patch(ctx, c.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, c.Status.CurrentReplicas), metav1.PatchOptions{})
 }
 
-func (o *Operator) notePodIDs(ctx context.Context, c cluster) (err error) {
+func (o *Operator) annotatePodsWithIDs(ctx context.Context, c cluster) (err error) {
 	pods, _ := o.Pods.Pods(c.Namespace).List(labels.SelectorFromSet(labels.Set(c.selector()))) // listing a cache cannot fail
 	for _, pod := range pods {
-		if id, runs := o.Simulator.IDOf(pod.Name); runs && pod.Annotations[NodeID] != strconv.Itoa(id) {
-			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%[2]q:"%[3]d"},"labels":{%[2]q:"%[3]d"}}}`, pod.UID, NodeID, id)
-			_, failure := o.Client.CoreV1().Pods(c.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-			err = errors.Join(err, failure)
+		if id, running := o.Simulator.BrokerID(pod.Name); running && pod.Annotations[nodeIDKey] != strconv.Itoa(id) {
+			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%[2]q:"%[3]d"},"labels":{%[2]q:"%[3]d"}}}`, pod.UID, nodeIDKey, id)
+			_, patchErr := o.Client.CoreV1().Pods(c.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+			err = errors.Join(err, patchErr)
 		}
 	}
 	return err
@@ -160,35 +160,35 @@ func (o *Operator) notePodIDs(ctx context.Context, c cluster) (err error) {
 
 // scale takes one step towards the spec's replicas. On the way down it decommissions the highest ordinal, and deletes no PVC.
 func (o *Operator) scale(ctx context.Context, c *cluster) error {
-	now, members := &c.Status, o.Simulator.Members()
-	find := func(id int) int { return slices.IndexFunc(members, func(m redpanda.Member) bool { return m.ID == id }) }
+	status, members := &c.Status, o.Simulator.Members()
+	indexOf := func(id int) int { return slices.IndexFunc(members, func(m redpanda.Member) bool { return m.ID == id }) }
 	switch {
-	case c.Spec.Replicas > now.CurrentReplicas:
-		now.CurrentReplicas = c.Spec.Replicas
-	case now.DecommissioningNode != nil:
-		switch at, wanted := find(*now.DecommissioningNode), c.Spec.Replicas == now.CurrentReplicas; {
-		case at < 0:
-			now.DecommissioningNode, now.CurrentReplicas = nil, now.CurrentReplicas-1
-		case wanted && !members[at].Draining:
-			now.DecommissioningNode = nil
-		case wanted:
-			return o.order(ctx, members[at], "recommission")
-		case !members[at].Draining:
-			return o.order(ctx, members[at], "decommission")
+	case c.Spec.Replicas > status.CurrentReplicas:
+		status.CurrentReplicas = c.Spec.Replicas
+	case status.DecommissioningNode != nil:
+		switch index, scaleDownCancelled := indexOf(*status.DecommissioningNode), c.Spec.Replicas == status.CurrentReplicas; {
+		case index < 0:
+			status.DecommissioningNode, status.CurrentReplicas = nil, status.CurrentReplicas-1
+		case scaleDownCancelled && !members[index].Draining:
+			status.DecommissioningNode = nil
+		case scaleDownCancelled:
+			return o.putBrokerAction(ctx, members[index], "recommission")
+		case !members[index].Draining:
+			return o.putBrokerAction(ctx, members[index], "decommission")
 		}
-	case c.Spec.Replicas < now.CurrentReplicas:
+	case c.Spec.Replicas < status.CurrentReplicas:
 		// The real operator waits for good in this way for a broker that somebody else has removed.
-		pod := statefulset.PodName(c.Name, int(now.CurrentReplicas)-1)
-		id, runs := o.Simulator.IDOf(pod)
-		if !runs || find(id) < 0 {
+		pod := statefulset.PodName(c.Name, int(status.CurrentReplicas)-1)
+		id, running := o.Simulator.BrokerID(pod)
+		if !running || indexOf(id) < 0 {
 			return fmt.Errorf("cannot decommission the broker of %s, which is no member", pod)
 		}
-		now.DecommissioningNode = &id
+		status.DecommissioningNode = &id
 	}
 	return nil
 }
 
-func (o *Operator) order(ctx context.Context, member redpanda.Member, action string) error {
+func (o *Operator) putBrokerAction(ctx context.Context, member redpanda.Member, action string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPut, fmt.Sprintf("%s/v1/brokers/%d/%s", o.Simulator.AdminURL(member.Pod), member.ID, action), nil)
 	if err != nil {
 		return err

@@ -56,8 +56,8 @@ type Host struct {
 	Network *loopback.Network
 	Dir     string
 	Logs    string
-	// Names is the cluster's DNS, which only the pods of an installation use.
-	Names func() map[string][]string
+	// DNSRecords is the cluster's DNS, which only the pods of an installation use.
+	DNSRecords func() map[string][]string
 }
 
 // Ensemble is one ZooKeeper ensemble. Its members start as their pods do, through StartPod.
@@ -157,15 +157,15 @@ func (e *Ensemble) command(hostsFlag, config, log string) process.Command {
 	}
 }
 
-// Ask sends a four-letter word to a member and returns its answer.
-func (e *Ensemble) Ask(ctx context.Context, pod, word string) (string, error) {
+// SendCommand sends a four-letter word to a member and returns its answer.
+func (e *Ensemble) SendCommand(ctx context.Context, pod, command string) (string, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", e.Address(pod))
 	if err != nil {
 		return "", err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if _, err := io.WriteString(conn, word); err != nil {
+	if _, err := io.WriteString(conn, command); err != nil {
 		return "", err
 	}
 	answer, err := io.ReadAll(conn)
@@ -183,6 +183,6 @@ type member struct {
 
 // Ready is the usual charts' probe, which a member passes before it has joined.
 func (m member) Ready(ctx context.Context) bool {
-	answer, err := m.ensemble.Ask(ctx, m.pod, "ruok")
+	answer, err := m.ensemble.SendCommand(ctx, m.pod, "ruok")
 	return err == nil && answer == "imok"
 }

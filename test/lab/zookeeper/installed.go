@@ -19,17 +19,17 @@ type Server struct {
 }
 
 // Launch runs a member in a container of an installation. It changes only the paths, the addresses to bind, and the tuning.
-func (e *Ensemble) Launch(box *image.Box, server Server) (kubelet.Container, error) {
-	data, dataErr := box.Directory(server.DataDir)
-	log, logErr := box.Directory(server.LogDir)
+func (e *Ensemble) Launch(bundle *image.Bundle, server Server) (kubelet.Container, error) {
+	data, dataErr := bundle.CreateDir(server.DataDir)
+	log, logErr := bundle.CreateDir(server.LogDir)
 	if err := errors.Join(dataErr, logErr); err != nil {
 		return nil, err
 	}
-	own := strings.ReplaceAll(strings.Join(server.Settings, "\n"), "=0.0.0.0:", "="+box.IP+":")
-	config := fmt.Appendf([]byte(tuning), "%s\ndataDir=%s\ndataLogDir=%s\nclientPortAddress=%s\n", own, data, log, box.IP)
-	file := box.Path("zookeeper.properties")
+	settings := strings.ReplaceAll(strings.Join(server.Settings, "\n"), "=0.0.0.0:", "="+bundle.IP+":")
+	config := fmt.Appendf([]byte(tuning), "%s\ndataDir=%s\ndataLogDir=%s\nclientPortAddress=%s\n", settings, data, log, bundle.IP)
+	file := bundle.HostPath("zookeeper.properties")
 	if err := errors.Join(os.WriteFile(filepath.Join(data, "myid"), []byte(server.ID), 0o600), os.WriteFile(file, config, 0o600)); err != nil {
 		return nil, err
 	}
-	return box.Serve(e.command(box.HostsFlag(), file, box.Log), e.host.Names)
+	return bundle.StartServer(e.command(bundle.HostsFlag(), file, bundle.Log), e.host.DNSRecords)
 }

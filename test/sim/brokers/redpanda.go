@@ -39,7 +39,7 @@ func newRedpanda(options *Options, announce func(Actor, Write)) *RedpandaCluster
 			uuids++
 			return fmt.Sprint("redpanda-", uuids)
 		},
-		Version: model.VersionLater, DataPath: DataDir, IntakeRate: options.CopyRate, OldHooks: options.OldChart, SlowRefresh: !options.StandsStill,
+		Version: model.Version26_2, DataPath: DataDir, ReceiveRate: options.CopyRate, OldHooks: options.OldChart, SlowHealthRefresh: !options.StandsStill,
 	}
 	if options.OldRedpanda {
 		installation.Version = model.Version24_3
@@ -61,9 +61,9 @@ type volume struct {
 	disk *model.Disk
 }
 
-func (v *volume) Bytes() int64               { return v.wire.Bytes }
-func (v *volume) Intact() bool               { return v.wire.Data == any(v) }
-func (v *volume) Label(model.Identity) error { return nil }
+func (v *volume) Bytes() int64                       { return v.wire.Bytes }
+func (v *volume) Intact() bool                       { return v.wire.Data == any(v) }
+func (v *volume) WriteIdentity(model.Identity) error { return nil }
 
 func (c *RedpandaCluster) start(pod, rack string, _ bool, disk *wire.Disk) wire.Process {
 	v, _ := disk.Data.(*volume)
@@ -91,7 +91,7 @@ func (c *RedpandaCluster) Answer(pod string, request *http.Request, body []byte,
 		return reply, fmt.Errorf("no broker answers in pod %s", pod)
 	}
 	defer c.as(Decant)()
-	return broker.Answer(request, body, lag), nil
+	return broker.ServeAPI(request, body, lag), nil
 }
 
 func (c *RedpandaCluster) as(actor Actor) (done func()) {
@@ -102,7 +102,7 @@ func (c *RedpandaCluster) as(actor Actor) (done func()) {
 // Order gives a command about one broker, whose verb is that of a decommission, a recommission or a maintenance flag.
 func (c *RedpandaCluster) Order(by Actor, verb Verb, id int32) error {
 	defer c.as(by)()
-	return c.model.Order(model.Verb(verb), int(id))
+	return c.model.Execute(model.Verb(verb), int(id))
 }
 
 // Throttle implements System.
@@ -123,7 +123,7 @@ func (c *RedpandaCluster) Set(property, value string) error {
 
 // Disable stops a partition on every broker, or starts it again.
 func (c *RedpandaCluster) Disable(id PartitionID, disabled bool) error {
-	return c.model.Disable("kafka/"+id.String(), disabled)
+	return c.model.SetPartitionDisabled("kafka/"+id.String(), disabled)
 }
 
 // CreateTopic implements System.
@@ -138,7 +138,7 @@ func (c *RedpandaCluster) CreateTopic(topic Topic) error {
 func (c *RedpandaCluster) Reassign(_ Actor, id PartitionID, target []int32) error {
 	for _, p := range c.Metadata().Partitions {
 		if from, to := without(p.Replicas, target...), without(target, p.Replicas...); p.PartitionID == id && len(from) == 1 && len(to) == 1 {
-			return c.model.Move("kafka/"+id.String(), int(from[0]), int(to[0]))
+			return c.model.MoveReplica("kafka/"+id.String(), int(from[0]), int(to[0]))
 		}
 	}
 	return ErrRefused
@@ -146,7 +146,7 @@ func (c *RedpandaCluster) Reassign(_ Actor, id PartitionID, target []int32) erro
 
 // Lag implements System.
 func (c *RedpandaCluster) Lag(pod string, lags bool) {
-	if c.model.Lag(pod, lags); !slices.Contains(c.lagging, pod) {
+	if c.model.SetLagging(pod, lags); !slices.Contains(c.lagging, pod) {
 		c.lagging = append(c.lagging, pod)
 	}
 }
@@ -155,17 +155,17 @@ func (c *RedpandaCluster) Lag(pod string, lags bool) {
 func (c *RedpandaCluster) Fill(pod string, percent int) {
 	if broker := c.model.Broker(pod); broker != nil {
 		disk := broker.Disk()
-		disk.Clutter = 0
-		disk.Clutter = max(0, disk.Free()-disk.Bytes()*int64(100-percent)/100)
+		disk.OtherBytes = 0
+		disk.OtherBytes = max(0, disk.FreeBytes()-disk.Bytes()*int64(100-percent)/100)
 	}
 }
 
 // Heal implements System.
 func (c *RedpandaCluster) Heal() {
 	for _, pod := range c.lagging {
-		c.model.Lag(pod, false)
+		c.model.SetLagging(pod, false)
 	}
 	for _, disk := range c.disks {
-		disk.Clutter = 0
+		disk.OtherBytes = 0
 	}
 }

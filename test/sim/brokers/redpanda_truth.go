@@ -10,7 +10,7 @@ import (
 
 // ID implements Truth. It is empty until the cluster is founded.
 func (c *RedpandaCluster) ID() string {
-	if clusters := c.model.Clusters(); len(clusters) > 0 {
+	if clusters := c.model.ClusterUUIDs(); len(clusters) > 0 {
 		return clusters[0]
 	}
 	return ""
@@ -31,10 +31,10 @@ func quorumOf(g model.RaftGroup) int { return len(g.Voters)/2 + 1 }
 // Metadata implements Truth. A replica that is being added has no vote, and is not listed as in sync.
 func (c *RedpandaCluster) Metadata() *Metadata {
 	metadata := &Metadata{Throttles: map[string]string{}}
-	if rate := c.model.Override(model.RecoveryRate); rate != nil {
+	if rate := c.model.PropertyOverride(model.RecoveryRate); rate != nil {
 		metadata.Throttles["the cluster"] = fmt.Sprint(rate)
 	}
-	if timeout := c.model.Override(model.AvailabilityTimeout); timeout != nil {
+	if timeout := c.model.PropertyOverride(model.AvailabilityTimeout); timeout != nil {
 		metadata.Throttles["recovery from a broker's absence"] = fmt.Sprint(timeout)
 	}
 	for _, m := range c.model.Members() {
@@ -133,7 +133,7 @@ func (c *RedpandaCluster) Lost() (lost []PartitionID) {
 
 // Marks implements Truth. Decant places no replica on Redpanda, so every move counts as the balancer's.
 func (c *RedpandaCluster) Marks() (marks []Mark) {
-	if rate := c.model.Override(model.RecoveryRate); rate != c.theirs {
+	if rate := c.model.PropertyOverride(model.RecoveryRate); rate != c.theirs {
 		marks = append(marks, Mark{Throttle, "cluster", Decant})
 	} else if rate != nil {
 		marks = append(marks, Mark{Throttle, "cluster", Person})

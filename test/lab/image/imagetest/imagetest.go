@@ -50,15 +50,15 @@ func NewPod(t *testing.T, images image.Fakes, objects []runtime.Object, name str
 	}
 	require.NotNil(t, set, "no StatefulSet makes pod %s", name)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name}, Spec: *set.Spec.Template.Spec.DeepCopy()}
-	for _, claim := range set.Spec.VolumeClaimTemplates {
-		pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == claim.Name })
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim.Name, VolumeSource: corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)}})
+	for _, pvc := range set.Spec.VolumeClaimTemplates {
+		pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == pvc.Name })
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: pvc.Name, VolumeSource: corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)}})
 	}
-	folder := filepath.Join(t.TempDir(), "a name with spaces")
-	sandbox := kubelet.Sandbox{Pod: pod, Folder: folder, Log: filepath.Join(folder, "log"), Volumes: map[string]string{}}
+	dir := filepath.Join(t.TempDir(), "a name with spaces")
+	sandbox := kubelet.Sandbox{Pod: pod, Folder: dir, Log: filepath.Join(dir, "log"), Volumes: map[string]string{}}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.EmptyDir != nil {
-			sandbox.Volumes[volume.Name] = filepath.Join(folder, volume.Name)
+			sandbox.Volumes[volume.Name] = filepath.Join(dir, volume.Name)
 			require.NoError(t, os.MkdirAll(sandbox.Volumes[volume.Name], 0o700))
 		}
 	}
@@ -69,8 +69,8 @@ func NewPod(t *testing.T, images image.Fakes, objects []runtime.Object, name str
 	return Pod{sandbox, image.Runtime{Fakes: images, Client: client, Cluster: new(rest.Config)}}
 }
 
-// Initialize runs the init containers, and requires that all succeed.
-func (p Pod) Initialize(t *testing.T) {
+// RunInitContainers runs the init containers, and requires that all succeed.
+func (p Pod) RunInitContainers(t *testing.T) {
 	t.Helper()
 	for _, spec := range p.Pod.Spec.InitContainers {
 		container, err := p.Runtime.StartInit(t.Context(), p.Sandbox, spec)

@@ -24,57 +24,57 @@ func setUnlessEmpty[T any](o object, key string, list []T) {
 type request struct {
 	*http.Request
 	body []byte
-	// subject is the broker id or the partition's name in the path.
-	subject string
+	// pathParam is the broker id or the partition's name in the path.
+	pathParam string
 	// view is the metadata from which it is answered.
 	view *metadata
-	// timedOut is true if it has given up waiting for a fresh health report.
-	timedOut bool
+	// healthTimedOut is true if it has given up waiting for a fresh health report.
+	healthTimedOut bool
 }
 
 // An endpoint returns nil for an empty body.
-type endpoint func(*Broker, request) (any, error)
+type handler func(*Broker, request) (any, error)
 
 type route struct {
-	needs    access
-	endpoint endpoint
-	// lacking is the last version that does not have it, if any.
-	lacking *Version
-	// awaitsHealth is how long it waits for a refresh of the health report.
-	awaitsHealth time.Duration
+	access  access
+	handler handler
+	// missingUpTo is the last version that does not have it, if any.
+	missingUpTo *Version
+	// healthTimeout is how long it waits for a refresh of the health report.
+	healthTimeout time.Duration
 }
 
 var routes = map[string]route{
-	"GET /v1/brokers":                           {needs: anyUser, endpoint: (*Broker).getBrokers, awaitsHealth: healthMaxAge},
-	"GET /v1/brokers/{id}":                      {needs: anyUser, endpoint: (*Broker).getBroker},
-	"GET /v1/brokers/{id}/decommission":         {needs: anyUser, endpoint: (*Broker).getDecommission},
-	"PUT /v1/brokers/{id}/decommission":         {needs: superuserOnly, endpoint: forward(Decommission)},
-	"PUT /v1/brokers/{id}/recommission":         {needs: superuserOnly, endpoint: forward(Recommission)},
-	"PUT /v1/brokers/{id}/maintenance":          {needs: superuserOnly, endpoint: forward(EnterMaintenance)},
-	"DELETE /v1/brokers/{id}/maintenance":       {needs: superuserOnly, endpoint: forward(LeaveMaintenance)},
-	"GET /v1/cluster_view":                      {needs: anyUser, endpoint: (*Broker).getClusterView, awaitsHealth: healthMaxAge},
-	"GET /v1/broker_uuids":                      {needs: anyUser, endpoint: (*Broker).getBrokerUUIDs},
-	"GET /v1/maintenance":                       {needs: superuserOnly, endpoint: (*Broker).getMaintenance},
-	"GET /v1/node_config":                       {needs: superuserOnly, endpoint: (*Broker).getNodeConfig},
-	"GET /v1/status/ready":                      {needs: public, endpoint: (*Broker).getReady},
-	"GET /v1/broker/pre_restart_probe":          {needs: public, endpoint: (*Broker).getPreRestartProbe, lacking: new(Version24_3), awaitsHealth: healthMaxAge},
-	"GET /v1/broker/post_restart_probe":         {needs: public, endpoint: (*Broker).getPostRestartProbe, lacking: new(Version24_3), awaitsHealth: healthMaxAge},
-	"GET /v1/cluster/uuid":                      {needs: public, endpoint: (*Broker).getClusterUUID},
-	"GET /v1/cluster/health_overview":           {needs: public, endpoint: (*Broker).getHealthOverview, awaitsHealth: healthDeadline},
-	"GET /v1/cluster/partitions":                {needs: anyUser, endpoint: (*Broker).getPartitions, lacking: new(Version23_2), awaitsHealth: healthDeadline},
-	"GET /v1/partitions/reconfigurations":       {needs: anyUser, endpoint: (*Broker).getReconfigurations},
-	"GET /v1/debug/partition/{name}":            {needs: anyUser, endpoint: (*Broker).getPartitionState},
-	"GET /v1/cluster/partition_balancer/status": {needs: public, endpoint: (*Broker).getBalancerStatus},
-	"POST /v1/partitions/rebalance":             {needs: superuserOnly, endpoint: (*Broker).postRebalance},
-	"GET /v1/debug/controller_status":           {needs: anyUser, endpoint: (*Broker).getControllerStatus},
-	"GET /v1/debug/local_storage_usage":         {needs: anyUser, endpoint: (*Broker).getStorageUsage},
-	"GET /metrics":                              {needs: public, endpoint: (*Broker).getMetrics},
-	"GET /v1/cluster_config":                    {needs: superuserOnly, endpoint: (*Broker).getClusterConfig},
-	"PUT /v1/cluster_config":                    {needs: superuserOnly, endpoint: (*Broker).putClusterConfig},
+	"GET /v1/brokers":                           {access: anyUser, handler: (*Broker).getBrokers, healthTimeout: healthMaxAge},
+	"GET /v1/brokers/{id}":                      {access: anyUser, handler: (*Broker).getBroker},
+	"GET /v1/brokers/{id}/decommission":         {access: anyUser, handler: (*Broker).getDecommission},
+	"PUT /v1/brokers/{id}/decommission":         {access: superuserOnly, handler: forwardToController(Decommission)},
+	"PUT /v1/brokers/{id}/recommission":         {access: superuserOnly, handler: forwardToController(Recommission)},
+	"PUT /v1/brokers/{id}/maintenance":          {access: superuserOnly, handler: forwardToController(EnterMaintenance)},
+	"DELETE /v1/brokers/{id}/maintenance":       {access: superuserOnly, handler: forwardToController(LeaveMaintenance)},
+	"GET /v1/cluster_view":                      {access: anyUser, handler: (*Broker).getClusterView, healthTimeout: healthMaxAge},
+	"GET /v1/broker_uuids":                      {access: anyUser, handler: (*Broker).getBrokerUUIDs},
+	"GET /v1/maintenance":                       {access: superuserOnly, handler: (*Broker).getMaintenance},
+	"GET /v1/node_config":                       {access: superuserOnly, handler: (*Broker).getNodeConfig},
+	"GET /v1/status/ready":                      {access: public, handler: (*Broker).getReady},
+	"GET /v1/broker/pre_restart_probe":          {access: public, handler: (*Broker).getPreRestartProbe, missingUpTo: new(Version24_3), healthTimeout: healthMaxAge},
+	"GET /v1/broker/post_restart_probe":         {access: public, handler: (*Broker).getPostRestartProbe, missingUpTo: new(Version24_3), healthTimeout: healthMaxAge},
+	"GET /v1/cluster/uuid":                      {access: public, handler: (*Broker).getClusterUUID},
+	"GET /v1/cluster/health_overview":           {access: public, handler: (*Broker).getHealthOverview, healthTimeout: healthDeadline},
+	"GET /v1/cluster/partitions":                {access: anyUser, handler: (*Broker).getPartitions, missingUpTo: new(Version23_2), healthTimeout: healthDeadline},
+	"GET /v1/partitions/reconfigurations":       {access: anyUser, handler: (*Broker).getReconfigurations},
+	"GET /v1/debug/partition/{name}":            {access: anyUser, handler: (*Broker).getPartitionState},
+	"GET /v1/cluster/partition_balancer/status": {access: public, handler: (*Broker).getBalancerStatus},
+	"POST /v1/partitions/rebalance":             {access: superuserOnly, handler: (*Broker).postRebalance},
+	"GET /v1/debug/controller_status":           {access: anyUser, handler: (*Broker).getControllerStatus},
+	"GET /v1/debug/local_storage_usage":         {access: anyUser, handler: (*Broker).getStorageUsage},
+	"GET /metrics":                              {access: public, handler: (*Broker).getMetrics},
+	"GET /v1/cluster_config":                    {access: superuserOnly, handler: (*Broker).getClusterConfig},
+	"PUT /v1/cluster_config":                    {access: superuserOnly, handler: (*Broker).putClusterConfig},
 }
 
-// pattern takes the broker id or the partition's name out of a path.
-func pattern(path string) (pattern, subject string) {
+// routePattern takes the broker id or the partition's name out of a path.
+func routePattern(path string) (pattern, param string) {
 	if rest, ok := strings.CutPrefix(path, "/v1/brokers/"); ok {
 		id, _, _ := strings.Cut(rest, "/")
 		return "/v1/brokers/{id}" + rest[len(id):], id
@@ -91,51 +91,51 @@ type Reply struct {
 	Body   []byte
 	// RedirectTo is the pod that a 307 points to.
 	RedirectTo string
-	// Takes is how long the driver is to hold the reply back.
-	Takes time.Duration
+	// Delay is how long the driver is to hold the reply back.
+	Delay time.Duration
 }
 
-// Answer serves a request whose body has been read already. The broker's copy of the metadata is at least lag old.
-func (b *Broker) Answer(r *http.Request, body []byte, lag time.Duration) Reply {
-	path, subject := pattern(r.URL.Path)
+// ServeAPI serves a request whose body has been read already. The broker's copy of the metadata is at least lag old.
+func (b *Broker) ServeAPI(r *http.Request, body []byte, lag time.Duration) Reply {
+	path, param := routePattern(r.URL.Path)
 	route, known := routes[r.Method+" "+path]
-	if !known || route.lacking != nil && b.model.options.Version <= *route.lacking {
-		return Failure(http.StatusNotFound, "Not found")
+	if !known || route.missingUpTo != nil && b.model.options.Version <= *route.missingUpTo {
+		return ErrorReply(http.StatusNotFound, "Not found")
 	}
-	asked := request{Request: r, body: body, subject: subject, view: b.view(lag)}
+	req := request{Request: r, body: body, pathParam: param, view: b.metadataView(lag)}
 	var wait time.Duration
-	if route.awaitsHealth > 0 && b.healthView() != nil {
+	if route.healthTimeout > 0 && b.cachedHealth() != nil {
 		wait = max(0, b.health.readyAt-b.model.now)
-		asked.timedOut = wait > route.awaitsHealth
+		req.healthTimedOut = wait > route.healthTimeout
 	}
-	reply := b.serve(route, asked)
-	reply.Takes = min(wait, route.awaitsHealth)
+	reply := b.callHandler(route, req)
+	reply.Delay = min(wait, route.healthTimeout)
 	return reply
 }
 
-func (b *Broker) serve(route route, asked request) Reply {
+func (b *Broker) callHandler(route route, req request) Reply {
 	var answer any
-	err := b.authorize(asked, route.needs)
+	err := b.authorize(req, route.access)
 	if err == nil {
-		answer, err = route.endpoint(b, asked)
+		answer, err = route.handler(b, req)
 	}
 	if failure, ok := errors.AsType[*apiError](err); ok {
 		reply := encode(failure.status, failure.body)
 		reply.RedirectTo = failure.redirectTo
 		return reply
 	} else if err != nil {
-		return Failure(http.StatusInternalServerError, "Unexpected error: "+err.Error())
+		return ErrorReply(http.StatusInternalServerError, "Unexpected error: "+err.Error())
 	}
 	return encode(http.StatusOK, answer)
 }
 
-// Failure is an error in Redpanda's format.
-func Failure(status int, message string) Reply {
+// ErrorReply is an error in Redpanda's format.
+func ErrorReply(status int, message string) Reply {
 	return encode(status, apiErrorf(status, "%s", message).body)
 }
 
 func encode(status int, body any) Reply {
-	if plain, isText := body.(text); isText || body == nil {
+	if plain, isText := body.(plainText); isText || body == nil {
 		return Reply{Status: status, Body: []byte(plain)}
 	}
 	encoded, err := json.Marshal(body)
@@ -145,14 +145,14 @@ func encode(status int, body any) Reply {
 	return Reply{Status: status, Body: encoded}
 }
 
-// forward passes a write about one broker on to the controller.
-func forward(verb Verb) endpoint {
+// forwardToController passes a write about one broker on to the controller.
+func forwardToController(verb Verb) handler {
 	return func(b *Broker, r request) (any, error) {
 		id, err := r.brokerID()
 		if err != nil {
 			return nil, err
 		}
-		c, err := b.controller()
+		c, err := b.clusterWithController()
 		if err != nil {
 			return nil, err
 		}
@@ -161,9 +161,9 @@ func forward(verb Verb) endpoint {
 }
 
 func (r request) brokerID() (int, error) {
-	id, err := strconv.Atoi(r.subject)
+	id, err := strconv.Atoi(r.pathParam)
 	if err != nil {
-		return 0, apiErrorf(http.StatusBadRequest, "Broker id: %s, must be an integer", r.subject)
+		return 0, apiErrorf(http.StatusBadRequest, "Broker id: %s, must be an integer", r.pathParam)
 	}
 	return id, nil
 }
@@ -193,6 +193,6 @@ func errInvalidTransition(id int) error {
 
 // errNoHealth is the failure of a read that needs a health report. Each route
 // has a status and an opening of its own.
-func errNoHealth(status int, opening string) error {
-	return apiErrorf(status, "%s: Currently there is no leader controller elected in the cluster", opening)
+func errNoHealth(status int, prefix string) error {
+	return apiErrorf(status, "%s: Currently there is no leader controller elected in the cluster", prefix)
 }

@@ -9,15 +9,15 @@ import (
 const maxAllocationFailures = 25 // in 24.3
 
 func (b *Broker) getBrokers(r request) (any, error) {
-	health := b.healthView()
+	health := b.cachedHealth()
 	if health == nil {
 		return nil, errNoHealth(http.StatusServiceUnavailable, "Unable to get cluster health")
 	}
 	brokers := []object{}
 	for _, m := range r.view.members {
-		brokers = append(brokers, b.describeFully(&m, health))
+		brokers = append(brokers, b.describeMemberWithHealth(&m, health))
 	}
-	if b.model.later() {
+	if b.model.isAfter24_3() {
 		slices.Reverse(brokers) // later releases promise no order
 	}
 	return brokers, nil
@@ -40,10 +40,10 @@ func (b *Broker) getBroker(r request) (any, error) {
 	if m == nil {
 		return nil, apiErrorf(http.StatusNotFound, "broker with id: %d not found", id)
 	}
-	if b.model.later() {
-		return b.describeFully(m, b.healthView()), nil
+	if b.model.isAfter24_3() {
+		return b.describeMemberWithHealth(m, b.cachedHealth()), nil
 	}
-	return b.describeMember(m, b.healthView()), nil
+	return b.describeMember(m, b.cachedHealth()), nil
 }
 
 func (b *Broker) describeMember(m *member, health *healthReport) object {
@@ -67,7 +67,7 @@ func (b *Broker) describeMember(m *member, health *healthReport) object {
 	return o
 }
 
-func (b *Broker) describeFully(m *member, health *healthReport) object {
+func (b *Broker) describeMemberWithHealth(m *member, health *healthReport) object {
 	o := b.describeMember(m, health)
 	// Heartbeats reach a broker sooner than the report that first lists a newcomer.
 	o["is_alive"] = !slices.Contains(health.down, m.id)
@@ -138,7 +138,7 @@ func (b *Broker) getDecommission(r request) (any, error) {
 // addAllocationFailures adds nothing, and says nothing, if the controller is
 // out of reach.
 func (b *Broker) addAllocationFailures(status object, id int) {
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	if err != nil {
 		return
 	}
@@ -150,15 +150,15 @@ func (b *Broker) addAllocationFailures(status object, id int) {
 			details = append(details, object{"ns": p.topic.Namespace, "topic": p.topic.Name, "partition": p.index, "error": f.reason})
 		}
 	}
-	if b.model.later() {
+	if b.model.isAfter24_3() {
 		setUnlessEmpty(status, "reallocation_failure_details", details)
 	} else {
-		failed = firstFew(failed, maxAllocationFailures)
+		failed = truncate(failed, maxAllocationFailures)
 	}
 	setUnlessEmpty(status, "allocation_failures", failed)
 }
 
-// firstFew never returns nil, so that an empty list is encoded as [].
-func firstFew[T any](list []T, limit int) []T {
+// truncate never returns nil, so that an empty list is encoded as [].
+func truncate[T any](list []T, limit int) []T {
 	return append([]T{}, list[:min(len(list), limit)]...)
 }

@@ -15,8 +15,8 @@ func (b *Broker) getClusterUUID(request) (any, error) {
 }
 
 func (b *Broker) getHealthOverview(r request) (any, error) {
-	reasons, health := b.unhealthyReasons(), b.healthView()
-	if health != nil && r.timedOut {
+	reasons, health := b.unhealthyReasons(), b.cachedHealth()
+	if health != nil && r.healthTimedOut {
 		reasons = append(reasons, "no_health_report")
 	}
 	if health == nil {
@@ -28,24 +28,24 @@ func (b *Broker) getHealthOverview(r request) (any, error) {
 		"controller_id":               b.knownController(),
 		"all_nodes":                   r.view.memberIDs(),
 		"nodes_down":                  append([]int{}, health.down...),
-		"leaderless_partitions":       firstFew(names(health.leaderless), maxListedPartitions),
+		"leaderless_partitions":       truncate(partitionNames(health.leaderless), maxListedPartitions),
 		"leaderless_count":            len(health.leaderless),
-		"under_replicated_partitions": firstFew(names(health.underReplicated), maxListedPartitions),
+		"under_replicated_partitions": truncate(partitionNames(health.underReplicated), maxListedPartitions),
 		"under_replicated_count":      len(health.underReplicated),
 		"bytes_in_cloud_storage":      -1,
 	}
-	if b.model.later() {
+	if b.model.isAfter24_3() {
 		overview["high_disk_usage_nodes"] = append([]int{}, health.fullDisks...)
 	}
 	return overview, nil
 }
 
 func (b *Broker) getPartitions(r request) (any, error) {
-	health := b.healthView()
+	health := b.cachedHealth()
 	if health == nil {
 		return nil, errNoHealth(http.StatusInternalServerError, "Error getting cluster health report")
 	}
-	if r.timedOut {
+	if r.healthTimedOut {
 		return nil, apiErrorf(http.StatusInternalServerError, "Error getting cluster health report: Timeout occurred while processing request")
 	}
 	flag := r.URL.Query().Get("with_internal")
@@ -59,7 +59,7 @@ func (b *Broker) getPartitions(r request) (any, error) {
 			"ns": p.topic.Namespace, "topic": p.topic.Name, "partition_id": p.index,
 			"replicas": describeReplicas(p.replicas), "disabled": p.disabled,
 		}
-		if p.position < len(health.groups) && health.groups[p.position].leader != NoBroker {
+		if p.position < len(health.groups) && health.groups[p.position].leader != noBroker {
 			o["leader_id"] = health.groups[p.position].leader
 		}
 		partitions = append(partitions, o)
@@ -68,12 +68,12 @@ func (b *Broker) getPartitions(r request) (any, error) {
 }
 
 func (b *Broker) getReconfigurations(r request) (any, error) {
-	if b.healthView() == nil {
+	if b.cachedHealth() == nil {
 		return nil, errNoHealth(http.StatusServiceUnavailable, "unable to get reconfiguration status")
 	}
 	view := r.view
 	moves := []object{}
-	for _, p := range view.moving() {
+	for _, p := range view.movingPartitions() {
 		o := describeMove(p)
 		o["previous_replicas"] = describeReplicas(p.voters)
 		o["current_replicas"] = describeReplicas(p.replicas)
@@ -90,11 +90,11 @@ func (b *Broker) getReconfigurations(r request) (any, error) {
 }
 
 func (b *Broker) getBalancerStatus(request) (any, error) {
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	if err != nil {
 		return nil, err
 	}
-	moving := len(c.moving())
+	moving := len(c.movingPartitions())
 	status := object{
 		"status":                      "starting",
 		"violations":                  object{},
@@ -119,16 +119,16 @@ func (b *Broker) getBalancerStatus(request) (any, error) {
 
 // postRebalance works in any mode of the balancer. Unlike the other writes, it is not passed on to the controller.
 func (b *Broker) postRebalance(request) (any, error) {
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	switch {
 	case err != nil:
 		return nil, err
 	case c.controllerID() != b.id():
 		return nil, &apiError{status: http.StatusTemporaryRedirect, redirectTo: c.member(c.controllerID()).pod}
-	case c.balancer.joined || c.balancer.askedOf == b:
+	case c.balancer.rebalanceAfterJoin || c.balancer.rebalanceRequestedOn == b:
 		return nil, apiErrorf(http.StatusServiceUnavailable, "Service unavailable (Partition configuration update in progress)")
 	}
-	c.balancer.askedOf, c.balancer.due = b, true
+	c.balancer.rebalanceRequestedOn, c.balancer.due = b, true
 	return nil, nil
 }
 

@@ -5,25 +5,25 @@ import (
 	"slices"
 )
 
-// inFlight is how many records a leader has appended that are not acknowledged yet.
-const inFlight = 2
+// unackedRecords is how many records a leader has appended that are not acknowledged yet.
+const unackedRecords = 2
 
 // getPartitionState asks each replica, old and new, with no cache. It passes over those that do not answer.
 func (b *Broker) getPartitionState(r request) (any, error) {
-	asked := r.view.named(r.subject)
-	if asked == nil {
-		return nil, apiErrorf(http.StatusInternalServerError, "Error cluster::errc:17 processing partition state for ntp: {%s}", r.subject)
+	requested := r.view.partitionNamed(r.pathParam)
+	if requested == nil {
+		return nil, apiErrorf(http.StatusInternalServerError, "Error cluster::errc:17 processing partition state for ntp: {%s}", r.pathParam)
 	}
 	var replicas []object
-	if c := b.cluster; b.connected() {
-		p := &c.partitions[asked.position]
+	if c := b.cluster; b.isConnected() {
+		p := &c.partitions[requested.position]
 		for _, m := range c.members {
-			if asked.involves(m.id) && p.involves(m.id) && c.isOnline(m.id) && !p.disabled {
+			if requested.involves(m.id) && p.involves(m.id) && c.isOnline(m.id) && !p.disabled {
 				replicas = append(replicas, object{"dirty_offset": c.logEnd(p, m.id), "raft_state": c.describeRaft(p, m.id)})
 			}
 		}
 	}
-	state := object{"ntp": "{" + r.subject + "}"}
+	state := object{"ntp": "{" + r.pathParam + "}"}
 	setUnlessEmpty(state, "replicas", replicas)
 	return state, nil
 }
@@ -55,19 +55,19 @@ func (c *cluster) logEnd(p *partition, id int) int64 {
 	g, l := c.groups[p.position], c.disk(id).log(p.position)
 	switch {
 	case l.behind || !l.exists:
-		return l.end
+		return l.endOffset
 	case !g.writable:
 		return g.committed
 	case id == g.leader:
-		return g.committed + inFlight
+		return g.committed + unackedRecords
 	}
-	followers := slices.DeleteFunc(slices.Clone(p.voters), func(other int) bool { return other == g.leader || !c.disk(other).complete(p.position) })
+	followers := slices.DeleteFunc(slices.Clone(p.voters), func(other int) bool { return other == g.leader || !c.disk(other).hasAllRecords(p.position) })
 	if place := slices.Index(followers, id); place >= 0 && (place+int(g.committed/recordsPerStep))%len(followers) < len(p.voters)/2 {
 		return g.committed
 	}
-	return g.committed - inFlight
+	return g.committed - unackedRecords
 }
 
 func (b *Broker) getControllerStatus(request) (any, error) {
-	return object{"last_applied_offset": b.seen, "committed_index": b.seen}, nil
+	return object{"last_applied_offset": b.servedSerial, "committed_index": b.servedSerial}, nil
 }

@@ -20,8 +20,8 @@ func (b *Broker) getNodeConfig(request) (any, error) {
 		"rack":                      nil,
 		"data_directory":            object{"data_directory": b.model.options.DataPath},
 		"advertised_rpc_api":        b.model.options.rpcAddress(b.pod),
-		"kafka_api":                 append([]Listener{}, b.bound...),
-		"advertised_kafka_api":      append([]Listener{}, b.advertised...),
+		"kafka_api":                 append([]Listener{}, b.boundListeners...),
+		"advertised_kafka_api":      append([]Listener{}, b.advertisedListeners...),
 		"seed_servers":              b.model.options.SeedServers(b.model.seeds.Pods),
 		"empty_seed_starts_cluster": b.model.seeds.EmptyStartsCluster,
 		"recovery_mode_enabled":     false,
@@ -49,7 +49,7 @@ func (o Options) SeedServers(pods []string) []any {
 }
 
 func (b *Broker) getMaintenance(r request) (any, error) {
-	if !b.connected() || !r.view.member(b.id()).maintenance {
+	if !b.isConnected() || !r.view.member(b.id()).maintenance {
 		return object{"draining": false}, nil
 	}
 	return describeDrain(b.cluster.leadershipDrain(b.id())), nil
@@ -61,14 +61,14 @@ func (b *Broker) getPreRestartProbe(r request) (any, error) {
 	if err != nil || limit < 0 {
 		return nil, apiErrorf(http.StatusBadRequest, "Parameter limit must be an integer")
 	}
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	if err != nil {
 		return nil, err
 	}
 	risks := map[string][]string{
 		"rf1_offline": {}, "full_acks_produce_unavailable": {}, "unavailable": {}, "acks1_data_loss": {},
 	}
-	for position, group := range b.healthView().groups {
+	for position, group := range b.cachedHealth().groups {
 		for _, risk := range group.restartRisks(b.id()) {
 			if len(risks[risk]) < limit {
 				risks[risk] = append(risks[risk], c.partitions[position].name)
@@ -100,10 +100,10 @@ func (g groupReport) restartRisks(id int) (risks []string) {
 }
 
 func (b *Broker) getPostRestartProbe(request) (any, error) {
-	if _, err := b.controller(); err != nil {
+	if _, err := b.clusterWithController(); err != nil {
 		return nil, err
 	}
-	groups, percent := b.healthView().groups, 100
+	groups, percent := b.cachedHealth().groups, 100
 	if own := count(groups, func(g groupReport) bool { return slices.Contains(g.voters, b.id()) }); own > 0 {
 		percent = 100 * count(groups, func(g groupReport) bool { return slices.Contains(g.inSync, b.id()) }) / own
 	}

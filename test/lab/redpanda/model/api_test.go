@@ -9,13 +9,13 @@ import (
 
 func TestAuthentication(t *testing.T) {
 	f := newFixture(t, Options{RequireAuth: true})
-	wrong := failure(401, "Unauthorized")
-	anonymous := failure(401, "Forbidden (authentication is required)")
-	unprivileged := failure(403, "Forbidden (superuser role required)")
-	var allowed reply
+	wrong := errorResponse(401, "Unauthorized")
+	anonymous := errorResponse(401, "Forbidden (authentication is required)")
+	unprivileged := errorResponse(403, "Forbidden (superuser role required)")
+	var allowed response
 
 	routes := []string{"GET /v1/status/ready", "GET /v1/brokers", "GET /v1/node_config"}
-	for user, want := range map[string][]reply{
+	for user, want := range map[string][]response{
 		"":           {allowed, anonymous, unprivileged},
 		"stranger":   {wrong, wrong, wrong},
 		OrdinaryUser: {allowed, allowed, unprivileged},
@@ -36,8 +36,8 @@ func TestSASLAloneLeavesTheAPIOpen(t *testing.T) {
 	assert.Equal(t, 200, newFixture(t, Options{SASL: true}).call(0, "GET /v1/node_config").status)
 }
 
-func TestShapesDifferByVersion(t *testing.T) {
-	for version, later := range map[Version]bool{Version24_3: false, VersionLater: true} {
+func TestRepliesDifferByVersion(t *testing.T) {
+	for version, later := range map[Version]bool{Version24_3: false, Version26_2: true} {
 		f := newFixture(t, Options{Version: version})
 		assert.Equal(t, later, f.get(0, "/v1/brokers/1")["is_alive"] != nil)
 		assert.Equal(t, later, f.get(0, "/v1/cluster/health_overview")["high_disk_usage_nodes"] != nil)
@@ -59,6 +59,6 @@ func TestInternalTopicsAreHidden(t *testing.T) {
 func TestBadClusterConfigIsRefused(t *testing.T) {
 	f := newFixture(t, Options{})
 	assert.Equal(t, 400, f.call(0, `PUT /v1/cluster_config {"upsert":{},"remove":null}`).status)
-	assert.Equal(t, reply{400, `{"colour":"Unknown property","raft_learner_recovery_rate":"expected type integer"}`},
+	assert.Equal(t, response{400, `{"colour":"Unknown property","raft_learner_recovery_rate":"expected type integer"}`},
 		f.call(0, `PUT /v1/cluster_config {"upsert":{"raft_learner_recovery_rate":"fast"},"remove":["colour"]}`))
 }

@@ -16,7 +16,7 @@ const (
 	superuserOnly
 )
 
-func (b *Broker) authorize(r request, needs access) error {
+func (b *Broker) authorize(r request, required access) error {
 	if !r.view.config.flag(requireAuth) {
 		return nil
 	}
@@ -25,9 +25,9 @@ func (b *Broker) authorize(r request, needs access) error {
 	switch {
 	case r.Header.Get("Authorization") != "" && !known:
 		return apiErrorf(http.StatusUnauthorized, "Unauthorized")
-	case needs == superuserOnly && user != Superuser:
+	case required == superuserOnly && user != Superuser:
 		return apiErrorf(http.StatusForbidden, "Forbidden (superuser role required)")
-	case needs == anyUser && !known:
+	case required == anyUser && !known:
 		return apiErrorf(http.StatusUnauthorized, "Forbidden (authentication is required)")
 	}
 	return nil

@@ -16,12 +16,12 @@ type balancer struct {
 	due      bool // something changed since the last pass
 	hasRun   bool
 	lastPass time.Duration
-	// joined is true from a join until the counts are even.
-	joined bool
-	// askedOf is the controller that a client has asked to even them, or nil. Another controller does not know of that.
-	askedOf    *Broker
-	failures   []allocationFailure
-	bytesMoved int64
+	// rebalanceAfterJoin is true from a join until the counts are even.
+	rebalanceAfterJoin bool
+	// rebalanceRequestedOn is the controller that a client has asked to even them, or nil. Another controller does not know of that.
+	rebalanceRequestedOn *Broker
+	failures             []allocationFailure
+	bytesMoved           int64
 }
 
 type allocationFailure struct {
@@ -29,8 +29,8 @@ type allocationFailure struct {
 	reason    string
 }
 
-// pass is one run of the balancer.
-type pass struct {
+// balancerPass is one run of the balancer.
+type balancerPass struct {
 	allocation
 	inFlight int
 }
@@ -41,21 +41,21 @@ func (c *cluster) planMoves() {
 		return
 	}
 	b.hasRun, b.lastPass, b.failures = true, c.model.now, nil
-	before := len(c.moving())
-	run := &pass{allocation: c.allocation(), inFlight: before}
-	run.planDepartures(func(m *member) bool { return m.draining })
+	before := len(c.movingPartitions())
+	run := &balancerPass{allocation: c.allocation(), inFlight: before}
+	run.planMovesOff(func(m *member) bool { return m.draining })
 	mode := c.config.value(balancingMode)
 	if timeout := time.Duration(c.config.number(AvailabilityTimeout)) * time.Second; mode == "continuous" {
 		// Maintenance mode is no excuse.
-		run.planDepartures(func(m *member) bool { return !m.draining && c.model.now-c.nodes[m.id].lastSeen > timeout })
+		run.planMovesOff(func(m *member) bool { return !m.draining && c.model.now-c.states[m.id].lastSeen > timeout })
 	}
-	if b.askedOf != c.online(c.controllerID()) {
-		b.askedOf = nil
+	if b.rebalanceRequestedOn != c.onlineBroker(c.controllerID()) {
+		b.rebalanceRequestedOn = nil
 	}
-	if b.joined = b.joined && mode != "off"; b.joined || b.askedOf != nil {
+	if b.rebalanceAfterJoin = b.rebalanceAfterJoin && mode != "off"; b.rebalanceAfterJoin || b.rebalanceRequestedOn != nil {
 		run.planRebalance()
 		if allUp := count(c.memberIDs(), c.isOnline) == len(c.members); run.inFlight == 0 && allUp {
-			b.joined, b.askedOf = false, nil
+			b.rebalanceAfterJoin, b.rebalanceRequestedOn = false, nil
 		}
 	}
 	if run.inFlight > before {
@@ -64,63 +64,63 @@ func (c *cluster) planMoves() {
 	b.due = false
 }
 
-func (r *pass) mayStartMove(p *partition) bool {
+func (r *balancerPass) canStartMove(p *partition) bool {
 	return p.move == nil && int64(r.inFlight) < r.config.number(concurrentMoves)
 }
 
-func (r *pass) move(p *partition, from, to int) {
+func (r *balancerPass) move(p *partition, from, to int) {
 	r.inFlight++
 	r.startMove(p, from, to)
-	r.count(p, p.move)
+	r.addMove(p, p.move)
 }
 
-func (r *pass) planDepartures(leaves func(*member) bool) {
+func (r *balancerPass) planMovesOff(isLeaving func(*member) bool) {
 	for i := range r.partitions {
 		p := &r.partitions[i]
-		leaving := slices.IndexFunc(p.replicas, func(id int) bool { return leaves(r.member(id)) })
-		if leaving < 0 || !r.mayStartMove(p) {
+		leaving := slices.IndexFunc(p.replicas, func(id int) bool { return isLeaving(r.member(id)) })
+		if leaving < 0 || !r.canStartMove(p) {
 			continue
 		}
 		from := p.replicas[leaving]
-		if r.leader(p) == NoBroker {
-			r.noteOffline(p)
+		if r.leader(p) == noBroker {
+			r.recordOfflineFailure(p)
 		} else if to, ok := r.destination(p, from, 100-r.config.number(freeDiskPercent)); ok {
 			r.move(p, from, to)
 		} else {
-			r.noteFailure(p, failureNoNode)
+			r.recordFailure(p, failureNoNode)
 		}
 	}
 }
 
-// noteOffline records nothing in 24.3, where such a decommission hangs silently.
-func (c *cluster) noteOffline(p *partition) {
+// recordOfflineFailure records nothing in 24.3, where such a decommission hangs silently.
+func (c *cluster) recordOfflineFailure(p *partition) {
 	switch {
-	case !c.model.later():
+	case !c.model.isAfter24_3():
 	case p.disabled:
-		c.noteFailure(p, failureDisabled)
+		c.recordFailure(p, failureDisabled)
 	case slices.ContainsFunc(p.replicas, c.isOnline):
-		c.noteFailure(p, failureNoQuorum)
+		c.recordFailure(p, failureNoQuorum)
 	default:
-		c.noteFailure(p, failureNoSize)
+		c.recordFailure(p, failureNoSize)
 	}
 }
 
-func (c *cluster) noteFailure(p *partition, reason string) {
+func (c *cluster) recordFailure(p *partition, reason string) {
 	c.balancer.failures = append(c.balancer.failures, allocationFailure{partition: *p, reason: reason})
 }
 
 // planRebalance evens out replica counts, without making rack spread worse.
-func (r *pass) planRebalance() {
+func (r *balancerPass) planRebalance() {
 	for i := range r.partitions {
 		p := &r.partitions[i]
-		if !r.mayStartMove(p) || r.leader(p) == NoBroker {
+		if !r.canStartMove(p) || r.leader(p) == noBroker {
 			continue
 		}
 		fullestFirst := slices.SortedStableFunc(slices.Values(p.replicas), func(a, b int) int { return r.replicas[b] - r.replicas[a] })
 		for _, from := range fullestFirst {
 			to, ok := r.destination(p, from, r.config.number(rebalancePercent))
 			others := without(p.replicas, from)
-			if ok && r.replicas[from] > r.replicas[to]+1 && r.rackMates(to, others) <= r.rackMates(from, others) {
+			if ok && r.replicas[from] > r.replicas[to]+1 && r.countInSameRack(to, others) <= r.countInSameRack(from, others) {
 				r.move(p, from, to)
 				break
 			}

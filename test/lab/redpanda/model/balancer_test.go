@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestThreeReplicasOnThreeBrokersDrainUntilAFourthJoins(t *testing.T) {
+func TestDecommissionStallsOnThreeBrokersUntilAFourthJoins(t *testing.T) {
 	f := newFixture(t, Options{})
 	f.decommission(2)
-	f.pass(10 * balancerPeriod)
+	f.advance(10 * balancerPeriod)
 
 	status := f.get(1, "/v1/brokers/2/decommission")
 	assert.Equal(t, false, status["finished"])
@@ -22,8 +22,8 @@ func TestThreeReplicasOnThreeBrokersDrainUntilAFourthJoins(t *testing.T) {
 	assert.Equal(t, "stalled", f.get(1, "/v1/cluster/partition_balancer/status")["status"])
 	assert.Equal(t, true, f.get(1, "/v1/cluster/health_overview")["is_healthy"])
 
-	f.startBlank(3)
-	f.until(func() bool { return len(f.ReplicasOn(2)) == 0 })
+	f.startOnEmptyDisk(3)
+	f.advanceUntil(func() bool { return len(f.ReplicasOn(2)) == 0 })
 	assert.Len(t, f.ReplicasOn(3), 22)
 	assert.Equal(t, f.BytesStored()/3, f.BytesMoved())
 }
@@ -31,15 +31,15 @@ func TestThreeReplicasOnThreeBrokersDrainUntilAFourthJoins(t *testing.T) {
 func TestBrokerEmptiesInAboutMoveTime(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(4)})
 	f.decommission(3)
-	assert.InDelta(t, 20, f.until(func() bool { return len(f.ReplicasOn(3)) == 0 }).Seconds(), 6)
+	assert.InDelta(t, 20, f.advanceUntil(func() bool { return len(f.ReplicasOn(3)) == 0 }).Seconds(), 6)
 }
 
 func TestRecommissionCancelsMovesInFlight(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(4)})
 	held := f.ReplicasOn(3)
-	f.PauseMoves(true)
+	f.SetMovesPaused(true)
 	f.decommission(3)
-	f.pass(balancerPeriod)
+	f.advance(balancerPeriod)
 	assert.Zero(t, f.BytesMoved())
 	assert.Len(t, f.get(0, "/v1/brokers/3/decommission")["partitions"], len(held))
 	assert.Len(t, f.list(0, "/v1/partitions/reconfigurations"), len(held))
@@ -51,25 +51,25 @@ func TestRecommissionCancelsMovesInFlight(t *testing.T) {
 }
 
 func TestFullDiskBlocksAllocation(t *testing.T) {
-	f := newFixture(t, Options{Version: VersionLater})
+	f := newFixture(t, Options{Version: Version26_2})
 	f.diskBytes = 100 * mebibyte
 	f.decommission(2)
-	f.startBlank(3)
-	f.pass(3 * balancerPeriod)
+	f.startOnEmptyDisk(3)
+	f.advance(3 * balancerPeriod)
 	assert.Contains(t, f.call(0, "GET /v1/brokers/2/decommission").body, failureNoNode)
 	assert.LessOrEqual(t, f.BytesMoved(), int64(57*mebibyte))
 
 	f.volume(3).bytes = gibibyte
-	f.until(func() bool { return len(f.ReplicasOn(2)) == 0 })
+	f.advanceUntil(func() bool { return len(f.ReplicasOn(2)) == 0 })
 }
 
 func TestJoiningBrokerGetsItsShare(t *testing.T) {
 	f := newFixture(t, Options{})
-	f.startBlank(3)
-	f.pass(bootTime)
+	f.startOnEmptyDisk(3)
+	f.advance(bootTime)
 	assert.NotContains(t, f.list(0, "/v1/brokers")[3], "disk_space")
 
-	f.pass(2 * balancerPeriod)
+	f.advance(2 * balancerPeriod)
 	assert.Contains(t, f.list(0, "/v1/brokers")[3], "disk_space")
 	assert.Empty(t, f.MovesInFlight())
 	for id := range 4 {
@@ -87,12 +87,12 @@ func TestRacksAreAPreference(t *testing.T) {
 }
 
 func TestDeadBrokerWithTheOnlyCopyIsStuck(t *testing.T) {
-	for version, reported := range map[Version]bool{Version24_3: false, VersionLater: true} {
+	for version, reported := range map[Version]bool{Version24_3: false, Version26_2: true} {
 		t.Run(version.String(), func(t *testing.T) {
 			f := newFixture(t, Options{Version: version, Topics: []Topic{topic("lonely", 3, 1, 0)}})
 			f.running[2].Kill()
 			f.decommission(2)
-			f.pass(2 * balancerPeriod)
+			f.advance(2 * balancerPeriod)
 
 			status := f.get(0, "/v1/brokers/2/decommission")
 			assert.EqualValues(t, 1, status["replicas_left"])
@@ -109,20 +109,20 @@ func TestRecoveryRateLimitsEachLeader(t *testing.T) {
 	assert.EqualValues(t, 100*mebibyte, f.get(0, "/v1/cluster_config")[RecoveryRate])
 
 	set := fmt.Sprintf(`PUT /v1/cluster_config {"upsert":{%q:10},"remove":[]}`, RecoveryRate)
-	assert.Equal(t, reply{200, `{"config_version":2}`}, f.call(0, set))
-	assert.Equal(t, reply{200, `{"config_version":2}`}, f.call(0, set), "a repeat changes nothing")
+	assert.Equal(t, response{200, `{"config_version":2}`}, f.call(0, set))
+	assert.Equal(t, response{200, `{"config_version":2}`}, f.call(0, set), "a repeat changes nothing")
 	assert.Equal(t, object{RecoveryRate: 10.0}, f.get(0, changed))
 
 	f.decommission(3)
-	f.pass(3 * time.Second) // one second to plan and two to copy
+	f.advance(3 * time.Second) // one second to plan and two to copy
 	assert.EqualValues(t, 2*10*4, f.BytesMoved(), "one broker leaves, and four lead its partitions")
 
 	unset := fmt.Sprintf(`PUT /v1/cluster_config {"upsert":{},"remove":[%q]}`, RecoveryRate)
-	assert.Equal(t, reply{200, `{"config_version":3}`}, f.call(0, unset))
+	assert.Equal(t, response{200, `{"config_version":3}`}, f.call(0, unset))
 	assert.Empty(t, f.get(0, changed))
 }
 
-func (f *fixture) set(name, value string) {
+func (f *fixture) setProperty(name, value string) {
 	f.t.Helper()
 	require.NoError(f.t, f.SetProperty(name, value))
 }
@@ -151,15 +151,15 @@ func TestHowFarADecommissionFillsABroker(t *testing.T) {
 			orders := topic("orders", 100, 3, size)
 			orders.UploadedBytes = c.uploaded
 			f := newFixture(t, Options{Topics: []Topic{orders}})
-			f.set(balancingMode, "off")
+			f.setProperty(balancingMode, "off")
 			for name, value := range c.settings {
-				f.set(name, value)
+				f.setProperty(name, value)
 			}
 			f.diskBytes = 1000 * mebibyte
-			f.startBlank(3)
-			f.disks[3].Clutter = c.clutter
+			f.startOnEmptyDisk(3)
+			f.disks[3].OtherBytes = c.clutter
 			f.decommission(2)
-			f.pass(5 * balancerPeriod)
+			f.advance(5 * balancerPeriod)
 			assert.Len(t, f.ReplicasOn(3), c.taken)
 		})
 	}
@@ -168,38 +168,38 @@ func TestHowFarADecommissionFillsABroker(t *testing.T) {
 func TestARebalanceFillsABrokerTo48Percent(t *testing.T) {
 	f := newFixture(t, Options{Topics: []Topic{topic("orders", 100, 3, 10*mebibyte-1)}})
 	f.diskBytes = 1000 * mebibyte
-	f.startBlank(3)
-	f.pass(5 * balancerPeriod)
+	f.startOnEmptyDisk(3)
+	f.advance(5 * balancerPeriod)
 	assert.Len(t, f.ReplicasOn(3), 48)
 }
 
-func TestARebalanceRunsBesideADecommission(t *testing.T) {
+func TestARebalanceRunsDuringADecommission(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(5)})
-	f.PauseMoves(true)
+	f.SetMovesPaused(true)
 	f.decommission(4)
-	f.pass(time.Second)
+	f.advance(time.Second)
 	leaving := f.MovesInFlight()
-	f.startBlank(5)
-	f.pass(balancerPeriod)
+	f.startOnEmptyDisk(5)
+	f.advance(balancerPeriod)
 	assert.Greater(t, len(f.MovesInFlight()), len(leaving))
 	assert.NotEmpty(t, f.ReplicasOn(5))
 }
 
-func TestModeOffDropsARebalanceUntilTheControllerIsAsked(t *testing.T) {
+func TestWithBalancingOffOnlyAnExplicitRequestRebalances(t *testing.T) {
 	const rebalance = "POST /v1/partitions/rebalance"
 	f := newFixture(t, Options{})
-	f.set(balancingMode, "off")
-	f.startBlank(3)
-	f.pass(balancerPeriod)
-	f.set(balancingMode, "node_add")
-	f.pass(balancerPeriod)
+	f.setProperty(balancingMode, "off")
+	f.startOnEmptyDisk(3)
+	f.advance(balancerPeriod)
+	f.setProperty(balancingMode, "node_add")
+	f.advance(balancerPeriod)
 	assert.Empty(t, f.ReplicasOn(3))
 
-	f.set(balancingMode, "off")
-	assert.Equal(t, podName(0), f.answer(1, rebalance, 0).RedirectTo)
+	f.setProperty(balancingMode, "off")
+	assert.Equal(t, podName(0), f.serve(1, rebalance, 0).RedirectTo)
 	assert.Equal(t, 200, f.call(0, rebalance).status)
 	assert.Equal(t, 503, f.call(0, rebalance).status)
-	f.pass(2 * balancerPeriod)
+	f.advance(2 * balancerPeriod)
 	assert.InDelta(t, 66.0/4, len(f.ReplicasOn(3)), 1)
 	assert.Equal(t, 200, f.call(0, rebalance).status)
 }
@@ -207,11 +207,11 @@ func TestModeOffDropsARebalanceUntilTheControllerIsAsked(t *testing.T) {
 func TestContinuousBalancingEmptiesABrokerThatStaysAway(t *testing.T) {
 	for mode, emptied := range map[string]bool{"node_add": false, "continuous": true} {
 		f := newFixture(t, Options{Pods: pods(4)})
-		f.set(balancingMode, mode)
-		f.until(f.running[3].Stop)
-		f.pass(15 * time.Minute)
+		f.setProperty(balancingMode, mode)
+		f.advanceUntil(f.running[3].Stop)
+		f.advance(15 * time.Minute)
 		assert.Zero(t, f.BytesMoved())
-		f.pass(2 * balancerPeriod)
+		f.advance(2 * balancerPeriod)
 		assert.Equal(t, emptied, len(f.ReplicasOn(3)) == 0, mode)
 	}
 }
@@ -219,9 +219,9 @@ func TestContinuousBalancingEmptiesABrokerThatStaysAway(t *testing.T) {
 func TestADisabledPartitionNeverMoves(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(4)})
 	name := f.ReplicasOn(3)[0]
-	require.NoError(t, f.Disable(name, true))
+	require.NoError(t, f.SetPartitionDisabled(name, true))
 	f.decommission(3)
-	f.pass(3 * balancerPeriod)
+	f.advance(3 * balancerPeriod)
 	assert.Equal(t, []string{name}, f.ReplicasOn(3))
 	assert.Equal(t, true, f.get(0, "/v1/cluster/health_overview")["is_healthy"])
 }

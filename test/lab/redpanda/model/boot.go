@@ -16,8 +16,8 @@ func (b *Broker) boot() {
 		b.rejoin()
 	} else if c := b.clusterOfSeeds(); c != nil {
 		err = b.join(c)
-	} else if founders := b.founders(); slices.Contains(founders, b) {
-		err = b.model.found(founders)
+	} else if founders := b.foundingBrokers(); slices.Contains(founders, b) {
+		err = b.model.formCluster(founders)
 	}
 	if err != nil {
 		slog.Warn("Redpanda cannot write to its data folder", "pod", b.pod, "error", err)
@@ -35,15 +35,15 @@ func (b *Broker) clusterOnDisk() *cluster {
 
 // rejoin brings back whichever member the disk belongs to, at this pod's address.
 func (b *Broker) rejoin() {
-	if c := b.clusterOnDisk(); c != nil && c.member(b.id()) != nil && c.online(b.id()) == nil {
-		c.admit(b)
+	if c := b.clusterOnDisk(); c != nil && c.member(b.id()) != nil && c.onlineBroker(b.id()) == nil {
+		c.register(b)
 	}
 }
 
 func (b *Broker) clusterOfSeeds() *cluster {
 	for _, pod := range b.seeds.Pods {
 		if seed := b.model.Broker(pod); seed != nil {
-			if c, err := seed.controller(); err == nil {
+			if c, err := seed.clusterWithController(); err == nil {
 				return c
 			}
 		}
@@ -52,17 +52,17 @@ func (b *Broker) clusterOfSeeds() *cluster {
 }
 
 func (b *Broker) join(c *cluster) error {
-	if err := b.disk.label(Identity{ID: len(c.uuids), UUID: b.model.options.NewUUID(), ClusterUUID: c.uuid}); err != nil {
+	if err := b.disk.assignIdentity(Identity{ID: len(c.uuids), UUID: b.model.options.NewUUID(), ClusterUUID: c.uuid}); err != nil {
 		return err
 	}
-	c.admit(b)
-	c.balancer.joined = true
+	c.register(b)
+	c.balancer.rebalanceAfterJoin = true
 	return nil
 }
 
-// founders returns the brokers that may start a cluster now: every seed once
+// foundingBrokers returns the brokers that may start a cluster now: every seed once
 // all of them run on blank disks, or this broker alone if it has no seeds.
-func (b *Broker) founders() []*Broker {
+func (b *Broker) foundingBrokers() []*Broker {
 	if len(b.seeds.Pods) == 0 {
 		return []*Broker{b}
 	}
@@ -77,25 +77,25 @@ func (b *Broker) founders() []*Broker {
 	return founders
 }
 
-// found starts a cluster. Only the one that the initial pods form first gets
+// formCluster starts a cluster. Only the one that the initial pods form first gets
 // the ids and topics of the options; any other is an accident, and empty.
-func (m *Model) found(founders []*Broker) error {
-	intended := len(m.clusters) == 0 && len(founders) == len(m.options.Pods)
+func (m *Model) formCluster(founders []*Broker) error {
+	isOriginal := len(m.clusters) == 0 && len(founders) == len(m.options.Pods)
 	c := newCluster(m, m.options.NewUUID())
 	for i, b := range founders {
 		identity := Identity{ID: i, UUID: m.options.NewUUID(), ClusterUUID: c.uuid}
-		if intended {
+		if isOriginal {
 			identity.ID = m.options.InitialID(i)
 		}
-		if err := b.disk.label(identity); err != nil {
+		if err := b.disk.assignIdentity(identity); err != nil {
 			return err
 		}
 	}
 	for _, b := range founders {
 		if b.rack != "" {
-			c.config.set[rackAwareness] = true
+			c.config.overrides[rackAwareness] = true
 		}
-		c.admit(b)
+		c.register(b)
 	}
 	// Ids are handed out in order, so a gap stands for a broker removed earlier.
 	for id, uuid := range c.uuids {
@@ -103,7 +103,7 @@ func (m *Model) found(founders []*Broker) error {
 			c.uuids[id] = m.options.NewUUID()
 		}
 	}
-	if intended {
+	if isOriginal {
 		for _, topic := range m.options.Topics {
 			c.addTopic(topic)
 		}

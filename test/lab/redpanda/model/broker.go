@@ -13,22 +13,22 @@ type Broker struct {
 	disk      *Disk
 	seeds     Seeds
 	startedAt time.Duration
-	// bound and advertised are its Kafka listeners.
-	bound, advertised []Listener
+	// boundListeners and advertised are its Kafka listeners.
+	boundListeners, advertisedListeners []Listener
 
-	cluster    *cluster // nil until startup has finished
-	admittedAt time.Duration
-	// catchUp is how long one of its replicas takes to fetch what it has missed.
-	catchUp time.Duration
-	// seen is the serial of the newest metadata that it has shown.
-	seen   int
-	health *healthReport
+	cluster  *cluster // nil until startup has finished
+	joinedAt time.Duration
+	// catchUpTime is how long one of its replicas takes to fetch what it has missed.
+	catchUpTime time.Duration
+	// servedSerial is the serial of the newest metadata that it has shown.
+	servedSerial int
+	health       *healthReport
 
-	isolated, ended bool
-	postStartDone   bool
-	stopping        bool
-	stopsBy         time.Duration
-	readyUntil      time.Duration
+	isolated, exited bool
+	postStartDone    bool
+	stopping         bool
+	stopDeadline     time.Duration
+	readyUntil       time.Duration
 }
 
 // Start runs a broker in a pod. Its Admin API answers at once, which is before it has joined a cluster.
@@ -37,7 +37,7 @@ func (m *Model) Start(pod, rack string, disk *Disk) (*Broker, error) {
 	if len(m.seeds.Pods) == 0 && !m.seeds.EmptyStartsCluster {
 		return nil, errors.New("seed_servers is empty and empty_seed_starts_cluster is false")
 	}
-	b := &Broker{model: m, pod: pod, rack: rack, disk: disk, seeds: m.seeds, startedAt: m.now, catchUp: m.catchUp}
+	b := &Broker{model: m, pod: pod, rack: rack, disk: disk, seeds: m.seeds, startedAt: m.now, catchUpTime: m.catchUpTime}
 	m.brokers = append(m.brokers, b)
 	return b, nil
 }
@@ -47,7 +47,7 @@ func (b *Broker) Disk() *Disk { return b.disk }
 
 // Kill ends the broker at once, without its preStop hook.
 func (b *Broker) Kill() {
-	b.ended = true
+	b.exited = true
 	b.model.brokers = slices.DeleteFunc(b.model.brokers, func(other *Broker) bool { return other == b })
 }
 
@@ -55,17 +55,17 @@ func (b *Broker) Kill() {
 func (b *Broker) Isolate(isolated bool) { b.isolated = isolated }
 
 // Reachable reports whether the broker runs, and the network reaches it.
-func (b *Broker) Reachable() bool { return b != nil && !b.ended && !b.isolated && b.disk.Intact() }
+func (b *Broker) Reachable() bool { return b != nil && !b.exited && !b.isolated && b.disk.Intact() }
 
 func (b *Broker) id() int { return b.disk.Identity.ID }
 
-// connected reports whether the broker takes part in a cluster right now.
-func (b *Broker) connected() bool { return b.cluster != nil && b.cluster.online(b.id()) == b }
+// isConnected reports whether the broker takes part in a cluster right now.
+func (b *Broker) isConnected() bool { return b.cluster != nil && b.cluster.onlineBroker(b.id()) == b }
 
-// view returns this broker's copy of the controller's state, as of lag ago.
+// metadataView returns this broker's copy of the controller's state, as of lag ago.
 // It never goes back on what the broker has shown before.
-func (b *Broker) view(lag time.Duration) *metadata {
-	if last := b.lastKnown(); last != nil {
+func (b *Broker) metadataView(lag time.Duration) *metadata {
+	if last := b.stateAtRemoval(); last != nil {
 		return last.metadata
 	}
 	c := b.cluster
@@ -76,25 +76,37 @@ func (b *Broker) view(lag time.Duration) *metadata {
 		lag = max(lag, replicationLag)
 	}
 	i := len(c.history) - 1
-	for i > 0 && c.history[i].serial > b.seen && b.model.now-c.history[i].at < lag {
+	for i > 0 && c.history[i].serial > b.servedSerial && b.model.now-c.history[i].at < lag {
 		i--
 	}
-	b.seen = c.history[i].serial
+	b.servedSerial = c.history[i].serial
 	return c.history[i].metadata
 }
 
-// lastKnown returns what a removed broker knew when it was cut off, and nil for any other broker.
-func (b *Broker) lastKnown() *partingState {
+// stateAtRemoval returns what a removed broker knew when it was cut off, and nil for any other broker.
+func (b *Broker) stateAtRemoval() *removalState {
 	if c := b.clusterOnDisk(); c != nil {
-		return c.nodes[b.id()].parted
+		return c.states[b.id()].removal
 	}
 	return nil
 }
 
-// controller returns the cluster if this broker can reach its controller.
-func (b *Broker) controller() (*cluster, error) {
-	if !b.connected() || b.cluster.controllerID() == NoBroker {
+// clusterWithController returns the cluster if this broker can reach its controller.
+func (b *Broker) clusterWithController() (*cluster, error) {
+	if !b.isConnected() || b.cluster.controllerID() == noBroker {
 		return nil, errNoController
 	}
 	return b.cluster, nil
+}
+
+// Listener is an entry of kafka_api or advertised_kafka_api.
+type Listener struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	Port    int    `json:"port"`
+}
+
+// SetListeners sets the Kafka listeners that the broker shows in its node configuration.
+func (b *Broker) SetListeners(bound, advertised []Listener) {
+	b.boundListeners, b.advertisedListeners = bound, advertised
 }

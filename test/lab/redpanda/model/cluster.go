@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// longestLag bounds how far back a broker's copy of the metadata can be.
-const longestLag = time.Minute
+// maxMetadataLag bounds how far back a broker's copy of the metadata can be.
+const maxMetadataLag = time.Minute
 
 // cluster is a set of brokers under one controller. The embedded metadata is
 // the controller's own, always current.
@@ -18,8 +18,8 @@ type cluster struct {
 	uuid    string
 	history []snapshot // oldest first; the last equals the controller's own
 
-	nodes    []node  // by broker id
-	groups   []group // by the position of the partition
+	states   []brokerState // by broker id
+	groups   []raftGroup   // by the position of the partition
 	balancer balancer
 }
 
@@ -29,22 +29,22 @@ type snapshot struct {
 	at     time.Duration
 }
 
-// node is what is true of a broker id, beyond what the controller replicates.
-type node struct {
+// brokerState is what is true of a broker id, beyond what the controller replicates.
+type brokerState struct {
 	// broker last joined under the id, and may have ended since.
 	broker   *Broker
 	lastSeen time.Duration
 	// emptyFor is how long it has been draining with nothing left.
 	emptyFor time.Duration
-	// parted is set once it is removed.
-	parted *partingState
+	// removal is set once it is removed.
+	removal *removalState
 }
 
-// partingState is what a broker knew just before its removal. Nobody tells it
+// removalState is what a broker knew just before its removal. Nobody tells it
 // more, so it goes on believing that it is draining.
-type partingState struct {
+type removalState struct {
 	metadata *metadata
-	// controllerID is NoBroker if it led the controller itself: it steps down, and hears of no successor.
+	// controllerID is noBroker if it led the controller itself: it steps down, and hears of no successor.
 	controllerID int
 }
 
@@ -52,24 +52,24 @@ func newCluster(m *Model, uuid string) *cluster {
 	return &cluster{metadata: &metadata{config: m.options.bootstrapConfig(), configVersion: 1}, model: m, uuid: uuid}
 }
 
-func (c *cluster) step(passed, copying time.Duration) {
+func (c *cluster) step(elapsed, copyTime time.Duration) {
 	now := c.model.now
-	for id := range c.nodes {
-		if n := &c.nodes[id]; n.broker.Reachable() {
+	for id := range c.states {
+		if n := &c.states[id]; n.broker.Reachable() {
 			n.lastSeen = now
 		}
 	}
-	for len(c.history) > 1 && now-c.history[1].at >= longestLag {
+	for len(c.history) > 1 && now-c.history[1].at >= maxMetadataLag {
 		c.history = c.history[1:]
 	}
 	for position := range c.partitions {
-		c.replicate(&c.partitions[position], passed)
+		c.replicate(&c.partitions[position], elapsed)
 	}
-	if c.controllerID() == NoBroker {
+	if c.controllerID() == noBroker {
 		return
 	}
-	c.removeEmptied(passed)
-	c.advanceMoves(copying)
+	c.removeDrainedMembers(elapsed)
+	c.advanceMoves(copyTime)
 	c.planMoves()
 }
 
@@ -88,25 +88,25 @@ func (c *cluster) commitMembership() {
 	c.commit()
 }
 
-// online returns the broker that speaks for a member right now, or nil.
-func (c *cluster) online(id int) *Broker {
-	if n := &c.nodes[id]; n.parted == nil && n.broker.Reachable() {
+// onlineBroker returns the broker that speaks for a member right now, or nil.
+func (c *cluster) onlineBroker(id int) *Broker {
+	if n := &c.states[id]; n.removal == nil && n.broker.Reachable() {
 		return n.broker
 	}
 	return nil
 }
 
-func (c *cluster) isOnline(id int) bool { return c.online(id) != nil }
+func (c *cluster) isOnline(id int) bool { return c.onlineBroker(id) != nil }
 
 // disk is the one with which a broker last joined.
-func (c *cluster) disk(id int) *Disk { return c.nodes[id].broker.disk }
+func (c *cluster) disk(id int) *Disk { return c.states[id].broker.disk }
 
-func (c *cluster) admit(b *Broker) {
+func (c *cluster) register(b *Broker) {
 	id, now := b.id(), c.model.now
 	for len(c.uuids) <= id {
-		c.uuids, c.nodes = append(c.uuids, ""), append(c.nodes, node{})
+		c.uuids, c.states = append(c.uuids, ""), append(c.states, brokerState{})
 	}
-	c.uuids[id], c.nodes[id] = b.disk.Identity.UUID, node{broker: b, lastSeen: now}
+	c.uuids[id], c.states[id] = b.disk.Identity.UUID, brokerState{broker: b, lastSeen: now}
 	if c.member(id) == nil {
 		c.members = append(c.members, member{id: id})
 		slices.SortFunc(c.members, func(a, b member) int { return cmp.Compare(a.id, b.id) })
@@ -114,7 +114,7 @@ func (c *cluster) admit(b *Broker) {
 	m := c.member(id)
 	m.pod, m.rack = b.pod, b.rack
 	c.commitMembership()
-	b.cluster, b.admittedAt, b.seen = c, now, c.history[len(c.history)-1].serial
+	b.cluster, b.joinedAt, b.servedSerial = c, now, c.history[len(c.history)-1].serial
 }
 
 // decommission checks nothing about capacity, health or liveness.
@@ -126,7 +126,7 @@ func (c *cluster) decommission(id int) error {
 	if m.draining {
 		return errInvalidTransition(id)
 	}
-	c.model.announce(Decommission, id)
+	c.model.notifyBeforeCommand(Decommission, id)
 	m.draining = true
 	c.cancelMoves(func(mv *move) bool { return mv.to == id })
 	c.commitMembership()
@@ -138,30 +138,30 @@ func (c *cluster) recommission(id int) error {
 	if m == nil || !m.draining {
 		return errInvalidTransition(id)
 	}
-	c.model.announce(Recommission, id)
-	m.draining, c.nodes[id].emptyFor = false, 0
+	c.model.notifyBeforeCommand(Recommission, id)
+	m.draining, c.states[id].emptyFor = false, 0
 	c.cancelMoves(func(mv *move) bool { return mv.from == id })
 	c.commitMembership()
 	return nil
 }
 
-func (c *cluster) removeEmptied(passed time.Duration) {
+func (c *cluster) removeDrainedMembers(elapsed time.Duration) {
 	for _, m := range slices.Backward(c.members) {
-		switch n := &c.nodes[m.id]; {
+		switch n := &c.states[m.id]; {
 		case !m.draining || slices.ContainsFunc(c.partitions, func(p partition) bool { return p.involves(m.id) }):
 			n.emptyFor = 0
 		case n.emptyFor >= removalDelay:
 			c.remove(m.id)
 		default:
-			n.emptyFor += passed
+			n.emptyFor += elapsed
 		}
 	}
 }
 
 func (c *cluster) remove(id int) {
-	parted := &partingState{metadata: c.clone(), controllerID: c.controllerID()}
-	if c.nodes[id].parted = parted; parted.controllerID == id {
-		parted.controllerID = NoBroker
+	removal := &removalState{metadata: c.clone(), controllerID: c.controllerID()}
+	if c.states[id].removal = removal; removal.controllerID == id {
+		removal.controllerID = noBroker
 	}
 	c.members = slices.DeleteFunc(slices.Clone(c.members), func(m member) bool { return m.id == id })
 	c.commitMembership()
@@ -190,7 +190,7 @@ func (c *cluster) leaveMaintenance(id int) error {
 
 func (c *cluster) setMaintenance(id int, verb Verb) {
 	if m, on := c.member(id), verb == EnterMaintenance; m.maintenance != on {
-		c.model.announce(verb, id)
+		c.model.notifyBeforeCommand(verb, id)
 		m.maintenance, m.maintenanceSince = on, c.model.now
 		c.commitMembership()
 	}

@@ -11,26 +11,26 @@ import (
 )
 
 func TestMembershipTransitions(t *testing.T) {
-	const active, draining, removed, stranger = 1, 2, 4, 9
-	ok := reply{status: http.StatusOK}
-	invalid := func(id int) reply {
-		return failure(400, fmt.Sprintf("can not update broker %d state, invalid state transition requested", id))
+	const active, draining, removed, unknown = 1, 2, 4, 9
+	ok := response{status: http.StatusOK}
+	invalid := func(id int) response {
+		return errorResponse(400, fmt.Sprintf("can not update broker %d state, invalid state transition requested", id))
 	}
-	missing := func(id int) reply { return failure(404, fmt.Sprintf("broker with id %d not found", id)) }
+	missing := func(id int) response { return errorResponse(404, fmt.Sprintf("broker with id %d not found", id)) }
 
-	for request, replies := range map[string]map[int]reply{
-		"PUT /v1/brokers/%d/decommission":   {active: ok, draining: invalid(draining), removed: missing(removed), stranger: missing(stranger)},
-		"PUT /v1/brokers/%d/recommission":   {active: invalid(active), draining: ok, removed: invalid(removed), stranger: invalid(stranger)},
-		"PUT /v1/brokers/%d/maintenance":    {active: ok, draining: ok, removed: missing(removed), stranger: missing(stranger)},
-		"DELETE /v1/brokers/%d/maintenance": {active: ok, draining: ok, removed: missing(removed), stranger: missing(stranger)},
+	for request, replies := range map[string]map[int]response{
+		"PUT /v1/brokers/%d/decommission":   {active: ok, draining: invalid(draining), removed: missing(removed), unknown: missing(unknown)},
+		"PUT /v1/brokers/%d/recommission":   {active: invalid(active), draining: ok, removed: invalid(removed), unknown: invalid(unknown)},
+		"PUT /v1/brokers/%d/maintenance":    {active: ok, draining: ok, removed: missing(removed), unknown: missing(unknown)},
+		"DELETE /v1/brokers/%d/maintenance": {active: ok, draining: ok, removed: missing(removed), unknown: missing(unknown)},
 		"GET /v1/brokers/%d/decommission": {
-			active:   failure(400, "Node 1 is not decommissioning"),
-			removed:  {200, `{"finished":true,"replicas_left":0}`},
-			stranger: failure(404, "Node 9 does not exists"),
+			active:  errorResponse(400, "Node 1 is not decommissioning"),
+			removed: {200, `{"finished":true,"replicas_left":0}`},
+			unknown: errorResponse(404, "Node 9 does not exists"),
 		},
-		"GET /v1/brokers/%d":               {removed: failure(404, "broker with id: 4 not found")},
-		"POST /v1/brokers/%d/decommission": {active: failure(404, "Not found")},
-		"GET /v1/brokers/x%d":              {active: failure(400, "Broker id: x1, must be an integer")},
+		"GET /v1/brokers/%d":               {removed: errorResponse(404, "broker with id: 4 not found")},
+		"POST /v1/brokers/%d/decommission": {active: errorResponse(404, "Not found")},
+		"GET /v1/brokers/x%d":              {active: errorResponse(400, "Broker id: x1, must be an integer")},
 	} {
 		for id, want := range replies {
 			line := fmt.Sprintf(request, id)
@@ -44,41 +44,41 @@ func TestMembershipTransitions(t *testing.T) {
 	}
 }
 
-func TestFollowersLagAWrite(t *testing.T) {
+func TestFollowersSeeAWriteLaterThanTheController(t *testing.T) {
 	f := newFixture(t, Options{})
 	f.decommission(2)
 	assert.Equal(t, "draining", f.get(0, "/v1/brokers/2")["membership_status"], "on the controller")
 	assert.Equal(t, "active", f.get(1, "/v1/brokers/2")["membership_status"])
-	f.pass(replicationLag)
+	f.advance(replicationLag)
 	assert.Equal(t, "draining", f.get(1, "/v1/brokers/2")["membership_status"])
 }
 
-func TestABrokerAnswersFromThePastButNeverGoesBack(t *testing.T) {
+func TestAStaleReplyIsNeverOlderThanAnEarlierReply(t *testing.T) {
 	f := newFixture(t, Options{})
 	f.decommission(2)
-	f.pass(5 * time.Second)
+	f.advance(5 * time.Second)
 	draining := func(lag time.Duration) bool {
-		return f.answer(0, "GET /v1/brokers/2/decommission", lag).Status == http.StatusOK
+		return f.serve(0, "GET /v1/brokers/2/decommission", lag).Status == http.StatusOK
 	}
 	assert.False(t, draining(10*time.Second))
 	assert.True(t, draining(0))
 	assert.True(t, draining(10*time.Second))
 }
 
-func TestEmptyBrokerIsUnfinishedUntilRemoved(t *testing.T) {
+func TestDecommissionIsUnfinishedUntilTheEmptyBrokerIsRemoved(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(4)})
 	const status = "GET /v1/brokers/3/decommission"
-	unfinished := reply{200, `{"finished":false,"replicas_left":0}`}
+	unfinished := response{200, `{"finished":false,"replicas_left":0}`}
 	f.decommission(3)
-	f.until(func() bool { return len(f.ReplicasOn(3)) == 0 })
+	f.advanceUntil(func() bool { return len(f.ReplicasOn(3)) == 0 })
 	assert.Equal(t, unfinished, f.call(0, status))
 
-	f.pass(removalDelay + time.Second)
-	assert.Equal(t, reply{200, `{"finished":true,"replicas_left":0}`}, f.call(0, status))
+	f.advance(removalDelay + time.Second)
+	assert.Equal(t, response{200, `{"finished":true,"replicas_left":0}`}, f.call(0, status))
 	assert.Len(t, f.list(0, "/v1/brokers"), 3)
 	assert.Len(t, f.list(0, "/v1/broker_uuids"), 4)
 
-	f.pass(2 * unreadyAfter)
+	f.advance(2 * unreadyAfter)
 	assert.Equal(t, unfinished, f.call(3, status), "the removed broker is never told")
 	assert.True(t, f.running[3].Ready())
 }
@@ -87,17 +87,17 @@ func TestARemovedBrokerTurnsNotReadyOnceAMemberThatItKnewHasGone(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(5)})
 	f.remove(3)
 	f.remove(4)
-	f.until(f.running[3].Stop)
-	f.startBlank(3)
-	f.pass(2 * unreadyAfter)
+	f.advanceUntil(f.running[3].Stop)
+	f.startOnEmptyDisk(3)
+	f.advance(2 * unreadyAfter)
 	assert.True(t, f.running[4].Ready(), "it was removed after broker 3, and so does not miss it")
 
-	f.startBlank(5)
-	f.pass(unreadyAfter)
+	f.startOnEmptyDisk(5)
+	f.advance(unreadyAfter)
 	f.remove(2)
 	f.remove(5)
-	f.until(f.running[3].Stop)
-	f.pass(2 * unreadyAfter)
+	f.advanceUntil(f.running[3].Stop)
+	f.advance(2 * unreadyAfter)
 	assert.Equal(t, []any{5.0}, f.get(2, "/v1/cluster/health_overview")["nodes_down"])
 	assert.False(t, f.running[2].Ready())
 }
@@ -106,36 +106,36 @@ func TestABrokerThatLedTheControllerTurnsNotReadyAfterItsRemoval(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(4)})
 	f.remove(0)
 	assert.True(t, f.running[0].Ready())
-	f.pass(unreadyAfter)
+	f.advance(unreadyAfter)
 	assert.Equal(t, []any{"no_elected_controller"}, f.get(0, "/v1/cluster/health_overview")["unhealthy_reasons"])
 	assert.False(t, f.running[0].Ready())
 	assert.True(t, f.Healthy())
 }
 
 func TestADeadMachineSlowsEachRefreshOfHealth(t *testing.T) {
-	f := newFixture(t, Options{SlowRefresh: true})
-	f.until(f.running[2].Stop)
+	f := newFixture(t, Options{SlowHealthRefresh: true})
+	f.advanceUntil(f.running[2].Stop)
 	for range 2 * healthMaxAge / time.Second {
-		f.pass(time.Second)
-		require.Zero(t, f.answer(0, "GET /v1/brokers", 0).Takes, "a broker that stopped in good order refuses at once")
+		f.advance(time.Second)
+		require.Zero(t, f.serve(0, "GET /v1/brokers", 0).Delay, "a broker that stopped in good order refuses at once")
 	}
 	f.restart(2)
-	f.until(f.Healthy)
+	f.advanceUntil(f.Healthy)
 
 	f.running[2].Isolate(true)
-	f.until(func() bool { return f.answer(0, "GET /v1/brokers", 0).Takes == 10*time.Second })
-	list := f.answer(0, "GET /v1/cluster/partitions", 0)
+	f.advanceUntil(func() bool { return f.serve(0, "GET /v1/brokers", 0).Delay == 10*time.Second })
+	list := f.serve(0, "GET /v1/cluster/partitions", 0)
 	assert.Equal(t, http.StatusInternalServerError, list.Status)
-	assert.Equal(t, 5*time.Second, list.Takes)
-	f.pass(10 * time.Second)
+	assert.Equal(t, 5*time.Second, list.Delay)
+	f.advance(10 * time.Second)
 	assert.Equal(t, http.StatusOK, f.call(0, "GET /v1/cluster/partitions").status)
 }
 
-func TestDeadBrokerKeepsTheMaintenanceSlot(t *testing.T) {
+func TestDeadBrokerInMaintenanceKeepsOthersOutOfMaintenance(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(4)})
 	require.Equal(t, 200, f.call(0, "PUT /v1/brokers/3/maintenance").status)
 	f.running[3].Kill()
-	f.pass(healthMaxAge)
+	f.advance(healthMaxAge)
 	assert.Equal(t, map[string]any{"draining": true}, f.get(0, "/v1/brokers/3")["maintenance_status"])
 	assert.Equal(t, 400, f.call(0, "PUT /v1/brokers/1/maintenance").status)
 
@@ -149,7 +149,7 @@ func TestMaintenanceMovesLeadershipExceptAtRF1(t *testing.T) {
 	require.Equal(t, 200, f.call(0, "PUT /v1/brokers/0/maintenance").status)
 	assert.Equal(t, false, f.get(0, "/v1/maintenance")["finished"])
 
-	f.pass(replicationLag)
+	f.advance(replicationLag)
 	status := f.get(0, "/v1/maintenance")
 	assert.Equal(t, true, status["finished"])
 	assert.EqualValues(t, 1, status["partitions"])
@@ -158,7 +158,7 @@ func TestMaintenanceMovesLeadershipExceptAtRF1(t *testing.T) {
 
 func TestSingleBrokerRefusesMaintenance(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(1)})
-	assert.Equal(t, failure(400, "Maintenance mode may not be used on a single node cluster"),
+	assert.Equal(t, errorResponse(400, "Maintenance mode may not be used on a single node cluster"),
 		f.call(0, "PUT /v1/brokers/0/maintenance"))
 }
 
@@ -169,9 +169,9 @@ func TestLostMajority(t *testing.T) {
 	f.running[2].Kill()
 	assert.Len(t, f.PartitionsWithoutMajority(), 22)
 
-	assert.Equal(t, failure(503, "Service unavailable (Currently there is no leader controller elected in the cluster)"),
+	assert.Equal(t, errorResponse(503, "Service unavailable (Currently there is no leader controller elected in the cluster)"),
 		f.call(0, "PUT /v1/brokers/2/decommission"))
-	f.pass(unreadyAfter)
+	f.advance(unreadyAfter)
 	assert.Equal(t, []any{"nodes_down", "leaderless_partitions", "no_elected_controller"},
 		f.get(0, "/v1/cluster/health_overview")["unhealthy_reasons"])
 	assert.False(t, f.running[0].Ready())

@@ -38,10 +38,10 @@ const (
 )
 
 // clusterConfig is the cluster's properties. A value is an int64, a float64, a bool, a string or nil.
-type clusterConfig struct{ set, defaults map[string]any }
+type clusterConfig struct{ overrides, defaults map[string]any }
 
-// nullable has the type of each property that may be null.
-var nullable = map[string]any{targetPercent: 0.0, targetBytes: int64(0)}
+// nullableTypes has the type of each property that may be null.
+var nullableTypes = map[string]any{targetPercent: 0.0, targetBytes: int64(0)}
 
 func (o Options) bootstrapConfig() clusterConfig {
 	defaults := map[string]any{
@@ -51,20 +51,20 @@ func (o Options) bootstrapConfig() clusterConfig {
 		partitionsPerCore: int64(1000), reservedOnFirstCore: int64(0),
 		tieredStorage: false, disableMetrics: false, rackAwareness: false, requireAuth: false, enableSASL: false,
 	}
-	if o.Version == VersionLater {
+	if o.Version == Version26_2 {
 		defaults[balancingMode], defaults[partitionsPerCore] = "continuous", int64(5000)
 	}
-	return clusterConfig{set: map[string]any{requireAuth: o.RequireAuth, enableSASL: o.SASL}, defaults: defaults}
+	return clusterConfig{overrides: map[string]any{requireAuth: o.RequireAuth, enableSASL: o.SASL}, defaults: defaults}
 }
 
 func (c clusterConfig) value(name string) any {
-	if value, set := c.set[name]; set {
+	if value, set := c.overrides[name]; set {
 		return value
 	}
 	return c.defaults[name]
 }
 
-func (c clusterConfig) knows(name string) bool {
+func (c clusterConfig) isKnown(name string) bool {
 	_, known := c.defaults[name]
 	return known
 }
@@ -87,15 +87,15 @@ func (b *Broker) getClusterConfig(r request) (any, error) {
 	key := r.URL.Query().Get("key")
 	config := r.view.config
 	if key != "" {
-		if !config.knows(key) {
+		if !config.isKnown(key) {
 			return nil, apiErrorf(http.StatusBadRequest, "Unknown property {%s}", key)
 		}
 		return object{key: config.value(key)}, nil
 	}
 	reply := object{}
-	for name, standard := range config.defaults {
+	for name, defaultValue := range config.defaults {
 		// A property set to its default value counts as a default.
-		if value := config.value(name); includeDefaults || value != standard {
+		if value := config.value(name); includeDefaults || value != defaultValue {
 			reply[name] = value
 		}
 	}
@@ -113,7 +113,7 @@ func (b *Broker) putClusterConfig(r request) (any, error) {
 	if patch.Upsert == nil || patch.Remove == nil {
 		return nil, apiErrorf(http.StatusBadRequest, "JSON request body does not conform to schema: upsert and remove are required")
 	}
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func (b *Broker) putClusterConfig(r request) (any, error) {
 }
 
 func (c *cluster) configure(upsert map[string]string, remove []string) error {
-	config, problems := clusterConfig{set: maps.Clone(c.config.set), defaults: c.config.defaults}, object{}
+	config, problems := clusterConfig{overrides: maps.Clone(c.config.overrides), defaults: c.config.defaults}, object{}
 	changed := len(remove) > 0
 	for name, raw := range upsert {
 		value, err := config.parse(name, raw)
@@ -138,19 +138,19 @@ func (c *cluster) configure(upsert map[string]string, remove []string) error {
 			continue
 		}
 		changed = changed || value != config.value(name)
-		config.set[name] = value
+		config.overrides[name] = value
 	}
 	for _, name := range remove {
-		if !config.knows(name) {
+		if !config.isKnown(name) {
 			problems[name] = errUnknownProperty.Error()
 		}
-		delete(config.set, name)
+		delete(config.overrides, name)
 	}
 	if len(problems) > 0 {
 		// Unlike every other error, this one is a map from property to problem.
 		return &apiError{status: http.StatusBadRequest, body: problems}
 	}
-	c.model.announce(Configure, NoBroker)
+	c.model.notifyBeforeCommand(Configure, noBroker)
 	if changed {
 		c.configVersion++
 	}
@@ -165,13 +165,13 @@ var errUnknownProperty = errors.New("Unknown property") //nolint:staticcheck // 
 // value as YAML.
 func (c clusterConfig) parse(name, raw string) (any, error) {
 	text := strings.Trim(raw, `"`)
-	like, mayBeNull := nullable[name]
+	example, mayBeNull := nullableTypes[name]
 	if !mayBeNull {
-		like = c.defaults[name]
+		example = c.defaults[name]
 	} else if text == "null" {
 		return nil, nil
 	}
-	switch like.(type) {
+	switch example.(type) {
 	case float64:
 		percent, err := strconv.ParseFloat(text, 64)
 		if err != nil || percent < 0 || percent > 100 {

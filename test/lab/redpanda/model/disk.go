@@ -14,8 +14,8 @@ type Volume interface {
 	Bytes() int64
 	// Intact is false once the volume has been erased.
 	Intact() bool
-	// Label records whose the volume is, when a blank one joins or founds a cluster.
-	Label(Identity) error
+	// WriteIdentity records whose the volume is, when a blank one joins or founds a cluster.
+	WriteIdentity(Identity) error
 }
 
 // Disk is a broker's data directory. It outlasts the broker's process.
@@ -23,49 +23,49 @@ type Disk struct {
 	Volume
 	// Identity is nil while the disk is blank.
 	Identity *Identity
-	// Clutter is the bytes on the volume that are not Redpanda's.
-	Clutter int64
+	// OtherBytes is the bytes on the volume that are not Redpanda's.
+	OtherBytes int64
 
-	logs     []log // by the position of the partition in its cluster
+	logs     []replicaLog // by the position of the partition in its cluster
 	logBytes int64
 }
 
-// log is what a disk has of one partition.
-type log struct {
+// replicaLog is what a disk has of one partition.
+type replicaLog struct {
 	exists bool
 	bytes  int64
 	// behind is true while it lacks an acknowledged record. Its last offset is then end, and it has been catching up for recovered.
-	behind    bool
-	end       int64
-	recovered time.Duration
+	behind        bool
+	endOffset     int64
+	catchingUpFor time.Duration
 }
 
-// Free is the bytes that the volume has left.
-func (d *Disk) Free() int64 { return max(0, d.Bytes()-d.Clutter-d.logBytes) }
+// FreeBytes is the bytes that the volume has left.
+func (d *Disk) FreeBytes() int64 { return max(0, d.Bytes()-d.OtherBytes-d.logBytes) }
 
-func (d *Disk) log(position int) log {
+func (d *Disk) log(position int) replicaLog {
 	if position < len(d.logs) {
 		return d.logs[position]
 	}
-	return log{}
+	return replicaLog{}
 }
 
-func (d *Disk) setLog(position int, l log) {
+func (d *Disk) setLog(position int, l replicaLog) {
 	for len(d.logs) <= position {
-		d.logs = append(d.logs, log{})
+		d.logs = append(d.logs, replicaLog{})
 	}
 	d.logBytes += l.bytes - d.logs[position].bytes
 	d.logs[position] = l
 }
 
-// complete reports whether the disk has every acknowledged record of a partition.
-func (d *Disk) complete(position int) bool {
+// hasAllRecords reports whether the disk has every acknowledged record of a partition.
+func (d *Disk) hasAllRecords(position int) bool {
 	l := d.log(position)
 	return l.exists && !l.behind && d.Intact()
 }
 
-func (d *Disk) label(identity Identity) error {
-	err := d.Label(identity)
+func (d *Disk) assignIdentity(identity Identity) error {
+	err := d.WriteIdentity(identity)
 	if err == nil {
 		d.Identity = &identity
 	}

@@ -31,9 +31,9 @@ type volume struct {
 	erased bool
 }
 
-func (v *volume) Bytes() int64         { return v.bytes }
-func (v *volume) Intact() bool         { return !v.erased }
-func (v *volume) Label(Identity) error { return nil }
+func (v *volume) Bytes() int64                 { return v.bytes }
+func (v *volume) Intact() bool                 { return !v.erased }
+func (v *volume) WriteIdentity(Identity) error { return nil }
 
 func podName(ordinal int) string { return fmt.Sprint("broker-", ordinal) }
 
@@ -70,13 +70,13 @@ func newFixture(t *testing.T, options Options, racks ...string) *fixture {
 		f.racks[ordinal] = rack
 	}
 	for ordinal := range options.Pods {
-		f.startBlank(ordinal)
+		f.startOnEmptyDisk(ordinal)
 	}
-	f.until(f.Healthy)
+	f.advanceUntil(f.Healthy)
 	return f
 }
 
-func (f *fixture) startBlank(ordinal int) {
+func (f *fixture) startOnEmptyDisk(ordinal int) {
 	f.disks[ordinal] = &Disk{Volume: &volume{bytes: f.diskBytes}}
 	f.restart(ordinal)
 }
@@ -90,62 +90,62 @@ func (f *fixture) restart(ordinal int) {
 	f.running[ordinal] = b
 }
 
-func (f *fixture) pass(span time.Duration) {
+func (f *fixture) advance(span time.Duration) {
 	for range span / time.Second {
 		f.Step(time.Second, time.Second)
 	}
 }
 
-// until returns how much time has passed.
-func (f *fixture) until(condition func() bool) time.Duration {
+// advanceUntil returns how much time has passed.
+func (f *fixture) advanceUntil(condition func() bool) time.Duration {
 	f.t.Helper()
 	began := f.now
 	for !condition() {
 		require.Less(f.t, f.now-began, time.Hour, "the condition never held")
-		f.pass(time.Second)
+		f.advance(time.Second)
 	}
 	return f.now - began
 }
 
-func (f *fixture) memberIDs() []int { return f.original().memberIDs() }
+func (f *fixture) memberIDs() []int { return f.originalCluster().memberIDs() }
 
 // remove decommissions a broker and waits until every other knows it is gone.
 func (f *fixture) remove(id int) {
 	f.t.Helper()
 	members := len(f.Members())
 	f.decommission(id)
-	f.until(func() bool { return len(f.Members()) < members })
-	f.pass(replicationLag)
+	f.advanceUntil(func() bool { return len(f.Members()) < members })
+	f.advance(replicationLag)
 }
 
 func (f *fixture) decommission(id int) {
 	f.t.Helper()
-	require.NoError(f.t, f.Order(Decommission, id))
+	require.NoError(f.t, f.Execute(Decommission, id))
 }
 
-type reply struct {
+type response struct {
 	status int
 	body   string
 }
 
-func failure(status int, message string) reply {
-	return reply{status, fmt.Sprintf(`{"code":%d,"message":%q}`, status, message)}
+func errorResponse(status int, message string) response {
+	return response{status, fmt.Sprintf(`{"code":%d,"message":%q}`, status, message)}
 }
 
-// answer takes "METHOD path" and an optional body after a further space.
-func (f *fixture) answer(ordinal int, line string, lag time.Duration) Reply {
+// serve takes "METHOD path" and an optional body after a further space.
+func (f *fixture) serve(ordinal int, line string, lag time.Duration) Reply {
 	method, rest, _ := strings.Cut(line, " ")
 	path, body, _ := strings.Cut(rest, " ")
 	r := httptest.NewRequest(method, path, nil)
 	if f.user != "" {
 		r.SetBasicAuth(f.user, f.options.Password)
 	}
-	return f.running[ordinal].Answer(r, []byte(body), lag)
+	return f.running[ordinal].ServeAPI(r, []byte(body), lag)
 }
 
-func (f *fixture) call(ordinal int, line string) reply {
-	answer := f.answer(ordinal, line, 0)
-	return reply{answer.Status, string(answer.Body)}
+func (f *fixture) call(ordinal int, line string) response {
+	answer := f.serve(ordinal, line, 0)
+	return response{answer.Status, string(answer.Body)}
 }
 
 func decode[T any](f *fixture, ordinal int, path string) (value T) {

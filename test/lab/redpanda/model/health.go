@@ -27,60 +27,60 @@ type nodeReport struct {
 // reportHealth asks the members that a broker knows of. One that has been removed answers for as long as it runs.
 func (c *cluster) reportHealth(members []member) *healthReport {
 	now := c.model.now
-	h := &healthReport{readyAt: now, nodes: map[int]nodeReport{}, groups: make([]groupReport, len(c.partitions))}
+	health := &healthReport{readyAt: now, nodes: map[int]nodeReport{}, groups: make([]groupReport, len(c.partitions))}
 	for _, m := range members {
-		b := c.nodes[m.id].broker
-		if c.model.options.SlowRefresh && b.hangs() {
-			h.readyAt = now + healthMaxAge
+		b := c.states[m.id].broker
+		if c.model.options.SlowHealthRefresh && b.isUnresponsive() {
+			health.readyAt = now + healthMaxAge
 		}
-		if now-c.nodes[m.id].lastSeen >= heartbeatTimeout {
-			h.down = append(h.down, m.id)
+		if now-c.states[m.id].lastSeen >= heartbeatTimeout {
+			health.down = append(health.down, m.id)
 		}
-		if !b.Reachable() || now-b.admittedAt < healthMaxAge {
+		if !b.Reachable() || now-b.joinedAt < healthMaxAge {
 			continue
 		}
 		report := c.reportNode(m)
-		if h.nodes[m.id] = report; c.model.later() && report.freeBytes < report.totalBytes/100*c.config.number(freeDiskPercent) {
-			h.fullDisks = append(h.fullDisks, m.id)
+		if health.nodes[m.id] = report; c.model.isAfter24_3() && report.freeBytes < report.totalBytes/100*c.config.number(freeDiskPercent) {
+			health.fullDisks = append(health.fullDisks, m.id)
 		}
 	}
 	for i := range c.partitions {
 		p := &c.partitions[i]
-		h.groups[i] = c.reportGroup(p)
+		health.groups[i] = c.reportGroup(p)
 		// In 24.3 a partition counts as leaderless only if a replica says so.
-		if h.groups[i].leader == NoBroker && !p.disabled && (c.model.later() || len(h.groups[i].live) > 0) {
-			h.leaderless = append(h.leaderless, *p)
+		if health.groups[i].leader == noBroker && !p.disabled && (c.model.isAfter24_3() || len(health.groups[i].live) > 0) {
+			health.leaderless = append(health.leaderless, *p)
 		}
 	}
-	h.underReplicated = c.partitionsWhere(c.underReplicated)
-	return h
+	health.underReplicated = c.partitionsWhere(c.isUnderReplicated)
+	return health
 }
 
 func (c *cluster) reportGroup(p *partition) groupReport {
-	return groupReport{leader: c.leader(p), voters: p.voters, live: only(p.voters, c.isOnline), inSync: only(p.voters, func(id int) bool { return c.inSync(p, id) })}
+	return groupReport{leader: c.leader(p), voters: p.voters, live: filter(p.voters, c.isOnline), inSync: filter(p.voters, func(id int) bool { return c.isInSync(p, id) })}
 }
 
 func (c *cluster) reportNode(m member) nodeReport {
 	disk := c.disk(m.id)
-	report := nodeReport{totalBytes: disk.Bytes(), freeBytes: disk.Free()}
+	report := nodeReport{totalBytes: disk.Bytes(), freeBytes: disk.FreeBytes()}
 	if m.maintenance && c.member(m.id) != nil {
 		report.drain = new(c.leadershipDrain(m.id))
 	}
 	return report
 }
 
-// hangs reports whether a call to the broker's address gets no answer at all, as when its machine is dead or cut off.
+// isUnresponsive reports whether a call to the broker's address gets no answer at all, as when its machine is dead or cut off.
 // One that stopped in good order, or whose pod runs again, refuses at once.
-func (b *Broker) hangs() bool {
-	return !b.Reachable() && (!b.ended || !b.stopping) && !b.model.Broker(b.pod).Reachable()
+func (b *Broker) isUnresponsive() bool {
+	return !b.Reachable() && (!b.exited || !b.stopping) && !b.model.Broker(b.pod).Reachable()
 }
 
-// healthView returns this broker's cached health report, or nil if it has none. A removed broker goes on
+// cachedHealth returns this broker's cached health report, or nil if it has none. A removed broker goes on
 // asking the members that it last knew of, and so sees them go down one by one as they are replaced.
-func (b *Broker) healthView() *healthReport {
-	last := b.lastKnown()
+func (b *Broker) cachedHealth() *healthReport {
+	last := b.stateAtRemoval()
 	switch {
-	case !b.Reachable() || last == nil && !b.connected():
+	case !b.Reachable() || last == nil && !b.isConnected():
 		return nil
 	case b.health != nil && b.model.now-b.health.readyAt < healthMaxAge:
 	case last != nil:
@@ -93,30 +93,30 @@ func (b *Broker) healthView() *healthReport {
 
 // knownController returns the controller's id as this broker would name it.
 func (b *Broker) knownController() int {
-	if b.connected() {
+	if b.isConnected() {
 		return b.cluster.controllerID()
 	}
-	if last := b.lastKnown(); last != nil {
+	if last := b.stateAtRemoval(); last != nil {
 		return last.controllerID
 	}
-	return NoBroker
+	return noBroker
 }
 
 func (b *Broker) unhealthyReasons() []string {
 	reasons := []string{}
-	note := func(reason string, applies bool) {
+	addIf := func(reason string, applies bool) {
 		if applies {
 			reasons = append(reasons, reason)
 		}
 	}
-	h := b.healthView()
+	h := b.cachedHealth()
 	if h != nil {
-		note("nodes_down", len(h.down) > 0)
-		note("high_disk_usage_nodes", len(h.fullDisks) > 0)
-		note("leaderless_partitions", len(h.leaderless) > 0)
-		note("under_replicated_partitions", len(h.underReplicated) > 0)
+		addIf("nodes_down", len(h.down) > 0)
+		addIf("high_disk_usage_nodes", len(h.fullDisks) > 0)
+		addIf("leaderless_partitions", len(h.leaderless) > 0)
+		addIf("under_replicated_partitions", len(h.underReplicated) > 0)
 	}
-	note("no_elected_controller", b.knownController() == NoBroker)
-	note("no_health_report", h == nil)
+	addIf("no_elected_controller", b.knownController() == noBroker)
+	addIf("no_health_report", h == nil)
 	return reasons
 }

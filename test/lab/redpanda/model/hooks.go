@@ -4,24 +4,24 @@ package model
 // The chart's preStop hook moves leadership away first, and gives up after 45 s.
 func (b *Broker) Stop() (ended bool) {
 	if !b.stopping {
-		b.stopping, b.stopsBy = true, b.model.now+hookTimeout
+		b.stopping, b.stopDeadline = true, b.model.now+hookTimeout
 	}
 	hasHook := len(b.model.options.Pods) > 2
-	if b.ended || !hasHook || b.model.now >= b.stopsBy || b.preStop() {
+	if b.exited || !hasHook || b.model.now >= b.stopDeadline || b.preStop() {
 		b.Kill()
 	}
-	return b.ended
+	return b.exited
 }
 
 // preStop makes one pass of the hook and reports whether it is done.
 func (b *Broker) preStop() bool {
-	if b.hooksLockedOut() {
+	if b.hooksAreUnauthorized() {
 		return false
 	}
-	if b.lastKnown() != nil {
+	if b.stateAtRemoval() != nil {
 		return !b.model.options.OldHooks
 	}
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	if err != nil || c.enterMaintenance(b.id()) != nil {
 		return false
 	}
@@ -30,10 +30,10 @@ func (b *Broker) preStop() bool {
 
 // postStart makes one pass of the hook that ends maintenance.
 func (b *Broker) postStart() {
-	if b.postStartDone || b.stopping || b.model.now-b.startedAt > hookTimeout || b.hooksLockedOut() {
+	if b.postStartDone || b.stopping || b.model.now-b.startedAt > hookTimeout || b.hooksAreUnauthorized() {
 		return
 	}
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	if err != nil {
 		return
 	}
@@ -46,8 +46,8 @@ func (b *Broker) postStart() {
 	b.postStartDone = true
 }
 
-// hooksLockedOut is true under authentication, as the hooks send no credentials.
-func (b *Broker) hooksLockedOut() bool {
+// hooksAreUnauthorized is true under authentication, as the hooks send no credentials.
+func (b *Broker) hooksAreUnauthorized() bool {
 	if c := b.clusterOnDisk(); c != nil {
 		return c.config.flag(requireAuth)
 	}
@@ -56,24 +56,24 @@ func (b *Broker) hooksLockedOut() bool {
 
 // Ready reports the pod's readiness: startup has finished, and the sidecar's
 // probe has not failed three times in a row.
-func (b *Broker) Ready() bool { return !b.ended && b.model.now < b.readyUntil }
+func (b *Broker) Ready() bool { return !b.exited && b.model.now < b.readyUntil }
 
-// SeesHealthy reports whether startup has finished, and the broker's overview calls the cluster healthy.
-func (b *Broker) SeesHealthy() bool {
-	return !b.ended && b.cluster != nil && len(b.unhealthyReasons()) == 0
+// ReportsHealthy reports whether startup has finished, and the broker's overview calls the cluster healthy.
+func (b *Broker) ReportsHealthy() bool {
+	return !b.exited && b.cluster != nil && len(b.unhealthyReasons()) == 0
 }
 
-func (b *Broker) probe() {
-	if b.cluster != nil && b.passesProbe() {
+func (b *Broker) runReadinessProbe() {
+	if b.cluster != nil && b.passesReadinessProbe() {
 		b.readyUntil = b.model.now + unreadyAfter
 	}
 }
 
-func (b *Broker) passesProbe() bool {
+func (b *Broker) passesReadinessProbe() bool {
 	if len(b.unhealthyReasons()) == 0 {
 		return true
 	}
-	c, err := b.controller()
+	c, err := b.clusterWithController()
 	if err != nil {
 		return false
 	}
@@ -84,7 +84,7 @@ func (b *Broker) passesProbe() bool {
 	for i := range c.partitions {
 		// Only a partition's leader knows that it is under-replicated.
 		p := &c.partitions[i]
-		if leader := c.leader(p); leader == NoBroker && p.involves(id) || leader == id && c.underReplicated(p) {
+		if leader := c.leader(p); leader == noBroker && p.involves(id) || leader == id && c.isUnderReplicated(p) {
 			return false
 		}
 	}

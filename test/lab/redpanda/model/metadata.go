@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// NoBroker is the id of no broker.
-const NoBroker = -1
+// noBroker is the id of no broker.
+const noBroker = -1
 
 // metadata is the state that the controller replicates to every broker.
 type metadata struct {
@@ -78,7 +78,7 @@ func (m *metadata) partitionsOn(id int) []partition {
 	return m.partitionsWhere(func(p *partition) bool { return p.involves(id) })
 }
 
-func (m *metadata) moving() []partition {
+func (m *metadata) movingPartitions() []partition {
 	return m.partitionsWhere(func(p *partition) bool { return p.move != nil })
 }
 
@@ -92,8 +92,8 @@ func (m *metadata) partitionsWhere(keep func(*partition) bool) []partition {
 	return kept
 }
 
-// named returns nil if there is no such partition.
-func (m *metadata) named(name string) *partition {
+// partitionNamed returns nil if there is no such partition.
+func (m *metadata) partitionNamed(name string) *partition {
 	for i := range m.partitions {
 		if m.partitions[i].name == name {
 			return &m.partitions[i]
@@ -104,15 +104,15 @@ func (m *metadata) named(name string) *partition {
 
 func (p *partition) size() int64 { return p.topic.PartitionBytes }
 
-// keptBytes is the part of it that tiered storage does not have.
-func (p *partition) keptBytes() int64 { return p.size() - p.topic.UploadedBytes }
+// localOnlyBytes is the part of it that tiered storage does not have.
+func (p *partition) localOnlyBytes() int64 { return p.size() - p.topic.UploadedBytes }
 
 func (p *partition) involves(id int) bool {
 	return slices.Contains(p.replicas, id) || p.move != nil && p.move.from == id
 }
 
-// names never returns nil, so that an empty list is encoded as [].
-func names(partitions []partition) []string {
+// partitionNames never returns nil, so that an empty list is encoded as [].
+func partitionNames(partitions []partition) []string {
 	names := make([]string, len(partitions))
 	for i, p := range partitions {
 		names[i] = p.name
@@ -120,23 +120,27 @@ func names(partitions []partition) []string {
 	return names
 }
 
-// only returns the ids for which something holds, and the same slice if that is all of them.
-func only(ids []int, holds func(int) bool) []int {
-	if count(ids, holds) == len(ids) {
+// filter returns the ids for which something holds, and the same slice if that is all of them.
+func filter(ids []int, matches func(int) bool) []int {
+	if count(ids, matches) == len(ids) {
 		return ids
 	}
-	return slices.DeleteFunc(slices.Clone(ids), func(id int) bool { return !holds(id) })
+	return slices.DeleteFunc(slices.Clone(ids), func(id int) bool { return !matches(id) })
 }
 
-func without(ids []int, id int) []int { return only(ids, func(other int) bool { return other != id }) }
+func without(ids []int, id int) []int {
+	return filter(ids, func(other int) bool { return other != id })
+}
 
-func count[T any](items []T, holds func(T) bool) (n int) {
+func count[T any](items []T, matches func(T) bool) (n int) {
 	for _, item := range items {
-		if holds(item) {
+		if matches(item) {
 			n++
 		}
 	}
 	return n
 }
 
-func majority[T any](items []T, holds func(T) bool) bool { return count(items, holds) > len(items)/2 }
+func isMajority[T any](items []T, matches func(T) bool) bool {
+	return count(items, matches) > len(items)/2
+}

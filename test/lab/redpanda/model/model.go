@@ -41,32 +41,32 @@ type Model struct {
 	brokers     []*Broker  // running, in order of start
 	clusters    []*cluster // in order of founding
 	seeds       Seeds
-	catchUp     time.Duration
+	catchUpTime time.Duration
 	lagging     map[string]bool // by pod name
 	movesPaused bool
 }
 
 // New returns an installation with no broker running yet.
 func New(options Options) *Model {
-	return &Model{options: options, seeds: Seeds{Pods: options.Pods}, catchUp: defaultCatchUp, lagging: map[string]bool{}}
+	return &Model{options: options, seeds: Seeds{Pods: options.Pods}, catchUpTime: defaultCatchUp, lagging: map[string]bool{}}
 }
 
 // Step lets time pass. A chain of events takes a step for each link. Moves copy for as long as
 // copying, which differs from passed where a driver shortens Redpanda's periods but not its rates.
-func (m *Model) Step(passed, copying time.Duration) {
-	m.now += passed
+func (m *Model) Step(elapsed, copyTime time.Duration) {
+	m.now += elapsed
 	for _, b := range slices.Clone(m.brokers) {
 		if !b.disk.Intact() {
 			b.Kill()
 		}
 	}
 	for _, c := range m.clusters {
-		c.step(passed, copying)
+		c.step(elapsed, copyTime)
 	}
 	for _, b := range m.brokers {
 		b.boot()
 		b.postStart()
-		b.probe()
+		b.runReadinessProbe()
 	}
 }
 
@@ -80,7 +80,7 @@ func (m *Model) Broker(pod string) *Broker {
 	return nil
 }
 
-func (m *Model) later() bool { return m.options.Version == VersionLater }
+func (m *Model) isAfter24_3() bool { return m.options.Version == Version26_2 }
 
 // Verb is a kind of command.
 type Verb string
@@ -94,13 +94,13 @@ const (
 	Configure        Verb = "configure"
 )
 
-// Command is a change that a client or a hook asked for. Broker is NoBroker if it is about the whole cluster.
+// Command is a change that a client or a hook asked for. Broker is noBroker if it is about the whole cluster.
 type Command struct {
 	Verb   Verb
 	Broker int
 }
 
-func (m *Model) announce(verb Verb, broker int) {
+func (m *Model) notifyBeforeCommand(verb Verb, broker int) {
 	if m.BeforeCommand != nil {
 		m.BeforeCommand(Command{verb, broker})
 	}

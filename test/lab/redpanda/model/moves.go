@@ -9,7 +9,7 @@ import (
 func (c *cluster) startMove(p *partition, from, to int) {
 	p.replicas, p.move = slices.Clone(p.replicas), &move{from: from, to: to}
 	p.replicas[slices.Index(p.replicas, from)] = to
-	c.disk(to).setLog(p.position, log{exists: true, behind: true})
+	c.disk(to).setLog(p.position, replicaLog{exists: true, behind: true})
 }
 
 func (c *cluster) cancelMoves(matches func(*move) bool) {
@@ -21,7 +21,7 @@ func (c *cluster) cancelMoves(matches func(*move) bool) {
 }
 
 // advanceMoves has each leader share its rate among the new replicas of its partitions, and ends the moves that are done.
-func (c *cluster) advanceMoves(copying time.Duration) {
+func (c *cluster) advanceMoves(copyTime time.Duration) {
 	if c.model.movesPaused {
 		return
 	}
@@ -29,43 +29,43 @@ func (c *cluster) advanceMoves(copying time.Duration) {
 	finished := false
 	for i := range c.partitions {
 		switch p := &c.partitions[i]; {
-		case p.move == nil || c.leader(p) == NoBroker || !c.isOnline(p.move.to):
+		case p.move == nil || c.leader(p) == noBroker || !c.isOnline(p.move.to):
 		case !p.move.copied && !c.model.lagging[c.member(p.move.to).pod]:
 			sending = append(sending, p)
-		case c.inSync(p, p.move.to) && majority(p.replicas, func(id int) bool { return c.inSync(p, id) }):
+		case c.isInSync(p, p.move.to) && isMajority(p.replicas, func(id int) bool { return c.isInSync(p, id) }):
 			p.voters, p.move, finished = p.replicas, nil, true
 			c.replicate(p, 0)
 		}
 	}
 	if len(sending) > 0 {
-		c.send(sending, copying)
+		c.copyToNewReplicas(sending, copyTime)
 	}
 	if finished {
 		c.commit()
 	}
 }
 
-func (c *cluster) send(partitions []*partition, copying time.Duration) {
-	during := func(rate float64) int64 { return int64(min(math.Ceil(rate*copying.Seconds()), 1<<62)) }
-	sendLimit, intakeLimit := during(c.sendRate()), int64(math.MaxInt64)
-	if rate := c.model.options.IntakeRate; rate > 0 {
-		intakeLimit = during(float64(rate))
+func (c *cluster) copyToNewReplicas(partitions []*partition, copyTime time.Duration) {
+	bytesAt := func(rate float64) int64 { return int64(min(math.Ceil(rate*copyTime.Seconds()), 1<<62)) }
+	sendLimit, receiveLimit := bytesAt(c.sendRate()), int64(math.MaxInt64)
+	if rate := c.model.options.ReceiveRate; rate > 0 {
+		receiveLimit = bytesAt(float64(rate))
 	}
-	sharers, sent, received := map[int]int64{}, map[int]int64{}, map[int]int64{}
+	remainingMoves, sent, received := map[int]int64{}, map[int]int64{}, map[int]int64{}
 	for _, p := range partitions {
-		sharers[c.leader(p)]++
+		remainingMoves[c.leader(p)]++
 	}
 	for _, p := range partitions {
 		leader, mv, disk := c.leader(p), p.move, c.disk(p.move.to)
-		share := (sendLimit - sent[leader] + sharers[leader] - 1) / sharers[leader]
-		bytes := min(share, intakeLimit-received[mv.to], disk.Free(), p.size()-mv.copiedBytes)
-		sharers[leader]--
+		share := (sendLimit - sent[leader] + remainingMoves[leader] - 1) / remainingMoves[leader]
+		bytes := min(share, receiveLimit-received[mv.to], disk.FreeBytes(), p.size()-mv.copiedBytes)
+		remainingMoves[leader]--
 		sent[leader] += bytes
 		received[mv.to] += bytes
 		c.balancer.bytesMoved += bytes
 		mv.copiedBytes += bytes
 		mv.copied = mv.copiedBytes == p.size()
-		disk.setLog(p.position, log{exists: true, bytes: mv.copiedBytes, behind: !mv.copied})
+		disk.setLog(p.position, replicaLog{exists: true, bytes: mv.copiedBytes, behind: !mv.copied})
 	}
 }
 
@@ -76,14 +76,14 @@ func (c *cluster) sendRate() float64 {
 		return limit
 	}
 	// A broker that is being emptied has to send all that it leads.
-	led, most := map[int]int64{}, int64(1)
+	led, maxLed := map[int]int64{}, int64(1)
 	for i := range c.partitions {
 		leader := c.groups[i].leader
 		led[leader] += c.partitions[i].size()
-		most = max(most, led[leader])
+		maxLed = max(maxLed, led[leader])
 	}
-	pace := float64(most) / moveTime.Seconds()
-	if _, set := c.config.set[RecoveryRate]; set {
+	pace := float64(maxLed) / moveTime.Seconds()
+	if _, set := c.config.overrides[RecoveryRate]; set {
 		return min(pace, limit)
 	}
 	return pace

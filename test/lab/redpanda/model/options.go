@@ -17,14 +17,14 @@ const (
 type Version int
 
 const (
-	Version23_2  Version = iota - 1 // lacks the list of partitions
-	Version24_3                     // the development branch of December 2024
-	VersionLater                    // adds the restart probes and several fields, and has a licence for continuous balancing
+	Version23_2 Version = iota - 1 // lacks the list of partitions
+	Version24_3                    // the development branch of December 2024
+	Version26_2                    // adds the restart probes and several fields, and has a licence for continuous balancing
 )
 
 // String is the release that a broker reports.
 func (v Version) String() string {
-	return map[Version]string{Version23_2: "v23.2.21", Version24_3: "v24.3.1", VersionLater: "v26.2.1"}[v]
+	return map[Version]string{Version23_2: "v23.2.21", Version24_3: "v24.3.1", Version26_2: "v26.2.1"}[v]
 }
 
 // Options describe an installation.
@@ -45,14 +45,14 @@ type Options struct {
 	CachePath  string
 	CacheBytes int64
 
-	// IntakeRate is the bytes per second that a broker can receive for new replicas. Zero is no limit.
-	IntakeRate int64
+	// ReceiveRate is the bytes per second that a broker can receive for new replicas. Zero is no limit.
+	ReceiveRate int64
 	// MoveTime, if set, replaces the default of raft_learner_recovery_rate by one at which a broker empties in about that time.
 	MoveTime time.Duration
 
-	// SlowRefresh has a dead machine hold up each refresh of the health report. It is for a driver that
+	// SlowHealthRefresh has a dead machine hold up each refresh of the health report. It is for a driver that
 	// does not shorten Redpanda's periods, since a client's retries are timed to outlast one refresh.
-	SlowRefresh bool
+	SlowHealthRefresh bool
 
 	SASL, RequireAuth bool
 	Password          string

@@ -16,10 +16,10 @@ type allocation struct {
 }
 
 func (c *cluster) allocation() allocation {
-	ids := len(c.nodes)
+	ids := len(c.states)
 	a := allocation{cluster: c, replicas: make([]int, ids), peak: make([]int, ids), capacity: make([]int64, ids), used: make([]int64, ids)}
 	for _, m := range c.members {
-		a.capacity[m.id], a.used[m.id] = c.space(m.id)
+		a.capacity[m.id], a.used[m.id] = c.diskUsage(m.id)
 	}
 	for i := range c.partitions {
 		p := &c.partitions[i]
@@ -28,17 +28,17 @@ func (c *cluster) allocation() allocation {
 			a.peak[id]++
 		}
 		if p.move != nil {
-			a.count(p, p.move)
+			a.addMove(p, p.move)
 		}
 	}
 	return a
 }
 
-func (a allocation) count(p *partition, mv *move) {
+func (a allocation) addMove(p *partition, mv *move) {
 	a.replicas[mv.from]--
 	a.replicas[mv.to]++
 	a.peak[mv.to]++
-	a.used[mv.to] += max(0, p.keptBytes()-mv.copiedBytes)
+	a.used[mv.to] += max(0, p.localOnlyBytes()-mv.copiedBytes)
 }
 
 func (c *cluster) activeIDs() []int {
@@ -55,15 +55,15 @@ func (c *cluster) addTopic(topic Topic) {
 			if slices.ContainsFunc(free, c.isOnline) {
 				free = slices.DeleteFunc(free, func(id int) bool { return !c.isOnline(id) })
 			}
-			home := a.bestHome(free, p.replicas)
-			p.replicas = append(p.replicas, home)
-			a.replicas[home]++
+			broker := a.bestBroker(free, p.replicas)
+			p.replicas = append(p.replicas, broker)
+			a.replicas[broker]++
 		}
 		// The first replica leads, so rotating spreads leadership.
 		first := index % len(p.replicas)
 		p.replicas = slices.Concat(p.replicas[first:], p.replicas[:first])
 		p.voters = p.replicas
-		c.partitions, c.groups = append(c.partitions, p), append(c.groups, group{leader: NoBroker})
+		c.partitions, c.groups = append(c.partitions, p), append(c.groups, raftGroup{leader: noBroker})
 		c.replicate(&p, 0)
 	}
 	c.commit()
@@ -72,24 +72,24 @@ func (c *cluster) addTopic(topic Topic) {
 // destination picks where the replica of p on a broker should go instead, filling no broker past a percentage of its capacity.
 func (a allocation) destination(p *partition, from int, fullPercent int64) (to int, ok bool) {
 	candidates := slices.DeleteFunc(a.activeIDs(), func(id int) bool {
-		tooFull := float64(a.used[id]+p.keptBytes()) >= float64(a.capacity[id])*float64(fullPercent)/100
-		return p.involves(id) || !a.isOnline(id) || tooFull || !p.topic.Internal && a.peak[id] >= a.mostReplicas()
+		tooFull := float64(a.used[id]+p.localOnlyBytes()) >= float64(a.capacity[id])*float64(fullPercent)/100
+		return p.involves(id) || !a.isOnline(id) || tooFull || !p.topic.Internal && a.peak[id] >= a.maxReplicasPerBroker()
 	})
 	if len(candidates) == 0 {
-		return NoBroker, false
+		return noBroker, false
 	}
-	return a.bestHome(candidates, without(p.replicas, from)), true
+	return a.bestBroker(candidates, without(p.replicas, from)), true
 }
 
-// bestHome prefers a rack that the other replicas leave free, and then the
+// bestBroker prefers a rack that the other replicas leave free, and then the
 // broker with the fewest replicas. Racks never rule a candidate out.
-func (a allocation) bestHome(candidates, others []int) int {
+func (a allocation) bestBroker(candidates, others []int) int {
 	return slices.MinFunc(candidates, func(x, y int) int {
-		return cmp.Or(cmp.Compare(a.rackMates(x, others), a.rackMates(y, others)), cmp.Compare(a.replicas[x], a.replicas[y]))
+		return cmp.Or(cmp.Compare(a.countInSameRack(x, others), a.countInSameRack(y, others)), cmp.Compare(a.replicas[x], a.replicas[y]))
 	})
 }
 
-func (c *cluster) rackMates(id int, others []int) int {
+func (c *cluster) countInSameRack(id int, others []int) int {
 	rack := c.member(id).rack
 	if rack == "" || !c.config.flag(rackAwareness) {
 		return 0

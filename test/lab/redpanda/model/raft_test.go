@@ -22,17 +22,17 @@ type raftState struct {
 	} `json:"followers"`
 }
 
-var oneOrders = []Topic{topic("orders", 1, 3, mebibyte)}
+var singlePartition = []Topic{topic("orders", 1, 3, mebibyte)}
 
 // leaderState is the state of orders/0 on its elected leader.
-func (f *fixture) leaderState(asked int) raftState {
+func (f *fixture) leaderState(ordinal int) raftState {
 	f.t.Helper()
 	var answer struct {
 		Replicas []struct {
 			State raftState `json:"raft_state"`
 		}
 	}
-	require.NoError(f.t, json.Unmarshal([]byte(f.call(asked, "GET /v1/debug/partition/kafka/orders/0").body), &answer))
+	require.NoError(f.t, json.Unmarshal([]byte(f.call(ordinal, "GET /v1/debug/partition/kafka/orders/0").body), &answer))
 	for _, replica := range answer.Replicas {
 		if replica.State.Elected {
 			return replica.State
@@ -42,10 +42,10 @@ func (f *fixture) leaderState(asked int) raftState {
 	return raftState{}
 }
 
-func TestTermsAndOffsetsMove(t *testing.T) {
-	f := newFixture(t, Options{Topics: oneOrders})
+func TestTermsAndOffsetsAdvance(t *testing.T) {
+	f := newFixture(t, Options{Topics: singlePartition})
 	first := f.leaderState(1)
-	f.pass(time.Second)
+	f.advance(time.Second)
 	second := f.leaderState(1)
 	assert.Greater(t, second.Committed, first.Committed)
 	assert.Equal(t, first.Term, second.Term)
@@ -54,7 +54,7 @@ func TestTermsAndOffsetsMove(t *testing.T) {
 	}
 
 	f.running[0].Kill()
-	f.pass(time.Minute)
+	f.advance(time.Minute)
 	third := f.leaderState(1)
 	assert.Greater(t, third.Term, second.Term)
 	assert.Equal(t, second.Committed, third.Followers[0].Matched, "the log of the broker that stopped has stood still")
@@ -62,35 +62,35 @@ func TestTermsAndOffsetsMove(t *testing.T) {
 }
 
 func TestOnlyAReplicaWithEveryRecordIsElected(t *testing.T) {
-	f := newFixture(t, Options{Topics: oneOrders})
-	f.Lag(podName(1), true)
-	f.pass(time.Second)
+	f := newFixture(t, Options{Topics: singlePartition})
+	f.SetLagging(podName(1), true)
+	f.advance(time.Second)
 	assert.Equal(t, []int{0, 2}, f.RaftGroups()[0].InSync)
 
 	f.volume(0).erased = true
-	f.pass(time.Minute)
+	f.advance(time.Minute)
 	state := f.leaderState(1)
 	assert.Equal(t, 2, state.ID)
 	assert.False(t, state.Leader, "it has committed nothing in its own term")
 	assert.False(t, f.RaftGroups()[0].Writable)
 	assert.Equal(t, []int{2}, f.RaftGroups()[0].Complete)
 
-	f.Lag(podName(1), false)
-	f.until(func() bool { return f.RaftGroups()[0].Writable })
+	f.SetLagging(podName(1), false)
+	f.advanceUntil(func() bool { return f.RaftGroups()[0].Writable })
 	assert.Equal(t, []int{1, 2}, f.RaftGroups()[0].Complete)
 }
 
 func TestAnIsolatedBrokerFallsBehindAndCatchesUp(t *testing.T) {
-	f := newFixture(t, Options{Topics: oneOrders})
+	f := newFixture(t, Options{Topics: singlePartition})
 	f.running[2].Isolate(true)
-	f.pass(time.Minute)
+	f.advance(time.Minute)
 	assert.False(t, f.running[2].Ready())
 	assert.Equal(t, []any{2.0}, f.get(0, "/v1/cluster/health_overview")["nodes_down"])
 
 	f.running[2].Isolate(false)
-	f.disks[2].Clutter = f.diskBytes
-	f.pass(time.Minute)
+	f.disks[2].OtherBytes = f.diskBytes
+	f.advance(time.Minute)
 	assert.False(t, f.Members()[2].InSync, "its disk is full")
-	f.disks[2].Clutter = 0
-	assert.Equal(t, defaultCatchUp, f.until(func() bool { return f.Members()[2].InSync }))
+	f.disks[2].OtherBytes = 0
+	assert.Equal(t, defaultCatchUp, f.advanceUntil(func() bool { return f.Members()[2].InSync }))
 }

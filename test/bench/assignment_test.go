@@ -8,11 +8,11 @@ import (
 )
 
 // A baseline that moved more than it must would flatter Decant.
-func TestRunbookMovesOnlyTheBatchsShareEachWay(t *testing.T) {
+func TestRunbookCopiesOnlyTheReplicasOfEachBatch(t *testing.T) {
 	const partitions, share = 12, 6
 	brokers := []int32{0, 1, 2, 3, 4, 5}
-	for _, together := range []int{1, 3} {
-		l := layout{}
+	for _, atOnce := range []int{1, 3} {
+		l := assignment{}
 		for p := range int32(partitions) {
 			l["orders"] = append(l["orders"], []int32{p % 6, (p + 1) % 6, (p + 2) % 6})
 		}
@@ -29,13 +29,13 @@ func TestRunbookMovesOnlyTheBatchsShareEachWay(t *testing.T) {
 			}
 			return count
 		}
-		for batch := range slices.Chunk(brokers, together) {
+		for batch := range slices.Chunk(brokers, atOnce) {
 			staying := slices.DeleteFunc(slices.Clone(brokers), func(id int32) bool { return slices.Contains(batch, id) })
-			require.Equal(t, together*share, copies(func() { l.vacate(staying) }))
-			require.Zero(t, l.count("orders", batch[0]))
-			require.Equal(t, together*share, copies(func() { l.balance(brokers) }))
+			require.Equal(t, atOnce*share, copies(func() { l.moveAllTo(staying) }))
+			require.Zero(t, l.replicaCount("orders", batch[0]))
+			require.Equal(t, atOnce*share, copies(func() { l.balance(brokers) }))
 			for _, id := range brokers {
-				require.Equal(t, share, l.count("orders", id))
+				require.Equal(t, share, l.replicaCount("orders", id))
 			}
 		}
 	}

@@ -7,8 +7,8 @@ import "github.com/decant/decant/test/lab/redpanda/model"
 // Member is a broker that the cluster has not removed.
 type Member = model.Member
 
-// Clusters is [model.Model.Clusters].
-func (s *Simulator) Clusters() []string { return locked(s, s.model.Clusters) }
+// ClusterUUIDs is [model.Model.Clusters].
+func (s *Simulator) ClusterUUIDs() []string { return locked(s, s.model.ClusterUUIDs) }
 
 // Members is [model.Model.Members].
 func (s *Simulator) Members() []Member { return locked(s, s.model.Members) }
@@ -38,8 +38,8 @@ func (s *Simulator) BytesStored() int64 { return locked(s, s.model.BytesStored) 
 // BytesMoved is [model.Model.BytesMoved].
 func (s *Simulator) BytesMoved() int64 { return locked(s, s.model.BytesMoved) }
 
-// IDOf is the id under which the broker in a pod runs. A broker that the cluster has removed still has it.
-func (s *Simulator) IDOf(pod string) (id int, runs bool) {
+// BrokerID is the id under which the broker in a pod runs. A broker that the cluster has removed still has it.
+func (s *Simulator) BrokerID(pod string) (id int, running bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if b := s.brokers[pod]; b != nil && b.process.Disk().Identity != nil {

@@ -10,12 +10,12 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// accountPath is compiled into every client, so it cannot be translated. A kubeconfig takes its place.
-const accountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
+// serviceAccountDir is compiled into every client, so it cannot be translated. A kubeconfig takes its place.
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
-// accountToken is the token that a client in the pod would find in this mount, or nil.
-func accountToken(mount corev1.VolumeMount, volume corev1.Volume) *corev1.ServiceAccountTokenProjection {
-	if mount.MountPath == accountPath && volume.Projected != nil {
+// serviceAccountToken is the token that a client in the pod would find in this mount, or nil.
+func serviceAccountToken(mount corev1.VolumeMount, volume corev1.Volume) *corev1.ServiceAccountTokenProjection {
+	if mount.MountPath == serviceAccountDir && volume.Projected != nil {
 		for _, projection := range volume.Projected.Sources {
 			if projection.ServiceAccountToken != nil {
 				return projection.ServiceAccountToken
@@ -26,23 +26,23 @@ func accountToken(mount corev1.VolumeMount, volume corev1.Volume) *corev1.Servic
 }
 
 // writeKubeconfig asks for a token that ends with the pod. It is never renewed: the API server extends the usual one to a year.
-func (l launch) writeKubeconfig(ctx context.Context, wanted *corev1.ServiceAccountTokenProjection) (file string, err error) {
+func (l launch) writeKubeconfig(ctx context.Context, projection *corev1.ServiceAccountTokenProjection) (file string, err error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-		ExpirationSeconds: wanted.ExpirationSeconds,
+		ExpirationSeconds: projection.ExpirationSeconds,
 		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: l.Pod.Name, UID: l.Pod.UID},
 	}}
-	if wanted.Audience != "" {
-		request.Spec.Audiences = []string{wanted.Audience}
+	if projection.Audience != "" {
+		request.Spec.Audiences = []string{projection.Audience}
 	}
-	granted, err := l.Client.CoreV1().ServiceAccounts(l.Pod.Namespace).CreateToken(ctx, l.Pod.Spec.ServiceAccountName, request, metav1.CreateOptions{})
+	response, err := l.Client.CoreV1().ServiceAccounts(l.Pod.Namespace).CreateToken(ctx, l.Pod.Spec.ServiceAccountName, request, metav1.CreateOptions{})
 	if err != nil {
 		return "", err
 	}
 	const name = "pod"
-	file = l.root.locate(accountPath + "/kubeconfig")
+	file = l.root.hostPath(serviceAccountDir + "/kubeconfig")
 	return file, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: l.Cluster.Host, CertificateAuthorityData: l.Cluster.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: granted.Status.Token}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: response.Status.Token}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: l.Pod.Namespace}},
 		CurrentContext: name,
 	}, file)

@@ -16,8 +16,8 @@ import (
 
 const oldPool = "pool=old"
 
-// course is what the contestants of a row have in common.
-type course struct {
+// workload is what the contestants of a row have in common.
+type workload struct {
 	options     lab.Options
 	machineTime time.Duration
 	nodes       []string // those to upgrade
@@ -26,20 +26,20 @@ type course struct {
 }
 
 // A contestant upgrades the course's nodes. It hands the part that counts to arena.timed.
-type contestant func(context.Context, *arena) error
+type upgrader func(context.Context, *testbed) error
 
-// outcome is what was observed of a contestant that finished.
-type outcome struct {
-	took        time.Duration
-	spares      int
-	report      audit.Report
-	quiet, busy audit.Latency
+// measurement is what was observed of a contestant that finished.
+type measurement struct {
+	elapsed                     time.Duration
+	extraMachines               int
+	report                      audit.Report
+	idleLatency, upgradeLatency audit.Latency
 }
 
-// contest runs one contestant in a lab of its own. The lab's files are kept only after a failure.
-func (b *bench) contest(ctx context.Context, name string, c course, compete contestant) (result outcome, err error) {
+// measure runs one contestant in a lab of its own. The lab's files are kept only after a failure.
+func (b *bench) measure(ctx context.Context, name string, c workload, upgrade upgrader) (result measurement, err error) {
 	log.Printf("%s: %s starts", b.table.row, name)
-	ctx, cancel := context.WithTimeout(ctx, b.sizes.patience)
+	ctx, cancel := context.WithTimeout(ctx, b.sizes.timeout)
 	defer cancel()
 	if c.options.Dir, err = os.MkdirTemp("", "decant-bench-"); err != nil {
 		return result, err
@@ -60,18 +60,18 @@ func (b *bench) contest(ctx context.Context, name string, c course, compete cont
 	l.Cloud.SetMachineTime(c.machineTime)
 
 	if l.Kafka != nil {
-		if result.quiet, err = quietLatency(ctx, l, b.sizes.quietTime); err != nil {
+		if result.idleLatency, err = measureIdleLatency(ctx, l, b.sizes.idleLatencyWindow); err != nil {
 			return result, err
 		}
 	}
-	a := &arena{Lab: l, course: c, program: b.program, poll: b.poll}
+	a := &testbed{Lab: l, workload: c, program: b.program, poll: b.poll}
 	if c.brokersAtOnce > 1 {
 		patch := fmt.Sprintf(`{"spec":{"maxUnavailable":%d}}`, c.brokersAtOnce)
 		if err := a.kubectl(ctx, "--namespace", lab.Namespace, "patch", "pdb", lab.BrokerSet, "--patch", patch); err != nil {
 			return result, err
 		}
 	}
-	if err := compete(ctx, a); err != nil {
+	if err := upgrade(ctx, a); err != nil {
 		return result, errors.Join(err, ctx.Err())
 	}
 	if err := a.checkUpgraded(ctx); err != nil {
@@ -83,12 +83,12 @@ func (b *bench) contest(ctx context.Context, name string, c course, compete cont
 	if !result.report.IsClean() || result.report.LostRecords > 0 {
 		return result, fmt.Errorf("the audit found %d lost records and these violations: %v", result.report.LostRecords, result.report.Violations)
 	}
-	result.took, result.busy, result.spares = a.ended.Sub(a.began), l.ProduceLatency(a.began, a.ended), a.spareMachines()
-	log.Printf("%s: %s took %.1f s", b.table.row, name, result.took.Seconds())
+	result.elapsed, result.upgradeLatency, result.extraMachines = a.ended.Sub(a.began), l.ProduceLatency(a.began, a.ended), a.countExtraMachines()
+	log.Printf("%s: %s took %.1f s", b.table.row, name, result.elapsed.Seconds())
 	return result, nil
 }
 
-func quietLatency(ctx context.Context, l *lab.Lab, window time.Duration) (audit.Latency, error) {
+func measureIdleLatency(ctx context.Context, l *lab.Lab, window time.Duration) (audit.Latency, error) {
 	from := time.Now()
 	select {
 	case to := <-time.After(window):
@@ -99,7 +99,7 @@ func quietLatency(ctx context.Context, l *lab.Lab, window time.Duration) (audit.
 }
 
 // checkUpgraded takes no contestant's word for having finished.
-func (a *arena) checkUpgraded(ctx context.Context) error {
+func (a *testbed) checkUpgraded(ctx context.Context) error {
 	for _, name := range a.nodes {
 		node, err := a.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -112,8 +112,8 @@ func (a *arena) checkUpgraded(ctx context.Context) error {
 	return nil
 }
 
-// spareMachines counts those outside the old pool, with any that were asked of the cloud.
-func (a *arena) spareMachines() int {
+// countExtraMachines counts those outside the old pool, with any that were asked of the cloud.
+func (a *testbed) countExtraMachines() int {
 	count := a.options.SpareNodes + a.options.SecondSet
 	for _, call := range a.Cloud.Calls() {
 		if call.Added != "" && !call.Repeated {

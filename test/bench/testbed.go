@@ -18,17 +18,17 @@ import (
 // baselinePoll is more often than the worker's default, so any error favours the baselines.
 const baselinePoll = 250 * time.Millisecond
 
-// arena is a running lab, as one contestant sees it.
-type arena struct {
+// testbed is a running lab, as one contestant sees it.
+type testbed struct {
 	*lab.Lab
-	course
+	workload
 	program string
 	poll    time.Duration
 
 	began, ended time.Time
 }
 
-func (a *arena) timed(work func() error) error {
+func (a *testbed) timed(work func() error) error {
 	a.began = time.Now()
 	err := work()
 	a.ended = time.Now()
@@ -36,7 +36,7 @@ func (a *arena) timed(work func() error) error {
 }
 
 // start begins a program that appends its output to the named log, and dies with the calling thread.
-func (a *arena) start(ctx context.Context, logName string, variables []string, program string, arguments ...string) (*exec.Cmd, error) {
+func (a *testbed) start(ctx context.Context, logName string, variables []string, program string, arguments ...string) (*exec.Cmd, error) {
 	output, err := os.OpenFile(filepath.Join(a.LogDir(), logName+".log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (a *arena) start(ctx context.Context, logName string, variables []string, p
 }
 
 // run is start for a program that is waited for.
-func (a *arena) run(ctx context.Context, program string, arguments ...string) error {
+func (a *testbed) run(ctx context.Context, program string, arguments ...string) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	name := filepath.Base(program)
@@ -65,10 +65,10 @@ func (a *arena) run(ctx context.Context, program string, arguments ...string) er
 	return nil
 }
 
-func (a *arena) kubectl(ctx context.Context, arguments ...string) error {
+func (a *testbed) kubectl(ctx context.Context, arguments ...string) error {
 	return a.run(ctx, a.Tool("kubectl"), arguments...)
 }
 
-func (a *arena) await(ctx context.Context, check func() error) error {
+func (a *testbed) await(ctx context.Context, check func() error) error {
 	return lab.Await(ctx, cmp.Or(a.poll, baselinePoll), check)
 }

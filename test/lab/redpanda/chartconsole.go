@@ -15,8 +15,8 @@ import (
 // ConfigurationCommand begins the command of the chart's Job, which succeeds at once in the lab.
 const ConfigurationCommand = "/redpanda-operator sync-cluster-config"
 
-// ChartClients are the rest of what the chart installs by default: Console, and a Job whose finished pod stays on its node.
-func (s *Simulator) ChartClients() []runtime.Object {
+// ConsoleAndJob are the rest of what the chart installs by default: Console, and a Job whose finished pod stays on its node.
+func (s *Simulator) ConsoleAndJob() []runtime.Object {
 	return append(s.options.console(), s.options.configurationJob())
 }
 
@@ -56,7 +56,7 @@ func (o Options) configurationJob() *batchv1.Job {
 			InitContainers: []corev1.Container{bootstrapContainer()},
 			Containers: []corev1.Container{{
 				Name: "post-install", Image: OperatorImage, Command: strings.Fields(ConfigurationCommand + " --redpanda-yaml " + baseConfigDir + "/redpanda.yaml"),
-				VolumeMounts: o.mounts(spec.Mount(configMount.Name, "/tmp/config"), baseConfigMount),
+				VolumeMounts: o.withSecretMounts(spec.Mount(configMount.Name, "/tmp/config"), baseConfigMount),
 			}},
 		},
 	}}}

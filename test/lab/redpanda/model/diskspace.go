@@ -19,28 +19,28 @@ func (c clusterConfig) targetSize(diskBytes int64) int64 {
 	return max(byPercent, byBytes)
 }
 
-// reclaimable is how much of a disk's logs is also in object storage, so that it may be trimmed.
-func (c *cluster) reclaimable(id int) (bytes int64) {
+// reclaimableBytes is how much of a disk's logs is also in object storage, so that it may be trimmed.
+func (c *cluster) reclaimableBytes(id int) (bytes int64) {
 	for i := range c.partitions {
-		bytes += max(0, c.disk(id).log(i).bytes-c.partitions[i].keptBytes())
+		bytes += max(0, c.disk(id).log(i).bytes-c.partitions[i].localOnlyBytes())
 	}
 	return bytes
 }
 
-// space is a broker's capacity and what is used of it, as the balancer takes them.
+// diskUsage is a broker's capacity and what is used of it, as the balancer takes them.
 // With a target size that is the capacity, and what can be reclaimed counts as free.
-func (c *cluster) space(id int) (capacity, used int64) {
+func (c *cluster) diskUsage(id int) (capacity, used int64) {
 	disk := c.disk(id)
 	target := c.config.targetSize(disk.Bytes())
 	if target == 0 {
-		return disk.Bytes(), disk.Bytes() - disk.Free()
+		return disk.Bytes(), disk.Bytes() - disk.FreeBytes()
 	}
-	reclaimable := c.reclaimable(id)
-	return target, target - max(0, min(target, target-disk.logBytes+reclaimable, disk.Free()+reclaimable))
+	reclaimable := c.reclaimableBytes(id)
+	return target, target - max(0, min(target, target-disk.logBytes+reclaimable, disk.FreeBytes()+reclaimable))
 }
 
-// mostReplicas limits the replicas of users' topics. Memory sets a limit too, but only when a topic is created.
-func (c *cluster) mostReplicas() int {
+// maxReplicasPerBroker limits the replicas of users' topics. Memory sets a limit too, but only when a topic is created.
+func (c *cluster) maxReplicasPerBroker() int {
 	return int(cores*c.config.number(partitionsPerCore) - c.config.number(reservedOnFirstCore))
 }
 
@@ -48,8 +48,8 @@ func (b *Broker) getStorageUsage(request) (any, error) {
 	return object{"data": b.disk.logBytes, "index": 0, "compaction": 0, "reclaimable_by_retention": 0, "cloud_storage_cache_bytes": 0}, nil
 }
 
-// text is a body that is not JSON.
-type text string
+// plainText is a body that is not JSON.
+type plainText string
 
 // getMetrics has only those of space management. The filter leaves out the prefix of their names.
 func (b *Broker) getMetrics(r request) (any, error) {
@@ -66,10 +66,10 @@ func (b *Broker) getMetrics(r request) (any, error) {
 	if config := r.view.config; b.cluster != nil && !config.flag(disableMetrics) {
 		var usage, reclaimable int64 // they stay zero while space management has nothing to do
 		if config.targetSize(b.disk.Bytes()) > 0 {
-			usage, reclaimable = b.disk.logBytes, b.cluster.reclaimable(b.id())
+			usage, reclaimable = b.disk.logBytes, b.cluster.reclaimableBytes(b.id())
 		}
 		gauge("available_reclaimable_bytes", reclaimable)
 		gauge("disk_usage_bytes", usage)
 	}
-	return text(lines.String()), nil
+	return plainText(lines.String()), nil
 }

@@ -1,0 +1,182 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/decant/decant/test/lab/kubelet"
+	"github.com/decant/decant/test/lab/process"
+)
+
+// Bundle is one container with its volumes mounted and its variables set, before anything runs in it.
+type Bundle struct {
+	kubelet.Sandbox
+	Spec corev1.Container
+	// Env holds paths as the container knows them.
+	Env    map[string]string
+	Client kubernetes.Interface
+
+	root rootFS
+	// relativeRoot rewrites paths to lie below the working directory. The root's own path may have spaces, which scripts do not expect.
+	relativeRoot rootFS
+	baseEnv      []string
+}
+
+func (r Runtime) prepare(ctx context.Context, sandbox kubelet.Sandbox, spec corev1.Container) (*Bundle, error) {
+	files := r.Fakes[shortName(spec.Image)].Files
+	b := &Bundle{
+		Sandbox: sandbox, Spec: spec, Client: r.Client,
+		root:         rootFS{dir: filepath.Join(sandbox.Folder, "root.d", spec.Name)},
+		relativeRoot: rootFS{dir: ".", mounts: slices.Clone(spec.VolumeMounts)},
+	}
+	for name := range files {
+		b.relativeRoot.mounts = append(b.relativeRoot.mounts, corev1.VolumeMount{MountPath: name})
+	}
+	l := launch{Image: Image{Client: r.Client, Cluster: r.Cluster}, Sandbox: sandbox, spec: spec, root: b.root, rewrite: b.rewriteScript}
+	kubeconfig, err := l.mountVolumes(ctx)
+	if err != nil {
+		return nil, kubelet.CreateError{Reason: "ContainerCreating", Cause: err}
+	}
+	if b.Env, err = l.environment(ctx); err != nil {
+		return nil, kubelet.CreateError{Reason: "CreateContainerConfigError", Cause: err}
+	}
+	b.baseEnv = []string{
+		"HOSTNAME=" + sandbox.Pod.Name, "HOME=" + b.root.dir, "KUBECONFIG=" + kubeconfig, "LAB_TOOLS=" + r.Tools,
+		"PATH=" + b.HostPath(BinDir) + string(os.PathListSeparator) + os.Getenv("PATH"),
+	}
+	errs := []error{os.MkdirAll(b.root.dir, 0o700)}
+	for name, script := range files {
+		errs = append(errs, b.writeScript(name, script))
+	}
+	return b, errors.Join(errs...)
+}
+
+// rewriteScript leaves data as it is, since another container may read it under other mounts.
+func (b *Bundle) rewriteScript(name, text string) string {
+	if path.Ext(name) == ".sh" {
+		return b.relativeRoot.translate(text)
+	}
+	return text
+}
+
+// HostPath is where the lab finds a path of the container.
+func (b *Bundle) HostPath(containerPath string) string { return b.root.hostPath(containerPath) }
+
+// ReadFile returns the content of one of the container's files.
+func (b *Bundle) ReadFile(containerPath string) (string, error) {
+	content, err := os.ReadFile(b.HostPath(containerPath))
+	if errors.Is(err, os.ErrNotExist) {
+		err = fmt.Errorf("container %s has no file %s", b.Spec.Name, containerPath)
+	}
+	return string(content), err
+}
+
+// writeScript adds a program to the container.
+func (b *Bundle) writeScript(containerPath, script string) error {
+	file := b.HostPath(containerPath)
+	return errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(b.relativeRoot.translate(script)), 0o700))
+}
+
+// CreateDir creates one of the container's directories, and returns a path of it that outlasts the pod if the volume does.
+func (b *Bundle) CreateDir(containerPath string) (string, error) {
+	if err := os.MkdirAll(b.HostPath(containerPath), 0o700); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(b.HostPath(containerPath))
+}
+
+// commandLine are the container's command and arguments, with its variables filled in.
+func (b *Bundle) commandLine() (argv []string) {
+	for _, arg := range slices.Concat(b.Spec.Command, b.Spec.Args) {
+		argv = append(argv, variables(b.Env).expand(arg))
+	}
+	return argv
+}
+
+// Fail writes the cause to the pod's log, and returns a container that has exited with it.
+func (b *Bundle) Fail(cause error) kubelet.Exited {
+	if log, err := os.OpenFile(b.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err == nil {
+		fmt.Fprintln(log, cause)
+		_ = log.Close() // the status has the cause too
+	}
+	exit := kubelet.ExitWith(1)
+	exit.Message = cause.Error()
+	return exit
+}
+
+// startShell starts the container's command, which must be sh or bash, in the host's shell of that name.
+func (b *Bundle) startShell() (kubelet.Container, error) {
+	command, err := b.shellCommand()
+	if err != nil {
+		return nil, err
+	}
+	running, err := process.Start(command)
+	return scriptContainer{running}, err
+}
+
+// RunShell is Shell for a command that ends at once.
+func (b *Bundle) RunShell(ctx context.Context) error {
+	command, err := b.shellCommand()
+	if err != nil {
+		return err
+	}
+	return process.Run(ctx, command)
+}
+
+func (b *Bundle) shellCommand() (command process.Command, err error) {
+	argv := b.commandLine()
+	if len(argv) == 0 || !slices.Contains([]string{"sh", "bash"}, path.Base(argv[0])) {
+		return command, kubelet.CreateError{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate the command of container %s", b.Spec.Name)}
+	}
+	command = process.Command{Env: slices.Clone(b.baseEnv), Log: b.Log, Dir: b.root.dir}
+	for name, value := range b.Env {
+		command.Env = append(command.Env, name+"="+b.relativeRoot.translate(value))
+	}
+	for _, arg := range argv[1:] {
+		command.Args = append(command.Args, b.relativeRoot.translate(arg))
+	}
+	command.Path, err = exec.LookPath(path.Base(argv[0]))
+	return command, err
+}
+
+// SaveEnvScript is a script for an image's entry point. It passes its variables to Box.EntryPointEnv.
+const SaveEnvScript = "#!/bin/sh\nenv -0 > entry-environment\n"
+
+// EntryPointEnv runs the container's command, and returns the variables with which that called SaveEnvScript.
+func (b *Bundle) EntryPointEnv(ctx context.Context) (map[string]string, error) {
+	if err := b.RunShell(ctx); err != nil {
+		return nil, err
+	}
+	exported, err := b.ReadFile("entry-environment")
+	if err != nil {
+		return nil, fmt.Errorf("the command of container %s did not call the image's entry point", b.Spec.Name)
+	}
+	env := map[string]string{}
+	for entry := range strings.SplitSeq(strings.TrimSuffix(exported, "\x00"), "\x00") {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = pathLike.ReplaceAllStringFunc(value, func(word string) string {
+			if strings.HasPrefix(word, "./") {
+				return word[1:]
+			}
+			return word
+		})
+	}
+	return env, nil
+}
+
+// scriptContainer is a container that runs to its end, and is never ready.
+type scriptContainer struct{ *process.Process }
+
+func (scriptContainer) Ready(context.Context) bool { return false }
+
+func (s scriptContainer) Exit() kubelet.Exited { return kubelet.ExitWith(s.ExitCode()) }
