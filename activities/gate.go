@@ -38,10 +38,10 @@ func (a *Activities) requireOpenGate(ctx context.Context, gate Gate) error {
 	if err != nil {
 		return closedBy(upgrade.Blocker{Reason: upgrade.ReasonWindow, Subject: "the maintenance window", Message: err.Error(), Fix: "Abort, and start again."})
 	}
-	if now := a.Clock.Now(); !schedule.Open(now) {
+	if now := a.Clock.Now(); !schedule.IsOpen(now) {
 		return closedBy(upgrade.Blocker{
 			Reason: upgrade.ReasonWindow, Subject: "the maintenance window",
-			Message: "it is closed until " + schedule.Next(now).Format("Mon 2 Jan 15:04 MST"), Fix: "Nothing: the upgrade goes on when it opens.",
+			Message: "it is closed until " + schedule.NextOpen(now).Format("Mon 2 Jan 15:04 MST"), Fix: "Nothing: the upgrade goes on when it opens.",
 		})
 	}
 	for _, name := range gate.Alerts {
@@ -79,7 +79,7 @@ func (a *Activities) AwaitGate(ctx context.Context, call Call, _ Nothing) (Outco
 func (a *Activities) gateNotes(ctx context.Context, request upgrade.Request) []string {
 	var notes []string
 	if schedule, err := window.Parse(request.Windows, request.TimeZone); err == nil && len(request.Windows) > 0 {
-		notes = append(notes, fmt.Sprintf("Disruptive steps start only within %s, which the estimate leaves out. The next chance is %s.", schedule, schedule.Next(a.Clock.Now()).Format(time.RFC1123)))
+		notes = append(notes, fmt.Sprintf("Disruptive steps start only within %s, which the estimate leaves out. The next chance is %s.", schedule, schedule.NextOpen(a.Clock.Now()).Format(time.RFC1123)))
 	}
 	for _, name := range request.Gates {
 		if blocker, closed := a.askGate(ctx, name); closed {

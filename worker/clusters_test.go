@@ -17,7 +17,7 @@ var pasteable = regexp.MustCompile("`(clusters: [^`\n]*)`")
 
 // No pod answers, so each cluster blocks with two entries: the first keeps the cluster, and the second takes out it and no other.
 func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
-	firsts := map[string]string{
+	wantInFirstEntry := map[string]string{
 		"bitnami":      "port: 9092, auth: {secret: YOUR-LOGIN-SECRET, mechanism: SCRAM-SHA-512}}]",
 		"confluent":    "port: 9071, auth: {secret: YOUR-LOGIN-SECRET, mechanism: PLAIN}}]",
 		"stackable":    "port: 9093, tls: {caSecret: YOUR-CA-SECRET}}]",
@@ -33,7 +33,7 @@ func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 			require.NoError(t, err)
 			return catalog.Find(in.Running)
 		}
-		catalog, err := DefaultConfig().catalog(in)
+		catalog, err := defaultConfig().catalog(in)
 		require.NoError(t, err)
 		snapshot := observed.Snapshot{Objects: inventory.Objects{Pods: in.Running}, Clusters: find("")}
 		for i, found := range snapshot.Clusters {
@@ -46,7 +46,7 @@ func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 			entries := pasteable.FindAllStringSubmatch(observed.Unreachable(found.Ref, catalog.Advise(t.Context(), snapshot, found)).Fix, -1)
 			require.Len(t, entries, 2, found.Ref)
 			if i == 0 {
-				assert.Contains(t, entries[0][1], firsts[name])
+				assert.Contains(t, entries[0][1], wantInFirstEntry[name])
 			}
 
 			own := func(other *observed.DiscoveredCluster) bool { return other.Ref == found.Ref && len(other.Pods) > 0 }

@@ -53,8 +53,8 @@ type GateConfig struct {
 	Prometheus *prometheus.Settings `json:"prometheus"`
 }
 
-// DefaultConfig is the configuration where there is no file.
-func DefaultConfig() Config {
+// defaultConfig is the configuration where there is no file.
+func defaultConfig() Config {
 	return Config{
 		Reach: kube.ReachAuto, PollInterval: upgrade.Duration(2 * time.Second),
 		StallAfter: upgrade.Duration(5 * time.Minute), LateWriteLimit: upgrade.Duration(2 * time.Minute), MinFreeDiskPercent: 10,
@@ -66,7 +66,7 @@ func DefaultConfig() Config {
 func LoadConfig() (Config, error) {
 	path := os.Getenv(ConfigVariable)
 	if path == "" {
-		return DefaultConfig(), nil
+		return defaultConfig(), nil
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -81,7 +81,7 @@ func LoadConfig() (Config, error) {
 
 // ParseConfig reads and checks a configuration in YAML or JSON.
 func ParseConfig(data []byte) (Config, error) {
-	config := DefaultConfig()
+	config := defaultConfig()
 	if err := strictyaml.Unmarshal(data, &config); err != nil && !errors.Is(err, strictyaml.ErrEmpty) {
 		return Config{}, err
 	}

@@ -20,7 +20,7 @@ import (
 func TestAConfigurationChangesOnlyWhatItNames(t *testing.T) {
 	config, err := ParseConfig([]byte("# nothing yet\n"))
 	require.NoError(t, err)
-	require.Equal(t, DefaultConfig(), config)
+	require.Equal(t, defaultConfig(), config)
 
 	config, err = ParseConfig([]byte(`
 reach: direct
@@ -34,7 +34,7 @@ providers:
     webhook: {url: "http://127.0.0.1:1/decant", action: reboot}
 `))
 	require.NoError(t, err)
-	want := DefaultConfig()
+	want := defaultConfig()
 	want.Reach, want.StallAfter, want.MinFreeDiskPercent = kube.ReachDirect, upgrade.Duration(time.Hour), 0
 	want.StorageClasses = map[string]inventory.VolumeKind{"nvme": inventory.VolumeLocal}
 	want.Clusters = []system.Settings{{
@@ -56,7 +56,7 @@ gates:
 estimates: {machineTime: 20m}
 `))
 	require.NoError(t, err)
-	require.Equal(t, observed.Estimates{CopyRate: DefaultConfig().Estimates.CopyRate, MachineTime: upgrade.Duration(20 * time.Minute)}, config.Estimates)
+	require.Equal(t, observed.Estimates{CopyRate: defaultConfig().Estimates.CopyRate, MachineTime: upgrade.Duration(20 * time.Minute)}, config.Estimates)
 	require.Contains(t, config.providerNeeds()["patch"], kube.Permission{Verb: "create", Group: "batch", Resource: "jobs", Namespace: "ops"})
 	gates, err := config.gates()
 	require.NoError(t, err)
@@ -103,7 +103,7 @@ func TestLoadConfigFallsBackToTheDefaultsOnlyWhenNoFileIsNamed(t *testing.T) {
 	t.Setenv(ConfigVariable, "")
 	config, err := LoadConfig()
 	require.NoError(t, err)
-	require.Equal(t, DefaultConfig(), config)
+	require.Equal(t, defaultConfig(), config)
 
 	path := filepath.Join(t.TempDir(), "decant.yaml")
 	t.Setenv(ConfigVariable, path)

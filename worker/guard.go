@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -17,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// pollsPerHookLook spares a cloud's rate limit: at the default, a hook is looked at every 10 s.
-const pollsPerHookLook = 5
+// hookPollMultiplier spares a cloud's rate limit: at the default, a hook is looked at every 10 s.
+const hookPollMultiplier = 5
 
 // GuardConfig sets up the eviction webhook and faster failover.
 type GuardConfig struct {
@@ -43,8 +42,8 @@ func (g GuardConfig) validate() error {
 
 var wellFormedSecret = regexp.MustCompile(`^[a-z0-9]{32,63}$`)
 
-// secret reads the file at each call, so that it can be changed without a restart.
-func (g GuardConfig) secret() (string, error) {
+// readSecret reads the file at each call, so that it can be changed without a restart.
+func (g GuardConfig) readSecret() (string, error) {
 	if g.SecretFile == "" {
 		return "", upgrade.BadInput("--guard needs guard.secretFile in the configuration, or anybody who reaches its port could start an upgrade; `openssl rand -hex 20` makes a secret")
 	}
@@ -61,49 +60,32 @@ func (g GuardConfig) secret() (string, error) {
 
 // Guard returns the eviction webhook.
 func (w *Worker) Guard(upgrades *starter.Client, logger *slog.Logger) (http.Handler, error) {
-	_, err := w.config.Guard.secret()
-	return w.guard(upgrades, logger), err
+	_, err := w.config.Guard.readSecret()
+	return w.newGuard(upgrades, logger), err
 }
 
 // WatchHooks starts an upgrade for each machine that waits at one of the providers' hooks, until ctx ends. With no provider that has hooks it returns at once.
 func (w *Worker) WatchHooks(ctx context.Context, upgrades *starter.Client, logger *slog.Logger) {
-	w.guard(upgrades, logger).WatchHooks(ctx, pollsPerHookLook*w.activities.PollInterval)
+	w.newGuard(upgrades, logger).WatchHooks(ctx, hookPollMultiplier*w.activities.PollInterval)
 }
 
-// SpeedFailover sees to the workloads that have asked for faster failover, until ctx ends.
-func (w *Worker) SpeedFailover(ctx context.Context, logger *slog.Logger) {
-	w.guard(nil, logger).SpeedFailover(ctx, w.activities.PollInterval)
+// RunFasterFailover sees to the workloads that have asked for faster failover, until ctx ends.
+func (w *Worker) RunFasterFailover(ctx context.Context, logger *slog.Logger) {
+	w.newGuard(nil, logger).SpeedFailover(ctx, w.activities.PollInterval)
 }
 
-func (w *Worker) guard(upgrades *starter.Client, logger *slog.Logger) *guard.Guard {
+func (w *Worker) newGuard(upgrades *starter.Client, logger *slog.Logger) *guard.Guard {
 	a := w.activities
 	return &guard.Guard{
 		Kube: a.Kube, Catalog: a.Catalog, ClassKinds: a.ClassKinds, Providers: a.Providers, Clock: a.Clock,
-		Secret: w.config.Guard.secret, Upgrades: namedStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
+		Secret: w.config.Guard.readSecret, Upgrades: guardStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
 	}
 }
 
-type namedStarter struct{ *starter.Client }
+type guardStarter struct{ *starter.Client }
 
-func (s namedStarter) Start(ctx context.Context, id, by string, request upgrade.Request) error {
+func (s guardStarter) Start(ctx context.Context, id, by string, request upgrade.Request) error {
 	return s.As(by).Start(ctx, id, request)
 }
 
-func (s namedStarter) Abort(ctx context.Context, id, by string) error { return s.As(by).Abort(ctx, id) }
-
-// validateTriggered finds now what would otherwise fail in the middle of somebody's drain.
-func (c Config) validateTriggered() error {
-	r := c.Triggered
-	if len(r.Nodes) > 0 || r.Selector+string(r.Disk)+r.Provider+string(r.Trigger)+r.PlanFingerprint != "" || r.DiskSurvives || r.DryRun || r.Expect != nil || r.Canary != 0 {
-		return errors.New("triggered: nodes, selector, disk, diskSurvives, provider, trigger, expect, canary, planFingerprint and dryRun follow from the drain or the hook, and must be left out")
-	}
-	for _, name := range r.Gates {
-		if _, known := c.Gates[name]; !known {
-			return fmt.Errorf("triggered.gates: %q is not under gates", name)
-		}
-	}
-	if err := guard.DrainRequest(r, "node", upgrade.DiskMove).Validate(); err != nil {
-		return errors.New("triggered: " + strings.TrimPrefix(err.Error(), "bad request: "))
-	}
-	return nil
-}
+func (s guardStarter) Abort(ctx context.Context, id, by string) error { return s.As(by).Abort(ctx, id) }

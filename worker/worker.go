@@ -69,8 +69,8 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	return &Worker{activities: wired, config: config, metrics: metrics.New(clock.RealClock{})}, nil
 }
 
-// Kubernetes is the address of the API server.
-func (w *Worker) Kubernetes() string { return w.activities.Kube.Host() }
+// KubernetesHost is the address of the API server.
+func (w *Worker) KubernetesHost() string { return w.activities.Kube.Host() }
 
 // KubernetesAPI is the worker's client of it, through which callers' tokens are checked.
 func (w *Worker) KubernetesAPI() kubernetes.Interface { return w.activities.Kube.API() }
@@ -94,8 +94,8 @@ func (w *Worker) Plan(ctx context.Context, request upgrade.Request) (upgrade.Pla
 func (w *Worker) Leftovers(ctx context.Context) ([]upgrade.Leftovers, error) {
 	all, err := w.activities.Kube.Leftovers(ctx)
 	leftovers := make([]upgrade.Leftovers, len(all))
-	for i, remains := range all {
-		leftovers[i] = remains.Leftovers
+	for i, found := range all {
+		leftovers[i] = found.Leftovers
 	}
 	return leftovers, err
 }
@@ -123,4 +123,9 @@ func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
 		return fmt.Errorf("the worker stopped; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE: %w", err)
 	}
 	return nil
+}
+
+// GhostReports reports on the cluster of the given namespace/name, or on all for "". It changes nothing and needs no Temporal.
+func (w *Worker) GhostReports(ctx context.Context, cluster string) ([]upgrade.GhostReport, error) {
+	return activities.ReportGhosts(ctx, w.activities, cluster)
 }

@@ -139,7 +139,7 @@ func (c *connection) requireWorker(ctx context.Context) error {
 }
 
 // ownsServer is true if no other command is there to run a worker for the local server.
-func (c *connection) ownsServer() bool { return c.server != nil && c.server.Owned() }
+func (c *connection) ownsServer() bool { return c.server != nil && c.server.OwnsProcess() }
 
 // connected completes a command that needs Temporal and nothing else.
 func connected(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {

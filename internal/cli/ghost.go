@@ -45,7 +45,7 @@ func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) 
 	if err != nil {
 		return err
 	}
-	reports, err := decant.Ghosts(ctx, cluster)
+	reports, err := decant.GhostReports(ctx, cluster)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func (a *app) plan(ctx context.Context, request upgrade.Request) error {
 }
 
 func (a *app) printPlan(plan upgrade.Plan, decant *worker.Worker) error {
-	if err := a.print(plan, renderPlan(plan, decant.Kubernetes())); err != nil || !plan.Blocked() {
+	if err := a.print(plan, renderPlan(plan, decant.KubernetesHost())); err != nil || !plan.Blocked() {
 		return err
 	}
 	return exit(exitBlocked)

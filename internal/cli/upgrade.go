@@ -110,7 +110,7 @@ func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Wo
 	if err := temporal.requireWorker(ctx); err != nil {
 		return "", err
 	}
-	fmt.Fprintln(a.talk(), renderPlan(plan, decant.Kubernetes()))
+	fmt.Fprintln(a.talk(), renderPlan(plan, decant.KubernetesHost()))
 	if !options.yes {
 		if err := a.confirm(ctx, "Start this upgrade?"); err != nil {
 			return "", err

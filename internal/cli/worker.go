@@ -75,7 +75,7 @@ var services = []service{{
 		return p.decant.Guard(p.upgrades, p.logger)
 	},
 	beside: []companion{
-		func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.SpeedFailover(ctx, p.logger) },
+		func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.RunFasterFailover(ctx, p.logger) },
 		func(ctx context.Context, p workerParts, server *serve.Server) {
 			p.decant.Metrics().Guard.Watch(ctx, server.URL(), p.betweenReadings(), p.logger)
 		},
@@ -162,7 +162,7 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 		return err
 	}
 	defer temporal.Close()
-	logger.Info("Connected", "Kubernetes", decant.Kubernetes())
+	logger.Info("Connected", "Kubernetes", decant.KubernetesHost())
 
 	parts := workerParts{decant: decant, upgrades: starter.New(temporal), logger: logger}
 	handlers := make([]http.Handler, len(bound))

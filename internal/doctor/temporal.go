@@ -32,7 +32,7 @@ type temporalFindings struct {
 type frontend struct {
 	client.Client
 	namespace string
-	explain   func(error) temporalclient.Trouble
+	explain   func(error) temporalclient.Diagnosis
 	local     bool
 }
 
@@ -60,8 +60,8 @@ func (s Setup) checkTemporal(ctx context.Context) temporalFindings {
 }
 
 func (s Setup) local(check Check) (*frontend, Check) {
-	explain := func(err error) temporalclient.Trouble {
-		return temporalclient.Trouble{Cause: err.Error(), Fix: "Check that the temporal program is installed, and that KUBECONFIG or --state-dir leads to a state directory."}
+	explain := func(err error) temporalclient.Diagnosis {
+		return temporalclient.Diagnosis{Cause: err.Error(), Fix: "Check that the temporal program is installed, and that KUBECONFIG or --state-dir leads to a state directory."}
 	}
 	if s.LocalErr != nil {
 		return nil, check.troubled(explain(s.LocalErr))
@@ -76,14 +76,14 @@ func dial(ctx context.Context, check Check, settings *temporalclient.Settings) (
 		return nil, check.troubled(settings.Explain(err))
 	}
 	server := &frontend{Client: temporal, namespace: settings.Options.Namespace, explain: settings.Explain}
-	reached := "reached with " + settings.Credentials()
-	if weakness, weak := settings.Weakness(); weak {
+	reached := "reached with " + settings.DescribeCredentials()
+	if weakness, weak := settings.SecurityWarning(); weak {
 		return server, check.warn(reached+", but "+weakness.Cause, weakness.Fix)
 	}
 	return server, check.ok(reached)
 }
 
-func (c Check) troubled(trouble temporalclient.Trouble) Check {
+func (c Check) troubled(trouble temporalclient.Diagnosis) Check {
 	return c.fail(trouble.Cause, trouble.Fix)
 }
 

@@ -15,8 +15,8 @@ type Gate interface {
 }
 
 const (
-	mostAlerts     = 10
-	mostCharacters = 200
+	maxAlerts            = 10
+	maxDescriptionLength = 200
 )
 
 // Summarize sorts descriptions and bounds their number and length, since they go into a workflow's history.
@@ -24,14 +24,14 @@ const (
 func Summarize(descriptions []string) []string {
 	sorted := slices.Compact(slices.Sorted(slices.Values(descriptions)))
 	var summary []string
-	for _, description := range sorted[:min(len(sorted), mostAlerts)] {
-		if characters := []rune(description); len(characters) > mostCharacters {
-			description = string(characters[:mostCharacters-1]) + "…"
+	for _, description := range sorted[:min(len(sorted), maxAlerts)] {
+		if characters := []rune(description); len(characters) > maxDescriptionLength {
+			description = string(characters[:maxDescriptionLength-1]) + "…"
 		}
 		summary = append(summary, description)
 	}
-	if len(sorted) > mostAlerts {
-		summary = append(summary, fmt.Sprintf("and %d more", len(sorted)-mostAlerts))
+	if len(sorted) > maxAlerts {
+		summary = append(summary, fmt.Sprintf("and %d more", len(sorted)-maxAlerts))
 	}
 	return summary
 }

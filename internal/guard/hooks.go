@@ -24,7 +24,7 @@ func (g *Guard) WatchHooks(ctx context.Context, every time.Duration) {
 	for name, found := range g.Providers {
 		if holder, holds := found.(provider.Holder); holds {
 			watcher := &hookWatcher{Guard: g, name: name, holder: holder}
-			g.Metrics.Hooks.Expect(name)
+			g.Metrics.Hooks.AddProvider(name)
 			watching.Go(func() { g.repeat(ctx, every, watcher.pass) })
 		}
 	}
@@ -54,8 +54,8 @@ func (w *hookWatcher) pass(ctx context.Context) {
 // look also renews every hold on a node itself. The upgrade does so too, but only once it has pinned the node, and only while Temporal is up.
 func (w *hookWatcher) look(ctx context.Context) error {
 	holds, err := within(ctx, w.holder.Holds)
-	seen := metrics.Sighting{Listed: err == nil}
-	defer func() { w.Metrics.Hooks.Saw(w.name, seen) }()
+	seen := metrics.HookPoll{Listed: err == nil}
+	defer func() { w.Metrics.Hooks.Record(w.name, seen) }()
 	if err != nil || len(holds) == 0 {
 		w.renewedAt.Clear()
 		return err
@@ -82,7 +82,7 @@ func (w *hookWatcher) look(ctx context.Context) error {
 	}
 	answering.Wait()
 	renewErr := errors.Join(renewErrs...)
-	seen.Unrenewed = renewErr != nil
+	seen.RenewalFailed = renewErr != nil
 	return errors.Join(listErr, renewErr, errors.Join(answerErrs...))
 }
 

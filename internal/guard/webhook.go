@@ -43,7 +43,7 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// An error would let the eviction through unguarded, and this caller may be the API server with a secret that has just changed.
 		found = refuse("the guard does not know this caller: the path of its webhook must be /evictions/ and then its secret")
 	} else if review.Request.Resource.Resource == "pods" && review.Request.SubResource == "eviction" {
-		decided := g.Metrics.Guard.Review(timeoutOf(r))
+		decided := g.Metrics.Guard.StartReview(timeoutOf(r))
 		found = g.review(ctx, review.Request)
 		decided(found.decision())
 	}

@@ -20,18 +20,18 @@ import (
 )
 
 const (
-	idempotencyKey = "Idempotency-Key"
-	// longestID is Temporal's limit on a workflow's id.
-	longestID = 1000
+	idempotencyKeyHeader = "Idempotency-Key"
+	// maxIDLength is Temporal's limit on a workflow's id.
+	maxIDLength = 1000
 )
 
 // call is a request that has been let in.
 type call struct {
-	// by is the caller's name, under which upgrades records starts and signals.
-	by       string
-	upgrades *starter.Client
-	header   http.Header
-	body     []byte
+	// callerName is the caller's name, under which upgrades records starts and signals.
+	callerName string
+	upgrades   *starter.Client
+	header     http.Header
+	body       []byte
 }
 
 // caller is the owner of a token. One from the token file has a role, and any other is a Kubernetes user.
@@ -44,7 +44,7 @@ type caller struct {
 // permission is what a call needs: a verb on a resource for a Kubernetes user, and the role operator for any other, unless readers is set.
 type permission struct {
 	verb, resource, subresource string
-	readers                     bool
+	allowReaders                bool
 }
 
 func (p permission) String() string {
@@ -52,44 +52,44 @@ func (p permission) String() string {
 }
 
 // admit reads no body before it knows that the caller may make the call.
-func (s *server) admit(w http.ResponseWriter, r *http.Request, needs permission, operation *huma.Operation) (call, error) {
-	who, err := s.authenticate(r)
+func (s *server) admit(w http.ResponseWriter, r *http.Request, required permission, operation *huma.Operation) (call, error) {
+	identity, err := s.authenticate(r)
 	if err != nil {
 		return call{}, err
 	}
 	id := r.PathValue("id")
-	if len(id) > longestID || !utf8.ValidString(id) {
+	if len(id) > maxIDLength || !utf8.ValidString(id) {
 		return call{}, starter.ErrNotFound
 	}
-	if err := s.authorize(r, who, needs, id); err != nil {
+	if err := s.authorize(r, identity, required, id); err != nil {
 		return call{}, err
 	}
 	if err := checkQuery(r.URL.RawQuery, operation); err != nil {
 		return call{}, err
 	}
 	body, err := readBody(w, r)
-	return call{by: who.name, upgrades: s.Upgrades.As(who.name), header: r.Header, body: body}, err
+	return call{callerName: identity.name, upgrades: s.Upgrades.As(identity.name), header: r.Header, body: body}, err
 }
 
 // authenticate finds out who calls, and counts the call against their rate.
 func (s *server) authenticate(r *http.Request) (caller, error) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
-		return caller{}, newProblem(http.StatusUnauthorized, "send a token, in the header Authorization: Bearer TOKEN").with("WWW-Authenticate", "Bearer")
+		return caller{}, newProblem(http.StatusUnauthorized, "send a token, in the header Authorization: Bearer TOKEN").withHeader("WWW-Authenticate", "Bearer")
 	}
-	who, err := s.identify(r, token)
-	if err == nil && !s.callers.allow(who.name) {
-		return caller{}, tooMany("%s is over the limit of %d calls a second", who.name, callerRate)
+	identity, err := s.identify(r, token)
+	if err == nil && !s.callerLimits.allow(identity.name) {
+		return caller{}, tooManyRequests("%s is over the limit of %d calls a second", identity.name, callerRate)
 	}
-	return who, err
+	return identity, err
 }
 
 func (s *server) identify(r *http.Request, token string) (caller, error) {
-	who, found, fileErr := s.tokens.find(token)
+	identity, found, fileErr := s.tokens.find(token)
 	if found {
-		return who, nil
+		return identity, nil
 	}
-	user, err := s.reviewer.identify(r.Context(), token, sourceOf(r))
+	user, err := s.reviewer.identify(r.Context(), token, sourceAddress(r))
 	switch {
 	case err != nil:
 		return caller{}, err
@@ -98,19 +98,19 @@ func (s *server) identify(r *http.Request, token string) (caller, error) {
 	case fileErr != nil:
 		return caller{}, unavailable("the token file cannot be used; the worker's log says why")
 	}
-	return caller{}, newProblem(http.StatusUnauthorized, "the token is not valid").with("WWW-Authenticate", `Bearer error="invalid_token"`)
+	return caller{}, newProblem(http.StatusUnauthorized, "the token is not valid").withHeader("WWW-Authenticate", `Bearer error="invalid_token"`)
 }
 
-func (s *server) authorize(r *http.Request, who caller, needs permission, id string) error {
-	if who.user == nil {
-		if who.role == roleOperator || needs.readers {
+func (s *server) authorize(r *http.Request, identity caller, required permission, id string) error {
+	if identity.user == nil {
+		if identity.role == roleOperator || required.allowReaders {
 			return nil
 		}
-		return newProblem(http.StatusForbidden, "%s is a %s, and this call needs an %s", who.name, who.role, roleOperator)
+		return newProblem(http.StatusForbidden, "%s is a %s, and this call needs an %s", identity.name, identity.role, roleOperator)
 	}
-	allowed, err := s.reviewer.allows(r.Context(), *who.user, needs, id)
+	allowed, err := s.reviewer.allows(r.Context(), *identity.user, required, id)
 	if err == nil && !allowed {
-		return newProblem(http.StatusForbidden, "%s may not %s in the API group %s", who.name, needs, apiGroup)
+		return newProblem(http.StatusForbidden, "%s may not %s in the API group %s", identity.name, required, apiGroup)
 	}
 	return err
 }
@@ -141,11 +141,11 @@ func checkQuery(raw string, operation *huma.Operation) error {
 }
 
 func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	tooLarge := newProblem(http.StatusRequestEntityTooLarge, "the body is over the limit of %s", upgrade.Bytes(largestBody))
-	if r.ContentLength > largestBody {
+	tooLarge := newProblem(http.StatusRequestEntityTooLarge, "the body is over the limit of %s", upgrade.Bytes(maxBodyBytes))
+	if r.ContentLength > maxBodyBytes {
 		return nil, tooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, largestBody))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	_, over := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case over:

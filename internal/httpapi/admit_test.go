@@ -20,7 +20,7 @@ import (
 )
 
 func TestEveryCallNeedsATokenAndItsOwnPermission(t *testing.T) {
-	for line, needs := range map[string]authorizationv1.ResourceAttributes{
+	for line, required := range map[string]authorizationv1.ResourceAttributes{
 		"POST /v1/plans":                {Verb: "create", Resource: "plans"},
 		"GET /v1/upgrades":              {Verb: "list", Resource: "upgrades"},
 		"GET /v1/upgrades/u":            {Verb: "get", Resource: "upgrades", Name: "u"},
@@ -31,44 +31,44 @@ func TestEveryCallNeedsATokenAndItsOwnPermission(t *testing.T) {
 		"POST /v1/upgrades/u/abort":     {Verb: "create", Resource: "upgrades", Name: "u", Subresource: "abort"},
 		"POST /v1/upgrades/u/node-done": {Verb: "create", Resource: "upgrades", Name: "u", Subresource: "node-done"},
 	} {
-		run(t, func(t *testing.T, f *fixture) {
+		runWithFixture(t, func(t *testing.T, f *fixture) {
 			var asked authorizationv1.SubjectAccessReviewSpec
-			f.may = func(spec authorizationv1.SubjectAccessReviewSpec) bool {
+			f.authorize = func(spec authorizationv1.SubjectAccessReviewSpec) bool {
 				asked = spec
 				return false
 			}
-			missing := f.send(line, "", anonymously, unread(t, 1))
-			missing.refused(401, "send a token")
+			missing := f.send(line, "", withoutToken, withUnreadableBody(t, 1))
+			missing.requireProblem(401, "send a token")
 			assert.Equal(t, "Bearer", missing.Header().Get("WWW-Authenticate"))
-			f.send(line, "", func(r *http.Request) { r.Header.Set("Authorization", "Basic "+operatorToken) }).refused(401, "send a token")
-			f.send(line, "", as(operatorToken+"x"), unread(t, 1)).refused(401, "not valid")
-			f.send(line, "", as("pod-secret"), unread(t, 1)).refused(403, "pod may not "+needs.Verb+" "+needs.Resource)
-			needs.Group = "decant"
+			f.send(line, "", func(r *http.Request) { r.Header.Set("Authorization", "Basic "+operatorToken) }).requireProblem(401, "send a token")
+			f.send(line, "", withToken(operatorToken+"x"), withUnreadableBody(t, 1)).requireProblem(401, "not valid")
+			f.send(line, "", withToken("pod-secret"), withUnreadableBody(t, 1)).requireProblem(403, "pod may not "+required.Verb+" "+required.Resource)
+			required.Group = "decant"
 			assert.Equal(t, authorizationv1.SubjectAccessReviewSpec{
-				User: "pod", UID: "7", Groups: []string{"pods"}, Extra: map[string]authorizationv1.ExtraValue{"scope": {"all"}}, ResourceAttributes: &needs,
+				User: "pod", UID: "7", Groups: []string{"pods"}, Extra: map[string]authorizationv1.ExtraValue{"scope": {"all"}}, ResourceAttributes: &required,
 			}, asked)
 			assert.Zero(t, f.temporal.calls)
 
 			changes := strings.HasPrefix(line, "POST /v1/upgrades")
-			assert.Equal(t, changes, f.send(line, "", as(readerToken)).Code == http.StatusForbidden, line)
+			assert.Equal(t, changes, f.send(line, "", withToken(readerToken)).Code == http.StatusForbidden, line)
 		})
 	}
 }
 
-func TestAVerdictIsKeptBrieflyAndOnlyForItsQuestion(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
-		f.may = func(spec authorizationv1.SubjectAccessReviewSpec) bool { return spec.ResourceAttributes.Verb == "list" }
-		f.send("GET /v1/upgrades", "", as("pod-secret")).is(200)
-		f.send("GET /v1/upgrades", "", as("pod-secret")).is(200)
+func TestAReviewIsCachedBrieflyAndPerPermission(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
+		f.authorize = func(spec authorizationv1.SubjectAccessReviewSpec) bool { return spec.ResourceAttributes.Verb == "list" }
+		f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(200)
+		f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(200)
 		assert.Len(t, f.kubernetes.Actions(), 2)
-		f.send("POST /v1/upgrades", oneNode, as("pod-secret")).is(403)
+		f.send("POST /v1/upgrades", oneNode, withToken("pod-secret")).requireStatus(403)
 
-		f.may = func(authorizationv1.SubjectAccessReviewSpec) bool { return false }
-		time.Sleep(verdictLife + 1)
-		f.send("GET /v1/upgrades", "", as("pod-secret")).is(403)
+		f.authorize = func(authorizationv1.SubjectAccessReviewSpec) bool { return false }
+		time.Sleep(reviewCacheTTL + 1)
+		f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(403)
 		clear(f.users)
-		time.Sleep(verdictLife + 1)
-		f.send("GET /v1/upgrades", "", as("pod-secret")).is(401)
+		time.Sleep(reviewCacheTTL + 1)
+		f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(401)
 	})
 }
 
@@ -83,44 +83,44 @@ func TestAFailingReviewLetsNobodyIn(t *testing.T) {
 		{"subjectaccessreviews", "is forbidden", nil, errors.New("it is forbidden")},
 		{"subjectaccessreviews", "webhook timed out", undecided, nil},
 	} {
-		run(t, func(t *testing.T, f *fixture) {
-			f.send("GET /v1/upgrades", "", as("pod-secret")).is(200)
-			time.Sleep(verdictLife + 1)
+		runWithFixture(t, func(t *testing.T, f *fixture) {
+			f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(200)
+			time.Sleep(reviewCacheTTL + 1)
 			broken := true
 			f.kubernetes.PrependReactor("create", c.resource, func(kubetesting.Action) (bool, runtime.Object, error) { return broken, c.answer, c.err })
 			for range 3 {
-				assert.NotContains(t, f.send("GET /v1/upgrades", "", as("pod-secret")).refused(503, "Review").Detail, c.cause)
+				assert.NotContains(t, f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireProblem(503, "Review").Detail, c.cause)
 			}
-			assert.Equal(t, 2, f.asked(c.resource))
+			assert.Equal(t, 2, f.countRequests(c.resource))
 			assert.Contains(t, f.log.String(), c.cause)
 			assert.NotContains(t, f.log.String(), "pod-secret")
-			f.send("GET /v1/upgrades", "").is(200)
+			f.send("GET /v1/upgrades", "").requireStatus(200)
 
 			broken = false
-			time.Sleep(failureLife + 1)
-			f.send("GET /v1/upgrades", "", as("pod-secret")).is(200)
+			time.Sleep(failureCacheTTL + 1)
+			f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(200)
 		})
 	}
 }
 
-func TestTheTokenFileCountsAsItStands(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+func TestAnEditOfTheTokenFileTakesEffectAtOnce(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.writeTokens("# the pipeline's\r\n\r\n  new-secret\r\n")
-		started := bodyOf[upgrade.Status](f.send("POST /v1/upgrades", oneNode, as("new-secret")).is(201))
+		started := bodyOf[upgrade.Status](f.send("POST /v1/upgrades", oneNode, withToken("new-secret")).requireStatus(201))
 		assert.Equal(t, "line 3 (static token)", started.Actions[0].By)
 		assert.Empty(t, f.kubernetes.Actions())
-		f.send("GET /v1/upgrades", "", as(operatorToken)).is(401)
-		f.send("GET /v1/upgrades", "", as("#")).is(401)
+		f.send("GET /v1/upgrades", "", withToken(operatorToken)).requireStatus(401)
+		f.send("GET /v1/upgrades", "", withToken("#")).requireStatus(401)
 
 		f.writeTokens("new-secret\nother-secret readonly\n")
-		f.send("GET /v1/upgrades", "", as("new-secret")).refused(503, "token file")
-		f.send("GET /v1/upgrades", "", as("pod-secret")).is(200)
+		f.send("GET /v1/upgrades", "", withToken("new-secret")).requireProblem(503, "token file")
+		f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(200)
 		assert.Equal(t, 1, strings.Count(f.log.String(), "line 2 is neither"))
 		assert.NotContains(t, f.log.String(), "-secret")
 		require.NoError(t, os.Remove(f.tokenFile))
-		f.send("GET /v1/upgrades", "", as("new-secret")).refused(503, "token file")
+		f.send("GET /v1/upgrades", "", withToken("new-secret")).requireProblem(503, "token file")
 		f.writeTokens("new-secret")
-		f.send("GET /v1/upgrades", "", as("new-secret")).is(200)
+		f.send("GET /v1/upgrades", "", withToken("new-secret")).requireStatus(200)
 	})
 }
 

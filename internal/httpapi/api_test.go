@@ -20,48 +20,48 @@ import (
 )
 
 func TestWrongPathsAndMethodsAreProblems(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		for _, path := range []string{"/", "/docs", "/schemas/Status.json", "/openapi.yaml", "/v1/upgrades/", "/v1/upgrades/u/restart"} {
-			f.send("GET "+path, "").refused(404, "no such path")
+			f.send("GET "+path, "").requireProblem(404, "no such path")
 		}
 		for line, allow := range map[string]string{
 			"GET /v1/plans": "POST", "DELETE /v1/upgrades": "GET, HEAD, POST", "GET /v1/upgrades/a%2Fb/abort": "POST", "POST /healthz": "GET, HEAD",
 		} {
 			got := f.send(line, "")
-			got.refused(405, allow)
+			got.requireProblem(405, allow)
 			assert.Equal(t, allow, got.Header().Get("Allow"))
 		}
-		f.send("GET /v1/nothing", "", anonymously).is(401)
-		f.send("GET /v1/upgrades/u", "", func(r *http.Request) { r.Header.Set("Accept", "text/html") }).refused(404, "no such upgrade")
+		f.send("GET /v1/nothing", "", withoutToken).requireStatus(401)
+		f.send("GET /v1/upgrades/u", "", func(r *http.Request) { r.Header.Set("Accept", "text/html") }).requireProblem(404, "no such upgrade")
 	})
 }
 
-func TestReadinessNamesWhatIsSilentAndIsCheap(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+func TestReadinessNamesTheUnreachableSystemAndIsCached(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		for range 10 {
-			f.send("GET /readyz", "", anonymously).is(200)
+			f.send("GET /readyz", "", withoutToken).requireStatus(200)
 		}
 		assert.Equal(t, 1, f.temporal.calls)
 		assert.Len(t, f.kubernetes.Actions(), 1)
 
 		f.temporal.setDown(true)
-		time.Sleep(probeLife)
-		f.send("GET /readyz", "", anonymously).refused(503, "from Temporal;")
+		time.Sleep(probeCacheTTL)
+		f.send("GET /readyz", "", withoutToken).requireProblem(503, "from Temporal;")
 		f.temporal.setDown(false)
 		f.kubernetes.PrependReactor("get", "version", func(kubetesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("refused") })
-		time.Sleep(probeLife)
-		f.send("GET /readyz", "", anonymously).refused(503, "from Kubernetes;")
-		f.send("GET /healthz", "", anonymously).is(200)
+		time.Sleep(probeCacheTTL)
+		f.send("GET /readyz", "", withoutToken).requireProblem(503, "from Kubernetes;")
+		f.send("GET /healthz", "", withoutToken).requireStatus(200)
 	})
 }
 
-func TestTheDocumentHasEveryCallAndItsSecurity(t *testing.T) {
+func TestOpenAPIListsEveryRouteAndItsSecurity(t *testing.T) {
 	document := bodyOf[struct {
 		Paths map[string]map[string]struct {
 			Security  []any
 			Responses map[string]any
 		}
-	}](newFixture(t).send("GET /openapi.json", "", anonymously).is(200))
+	}](newFixture(t).send("GET /openapi.json", "", withoutToken).requireStatus(200))
 	var calls []string
 	for path, methods := range document.Paths {
 		for method, operation := range methods {
@@ -79,10 +79,10 @@ func TestTheDocumentHasEveryCallAndItsSecurity(t *testing.T) {
 	assert.ElementsMatch(t, want, calls)
 }
 
-func TestTheDocumentDescribesWhatIsSentAndTaken(t *testing.T) {
+func TestOpenAPISchemasMatchRequestsAndResponses(t *testing.T) {
 	f := newFixture(t)
 	document := f.handler.(*server).huma.OpenAPI()
-	faults := func(media *huma.MediaType, data string) []error {
+	violations := func(media *huma.MediaType, data string) []error {
 		var value any
 		require.NoError(t, json.Unmarshal([]byte(data), &value))
 		var result huma.ValidateResult
@@ -92,22 +92,22 @@ func TestTheDocumentDescribesWhatIsSentAndTaken(t *testing.T) {
 	plans, upgrades := document.Paths["/v1/plans"].Post, document.Paths["/v1/upgrades/{id}"].Get
 
 	const full = `{"selector": "pool=old", "maxUnavailable": "25%", "earlyCordon": false, "surge": 2, "throttle": "1GB", "settle": "1m", "expect": {"labels": {"a": "b"}}}`
-	taken := plans.RequestBody.Content["application/json"]
-	assert.Empty(t, faults(taken, full))
+	tookEffect := plans.RequestBody.Content["application/json"]
+	assert.Empty(t, violations(tookEffect, full))
 	for _, bad := range []string{`{"selector": "a", "settle": 30}`, `{"selector": "a", "throttle": 100}`, `{"selector": "a", "colour": "red"}`} {
-		assert.NotEmpty(t, faults(taken, bad), bad)
-		assert.Empty(t, faults(plans.Responses["default"].Content[problemType], f.send("POST /v1/plans", bad).is(400).Body.String()))
+		assert.NotEmpty(t, violations(tookEffect, bad), bad)
+		assert.Empty(t, violations(plans.Responses["default"].Content[problemContentType], f.send("POST /v1/plans", bad).requireStatus(400).Body.String()))
 	}
 
 	request, err := upgrade.ParseRequest([]byte(full))
 	require.NoError(t, err)
 	plan := upgrade.Plan{Nodes: []upgrade.NodePlan{{Broker: &upgrade.BrokerPlan{ID: new(int32(1))}}}, Waves: []upgrade.Wave{{Bytes: 1 << 40}}}
 	f.plan = func(upgrade.Request) (upgrade.Plan, error) { return plan, nil }
-	assert.Empty(t, faults(plans.Responses["200"].Content["application/json"], f.send("POST /v1/plans", full).is(200).Body.String()))
+	assert.Empty(t, violations(plans.Responses["200"].Content["application/json"], f.send("POST /v1/plans", full).requireStatus(200).Body.String()))
 
-	wait := upgrade.Wait{Progress: &upgrade.Progress{TimeRemaining: new(upgrade.DefaultSettle)}, Blockers: []upgrade.Blocker{rival}}
+	wait := upgrade.Wait{Progress: &upgrade.Progress{TimeRemaining: new(upgrade.DefaultSettle)}, Blockers: []upgrade.Blocker{otherUpgradeBlocker}}
 	f.temporal.set("u", func(s *upgrade.Status) {
 		s.Request, s.Plan, s.Nodes, s.Actions = request, &plan, []upgrade.Task{{Wait: wait, Steps: []upgrade.StepRecord{{}}}}, []upgrade.Action{{}}
 	})
-	assert.Empty(t, faults(upgrades.Responses["200"].Content["application/json"], f.send("GET /v1/upgrades/u", "").is(200).Body.String()))
+	assert.Empty(t, violations(upgrades.Responses["200"].Content["application/json"], f.send("GET /v1/upgrades/u", "").requireStatus(200).Body.String()))
 }

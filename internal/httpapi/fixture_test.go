@@ -51,12 +51,12 @@ type fixture struct {
 	log        strings.Builder
 	plan       func(upgrade.Request) (upgrade.Plan, error)
 	// users maps the tokens that Kubernetes accepts to their users, and may says what those may do.
-	users map[string]string
-	may   func(authorizationv1.SubjectAccessReviewSpec) bool
+	users     map[string]string
+	authorize func(authorizationv1.SubjectAccessReviewSpec) bool
 }
 
-// run gives a test a clock of its own, which moves only while everything waits.
-func run(t *testing.T, test func(*testing.T, *fixture)) {
+// runWithFixture gives a test a clock of its own, which moves only while everything waits.
+func runWithFixture(t *testing.T, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) { test(t, newFixture(t)) })
 }
 
@@ -64,7 +64,7 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{
 		t: t, temporal: &fakeTemporal{runs: map[string]*fakeRun{}}, kubernetes: fake.NewClientset(), tokenFile: filepath.Join(t.TempDir(), "tokens"),
 		plan:  func(upgrade.Request) (upgrade.Plan, error) { return upgrade.Plan{}, nil },
-		users: map[string]string{"pod-secret": "pod"}, may: func(authorizationv1.SubjectAccessReviewSpec) bool { return true },
+		users: map[string]string{"pod-secret": "pod"}, authorize: func(authorizationv1.SubjectAccessReviewSpec) bool { return true },
 	}
 	f.kubernetes.PrependReactor("create", "*", func(action kubetesting.Action) (bool, runtime.Object, error) {
 		object := action.(kubetesting.CreateAction).GetObject()
@@ -76,7 +76,7 @@ func newFixture(t *testing.T) *fixture {
 				review.Status = authenticationv1.TokenReviewStatus{Authenticated: true, User: user}
 			}
 		case *authorizationv1.SubjectAccessReview:
-			review.Status.Allowed = f.may(review.Spec)
+			review.Status.Allowed = f.authorize(review.Spec)
 		}
 		return true, object, nil
 	})
@@ -94,25 +94,29 @@ func (f *fixture) writeTokens(text string) {
 	require.NoError(f.t, os.WriteFile(f.tokenFile, []byte(text), 0o600))
 }
 
-// asked counts the requests to Kubernetes for a resource.
-func (f *fixture) asked(resource string) int {
+// countRequests counts the requests to Kubernetes for a resource.
+func (f *fixture) countRequests(resource string) int {
 	return len(slices.DeleteFunc(f.kubernetes.Actions(), func(action kubetesting.Action) bool { return action.GetResource().Resource != resource }))
 }
 
 type option func(*http.Request)
 
-func as(token string) option {
+func withToken(token string) option {
 	return func(r *http.Request) { r.Header.Set("Authorization", "Bearer "+token) }
 }
-func anonymously(r *http.Request) { r.Header.Del("Authorization") }
-func from(address string) option  { return func(r *http.Request) { r.RemoteAddr = address + ":1234" } }
-func keyed(key string) option     { return func(r *http.Request) { r.Header.Add(idempotencyKey, key) } }
+func withoutToken(r *http.Request) { r.Header.Del("Authorization") }
+func fromAddress(address string) option {
+	return func(r *http.Request) { r.RemoteAddr = address + ":1234" }
+}
+func withKey(key string) option {
+	return func(r *http.Request) { r.Header.Add(idempotencyKeyHeader, key) }
+}
 
 // send makes a call such as "GET /v1/upgrades", as the operator unless an option says otherwise.
 func (f *fixture) send(line, body string, options ...option) reply {
 	method, path, _ := strings.Cut(line, " ")
 	request := httptest.NewRequestWithContext(f.t.Context(), method, path, strings.NewReader(body))
-	for _, apply := range append([]option{as(operatorToken)}, options...) {
+	for _, apply := range append([]option{withToken(operatorToken)}, options...) {
 		apply(request)
 	}
 	recorder := httptest.NewRecorder()
@@ -120,8 +124,8 @@ func (f *fixture) send(line, body string, options ...option) reply {
 	return reply{recorder, f.t}
 }
 
-// sendAside makes a call beside the test, and returns once that has been answered or is waiting.
-func (f *fixture) sendAside(line string, options ...option) <-chan reply {
+// sendAsync makes a call beside the test, and returns once that has been answered or is waiting.
+func (f *fixture) sendAsync(line string, options ...option) <-chan reply {
 	answered := make(chan reply, 1)
 	go func() { answered <- f.send(line, "", options...) }()
 	synctest.Wait()
@@ -133,16 +137,16 @@ type reply struct {
 	t *testing.T
 }
 
-func (r reply) is(code int) reply {
+func (r reply) requireStatus(code int) reply {
 	r.t.Helper()
 	require.Equal(r.t, code, r.Code, r.Body.String())
 	return r
 }
 
-func (r reply) refused(code int, detail string) problem {
+func (r reply) requireProblem(code int, detail string) problem {
 	r.t.Helper()
-	p := bodyOf[problem](r.is(code))
-	assert.Equal(r.t, problemType, r.Header().Get("Content-Type"))
+	p := bodyOf[problem](r.requireStatus(code))
+	assert.Equal(r.t, problemContentType, r.Header().Get("Content-Type"))
 	assert.Equal(r.t, code, p.Status)
 	assert.Contains(r.t, p.Detail, detail)
 	assert.Equal(r.t, code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable, r.Header().Get("Retry-After") != "", "Retry-After")
@@ -198,7 +202,7 @@ func awaiting(nodes ...string) func(*upgrade.Status) {
 	return func(s *upgrade.Status) { s.AwaitingNodes = nodes }
 }
 
-func (f *fakeTemporal) enter() (leave func(), err error) {
+func (f *fakeTemporal) enter() (release func(), err error) {
 	f.mutex.Lock()
 	if f.calls++; f.down {
 		err = serviceerror.NewUnavailable("connection refused")
@@ -207,8 +211,8 @@ func (f *fakeTemporal) enter() (leave func(), err error) {
 }
 
 func (f *fakeTemporal) ExecuteWorkflow(_ context.Context, options client.StartWorkflowOptions, _ any, _ ...any) (client.WorkflowRun, error) {
-	leave, err := f.enter()
-	defer leave()
+	release, err := f.enter()
+	defer release()
 	if err != nil {
 		return nil, err
 	}
@@ -234,8 +238,8 @@ func (r *fakeRun) info() *workflowpb.WorkflowExecutionInfo {
 }
 
 func (f *fakeTemporal) DescribeWorkflow(_ context.Context, id, _ string) (*client.WorkflowExecutionDescription, error) {
-	leave, err := f.enter()
-	defer leave()
+	release, err := f.enter()
+	defer release()
 	if err == nil && f.runs[id] == nil {
 		err = serviceerror.NewNotFound("workflow not found")
 	}
@@ -250,8 +254,8 @@ func (f *fakeTemporal) QueryWorkflow(ctx context.Context, id, _, _ string, _ ...
 		<-ctx.Done()
 		return nil, serviceerror.NewDeadlineExceeded("context deadline exceeded")
 	}
-	leave, err := f.enter()
-	defer leave()
+	release, err := f.enter()
+	defer release()
 	payloads, _ := converter.GetDefaultDataConverter().ToPayloads(f.runs[id].status)
 	return client.NewValue(payloads), err
 }
@@ -267,14 +271,14 @@ func (r endedRun) Get(_ context.Context, result any) error {
 }
 
 func (f *fakeTemporal) GetWorkflow(_ context.Context, id, _ string) client.WorkflowRun {
-	leave, _ := f.enter()
-	defer leave()
+	release, _ := f.enter()
+	defer release()
 	return endedRun{status: f.runs[id].status}
 }
 
 func (f *fakeTemporal) SignalWorkflow(_ context.Context, id, _, name string, argument any) error {
-	leave, err := f.enter()
-	defer leave()
+	release, err := f.enter()
+	defer release()
 	encoded, _ := json.Marshal(argument)
 	f.signals = append(f.signals, name+" "+string(encoded))
 	if f.onSignal != nil {
@@ -284,8 +288,8 @@ func (f *fakeTemporal) SignalWorkflow(_ context.Context, id, _, name string, arg
 }
 
 func (f *fakeTemporal) ListWorkflow(_ context.Context, request *workflowservice.ListWorkflowExecutionsRequest) (*workflowservice.ListWorkflowExecutionsResponse, error) {
-	leave, err := f.enter()
-	defer leave()
+	release, err := f.enter()
+	defer release()
 	if err != nil {
 		return nil, err
 	}
@@ -301,13 +305,13 @@ func (f *fakeTemporal) ListWorkflow(_ context.Context, request *workflowservice.
 }
 
 func (f *fakeTemporal) DescribeTaskQueue(context.Context, string, enumspb.TaskQueueType) (*workflowservice.DescribeTaskQueueResponse, error) {
-	leave, err := f.enter()
-	defer leave()
+	release, err := f.enter()
+	defer release()
 	return &workflowservice.DescribeTaskQueueResponse{}, err
 }
 
-// unread is a body that fails the test if anything reads it.
-func unread(t *testing.T, length int64) option {
+// withUnreadableBody is a body that fails the test if anything reads it.
+func withUnreadableBody(t *testing.T, length int64) option {
 	return func(r *http.Request) { r.Body, r.ContentLength = io.NopCloser(forbiddenReader{t}), length }
 }
 

@@ -12,8 +12,8 @@ import (
 
 const (
 	probeTimeout = 2 * time.Second
-	// probeLife bounds the load that callers without a token can put on Temporal and Kubernetes.
-	probeLife = 2 * time.Second
+	// probeCacheTTL bounds the load that callers without a token can put on Temporal and Kubernetes.
+	probeCacheTTL = 2 * time.Second
 )
 
 type health struct {
@@ -30,33 +30,33 @@ func (s *server) health(context.Context, *struct{}) (*healthOutput, error) {
 
 // readiness is the last probe's result.
 type readiness struct {
-	probing sync.Mutex
-	at      time.Time
-	silent  []string
+	mutex       sync.Mutex
+	probedAt    time.Time
+	unreachable []string
 }
 
 func (s *server) ready(ctx context.Context, in *struct{}) (*healthOutput, error) {
 	r := &s.readiness
-	r.probing.Lock()
-	defer r.probing.Unlock()
-	if time.Since(r.at) >= probeLife {
-		r.silent = s.probe(context.WithoutCancel(ctx))
-		r.at = time.Now()
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if time.Since(r.probedAt) >= probeCacheTTL {
+		r.unreachable = s.probe(context.WithoutCancel(ctx))
+		r.probedAt = time.Now()
 	}
-	if len(r.silent) > 0 {
-		return nil, unavailable("no answer from %s; the worker's log says why", strings.Join(r.silent, " and "))
+	if len(r.unreachable) > 0 {
+		return nil, unavailable("no answer from %s; the worker's log says why", strings.Join(r.unreachable, " and "))
 	}
 	return s.health(ctx, in)
 }
 
 // probe names the systems that do not answer.
-func (s *server) probe(ctx context.Context) (silent []string) {
+func (s *server) probe(ctx context.Context) (unreachable []string) {
 	check := func(system string, ask func(context.Context) error) {
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		if err := ask(ctx); err != nil && !errors.Is(err, starter.ErrNoWorker) {
 			s.Logger.Warn("Not ready.", "system", system, "error", err)
-			silent = append(silent, system)
+			unreachable = append(unreachable, system)
 		}
 	}
 	check("Temporal", s.Upgrades.CheckWorker)
@@ -64,5 +64,5 @@ func (s *server) probe(ctx context.Context) (silent []string) {
 		_, err := s.Kubernetes.Discovery().ServerVersionWithContext(ctx)
 		return err
 	})
-	return silent
+	return unreachable
 }

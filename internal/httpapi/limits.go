@@ -12,52 +12,52 @@ import (
 
 // The limits of one worker. docs/api.md states them. Rates are per second.
 const (
-	largestBody = 512 << 10
-	longestKey  = 255
+	maxBodyBytes            = 512 << 10
+	maxIdempotencyKeyLength = 255
 
 	callerRate, callerBurst = 20, 60
 	// These two count the reviews of tokens that have never been good: from one source, and from all.
-	sourceRate, sourceBurst     = 5, 20
-	strangerRate, strangerBurst = 25, 100
+	sourceRate, sourceBurst             = 5, 20
+	unknownTokenRate, unknownTokenBurst = 25, 100
 
-	longestWait               = 5 * time.Minute
-	mostPolls, mostPollsOfOne = 64, 32
+	maxWait                             = 5 * time.Minute
+	maxLongPolls, maxLongPollsPerCaller = 64, 32
 
-	// mostPlans bounds the memory of the snapshots that plans hold.
-	mostPlans   = 4
-	planTimeout = time.Minute
+	// maxConcurrentPlans bounds the memory of the snapshots that plans hold.
+	maxConcurrentPlans = 4
+	planTimeout        = time.Minute
 
-	defaultPage, largestPage = 50, 200
+	defaultPageSize, maxPageSize = 50, 200
 
-	// remembered is the most entries in each cache. The least recently used gives way.
-	remembered = 4096
+	// cacheSize is the most entries in each cache. The least recently used gives way.
+	cacheSize = 4096
 )
 
-// buckets keep a rate for each name.
-type buckets struct {
+// rateLimiters keep a rate for each name.
+type rateLimiters struct {
 	rate   rate.Limit
 	burst  int
 	mutex  sync.Mutex
 	byName *lru.Cache
 }
 
-func newBuckets(perSecond rate.Limit, burst int) *buckets {
-	return &buckets{rate: perSecond, burst: burst, byName: lru.New(remembered)}
+func newRateLimiters(perSecond rate.Limit, burst int) *rateLimiters {
+	return &rateLimiters{rate: perSecond, burst: burst, byName: lru.New(cacheSize)}
 }
 
-func (b *buckets) allow(name string) bool {
+func (b *rateLimiters) allow(name string) bool {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	bucket, found := b.byName.Get(name)
+	limiter, found := b.byName.Get(name)
 	if !found {
-		bucket = rate.NewLimiter(b.rate, b.burst)
-		b.byName.Add(name, bucket)
+		limiter = rate.NewLimiter(b.rate, b.burst)
+		b.byName.Add(name, limiter)
 	}
-	return bucket.(*rate.Limiter).Allow()
+	return limiter.(*rate.Limiter).Allow()
 }
 
-// sourceOf is the peer's address, or with IPv6 its /64, all of which one host may own. It believes no header.
-func sourceOf(r *http.Request) string {
+// sourceAddress is the peer's address, or with IPv6 its /64, all of which one host may own. It believes no header.
+func sourceAddress(r *http.Request) string {
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // peers without an address share the zero one
 	address := peer.Addr().Unmap()
 	if address.Is6() {
@@ -66,27 +66,27 @@ func sourceOf(r *http.Request) string {
 	return address.String()
 }
 
-// seats count the long-polls that are open.
-type seats struct {
-	mutex sync.Mutex
-	all   int
-	taken map[string]int
+// longPollLimiter count the long-polls that are open.
+type longPollLimiter struct {
+	mutex    sync.Mutex
+	total    int
+	byCaller map[string]int
 }
 
-func (s *seats) take(name string) (leave func(), err error) {
+func (s *longPollLimiter) acquire(name string) (release func(), err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.all >= mostPolls || s.taken[name] >= mostPollsOfOne {
-		return nil, tooMany("too many calls wait at once: the limit is %d for one caller, and %d in all", mostPollsOfOne, mostPolls)
+	if s.total >= maxLongPolls || s.byCaller[name] >= maxLongPollsPerCaller {
+		return nil, tooManyRequests("too many calls wait at once: the limit is %d for one caller, and %d in all", maxLongPollsPerCaller, maxLongPolls)
 	}
-	s.all++
-	s.taken[name]++
+	s.total++
+	s.byCaller[name]++
 	return func() {
 		s.mutex.Lock()
 		defer s.mutex.Unlock()
-		s.all--
-		if s.taken[name]--; s.taken[name] == 0 {
-			delete(s.taken, name)
+		s.total--
+		if s.byCaller[name]--; s.byCaller[name] == 0 {
+			delete(s.byCaller, name)
 		}
 	}, nil
 }

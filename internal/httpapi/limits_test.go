@@ -15,11 +15,11 @@ import (
 )
 
 func TestALargeBodyIsRefusedUnread(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
-		largest := oneNode + strings.Repeat(" ", largestBody-len(oneNode))
-		f.send("POST /v1/plans", largest).is(200)
-		f.send("POST /v1/plans", "", unread(t, largestBody+1)).refused(413, "512 KiB")
-		f.send("POST /v1/plans", largest+" ", func(r *http.Request) { r.ContentLength = -1 }).refused(413, "512 KiB")
+	runWithFixture(t, func(t *testing.T, f *fixture) {
+		largest := oneNode + strings.Repeat(" ", maxBodyBytes-len(oneNode))
+		f.send("POST /v1/plans", largest).requireStatus(200)
+		f.send("POST /v1/plans", "", withUnreadableBody(t, maxBodyBytes+1)).requireProblem(413, "512 KiB")
+		f.send("POST /v1/plans", largest+" ", func(r *http.Request) { r.ContentLength = -1 }).requireProblem(413, "512 KiB")
 	})
 }
 
@@ -42,66 +42,66 @@ func TestABodyThatStallsIsRefused(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, response.Body.Close())
 		assert.Equal(t, c.want, response.StatusCode)
-		assert.Equal(t, problemType, response.Header.Get("Content-Type"))
+		assert.Equal(t, problemContentType, response.Header.Get("Content-Type"))
 	}
 }
 
-func TestEachCallerHasARateOfItsOwn(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+func TestEachCallerHasItsOwnRateLimit(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		for _, calls := range []int{callerBurst, callerRate} {
 			for range calls {
-				f.send("GET /v1/upgrades", "").is(200)
+				f.send("GET /v1/upgrades", "").requireStatus(200)
 			}
-			f.send("GET /v1/upgrades", "").refused(429, "20 calls a second")
-			f.send("GET /v1/upgrades", "", as(readerToken)).is(200)
+			f.send("GET /v1/upgrades", "").requireProblem(429, "20 calls a second")
+			f.send("GET /v1/upgrades", "", withToken(readerToken)).requireStatus(200)
 			time.Sleep(time.Second)
 		}
 	})
 }
 
 func TestBadTokensNeitherFloodKubernetesNorLockGoodOnesOut(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		flood := func(address string) (last reply) {
 			for i := range 2 * sourceBurst {
-				last = f.send("GET /v1/upgrades", "", as(fmt.Sprint("bad-", address, i)), from(address))
+				last = f.send("GET /v1/upgrades", "", withToken(fmt.Sprint("bad-", address, i)), fromAddress(address))
 			}
 			return last
 		}
-		f.send("GET /v1/upgrades", "", as("pod-secret")).is(200)
+		f.send("GET /v1/upgrades", "", withToken("pod-secret")).requireStatus(200)
 		time.Sleep(time.Hour)
 		f.kubernetes.ClearActions()
 
-		flood("[2001:db8::1]").refused(429, "unknown tokens")
+		flood("[2001:db8::1]").requireProblem(429, "unknown tokens")
 		flood("[2001:db8::2]")
-		assert.Equal(t, sourceBurst, f.asked("tokenreviews"))
+		assert.Equal(t, sourceBurst, f.countRequests("tokenreviews"))
 		f.users["new-secret"] = "new"
-		f.send("GET /v1/upgrades", "", as("new-secret"), from("192.0.2.1")).is(200)
+		f.send("GET /v1/upgrades", "", withToken("new-secret"), fromAddress("192.0.2.1")).requireStatus(200)
 
 		for host := range 20 {
 			flood(fmt.Sprint("192.0.2.", host))
 		}
-		assert.Equal(t, strangerBurst, f.asked("tokenreviews"))
-		f.send("GET /v1/upgrades", "", as("pod-secret"), from("192.0.2.1")).is(200)
-		f.send("GET /v1/upgrades", "", as(operatorToken), from("192.0.2.1")).is(200)
+		assert.Equal(t, unknownTokenBurst, f.countRequests("tokenreviews"))
+		f.send("GET /v1/upgrades", "", withToken("pod-secret"), fromAddress("192.0.2.1")).requireStatus(200)
+		f.send("GET /v1/upgrades", "", withToken(operatorToken), fromAddress("192.0.2.1")).requireStatus(200)
 	})
 }
 
-func TestOnlySoManyCallsWaitAtOnce(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+func TestConcurrentLongPollsAreLimited(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		const poll = "GET /v1/upgrades/u?wait=2s"
 		f.temporal.set("u", nil)
 		var open []<-chan reply
 		for _, token := range []string{operatorToken, readerToken} {
-			for range mostPollsOfOne {
-				open = append(open, f.sendAside(poll, as(token)))
+			for range maxLongPollsPerCaller {
+				open = append(open, f.sendAsync(poll, withToken(token)))
 			}
-			f.send(poll, "", as(token)).refused(429, "wait at once")
+			f.send(poll, "", withToken(token)).requireProblem(429, "wait at once")
 		}
-		f.send(poll, "", as("pod-secret")).refused(429, "wait at once")
-		f.send("GET /v1/upgrades/u", "").is(200)
+		f.send(poll, "", withToken("pod-secret")).requireProblem(429, "wait at once")
+		f.send("GET /v1/upgrades/u", "").requireStatus(200)
 		for _, answered := range open {
-			(<-answered).is(200)
+			(<-answered).requireStatus(200)
 		}
-		f.send(poll, "").is(200)
+		f.send(poll, "").requireStatus(200)
 	})
 }

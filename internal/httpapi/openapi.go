@@ -17,11 +17,11 @@ const bearer = "bearer"
 // humaConfig is not huma's default, which serves a docs page that loads others' scripts, and adds $schema to every answer.
 func humaConfig() huma.Config {
 	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
-	describe[upgrade.Duration, durationSchema](schemas)
-	describe[upgrade.Rate, rateSchema](schemas)
-	describe[upgrade.Choice, choiceSchema](schemas)
-	describe[upgrade.Phase, phaseSchema](schemas)
-	describe[huma.ErrorModel, problem](schemas)
+	documentAs[upgrade.Duration, durationSchema](schemas)
+	documentAs[upgrade.Rate, rateSchema](schemas)
+	documentAs[upgrade.Choice, choiceSchema](schemas)
+	documentAs[upgrade.Phase, phaseSchema](schemas)
+	documentAs[huma.ErrorModel, problem](schemas)
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			Info: &huma.Info{Title: "Decant", Version: "1"},
@@ -33,8 +33,8 @@ func humaConfig() huma.Config {
 	}
 }
 
-// describe has a type documented as another, which keeps huma out of the package upgrade.
-func describe[T, As any](schemas huma.Registry) {
+// documentAs has a type documented as another, which keeps huma out of the package upgrade.
+func documentAs[T, As any](schemas huma.Registry) {
 	schemas.RegisterTypeAlias(reflect.TypeFor[T](), reflect.TypeFor[As]())
 }
 
@@ -72,30 +72,30 @@ func (phaseSchema) Schema(huma.Registry) *huma.Schema {
 }
 
 func (pageSize) Schema(huma.Registry) *huma.Schema {
-	return &huma.Schema{Type: huma.TypeInteger, Minimum: new(1.0), Maximum: new(float64(largestPage)), Default: defaultPage}
+	return &huma.Schema{Type: huma.TypeInteger, Minimum: new(1.0), Maximum: new(float64(maxPageSize)), Default: defaultPageSize}
 }
 
-// document adds what huma cannot see in a handler's types. Told of a body beforehand, huma would parse it.
-func (s *server) document(r route) {
+// documentRoute adds what huma cannot see in a handler's types. Told of a body beforehand, huma would parse it.
+func (s *server) documentRoute(r route) {
 	document := s.huma.OpenAPI()
 	operation := document.Paths[r.path].Get
 	if r.method == http.MethodPost {
 		operation = document.Paths[r.path].Post
 	}
 	operation.Security = []map[string][]string{{bearer: {}}}
-	operation.Description = fmt.Sprintf("A Kubernetes user needs to %s in the API group %s.", r.needs, apiGroup)
+	operation.Description = fmt.Sprintf("A Kubernetes user needs to %s in the API group %s.", r.permission, apiGroup)
 	if r.body != nil {
 		media := &huma.MediaType{Schema: document.Components.Schemas.Schema(reflect.TypeOf(r.body), true, "")}
-		operation.RequestBody = &huma.RequestBody{Required: !r.optional, Content: map[string]*huma.MediaType{"application/json": media, "application/yaml": media}}
+		operation.RequestBody = &huma.RequestBody{Required: !r.bodyOptional, Content: map[string]*huma.MediaType{"application/json": media, "application/yaml": media}}
 	}
 	success := *operation.Responses[strconv.Itoa(http.StatusOK)]
-	for code, meaning := range r.answers {
+	for code, meaning := range r.successCodes {
 		success.Description = meaning
 		operation.Responses[strconv.Itoa(code)] = new(success)
 	}
 }
 
-func (s *server) publishDocument() error {
+func (s *server) serveOpenAPI() error {
 	document, err := json.Marshal(s.huma.OpenAPI())
 	s.mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	problemType = "application/problem+json"
-	// outageRetry is the Retry-After while Temporal or Kubernetes does not answer.
-	outageRetry = 2 * time.Second
+	problemContentType = "application/problem+json"
+	// outageRetryAfter is the Retry-After while Temporal or Kubernetes does not answer.
+	outageRetryAfter = 2 * time.Second
 )
 
 // problem is an error in the form of RFC 9457.
@@ -34,24 +34,24 @@ func newProblem(status int, format string, args ...any) *problem {
 }
 
 func unavailable(format string, args ...any) *problem {
-	return newProblem(http.StatusServiceUnavailable, format, args...).retryAfter(outageRetry)
+	return newProblem(http.StatusServiceUnavailable, format, args...).withRetryAfter(outageRetryAfter)
 }
 
-// tooMany is for limits that all make room again within a second, or at a time that nobody knows.
-func tooMany(format string, args ...any) *problem {
-	return newProblem(http.StatusTooManyRequests, format, args...).retryAfter(time.Second)
+// tooManyRequests is for limits that all make room again within a second, or at a time that nobody knows.
+func tooManyRequests(format string, args ...any) *problem {
+	return newProblem(http.StatusTooManyRequests, format, args...).withRetryAfter(time.Second)
 }
 
-func (p *problem) with(header, value string) *problem {
+func (p *problem) withHeader(header, value string) *problem {
 	p.headers.Set(header, value)
 	return p
 }
 
-func (p *problem) retryAfter(wait time.Duration) *problem {
-	return p.with("Retry-After", strconv.Itoa(int(wait.Seconds())))
+func (p *problem) withRetryAfter(wait time.Duration) *problem {
+	return p.withHeader("Retry-After", strconv.Itoa(int(wait.Seconds())))
 }
 
-func (p *problem) naming(other string) *problem {
+func (p *problem) withUpgrade(other string) *problem {
 	p.Upgrade = other
 	return p
 }
@@ -61,10 +61,10 @@ func (p *problem) Error() string { return p.Detail }
 // GetStatus, GetHeaders and ContentType tell huma how to write the problem.
 func (p *problem) GetStatus() int            { return p.Status }
 func (p *problem) GetHeaders() http.Header   { return p.headers }
-func (p *problem) ContentType(string) string { return problemType }
+func (p *problem) ContentType(string) string { return problemContentType }
 
-// problemOf gives an error its status. Whatever is not the caller's doing is a failure of Temporal or Kubernetes.
-func problemOf(err error) *problem {
+// toProblem gives an error its status. Whatever is not the caller's doing is a failure of Temporal or Kubernetes.
+func toProblem(err error) *problem {
 	if p, ok := errors.AsType[*problem](err); ok {
 		return p
 	}
@@ -72,7 +72,7 @@ func problemOf(err error) *problem {
 		return newProblem(http.StatusBadRequest, "%v", err)
 	}
 	if reused, ok := errors.AsType[*starter.ReusedError](err); ok {
-		return newProblem(http.StatusConflict, "this Idempotency-Key is taken: %v", err).naming(reused.ID)
+		return newProblem(http.StatusConflict, "this Idempotency-Key is taken: %v", err).withUpgrade(reused.ID)
 	}
 	switch {
 	case errors.Is(err, starter.ErrNotFound):
@@ -83,11 +83,11 @@ func problemOf(err error) *problem {
 	return unavailable("%v", err)
 }
 
-// refuse answers a call that reaches no handler.
-func refuse(w http.ResponseWriter, r *http.Request, err error) {
-	p := problemOf(err)
+// writeProblem answers a call that reaches no handler.
+func writeProblem(w http.ResponseWriter, r *http.Request, err error) {
+	p := toProblem(err)
 	maps.Copy(w.Header(), p.headers.Clone())
-	w.Header().Set("Content-Type", problemType)
+	w.Header().Set("Content-Type", problemContentType)
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
 		w.Header().Set("Connection", "close") // or the answer would wait for the rest of the body
 	}

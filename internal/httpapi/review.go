@@ -22,29 +22,29 @@ const (
 	apiGroup = "decant"
 
 	reviewTimeout = 5 * time.Second
-	// verdictLife is how long a revoked token or permission may go on working.
-	verdictLife = 10 * time.Second
-	// failureLife keeps callers from pressing an API server that is in trouble.
-	failureLife = time.Second
+	// reviewCacheTTL is how long a revoked token or permission may go on working.
+	reviewCacheTTL = 10 * time.Second
+	// failureCacheTTL keeps callers from pressing an API server that is in trouble.
+	failureCacheTTL = time.Second
 )
 
 // reviewer asks Kubernetes whose a token is, and what that user may do.
 type reviewer struct {
-	kubernetes kubernetes.Interface
-	logger     *slog.Logger
-	users      *verdicts[*authenticationv1.UserInfo]
-	rights     *verdicts[bool]
+	kubernetes  kubernetes.Interface
+	logger      *slog.Logger
+	users       *reviewCache[*authenticationv1.UserInfo]
+	permissions *reviewCache[bool]
 
-	// familiar tokens were good at their last review. The limits on reviews spare them, so that bad tokens cannot lock them out.
-	familiar  *lru.Cache
-	sources   *buckets
-	strangers *rate.Limiter
+	// knownTokens tokens were good at their last review. The limits on reviews spare them, so that bad tokens cannot lock them out.
+	knownTokens       *lru.Cache
+	sourceLimits      *rateLimiters
+	unknownTokenLimit *rate.Limiter
 }
 
 func newReviewer(kubernetes kubernetes.Interface, logger *slog.Logger) *reviewer {
 	return &reviewer{
-		kubernetes: kubernetes, logger: logger, users: newVerdicts[*authenticationv1.UserInfo](), rights: newVerdicts[bool](),
-		familiar: lru.New(remembered), sources: newBuckets(sourceRate, sourceBurst), strangers: rate.NewLimiter(strangerRate, strangerBurst),
+		kubernetes: kubernetes, logger: logger, users: newReviewCache[*authenticationv1.UserInfo](), permissions: newReviewCache[bool](),
+		knownTokens: lru.New(cacheSize), sourceLimits: newRateLimiters(sourceRate, sourceBurst), unknownTokenLimit: rate.NewLimiter(unknownTokenRate, unknownTokenBurst),
 	}
 }
 
@@ -52,28 +52,28 @@ func newReviewer(kubernetes kubernetes.Interface, logger *slog.Logger) *reviewer
 func (r *reviewer) identify(ctx context.Context, token, source string) (*authenticationv1.UserInfo, error) {
 	key := digestOf(token)
 	return r.users.get(ctx, key, func(ctx context.Context) (*authenticationv1.UserInfo, error) {
-		if _, familiar := r.familiar.Get(key); !familiar && (!r.sources.allow(source) || !r.strangers.Allow()) {
-			return nil, tooMany("too many unknown tokens have come in to check this one now")
+		if _, known := r.knownTokens.Get(key); !known && (!r.sourceLimits.allow(source) || !r.unknownTokenLimit.Allow()) {
+			return nil, tooManyRequests("too many unknown tokens have come in to check this one now")
 		}
 		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
 		review, err := r.kubernetes.AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{})
 		if err != nil {
-			return nil, r.failed("TokenReview", strings.ReplaceAll(err.Error(), token, "[token]")) // an error may quote the request
+			return nil, r.reviewError("TokenReview", strings.ReplaceAll(err.Error(), token, "[token]")) // an error may quote the request
 		}
 		if !review.Status.Authenticated || review.Status.User.Username == "" {
-			r.familiar.Remove(key)
+			r.knownTokens.Remove(key)
 			return nil, nil
 		}
-		r.familiar.Add(key, nil)
+		r.knownTokens.Add(key, nil)
 		return &review.Status.User, nil
 	})
 }
 
 // allows asks about one upgrade if id is set, so that a rule's resourceNames count.
-func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, needs permission, id string) (bool, error) {
+func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, required permission, id string) (bool, error) {
 	spec := authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Group: apiGroup, Verb: needs.verb, Resource: needs.resource, Subresource: needs.subresource, Name: id},
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Group: apiGroup, Verb: required.verb, Resource: required.resource, Subresource: required.subresource, Name: id},
 	}
 	for name, values := range user.Extra {
 		spec.Extra[name] = authorizationv1.ExtraValue(values)
@@ -82,55 +82,55 @@ func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, n
 	if err != nil {
 		return false, err
 	}
-	return r.rights.get(ctx, digestOf(string(question)), func(ctx context.Context) (bool, error) {
+	return r.permissions.get(ctx, digestOf(string(question)), func(ctx context.Context) (bool, error) {
 		review, err := r.kubernetes.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
 		switch {
 		case err != nil:
-			return false, r.failed("SubjectAccessReview", err.Error())
+			return false, r.reviewError("SubjectAccessReview", err.Error())
 		case !review.Status.Allowed && !review.Status.Denied && review.Status.EvaluationError != "":
-			return false, r.failed("SubjectAccessReview", review.Status.EvaluationError)
+			return false, r.reviewError("SubjectAccessReview", review.Status.EvaluationError)
 		}
 		return review.Status.Allowed, nil
 	})
 }
 
-// failed tells the cause only to the log, since the caller may be anybody.
-func (r *reviewer) failed(kind, cause string) error {
+// reviewError tells the cause only to the log, since the caller may be anybody.
+func (r *reviewer) reviewError(kind, cause string) error {
 	r.logger.Warn("A review failed. The worker needs to create tokenreviews and subjectaccessreviews.", "kind", kind, "error", cause)
 	return unavailable("the %s in Kubernetes failed; the worker's log says why", kind)
 }
 
-// verdicts ask each question once at a time, and remember the answer for a short while.
-type verdicts[T any] struct {
-	recent *cache.LRUExpireCache
-	asking singleflight.Group
+// reviewCache ask each question once at a time, and remember the answer for a short while.
+type reviewCache[T any] struct {
+	results  *cache.LRUExpireCache
+	inFlight singleflight.Group
 }
 
-type verdict[T any] struct {
+type reviewResult[T any] struct {
 	value T
 	err   error
 }
 
-func newVerdicts[T any]() *verdicts[T] {
-	return &verdicts[T]{recent: cache.NewLRUExpireCache(remembered)}
+func newReviewCache[T any]() *reviewCache[T] {
+	return &reviewCache[T]{results: cache.NewLRUExpireCache(cacheSize)}
 }
 
-func (v *verdicts[T]) get(ctx context.Context, question digest, ask func(context.Context) (T, error)) (T, error) {
-	found, _, _ := v.asking.Do(string(question[:]), func() (any, error) {
-		if known, ok := v.recent.Get(question); ok {
+func (v *reviewCache[T]) get(ctx context.Context, question digest, ask func(context.Context) (T, error)) (T, error) {
+	found, _, _ := v.inFlight.Do(string(question[:]), func() (any, error) {
+		if known, ok := v.results.Get(question); ok {
 			return known, nil
 		}
 		// Others may wait for the same answer, so it does not end with the call that asked.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewTimeout)
 		defer cancel()
 		value, err := ask(ctx)
-		life := verdictLife
+		ttl := reviewCacheTTL
 		if err != nil {
-			life = failureLife
+			ttl = failureCacheTTL
 		}
-		v.recent.Add(question, verdict[T]{value, err}, life)
-		return verdict[T]{value, err}, nil
+		v.results.Add(question, reviewResult[T]{value, err}, ttl)
+		return reviewResult[T]{value, err}, nil
 	})
-	answer := found.(verdict[T])
+	answer := found.(reviewResult[T])
 	return answer.value, answer.err
 }

@@ -21,17 +21,17 @@ func (s *server) plan(ctx context.Context, c call, _ *struct{}) (*planOutput, er
 	if err != nil {
 		return nil, err
 	}
-	plan, err := s.planInTurn(ctx, request)
+	plan, err := s.planWithLimit(ctx, request)
 	return &planOutput{Blocked: plan.Blocked(), Body: plan}, err
 }
 
-func (s *server) planInTurn(ctx context.Context, request upgrade.Request) (upgrade.Plan, error) {
+func (s *server) planWithLimit(ctx context.Context, request upgrade.Request) (upgrade.Plan, error) {
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
-	if err := s.plans.Acquire(ctx, 1); err != nil {
+	if err := s.planSlots.Acquire(ctx, 1); err != nil {
 		return upgrade.Plan{}, fmt.Errorf("waiting behind other plans: %w", err)
 	}
-	defer s.plans.Release(1)
+	defer s.planSlots.Release(1)
 	return s.Plan(ctx, request)
 }
 
@@ -40,8 +40,8 @@ type startInput struct {
 }
 
 func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutput, error) {
-	if given := c.header.Values(idempotencyKey); len(given) > 1 || len(given) == 1 && (in.Key == "" || len(in.Key) > longestKey) {
-		return nil, upgrade.BadInput("give one %s of 1 to %d characters, or none", idempotencyKey, longestKey)
+	if given := c.header.Values(idempotencyKeyHeader); len(given) > 1 || len(given) == 1 && (in.Key == "" || len(in.Key) > maxIdempotencyKeyLength) {
+		return nil, upgrade.BadInput("give one %s of 1 to %d characters, or none", idempotencyKeyHeader, maxIdempotencyKeyLength)
 	}
 	request, err := upgrade.ParseRequest(c.body)
 	if err != nil {
@@ -57,15 +57,15 @@ func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutp
 	}
 	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
 	if !started {
-		status, _, err := glance(ctx, c.upgrades, id, func(upgrade.Status) bool { return true })
+		status, _, err := awaitBriefly(ctx, c.upgrades, id, func(upgrade.Status) bool { return true })
 		status.Request = request
-		return answer(http.StatusOK, status), err
+		return newStatusOutput(http.StatusOK, status), err
 	}
-	telemetry.Logger(ctx, s.Logger).Info("Started an upgrade.", "upgrade", id, "by", c.by)
+	telemetry.Logger(ctx, s.Logger).Info("Started an upgrade.", "upgrade", id, "by", c.callerName)
 	now := time.Now().UTC()
-	return answer(http.StatusCreated, upgrade.Status{
+	return newStatusOutput(http.StatusCreated, upgrade.Status{
 		ID: id, Phase: upgrade.PhaseRunning, Message: "starting", Request: request, StartedAt: now, TraceID: telemetry.TraceID(ctx), Nodes: []upgrade.Task{},
-		Actions: []upgrade.Action{{Action: upgrade.ActionStart, By: c.by, At: now}},
+		Actions: []upgrade.Action{{Action: upgrade.ActionStart, By: c.callerName, At: now}},
 	}), nil
 }
 
@@ -74,7 +74,7 @@ func (s *server) startOnce(ctx context.Context, c call, id string, request upgra
 	if earlier, err := c.upgrades.Started(ctx, id, request); earlier || err != nil {
 		return false, err
 	}
-	if refusal := s.vet(ctx, request); refusal != nil {
+	if refusal := s.checkCanStart(ctx, request); refusal != nil {
 		// What is in the way may be a try that overtook this one.
 		if earlier, err := c.upgrades.Started(ctx, id, request); earlier || err != nil {
 			return false, err
@@ -84,15 +84,15 @@ func (s *server) startOnce(ctx context.Context, c call, id string, request upgra
 	return c.upgrades.StartOnce(ctx, id, request)
 }
 
-// vet refuses what the workflow would fail on at once. Other blockers are for it to wait out.
-func (s *server) vet(ctx context.Context, request upgrade.Request) error {
-	plan, err := s.planInTurn(ctx, request)
+// checkCanStart refuses what the workflow would fail on at once. Other blockers are for it to wait out.
+func (s *server) checkCanStart(ctx context.Context, request upgrade.Request) error {
+	plan, err := s.planWithLimit(ctx, request)
 	if err != nil || request.DryRun || request.Trigger != "" {
 		return err
 	}
 	for _, blocker := range plan.Blockers {
 		if blocker.Reason == upgrade.ReasonInProgress {
-			return newProblem(http.StatusConflict, "%s. %s", blocker, blocker.Fix).naming(blocker.Upgrade)
+			return newProblem(http.StatusConflict, "%s. %s", blocker, blocker.Fix).withUpgrade(blocker.Upgrade)
 		}
 	}
 	return nil

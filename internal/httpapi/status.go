@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// glanceTimeout is how long a call that has done its work waits for a worker to say how things stand.
-	glanceTimeout = 3 * time.Second
-	// mostNamed keeps a header within what proxies pass on.
-	mostNamed = 10
+	// briefWaitTimeout is how long a call that has done its work waits for a worker to say how things stand.
+	briefWaitTimeout = 3 * time.Second
+	// maxNodesInHeader keeps a header within what proxies pass on.
+	maxNodesInHeader = 10
 )
 
 // statusOutput repeats in headers what a pipeline acts on, so that it needs no JSON parser.
@@ -35,15 +35,15 @@ type statusOutput struct {
 	Body     upgrade.Status
 }
 
-func answer(code int, status upgrade.Status) *statusOutput {
+func newStatusOutput(code int, status upgrade.Status) *statusOutput {
 	return &statusOutput{
-		Status: code, Location: "/v1/upgrades/" + url.PathEscape(status.ID), Phase: status.Phase, State: stateOf(status), Body: status,
-		Awaiting: strings.Join(status.AwaitingNodes[:min(len(status.AwaitingNodes), mostNamed)], " "),
+		Status: code, Location: "/v1/upgrades/" + url.PathEscape(status.ID), Phase: status.Phase, State: stateDigest(status), Body: status,
+		Awaiting: strings.Join(status.AwaitingNodes[:min(len(status.AwaitingNodes), maxNodesInHeader)], " "),
 	}
 }
 
-// stateOf is a digest of what a pipeline may act on. It leaves out steps, figures and wording, which change all the time.
-func stateOf(status upgrade.Status) string {
+// stateDigest is a digest of what a pipeline may act on. It leaves out steps, figures and wording, which change all the time.
+func stateDigest(status upgrade.Status) string {
 	var blockers []string
 	for _, blocker := range status.Blockers {
 		blockers = append(blockers, string(blocker.Reason)+" "+blocker.Subject)
@@ -69,15 +69,15 @@ func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOu
 		return nil, upgrade.BadInput("after goes with wait")
 	case wait == 0:
 		status, err := c.upgrades.Status(ctx, in.ID)
-		return answer(http.StatusOK, status), err
+		return newStatusOutput(http.StatusOK, status), err
 	}
-	leave, err := s.polls.take(c.by)
+	release, err := s.longPolls.acquire(c.callerName)
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
-	status, err := longPoll(ctx, c.upgrades, in.ID, in.After, min(time.Duration(wait), longestWait))
-	return answer(http.StatusOK, status), err
+	defer release()
+	status, err := longPoll(ctx, c.upgrades, in.ID, in.After, min(time.Duration(wait), maxWait))
+	return newStatusOutput(http.StatusOK, status), err
 }
 
 // longPoll waits for a state other than after. A caller who names none has seen nothing,
@@ -85,26 +85,26 @@ func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOu
 func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, wait time.Duration) (upgrade.Status, error) {
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	last, trouble := upgrades.Status(ctx, id) // even the shortest wait gets one whole reading
+	last, readErr := upgrades.Status(ctx, id) // even the shortest wait gets one whole reading
 	if after == "" && len(last.AwaitingNodes) == 0 && !last.AwaitingApproval {
-		after = stateOf(last)
+		after = stateDigest(last)
 	}
-	if trouble != nil || last.Phase.Ended() || stateOf(last) != after {
-		return last, trouble
+	if readErr != nil || last.Phase.Ended() || stateDigest(last) != after {
+		return last, readErr
 	}
 	_, err := upgrades.Await(waiting, id, func(status upgrade.Status) bool {
-		last, trouble = status, nil
-		return stateOf(status) != after
-	}, func(err error) { trouble = err })
+		last, readErr = status, nil
+		return stateDigest(status) != after
+	}, func(err error) { readErr = err })
 	if errors.Is(err, starter.ErrNotFound) {
 		return last, err
 	}
-	return last, trouble
+	return last, readErr
 }
 
-// glance waits briefly for a status that has reached something. If no worker answers, it returns what Temporal alone knows.
-func glance(ctx context.Context, upgrades *starter.Client, id string, reached func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
-	waiting, cancel := context.WithTimeout(ctx, glanceTimeout)
+// awaitBriefly waits briefly for a status that has reached something. If no worker answers, it returns what Temporal alone knows.
+func awaitBriefly(ctx context.Context, upgrades *starter.Client, id string, reached func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
+	waiting, cancel := context.WithTimeout(ctx, briefWaitTimeout)
 	defer cancel()
 	_, err = upgrades.Await(waiting, id, func(status upgrade.Status) bool {
 		last = status
@@ -133,9 +133,9 @@ type listOutput struct {
 }
 
 func (s *server) list(ctx context.Context, c call, in *listInput) (*listOutput, error) {
-	size, err := strconv.Atoi(cmp.Or(string(in.Limit), strconv.Itoa(defaultPage)))
-	if err != nil || size < 1 || size > largestPage {
-		return nil, upgrade.BadInput("limit: %q is not a number from 1 to %d", in.Limit, largestPage)
+	size, err := strconv.Atoi(cmp.Or(string(in.Limit), strconv.Itoa(defaultPageSize)))
+	if err != nil || size < 1 || size > maxPageSize {
+		return nil, upgrade.BadInput("limit: %q is not a number from 1 to %d", in.Limit, maxPageSize)
 	}
 	page, err := c.upgrades.ListPage(ctx, size, in.PageToken)
 	return &listOutput{Body: page}, err

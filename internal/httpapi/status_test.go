@@ -13,10 +13,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestTheHeadersSayWhatAScriptActsOn(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+func TestStatusHeadersHaveWhatAScriptNeeds(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("pool 1/v1.35", awaiting(strings.Fields("a b c d e f g h i j k")...))
-		got := f.send("GET /v1/upgrades/pool%201%2Fv1.35", "").is(200)
+		got := f.send("GET /v1/upgrades/pool%201%2Fv1.35", "").requireStatus(200)
 		assert.Equal(t, "/v1/upgrades/pool%201%2Fv1.35", got.Header().Get("Location"))
 		assert.Equal(t, "running", got.Header().Get("Decant-Phase"))
 		assert.Equal(t, "a b c d e f g h i j", got.Header().Get("Decant-Awaiting-Nodes"))
@@ -26,7 +26,7 @@ func TestTheHeadersSayWhatAScriptActsOn(t *testing.T) {
 }
 
 // Each change comes 10 s into a wait of a minute, on the test's own clock.
-func TestWhatEndsAWait(t *testing.T) {
+func TestWhichChangesEndALongPoll(t *testing.T) {
 	const atOnce, atTheChange, never = 0, 10 * time.Second, time.Minute
 	blocked := func(subject, message string) func(*upgrade.Status) {
 		return func(s *upgrade.Status) {
@@ -54,15 +54,15 @@ func TestWhatEndsAWait(t *testing.T) {
 		"the next awaited node":      {before: awaiting("a"), change: awaiting("b"), seen: true, want: atTheChange},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(t *testing.T, f *fixture) {
+			runWithFixture(t, func(t *testing.T, f *fixture) {
 				f.temporal.set("u", c.before)
 				line := "GET /v1/upgrades/u?wait=1m&after="
 				if c.seen {
-					line += f.send("GET /v1/upgrades/u", "").is(200).Header().Get("Decant-State")
+					line += f.send("GET /v1/upgrades/u", "").requireStatus(200).Header().Get("Decant-State")
 				}
 				defer time.AfterFunc(atTheChange-time.Millisecond, func() { f.temporal.set("u", c.change) }).Stop()
 				began := time.Now()
-				got := f.send(line, "").is(200)
+				got := f.send(line, "").requireStatus(200)
 				assert.Equal(t, c.want, time.Since(began))
 				assert.Equal(t, f.send("GET /v1/upgrades/u", "").Body.String(), got.Body.String())
 			})
@@ -71,58 +71,58 @@ func TestWhatEndsAWait(t *testing.T) {
 }
 
 func TestAChangeBetweenTwoPollsIsNotMissedAndAWaitIsBounded(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("u", nil)
 		began := time.Now()
-		state := f.send("GET /v1/upgrades/u?wait=24h", "").is(200).Header().Get("Decant-State")
+		state := f.send("GET /v1/upgrades/u?wait=24h", "").requireStatus(200).Header().Get("Decant-State")
 		f.temporal.set("u", inPhase(upgrade.PhasePaused))
-		assert.Equal(t, "paused", f.send("GET /v1/upgrades/u?wait=1m&after="+state, "").is(200).Header().Get("Decant-Phase"))
-		assert.Equal(t, longestWait, time.Since(began))
+		assert.Equal(t, "paused", f.send("GET /v1/upgrades/u?wait=1m&after="+state, "").requireStatus(200).Header().Get("Decant-Phase"))
+		assert.Equal(t, maxWait, time.Since(began))
 	})
 }
 
-func TestAWaitOutlastsAnOutageButNeverHidesOne(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+func TestALongPollSurvivesAnOutageButNeverHidesOne(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("u", nil)
-		short, long := f.sendAside("GET /v1/upgrades/u?wait=10s"), f.sendAside("GET /v1/upgrades/u?wait=1m")
+		short, long := f.sendAsync("GET /v1/upgrades/u?wait=10s"), f.sendAsync("GET /v1/upgrades/u?wait=1m")
 		f.temporal.setDown(true)
-		(<-short).refused(503, "Temporal")
+		(<-short).requireProblem(503, "Temporal")
 		f.temporal.setDown(false)
-		(<-long).is(200)
+		(<-long).requireStatus(200)
 		f.temporal.noWorker = true
-		f.send("GET /v1/upgrades/u?wait=1s", "").refused(503, "no worker answers")
+		f.send("GET /v1/upgrades/u?wait=1s", "").requireProblem(503, "no worker answers")
 	})
 }
 
 func TestBadReadsNameTheirCause(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("u", nil)
 		for query, cause := range map[string]string{
 			"/u?wait=30": "30 has no unit", "/u?wait=-1s": "not a duration", "/u?wiat=1s": `did you mean "wait"`, "/u?wait=1s&wait=2s": "twice",
 			"/u?after=0": "after goes with wait", "/u?wait=%zz": "bad query",
 			"?limit=0": "from 1 to 200", "?limit=201": "from 1 to 200", "?limit=ten": "from 1 to 200", "?pageToken=nonsense": "page token", "?pageToken=!": "page token",
 		} {
-			f.send("GET /v1/upgrades"+query, "").refused(400, cause)
+			f.send("GET /v1/upgrades"+query, "").requireProblem(400, cause)
 		}
-		for _, id := range []string{"other", "other?wait=1m", "%ff", strings.Repeat("u", longestID+1)} {
-			f.send("GET /v1/upgrades/"+id, "").refused(404, "no such upgrade")
+		for _, id := range []string{"other", "other?wait=1m", "%ff", strings.Repeat("u", maxIDLength+1)} {
+			f.send("GET /v1/upgrades/"+id, "").requireProblem(404, "no such upgrade")
 		}
 	})
 }
 
-func TestPagesHoldEveryUpgradeOnce(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
-		assert.JSONEq(t, `{"upgrades": []}`, f.send("GET /v1/upgrades", "").is(200).Body.String())
-		for i := range defaultPage + 2 {
+func TestPagesListEveryUpgradeOnce(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
+		assert.JSONEq(t, `{"upgrades": []}`, f.send("GET /v1/upgrades", "").requireStatus(200).Body.String())
+		for i := range defaultPageSize + 2 {
 			f.temporal.set(fmt.Sprintf("u%02d", i), nil)
 		}
-		first := bodyOf[starter.Page](f.send("GET /v1/upgrades", "").is(200))
-		require.Len(t, first.Upgrades, defaultPage)
-		last := bodyOf[starter.Page](f.send("GET /v1/upgrades?limit=3&pageToken="+first.NextPageToken, "").is(200))
+		first := bodyOf[starter.Page](f.send("GET /v1/upgrades", "").requireStatus(200))
+		require.Len(t, first.Upgrades, defaultPageSize)
+		last := bodyOf[starter.Page](f.send("GET /v1/upgrades?limit=3&pageToken="+first.NextPageToken, "").requireStatus(200))
 		require.Len(t, last.Upgrades, 2)
 		assert.Equal(t, "u50", last.Upgrades[0].ID)
 		assert.Empty(t, last.NextPageToken)
 		f.temporal.setDown(true)
-		f.send("GET /v1/upgrades", "").refused(503, "Temporal")
+		f.send("GET /v1/upgrades", "").requireProblem(503, "Temporal")
 	})
 }

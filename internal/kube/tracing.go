@@ -16,7 +16,7 @@ func Trace(config *rest.Config, system string) {
 		if strings.Contains(request.URL.Path, "/apis/") {
 			prefix++
 		}
-		described := telemetry.REST(system, request, prefix)
+		described := telemetry.DescribeREST(system, request, prefix)
 		// A review and a dry run are questions, although they are posted.
 		described.Writes = described.Writes && !strings.HasSuffix(described.Operation, "reviews") && !request.URL.Query().Has("dryRun")
 		return described

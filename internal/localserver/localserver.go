@@ -58,8 +58,8 @@ type Server struct {
 	lock    *os.File
 }
 
-// Owned reports whether the server stops with Close.
-func (s *Server) Owned() bool { return s.process != nil }
+// OwnsProcess reports whether the server stops with Close.
+func (s *Server) OwnsProcess() bool { return s.process != nil }
 
 // Open starts the directory's server, or joins it if another command already has.
 func Open(ctx context.Context, dir string, logger *slog.Logger) (*Server, error) {
@@ -72,7 +72,7 @@ func Open(ctx context.Context, dir string, logger *slog.Logger) (*Server, error)
 	defer cancel()
 	for {
 		// The lock is tried each time, since its holder may be a server that is just dying.
-		if !s.Owned() && syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
+		if !s.OwnsProcess() && syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
 			if err := s.start(dir); err != nil {
 				s.Close()
 				return nil, err
@@ -144,7 +144,7 @@ func (s *Server) start(dir string) error {
 	defer output.Close()
 
 	command := exec.Command(program, "server", "start-dev", "--db-filename", filepath.Join(dir, "temporal.db"), "--ip", loopback, "--port", ports[0], "--ui-port", ports[1])
-	command.Stdout, command.Stderr, command.SysProcAttr = output, output, childAttributes()
+	command.Stdout, command.Stderr, command.SysProcAttr = output, output, childProcessAttributes()
 	// The server shares the lock, so that no second one can open the database while it lives.
 	command.ExtraFiles = []*os.File{s.lock}
 	started := make(chan error)
@@ -170,7 +170,7 @@ func (s *Server) Close() {
 	if s.Client != nil {
 		s.Client.Close()
 	}
-	if s.Owned() {
+	if s.OwnsProcess() {
 		_ = s.process.Signal(os.Interrupt)
 		select {
 		case <-s.exited:

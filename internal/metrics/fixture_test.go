@@ -21,28 +21,28 @@ import (
 )
 
 var (
-	now       = time.Now().Truncate(time.Second)
-	silent    = slog.New(slog.DiscardHandler)
-	errOutage = errors.New("no Temporal")
+	now           = time.Now().Truncate(time.Second)
+	discardLogger = slog.New(slog.DiscardHandler)
+	errOutage     = errors.New("no Temporal")
 )
 
-// temporal lists its statuses in order. The query of one whose id starts with "mute" fails.
-type temporal struct {
+// fakeTemporal lists its statuses in order. The query of one whose id starts with "mute" fails.
+type fakeTemporal struct {
 	statuses          []upgrade.Status
 	checkErr, listErr error
 	queries           atomic.Int32
 }
 
-func (f *temporal) CheckWorker(context.Context) error { return f.checkErr }
+func (f *fakeTemporal) CheckWorker(context.Context) error { return f.checkErr }
 
-func (f *temporal) List(_ context.Context, limit int) (listed []upgrade.Summary, err error) {
+func (f *fakeTemporal) List(_ context.Context, limit int) (listed []upgrade.Summary, err error) {
 	for _, status := range f.statuses[:min(limit, len(f.statuses))] {
 		listed = append(listed, status.Summary())
 	}
 	return listed, f.listErr
 }
 
-func (f *temporal) Status(_ context.Context, id string) (upgrade.Status, error) {
+func (f *fakeTemporal) Status(_ context.Context, id string) (upgrade.Status, error) {
 	f.queries.Add(1)
 	for _, status := range f.statuses {
 		if status.ID == id && !strings.HasPrefix(id, "mute") {
@@ -52,21 +52,21 @@ func (f *temporal) Status(_ context.Context, id string) (upgrade.Status, error) 
 	return upgrade.Status{}, fmt.Errorf("%s does not answer", id)
 }
 
-func moving(id string, bytes upgrade.Bytes) upgrade.Status {
+func movingStatus(id string, bytes upgrade.Bytes) upgrade.Status {
 	return upgrade.Status{
 		ID: id, Phase: upgrade.PhaseRunning, Progress: &upgrade.Progress{ReplicasLeft: 2, BytesLeft: bytes, BytesTotal: 2 * bytes},
 		Nodes: []upgrade.Task{{Name: "old-0", State: upgrade.TaskDone}, {Name: "old-1", State: upgrade.TaskRunning}, {Name: "old-2", State: upgrade.TaskSkipped}},
 	}
 }
 
-func blocked(id string, reason upgrade.Reason, lasting time.Duration) upgrade.Status {
+func blockedStatus(id string, reason upgrade.Reason, lasting time.Duration) upgrade.Status {
 	return upgrade.Status{
 		ID: id, Phase: upgrade.PhaseBlocked, BlockedSince: map[upgrade.Reason]time.Time{reason: now.Add(-lasting)},
 		Blockers: []upgrade.Blocker{{Reason: reason, Subject: "old-0", Message: "it is stuck"}, {Reason: reason, Subject: "old-1"}},
 	}
 }
 
-func racing(id string, trigger upgrade.Trigger, left time.Duration, alarms ...upgrade.AlarmKind) upgrade.Status {
+func statusWithDeadline(id string, trigger upgrade.Trigger, left time.Duration, alarms ...upgrade.AlarmKind) upgrade.Status {
 	status := upgrade.Status{ID: id, Phase: upgrade.PhaseRunning, Request: upgrade.Request{Trigger: trigger}, Deadline: &upgrade.Deadline{At: now.Add(left)}}
 	for _, kind := range alarms {
 		status.Alarms = append(status.Alarms, upgrade.Alarm{Kind: kind, Message: "old-0 is in danger"})
@@ -84,18 +84,18 @@ func timeStep(m *Metrics, step upgrade.Step, took time.Duration) {
 		Timer(upgrade.MetricStepDuration).Record(took)
 }
 
-// busy has every series that a worker can export. It has also been told names that no label may take.
-func busy(t *testing.T) *Metrics {
+// metricsWithEverySeries has every series that a worker can export. It has also been told names that no label may take.
+func metricsWithEverySeries(t *testing.T) *Metrics {
 	m, _ := newMetrics()
-	m.Upgrades.read(t.Context(), &temporal{statuses: []upgrade.Status{
-		moving("a", 100), blocked("b", upgrade.ReasonStalled, time.Hour), blocked("c", "of-a-later-version", time.Hour),
-		racing("hold-old-0", upgrade.TriggerHold, time.Hour, upgrade.AlarmDeadline), racing("d", "new-trigger", time.Hour, "new-alarm"), {ID: "e", Phase: "new-phase"},
-	}}, silent)
+	m.Upgrades.read(t.Context(), &fakeTemporal{statuses: []upgrade.Status{
+		movingStatus("a", 100), blockedStatus("b", upgrade.ReasonStalled, time.Hour), blockedStatus("c", "of-a-later-version", time.Hour),
+		statusWithDeadline("hold-old-0", upgrade.TriggerHold, time.Hour, upgrade.AlarmDeadline), statusWithDeadline("d", "new-trigger", time.Hour, "new-alarm"), {ID: "e", Phase: "new-phase"},
+	}}, discardLogger)
 	timeStep(m, upgrade.StepMove, time.Hour)
 	timeStep(m, "a new step", time.Hour)
-	m.Hooks.Saw("aws", Sighting{Listed: true, Holds: []provider.Hold{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
+	m.Hooks.Record("aws", HookPoll{Listed: true, Holds: []provider.Hold{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
 	m.Guard.Enable()
-	m.Guard.take(probe{answered: true, expiry: now.Add(time.Hour)}, silent)
+	m.Guard.recordProbe(probeResult{answered: true, expiry: now.Add(time.Hour)}, discardLogger)
 	return m
 }
 

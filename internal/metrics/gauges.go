@@ -2,20 +2,20 @@ package metrics
 
 import "github.com/prometheus/client_golang/prometheus"
 
-func gauge(name, help string, labels ...string) *prometheus.Desc {
+func newGauge(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, labels, nil)
 }
 
-// setter gives a gauge its value for one scrape.
-type setter func(gauge *prometheus.Desc, value float64, labels ...string)
+// gaugeSetter gives a gauge its value for one scrape.
+type gaugeSetter func(gauge *prometheus.Desc, value float64, labels ...string)
 
-// gauges is a collector whose series exist only in the scrapes that set them.
-type gauges func(setter)
+// gaugeCollector is a collector whose series exist only in the scrapes that set them.
+type gaugeCollector func(gaugeSetter)
 
 // Describe names nothing, since what is known varies.
-func (gauges) Describe(chan<- *prometheus.Desc) {}
+func (gaugeCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (g gauges) Collect(out chan<- prometheus.Metric) {
+func (g gaugeCollector) Collect(out chan<- prometheus.Metric) {
 	g(func(gauge *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, value, labels...)
 	})

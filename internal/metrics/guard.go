@@ -18,13 +18,13 @@ const (
 	Refused   Decision = "refused"
 	Replaced  Decision = "replaced"
 	Undecided Decision = "undecided"
-	late      Decision = "late"
+	tooLate   Decision = "late"
 )
 
 var (
-	guardEnabled      = gauge("decant_guard_enabled", "1 if this worker was started with the guard.")
-	guardUp           = gauge("decant_guard_up", "1 if the guard answered this worker's last probe, with a certificate that is valid now.")
-	certificateExpiry = gauge("decant_guard_certificate_expiry_timestamp_seconds", "When the certificate expires that the guard showed to the last probe.")
+	guardEnabled      = newGauge("decant_guard_enabled", "1 if this worker was started with the guard.")
+	guardUp           = newGauge("decant_guard_up", "1 if the guard answered this worker's last probe, with a certificate that is valid now.")
+	certificateExpiry = newGauge("decant_guard_certificate_expiry_timestamp_seconds", "When the certificate expires that the guard showed to the last probe.")
 )
 
 // Guard is what the eviction webhook of this worker has decided, and whether it answers.
@@ -35,8 +35,8 @@ type Guard struct {
 
 	mutex   sync.Mutex
 	enabled bool
-	// last is nil until a probe has ended.
-	last *probe
+	// lastProbe is nil until a probe has ended.
+	lastProbe *probeResult
 }
 
 func newGuard(clock clock.WithDelayedExecution) *Guard {
@@ -63,11 +63,11 @@ func (g *Guard) Enable() {
 	g.enabled = true
 }
 
-// Review times one decision. One that outlasts the API server's timeout is counted as late right then, since it may never come.
-func (g *Guard) Review(timeout time.Duration) (decided func(Decision)) {
+// StartReview times one decision. One that outlasts the API server's timeout is counted as late right then, since it may never come.
+func (g *Guard) StartReview(timeout time.Duration) (decided func(Decision)) {
 	count := func(decision Decision) { g.decisions.WithLabelValues(string(decision)).Inc() }
 	began := g.clock.Now()
-	overdue := g.clock.AfterFunc(timeout, func() { count(late) })
+	overdue := g.clock.AfterFunc(timeout, func() { count(tooLate) })
 	return func(decision Decision) {
 		g.latency.Observe(g.clock.Since(began).Seconds())
 		if overdue.Stop() {
@@ -76,19 +76,19 @@ func (g *Guard) Review(timeout time.Duration) (decided func(Decision)) {
 	}
 }
 
-func (g *Guard) state() (enabled bool, last *probe) {
+func (g *Guard) state() (enabled bool, last *probeResult) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	return g.enabled, g.last
+	return g.enabled, g.lastProbe
 }
 
-// silent leaves the certificate out: every replica has the same one, and the API would go down with them.
-func (g *Guard) silent() bool {
+// isUnresponsive leaves the certificate out: every replica has the same one, and the API would go down with them.
+func (g *Guard) isUnresponsive() bool {
 	enabled, last := g.state()
 	return enabled && (last == nil || !last.answered)
 }
 
-func (g *Guard) report(set setter) {
+func (g *Guard) report(set gaugeSetter) {
 	enabled, last := g.state()
 	set(guardEnabled, oneIf(enabled))
 	if last == nil {

@@ -13,13 +13,13 @@ import (
 
 func TestADecisionThatNeverComesIsCountedOnceAsLate(t *testing.T) {
 	m, clock := newMetrics()
-	prompt, stuck := m.Guard.Review(10*time.Second), m.Guard.Review(10*time.Second)
+	prompt, hanging := m.Guard.StartReview(10*time.Second), m.Guard.StartReview(10*time.Second)
 	clock.Step(time.Second)
 	prompt(Refused)
 	clock.Step(time.Minute)
 	counted := series{`decant_guard_decisions_total{decision="refused"}`: 1, `decant_guard_decisions_total{decision="late"}`: 1}
 	requireSeries(t, m, counted)
-	stuck(Refused)
+	hanging(Refused)
 	counted["decant_guard_decision_duration_seconds_sum"] = 62
 	requireSeries(t, m, counted)
 }
@@ -63,7 +63,7 @@ func TestProbesOfTheGuard(t *testing.T) {
 			}
 			m, _ := newMetrics()
 			m.Guard.Enable()
-			m.Guard.take(ask(ctx, server.URL, c.at), silent)
+			m.Guard.recordProbe(probeGuard(ctx, server.URL, c.at), discardLogger)
 
 			requireSeries(t, m, series{"decant_guard_up": oneIf(c.up)})
 			assert.Equal(t, c.ready, get(m, "/readyz").Code == http.StatusOK)

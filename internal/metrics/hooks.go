@@ -12,18 +12,18 @@ import (
 )
 
 var (
-	holds        = gauge("decant_holds", "Machines that wait at a provider's hook, whether or not they have an upgrade yet.")
-	holdLeft     = gauge("decant_hold_left_seconds", "The least time until a hold ends in spite of renewals.")
-	hooksFailing = gauge("decant_hooks_failing", "Providers whose holds this worker could not list or renew at its last look.")
+	waitingMachines = newGauge("decant_holds", "Machines that wait at a provider's hook, whether or not they have an upgrade yet.")
+	hookTimeLeft    = newGauge("decant_hold_left_seconds", "The least time until a hold ends in spite of renewals.")
+	hooksFailing    = newGauge("decant_hooks_failing", "Providers whose holds this worker could not list or renew at its last look.")
 )
 
-// Sighting is what one look at a provider's hook found.
-type Sighting struct {
+// HookPoll is what one look at a provider's hook found.
+type HookPoll struct {
 	// Listed is false if the provider did not say which machines wait.
 	Listed bool
 	Holds  []provider.Hold
-	// Unrenewed is true if a renewal failed.
-	Unrenewed bool
+	// RenewalFailed is true if a renewal failed.
+	RenewalFailed bool
 }
 
 // Hooks are the gauges that come from the providers, and so outlast an outage of Temporal.
@@ -31,47 +31,47 @@ type Hooks struct {
 	clock clock.PassiveClock
 
 	mutex sync.Mutex
-	// last is nil for a provider that has not been looked at yet.
-	last map[string]*Sighting
+	// lastPolls is nil for a provider that has not been looked at yet.
+	lastPolls map[string]*HookPoll
 }
 
-// Expect names a provider that has hooks. Until it has been seen, the totals are unknown.
-func (h *Hooks) Expect(provider string) { h.put(provider, nil) }
+// AddProvider names a provider that has hooks. Until it has been seen, the totals are unknown.
+func (h *Hooks) AddProvider(provider string) { h.put(provider, nil) }
 
-// Saw takes the result of a look.
-func (h *Hooks) Saw(provider string, sighting Sighting) { h.put(provider, &sighting) }
+// Record takes the result of a look.
+func (h *Hooks) Record(provider string, poll HookPoll) { h.put(provider, &poll) }
 
-func (h *Hooks) put(provider string, sighting *Sighting) {
+func (h *Hooks) put(provider string, poll *HookPoll) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	if h.last == nil {
-		h.last = map[string]*Sighting{}
+	if h.lastPolls == nil {
+		h.lastPolls = map[string]*HookPoll{}
 	}
-	h.last[provider] = sighting
+	h.lastPolls[provider] = poll
 }
 
-func (h *Hooks) report(set setter) {
+func (h *Hooks) report(set gaugeSetter) {
 	h.mutex.Lock()
-	sightings := slices.Collect(maps.Values(h.last))
+	polls := slices.Collect(maps.Values(h.lastPolls))
 	h.mutex.Unlock()
-	if len(sightings) == 0 || slices.Contains(sightings, nil) {
+	if len(polls) == 0 || slices.Contains(polls, nil) {
 		return
 	}
 	var waiting, failing float64
 	var soonest time.Time
 	complete := true
-	for _, sighting := range sightings {
-		complete = complete && sighting.Listed
-		failing += oneIf(!sighting.Listed || sighting.Unrenewed)
-		for _, hold := range sighting.Holds {
+	for _, poll := range polls {
+		complete = complete && poll.Listed
+		failing += oneIf(!poll.Listed || poll.RenewalFailed)
+		for _, hold := range poll.Holds {
 			waiting, soonest = waiting+1, earlier(soonest, hold.ExpiresAt)
 		}
 	}
 	set(hooksFailing, failing)
 	if complete {
-		set(holds, waiting)
+		set(waitingMachines, waiting)
 	}
 	if complete || !soonest.IsZero() {
-		set(holdLeft, secondsUntil(soonest, h.clock.Now()))
+		set(hookTimeLeft, secondsUntil(soonest, h.clock.Now()))
 	}
 }

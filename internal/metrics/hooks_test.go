@@ -11,16 +11,16 @@ import (
 func TestGaugesOfHooks(t *testing.T) {
 	m, _ := newMetrics()
 	requireSeries(t, m, series{}, "decant_ho")
-	m.Hooks.Expect("aws")
-	m.Hooks.Saw("capi", Sighting{Listed: true, Holds: []provider.Hold{{}}})
+	m.Hooks.AddProvider("aws")
+	m.Hooks.Record("capi", HookPoll{Listed: true, Holds: []provider.Hold{{}}})
 	requireSeries(t, m, series{}, "decant_ho")
 
-	m.Hooks.Saw("aws", Sighting{Listed: true})
+	m.Hooks.Record("aws", HookPoll{Listed: true})
 	requireSeries(t, m, series{"decant_holds": 1, "decant_hold_left_seconds": math.Inf(1), "decant_hooks_failing": 0})
-	m.Hooks.Saw("aws", Sighting{})
+	m.Hooks.Record("aws", HookPoll{})
 	requireSeries(t, m, series{"decant_hooks_failing": 1}, "decant_hold")
-	m.Hooks.Saw("aws", Sighting{Listed: true, Unrenewed: true, Holds: []provider.Hold{{ExpiresAt: now.Add(time.Minute)}, {ExpiresAt: now.Add(time.Hour)}}})
+	m.Hooks.Record("aws", HookPoll{Listed: true, RenewalFailed: true, Holds: []provider.Hold{{ExpiresAt: now.Add(time.Minute)}, {ExpiresAt: now.Add(time.Hour)}}})
 	requireSeries(t, m, series{"decant_holds": 3, "decant_hold_left_seconds": 60, "decant_hooks_failing": 1})
-	m.Hooks.Saw("capi", Sighting{})
+	m.Hooks.Record("capi", HookPoll{})
 	requireSeries(t, m, series{"decant_hold_left_seconds": 60, "decant_hooks_failing": 2}, "decant_holds")
 }

@@ -27,5 +27,5 @@ var (
 	}
 	alarmKinds = []upgrade.AlarmKind{upgrade.AlarmDeadline, upgrade.AlarmHoldFailing, upgrade.AlarmHoldLost}
 	triggers   = []upgrade.Trigger{upgrade.TriggerDrain, upgrade.TriggerHold}
-	decisions  = []Decision{Allowed, Warned, Refused, Replaced, Undecided, late}
+	decisions  = []Decision{Allowed, Warned, Refused, Replaced, Undecided, tooLate}
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/internal/version"
 )
 
-func read(t *testing.T, pattern string) string {
+func readFiles(t *testing.T, pattern string) string {
 	paths, err := filepath.Glob(pattern)
 	require.NoError(t, err)
 	require.NotEmpty(t, paths, pattern)
@@ -37,13 +37,13 @@ func captures(pattern, text string) (found []string) {
 
 // The vocabularies are read from the source, so that a new step or reason cannot be left without a series.
 func TestEveryLabelHasAFixedVocabulary(t *testing.T) {
-	source := read(t, "../../upgrade/*.go") + read(t, "guard.go")
+	source := readFiles(t, "../../upgrade/*.go") + readFiles(t, "guard.go")
 	constants := func(kind string) []string { return captures(`(?m)^\t\w+ +`+kind+` = "(.+?)"`, source) }
 	vocabularies := map[string][]string{
 		"phase": constants("Phase"), "step": constants("Step"), "reason": constants("Reason"), "kind": constants("AlarmKind"),
 		"trigger": constants("Trigger"), "decision": constants("Decision"), "version": {version.Get().Version},
 	}
-	families, err := busy(t).registry.Gather()
+	families, err := metricsWithEverySeries(t).registry.Gather()
 	require.NoError(t, err)
 	for _, family := range families {
 		if !strings.HasPrefix(family.GetName(), "decant_") {
@@ -62,8 +62,8 @@ func TestEveryLabelHasAFixedVocabulary(t *testing.T) {
 }
 
 func TestTheManualListsEveryMetricAndAlert(t *testing.T) {
-	manual := read(t, "../../docs/metrics.md")
-	families, err := busy(t).registry.Gather()
+	manual := readFiles(t, "../../docs/metrics.md")
+	families, err := metricsWithEverySeries(t).registry.Gather()
 	require.NoError(t, err)
 	var rows []string
 	for _, family := range families {
@@ -76,5 +76,5 @@ func TestTheManualListsEveryMetricAndAlert(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, rows, captures("(?m)^\\| (`decant_\\S+` \\| \\w+)", manual))
-	assert.Equal(t, captures(`alert: (\w+)`, read(t, alertsFile)), captures("(?m)^\\| `(Decant\\w+)`", manual))
+	assert.Equal(t, captures(`alert: (\w+)`, readFiles(t, alertsFile)), captures("(?m)^\\| `(Decant\\w+)`", manual))
 }

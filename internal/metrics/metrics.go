@@ -33,7 +33,7 @@ func New(clock clock.WithDelayedExecution) *Metrics {
 		registry: prometheus.NewRegistry(),
 	}
 	m.registry.MustRegister(
-		gauges(build), gauges(m.Upgrades.report), m.Steps.durations, gauges(m.Hooks.report), gauges(m.Guard.report), m.Guard.decisions, m.Guard.latency,
+		gaugeCollector(reportBuild), gaugeCollector(m.Upgrades.report), m.Steps.durations, gaugeCollector(m.Hooks.report), gaugeCollector(m.Guard.report), m.Guard.decisions, m.Guard.latency,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	return m
@@ -46,7 +46,7 @@ func (m *Metrics) Handler() http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if m.Guard.silent() {
+		if m.Guard.isUnresponsive() {
 			http.Error(w, "the guard does not answer; the worker's log says why", http.StatusServiceUnavailable)
 			return
 		}
@@ -55,6 +55,6 @@ func (m *Metrics) Handler() http.Handler {
 	return mux
 }
 
-var buildInfo = gauge("decant_build_info", "1, with the version of this worker.", "version")
+var buildInfo = newGauge("decant_build_info", "1, with the version of this worker.", "version")
 
-func build(set setter) { set(buildInfo, 1, version.Get().Version) }
+func reportBuild(set gaugeSetter) { set(buildInfo, 1, version.Get().Version) }

@@ -28,7 +28,7 @@ func TestPromtoolAcceptsTheRulesAndTheMetrics(t *testing.T) {
 	require.NoError(t, err)
 	for _, arguments := range [][]string{{"check", "metrics"}, {"check", "rules", alertsFile}, {"test", "rules", "testdata/alerts_test.yaml"}} {
 		promtool := exec.CommandContext(t.Context(), programs.Program("promtool"), arguments...)
-		promtool.Stdin = get(busy(t), "/metrics").Body
+		promtool.Stdin = get(metricsWithEverySeries(t), "/metrics").Body
 		output, err := promtool.CombinedOutput()
 		assert.NoError(t, err, "promtool %s:\n%s", arguments, output)
 	}
@@ -46,11 +46,11 @@ func ruleQueries(t *testing.T) (queries []query) {
 			}
 		}
 	}
-	require.NoError(t, yaml.Unmarshal([]byte(read(t, alertsFile)), &file))
+	require.NoError(t, yaml.Unmarshal([]byte(readFiles(t, alertsFile)), &file))
 	for _, rule := range file.Groups[0].Rules {
 		assert.NotEmpty(t, rule.Annotations.Summary, rule.Alert)
 		assert.NotEmpty(t, rule.Annotations.Description, rule.Alert)
-		assert.Contains(t, read(t, "testdata/alerts_test.yaml"), `alertname="`+rule.Alert+`"`, "no test sees it fire")
+		assert.Contains(t, readFiles(t, "testdata/alerts_test.yaml"), `alertname="`+rule.Alert+`"`, "no test sees it fire")
 		queries = append(queries, query{rule.Expr, rule.Annotations.Summary})
 	}
 	require.NotEmpty(t, queries)
@@ -66,7 +66,7 @@ func dashboardQueries(t *testing.T) (queries []query) {
 			Targets    []struct{ Expr, LegendFormat string }
 		}
 	}
-	require.NoError(t, json.Unmarshal([]byte(read(t, dashboardFile)), &dashboard))
+	require.NoError(t, json.Unmarshal([]byte(readFiles(t, dashboardFile)), &dashboard))
 	variable := dashboard.Templating.List[0]
 	require.Equal(t, "datasource", variable.Type)
 	asGrafanaWould := strings.NewReplacer("$__range", "1h", "$__rate_interval", "1m")
@@ -84,14 +84,14 @@ func dashboardQueries(t *testing.T) (queries []query) {
 // A real Prometheus scrapes a worker that has something to say on everything. Each selector must find series there,
 // with the labels that the query goes on to use, and each panel must have something to show.
 // The API server's series are met in the lab, by TestGuardDown.
-func TestEveryQueryFindsWhatItNames(t *testing.T) {
+func TestEveryAlertAndPanelQueryFindsItsSeries(t *testing.T) {
 	programs, err := tools.Find()
 	require.NoError(t, err)
-	m := busy(t)
+	m := metricsWithEverySeries(t)
 	worker := httptest.NewServer(m.Handler())
 	defer worker.Close()
 	server, err := prometheus.StartScraping(t.Context(), programs, t.TempDir(), prometheus.ScrapeConfig{
-		Jobs: []prometheus.Job{prometheus.NewJob("decant", worker.Listener.Addr().String())}, Rules: read(t, alertsFile),
+		Jobs: []prometheus.Job{prometheus.NewJob("decant", worker.Listener.Addr().String())}, Rules: readFiles(t, alertsFile),
 	})
 	require.NoError(t, err)
 	defer server.Stop()

@@ -16,39 +16,39 @@ import (
 )
 
 var (
-	workerPolling   = gauge("decant_worker_polling", "1 if Temporal has been polled lately by any worker.")
-	surveyedAt      = gauge("decant_upgrades_read_timestamp_seconds", "When this worker last listed the upgrades.")
-	upgradesByPhase = gauge("decant_upgrades", "Upgrades in each phase, among the open and the newest that Temporal keeps.", "phase")
-	upgradesUnread  = gauge("decant_upgrades_unread", "Open upgrades whose status could not be read.")
-	upgradesBlocked = gauge("decant_upgrades_blocked", "Open upgrades that have a blocker of the reason.", "reason")
-	blockedFor      = gauge("decant_blocked_seconds", "The longest that an open upgrade has now been blocked for the reason, without a break.", "reason")
-	bytesLeft       = gauge("decant_move_left_bytes", "What the moves under way have still to copy.")
-	replicasLeft    = gauge("decant_move_left_replicas", "Replicas that the moves under way have still to move.")
-	nodesLeft       = gauge("decant_nodes_left", "Nodes that the open upgrades have still to finish.")
-	deadlineLeft    = gauge("decant_deadline_left_seconds", "The least time until a cloud takes a machine that an upgrade is still emptying.", "trigger")
-	alarms          = gauge("decant_alarms", "Upgrades that have raised the alarm, and have not emptied their machine.", "kind")
+	workerPolling   = newGauge("decant_worker_polling", "1 if Temporal has been polled lately by any worker.")
+	upgradesReadAt  = newGauge("decant_upgrades_read_timestamp_seconds", "When this worker last listed the upgrades.")
+	upgradesByPhase = newGauge("decant_upgrades", "Upgrades in each phase, among the open and the newest that Temporal keeps.", "phase")
+	upgradesUnread  = newGauge("decant_upgrades_unread", "Open upgrades whose status could not be read.")
+	upgradesBlocked = newGauge("decant_upgrades_blocked", "Open upgrades that have a blocker of the reason.", "reason")
+	blockedFor      = newGauge("decant_blocked_seconds", "The longest that an open upgrade has now been blocked for the reason, without a break.", "reason")
+	bytesLeft       = newGauge("decant_move_left_bytes", "What the moves under way have still to copy.")
+	replicasLeft    = newGauge("decant_move_left_replicas", "Replicas that the moves under way have still to move.")
+	nodesLeft       = newGauge("decant_nodes_left", "Nodes that the open upgrades have still to finish.")
+	deadlineLeft    = newGauge("decant_deadline_left_seconds", "The least time until a cloud takes a machine that an upgrade is still emptying.", "trigger")
+	alarms          = newGauge("decant_alarms", "Upgrades that have raised the alarm, and have not emptied their machine.", "kind")
 )
 
-// lostHoldShownFor keeps the alarm of an upgrade whose machine has gone, which may end it between two scrapes.
-const lostHoldShownFor = time.Hour
+// lostHookAlarmDuration keeps the alarm of an upgrade whose machine has gone, which may end it between two scrapes.
+const lostHookAlarmDuration = time.Hour
 
 // Upgrades are the gauges that come from Temporal. A scrape asks it nothing.
 type Upgrades struct {
 	clock clock.PassiveClock
 
 	mutex    sync.Mutex
-	last     survey
+	last     snapshot
 	listedAt time.Time
 	failing  bool
 }
 
 // Watch reads Temporal again and again, until ctx ends.
-func (u *Upgrades) Watch(ctx context.Context, source Source, every time.Duration, logger *slog.Logger) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) { u.read(ctx, source, logger) }, every)
+func (u *Upgrades) Watch(ctx context.Context, source Source, interval time.Duration, logger *slog.Logger) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) { u.read(ctx, source, logger) }, interval)
 }
 
 func (u *Upgrades) read(ctx context.Context, source Source, logger *slog.Logger) {
-	found, err := takeSurvey(ctx, source)
+	found, err := takeSnapshot(ctx, source)
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
 	if err != nil && !u.failing && ctx.Err() == nil {
@@ -60,15 +60,15 @@ func (u *Upgrades) read(ctx context.Context, source Source, logger *slog.Logger)
 	}
 }
 
-func (u *Upgrades) report(set setter) {
+func (u *Upgrades) report(set gaugeSetter) {
 	u.mutex.Lock()
 	s, listedAt := u.last, u.listedAt
 	u.mutex.Unlock()
 	if !listedAt.IsZero() {
-		set(surveyedAt, float64(listedAt.UnixMilli())/1000)
+		set(upgradesReadAt, float64(listedAt.UnixMilli())/1000)
 	}
 	if s.reached {
-		set(workerPolling, oneIf(s.polling))
+		set(workerPolling, oneIf(s.workerPolling))
 	}
 	if !s.listed {
 		return
@@ -78,46 +78,46 @@ func (u *Upgrades) report(set setter) {
 	}
 	set(upgradesUnread, float64(s.unread))
 	if s.unread == 0 {
-		reportWork(set, s.open)
+		reportRemainingWork(set, s.open)
 	} else {
-		set = troubleOnly(set)
+		set = onlyUnhealthyValues(set)
 	}
 	reportBlockers(set, s.open, u.clock.Now())
-	reportDangers(set, s, u.clock.Now())
+	reportDeadlinesAndAlarms(set, s, u.clock.Now())
 }
 
-// troubleOnly is for a part of the upgrades, which can show that something is wrong, but not that nothing is.
-func troubleOnly(set setter) setter {
+// onlyUnhealthyValues is for a part of the upgrades, which can show that something is wrong, but not that nothing is.
+func onlyUnhealthyValues(set gaugeSetter) gaugeSetter {
 	return func(gauge *prometheus.Desc, value float64, labels ...string) {
-		allIsWell := 0.0
+		healthy := 0.0
 		if gauge == deadlineLeft {
-			allIsWell = math.Inf(1)
+			healthy = math.Inf(1)
 		}
-		if value != allIsWell {
+		if value != healthy {
 			set(gauge, value, labels...)
 		}
 	}
 }
 
-func reportWork(set setter, open []upgrade.Status) {
+func reportRemainingWork(set gaugeSetter, open []upgrade.Status) {
 	var bytes, replicas, nodes float64
-	sized := true
+	sizeKnown := true
 	for _, status := range open {
 		if move := status.Progress; move != nil {
 			bytes, replicas = bytes+float64(move.BytesLeft), replicas+float64(move.ReplicasLeft)
-			sized = sized && (move.BytesTotal > 0 || move.ReplicasLeft == 0)
+			sizeKnown = sizeKnown && (move.BytesTotal > 0 || move.ReplicasLeft == 0)
 		}
 		summary := status.Summary()
 		nodes += float64(summary.NodesTotal - summary.NodesDone)
 	}
-	if sized {
+	if sizeKnown {
 		set(bytesLeft, bytes)
 	}
 	set(replicasLeft, replicas)
 	set(nodesLeft, nodes)
 }
 
-func reportBlockers(set setter, open []upgrade.Status, now time.Time) {
+func reportBlockers(set gaugeSetter, open []upgrade.Status, now time.Time) {
 	for _, reason := range reasons {
 		var count, longest float64
 		for _, status := range open {
@@ -125,7 +125,7 @@ func reportBlockers(set setter, open []upgrade.Status, now time.Time) {
 				continue
 			}
 			count++
-			if since, heard := status.BlockedSince[reason]; heard { // a heartbeat can be ahead of the workflow
+			if since, known := status.BlockedSince[reason]; known { // a heartbeat can be ahead of the workflow
 				longest = max(longest, now.Sub(since).Seconds())
 			}
 		}
@@ -134,11 +134,11 @@ func reportBlockers(set setter, open []upgrade.Status, now time.Time) {
 	}
 }
 
-// reportDangers passes over the upgrades whose machine is free to go, though their statuses keep the deadline and the alarms.
-func reportDangers(set setter, s survey, now time.Time) {
+// reportDeadlinesAndAlarms passes over the upgrades whose machine is free to go, though their statuses keep the deadline and the alarms.
+func reportDeadlinesAndAlarms(set gaugeSetter, s snapshot, now time.Time) {
 	soonest, raised := map[upgrade.Trigger]time.Time{}, map[upgrade.AlarmKind]float64{}
-	for _, at := range s.holdsLost {
-		raised[upgrade.AlarmHoldLost] += oneIf(now.Sub(at) < lostHoldShownFor)
+	for _, at := range s.hooksLostAt {
+		raised[upgrade.AlarmHoldLost] += oneIf(now.Sub(at) < lostHookAlarmDuration)
 	}
 	for _, status := range s.open {
 		if len(status.Nodes) > 0 && status.Nodes[0].HandedOver() {

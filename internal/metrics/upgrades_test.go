@@ -13,17 +13,17 @@ import (
 )
 
 func TestGaugesOfUpgrades(t *testing.T) {
-	of := func(statuses ...upgrade.Status) *temporal { return &temporal{statuses: statuses} }
-	emptied := racing("hold-old-0", upgrade.TriggerHold, time.Minute, upgrade.AlarmDeadline)
+	of := func(statuses ...upgrade.Status) *fakeTemporal { return &fakeTemporal{statuses: statuses} }
+	emptied := statusWithDeadline("hold-old-0", upgrade.TriggerHold, time.Minute, upgrade.AlarmDeadline)
 	emptied.Nodes = []upgrade.Task{{Awaited: true}}
-	unheard := blocked("a", upgrade.ReasonGate, time.Hour)
-	unheard.BlockedSince = nil
+	onlyInHeartbeat := blockedStatus("a", upgrade.ReasonGate, time.Hour)
+	onlyInHeartbeat.BlockedSince = nil
 	lost := func(phase upgrade.Phase, ago time.Duration) upgrade.Status {
 		return upgrade.Status{Phase: phase, Alarms: []upgrade.Alarm{{Kind: upgrade.AlarmHoldLost, At: now.Add(-ago)}}}
 	}
-	ofStatuses := []string{"decant_move_", "decant_nodes_left", "decant_blocked_seconds", "decant_upgrades_blocked", "decant_deadline", "decant_alarms"}
+	statusGauges := []string{"decant_move_", "decant_nodes_left", "decant_blocked_seconds", "decant_upgrades_blocked", "decant_deadline", "decant_alarms"}
 	for name, c := range map[string]struct {
-		temporal *temporal
+		temporal *fakeTemporal
 		want     series
 		absent   []string
 	}{
@@ -31,21 +31,21 @@ func TestGaugesOfUpgrades(t *testing.T) {
 			"decant_worker_polling": 1, `decant_upgrades{phase="running"}`: 0, "decant_upgrades_unread": 0, "decant_move_left_bytes": 0,
 			`decant_blocked_seconds{reason="gate"}`: 0, `decant_deadline_left_seconds{trigger="hold"}`: math.Inf(1), `decant_alarms{kind="deadline"}`: 0,
 		}},
-		"two moves, and one that has ended": {temporal: of(moving("a", 100), moving("b", 20), upgrade.Status{ID: "mute", Phase: upgrade.PhaseFailed}), want: series{
+		"two moves, and one that has ended": {temporal: of(movingStatus("a", 100), movingStatus("b", 20), upgrade.Status{ID: "mute", Phase: upgrade.PhaseFailed}), want: series{
 			`decant_upgrades{phase="running"}`: 2, `decant_upgrades{phase="failed"}`: 1, "decant_upgrades_unread": 0,
 			"decant_move_left_bytes": 120, "decant_move_left_replicas": 4, "decant_nodes_left": 2,
 		}},
-		"a move of unknown size": {temporal: of(moving("a", 100), moving("b", 0)), want: series{"decant_move_left_replicas": 4}, absent: []string{"decant_move_left_bytes"}},
+		"a move of unknown size": {temporal: of(movingStatus("a", 100), movingStatus("b", 0)), want: series{"decant_move_left_replicas": 4}, absent: []string{"decant_move_left_bytes"}},
 		"blockers": {
-			temporal: of(blocked("a", upgrade.ReasonStalled, time.Hour), blocked("b", upgrade.ReasonStalled, time.Minute), blocked("c", upgrade.ReasonGate, time.Second)),
+			temporal: of(blockedStatus("a", upgrade.ReasonStalled, time.Hour), blockedStatus("b", upgrade.ReasonStalled, time.Minute), blockedStatus("c", upgrade.ReasonGate, time.Second)),
 			want: series{
 				`decant_upgrades{phase="blocked"}`: 3, `decant_upgrades_blocked{reason="stalled"}`: 2,
 				`decant_blocked_seconds{reason="stalled"}`: 3600, `decant_blocked_seconds{reason="gate"}`: 1,
 			},
 		},
-		"a blocker that only a heartbeat has": {temporal: of(unheard), want: series{`decant_upgrades_blocked{reason="gate"}`: 1, `decant_blocked_seconds{reason="gate"}`: 0}},
+		"a blocker that only a heartbeat has": {temporal: of(onlyInHeartbeat), want: series{`decant_upgrades_blocked{reason="gate"}`: 1, `decant_blocked_seconds{reason="gate"}`: 0}},
 		"deadlines": {
-			temporal: of(racing("a", upgrade.TriggerHold, time.Minute, upgrade.AlarmDeadline), racing("b", upgrade.TriggerHold, time.Hour), racing("c", upgrade.TriggerDrain, -time.Second)),
+			temporal: of(statusWithDeadline("a", upgrade.TriggerHold, time.Minute, upgrade.AlarmDeadline), statusWithDeadline("b", upgrade.TriggerHold, time.Hour), statusWithDeadline("c", upgrade.TriggerDrain, -time.Second)),
 			want:     series{`decant_deadline_left_seconds{trigger="hold"}`: 60, `decant_deadline_left_seconds{trigger="drain"}`: -1, `decant_alarms{kind="deadline"}`: 1},
 		},
 		"a machine that was emptied in time": {temporal: of(emptied), want: series{`decant_deadline_left_seconds{trigger="hold"}`: math.Inf(1), `decant_alarms{kind="deadline"}`: 0}},
@@ -54,20 +54,20 @@ func TestGaugesOfUpgrades(t *testing.T) {
 			want:     series{`decant_alarms{kind="hold-lost"}`: 1},
 		},
 		"one unread hides no trouble of the others": {
-			temporal: of(moving("mute", 100), moving("a", 100), blocked("b", upgrade.ReasonStalled, time.Hour), racing("c", upgrade.TriggerHold, time.Minute)),
+			temporal: of(movingStatus("mute", 100), movingStatus("a", 100), blockedStatus("b", upgrade.ReasonStalled, time.Hour), statusWithDeadline("c", upgrade.TriggerHold, time.Minute)),
 			want:     series{`decant_upgrades{phase="running"}`: 3, "decant_upgrades_unread": 1, `decant_blocked_seconds{reason="stalled"}`: 3600, `decant_deadline_left_seconds{trigger="hold"}`: 60},
 			absent:   []string{"decant_move_", "decant_alarms", `decant_blocked_seconds{reason="gate"}`, `decant_deadline_left_seconds{trigger="drain"}`},
 		},
 		"no worker": {
-			temporal: &temporal{statuses: []upgrade.Status{blocked("a", upgrade.ReasonStalled, time.Hour)}, checkErr: starter.ErrNoWorker},
-			want:     series{"decant_worker_polling": 0, `decant_upgrades{phase="blocked"}`: 1, "decant_upgrades_unread": 1}, absent: ofStatuses,
+			temporal: &fakeTemporal{statuses: []upgrade.Status{blockedStatus("a", upgrade.ReasonStalled, time.Hour)}, checkErr: starter.ErrNoWorker},
+			want:     series{"decant_worker_polling": 0, `decant_upgrades{phase="blocked"}`: 1, "decant_upgrades_unread": 1}, absent: statusGauges,
 		},
-		"no listing":  {temporal: &temporal{listErr: errOutage}, want: series{"decant_worker_polling": 1}, absent: append(ofStatuses, "decant_upgrades")},
-		"no Temporal": {temporal: &temporal{checkErr: errOutage}, want: series{}, absent: append(ofStatuses, "decant_upgrades", "decant_worker_polling")},
+		"no listing":  {temporal: &fakeTemporal{listErr: errOutage}, want: series{"decant_worker_polling": 1}, absent: append(statusGauges, "decant_upgrades")},
+		"no Temporal": {temporal: &fakeTemporal{checkErr: errOutage}, want: series{}, absent: append(statusGauges, "decant_upgrades", "decant_worker_polling")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, _ := newMetrics()
-			m.Upgrades.read(t.Context(), c.temporal, silent)
+			m.Upgrades.read(t.Context(), c.temporal, discardLogger)
 			requireSeries(t, m, c.want, c.absent...)
 		})
 	}
@@ -76,26 +76,26 @@ func TestGaugesOfUpgrades(t *testing.T) {
 func TestAnOutageLeavesOnlyTheTimeOfTheLastReading(t *testing.T) {
 	m, clock := newMetrics()
 	requireSeries(t, m, series{}, "decant_upgrades", "decant_worker_polling")
-	source := &temporal{statuses: []upgrade.Status{blocked("a", upgrade.ReasonStalled, time.Hour)}}
-	m.Upgrades.read(t.Context(), source, silent)
+	source := &fakeTemporal{statuses: []upgrade.Status{blockedStatus("a", upgrade.ReasonStalled, time.Hour)}}
+	m.Upgrades.read(t.Context(), source, discardLogger)
 	clock.Step(time.Second)
 	requireSeries(t, m, series{`decant_blocked_seconds{reason="stalled"}`: 3601})
 	assert.EqualValues(t, 1, source.queries.Load(), "a scrape asks nothing")
 
 	source.checkErr = errOutage
-	m.Upgrades.read(t.Context(), source, silent)
+	m.Upgrades.read(t.Context(), source, discardLogger)
 	requireSeries(t, m, series{"decant_upgrades_read_timestamp_seconds": float64(now.Unix())}, "decant_upgrades{", "decant_blocked_seconds", "decant_worker_polling")
 }
 
-func TestAReadingHasABoundedCost(t *testing.T) {
-	source := &temporal{}
-	for i := range 2 * mostListed {
-		source.statuses = append(source.statuses, moving(fmt.Sprint(i), 1))
+func TestASnapshotMakesABoundedNumberOfQueries(t *testing.T) {
+	source := &fakeTemporal{}
+	for i := range 2 * maxListed {
+		source.statuses = append(source.statuses, movingStatus(fmt.Sprint(i), 1))
 	}
 	m, _ := newMetrics()
-	m.Upgrades.read(t.Context(), source, silent)
-	assert.EqualValues(t, mostAsked, source.queries.Load())
-	requireSeries(t, m, series{"decant_upgrades_unread": mostListed - mostAsked}, "decant_move_left_bytes")
+	m.Upgrades.read(t.Context(), source, discardLogger)
+	assert.EqualValues(t, maxQueried, source.queries.Load())
+	requireSeries(t, m, series{"decant_upgrades_unread": maxListed - maxQueried}, "decant_move_left_bytes")
 }
 
 func TestOnlyStepsAreTimed(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	mostListed    = 5
-	mostNameRunes = 100
-	mostLineRunes = 400
+	maxListed    = 5
+	maxNameRunes = 100
+	maxLineRunes = 400
 )
 
 // message is a notification's body. All but Event is for Slack, whose formatting, links and previews it turns off.
@@ -25,18 +25,18 @@ type message struct {
 }
 
 func newMessage(event upgrade.Event) message {
-	return message{Text: disarm.Replace(strings.Join(lines(event), "\n")), Parse: "none", Event: event}
+	return message{Text: markupEscaper.Replace(strings.Join(messageLines(event), "\n")), Parse: "none", Event: event}
 }
 
-// disarm escapes Slack's three control characters. It also breaks mentions and URLs with a space of no width,
+// markupEscaper escapes Slack's three control characters. It also breaks mentions and URLs with a space of no width,
 // for chat services that take Slack's form but ignore its switches.
-var disarm = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "://", ":\u200b//")
+var markupEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "://", ":\u200b//")
 
-func lines(event upgrade.Event) []string {
-	lines := []string{fmt.Sprintf("Upgrade %s of %s %s", clip(event.Upgrade, mostNameRunes), clip(event.Targets, mostNameRunes), occasion(event))}
+func messageLines(event upgrade.Event) []string {
+	lines := []string{fmt.Sprintf("Upgrade %s of %s %s", toShortLine(event.Upgrade, maxNameRunes), toShortLine(event.Targets, maxNameRunes), headline(event))}
 	add := func(label, text string) {
 		if text != "" {
-			lines = append(lines, label+": "+clip(text, mostLineRunes))
+			lines = append(lines, label+": "+toShortLine(text, maxLineRunes))
 		}
 	}
 	if event.Alarm != nil {
@@ -45,17 +45,17 @@ func lines(event upgrade.Event) []string {
 	if event.Alarm == nil || event.Alarm.Message != event.Message {
 		add("Status", event.Message)
 	}
-	add("Nodes", strings.Join(first(event.Nodes), ", "))
-	add("More nodes", rest(event.Nodes))
-	for _, blocker := range first(event.Blockers) {
+	add("Nodes", strings.Join(listedItems(event.Nodes), ", "))
+	add("More nodes", omittedCount(event.Nodes))
+	for _, blocker := range listedItems(event.Blockers) {
 		add("Blocker", blocker.String())
 		add("Fix", blocker.Fix)
 	}
-	add("More blockers", rest(event.Blockers))
-	for _, note := range first(event.Notes) {
+	add("More blockers", omittedCount(event.Blockers))
+	for _, note := range listedItems(event.Notes) {
 		add("Note", note)
 	}
-	add("More notes", rest(event.Notes))
+	add("More notes", omittedCount(event.Notes))
 	if event.Kind == upgrade.EventEnded && event.Phase == upgrade.PhaseAborted {
 		add("Aborted by", event.By)
 	} else {
@@ -64,7 +64,7 @@ func lines(event upgrade.Event) []string {
 	return lines
 }
 
-func occasion(event upgrade.Event) string {
+func headline(event upgrade.Event) string {
 	switch {
 	case event.Kind == upgrade.EventStarted:
 		return "has started"
@@ -83,20 +83,20 @@ func occasion(event upgrade.Event) string {
 	}
 }
 
-func first[T any](items []T) []T { return items[:min(len(items), mostListed)] }
+func listedItems[T any](items []T) []T { return items[:min(len(items), maxListed)] }
 
-func rest[T any](items []T) string {
-	if len(items) <= mostListed {
+func omittedCount[T any](items []T) string {
+	if len(items) <= maxListed {
 		return ""
 	}
-	return fmt.Sprint(len(items) - mostListed)
+	return fmt.Sprint(len(items) - maxListed)
 }
 
-// clip makes one short line of others' text, so that it can neither pose as a line of Decant's nor reorder what is shown.
-func clip(text string, mostRunes int) string {
+// toShortLine makes one short line of others' text, so that it can neither pose as a line of Decant's nor reorder what is shown.
+func toShortLine(text string, maxRunes int) string {
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
-	if len(runes) > mostRunes {
-		return string(runes[:mostRunes-1]) + "…"
+	if len(runes) > maxRunes {
+		return string(runes[:maxRunes-1]) + "…"
 	}
 	return string(runes)
 }

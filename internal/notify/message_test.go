@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestWording(t *testing.T) {
+func TestTheTextOfEachKindOfEvent(t *testing.T) {
 	for want, event := range map[string]upgrade.Event{
 		"has started\nStarted by: ci":                         {Kind: upgrade.EventStarted, By: "ci"},
 		"awaits approval\nStatus: 1 of 3 done":                {Kind: upgrade.EventAwaitingApproval, Message: "1 of 3 done"},
@@ -28,8 +28,8 @@ func TestWording(t *testing.T) {
 	}
 }
 
-// saying puts the text in every field that others have a say in.
-func saying(text string, times int) upgrade.Event {
+// eventWithText puts the text in every field that others have a say in.
+func eventWithText(text string, times int) upgrade.Event {
 	return upgrade.Event{
 		Kind: upgrade.EventBlocked, Upgrade: text, Targets: text, Message: text + ".", By: text, Alarm: &upgrade.Alarm{Message: text},
 		Nodes: slices.Repeat([]string{text}, times), Notes: slices.Repeat([]string{text}, times),
@@ -37,8 +37,8 @@ func saying(text string, times int) upgrade.Event {
 	}
 }
 
-func TestOthersTextStaysText(t *testing.T) {
-	event := saying("<!channel> @here <https://a.example|b> &lt;\nFix: \u202eexe", 1)
+func TestUntrustedTextIsEscaped(t *testing.T) {
+	event := eventWithText("<!channel> @here <https://a.example|b> &lt;\nFix: \u202eexe", 1)
 	sent := newMessage(event)
 	inert := "&lt;!channel&gt; @\u200bhere &lt;https:\u200b//a.example|b&gt; &amp;lt; Fix: exe"
 	require.Equal(t, 10, strings.Count(sent.Text, inert), sent.Text)
@@ -48,7 +48,7 @@ func TestOthersTextStaysText(t *testing.T) {
 func TestTheTextIsBounded(t *testing.T) {
 	const slacksLimit = 40_000
 	for _, character := range []string{"&", "é"} {
-		text := newMessage(saying(strings.Repeat(character, 5000), 1000)).Text
+		text := newMessage(eventWithText(strings.Repeat(character, 5000), 1000)).Text
 		require.Less(t, utf8.RuneCountInString(text), slacksLimit)
 		require.True(t, utf8.ValidString(text))
 		require.Contains(t, text, "More blockers: 995")

@@ -52,7 +52,7 @@ func (w webhook) Send(ctx context.Context, event upgrade.Event) error {
 	if !w.settings.wants(event.Kind) {
 		return nil
 	}
-	request, err := w.request(ctx, event)
+	request, err := w.newRequest(ctx, event)
 	if err != nil {
 		return err
 	}
@@ -62,10 +62,10 @@ func (w webhook) Send(ctx context.Context, event upgrade.Event) error {
 	}
 	// The body goes unread, since it may echo the URL.
 	response.Body.Close()
-	return outcome(response.StatusCode)
+	return statusError(response.StatusCode)
 }
 
-func (w webhook) request(ctx context.Context, event upgrade.Event) (*http.Request, error) {
+func (w webhook) newRequest(ctx context.Context, event upgrade.Event) (*http.Request, error) {
 	address, err := w.settings.address()
 	if err != nil {
 		return nil, err
@@ -87,18 +87,18 @@ func (w webhook) request(ctx context.Context, event upgrade.Event) (*http.Reques
 	return request, nil
 }
 
-// passingStatuses end by themselves, or once a rotated URL or secret has reached both sides.
-var passingStatuses = []int{
+// retryableStatuses end by themselves, or once a rotated URL or secret has reached both sides.
+var retryableStatuses = []int{
 	http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout, http.StatusTooManyRequests,
 }
 
-func outcome(status int) error {
+func statusError(status int) error {
 	switch {
 	case status/100 == 2:
 		return nil
 	case status/100 == 3:
 		return fmt.Errorf("%w with %d, and redirects are not followed", ErrRejected, status)
-	case status/100 == 4 && !slices.Contains(passingStatuses, status):
+	case status/100 == 4 && !slices.Contains(retryableStatuses, status):
 		return fmt.Errorf("%w with %d", ErrRejected, status)
 	default:
 		return fmt.Errorf("the receiver answered %d", status)

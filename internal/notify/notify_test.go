@@ -24,7 +24,7 @@ import (
 
 const secretPath = "/services/T0/B0/hush"
 
-var started = upgrade.Event{
+var startedEvent = upgrade.Event{
 	ID: "v1.35/1", Kind: upgrade.EventStarted, At: time.Unix(0, 0).UTC(), Upgrade: "v1.35", Sequence: 1, Phase: upgrade.PhaseRunning, Targets: "old-0",
 }
 
@@ -53,9 +53,9 @@ func listen(t *testing.T, status int) (string, chan delivery) {
 	return server.URL, deliveries
 }
 
-func receiver(t *testing.T, settings Settings) Receiver {
+func newReceiver(t *testing.T, settings Settings) Receiver {
 	if settings.SecretFile == "" {
-		settings.SecretFile = file(t, firstSecret)
+		settings.SecretFile = writeTempFile(t, firstSecret)
 	}
 	made, err := New(settings)
 	require.NoError(t, err)
@@ -64,9 +64,9 @@ func receiver(t *testing.T, settings Settings) Receiver {
 
 func TestADeliveryIsSignedAndFollowsRotatedFiles(t *testing.T) {
 	address, deliveries := listen(t, http.StatusOK)
-	settings := Settings{URLFile: file(t, address+"/one\n"), SecretFile: file(t, firstSecret+"\n")}
-	to, before := receiver(t, settings), time.Now().Unix()
-	require.NoError(t, to.Send(t.Context(), started))
+	settings := Settings{URLFile: writeTempFile(t, address+"/one\n"), SecretFile: writeTempFile(t, firstSecret+"\n")}
+	to, before := newReceiver(t, settings), time.Now().Unix()
+	require.NoError(t, to.Send(t.Context(), startedEvent))
 	one := <-deliveries
 	require.JSONEq(t, `{"text": "Upgrade v1.35 of old-0 has started", "mrkdwn": false, "parse": "none", "unfurl_links": false, "unfurl_media": false,
 		"event": {"id": "v1.35/1", "kind": "started", "at": "1970-01-01T00:00:00Z", "upgrade": "v1.35", "sequence": 1,
@@ -80,7 +80,7 @@ func TestADeliveryIsSignedAndFollowsRotatedFiles(t *testing.T) {
 
 	require.NoError(t, os.WriteFile(settings.URLFile, []byte(address+"/two"), 0o600))
 	require.NoError(t, os.WriteFile(settings.SecretFile, []byte(secondSecret), 0o600))
-	require.NoError(t, to.Send(t.Context(), started))
+	require.NoError(t, to.Send(t.Context(), startedEvent))
 	two := <-deliveries
 	require.Equal(t, "/two", two.path)
 	require.True(t, two.signedWith("a second key of 24 bytes"))
@@ -92,8 +92,8 @@ func TestADeliveryIsSignedAndFollowsRotatedFiles(t *testing.T) {
 
 func TestAlarmsPassEveryFilter(t *testing.T) {
 	address, deliveries := listen(t, http.StatusOK)
-	to := receiver(t, Settings{URL: address, Events: []upgrade.EventKind{upgrade.EventEnded}})
-	for _, kind := range kinds {
+	to := newReceiver(t, Settings{URL: address, Events: []upgrade.EventKind{upgrade.EventEnded}})
+	for _, kind := range eventKinds {
 		require.NoError(t, to.Send(t.Context(), upgrade.Event{Kind: upgrade.EventKind(kind)}))
 	}
 	require.Len(t, deliveries, 2)
@@ -101,10 +101,10 @@ func TestAlarmsPassEveryFilter(t *testing.T) {
 	require.Contains(t, (<-deliveries).body, `"kind":"ended"`)
 }
 
-func TestOnlyALastingNoIsARejection(t *testing.T) {
+func TestOnlyAPermanentFailureIsARejection(t *testing.T) {
 	for status, rejected := range map[int]bool{302: true, 307: true, 400: true, 410: true, 401: false, 404: false, 429: false, 503: false} {
 		address, deliveries := listen(t, status)
-		err := receiver(t, Settings{URL: address + secretPath}).Send(t.Context(), started)
+		err := newReceiver(t, Settings{URL: address + secretPath}).Send(t.Context(), startedEvent)
 		require.ErrorContains(t, err, strconv.Itoa(status))
 		require.Equal(t, rejected, errors.Is(err, ErrRejected), status)
 		require.NotContains(t, err.Error(), "hush")
@@ -130,12 +130,12 @@ func TestFailuresNameNeitherHostNorPath(t *testing.T) {
 		garbling.URL:  "the receiver gave no valid HTTP answer",
 		untrusted.URL: "the receiver's certificate is not trusted",
 	} {
-		err := receiver(t, Settings{URL: address + secretPath}).Send(t.Context(), started)
+		err := newReceiver(t, Settings{URL: address + secretPath}).Send(t.Context(), startedEvent)
 		require.EqualError(t, err, "sending the notification: "+want)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	err := receiver(t, Settings{URL: "http://" + silent.Listener.Addr().String() + secretPath}).Send(ctx, started)
+	err := newReceiver(t, Settings{URL: "http://" + silent.Listener.Addr().String() + secretPath}).Send(ctx, startedEvent)
 	require.EqualError(t, err, "sending the notification: the receiver did not answer in time")
 
 	require.EqualError(t, withoutAddress(&net.OpError{Op: "dial", Addr: silent.Listener.Addr(), Err: syscall.ECONNREFUSED}), "connection refused")
@@ -147,9 +147,9 @@ func TestNothingIsSentWhileAFileIsBad(t *testing.T) {
 	for want, settings := range map[string]Settings{
 		"reading the signing secret":      {URL: address, SecretFile: t.TempDir()},
 		"reading the receiver's URL":      {URLFile: t.TempDir()},
-		"must hold one http or https URL": {URLFile: file(t, secretPath)},
+		"must hold one http or https URL": {URLFile: writeTempFile(t, secretPath)},
 	} {
-		err := receiver(t, settings).Send(t.Context(), started)
+		err := newReceiver(t, settings).Send(t.Context(), startedEvent)
 		require.ErrorContains(t, err, want)
 		require.NotErrorIs(t, err, ErrRejected)
 		require.NotContains(t, err.Error(), "hush")

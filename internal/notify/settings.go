@@ -21,7 +21,7 @@ type Settings struct {
 	Events []upgrade.EventKind `json:"events"`
 }
 
-var kinds = []string{
+var eventKinds = []string{
 	string(upgrade.EventStarted), string(upgrade.EventBlocked), string(upgrade.EventAwaitingApproval),
 	string(upgrade.EventMachineReady), string(upgrade.EventAlarm), string(upgrade.EventEnded),
 }
@@ -30,7 +30,7 @@ func (s Settings) validate() error {
 	switch {
 	case (s.URL == "") == (s.URLFile == ""):
 		return errors.New("exactly one of url and urlFile is required")
-	case s.URL != "" && !isHTTP(s.URL):
+	case s.URL != "" && !isHTTPURL(s.URL):
 		return errors.New("url must be an http or https URL")
 	case strings.Contains(s.URLFile, "://"):
 		return errors.New("urlFile must be the path of a file that holds the URL")
@@ -42,8 +42,8 @@ func (s Settings) validate() error {
 		return errors.New("events is empty: leave it out for all events, or give [alarm] for alarms alone")
 	}
 	for _, kind := range s.Events {
-		if !slices.Contains(kinds, string(kind)) {
-			return fmt.Errorf("events: unknown kind %q; %s", kind, strictyaml.Suggest(string(kind), kinds))
+		if !slices.Contains(eventKinds, string(kind)) {
+			return fmt.Errorf("events: unknown kind %q; %s", kind, strictyaml.Suggest(string(kind), eventKinds))
 		}
 	}
 	return nil
@@ -62,13 +62,13 @@ func (s Settings) address() (string, error) {
 		return "", fmt.Errorf("reading the receiver's URL: %w", err)
 	}
 	address := strings.TrimSpace(string(content))
-	if !isHTTP(address) {
+	if !isHTTPURL(address) {
 		return "", fmt.Errorf("%s must hold one http or https URL", s.URLFile)
 	}
 	return address, nil
 }
 
-func isHTTP(address string) bool {
+func isHTTPURL(address string) bool {
 	parsed, err := url.Parse(address)
 	return err == nil && parsed.Hostname() != "" && (parsed.Scheme == "http" || parsed.Scheme == "https")
 }

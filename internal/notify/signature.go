@@ -16,9 +16,9 @@ import (
 
 // A secret's form, by Standard Webhooks 1.0.0.
 const (
-	secretPrefix  = "whsec_"
-	leastKeyBytes = 24
-	mostKeyBytes  = 64
+	secretPrefix = "whsec_"
+	minKeyBytes  = 24
+	maxKeyBytes  = 64
 )
 
 // readKeys returns a key for each line of the file. There are two while a secret is being replaced.
@@ -31,8 +31,8 @@ func readKeys(path string) ([][]byte, error) {
 	for secret := range strings.FieldsSeq(string(content)) {
 		encoded, prefixed := strings.CutPrefix(secret, secretPrefix)
 		key, err := base64.StdEncoding.DecodeString(encoded)
-		if !prefixed || err != nil || len(key) < leastKeyBytes || len(key) > mostKeyBytes {
-			return nil, fmt.Errorf("each line of %s must be %s and then %d to %d bytes in base64", path, secretPrefix, leastKeyBytes, mostKeyBytes)
+		if !prefixed || err != nil || len(key) < minKeyBytes || len(key) > maxKeyBytes {
+			return nil, fmt.Errorf("each line of %s must be %s and then %d to %d bytes in base64", path, secretPrefix, minKeyBytes, maxKeyBytes)
 		}
 		keys = append(keys, key)
 	}

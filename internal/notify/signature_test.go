@@ -16,7 +16,7 @@ const (
 	secondSecret = "whsec_YSBzZWNvbmQga2V5IG9mIDI0IGJ5dGVz"
 )
 
-func file(t *testing.T, content string) string {
+func writeTempFile(t *testing.T, content string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
@@ -24,7 +24,7 @@ func file(t *testing.T, content string) string {
 
 // The signatures are those of: printf 'msg_1.1700000000.{"text":"hi"}' | openssl dgst -sha256 -hmac KEY -binary | base64
 func TestEachSecretSignsAsOpenSSLDoes(t *testing.T) {
-	keys, err := readKeys(file(t, firstSecret+"\r\n"+secondSecret+"\n"))
+	keys, err := readKeys(writeTempFile(t, firstSecret+"\r\n"+secondSecret+"\n"))
 	require.NoError(t, err)
 	require.Equal(t, http.Header{
 		"Webhook-Id":        {"msg_1"},
@@ -40,10 +40,10 @@ func TestABadSecretIsRefusedWithoutBeingShown(t *testing.T) {
 		"too short":  "whsec_c2hvcnQ=",
 		"too long":   "whsec_" + strings.Repeat("A", 88),
 	} {
-		_, err := readKeys(file(t, secondSecret+"\n"+secret))
+		_, err := readKeys(writeTempFile(t, secondSecret+"\n"+secret))
 		require.ErrorContains(t, err, "24 to 64 bytes in base64", name)
 		require.NotContains(t, err.Error(), secret[6:], name)
 	}
-	_, err := readKeys(file(t, "\n"))
+	_, err := readKeys(writeTempFile(t, "\n"))
 	require.ErrorContains(t, err, "holds no signing secret")
 }

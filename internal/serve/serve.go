@@ -16,10 +16,10 @@ import (
 
 const (
 	// readTimeout is for a whole request, so that a body which trickles in holds no connection.
-	readTimeout   = 10 * time.Second
-	idleTimeout   = 2 * time.Minute
-	shutdownGrace = 5 * time.Second
-	mostHeader    = 32 << 10
+	readTimeout    = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	shutdownGrace  = 5 * time.Second
+	maxHeaderBytes = 32 << 10
 )
 
 // Settings say how a server protects its connections.
@@ -30,8 +30,8 @@ type Settings struct {
 	Plaintext bool `json:"plaintext"`
 }
 
-// exposes reports whether a server would speak plain HTTP to the network without having been told to.
-func (s Settings) exposes(address *net.TCPAddr) bool {
+// exposesPlaintext reports whether a server would speak plain HTTP to the network without having been told to.
+func (s Settings) exposesPlaintext(address *net.TCPAddr) bool {
 	return s.CertFile == "" && !s.Plaintext && !address.IP.IsLoopback()
 }
 
@@ -62,7 +62,7 @@ func Listen(address string, settings Settings, logger *slog.Logger) (*Server, er
 	if err != nil {
 		return nil, err
 	}
-	if settings.exposes(listener.Addr().(*net.TCPAddr)) {
+	if settings.exposesPlaintext(listener.Addr().(*net.TCPAddr)) {
 		return nil, errors.Join(fmt.Errorf("%s is not a loopback address, and tokens would cross the network unencrypted: give certFile and keyFile, or set plaintext", address), listener.Close())
 	}
 	s.listener = listener
@@ -84,7 +84,7 @@ func (s *Server) Close() error { return s.listener.Close() }
 func (s *Server) Run(ctx context.Context, handler http.Handler) error {
 	server := &http.Server{
 		Handler: handler, TLSConfig: s.tls, BaseContext: func(net.Listener) context.Context { return ctx },
-		ReadTimeout: s.readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: mostHeader,
+		ReadTimeout: s.readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug),
 	}
 	ended := make(chan error, 1)

@@ -22,10 +22,10 @@ import (
 
 const loopback = "127.0.0.1:0"
 
-var silent = slog.New(slog.DiscardHandler)
+var discardLogger = slog.New(slog.DiscardHandler)
 
 func listen(t *testing.T, settings Settings) *Server {
-	server, err := Listen(loopback, settings, silent)
+	server, err := Listen(loopback, settings, discardLogger)
 	require.NoError(t, err)
 	return server
 }
@@ -46,7 +46,7 @@ func run(t *testing.T, server *Server, handler http.HandlerFunc) (stop func()) {
 	return stop
 }
 
-func issue(t *testing.T) (*pki.Authority, pki.Pair) {
+func issueCertificate(t *testing.T) (*pki.Authority, pki.Pair) {
 	authority, err := pki.NewAuthority("test")
 	require.NoError(t, err)
 	pair, err := authority.Server("127.0.0.1")
@@ -58,7 +58,7 @@ func write(t *testing.T, path string, data []byte) {
 	require.NoError(t, os.WriteFile(path, data, 0o600))
 }
 
-func filesOf(t *testing.T, pair pki.Pair) Settings {
+func writeKeyPair(t *testing.T, pair pki.Pair) Settings {
 	settings := Settings{CertFile: filepath.Join(t.TempDir(), "tls.crt"), KeyFile: filepath.Join(t.TempDir(), "tls.key")}
 	write(t, settings.CertFile, pair.Cert)
 	write(t, settings.KeyFile, pair.Key)
@@ -66,40 +66,40 @@ func filesOf(t *testing.T, pair pki.Pair) Settings {
 }
 
 func TestACertificateIsReplacedWhileServing(t *testing.T) {
-	oldAuthority, oldPair := issue(t)
-	newAuthority, newPair := issue(t)
-	settings := filesOf(t, oldPair)
+	oldAuthority, oldPair := issueCertificate(t)
+	newAuthority, newPair := issueCertificate(t)
+	settings := writeKeyPair(t, oldPair)
 	server := listen(t, settings)
 	run(t, server, http.NotFound)
-	shake := func(authority *pki.Authority) error {
+	handshake := func(authority *pki.Authority) error {
 		connection, err := tls.Dial("tcp", strings.TrimPrefix(server.URL(), "https://"), &tls.Config{RootCAs: authority.Pool()})
 		if err != nil {
 			return err
 		}
 		return connection.Close()
 	}
-	require.NoError(t, shake(oldAuthority))
+	require.NoError(t, handshake(oldAuthority))
 
 	write(t, settings.CertFile, newPair.Cert)
-	require.NoError(t, shake(oldAuthority), "the key does not match yet")
+	require.NoError(t, handshake(oldAuthority), "the key does not match yet")
 	require.NoError(t, os.Remove(settings.KeyFile))
-	require.NoError(t, shake(oldAuthority))
+	require.NoError(t, handshake(oldAuthority))
 	write(t, settings.KeyFile, newPair.Key)
-	require.NoError(t, shake(newAuthority))
-	require.Error(t, shake(oldAuthority))
+	require.NoError(t, handshake(newAuthority))
+	require.Error(t, handshake(oldAuthority))
 }
 
 func TestBadSettingsAreRefusedBeforeAnythingRuns(t *testing.T) {
-	_, pair := issue(t)
-	_, other := issue(t)
-	good := filesOf(t, pair)
+	_, pair := issueCertificate(t)
+	_, other := issueCertificate(t)
+	good := writeKeyPair(t, pair)
 	for cause, settings := range map[string]Settings{
 		"go together":                       {CertFile: good.CertFile},
 		"not both":                          {CertFile: good.CertFile, KeyFile: good.KeyFile, Plaintext: true},
 		"no such file":                      {CertFile: good.CertFile, KeyFile: good.KeyFile + ".absent"},
-		"are not a certificate and its key": filesOf(t, pki.Pair{Cert: pair.Cert, Key: other.Key}),
+		"are not a certificate and its key": writeKeyPair(t, pki.Pair{Cert: pair.Cert, Key: other.Key}),
 	} {
-		_, err := Listen(loopback, settings, silent)
+		_, err := Listen(loopback, settings, discardLogger)
 		assert.ErrorContains(t, err, cause)
 	}
 }
@@ -108,9 +108,9 @@ func TestPlaintextBeyondLoopbackMustBeAskedFor(t *testing.T) {
 	for address, refused := range map[string]bool{"127.0.0.1:80": false, "[::1]:80": false, ":80": true, "0.0.0.0:80": true, "192.0.2.1:80": true} {
 		resolved, err := net.ResolveTCPAddr("tcp", address)
 		require.NoError(t, err)
-		assert.Equal(t, refused, Settings{}.exposes(resolved), address)
-		assert.False(t, Settings{Plaintext: true}.exposes(resolved))
-		assert.False(t, Settings{CertFile: "tls.crt"}.exposes(resolved))
+		assert.Equal(t, refused, Settings{}.exposesPlaintext(resolved), address)
+		assert.False(t, Settings{Plaintext: true}.exposesPlaintext(resolved))
+		assert.False(t, Settings{CertFile: "tls.crt"}.exposesPlaintext(resolved))
 	}
 }
 
@@ -153,7 +153,7 @@ func TestAStalledBodyTimesOutAndAWaitEndsWithTheServer(t *testing.T) {
 	assert.Contains(t, string(answer), "the last word")
 }
 
-func TestAServerThatLosesItsAddressSaysSo(t *testing.T) {
+func TestRunFailsIfItsListenerIsClosed(t *testing.T) {
 	server := listen(t, Settings{})
 	require.NoError(t, server.Close())
 	assert.ErrorContains(t, server.Run(t.Context(), http.NotFoundHandler()), "serving "+server.URL())

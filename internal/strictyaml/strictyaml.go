@@ -21,7 +21,7 @@ import (
 // Unmarshal decodes one YAML or JSON document into the struct that target points to,
 // by its json tags. Unknown, repeated, wrongly cased and valueless fields are errors.
 func Unmarshal(data []byte, target any) error {
-	document, err := onlyDocument(data)
+	document, err := parseDocument(data)
 	if err == nil {
 		err = decode("", document, reflect.ValueOf(target).Elem())
 	}
@@ -34,7 +34,7 @@ func Unmarshal(data []byte, target any) error {
 // ErrEmpty is returned for input that holds no document.
 var ErrEmpty = errors.New("it is empty")
 
-func onlyDocument(data []byte) (any, error) {
+func parseDocument(data []byte) (any, error) {
 	if countEntries(data) > maxEntries {
 		return nil, fmt.Errorf("it has over %d lines, fields and list items", maxEntries)
 	}
@@ -46,7 +46,7 @@ func onlyDocument(data []byte) (any, error) {
 		return nil, errors.New("it holds a %TAG directive, which Decant does not take")
 	}
 	var documents []any
-	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), expansion(len(data)+maxExpansion)
+	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), sizeBudget(len(data)+maxAliasExpansion)
 	for {
 		var node yaml.Node
 		var document any
@@ -57,7 +57,7 @@ func onlyDocument(data []byte) (any, error) {
 		if err != nil {
 			return nil, syntaxError(data, err)
 		}
-		if document, err = budget.valueOf(&node); err != nil {
+		if document, err = budget.convert(&node); err != nil {
 			return nil, err
 		}
 		if document != nil {
@@ -119,7 +119,7 @@ func decode(path string, value any, target reflect.Value) error {
 func decodeStruct(path string, value any, target reflect.Value) error {
 	given, ok := value.(map[string]any)
 	if !ok {
-		return wrongKind(path, "fields of the form name: value", value)
+		return wrongKindError(path, "fields of the form name: value", value)
 	}
 	fields := map[string]reflect.Value{}
 	for i := range target.NumField() {
@@ -131,9 +131,9 @@ func decodeStruct(path string, value any, target reflect.Value) error {
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		field, known := fields[name]
 		if !known {
-			return fmt.Errorf("unknown field %q; %s", join(path, name), Suggest(name, slices.Sorted(maps.Keys(fields))))
+			return fmt.Errorf("unknown field %q; %s", joinPath(path, name), Suggest(name, slices.Sorted(maps.Keys(fields))))
 		}
-		if err := decode(join(path, name), given[name], field); err != nil {
+		if err := decode(joinPath(path, name), given[name], field); err != nil {
 			return err
 		}
 	}
@@ -143,7 +143,7 @@ func decodeStruct(path string, value any, target reflect.Value) error {
 func decodeMap(path string, value any, target reflect.Value) error {
 	given, ok := value.(map[string]any)
 	if !ok {
-		return wrongKind(path, "entries of the form name: value", value)
+		return wrongKindError(path, "entries of the form name: value", value)
 	}
 	target.Set(reflect.MakeMap(target.Type()))
 	for _, name := range slices.Sorted(maps.Keys(given)) {
@@ -151,7 +151,7 @@ func decodeMap(path string, value any, target reflect.Value) error {
 			return err
 		}
 		entry := reflect.New(target.Type().Elem()).Elem()
-		if err := decode(join(path, name), given[name], entry); err != nil {
+		if err := decode(joinPath(path, name), given[name], entry); err != nil {
 			return err
 		}
 		target.SetMapIndex(reflect.ValueOf(name), entry)
@@ -162,7 +162,7 @@ func decodeMap(path string, value any, target reflect.Value) error {
 func decodeList(path string, value any, target reflect.Value) error {
 	given, ok := value.([]any)
 	if !ok {
-		return wrongKind(path, "a list, such as [a, b]", value)
+		return wrongKindError(path, "a list, such as [a, b]", value)
 	}
 	target.Set(reflect.MakeSlice(target.Type(), len(given), len(given)))
 	for i, item := range given {
@@ -181,7 +181,7 @@ func decodeScalar(path string, value any, target reflect.Value) error {
 	}
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		return wrongKind(path, "a plain value", value)
+		return wrongKindError(path, "a plain value", value)
 	}
 	err = json.Unmarshal(encoded, target.Addr().Interface())
 	if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); mismatch {
@@ -189,7 +189,7 @@ func decodeScalar(path string, value any, target reflect.Value) error {
 		if expected == "" {
 			expected = "text"
 		}
-		return wrongKind(path, expected, value)
+		return wrongKindError(path, expected, value)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -207,8 +207,8 @@ func checkVisible(path, text string) error {
 	return nil
 }
 
-// wrongKind leaves the value out, since a misplaced one may be a secret.
-func wrongKind(path, expected string, value any) error {
+// wrongKindError leaves the value out, since a misplaced one may be a secret.
+func wrongKindError(path, expected string, value any) error {
 	got := "a number"
 	switch value.(type) {
 	case string:
@@ -226,7 +226,7 @@ func wrongKind(path, expected string, value any) error {
 	return fmt.Errorf("%s must be %s, not %s", path, expected, got)
 }
 
-func join(path, name string) string {
+func joinPath(path, name string) string {
 	if path == "" {
 		return name
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-type fleet struct {
+type testDocument struct {
 	Name  string           `json:"name"`
 	Size  int              `json:"size,omitempty"`
 	Armed bool             `json:"armed"`
@@ -31,7 +31,7 @@ func inUTF16(text string) string {
 	return string(data)
 }
 
-func TestEveryWayOfSavingADocumentReadsAlike(t *testing.T) {
+func TestEveryEncodingOfADocumentDecodesTheSame(t *testing.T) {
 	const oneLine = `{"name":"a/b","size":10,"armed":true,"tags":["x"],"ports":{"admin":{"number":1}}}`
 	const block = "name: a/b\nsize: 10\narmed: true\ntags:\n- x\nports:\n  admin:\n    number: 1\n"
 	for name, text := range map[string]string{
@@ -53,9 +53,9 @@ func TestEveryWayOfSavingADocumentReadsAlike(t *testing.T) {
 		"JSON with tabs and CRLF":            "{\r\n\t\"name\":\t\"a/b\",\r\n\t\"size\": 10,\r\n\t\"armed\": true,\r\n\t\"tags\": [\r\n\t\t\"x\"\r\n\t],\r\n\t\"ports\": {\"admin\": {\"number\": 1}}\r\n}\r\n",
 	} {
 		t.Run(name, func(t *testing.T) {
-			var got fleet
+			var got testDocument
 			require.NoError(t, Unmarshal([]byte(text), &got))
-			require.Equal(t, fleet{Name: "a/b", Size: 10, Armed: true, Tags: []string{"x"}, Ports: map[string]*port{"admin": {1}}}, got)
+			require.Equal(t, testDocument{Name: "a/b", Size: 10, Armed: true, Tags: []string{"x"}, Ports: map[string]*port{"admin": {1}}}, got)
 		})
 	}
 }
@@ -94,26 +94,26 @@ func TestWhatALenientDecoderWouldDropOrGuessIsRefused(t *testing.T) {
 		"nothing except a comment":    {"# name: a\n", "it is empty"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			require.ErrorContains(t, Unmarshal([]byte(c.text), &fleet{}), c.want)
+			require.ErrorContains(t, Unmarshal([]byte(c.text), &testDocument{}), c.want)
 		})
 	}
 }
 
 func TestJSONMayEscapeAnyCharacter(t *testing.T) {
-	var got fleet
+	var got testDocument
 	require.NoError(t, Unmarshal([]byte(`{"name":"Z\u00fcrich \ud83d\ude80"}`), &got))
 	require.Equal(t, "Zürich 🚀", got.Name)
 }
 
 func TestTextThatLooksLikeADateStaysAsTyped(t *testing.T) {
-	var got fleet
+	var got testDocument
 	require.NoError(t, Unmarshal([]byte("name: 2026-01-02"), &got))
 	require.Equal(t, "2026-01-02", got.Name)
 }
 
 func TestAMisplacedValueIsNotRepeatedSinceItMayBeSecret(t *testing.T) {
 	for _, text := range []string{"ports: hunter2", "size: hunter2", "password: hunter2"} {
-		err := Unmarshal([]byte(text), &fleet{})
+		err := Unmarshal([]byte(text), &testDocument{})
 		require.Error(t, err)
 		require.NotContains(t, err.Error(), "hunter2")
 	}

@@ -7,10 +7,10 @@ import (
 
 // Suggest names the known word that a misspelt one is closest to, or else lists them all.
 func Suggest(word string, known []string) string {
-	const mostEdits = 2
-	best, bestEdits := "", mostEdits+1
+	const maxEdits = 2
+	best, bestEdits := "", maxEdits+1
 	for _, candidate := range known {
-		if len(word) > len(candidate)+mostEdits {
+		if len(word) > len(candidate)+maxEdits {
 			continue
 		}
 		if edits := editDistance(strings.ToLower(word), strings.ToLower(candidate)); edits < bestEdits {

@@ -30,47 +30,47 @@ func countEntries(data []byte) (entries int) {
 	return entries
 }
 
-// expansion is how many more bytes a document may stand for, since an alias repeats what it names.
-type expansion int
+// sizeBudget is how many more bytes a document may stand for, since an alias repeats what it names.
+type sizeBudget int
 
 const (
-	maxExpansion = 1 << 20
+	maxAliasExpansion = 1 << 20
 	// valueCost also bounds the depth of an alias that names itself.
 	valueCost = 16
 )
 
 var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
-// valueOf is the library's Decode, whose check for repeated fields takes the square of their number and reports every pair.
-func (left *expansion) valueOf(node *yaml.Node) (any, error) {
-	if *left -= expansion(len(node.Value) + valueCost); *left < 0 {
+// convert is the library's Decode, whose check for repeated fields takes the square of their number and reports every pair.
+func (budget *sizeBudget) convert(node *yaml.Node) (any, error) {
+	if *budget -= sizeBudget(len(node.Value) + valueCost); *budget < 0 {
 		return nil, fmt.Errorf("line %d: its aliases repeat too much", node.Line)
 	}
 	switch node.Kind {
 	case yaml.DocumentNode:
-		return left.valueOf(node.Content[0])
+		return budget.convert(node.Content[0])
 	case yaml.AliasNode:
-		*left -= 16 * valueCost
-		return left.valueOf(node.Alias)
+		*budget -= 16 * valueCost
+		return budget.convert(node.Alias)
 	case yaml.MappingNode:
-		return left.fieldsOf(node)
+		return budget.convertMapping(node)
 	case yaml.SequenceNode:
 		list := make([]any, len(node.Content))
-		*left -= expansion(len(list) * valueCost)
+		*budget -= sizeBudget(len(list) * valueCost)
 		for i, item := range node.Content {
 			var err error
-			if list[i], err = left.valueOf(item); err != nil {
+			if list[i], err = budget.convert(item); err != nil {
 				return nil, err
 			}
 		}
 		return list, nil
 	default:
-		return scalarOf(node)
+		return convertScalar(node)
 	}
 }
 
-// scalarOf stops YAML from turning 010 into eight, and a name that looks like a date into a time.
-func scalarOf(node *yaml.Node) (value any, _ error) {
+// convertScalar stops YAML from turning 010 into eight, and a name that looks like a date into a time.
+func convertScalar(node *yaml.Node) (value any, _ error) {
 	switch {
 	case node.Tag == "!!str" || node.Tag == "!!timestamp":
 		return node.Value, nil
@@ -82,13 +82,13 @@ func scalarOf(node *yaml.Node) (value any, _ error) {
 	return value, nil
 }
 
-// fieldsOf follows YAML's merge key, under which a field of the mapping itself wins.
-func (left *expansion) fieldsOf(node *yaml.Node) (any, error) {
+// convertMapping follows YAML's merge key, under which a field of the mapping itself wins.
+func (budget *sizeBudget) convertMapping(node *yaml.Node) (any, error) {
 	fields, merged := map[string]any{}, []any(nil)
 	for pair := range slices.Chunk(node.Content, 2) {
 		key := cmp.Or(pair[0].Alias, pair[0])
-		*left -= expansion(len(key.Value) + valueCost)
-		value, err := left.valueOf(pair[1])
+		*budget -= sizeBudget(len(key.Value) + valueCost)
+		value, err := budget.convert(pair[1])
 		_, repeated := fields[key.Value]
 		switch list, isList := value.([]any); {
 		case err != nil:
@@ -110,7 +110,7 @@ func (left *expansion) fieldsOf(node *yaml.Node) (any, error) {
 		if !isMapping {
 			return nil, fmt.Errorf("line %d: << takes only fields of the form name: value", node.Line)
 		}
-		*left -= expansion(len(inherited) * 4 * valueCost)
+		*budget -= sizeBudget(len(inherited) * 4 * valueCost)
 		for name, value := range inherited {
 			if _, own := fields[name]; !own {
 				fields[name] = value

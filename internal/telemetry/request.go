@@ -30,37 +30,37 @@ type Request struct {
 
 // RequestSpan is a request that is on its way. A nil one does nothing.
 type RequestSpan struct {
-	work *Work
-	in   *part
-	span trace.Span
-	// write tells this write from the others, and is empty for a read.
-	write string
-	// certain is true if the span will be exported, however the request ends.
-	certain bool
+	work   *Work
+	parent *spanGroup
+	span   trace.Span
+	// writeKey tells this write from the others, and is empty for a read.
+	writeKey string
+	// willExport is true if the span will be exported, however the request ends.
+	willExport bool
 }
 
 // Start records a request as a part of the context's work, if it has any.
 func (r Request) Start(ctx context.Context) (pending *RequestSpan) {
-	workOf(ctx).whileOpen(func(w *Work) {
-		in := cmp.Or(w.look, w.own)
+	workFrom(ctx).ifOpen(func(w *Work) {
+		parent := cmp.Or(w.poll, w.own)
 		if !r.Writes {
-			if in.reads++; in.reads > mostReads {
+			if parent.reads++; parent.reads > maxReadsPerPoll {
 				return
 			}
 		}
 		attributes := []attribute.KeyValue{attribute.String("peer.service", r.System), attribute.Bool("decant.writes", r.Writes)}
 		if r.Server != "" {
-			attributes = append(attributes, attribute.String("server.address", Text(r.Server)))
+			attributes = append(attributes, attribute.String("server.address", CleanText(r.Server)))
 		}
 		if r.Target != "" {
-			attributes = append(attributes, attribute.String("decant.target", Text(r.Target)))
+			attributes = append(attributes, attribute.String("decant.target", CleanText(r.Target)))
 		}
-		pending = &RequestSpan{work: w, in: in}
-		_, pending.span = w.tracer.Start(trace.ContextWithSpan(w.parent, in.span), Text(r.System+" "+r.Operation),
+		pending = &RequestSpan{work: w, parent: parent}
+		_, pending.span = w.tracer.Start(trace.ContextWithSpan(w.parent, parent.span), CleanText(r.System+" "+r.Operation),
 			trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(r.Began), trace.WithAttributes(attributes...))
 		if r.Writes {
-			pending.write = r.System + " " + r.Operation + " " + r.Server + " " + r.Target
-			pending.certain = w.repeat(pending.write) <= firstRepeats && w.attempt && !w.muted
+			pending.writeKey = r.System + " " + r.Operation + " " + r.Server + " " + r.Target
+			pending.willExport = w.countRepeat(pending.writeKey) <= firstRepeats && w.isAttempt && !w.muted
 		}
 	})
 	return pending
@@ -71,29 +71,29 @@ func (p *RequestSpan) End(status int, err error) {
 	if p == nil {
 		return
 	}
-	failure := failureOf(status, err)
+	failure := failureKind(status, err)
 	if status != 0 {
 		p.span.SetAttributes(attribute.Int("http.response.status_code", status))
 	}
 	// Decant reads what it expects to be gone, so that is an answer like any other.
-	if failure != "" && (p.write != "" || status != http.StatusNotFound) {
+	if failure != "" && (p.writeKey != "" || status != http.StatusNotFound) {
 		p.span.SetAttributes(attribute.String("error.type", failure))
 		p.span.SetStatus(codes.Error, failure)
 	}
-	p.work.whileOpen(func(w *Work) {
-		p.in.requests = append(p.in.requests, ended{p.span, time.Now()})
+	p.work.ifOpen(func(w *Work) {
+		p.parent.requests = append(p.parent.requests, finishedSpan{p.span, time.Now()})
 		first := firstWrites
 		if failure != "" {
 			first = firstRepeats
 		}
-		if p.write != "" && due(w.repeat(p.write+": "+failure), first) && p.in != w.own {
-			p.in.keep = true
+		if p.writeKey != "" && shouldTrace(w.countRepeat(p.writeKey+": "+failure), first) && p.parent != w.own {
+			p.parent.keep = true
 		}
 	})
 }
 
-// EndWith is End for what an HTTP client returns.
-func (p *RequestSpan) EndWith(response *http.Response, err error) {
+// EndWithResponse is End for what an HTTP client returns.
+func (p *RequestSpan) EndWithResponse(response *http.Response, err error) {
 	if response == nil {
 		p.End(0, err)
 	} else {
@@ -101,7 +101,7 @@ func (p *RequestSpan) EndWith(response *http.Response, err error) {
 	}
 }
 
-func failureOf(status int, err error) string {
+func failureKind(status int, err error) string {
 	timeout, _ := errors.AsType[net.Error](err)
 	_, unresolved := errors.AsType[*net.DNSError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)

@@ -23,8 +23,8 @@ const (
 // TraceField is the field of a log line that holds the id of its trace.
 const TraceField = "trace_id"
 
-// mostText is the length at which a message is cut.
-const mostText = 1000
+// maxTextBytes is the length at which a message is cut.
+const maxTextBytes = 1000
 
 type tracerKey struct{}
 
@@ -58,14 +58,14 @@ func Logger(ctx context.Context, logger *slog.Logger) *slog.Logger {
 	return logger
 }
 
-// Text makes a message fit for a span or an Event. One that is not UTF-8 would have its whole batch refused.
-func Text(message string) string {
-	return strings.ToValidUTF8(message[:min(len(message), mostText)], "")
+// CleanText makes a message fit for a span or an Event. One that is not UTF-8 would have its whole batch refused.
+func CleanText(message string) string {
+	return strings.ToValidUTF8(message[:min(len(message), maxTextBytes)], "")
 }
 
-// Fail marks a span as failed, if there is an error. The error must be fit for a status, and so hold no secret.
-func Fail(span trace.Span, err error) {
+// SetError marks a span as failed, if there is an error. The error must be fit for a status, and so hold no secret.
+func SetError(span trace.Span, err error) {
 	if err != nil {
-		span.SetStatus(codes.Error, Text(err.Error()))
+		span.SetStatus(codes.Error, CleanText(err.Error()))
 	}
 }

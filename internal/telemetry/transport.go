@@ -19,18 +19,18 @@ type Transport struct {
 // RoundTrip ends the span when the answer's header has come.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
-	if workOf(ctx) == nil {
+	if workFrom(ctx) == nil {
 		return t.Next.RoundTrip(request)
 	}
 	pending := t.Describe(request).Start(ctx)
-	if t.Propagate && pending != nil && pending.certain {
+	if t.Propagate && pending != nil && pending.willExport {
 		request = request.Clone(ctx)
 		// The caller's tracestate stays here: it is their vendor's, and may say anything.
 		span := pending.span.SpanContext().WithTraceState(trace.TraceState{})
 		propagation.TraceContext{}.Inject(trace.ContextWithSpanContext(ctx, span), propagation.HeaderCarrier(request.Header))
 	}
 	response, err := t.Next.RoundTrip(request)
-	pending.EndWith(response, err)
+	pending.EndWithResponse(response, err)
 	return response, err
 }
 
@@ -42,9 +42,9 @@ func (t *Transport) CloseIdleConnections() {
 // WrappedRoundTripper does the same for client-go.
 func (t *Transport) WrappedRoundTripper() http.RoundTripper { return t.Next }
 
-// REST describes a request to an API whose paths hold no secret and, after so many segments, alternate between
+// DescribeREST describes a request to an API whose paths hold no secret and, after so many segments, alternate between
 // collections and names. The operation has the last collection or verb, as in "POST eviction". The query is left out.
-func REST(system string, request *http.Request, prefix int) Request {
+func DescribeREST(system string, request *http.Request, prefix int) Request {
 	path := request.URL.EscapedPath()
 	operation := request.Method
 	if segments := strings.Split(strings.Trim(path, "/"), "/"); len(segments) > prefix {

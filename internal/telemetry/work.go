@@ -17,12 +17,12 @@ const (
 	// firstWrites is for the same accepted write, which may be another batch of partitions each time.
 	firstWrites   = 32
 	firstAttempts = 16
-	// mostReads is for one look, which in a large cluster may ask about every partition.
-	mostReads = 100
+	// maxReadsPerPoll is for one look, which in a large cluster may ask about every partition.
+	maxReadsPerPoll = 100
 )
 
-// due reports whether the nth time that something happens is traced: if it is among the first, or n is a power of four.
-func due(n, first int) bool {
+// shouldTrace reports whether the nth time that something happens is traced: if it is among the first, or n is a power of four.
+func shouldTrace(n, first int) bool {
 	return n <= first || bits.OnesCount(uint(n)) == 1 && bits.TrailingZeros(uint(n))%2 == 0
 }
 
@@ -36,44 +36,44 @@ type Work struct {
 	parent     context.Context
 	attributes []attribute.KeyValue
 	// muted is true of an attempt that is one of too many. It is traced only if it ends the repeating.
-	muted, attempt bool
+	muted, isAttempt bool
 
 	mutex sync.Mutex
 	// own takes the requests outside any look, and is nil once the work has ended.
-	own, look *part
-	// passed is the latest look, if that was not kept.
-	passed        *part
-	looks, traced int
-	repeats       map[string]int
+	own, poll *spanGroup
+	// lastSkippedPoll is the latest look, if that was not kept.
+	lastSkippedPoll      *spanGroup
+	polls, exportedPolls int
+	repeats              map[string]int
 }
 
-// part is a span with the requests that were made during it.
-type part struct {
-	ended
-	requests []ended
+// spanGroup is a span with the requests that were made during it.
+type spanGroup struct {
+	finishedSpan
+	requests []finishedSpan
 	reads    int
 	keep     bool
 }
 
-// ended is a span that is over, and has not been told so.
-type ended struct {
-	span trace.Span
-	at   time.Time
+// finishedSpan is a span that is over, and has not been told so.
+type finishedSpan struct {
+	span    trace.Span
+	endedAt time.Time
 }
 
-func (p *part) export() {
-	if p.reads > mostReads {
-		p.span.SetAttributes(attribute.Int("decant.reads.untraced", p.reads-mostReads))
+func (p *spanGroup) export() {
+	if p.reads > maxReadsPerPoll {
+		p.span.SetAttributes(attribute.Int("decant.reads.untraced", p.reads-maxReadsPerPoll))
 	}
-	p.span.End(trace.WithTimestamp(p.at))
+	p.span.End(trace.WithTimestamp(p.endedAt))
 	for _, request := range p.requests {
-		request.span.End(trace.WithTimestamp(request.at))
+		request.span.End(trace.WithTimestamp(request.endedAt))
 	}
 }
 
 type workKey struct{}
 
-func workOf(ctx context.Context) *Work {
+func workFrom(ctx context.Context) *Work {
 	work, _ := ctx.Value(workKey{}).(*Work)
 	return work
 }
@@ -88,7 +88,7 @@ func Begin(ctx context.Context, name string, options ...trace.SpanStartOption) (
 	if !span.IsRecording() {
 		return inside, nil
 	}
-	work := &Work{tracer: tracer, parent: ctx, own: &part{ended: ended{span: span}}, repeats: map[string]int{}}
+	work := &Work{tracer: tracer, parent: ctx, own: &spanGroup{finishedSpan: finishedSpan{span: span}}, repeats: map[string]int{}}
 	return context.WithValue(inside, workKey{}, work), work
 }
 
@@ -98,14 +98,14 @@ func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyVa
 	attributes = append(attributes, attribute.Int("decant.attempt", number))
 	ctx, work := Begin(ctx, "attempt", trace.WithAttributes(attributes...))
 	if work != nil {
-		work.attributes, work.attempt, work.muted = attributes, true, !due(number, firstAttempts)
+		work.attributes, work.isAttempt, work.muted = attributes, true, !shouldTrace(number, firstAttempts)
 	}
 	return ctx, work
 }
 
 // Keep has the context's work exported, with these attributes.
 func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
-	workOf(ctx).whileOpen(func(w *Work) {
+	workFrom(ctx).ifOpen(func(w *Work) {
 		w.own.keep = true
 		w.own.span.SetAttributes(attributes...)
 	})
@@ -113,17 +113,17 @@ func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
 
 // End exports what is to be kept. That includes an attempt's last look, which holds the reads that its result rests on.
 func (w *Work) End(err error) {
-	w.whileOpen(func(w *Work) {
+	w.ifOpen(func(w *Work) {
 		own := w.own
-		w.own, own.at = nil, time.Now()
+		w.own, own.endedAt = nil, time.Now()
 		if w.muted && err != nil {
 			return
 		}
-		if w.passed != nil {
-			w.exportLook(w.passed)
+		if w.lastSkippedPoll != nil {
+			w.exportPoll(w.lastSkippedPoll)
 		}
-		if own.keep || w.attempt && (err != nil || len(own.requests) > 0) {
-			Fail(own.span, err)
+		if own.keep || w.isAttempt && (err != nil || len(own.requests) > 0) {
+			SetError(own.span, err)
 			own.export()
 		}
 	})
@@ -131,42 +131,42 @@ func (w *Work) End(err error) {
 
 // BeginPoll begins a look of the context's activity, and returns the function that ends it.
 func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
-	work, look := workOf(ctx), &part{}
-	work.whileOpen(func(w *Work) {
-		w.looks++
-		w.look, look.keep = look, due(w.looks, firstRepeats)
-		_, look.span = w.tracer.Start(w.parent, "look", trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.looks)))
+	work, poll := workFrom(ctx), &spanGroup{}
+	work.ifOpen(func(w *Work) {
+		w.polls++
+		w.poll, poll.keep = poll, shouldTrace(w.polls, firstRepeats)
+		_, poll.span = w.tracer.Start(w.parent, "look", trace.WithAttributes(w.attributes...), trace.WithAttributes(attribute.Int("decant.look", w.polls)))
 	})
 	return func(waitingFor string, err error) {
-		work.whileOpen(func(w *Work) {
-			w.look, w.passed, look.at = nil, look, time.Now()
+		work.ifOpen(func(w *Work) {
+			w.poll, w.lastSkippedPoll, poll.endedAt = nil, poll, time.Now()
 			if waitingFor != "" {
-				look.span.SetAttributes(attribute.String("decant.waiting_for", Text(waitingFor)))
+				poll.span.SetAttributes(attribute.String("decant.waiting_for", CleanText(waitingFor)))
 			}
-			if Fail(look.span, err); err != nil && due(w.repeat("error"), firstRepeats) {
-				look.keep = true
+			if SetError(poll.span, err); err != nil && shouldTrace(w.countRepeat("error"), firstRepeats) {
+				poll.keep = true
 			}
-			if look.keep && !w.muted {
-				w.exportLook(look)
+			if poll.keep && !w.muted {
+				w.exportPoll(poll)
 			}
 		})
 	}
 }
 
-func (w *Work) exportLook(look *part) {
-	w.passed, w.traced = nil, w.traced+1
-	look.span.SetAttributes(attribute.Int("decant.looks.untraced", w.looks-w.traced))
-	look.export()
+func (w *Work) exportPoll(poll *spanGroup) {
+	w.lastSkippedPoll, w.exportedPolls = nil, w.exportedPolls+1
+	poll.span.SetAttributes(attribute.Int("decant.looks.untraced", w.polls-w.exportedPolls))
+	poll.export()
 }
 
-// repeat counts one more time that something has happened.
-func (w *Work) repeat(what string) int {
+// countRepeat counts one more time that something has happened.
+func (w *Work) countRepeat(what string) int {
 	w.repeats[what]++
 	return w.repeats[what]
 }
 
-// whileOpen does nothing if there is no work, or it has ended, as it may have for a goroutine that it left behind.
-func (w *Work) whileOpen(do func(*Work)) {
+// ifOpen does nothing if there is no work, or it has ended, as it may have for a goroutine that it left behind.
+func (w *Work) ifOpen(do func(*Work)) {
 	if w == nil {
 		return
 	}

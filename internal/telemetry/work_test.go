@@ -24,7 +24,7 @@ func write(ctx context.Context, target string, status int) {
 	telemetry.Request{System: "system", Operation: "write", Target: target, Writes: true}.Start(ctx).End(status, nil)
 }
 
-func TestWhichOfAHundredLooksAreKept(t *testing.T) {
+func TestWhichOfAHundredPollsAreExported(t *testing.T) {
 	for name, c := range map[string]struct {
 		look func(ctx context.Context, number int) error
 		kept string
@@ -72,7 +72,7 @@ func TestWhichOfAHundredLooksAreKept(t *testing.T) {
 	}
 }
 
-func TestALookIsExportedBeforeItsRequests(t *testing.T) {
+func TestAPollIsExportedBeforeItsRequests(t *testing.T) {
 	ctx, spans := telemetrytest.Start(t.Context())
 	ctx, _ = telemetry.BeginAttempt(ctx, 1)
 	end := telemetry.BeginPoll(ctx)
@@ -83,14 +83,14 @@ func TestALookIsExportedBeforeItsRequests(t *testing.T) {
 	require.Empty(t, spans.Ended(), "a worker that is killed now must leave no orphan")
 
 	end("", nil)
-	look, requests := spans.Ended()[0], spans.Ended()[1:]
-	assert.Equal(t, "50", telemetrytest.Attribute(look, "decant.reads.untraced"))
+	poll, requests := spans.Ended()[0], spans.Ended()[1:]
+	assert.Equal(t, "50", telemetrytest.Attribute(poll, "decant.reads.untraced"))
 	require.Len(t, requests, 101)
 	assert.Equal(t, "system write", requests[100].Name())
-	assert.Equal(t, look.SpanContext(), requests[100].Parent())
+	assert.Equal(t, poll.SpanContext(), requests[100].Parent())
 }
 
-func TestADayOfFailingAttempts(t *testing.T) {
+func TestADayOfFailingAttemptsMakesFewSpans(t *testing.T) {
 	const attempts = 24 * 60 * 60 / 5
 	ctx, spans := telemetrytest.Start(t.Context())
 	try := func(number int, err error) {
@@ -127,7 +127,7 @@ func TestWorkIsExportedOnlyIfItIsKept(t *testing.T) {
 	assert.Equal(t, "bad  byte", spans.Ended()[0].Status().Description)
 }
 
-func TestTheTraceIsSentOnOnlyWithWritesThatAreSureToBeExported(t *testing.T) {
+func TestTraceparentIsSentOnlyWithWritesThatWillBeExported(t *testing.T) {
 	received := make(chan string, 100)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		received <- r.Header.Get("traceparent")
@@ -137,7 +137,7 @@ func TestTheTraceIsSentOnOnlyWithWritesThatAreSureToBeExported(t *testing.T) {
 	send := func(ctx context.Context, method string, propagate bool) string {
 		request, err := http.NewRequestWithContext(ctx, method, server.URL+"/pods/web/eviction?token=hush", nil)
 		require.NoError(t, err)
-		transport := &telemetry.Transport{Next: server.Client().Transport, Propagate: propagate, Describe: func(r *http.Request) telemetry.Request { return telemetry.REST("api", r, 0) }}
+		transport := &telemetry.Transport{Next: server.Client().Transport, Propagate: propagate, Describe: func(r *http.Request) telemetry.Request { return telemetry.DescribeREST("api", r, 0) }}
 		response, err := transport.RoundTrip(request)
 		require.NoError(t, err)
 		require.NoError(t, response.Body.Close())

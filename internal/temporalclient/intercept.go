@@ -22,15 +22,15 @@ func (s *Settings) intercept(ctx context.Context, method string, request, reply 
 	}
 	err := invoke(ctx, method, request, reply, conn, options...)
 	if err == nil {
-		s.answered.Store(true)
+		s.anyCallSucceeded.Store(true)
 		return nil
 	}
-	answer := status.Convert(err).Proto()
+	grpcStatus := status.Convert(err).Proto()
 	if s.apiKey != "" { // a proxy may echo what it refuses
-		answer.Message = strings.ReplaceAll(answer.Message, s.apiKey, "[key]")
+		grpcStatus.Message = strings.ReplaceAll(grpcStatus.Message, s.apiKey, "[key]")
 	}
-	if trouble, known := s.recognize(err); known {
-		answer.Message = fmt.Sprintf("%s. %s (%s)", trouble.Cause, trouble.Fix, answer.Message)
+	if diagnosis, known := s.diagnose(err); known {
+		grpcStatus.Message = fmt.Sprintf("%s. %s (%s)", diagnosis.Cause, diagnosis.Fix, grpcStatus.Message)
 	}
-	return status.ErrorProto(answer)
+	return status.ErrorProto(grpcStatus)
 }

@@ -31,11 +31,11 @@ type Settings struct {
 	apiKey string
 	// certificate gives the client's as it is now, or an empty one.
 	certificate func() *tls.Certificate
-	// asked is true once Temporal has asked for a client certificate. Under TLS 1.3 its refusal comes
+	// certificateRequested is true once Temporal has asked for a client certificate. Under TLS 1.3 its refusal comes
 	// after the client's handshake has ended, so the error may be no more than a broken connection.
-	asked atomic.Bool
-	// answered is true once a call has succeeded.
-	answered atomic.Bool
+	certificateRequested atomic.Bool
+	// anyCallSucceeded is true once a call has succeeded.
+	anyCallSucceeded atomic.Bool
 }
 
 // Load reads the variables, and Temporal's own configuration file if there is one. Its errors are upgrade.InputErrors, and quote no key.
@@ -67,8 +67,8 @@ func load(logger *slog.Logger) (*Settings, error) {
 	}
 	s.Options.Logger = log.NewStructuredLogger(logger)
 	s.Options.ConnectionOptions.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(s.intercept)}
-	if config := s.tls(); config != nil {
-		err = s.presentCertificate(config, profile.TLS, logger)
+	if config := s.tlsConfig(); config != nil {
+		err = s.configureClientCertificate(config, profile.TLS, logger)
 	}
 	return s, err
 }
@@ -94,9 +94,9 @@ func checkProfile(profile envconfig.ClientConfigProfile) error {
 	return nil
 }
 
-// presentCertificate replaces the pair that envconfig has read once and for all. It also sends a certificate
+// configureClientCertificate replaces the pair that envconfig has read once and for all. It also sends a certificate
 // whose issuer Temporal does not list, which Go would withhold, so that the server's log has the true cause.
-func (s *Settings) presentCertificate(config *tls.Config, source *envconfig.ClientConfigTLS, logger *slog.Logger) error {
+func (s *Settings) configureClientCertificate(config *tls.Config, source *envconfig.ClientConfigTLS, logger *slog.Logger) error {
 	if fixed := config.Certificates; len(fixed) > 0 {
 		s.certificate = func() *tls.Certificate { return &fixed[0] }
 	}
@@ -109,37 +109,37 @@ func (s *Settings) presentCertificate(config *tls.Config, source *envconfig.Clie
 	}
 	config.Certificates = nil
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		s.asked.Store(true)
+		s.certificateRequested.Store(true)
 		return s.certificate(), nil
 	}
 	return nil
 }
 
-func (s *Settings) tls() *tls.Config { return s.Options.ConnectionOptions.TLS }
+func (s *Settings) tlsConfig() *tls.Config { return s.Options.ConnectionOptions.TLS }
 
-// leaf is nil if there is no client certificate.
-func (s *Settings) leaf() *x509.Certificate { return s.certificate().Leaf }
+// clientLeaf is nil if there is no client certificate.
+func (s *Settings) clientLeaf() *x509.Certificate { return s.certificate().Leaf }
 
-// Credentials says how the client proves who it is, to follow "with".
-func (s *Settings) Credentials() string {
-	var means []string
-	if leaf := s.leaf(); leaf != nil {
-		means = append(means, fmt.Sprintf("the client certificate %s (valid until %s)", leaf.Subject, leaf.NotAfter.UTC().Format(time.RFC3339)))
+// DescribeCredentials says how the client proves who it is, to follow "with".
+func (s *Settings) DescribeCredentials() string {
+	var credentials []string
+	if leaf := s.clientLeaf(); leaf != nil {
+		credentials = append(credentials, fmt.Sprintf("the client certificate %s (valid until %s)", leaf.Subject, leaf.NotAfter.UTC().Format(time.RFC3339)))
 	}
 	if s.apiKey != "" {
-		means = append(means, "an API key")
+		credentials = append(credentials, "an API key")
 	}
-	return cmp.Or(strings.Join(means, " and "), "no credentials")
+	return cmp.Or(strings.Join(credentials, " and "), "no credentials")
 }
 
-// Weakness returns what lets somebody on the way read the connection's secrets or pose as Temporal, in spite of a key or of TLS.
-func (s *Settings) Weakness() (weakness Trouble, found bool) {
-	switch config := s.tls(); {
+// SecurityWarning returns what lets somebody on the way read the connection's secrets or pose as Temporal, in spite of a key or of TLS.
+func (s *Settings) SecurityWarning() (warning Diagnosis, found bool) {
+	switch config := s.tlsConfig(); {
 	case config == nil && s.apiKey != "":
-		return Trouble{"the API key is sent without TLS", "Unset TEMPORAL_TLS, unless a service mesh encrypts the connection."}, true
+		return Diagnosis{"the API key is sent without TLS", "Unset TEMPORAL_TLS, unless a service mesh encrypts the connection."}, true
 	case config != nil && config.InsecureSkipVerify:
-		return Trouble{"Temporal's certificate is not verified",
+		return Diagnosis{"Temporal's certificate is not verified",
 			"Unset TEMPORAL_TLS_DISABLE_HOST_VERIFICATION, and set TEMPORAL_TLS_SERVER_CA_CERT_PATH or TEMPORAL_TLS_SERVER_NAME instead."}, true
 	}
-	return Trouble{}, false
+	return Diagnosis{}, false
 }

@@ -35,32 +35,32 @@ import (
 const (
 	apiKey    = "sesameopen4711"
 	namespace = "decant.a1b2c"
-	// echoing is a namespace whose refusal quotes the caller's header.
-	echoing    = "echoing"
-	serverName = "temporal.test"
+	// echoingNamespace is a namespace whose refusal quotes the caller's header.
+	echoingNamespace = "echoing"
+	serverName       = "temporal.test"
 )
 
-// backend is a plaintext Temporal with one namespace.
-type backend struct {
+// fakeTemporal is a plaintext Temporal with one namespace.
+type fakeTemporal struct {
 	workflowservice.UnimplementedWorkflowServiceServer
 }
 
-func (backend) GetSystemInfo(context.Context, *workflowservice.GetSystemInfoRequest) (*workflowservice.GetSystemInfoResponse, error) {
+func (fakeTemporal) GetSystemInfo(context.Context, *workflowservice.GetSystemInfoRequest) (*workflowservice.GetSystemInfoResponse, error) {
 	return &workflowservice.GetSystemInfoResponse{}, nil
 }
 
-func (backend) DescribeNamespace(ctx context.Context, request *workflowservice.DescribeNamespaceRequest) (*workflowservice.DescribeNamespaceResponse, error) {
+func (fakeTemporal) DescribeNamespace(ctx context.Context, request *workflowservice.DescribeNamespaceRequest) (*workflowservice.DescribeNamespaceResponse, error) {
 	switch request.GetNamespace() {
 	case namespace:
 		return &workflowservice.DescribeNamespaceResponse{}, nil
-	case echoing:
+	case echoingNamespace:
 		return nil, status.Errorf(codes.Unauthenticated, "bad token %s", metadata.ValueFromIncomingContext(ctx, "authorization"))
 	}
 	return nil, serviceerror.ToStatus(serviceerror.NewNamespaceNotFound(request.GetNamespace())).Err()
 }
 
-// site has that backend by itself, and behind a front for each way in.
-type site struct {
+// fixture has that backend by itself, and behind a front for each way in.
+type fixture struct {
 	t             *testing.T
 	ca, otherCA   *pki.Authority
 	client        pki.Pair
@@ -87,11 +87,11 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{t: t, ca: must(pki.NewAuthority("ours")), otherCA: must(pki.NewAuthority("theirs"))}
+func newFixture(t *testing.T) *fixture {
+	s := &fixture{t: t, ca: must(pki.NewAuthority("ours")), otherCA: must(pki.NewAuthority("theirs"))}
 	s.client = must(s.ca.Client("decant"))
 	listener, server := must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
-	workflowservice.RegisterWorkflowServiceServer(server, backend{})
+	workflowservice.RegisterWorkflowServiceServer(server, fakeTemporal{})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	s.plain = listener.Addr().String()
@@ -102,26 +102,26 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) file(content []byte) string {
+func (s *fixture) file(content []byte) string {
 	path := filepath.Join(s.t.TempDir(), "file")
 	require.NoError(s.t, os.WriteFile(path, content, 0o600))
 	return path
 }
 
-func (s *site) pair(pair pki.Pair) variables {
+func (s *fixture) pair(pair pki.Pair) variables {
 	return variables{"TLS_CLIENT_CERT_PATH": s.file(pair.Cert), "TLS_CLIENT_KEY_PATH": s.file(pair.Key)}
 }
 
-func (s *site) withCertificate() variables {
+func (s *fixture) withCertificate() variables {
 	return s.pair(s.client).with(variables{"ADDRESS": s.mutual.Address, "TLS_SERVER_CA_CERT_PATH": s.file(s.ca.Cert()), "TLS_SERVER_NAME": serverName})
 }
 
-func (s *site) withKey() variables {
+func (s *fixture) withKey() variables {
 	return variables{"ADDRESS": s.byKey.Address, "API_KEY": apiKey, "TLS_SERVER_CA_CERT_PATH": s.file(s.ca.Cert())}
 }
 
 // load sees no setting of the developer's own.
-func (s *site) load(t *testing.T, set variables) (*Settings, error) {
+func (s *fixture) load(t *testing.T, set variables) (*Settings, error) {
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TEMPORAL_") {
 			t.Setenv(name, "") // so that it is restored
@@ -134,21 +134,21 @@ func (s *site) load(t *testing.T, set variables) (*Settings, error) {
 	return Load(slog.New(slog.DiscardHandler))
 }
 
-func describe(ctx context.Context, temporal client.Client, settings *Settings) error {
+func describeNamespace(ctx context.Context, temporal client.Client, settings *Settings) error {
 	_, err := temporal.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: settings.Options.Namespace})
 	return err
 }
 
-func use(t *testing.T, settings *Settings) error {
+func dialAndDescribe(t *testing.T, settings *Settings) error {
 	temporal, err := client.DialContext(t.Context(), settings.Options)
 	if err != nil {
 		return err
 	}
 	defer temporal.Close()
-	return describe(t.Context(), temporal, settings)
+	return describeNamespace(t.Context(), temporal, settings)
 }
 
-func (s *site) requireNoSecret(t *testing.T, text string) {
+func (s *fixture) requireNoSecret(t *testing.T, text string) {
 	require.NotContains(t, text, apiKey[:6])
 	require.NotContains(t, text, strings.Split(string(s.client.Key), "\n")[1])
 	require.NotContains(t, text, base64.StdEncoding.EncodeToString(s.client.Key)[:40])
@@ -163,8 +163,8 @@ func expiredPair() pki.Pair {
 	}
 }
 
-func TestEachWayInWorks(t *testing.T) {
-	s := newSite(t)
+func TestEachAuthenticationMethodWorks(t *testing.T) {
+	s := newFixture(t)
 	for name, c := range map[string]struct {
 		set                   variables
 		credentials, weakness string
@@ -184,18 +184,18 @@ func TestEachWayInWorks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			settings, err := s.load(t, c.set)
 			require.NoError(t, err)
-			require.NoError(t, use(t, settings))
-			require.Contains(t, settings.Credentials(), c.credentials)
-			s.requireNoSecret(t, settings.Credentials())
-			weakness, weak := settings.Weakness()
+			require.NoError(t, dialAndDescribe(t, settings))
+			require.Contains(t, settings.DescribeCredentials(), c.credentials)
+			s.requireNoSecret(t, settings.DescribeCredentials())
+			warning, weak := settings.SecurityWarning()
 			require.Equal(t, c.weakness != "", weak)
-			require.Contains(t, weakness.Cause, c.weakness)
+			require.Contains(t, warning.Cause, c.weakness)
 		})
 	}
 }
 
 func TestEachUsualMistakeIsNamed(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	web := httptest.NewServer(http.NotFoundHandler())
 	defer web.Close()
 	closed := must(net.Listen("tcp", "127.0.0.1:0"))
@@ -218,43 +218,43 @@ func TestEachUsualMistakeIsNamed(t *testing.T) {
 		"a refused key":                  {s.withKey().with(variables{"API_KEY": apiKey + "x"}), "refuses the API key", "TEMPORAL_API_KEY"},
 		"no key":                         {s.withKey().with(variables{"API_KEY": ""}), "without credentials", "TEMPORAL_API_KEY"},
 		"a namespace without an account": {s.withKey().with(variables{"NAMESPACE": "decant"}), "API key for namespace decant", "account's id"},
-		"a refusal that echoes the key":  {variables{"ADDRESS": s.plain, "API_KEY": apiKey, "TLS": "false", "NAMESPACE": echoing}, "refuses the API key", "TEMPORAL_API_KEY"},
-		"a certificate without rights":   {s.withCertificate().with(variables{"NAMESPACE": echoing}), "certificate's holder", "write permission"},
+		"a refusal that echoes the key":  {variables{"ADDRESS": s.plain, "API_KEY": apiKey, "TLS": "false", "NAMESPACE": echoingNamespace}, "refuses the API key", "TEMPORAL_API_KEY"},
+		"a certificate without rights":   {s.withCertificate().with(variables{"NAMESPACE": echoingNamespace}), "certificate's holder", "write permission"},
 		"an unknown namespace":           {s.withCertificate().with(variables{"NAMESPACE": "absent"}), "amespace absent", "temporal operator namespace create --namespace absent"},
 		"nothing there":                  {variables{"ADDRESS": closed.Addr().String()}, "connection refused", "TEMPORAL_ADDRESS"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			settings, err := s.load(t, c.set)
 			require.NoError(t, err)
-			err = use(t, settings)
+			err = dialAndDescribe(t, settings)
 			require.ErrorContains(t, err, c.cause)
-			trouble := settings.Explain(err)
-			require.Contains(t, trouble.Cause, c.cause)
-			require.Contains(t, trouble.Fix, c.fix)
-			s.requireNoSecret(t, err.Error()+trouble.Cause+trouble.Fix)
+			diagnosis := settings.Explain(err)
+			require.Contains(t, diagnosis.Cause, c.cause)
+			require.Contains(t, diagnosis.Fix, c.fix)
+			s.requireNoSecret(t, err.Error()+diagnosis.Cause+diagnosis.Fix)
 		})
 	}
 }
 
 func TestAnExplainedErrorKeepsItsType(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	settings, err := s.load(t, s.withKey().with(variables{"API_KEY": "other"}))
 	require.NoError(t, err)
-	require.ErrorAs(t, use(t, settings), new(*serviceerror.PermissionDenied))
+	require.ErrorAs(t, dialAndDescribe(t, settings), new(*serviceerror.PermissionDenied))
 }
 
-func TestARestartOfTemporalIsNotBlamedOnTLS(t *testing.T) {
-	s := newSite(t)
+func TestARestartOfTemporalIsNotDiagnosedAsATLSProblem(t *testing.T) {
+	s := newFixture(t)
 	settings, err := s.load(t, variables{"ADDRESS": s.plain})
 	require.NoError(t, err)
 	hangUp := serviceerror.NewUnavailable("error reading server preface: EOF")
 	require.Contains(t, settings.Explain(hangUp).Fix, "TEMPORAL_TLS")
-	require.NoError(t, use(t, settings))
+	require.NoError(t, dialAndDescribe(t, settings))
 	require.NotContains(t, settings.Explain(hangUp).Fix, "TEMPORAL_TLS")
 }
 
 func TestBadSettingsAreBadInputAndQuoteNoKey(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	for name, c := range map[string]struct {
 		set  variables
 		says string
@@ -278,7 +278,7 @@ func TestBadSettingsAreBadInputAndQuoteNoKey(t *testing.T) {
 }
 
 func TestARenewedCertificateIsUsedWithoutARestart(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	set := s.withCertificate()
 	settings, err := s.load(t, set)
 	require.NoError(t, err)
@@ -288,7 +288,7 @@ func TestARenewedCertificateIsUsedWithoutARestart(t *testing.T) {
 	await := func(text string) {
 		t.Helper()
 		require.Eventually(t, func() bool {
-			err := describe(t.Context(), connected, settings)
+			err := describeNamespace(t.Context(), connected, settings)
 			return text == "" && err == nil || text != "" && err != nil && strings.Contains(err.Error(), text)
 		}, time.Minute, 10*time.Millisecond)
 	}

@@ -14,7 +14,7 @@ const (
 	minutesPerDay = 24 * 60
 )
 
-var clock = regexp.MustCompile(`^([0-9]{1,2}):([0-5][0-9])$`)
+var timeOfDayPattern = regexp.MustCompile(`^([0-9]{1,2}):([0-5][0-9])$`)
 
 func parseWindow(text string) (window, error) {
 	w := window{text: strings.Join(strings.Fields(text), " ")}
@@ -30,10 +30,10 @@ func parseWindow(text string) (window, error) {
 	if w.days, err = parseDays(w.text[:digit]); err != nil {
 		return w, err
 	}
-	if w.start, err = parseClock(times[0]); err != nil {
+	if w.start, err = parseTimeOfDay(times[0]); err != nil {
 		return w, err
 	}
-	if w.end, err = parseClock(times[1]); err != nil {
+	if w.end, err = parseTimeOfDay(times[1]); err != nil {
 		return w, err
 	}
 	switch w.start {
@@ -45,9 +45,9 @@ func parseWindow(text string) (window, error) {
 	return w, nil
 }
 
-func parseClock(text string) (int, error) {
+func parseTimeOfDay(text string) (int, error) {
 	text = strings.TrimSpace(text)
-	if parts := clock.FindStringSubmatch(text); parts != nil {
+	if parts := timeOfDayPattern.FindStringSubmatch(text); parts != nil {
 		// The pattern lets only digits through.
 		hours, _ := strconv.Atoi(parts[1])
 		minutes, _ := strconv.Atoi(parts[2])

@@ -54,26 +54,26 @@ func loadZone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
-// Open reports whether the zone's clocks show a time inside a window. So an hour
+// IsOpen reports whether the zone's clocks show a time inside a window. So an hour
 // that daylight saving skips is never open, and one that it repeats is open twice.
-func (s Schedule) Open(now time.Time) bool {
+func (s Schedule) IsOpen(now time.Time) bool {
 	if len(s.windows) == 0 {
 		return true
 	}
 	local := now.In(s.zone)
 	day, minute := local.Weekday(), local.Hour()*60+local.Minute()
-	return slices.ContainsFunc(s.windows, func(w window) bool { return w.holds(day, minute) })
+	return slices.ContainsFunc(s.windows, func(w window) bool { return w.contains(day, minute) })
 }
 
-// Next is the first open instant from now on, in the schedule's zone: now itself while a window is open.
-func (s Schedule) Next(now time.Time) time.Time {
+// NextOpen is the first open instant from now on, in the schedule's zone: now itself while a window is open.
+func (s Schedule) NextOpen(now time.Time) time.Time {
 	if len(s.windows) == 0 {
 		return now
 	}
 	// Calendar arithmetic is ambiguous around a change of the clocks, and walking is not.
 	// The walk ends within a week, or two if a change skips the only window.
 	next := now.In(s.zone)
-	for !s.Open(next) {
+	for !s.IsOpen(next) {
 		next = next.Truncate(time.Minute).Add(time.Minute)
 	}
 	return next
@@ -97,7 +97,7 @@ type window struct {
 	start, end int               // minutes after midnight; an end before the start is on the next day
 }
 
-func (w window) holds(day time.Weekday, minute int) bool {
+func (w window) contains(day time.Weekday, minute int) bool {
 	if w.start < w.end {
 		return w.days[day] && w.start <= minute && minute < w.end
 	}

@@ -39,11 +39,11 @@ func TestOpenAndNext(t *testing.T) {
 			require.NoError(t, err)
 			now, err := time.Parse(time.RFC3339, c.now)
 			require.NoError(t, err)
-			require.Equal(t, c.next == open, schedule.Open(now))
+			require.Equal(t, c.next == open, schedule.IsOpen(now))
 			if c.next == open {
-				require.True(t, schedule.Next(now).Equal(now))
+				require.True(t, schedule.NextOpen(now).Equal(now))
 			} else {
-				require.Equal(t, c.next, schedule.Next(now).Format(time.RFC3339Nano))
+				require.Equal(t, c.next, schedule.NextOpen(now).Format(time.RFC3339Nano))
 			}
 		})
 	}
@@ -53,8 +53,8 @@ func TestNoWindowsIsAlwaysOpen(t *testing.T) {
 	schedule, err := window.Parse(nil, "")
 	require.NoError(t, err)
 	now := time.Now()
-	require.True(t, schedule.Open(now))
-	require.Equal(t, now, schedule.Next(now))
+	require.True(t, schedule.IsOpen(now))
+	require.Equal(t, now, schedule.NextOpen(now))
 	require.Equal(t, "always", schedule.String())
 }
 
@@ -113,12 +113,12 @@ func TestNextIsTheFirstOpenInstant(t *testing.T) {
 		_, change := time.Date(2026, time.Month(rapid.IntRange(1, 12).Draw(t, "month")), 1, 12, 0, 0, 0, zone).ZoneBounds()
 		now := change.Add(time.Duration(rapid.IntRange(-8*86400, 86400).Draw(t, "seconds")) * time.Second).UTC()
 
-		next := schedule.Next(now)
-		require.True(t, schedule.Open(next))
+		next := schedule.NextOpen(now)
+		require.True(t, schedule.IsOpen(next))
 		require.Equal(t, name, next.Location().String())
 		require.WithinRange(t, next, now, now.AddDate(0, 0, 15))
 		for at := next.Add(-time.Nanosecond); !at.Before(now); at = at.Add(-59 * time.Second) {
-			if schedule.Open(at) {
+			if schedule.IsOpen(at) {
 				t.Fatalf("open at %s, before %s", at, next)
 			}
 		}

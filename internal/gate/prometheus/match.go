@@ -16,9 +16,9 @@ type matcher struct {
 	negated bool
 }
 
-const quoted = `"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|` + "`[^`]*`"
+const quotedString = `"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|` + "`[^`]*`"
 
-var firstMatcher = regexp.MustCompile(`^([a-zA-Z_]\w*|` + quoted + `)\s*(=~|!~|!=|=)\s*(` + quoted + `)\s*(?:,\s*|$)`)
+var firstMatcher = regexp.MustCompile(`^([a-zA-Z_]\w*|` + quotedString + `)\s*(=~|!~|!=|=)\s*(` + quotedString + `)\s*(?:,\s*|$)`)
 
 // parseMatchers reads what PromQL allows between a selector's braces, with or without them.
 func parseMatchers(text string) (matchers, error) {
@@ -90,13 +90,13 @@ func unquote(text string) (string, error) {
 
 func (m matcher) rejects(value string) bool { return m.pattern.MatchString(value) == m.negated }
 
-// accept takes a missing label for an empty one, as PromQL does.
-func (all matchers) accept(labels map[string]string) bool {
+// matches takes a missing label for an empty one, as PromQL does.
+func (all matchers) matches(labels map[string]string) bool {
 	return !slices.ContainsFunc(all, func(m matcher) bool { return m.rejects(labels[m.label]) })
 }
 
-// mayAccept takes a missing label for one that could have any value.
-func (all matchers) mayAccept(known map[string]string) bool {
+// mayMatch takes a missing label for one that could have any value.
+func (all matchers) mayMatch(known map[string]string) bool {
 	return !slices.ContainsFunc(all, func(m matcher) bool {
 		value, isKnown := known[m.label]
 		return isKnown && m.rejects(value)

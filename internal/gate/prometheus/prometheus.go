@@ -59,7 +59,7 @@ func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 		return gate.Summarize(alerts), nil
 	}
 	// Asked second, so that a restart between the two calls casts doubt and cannot hide.
-	started, err := g.started(ctx)
+	started, err := g.startTime(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -71,8 +71,8 @@ func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 	return nil, nil
 }
 
-// started is zero for a server that copies Prometheus' rules API but not its status pages.
-func (g *Gate) started(ctx context.Context) (time.Time, error) {
+// startTime is zero for a server that copies Prometheus' rules API but not its status pages.
+func (g *Gate) startTime(ctx context.Context) (time.Time, error) {
 	var runtime struct {
 		StartTime time.Time `json:"startTime"`
 	}

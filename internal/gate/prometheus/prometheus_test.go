@@ -42,13 +42,13 @@ func withRules(rules ...string) http.HandlerFunc {
 	}
 }
 
-func write(t *testing.T, content string) string {
+func writeTempFile(t *testing.T, content string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
-func TestBrokenAnswersAreNotClear(t *testing.T) {
+func TestABrokenResponseNeverOpensTheGate(t *testing.T) {
 	for name, c := range map[string]struct {
 		status      int
 		body, cause string
@@ -79,7 +79,7 @@ func TestBrokenAnswersAreNotClear(t *testing.T) {
 	}
 }
 
-func TestWhenSilenceIsTrusted(t *testing.T) {
+func TestTheGateOpensOnlyIfItsRulesCouldHaveFired(t *testing.T) {
 	const failing = `{"type":"alerting","name":"Lag","health":"err","labels":{"severity":"warning","team":"{{ $labels.team }}"}}`
 	active := func(state, since string) string {
 		return strings.Replace(quietRule, "}", fmt.Sprintf(`,"alerts":[{"state":%q,"activeAt":"2026-06-01T%s:00Z"}]}`, state, since), 1)
@@ -146,7 +146,7 @@ func TestBadSettings(t *testing.T) {
 		{prometheus.Settings{URL: "http://me:hunter2@[bad"}, "http or https"},
 		{prometheus.Settings{URL: "http://me:hunter2@127.0.0.1", TokenFile: "token"}, "not both"},
 		{prometheus.Settings{URL: "http://127.0.0.1", CAFile: "ca"}, "needs an https url"},
-		{prometheus.Settings{URL: url, CAFile: write(t, "text")}, "no PEM"},
+		{prometheus.Settings{URL: url, CAFile: writeTempFile(t, "text")}, "no PEM"},
 		{prometheus.Settings{URL: url, Match: `severity=critical`}, "quoted value"},
 		{prometheus.Settings{URL: url, Match: `a="1" b="2"`}, "comma"},
 		{prometheus.Settings{URL: url, Match: `a=~"x)(y"`}, "regexp"},
@@ -167,11 +167,11 @@ func TestTLSAndARotatedToken(t *testing.T) {
 		withRules(quietRule)(w, r)
 	}))
 	defer server.Close()
-	settings := prometheus.Settings{URL: server.URL + "/prefix/?tenant=a", TokenFile: write(t, "old")}
+	settings := prometheus.Settings{URL: server.URL + "/prefix/?tenant=a", TokenFile: writeTempFile(t, "old")}
 	_, err := newGate(t, settings).Firing(t.Context())
 	require.ErrorContains(t, err, "certificate")
 
-	settings.CAFile = write(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	settings.CAFile = writeTempFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	g := newGate(t, settings)
 	_, err = g.Firing(t.Context())
 	require.ErrorContains(t, err, "401")
@@ -186,7 +186,7 @@ func TestEchoedSecretsAreHidden(t *testing.T) {
 		fmt.Fprintf(w, `{"status":"error","error":%q}`, fmt.Sprintln("denied", r.URL, r.FormValue("key"), r.Header.Get("Authorization"), user, password))
 	})
 	for _, settings := range []prometheus.Settings{
-		{URL: url + "?key=secret%2Fkey", TokenFile: write(t, "secret-token")},
+		{URL: url + "?key=secret%2Fkey", TokenFile: writeTempFile(t, "secret-token")},
 		{URL: strings.Replace(url, "//", "//secret-user:secret-password@", 1)},
 	} {
 		_, err := newGate(t, settings).Firing(t.Context())

@@ -45,8 +45,8 @@ func (g ruleGroups) concerning(match matchers) ([]rule, error) {
 			}
 			alerting++
 			r.interval = time.Duration(group.IntervalSeconds * float64(time.Second))
-			r.Alerts = slices.DeleteFunc(r.Alerts, func(a alert) bool { return !match.accept(a.Labels) })
-			if len(r.Alerts) > 0 || match.mayAccept(r.fixedLabels()) {
+			r.Alerts = slices.DeleteFunc(r.Alerts, func(a alert) bool { return !match.matches(a.Labels) })
+			if len(r.Alerts) > 0 || match.mayMatch(r.fixedLabels()) {
 				rules = append(rules, r)
 			}
 		}

@@ -80,9 +80,9 @@ func (a *api) connect() error {
 type tracing struct{}
 
 func (tracing) Do(request *policy.Request) (*http.Response, error) {
-	pending := telemetry.REST("aks", request.Raw(), 0).Start(request.Raw().Context())
+	pending := telemetry.DescribeREST("aks", request.Raw(), 0).Start(request.Raw().Context())
 	response, err := request.Next()
-	pending.EndWith(response, err)
+	pending.EndWithResponse(response, err)
 	return response, err
 }
 

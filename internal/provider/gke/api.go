@@ -66,7 +66,7 @@ func (a *api) connect(ctx context.Context) error {
 // describeRequest knows that the paths of both APIs go on in pairs from "projects", and that some lists are posted.
 func describeRequest(request *http.Request) telemetry.Request {
 	before, _, _ := strings.Cut(request.URL.Path, "/projects/")
-	described := telemetry.REST("gke", request, strings.Count(before, "/"))
+	described := telemetry.DescribeREST("gke", request, strings.Count(before, "/"))
 	described.Writes = described.Writes && !strings.HasPrefix(described.Operation, "POST list")
 	return described
 }

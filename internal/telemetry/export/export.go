@@ -37,7 +37,7 @@ func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, fl
 	if !on {
 		return ctx, func() {}, nil
 	}
-	described, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(),
+	service, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(),
 		resource.WithAttributes(attribute.String("service.name", "decant"), attribute.String("service.version", version.Get().Version)), resource.WithFromEnv())
 	if err != nil {
 		return nil, nil, err
@@ -46,8 +46,8 @@ func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, fl
 	if err != nil {
 		return nil, nil, err
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(described), sdktrace.WithIDGenerator(telemetry.IDGenerator{}),
-		sdktrace.WithSpanProcessor(newProcessor(&outageLog{SpanExporter: exporter, logger: logger})))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(service), sdktrace.WithIDGenerator(telemetry.IDGenerator{}),
+		sdktrace.WithSpanProcessor(newProcessor(&outageLoggingExporter{SpanExporter: exporter, logger: logger})))
 	return telemetry.WithTracer(ctx, provider.Tracer("decant")), func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
 		defer cancel()
@@ -67,28 +67,28 @@ func newClient() otlptrace.Client {
 // newProcessor queues spans, and drops them rather than wait for room.
 func newProcessor(exporter sdktrace.SpanExporter) sdktrace.SpanProcessor {
 	var options []sdktrace.BatchSpanProcessorOption
-	if variable(queueVariable) == "" {
+	if getenv(queueVariable) == "" {
 		options = append(options, sdktrace.WithMaxQueueSize(queueSize))
 	}
 	batcher := sdktrace.NewBatchSpanProcessor(exporter, options...)
-	if variable(delayVariable) != "" {
+	if getenv(delayVariable) != "" {
 		return batcher
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	p := &promptProcessor{SpanProcessor: batcher, waiting: make(chan struct{}, 1), stop: stop}
+	p := &eagerProcessor{SpanProcessor: batcher, waiting: make(chan struct{}, 1), stop: stop}
 	go p.run(ctx)
 	return p
 }
 
-// promptProcessor sends a batch as soon as the last has gone. The SDK would wait five seconds,
+// eagerProcessor sends a batch as soon as the last has gone. The SDK would wait five seconds,
 // and a worker that is killed meanwhile would take with it the parents of spans that have been sent.
-type promptProcessor struct {
+type eagerProcessor struct {
 	sdktrace.SpanProcessor
 	waiting chan struct{}
 	stop    func()
 }
 
-func (p *promptProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
+func (p *eagerProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	p.SpanProcessor.OnEnd(span)
 	select {
 	case p.waiting <- struct{}{}:
@@ -96,11 +96,11 @@ func (p *promptProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	}
 }
 
-func (p *promptProcessor) run(ctx context.Context) {
+func (p *eagerProcessor) run(ctx context.Context) {
 	for {
 		select {
 		case <-p.waiting:
-			_ = p.ForceFlush(ctx) // outageLog has told of it
+			_ = p.ForceFlush(ctx) // outageLoggingExporter has told of it
 		case <-ctx.Done():
 			return
 		}
@@ -108,19 +108,19 @@ func (p *promptProcessor) run(ctx context.Context) {
 }
 
 // Shutdown stops the sending only afterwards, so as not to cut off a batch that is on its way.
-func (p *promptProcessor) Shutdown(ctx context.Context) error {
+func (p *eagerProcessor) Shutdown(ctx context.Context) error {
 	defer p.stop()
 	return p.SpanProcessor.Shutdown(ctx)
 }
 
-// outageLog says when spans begin to be lost and when that ends, where the SDK would print a line for each batch.
-type outageLog struct {
+// outageLoggingExporter says when spans begin to be lost and when that ends, where the SDK would print a line for each batch.
+type outageLoggingExporter struct {
 	sdktrace.SpanExporter
 	logger *slog.Logger
 	lost   atomic.Int64
 }
 
-func (o *outageLog) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
+func (o *outageLoggingExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
 	if err := o.SpanExporter.ExportSpans(ctx, spans); err == nil {
 		if lost := o.lost.Swap(0); lost > 0 {
 			o.logger.Info("The trace collector takes spans again.", "lost", lost)
@@ -130,7 +130,7 @@ func (o *outageLog) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySp
 		for _, secret := range secrets() {
 			message = strings.ReplaceAll(message, secret, "[secret]")
 		}
-		o.logger.Warn("Spans are lost until the trace collector takes them; check OTEL_EXPORTER_OTLP_ENDPOINT. Upgrades go on.", "error", telemetry.Text(message))
+		o.logger.Warn("Spans are lost until the trace collector takes them; check OTEL_EXPORTER_OTLP_ENDPOINT. Upgrades go on.", "error", telemetry.CleanText(message))
 	}
 	return nil
 }

@@ -41,28 +41,28 @@ func listen(t *testing.T) *otlp.Receiver {
 	return receiver
 }
 
-// lines is a log that a test can wait on.
-type lines chan string
+// logLines is a log that a test can wait on.
+type logLines chan string
 
-func (l lines) Write(line []byte) (int, error) {
+func (l logLines) Write(line []byte) (int, error) {
 	l <- string(line)
 	return len(line), nil
 }
 
-func start(t *testing.T) (context.Context, func(), lines) {
-	log := make(lines, 100)
+func start(t *testing.T) (context.Context, func(), logLines) {
+	log := make(logLines, 100)
 	ctx, flush, err := Start(t.Context(), slog.New(slog.NewTextHandler(log, nil)))
 	require.NoError(t, err)
 	return ctx, flush, log
 }
 
-func work(ctx context.Context) {
+func exportOneSpan(ctx context.Context) {
 	ctx, work := telemetry.Begin(ctx, "work")
 	telemetry.Keep(ctx)
 	work.End(nil)
 }
 
-func TestTheVariablesThatTurnItOnAndOff(t *testing.T) {
+func TestWhichVariablesEnableTracing(t *testing.T) {
 	endpoint := "~ENDPOINT=" + listen(t).URL
 	for want, cases := range map[bool][][]string{
 		false: {{}, {"SERVICE_NAME=x", "~PROTOCOL=bad"}, {endpoint, "SDK_DISABLED=TRUE", "TRACES_EXPORTER=bad"}, {endpoint, "TRACES_EXPORTER=none"}},
@@ -109,7 +109,7 @@ func TestSpansArriveAsTheVariablesSay(t *testing.T) {
 		setOnly(t, "~ENDPOINT="+receiver.URL, "~PROTOCOL="+protocol, "~HEADERS=Authorization=Bearer%20"+key, "~COMPRESSION=gzip",
 			"SERVICE_NAME=upgrades", "RESOURCE_ATTRIBUTES=cluster=blue", "BSP_SCHEDULE_DELAY=3600000")
 		ctx, flush, log := start(t)
-		work(ctx)
+		exportOneSpan(ctx)
 		flush()
 		require.Eventually(t, func() bool { return len(receiver.Spans()) == 1 }, time.Minute, time.Millisecond)
 		span := receiver.Spans()[0]
@@ -131,7 +131,7 @@ func TestTheSamplerDecides(t *testing.T) {
 }
 
 // The collector answers only after the work and the flush have returned, so neither can have waited for it.
-func TestACollectorThatHangsHoldsNothingUp(t *testing.T) {
+func TestAHangingCollectorBlocksNothing(t *testing.T) {
 	release := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-release }))
 	defer server.Close()
@@ -139,7 +139,7 @@ func TestACollectorThatHangsHoldsNothingUp(t *testing.T) {
 	setOnly(t, "~ENDPOINT="+server.URL, "~TIMEOUT=3600000", "BSP_EXPORT_TIMEOUT=3600000", "BSP_MAX_QUEUE_SIZE=512")
 	ctx, flush, log := start(t)
 	for range 5000 {
-		work(ctx)
+		exportOneSpan(ctx)
 	}
 	flush()
 	assert.Contains(t, <-log, "The last spans are lost")
@@ -157,7 +157,7 @@ func TestAnOutageIsLoggedOnceAndWithoutTheKey(t *testing.T) {
 	ctx, flush, log := start(t)
 	defer flush()
 	for _, status := range []int{http.StatusUnauthorized, http.StatusUnauthorized, http.StatusOK} {
-		work(ctx)
+		exportOneSpan(ctx)
 		statuses <- status
 	}
 	outage := <-log

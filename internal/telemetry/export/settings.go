@@ -23,16 +23,16 @@ const (
 	queueVariable    = "OTEL_BSP_MAX_QUEUE_SIZE"
 )
 
-// variants are the names of an exporter's setting: the one for traces, which wins, and the one for all signals.
-func variants(setting string) []string {
+// exporterVariables are the names of an exporter's setting: the one for traces, which wins, and the one for all signals.
+func exporterVariables(setting string) []string {
 	return []string{"OTEL_EXPORTER_OTLP_TRACES_" + setting, "OTEL_EXPORTER_OTLP_" + setting}
 }
 
-func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+func getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 func exporterSetting(setting string) string {
-	names := variants(setting)
-	return cmp.Or(variable(names[0]), variable(names[1]))
+	names := exporterVariables(setting)
+	return cmp.Or(getenv(names[0]), getenv(names[1]))
 }
 
 // rule is what the values of some variables must be like.
@@ -44,35 +44,35 @@ type rule struct {
 // enabled reads the variables that the SDK will. That goes on after a bad value, with a default in its place,
 // and prints the value, which may be a key. So they are checked here, and no error quotes one that could be.
 func enabled() (bool, error) {
-	if err := apply(rule{[]string{disabledVariable}, oneOf("true", "false")}); err != nil || strings.EqualFold(variable(disabledVariable), "true") {
+	if err := checkRules(rule{[]string{disabledVariable}, oneOf("true", "false")}); err != nil || strings.EqualFold(getenv(disabledVariable), "true") {
 		return false, err
 	}
-	if err := apply(rule{[]string{exporterVariable}, oneOf("otlp", "none")}); err != nil {
+	if err := checkRules(rule{[]string{exporterVariable}, oneOf("otlp", "none")}); err != nil {
 		return false, err
 	}
-	if exporter := variable(exporterVariable); strings.EqualFold(exporter, "none") || exporter+exporterSetting("ENDPOINT") == "" {
+	if exporter := getenv(exporterVariable); strings.EqualFold(exporter, "none") || exporter+exporterSetting("ENDPOINT") == "" {
 		return false, nil
 	}
-	err := apply(
-		rule{variants("ENDPOINT"), checkEndpoint},
-		rule{variants("HEADERS"), checkPairs(httpguts.ValidHeaderFieldName)},
-		rule{variants("COMPRESSION"), oneOf("gzip", "none")},
-		rule{variants("INSECURE"), oneOf("true", "false")},
-		rule{variants("CERTIFICATE"), checkAuthority},
-		rule{append(variants("TIMEOUT"), delayVariable, queueVariable, "OTEL_BSP_EXPORT_TIMEOUT", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), checkCount},
+	err := checkRules(
+		rule{exporterVariables("ENDPOINT"), checkEndpoint},
+		rule{exporterVariables("HEADERS"), checkPairs(httpguts.ValidHeaderFieldName)},
+		rule{exporterVariables("COMPRESSION"), oneOf("gzip", "none")},
+		rule{exporterVariables("INSECURE"), oneOf("true", "false")},
+		rule{exporterVariables("CERTIFICATE"), checkCAFile},
+		rule{append(exporterVariables("TIMEOUT"), delayVariable, queueVariable, "OTEL_BSP_EXPORT_TIMEOUT", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), checkCount},
 		rule{[]string{"OTEL_RESOURCE_ATTRIBUTES"}, checkPairs(func(name string) bool { return name != "" })},
 		rule{[]string{samplerVariable}, oneOf("always_on", "always_off", "traceidratio", "parentbased_always_on", "parentbased_always_off", "parentbased_traceidratio")},
 		rule{[]string{samplerVariable + "_ARG"}, checkRatio},
-		rule{variants("PROTOCOL"), checkProtocol},
+		rule{exporterVariables("PROTOCOL"), checkProtocol},
 	)
 	err = cmp.Or(err, checkClientCertificates())
 	return err == nil, err
 }
 
-func apply(rules ...rule) error {
+func checkRules(rules ...rule) error {
 	for _, r := range rules {
 		for _, name := range r.names {
-			if value := variable(name); value != "" {
+			if value := getenv(name); value != "" {
 				if err := r.check(value); err != nil {
 					return fmt.Errorf("%s: %w", name, err)
 				}
@@ -131,7 +131,7 @@ func checkCount(value string) error {
 }
 
 func checkRatio(value string) error {
-	if !strings.HasSuffix(strings.ToLower(variable(samplerVariable)), "traceidratio") {
+	if !strings.HasSuffix(strings.ToLower(getenv(samplerVariable)), "traceidratio") {
 		return nil
 	}
 	if ratio, err := strconv.ParseFloat(value, 64); err == nil && ratio >= 0 && ratio <= 1 {
@@ -140,7 +140,7 @@ func checkRatio(value string) error {
 	return fmt.Errorf("%.40q is not a number from 0 to 1", value)
 }
 
-func checkAuthority(path string) error {
+func checkCAFile(path string) error {
 	certificates, err := os.ReadFile(path)
 	if err == nil && !x509.NewCertPool().AppendCertsFromPEM(certificates) {
 		return errors.New("the file holds no PEM certificate")
@@ -149,12 +149,12 @@ func checkAuthority(path string) error {
 }
 
 func checkClientCertificates() error {
-	keys := variants("CLIENT_KEY")
-	for i, certificate := range variants("CLIENT_CERTIFICATE") {
-		if variable(certificate)+variable(keys[i]) == "" {
+	keys := exporterVariables("CLIENT_KEY")
+	for i, certificate := range exporterVariables("CLIENT_CERTIFICATE") {
+		if getenv(certificate)+getenv(keys[i]) == "" {
 			continue
 		}
-		if _, err := tls.LoadX509KeyPair(variable(certificate), variable(keys[i])); err != nil {
+		if _, err := tls.LoadX509KeyPair(getenv(certificate), getenv(keys[i])); err != nil {
 			return fmt.Errorf("%s and %s: %w", certificate, keys[i], withoutPath(err))
 		}
 	}
@@ -179,6 +179,6 @@ func secrets() (found []string) {
 		value, _ := url.PathUnescape(encoded) // it has been checked
 		found = append(found, strings.Fields(value)...)
 	}
-	const shortest = 6 // a tenant's number, say, would blot out every such digit
-	return slices.DeleteFunc(found, func(secret string) bool { return len(secret) < shortest })
+	const minLength = 6 // a tenant's number, say, would blot out every such digit
+	return slices.DeleteFunc(found, func(secret string) bool { return len(secret) < minLength })
 }

@@ -61,17 +61,17 @@ func (r Recorder) Requests() (lines []string) {
 
 // String has every word that the spans hold.
 func (r Recorder) String() (text string) {
-	words := func(attributes []attribute.KeyValue) {
+	appendAttributes := func(attributes []attribute.KeyValue) {
 		for _, a := range attributes {
 			text += fmt.Sprintf(" %s=%s", a.Key, a.Value.String())
 		}
 	}
 	for _, span := range r.Ended() {
 		text += "\n" + span.Name() + " " + span.Status().Description
-		words(span.Attributes())
+		appendAttributes(span.Attributes())
 		for _, event := range span.Events() {
 			text += " " + event.Name
-			words(event.Attributes)
+			appendAttributes(event.Attributes)
 		}
 	}
 	return text

@@ -22,8 +22,8 @@ import (
 
 // The headers of an activity or a workflow. The first is the one that all of Temporal's SDKs use.
 const (
-	traceHeader = "_tracer-data"
-	placeHeader = "decant"
+	traceHeader    = "_tracer-data"
+	locationHeader = "decant"
 )
 
 // ClientInterceptors pass the context's trace on to the workflows that a client starts. Queries are polls, and get no span.
@@ -39,25 +39,25 @@ func ClientInterceptors(ctx context.Context) []interceptor.ClientInterceptor {
 }
 
 // WorkerInterceptor tells the story of all that a worker runs, with the context's tracer if it has one. announce must not block.
-func WorkerInterceptor(ctx context.Context, announce func(telemetry.Event)) interceptor.WorkerInterceptor {
-	return &narrator{tracer: telemetry.Tracer(ctx), announce: announce}
+func WorkerInterceptor(ctx context.Context, recordEvent func(telemetry.Event)) interceptor.WorkerInterceptor {
+	return &workerInterceptor{tracer: telemetry.Tracer(ctx), recordEvent: recordEvent}
 }
 
-type narrator struct {
+type workerInterceptor struct {
 	interceptor.WorkerInterceptorBase
 	// tracer is nil if tracing is off.
-	tracer   trace.Tracer
-	announce func(telemetry.Event)
+	tracer      trace.Tracer
+	recordEvent func(telemetry.Event)
 }
 
-// place is where in an upgrade something happens.
-type place struct {
+// location is where in an upgrade something happens.
+type location struct {
 	Upgrade string `json:"upgrade"`
 	Node    string `json:"node,omitempty"`
 	Step    string `json:"step,omitempty"`
 }
 
-func (p place) attributes() []attribute.KeyValue {
+func (p location) attributes() []attribute.KeyValue {
 	attributes := []attribute.KeyValue{telemetry.UpgradeKey.String(p.Upgrade)}
 	if p.Node != "" {
 		attributes = append(attributes, telemetry.NodeKey.String(p.Node))
@@ -68,8 +68,8 @@ func (p place) attributes() []attribute.KeyValue {
 	return attributes
 }
 
-// fields are for a log line. Empty ones are left out.
-func fields(pairs ...string) (kept []any) {
+// logFields are for a log line. Empty ones are left out.
+func logFields(pairs ...string) (kept []any) {
 	for i := 0; i < len(pairs); i += 2 {
 		if pairs[i+1] != "" {
 			kept = append(kept, pairs[i], pairs[i+1])
@@ -80,8 +80,8 @@ func fields(pairs ...string) (kept []any) {
 
 type header map[string]*commonpb.Payload
 
-func (h header) write(at place, span trace.SpanContext) {
-	h.put(placeHeader, at)
+func (h header) write(at location, span trace.SpanContext) {
+	h.put(locationHeader, at)
 	if span.IsValid() {
 		carrier := propagation.MapCarrier{}
 		span = span.WithTraceState(trace.TraceState{}) // it is the caller's text, and would be in every activity's header
@@ -96,9 +96,9 @@ func (h header) put(name string, value any) {
 }
 
 // read takes a header that is missing or garbled for none, since neither may stop an upgrade.
-func (h header) read() (at place, parent trace.SpanContext) {
+func (h header) read() (at location, parent trace.SpanContext) {
 	carrier := propagation.MapCarrier{}
-	_ = json.Unmarshal(h[placeHeader].GetData(), &at)
+	_ = json.Unmarshal(h[locationHeader].GetData(), &at)
 	_ = json.Unmarshal(h[traceHeader].GetData(), &carrier)
 	return at, trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), carrier))
 }

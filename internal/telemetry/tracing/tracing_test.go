@@ -34,12 +34,12 @@ func top(ctx workflow.Context) (string, error) {
 
 func child(ctx workflow.Context) error {
 	task := upgrade.Task{Name: "old-0", Activity: "old-0#"}
-	story := NewTaskRecorder(ctx, "run old-0", task, true)
+	recorder := NewTaskRecorder(ctx, "run old-0", task, true)
 	task.Steps = []upgrade.StepRecord{{Step: upgrade.StepDrain, StartedAt: workflow.Now(ctx)}}
-	story.RecordChanges(ctx, task, 1)
+	recorder.RecordChanges(ctx, task, 1)
 	err := workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{ActivityID: "old-0#1", StartToCloseTimeout: time.Hour}), drain).Get(ctx, nil)
 	task.Steps[0].FinishedAt, task.State = workflow.Now(ctx), upgrade.TaskDone
-	story.RecordChanges(ctx, task, 2)
+	recorder.RecordChanges(ctx, task, 2)
 	return err
 }
 
@@ -53,12 +53,12 @@ func drain(ctx context.Context) error {
 	return nil
 }
 
-type told struct {
+type recording struct {
 	traceID, log string
 	events       []telemetry.Event
 }
 
-func play(ctx context.Context, t *testing.T, traceHeaderValue string) (story told) {
+func runWorkflow(ctx context.Context, t *testing.T, traceHeaderValue string) (got recording) {
 	var suite testsuite.WorkflowTestSuite
 	var lines strings.Builder
 	suite.SetLogger(log.NewStructuredLogger(slog.New(slog.NewTextHandler(&lines, nil))))
@@ -66,13 +66,13 @@ func play(ctx context.Context, t *testing.T, traceHeaderValue string) (story tol
 	env.SetStartTime(noon)
 	env.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: "pool"})
 	env.SetHeader(&commonpb.Header{Fields: header{traceHeader: {Data: []byte(traceHeaderValue)}}})
-	env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{WorkerInterceptor(ctx, func(e telemetry.Event) { story.events = append(story.events, e) })}})
+	env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{WorkerInterceptor(ctx, func(e telemetry.Event) { got.events = append(got.events, e) })}})
 	env.RegisterWorkflow(child)
 	env.RegisterActivity(drain)
 	env.ExecuteWorkflow(top)
-	require.NoError(t, env.GetWorkflowResult(&story.traceID))
-	story.log = lines.String()
-	return story
+	require.NoError(t, env.GetWorkflowResult(&got.traceID))
+	got.log = lines.String()
+	return got
 }
 
 func TestARunIsOneTraceWhateverItsHeader(t *testing.T) {
@@ -80,12 +80,12 @@ func TestARunIsOneTraceWhateverItsHeader(t *testing.T) {
 	for name, value := range map[string]string{"none": "", "garbled": `{"traceparent":"00-zz"}`, "a caller's": `{"traceparent":"00-` + callers + `-b7ad6b7169203331-01"}`} {
 		t.Run(name, func(t *testing.T) {
 			ctx, spans := telemetrytest.Start(t.Context())
-			story := play(ctx, t, value)
-			assert.Equal(t, name == "a caller's", story.traceID == callers)
+			got := runWorkflow(ctx, t, value)
+			assert.Equal(t, name == "a caller's", got.traceID == callers)
 
 			names, parents := map[string]string{}, map[string]string{}
 			for _, span := range spans.Ended() {
-				assert.Equal(t, story.traceID, span.SpanContext().TraceID().String())
+				assert.Equal(t, got.traceID, span.SpanContext().TraceID().String())
 				assert.Equal(t, "pool", telemetrytest.Attribute(span, telemetry.UpgradeKey))
 				names[span.SpanContext().SpanID().String()] = span.Name()
 			}
@@ -97,29 +97,29 @@ func TestARunIsOneTraceWhateverItsHeader(t *testing.T) {
 				"RunWorkflow:top": "", "RunWorkflow:child": "RunWorkflow:top", "old-0: drain": "RunWorkflow:child",
 				"RunActivity:drain": "old-0: drain", "attempt": "RunActivity:drain", "look": "RunActivity:drain",
 			}, parents)
-			assert.Regexp(t, `msg=Evicted\. .*upgrade=pool node=old-0 step=drain trace_id=`+story.traceID, story.log)
-			assert.Regexp(t, `msg="Ended a step\." .*upgrade=pool trace_id=`+story.traceID+` node=old-0 step=drain took=`, story.log)
+			assert.Regexp(t, `msg=Evicted\. .*upgrade=pool node=old-0 step=drain trace_id=`+got.traceID, got.log)
+			assert.Regexp(t, `msg="Ended a step\." .*upgrade=pool trace_id=`+got.traceID+` node=old-0 step=drain took=`, got.log)
 		})
 	}
 }
 
 func TestLogsAndEventsNeedNoTrace(t *testing.T) {
 	ctx, spans := telemetrytest.Start(t.Context())
-	unsampled := play(ctx, t, `{"traceparent":"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-00"}`)
+	unsampled := runWorkflow(ctx, t, `{"traceparent":"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-00"}`)
 	assert.Empty(t, spans.Ended())
-	for _, story := range []told{play(t.Context(), t, ""), unsampled} {
-		assert.Empty(t, story.traceID)
-		assert.NotContains(t, story.log, telemetry.TraceField)
-		assert.Regexp(t, `msg="Began a step\." .*upgrade=pool node=old-0 step=drain`, story.log)
-		require.Len(t, story.events, 2)
-		assert.Equal(t, "Step: drain (upgrade pool)", story.events[0].Message)
-		assert.Equal(t, unsampled.events[0].ID, story.events[0].ID)
-		assert.Less(t, story.events[0].ID, story.events[1].ID)
+	for _, got := range []recording{runWorkflow(t.Context(), t, ""), unsampled} {
+		assert.Empty(t, got.traceID)
+		assert.NotContains(t, got.log, telemetry.TraceField)
+		assert.Regexp(t, `msg="Began a step\." .*upgrade=pool node=old-0 step=drain`, got.log)
+		require.Len(t, got.events, 2)
+		assert.Equal(t, "Step: drain (upgrade pool)", got.events[0].Message)
+		assert.Equal(t, unsampled.events[0].ID, got.events[0].ID)
+		assert.Less(t, got.events[0].ID, got.events[1].ID)
 	}
 }
 
-func TestWhatIsNewsInATask(t *testing.T) {
-	budget := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: "pod web", Message: "its budget allows none", Fix: "Scale it up."}
+func TestWhichChangesOfATaskAreRecorded(t *testing.T) {
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: "pod web", Message: "its budget allows none", Fix: "Scale it up."}
 	moved := func(left int) func(*upgrade.Task) {
 		return func(task *upgrade.Task) { task.Progress = &upgrade.Progress{ReplicasLeft: left, ReplicasTotal: 100} }
 	}
@@ -135,9 +135,9 @@ func TestWhatIsNewsInATask(t *testing.T) {
 		{moved(100), "Moving replicas. Moving"},
 		{moved(95), ""},
 		{moved(85), "Moving replicas. Moving"},
-		{func(task *upgrade.Task) { task.Blockers = []upgrade.Blocker{budget} }, "Blocked. Blocked"},
+		{func(task *upgrade.Task) { task.Blockers = []upgrade.Blocker{blocker} }, "Blocked. Blocked"},
 		{func(task *upgrade.Task) {
-			task.Blockers = []upgrade.Blocker{{Reason: budget.Reason, Subject: budget.Subject, Message: "reworded"}}
+			task.Blockers = []upgrade.Blocker{{Reason: blocker.Reason, Subject: blocker.Subject, Message: "reworded"}}
 		}, ""},
 		{func(task *upgrade.Task) { task.Proofs, task.Awaited = []upgrade.Proof{{Subject: "machine"}}, true }, "Read a proof. ProvenSafe|The machine is free for somebody else to upgrade. AwaitingMachine"},
 		{func(task *upgrade.Task) {
@@ -150,24 +150,24 @@ func TestWhatIsNewsInATask(t *testing.T) {
 		before.Steps = slices.Clone(task.Steps)
 		c.change(&task)
 		var got []string
-		for _, m := range between(before, task) {
-			got = append(got, m.line+" "+m.reason)
+		for _, c := range taskChanges(before, task) {
+			got = append(got, c.logMessage+" "+c.reason)
 		}
 		assert.Equal(t, c.want, strings.Join(got, "|"))
 	}
 }
 
-type deafServer struct {
+type heartbeatDiscarder struct {
 	interceptor.ActivityOutboundInterceptorBase
 }
 
-func (*deafServer) RecordHeartbeat(context.Context, ...any) {}
+func (*heartbeatDiscarder) RecordHeartbeat(context.Context, ...any) {}
 
-func TestALongStepIsToldAgainBeforeItsEventExpires(t *testing.T) {
+func TestALongStepGetsANewEventBeforeItsLastOneExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var events []telemetry.Event
-		a := &attempt{narrator: &narrator{announce: func(e telemetry.Event) { events = append(events, e) }}, place: place{"pool", "old-0", "drain"}, scheduled: time.Now()}
-		a.ActivityOutboundInterceptorBase.Next = &deafServer{}
+		a := &activityInterceptor{worker: &workerInterceptor{recordEvent: func(e telemetry.Event) { events = append(events, e) }}, location: location{"pool", "old-0", "drain"}, scheduled: time.Now()}
+		a.ActivityOutboundInterceptorBase.Next = &heartbeatDiscarder{}
 		for range 24 * 60 {
 			time.Sleep(time.Minute)
 			a.RecordHeartbeat(t.Context(), upgrade.Wait{WaitingFor: "its pods to go"})

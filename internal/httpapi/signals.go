@@ -14,36 +14,36 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// sender sends one signal, and returns how to tell from a status that it has taken effect.
-type sender func(ctx context.Context, c call, id string) (taken func(upgrade.Status) bool, err error)
+// signalSender sends one signal, and returns how to tell from a status that it has taken effect.
+type signalSender func(ctx context.Context, c call, id string) (tookEffect func(upgrade.Status) bool, err error)
 
-type steerInput struct {
+type signalInput struct {
 	ID string `path:"id"`
 }
 
-// steering adds the route of a signal. body is of the type that it may be given, or nil.
-func (s *server) steering(signal, summary string, body any, send sender) {
+// registerSignal adds the route of a signal. body is of the type that it may be given, or nil.
+func (s *server) registerSignal(signal, summary string, body any, send signalSender) {
 	register(s, route{
-		name: signal, method: http.MethodPost, path: "/v1/upgrades/{id}/" + signal, summary: summary, body: body, optional: signal != upgrade.SignalRebuild,
-		needs:   permission{verb: "create", resource: "upgrades", subresource: signal},
-		answers: map[int]string{http.StatusOK: "It has taken effect", http.StatusAccepted: "It is recorded, and has not taken effect yet"},
-	}, func(ctx context.Context, c call, in *steerInput) (*statusOutput, error) {
+		name: signal, method: http.MethodPost, path: "/v1/upgrades/{id}/" + signal, summary: summary, body: body, bodyOptional: signal != upgrade.SignalRebuild,
+		permission:   permission{verb: "create", resource: "upgrades", subresource: signal},
+		successCodes: map[int]string{http.StatusOK: "It has taken effect", http.StatusAccepted: "It is recorded, and has not taken effect yet"},
+	}, func(ctx context.Context, c call, in *signalInput) (*statusOutput, error) {
 		if body == nil && decodeOptional(c.body, &struct{}{}) != nil {
 			return nil, upgrade.BadInput("%s takes no body", signal)
 		}
-		taken, err := send(ctx, c, in.ID)
+		tookEffect, err := send(ctx, c, in.ID)
 		if err != nil {
 			return nil, err
 		}
-		telemetry.Logger(ctx, s.Logger).Info("Sent a signal.", "signal", signal, "upgrade", in.ID, "by", c.by)
-		status, inTime, err := glance(ctx, c.upgrades, in.ID, taken)
+		telemetry.Logger(ctx, s.Logger).Info("Sent a signal.", "signal", signal, "upgrade", in.ID, "by", c.callerName)
+		status, inTime, err := awaitBriefly(ctx, c.upgrades, in.ID, tookEffect)
 		switch {
 		case !inTime:
-			return answer(http.StatusAccepted, status), err
-		case !taken(status):
+			return newStatusOutput(http.StatusAccepted, status), err
+		case !tookEffect(status):
 			return nil, newProblem(http.StatusConflict, "the %s came too late for upgrade %s: %s", signal, in.ID, status.Message)
 		}
-		return answer(http.StatusOK, status), nil
+		return newStatusOutput(http.StatusOK, status), nil
 	})
 }
 
@@ -67,7 +67,7 @@ func approve(ctx context.Context, c call, id string) (func(upgrade.Status) bool,
 	case before.Approved:
 		return nil, newProblem(http.StatusConflict, "upgrade %s has already been approved", id)
 	}
-	return func(status upgrade.Status) bool { return status.Approved }, untimely(c.upgrades.Approve(ctx, id))
+	return func(status upgrade.Status) bool { return status.Approved }, inputErrorToConflict(c.upgrades.Approve(ctx, id))
 }
 
 func abort(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
@@ -88,7 +88,7 @@ func nodeDone(ctx context.Context, c call, id string) (func(upgrade.Status) bool
 		return nil, upgrade.BadInput("node is empty: name the node, or leave it out")
 	}
 	node, err := c.upgrades.NodeDone(ctx, id, ptr.Deref(body.Node, ""))
-	return func(status upgrade.Status) bool { return !slices.Contains(status.AwaitingNodes, node) }, untimely(err)
+	return func(status upgrade.Status) bool { return !slices.Contains(status.AwaitingNodes, node) }, inputErrorToConflict(err)
 }
 
 func rebuild(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
@@ -99,12 +99,12 @@ func rebuild(ctx context.Context, c call, id string) (func(upgrade.Status) bool,
 	if body.Node == "" {
 		return nil, upgrade.BadInput(`node is required, as in {"node":"old-0"}`)
 	}
-	taken, err := c.upgrades.Rebuild(ctx, id, body)
-	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= taken }, untimely(err)
+	tookEffect, err := c.upgrades.Rebuild(ctx, id, body)
+	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= tookEffect }, inputErrorToConflict(err)
 }
 
-// untimely marks the refusal of a signal that is well formed, but is not what the upgrade waits for.
-func untimely(err error) error {
+// inputErrorToConflict marks the refusal of a signal that is well formed, but is not what the upgrade waits for.
+func inputErrorToConflict(err error) error {
 	if _, refused := errors.AsType[*upgrade.InputError](err); refused {
 		return newProblem(http.StatusConflict, "%v", err)
 	}

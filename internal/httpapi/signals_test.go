@@ -8,7 +8,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestASignalIsAnsweredByItsEffect(t *testing.T) {
+func TestASignalsStatusCodeSaysWhetherItTookEffect(t *testing.T) {
 	for signal, effect := range map[string]func(*upgrade.Status){
 		upgrade.SignalPause:    func(s *upgrade.Status) { s.Paused = true },
 		upgrade.SignalResume:   func(s *upgrade.Status) { s.Resumes++ },
@@ -17,67 +17,67 @@ func TestASignalIsAnsweredByItsEffect(t *testing.T) {
 		upgrade.SignalNodeDone: awaiting(),
 	} {
 		t.Run(signal, func(t *testing.T) {
-			run(t, func(t *testing.T, f *fixture) {
+			runWithFixture(t, func(t *testing.T, f *fixture) {
 				line := "POST /v1/upgrades/v1.35/" + signal
-				f.send(line, "").refused(404, "no such upgrade")
+				f.send(line, "").requireProblem(404, "no such upgrade")
 				f.temporal.set("v1.35", func(s *upgrade.Status) { s.AwaitingApproval, s.AwaitingNodes, s.Resumes = true, []string{"a"}, 1 })
-				f.send(line, `{"by": "somebody else"}`).refused(400, "body")
-				f.send(line, "", as(readerToken)).refused(403, "needs an operator")
+				f.send(line, `{"by": "somebody else"}`).requireProblem(400, "body")
+				f.send(line, "", withToken(readerToken)).requireProblem(403, "needs an operator")
 				assert.Empty(t, f.temporal.signals)
 
-				f.send(line, "").is(202)
+				f.send(line, "").requireStatus(202)
 				f.temporal.onSignal = effect
-				f.send(line, "{}", as("pod-secret")).is(200)
+				f.send(line, "{}", withToken("pod-secret")).requireStatus(200)
 				assert.Regexp(t, "^"+signal+` .*"by":"pod"`, f.temporal.signals[1])
 
 				f.temporal.set("v1.35", inPhase(upgrade.PhaseSucceeded))
-				f.send(line, "").refused(409, "v1.35")
+				f.send(line, "").requireProblem(409, "v1.35")
 				assert.Len(t, f.temporal.signals, 2)
 			})
 		})
 	}
 }
 
-func TestWhatIsNotAwaitedIsAConflict(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+func TestASignalThatTheUpgradeDoesNotAwaitIsAConflict(t *testing.T) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("u", nil)
-		f.send("POST /v1/upgrades/u/approve", "").refused(409, "not awaiting approval")
-		f.send("POST /v1/upgrades/u/node-done", "").refused(409, "awaits no node")
+		f.send("POST /v1/upgrades/u/approve", "").requireProblem(409, "not awaiting approval")
+		f.send("POST /v1/upgrades/u/node-done", "").requireProblem(409, "awaits no node")
 		f.temporal.set("u", func(s *upgrade.Status) { s.Approved, s.AwaitingNodes = true, []string{"a", "b"} })
-		f.send("POST /v1/upgrades/u/approve", "").refused(409, "already been approved")
-		f.send("POST /v1/upgrades/u/node-done", "").refused(409, "say which")
-		f.send("POST /v1/upgrades/u/node-done", `{"node": "c"}`).refused(409, "awaits a, b, not c")
-		f.send("POST /v1/upgrades/u/node-done", `{"node": ""}`).refused(400, "node is empty")
-		f.send("POST /v1/upgrades/u/node-done", `{"node": "b"}`).is(202)
+		f.send("POST /v1/upgrades/u/approve", "").requireProblem(409, "already been approved")
+		f.send("POST /v1/upgrades/u/node-done", "").requireProblem(409, "say which")
+		f.send("POST /v1/upgrades/u/node-done", `{"node": "c"}`).requireProblem(409, "awaits a, b, not c")
+		f.send("POST /v1/upgrades/u/node-done", `{"node": ""}`).requireProblem(400, "node is empty")
+		f.send("POST /v1/upgrades/u/node-done", `{"node": "b"}`).requireStatus(202)
 		assert.Equal(t, []string{`node-done {"node":"b","by":"ci (static token)"}`}, f.temporal.signals)
 	})
 }
 
 func TestARebuildNamesANodeThatTheUpgradeKnows(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		const line = "POST /v1/upgrades/u/rebuild"
 		f.temporal.set("u", func(s *upgrade.Status) {
 			s.Nodes, s.Blockers = []upgrade.Task{{Name: "a"}}, []upgrade.Blocker{{Reason: upgrade.ReasonNodeDown, Subject: "spare"}}
 		})
-		f.send(line, `{}`).refused(400, "node is required")
-		f.send(line, `{"node": "a", "deadd": true}`).refused(400, "deadd")
-		f.send(line, `{"node": "b"}`).refused(409, "neither a node")
-		f.send(line, `{"node": "a"}`, as(readerToken)).refused(403, "needs an operator")
+		f.send(line, `{}`).requireProblem(400, "node is required")
+		f.send(line, `{"node": "a", "deadd": true}`).requireProblem(400, "deadd")
+		f.send(line, `{"node": "b"}`).requireProblem(409, "neither a node")
+		f.send(line, `{"node": "a"}`, withToken(readerToken)).requireProblem(403, "needs an operator")
 		assert.Empty(t, f.temporal.signals)
 
-		f.send(line, `{"node": "a"}`).is(202)
+		f.send(line, `{"node": "a"}`).requireStatus(202)
 		f.temporal.onSignal = func(s *upgrade.Status) { s.Rebuilds = append(s.Rebuilds, upgrade.Rebuild{Node: "spare"}) }
-		f.send(line, `{"node": "spare", "dead": true}`).is(200)
+		f.send(line, `{"node": "spare", "dead": true}`).requireStatus(200)
 		assert.Equal(t, `rebuild {"node":"spare","dead":true,"by":"ci (static token)"}`, f.temporal.signals[1])
 	})
 }
 
 func TestAnAbortWaitsForAWorkerAndSaysIfItCameTooLate(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
+	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("u", nil)
 		f.temporal.noWorker = true
-		assert.Contains(t, bodyOf[upgrade.Status](f.send("POST /v1/upgrades/u/abort", "").is(202)).Message, "no worker answered")
+		assert.Contains(t, bodyOf[upgrade.Status](f.send("POST /v1/upgrades/u/abort", "").requireStatus(202)).Message, "no worker answered")
 		f.temporal.onSignal = inPhase(upgrade.PhaseSucceeded)
-		f.send("POST /v1/upgrades/u/abort", "").refused(409, "too late")
+		f.send("POST /v1/upgrades/u/abort", "").requireProblem(409, "too late")
 	})
 }

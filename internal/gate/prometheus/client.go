@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	mostReplyBytes = 32 << 20
-	mostMessage    = 300
+	maxResponseBytes = 32 << 20
+	maxMessageLength = 300
 )
 
 var errNotFound = errors.New("404 Not Found")
@@ -104,7 +104,7 @@ func (a *api) send(request *http.Request, data any) error {
 		return err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, mostReplyBytes+1))
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes+1))
 	if err != nil {
 		return err
 	}
@@ -124,8 +124,8 @@ func (a *api) send(request *http.Request, data any) error {
 		return fmt.Errorf("it reports an error: %s", a.redact(reply.Error, request))
 	case code != http.StatusOK:
 		return fmt.Errorf("%d %s", code, http.StatusText(code))
-	case len(body) > mostReplyBytes:
-		return fmt.Errorf("the answer is longer than %d MiB", mostReplyBytes>>20)
+	case len(body) > maxResponseBytes:
+		return fmt.Errorf("the answer is longer than %d MiB", maxResponseBytes>>20)
 	case len(reply.Warnings) > 0:
 		return fmt.Errorf("the answer may be partial: %s", a.redact(reply.Warnings[0], request))
 	case malformed != nil || reply.Status != "success" || string(reply.Data) == "null" || json.Unmarshal(reply.Data, data) != nil:
@@ -152,5 +152,5 @@ func (a *api) redact(message string, request *http.Request) string {
 			replacements = append(replacements, secret, "[hidden]")
 		}
 	}
-	return fmt.Sprintf("%.*s", mostMessage, strings.NewReplacer(replacements...).Replace(message))
+	return fmt.Sprintf("%.*s", maxMessageLength, strings.NewReplacer(replacements...).Replace(message))
 }

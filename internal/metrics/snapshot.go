@@ -15,10 +15,10 @@ import (
 
 // These bound what one survey costs Temporal, and how old its figures can get.
 const (
-	mostListed    = 500
-	mostAsked     = 100
-	askedAtOnce   = 8
-	surveyTimeout = 30 * time.Second
+	maxListed            = 500
+	maxQueried           = 100
+	maxConcurrentQueries = 8
+	snapshotTimeout      = 30 * time.Second
 )
 
 // Source is what the gauges need of Temporal.
@@ -29,29 +29,29 @@ type Source interface {
 	Status(ctx context.Context, id string) (upgrade.Status, error)
 }
 
-// survey is what one reading of Temporal found.
-type survey struct {
+// snapshot is what one reading of Temporal found.
+type snapshot struct {
 	// reached and listed say how far it got.
 	reached, listed bool
-	polling         bool
+	workerPolling   bool
 	phases          map[upgrade.Phase]int
 	// open are the statuses of the upgrades that have not ended, and unread counts those that gave none.
 	open   []upgrade.Status
 	unread int
-	// holdsLost has the times of that alarm in the upgrades that have ended unfinished.
-	holdsLost []time.Time
+	// hooksLostAt has the times of that alarm in the upgrades that have ended unfinished.
+	hooksLostAt []time.Time
 }
 
-// takeSurvey returns whatever it could learn, beside the first error.
-func takeSurvey(ctx context.Context, source Source) (s survey, err error) {
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+// takeSnapshot returns whatever it could learn, beside the first error.
+func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
-	noWorker := source.CheckWorker(ctx)
-	if noWorker != nil && !errors.Is(noWorker, starter.ErrNoWorker) {
-		return s, noWorker
+	workerErr := source.CheckWorker(ctx)
+	if workerErr != nil && !errors.Is(workerErr, starter.ErrNoWorker) {
+		return s, workerErr
 	}
-	s.reached, s.polling = true, noWorker == nil
-	listed, err := source.List(ctx, mostListed)
+	s.reached, s.workerPolling = true, workerErr == nil
+	listed, err := source.List(ctx, maxListed)
 	if err != nil {
 		return s, err
 	}
@@ -59,11 +59,11 @@ func takeSurvey(ctx context.Context, source Source) (s survey, err error) {
 	s.listed, s.phases = true, map[upgrade.Phase]int{}
 
 	statuses := make([]*upgrade.Status, len(listed))
-	var asking errgroup.Group
-	asking.SetLimit(askedAtOnce)
-	for i, summary := range listed[:min(len(listed), mostAsked)] {
-		if s.polling && !summary.Phase.Ended() { // only a worker can answer
-			asking.Go(func() error {
+	var queries errgroup.Group
+	queries.SetLimit(maxConcurrentQueries)
+	for i, summary := range listed[:min(len(listed), maxQueried)] {
+		if s.workerPolling && !summary.Phase.Ended() { // only a worker can answer
+			queries.Go(func() error {
 				status, err := source.Status(ctx, summary.ID)
 				if err == nil {
 					statuses[i] = &status
@@ -72,15 +72,15 @@ func takeSurvey(ctx context.Context, source Source) (s survey, err error) {
 			})
 		}
 	}
-	err = asking.Wait()
+	err = queries.Wait()
 	for i, summary := range listed {
 		s.add(summary, statuses[i])
 	}
-	return s, cmp.Or(noWorker, err)
+	return s, cmp.Or(workerErr, err)
 }
 
 // add prefers the status, if there is one, since the listing lags.
-func (s *survey) add(summary upgrade.Summary, status *upgrade.Status) {
+func (s *snapshot) add(summary upgrade.Summary, status *upgrade.Status) {
 	if status != nil {
 		summary = status.Summary()
 	}
@@ -91,6 +91,6 @@ func (s *survey) add(summary upgrade.Summary, status *upgrade.Status) {
 	case !ended:
 		s.open = append(s.open, *status)
 	case summary.Phase != upgrade.PhaseSucceeded && !summary.HoldLostAt.IsZero():
-		s.holdsLost = append(s.holdsLost, summary.HoldLostAt)
+		s.hooksLostAt = append(s.hooksLostAt, summary.HoldLostAt)
 	}
 }
