@@ -24,7 +24,7 @@ who did what, and the proof for each disk and machine. It reads only Temporal's 
 		if command.Flags().Changed("html") && *path == "" {
 			return upgrade.BadInput("--html needs the name of a file")
 		}
-		histories, err := report.Collect(ctx, report.Temporal(temporal.temporal), arguments[0])
+		histories, err := report.Collect(ctx, report.TemporalSource(temporal.temporal), arguments[0])
 		if err != nil {
 			return err
 		}

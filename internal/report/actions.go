@@ -19,50 +19,56 @@ type Action struct {
 	// Action is upgrade.ActionStart, ActionCancel, ActionTerminate, or the name of a signal.
 	Action string    `json:"action"`
 	At     time.Time `json:"at"`
-	// By is the name that the sender gave, or else what its Temporal client calls itself.
+	// By is the name that the sender gave. If the sender gave none, it is the identity of the sender's Temporal client.
 	By string `json:"by,omitempty"`
-	// Checked is true if one of the run's workers gave the name: its API's caller, its guard, or a hook that it watches.
+	// Checked is true if the name came from one of the run's workers, on behalf of an HTTP API caller, the guard or a
+	// lifecycle hook.
 	Checked bool `json:"checked"`
-	// Node is the one that a node-done or a rebuild names, and Dead the sender's word that its machine is off.
+	// Node is the node that a node-done or rebuild signal names. Dead is true if the sender declared that the node's
+	// machine is permanently off.
 	Node string `json:"node,omitempty"`
 	Dead bool   `json:"dead,omitempty"`
-	// Reason is the sender's, for a cancel or a terminate.
+	// Reason is the reason that the sender gave for cancelling or terminating the workflow.
 	Reason string `json:"reason,omitempty"`
-	// Ignored is true of an approve or a node-done that nothing was waiting for. Unread is true if no worker has read the signal.
+	// Ignored is true for an approve or node-done signal that the run was not waiting for. Unread is true if no worker
+	// has processed the signal yet.
 	Ignored bool `json:"ignored,omitempty"`
 	Unread  bool `json:"unread,omitempty"`
 }
 
-// The actions that go to Temporal itself.
+// The actions that Temporal carries out itself, as opposed to signals.
 const (
 	ActionCancel    = "cancel"
 	ActionTerminate = "terminate"
 )
 
-var peoplesSignals = []string{
-	upgrade.SignalPause, upgrade.SignalResume, upgrade.SignalApprove, upgrade.SignalAbort, upgrade.SignalNodeDone, upgrade.SignalRebuild, upgrade.SignalRemoveGhosts,
+var userSignals = []string{
+	upgrade.SignalPause, upgrade.SignalResume, upgrade.SignalApprove, upgrade.SignalAbort,
+	upgrade.SignalNodeDone, upgrade.SignalRebuild, upgrade.SignalRemoveGhosts,
 }
 
-// commandLine ends the names that the command line gives. With --local it is a worker too, and still checks nothing.
-const commandLine = " (command line)"
+// commandLineSuffix ends the names that the decant command records. These names are never verified, although with
+// --local the command shares its Temporal identity with a worker.
+const commandLineSuffix = " (command line)"
 
-// actionsOf reads the events, and not the status, which keeps only the signals that took effect, and only so many.
-func actionsOf(h Histories, top *board) []Action {
-	workers := workersOf(h)
-	signed := func(action Action, name, identity string) Action {
-		action.By, action.Checked = cmp.Or(name, identity), name != "" && workers[identity] && !strings.HasSuffix(name, commandLine)
+// actionsOf lists what people and programs did to the run. It reads the history events, because the status keeps only a
+// limited number of signals, and only the signals that took effect.
+func actionsOf(h Histories, root *rootRecord) []Action {
+	workers := workerIdentities(h)
+	withSender := func(action Action, name, identity string) Action {
+		action.By, action.Checked = cmp.Or(name, identity), name != "" && workers[identity] && !strings.HasSuffix(name, commandLineSuffix)
 		return action
 	}
-	start := h.own[0].start()
-	starter, _ := loosely(start.GetMemo().GetFields()[upgrade.MemoStartedBy]).(string)
-	actions := []Action{signed(Action{Action: upgrade.ActionStart, At: top.span.From}, starter, start.GetIdentity())}
-	for _, run := range h.own {
-		effects := effectsOf(run, top.waits)
+	start := h.root[0].start()
+	starter, _ := decodeUserInput(start.GetMemo().GetFields()[upgrade.MemoStartedBy]).(string)
+	actions := []Action{withSender(Action{Action: upgrade.ActionStart, At: root.span.From}, starter, start.GetIdentity())}
+	for _, run := range h.root {
+		effects := signalEffectsOf(run, root.waits)
 		for i, event := range run {
-			if signal := event.GetWorkflowExecutionSignaledEventAttributes(); slices.Contains(peoplesSignals, signal.GetSignalName()) {
+			if signal := event.GetWorkflowExecutionSignaledEventAttributes(); slices.Contains(userSignals, signal.GetSignalName()) {
 				action, name := readSignal(event)
-				effects.judge(&action, run[i:])
-				actions = append(actions, signed(action, name, signal.GetIdentity()))
+				effects.classify(&action, run[i:])
+				actions = append(actions, withSender(action, name, signal.GetIdentity()))
 			} else if cancel := event.GetWorkflowExecutionCancelRequestedEventAttributes(); cancel != nil {
 				actions = append(actions, Action{Action: ActionCancel, At: timeOf(event), By: cancel.GetIdentity(), Reason: cancel.GetCause()})
 			} else if end := event.GetWorkflowExecutionTerminatedEventAttributes(); end != nil {
@@ -70,9 +76,10 @@ func actionsOf(h Histories, top *board) []Action {
 			}
 		}
 	}
-	for _, action := range cmp.Or(top.status, &upgrade.Status{}).Actions {
+	for _, action := range cmp.Or(root.status, &upgrade.Status{}).Actions {
 		sent := func(a Action) bool { return a.Action == action.Action && a.By == action.By }
-		if action.By == upgrade.ByUncordon && !slices.ContainsFunc(actions, sent) { // the workflow saw that itself, so there is no signal
+		// If the workflow noticed an uncordon itself, no signal records it.
+		if action.By == upgrade.ByUncordon && !slices.ContainsFunc(actions, sent) {
 			actions = append(actions, Action{Action: action.Action, At: action.At.UTC(), By: action.By})
 		}
 	}
@@ -80,10 +87,11 @@ func actionsOf(h Histories, top *board) []Action {
 	return actions
 }
 
-// workersOf is the identities of the processes that worked on the run. A worker's API sends its signals under the same one.
-func workersOf(h Histories) map[string]bool {
+// workerIdentities returns the Temporal identities of the workers that took part in the run. A worker's HTTP API sends
+// its signals under the worker's identity.
+func workerIdentities(h Histories) map[string]bool {
 	workers := map[string]bool{}
-	for _, run := range slices.Concat(h.own, h.children) {
+	for _, run := range slices.Concat(h.root, h.children) {
 		for _, event := range run {
 			workers[event.GetWorkflowTaskStartedEventAttributes().GetIdentity()+event.GetActivityTaskStartedEventAttributes().GetIdentity()] = true
 		}
@@ -92,16 +100,16 @@ func workersOf(h Histories) map[string]bool {
 	return workers
 }
 
-// loosely decodes what a person sent, which may be anything.
-func loosely(payload *commonpb.Payload) (value any) {
-	_ = json.Unmarshal(payload.GetData(), &value) // as in the workflow, what is malformed names nothing
+// decodeUserInput decodes a payload that a person sent, which may hold any JSON value.
+func decodeUserInput(payload *commonpb.Payload) (value any) {
+	_ = json.Unmarshal(payload.GetData(), &value) // like the workflow, treat malformed input as no input
 	return value
 }
 
 func readSignal(event *historypb.HistoryEvent) (action Action, sender string) {
 	signal := event.GetWorkflowExecutionSignaledEventAttributes()
 	action = Action{Action: signal.GetSignalName(), At: timeOf(event)}
-	argument := loosely(nth(signal.GetInput(), 0))
+	argument := decodeUserInput(payloadAt(signal.GetInput(), 0))
 	fields, isObject := argument.(map[string]any)
 	if !isObject {
 		fields = map[string]any{"node": argument}
@@ -114,34 +122,36 @@ func readSignal(event *historypb.HistoryEvent) (action Action, sender string) {
 	return action, sender
 }
 
-// effects tell whether a signal was heeded, by what the workflow task that read it went on to do.
-type effects struct {
+// signalEffects works out whether a signal took effect, from the signals that the workflow then sent to its children.
+type signalEffects struct {
 	waits []Wait
-	// approvedBy is the task that first told a child of an approval, and passedOn has the nodes that each task said were done.
-	approvedBy int64
-	passedOn   map[int64][]string
-	approved   bool
+	// approvalTask is the workflow task that first forwarded an approval to a child. doneNodesByTask lists, for each
+	// workflow task, the nodes for which it forwarded node-done.
+	approvalTask    int64
+	doneNodesByTask map[int64][]string
+	approved        bool
 }
 
-func effectsOf(run history, waits []Wait) *effects {
-	e := &effects{waits: waits, passedOn: map[int64][]string{}}
+func signalEffectsOf(run history, waits []Wait) *signalEffects {
+	e := &signalEffects{waits: waits, doneNodesByTask: map[int64][]string{}}
 	for _, event := range run {
 		sent := event.GetSignalExternalWorkflowExecutionInitiatedEventAttributes()
 		task := sent.GetWorkflowTaskCompletedEventId()
-		switch argument := loosely(nth(sent.GetInput(), 0)).(type) {
+		switch argument := decodeUserInput(payloadAt(sent.GetInput(), 0)).(type) {
 		case string:
-			e.passedOn[task] = append(e.passedOn[task], argument)
+			e.doneNodesByTask[task] = append(e.doneNodesByTask[task], argument)
 		case map[string]any:
 			if argument["approved"] == true {
-				e.approvedBy = cmp.Or(e.approvedBy, task)
+				e.approvalTask = cmp.Or(e.approvalTask, task)
 			}
 		}
 	}
 	return e
 }
 
-func (e *effects) judge(action *Action, since history) {
-	task := readerOf(since)
+// classify marks the action as unread or ignored, where that applies. The first event of since is the action's signal.
+func (e *signalEffects) classify(action *Action, since history) {
+	task := nextWorkflowTask(since)
 	switch {
 	case task == nil:
 		action.Unread = true
@@ -149,10 +159,10 @@ func (e *effects) judge(action *Action, since history) {
 		awaited := slices.ContainsFunc(e.waits, func(wait Wait) bool {
 			return wait.Phase == upgrade.PhaseAwaitingApproval && wait.From.Before(action.At) && !wait.Until.Before(action.At)
 		})
-		action.Ignored = e.approved || !awaited && e.approvedBy != task.GetEventId()
+		action.Ignored = e.approved || !awaited && e.approvalTask != task.GetEventId()
 		e.approved = e.approved || !action.Ignored
 	case action.Action == upgrade.SignalNodeDone:
-		nodes := e.passedOn[task.GetEventId()]
+		nodes := e.doneNodesByTask[task.GetEventId()]
 		if action.Node == "" && len(nodes) > 0 {
 			action.Node = nodes[0]
 		}
@@ -160,10 +170,11 @@ func (e *effects) judge(action *Action, since history) {
 	}
 }
 
-// readerOf finds the end of the first workflow task that began after the first of the events.
-func readerOf(since history) *historypb.HistoryEvent {
+// nextWorkflowTask returns the completion event of the first workflow task that started after the event since[0].
+func nextWorkflowTask(since history) *historypb.HistoryEvent {
 	for _, event := range since {
-		if event.GetEventType() == enumspb.EVENT_TYPE_WORKFLOW_TASK_COMPLETED && event.GetWorkflowTaskCompletedEventAttributes().GetStartedEventId() > since[0].GetEventId() {
+		if event.GetEventType() == enumspb.EVENT_TYPE_WORKFLOW_TASK_COMPLETED &&
+			event.GetWorkflowTaskCompletedEventAttributes().GetStartedEventId() > since[0].GetEventId() {
 			return event
 		}
 	}

@@ -14,20 +14,20 @@ func actionsNamed(r Report, name string) []Action {
 	return slices.DeleteFunc(slices.Clone(r.Actions), func(a Action) bool { return a.Action != name })
 }
 
-func TestAnEarlyApprovalIsNotShownAsOne(t *testing.T) {
-	r := saved(t, "pause-and-canary")
+func TestAnEarlyApprovalIsShownAsIgnored(t *testing.T) {
+	r := openRecording(t, "pause-and-canary")
 	report := r.report()
 	approvals := actionsNamed(report, upgrade.SignalApprove)
 	require.Len(t, approvals, 2)
-	assert.Contains(t, approvals[0].deed(), "was ignored")
-	assert.Equal(t, "approved going on after the canary", approvals[1].deed())
+	assert.Contains(t, approvals[0].describe(), "was ignored")
+	assert.Equal(t, "approved the canary", approvals[1].describe())
 
 	require.Len(t, report.Waits, 2)
 	assert.Equal(t, []upgrade.Phase{upgrade.PhasePaused, upgrade.PhaseAwaitingApproval}, []upgrade.Phase{report.Waits[0].Phase, report.Waits[1].Phase})
 	assert.WithinRange(t, approvals[1].At, report.Waits[1].From, report.Waits[1].Until)
 
 	unread := actionsNamed(r.until(approvals[1].At).report(), upgrade.SignalApprove)[1]
-	assert.Contains(t, unread.deed(), "no worker has read this")
+	assert.Contains(t, unread.describe(), "no worker has processed this signal")
 }
 
 func TestOnlyANameThatAWorkerGaveIsChecked(t *testing.T) {
@@ -42,7 +42,7 @@ func TestOnlyANameThatAWorkerGaveIsChecked(t *testing.T) {
 		{"root (command line)", worker, "root (command line)", false},
 		{"", "temporal-cli:root@laptop", "temporal-cli:root@laptop", false},
 	} {
-		report := saved(t, "abort-before").changed(func(h history) history {
+		report := openRecording(t, "abort-before").modified(func(h history) history {
 			for _, event := range h {
 				if task := event.GetWorkflowTaskStartedEventAttributes(); task != nil {
 					task.Identity = worker
@@ -60,7 +60,7 @@ func TestOnlyANameThatAWorkerGaveIsChecked(t *testing.T) {
 }
 
 func TestARebuildNamesItsNode(t *testing.T) {
-	rebuilds := actionsNamed(saved(t, "rebuild-mid-move").report(), upgrade.SignalRebuild)
+	rebuilds := actionsNamed(openRecording(t, "rebuild-mid-move").report(), upgrade.SignalRebuild)
 	require.NotEmpty(t, rebuilds)
-	assert.Regexp(t, `^asked for a rebuild of \w+-\d`, rebuilds[0].deed())
+	assert.Regexp(t, `^asked for a rebuild of \w+-\d`, rebuilds[0].describe())
 }

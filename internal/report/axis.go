@@ -6,23 +6,24 @@ import (
 )
 
 const (
-	// A stretch in which nothing begins or ends is folded if it would take over foldAbove of the unfolded width.
+	// A period in which nothing begins or ends is folded if it would take more than this share of the unfolded width.
 	foldAbove    = 0.25
 	shortestFold = time.Minute
-	// These are in percent of the whole width.
+	// The following widths are in percent of the whole axis.
 	foldWidth, allFoldsWidth = 9.0, 45.0
 	tickSpacing              = 11.0
 )
 
-// axis maps a run's time onto a width of 100. It is linear, but for the folds, without which a day's move would leave no room for anything else.
+// axis maps the time of a run onto a width of 100. It is linear except for its folds, which are long uneventful periods
+// drawn at a fixed width. Without folds, a move that takes a day would leave no room for any other step.
 type axis struct {
 	Span
 	folds []Span
-	// perFold and perSecond are widths.
+	// perFold is the width of one fold, and perSecond is the width of one second outside the folds.
 	perFold, perSecond float64
 }
 
-// newAxis takes the moments at which something began or ended.
+// newAxis builds the axis for a run, given the times at which anything began or ended.
 func newAxis(whole Span, moments []time.Time) axis {
 	moments = slices.DeleteFunc(append(moments, whole.From, whole.Until), func(t time.Time) bool { return t.Before(whole.From) || t.After(whole.Until) })
 	slices.SortFunc(moments, time.Time.Compare)
@@ -44,7 +45,8 @@ func newAxis(whole Span, moments []time.Time) axis {
 	return a
 }
 
-func (a axis) place(t time.Time) float64 {
+// position returns where a time lies on the axis, from 0 to 100.
+func (a axis) position(t time.Time) float64 {
 	x, unfolded := 0.0, t.Sub(a.From)
 	for _, fold := range a.folds {
 		within := min(fold.Length(), max(0, t.Sub(fold.From)))
@@ -64,7 +66,7 @@ var tickSteps = []time.Duration{
 	time.Hour, 2 * time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, 24 * time.Hour,
 }
 
-// ticks are round times outside the folds. The first of each day names it.
+// ticks returns labels at round times outside the folds. The first tick of each day also shows the date.
 func (a axis) ticks() (ticks []tick) {
 	step, layout := tickSteps[len(tickSteps)-1], "15:04"
 	if i := slices.IndexFunc(tickSteps, func(step time.Duration) bool { return step.Seconds()*a.perSecond >= tickSpacing }); i >= 0 {
@@ -79,7 +81,7 @@ func (a axis) ticks() (ticks []tick) {
 			t = a.folds[i].Until.Truncate(step)
 			continue
 		}
-		next := tick{X: a.place(t), Time: t.Format(layout)}
+		next := tick{X: a.position(t), Time: t.Format(layout)}
 		if next.X > 100-tickSpacing/2 || len(ticks) > 0 && next.X-ticks[len(ticks)-1].X < 0.9*tickSpacing {
 			continue
 		}

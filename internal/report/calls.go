@@ -16,26 +16,28 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// call is one scheduling of an activity. A long wait is many, as it returns whenever it has news.
+// call is one execution of an activity. A long wait consists of many calls, because the activity returns whenever it
+// has something new to report.
 type call struct {
 	activity, summary string
-	// task is the node or cluster that it works for. Those of the top workflow have names of their own.
-	task  string
-	ofTop bool
+	// task is the node or cluster that the call works on. The calls of the root workflow use task names of their own.
+	task   string
+	inRoot bool
 	Span
-	// round counts the step's earlier calls, and seen is what the last of them reported.
-	round int
-	seen  upgrade.Wait
-	// done is true if the step has had its effect. Otherwise news is what it waits for, if it has answered at all.
+	// round counts the earlier calls of the same step, and previousWait is what the last of those calls reported.
+	round        int
+	previousWait upgrade.Wait
+	// done is true if the step has had its effect. Otherwise wait says what the step waits for, provided that the call
+	// has returned.
 	done bool
-	news upgrade.Wait
+	wait upgrade.Wait
 
 	payloads      *decoder
 	input, result *commonpb.Payload
 }
 
-// isOwn tells the steps of the top workflow from the watches that it keeps beside them.
-func (c *call) isOwn() bool { return c.ofTop && c.task == "upgrade" }
+// isRootStep reports whether the call is a step of the root workflow, as opposed to one of its background watches.
+func (c *call) isRootStep() bool { return c.inRoot && c.task == "upgrade" }
 
 func inputOf[T any](c *call) T { return decode[T](c.payloads, "the input of "+c.activity, c.input) }
 
@@ -45,12 +47,12 @@ func valueOf[T any](c *call) T {
 
 // readCalls lists the calls of all the histories, in the order in which they were made.
 func readCalls(h Histories, payloads *decoder, now time.Time) (calls []*call) {
-	for i, run := range slices.Concat(h.own, h.children) {
-		byEvent, recordEnds := map[int64]*call{}, run.span(now).Until
+	for i, run := range slices.Concat(h.root, h.children) {
+		byEvent, historyEnd := map[int64]*call{}, run.span(now).Until
 		for _, event := range run {
 			if event.GetEventType() == enumspb.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
 				c := scheduledBy(event, payloads)
-				c.ofTop, c.Until = i < len(h.own), recordEnds
+				c.inRoot, c.Until = i < len(h.root), historyEnd
 				calls, byEvent[event.GetEventId()] = append(calls, c), c
 			} else if c := byEvent[callEndedBy(event)]; c != nil {
 				c.end(event)
@@ -63,15 +65,19 @@ func readCalls(h Histories, payloads *decoder, now time.Time) (calls []*call) {
 
 func scheduledBy(event *historypb.HistoryEvent, payloads *decoder) *call {
 	scheduled := event.GetActivityTaskScheduledEventAttributes()
-	c := &call{activity: scheduled.GetActivityType().GetName(), Span: Span{From: timeOf(event), Open: true}, payloads: payloads, input: nth(scheduled.GetInput(), 1)}
+	c := &call{
+		activity: scheduled.GetActivityType().GetName(), Span: Span{From: timeOf(event), Open: true},
+		payloads: payloads, input: payloadAt(scheduled.GetInput(), 1),
+	}
 	c.task, _, _ = strings.Cut(scheduled.GetActivityId(), "#")
 	c.summary = cmp.Or(decode[string](payloads, "the summary of "+c.activity, event.GetUserMetadata().GetSummary()), c.activity)
-	told := decode[activities.Call](payloads, "the call of "+c.activity, nth(scheduled.GetInput(), 0))
-	c.round, c.seen = told.Round, told.Seen
+	callInfo := decode[activities.Call](payloads, "the call of "+c.activity, payloadAt(scheduled.GetInput(), 0))
+	c.round, c.previousWait = callInfo.Round, callInfo.Seen
 	return c
 }
 
-// callEndedBy is the id of the event that scheduled the call, or 0 if this event ends none.
+// callEndedBy returns the id of the event that scheduled the call which this event ends. It returns 0 if the event ends
+// no call.
 func callEndedBy(event *historypb.HistoryEvent) int64 {
 	return cmp.Or(
 		event.GetActivityTaskCompletedEventAttributes().GetScheduledEventId(), event.GetActivityTaskCanceledEventAttributes().GetScheduledEventId(),
@@ -79,15 +85,15 @@ func callEndedBy(event *historypb.HistoryEvent) int64 {
 }
 
 func (c *call) end(event *historypb.HistoryEvent) {
-	c.Until, c.Open, c.result = timeOf(event), false, nth(event.GetActivityTaskCompletedEventAttributes().GetResult(), 0)
+	c.Until, c.Open, c.result = timeOf(event), false, payloadAt(event.GetActivityTaskCompletedEventAttributes().GetResult(), 0)
 	outcome := decode[activities.Outcome[json.RawMessage]](c.payloads, "the result of "+c.activity, c.result)
-	c.done, c.news = outcome.Done, outcome.Wait
+	c.done, c.wait = outcome.Done, outcome.Wait
 }
 
-// lastOwn is the value of the top workflow's last finished call of an activity.
-func lastOwn[T any](calls []*call, activity string) (value T) {
+// lastRootResult returns the result of the root workflow's last completed call of an activity.
+func lastRootResult[T any](calls []*call, activity string) (value T) {
 	for _, c := range slices.Backward(calls) {
-		if c.isOwn() && c.done && c.activity == activity {
+		if c.isRootStep() && c.done && c.activity == activity {
 			return valueOf[T](c)
 		}
 	}
@@ -95,9 +101,9 @@ func lastOwn[T any](calls []*call, activity string) (value T) {
 }
 
 func planOf(calls []*call) upgrade.Plan {
-	return lastOwn[model.Decision](calls, activities.Plan.Name).Plan
+	return lastRootResult[model.Decision](calls, activities.Plan.Name).Plan
 }
 
 func requestOf(calls []*call) upgrade.Request {
-	return lastOwn[activities.ParsedRequest](calls, activities.ReadRequest.Name).Request
+	return lastRootResult[activities.ParsedRequest](calls, activities.ReadRequest.Name).Request
 }

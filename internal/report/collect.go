@@ -16,17 +16,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// reportable are the types of workflow that have a status, and so a report, of their own.
-var reportable = []string{upgrade.WorkflowName, upgrade.CleanupWorkflowName, upgrade.GhostsWorkflowName, upgrade.HeldGhostsWorkflowName}
+// reportableWorkflows are the workflow types that have a status of their own, and therefore a report of their own.
+var reportableWorkflows = []string{upgrade.WorkflowName, upgrade.CleanupWorkflowName, upgrade.GhostsWorkflowName, upgrade.HeldGhostsWorkflowName}
 
-// notifier is the type of the children that deliver notifications, which are no part of the work.
-const notifier = "Notify"
+// notifyWorkflow is the type of the child workflows that deliver notifications. A report leaves them out.
+const notifyWorkflow = "Notify"
 
-// Source reads the whole history of a run, or of the workflow's latest for "". It is empty if Temporal has none.
+// Source reads the whole history of a workflow run. An empty runID means the latest run. If Temporal has no such
+// history, a Source returns no events and no error.
 type Source func(ctx context.Context, workflowID, runID string) ([]*historypb.HistoryEvent, error)
 
-// Temporal is the Source of a server.
-func Temporal(temporal client.Client) Source {
+// TemporalSource returns a Source that reads from a Temporal server.
+func TemporalSource(temporal client.Client) Source {
 	return func(ctx context.Context, workflowID, runID string) (events []*historypb.HistoryEvent, err error) {
 		for pages := temporal.GetWorkflowHistory(ctx, workflowID, runID, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); pages.HasNext(); {
 			event, err := pages.Next()
@@ -42,15 +43,16 @@ func Temporal(temporal client.Client) Source {
 	}
 }
 
-// Histories are those of one workflow and of all the children that did its work.
+// Histories holds the histories of one root workflow and of all the child workflows that did its work.
 type Histories struct {
-	// own are the workflow's runs, the oldest first.
-	own, children []history
-	// lost are the ids of the workflows of which Temporal no longer has a run.
-	lost []string
+	// root has the runs of the root workflow, the oldest first.
+	root, children []history
+	// missing has the ids of the workflows for which Temporal no longer has the history of some run.
+	missing []string
 }
 
-// Collect reads the latest run of a workflow, the runs that it continues or retries, and their children.
+// Collect reads the latest run of a workflow, the earlier runs that it continues or retries, and the children of all
+// those runs.
 func Collect(ctx context.Context, source Source, id string) (Histories, error) {
 	var h Histories
 	latest, err := source(ctx, id, "")
@@ -58,19 +60,20 @@ func Collect(ctx context.Context, source Source, id string) (Histories, error) {
 		err = checkReportable(id, latest)
 	}
 	for run := history(latest); err == nil; {
-		h.own = slices.Insert(h.own, 0, run)
+		h.root = slices.Insert(h.root, 0, run)
 		earlier := run.start().GetContinuedExecutionRunId()
 		if earlier == "" || run.start().GetInitiator() == enumspb.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE {
 			break
 		}
-		if run, err = source(ctx, id, earlier); len(run) == 0 {
-			h.lost = append(h.lost, id)
+		run, err = source(ctx, id, earlier)
+		if len(run) == 0 {
+			h.missing = append(h.missing, id)
 			break
 		}
 	}
-	for _, run := range h.own {
+	for _, run := range h.root {
 		if err == nil {
-			err = h.descend(ctx, source, run)
+			err = h.collectChildren(ctx, source, run)
 		}
 	}
 	return h, err
@@ -78,37 +81,38 @@ func Collect(ctx context.Context, source Source, id string) (Histories, error) {
 
 func checkReportable(id string, latest history) error {
 	if len(latest) == 0 {
-		return fmt.Errorf("%w: %s; `decant list` shows the ids, until a history has passed Temporal's retention", starter.ErrNotFound, id)
+		return fmt.Errorf("%w: %s; check the id with `decant list`, which shows every run that Temporal still retains", starter.ErrNotFound, id)
 	}
 	start := latest.start()
 	switch root := start.GetRootWorkflowExecution().GetWorkflowId(); {
-	case slices.Contains(reportable, start.GetWorkflowType().GetName()):
+	case slices.Contains(reportableWorkflows, start.GetWorkflowType().GetName()):
 		return nil
 	case root != "" && start.GetTaskQueue().GetName() == upgrade.TaskQueue:
-		return upgrade.BadInput("%s is a part of %s; run `decant report %[2]s`", id, root)
+		return upgrade.BadInput("%s is a child workflow of %s; run `decant report %[2]s`", id, root)
 	}
-	return fmt.Errorf("%w: %s is a workflow of type %s; `decant list` shows the ids", starter.ErrNotFound, id, start.GetWorkflowType().GetName())
+	return fmt.Errorf("%w: %s is a workflow of type %s; run `decant list` to see the ids", starter.ErrNotFound, id, start.GetWorkflowType().GetName())
 }
 
-// descend asks for each child by its run id, since a later upgrade of the same id has children of the same ids.
-func (h *Histories) descend(ctx context.Context, source Source, parent history) error {
+// collectChildren reads the histories of a run's children, recursively. It asks for each child by run id, because a
+// later upgrade with the same id has children with the same workflow ids.
+func (h *Histories) collectChildren(ctx context.Context, source Source, parent history) error {
 	for _, event := range parent {
 		child := event.GetChildWorkflowExecutionStartedEventAttributes()
-		if kind := child.GetWorkflowType().GetName(); child == nil || kind == notifier || slices.Contains(reportable, kind) {
+		if kind := child.GetWorkflowType().GetName(); child == nil || kind == notifyWorkflow || slices.Contains(reportableWorkflows, kind) {
 			continue
 		}
 		id := child.GetWorkflowExecution().GetWorkflowId()
 		for runID := child.GetWorkflowExecution().GetRunId(); runID != ""; {
-			run, err := afterReset(ctx, source, id, runID)
+			run, err := readChildRun(ctx, source, id, runID)
 			if err != nil {
 				return err
 			}
 			if len(run) == 0 {
-				h.lost = append(h.lost, id)
+				h.missing = append(h.missing, id)
 				break
 			}
-			h.children, runID = append(h.children, run), run.next()
-			if err := h.descend(ctx, source, run); err != nil {
+			h.children, runID = append(h.children, run), run.nextRunID()
+			if err := h.collectChildren(ctx, source, run); err != nil {
 				return err
 			}
 		}
@@ -116,8 +120,9 @@ func (h *Histories) descend(ctx context.Context, source Source, parent history) 
 	return nil
 }
 
-// afterReset reads a child's run, or the one that a reset has put in its place. The parent's history names only the first.
-func afterReset(ctx context.Context, source Source, id, runID string) (history, error) {
+// readChildRun reads a run of a child workflow. If the child was reset, it returns the run that the reset created,
+// which the parent's history does not name.
+func readChildRun(ctx context.Context, source Source, id, runID string) (history, error) {
 	run, err := source(ctx, id, runID)
 	if len(run) == 0 || history(run).last().GetEventType() != enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED {
 		return run, err
@@ -130,14 +135,16 @@ func afterReset(ctx context.Context, source Source, id, runID string) (history, 
 }
 
 func gapsOf(h Histories) (gaps []string) {
-	if len(h.lost) > 0 {
-		gaps = append(gaps, fmt.Sprintf("Temporal no longer has the history of %s, which has passed its retention or was deleted. "+
-			"That work is shown only as far as the status recorded it, so steps, bytes, disks and machines may be missing.", wording.Enumerate(h.lost)))
+	if len(h.missing) > 0 {
+		gaps = append(gaps, fmt.Sprintf("Temporal no longer has the history of %s, because it expired or was deleted. "+
+			"This report shows only what the status recorded of that work, so steps, bytes, disks and machines may be missing.",
+			wording.Enumerate(h.missing)))
 	}
-	for _, run := range slices.Concat(h.own, h.children) {
+	for _, run := range slices.Concat(h.root, h.children) {
 		for _, event := range run {
 			if reset := event.GetWorkflowTaskFailedEventAttributes(); reset.GetCause() == enumspb.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW {
-				gaps = append(gaps, fmt.Sprintf("%s was reset. What its run %s did after the point of the reset is not in this report.", run.start().GetWorkflowId(), reset.GetBaseRunId()))
+				gaps = append(gaps, fmt.Sprintf("Workflow %s was reset. This report lacks what its earlier run %s did after the reset point.",
+					run.start().GetWorkflowId(), reset.GetBaseRunId()))
 			}
 		}
 	}

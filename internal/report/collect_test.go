@@ -18,14 +18,14 @@ import (
 )
 
 func TestIDsThatHaveNoReport(t *testing.T) {
-	r := saved(t, "abort-before")
+	r := openRecording(t, "abort-before")
 	_, err := Collect(t.Context(), r.saved.Events, "tset")
 	assert.ErrorIs(t, err, starter.ErrNotFound)
 
 	_, err = Collect(t.Context(), r.saved.Events, "test.node.old-0")
-	assert.Equal(t, upgrade.BadInput("test.node.old-0 is a part of test; run `decant report test`"), err)
+	assert.Equal(t, upgrade.BadInput("test.node.old-0 is a child workflow of test; run `decant report test`"), err)
 
-	foreign := r.changed(func(h history) history {
+	foreign := r.modified(func(h history) history {
 		h.start().WorkflowType = &commonpb.WorkflowType{Name: "Payroll"}
 		return h
 	})
@@ -34,8 +34,8 @@ func TestIDsThatHaveNoReport(t *testing.T) {
 	assert.ErrorContains(t, err, "of type Payroll")
 }
 
-func TestAChildThatCannotBeReadIsNotTakenForExpired(t *testing.T) {
-	r, outage := saved(t, "abort-before"), errors.New("unavailable")
+func TestAnUnreadableChildIsNotMistakenForExpired(t *testing.T) {
+	r, outage := openRecording(t, "abort-before"), errors.New("unavailable")
 	_, err := Collect(t.Context(), func(ctx context.Context, id, run string) ([]*historypb.HistoryEvent, error) {
 		if id == "test.node.old-0" {
 			return nil, outage
@@ -45,17 +45,17 @@ func TestAChildThatCannotBeReadIsNotTakenForExpired(t *testing.T) {
 	assert.ErrorIs(t, err, outage)
 }
 
-// A child ends before its parent, so in a long upgrade its history is the first to go.
-func TestAnExpiredChildIsToldFromTheStatus(t *testing.T) {
-	r := saved(t, "move-with-surge")
+// A child workflow ends before its parent, so in a long upgrade the child's history expires first.
+func TestAnExpiredChildIsReportedFromTheStatus(t *testing.T) {
+	r := openRecording(t, "move-with-surge")
 	whole := r.report()
 	for _, part := range []string{".node.old-0", ".cluster."} {
 		report := r.without(part).report()
 		require.Len(t, report.Gaps, 1)
 		assert.Contains(t, report.Gaps[0], "no longer has the history of test"+part)
-		assert.Contains(t, report.Text(), "Incomplete: ")
+		assert.Contains(t, report.Text(), "This report is incomplete. ")
 		assert.Contains(t, pageOf(t, report), "This report is incomplete")
-		assert.True(t, report.diskFigure().Doubt)
+		assert.True(t, report.diskFigure().NeedsAttention)
 		assert.ElementsMatch(t, proofsOf(whole.Disks), proofsOf(report.Disks))
 		assert.ElementsMatch(t, proofsOf(whole.Machines), proofsOf(report.Machines))
 		assert.True(t, report.Disks[0].FromStatus)
@@ -65,10 +65,10 @@ func TestAnExpiredChildIsToldFromTheStatus(t *testing.T) {
 	}
 }
 
-// continued splits a workflow's history in two runs, as a continue-as-new or a retry would.
-func (r record) continued(id string, ending *historypb.HistoryEvent, at time.Time) record {
+// splitIntoTwoRuns splits a workflow's history into two runs, as a continue-as-new or a retry would.
+func (r recording) splitIntoTwoRuns(id string, ending *historypb.HistoryEvent, at time.Time) recording {
 	var second history
-	r = r.changed(func(h history) history {
+	r = r.modified(func(h history) history {
 		if h.start().GetWorkflowId() != id {
 			return h
 		}
@@ -85,7 +85,7 @@ func (r record) continued(id string, ending *historypb.HistoryEvent, at time.Tim
 }
 
 func TestEveryRunOfAChainIsRead(t *testing.T) {
-	r := saved(t, "move-with-surge")
+	r := openRecording(t, "move-with-surge")
 	whole, deletion := r.report(), r.calls("DeleteClaims")[0]
 	for name, ending := range map[string]*historypb.HistoryEvent{
 		"continued": {EventType: enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW, Attributes: &historypb.HistoryEvent_WorkflowExecutionContinuedAsNewEventAttributes{
@@ -96,7 +96,7 @@ func TestEveryRunOfAChainIsRead(t *testing.T) {
 		}},
 	} {
 		for _, id := range []string{"test", "test.node." + deletion.task} {
-			report := r.continued(id, ending, deletion.From).report()
+			report := r.splitIntoTwoRuns(id, ending, deletion.From).report()
 			assert.Equal(t, whole.Disks, report.Disks, "%s %s", id, name)
 			assert.Equal(t, whole.Span, report.Span, "%s %s", id, name)
 			assert.Empty(t, report.Gaps)
@@ -105,7 +105,7 @@ func TestEveryRunOfAChainIsRead(t *testing.T) {
 }
 
 func TestAResetIsAGap(t *testing.T) {
-	report := saved(t, "in-flight-moving").changed(func(h history) history {
+	report := openRecording(t, "in-flight-moving").modified(func(h history) history {
 		if h.start().GetWorkflowId() != "test" {
 			return h
 		}
@@ -114,5 +114,5 @@ func TestAResetIsAGap(t *testing.T) {
 		}})
 	}).report()
 	assert.Equal(t, "new", report.RunID)
-	assert.Equal(t, []string{"test was reset. What its run old did after the point of the reset is not in this report."}, report.Gaps)
+	assert.Equal(t, []string{"Workflow test was reset. This report lacks what its earlier run old did after the reset point."}, report.Gaps)
 }

@@ -13,30 +13,31 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Copying compares the bytes copied with the plan. Nothing counts them on the wire:
-// a finished move counts for the size that its replicas had just before it.
+// Copying compares the bytes that were copied with the bytes that were planned. Network traffic is not measured: a
+// finished move counts as the size that its replicas had just before the move.
 type Copying struct {
 	Planned upgrade.Bytes `json:"planned"`
 	Copied  upgrade.Bytes `json:"copied"`
-	// Estimated is true if a cluster gives no sizes of partitions, so that they were worked out from the use of its disks.
+	// Estimated is true if a cluster does not report partition sizes, so that the sizes were derived from disk usage.
 	Estimated bool `json:"estimated,omitempty"`
 	// Partial is true if more may have been copied than the histories show.
 	Partial bool   `json:"partial,omitempty"`
 	Moves   []Move `json:"moves"`
 }
 
-// Move is the copying of one broker's replicas. All that follows the nodes, such as hand-backs, is one Move.
+// Move is the copying of one broker's replicas. All the copying that follows the nodes, which restores replica
+// placement and empties the surge brokers, counts as a single Move.
 type Move struct {
 	What    string        `json:"what"`
 	Node    string        `json:"node,omitempty"`
 	State   MoveState     `json:"state"`
 	Planned upgrade.Bytes `json:"planned"`
-	// Copied is nil if the histories have no figure. Of an unfinished move it is the last reading.
+	// Copied is nil if the histories have no figure. For an unfinished move it is the last measurement.
 	Copied *upgrade.Bytes   `json:"copied,omitempty"`
 	Took   upgrade.Duration `json:"took"`
 }
 
-// MoveState is how far the histories show a move to have come.
+// MoveState is how far a move has come, according to the histories.
 type MoveState string
 
 // The states of a move.
@@ -44,30 +45,33 @@ const (
 	MoveFinished   MoveState = "finished"
 	MoveUnfinished MoveState = "unfinished"
 	MoveNotBegun   MoveState = "not-begun"
-	MoveUnknown    MoveState = "unknown" // its history is lost
+	MoveUnknown    MoveState = "unknown" // Temporal no longer has the history of the move
 )
 
-// systemWithSizes is the one system whose brokers say how large each replica is.
+// systemWithSizes is the only system whose brokers report the size of each replica.
 const systemWithSizes = "kafka"
 
-// transfer is a move as its calls show it.
+// transfer accumulates what the activity calls show of one move.
 type transfer struct {
 	what, node string
-	// member is whose replicas it copies, as cluster/pod. It is empty for what follows the nodes.
+	// member is the broker whose replicas are copied, as cluster/pod. It is empty for the copying that follows the
+	// nodes.
 	member string
-	// size was read before it began, and progress is the last reading since.
+	// size was measured before the move began, and progress is the latest measurement since then.
 	size     *upgrade.Bytes
 	progress *upgrade.Progress
 	finished bool
 	spans    []Span
 }
 
-func (t *transfer) follow(c *call) {
-	t.progress, t.finished, t.spans = cmp.Or(c.news.Progress, c.seen.Progress, t.progress), t.finished || c.done, append(t.spans, c.Span)
+func (t *transfer) update(c *call) {
+	t.progress = cmp.Or(c.wait.Progress, c.previousWait.Progress, t.progress)
+	t.finished = t.finished || c.done
+	t.spans = append(t.spans, c.Span)
 }
 
 func (t *transfer) move() Move {
-	move := Move{What: t.what, Node: t.node, State: MoveUnfinished, Took: covered(t.spans)}
+	move := Move{What: t.what, Node: t.node, State: MoveUnfinished, Took: totalDuration(t.spans)}
 	size := t.size
 	if size == nil && t.progress != nil {
 		size = &t.progress.BytesTotal
@@ -80,18 +84,18 @@ func (t *transfer) move() Move {
 	return move
 }
 
-// transferLog gathers the transfers from the calls.
+// transferLog collects the transfers from the activity calls.
 type transferLog struct {
 	all  []*transfer
 	open map[string]*transfer
-	// sizes are the last that were read of each member.
+	// sizes has the latest measured size of each member.
 	sizes     map[string]*upgrade.Bytes
 	estimated bool
 }
 
 func memberKey(cluster, pod string) string { return cluster + "/" + pod }
 
-func (l *transferLog) take(c *call) {
+func (l *transferLog) add(c *call) {
 	switch c.activity {
 	case activities.InspectWave.Name, activities.InspectRebuild.Name:
 		for _, node := range valueOf[model.Wave](c).Nodes {
@@ -105,73 +109,75 @@ func (l *transferLog) take(c *call) {
 		}
 	case activities.Decommission.Name:
 		if in := inputOf[activities.BrokerMove](c); c.done {
-			l.of(in.Member, in.Final)
+			l.transferOf(in.Member, in.Final)
 		}
 	case activities.DeletePVCs.Name:
 		if member := inputOf[model.Member](c); member.RebuildsBroker() && !member.Unregistered && valueOf[activities.Verdict](c).Proof != nil {
-			l.of(member, false)
+			l.transferOf(member, false)
 		}
 	case activities.AwaitEmpty.Name:
 		in := inputOf[activities.BrokerMove](c)
-		l.of(in.Member, in.Final).follow(c)
+		l.transferOf(in.Member, in.Final).update(c)
 	case activities.AwaitRebuild.Name:
-		l.of(inputOf[model.Member](c), false).follow(c)
+		l.transferOf(inputOf[model.Member](c), false).update(c)
 	case activities.UnregisterGhost.Name:
 		in := inputOf[activities.GhostTarget](c)
 		name := ghostbroker.Name(in.Ghost)
-		t := l.begin(name, in.Cluster, transfer{what: "Copy anew what " + name + " held", member: name})
-		t.follow(c)
+		t := l.findOrAdd(name, in.Cluster, transfer{what: "Re-replicate the partitions of " + name, member: name})
+		t.update(c)
 		t.finished = t.finished && !valueOf[activities.GhostVerdict](c).Returned
 	case activities.RestorePlacement.Name:
 		cluster := inputOf[activities.PlacementRestore](c).Cluster
-		if c.done && c.seen.Progress == nil && l.open[cluster.String()] == nil {
-			return // nothing had to go back
+		if c.done && c.previousWait.Progress == nil && l.open[cluster.String()] == nil {
+			return // no replica had to move back
 		}
-		if l.begin(cluster.String(), cluster, transfer{}).follow(c); c.done {
-			delete(l.open, cluster.String()) // the next rack has one of its own
+		l.findOrAdd(cluster.String(), cluster, transfer{}).update(c)
+		if c.done {
+			delete(l.open, cluster.String()) // the next rack gets a transfer of its own
 		}
 	}
 }
 
-func (l *transferLog) begin(key string, cluster model.ClusterRef, t transfer) *transfer {
+func (l *transferLog) findOrAdd(key string, cluster model.ClusterRef, t transfer) *transfer {
 	if l.open[key] == nil {
-		l.open[key], l.all, l.estimated = &t, append(l.all, &t), l.estimated || cluster.System != systemWithSizes
+		l.open[key], l.all = &t, append(l.all, &t)
+		l.estimated = l.estimated || cluster.System != systemWithSizes
 	}
 	return l.open[key]
 }
 
-// of is the transfer of a member's replicas. A move that turns into a rebuild is two.
-func (l *transferLog) of(member model.Member, final bool) *transfer {
+// transferOf returns the transfer of a member's replicas. A move that turns into a rebuild counts as two transfers.
+func (l *transferLog) transferOf(member model.Member, final bool) *transfer {
 	name := memberKey(member.Cluster.String(), member.Pod)
 	t := transfer{what: describeMove(member.DiskAction, member.Pod), node: member.Node, member: name, size: l.sizes[name]}
 	if final && !member.RebuildsBroker() {
 		t.member = "" // a surge broker
 	}
-	return l.begin(fmt.Sprint(name, member.PodUID, member.RebuildsBroker()), member.Cluster, t)
+	return l.findOrAdd(fmt.Sprint(name, member.PodUID, member.RebuildsBroker()), member.Cluster, t)
 }
 
-func describeMove(fate upgrade.Fate, pod string) string {
-	if fate == upgrade.FateRebuild {
-		return "Refill " + pod
+func describeMove(action upgrade.Fate, pod string) string {
+	if action == upgrade.FateRebuild {
+		return "Rebuild " + pod
 	}
 	return "Empty " + pod
 }
 
-func copyingOf(top *board, planned upgrade.Plan, calls []*call, lost []string) Copying {
+func copyingOf(root *rootRecord, planned upgrade.Plan, calls []*call, missing []string) Copying {
 	log := &transferLog{open: map[string]*transfer{}, sizes: map[string]*upgrade.Bytes{}}
 	for _, c := range calls {
-		log.take(c)
+		log.add(c)
 	}
-	copying := Copying{Planned: planned.Bytes, Estimated: log.estimated, Partial: len(lost) > 0, Moves: []Move{}}
-	left, forecast := slices.Clone(log.all), forecastOf(planned)
+	copying := Copying{Planned: planned.Bytes, Estimated: log.estimated, Partial: len(missing) > 0, Moves: []Move{}}
+	left, forecast := slices.Clone(log.all), plannedBytesByMember(planned)
 	for _, node := range planned.Nodes {
-		for _, member := range copiedFrom(node) {
+		for _, member := range membersToCopy(node) {
 			name := memberKey(member.Cluster, member.Pod)
 			move := Move{What: describeMove(member.Fate, member.Pod), Node: node.Name, State: MoveNotBegun}
 			if i := slices.IndexFunc(left, func(t *transfer) bool { return t.member == name }); i >= 0 {
 				move, left = left[i].move(), slices.Delete(left, i, i+1)
-			} else if len(lost) > 0 {
-				move.fromStatus(top, log.sizes[name])
+			} else if len(missing) > 0 {
+				move.fillFromStatus(root, log.sizes[name])
 			}
 			move.Planned, copying.Estimated = forecast[name], copying.Estimated || member.System != systemWithSizes
 			copying.add(move)
@@ -182,20 +188,20 @@ func copyingOf(top *board, planned upgrade.Plan, calls []*call, lost []string) C
 			copying.add(t.move())
 		}
 	}
-	copying.addReturns(planned, slices.DeleteFunc(left, func(t *transfer) bool { return t.member != "" }), lost)
+	copying.addFinalMoves(planned, slices.DeleteFunc(left, func(t *transfer) bool { return t.member != "" }), missing)
 	return copying
 }
 
-func copiedFrom(node upgrade.NodePlan) []upgrade.BrokerPlan {
+func membersToCopy(node upgrade.NodePlan) []upgrade.BrokerPlan {
 	return slices.DeleteFunc(slices.Clone(node.Members()), func(m upgrade.BrokerPlan) bool { return m.KeepsDisk || m.ID == nil })
 }
 
-// forecastOf shares each wave's bytes out among its members by size.
-// A member's own figure would miss what earlier waves are planned to move onto it.
-func forecastOf(planned upgrade.Plan) map[string]upgrade.Bytes {
+// plannedBytesByMember divides each wave's bytes among its members, in proportion to their sizes. A member's own size
+// would leave out the replicas that earlier waves are planned to move onto it.
+func plannedBytesByMember(planned upgrade.Plan) map[string]upgrade.Bytes {
 	members := map[string][]upgrade.BrokerPlan{}
 	for _, node := range planned.Nodes {
-		members[node.Name] = copiedFrom(node)
+		members[node.Name] = membersToCopy(node)
 	}
 	forecast := map[string]upgrade.Bytes{}
 	for _, wave := range planned.Waves {
@@ -214,12 +220,12 @@ func forecastOf(planned upgrade.Plan) map[string]upgrade.Bytes {
 	return forecast
 }
 
-// fromStatus goes by the status for a move whose calls may be in a history that is lost.
-func (m *Move) fromStatus(top *board, size *upgrade.Bytes) {
-	for _, e := range top.tasks() {
+// fillFromStatus derives the state of a move from the status, for a move whose calls may be in a missing history.
+func (m *Move) fillFromStatus(root *rootRecord, size *upgrade.Bytes) {
+	for _, update := range root.tasks() {
 		switch {
-		case e.Task.Name != m.Node || e.Task.State == upgrade.TaskPending || e.Task.State == upgrade.TaskSkipped:
-		case e.Task.State == upgrade.TaskDone:
+		case update.Task.Name != m.Node || update.Task.State == upgrade.TaskPending || update.Task.State == upgrade.TaskSkipped:
+		case update.Task.State == upgrade.TaskDone:
 			m.State, m.Copied = MoveFinished, size
 		default:
 			m.State = MoveUnknown
@@ -231,26 +237,29 @@ func (c *Copying) add(move Move) {
 	if move.Copied != nil {
 		c.Copied += *move.Copied
 	}
-	c.Moves, c.Partial = append(c.Moves, move), c.Partial || move.State == MoveUnfinished || move.State == MoveFinished && move.Copied == nil
+	c.Moves = append(c.Moves, move)
+	c.Partial = c.Partial || move.State == MoveUnfinished || move.State == MoveFinished && move.Copied == nil
 }
 
-// addReturns makes one line of the hand-backs and the emptying of surge brokers, since the plan does not tell them apart.
-func (c *Copying) addReturns(planned upgrade.Plan, returns []*transfer, lost []string) {
-	all := Move{What: "Hand back, and empty the surge brokers", State: MoveNotBegun}
+// addFinalMoves adds a single Move for restoring replica placement and emptying the surge brokers, because the plan
+// does not tell the two apart.
+func (c *Copying) addFinalMoves(planned upgrade.Plan, transfers []*transfer, missing []string) {
+	all := Move{What: "Restore placement, empty surge brokers", State: MoveNotBegun}
 	for _, wave := range planned.Waves {
 		if len(wave.Nodes) == 0 {
 			all.Planned += wave.Bytes
 		}
 	}
-	if len(returns) > 0 {
+	if len(transfers) > 0 {
 		all.State = MoveFinished
-	} else if slices.ContainsFunc(lost, func(id string) bool { return strings.Contains(id, ".cluster.") }) {
+	} else if slices.ContainsFunc(missing, func(id string) bool { return strings.Contains(id, ".cluster.") }) {
 		all.State = MoveUnknown
 	}
 	var spans []Span
-	for _, t := range returns {
+	for _, t := range transfers {
 		move := t.move()
-		if spans = append(spans, t.spans...); !t.finished {
+		spans = append(spans, t.spans...)
+		if !t.finished {
 			all.State = MoveUnfinished
 		}
 		if move.Copied == nil {
@@ -259,7 +268,8 @@ func (c *Copying) addReturns(planned upgrade.Plan, returns []*transfer, lost []s
 			all.Copied = new(*cmp.Or(all.Copied, new(upgrade.Bytes)) + *move.Copied)
 		}
 	}
-	if all.Took = covered(spans); all.Planned > 0 || len(returns) > 0 {
+	all.Took = totalDuration(spans)
+	if all.Planned > 0 || len(transfers) > 0 {
 		c.add(all)
 	}
 }

@@ -12,11 +12,12 @@ import (
 )
 
 func TestTheMovesAddUpToTheTotals(t *testing.T) {
-	everyRun(t, func(t *testing.T, r record) {
+	forEachRun(t, func(t *testing.T, r recording) {
 		report := r.report()
 		var planned, copied upgrade.Bytes
 		for _, move := range report.Copying.Moves {
-			if planned += move.Planned; move.Copied != nil {
+			planned += move.Planned
+			if move.Copied != nil {
 				copied += *move.Copied
 			}
 		}
@@ -26,38 +27,38 @@ func TestTheMovesAddUpToTheTotals(t *testing.T) {
 }
 
 func TestOnlyKafkasFiguresAreMeasured(t *testing.T) {
-	kafka, redpanda := saved(t, "move-in-waves").report(), saved(t, "move-with-surge").report()
+	kafka, redpanda := openRecording(t, "move-in-waves").report(), openRecording(t, "move-with-surge").report()
 	assert.False(t, kafka.Copying.Estimated)
-	assert.InEpsilon(t, int64(kafka.Copying.Planned), int64(kafka.Copying.Copied), 0.25, "the auditor writes meanwhile")
+	assert.InEpsilon(t, int64(kafka.Copying.Planned), int64(kafka.Copying.Copied), 0.25, "the lab's auditor writes during the moves")
 	assert.NotContains(t, kafka.Text(), "estimate")
 	assert.Regexp(t, `Copied +~.*an estimate`, redpanda.Text())
 }
 
-func TestWhatAMoveCountsFor(t *testing.T) {
+func TestBytesCountedForAMove(t *testing.T) {
 	cluster := model.ClusterRef{Namespace: "streaming", Name: "broker", System: "kafka"}
 	surge := activities.BrokerMove{Member: model.Member{Cluster: cluster, Pod: "broker-3"}, Final: true}
-	pinned := step(t, "PinSurge", cluster, activities.SurgeBrokers{Bytes: map[string]upgrade.Bytes{"broker-3": 1000}})
-	reading := func(c *call, left, total upgrade.Bytes) *call {
-		c.seen.Progress = &upgrade.Progress{BytesLeft: left, BytesTotal: total}
+	sizeRead := fakeCall(t, "PinSurge", cluster, activities.SurgeBrokers{Bytes: map[string]upgrade.Bytes{"broker-3": 1000}})
+	withProgress := func(c *call, left, total upgrade.Bytes) *call {
+		c.previousWait.Progress = &upgrade.Progress{BytesLeft: left, BytesTotal: total}
 		return c
 	}
-	emptied := func() *call { return step(t, "AwaitEmpty", surge, struct{}{}) }
-	handedBack := func() *call { return step(t, "HandBack", activities.PlacementRestore{Cluster: cluster}, "") }
+	emptied := func() *call { return fakeCall(t, "AwaitEmpty", surge, struct{}{}) }
+	restored := func() *call { return fakeCall(t, "HandBack", activities.PlacementRestore{Cluster: cluster}, "") }
 	for name, test := range map[string]struct {
 		calls   []*call
 		copied  string
 		partial bool
 	}{
-		"its size, though the readings began late": {[]*call{pinned, reading(emptied(), 100, 700)}, "1000 B", false},
-		"its readings, if there is no size":        {[]*call{reading(emptied(), 100, 700)}, "700 B", false},
-		"nothing, if there is neither":             {[]*call{emptied()}, "no figure", true},
-		"its last reading, while unfinished":       {[]*call{pinned, reading(step(t, "AwaitEmpty", surge, nil), 600, 700)}, "400 B", true},
-		"each rack's hand-back":                    {[]*call{reading(handedBack(), 1, 300), handedBack(), reading(handedBack(), 1, 200)}, "500 B", false},
+		"its size, though the readings began late": {[]*call{sizeRead, withProgress(emptied(), 100, 700)}, "1000 B", false},
+		"its readings, if there is no size":        {[]*call{withProgress(emptied(), 100, 700)}, "700 B", false},
+		"nothing, if there is neither":             {[]*call{emptied()}, "not recorded", true},
+		"its last reading, while unfinished":       {[]*call{sizeRead, withProgress(fakeCall(t, "AwaitEmpty", surge, nil), 600, 700)}, "400 B", true},
+		"the restore of each rack":                 {[]*call{withProgress(restored(), 1, 300), restored(), withProgress(restored(), 1, 200)}, "500 B", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			copying := copyingOf(&board{}, upgrade.Plan{}, test.calls, nil)
+			copying := copyingOf(&rootRecord{}, upgrade.Plan{}, test.calls, nil)
 			require.Len(t, copying.Moves, 1)
-			assert.Equal(t, test.copied, copying.Moves[0].copied(""))
+			assert.Equal(t, test.copied, copying.Moves[0].describeCopied(""))
 			assert.Equal(t, test.partial, copying.Partial)
 		})
 	}

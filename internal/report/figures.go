@@ -9,25 +9,28 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// figure is one of the few numbers with which a report opens.
+// figure is one of the headline numbers at the top of a report.
 type figure struct {
 	Label, Value, Detail string
-	// Doubt is true if it calls for a closer look.
-	Doubt bool
+	// NeedsAttention is true if the reader should look into the figure.
+	NeedsAttention bool
 }
 
 func (r Report) figures() []figure {
 	var figures []figure
 	if r.NodesTotal > 0 {
-		given := tallyOf(r.Machines)
-		figures = append(figures, figure{"Nodes upgraded", fmt.Sprintf("%d of %d", r.NodesDone, r.NodesTotal), wording.Count(given.given, "machine") + " given up" + given.doubts(), given.inDoubt()})
+		machines := countLosses(r.Machines)
+		figures = append(figures, figure{
+			Label: "Nodes upgraded", Value: fmt.Sprintf("%d of %d", r.NodesDone, r.NodesTotal), NeedsAttention: machines.needsAttention(),
+			Detail: wording.Count(machines.done, "machine") + " removed, rebooted or handed over" + machines.caveats(),
+		})
 	}
-	took := figure{Label: "Took", Value: length(r.Length())}
+	took := figure{Label: "Took", Value: formatDuration(r.Length())}
 	if r.Open {
 		took.Label = "Running for"
 	}
 	if r.Estimate > 0 {
-		took.Detail = "the plan said " + length(time.Duration(r.Estimate))
+		took.Detail = "the plan expected " + formatDuration(time.Duration(r.Estimate))
 	}
 	figures = append(figures, took)
 	if len(r.Copying.Moves) > 0 && !r.Request.DryRun {
@@ -35,19 +38,19 @@ func (r Report) figures() []figure {
 	}
 	blocked := figure{Label: "Blocked", Value: "never"}
 	var details []string
-	if len(r.Blocks) > 0 {
-		blocked.Value, details = length(time.Duration(r.Blocked)), []string{wording.Count(len(r.Blocks), "blocker")}
+	if len(r.Blockers) > 0 {
+		blocked.Value, details = formatDuration(time.Duration(r.Blocked)), []string{wording.Count(len(r.Blockers), "blocker")}
 	}
 	for _, phase := range []upgrade.Phase{upgrade.PhasePaused, upgrade.PhaseAwaitingApproval} {
-		if spans := r.spent(phase); len(spans) > 0 {
-			details = append(details, length(time.Duration(covered(spans)))+" "+words(phase))
+		if spans := r.waitsIn(phase); len(spans) > 0 {
+			details = append(details, formatDuration(time.Duration(totalDuration(spans)))+" "+withSpaces(phase))
 		}
 	}
 	blocked.Detail = strings.Join(details, "; ")
 	return append(figures, blocked, r.diskFigure())
 }
 
-func (r Report) spent(phase upgrade.Phase) (spans []Span) {
+func (r Report) waitsIn(phase upgrade.Phase) (spans []Span) {
 	for _, wait := range r.Waits {
 		if wait.Phase == phase {
 			spans = append(spans, wait.Span)
@@ -57,7 +60,7 @@ func (r Report) spent(phase upgrade.Phase) (spans []Span) {
 }
 
 func (c Copying) figure() figure {
-	f := figure{Label: "Copied", Value: c.about() + c.Copied.String()}
+	f := figure{Label: "Copied", Value: c.estimateSign() + c.Copied.String()}
 	var details []string
 	if c.Planned > 0 {
 		details = append(details, fmt.Sprintf("%.0f%% of the %s planned", 100*float64(c.Copied)/float64(c.Planned), c.Planned))
@@ -66,48 +69,52 @@ func (c Copying) figure() figure {
 		details = append(details, "an estimate")
 	}
 	if c.Partial {
-		details = append(details, "perhaps more")
+		details = append(details, "more may have been copied")
 	}
 	f.Detail = strings.Join(details, "; ")
 	return f
 }
 
 func (r Report) diskFigure() figure {
-	t := tallyOf(r.Disks)
-	f := figure{Label: "Disks deleted", Value: fmt.Sprint(t.given), Detail: strings.TrimPrefix(t.doubts(), "; "), Doubt: t.inDoubt() || len(r.Gaps) > 0}
+	counts := countLosses(r.Disks)
+	f := figure{Label: "Disks deleted", Value: fmt.Sprint(counts.done), Detail: strings.TrimPrefix(counts.caveats(), "; ")}
+	f.NeedsAttention = counts.needsAttention() || len(r.Gaps) > 0
 	switch {
 	case len(r.Gaps) > 0:
-		f.Detail = "that the histories still show" + t.doubts()
-	case t.given > 0 && !t.inDoubt():
+		f.Detail = "according to the remaining histories" + counts.caveats()
+	case counts.done > 0 && !counts.needsAttention():
 		f.Detail = "each with its proof"
 	}
 	return f
 }
 
-type tally struct{ given, unproven, unknown int }
+// lossCounts counts the losses that took effect, how many of those have no proof on record, and the losses whose result
+// is unknown.
+type lossCounts struct{ done, unproven, unknown int }
 
-func tallyOf(list []Loss) (t tally) {
+func countLosses(list []Loss) (counts lossCounts) {
 	for _, loss := range list {
 		switch {
-		case loss.Fate == FateUnknown:
-			t.unknown++
-		case loss.GivenUp():
-			if t.given++; loss.inDoubt() {
-				t.unproven++
+		case loss.Result == ResultUnknown:
+			counts.unknown++
+		case loss.tookEffect():
+			counts.done++
+			if loss.isUnverified() {
+				counts.unproven++
 			}
 		}
 	}
-	return t
+	return counts
 }
 
-func (t tally) inDoubt() bool { return t.unproven+t.unknown > 0 }
+func (counts lossCounts) needsAttention() bool { return counts.unproven+counts.unknown > 0 }
 
-func (t tally) doubts() (text string) {
-	if t.unproven > 0 {
-		text += fmt.Sprintf("; %d with no proof on record", t.unproven)
+func (counts lossCounts) caveats() (text string) {
+	if counts.unproven > 0 {
+		text += fmt.Sprintf("; %d with no proof on record", counts.unproven)
 	}
-	if t.unknown > 0 {
-		text += fmt.Sprintf("; %d more with no recorded result", t.unknown)
+	if counts.unknown > 0 {
+		text += fmt.Sprintf("; %d more with no recorded result", counts.unknown)
 	}
 	return text
 }

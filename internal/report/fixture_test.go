@@ -19,29 +19,31 @@ import (
 	"github.com/decant/decant/test/histories"
 )
 
-// The fixtures are the saved histories of real runs. They are recorded anew now and then, so no test knows their times or ids.
+// savedRuns matches the folders with the saved histories of real runs. The histories are recorded again from time to
+// time, so no test may depend on their times or ids.
 const savedRuns = "../../test/histories/*/"
 
-// record is the saved histories of a lab, and the workflow among them to report on. Its methods return changed copies.
-type record struct {
+// recording is the saved histories of one lab run, and the id of the workflow to report on. Its methods return changed
+// copies.
+type recording struct {
 	t     *testing.T
 	saved histories.Saved
 	id    string
 }
 
-// saved opens a kind of run, whose upgrade has the id test.
-func saved(t *testing.T, kind string) record {
+// openRecording opens the saved run of the given kind. The upgrade in it has the id "test".
+func openRecording(t *testing.T, kind string) recording {
 	t.Helper()
 	paths, err := filepath.Glob(savedRuns + kind + ".jsonl.gz")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths, "no run of kind %s is saved", kind)
 	runs, err := histories.Open(paths[len(paths)-1])
 	require.NoError(t, err)
-	return record{t, runs, "test"}
+	return recording{t, runs, "test"}
 }
 
-// everyRun tests each workflow that has a report, in each file.
-func everyRun(t *testing.T, test func(*testing.T, record)) {
+// forEachRun runs a subtest for every saved workflow that has a report.
+func forEachRun(t *testing.T, test func(*testing.T, recording)) {
 	paths, err := filepath.Glob(savedRuns + "*.jsonl.gz")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
@@ -51,39 +53,39 @@ func everyRun(t *testing.T, test func(*testing.T, record)) {
 		seen := map[string]bool{}
 		for _, run := range runs {
 			start := history(run.GetEvents()).start()
-			if id := start.GetWorkflowId(); slices.Contains(reportable, start.GetWorkflowType().GetName()) && !seen[id] {
+			if id := start.GetWorkflowId(); slices.Contains(reportableWorkflows, start.GetWorkflowType().GetName()) && !seen[id] {
 				seen[id] = true
-				t.Run(strings.TrimSuffix(filepath.Base(path), ".jsonl.gz")+"/"+id, func(t *testing.T) { test(t, record{t, runs, id}) })
+				t.Run(strings.TrimSuffix(filepath.Base(path), ".jsonl.gz")+"/"+id, func(t *testing.T) { test(t, recording{t, runs, id}) })
 			}
 		}
 	}
 }
 
-func (r record) collect() Histories {
+func (r recording) collect() Histories {
 	r.t.Helper()
 	collected, err := Collect(r.t.Context(), r.saved.Events, r.id)
 	require.NoError(r.t, err)
 	return collected
 }
 
-// report is made at the time of the last event.
-func (r record) report() Report { return r.reportAt(time.Time{}) }
+// report builds the report as of the last event.
+func (r recording) report() Report { return r.reportAt(time.Time{}) }
 
-func (r record) reportAt(now time.Time) Report {
+func (r recording) reportAt(now time.Time) Report {
 	r.t.Helper()
 	made, err := Build(r.collect(), now)
 	require.NoError(r.t, err)
 	return made
 }
 
-func (r record) top() history { return r.collect().own[0] }
+func (r recording) rootHistory() history { return r.collect().root[0] }
 
-func (r record) calls(activity string) []*call {
+func (r recording) calls(activity string) []*call {
 	return slices.DeleteFunc(readCalls(r.collect(), &decoder{}, time.Time{}), func(c *call) bool { return c.activity != activity })
 }
 
-// changed passes a copy of each history through change, and drops those that it empties.
-func (r record) changed(change func(history) history) record {
+// modified passes a copy of each history through change, and drops the histories for which change returns no events.
+func (r recording) modified(change func(history) history) recording {
 	var runs histories.Saved
 	for _, run := range r.saved {
 		if events := change(proto.CloneOf(run).GetEvents()); len(events) > 0 {
@@ -94,9 +96,9 @@ func (r record) changed(change func(history) history) record {
 	return r
 }
 
-// until is what Temporal had at a moment.
-func (r record) until(moment time.Time) record {
-	return r.changed(func(h history) history {
+// until returns the histories as they were at the given time.
+func (r recording) until(moment time.Time) recording {
+	return r.modified(func(h history) history {
 		if i := slices.IndexFunc(h, func(event *historypb.HistoryEvent) bool { return timeOf(event).After(moment) }); i >= 0 {
 			return h[:i]
 		}
@@ -104,9 +106,10 @@ func (r record) until(moment time.Time) record {
 	})
 }
 
-// endedAt cuts the run short with an event of the given type, as Temporal then does to its children.
-func (r record) endedAt(moment time.Time, ending *historypb.HistoryEvent) record {
-	return r.until(moment).changed(func(h history) history {
+// endedAt ends every open workflow at the given time with the given event, as Temporal ends the children with their
+// parent.
+func (r recording) endedAt(moment time.Time, ending *historypb.HistoryEvent) recording {
+	return r.until(moment).modified(func(h history) history {
 		if !h.span(moment).Open {
 			return h
 		}
@@ -119,13 +122,13 @@ func (r record) endedAt(moment time.Time, ending *historypb.HistoryEvent) record
 var termination = &historypb.HistoryEvent{
 	EventType: enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED,
 	Attributes: &historypb.HistoryEvent_WorkflowExecutionTerminatedEventAttributes{
-		WorkflowExecutionTerminatedEventAttributes: &historypb.WorkflowExecutionTerminatedEventAttributes{Identity: "somebody's client", Reason: "a slip"},
+		WorkflowExecutionTerminatedEventAttributes: &historypb.WorkflowExecutionTerminatedEventAttributes{Identity: "somebody's client", Reason: "by mistake"},
 	},
 }
 
-// without drops the workflows whose ids have the part, as retention does.
-func (r record) without(part string) record {
-	return r.changed(func(h history) history {
+// without drops the workflows whose ids contain part, as if their retention had expired.
+func (r recording) without(part string) recording {
+	return r.modified(func(h history) history {
 		if strings.Contains(h.start().GetWorkflowId(), part) {
 			return nil
 		}
@@ -133,9 +136,9 @@ func (r record) without(part string) record {
 	})
 }
 
-// withResult rewrites what an activity returned each time that it was done.
-func (r record) withResult(activity, result string) record {
-	return r.changed(func(h history) history {
+// withResult replaces the result of every completed call of an activity.
+func (r recording) withResult(activity, result string) recording {
+	return r.modified(func(h history) history {
 		for _, payload := range resultsOf(h, activity) {
 			payload.Data = []byte(result)
 		}
@@ -143,7 +146,7 @@ func (r record) withResult(activity, result string) record {
 	})
 }
 
-// resultsOf finds an activity's last results without the code under test.
+// resultsOf finds the results of an activity's completed calls, without using the code under test.
 func resultsOf(h history, activity string) (results []*commonpb.Payload) {
 	for _, event := range h {
 		completed := event.GetActivityTaskCompletedEventAttributes()

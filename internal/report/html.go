@@ -18,7 +18,7 @@ import (
 //go:embed page.html page.css
 var files embed.FS
 
-// HTML writes the report as one page, which has no script and loads nothing.
+// HTML writes the report as a single page, which has no script and loads no other resource.
 func (r Report) HTML(w io.Writer) error {
 	style, err := files.ReadFile("page.css")
 	if err != nil {
@@ -32,47 +32,51 @@ func (r Report) HTML(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	shown := min(len(r.Blocks), mostBlocks)
+	shown := min(len(r.Blockers), maxBlockers)
 	return page.Execute(w, map[string]any{
-		"R": r, "Style": template.CSS(style), "Title": r.title(), "Verdict": r.verdict(), "Tone": r.tone(), "Figures": r.figures(), "Timeline": r.timeline(),
-		"About": r.Copying.about(), "Basis": r.Copying.basis(), "Largest": r.Copying.largest(), "AboutNames": aboutNames,
-		"Blocks": r.Blocks[:shown], "MoreBlocks": r.Blocks[shown:], "Request": strings.TrimPrefix(string(request), "{}\n"),
-		"ManyMachines": len(r.Machines) > mostLanes, "DoubtfulMachines": r.doubtfulMachines(),
+		"R": r, "Style": template.CSS(style), "Title": r.title(), "Outcome": r.describeOutcome(), "OutcomeStyle": r.outcomeStyle(),
+		"Figures": r.figures(), "Timeline": r.timeline(), "Request": strings.TrimPrefix(string(request), "{}\n"),
+		"EstimateSign": r.Copying.estimateSign(), "CopyingFootnotes": r.Copying.footnotes(), "LargestMove": r.Copying.largestMove(),
+		"Blockers": r.Blockers[:shown], "MoreBlockers": r.Blockers[shown:], "SenderFootnote": senderFootnote,
+		"ManyMachines": len(r.Machines) > maxLanes, "UnverifiedMachines": r.unverifiedMachines(),
 	})
 }
 
 var pageFuncs = template.FuncMap{
-	"moment": moment, "dated": dated, "count": wording.Count, "length": length,
-	"lasted":  func(d upgrade.Duration) string { return length(time.Duration(d)) },
-	"words":   func(name any) string { return words(fmt.Sprint(name)) },
-	"percent": func(x float64) string { return fmt.Sprintf("%.2f%%", x) },
-	"share":   func(part, whole upgrade.Bytes) float64 { return 100 * float64(part) / float64(max(1, whole)) },
+	"dayAndTime": formatDayAndTime, "dateAndTime": formatDateAndTime, "count": wording.Count, "length": formatDuration,
+	"duration":   func(d upgrade.Duration) string { return formatDuration(time.Duration(d)) },
+	"withSpaces": func(name any) string { return withSpaces(fmt.Sprint(name)) },
+	"percent":    func(x float64) string { return fmt.Sprintf("%.2f%%", x) },
+	"share":      func(part, whole upgrade.Bytes) float64 { return 100 * float64(part) / float64(max(1, whole)) },
 	"sentence": func(text string) string {
 		first, rest, _ := strings.Cut(text, " ")
-		if strings.Trim(first, "abcdefghijklmnopqrstuvwxyz;:") == "" && first != "" { // and so no name, whose case matters
+		if strings.Trim(first, "abcdefghijklmnopqrstuvwxyz;:") == "" && first != "" { // a plain word, and not a name whose case matters
 			first = strings.ToUpper(first[:1]) + first[1:]
 		}
 		return strings.TrimSpace(first + " " + rest)
 	},
-	"copied": Move.copied, "planned": plannedBytes, "when": Block.when, "heldUp": Block.heldUp, "who": Action.who, "check": Action.check, "deed": Action.deed, "remarks": Loss.remarks, "inDoubt": Loss.inDoubt,
+	"copied": Move.describeCopied, "planned": describePlanned,
+	"periods": BlockerRecord.describePeriods, "blockedLanes": BlockerRecord.blockedLanes,
+	"sender": Action.sender, "verification": Action.verification, "describeAction": Action.describe,
+	"describeResult": Result.describe, "remarks": Loss.remarks, "isUnverified": Loss.isUnverified,
 }
 
-// tone is the colour of the verdict, and the sign that says the same without colour.
-type tone struct{ Class, Sign string }
+// outcomeStyle is the CSS class that colours the outcome, and a sign that conveys the same without colour.
+type outcomeStyle struct{ Class, Sign string }
 
-func (r Report) tone() tone {
+func (r Report) outcomeStyle() outcomeStyle {
 	switch {
 	case r.Outcome == upgrade.PhaseSucceeded:
-		return tone{"good", "✓"}
+		return outcomeStyle{"good", "✓"}
 	case r.Open:
-		return tone{"open", "…"}
+		return outcomeStyle{"open", "…"}
 	case r.Outcome == upgrade.PhaseAborted:
-		return tone{"warn", "!"}
+		return outcomeStyle{"warn", "!"}
 	}
-	return tone{"bad", "×"}
+	return outcomeStyle{"bad", "×"}
 }
 
-func (c Copying) largest() (largest upgrade.Bytes) {
+func (c Copying) largestMove() (largest upgrade.Bytes) {
 	for _, move := range c.Moves {
 		largest = max(largest, move.Planned, *cmp.Or(move.Copied, &move.Planned))
 	}

@@ -12,7 +12,7 @@ import (
 type Lane struct {
 	Name string   `json:"name"`
 	Kind LaneKind `json:"kind"`
-	// State is the last that was recorded, so it may be running in a run that was terminated.
+	// State is the last recorded state, so it can be "running" in a run that was terminated.
 	State upgrade.TaskState `json:"state,omitempty"`
 	// Why says why the node was skipped or set aside.
 	Why string `json:"why,omitempty"`
@@ -22,62 +22,75 @@ type Lane struct {
 	Steps      []Step   `json:"steps,omitempty"`
 }
 
-// LaneKind says whose steps a lane has.
+// LaneKind says what the steps in a lane work on.
 type LaneKind string
 
 // The kinds of lane.
 const (
 	LaneRun     LaneKind = "run"     // planning and locking
 	LaneNode    LaneKind = "node"    // one node
-	LaneCluster LaneKind = "cluster" // what belongs to no one node, such as a hand-back
+	LaneCluster LaneKind = "cluster" // steps that belong to no single node, such as restoring replica placement
 )
 
-// ownLane cannot be a node's name.
-const ownLane = "the run"
+// rootLane names the lane of the root workflow. The space in it keeps it from being a node's name.
+const rootLane = "the run"
 
-// Step is one line of the runbook, and when it ran.
+// Step is one step of the procedure, and the period in which it ran.
 type Step struct {
 	Name upgrade.Step `json:"name"`
 	Span
-	// Interrupted is true if it was cut short.
+	// Interrupted is true if the step was stopped before it had finished.
 	Interrupted bool `json:"interrupted,omitempty"`
 }
 
-// stepOf places a node's activities in the runbook. Any other belongs to the step before it.
-var stepOf = map[string]upgrade.Step{}
+// stepOfActivity maps the name of an activity to the step that it belongs to. An activity that is not listed belongs to
+// the same step as the call before it.
+var stepOfActivity = map[string]upgrade.Step{}
 
 func init() {
 	for step, names := range map[upgrade.Step][]string{
-		upgrade.StepInspect:        {activities.Inspect.Name, activities.InspectWave.Name, activities.InspectRebuild.Name},
-		upgrade.StepAddMachine:     {activities.AddMachine.Name, activities.AwaitMachine.Name},
-		upgrade.StepCordon:         {activities.Cordon.Name, activities.CordonWaiting.Name, activities.ForceCordon.Name},
-		upgrade.StepMakeRoom:       {activities.SteerNewPods.Name, activities.ScaleUp.Name, activities.AwaitSurge.Name, activities.AddSuccessors.Name, activities.AwaitSuccessors.Name, activities.ChooseTargets.Name},
-		upgrade.StepDecommission:   {activities.Decommission.Name},
-		upgrade.StepMove:           {activities.AwaitEmpty.Name},
-		upgrade.StepTurn:           {activities.Idle.Name},
-		upgrade.StepDeleteClaims:   {activities.StopMembers.Name, activities.ScaleDown.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name},
-		upgrade.StepDrain:          {activities.RecordLosses.Name, activities.Drain.Name},
-		upgrade.StepStop:           {activities.AwaitStopped.Name},
-		upgrade.StepUpgradeMachine: {activities.RemoveOrRebootMachine.Name, activities.OfferMachine.Name, activities.AwaitRemoval.Name, activities.AwaitRestart.Name, activities.DeleteLostPVCs.Name},
-		upgrade.StepUncordon:       {activities.Uncordon.Name, activities.Postpone.Name},
-		upgrade.StepWaitHealthy:    {activities.AwaitRejoin.Name, activities.ReplaceVoter.Name, activities.AwaitCatchUp.Name, activities.AwaitRebuild.Name, activities.DecommissionOldID.Name, activities.RestoreLeadership.Name, activities.UnregisterBroker.Name, activities.AwaitHealthy.Name},
+		upgrade.StepInspect:    {activities.Inspect.Name, activities.InspectWave.Name, activities.InspectRebuild.Name},
+		upgrade.StepAddMachine: {activities.AddMachine.Name, activities.AwaitMachine.Name},
+		upgrade.StepCordon:     {activities.Cordon.Name, activities.CordonWaiting.Name, activities.ForceCordon.Name},
+		upgrade.StepMakeRoom: {
+			activities.SteerNewPods.Name, activities.ScaleUp.Name, activities.AwaitSurge.Name,
+			activities.AddSuccessors.Name, activities.AwaitSuccessors.Name, activities.ChooseTargets.Name,
+		},
+		upgrade.StepDecommission: {activities.Decommission.Name},
+		upgrade.StepMove:         {activities.AwaitEmpty.Name},
+		upgrade.StepTurn:         {activities.Idle.Name},
+		upgrade.StepDeleteClaims: {
+			activities.StopMembers.Name, activities.ScaleDown.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name,
+		},
+		upgrade.StepDrain: {activities.RecordLosses.Name, activities.Drain.Name},
+		upgrade.StepStop:  {activities.AwaitStopped.Name},
+		upgrade.StepUpgradeMachine: {
+			activities.RemoveOrRebootMachine.Name, activities.OfferMachine.Name, activities.AwaitRemoval.Name,
+			activities.AwaitRestart.Name, activities.DeleteLostPVCs.Name,
+		},
+		upgrade.StepUncordon: {activities.Uncordon.Name, activities.Postpone.Name},
+		upgrade.StepWaitHealthy: {
+			activities.AwaitRejoin.Name, activities.ReplaceVoter.Name, activities.AwaitCatchUp.Name, activities.AwaitRebuild.Name,
+			activities.DecommissionOldID.Name, activities.RestoreLeadership.Name, activities.UnregisterBroker.Name, activities.AwaitHealthy.Name,
+		},
 		upgrade.StepReturnMachines: {activities.ChooseSurplusMachine.Name},
 		upgrade.StepRecall:         {activities.Recommission.Name},
 	} {
 		for _, name := range names {
-			stepOf[name] = step
+			stepOfActivity[name] = step
 		}
 	}
 }
 
-// lanesOf has the run's own lane first, then the nodes in the plan's order, and then the rest as it came.
-func lanesOf(top *board, planned upgrade.Plan, calls []*call) []Lane {
-	lanes, places := []Lane{{Name: ownLane, Kind: LaneRun}}, map[string]int{}
+// lanesOf returns the root workflow's lane, then the nodes in the plan's order, and then the other lanes in the order
+// in which they were reported.
+func lanesOf(root *rootRecord, planned upgrade.Plan, calls []*call) []Lane {
+	lanes, index := []Lane{{Name: rootLane, Kind: LaneRun}}, map[string]int{}
 	lane := func(name string, kind LaneKind) *Lane {
-		if _, placed := places[name]; !placed {
-			places[name], lanes = len(lanes), append(lanes, Lane{Name: name, Kind: kind, State: upgrade.TaskPending})
+		if _, found := index[name]; !found {
+			index[name], lanes = len(lanes), append(lanes, Lane{Name: name, Kind: kind, State: upgrade.TaskPending})
 		}
-		return &lanes[places[name]]
+		return &lanes[index[name]]
 	}
 	for _, node := range planned.Nodes {
 		l := lane(node.Name, LaneNode)
@@ -85,42 +98,42 @@ func lanesOf(top *board, planned upgrade.Plan, calls []*call) []Lane {
 			l.Members = append(l.Members, member.Pod)
 		}
 	}
-	for _, e := range top.tasks() {
+	for _, update := range root.tasks() {
 		kind := LaneNode
-		if e.OfGroup {
+		if update.IsClusterTask {
 			kind = LaneCluster
 		}
-		if !e.OfGroup || len(e.Task.Steps) > 0 {
-			lane(e.Task.Name, kind).take(e.Task, top.span)
+		if !update.IsClusterTask || len(update.Task.Steps) > 0 {
+			lane(update.Task.Name, kind).addTask(update.Task, root.span)
 		}
 	}
 	for _, name := range planned.Skipped {
 		lane(name, LaneNode).State = upgrade.TaskSkipped
 	}
-	if top.status != nil {
-		for _, node := range top.status.Nodes {
+	if root.status != nil {
+		for _, node := range root.status.Nodes {
 			if l := lane(node.Name, LaneNode); node.State == upgrade.TaskSkipped {
-				l.State, l.Why = node.State, node.Why // no child reports a node that the top workflow skips
+				l.State, l.Why = node.State, node.Why // no child workflow reports on a node that the root workflow skips
 			}
 		}
 	}
 	byTask := map[string][]*call{}
 	for _, c := range calls {
-		if c.isOwn() {
-			lanes[0].Steps = extend(lanes[0].Steps, upgrade.Step(c.summary), c)
-		} else if !c.ofTop {
+		if c.isRootStep() {
+			lanes[0].Steps = appendCall(lanes[0].Steps, upgrade.Step(c.summary), c)
+		} else if !c.inRoot {
 			byTask[c.task] = append(byTask[c.task], c)
 		}
 	}
 	for i := range lanes {
 		if lanes[i].Kind == LaneNode {
-			lanes[i].fillIn(stepsOf(byTask[lanes[i].Name]))
+			lanes[i].addUnreportedSteps(stepsOf(byTask[lanes[i].Name]))
 		}
 	}
 	return lanes
 }
 
-func (l *Lane) take(task upgrade.Task, run Span) {
+func (l *Lane) addTask(task upgrade.Task, run Span) {
 	l.State, l.Why, l.NewMachine = task.State, task.Why, cmp.Or(task.NewMachine, l.NewMachine)
 	for _, record := range task.Steps {
 		span := Span{From: record.StartedAt.UTC(), Until: cmp.Or(record.FinishedAt, run.Until).UTC(), Open: record.FinishedAt.IsZero()}
@@ -129,9 +142,9 @@ func (l *Lane) take(task upgrade.Task, run Span) {
 	slices.SortStableFunc(l.Steps, func(a, b Step) int { return a.From.Compare(b.From) })
 }
 
-// fillIn supplies the steps that were not reported. In a large pool a node reports at most
-// the one that it is at, and one that was set aside reports only its second try in full.
-func (l *Lane) fillIn(steps []Step) {
+// addUnreportedSteps adds the steps that only the activity calls show. In a large pool, a node reports at most its
+// current step. A node that was set aside reports only its second attempt in full.
+func (l *Lane) addUnreportedSteps(steps []Step) {
 	if len(l.Steps) > 1 {
 		steps = slices.DeleteFunc(steps, func(step Step) bool { return !step.From.Before(l.Steps[0].From) })
 		l.Steps = append(steps, l.Steps...)
@@ -143,34 +156,36 @@ func (l *Lane) fillIn(steps []Step) {
 	}
 }
 
-// stepsOf reads a node's steps from its calls.
+// stepsOf derives a node's steps from its activity calls.
 func stepsOf(calls []*call) (steps []Step) {
 	var step upgrade.Step
 	for _, c := range calls {
-		next := stepOf[c.activity]
+		next := stepOfActivity[c.activity]
 		switch {
 		case c.activity == activities.AwaitMaxUnavailable.Name && (step == "" || step == upgrade.StepTurn) && c.round > 0:
-			next = upgrade.StepTurn // as in the status, it is a step only if something is in its way
+			next = upgrade.StepTurn // as in the status, the wait counts as a step only if the node really had to wait
 		case c.activity == activities.StopMembers.Name && keepsDisks(c):
 			next = upgrade.StepStop
 		case step == upgrade.StepReturnMachines && c.activity != activities.AddMachine.Name, step == upgrade.StepWaitHealthy && next == upgrade.StepMove:
 			next = step
 		}
-		if step = cmp.Or(next, step); step != "" {
-			steps = extend(steps, step, c)
+		step = cmp.Or(next, step)
+		if step != "" {
+			steps = appendCall(steps, step, c)
 		}
 	}
 	return steps
 }
 
-// extend adds a call to the last step, or begins another with it.
-func extend(steps []Step, name upgrade.Step, c *call) []Step {
+// appendCall extends the last step with the call. If the call belongs to a different step, it begins that step.
+func appendCall(steps []Step, name upgrade.Step, c *call) []Step {
 	if len(steps) == 0 || steps[len(steps)-1].Name != name {
 		steps = append(steps, Step{Name: name, Span: c.Span})
 	}
 	last := &steps[len(steps)-1]
-	// A wait for somebody else's machine is called off by node-done, and has then ended well.
-	last.Until, last.Open, last.Interrupted = c.Until, c.Open, !c.Open && !c.done && c.activity != activities.AwaitRestart.Name && c.activity != activities.Idle.Name
+	last.Until, last.Open = c.Until, c.Open
+	// AwaitRestart and Idle are cancelled when the awaited event arrives as a signal, which is no interruption.
+	last.Interrupted = !c.Open && !c.done && c.activity != activities.AwaitRestart.Name && c.activity != activities.Idle.Name
 	return steps
 }
 
@@ -182,25 +197,25 @@ func (l Lane) span() Span {
 	return Span{From: l.Steps[0].From, Until: last.Until, Open: last.Open}
 }
 
-// mostLanes is the number of nodes above which those with nothing to remark on are taken together.
-const mostLanes = 20
+// maxLanes is the number of lanes above which the uneventful nodes are collapsed into one row.
+const maxLanes = 20
 
-var quietStates = []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
+var uneventfulStates = []upgrade.TaskState{upgrade.TaskDone, upgrade.TaskSkipped, upgrade.TaskPending}
 
-// crowd splits the lanes into those that are shown one by one, and the rest.
-func (r Report) crowd() (single, crowd []Lane) {
+// splitLanes separates the lanes that get a row of their own from the lanes that are collapsed into one row.
+func (r Report) splitLanes() (single, collapsed []Lane) {
 	blocked := map[string]bool{}
-	for _, block := range r.Blocks {
-		for _, episode := range block.Episodes {
-			blocked[episode.Lane] = true
+	for _, blocker := range r.Blockers {
+		for _, period := range blocker.Periods {
+			blocked[period.Lane] = true
 		}
 	}
 	for _, l := range r.Lanes {
-		if len(r.Lanes) > mostLanes && l.Kind == LaneNode && len(l.Members) == 0 && slices.Contains(quietStates, l.State) && !blocked[l.Name] {
-			crowd = append(crowd, l)
+		if len(r.Lanes) > maxLanes && l.Kind == LaneNode && len(l.Members) == 0 && slices.Contains(uneventfulStates, l.State) && !blocked[l.Name] {
+			collapsed = append(collapsed, l)
 		} else {
 			single = append(single, l)
 		}
 	}
-	return single, crowd
+	return single, collapsed
 }

@@ -18,20 +18,21 @@ func namesOf(steps []Step) (names []upgrade.Step) {
 }
 
 func TestEveryNodeOfALargePoolHasItsStepsAndItsProof(t *testing.T) {
-	r := saved(t, "plain-pool")
+	r := openRecording(t, "plain-pool")
 	status, report := r.lastStatus(), r.report()
 	require.Greater(t, len(status.Nodes), upgrade.LargePool)
 	require.Empty(t, status.Nodes[0].Steps, "the status has dropped them")
 	for _, node := range status.Nodes {
 		assert.Subset(t, namesOf(laneOf(t, report, node.Name).Steps), []upgrade.Step{upgrade.StepInspect, upgrade.StepCordon, upgrade.StepDrain, upgrade.StepUpgradeMachine}, node.Name)
 	}
-	assert.Equal(t, tally{given: len(status.Nodes)}, tallyOf(report.Machines))
+	assert.Equal(t, lossCounts{done: len(status.Nodes)}, countLosses(report.Machines))
 }
 
-// In a small pool both are there, so the steps that a large one is left with can be checked.
-func TestStepsReadFromCallsAreThoseThatWereReported(t *testing.T) {
+// A small pool has both the reported steps and the activity calls, so it can verify the derivation that a large pool
+// relies on.
+func TestStepsDerivedFromCallsMatchTheReportedSteps(t *testing.T) {
 	for _, kind := range []string{"move-with-surge", "keep", "external"} {
-		r := saved(t, kind)
+		r := openRecording(t, kind)
 		calls := readCalls(r.collect(), &decoder{}, midnight)
 		for _, node := range r.lastStatus().Nodes {
 			var reported []upgrade.Step
@@ -39,7 +40,8 @@ func TestStepsReadFromCallsAreThoseThatWereReported(t *testing.T) {
 				reported = append(reported, step.Step)
 			}
 			read := namesOf(stepsOf(slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return c.task != node.Name })))
-			// A group inspects its whole wave at once, and gives the turns.
+			// The group's workflow inspects a whole wave at once and assigns the turns, so these two steps have no
+			// calls of the node.
 			ofTheGroup := func(step upgrade.Step) bool { return step == upgrade.StepInspect || step == upgrade.StepTurn }
 			assert.Equal(t, slices.DeleteFunc(reported, ofTheGroup), slices.DeleteFunc(read, ofTheGroup), "%s %s", kind, node.Name)
 		}
@@ -47,7 +49,7 @@ func TestStepsReadFromCallsAreThoseThatWereReported(t *testing.T) {
 }
 
 func TestStepsLieWithinTheRunAndInOrder(t *testing.T) {
-	everyRun(t, func(t *testing.T, r record) {
+	forEachRun(t, func(t *testing.T, r recording) {
 		report := r.report()
 		for _, lane := range report.Lanes {
 			assert.True(t, slices.IsSortedFunc(lane.Steps, func(a, b Step) int { return a.From.Compare(b.From) }), lane.Name)

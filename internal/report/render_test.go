@@ -14,15 +14,15 @@ import (
 )
 
 func TestEveryStringIsEscaped(t *testing.T) {
-	const odd = "\"'><b id=odd>\x1b[2J\u202e"
-	loss := []Loss{{Subject: odd, Node: odd, Claims: []model.PVC{{Name: odd, UID: odd}}, Fate: FateDeleted, Proof: &upgrade.Proof{Evidence: odd}, Refusals: 1, Refusal: odd}}
+	const hostile = "\"'><b id=odd>\x1b[2J\u202e"
+	loss := []Loss{{Subject: hostile, Node: hostile, PVCs: []model.PVC{{Name: hostile, UID: hostile}}, Result: ResultDeleted, Proof: &upgrade.Proof{Evidence: hostile}, Refusals: 1, Refusal: hostile}}
 	r := Report{
-		ID: odd, RunID: odd, Outcome: odd, Message: odd, Request: upgrade.Request{Selector: odd}, Span: during(0, 9),
-		Lanes:   []Lane{{Name: odd, Kind: LaneNode, State: odd, Why: odd, Members: []string{odd}, NewMachine: odd, Steps: []Step{{Name: odd, Span: during(0, 9)}}}},
-		Copying: Copying{Moves: []Move{{What: odd, Node: odd}}},
-		Blocks:  []Block{{Blocker: upgrade.Blocker{Reason: odd, Subject: odd, Message: odd, Fix: odd}, Episodes: []Episode{{odd, Span{Open: true}}}}},
-		Actions: []Action{{Action: upgrade.SignalRebuild, By: odd, Node: odd, Reason: odd}},
-		Disks:   loss, Machines: loss, Members: loss, Alarms: []upgrade.Alarm{{Kind: odd, Message: odd}}, Notes: []string{odd}, Gaps: []string{odd},
+		ID: hostile, RunID: hostile, Outcome: hostile, Message: hostile, Request: upgrade.Request{Selector: hostile}, Span: during(0, 9),
+		Lanes:    []Lane{{Name: hostile, Kind: LaneNode, State: hostile, Why: hostile, Members: []string{hostile}, NewMachine: hostile, Steps: []Step{{Name: hostile, Span: during(0, 9)}}}},
+		Copying:  Copying{Moves: []Move{{What: hostile, Node: hostile}}},
+		Blockers: []BlockerRecord{{Blocker: upgrade.Blocker{Reason: hostile, Subject: hostile, Message: hostile, Fix: hostile}, Periods: []BlockedPeriod{{hostile, Span{Open: true}}}}},
+		Actions:  []Action{{Action: upgrade.SignalRebuild, By: hostile, Node: hostile, Reason: hostile}},
+		Disks:    loss, Machines: loss, Members: loss, Alarms: []upgrade.Alarm{{Kind: hostile, Message: hostile}}, Notes: []string{hostile}, Gaps: []string{hostile},
 	}
 	page := pageOf(t, r)
 	assert.Contains(t, page, "&lt;b id=odd&gt;")
@@ -33,18 +33,18 @@ func TestEveryStringIsEscaped(t *testing.T) {
 
 func TestAPageLoadsNothing(t *testing.T) {
 	outside := regexp.MustCompile(`<script|<link rel="s|src=|url\(|@import|href="[^d]|ZgotmplZ|NaN|Inf%|<no value>|%!`)
-	everyRun(t, func(t *testing.T, r record) { assert.Empty(t, outside.FindString(pageOf(t, r.report()))) })
+	forEachRun(t, func(t *testing.T, r recording) { assert.Empty(t, outside.FindString(pageOf(t, r.report()))) })
 }
 
-func TestALargePoolIsSummedUp(t *testing.T) {
-	report := saved(t, "plain-pool").report()
+func TestALargePoolIsCollapsed(t *testing.T) {
+	report := openRecording(t, "plain-pool").report()
 	assert.Less(t, strings.Count(report.Text(), "\n"), 40)
 	drawn, bars := report.timeline(), 0
 	for _, line := range drawn.Packed {
 		bars += len(line)
 	}
-	assert.Greater(t, len(drawn.Crowd), upgrade.LargePool)
-	assert.Equal(t, len(drawn.Crowd), bars)
+	assert.Greater(t, len(drawn.Collapsed), upgrade.LargePool)
+	assert.Equal(t, len(drawn.Collapsed), bars)
 	assert.Less(t, len(drawn.Packed), bars)
 }
 
@@ -66,7 +66,7 @@ func TestLongWaitsLeaveRoomForShortSteps(t *testing.T) {
 		edge := 0.0
 		for _, bar := range row.Bars {
 			assert.GreaterOrEqual(t, bar.X, edge-1e-9, "it hides its neighbour")
-			assert.GreaterOrEqual(t, bar.Width, thinnest-1e-9)
+			assert.GreaterOrEqual(t, bar.Width, minBarWidth-1e-9)
 			edge = bar.X + bar.Width
 		}
 		assert.LessOrEqual(t, edge, 100+1e-9)
@@ -84,13 +84,13 @@ func TestLongWaitsLeaveRoomForShortSteps(t *testing.T) {
 func TestAnEvenRunIsNotFolded(t *testing.T) {
 	a := newAxis(during(0, 1000), []time.Time{second(200), second(400), second(600), second(800)})
 	assert.Empty(t, a.folds)
-	assert.InDelta(t, 25, a.place(second(250)), 1e-9)
+	assert.InDelta(t, 25, a.position(second(250)), 1e-9)
 }
 
-func TestLength(t *testing.T) {
+func TestFormatDuration(t *testing.T) {
 	for text, want := range map[string]string{"40ms": "0.0s", "2.34s": "2.3s", "59.7s": "1m 00s", "59m59.7s": "1h 00m", "26h4m40s": "26h 05m", "75h": "3d 3h"} {
 		d, err := time.ParseDuration(text)
 		require.NoError(t, err)
-		assert.Equal(t, want, length(d))
+		assert.Equal(t, want, formatDuration(d))
 	}
 }

@@ -1,7 +1,8 @@
-// Package report explains a run from its histories alone, so it needs no worker and no cluster.
+// Package report explains what happened in an upgrade, a cleanup or a ghost removal. It reads only Temporal's workflow
+// histories, so it needs no worker and no Kubernetes cluster.
 //
-// Collect gathers the histories, Build turns them into a Report, and Text and HTML show that.
-// A report says only what the histories support, and lists what they lack as gaps.
+// Collect fetches the histories, Build turns them into a Report, and the Text and HTML methods render the Report. A
+// report states only what the histories support, and lists what they lack under Gaps.
 package report
 
 import (
@@ -12,27 +13,27 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Report is what happened in one run. Its times are in UTC.
+// Report describes what happened in one run. Its times are in UTC.
 type Report struct {
 	ID    string `json:"id"`
 	RunID string `json:"runId"`
-	// Workflow is the type of the run: an upgrade, a cleanup, or a removal of ghosts.
+	// Workflow is the workflow type, which tells an upgrade from a cleanup and from a ghost removal.
 	Workflow string `json:"workflow"`
-	// Outcome is a phase, Terminated or TimedOut.
+	// Outcome is the run's phase, or Terminated or TimedOut.
 	Outcome upgrade.Phase   `json:"outcome"`
 	Message string          `json:"message"`
 	Request upgrade.Request `json:"request,omitzero"`
-	// Span reaches up to the making of the report if the run goes on.
+	// Span is the duration of the run. If the run has not ended, the span ends when the report was made.
 	Span
-	// Estimate is the plan's, for the whole run.
+	// Estimate is how long the plan expected the whole run to take.
 	Estimate   upgrade.Duration `json:"estimate,omitempty"`
 	NodesDone  int              `json:"nodesDone"`
 	NodesTotal int              `json:"nodesTotal"`
 
-	Lanes   []Lane  `json:"lanes"`
-	Copying Copying `json:"copying"`
-	Blocks  []Block `json:"blocks"`
-	// Blocked is the time during which there was any blocker.
+	Lanes    []Lane          `json:"lanes"`
+	Copying  Copying         `json:"copying"`
+	Blockers []BlockerRecord `json:"blocks"`
+	// Blocked is the total time during which at least one blocker was active.
 	Blocked upgrade.Duration `json:"blocked"`
 	// Waits are the pauses and the waits for approval.
 	Waits   []Wait   `json:"waits"`
@@ -40,36 +41,37 @@ type Report struct {
 
 	Disks    []Loss `json:"disks"`
 	Machines []Loss `json:"machines"`
-	// Members are the pods that were deleted by force, and the ghosts that were removed.
+	// Members lists the pods that were force-deleted and the ghost brokers that were removed.
 	Members []Loss `json:"members"`
-	// Data is the volumes of other workloads that the request allowed to be lost.
+	// Data lists the volumes of other workloads whose loss the request allowed.
 	Data []Loss `json:"data,omitempty"`
 
 	Alarms []upgrade.Alarm `json:"alarms,omitempty"`
 	Notes  []string        `json:"notes,omitempty"`
-	// Gaps say what the histories lack, so that an empty list is not taken to mean that nothing happened.
+	// Gaps describe what is missing from the histories, so that a reader does not mistake an empty list for proof that
+	// nothing happened.
 	Gaps []string `json:"gaps,omitempty"`
 }
 
-// The outcomes of a run that Temporal ended, and which so never wound up.
+// The outcomes of a run that Temporal ended by force. Such a run had no chance to roll back or to release its locks.
 const (
 	Terminated upgrade.Phase = "terminated"
 	TimedOut   upgrade.Phase = "timed-out"
 )
 
-// Span is a stretch of time.
+// Span is a period of time.
 type Span struct {
 	From  time.Time `json:"from"`
 	Until time.Time `json:"until"`
-	// Open is true if it had not ended by Until, where the record stops.
+	// Open is true if the period had not ended by Until, which is then the end of the history.
 	Open bool `json:"open,omitempty"`
 }
 
-// Length is how long it lasted.
+// Length returns the duration of the span.
 func (s Span) Length() time.Duration { return max(0, s.Until.Sub(s.From)) }
 
-// covered is the time within any of the spans.
-func covered(spans []Span) upgrade.Duration {
+// totalDuration returns the time that the spans cover. Time in which spans overlap counts once.
+func totalDuration(spans []Span) upgrade.Duration {
 	var total time.Duration
 	var reached time.Time
 	for _, span := range slices.SortedFunc(slices.Values(spans), func(a, b Span) int { return a.From.Compare(b.From) }) {
@@ -86,27 +88,27 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// Build makes the report. Of a run that goes on, it tells the story up to now.
+// Build makes the report from the histories. If the run has not ended, the report covers the time up to now.
 func Build(histories Histories, now time.Time) (Report, error) {
 	payloads := &decoder{}
-	for _, run := range slices.Concat(histories.own, histories.children) {
-		now = later(now.UTC(), timeOf(run.last())) // Temporal's clock may be ahead of this one
+	for _, run := range slices.Concat(histories.root, histories.children) {
+		now = later(now.UTC(), timeOf(run.last())) // Temporal's clock may be ahead of the local clock
 	}
-	top := readBoard(histories.own, payloads, now)
+	root := readRoot(histories.root, payloads, now)
 	calls := readCalls(histories, payloads, now)
 	planned := planOf(calls)
-	blocks := blocksOf(top, calls)
+	blockers := blockersOf(root, calls)
 	r := Report{
-		ID: top.id, RunID: top.runID, Workflow: top.workflow, Outcome: top.outcome, Message: top.message(blocks), Request: requestOf(calls),
-		Span: top.span, Estimate: planned.Estimate, NodesDone: top.summary.NodesDone, NodesTotal: top.summary.NodesTotal,
-		Lanes: lanesOf(top, planned, calls), Copying: copyingOf(top, planned, calls, histories.lost),
-		Blocks: blocks, Blocked: blockedTime(blocks), Waits: top.waits, Actions: actionsOf(histories, top),
-		Alarms: top.alarms, Notes: top.notes, Gaps: gapsOf(histories),
+		ID: root.id, RunID: root.runID, Workflow: root.workflow, Outcome: root.outcome, Message: root.message(blockers), Request: requestOf(calls),
+		Span: root.span, Estimate: planned.Estimate, NodesDone: root.summary.NodesDone, NodesTotal: root.summary.NodesTotal,
+		Lanes: lanesOf(root, planned, calls), Copying: copyingOf(root, planned, calls, histories.missing),
+		Blockers: blockers, Blocked: blockedTime(blockers), Waits: root.waits, Actions: actionsOf(histories, root),
+		Alarms: root.alarms, Notes: root.notes, Gaps: gapsOf(histories),
 	}
-	r.Disks, r.Machines, r.Members = lossesOf(top, calls, histories.lost)
-	r.Data = dataOf(calls, r.Machines)
+	r.Disks, r.Machines, r.Members = lossesOf(root, calls, histories.missing)
+	r.Data = workloadLossesOf(calls, r.Machines)
 	if payloads.failure != nil {
-		return Report{}, fmt.Errorf("cannot read the history of %s, which a later version of Decant may have written: %w", r.ID, payloads.failure)
+		return Report{}, fmt.Errorf("cannot read the history of %s, which may have been written by a newer version of Decant: %w", r.ID, payloads.failure)
 	}
 	return r, nil
 }

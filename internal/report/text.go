@@ -11,46 +11,46 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// mostBlocks is how many blockers are spelt out before the rest is only counted.
-const mostBlocks = 10
+// maxBlockers is how many blockers are shown in full. The others are only counted.
+const maxBlockers = 10
 
-// Text is the summary for a terminal.
+// Text renders the report for a terminal.
 func (r Report) Text() string {
 	var text strings.Builder
-	s := summary{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)}
-	s.row(fmt.Sprintf("%s %s: %s", r.title(), r.ID, r.verdict()))
-	s.row(r.Message)
-	s.row(fmt.Sprintf("%s to %s. All times are UTC.", dated(r.From), dated(r.Until)))
-	s.row()
+	w := textWriter{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)}
+	w.row(fmt.Sprintf("%s %s: %s", r.title(), r.ID, r.describeOutcome()))
+	w.row(r.Message)
+	w.row(fmt.Sprintf("%s to %s. All times are UTC.", formatDateAndTime(r.From), formatDateAndTime(r.Until)))
+	w.row()
 	for _, f := range r.figures() {
-		s.row(f.Label, f.Value, f.Detail)
+		w.row(f.Label, f.Value, f.Detail)
 	}
 	for _, alarm := range r.Alarms {
-		s.heading(fmt.Sprintf("ALARM (%s) at %s: %s", alarm.Kind, moment(alarm.At), alarm.Message))
+		w.heading(fmt.Sprintf("ALARM (%s) at %s: %s", alarm.Kind, formatDayAndTime(alarm.At), alarm.Message))
 	}
 	for _, gap := range r.Gaps {
-		s.heading("Incomplete: " + gap)
+		w.heading("This report is incomplete. " + gap)
 	}
-	s.lanes(r)
-	s.copying(r.Copying)
-	s.blocks(r.Blocks)
-	s.heading("Who did what")
+	w.lanes(r)
+	w.copying(r.Copying)
+	w.blockers(r.Blockers)
+	w.heading("Who did what")
 	for _, action := range r.Actions {
-		s.row("", moment(action.At), fmt.Sprintf("%s [%s] %s", action.who(), action.check(), action.deed()))
+		w.row("", formatDayAndTime(action.At), fmt.Sprintf("%s [%s] %s", action.sender(), action.verification(), action.describe()))
 	}
-	s.losses("Disks", r.Disks)
-	s.losses("Data of other workloads", r.Data)
-	s.losses("Members removed", r.Members)
-	if len(r.Machines) > mostLanes {
-		s.losses("Machines in doubt", r.doubtfulMachines())
-		s.heading("--html and -o json have each machine's proof.")
+	w.losses("Disks", r.Disks)
+	w.losses("Data of other workloads", r.Data)
+	w.losses("Members removed", r.Members)
+	if len(r.Machines) > maxLanes {
+		w.losses("Machines with no proof or no result on record", r.unverifiedMachines())
+		w.heading("To see the proof for every machine, add --html FILE or -o json.")
 	} else {
-		s.losses("Machines", r.Machines)
+		w.losses("Machines", r.Machines)
 	}
 	for _, note := range r.Notes {
-		s.heading("Note: " + note)
+		w.heading("Note: " + note)
 	}
-	_ = s.Flush() // into memory
+	_ = w.Flush() // writing to memory cannot fail
 	var trimmed strings.Builder
 	for line := range strings.Lines(text.String()) {
 		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
@@ -58,10 +58,11 @@ func (r Report) Text() string {
 	return trimmed.String()
 }
 
-type summary struct{ *tabwriter.Writer }
+type textWriter struct{ *tabwriter.Writer }
 
-// row blanks control characters, since names and messages come from others and could steer the terminal.
-func (s summary) row(cells ...string) {
+// row writes one line of cells. It replaces control characters with spaces, because names and messages come from
+// outside Decant and could carry terminal escape sequences.
+func (w textWriter) row(cells ...string) {
 	for i, cell := range cells {
 		cells[i] = strings.Map(func(r rune) rune {
 			if !unicode.IsGraphic(r) {
@@ -70,71 +71,72 @@ func (s summary) row(cells ...string) {
 			return r
 		}, cell)
 	}
-	fmt.Fprintln(s, strings.Join(cells, "\t"))
+	fmt.Fprintln(w, strings.Join(cells, "\t"))
 }
 
-func (s summary) heading(text string) {
-	s.row()
-	s.row(text)
+func (w textWriter) heading(text string) {
+	w.row()
+	w.row(text)
 }
 
-func (s summary) lanes(r Report) {
-	single, crowd := r.crowd()
+func (w textWriter) lanes(r Report) {
+	single, collapsed := r.splitLanes()
 	if len(r.Lanes) > 1 {
-		s.heading("Timeline")
+		w.heading("Timeline")
 	}
 	for _, l := range single {
 		if l.Kind == LaneRun {
 			continue
 		}
 		if len(l.Steps) == 0 {
-			s.row("", l.Name, r.state(l), "", "", l.Why)
+			w.row("", l.Name, r.describeState(l), "", "", l.Why)
 			continue
 		}
-		step, which := slices.MaxFunc(l.Steps, func(a, b Step) int { return int(a.Length() - b.Length()) }), "longest"
+		step, which := slices.MaxFunc(l.Steps, func(a, b Step) int { return int(a.Length() - b.Length()) }), "longest step"
 		if l.span().Open {
-			step, which = l.Steps[len(l.Steps)-1], "at"
+			step, which = l.Steps[len(l.Steps)-1], "current step"
 		}
-		s.row("", l.Name, r.state(l), moment(l.span().From), length(l.span().Length()), fmt.Sprintf("%s: %s, %s", which, step.Name.Label(), length(step.Length())))
+		w.row("", l.Name, r.describeState(l), formatDayAndTime(l.span().From), formatDuration(l.span().Length()),
+			fmt.Sprintf("%s: %s, %s", which, step.Name.Label(), formatDuration(step.Length())))
 	}
-	if len(crowd) > 0 {
-		s.row("", wording.Count(len(crowd), "other node")+": "+r.states(crowd))
+	if len(collapsed) > 0 {
+		w.row("", wording.Count(len(collapsed), "other node")+": "+r.countStates(collapsed))
 	}
 }
 
-func (s summary) copying(c Copying) {
+func (w textWriter) copying(c Copying) {
 	if len(c.Moves) == 0 {
 		return
 	}
-	s.heading("Bytes copied")
+	w.heading("Data copied")
 	for _, move := range c.Moves {
-		s.row("", move.What, words(move.State), move.copied(c.about()), "planned: "+plannedBytes(move.Planned, c.about()))
+		w.row("", move.What, withSpaces(move.State), move.describeCopied(c.estimateSign()), "planned: "+describePlanned(move.Planned, c.estimateSign()))
 	}
-	for _, sentence := range c.basis() {
-		s.row("", sentence)
-	}
-}
-
-func (s summary) blocks(blocks []Block) {
-	if len(blocks) > 0 {
-		s.heading("What blocked")
-	}
-	for _, block := range blocks[:min(len(blocks), mostBlocks)] {
-		s.row("", length(time.Duration(block.Lasted)), fmt.Sprintf("%s [%s], %s", block.Blocker, block.Reason, block.when()))
-	}
-	if len(blocks) > mostBlocks {
-		s.row("", "", fmt.Sprintf("and %d shorter ones", len(blocks)-mostBlocks))
+	for _, sentence := range c.footnotes() {
+		w.row("", sentence)
 	}
 }
 
-func (s summary) losses(heading string, list []Loss) {
+func (w textWriter) blockers(blockers []BlockerRecord) {
+	if len(blockers) > 0 {
+		w.heading("Blockers")
+	}
+	for _, blocker := range blockers[:min(len(blockers), maxBlockers)] {
+		w.row("", formatDuration(time.Duration(blocker.Duration)), fmt.Sprintf("%s [%s], %s", blocker.Blocker, blocker.Reason, blocker.describePeriods()))
+	}
+	if len(blockers) > maxBlockers {
+		w.row("", "", "and "+wording.Count(len(blockers)-maxBlockers, "shorter blocker"))
+	}
+}
+
+func (w textWriter) losses(heading string, list []Loss) {
 	if len(list) > 0 {
-		s.heading(heading)
+		w.heading(heading)
 	}
 	for _, loss := range list {
-		var parts []string
-		for _, claim := range loss.Claims {
-			parts = append(parts, claim.Name)
+		var pvcs []string
+		for _, pvc := range loss.PVCs {
+			pvcs = append(pvcs, pvc.Name)
 		}
 		subject := loss.Subject
 		if loss.BrokerID != nil {
@@ -143,12 +145,12 @@ func (s summary) losses(heading string, list []Loss) {
 		if loss.Node != "" {
 			subject += " on " + loss.Node
 		}
-		if len(parts) > 0 {
-			subject += " (" + wording.Enumerate(parts) + ")"
+		if len(pvcs) > 0 {
+			subject += " (" + wording.Enumerate(pvcs) + ")"
 		}
-		s.row("", moment(loss.At), subject+": "+words(loss.Fate))
+		w.row("", formatDayAndTime(loss.At), subject+": "+loss.Result.describe())
 		for _, remark := range loss.remarks() {
-			s.row("", "", "  "+remark)
+			w.row("", "", "  "+remark)
 		}
 	}
 }

@@ -55,17 +55,17 @@ func TestAReportNeedsNoWorkerAndAgreesWithTheLab(t *testing.T) {
 	assert.Equal(t, upgrade.PhaseSucceeded, ended.Outcome)
 	assert.NotEqual(t, disk, r.disk("broker-0"))
 	require.Len(t, ended.Disks, 1)
-	assert.Equal(t, disk, ended.Disks[0].Claims[0].UID)
-	assert.Equal(t, report.FateDeleted, ended.Disks[0].Fate)
+	assert.Equal(t, disk, ended.Disks[0].PVCs[0].UID)
+	assert.Equal(t, report.ResultDeleted, ended.Disks[0].Result)
 	assert.Len(t, ended.Machines, 2)
 	page, err := os.ReadFile(file)
 	require.NoError(t, err)
 	assert.Contains(t, string(page), disk)
 
 	assert.Regexp(t, `(?s)^Upgrade test: succeeded.*no progress.*\[stalled\]`+
-		`.*\(command line\) \[not checked\] started it`+
-		`.*line 1 \(static token\) \[checked\] approved`+
-		`.*line 1 \(static token\) \[not checked\] said that plain-0 was upgraded`+
+		`.*\(command line\) \[not verified\] started the run`+
+		`.*line 1 \(static token\) \[verified\] approved`+
+		`.*line 1 \(static token\) \[not verified\] said that plain-0 was upgraded`+
 		`.*streaming/broker-0, id 0, on old-0 \(datadir-broker-0\): deleted\s+Proof, read at`, r.decant(0, "report", id).stdout.String())
 	assert.Contains(t, r.decant(2, "report", id+".node.old-0").stderr.String(), "run `decant report test`")
 	assert.Contains(t, r.decant(2, "report", "tset").stderr.String(), "no such upgrade")
@@ -78,7 +78,7 @@ func (r *rig) requireProofOfEachDisk(count int) {
 	disks := r.report().Disks
 	require.Len(r.t, disks, count)
 	for _, disk := range disks {
-		assert.Equal(r.t, report.FateDeleted, disk.Fate, disk.Subject)
+		assert.Equal(r.t, report.ResultDeleted, disk.Result, disk.Subject)
 		assert.NotNil(r.t, disk.Proof, disk.Subject)
 	}
 }

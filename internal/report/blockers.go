@@ -1,0 +1,107 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/decant/decant/upgrade"
+)
+
+// BlockerRecord describes one blocker and all the periods in which it was active. It has the blocker's latest wording.
+type BlockerRecord struct {
+	upgrade.Blocker
+	// Duration is the total time during which the blocker was active in at least one lane.
+	Duration upgrade.Duration `json:"lasted"`
+	Periods  []BlockedPeriod  `json:"episodes"`
+}
+
+// BlockedPeriod is a period in which the status showed a blocker in one lane.
+type BlockedPeriod struct {
+	Lane string `json:"lane"`
+	Span
+}
+
+// IsActive reports whether the blocker had not cleared by the end of the history.
+func (b BlockerRecord) IsActive() bool {
+	return slices.ContainsFunc(b.Periods, func(period BlockedPeriod) bool { return period.Open })
+}
+
+func (b BlockerRecord) spans() (spans []Span) {
+	for _, period := range b.Periods {
+		spans = append(spans, period.Span)
+	}
+	return spans
+}
+
+func blockedTime(blockers []BlockerRecord) upgrade.Duration {
+	var spans []Span
+	for _, blocker := range blockers {
+		spans = append(spans, blocker.spans()...)
+	}
+	return totalDuration(spans)
+}
+
+// blockersOf lists the run's blockers, the longest first. The list is complete even for a large pool, because a child
+// workflow reports every change of its blockers at once.
+func blockersOf(root *rootRecord, calls []*call) []BlockerRecord {
+	log := &blockerLog{end: root.span.Until, index: map[blockerKey]int{}, active: map[string]map[blockerKey]int{}, records: []BlockerRecord{}}
+	for _, update := range root.updates {
+		log.observe(update.key, update.Task.Name, update.at, update.Task.Blockers)
+	}
+	for _, c := range calls {
+		if c.isRootStep() {
+			log.observe(rootLane, rootLane, c.From, c.previousWait.Blockers)
+			if !c.Open {
+				log.observe(rootLane, rootLane, c.Until, c.wait.Blockers)
+			}
+		}
+	}
+	for i := range log.records {
+		log.records[i].Duration = totalDuration(log.records[i].spans())
+	}
+	slices.SortStableFunc(log.records, func(a, b BlockerRecord) int { return cmp.Compare(b.Duration, a.Duration) })
+	return log.records
+}
+
+// blockerKey identifies a blocker regardless of its wording.
+type blockerKey struct {
+	reason  upgrade.Reason
+	subject string
+}
+
+type blockerLog struct {
+	records []BlockerRecord
+	index   map[blockerKey]int
+	// active maps each task's active blockers to the index of their open period.
+	active map[string]map[blockerKey]int
+	end    time.Time
+}
+
+// observe records the complete list of a task's blockers from the given time on.
+func (l *blockerLog) observe(task, lane string, at time.Time, blockers []upgrade.Blocker) {
+	before, now := l.active[task], map[blockerKey]int{}
+	for _, blocker := range blockers {
+		key := blockerKey{blocker.Reason, blocker.Subject}
+		if _, twice := now[key]; twice {
+			continue
+		}
+		if _, known := l.index[key]; !known {
+			l.index[key], l.records = len(l.records), append(l.records, BlockerRecord{})
+		}
+		record := &l.records[l.index[key]]
+		period, stillActive := before[key]
+		if !stillActive {
+			period = len(record.Periods)
+			record.Periods = append(record.Periods, BlockedPeriod{lane, Span{From: at, Until: l.end, Open: true}})
+		}
+		record.Blocker, now[key] = blocker, period
+	}
+	for key, i := range before {
+		if _, stillActive := now[key]; !stillActive {
+			period := &l.records[l.index[key]].Periods[i]
+			period.Until, period.Open = at, false
+		}
+	}
+	l.active[task] = now
+}

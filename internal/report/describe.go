@@ -1,0 +1,220 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/upgrade"
+)
+
+// This file has the wording that the text report and the HTML page share.
+
+func (r Report) title() string {
+	switch {
+	case r.Workflow == upgrade.CleanupWorkflowName:
+		return "Cleanup"
+	case r.Workflow != upgrade.WorkflowName:
+		return "Ghost removal"
+	case r.Request.DryRun:
+		return "Dry run"
+	}
+	return "Upgrade"
+}
+
+func (r Report) describeOutcome() string {
+	if r.Outcome == upgrade.PhaseRunning {
+		return "still running"
+	}
+	return withSpaces(r.Outcome)
+}
+
+// estimateSign returns the sign that precedes an estimated figure, or "" if the figures were measured.
+func (c Copying) estimateSign() string {
+	if c.Estimated {
+		return "~"
+	}
+	return ""
+}
+
+// footnotes explains how the figures were obtained.
+func (c Copying) footnotes() []string {
+	sentences := []string{"Each move counts as the size that its replicas had when it began. Data written during the move is not counted."}
+	if slices.ContainsFunc(c.Moves, func(m Move) bool { return m.State == MoveUnfinished }) {
+		sentences = append(sentences, "An unfinished move counts up to its last recorded progress, which is recorded every 10%.")
+	}
+	if c.Estimated {
+		sentences = append(sentences, "Figures with ~ are estimated from disk usage, and leave out the cluster's own rebalancing.")
+	}
+	return sentences
+}
+
+func (r Result) describe() string {
+	switch r {
+	case ResultRequested:
+		return "removal or reboot requested"
+	case ResultOffered:
+		return "handed over for upgrade"
+	case ResultReleased:
+		return "lifecycle hook released"
+	}
+	return string(r)
+}
+
+// remarks returns the proof, or the reason why there is none, followed by anything else that the reader must know.
+func (l Loss) remarks() (lines []string) {
+	switch proof := l.evidence(); {
+	case l.Result == ResultUnknown && l.PartialProof != nil:
+	case l.Result == ResultUnknown:
+		lines = append(lines, "The history has no result for this operation, so it may or may not have taken effect. Check the cluster.")
+	case l.Result == ResultKept && l.Refusals == 0:
+		lines = append(lines, "The operation was cancelled.")
+	case l.Result == ResultKept:
+	case proof == nil && l.EmptyDir:
+		lines = append(lines, "No proof is on record: the pod had already stopped when Decant checked.")
+	case proof == nil:
+		lines = append(lines, "No proof is on record: Decant found this already done, as it does after an attempt whose result was lost.")
+	default:
+		lines = append(lines, fmt.Sprintf("Proof, read at %s: %s.", formatTime(proof.ReadAt), proof.Evidence))
+	}
+	if l.ProofAfterStop != nil && l.evidence() == nil && l.Result != ResultKept {
+		lines = append(lines, fmt.Sprintf("An earlier proof was read at %s, after the pod had stopped: %s.",
+			formatTime(l.ProofAfterStop.ReadAt), l.ProofAfterStop.Evidence))
+	}
+	if l.PartialProof != nil {
+		lines = append(lines, fmt.Sprintf("Some of the PVCs were deleted, on the proof read at %s: %s.",
+			formatTime(l.PartialProof.ReadAt), l.PartialProof.Evidence))
+	}
+	if l.Refusals > 0 {
+		lines = append(lines, fmt.Sprintf("The proof failed %s. The last reason was: %s.", wording.Count(l.Refusals, "time"), l.Refusal))
+	}
+	if l.FromStatus {
+		lines = append(lines, "This entry comes from the status, because Temporal no longer has the history of the step.")
+	}
+	return lines
+}
+
+func (a Action) describe() string {
+	text := map[string]string{
+		upgrade.ActionStart:        "started the run",
+		upgrade.SignalPause:        "paused the run",
+		upgrade.SignalResume:       "resumed the run",
+		upgrade.SignalAbort:        "aborted the run",
+		upgrade.SignalApprove:      "approved the canary",
+		upgrade.SignalNodeDone:     "said that " + cmp.Or(a.Node, "a node") + " was upgraded",
+		upgrade.SignalRebuild:      "asked for a rebuild of " + cmp.Or(a.Node, "an unnamed node"),
+		upgrade.SignalRemoveGhosts: "asked for the removal of ghost brokers",
+		ActionCancel:               "cancelled the workflow, which aborts the run",
+		ActionTerminate:            "terminated the workflow",
+	}[a.Action]
+	if a.Dead {
+		text += " and declared its machine dead"
+	}
+	if a.Reason != "" {
+		text += fmt.Sprintf(", with the reason %q", a.Reason)
+	}
+	switch {
+	case a.Ignored:
+		return "sent " + strings.TrimSpace(a.Action+" "+a.Node) + ", which was ignored because the run was not waiting for it"
+	case a.Unread:
+		return text + " (no worker has processed this signal)"
+	}
+	return text
+}
+
+const senderFootnote = "A name is verified if one of this run's workers recorded it: for an HTTP API caller with a valid token, " +
+	"for the guard or for a lifecycle hook. Any other name is what the sender claimed. Anybody with direct access to Temporal can record any name."
+
+func (a Action) sender() string { return cmp.Or(a.By, "unknown sender") }
+
+func (a Action) verification() string {
+	if a.Checked {
+		return "verified"
+	}
+	return "not verified"
+}
+
+// describeState returns the state of a lane. A lane that was still running when its run ended is shown as interrupted.
+func (r Report) describeState(l Lane) string {
+	switch {
+	case l.State == upgrade.TaskRunning && !r.Open:
+		return "interrupted"
+	case l.State == upgrade.TaskPending:
+		return "not begun"
+	}
+	return withSpaces(l.State)
+}
+
+func (r Report) countStates(lanes []Lane) string {
+	var parts []string
+	for _, state := range uneventfulStates {
+		if n := len(slices.DeleteFunc(slices.Clone(lanes), func(l Lane) bool { return l.State != state })); n > 0 {
+			parts = append(parts, fmt.Sprint(n, " ", r.describeState(Lane{State: state})))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (m Move) describeCopied(sign string) string {
+	switch {
+	case m.State == MoveNotBegun:
+		return ""
+	case m.Copied == nil:
+		return "not recorded"
+	}
+	return sign + m.Copied.String()
+}
+
+func describePlanned(bytes upgrade.Bytes, sign string) string {
+	if bytes == 0 {
+		return "none"
+	}
+	return sign + bytes.String()
+}
+
+func (b BlockerRecord) describePeriods() string {
+	text := "from " + formatDayAndTime(b.Periods[0].From)
+	if len(b.Periods) > 1 {
+		text = wording.Count(len(b.Periods), "time") + ", first at " + formatDayAndTime(b.Periods[0].From)
+	}
+	if b.IsActive() {
+		text += "; not cleared"
+	}
+	return text
+}
+
+func (b BlockerRecord) blockedLanes() string {
+	var lanes []string
+	for _, period := range b.Periods {
+		lanes = append(lanes, period.Lane)
+	}
+	return wording.Enumerate(lanes)
+}
+
+func withSpaces[T ~string](name T) string { return strings.ReplaceAll(string(name), "-", " ") }
+
+func formatTime(t time.Time) string { return t.UTC().Format(time.TimeOnly) }
+
+func formatDayAndTime(t time.Time) string { return t.UTC().Format("2 Jan 15:04:05") }
+
+func formatDateAndTime(t time.Time) string { return t.UTC().Format("2 Jan 2006 15:04:05") }
+
+// formatDuration shows only the two largest units of a duration.
+func formatDuration(d time.Duration) string {
+	const day = 24 * time.Hour
+	seconds, minutes, hours := d.Round(time.Second), d.Round(time.Minute), d.Round(time.Hour)
+	switch {
+	case seconds < 10*time.Second:
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	case seconds < time.Minute:
+		return seconds.String()
+	case seconds < time.Hour:
+		return fmt.Sprintf("%dm %02ds", seconds/time.Minute, seconds%time.Minute/time.Second)
+	case minutes < 2*day:
+		return fmt.Sprintf("%dh %02dm", minutes/time.Hour, minutes%time.Hour/time.Minute)
+	}
+	return fmt.Sprintf("%dd %dh", hours/day, hours%day/time.Hour)
+}

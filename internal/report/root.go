@@ -1,0 +1,183 @@
+package report
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	commonpb "go.temporal.io/api/common/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
+
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/upgrade"
+)
+
+// Wait is a period in which the run was paused or awaited approval.
+type Wait struct {
+	Phase upgrade.Phase `json:"phase"`
+	Span
+}
+
+// taskUpdate is the state of one task, as a child workflow reported it to the root workflow. The type is not shared
+// with the workflows, because it must decode the histories of every release. The tests check it against the saved
+// histories.
+type taskUpdate struct {
+	Task          upgrade.Task `json:"task"`
+	IsClusterTask bool         `json:"ofGroup"`
+	// Serial orders the updates of one task. Occurrence tells apart tasks that have the same name.
+	Serial     int `json:"serial"`
+	Occurrence int `json:"again"`
+
+	key string
+	at  time.Time
+}
+
+// rootRecord is what the history of the root workflow records. That history is the last to expire, so this information
+// is always available.
+type rootRecord struct {
+	id, runID, workflow string
+	span                Span
+	outcome             upgrade.Phase
+	// status is the run's final status, or nil if the run has not ended in an orderly way. If the run was ended without
+	// a status, ending says how.
+	status *upgrade.Status
+	ending string
+	// summary is the latest summary in the workflow's memo.
+	summary upgrade.Summary
+	// updates are the children's task updates, in order. latest has the last update of each task.
+	updates []taskUpdate
+	latest  map[string]taskUpdate
+	waits   []Wait
+	alarms  []upgrade.Alarm
+	notes   []string
+}
+
+func readRoot(runs []history, payloads *decoder, now time.Time) *rootRecord {
+	last := runs[len(runs)-1]
+	r := &rootRecord{
+		id: last.start().GetWorkflowId(), runID: last.start().GetOriginalExecutionRunId(), workflow: last.start().GetWorkflowType().GetName(),
+		span: last.span(now), latest: map[string]taskUpdate{}, waits: []Wait{},
+	}
+	r.span.From = timeOf(runs[0][0])
+	for i, run := range runs {
+		for _, event := range run {
+			switch event.GetEventType() {
+			case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
+				r.readTaskUpdates(i, event)
+			case enumspb.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED:
+				r.readSummary(event, payloads)
+			case enumspb.EVENT_TYPE_MARKER_RECORDED:
+				r.readAlarm(event, payloads)
+			case enumspb.EVENT_TYPE_WORKFLOW_TASK_FAILED:
+				r.runID = cmp.Or(event.GetWorkflowTaskFailedEventAttributes().GetNewRunId(), r.runID) // the workflow was reset
+			case enumspb.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED:
+				if event.GetChildWorkflowExecutionStartedEventAttributes().GetWorkflowType().GetName() == upgrade.HeldGhostsWorkflowName {
+					r.addNotes("A ghost removal ran under this run's lock. For the proofs, run `decant report " + upgrade.GhostsUnder(r.id) + "`.")
+				}
+			}
+		}
+	}
+	r.readEnd(last.last(), payloads)
+	return r
+}
+
+// readTaskUpdates records the task updates in a signal from a child workflow. Like the workflow, it ignores a malformed
+// signal, and an update that arrives after a newer update of the same task.
+func (r *rootRecord) readTaskUpdates(run int, event *historypb.HistoryEvent) {
+	signal := event.GetWorkflowExecutionSignaledEventAttributes()
+	var news struct{ Entries []taskUpdate }
+	if signal.GetSignalName() != "report" || json.Unmarshal(payloadAt(signal.GetInput(), 0).GetData(), &news) != nil {
+		return
+	}
+	for _, update := range news.Entries {
+		update.key, update.at = fmt.Sprint(run, " ", update.Occurrence, " ", update.Task.Name), timeOf(event)
+		if update.Serial > r.latest[update.key].Serial {
+			r.updates, r.latest[update.key] = append(r.updates, update), update
+			r.addNotes(update.Task.Notes...)
+		}
+	}
+}
+
+// tasks returns the last update of each task, in the order in which those updates arrived.
+func (r *rootRecord) tasks() []taskUpdate {
+	return slices.DeleteFunc(slices.Clone(r.updates), func(update taskUpdate) bool { return update.Serial != r.latest[update.key].Serial })
+}
+
+func (r *rootRecord) addNotes(notes ...string) { r.notes = lists.AppendNew(r.notes, notes...) }
+
+// readSummary records a change of the summary in the memo. The history has no other record of the changes of phase.
+func (r *rootRecord) readSummary(event *historypb.HistoryEvent, payloads *decoder) {
+	memo := event.GetWorkflowPropertiesModifiedEventAttributes().GetUpsertedMemo().GetFields()[upgrade.MemoSummary]
+	if memo == nil {
+		return
+	}
+	before := r.summary.Phase
+	r.summary = decode[upgrade.Summary](payloads, "the summary", memo)
+	if r.summary.Phase == before {
+		return
+	}
+	if n := len(r.waits); n > 0 && r.waits[n-1].Open {
+		r.waits[n-1].Until, r.waits[n-1].Open = timeOf(event), false
+	}
+	if phase := r.summary.Phase; phase == upgrade.PhasePaused || phase == upgrade.PhaseAwaitingApproval {
+		r.waits = append(r.waits, Wait{phase, Span{From: timeOf(event), Until: r.span.Until, Open: true}})
+	}
+}
+
+var alarmHeadline = regexp.MustCompile(`^ALARM \(([a-z-]+)\)`)
+
+// readAlarm looks for an alarm in the label of a marker on the web UI's timeline. Until a run has ended, its history
+// has no other trace of an alarm.
+func (r *rootRecord) readAlarm(event *historypb.HistoryEvent, payloads *decoder) {
+	if match := alarmHeadline.FindStringSubmatch(decode[string](payloads, "a headline", event.GetUserMetadata().GetSummary())); match != nil {
+		r.alarms = append(r.alarms, upgrade.Alarm{
+			Kind: upgrade.AlarmKind(match[1]), At: timeOf(event),
+			Message: "the history has no text for this alarm; while the run is in progress, `decant status` shows it",
+		})
+	}
+}
+
+// readEnd records the outcome and the final status from the last event of the history.
+func (r *rootRecord) readEnd(end *historypb.HistoryEvent, payloads *decoder) {
+	var status *commonpb.Payloads
+	switch end.GetEventType() {
+	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
+		r.outcome, status = upgrade.PhaseSucceeded, end.GetWorkflowExecutionCompletedEventAttributes().GetResult()
+	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED:
+		r.outcome, r.ending = upgrade.PhaseAborted, "the workflow was cancelled"
+		status = end.GetWorkflowExecutionCanceledEventAttributes().GetDetails()
+	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
+		failure := end.GetWorkflowExecutionFailedEventAttributes().GetFailure()
+		r.outcome, r.ending = upgrade.PhaseFailed, "the workflow failed ("+failure.GetMessage()+")"
+		status = failure.GetApplicationFailureInfo().GetDetails()
+	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED:
+		r.outcome, r.ending = Terminated, "the workflow was terminated"
+	case enumspb.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT:
+		r.outcome, r.ending = TimedOut, "the workflow reached its timeout"
+	default:
+		r.outcome = cmp.Or(r.summary.Phase, upgrade.PhaseRunning)
+	}
+	r.status = decode[*upgrade.Status](payloads, "the last status", payloadAt(status, 0))
+	if r.status != nil {
+		r.alarms = r.status.Alarms
+		r.addNotes(r.status.Notes...)
+	}
+}
+
+func (r *rootRecord) message(blockers []BlockerRecord) string {
+	switch active := slices.IndexFunc(blockers, BlockerRecord.IsActive); {
+	case r.status != nil:
+		return r.status.Message
+	case r.ending != "":
+		return r.ending + " and could not roll back, so it may have left cordons, surge brokers and locks for `decant cleanup`"
+	case r.summary.Phase == "":
+		return "no worker has started the run yet"
+	case r.outcome == upgrade.PhaseBlocked && active >= 0:
+		return "the run continues once this blocker clears: " + blockers[active].Subject + ": " + blockers[active].Message
+	}
+	return "the run has not ended, so this report shows only what has happened so far"
+}
