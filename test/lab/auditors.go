@@ -7,7 +7,7 @@ import (
 	"github.com/decant/decant/test/lab/audit"
 )
 
-// Audit returns the verdict on the lab's life so far, over all its clusters.
+// Audit returns one report for all of the lab's clusters. It covers everything since the lab started.
 func (l *Lab) Audit(ctx context.Context) (audit.Report, error) {
 	total := audit.Report{Violations: []audit.Violation{}}
 	for _, s := range l.systems {
@@ -25,7 +25,8 @@ func (l *Lab) Audit(ctx context.Context) (audit.Report, error) {
 	return total, nil
 }
 
-// ProduceLatency sums up the auditor's writes to Kafka that began in the interval. It is zero in other labs.
+// ProduceLatency summarizes the auditor's writes to Kafka that began between from and to. It returns the zero value in
+// a lab without Kafka.
 func (l *Lab) ProduceLatency(from, to time.Time) audit.Latency {
 	for _, s := range l.systems {
 		if s.traffic != nil {

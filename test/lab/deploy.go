@@ -24,8 +24,8 @@ import (
 	"github.com/decant/decant/test/lab/volumes"
 )
 
-// deploy creates the workloads. The lab binds their first pods itself and only
-// then starts the scheduler, so each is on a known node with nothing pinning it there.
+// deploy creates the workloads. It binds their first pods to nodes itself, and starts the scheduler only afterwards.
+// Each pod therefore starts on a known node, yet has no affinity that would keep it there.
 func (l *Lab) deploy(ctx context.Context) error {
 	if err := l.create(ctx, l.objects()); err != nil {
 		return err
@@ -37,7 +37,8 @@ func (l *Lab) deploy(ctx context.Context) error {
 			}
 		}
 	}
-	// A StatefulSet under OrderedReady makes each pod only once the one before it runs.
+	// Binding takes several rounds, because an OrderedReady StatefulSet creates each pod only once the previous pod
+	// runs.
 	placed, plain := map[types.UID]bool{}, l.options.plainWorkloads()
 	for want := l.initialPodCount(); len(placed) < want; {
 		var placement map[*corev1.Pod]string
@@ -70,6 +71,7 @@ func (l *Lab) bindAll(ctx context.Context, placement map[*corev1.Pod]string) err
 	return binding.Wait()
 }
 
+// create creates the objects, and skips any that already exist.
 func (l *Lab) create(ctx context.Context, objects []runtime.Object) error {
 	for _, object := range objects {
 		var generic unstructured.Unstructured
@@ -85,7 +87,8 @@ func (l *Lab) create(ctx context.Context, objects []runtime.Object) error {
 	return nil
 }
 
-// chooseInitialNodes chooses a node for each pod that is not yet placed. It adds to placed, and takes from the plain workloads' nodes.
+// chooseInitialNodes chooses a node for each pod that is not in placed, and adds the pod to placed. The map plain has
+// the unused nodes of each plain Deployment, and a chosen node is removed from it.
 func (l *Lab) chooseInitialNodes(placed map[types.UID]bool, plain map[string][]string) map[*corev1.Pod]string {
 	placement := map[*corev1.Pod]string{}
 	for _, pod := range l.pods() {
@@ -95,7 +98,7 @@ func (l *Lab) chooseInitialNodes(placed map[types.UID]bool, plain map[string][]s
 			continue
 		case setOf(pod) != "":
 			placement[pod] = l.options.initialNode(setOf(pod), ordinal)
-		case pod.Namespace == Namespace: // of a Deployment or a Job that is part of the installation
+		case pod.Namespace == Namespace: // the pod belongs to a Deployment or Job of the installation
 			placement[pod] = oldNode(0)
 		case len(plain[app]) > 0:
 			placement[pod], plain[app] = plain[app][0], plain[app][1:]
@@ -107,6 +110,7 @@ func (l *Lab) chooseInitialNodes(placed map[types.UID]bool, plain map[string][]s
 	return placement
 }
 
+// initialNode returns the node on which a pod of a StatefulSet or StrimziPodSet starts.
 func (o Options) initialNode(set string, ordinal int) string {
 	switch set {
 	case BrokerSet:
@@ -119,7 +123,7 @@ func (o Options) initialNode(set string, ordinal int) string {
 	return oldNode(ordinal)
 }
 
-// initialPodCount counts the pods that do not belong to the DaemonSet.
+// initialPodCount returns the number of pods that deploy must bind, which is all pods except the DaemonSet's.
 func (l *Lab) initialPodCount() int {
 	count := l.options.PlainNodes
 	for _, s := range l.systems {
@@ -138,7 +142,8 @@ func (l *Lab) initialPodCount() int {
 	return count
 }
 
-// bind does what the scheduler would do, had it chosen this node.
+// bind does what the scheduler would do if it had chosen this node: it selects the node for the pod's PVCs, and binds
+// the pod.
 func (l *Lab) bind(ctx context.Context, pod *corev1.Pod, node string) error {
 	selectNode := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, volumes.SelectedNodeAnnotation, node)
 	for _, volume := range pod.Spec.Volumes {
@@ -153,7 +158,7 @@ func (l *Lab) bind(ctx context.Context, pod *corev1.Pod, node string) error {
 	return l.Client.CoreV1().Pods(pod.Namespace).Bind(ctx, binding, metav1.CreateOptions{})
 }
 
-// awaitPods waits until every pod is ready, except those that are held or have succeeded.
+// awaitPods waits until every pod is ready, except pods that have succeeded or are blocked from starting.
 func (l *Lab) awaitPods(ctx context.Context) error {
 	want := l.initialPodCount()
 	if !l.options.isLarge() {
@@ -173,7 +178,7 @@ func (l *Lab) awaitPods(ctx context.Context) error {
 	})
 }
 
-// awaitPDBs waits until the disruption budgets know that every pod is ready.
+// awaitPDBs waits until the status of every PodDisruptionBudget counts all of its pods as healthy.
 func (l *Lab) awaitPDBs(ctx context.Context) error {
 	return await(ctx, func() error {
 		pdbs, err := l.Client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
@@ -206,7 +211,8 @@ func (l *Lab) pods() []*corev1.Pod {
 	return pods
 }
 
-// Await polls until the check passes. If ctx ends first, the error says what was lacking.
+// Await calls check at the given interval until it returns nil. If ctx ends first, the error includes the last error of
+// check.
 func Await(ctx context.Context, every time.Duration, check func() error) error {
 	for {
 		err := check()

@@ -18,7 +18,7 @@ providers:
   lab-reboot: {webhook: {url: %[1]s, action: reboot, tokenFile: %[2]q}}
 `
 
-// Env returns the variables, as NAME=value, that point programs at this lab.
+// Env returns the environment variables, as NAME=value, that point programs at this lab.
 func (l *Lab) Env() []string {
 	return append(l.envVars(), "PATH="+l.tools.Bin()+string(os.PathListSeparator)+os.Getenv("PATH"))
 }
@@ -40,16 +40,17 @@ func (l *Lab) envVars() []string {
 // Tool returns the path of a program on the lab's PATH, such as kubectl.
 func (l *Lab) Tool(name string) string { return l.tools.Program(name) }
 
-// SoakTool is the path of a program that `make soak-tools` builds from a module under test.
+// SoakTool returns the path of a program that `make soak-tools` builds from one of the separate modules in the test
+// folder.
 func (l *Lab) SoakTool(name string) string { return filepath.Join(string(l.tools), "bin", name) }
 
-// LogDir holds a log for each process, and lab.log for the simulated parts.
+// LogDir returns the folder that has a log for each process, and lab.log for the simulated parts.
 func (l *Lab) LogDir() string { return l.statePath("logs") }
 
-// RequestLog is the API server's audit log of the requests by ServiceAccounts.
+// RequestLog returns the path of the API server's audit log, which lists the requests made by ServiceAccounts.
 func (l *Lab) RequestLog() string { return l.controlPlane.RequestLog() }
 
-// statePath names a file in the one folder that a new lab may erase.
+// statePath returns a path inside lab-state. That is the only part of Dir that a new lab erases.
 func (l *Lab) statePath(name string) string { return filepath.Join(l.Dir, "lab-state", name) }
 
 func (l *Lab) prepareDir() (err error) {
@@ -91,6 +92,7 @@ func (l *Lab) writeDecantConfig(cloudToken string) error {
 	return os.WriteFile(l.ConfigFile, config, 0o600)
 }
 
+// writeEnv writes the shell script that a user sources to work with the lab.
 func (l *Lab) writeEnv() error {
 	var script []byte
 	for _, setting := range l.envVars() {

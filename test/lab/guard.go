@@ -24,7 +24,8 @@ func validateGuard(address string) error {
 	return nil
 }
 
-// registerGuard points the API server at a worker that need not run yet, and adds that worker's certificate to the configuration.
+// registerGuard registers the guard as a validating webhook, and adds the guard's certificate and secret to the
+// worker's configuration. The worker does not have to be running yet.
 func (l *Lab) registerGuard(ctx context.Context) error {
 	if l.options.Guard == "" {
 		return nil
@@ -50,7 +51,8 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 				Operations: []admissionv1.OperationType{admissionv1.Create},
 				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
 			}},
-			// The most there is, so that on a busy machine the guard still holds a drain until the last proof.
+			// 30 s is the maximum. On a busy machine a shorter timeout could let an eviction through before the guard
+			// has finished its last proof.
 			TimeoutSeconds: new(int32(30)),
 			FailurePolicy:  new(admissionv1.Ignore), SideEffects: new(admissionv1.SideEffectClassNoneOnDryRun), AdmissionReviewVersions: []string{"v1"},
 		}},

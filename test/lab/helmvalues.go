@@ -9,13 +9,14 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// ConfiguratorSecrets names the Secret with the Redpanda chart's start-up script, in a lab with no shape and in one with.
+// ConfiguratorSecrets returns the two names that the Secret with the Redpanda chart's start-up script can have: in a
+// lab without a shape, and in a lab with one.
 func ConfiguratorSecrets() []string {
 	return []string{BrokerSet + "-configurator", RedpandaRelease + "-configurator"}
 }
 
-// writeValues writes the values that fit Decant's Helm chart to this lab. It comes before
-// registerGuard, whose part of the configuration the chart writes itself.
+// writeValues writes the values for installing Decant's Helm chart in this lab. It must run before registerGuard adds
+// the guard to the configuration, because the chart writes that section itself.
 func (l *Lab) writeValues(context.Context) error {
 	type object = map[string]any
 	content, err := os.ReadFile(l.ConfigFile)
@@ -26,7 +27,8 @@ func (l *Lab) writeValues(context.Context) error {
 	if err := yaml.Unmarshal(content, &config); err != nil {
 		return err
 	}
-	// A real pod chooses this by itself. The lab's have a kubeconfig, and so take themselves to be outside.
+	// In a real pod, Decant chooses direct connections by itself. The lab's pods have a kubeconfig, so Decant would
+	// assume that it runs outside the cluster.
 	config["reach"] = "direct"
 	namespaces := []string{Namespace}
 	if l.options.SecondCluster {

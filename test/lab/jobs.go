@@ -13,7 +13,8 @@ import (
 // JobFailureMessage is the termination message of a pod whose command is ["lab", "fail"].
 const JobFailureMessage = "the patch could not be installed"
 
-// startCommand stands in for a pod that belongs to no system. Unless it has one of the lab's commands, it idles.
+// startCommand simulates a pod that is neither a broker nor a voter. The pod idles, unless its command is one that the
+// lab knows.
 func (l *Lab) startCommand(ctx context.Context, pod *corev1.Pod) kubelet.Container {
 	command := strings.Join(pod.Spec.Containers[0].Command, " ")
 	if strings.HasPrefix(command, redpanda.ConfigurationCommand) {
@@ -32,7 +33,8 @@ func (l *Lab) startCommand(ctx context.Context, pod *corev1.Pod) kubelet.Contain
 	return kubelet.NewIdle(l.options.PodStartTime, l.options.PodStopTime)
 }
 
-// rebootNodeOf waits until the pod is known to run, or else the next boot would start it again.
+// rebootNodeOf reboots the machine of a pod whose command is ["lab", "reboot"]. It first waits until the API server
+// shows the pod as running, because otherwise the kubelet would start the pod again after the reboot.
 func (l *Lab) rebootNodeOf(alive context.Context, pod *corev1.Pod) {
 	pods := l.informers.Core().V1().Pods().Lister().Pods(pod.Namespace)
 	err := await(alive, func() error {
@@ -50,7 +52,7 @@ func (l *Lab) rebootNodeOf(alive context.Context, pod *corev1.Pod) {
 	}
 }
 
-// rebootContainer runs until its own reboot kills it.
+// rebootContainer runs until the reboot that it requested kills it.
 type rebootContainer struct {
 	kubelet.Idle
 	kill func()

@@ -1,5 +1,6 @@
-// Package lab runs Temporal, Kubernetes and a broker cluster on loopback, with
-// an auditor watching. docs/lab.md says which parts are real.
+// Package lab runs Temporal, Kubernetes and a broker cluster as local processes on loopback addresses, while an auditor
+// checks Decant's safety rules. This package has the options, the start-up sequence and the methods that tests call.
+// Each server, simulator and fake is in a package below it. docs/lab.md says which parts are real.
 package lab
 
 import (
@@ -30,14 +31,14 @@ import (
 	"github.com/decant/decant/test/lab/zookeeper"
 )
 
-// The names under which either system runs.
+// The names of the brokers' namespace, StatefulSet and data volume. They are the same for Kafka and Redpanda.
 const (
 	Namespace  = "streaming"
 	BrokerSet  = "broker"
 	DataVolume = "datadir"
 )
 
-// The names of what only some options add.
+// The names of objects that exist only with certain options.
 const (
 	secondBrokerSet = kafka.SecondBrokerSet
 	controllerSet   = kafka.ControllerSet
@@ -51,8 +52,8 @@ type Lab struct {
 	Kubeconfig string // the path in KUBECONFIG
 	ConfigFile string // the path in DECANT_CONFIG
 
-	Client     kubernetes.Interface // an administrator's, with no rate limit
-	Dynamic    dynamic.Interface    // the same, for custom resources
+	Client     kubernetes.Interface // has administrator rights and no rate limit
+	Dynamic    dynamic.Interface    // like Client, for custom resources
 	RESTConfig *rest.Config
 
 	TemporalAddress   string
@@ -62,23 +63,23 @@ type Lab struct {
 	Cloud    *cloud.Cloud
 	CloudURL string
 
-	// Outside has the load balancers and the DNS server, and connects as an outside client would.
+	// Outside has the load balancers and the DNS server. It dials as a client outside Kubernetes would.
 	Outside *outside.Environment
 
 	Kafka    *kafka.Cluster      // nil in any other lab
 	Redpanda *redpanda.Simulator // nil in any other lab
 
-	SecondRedpanda *redpanda.Simulator // nil without SecondCluster
-	ZooKeeper      *zookeeper.Ensemble // nil unless the option of that name or a shape adds it
-	Strimzi        *strimzi.Operator   // likewise
-	Traces         *otlp.Receiver      // nil without the option of that name
+	SecondRedpanda *redpanda.Simulator // nil without Options.SecondCluster
+	ZooKeeper      *zookeeper.Ensemble // nil unless Options.ZooKeeper or the shape adds it
+	Strimzi        *strimzi.Operator   // nil unless Options.Strimzi or the shape adds it
+	Traces         *otlp.Receiver      // nil without Options.Traces
 
 	options      Options
 	tools        tools.Dir
 	log          *slog.Logger
 	network      *loopback.Network
 	controlPlane *controlplane.ControlPlane
-	temporal     *temporal.Server // nil if it is shared
+	temporal     *temporal.Server // nil if the lab uses a shared Temporal
 	proxy        *services.Proxy
 	informers    informers.SharedInformerFactory
 	systems      []*system
@@ -90,7 +91,7 @@ type Lab struct {
 	cleanups []func()
 }
 
-// Down stops everything that the lab started. It may be called again.
+// Down stops everything that the lab started. It is safe to call more than once.
 func (l *Lab) Down() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -109,13 +110,13 @@ func (l *Lab) StartNode(ctx context.Context, name string) error { return l.fleet
 // RebootNode restarts a machine with its disks intact.
 func (l *Lab) RebootNode(ctx context.Context, name string) error { return l.fleet.Reboot(ctx, name) }
 
-// ReimageNode restarts a machine on the new version with blank disks.
+// ReimageNode restarts a machine on the new version with empty disks.
 func (l *Lab) ReimageNode(ctx context.Context, name string) error { return l.fleet.Reimage(ctx, name) }
 
 // RemoveNode destroys a machine with its disks, and deletes its Node.
 func (l *Lab) RemoveNode(ctx context.Context, name string) error { return l.fleet.Remove(ctx, name) }
 
-// AddNode boots the next new-i, fit for a broker, and returns its name.
+// AddNode boots a machine that can run a broker, and returns its name, which is the next unused new-i.
 func (l *Lab) AddNode(ctx context.Context, zone string) (string, error) {
 	return l.fleet.AddNew(ctx, zone, cloud.BrokerRole)
 }
@@ -133,11 +134,12 @@ func (l *Lab) RestartAPIServer(ctx context.Context) error {
 	return l.controlPlane.RestartAPIServer(ctx)
 }
 
-// BlockPodStart keeps pods of this name from starting until release is called.
-// They are scheduled as usual, and one that is running already is left alone.
+// BlockPodStart keeps pods with this name from starting until release is called. The pods are scheduled as usual, and a
+// pod that is already running is not affected.
 func (l *Lab) BlockPodStart(name string) (release func()) { return l.startBlocker.Block(name) }
 
-// KafkaClient connects to a Kafka lab's plaintext listener, or to a shape's listener for clients. The caller closes it.
+// KafkaClient connects to the plaintext listener of a Kafka lab, or to the client listener if the lab has a shape. The
+// caller closes the client.
 func (l *Lab) KafkaClient(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(l.Kafka.ClientOptions(), options...)...)
 }
@@ -149,7 +151,7 @@ func (l *Lab) onDown(cleanup func()) {
 	l.cleanups = append(l.cleanups, cleanup)
 }
 
-// runInBackground runs a task until Down.
+// runInBackground runs a task until Down, which cancels the task and waits for it.
 func (l *Lab) runInBackground(task func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

@@ -21,7 +21,7 @@ const (
 	NewVersion = cloud.NewVersion
 )
 
-// maxParallelRequests bounds the lab's own load on the API server during the start.
+// maxParallelRequests limits the load that the lab puts on the API server while it starts.
 const maxParallelRequests = 16
 
 func (l *Lab) startMachines(ctx context.Context) error {
@@ -77,7 +77,7 @@ func (l *Lab) addMachines(ctx context.Context) error {
 	var booting errgroup.Group
 	booting.SetLimit(maxParallelRequests)
 	booting.Go(func() error {
-		// One by one, since their order gives them their names.
+		// New machines are added one at a time, because they are named in the order in which they are added.
 		for _, count := range []int{l.options.SpareNodes, l.options.SecondSet} {
 			for i := range count {
 				if _, err := l.fleet.AddNew(ctx, zone(i), cloud.BrokerRole); err != nil {
@@ -96,7 +96,7 @@ func (l *Lab) addMachines(ctx context.Context) error {
 	return booting.Wait()
 }
 
-// awaitNodes waits until Kubernetes has lifted the taint that every new Node gets.
+// awaitNodes waits until every Node exists and Kubernetes has removed the taint that new Nodes get.
 func (l *Lab) awaitNodes(ctx context.Context) error {
 	return await(ctx, func() error {
 		nodes, _ := l.informers.Core().V1().Nodes().Lister().List(labels.Everything()) // listing a cache cannot fail

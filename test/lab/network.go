@@ -8,7 +8,7 @@ import (
 	"github.com/decant/decant/test/lab/services"
 )
 
-// startNetwork must come before the watches are started.
+// startNetwork starts the fake kube-proxy, load balancers and DNS. It must be called before the informers are started.
 func (l *Lab) startNetwork() (err error) {
 	if l.proxy, err = services.NewProxy(l.informers, l.log); err != nil {
 		return err
@@ -24,6 +24,8 @@ func (l *Lab) startNetwork() (err error) {
 
 // The systems are prepared before the network exists, and so reach it through these.
 
+// clusterDNSNames and dialFromOutside look up the proxy and the outside environment on each call, because the systems
+// that use them are created before startNetwork runs.
 func (l *Lab) clusterDNSNames() map[string][]string { return l.proxy.Names(Namespace) }
 
 func (l *Lab) dialFromOutside(ctx context.Context, network, address string) (net.Conn, error) {

@@ -26,15 +26,16 @@ const (
 	None     System = "none" // no brokers at all
 )
 
-// MaxUnavailable is the maxUnavailable of a disruption budget, such as "1" or "10%".
+// MaxUnavailable is the maxUnavailable of a PodDisruptionBudget, such as "1" or "10%".
 type MaxUnavailable string
 
-// NoPDB asks for no disruption budget at all.
+// NoPDB means that no PodDisruptionBudget is created.
 const NoPDB MaxUnavailable = "none"
 
 var maxUnavailablePattern = regexp.MustCompile(`^(none|\d+%?)$`)
 
-// maxSmallLabNodes is the most nodes that a lab runs with short leases and a DaemonSet.
+// maxSmallLabNodes is the size above which a lab saves CPU: its nodes renew their leases less often, and it has no
+// DaemonSet.
 const maxSmallLabNodes = 50
 
 // VolumeKind is where brokers keep their data.
@@ -48,77 +49,84 @@ const (
 	HostPath   VolumeKind = "hostPath"
 )
 
-// Options shape a lab. A zero field takes the default that its comment names, or else means none.
+// Options configure a lab. The comment of a field gives its default, if the default is not the zero value.
 type Options struct {
-	Dir    string // for the lab's files; by default a temporary folder that Down removes
-	System System // Kafka, or that of the Shape
+	Dir    string // the folder for the lab's files; default: a temporary folder that Down removes
+	System System // default: the Shape's system, or else Kafka
 	// Shape gives the brokers the objects, listeners, logins and start-up rules of a real installation.
 	Shape Shape
-	// KubernetesVersion is that of the control plane: 1.34. Others come with `make soak-tools`.
+	// KubernetesVersion is the version of the control plane. The default is 1.34, and `make soak-tools` installs
+	// others.
 	KubernetesVersion string
-	// OutsideRetries is how long the auditor's outside clients retry a write: 30s.
+	// OutsideRetries is how long the auditor's outside clients retry a write. The default is 30s.
 	OutsideRetries time.Duration
 
 	Brokers           int           // 3
-	BrokersPerNode    int           // 1; with more, brokers have no anti-affinity and broker-i starts on old-(i/BrokersPerNode)
+	BrokersPerNode    int           // default 1; with more, brokers have no anti-affinity and broker-i starts on old-(i/BrokersPerNode)
 	Racks             int           // 1
-	ReplicationFactor int           // 3, or Brokers if that is less
-	SpareNodes        int           // none, although `lab up` asks for one
+	ReplicationFactor int           // default 3, or Brokers if that is less
+	SpareNodes        int           // empty nodes new-i that can run a broker; `lab up` defaults to 1
 	PlainNodes        int           // none
-	MoveTime          time.Duration // 5s: about how long one broker takes to empty
+	MoveTime          time.Duration // about how long it takes to empty one broker; default 5s
 
-	PlainWorkloads      int            // 1: the Deployments among which the plain nodes' pods are divided
-	PlainMaxUnavailable MaxUnavailable // "1", for each of them
-	PodStartTime        time.Duration  // how long a pod that runs nothing takes to become ready
-	PodStopTime         time.Duration  // and to terminate
+	PlainWorkloads      int            // the number of Deployments that share the nodes without brokers; default 1
+	PlainMaxUnavailable MaxUnavailable // for the PodDisruptionBudget of each of those Deployments; default "1"
+	PodStartTime        time.Duration  // how long an idle pod takes to become ready
+	PodStopTime         time.Duration  // how long an idle pod takes to terminate
 
-	DataVolume    VolumeKind                           // LocalPVC
-	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy // Delete
-	CachePVC      bool                                 // gives each broker a second claim
+	DataVolume    VolumeKind                           // default LocalPVC
+	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy // default Delete
+	CachePVC      bool                                 // gives each broker a second PVC
 
-	// Decant is the absolute path of the program that pods of the image decant run. Without it they idle.
+	// Decant is the absolute path of the program that runs in pods whose image is named decant. If it is empty, those
+	// pods idle.
 	Decant string
-	// Traces starts a receiver of traces, and points the lab's environment and values at it.
+	// Traces starts an OTLP receiver, and points the lab's environment variables and Helm values at it.
 	Traces bool
 	// Guard is the address, as host:port, at which a worker will serve the eviction webhook.
 	Guard string
-	// Vendor makes the machines look like those of a real cloud.
+	// Vendor gives the machines the provider ids and labels of a real cloud.
 	Vendor cloud.Vendor `json:"-"`
 
-	// Shared saves the lab from starting Temporal and, unless the lab is large, an API server.
+	// Shared has servers that the lab uses instead of starting its own: Temporal and, unless the lab is large, an API
+	// server.
 	Shared *Shared `json:"-"`
-	// TemporalOnDisk gives the lab a Temporal of its own with its state in a file, as RestartTemporal needs.
+	// TemporalOnDisk gives the lab its own Temporal, which keeps its state in a file. RestartTemporal requires it.
 	TemporalOnDisk bool
 
-	// ZooKeeper adds an ensemble on old-0 to old-2. Kafka is then 3.9 in ZooKeeper mode; with None the ensemble runs alone.
+	// ZooKeeper adds an ensemble on old-0 to old-2. Kafka then runs in ZooKeeper mode. With the system None, the
+	// ensemble runs alone.
 	ZooKeeper bool
 
-	// KafkaVersion is 4.1, or 3.9 on ZooKeeper. Others come with `make soak-tools`.
+	// KafkaVersion defaults to 4.1, or to 3.9 with ZooKeeper. `make soak-tools` installs other versions.
 	KafkaVersion string
-	// MetadataVersion is the release, such as 4.2, whose metadata.version a KRaft cluster starts with: KafkaVersion.
+	// MetadataVersion is the release, such as 4.2, whose metadata.version a KRaft cluster starts with. The default is
+	// KafkaVersion.
 	MetadataVersion string
 
-	// For Kafka only.
+	// The options from here to Strimzi apply only to Kafka.
 	Colocate        bool  // runs a KRaft controller pod beside each of the first three brokers
-	DynamicQuorum   bool  // with Colocate: kraft.version 1, under which a blank controller returns as an observer
+	DynamicQuorum   bool  // with Colocate: uses kraft.version 1, where a controller on an empty disk returns as an observer
 	Combined        bool  // makes the first three brokers the controllers too
-	SharedPDB       bool  // puts brokers and voters under one disruption budget
-	SecondSet       int   // empty brokers in StatefulSet broker-next, with ids from 100, on the nodes new-i after the spare ones
-	BytesPerBroker  int64 // 12 MiB of seeded replicas
-	NoThrottle      bool  // leaves replication unthrottled, so that MoveTime sets only Kafka.ThrottleRate
+	SharedPDB       bool  // puts brokers and voters under one PodDisruptionBudget
+	SecondSet       int   // empty brokers in StatefulSet broker-next, with ids from 100, on the nodes new-i after SpareNodes
+	BytesPerBroker  int64 // the size of the replicas that each broker starts with; default 12 MiB
+	NoThrottle      bool  // leaves replication unthrottled; MoveTime then affects only Kafka.ThrottleRate
 	FirstBrokerID   int   // is added to a pod's ordinal to give its broker id
 	SecureListeners bool  // adds listeners with TLS, mutual TLS and SCRAM, and their Secrets
-	// ACLs adds an authorizer to SecureListeners, and listeners with PLAIN, with OAUTHBEARER and behind a gateway.
+	// ACLs requires SecureListeners. It adds an authorizer, listeners with PLAIN and OAUTHBEARER, and a listener behind
+	// a gateway.
 	ACLs bool
-	// OutsideServices has broker-i advertise a listener through Service outside-i, which only the first Brokers have.
+	// OutsideServices makes broker-i advertise a listener through Service outside-i. A broker that is added later has
+	// no such Service.
 	OutsideServices bool
-	// Strimzi has a stand-in for that operator run the Kafka, in node pools with JBOD claims and behind Drain Cleaner.
+	// Strimzi runs Kafka under a fake Strimzi operator, with node pools, JBOD PVCs and Drain Cleaner.
 	Strimzi bool
 
-	// SecondCluster adds a like Redpanda cluster on the same nodes, in namespace streaming-b.
+	// SecondCluster adds a second Redpanda cluster with the same options on the same nodes, in namespace streaming-b.
 	SecondCluster bool
 
-	// For Redpanda only. Where a field above says the same, that one wins if it is set.
+	// Redpanda configures the Redpanda simulator. If a setting is also made in a field above, the field above wins.
 	Redpanda redpanda.Options
 }
 
@@ -198,7 +206,8 @@ func (o Options) validateTopology() error {
 
 func (o Options) brokerNodeCount() int { return (o.Brokers + o.BrokersPerNode - 1) / o.BrokersPerNode }
 
-// oldNodeCount counts the nodes old-i. Each voter that has a pod to itself needs a node.
+// oldNodeCount returns the number of nodes old-i. It can exceed what the brokers need, because each voter that has its
+// own pod needs a different node.
 func (o Options) oldNodeCount() int {
 	switch {
 	case o.ZooKeeper:
@@ -212,5 +221,5 @@ func (o Options) oldNodeCount() int {
 func (o Options) nodeCount() int { return o.oldNodeCount() + o.PlainNodes + o.SpareNodes + o.SecondSet }
 func (o Options) isLarge() bool  { return o.nodeCount() > maxSmallLabNodes }
 
-// Zone is the zone of the nodes in a rack. Node i of each kind is in rack i % Racks.
+// Zone returns the zone of the nodes in a rack. The nodes old-i, new-i and plain-i are in rack i % Racks.
 func Zone(rack int) string { return fmt.Sprintf("zone-%d", rack) }

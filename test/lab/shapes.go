@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// Shape names a real installation. docs/lab.md describes each.
+// Shape names a real installation, such as a Helm chart or an operator, whose objects the lab imitates. docs/shapes.md
+// describes each shape.
 type Shape string
 
 // The shapes.
@@ -26,13 +27,13 @@ const (
 
 type shapeInfo struct {
 	system        System
-	supportsRacks bool // whether the installation can tell a broker its zone
+	supportsRacks bool // whether the installation can set a broker's rack from its zone
 	start         func(*Lab, context.Context) error
 }
 
 var shapes map[Shape]shapeInfo
 
-// The table leads to code that reads it, so it cannot be the variable's initial value.
+// The start functions refer to shapes indirectly, so initializing the variable in its declaration would be a cycle.
 func init() {
 	shapes = map[Shape]shapeInfo{
 		Bitnami:              {Kafka, false, (*Lab).startBitnami},
@@ -50,7 +51,7 @@ func init() {
 // Shapes lists every shape.
 func Shapes() []Shape { return slices.Sorted(maps.Keys(shapes)) }
 
-// ShapeNames lists them for a person.
+// ShapeNames returns the shapes as a comma-separated list, for help texts and errors.
 func ShapeNames() string {
 	var names []string
 	for _, name := range Shapes() {
@@ -59,7 +60,7 @@ func ShapeNames() string {
 	return strings.Join(names, ", ")
 }
 
-// System is the kind of broker that the shape runs, and empty for an unknown shape.
+// System returns the kind of broker that the shape runs, or "" for an unknown shape.
 func (s Shape) System() System { return shapes[s].system }
 
 func (o Options) validateShape() error {

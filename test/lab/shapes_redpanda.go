@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// RedpandaRelease names the StatefulSet in each shape of Redpanda.
+	// RedpandaRelease is the name of the StatefulSet in every Redpanda shape.
 	RedpandaRelease = "redpanda"
-	// OutsideDomain holds the brokers' names in the shape redpanda-loadbalancer.
+	// OutsideDomain is the domain of the brokers' outside DNS names in the shape redpanda-loadbalancer.
 	OutsideDomain = "brokers.example.com"
 )
 

@@ -10,15 +10,15 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// Shared holds the servers that the labs of one program need not each start. A lab gets a
-// new namespace on its Temporal, and to itself an API server that an earlier lab may have used.
+// Shared has servers that the labs of one program share to save start-up time. Each lab gets a new namespace on the
+// shared Temporal. It also gets exclusive use of an API server, which an earlier lab may have used.
 type Shared struct {
 	dir           string
 	temporal      *temporal.Server
 	controlPlanes *controlplane.Pool
 }
 
-// StartShared starts servers for Options.Shared. They run until Close; ctx bounds only the start.
+// StartShared starts the servers for Options.Shared. They run until Close; ctx applies only to the start.
 func StartShared(ctx context.Context) (*Shared, error) {
 	programs, err := tools.Find()
 	if err != nil {
@@ -35,7 +35,7 @@ func StartShared(ctx context.Context) (*Shared, error) {
 	return &Shared{dir: dir, temporal: server, controlPlanes: controlplane.NewPool(programs, dir)}, nil
 }
 
-// Close stops the servers, once every lab is down.
+// Close stops the servers. Call it after every lab is down.
 func (s *Shared) Close() {
 	s.temporal.Kill()
 	s.controlPlanes.Close()

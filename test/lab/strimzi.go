@@ -14,7 +14,8 @@ import (
 
 const strimziConfig = "clusters: [{name: " + strimzi.Cluster + ", namespace: " + Namespace + ", system: kafka, kafkaUser: " + strimzi.CertificateUser + "}]\n"
 
-// startStrimzi has the fake operator make the Kafka's pods and PVCs.
+// startStrimzi starts the fake Strimzi operator, which creates Kafka's pods and PVCs. It also starts Drain Cleaner,
+// except for the installation that imitates Strimzi's example.
 func (l *Lab) startStrimzi(ctx context.Context, installation strimzi.Installation) error {
 	l.Strimzi = &strimzi.Operator{
 		Installation: installation, Client: l.Client, Custom: l.Dynamic, Create: l.create, Pods: l.informers.Core().V1().Pods().Lister(),

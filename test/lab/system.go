@@ -15,31 +15,32 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// decantImage is the image that Options.Decant stands for, in any registry and with any tag.
+// decantImage is the name of the image, in any registry and with any tag, whose pods run Options.Decant.
 const decantImage = "decant"
 
-// system is what the lab needs of a broker cluster or a ZooKeeper ensemble.
+// system is one broker cluster or ZooKeeper ensemble of the lab.
 type system struct {
 	namespace string
-	sets      []string // its StatefulSets or StrimziPodSets, unless it has images
-	// images are those of an installation. A pod of one of them is the system's, whichever set it is in.
+	sets      []string // the names of its StatefulSets or StrimziPodSets; empty if images is set
+	// images are the fake images of an installation. A pod that runs one of them belongs to the system, whichever set
+	// the pod is in.
 	images image.Fakes
-	// startOperator creates an installation's resources, and starts its fake operator. It may be nil.
+	// startOperator creates the installation's custom resources and starts its fake operator. It may be nil.
 	startOperator func(context.Context) error
-	// operatorPodCount counts the pods that the operator makes at first.
+	// operatorPodCount is the number of pods that the operator creates at the start.
 	operatorPodCount int
 	objects          []runtime.Object
-	startPod         kubelet.Runtime             // nil if it has images
-	seed             func(context.Context) error // runs once its pods are ready; may be nil
+	startPod         kubelet.Runtime             // nil if images is set
+	seed             func(context.Context) error // creates the initial data once the pods are ready; may be nil
 	observer         audit.Observer
 	traffic          *audit.Traffic      // nil if the system stores no records
 	outsideClient    audit.OutsideClient // nil if no outside addresses are in use
-	quorum           *audit.Quorum       // nil if it has no voters that are real pods
+	quorum           *audit.Quorum       // nil if no voters run as real processes in pods
 
 	auditor *audit.Auditor
 }
 
-// operator is a fake of one.
+// operator is a fake Kubernetes operator.
 type operator interface {
 	Install(context.Context) error
 	Run(context.Context)
@@ -71,7 +72,7 @@ func (l *Lab) startSystems(ctx context.Context) error {
 	return nil
 }
 
-// startPod is the runtime of every kubelet. Only Decant's pods and a system's own run a program.
+// startPod is the container runtime of every kubelet. Only Decant's pods, brokers and voters run a program.
 func (l *Lab) startPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	pod := sandbox.Pod
 	if l.options.Decant != "" && image.Name(pod) == decantImage {
@@ -98,7 +99,7 @@ func (l *Lab) startPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Co
 	return memberContainer{container, s.auditor, pod.Name}, nil
 }
 
-// startInit runs the init containers of a system's pods. Those of any other pod succeed at once.
+// startInit runs an init container of a broker or voter. The init containers of other pods succeed at once.
 func (l *Lab) startInit(ctx context.Context, sandbox kubelet.Sandbox, spec corev1.Container) (kubelet.Container, error) {
 	if s := l.systemOf(sandbox.Pod); s != nil {
 		return l.imageRuntime(s).StartInit(ctx, sandbox, spec)
@@ -110,7 +111,7 @@ func (l *Lab) imageRuntime(s *system) image.Runtime {
 	return image.Runtime{Fakes: s.images, Client: l.Client, Cluster: l.RESTConfig, Tools: l.tools.Bin()}
 }
 
-// systemOf is nil for a pod that is no broker and no voter.
+// systemOf returns the system that a pod belongs to, or nil if the pod is neither a broker nor a voter.
 func (l *Lab) systemOf(pod *corev1.Pod) *system {
 	set := setOf(pod)
 	for _, s := range l.systems {
@@ -121,6 +122,7 @@ func (l *Lab) systemOf(pod *corev1.Pod) *system {
 	return nil
 }
 
+// dataDisk describes a pod's data volumes for the auditor.
 func (l *Lab) dataDisk(ctx context.Context, sandbox kubelet.Sandbox) (audit.Disk, error) {
 	var disks []audit.Disk
 	for _, volume := range statefulset.DataVolumes(sandbox.Pod) {
@@ -141,7 +143,8 @@ func (l *Lab) dataDisk(ctx context.Context, sandbox kubelet.Sandbox) (audit.Disk
 	return disks[0], nil
 }
 
-// memberContainer tells the auditor of a broker's or voter's end. The kubelet calls Kill after every kind of end.
+// memberContainer notifies the auditor when a broker or voter stops. It does so in Kill, which the kubelet calls
+// however the container ended.
 type memberContainer struct {
 	kubelet.Container
 	auditor *audit.Auditor
@@ -151,7 +154,7 @@ type memberContainer struct {
 func (c memberContainer) Exit() kubelet.Exited { return kubelet.ExitOf(c.Container) }
 
 func (c memberContainer) Stop(ctx context.Context) {
-	c.auditor.Quorum.Refresh(ctx) // afterwards there may be no leader to ask
+	c.auditor.Quorum.Refresh(ctx) // once this pod has stopped, the quorum may have no leader to ask
 	c.Container.Stop(ctx)
 }
 
@@ -160,7 +163,7 @@ func (c memberContainer) Kill() {
 	c.auditor.PodStopped(c.pod)
 }
 
-// setOf names the pod's StatefulSet or StrimziPodSet, if it has one.
+// setOf returns the name of the pod's StatefulSet or StrimziPodSet, or "" if the pod has neither.
 func setOf(pod *corev1.Pod) string {
 	if owner := metav1.GetControllerOf(pod); owner != nil && (owner.Kind == "StatefulSet" || owner.Kind == "StrimziPodSet") {
 		return owner.Name

@@ -37,7 +37,8 @@ func (l *Lab) startKafka(ctx context.Context) error {
 	return err
 }
 
-// addKafka adds a system that has yet to be given its objects. The installation is nil for the lab's own.
+// addKafka adds a Kafka system. The caller sets the system's Kubernetes objects. The installation is nil in a lab
+// without a shape.
 func (l *Lab) addKafka(ctx context.Context, installation *kafka.Installation) (_ *system, err error) {
 	l.Kafka, err = kafka.Start(ctx, kafka.Options{
 		Version:           l.options.KafkaVersion,
@@ -90,6 +91,7 @@ func (l *Lab) newTraffic(topic string, writer []kgo.Opt, retries time.Duration) 
 	return traffic, err
 }
 
+// kraftQuorum returns the auditor's view of the KRaft quorum, or nil if no controller runs in a pod.
 func (l *Lab) kraftQuorum() *audit.Quorum {
 	var pods []string
 	progress := audit.KRaft{Options: l.Kafka.ClientOptions(), IDs: map[string]int{}, Addresses: map[string]string{}}
@@ -103,6 +105,7 @@ func (l *Lab) kraftQuorum() *audit.Quorum {
 	return audit.NewQuorum(pods, progress, l.options.DynamicQuorum)
 }
 
+// kafkaAddresses returns the client address of each broker, by pod name.
 func (l *Lab) kafkaAddresses() map[string]string {
 	addresses := map[string]string{}
 	for _, pod := range l.pods() {
@@ -118,7 +121,7 @@ func (l *Lab) kafkaAddresses() map[string]string {
 	return addresses
 }
 
-// applyStorageOptions turns the brokers' one claim template into the volumes that the options ask for.
+// applyStorageOptions replaces the brokers' single volumeClaimTemplate with the volumes that the options ask for.
 func applyStorageOptions(set *appsv1.StatefulSet, options Options) {
 	pod := &set.Spec.Template.Spec
 	data := set.Spec.VolumeClaimTemplates[0]

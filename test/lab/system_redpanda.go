@@ -31,7 +31,7 @@ func (l *Lab) addRedpandaChart(options redpanda.Options) (*redpanda.Simulator, *
 	return simulator, s, nil
 }
 
-// addRedpanda adds a system that has yet to be given its objects.
+// addRedpanda adds a Redpanda system. The caller sets the system's Kubernetes objects.
 func (l *Lab) addRedpanda(options redpanda.Options) (*redpanda.Simulator, *system, error) {
 	simulator, err := redpanda.New(options)
 	if err != nil {
@@ -40,7 +40,7 @@ func (l *Lab) addRedpanda(options redpanda.Options) (*redpanda.Simulator, *syste
 	l.onDown(simulator.Close)
 	s := &system{
 		namespace: options.Namespace, images: simulator.Images(l.options.Racks > 1), observer: audit.Redpanda{Simulator: simulator},
-		// The simulator is born with its topics.
+		// The simulator starts with its topics, so seeding only has to wait until it is healthy.
 		seed: func(ctx context.Context) error { return awaitRedpanda(ctx, simulator) },
 	}
 	l.systems = append(l.systems, s)

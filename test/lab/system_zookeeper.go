@@ -13,7 +13,7 @@ func (l *Lab) startZooKeeper() error {
 	return err
 }
 
-// addZooKeeper adds a system that has yet to be given its objects.
+// addZooKeeper adds a ZooKeeper system. The caller sets the system's Kubernetes objects.
 func (l *Lab) addZooKeeper(pods []string) (_ *system, err error) {
 	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), DNSRecords: l.clusterDNSNames})
 	if err != nil {
@@ -24,7 +24,7 @@ func (l *Lab) addZooKeeper(pods []string) (_ *system, err error) {
 	return s, nil
 }
 
-// zooKeeperAddresses is empty in a lab without an ensemble of the lab's own.
+// zooKeeperAddresses returns the addresses of the ensemble that Options.ZooKeeper adds, or nil without that option.
 func (l *Lab) zooKeeperAddresses() (addresses []string) {
 	if l.options.ZooKeeper {
 		for _, pod := range zookeeper.Pods() {

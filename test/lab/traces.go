@@ -21,7 +21,8 @@ func (l *Lab) startTraces(context.Context) (err error) {
 	return err
 }
 
-// FormatTraces shows as trees the traces that have the text as their id or as an attribute's value, or with no text all.
+// FormatTraces formats the received traces as trees. If text is not empty, it includes only the traces whose id, or the
+// value of one of whose attributes, equals text.
 func (l *Lab) FormatTraces(text string) (string, error) {
 	if l.Traces == nil {
 		return "", errors.New("without the option Traces, the lab receives none")

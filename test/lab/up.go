@@ -20,8 +20,8 @@ import (
 
 const upTimeout = 5 * time.Minute
 
-// Up starts a lab and returns once its cluster is healthy. The lab runs until
-// Down; ctx bounds only the start. A start that fails leaves nothing running.
+// Up starts a lab and returns once its cluster is healthy. The lab runs until Down; ctx applies only to the start. If
+// the start fails, nothing is left running.
 func Up(ctx context.Context, options Options) (*Lab, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
@@ -76,7 +76,8 @@ func (l *Lab) up(ctx context.Context) (err error) {
 	return l.writeEnv()
 }
 
-// startServers starts, side by side, everything that depends on nothing else.
+// startServers starts the control plane, Temporal and the broker systems in parallel, because none of them depends on
+// another.
 func (l *Lab) startServers(ctx context.Context) error {
 	servers, ctx := errgroup.WithContext(ctx)
 	servers.Go(func() error { return l.startControlPlane(ctx) })
@@ -127,7 +128,8 @@ func (l *Lab) startTemporal(ctx context.Context) (err error) {
 	return nil
 }
 
-// blockSecondSet keeps its brokers out until every topic exists, so that they start empty.
+// blockSecondSet keeps the brokers of the second StatefulSet from starting until release is called. The caller creates
+// every topic first, so that those brokers start without replicas.
 func (l *Lab) blockSecondSet() (release func()) {
 	var releases []func()
 	for i := range l.options.SecondSet {

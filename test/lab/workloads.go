@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/test/lab/strimzi"
 )
 
-// The workloads besides the brokers, all in the default namespace.
-// Where there are several Deployments, they are web-0, web-1 and so on.
+// The names of the workloads other than brokers, all in the default namespace. If there are several Deployments, they
+// are named web-0, web-1 and so on.
 const (
 	PlainDeployment = "web"
 	nodeDaemonSet   = "node-agent"
@@ -48,12 +48,12 @@ func (l *Lab) objects() []runtime.Object {
 func namespaceObjects(name string) []runtime.Object {
 	return []runtime.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
-		// Kubernetes would add this itself, but pods that come before it are refused.
+		// Kubernetes would create this ServiceAccount itself, but it rejects pods until the ServiceAccount exists.
 		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}},
 	}
 }
 
-// systemObjects applies the options that concern every kind of system alike.
+// systemObjects returns the objects of all systems, adjusted for the options that apply to every kind of system.
 func (l *Lab) systemObjects() (objects []runtime.Object) {
 	for _, s := range l.systems {
 		for _, object := range s.objects {
@@ -80,7 +80,7 @@ func (l *Lab) systemObjects() (objects []runtime.Object) {
 	return objects
 }
 
-// brokerNodeSelector keeps brokers and voters off the plain nodes.
+// brokerNodeSelector keeps brokers and voters off the nodes plain-i.
 func brokerNodeSelector() map[string]string {
 	return map[string]string{cloud.RoleLabel: cloud.BrokerRole}
 }
@@ -89,7 +89,7 @@ func isBrokerSet(name string) bool {
 	return name == BrokerSet || name == secondBrokerSet || name == strimzi.BrokerSet
 }
 
-// plainWorkloads deals the plain nodes out to the Deployments, by name.
+// plainWorkloads divides the nodes plain-i among the Deployments. It returns the nodes by Deployment name.
 func (o Options) plainWorkloads() map[string][]string {
 	nodes := map[string][]string{}
 	for i := range o.PlainNodes {

@@ -1,5 +1,5 @@
-// Package aks is a stand-in for the parts of Microsoft Entra, AKS and Azure Compute that manage a cluster's machines.
-// It has the node pool old, which spans the zones, and a new pool for each zone.
+// Package aks fakes the parts of Microsoft Entra, AKS and Azure Compute that manage a cluster's machines. The fake
+// cluster has a node pool named old, which spans all zones, and one new pool for each zone.
 package aks
 
 import (
@@ -22,7 +22,7 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// The names of what the stand-in holds.
+// The names of the fake's resources.
 const (
 	Subscription  = "5eed0000-0000-4000-8000-000000000001"
 	ResourceGroup = "Lab"
@@ -35,25 +35,25 @@ const (
 // NewPool names the new pool of a zone.
 func NewPool(zone string) string { return "new" + zoneNumber(zone) }
 
-// zoneNumber takes a zone label for the region, a hyphen and the zone.
+// zoneNumber returns the zone from a label of the form REGION-ZONE.
 func zoneNumber(zone string) string { return zone[strings.LastIndex(zone, "-")+1:] }
 
-// Machines is what the stand-in needs of *cloud.Cloud.
+// Machines is the part of *cloud.Cloud that the fake uses.
 type Machines interface {
-	// AddNamed must call Dress.
+	// AddNamed must call CustomizeMachine.
 	AddNamed(ctx context.Context, name, zone, role string) error
 	Remove(ctx context.Context, name string) error
 	State(name, providerID string) cloud.State
 }
 
-// Options shape the cluster.
+// Options configure the fake cluster.
 type Options struct {
-	Dir   string   // for the certificate
-	Zones []string // as on the nodes
-	Role  string   // of the machines that the pools create; cloud.BrokerRole by default
+	Dir   string   // the folder for the server's certificate
+	Zones []string // as they appear in the nodes' zone label
+	Role  string   // the role of the machines that the pools create; default cloud.BrokerRole
 }
 
-// Server is a cloud.Vendor. Give it to the lab in its options, and then Attach the lab's cloud.
+// Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
 	// Calls go by the names of API methods, such as "agentPools.put".
 	cloud.CallRecorder
@@ -63,7 +63,8 @@ type Server struct {
 	http          *httptest.Server
 	secret, token string
 
-	// requestMu admits one request at a time. It is held while machines are called, which call Dress.
+	// requestMu serializes requests. Unlike mu, it stays locked during calls to machines, which call back into
+	// CustomizeMachine.
 	requestMu sync.Mutex
 
 	mu         sync.Mutex
@@ -94,10 +95,11 @@ func Start(options Options) (*Server, error) {
 // Close stops the server.
 func (s *Server) Close() { s.http.Close() }
 
-// Attach must come before the first request.
+// Attach sets the cloud that runs the machines. It must be called before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// CustomizeMachine implements cloud.Vendor. A machine that no pool ordered joins the one of its label and zone.
+// CustomizeMachine implements cloud.Vendor. A machine that the lab created directly, and not through a pool, joins the
+// pool that matches its labels.
 func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -111,12 +113,12 @@ func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 		v.name, v.state = machine.Name, succeeded
 		p.properties["count"] = float64(len(p.vms))
 	}
-	// Kubernetes has the resource group in lower case, and Azure does not.
+	// A Node's provider id has the resource group in lower case, while Azure's own ids keep the case.
 	machine.ProviderID = "azure://" + strings.Replace(p.vmID(v), nodeResourceGroup, strings.ToLower(nodeResourceGroup), 1)
 	machine.Labels["kubernetes.azure.com/agentpool"] = p.name
 }
 
-// Provider is an entry for `providers` in the worker's configuration, as YAML on one line.
+// Provider returns an entry for `providers` in the worker's configuration, as one line of YAML.
 func (s *Server) Provider() string {
 	var pools []string
 	for _, zone := range s.options.Zones {
@@ -125,7 +127,8 @@ func (s *Server) Provider() string {
 	return fmt.Sprintf("{aks: {subscription: %q, resourceGroup: %s, cluster: %s, newPools: {%s}, endpoint: %q}}", Subscription, ResourceGroup, clusterName, strings.Join(pools, ", "), s.URL)
 }
 
-// Env gives a worker its credentials, as NAME=value, and rules out those that ask a metadata service.
+// Env returns a worker's credentials as NAME=value. The variables also disable the kinds of credential that contact a
+// metadata service.
 func (s *Server) Env() []string {
 	return []string{
 		"AZURE_TOKEN_CREDENTIALS=EnvironmentCredential", "AZURE_REGIONAL_AUTHORITY_NAME=", "MSAL_FORCE_REGION=",
@@ -136,29 +139,29 @@ func (s *Server) Env() []string {
 
 func (s *Server) certificateFile() string { return filepath.Join(s.options.Dir, "aks-ca.pem") }
 
-// Set changes one of a pool's properties, to a value as encoding/json would decode it.
+// Set changes a property of a pool. The value must have the type that encoding/json would decode it to.
 func (s *Server) Set(pool, property string, value any) {
 	s.locked(func() { s.pool(pool).set(property, value) })
 }
 
-// Properties are a pool's, as a GET would give them.
+// Properties returns a pool's properties, as a GET would.
 func (s *Server) Properties(pool string) (properties map[string]any) {
 	s.locked(func() { properties = maps.Clone(s.pool(pool).properties) })
 	return properties
 }
 
-// Size counts a pool's VMs.
+// Size returns the number of VMs in a pool.
 func (s *Server) Size(pool string) (size int) {
 	s.locked(func() { size = len(s.pool(pool).vms) })
 	return size
 }
 
-// DeletePool forgets a pool and its scale set. It leaves the lab's machines alone.
+// DeletePool removes a pool and its scale set from the API. The lab's machines keep running.
 func (s *Server) DeletePool(name string) {
 	s.locked(func() { s.pools = slices.DeleteFunc(s.pools, func(p *pool) bool { return p.name == name }) })
 }
 
-// Drains lists the accepted writes that would have made AKS drain a node. The stand-in only notes them.
+// Drains lists the accepted writes that would have made the real AKS drain a node. The fake only records them.
 func (s *Server) Drains() (drains []string) {
 	s.locked(func() { drains = slices.Clone(s.drains) })
 	return drains

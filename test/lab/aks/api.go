@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/test/lab/cloud"
 )
 
-// maxTags is what is left of a scale set's 50 beside those of AKS itself.
+// maxTags is the number of tags left for users. A scale set can have 50, and AKS uses the rest.
 const maxTags = 38
 
 func (s *Server) getCluster(r *http.Request) response {
@@ -48,7 +48,8 @@ func (s *Server) getPool(r *http.Request, p *pool) response {
 	return ok(object{"id": r.URL.Path, "name": p.name, "type": "Microsoft.ContainerService/managedClusters/agentPools", "properties": p.properties})
 }
 
-// putPool replaces the properties, so one that the body leaves out is lost. Only tags survive a null.
+// putPool replaces a pool's properties, so a property that the body omits is lost. The exception is tags, which are
+// kept if they are missing or null.
 func (s *Server) putPool(r *http.Request, p *pool) response {
 	var body struct{ Properties object }
 	err := json.NewDecoder(r.Body).Decode(&body)
@@ -179,7 +180,7 @@ func (s *Server) describeVM(r *http.Request, p *pool, v *vm) object {
 	return object{"id": p.vmID(v), "name": fmt.Sprintf("%s_%d", p.scaleSet(), v.instance), "instanceId": strconv.Itoa(v.instance), "location": "region", "properties": properties}
 }
 
-// powerState is empty for a VM with no machine behind it.
+// powerState returns a VM's power state, or "" if the lab has no machine for the VM.
 func (s *Server) powerState(v *vm) string {
 	if power, set := s.faults.power[v.node()]; set {
 		return power

@@ -17,11 +17,11 @@ const (
 	failed    = "Failed"
 )
 
-// requestsPerOperation is how many requests an operation lasts, so that it can be seen to run.
+// requestsPerOperation is how many requests an operation lasts, so that a client can observe it in progress.
 const requestsPerOperation = 3
 
 type pool struct {
-	name, zone string // the zone is that of new machines
+	name, zone string // zone is where new machines are created
 	properties object
 	vms        []*vm
 	running    *operation
@@ -36,7 +36,7 @@ type vm struct {
 type operation struct {
 	id, kind     string
 	requestsLeft int
-	// toDelete are a deletion's. Any other operation brings the pool to its count.
+	// toDelete is set for a deletion. Any other operation grows the pool to its count.
 	toDelete []*vm
 	failure  *errorDetail
 	done     bool
@@ -81,7 +81,8 @@ func (p *pool) vm(matches func(*vm) bool) *vm {
 	return nil
 }
 
-// allocate uses a free instance id again, as Azure says it may. The ids begin where a host name has a letter.
+// allocate adds a VM with the lowest free instance id, because Azure documents that it may reuse ids. Ids start at 10,
+// the first id whose base-36 host name contains a letter.
 func (p *pool) allocate() *vm {
 	v := &vm{instance: 10, state: "Creating", created: time.Now()}
 	for p.vm(func(other *vm) bool { return other.instance == v.instance }) != nil {
@@ -102,7 +103,7 @@ func (s *Server) beginOperation(p *pool, kind, state string, toDelete []*vm) *op
 	return p.running
 }
 
-// advanceOperations runs before each request.
+// advanceOperations moves each running operation one step forward. It runs before each request.
 func (s *Server) advanceOperations(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -132,7 +133,8 @@ func (s *Server) advanceOperations(ctx context.Context) {
 	}
 }
 
-// grow leaves a failed VM behind when it cannot allocate one, and replaces that at the next attempt.
+// grow adds VMs until the pool has its count. If a VM cannot be allocated, it stays in the pool as failed, and the next
+// call replaces it.
 func (s *Server) grow(ctx context.Context, p *pool) *errorDetail {
 	p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return v.state == failed })
 	for len(p.vms) < p.count() {
@@ -163,6 +165,7 @@ func (s *Server) shrink(ctx context.Context, p *pool, toDelete []*vm) *errorDeta
 	return nil
 }
 
+// unlocked calls the lab's cloud with mu released, because the cloud calls back into CustomizeMachine.
 func (s *Server) unlocked(act func(Machines) error) error {
 	machines := s.machines
 	s.mu.Unlock()

@@ -31,12 +31,12 @@ type response struct {
 
 func ok(body any) response { return response{status: http.StatusOK, body: body} }
 
-// armError is an error of Resource Manager or Compute.
+// armError returns an error in the format of Resource Manager and Compute.
 func armError(status int, code, format string, args ...any) response {
 	return response{status: status, body: object{"error": errorDetail{code, fmt.Sprintf(format, args...)}}}
 }
 
-// aksError is an error of AKS itself.
+// aksError returns an error in the format of AKS, which has no enclosing "error" object.
 func aksError(status int, code, format string, args ...any) response {
 	return response{status: status, body: errorDetail{code, fmt.Sprintf(format, args...)}}
 }
@@ -47,7 +47,7 @@ func (a response) write(w http.ResponseWriter) {
 		w.Header().Set(name, value)
 	}
 	if w.WriteHeader(a.status); a.body != nil {
-		_ = json.NewEncoder(w).Encode(a.body) // the caller may have gone
+		_ = json.NewEncoder(w).Encode(a.body) // fails only if the client has disconnected
 	}
 }
 
@@ -106,6 +106,7 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
+// checkRequest returns an error response if the request is unauthorized, throttled or for an unknown resource.
 func (s *Server) checkRequest(r *http.Request, method string) (_ response, rejected bool) {
 	switch group, cluster := r.PathValue("group"), r.PathValue("cluster"); {
 	case r.Header.Get("Authorization") != "Bearer "+s.token:

@@ -1,5 +1,8 @@
-// Package audit watches a lab for breaches of Decant's safety rules. It shares
-// no code with Decant, so that one mistake cannot hide in both.
+// Package audit watches a lab for violations of Decant's safety rules. It shares no code with Decant, so that the same
+// mistake cannot be in both.
+//
+// An Auditor collects events and snapshots from one cluster, and a checker applies the rules to them. Traffic writes
+// records and reads them back, to detect lost data.
 package audit
 
 import (
@@ -20,19 +23,20 @@ import (
 
 const (
 	observeInterval = 250 * time.Millisecond
-	// rebuildAnnotation is the annotation on a claim that is deleted to be refilled from other brokers.
+	// rebuildAnnotation is on a PVC that Decant deletes so that its data is re-replicated from other brokers.
 	rebuildAnnotation = "decant/rebuild"
-	// watchTimeout bounds the wait for news that the API server has already given.
+	// watchTimeout limits the wait for a watch event about a change that the API server has already made.
 	watchTimeout = 30 * time.Second
-	// maxObserveAttempts lets a busy machine miss an answer without failing a rebuild.
+	// maxObserveAttempts is above 1 so that one missed answer on a busy machine does not turn a rebuild into a
+	// violation.
 	maxObserveAttempts = 3
 )
 
-// Observer is the auditor's window on a broker cluster. Its methods are never called concurrently.
+// Observer reads the state of a broker cluster. Its methods are never called concurrently.
 type Observer interface {
-	// Observe fails when no broker answers.
+	// Observe returns the cluster's current state. It fails if no broker answers.
 	Observe(context.Context) (Snapshot, error)
-	// Owner returns the id of the broker whose data the folder holds.
+	// Owner returns the id of the broker whose data is in the folder.
 	Owner(folder string) (broker int, ok bool)
 }
 
@@ -43,20 +47,22 @@ type Disk struct {
 	Folder string
 	PVC    string // empty for an emptyDir or hostPath
 	PVCUID types.UID
-	// Others are the pod's further data volumes. The loss of any counts as the loss of all.
+	// Others are the pod's additional data volumes. Losing any one volume counts as losing the whole disk.
 	Others []Disk
 
-	// deletedForRebuild means that its loss was judged when its claim was deleted for a rebuild.
+	// deletedForRebuild is true once the PVC was deleted for a rebuild. The loss was checked then, so the erasure that
+	// follows is not checked again.
 	deletedForRebuild bool
 }
 
 func (d Disk) volumes() []Disk { return append([]Disk{d}, d.Others...) }
 
+// isIn reports whether any of the disk's volumes is in the folder or below it.
 func (d Disk) isIn(folder string) bool {
 	return strings.HasPrefix(d.Folder+"/", folder+"/") || slices.ContainsFunc(d.Others, func(other Disk) bool { return other.isIn(folder) })
 }
 
-// volumeWithPVC finds the volume whose claim has the UID.
+// volumeWithPVC returns the disk's volume whose PVC has the UID.
 func (d Disk) volumeWithPVC(uid types.UID) (Disk, bool) {
 	for _, volume := range d.volumes() {
 		if volume.PVCUID == uid {
@@ -69,34 +75,34 @@ func (d Disk) volumeWithPVC(uid types.UID) (Disk, bool) {
 func (d Disk) erasedMessage() string     { return "the disk of " + d.Pod + " was erased" }
 func (d Disk) pvcDeletedMessage() string { return "claim " + d.PVC + " was deleted" }
 
-// OutsideClient is a client that knows only a cluster's outside addresses.
+// OutsideClient is a producer that knows only a cluster's outside addresses.
 type OutsideClient interface {
-	// Start fails unless it can write to every partition.
+	// Start returns once a write to every partition has succeeded.
 	Start(context.Context) error
 	// Run writes until the context ends.
 	Run(context.Context)
-	// results waits for the writes that have begun. It returns a violation for each partition on which one failed.
+	// results waits for the writes in flight. It returns a violation for each partition on which a write failed.
 	results(context.Context) (Writes, []Violation, error)
 }
 
-// Auditor judges one cluster.
+// Auditor checks the safety rules for one cluster.
 type Auditor struct {
-	// Quorum has no voters unless it is replaced, before any other use of the auditor.
+	// Quorum has no voters by default. Set it before any other use of the auditor.
 	Quorum *Quorum
-	// OutsideClient is nil unless it is set in the same way.
+	// OutsideClient is optional. Set it before any other use of the auditor.
 	OutsideClient OutsideClient
 
 	client    kubernetes.Interface
 	observer  Observer
 	traffic   *Traffic // nil when the system stores no records
-	pvcChecks sync.Map // a sync.Once for each deleted claim, by UID
+	pvcChecks sync.Map // by PVC UID: a sync.Once for the check of that PVC's deletion
 	running   sync.Map // the node of each running pod, by the pod's name
 
 	mu          sync.Mutex
 	checker     *checker
-	unowned     map[string]Disk    // by pod, until its broker has an id
-	disks       map[int]Disk       // by broker: its latest disk, as older ones are only leftovers
-	checkedPVCs map[types.UID]bool // the deleted claims
+	unowned     map[string]Disk    // by pod: the disks whose broker id is not known yet
+	disks       map[int]Disk       // by broker id: the latest disk only, because older disks are leftovers
+	checkedPVCs map[types.UID]bool // the PVCs whose deletion has been checked
 }
 
 // New returns an auditor. Traffic may be nil.
@@ -108,8 +114,8 @@ func New(client kubernetes.Interface, observer Observer, traffic *Traffic) *Audi
 	}
 }
 
-// Start takes the first view, of a healthy cluster. From then on, each claim
-// is judged as its deletion begins.
+// Start takes the first snapshot, for which the cluster must be healthy. From then on, the auditor checks each PVC as
+// soon as its deletion begins.
 func (a *Auditor) Start(ctx context.Context, pvcs cache.SharedInformer) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -147,7 +153,7 @@ func (a *Auditor) Run(ctx context.Context) {
 	}, observeInterval)
 }
 
-// BeforePodStart tells the auditor that a pod is about to start on a disk.
+// BeforePodStart notifies the auditor that a pod is about to start on a disk.
 func (a *Auditor) BeforePodStart(disk Disk) {
 	if a.Quorum.isVoter(disk.Pod) {
 		a.Quorum.beforePodStart(disk)
@@ -156,10 +162,10 @@ func (a *Auditor) BeforePodStart(disk Disk) {
 	defer a.mu.Unlock()
 	a.findOwners()
 	a.unowned[disk.Pod] = disk
-	a.findOwners() // lets the cluster see a blank disk as blank
+	a.findOwners() // lets the observer see that the disk is empty before the broker formats it
 }
 
-// PodStarted tells the auditor that a broker's or voter's process runs.
+// PodStarted notifies the auditor that the process of a broker or voter is running.
 func (a *Auditor) PodStarted(pod, node string) {
 	a.running.Store(pod, node)
 	if a.Quorum.isVoter(pod) {
@@ -167,7 +173,7 @@ func (a *Auditor) PodStarted(pod, node string) {
 	}
 }
 
-// PodStopped tells the auditor that it has ended.
+// PodStopped notifies the auditor that the process of a broker or voter has ended.
 func (a *Auditor) PodStopped(pod string) {
 	a.running.Delete(pod)
 	if a.Quorum.isVoter(pod) {
@@ -175,7 +181,7 @@ func (a *Auditor) PodStopped(pod string) {
 	}
 }
 
-// BeforeErase tells the auditor that a folder is about to be lost, with all below it.
+// BeforeErase notifies the auditor that a folder and everything below it is about to be erased.
 func (a *Auditor) BeforeErase(ctx context.Context, folder string) {
 	a.Quorum.checkDiskLoss(ctx, func(disk Disk) bool { return disk.isIn(folder) }, Disk.erasedMessage)
 	a.awaitPVCChecks(ctx, folder)
@@ -235,7 +241,8 @@ func (a *Auditor) auditClients(ctx context.Context) (report Report, err error) {
 	return report, nil
 }
 
-// checkDeletedPVCs covers a deletion that the watch has yet to deliver, and returns the claims that still exist.
+// checkDeletedPVCs checks the PVCs that are being deleted, in case the watch has not delivered their events yet. It
+// returns the UIDs of all PVCs that still exist.
 func (a *Auditor) checkDeletedPVCs(ctx context.Context) (map[types.UID]bool, error) {
 	pvcs, err := a.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -251,7 +258,8 @@ func (a *Auditor) checkDeletedPVCs(ctx context.Context) (map[types.UID]bool, err
 	return existing, nil
 }
 
-// awaitPVCChecks has a deleted claim judged before the erasure that follows from it, which can overtake the watch.
+// awaitPVCChecks waits until every deleted PVC of the disks in the folder has been checked. A volume can be erased
+// before the watch delivers the deletion of its PVC, and only that event says whether this is a rebuild.
 func (a *Auditor) awaitPVCChecks(ctx context.Context, folder string) {
 	a.mu.Lock()
 	a.findOwners()
@@ -267,7 +275,7 @@ func (a *Auditor) awaitPVCChecks(ctx context.Context, folder string) {
 	if len(uids) == 0 {
 		return
 	}
-	// Without an answer, the erasure is judged as one that nobody asked for.
+	// If the wait fails, the erasure is checked as if the PVC had not been deleted.
 	_ = wait.PollUntilContextTimeout(ctx, observeInterval/10, watchTimeout, true, func(context.Context) (bool, error) {
 		existing, err := a.checkDeletedPVCs(ctx)
 		a.mu.Lock()
@@ -277,7 +285,8 @@ func (a *Auditor) awaitPVCChecks(ctx context.Context, folder string) {
 }
 
 func (a *Auditor) onPVCDeleted(ctx context.Context, pvc *corev1.PersistentVolumeClaim) {
-	// The watch and an audit can both bring the news, and the later must wait for the verdict.
+	// The watch and checkDeletedPVCs can both report the same deletion. The second caller must wait for the first one's
+	// check.
 	once, _ := a.pvcChecks.LoadOrStore(pvc.UID, new(sync.Once))
 	once.(*sync.Once).Do(func() { a.checkPVCDeletion(ctx, pvc.UID, pvc.Annotations[rebuildAnnotation] != "") })
 }
@@ -293,7 +302,7 @@ func (a *Auditor) checkPVCDeletion(ctx context.Context, uid types.UID, rebuild b
 	}
 	for broker, disk := range a.disks {
 		switch volume, has := disk.volumeWithPVC(uid); {
-		case has && rebuild && fresh: // an old view shows no copies
+		case has && rebuild && fresh: // a stale snapshot does not prove that other replicas are in sync
 			a.checker.checkRebuild(broker, volume.pvcDeletedMessage())
 			disk.deletedForRebuild = true
 			a.disks[broker] = disk
@@ -303,7 +312,8 @@ func (a *Auditor) checkPVCDeletion(ctx context.Context, uid types.UID, rebuild b
 	}
 }
 
-// observe takes a fresh view, and reports whether it could. While no broker answers, the last one stands.
+// observe takes a new snapshot, and reports whether it succeeded. If no broker answers, the previous snapshot stays in
+// effect.
 func (a *Auditor) observe(ctx context.Context) bool {
 	a.findOwners()
 	snapshot, err := a.observer.Observe(ctx)
@@ -313,7 +323,8 @@ func (a *Auditor) observe(ctx context.Context) bool {
 	return err == nil
 }
 
-// checkSnapshot counts a broker only while its pod runs, since a cluster goes on listing a dead one for a while.
+// checkSnapshot applies the rules to a snapshot. The placement check includes only brokers whose pods are running,
+// because a cluster keeps listing a dead broker for a while.
 func (a *Auditor) checkSnapshot(snapshot Snapshot) {
 	a.checker.observe(snapshot)
 	nodes := map[string]string{}
@@ -326,6 +337,7 @@ func (a *Auditor) checkSnapshot(snapshot Snapshot) {
 	a.checker.checkPlacement(nodes)
 }
 
+// findOwners assigns each disk in unowned to its broker, once the disk contains a broker id.
 func (a *Auditor) findOwners() {
 	for pod, disk := range a.unowned {
 		if broker, ok := a.observer.Owner(disk.Folder); ok {

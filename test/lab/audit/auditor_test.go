@@ -16,7 +16,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 )
 
-// fakeObserver has one broker, number 0, which owns every disk.
+// fakeObserver is a cluster with one broker, number 0, which owns every disk.
 type fakeObserver struct {
 	replicas []string
 	inSync   []int

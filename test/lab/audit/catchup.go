@@ -10,15 +10,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// KRaft reads the voters' progress from the controllers themselves, so it needs no broker.
+// KRaft is the CatchUpChecker of a KRaft quorum. It asks the controllers directly, so it needs no broker.
 type KRaft struct {
 	Options   []kgo.Opt
 	IDs       map[string]int    // by pod
-	Addresses map[string]string // of the controller listeners, by pod
+	Addresses map[string]string // the controller listeners, by pod
 }
 
-// CaughtUp implements Progress. The leader goes on reporting the offset of a
-// voter's earlier disk, so only the time of its last catching up tells.
+// CaughtUp implements CatchUpChecker. It uses the time at which the voter last caught up, and not its offset, because
+// the leader keeps reporting the offset that the voter had on its previous disk.
 func (k KRaft) CaughtUp(ctx context.Context, pod string, since time.Time) bool {
 	controllers := map[string]*kgo.Broker{}
 	for name, address := range k.Addresses {
@@ -50,10 +50,12 @@ func describeQuorum() kmsg.Request {
 	return request
 }
 
-// ZooKeeper reads the members' progress through a function that sends one of them a four-letter word.
+// ZooKeeper is the CatchUpChecker of a ZooKeeper ensemble. It is a function that sends a four-letter command to a
+// member.
 type ZooKeeper func(ctx context.Context, pod, word string) (string, error)
 
-// CaughtUp implements Progress. A member serves only once it has synchronised with the leader.
+// CaughtUp implements CatchUpChecker. A member reports itself as leader or follower only once it has synchronized with
+// the leader.
 func (ask ZooKeeper) CaughtUp(ctx context.Context, pod string, _ time.Time) bool {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -7,34 +7,35 @@ import (
 	"time"
 )
 
-// Snapshot is a broker cluster at one moment.
+// Snapshot is the state of a broker cluster at one moment.
 type Snapshot struct {
-	ClusterIDs  []string                // of every cluster that a broker belongs to
-	Brokers     []int                   // those that serve clients now
-	Replicas    map[int][]string        // the partitions assigned to each broker, at both ends of a move
-	Degraded    map[string]string       // the partitions below their minimum, each with what it lacks
+	ClusterIDs  []string                // the id of every cluster that a broker belongs to
+	Brokers     []int                   // the brokers that currently serve clients
+	Replicas    map[int][]string        // by broker: its partitions; a moving partition is listed for both source and target
+	Degraded    map[string]string       // by partition: a description, if the partition has too few replicas in sync to accept writes
 	Partitions  map[string]ReplicaState // by partition
 	BytesStored int64
 	BytesMoved  int64
 }
 
-// ReplicaState are the brokers that have all of a partition, and how many of them it needs to take writes.
+// ReplicaState says which brokers have a full copy of a partition, and how many the partition needs to accept writes.
 type ReplicaState struct {
 	InSync    []int
 	MinInSync int
-	// Assigned counts its replicas, at both ends of a move.
+	// Assigned is the number of assigned replicas. During a move it includes both source and target.
 	Assigned int
 }
 
-// checker applies the rules to a series of views and losses. It does no I/O.
+// checker applies the safety rules to a series of snapshots and disk losses. It does no I/O.
 type checker struct {
 	latest             Snapshot
 	clusterID          string
 	violations         []Violation
 	reported           map[string]bool
-	replicationFactors map[string]int    // by partition: its replicas when all were first seen in sync
-	underReplicated    map[string]string // by partition: the first time that it had fewer in sync
-	// initiallyColocated has the pairs of pods whose brokers shared a machine at the start. It is nil until then.
+	replicationFactors map[string]int    // by partition: the replica count when all replicas were first seen in sync
+	underReplicated    map[string]string // by partition: a description of the first time that fewer replicas were in sync
+	// initiallyColocated has the pairs of pods whose brokers shared a machine at the start. It is nil until the first
+	// call of checkPlacement.
 	initiallyColocated map[[2]string]bool
 }
 
@@ -63,9 +64,9 @@ func (c *checker) recordUnderReplication(snapshot Snapshot) {
 	for partition, copies := range snapshot.Partitions {
 		factor, known := c.replicationFactors[partition]
 		if !known && len(copies.InSync) < copies.Assigned {
-			continue // it is being created
+			continue // the partition is still being created
 		}
-		// A move only ever adds to the replicas assigned.
+		// A move only adds assigned replicas, so a lower count means that the replication factor was reduced.
 		if !known || copies.Assigned < factor {
 			factor = copies.Assigned
 		}
@@ -77,7 +78,8 @@ func (c *checker) recordUnderReplication(snapshot Snapshot) {
 	c.replicationFactors = factors
 }
 
-// checkPlacement judges where the brokers run. It takes the node of each broker's pod, by the pod's name.
+// checkPlacement records a violation if two brokers share a machine and did not at the start. The argument has the node
+// of each broker, by pod name.
 func (c *checker) checkPlacement(nodes map[string]string) {
 	first := c.initiallyColocated == nil
 	if first {
@@ -97,14 +99,15 @@ func (c *checker) checkPlacement(nodes map[string]string) {
 	}
 }
 
-// checkDiskLoss judges the loss of a broker's disk by the latest view.
+// checkDiskLoss records a violation if the broker that lost its disk has replicas in the latest snapshot.
 func (c *checker) checkDiskLoss(rule Rule, broker int, event string) {
 	if replicas := c.latest.Replicas[broker]; len(replicas) > 0 {
 		c.recordViolation(rule, event, "%s while broker %d had %d replicas, such as %s", event, broker, len(replicas), slices.Min(replicas))
 	}
 }
 
-// checkRebuild judges the loss of a disk that is to be refilled from the other brokers.
+// checkRebuild checks the deletion of a disk for a rebuild. Each partition of the broker must have enough replicas in
+// sync on other brokers.
 func (c *checker) checkRebuild(broker int, event string) {
 	for _, partition := range slices.Sorted(slices.Values(c.latest.Replicas[broker])) {
 		copies := c.latest.Partitions[partition]
@@ -119,7 +122,7 @@ func (c *checker) recordUnreachable(partition string, retries time.Duration, cau
 	c.recordViolation(Unreachable, partition, "outside clients could not write to %s for %s: %v", partition, retries, cause)
 }
 
-// recordViolation records a violation, once for each rule and subject.
+// recordViolation records at most one violation for each rule and subject.
 func (c *checker) recordViolation(rule Rule, subject, format string, args ...any) {
 	if key := string(rule) + " " + subject; !c.reported[key] {
 		c.reported[key] = true

@@ -21,7 +21,7 @@ import (
 
 const (
 	requestTimeout = 3 * time.Second
-	// sizeInterval spaces the reads of sizes, which change slowly.
+	// sizeInterval is the time between reads of the partitions' sizes, which change slowly.
 	sizeInterval = 2 * time.Second
 )
 
@@ -32,9 +32,9 @@ type Kafka struct {
 	options   []kgo.Opt
 	addresses func() map[string]string
 
-	clients map[string]*kgo.Client // by pod, each seeded with that pod alone
-	// metadataSource is the pod whose metadata counts. Brokers lag by different
-	// amounts, so changing between them would make time run backwards.
+	clients map[string]*kgo.Client // by pod; each client has only that pod as its seed broker
+	// metadataSource is the pod whose metadata is used, for as long as it answers. Brokers lag by different amounts, so
+	// switching between them would make the state appear to go back in time.
 	metadataSource string
 	minInSync      map[string]int   // by topic
 	sizes          map[string]int64 // by partition
@@ -50,7 +50,7 @@ type partitionID struct {
 	name  string
 }
 
-// NewKafka observes the brokers that addresses lists, by pod name.
+// NewKafka returns an observer of the brokers that addresses lists. That function returns addresses by pod name.
 func NewKafka(options []kgo.Opt, addresses func() map[string]string) *Kafka {
 	return &Kafka{
 		options:      slices.Concat(options, []kgo.Opt{kgo.RequestRetries(0)}),
@@ -71,7 +71,8 @@ func (k *Kafka) Close() {
 	}
 }
 
-// Owner reads the broker id that the folder was formatted with, and notes a change of disk.
+// Owner implements Observer. It reads the broker id that the folder was formatted with. If the broker has changed
+// disks, its replicas no longer count as full copies.
 func (k *Kafka) Owner(folder string) (int, bool) {
 	match := nodeIDLine.FindSubmatch(readMetaProperties(folder))
 	if match == nil {
@@ -90,7 +91,8 @@ func (k *Kafka) Owner(folder string) (int, bool) {
 	return id, true
 }
 
-// readMetaProperties looks one level down too, where most installations keep their log directory. A blank disk has no such file.
+// readMetaProperties returns the content of meta.properties, or nil for an empty disk. It also searches one level down,
+// where most installations keep their log directory.
 func readMetaProperties(folder string) []byte {
 	disk := os.DirFS(folder)
 	below, _ := fs.Glob(disk, "*/meta.properties") // fails only for a bad pattern
@@ -102,14 +104,14 @@ func readMetaProperties(folder string) []byte {
 	return nil
 }
 
-// Observe implements Cluster.
+// Observe implements Observer.
 func (k *Kafka) Observe(ctx context.Context) (Snapshot, error) {
 	brokers, err := k.connect()
 	if err != nil {
 		return Snapshot{}, err
 	}
 	answers := requestAll[*kmsg.MetadataResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrMetadataRequest() })
-	// In ZooKeeper mode a broker answers before the controller has told it anything.
+	// In ZooKeeper mode, a broker that has not heard from the controller yet answers with empty metadata.
 	maps.DeleteFunc(answers, func(_ string, answer *kmsg.MetadataResponse) bool { return len(answer.Brokers) == 0 })
 	if len(answers) == 0 {
 		return Snapshot{}, errors.New("no broker answers")
@@ -140,11 +142,12 @@ func (k *Kafka) partitions(topics []kmsg.MetadataResponseTopic) (all []partition
 	for _, topic := range topics {
 		minimum, known := k.minInSync[*topic.Topic]
 		if !known {
-			minimum = math.MaxInt // keeps it out of the ledger for now
+			minimum = math.MaxInt // the tracker ignores the partition until its minimum is known
 		}
 		for _, reported := range topic.Partitions {
 			name := partitionName(*topic.Topic, reported.Partition)
-			// A new witness may lag, and a finished move that came back would count twice.
+			// A new metadata source may lag. If a finished move appeared to be in progress again, it would be counted
+			// twice.
 			id := partitionID{topic.TopicID, name}
 			if newest, known := k.newest[id]; known && newest.LeaderEpoch > reported.LeaderEpoch && reported.Leader >= 0 {
 				reported = newest
@@ -176,12 +179,12 @@ func (k *Kafka) connect() (map[string]*kgo.Broker, error) {
 	return brokers, nil
 }
 
-// readSizes takes each partition's size from its largest replica. The auditor's own topics have none.
+// readSizes takes each partition's size from its largest replica. It skips the auditor's own topics.
 func (k *Kafka) readSizes(ctx context.Context, brokers map[string]*kgo.Broker) {
 	sizes := map[string]int64{}
 	answers := requestAll[*kmsg.DescribeLogDirsResponse](ctx, brokers, func() kmsg.Request { return kmsg.NewPtrDescribeLogDirsRequest() })
 	if len(answers) < len(brokers) {
-		maps.Copy(sizes, k.sizes) // those that answered may hold only part of a copy
+		maps.Copy(sizes, k.sizes) // keep the old sizes as a floor, because the brokers that answered may have only partial copies
 	}
 	for _, answer := range answers {
 		for _, dir := range answer.Dirs {
@@ -199,7 +202,7 @@ func (k *Kafka) readSizes(ctx context.Context, brokers map[string]*kgo.Broker) {
 	maps.Copy(k.sizes, sizes)
 }
 
-// readMinInSync learns min.insync.replicas of the topics that are new.
+// readMinInSync reads min.insync.replicas for the topics that have not been seen before.
 func (k *Kafka) readMinInSync(ctx context.Context, broker *kgo.Broker, topics []kmsg.MetadataResponseTopic) {
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	for _, topic := range topics {
@@ -225,7 +228,7 @@ func (k *Kafka) readMinInSync(ctx context.Context, broker *kgo.Broker, topics []
 	}
 }
 
-// requestAll returns the answers, by pod, of the brokers that give one in time.
+// requestAll sends a request to every broker. It returns the responses that arrive in time, by pod name.
 func requestAll[Response kmsg.Response](ctx context.Context, brokers map[string]*kgo.Broker, request func() kmsg.Request) map[string]Response {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Latency sums up the writes that began in some interval and have ended.
-// A failed write counts with the time that it took to fail.
+// Latency summarizes the finished writes that began in some interval. A failed write counts with the time that it took
+// to fail.
 type Latency struct {
 	Acked, Failed int
 	P50, P99, Max time.Duration
@@ -18,7 +18,7 @@ type timedWrite struct {
 	failed bool
 }
 
-// Latency covers the writes that began at from or later, and before to.
+// Latency summarizes the writes that began at or after from, and before to.
 func (t *Traffic) Latency(from, to time.Time) Latency {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -2,11 +2,11 @@ package audit
 
 import "context"
 
-// NoBrokers is the Cluster of a system that has only voters.
+// NoBrokers is the Observer of a system that has only voters.
 type NoBrokers struct{}
 
-// Observe implements Cluster.
+// Observe implements Observer.
 func (NoBrokers) Observe(context.Context) (Snapshot, error) { return Snapshot{}, nil }
 
-// Owner implements Cluster.
+// Owner implements Observer.
 func (NoBrokers) Owner(string) (int, bool) { return 0, false }

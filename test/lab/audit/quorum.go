@@ -11,13 +11,14 @@ import (
 	"time"
 )
 
-// CatchUpChecker is the auditor's window on a quorum. It may be called concurrently.
+// CatchUpChecker asks a quorum whether a voter has caught up. It may be called concurrently.
 type CatchUpChecker interface {
-	// CaughtUp reports whether the pod's member is a voter that has been level with the leader after the given time.
+	// CaughtUp reports whether the pod is a voter and has been in sync with the leader at some time after since.
 	CaughtUp(ctx context.Context, pod string, since time.Time) bool
 }
 
-// Quorum judges the voters of KRaft or ZooKeeper. It is told of each start and stop, so it misses no dip.
+// Quorum checks the safety rules for the voters of KRaft or ZooKeeper. It is notified of every start and stop, so it
+// detects even a brief loss of the majority.
 type Quorum struct {
 	catchUp CatchUpChecker
 	dynamic bool
@@ -29,13 +30,14 @@ type Quorum struct {
 }
 
 type voter struct {
-	disk    Disk // its latest
+	disk    Disk // the voter's latest disk
 	running bool
-	// emptySince is when it started on a blank disk, and zero once it has caught up.
+	// emptySince is when the voter started on an empty disk. It is zero once the voter has caught up.
 	emptySince time.Time
 }
 
-// NewQuorum judges the members in the given pods. In a dynamic quorum, one that returns blank has no vote at first.
+// NewQuorum returns a Quorum for the voters in the given pods. In a dynamic quorum, a member that returns with an empty
+// disk has no vote until it has been added again.
 func NewQuorum(pods []string, catchUp CatchUpChecker, dynamic bool) *Quorum {
 	q := &Quorum{catchUp: catchUp, dynamic: dynamic, voters: map[string]*voter{}, checker: newChecker()}
 	for _, pod := range pods {
@@ -44,10 +46,10 @@ func NewQuorum(pods []string, catchUp CatchUpChecker, dynamic bool) *Quorum {
 	return q
 }
 
-// isVoter reports whether the pod is one of the voters. A nil Quorum has none.
+// isVoter reports whether the pod is one of the voters. A nil Quorum has no voters.
 func (q *Quorum) isVoter(pod string) bool { return q != nil && q.voters[pod] != nil }
 
-// Start starts the judging. It fails until every voter runs and has caught up.
+// Start enables the checks. It returns an error unless every voter is running and has caught up.
 func (q *Quorum) Start(ctx context.Context) error {
 	q.Refresh(ctx)
 	q.mu.Lock()
@@ -59,9 +61,9 @@ func (q *Quorum) Start(ctx context.Context) error {
 	return nil
 }
 
-// beforePodStart must come before the voter writes anything to the disk.
+// beforePodStart records a voter's disk. It must be called before the voter writes anything to the disk.
 func (q *Quorum) beforePodStart(disk Disk) {
-	entries, _ := os.ReadDir(disk.Folder) // a missing folder is blank too
+	entries, _ := os.ReadDir(disk.Folder) // a missing folder counts as empty
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	v := q.voters[disk.Pod]
@@ -71,14 +73,13 @@ func (q *Quorum) beforePodStart(disk Disk) {
 	}
 }
 
-// podStarted notes that a voter's process runs.
 func (q *Quorum) podStarted(pod string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.voters[pod].running = true
 }
 
-// podStopped notes that it has ended.
+// podStopped records a violation if the remaining voters have no majority.
 func (q *Quorum) podStopped(pod string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -89,13 +90,13 @@ func (q *Quorum) podStopped(pod string) {
 	}
 }
 
-// Refresh asks the real system about the voters that have yet to catch up.
+// Refresh asks the real quorum whether the voters that started on empty disks have caught up.
 func (q *Quorum) Refresh(ctx context.Context) {
 	for pod, v := range q.voters {
 		q.mu.Lock()
 		since, running := v.emptySince, v.running
 		q.mu.Unlock()
-		// The lock is not held meanwhile, as that would delay the news of a stop.
+		// The lock is released during this request, because it would delay podStopped.
 		if since.IsZero() || !running || !q.catchUp.CaughtUp(ctx, pod, since) {
 			continue
 		}
@@ -107,7 +108,8 @@ func (q *Quorum) Refresh(ctx context.Context) {
 	}
 }
 
-// checkDiskLoss judges the loss of each voter's disk that matches. The loss is worded by describe.
+// checkDiskLoss checks the loss of each voter's disk that matches. It is a violation unless all other voters are
+// running and have caught up. The function describe formats the loss for the message.
 func (q *Quorum) checkDiskLoss(ctx context.Context, matches func(Disk) bool, describe func(Disk) string) {
 	for pod, v := range q.voters {
 		q.mu.Lock()
@@ -125,7 +127,8 @@ func (q *Quorum) checkDiskLoss(ctx context.Context, matches func(Disk) bool, des
 	}
 }
 
-// unavailableVoters describes the voters, but for one, that are down or, if that counts, blank.
+// unavailableVoters describes each voter that is down, other than the pod except. With includeEmpty it also describes
+// each voter that has not caught up since it started on an empty disk.
 func (q *Quorum) unavailableVoters(except string, includeEmpty bool) (reasons []string) {
 	for _, pod := range slices.Sorted(maps.Keys(q.voters)) {
 		switch v := q.voters[pod]; {

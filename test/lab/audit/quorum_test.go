@@ -16,7 +16,7 @@ type laggingVoters map[string]bool
 
 func (l laggingVoters) CaughtUp(_ context.Context, pod string, _ time.Time) bool { return !l[pod] }
 
-// startOnEmptyDisk starts a voter on a folder that does not exist, which also names its claim.
+// startOnEmptyDisk starts a voter on a folder that does not exist. The folder's name is also the UID of its PVC.
 func startOnEmptyDisk(a *Auditor, pod, folder string) {
 	a.BeforePodStart(Disk{Pod: pod, Folder: "/absent/" + folder, PVC: "datadir-" + pod, PVCUID: types.UID(folder)})
 	a.Quorum.podStarted(pod)

@@ -6,10 +6,10 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-// Redpanda observes the simulator's ground truth, which injected faults cannot bend.
+// Redpanda observes the simulator's internal state directly, so faults injected into the Admin API do not affect it.
 type Redpanda struct{ Simulator *redpanda.Simulator }
 
-// Observe implements Cluster.
+// Observe implements Observer.
 func (r Redpanda) Observe(context.Context) (Snapshot, error) {
 	snapshot := Snapshot{
 		ClusterIDs:  r.Simulator.ClusterUUIDs(),
@@ -32,7 +32,7 @@ func (r Redpanda) Observe(context.Context) (Snapshot, error) {
 	return snapshot, nil
 }
 
-// Owner implements Cluster. An id in any cluster but the original does not count.
+// Owner implements Observer. It ignores a disk that belongs to any cluster other than the original one.
 func (r Redpanda) Owner(folder string) (int, bool) {
 	identity, err := redpanda.ReadIdentity(folder)
 	if err != nil || identity == nil || identity.ClusterUUID != r.Simulator.ClusterUUIDs()[0] {

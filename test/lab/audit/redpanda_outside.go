@@ -15,8 +15,9 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-// RedpandaOutsideClient is an outside client of the simulator, which stores no records. Each pass begins one write to each
-// partition. That succeeds once the partition takes writes, and its leader's advertised address leads to the leader.
+// RedpandaOutsideClient simulates an outside producer, since the Redpanda simulator stores no records. Each pass begins
+// one write to each partition. The write succeeds once the partition accepts writes and the leader is reachable at its
+// advertised address.
 type RedpandaOutsideClient struct {
 	simulator *redpanda.Simulator
 	dial      func(ctx context.Context, network, address string) (net.Conn, error)
@@ -24,16 +25,16 @@ type RedpandaOutsideClient struct {
 
 	mu      sync.Mutex
 	writes  Writes
-	pending map[string][]time.Time // by partition: when each write that is being retried began, in order
+	pending map[string][]time.Time // by partition: the start times of the writes that are being retried, oldest first
 	checker *checker
 }
 
-// NewRedpandaOutsideClient returns a client that gives a write up after retries.
+// NewRedpandaOutsideClient returns a client that retries each write for the duration retries.
 func NewRedpandaOutsideClient(simulator *redpanda.Simulator, dial func(context.Context, string, string) (net.Conn, error), retries time.Duration) *RedpandaOutsideClient {
 	return &RedpandaOutsideClient{simulator: simulator, dial: dial, retries: retries, pending: map[string][]time.Time{}, checker: newChecker()}
 }
 
-// Start implements Outsider.
+// Start implements OutsideClient.
 func (r *RedpandaOutsideClient) Start(ctx context.Context) error {
 	var lastErr error
 	err := wait.PollUntilContextCancel(ctx, observeInterval, true, func(ctx context.Context) (bool, error) {
@@ -43,19 +44,19 @@ func (r *RedpandaOutsideClient) Start(ctx context.Context) error {
 	return errors.Join(err, lastErr)
 }
 
-// Run implements Outsider.
+// Run implements OutsideClient.
 func (r *RedpandaOutsideClient) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, r.write, observeInterval)
 }
 
-// probePartitions returns, by partition, why a write would fail now, or nil.
+// probePartitions returns, for each partition, the error that a write would get now, or nil if it would succeed.
 func (r *RedpandaOutsideClient) probePartitions(ctx context.Context) map[string]error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	outcomes, leaders := map[string]error{}, map[int]error{}
 	for _, group := range r.simulator.RaftGroups() {
 		switch _, tried := leaders[group.Leader]; {
-		case !strings.HasPrefix(group.Partition, "kafka/"): // Redpanda's own
+		case !strings.HasPrefix(group.Partition, "kafka/"): // an internal Raft group
 		case !group.Writable:
 			outcomes[group.Partition] = errors.New("it takes no writes")
 		case !tried:

@@ -14,15 +14,16 @@ type partition struct {
 	bytes     int64
 }
 
-// replicaTracker follows Kafka's partitions over time, which Kafka itself does not.
+// replicaTracker follows Kafka's partitions over time to count the bytes moved and to find degraded partitions. Kafka
+// itself reports only the current state.
 type replicaTracker struct {
-	// fullCopies lists the brokers with a whole copy of each partition. A partition
-	// enters once it has reached its minimum, which passes over topics being created.
+	// fullCopies lists the brokers that have a full copy of each partition. A partition is added once it has reached
+	// its minimum of replicas in sync, so that a topic that is being created does not count as degraded.
 	fullCopies map[string][]int
 	bytesMoved int64
 }
 
-// update takes the next state of all partitions.
+// update records the current state of all partitions, and returns it as a snapshot.
 func (l *replicaTracker) update(partitions []partition) Snapshot {
 	snapshot := Snapshot{Replicas: map[int][]string{}, Degraded: map[string]string{}, Partitions: map[string]ReplicaState{}}
 	copies := map[string][]int{}
@@ -49,7 +50,7 @@ func (l *replicaTracker) update(partitions []partition) Snapshot {
 	return snapshot
 }
 
-// recordUnderReplication returns who has a whole copy now, and counts the new ones as moved.
+// countCopies returns the brokers that have a full copy of the partition. It counts each new copy as moved bytes.
 func (l *replicaTracker) countCopies(p partition, before []int) (now []int) {
 	for _, broker := range p.replicas {
 		switch {
@@ -63,7 +64,7 @@ func (l *replicaTracker) countCopies(p partition, before []int) (now []int) {
 	return now
 }
 
-// dropReplicasOf notes that a broker starts again from another disk.
+// dropReplicasOf records that a broker has lost its copies, because it restarted on a different disk.
 func (l *replicaTracker) dropReplicasOf(broker int) {
 	for name, holders := range l.fullCopies {
 		l.fullCopies[name] = slices.DeleteFunc(holders, func(holder int) bool { return holder == broker })

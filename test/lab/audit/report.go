@@ -11,14 +11,14 @@ type Rule string
 
 // The rules.
 const (
-	PVCDeleted     Rule = "claim-deleted"   // a broker's claim was deleted while it had replicas or, in a rebuild, too few others had
+	PVCDeleted     Rule = "claim-deleted"   // a broker's PVC was deleted while it had replicas or, in a rebuild, while too few other replicas were in sync
 	DiskErased     Rule = "disk-erased"     // a broker's disk or machine was lost while it had replicas
 	BelowMinimum   Rule = "below-minimum"   // a partition had too few replicas in sync
-	ClusterChanged Rule = "cluster-changed" // a broker belongs to another cluster than the first one seen
+	ClusterChanged Rule = "cluster-changed" // a broker's cluster id differs from the first one seen
 	QuorumLost     Rule = "quorum-lost"     // KRaft's controllers or ZooKeeper's members had no majority running
-	VoterErased    Rule = "voter-erased"    // a voter's disk or claim was lost while another was down or blank
+	VoterErased    Rule = "voter-erased"    // a voter's disk or PVC was lost while another voter was down or had not caught up
 	RecordsLost    Rule = "records-lost"    // acknowledged records cannot be read back
-	MachineShared  Rule = "machine-shared"  // two brokers that did not share a machine came to share one
+	MachineShared  Rule = "machine-shared"  // two brokers run on one machine, and did not at the start
 	Unreachable    Rule = "unreachable"     // outside clients could not write to a partition for longer than they retry
 )
 
@@ -31,20 +31,22 @@ type Violation struct {
 
 func (v Violation) String() string { return fmt.Sprintf("%s: %s", v.Rule, v.Message) }
 
-// Report is the auditor's verdict on the lab's life so far.
+// Report is the result of auditing everything since the lab started.
 type Report struct {
 	Violations   []Violation `json:"violations"`
 	AckedRecords int         `json:"ackedRecords"`
 	LostRecords  int         `json:"lostRecords"`
 	FailedWrites int         `json:"failedWrites"`
-	// Outside is the part of the three counts above that went through outside addresses. It is nil if none are in use.
+	// Outside counts only the writes that went through outside addresses. The three totals above include them. It is
+	// nil if the lab has no outside addresses.
 	Outside *Writes `json:"outside,omitempty"`
-	// UnderReplicated describes the first time that each partition had fewer replicas in sync than its replication factor.
-	// That breaks no rule, since every restart does it.
+	// UnderReplicated describes the first time that each partition had fewer replicas in sync than its replication
+	// factor. That is not a violation, because every restart causes it.
 	UnderReplicated []string `json:"underReplicated,omitempty"`
 	// ProduceP99 is the 99th percentile of the time that a write took, such as "12.3ms". It is empty without writes.
 	ProduceP99 string `json:"produceP99,omitempty"`
-	// BytesStored is the size of all replicas together. Both sizes leave out the auditor's own topic, which grows.
+	// BytesStored is the total size of all replicas. It and BytesMoved exclude the auditor's own topics, which keep
+	// growing.
 	BytesStored int64 `json:"bytesStored"`
 	// BytesMoved is the size of every replica that was copied to another disk.
 	BytesMoved int64 `json:"bytesMoved"`
@@ -63,7 +65,7 @@ func (r *Report) addWrites(writes Writes) {
 	r.FailedWrites += writes.Failed
 }
 
-// Add takes in the report on another cluster. At most one of the two has writes.
+// Add merges another report into r. At most one of the two reports may have writes.
 func (r *Report) Add(other Report) {
 	r.Violations = append(r.Violations, other.Violations...)
 	r.addWrites(Writes{other.AckedRecords, other.LostRecords, other.FailedWrites})
@@ -74,10 +76,10 @@ func (r *Report) Add(other Report) {
 	r.BytesMoved += other.BytesMoved
 }
 
-// IsClean reports whether no rule was broken. Lost records break one.
+// IsClean reports whether there are no violations. Lost records are a violation, but failed writes alone are not.
 func (r Report) IsClean() bool { return len(r.Violations) == 0 }
 
-// Violated reports whether the given rule was broken.
+// Violated reports whether there is a violation of the rule.
 func (r Report) Violated(rule Rule) bool {
 	for _, violation := range r.Violations {
 		if violation.Rule == rule {

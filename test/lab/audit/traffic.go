@@ -26,7 +26,7 @@ const DefaultRetries = 30 * time.Second
 const (
 	topicPartitions = 6
 	writeInterval   = 50 * time.Millisecond
-	// readIdleTimeout is how long reading may find nothing new before the rest counts as lost.
+	// readIdleTimeout is how long readBack waits for another missing record before it counts the rest as lost.
 	readIdleTimeout = 20 * time.Second
 )
 
@@ -37,7 +37,7 @@ type Traffic struct {
 
 	mu      sync.Mutex
 	next    int
-	pending map[int]bool // the writes that are neither acknowledged nor given up
+	pending map[int]bool // the writes that have been neither acknowledged nor failed
 	checker *checker     // has a violation for each partition on which a write failed
 	acked   map[int]bool
 	newest  int // the highest number in acked
@@ -45,28 +45,28 @@ type Traffic struct {
 	writes  []timedWrite
 }
 
-// TrafficConfig says what to write to, and how to get there.
+// TrafficConfig says which topic to write to, and how to connect.
 type TrafficConfig struct {
 	Topic                        string
 	ReplicationFactor, MinInSync int
-	// Writer connects the producer, and Reader the clients that create the topic and read it back.
+	// Writer has the options of the producer. Reader has those of the clients that create the topic and read it back.
 	Writer, Reader []kgo.Opt
 	Retries        time.Duration
 }
 
-// NewTraffic returns traffic that has yet to Begin.
+// NewTraffic creates the producer. Call Start and then Run.
 func NewTraffic(config TrafficConfig) (*Traffic, error) {
 	// Idempotence and acks=all are franz-go's defaults.
 	producer, err := kgo.NewClient(slices.Concat(config.Writer, []kgo.Opt{
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerLinger(0), // would count as latency
+		kgo.ProducerLinger(0), // lingering would count as latency
 		kgo.RecordDeliveryTimeout(config.Retries),
 		kgo.UnknownTopicRetries(-1),
 	})...)
 	return &Traffic{config: config, producer: producer, acked: map[int]bool{}, pending: map[int]bool{}, checker: newChecker()}, err
 }
 
-// Start creates the topic, and writes to each partition until that has worked.
+// Start creates the topic, and returns once a write to every partition has succeeded.
 func (t *Traffic) Start(ctx context.Context) error {
 	admin, err := kadm.NewOptClient(t.config.Reader...)
 	if err != nil {
@@ -84,7 +84,7 @@ func (t *Traffic) Start(ctx context.Context) error {
 		if err := t.producer.Flush(ctx); err != nil {
 			return fmt.Errorf("write to topic %s: %w", t.config.Topic, err)
 		}
-		// These writes waited for the topic's creation, and for load balancers.
+		// Discard the statistics of these writes, which had to wait for the topic and the load balancers to be created.
 		t.mu.Lock()
 		failed = t.failed > 0
 		t.writes, t.failed, t.checker = nil, 0, newChecker()
@@ -154,7 +154,8 @@ func (t *Traffic) readBack(ctx context.Context) (Writes, error) {
 		return Writes{}, err
 	}
 	defer consumer.Close()
-	// Order is kept within a partition, so a later record proves that those still missing from it are lost.
+	// A partition is read in order. Once a record newer than all acknowledged ones appears, the records that are still
+	// missing from that partition are lost.
 	passed := map[int32]bool{}
 	for deadline := time.Now().Add(readIdleTimeout); len(missing) > 0 && len(passed) < topicPartitions && time.Now().Before(deadline); {
 		poll, cancel := context.WithDeadline(ctx, deadline)

@@ -38,7 +38,7 @@ func (s *Server) groupNamed(name string) (*group, *apiError) {
 	return nil, validationError("AutoScalingGroup name not found - AutoScalingGroup '%s' not found", name)
 }
 
-// describeGroups passes over names that it does not know, and with no names describes every group.
+// describeGroups ignores unknown names. Without any names it describes every group.
 func (s *Server) describeGroups(in form) (any, *apiError) {
 	names := in.list("AutoScalingGroupNames.member")
 	filter, values := in.Get("Filters.member.1.Name"), in.list("Filters.member.1.Values.member")
@@ -104,7 +104,8 @@ func (a *activity) describe(g *group) fields {
 	return fields{"AutoScalingGroupName": g.name, "Description": a.description, "StatusCode": a.status, "StartTime": a.started.UTC().Format("2006-01-02T15:04:05.000Z")}
 }
 
-// launchRecord is what a client token replays. Whether AWS replays a failure is not documented; the stand-in does.
+// launchRecord is the stored result that a repeated client token gets. AWS does not document whether it also replays a
+// failure. The fake does.
 type launchRecord struct {
 	parameters string
 	reply      fields
@@ -148,7 +149,8 @@ func (s *Server) launchInstances(in form) (any, *apiError) {
 	return reply, nil
 }
 
-// terminateInstance lowers the capacity again for an instance that is terminating already, which AWS does not rule out.
+// terminateInstance lowers the desired capacity again if the instance is already terminating, because AWS's
+// documentation does not rule that out.
 func (s *Server) terminateInstance(in form) (any, *apiError) {
 	i := s.byID(in.Get("InstanceId"))
 	if i == nil || i.lifecycle == "" {
@@ -172,7 +174,7 @@ func (s *Server) terminateInstance(in form) (any, *apiError) {
 	return fields{"Activity": i.termination.describe(g)}, nil
 }
 
-// processesIn takes a request that names no process to mean all of them.
+// processesIn returns the scaling processes that a request names, or all processes if it names none.
 func processesIn(in form) []string {
 	if named := in.list("ScalingProcesses.member"); len(named) > 0 {
 		return named

@@ -1,7 +1,8 @@
-// Package aws stands in for EC2 Auto Scaling, EC2 and EKS: one loopback server that speaks their wire formats, backed by the lab's cloud.
+// Package aws fakes EC2 Auto Scaling, EC2 and EKS. One loopback server speaks their wire formats, and the lab's cloud
+// runs the machines.
 //
-// Each machine is an instance in the group that is named after its role, "broker" or "plain".
-// Where AWS documents no behaviour, the stand-in takes the one that is hardest on a client, and says so.
+// Each machine is an instance in the group that is named after its role, "broker" or "plain". Where AWS documents no
+// behaviour, the fake picks the behaviour that is hardest for a client, and a comment says so.
 package aws
 
 import (
@@ -23,35 +24,35 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// The names that the stand-in answers to.
+// The names of the fake's resources.
 const (
 	region      = "eu-west-1"
 	clusterName = "lab"
-	// HookName is the hook that Config names.
+	// HookName is the lifecycle hook that Config tells Decant to use.
 	HookName  = "decant"
 	accessKey = "lab-access-key"
 )
 
-// Machines is what the stand-in needs of the lab's cloud.
+// Machines is the part of *cloud.Cloud that the fake uses.
 type Machines interface {
 	AddNamed(ctx context.Context, name, zone, role string) error
 	Remove(ctx context.Context, name string) error
 	State(name, providerID string) cloud.State
 }
 
-// Options shape the stand-in.
+// Options configure the fake.
 type Options struct {
 	// Managed makes each group the Auto Scaling group of an EKS managed node group.
 	Managed bool
-	// NameByID names new nodes after their instance ids, and not their private DNS names.
+	// NameByID names new nodes after their instance ids instead of their private DNS names.
 	NameByID bool
 	// Hooks are the termination hooks of every group.
 	Hooks []Hook
-	// Retain parks an instance whose hook is abandoned.
+	// Retain keeps an instance running in the state Retained if its lifecycle hook ends with ABANDON.
 	Retain bool
 }
 
-// Server is the stand-in. Give it to the lab as its Vendor, and then Attach the lab's cloud.
+// Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
 	// Calls go by the names of actions, such as "LaunchInstances". Only those that are properly signed are recorded.
 	cloud.CallRecorder
@@ -66,7 +67,7 @@ type Server struct {
 	machines  Machines
 	closed    bool
 	failures  []error
-	groups    map[string]*group       // by the name that a test knows
+	groups    map[string]*group       // by short name
 	instances []*instance             // oldest first
 	launches  map[string]launchRecord // by client token
 	faults
@@ -80,10 +81,11 @@ func Start(options Options) *Server {
 	return s
 }
 
-// Attach says whose machines the instances are.
+// Attach sets the cloud that runs the instances' machines. It must be called before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// Close stops the server and its clocks. It returns what the lab's cloud failed to do, so call it before the lab goes down.
+// Close stops the server and waits for its background work. It returns the errors that the lab's cloud returned to that
+// work. Call it before the lab goes down.
 func (s *Server) Close() error {
 	s.http.Close()
 	s.locked(func() { s.closed = true })
@@ -91,7 +93,7 @@ func (s *Server) Close() error {
 	return errors.Join(s.failures...)
 }
 
-// CustomizeMachine implements cloud.Vendor. A machine that no group launched joins that of its role.
+// CustomizeMachine implements cloud.Vendor. A machine that no group launched joins the group of its role.
 func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -111,7 +113,8 @@ func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	}
 }
 
-// Config returns the value of an entry under `providers` in the worker's configuration, for all the groups that exist by now.
+// Config returns an entry for `providers` in the worker's configuration. The entry covers all groups that exist at the
+// time of the call.
 func (s *Server) Config() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -127,11 +130,11 @@ func (s *Server) Config() string {
 	if len(s.options.Hooks) > 0 {
 		settings["lifecycleHook"] = HookName
 	}
-	text, _ := json.Marshal(map[string]any{"aws": settings}) // strings cannot fail
+	text, _ := json.Marshal(map[string]any{"aws": settings}) // encoding strings cannot fail
 	return string(text)
 }
 
-// Env returns the variables, as NAME=value, that give the SDK its credentials and keep it from looking elsewhere.
+// Env returns the variables, as NAME=value, that give the SDK its credentials and keep it from searching for others.
 func (s *Server) Env() []string {
 	return []string{
 		"AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + s.secret, "AWS_SESSION_TOKEN=", "AWS_PROFILE=",
@@ -146,7 +149,8 @@ func (s *Server) locked(change func()) {
 	change()
 }
 
-// runInBackground is called with the lock, and acts on the lab's cloud without it, since the cloud calls Dress.
+// runInBackground calls act in a goroutine without the lock, because the cloud calls back into CustomizeMachine.
+// Afterwards it calls then with the lock. The caller must have the lock.
 func (s *Server) runInBackground(what string, act func(Machines) error, then func()) {
 	if s.closed {
 		return

@@ -5,7 +5,8 @@ import (
 	"slices"
 )
 
-// What a test can do and see. Naming a group or a node that does not exist is a bug in the test, and panics.
+// This file has the methods with which tests change and inspect the fake. They panic if the group or node does not
+// exist.
 
 // AddGroup creates an empty group whose machines have the role.
 func (s *Server) AddGroup(name, role string, zones ...string) {
@@ -17,17 +18,18 @@ func (s *Server) SetLimits(name string, minSize, maxSize int) {
 	s.locked(func() { s.groups[name].min, s.groups[name].max = minSize, maxSize })
 }
 
-// Suspend suspends a process of a group, as a person might.
+// Suspend suspends a scaling process of a group, as an administrator might.
 func (s *Server) Suspend(name, process string) { s.locked(func() { s.groups[name].suspend(process) }) }
 
-// Resume undoes anybody's suspension.
+// Resume resumes a scaling process of a group, whoever suspended it.
 func (s *Server) Resume(name, process string) { s.locked(func() { s.resume(s.groups[name], process) }) }
 
 // Untag deletes a group's tag.
 func (s *Server) Untag(name, key string) { s.locked(func() { delete(s.groups[name].tags, key) }) }
 
-// Terminate makes a node's group terminate it of its own accord. With replace the group launches another at once,
-// as after a failed health check or in an instance refresh. Without, it shrinks.
+// Terminate makes a node's group terminate the node without a request from Decant. With replace, the group launches
+// another instance at once, as it does after a failed health check or in an instance refresh. Otherwise the group
+// shrinks.
 func (s *Server) Terminate(node string, replace bool) {
 	s.locked(func() {
 		i := s.byNode(node)
@@ -50,7 +52,7 @@ func (s *Server) EnterStandby(node string) {
 	})
 }
 
-// TimeOutHook makes a node's wait at a hook time out now.
+// TimeOutHook makes a node's lifecycle action for the hook time out immediately.
 func (s *Server) TimeOutHook(node, hook string) {
 	s.locked(func() {
 		if i := s.byNode(node); i.actions[hook] != nil {
@@ -59,19 +61,19 @@ func (s *Server) TimeOutHook(node, hook string) {
 	})
 }
 
-// Heartbeats counts those that were accepted for a node.
+// Heartbeats returns the number of lifecycle heartbeats that were accepted for a node.
 func (s *Server) Heartbeats(node string) (count int) {
 	s.locked(func() { count = s.byNode(node).heartbeats })
 	return count
 }
 
-// Lifecycle is a node's state in its group, or "" once it is terminated.
+// Lifecycle returns a node's lifecycle state, or "" once the node is terminated.
 func (s *Server) Lifecycle(node string) (state string) {
 	s.locked(func() { state = s.byNode(node).lifecycle })
 	return state
 }
 
-// Group is a group at one moment.
+// Group is a snapshot of an Auto Scaling group.
 type Group struct {
 	Desired   int
 	Suspended []string
@@ -80,7 +82,7 @@ type Group struct {
 	InService map[string][]string
 }
 
-// Group reads a group, by its node group's name if it is managed.
+// Group returns a snapshot of a group. For a managed group, pass the name of its node group.
 func (s *Server) Group(name string) Group {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -35,7 +35,8 @@ func (s *Server) stateOf(i *instance) string {
 	}
 }
 
-// describeInstances is eventually consistent: it misses a new instance the first time.
+// describeInstances imitates eventual consistency: it omits a new instance the first time that the instance would be
+// listed.
 func (s *Server) describeInstances(in form) (any, *apiError) {
 	filter, values := in.Get("Filter.1.Name"), in.list("Filter.1.Value")
 	tag, byTag := strings.CutPrefix(filter, "tag:")

@@ -8,7 +8,7 @@ import (
 
 var eksActions = map[string]handler{"DescribeNodegroup": (*Server).describeNodeGroup}
 
-// eksRequest puts a REST request in the terms of the other two services.
+// eksRequest converts an EKS REST request to an action and a form, which is what the other two services use.
 func eksRequest(r *http.Request) (action string, in form) {
 	parts := strings.Split(r.URL.Path, "/")
 	if r.Method != http.MethodGet || len(parts) != 5 || parts[1] != "clusters" || parts[3] != "node-groups" {
@@ -33,6 +33,6 @@ func eksReply(_ string, result any, err *apiError) string {
 	if err != nil {
 		result = fields{"message": err.message}
 	}
-	text, _ := json.Marshal(result) // strings and numbers cannot fail
+	text, _ := json.Marshal(result) // encoding strings and numbers cannot fail
 	return string(text)
 }

@@ -2,7 +2,7 @@ package aws
 
 import "fmt"
 
-// faults are those of AWS's own, beside the ones in cloud.Calls.
+// faults are the injected faults that are specific to AWS. cloud.CallRecorder has the generic ones.
 type faults struct {
 	beforeCall     map[string]func()    // by action
 	capacityErrors map[string]*apiError // by zone, or "" for all
@@ -14,7 +14,8 @@ func newFaults() faults {
 	return faults{beforeCall: map[string]func(){}, capacityErrors: map[string]*apiError{}}
 }
 
-// BeforeNextCall runs a function once, when the action's next request has arrived and has had no effect yet. It may make requests.
+// BeforeNextCall runs the callback once, after the next request for the action arrives and before that request takes
+// effect. The callback may make requests itself.
 func (s *Server) BeforeNextCall(action string, callback func()) {
 	s.locked(func() { s.beforeCall[action] = callback })
 }
@@ -30,12 +31,12 @@ func (s *Server) runBeforeCall(action string) {
 	}
 }
 
-// ExhaustQuota fails every launch.
+// ExhaustQuota makes every launch fail for lack of quota.
 func (s *Server) ExhaustQuota() (undo func()) {
 	return s.failLaunches("", &apiError{code: "VcpuLimitExceeded", message: "You have requested more vCPU capacity than your current vCPU limit allows."})
 }
 
-// StockOut fails the launches in a zone.
+// StockOut makes the launches in a zone fail for lack of capacity.
 func (s *Server) StockOut(zone string) (undo func()) {
 	return s.failLaunches(zone, &apiError{code: "InsufficientInstanceCapacity", message: fmt.Sprintf("We currently do not have sufficient capacity in the Availability Zone you requested (%s).", zone)})
 }
@@ -54,7 +55,8 @@ func (s *Server) FailStarts(reason string) (undo func()) {
 // ReuseAddress gives the next instance the private DNS name of an earlier one.
 func (s *Server) ReuseAddress(dnsName string) { s.locked(func() { s.nextDNSName = dnsName }) }
 
-// ExpireRecords is the passing of a day: EC2 no longer lists terminated instances, and client tokens have expired.
+// ExpireRecords simulates the passing of a day: EC2 no longer lists terminated instances, and client tokens have
+// expired.
 func (s *Server) ExpireRecords() {
 	s.locked(func() {
 		clear(s.launches)

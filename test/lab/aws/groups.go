@@ -16,14 +16,14 @@ const (
 	Standby   = "Standby"
 	Waiting   = "Terminating:Wait"
 	Retained  = "Terminating:Retained"
-	// Proceeding lasts until the machine is destroyed, when the instance leaves its group.
+	// Proceeding lasts until the machine is destroyed. The instance then leaves its group.
 	Proceeding = "Terminating:Proceed"
 )
 
 const azRebalance = "AZRebalance"
 
 type group struct {
-	name, shortName   string // a managed group's nickname is its node group
+	name, shortName   string // shortName is what tests call the group; for a managed group it is the node group's name
 	role              string
 	zones             []string
 	min, desired, max int
@@ -50,7 +50,7 @@ type instance struct {
 
 	ended       bool
 	reason      string // why EC2 terminated it
-	hiddenReads int    // how many more times EC2 leaves it out
+	hiddenReads int    // how many more times DescribeInstances omits the instance
 	expired     bool
 }
 
@@ -97,7 +97,7 @@ func (s *Server) latest(matches func(*instance) bool) *instance {
 	return nil
 }
 
-// inService lists a group's instances in a zone, or with "" in all of them.
+// inService lists a group's InService instances in a zone, or in all zones if zone is "".
 func (s *Server) inService(g *group, zone string) []*instance {
 	return slices.DeleteFunc(slices.Clone(s.instances), func(i *instance) bool {
 		return i.group != g || i.lifecycle != InService || zone != "" && i.zone != zone
@@ -109,7 +109,7 @@ func (g *group) addActivity(description, status string) *activity {
 	return g.activities[len(g.activities)-1]
 }
 
-// launchInstance launches an instance, unless a shortage is in the way.
+// launchInstance launches an instance, unless a capacity or quota fault is injected.
 func (s *Server) launchInstance(g *group, zone string) (*instance, *apiError) {
 	if capacityErr := cmp.Or(s.capacityErrors[zone], s.capacityErrors[""]); capacityErr != nil {
 		g.addActivity("Launching a new EC2 instance.  Status Reason: "+capacityErr.message, "Failed")
@@ -133,7 +133,8 @@ func (s *Server) launchInstance(g *group, zone string) (*instance, *apiError) {
 	return i, nil
 }
 
-// reconcile is the group's own work: it meets the desired capacity, and then evens out the zones by launching before it terminates.
+// reconcile does what Auto Scaling does by itself. It brings the group to its desired capacity, and then rebalances the
+// zones by launching an instance before it terminates another.
 func (s *Server) reconcile(g *group) {
 	for {
 		bySize := func(a, b string) int { return len(s.inService(g, a)) - len(s.inService(g, b)) }

@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// Hook is a termination lifecycle hook. Unlike AWS, the stand-in takes timeouts of any whole number of seconds.
+// Hook is a termination lifecycle hook. Unlike AWS, the fake accepts timeouts of any whole number of seconds.
 type Hook struct {
-	Name             string        // HookName
-	HeartbeatTimeout time.Duration // an hour
-	GlobalTimeout    time.Duration // 100 heartbeat timeouts, or 48 hours if that is less
-	// Continue makes CONTINUE the result of a timeout, in place of ABANDON.
+	Name             string        // default HookName
+	HeartbeatTimeout time.Duration // default one hour
+	GlobalTimeout    time.Duration // default 100 heartbeat timeouts, or 48 hours if that is less
+	// Continue makes a timeout end with CONTINUE instead of ABANDON.
 	Continue bool
 }
 
@@ -27,7 +27,7 @@ func (h Hook) defaultResult() string {
 	return "ABANDON"
 }
 
-// lifecycleAction is an instance's wait at one hook.
+// lifecycleAction is the wait of one instance at one hook.
 type lifecycleAction struct {
 	hook             Hook
 	heartbeat, total *time.Timer
@@ -42,7 +42,8 @@ func (s *Server) beginLifecycleActions(i *instance) {
 	}
 }
 
-// endLifecycleAction lets the instance go once no hook is left. ABANDON ends the other hooks too.
+// endLifecycleAction ends the wait at one hook, and destroys the instance once no hook is left. The result ABANDON also
+// ends the waits at the other hooks.
 func (s *Server) endLifecycleAction(i *instance, hook, result string) {
 	if i.actions[hook] == nil {
 		return

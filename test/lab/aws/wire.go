@@ -21,10 +21,10 @@ type apiError struct {
 	code, message string
 }
 
-// handler runs with the lock.
+// handler implements one API action. It is called with the server's lock.
 type handler func(*Server, form) (any, *apiError)
 
-// service is what differs between the three.
+// service has the actions and the error formats of Auto Scaling, EC2 or EKS.
 type service struct {
 	actions                        map[string]handler
 	reply                          func(action string, result any, err *apiError) string
@@ -55,16 +55,16 @@ var services = map[string]service{
 
 var authorizationPattern = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=([^/]+)/(\d{8})/[^/]+/(autoscaling|ec2|eks)/aws4_request, SignedHeaders=([^,]+), Signature=(\w+)$`)
 
-// serve tells the services apart by the scope of the signature.
+// serve handles requests for all three services. The scope of the signature says which service a request is for.
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(r.Body) // one that is cut short fails the signature
+	body, _ := io.ReadAll(r.Body) // a truncated body fails the signature check
 	signed := authorizationPattern.FindStringSubmatch(r.Header.Get("Authorization"))
 	if signed == nil {
 		http.Error(w, "<MissingAuthenticationTokenException/>", http.StatusForbidden)
 		return
 	}
 	key, day, name, headers, signature := signed[1], signed[2], signed[3], signed[4], signed[5]
-	values, _ := url.ParseQuery(string(body)) // what cannot be parsed is missing
+	values, _ := url.ParseQuery(string(body)) // parameters that cannot be parsed count as missing
 	api, action, in := services[name], values.Get("Action"), form{values}
 	if name == "eks" {
 		action, in = eksRequest(r)
@@ -119,7 +119,7 @@ func canonicalRequest(r *http.Request, headers string, body []byte) string {
 	return strings.Join(append(lines, "", headers, fmt.Sprintf("%x", sha256.Sum256(body))), "\n")
 }
 
-// sign is Signature Version 4, for the stand-in's own region.
+// sign computes the Signature Version 4 of a request to the fake's region.
 func (s *Server) sign(canonical, timestamp, day, service string) string {
 	scope := []string{day, region, service, "aws4_request"}
 	sum := []byte("AWS4" + s.secret)
@@ -141,7 +141,7 @@ func (f form) list(prefix string) (values []string) {
 	return values
 }
 
-// The parts of a reply. Auto Scaling's lists have members, and EC2's have items.
+// The parts of an XML response. List elements are named member in Auto Scaling, and item in EC2.
 type (
 	fields  map[string]any
 	members []any
@@ -169,7 +169,8 @@ func element(name string, value any) string {
 	return fmt.Sprintf("<%s>%s</%[1]s>", name, &inside)
 }
 
-// page is short whatever the request asks for, as AWS's may be.
+// page returns one page of a list. It ignores the page size that the request asks for, because AWS may also return
+// shorter pages.
 func page[List ~[]any](all List, in form, size int, listName, tokenName string) (any, *apiError) {
 	from := 0
 	if in.Has("NextToken") {

@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// CallRecorder records the calls to a vendor's stand-in, and the faults that a test has ordered for them.
-// A stand-in embeds it, and words each fault as its vendor does. The zero value has no faults.
+// CallRecorder records the calls to a fake cloud API, and the faults that a test has injected for each method. A fake
+// embeds it, and formats each fault as the real cloud does. The zero value has no faults.
 type CallRecorder struct {
 	mu       sync.Mutex
 	requests []string
@@ -30,59 +30,59 @@ func (c *CallRecorder) withFaults(method string, do func(*methodFaults)) {
 	do(c.faults[method])
 }
 
-// What a test does.
+// Tests call the following methods.
 
-// Requests lists the API methods that were called, in order, whatever the answer was.
+// Requests lists the API methods that were called, in order, including calls that failed.
 func (c *CallRecorder) Requests() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.requests)
 }
 
-// Deny takes away the permission for a method.
+// Deny revokes the permission for a method until grant is called.
 func (c *CallRecorder) Deny(method string) (grant func()) {
 	c.withFaults(method, func(f *methodFaults) { f.denied = true })
 	return func() { c.withFaults(method, func(f *methodFaults) { f.denied = false }) }
 }
 
-// Throttle turns away the next calls of a method.
+// Throttle rejects the given number of next calls of a method as over the rate limit.
 func (c *CallRecorder) Throttle(method string, calls int) {
 	c.withFaults(method, func(f *methodFaults) { f.throttles = calls })
 }
 
-// LoseReply lets the next call of a method take effect, and then cuts the connection.
+// LoseReply lets the next call of a method take effect, and then closes the connection without a reply.
 func (c *CallRecorder) LoseReply(method string) {
 	c.withFaults(method, func(f *methodFaults) { f.lostReplies++ })
 }
 
-// What a stand-in does.
+// Fakes call the following methods.
 
-// Record notes a call.
+// Record adds a call to the list that Requests returns.
 func (c *CallRecorder) Record(method string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.requests = append(c.requests, method)
 }
 
-// IsDenied reports whether the method's permission has been taken away.
+// IsDenied reports whether the permission for the method is revoked.
 func (c *CallRecorder) IsDenied(method string) (denied bool) {
 	c.withFaults(method, func(f *methodFaults) { denied = f.denied })
 	return denied
 }
 
-// IsThrottled reports whether the method's next call is to be turned away.
+// IsThrottled reports whether the method's next call will be throttled.
 func (c *CallRecorder) IsThrottled(method string) (throttled bool) {
 	c.withFaults(method, func(f *methodFaults) { throttled = f.throttles > 0 })
 	return throttled
 }
 
-// ConsumeThrottle is Throttled for a call that has come, and counts it.
+// ConsumeThrottle reports whether the current call must be throttled. If so, it uses up one injected throttle.
 func (c *CallRecorder) ConsumeThrottle(method string) (throttled bool) {
 	c.withFaults(method, func(f *methodFaults) { throttled = consume(&f.throttles) })
 	return throttled
 }
 
-// ConsumeLostReply reports whether the reply to a call that has had its effect is to be lost, and counts it.
+// ConsumeLostReply reports whether the reply to the current call must be dropped. If so, it uses up one injected loss.
 func (c *CallRecorder) ConsumeLostReply(method string) (lost bool) {
 	c.withFaults(method, func(f *methodFaults) { lost = consume(&f.lostReplies) })
 	return lost

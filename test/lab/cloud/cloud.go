@@ -6,12 +6,13 @@ import (
 	"time"
 )
 
-// Cloud is a provider: a fleet behind a webhook, with the delays and faults that tests choose.
+// Cloud is a simulated cloud provider. It serves a Fleet through a Webhook, with the delays and faults that tests
+// inject.
 type Cloud struct {
 	*Webhook
 	fleet *Fleet
 
-	mu          sync.Mutex // is taken after a machine's, never before
+	mu          sync.Mutex // lock order: a machine's lock first, then this one
 	machineTime time.Duration
 	brokenImage bool
 	faults      map[string]*rebootFaults // by node
@@ -19,10 +20,10 @@ type Cloud struct {
 
 type rebootFaults struct {
 	hang, wipe, keepVersion bool
-	hanging                 bool // a reboot has begun and awaits the repair
+	hanging                 bool // a reboot has begun, and waits to be resumed
 }
 
-// New returns a cloud that serves callers who bear the token.
+// New returns a cloud that requires the given bearer token.
 func New(fleet *Fleet, token string) *Cloud {
 	c := &Cloud{fleet: fleet, faults: map[string]*rebootFaults{}}
 	c.Webhook = newWebhook(c, token)
@@ -33,17 +34,17 @@ func New(fleet *Fleet, token string) *Cloud {
 // added machine takes to join. The webhook does not wait for either.
 func (c *Cloud) SetMachineTime(d time.Duration) { c.locked(func() { c.machineTime = d }) }
 
-// BreakImage makes the machines that are added before fix run without ever registering a Node.
+// BreakImage affects the machines that are added until fix is called. They run, but never register a Node.
 func (c *Cloud) BreakImage() (fix func()) {
 	c.locked(func() { c.brokenImage = true })
 	return func() { c.locked(func() { c.brokenImage = false }) }
 }
 
-// HangReboot makes a reboot leave the machine off until repair.
+// HangReboot makes a reboot of the machine leave it powered off until resume is called.
 func (c *Cloud) HangReboot(node string) (resume func()) {
 	c.locked(func() { c.faultsOf(node).hang = true })
 	return func() {
-		// It fails only for a machine that has been removed meanwhile.
+		// This fails only if the machine has been removed in the meantime.
 		_ = c.fleet.withMachine(node, func(m *machine) error {
 			c.mu.Lock()
 			faults := c.faultsOf(node)
@@ -61,7 +62,7 @@ func (c *Cloud) HangReboot(node string) (resume func()) {
 // WipeOnReboot makes the machine's next reboot erase its disks.
 func (c *Cloud) WipeOnReboot(node string) { c.locked(func() { c.faultsOf(node).wipe = true }) }
 
-// KeepVersionOnReboot makes the reboots before fix leave the kubelet's version as it is.
+// KeepVersionOnReboot makes reboots of the machine leave its kubelet version unchanged, until fix is called.
 func (c *Cloud) KeepVersionOnReboot(node string) (fix func()) {
 	c.locked(func() { c.faultsOf(node).keepVersion = true })
 	return func() { c.locked(func() { c.faultsOf(node).keepVersion = false }) }
@@ -76,7 +77,7 @@ func (c *Cloud) AddNew(ctx context.Context, zone, role string) (string, error) {
 	return name, nil
 }
 
-// AddNamed is AddNew for a cloud that names its machines in its own way.
+// AddNamed is like AddNew, for a fake cloud that chooses the machine's name itself.
 func (c *Cloud) AddNamed(ctx context.Context, name, zone, role string) error {
 	c.mu.Lock()
 	delay, broken := c.machineTime, c.brokenImage

@@ -40,7 +40,7 @@ func newFixture(t *testing.T) *fixture {
 	return r
 }
 
-// version is empty if there is no such Node.
+// version returns the kubelet version of a Node, or "" if the Node does not exist.
 func (r *fixture) version(name string) string {
 	node, err := r.fleet.config.Client.CoreV1().Nodes().Get(r.t.Context(), name, metav1.GetOptions{})
 	if err != nil {

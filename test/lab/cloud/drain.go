@@ -12,8 +12,8 @@ import (
 
 const evictionInterval = time.Second
 
-// DrainAndDestroy is a cloud's own upgrade of a machine: it cordons the node, asks for its pods' evictions,
-// and destroys the machine once they have gone or the limit has passed. It reports whether they had gone.
+// DrainAndDestroy imitates the way that a cloud upgrades a machine by itself. It cordons the node, evicts the pods, and
+// destroys the machine once the pods are gone or the time limit has passed. It reports whether the pods were gone.
 func (c *Cloud) DrainAndDestroy(ctx context.Context, name string, limit time.Duration) (drained bool, err error) {
 	core := c.fleet.config.Client.CoreV1()
 	if _, err := core.Nodes().Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{}); err != nil {
@@ -36,7 +36,8 @@ func (c *Cloud) DrainAndDestroy(ctx context.Context, name string, limit time.Dur
 	return drained, c.fleet.Remove(ctx, name)
 }
 
-// evictAll reports whether there was nothing left to evict.
+// evictAll requests the eviction of each pod on the node, except DaemonSet pods. It reports whether there were no such
+// pods.
 func (c *Cloud) evictAll(ctx context.Context, node string) (empty bool) {
 	core := c.fleet.config.Client.CoreV1()
 	pods, err := core.Pods(corev1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
@@ -48,7 +49,7 @@ func (c *Cloud) evictAll(ctx context.Context, node string) (empty bool) {
 		if owner := metav1.GetControllerOf(&pod); owner == nil || owner.Kind != "DaemonSet" {
 			empty = false
 			eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
-			// A refusal is asked again on the next pass, and not after the client's own long wait.
+			// The next pass retries a refused eviction. The client's own retries would wait much longer.
 			core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0).Body(eviction).Do(ctx)
 		}
 	}

@@ -41,7 +41,7 @@ const (
 	Gone    State = "gone"
 )
 
-// Fleet holds a lab's machines, by the names of their nodes.
+// Fleet is the set of a lab's machines, by node name.
 type Fleet struct {
 	config kubelet.Config
 	vendor Vendor
@@ -50,9 +50,9 @@ type Fleet struct {
 	added    atomic.Int64
 }
 
-// Vendor is a stand-in for a real cloud's API.
+// Vendor is a fake of a real cloud's API.
 type Vendor interface {
-	// CustomizeMachine is called before a machine first boots, and may change its provider id and labels.
+	// CustomizeMachine is called before a machine first boots. It may change the machine's provider id and labels.
 	CustomizeMachine(machine *kubelet.Machine)
 }
 
@@ -118,7 +118,7 @@ func (f *Fleet) Reboot(ctx context.Context, name string) error {
 	})
 }
 
-// Reimage restarts a machine on the new version with blank disks.
+// Reimage restarts a machine on the new version with empty disks.
 func (f *Fleet) Reimage(ctx context.Context, name string) error {
 	return f.withMachine(name, func(m *machine) error {
 		m.powerOff()
@@ -145,10 +145,11 @@ func (f *Fleet) Remove(ctx context.Context, name string) error {
 	})
 }
 
-// State reports on the machine of this name and, unless empty, this provider id.
+// State returns the state of the machine with this name. If providerID is not empty, a machine with a different
+// provider id counts as Gone.
 func (f *Fleet) State(name, providerID string) State {
 	state := Gone
-	_ = f.withMachine(name, func(m *machine) error { // fails only if there is none
+	_ = f.withMachine(name, func(m *machine) error { // fails only if there is no such machine
 		if providerID == "" || providerID == m.ProviderID {
 			state = m.state
 		}
@@ -157,7 +158,7 @@ func (f *Fleet) State(name, providerID string) State {
 	return state
 }
 
-// Close cuts the power of every machine and forgets them all.
+// Close powers off every machine and removes it from the fleet.
 func (f *Fleet) Close() {
 	for _, found := range f.machines.Range {
 		m := found.(*machine)
@@ -167,6 +168,7 @@ func (f *Fleet) Close() {
 	}
 }
 
+// withMachine calls act with the machine locked. It fails if there is no machine with the name.
 func (f *Fleet) withMachine(name string, act func(*machine) error) error {
 	if found, ok := f.machines.Load(name); ok {
 		m := found.(*machine)

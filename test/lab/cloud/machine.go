@@ -11,10 +11,10 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// bootRetryDelay spaces the attempts of a boot that has no caller to fail to.
+// bootRetryDelay is the time between attempts of a background boot, which has no caller to return an error to.
 const bootRetryDelay = time.Second
 
-// machine has a lock of its own, so that a slow one holds up no other.
+// machine is one simulated machine. Each has its own lock, so that a slow machine does not delay the others.
 type machine struct {
 	kubelet.Machine
 	brokenImage bool // its kubelet never starts
@@ -22,7 +22,7 @@ type machine struct {
 	mu            sync.Mutex
 	state         State
 	kubelet       *kubelet.Kubelet // nil while no kubelet runs
-	powerOffCount int              // counts the cuts, each of which cancels a delayed boot
+	powerOffCount int              // a delayed boot is cancelled if this changes while it waits
 }
 
 func newMachine(name, version, pool, zone, role string) *machine {
@@ -35,7 +35,8 @@ func newMachine(name, version, pool, zone, role string) *machine {
 	}}
 }
 
-// bootAfter boots a locked machine: at once without a delay, and otherwise in the background.
+// bootAfter boots a machine immediately if there is no delay, and otherwise in the background. The caller must have the
+// machine's lock.
 func (f *Fleet) bootAfter(ctx context.Context, m *machine, delay time.Duration) error {
 	if delay <= 0 {
 		return f.powerOn(ctx, m)

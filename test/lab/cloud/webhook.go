@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// Machines is what the webhook needs of a Cloud.
+// Machines is the part of Cloud that the webhook uses.
 type Machines interface {
 	AddNew(ctx context.Context, zone, role string) (string, error)
 	Remove(ctx context.Context, name string) error
@@ -20,10 +20,10 @@ type Machines interface {
 // Call records one authorised request to add, remove or reboot a machine.
 type Call struct {
 	Path     string // "/add", "/remove" or "/reboot"
-	Node     string // the machine named; for "/add", the model
-	Added    string // the name that "/add" answered with
+	Node     string // the machine in the request; for "/add", the machine that the new one should be like
+	Added    string // the name that "/add" returned
 	Key      string
-	Repeated bool // the key had taken effect before
+	Repeated bool // an earlier call with this idempotency key had already taken effect
 	Status   int
 }
 
@@ -31,10 +31,10 @@ type Call struct {
 type Webhook struct {
 	machines Machines
 	token    string
-	keyLocks sync.Map // a mutex for each path and key: only repeats wait for each other
+	keyLocks sync.Map // a mutex for each path and key, so that only repeats of one call wait for each other
 
 	mu         sync.Mutex
-	responses  map[string]response // of the calls that took effect, by path and key
+	responses  map[string]response // the responses to the calls that took effect, by path and key
 	calls      []Call
 	addRefusal string
 }
@@ -53,7 +53,7 @@ type response struct {
 	Message string `json:"message,omitempty"`
 }
 
-// newWebhook returns a webhook for callers that bear the token.
+// newWebhook returns a webhook that requires the given bearer token.
 func newWebhook(machines Machines, token string) *Webhook {
 	return &Webhook{machines: machines, token: token, responses: map[string]response{}}
 }
@@ -79,7 +79,7 @@ func (h *Webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	result := h.serve(r)
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(result.status)
-	_ = json.NewEncoder(w).Encode(result) // a caller that has left will repeat the call
+	_ = json.NewEncoder(w).Encode(result) // a client that has disconnected will repeat the call
 }
 
 func (h *Webhook) serve(r *http.Request) response {
@@ -108,10 +108,12 @@ func (h *Webhook) serve(r *http.Request) response {
 	case key == "":
 		return response{status: http.StatusBadRequest, Message: "missing Idempotency-Key"}
 	}
-	// A cloud finishes what it began even if the caller hangs up.
+	// A real cloud finishes an operation even if the client disconnects.
 	return h.actOnce(context.WithoutCancel(r.Context()), path, key, target)
 }
 
+// actOnce performs a call, unless a call with the same path and key has succeeded. In that case it returns the earlier
+// response.
 func (h *Webhook) actOnce(ctx context.Context, path, key string, target machineRef) response {
 	keyLock, _ := h.keyLocks.LoadOrStore(path+" "+key, new(sync.Mutex))
 	keyLock.(*sync.Mutex).Lock()

@@ -17,7 +17,7 @@ const (
 	earlierOld0 = `{"machine": {"node": "old-0", "providerID": "lab://earlier"}}`
 )
 
-// fakeMachines is a fleet that notes what is done to it. Its machines all have the id lab://a.
+// fakeMachines records what is done to it. All of its machines have the provider id lab://a.
 type fakeMachines struct{ effects []string }
 
 func (r *fakeMachines) AddNew(_ context.Context, zone, _ string) (string, error) {

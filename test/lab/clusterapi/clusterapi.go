@@ -1,5 +1,5 @@
-// Package clusterapi runs Cluster API's own controllers, which test/clusterapi builds, with the lab's cloud as their infrastructure provider.
-// The lab's one API server is both the management cluster and the workload cluster.
+// Package clusterapi runs the real Cluster API controllers, which are built from test/clusterapi, with the lab's cloud
+// as their infrastructure provider. The lab's API server is both the management cluster and the workload cluster.
 package clusterapi
 
 import (
@@ -28,14 +28,14 @@ var (
 const (
 	group        = "cluster.x-k8s.io"
 	clusterLabel = group + "/cluster-name"
-	// Name is that of the Cluster in each namespace, and Deployment that of its MachineDeployment.
+	// Name is the name of the Cluster in each namespace, and Deployment is the name of its MachineDeployment.
 	Name       = "lab"
 	Deployment = "brokers"
-	// Hook is the annotation by which users have Machines wait for Decant.
+	// Hook is the annotation that users set so that a Machine waits for Decant before it is drained.
 	Hook = "pre-drain.delete.hook.machine." + group + "/decant"
 )
 
-// Controllers are Cluster API's and the infrastructure provider's.
+// Controllers are the running controllers of Cluster API and of the lab's infrastructure provider.
 type Controllers struct {
 	lab     *lab.Lab
 	program *process.Process
@@ -46,7 +46,7 @@ type Controllers struct {
 	namespaces map[string]*namespaceState // by namespace
 }
 
-// Start returns once Cluster API's webhooks answer.
+// Start starts the controllers, and returns once Cluster API's webhooks answer.
 func Start(ctx context.Context, l *lab.Lab) (_ *Controllers, err error) {
 	if err := installInfrastructureCRDs(ctx, l.Dynamic); err != nil {
 		return nil, err
@@ -86,8 +86,9 @@ func newCluster() *unstructured.Unstructured {
 	return clusters.New(Name, crd.Fields{"infrastructureRef": reference(labClusters), "controlPlaneRef": reference(labControlPlanes)})
 }
 
-// Deploy creates a namespace with a Cluster and a MachineDeployment that has the strategy OnDelete and Decant's hook.
-// Its first Machines get the named nodes, which are started unless they run. It returns once they all have them.
+// Deploy creates a namespace with a Cluster and a MachineDeployment, which has the strategy OnDelete and Decant's hook.
+// The first Machines get the given nodes, and any of those nodes that is not running is started. Deploy returns once
+// all Machines are ready.
 func (c *Controllers) Deploy(ctx context.Context, namespace string, nodes ...string) error {
 	c.mu.Lock()
 	c.namespaces[namespace] = &namespaceState{initialNodes: nodes, nodes: map[string]string{}}

@@ -17,7 +17,7 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// The kinds that Cluster API's contract asks of an infrastructure provider and of a managed control plane.
+// The kinds that Cluster API's contract requires of an infrastructure provider and of a managed control plane.
 var (
 	labClusters         = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabCluster", Plural: "labclusters"}
 	labMachines         = crd.Kind{Group: "infrastructure." + group, Version: "v1", Name: "LabMachine", Plural: "labmachines"}
@@ -33,12 +33,13 @@ func (Vendor) CustomizeMachine(machine *kubelet.Machine) {
 	machine.ProviderID = ProviderID(machine.Name)
 }
 
-// ProviderID is that of a node's machine.
+// ProviderID returns the provider id of a node's machine.
 func ProviderID(node string) string { return "labcloud:///" + node }
 
-// namespaceState is what the infrastructure provider knows of one namespace.
+// namespaceState is the infrastructure provider's state for one namespace.
 type namespaceState struct {
-	// initialNodes are the nodes for the next Machines. Later ones are named as on most clouds, and not as their Machines.
+	// initialNodes are the node names that the next Machines get. Once they are used up, a node gets a name that
+	// differs from its Machine's, as on most clouds.
 	initialNodes []string
 	nodes        map[string]string // by the name of the LabMachine
 	failure      string
@@ -48,14 +49,15 @@ type namespaceState struct {
 // Changes are the nodes that have been started and destroyed in a namespace since its first Machines.
 type Changes struct{ Started, Destroyed []string }
 
-// Changes returns those of a namespace.
+// Changes returns the nodes that were started and destroyed in a namespace.
 func (c *Controllers) Changes(namespace string) Changes {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return Changes{slices.Clone(c.namespaces[namespace].Started), slices.Clone(c.namespaces[namespace].Destroyed)}
 }
 
-// SetProvisioningError keeps a namespace's machines from starting, until it is called with no message.
+// SetProvisioningError makes new machines in a namespace fail to start with the message. An empty message clears the
+// fault.
 func (c *Controllers) SetProvisioningError(namespace, message string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -65,13 +67,13 @@ func (c *Controllers) SetProvisioningError(namespace, message string) {
 func installInfrastructureCRDs(ctx context.Context, api dynamic.Interface) error {
 	kinds := []crd.Kind{labClusters, labMachines, labMachineTemplates, labControlPlanes}
 	for i := range kinds {
-		kinds[i].VersionLabel = group + "/v1beta2" // the version of the contract
+		kinds[i].VersionLabel = group + "/v1beta2" // says which version of Cluster API's contract the kind implements
 	}
 	return crd.Install(ctx, api, kinds...)
 }
 
 func createInfrastructure(ctx context.Context, api dynamic.Interface, namespace string) error {
-	endpoint := crd.Fields{"controlPlaneEndpoint": crd.Fields{"host": "127.0.0.1", "port": 6443}} // the controllers dial the kubeconfig's
+	endpoint := crd.Fields{"controlPlaneEndpoint": crd.Fields{"host": "127.0.0.1", "port": 6443}} // never used: the controllers dial the address in the kubeconfig
 	for _, object := range []struct {
 		kind         crd.Kind
 		spec, status crd.Fields
@@ -91,7 +93,8 @@ func createInfrastructure(ctx context.Context, api dynamic.Interface, namespace 
 	return nil
 }
 
-// runProvider starts and destroys a machine for each LabMachine. The next pass repeats what fails.
+// runProvider starts and destroys a machine for each LabMachine until ctx ends. Whatever fails is retried in the next
+// pass.
 func (c *Controllers) runProvider(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if list, err := labMachines.Client(c.lab.Dynamic, "").List(ctx, metav1.ListOptions{}); err == nil {

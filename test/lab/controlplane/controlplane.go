@@ -17,10 +17,10 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// Not the usual ports, which a developer's own cluster may hold on every address.
+// These are not the default ports, because a developer's own cluster may be listening on those on every address.
 const etcdPort, etcdPeerPort, apiPort = "12379", "12380", "16443"
 
-// controllers are those that take part in moving pods and volumes between nodes.
+// controllers lists the kube-controller-manager controllers that take part in moving pods and volumes between nodes.
 var controllers = []string{
 	"daemonset-controller",
 	"deployment-controller",
@@ -40,30 +40,30 @@ var controllers = []string{
 	"ttl-after-finished-controller",
 }
 
-// Config says where a control plane lives.
+// Config says where a control plane listens and keeps its files.
 type Config struct {
 	Tools      tools.Dir
 	Host       string
 	Dir        string // for keys and etcd's data
 	Logs       string
 	Kubeconfig string // the file to write
-	Large      bool   // the nodes are many, and renew their leases only once a minute
+	Large      bool   // there are many nodes, and they renew their leases only once a minute
 }
 
 // ControlPlane is a running Kubernetes without nodes.
 type ControlPlane struct {
 	Authority  *pki.Authority
-	RESTConfig *rest.Config // an administrator's
+	RESTConfig *rest.Config // has administrator rights
 	Client     kubernetes.Interface
 
 	config           Config
 	etcd, apiServer  *process.Process
 	components       []*process.Process
-	initialRevisions revisions // before any controller ran
+	initialRevisions revisions // etcd's keys before any controller ran
 }
 
-// Start returns once the API server is ready. No pod is scheduled until
-// StartScheduler, which lets the caller place the first ones.
+// Start starts a control plane, and returns once the API server is ready. No pod is scheduled until StartScheduler is
+// called, so that the caller can place the first pods.
 func Start(ctx context.Context, config Config) (*ControlPlane, error) {
 	c := &ControlPlane{config: config}
 	if err := c.start(ctx); err != nil {
@@ -109,7 +109,7 @@ func (c *ControlPlane) startControllers() error {
 // StartScheduler starts kube-scheduler.
 func (c *ControlPlane) StartScheduler() error { return c.startComponent("kube-scheduler") }
 
-// RestartAPIServer kills the API server, and returns once another is ready.
+// RestartAPIServer kills the API server, and returns once a new one is ready.
 func (c *ControlPlane) RestartAPIServer(ctx context.Context) error {
 	next, err := c.apiServer.Restart()
 	if err != nil {
@@ -119,7 +119,7 @@ func (c *ControlPlane) RestartAPIServer(ctx context.Context) error {
 	return c.apiServer.Await(ctx, c.checkReady)
 }
 
-// Stop kills every process: none holds anything worth a graceful stop.
+// Stop kills every process. None of them has state that is worth a graceful stop.
 func (c *ControlPlane) Stop() {
 	c.stopComponents()
 	for _, server := range []*process.Process{c.apiServer, c.etcd} {
@@ -142,7 +142,7 @@ func (c *ControlPlane) startEtcd(ctx context.Context) (err error) {
 		"--data-dir="+c.path("etcd"),
 		"--listen-client-urls="+clients, "--advertise-client-urls="+clients,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=default="+peers,
-		"--heartbeat-interval=20", "--election-timeout=100", // a lone member waits one timeout to elect itself
+		"--heartbeat-interval=20", "--election-timeout=100", // short, because a single member waits one election timeout before it elects itself
 		"--unsafe-no-fsync",
 	)
 	if err != nil {
@@ -166,7 +166,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
 		"--client-ca-file="+c.path(authorityCert),
 		"--authorization-mode=RBAC",
 		"--audit-policy-file="+c.path(auditPolicyFile), "--audit-log-path="+c.RequestLog(),
-		"--audit-log-maxsize=100000", // in MB: a reader would lose a log that is rotated
+		"--audit-log-maxsize=100000", // in MB; large, because a reader of the log would lose lines if it were rotated
 		"--kubelet-certificate-authority="+c.path(authorityCert),
 		"--kubelet-client-certificate="+c.path(adminCert), "--kubelet-client-key="+c.path(adminKey),
 		"--kubelet-preferred-address-types=InternalIP",
@@ -185,7 +185,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) (err error) {
 }
 
 func (c *ControlPlane) checkReady(ctx context.Context) error {
-	// The API server does not wait for its own namespaces before it calls itself ready.
+	// The API server reports itself ready before it has created its own namespaces.
 	for _, path := range []string{"/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/kube-node-lease", "/api/v1/namespaces/default"} {
 		if err := c.Client.Discovery().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {
 			return err

@@ -10,7 +10,7 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// Pool lends control planes to one lab after another, since emptying an API server costs far less than starting one.
+// Pool reuses control planes from one lab to the next, because emptying an API server is much faster than starting one.
 type Pool struct {
 	tools tools.Dir
 	dir   string
@@ -27,7 +27,8 @@ type pooled struct {
 // NewPool returns a pool whose control planes keep their files and logs under dir.
 func NewPool(programs tools.Dir, dir string) *Pool { return &Pool{tools: programs, dir: dir} }
 
-// Acquire returns a control plane as Start does. The caller calls giveBack in place of Stop.
+// Acquire returns an empty control plane, as Start does, and writes its kubeconfig to the given path. The caller calls
+// release instead of Stop.
 func (p *Pool) Acquire(ctx context.Context, kubeconfig string) (_ *ControlPlane, release func(), err error) {
 	plane, err := p.take(ctx)
 	if err != nil {
@@ -49,7 +50,7 @@ func (p *Pool) Acquire(ctx context.Context, kubeconfig string) (_ *ControlPlane,
 	}, nil
 }
 
-// Close stops the control planes that have been given back.
+// Close stops the control planes that have been released.
 func (p *Pool) Close() {
 	for plane, found := p.pop(); found; plane, found = p.pop() {
 		plane.discard()
@@ -61,7 +62,7 @@ func (p *Pool) take(ctx context.Context) (plane pooled, err error) {
 		if plane.reset(ctx) == nil {
 			return plane, nil
 		}
-		plane.discard() // whatever is wrong with it, a new one will do
+		plane.discard() // it cannot be reset, so start a new one
 	}
 	dir, err := os.MkdirTemp(p.dir, "kubernetes-")
 	if err != nil {
@@ -90,5 +91,5 @@ func (p *Pool) pop() (plane pooled, found bool) {
 func (p pooled) discard() {
 	p.Stop()
 	p.network.Release()
-	_ = os.RemoveAll(p.config.Dir) // the pool's own folder is temporary too
+	_ = os.RemoveAll(p.config.Dir) // best effort: the pool's whole folder is removed later
 }

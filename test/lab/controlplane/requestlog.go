@@ -7,7 +7,7 @@ import (
 
 const auditPolicyFile = "audit-policy.yaml"
 
-// auditPolicy keeps the ServiceAccounts' requests, and the answers when they ask what they may do.
+// auditPolicy logs every request by a ServiceAccount. For a SelfSubjectAccessReview it also logs the response.
 const auditPolicy = `apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]

@@ -12,11 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// revisions is when each of etcd's keys was last written.
+// revisions maps each etcd key to the revision at which it was last written.
 type revisions map[string]string
 
-// reset returns the cluster to how it was before any controller ran. It deletes
-// in etcd itself, where no finalizer, budget or webhook has a say.
+// reset returns the cluster to its state before any controller ran. It deletes keys directly in etcd, so that no
+// finalizer, PodDisruptionBudget or webhook can interfere.
 func (c *ControlPlane) reset(ctx context.Context) error {
 	now, err := c.readRevisions(ctx)
 	if err != nil {
@@ -40,7 +40,8 @@ func (c *ControlPlane) reset(ctx context.Context) error {
 	return c.startControllers()
 }
 
-// addedKeys lists the keys that are new. It fails if deleting them would not be enough.
+// addedKeys lists the keys that were added since the initial state. It fails if deleting those keys would not restore
+// that state.
 func addedKeys(initial, now revisions) (added []string, err error) {
 	for key, revision := range initial {
 		// The API server renews a lease of its own.
@@ -62,7 +63,8 @@ func addedKeys(initial, now revisions) (added []string, err error) {
 	return added, nil
 }
 
-// checkCachesEmpty keeps the next lab's kubelets and auditor from seeing the last one's objects go.
+// checkCachesEmpty fails while the API server's watch caches still list objects of the previous lab. Otherwise the next
+// lab's kubelets and auditor would see those objects being deleted.
 func (c *ControlPlane) checkCachesEmpty(ctx context.Context) error {
 	for _, path := range []string{
 		"/api/v1/nodes", "/api/v1/pods", "/api/v1/persistentvolumeclaims", "/api/v1/persistentvolumes",

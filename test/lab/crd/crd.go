@@ -1,4 +1,5 @@
-// Package crd defines kinds of custom resources for the lab's fake operators.
+// Package crd installs CustomResourceDefinitions and handles unstructured custom resources, for the lab's fake
+// operators.
 package crd
 
 import (
@@ -15,19 +16,20 @@ import (
 	"k8s.io/client-go/dynamic"
 )
 
-// Fields are a part of an object.
+// Fields is a part of an unstructured object.
 type Fields = map[string]any
 
-// Kind is a namespaced kind that takes any fields. Its status is a subresource, so that generations count changes of the spec.
+// Kind describes a namespaced custom resource whose schema accepts any fields. Its status is a subresource, so that the
+// generation counts only changes of the spec.
 type Kind struct {
 	Group, Version, Name, Plural string
-	// Scalable adds the subresource scale, over spec.replicas.
+	// Scalable adds the scale subresource, which maps to spec.replicas.
 	Scalable bool
-	// Label, if set, is one that its definition has, with the version as its value.
+	// VersionLabel is an optional label key. The CustomResourceDefinition gets this label, with Version as its value.
 	VersionLabel string
 }
 
-// APIVersion is the group and the version.
+// APIVersion returns the apiVersion of the kind's resources.
 func (k Kind) APIVersion() string { return k.Group + "/" + k.Version }
 
 // Client returns the client of the kind's resources in a namespace.
@@ -40,12 +42,12 @@ func (k Kind) New(name string, spec Fields) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: Fields{"apiVersion": k.APIVersion(), "kind": k.Name, "metadata": Fields{"name": name}, "spec": spec}}
 }
 
-// OwnerReferences makes a resource of the kind the controller of another object.
+// OwnerReferences returns the owner references for an object that the given resource controls.
 func (k Kind) OwnerReferences(resource metav1.Object) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(resource, schema.GroupVersionKind{Group: k.Group, Version: k.Version, Kind: k.Name})}
 }
 
-// Install creates the kinds' definitions, and waits until they are served.
+// Install creates the kinds' CustomResourceDefinitions, and waits until the API server serves them.
 func Install(ctx context.Context, client dynamic.Interface, kinds ...Kind) error {
 	definitions := Kind{Group: "apiextensions.k8s.io", Version: "v1", Name: "CustomResourceDefinition", Plural: "customresourcedefinitions"}
 	for _, k := range kinds {
@@ -94,7 +96,7 @@ func List[T any](ctx context.Context, client dynamic.ResourceInterface) ([]T, er
 	return decoded.Items, err
 }
 
-// Patch merges a change into a resource.
+// Patch applies a JSON merge patch to a resource.
 func Patch(ctx context.Context, client dynamic.ResourceInterface, name string, change Fields, subresources ...string) error {
 	patch, err := json.Marshal(change)
 	if err == nil {

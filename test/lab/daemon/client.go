@@ -21,8 +21,8 @@ import (
 	"github.com/decant/decant/test/lab/audit"
 )
 
-// Spawn runs this program again, detached, with arguments that lead it to
-// Serve on its standard input and output. It returns once the lab is up.
+// Spawn starts this program again as a detached daemon, and returns once the daemon's lab is up. The arguments must
+// make the program call Serve with its standard input and output.
 func Spawn(ctx context.Context, options lab.Options, args ...string) (temporalUI string, err error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -58,7 +58,7 @@ func Spawn(ctx context.Context, options lab.Options, args ...string) (temporalUI
 		return "", fmt.Errorf("the lab ended unexpectedly (%w); see %s", errors.Join(cmd.Wait(), err), log.Name())
 	}
 	if result.Error != "" {
-		_ = cmd.Wait() // its message says more than its exit status
+		_ = cmd.Wait() // the daemon's message is more useful than its exit status
 		return "", errors.New(result.Error)
 	}
 	return result.TemporalUI, nil
@@ -87,7 +87,7 @@ func Down(ctx context.Context, dir string) error {
 	return nil
 }
 
-// Audit asks the folder's lab for the auditor's verdict.
+// Audit asks the lab in the folder for its audit report.
 func Audit(ctx context.Context, dir string) (report audit.Report, err error) {
 	err = call(ctx, dir, "/audit", &report)
 	return report, err

@@ -17,7 +17,7 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// NodeActions are what can be done to a machine, by name.
+// NodeActions are the actions of `lab node`, by name.
 var NodeActions = map[string]func(*lab.Lab, context.Context, string) error{
 	"stop":    (*lab.Lab).StopNode,
 	"start":   (*lab.Lab).StartNode,
@@ -25,14 +25,14 @@ var NodeActions = map[string]func(*lab.Lab, context.Context, string) error{
 	"reimage": (*lab.Lab).ReimageNode,
 }
 
-// startResult is the daemon's one message to the process that spawned it.
+// startResult is the only message that the daemon sends to the process that spawned it.
 type startResult struct {
 	Error      string
 	TemporalUI string
 }
 
-// Serve is the daemon. It reads options from the parent, starts a lab, tells
-// the parent how that went, and serves until ctx ends.
+// Serve is the daemon's main function. It reads options from the parent process, starts a lab, reports the result to
+// the parent, and serves the control API until ctx ends.
 func Serve(ctx context.Context, fromParent io.Reader, toParent io.Writer) error {
 	err := serve(ctx, fromParent, func(l *lab.Lab) error {
 		return json.NewEncoder(toParent).Encode(startResult{TemporalUI: l.TemporalUI})
@@ -88,7 +88,7 @@ func controlAPI(l *lab.Lab, token string) http.Handler {
 				http.Error(w, err.Error(), http.StatusInternalServerError)
 				return
 			}
-			_ = json.NewEncoder(w).Encode(result) // fails only if the caller has left
+			_ = json.NewEncoder(w).Encode(result) // fails only if the client has disconnected
 		})
 	}
 	handle("/audit", func(r *http.Request) (any, error) { return l.Audit(r.Context()) })

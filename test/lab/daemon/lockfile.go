@@ -13,8 +13,8 @@ import (
 
 var errNotRunning = errors.New("no lab is running")
 
-// daemonInfo says how to reach a daemon. The daemon holds a lock on the file that
-// contains it, so one left behind by a killed daemon is known to be stale.
+// daemonInfo says how to reach a daemon. The daemon keeps the file that contains it locked, so an unlocked file was
+// left by a daemon that has ended.
 type daemonInfo struct {
 	URL   string
 	Token string
@@ -23,7 +23,7 @@ type daemonInfo struct {
 
 func infoFile(dir string) string { return filepath.Join(dir, "daemon.json") }
 
-// lockDir makes this process the folder's only daemon.
+// lockDir locks the folder's daemon.json and writes self to it. It fails if another daemon has the lock.
 func lockDir(dir string, self daemonInfo) (release func(), err error) {
 	file, err := os.OpenFile(infoFile(dir), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
@@ -42,7 +42,7 @@ func lockDir(dir string, self daemonInfo) (release func(), err error) {
 	return func() { file.Close() }, nil
 }
 
-// findDaemon returns the contact of the folder's daemon, or errNotRunning.
+// findDaemon returns how to reach the folder's daemon, or errNotRunning.
 func findDaemon(dir string) (daemonInfo, error) {
 	notRunning := fmt.Errorf("%w in %s: start one with `lab up`", errNotRunning, dir)
 	file, err := os.Open(infoFile(dir))

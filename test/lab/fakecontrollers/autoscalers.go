@@ -14,11 +14,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// NodePoolLabel makes a node Karpenter's. All the others are the cluster autoscaler's.
+// NodePoolLabel is on the nodes that Karpenter manages. The fake cluster autoscaler manages all other nodes.
 const NodePoolLabel = "karpenter.sh/nodepool"
 
-// Autoscaler removes the machines that have run nothing but DaemonSet pods for a while, whatever is on their disks.
-// The real ones also repack nodes that are in use, and add nodes.
+// Autoscaler is a fake cluster autoscaler or Karpenter. It removes machines that have run only DaemonSet pods for a
+// while, regardless of the data on their disks. Unlike the real controllers, it does not add nodes or consolidate nodes
+// that are in use.
 type Autoscaler struct {
 	ActionLog
 	client   kubernetes.Interface
@@ -34,17 +35,17 @@ type Autoscaler struct {
 // RemoveMachine destroys a machine and deletes its Node.
 type RemoveMachine func(ctx context.Context, node string) error
 
-// NewClusterAutoscaler stands in for the cluster autoscaler, with after as its --scale-down-unneeded-time.
+// NewClusterAutoscaler returns a fake cluster autoscaler, with idleTime as its --scale-down-unneeded-time.
 func NewClusterAutoscaler(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
 	return &Autoscaler{client: client, remove: remove, idleTime: idleTime, annotation: "cluster-autoscaler.kubernetes.io/scale-down-disabled", taint: "ToBeDeletedByClusterAutoscaler"}
 }
 
-// NewKarpenter stands in for Karpenter, with after as its consolidateAfter.
+// NewKarpenter returns a fake Karpenter, with idleTime as its consolidateAfter.
 func NewKarpenter(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
 	return &Autoscaler{client: client, remove: remove, idleTime: idleTime, isKarpenter: true, annotation: "karpenter.sh/do-not-disrupt", taint: "karpenter.sh/disrupted"}
 }
 
-// Run works until ctx ends.
+// Run removes idle nodes until ctx ends.
 func (s *Autoscaler) Run(ctx context.Context) { s.runLoop(ctx, s.reconcile) }
 
 func (s *Autoscaler) reconcile(ctx context.Context) error {
@@ -82,7 +83,7 @@ func (s *Autoscaler) taintAndRemove(ctx context.Context, node *corev1.Node) erro
 	return s.remove(ctx, node.Name)
 }
 
-// IdleNodes lists those that run nothing but DaemonSet pods.
+// IdleNodes lists the nodes that run only DaemonSet pods.
 func IdleNodes(ctx context.Context, client kubernetes.Interface) ([]corev1.Node, error) {
 	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -100,7 +101,8 @@ func IdleNodes(ctx context.Context, client kubernetes.Interface) ([]corev1.Node,
 	}), nil
 }
 
-// CreateNodeClaim defines NodeClaims and makes one for a node, with the default expireAfter. The stand-in does not act on that.
+// CreateNodeClaim installs the NodeClaim CRD and creates a NodeClaim for a node, with the default expireAfter. The fake
+// Karpenter never expires a node.
 func CreateNodeClaim(ctx context.Context, dynamicClient dynamic.Interface, node string) error {
 	nodeClaims := schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"}
 	if err := installCRD(ctx, dynamicClient, nodeClaims, "NodeClaim", "Cluster"); err != nil {
@@ -112,7 +114,8 @@ func CreateNodeClaim(ctx context.Context, dynamicClient dynamic.Interface, node 
 	return err
 }
 
-// ClusterAutoscalerPod is the pod by which an autoscaler that is not the cloud's own shows itself.
+// ClusterAutoscalerPod returns the pod of a self-hosted cluster autoscaler. An autoscaler that the cloud runs has no
+// visible pod.
 func ClusterAutoscalerPod(node string) *corev1.Pod {
 	return controllerPod("cluster-autoscaler", node, corev1.Container{Image: "autoscaling/cluster-autoscaler:v1.34.0", Command: []string{"./cluster-autoscaler"}})
 }

@@ -1,5 +1,6 @@
-// Package fakecontrollers has stand-ins for the controllers that act on the same nodes and brokers as an
-// upgrade. Each is a client of the API server, written from the real controller's source.
+// Package fakecontrollers fakes the controllers that can conflict with an upgrade, because they act on the same nodes
+// and brokers: the cluster autoscaler, Karpenter and the Redpanda operator. Each fake is a client of the API server,
+// and follows the source code of the real controller.
 package fakecontrollers
 
 import (
@@ -19,21 +20,21 @@ import (
 
 const reconcileInterval = 200 * time.Millisecond
 
-// ActionLog is what a stand-in has done, and what it would have done but for an annotation.
+// ActionLog records what a fake controller has done, and what it skipped because of an annotation.
 type ActionLog struct {
 	mu               sync.Mutex
 	actedOn, skipped []string
 	lastErr          error
 }
 
-// ActedOn names what it has removed, scaled or unbound.
+// ActedOn returns the names of the objects that the controller has removed, scaled or unbound.
 func (r *ActionLog) ActedOn() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.actedOn)
 }
 
-// Skipped names what it was held off from.
+// Skipped returns the names of the objects that the controller left alone because of an annotation.
 func (r *ActionLog) Skipped() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -54,7 +55,7 @@ func (r *ActionLog) add(list *[]string, name string) {
 	}
 }
 
-// runLoop makes one pass after another until ctx ends. Like a real controller, it answers an error by trying again.
+// runLoop calls reconcile repeatedly until ctx ends. Like a real controller, it retries after an error.
 func (r *ActionLog) runLoop(ctx context.Context, reconcile func(context.Context) error) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := reconcile(ctx); err != nil && ctx.Err() == nil {
@@ -65,7 +66,8 @@ func (r *ActionLog) runLoop(ctx context.Context, reconcile func(context.Context)
 	}, reconcileInterval)
 }
 
-// installCRD adds a kind of custom resource that takes any fields, and waits until it is served.
+// installCRD creates a CustomResourceDefinition whose schema accepts any fields, and waits until the API server serves
+// it.
 func installCRD(ctx context.Context, dynamicClient dynamic.Interface, resource schema.GroupVersionResource, kind, scope string) error {
 	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 	definition := newObject(definitions, "CustomResourceDefinition", resource.GroupResource().String(), map[string]any{

@@ -27,7 +27,8 @@ const (
 
 var redpandas = schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}
 
-// RedpandaOperator stands in for the Redpanda operator 26.2: its reconciler's scaling, and its PVC unbinder with no delay.
+// RedpandaOperator fakes two parts of the Redpanda operator 26.2: the reconciler, which scales the StatefulSet, and the
+// PVC unbinder, which here acts without a delay.
 type RedpandaOperator struct {
 	Reconciler, Unbinder ActionLog
 
@@ -37,7 +38,8 @@ type RedpandaOperator struct {
 	namespace string
 }
 
-// NewRedpandaOperator puts the simulator's StatefulSet under a Redpanda resource, and makes the first pass over that.
+// NewRedpandaOperator creates a Redpanda resource that owns the simulator's StatefulSet, and reconciles the resource
+// once.
 func NewRedpandaOperator(ctx context.Context, client kubernetes.Interface, dynamicClient dynamic.Interface, cluster *redpanda.Simulator, namespace string) (*RedpandaOperator, error) {
 	if err := installCRD(ctx, dynamicClient, redpandas, "Redpanda", "Namespaced"); err != nil {
 		return nil, fmt.Errorf("defining Redpandas: %w", err)
@@ -55,7 +57,7 @@ func NewRedpandaOperator(ctx context.Context, client kubernetes.Interface, dynam
 			return err
 		}
 		set.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(resource, resource.GroupVersionKind())}
-		metav1.SetMetaDataLabel(&set.ObjectMeta, "helm.toolkit.fluxcd.io/name", redpanda.Release) // the real one adds it, with no Flux about
+		metav1.SetMetaDataLabel(&set.ObjectMeta, "helm.toolkit.fluxcd.io/name", redpanda.Release) // the real operator adds this label even without Flux
 		_, err = sets.Update(ctx, set, metav1.UpdateOptions{})
 		return err
 	})
@@ -65,7 +67,7 @@ func NewRedpandaOperator(ctx context.Context, client kubernetes.Interface, dynam
 	return o, o.reconcile(ctx)
 }
 
-// RedpandaOperatorPod is the operator's pod as its chart makes it, with further flags.
+// RedpandaOperatorPod returns the operator's pod as its Helm chart creates it, with additional flags.
 func RedpandaOperatorPod(name, node string, flags ...string) *corev1.Pod {
 	const image = "docker.redpanda.com/redpandadata/redpanda-operator"
 	return controllerPod(name, node, corev1.Container{
@@ -79,10 +81,10 @@ func (o *RedpandaOperator) Resource(ctx context.Context) (*unstructured.Unstruct
 	return o.resources.Get(ctx, redpanda.Release, metav1.GetOptions{})
 }
 
-// RunReconciler works until ctx ends.
+// RunReconciler runs the reconciler until ctx ends.
 func (o *RedpandaOperator) RunReconciler(ctx context.Context) { o.Reconciler.runLoop(ctx, o.reconcile) }
 
-// RunUnbinder works until ctx ends.
+// RunUnbinder runs the PVC unbinder until ctx ends.
 func (o *RedpandaOperator) RunUnbinder(ctx context.Context) { o.Unbinder.runLoop(ctx, o.unbind) }
 
 func (o *RedpandaOperator) reconcile(ctx context.Context) error {
@@ -121,7 +123,8 @@ func (o *RedpandaOperator) reconcile(ctx context.Context) error {
 	return err
 }
 
-// syncFinalizer keeps the finalizer on a resource exactly while that is managed, and writes the annotation's default.
+// syncFinalizer removes the finalizer from a paused resource, and adds it to a managed one. When it adds the finalizer,
+// it also sets the managed annotation if that is missing.
 func (o *RedpandaOperator) syncFinalizer(resource *unstructured.Unstructured, paused bool) (changed bool) {
 	if slices.Contains(resource.GetFinalizers(), finalizer) != paused {
 		return false
@@ -132,7 +135,7 @@ func (o *RedpandaOperator) syncFinalizer(resource *unstructured.Unstructured, pa
 	}
 	resource.SetFinalizers(append(resource.GetFinalizers(), finalizer))
 	if _, present := resource.GetAnnotations()[managedAnnotation]; !present {
-		_ = unstructured.SetNestedField(resource.Object, "true", "metadata", "annotations", managedAnnotation) // the path is maps all the way
+		_ = unstructured.SetNestedField(resource.Object, "true", "metadata", "annotations", managedAnnotation) // fails only if the path contains something other than maps
 	}
 	return true
 }
@@ -171,7 +174,7 @@ func (o *RedpandaOperator) unbind(ctx context.Context) error {
 	return err
 }
 
-// unbindPod deletes the pod's local claims and then the pod, and asks the brokers nothing.
+// unbindPod deletes the pod's local PVCs and then the pod. Like the real unbinder, it does not check the brokers first.
 func (o *RedpandaOperator) unbindPod(ctx context.Context, pod *corev1.Pod) error {
 	resource, err := o.resources.Get(ctx, pod.Labels["app.kubernetes.io/instance"], metav1.GetOptions{})
 	if err != nil {

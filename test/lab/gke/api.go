@@ -20,7 +20,7 @@ import (
 const (
 	selfLinkPrefix = "https://www.googleapis.com/compute/v1/"
 	pageSize       = 2
-	// timeLayout has milliseconds, as Compute Engine's has.
+	// timeLayout has milliseconds, like Compute Engine's timestamps.
 	timeLayout = "2006-01-02T15:04:05.000-07:00"
 )
 
@@ -70,7 +70,8 @@ func (s *Server) getGroup(_ *http.Request, g *group) response {
 	})
 }
 
-// listManagedInstances pages by name, so that a change between pages hides nothing.
+// listManagedInstances uses an instance name as the page token, so that a change between two pages cannot hide an
+// instance.
 func (s *Server) listManagedInstances(r *http.Request, g *group) response {
 	reply := object{}
 	var page []object
@@ -169,7 +170,8 @@ type operation struct {
 	done                    bool
 }
 
-// startOperation answers a request id that it knows with the earlier operation, even if that failed.
+// startOperation applies the effect and returns a new operation. If the request id was used before, it returns the
+// earlier operation instead, even if that operation failed.
 func (s *Server) startOperation(r *http.Request, method string, effect func() *errorDetail) response {
 	id := r.URL.Query().Get("requestId")
 	if parsed, err := uuid.Parse(id); id != "" && (err != nil || parsed == uuid.Nil) {
@@ -204,7 +206,7 @@ func (s *Server) waitForOperation(r *http.Request) response {
 	return notFound(zonePath(r.PathValue("zone")) + "/operations/" + r.PathValue("operation"))
 }
 
-// response is a 200 for a failed operation too, and shows the failure only once it is done.
+// response has status 200 even for a failed operation. The failure appears in the body only once the operation is done.
 func (o *operation) response() response {
 	body := object{
 		"kind": "compute#operation", "name": o.name, "status": "RUNNING",

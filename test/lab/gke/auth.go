@@ -17,7 +17,7 @@ import (
 
 const serviceAccount = "decant@" + projectID + ".iam.gserviceaccount.com"
 
-// writeKey writes a service account's key, with this server as the place to trade it for a token.
+// writeKey writes a service account key file that names this server as its token endpoint.
 func (s *Server) writeKey() error {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if err != nil {
@@ -38,7 +38,7 @@ func (s *Server) writeKey() error {
 	return os.WriteFile(s.keyFile(), file, 0o600)
 }
 
-// RevokeKey makes the key worthless. Tokens that were issued stay good.
+// RevokeKey makes the server reject the key. Tokens that were already issued stay valid.
 func (s *Server) RevokeKey() { s.locked(func() { s.key = nil }) }
 
 func (s *Server) issueToken(w http.ResponseWriter, r *http.Request) {
@@ -56,7 +56,7 @@ func (s *Server) isValidAssertion(assertion string) bool {
 	if len(parts) != 3 || s.key == nil {
 		return false
 	}
-	// What cannot be decoded fails one of the checks below.
+	// A part that cannot be decoded fails one of the checks below.
 	payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
 	signature, _ := base64.RawURLEncoding.DecodeString(parts[2])
 	var claims struct{ Iss, Scope string }

@@ -2,7 +2,7 @@ package gke
 
 import "fmt"
 
-// faults are those of Google's own, beside the ones in cloud.Calls.
+// faults are the injected faults that are specific to Google Cloud. cloud.CallRecorder has the generic ones.
 type faults struct {
 	frozen, noQuota bool
 	stockOut        map[string]bool   // by zone
@@ -30,12 +30,12 @@ func (s *Server) toggle(set func(on bool)) (undo func()) {
 	return func() { s.locked(func() { set(false) }) }
 }
 
-// StockOut makes the groups in a zone accept new instances, and fail to create them.
+// StockOut simulates a zone without capacity: its groups accept new instances, and then fail to create them.
 func (s *Server) StockOut(zone string) (undo func()) {
 	return s.toggle(func(on bool) { s.faults.stockOut[zone] = on })
 }
 
-// ExhaustQuota does the same in every zone.
+// ExhaustQuota makes the groups in every zone accept new instances, and then fail to create them for lack of quota.
 func (s *Server) ExhaustQuota() (undo func()) {
 	return s.toggle(func(on bool) { s.faults.noQuota = on })
 }
@@ -48,7 +48,7 @@ func (s *Server) FailOperations(method string) (undo func()) {
 	return s.toggle(func(on bool) { s.faults.failing[method] = on })
 }
 
-// FailOperationAfterEffect lets the next operation that a method starts take effect, and then end in an internal error.
+// FailOperationAfterEffect lets the method's next operation take effect, and then end in an internal error.
 func (s *Server) FailOperationAfterEffect(method string) {
 	s.locked(func() { s.faults.failAfterEffect[method]++ })
 }

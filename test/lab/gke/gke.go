@@ -1,5 +1,5 @@
-// Package gke is a stand-in for the parts of GKE and Compute Engine that manage a cluster's machines.
-// It has two node pools, old and new, each with a managed instance group in every zone.
+// Package gke fakes the parts of GKE and Compute Engine that manage a cluster's machines. The fake cluster has two node
+// pools, old and new, each with a managed instance group in every zone.
 package gke
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// The names of what the stand-in holds. The pools are named after the lab's label pool.
+// The names of the fake's resources. The pools are named after the values of the node label pool.
 const (
 	projectID   = "lab-project"
 	location    = "lab-region"
@@ -28,29 +28,29 @@ const (
 	NewPool     = "new"
 )
 
-// Machines is what the stand-in needs of *cloud.Cloud.
+// Machines is the part of *cloud.Cloud that the fake uses.
 type Machines interface {
-	// AddNamed must call Dress.
+	// AddNamed must call CustomizeMachine.
 	AddNamed(ctx context.Context, name, zone, role string) error
 	Remove(ctx context.Context, name string) error
 	State(name, providerID string) cloud.State
 	DrainAndDestroy(ctx context.Context, name string, limit time.Duration) (bool, error)
 }
 
-// Options shape the cluster.
+// Options configure the fake cluster.
 type Options struct {
-	Dir   string   // for the key file
-	Zones []string // those of both pools
-	Role  string   // of the machines that the groups create; cloud.BrokerRole by default
+	Dir   string   // the folder for the key file
+	Zones []string // the zones of both pools
+	Role  string   // the role of the machines that the groups create; default cloud.BrokerRole
 }
 
-// Pool is what can be chosen of a node pool.
+// Pool has the settings of a node pool that a test can change.
 type Pool struct {
 	Status                               string
 	AutoUpgrade, AutoRepair, Autoscaling bool
 }
 
-// Server is a cloud.Vendor. Give it to the lab in its options, and then Attach the lab's cloud.
+// Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
 	// Calls go by the names of API methods, such as "createInstances".
 	cloud.CallRecorder
@@ -61,7 +61,8 @@ type Server struct {
 	key     *rsa.PublicKey
 	token   string
 
-	// requestMu admits one request at a time. It is held while machines are called, which call Dress.
+	// requestMu serializes requests. Unlike mu, it stays locked during calls to machines, which call back into
+	// CustomizeMachine.
 	requestMu sync.Mutex
 
 	mu         sync.Mutex
@@ -94,10 +95,11 @@ func Start(options Options) (*Server, error) {
 // Close stops the server.
 func (s *Server) Close() { s.http.Close() }
 
-// Attach must come before the first request.
+// Attach sets the cloud that runs the machines. It must be called before the first request.
 func (s *Server) Attach(machines Machines) { s.locked(func() { s.machines = machines }) }
 
-// CustomizeMachine implements cloud.Vendor. A machine that no group ordered joins the one of its pool and zone.
+// CustomizeMachine implements cloud.Vendor. A machine that the lab created directly, and not through a group, joins the
+// group of its pool and zone.
 func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -114,12 +116,13 @@ func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	machine.Labels["cloud.google.com/gke-nodepool"] = g.pool
 }
 
-// Provider is an entry for `providers` in the worker's configuration, as YAML on one line.
+// Provider returns an entry for `providers` in the worker's configuration, as one line of YAML.
 func (s *Server) Provider() string {
 	return fmt.Sprintf("{gke: {project: %s, location: %s, cluster: %s, newPool: %s, computeEndpoint: %[5]q, containerEndpoint: %[5]q}}", projectID, location, clusterName, NewPool, s.URL)
 }
 
-// Env gives a worker its credentials, as NAME=value. Any look-up of metadata would come here too.
+// Env returns a worker's credentials as NAME=value. It also directs any request for the metadata service to this
+// server.
 func (s *Server) Env() []string {
 	return []string{"GOOGLE_APPLICATION_CREDENTIALS=" + s.keyFile(), "GCE_METADATA_HOST=" + s.http.Listener.Addr().String()}
 }
@@ -131,14 +134,14 @@ func (s *Server) ChangePool(name string, change func(*Pool)) {
 	s.locked(func() { change(s.pools[name]) })
 }
 
-// Size is the target size of a pool's group in a zone.
+// Size returns the target size of a pool's group in a zone.
 func (s *Server) Size(pool, zone string) (size int) {
 	s.locked(func() { size = s.group(pool, zone).targetSize() })
 	return size
 }
 
-// UpgradeNode is GKE's own surge upgrade of one node: it adds a machine to the node's group,
-// drains the node for at most the limit, and destroys it. It reports whether the drain had ended.
+// UpgradeNode imitates GKE's own surge upgrade of one node. It adds a machine to the node's group, drains the node for
+// at most the time limit, and destroys the node. It reports whether the drain finished in time.
 func (s *Server) UpgradeNode(ctx context.Context, name string, limit time.Duration) (drained bool, err error) {
 	s.mu.Lock()
 	g, m := s.findInstance(name)

@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/test/lab/cloud"
 )
 
-// What a group is doing to a member.
+// The values of a managed instance's currentAction.
 const (
 	actionNone       = "NONE"
 	actionCreating   = "CREATING"
@@ -26,7 +26,7 @@ type instance struct {
 	name, action string
 	created      time.Time
 	lastError    *errorDetail
-	draining     bool // GKE's own upgrade has it
+	draining     bool // UpgradeNode is draining it, so the group must not recreate it
 }
 
 type errorDetail struct {
@@ -71,8 +71,8 @@ func (s *Server) findInstance(name string) (*group, *instance) {
 	return nil, nil
 }
 
-// reconcile is the groups' own work, which follows the operation that asked for it. It runs before each request.
-// A group retries a creation for ever, and recreates under the same name a VM that vanishes.
+// reconcile does the work that a managed instance group does by itself after an operation has asked for it. It runs
+// before each request. A group retries a failed creation forever, and recreates a vanished VM under the same name.
 func (s *Server) reconcile(ctx context.Context) {
 	var work []func()
 	s.mu.Lock()
@@ -95,7 +95,7 @@ func (s *Server) reconcile(ctx context.Context) {
 				m.lastError = s.faults.capacityError(g.zone)
 				m.lastError.Message = fmt.Sprintf("Instance '%s' creation failed: %s", m.name, m.lastError.Message)
 			default:
-				work = append(work, func() { _ = machines.AddNamed(ctx, m.name, g.zone, s.options.Role) }) // it is tried again
+				work = append(work, func() { _ = machines.AddNamed(ctx, m.name, g.zone, s.options.Role) }) // the next pass retries a failure
 			}
 		}
 	}
@@ -105,7 +105,7 @@ func (s *Server) reconcile(ctx context.Context) {
 	}
 }
 
-// status is empty while there is no VM.
+// status returns an instance's status, or "" while it has no VM.
 func (s *Server) status(m *instance) string {
 	state := s.machines.State(m.name, "")
 	switch {

@@ -28,7 +28,7 @@ func notFound(resource string) response {
 func (a response) write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json; charset=UTF-8")
 	w.WriteHeader(a.status)
-	_ = json.NewEncoder(w).Encode(a.body) // the caller may have gone
+	_ = json.NewEncoder(w).Encode(a.body) // fails only if the client has disconnected
 }
 
 func (s *Server) routes() http.Handler {
@@ -68,6 +68,7 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
+// checkRequest returns an error response if the request is unauthorized, throttled or for an unknown project or zone.
 func (s *Server) checkRequest(r *http.Request, method, permission string) (_ response, rejected bool) {
 	switch project, zone := r.PathValue("project"), r.PathValue("zone"); {
 	case r.Header.Get("Authorization") != "Bearer "+s.token:

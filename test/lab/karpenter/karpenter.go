@@ -1,5 +1,6 @@
-// Package karpenter runs Karpenter's own controllers, which test/karpenter builds, on their kwok cloud.
-// That cloud only creates Node objects, so the lab boots a machine behind each, and destroys it when the Node has gone.
+// Package karpenter runs the real Karpenter controllers, which are built from test/karpenter, with Karpenter's kwok
+// cloud provider. That provider only creates Node objects, so this package boots a lab machine for each Node, and
+// destroys the machine when the Node is deleted.
 package karpenter
 
 import (
@@ -50,10 +51,12 @@ func (Vendor) CustomizeMachine(machine *kubelet.Machine) {
 	})
 }
 
-// Start hands the lab's nodes to a nodePoolName that removes an empty node at once, and returns the means to end the controllers.
+// Start puts the lab's nodes into a NodePool that removes empty nodes immediately, and starts the controllers. They run
+// until stop is called.
 func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 	command := process.Command{Path: l.SoakTool("karpenter"), Env: []string{"KUBECONFIG=" + l.Kubeconfig}, Log: filepath.Join(l.LogDir(), "karpenter.log")}
-	// The first start only defines the kinds. Running controllers would launch a second machine for each NodeClaim of an existing node.
+	// The first start only installs the CRDs. The controllers must not run while adoptNodes creates NodeClaims for the
+	// existing nodes, or they would launch a second machine for each.
 	program, err := process.Start(command)
 	if err != nil {
 		return nil, fmt.Errorf("%w: run `make soak-tools`", err)
@@ -81,6 +84,7 @@ func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 	}, nil
 }
 
+// adoptNodes creates the NodePool, and an already launched NodeClaim for each existing node.
 func adoptNodes(ctx context.Context, l *lab.Lab) error {
 	spec := crd.Fields{
 		"nodeClassRef": crd.Fields{"group": nodeClasses.Group, "kind": nodeClasses.Name, "name": nodePoolName}, "expireAfter": "Never",
@@ -114,7 +118,8 @@ func adoptNodes(ctx context.Context, l *lab.Lab) error {
 	return nil
 }
 
-// runMachines keeps one machine behind each registered Node. The next pass repeats what fails.
+// runMachines keeps one lab machine running for each registered Node until ctx ends. Whatever fails is retried in the
+// next pass.
 func runMachines(ctx context.Context, l *lab.Lab) {
 	booted := map[string]bool{}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
@@ -137,7 +142,8 @@ func runMachines(ctx context.Context, l *lab.Lab) {
 	}, 200*time.Millisecond)
 }
 
-// boot sets the hostname label first, as a kubelet does. kwok has given it the NodeClaim's name.
+// boot starts the machine for a Node. It first sets the hostname label to the Node's name, as a kubelet would, because
+// kwok sets the label to the NodeClaim's name.
 func boot(ctx context.Context, l *lab.Lab, node corev1.Node) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, corev1.LabelHostname, node.Name)
 	if _, err := l.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {

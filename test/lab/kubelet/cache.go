@@ -11,7 +11,8 @@ import (
 
 const nodeIndex = "node"
 
-// Cache serves all the kubelets of a lab from one cache, and wakes only the one that a change concerns.
+// Cache is the informer cache that all kubelets of a lab share. When a pod changes, it wakes only the kubelet of that
+// pod's node.
 type Cache struct {
 	pods      corelisters.PodLister
 	nodes     corelisters.NodeLister
@@ -19,7 +20,7 @@ type Cache struct {
 	notifiers sync.Map // by node name
 }
 
-// NewCache must come before the factory is started.
+// NewCache must be called before the factory is started.
 func NewCache(factory informers.SharedInformerFactory) (*Cache, error) {
 	pods := factory.Core().V1().Pods()
 	w := &Cache{pods: pods.Lister(), nodes: factory.Core().V1().Nodes().Lister(), byNode: pods.Informer().GetIndexer()}
@@ -33,7 +34,7 @@ func NewCache(factory informers.SharedInformerFactory) (*Cache, error) {
 		AddFunc:    w.onPodChange,
 		DeleteFunc: w.onPodChange,
 		UpdateFunc: func(before, after any) {
-			w.onPodChange(before) // after a gap in the watch, this may be a namesake on another node
+			w.onPodChange(before) // after a gap in the watch, this may be an earlier pod with the same name on another node
 			w.onPodChange(after)
 		},
 	})
@@ -60,7 +61,7 @@ func (w *Cache) podsOn(node string) (pods []*corev1.Pod) {
 	return pods
 }
 
-// notifier wakes one listener. Rings that it has not heard yet merge into one.
+// notifier wakes one goroutine. Notifications that the goroutine has not received yet merge into one.
 type notifier chan struct{}
 
 func newNotifier() notifier { return make(notifier, 1) }

@@ -13,7 +13,8 @@ import (
 	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
-// execStreams are those of the usual call: the output, the error output, and one for the outcome.
+// execStreams is the number of streams in an exec without stdin: stdout, stderr, and the error stream that carries the
+// exit status.
 const execStreams = 3
 
 func (k *Kubelet) exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) {
@@ -57,11 +58,11 @@ func (k *Kubelet) exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) 
 		}
 	}
 	code, err := program.(Program).Exec(ctx, query[corev1.ExecCommandParam], streams[corev1.StreamTypeStdout], streams[corev1.StreamTypeStderr])
-	_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(execStatus(code, err)) // fails only if the caller has left
+	_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(execStatus(code, err)) // fails only if the client has disconnected
 	for _, stream := range streams {
 		_ = stream.Close()
 	}
-	<-ctx.Done() // the caller hangs up once it has read everything
+	<-ctx.Done() // the client disconnects once it has read everything
 }
 
 func execStatus(code int, err error) metav1.Status {

@@ -21,7 +21,8 @@ import (
 	"github.com/decant/decant/test/lab/volumes"
 )
 
-// syncInterval can be short because a pass reads only the watch cache.
+// syncInterval is the time between passes over a pod that has not settled. It can be short because a pass reads only
+// the informer cache.
 const syncInterval = 100 * time.Millisecond
 
 // Config is shared by all the kubelets of a lab.
@@ -29,7 +30,7 @@ type Config struct {
 	Client       kubernetes.Interface
 	Cache        *Cache
 	Heartbeat    time.Duration  // how often a lease is renewed
-	Authority    *pki.Authority // the control plane's
+	Authority    *pki.Authority // the control plane's certificate authority
 	Network      *loopback.Network
 	Disks        *volumes.Disks
 	Runtime      Runtime
@@ -47,23 +48,23 @@ type Machine struct {
 	Labels     map[string]string
 }
 
-// Kubelet is one boot of a machine.
+// Kubelet is the kubelet of one machine, from one boot until the machine is powered off.
 type Kubelet struct {
 	Config
 	machine    Machine
 	bootID     string
 	nodeUID    types.UID
-	lease      *coordinationv1.Lease // as last written, or nil
+	lease      *coordinationv1.Lease // the lease as it was last written, or nil
 	serverOnce sync.Once
 
 	powerOff context.CancelFunc
 	tasks    sync.WaitGroup
-	workers  sync.Map // the bell of each pod's worker, by UID
+	workers  sync.Map // by pod UID: the notifier that wakes the pod's worker
 	programs sync.Map // each running Program, by its pod's UID
 }
 
-// Boot registers the machine's Node, or adopts the one of its name, under a
-// new boot id. The kubelet runs until PowerOff; ctx bounds only the boot.
+// Boot starts a kubelet with a new boot id. It registers the machine's Node, or takes over an existing Node of that
+// name. The kubelet runs until PowerOff; ctx applies only to the boot.
 func Boot(ctx context.Context, config Config, machine Machine) (*Kubelet, error) {
 	k := &Kubelet{Config: config, machine: machine, bootID: string(uuid.NewUUID())}
 	k.Log = config.Log.With("node", machine.Name)
@@ -79,12 +80,13 @@ func Boot(ctx context.Context, config Config, machine Machine) (*Kubelet, error)
 	return k, nil
 }
 
-// PowerOff kills the machine's pods and tells the API server nothing.
+// PowerOff kills the machine's pods without notifying the API server, as a power cut would.
 func (k *Kubelet) PowerOff() {
 	k.powerOff()
 	k.tasks.Wait()
 }
 
+// syncPods wakes the pod workers and starts missing ones whenever a pod on the node changes.
 func (k *Kubelet) syncPods(ctx context.Context) {
 	changed := k.Cache.notifierFor(k.machine.Name)
 	for ctx.Err() == nil {
@@ -105,7 +107,7 @@ func (k *Kubelet) syncPods(ctx context.Context) {
 }
 
 func (k *Kubelet) ensureWorker(ctx context.Context, pod *corev1.Pod) {
-	// Most machines of a large lab never need a server.
+	// The server starts only for a pod with ports, because most machines of a large lab never need it.
 	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Ports != nil }) {
 		k.ensureServer(ctx)
 	}

@@ -18,7 +18,8 @@ func (k *Kubelet) logPath(pod *corev1.Pod) string {
 	return filepath.Join(k.PodLogs, fmt.Sprintf("%s_%s_%s.log", pod.Namespace, pod.Name, pod.UID))
 }
 
-// containerLogs shows the output of all the pod's runs together. Of the options it knows tailLines and follow.
+// containerLogs serves the output of all of the pod's runs as one log. It supports only the options tailLines and
+// follow.
 func (k *Kubelet) containerLogs(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) {
 	log, err := os.Open(k.logPath(pod))
 	if err != nil {
@@ -35,7 +36,7 @@ func (k *Kubelet) containerLogs(w http.ResponseWriter, r *http.Request, pod *cor
 		lines := slices.Collect(bytes.Lines(past))
 		past = bytes.Join(lines[max(0, len(lines)-count):], nil)
 	}
-	_, _ = w.Write(past) // fails only if the caller has left
+	_, _ = w.Write(past) // fails only if the client has disconnected
 	for following := r.FormValue("follow") == "true"; following; {
 		_ = http.NewResponseController(w).Flush()
 		select {

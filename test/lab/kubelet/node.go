@@ -28,7 +28,8 @@ func (k *Kubelet) register(ctx context.Context) error {
 	return err
 }
 
-// runHeartbeats begins at a random moment, so that machines that booted together do not beat together.
+// runHeartbeats sends heartbeats until ctx ends. The first comes after a random delay, so that machines that booted
+// together do not send them at the same moments.
 func (k *Kubelet) runHeartbeats(ctx context.Context) {
 	for delay := rand.N(k.Heartbeat); ; delay = k.Heartbeat {
 		select {
@@ -48,13 +49,13 @@ func (k *Kubelet) heartbeat(ctx context.Context) {
 	if err == nil {
 		err = k.renewLease(ctx)
 	}
-	// Like the real one, this kubelet does not bring back a deleted Node before its next boot.
+	// Like a real kubelet, this one does not recreate a deleted Node until its next boot.
 	if err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil {
 		k.Log.Warn("heartbeat failed", "error", err)
 	}
 }
 
-// updateNodeStatus posts the status, unless the Node shows this boot as ready already.
+// updateNodeStatus writes the Node's status, unless the Node is already Ready with this boot id.
 func (k *Kubelet) updateNodeStatus(ctx context.Context) error {
 	nodes := k.Client.CoreV1().Nodes()
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {

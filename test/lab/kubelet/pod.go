@@ -16,18 +16,18 @@ import (
 const (
 	restartDelay = time.Second
 	probeTimeout = 5 * time.Second
-	// readyProbeInterval spaces the probes of a ready pod; an unready one is probed on every pass.
+	// readyProbeInterval is the time between probes of a ready pod. A pod that is not ready is probed on every pass.
 	readyProbeInterval = time.Second
 )
 
-// podWorker runs one pod, known by UID, from its arrival to its deletion.
+// podWorker runs one pod, identified by its UID, from when it is bound to the node until it is deleted.
 type podWorker struct {
 	kubelet *Kubelet
 	log     *slog.Logger
 	pod     *corev1.Pod // as last seen
 	latest  func() (pod *corev1.Pod, exists bool)
 
-	container Container // nil while none runs; an init container until all of those have succeeded
+	container Container // nil while nothing runs; an init container until all init containers have succeeded
 	state     podState
 	nextStart time.Time
 	nextProbe time.Time
@@ -41,7 +41,7 @@ func newPodWorker(k *Kubelet, pod *corev1.Pod) *podWorker {
 	}
 	w.state = podState{hostIP: k.Network.NodeIP(k.machine.Name), podIP: k.Network.PodIP(pod.Namespace, pod.Name)}
 	if pod.Status.Phase == corev1.PodRunning && len(pod.Status.ContainerStatuses) > 0 {
-		w.state.starts = pod.Status.ContainerStatuses[0].RestartCount + 1 // it ran before this boot
+		w.state.starts = pod.Status.ContainerStatuses[0].RestartCount + 1 // the pod was running before this boot
 		// This is how containerd describes a container that it finds dead after a boot.
 		w.handleExit(Exited{ExitCode: 255, Reason: "Unknown"})
 	}
@@ -70,7 +70,7 @@ func (w *podWorker) run(ctx context.Context, changed notifier) {
 	}
 }
 
-// sync makes one pass. A settled pod needs no other until its object changes.
+// sync makes one pass over the pod. It returns true if no further pass is needed until the Pod object changes.
 func (w *podWorker) sync(ctx context.Context) (settled bool) {
 	if w.pod.DeletionTimestamp != nil {
 		return w.terminate(ctx)
@@ -82,7 +82,7 @@ func (w *podWorker) sync(ctx context.Context) (settled bool) {
 	return w.updateStatus(ctx) && (w.state.ended != nil || idle && w.state.ready)
 }
 
-// handleExit ends the pod for good, unless its policy is to restart the container.
+// handleExit ends the pod permanently, unless its restart policy restarts the container.
 func (w *podWorker) handleExit(exit Exited) {
 	if policy := w.pod.Spec.RestartPolicy; policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && exit.ExitCode == 0 {
 		w.markEnded(exit)
@@ -123,13 +123,13 @@ func (w *podWorker) keepRunning(ctx context.Context) {
 	}
 }
 
-// isInitializing is true until every init container has succeeded. As in Kubernetes, they run
-// again only after a reboot: a container that crashes finds what they left at its first start.
+// isInitializing is true until every init container has succeeded. As in Kubernetes, init containers run again only
+// after a reboot. A container that restarts after a crash finds the files that they wrote before its first start.
 func (w *podWorker) isInitializing() bool {
 	return w.state.initsSucceeded < len(w.pod.Spec.InitContainers)
 }
 
-// startNext starts the first init container that has something to run, or else the pod's containers.
+// startNext starts the next init container that has something to run. If none is left, it starts the pod's containers.
 func (w *podWorker) startNext(ctx context.Context, sandbox Sandbox) (Container, error) {
 	for w.isInitializing() {
 		container, err := w.kubelet.Init(ctx, sandbox, w.pod.Spec.InitContainers[w.state.initsSucceeded])
@@ -173,14 +173,14 @@ func (w *podWorker) start(ctx context.Context) {
 	w.state.starts++
 	switch container.(type) {
 	case Idle:
-		w.probe(ctx) // saves a write of the status, which counts in a large lab
+		w.probe(ctx) // probing now saves one status update, which matters in a large lab
 	case Program:
 		w.kubelet.programs.Store(w.pod.UID, container)
 		w.kubelet.ensureServer(ctx)
 	}
 }
 
-// recordWarningEvent records an Event, since `kubectl describe` does not show a waiting container's message.
+// recordWarningEvent records an Event, because `kubectl describe` does not show the message of a waiting container.
 func (w *podWorker) recordWarningEvent(ctx context.Context, message string) {
 	_, err := w.kubelet.Client.CoreV1().Events(w.pod.Namespace).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{GenerateName: w.pod.Name + "."},
@@ -219,7 +219,8 @@ func (w *podWorker) terminate(ctx context.Context) (done bool) {
 	if ctx.Err() != nil {
 		return false
 	}
-	// A pod that a finalizer keeps must show its end, or its Job would wait for ever.
+	// A pod with a finalizer outlives its deletion. Its status must show that it has ended, or its Job would wait
+	// forever.
 	if len(w.pod.Finalizers) > 0 && !isFinished(w.pod) {
 		if w.state.ended == nil {
 			w.markEnded(Exited{ExitCode: 143, Reason: "Error"})
@@ -262,7 +263,7 @@ func (w *podWorker) updateStatus(ctx context.Context) (done bool) {
 	return err == nil
 }
 
-// logUnexpected passes over the errors of a stale cache, which the next pass mends.
+// logUnexpected logs an error, unless a stale cache caused it. The next pass fixes such errors.
 func (w *podWorker) logUnexpected(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		w.log.Warn("cannot update the pod", "error", err)

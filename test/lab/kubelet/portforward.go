@@ -12,7 +12,8 @@ import (
 	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
-// portForward needs only SPDY, because the API server unwraps its clients' WebSockets.
+// portForward serves a port-forward request. It supports only SPDY, because the API server translates its clients'
+// WebSockets to SPDY.
 func (k *Kubelet) portForward(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) {
 	if _, err := httpstream.Handshake(r, w, []string{"portforward.k8s.io"}); err != nil {
 		return // Handshake has answered
@@ -74,7 +75,7 @@ func (s *forwardSession) accept(stream httpstream.Stream, accepted <-chan struct
 }
 
 func (s *forwardSession) forward(stream httpstream.Stream, port string) error {
-	// A successor has the same address, but a real tunnel never reaches it.
+	// A new pod with the same name has the same address in the lab, but a real tunnel would never reach it.
 	if _, running := s.kubelet.workers.Load(s.pod.UID); !running {
 		return fmt.Errorf("failed to find sandbox %q", s.pod.UID)
 	}

@@ -9,19 +9,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Sandbox is what a machine gives a pod.
+// Sandbox has the address, volumes and log file that a machine provides to a pod.
 type Sandbox struct {
 	Pod     *corev1.Pod
 	Zone    string
 	IP      string
 	HostIP  string
 	Volumes map[string]string // folders by volume name
-	Folder  string            // the pod's own, which is erased with it
+	Folder  string            // a folder for the pod's own files, which is erased when the pod is deleted
 	Log     string            // the file that `kubectl logs` shows
 }
 
-// Runtime starts whatever stands for a pod's containers. After an error, or
-// when the container ends by itself, the kubelet calls it again.
+// Runtime starts the process or simulation that represents a pod's containers. The kubelet calls it again after an
+// error, or when the container exits by itself.
 type Runtime func(context.Context, Sandbox) (Container, error)
 
 // InitRuntime starts one of a pod's init containers. It returns Completed for one that has nothing to run.
@@ -33,22 +33,24 @@ type Container interface {
 	Ready(context.Context) bool
 	// Stop ends the container gracefully, or abruptly once the context ends.
 	Stop(context.Context)
-	// Kill ends it as a power cut would. It may follow Stop.
+	// Kill ends the container immediately, as a power cut would. It may be called after Stop.
 	Kill()
 	// Done is closed when the container has ended by itself.
 	Done() <-chan struct{}
 }
 
-// Program is a container that writes to its sandbox's log, can be entered, and says how it ended.
+// Program is a container that runs a real process. It writes to its sandbox's log, supports exec, and reports its exit
+// status.
 type Program interface {
 	Container
-	// Exec runs a command beside the container's own, until ctx or the container ends.
+	// Exec runs an additional command in the container. The command is killed if ctx or the container ends.
 	Exec(ctx context.Context, command []string, stdout, stderr io.Writer) (exitCode int, err error)
-	// Exit is valid once Done is closed.
+	// Exit returns the exit status. It is valid once Done is closed.
 	Exit() Exited
 }
 
-// CreateError is a Runtime's error for a container that it did not try to run.
+// CreateError is the error that a Runtime returns when it cannot create a container, for example because a Secret is
+// missing.
 type CreateError struct {
 	Reason string // as `kubectl get pods` shows it
 	Cause  error
@@ -56,7 +58,7 @@ type CreateError struct {
 
 func (r CreateError) Error() string { return r.Cause.Error() }
 
-// Idle is a container that does nothing. The zero value is ready, and stops, at once.
+// Idle is a container that does nothing. The zero value becomes ready immediately and stops immediately.
 type Idle struct {
 	readyAt  time.Time
 	stopTime time.Duration
@@ -78,13 +80,13 @@ func (i Idle) Stop(ctx context.Context) {
 	}
 }
 
-// Exited is a container that ends as soon as it starts, in this way.
+// Exited is the exit status of a container. It is also a Container that exits with this status as soon as it starts.
 type Exited corev1.ContainerStateTerminated
 
 // Completed is a container that succeeds at once.
 var Completed = Exited{Reason: "Completed"}
 
-// ExitWith describes the end of a program that returned this code.
+// ExitWith returns the exit status for an exit code.
 func ExitWith(code int) Exited {
 	if code == 0 {
 		return Completed
@@ -92,7 +94,7 @@ func ExitWith(code int) Exited {
 	return Exited{ExitCode: int32(code), Reason: "Error"}
 }
 
-// ExitOf describes the end of a container that is Done. One that has no method Exit has failed.
+// ExitOf returns the exit status of a container that is Done. A container without an Exit method counts as failed.
 func ExitOf(container Container) Exited {
 	if ended, ok := container.(interface{ Exit() Exited }); ok {
 		return ended.Exit()
@@ -111,12 +113,10 @@ func (Exited) Done() <-chan struct{} {
 	return done
 }
 
-// StartBlocker keeps pods from starting, as a slow image pull would.
-// The zero value holds none.
+// StartBlocker keeps pods from starting, as a slow image pull would. The zero value blocks no pod.
 type StartBlocker struct{ names sync.Map }
 
-// Block keeps pods of this name from starting until release is called.
-// One that is running already is left alone.
+// Block keeps pods with this name from starting until release is called. A pod that is already running is not affected.
 func (h *StartBlocker) Block(pod string) (release func()) {
 	h.names.Store(pod, true)
 	return func() { h.names.Delete(pod) }

@@ -12,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// serverPort is not the usual one, which a real kubelet may hold on every address.
+// serverPort is not the default port, because a real kubelet may be listening on that port on every address.
 const serverPort = 20250
 
-// ensureServer answers the API server from the first call until ctx ends.
+// ensureServer starts the kubelet's HTTPS server on the first call. The server runs until ctx ends.
 func (k *Kubelet) ensureServer(ctx context.Context) {
 	k.serverOnce.Do(func() {
 		if err := k.startServer(ctx); err != nil {

@@ -8,11 +8,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// podState is what the kubelet knows about a pod. All its containers share it, but for the init containers.
+// podState is what the kubelet knows about a pod. All of the pod's regular containers share one state.
 type podState struct {
 	hostIP, podIP  string
-	initsSucceeded int   // the init containers that have succeeded
-	initStarts     int32 // of the next one
+	initsSucceeded int   // the number of init containers that have succeeded
+	initStarts     int32 // how often the current init container has started
 	starts         int32
 	runningSince   metav1.Time // zero while no container runs
 	ready          bool

@@ -26,8 +26,8 @@ type Network struct {
 	assigned map[string]netip.Addr
 }
 
-// Reserve claims a free block. The claim is a listening socket, which the
-// kernel releases even when the lab is killed.
+// Reserve reserves a free block by listening on a fixed port in it. The kernel releases the reservation even if the lab
+// is killed.
 func Reserve() (*Network, error) {
 	var err error
 	for _, block := range rand.Perm(blockCount) {
@@ -40,24 +40,25 @@ func Reserve() (*Network, error) {
 	return nil, fmt.Errorf("reserve a block of loopback addresses: %w", err)
 }
 
-// Host is the address for services that run outside Kubernetes.
+// Host returns the address for servers that run outside Kubernetes.
 func (n *Network) Host() string { return n.host.String() }
 
-// ServiceCIDR is the range for the Services of the API server at a network's Host. Nodes and pods count up from the other end.
+// ServiceCIDR returns the range of ClusterIPs for an API server that listens on a network's Host. The range is at the
+// end of the block, and the addresses of nodes and pods count up from the start.
 func ServiceCIDR(host string) string {
 	block := netip.MustParseAddr(host).As4()[1]
 	return fmt.Sprintf("127.%d.255.0/24", block)
 }
 
-// NodeIP is the address of the named node.
+// NodeIP returns the address of the named node.
 func (n *Network) NodeIP(name string) string { return n.address("node/" + name) }
 
-// PodIP is the address of the named pod. Every pod of that name gets the same one.
+// PodIP returns the address of the named pod. Every pod with that namespace and name gets the same address.
 func (n *Network) PodIP(namespace, name string) string {
 	return n.address("pod/" + namespace + "/" + name)
 }
 
-// LoadBalancerIP is the address of the load balancer of the Service with this UID.
+// LoadBalancerIP returns the address of the load balancer of the Service with this UID.
 func (n *Network) LoadBalancerIP(uid string) string { return n.address("load balancer/" + uid) }
 
 func (n *Network) address(key string) string {

@@ -1,5 +1,5 @@
-// Package otlp stands where a trace collector would. It takes spans by OTLP, as protobuf over
-// HTTP or by gRPC on the same port, keeps them in memory, and shows them as trees.
+// Package otlp is a fake trace collector. It receives spans over OTLP, as protobuf over HTTP or as gRPC on the same
+// port. It keeps the spans in memory, and formats them as trees.
 package otlp
 
 import (
@@ -24,8 +24,8 @@ const protobufContentType = "application/x-protobuf"
 
 // Receiver is a running collector.
 type Receiver struct {
-	// URL is the value for OTEL_EXPORTER_OTLP_ENDPOINT. A GET of it answers with every trace as
-	// text, and a GET of URL/traces/TEXT with those that Spans.TracesWith finds.
+	// URL is the value for OTEL_EXPORTER_OTLP_ENDPOINT. A GET of the URL returns every trace as text. A GET of
+	// URL/traces/TEXT returns the traces that Spans.TracesWith finds.
 	URL    string
 	server *http.Server
 
@@ -50,14 +50,14 @@ func Start(address string) (*Receiver, error) {
 	r.server = &http.Server{Handler: routes, Protocols: new(http.Protocols), ReadHeaderTimeout: time.Minute}
 	r.server.Protocols.SetHTTP1(true)
 	r.server.Protocols.SetUnencryptedHTTP2(true)
-	go func() { _ = r.server.Serve(listener) }() // it ends by Close
+	go func() { _ = r.server.Serve(listener) }() // ends only through Close
 	return r, nil
 }
 
 // Close stops listening. The spans can still be read.
 func (r *Receiver) Close() { _ = r.server.Close() }
 
-// Spans are all that have arrived, in that order.
+// Spans returns all spans received so far, in the order of arrival.
 func (r *Receiver) Spans() Spans {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -82,7 +82,7 @@ func (r *Receiver) handleExport(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	r.store(export, Transport{Protocol: "http/protobuf", Header: request.Header})
-	w.Header().Set("Content-Type", protobufContentType) // the answer to a full success has no fields, and so no bytes
+	w.Header().Set("Content-Type", protobufContentType) // the body is empty, because the response to a full success has no fields
 }
 
 func readExport(request *http.Request) (_ *collector.ExportTraceServiceRequest, err error) {

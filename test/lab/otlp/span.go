@@ -13,7 +13,7 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 )
 
-// Span is a span as it arrived. Its ids are in hex, and the values of its attributes are text.
+// Span is a received span. Its ids are in hex, and its attribute values are converted to strings.
 type Span struct {
 	TraceID, ID, ParentID string
 	Name                  string
@@ -22,7 +22,7 @@ type Span struct {
 	Start, End           time.Time
 	Attributes, Resource map[string]string
 	Events               []Event
-	// Failed is true if its status is an error, which Message may describe.
+	// Failed is true if the span's status is Error. Message is the description of that status.
 	Failed  bool
 	Message string
 	Via     Transport
@@ -40,20 +40,20 @@ type Transport struct {
 	Header   http.Header
 }
 
-// Spans are some spans, of any traces.
+// Spans is a list of spans, which may belong to different traces.
 type Spans []Span
 
-// Where keeps the spans that match.
+// Where returns the spans that match.
 func (spans Spans) Where(match func(Span) bool) Spans {
 	return slices.DeleteFunc(slices.Clone(spans), func(s Span) bool { return !match(s) })
 }
 
-// Named keeps the spans whose names start with the prefix.
+// Named returns the spans whose names start with the prefix.
 func (spans Spans) Named(prefix string) Spans {
 	return spans.Where(func(s Span) bool { return strings.HasPrefix(s.Name, prefix) })
 }
 
-// TracesWith keeps the whole of each trace that has the text as its id, or as the value of an attribute.
+// TracesWith returns all spans of each trace whose id, or the value of one of whose attributes, equals text.
 func (spans Spans) TracesWith(text string) Spans {
 	found := map[string]bool{text: true}
 	for _, s := range spans {
@@ -76,7 +76,7 @@ func (spans Spans) TraceIDs() []string {
 	return ids
 }
 
-// Orphans are the spans that name a parent which is not among them.
+// Orphans returns the spans whose parent is missing from the list.
 func (spans Spans) Orphans() Spans {
 	present := map[string]bool{}
 	for _, s := range spans {
@@ -85,7 +85,7 @@ func (spans Spans) Orphans() Spans {
 	return spans.Where(func(s Span) bool { return s.ParentID != "" && !present[s.TraceID+s.ParentID] })
 }
 
-// Ancestors are a span's parent, that one's parent, and so on, for as far as they are among the spans.
+// Ancestors returns a span's parent, grandparent and so on, up to the first ancestor that is missing from the list.
 func (spans Spans) Ancestors(child Span) Spans {
 	var line Spans
 	for len(line) < len(spans) {

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// String draws each trace as an indented tree. Siblings that follow each other and are alike in name,
-// outcome and descendants share a line, which gives their number and their durations' sum.
+// String formats each trace as an indented tree. Consecutive siblings with the same name, outcome and descendants share
+// one line, which shows their count and total duration.
 func (spans Spans) String() string {
 	var out strings.Builder
 	traces := map[string]Spans{}
@@ -32,7 +32,8 @@ func (spans Spans) String() string {
 	return out.String()
 }
 
-// branch is a run of like siblings. Its branches are those of the first.
+// branch is one line of the tree: a span, or several consecutive siblings with the same shape. Its own branches are
+// those of the first sibling.
 type branch struct {
 	name, outcome string
 	count         int
@@ -40,7 +41,8 @@ type branch struct {
 	branches      []branch
 }
 
-// buildBranches takes from children what it uses, so that a span which was sent twice has its descendants drawn once.
+// buildBranches turns sibling spans into branches. It deletes the entries that it uses from children, so that the
+// descendants of a span that was sent twice appear only once.
 func buildBranches(children map[string]Spans, siblings Spans) (branches []branch) {
 	for _, s := range siblings {
 		below := children[s.ID]

@@ -17,7 +17,7 @@ const HostnameAnnotation = "external-dns.alpha.kubernetes.io/hostname"
 
 type record struct{ name, ip string }
 
-// addRecord creates a DNS record, as a cluster's owner would by hand.
+// addRecord creates a DNS record, as a cluster's administrator would by hand.
 func (e *Environment) addRecord(name, ip string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -38,7 +38,7 @@ func (e *Environment) lookup(name string) []string {
 	return ips
 }
 
-// syncRecords is external-dns under its policy sync, which also deletes records.
+// syncRecords imitates external-dns with --policy=sync, which both creates and deletes records.
 func (e *Environment) syncRecords(now time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -60,7 +60,8 @@ func (e *Environment) recordsOf(service *corev1.Service) (records []record) {
 	ips := services.LoadBalancerAddresses(service)
 	switch service.Spec.Type {
 	case corev1.ServiceTypeLoadBalancer:
-		// The Service's own name leads outside clients to its load balancer, so that a broker can advertise it.
+		// The Service's in-cluster name also resolves to its load balancer for outside clients, so that a broker can
+		// advertise that name.
 		names = append(names, service.Name+"."+service.Namespace+services.Domain)
 	case corev1.ServiceTypeNodePort:
 		for _, pod := range services.ServingPods(e.pods, service) {
@@ -88,7 +89,8 @@ func (e *Environment) serveDNS() error {
 // Close ends the DNS server.
 func (e *Environment) Close() { _ = e.server.PacketConn.Close() }
 
-// handleQuery is authoritative for every name, and forwards nothing. The library lets only requests with one question through.
+// handleQuery answers authoritatively for every name, and never forwards a query. The dns library passes on only
+// requests with exactly one question.
 func (e *Environment) handleQuery(client dns.ResponseWriter, request *dns.Msg) {
 	reply := new(dns.Msg).SetReply(request)
 	reply.Authoritative = true
@@ -102,5 +104,5 @@ func (e *Environment) handleQuery(client dns.ResponseWriter, request *dns.Msg) {
 			reply.Answer = append(reply.Answer, &dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 1}, A: net.ParseIP(ip)})
 		}
 	}
-	_ = client.WriteMsg(reply) // the client asks again
+	_ = client.WriteMsg(reply) // if this fails, the client asks again
 }

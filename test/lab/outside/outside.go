@@ -26,12 +26,13 @@ import (
 )
 
 const (
-	// provisioningDelay is how long a load balancer takes to get its address, and after that a record to appear.
+	// provisioningDelay is how long a load balancer takes to get its address. A DNS record takes as long again to
+	// appear.
 	provisioningDelay = 2 * time.Second
 	syncInterval      = 200 * time.Millisecond
 )
 
-// Environment is everything outside one cluster.
+// Environment has the load balancers and the DNS server outside one Kubernetes cluster.
 type Environment struct {
 	// Nameserver is the DNS server's address, as host:port.
 	Nameserver string
@@ -43,14 +44,14 @@ type Environment struct {
 	nodes       corelisters.NodeLister
 	log         *slog.Logger
 	server      *dns.Server
-	requestedAt map[types.UID]time.Time // when each load balancer was asked for
+	requestedAt map[types.UID]time.Time // by Service UID: when the load balancer was first requested
 
 	mu            sync.Mutex
-	records       map[record]time.Time // external-dns's, each with the time from which it is served
-	manualRecords map[string][]string  // by name: those that a test has added
+	records       map[record]time.Time // the records of external-dns, each with the time from which it is served
+	manualRecords map[string][]string  // by name: the addresses that addRecord has added
 }
 
-// New starts the DNS server. It must come before the factory is started.
+// New starts the DNS server. It must be called before the factory is started.
 func New(client kubernetes.Interface, factory informers.SharedInformerFactory, network *loopback.Network, log *slog.Logger) (*Environment, error) {
 	core := factory.Core().V1()
 	e := &Environment{
@@ -60,7 +61,7 @@ func New(client kubernetes.Interface, factory informers.SharedInformerFactory, n
 	return e, e.serveDNS()
 }
 
-// Run provides load balancers and DNS records until ctx ends.
+// Run provisions load balancers and DNS records until ctx ends.
 func (e *Environment) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) { e.sync(ctx, time.Now()) }, syncInterval)
 }
@@ -74,7 +75,8 @@ func (e *Environment) sync(ctx context.Context, now time.Time) {
 	e.syncRecords(now)
 }
 
-// provisionLoadBalancer goes by UID, so a Service that is created anew gets another address.
+// provisionLoadBalancer gives a LoadBalancer Service its address once the delay has passed. The address depends on the
+// UID, so a recreated Service gets a different address.
 func (e *Environment) provisionLoadBalancer(ctx context.Context, service *corev1.Service, now time.Time) error {
 	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Spec.LoadBalancerClass != nil || len(service.Status.LoadBalancer.Ingress) > 0 {
 		return nil
@@ -91,7 +93,8 @@ func (e *Environment) provisionLoadBalancer(ctx context.Context, service *corev1
 	return err
 }
 
-// Dial connects as a client outside the cluster would. That reaches load balancers and nodes, and no pod or ClusterIP.
+// Dial connects as a client outside the cluster would. It can reach load balancers and nodes, but not pods or
+// ClusterIPs.
 func (e *Environment) Dial(ctx context.Context, _, address string) (net.Conn, error) {
 	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) != nil && !e.isReachable(host) {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("no route to %s from outside the cluster", host)}

@@ -24,7 +24,8 @@ import (
 
 const timeout, tick = time.Minute, 10 * time.Millisecond
 
-// newEnvironment has the nodes a and b, and on a the pod web, which greets each connection to port 18080.
+// newEnvironment returns an environment with the nodes a and b. The pod web runs on node a, and writes "hello" to each
+// connection on port 18080.
 func newEnvironment(t *testing.T, service corev1.ServiceSpec) *Environment {
 	network, err := loopback.Reserve()
 	require.NoError(t, err)

@@ -44,10 +44,10 @@ func NewAuthority(name string) (*Authority, error) {
 	return &Authority{cert: cert, key: key}, nil
 }
 
-// Cert is the authority's certificate in PEM.
+// Cert returns the authority's certificate in PEM.
 func (a *Authority) Cert() []byte { return encode("CERTIFICATE", a.cert.Raw) }
 
-// Pool trusts this authority alone.
+// Pool returns a certificate pool that trusts only this authority.
 func (a *Authority) Pool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AddCert(a.cert)
@@ -66,7 +66,7 @@ func (a *Authority) Server(host string) (Pair, error) {
 	return a.issue(cert)
 }
 
-// Peer issues a certificate for a server that is also a client of its like.
+// Peer issues a certificate that is valid for both server and client authentication.
 func (a *Authority) Peer(host string) (Pair, error) {
 	cert := template(pkix.Name{CommonName: "peer"})
 	cert.ExtKeyUsage, cert.DNSNames = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}, []string{host}

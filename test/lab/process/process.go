@@ -20,11 +20,11 @@ import (
 type Command struct {
 	Path string
 	Args []string
-	Env  []string // the whole environment: nothing of the caller's leaks in
+	Env  []string // the whole environment; nothing is inherited from the caller
 	Log  string   // the file to which output is appended
 	Dir  string   // the working directory; by default the log's folder
 
-	Stdout, Stderr io.Writer // each, if set, takes its output from the log
+	Stdout, Stderr io.Writer // if set, that stream is written here instead of to the log
 }
 
 // Process is a started Command.
@@ -49,7 +49,8 @@ func Start(command Command) (*Process, error) {
 	cmd.Dir = cmp.Or(command.Dir, filepath.Dir(command.Log))
 	cmd.Stdout, cmd.Stderr = cmp.Or(command.Stdout, io.Writer(log)), cmp.Or(command.Stderr, io.Writer(log))
 	cmd.SysProcAttr = KillWithParent()
-	// Its own group keeps a terminal's Ctrl-C away, so the lab chooses the order of stopping.
+	// A separate process group keeps a terminal's Ctrl-C from reaching the child, so the lab controls the order in
+	// which processes stop.
 	cmd.SysProcAttr.Setpgid = true
 
 	p := &Process{command: command, done: make(chan struct{})}
@@ -72,7 +73,7 @@ func Start(command Command) (*Process, error) {
 	return p, nil
 }
 
-// Run runs the command to its end.
+// Run runs the command and waits for it to exit.
 func Run(ctx context.Context, command Command) error {
 	p, err := Start(command)
 	if err != nil {
@@ -93,7 +94,8 @@ func Run(ctx context.Context, command Command) error {
 // Done is closed once the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// ExitCode is that of a process that is Done, as a shell would give it.
+// ExitCode returns the exit code of a process that is Done. Like a shell, it returns 128 plus the signal for a process
+// that was killed.
 func (p *Process) ExitCode() int {
 	exit, failed := errors.AsType[*exec.ExitError](p.exit)
 	if !failed {
@@ -105,7 +107,7 @@ func (p *Process) ExitCode() int {
 	return exit.ExitCode()
 }
 
-// Stop asks the process to end, and kills it when ctx ends first.
+// Stop sends SIGTERM and waits for the process to exit. It kills the process if ctx ends first.
 func (p *Process) Stop(ctx context.Context) {
 	_ = p.handle.Signal(syscall.SIGTERM) // fails only if it has ended already
 	select {
@@ -146,7 +148,7 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 	}
 }
 
-// exitError describes the end of a process that is Done, with its last output.
+// exitError describes how a process that is Done exited, with the last lines of its log.
 func (p *Process) exitError() error {
 	const shownLines = 8
 	output, _ := os.ReadFile(p.command.Log) // the message is useful without it too

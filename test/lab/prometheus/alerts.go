@@ -25,17 +25,17 @@ type alert struct {
 	labels map[string]string
 }
 
-// Fire returns once Prometheus shows the alert as firing.
+// Fire makes an alert fire, and returns once Prometheus shows that.
 func (s *Server) Fire(ctx context.Context, name string, labels map[string]string) error {
 	return s.set(ctx, name, alert{state: firing, labels: maps.Clone(labels)})
 }
 
-// SetPending returns once Prometheus shows the alert as pending, which it stays for a day.
+// SetPending makes an alert pending, and returns once Prometheus shows that. The alert stays pending for a day.
 func (s *Server) SetPending(ctx context.Context, name string, labels map[string]string) error {
 	return s.set(ctx, name, alert{state: pending, labels: maps.Clone(labels)})
 }
 
-// Resolve returns once Prometheus shows the alert's rule as inactive.
+// Resolve makes an alert inactive, and returns once Prometheus shows that.
 func (s *Server) Resolve(ctx context.Context, name string) error {
 	return s.set(ctx, name, alert{state: inactive})
 }
@@ -53,7 +53,8 @@ func (s *Server) set(ctx context.Context, name string, wanted alert) error {
 	return s.awaitAlerts(ctx, time.Time{})
 }
 
-// writeRules gives each alert a group, because a reload leaves unchanged groups running.
+// writeRules puts each alert in its own rule group, so that changing one alert does not disturb the others. A reload
+// leaves unchanged groups running.
 func (s *Server) writeRules() error {
 	var groups []any
 	for name, a := range s.alerts {
@@ -115,7 +116,7 @@ func (s *Server) call(ctx context.Context, method, path string) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	request.Close = true // a kept connection would be dead after a restart
+	request.Close = true // a kept-alive connection would be dead after a restart
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,5 @@
-// Package prometheus runs a real Prometheus, whose alerts a test switches on and off, or which scrapes for it.
+// Package prometheus runs a real Prometheus for tests. A test can switch alerts on and off, or have Prometheus scrape
+// targets and evaluate rules.
 package prometheus
 
 import (
@@ -28,12 +29,12 @@ type Server struct {
 	alerts  map[string]alert
 }
 
-// Start returns once rules are being evaluated. One rule, Quiet, is always there and never fires.
+// Start starts a Prometheus, and returns once it evaluates rules. It always has one rule, Quiet, which never fires.
 func Start(ctx context.Context, programs tools.Dir, dir string) (*Server, error) {
 	return StartScraping(ctx, programs, dir, ScrapeConfig{})
 }
 
-// StartScraping is Start for a server that also has targets and rules of its own.
+// StartScraping is like Start, with additional scrape jobs and rules.
 func StartScraping(ctx context.Context, programs tools.Dir, dir string, scrape ScrapeConfig) (*Server, error) {
 	dir, err := filepath.Abs(filepath.Join(dir, "prometheus"))
 	if err != nil {
@@ -76,7 +77,7 @@ func (s *Server) Stop() {
 	s.process.Kill()
 }
 
-// Restart starts the server again with the same port, data and alerts, stopping it first if it runs.
+// Restart kills the server if it is running, and starts it again with the same port, data and alerts.
 func (s *Server) Restart(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,7 +94,7 @@ func (s *Server) Restart(ctx context.Context) error {
 	s.process = p
 	err = s.awaitAlerts(ctx, time.Time{})
 	if err == nil {
-		// A careful client distrusts the first evaluations after a start.
+		// Wait for later evaluations too, because a careful client distrusts the first ones after a start.
 		err = s.awaitAlerts(ctx, time.Now().Add(2*evaluationInterval))
 	}
 	if err != nil {
@@ -102,7 +103,8 @@ func (s *Server) Restart(ctx context.Context) error {
 	return err
 }
 
-// reserveAddress leaves a free port in TIME_WAIT, where it can be bound by name but is handed to nobody else.
+// reserveAddress finds a free port and leaves it in TIME_WAIT. Prometheus can then bind the port explicitly, but the
+// kernel does not assign it to anyone else.
 func reserveAddress() (string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -11,10 +11,10 @@ import (
 	"strconv"
 )
 
-// scrapeInterval is also all the time that a target has to answer.
+// scrapeInterval is also the scrape timeout.
 const scrapeInterval = "1s"
 
-// ScrapeConfig is what a server watches.
+// ScrapeConfig has the targets that a server scrapes and the rules that it evaluates.
 type ScrapeConfig struct {
 	// Jobs are entries of scrape_configs.
 	Jobs []Job
@@ -25,7 +25,7 @@ type ScrapeConfig struct {
 // Job is one entry of scrape_configs.
 type Job map[string]any
 
-// NewJob scrapes /metrics at some addresses, in plain HTTP.
+// NewJob returns a job that scrapes /metrics at the addresses over plain HTTP.
 func NewJob(name string, addresses ...string) Job {
 	return Job{"job_name": name, "static_configs": []any{map[string]any{"targets": addresses}}}
 }
@@ -46,7 +46,7 @@ type Sample struct {
 	Value  float64
 }
 
-// Query evaluates an expression at the present. Its result must be an instant vector.
+// Query evaluates an expression at the current time. The result must be an instant vector.
 func (s *Server) Query(ctx context.Context, expression string) ([]Sample, error) {
 	body, err := s.call(ctx, http.MethodGet, "/api/v1/query?query="+url.QueryEscape(expression))
 	if err != nil {

@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Domain ends the name of every Service.
+// Domain is the suffix of every Service's DNS name.
 const Domain = ".svc.cluster.local"
 
-// Names returns the addresses of each name that the cluster's DNS answers to a pod of the namespace,
-// in every form that the pod's search path completes. A pod has a name only while the headless
-// Service that its subdomain names lists it as an endpoint.
+// Names returns the DNS names that a pod in the namespace can resolve, each with its addresses. It includes every short
+// form that the pod's search path would complete. A pod has its own name only while it is an endpoint of the headless
+// Service that its subdomain names.
 func (p *Proxy) Names(namespace string) map[string][]string {
 	names := map[string][]string{}
 	services, _ := p.services.Services(namespace).List(labels.Everything()) // listing a cache cannot fail
@@ -43,7 +43,7 @@ func (p *Proxy) Names(namespace string) map[string][]string {
 	return names
 }
 
-// Dial connects to a loopback address, or to a name that lookup knows. It never asks the host's resolver.
+// Dial connects to a loopback address, or to a name that lookup resolves. It never uses the host's resolver.
 func Dial(ctx context.Context, lookup func(name string) []string, address string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {

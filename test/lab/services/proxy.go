@@ -20,7 +20,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// Proxy serves all the Services of a cluster. It reads the pods themselves, since an EndpointSlice cannot hold their addresses.
+// Proxy serves all the Services of a cluster. It finds endpoints by reading the pods, because an EndpointSlice cannot
+// contain loopback addresses.
 type Proxy struct {
 	services corelisters.ServiceLister
 	pods     corelisters.PodLister
@@ -30,10 +31,10 @@ type Proxy struct {
 	cancel   context.CancelFunc
 
 	mu        sync.Mutex
-	listeners map[string]func() // by address: each closes its listener and cuts its connections
+	listeners map[string]func() // by address: a function that closes the listener and its connections
 }
 
-// NewProxy must come before the factory is started.
+// NewProxy must be called before the factory is started.
 func NewProxy(factory informers.SharedInformerFactory, log *slog.Logger) (*Proxy, error) {
 	services := factory.Core().V1().Services()
 	nodes := factory.Core().V1().Nodes()
@@ -51,7 +52,7 @@ func NewProxy(factory informers.SharedInformerFactory, log *slog.Logger) (*Proxy
 	return p, err
 }
 
-// Close frees the addresses, and cuts the connections.
+// Close closes all listeners and connections.
 func (p *Proxy) Close() {
 	p.cancel()
 	p.sync()
@@ -64,7 +65,7 @@ type route struct {
 	node    string // if set, only the pods on this node serve
 }
 
-// routes are by address.
+// routes returns the route for each address on which the proxy should listen.
 func (p *Proxy) routes() map[string]route {
 	routes := map[string]route{}
 	services, _ := p.services.List(labels.Everything()) // listing a cache cannot fail
@@ -101,7 +102,7 @@ func (p *Proxy) addRoutes(routes map[string]route, service *corev1.Service, port
 	}
 }
 
-// LoadBalancerAddresses are those of a Service's load balancer that are on loopback.
+// LoadBalancerAddresses returns the loopback addresses of a Service's load balancer.
 func LoadBalancerAddresses(service *corev1.Service) (addresses []string) {
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		if net.ParseIP(ingress.IP).IsLoopback() {
@@ -111,7 +112,7 @@ func LoadBalancerAddresses(service *corev1.Service) (addresses []string) {
 	return addresses
 }
 
-// NodeAddress is empty for a node that has none on loopback.
+// NodeAddress returns a node's loopback address, or "" if it has none.
 func NodeAddress(node *corev1.Node) string {
 	for _, address := range node.Status.Addresses {
 		if net.ParseIP(address.Address).IsLoopback() {
@@ -159,7 +160,8 @@ func (p *Proxy) accept(ctx context.Context, listener net.Listener) {
 	}
 }
 
-// forward tries one pod only, as kube-proxy's rules do.
+// forward passes a connection to one random endpoint. Like kube-proxy's rules, it does not try another endpoint if that
+// fails.
 func (p *Proxy) forward(ctx context.Context, client *net.TCPConn) {
 	defer client.Close()
 	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
@@ -192,7 +194,7 @@ func (p *Proxy) endpoints(serviceAddress string) (endpoints []string) {
 	return endpoints
 }
 
-// ServingPods are a Service's endpoints.
+// ServingPods returns the pods that are a Service's endpoints.
 func ServingPods(lister corelisters.PodLister, service *corev1.Service) []*corev1.Pod {
 	if len(service.Spec.Selector) == 0 {
 		return nil

@@ -71,7 +71,7 @@ func TestServiceForwardsOnlyToItsReadyPods(t *testing.T) {
 	assert.Error(t, err)
 }
 
-// serveName answers each connection with the name.
+// serveName listens on a free port, and writes the name to each connection.
 func serveName(t *testing.T, ip, name string) (port int32) {
 	listener, err := net.Listen("tcp", address(ip, 0))
 	require.NoError(t, err)

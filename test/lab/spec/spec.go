@@ -1,4 +1,5 @@
-// Package spec has short forms for the parts of which the lab builds an installation's Kubernetes objects.
+// Package spec has short constructors for the parts of Kubernetes objects. The lab's installations build their objects
+// from them.
 package spec
 
 import (
@@ -16,41 +17,41 @@ type Labels map[string]string
 // With returns a copy that has one more label.
 func (l Labels) With(key, value string) Labels { return l.Merge(Labels{key: value}) }
 
-// Merge returns a copy that has the other labels too.
+// Merge returns a copy that also has the other labels.
 func (l Labels) Merge(more Labels) Labels {
 	merged := maps.Clone(l)
 	maps.Copy(merged, more)
 	return merged
 }
 
-// Selector matches all the labels.
+// Selector returns a selector that requires all of the labels.
 func (l Labels) Selector() *metav1.LabelSelector { return &metav1.LabelSelector{MatchLabels: l} }
 
-// EnvValue is a variable with a fixed value.
+// EnvValue returns an environment variable with a fixed value.
 func EnvValue(name, value string) corev1.EnvVar { return corev1.EnvVar{Name: name, Value: value} }
 
-// EnvFromField is a variable that holds a field of the pod.
+// EnvFromField returns an environment variable whose value is a field of the pod.
 func EnvFromField(name, path string) corev1.EnvVar {
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
 }
 
-// EnvFromSecret is a variable that holds a key of a Secret.
+// EnvFromSecret returns an environment variable whose value is a key of a Secret.
 func EnvFromSecret(name, secret, key string) corev1.EnvVar {
 	selector := &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: secret}, Key: key}
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: selector}}
 }
 
-// Port is a container's port.
+// Port returns a named container port.
 func Port(name string, port int32) corev1.ContainerPort {
 	return corev1.ContainerPort{Name: name, ContainerPort: port}
 }
 
-// ServicePort leads to the container's port of the given name or number.
+// ServicePort returns a Service port whose target is the container port with the given name or number.
 func ServicePort(name string, port int32, target string) corev1.ServicePort {
 	return corev1.ServicePort{Name: name, Port: port, TargetPort: intstr.Parse(target)}
 }
 
-// ServicePortsFor lead to the container's ports of the same names and numbers.
+// ServicePortsFor returns a Service port with the same name and number for each container port.
 func ServicePortsFor(ports ...corev1.ContainerPort) (same []corev1.ServicePort) {
 	for _, port := range ports {
 		same = append(same, corev1.ServicePort{Name: port.Name, Port: port.ContainerPort})
@@ -58,33 +59,33 @@ func ServicePortsFor(ports ...corev1.ContainerPort) (same []corev1.ServicePort) 
 	return same
 }
 
-// TCPProbe is a probe that connects to the port of the given name or number.
+// TCPProbe returns a probe that connects to the port with the given name or number.
 func TCPProbe(port string) *corev1.Probe {
 	return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.Parse(port)}}}
 }
 
-// Mount mounts a volume.
+// Mount returns a mount of the volume at the path.
 func Mount(volume, path string) corev1.VolumeMount {
 	return corev1.VolumeMount{Name: volume, MountPath: path}
 }
 
-// EmptyDir is a volume on the node's disk.
+// EmptyDir returns an emptyDir volume.
 func EmptyDir(name string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
 }
 
-// ConfigMapVolume holds the keys of a ConfigMap.
+// ConfigMapVolume returns a volume with the keys of a ConfigMap.
 func ConfigMapVolume(name, configMap string) corev1.Volume {
 	source := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: configMap}}
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{ConfigMap: source}}
 }
 
-// SecretVolume holds the keys of a Secret, as files of the given mode.
+// SecretVolume returns a volume with the keys of a Secret, as files with the given mode.
 func SecretVolume(name, secret string, mode int32) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret, DefaultMode: &mode}}}
 }
 
-// PVC asks for a volume of the default class.
+// PVC returns a ReadWriteOnce PVC of the default storage class.
 func PVC(name, size string) corev1.PersistentVolumeClaim {
 	return corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
@@ -92,24 +93,24 @@ func PVC(name, size string) corev1.PersistentVolumeClaim {
 	}}
 }
 
-// Resources are amounts of CPU and memory.
+// Resources returns a resource list with CPU and memory.
 func Resources(cpu, memory string) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
 }
 
-// PreferredAntiAffinity is the weakest wish that the selected pods run on different nodes.
+// PreferredAntiAffinity prefers different nodes for the selected pods, with the lowest weight.
 func PreferredAntiAffinity(pods *metav1.LabelSelector) *corev1.Affinity {
 	term := corev1.WeightedPodAffinityTerm{Weight: 1, PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: pods, TopologyKey: corev1.LabelHostname}}
 	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{term}}}
 }
 
-// RequiredAntiAffinity keeps the selected pods on different nodes.
+// RequiredAntiAffinity requires different nodes for the selected pods.
 func RequiredAntiAffinity(pods *metav1.LabelSelector) *corev1.Affinity {
 	term := corev1.PodAffinityTerm{LabelSelector: pods, TopologyKey: corev1.LabelHostname}
 	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{term}}}
 }
 
-// PreferredZoneSpread spreads the selected pods over the zones where it can.
+// PreferredZoneSpread spreads the selected pods over the zones where possible.
 func PreferredZoneSpread(pods *metav1.LabelSelector) []corev1.TopologySpreadConstraint {
 	return []corev1.TopologySpreadConstraint{{LabelSelector: pods, TopologyKey: corev1.LabelTopologyZone, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway}}
 }

@@ -1,4 +1,5 @@
-// Package statefulset shapes the Kubernetes objects of the lab's Kafka and ZooKeeper.
+// Package statefulset builds the StatefulSets, Services and PodDisruptionBudgets of Kafka and ZooKeeper in a lab
+// without a shape.
 package statefulset
 
 import (
@@ -28,8 +29,8 @@ const (
 type Set struct {
 	Name     string
 	App      string // the label app.kubernetes.io/name, and the container's name
-	Instance string // pods of one instance avoid each other's nodes, and share a budget
-	Pool     string // tells the sets of one instance apart; empty if it has only one
+	Instance string // the pods of one instance have anti-affinity to each other, and share a PodDisruptionBudget
+	Pool     string // distinguishes the sets of one instance; empty if the instance has only one set
 	Replicas int
 	Image    string
 	DataPath string
@@ -46,18 +47,18 @@ func ParsePodName(pod string) (set string, ordinal int, ok bool) {
 	return pod[:max(0, dash)], ordinal, dash > 0 && err == nil
 }
 
-// PodDNSName is the name that a set's Service gives to a pod.
+// PodDNSName returns the DNS name that a pod gets from its set's headless Service.
 func PodDNSName(pod string) string {
 	set, _, _ := ParsePodName(pod)
 	return pod + "." + set + "." + Namespace + ".svc.cluster.local"
 }
 
-// DataVolumes are a broker's or voter's data volumes. Every installation begins their names alike.
+// DataVolumes returns the data volumes of a broker or voter. In every installation their names start with "data".
 func DataVolumes(pod *corev1.Pod) []corev1.Volume {
 	return slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool { return !strings.HasPrefix(v.Name, "data") })
 }
 
-// PDB lets one of the selected pods be unavailable.
+// PDB returns a PodDisruptionBudget that lets one of the selected pods be unavailable.
 func PDB(name string, selector *metav1.LabelSelector) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: selector.MatchLabels},
@@ -65,7 +66,8 @@ func PDB(name string, selector *metav1.LabelSelector) *policyv1.PodDisruptionBud
 	}
 }
 
-// Objects returns the Service and the StatefulSet, and the budget if the instance is named after this set.
+// Objects returns the Service and the StatefulSet. If the instance is named after this set, it also returns the
+// instance's PodDisruptionBudget.
 func (s Set) Objects() []runtime.Object {
 	instance := &metav1.LabelSelector{MatchLabels: map[string]string{"app.kubernetes.io/name": s.App, InstanceLabel: s.Instance}}
 	labels := maps.Clone(instance.MatchLabels)

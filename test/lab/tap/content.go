@@ -7,20 +7,21 @@ import (
 	"strings"
 )
 
-// volatileFields are the fields in which a retry differs from the first try.
+// volatileFields are the fields in which a retry can differ from the first attempt.
 var volatileFields = []string{"resourceVersion", "managedFields", "TimeoutMillis"}
 
-// canonical prints a request without those fields, and with its lists sorted, since a client may fill them from a map.
+// canonical formats a request so that a retry gives the same text. It omits volatileFields, and sorts lists because a
+// client may have filled them from a map.
 func canonical(request any) string { return fmt.Sprint(normalize(toJSONTree(request))) }
 
-// toJSONTree turns a message into maps, lists and scalars.
+// toJSONTree converts a message to maps, lists and scalars.
 func toJSONTree(message any) (tree any) {
 	encoded, err := json.Marshal(message)
 	if err == nil {
 		err = json.Unmarshal(encoded, &tree)
 	}
 	if err != nil {
-		panic(err) // every message here was decoded into plain data
+		panic(err) // cannot happen: every message here was decoded into plain data
 	}
 	return tree
 }

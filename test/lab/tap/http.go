@@ -24,15 +24,16 @@ func (t *Tap) kubernetesHandler(credentials *rest.Config) (http.Handler, error) 
 		return nil, err
 	}
 	apiServer := httputil.NewSingleHostReverseProxy(target)
-	// The default handler logs every request that the client gives up.
+	// The default error handler would log every request that the client cancels.
 	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	if apiServer.Transport, err = rest.TransportFor(credentials); err != nil {
 		return nil, err
 	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("/api/v1/namespaces/{namespace}/pods/{pod}/portforward", t.portForward)
-	routes.Handle("/apis/authorization.k8s.io/", apiServer) // questions, although they are posted
-	// A node's Events report what was done. Nothing reads them back, and they are sent beside the steps, in no fixed order.
+	routes.Handle("/apis/authorization.k8s.io/", apiServer) // access reviews are POSTs, but change nothing
+	// Events on nodes pass like reads. They only report what was done, nothing reads them back, and their order
+	// relative to the other writes is not fixed.
 	routes.Handle("POST /api/v1/namespaces/default/events", apiServer)
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet || IsDryRun(r) {
@@ -75,7 +76,7 @@ func (t *Tap) interceptRequest(system string, w http.ResponseWriter, r *http.Req
 	}
 	maps.Copy(w.Header(), reply.Header())
 	w.WriteHeader(reply.Code)
-	_, _ = reply.Body.WriteTo(w) // the client may have left
+	_, _ = reply.Body.WriteTo(w) // fails only if the client has disconnected
 }
 
 func contentOf(r *http.Request, body []byte) string {
@@ -90,9 +91,10 @@ func contentOf(r *http.Request, body []byte) string {
 	return string(body)
 }
 
-// IsDryRun reports whether a request to Kubernetes changes nothing. A deletion and an eviction say so in their bodies.
+// IsDryRun reports whether a request to Kubernetes is a dry run. A deletion or an eviction has that option in its body
+// instead of its URL.
 func IsDryRun(r *http.Request) bool {
-	body, _ := io.ReadAll(r.Body) // the handler meets a short body in its turn
+	body, _ := io.ReadAll(r.Body) // if the body is truncated, the handler that reads it next reports that
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	object, _, _ := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
 	options, _ := object.(*metav1.DeleteOptions)

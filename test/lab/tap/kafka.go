@@ -13,7 +13,8 @@ const sizeBytes = 4
 
 var kafkaReads = regexp.MustCompile(`^(ApiVersions|Metadata|Fetch|Describe|List|SASL)`)
 
-// proxyKafka passes requests on one at a time, as a broker takes them, until either side leaves.
+// proxyKafka forwards requests until either side disconnects. It forwards one request at a time, which is how a broker
+// processes them.
 func (t *Tap) proxyKafka(client, broker io.ReadWriter) {
 	for {
 		frame, err := readFrame(client)
@@ -23,7 +24,7 @@ func (t *Tap) proxyKafka(client, broker io.ReadWriter) {
 		var reply []byte
 		exchange := func() {
 			if _, err := broker.Write(frame); err == nil {
-				reply, _ = readFrame(broker) // without one the connection ends
+				reply, _ = readFrame(broker) // a nil reply ends the connection below
 			}
 		}
 		request := parseRequest(frame)
@@ -38,7 +39,7 @@ func (t *Tap) proxyKafka(client, broker io.ReadWriter) {
 	}
 }
 
-// readFrame returns a message with the size that precedes it.
+// readFrame reads one Kafka message, and returns it with its size prefix.
 func readFrame(from io.Reader) ([]byte, error) {
 	frame := make([]byte, sizeBytes)
 	if _, err := io.ReadFull(from, frame); err != nil {
@@ -61,7 +62,7 @@ func parseRequest(frame []byte) kmsg.Request {
 		kmsg.SkipTags(&reader)
 	}
 	if err := request.ReadFrom(reader.Src); err != nil {
-		panic(err) // the client wrote it with the same library
+		panic(err) // cannot happen: the client encoded the request with the same library
 	}
 	return request
 }
@@ -78,7 +79,7 @@ func isAccepted(request kmsg.Request, reply []byte) bool {
 	return response.ReadFrom(reader.Src) == nil && !isRejected(toJSONTree(response))
 }
 
-// isRejected is true of an answer that has an error code, or a list of parts that were all refused.
+// isRejected reports whether a response has an error code, or a list whose elements were all rejected.
 func isRejected(response any) bool {
 	switch response := response.(type) {
 	case map[string]any:

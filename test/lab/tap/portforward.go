@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/test/lab/kafka"
 )
 
-// portForward ends the tunnel here, where its bytes can be read. It carries one connection,
-// and speaks only SPDY, to which a client falls back when its WebSocket is refused.
+// portForward terminates a port-forward tunnel in the tap, so that the tap can read its bytes. The tunnel carries one
+// connection. Only SPDY is supported; a client falls back to it when its WebSocket upgrade is refused.
 func (t *Tap) portForward(w http.ResponseWriter, r *http.Request) {
 	if _, err := httpstream.Handshake(r, w, []string{"portforward.k8s.io"}); err != nil {
 		return // Handshake has answered
@@ -39,7 +39,7 @@ func (t *Tap) portForward(w http.ResponseWriter, r *http.Request) {
 	case stream := <-data:
 		t.forward(r, stream)
 		_ = stream.Close()
-		_, _ = io.Copy(io.Discard, stream) // until the client has read everything and leaves
+		_, _ = io.Copy(io.Discard, stream) // wait until the client has read everything and disconnects
 	case <-tunnel.CloseChan():
 	}
 }
@@ -48,7 +48,7 @@ func (t *Tap) forward(r *http.Request, client httpstream.Stream) {
 	port := client.Headers().Get(corev1.PortHeader)
 	server, err := t.dial(r, port)
 	if err != nil {
-		return // the client sees its connection end
+		return // the client sees its connection close
 	}
 	defer server.Close()
 	if port == strconv.Itoa(kafka.ClientPort) || port == strconv.Itoa(kafka.ControllerPort) {

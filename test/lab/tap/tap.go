@@ -1,7 +1,8 @@
-// Package tap stands between one client and all that it can change in a lab: the API server, the
-// cloud's webhook and the brokers. Reads pass. Each write waits until the test says what becomes of it.
+// Package tap is an intercepting proxy between one client and everything that the client can change in a lab: the API
+// server, the cloud's webhook and the brokers. Reads pass through. Each write waits until the test delivers or drops
+// it.
 //
-// Whatever is not known to be a read counts as a write, so that a new kind cannot slip by.
+// Any request that is not known to be a read counts as a write, so that a new kind of write cannot pass unnoticed.
 package tap
 
 import (
@@ -13,12 +14,14 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// Write is a request that has left the client and has not arrived.
+// Write is an intercepted request. The client has sent it, but the server has not received it.
 type Write struct {
-	// Target is the verb and its object. Content is the rest, in a form that is the same on a retry.
+	// Target names the system, the verb and the object. Content is the rest of the request, in a form that is the same
+	// on a retry.
 	Target, Content string
 	Tap             *Tap
-	// Deliver sends the request on, once, and reports whether it was accepted. The client hears nothing yet.
+	// Deliver forwards the request, and reports whether the server accepted it. Call it at most once. The client gets
+	// no reply until ReleaseReply.
 	Deliver func() bool
 
 	released chan struct{}
@@ -27,13 +30,14 @@ type Write struct {
 // ReleaseReply lets the reply to a delivered write reach the client.
 func (w Write) ReleaseReply() { close(w.released) }
 
-// Tap is one client's way into a lab. The client must reach pods by port-forward, and Kafka without TLS.
+// Tap is the proxy for one client. The client must reach pods by port-forward, and Kafka without TLS.
 type Tap struct {
 	KubernetesURL, CloudURL string
 
 	lab    *lab.Lab
 	writes chan<- Write
-	// tunnels has the addresses from which it has dialled pods, by which Redpanda's callers are told apart.
+	// tunnels has the local addresses of this tap's connections to pods. They distinguish this client's requests to
+	// Redpanda from those of other clients.
 	tunnels sync.Map
 
 	closed  chan struct{}
@@ -41,7 +45,7 @@ type Tap struct {
 	stops   []func()
 }
 
-// Start returns a tap that sends each write to the channel. It speaks to the API server with the given credentials.
+// Start returns a tap that sends each write to the channel. The tap uses the given credentials for the API server.
 func Start(l *lab.Lab, credentials *rest.Config, writes chan<- Write) (*Tap, error) {
 	t := &Tap{lab: l, writes: writes, closed: make(chan struct{})}
 	apiServer, err := t.kubernetesHandler(credentials)
@@ -57,7 +61,7 @@ func Start(l *lab.Lab, credentials *rest.Config, writes chan<- Write) (*Tap, err
 	return t, nil
 }
 
-// Close cuts the client off. Writes that wait are lost, and so are replies. It may be called again.
+// Close disconnects the client. Waiting writes and unreleased replies are lost. It is safe to call more than once.
 func (t *Tap) Close() {
 	t.closing.Do(func() {
 		close(t.closed)
@@ -67,7 +71,8 @@ func (t *Tap) Close() {
 	})
 }
 
-// intercept offers a write to the test, and reports whether the client may have the reply.
+// intercept passes a write to the test and waits. It returns true once the test releases the reply, and false if the
+// tap is closed first.
 func (t *Tap) intercept(target, content string, deliver func() bool) bool {
 	write := Write{Target: target, Content: content, Tap: t, Deliver: deliver, released: make(chan struct{})}
 	select {

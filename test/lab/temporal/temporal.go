@@ -1,4 +1,4 @@
-// Package temporal runs Temporal's development server.
+// Package temporal runs Temporal's development server, and a TLS proxy that makes it look like a secured server.
 package temporal
 
 import (
@@ -21,17 +21,18 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// host is not in the lab's own subnet, because the server's parts look for each other here whatever they are bound to.
+// host is outside the lab's own address block, because the server's internal services connect to each other at
+// 127.0.0.1 regardless of the address that they listen on.
 const host = "127.0.0.1"
 
 // DefaultNamespace exists on every server.
 const DefaultNamespace = client.DefaultNamespace
 
-// Config says where a server lives.
+// Config says where a server finds its program and keeps its files.
 type Config struct {
 	Tools    tools.Dir
 	Logs     string
-	Database string // the file for its state, which is otherwise kept in memory
+	Database string // the file for the server's state; if empty, the state is kept in memory
 }
 
 // Server is a running Temporal with its web UI.
@@ -43,7 +44,7 @@ type Server struct {
 	namespaces atomic.Int64
 }
 
-// Start returns once the default namespace can be used.
+// Start starts a server, and returns once the default namespace can be used.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	frontendPort, err := reservePort()
 	if err != nil {
@@ -56,7 +57,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	args := []string{
 		"server", "start-dev", "--disable-config-file", "--log-level=error",
 		"--ip=" + host, "--port=" + frontendPort, "--ui-port=" + uiPort,
-		// These workers run schedules and batch operations, and would poll in each namespace for ever.
+		// Disable the system workers for schedules and batch operations, which would poll in every namespace forever.
 		"--dynamic-config-value=worker.perNamespaceWorkerCount=0",
 	}
 	if config.Database != "" {
@@ -82,7 +83,8 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 // Kill ends the server at once.
 func (s *Server) Kill() { s.process.Kill() }
 
-// Restart kills the server, and returns once another serves at the same addresses. Only a Database survives.
+// Restart kills the server, and returns once a new one serves at the same addresses. State survives only with
+// Config.Database.
 func (s *Server) Restart(ctx context.Context) error {
 	next, err := s.process.Restart()
 	if err != nil {
@@ -92,7 +94,7 @@ func (s *Server) Restart(ctx context.Context) error {
 	return s.await(ctx, DefaultNamespace)
 }
 
-// AddNamespace returns the name of a new, empty namespace, once it can be used.
+// AddNamespace creates an empty namespace, and returns its name once it can be used.
 func (s *Server) AddNamespace(ctx context.Context) (string, error) {
 	namespaces, err := client.NewNamespaceClient(client.Options{HostPort: s.Address, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
 	if err != nil {
@@ -111,7 +113,8 @@ func (s *Server) await(ctx context.Context, namespace string) error {
 	return s.process.Await(ctx, func(ctx context.Context) error { return s.listWorkflows(ctx, namespace) })
 }
 
-// reservePort leaves a free port in TIME_WAIT, where it can be bound by name but is handed to nobody else.
+// reservePort finds a free port and leaves it in TIME_WAIT. The server can then bind the port explicitly, but the
+// kernel does not assign it to anyone else.
 func reservePort() (string, error) {
 	listener, err := net.Listen("tcp", host+":0")
 	if err != nil {
@@ -131,7 +134,7 @@ func reservePort() (string, error) {
 	return port, errors.Join(err, accepted.Close())
 }
 
-// listWorkflows passes through the UI, the frontend and the namespace registry.
+// listWorkflows is the readiness check. One request exercises the UI, the frontend and the namespace registry.
 func (s *Server) listWorkflows(ctx context.Context, namespace string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.UI+"/api/v1/namespaces/"+namespace+"/workflows", nil)
 	if err != nil {

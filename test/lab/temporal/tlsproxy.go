@@ -21,16 +21,16 @@ import (
 	"github.com/decant/decant/test/lab/pki"
 )
 
-// AuthRequirements are what a Front asks of its callers.
+// AuthRequirements are the credentials that a TLSProxy requires of its clients.
 type AuthRequirements struct {
-	// ClientCAs, if set, must have signed the caller's certificate.
+	// ClientCAs, if set, must have signed the client's certificate.
 	ClientCAs *x509.CertPool
-	// APIKey, if set, must come with every call, beside the header temporal-namespace with Namespace.
+	// APIKey, if set, must be sent with every call. The header temporal-namespace must then equal Namespace.
 	APIKey, Namespace string
 }
 
-// TLSProxy ends TLS before a Temporal that cannot, as the development server cannot. Like Temporal Cloud
-// it refuses ORDER BY in a listing. It serves the workflow service alone.
+// TLSProxy terminates TLS in front of Temporal's development server, which does not support TLS. Like Temporal Cloud,
+// it rejects ORDER BY in a list query. It serves only the workflow service.
 type TLSProxy struct {
 	Address string
 
@@ -43,7 +43,7 @@ type TLSProxy struct {
 	methods      []string
 }
 
-// StartTLSProxy serves on loopback, under the certificate, for the Temporal at upstream.
+// StartTLSProxy starts a proxy on loopback that presents the certificate and forwards to the Temporal at upstream.
 func StartTLSProxy(upstream string, certificate pki.Pair, requirements AuthRequirements) (*TLSProxy, error) {
 	serverCert, err := certificate.TLS()
 	if err != nil {
@@ -67,17 +67,17 @@ func StartTLSProxy(upstream string, certificate pki.Pair, requirements AuthRequi
 	p.Address = listener.Addr().String()
 	p.server = grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{GetConfigForClient: configForClient})), grpc.UnaryInterceptor(p.intercept))
 	workflowservice.RegisterWorkflowServiceServer(p.server, service)
-	go func() { _ = p.server.Serve(listener) }() // it ends with Close
+	go func() { _ = p.server.Serve(listener) }() // ends only through Close
 	return p, nil
 }
 
-// Close stops the front, and leaves its Temporal running.
+// Close stops the proxy. The Temporal behind it keeps running.
 func (p *TLSProxy) Close() {
 	p.server.Stop()
 	_ = p.upstream.Close()
 }
 
-// SetRequirements changes the demands and cuts every connection, as a restart would.
+// SetRequirements changes the required credentials and closes every connection, as a restart would.
 func (p *TLSProxy) SetRequirements(requirements AuthRequirements) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -87,7 +87,7 @@ func (p *TLSProxy) SetRequirements(requirements AuthRequirements) {
 	p.requirements, p.connections = requirements, nil
 }
 
-// Methods names the calls that were let through, each once and sorted.
+// Methods returns the distinct names of the methods that were forwarded, sorted.
 func (p *TLSProxy) Methods() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -119,7 +119,7 @@ func (p *TLSProxy) checkRequest(ctx context.Context, request any, method string)
 		return slices.Equal(metadata.ValueFromIncomingContext(ctx, header), []string{value})
 	}
 	if want := p.requirements; want.APIKey != "" && (!has("authorization", "Bearer "+want.APIKey) || !has("temporal-namespace", want.Namespace)) {
-		return serviceerror.NewPermissionDenied("Request unauthorized.", "") // all that Temporal's authorizer tells
+		return serviceerror.NewPermissionDenied("Request unauthorized.", "") // Temporal's authorizer gives no more detail than this
 	}
 	if listing, isList := request.(*workflowservice.ListWorkflowExecutionsRequest); isList && strings.Contains(strings.ToUpper(listing.GetQuery()), "ORDER BY") {
 		return serviceerror.NewInvalidArgument("ORDER BY is not supported")

@@ -44,13 +44,13 @@ func (d Dir) isInstalled() bool {
 	return err == nil
 }
 
-// Bin is the folder of the programs.
+// Bin returns the folder of the programs.
 func (d Dir) Bin() string { return filepath.Join(string(d), "conda", "bin") }
 
-// Program is the path of one program.
+// Program returns the path of one program.
 func (d Dir) Program(name string) string { return filepath.Join(d.Bin(), name) }
 
-// Cache is the folder for what one lab derives from the tools for the next.
+// Cache returns the folder for files that one lab derives from the tools and later labs reuse.
 func (d Dir) Cache() string { return filepath.Join(string(d), "cache") }
 
 // Java returns the installed java, or else the one on PATH.

@@ -11,7 +11,7 @@ import (
 // The versions that `make tools` installs. `make soak-tools` adds others, in the folder soak.
 const (
 	defaultKafka      = "4.1"
-	ZooKeeperKafka    = "3.9" // the last one that can use ZooKeeper
+	ZooKeeperKafka    = "3.9" // the last Kafka version that supports ZooKeeper
 	defaultKubernetes = "1.34"
 )
 
@@ -33,7 +33,8 @@ func (d Dir) WithKubernetes(version string) (Dir, error) {
 	return Dir(filepath.Dir(filepath.Dir(filepath.Dir(record)))), err
 }
 
-// findVersion returns the file in one of the folders whose name is the prefix and then the version.
+// findVersion returns the file whose name is the prefix followed by the version. It searches the folders that match the
+// glob pattern folders.
 func (d Dir) findVersion(program, version, folders, prefix string) (string, error) {
 	var installed []string
 	for _, parent := range []string{"", "soak", "soak/*"} {

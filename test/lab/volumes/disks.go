@@ -18,12 +18,11 @@ import (
 type Disks struct {
 	Client kubernetes.Interface
 	Root   string
-	// BeforeErase is told of each folder that is about to be lost, with all below it.
+	// BeforeErase is called before a folder and everything below it is erased.
 	BeforeErase func(folder string)
 }
 
-// Mount returns the folder of each of a scheduled pod's volumes, by name.
-// It fails while a claim is unbound.
+// Mount returns the folder of each volume of a scheduled pod, by volume name. It fails if a PVC is not bound yet.
 func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, error) {
 	folders := map[string]string{}
 	for _, volume := range pod.Spec.Volumes {
@@ -49,7 +48,7 @@ func (d *Disks) Mount(ctx context.Context, pod *corev1.Pod) (map[string]string, 
 	return folders, nil
 }
 
-// Unmount erases the emptyDir volumes of a pod that has ended for good.
+// Unmount erases the emptyDir volumes of a pod that has been deleted.
 func (d *Disks) Unmount(pod *corev1.Pod) error { return d.erase(d.PodFolder(pod)) }
 
 // EraseMachine erases everything stored on a node's machine.
@@ -83,13 +82,13 @@ func (d *Disks) volumeFolder(volume *corev1.PersistentVolume, node string) (stri
 	return "", fmt.Errorf("the lab cannot mount the kind of volume %s", volume.Name)
 }
 
-// PodFolder holds what lasts only as long as the pod.
+// PodFolder returns the folder for files that last only as long as the pod.
 func (d *Disks) PodFolder(pod *corev1.Pod) string {
 	return d.onMachine(pod.Spec.NodeName, "/var/lib/kubelet/pods/"+string(pod.UID))
 }
 
 func (d *Disks) onMachine(node, path string) string {
-	// Cleaning a rooted path drops any "..", which keeps it inside the lab's folder.
+	// Cleaning an absolute path removes any "..", which keeps the result inside the lab's folder.
 	return filepath.Join(d.Root, "machines", filepath.Clean("/"+node), filepath.Clean("/"+path))
 }
 

@@ -22,15 +22,15 @@ const (
 	NetworkClass = "network"
 )
 
-// SelectedNodeAnnotation is the annotation by which the scheduler asks for a claim's volume.
+// SelectedNodeAnnotation is set on a PVC by the scheduler, to ask for a volume on that node.
 const SelectedNodeAnnotation = "volume.kubernetes.io/selected-node"
 
 const provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
 
 var drivers = map[string]string{LocalClass: "lab.example/local", NetworkClass: "ebs.csi.aws.com"}
 
-// Provisioner makes a volume for each scheduled claim, and erases released
-// volumes whose policy is Delete.
+// Provisioner creates a volume for each PVC that has a selected node, and erases released volumes whose reclaim policy
+// is Delete.
 type Provisioner struct {
 	disks   *Disks
 	reclaim corev1.PersistentVolumeReclaimPolicy
@@ -66,7 +66,7 @@ func (p *Provisioner) Classes() []runtime.Object {
 	}
 }
 
-// Run works until ctx ends. What fails in one pass is tried again in the next.
+// Run provisions and reclaims volumes until ctx ends. Whatever fails is retried in the next pass.
 func (p *Provisioner) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		pvcs, _ := p.pvcs.List(labels.Everything()) // listing a cache cannot fail
@@ -91,7 +91,7 @@ func (p *Provisioner) provision(ctx context.Context, pvc *corev1.PersistentVolum
 	}
 	node, err := p.disks.Client.CoreV1().Nodes().Get(ctx, nodeName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		// As real provisioners do, hand the choice back to the scheduler.
+		// Like real provisioners, remove the annotation so that the scheduler chooses another node.
 		pvc = pvc.DeepCopy()
 		delete(pvc.Annotations, SelectedNodeAnnotation)
 		_, err = p.disks.Client.CoreV1().PersistentVolumeClaims(pvc.Namespace).Update(ctx, pvc, metav1.UpdateOptions{})
@@ -144,7 +144,7 @@ func (p *Provisioner) reclaimVolume(ctx context.Context, volume *corev1.Persiste
 	return p.disks.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, *metav1.NewPreconditionDeleteOptions(string(volume.UID)))
 }
 
-// nodeOf names the node of a local volume, and is empty for a network one.
+// nodeOf returns the node of a local volume, or "" for a network volume.
 func nodeOf(volume *corev1.PersistentVolume) string {
 	if volume.Spec.NodeAffinity == nil {
 		return ""

@@ -25,7 +25,7 @@ func upCommand() *cobra.Command {
 		Short: "Start a lab, and return once its cluster is healthy",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Options would read a zero as a wish for the default.
+			// In Options, zero means the default, so an explicit zero would be silently replaced.
 			if min(options.Brokers, options.Racks, options.ReplicationFactor) < 1 || options.MoveTime <= 0 {
 				return errors.New("--brokers, --racks, --rf and --move-time must be above zero")
 			}
@@ -79,7 +79,8 @@ func upCommand() *cobra.Command {
 	return cmd
 }
 
-// findDecant lets the default be missing, since most labs run no such pod.
+// findDecant returns the absolute path of the decant program. It does not check that the default path exists, because
+// most labs run no Decant pod.
 func findDecant(given string) (string, error) {
 	if given == "" {
 		self, err := os.Executable()
@@ -157,7 +158,7 @@ func downCommand() *cobra.Command {
 	}, &dir)
 }
 
-// serveCommand is the detached process that `up` leaves behind.
+// serveCommand is the hidden command that `up` runs as a detached process.
 func serveCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "serve",

@@ -21,7 +21,7 @@ import (
 
 const (
 	demoID       = "demo"
-	demoMoveTime = 22 * time.Second // long enough to interrupt, and four of them fit well within five minutes
+	demoMoveTime = 22 * time.Second // long enough to interrupt a move, and short enough for four moves within five minutes
 	demoTimeout  = 10 * time.Minute
 	mebibyte     = 1 << 20
 )
@@ -33,7 +33,7 @@ func demoCommand() *cobra.Command {
 		Short: "Upgrade a pool of three brokers in a fresh lab, kill the worker mid-move, and audit the result",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			runtime.LockOSThread() // the children die with the thread that started them
+			runtime.LockOSThread() // child processes are killed when the thread that started them ends
 			ctx, cancel := context.WithTimeout(cmd.Context(), demoTimeout)
 			defer cancel()
 			return runDemo(ctx, lab.System(system), program, cmd.OutOrStdout())
@@ -116,13 +116,13 @@ func (d demo) upgrade(ctx context.Context) error {
 
 func (d demo) command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, name, arguments...)
-	// Nothing else of the caller's environment, which may point at a real Temporal.
+	// Pass nothing else from the caller's environment, because it may point at a real Temporal.
 	cmd.Env = append(d.Env(), "HOME="+d.Dir, "TERM="+os.Getenv("TERM"))
 	cmd.SysProcAttr = process.KillWithParent()
 	return cmd
 }
 
-// visibleCommand prepares a decant command whose output the viewer sees.
+// visibleCommand prints a decant command line, and returns a command whose output is shown too.
 func (d demo) visibleCommand(ctx context.Context, arguments ...string) *exec.Cmd {
 	cmd := d.command(ctx, d.program, arguments...)
 	fmt.Fprintf(d.out, "\n$ decant %s\n", strings.Join(arguments, " "))
@@ -151,7 +151,7 @@ func (d demo) awaitWorker(ctx context.Context) error {
 	})
 }
 
-// awaitMidMove returns the share of the bytes that has moved, once that is a quarter.
+// awaitMidMove waits until at least a quarter of the bytes have moved, and returns the percentage.
 func (d demo) awaitMidMove(ctx context.Context) (percent int64, err error) {
 	err = poll(ctx, func() (bool, error) {
 		var status struct {
@@ -185,6 +185,6 @@ func poll(ctx context.Context, reached func() (bool, error)) error {
 }
 
 func kill(cmd *exec.Cmd) {
-	_ = cmd.Process.Kill() // it may have ended
+	_ = cmd.Process.Kill() // fails only if the process has already ended
 	_ = cmd.Wait()
 }
