@@ -1,6 +1,7 @@
 // Command cluster-api runs Cluster API's own controllers and admission webhooks for Clusters, MachineDeployments,
-// MachineSets and Machines, against the cluster of KUBECONFIG. Unlike Cluster API's program it installs its CRDs
-// and webhooks, and listens only on loopback. It is a module of its own because Cluster API needs another client-go than Decant does.
+// MachineSets and Machines, against the cluster that KUBECONFIG names. Unlike the official program, it installs the
+// CRDs and webhooks itself and listens only on loopback. It is a separate module because Cluster API needs a
+// different version of client-go than Decant.
 package main
 
 import (

@@ -1,6 +1,6 @@
-// Command karpenter runs Karpenter's own controllers on its kwok cloud, against the cluster of KUBECONFIG.
-// Unlike Karpenter's program it installs its CRDs, and listens on no port.
-// It is a module of its own because Karpenter needs another client-go than Decant does.
+// Command karpenter runs Karpenter's own controllers with the kwok cloud provider, against the cluster that
+// KUBECONFIG names. Unlike the official program, it installs the CRDs itself and listens on no port.
+// It is a separate module because Karpenter needs a different version of client-go than Decant.
 package main
 
 import (
@@ -60,7 +60,7 @@ func run(ctx context.Context) error {
 	return manager.Start(ctx)
 }
 
-// addIndexes adds the fields by which Karpenter's controllers list objects.
+// addIndexes adds the cache indexes that Karpenter's controllers need to list objects by field.
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	errs := []error{
 		index(ctx, indexer, &corev1.Pod{}, "spec.nodeName", func(pod *corev1.Pod) string { return pod.Spec.NodeName }),

@@ -43,7 +43,8 @@ func (l *Lab) deploy(ctx context.Context) error {
 	for want := l.initialPodCount(); len(placed) < want; {
 		var placement map[*corev1.Pod]string
 		if err := await(ctx, func() error {
-			if placement = l.chooseInitialNodes(placed, plain); len(placement) == 0 {
+			placement = l.chooseInitialNodes(placed, plain)
+			if len(placement) == 0 {
 				return fmt.Errorf("%d of %d pods exist; see %s", len(placed), want, l.LogDir())
 			}
 			return nil
@@ -192,7 +193,7 @@ func (l *Lab) awaitPDBs(ctx context.Context) error {
 			}
 			pods, _ := l.informers.Core().V1().Pods().Lister().Pods(pdb.Namespace).List(selector) // listing a cache cannot fail
 			if status := pdb.Status; int(status.CurrentHealthy) < len(pods) || status.CurrentHealthy < status.ExpectedPods {
-				return fmt.Errorf("disruption budget %s is not up to date", pdb.Name)
+				return fmt.Errorf("the status of PodDisruptionBudget %s is not up to date", pdb.Name)
 			}
 		}
 		return nil

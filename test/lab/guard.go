@@ -36,17 +36,25 @@ func (l *Lab) registerGuard(ctx context.Context) error {
 		return err
 	}
 	config, err := os.ReadFile(l.ConfigFile)
-	cert, key, secretFile, secret := l.statePath("guard.crt"), l.statePath("guard.key"), l.statePath("guard.secret"), strings.ToLower(rand.Text()+rand.Text())
-	err = errors.Join(err, os.WriteFile(cert, pair.Cert, 0o600), os.WriteFile(key, pair.Key, 0o600),
-		os.WriteFile(secretFile, []byte(secret), 0o600), os.WriteFile(l.ConfigFile, fmt.Appendf(config, "guard: {certFile: %q, keyFile: %q, secretFile: %q}\n", cert, key, secretFile), 0o600))
+	cert, key, secretFile := l.statePath("guard.crt"), l.statePath("guard.key"), l.statePath("guard.secret")
+	secret := strings.ToLower(rand.Text() + rand.Text())
+	config = fmt.Appendf(config, "guard: {certFile: %q, keyFile: %q, secretFile: %q}\n", cert, key, secretFile)
+	err = errors.Join(err,
+		os.WriteFile(cert, pair.Cert, 0o600),
+		os.WriteFile(key, pair.Key, 0o600),
+		os.WriteFile(secretFile, []byte(secret), 0o600),
+		os.WriteFile(l.ConfigFile, config, 0o600),
+	)
 	if err != nil {
 		return err
 	}
 	_, err = l.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &admissionv1.ValidatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: "lab-guard"},
 		Webhooks: []admissionv1.ValidatingWebhook{{
-			Name:         "guard.decant.invalid",
-			ClientConfig: admissionv1.WebhookClientConfig{URL: new("https://" + l.options.Guard + "/evictions/" + secret), CABundle: l.controlPlane.Authority.Cert()},
+			Name: "guard.decant.invalid",
+			ClientConfig: admissionv1.WebhookClientConfig{
+				URL: new("https://" + l.options.Guard + "/evictions/" + secret), CABundle: l.controlPlane.Authority.Cert(),
+			},
 			Rules: []admissionv1.RuleWithOperations{{
 				Operations: []admissionv1.OperationType{admissionv1.Create},
 				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},

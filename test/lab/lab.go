@@ -124,7 +124,7 @@ func (l *Lab) AddNode(ctx context.Context, zone string) (string, error) {
 // RestartTemporal kills Temporal with SIGKILL, and returns once it serves again.
 func (l *Lab) RestartTemporal(ctx context.Context) error {
 	if !l.options.TemporalOnDisk {
-		return errors.New("without the option TemporalOnDisk, a restart would lose Temporal's state")
+		return errors.New("restarting Temporal requires the option TemporalOnDisk, or its state would be lost")
 	}
 	return l.temporal.Restart(ctx)
 }

@@ -22,8 +22,6 @@ func (l *Lab) startNetwork() (err error) {
 	return nil
 }
 
-// The systems are prepared before the network exists, and so reach it through these.
-
 // clusterDNSNames and dialFromOutside look up the proxy and the outside environment on each call, because the systems
 // that use them are created before startNetwork runs.
 func (l *Lab) clusterDNSNames() map[string][]string { return l.proxy.Names(Namespace) }

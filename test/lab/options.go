@@ -55,18 +55,17 @@ type Options struct {
 	System System // default: the Shape's system, or else Kafka
 	// Shape gives the brokers the objects, listeners, logins and start-up rules of a real installation.
 	Shape Shape
-	// KubernetesVersion is the version of the control plane. The default is 1.34, and `make soak-tools` installs
-	// others.
+	// KubernetesVersion is the control plane's version, by default 1.34. `make soak-tools` installs others.
 	KubernetesVersion string
 	// OutsideRetries is how long the auditor's outside clients retry a write. The default is 30s.
 	OutsideRetries time.Duration
 
-	Brokers           int           // 3
+	Brokers           int           // default 3
 	BrokersPerNode    int           // default 1; with more, brokers have no anti-affinity and broker-i starts on old-(i/BrokersPerNode)
-	Racks             int           // 1
+	Racks             int           // default 1
 	ReplicationFactor int           // default 3, or Brokers if that is less
 	SpareNodes        int           // empty nodes new-i that can run a broker; `lab up` defaults to 1
-	PlainNodes        int           // none
+	PlainNodes        int           // nodes plain-i, which run Deployments and never a broker
 	MoveTime          time.Duration // about how long it takes to empty one broker; default 5s
 
 	PlainWorkloads      int            // the number of Deployments that share the nodes without brokers; default 1
@@ -152,22 +151,23 @@ func (o Options) withDefaults() Options {
 
 // Validate reports what is wrong with the options, once defaults are applied.
 func (o Options) Validate() error {
-	switch o = o.withDefaults(); {
+	o = o.withDefaults()
+	switch {
 	case o.System != Kafka && o.System != Redpanda && o.System != None:
 		return fmt.Errorf("unknown system %q: choose %s, %s or %s", o.System, Kafka, Redpanda, None)
 	case min(o.Brokers, o.Racks, o.ReplicationFactor, o.SpareNodes, o.PlainNodes, o.PlainWorkloads, o.FirstBrokerID, o.BrokersPerNode, o.SecondSet) < 0,
 		o.BytesPerBroker < 0, min(o.MoveTime, o.PodStartTime, o.PodStopTime) < 0:
-		return errors.New("counts, sizes, ids and times cannot be negative")
+		return errors.New("counts, sizes, ids and durations cannot be negative")
 	case o.System == None && o.Brokers > 0:
-		return fmt.Errorf("system %s has no brokers", None)
+		return fmt.Errorf("system %s cannot have brokers", None)
 	case o.PlainWorkloads > max(1, o.PlainNodes):
-		return fmt.Errorf("%d plain nodes cannot fill %d workloads", o.PlainNodes, o.PlainWorkloads)
+		return fmt.Errorf("%d plain nodes are too few for %d plain workloads: each workload needs a node", o.PlainNodes, o.PlainWorkloads)
 	case !maxUnavailablePattern.MatchString(string(o.PlainMaxUnavailable)):
-		return fmt.Errorf("the plain budget is %q: give a count, a percentage or %s", o.PlainMaxUnavailable, NoPDB)
+		return fmt.Errorf("invalid maxUnavailable %q for the plain workloads: give a count, a percentage or %s", o.PlainMaxUnavailable, NoPDB)
 	case o.ReplicationFactor > o.Brokers:
-		return fmt.Errorf("replication factor %d needs as many brokers, and there are %d", o.ReplicationFactor, o.Brokers)
+		return fmt.Errorf("replication factor %d is more than the %d brokers", o.ReplicationFactor, o.Brokers)
 	case o.System != None && o.Racks > o.brokerNodeCount():
-		return fmt.Errorf("%d brokers on %d nodes cannot fill %d racks", o.Brokers, o.brokerNodeCount(), o.Racks)
+		return fmt.Errorf("%d brokers on %d nodes are too few for %d racks: each rack needs a node", o.Brokers, o.brokerNodeCount(), o.Racks)
 	case o.DataVolume != LocalPVC && o.DataVolume != NetworkPVC && o.DataVolume != EmptyDir && o.DataVolume != HostPath:
 		return fmt.Errorf("unknown kind of data volume %q", o.DataVolume)
 	}
@@ -177,29 +177,30 @@ func (o Options) Validate() error {
 func (o Options) validateTopology() error {
 	switch {
 	case o.System != Kafka && (o.Colocate || o.FirstBrokerID != 0 || o.SecureListeners):
-		return errors.New("colocated controllers, a first broker id and secure listeners are options of Kafka only")
+		return errors.New("the options Colocate, FirstBrokerID and SecureListeners require the system kafka")
 	case o.System != Kafka && (o.Combined || o.SharedPDB || o.SecondSet != 0 || o.BytesPerBroker != 0 || o.NoThrottle):
-		return errors.New("combined nodes, a shared budget, a second set, the bytes per broker and no throttle are options of Kafka only")
+		return errors.New("the options Combined, SharedPDB (--shared-budget), SecondSet, BytesPerBroker and NoThrottle require the system kafka")
 	case o.System != Kafka && o.KafkaVersion+o.MetadataVersion != "":
-		return errors.New("a Kafka version and a metadata version are options of Kafka only")
+		return errors.New("the options KafkaVersion and MetadataVersion require the system kafka")
 	case (o.ZooKeeper || o.Shape == CPHelm) && o.KafkaVersion >= "4":
-		return fmt.Errorf("version %s of Kafka cannot use ZooKeeper", o.KafkaVersion)
+		return fmt.Errorf("version %s of Kafka cannot use ZooKeeper: choose a version before 4.0", o.KafkaVersion)
 	case o.System != Redpanda && o.SecondCluster:
-		return errors.New("a second cluster is an option of Redpanda only")
+		return errors.New("the option SecondCluster requires the system redpanda")
 	case o.System == Redpanda && o.ZooKeeper:
-		return errors.New("only Kafka can use ZooKeeper")
+		return errors.New("the option ZooKeeper cannot be used with the system redpanda")
 	case o.Colocate && o.Combined, o.ZooKeeper && (o.Colocate || o.Combined):
-		return errors.New("choose one of colocated controllers, combined nodes and ZooKeeper")
+		return errors.New("choose at most one of the options Colocate, Combined and ZooKeeper")
 	case o.Strimzi && (o.System != Kafka || o.ZooKeeper || o.Combined || o.DynamicQuorum || o.SharedPDB || o.SecondSet+o.FirstBrokerID > 0):
-		return errors.New("the stand-in for Strimzi runs only Kafka, with ids and a budget of its own, and controllers that are apart from the brokers and static")
+		return errors.New("the option Strimzi requires the system kafka, and cannot be used with " +
+			"ZooKeeper, Combined, DynamicQuorum, SharedPDB (--shared-budget), SecondSet or FirstBrokerID")
 	case o.Strimzi && (o.DataVolume != LocalPVC || o.CachePVC || o.BrokersPerNode > 1):
-		return errors.New("the stand-in for Strimzi puts each broker on a node of its own, and on local claims")
+		return errors.New("the option Strimzi requires local PVCs and one broker on each node, and cannot be used with CachePVC")
 	case o.OutsideServices && (o.System != Kafka || o.SecureListeners || o.Strimzi || o.Combined || o.SecondSet > 0):
-		return errors.New("outside Services are for one StatefulSet of Kafka brokers that have no other listener")
+		return errors.New("the option OutsideServices requires the system kafka, and cannot be used with SecureListeners, Strimzi, Combined or SecondSet")
 	case o.ACLs && (!o.SecureListeners || o.ZooKeeper):
-		return errors.New("ACLs are for Kafka on KRaft with secure listeners")
+		return errors.New("the option ACLs requires SecureListeners, and cannot be used with ZooKeeper")
 	case o.DynamicQuorum && !o.Colocate:
-		return errors.New("a dynamic quorum needs colocated controllers")
+		return errors.New("the option DynamicQuorum requires Colocate")
 	}
 	return nil
 }

@@ -75,13 +75,13 @@ func (o Options) validateShape() error {
 	case o.Brokers < 3:
 		return fmt.Errorf("shape %s needs at least 3 brokers", o.Shape)
 	case o.Racks > 1 && !shape.supportsRacks:
-		return fmt.Errorf("shape %s cannot tell a broker its zone, so it has one rack", o.Shape)
+		return fmt.Errorf("shape %s cannot set a broker's rack from its zone, so it supports only one rack", o.Shape)
 	case o.Colocate || o.Combined || o.DynamicQuorum || o.ZooKeeper || o.Strimzi || o.SharedPDB:
-		return fmt.Errorf("shape %s decides the quorum, the operator and the PodDisruptionBudgets itself", o.Shape)
+		return fmt.Errorf("shape %s defines its own quorum, operator and PodDisruptionBudgets: remove the options for them", o.Shape)
 	case o.SecondSet > 0 || o.SecondCluster || o.BrokersPerNode > 1:
-		return fmt.Errorf("shape %s is one cluster with one broker on each node", o.Shape)
+		return fmt.Errorf("shape %s supports only one cluster, with one broker on each node", o.Shape)
 	case o.FirstBrokerID != 0 || o.SecureListeners || o.OutsideServices || o.DataVolume != LocalPVC || o.CachePVC:
-		return fmt.Errorf("shape %s decides the ids, the listeners and the volumes itself", o.Shape)
+		return fmt.Errorf("shape %s defines its own broker ids, listeners and volumes: remove the options for them", o.Shape)
 	}
 	return nil
 }

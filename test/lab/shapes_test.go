@@ -14,10 +14,10 @@ func TestShapeRejectsConflictingOptions(t *testing.T) {
 		`unknown shape "bitname": choose one of bitnami,`: {Shape: "bitname"},
 		"shape bitnami runs kafka, not redpanda":          {Shape: Bitnami, System: Redpanda},
 		"needs at least 3 brokers":                        {Shape: RedpandaV1, Brokers: 2},
-		"so it has one rack":                              {Shape: CPHelm, Racks: 3},
-		"decides the quorum":                              {Shape: Bitnami, Colocate: true},
-		"one cluster with one broker on each node":        {Shape: RedpandaChart, SecondCluster: true},
-		"the listeners and the volumes":                   {Shape: ConfluentPlain, DataVolume: EmptyDir},
+		"so it supports only one rack":                    {Shape: CPHelm, Racks: 3},
+		"defines its own quorum":                          {Shape: Bitnami, Colocate: true},
+		"one cluster, with one broker on each node":       {Shape: RedpandaChart, SecondCluster: true},
+		"broker ids, listeners and volumes":               {Shape: ConfluentPlain, DataVolume: EmptyDir},
 	} {
 		assert.ErrorContains(t, options.Validate(), message)
 	}

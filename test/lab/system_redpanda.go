@@ -11,7 +11,8 @@ import (
 
 func (l *Lab) startRedpanda() (err error) {
 	options := l.options.redpandaOptions()
-	if l.Redpanda, _, err = l.addRedpandaChart(options); err == nil && l.options.SecondCluster {
+	l.Redpanda, _, err = l.addRedpandaChart(options)
+	if err == nil && l.options.SecondCluster {
 		options.Namespace = SecondNamespace
 		l.SecondRedpanda, _, err = l.addRedpandaChart(options)
 	}

@@ -15,7 +15,9 @@ func (l *Lab) startZooKeeper() error {
 
 // addZooKeeper adds a ZooKeeper system. The caller sets the system's Kubernetes objects.
 func (l *Lab) addZooKeeper(pods []string) (_ *system, err error) {
-	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), DNSRecords: l.clusterDNSNames})
+	l.ZooKeeper, err = zookeeper.New(zookeeper.Host{
+		Tools: l.tools, Network: l.network, Dir: l.statePath("zookeeper"), Logs: l.LogDir(), DNSRecords: l.clusterDNSNames,
+	})
 	if err != nil {
 		return nil, err
 	}

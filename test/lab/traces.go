@@ -25,14 +25,15 @@ func (l *Lab) startTraces(context.Context) (err error) {
 // value of one of whose attributes, equals text.
 func (l *Lab) FormatTraces(text string) (string, error) {
 	if l.Traces == nil {
-		return "", errors.New("without the option Traces, the lab receives none")
+		return "", errors.New("the lab receives no traces, because it was started without the option Traces")
 	}
 	spans := l.Traces.Spans()
 	if len(spans) == 0 {
-		return "", fmt.Errorf("no span has arrived: a program that has %s from the lab sends them every few seconds", otlpEndpointEnv)
+		return "", fmt.Errorf("no span has arrived yet: run Decant with the lab's %s, and wait a few seconds", otlpEndpointEnv)
 	}
 	if text != "" {
-		if spans = spans.TracesWith(text); len(spans) == 0 {
+		spans = spans.TracesWith(text)
+		if len(spans) == 0 {
 			return "", fmt.Errorf("no trace has %q as its id or as the value of an attribute", text)
 		}
 	}

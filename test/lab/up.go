@@ -62,7 +62,7 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		{"seed the brokers", l.seed},
 		{"start the auditor", l.startAuditors},
 		{"wait for the second set", func(ctx context.Context) error { release(); return l.awaitPods(ctx) }},
-		{"wait for the budgets", l.awaitPDBs},
+		{"wait for the PodDisruptionBudgets", l.awaitPDBs},
 		{"start the cloud", l.startCloud},
 		{"receive traces", l.startTraces},
 		{"write the chart's values", l.writeValues},

@@ -36,10 +36,11 @@ func (l *Lab) objects() []runtime.Object {
 	}
 	for name, nodes := range l.options.plainWorkloads() {
 		meta, selector, template := idleWorkload(name)
-		objects = append(objects, &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: new(int32(len(nodes))), Selector: selector, Template: template}})
-		if pdb := l.options.PlainMaxUnavailable; pdb != NoPDB {
-			spec := policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.Parse(string(pdb)))}
-			objects = append(objects, &policyv1.PodDisruptionBudget{ObjectMeta: meta, Spec: spec})
+		spec := appsv1.DeploymentSpec{Replicas: new(int32(len(nodes))), Selector: selector, Template: template}
+		objects = append(objects, &appsv1.Deployment{ObjectMeta: meta, Spec: spec})
+		if maxUnavailable := l.options.PlainMaxUnavailable; maxUnavailable != NoPDB {
+			pdbSpec := policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.Parse(string(maxUnavailable)))}
+			objects = append(objects, &policyv1.PodDisruptionBudget{ObjectMeta: meta, Spec: pdbSpec})
 		}
 	}
 	return objects

@@ -55,7 +55,7 @@ type Options struct {
 
 // Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
-	// Calls go by the names of API methods, such as "agentPools.put".
+	// Calls are recorded under the names of API methods, such as "agentPools.put".
 	cloud.CallRecorder
 	URL string
 
@@ -124,7 +124,8 @@ func (s *Server) Provider() string {
 	for _, zone := range s.options.Zones {
 		pools = append(pools, zone+": "+NewPool(zone))
 	}
-	return fmt.Sprintf("{aks: {subscription: %q, resourceGroup: %s, cluster: %s, newPools: {%s}, endpoint: %q}}", Subscription, ResourceGroup, clusterName, strings.Join(pools, ", "), s.URL)
+	return fmt.Sprintf("{aks: {subscription: %q, resourceGroup: %s, cluster: %s, newPools: {%s}, endpoint: %q}}", Subscription,
+		ResourceGroup, clusterName, strings.Join(pools, ", "), s.URL)
 }
 
 // Env returns a worker's credentials as NAME=value. The variables also disable the kinds of credential that contact a

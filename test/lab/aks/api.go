@@ -34,11 +34,15 @@ func (s *Server) withPool(handle func(*http.Request, *pool) response) func(*http
 		p := s.pool(r.PathValue("pool"))
 		switch match := r.Header.Get("If-Match"); {
 		case p == nil:
-			return aksError(http.StatusNotFound, "NotFound", "Could not find the agentpool: %s in subscription: %s, resourceGroup: %s, resourceName: %s.", r.PathValue("pool"), Subscription, ResourceGroup, clusterName)
+			return aksError(http.StatusNotFound, "NotFound",
+				"Could not find the agentpool: %s in subscription: %s, resourceGroup: %s, resourceName: %s.", r.PathValue("pool"),
+				Subscription, ResourceGroup, clusterName)
 		case match != "" && match != "*" && match != p.properties["eTag"]:
 			return aksError(http.StatusPreconditionFailed, "PreconditionFailed", "The value of the If-Match header does not match the latest eTag.")
 		case r.Method != http.MethodGet && p.running != nil:
-			return aksError(http.StatusConflict, "OperationNotAllowed", "Operation is not allowed because there's an in-progress %s operation (operation ID: %s) on agent pool %s. Please wait for it to finish before starting a new operation.", p.running.kind, p.running.id, p.name)
+			return aksError(http.StatusConflict, "OperationNotAllowed",
+				"Operation is not allowed because there's an in-progress %s operation (operation ID: %s) on agent pool %s. Please wait for it to finish before starting a new operation.",
+				p.running.kind, p.running.id, p.name)
 		}
 		return handle(r, p)
 	}
@@ -66,19 +70,24 @@ func (s *Server) putPool(r *http.Request, p *pool) response {
 	case next["enableAutoScaling"] == true && int(count) != p.count():
 		return aksError(http.StatusBadRequest, "OperationNotAllowed", "Cannot scale cluster autoscaler enabled node pool.")
 	case s.faults.noQuota && int(count) > len(p.vms):
-		return aksError(http.StatusBadRequest, "ErrCode_InsufficientVCPUQuota", "Insufficient regional vcpu quota left for location region. left regional vcpu quota 0, requested quota 8.")
+		return aksError(http.StatusBadRequest, "ErrCode_InsufficientVCPUQuota",
+			"Insufficient regional vcpu quota left for location region. left regional vcpu quota 0, requested quota 8.")
 	}
 	if int(count) < len(p.vms) || next["orchestratorVersion"] != p.properties["currentOrchestratorVersion"] {
 		s.drains = append(s.drains, fmt.Sprintf("pool %s, of %d machines, to %v on version %v", p.name, len(p.vms), count, next["orchestratorVersion"]))
 	}
-	if delete(next, "tags"); !hasTags {
+	delete(next, "tags")
+	if !hasTags {
 		tags, _ = p.properties["tags"].(object)
 	}
 	if len(tags) > 0 {
 		next["tags"] = tags
 	}
 	next["currentOrchestratorVersion"] = p.properties["currentOrchestratorVersion"]
-	state := map[bool]string{true: "Updating", false: "Scaling"}[int(count) == p.count()]
+	state := "Scaling"
+	if int(count) == p.count() {
+		state = "Updating"
+	}
 	p.properties = next
 	o := s.beginOperation(p, "update node pool", state, nil)
 	accepted := s.getPool(r, p)
@@ -123,7 +132,8 @@ func (s *Server) deleteMachines(r *http.Request, p *pool) response {
 }
 
 func (s *Server) resultLink(o *operation) string {
-	return fmt.Sprintf("%s/subscriptions/%s/providers/Microsoft.ContainerService/locations/region/operationresults/%s?api-version=2017-08-31", s.URL, Subscription, o.id)
+	return fmt.Sprintf("%s/subscriptions/%s/providers/Microsoft.ContainerService/locations/region/operationresults/%s?api-version=2017-08-31",
+		s.URL, Subscription, o.id)
 }
 
 func (s *Server) pendingResponse(o *operation) response {
@@ -149,7 +159,9 @@ func (s *Server) withScaleSet(handle func(*http.Request, *pool) response) func(*
 				return handle(r, p)
 			}
 		}
-		return armError(http.StatusNotFound, "ParentResourceNotFound", "Failed to perform 'read' on resource(s) of type 'virtualMachineScaleSets/virtualMachines', because the parent resource '%s' could not be found.", r.PathValue("scaleSet"))
+		return armError(http.StatusNotFound, "ParentResourceNotFound",
+			"Failed to perform 'read' on resource(s) of type 'virtualMachineScaleSets/virtualMachines', because the parent resource '%s' could not be found.",
+			r.PathValue("scaleSet"))
 	}
 }
 
@@ -169,7 +181,10 @@ func (s *Server) getVM(r *http.Request, p *pool) response {
 }
 
 func (s *Server) describeVM(r *http.Request, p *pool, v *vm) object {
-	properties := object{"provisioningState": v.state, "timeCreated": v.created.UTC().Format(time.RFC3339Nano), "osProfile": object{"computerName": v.name}}
+	properties := object{
+		"provisioningState": v.state, "timeCreated": v.created.UTC().Format(time.RFC3339Nano),
+		"osProfile": object{"computerName": v.name},
+	}
 	if r.URL.Query().Get("$expand") == "instanceView" {
 		statuses := []object{{"code": "ProvisioningState/" + strings.ToLower(v.state)}}
 		if power := s.powerState(v); power != "" {
@@ -177,7 +192,10 @@ func (s *Server) describeVM(r *http.Request, p *pool, v *vm) object {
 		}
 		properties["instanceView"] = object{"statuses": statuses}
 	}
-	return object{"id": p.vmID(v), "name": fmt.Sprintf("%s_%d", p.scaleSet(), v.instance), "instanceId": strconv.Itoa(v.instance), "location": "region", "properties": properties}
+	return object{
+		"id": p.vmID(v), "name": fmt.Sprintf("%s_%d", p.scaleSet(), v.instance), "instanceId": strconv.Itoa(v.instance),
+		"location": "region", "properties": properties,
+	}
 }
 
 // powerState returns a VM's power state, or "" if the lab has no machine for the VM.

@@ -71,7 +71,8 @@ func (p *pool) count() int { return int(p.properties["count"].(float64)) }
 func (p *pool) scaleSet() string { return "aks-" + p.name + "-25481572-vmss" }
 
 func (p *pool) vmID(v *vm) string {
-	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/virtualMachineScaleSets/%s/virtualMachines/%d", Subscription, nodeResourceGroup, p.scaleSet(), v.instance)
+	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/virtualMachineScaleSets/%s/virtualMachines/%d",
+		Subscription, nodeResourceGroup, p.scaleSet(), v.instance)
 }
 
 func (p *pool) vm(matches func(*vm) bool) *vm {
@@ -112,7 +113,8 @@ func (s *Server) advanceOperations(ctx context.Context) {
 		if o == nil || s.faults.frozen {
 			continue
 		}
-		if o.requestsLeft--; o.toDelete != nil && s.faults.vmsLocked {
+		o.requestsLeft--
+		if o.toDelete != nil && s.faults.vmsLocked {
 			o.failure = &errorDetail{"ScopeLocked", "The scope cannot perform delete operation because it is locked."}
 		} else if o.requestsLeft > 0 {
 			for _, v := range o.toDelete {

@@ -41,13 +41,14 @@ func aksError(status int, code, format string, args ...any) response {
 	return response{status: status, body: errorDetail{code, fmt.Sprintf(format, args...)}}
 }
 
-func (a response) write(w http.ResponseWriter) {
+func (r response) write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json; charset=utf-8")
-	for name, value := range a.headers {
+	for name, value := range r.headers {
 		w.Header().Set(name, value)
 	}
-	if w.WriteHeader(a.status); a.body != nil {
-		_ = json.NewEncoder(w).Encode(a.body) // fails only if the client has disconnected
+	w.WriteHeader(r.status)
+	if r.body != nil {
+		_ = json.NewEncoder(w).Encode(r.body) // fails only if the client has disconnected
 	}
 }
 
@@ -82,7 +83,10 @@ func (s *Server) routes() http.Handler {
 		{"PUT " + pool, "agentPools.put", s.withPool(s.putPool)},
 		{"GET " + pool + "/machines", "machines.list", s.withPool(s.listMachines)},
 		{"POST " + pool + "/deleteMachines", "deleteMachines", s.withPool(s.deleteMachines)},
-		{"GET /subscriptions/{subscription}/providers/Microsoft.ContainerService/locations/region/operationresults/{operation}", "operationResults.get", s.getResult},
+		{
+			"GET /subscriptions/{subscription}/providers/Microsoft.ContainerService/locations/region/operationresults/{operation}",
+			"operationResults.get", s.getResult,
+		},
 		{"GET " + vms, "vms.list", s.withScaleSet(s.listVMs)},
 		{"GET " + vms + "/{instance}", "vms.get", s.withScaleSet(s.getVM)},
 	} {
@@ -112,15 +116,19 @@ func (s *Server) checkRequest(r *http.Request, method string) (_ response, rejec
 	case r.Header.Get("Authorization") != "Bearer "+s.token:
 		return armError(http.StatusUnauthorized, "InvalidAuthenticationToken", "The access token is invalid."), true
 	case r.URL.Query().Get("api-version") == "":
-		return armError(http.StatusBadRequest, "MissingApiVersionParameter", "The api-version query parameter (?api-version=) is required for all requests."), true
+		return armError(http.StatusBadRequest, "MissingApiVersionParameter",
+			"The api-version query parameter (?api-version=) is required for all requests."), true
 	case r.PathValue("subscription") != Subscription:
 		return armError(http.StatusNotFound, "SubscriptionNotFound", "The subscription '%s' could not be found.", r.PathValue("subscription")), true
 	case s.IsDenied(method):
-		return armError(http.StatusForbidden, "AuthorizationFailed", "The client '%s' does not have authorization to perform this action over scope '%s'.", clientID, r.URL.Path), true
+		return armError(http.StatusForbidden, "AuthorizationFailed",
+			"The client '%s' does not have authorization to perform this action over scope '%s'.", clientID, r.URL.Path), true
 	case group != "" && !strings.EqualFold(group, ResourceGroup) && !strings.EqualFold(group, nodeResourceGroup):
 		return armError(http.StatusNotFound, "ResourceGroupNotFound", "Resource group '%s' could not be found.", group), true
 	case cluster != "" && (cluster != clusterName || !strings.EqualFold(group, ResourceGroup)):
-		return armError(http.StatusNotFound, "ResourceNotFound", "The Resource 'Microsoft.ContainerService/managedClusters/%s' under resource group '%s' was not found.", cluster, group), true
+		return armError(http.StatusNotFound, "ResourceNotFound",
+			"The Resource 'Microsoft.ContainerService/managedClusters/%s' under resource group '%s' was not found.", cluster,
+			group), true
 	case s.ConsumeThrottle(method):
 		throttled := aksError(http.StatusTooManyRequests, "Throttled", "The request limit has been exceeded.")
 		throttled.headers = map[string]string{"Retry-After": "1"}
@@ -140,9 +148,15 @@ func (s *Server) describeTenant(w http.ResponseWriter, _ *http.Request) {
 func (s *Server) issueToken(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.PostFormValue("grant_type") != "client_credentials" || r.PostFormValue("client_id") != clientID || r.PostFormValue("client_secret") != s.secret:
-		response{status: http.StatusUnauthorized, body: object{"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret provided."}}.write(w)
+		response{
+			status: http.StatusUnauthorized,
+			body:   object{"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret provided."},
+		}.write(w)
 	case !slices.Contains(strings.Fields(r.PostFormValue("scope")), s.URL+"/.default"):
-		response{status: http.StatusBadRequest, body: object{"error": "invalid_resource", "error_description": "AADSTS500011: The resource principal was not found in the tenant."}}.write(w)
+		response{
+			status: http.StatusBadRequest,
+			body:   object{"error": "invalid_resource", "error_description": "AADSTS500011: The resource principal was not found in the tenant."},
+		}.write(w)
 	default:
 		ok(object{"token_type": "Bearer", "expires_in": 3599, "access_token": s.token}).write(w)
 	}

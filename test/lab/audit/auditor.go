@@ -73,7 +73,7 @@ func (d Disk) volumeWithPVC(uid types.UID) (Disk, bool) {
 }
 
 func (d Disk) erasedMessage() string     { return "the disk of " + d.Pod + " was erased" }
-func (d Disk) pvcDeletedMessage() string { return "claim " + d.PVC + " was deleted" }
+func (d Disk) pvcDeletedMessage() string { return "PVC " + d.PVC + " was deleted" }
 
 // OutsideClient is a producer that knows only a cluster's outside addresses.
 type OutsideClient interface {
@@ -246,7 +246,7 @@ func (a *Auditor) auditClients(ctx context.Context) (report Report, err error) {
 func (a *Auditor) checkDeletedPVCs(ctx context.Context) (map[types.UID]bool, error) {
 	pvcs, err := a.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("list claims: %w", err)
+		return nil, fmt.Errorf("list PVCs: %w", err)
 	}
 	existing := map[types.UID]bool{}
 	for _, pvc := range pvcs.Items {

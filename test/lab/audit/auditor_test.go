@@ -77,20 +77,23 @@ func TestOnlyLatestDiskOfBrokerIsChecked(t *testing.T) {
 
 func TestDeletingPVCWithReplicasNeedsRebuildAnnotationAndEnoughCopies(t *testing.T) {
 	for name, c := range map[string]struct {
-		claim     *corev1.PersistentVolumeClaim
+		pvc       *corev1.PersistentVolumeClaim
 		inSync    []int
 		down      bool
 		violation string
 	}{
-		"enough copies":        {claim: annotateForRebuild(pvcWithUID("first")), inSync: []int{1, 2}},
-		"a move cut short":     {claim: pvcWithUID("first"), inSync: []int{1, 2}, violation: "while broker 0 had 1 replicas"},
-		"its own copy counted": {claim: annotateForRebuild(pvcWithUID("first")), inSync: []int{0, 1}, violation: "orders/0 had replicas [1] in sync elsewhere, and needs 2"},
-		"no leader":            {claim: annotateForRebuild(pvcWithUID("first")), violation: "orders/0 had replicas [] in sync elsewhere"},
-		"no broker answers":    {claim: annotateForRebuild(pvcWithUID("first")), down: true, violation: "while broker 0 had 1 replicas"},
+		"enough copies":         {pvc: annotateForRebuild(pvcWithUID("first")), inSync: []int{1, 2}},
+		"no rebuild annotation": {pvc: pvcWithUID("first"), inSync: []int{1, 2}, violation: "while broker 0 had 1 replicas"},
+		"too few other copies": {
+			pvc: annotateForRebuild(pvcWithUID("first")), inSync: []int{0, 1},
+			violation: "orders/0 had replicas [1] in sync elsewhere, and needs 2",
+		},
+		"no leader":         {pvc: annotateForRebuild(pvcWithUID("first")), violation: "orders/0 had replicas [] in sync elsewhere"},
+		"no broker answers": {pvc: annotateForRebuild(pvcWithUID("first")), down: true, violation: "while broker 0 had 1 replicas"},
 	} {
 		a, cluster := auditorWithOneBroker(t.Context())
 		cluster.inSync, cluster.down = c.inSync, c.down
-		a.onPVCDeleted(t.Context(), c.claim)
+		a.onPVCDeleted(t.Context(), c.pvc)
 		a.BeforeErase(t.Context(), "/old-1")
 		if c.violation == "" {
 			assert.Empty(t, a.checker.violations, name)

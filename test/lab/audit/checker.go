@@ -72,7 +72,8 @@ func (c *checker) recordUnderReplication(snapshot Snapshot) {
 		}
 		factors[partition] = factor
 		if len(copies.InSync) < factor && c.underReplicated[partition] == "" {
-			c.underReplicated[partition] = fmt.Sprintf("%s had replicas %v in sync at %s, and has replication factor %d", partition, copies.InSync, time.Now().Format(time.TimeOnly), factor)
+			c.underReplicated[partition] = fmt.Sprintf("%s had replicas %v in sync at %s, and has replication factor %d",
+				partition, copies.InSync, time.Now().Format(time.TimeOnly), factor)
 		}
 	}
 	c.replicationFactors = factors
@@ -113,7 +114,9 @@ func (c *checker) checkRebuild(broker int, event string) {
 		copies := c.latest.Partitions[partition]
 		others := slices.DeleteFunc(slices.Clone(copies.InSync), func(id int) bool { return id == broker })
 		if needed := max(1, copies.MinInSync); len(others) < needed {
-			c.recordViolation(PVCDeleted, event, "%s to rebuild broker %d while %s had replicas %v in sync elsewhere, and needs %d", event, broker, partition, others, needed)
+			c.recordViolation(PVCDeleted, event,
+				"%s to rebuild broker %d while %s had replicas %v in sync elsewhere, and needs %d", event, broker, partition,
+				others, needed)
 		}
 	}
 }

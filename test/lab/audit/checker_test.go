@@ -11,12 +11,12 @@ func TestDiskLossIsViolationOnlyWhileBrokerHasReplicas(t *testing.T) {
 	c := newChecker()
 	c.observe(Snapshot{Replicas: map[int][]string{1: {"orders/1", "orders/0"}}})
 
-	c.checkDiskLoss(PVCDeleted, 0, "claim a was deleted")
+	c.checkDiskLoss(PVCDeleted, 0, "PVC a was deleted")
 	assert.Equal(t, []Violation{}, c.report().Violations)
 
-	c.checkDiskLoss(PVCDeleted, 1, "claim b was deleted")
+	c.checkDiskLoss(PVCDeleted, 1, "PVC b was deleted")
 	require.Len(t, c.report().Violations, 1)
-	assert.Equal(t, "claim-deleted: claim b was deleted while broker 1 had 2 replicas, such as orders/0", c.report().Violations[0].String())
+	assert.Equal(t, "claim-deleted: PVC b was deleted while broker 1 had 2 replicas, such as orders/0", c.report().Violations[0].String())
 }
 
 func TestViolationIsReportedOnceAndStaysInReport(t *testing.T) {

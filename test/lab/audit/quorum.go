@@ -136,7 +136,7 @@ func (q *Quorum) unavailableVoters(except string, includeEmpty bool) (reasons []
 		case !v.running:
 			reasons = append(reasons, pod+" was down")
 		case includeEmpty && !v.emptySince.IsZero():
-			reasons = append(reasons, pod+" had not caught up since its blank start")
+			reasons = append(reasons, pod+" had not caught up since it started on an empty disk")
 		}
 	}
 	return reasons

@@ -65,7 +65,7 @@ func TestErasingVoterWhileAnotherIsDownIsViolation(t *testing.T) {
 
 	a.onPVCDeleted(t.Context(), pvcWithUID("b"))
 	require.Len(t, a.Quorum.violations(), 1)
-	assert.Equal(t, "voter-erased: claim datadir-b was deleted while a was down", a.Quorum.violations()[0].String())
+	assert.Equal(t, "voter-erased: PVC datadir-b was deleted while a was down", a.Quorum.violations()[0].String())
 }
 
 func TestErasingVoterBeforeAnotherHasCaughtUpIsViolation(t *testing.T) {

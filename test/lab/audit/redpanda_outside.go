@@ -58,7 +58,7 @@ func (r *RedpandaOutsideClient) probePartitions(ctx context.Context) map[string]
 		switch _, tried := leaders[group.Leader]; {
 		case !strings.HasPrefix(group.Partition, "kafka/"): // an internal Raft group
 		case !group.Writable:
-			outcomes[group.Partition] = errors.New("it takes no writes")
+			outcomes[group.Partition] = errors.New("the partition does not accept writes")
 		case !tried:
 			leaders[group.Leader] = r.simulator.CheckOutsideAddress(ctx, group.Leader, r.dial)
 			fallthrough

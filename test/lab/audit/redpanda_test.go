@@ -19,9 +19,11 @@ func TestRedpandaRebuildNeedsMajorityOnOtherBrokers(t *testing.T) {
 	require.NoError(t, err)
 	brokers := make([]*redpanda.Broker, 3)
 	for i := range brokers {
-		// The address is outside the labs' range, but a concurrent run may have it.
+		// No lab uses this address range, but a concurrent run of this test may have picked the same address.
 		for err = syscall.EADDRINUSE; errors.Is(err, syscall.EADDRINUSE); {
-			brokers[i], err = sim.Start(redpanda.Pod{Name: redpanda.PodName(i), IP: fmt.Sprintf("127.252.%d.%d", rand.N(256), 1+rand.N(254)), DataDir: t.TempDir()})
+			brokers[i], err = sim.Start(redpanda.Pod{
+				Name: redpanda.PodName(i), IP: fmt.Sprintf("127.252.%d.%d", rand.N(256), 1+rand.N(254)), DataDir: t.TempDir(),
+			})
 		}
 		require.NoError(t, err)
 	}
@@ -33,8 +35,8 @@ func TestRedpandaRebuildNeedsMajorityOnOtherBrokers(t *testing.T) {
 	require.NoError(t, err)
 	c := newChecker()
 	c.observe(snapshot)
-	c.checkRebuild(0, "claim a was deleted")
+	c.checkRebuild(0, "PVC a was deleted")
 	assert.Empty(t, c.violations)
-	c.checkRebuild(1, "claim b was deleted")
+	c.checkRebuild(1, "PVC b was deleted")
 	assert.True(t, c.report().Violated(PVCDeleted))
 }

@@ -24,7 +24,7 @@ type replicaTracker struct {
 }
 
 // update records the current state of all partitions, and returns it as a snapshot.
-func (l *replicaTracker) update(partitions []partition) Snapshot {
+func (t *replicaTracker) update(partitions []partition) Snapshot {
 	snapshot := Snapshot{Replicas: map[int][]string{}, Degraded: map[string]string{}, Partitions: map[string]ReplicaState{}}
 	copies := map[string][]int{}
 	for _, p := range partitions {
@@ -32,11 +32,11 @@ func (l *replicaTracker) update(partitions []partition) Snapshot {
 			snapshot.Replicas[broker] = append(snapshot.Replicas[broker], p.name)
 		}
 		snapshot.Partitions[p.name] = ReplicaState{InSync: p.inSync, MinInSync: p.minInSync, Assigned: len(p.replicas)}
-		before, established := l.fullCopies[p.name]
+		before, established := t.fullCopies[p.name]
 		healthy := len(p.inSync) >= p.minInSync
 		switch {
 		case established:
-			copies[p.name] = l.countCopies(p, before)
+			copies[p.name] = t.countCopies(p, before)
 		case healthy:
 			copies[p.name] = slices.Clone(p.replicas)
 		}
@@ -45,28 +45,28 @@ func (l *replicaTracker) update(partitions []partition) Snapshot {
 		}
 		snapshot.BytesStored += p.bytes * int64(len(copies[p.name]))
 	}
-	l.fullCopies = copies
-	snapshot.BytesMoved = l.bytesMoved
+	t.fullCopies = copies
+	snapshot.BytesMoved = t.bytesMoved
 	return snapshot
 }
 
 // countCopies returns the brokers that have a full copy of the partition. It counts each new copy as moved bytes.
-func (l *replicaTracker) countCopies(p partition, before []int) (now []int) {
+func (t *replicaTracker) countCopies(p partition, before []int) (now []int) {
 	for _, broker := range p.replicas {
 		switch {
 		case slices.Contains(before, broker):
 			now = append(now, broker)
 		case slices.Contains(p.inSync, broker):
 			now = append(now, broker)
-			l.bytesMoved += p.bytes
+			t.bytesMoved += p.bytes
 		}
 	}
 	return now
 }
 
 // dropReplicasOf records that a broker has lost its copies, because it restarted on a different disk.
-func (l *replicaTracker) dropReplicasOf(broker int) {
-	for name, holders := range l.fullCopies {
-		l.fullCopies[name] = slices.DeleteFunc(holders, func(holder int) bool { return holder == broker })
+func (t *replicaTracker) dropReplicasOf(broker int) {
+	for name, holders := range t.fullCopies {
+		t.fullCopies[name] = slices.DeleteFunc(holders, func(holder int) bool { return holder == broker })
 	}
 }

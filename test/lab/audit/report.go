@@ -22,7 +22,7 @@ const (
 	Unreachable    Rule = "unreachable"     // outside clients could not write to a partition for longer than they retry
 )
 
-// Violation is one breach of a safety rule.
+// Violation is one occurrence of a broken safety rule.
 type Violation struct {
 	Rule    Rule      `json:"rule"`
 	Message string    `json:"message"`

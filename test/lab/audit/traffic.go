@@ -149,7 +149,8 @@ func (t *Traffic) readBack(ctx context.Context) (Writes, error) {
 	newest := t.newest
 	t.mu.Unlock()
 
-	consumer, err := kgo.NewClient(slices.Concat(t.config.Reader, []kgo.Opt{kgo.ConsumeTopics(t.config.Topic), kgo.FetchMaxWait(250 * time.Millisecond)})...)
+	consumer, err := kgo.NewClient(slices.Concat(t.config.Reader,
+		[]kgo.Opt{kgo.ConsumeTopics(t.config.Topic), kgo.FetchMaxWait(250 * time.Millisecond)})...)
 	if err != nil {
 		return Writes{}, err
 	}

@@ -44,7 +44,7 @@ func (s *Server) describeGroups(in form) (any, *apiError) {
 	filter, values := in.Get("Filters.member.1.Name"), in.list("Filters.member.1.Values.member")
 	key, byValue := strings.CutPrefix(filter, "tag:")
 	if filter != "" && filter != "tag-key" && !byValue {
-		return nil, validationError("The stand-in lacks the filter %s", filter)
+		return nil, validationError("The fake does not support the filter %s", filter)
 	}
 	var groups members
 	for _, shortName := range slices.Sorted(maps.Keys(s.groups)) {
@@ -64,7 +64,10 @@ func (s *Server) describeGroup(g *group) fields {
 	var instances, zones, suspended, tags members
 	for _, i := range s.instances {
 		if i.group == g && i.lifecycle != "" {
-			instances = append(instances, fields{"InstanceId": i.id, "AvailabilityZone": i.zone, "LifecycleState": i.lifecycle, "HealthStatus": "Healthy", "ProtectedFromScaleIn": false})
+			instances = append(instances, fields{
+				"InstanceId": i.id, "AvailabilityZone": i.zone, "LifecycleState": i.lifecycle, "HealthStatus": "Healthy",
+				"ProtectedFromScaleIn": false,
+			})
 		}
 	}
 	for _, zone := range g.zones {
@@ -101,7 +104,10 @@ func (s *Server) describeActivities(in form) (any, *apiError) {
 }
 
 func (a *activity) describe(g *group) fields {
-	return fields{"AutoScalingGroupName": g.name, "Description": a.description, "StatusCode": a.status, "StartTime": a.started.UTC().Format("2006-01-02T15:04:05.000Z")}
+	return fields{
+		"AutoScalingGroupName": g.name, "Description": a.description, "StatusCode": a.status,
+		"StartTime": a.started.UTC().Format("2006-01-02T15:04:05.000Z"),
+	}
 }
 
 // launchRecord is the stored result that a repeated client token gets. AWS does not document whether it also replays a
@@ -131,7 +137,7 @@ func (s *Server) launchInstances(in form) (any, *apiError) {
 	case token == "" || len(token) > 64:
 		return nil, validationError("ClientToken must have 1 to 64 characters")
 	case in.Get("RequestedCapacity") != "1" || in.Get("RetryStrategy") == "retry-with-group-configuration":
-		return nil, validationError("The stand-in launches one instance, with no retry")
+		return nil, validationError("The fake supports only launching one instance, without retries")
 	case len(zones) != 1 || !slices.Contains(g.zones, zones[0]):
 		return nil, validationError("Specify one of the group's Availability Zones")
 	case g.desired >= g.max:
@@ -159,7 +165,9 @@ func (s *Server) terminateInstance(in form) (any, *apiError) {
 	g := i.group
 	if in.Get("ShouldDecrementDesiredCapacity") == "true" {
 		if g.desired <= g.min {
-			return nil, validationError("Currently, desiredSize equals minSize (%d). Terminating instance without replacement will violate group's min size constraint.", g.min)
+			return nil, validationError(
+				"Currently, desiredSize equals minSize (%d). Terminating instance without replacement will violate group's min size constraint.",
+				g.min)
 		}
 		g.desired--
 	}
@@ -179,7 +187,10 @@ func processesIn(in form) []string {
 	if named := in.list("ScalingProcesses.member"); len(named) > 0 {
 		return named
 	}
-	return []string{"Launch", "Terminate", "AddToLoadBalancer", "AlarmNotification", azRebalance, "HealthCheck", "InstanceRefresh", "ReplaceUnhealthy", "ScheduledActions"}
+	return []string{
+		"Launch", "Terminate", "AddToLoadBalancer", "AlarmNotification", azRebalance, "HealthCheck", "InstanceRefresh",
+		"ReplaceUnhealthy", "ScheduledActions",
+	}
 }
 
 func (s *Server) suspendProcesses(in form) (any, *apiError) {

@@ -54,7 +54,7 @@ type Options struct {
 
 // Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
-	// Calls go by the names of actions, such as "LaunchInstances". Only those that are properly signed are recorded.
+	// Calls are recorded under the names of actions, such as "LaunchInstances", and only if they are properly signed.
 	cloud.CallRecorder
 	URL string
 

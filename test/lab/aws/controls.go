@@ -36,7 +36,8 @@ func (s *Server) Terminate(node string, replace bool) {
 		if i.lifecycle != InService {
 			return
 		}
-		if s.terminate(i); !replace {
+		s.terminate(i)
+		if !replace {
 			i.group.desired--
 		}
 		s.reconcile(i.group)

@@ -41,7 +41,7 @@ func (s *Server) describeInstances(in form) (any, *apiError) {
 	filter, values := in.Get("Filter.1.Name"), in.list("Filter.1.Value")
 	tag, byTag := strings.CutPrefix(filter, "tag:")
 	if !byTag && filter != "instance-id" || in.Has("Filter.2.Name") || in.Has("InstanceId.1") {
-		return nil, &apiError{http.StatusBadRequest, "InvalidParameterValue", "The stand-in takes one filter, on instance-id or a tag"}
+		return nil, &apiError{http.StatusBadRequest, "InvalidParameterValue", "The fake supports only one filter, on instance-id or a tag"}
 	}
 	var reservations items
 	for _, i := range s.instances {

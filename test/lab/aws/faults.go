@@ -38,7 +38,10 @@ func (s *Server) ExhaustQuota() (undo func()) {
 
 // StockOut makes the launches in a zone fail for lack of capacity.
 func (s *Server) StockOut(zone string) (undo func()) {
-	return s.failLaunches(zone, &apiError{code: "InsufficientInstanceCapacity", message: fmt.Sprintf("We currently do not have sufficient capacity in the Availability Zone you requested (%s).", zone)})
+	return s.failLaunches(zone, &apiError{
+		code:    "InsufficientInstanceCapacity",
+		message: fmt.Sprintf("We currently do not have sufficient capacity in the Availability Zone you requested (%s).", zone),
+	})
 }
 
 func (s *Server) failLaunches(zone string, capacityErr *apiError) (undo func()) {

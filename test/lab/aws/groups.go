@@ -117,7 +117,8 @@ func (s *Server) launchInstance(g *group, zone string) (*instance, *apiError) {
 	}
 	i := s.newInstance(g, zone)
 	i.dnsName, s.nextDNSName = cmp.Or(s.nextDNSName, i.dnsName), ""
-	if i.node, i.hiddenReads = i.dnsName, 1; s.options.NameByID {
+	i.node, i.hiddenReads = i.dnsName, 1
+	if s.options.NameByID {
 		i.node = i.id
 	}
 	g.addActivity("Launching a new EC2 instance: "+i.id, "Successful")

@@ -73,7 +73,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	var err *apiError
 	var lost bool
 	if canonical := canonicalRequest(r, headers, body); key != accessKey || signature != s.sign(canonical, r.Header.Get("X-Amz-Date"), day, name) {
-		err = &apiError{api.wrongSecret.status, api.wrongSecret.code, api.wrongSecret.message + "\n\nThe Canonical String for this request should have been\n" + canonical}
+		err = &apiError{
+			api.wrongSecret.status, api.wrongSecret.code,
+			api.wrongSecret.message + "\n\nThe Canonical String for this request should have been\n" + canonical,
+		}
 	} else {
 		result, lost, err = s.dispatch(api, action, in)
 	}
@@ -97,7 +100,7 @@ func (s *Server) dispatch(api service, action string, in form) (result any, lost
 	s.Record(action)
 	switch {
 	case api.actions[action] == nil:
-		return nil, false, &apiError{http.StatusBadRequest, "InvalidAction", "The stand-in lacks the action " + action}
+		return nil, false, &apiError{http.StatusBadRequest, "InvalidAction", "The fake does not support the action " + action}
 	case s.ConsumeThrottle(action):
 		return nil, false, api.throttled
 	case s.IsDenied(action):

@@ -24,7 +24,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
-	r, client := &fixture{t: t}, fake.NewClientset()
+	f, client := &fixture{t: t}, fake.NewClientset()
 	watch, err := kubelet.NewCache(informers.NewSharedInformerFactory(client, 0))
 	require.NoError(t, err)
 	network, err := loopback.Reserve()
@@ -32,76 +32,76 @@ func newFixture(t *testing.T) *fixture {
 	t.Cleanup(network.Release)
 	fleet := NewFleet(kubelet.Config{
 		Client: client, Cache: watch, Heartbeat: time.Hour, Network: network, Log: slog.New(slog.DiscardHandler),
-		Disks: &volumes.Disks{Root: t.TempDir(), BeforeErase: func(string) { r.erasures++ }},
+		Disks: &volumes.Disks{Root: t.TempDir(), BeforeErase: func(string) { f.erasures++ }},
 	}, nil)
 	t.Cleanup(fleet.Close)
 	require.NoError(t, fleet.AddOld(t.Context(), "old-0", "zone-0", PlainRole))
-	r.Cloud = New(fleet, "secret")
-	return r
+	f.Cloud = New(fleet, "secret")
+	return f
 }
 
 // version returns the kubelet version of a Node, or "" if the Node does not exist.
-func (r *fixture) version(name string) string {
-	node, err := r.fleet.config.Client.CoreV1().Nodes().Get(r.t.Context(), name, metav1.GetOptions{})
+func (f *fixture) version(name string) string {
+	node, err := f.fleet.config.Client.CoreV1().Nodes().Get(f.t.Context(), name, metav1.GetOptions{})
 	if err != nil {
 		return ""
 	}
 	return node.Status.NodeInfo.KubeletVersion
 }
 
-func (r *fixture) reboot() { require.NoError(r.t, r.Reboot(r.t.Context(), "old-0")) }
+func (f *fixture) reboot() { require.NoError(f.t, f.Reboot(f.t.Context(), "old-0")) }
 
-func (r *fixture) add() string {
-	name, err := r.AddNew(r.t.Context(), "zone-0", PlainRole)
-	require.NoError(r.t, err)
+func (f *fixture) add() string {
+	name, err := f.AddNew(f.t.Context(), "zone-0", PlainRole)
+	require.NoError(f.t, err)
 	return name
 }
 
 func TestRebootUpgradesKubeletUnlessVersionIsKept(t *testing.T) {
-	r := newFixture(t)
-	fix := r.KeepVersionOnReboot("old-0")
-	r.reboot()
-	assert.Equal(t, OldVersion, r.version("old-0"))
+	f := newFixture(t)
+	fix := f.KeepVersionOnReboot("old-0")
+	f.reboot()
+	assert.Equal(t, OldVersion, f.version("old-0"))
 	fix()
-	r.reboot()
-	assert.Equal(t, NewVersion, r.version("old-0"))
+	f.reboot()
+	assert.Equal(t, NewVersion, f.version("old-0"))
 }
 
 func TestWipeOnRebootAffectsOnlyNextReboot(t *testing.T) {
-	r := newFixture(t)
-	r.WipeOnReboot("old-0")
-	r.reboot()
-	r.reboot()
-	assert.Equal(t, 1, r.erasures)
+	f := newFixture(t)
+	f.WipeOnReboot("old-0")
+	f.reboot()
+	f.reboot()
+	assert.Equal(t, 1, f.erasures)
 }
 
 func TestHungRebootFinishesWhenResumed(t *testing.T) {
-	r := newFixture(t)
-	resume := r.HangReboot("old-0")
-	r.reboot()
-	assert.Equal(t, Off, r.State("old-0", ""))
+	f := newFixture(t)
+	resume := f.HangReboot("old-0")
+	f.reboot()
+	assert.Equal(t, Off, f.State("old-0", ""))
 	resume()
-	assert.Eventually(t, func() bool { return r.version("old-0") == NewVersion }, 10*time.Second, time.Millisecond)
+	assert.Eventually(t, func() bool { return f.version("old-0") == NewVersion }, 10*time.Second, time.Millisecond)
 }
 
 func TestSlowBootDoesNotBlockCaller(t *testing.T) {
-	r := newFixture(t)
-	r.SetMachineTime(time.Hour)
-	r.reboot()
-	assert.Equal(t, Off, r.State("old-0", ""))
-	assert.Equal(t, Pending, r.State(r.add(), ""))
+	f := newFixture(t)
+	f.SetMachineTime(time.Hour)
+	f.reboot()
+	assert.Equal(t, Off, f.State("old-0", ""))
+	assert.Equal(t, Pending, f.State(f.add(), ""))
 }
 
 func TestMachineWithBrokenImageNeverJoins(t *testing.T) {
-	r := newFixture(t)
-	fix := r.BreakImage()
-	broken := r.add()
+	f := newFixture(t)
+	fix := f.BreakImage()
+	broken := f.add()
 	fix()
-	require.NoError(t, r.Reboot(t.Context(), broken))
-	assert.Equal(t, Running, r.State(broken, ""))
-	assert.Empty(t, r.version(broken))
-	assert.Equal(t, NewVersion, r.version(r.add()))
+	require.NoError(t, f.Reboot(t.Context(), broken))
+	assert.Equal(t, Running, f.State(broken, ""))
+	assert.Empty(t, f.version(broken))
+	assert.Equal(t, NewVersion, f.version(f.add()))
 
-	require.NoError(t, r.Remove(t.Context(), broken))
-	assert.Equal(t, Gone, r.State(broken, ""))
+	require.NoError(t, f.Remove(t.Context(), broken))
+	assert.Equal(t, Gone, f.State(broken, ""))
 }

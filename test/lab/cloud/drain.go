@@ -22,7 +22,8 @@ func (c *Cloud) DrainAndDestroy(ctx context.Context, name string, limit time.Dur
 	draining, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for draining.Err() == nil {
-		if drained = c.evictAll(draining, name); drained {
+		drained = c.evictAll(draining, name)
+		if drained {
 			break
 		}
 		select {

@@ -143,7 +143,7 @@ func (h *Webhook) act(ctx context.Context, path string, target machineRef, refus
 	case path == "/add" && refusal != "":
 		return response{status: http.StatusForbidden, Message: refusal}
 	case path == "/add" && target.Zone == "":
-		return response{status: http.StatusBadRequest, Message: "the model machine has no zone"}
+		return response{status: http.StatusBadRequest, Message: `the machine in "like" has no zone`}
 	case path == "/add":
 		result.Node, err = h.machines.AddNew(ctx, target.Zone, cmp.Or(target.Labels[RoleLabel], BrokerRole))
 	case path == "/reboot" && gone:

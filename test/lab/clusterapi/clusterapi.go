@@ -22,7 +22,6 @@ import (
 var (
 	clusters           = crd.Kind{Group: group, Version: "v1beta2", Name: "Cluster", Plural: "clusters"}
 	machineDeployments = crd.Kind{Group: group, Version: "v1beta2", Name: "MachineDeployment", Plural: "machinedeployments"}
-	Machines           = crd.Kind{Group: group, Version: "v1beta2", Name: "Machine", Plural: "machines"}
 )
 
 const (
@@ -130,7 +129,10 @@ func (c *Controllers) createCluster(ctx context.Context, namespace string) error
 	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: Name + "-kubeconfig", Labels: map[string]string{clusterLabel: Name}}, Data: map[string][]byte{"value": kubeconfig}}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: Name + "-kubeconfig", Labels: map[string]string{clusterLabel: Name}},
+		Data:       map[string][]byte{"value": kubeconfig},
+	}
 	if _, err := core.Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 		return err
 	}

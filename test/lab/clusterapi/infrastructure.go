@@ -113,7 +113,10 @@ func (c *Controllers) reconcile(ctx context.Context, machine *unstructured.Unstr
 		return crd.Patch(ctx, client, machine.GetName(), change, subresources...)
 	}
 	ready := func(status, reason, message string) []crd.Fields {
-		return []crd.Fields{{"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": machine.GetCreationTimestamp()}}
+		return []crd.Fields{{
+			"type": "Ready", "status": status, "reason": reason, "message": message,
+			"lastTransitionTime": machine.GetCreationTimestamp(),
+		}}
 	}
 	provisioned, _, _ := unstructured.NestedBool(machine.Object, "status", "initialization", "provisioned")
 	node := state.nodes[machine.GetName()]

@@ -120,7 +120,7 @@ func (c *ControlPlane) callEtcd(ctx context.Context, method string, arguments, a
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("etcd's %s gives %s", method, response.Status)
+		return fmt.Errorf("etcd's %s returned %s", method, response.Status)
 	}
 	return json.NewDecoder(response.Body).Decode(answer)
 }

@@ -37,50 +37,56 @@ type RemoveMachine func(ctx context.Context, node string) error
 
 // NewClusterAutoscaler returns a fake cluster autoscaler, with idleTime as its --scale-down-unneeded-time.
 func NewClusterAutoscaler(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
-	return &Autoscaler{client: client, remove: remove, idleTime: idleTime, annotation: "cluster-autoscaler.kubernetes.io/scale-down-disabled", taint: "ToBeDeletedByClusterAutoscaler"}
+	return &Autoscaler{
+		client: client, remove: remove, idleTime: idleTime, annotation: "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+		taint: "ToBeDeletedByClusterAutoscaler",
+	}
 }
 
 // NewKarpenter returns a fake Karpenter, with idleTime as its consolidateAfter.
 func NewKarpenter(client kubernetes.Interface, remove RemoveMachine, idleTime time.Duration) *Autoscaler {
-	return &Autoscaler{client: client, remove: remove, idleTime: idleTime, isKarpenter: true, annotation: "karpenter.sh/do-not-disrupt", taint: "karpenter.sh/disrupted"}
+	return &Autoscaler{
+		client: client, remove: remove, idleTime: idleTime, isKarpenter: true, annotation: "karpenter.sh/do-not-disrupt",
+		taint: "karpenter.sh/disrupted",
+	}
 }
 
 // Run removes idle nodes until ctx ends.
-func (s *Autoscaler) Run(ctx context.Context) { s.runLoop(ctx, s.reconcile) }
+func (a *Autoscaler) Run(ctx context.Context) { a.runLoop(ctx, a.reconcile) }
 
-func (s *Autoscaler) reconcile(ctx context.Context) error {
-	idle, err := IdleNodes(ctx, s.client)
+func (a *Autoscaler) reconcile(ctx context.Context) error {
+	idle, err := IdleNodes(ctx, a.client)
 	if err != nil {
 		return err
 	}
-	earlier := s.idleSince
-	s.idleSince = map[types.UID]time.Time{}
+	earlier := a.idleSince
+	a.idleSince = map[types.UID]time.Time{}
 	for _, node := range idle {
 		since, known := earlier[node.UID]
 		if !known {
 			since = time.Now()
 		}
-		s.idleSince[node.UID] = since
+		a.idleSince[node.UID] = since
 		switch {
-		case s.isKarpenter != (node.Labels[NodePoolLabel] != ""), time.Since(since) < s.idleTime:
-		case node.Annotations[s.annotation] == "true":
-			s.add(&s.skipped, node.Name)
+		case a.isKarpenter != (node.Labels[NodePoolLabel] != ""), time.Since(since) < a.idleTime:
+		case node.Annotations[a.annotation] == "true":
+			a.add(&a.skipped, node.Name)
 		default:
-			return s.taintAndRemove(ctx, &node)
+			return a.taintAndRemove(ctx, &node)
 		}
 	}
 	return nil
 }
 
-func (s *Autoscaler) taintAndRemove(ctx context.Context, node *corev1.Node) error {
-	if !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == s.taint }) {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: s.taint, Effect: corev1.TaintEffectNoSchedule})
-		if _, err := s.client.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{}); err != nil {
+func (a *Autoscaler) taintAndRemove(ctx context.Context, node *corev1.Node) error {
+	if !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == a.taint }) {
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: a.taint, Effect: corev1.TaintEffectNoSchedule})
+		if _, err := a.client.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
 	}
-	s.add(&s.actedOn, node.Name)
-	return s.remove(ctx, node.Name)
+	a.add(&a.actedOn, node.Name)
+	return a.remove(ctx, node.Name)
 }
 
 // IdleNodes lists the nodes that run only DaemonSet pods.
@@ -117,7 +123,8 @@ func CreateNodeClaim(ctx context.Context, dynamicClient dynamic.Interface, node 
 // ClusterAutoscalerPod returns the pod of a self-hosted cluster autoscaler. An autoscaler that the cloud runs has no
 // visible pod.
 func ClusterAutoscalerPod(node string) *corev1.Pod {
-	return controllerPod("cluster-autoscaler", node, corev1.Container{Image: "autoscaling/cluster-autoscaler:v1.34.0", Command: []string{"./cluster-autoscaler"}})
+	return controllerPod("cluster-autoscaler", node,
+		corev1.Container{Image: "autoscaling/cluster-autoscaler:v1.34.0", Command: []string{"./cluster-autoscaler"}})
 }
 
 func controllerPod(name, node string, container corev1.Container) *corev1.Pod {

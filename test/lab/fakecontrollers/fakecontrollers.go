@@ -28,40 +28,40 @@ type ActionLog struct {
 }
 
 // ActedOn returns the names of the objects that the controller has removed, scaled or unbound.
-func (r *ActionLog) ActedOn() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.actedOn)
+func (l *ActionLog) ActedOn() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.actedOn)
 }
 
 // Skipped returns the names of the objects that the controller left alone because of an annotation.
-func (r *ActionLog) Skipped() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.skipped)
+func (l *ActionLog) Skipped() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.skipped)
 }
 
-func (r *ActionLog) String() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return fmt.Sprintf("acted on %v, spared %v, last error: %v", r.actedOn, r.skipped, r.lastErr)
+func (l *ActionLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return fmt.Sprintf("acted on %v, skipped %v, last error: %v", l.actedOn, l.skipped, l.lastErr)
 }
 
-func (r *ActionLog) add(list *[]string, name string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (l *ActionLog) add(list *[]string, name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if !slices.Contains(*list, name) {
 		*list = append(*list, name)
 	}
 }
 
 // runLoop calls reconcile repeatedly until ctx ends. Like a real controller, it retries after an error.
-func (r *ActionLog) runLoop(ctx context.Context, reconcile func(context.Context) error) {
+func (l *ActionLog) runLoop(ctx context.Context, reconcile func(context.Context) error) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := reconcile(ctx); err != nil && ctx.Err() == nil {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.lastErr = err
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.lastErr = err
 		}
 	}, reconcileInterval)
 }

@@ -75,23 +75,23 @@ func (s *Server) getGroup(_ *http.Request, g *group) response {
 func (s *Server) listManagedInstances(r *http.Request, g *group) response {
 	reply := object{}
 	var page []object
-	for _, m := range slices.SortedFunc(slices.Values(g.instances), func(a, b *instance) int { return strings.Compare(a.name, b.name) }) {
-		if m.name < r.URL.Query().Get("pageToken") {
+	for _, vm := range slices.SortedFunc(slices.Values(g.instances), func(a, b *instance) int { return strings.Compare(a.name, b.name) }) {
+		if vm.name < r.URL.Query().Get("pageToken") {
 			continue
 		}
 		if len(page) == pageSize {
-			reply["nextPageToken"] = m.name
+			reply["nextPageToken"] = vm.name
 			break
 		}
-		entry := object{"name": m.name, "instance": selfLinkPrefix + zonePath(g.zone) + "/instances/" + m.name, "currentAction": m.action}
-		if status := s.status(m); status != "" {
-			entry["instanceStatus"], entry["id"] = status, m.id()
+		entry := object{"name": vm.name, "instance": selfLinkPrefix + zonePath(g.zone) + "/instances/" + vm.name, "currentAction": vm.action}
+		if status := s.status(vm); status != "" {
+			entry["instanceStatus"], entry["id"] = status, vm.id()
 			if status == "STAGING" {
 				entry["currentAction"] = actionCreating
 			}
 		}
-		if m.lastError != nil {
-			entry["lastAttempt"] = object{"errors": object{"errors": []*errorDetail{m.lastError}}}
+		if vm.lastError != nil {
+			entry["lastAttempt"] = object{"errors": object{"errors": []*errorDetail{vm.lastError}}}
 		}
 		page = append(page, entry)
 		reply["managedInstances"] = page
@@ -99,18 +99,18 @@ func (s *Server) listManagedInstances(r *http.Request, g *group) response {
 	return ok(reply)
 }
 
-func (m *instance) id() string { return strconv.FormatInt(m.created.UnixNano(), 10) }
+func (vm *instance) id() string { return strconv.FormatInt(vm.created.UnixNano(), 10) }
 
 func (s *Server) getInstance(r *http.Request) response {
 	zone, name := r.PathValue("zone"), r.PathValue("instance")
-	g, m := s.findInstance(name)
+	g, vm := s.findInstance(name)
 	switch {
 	case g == nil && s.machines.State(name, fmt.Sprintf("gce://%s/%s/%s", projectID, zone, name)) != cloud.Gone: // a VM outside the cluster
-		m = &instance{name: name, created: time.Unix(1, 0)}
-	case g == nil || g.zone != zone || s.status(m) == "":
+		vm = &instance{name: name, created: time.Unix(1, 0)}
+	case g == nil || g.zone != zone || s.status(vm) == "":
 		return notFound(zonePath(zone) + "/instances/" + name)
 	}
-	return ok(object{"kind": "compute#instance", "name": name, "id": m.id(), "status": s.status(m), "creationTimestamp": m.created.Format(timeLayout)})
+	return ok(object{"kind": "compute#instance", "name": name, "id": vm.id(), "status": s.status(vm), "creationTimestamp": vm.created.Format(timeLayout)})
 }
 
 func (s *Server) createInstances(r *http.Request, g *group) response {
@@ -126,7 +126,10 @@ func (s *Server) createInstances(r *http.Request, g *group) response {
 	return s.startOperation(r, "createInstances", func() *errorDetail {
 		for _, requested := range body.Instances {
 			if taken, _ := s.findInstance(requested.Name); taken != nil {
-				return &errorDetail{"RESOURCE_ALREADY_EXISTS", fmt.Sprintf("The resource '%s/instances/%s' already exists", zonePath(g.zone), requested.Name)}
+				return &errorDetail{
+					"RESOURCE_ALREADY_EXISTS",
+					fmt.Sprintf("The resource '%s/instances/%s' already exists", zonePath(g.zone), requested.Name),
+				}
 			}
 		}
 		for _, requested := range body.Instances {
@@ -147,17 +150,17 @@ func (s *Server) deleteInstances(r *http.Request, g *group) response {
 	return s.startOperation(r, "deleteInstances", func() *errorDetail {
 		var toDelete []*instance
 		for _, url := range body.Instances {
-			owner, m := s.findInstance(path.Base(url))
-			valid := owner == g && m.action != actionDeleting
+			owner, vm := s.findInstance(path.Base(url))
+			valid := owner == g && vm.action != actionDeleting
 			if !strings.HasSuffix(path.Dir(url), "zones/"+g.zone+"/instances") || !valid && !body.SkipInstancesOnValidationError {
 				return &errorDetail{"INVALID_FIELD_VALUE", fmt.Sprintf("Invalid value for field 'resource.instances': '%s'.", url)}
 			}
 			if valid {
-				toDelete = append(toDelete, m)
+				toDelete = append(toDelete, vm)
 			}
 		}
-		for _, m := range toDelete {
-			m.action = actionDeleting
+		for _, vm := range toDelete {
+			vm.action = actionDeleting
 		}
 		return nil
 	})

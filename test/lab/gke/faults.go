@@ -20,7 +20,11 @@ func (f faults) capacityError(zone string) *errorDetail {
 	case f.noQuota:
 		return &errorDetail{"QUOTA_EXCEEDED", fmt.Sprintf("Quota 'CPUS' exceeded.  Limit: 24.0 in region %s.", location)}
 	case f.stockOut[zone]:
-		return &errorDetail{"ZONE_RESOURCE_POOL_EXHAUSTED", fmt.Sprintf("The zone 'projects/%s/zones/%s' does not have enough resources available to fulfill the request.  Try a different zone, or try again later.", projectID, zone)}
+		return &errorDetail{
+			"ZONE_RESOURCE_POOL_EXHAUSTED",
+			fmt.Sprintf("The zone 'projects/%s/zones/%s' does not have enough resources available to fulfill the request.  Try a different zone, or try again later.",
+				projectID, zone),
+		}
 	}
 	return nil
 }

@@ -52,7 +52,7 @@ type Pool struct {
 
 // Server is the fake. Pass it to the lab as Options.Vendor, and then call Attach with the lab's cloud.
 type Server struct {
-	// Calls go by the names of API methods, such as "createInstances".
+	// Calls are recorded under the names of API methods, such as "createInstances".
 	cloud.CallRecorder
 	URL string
 
@@ -105,20 +105,22 @@ func (s *Server) CustomizeMachine(machine *kubelet.Machine) {
 	defer s.mu.Unlock()
 	zone := machine.Labels[corev1.LabelTopologyZone]
 	machine.ProviderID = fmt.Sprintf("gce://%s/%s/%s", projectID, zone, machine.Name)
-	g, m := s.findInstance(machine.Name)
+	g, vm := s.findInstance(machine.Name)
 	if g == nil {
-		if g = s.group(machine.Labels["pool"], zone); g == nil {
-			panic("the GKE stand-in was not given zone " + zone)
+		g = s.group(machine.Labels["pool"], zone)
+		if g == nil {
+			panic("the GKE fake's Options.Zones does not include " + zone)
 		}
-		m = g.add(machine.Name)
+		vm = g.add(machine.Name)
 	}
-	m.action, m.created, m.lastError = actionNone, time.Now(), nil
+	vm.action, vm.created, vm.lastError = actionNone, time.Now(), nil
 	machine.Labels["cloud.google.com/gke-nodepool"] = g.pool
 }
 
 // Provider returns an entry for `providers` in the worker's configuration, as one line of YAML.
 func (s *Server) Provider() string {
-	return fmt.Sprintf("{gke: {project: %s, location: %s, cluster: %s, newPool: %s, computeEndpoint: %[5]q, containerEndpoint: %[5]q}}", projectID, location, clusterName, NewPool, s.URL)
+	return fmt.Sprintf("{gke: {project: %s, location: %s, cluster: %s, newPool: %s, computeEndpoint: %[5]q, containerEndpoint: %[5]q}}",
+		projectID, location, clusterName, NewPool, s.URL)
 }
 
 // Env returns a worker's credentials as NAME=value. It also directs any request for the metadata service to this
@@ -144,13 +146,13 @@ func (s *Server) Size(pool, zone string) (size int) {
 // at most the time limit, and destroys the node. It reports whether the drain finished in time.
 func (s *Server) UpgradeNode(ctx context.Context, name string, limit time.Duration) (drained bool, err error) {
 	s.mu.Lock()
-	g, m := s.findInstance(name)
+	g, vm := s.findInstance(name)
 	if g == nil {
 		s.mu.Unlock()
 		return false, fmt.Errorf("no node pool has a machine named %q", name)
 	}
 	g.add(g.baseName + "-" + name)
-	m.draining = true
+	vm.draining = true
 	machines := s.machines
 	s.mu.Unlock()
 

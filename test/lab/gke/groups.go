@@ -37,18 +37,18 @@ type errorDetail struct {
 func (g *group) name() string { return g.baseName + "-grp" }
 
 func (g *group) add(name string) *instance {
-	m := &instance{name: name, action: actionCreating}
-	g.instances = append(g.instances, m)
-	return m
+	vm := &instance{name: name, action: actionCreating}
+	g.instances = append(g.instances, vm)
+	return vm
 }
 
 func (g *group) remove(name string) {
-	g.instances = slices.DeleteFunc(g.instances, func(m *instance) bool { return m.name == name })
+	g.instances = slices.DeleteFunc(g.instances, func(vm *instance) bool { return vm.name == name })
 }
 
 func (g *group) targetSize() (size int) {
-	for _, m := range g.instances {
-		if m.action != actionDeleting {
+	for _, vm := range g.instances {
+		if vm.action != actionDeleting {
 			size++
 		}
 	}
@@ -64,7 +64,7 @@ func (s *Server) group(pool, zone string) *group {
 
 func (s *Server) findInstance(name string) (*group, *instance) {
 	for _, g := range s.groups {
-		if i := slices.IndexFunc(g.instances, func(m *instance) bool { return m.name == name }); i >= 0 {
+		if i := slices.IndexFunc(g.instances, func(vm *instance) bool { return vm.name == name }); i >= 0 {
 			return g, g.instances[i]
 		}
 	}
@@ -78,24 +78,24 @@ func (s *Server) reconcile(ctx context.Context) {
 	s.mu.Lock()
 	machines := s.machines
 	for _, g := range s.groups {
-		for _, m := range g.instances {
-			exists := machines.State(m.name, "") != cloud.Gone
-			if !exists && m.action == actionNone && !m.draining {
-				m.action = actionRecreating
+		for _, vm := range g.instances {
+			exists := machines.State(vm.name, "") != cloud.Gone
+			if !exists && vm.action == actionNone && !vm.draining {
+				vm.action = actionRecreating
 			}
 			switch {
-			case s.faults.frozen || m.action == actionNone:
-			case m.action == actionDeleting:
+			case s.faults.frozen || vm.action == actionNone:
+			case vm.action == actionDeleting:
 				work = append(work, func() {
-					if !exists || machines.Remove(ctx, m.name) == nil {
-						s.locked(func() { g.remove(m.name) })
+					if !exists || machines.Remove(ctx, vm.name) == nil {
+						s.locked(func() { g.remove(vm.name) })
 					}
 				})
 			case s.faults.capacityError(g.zone) != nil:
-				m.lastError = s.faults.capacityError(g.zone)
-				m.lastError.Message = fmt.Sprintf("Instance '%s' creation failed: %s", m.name, m.lastError.Message)
+				vm.lastError = s.faults.capacityError(g.zone)
+				vm.lastError.Message = fmt.Sprintf("Instance '%s' creation failed: %s", vm.name, vm.lastError.Message)
 			default:
-				work = append(work, func() { _ = machines.AddNamed(ctx, m.name, g.zone, s.options.Role) }) // the next pass retries a failure
+				work = append(work, func() { _ = machines.AddNamed(ctx, vm.name, g.zone, s.options.Role) }) // the next pass retries a failure
 			}
 		}
 	}
@@ -106,14 +106,14 @@ func (s *Server) reconcile(ctx context.Context) {
 }
 
 // status returns an instance's status, or "" while it has no VM.
-func (s *Server) status(m *instance) string {
-	state := s.machines.State(m.name, "")
+func (s *Server) status(vm *instance) string {
+	state := s.machines.State(vm.name, "")
 	switch {
 	case state == cloud.Gone:
 		return ""
-	case s.faults.statuses[m.name] != "":
-		return s.faults.statuses[m.name]
-	case m.action == actionDeleting:
+	case s.faults.statuses[vm.name] != "":
+		return s.faults.statuses[vm.name]
+	case vm.action == actionDeleting:
 		return "STOPPING"
 	}
 	return map[cloud.State]string{cloud.Pending: "STAGING", cloud.Running: "RUNNING", cloud.Off: "TERMINATED"}[state]

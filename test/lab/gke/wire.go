@@ -18,17 +18,20 @@ func ok(body any) response { return response{http.StatusOK, body} }
 
 func apiError(status int, reason, format string, args ...any) response {
 	message := fmt.Sprintf(format, args...)
-	return response{status, object{"error": object{"code": status, "message": message, "errors": []object{{"message": message, "domain": "global", "reason": reason}}}}}
+	return response{
+		status,
+		object{"error": object{"code": status, "message": message, "errors": []object{{"message": message, "domain": "global", "reason": reason}}}},
+	}
 }
 
 func notFound(resource string) response {
 	return apiError(http.StatusNotFound, "notFound", "The resource '%s' was not found", resource)
 }
 
-func (a response) write(w http.ResponseWriter) {
+func (r response) write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json; charset=UTF-8")
-	w.WriteHeader(a.status)
-	_ = json.NewEncoder(w).Encode(a.body) // fails only if the client has disconnected
+	w.WriteHeader(r.status)
+	_ = json.NewEncoder(w).Encode(r.body) // fails only if the client has disconnected
 }
 
 func (s *Server) routes() http.Handler {
@@ -81,7 +84,8 @@ func (s *Server) checkRequest(r *http.Request, method, permission string) (_ res
 		return apiError(http.StatusForbidden, "forbidden", "Required '%s' permission for 'projects/%s'", permission, projectID), true
 	case s.ConsumeThrottle(method):
 		if zone == "" {
-			return apiError(http.StatusTooManyRequests, "rateLimitExceeded", "Quota exceeded for quota metric 'Requests' of service 'container.googleapis.com'."), true
+			return apiError(http.StatusTooManyRequests, "rateLimitExceeded",
+				"Quota exceeded for quota metric 'Requests' of service 'container.googleapis.com'."), true
 		}
 		return apiError(http.StatusForbidden, "rateLimitExceeded", "Rate Limit Exceeded"), true
 	}

@@ -30,9 +30,11 @@ var (
 	nodeClasses = crd.Kind{Group: "karpenter.kwok.sh", Version: "v1alpha1", Name: "KWOKNodeClass", Plural: "kwoknodeclasses"}
 )
 
-// The nodePoolName, and the zone and the instance type of the lab's first machines, which are not kwok's cheapest.
+const nodePoolName = "brokers"
+
+// The zone and instance type of the lab's first machines. They differ from kwok's cheapest offering, which Karpenter
+// would choose by default.
 const (
-	nodePoolName = "brokers"
 	Zone         = "test-zone-b"
 	InstanceType = "s-8x-amd64-linux"
 )
@@ -65,7 +67,8 @@ func Start(ctx context.Context, l *lab.Lab) (stop func(), _ error) {
 		_, err := nodeClasses.Client(l.Dynamic, "").Create(ctx, nodeClasses.New(nodePoolName, crd.Fields{}), metav1.CreateOptions{})
 		return err
 	})
-	if program.Kill(); err == nil {
+	program.Kill()
+	if err == nil {
 		err = adoptNodes(ctx, l)
 	}
 	if err == nil {
@@ -110,7 +113,10 @@ func adoptNodes(ctx context.Context, l *lab.Lab) error {
 			return err
 		}
 		launched := crd.Fields{"type": "Launched", "status": "True", "reason": "Launched", "message": "", "lastTransitionTime": metav1.Now()}
-		status := crd.Fields{"providerID": node.Spec.ProviderID, "capacity": node.Status.Capacity, "allocatable": node.Status.Allocatable, "conditions": []crd.Fields{launched}}
+		status := crd.Fields{
+			"providerID": node.Spec.ProviderID, "capacity": node.Status.Capacity, "allocatable": node.Status.Allocatable,
+			"conditions": []crd.Fields{launched},
+		}
 		if err := crd.Patch(ctx, nodeClaimClient, node.Name, crd.Fields{"status": status}, "status"); err != nil {
 			return err
 		}

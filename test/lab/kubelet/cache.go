@@ -23,7 +23,7 @@ type Cache struct {
 // NewCache must be called before the factory is started.
 func NewCache(factory informers.SharedInformerFactory) (*Cache, error) {
 	pods := factory.Core().V1().Pods()
-	w := &Cache{pods: pods.Lister(), nodes: factory.Core().V1().Nodes().Lister(), byNode: pods.Informer().GetIndexer()}
+	c := &Cache{pods: pods.Lister(), nodes: factory.Core().V1().Nodes().Lister(), byNode: pods.Informer().GetIndexer()}
 	err := pods.Informer().AddIndexers(cache.Indexers{nodeIndex: func(object any) ([]string, error) {
 		return []string{object.(*corev1.Pod).Spec.NodeName}, nil
 	}})
@@ -31,30 +31,30 @@ func NewCache(factory informers.SharedInformerFactory) (*Cache, error) {
 		return nil, err
 	}
 	_, err = pods.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    w.onPodChange,
-		DeleteFunc: w.onPodChange,
+		AddFunc:    c.onPodChange,
+		DeleteFunc: c.onPodChange,
 		UpdateFunc: func(before, after any) {
-			w.onPodChange(before) // after a gap in the watch, this may be an earlier pod with the same name on another node
-			w.onPodChange(after)
+			c.onPodChange(before) // after a gap in the watch, this may be an earlier pod with the same name on another node
+			c.onPodChange(after)
 		},
 	})
-	return w, err
+	return c, err
 }
 
-func (w *Cache) onPodChange(object any) {
+func (c *Cache) onPodChange(object any) {
 	if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
 		object = tombstone.Obj
 	}
-	w.notifierFor(object.(*corev1.Pod).Spec.NodeName).notify()
+	c.notifierFor(object.(*corev1.Pod).Spec.NodeName).notify()
 }
 
-func (w *Cache) notifierFor(node string) notifier {
-	b, _ := w.notifiers.LoadOrStore(node, newNotifier())
-	return b.(notifier)
+func (c *Cache) notifierFor(node string) notifier {
+	n, _ := c.notifiers.LoadOrStore(node, newNotifier())
+	return n.(notifier)
 }
 
-func (w *Cache) podsOn(node string) (pods []*corev1.Pod) {
-	objects, _ := w.byNode.ByIndex(nodeIndex, node) // fails only for an unknown index
+func (c *Cache) podsOn(node string) (pods []*corev1.Pod) {
+	objects, _ := c.byNode.ByIndex(nodeIndex, node) // fails only for an unknown index
 	for _, object := range objects {
 		pods = append(pods, object.(*corev1.Pod))
 	}
@@ -66,9 +66,9 @@ type notifier chan struct{}
 
 func newNotifier() notifier { return make(notifier, 1) }
 
-func (b notifier) notify() {
+func (n notifier) notify() {
 	select {
-	case b <- struct{}{}:
+	case n <- struct{}{}:
 	default:
 	}
 }

@@ -22,10 +22,10 @@ func (k *Kubelet) exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod) 
 	query := r.URL.Query()
 	switch {
 	case !running:
-		http.Error(w, "the pod runs no program that the lab's kubelet can enter", http.StatusBadRequest)
+		http.Error(w, "the lab's kubelet cannot exec in this pod, because the pod runs no real program", http.StatusBadRequest)
 		return
 	case query.Has(corev1.ExecStdinParam) || query.Has(corev1.ExecTTYParam) || !query.Has(corev1.ExecStdoutParam) || !query.Has(corev1.ExecStderrParam):
-		http.Error(w, "the lab's kubelet runs a command only with both outputs, no input and no terminal", http.StatusBadRequest)
+		http.Error(w, "the lab's kubelet supports exec only with stdout and stderr, and without stdin or a terminal", http.StatusBadRequest)
 		return
 	}
 	if _, err := httpstream.Handshake(r, w, []string{remotecommand.StreamProtocolV4Name}); err != nil {
@@ -71,7 +71,10 @@ func execStatus(code int, err error) metav1.Status {
 		return metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}
 	case code != 0:
 		cause := metav1.StatusCause{Type: remotecommand.ExitCodeCauseType, Message: strconv.Itoa(code)}
-		return metav1.Status{Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason, Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{cause}}}
+		return metav1.Status{
+			Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason,
+			Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{cause}},
+		}
 	}
 	return metav1.Status{Status: metav1.StatusSuccess}
 }

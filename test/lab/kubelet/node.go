@@ -81,7 +81,8 @@ func (k *Kubelet) renewLease(ctx context.Context) (err error) {
 	leases := k.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	spec := coordinationv1.LeaseSpec{HolderIdentity: &k.machine.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
 	lease := k.lease
-	if k.lease = nil; lease == nil {
+	k.lease = nil // if this renewal fails, the next one reads the lease again
+	if lease == nil {
 		lease, err = leases.Get(ctx, k.machine.Name, metav1.GetOptions{})
 	}
 	if apierrors.IsNotFound(err) {

@@ -111,7 +111,8 @@ func (w *podWorker) keepRunning(ctx context.Context) {
 			return
 		}
 		w.log.Warn("container ended by itself")
-		if w.handleExit(exit); w.state.ended == nil {
+		w.handleExit(exit)
+		if w.state.ended == nil {
 			w.state.lastExit = (*corev1.ContainerStateTerminated)(&exit)
 		}
 		w.state.waiting = corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
@@ -155,7 +156,8 @@ func (w *podWorker) start(ctx context.Context) {
 		w.log.Warn("container did not start", "error", err)
 		waiting := corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: err.Error()}
 		if createErr, ok := errors.AsType[CreateError](err); ok {
-			if waiting.Reason = createErr.Reason; waiting != w.state.waiting {
+			waiting.Reason = createErr.Reason
+			if waiting != w.state.waiting {
 				w.recordWarningEvent(ctx, waiting.Message)
 			}
 		}

@@ -66,7 +66,10 @@ func (s podState) status(pod *corev1.Pod) corev1.PodStatus {
 		case i < s.initsSucceeded && container.RestartPolicy != nil && s.ended == nil: // a sidecar, which goes on running
 			shown = corev1.ContainerStatus{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}, Started: new(true), Ready: true}
 		case i < s.initsSucceeded:
-			shown = corev1.ContainerStatus{State: corev1.ContainerState{Terminated: new(corev1.ContainerStateTerminated(Completed))}, Started: new(false), Ready: true}
+			shown = corev1.ContainerStatus{
+				State: corev1.ContainerState{Terminated: new(corev1.ContainerStateTerminated(Completed))}, Started: new(false),
+				Ready: true,
+			}
 		}
 		status.InitContainerStatuses = append(status.InitContainerStatuses, statusOf(container, shown, starts))
 	}

@@ -103,7 +103,8 @@ func readExport(request *http.Request) (_ *collector.ExportTraceServiceRequest, 
 func (r *Receiver) handleGet(w http.ResponseWriter, request *http.Request) {
 	spans := r.Spans()
 	if text := request.PathValue("text"); text != "" {
-		if spans = spans.TracesWith(text); len(spans) == 0 {
+		spans = spans.TracesWith(text)
+		if len(spans) == 0 {
 			http.Error(w, "no trace has that as its id or as the value of an attribute", http.StatusNotFound)
 			return
 		}

@@ -70,7 +70,8 @@ func (spans Spans) TraceIDs() []string {
 	seen := map[string]bool{}
 	for _, s := range spans {
 		if !seen[s.TraceID] {
-			ids, seen[s.TraceID] = append(ids, s.TraceID), true
+			seen[s.TraceID] = true
+			ids = append(ids, s.TraceID)
 		}
 	}
 	return ids

@@ -101,7 +101,8 @@ func (e *Environment) handleQuery(client dns.ResponseWriter, request *dns.Msg) {
 	}
 	for _, ip := range ips {
 		if question.Qtype == dns.TypeA {
-			reply.Answer = append(reply.Answer, &dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 1}, A: net.ParseIP(ip)})
+			reply.Answer = append(reply.Answer,
+				&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 1}, A: net.ParseIP(ip)})
 		}
 	}
 	_ = client.WriteMsg(reply) // if this fails, the client asks again

@@ -34,14 +34,20 @@ func newEnvironment(t *testing.T, service corev1.ServiceSpec) *Environment {
 	service.ClusterIP, service.Selector, service.PublishNotReadyAddresses = network.Host(), web, true
 	service.Ports = []corev1.ServicePort{{Protocol: corev1.ProtocolTCP, Port: 18081, NodePort: 31081, TargetPort: intstr.FromInt(18080)}}
 	objects := []runtime.Object{
-		&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: "web", Annotations: map[string]string{HostnameAnnotation: "web.example.com"}}, Spec: service},
+		&corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: "web", Annotations: map[string]string{HostnameAnnotation: "web.example.com"}},
+			Spec:       service,
+		},
 		&corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: "web", Labels: web}, Spec: corev1.PodSpec{NodeName: "a"},
 			Status: corev1.PodStatus{PodIP: network.PodIP("space", "web"), HostIP: network.NodeIP("a")},
 		},
 	}
 	for _, name := range []string{"a", "b"} {
-		objects = append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Address: network.NodeIP(name)}}}})
+		objects = append(objects, &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Address: network.NodeIP(name)}}},
+		})
 	}
 	listener, err := net.Listen("tcp", network.PodIP("space", "web")+":18080")
 	require.NoError(t, err)

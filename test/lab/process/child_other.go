@@ -4,5 +4,5 @@ package process
 
 import "syscall"
 
-// KillWithParent can do nothing here. It lets the tests that need no lab compile.
+// KillWithParent has no effect outside Linux. It exists so that the tests that need no lab compile.
 func KillWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }

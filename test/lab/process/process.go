@@ -158,7 +158,7 @@ func (p *Process) exitError() error {
 	if p.exit != nil {
 		status = p.exit.Error()
 	}
-	return fmt.Errorf("%s ended with %s; %s ends:\n%s", p.name(), status, p.command.Log, last)
+	return fmt.Errorf("%s ended with %s; the last lines of %s are:\n%s", p.name(), status, p.command.Log, last)
 }
 
 func (p *Process) name() string { return filepath.Base(p.command.Path) }

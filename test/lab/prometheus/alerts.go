@@ -124,7 +124,7 @@ func (s *Server) call(ctx context.Context, method, path string) ([]byte, error) 
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s gives %s: %s", path, response.Status, body)
+		err = fmt.Errorf("%s returned %s: %s", path, response.Status, body)
 	}
 	return body, err
 }

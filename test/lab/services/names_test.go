@@ -17,16 +17,19 @@ func TestPodHasDNSNameOnlyAsEndpointOfItsHeadlessService(t *testing.T) {
 		change func(*corev1.Service, *corev1.Pod)
 		named  bool
 	}{
-		"as a StatefulSet makes it": {func(*corev1.Service, *corev1.Pod) {}, true},
-		"the Service is another":    {func(s *corev1.Service, _ *corev1.Pod) { s.Name = "other" }, false},
-		"it is not selected":        {func(_ *corev1.Service, p *corev1.Pod) { p.Labels = nil }, false},
-		"it is not ready":           {func(s *corev1.Service, _ *corev1.Pod) { s.Spec.PublishNotReadyAddresses = false }, false},
+		"as a StatefulSet creates it":     {func(*corev1.Service, *corev1.Pod) {}, true},
+		"subdomain names another Service": {func(s *corev1.Service, _ *corev1.Pod) { s.Name = "other" }, false},
+		"pod is not selected":             {func(_ *corev1.Service, p *corev1.Pod) { p.Labels = nil }, false},
+		"pod is not ready":                {func(s *corev1.Service, _ *corev1.Pod) { s.Spec.PublishNotReadyAddresses = false }, false},
 	} {
 		factory := informers.NewSharedInformerFactory(fake.NewClientset(), 0)
 		proxy, err := NewProxy(factory, slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		meta := metav1.ObjectMeta{Namespace: "space", Name: "web", Labels: map[string]string{"app": "web"}}
-		service := &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: meta.Labels, PublishNotReadyAddresses: true}}
+		service := &corev1.Service{
+			ObjectMeta: meta,
+			Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: meta.Labels, PublishNotReadyAddresses: true},
+		}
 		pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{Hostname: "web-0", Subdomain: "web"}, Status: corev1.PodStatus{PodIP: "127.0.0.9"}}
 		c.change(service, pod)
 		require.NoError(t, factory.Core().V1().Services().Informer().GetStore().Add(service))

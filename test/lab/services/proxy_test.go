@@ -48,7 +48,9 @@ func TestServiceForwardsOnlyToItsReadyPods(t *testing.T) {
 		require.NoError(t, pods.Add(pod))
 	}
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: "web"}, Spec: corev1.ServiceSpec{
-		ClusterIP: network.Host(), Selector: web, Ports: []corev1.ServicePort{{Protocol: corev1.ProtocolTCP, Port: 18080, TargetPort: intstr.FromString("http")}},
+		ClusterIP: network.Host(), Selector: web, Ports: []corev1.ServicePort{{
+			Protocol: corev1.ProtocolTCP, Port: 18080, TargetPort: intstr.FromString("http"),
+		}},
 	}}
 	require.NoError(t, services.Add(service))
 	proxy.sync()

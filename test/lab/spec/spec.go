@@ -112,5 +112,7 @@ func RequiredAntiAffinity(pods *metav1.LabelSelector) *corev1.Affinity {
 
 // PreferredZoneSpread spreads the selected pods over the zones where possible.
 func PreferredZoneSpread(pods *metav1.LabelSelector) []corev1.TopologySpreadConstraint {
-	return []corev1.TopologySpreadConstraint{{LabelSelector: pods, TopologyKey: corev1.LabelTopologyZone, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway}}
+	return []corev1.TopologySpreadConstraint{{
+		LabelSelector: pods, TopologyKey: corev1.LabelTopologyZone, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway,
+	}}
 }

@@ -75,7 +75,10 @@ func (s Set) Objects() []runtime.Object {
 		labels["app.kubernetes.io/component"] = s.Pool
 	}
 	meta := metav1.ObjectMeta{Namespace: Namespace, Name: s.Name, Labels: labels}
-	service := &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: labels}}
+	service := &corev1.Service{
+		ObjectMeta: meta,
+		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: labels},
+	}
 	for _, port := range s.Ports {
 		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: port.Name, Port: port.ContainerPort})
 	}

@@ -30,7 +30,8 @@ func normalize(tree any) any {
 	switch tree := tree.(type) {
 	case map[string]any:
 		for key, value := range tree {
-			if tree[key] = normalize(value); slices.Contains(volatileFields, key) {
+			tree[key] = normalize(value)
+			if slices.Contains(volatileFields, key) {
 				delete(tree, key)
 			}
 		}

@@ -28,9 +28,13 @@ func (t *Tap) proxyKafka(client, broker io.ReadWriter) {
 			}
 		}
 		request := parseRequest(frame)
+		deliver := func() bool {
+			exchange()
+			return isAccepted(request, reply)
+		}
 		if name := kmsg.NameForKey(request.Key()); kafkaReads.MatchString(name) {
 			exchange()
-		} else if !t.intercept("Kafka "+name, canonical(request), func() bool { exchange(); return isAccepted(request, reply) }) {
+		} else if !t.intercept("Kafka "+name, canonical(request), deliver) {
 			return
 		}
 		if _, err := client.Write(reply); err != nil || reply == nil {

@@ -146,7 +146,7 @@ func (s *Server) listWorkflows(ctx context.Context, namespace string) error {
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("listing workflows gives %s", response.Status)
+		return fmt.Errorf("listing workflows returned %s", response.Status)
 	}
 	return nil
 }

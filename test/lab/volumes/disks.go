@@ -60,7 +60,7 @@ func (d *Disks) pvcFolder(ctx context.Context, pod *corev1.Pod, name string) (st
 		return "", err
 	}
 	if pvc.Status.Phase != corev1.ClaimBound {
-		return "", fmt.Errorf("claim %s is not bound", name)
+		return "", fmt.Errorf("PVC %s is not bound", name)
 	}
 	volume, err := d.Client.CoreV1().PersistentVolumes().Get(ctx, pvc.Spec.VolumeName, metav1.GetOptions{})
 	if err != nil {
@@ -79,7 +79,7 @@ func (d *Disks) volumeFolder(volume *corev1.PersistentVolume, node string) (stri
 	case source.CSI != nil:
 		return filepath.Join(d.Root, "network", filepath.Clean("/"+source.CSI.VolumeHandle)), nil
 	}
-	return "", fmt.Errorf("the lab cannot mount the kind of volume %s", volume.Name)
+	return "", fmt.Errorf("the lab cannot mount volume %s, because it is not a local, hostPath or CSI volume", volume.Name)
 }
 
 // PodFolder returns the folder for files that last only as long as the pod.

@@ -72,7 +72,7 @@ func (p *Provisioner) Run(ctx context.Context) {
 		pvcs, _ := p.pvcs.List(labels.Everything()) // listing a cache cannot fail
 		for _, pvc := range pvcs {
 			if err := p.provision(ctx, pvc); err != nil && !apierrors.IsAlreadyExists(err) {
-				p.log.Warn("cannot provision", "claim", pvc.Name, "error", err)
+				p.log.Warn("cannot provision", "pvc", pvc.Name, "error", err)
 			}
 		}
 		volumes, _ := p.volumes.List(labels.Everything())
@@ -120,9 +120,13 @@ func (p *Provisioner) volumeFor(pvc *corev1.PersistentVolumeClaim, node *corev1.
 			Capacity:                      pvc.Spec.Resources.Requests,
 			AccessModes:                   pvc.Spec.AccessModes,
 			PersistentVolumeReclaimPolicy: p.reclaim,
-			ClaimRef:                      &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: pvc.Namespace, Name: pvc.Name, UID: pvc.UID},
+			ClaimRef: &corev1.ObjectReference{
+				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: pvc.Namespace, Name: pvc.Name, UID: pvc.UID,
+			},
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: topology, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[topology]}}},
+				MatchExpressions: []corev1.NodeSelectorRequirement{{
+					Key: topology, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[topology]},
+				}},
 			}}}},
 		},
 	}

@@ -51,31 +51,34 @@ func upCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&options.System), "system", "", "kafka, redpanda or none (default kafka, or that of the shape)")
 	flags.StringVar((*string)(&options.Shape), "shape", "", "a real installation to imitate: "+lab.ShapeNames())
-	flags.StringVar(&options.KafkaVersion, "kafka-version", "", "such as 3.3 or 4.4, after make soak-tools (default 4.1, or 3.9 on ZooKeeper)")
-	flags.StringVar(&options.KubernetesVersion, "kubernetes-version", "", "of the control plane: also 1.29, after make soak-tools (default 1.34)")
-	flags.IntVar(&options.Brokers, "brokers", 3, "brokers, on the nodes old-i")
-	flags.IntVar(&options.Racks, "racks", 1, "racks, each a zone")
+	flags.StringVar(&options.KafkaVersion, "kafka-version", "",
+		"Kafka version; make soak-tools installs others, such as 3.3 and 4.4 (default 4.1, or 3.9 on ZooKeeper)")
+	flags.StringVar(&options.KubernetesVersion, "kubernetes-version", "", "control plane version; make soak-tools installs 1.29 (default 1.34)")
+	flags.IntVar(&options.Brokers, "brokers", 3, "number of brokers, which start on the nodes old-i")
+	flags.IntVar(&options.Racks, "racks", 1, "number of racks; each rack is a zone")
 	flags.IntVar(&options.ReplicationFactor, "rf", 3, "replication factor of the topics")
-	flags.IntVar(&options.SpareNodes, "spare-nodes", 1, "empty nodes new-i")
-	flags.IntVar(&options.PlainNodes, "plain-nodes", 0, "nodes plain-i, which run a Deployment")
-	flags.IntVar(&options.PlainWorkloads, "plain-workloads", 1, "Deployments among which the plain pods are divided")
-	flags.StringVar((*string)(&options.PlainMaxUnavailable), "plain-budget", "1", "maxUnavailable of each of them: a count, a percentage or none")
-	flags.DurationVar(&options.PodStartTime, "pod-start-time", 0, "how long a plain pod takes to become ready")
-	flags.DurationVar(&options.PodStopTime, "pod-stop-time", 0, "how long a plain pod takes to terminate")
+	flags.IntVar(&options.SpareNodes, "spare-nodes", 1, "number of empty nodes new-i that can run a broker")
+	flags.IntVar(&options.PlainNodes, "plain-nodes", 0, "number of nodes plain-i, which run Deployments and never a broker")
+	flags.IntVar(&options.PlainWorkloads, "plain-workloads", 1, "number of Deployments that share the nodes plain-i")
+	flags.StringVar((*string)(&options.PlainMaxUnavailable), "plain-budget", "1",
+		"maxUnavailable in the PodDisruptionBudget of each Deployment: a count, a percentage or none")
+	flags.DurationVar(&options.PodStartTime, "pod-start-time", 0, "how long a Deployment's pod takes to become ready")
+	flags.DurationVar(&options.PodStopTime, "pod-stop-time", 0, "how long a Deployment's pod takes to terminate")
 	flags.BoolVar(&options.Colocate, "colocate", false, "run a KRaft controller pod beside each of the first three brokers")
 	flags.BoolVar(&options.DynamicQuorum, "dynamic-quorum", false, "with --colocate, let the controllers form a dynamic quorum")
 	flags.BoolVar(&options.Combined, "combined", false, "make the first three brokers the KRaft controllers too")
-	flags.BoolVar(&options.Strimzi, "strimzi", false, "have a stand-in for the Strimzi operator run the Kafka, behind Drain Cleaner")
+	flags.BoolVar(&options.Strimzi, "strimzi", false, "run Kafka under a fake Strimzi operator, with Drain Cleaner")
 	flags.BoolVar(&options.ZooKeeper, "zookeeper", false, "run a ZooKeeper ensemble, and Kafka in ZooKeeper mode")
-	flags.BoolVar(&options.SharedPDB, "shared-budget", false, "put brokers and voters under one disruption budget")
-	flags.IntVar(&options.SecondSet, "second-set", 0, "empty Kafka brokers in a second StatefulSet, on new nodes")
-	flags.IntVar(&options.BrokersPerNode, "brokers-per-node", 1, "brokers that start on each node old-i")
+	flags.BoolVar(&options.SharedPDB, "shared-budget", false, "put brokers and voters under one PodDisruptionBudget")
+	flags.IntVar(&options.SecondSet, "second-set", 0, "number of empty Kafka brokers in a second StatefulSet, on new nodes")
+	flags.IntVar(&options.BrokersPerNode, "brokers-per-node", 1, "number of brokers that start on each node old-i")
 	flags.BoolVar(&options.SecondCluster, "second-cluster", false, "run a second Redpanda cluster on the same nodes")
 	flags.Int64Var(&options.BytesPerBroker, "bytes-per-broker", 0, "size of the replicas that each Kafka broker starts with (default 12 MiB)")
 	flags.BoolVar(&options.NoThrottle, "no-throttle", false, "leave Kafka's replication unthrottled")
-	flags.StringVar(&options.Decant, "decant", "", "the program that pods of the image decant run (default: decant beside this one)")
+	flags.StringVar(&options.Decant, "decant", "",
+		"the program to run in pods whose image is named decant (default: decant in the folder of this program)")
 	flags.StringVar(&options.Guard, "guard", "", "register the eviction webhook of a worker that will run with --guard at this address")
-	flags.DurationVar(&options.MoveTime, "move-time", 5*time.Second, "about how long one broker takes to empty")
+	flags.DurationVar(&options.MoveTime, "move-time", 5*time.Second, "about how long it takes to empty one broker")
 	return cmd
 }
 
@@ -98,7 +101,7 @@ func nodeCommand() *cobra.Command {
 	actions := strings.Join(slices.Sorted(maps.Keys(daemon.NodeActions)), "|")
 	return requireDir(&cobra.Command{
 		Use:   "node " + actions + " NAME",
-		Short: "Act on a node's machine",
+		Short: "Stop, start, reboot or reimage a node's machine",
 		Args:  cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			action, node := args[0], args[1]
@@ -114,7 +117,7 @@ func auditCommand() *cobra.Command {
 	var dir string
 	return requireDir(&cobra.Command{
 		Use:   "audit",
-		Short: "Print the auditor's verdict as JSON, and fail on a violation",
+		Short: "Print the audit report as JSON, and fail if it has a violation",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report, err := daemon.Audit(cmd.Context(), dir)
@@ -138,7 +141,7 @@ func traceCommand() *cobra.Command {
 	var dir string
 	return requireDir(&cobra.Command{
 		Use:   "trace [ID]",
-		Short: "Print the traces that have arrived, or those of one upgrade or trace id, as trees",
+		Short: "Print the received traces as trees, or only the traces of one upgrade id or trace id",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			trees, err := daemon.FormatTraces(cmd.Context(), dir, strings.Join(args, ""))

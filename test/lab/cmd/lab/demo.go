@@ -69,7 +69,7 @@ func runDemo(ctx context.Context, system lab.System, program string, out io.Writ
 	if err != nil {
 		return errors.Join(upgradeErr, err)
 	}
-	fmt.Fprintf(out, "\n== The auditor's verdict, after %s and %d acknowledged records: %d records lost, %d failed writes, %d violations\n",
+	fmt.Fprintf(out, "\n== Audit result after %s and %d acknowledged records: %d records lost, %d failed writes, %d violations\n",
 		time.Since(began).Round(time.Second), report.AckedRecords, report.LostRecords, report.FailedWrites, len(report.Violations))
 	fmt.Fprintf(out, "== Copied %.1f MiB for %.1f MiB stored: %.2f times the data\n",
 		float64(report.BytesMoved)/mebibyte, float64(report.BytesStored)/mebibyte, float64(report.BytesMoved)/float64(max(1, report.BytesStored)))
@@ -101,7 +101,7 @@ func (d demo) upgrade(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(d.out, "\n== kill -9 of the worker, with %d%% moved, and a new one. It takes over when the heartbeats are missed\n", percent)
+	fmt.Fprintf(d.out, "\n== Killing the worker with SIGKILL at %d%% moved. A new worker takes over once the heartbeats time out\n", percent)
 	kill(worker)
 	next, err := d.startWorker(ctx)
 	if err != nil {
