@@ -3,8 +3,11 @@ package strictyaml
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"unicode/utf8"
+
+	k8sjson "sigs.k8s.io/json"
 )
 
 // readJSON reads valid JSON by JSON's own rules, since the YAML parser refuses some of it:
@@ -16,63 +19,43 @@ func readJSON(data []byte) (document any, isJSON bool, err error) {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
-	if document, err = nextValue(decoder, text); err == nil && document == nil {
+	if err := checkRepeatedFields(decoder, text); err != nil {
+		return nil, true, err
+	}
+	err = k8sjson.UnmarshalCaseSensitivePreserveInts(text, &document)
+	if overflow, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, true, fmt.Errorf("line %d: a number is too large", lineAt(text, overflow.Offset))
+	}
+	if err == nil && document == nil {
 		err = ErrEmpty
 	}
 	return document, true, err
 }
 
-// nextValue goes token by token, because json.Unmarshal lets a repeated field replace the first.
-func nextValue(decoder *json.Decoder, text []byte) (any, error) {
-	token, err := decoder.Token()
-	switch token {
-	case json.Delim('['):
-		return nextList(decoder, text)
-	case json.Delim('{'):
-		return nextFields(decoder, text)
+// checkRepeatedFields reads the decoder's next value, and fails at the first field that an object has twice.
+// The library's own check builds the full path of every repeat, which can take gigabytes for one request.
+func checkRepeatedFields(decoder *json.Decoder, text []byte) error {
+	opening, err := decoder.Token()
+	if opening != json.Delim('{') && opening != json.Delim('[') {
+		return err
 	}
-	number, isNumber := token.(json.Number)
-	if !isNumber {
-		return token, err
+	seen := map[json.Token]bool{}
+	for decoder.More() {
+		if opening == json.Delim('{') {
+			name, _ := decoder.Token() // the text is known to be valid
+			if seen[name] {
+				return fmt.Errorf("line %d: field %q already defined", lineAt(text, decoder.InputOffset()), name)
+			}
+			seen[name] = true
+		}
+		if err := checkRepeatedFields(decoder, text); err != nil {
+			return err
+		}
 	}
-	if whole, err := number.Int64(); err == nil {
-		return whole, nil
-	}
-	// As in YAML, 2.0 will do for 2.
-	if fraction, err := number.Float64(); err == nil {
-		return fraction, nil
-	}
-	return number, nil
+	_, err = decoder.Token() // the closing bracket
+	return err
 }
 
-func nextList(decoder *json.Decoder, text []byte) (any, error) {
-	list := []any{}
-	for decoder.More() {
-		item, err := nextValue(decoder, text)
-		if err != nil {
-			return nil, err
-		}
-		list = append(list, item)
-	}
-	_, err := decoder.Token()
-	return list, err
-}
-
-func nextFields(decoder *json.Decoder, text []byte) (any, error) {
-	fields := map[string]any{}
-	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return nil, err
-		}
-		name, _ := token.(string)
-		if _, repeated := fields[name]; repeated {
-			return nil, fmt.Errorf("line %d: field %q already defined", 1+bytes.Count(text[:decoder.InputOffset()], []byte("\n")), name)
-		}
-		if fields[name], err = nextValue(decoder, text); err != nil {
-			return nil, err
-		}
-	}
-	_, err := decoder.Token()
-	return fields, err
+func lineAt(text []byte, offset int64) int {
+	return 1 + bytes.Count(text[:min(int(offset), len(text))], []byte("\n"))
 }

@@ -3,6 +3,8 @@ package strictyaml
 import (
 	"fmt"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // Suggest names the known word that a misspelt one is closest to, or else lists them all.
@@ -13,7 +15,7 @@ func Suggest(word string, known []string) string {
 		if len(word) > len(candidate)+maxEdits {
 			continue
 		}
-		if edits := editDistance(strings.ToLower(word), strings.ToLower(candidate)); edits < bestEdits {
+		if edits := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); edits < bestEdits {
 			best, bestEdits = candidate, edits
 		}
 	}
@@ -21,24 +23,4 @@ func Suggest(word string, known []string) string {
 		return "choose from " + strings.Join(known, ", ")
 	}
 	return fmt.Sprintf("did you mean %q?", best)
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			substitution := diagonal
-			if a[i] != b[j] {
-				substitution++
-			}
-			diagonal = row[j+1]
-			row[j+1] = min(substitution, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -17,6 +17,8 @@ import (
 	"strings"
 	"time"
 
+	v1 "github.com/prometheus/client_golang/api/prometheus/v1"
+
 	"github.com/decant/decant/internal/telemetry"
 )
 
@@ -25,16 +27,20 @@ const (
 	maxMessageLength = 300
 )
 
-var errNotFound = errors.New("404 Not Found")
+var (
+	errNotFound      = errors.New("404 Not Found")
+	errNotPrometheus = errors.New("the answer is not from Prometheus' API: check url, and any login in front of it")
+)
 
-// api calls Prometheus' HTTP API. It uses a bare transport, which follows no redirect and puts no URL in an error.
-type api struct {
+// client is the HTTP layer under the Prometheus library. It replaces the library's own, which follows redirects, reads
+// without a limit, quotes the URL in its errors, and accepts an answer that is empty or has warnings.
+type client struct {
 	base      *url.URL
 	tokenFile string
 	transport http.RoundTripper
 }
 
-func newAPI(settings Settings) (*api, error) {
+func newAPI(settings Settings) (v1.API, error) {
 	base, err := url.Parse(settings.URL)
 	switch {
 	case err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https":
@@ -44,7 +50,7 @@ func newAPI(settings Settings) (*api, error) {
 	case base.Scheme != "https" && settings.CAFile != "":
 		return nil, errors.New("caFile needs an https url")
 	}
-	base.Path = cmp.Or(base.Path, "/") // or else JoinPath gives a relative path
+	base.Path = cmp.Or(base.Path, "/") // with an empty path, JoinPath would return a relative one
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute}
 	if settings.CAFile != "" {
 		certificates, err := os.ReadFile(settings.CAFile)
@@ -53,11 +59,11 @@ func newAPI(settings Settings) (*api, error) {
 		}
 		roots := x509.NewCertPool()
 		if !roots.AppendCertsFromPEM(certificates) {
-			return nil, errors.New("caFile holds no PEM certificate")
+			return nil, errors.New("caFile contains no PEM certificate")
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	return &api{base: base, tokenFile: settings.TokenFile, transport: &telemetry.Transport{Next: transport, Describe: describeRequest}}, nil
+	return v1.NewAPI(&client{base: base, tokenFile: settings.TokenFile, transport: &telemetry.Transport{Next: transport, Describe: describeRequest}}), nil
 }
 
 // describeRequest leaves out the URL's own path and query, which may hold a secret.
@@ -65,86 +71,89 @@ func describeRequest(request *http.Request) telemetry.Request {
 	return telemetry.Request{System: "prometheus", Operation: path.Base(request.URL.Path), Server: request.URL.Host}
 }
 
-func (a *api) get(ctx context.Context, path, query string, data any) error {
-	request, err := a.request(ctx, path, query)
-	if err == nil {
-		err = a.send(request, data)
+// URL leaves out the configured user and query, so that the library can neither re-encode nor quote them. Do adds them.
+func (c *client) URL(endpoint string, _ map[string]string) *url.URL {
+	target := c.base.JoinPath(endpoint)
+	target.User, target.RawQuery = nil, ""
+	if path.Base(endpoint) == "rules" {
+		target.RawQuery = "type=alert" // recording rules would only add to the size of the answer
 	}
-	if err != nil {
-		return fmt.Errorf("asking Prometheus for /api/v1/%s: %w", path, err)
-	}
-	return nil
+	return target
 }
 
-func (a *api) request(ctx context.Context, path, query string) (*http.Request, error) {
-	target := a.base.JoinPath("api/v1", path)
-	target.RawQuery = strings.Trim(query+"&"+target.RawQuery, "&")
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
-	if err != nil {
-		return nil, errors.New("url is not valid")
-	}
-	if user := a.base.User; user != nil {
+// Do sends one request, and returns the body only if it is a complete, successful answer.
+func (c *client) Do(ctx context.Context, request *http.Request) (*http.Response, []byte, error) {
+	request.URL.RawQuery = strings.Trim(request.URL.RawQuery+"&"+c.base.RawQuery, "&")
+	if user := c.base.User; user != nil {
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
 	}
 	// The token is read for each call, so that it can be rotated during an upgrade.
-	if a.tokenFile != "" {
-		token, err := os.ReadFile(a.tokenFile)
+	if c.tokenFile != "" {
+		token, err := os.ReadFile(c.tokenFile)
 		if err != nil {
-			return nil, fmt.Errorf("reading the token: %w", err)
+			return nil, nil, fmt.Errorf("reading the token: %w", err)
 		}
 		request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
 	}
-	return request, nil
-}
-
-func (a *api) send(request *http.Request, data any) error {
-	response, err := a.transport.RoundTrip(request)
+	// Unlike an http.Client, a bare transport follows no redirect and puts no URL in its errors.
+	response, err := c.transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes+1))
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	var reply struct {
-		Status   string          `json:"status"`
-		Error    string          `json:"error"`
-		Warnings []string        `json:"warnings"`
-		Data     json.RawMessage `json:"data"`
+	return response, body, c.checkResponse(request, response.StatusCode, body)
+}
+
+func (c *client) checkResponse(request *http.Request, code int, body []byte) error {
+	var envelope struct {
+		Status, Error string
+		Warnings      []string
+		Data          *struct{}
 	}
-	malformed := json.Unmarshal(body, &reply)
-	switch code := response.StatusCode; {
+	malformed := json.Unmarshal(body, &envelope)
+	switch {
 	case code == http.StatusNotFound:
 		return errNotFound
 	case code/100 == 3:
 		return fmt.Errorf("%d %s, and redirects are not followed", code, http.StatusText(code))
-	case reply.Status == "error":
-		return fmt.Errorf("it reports an error: %s", a.redact(reply.Error, request))
+	case envelope.Status == "error":
+		return fmt.Errorf("the server reports an error: %s", c.redact(envelope.Error, request))
 	case code != http.StatusOK:
 		return fmt.Errorf("%d %s", code, http.StatusText(code))
 	case len(body) > maxResponseBytes:
 		return fmt.Errorf("the answer is longer than %d MiB", maxResponseBytes>>20)
-	case len(reply.Warnings) > 0:
-		return fmt.Errorf("the answer may be partial: %s", a.redact(reply.Warnings[0], request))
-	case malformed != nil || reply.Status != "success" || string(reply.Data) == "null" || json.Unmarshal(reply.Data, data) != nil:
-		return errors.New("the answer is not from Prometheus' API: check url, and any login in front of it")
+	case len(envelope.Warnings) > 0:
+		return fmt.Errorf("the answer may be partial: %s", c.redact(envelope.Warnings[0], request))
+	case malformed != nil || envelope.Status != "success" || envelope.Data == nil:
+		return errNotPrometheus
 	}
 	return nil
 }
 
-// redact shortens a server's message and removes what it may echo of the request.
-func (a *api) redact(message string, request *http.Request) string {
+// requestError names the endpoint that failed. It replaces the library's decoding errors, which may quote the answer.
+func requestError(endpoint string, err error) error {
+	if _, undecodable := errors.AsType[*v1.Error](err); undecodable {
+		err = errNotPrometheus
+	}
+	return fmt.Errorf("asking Prometheus for /api/v1/%s: %w", endpoint, err)
+}
+
+// redact shortens a message from the server, and removes any of the request's credentials that the message echoes.
+func (c *client) redact(message string, request *http.Request) string {
 	_, credential, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	user, password, _ := request.BasicAuth()
-	secrets := []string{credential, user, password, a.base.User.String(), a.base.RawQuery}
-	for pair := range strings.SplitSeq(a.base.RawQuery, "&") {
+	secrets := []string{credential, user, password, c.base.User.String(), c.base.RawQuery}
+	for pair := range strings.SplitSeq(c.base.RawQuery, "&") {
 		value := pair[strings.Index(pair, "=")+1:]
-		plain, _ := url.QueryUnescape(value) // empty if there is no other form
-		secrets = append(secrets, value, plain)
+		unescaped, _ := url.QueryUnescape(value) // empty if the escapes are invalid
+		secrets = append(secrets, value, unescaped)
 	}
-	// Longest first, since one may hold another.
+	// The longest secret is replaced first, since it may contain a shorter one.
 	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
 	var replacements []string
 	for _, secret := range secrets {

@@ -6,12 +6,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/common/model"
 )
 
 type matchers []matcher
 
 type matcher struct {
-	label   string
+	label   model.LabelName
 	pattern *regexp.Regexp
 	negated bool
 }
@@ -63,7 +65,7 @@ func newMatcher(label, operator, value string) (matcher, error) {
 	if err != nil {
 		return matcher{}, fmt.Errorf("label %s: %w", label, err)
 	}
-	return matcher{label: label, pattern: pattern, negated: operator[0] == '!'}, nil
+	return matcher{label: model.LabelName(label), pattern: pattern, negated: operator[0] == '!'}, nil
 }
 
 // unquote follows Go's rules, as PromQL does, except that single quotes may hold many characters.
@@ -88,15 +90,17 @@ func unquote(text string) (string, error) {
 	return value.String(), nil
 }
 
-func (m matcher) rejects(value string) bool { return m.pattern.MatchString(value) == m.negated }
+func (m matcher) rejects(value model.LabelValue) bool {
+	return m.pattern.MatchString(string(value)) == m.negated
+}
 
 // matches takes a missing label for an empty one, as PromQL does.
-func (all matchers) matches(labels map[string]string) bool {
+func (all matchers) matches(labels model.LabelSet) bool {
 	return !slices.ContainsFunc(all, func(m matcher) bool { return m.rejects(labels[m.label]) })
 }
 
 // mayMatch takes a missing label for one that could have any value.
-func (all matchers) mayMatch(known map[string]string) bool {
+func (all matchers) mayMatch(known model.LabelSet) bool {
 	return !slices.ContainsFunc(all, func(m matcher) bool {
 		value, isKnown := known[m.label]
 		return isKnown && m.rejects(value)

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"time"
 
+	v1 "github.com/prometheus/client_golang/api/prometheus/v1"
+
 	"github.com/decant/decant/internal/gate"
 )
 
@@ -26,7 +28,7 @@ type Settings struct {
 
 // Gate is a gate.Gate. Its errors never hold the token, or the URL's user or query.
 type Gate struct {
-	api   *api
+	api   v1.API
 	match matchers
 }
 
@@ -47,38 +49,27 @@ func New(settings Settings) (*Gate, error) {
 func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	var all ruleGroups
-	if err := g.api.get(ctx, "rules", "type=alert", &all); err != nil {
-		return nil, err
+	all, err := g.api.Rules(ctx, nil)
+	if err != nil {
+		return nil, requestError("rules", err)
 	}
-	rules, err := all.concerning(g.match)
+	rules, err := matchingRules(all.Groups, g.match)
 	if err != nil {
 		return nil, err
 	}
-	if alerts := firing(rules); len(alerts) > 0 {
+	if alerts := describeFiring(rules); len(alerts) > 0 {
 		return gate.Summarize(alerts), nil
 	}
-	// Asked second, so that a restart between the two calls casts doubt and cannot hide.
-	started, err := g.startTime(ctx)
-	if err != nil {
-		return nil, err
+	// The start time is read after the rules, so that a restart between the two requests keeps the gate closed.
+	// It stays zero for a server that implements Prometheus' rules API but not its status pages.
+	runtime, err := g.api.Runtimeinfo(ctx)
+	if err != nil && !errors.Is(err, errNotFound) {
+		return nil, requestError("status/runtimeinfo", err)
 	}
 	for _, rule := range rules {
-		if err := rule.doubt(started); err != nil {
+		if err := rule.checkCanFire(runtime.StartTime); err != nil {
 			return nil, err
 		}
 	}
 	return nil, nil
-}
-
-// startTime is zero for a server that copies Prometheus' rules API but not its status pages.
-func (g *Gate) startTime(ctx context.Context) (time.Time, error) {
-	var runtime struct {
-		StartTime time.Time `json:"startTime"`
-	}
-	err := g.api.get(ctx, "status/runtimeinfo", "", &runtime)
-	if errors.Is(err, errNotFound) {
-		return time.Time{}, nil
-	}
-	return runtime.StartTime, err
 }

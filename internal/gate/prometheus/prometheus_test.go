@@ -62,6 +62,9 @@ func TestABrokenResponseNeverOpensTheGate(t *testing.T) {
 		"no data":      {200, `{"status":"success"}`, "not from Prometheus"},
 		"null data":    {200, `{"status":"success","data":null}`, "not from Prometheus"},
 		"cut short":    {200, `{"status":"success","data":{"groups":[`, "not from Prometheus"},
+		"wrong types":  {200, `{"status":"success","data":{"groups":[{"rules":[{"type":"alerting","lastEvaluation":"secret"}]}]}}`, "not from Prometheus"},
+		"null alert":   {200, `{"status":"success","data":{"groups":[{"rules":[{"type":"alerting","health":"ok","alerts":[null]}]}]}}`, "not from Prometheus"},
+		"unknown rule": {200, `{"status":"success","data":{"groups":[{"rules":[` + quietRule + `,{"type":"other"}]}]}}`, "not from Prometheus"},
 		"no rules":     {200, `{"status":"success","data":{"groups":[]}}`, "no alerting rules"},
 		"error":        {200, `{"status":"error","error":"out of memory"}`, "out of memory"},
 		"partial":      {200, `{"status":"success","warnings":["a store is down"],"data":{"groups":[]}}`, "partial: a store is down"},
@@ -75,8 +78,21 @@ func TestABrokenResponseNeverOpensTheGate(t *testing.T) {
 			})
 			_, err := newGate(t, prometheus.Settings{URL: url}).Firing(t.Context())
 			require.ErrorContains(t, err, c.cause)
+			require.NotContains(t, err.Error(), "secret")
 		})
 	}
+}
+
+func TestOnlyAlertingRulesAreRequestedAndTheConfiguredQueryIsSentAsWritten(t *testing.T) {
+	queries := make(chan string, 2)
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		queries <- r.URL.RawQuery
+		withRules(quietRule)(w, r)
+	})
+	_, err := newGate(t, prometheus.Settings{URL: url + "?z=a%2fb&flag"}).Firing(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "type=alert&z=a%2fb&flag", <-queries)
+	require.Equal(t, "z=a%2fb&flag", <-queries)
 }
 
 func TestTheGateOpensOnlyIfItsRulesCouldHaveFired(t *testing.T) {
