@@ -19,6 +19,7 @@ import (
 
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
@@ -28,7 +29,7 @@ var shielder = Owner{Upgrade: "ours", Run: "run-1"}
 
 // amongRivals has the one node old-0, which is not Ready.
 func amongRivals(t *testing.T, objects ...runtime.Object) *Activities {
-	client := kube.New(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})...), nil, kube.ReachDirect)
+	client := kube.New(clientsettest.Wrap(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})...)), nil, kube.ReachDirect)
 	catalog, err := system.NewCatalog(client, nil, nil)
 	require.NoError(t, err)
 	return &Activities{Kube: client, Catalog: catalog, Clock: &skippingClock{now: time.Unix(1e9, 0)}, PollInterval: time.Second, StallAfter: time.Minute}

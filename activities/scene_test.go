@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
@@ -117,7 +118,7 @@ func (c trial) play(t *testing.T, test func(*scene)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &scene{t: t, ctx: ctx, server: server, call: Call{Owner: Owner{Upgrade: "ours", Run: "run-1"}}}
 		s.build(c.system, c.voting, set)
-		client := kube.New(s.kube.Client(s.carry), nil, kube.ReachDirect)
+		client := kube.New(clientsettest.Wrap(s.kube.Client(s.carry)), nil, kube.ReachDirect)
 		defer client.Close()
 		catalog, err := system.NewCatalog(client, link.Systems(s.carry, s.brokers), nil)
 		require.NoError(t, err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/model"
 )
 
@@ -34,7 +35,7 @@ func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
 		return true, nil, nil
 	})
 	a, machine := amongRivals(t), model.Machine{Node: "old-0", UID: "pinned"}
-	a.Kube = kube.New(api, nil, kube.ReachDirect)
+	a.Kube = kube.New(clientsettest.Wrap(api), nil, kube.ReachDirect)
 	require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
 	require.True(t, asShielder(t, a.Cordon, machine).Done)
 

@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/decant/decant/internal/doctor"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/serve"
 )
 
@@ -22,7 +22,7 @@ func DoctorSetup() doctor.Setup {
 	if err != nil {
 		return setup
 	}
-	var api kubernetes.Interface
+	var api *clientset.Clientset
 	var custom dynamic.Interface
 	if setup.KubeErr == nil {
 		api, custom = setup.Kube.API(), setup.Kube.Custom()

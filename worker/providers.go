@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/aks"
 	"github.com/decant/decant/internal/provider/aws"
@@ -38,7 +38,7 @@ type providerKind struct {
 	build func() (provider.Provider, error)
 }
 
-func (p ProviderConfig) kinds(api kubernetes.Interface, custom dynamic.Interface) []providerKind {
+func (p ProviderConfig) kinds(api *clientset.Clientset, custom dynamic.Interface) []providerKind {
 	return []providerKind{
 		{"webhook", p.Webhook != nil, func() (provider.Provider, error) { return webhook.New(*p.Webhook) }},
 		{"job", p.Job != nil, func() (provider.Provider, error) { return job.New(*p.Job, api) }},
@@ -51,7 +51,7 @@ func (p ProviderConfig) kinds(api kubernetes.Interface, custom dynamic.Interface
 }
 
 // providers makes no request, so the clients may be nil where only the settings are to be checked.
-func (c Config) providers(api kubernetes.Interface, custom dynamic.Interface) (map[string]provider.Provider, error) {
+func (c Config) providers(api *clientset.Clientset, custom dynamic.Interface) (map[string]provider.Provider, error) {
 	providers := map[string]provider.Provider{}
 	for _, name := range slices.Sorted(maps.Keys(c.Providers)) {
 		kinds := slices.DeleteFunc(c.Providers[name].kinds(api, custom), func(kind providerKind) bool { return !kind.set })

@@ -10,11 +10,11 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/interceptor"
 	temporalworker "go.temporal.io/sdk/worker"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/upgrade"
@@ -73,7 +73,7 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 func (w *Worker) KubernetesHost() string { return w.activities.Kube.Host() }
 
 // KubernetesAPI is the worker's client of it, through which callers' tokens are checked.
-func (w *Worker) KubernetesAPI() kubernetes.Interface { return w.activities.Kube.API() }
+func (w *Worker) KubernetesAPI() *clientset.Clientset { return w.activities.Kube.API() }
 
 // Config is what the worker was set up with.
 func (w *Worker) Config() Config { return w.config }

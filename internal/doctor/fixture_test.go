@@ -32,6 +32,7 @@ import (
 
 	"github.com/decant/decant/internal/gate"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
@@ -68,7 +69,7 @@ func newWorld(t *testing.T) *world {
 		review.Status.Allowed = !slices.Contains(w.denied, review.Spec.ResourceAttributes.Verb+" "+review.Spec.ResourceAttributes.Resource)
 		return true, review, nil
 	})
-	w.Kube = kube.New(w.api, &rest.Config{Host: "api"}, kube.ReachDirect)
+	w.Kube = kube.New(clientsettest.Wrap(w.api), &rest.Config{Host: "api"}, kube.ReachDirect)
 	t.Cleanup(w.Kube.Close)
 	w.brokers.state = observed.Cluster{ID: "id", Brokers: []observed.Broker{{ID: 0, Pod: "broker-0", Alive: true}, {ID: 1, Pod: "broker-1", Alive: true}}}
 	w.Providers, w.Gates = map[string]provider.Provider{"cloud": &w.cloud}, map[string]gate.Gate{"alerts": &w.alerts}

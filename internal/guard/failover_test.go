@@ -25,6 +25,7 @@ import (
 
 	"github.com/decant/decant/internal/failover"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
@@ -42,10 +43,10 @@ type site struct {
 }
 
 func newSite(t *testing.T, namespaces []string, objects ...runtime.Object) *site {
-	mirror, err := kube.New(fake.NewSimpleClientset(objects...), nil, kube.ReachDirect).Mirror(t.Context(), namespaces)
+	mirror, err := kube.New(clientsettest.Wrap(fake.NewSimpleClientset(objects...)), nil, kube.ReachDirect).Mirror(t.Context(), namespaces)
 	require.NoError(t, err)
 	s := &site{api: fake.NewSimpleClientset(objects...), mirror: mirror, clock: clocktesting.NewFakeClock(time.Now())}
-	client := kube.New(s.api, nil, kube.ReachDirect)
+	client := kube.New(clientsettest.Wrap(s.api), nil, kube.ReachDirect)
 	catalog, err := system.NewCatalog(client, []system.System{fakeSystem{}}, nil)
 	require.NoError(t, err)
 	s.Guard = &Guard{Kube: client, Catalog: catalog, Clock: s.clock, Logger: slog.New(slog.NewTextHandler(&s.log, nil))}

@@ -12,8 +12,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"golang.org/x/sync/semaphore"
-	"k8s.io/client-go/kubernetes"
 
+	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -23,7 +23,7 @@ type Options struct {
 	Upgrades *starter.Client
 	Plan     func(context.Context, upgrade.Request) (upgrade.Plan, error)
 	// Kubernetes reviews the tokens that are not in TokenFile.
-	Kubernetes kubernetes.Interface
+	Kubernetes *clientset.Clientset
 	TokenFile  string
 	Logger     *slog.Logger
 }

@@ -32,6 +32,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	kubetesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/starter"
 	"github.com/decant/decant/upgrade"
 )
@@ -83,7 +84,7 @@ func newFixture(t *testing.T) *fixture {
 	f.writeTokens(operatorToken + " ci operator\n" + readerToken + " dashboard reader\n")
 	var err error
 	f.handler, err = New(Options{
-		Upgrades: starter.New(f.temporal), Kubernetes: f.kubernetes, TokenFile: f.tokenFile, Logger: slog.New(slog.NewTextHandler(&f.log, nil)),
+		Upgrades: starter.New(f.temporal), Kubernetes: clientsettest.Wrap(f.kubernetes), TokenFile: f.tokenFile, Logger: slog.New(slog.NewTextHandler(&f.log, nil)),
 		Plan: func(_ context.Context, request upgrade.Request) (upgrade.Plan, error) { return f.plan(request) },
 	})
 	require.NoError(t, err)

@@ -13,8 +13,9 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/lru"
+
+	"github.com/decant/decant/internal/kube/clientset"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 
 // reviewer asks Kubernetes whose a token is, and what that user may do.
 type reviewer struct {
-	kubernetes  kubernetes.Interface
+	kubernetes  *clientset.Clientset
 	logger      *slog.Logger
 	users       *reviewCache[*authenticationv1.UserInfo]
 	permissions *reviewCache[bool]
@@ -41,7 +42,7 @@ type reviewer struct {
 	unknownTokenLimit *rate.Limiter
 }
 
-func newReviewer(kubernetes kubernetes.Interface, logger *slog.Logger) *reviewer {
+func newReviewer(kubernetes *clientset.Clientset, logger *slog.Logger) *reviewer {
 	return &reviewer{
 		kubernetes: kubernetes, logger: logger, users: newReviewCache[*authenticationv1.UserInfo](), permissions: newReviewCache[bool](),
 		knownTokens: lru.New(cacheSize), sourceLimits: newRateLimiters(sourceRate, sourceBurst), unknownTokenLimit: rate.NewLimiter(unknownTokenRate, unknownTokenBurst),

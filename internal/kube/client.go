@@ -13,14 +13,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/decant/decant/internal/kube/clientset"
 )
 
 // Client is Decant's access to one Kubernetes cluster.
 type Client struct {
-	api    kubernetes.Interface
+	api    *clientset.Clientset
 	custom dynamic.Interface
 	config *rest.Config
 	reach  Reach
@@ -31,7 +32,7 @@ type Client struct {
 }
 
 // New wraps a clientset. The configuration is needed only for port-forwarding.
-func New(api kubernetes.Interface, config *rest.Config, reach Reach) *Client {
+func New(api *clientset.Clientset, config *rest.Config, reach Reach) *Client {
 	lifetime, end := context.WithCancel(context.Background())
 	return &Client{api: api, config: config, reach: reach, lifetime: lifetime, end: end}
 }
@@ -58,7 +59,7 @@ func Load(reach Reach) (*Client, error) {
 	}
 	config.UserAgent, config.QPS, config.Burst = "decant", 200, 400
 	Trace(config, "kubernetes")
-	api, err := kubernetes.NewForConfig(config)
+	api, err := clientset.New(config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig; check KUBECONFIG: %w", err)
 	}
@@ -79,7 +80,7 @@ func Load(reach Reach) (*Client, error) {
 func (c *Client) Host() string { return c.config.Host }
 
 // API is the clientset, for a provider that works through Kubernetes.
-func (c *Client) API() kubernetes.Interface { return c.api }
+func (c *Client) API() *clientset.Clientset { return c.api }
 
 // Custom is the client of custom resources, for a provider that works through them.
 func (c *Client) Custom() dynamic.Interface { return c.custom }

@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/telemetry"
 )
 
@@ -33,7 +33,7 @@ const (
 //
 // client-go's recorder would drop a node's Events after the 25th, merge those of one reason, and name each by the clock.
 type NodeEvents struct {
-	api    corev1client.EventInterface
+	api    clientset.Creator[*corev1.Event]
 	logger *slog.Logger
 	queue  chan telemetry.Event
 	// lost counts the Events since the last that was recorded.
@@ -46,14 +46,14 @@ type NodeEvents struct {
 // NodeEvents starts to record. It has a client of its own, so that Events take nothing from the steps' rate of requests.
 // It logs where the rest of client-go does.
 func (c *Client) NodeEvents(ctx context.Context) (*NodeEvents, error) {
-	api, err := corev1client.NewForConfig(c.config)
+	api, err := clientset.New(c.config)
 	if err != nil {
 		return nil, err
 	}
-	return newNodeEvents(api.Events(metav1.NamespaceDefault), slog.New(logr.ToSlogHandler(klog.FromContext(ctx)))), nil
+	return newNodeEvents(api.CoreV1().Events(metav1.NamespaceDefault), slog.New(logr.ToSlogHandler(klog.FromContext(ctx)))), nil
 }
 
-func newNodeEvents(api corev1client.EventInterface, logger *slog.Logger) *NodeEvents {
+func newNodeEvents(api clientset.Creator[*corev1.Event], logger *slog.Logger) *NodeEvents {
 	ctx, stop := context.WithCancel(context.Background())
 	n := &NodeEvents{api: api, logger: logger, queue: make(chan telemetry.Event, eventQueue), closing: make(chan struct{}), stop: stop}
 	for range eventSenders {

@@ -80,10 +80,12 @@ func (c *Client) DeniedForFailover(ctx context.Context, namespaces []string) ([]
 			permissions(namespace, "", "pods", "list", "watch", "patch", "delete"),
 			permissions(namespace, "", "persistentvolumeclaims", "list", "watch"),
 			permissions(namespace, "", "events", "create"),
+			permissions(namespace, "apps", "deployments", "list", "watch"),
+			permissions(namespace, "apps", "replicasets", "list", "watch"),
+			permissions(namespace, "apps", "statefulsets", "list", "watch"),
+			permissions(namespace, "batch", "jobs", "list", "watch"),
+			permissions(namespace, "batch", "cronjobs", "list", "watch"),
 		)
-		for _, kind := range workloadKinds {
-			needed = append(needed, permissions(namespace, kind.resource.Group, kind.resource.Resource, "list", "watch")...)
-		}
 	}
 	return c.DeniedAmong(ctx, needed)
 }

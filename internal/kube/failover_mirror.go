@@ -10,28 +10,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/decant/decant/internal/failover"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube/clientset"
 )
 
 // mostOwners ends a circle of owner references. No real chain is longer than a pod's Job, its CronJob and an operator.
 const mostOwners = 4
-
-// workloadKinds are the owners whose annotations are read. A DaemonSet's pods tolerate a failed node for ever.
-var workloadKinds = []struct {
-	kind     string
-	resource schema.GroupVersionResource
-}{
-	{"Deployment", appsv1.SchemeGroupVersion.WithResource("deployments")},
-	{"ReplicaSet", appsv1.SchemeGroupVersion.WithResource("replicasets")},
-	{"StatefulSet", appsv1.SchemeGroupVersion.WithResource("statefulsets")},
-	{"Job", batchv1.SchemeGroupVersion.WithResource("jobs")},
-	{"CronJob", batchv1.SchemeGroupVersion.WithResource("cronjobs")},
-}
 
 // Mirror is a copy of pods and of what stands behind them, which watches keep up to date.
 // It may lag, so it is no proof of anything. What it returns must not be changed.
@@ -54,27 +41,43 @@ func (c *Client) Mirror(ctx context.Context, namespaces []string) (*Mirror, erro
 		go informer.RunWithContext(ctx)
 		return informer.GetStore()
 	}
-	in := func(namespace string) informers.SharedInformerFactory {
-		return informers.NewSharedInformerFactoryWithOptions(c.api, 0, informers.WithNamespace(namespace), informers.WithTransform(dropBulk))
+	core, apps, batch := c.api.CoreV1(), c.api.AppsV1(), c.api.BatchV1()
+	m := &Mirror{
+		nodes:      start(newInformer(c, &corev1.Node{}, core.Nodes())),
+		volumes:    start(newInformer(c, &corev1.PersistentVolume{}, core.PersistentVolumes())),
+		namespaces: map[string]mirrored{},
 	}
-	cluster := in(metav1.NamespaceAll).Core().V1()
-	m := &Mirror{nodes: start(cluster.Nodes().Informer()), volumes: start(cluster.PersistentVolumes().Informer()), namespaces: map[string]mirrored{}}
 	for _, namespace := range orAll(namespaces) {
-		factory := in(namespace)
-		core, workloads := factory.Core().V1(), map[string]cache.Store{}
-		for _, kind := range workloadKinds {
-			generic, err := factory.ForResource(kind.resource)
-			if err != nil {
-				return nil, err
-			}
-			workloads[kind.kind] = start(generic.Informer())
+		m.namespaces[namespace] = mirrored{
+			pods:   start(c.podInformer(namespace)),
+			claims: start(newInformer(c, &corev1.PersistentVolumeClaim{}, core.PersistentVolumeClaims(namespace))),
+			// These are the owners whose annotations are read. DaemonSets are left out, because their pods tolerate a failed
+			// node indefinitely.
+			workloads: map[string]cache.Store{
+				"Deployment":  start(newInformer(c, &appsv1.Deployment{}, apps.Deployments(namespace))),
+				"ReplicaSet":  start(newInformer(c, &appsv1.ReplicaSet{}, apps.ReplicaSets(namespace))),
+				"StatefulSet": start(newInformer(c, &appsv1.StatefulSet{}, apps.StatefulSets(namespace))),
+				"Job":         start(newInformer(c, &batchv1.Job{}, batch.Jobs(namespace))),
+				"CronJob":     start(newInformer(c, &batchv1.CronJob{}, batch.CronJobs(namespace))),
+			},
 		}
-		m.namespaces[namespace] = mirrored{pods: start(c.podInformer(namespace)), claims: start(core.PersistentVolumeClaims().Informer()), workloads: workloads}
 	}
 	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
 		return nil, ctx.Err()
 	}
 	return m, nil
+}
+
+// newInformer returns an informer for objects of the example's type. It takes the place of client-go's informer factory,
+// which would link the clients of every API group.
+func newInformer[T, L runtime.Object](c *Client, example T, client clientset.Resource[T, L]) cache.SharedIndexInformer {
+	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return client.List(ctx, options)
+	}
+	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: client.Watch}, c.api)
+	informer := cache.NewSharedIndexInformer(source, example, 0, nil)
+	_ = informer.SetTransform(dropBulk) // SetTransform fails only once the informer runs.
+	return informer
 }
 
 // podInformer shrinks each page of its first list as it comes. The usual informer asks for every pod in one answer, and holds them all whole.

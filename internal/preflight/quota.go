@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelpers "k8s.io/component-helpers/resource"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/decant/decant/internal/scheduling"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -84,7 +84,8 @@ func addUsage(usage corev1.ResourceList, quota corev1.ResourceQuota, pod *corev1
 		}
 	}
 	for _, pvc := range pvcs {
-		ofClass := storagehelpers.GetPersistentVolumeClaimClass(pvc) + ".storageclass.storage.k8s.io/"
+		class, _ := scheduling.RequestedClass(pvc)
+		ofClass := class + ".storageclass.storage.k8s.io/"
 		if len(scopesOf(quota)) == 0 {
 			add(one, "persistentvolumeclaims", "count/persistentvolumeclaims", ofClass+"persistentvolumeclaims")
 			add(*pvc.Spec.Resources.Requests.Storage(), "requests.storage", ofClass+"requests.storage")

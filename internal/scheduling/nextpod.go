@@ -8,7 +8,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
@@ -112,7 +111,7 @@ func NextPVC(o inventory.Objects, pod *corev1.Pod, name string) *corev1.Persiste
 	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: inventory.CreatedMeta(template.ObjectMeta), Spec: *template.Spec.DeepCopy()}
 	pvc.Spec.VolumeName = ""
 	maps.DeleteFunc(pvc.Annotations, func(key, _ string) bool {
-		return strings.HasPrefix(key, "pv.kubernetes.io/") || strings.HasSuffix(key, "/storage-provisioner") || key == storagehelpers.AnnSelectedNode
+		return strings.HasPrefix(key, "pv.kubernetes.io/") || strings.HasSuffix(key, "/storage-provisioner") || key == selectedNodeAnnotation
 	})
 	return pvc
 }

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/decant/decant/internal/inventory"
 )
@@ -22,8 +21,8 @@ func WaitsForPod(class *storagev1.StorageClass) bool {
 
 // ClassOf names the class that a new PVC would get. One that names none gets the default, and known is false if there is no default.
 func ClassOf(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) (name string, known bool) {
-	if storagehelpers.PersistentVolumeClaimHasClass(pvc) {
-		return storagehelpers.GetPersistentVolumeClaimClass(pvc), true
+	if name, named := RequestedClass(pvc); named {
+		return name, true
 	}
 	var newest *storagev1.StorageClass
 	for i := range o.StorageClasses {
@@ -73,7 +72,7 @@ func whyNoStorage(o inventory.Objects, node *corev1.Node, next NextPod, changes 
 // freeVolumeFor names a ready-made volume on the node that a PVC could bind, or returns "".
 func freeVolumeFor(o inventory.Objects, pvc *corev1.PersistentVolumeClaim, className string, node *corev1.Node, freed []*corev1.PersistentVolume, taken map[string]bool) string {
 	class := inventory.Find(o.StorageClasses, "", className)
-	static := class == nil || class.Provisioner == storagehelpers.NotSupportedProvisioner
+	static := class == nil || class.Provisioner == noProvisioner
 	for i := range o.Volumes {
 		volume := &o.Volumes[i]
 		free := volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.ClaimRef == nil || static && slices.Contains(freed, volume)
@@ -81,7 +80,7 @@ func freeVolumeFor(o inventory.Objects, pvc *corev1.PersistentVolumeClaim, class
 			continue
 		}
 		if volume.Spec.Capacity.Storage().Cmp(*pvc.Spec.Resources.Requests.Storage()) >= 0 && (pvc.Spec.Selector == nil || inventory.LabelsMatch(pvc.Spec.Selector, volume)) &&
-			storagehelpers.CheckAccessModes(pvc, volume) && !storagehelpers.CheckVolumeModeMismatches(&pvc.Spec, &volume.Spec) {
+			modesMatch(pvc, volume) {
 			return volume.Name
 		}
 	}
@@ -92,7 +91,7 @@ func cannotProvision(o inventory.Objects, node *corev1.Node, className string, s
 	switch class := inventory.Find(o.StorageClasses, "", className); {
 	case class == nil:
 		return fmt.Sprintf("there is no StorageClass %q, and no free volume of that class", className)
-	case class.Provisioner == storagehelpers.NotSupportedProvisioner:
+	case class.Provisioner == noProvisioner:
 		return fmt.Sprintf("StorageClass %s provisions nothing, and has no free volume of %s there", className, &sizes[0])
 	case !inAllowedTopology(node, class):
 		return "it is outside the allowedTopologies of StorageClass " + className
@@ -108,12 +107,12 @@ func cannotProvision(o inventory.Objects, node *corev1.Node, className string, s
 func UnprovenProvisioner(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) string {
 	name, _ := ClassOf(o, pvc)
 	class := inventory.Find(o.StorageClasses, "", name)
-	if class == nil || class.Provisioner == storagehelpers.NotSupportedProvisioner || slices.ContainsFunc(o.CSINodes, registers(class.Provisioner)) {
+	if class == nil || class.Provisioner == noProvisioner || slices.ContainsFunc(o.CSINodes, registers(class.Provisioner)) {
 		return ""
 	}
 	for i := range o.Volumes {
 		volume := &o.Volumes[i]
-		if volume.Spec.StorageClassName == name || volume.Annotations[storagehelpers.AnnDynamicallyProvisioned] == class.Provisioner ||
+		if volume.Spec.StorageClassName == name || volume.Annotations[provisionedByAnnotation] == class.Provisioner ||
 			volume.Spec.CSI != nil && volume.Spec.CSI.Driver == class.Provisioner {
 			return ""
 		}

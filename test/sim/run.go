@@ -16,6 +16,7 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
@@ -175,7 +176,7 @@ func (r *run) finalStatus(status upgrade.Status, err error) upgrade.Status {
 
 // startWorker wires the activities as package worker does, to the simulated world.
 func (r *run) startWorker() {
-	client := kube.New(r.kube.Client(r.carry), nil, kube.ReachDirect)
+	client := kube.New(clientsettest.Wrap(r.kube.Client(r.carry)), nil, kube.ReachDirect)
 	catalog, err := system.NewCatalog(client, link.Systems(r.carry, r.cluster), nil)
 	if err != nil {
 		panic(err)

@@ -130,7 +130,7 @@ func (a *AWS) launch(ctx context.Context, g *group, order, zone string) (id stri
 		input.AvailabilityZones = []string{zone}
 	}
 	reply, err := call(ctx, a.api, "autoscaling:LaunchInstances", func(ctx context.Context, api *clients) (*autoscaling.LaunchInstancesOutput, error) {
-		return api.scaling.LaunchInstances(ctx, input)
+		return api.LaunchInstances(ctx, input)
 	})
 	if rejectedWith(err, "ValidationError", "") && g.desired >= g.max {
 		return "", provider.Refusef("%s is at its maximum size of %d: raise that (%v)", g, g.max, err)

@@ -16,9 +16,6 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/smithy-go"
 
 	"github.com/decant/decant/internal/provider"
@@ -37,12 +34,6 @@ const (
 var busyCodes = []string{
 	"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException",
 	"ResourceContention", "ScalingActivityInProgress", "IdempotentCallInProgress",
-}
-
-type clients struct {
-	scaling *autoscaling.Client
-	ec2     ec2Calls
-	eks     *eks.Client
 }
 
 // connection makes its clients at the first request.
@@ -68,7 +59,7 @@ func (c *connection) open(ctx context.Context) (*clients, error) {
 	if c.endpoint != "" {
 		loaded.BaseEndpoint = &c.endpoint
 	}
-	c.clients = &clients{autoscaling.NewFromConfig(loaded), callsOf(ec2.NewFromConfig(loaded)), eks.NewFromConfig(loaded)}
+	c.clients = newClients(loaded)
 	return c.clients, nil
 }
 

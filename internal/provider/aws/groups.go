@@ -118,7 +118,7 @@ func (a *AWS) reread(ctx context.Context, name string) (*group, error) {
 
 func (a *AWS) describeGroups(ctx context.Context, input autoscaling.DescribeAutoScalingGroupsInput) ([]*group, error) {
 	return call(ctx, a.api, "autoscaling:DescribeAutoScalingGroups", func(ctx context.Context, api *clients) (groups []*group, _ error) {
-		for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(api.scaling, &input); pages.HasMorePages(); {
+		for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(api, &input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
 				return nil, err
@@ -153,7 +153,7 @@ func (a *AWS) tagGroup(ctx context.Context, name, key, value string) error {
 	tag := groupTag(name, key)
 	tag.Value, tag.PropagateAtLaunch = &value, new(false)
 	_, err := call(ctx, a.api, "autoscaling:CreateOrUpdateTags", func(ctx context.Context, api *clients) (any, error) {
-		return api.scaling.CreateOrUpdateTags(ctx, &autoscaling.CreateOrUpdateTagsInput{Tags: []types.Tag{tag}})
+		return api.CreateOrUpdateTags(ctx, &autoscaling.CreateOrUpdateTagsInput{Tags: []types.Tag{tag}})
 	})
 	return err
 }
@@ -167,7 +167,7 @@ func (a *AWS) untagGroup(ctx context.Context, name string, keys ...string) error
 		tags = append(tags, groupTag(name, key))
 	}
 	_, err := call(ctx, a.api, "autoscaling:DeleteTags", func(ctx context.Context, api *clients) (any, error) {
-		return api.scaling.DeleteTags(ctx, &autoscaling.DeleteTagsInput{Tags: tags})
+		return api.DeleteTags(ctx, &autoscaling.DeleteTagsInput{Tags: tags})
 	})
 	return err
 }

@@ -32,7 +32,7 @@ func (a *AWS) hook(ctx context.Context, name string) (*hook, error) {
 	}
 	return a.hooks.recall(name, func() (*hook, error) {
 		reply, err := call(ctx, a.api, "autoscaling:DescribeLifecycleHooks", func(ctx context.Context, api *clients) (*autoscaling.DescribeLifecycleHooksOutput, error) {
-			return api.scaling.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &name})
+			return api.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &name})
 		})
 		if err != nil {
 			return nil, err
@@ -138,7 +138,7 @@ func (a *AWS) Renew(ctx context.Context, hold provider.Hold) error {
 		return err
 	}
 	_, err = call(ctx, a.api, "autoscaling:RecordLifecycleActionHeartbeat", func(ctx context.Context, api *clients) (any, error) {
-		return api.scaling.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
+		return api.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
 			AutoScalingGroupName: &name, LifecycleHookName: &a.settings.LifecycleHook, InstanceId: &id,
 		})
 	})
@@ -164,7 +164,7 @@ func (a *AWS) Release(ctx context.Context, hold provider.Hold) error {
 
 func (a *AWS) release(ctx context.Context, name, id string) error {
 	_, err := call(ctx, a.api, "autoscaling:CompleteLifecycleAction", func(ctx context.Context, api *clients) (any, error) {
-		return api.scaling.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
+		return api.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
 			AutoScalingGroupName: &name, LifecycleHookName: &a.settings.LifecycleHook, InstanceId: &id, LifecycleActionResult: new("CONTINUE"),
 		})
 	})

@@ -86,7 +86,7 @@ func (i *instance) nodeName(naming Naming) string {
 func (a *AWS) instances(ctx context.Context, filter, value string) ([]*instance, error) {
 	input := &ec2.DescribeInstancesInput{Filters: []types.Filter{{Name: &filter, Values: []string{value}}}, MaxResults: new(int32(1000))}
 	return call(ctx, a.api, "ec2:DescribeInstances", func(ctx context.Context, api *clients) (found []*instance, _ error) {
-		for pages := ec2.NewDescribeInstancesPaginator(api.ec2, input); pages.HasMorePages(); {
+		for pages := ec2.NewDescribeInstancesPaginator(api, input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
 				return nil, err
@@ -130,7 +130,7 @@ func (a *AWS) tagInstance(ctx context.Context, id string, tags map[string]string
 	for key, value := range tags {
 		input.Tags = append(input.Tags, types.Tag{Key: &key, Value: &value})
 	}
-	_, err := call(ctx, a.api, "ec2:CreateTags", func(ctx context.Context, api *clients) (any, error) { return api.ec2.CreateTags(ctx, input) })
+	_, err := call(ctx, a.api, "ec2:CreateTags", func(ctx context.Context, api *clients) (any, error) { return api.CreateTags(ctx, input) })
 	return err
 }
 

@@ -17,7 +17,7 @@ const eksPatience = 3 * time.Second
 func (a *AWS) nodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
 	return a.nodeGroups.recall(name, func() (*ekstypes.Nodegroup, error) {
 		reply, err := call(ctx, a.api, "eks:DescribeNodegroup", func(ctx context.Context, api *clients) (*eks.DescribeNodegroupOutput, error) {
-			return api.eks.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &a.settings.Cluster, NodegroupName: &name})
+			return api.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &a.settings.Cluster, NodegroupName: &name})
 		})
 		if rejectedWith(err, "ResourceNotFoundException", "") {
 			return nil, nil

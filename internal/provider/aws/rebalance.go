@@ -159,7 +159,7 @@ func (a *AWS) suspend(ctx context.Context, g *group, run string) error {
 		return err
 	}
 	_, err := call(ctx, a.api, "autoscaling:SuspendProcesses", func(ctx context.Context, api *clients) (any, error) {
-		return api.scaling.SuspendProcesses(ctx, &autoscaling.SuspendProcessesInput{AutoScalingGroupName: &g.name, ScalingProcesses: []string{azRebalance}})
+		return api.SuspendProcesses(ctx, &autoscaling.SuspendProcessesInput{AutoScalingGroupName: &g.name, ScalingProcesses: []string{azRebalance}})
 	})
 	return err
 }
@@ -177,7 +177,7 @@ func (a *AWS) resume(ctx context.Context, g *group) error {
 		}
 	}
 	_, err := call(ctx, a.api, "autoscaling:ResumeProcesses", func(ctx context.Context, api *clients) (any, error) {
-		return api.scaling.ResumeProcesses(ctx, &autoscaling.ResumeProcessesInput{AutoScalingGroupName: &g.name, ScalingProcesses: []string{azRebalance}})
+		return api.ResumeProcesses(ctx, &autoscaling.ResumeProcessesInput{AutoScalingGroupName: &g.name, ScalingProcesses: []string{azRebalance}})
 	})
 	if err != nil {
 		return err

@@ -74,7 +74,7 @@ func (a *AWS) requireEnded(ctx context.Context, groups []*group, id string, mach
 
 func (a *AWS) terminate(ctx context.Context, id string, shrink bool) error {
 	_, err := call(ctx, a.api, "autoscaling:TerminateInstanceInAutoScalingGroup", func(ctx context.Context, api *clients) (any, error) {
-		return api.scaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink})
+		return api.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink})
 	})
 	return err
 }

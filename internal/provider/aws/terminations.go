@@ -14,7 +14,7 @@ import (
 func (a *AWS) termination(ctx context.Context, name, id string) (*types.Activity, error) {
 	input := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &name}
 	return call(ctx, a.api, "autoscaling:DescribeScalingActivities", func(ctx context.Context, api *clients) (*types.Activity, error) {
-		for pages := autoscaling.NewDescribeScalingActivitiesPaginator(api.scaling, input); pages.HasMorePages(); {
+		for pages := autoscaling.NewDescribeScalingActivitiesPaginator(api, input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
 				return nil, err

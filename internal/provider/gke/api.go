@@ -1,7 +1,6 @@
 package gke
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +14,6 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/container/v1"
 	"google.golang.org/api/googleapi"
-	"google.golang.org/api/option"
 
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/backoff"
@@ -32,16 +30,15 @@ type api struct {
 	settings Settings
 	brake    backoff.Brake
 
-	mu        sync.Mutex
-	compute   *compute.Service
-	container *container.Service
+	mu      sync.Mutex
+	clients *clients
 }
 
 // connect finds the credentials at the first request, and again at the next if that failed.
 func (a *api) connect(ctx context.Context) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.container != nil {
+	if a.clients != nil {
 		return nil
 	}
 	// Tokens are renewed under this context long after the call has ended.
@@ -53,13 +50,7 @@ func (a *api) connect(ctx context.Context) error {
 	client.Timeout, client.Transport = callTimeout, &telemetry.Transport{Next: client.Transport, Describe: describeRequest}
 	// The token would follow a redirect to any host.
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	a.compute, err = compute.NewService(ctx, option.WithHTTPClient(client),
-		option.WithEndpoint(cmp.Or(a.settings.ComputeEndpoint, "https://compute.googleapis.com")+"/compute/v1/"))
-	if err != nil {
-		return err
-	}
-	a.container, err = container.NewService(ctx, option.WithHTTPClient(client),
-		option.WithEndpoint(cmp.Or(a.settings.ContainerEndpoint, "https://container.googleapis.com")+"/"))
+	a.clients, err = newClients(ctx, a.settings, client)
 	return err
 }
 
@@ -84,7 +75,7 @@ func send[T any](ctx context.Context, a *api, doing string, request func() (*T, 
 
 func (a *api) cluster(ctx context.Context) (cluster, error) {
 	found, err := send(ctx, a, "reading cluster "+a.settings.Cluster, func() (*container.Cluster, error) {
-		return a.container.Projects.Locations.Clusters.Get(a.settings.clusterPath()).Context(ctx).Do()
+		return a.clients.getCluster(ctx)
 	})
 	if err != nil {
 		return cluster{}, err
@@ -95,7 +86,7 @@ func (a *api) cluster(ctx context.Context) (cluster, error) {
 // baseName is how the names of a group's instances begin.
 func (a *api) baseName(ctx context.Context, g group) (string, error) {
 	manager, err := send(ctx, a, "reading instance group "+g.name, func() (*compute.InstanceGroupManager, error) {
-		return a.compute.InstanceGroupManagers.Get(a.settings.Project, g.zone, g.name).Context(ctx).Do()
+		return a.clients.getGroup(ctx, g)
 	})
 	if err != nil {
 		return "", err
@@ -111,11 +102,7 @@ func (a *api) members(ctx context.Context, g group) (map[string]*compute.Managed
 	members := map[string]*compute.ManagedInstance{}
 	for token := ""; ; {
 		page, err := send(ctx, a, "listing instance group "+g.name, func() (*compute.InstanceGroupManagersListManagedInstancesResponse, error) {
-			list := a.compute.InstanceGroupManagers.ListManagedInstances(a.settings.Project, g.zone, g.name).Context(ctx)
-			if token != "" {
-				list.PageToken(token)
-			}
-			return list.Do()
+			return a.clients.listInstances(ctx, g, token)
 		})
 		if err != nil {
 			return nil, err
@@ -132,7 +119,7 @@ func (a *api) members(ctx context.Context, g group) (map[string]*compute.Managed
 // instance returns nil only if Compute Engine says that this very instance does not exist.
 func (a *api) instance(ctx context.Context, zone, name string) (*compute.Instance, error) {
 	return send(ctx, a, "reading instance "+name, func() (*compute.Instance, error) {
-		found, err := a.compute.Instances.Get(a.settings.Project, zone, name).Context(ctx).Do()
+		found, err := a.clients.getInstance(ctx, zone, name)
 		// A missing project or zone has the same status and reason. Only the message tells them apart.
 		if answer, ok := errors.AsType[*googleapi.Error](err); ok && answer.Code == http.StatusNotFound && hasReason(answer, "notFound") &&
 			strings.Contains(answer.Message, "/"+instancePath(zone, name)+"'") {
@@ -145,7 +132,7 @@ func (a *api) instance(ctx context.Context, zone, name string) (*compute.Instanc
 func (a *api) createInstance(ctx context.Context, g group, name string) (*compute.Operation, error) {
 	return a.operate(ctx, g, "creating instance "+name, func() (*compute.Operation, error) {
 		body := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: []*compute.PerInstanceConfig{{Name: name}}}
-		return a.compute.InstanceGroupManagers.CreateInstances(a.settings.Project, g.zone, g.name, body).Context(ctx).Do()
+		return a.clients.createInstances(ctx, g, body)
 	})
 }
 
@@ -153,7 +140,7 @@ func (a *api) deleteInstance(ctx context.Context, g group, name, requestID strin
 	return a.operate(ctx, g, "deleting instance "+name, func() (*compute.Operation, error) {
 		// Without the flag, an instance that is already being deleted fails the operation.
 		body := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: []string{instancePath(g.zone, name)}, SkipInstancesOnValidationError: true}
-		return a.compute.InstanceGroupManagers.DeleteInstances(a.settings.Project, g.zone, g.name, body).RequestId(requestID).Context(ctx).Do()
+		return a.clients.deleteInstances(ctx, g, body, requestID)
 	})
 }
 
@@ -164,7 +151,7 @@ func (a *api) operate(ctx context.Context, g group, doing string, start func() (
 		return operation, err
 	}
 	ended, err := send(ctx, a, "awaiting operation "+operation.Name, func() (*compute.Operation, error) {
-		return a.compute.ZoneOperations.Wait(a.settings.Project, g.zone, operation.Name).Context(ctx).Do()
+		return a.clients.waitForOperation(ctx, g.zone, operation.Name)
 	})
 	switch {
 	case err != nil: // not wrapped: the operation goes on, so this must not pass for a Refusal

@@ -10,9 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 
+	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
@@ -21,13 +20,13 @@ const mostMessage = 1000
 
 // Provider is a provider.Provider and a provider.Tracker. An order's Job is the only record of it.
 type Provider struct {
-	client    kubernetes.Interface
+	client    *clientset.Clientset
 	namespace string
 	template  *corev1.PodSpec
 }
 
 // New checks the settings. It makes no request.
-func New(settings Settings, client kubernetes.Interface) (*Provider, error) {
+func New(settings Settings, client *clientset.Clientset) (*Provider, error) {
 	template, err := settings.podSpec()
 	if err != nil {
 		return nil, err
@@ -138,7 +137,9 @@ func (p *Provider) delete(ctx context.Context, job *batchv1.Job) error {
 	return fmt.Errorf("deleting Job %s/%s: %w", p.namespace, job.Name, err)
 }
 
-func (p *Provider) jobs() batchclient.JobInterface { return p.client.BatchV1().Jobs(p.namespace) }
+func (p *Provider) jobs() clientset.Resource[*batchv1.Job, *batchv1.JobList] {
+	return p.client.BatchV1().Jobs(p.namespace)
+}
 
 func (p *Provider) title(key string) string { return "Job " + p.namespace + "/" + jobName(key) }
 

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/job"
@@ -58,7 +59,7 @@ func newFixture(t *testing.T) fixture {
 		return false, nil, nil
 	})
 	s := settings(t, configuration)
-	p, err := job.New(s, client)
+	p, err := job.New(s, clientsettest.Wrap(client))
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		for _, a := range client.Actions() {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/wire"
 )
@@ -73,7 +74,7 @@ func newWorld(tb testing.TB, change func(*kubernetes.StatefulSet)) *world {
 	w.AddStatefulSet(set)
 	w.Settle()
 	w.Observe = func(fact kubernetes.Fact) { w.facts = append(w.facts, fmt.Sprintf("%s by %s", fact.Kind, fact.By)) }
-	w.kube = kube.New(w.Client(oneAtATime()), nil, kube.ReachDirect)
+	w.kube = kube.New(clientsettest.Wrap(w.Client(oneAtATime())), nil, kube.ReachDirect)
 	tb.Cleanup(w.kube.Close)
 	return w
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
@@ -50,7 +51,7 @@ func TestThePlannerAcceptsWhatTheBuildersMake(t *testing.T) {
 					return all
 				}
 				before, line := stored(), oneAtATime()
-				client := kube.New(cluster.Client(line), nil, kube.ReachDirect)
+				client := kube.New(clientsettest.Wrap(cluster.Client(line)), nil, kube.ReachDirect)
 				catalog, err := system.NewCatalog(client, link.Systems(line, redpanda), nil)
 				require.NoError(t, err)
 				decision, err := activities.Decide(t.Context(), &activities.Activities{

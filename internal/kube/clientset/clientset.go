@@ -1,0 +1,138 @@
+// Package clientset has typed Kubernetes clients for only the resources that Decant uses. They are called in the same way
+// as those of client-go's clientset, and are built on the same generic client. To use another resource, add a field to
+// its group in this file, and set the field in New.
+//
+// Product code must not import client-go's kubernetes, kubernetes/typed, informers or discovery packages, directly or
+// through a library. Each of them registers every API group of Kubernetes, which adds 15 MB or more to the program. Tests
+// may import them, and can adapt a fake clientset with clientsettest.Wrap.
+package clientset
+
+import (
+	"context"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+// Clientset gives access to each API group. Every function in it, and in its groups, has the name and the meaning of a
+// method of client-go's kubernetes.Interface.
+type Clientset struct {
+	AdmissionregistrationV1 func() AdmissionregistrationV1
+	AppsV1                  func() AppsV1
+	AuthenticationV1        func() AuthenticationV1
+	AuthorizationV1         func() AuthorizationV1
+	AutoscalingV2           func() AutoscalingV2
+	BatchV1                 func() BatchV1
+	CoreV1                  func() CoreV1
+	PolicyV1                func() PolicyV1
+	StorageV1               func() StorageV1
+	Discovery               func() Discovery
+
+	// NoWatchList is true for a fake that cannot stream an informer's first list over a watch.
+	NoWatchList bool
+}
+
+// IsWatchListSemanticsUnSupported is the method that client-go's informers look for on a client.
+func (c *Clientset) IsWatchListSemanticsUnSupported() bool { return c.NoWatchList }
+
+// AdmissionregistrationV1 has the clients of admissionregistration/v1.
+type AdmissionregistrationV1 struct {
+	ValidatingAdmissionPolicies func() Resource[*admissionregistrationv1.ValidatingAdmissionPolicy, *admissionregistrationv1.ValidatingAdmissionPolicyList]
+}
+
+// AppsV1 has the clients of apps/v1.
+type AppsV1 struct {
+	Deployments  func(namespace string) Resource[*appsv1.Deployment, *appsv1.DeploymentList]
+	ReplicaSets  func(namespace string) Resource[*appsv1.ReplicaSet, *appsv1.ReplicaSetList]
+	StatefulSets func(namespace string) Resource[*appsv1.StatefulSet, *appsv1.StatefulSetList]
+}
+
+// AuthenticationV1 has the clients of authentication/v1.
+type AuthenticationV1 struct {
+	SelfSubjectReviews func() Creator[*authenticationv1.SelfSubjectReview]
+	TokenReviews       func() Creator[*authenticationv1.TokenReview]
+}
+
+// AuthorizationV1 has the clients of authorization/v1.
+type AuthorizationV1 struct {
+	SelfSubjectAccessReviews func() Creator[*authorizationv1.SelfSubjectAccessReview]
+	SubjectAccessReviews     func() Creator[*authorizationv1.SubjectAccessReview]
+}
+
+// AutoscalingV2 has the clients of autoscaling/v2.
+type AutoscalingV2 struct {
+	HorizontalPodAutoscalers func(namespace string) Resource[*autoscalingv2.HorizontalPodAutoscaler, *autoscalingv2.HorizontalPodAutoscalerList]
+}
+
+// BatchV1 has the clients of batch/v1.
+type BatchV1 struct {
+	CronJobs func(namespace string) Resource[*batchv1.CronJob, *batchv1.CronJobList]
+	Jobs     func(namespace string) Resource[*batchv1.Job, *batchv1.JobList]
+}
+
+// CoreV1 has the clients of the core API group.
+type CoreV1 struct {
+	ConfigMaps             func(namespace string) Resource[*corev1.ConfigMap, *corev1.ConfigMapList]
+	Events                 func(namespace string) Resource[*corev1.Event, *corev1.EventList]
+	Nodes                  func() Resource[*corev1.Node, *corev1.NodeList]
+	PersistentVolumeClaims func(namespace string) Resource[*corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaimList]
+	PersistentVolumes      func() Resource[*corev1.PersistentVolume, *corev1.PersistentVolumeList]
+	Pods                   func(namespace string) Resource[*corev1.Pod, *corev1.PodList]
+	ResourceQuotas         func(namespace string) Resource[*corev1.ResourceQuota, *corev1.ResourceQuotaList]
+	Secrets                func(namespace string) Resource[*corev1.Secret, *corev1.SecretList]
+	Services               func(namespace string) Resource[*corev1.Service, *corev1.ServiceList]
+	RESTClient             func() rest.Interface
+}
+
+// PolicyV1 has the clients of policy/v1.
+type PolicyV1 struct {
+	PodDisruptionBudgets func(namespace string) Resource[*policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudgetList]
+	Evictions            func(namespace string) Evictor
+	RESTClient           func() rest.Interface
+}
+
+// StorageV1 has the clients of storage/v1.
+type StorageV1 struct {
+	CSINodes             func() Resource[*storagev1.CSINode, *storagev1.CSINodeList]
+	CSIStorageCapacities func(namespace string) Resource[*storagev1.CSIStorageCapacity, *storagev1.CSIStorageCapacityList]
+	StorageClasses       func() Resource[*storagev1.StorageClass, *storagev1.StorageClassList]
+	VolumeAttachments    func() Resource[*storagev1.VolumeAttachment, *storagev1.VolumeAttachmentList]
+}
+
+// Creator is the client of a resource that can only be created, such as a TokenReview.
+type Creator[T any] interface {
+	Create(ctx context.Context, object T, options metav1.CreateOptions) (T, error)
+}
+
+// Resource is the client of a resource whose objects have type T and whose lists have type L.
+type Resource[T, L any] interface {
+	Creator[T]
+	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
+	List(ctx context.Context, options metav1.ListOptions) (L, error)
+	Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error)
+	Update(ctx context.Context, object T, options metav1.UpdateOptions) (T, error)
+	Patch(ctx context.Context, name string, patchType types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (T, error)
+	Delete(ctx context.Context, name string, options metav1.DeleteOptions) error
+}
+
+// Evictor evicts pods.
+type Evictor interface {
+	Evict(ctx context.Context, eviction *policyv1.Eviction) error
+}
+
+// Discovery asks the API server about itself.
+type Discovery interface {
+	ServerVersionWithContext(ctx context.Context) (*version.Info, error)
+}
