@@ -11,38 +11,40 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// errandTimeout is how long the holder of a lock may take to start a removal.
-const errandTimeout = 30 * time.Second
+// removalStartTimeout is how long the holder of a cluster's lock may take to start a ghost removal.
+const removalStartTimeout = 30 * time.Second
 
-// RemoveGhosts starts a removal, unless one runs already, and returns the id under which it is followed.
-// holder is the run that has the cluster's lock, or "". Only that run can then remove them, and it is asked to.
+// RemoveGhosts starts a ghost removal, unless one is already running, and returns the id of the removal's workflow.
+// holder is the id of the run that has the cluster's lock, or "". Only that run can change the cluster, so RemoveGhosts
+// asks it to do the removal.
 func (c *Client) RemoveGhosts(ctx context.Context, removal upgrade.GhostRemoval, holder string) (string, error) {
 	id := upgrade.GhostsID(removal.Cluster)
 	if holder == "" {
-		err := c.start(ctx, c.options(id, "Remove the ghosts of "+removal.Cluster), upgrade.GhostsWorkflowName, removal)
-		if _, begun := errors.AsType[*RunningError](err); begun {
+		err := c.start(ctx, c.options(id, "Remove the ghost brokers of "+removal.Cluster), upgrade.GhostsWorkflowName, removal)
+		if _, alreadyRunning := errors.AsType[*RunningError](err); alreadyRunning {
 			err = nil
 		}
 		return id, err
 	}
-	// A cleanup holds the lock under the name of the run that it undoes.
-	for _, actor := range []string{holder, holder + ".cleanup"} {
-		info, err := c.describe(ctx, actor)
+	// A cleanup has the lock under the id of the run that it cleans up.
+	for _, workflowID := range []string{holder, holder + ".cleanup"} {
+		info, err := c.describe(ctx, workflowID)
 		switch {
 		case err != nil && !errors.Is(err, ErrNotFound):
 			return "", err
 		case info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING:
 		case info.GetType().GetName() == upgrade.GhostsWorkflowName:
-			return actor, nil
+			return workflowID, nil
 		default:
-			return upgrade.GhostsUnder(actor), c.sendErrand(ctx, actor, removal)
+			return upgrade.GhostsUnder(workflowID), c.askLockHolder(ctx, workflowID, removal)
 		}
 	}
-	return "", fmt.Errorf("cluster %[1]s is held by %[2]s, which does not run on this Temporal; use the one on which it does, or if it has ended, `decant cleanup %[2]s`", removal.Cluster, holder)
+	return "", fmt.Errorf("cluster %[1]s is locked by %[2]s, which is not running on this Temporal server; "+
+		"connect to the server that runs it, or, if it has ended, run `decant cleanup %[2]s`", removal.Cluster, holder)
 }
 
-// sendErrand returns once the holder has started the removal.
-func (c *Client) sendErrand(ctx context.Context, holder string, removal upgrade.GhostRemoval) error {
+// askLockHolder signals the holder of the cluster's lock to remove the ghosts, and waits until the removal has started.
+func (c *Client) askLockHolder(ctx context.Context, holder string, removal upgrade.GhostRemoval) error {
 	id := upgrade.GhostsUnder(holder)
 	earlier, err := c.describe(ctx, id)
 	if err != nil && !errors.Is(err, ErrNotFound) || earlier.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
@@ -53,11 +55,12 @@ func (c *Client) sendErrand(ctx context.Context, holder string, removal upgrade.
 		return err
 	}
 	if status.Phase == upgrade.PhaseRunning {
-		return fmt.Errorf("cluster %[1]s is held by %[2]s, which is at work; wait until it ends or is blocked, or run `decant pause %[2]s` first", removal.Cluster, holder)
+		return fmt.Errorf("cluster %[1]s is locked by %[2]s, which is running; "+
+			"wait until it ends or is blocked, or run `decant pause %[2]s` first", removal.Cluster, holder)
 	}
-	ctx, cancel := context.WithTimeout(ctx, errandTimeout)
+	ctx, cancel := context.WithTimeout(ctx, removalStartTimeout)
 	defer cancel()
-	removal.By = c.by
+	removal.By = c.sender
 	if err := c.temporal.SignalWorkflow(ctx, holder, "", upgrade.SignalRemoveGhosts, removal); err != nil {
 		return temporalError(err)
 	}
@@ -68,7 +71,7 @@ func (c *Client) sendErrand(ctx context.Context, holder string, removal upgrade.
 		select {
 		case <-time.After(watchInterval):
 		case <-ctx.Done():
-			return fmt.Errorf("%[1]s has not started the removal; `decant status %[1]s` shows what it is at: %[2]w", holder, ctx.Err())
+			return fmt.Errorf("%[1]s has not started the ghost removal; run `decant status %[1]s` to see what it is doing: %[2]w", holder, ctx.Err())
 		}
 	}
 }

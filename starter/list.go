@@ -18,23 +18,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// largestPage is the most that Temporal lists at once.
-const largestPage = 1000
+// maxPageSize is the largest page of workflows that Temporal returns.
+const maxPageSize = 1000
 
-var errBadPageToken = upgrade.BadInput("the page token is not one that a listing gave out")
+var errBadPageToken = upgrade.BadInput("the page token is invalid; use the nextPageToken of the previous page")
 
-// Page is a part of the list of upgrades.
+// Page is one page of the list of upgrades.
 type Page struct {
 	Upgrades []upgrade.Summary `json:"upgrades"`
 	// NextPageToken is empty on the last page.
 	NextPageToken string `json:"nextPageToken,omitempty"`
 }
 
-// List returns up to limit upgrades, dry runs and cleanups, the running and the newest first. It needs no worker.
+// List returns up to limit upgrades, dry runs and cleanups. Running workflows come first, and then the newest. It needs
+// no worker.
 func (c *Client) List(ctx context.Context, limit int) ([]upgrade.Summary, error) {
 	summaries := []upgrade.Summary{}
 	for token := ""; ; {
-		page, err := c.ListPage(ctx, min(limit, largestPage), token)
+		page, err := c.ListPage(ctx, min(limit, maxPageSize), token)
 		if err != nil {
 			return nil, err
 		}
@@ -45,21 +46,23 @@ func (c *Client) List(ctx context.Context, limit int) ([]upgrade.Summary, error)
 	}
 }
 
-// ListPage returns up to size upgrades, from where the token says, or from the top if that is empty. A bad token is an InputError.
+// ListPage returns one page of up to size upgrades. An empty token asks for the first page. An invalid token is an
+// InputError.
 func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, error) {
-	from, err := openPageToken(token)
+	from, err := decodePageToken(token)
 	if err != nil {
 		return Page{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	listed, err := c.temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
-		Query: fmt.Sprintf("WorkflowType IN ('%s', '%s')", upgrade.WorkflowName, upgrade.CleanupWorkflowName), PageSize: int32(size), NextPageToken: from,
+		Query:    fmt.Sprintf("WorkflowType IN ('%s', '%s')", upgrade.WorkflowName, upgrade.CleanupWorkflowName),
+		PageSize: int32(size), NextPageToken: from,
 	})
 	if _, refused := errors.AsType[*serviceerror.InvalidArgument](err); refused && token != "" {
 		return Page{}, errBadPageToken
 	}
-	page := Page{Upgrades: []upgrade.Summary{}, NextPageToken: sealPageToken(listed.GetNextPageToken())}
+	page := Page{Upgrades: []upgrade.Summary{}, NextPageToken: encodePageToken(listed.GetNextPageToken())}
 	noWorker := sync.OnceValue(func() bool { return errors.Is(c.CheckWorker(ctx), ErrNoWorker) })
 	for _, info := range listed.GetExecutions() {
 		summary := summarize(info)
@@ -69,26 +72,27 @@ func (c *Client) ListPage(ctx context.Context, size int, token string) (Page, er
 	return page, temporalError(err)
 }
 
-// sealPageToken adds a checksum to Temporal's token, so that telling a mangled one does not depend on Temporal's store.
-func sealPageToken(token []byte) string {
+// encodePageToken adds a checksum to Temporal's page token. A corrupted token is then detected whichever database
+// Temporal uses.
+func encodePageToken(token []byte) string {
 	if len(token) == 0 {
 		return ""
 	}
 	return base64.RawURLEncoding.EncodeToString(append(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(token)), token...))
 }
 
-func openPageToken(token string) ([]byte, error) {
+func decodePageToken(token string) ([]byte, error) {
 	if token == "" {
 		return nil, nil
 	}
-	sealed, err := base64.RawURLEncoding.DecodeString(token)
-	if err != nil || len(sealed) <= crc32.Size || sealPageToken(sealed[crc32.Size:]) != token {
+	decoded, err := base64.RawURLEncoding.DecodeString(token)
+	if err != nil || len(decoded) <= crc32.Size || encodePageToken(decoded[crc32.Size:]) != token {
 		return nil, errBadPageToken
 	}
-	return sealed[crc32.Size:], nil
+	return decoded[crc32.Size:], nil
 }
 
-// Summary is what a listing shows of one upgrade. It needs no worker.
+// Summary returns what List shows of one upgrade. It needs no worker.
 func (c *Client) Summary(ctx context.Context, id string) (upgrade.Summary, error) {
 	info, err := c.describe(ctx, id)
 	if err != nil {
@@ -100,7 +104,7 @@ func (c *Client) Summary(ctx context.Context, id string) (upgrade.Summary, error
 func summarize(info *workflowpb.WorkflowExecutionInfo) upgrade.Summary {
 	summary := upgrade.Summary{Phase: upgrade.PhaseRunning}
 	if memo := info.GetMemo().GetFields()[upgrade.MemoSummary]; memo != nil {
-		_ = converter.GetDefaultDataConverter().FromPayload(memo, &summary) // Temporal's own fields still say something
+		_ = converter.GetDefaultDataConverter().FromPayload(memo, &summary) // without a readable memo, Temporal's own fields below are still useful
 	}
 	summary.ID, summary.StartedAt = info.GetExecution().GetWorkflowId(), info.GetStartTime().AsTime()
 	if info.GetType().GetName() == upgrade.CleanupWorkflowName {

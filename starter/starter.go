@@ -1,5 +1,5 @@
-// Package starter is the Go client of Decant: it starts upgrades, follows them and
-// steers them, through Temporal alone.
+// Package starter is the Go client of Decant. It starts upgrades, reads their status and sends them signals. It talks
+// only to Temporal, and never to Kubernetes or the brokers.
 package starter
 
 import (
@@ -24,15 +24,16 @@ import (
 
 const (
 	callTimeout = 10 * time.Second
-	// pollerLife outlasts one long poll. Temporal goes on listing a dead worker for minutes.
-	pollerLife = 90 * time.Second
+	// maxPollerAge is how recently a worker must have polled to count as running. It is longer than one long poll.
+	// Temporal keeps listing a dead worker for minutes.
+	maxPollerAge = 90 * time.Second
 )
 
-// ErrNoWorker means that Temporal is there but no worker is.
-var ErrNoWorker = errors.New("no worker answers on task queue " + upgrade.TaskQueue +
-	"; check that `decant worker` runs, with the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE")
+// ErrNoWorker means that Temporal is reachable, but that no worker is running.
+var ErrNoWorker = errors.New("no worker is polling task queue " + upgrade.TaskQueue +
+	"; check that `decant worker` runs with the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE")
 
-// ErrNotFound is wrapped by the error for an id that is not an upgrade's.
+// ErrNotFound is wrapped by the error for an id that belongs to no upgrade.
 var ErrNotFound = errors.New("no such upgrade")
 
 // ErrEnded is wrapped by the error for a signal to an upgrade that has ended.
@@ -45,7 +46,8 @@ func (e *RunningError) Error() string {
 	return fmt.Sprintf("upgrade %s is already running; follow it with `decant watch %s`", e.ID, e.ID)
 }
 
-// Dial connects to the Temporal that the TEMPORAL_* variables name. A client certificate's files are read anew for each connection.
+// Dial connects to the Temporal server that the TEMPORAL_* variables name. The files of a client certificate are read
+// again for each connection, so the certificate can be rotated.
 func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 	options, err := clientOptions(ctx, logger)
 	if err != nil {
@@ -60,7 +62,8 @@ func Dial(ctx context.Context, logger *slog.Logger) (client.Client, error) {
 	return temporal, nil
 }
 
-// DialLazily is Dial for a server that must come up while Temporal is down. The client connects at its first call.
+// DialLazily is like Dial, but the client connects only on its first call. It is for a process that must start while
+// Temporal is down.
 func DialLazily(ctx context.Context, logger *slog.Logger, metrics client.MetricsHandler) (client.Client, error) {
 	options, err := clientOptions(ctx, logger)
 	if err != nil {
@@ -80,24 +83,25 @@ func clientOptions(ctx context.Context, logger *slog.Logger) (client.Options, er
 	return options, nil
 }
 
-// Client starts and steers upgrades.
+// Client starts, observes and controls upgrades.
 type Client struct {
 	temporal client.Client
-	by       string
+	sender   string
 }
 
-// New wraps a Temporal client, which stays the caller's to close.
+// New wraps a Temporal client. The caller remains responsible for closing that client.
 func New(temporal client.Client) *Client { return &Client{temporal: temporal} }
 
-// As returns a client whose starts and signals are recorded under a name. Temporal does not check it.
-func (c *Client) As(name string) *Client { return &Client{temporal: c.temporal, by: name} }
+// As returns a client that records the given name as the sender of its starts and signals. Temporal does not verify the
+// name.
+func (c *Client) As(name string) *Client { return &Client{temporal: c.temporal, sender: name} }
 
-// NewID makes an id that sorts by time.
+// NewID returns a new upgrade id. The ids sort by time.
 func NewID(now time.Time) string {
 	return "upgrade-" + now.UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
 }
 
-// CheckWorker returns ErrNoWorker unless a worker has polled lately.
+// CheckWorker returns ErrNoWorker unless a worker has polled the task queue recently.
 func (c *Client) CheckWorker(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -105,13 +109,15 @@ func (c *Client) CheckWorker(ctx context.Context) error {
 	if err != nil {
 		return temporalError(err)
 	}
-	if !slices.ContainsFunc(queue.GetPollers(), func(p *taskqueuepb.PollerInfo) bool { return time.Since(p.GetLastAccessTime().AsTime()) < pollerLife }) {
+	isRecent := func(p *taskqueuepb.PollerInfo) bool { return time.Since(p.GetLastAccessTime().AsTime()) < maxPollerAge }
+	if !slices.ContainsFunc(queue.GetPollers(), isRecent) {
 		return ErrNoWorker
 	}
 	return nil
 }
 
-// Start starts an upgrade and returns at once. It needs no worker; see CheckWorker.
+// Start starts an upgrade and returns without waiting for it. It succeeds even if no worker is running; see
+// CheckWorker.
 func (c *Client) Start(ctx context.Context, id string, request upgrade.Request) error {
 	if err := request.Validate(); err != nil {
 		return err
@@ -119,7 +125,7 @@ func (c *Client) Start(ctx context.Context, id string, request upgrade.Request) 
 	return c.start(ctx, c.options(id, "Upgrade "+request.Targets()), upgrade.WorkflowName, request)
 }
 
-// StartCleanup starts to undo what a run left, and returns the id under which that is followed.
+// StartCleanup starts a workflow that undoes what a run left behind, and returns the id of that workflow.
 func (c *Client) StartCleanup(ctx context.Context, run upgrade.Run) (string, error) {
 	id := run.Upgrade + ".cleanup"
 	return id, c.start(ctx, c.options(id, "Clean up after "+run.Upgrade), upgrade.CleanupWorkflowName, run)
@@ -128,7 +134,7 @@ func (c *Client) StartCleanup(ctx context.Context, run upgrade.Run) (string, err
 func (c *Client) options(id, summary string) client.StartWorkflowOptions {
 	return client.StartWorkflowOptions{
 		ID: id, TaskQueue: upgrade.TaskQueue, StaticSummary: fmt.Sprintf("%.200s", summary),
-		WorkflowExecutionErrorWhenAlreadyStarted: true, Memo: map[string]any{upgrade.MemoStartedBy: c.by},
+		WorkflowExecutionErrorWhenAlreadyStarted: true, Memo: map[string]any{upgrade.MemoStartedBy: c.sender},
 	}
 }
 

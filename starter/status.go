@@ -19,10 +19,14 @@ import (
 )
 
 const (
-	// queryTimeout outlasts the 5 s for which Temporal offers a query only to the worker that ran the workflow last.
+	// queryTimeout is longer than the 5 s for which Temporal offers a query only to the worker that last ran the
+	// workflow.
 	queryTimeout  = 8 * time.Second
 	watchInterval = 500 * time.Millisecond
 )
+
+// workflowsWithStatus are the workflow types whose ids the Client accepts.
+var workflowsWithStatus = []string{upgrade.WorkflowName, upgrade.CleanupWorkflowName, upgrade.GhostsWorkflowName, upgrade.HeldGhostsWorkflowName}
 
 func (c *Client) describeRun(ctx context.Context, id, run string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -37,8 +41,9 @@ func (c *Client) describeRun(ctx context.Context, id, run string) (*workflowserv
 func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
 	described, err := c.describeRun(ctx, id, "")
 	info := described.GetWorkflowExecutionInfo()
-	if _, missing := errors.AsType[*serviceerror.NotFound](err); missing || err == nil && !slices.Contains([]string{upgrade.WorkflowName, upgrade.CleanupWorkflowName, upgrade.GhostsWorkflowName, upgrade.HeldGhostsWorkflowName}, info.GetType().GetName()) {
-		return nil, fmt.Errorf("%w: %s; `decant list` shows the ids", ErrNotFound, id)
+	_, missing := errors.AsType[*serviceerror.NotFound](err)
+	if missing || err == nil && !slices.Contains(workflowsWithStatus, info.GetType().GetName()) {
+		return nil, fmt.Errorf("%w: %s; run `decant list` to see the ids", ErrNotFound, id)
 	}
 	return info, temporalError(err)
 }
@@ -52,7 +57,8 @@ func (c *Client) Running(ctx context.Context, id string) (bool, error) {
 	return info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, err
 }
 
-// Knows reports whether this Temporal has a record of a run, and whether that goes on. One that it does not know may go on elsewhere.
+// Knows reports whether this Temporal server has a record of a run, and whether the run is still in progress. A run
+// that this server does not know may be in progress on another server.
 func (c *Client) Knows(ctx context.Context, run upgrade.Run) (known, running bool, err error) {
 	info, err := c.describe(ctx, run.Upgrade)
 	if err == nil && info.GetFirstRunId() == run.Run {
@@ -61,26 +67,27 @@ func (c *Client) Knows(ctx context.Context, run upgrade.Run) (known, running boo
 	if err != nil && !errors.Is(err, ErrNotFound) {
 		return false, false, err
 	}
-	_, err = c.describeRun(ctx, run.Upgrade, run.Run) // an earlier run of the same id has ended
+	_, err = c.describeRun(ctx, run.Upgrade, run.Run) // any earlier run with the same id has ended
 	return err == nil, false, nil
 }
 
-// Status reads an upgrade's status, with the live figures of its current step. Only a running upgrade needs a worker for that.
+// Status returns an upgrade's status, including the live progress of its current steps. It needs a worker only while
+// the upgrade is running.
 func (c *Client) Status(ctx context.Context, id string) (upgrade.Status, error) {
 	info, err := c.describe(ctx, id)
 	if err != nil {
 		return upgrade.Status{}, err
 	}
 	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
-		return c.lastStatus(ctx, info)
+		return c.finalStatus(ctx, info)
 	}
-	querying, cancel := context.WithTimeout(ctx, queryTimeout)
+	queryCtx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	var status upgrade.Status
-	answer, err := c.temporal.QueryWorkflow(querying, id, info.GetExecution().GetRunId(), upgrade.QueryStatus)
+	answer, err := c.temporal.QueryWorkflow(queryCtx, id, info.GetExecution().GetRunId(), upgrade.QueryStatus)
 	_, timedOut := errors.AsType[*serviceerror.DeadlineExceeded](err)
 	_, noPoller := errors.AsType[*serviceerror.FailedPrecondition](err)
-	if err != nil && ctx.Err() == nil && (timedOut || noPoller || querying.Err() != nil) {
+	if err != nil && ctx.Err() == nil && (timedOut || noPoller || queryCtx.Err() != nil) {
 		return status, fmt.Errorf("upgrade %s is waiting: %w", id, ErrNoWorker)
 	}
 	if err == nil {
@@ -89,16 +96,15 @@ func (c *Client) Status(ctx context.Context, id string) (upgrade.Status, error) 
 	if err != nil {
 		return status, temporalError(err)
 	}
-	c.freshen(ctx, &status)
+	c.addLiveState(ctx, &status)
 	return status, nil
 }
 
-// freshen adds what the workflow cannot see or has not been told: the last heartbeats of
-// the running tasks' activities, and in a large pool the steps of its plain nodes.
-// Where there is no answer, the workflow's own older figures stand.
-func (c *Client) freshen(ctx context.Context, status *upgrade.Status) {
+// addLiveState adds what the root workflow does not know yet: the latest heartbeats of the running activities, and in a
+// large pool the current steps of the nodes without brokers. If a lookup fails, the workflow's older values remain.
+func (c *Client) addLiveState(ctx context.Context, status *upgrade.Status) {
 	if len(status.Nodes) > upgrade.LargePool {
-		c.askBatches(ctx, status)
+		c.queryChildTasks(ctx, status)
 	}
 	pending := map[string][]*workflowpb.PendingActivityInfo{}
 	for _, tasks := range [][]upgrade.Task{status.Nodes, status.Clusters} {
@@ -113,7 +119,8 @@ func (c *Client) freshen(ctx context.Context, status *upgrade.Status) {
 			for _, activity := range pending[task.WorkflowID] {
 				var wait upgrade.Wait
 				details := activity.GetHeartbeatDetails()
-				if strings.HasPrefix(activity.GetActivityId(), task.Activity) && details != nil && converter.GetDefaultDataConverter().FromPayloads(details, &wait) == nil {
+				if strings.HasPrefix(activity.GetActivityId(), task.Activity) && details != nil &&
+					converter.GetDefaultDataConverter().FromPayloads(details, &wait) == nil {
 					tasks[i].Wait = wait
 				}
 			}
@@ -124,7 +131,7 @@ func (c *Client) freshen(ctx context.Context, status *upgrade.Status) {
 	}
 }
 
-func (c *Client) askBatches(ctx context.Context, status *upgrade.Status) {
+func (c *Client) queryChildTasks(ctx context.Context, status *upgrade.Status) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	asked := map[string]bool{}
@@ -145,8 +152,9 @@ func (c *Client) askBatches(ctx context.Context, status *upgrade.Status) {
 	}
 }
 
-// lastStatus reads the status that an upgrade ended with. One that was terminated left none.
-func (c *Client) lastStatus(ctx context.Context, info *workflowpb.WorkflowExecutionInfo) (upgrade.Status, error) {
+// finalStatus returns the status with which an upgrade ended. A terminated upgrade has none, so finalStatus makes up a
+// status that says what to do.
+func (c *Client) finalStatus(ctx context.Context, info *workflowpb.WorkflowExecutionInfo) (upgrade.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var status upgrade.Status
@@ -163,14 +171,15 @@ func (c *Client) lastStatus(ctx context.Context, info *workflowpb.WorkflowExecut
 	return upgrade.Status{
 		ID: info.GetExecution().GetWorkflowId(), Phase: upgrade.PhaseFailed, Nodes: []upgrade.Task{},
 		StartedAt: info.GetStartTime().AsTime(), FinishedAt: info.GetCloseTime().AsTime(),
-		Message: fmt.Sprintf("it ended without winding up (%v), so any cordons, surge brokers and locks are left as they were; `decant cleanup %s` undoes them",
+		Message: fmt.Sprintf("the workflow ended without rolling back (%v), so it may have left cordons, surge brokers and locks; "+
+			"run `decant cleanup %s` to undo them",
 			errors.Unwrap(err), upgrade.ShellWord(strings.TrimSuffix(info.GetExecution().GetWorkflowId(), ".cleanup"))),
 	}, nil
 }
 
-// Await reads the status again and again until reached returns true or the upgrade has ended.
-// It outlasts absent workers and an absent Temporal, and tells trouble of each failed reading.
-func (c *Client) Await(ctx context.Context, id string, reached func(upgrade.Status) bool, trouble func(error)) (upgrade.Status, error) {
+// Await polls the status until reached returns true or the upgrade has ended. It keeps polling while no worker is
+// running or Temporal is unreachable, and passes each such error to onError.
+func (c *Client) Await(ctx context.Context, id string, reached func(upgrade.Status) bool, onError func(error)) (upgrade.Status, error) {
 	for {
 		status, err := c.Status(ctx, id)
 		switch {
@@ -179,7 +188,7 @@ func (c *Client) Await(ctx context.Context, id string, reached func(upgrade.Stat
 		case errors.Is(err, ErrNotFound):
 			return status, err
 		case err != nil:
-			trouble(err)
+			onError(err)
 		case reached(status) || status.Phase.Ended():
 			return status, nil
 		}

@@ -5,23 +5,23 @@ import (
 	"strings"
 )
 
-// Blocker is something in the way, and what a person can do about it.
+// Blocker is a problem that keeps an upgrade from continuing, together with what a person can do about it.
 type Blocker struct {
 	Reason Reason `json:"reason"`
-	// Subject is the node, pod, cluster or provider concerned.
+	// Subject is the node, pod, cluster or provider that has the problem.
 	Subject string `json:"subject"`
 	Message string `json:"message"`
 	Fix     string `json:"fix"`
-	// Upgrade is the id of the other upgrade, where the reason is in-progress.
+	// Upgrade is the id of the other upgrade that has the lock. It is set only for ReasonInProgress.
 	Upgrade string `json:"upgrade,omitempty"`
 }
 
 func (b Blocker) String() string { return b.Subject + ": " + b.Message }
 
-// Reason is the kind of a Blocker, for programs to match.
+// Reason is the kind of a Blocker. Programs should match on the reason, because the wording of a message can change.
 type Reason string
 
-// The reasons. docs/blocked.md explains each.
+// The reasons for a blocker. docs/blocked.md explains each reason.
 const (
 	ReasonInProgress         Reason = "in-progress"
 	ReasonUnreachable        Reason = "unreachable"
@@ -68,7 +68,8 @@ const (
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// ShellWord quotes an id, where a shell would otherwise split or expand it, for a command that people paste.
+// ShellWord quotes text if a shell would otherwise split or expand it, so that the text can be part of a command that
+// people paste.
 func ShellWord(text string) string {
 	if plainWord.MatchString(text) {
 		return text

@@ -11,10 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// largestRequest is the most that the HTTP API reads.
-const largestRequest = 512 << 10
+// maxRequestBytes is the size of the largest request that the HTTP API reads.
+const maxRequestBytes = 512 << 10
 
-// costlyParts are a start, a part that is repeated up to the size limit, and an end.
+// costlyParts describe requests that are expensive to parse. Each has a start, a part that is repeated up to the size
+// limit, and an end.
 var costlyParts = [][3]string{
 	{"", "a: 1\n", ""}, {"{", `"a":1,`, `"a":1}`}, {"", "[", ""}, {"", "{a: ", ""}, {"", "- ", "x"}, {"", "? ", ""}, {"", "#\n", ""}, {"", "---\n", ""},
 	{"nodes: [", "a,", "a]"}, {`{"nodes":[`, `"a",`, `"a"]}`}, {`{"nodes":[`, `0,`, `0]}`}, {`{"nodes":`, `[`, ``}, {"nodes:\n", "- {}\n", ""},
@@ -23,7 +24,7 @@ var costlyParts = [][3]string{
 	{"a: &a [x,x,x,x,x,x,x,x,x]\nb: &b [*a,*a,*a,*a,*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b,*b,*b,*b,*b]\nd: [", "*c,", "]"}, {"a: &a {b: 1}\n<<: [", "*a,", "]"}, {"a: &a [*a", ",*a", "]"},
 }
 
-func inflate(start, part, end string, size int) []byte {
+func repeatUpTo(start, part, end string, size int) []byte {
 	text := bytes.NewBufferString(start)
 	for i := 0; part != "" && text.Len()+len(part)+len(end)+8 <= size; i++ {
 		text.WriteString(strings.Replace(part, "§", fmt.Sprint(i), 1))
@@ -31,16 +32,17 @@ func inflate(start, part, end string, size int) []byte {
 	return append(text.Bytes(), end...)
 }
 
-// FuzzRequestCost bounds all that a request allocates, which is more than it holds at any moment. BenchmarkCostliestRequest has the time.
-// The first seed, at a small size, is a key that is repeated some thousand times.
+// FuzzRequestCost limits the total memory that parsing a request allocates, which is an upper bound for its peak usage.
+// BenchmarkCostliestRequest measures the time. At a small size, the first seed is one key that is repeated about a
+// thousand times.
 func FuzzRequestCost(f *testing.F) {
 	for _, parts := range append(costlyParts, [3]string{"", "k§: 1\n", ""}, [3]string{"expect: {labels: {", "k§: v,", "}}"}, [3]string{"nodes:\n", "- node-§\n", ""}) {
-		for _, size := range []uint32{5_000, 14_000, 30_000, 59_000, 140_000, largestRequest} {
+		for _, size := range []uint32{5_000, 14_000, 30_000, 59_000, 140_000, maxRequestBytes} {
 			f.Add(parts[0], parts[1], parts[2], size)
 		}
 	}
 	f.Fuzz(func(t *testing.T, start, part, end string, size uint32) {
-		text := inflate(start, part, end, min(int(size), largestRequest))
+		text := repeatUpTo(start, part, end, min(int(size), maxRequestBytes))
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := ParseRequest(text)
@@ -58,8 +60,8 @@ func BenchmarkCostliestRequest(b *testing.B) {
 	var slowest time.Duration
 	for b.Loop() {
 		for _, parts := range costlyParts {
-			for size := 4 << 10; size <= largestRequest; size *= 2 {
-				text, began := inflate(parts[0], parts[1], parts[2], size), time.Now()
+			for size := 4 << 10; size <= maxRequestBytes; size *= 2 {
+				text, began := repeatUpTo(parts[0], parts[1], parts[2], size), time.Now()
 				_, _ = ParseRequest(text)
 				slowest = max(slowest, time.Since(began))
 			}

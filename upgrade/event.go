@@ -6,7 +6,8 @@ import "time"
 type Action struct {
 	// Action is ActionStart, or the name of a signal.
 	Action string `json:"action"`
-	// By is empty if the sender gave no name. Only the HTTP API checks the names that it records.
+	// By names the sender, and is empty if the sender gave no name. Only the HTTP API verifies the names that it
+	// records.
 	By string    `json:"by,omitempty"`
 	At time.Time `json:"at"`
 }
@@ -14,18 +15,19 @@ type Action struct {
 const (
 	// ActionStart is the first Action of every upgrade.
 	ActionStart = "start"
-	// ByUncordon stands for whoever lifted the cordon of the drain that triggered an upgrade.
+	// ByUncordon is the sender of an action that was caused by somebody uncordoning the node whose drain triggered the
+	// upgrade.
 	ByUncordon = "an uncordon"
 )
 
-// Deadline is the end of the time that somebody else's clock allows a node.
+// Deadline is the time at which something outside Decant, such as a cloud provider, stops waiting for a node.
 type Deadline struct {
 	At time.Time `json:"at"`
-	// Of names the clock, such as "GKE's limit of 1h0m0s on a drain".
+	// Of describes the limit, such as "GKE's limit of 1h0m0s on a drain".
 	Of string `json:"of"`
 }
 
-// Alarm is a danger to data that Decant cannot avert by itself.
+// Alarm is a danger to data that Decant cannot avert without a person's help.
 type Alarm struct {
 	Kind    AlarmKind `json:"kind"`
 	Message string    `json:"message"`
@@ -39,34 +41,36 @@ type AlarmKind string
 const (
 	// AlarmDeadline means that the node is not expected to be empty by the Deadline.
 	AlarmDeadline AlarmKind = "deadline"
-	// AlarmHoldFailing means that a hold cannot be renewed, and may be lost soon.
+	// AlarmHoldFailing means that Decant cannot renew the lifecycle hook that delays the machine's removal, so the hook
+	// may expire soon.
 	AlarmHoldFailing AlarmKind = "hold-failing"
-	// AlarmHoldLost means that nothing holds the machine any longer, or that it has gone, before it was empty.
+	// AlarmHoldLost means that the lifecycle hook ended, or the machine disappeared, before the node was empty.
 	AlarmHoldLost AlarmKind = "hold-lost"
 )
 
-// Event is what a notification tells.
+// Event is the content of a notification.
 type Event struct {
-	// ID is the same on every delivery of this event, and of no other.
+	// ID is unique to the event, and is the same on every delivery of the event.
 	ID   string    `json:"id"`
 	Kind EventKind `json:"kind"`
 	At   time.Time `json:"at"`
-	// Upgrade is the upgrade's id, and Sequence orders its events, which may arrive out of order.
+	// Upgrade is the upgrade's id. Sequence gives the order of the upgrade's events, which may be delivered out of
+	// order.
 	Upgrade  string `json:"upgrade"`
 	Sequence int    `json:"sequence"`
 	Phase    Phase  `json:"phase"`
 	Targets  string `json:"targets"`
 	Message  string `json:"message"`
-	// By is who started the upgrade, or for an aborted one's end, who aborted it.
+	// By names who started the upgrade. In the last event of an aborted upgrade, it names who aborted the upgrade.
 	By string `json:"by,omitempty"`
-	// Nodes are those whose machines have become ready to go.
+	// Nodes are the nodes whose machines have become ready to be upgraded or removed.
 	Nodes    []string  `json:"nodes,omitempty"`
 	Blockers []Blocker `json:"blockers,omitempty"`
 	Alarm    *Alarm    `json:"alarm,omitempty"`
 	Notes    []string  `json:"notes,omitempty"`
 }
 
-// EventKind is the occasion of an Event.
+// EventKind says what happened to cause an Event.
 type EventKind string
 
 // The kinds of event.

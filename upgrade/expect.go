@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Expect describes an upgraded node. Every field that is set must match.
+// Expect describes a node that has been upgraded. A node matches if every field that is set matches.
 type Expect struct {
 	// KubeletVersion matches by whole components: v1.35 matches v1.35.2-gke.1, and v1.3 does not.
 	KubeletVersion string `json:"kubeletVersion,omitempty"`
@@ -31,7 +31,7 @@ func (e *Expect) validate() error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(e.Labels)) {
 		if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(e.Labels[key])) > 0 {
-			return fmt.Errorf("expect.labels: %s=%s is not a label", key, e.Labels[key])
+			return fmt.Errorf("expect.labels: %s=%s is not a valid Kubernetes label", key, e.Labels[key])
 		}
 	}
 	return nil

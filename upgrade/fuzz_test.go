@@ -46,7 +46,8 @@ func FuzzRequest(f *testing.F) {
 	})
 }
 
-// requireNamesACause wants a field of the request, or a fault of the whole document.
+// requireNamesACause requires that the error begins with a field of the request, or with a problem of the whole
+// document.
 func requireNamesACause(t *testing.T, err error) {
 	t.Helper()
 	cause := strings.TrimPrefix(err.Error(), "bad request: ")

@@ -8,82 +8,88 @@ import (
 )
 
 const (
-	// GhostsWorkflowName is the workflow type that removes a cluster's ghosts. It takes a GhostRemoval and returns a Status.
+	// GhostsWorkflowName is the workflow type that removes a cluster's ghost brokers. It takes a GhostRemoval and
+	// returns a Status.
 	GhostsWorkflowName = "RemoveGhosts"
 
-	// SignalRemoveGhosts has an upgrade or a cleanup that stands still remove the ghosts of a cluster that it holds.
-	// It takes a GhostRemoval. The work is followed and aborted under the id that GhostsUnder gives.
+	// SignalRemoveGhosts asks an upgrade or a cleanup to remove the ghost brokers of a cluster whose lock it has. The
+	// upgrade or cleanup must be standing still, as it does when paused or blocked. The signal takes a GhostRemoval. To
+	// follow or abort the removal, use the id that GhostsUnder returns.
 	SignalRemoveGhosts = "remove-ghosts"
 
-	// HeldGhostsWorkflowName is the type of the child workflow that does that work.
+	// HeldGhostsWorkflowName is the type of the child workflow that SignalRemoveGhosts starts.
 	HeldGhostsWorkflowName = "RemoveGhostsUnderLock"
 )
 
-// GhostsID is the id of the removal of a cluster's ghosts, so that asking twice finds the first.
+// GhostsID returns the workflow id for removing a cluster's ghost brokers. The id depends only on the cluster, so a
+// repeated request finds the removal that is already running.
 func GhostsID(cluster string) string { return "ghosts." + strings.ReplaceAll(cluster, "/", ".") }
 
-// GhostsUnder is the id of the removal that the holder of a lock runs.
+// GhostsUnder returns the workflow id of the ghost removal that the holder of a cluster's lock starts on
+// SignalRemoveGhosts.
 func GhostsUnder(holder string) string { return holder + ".ghosts" }
 
-// Ghost is a member that its cluster still lists, and that no pod is known to be.
-// Until it has a Successor it may merely be down.
+// Ghost is a ghost broker: a member that its cluster still lists, but that no pod is known to run. A Ghost without a
+// Successor may be a broker that is only down.
 type Ghost struct {
 	// Cluster is namespace/name.
 	Cluster string `json:"cluster"`
 	ID      int32  `json:"id"`
-	// Pod has the member's address now.
+	// Pod is the pod that currently has the member's address.
 	Pod      string `json:"pod,omitempty"`
 	Replicas int    `json:"replicas"`
-	// Leaving is true if it is being decommissioned already.
+	// Leaving is true if the member is already being decommissioned.
 	Leaving bool `json:"leaving,omitempty"`
-	// Successor is the live member that the pod is proven to be.
+	// Successor is the id of the live member that Pod is proven to run instead.
 	Successor *int32 `json:"successor,omitempty"`
-	// Why is the proof of that, or else why there is none.
+	// Why is the proof for Successor. If there is no successor, Why says why none could be proven.
 	Why string `json:"why"`
 	// Blockers keep a proven ghost from being removed.
 	Blockers []Blocker `json:"blockers,omitempty"`
-	// Volumes are released ones that the pod once had, which may hold the ghost's data.
+	// Volumes are released PersistentVolumes that once belonged to the pod, and that may still contain the ghost's
+	// data.
 	Volumes []string `json:"volumes,omitempty"`
 }
 
-// Proven reports whether another member has taken the ghost's place.
+// Proven reports whether another member is proven to have replaced the ghost.
 func (g Ghost) Proven() bool { return g.Successor != nil }
 
-// Removable reports whether the ghost is proven and nothing is in the way.
+// Removable reports whether the ghost is proven and nothing blocks its removal.
 func (g Ghost) Removable() bool { return g.Proven() && len(g.Blockers) == 0 }
 
-// GhostReport is what one cluster shows of its ghosts.
+// GhostReport lists the ghost brokers of one cluster.
 type GhostReport struct {
 	// Cluster is namespace/name.
 	Cluster string  `json:"cluster"`
 	System  string  `json:"system"`
 	Ghosts  []Ghost `json:"ghosts"`
-	// Error is why the cluster could not be read. Nothing is then known of its ghosts.
+	// Error says why the cluster could not be read. If it is set, the cluster's ghosts are unknown.
 	Error string `json:"error,omitempty"`
-	// Limit says what this cluster cannot tell, however healthy it is.
+	// Limit says what this cluster cannot report about ghosts even when it is healthy, such as on an older Kafka
+	// version.
 	Limit string `json:"limit,omitempty"`
 	// HeldBy is the id of the run that has the cluster's lock.
 	HeldBy string `json:"heldBy,omitempty"`
 }
 
-// GhostRemoval asks for the ghosts of one cluster to be removed.
+// GhostRemoval is a request to remove the ghost brokers of one cluster.
 type GhostRemoval struct {
 	// Cluster is namespace/name.
 	Cluster string `json:"cluster"`
-	// Brokers are the ids to remove. Without any, it is all that are proven.
+	// Brokers are the ids of the ghosts to remove. If it is left out, every proven ghost is removed.
 	Brokers []int32 `json:"brokers,omitempty"`
 	// By names the sender of the signal.
 	By string `json:"by,omitempty"`
 }
 
-// ParseGhostRemoval reads JSON or YAML strictly. Its errors are InputErrors.
+// ParseGhostRemoval reads a GhostRemoval from JSON or YAML, and rejects unknown fields. Its errors are InputErrors.
 func ParseGhostRemoval(data []byte) (GhostRemoval, error) {
 	var removal GhostRemoval
 	if err := strictyaml.Unmarshal(data, &removal); err != nil {
 		return removal, BadInput("bad request: %v", err)
 	}
 	if namespace, name, _ := strings.Cut(removal.Cluster, "/"); namespace == "" || name == "" {
-		return removal, BadInput("bad request: cluster must be namespace/name, as `decant ghosts` shows it, and is %q", removal.Cluster)
+		return removal, BadInput("bad request: cluster: %q is not namespace/name; run `decant ghosts` to see the clusters", removal.Cluster)
 	}
 	if removal.Brokers != nil && len(removal.Brokers) == 0 {
 		return removal, BadInput("bad request: brokers is empty; leave it out to remove every proven ghost")

@@ -1,21 +1,24 @@
 package upgrade
 
-// Run names one run of an upgrade, as its marks on Kubernetes objects do.
+// Run identifies one run of an upgrade. The run's locks and annotations on Kubernetes objects carry the same two
+// values.
 type Run struct {
 	Upgrade string `json:"upgrade"`
 	// Run is unique even between Temporal servers.
 	Run string `json:"run"`
 }
 
-// Leftovers are the marks of one run. If it has ended, they are what it left behind.
+// Leftovers are the locks, cordons and surge brokers that belong to one run. Once the run has ended, they need a
+// cleanup.
 type Leftovers struct {
 	Run
-	// Running is true if Temporal says that the run goes on, so that they are not left over.
+	// Running is true if Temporal reports that the run is still in progress, so that it needs no cleanup.
 	Running bool `json:"running,omitempty"`
-	// Nodes are locked, and those in Cordoned were also cordoned by it.
+	// Nodes are the nodes that the run has locked. Cordoned lists the nodes that the run has also cordoned.
 	Nodes    []string `json:"nodes,omitempty"`
 	Cordoned []string `json:"cordoned,omitempty"`
-	// Clusters are locked. They may have moves, throttles and maintenance flags of the run's.
+	// Clusters are the clusters that the run has locked. They may still have the run's replica moves, throttles and
+	// maintenance flags.
 	Clusters []string `json:"clusters,omitempty"`
 	// SurgeBrokers are pods, as namespace/name.
 	SurgeBrokers []string `json:"surgeBrokers,omitempty"`

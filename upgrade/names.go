@@ -1,6 +1,6 @@
-// Package upgrade holds Decant's public vocabulary: the request that starts an
-// upgrade, the plan that describes it, the status that reports on it, and the
-// names by which Temporal clients reach it.
+// Package upgrade defines Decant's public types: the Request that starts an upgrade, the Plan that describes it and the
+// Status that reports on it. It also has the workflow, signal and query names that Temporal clients use. It contains no
+// logic of the upgrade itself.
 package upgrade
 
 const (
@@ -10,38 +10,41 @@ const (
 	// WorkflowName is the workflow type to start. It takes one Request and returns a Status.
 	WorkflowName = "UpgradeNodes"
 
-	// CleanupWorkflowName is the workflow type that undoes what a terminated upgrade left. It takes a Run and returns a Status.
+	// CleanupWorkflowName is the workflow type that undoes what a terminated upgrade left behind. It takes a Run and
+	// returns a Status.
 	CleanupWorkflowName = "CleanUp"
 
-	// QueryStatus answers with a Status.
+	// QueryStatus is the query that returns a Status.
 	QueryStatus = "status"
 
-	// QueryTasks is answered by the workflow of a running Task, with the tasks that it has in work.
+	// QueryTasks is a query for the child workflow of a running Task. It returns the tasks that the child has in
+	// progress.
 	QueryTasks = "tasks"
 
-	// SignalPause starts nothing new until a resume. Moves that have begun go on.
-	// Like the other signals it needs no argument, and records who sent it if given {"by": NAME}.
+	// SignalPause makes the upgrade start nothing new until it is resumed. Replica moves that have begun continue. The
+	// signal needs no argument. Like every signal, it records its sender if it is given {"by": NAME}.
 	SignalPause = "pause"
 
-	// SignalResume ends a pause. It also orders anew a machine that is blocked because it never
-	// became usable, and runs again a Job that failed.
+	// SignalResume ends a pause. It also requests another machine if the upgrade is blocked by a new machine that never
+	// became usable, and reruns a Job that failed.
 	SignalResume = "resume"
 
-	// SignalApprove lets an upgrade go on after its canary. It is ignored before then.
+	// SignalApprove lets an upgrade continue after its canary. It is ignored until the canary is done.
 	SignalApprove = "approve"
 
 	// SignalAbort ends the upgrade safely.
 	SignalAbort = "abort"
 
-	// SignalNodeDone says that the machine of an awaited node has been dealt with.
-	// It takes the node's name or {"node": NAME}, or nothing if only one is awaited.
+	// SignalNodeDone reports that somebody has upgraded the machine of a node in Status.AwaitingNodes. It takes the
+	// node's name or {"node": NAME}. It needs no argument if the upgrade waits for only one node.
 	SignalNodeDone = "node-done"
 
-	// SignalRebuild drops the disks of one node's brokers and has them refilled from their peers.
-	// It takes the node's name, or a Rebuild.
+	// SignalRebuild deletes the disks of one node's brokers, which then re-replicate their data from the other brokers.
+	// It takes the node's name or a Rebuild.
 	SignalRebuild = "rebuild"
 
-	// LargePool is the number of nodes above which the status query gives nodes in brief, and a little late.
+	// LargePool is the number of nodes above which the status query returns less detail for each node, and may lag a
+	// little behind.
 	LargePool = 50
 
 	// MemoSummary is the memo field that holds a Summary.
@@ -50,16 +53,18 @@ const (
 	// MemoStartedBy is the memo field that names who started the upgrade.
 	MemoStartedBy = "startedBy"
 
-	// MetricStepDuration is the timer that workflows record on their client's metrics handler, with the Step under MetricTagStep.
+	// MetricStepDuration is the timer for the duration of each step. The workflows record it on their client's metrics
+	// handler, with the Step in the tag MetricTagStep.
 	MetricStepDuration = "decant_step_duration_seconds"
 	MetricTagStep      = "step"
 )
 
-// Types of the application errors with which the workflow fails. The details of each hold the last Status.
+// The types of the application errors with which the workflow fails. The details of each error contain the final
+// Status.
 const (
 	// ErrorBadInput means that the request is wrong. Nothing was changed.
 	ErrorBadInput = "BadInput"
-	// ErrorInProgress means that another upgrade holds one of the nodes or clusters. Nothing was changed.
+	// ErrorInProgress means that another upgrade has the lock on one of the nodes or clusters. Nothing was changed.
 	ErrorInProgress = "UpgradeInProgress"
 	// ErrorFailed is any other failure.
 	ErrorFailed = "UpgradeFailed"

@@ -1,74 +1,78 @@
 package upgrade
 
-// Plan is what an upgrade would do, decided from the state of one moment.
-// The run decides again before each wave.
+// Plan describes what an upgrade would do, based on the state of the cluster when the plan was made. A running upgrade
+// decides again before each wave, so it can differ from its plan.
 type Plan struct {
-	// Nodes are in the order in which they go.
+	// Nodes are listed in the order in which they are upgraded.
 	Nodes []NodePlan `json:"nodes"`
-	// Waves group them, and the steps between them.
+	// Waves group the nodes that are upgraded together, and include the work between those groups.
 	Waves []Wave `json:"waves,omitempty"`
-	// Skipped are the nodes that match the request's expect already.
+	// Skipped are the nodes that already match Request.Expect.
 	Skipped []string `json:"skipped,omitempty"`
 	// EarlyCordon is true if all the nodes are cordoned before the first is drained.
 	EarlyCordon bool `json:"earlyCordon"`
-	// Bytes is all that is copied.
+	// Bytes is the total amount of data to copy.
 	Bytes    Bytes    `json:"bytes"`
 	Machines Machines `json:"machines"`
-	// Estimate is the whole time, on the assumptions in Assumes.
+	// Estimate is the expected duration of the whole upgrade. Assumes states the rates and times behind it.
 	Estimate Duration `json:"estimate"`
 	Assumes  string   `json:"assumes,omitempty"`
-	// PointOfNoReturn is the first step that an abort cannot undo.
+	// PointOfNoReturn describes the first step that an abort cannot undo.
 	PointOfNoReturn string `json:"pointOfNoReturn,omitempty"`
-	// Losses is all the data of other workloads that would go with the nodes, allowed or not. The brokers' and voters' is under Nodes.
+	// Losses is all the data of other workloads that would be lost with the nodes, whether or not the request allows
+	// that. The disks of brokers and voters are listed under Nodes.
 	Losses []WorkloadData `json:"losses,omitempty"`
-	// Scratch is their scratch space, which needs no allowance.
+	// Scratch is the scratch space of other workloads. The request does not have to allow its loss.
 	Scratch []WorkloadScratch `json:"scratch,omitempty"`
-	// Rivals are the other controllers that were seen to act on the same nodes and brokers.
+	// Rivals are the other controllers that act on the same nodes or brokers.
 	Rivals []Rival `json:"rivals,omitempty"`
-	// Ghosts are the members that no pod is known to be, in the clusters that the nodes concern.
+	// Ghosts are the ghost brokers of the clusters that have members on the nodes.
 	Ghosts []Ghost `json:"ghosts,omitempty"`
 	// Blockers must all clear before anything is changed.
 	Blockers []Blocker `json:"blockers"`
-	// Notes are worth knowing and stop nothing.
+	// Notes are worth reading, but block nothing.
 	Notes []string `json:"notes,omitempty"`
 	// Fingerprint identifies the exact nodes that the plan is for.
 	Fingerprint string `json:"fingerprint"`
 }
 
-// Blocked reports whether anything is in the way.
+// Blocked reports whether the plan has any blocker.
 func (p Plan) Blocked() bool { return len(p.Blockers) > 0 }
 
-// Wave is nodes that go together, or the hand-back that follows a rack's last ones.
+// Wave is a set of nodes that are upgraded together. A Wave without nodes restores replica placement after the last
+// nodes of a rack.
 type Wave struct {
-	// Nodes is empty for a hand-back.
+	// Nodes is empty for a wave that restores replica placement.
 	Nodes []string `json:"nodes,omitempty"`
 	Rack  string   `json:"rack,omitempty"`
-	// AtOnce is how many of them may be out of service at a time.
+	// AtOnce is how many of the nodes may be out of service at the same time.
 	AtOnce int `json:"atOnce,omitempty"`
-	// SurgeBrokers counts the temporary brokers that are added first, or that a hand-back removes.
+	// SurgeBrokers counts the temporary brokers that are added before the wave. In a wave without nodes, it counts the
+	// temporary brokers that are removed.
 	SurgeBrokers int      `json:"surgeBrokers,omitempty"`
 	Bytes        Bytes    `json:"bytes"`
 	Estimate     Duration `json:"estimate"`
 }
 
-// Machines counts what an upgrade needs beside the nodes that it upgrades.
+// Machines counts the machines that an upgrade needs in addition to the nodes that it upgrades.
 type Machines struct {
-	// Surge is the most that host surge brokers at one time.
+	// Surge is the largest number of machines that host surge brokers at the same time.
 	Surge int `json:"surge"`
-	// SurgeToAdd is how many of those are not there yet. A provider adds them, and takes them back at the end.
+	// SurgeToAdd is how many of the machines for surge brokers do not exist yet. A provider adds them, and removes them
+	// at the end.
 	SurgeToAdd int `json:"surgeToAdd"`
-	// Replacements are added by the provider, one for each machine that it removes.
+	// Replacements counts the machines that the provider adds, one for each machine that it removes.
 	Replacements int `json:"replacements"`
 }
 
-// NodePlan is what happens to one node.
+// NodePlan describes what happens to one node.
 type NodePlan struct {
 	Name string `json:"name"`
 	// Broker is nil for a node with no broker.
 	Broker *BrokerPlan `json:"broker,omitempty"`
-	// Others are the node's further brokers, and its voters.
+	// Others are the node's voters, and any brokers after the first.
 	Others []BrokerPlan `json:"others,omitempty"`
-	// Evictions counts the pods to evict, the broker aside.
+	// Evictions counts the pods to evict, not including the broker.
 	Evictions int `json:"evictions"`
 	// Steps are the steps that the node goes through.
 	Steps []Step `json:"steps"`
@@ -82,40 +86,44 @@ func (n NodePlan) Members() []BrokerPlan {
 	return append([]BrokerPlan{*n.Broker}, n.Others...)
 }
 
-// Fate is what becomes of a broker or a voter, and of its disk.
+// Fate says what happens to a broker or a voter, and to its disk.
 type Fate string
 
-// The fates.
+// The values of Fate.
 const (
-	FateMove    Fate = "move"    // it is emptied, its disk is deleted, and it starts again on a blank one
-	FateRetire  Fate = "retire"  // it is emptied, its disk is deleted, and its StatefulSet shrinks
-	FateReplace Fate = "replace" // it is emptied into a new broker of its Strimzi node pool, which takes its place, and its disks are deleted
-	FateKeep    Fate = "keep"    // it stops, and starts again on the same disk
-	FateRebuild Fate = "rebuild" // its disk is deleted, and it fills a blank one from its peers
+	FateMove    Fate = "move"    // the broker is emptied, loses its disk, and starts again on an empty disk
+	FateRetire  Fate = "retire"  // the broker is emptied and loses its disk, and its StatefulSet is scaled down
+	FateReplace Fate = "replace" // the broker is emptied into a new broker of its Strimzi node pool, and is removed with its disks
+	FateKeep    Fate = "keep"    // the member stops, and starts again on the same disk
+	FateRebuild Fate = "rebuild" // the member loses its disk, and re-replicates its data from the other members
 )
 
-// BrokerPlan is what happens to a broker or a voter.
+// BrokerPlan describes what happens to one broker or voter.
 type BrokerPlan struct {
 	// Cluster is namespace/name.
 	Cluster string `json:"cluster"`
 	System  string `json:"system"`
 	Pod     string `json:"pod"`
-	// ID is nil while the broker has not said who it is.
+	// ID is the broker id. It is nil for a voter that is not a broker, and for a broker whose identity Decant could not
+	// read.
 	ID   *int32 `json:"id,omitempty"`
 	Rack string `json:"rack,omitempty"`
-	// Voter is true of a KRaft controller or a ZooKeeper member, which may be a broker too.
+	// Voter is true for a KRaft controller or a ZooKeeper member. A voter can be a broker too.
 	Voter bool `json:"voter,omitempty"`
 	Fate  Fate `json:"fate,omitempty"`
-	// KeepsDisk is true if nothing is copied or deleted: the disk is on the network, or survives.
+	// KeepsDisk is true if nothing is copied or deleted, because the disk is on network storage or survives the
+	// upgrade.
 	KeepsDisk bool `json:"keepsDisk,omitempty"`
-	// Replicas and Bytes are what moves off.
+	// Replicas and Bytes measure the data that is moved off the broker, or rebuilt.
 	Replicas int   `json:"replicas"`
 	Bytes    Bytes `json:"bytes"`
-	// Heir is the pod of the empty broker that takes them. Without one they are spread, or the cluster places them itself.
+	// Heir is the pod of the target broker: the empty broker that receives the replicas. If it is not set, the replicas
+	// are spread over the other brokers, or the cluster places them itself.
 	Heir string `json:"heir,omitempty"`
-	// DeletesClaims names the node-bound claims to delete.
+	// DeletesClaims names the node-local PVCs that Decant deletes.
 	DeletesClaims []string `json:"deletesClaims,omitempty"`
-	// SurgeBrokers counts the temporary brokers to add first, and SurgeMachines the machines to add for them.
+	// SurgeBrokers counts the temporary brokers to add before this broker is emptied. SurgeMachines counts the machines
+	// to add for them.
 	SurgeBrokers  int `json:"surgeBrokers"`
 	SurgeMachines int `json:"surgeMachines"`
 }

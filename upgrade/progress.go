@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Progress is how far a move has come.
+// Progress measures how far a replica move has come.
 type Progress struct {
 	ReplicasLeft  int   `json:"replicasLeft"`
 	ReplicasTotal int   `json:"replicasTotal"`
@@ -15,14 +15,15 @@ type Progress struct {
 	BytesTotal    Bytes `json:"bytesTotal"`
 	// BytesPerSecond is the recent rate at which BytesLeft falls.
 	BytesPerSecond Bytes `json:"bytesPerSecond"`
-	// TimeRemaining is nil while there is no rate to estimate it from.
+	// TimeRemaining is nil until a rate is known.
 	TimeRemaining *Duration `json:"timeRemaining,omitempty"`
-	// StartedAt is when the move was first measured, and AdvancedAt when it last got further.
+	// StartedAt is when the move was first measured. AdvancedAt is when the move last made progress.
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	AdvancedAt time.Time `json:"advancedAt,omitzero"`
 }
 
-// Percent is the share done, by bytes where they are known. It is 100 only when no replica is left.
+// Percent returns how much of the move is done, in bytes if sizes are known and otherwise in replicas. It returns 100
+// only when no replica is left.
 func (p Progress) Percent() int {
 	switch {
 	case p.ReplicasLeft == 0:
@@ -42,8 +43,8 @@ func (p Progress) String() string {
 	return text
 }
 
-// together is the progress of two moves that run side by side. Either may be nil.
-func together(a, b *Progress) *Progress {
+// combineProgress returns the total progress of two concurrent moves. Either argument may be nil.
+func combineProgress(a, b *Progress) *Progress {
 	if a == nil || b == nil {
 		return cmp.Or(a, b)
 	}

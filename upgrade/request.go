@@ -9,63 +9,75 @@ import (
 	"github.com/decant/decant/internal/strictyaml"
 )
 
-// Request says which nodes to upgrade and how. It never carries a credential, a URL or a command.
+// Request says which nodes to upgrade and how. It never contains a credential, a URL or a command.
 type Request struct {
-	// Nodes names the nodes. Give this or Selector.
+	// Nodes names the nodes to upgrade. Set either Nodes or Selector.
 	Nodes []string `json:"nodes,omitempty"`
 	// Selector is a label selector, resolved once when the upgrade starts.
 	Selector string `json:"selector,omitempty"`
 	// Disk says what happens to the data on a broker's local disk.
 	Disk Disk `json:"disk,omitempty"`
-	// Dead is a person's word that the machines of these nodes are off for good. Rebuild needs it for a node that is down, unless the provider says so.
+	// Dead lists the nodes whose machines the requester knows to be permanently off. To rebuild a node that is down,
+	// Decant needs either this statement or the provider's confirmation.
 	Dead []string `json:"dead,omitempty"`
-	// DiskSurvives says that whoever upgrades the machine leaves its disks intact. Keep needs it with the provider external.
+	// DiskSurvives states that whoever upgrades the machine leaves its disks intact. DiskKeep requires it if the
+	// provider is ProviderExternal.
 	DiskSurvives bool `json:"diskSurvives,omitempty"`
-	// Provider names who upgrades the machine: external, or one from the worker's configuration.
+	// Provider names who upgrades the machines: ProviderExternal, or a provider in the worker's configuration.
 	Provider string `json:"provider,omitempty"`
-	// Strategy says whether a replacing provider adds the new machine first or last.
+	// Strategy says whether a provider that replaces machines adds the new machine before or after it removes the old
+	// machine.
 	Strategy Strategy `json:"strategy,omitempty"`
-	// MaxUnavailable bounds the nodes that are out of service at a time: a count, a percentage or "rack".
+	// MaxUnavailable limits how many nodes are out of service at the same time: a count, a percentage or "rack".
 	MaxUnavailable Choice `json:"maxUnavailable,omitempty"`
-	// EarlyCordon is true, false or auto: whether all the nodes are cordoned before the first is drained.
+	// EarlyCordon says whether all the nodes are cordoned before the first node is drained: true, false or auto.
 	EarlyCordon Choice `json:"earlyCordon,omitempty"`
-	// Surge is auto, never or a count of temporary brokers.
+	// Surge is the number of temporary brokers to add: auto, never or a count.
 	Surge Choice `json:"surge,omitempty"`
-	// Retire is true, false or auto: whether the brokers give way for good to those of a second StatefulSet.
+	// Retire says whether the brokers are permanently replaced by the brokers of a second StatefulSet: true, false or
+	// auto.
 	Retire Choice `json:"retire,omitempty"`
-	// Expect skips the nodes that match it, and is checked of each result.
+	// Expect describes an upgraded node. Nodes that already match are skipped, and every upgraded node must match.
 	Expect *Expect `json:"expect,omitempty"`
-	// Throttle limits replica copying, per broker. Zero leaves the cluster's own limit.
+	// Throttle limits the rate of replica copying, per broker. If it is zero, the cluster's own limit applies.
 	Throttle Rate `json:"throttle,omitempty"`
 	// Settle is how long the cluster must stay healthy after each broker.
 	Settle *Duration `json:"settle,omitempty"`
-	// Canary is the number of nodes after which the upgrade waits for approval. Zero never waits.
+	// Canary is the number of nodes after which the upgrade waits for approval. If it is zero, the upgrade needs no
+	// approval.
 	Canary int `json:"canary,omitempty"`
-	// Windows are the times at which a disruptive step may start, such as "Mon-Fri 22:00-06:00". None means any time.
+	// Windows are the maintenance windows in which a disruptive step may start, such as "Mon-Fri 22:00-06:00". Without
+	// windows, a step may start at any time.
 	Windows []string `json:"windows,omitempty"`
-	// TimeZone is that of the windows, such as Europe/Berlin.
+	// TimeZone is the time zone of the windows, such as Europe/Berlin.
 	TimeZone string `json:"timeZone,omitempty"`
-	// Gates name checks in the worker's configuration that must be clear before each disruptive step.
+	// Gates names checks in the worker's configuration that must pass before each disruptive step.
 	Gates []string `json:"gates,omitempty"`
-	// AllowOutage names the topics that may be offline, or refuse writes, while a broker restarts. "*" means all.
+	// AllowOutage names the topics that may be offline, or refuse writes, while a broker restarts. "*" means all
+	// topics.
 	AllowOutage []string `json:"allowOutage,omitempty"`
 	// AllowBarePods lets the drain evict pods that no controller would recreate.
 	AllowBarePods bool `json:"allowBarePods,omitempty"`
-	// AllowEmptyDirLoss accepts the loss of the data in any emptyDir but a broker's or a voter's. Scratch space needs no allowance.
+	// AllowEmptyDirLoss accepts the loss of the data in emptyDir volumes. It does not cover brokers and voters. Scratch
+	// space may be lost without it.
 	AllowEmptyDirLoss bool `json:"allowEmptyDirLoss,omitempty"`
-	// AllowLocalDataLoss accepts the loss of any data on the nodes but a broker's or a voter's. Decant deletes such a PVC once its machine is gone.
+	// AllowLocalDataLoss accepts the loss of all data on the nodes, except the data of brokers and voters. Decant
+	// deletes the affected PVCs once their machine is gone.
 	AllowLocalDataLoss bool `json:"allowLocalDataLoss,omitempty"`
-	// AllowDataLossOf is AllowLocalDataLoss for only these workloads, each as namespace/name or namespace/*.
+	// AllowDataLossOf works like AllowLocalDataLoss, but only for the listed workloads. Each entry is namespace/name or
+	// namespace/*.
 	AllowDataLossOf []string `json:"allowDataLossOf,omitempty"`
-	// ReplicasOwnerPaused says that the operator or GitOps tool which owns the
-	// StatefulSet has been paused, so that it will not undo a surge.
+	// ReplicasOwnerPaused states that the operator or GitOps tool that owns the StatefulSet is paused, and so will not
+	// scale a surge broker away.
 	ReplicasOwnerPaused bool `json:"replicasOwnerPaused,omitempty"`
-	// BalancerPaused says that Cruise Control's self-healing is off, where Decant cannot see that.
+	// BalancerPaused states that Cruise Control's self-healing is off. It is needed where Decant cannot read that
+	// setting.
 	BalancerPaused bool `json:"balancerPaused,omitempty"`
-	// Trigger says that somebody else has begun to take the one node out of service. The guard and the providers' hooks set it.
+	// Trigger says that something else has already begun to take the request's only node out of service. The guard and
+	// the providers' lifecycle hooks set it.
 	Trigger Trigger `json:"trigger,omitempty"`
-	// PlanFingerprint, if set, is that of a Plan that somebody has read. The upgrade
-	// is refused if the worker finds other nodes, as it would in another Kubernetes cluster.
+	// PlanFingerprint is the Fingerprint of a Plan that somebody has reviewed. If it is set and the worker finds
+	// different nodes, the upgrade is refused. That protects against a worker in another Kubernetes cluster.
 	PlanFingerprint string `json:"planFingerprint,omitempty"`
 	// DryRun returns the plan and changes nothing.
 	DryRun bool `json:"dryRun,omitempty"`
@@ -74,33 +86,37 @@ type Request struct {
 // Disk is what happens to the data on a broker's local disk.
 type Disk string
 
-// The modes.
+// The values of Disk.
 const (
 	DiskMove Disk = "move" // every replica moves off the broker before its disk is deleted
-	DiskKeep Disk = "keep" // the broker stops, and comes back on the same disk
-	// DiskRebuild drops the disk with its replicas, and has a blank one refilled from their other copies.
+	DiskKeep Disk = "keep" // the broker stops, and starts again on the same disk
+	// DiskRebuild deletes the disk with the replicas still on it. The broker then re-replicates them from their other
+	// copies.
 	DiskRebuild Disk = "rebuild"
 )
 
 // Rebuild is the argument of SignalRebuild.
 type Rebuild struct {
 	Node string `json:"node"`
-	// Dead is the sender's word that the node's machine is off for good.
+	// Dead is the sender's statement that the node's machine is permanently off.
 	Dead bool `json:"dead,omitempty"`
 }
 
-// Trigger is what somebody else has begun with a node. Such an upgrade queues behind another, where any other fails.
+// Trigger is the outside event that started an upgrade. If another upgrade has the lock, a triggered upgrade waits for
+// the lock, whereas any other upgrade fails.
 type Trigger string
 
 // The triggers.
 const (
-	// TriggerDrain is a drain. Decant sees only to the brokers and voters, and an uncordon calls it off or counts as node-done.
+	// TriggerDrain means that somebody is draining the node. Decant handles only the brokers and voters. An uncordon
+	// aborts the upgrade, or counts as SignalNodeDone if the upgrade waits for that signal.
 	TriggerDrain Trigger = "drain"
-	// TriggerHold is a removal that the provider holds for Decant, which keeps the hold until the node is empty and orders no replacement.
+	// TriggerHold means that the provider is removing the machine, and that a lifecycle hook delays the removal. Decant
+	// renews the hook until the node is empty, and requests no replacement.
 	TriggerHold Trigger = "hold"
 )
 
-// Strategy orders the adding and the removing of machines.
+// Strategy says in which order a provider adds the new machine and removes the old machine.
 type Strategy string
 
 // The strategies.
@@ -109,7 +125,7 @@ const (
 	StrategyLazy  Strategy = "lazy"  // the old machine is removed first
 )
 
-// Words that a Choice may hold.
+// The keywords that a Choice can have.
 const (
 	Auto  Choice = "auto"
 	Never Choice = "never"
@@ -118,24 +134,25 @@ const (
 	Rack  Choice = "rack"
 )
 
-// ProviderExternal leaves the drained machine to somebody else.
+// ProviderExternal is the provider under which Decant drains a node and then waits for somebody else to upgrade its
+// machine.
 const ProviderExternal = "external"
 
-// DefaultSettle is the value of Settle where a request leaves it out.
+// DefaultSettle is the default of Request.Settle.
 const DefaultSettle = Duration(30 * time.Second)
 
-// InputError is a fault in what a person supplied. Nothing has been changed when it is returned.
+// InputError is an error in the input that a person supplied. When it is returned, nothing has been changed.
 type InputError struct{ Reason string }
 
 func (e *InputError) Error() string { return e.Reason }
 
-// BadInput returns an InputError.
+// BadInput formats an InputError. It shortens a very long message.
 func BadInput(format string, args ...any) error {
 	return &InputError{Reason: strictyaml.Shorten(fmt.Sprintf(format, args...))}
 }
 
-// DecodeRequest reads a request from YAML or JSON without judging its values,
-// so that a caller can add to it before Validate.
+// DecodeRequest reads a request from YAML or JSON without validating its values, so that the caller can add to the
+// request before calling Validate.
 func DecodeRequest(data []byte) (Request, error) {
 	var request Request
 	if err := strictyaml.Unmarshal(data, &request); err != nil {
@@ -166,7 +183,7 @@ func (r Request) WithDefaults() Request {
 	return r
 }
 
-// Targets says in a few words which nodes are meant.
+// Targets describes the request's nodes in a few words: the selector, or the first few names.
 func (r Request) Targets() string {
 	const shown = 3
 	switch {

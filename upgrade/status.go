@@ -6,54 +6,54 @@ import (
 	"time"
 )
 
-// Status is the state of an upgrade: the answer to the status query, and the workflow's result.
+// Status is the state of an upgrade. It is the answer to QueryStatus, and the result of the workflow.
 type Status struct {
 	ID    string `json:"id"`
 	Phase Phase  `json:"phase"`
-	// Message says in one line what is going on, or how it ended.
+	// Message says in one line what the upgrade is doing, or how it ended.
 	Message    string    `json:"message"`
 	Request    Request   `json:"request"`
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
-	// TraceID is that of the upgrade's OpenTelemetry trace, if it has one.
+	// TraceID is the id of the upgrade's OpenTelemetry trace, if it has a trace.
 	TraceID string `json:"traceId,omitempty"`
 
-	// Nodes are in the order in which they go.
+	// Nodes are listed in the order in which they are upgraded.
 	Nodes []Task `json:"nodes"`
-	// Clusters hold the steps that follow a cluster's nodes, such as removing a surge broker.
+	// Clusters has the tasks that belong to a cluster and not to one node, such as removing a surge broker.
 	Clusters []Task `json:"clusters,omitempty"`
 
-	// Blockers is everything in the way right now.
+	// Blockers lists everything that currently blocks the upgrade.
 	Blockers []Blocker `json:"blockers,omitempty"`
-	// BlockedSince says since when there has been a blocker of each reason, without a break.
+	// BlockedSince says, for each reason, since when the upgrade has continuously had a blocker with that reason.
 	BlockedSince map[Reason]time.Time `json:"blockedSince,omitempty"`
-	// AwaitingNodes are drained, and their machines are free for somebody else to upgrade.
+	// AwaitingNodes are the drained nodes whose machines somebody else must now upgrade.
 	AwaitingNodes []string `json:"awaitingNodes,omitempty"`
-	// Progress is that of the moves under way, taken together.
+	// Progress is the combined progress of the replica moves that are running.
 	Progress *Progress `json:"progress,omitempty"`
 
-	// Pausing is true from a pause until every step that could still start something has stood back. Paused is true from then on.
+	// Pausing is true from a pause signal until no step can start anything new. From then on, Paused is true.
 	Pausing bool `json:"pausing,omitempty"`
 	Paused  bool `json:"paused,omitempty"`
-	// Resumes counts the resume signals that have been taken.
+	// Resumes counts the resume signals that the upgrade has processed.
 	Resumes int `json:"resumes,omitempty"`
-	// Rebuilds are the rebuild signals that have been taken. What comes of each is a task among the Clusters.
+	// Rebuilds lists the rebuild signals that the upgrade has processed. The outcome of each is a task in Clusters.
 	Rebuilds []Rebuild `json:"rebuilds,omitempty"`
-	// AwaitingApproval is true from the end of the canary until Approved is.
+	// AwaitingApproval is true from the end of the canary until the upgrade is approved.
 	AwaitingApproval bool `json:"awaitingApproval,omitempty"`
 	Approved         bool `json:"approved,omitempty"`
 
 	// Aborting is true from an abort until the upgrade has ended.
 	Aborting bool `json:"aborting,omitempty"`
-	// Abort says how an aborted upgrade was wound up.
+	// Abort says whether an aborted upgrade was rolled back or rolled forward.
 	Abort AbortOutcome `json:"abort,omitempty"`
-	// Actions say who started and steered the upgrade, in order.
+	// Actions lists, in order, who started the upgrade and who sent it signals.
 	Actions []Action `json:"actions,omitempty"`
-	// Deadline is when somebody else's clock takes the machine, if Decant knows of one.
+	// Deadline is when something outside Decant takes the machine away, if Decant knows of such a limit.
 	Deadline *Deadline `json:"deadline,omitempty"`
-	// Alarms need a person at once. They stay in the status once raised.
+	// Alarms need a person's attention at once. An alarm stays in the status after its cause has gone.
 	Alarms []Alarm `json:"alarms,omitempty"`
-	// Notes name whatever Decant left behind, and why.
+	// Notes describe anything that Decant left behind, and why.
 	Notes []string `json:"notes,omitempty"`
 	// Plan is set for a dry run.
 	Plan *Plan `json:"plan,omitempty"`
@@ -76,18 +76,19 @@ const (
 // Ended reports whether the phase is final.
 func (p Phase) Ended() bool { return p == PhaseSucceeded || p == PhaseFailed || p == PhaseAborted }
 
-// AbortOutcome says on which side of the point of no return an abort came.
+// AbortOutcome says whether an abort came before or after the point of no return.
 type AbortOutcome string
 
 // The outcomes of an abort.
 const (
-	// AbortRolledBack means that the broker in work kept its disk and its place in the cluster.
+	// AbortRolledBack means that the broker in progress kept its disk and its place in the cluster.
 	AbortRolledBack AbortOutcome = "rolled-back"
-	// AbortRolledForward means that the broker or its machine was already given up, and a replacement was brought up.
+	// AbortRolledForward means that the broker or its machine was already past recovery, so Decant brought up a
+	// replacement.
 	AbortRolledForward AbortOutcome = "rolled-forward"
 )
 
-// Summary is what a listing shows of an upgrade. It is kept in the workflow's memo, so it needs no worker.
+// Summary is what a list shows of an upgrade. It is stored in the workflow's memo, so reading it needs no worker.
 type Summary struct {
 	ID         string    `json:"id,omitempty"`
 	Phase      Phase     `json:"phase"`
@@ -97,13 +98,13 @@ type Summary struct {
 	StartedAt  time.Time `json:"startedAt,omitzero"`
 	// Kind is empty for an upgrade.
 	Kind Kind `json:"kind,omitempty"`
-	// NoWorker is true of one that has not ended while no worker runs.
+	// NoWorker is true if the upgrade has not ended and no worker is running.
 	NoWorker bool `json:"noWorker,omitempty"`
-	// HoldLostAt is when it raised that alarm, if it did.
+	// HoldLostAt is when the upgrade raised AlarmHoldLost, if it did.
 	HoldLostAt time.Time `json:"holdLostAt,omitzero"`
 }
 
-// Summary condenses the status.
+// Summary returns the summary of the status.
 func (s Status) Summary() Summary {
 	summary := Summary{ID: s.ID, Phase: s.Phase, Targets: s.Request.Targets(), NodesTotal: len(s.Nodes), StartedAt: s.StartedAt}
 	if s.Request.DryRun {
@@ -123,18 +124,18 @@ func (s Status) Summary() Summary {
 	return summary
 }
 
-// RollUp derives the phase, message, blockers, progress and awaited nodes of a
-// running upgrade from its tasks. While no task runs, own says what the upgrade itself waits for.
+// RollUp derives the phase, message, blockers, progress and awaited nodes of a running upgrade from its tasks. The
+// argument is what the upgrade itself waits for, which provides the message while no task is running.
 func (s *Status) RollUp(own Wait) {
 	s.Message, s.Blockers, s.Progress, s.AwaitingNodes = own.WaitingFor, slices.Clone(own.Blockers), nil, nil
-	working := 0
+	inProgress := 0
 	for _, tasks := range [][]Task{s.Nodes, s.Clusters} {
 		for _, task := range tasks {
 			if task.State != TaskRunning || task.Current() == "" {
 				continue
 			}
-			working++
-			if working == 1 {
+			inProgress++
+			if inProgress == 1 {
 				s.Message = task.Name + ": " + task.Current().Label()
 			}
 			for _, blocker := range task.Blockers {
@@ -142,32 +143,33 @@ func (s *Status) RollUp(own Wait) {
 					s.Blockers = append(s.Blockers, blocker)
 				}
 			}
-			s.Progress = together(s.Progress, task.Progress)
+			s.Progress = combineProgress(s.Progress, task.Progress)
 			if task.Awaited && !s.Aborting {
 				s.AwaitingNodes = append(s.AwaitingNodes, task.Name)
 			}
 		}
 	}
-	if working > 1 {
-		s.Message += fmt.Sprintf(", and %d more in work", working-1)
+	if inProgress > 1 {
+		s.Message += fmt.Sprintf(", and %d more in progress", inProgress-1)
 	}
-	s.Blockers = append(s.lostHold(), s.Blockers...)
-	s.Phase, s.Message = s.phase()
+	s.Blockers = append(s.lostHookBlockers(), s.Blockers...)
+	s.Phase, s.Message = s.phaseAndMessage()
 }
 
-// lostHold keeps an emergency in front of people until the node is empty. The work goes on meanwhile, since every byte moved is one saved.
-func (s *Status) lostHold() []Blocker {
+// lostHookBlockers repeats AlarmHoldLost as a blocker until the node is empty, so that people keep seeing the
+// emergency. The replica moves continue regardless, because every replica that moves off is saved.
+func (s *Status) lostHookBlockers() []Blocker {
 	i := slices.IndexFunc(s.Alarms, func(alarm Alarm) bool { return alarm.Kind == AlarmHoldLost })
 	if i < 0 || len(s.Nodes) > 0 && s.Nodes[0].HandedOver() {
 		return nil
 	}
 	return []Blocker{{
 		Reason: ReasonHoldLost, Subject: s.Request.Targets(), Message: s.Alarms[i].Message,
-		Fix: "Stop the machine's removal if you still can, and let no other broker go down. Decant goes on moving what it can reach.",
+		Fix: "Stop the removal of the machine if you still can, and keep every other broker running. Decant keeps moving the replicas that it can reach.",
 	}}
 }
 
-// Sender names who first took an action, and reports whether anybody has.
+// Sender returns who first took the given action, and whether anybody has taken it.
 func (s Status) Sender(action string) (by string, taken bool) {
 	if i := slices.IndexFunc(s.Actions, func(a Action) bool { return a.Action == action }); i >= 0 {
 		return s.Actions[i].By, true
@@ -175,7 +177,7 @@ func (s Status) Sender(action string) (by string, taken bool) {
 	return "", false
 }
 
-func (s *Status) phase() (Phase, string) {
+func (s *Status) phaseAndMessage() (Phase, string) {
 	phase := PhaseRunning
 	if len(s.Blockers) > 0 {
 		phase = PhaseBlocked
@@ -193,10 +195,10 @@ func (s *Status) phase() (Phase, string) {
 	return phase, s.Message
 }
 
-// Kind tells the other runs in a listing from upgrades.
+// Kind distinguishes dry runs and cleanups from upgrades in a list.
 type Kind string
 
-// The kinds.
+// The values of Kind.
 const (
 	KindDryRun  Kind = "dry-run"
 	KindCleanup Kind = "cleanup"

@@ -57,8 +57,8 @@ func TestRollUp(t *testing.T) {
 			want:   Status{Phase: PhaseRunning, Message: "old-0: drain"},
 		},
 		"no task is in a step": {
-			status: Status{Nodes: []Task{failed, between}}, own: Wait{WaitingFor: "winding up"},
-			want: Status{Phase: PhaseRunning, Message: "winding up"},
+			status: Status{Nodes: []Task{failed, between}}, own: Wait{WaitingFor: "rolling back"},
+			want: Status{Phase: PhaseRunning, Message: "rolling back"},
 		},
 		"a machine is free to upgrade": {
 			status: Status{Nodes: []Task{awaited}},
@@ -66,7 +66,7 @@ func TestRollUp(t *testing.T) {
 		},
 		"two nodes share a blocker": {
 			status: Status{Nodes: []Task{at(StepDrain, Wait{Blockers: stalled}), at(StepMove, Wait{Blockers: stalled})}},
-			want:   Status{Phase: PhaseBlocked, Message: "old-0: drain, and 1 more in work", Blockers: stalled},
+			want:   Status{Phase: PhaseBlocked, Message: "old-0: drain, and 1 more in progress", Blockers: stalled},
 		},
 		"a pause has not taken effect yet": {
 			status: Status{Nodes: []Task{at(StepDrain, Wait{})}, Pausing: true},
@@ -81,8 +81,8 @@ func TestRollUp(t *testing.T) {
 			want:   Status{Phase: PhaseAwaitingApproval, Message: "the canary is done; awaiting approval", AwaitingApproval: true},
 		},
 		"an abort outranks a pause and an approval": {
-			status: Status{Aborting: true, Paused: true, AwaitingApproval: true}, own: Wait{WaitingFor: "winding up"},
-			want: Status{Phase: PhaseRunning, Message: "aborting; winding up", Aborting: true, Paused: true, AwaitingApproval: true},
+			status: Status{Aborting: true, Paused: true, AwaitingApproval: true}, own: Wait{WaitingFor: "rolling back"},
+			want: Status{Phase: PhaseRunning, Message: "aborting; rolling back", Aborting: true, Paused: true, AwaitingApproval: true},
 		},
 		"an abort withdraws the machine": {
 			status: Status{Nodes: []Task{awaited}, Aborting: true},
@@ -97,7 +97,7 @@ func TestRollUp(t *testing.T) {
 	}
 }
 
-func TestMovesSideBySideAddUpAndEndWithTheSlowest(t *testing.T) {
+func TestConcurrentMovesAddUpAndEndWithTheSlowest(t *testing.T) {
 	move := func(n int, remaining *Duration) Task {
 		return Task{State: TaskRunning, Steps: []StepRecord{{Step: StepMove}}, Wait: Wait{Progress: &Progress{
 			ReplicasLeft: n, ReplicasTotal: 2 * n, BytesLeft: Bytes(10 * n), BytesTotal: Bytes(20 * n), BytesPerSecond: Bytes(n),

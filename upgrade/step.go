@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Step is one line of the runbook. Its value is recorded in histories and appears in the status's JSON,
-// in metrics and in traces, so it never changes. Text for people uses Label.
+// Step is one step of the upgrade procedure. Its value is recorded in histories, and appears in the status's JSON, in
+// metrics and in traces, so the value never changes. Text for people uses Label.
 type Step string
 
 // The steps of a node, in order.
@@ -26,7 +26,7 @@ const (
 	StepWaitHealthy    Step = "wait until healthy"
 )
 
-// The steps that follow a cluster's nodes, and those of an abort.
+// The steps that run after a cluster's nodes, or in a rollback.
 const (
 	StepHandBack       Step = "hand replicas back"
 	StepRemoveSurge    Step = "remove surge brokers"
@@ -38,23 +38,23 @@ var stepLabels = map[Step]string{
 	StepInspect:        "inspect",
 	StepAddMachine:     "add the new machine",
 	StepCordon:         "cordon",
-	StepMakeRoom:       "make room",
+	StepMakeRoom:       "make room for the replicas",
 	StepDecommission:   "decommission",
 	StepMove:           "wait for partition movement",
-	StepTurn:           "wait for its turn",
+	StepTurn:           "wait for the node's turn",
 	StepDeleteClaims:   "delete PVC",
 	StepDrain:          "drain",
-	StepStop:           "stop, keeping the disk",
+	StepStop:           "stop pods, keeping disks",
 	StepUpgradeMachine: "upgrade the machine",
 	StepUncordon:       "uncordon",
 	StepWaitHealthy:    "wait until healthy",
 	StepHandBack:       "restore replica placement",
 	StepRemoveSurge:    "remove surge brokers",
-	StepReturnMachines: "return machines",
+	StepReturnMachines: "remove surplus machines",
 	StepRecall:         "cancel the move",
 }
 
-// Label is how the step is shown to people. Its wording may change in any release.
+// Label returns the name under which people see the step. The wording may change in any release.
 func (s Step) Label() string { return cmp.Or(stepLabels[s], string(s)) }
 
 // StepRecord says when a step ran.
@@ -62,6 +62,6 @@ type StepRecord struct {
 	Step       Step      `json:"step"`
 	StartedAt  time.Time `json:"startedAt"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
-	// Interrupted is true if an abort cut the step short.
+	// Interrupted is true if an abort stopped the step before it had finished.
 	Interrupted bool `json:"interrupted,omitempty"`
 }

@@ -6,35 +6,36 @@ import "time"
 type Task struct {
 	Name  string    `json:"name"`
 	State TaskState `json:"state"`
-	// WorkflowID and RunID are the child workflow that does the work, once it has started.
+	// WorkflowID and RunID identify the child workflow that does the work. They are empty until that workflow has
+	// started.
 	WorkflowID string `json:"workflowId,omitempty"`
 	RunID      string `json:"runId,omitempty"`
-	// Activity starts the ids of this task's activities in that workflow, which may serve several tasks.
+	// Activity is the prefix of the ids of this task's activities. The child workflow may run several tasks.
 	Activity string `json:"activity,omitempty"`
 	// Why says why the node was skipped or set aside.
 	Why string `json:"why,omitempty"`
 	// Broker names the pods of the node's brokers and voters.
 	Broker string `json:"broker,omitempty"`
-	// Members are the same pods, each as namespace/name.
+	// Members lists the same pods as Broker, each as namespace/name.
 	Members []string `json:"members,omitempty"`
-	// Steps are those begun so far.
+	// Steps are the steps that have begun.
 	Steps []StepRecord `json:"steps,omitempty"`
-	// Ahead are the steps still to come.
+	// Ahead are the steps that have not begun.
 	Ahead []Step `json:"ahead,omitempty"`
 	Wait
-	// Awaited is true while the machine is free for somebody else to upgrade.
+	// Awaited is true while Decant waits for somebody else to upgrade the node's machine.
 	Awaited bool `json:"awaited,omitempty"`
-	// Proofs are what was read before each disk or machine was given up.
+	// Proofs are the evidence that Decant read before it deleted each disk or released each machine.
 	Proofs []Proof `json:"proofs,omitempty"`
-	// NewMachine is the node that was added to take this one's place.
+	// NewMachine is the node that was added to replace this node.
 	NewMachine string `json:"newMachine,omitempty"`
 	// Upgraded is true once the node's machine has been upgraded, even if an abort follows.
 	Upgraded bool `json:"upgraded,omitempty"`
-	// Notes are this task's share of the status's notes.
+	// Notes are the notes in Status.Notes that came from this task.
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Title names the task and its broker.
+// Title returns the task's name, followed by its brokers and voters.
 func (t Task) Title() string {
 	if t.Broker == "" {
 		return t.Name
@@ -42,7 +43,7 @@ func (t Task) Title() string {
 	return t.Name + " (" + t.Broker + ")"
 }
 
-// Current returns the step under way, or "" if there is none.
+// Current returns the step in progress, or "" if there is none.
 func (t Task) Current() Step {
 	if n := len(t.Steps); n > 0 && t.Steps[n-1].FinishedAt.IsZero() {
 		return t.Steps[n-1].Step
@@ -50,7 +51,7 @@ func (t Task) Current() Step {
 	return ""
 }
 
-// HandedOver reports whether the node has come as far as its machine being free to go.
+// HandedOver reports whether the node's machine has been handed over to be upgraded, or has been upgraded.
 func (t Task) HandedOver() bool { return t.Awaited || t.Upgraded }
 
 // TaskState is how far a task has come.
@@ -61,22 +62,23 @@ const (
 	TaskPending TaskState = "pending"
 	TaskRunning TaskState = "running"
 	TaskDone    TaskState = "done"
-	// TaskSkipped is a node that needed no upgrade, or that left the pool.
+	// TaskSkipped is the state of a node that needed no upgrade, or that left the pool.
 	TaskSkipped TaskState = "skipped"
-	// TaskSetAside is a node that could not be drained, and is tried again at the end.
+	// TaskSetAside is the state of a node that could not be drained. Decant tries the node again at the end.
 	TaskSetAside TaskState = "set-aside"
 	TaskAborted  TaskState = "aborted"
 	TaskFailed   TaskState = "failed"
 )
 
-// Wait is what a step is waiting for. It is also the heartbeat of every activity.
+// Wait describes what a step is waiting for. Every activity also sends it as its heartbeat.
 type Wait struct {
 	WaitingFor string    `json:"waitingFor,omitempty"`
 	Progress   *Progress `json:"progress,omitempty"`
 	Blockers   []Blocker `json:"blockers,omitempty"`
 }
 
-// Proof is what an activity read just before it gave up a disk or a machine.
+// Proof is the evidence that an activity read just before it deleted a disk, or released a machine to be rebooted or
+// removed.
 type Proof struct {
 	Subject  string    `json:"subject"`
 	Evidence string    `json:"evidence"`

@@ -13,7 +13,8 @@ import (
 	"github.com/decant/decant/internal/window"
 )
 
-// Validate returns an InputError for a request that is wrong whatever the cluster looks like.
+// Validate returns an InputError if the request is invalid. It checks only what does not depend on the state of the
+// cluster.
 func (r Request) Validate() error {
 	r = r.WithDefaults()
 	err := cmp.Or(
@@ -30,15 +31,15 @@ func (r Request) validateTargets() error {
 	if len(r.Nodes) > 0 && r.Selector != "" {
 		return errors.New("give nodes or selector, not both")
 	}
-	named := map[string]bool{}
+	seen := map[string]bool{}
 	for _, node := range r.Nodes {
 		if len(validation.IsDNS1123Subdomain(node)) > 0 {
 			return fmt.Errorf("nodes: %q is not a node name", node)
 		}
-		if named[node] {
+		if seen[node] {
 			return fmt.Errorf("nodes: %q is named twice", node)
 		}
-		named[node] = true
+		seen[node] = true
 	}
 	if len(r.Nodes) > 0 {
 		return nil
@@ -57,27 +58,27 @@ func (r Request) validateSettings() error {
 	_, surgeIsCount := r.Surge.Count()
 	switch {
 	case r.Disk != DiskMove && r.Disk != DiskKeep && r.Disk != DiskRebuild:
-		return fmt.Errorf("disk: %q is not supported; the modes are %s, %s and %s", r.Disk, DiskMove, DiskKeep, DiskRebuild)
+		return fmt.Errorf("disk: %q is not supported; use %s, %s or %s", r.Disk, DiskMove, DiskKeep, DiskRebuild)
 	case r.DiskSurvives && r.Disk != DiskKeep:
-		return errors.New("diskSurvives goes with disk: keep; as it stands, the request would delete the disks")
+		return errors.New("diskSurvives is set, but this request would delete the disks; set disk: keep, or remove diskSurvives")
 	case r.Disk != DiskMove && (surgeIsCount || r.Retire == True):
-		return fmt.Errorf("disk: %s moves no replica, so it goes with neither a surge nor retire", r.Disk)
+		return fmt.Errorf("disk: %s moves no replicas, so it cannot be combined with a surge count or with retire: true", r.Disk)
 	case r.Strategy != StrategyEager && r.Strategy != StrategyLazy:
 		return fmt.Errorf("strategy: %q is neither eager nor lazy", r.Strategy)
-	case !isBudget(r.MaxUnavailable):
+	case !isMaxUnavailable(r.MaxUnavailable):
 		return fmt.Errorf("maxUnavailable: %q is not a positive count, a percentage or rack", r.MaxUnavailable)
-	case !isSwitch(r.EarlyCordon):
+	case !isBoolOrAuto(r.EarlyCordon):
 		return fmt.Errorf("earlyCordon: %q is not true, false or auto", r.EarlyCordon)
-	case !isSwitch(r.Retire):
+	case !isBoolOrAuto(r.Retire):
 		return fmt.Errorf("retire: %q is not true, false or auto", r.Retire)
 	case r.Retire == True && surgeIsCount:
-		return errors.New("retire moves the replicas to the second StatefulSet, so it goes with no surge")
+		return errors.New("retire: true moves the replicas to the second StatefulSet, so it cannot be combined with a surge count")
 	case r.Surge != Auto && r.Surge != Never && !surgeIsCount:
 		return fmt.Errorf("surge: %q is not auto, never or a positive count", r.Surge)
 	case r.Throttle < 0:
-		return errors.New("throttle is negative")
+		return errors.New("throttle must not be negative")
 	case *r.Settle < 0:
-		return errors.New("settle is negative")
+		return errors.New("settle must not be negative")
 	}
 	return nil
 }
@@ -85,9 +86,9 @@ func (r Request) validateSettings() error {
 func (r Request) validateRebuild() error {
 	switch {
 	case r.Disk != DiskRebuild && len(r.Dead) > 0:
-		return errors.New("dead goes with disk: rebuild; nothing else can be done to a dead node")
+		return errors.New("dead requires disk: rebuild, because a dead node can only be rebuilt")
 	case r.Disk == DiskRebuild && r.Throttle != 0:
-		return errors.New("disk: rebuild goes with no throttle: a broker refills at the cluster's own limit, since copies are missing until it has")
+		return errors.New("disk: rebuild cannot be combined with throttle, because partitions lack a replica until the rebuild ends; remove throttle")
 	}
 	for _, node := range r.Dead {
 		if len(validation.IsDNS1123Subdomain(node)) > 0 || len(r.Nodes) > 0 && !slices.Contains(r.Nodes, node) {
@@ -100,11 +101,11 @@ func (r Request) validateRebuild() error {
 func (r Request) validateControls() error {
 	switch {
 	case r.Canary < 0:
-		return errors.New("canary is negative")
+		return errors.New("canary must not be negative")
 	case slices.Contains(r.Gates, ""):
-		return errors.New("gates: a name is empty")
+		return errors.New("gates: a gate name is empty")
 	case slices.Contains(r.AllowOutage, ""):
-		return errors.New("allowOutage: a topic's name is empty")
+		return errors.New("allowOutage: a topic name is empty")
 	}
 	_, err := window.Parse(r.Windows, r.TimeZone)
 	return err
@@ -114,7 +115,7 @@ func (r Request) validateWorkloads() error {
 	for _, workload := range r.AllowDataLossOf {
 		namespace, name, _ := strings.Cut(workload, "/")
 		if len(validation.IsDNS1123Label(namespace)) > 0 || name != "*" && len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return fmt.Errorf("allowDataLossOf: %.100q is not namespace/name, as the plan prints a workload, nor namespace/*", workload)
+			return fmt.Errorf("allowDataLossOf: %.100q is not namespace/name or namespace/*; `decant plan` shows the names of the workloads", workload)
 		}
 	}
 	return nil
@@ -126,19 +127,19 @@ func (r Request) validateTrigger() error {
 	case r.Trigger != TriggerDrain && r.Trigger != TriggerHold:
 		return fmt.Errorf("trigger: %q is neither %s nor %s", r.Trigger, TriggerDrain, TriggerHold)
 	case len(r.Nodes) != 1:
-		return errors.New("trigger goes with exactly one node, named under nodes")
+		return errors.New("trigger requires exactly one node, listed under nodes")
 	case r.Expect != nil:
-		return errors.New("trigger does not go with expect, which could skip a node that is being taken away")
+		return errors.New("trigger cannot be combined with expect, because expect could skip a node that is about to be removed")
 	case (r.Trigger == TriggerDrain) != (r.Provider == ProviderExternal):
-		return errors.New("trigger: drain goes with the provider external, and hold with the provider that holds the machine")
+		return errors.New("trigger: drain requires provider: external, and trigger: hold requires the provider that has the lifecycle hook")
 	}
 	return nil
 }
 
-func isSwitch(choice Choice) bool { return choice == Auto || choice == True || choice == False }
+func isBoolOrAuto(choice Choice) bool { return choice == Auto || choice == True || choice == False }
 
-func isBudget(budget Choice) bool {
-	number, isPercentage := strings.CutSuffix(string(budget), "%")
+func isMaxUnavailable(choice Choice) bool {
+	number, isPercentage := strings.CutSuffix(string(choice), "%")
 	count, isCount := Choice(number).Count()
-	return budget == Rack || isCount && (!isPercentage || count <= 100)
+	return choice == Rack || isCount && (!isPercentage || count <= 100)
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Duration is written with its unit, such as "30s". A bare number is refused.
+// Duration is a time.Duration that is written with its unit, such as "30s". A number without a unit is rejected.
 type Duration time.Duration
 
 // ParseDuration reads a non-negative duration with its unit.
@@ -30,7 +30,7 @@ func (d Duration) String() string { return time.Duration(d).String() }
 // MarshalJSON writes the duration with its unit.
 func (d Duration) MarshalJSON() ([]byte, error) { return json.Marshal(d.String()) }
 
-// UnmarshalJSON reads what ParseDuration reads.
+// UnmarshalJSON accepts the same text as ParseDuration.
 func (d *Duration) UnmarshalJSON(data []byte) (err error) {
 	*d, err = ParseDuration(scalarText(data))
 	return err
@@ -41,7 +41,7 @@ type Bytes int64
 
 var binaryUnits = []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB"}
 
-// String rounds to one decimal of a binary unit.
+// String formats the amount in a binary unit, with at most one decimal.
 func (b Bytes) String() string {
 	amount, unit := float64(b), 0
 	for amount >= 1024 && unit < len(binaryUnits)-1 {
@@ -86,16 +86,16 @@ func (r Rate) MarshalJSON() ([]byte, error) {
 	return json.Marshal(strconv.FormatInt(amount, 10) + binaryUnits[unit])
 }
 
-// UnmarshalJSON reads what ParseRate reads.
+// UnmarshalJSON accepts the same text as ParseRate.
 func (r *Rate) UnmarshalJSON(data []byte) (err error) {
 	*r, err = ParseRate(scalarText(data))
 	return err
 }
 
-// Choice is a setting that may be a word, a number or a truth value, such as auto, 2 or false.
+// Choice is a setting that can be a keyword, a number or a boolean, such as auto, 2 or false.
 type Choice string
 
-// Count returns the number that the choice holds, if it is a positive one.
+// Count returns the choice as a number, and reports whether it is a positive integer.
 func (c Choice) Count() (int, bool) {
 	count, err := strconv.Atoi(string(c))
 	return count, err == nil && count > 0

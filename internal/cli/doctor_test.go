@@ -21,7 +21,7 @@ providers:
 	require.Equal(t, 1, code, errOut)
 	require.Regexp(t, `(?m)^FAILED       temporal `+address+`: .*refused.*\n             → Check that Temporal runs`, out)
 	require.Contains(t, out, "FAILED       provider fleet: calling the webhook's /state")
-	require.Contains(t, out, "not checked  provider patch: Kubernetes cannot be used")
+	require.Contains(t, out, "not checked  provider patch: skipped, because the Kubernetes check failed")
 	require.Contains(t, out, "1 ok, 3 failed, 0 with a warning, 6 not checked.\nThat was with this shell's credentials")
 	require.NotContains(t, out, "sesame")
 

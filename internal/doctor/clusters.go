@@ -19,7 +19,7 @@ import (
 
 type clusterFindings struct {
 	checks []Check
-	// needs are what these clusters add to the permissions.
+	// needs are the permissions that the discovered clusters require.
 	needs kube.Needs
 }
 
@@ -32,12 +32,12 @@ func (s Setup) checkClusters(ctx context.Context) clusterFindings {
 	case s.Kube == nil:
 		return only(all.skip(noKubernetes))
 	}
-	objects, err := within(ctx, func(ctx context.Context) (inventory.Objects, error) { return s.Kube.Read(ctx, kube.Scope{}) })
+	objects, err := withTimeout(ctx, func(ctx context.Context) (inventory.Objects, error) { return s.Kube.Read(ctx, kube.Scope{}) })
 	if err != nil {
-		return only(all.fail("cannot look for clusters: "+err.Error(), "Mend what the permissions lack, or check the API server."))
+		return only(all.fail("cannot look for clusters: "+err.Error(), "Grant any missing permissions, or check the API server."))
 	}
 	snapshot := observed.Snapshot{Objects: objects, Clusters: s.Catalog.Find(objects.Pods)}
-	findings := clusterFindings{checks: s.checkFound(ctx, snapshot)}
+	findings := clusterFindings{checks: s.checkDiscovered(ctx, snapshot)}
 	findings.needs = needsOf(snapshot)
 	for _, settings := range s.Clusters {
 		if settings.System == membership.NoSystem {
@@ -45,33 +45,40 @@ func (s Setup) checkClusters(ctx context.Context) clusterFindings {
 		}
 		ref := model.ClusterRef{Namespace: settings.Namespace, Name: settings.Name, System: settings.System}
 		if !slices.ContainsFunc(snapshot.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref.Is(ref) }) {
-			findings.checks = append(findings.checks, Check{Name: "cluster", Subject: ref.String()}.fail("it is in the configuration, and no pod is its "+ref.System+" broker",
-				"Mend its namespace, system and selector. Without a selector, its name must be the one that Decant finds it under."))
+			findings.checks = append(findings.checks, Check{Name: "cluster", Subject: ref.String()}.fail(
+				"the configuration lists this cluster, but no "+ref.System+" broker pod matches it",
+				"Correct the entry's namespace, system and selector. Without a selector, the entry's name must be the name under which Decant finds the cluster."))
 		}
 	}
 	if len(findings.checks) == 0 {
-		return only(all.warn("none was found, so no node is emptied before its drain", "If there are brokers, give their namespace and a selector under clusters in the configuration."))
+		return only(all.warn("no broker cluster was found, so Decant would drain nodes without moving any data",
+			"If there are brokers, add their namespace and a selector under clusters in the configuration."))
 	}
 	return findings
 }
 
-// needsOf asks about Secrets only where a cluster could not be read. One that could has had those that it needs, which may be none, or be granted by name.
+// needsOf returns the permissions that the clusters require. It includes Secrets only for a cluster that could not be
+// read. A cluster that could be read already has the Secrets it needs, which may be none, or may be granted by name.
 func needsOf(snapshot observed.Snapshot) kube.Needs {
 	needs := kube.Needs{Strimzi: snapshot.StrimziNamespaces()}
 	for _, found := range snapshot.Clusters {
 		needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
-		if secrets := (kube.Permission{Verb: "get", Resource: "secrets", Namespace: found.Ref.Namespace}); found.Err != nil && !slices.Contains(needs.Others, secrets) {
+		secrets := kube.Permission{Verb: "get", Resource: "secrets", Namespace: found.Ref.Namespace}
+		if found.Err != nil && !slices.Contains(needs.Others, secrets) {
 			needs.Others = append(needs.Others, secrets)
 		}
 	}
 	return needs
 }
 
-// checkFound asks all clusters before it judges any, since one's answer can account for the pods of another. It leaves the answers in the snapshot.
-func (s Setup) checkFound(ctx context.Context, snapshot observed.Snapshot) []Check {
-	answers := each(snapshot.Clusters, func(found *observed.DiscoveredCluster) consultation {
-		unasked := *found
-		answer, err := within(ctx, func(ctx context.Context) (consultation, error) { return s.consult(ctx, snapshot.Objects, unasked) })
+// checkDiscovered queries all the clusters before it checks any of them, because one cluster's answer can account for
+// the pods of another cluster. It stores the answers in the snapshot.
+func (s Setup) checkDiscovered(ctx context.Context, snapshot observed.Snapshot) []Check {
+	answers := checkEach(snapshot.Clusters, func(found *observed.DiscoveredCluster) clusterAnswer {
+		beforeQuery := *found
+		answer, err := withTimeout(ctx, func(ctx context.Context) (clusterAnswer, error) {
+			return s.queryCluster(ctx, snapshot.Objects, beforeQuery)
+		})
 		found.State, found.Err = answer.state, err
 		return answer
 	})
@@ -86,39 +93,43 @@ func (s Setup) checkFound(ctx context.Context, snapshot observed.Snapshot) []Che
 	return checks
 }
 
-func (s Setup) checkCluster(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster, answer consultation) Check {
+func (s Setup) checkCluster(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster, answer clusterAnswer) Check {
 	check, err := Check{Name: "cluster", Subject: found.Ref.String()}, found.Err
 	if apierrors.IsForbidden(err) {
-		return check.fail("cannot get into it: "+err.Error(), "Grant that. The chart does once "+found.Ref.Namespace+" is among its brokerNamespaces.")
+		return check.fail("cannot connect to the cluster: "+err.Error(),
+			"Grant that permission. With the Helm chart, add "+found.Ref.Namespace+" to brokerNamespaces.")
 	}
 	found.Err = s.Catalog.Advise(ctx, snapshot, found)
 	blockers := append(membership.UncountedBrokerBlockers(snapshot, found), health.ClusterBlockers(snapshot, found)...)
-	if len(blockers) == 0 && answer.silent != nil {
-		blockers = append(blockers, observed.Unreachable(found.Ref, answer.silent))
+	if len(blockers) == 0 && answer.identifyErr != nil {
+		blockers = append(blockers, observed.Unreachable(found.Ref, answer.identifyErr))
 	}
 	if len(blockers) == 0 {
-		return check.ok(fmt.Sprintf("%s in %d pods: reached, let in and healthy", found.Ref.System, len(found.Pods)))
+		return check.ok(fmt.Sprintf("%s in %d pods: reachable, accepts the login, and is healthy", found.Ref.System, len(found.Pods)))
 	}
 	var messages, fixes []string
 	for _, blocker := range blockers {
-		messages, fixes = append(messages, strings.TrimPrefix(blocker.String(), check.Subject+": ")), append(fixes, blocker.Fix)
+		messages = append(messages, strings.TrimPrefix(blocker.String(), check.Subject+": "))
+		fixes = append(fixes, blocker.Fix)
 	}
-	if answer.holder != "" {
-		return check.warn(strings.Join(messages, "; "), fmt.Sprintf("Upgrade %[1]s holds it, and may be the cause: see `decant status %[1]s`.", answer.holder))
+	if answer.lockHolder != "" {
+		return check.warn(strings.Join(messages, "; "),
+			fmt.Sprintf("Upgrade %[1]s has the cluster's lock, and may be the cause. Run `decant status %[1]s`.", answer.lockHolder))
 	}
 	return check.fail(strings.Join(messages, "; "), strings.Join(slices.Compact(fixes), " "))
 }
 
-type consultation struct {
+type clusterAnswer struct {
 	state observed.Cluster
-	// silent is the error of a broker that did not say who it is.
-	silent error
-	// holder is the upgrade that has the cluster's lock.
-	holder string
+	// identifyErr is the error of the first broker that did not report its identity.
+	identifyErr error
+	// lockHolder is the upgrade that has the cluster's lock.
+	lockHolder string
 }
 
-// consult asks each broker too, since any one of them can answer for the cluster while the way to another is barred.
-func (s Setup) consult(ctx context.Context, objects inventory.Objects, found observed.DiscoveredCluster) (answer consultation, _ error) {
+// queryCluster reads the cluster's state, and asks each broker for its identity. The state alone is not enough, because
+// one broker can answer for the cluster while another broker is unreachable.
+func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, found observed.DiscoveredCluster) (answer clusterAnswer, _ error) {
 	cluster, err := s.Catalog.Connect(ctx, found.Ref)
 	if err != nil {
 		return answer, err
@@ -131,14 +142,14 @@ func (s Setup) consult(ctx context.Context, objects inventory.Objects, found obs
 		return answer, err
 	}
 	answer.state, found.Ref.ID = found.State, found.State.ID
-	answer.holder, _ = s.Kube.OtherLockHolder(ctx, kube.Owner{}, found.Ref) // it only softens a failure
+	answer.lockHolder, _ = s.Kube.OtherLockHolder(ctx, kube.Owner{}, found.Ref) // the holder only turns a failure into a warning, so an error can be ignored
 	for _, name := range found.Pods {
 		pod := objects.Pod(found.Ref.Namespace, name)
-		if answer.silent != nil || !found.IsBroker(name) || !inventory.PodReady(pod) {
+		if answer.identifyErr != nil || !found.IsBroker(name) || !inventory.PodReady(pod) {
 			continue
 		}
 		if _, err := cluster.Identify(ctx, pod); err != nil {
-			answer.silent = fmt.Errorf("pod %s: %w", name, err)
+			answer.identifyErr = fmt.Errorf("pod %s: %w", name, err)
 		}
 	}
 	return answer, nil

@@ -1,4 +1,5 @@
-// Package doctor checks what an upgrade depends on, and says how to mend what fails. It only reads. docs/doctor.md is its manual.
+// Package doctor implements `decant doctor`. It checks everything that an upgrade depends on, and says how to fix what
+// fails. Its checks only read. See docs/doctor.md.
 package doctor
 
 import (
@@ -17,25 +18,27 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// checkTimeout outlasts a broker's and a gate's own timeouts, whose errors say more.
+// checkTimeout is longer than the timeouts for brokers and gates, so that their more specific errors come first.
 const checkTimeout = 40 * time.Second
 
-// Why a check could not be made.
+// The reasons why a check could not be made.
 const (
-	noConfiguration = "the configuration cannot be used"
-	noKubernetes    = "Kubernetes cannot be used"
-	noTemporal      = "Temporal cannot be used"
+	noConfiguration = "skipped, because the configuration is invalid"
+	noKubernetes    = "skipped, because the Kubernetes check failed"
+	noTemporal      = "skipped, because an earlier Temporal check failed"
 )
 
-// Setup is what a worker would be wired to, as far as that could be done.
+// Setup has the clients and settings that a worker would use, and the errors for any that could not be set up.
 type Setup struct {
-	// ConfigPath is empty where there is no file. With a ConfigErr, nothing that follows from the file is set.
+	// ConfigPath is empty if there is no configuration file. If ConfigErr is set, the fields that come from the file
+	// are not set.
 	ConfigPath string
 	ConfigErr  error
-	// Kube is nil with a KubeErr.
+	// Kube is nil if KubeErr is set.
 	Kube    *kube.Client
 	KubeErr error
-	// Local, or else why there is none, takes the place of the Temporal of the TEMPORAL_* variables.
+	// Local is the client of the --local server, and LocalErr is why that server did not start. If either is set, the
+	// TEMPORAL_* variables are not used.
 	Local    client.Client
 	LocalErr error
 
@@ -45,12 +48,12 @@ type Setup struct {
 	ProviderNeeds map[string][]kube.Permission
 	Gates         map[string]gate.Gate
 	Receivers     []string
-	// API and Guard are true if the configuration sets these up.
+	// API and Guard are true if the configuration sets up the HTTP API and the guard.
 	API, Guard      bool
 	GuardNamespaces []string
 }
 
-// Run makes every check that it can. Those that do not depend on each other run side by side.
+// Run makes every check that it can. Checks that do not depend on each other run concurrently.
 func Run(ctx context.Context, setup Setup) Report {
 	var (
 		temporal                                           temporalFindings
@@ -77,26 +80,29 @@ func Run(ctx context.Context, setup Setup) Report {
 
 	return Report{
 		User: kubernetes.user, BadInput: setup.ConfigErr != nil || temporal.badInput,
-		Checks: slices.Concat([]Check{setup.checkConfiguration()}, temporal.checks, []Check{kubernetes.check}, permissions, clusters, providers, gates, setup.checkReceivers(), leftovers),
+		Checks: slices.Concat([]Check{setup.checkConfiguration()}, temporal.checks, []Check{kubernetes.check},
+			permissions, clusters, providers, gates, setup.checkReceivers(), leftovers),
 	}
 }
 
 func (s Setup) checkConfiguration() Check {
 	check := Check{Name: "configuration"}
 	if s.ConfigErr != nil {
-		return check.fail(s.ConfigErr.Error(), "Mend the file that DECANT_CONFIG names, or config in the chart's values. A worker does not start with it.")
+		return check.fail(s.ConfigErr.Error(),
+			"Correct the file that DECANT_CONFIG names, or config in the Helm chart's values. A worker does not start with an invalid configuration.")
 	}
 	return check.ok(cmp.Or(s.ConfigPath, "DECANT_CONFIG is not set, so the defaults apply"))
 }
 
 func (s Setup) checkReceivers() []Check {
-	return each(s.Receivers, func(name string) Check {
-		return Check{Name: "receiver", Subject: name}.skip("trying it would send a message")
+	return checkEach(s.Receivers, func(name string) Check {
+		return Check{Name: "receiver", Subject: name}.skip("testing the receiver would send a notification")
 	})
 }
 
-// within gives up on a look after checkTimeout, even on one that ignores its context, as a cloud SDK's search for credentials may.
-func within[T any](ctx context.Context, look func(context.Context) (T, error)) (T, error) {
+// withTimeout calls read, and returns an error after checkTimeout. It returns even if read ignores its context, as a
+// cloud SDK may while it searches for credentials.
+func withTimeout[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, fmt.Errorf("no answer within %s", checkTimeout))
 	defer cancel()
 	type outcome struct {
@@ -105,7 +111,7 @@ func within[T any](ctx context.Context, look func(context.Context) (T, error)) (
 	}
 	ended := make(chan outcome, 1)
 	go func() {
-		value, err := look(ctx)
+		value, err := read(ctx)
 		ended <- outcome{value, err}
 	}()
 	select {
@@ -116,8 +122,8 @@ func within[T any](ctx context.Context, look func(context.Context) (T, error)) (
 	}
 }
 
-// each checks the subjects side by side, so that one which hangs holds up no other.
-func each[T, R any](subjects []T, check func(T) R) []R {
+// checkEach checks the subjects concurrently, so that a check that hangs delays no other check.
+func checkEach[T, R any](subjects []T, check func(T) R) []R {
 	checks := make([]R, len(subjects))
 	var all sync.WaitGroup
 	for i, subject := range subjects {

@@ -45,39 +45,40 @@ const (
 	streaming = "streaming"
 )
 
-// world passes every check until a test bends it. Each of its parts answers as it is scripted to.
-type world struct {
+// fixture is an installation that passes every check until a test breaks it. Temporal, Kubernetes, the brokers, the
+// provider and the gate are fakes.
+type fixture struct {
 	Setup
 	t        *testing.T
 	api      *fake.Clientset
 	denied   []string // as "verb resource"
-	temporal temporalScript
-	brokers  brokerScript
-	cloud    cloudScript
-	alerts   gateScript
+	temporal fakeTemporal
+	brokers  fakeSystem
+	cloud    fakeProvider
+	alerts   fakeGate
 }
 
-func newWorld(t *testing.T) *world {
-	w := &world{t: t}
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{t: t}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old"}, Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
-	w.api = fake.NewClientset(node, brokerPod("broker-0"), brokerPod("broker-1"), &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "broker"}})
-	w.api.PrependReactor("create", "selfsubjectreviews", func(clienttesting.Action) (bool, runtime.Object, error) {
+	f.api = fake.NewClientset(node, brokerPod("broker-0"), brokerPod("broker-1"), &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "broker"}})
+	f.api.PrependReactor("create", "selfsubjectreviews", func(clienttesting.Action) (bool, runtime.Object, error) {
 		return true, &authenticationv1.SelfSubjectReview{Status: authenticationv1.SelfSubjectReviewStatus{UserInfo: authenticationv1.UserInfo{Username: account}}}, nil
 	})
-	w.api.PrependReactor("create", "selfsubjectaccessreviews", func(action clienttesting.Action) (bool, runtime.Object, error) {
+	f.api.PrependReactor("create", "selfsubjectaccessreviews", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		review := action.(clienttesting.CreateAction).GetObject().(*authorizationv1.SelfSubjectAccessReview)
-		review.Status.Allowed = !slices.Contains(w.denied, review.Spec.ResourceAttributes.Verb+" "+review.Spec.ResourceAttributes.Resource)
+		review.Status.Allowed = !slices.Contains(f.denied, review.Spec.ResourceAttributes.Verb+" "+review.Spec.ResourceAttributes.Resource)
 		return true, review, nil
 	})
-	w.Kube = kube.New(clientsettest.Wrap(w.api), &rest.Config{Host: "api"}, kube.ReachDirect)
-	t.Cleanup(w.Kube.Close)
-	w.brokers.state = observed.Cluster{ID: "id", Brokers: []observed.Broker{{ID: 0, Pod: "broker-0", Alive: true}, {ID: 1, Pod: "broker-1", Alive: true}}}
-	w.Providers, w.Gates = map[string]provider.Provider{"cloud": &w.cloud}, map[string]gate.Gate{"alerts": &w.alerts}
-	w.ProviderNeeds = map[string][]kube.Permission{"cloud": {{Verb: "patch", Resource: "machines", Namespace: "fleet"}}}
-	w.API, w.Guard = true, true
-	w.temporal = temporalScript{retention: 30 * 24 * time.Hour, state: enumspb.NAMESPACE_STATE_REGISTERED, polled: time.Now()}
-	w.serveTemporal()
-	return w
+	f.Kube = kube.New(clientsettest.Wrap(f.api), &rest.Config{Host: "api"}, kube.ReachDirect)
+	t.Cleanup(f.Kube.Close)
+	f.brokers.state = observed.Cluster{ID: "id", Brokers: []observed.Broker{{ID: 0, Pod: "broker-0", Alive: true}, {ID: 1, Pod: "broker-1", Alive: true}}}
+	f.Providers, f.Gates = map[string]provider.Provider{"cloud": &f.cloud}, map[string]gate.Gate{"alerts": &f.alerts}
+	f.ProviderNeeds = map[string][]kube.Permission{"cloud": {{Verb: "patch", Resource: "machines", Namespace: "fleet"}}}
+	f.API, f.Guard = true, true
+	f.temporal = fakeTemporal{retention: 30 * 24 * time.Hour, state: enumspb.NAMESPACE_STATE_REGISTERED, polled: time.Now()}
+	f.serveTemporal()
+	return f
 }
 
 func brokerPod(name string) *corev1.Pod {
@@ -88,51 +89,51 @@ func brokerPod(name string) *corev1.Pod {
 	}
 }
 
-// serveTemporal also hides the developer's own settings.
-func (w *world) serveTemporal() {
+// serveTemporal prepares the fake Temporal server, and clears the developer's own TEMPORAL_* variables.
+func (f *fixture) serveTemporal() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(w.t, err)
-	w.temporal.server, w.temporal.listener = grpc.NewServer(), listener
-	workflowservice.RegisterWorkflowServiceServer(w.temporal.server, &w.temporal)
-	w.t.Cleanup(w.temporal.server.Stop)
+	require.NoError(f.t, err)
+	f.temporal.server, f.temporal.listener = grpc.NewServer(), listener
+	workflowservice.RegisterWorkflowServiceServer(f.temporal.server, &f.temporal)
+	f.t.Cleanup(f.temporal.server.Stop)
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TEMPORAL_") {
-			w.t.Setenv(name, "") // so that it is restored
-			require.NoError(w.t, os.Unsetenv(name))
+			f.t.Setenv(name, "") // makes the test restore the variable afterwards
+			require.NoError(f.t, os.Unsetenv(name))
 		}
 	}
-	w.t.Setenv("TEMPORAL_ADDRESS", listener.Addr().String())
-	w.t.Setenv("TEMPORAL_CONFIG_FILE", os.DevNull)
+	f.t.Setenv("TEMPORAL_ADDRESS", listener.Addr().String())
+	f.t.Setenv("TEMPORAL_CONFIG_FILE", os.DevNull)
 }
 
-// run also requires that Kubernetes was asked for no change.
-func (w *world) run() Report {
-	go func() { _ = w.temporal.server.Serve(w.temporal.listener) }()
+// run makes the checks, and requires that they wrote nothing to Kubernetes.
+func (f *fixture) run() Report {
+	go func() { _ = f.temporal.server.Serve(f.temporal.listener) }()
 	var err error
-	w.Catalog, err = system.NewCatalog(w.Kube, []system.System{&w.brokers}, w.Clusters)
-	require.NoError(w.t, err)
-	w.api.ClearActions()
-	report := Run(w.t.Context(), w.Setup)
-	for _, action := range w.api.Actions() {
+	f.Catalog, err = system.NewCatalog(f.Kube, []system.System{&f.brokers}, f.Clusters)
+	require.NoError(f.t, err)
+	f.api.ClearActions()
+	report := Run(f.t.Context(), f.Setup)
+	for _, action := range f.api.Actions() {
 		if !strings.HasPrefix(action.GetResource().Resource, "selfsubject") {
-			require.Contains(w.t, []string{"get", "list"}, action.GetVerb(), action)
+			require.Contains(f.t, []string{"get", "list"}, action.GetVerb(), action)
 		}
 	}
 	return report
 }
 
-func (w *world) refuse(verb, resource string, err error) {
-	w.api.PrependReactor(verb, resource, func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, err })
+func (f *fixture) refuse(verb, resource string, err error) {
+	f.api.PrependReactor(verb, resource, func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, err })
 }
 
-// lock has the upgrade pool-1 hold the cluster. Temporal knows of it unless the status is zero.
-func (w *world) lock(status enumspb.WorkflowExecutionStatus) {
-	ref := model.ClusterRef{Namespace: streaming, Name: "broker", System: w.brokers.Name(), ID: w.brokers.state.ID}
-	require.NoError(w.t, w.Kube.LockCluster(w.t.Context(), kube.Owner{Upgrade: "pool-1", Run: "run"}, ref))
-	w.temporal.status = status
+// lock gives the cluster's lock to the upgrade pool-1. Temporal knows that upgrade unless status is zero.
+func (f *fixture) lock(status enumspb.WorkflowExecutionStatus) {
+	ref := model.ClusterRef{Namespace: streaming, Name: "broker", System: f.brokers.Name(), ID: f.brokers.state.ID}
+	require.NoError(f.t, f.Kube.LockCluster(f.t.Context(), kube.Owner{Upgrade: "pool-1", Run: "run"}, ref))
+	f.temporal.status = status
 }
 
-type temporalScript struct {
+type fakeTemporal struct {
 	workflowservice.UnimplementedWorkflowServiceServer
 	server   *grpc.Server
 	listener net.Listener
@@ -144,21 +145,21 @@ type temporalScript struct {
 	status                 enumspb.WorkflowExecutionStatus
 }
 
-func (*temporalScript) GetSystemInfo(context.Context, *workflowservice.GetSystemInfoRequest) (*workflowservice.GetSystemInfoResponse, error) {
+func (*fakeTemporal) GetSystemInfo(context.Context, *workflowservice.GetSystemInfoRequest) (*workflowservice.GetSystemInfoResponse, error) {
 	return &workflowservice.GetSystemInfoResponse{}, nil
 }
 
-func (s *temporalScript) DescribeNamespace(context.Context, *workflowservice.DescribeNamespaceRequest) (*workflowservice.DescribeNamespaceResponse, error) {
+func (s *fakeTemporal) DescribeNamespace(context.Context, *workflowservice.DescribeNamespaceRequest) (*workflowservice.DescribeNamespaceResponse, error) {
 	return &workflowservice.DescribeNamespaceResponse{
 		NamespaceInfo: &namespacepb.NamespaceInfo{State: s.state}, Config: &namespacepb.NamespaceConfig{WorkflowExecutionRetentionTtl: durationpb.New(s.retention)},
 	}, serviceerror.ToStatus(s.namespaceErr).Err()
 }
 
-func (s *temporalScript) DescribeTaskQueue(context.Context, *workflowservice.DescribeTaskQueueRequest) (*workflowservice.DescribeTaskQueueResponse, error) {
+func (s *fakeTemporal) DescribeTaskQueue(context.Context, *workflowservice.DescribeTaskQueueRequest) (*workflowservice.DescribeTaskQueueResponse, error) {
 	return &workflowservice.DescribeTaskQueueResponse{Pollers: []*taskqueuepb.PollerInfo{{LastAccessTime: timestamppb.New(s.polled)}}}, serviceerror.ToStatus(s.queueErr).Err()
 }
 
-func (s *temporalScript) DescribeWorkflowExecution(context.Context, *workflowservice.DescribeWorkflowExecutionRequest) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+func (s *fakeTemporal) DescribeWorkflowExecution(context.Context, *workflowservice.DescribeWorkflowExecutionRequest) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
 	if s.status == enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED {
 		return nil, serviceerror.ToStatus(serviceerror.NewNotFound("workflow not found")).Err()
 	}
@@ -168,55 +169,56 @@ func (s *temporalScript) DescribeWorkflowExecution(context.Context, *workflowser
 	}, ExecutionConfig: &workflowpb.WorkflowExecutionConfig{}}, nil
 }
 
-// brokerScript is a system and its one cluster. Like the cloud's, any method that could change something panics.
-type brokerScript struct {
+// fakeSystem is a broker system and its only cluster. As in fakeProvider, every method that could change something
+// panics.
+type fakeSystem struct {
 	system.Cluster
 	unlabelled             bool
 	state                  observed.Cluster
 	connectErr, observeErr error
-	silent                 map[string]error
+	identifyErrs           map[string]error
 }
 
-func (*brokerScript) Name() string { return "scripted" }
+func (*fakeSystem) Name() string { return "scripted" }
 
-func (*brokerScript) Close() {}
+func (*fakeSystem) Close() {}
 
-func (s *brokerScript) Recognize(pod *corev1.Pod) (string, bool) {
+func (s *fakeSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels["cluster"], !s.unlabelled
 }
 
-func (s *brokerScript) Connect(context.Context, system.ConnectConfig) (system.Cluster, error) {
+func (s *fakeSystem) Connect(context.Context, system.ConnectConfig) (system.Cluster, error) {
 	return s, s.connectErr
 }
 
-func (s *brokerScript) Observe(context.Context) (observed.Cluster, error) {
+func (s *fakeSystem) Observe(context.Context) (observed.Cluster, error) {
 	return s.state, s.observeErr
 }
 
-func (s *brokerScript) Identify(_ context.Context, pod *corev1.Pod) (observed.Identity, error) {
-	return observed.Identity{}, s.silent[pod.Name]
+func (s *fakeSystem) Identify(_ context.Context, pod *corev1.Pod) (observed.Identity, error) {
+	return observed.Identity{}, s.identifyErrs[pod.Name]
 }
 
-type cloudScript struct {
+type fakeProvider struct {
 	provider.Provider
-	doubts []string
-	err    error
-	// hang, if set, is waited for whatever becomes of the context.
+	warnings []string
+	err      error
+	// hang, if set, blocks Probe until it is closed, even after the context has ended.
 	hang chan struct{}
 }
 
-func (*cloudScript) Action() model.MachineAction { return model.MachineReplace }
+func (*fakeProvider) Action() model.MachineAction { return model.MachineReplace }
 
-func (s *cloudScript) Probe(context.Context) (provider.Findings, error) {
+func (s *fakeProvider) Probe(context.Context) (provider.Findings, error) {
 	if s.hang != nil {
 		<-s.hang
 	}
-	return provider.Findings{Seen: "read the group", Untried: "launching", Doubts: s.doubts}, s.err
+	return provider.Findings{Seen: "read the group", Untried: "launching", Doubts: s.warnings}, s.err
 }
 
-type gateScript struct {
+type fakeGate struct {
 	firing []string
 	err    error
 }
 
-func (s *gateScript) Firing(context.Context) ([]string, error) { return s.firing, s.err }
+func (s *fakeGate) Firing(context.Context) ([]string, error) { return s.firing, s.err }

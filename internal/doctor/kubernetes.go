@@ -16,10 +16,10 @@ type kubernetesFindings struct {
 func (s Setup) checkKubernetes(ctx context.Context) kubernetesFindings {
 	check := Check{Name: "kubernetes"}
 	if s.KubeErr != nil {
-		return kubernetesFindings{check: check.fail(s.KubeErr.Error(), "Point KUBECONFIG at the cluster, or run this in the worker's pod.")}
+		return kubernetesFindings{check: check.fail(s.KubeErr.Error(), "Point KUBECONFIG at the cluster, or run `decant doctor` in the worker's pod.")}
 	}
 	check.Subject = s.Kube.Host()
-	user, err := within(ctx, func(ctx context.Context) (string, error) {
+	user, err := withTimeout(ctx, func(ctx context.Context) (string, error) {
 		if err := s.Kube.Ping(ctx); err != nil {
 			return "", err
 		}
@@ -27,18 +27,19 @@ func (s Setup) checkKubernetes(ctx context.Context) kubernetesFindings {
 	})
 	switch {
 	case apierrors.IsUnauthorized(err):
-		check = check.fail("it does not accept the credentials", "Log in again, or renew the token or certificate in KUBECONFIG.")
+		check = check.fail("the API server rejects the credentials", "Log in again, or renew the token or certificate in KUBECONFIG.")
 	case err != nil:
 		check = check.fail(err.Error(), "Check that `kubectl get nodes` works from here.")
 	case user == "":
-		check = check.ok("reached as a user whom it does not name")
+		check = check.ok("reached; the API server does not report the user name")
 	default:
 		check = check.ok("reached as " + user)
 	}
 	return kubernetesFindings{check, user}
 }
 
-// user is empty where Kubernetes does not say, as before version 1.28.
+// user returns the name under which Kubernetes knows the caller. It returns "" if the API server does not report the
+// name, as before version 1.28.
 func (s Setup) user(ctx context.Context) string {
 	review, err := s.Kube.API().AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {

@@ -9,36 +9,38 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// checkLeftovers takes nil for a Temporal that cannot be asked.
+// checkLeftovers looks for the locks and cordons of upgrades that have ended. upgrades is nil if Temporal cannot be
+// used.
 func (s Setup) checkLeftovers(ctx context.Context, upgrades *starter.Client) []Check {
 	all := Check{Name: "leftovers"}
 	if s.Kube == nil {
 		return []Check{all.skip(noKubernetes)}
 	}
-	remains, err := within(ctx, s.Kube.Leftovers)
+	leftovers, err := withTimeout(ctx, s.Kube.Leftovers)
 	switch {
 	case err != nil:
-		return []Check{all.skip("cannot look for them: " + err.Error())}
-	case len(remains) == 0:
-		return []Check{all.ok("no upgrade has marks on Kubernetes objects")}
+		return []Check{all.skip("cannot look for leftovers: " + err.Error())}
+	case len(leftovers) == 0:
+		return []Check{all.ok("no upgrade has locks, cordons or annotations on Kubernetes objects")}
 	}
-	return each(remains, func(left *kube.Leftovers) Check { return checkRun(ctx, upgrades, left.Run) })
+	return checkEach(leftovers, func(left *kube.Leftovers) Check { return checkRun(ctx, upgrades, left.Run) })
 }
 
 func checkRun(ctx context.Context, upgrades *starter.Client, run upgrade.Run) Check {
 	check := Check{Name: "leftovers", Subject: run.Upgrade}
-	const unasked = "it has marks on Kubernetes objects, and Temporal cannot tell whether it still runs"
+	const cannotTell = "the upgrade has locks or annotations on Kubernetes objects, and Temporal cannot tell whether it is still running"
 	if upgrades == nil {
-		return check.skip(unasked)
+		return check.skip(cannotTell)
 	}
-	cleanup := fmt.Sprintf("`decant cleanup %s` shows and undoes what it left.", run.Upgrade)
-	switch known, running, err := upgrades.Knows(ctx, run); { // it has a timeout of its own
+	cleanup := fmt.Sprintf("Run `decant cleanup %s` to see and undo what the upgrade left behind.", run.Upgrade)
+	switch known, running, err := upgrades.Knows(ctx, run); { // Knows has its own timeout
 	case err != nil:
-		return check.skip(unasked + ": " + err.Error())
+		return check.skip(cannotTell + ": " + err.Error())
 	case running:
-		return check.ok("it still runs")
+		return check.ok("the upgrade is still running")
 	case known:
-		return check.fail("it has ended, and its marks keep other upgrades out", cleanup)
+		return check.fail("the upgrade has ended, but its locks still block other upgrades", cleanup)
 	}
-	return check.warn("it has marks on Kubernetes objects, and this Temporal does not know it", "Make sure that it runs on no other. Then "+cleanup)
+	return check.warn("the upgrade has locks or annotations on Kubernetes objects, but this Temporal server does not know it",
+		"First make sure that no other Temporal server is running the upgrade. "+cleanup)
 }

@@ -15,68 +15,71 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-const grant = "Grant these to the user or ServiceAccount that the worker runs as."
+const grantFix = "Grant these permissions to the user or ServiceAccount that the worker runs as."
 
-// purpose is something that takes permissions.
-type purpose struct {
+// feature is a part of Decant that needs Kubernetes permissions.
+type feature struct {
 	name   string
 	denied func(context.Context) ([]string, error)
-	// without is what is lost with them, if upgrades go on all the same.
-	without string
-	granted string
+	// consequence says what does not work without the permissions. It is empty if upgrades cannot run without them.
+	consequence string
+	granted     string
 }
 
 func (s Setup) checkPermissions(ctx context.Context, needs kube.Needs) []Check {
 	if s.Kube == nil {
 		return []Check{Check{Name: "permissions"}.skip(noKubernetes)}
 	}
-	return each(s.purposes(needs), func(p purpose) Check {
-		check := Check{Name: "permissions", Subject: p.name}
-		denied, err := within(ctx, p.denied)
+	return checkEach(s.features(needs), func(f feature) Check {
+		check := Check{Name: "permissions", Subject: f.name}
+		denied, err := withTimeout(ctx, f.denied)
 		missing := "Decant may not " + strings.Join(denied, ", ")
 		switch {
 		case err != nil:
-			return check.fail("cannot ask which are granted: "+err.Error(), "Let the user create selfsubjectaccessreviews, which the plan needs too.")
+			return check.fail("cannot ask Kubernetes which permissions are granted: "+err.Error(),
+				"Allow the user to create selfsubjectaccessreviews. `decant plan` needs that permission too.")
 		case len(denied) == 0:
-			return check.ok(p.granted)
-		case p.without != "":
-			return check.warn(missing+", so "+p.without, grant)
+			return check.ok(f.granted)
+		case f.consequence != "":
+			return check.warn(missing+", so "+f.consequence, grantFix)
 		}
-		return check.fail(missing, grant+" The chart grants those in a namespace once that is among its brokerNamespaces.")
+		return check.fail(missing, grantFix+" With the Helm chart, add any namespace that is named here to brokerNamespaces.")
 	})
 }
 
-// purposes start with what the planner would ask for a move of every broker, with any of the providers.
-func (s Setup) purposes(needs kube.Needs) []purpose {
+// features lists the features whose permissions are checked. The first is upgrades, with the permissions that moving
+// every broker would need under any of the providers.
+func (s Setup) features(needs kube.Needs) []feature {
 	needs.MovesData = true
 	for _, name := range slices.Sorted(maps.Keys(s.Providers)) {
 		needs.Others = append(needs.Others, s.ProviderNeeds[name]...)
 		needs.RemovesNodes = needs.RemovesNodes || s.Providers[name].Action() == model.MachineReplace
 	}
-	upgrades := purpose{name: "upgrades", granted: "granted for nodes and drains; no broker's namespace is known, so none was checked"}
+	upgrades := feature{name: "upgrades", granted: "granted for nodes and drains; no brokers were found, so no namespace was checked"}
 	if len(needs.Namespaces) > 0 {
 		upgrades.granted = "granted for nodes and drains, and for the brokers in " + wording.Enumerate(needs.Namespaces)
 	}
 	upgrades.denied = func(ctx context.Context) ([]string, error) { return s.Kube.Denied(ctx, needs) }
 
-	among := func(needed ...kube.Permission) func(context.Context) ([]string, error) {
+	deniedAmong := func(needed ...kube.Permission) func(context.Context) ([]string, error) {
 		return func(ctx context.Context) ([]string, error) { return s.Kube.DeniedAmong(ctx, needed) }
 	}
-	events, forcing := kube.Permission{Verb: "create", Resource: "events", Namespace: metav1.NamespaceDefault}, kube.Permission{Verb: "delete", Resource: "pods"}
-	purposes := []purpose{
+	events := kube.Permission{Verb: "create", Resource: "events", Namespace: metav1.NamespaceDefault}
+	forceDelete := kube.Permission{Verb: "delete", Resource: "pods"}
+	features := []feature{
 		upgrades,
-		{"events", among(events), "`kubectl describe node` does not show the steps", "granted"},
-		{"dead nodes", among(forcing), "the drain of a dead node waits for you to force its pods off", "granted"},
+		{"events", deniedAmong(events), "`kubectl describe node` does not show the steps", "granted"},
+		{"dead nodes", deniedAmong(forceDelete), "the drain of a dead node waits until you force-delete its pods", "granted"},
 	}
 	if s.API {
-		purposes = append(purposes, purpose{"api", among(
+		features = append(features, feature{"api", deniedAmong(
 			kube.Permission{Verb: "create", Group: authenticationv1.GroupName, Resource: "tokenreviews"},
 			kube.Permission{Verb: "create", Group: authorizationv1.GroupName, Resource: "subjectaccessreviews"},
 		), "the API cannot check Kubernetes tokens", "granted"})
 	}
 	if s.Guard {
 		denied := func(ctx context.Context) ([]string, error) { return s.Kube.DeniedForFailover(ctx, s.GuardNamespaces) }
-		purposes = append(purposes, purpose{"failover", denied, "failover is not sped up", "granted"})
+		features = append(features, feature{"failover", denied, "Decant cannot speed up failover", "granted"})
 	}
-	return purposes
+	return features
 }

@@ -2,10 +2,10 @@ package doctor
 
 import "slices"
 
-// Status is how a check came out.
+// Status is the result of a check.
 type Status string
 
-// The statuses. Only Failed fails a report.
+// The statuses. Only Failed makes the whole report fail.
 const (
 	OK         Status = "ok"
 	Warning    Status = "warning"
@@ -13,37 +13,37 @@ const (
 	NotChecked Status = "not-checked"
 )
 
-// Check is one finding.
+// Check is the finding of one check.
 type Check struct {
 	Name string `json:"name"`
-	// Subject tells the checks of one name apart.
+	// Subject distinguishes checks that have the same name.
 	Subject string `json:"subject,omitempty"`
 	Status  Status `json:"status"`
-	// Message says what was seen, or why nothing was.
+	// Message says what the check found, or why it could not be made.
 	Message string `json:"message"`
 	Fix     string `json:"fix,omitempty"`
 }
 
-func (c Check) ok(message string) Check        { return c.as(OK, message, "") }
-func (c Check) warn(message, fix string) Check { return c.as(Warning, message, fix) }
-func (c Check) fail(message, fix string) Check { return c.as(Failed, message, fix) }
-func (c Check) skip(why string) Check          { return c.as(NotChecked, why, "") }
+func (c Check) ok(message string) Check        { return c.with(OK, message, "") }
+func (c Check) warn(message, fix string) Check { return c.with(Warning, message, fix) }
+func (c Check) fail(message, fix string) Check { return c.with(Failed, message, fix) }
+func (c Check) skip(why string) Check          { return c.with(NotChecked, why, "") }
 
-func (c Check) as(status Status, message, fix string) Check {
+func (c Check) with(status Status, message, fix string) Check {
 	c.Status, c.Message, c.Fix = status, message, fix
 	return c
 }
 
-// Report is every check, always in the same order.
+// Report lists all the checks, always in the same order.
 type Report struct {
-	// User is whom Kubernetes took the checks to come from, if it said.
+	// User is the Kubernetes user who made the checks, if the API server reported the name.
 	User   string  `json:"user,omitempty"`
 	Checks []Check `json:"checks"`
-	// BadInput is true if the configuration or the TEMPORAL_* variables cannot be understood.
+	// BadInput is true if the configuration or the TEMPORAL_* variables are invalid.
 	BadInput bool `json:"-"`
 }
 
-// Failed reports whether any check has.
+// Failed reports whether any check failed.
 func (r Report) Failed() bool {
 	return slices.ContainsFunc(r.Checks, func(c Check) bool { return c.Status == Failed })
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// leastRetention covers an upgrade of some days and a look at it afterwards. Retention counts from
-// the end of each child workflow, so the first node's history may be gone before the last node is done.
-const leastRetention = 7 * 24 * time.Hour
+// minRetention is long enough for an upgrade that takes some days, and for reading its report afterwards. Retention
+// counts from the end of each child workflow, so the first node's history can expire before the last node is done.
+const minRetention = 7 * 24 * time.Hour
 
 type temporalFindings struct {
 	checks []Check
@@ -28,8 +28,8 @@ type temporalFindings struct {
 	close    func()
 }
 
-// frontend is a Temporal that has answered.
-type frontend struct {
+// temporalServer is a connection to a Temporal server that has answered.
+type temporalServer struct {
 	client.Client
 	namespace string
 	explain   func(error) temporalclient.Diagnosis
@@ -39,18 +39,22 @@ type frontend struct {
 func (s Setup) checkTemporal(ctx context.Context) temporalFindings {
 	findings := temporalFindings{close: func() {}}
 	reach := Check{Name: "temporal"}
-	var server *frontend
+	var server *temporalServer
 	if s.Local != nil || s.LocalErr != nil {
 		server, reach = s.local(reach)
 	} else if settings, err := temporalclient.Load(slog.New(slog.DiscardHandler)); err != nil {
-		reach, findings.badInput = reach.fail(err.Error(), "Mend them as docs/temporal.md says."), true
-	} else if server, reach = dial(ctx, reach, settings); server != nil {
-		findings.close = server.Close
+		reach, findings.badInput = reach.fail(err.Error(), "Correct the TEMPORAL_* variables. See docs/temporal.md."), true
+	} else {
+		server, reach = dial(ctx, reach, settings)
+		if server != nil {
+			findings.close = server.Close
+		}
 	}
 
 	namespace, worker := Check{Name: "namespace"}.skip(noTemporal), Check{Name: "worker"}.skip(noTemporal)
 	if server != nil {
-		if namespace = server.checkNamespace(ctx, namespace); namespace.Status != Failed {
+		namespace = server.checkNamespace(ctx, namespace)
+		if namespace.Status != Failed {
 			findings.upgrades = starter.New(server.Client)
 			worker = server.checkWorker(ctx, worker)
 		}
@@ -59,23 +63,26 @@ func (s Setup) checkTemporal(ctx context.Context) temporalFindings {
 	return findings
 }
 
-func (s Setup) local(check Check) (*frontend, Check) {
+func (s Setup) local(check Check) (*temporalServer, Check) {
 	explain := func(err error) temporalclient.Diagnosis {
-		return temporalclient.Diagnosis{Cause: err.Error(), Fix: "Check that the temporal program is installed, and that KUBECONFIG or --state-dir leads to a state directory."}
+		return temporalclient.Diagnosis{
+			Cause: err.Error(),
+			Fix:   "Check that the temporal program is installed, and that KUBECONFIG is valid or --state-dir names a writable directory.",
+		}
 	}
 	if s.LocalErr != nil {
-		return nil, check.troubled(explain(s.LocalErr))
+		return nil, check.failWith(explain(s.LocalErr))
 	}
-	return &frontend{Client: s.Local, namespace: client.DefaultNamespace, explain: explain, local: true}, check.ok("the local server answers")
+	return &temporalServer{Client: s.Local, namespace: client.DefaultNamespace, explain: explain, local: true}, check.ok("the local server answers")
 }
 
-func dial(ctx context.Context, check Check, settings *temporalclient.Settings) (*frontend, Check) {
+func dial(ctx context.Context, check Check, settings *temporalclient.Settings) (*temporalServer, Check) {
 	check.Subject = settings.Options.HostPort
-	temporal, err := within(ctx, func(ctx context.Context) (client.Client, error) { return client.DialContext(ctx, settings.Options) })
+	temporal, err := withTimeout(ctx, func(ctx context.Context) (client.Client, error) { return client.DialContext(ctx, settings.Options) })
 	if err != nil {
-		return nil, check.troubled(settings.Explain(err))
+		return nil, check.failWith(settings.Explain(err))
 	}
-	server := &frontend{Client: temporal, namespace: settings.Options.Namespace, explain: settings.Explain}
+	server := &temporalServer{Client: temporal, namespace: settings.Options.Namespace, explain: settings.Explain}
 	reached := "reached with " + settings.DescribeCredentials()
 	if weakness, weak := settings.SecurityWarning(); weak {
 		return server, check.warn(reached+", but "+weakness.Cause, weakness.Fix)
@@ -83,44 +90,45 @@ func dial(ctx context.Context, check Check, settings *temporalclient.Settings) (
 	return server, check.ok(reached)
 }
 
-func (c Check) troubled(trouble temporalclient.Diagnosis) Check {
-	return c.fail(trouble.Cause, trouble.Fix)
+func (c Check) failWith(diagnosis temporalclient.Diagnosis) Check {
+	return c.fail(diagnosis.Cause, diagnosis.Fix)
 }
 
-func (f *frontend) checkNamespace(ctx context.Context, check Check) Check {
-	check.Subject = f.namespace
-	described, err := within(ctx, func(ctx context.Context) (*workflowservice.DescribeNamespaceResponse, error) {
-		return f.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: f.namespace})
+func (t *temporalServer) checkNamespace(ctx context.Context, check Check) Check {
+	check.Subject = t.namespace
+	described, err := withTimeout(ctx, func(ctx context.Context) (*workflowservice.DescribeNamespaceResponse, error) {
+		return t.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: t.namespace})
 	})
 	if err != nil {
-		return check.troubled(f.explain(err))
+		return check.failWith(t.explain(err))
 	}
 	state, retention := described.GetNamespaceInfo().GetState(), described.GetConfig().GetWorkflowExecutionRetentionTtl().AsDuration()
-	kept := fmt.Sprintf("it exists, and keeps ended workflows for %.0f h", retention.Hours())
-	const lost = ", after which `decant report` loses their nodes"
+	kept := fmt.Sprintf("the namespace retains ended workflows for %.0f h", retention.Hours())
+	const lost = ", after which `decant report` can no longer show their details"
 	switch {
 	case state == enumspb.NAMESPACE_STATE_DEPRECATED || state == enumspb.NAMESPACE_STATE_DELETED:
-		return check.fail("its state is "+state.String()+", in which no upgrade can start", "Name another in TEMPORAL_NAMESPACE.")
+		return check.fail("the namespace is "+state.String()+", so no upgrade can start in it", "Set TEMPORAL_NAMESPACE to another namespace.")
 	case retention == 0:
-		return check.skip("it exists, but Temporal does not tell its retention")
-	case retention >= leastRetention:
+		return check.skip("the namespace exists, but Temporal does not report its retention")
+	case retention >= minRetention:
 		return check.ok(kept)
-	case f.local:
-		return check.warn(kept+lost, "Save the report within that time.")
+	case t.local:
+		return check.warn(kept+lost, "Save each report within that time, with `decant report ID --local --html FILE`.")
 	}
-	return check.warn(kept+lost, fmt.Sprintf("Keep them for 7 days or more: `temporal operator namespace update --namespace %s --retention 30d`, or the namespace's page in Temporal Cloud.", f.namespace))
+	return check.warn(kept+lost, fmt.Sprintf("Raise the retention to at least 7 days. "+
+		"Run `temporal operator namespace update --namespace %s --retention 30d`, or use the namespace's page in Temporal Cloud.", t.namespace))
 }
 
-func (f *frontend) checkWorker(ctx context.Context, check Check) Check {
-	if f.local {
-		return check.skip("with --local, each command runs a worker of its own")
+func (t *temporalServer) checkWorker(ctx context.Context, check Check) Check {
+	if t.local {
+		return check.skip("with --local, each command runs its own worker")
 	}
-	switch err := starter.New(f.Client).CheckWorker(ctx); { // it has a timeout of its own
+	switch err := starter.New(t.Client).CheckWorker(ctx); { // CheckWorker has its own timeout
 	case errors.Is(err, starter.ErrNoWorker):
-		return check.fail("none has polled task queue "+upgrade.TaskQueue+" lately",
-			"Start `decant worker` with the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE. If it runs, its log says why it does not poll.")
+		return check.fail("no worker has polled task queue "+upgrade.TaskQueue+" recently",
+			"Start `decant worker` with the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE. If a worker is running, check its log.")
 	case err != nil:
-		return check.troubled(f.explain(err))
+		return check.failWith(t.explain(err))
 	}
-	return check.ok("one has polled task queue " + upgrade.TaskQueue + " lately")
+	return check.ok("a worker has polled task queue " + upgrade.TaskQueue + " recently")
 }

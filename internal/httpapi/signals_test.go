@@ -42,11 +42,11 @@ func TestASignalThatTheUpgradeDoesNotAwaitIsAConflict(t *testing.T) {
 	runWithFixture(t, func(t *testing.T, f *fixture) {
 		f.temporal.set("u", nil)
 		f.send("POST /v1/upgrades/u/approve", "").requireProblem(409, "not awaiting approval")
-		f.send("POST /v1/upgrades/u/node-done", "").requireProblem(409, "awaits no node")
+		f.send("POST /v1/upgrades/u/node-done", "").requireProblem(409, "is not waiting for any node")
 		f.temporal.set("u", func(s *upgrade.Status) { s.Approved, s.AwaitingNodes = true, []string{"a", "b"} })
 		f.send("POST /v1/upgrades/u/approve", "").requireProblem(409, "already been approved")
-		f.send("POST /v1/upgrades/u/node-done", "").requireProblem(409, "say which")
-		f.send("POST /v1/upgrades/u/node-done", `{"node": "c"}`).requireProblem(409, "awaits a, b, not c")
+		f.send("POST /v1/upgrades/u/node-done", "").requireProblem(409, "name the node that is done")
+		f.send("POST /v1/upgrades/u/node-done", `{"node": "c"}`).requireProblem(409, "is waiting for a, b, not for c")
 		f.send("POST /v1/upgrades/u/node-done", `{"node": ""}`).requireProblem(400, "node is empty")
 		f.send("POST /v1/upgrades/u/node-done", `{"node": "b"}`).requireStatus(202)
 		assert.Equal(t, []string{`node-done {"node":"b","by":"ci (static token)"}`}, f.temporal.signals)
@@ -61,7 +61,7 @@ func TestARebuildNamesANodeThatTheUpgradeKnows(t *testing.T) {
 		})
 		f.send(line, `{}`).requireProblem(400, "node is required")
 		f.send(line, `{"node": "a", "deadd": true}`).requireProblem(400, "deadd")
-		f.send(line, `{"node": "b"}`).requireProblem(409, "neither a node")
+		f.send(line, `{"node": "b"}`).requireProblem(409, "is not part of upgrade")
 		f.send(line, `{"node": "a"}`, withToken(readerToken)).requireProblem(403, "needs an operator")
 		assert.Empty(t, f.temporal.signals)
 

@@ -88,10 +88,10 @@ func TestAnIdempotencyKeyIdentifiesOneUpgrade(t *testing.T) {
 		replayed := bodyOf[upgrade.Status](f.send("POST /v1/upgrades", "settle: 0.5m\nmaxUnavailable: 1\nnodes: [old-0]", withKey("a"), withToken("pod-secret")).requireStatus(200))
 		assert.Equal(t, id, replayed.ID)
 		assert.Equal(t, upgrade.PhaseSucceeded, replayed.Phase)
-		assert.Equal(t, id, f.send("POST /v1/upgrades", `{nodes: [old-0], dryRun: true}`, withKey("a")).requireProblem(409, "another request").Upgrade)
+		assert.Equal(t, id, f.send("POST /v1/upgrades", `{nodes: [old-0], dryRun: true}`, withKey("a")).requireProblem(409, "a different request").Upgrade)
 
 		f.temporal.set(starter.KeyedID("taken by hand"), nil)
-		f.send("POST /v1/upgrades", oneNode, withKey("taken by hand")).requireProblem(409, "another request")
+		f.send("POST /v1/upgrades", oneNode, withKey("taken by hand")).requireProblem(409, "a different request")
 		f.temporal.setDown(true)
 		f.send("POST /v1/upgrades", oneNode, withKey("a")).requireProblem(503, "Temporal")
 	})

@@ -90,7 +90,7 @@ func TestALongPollSurvivesAnOutageButNeverHidesOne(t *testing.T) {
 		f.temporal.setDown(false)
 		(<-long).requireStatus(200)
 		f.temporal.noWorker = true
-		f.send("GET /v1/upgrades/u?wait=1s", "").requireProblem(503, "no worker answers")
+		f.send("GET /v1/upgrades/u?wait=1s", "").requireProblem(503, "no worker is polling")
 	})
 }
 

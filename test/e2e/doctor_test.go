@@ -42,7 +42,7 @@ func TestDoctorFindsEachFaultAndSeesItMended(t *testing.T) {
 	r.worker()
 
 	assert.Contains(t, r.with("TEMPORAL_NAMESPACE=absent").checkup("namespace")["worker"], "not-checked")
-	assert.Contains(t, r.checkup()["namespace"], "warning: it exists, and keeps ended workflows for 24 h")
+	assert.Contains(t, r.checkup()["namespace"], "warning: the namespace retains ended workflows for 24 h")
 	r.shell("temporal operator namespace update --namespace $TEMPORAL_NAMESPACE --retention 30d")
 	for name, line := range r.checkup() {
 		assert.True(t, strings.HasPrefix(line, "ok: "), "%s is %s", name, line)
@@ -101,7 +101,7 @@ providers:
 
 	r.start("--nodes", "plain-0")
 	r.awaitOffer("plain-0")
-	assert.Contains(t, r.checkup()["leftovers"], "ok: it still runs")
+	assert.Contains(t, r.checkup()["leftovers"], "ok: the upgrade is still running")
 	require.NoError(t, r.temporal.TerminateWorkflow(t.Context(), id, "", "a slip of the hand"))
 	assert.Contains(t, r.checkup("leftovers")["leftovers"], "decant cleanup "+id)
 	r.decant(0, "cleanup", "--yes", id)

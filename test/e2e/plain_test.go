@@ -139,7 +139,7 @@ func TestARackAtATime(t *testing.T) {
 	for _, rack := range [][]string{{"plain-0", "plain-2"}, {"plain-1", "plain-3"}} {
 		r.awaitOffer(rack[0])
 		r.awaitOffer(rack[1])
-		assert.Contains(t, r.decant(2, "node-done", id).stderr.String(), "say which")
+		assert.Contains(t, r.decant(2, "node-done", id).stderr.String(), "name the node that is done")
 		r.decant(0, "node-done", id, rack[0])
 		r.awaitState(rack[0], upgrade.TaskDone)
 		assert.Equal(t, rack[1:], r.cordoned(), "the next rack waits for the whole of this one")

@@ -121,7 +121,7 @@ func TestDeadKubelet(t *testing.T) {
 	r.powerOff("old-0")
 	stuck := r.pod("broker-0").UID
 	require.NoError(t, r.Client.CoreV1().Pods(lab.Namespace).Delete(t.Context(), "broker-0", metav1.DeleteOptions{}))
-	assert.Contains(t, r.decant(2, "rebuild", id, "old-9").stderr.String(), "neither a node of upgrade")
+	assert.Contains(t, r.decant(2, "rebuild", id, "old-9").stderr.String(), "is not part of upgrade")
 	r.decant(0, "rebuild", id, "old-0")
 	r.awaitBlocker(upgrade.ReasonNodeDown, "does not prove that its machine is off")
 	assert.Equal(t, stuck, r.pod("broker-0").UID, "NotReady alone forces nothing")

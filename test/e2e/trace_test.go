@@ -70,7 +70,7 @@ func TestTheTraceTheLogsAndTheEventsTellOneStory(t *testing.T) {
 	var taken []upgrade.Step
 	for _, record := range taskOf(r.awaitEnd(upgrade.PhaseSucceeded), "old-0").Steps {
 		taken = append(taken, record.Step)
-		assert.Contains(t, story, fmt.Sprintf("Step: %s (upgrade %s)", record.Step, started.ID))
+		assert.Contains(t, story, fmt.Sprintf("Step: %s (upgrade %s)", record.Step.Label(), started.ID))
 	}
 	assert.Equal(t, taken, steps, "each step is logged once, though the second worker replays them")
 	assert.Regexp(t, `(?s)Step: cordon.*Warning +Blocked.*no progress.*Unblocked.*ProvenSafe.*UpgradeDone`, story)

@@ -28,11 +28,11 @@ func TestDrivenFromTemporalsCommandLineAlone(t *testing.T) {
 
 	// Too early: it must not count once the node is drained.
 	r.shell(`temporal workflow signal --name node-done --input '"old-0"' --workflow-id ` + id)
-	assert.Contains(t, r.decant(2, "node-done", id).stderr.String(), "awaits no node")
+	assert.Contains(t, r.decant(2, "node-done", id).stderr.String(), "is not waiting for any node")
 	r.Redpanda.ResumeMoves()
 	r.awaitOffer("old-0")
 	assert.Contains(t, r.decant(0, "status", id).stdout.String(), "old-0 is drained and yours to upgrade")
-	assert.Contains(t, r.decant(2, "node-done", id, "old-1").stderr.String(), "awaits old-0, not old-1")
+	assert.Contains(t, r.decant(2, "node-done", id, "old-1").stderr.String(), "is waiting for old-0, not for old-1")
 	assert.True(t, r.node("old-0").Spec.Unschedulable)
 
 	r.shell(`temporal workflow signal --name node-done --input '"old-0"' --workflow-id ` + id)

@@ -14,24 +14,25 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// memoDigest is the memo field by which a repeated request is told from another one under the same id.
+// memoDigest is the memo field that has a digest of the request. It tells a repeated request from a different request
+// with the same id.
 const memoDigest = "requestDigest"
 
-// ReusedError means that the id belongs to an upgrade that another request started.
+// ReusedError means that the id belongs to an upgrade that was started with a different request.
 type ReusedError struct{ ID string }
 
 func (e *ReusedError) Error() string {
-	return fmt.Sprintf("upgrade %s was started with another request", e.ID)
+	return fmt.Sprintf("upgrade %s already exists, and was started with a different request", e.ID)
 }
 
-// KeyedID is the id of the one upgrade that an idempotency key stands for. It does not hold the key.
+// KeyedID returns the upgrade id for an idempotency key. The id is a hash, so it does not reveal the key.
 func KeyedID(key string) string {
 	digest := sha256.Sum256([]byte(key))
 	return "upgrade-" + hex.EncodeToString(digest[:12])
 }
 
-// StartOnce starts an upgrade, unless Temporal remembers one with the id, even one that has ended.
-// It then returns false, and a ReusedError if that had another request.
+// StartOnce starts an upgrade, unless Temporal already has a workflow with the id, whether running or ended. In that
+// case it returns false, together with a ReusedError if that workflow had a different request.
 func (c *Client) StartOnce(ctx context.Context, id string, request upgrade.Request) (started bool, err error) {
 	if err := request.Validate(); err != nil {
 		return false, err
@@ -45,12 +46,13 @@ func (c *Client) StartOnce(ctx context.Context, id string, request upgrade.Reque
 	}
 	same, err := c.Started(ctx, id, request)
 	if err == nil && !same {
-		err = &ReusedError{ID: id} // by a workflow that is no upgrade
+		err = &ReusedError{ID: id} // the id belongs to a workflow that is not an upgrade
 	}
 	return false, err
 }
 
-// Started reports whether StartOnce has started the request under the id. If the id is another request's, that is a ReusedError.
+// Started reports whether StartOnce has started this request under the id. It returns a ReusedError if the id belongs
+// to a different request.
 func (c *Client) Started(ctx context.Context, id string, request upgrade.Request) (bool, error) {
 	info, err := c.describe(ctx, id)
 	if errors.Is(err, ErrNotFound) {
@@ -67,9 +69,10 @@ func (c *Client) Started(ctx context.Context, id string, request upgrade.Request
 	return true, nil
 }
 
-// digestOf is the same however the request was spelt, and whether or not it spells out its defaults.
+// digestOf hashes a request. The digest does not depend on formatting, or on whether the request spells out its
+// defaults.
 func digestOf(request upgrade.Request) string {
-	normal, _ := json.Marshal(request.WithDefaults()) // a request holds nothing that JSON cannot
+	normal, _ := json.Marshal(request.WithDefaults()) // a Request always marshals
 	digest := sha256.Sum256(normal)
 	return hex.EncodeToString(digest[:])
 }
