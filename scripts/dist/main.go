@@ -1,5 +1,5 @@
-// Dist builds the archives of a release, for the platforms that its arguments name, such as linux/amd64.
-// It is a Go program because GNU's tar and macOS's share no flags that make an archive reproducible.
+// Dist builds the archives of a release for the platforms in its arguments, such as linux/amd64. It is a Go program
+// because GNU tar and macOS tar have no common flags that make an archive reproducible.
 package main
 
 import (
@@ -20,7 +20,7 @@ func main() {
 	}
 }
 
-// builder writes the program for one platform to a file.
+// builder compiles decant for one platform into a file.
 type builder func(goos, goarch, file string) error
 
 func build(goos, goarch, file string) error {
@@ -31,7 +31,8 @@ func build(goos, goarch, file string) error {
 	return command.Run()
 }
 
-// release replaces the folder, so that it holds only what its checksums list. An empty version is read from the program.
+// release writes an archive for each platform, and their checksums, into dir. It empties dir first, so that the
+// checksums cover everything in it. If version is empty, it is read from the compiled program.
 func release(dir string, platforms []string, version string, build builder) error {
 	if len(platforms) == 0 {
 		return errors.New("PLATFORMS is empty; name some, such as linux/amd64")

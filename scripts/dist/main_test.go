@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// fakeBuild stands in for the compiler, which takes minutes for each platform.
+// fakeBuild replaces the compiler, which takes minutes for each platform.
 func fakeBuild(goos, goarch, file string) error {
 	return os.WriteFile(file, fmt.Appendf(nil, "#!/bin/sh\necho %s %s\n", goos, goarch), 0o600)
 }
@@ -60,7 +60,7 @@ func TestAReleaseThatFailsSaysWhyAndHasNoChecksums(t *testing.T) {
 		"PLATFORMS is empty":    {nil, "v1.2.0", fakeBuild},
 		"darwin: a platform is": {[]string{"linux/amd64", "darwin"}, "v1.2.0", fakeBuild},
 		"plan9/arm: refused":    {[]string{"plan9/arm"}, "v1.2.0", func(_, _, _ string) error { return errors.New("refused") }},
-		// Go gives a test's program no version.
+		// A test binary has no version.
 		"give VERSION": {[]string{"linux/amd64"}, "", func(_, _, file string) error { return os.Symlink(self, file) }},
 	} {
 		dir := t.TempDir()

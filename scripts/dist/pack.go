@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// modTime is the time of every file. It is not zero, of which tar would warn.
+// modTime is the modification time of every file in an archive. It is not zero, because tar warns about that.
 var modTime = time.Date(2020, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 type entry struct {
@@ -18,7 +18,7 @@ type entry struct {
 	content []byte
 }
 
-// pack makes a compressed archive of one folder, whose bytes depend on nothing but the arguments.
+// pack returns a .tar.gz archive of one directory. Its bytes depend only on the arguments.
 func pack(dir string, entries []entry) ([]byte, error) {
 	var packed bytes.Buffer
 	compressor := gzip.NewWriter(&packed)

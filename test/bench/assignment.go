@@ -6,11 +6,11 @@ import (
 	"slices"
 )
 
-// assignment gives the replicas of each partition, by topic. A topic's partitions
-// are of one size in the lab, so to spread each topic evenly is to spread the bytes.
+// assignment lists the replicas of each partition, by topic. In the lab all partitions of a topic have the same size,
+// so spreading each topic evenly also spreads the bytes evenly.
 type assignment map[string][][]int32
 
-// moveAllTo gives each replica that is on none of the staying brokers to the least loaded of them.
+// moveAllTo moves each replica that is not on a staying broker to the least loaded staying broker.
 func (l assignment) moveAllTo(staying []int32) {
 	for _, topic := range slices.Sorted(maps.Keys(l)) {
 		for _, replicas := range l[topic] {
@@ -24,8 +24,8 @@ func (l assignment) moveAllTo(staying []int32) {
 	}
 }
 
-// balance evens out every topic with the fewest moves. The stock tool's
-// --generate would reshuffle most replicas, and so flatter Decant.
+// balance evens out every topic with the fewest moves. `kafka-reassign-partitions --generate` would move most replicas,
+// which would make Decant look better than it is.
 func (l assignment) balance(brokers []int32) {
 	for _, topic := range slices.Sorted(maps.Keys(l)) {
 		for {
@@ -38,7 +38,8 @@ func (l assignment) balance(brokers []int32) {
 	}
 }
 
-// moveOneReplica moves one replica. It keeps the preferred leaders even too, since they do the sending.
+// moveOneReplica moves one replica of a topic between two brokers. It also keeps the preferred leaders even, because
+// leaders send the data.
 func (l assignment) moveOneReplica(topic string, from, to int32) {
 	movable := slices.DeleteFunc(slices.Clone(l[topic]), func(replicas []int32) bool {
 		return !slices.Contains(replicas, from) || slices.Contains(replicas, to)
@@ -48,7 +49,7 @@ func (l assignment) moveOneReplica(topic string, from, to int32) {
 	replicas[slices.Index(replicas, from)] = to
 }
 
-// byLoad orders brokers by their replicas of the topic, and then by all that they hold.
+// byLoad orders brokers by their replica count for the topic, and then by their total replica count.
 func (l assignment) byLoad(topic string) func(a, b int32) int {
 	return func(a, b int32) int {
 		overall := 0

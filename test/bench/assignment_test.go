@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A baseline that moved more than it must would flatter Decant.
+// A baseline that moved more replicas than necessary would make Decant look better than it is.
 func TestRunbookCopiesOnlyTheReplicasOfEachBatch(t *testing.T) {
 	const partitions, share = 12, 6
 	brokers := []int32{0, 1, 2, 3, 4, 5}

@@ -20,7 +20,7 @@ const upgradeID = "bench"
 
 var peakMemoryLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
-// decant is the contestant that runs one upgrade with these flags.
+// decant returns the upgrader that runs `decant upgrade` with these flags.
 func decant(flags ...string) upgrader {
 	return func(ctx context.Context, a *testbed) error {
 		w, err := a.startWorker(ctx)
@@ -32,8 +32,8 @@ func decant(flags ...string) upgrader {
 	}
 }
 
-// upgrade times the whole command, from its plan to its exit.
-// A provider that reboots adds no machine, so both contestants have the same ones.
+// upgrade runs `decant upgrade`, and times the whole command including its planning. It uses the provider that reboots,
+// which adds no machine, so that Decant has the same machines as the baseline.
 func (a *testbed) upgrade(ctx context.Context, flags ...string) error {
 	arguments := append([]string{"upgrade", "--yes", "--id", upgradeID, "--provider", "lab-reboot", "--settle", "0s"}, flags...)
 	if a.Kafka != nil {
@@ -72,7 +72,7 @@ func (a *testbed) startWorker(ctx context.Context, variables ...string) (*worker
 	return w, nil
 }
 
-// configureWorker takes the lab's hurried timings out of the configuration.
+// configureWorker removes the lab's shortened timings from the worker's configuration, so that the defaults apply.
 func (a *testbed) configureWorker() error {
 	data, err := os.ReadFile(a.ConfigFile)
 	if err != nil {
@@ -88,7 +88,7 @@ func (a *testbed) configureWorker() error {
 	if a.poll > 0 {
 		config["pollInterval"] = a.poll.String()
 	}
-	config["reach"] = "direct" // as from inside a cluster, and as the runbook does
+	config["reach"] = "direct" // connect as from inside the cluster, like the runbook
 	if data, err = yaml.Marshal(config); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (w *worker) checkPolling(ctx context.Context) error {
 	return nil
 }
 
-// peakMemory is the largest resident set so far, in bytes.
+// peakMemory returns the worker's peak resident set size so far, in bytes.
 func (w *worker) peakMemory() (int, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", w.process.Process.Pid))
 	if err != nil {
@@ -123,7 +123,7 @@ func (w *worker) peakMemory() (int, error) {
 }
 
 func (w *worker) stop() {
-	_ = w.process.Process.Kill() // it may have ended
+	_ = w.process.Process.Kill() // fails if the worker has already exited
 	_ = w.process.Wait()
 	w.temporal.Close()
 }

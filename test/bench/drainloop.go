@@ -10,7 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// drainLoop is the baseline for plain nodes. Like `xargs -P`, it starts a node as soon as another ends.
+// drainLoop returns the baseline for nodes without brokers. Like `xargs -P`, it starts the next node as soon as one
+// finishes.
 func drainLoop(atOnce int) upgrader {
 	return func(ctx context.Context, a *testbed) error {
 		return a.timed(func() error { return forEach(ctx, a.nodes, atOnce, a.drainAndReboot) })
@@ -23,7 +24,7 @@ func (a *testbed) drainAndReboot(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := a.kubectl(ctx, "drain", name, "--ignore-daemonsets"); err != nil { // it cordons first
+	if err := a.kubectl(ctx, "drain", name, "--ignore-daemonsets"); err != nil { // drain also cordons the node
 		return err
 	}
 	if err := a.Cloud.Reboot(ctx, name); err != nil {

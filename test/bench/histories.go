@@ -10,14 +10,15 @@ import (
 	"go.temporal.io/sdk/client"
 )
 
-// historyStats sums up every run of a workflow and of its descendants.
+// historyStats summarizes the histories of every run of a workflow and of its descendants.
 type historyStats struct {
 	runs           int
 	longest        int // in events
 	largestPayload int // in bytes
 }
 
-// readHistoryStats follows the events themselves, since a listing may lag behind them.
+// readHistoryStats finds the runs by following the events in the histories, because Temporal's visibility listing may
+// lag.
 func readHistoryStats(ctx context.Context, temporal client.Client, id string) (h historyStats, err error) {
 	root, err := temporal.DescribeWorkflow(ctx, id, "")
 	if err != nil {

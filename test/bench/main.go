@@ -1,5 +1,5 @@
-// Bench measures the decant program beside the usual runbook, each in a fresh
-// lab, and prints a Markdown table. docs/benchmarks.md gives the method.
+// Bench measures the decant program against the usual manual runbook, each in a fresh lab, and prints a Markdown table.
+// docs/benchmarks.md describes the method.
 package main
 
 import (
@@ -20,11 +20,11 @@ import (
 // bench is one run of the harness.
 type bench struct {
 	program string
-	poll    time.Duration // of every contestant; zero leaves each its own
+	poll    time.Duration // the poll interval of every upgrader; zero leaves each at its default
 	sizes   sizes
 	table   table
 
-	// runbook is the one-at-a-time baseline, which the Kafka rows share.
+	// runbook returns the result of the one-at-a-time baseline, which the Kafka rows share.
 	runbook func() (measurement, error)
 }
 
@@ -46,7 +46,7 @@ var rows = []row{
 }
 
 func main() {
-	runtime.LockOSThread() // a worker dies with the thread that started it
+	runtime.LockOSThread() // a worker is killed when the thread that started it exits
 	log.SetFlags(log.Ltime)
 
 	b := &bench{sizes: fullSizes}
@@ -71,7 +71,7 @@ func main() {
 	}
 }
 
-// run goes on after a row that fails, since the others are independent of it.
+// run measures the selected rows. It continues after a row fails, because the rows are independent.
 func (b *bench) run(selected []row) (failures error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

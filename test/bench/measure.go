@@ -16,19 +16,20 @@ import (
 
 const oldPool = "pool=old"
 
-// workload is what the contestants of a row have in common.
+// workload is the cluster and the task that all the upgraders of a row are given.
 type workload struct {
 	options     lab.Options
 	machineTime time.Duration
-	nodes       []string // those to upgrade
-	// brokersAtOnce widens the brokers' disruption budget from its default of one.
+	nodes       []string // the nodes to upgrade
+	// brokersAtOnce raises maxUnavailable in the brokers' PodDisruptionBudget from its default of one.
 	brokersAtOnce int
 }
 
-// A contestant upgrades the course's nodes. It hands the part that counts to arena.timed.
+// upgrader upgrades the workload's nodes, with Decant or with a baseline. It wraps the part to be measured in
+// testbed.timed.
 type upgrader func(context.Context, *testbed) error
 
-// measurement is what was observed of a contestant that finished.
+// measurement is the result of an upgrader that finished.
 type measurement struct {
 	elapsed                     time.Duration
 	extraMachines               int
@@ -36,7 +37,7 @@ type measurement struct {
 	idleLatency, upgradeLatency audit.Latency
 }
 
-// measure runs one contestant in a lab of its own. The lab's files are kept only after a failure.
+// measure runs one upgrader in a fresh lab. It keeps the lab's files only after a failure.
 func (b *bench) measure(ctx context.Context, name string, c workload, upgrade upgrader) (result measurement, err error) {
 	log.Printf("%s: %s starts", b.table.row, name)
 	ctx, cancel := context.WithTimeout(ctx, b.sizes.timeout)
@@ -98,7 +99,7 @@ func measureIdleLatency(ctx context.Context, l *lab.Lab, window time.Duration) (
 	}
 }
 
-// checkUpgraded takes no contestant's word for having finished.
+// checkUpgraded verifies that every node was upgraded, instead of trusting the upgrader's exit status.
 func (a *testbed) checkUpgraded(ctx context.Context) error {
 	for _, name := range a.nodes {
 		node, err := a.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
@@ -112,7 +113,7 @@ func (a *testbed) checkUpgraded(ctx context.Context) error {
 	return nil
 }
 
-// countExtraMachines counts those outside the old pool, with any that were asked of the cloud.
+// countExtraMachines counts the machines outside the old pool, including any that were requested from the cloud.
 func (a *testbed) countExtraMachines() int {
 	count := a.options.SpareNodes + a.options.SecondSet
 	for _, call := range a.Cloud.Calls() {

@@ -16,7 +16,7 @@ import (
 const proxyKubeconfig = `{apiVersion: v1, kind: Config, current-context: lab,
   contexts: [{name: lab, context: {cluster: lab}}], clusters: [{name: lab, cluster: {server: %q}}]}`
 
-// countingProxy stands between one client and the lab's API server.
+// countingProxy counts the requests of one client to the lab's API server.
 type countingProxy struct {
 	*httptest.Server
 	kubeconfig string
@@ -29,7 +29,7 @@ func (a *testbed) startCountingProxy() (*countingProxy, error) {
 		return nil, err
 	}
 	apiServer := httputil.NewSingleHostReverseProxy(target)
-	// The default handler logs every request that the client gives up.
+	// The default handler would log every request that the client cancels.
 	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	if apiServer.Transport, err = rest.TransportFor(a.RESTConfig); err != nil {
 		return nil, err

@@ -13,7 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// throttle is the lab's rate in whole KiB, so that a flag can give exactly the same one.
+// throttle returns the lab's throttle rate rounded down to whole KiB, so that Decant's flag can specify exactly the
+// same rate.
 func (a *testbed) throttle() int64 { return a.Kafka.ThrottleRate() / kibibyte * kibibyte }
 
 // reassign does what kafka-reassign-partitions does with --execute --throttle, and then with --verify.
@@ -54,7 +55,7 @@ func (o runbookRun) reassign(ctx context.Context, change func(assignment)) error
 	return o.alterThrottles(ctx, kadm.DeleteConfig, current, moves)
 }
 
-// describe returns the layout and the live brokers. It bypasses kadm, which answers from a cache.
+// describe returns the current assignment and the live brokers. It bypasses kadm, which answers from a cache.
 func (o runbookRun) describe(ctx context.Context) (current assignment, live []int32, err error) {
 	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, o.client)
 	if err != nil {
@@ -76,7 +77,8 @@ func (o runbookRun) describe(ctx context.Context) (current assignment, live []in
 	return current, live, nil
 }
 
-// alterThrottles covers the present replicas of each moving partition as senders, and its new ones as receivers.
+// alterThrottles sets or deletes the throttles for some moves. A moving partition's current replicas are throttled as
+// leaders, and its new replicas as followers.
 func (o runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, current assignment, moves kadm.AlterPartitionAssignmentsReq) error {
 	both := func(kind, leader, follower string) []kadm.AlterConfig {
 		return []kadm.AlterConfig{

@@ -21,7 +21,8 @@ import (
 
 const sampleInterval = 10 * time.Millisecond
 
-// idle upgrades one node of four. Three brokers can hold everything, so there is one move and no surge.
+// idle measures how much time Decant wastes while it upgrades one node of four. Three brokers have room for all the
+// data, so there is one move and no surge.
 func (b *bench) idle(ctx context.Context) error {
 	c := workload{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", 1), options: lab.Options{
 		System: lab.Redpanda, Brokers: 4, SpareNodes: 1, MoveTime: b.sizes.longMove,
@@ -47,7 +48,7 @@ func (b *bench) idle(ctx context.Context) error {
 	return nil
 }
 
-// idleDuring returns for how much of the work the lab had nothing to do.
+// idleDuring runs work, and returns for how much of that time nothing was happening in the lab.
 func (a *testbed) idleDuring(ctx context.Context, work func() error) (idle time.Duration, err error) {
 	ctx, stop := context.WithCancel(ctx)
 	watches := informers.NewSharedInformerFactoryWithOptions(a.Client, 0, informers.WithNamespace(lab.Namespace))
@@ -68,16 +69,17 @@ func (a *testbed) idleDuring(ctx context.Context, work func() error) (idle time.
 	return idle, err
 }
 
-// sampler sees what the lab is doing without asking Decant.
+// sampler observes what is happening in the lab, without asking Decant.
 type sampler struct {
 	*testbed
 	pods    listers.PodLister
-	started map[types.UID]bool // pods that have been ready: a decommissioned one turns unready, but is not starting
+	started map[types.UID]bool // the pods that have ever been ready; a decommissioned pod becomes unready, but is not starting
 }
 
 const idleActivity = "idle"
 
-// sumIdle also logs each stretch, which shows where the time went.
+// sumIdle adds up the idle time until ctx ends. It also logs the duration of each activity, which shows where the time
+// went.
 func (s sampler) sumIdle(ctx context.Context) (idle time.Duration) {
 	ticker := time.NewTicker(sampleInterval)
 	defer ticker.Stop()

@@ -16,7 +16,8 @@ func (b *bench) kafkaWorkload(extraMachines, secondSet int) workload {
 	}}
 }
 
-// sharedRunbook runs the one-at-a-time runbook for the first row that asks.
+// sharedRunbook returns a function that measures the one-at-a-time runbook on its first call, and then reuses the
+// result.
 func (b *bench) sharedRunbook(ctx context.Context) func() (measurement, error) {
 	return sync.OnceValues(func() (measurement, error) {
 		result, err := b.measure(ctx, "the runbook", b.kafkaWorkload(1, 0), runbook(1))

@@ -36,7 +36,7 @@ func (b *bench) planning(ctx context.Context) error {
 	return nil
 }
 
-// metricsOf reads, by unit, the result whose name holds this number of partitions.
+// metricsOf returns the metrics, by unit, of the benchmark whose name contains this number of partitions.
 func metricsOf(output string, partitions int) (map[string]float64, error) {
 	for line := range strings.Lines(output) {
 		fields := strings.Fields(line)

@@ -18,13 +18,13 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// podsCost is what Decant cost beside some pods that are none of its business.
+// podsCost is Decant's time and memory in a cluster with some number of unrelated pods.
 type podsCost struct {
 	upgradeTime, guardLatency time.Duration
 	peakMemory                int
 }
 
-// pods upgrades one broker's node in an empty cluster, and another once that cluster has many other pods.
+// pods upgrades one broker's node in an otherwise empty cluster, and a second node after adding many unrelated pods.
 func (b *bench) pods(ctx context.Context) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -73,7 +73,8 @@ func (a *testbed) measurePodsCost(ctx context.Context, node string) (c podsCost,
 	return c, err
 }
 
-// maxGuardLatency times the evictions, as dry runs, of a broker that has opted in on a cordoned node. For those the guard reads the most.
+// maxGuardLatency returns the slowest of ten dry-run evictions of a broker that has opted in to the guard and is on a
+// cordoned node. That is the case in which the guard reads the most objects.
 func (a *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	const node, pod = "old-3", "broker-3"
 	until := "decant/on-drain-until=" + time.Now().Add(time.Hour).Format(time.RFC3339)
@@ -99,7 +100,7 @@ func (a *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	return slices.Max(responses), a.kubectl(ctx, "uncordon", node)
 }
 
-// addPods puts pods of a usual size on Nodes that have no kubelet, a hundred on each.
+// addPods creates pods of a typical size on Nodes that have no kubelet, 100 on each Node.
 func (a *testbed) addPods(ctx context.Context, count int) error {
 	container := corev1.Container{Name: "app", Image: "registry.example.com/shop/app:1.2.3", Resources: corev1.ResourceRequirements{
 		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")},

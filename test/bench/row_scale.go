@@ -7,10 +7,10 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// podsPerDeployment is the same in both pools, so that no controller's work per pod grows.
+// podsPerDeployment is the same in both pools, so that Kubernetes' own work per pod does not grow with the pool.
 const podsPerDeployment = 50
 
-// footprint is what the upgrade of a plain pool cost.
+// footprint is the cost of upgrading a pool of nodes without brokers.
 type footprint struct {
 	secondsPerNode, requestsPerNode float64
 	peakMemory                      int

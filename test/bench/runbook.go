@@ -14,8 +14,8 @@ import (
 	"github.com/decant/decant/test/lab"
 )
 
-// runbookRun follows the usual runbook for Kafka, and never hesitates.
-// In the lab, broker i is pod broker-i and starts on node i of the course.
+// runbookRun follows the usual manual runbook for Kafka, with no pauses between steps. In the lab, broker i is pod
+// broker-i, and starts on node i of the workload.
 type runbookRun struct {
 	*testbed
 	client  *kgo.Client
@@ -23,7 +23,7 @@ type runbookRun struct {
 	brokers []int32
 }
 
-// runbook is the baseline for broker nodes.
+// runbook returns the baseline for broker nodes.
 func runbook(atOnce int) upgrader {
 	return func(ctx context.Context, a *testbed) error {
 		client, err := a.KafkaClient()
@@ -64,7 +64,7 @@ func (o runbookRun) upgradeBatch(ctx context.Context, batch []int32) error {
 	return o.reassign(ctx, func(l assignment) { l.balance(o.brokers) })
 }
 
-// replaceDisk gives an empty broker a new disk. It starts on a spare machine while its old one reboots.
+// replaceDisk gives an empty broker a new disk. The broker starts on a free node while its old node reboots.
 func (o runbookRun) replaceDisk(ctx context.Context, id int32) error {
 	name := fmt.Sprintf("%s-%d", lab.BrokerSet, id)
 	old, err := o.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
@@ -100,8 +100,8 @@ func (o runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id
 	return err
 }
 
-// recreateIfPVCIsMissing helps a pod that was created just before its old claim went,
-// since nothing tells the StatefulSet's controller of that. It always returns why to go on waiting.
+// recreateIfPVCIsMissing deletes a pod that was created just before its old PVC disappeared, because the StatefulSet
+// controller does not notice that. It always returns an error, so that the caller keeps waiting.
 func (o runbookRun) recreateIfPVCIsMissing(ctx context.Context, pod *corev1.Pod) error {
 	_, err := o.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, pvcName(pod), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {

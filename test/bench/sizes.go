@@ -2,15 +2,15 @@ package main
 
 import "time"
 
-// sizes are the dimensions of every row. docs/benchmarks.md repeats the full ones.
+// sizes are the parameters of every row. docs/benchmarks.md repeats the values of fullSizes.
 type sizes struct {
-	timeout time.Duration // bounds one contestant, with its lab
+	timeout time.Duration // for one upgrader, including starting its lab
 
 	brokers, replicationFactor int
-	brokersAtOnce              int // brokers at a time, in the rows that take several
+	brokersAtOnce              int // in the rows that upgrade several brokers at a time
 	bytesPerBroker             int64
 	moveTime                   time.Duration
-	idleLatencyWindow          time.Duration // over which the idle cluster's latency is taken
+	idleLatencyWindow          time.Duration // how long latency is sampled before the upgrade
 	brokerMachineTime          time.Duration
 
 	brokerlessPool poolSizes

@@ -17,7 +17,7 @@ const (
 	mebibyte = 1 << 20
 )
 
-// figure is one line of the table. One that is only reported has no target.
+// figure is one line of the table. A figure that is only informational has no target.
 type figure struct {
 	Row           string  `json:"row"`
 	ExtraMachines int     `json:"spareMachines"`
@@ -28,7 +28,7 @@ type figure struct {
 	Verdict       string  `json:"verdict,omitempty"`
 }
 
-// ratio is a figure of one quantity against another. The format prints each of them.
+// ratio returns a figure that compares a value with a base. The format applies to both numbers.
 func ratio(measure string, value, base float64, format string) figure {
 	f := figure{Measure: measure, Measured: "no base to compare with"}
 	if base > 0 {
@@ -61,12 +61,12 @@ func (f figure) withTarget(target string, isMet bool) figure {
 // table collects the figures.
 type table struct {
 	file    string
-	row     string // the one being measured
+	row     string // the row that is being measured
 	figures []figure
 	saveErr error
 }
 
-// addWithExtraMachines adds the figures of a contestant that used so many spare machines.
+// addWithExtraMachines adds the figures of an upgrader that used this many extra machines.
 func (t *table) addWithExtraMachines(extraMachines int, figures ...figure) {
 	for _, f := range figures {
 		f.Row, f.ExtraMachines = t.row, extraMachines

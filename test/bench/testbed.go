@@ -15,10 +15,10 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// baselinePoll is more often than the worker's default, so any error favours the baselines.
+// baselinePoll is shorter than the worker's default poll interval, so any error from polling favours the baselines.
 const baselinePoll = 250 * time.Millisecond
 
-// testbed is a running lab, as one contestant sees it.
+// testbed is a running lab in which one upgrader is measured.
 type testbed struct {
 	*lab.Lab
 	workload
@@ -35,7 +35,7 @@ func (a *testbed) timed(work func() error) error {
 	return err
 }
 
-// start begins a program that appends its output to the named log, and dies with the calling thread.
+// start starts a program that appends its output to the named log. The program is killed when the calling thread exits.
 func (a *testbed) start(ctx context.Context, logName string, variables []string, program string, arguments ...string) (*exec.Cmd, error) {
 	output, err := os.OpenFile(filepath.Join(a.LogDir(), logName+".log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
@@ -43,14 +43,14 @@ func (a *testbed) start(ctx context.Context, logName string, variables []string,
 	}
 	defer output.Close()
 	cmd := exec.CommandContext(ctx, program, arguments...)
-	// Nothing of the caller's environment, which may point at a real cluster.
+	// The program does not inherit the caller's environment, which may point at a real cluster.
 	cmd.Env = append(append(a.Env(), "HOME="+a.Dir), variables...)
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = process.KillWithParent()
 	return cmd, cmd.Start()
 }
 
-// run is start for a program that is waited for.
+// run starts a program and waits for it to exit.
 func (a *testbed) run(ctx context.Context, program string, arguments ...string) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

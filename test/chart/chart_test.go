@@ -1,4 +1,4 @@
-// Package chart tests the Helm chart with Helm alone. What takes an API server is in test/e2e.
+// Package chart tests the Helm chart by rendering it with Helm. The tests that need an API server are in test/e2e.
 package chart
 
 import (
@@ -31,12 +31,13 @@ import (
 )
 
 const (
-	// noAPI spares Helm the making of keys.
+	// noAPI speeds up rendering, because Helm then generates no keys.
 	noAPI   = "api: {enabled: false}"
 	guardOn = "guard: {enabled: true, namespaces: [streaming, shop], allowFrom: [{ipBlock: {cidr: 10.0.0.0/28}}]}"
 )
 
-// helm runs with no cluster. Each of the values is the content of a file, and a later one wins.
+// helm runs Helm without a cluster. Each of the values is the content of a values file, and a later file overrides an
+// earlier one.
 func helm(t *testing.T, arguments []string, values ...string) (string, error) {
 	t.Helper()
 	programs, err := tools.Find()
@@ -163,7 +164,7 @@ func TestTheGuardIsLimitedToItsNamespaces(t *testing.T) {
 	}
 }
 
-// Argo CD would otherwise find the release changed at every look.
+// If renderings differed, Argo CD would report the release as out of sync at every refresh.
 func TestWithGivenCertificatesEveryRenderingIsTheSame(t *testing.T) {
 	t.Parallel()
 	const authority = "-----BEGIN CERTIFICATE-----"

@@ -21,7 +21,7 @@ import (
 const (
 	chartDir    = "../../deploy/helm/decant"
 	installPage = "../../docs/install.md"
-	// clusterWide stands for the namespace of a ClusterRole.
+	// clusterWide is the namespace that namespacesAllowing reports for a ClusterRole.
 	clusterWide = ""
 )
 
@@ -32,11 +32,11 @@ type manifest struct {
 }
 
 type object struct {
-	name, namespace string // the name begins with the kind
+	name, namespace string // the name has the form "Kind name"
 	text            string
 }
 
-// customResource is a resource of cert-manager's or of the Prometheus operator's.
+// customResource is a resource of cert-manager or of the Prometheus operator.
 type customResource struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
@@ -50,7 +50,7 @@ func read(t *testing.T, file string) string {
 	return string(content)
 }
 
-// decode refuses unknown and repeated fields, as the API server does.
+// decode parses YAML, and rejects unknown and repeated fields as the API server does.
 func decode[T any](t *testing.T, text string) (decoded T) {
 	t.Helper()
 	require.NoError(t, yaml.UnmarshalStrict([]byte(text), &decoded), text)
@@ -89,7 +89,7 @@ func (m manifest) pod() corev1.PodTemplateSpec {
 
 func (m manifest) container() corev1.Container { return m.pod().Spec.Containers[0] }
 
-// environment is what Temporal's SDK looks variables up in.
+// environment is the container's environment, in the form that Temporal's SDK reads.
 type environment map[string]string
 
 func (e environment) Environ() []string { return nil }
@@ -99,7 +99,7 @@ func (e environment) LookupEnv(name string) (string, bool) {
 	return value, set
 }
 
-// env gives a variable from a Secret the value SECRET/KEY.
+// env returns the container's variables. A variable that comes from a Secret has the value "SECRET/KEY".
 func (m manifest) env() environment {
 	env := environment{}
 	for _, variable := range m.container().Env {
@@ -110,7 +110,7 @@ func (m manifest) env() environment {
 	return env
 }
 
-// fileSource says from where a file in the container comes, as OBJECT/KEY.
+// fileSource returns the Secret or ConfigMap key that is mounted at a path in the container, as "OBJECT/KEY".
 func (m manifest) fileSource(file string) string {
 	m.t.Helper()
 	for _, mount := range m.container().VolumeMounts {
@@ -139,7 +139,7 @@ func (m manifest) config() worker.Config {
 	return config
 }
 
-// namespacesAllowing lists the namespaces in which some role gives a right.
+// namespacesAllowing lists the namespaces in which some role allows a verb on a resource.
 func (m manifest) namespacesAllowing(verb, resource string) []string {
 	found := map[string]bool{}
 	for _, o := range m.objects {

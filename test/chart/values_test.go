@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/worker"
 )
 
-// defaults returns each value by its dotted name.
+// defaults returns the chart's default values, by dotted name.
 func defaults(t *testing.T) map[string]any {
 	leaves := map[string]any{}
 	var walk func(name string, value any)

@@ -39,11 +39,11 @@ type mount struct {
 	ReadOnly             bool `json:"read_only"`
 }
 
-// composeConfig has Docker Compose validate and resolve the file, with no variables but those given.
+// composeConfig validates and resolves docker-compose.yml with Docker Compose, using only the given variables.
 func composeConfig(t *testing.T, variables ...string) (map[string]service, error) {
 	dir, err := tools.Find()
 	require.NoError(t, err)
-	read(t, "docker-compose.yml") // so that Go's cache of test results sees it change
+	read(t, "docker-compose.yml") // reading the file makes Go's test cache depend on it
 	command := exec.Command(dir.Program("docker-compose"), "--env-file", os.DevNull, "--file", "docker-compose.yml", "config", "--format", "json")
 	var stderr strings.Builder
 	command.Dir, command.Env, command.Stderr = root, append(variables, "HOME="+t.TempDir()), &stderr
@@ -56,7 +56,7 @@ func composeConfig(t *testing.T, variables ...string) (map[string]service, error
 	return project.Services, nil
 }
 
-// services resolves the file for a kubeconfig that leads nowhere.
+// services resolves docker-compose.yml with an empty kubeconfig.
 func services(t *testing.T) map[string]service {
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	require.NoError(t, os.WriteFile(kubeconfig, nil, 0o600))
@@ -66,7 +66,7 @@ func services(t *testing.T) map[string]service {
 	return services
 }
 
-// hostPathOf is the file that the container sees at the path in one of its variables.
+// hostPathOf returns the host file that is mounted at the path in one of the container's variables.
 func (s service) hostPathOf(t *testing.T, variable string) string {
 	i := slices.IndexFunc(s.Volumes, func(m mount) bool { return m.Target == s.Environment[variable] })
 	require.GreaterOrEqual(t, i, 0, "nothing is mounted where %s points", variable)
@@ -113,13 +113,14 @@ func TestTheWorkerAcceptsComposesFlagsAndConfiguration(t *testing.T) {
 		require.GreaterOrEqual(t, i, 0, "nothing listens on the published port %d", port.Target)
 		arguments[i] = "127.0.0.1:0"
 	}
-	// Each gets past its flags and its configuration, as far as its first connection.
+	// Both the command and the health check must accept their flags and configuration, and fail only when they try to
+	// connect.
 	require.ErrorContains(t, run(t, arguments), "found no kubeconfig")
 	require.Equal(t, []string{"CMD", entryPoint(t)}, container.Healthcheck.Test[:2])
 	require.ErrorContains(t, run(t, container.Healthcheck.Test[2:]), "TEMPORAL_ADDRESS")
 }
 
-// run gives the command a context that has ended, so that it waits for nothing.
+// run runs a decant command with a cancelled context, so that the command does not wait for anything.
 func run(t *testing.T, arguments []string) error {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -13,7 +13,8 @@ import (
 
 const (
 	root = "../.."
-	// pinnedImage is an image whose tag names one release. PostgreSQL's have two numbers, and the others' three.
+	// pinnedImage matches an image whose tag names one exact release. PostgreSQL's versions have two numbers, and the
+	// others have three.
 	pinnedImage = `^(postgres:\d+\.\d+|[a-z/-]+:\d+\.\d+\.\d+)(-[a-z]+)?$`
 )
 
@@ -23,7 +24,7 @@ func read(t *testing.T, path string) string {
 	return string(content)
 }
 
-// findAll returns the pattern's group at each place where it matches a file.
+// findAll returns the first capture group of each match of the pattern in a file.
 func findAll(t *testing.T, path, pattern string) (groups []string) {
 	for _, match := range regexp.MustCompile("(?m)"+pattern).FindAllStringSubmatch(read(t, path), -1) {
 		groups = append(groups, match[1])
@@ -44,12 +45,13 @@ func TestTheImageIsPinnedAndRunsAsANumericUser(t *testing.T) {
 	assert.Regexp(t, `^[1-9]\d*:[1-9]\d*$`, findAll(t, "deploy/Dockerfile", `^USER (.*)`)[0])
 }
 
-// With a tracked file left out, every image would call itself dirty. With an ignored one let in, the tools would be sent to Docker.
+// If Docker ignored a tracked file, Go would stamp every image's version as dirty. If Docker did not ignore what git
+// ignores, the build context would include the lab's tools.
 func TestDockerIgnoresWhatGitDoes(t *testing.T) {
 	require.Equal(t, findAll(t, ".gitignore", `^([^#\n].*)`), findAll(t, ".dockerignore", `^([^#\n].*)`))
 }
 
-// The linker says nothing of a -X that names no variable.
+// The linker silently ignores a -X flag that names no variable.
 func TestTheReleaseStampsAVariableThatExists(t *testing.T) {
 	symbol := findAll(t, "scripts/build-release", `-X 'github.com/decant/decant/([^=]+)=`)[0]
 	dir, name, _ := strings.Cut(symbol, ".")

@@ -1,7 +1,9 @@
-// Package histories keeps the histories of past runs, so that a change which would strand a running upgrade fails a test.
+// Package histories stores and replays the workflow histories of past runs, so that a change that would break a running
+// upgrade fails a test.
 //
-// A folder has one file for each kind of run in kinds.txt that it records. `make histories` writes to the
-// folder unreleased. A release renames that to its format, such as format-1, and nothing writes to it again.
+// Each directory has one file for each kind of run in kinds.txt that was recorded there. `make histories` writes to the
+// directory "unreleased". A release renames that directory after its format, such as format-1, and the files never
+// change again.
 package histories
 
 import (
@@ -40,7 +42,7 @@ const (
 //go:embed kinds.txt
 var kinds string
 
-// Kinds maps the name of an end-to-end test to the kind of run that it makes.
+// Kinds maps the name of an end-to-end test to the kind of run that it records.
 func Kinds() map[string]string {
 	byTest := map[string]string{}
 	for line := range strings.Lines(kinds) {
@@ -51,8 +53,8 @@ func Kinds() map[string]string {
 	return byTest
 }
 
-// Save scrubs the histories of a run and writes them under root, one a line, in Temporal's JSON.
-// It refuses any that holds one of the secrets, or does not replay.
+// Save scrubs the histories of a run and writes them under root, one per line, in Temporal's JSON format. It writes
+// nothing if a history contains one of the secrets or does not replay.
 func Save(root, kind string, run []*historypb.History, secrets []string) error {
 	if len(run) == 0 {
 		return fmt.Errorf("the run of kind %s has no history", kind)
@@ -99,15 +101,15 @@ func load(path string) (run []*historypb.History, err error) {
 	}
 }
 
-// Replay fails unless today's workflows, given the same events, make the same decisions.
-// They must do so with tracing on and off, since the next worker's may differ from the last one's.
+// Replay returns an error unless the current workflow code issues the same commands as in the history. It replays with
+// tracing both off and on, because a worker that takes over a run may be configured differently.
 func Replay(history *historypb.History) error {
 	traced, _ := telemetrytest.Start(context.Background())
 	return errors.Join(replay(context.Background(), history), replay(traced, history))
 }
 
 func replay(ctx context.Context, history *historypb.History) error {
-	// The detector is a timer, which here would only measure the machine's load.
+	// The deadlock detector is a timer, which here would only measure the machine's load.
 	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{
 		DisableDeadlockDetection: true, Interceptors: []interceptor.WorkerInterceptor{tracing.WorkerInterceptor(ctx, func(telemetry.Event) {})},
 	})

@@ -7,13 +7,14 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 )
 
-// Saved is the histories of one file, for tests of what reads them from Temporal.
+// Saved contains the histories from one file. Tests use it in place of Temporal for code that reads histories.
 type Saved []*historypb.History
 
 // Open reads a file that Save wrote.
 func Open(path string) (Saved, error) { return load(path) }
 
-// Events answers as Temporal would: with the run of the id, or for "" the workflow's latest, or else nothing.
+// Events returns the events of a workflow run, or of the workflow's latest run if runID is empty. It returns no events
+// if there is no such run.
 func (s Saved) Events(_ context.Context, workflowID, runID string) (events []*historypb.HistoryEvent, _ error) {
 	byAge := func(a, b *historypb.History) int {
 		return a.GetEvents()[0].GetEventTime().AsTime().Compare(b.GetEvents()[0].GetEventTime().AsTime())

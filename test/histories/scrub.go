@@ -14,21 +14,22 @@ import (
 
 const scrubbed = "scrubbed"
 
-// hostFields are the fields that say which process did something. No replay reads them.
+// hostFields are the fields that identify the process that caused an event. A replay does not read them.
 var hostFields = []protoreflect.Name{"identity", "stack_trace", "binary_checksum", "build_id"}
 
-// hostPatterns are what a machine leaves in any other text.
+// hostPatterns match user names, host names and temporary paths in all other fields.
 var hostPatterns = []struct {
 	pattern     *regexp.Regexp
 	replacement string
 }{
 	{regexp.MustCompile(`[^\s"]+ \(command line\)`), scrubbed + " (command line)"},
-	{regexp.MustCompile(`(from CLI by )[^\s"]+`), "${1}" + scrubbed},    // the reason that Temporal's command line makes up
+	{regexp.MustCompile(`(from CLI by )[^\s"]+`), "${1}" + scrubbed},    // the default reason that Temporal's CLI generates
 	{regexp.MustCompile(`^[^\s:"]+(:[0-9a-f-]{36})$`), scrubbed + "$1"}, // a sticky task queue, which is named after its host
 	{regexp.MustCompile(regexp.QuoteMeta(os.TempDir()) + `/[^\s"\\:]*`), scrubbed},
 }
 
-// forbiddenText must not remain, whichever machine made the history.
+// forbiddenText matches paths, identities and credentials that a saved history must not contain, whichever machine
+// recorded it.
 var forbiddenText = regexp.MustCompile(`/(tmp|home|root|Users)/|\d+@[\w.-]+@|-----BEGIN|Bearer |whsec_`)
 
 func scrub(history *historypb.History) { rewriteStrings(history.ProtoReflect(), scrubText) }
@@ -43,7 +44,8 @@ func scrubText(field protoreflect.Name, text string) string {
 	return text
 }
 
-// checkScrubbed finds what scrub would remove, and what it does not know. A secret is never scrubbed: one in a history is a bug.
+// checkScrubbed returns an error if a history contains text that scrub would remove, forbiddenText, or one of the
+// secrets. Secrets are never scrubbed, because a secret in a history is a bug that must be fixed.
 func checkScrubbed(history *historypb.History, secrets []string) (err error) {
 	rewriteStrings(history.ProtoReflect(), func(field protoreflect.Name, text string) string {
 		switch {
@@ -57,7 +59,7 @@ func checkScrubbed(history *historypb.History, secrets []string) (err error) {
 	return err
 }
 
-// rewriteStrings passes every string of a message through change, and every payload.
+// rewriteStrings replaces every string and every payload in a message with the result of change.
 func rewriteStrings(message protoreflect.Message, change func(protoreflect.Name, string) string) {
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		rewritten := func(value protoreflect.Value) protoreflect.Value {

@@ -14,17 +14,17 @@ import (
 	"github.com/decant/decant/test/lab/pki"
 )
 
-// StorePassword protects the stores that Certificates makes.
+// StorePassword protects the key stores and trust stores in Certificates.
 const StorePassword = "store-secret"
 
-// Certificates are an authority and one key pair that it has signed, in each form that people keep them in.
+// Certificates contains a CA and one key pair that it has signed, in PEM, PKCS #12 and JKS formats.
 type Certificates struct {
 	*pki.Authority
 	pki.Pair
 	TrustPKCS12, KeyPKCS12, TrustJKS, KeyJKS []byte
 }
 
-// NewCertificates makes them for the user CN=broker.
+// NewCertificates generates a CA and a key pair for the user CN=broker.
 func NewCertificates(t testing.TB) (c Certificates) {
 	t.Helper()
 	var err error
@@ -54,12 +54,13 @@ func NewCertificates(t testing.TB) (c Certificates) {
 	return c
 }
 
-// PEMSecret is the data of a Secret as cert-manager writes it.
+// PEMSecret returns the data of a Secret as cert-manager writes it.
 func (c Certificates) PEMSecret() map[string][]byte {
 	return map[string][]byte{"ca.crt": c.Authority.Cert(), "tls.crt": c.Pair.Cert, "tls.key": c.Key}
 }
 
-// RequireTLSConfig checks that a configuration trusts the authority, and presents the key pair or nothing.
+// RequireTLSConfig checks that a TLS configuration trusts the CA. It must present the key pair if wantClientCertificate
+// is true, and no certificate otherwise.
 func (c Certificates) RequireTLSConfig(t testing.TB, config *tls.Config, wantClientCertificate bool) {
 	t.Helper()
 	require.NotNil(t, config)

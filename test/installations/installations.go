@@ -1,5 +1,6 @@
-// Package installations has the objects that real charts and operators make, cut down to what shows a broker and the way into it.
-// The manifests were written for these tests, from the charts' renderings and the operators' source.
+// Package installations provides test fixtures of the objects that real charts and operators create. Each is reduced to
+// what Decant needs in order to recognize a broker and connect to it. The manifests were written for these tests, based
+// on the charts' output and the operators' source.
 package installations
 
 import (
@@ -26,25 +27,25 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// Namespace holds every object.
+// Namespace is the namespace of every object.
 const Namespace = "streaming"
 
 //go:embed manifests
 var manifests embed.FS
 
-// Installation is a fake of the Kubernetes around some brokers. A test may change its fields.
+// Installation fakes the Kubernetes API for one installation of brokers. A test may change its fields.
 type Installation struct {
 	system.Strimzi
 	Running    []corev1.Pod
 	Secrets    map[string]map[string][]byte
 	ConfigMaps map[string]map[string]string
-	// ForbiddenSecrets are the Secrets that Decant may not read.
+	// ForbiddenSecrets names the Secrets that Decant may not read.
 	ForbiddenSecrets []string
-	// DialPod connects to a pod's port. Without it every connection is refused.
+	// DialPod connects to a pod's port. If it is nil, every connection is refused.
 	DialPod func(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error)
 }
 
-// Load reads the manifest of that name. Each pair of edits is a text that the manifest must have, and its replacement.
+// Load reads the named manifest. The edits are pairs of a text that the manifest must contain and its replacement.
 func Load(t testing.TB, name string, edits ...string) *Installation {
 	t.Helper()
 	data, err := manifests.ReadFile("manifests/" + name + ".yaml")
@@ -57,7 +58,7 @@ func Load(t testing.TB, name string, edits ...string) *Installation {
 	return Parse(t, text)
 }
 
-// Parse reads manifests, and makes the pods that their workloads would have.
+// Parse reads manifests, and creates the pods that their workloads would have.
 func Parse(t testing.TB, text string) *Installation {
 	t.Helper()
 	in := &Installation{Secrets: map[string]map[string][]byte{}, ConfigMaps: map[string]map[string]string{}}
@@ -129,7 +130,7 @@ func (in *Installation) Pods(context.Context, string) ([]corev1.Pod, error) {
 	return slices.Clone(in.Running), nil
 }
 
-// Dial goes through the Listener.
+// Dial connects to a pod's port through DialPod.
 func (in *Installation) Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error) {
 	if in.DialPod == nil {
 		return nil, errors.New("connection refused")
@@ -156,12 +157,12 @@ func (in *Installation) ConfigMap(_ context.Context, _, name string) (map[string
 	return in.ConfigMaps[name], nil
 }
 
-// StatefulSet finds none, since an installation keeps only the pods of its manifests.
+// StatefulSet always returns NotFound, because an Installation keeps only the pods of its workloads.
 func (*Installation) StatefulSet(_ context.Context, _, name string) (*appsv1.StatefulSet, error) {
 	return nil, apierrors.NewNotFound(appsv1.Resource("statefulsets"), name)
 }
 
-// ConnectConfig is the installation's cluster of a system, with these settings.
+// ConnectConfig returns the configuration with which a system's adapter connects to this installation.
 func (in *Installation) ConnectConfig(kind system.System, settings system.Settings) system.ConnectConfig {
 	isBroker := func(pod *corev1.Pod) bool { _, recognized := kind.Recognize(pod); return recognized }
 	return system.ConnectConfig{Ref: model.ClusterRef{Namespace: Namespace, Name: "events", System: kind.Name()}, Settings: settings, Kube: in, IsBroker: isBroker}

@@ -6,8 +6,9 @@ import (
 	"slices"
 )
 
-// IncompleteJSON lists every way in which a JSON document can lose one thing: a field is dropped, a value becomes
-// null, empty or of another kind, or the text is cut off. None forges a value or takes an item out of a list.
+// IncompleteJSON returns every variant of a JSON document that lacks one piece of information: a field is dropped, a
+// value is replaced with null or with an empty value of any type, or the text is truncated. No variant invents a value
+// or removes a single item from a list.
 func IncompleteJSON(document string) []string {
 	var root any
 	if err := json.Unmarshal([]byte(document), &root); err != nil {
@@ -15,7 +16,7 @@ func IncompleteJSON(document string) []string {
 	}
 	documents := []string{"", document[:len(document)/2], document[:len(document)-1]}
 	for _, value := range incompleteValues(root) {
-		text, _ := json.Marshal(value) // it came from JSON
+		text, _ := json.Marshal(value) // a decoded value always encodes
 		documents = append(documents, string(text))
 	}
 	return documents

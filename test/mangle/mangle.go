@@ -1,5 +1,5 @@
-// Package mangle damages inputs for the fuzz tests. Its mutants come from a fixed seed, so
-// a plain `go test` tries the same ones every time, and `go test -fuzz` starts from them.
+// Package mangle corrupts valid inputs to produce seeds for the fuzz tests. It uses a fixed random seed, so a plain `go
+// test` tries the same inputs every time, and `go test -fuzz` starts from them.
 package mangle
 
 import (
@@ -10,7 +10,8 @@ import (
 
 func newSeededRand() *rand.Rand { return rand.New(rand.NewPCG(1, 1)) }
 
-// Mutants yields each sample, and then count copies of them with up to three faults each. A fault may insert one of the words.
+// Mutants yields each sample unchanged, and then count copies of the samples with one to three random mutations each. A
+// mutation may insert one of the words.
 func Mutants(count int, samples [][]byte, words ...string) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		random := newSeededRand()

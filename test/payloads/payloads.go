@@ -1,8 +1,8 @@
-// Package payloads pins the JSON of every value that enters a workflow history.
+// Package payloads checks the JSON of every value that enters a workflow history against golden files.
 //
-// A replay does not compare inputs, so it passes after a JSON field is renamed, although a run in
-// flight would then read that field as empty. Each release has a folder of golden files here, which
-// never changes. The folder unreleased has the payloads that have changed since the last release.
+// A replay does not compare inputs, so it still passes after a JSON field is renamed, although a running upgrade would
+// then read that field as empty. Each release has a directory of golden files here, which never changes. The directory
+// "unreleased" has the payloads that have changed since the last release.
 package payloads
 
 import (
@@ -24,7 +24,8 @@ const unreleased = "unreleased"
 
 var update = flag.Bool("update", false, "write the golden files of the payloads that have changed since the last release")
 
-// Check compares the types, by name, with the golden files under root.
+// Check compares each payload type with the golden files of the same name under root. Every golden file must decode
+// without losing a value, and the newest one must match the type's current JSON.
 func Check(t *testing.T, root string, types map[string]reflect.Type) {
 	if *update {
 		require.NoError(t, os.RemoveAll(filepath.Join(root, unreleased)))
@@ -32,7 +33,7 @@ func Check(t *testing.T, root string, types map[string]reflect.Type) {
 	paths, err := filepath.Glob(filepath.Join(root, "*", "*.json"))
 	require.NoError(t, err)
 	latest := map[string]string{}
-	for _, path := range paths { // they are sorted, so a later release comes later, and unreleased comes last
+	for _, path := range paths { // sorted by release, with unreleased last
 		name := strings.TrimSuffix(filepath.Base(path), ".json")
 		golden, err := os.ReadFile(path)
 		require.NoError(t, err)
@@ -56,7 +57,8 @@ func Check(t *testing.T, root string, types map[string]reflect.Type) {
 	}
 }
 
-// valuesLostInRoundTrip decodes a golden file into a type, encodes it again, and lists the values that did not survive.
+// valuesLostInRoundTrip decodes a golden file into a type, encodes it again, and lists the values that are missing from
+// the result.
 func valuesLostInRoundTrip(golden []byte, payload reflect.Type) ([]string, error) {
 	value := reflect.New(payload)
 	if err := json.Unmarshal(golden, value.Interface()); err != nil {
@@ -89,7 +91,7 @@ func leaves(path string, document any) (found []string) {
 			found = append(found, leaves(path+"[]", value)...)
 		}
 	default:
-		encoded, _ := json.Marshal(document) // it was decoded from JSON
+		encoded, _ := json.Marshal(document) // a decoded value always encodes
 		found = append(found, path+"="+string(encoded))
 	}
 	return found
@@ -125,7 +127,7 @@ func fill(value reflect.Value) {
 		value.SetString("text")
 	case typ.Kind() == reflect.Bool:
 		value.SetBool(true)
-	default: // a number; any other kind panics, since its JSON could not be pinned
+	default: // a number; any other kind panics, because it has no stable JSON
 		value.Set(reflect.ValueOf(1).Convert(typ))
 	}
 }

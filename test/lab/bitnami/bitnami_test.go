@@ -16,7 +16,8 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// start returns what the image would hand to Kafka. The disk is blank unless it has a meta.properties.
+// start runs a pod's init containers and entry point, and returns the settings and format arguments for Kafka. meta is
+// the content of the disk's meta.properties, or "" for an empty disk.
 func start(t *testing.T, values Values, name, meta string) (settings map[string]string, format string) {
 	t.Helper()
 	var server kafka.Server

@@ -1,4 +1,4 @@
-// Package bitnami has the objects that Bitnami's Kafka chart 32.4.4 renders, and fakes of its images.
+// Package bitnami provides the objects that Bitnami's Kafka chart 32.4.4 renders, and fakes of its images.
 package bitnami
 
 import (
@@ -46,22 +46,23 @@ var (
 	chartLabels    = instanceLabels.Merge(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "4.0.0", "helm.sh/chart": "kafka-32.4.4"})
 )
 
-// Values are those of the chart's values that the lab varies.
+// Values are the chart values that the lab varies.
 type Values struct {
 	Controllers int
-	// Brokers are in a StatefulSet of their own. With any, the controllers have no other role.
+	// Brokers is the size of the brokers' own StatefulSet. If it is zero, the controllers are brokers too.
 	Brokers int
-	// ExternalAccess gives each of those a load balancer, whose address its pod discovers.
+	// ExternalAccess gives each pod of the brokers' StatefulSet a load balancer, whose address the pod discovers at
+	// startup.
 	ExternalAccess bool
 }
 
 // Release is one installation of the chart.
 type Release struct {
 	Values
-	password string // the client's
+	password string // the client user's password
 }
 
-// New returns a release with a password of its own.
+// New returns a release with a random password.
 func New(values Values) Release { return Release{Values: values, password: rand.Text()} }
 
 // nodeSet is one of the chart's two StatefulSets.
@@ -96,7 +97,7 @@ func externalService(ordinal int) string {
 	return statefulset.PodName(BrokerSet, ordinal) + "-external"
 }
 
-// Installation tells the lab's clients how to get in.
+// Installation tells the lab's clients how to connect.
 func (r Release) Installation() *kafka.Installation {
 	installation := &kafka.Installation{Service: releaseName, Port: clientPort, Login: plain.Auth{User: clientUser, Pass: r.password}.AsMechanism()}
 	for i := range r.Controllers {
@@ -111,7 +112,7 @@ func (r Release) Installation() *kafka.Installation {
 	return installation
 }
 
-// Objects returns what the chart renders, in the order of creation.
+// Objects returns what the chart renders, in the order in which to create it.
 func (r Release) Objects() []runtime.Object {
 	shared := meta(releaseName, spec.Labels{componentLabel: "kafka"})
 	objects := append(r.secrets(),
@@ -134,7 +135,7 @@ func (r Release) Objects() []runtime.Object {
 	return objects
 }
 
-// newID has 22 random letters and digits, as the chart's have.
+// newID returns 22 random letters and digits, like the chart's cluster and directory ids.
 func newID() string { return rand.Text()[:22] }
 
 func (r Release) secrets() []runtime.Object {
@@ -172,7 +173,8 @@ func headlessService(set nodeSet) *corev1.Service {
 	return &corev1.Service{ObjectMeta: set.meta(set.headlessServiceName()), Spec: service}
 }
 
-// externalAccessObjects has a Service for each broker that the values count, and the right to read those.
+// externalAccessObjects returns a Service for each broker in the chart's values, and the Role that lets the pods read
+// those Services.
 func (r Release) externalAccessObjects(shared metav1.ObjectMeta) []runtime.Object {
 	objects := []runtime.Object{
 		&rbacv1.Role{ObjectMeta: shared, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get", "list", "watch"}}}},
@@ -194,7 +196,7 @@ func (r Release) externalAccessObjects(shared metav1.ObjectMeta) []runtime.Objec
 	return objects
 }
 
-// networkPolicy has no effect in the lab.
+// networkPolicy returns the chart's NetworkPolicy, which the lab does not enforce.
 func (r Release) networkPolicy(set nodeSet) *networkingv1.NetworkPolicy {
 	var ports []networkingv1.NetworkPolicyPort
 	for _, port := range r.ports(set) {

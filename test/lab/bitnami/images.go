@@ -29,12 +29,13 @@ func Images(cluster *kafka.Cluster) image.Fakes {
 	}
 }
 
-// runEntryPoint is the image's entry point for a mounted server.properties. The variables then decide only how a blank disk is formatted.
+// runEntryPoint imitates the image's entry point for a pod that mounts its server.properties. In that case, the
+// variables determine only how an empty disk is formatted.
 func runEntryPoint(bundle *image.Bundle) (server kafka.Server, err error) {
 	if server.Properties, err = bundle.ReadFile(propertiesFile); err != nil {
 		return server, err
 	}
-	// A readable file that NAME_FILE names takes the place of NAME.
+	// If NAME_FILE names a readable file, the file's content overrides the variable NAME.
 	variable := func(name string) string {
 		if content, err := bundle.ReadFile(bundle.Env[name+"_FILE"]); err == nil {
 			return strings.TrimSpace(content)
@@ -44,7 +45,7 @@ func runEntryPoint(bundle *image.Bundle) (server kafka.Server, err error) {
 	list := func(name string) []string {
 		return strings.FieldsFunc(variable(name), func(r rune) bool { return r == ',' || r == ';' })
 	}
-	// Without an id, the image founds a cluster of its own.
+	// Without a cluster id, the image generates one, and so forms a separate cluster.
 	server.Format = []string{"--cluster-id=" + cmp.Or(variable("KAFKA_CLUSTER_ID"), variable("KAFKA_KRAFT_CLUSTER_ID"), newID())}
 
 	users, passwords := list("KAFKA_CLIENT_USERS"), list("KAFKA_CLIENT_PASSWORDS")

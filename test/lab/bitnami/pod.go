@@ -105,7 +105,8 @@ func (r Release) prepareConfigContainer(set nodeSet) corev1.Container {
 	return container
 }
 
-// kafkaContainer is ready as soon as its first port is open. With both roles that is the controller's, before the broker serves.
+// kafkaContainer returns the main container, which is ready as soon as its first port is open. On a pod with both roles
+// that is the controller's port, which opens before the broker serves clients.
 func (r Release) kafkaContainer(set nodeSet) corev1.Container {
 	ports := r.ports(set)
 	container := corev1.Container{

@@ -7,7 +7,8 @@ import (
 	"github.com/decant/decant/test/lab/kafka"
 )
 
-// serverProperties has placeholders for the address and the passwords, and no id. The init container fills those in.
+// serverProperties returns the ConfigMap's server.properties. It has no node id, and has placeholders for the address
+// and the passwords. The init container fills these in.
 func (r Release) serverProperties(set nodeSet) string {
 	var controllers, listeners []string
 	for i := range r.Controllers {
@@ -47,7 +48,8 @@ func (r Release) serverProperties(set nodeSet) string {
 	return strings.TrimSuffix(kafka.FormatProperties(settings), "\n")
 }
 
-// addLogins lets the client in on a listener. The user, if any, is the one as which the nodes connect to each other there.
+// addLogins adds a listener's SASL settings, which accept the client user. If user is set, the Kafka nodes also connect
+// to each other on this listener as that user.
 func addLogins(settings map[string]any, listener, user, password string) {
 	var clientLogin, accepted string
 	if user != "" {

@@ -2,9 +2,10 @@ package bitnami
 
 import "fmt"
 
-// The scripts follow the rules of the chart's, and use the same variables, files and placeholders.
+// The scripts in this file behave like the chart's scripts, and use the same variables, files and placeholders.
 
-// discoveryScript gives up after a minute, and the kubelet then starts it again.
+// discoveryScript waits for the address of the pod's load balancer. It fails after a minute, and the kubelet then
+// restarts it.
 const discoveryScript = `SVC_NAME="${MY_POD_NAME}-external"
 if [[ "$AUTODISCOVERY_SERVICE_TYPE" != LoadBalancer ]]; then
   echo "the lab discovers only load balancers"
@@ -78,7 +79,7 @@ func prepareScript(controllers int, external bool) string {
 	return fmt.Sprintf(prepareTemplate, controllers-1, advertise)
 }
 
-// libKafkaScript has the image's functions that the script above calls.
+// libKafkaScript defines the image's shell functions that prepareTemplate calls.
 const libKafkaScript = `replace_in_file() { sed -E -i "s|$2|$3|g" "$1"; }
 kafka_server_conf_set() {
   sed -i "/^$1=/d" "$KAFKA_CONF_FILE"
@@ -86,7 +87,8 @@ kafka_server_conf_set() {
 }
 `
 
-// kubectlScript is the real one, which without a kubeconfig would try a port of the host.
+// kubectlScript runs the real kubectl. It requires a kubeconfig, because without one kubectl would connect to a port on
+// the host.
 const kubectlScript = `#!/bin/sh
 [ -n "$KUBECONFIG" ] || { echo "kubectl: the pod mounts no ServiceAccount token" >&2; exit 1; }
 exec "$LAB_TOOLS/kubectl" "$@"

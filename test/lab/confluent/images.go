@@ -18,7 +18,7 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// podPropertiesFile is what the init container leaves for the server.
+// podPropertiesFile contains the settings that differ by pod. The init container writes it.
 const podPropertiesFile = workDir + "/pod.properties"
 
 var (
@@ -62,7 +62,8 @@ func writePodProperties(bundle *image.Bundle) error {
 	return os.WriteFile(bundle.HostPath(podPropertiesFile), []byte(strings.ReplaceAll(kafka.FormatProperties(template.Properties), "%(pod)s", pod)), 0o600)
 }
 
-// serverProperties puts Apache Kafka's login module in the place of Confluent's, with the same users.
+// serverProperties returns the pod's complete configuration, with file references resolved. It replaces Confluent's
+// login module with Apache Kafka's, keeping the same users.
 func serverProperties(bundle *image.Bundle) (string, error) {
 	shared, sharedErr := bundle.ReadFile(sharedDir + "/kafka.properties")
 	perPod, perPodErr := bundle.ReadFile(podPropertiesFile)

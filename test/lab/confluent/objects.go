@@ -47,7 +47,7 @@ func (c component) ports() []corev1.ContainerPort {
 	return slices.Concat([]corev1.ContainerPort{spec.Port("external", externalPort), spec.Port("internal", internalPort)}, monitoring, []corev1.ContainerPort{spec.Port("replication", replicationPort)})
 }
 
-// objects are in the order of creation.
+// objects returns a resource's Kubernetes objects, in the order in which to create them.
 func (p Platform) objects(c component) []runtime.Object {
 	pdb := statefulset.PDB("", c.labels().Selector())
 	pdb.ObjectMeta = c.meta(c.Name)
@@ -72,7 +72,7 @@ func (p Platform) objects(c component) []runtime.Object {
 	return append(objects, p.statefulSet(c))
 }
 
-// podService is one that no broker advertises.
+// podService returns the Service of a single pod. No broker advertises it.
 func (c component) podService(ordinal int) *corev1.Service {
 	pod := statefulset.PodName(c.Name, ordinal)
 	return &corev1.Service{ObjectMeta: c.meta(pod + "-internal"), Spec: corev1.ServiceSpec{
@@ -80,7 +80,8 @@ func (c component) podService(ordinal int) *corev1.Service {
 	}}
 }
 
-// statefulSet has no anti-affinity, which a user must ask for.
+// statefulSet returns a resource's StatefulSet. It has no anti-affinity, because the real operator adds that only on
+// request.
 func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 	mounts := []corev1.VolumeMount{
 		spec.Mount("pod-shared-workdir", workDir), spec.Mount("init-config-volume", initDir), spec.Mount("shared-config-volume", sharedDir), spec.Mount("data0", dataDir),
@@ -115,7 +116,7 @@ func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 	}}
 }
 
-// sharedProperties lack what differs from pod to pod.
+// sharedProperties returns the settings that are the same for all of a resource's pods.
 func (c component) sharedProperties() string {
 	var voters []string
 	for i := range Controllers {
@@ -148,7 +149,8 @@ func (c component) sharedProperties() string {
 	return kafka.FormatProperties(settings)
 }
 
-// podTemplate gives each ordinal its own properties. The real one is a Jsonnet program, and this is the JSON subset of that language.
+// podTemplate is what the init container derives each pod's own properties from. The real template is a Jsonnet
+// program. This one is plain JSON, which is valid Jsonnet.
 type podTemplate struct {
 	FirstID    int            `json:"firstID"`
 	RackLabels []string       `json:"rackLabels,omitempty"`
@@ -182,6 +184,6 @@ type apiKey struct {
 }
 
 func toJSON(value any) string {
-	encoded, _ := json.MarshalIndent(value, "", "  ") // these values are strings, numbers and maps of them
+	encoded, _ := json.MarshalIndent(value, "", "  ") // strings, numbers and maps of them always encode
 	return string(encoded)
 }

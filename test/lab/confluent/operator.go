@@ -1,5 +1,5 @@
-// Package confluent fakes the operator of Confluent for Kubernetes, and its images. The operator's
-// source is closed, so the fake is written from Confluent's documents and examples.
+// Package confluent fakes the Confluent for Kubernetes operator and its images. The operator is closed source, so the
+// fake is based on Confluent's documentation and examples.
 package confluent
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/test/lab/crd"
 )
 
-// BlockReconcileAnnotation, set to true on a resource, has the operator leave it and its objects alone.
+// BlockReconcileAnnotation, set to "true" on a resource, stops the operator from reconciling that resource.
 const BlockReconcileAnnotation = "platform.confluent.io/block-reconcile"
 
 const reconcileInterval = 300 * time.Millisecond
@@ -30,19 +30,19 @@ var (
 	controllerKind = crd.Kind{Group: "platform.confluent.io", Version: "v1beta1", Name: "KRaftController", Plural: "kraftcontrollers", Scalable: true}
 )
 
-// Operator keeps one StatefulSet, with its Services and configuration, for each resource.
+// Operator maintains one StatefulSet, with its Services and configuration, for each resource.
 type Operator struct {
 	Platform
 	Client kubernetes.Interface
 	Custom dynamic.Interface
-	// Create passes over the objects that exist.
+	// Create creates the objects that do not exist yet.
 	Create func(context.Context, []runtime.Object) error
 	Log    *slog.Logger
 
-	renderedReplicas map[string]int // by resource: the replicas for which its objects were last made
+	renderedReplicas map[string]int // by resource name: the replica count for which its objects were last created
 }
 
-// Install defines the kinds, and creates the resources and the user's Secret.
+// Install creates the CRDs, the custom resources and the credentials Secret.
 func (o *Operator) Install(ctx context.Context) error {
 	o.renderedReplicas = map[string]int{}
 	if err := errors.Join(crd.Install(ctx, o.Custom, KafkaKind, controllerKind), o.Create(ctx, o.userObjects())); err != nil {
@@ -70,7 +70,8 @@ func (o *Operator) Run(ctx context.Context) {
 	}, reconcileInterval)
 }
 
-// reconcile lowers the replicas without a look at the brokers, as in Confluent's manual scale-down. It deletes no PVC.
+// reconcile makes one change towards a resource's spec. As in Confluent's manual scale-down, it lowers the replica
+// count without checking the brokers' data, and deletes no PVC.
 func (o *Operator) reconcile(ctx context.Context, c component) error {
 	sets := o.Client.AppsV1().StatefulSets(namespace)
 	set, err := sets.Get(ctx, c.Name, metav1.GetOptions{})

@@ -29,13 +29,13 @@ const (
 	namespace         = statefulset.Namespace
 	firstControllerID = 9990
 	credentialSecret  = "credential"
-	// The users of the internal listener. The brokers connect to each other as the second.
+	// The users of the internal listener. The brokers connect to each other as interBrokerUser.
 	clientUser, interBrokerUser = "kafka_client", "kafka"
 
 	externalPort, internalPort, replicationPort, controllerPort = 9092, 9071, 9072, 9074
 )
 
-// Platform is what a user declares: KRaft controllers, and brokers whose internal listener asks for SASL/PLAIN.
+// Platform is what a user declares: KRaft controllers, and brokers whose internal listener requires SASL/PLAIN.
 type Platform struct {
 	Brokers      int
 	Racks        bool // whether a broker's rack is its node's zone
@@ -44,17 +44,18 @@ type Platform struct {
 	passwords map[string]string // by user
 }
 
-// New gives a platform passwords of its own.
+// New returns the platform with random passwords.
 func New(platform Platform) Platform {
 	platform.passwords = map[string]string{clientUser: rand.Text(), interBrokerUser: rand.Text()}
 	return platform
 }
 
-// Installation tells the lab's clients how to get in.
+// Installation tells the lab's clients how to connect.
 func (p Platform) Installation() *kafka.Installation {
 	installation := &kafka.Installation{Service: KafkaName, Port: internalPort, Login: plain.Auth{User: clientUser, Pass: p.passwords[clientUser]}.AsMechanism()}
 	for i := range Controllers {
-		// The controllers' listener takes no login, so the lab's clients ask the brokers, which pass the question on.
+		// The controllers' listener does not support the clients' SASL login, so the lab's clients query the brokers,
+		// which forward the request.
 		voter := kafka.Voter{ID: firstControllerID + i, Pod: statefulset.PodName(ControllerName, i), Address: fmt.Sprintf("%s:%d", KafkaName, internalPort)}
 		installation.Voters = append(installation.Voters, voter)
 	}
@@ -65,7 +66,7 @@ func controllerAddress(ordinal int) string {
 	return fmt.Sprintf("%s-%d.%s.%s%s:%d", ControllerName, ordinal, ControllerName, namespace, services.Domain, controllerPort)
 }
 
-// component is a resource of either kind.
+// component is a Kafka or a KRaftController resource.
 type component struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
@@ -97,7 +98,8 @@ func (p Platform) controllerResource() *unstructured.Unstructured {
 	return controllerKind.New(ControllerName, commonSpec(Controllers))
 }
 
-// kafkaResource turns off self-balancing, and the scale-down that rests on it. Both are on by default, and Apache Kafka has neither.
+// kafkaResource returns the Kafka resource. It turns off self-balancing, and the automatic scale-down that depends on
+// it. Both are on by default, but the lab runs Apache Kafka, which has neither.
 func (p Platform) kafkaResource() *unstructured.Unstructured {
 	spec := commonSpec(p.Brokers)
 	spec["dependencies"] = crd.Fields{"kRaftController": crd.Fields{"clusterRef": crd.Fields{"name": ControllerName}}}

@@ -1,4 +1,5 @@
-// Package cphelm has the objects that Confluent's cp-helm-charts render for Kafka and ZooKeeper, and fakes of their images.
+// Package cphelm provides the objects that Confluent's cp-helm-charts render for Kafka and ZooKeeper, and fakes of
+// their images.
 package cphelm
 
 import (
@@ -31,17 +32,18 @@ const (
 	exporterImage                   = "solsson/kafka-prometheus-jmx-exporter@sha256:6f82e2b0464f50da8104acd7363fb9b995001ddff77d248379f8788e78946143"
 )
 
-// kafkaCommand advertises a port on the node too. Only the chart's nodeport.enabled would create a Service for it.
+// kafkaCommand also advertises a port on the node. No Service exists for that port, because the chart's
+// nodeport.enabled is off by default.
 const kafkaCommand = `export KAFKA_BROKER_ID=${HOSTNAME##*-}
 export KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://${POD_NAME}.` + kafkaSet + `-headless.${POD_NAMESPACE}:9092,EXTERNAL://${HOST_IP}:$((31090 + ${KAFKA_BROKER_ID}))
 exec ` + entryPoint + "\n"
 
-// zooKeeperCommand has a member listen on every interface, since its own name may not resolve yet.
+// zooKeeperCommand makes a member listen on all interfaces, because its own name may not resolve yet.
 const zooKeeperCommand = `export ZOOKEEPER_SERVER_ID=$((${HOSTNAME##*-} + 1))
 export ZOOKEEPER_SERVERS="$(sed -E "s|${HOSTNAME}\.[^:]+|0.0.0.0|" <<< "$ZOOKEEPER_SERVERS")"
 exec ` + entryPoint + "\n"
 
-// Installation tells the lab's clients how to get in.
+// Installation tells the lab's clients how to connect.
 func Installation() *kafka.Installation {
 	return &kafka.Installation{Service: kafkaSet, Port: kafkaPort, OnZooKeeper: true}
 }
@@ -54,7 +56,7 @@ func ZooKeeperPods() (pods []string) {
 	return pods
 }
 
-// subchart is named by the program that it installs.
+// subchart is one of the two subcharts: "kafka" or "zookeeper".
 type subchart string
 
 func (c subchart) app() string         { return "cp-" + string(c) }
@@ -65,7 +67,7 @@ func (c subchart) meta(suffix string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: c.name() + suffix, Labels: c.labels().Merge(spec.Labels{"chart": c.app() + "-0.1.0", "heritage": "Helm"})}
 }
 
-// KafkaObjects have no PodDisruptionBudget.
+// KafkaObjects returns the objects of the Kafka subchart, which has no PodDisruptionBudget.
 func KafkaObjects(brokers int) []runtime.Object {
 	broker := corev1.Container{
 		Name: "cp-kafka-broker", Image: "confluentinc/cp-enterprise-kafka:6.1.0", Command: []string{"sh", "-exc", kafkaCommand},
@@ -88,7 +90,7 @@ func KafkaObjects(brokers int) []runtime.Object {
 	return subchart("kafka").objects(brokers, broker, "5Gi", port, port)
 }
 
-// ZooKeeperObjects are those of an ensemble of three.
+// ZooKeeperObjects returns the objects of the ZooKeeper subchart, for an ensemble of three.
 func ZooKeeperObjects() []runtime.Object {
 	var servers []string
 	for _, pod := range ZooKeeperPods() {
@@ -114,7 +116,8 @@ func ZooKeeperObjects() []runtime.Object {
 	return append(chart.objects(zookeeper.Members, server, "10Gi", client, peer, election), pdb)
 }
 
-// objects gives each of the server's mounts a PVC. No container has a probe, so a pod is ready as soon as it runs.
+// objects returns a subchart's StatefulSet, Services and ConfigMap. Each of the server's mounts gets a PVC. No
+// container has a probe, so a pod is ready as soon as it runs.
 func (c subchart) objects(replicas int, server corev1.Container, size string, client corev1.ContainerPort, headless ...corev1.ContainerPort) []runtime.Object {
 	rulesDir, rulesFile := "/etc/jmx-"+string(c), "jmx-"+string(c)+"-prometheus.yml"
 	rules := &corev1.ConfigMap{ObjectMeta: c.meta("-jmx-configmap"), Data: map[string]string{rulesFile: fmt.Sprintf("hostPort: localhost:%d\n", jmxPort)}}

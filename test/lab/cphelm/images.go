@@ -21,16 +21,19 @@ const (
 
 var (
 	listenerHost = regexp.MustCompile(`://[^:,]*:`)
-	// nonPropertyVariables are for the JVM, or name a class that Apache Kafka lacks.
+	// nonPropertyVariables matches the variables that do not become Kafka properties. They configure the JVM, or name a
+	// class that Apache Kafka lacks.
 	nonPropertyVariables = regexp.MustCompile(`^KAFKA_(.*OPTS|JMX_PORT|METRIC_REPORTERS)$`)
-	// zooKeeperSettings are by variable. Unless the last is set, a member answers only srvr.
+	// zooKeeperSettings maps variables to ZooKeeper settings. Unless the whitelist is set, srvr is the only four-letter
+	// command that a member answers.
 	zooKeeperSettings = map[string]string{
 		"ZOOKEEPER_CLIENT_PORT": "clientPort", "ZOOKEEPER_TICK_TIME": "tickTime", "ZOOKEEPER_INIT_LIMIT": "initLimit", "ZOOKEEPER_SYNC_LIMIT": "syncLimit",
 		"ZOOKEEPER_MAX_CLIENT_CNXNS": "maxClientCnxns", "ZOOKEEPER_4LW_COMMANDS_WHITELIST": "4lw.commands.whitelist",
 	}
 )
 
-// fakeImage runs a container's command up to the entry point, which needs the given variables, and then has start take over.
+// fakeImage returns an image that runs the container's command until it calls the entry point. The image then checks
+// that the required variables are set, and calls start.
 func fakeImage(start func(context.Context, *image.Bundle, map[string]string) (kubelet.Container, error), required ...string) image.Fake {
 	return image.Fake{
 		Files: map[string]string{entryPoint: image.SaveEnvScript},
@@ -49,7 +52,7 @@ func fakeImage(start func(context.Context, *image.Bundle, map[string]string) (ku
 	}
 }
 
-// KafkaImages has the image that turns each variable KAFKA_A_B into the property a.b.
+// KafkaImages returns the fake of the Kafka image, which turns each variable KAFKA_A_B into the property a.b.
 func KafkaImages(cluster *kafka.Cluster) image.Fakes {
 	return image.Fakes{"cp-enterprise-kafka": fakeImage(func(ctx context.Context, bundle *image.Bundle, env map[string]string) (kubelet.Container, error) {
 		env["KAFKA_LISTENERS"] = cmp.Or(env["KAFKA_LISTENERS"], listenerHost.ReplaceAllString(env["KAFKA_ADVERTISED_LISTENERS"], "://0.0.0.0:"))
@@ -63,7 +66,8 @@ func KafkaImages(cluster *kafka.Cluster) image.Fakes {
 	}, "KAFKA_ZOOKEEPER_CONNECT", "KAFKA_ADVERTISED_LISTENERS")}
 }
 
-// ZooKeeperImages has the image that numbers the members by their places in ZOOKEEPER_SERVERS.
+// ZooKeeperImages returns the fake of the ZooKeeper image, which numbers the members by their order in
+// ZOOKEEPER_SERVERS.
 func ZooKeeperImages(ensemble *zookeeper.Ensemble) image.Fakes {
 	return image.Fakes{"cp-zookeeper": fakeImage(func(_ context.Context, bundle *image.Bundle, env map[string]string) (kubelet.Container, error) {
 		server := zookeeper.Server{ID: env["ZOOKEEPER_SERVER_ID"], DataDir: zooKeeperData, LogDir: zooKeeperLog}

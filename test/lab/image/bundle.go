@@ -18,16 +18,18 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// Bundle is one container with its volumes mounted and its variables set, before anything runs in it.
+// Bundle is a container that is ready to start: its volumes are mounted and its variables are resolved, but nothing
+// runs in it yet.
 type Bundle struct {
 	kubelet.Sandbox
 	Spec corev1.Container
-	// Env holds paths as the container knows them.
+	// Env contains the container's variables. Paths in them have not been rewritten for the host.
 	Env    map[string]string
 	Client kubernetes.Interface
 
 	root rootFS
-	// relativeRoot rewrites paths to lie below the working directory. The root's own path may have spaces, which scripts do not expect.
+	// relativeRoot rewrites paths relative to the working directory, which is the root. Scripts get relative paths
+	// because the root's absolute path may contain spaces, which they do not expect.
 	relativeRoot rootFS
 	baseEnv      []string
 }
@@ -61,7 +63,8 @@ func (r Runtime) prepare(ctx context.Context, sandbox kubelet.Sandbox, spec core
 	return b, errors.Join(errs...)
 }
 
-// rewriteScript leaves data as it is, since another container may read it under other mounts.
+// rewriteScript rewrites the paths in a mounted shell script. It leaves other files unchanged, because another
+// container may read them with different mounts.
 func (b *Bundle) rewriteScript(name, text string) string {
 	if path.Ext(name) == ".sh" {
 		return b.relativeRoot.translate(text)
@@ -69,7 +72,7 @@ func (b *Bundle) rewriteScript(name, text string) string {
 	return text
 }
 
-// HostPath is where the lab finds a path of the container.
+// HostPath returns the location on the host of a path in the container.
 func (b *Bundle) HostPath(containerPath string) string { return b.root.hostPath(containerPath) }
 
 // ReadFile returns the content of one of the container's files.
@@ -81,13 +84,14 @@ func (b *Bundle) ReadFile(containerPath string) (string, error) {
 	return string(content), err
 }
 
-// writeScript adds a program to the container.
+// writeScript adds an executable script to the container.
 func (b *Bundle) writeScript(containerPath, script string) error {
 	file := b.HostPath(containerPath)
 	return errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(b.relativeRoot.translate(script)), 0o700))
 }
 
-// CreateDir creates one of the container's directories, and returns a path of it that outlasts the pod if the volume does.
+// CreateDir creates a directory in the container, and returns its host path with symbolic links resolved. That path
+// stays valid for as long as the volume exists, even after the pod is deleted.
 func (b *Bundle) CreateDir(containerPath string) (string, error) {
 	if err := os.MkdirAll(b.HostPath(containerPath), 0o700); err != nil {
 		return "", err
@@ -95,7 +99,7 @@ func (b *Bundle) CreateDir(containerPath string) (string, error) {
 	return filepath.EvalSymlinks(b.HostPath(containerPath))
 }
 
-// commandLine are the container's command and arguments, with its variables filled in.
+// commandLine returns the container's command and arguments, with variable references expanded.
 func (b *Bundle) commandLine() (argv []string) {
 	for _, arg := range slices.Concat(b.Spec.Command, b.Spec.Args) {
 		argv = append(argv, variables(b.Env).expand(arg))
@@ -103,18 +107,18 @@ func (b *Bundle) commandLine() (argv []string) {
 	return argv
 }
 
-// Fail writes the cause to the pod's log, and returns a container that has exited with it.
+// Fail writes the cause to the pod's log, and returns a container that has exited with code 1 and that message.
 func (b *Bundle) Fail(cause error) kubelet.Exited {
 	if log, err := os.OpenFile(b.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err == nil {
 		fmt.Fprintln(log, cause)
-		_ = log.Close() // the status has the cause too
+		_ = log.Close() // the container's status also reports the cause
 	}
 	exit := kubelet.ExitWith(1)
 	exit.Message = cause.Error()
 	return exit
 }
 
-// startShell starts the container's command, which must be sh or bash, in the host's shell of that name.
+// startShell starts the container's command, which must be sh or bash, with the host's shell of that name.
 func (b *Bundle) startShell() (kubelet.Container, error) {
 	command, err := b.shellCommand()
 	if err != nil {
@@ -124,7 +128,7 @@ func (b *Bundle) startShell() (kubelet.Container, error) {
 	return scriptContainer{running}, err
 }
 
-// RunShell is Shell for a command that ends at once.
+// RunShell runs the container's command, which must be sh or bash, and waits for it to exit.
 func (b *Bundle) RunShell(ctx context.Context) error {
 	command, err := b.shellCommand()
 	if err != nil {
@@ -149,10 +153,10 @@ func (b *Bundle) shellCommand() (command process.Command, err error) {
 	return command, err
 }
 
-// SaveEnvScript is a script for an image's entry point. It passes its variables to Box.EntryPointEnv.
+// SaveEnvScript is a fake for an image's entry point. It saves its environment for [Bundle.EntryPointEnv].
 const SaveEnvScript = "#!/bin/sh\nenv -0 > entry-environment\n"
 
-// EntryPointEnv runs the container's command, and returns the variables with which that called SaveEnvScript.
+// EntryPointEnv runs the container's command, and returns the environment with which that command called SaveEnvScript.
 func (b *Bundle) EntryPointEnv(ctx context.Context) (map[string]string, error) {
 	if err := b.RunShell(ctx); err != nil {
 		return nil, err
@@ -174,7 +178,7 @@ func (b *Bundle) EntryPointEnv(ctx context.Context) (map[string]string, error) {
 	return env, nil
 }
 
-// scriptContainer is a container that runs to its end, and is never ready.
+// scriptContainer is a container that runs to completion, and is never ready.
 type scriptContainer struct{ *process.Process }
 
 func (scriptContainer) Ready(context.Context) bool { return false }

@@ -12,13 +12,14 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// container is a process under its pod's probes. The API server has filled in the spec's defaults.
+// container is a running process together with its probes. It relies on the API server having filled in the spec's
+// defaults.
 type container struct {
 	*process.Process
 	launch
 	started time.Time
 	ready   atomic.Bool
-	// stopping is set by a deletion, whose grace period a failing liveness probe must not cut short.
+	// stopping is set once Stop has been called, so that a failing liveness probe cannot cut the grace period short.
 	stopping atomic.Bool
 }
 
@@ -49,7 +50,7 @@ func (c *container) runProbes() {
 	}
 }
 
-// stopUnhealthy ends the process, which the kubelet then treats as any other exit.
+// stopUnhealthy stops the process after a failed probe. The kubelet then treats that like any other exit.
 func (c *container) stopUnhealthy() {
 	if !c.stopping.Load() {
 		ctx, cancel := context.WithTimeout(context.Background(), seconds(*c.Pod.Spec.TerminationGracePeriodSeconds))
@@ -72,7 +73,7 @@ func (c *container) Stop(ctx context.Context) {
 	c.Process.Stop(ctx)
 }
 
-// Exec finds one program in the image, under the image's own name.
+// Exec runs a command in the container. The only program available is the image's own, which has the image's name.
 func (c *container) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (exitCode int, err error) {
 	if len(argv) == 0 || path.Base(argv[0]) != Name(c.Pod) {
 		return 0, fmt.Errorf("cannot run %q: the image holds no program but %s", argv, Name(c.Pod))

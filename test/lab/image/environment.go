@@ -17,7 +17,7 @@ var (
 // variables are a container's environment, by name.
 type variables map[string]string
 
-// expand fills in $(NAME). An unknown name stays as it is, and $$ stands for $.
+// expand substitutes $(NAME) references as Kubernetes does. An unknown name stays as it is, and $$ becomes $.
 func (v variables) expand(text string) string {
 	return variableReference.ReplaceAllStringFunc(text, func(match string) string {
 		if match == "$$" {

@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// BinDir is the folder of a fake image that is first on its PATH.
+// BinDir is the directory of a fake image that comes first on its PATH.
 const BinDir = "/usr/local/bin"
 
 // Fake is what the lab runs for the containers of one image.
@@ -20,27 +20,27 @@ type Fake struct {
 	Files map[string]string
 	// Init starts an init container. Without it, the container's command runs in a shell.
 	Init func(context.Context, *Bundle) (kubelet.Container, error)
-	// Main starts a pod's server. It is nil for an image that holds none.
+	// Main starts the pod's server. It is nil for an image that contains no server.
 	Main func(context.Context, *Bundle) (kubelet.Container, error)
 }
 
-// Fakes are known by the names of their images, without registry, tag and digest.
+// Fakes maps image names, without registry, tag and digest, to their fakes.
 type Fakes map[string]Fake
 
-// ServerIndex returns the index of the pod's first container whose image holds a server, or -1.
+// ServerIndex returns the index of the pod's first container whose image has a Main, or -1.
 func (f Fakes) ServerIndex(pod *corev1.Pod) int {
 	return slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return f[shortName(c.Image)].Main != nil })
 }
 
-// Runtime starts containers from what their spec, ConfigMaps and Secrets hold at that moment.
+// Runtime starts containers from fake images. It reads a container's ConfigMaps and Secrets again at each start.
 type Runtime struct {
 	Fakes
 	Client  kubernetes.Interface // the kubelet's
 	Cluster *rest.Config
-	Tools   string // the folder that scripts know as LAB_TOOLS
+	Tools   string // the directory that scripts find in $LAB_TOOLS
 }
 
-// StartInit is a kubelet.InitRuntime. A container of an image that has no fake succeeds at once.
+// StartInit implements kubelet.InitRuntime. A container whose image has no fake succeeds at once.
 func (r Runtime) StartInit(ctx context.Context, sandbox kubelet.Sandbox, spec corev1.Container) (kubelet.Container, error) {
 	fake, known := r.Fakes[shortName(spec.Image)]
 	if !known {
@@ -56,7 +56,8 @@ func (r Runtime) StartInit(ctx context.Context, sandbox kubelet.Sandbox, spec co
 	return bundle.startShell()
 }
 
-// Start is a kubelet.Runtime for a pod that has a Server. Its other containers run nothing, but must find what they mount.
+// Start implements kubelet.Runtime for a pod that has a server (see ServerIndex). The pod's other containers run
+// nothing, but their volumes and variables must resolve.
 func (r Runtime) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	var bundles []*Bundle
 	for _, spec := range sandbox.Pod.Spec.Containers {

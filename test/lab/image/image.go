@@ -1,5 +1,6 @@
-// Package image runs a pod's containers as local processes: a program that stands for an image's entry point, or a shell.
-// There is no container, so the process is told of other paths and addresses than the spec's.
+// Package image runs a pod's containers as local processes. [Image] runs a real program in place of an image's entry
+// point, and [Runtime] runs fakes of third-party images. There is no container isolation, so the package rewrites the
+// paths and listen addresses in the pod's spec to ones that exist on the host.
 package image
 
 import (
@@ -19,14 +20,14 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// Image is a program that pods can run.
+// Image is a local program that pods run in place of a container image.
 type Image struct {
 	Program string
 	Client  kubernetes.Interface // the kubelet's
-	Cluster *rest.Config         // of which a pod gets the address and the authority
+	Cluster *rest.Config         // the API server's address and CA, for the pod's kubeconfig
 }
 
-// Name is the image of the pod's first container, without its registry, tag and digest.
+// Name returns the image of the pod's first container, without its registry, tag and digest.
 func Name(pod *corev1.Pod) string { return shortName(pod.Spec.Containers[0].Image) }
 
 func shortName(image string) string {
@@ -42,11 +43,11 @@ type launch struct {
 	spec corev1.Container
 	root rootFS
 	env  []string // set once the volumes are mounted
-	// rewrite gives the text that the process finds in a mounted file.
+	// rewrite transforms the content of a ConfigMap or Secret file before it is mounted.
 	rewrite func(name, text string) string
 }
 
-// Start is a kubelet.Runtime. It refuses with the reasons that a real kubelet gives.
+// Start implements kubelet.Runtime. When it cannot start the container, it reports the same reason as a real kubelet.
 func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	spec := sandbox.Pod.Spec.Containers[0]
 	l := launch{Image: i, Sandbox: sandbox, spec: spec, root: rootFS{dir: filepath.Join(sandbox.Folder, "root.d"), mounts: spec.VolumeMounts}}
@@ -77,7 +78,7 @@ func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Cont
 	return supervise(running, l), nil
 }
 
-// processEnv puts the spec's variables last, since of two settings of one name the later counts.
+// processEnv returns the process's environment. The spec's variables come last, so that they override the defaults.
 func (l launch) processEnv(env variables, kubeconfig string) []string {
 	entries := []string{"HOSTNAME=" + l.Pod.Name, "HOME=" + l.root.dir}
 	if kubeconfig != "" {
@@ -97,7 +98,8 @@ func (l launch) command(args []string) process.Command {
 	return command
 }
 
-// checkSupported keeps a pod from seeming to work while a part of its spec is passed over.
+// checkSupported rejects a pod that uses a feature that the lab does not imitate. Otherwise the pod would seem to work
+// while part of its spec was ignored.
 func checkSupported(pod *corev1.Pod) error {
 	spec := pod.Spec.Containers[0]
 	switch hooks := spec.Lifecycle; {

@@ -1,6 +1,7 @@
 package image
 
-// The image of these tests is the test program itself: a small server that tells what it was given.
+// These tests use the test binary itself as the image. It runs a small server that reports its arguments and
+// environment.
 
 import (
 	"context"
@@ -54,7 +55,7 @@ func TestMain(m *testing.M) {
 
 type invocation struct{ Args, Env []string }
 
-// serve answers /check/NAME with 200 while a POST has switched that name on.
+// serve runs that server. GET /check/NAME returns 200 after a POST to the same path, until a DELETE.
 func serve(address string) error {
 	if strings.HasPrefix(address, ":") {
 		return fmt.Errorf("%s would be every interface", address)
@@ -87,7 +88,7 @@ type fixture struct {
 	sandbox kubelet.Sandbox
 }
 
-// newFixture takes fields of the pod's spec, and of its container.
+// newFixture takes additional fields of the pod's spec and of its container, in YAML.
 func newFixture(t *testing.T, podFields, containerFields string) *fixture {
 	t.Parallel()
 	network, err := loopback.Reserve()
@@ -119,7 +120,7 @@ func newFixture(t *testing.T, podFields, containerFields string) *fixture {
 	}}
 }
 
-// start returns once the server listens at the pod's address.
+// start starts the container, and waits until its server listens on the pod's address.
 func (r *fixture) start() kubelet.Program {
 	container, err := r.image.Start(r.t.Context(), r.sandbox)
 	require.NoError(r.t, err)
@@ -171,7 +172,7 @@ func (r *fixture) awaitExit(container kubelet.Program) int32 {
 	return container.Exit().ExitCode
 }
 
-// probe is a probe's YAML, with the defaults that the API server would add.
+// probe returns a probe's YAML, with the defaults that the API server would add.
 func probe(kind, check string, errs int) string {
 	return fmt.Sprintf("%sProbe: {httpGet: {scheme: HTTP, port: web, path: /check/%s}, periodSeconds: 1, timeoutSeconds: 60, successThreshold: 1, failureThreshold: %d}\n", kind, check, errs)
 }
@@ -264,7 +265,7 @@ func TestProbesControlReadinessAndLiveness(t *testing.T) {
 
 	require.NoError(t, r.call(http.MethodDelete, "/check/ready", nil))
 	require.Eventually(t, func() bool { return !ready() }, timeout, tick)
-	_ = r.call(http.MethodDelete, "/check/alive", nil) // the end may come before the answer
+	_ = r.call(http.MethodDelete, "/check/alive", nil) // the process may be stopped before it responds
 	assert.EqualValues(t, terminatedCode, r.awaitExit(container))
 }
 

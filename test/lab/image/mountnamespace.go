@@ -13,18 +13,20 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// A server tells its clients where its data is, so it must know that by the container's path. It therefore runs under
-// another root, which is a folder of links to the host's files. In its own mount namespace, hostRootDir leads to those.
+// A broker reports its data directories to clients, so it must see them at the container's paths. It therefore runs in
+// its own mount namespace, under a root directory (chrootDir) that consists of symbolic links to the host's files. The
+// links lead through hostRootDir, where the host's root is mounted.
 const (
 	chrootDir   = "view"
 	hostRootDir = "/.host"
-	// The root must be a mount point, or Java finds no file system for a directory that is on the same device.
+	// The new root must be a mount point. Otherwise Java finds no file system for a directory that is on the same
+	// device.
 	chrootScript = `mount --bind "$0" "$0" && mount --rbind / "$0` + hostRootDir + `" && exec unshare --root="$0" "$@"`
 )
 
 var unshareFlags = []string{"--map-root-user", "--mount", "--propagation=private"}
 
-// unsharePath is the path of that program, or empty where the kernel lets this user make no namespace.
+// unsharePath returns the path of the unshare program, or "" if the kernel does not let this user create namespaces.
 var unsharePath = sync.OnceValue(func() string {
 	probe := exec.Command("unshare", append(slices.Clone(unshareFlags), "true")...)
 	if probe.Run() != nil {
@@ -33,8 +35,9 @@ var unsharePath = sync.OnceValue(func() string {
 	return probe.Path
 })
 
-// ExposeDir creates one of the container's directories. It returns the host's folder, and the path of that
-// for a command that Inside has changed, which is the container's own unless there are no namespaces.
+// ExposeDir creates a directory in the container. It returns the directory's host path, and the path at which a command
+// wrapped by InMountNamespace sees it. The second path is the container's path or, if namespaces are unavailable, the
+// host path.
 func (b *Bundle) ExposeDir(containerPath string) (dir, visiblePath string, err error) {
 	if dir, err = b.CreateDir(containerPath); err != nil || unsharePath() == "" {
 		return dir, dir, err
@@ -48,11 +51,12 @@ func (b *Bundle) ExposeDir(containerPath string) (dir, visiblePath string, err e
 		parent = path.Join(parent, name)
 	}
 	link := b.HostPath(chrootDir + containerPath)
-	_ = os.Remove(link) // the host may have a file of that name, to which this is the link
+	_ = os.Remove(link) // this is a link already if the host has a file of the same name
 	return dir, containerPath, errors.Join(os.MkdirAll(b.HostPath(chrootDir+hostRootDir), 0o700), os.Symlink(hostRootDir+dir, link))
 }
 
-// expandLink turns a directory of the view from one link into a folder of links, so that it can take another entry.
+// expandLink replaces the link to a host directory with a real directory that links to each entry, so that another
+// entry can be added to it.
 func (b *Bundle) expandLink(dir string) error {
 	inChroot := b.HostPath(chrootDir + dir)
 	if info, err := os.Lstat(inChroot); err == nil && info.IsDir() {
@@ -67,7 +71,7 @@ func (b *Bundle) expandLink(dir string) error {
 	return errors.Join(errs...)
 }
 
-// InMountNamespace has a command see the directories that Show has returned, beside the host's files.
+// InMountNamespace wraps a command so that it sees the directories from ExposeDir, as well as the host's files.
 func (b *Bundle) InMountNamespace(command process.Command) process.Command {
 	if unsharePath() == "" {
 		return command

@@ -13,7 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// probeResults runs a probe for as long as the process lives. An absent probe passes once.
+// probeResults runs a probe periodically until the process exits, and yields each result that reaches the probe's
+// threshold. A nil probe passes once.
 func (c *container) probeResults(probe *corev1.Probe) iter.Seq[bool] {
 	return func(yield func(passed bool) bool) {
 		if probe == nil {
@@ -35,7 +36,7 @@ func (c *container) probeResults(probe *corev1.Probe) iter.Seq[bool] {
 	}
 }
 
-// streak is the latest results of a probe that were all alike.
+// streak is a probe's current run of consecutive equal results.
 type streak struct {
 	passed bool
 	length int32
@@ -75,7 +76,7 @@ func (c *container) runProbe(probe *corev1.Probe) bool {
 	}
 	client := http.Client{
 		Timeout: seconds(probe.TimeoutSeconds),
-		// A real kubelet checks no certificate either.
+		// A real kubelet does not verify the certificate either.
 		Transport:     &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}

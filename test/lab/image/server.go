@@ -24,7 +24,7 @@ const (
 	dnsRefreshInterval = 200 * time.Millisecond
 )
 
-// Hostname is the full name under which a pod knows itself, whether or not the cluster's DNS has it.
+// Hostname returns the pod's fully qualified host name, whether or not the cluster's DNS has a record for it.
 func (b *Bundle) Hostname() string {
 	pod := b.Pod
 	name := cmp.Or(pod.Spec.Hostname, pod.Name)
@@ -34,12 +34,12 @@ func (b *Bundle) Hostname() string {
 	return name + "." + pod.Spec.Subdomain + "." + pod.Namespace + services.Domain
 }
 
-// HostsFlag has a JVM resolve names through the file that WriteHosts fills, and in no other way.
+// HostsFlag returns the JVM flag that makes Java resolve names only through the file that WriteHosts writes.
 func (b *Bundle) HostsFlag() string { return "-Djdk.net.hosts.file=" + b.HostPath(hostsFile) }
 
-// WriteHosts gives the container these names, and its own.
+// WriteHosts writes the container's hosts file, with these DNS records and the pod's own name.
 func (b *Bundle) WriteHosts(names map[string][]string) error {
-	hostname, err := os.Hostname() // a JVM looks this up
+	hostname, err := os.Hostname() // a JVM resolves the machine's name at startup
 	if err != nil {
 		return err
 	}
@@ -50,17 +50,17 @@ func (b *Bundle) WriteHosts(names map[string][]string) error {
 		}
 	}
 	file := b.HostPath(hostsFile)
-	if before, _ := os.ReadFile(file); bytes.Equal(before, hosts) { // a missing file differs
+	if before, _ := os.ReadFile(file); bytes.Equal(before, hosts) { // a missing file counts as changed
 		return nil
 	}
-	// A JVM may read the file at any moment.
+	// Replace the file atomically, because a JVM may read it at any moment.
 	if err := os.WriteFile(file+".next", hosts, 0o600); err != nil {
 		return err
 	}
 	return os.Rename(file+".next", file)
 }
 
-// StartServer starts a JVM as the container's server, and keeps its names up to date while it runs.
+// StartServer starts a JVM as the container's server, and keeps its hosts file up to date while it runs.
 func (b *Bundle) StartServer(java process.Command, names func() map[string][]string) (kubelet.Container, error) {
 	if err := b.WriteHosts(names()); err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func (b *Bundle) StartServer(java process.Command, names func() map[string][]str
 	if err != nil {
 		return nil, err
 	}
-	go wait.Until(func() { _ = b.WriteHosts(names()) }, dnsRefreshInterval, running.Done()) // fails only once the pod's folder is gone
+	go wait.Until(func() { _ = b.WriteHosts(names()) }, dnsRefreshInterval, running.Done()) // fails only once the pod's directory is gone
 	return serverContainer{scriptContainer{running}, b}, nil
 }
 
@@ -78,7 +78,7 @@ type serverContainer struct {
 	bundle *Bundle
 }
 
-// Ready follows the container's own probe, which must connect to a port. A container that has none is ready at once.
+// Ready runs the container's readiness probe, which must be a TCP probe. A container without a probe is ready at once.
 func (s serverContainer) Ready(ctx context.Context) bool {
 	probe := s.bundle.Spec.ReadinessProbe
 	if probe == nil || probe.TCPSocket == nil {

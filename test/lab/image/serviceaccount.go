@@ -10,10 +10,11 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// serviceAccountDir is compiled into every client, so it cannot be translated. A kubeconfig takes its place.
+// serviceAccountDir is compiled into every Kubernetes client, so the lab cannot rewrite it. The process gets a
+// kubeconfig instead.
 const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
-// serviceAccountToken is the token that a client in the pod would find in this mount, or nil.
+// serviceAccountToken returns the token projection that a client in the pod would find in this mount, or nil.
 func serviceAccountToken(mount corev1.VolumeMount, volume corev1.Volume) *corev1.ServiceAccountTokenProjection {
 	if mount.MountPath == serviceAccountDir && volume.Projected != nil {
 		for _, projection := range volume.Projected.Sources {
@@ -25,7 +26,8 @@ func serviceAccountToken(mount corev1.VolumeMount, volume corev1.Volume) *corev1
 	return nil
 }
 
-// writeKubeconfig asks for a token that ends with the pod. It is never renewed: the API server extends the usual one to a year.
+// writeKubeconfig requests a token that is bound to the pod, and writes a kubeconfig with it. The token is never
+// renewed, because the API server extends the default token's lifetime to a year.
 func (l launch) writeKubeconfig(ctx context.Context, projection *corev1.ServiceAccountTokenProjection) (file string, err error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 		ExpirationSeconds: projection.ExpirationSeconds,

@@ -11,7 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// dataSource is the outcome of reading a Secret or a ConfigMap that a pod refers to.
+// dataSource is the result of reading a Secret or a ConfigMap that a pod refers to.
 type dataSource struct {
 	name     string
 	optional bool
@@ -44,7 +44,7 @@ func (s dataSource) add(data map[string][]byte) {
 	}
 }
 
-// selectItems returns the items' values by path, or with no items every value by key.
+// selectItems returns the values of the items, by path. If there are no items, it returns every value, by key.
 func (s dataSource) selectItems(items []corev1.KeyToPath) (map[string]string, error) {
 	if s.err != nil && (!s.optional || !apierrors.IsNotFound(s.err)) {
 		return nil, s.err

@@ -11,21 +11,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// pathLike is a run of the characters in paths. It takes in a URL's host, so that a URL's path is no match by itself.
+// pathLike matches a run of the characters that occur in paths. A match in a URL includes the host or port, so that the
+// URL's path is not mistaken for a file path.
 var pathLike = regexp.MustCompile(`[\w./-]+`)
 
-// rootFS is the folder that stands for a container's file system.
+// rootFS is the host directory that acts as a container's root file system.
 type rootFS struct {
 	dir    string
 	mounts []corev1.VolumeMount
 }
 
-// hostPath cleans a rooted path, which drops any "..", and so stays inside the folder.
+// hostPath returns the location on the host of a path in the container. Cleaning the path as an absolute one drops any
+// leading "..", so the result stays inside the root.
 func (r rootFS) hostPath(containerPath string) string {
 	return filepath.Join(r.dir, path.Clean("/"+containerPath))
 }
 
-// translate points each path in the text that lies in a mounted volume at its real place.
+// translate rewrites each path in the text that is inside a mounted volume to its location on the host.
 func (r rootFS) translate(text string) string {
 	return pathLike.ReplaceAllStringFunc(text, func(word string) string {
 		mounted := slices.ContainsFunc(r.mounts, func(mount corev1.VolumeMount) bool {
@@ -38,7 +40,7 @@ func (r rootFS) translate(text string) string {
 	})
 }
 
-// bindToPodIP turns an argument that means every interface, such as :80 or --flag=0.0.0.0:80, into the pod's own address.
+// bindToPodIP replaces a wildcard listen address in an argument, such as :80 or --flag=0.0.0.0:80, with the pod's IP.
 func bindToPodIP(argument, podIP string) string {
 	value := argument[strings.LastIndex(argument, "=")+1:]
 	host, port, err := net.SplitHostPort(value)

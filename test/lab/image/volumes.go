@@ -18,12 +18,13 @@ import (
 // files are the contents of a volume, by relative path.
 type files = map[string]string
 
-// mountVolumes fills the root anew. It returns the path of a kubeconfig if the pod mounts its ServiceAccount's token.
+// mountVolumes recreates the container's root and mounts its volumes. If the pod mounts its ServiceAccount's token, it
+// returns the path of a kubeconfig.
 func (l launch) mountVolumes(ctx context.Context) (kubeconfig string, err error) {
 	if err := os.RemoveAll(l.root.dir); err != nil {
 		return "", err
 	}
-	// In this order a mount comes after the one that it lies in.
+	// Sorting by path puts a nested mount after its parent.
 	mounts := slices.SortedFunc(slices.Values(l.spec.VolumeMounts), func(a, b corev1.VolumeMount) int { return strings.Compare(a.MountPath, b.MountPath) })
 	for _, mount := range mounts {
 		// The API server has checked that the volume exists.
@@ -64,7 +65,7 @@ func (l launch) mount(ctx context.Context, mount corev1.VolumeMount, volume core
 	return errors.Join(errs...)
 }
 
-// fileMode keeps only whether the volume's files can be run.
+// fileMode returns the mode of a volume's files. It keeps only the owner's execute bit from the spec.
 func fileMode(volume corev1.Volume) os.FileMode {
 	var mode *int32
 	switch {

@@ -1,4 +1,8 @@
-// Package kafka runs Apache Kafka in KRaft or ZooKeeper mode: each broker pod is a JVM.
+// Package kafka runs real Apache Kafka for the lab, in KRaft or ZooKeeper mode. Each broker pod is a JVM.
+//
+// There are two ways to configure the pods. By default this package creates the Kubernetes objects and generates each
+// pod's settings ([Cluster.StartPod]). With an [Installation], the fake of a chart or an operator does both, and this
+// package only runs the result ([Cluster.Launch]).
 package kafka
 
 import (
@@ -25,8 +29,8 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// The names of the Kubernetes objects. Each StatefulSet has a headless Service
-// of its own name. All brokers share one disruption budget, and the controllers another.
+// The names of the Kubernetes objects. Each StatefulSet has a headless Service of the same name. All brokers share one
+// PodDisruptionBudget, and the controllers share another.
 const (
 	namespace       = statefulset.Namespace
 	BrokerSet       = "broker"
@@ -47,10 +51,10 @@ const (
 // FirstControllerID is the node id of the first, or only, controller.
 const FirstControllerID = 9000
 
-// secondSetOffset is how far the second set's broker ids lie above the first's.
+// secondSetOffset is added to the broker ids of the second StatefulSet.
 const secondSetOffset = 100
 
-// Options shape a cluster. The lab's options of the same names explain them.
+// Options configure a cluster. The fields of the same names in lab.Options explain them.
 type Options struct {
 	Version           string
 	MetadataVersion   string
@@ -71,17 +75,17 @@ type Options struct {
 	BytesPerBroker    int64
 	NoThrottle        bool
 	OutsideServices   bool
-	// Installation, if set, takes the place of the lab's own objects, listeners and quorum.
+	// Installation, if set, replaces the objects, listeners and quorum that this package would otherwise define.
 	Installation *Installation
 }
 
-// Host is where a cluster runs.
+// Host describes the machine on which a cluster runs.
 type Host struct {
 	Tools   tools.Dir
 	Network *loopback.Network
 	Dir     string
 	Logs    string
-	// DNSRecords is the cluster's DNS, which only the pods and clients of an Installation use.
+	// DNSRecords returns the Kubernetes cluster's DNS records. Only the pods and clients of an Installation use them.
 	DNSRecords func() map[string][]string
 }
 
@@ -93,19 +97,19 @@ type Cluster struct {
 	jvm                  *jvm
 	authority            *pki.Authority
 	password             string
-	standaloneController *process.Process // the controller, unless controllers are pods
+	standaloneController *process.Process // runs outside Kubernetes; nil if the controllers are pods
 	voters               []Voter
-	formatted            sync.Map // the ids of the dynamic controllers that have had a disk
-	idOverrides          sync.Map // ids by pod name
-	brokerAddresses      sync.Map // by pod name: the address of each broker of an Installation that has started
+	formatted            sync.Map // the ids of the dynamic quorum's controllers that have formatted a disk before
+	idOverrides          sync.Map // broker ids by pod name
+	brokerAddresses      sync.Map // by pod name, for the brokers of an Installation that have started
 
 	mu        sync.Mutex
 	seeded    bool
 	throttled map[int32]bool
 }
 
-// Start prepares a cluster and, unless controllers are pods, starts its
-// controller. Brokers start as their pods do, through StartPod.
+// Start prepares a cluster, and starts the standalone controller if the cluster has one. The kubelet starts the brokers
+// later, through StartPod or Launch.
 func Start(ctx context.Context, options Options, host Host) (*Cluster, error) {
 	c := &Cluster{options: options, host: host, id: newUUID(), password: rand.Text(), voters: options.voters(), throttled: map[int32]bool{}}
 	err := os.MkdirAll(host.Dir, 0o700)
@@ -136,14 +140,14 @@ func Start(ctx context.Context, options Options, host Host) (*Cluster, error) {
 	return c, err
 }
 
-// Stop ends the controller outside Kubernetes. Pods end with their machines.
+// Stop kills the standalone controller. The pods' processes stop when their machines do.
 func (c *Cluster) Stop() {
 	if c.standaloneController != nil {
 		c.standaloneController.Kill()
 	}
 }
 
-// ControllerPods is the size of the controllers' StatefulSet.
+// ControllerPods returns the number of dedicated controller pods.
 func (c *Cluster) ControllerPods() int {
 	if c.options.Colocate {
 		return len(c.voters)
@@ -151,7 +155,8 @@ func (c *Cluster) ControllerPods() int {
 	return 0
 }
 
-// ClientOptions connect a franz-go client to the plaintext listener, or to an Installation's listener for clients.
+// ClientOptions returns the options that connect a franz-go client to the plaintext listener, or to an Installation's
+// client listener.
 func (c *Cluster) ClientOptions() []kgo.Opt {
 	if installed := c.options.Installation; installed != nil {
 		return c.clientOptions(c.Dial, fmt.Sprintf("%s:%d", installed.Service, installed.Port))
@@ -159,7 +164,7 @@ func (c *Cluster) ClientOptions() []kgo.Opt {
 	var seeds []string
 	for set, size := range map[string]int{c.options.brokerSet(): c.options.Brokers, SecondBrokerSet: c.options.SecondSet} {
 		if c.options.Strimzi {
-			size *= 2 // its brokers give way to ones with the next ids
+			size *= 2 // an upgrade replaces each Strimzi broker with one that has the next free id
 		}
 		for i := range size {
 			seeds = append(seeds, fmt.Sprintf("%s:%d", PodDNSName(statefulset.PodName(set, i)), ClientPort))
@@ -195,10 +200,10 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 	return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(c.host.Network.PodIP(namespace, pod), port))
 }
 
-// MinInSync is the cluster's min.insync.replicas.
+// MinInSync returns the cluster's min.insync.replicas.
 func (c *Cluster) MinInSync() int { return c.options.ReplicationFactor/3 + 1 }
 
-// PodDNSName is the name under which a broker or controller pod advertises itself.
+// PodDNSName returns the host name that a broker or controller pod advertises.
 func PodDNSName(pod string) string {
 	if set, _, _ := statefulset.ParsePodName(pod); set == strimzi.BrokerSet || set == strimzi.ControllerSet {
 		return pod + "." + strimzi.Service + "." + namespace + ".svc"

@@ -21,30 +21,32 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// wildcardHost matches the host of a listener that binds to all addresses.
+// wildcardHost matches the host of a listener that binds to all interfaces.
 var wildcardHost = regexp.MustCompile(`://(0\.0\.0\.0)?:`)
 
-// Installation is what the lab's own clients know of a Kafka that a chart or an operator
-// has installed. No pod is configured from it: each starts from its own spec, through Launch.
+// Installation tells the lab's own clients how to connect to a Kafka that a chart or an operator has installed. It does
+// not configure any pod: each pod starts from its own spec, through Launch.
 type Installation struct {
-	Service       string // for bootstrapping
-	Port          int    // of the listener for clients
+	Service       string // the bootstrap Service
+	Port          int    // the port of the client listener
 	Login         sasl.Mechanism
-	OutsideSeeds  []string // none if no outside addresses are in use
+	OutsideSeeds  []string // empty if the brokers advertise no outside addresses
 	FirstBrokerID int
 	Voters        []Voter
 	OnZooKeeper   bool
 }
 
-// Server is what an image's entry point hands to Kafka.
+// Server is the configuration that an image's entry point passes to Kafka.
 type Server struct {
 	// Properties is the text of server.properties, with the container's paths.
 	Properties string
-	// Format holds arguments for `kafka-storage format`. Without any, a blank disk is formatted for a static quorum.
+	// Format contains the arguments for `kafka-storage format`. If it is nil, an empty disk is formatted for a static
+	// quorum.
 	Format []string
 }
 
-// Launch runs Kafka in a container. It changes only the paths, the addresses to bind, and tuning that the properties leave open.
+// Launch runs Kafka in a container of an Installation. It changes only the paths and the bind addresses, and adds
+// tuning for the settings that the properties do not specify.
 func (c *Cluster) Launch(ctx context.Context, bundle *image.Bundle, server Server) (kubelet.Container, error) {
 	settings := ParseProperties(server.Properties)
 	id, err := strconv.Atoi(cmp.Or(settings["node.id"], settings["broker.id"]))
@@ -59,7 +61,7 @@ func (c *Cluster) Launch(ctx context.Context, bundle *image.Bundle, server Serve
 		return nil, err
 	}
 	java := func(args ...string) process.Command {
-		// Of two flags with one name, the later counts.
+		// The container's hosts flag overrides the default one, because the JVM uses the last value of a flag.
 		command := c.jvm.command("", slices.Concat([]string{c.jvm.archiveFlag(), bundle.HostsFlag()}, args)...)
 		command.Log = bundle.Log
 		return bundle.InMountNamespace(command)
@@ -83,7 +85,7 @@ func (c *Cluster) Launch(ctx context.Context, bundle *image.Bundle, server Serve
 	return running, nil
 }
 
-// BrokerAddress is the address at which the broker in a pod of an Installation serves clients.
+// BrokerAddress returns the address at which the broker in a pod of an Installation serves clients.
 func (c *Cluster) BrokerAddress(pod string) (address string, isBroker bool) {
 	if address, isBroker := c.brokerAddresses.Load(pod); isBroker {
 		return address.(string), true
@@ -91,7 +93,8 @@ func (c *Cluster) BrokerAddress(pod string) (address string, isBroker bool) {
 	return "", false
 }
 
-// writeServerProperties puts the lab's tuning before the pod's text, and its paths and addresses after, since the later line counts.
+// writeServerProperties writes the file that Kafka starts with. The last line for a setting wins, so the lab's tuning
+// goes before the pod's own text, and the lab's paths and addresses go after it.
 func (c *Cluster) writeServerProperties(bundle *image.Bundle, text string, settings map[string]string) (file string, dirs []string, err error) {
 	var visiblePaths []string
 	for containerDir := range strings.SplitSeq(cmp.Or(settings["log.dirs"], settings["log.dir"], "/tmp/kafka-logs"), ",") {
@@ -105,14 +108,15 @@ func (c *Cluster) writeServerProperties(bundle *image.Bundle, text string, setti
 	if c.onZooKeeper() {
 		tuning = sizeTuning.with(fetchTuning).with(zooKeeperTuning)
 	}
-	// A listener on every interface advertises the pod's host name, unless advertised.listeners has another.
+	// Bind wildcard listeners to the pod's host name, which is also what they would advertise by default.
 	listeners := wildcardHost.ReplaceAllString(cmp.Or(settings["listeners"], "PLAINTEXT://:9092"), "://"+bundle.Hostname()+":")
 	overrides := properties{"log.dirs": strings.Join(visiblePaths, ","), "listeners": listeners}
 	file = bundle.HostPath("kafka.properties")
 	return file, dirs, os.WriteFile(file, slices.Concat(tuning.text(), []byte(text+"\n"), overrides.text()), 0o600)
 }
 
-// throttleWhenServing cannot be part of the readiness probe, which is the installation's own.
+// throttleWhenServing throttles a new broker as soon as its port is open. StartPod does this in its readiness probe,
+// but an Installation's pods have their own probes.
 func (c *Cluster) throttleWhenServing(ctx context.Context, ip string, id int32) {
 	_ = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) { // fails only when the pod ends
 		return checkPortOpen(ctx, ip, c.options.Installation.Port) == nil && c.throttleNewBroker(ctx, id) == nil, nil

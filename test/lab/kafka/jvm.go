@@ -28,8 +28,8 @@ type jvm struct {
 	java            string
 	jars            []string
 	logFlag         string
-	metadataVersion string // the metadata version that disks are formatted with, if not Kafka's newest
-	warmUpDir       string // the folder that warmUp filled
+	metadataVersion string // for formatting disks; empty means Kafka's newest
+	warmUpDir       string // the directory that warmUp returned
 }
 
 func newJVM(ctx context.Context, host Host, version, metadataVersion string) (j *jvm, err error) {
@@ -53,7 +53,7 @@ func newJVM(ctx context.Context, host Host, version, metadataVersion string) (j 
 	if err != nil {
 		return nil, err
 	}
-	// The hosts file replaces DNS altogether, and the JVM looks up its own name.
+	// The hosts file replaces DNS completely, and the JVM resolves the machine's own name at startup.
 	if err := j.addHost(hostname, "127.0.0.1"); err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func newJVM(ctx context.Context, host Host, version, metadataVersion string) (j 
 	return j, err
 }
 
-// addHost makes a name resolve in every JVM, running ones included.
+// addHost makes a name resolve in every JVM, including those that are already running.
 func (j *jvm) addHost(name, ip string) error {
 	hosts, err := os.OpenFile(j.path("hosts"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -81,7 +81,7 @@ func (j *jvm) startServer(name string, settings properties) (*process.Process, e
 	return process.Start(j.command(name, j.archiveFlag(), "kafka.Kafka", file))
 }
 
-// formatArgs run Kafka's own tool on the disks that a file of settings names.
+// formatArgs returns the arguments that run `kafka-storage format` on the log directories in a properties file.
 func (j *jvm) formatArgs(clusterID, file string) []string {
 	args := []string{"kafka.tools.StorageTool", "format", "--cluster-id=" + clusterID, "--config", file}
 	if j.metadataVersion != "" {
@@ -98,7 +98,8 @@ func (j *jvm) command(logName string, args ...string) process.Command {
 	flags := []string{
 		"-Xms160m", "-Xmn80m", "-Xmx384m", "-XX:MetaspaceSize=128m", "-Xss512k",
 		"-XX:+UseSerialGC", "-XX:+UseTransparentHugePages", "-XX:-UsePerfData",
-		// Most of these JVMs live for under a minute, too short for compiling and verifying to pay.
+		// Most of these JVMs run for under a minute, which is too short for optimized compilation and bytecode
+		// verification to pay off.
 		"-XX:TieredStopAtLevel=1", "-XX:CompileThresholdScaling=2",
 		"-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote",
 		"-Djava.io.tmpdir=" + j.host.Dir,

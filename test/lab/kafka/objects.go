@@ -8,7 +8,8 @@ import (
 	"github.com/decant/decant/test/lab/strimzi"
 )
 
-// StrimziInstallation describes the cluster to the stand-in for Strimzi. The plaintext listener is the operator's own.
+// StrimziInstallation describes the cluster to the fake Strimzi operator. The plaintext listener serves as Strimzi's
+// replication listener.
 func (c *Cluster) StrimziInstallation() strimzi.Installation {
 	return strimzi.Installation{
 		Brokers: c.options.Brokers, Controllers: c.ControllerPods(), FirstControllerID: FirstControllerID,
@@ -17,7 +18,7 @@ func (c *Cluster) StrimziInstallation() strimzi.Installation {
 	}
 }
 
-// Objects returns the cluster's Kubernetes objects, unless an operator makes them.
+// Objects returns the cluster's Kubernetes objects, or nil if Strimzi creates them.
 func (c *Cluster) Objects() (objects []runtime.Object, err error) {
 	if c.options.Strimzi {
 		return nil, nil

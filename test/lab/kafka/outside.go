@@ -13,10 +13,11 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// outsidePort is that of the listener which Options.OutsideServices adds.
+// outsidePort is the port of the listener that Options.OutsideServices adds.
 const outsidePort = 9094
 
-// OutsideClientOptions connect a franz-go client through the outside addresses. They are nil if none are in use.
+// OutsideClientOptions returns the options that connect a franz-go client through the brokers' outside addresses, or
+// nil if the brokers have none.
 func (c *Cluster) OutsideClientOptions(dial Dialer) []kgo.Opt {
 	var seeds []string
 	if installed := c.options.Installation; installed != nil {
@@ -37,7 +38,8 @@ func outsideHost(ordinal int) string {
 	return outsideService(ordinal) + "." + namespace + services.Domain
 }
 
-// outsideSettings have a broker advertise its Service, whether or not that exists.
+// outsideSettings returns the settings with which a broker advertises its outside Service, whether or not that Service
+// exists.
 func outsideSettings(pod string) properties {
 	_, ordinal, _ := statefulset.ParsePodName(pod)
 	client := listener("CLIENT", PodDNSName(pod), ClientPort)

@@ -1,8 +1,8 @@
 package kafka
 
-// evenPlacement gives each broker the same share of a topic whose partitions
-// are a multiple of the brokers. Where racks or nodes differ in size no even
-// placement is rack-aware, so it returns nil, and Kafka chooses.
+// evenPlacement returns an assignment that gives each broker the same number of replicas, provided that the partition
+// count is a multiple of the broker count. If racks or nodes differ in size, no even assignment is rack-aware, so it
+// returns nil and Kafka chooses.
 func (o Options) evenPlacement(partitions int) (replicas [][]int32) {
 	nodes := o.Brokers / o.BrokersPerNode
 	if o.Brokers%o.BrokersPerNode != 0 || nodes%o.Racks != 0 {

@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/test/lab/strimzi"
 )
 
-// StartPod is the kubelet.Runtime of broker and controller pods.
+// StartPod implements kubelet.Runtime for broker and controller pods.
 func (c *Cluster) StartPod(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	name, data := sandbox.Pod.Name, dataDirs(sandbox)
 	set, ordinal, ok := statefulset.ParsePodName(name)
@@ -95,6 +95,6 @@ func (c *Cluster) startBroker(id int, sandbox kubelet.Sandbox) (*process.Process
 	return c.jvm.startServer(sandbox.Pod.Name, settings)
 }
 
-// OverrideBrokerID gives a broker pod another id from its next start on, as a changed id offset in a chart would.
-// Kafka starts under it only on a blank disk, and the old id stays registered.
+// OverrideBrokerID gives a broker pod another id from its next start, as changing a chart's id offset would. Kafka
+// starts with the new id only on an empty disk, and the old id stays registered as a ghost broker.
 func (c *Cluster) OverrideBrokerID(pod string, id int) { c.idOverrides.Store(pod, id) }

@@ -40,7 +40,7 @@ func escape(value string) string {
 	return escaped.String()
 }
 
-// ParseProperties reads the lines NAME=VALUE of a properties file. The last of two lines with one name counts.
+// ParseProperties reads the NAME=VALUE lines of a properties file. If a name is repeated, its last value wins.
 func ParseProperties(text string) map[string]string {
 	parsed := map[string]string{}
 	for line := range strings.Lines(text) {
@@ -51,5 +51,5 @@ func ParseProperties(text string) map[string]string {
 	return parsed
 }
 
-// FormatProperties is the text of a properties file.
+// FormatProperties returns the text of a properties file with these settings.
 func FormatProperties(settings map[string]any) string { return string(properties(settings).text()) }

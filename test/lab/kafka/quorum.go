@@ -13,16 +13,16 @@ import (
 	"github.com/decant/decant/test/lab/strimzi"
 )
 
-// Voter is a pod that founds the KRaft quorum.
+// Voter is a pod that is an initial member of the KRaft quorum.
 type Voter struct {
 	ID  int
 	Pod string
-	// Address is where the lab asks it about the quorum.
+	// Address is where the lab's clients query this voter's view of the quorum.
 	Address     string
-	directoryID string // the id of its first disk, in a dynamic quorum
+	directoryID string // the id of the voter's original disk, in a dynamic quorum
 }
 
-// Voters is empty if the controller runs outside Kubernetes, and in ZooKeeper mode.
+// Voters returns the initial voters. There are none if the controller runs outside Kubernetes, or in ZooKeeper mode.
 func (c *Cluster) Voters() []Voter { return c.voters }
 
 func (o Options) voters() (voters []Voter) {
@@ -46,7 +46,7 @@ func (c *Cluster) isVoter(id int) bool {
 	return len(c.voters) > 0 && c.voters[0].ID <= id && id < c.voters[0].ID+len(c.voters)
 }
 
-// quorumSettings tell a node where the cluster's metadata is kept.
+// quorumSettings returns the settings that point a Kafka node at the KRaft quorum or the ZooKeeper ensemble.
 func (c *Cluster) quorumSettings(nodeID int) properties {
 	if c.onZooKeeper() {
 		return zooKeeperTuning.with(properties{"broker.id": nodeID, "zookeeper.connect": strings.Join(c.options.ZooKeeper, ",")})
@@ -89,7 +89,8 @@ func (c *Cluster) format(id int, dirs ...string) error {
 	return nil
 }
 
-// formatDynamic runs Kafka's own tool. Only a founder's first disk gets a vote; any later one starts as an observer.
+// formatDynamic formats an empty disk for a dynamic quorum, with Kafka's own tool. Only the original disk of an initial
+// voter joins as a voter. A controller on any later disk starts as an observer.
 func (c *Cluster) formatDynamic(ctx context.Context, name string, id int, data string, settings properties) error {
 	if exists(filepath.Join(data, "meta.properties")) {
 		return nil

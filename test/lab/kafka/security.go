@@ -15,20 +15,22 @@ import (
 
 const adminUser = "admin"
 
-// LimitedUser logs in at PlainPort with the admin's password, and has only the rights that a test grants it.
+// LimitedUser logs in on PlainPort with the admin's password, and has only the ACLs that a test grants it.
 const LimitedUser = "limited"
 
 // The ports that Options.ACLs adds.
 const (
 	PlainPort = 9097
-	// OAuthPort takes unsigned tokens, as Kafka does unless it is given a validator.
+	// OAuthPort accepts unsigned tokens, which is Kafka's default when no validator is configured.
 	OAuthPort = 9098
-	// GatewayPort advertises one host for all brokers, with a port for each. SharedAddressPort advertises the same port too.
+	// GatewayPort advertises the same host for all brokers, with a different port for each. SharedAddressPort
+	// advertises the same host and the same port for all brokers.
 	GatewayPort       = 9099
 	SharedAddressPort = 9100
 )
 
-// authorizerSettings make super users of the admin and of the plaintext listener's users, among whom are the brokers and the auditor.
+// authorizerSettings turns on ACLs if the options ask for them. The super users are the admin and the anonymous user of
+// the plaintext listener, which the brokers and the auditor use.
 func (c *Cluster) authorizerSettings() properties {
 	if !c.options.ACLs {
 		return nil
@@ -39,7 +41,7 @@ func (c *Cluster) authorizerSettings() properties {
 	}
 }
 
-// withACLListeners adds those of Options.ACLs.
+// withACLListeners adds the listeners of Options.ACLs to a broker's settings.
 func (c *Cluster) withACLListeners(secure properties, host string) properties {
 	if !c.options.ACLs {
 		return secure
@@ -61,7 +63,7 @@ func (c *Cluster) withACLListeners(secure properties, host string) properties {
 	})
 }
 
-// secureSettings adds the TLS, mutual TLS and SCRAM listeners to a broker.
+// secureSettings returns a broker's settings for the TLS, mutual TLS and SCRAM listeners.
 func (c *Cluster) secureSettings(host string) (properties, error) {
 	server, err := c.authority.Server(host)
 	if err != nil {

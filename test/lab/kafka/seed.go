@@ -14,16 +14,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// DefaultBytesPerBroker is the size of the replicas that each broker is seeded with.
+// DefaultBytesPerBroker is the total size of the replicas that each broker is seeded with.
 const DefaultBytesPerBroker = 12 << 20
 
 const (
 	recordBytes = 8 << 10
-	// batchBytes is well below a replica fetch, since a batch is never split.
+	// batchBytes is well below the size of a replica fetch, because Kafka never splits a batch to fit a fetch.
 	batchBytes = 32 << 10
 )
 
-// seededTopics gives each topic's number of partitions. More data gets more of them, up to a bound.
+// seededTopics returns the number of partitions of each topic. The number grows with BytesPerBroker, up to a limit.
 func (o Options) seededTopics() map[string]int {
 	unit := o.Brokers * int(min(max(o.BytesPerBroker/DefaultBytesPerBroker, 1), 8))
 	return map[string]int{"orders": 2 * unit, "payments": unit, "clicks": unit}
@@ -76,7 +76,7 @@ func (c *Cluster) Seed(ctx context.Context) error {
 	return nil
 }
 
-// awaitBrokers is for the installations whose pods are ready before their brokers serve.
+// awaitBrokers waits until every broker answers requests. In some installations a pod is Ready before its broker does.
 func (c *Cluster) awaitBrokers(ctx context.Context, admin *kadm.Client) error {
 	var lastErr error
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
@@ -133,16 +133,16 @@ func (c *Cluster) seedRecords() []*kgo.Record {
 	return records
 }
 
-// ThrottleRate is the replication rate, in bytes per second, at which a broker takes
-// about MoveTime to empty. Unless NoThrottle is set, each broker has this throttle.
+// ThrottleRate returns the replication rate, in bytes per second, at which a broker takes about MoveTime to empty. Each
+// broker has this throttle unless NoThrottle is set.
 func (c *Cluster) ThrottleRate() int64 {
-	// Measured: over so short a quota window, Kafka copies at this share of the rate.
+	// With the lab's short quota window, Kafka was measured to copy at this fraction of the configured rate.
 	const efficiency = 0.7
 	return int64(float64(c.options.BytesPerBroker) / efficiency / c.options.MoveTime.Seconds())
 }
 
-// throttleNewBroker throttles a broker that joins after seeding. It does so
-// once for each id, so that it never undoes a later change by someone else.
+// throttleNewBroker throttles a broker that joins after seeding. It does so only once for each id, so that it never
+// overwrites a later change by a test or by Decant.
 func (c *Cluster) throttleNewBroker(ctx context.Context, id int32) error {
 	c.mu.Lock()
 	due := c.seeded && !c.options.NoThrottle && !c.throttled[id]

@@ -2,14 +2,15 @@ package kafka
 
 import "fmt"
 
-// These make Kafka fit a small machine and a short test. They bear on no listener, id or replication factor.
+// These settings fit Kafka to a small machine and a short test. None of them affects listeners, ids or replication
+// factors.
 var (
-	// Even after a clean stop, a broker cannot register again until its session
-	// ends. A still shorter one would make a starved process look dead.
+	// Even after a clean stop, a broker cannot register again until its session has expired, so the timeout is short.
+	// With a shorter one, a process that is starved of CPU would look dead.
 	kraftTuning = properties{"broker.session.timeout.ms": 6000, "broker.heartbeat.interval.ms": 500}
-	// The ensemble starts at the same time as the brokers.
+	// The connection timeout is long because the ensemble starts at the same time as the brokers.
 	zooKeeperTuning = properties{"zookeeper.session.timeout.ms": 6000, "zookeeper.connection.timeout.ms": 60000}
-	// Small enough for several JVMs on two cores.
+	// These sizes let several JVMs run on two cores.
 	sizeTuning = properties{
 		"num.network.threads":            1,
 		"num.io.threads":                 2,

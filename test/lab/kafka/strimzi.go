@@ -18,18 +18,19 @@ import (
 
 var secretReference = regexp.MustCompile(`\$\{strimzisecrets:([^/]+)/([^:]+):([^}]+)\}`)
 
-// StrimziExample tells the lab's clients how to get into Strimzi's example with that many nodes.
+// StrimziExample tells the lab's clients how to connect to Strimzi's dual-role example cluster with that many nodes.
 func StrimziExample(nodes int) *Installation {
 	installation := &Installation{Service: strimzi.ExampleBootstrap, Port: strimzi.ExamplePort}
 	for id := range nodes {
-		// The controllers' listener is the operator's own, so the lab's clients ask the brokers, which pass the question on.
+		// Only the operator can log in to the controllers' listener, so the lab's clients query the brokers, which
+		// forward the request.
 		address := fmt.Sprintf("%s:%d", installation.Service, installation.Port)
 		installation.Voters = append(installation.Voters, Voter{ID: id, Pod: statefulset.PodName(strimzi.ExampleSet, id), Address: address})
 	}
 	return installation
 }
 
-// StrimziImages returns the fakes of Strimzi's images. A blank disk is formatted for a static quorum.
+// StrimziImages returns the fakes of Strimzi's images. They format an empty disk for a static quorum.
 func (c *Cluster) StrimziImages() image.Fakes {
 	return image.Fakes{
 		"operator": {Init: func(_ context.Context, bundle *image.Bundle) (kubelet.Container, error) {
@@ -45,7 +46,8 @@ func (c *Cluster) StrimziImages() image.Fakes {
 	}
 }
 
-// readStrimziConfig does the work of Strimzi's configuration providers.
+// readStrimziConfig reads the pod's configuration, and resolves its references to the rack and to Secrets as Strimzi's
+// configuration providers do.
 func readStrimziConfig(ctx context.Context, bundle *image.Bundle) (string, error) {
 	config, err := bundle.ReadFile(strimzi.ConfigFile)
 	if strings.Contains(config, strimzi.RackValue) {

@@ -17,18 +17,19 @@ import (
 	"github.com/decant/decant/test/lab/process"
 )
 
-// The files that warmUp leaves.
+// The files that warmUp creates.
 const (
-	// classArchive holds Kafka's classes parsed and verified, which saves each JVM that work.
+	// classArchive is a class data sharing archive of Kafka's classes, which saves each JVM from parsing and verifying
+	// them.
 	classArchive = "classes.jsa"
-	// bootstrapFile holds the feature levels with which Kafka's own tool formats a controller.
+	// bootstrapFile contains the feature levels with which `kafka-storage format` initializes a controller.
 	bootstrapFile = "bootstrap.checkpoint"
-	// bootstrapSnapshot takes its place from Kafka 4.4 on, and only on a controller's first disk.
+	// bootstrapSnapshot replaces bootstrapFile from Kafka 4.4 on. It exists only on a controller's first log directory.
 	bootstrapSnapshot = "__cluster_metadata-0/00000000000000000000-0000000000.checkpoint"
 )
 
-// warmUp returns a folder with the files above. The first lab to use a given
-// Java and Kafka makes them, by formatting and running a throwaway server.
+// warmUp returns a cached directory with the files above. The first lab to use a given Java and Kafka creates them, by
+// formatting and running a throwaway server.
 func (j *jvm) warmUp(ctx context.Context) (string, error) {
 	version, err := fingerprint(append([]string{j.java}, j.jars...))
 	if err != nil {
@@ -50,7 +51,7 @@ func (j *jvm) warmUp(ctx context.Context) (string, error) {
 	if err := j.runWarmUpServer(ctx, draft); err != nil {
 		return "", fmt.Errorf("run Kafka for the first time: %w", err)
 	}
-	// If another lab got there first, its files serve as well.
+	// If another lab has created the directory in the meantime, its files are just as good.
 	if err := os.Rename(draft, dir); err != nil && !exists(dir) {
 		return "", err
 	}
@@ -91,7 +92,8 @@ func (j *jvm) runWarmUpServer(ctx context.Context, output string) error {
 	return context.Cause(ctx)
 }
 
-// sendTypicalRequests makes the requests that every lab makes, since only classes that were used enter the archive.
+// sendTypicalRequests makes the requests that every lab makes, because the archive contains only the classes that were
+// loaded.
 func sendTypicalRequests(ctx context.Context, address string) error {
 	const topic = "rehearsal"
 	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
@@ -117,8 +119,8 @@ func sendTypicalRequests(ctx context.Context, address string) error {
 	return errors.Join(alterErr, describeErr, logDirsErr)
 }
 
-// checkPortOpen succeeds if the port is open. Kafka opens its ports last of all, and a
-// broker only once it is unfenced.
+// checkPortOpen returns an error unless the port accepts connections. Kafka opens its ports at the end of startup, and
+// a broker opens them only once it is unfenced.
 func checkPortOpen(ctx context.Context, ip string, port int) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(ip, strconv.Itoa(port)))
 	if err != nil {
@@ -127,7 +129,8 @@ func checkPortOpen(ctx context.Context, ip string, port int) error {
 	return conn.Close()
 }
 
-// fingerprint changes with what the JVM itself checks before it trusts an archive.
+// fingerprint hashes the files' paths, sizes and modification times, which are what the JVM checks before it uses an
+// archive.
 func fingerprint(files []string) (string, error) {
 	hash := sha256.New()
 	for _, file := range files {
@@ -145,7 +148,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// copyBootstrap copies whichever of the two bootstrap files a formatted folder has.
+// copyBootstrap copies whichever of the two bootstrap files a formatted directory has. Only a voter gets the snapshot.
 func copyBootstrap(from, to string, isVoter bool) error {
 	name := bootstrapFile
 	if !exists(filepath.Join(from, name)) {

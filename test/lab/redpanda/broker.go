@@ -15,13 +15,13 @@ import (
 	"github.com/decant/decant/test/lab/redpanda/model"
 )
 
-// Pod is what the kubelet knows of a broker.
+// Pod describes the pod in which the kubelet starts a broker.
 type Pod struct {
 	Name    string
 	IP      string
 	DataDir string
-	Rack    string // optional; a cluster founded with racks is rack-aware
-	// KafkaAPI and AdvertisedKafkaAPI are those settings of its redpanda.yaml. They are optional.
+	Rack    string // optional; a cluster is rack-aware if the brokers that form it have racks
+	// KafkaAPI and AdvertisedKafkaAPI are the settings of those names in the pod's redpanda.yaml. They are optional.
 	KafkaAPI, AdvertisedKafkaAPI []Listener
 }
 
@@ -91,16 +91,17 @@ func (b *Broker) serve(listener net.Listener) {
 	b.server = &http.Server{
 		Handler:           b.withInterceptors(http.HandlerFunc(b.handleAdminRequest)),
 		ReadHeaderTimeout: time.Minute,
-		// Tests fail handshakes on purpose, and the client reports them.
+		// Some tests fail TLS handshakes on purpose, and the client already reports the error.
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 	}
 	go func() {
 		defer close(b.exited)
-		_ = b.server.Serve(listener) // it ends only when Kill closes the server
+		_ = b.server.Serve(listener) // Serve returns only when Kill closes the server
 	}()
 }
 
-// handleAdminRequest reads the body before it takes the lock, so that no client can stall the clock.
+// handleAdminRequest passes a request to the model. It reads the body before it takes the simulator's lock, so that a
+// slow client cannot stall the clock.
 func (b *Broker) handleAdminRequest(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, mebibyte))
 	if err != nil {
@@ -118,14 +119,14 @@ func (b *Broker) handleAdminRequest(w http.ResponseWriter, r *http.Request) {
 func writeReply(w http.ResponseWriter, reply model.Reply) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(reply.Status)
-	_, _ = w.Write(reply.Body) // it fails only if the client has left
+	_, _ = w.Write(reply.Body) // fails only if the client has disconnected
 }
 
 // Ready reports the pod's readiness.
 func (b *Broker) Ready() bool { return locked(b.sim, b.process.Ready) }
 
-// Stop ends the broker as the kubelet would: it runs the chart's preStop hook,
-// which moves leadership away, and then kills it. The hook gives up when ctx ends.
+// Stop terminates the broker as the kubelet would. It runs the chart's preStop hook, which transfers leadership away,
+// and then kills the broker. The hook gives up when ctx ends.
 func (b *Broker) Stop(ctx context.Context) {
 	defer b.Kill()
 	retry := time.NewTicker(b.sim.options.SimulatedSecond)
@@ -138,8 +139,8 @@ func (b *Broker) Stop(ctx context.Context) {
 	}
 }
 
-// Kill ends the broker at once, without its preStop hook, and frees its port.
-// It does nothing to a broker that has already ended.
+// Kill stops the broker at once, without its preStop hook, and closes its ports. It does nothing if the broker has
+// already exited.
 func (b *Broker) Kill() {
 	b.sim.withLock(func() {
 		if b.process.Kill(); b.sim.brokers[b.pod.Name] == b {

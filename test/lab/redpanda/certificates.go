@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// certificates are those that cert-manager would issue for the chart. The
-// external listeners have a root of their own, which the admin port does not use.
+// certificates are what cert-manager would issue for the chart. The external listeners have their own root, which the
+// admin port does not use.
 type certificates struct {
 	root, server, client   *keyPair
 	externalRoot, external *keyPair
@@ -48,7 +48,7 @@ func caTemplate(name string) x509.Certificate {
 	return x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, KeyUsage: x509.KeyUsageCertSign}
 }
 
-// issueCertificate signs a certificate for a new key. With no issuer, it signs itself.
+// issueCertificate generates a key and signs a certificate for it. If issuer is nil, the certificate is self-signed.
 func issueCertificate(template x509.Certificate, issuer *keyPair) (*keyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -23,9 +23,10 @@ const (
 	usersSecret    = "redpanda-users"
 )
 
-// api is one of a broker's APIs. Each has a listener named internal, and an outside one named default.
+// api is one of a broker's APIs. Each API has two listeners: the chart names the one inside the cluster "internal", and
+// the one for outside clients "default".
 type api struct {
-	name, externalName string // of the container's ports
+	name, externalName string // the names of the two container ports
 	port, externalPort int32
 	advertisedPort     int32
 }
@@ -38,8 +39,8 @@ var (
 	apis      = []api{adminAPI, kafkaAPI, proxyAPI, schemaAPI}
 )
 
-// Chart returns new copies of the objects that chart 26.2.1 installs with plain Helm, each with
-// its namespace set. In the place of cert-manager's resources, it has the Secrets that those lead to.
+// Chart returns new copies of the objects that `helm install` creates from chart 26.2.1, with their namespace set.
+// Instead of cert-manager's resources, it returns the Secrets that cert-manager would create from them.
 func (s *Simulator) Chart() (statefulSet *appsv1.StatefulSet, others []runtime.Object) {
 	o := s.options
 	pdb := policyv1.PodDisruptionBudgetSpec{MaxUnavailable: new(intstr.FromInt32(1)), Selector: o.releaseLabels().With(pdbLabel, o.Release).Selector()}
@@ -77,7 +78,8 @@ func (o Options) headlessService() *corev1.Service {
 	return service
 }
 
-// advertisedPort differs in a second namespace, since two releases cannot have the same node ports.
+// advertisedPort returns an API's outside port. A release in another namespace uses other ports, because two releases
+// cannot share a node port.
 func (o Options) advertisedPort(a api) int32 {
 	if o.Namespace != Namespace {
 		return a.advertisedPort + 100
@@ -85,7 +87,8 @@ func (o Options) advertisedPort(a api) int32 {
 	return a.advertisedPort
 }
 
-// outsideHost is the bare name of the pod unless there is a domain.
+// outsideHost returns the host name that a pod advertises to outside clients. Without a LoadBalancerDomain it is the
+// bare pod name.
 func (o Options) outsideHost(pod string) string {
 	if o.LoadBalancerDomain == "" {
 		return pod
@@ -93,7 +96,8 @@ func (o Options) outsideHost(pod string) string {
 	return pod + "." + o.LoadBalancerDomain
 }
 
-// externalServices are one for all pods, or a load balancer for each pod that the values count.
+// externalServices returns one NodePort Service for all pods or, with a LoadBalancerDomain, one LoadBalancer Service
+// for each initial pod.
 func (o Options) externalServices() (services []runtime.Object) {
 	newService := func(name string, kind corev1.ServiceType) *corev1.Service {
 		service := &corev1.Service{ObjectMeta: o.objectMeta(name), Spec: corev1.ServiceSpec{
@@ -138,8 +142,8 @@ func (o Options) roles() (objects []runtime.Object) {
 	return objects
 }
 
-// mountedCertificates names the certificates in each pod. The chart derives a
-// Secret, a volume and a folder from each name.
+// mountedCertificates names the certificates in each pod. The chart derives a Secret, a volume and a directory from
+// each name.
 func (o Options) mountedCertificates() []string {
 	switch o.TLS {
 	case TLSOff:
@@ -155,7 +159,7 @@ func (o Options) certificateSecret(name string) string { return o.Release + "-" 
 func (o Options) bootstrapSecret() string              { return o.Release + "-bootstrap-user" }
 func certificateDir(name string) string                { return "/etc/tls/certs/" + name }
 
-// HookScript takes the place of each script of a lifecycle hook.
+// HookScript is the placeholder content of each lifecycle hook's script.
 const HookScript = "# The lab's simulator does the work of this hook.\n"
 
 func (s *Simulator) secrets() (secrets []runtime.Object) {

@@ -10,12 +10,13 @@ import (
 const (
 	configDir     = "/etc/redpanda"
 	baseConfigDir = "/tmp/base-config"
-	// ConfigFile is what the init containers leave for the broker.
+	// ConfigFile is the broker's configuration file, which the init containers write.
 	ConfigFile = configDir + "/redpanda.yaml"
 )
 
-// configuratorScript is the script that adds a pod's advertised addresses to the base configuration. Its arrays
-// have one entry for each replica that the values count, so a further pod passes rpk an empty string.
+// configuratorScript returns the script that adds a pod's advertised addresses to the base configuration. The script's
+// arrays have one entry for each replica in the chart's values, so a pod with a higher ordinal passes an empty string
+// to rpk.
 func (o Options) configuratorScript() string {
 	lines := []string{
 		"set -xe", "SERVICE_NAME=$1", "KUBERNETES_NODE_NAME=$2", "POD_ORDINAL=${SERVICE_NAME##*-}", "",
@@ -73,7 +74,7 @@ func (o Options) baseConfig() map[string]string {
 	}
 }
 
-// outsideRpkProfile is rpk's profile for a client outside the Kubernetes cluster.
+// outsideRpkProfile returns rpk's profile for a client outside the Kubernetes cluster.
 func (o Options) outsideRpkProfile() string {
 	client := func(list string, a api) object {
 		return object{list: o.addresses(o.outsideHost, o.advertisedPort(a)), "tls": object{"ca_file": "ca.crt"}}
@@ -88,7 +89,7 @@ func (o Options) addresses(host func(pod string) string, port int32) (addresses 
 	return addresses
 }
 
-// ToYAML encodes plain data.
+// ToYAML encodes a configuration as YAML. It panics if the value cannot be encoded.
 func ToYAML(value map[string]any) string {
 	content, err := yaml.Marshal(value)
 	if err != nil {

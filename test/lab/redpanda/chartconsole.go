@@ -12,10 +12,12 @@ import (
 	"github.com/decant/decant/test/lab/spec"
 )
 
-// ConfigurationCommand begins the command of the chart's Job, which succeeds at once in the lab.
+// ConfigurationCommand is the start of the command of the chart's post-install Job. In the lab, that Job succeeds at
+// once.
 const ConfigurationCommand = "/redpanda-operator sync-cluster-config"
 
-// ConsoleAndJob are the rest of what the chart installs by default: Console, and a Job whose finished pod stays on its node.
+// ConsoleAndJob returns the rest of what the chart installs by default: Redpanda Console, and the post-install Job,
+// whose finished pod stays on its node.
 func (s *Simulator) ConsoleAndJob() []runtime.Object {
 	return append(s.options.console(), s.options.configurationJob())
 }

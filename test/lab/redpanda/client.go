@@ -23,7 +23,7 @@ func (s *Simulator) Client() *http.Client {
 	return &http.Client{Transport: &http.Transport{
 		DialContext:       s.dialPod,
 		TLSClientConfig:   s.clientTLS(),
-		DisableKeepAlives: true, // brokers come and go under the same names
+		DisableKeepAlives: true, // a restarted broker has the same name but a new listener
 	}}
 }
 

@@ -1,7 +1,8 @@
-// Package redpanda simulates a Redpanda cluster as the official Helm chart installs it. It
-// serves the Admin API of package model on each pod's address, and lets the model's time pass.
+// Package redpanda simulates a Redpanda cluster as the official Helm chart installs it. It renders the chart's
+// Kubernetes objects, serves the Admin API of package model on each pod's address, and drives the model with a real
+// clock.
 //
-// # Wiring it in
+// # Usage
 //
 //	sim, err := redpanda.New(redpanda.Options{MoveTime: 5 * time.Second})
 //	defer sim.Close()
@@ -15,24 +16,21 @@
 //	broker.Stop(ctx) // the pod is deleted; ctx carries the grace period
 //	broker.Kill()    // the machine dies
 //
-// The lab's kubelet does that through [Simulator.Images], after it has run the pod's init containers.
+// The lab's kubelet makes these calls through [Simulator.Images], after it has run the pod's init containers.
 //
-// DataDir is the folder behind the pod's volume [DataVolumeName]. The folder
-// decides who the broker is, so kill a broker before erasing it. The cluster
-// forms once all the initial pods have started, and [Simulator.Healthy] then
-// turns true.
+// DataDir is the directory behind the pod's volume [DataVolumeName]. It stores the broker's identity, so kill a broker
+// before erasing its directory. The cluster forms once all the initial pods have started, and [Simulator.Healthy] then
+// becomes true.
 //
-// An auditor reads the ground truth from [Simulator.Members], [ReadIdentity],
-// [Simulator.ReplicasOn], [Simulator.RaftGroups], [Simulator.PartitionsWithoutMajority],
-// [Simulator.BytesStored], [Simulator.BytesMoved] and [Simulator.Clusters].
-// Tests inject faults with [Simulator.Intercept] and the setters.
+// An auditor reads the ground truth with [ReadIdentity] and the methods in groundtruth.go, such as
+// [Simulator.Members] and [Simulator.RaftGroups]. Tests inject faults with [Simulator.Intercept] and the methods in
+// controls.go.
 //
 // Everything exported is safe for concurrent use.
 //
 // # Time
 //
-// Redpanda's periods are counted in simulated seconds of [Options.Second]
-// each. That shortens them but keeps their effects: only the controller sees a
-// write at once, health reports are cached, and an emptied broker stays a
-// member a little longer.
+// Redpanda's timers count simulated seconds, each of which takes [Options.SimulatedSecond] of real time. That shortens
+// the delays but keeps their effects: only the controller sees a write at once, health reports are cached, and a
+// decommissioned broker stays a member for a moment after it has become empty.
 package redpanda

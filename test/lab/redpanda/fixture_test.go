@@ -41,7 +41,8 @@ func (f *fixture) startOnEmptyDisk(ordinal int) {
 	f.restart(ordinal)
 }
 
-// restart picks a random address, and another if a concurrent run has it.
+// restart starts a broker on its existing disk. It picks a random loopback address, and retries if a concurrent test is
+// using that address.
 func (f *fixture) restart(ordinal int) {
 	f.t.Helper()
 	for {
@@ -65,7 +66,7 @@ type reply struct {
 	body   string
 }
 
-// request takes "METHOD path" and an optional body after a further space.
+// request builds a request to a broker. The line has the form "METHOD PATH" or "METHOD PATH BODY".
 func (f *fixture) request(ordinal int, line string) *http.Request {
 	method, rest, _ := strings.Cut(line, " ")
 	path, body, _ := strings.Cut(rest, " ")

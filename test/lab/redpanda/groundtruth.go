@@ -2,43 +2,43 @@ package redpanda
 
 import "github.com/decant/decant/test/lab/redpanda/model"
 
-// The ground truth is the model's, and no interceptor can bend it.
+// This file exposes the model's ground truth, which interceptors cannot affect.
 
 // Member is a broker that the cluster has not removed.
 type Member = model.Member
 
-// ClusterUUIDs is [model.Model.Clusters].
+// ClusterUUIDs returns the UUID of every cluster that has been formed, starting with the original.
 func (s *Simulator) ClusterUUIDs() []string { return locked(s, s.model.ClusterUUIDs) }
 
-// Members is [model.Model.Members].
+// Members returns the current members in order of id, including dead ones.
 func (s *Simulator) Members() []Member { return locked(s, s.model.Members) }
 
-// Healthy is [model.Model.Healthy].
+// Healthy reports whether the cluster has formed, every member is in sync, and the health reports agree.
 func (s *Simulator) Healthy() bool { return locked(s, s.model.Healthy) }
 
-// ReplicasOn is [model.Model.ReplicasOn].
+// ReplicasOn names the partitions that are assigned to a broker or moving off it.
 func (s *Simulator) ReplicasOn(id int) []string {
 	return locked(s, func() []string { return s.model.ReplicasOn(id) })
 }
 
-// MovesInFlight is [model.Model.MovesInFlight].
+// MovesInFlight names the partitions that are being moved.
 func (s *Simulator) MovesInFlight() []string { return locked(s, s.model.MovesInFlight) }
 
-// PartitionsWithoutMajority is [model.Model.PartitionsWithoutMajority].
+// PartitionsWithoutMajority names the partitions of which at most half the voters are online.
 func (s *Simulator) PartitionsWithoutMajority() []string {
 	return locked(s, s.model.PartitionsWithoutMajority)
 }
 
-// RaftGroups is [model.Model.RaftGroups].
+// RaftGroups describes the replicas of every partition.
 func (s *Simulator) RaftGroups() []model.RaftGroup { return locked(s, s.model.RaftGroups) }
 
-// BytesStored is [model.Model.BytesStored].
+// BytesStored returns the size of all partitions, counting every replica.
 func (s *Simulator) BytesStored() int64 { return locked(s, s.model.BytesStored) }
 
-// BytesMoved is [model.Model.BytesMoved].
+// BytesMoved returns the bytes copied so far, including by moves that were cancelled.
 func (s *Simulator) BytesMoved() int64 { return locked(s, s.model.BytesMoved) }
 
-// BrokerID is the id under which the broker in a pod runs. A broker that the cluster has removed still has it.
+// BrokerID returns the id of the broker that is running in a pod, even if the cluster has removed that broker.
 func (s *Simulator) BrokerID(pod string) (id int, running bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,11 +13,10 @@ import (
 
 const identityFile = "identity.json"
 
-// Identity is who a data folder makes a broker.
+// Identity is the broker identity that is stored in a data directory.
 type Identity = model.Identity
 
-// ReadIdentity returns the identity in a data folder, or nil if the folder is
-// blank or gone.
+// ReadIdentity returns the identity in a data directory, or nil if the directory is empty or does not exist.
 func ReadIdentity(dataDir string) (*Identity, error) {
 	path := filepath.Join(dataDir, identityFile)
 	content, err := os.ReadFile(path)
@@ -34,14 +33,15 @@ func ReadIdentity(dataDir string) (*Identity, error) {
 	return &identity, nil
 }
 
-// dataDirVolume is the volume under a broker's disk. Its methods run under the simulator's lock.
+// dataDirVolume implements [model.Volume] with a pod's data directory. Its methods run under the simulator's lock.
 type dataDirVolume struct {
 	sim  *Simulator
 	pod  Pod
 	disk *model.Disk
 }
 
-// diskFor finds the disk that a pod's folder holds. Only its identity is in the folder, and the rest stays in memory.
+// diskFor returns the model's disk for a pod's data directory. The directory stores only the identity, and the rest of
+// the disk's state stays in memory.
 func (s *Simulator) diskFor(pod Pod, identity *Identity) *model.Disk {
 	disk := &model.Disk{Identity: identity}
 	if identity != nil && s.disks[*identity] != nil {
@@ -58,10 +58,11 @@ func (f dataDirVolume) Bytes() int64 {
 	return f.sim.options.DiskBytes
 }
 
-// Intact is always true, since the lab kills a broker before it erases the folder, and the auditor judges that.
+// Intact is always true, because the lab kills a broker before it erases the broker's directory. The auditor checks
+// whether erasing it was safe.
 func (dataDirVolume) Intact() bool { return true }
 
-// WriteIdentity goes through a rename, so that an auditor never reads half a file.
+// WriteIdentity writes a temporary file and renames it, so that the auditor never reads a partial file.
 func (f dataDirVolume) WriteIdentity(identity Identity) error {
 	content, err := json.Marshal(identity)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// Images returns the fake of Redpanda's image. With racks, a broker's rack is its node's zone.
+// Images returns the fake of Redpanda's container image. If racks is true, a broker's rack is its node's zone.
 func (s *Simulator) Images(racks bool) image.Fakes {
 	return image.Fakes{"redpanda": {
 		Files: map[string]string{image.BinDir + "/rpk": fakeRpkScript},
@@ -33,7 +33,8 @@ func (s *Simulator) Images(racks bool) image.Fakes {
 	}}
 }
 
-// readListeners fails for an advertised listener that has no port, as Redpanda's check of its configuration does.
+// readListeners reads the Kafka listeners from the container's redpanda.yaml into pod. Like Redpanda's own validation,
+// it fails if an advertised listener has no port.
 func (s *Simulator) readListeners(bundle *image.Bundle, pod *Pod) error {
 	var config struct {
 		Redpanda struct {
@@ -58,10 +59,11 @@ func (s *Simulator) readListeners(bundle *image.Bundle, pod *Pod) error {
 	return err
 }
 
-// HealthProbe, in a readiness probe, makes a pod ready only while the whole cluster is healthy. Otherwise the chart's sidecar decides.
+// HealthProbe is a command for a readiness probe. A pod whose probe contains it is ready only while the whole cluster
+// is healthy. Any other pod follows the rules of the chart's sidecar.
 const HealthProbe = "rpk cluster health"
 
-// container is a simulated broker, which never ends by itself.
+// container is a simulated broker as the kubelet sees it. It never exits by itself.
 type container struct {
 	*Broker
 	readyOnlyIfHealthy bool

@@ -56,7 +56,7 @@ func TestAPodStartsOnlyIfTheConfiguratorHasItsAddresses(t *testing.T) {
 	}
 }
 
-// repeatEntries gives each of the arrays one more entry like its first.
+// repeatEntries extends each of the named arrays in a configurator script by repeating its first entry.
 func repeatEntries(script []byte, arrays []string) []byte {
 	lines := strings.Split(string(script), "\n")
 	for _, array := range arrays {

@@ -13,9 +13,9 @@ import (
 	"github.com/decant/decant/test/lab/redpanda/model"
 )
 
-// An Interceptor sees each request to any broker first. It may answer itself,
-// call next, or call next with a writer of its own and so replace the reply.
-// It runs without the simulator's lock, so it may block and use the controls.
+// An Interceptor receives each request to any broker before the broker does. It may respond itself, call next, or call
+// next with its own writer in order to replace the reply. It runs without the simulator's lock, so it may block and
+// call the Simulator's methods.
 type Interceptor func(pod string, w http.ResponseWriter, r *http.Request, next http.Handler)
 
 // Intercept installs an interceptor in front of those installed earlier, until
@@ -36,23 +36,21 @@ func WriteError(w http.ResponseWriter, status int, message string) {
 	writeReply(w, model.ErrorReply(status, message))
 }
 
-// LoseReply lets a request take effect and then cuts the connection. It does
-// not return.
+// LoseReply lets a request take effect, and then drops the connection without a reply. It does not return.
 func LoseReply(r *http.Request, next http.Handler) {
 	next.ServeHTTP(httptest.NewRecorder(), r)
 	panic(http.ErrAbortHandler)
 }
 
-// Hang leaves a request unanswered until the client gives up or the broker
-// ends. It does not return.
+// Hang leaves a request unanswered until the client gives up or the broker exits. It does not return.
 func Hang(r *http.Request) {
-	// The server notices that a client has left only once the body is read.
+	// The server notices that a client has disconnected only after the body has been read.
 	_, _ = io.Copy(io.Discard, r.Body)
 	<-r.Context().Done()
 	panic(http.ErrAbortHandler)
 }
 
-// Redirect answers with the 307 that Redpanda sends in a leadership race.
+// Redirect responds with the 307 that Redpanda sends while leadership is changing.
 func Redirect(w http.ResponseWriter, r *http.Request, toPod string) { redirect(w, r, PodHost(toPod)) }
 
 func redirect(w http.ResponseWriter, r *http.Request, host string) {
@@ -75,29 +73,29 @@ func redirect(w http.ResponseWriter, r *http.Request, host string) {
 	w.WriteHeader(http.StatusTemporaryRedirect)
 }
 
-// Write is a request, other than a read, that a broker received.
+// Write is a request with a method other than GET or HEAD that a broker received.
 type Write struct {
 	Pod     string
 	Method  string
 	Path    string
-	Status  int  // as sent to the client; 0 if no reply was
-	Applied bool // the broker itself answered 200, whatever the client was told
+	Status  int  // the status sent to the client, or 0 if no reply was sent
+	Applied bool // the broker responded with 200, even if an interceptor replaced that reply
 }
 
-// Writes returns the writes so far, in order of completion. The chart's hooks
-// do not go through HTTP, so every entry is a client's.
+// Writes returns the writes so far, in order of completion. The chart's lifecycle hooks do not go through HTTP, so
+// every entry comes from a client.
 func (s *Simulator) Writes() []Write {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.writes)
 }
 
-// withInterceptors puts the interceptors and the log of writes in front of the API.
+// withInterceptors wraps the API with the interceptors, and logs each write.
 func (b *Broker) withInterceptors(api http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		sent, handled := &statusRecorder{ResponseWriter: w}, &statusRecorder{}
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
-			// Deferred, because a lost reply leaves by a panic.
+			// The write is logged in a deferred call, because LoseReply exits by panicking.
 			defer func() {
 				b.sim.logWrite(Write{
 					Pod: b.pod.Name, Method: r.Method, Path: r.URL.Path,

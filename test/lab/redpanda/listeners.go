@@ -18,7 +18,8 @@ type Listener = model.Listener
 // outsideListener is the name of the listener on which outside clients arrive.
 const outsideListener = "default"
 
-// openKafkaListeners opens the Kafka ports. They speak no Kafka protocol: each says which pod and listener it is, and hangs up.
+// openKafkaListeners opens the Kafka ports. They do not speak the Kafka protocol: each one writes the names of its pod
+// and listener, and closes the connection.
 func (b *Broker) openKafkaListeners() error {
 	for _, bound := range b.pod.KafkaAPI {
 		listener, err := net.Listen("tcp", net.JoinHostPort(b.pod.IP, strconv.Itoa(bound.Port)))
@@ -29,7 +30,7 @@ func (b *Broker) openKafkaListeners() error {
 		b.kafkaListeners = append(b.kafkaListeners, listener)
 		go func() {
 			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				_, _ = io.WriteString(conn, greeting(b.pod.Name, bound.Name)) // the client notices
+				_, _ = io.WriteString(conn, greeting(b.pod.Name, bound.Name)) // the client detects a missing greeting
 				_ = conn.Close()
 			}
 		}()
@@ -45,7 +46,8 @@ func (b *Broker) closeKafkaListeners() {
 
 func greeting(pod, listener string) string { return "listener " + listener + " of " + pod }
 
-// CheckOutsideAddress succeeds if the address that outside clients are given for a broker leads to that very broker.
+// CheckOutsideAddress returns an error unless the address that a broker advertises to outside clients leads to that
+// same broker.
 func (s *Simulator) CheckOutsideAddress(ctx context.Context, id int, dial func(ctx context.Context, network, address string) (net.Conn, error)) error {
 	members := s.Members()
 	index := slices.IndexFunc(members, func(member Member) bool { return member.ID == id && member.Alive })
@@ -70,8 +72,8 @@ func (s *Simulator) CheckOutsideAddress(ctx context.Context, id int, dial func(c
 	return nil
 }
 
-// advertisedListenerFor is what Redpanda's metadata says of a broker to a client of the given listener. If the
-// broker has none of that name, Redpanda takes one with the same port, or else the first.
+// advertisedListenerFor returns the listener that Redpanda's metadata reports to a client of the named listener. If the
+// broker has no listener of that name, Redpanda falls back to one with the same port, or else to the first.
 func advertisedListenerFor(advertised []Listener, name string, port int) Listener {
 	index := slices.IndexFunc(advertised, func(l Listener) bool { return l.Name == name })
 	if index < 0 {

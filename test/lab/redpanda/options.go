@@ -12,10 +12,10 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// Names and places that follow from the chart and the release name.
+// The names, ports and paths of the chart's default installation.
 const (
 	Namespace      = "streaming"
-	Release        = "broker" // by default; also the name of the StatefulSet and the Service
+	Release        = "broker" // the default release name, which also names the StatefulSet and the Service
 	AdminPort      = 9644
 	DataVolumeName = "datadir"
 	DataPath       = "/var/lib/redpanda/data"
@@ -23,7 +23,7 @@ const (
 	rpcPort = model.RPCPort
 )
 
-// The users that exist when authentication is on. Both have [Simulator.Password].
+// The users that exist when authentication is on. The password of both is [Simulator.Password].
 const (
 	Superuser    = model.Superuser
 	OrdinaryUser = model.OrdinaryUser
@@ -35,18 +35,18 @@ type object = map[string]any
 // PodName returns the name of the StatefulSet's pod with the given ordinal, under the default release name.
 func PodName(ordinal int) string { return statefulset.PodName(Release, ordinal) }
 
-// PodHost returns a pod's DNS name as Redpanda advertises it, with a trailing dot.
-// It holds for the default namespace and release name.
+// PodHost returns a pod's DNS name as Redpanda advertises it, with a trailing dot. It assumes the default namespace and
+// release name.
 func PodHost(pod string) string { return Options{Namespace: Namespace, Release: Release}.podHost(pod) }
 
 func (o Options) podHost(pod string) string {
 	return pod + "." + o.Release + "." + o.Namespace + ".svc.cluster.local."
 }
 
-// Version selects the shape of the Admin API's replies.
+// Version selects the Redpanda release whose Admin API the simulator imitates.
 type Version = model.Version
 
-// The versions.
+// The Redpanda releases that the simulator can imitate.
 const (
 	Version23_2 = model.Version23_2
 	Version24_3 = model.Version24_3
@@ -71,7 +71,8 @@ const (
 	DataOnHostPath
 )
 
-// Topic describes a topic to create. By default it is in the namespace "kafka", with one partition and Options.ReplicationFactor.
+// Topic describes a topic to create. By default it is in the namespace "kafka", has one partition, and uses
+// Options.ReplicationFactor.
 type Topic = model.Topic
 
 // Options describes an installation. The zero value is the chart's default.
@@ -81,29 +82,28 @@ type Options struct {
 	Brokers           int         // initial pods; default 3
 	IDs               map[int]int // broker id by pod ordinal, where the two differ
 	ReplicationFactor int         // default 3, or Brokers if that is less
-	Topics            []Topic     // nil means about 200 MiB a copy, internal topics included
+	Topics            []Topic     // default: about 200 MiB before replication, including internal topics
 	DiskBytes         int64       // default 20 GiB
 
 	MoveTime        time.Duration // about how long a broker takes to empty; default 5s
-	SimulatedSecond time.Duration // the length of a simulated second; default 20ms
+	SimulatedSecond time.Duration // the real time that one simulated second takes; default 20ms
 
 	Version     Version
 	TLS         TLSMode
 	SASL        bool // creates the bootstrap user, but leaves the Admin API open
 	RequireAuth bool // sets admin_api_require_auth; implies SASL
 
-	// OldHooks gives the hooks of charts before July 2026: preStop does not
-	// give up on a removed broker, and postStart leaves a ghost in maintenance.
+	// OldHooks selects the lifecycle hooks of charts from before July 2026. See [model.Options].
 	OldHooks bool
 
-	// LoadBalancerDomain gives each initial pod a load balancer, and a name in this domain
-	// through external-dns. Without it, brokers advertise their bare pod names and a node port.
+	// LoadBalancerDomain, if set, gives each initial pod a load balancer, which external-dns names in this domain.
+	// Without it, brokers advertise their bare pod names and a node port.
 	LoadBalancerDomain string
 
 	StorageClass   string // empty means the default class
 	DataVolume     DataVolume
 	HostPath       string // for DataOnHostPath; default /mnt/redpanda
-	TieredCachePVC bool   // adds the claim template tiered-storage-dir
+	TieredCachePVC bool   // adds the PVC template tiered-storage-dir
 }
 
 const (
@@ -166,7 +166,7 @@ func (o Options) modelOptions() model.Options {
 	return options
 }
 
-// SeedServers is the setting seed_servers, which lists the initial pods.
+// SeedServers returns the value of the seed_servers setting, which lists the initial pods.
 func (o Options) SeedServers() []any { return o.modelOptions().SeedServers(o.initialPods()) }
 
 func (o Options) initialPods() []string {

@@ -15,7 +15,8 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// fakeRpkScript notes each `config set`, which the lab applies when the script has ended. It knows no other command but `tune`.
+// fakeRpkScript replaces rpk in the init containers. It records each `config set` in a file, and runInitScript applies
+// those changes afterwards. The only other command that it accepts is `tune`.
 const fakeRpkScript = `#!/bin/sh
 case "$#: $1 $2 $3 $5" in
   "3: redpanda tune all ") ;;
@@ -26,15 +27,15 @@ esac
 
 var settingPath = regexp.MustCompile(`^(\w+)\.(\w+)(?:\[(\d+)\])?$`)
 
-// runInitScript is an init container of Redpanda's image.
+// runInitScript runs an init container of Redpanda's image, and then applies the changes that it made with rpk.
 func runInitScript(ctx context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 	if err := bundle.RunShell(ctx); err != nil {
 		return bundle.Fail(err), nil
 	}
-	changes, _ := bundle.ReadFile("rpk-changes") // a script may make none
+	changes, _ := bundle.ReadFile("rpk-changes") // the file is missing if the script changed nothing
 	for change := range slices.Chunk(strings.Split(changes, "\x00"), 3) {
 		if len(change) < 3 {
-			break // what follows the last separator
+			break // the empty string after the last separator
 		}
 		if err := setInFile(bundle.HostPath(change[0]), change[1], change[2]); err != nil {
 			return bundle.Fail(fmt.Errorf("rpk is unable to set %s: %w", change[1], err)), nil
@@ -58,8 +59,8 @@ func setInFile(file, path, value string) error {
 	return os.WriteFile(file, []byte(ToYAML(config)), 0o600)
 }
 
-// setValue takes SECTION.KEY, or SECTION.KEY[INDEX] for a list of listeners. As with rpk, an index may
-// extend the list by one, and an empty value then leaves a listener with an empty address and no port.
+// setValue sets the value at SECTION.KEY, or at SECTION.KEY[INDEX] in a list of listeners. As with rpk, an index may
+// extend the list by one entry, and an empty value then adds a listener with no address and no port.
 func setValue(config object, path, value string) error {
 	match := settingPath.FindStringSubmatch(path)
 	if match == nil || config == nil {
@@ -75,7 +76,7 @@ func setValue(config object, path, value string) error {
 		return nil
 	}
 	list, _ := section[match[2]].([]any)
-	index, _ := strconv.Atoi(match[3]) // the pattern lets only digits through
+	index, _ := strconv.Atoi(match[3]) // the pattern matches only digits
 	if index > len(list) {
 		return fmt.Errorf("index %d is out of bounds for a list of %d", index, len(list))
 	}

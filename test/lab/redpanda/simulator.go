@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/test/lab/redpanda/model"
 )
 
-// Simulator is one installation of the chart: the model, with a clock, sockets and folders.
+// Simulator is one installation of the chart. It connects the model to a real clock, sockets and data directories.
 type Simulator struct {
 	options      Options
 	certificates certificates
@@ -20,12 +20,12 @@ type Simulator struct {
 	stopClock    context.CancelFunc
 	clock        sync.WaitGroup
 
-	// mu guards the fields below, and all that changes in the model.
+	// mu guards the fields below, including every call to the model.
 	mu           sync.Mutex
 	model        *model.Model
 	closed       bool
 	brokers      map[string]*Broker       // running, by pod name
-	disks        map[Identity]*model.Disk // those that are not blank
+	disks        map[Identity]*model.Disk // the disks that have an identity
 	diskBytes    map[string]int64         // by pod name
 	interceptors []*Interceptor
 	writes       []Write
@@ -77,8 +77,8 @@ func (s *Simulator) Close() {
 	}
 }
 
-// runClock plays one simulated second at each tick. Bytes move by the real time
-// elapsed, so that MoveTime holds on a machine busy enough to drop ticks.
+// runClock advances the model by one simulated second at each tick. Data is copied for the real time that has elapsed,
+// so that MoveTime stays accurate on a machine that is busy enough to drop ticks.
 func (s *Simulator) runClock(ctx context.Context) {
 	ticker := time.NewTicker(s.options.SimulatedSecond)
 	defer ticker.Stop()
@@ -88,7 +88,7 @@ func (s *Simulator) runClock(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			now := time.Now() // on a busy machine a tick's own time can be earlier than the last one's
+			now := time.Now() // not the tick's timestamp, which can go backwards on a busy machine
 			s.withLock(func() { s.model.Step(time.Second, now.Sub(previous)) })
 			previous = now
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/test/lab/spec"
 )
 
-// OperatorImage holds the operator, and the programs of the pods' other containers.
+// OperatorImage is the image of the operator. The pods' sidecar and bootstrap containers use it too.
 const OperatorImage = "docker.redpanda.com/redpandadata/redpanda-operator:v26.2.1"
 
 const (
@@ -36,7 +36,7 @@ func unprivileged() *corev1.SecurityContext {
 	return &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), RunAsNonRoot: new(true)}
 }
 
-// Image is that of the broker's container.
+// Image returns the image of the broker's container.
 func (o Options) Image() string {
 	return "docker.redpanda.com/redpandadata/redpanda:" + o.Version.String()
 }
@@ -203,7 +203,7 @@ func (o Options) rpkEnvironment() []corev1.EnvVar {
 	return []corev1.EnvVar{spec.EnvFromSecret("RPK_PASS", o.bootstrapSecret(), "password"), spec.EnvValue("RPK_USER", Superuser), spec.EnvValue("RPK_SASL_MECHANISM", "SCRAM-SHA-256")}
 }
 
-// secretVolumes hold the users and the certificates, which nearly every container mounts.
+// secretVolumes returns the volumes with the users and the certificates, which nearly every container mounts.
 func (o Options) secretVolumes() (volumes []corev1.Volume, mounts []corev1.VolumeMount) {
 	add := func(volume corev1.Volume, path string) {
 		volumes, mounts = append(volumes, volume), append(mounts, spec.Mount(volume.Name, path))
@@ -230,7 +230,7 @@ func (o Options) dataVolume() corev1.Volume {
 	case DataOnHostPath:
 		volume.HostPath = &corev1.HostPathVolumeSource{Path: o.HostPath}
 	default:
-		// No claim has this name: each pod gets its own from the template.
+		// No PVC has this name. The StatefulSet's template gives each pod its own PVC instead.
 		volume.PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: DataVolumeName}
 	}
 	return volume

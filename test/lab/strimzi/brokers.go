@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// The steps of a reconciliation that talk to Kafka.
+// This file has the reconciliation steps that call Kafka.
 
-// checkScaleDown calls off every scale-down if a broker that would go has replicas. That
-// is for this reconciliation only: the pool's spec stays as it is, and the next one tries again.
-// It knows only the pools that exist, so nothing keeps the brokers of a pool that is deleted.
+// checkScaleDown cancels the scale-down of every pool if any broker that would be removed still has replicas. It does
+// not change a pool's spec, so the next reconciliation tries again. It sees only the pools that exist, so it does not
+// protect the brokers of a deleted pool.
 func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
 	var removedIDs []int
 	for _, pool := range pools {
@@ -47,9 +47,11 @@ func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
 	return nil
 }
 
-// unregisterRemovedBrokers drops every broker that is in no pool, whether or not it has stopped. A failure does not end the reconciliation.
+// unregisterRemovedBrokers unregisters every broker that is in no pool, whether or not the broker has stopped. A
+// failure is logged, and does not end the reconciliation.
 func (o *Operator) unregisterRemovedBrokers(ctx context.Context, pools []nodePool) error {
-	// The real operator first spends seconds on checking each pod for a restart, in which an empty broker usually stops.
+	// The real operator first spends a few seconds checking whether each pod needs a restart. An empty broker usually
+	// stops in that time.
 	_ = wait.PollUntilContextTimeout(ctx, pollInterval, rollingCheckTime, true, func(context.Context) (bool, error) { return len(o.clusterPods()) <= len(podNames(pools)), nil })
 	describe := kmsg.NewPtrDescribeClusterRequest()
 	describe.IncludeFencedBrokers = true

@@ -14,14 +14,15 @@ import (
 	"github.com/decant/decant/test/lab/spec"
 )
 
-// The file and the references of a pod's configuration, which the image resolves.
+// A pod's configuration file, its rack file, and the reference to the rack that the image resolves.
 const (
 	ConfigFile = configDir + "server.config"
 	RackFile   = rackDir + "/rack.id"
 	RackValue  = "${strimzidir:" + rackDir + ":rack.id}"
 )
 
-// createConfigurations makes the Services, and the ConfigMap and Secret of each pod. Outside the example, the lab configures the pods itself.
+// createConfigurations creates the Services, and each pod's ConfigMap and Secret. It does so only for the example
+// cluster, because package kafka configures the default cluster's pods directly.
 func (o *Operator) createConfigurations(ctx context.Context, pools []nodePool) error {
 	if len(pools) == 0 || !o.Example {
 		return nil
@@ -57,7 +58,8 @@ func (o *Operator) services(pool nodePool) []runtime.Object {
 	}
 }
 
-// serverConfig has a static quorum, and asks for a client certificate on the operator's two listeners.
+// serverConfig returns a node's server.config. The quorum is static, and the control plane and replication listeners
+// require a client certificate.
 func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string {
 	var voters, logDirs, listeners, protocols []string
 	for _, other := range pools {

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// EvictionWebhook registers a webhook on evictions in the way that Drain Cleaner's installation does.
+// EvictionWebhook returns a webhook configuration for evictions, like the one that Drain Cleaner installs.
 func EvictionWebhook(name, url string, authority []byte) *registrationv1.ValidatingWebhookConfiguration {
 	return &registrationv1.ValidatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -30,7 +30,8 @@ func EvictionWebhook(name, url string, authority []byte) *registrationv1.Validat
 	}
 }
 
-// AdmissionFunc serves a webhook whose verdict is a denial, or nil to allow.
+// AdmissionFunc is an http.Handler for a validating webhook. The function returns a denial, or nil to allow the
+// request.
 type AdmissionFunc func(context.Context, *admissionv1.AdmissionRequest) (denial *metav1.Status, err error)
 
 func (admit AdmissionFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -45,10 +46,12 @@ func (admit AdmissionFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	review.Request, review.Response = nil, &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: denial == nil, Result: denial}
-	_ = json.NewEncoder(w).Encode(review) // the API server has its failure policy
+	_ = json.NewEncoder(w).Encode(review) // if this fails, the API server applies the webhook's failure policy
 }
 
-// ReviewEviction is Drain Cleaner's Admission. It knows of a dry run only from the review, and not from the eviction's options.
+// ReviewEviction is Drain Cleaner's AdmissionFunc. It denies the eviction of a Kafka pod, and annotates the pod for a
+// restart by the operator. Like Drain Cleaner, it detects a dry run only from the admission request, and ignores the
+// eviction's own DryRun option.
 func (o *Operator) ReviewEviction(ctx context.Context, request *admissionv1.AdmissionRequest) (*metav1.Status, error) {
 	var eviction policyv1.Eviction
 	if err := json.Unmarshal(request.Object.Raw, &eviction); err != nil {

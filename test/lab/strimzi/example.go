@@ -43,7 +43,8 @@ func (o *Operator) installExample(ctx context.Context) error {
 	return errors.Join(clusterErr, poolErr)
 }
 
-// EntityOperator is the example's client of Kafka. It has many of the brokers' labels, and runs nothing.
+// EntityOperator returns the example's Entity Operator, a Kafka client that shares many labels with the brokers. Its
+// containers run nothing.
 func EntityOperator() []runtime.Object {
 	name := ExampleCluster + "-entity-operator"
 	labels := clusterLabels(ExampleCluster).Merge(spec.Labels{nameLabel: name, "app.kubernetes.io/name": "entity-operator", "app.kubernetes.io/instance": ExampleCluster})

@@ -16,7 +16,8 @@ var (
 	idRange = regexp.MustCompile(`(\d+)(?:\s*-\s*(\d+))?`)
 )
 
-// assignIDs fills in each pool's desired ids. Where an annotation names no id that will do, it silently takes the lowest free or the highest used.
+// assignIDs sets each pool's desiredIDs. If a pool's annotation names no usable id, it silently adds the lowest free id
+// or removes the highest id, like the real operator.
 func assignIDs(pools []nodePool) {
 	var used []int
 	for _, pool := range pools {
@@ -41,6 +42,8 @@ func assignIDs(pools []nodePool) {
 	}
 }
 
+// firstMatchingID returns the first matching id in an annotation such as "[5, 8-6]". It returns the fallback if none
+// matches or the annotation is malformed.
 func firstMatchingID(annotation string, matches func(int) bool, fallback int) int {
 	if !idList.MatchString(annotation) {
 		return fallback

@@ -13,25 +13,26 @@ import (
 	"github.com/decant/decant/test/lab/spec"
 )
 
-// The KafkaUsers. As with a User Operator that has a prefix configured, their Secrets are not named as they are.
+// The names of the KafkaUsers. Their Secrets' names have a prefix, as when the User Operator is configured with one.
 const (
 	CertificateUser = "decant"
 	PasswordUser    = "admin"
 	secretPrefix    = "user-"
 )
 
-// BrokerIDRange is the broker pool's own next-node-ids.
+// BrokerIDRange is the broker pool's original next-node-ids annotation.
 const BrokerIDRange = "[0-99]"
 
-// Installation is the cluster that the resources declare.
+// Installation describes the cluster that the custom resources declare.
 type Installation struct {
 	Brokers, Controllers, FirstControllerID int
-	// The ports of the listeners that are declared, and of the two that are the operator's own.
+	// The first two ports belong to listeners in the Kafka resource, and the last two to Strimzi's built-in listeners.
 	MutualTLSPort, SCRAMPort, ReplicationPort, ControlPlanePort int32
-	// Authority signs the brokers' certificates and the users'.
+	// Authority signs the brokers' and the users' certificates.
 	Authority *pki.Authority
 	Password  string
-	// Example makes it Strimzi's example of nodes with both roles. Only Brokers, Racks and Authority are then given.
+	// Example selects Strimzi's example cluster, whose nodes have both roles. Set only Brokers, Racks and Authority
+	// with it.
 	Example bool
 	Racks   bool
 }
@@ -43,7 +44,7 @@ func (i Installation) clusterName() string {
 	return Cluster
 }
 
-// Install defines the kinds, and creates the cluster's resources and Secrets.
+// Install creates the CRDs, and the cluster's custom resources and Secrets.
 func (o *Operator) Install(ctx context.Context) error {
 	if err := crd.Install(ctx, o.Custom, kafkaKind, PoolKind, userKind, podSetKind); err != nil {
 		return err

@@ -55,7 +55,8 @@ func (p nodePool) volumes() []volume {
 	return []volume{p.Spec.Storage.volume}
 }
 
-// validate refuses what the real definition or operator would. One bad pool stops the whole cluster's reconciliation.
+// validate rejects a pool that the real CRD or operator would reject. One invalid pool stops the reconciliation of the
+// whole cluster.
 func (p nodePool) validate() error {
 	if !p.hasRole("broker") && !p.hasRole("controller") || len(p.volumes()) == 0 {
 		return fmt.Errorf("KafkaNodePool %s needs a role and a volume", p.Name)
@@ -77,7 +78,8 @@ func (v volume) name() string {
 
 func (v volume) mountPath() string { return "/var/lib/kafka/" + v.name() }
 
-// pvcs that may be deleted belong to the pool, and go with it.
+// pvcs returns the PVCs of the pool's desired nodes. A PVC with deleteClaim is owned by the pool, so it is garbage
+// collected when the pool is deleted.
 func (p nodePool) pvcs() (pvcs []*corev1.PersistentVolumeClaim) {
 	for _, id := range p.desiredIDs {
 		for _, v := range p.volumes() {
@@ -95,7 +97,8 @@ func (p nodePool) pvcs() (pvcs []*corev1.PersistentVolumeClaim) {
 	return pvcs
 }
 
-// desiredPod has no anti-affinity unless a template gives it one. The pool's template replaces the cluster's whole.
+// desiredPod returns a node's pod. It has no anti-affinity unless a template adds one. A pool's template replaces the
+// cluster's template completely.
 func (o *Operator) desiredPod(pool nodePool, id int) corev1.Pod {
 	name, template := pool.podName(id), cmp.Or(pool.Spec.Template.Pod, pool.cluster.Spec.Kafka.Template.Pod, new(podTemplate))
 	labels := pool.labels().Merge(template.Metadata.Labels).Merge(spec.Labels{
@@ -123,7 +126,7 @@ func (o *Operator) desiredPod(pool nodePool, id int) corev1.Pod {
 	}
 	if o.Example {
 		mount(spec.ConfigMapVolume("kafka-metrics-and-logging", name), configDir)
-		// The real probe asks Kafka for its state, which is RUNNING when this port opens.
+		// The real probe checks that Kafka's state is RUNNING, which it becomes when this port opens.
 		container.ReadinessProbe = spec.TCPProbe("tcp-ctrlplane")
 		if pool.hasRole("broker") {
 			container.ReadinessProbe = spec.TCPProbe("tcp-replication")
@@ -151,14 +154,15 @@ func (o *Operator) ports(pool nodePool) []corev1.ContainerPort {
 func (o *Operator) brokerPorts(cluster kafkaResource) []corev1.ContainerPort {
 	ports := []corev1.ContainerPort{spec.Port("tcp-replication", o.ReplicationPort)}
 	for _, l := range cluster.Spec.Kafka.Listeners {
-		// The two usual listeners keep the port names of Strimzi's first releases.
+		// The two standard listeners keep the port names from Strimzi's first releases.
 		name := cmp.Or(map[listener]string{{"plain", 9092, false}: "clients", {"tls", 9093, true}: "clientstls"}[l], l.Name)
 		ports = append(ports, spec.Port("tcp-"+name, l.Port))
 	}
 	return ports
 }
 
-// newPDB covers all the nodes. It cannot use maxUnavailable, which needs a controller that Kubernetes can count.
+// newPDB returns the PodDisruptionBudget that covers all the cluster's pods. It uses minAvailable, because
+// maxUnavailable requires an owner whose replicas Kubernetes can count.
 func newPDB(cluster string, nodes int) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: cluster + "-kafka"},

@@ -19,19 +19,20 @@ import (
 )
 
 const (
-	// reconcileInterval is Strimzi's default. Its operation timeout is five minutes, which no test could sit out.
+	// reconcileInterval is Strimzi's default. operationTimeout is much shorter than Strimzi's five minutes, which no
+	// test could wait for.
 	reconcileInterval = 2 * time.Minute
 	operationTimeout  = 15 * time.Second
 	rollingCheckTime  = 5 * time.Second
 	pollInterval      = 200 * time.Millisecond
 )
 
-// Operator is the Cluster Operator, with the StrimziPodSet controller and Drain Cleaner.
+// Operator fakes the Cluster Operator, including its StrimziPodSet controller, and Drain Cleaner.
 type Operator struct {
 	Installation
 	Client kubernetes.Interface
 	Custom dynamic.Interface
-	// Create passes over the objects that exist.
+	// Create creates the objects that do not exist yet.
 	Create       func(context.Context, []runtime.Object) error
 	Pods         corelisters.PodLister
 	Kafka        []kgo.Opt
@@ -42,15 +43,16 @@ type Operator struct {
 	actions Actions
 }
 
-// Actions is what the operator and Drain Cleaner have done.
+// Actions lists what the operator and Drain Cleaner have done, for tests to check.
 type Actions struct {
-	// RefusedScaleDowns are the brokers that were not scaled down because they had replicas.
+	// RefusedScaleDowns lists the ids of the brokers that were not removed because they had replicas.
 	RefusedScaleDowns []int
-	// DeniedEvictions are the pods whose evictions Drain Cleaner denied, dry runs included, and Annotated those that it marked for a restart.
+	// DeniedEvictions lists the pods whose evictions Drain Cleaner denied, including dry runs. AnnotatedPods lists the
+	// pods that it annotated for a restart.
 	DeniedEvictions, AnnotatedPods []string
 }
 
-// Actions returns the record so far.
+// Actions returns a copy of the actions so far.
 func (o *Operator) Actions() Actions {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -65,7 +67,8 @@ func recordOnce[T comparable](o *Operator, list *[]T, item T) {
 	}
 }
 
-// Run works until ctx ends. It reconciles when the Kafka or a pool changes, and on a timer: never for a pod or a claim.
+// Run runs the operator until ctx ends. It reconciles on a timer, and when the Kafka resource or a pool changes. Like
+// the real operator, it does not reconcile when a pod or a PVC changes.
 func (o *Operator) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()

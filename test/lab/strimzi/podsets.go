@@ -13,7 +13,8 @@ import (
 	"github.com/decant/decant/test/lab/crd"
 )
 
-// syncPodSets is the StrimziPodSet controller. It makes and deletes pods at once, paused or not, and knows nothing of claims.
+// syncPodSets is the StrimziPodSet controller. It creates and deletes pods at once, even while reconciliation is
+// paused, and it ignores PVCs.
 func (o *Operator) syncPodSets(ctx context.Context) error {
 	sets, err := crd.List[podSet](ctx, o.resource(podSetKind))
 	client := o.Client.CoreV1().Pods(namespace)

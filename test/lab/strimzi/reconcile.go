@@ -18,7 +18,7 @@ import (
 
 const manualRollAnnotation = "strimzi.io/manual-rolling-update"
 
-// reconcile takes its steps in the real operator's order, and like it gives up at the first that fails.
+// reconcile runs its steps in the real operator's order, and likewise stops at the first step that fails.
 func (o *Operator) reconcile(ctx context.Context) error {
 	clusters, err := crd.List[kafkaResource](ctx, o.resource(kafkaKind))
 	index := slices.IndexFunc(clusters, func(cluster kafkaResource) bool { return cluster.Name == o.clusterName() })
@@ -53,7 +53,8 @@ func (o *Operator) reconcile(ctx context.Context) error {
 	return nil
 }
 
-// restartAnnotatedPod restarts one pod at a time. All the others being ready stands in for the real operator's checks.
+// restartAnnotatedPod deletes one pod that is annotated for a manual rolling update. In place of the real operator's
+// safety checks, it requires that every pod is ready.
 func (o *Operator) restartAnnotatedPod(ctx context.Context, _ []nodePool) error {
 	pods := o.clusterPods()
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Annotations[manualRollAnnotation] == "true" })
@@ -117,7 +118,8 @@ func (o *Operator) updatePodSets(ctx context.Context, pools []nodePool) error {
 	return nil
 }
 
-// deletePodSets is for the pools that were deleted. The garbage collector does the same, even while the cluster is paused.
+// deletePodSets deletes the StrimziPodSets of deleted pools. The garbage collector does the same, even while
+// reconciliation is paused.
 func (o *Operator) deletePodSets(ctx context.Context, pools []nodePool) error {
 	sets, err := crd.List[podSet](ctx, o.resource(podSetKind))
 	for _, set := range sets {
@@ -128,7 +130,7 @@ func (o *Operator) deletePodSets(ctx context.Context, pools []nodePool) error {
 	return err
 }
 
-// awaitPods holds the next reconciliation up too.
+// awaitPods waits for every desired pod to be ready. The next reconciliation cannot start in the meantime.
 func (o *Operator) awaitPods(ctx context.Context, pools []nodePool) error {
 	return wait.PollUntilContextTimeout(ctx, pollInterval, operationTimeout, true, func(context.Context) (bool, error) {
 		return !slices.ContainsFunc(podNames(pools), func(name string) bool {
@@ -138,7 +140,8 @@ func (o *Operator) awaitPods(ctx context.Context, pools []nodePool) error {
 	})
 }
 
-// deletePVCs looks at no broker: it deletes whichever claims are not needed and say that they may go.
+// deletePVCs deletes each PVC that no desired node uses and whose annotation allows deletion. It does not check what
+// the broker stored there.
 func (o *Operator) deletePVCs(ctx context.Context, pools []nodePool) error {
 	client := o.Client.CoreV1().PersistentVolumeClaims(namespace)
 	pvcs, err := client.List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(clusterLabels(o.clusterName()))})

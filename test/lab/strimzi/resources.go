@@ -1,5 +1,5 @@
-// Package strimzi stands in for Strimzi's operators and its Drain Cleaner, on the lab's real API server.
-// It manages one Kafka resource, and has only the behaviour that bears on a node upgrade.
+// Package strimzi fakes Strimzi's operators and its Drain Cleaner, on the lab's real API server. It manages one Kafka
+// resource, and implements only the behaviour that affects a node upgrade.
 package strimzi
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// The names of the cluster and its pools, unless it is Strimzi's example.
+// The names of the default cluster and its pools. example.go has the names of Strimzi's example cluster.
 const (
 	namespace      = statefulset.Namespace
 	Cluster        = "events"
@@ -20,11 +20,11 @@ const (
 	controllerPool = "controllers"
 	BrokerSet      = Cluster + "-" + brokerPool
 	ControllerSet  = Cluster + "-" + controllerPool
-	// Service is the headless one, of brokers and controllers alike.
+	// Service is the headless Service, which brokers and controllers share.
 	Service = Cluster + "-kafka-brokers"
 )
 
-// The labels that tell the pods apart.
+// The labels that identify a pod's cluster, pool and role.
 const (
 	ClusterLabel    = "strimzi.io/cluster"
 	brokerRoleLabel = "strimzi.io/broker-role"
@@ -44,7 +44,7 @@ var (
 // fields is part of an object.
 type fields = crd.Fields
 
-// newResource returns a resource that belongs to the cluster.
+// newResource returns a custom resource that is labelled as part of the cluster.
 func (o *Operator) newResource(k crd.Kind, name string, spec fields) *unstructured.Unstructured {
 	object := k.New(name, spec)
 	object.SetLabels(map[string]string{ClusterLabel: o.clusterName()})
@@ -100,7 +100,7 @@ type nodePool struct {
 		ObservedGeneration int64 `json:"observedGeneration"`
 		NodeIDs            []int `json:"nodeIds"`
 	} `json:"status"`
-	// desiredIDs are the ids that this reconciliation gives it.
+	// desiredIDs are the node ids that the current reconciliation assigns to the pool.
 	desiredIDs []int
 	cluster    kafkaResource
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/decant/decant/test/lab/redpanda"
 )
 
-// Images adds the operator's image, whose init container gives a pod of any ordinal its advertised address.
+// Images adds the fake of the operator's image to images. Its init container computes the advertised address, so it
+// works for a pod of any ordinal.
 func Images(images image.Fakes) image.Fakes {
 	images["redpanda-operator"] = image.Fake{Init: func(_ context.Context, bundle *image.Bundle) (kubelet.Container, error) {
 		if err := configure(bundle); err != nil {

@@ -37,7 +37,7 @@ func (c cluster) meta(suffix string) metav1.ObjectMeta {
 
 func (c cluster) domain() string { return c.Name + "." + c.Namespace + services.Domain + "." }
 
-// objects are in the order of creation.
+// objects returns a Cluster's Kubernetes objects, in the order in which to create them.
 func (o *Operator) objects(c cluster) []runtime.Object {
 	pdb := statefulset.PDB("", c.selector().Selector())
 	pdb.ObjectMeta = c.meta("")

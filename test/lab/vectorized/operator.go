@@ -1,5 +1,5 @@
-// Package vectorized fakes the Redpanda operator's controller for the resource Cluster of
-// redpanda.vectorized.io. It is written from the source of operator 26.2.1.
+// Package vectorized fakes the Redpanda operator's controller for the Cluster resource of redpanda.vectorized.io. It is
+// based on the source of operator 26.2.1.
 package vectorized
 
 import (
@@ -32,15 +32,16 @@ import (
 )
 
 const (
-	// Managed, set to false on a Cluster, pauses its reconciliation. Before July 2025 the key was redpanda.vectorized.io/managed.
+	// ManagedAnnotation, set to "false" on a Cluster, pauses its reconciliation. Before July 2025 the key was
+	// redpanda.vectorized.io/managed.
 	ManagedAnnotation = "cluster.redpanda.com/managed"
-	// nodeIDKey is the annotation and the label in which the operator notes a pod's broker id.
+	// nodeIDKey is the annotation and the label in which the operator records a pod's broker id.
 	nodeIDKey = "operator.redpanda.com/node-id"
 
 	reconcileInterval = 300 * time.Millisecond
 )
 
-// Kind is Cluster, which has no subresource scale.
+// Kind is the Cluster resource, which has no scale subresource.
 var Kind = crd.Kind{Group: "redpanda.vectorized.io", Version: "v1alpha1", Name: "Cluster", Plural: "clusters"}
 
 type cluster struct {
@@ -57,21 +58,22 @@ type cluster struct {
 
 type status struct {
 	ObservedGeneration int64 `json:"observedGeneration"`
-	// CurrentReplicas are what the StatefulSet is given. They trail the spec's during a scale-down.
+	// CurrentReplicas is the replica count that the operator sets on the StatefulSet. During a scale-down it is higher
+	// than the count in the spec.
 	CurrentReplicas     int32 `json:"currentReplicas"`
 	Replicas            int32 `json:"replicas"`
 	ReadyReplicas       int32 `json:"readyReplicas"`
 	DecommissioningNode *int  `json:"decommissioningNode"`
 }
 
-// Operator runs one Cluster, whose brokers are the simulator's.
+// Operator manages one Cluster, whose brokers run in the Simulator.
 type Operator struct {
 	Simulator    *redpanda.Simulator
 	NodeSelector map[string]string
 	Client       kubernetes.Interface
 	Custom       dynamic.Interface
 	Pods         corelisters.PodLister
-	// Create passes over the objects that exist.
+	// Create creates the objects that do not exist yet.
 	Create func(context.Context, []runtime.Object) error
 	Log    *slog.Logger
 }
@@ -80,7 +82,7 @@ func (o *Operator) resources() dynamic.ResourceInterface {
 	return Kind.Client(o.Custom, o.Simulator.Options().Namespace)
 }
 
-// Install defines the kind, and creates a Cluster that has internal listeners only.
+// Install creates the CRD, and a Cluster that has only internal listeners.
 func (o *Operator) Install(ctx context.Context) error {
 	if err := crd.Install(ctx, o.Custom, Kind); err != nil {
 		return err
@@ -158,7 +160,8 @@ func (o *Operator) annotatePodsWithIDs(ctx context.Context, c cluster) (err erro
 	return err
 }
 
-// scale takes one step towards the spec's replicas. On the way down it decommissions the highest ordinal, and deletes no PVC.
+// scale takes one step towards the spec's replica count. To scale down, it decommissions the broker with the highest
+// ordinal. It deletes no PVC.
 func (o *Operator) scale(ctx context.Context, c *cluster) error {
 	status, members := &c.Status, o.Simulator.Members()
 	indexOf := func(id int) int { return slices.IndexFunc(members, func(m redpanda.Member) bool { return m.ID == id }) }
@@ -177,7 +180,7 @@ func (o *Operator) scale(ctx context.Context, c *cluster) error {
 			return o.putBrokerAction(ctx, members[index], "decommission")
 		}
 	case c.Spec.Replicas < status.CurrentReplicas:
-		// The real operator waits for good in this way for a broker that somebody else has removed.
+		// The real operator also gets stuck here permanently if something else has already removed the broker.
 		pod := statefulset.PodName(c.Name, int(status.CurrentReplicas)-1)
 		id, running := o.Simulator.BrokerID(pod)
 		if !running || indexOf(id) < 0 {

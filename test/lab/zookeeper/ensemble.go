@@ -1,4 +1,4 @@
-// Package zookeeper runs Apache ZooKeeper: each member's pod is a JVM.
+// Package zookeeper runs a real Apache ZooKeeper ensemble for the lab. Each member's pod is a JVM.
 package zookeeper
 
 import (
@@ -21,7 +21,7 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// The ensemble's shape. The member in pod zookeeper-i has id i+1.
+// The ensemble's name, size and ports. The member in pod zookeeper-i has id i+1.
 const (
 	Set        = "zookeeper"
 	Members    = 3
@@ -30,7 +30,7 @@ const (
 	peerPort, electionPort = 2888, 3888
 )
 
-// tuning fits a small machine. The jars lack the web server of ZooKeeper's admin API.
+// tuning fits ZooKeeper to a small machine. The admin server is off because the lab's jars lack its web server.
 const tuning = `forceSync=no
 preAllocSize=1024
 admin.enableServer=false
@@ -43,24 +43,24 @@ maxClientCnxns=0
 4lw.commands.whitelist=srvr,mntr,ruok
 `
 
-// LoggingConfig suits the logging library among the ZooKeeper jars.
+// LoggingConfig configures the version of log4j that comes with the ZooKeeper jars.
 const LoggingConfig = `log4j.rootLogger=INFO,out
 log4j.appender.out=org.apache.log4j.ConsoleAppender
 log4j.appender.out.layout=org.apache.log4j.PatternLayout
 log4j.appender.out.layout.ConversionPattern=%d{HH:mm:ss.SSS} %p %m (%c{1})%n
 `
 
-// Host is where an ensemble runs.
+// Host describes the machine on which an ensemble runs.
 type Host struct {
 	Tools   tools.Dir
 	Network *loopback.Network
 	Dir     string
 	Logs    string
-	// DNSRecords is the cluster's DNS, which only the pods of an installation use.
+	// DNSRecords returns the Kubernetes cluster's DNS records. Only pods that start through Launch use them.
 	DNSRecords func() map[string][]string
 }
 
-// Ensemble is one ZooKeeper ensemble. Its members start as their pods do, through StartPod.
+// Ensemble is one ZooKeeper ensemble. The kubelet starts its members, through StartPod or Launch.
 type Ensemble struct {
 	host Host
 	java string
@@ -80,7 +80,7 @@ func New(host Host) (e *Ensemble, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// The hosts file replaces DNS altogether, and the JVM looks up its own name.
+	// The hosts file replaces DNS completely, and the JVM resolves the machine's own name at startup.
 	hosts := fmt.Appendln(nil, "127.0.0.1", hostname, "localhost")
 	for _, pod := range Pods() {
 		hosts = fmt.Appendln(hosts, e.ip(pod), statefulset.PodDNSName(pod))
@@ -102,7 +102,7 @@ func Pods() (pods []string) {
 	return pods
 }
 
-// Address is where this host reaches a member's client port.
+// Address returns the address of a member's client port, as reached from the host.
 func (e *Ensemble) Address(pod string) string {
 	return net.JoinHostPort(e.ip(pod), strconv.Itoa(ClientPort))
 }
@@ -119,7 +119,7 @@ func (e *Ensemble) Objects() []runtime.Object {
 	}.Objects()
 }
 
-// StartPod is the kubelet.Runtime of the members' pods.
+// StartPod implements kubelet.Runtime for the members' pods.
 func (e *Ensemble) StartPod(_ context.Context, sandbox kubelet.Sandbox) (kubelet.Container, error) {
 	name, data := sandbox.Pod.Name, sandbox.Volumes[statefulset.DataVolume]
 	_, ordinal, ok := statefulset.ParsePodName(name)
@@ -157,7 +157,7 @@ func (e *Ensemble) command(hostsFlag, config, log string) process.Command {
 	}
 }
 
-// SendCommand sends a four-letter word to a member and returns its answer.
+// SendCommand sends a four-letter command, such as srvr, to a member and returns the response.
 func (e *Ensemble) SendCommand(ctx context.Context, pod, command string) (string, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", e.Address(pod))
 	if err != nil {
@@ -181,7 +181,7 @@ type member struct {
 	pod      string
 }
 
-// Ready is the usual charts' probe, which a member passes before it has joined.
+// Ready sends ruok, like the probes of the common charts. A member passes this probe before it has joined the quorum.
 func (m member) Ready(ctx context.Context) bool {
 	answer, err := m.ensemble.SendCommand(ctx, m.pod, "ruok")
 	return err == nil && answer == "imok"

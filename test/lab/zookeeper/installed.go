@@ -11,14 +11,15 @@ import (
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
-// Server is what an image's entry point hands to ZooKeeper, with the container's paths.
+// Server is the configuration that an image's entry point passes to ZooKeeper. Its paths are those in the container.
 type Server struct {
 	ID              string
 	DataDir, LogDir string
 	Settings        []string // the other lines of its configuration
 }
 
-// Launch runs a member in a container of an installation. It changes only the paths, the addresses to bind, and the tuning.
+// Launch runs a member in a container that a chart has defined. It changes only the paths, the bind addresses and the
+// tuning.
 func (e *Ensemble) Launch(bundle *image.Bundle, server Server) (kubelet.Container, error) {
 	data, dataErr := bundle.CreateDir(server.DataDir)
 	log, logErr := bundle.CreateDir(server.LogDir)

@@ -1,4 +1,5 @@
-// Package imagetest starts an installation's pods with no Kubernetes, for tests of their start-up rules.
+// Package imagetest starts the pods of a chart or an operator without Kubernetes, in order to test their startup
+// scripts.
 package imagetest
 
 import (
@@ -22,13 +23,13 @@ import (
 	"github.com/decant/decant/test/lab/statefulset"
 )
 
-// Pod is a pod of a StatefulSet, on blank volumes.
+// Pod is a pod of a StatefulSet, with empty volumes.
 type Pod struct {
 	kubelet.Sandbox
 	Runtime image.Runtime
 }
 
-// NewPod makes the pod of that name from the StatefulSet among the objects.
+// NewPod builds the named pod from its StatefulSet, which must be among the objects.
 func NewPod(t *testing.T, images image.Fakes, objects []runtime.Object, name string) Pod {
 	t.Helper()
 	var set *appsv1.StatefulSet
@@ -39,7 +40,7 @@ func NewPod(t *testing.T, images image.Fakes, objects []runtime.Object, name str
 			if object.Name == setName {
 				set = object
 			}
-		case *corev1.Secret: // as an API server would store it
+		case *corev1.Secret: // convert StringData to Data, as the API server would
 			if object.Data == nil {
 				object.Data = map[string][]byte{}
 			}

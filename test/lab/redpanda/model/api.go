@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// object is a JSON object. Replies are maps, not structs, because which fields
-// are present is much of what is being simulated.
+// object is a JSON object. Replies are maps rather than structs, because the presence or absence of a field is part of
+// what the model simulates.
 type object map[string]any
 
 // setUnlessEmpty leaves an empty array out, as Redpanda's JSON writer does.
@@ -24,23 +24,24 @@ func setUnlessEmpty[T any](o object, key string, list []T) {
 type request struct {
 	*http.Request
 	body []byte
-	// pathParam is the broker id or the partition's name in the path.
+	// pathParam is the broker id or the partition name from the URL path.
 	pathParam string
-	// view is the metadata from which it is answered.
+	// view is the copy of the metadata from which the broker answers.
 	view *metadata
-	// healthTimedOut is true if it has given up waiting for a fresh health report.
+	// healthTimedOut is true if the request timed out while waiting for a fresh health report.
 	healthTimedOut bool
 }
 
-// An endpoint returns nil for an empty body.
+// handler serves one route. It returns nil for an empty body.
 type handler func(*Broker, request) (any, error)
 
 type route struct {
 	access  access
 	handler handler
-	// missingUpTo is the last version that does not have it, if any.
+	// missingUpTo is the newest version that lacks the route, or nil if every version has it.
 	missingUpTo *Version
-	// healthTimeout is how long it waits for a refresh of the health report.
+	// healthTimeout is how long the route waits for a refresh of the health report. It is zero if the route does not
+	// wait.
 	healthTimeout time.Duration
 }
 
@@ -73,7 +74,7 @@ var routes = map[string]route{
 	"PUT /v1/cluster_config":                    {access: superuserOnly, handler: (*Broker).putClusterConfig},
 }
 
-// routePattern takes the broker id or the partition's name out of a path.
+// routePattern splits a URL path into its key in routes and its parameter, which is a broker id or a partition name.
 func routePattern(path string) (pattern, param string) {
 	if rest, ok := strings.CutPrefix(path, "/v1/brokers/"); ok {
 		id, _, _ := strings.Cut(rest, "/")
@@ -85,17 +86,18 @@ func routePattern(path string) (pattern, param string) {
 	return path, ""
 }
 
-// Reply is an answer of the Admin API.
+// Reply is a response of the Admin API.
 type Reply struct {
 	Status int
 	Body   []byte
 	// RedirectTo is the pod that a 307 points to.
 	RedirectTo string
-	// Delay is how long the driver is to hold the reply back.
+	// Delay is how long the driver must wait before it delivers the reply.
 	Delay time.Duration
 }
 
-// ServeAPI serves a request whose body has been read already. The broker's copy of the metadata is at least lag old.
+// ServeAPI serves an Admin API request whose body has already been read. The broker answers from metadata that is lag
+// old, unless it has already served newer metadata.
 func (b *Broker) ServeAPI(r *http.Request, body []byte, lag time.Duration) Reply {
 	path, param := routePattern(r.URL.Path)
 	route, known := routes[r.Method+" "+path]
@@ -129,7 +131,7 @@ func (b *Broker) callHandler(route route, req request) Reply {
 	return encode(http.StatusOK, answer)
 }
 
-// ErrorReply is an error in Redpanda's format.
+// ErrorReply returns an error response in Redpanda's format.
 func ErrorReply(status int, message string) Reply {
 	return encode(status, apiErrorf(status, "%s", message).body)
 }
@@ -145,7 +147,7 @@ func encode(status int, body any) Reply {
 	return Reply{Status: status, Body: encoded}
 }
 
-// forwardToController passes a write about one broker on to the controller.
+// forwardToController returns a handler that sends a command about one broker to the controller.
 func forwardToController(verb Verb) handler {
 	return func(b *Broker, r request) (any, error) {
 		id, err := r.brokerID()
@@ -191,8 +193,8 @@ func errInvalidTransition(id int) error {
 	return apiErrorf(http.StatusBadRequest, "can not update broker %d state, invalid state transition requested", id)
 }
 
-// errNoHealth is the failure of a read that needs a health report. Each route
-// has a status and an opening of its own.
+// errNoHealth is the error of a read that needs a health report when the broker has none. The status and the message's
+// prefix differ by route.
 func errNoHealth(status int, prefix string) error {
 	return apiErrorf(status, "%s: Currently there is no leader controller elected in the cluster", prefix)
 }

@@ -18,7 +18,7 @@ func (b *Broker) getBrokers(r request) (any, error) {
 		brokers = append(brokers, b.describeMemberWithHealth(&m, health))
 	}
 	if b.model.isAfter24_3() {
-		slices.Reverse(brokers) // later releases promise no order
+		slices.Reverse(brokers) // releases after 24.3 do not guarantee an order
 	}
 	return brokers, nil
 }
@@ -69,7 +69,7 @@ func (b *Broker) describeMember(m *member, health *healthReport) object {
 
 func (b *Broker) describeMemberWithHealth(m *member, health *healthReport) object {
 	o := b.describeMember(m, health)
-	// Heartbeats reach a broker sooner than the report that first lists a newcomer.
+	// A new broker counts as alive before it appears in the health report, because heartbeats arrive sooner.
 	o["is_alive"] = !slices.Contains(health.down, m.id)
 	o["in_fips_mode"] = "disabled"
 	if node, ok := health.nodes[m.id]; ok {
@@ -135,8 +135,8 @@ func (b *Broker) getDecommission(r request) (any, error) {
 	return status, nil
 }
 
-// addAllocationFailures adds nothing, and says nothing, if the controller is
-// out of reach.
+// addAllocationFailures adds the partitions that the balancer cannot move off a broker. If the controller is
+// unreachable, it adds nothing and reports no error, like Redpanda.
 func (b *Broker) addAllocationFailures(status object, id int) {
 	c, err := b.clusterWithController()
 	if err != nil {
@@ -158,7 +158,7 @@ func (b *Broker) addAllocationFailures(status object, id int) {
 	setUnlessEmpty(status, "allocation_failures", failed)
 }
 
-// truncate never returns nil, so that an empty list is encoded as [].
+// truncate returns at most limit items. It never returns nil, so that an empty list is encoded as [].
 func truncate[T any](list []T, limit int) []T {
 	return append([]T{}, list[:min(len(list), limit)]...)
 }

@@ -117,7 +117,8 @@ func (b *Broker) getBalancerStatus(request) (any, error) {
 	return status, nil
 }
 
-// postRebalance works in any mode of the balancer. Unlike the other writes, it is not passed on to the controller.
+// postRebalance starts a rebalance, whatever the balancer's mode. Unlike the other writes, it is not forwarded: a
+// broker that is not the controller redirects the client.
 func (b *Broker) postRebalance(request) (any, error) {
 	c, err := b.clusterWithController()
 	switch {

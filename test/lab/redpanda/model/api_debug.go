@@ -8,7 +8,8 @@ import (
 // unackedRecords is how many records a leader has appended that are not acknowledged yet.
 const unackedRecords = 2
 
-// getPartitionState asks each replica, old and new, with no cache. It passes over those that do not answer.
+// getPartitionState reports the current, uncached state of each replica, including both ends of a move. It omits the
+// replicas that are offline.
 func (b *Broker) getPartitionState(r request) (any, error) {
 	requested := r.view.partitionNamed(r.pathParam)
 	if requested == nil {
@@ -37,7 +38,7 @@ func (c *cluster) describeRaft(p *partition, id int) object {
 	var followers []object
 	for _, other := range c.members {
 		if leads && other.id != id && p.involves(other.id) {
-			// The leader's account of a follower outlasts the follower.
+			// The leader keeps reporting a follower's last known state after the follower has gone offline.
 			l := c.disk(other.id).log(p.position)
 			followers = append(followers, object{
 				"id": other.id, "match_index": c.logEnd(p, other.id), "is_learner": !slices.Contains(p.voters, other.id),
@@ -49,8 +50,9 @@ func (c *cluster) describeRaft(p *partition, id int) object {
 	return state
 }
 
-// logEnd is a replica's last offset. While writes flow, the leader is ahead of what is acknowledged,
-// and the followers that are not needed for the majority trail it. They take turns at that.
+// logEnd returns a replica's last offset. While the partition accepts writes, the leader is ahead of the committed
+// offset, and the followers that are not needed for the majority are behind it. Which followers are behind rotates at
+// each step.
 func (c *cluster) logEnd(p *partition, id int) int64 {
 	g, l := c.groups[p.position], c.disk(id).log(p.position)
 	switch {

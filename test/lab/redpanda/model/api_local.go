@@ -39,7 +39,7 @@ func (o Options) rpcAddress(pod string) object {
 	return object{"address": o.Host(pod), "port": RPCPort}
 }
 
-// SeedServers is the setting seed_servers for some pods.
+// SeedServers returns the value of the seed_servers setting that lists these pods.
 func (o Options) SeedServers(pods []string) []any {
 	servers := []any{}
 	for _, pod := range pods {
@@ -55,7 +55,8 @@ func (b *Broker) getMaintenance(r request) (any, error) {
 	return describeDrain(b.cluster.leadershipDrain(b.id())), nil
 }
 
-// getPreRestartProbe, like the probe after a restart, goes by the broker's cached health report.
+// getPreRestartProbe lists the partitions that a restart of this broker would put at risk. Like the post-restart probe,
+// it uses the broker's cached health report.
 func (b *Broker) getPreRestartProbe(r request) (any, error) {
 	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), "128"))
 	if err != nil || limit < 0 {
@@ -78,7 +79,7 @@ func (b *Broker) getPreRestartProbe(r request) (any, error) {
 	return object{"risks": risks}, nil
 }
 
-// restartRisks names what would befall a partition if one broker stopped.
+// restartRisks returns Redpanda's names for the risks to this partition if the given broker stops.
 func (g groupReport) restartRisks(id int) (risks []string) {
 	if !slices.Contains(g.voters, id) {
 		return nil

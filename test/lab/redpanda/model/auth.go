@@ -2,7 +2,7 @@ package model
 
 import "net/http"
 
-// The users that exist when authentication is on. Both have [Options.Password].
+// The users that exist when authentication is on. The password of both is [Options.Password].
 const (
 	Superuser    = "kubernetes-controller" // the chart's bootstrap user
 	OrdinaryUser = "application"

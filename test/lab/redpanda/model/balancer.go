@@ -16,9 +16,10 @@ type balancer struct {
 	due      bool // something changed since the last pass
 	hasRun   bool
 	lastPass time.Duration
-	// rebalanceAfterJoin is true from a join until the counts are even.
+	// rebalanceAfterJoin is true from when a broker joins until the replica counts are even.
 	rebalanceAfterJoin bool
-	// rebalanceRequestedOn is the controller that a client has asked to even them, or nil. Another controller does not know of that.
+	// rebalanceRequestedOn is the controller on which a client has requested a rebalance, or nil. The request is lost
+	// if another broker becomes the controller.
 	rebalanceRequestedOn *Broker
 	failures             []allocationFailure
 	bytesMoved           int64
@@ -29,7 +30,7 @@ type allocationFailure struct {
 	reason    string
 }
 
-// balancerPass is one run of the balancer.
+// balancerPass is one run of the partition balancer.
 type balancerPass struct {
 	allocation
 	inFlight int
@@ -46,7 +47,7 @@ func (c *cluster) planMoves() {
 	run.planMovesOff(func(m *member) bool { return m.draining })
 	mode := c.config.value(balancingMode)
 	if timeout := time.Duration(c.config.number(AvailabilityTimeout)) * time.Second; mode == "continuous" {
-		// Maintenance mode is no excuse.
+		// Continuous balancing also moves replicas off an unavailable broker that is in maintenance mode.
 		run.planMovesOff(func(m *member) bool { return !m.draining && c.model.now-c.states[m.id].lastSeen > timeout })
 	}
 	if b.rebalanceRequestedOn != c.onlineBroker(c.controllerID()) {
@@ -92,7 +93,8 @@ func (r *balancerPass) planMovesOff(isLeaving func(*member) bool) {
 	}
 }
 
-// recordOfflineFailure records nothing in 24.3, where such a decommission hangs silently.
+// recordOfflineFailure records why a leaderless partition cannot move. Redpanda 24.3 records nothing, so there the
+// decommission hangs without an explanation.
 func (c *cluster) recordOfflineFailure(p *partition) {
 	switch {
 	case !c.model.isAfter24_3():
@@ -109,7 +111,7 @@ func (c *cluster) recordFailure(p *partition, reason string) {
 	c.balancer.failures = append(c.balancer.failures, allocationFailure{partition: *p, reason: reason})
 }
 
-// planRebalance evens out replica counts, without making rack spread worse.
+// planRebalance evens out the brokers' replica counts, without making any partition's rack spread worse.
 func (r *balancerPass) planRebalance() {
 	for i := range r.partitions {
 		p := &r.partitions[i]

@@ -127,7 +127,8 @@ func (f *fixture) setProperty(name, value string) {
 	require.NoError(f.t, f.SetProperty(name, value))
 }
 
-// Each of the 100 partitions is a hundredth of the new broker's disk.
+// The new broker's disk fits exactly 100 partitions, so the number that it receives is the percentage of its disk that
+// is filled.
 func TestHowFarADecommissionFillsABroker(t *testing.T) {
 	const size = 10*mebibyte - 1
 	for name, c := range map[string]struct {

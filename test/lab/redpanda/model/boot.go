@@ -5,8 +5,7 @@ import (
 	"slices"
 )
 
-// boot makes one attempt to finish startup. Like Redpanda, a broker that
-// cannot get into a cluster tries forever.
+// boot makes one attempt to finish startup. As in Redpanda, a broker that cannot join a cluster retries forever.
 func (b *Broker) boot() {
 	if b.cluster != nil || b.isolated || b.model.now-b.startedAt < bootTime {
 		return
@@ -33,7 +32,7 @@ func (b *Broker) clusterOnDisk() *cluster {
 	return nil
 }
 
-// rejoin brings back whichever member the disk belongs to, at this pod's address.
+// rejoin brings the member that owns this disk back online, at this pod's address.
 func (b *Broker) rejoin() {
 	if c := b.clusterOnDisk(); c != nil && c.member(b.id()) != nil && c.onlineBroker(b.id()) == nil {
 		c.register(b)
@@ -60,8 +59,8 @@ func (b *Broker) join(c *cluster) error {
 	return nil
 }
 
-// foundingBrokers returns the brokers that may start a cluster now: every seed once
-// all of them run on blank disks, or this broker alone if it has no seeds.
+// foundingBrokers returns the brokers that may form a new cluster now. These are all the seed brokers, once all of them
+// run on empty disks, or this broker alone if it has no seeds.
 func (b *Broker) foundingBrokers() []*Broker {
 	if len(b.seeds.Pods) == 0 {
 		return []*Broker{b}
@@ -77,8 +76,8 @@ func (b *Broker) foundingBrokers() []*Broker {
 	return founders
 }
 
-// formCluster starts a cluster. Only the one that the initial pods form first gets
-// the ids and topics of the options; any other is an accident, and empty.
+// formCluster creates a new cluster. Only the first cluster, formed by the initial pods, gets the ids and topics from
+// the options. Any other cluster is an accident, and has no topics.
 func (m *Model) formCluster(founders []*Broker) error {
 	isOriginal := len(m.clusters) == 0 && len(founders) == len(m.options.Pods)
 	c := newCluster(m, m.options.NewUUID())
@@ -97,7 +96,7 @@ func (m *Model) formCluster(founders []*Broker) error {
 		}
 		c.register(b)
 	}
-	// Ids are handed out in order, so a gap stands for a broker removed earlier.
+	// Redpanda assigns ids in order, so an unused lower id represents a broker that was removed earlier.
 	for id, uuid := range c.uuids {
 		if uuid == "" {
 			c.uuids[id] = m.options.NewUUID()

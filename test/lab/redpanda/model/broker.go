@@ -13,14 +13,14 @@ type Broker struct {
 	disk      *Disk
 	seeds     Seeds
 	startedAt time.Duration
-	// boundListeners and advertised are its Kafka listeners.
+	// boundListeners and advertisedListeners are the broker's Kafka listeners.
 	boundListeners, advertisedListeners []Listener
 
 	cluster  *cluster // nil until startup has finished
 	joinedAt time.Duration
-	// catchUpTime is how long one of its replicas takes to fetch what it has missed.
+	// catchUpTime is how long one of the broker's replicas takes to fetch the records that it has missed.
 	catchUpTime time.Duration
-	// servedSerial is the serial of the newest metadata that it has shown.
+	// servedSerial is the serial number of the newest metadata snapshot from which the broker has answered.
 	servedSerial int
 	health       *healthReport
 
@@ -31,8 +31,8 @@ type Broker struct {
 	readyUntil       time.Duration
 }
 
-// Start runs a broker in a pod. Its Admin API answers at once, which is before it has joined a cluster.
-// A cluster that is founded with racks is rack-aware.
+// Start runs a broker in a pod. The broker's Admin API answers at once, before the broker has joined a cluster. A
+// cluster is rack-aware if the brokers that form it have racks.
 func (m *Model) Start(pod, rack string, disk *Disk) (*Broker, error) {
 	if len(m.seeds.Pods) == 0 && !m.seeds.EmptyStartsCluster {
 		return nil, errors.New("seed_servers is empty and empty_seed_starts_cluster is false")
@@ -42,28 +42,28 @@ func (m *Model) Start(pod, rack string, disk *Disk) (*Broker, error) {
 	return b, nil
 }
 
-// Disk is the one that it runs on.
+// Disk returns the disk that the broker runs on.
 func (b *Broker) Disk() *Disk { return b.disk }
 
-// Kill ends the broker at once, without its preStop hook.
+// Kill stops the broker at once, without its preStop hook.
 func (b *Broker) Kill() {
 	b.exited = true
 	b.model.brokers = slices.DeleteFunc(b.model.brokers, func(other *Broker) bool { return other == b })
 }
 
-// Isolate cuts the broker off from the network while it goes on running, or joins it again.
+// Isolate disconnects the running broker from the network, or reconnects it.
 func (b *Broker) Isolate(isolated bool) { b.isolated = isolated }
 
-// Reachable reports whether the broker runs, and the network reaches it.
+// Reachable reports whether the broker is running and connected to the network.
 func (b *Broker) Reachable() bool { return b != nil && !b.exited && !b.isolated && b.disk.Intact() }
 
 func (b *Broker) id() int { return b.disk.Identity.ID }
 
-// isConnected reports whether the broker takes part in a cluster right now.
+// isConnected reports whether the broker is an online member of a cluster.
 func (b *Broker) isConnected() bool { return b.cluster != nil && b.cluster.onlineBroker(b.id()) == b }
 
-// metadataView returns this broker's copy of the controller's state, as of lag ago.
-// It never goes back on what the broker has shown before.
+// metadataView returns this broker's copy of the controller's metadata, as it was lag ago. The copy is never older than
+// one from which the broker has already answered.
 func (b *Broker) metadataView(lag time.Duration) *metadata {
 	if last := b.stateAtRemoval(); last != nil {
 		return last.metadata
@@ -83,7 +83,7 @@ func (b *Broker) metadataView(lag time.Duration) *metadata {
 	return c.history[i].metadata
 }
 
-// stateAtRemoval returns what a removed broker knew when it was cut off, and nil for any other broker.
+// stateAtRemoval returns what this broker knew when the cluster removed it, or nil if it has not been removed.
 func (b *Broker) stateAtRemoval() *removalState {
 	if c := b.clusterOnDisk(); c != nil {
 		return c.states[b.id()].removal
@@ -91,7 +91,7 @@ func (b *Broker) stateAtRemoval() *removalState {
 	return nil
 }
 
-// clusterWithController returns the cluster if this broker can reach its controller.
+// clusterWithController returns the broker's cluster, or an error if the broker cannot reach a controller.
 func (b *Broker) clusterWithController() (*cluster, error) {
 	if !b.isConnected() || b.cluster.controllerID() == noBroker {
 		return nil, errNoController
@@ -106,7 +106,7 @@ type Listener struct {
 	Port    int    `json:"port"`
 }
 
-// SetListeners sets the Kafka listeners that the broker shows in its node configuration.
+// SetListeners sets the Kafka listeners that the broker reports in its node configuration.
 func (b *Broker) SetListeners(bound, advertised []Listener) {
 	b.boundListeners, b.advertisedListeners = bound, advertised
 }

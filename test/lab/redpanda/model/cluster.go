@@ -7,16 +7,16 @@ import (
 	"time"
 )
 
-// maxMetadataLag bounds how far back a broker's copy of the metadata can be.
+// maxMetadataLag is the oldest that a broker's copy of the metadata can be.
 const maxMetadataLag = time.Minute
 
-// cluster is a set of brokers under one controller. The embedded metadata is
-// the controller's own, always current.
+// cluster is a set of brokers under one controller. The embedded metadata is the controller's copy, which is always
+// current.
 type cluster struct {
 	*metadata
 	model   *Model
 	uuid    string
-	history []snapshot // oldest first; the last equals the controller's own
+	history []snapshot // oldest first; the last one equals the controller's metadata
 
 	states   []brokerState // by broker id
 	groups   []raftGroup   // by the position of the partition
@@ -29,22 +29,23 @@ type snapshot struct {
 	at     time.Duration
 }
 
-// brokerState is what is true of a broker id, beyond what the controller replicates.
+// brokerState is the state of a broker id that is not part of the replicated metadata.
 type brokerState struct {
-	// broker last joined under the id, and may have ended since.
+	// broker is the process that most recently joined with this id. It may have exited since.
 	broker   *Broker
 	lastSeen time.Duration
-	// emptyFor is how long it has been draining with nothing left.
+	// emptyFor is how long the broker has been draining with no replicas left.
 	emptyFor time.Duration
-	// removal is set once it is removed.
+	// removal is set once the cluster has removed the broker.
 	removal *removalState
 }
 
-// removalState is what a broker knew just before its removal. Nobody tells it
-// more, so it goes on believing that it is draining.
+// removalState is what a broker knew just before its removal. A removed broker receives no more updates, so it keeps
+// reporting that it is draining.
 type removalState struct {
 	metadata *metadata
-	// controllerID is noBroker if it led the controller itself: it steps down, and hears of no successor.
+	// controllerID is noBroker if the removed broker was the controller itself. It steps down, and never learns who
+	// replaced it.
 	controllerID int
 }
 
@@ -82,13 +83,13 @@ func (c *cluster) commit() {
 	c.history, c.balancer.due = append(c.history, next), true
 }
 
-// commitMembership is commit for a change of a member.
+// commitMembership commits a change to a member, which also increments the metadata's version.
 func (c *cluster) commitMembership() {
 	c.version++
 	c.commit()
 }
 
-// onlineBroker returns the broker that speaks for a member right now, or nil.
+// onlineBroker returns the running, reachable broker process of a member, or nil.
 func (c *cluster) onlineBroker(id int) *Broker {
 	if n := &c.states[id]; n.removal == nil && n.broker.Reachable() {
 		return n.broker
@@ -98,7 +99,7 @@ func (c *cluster) onlineBroker(id int) *Broker {
 
 func (c *cluster) isOnline(id int) bool { return c.onlineBroker(id) != nil }
 
-// disk is the one with which a broker last joined.
+// disk returns the disk with which a broker most recently joined.
 func (c *cluster) disk(id int) *Disk { return c.states[id].broker.disk }
 
 func (c *cluster) register(b *Broker) {
@@ -117,7 +118,7 @@ func (c *cluster) register(b *Broker) {
 	b.cluster, b.joinedAt, b.servedSerial = c, now, c.history[len(c.history)-1].serial
 }
 
-// decommission checks nothing about capacity, health or liveness.
+// decommission starts draining a member. Like Redpanda, it checks neither capacity, health nor liveness.
 func (c *cluster) decommission(id int) error {
 	m := c.member(id)
 	if m == nil {

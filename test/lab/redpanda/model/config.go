@@ -10,15 +10,15 @@ import (
 	"strings"
 )
 
-// The properties that Decant changes.
+// The cluster properties that Decant changes.
 const (
-	// RecoveryRate limits what each leader sends to new replicas.
+	// RecoveryRate limits the bytes per second that each leader sends to new replicas.
 	RecoveryRate = "raft_learner_recovery_rate"
-	// AvailabilityTimeout is how long a broker may be away before continuous balancing moves its replicas.
+	// AvailabilityTimeout is how long a broker may be offline before continuous balancing moves its replicas.
 	AvailabilityTimeout = "partition_autobalancing_node_availability_timeout_sec"
 )
 
-// The other properties that the model knows.
+// The other cluster properties that the model implements.
 const (
 	balancingMode       = "partition_autobalancing_mode"
 	concurrentMoves     = "partition_autobalancing_concurrent_moves"
@@ -37,10 +37,10 @@ const (
 	enableSASL          = "enable_sasl"
 )
 
-// clusterConfig is the cluster's properties. A value is an int64, a float64, a bool, a string or nil.
+// clusterConfig contains the cluster's properties. A value is an int64, a float64, a bool, a string or nil.
 type clusterConfig struct{ overrides, defaults map[string]any }
 
-// nullableTypes has the type of each property that may be null.
+// nullableTypes maps each property that may be null to a value of the property's type.
 var nullableTypes = map[string]any{targetPercent: 0.0, targetBytes: int64(0)}
 
 func (o Options) bootstrapConfig() clusterConfig {
@@ -71,12 +71,13 @@ func (c clusterConfig) isKnown(name string) bool {
 
 func (c clusterConfig) flag(name string) bool { return c.value(name).(bool) }
 
-// number is zero for null, as is percent.
+// number returns an integer property, or zero if the property is null.
 func (c clusterConfig) number(name string) int64 {
 	n, _ := c.value(name).(int64)
 	return n
 }
 
+// percent returns a percentage property, or zero if the property is null.
 func (c clusterConfig) percent(name string) float64 {
 	percent, _ := c.value(name).(float64)
 	return percent
@@ -161,8 +162,8 @@ func (c *cluster) configure(upsert map[string]string, remove []string) error {
 
 var errUnknownProperty = errors.New("Unknown property") //nolint:staticcheck // Redpanda's wording
 
-// parse takes numbers and booleans quoted too, as Redpanda reads each
-// value as YAML.
+// parse converts a JSON value to the property's type. It also accepts quoted numbers and booleans, because Redpanda
+// parses each value as YAML.
 func (c clusterConfig) parse(name, raw string) (any, error) {
 	text := strings.Trim(raw, `"`)
 	example, mayBeNull := nullableTypes[name]

@@ -7,27 +7,30 @@ import (
 	"time"
 )
 
-// SetMovesPaused stops all copying, or lets it go on. Moves are still planned, and stay in flight.
+// SetMovesPaused pauses or resumes all copying of replicas. While copying is paused, moves are still planned and stay
+// in flight.
 func (m *Model) SetMovesPaused(paused bool) { m.movesPaused = paused }
 
-// SetLagging has the broker in a pod fetch nothing while it stays alive, or fetch again. It outlasts a restart.
+// SetLagging stops or resumes fetching by the broker in a pod, which stays alive. The setting survives a restart of the
+// broker.
 func (m *Model) SetLagging(pod string, lags bool) {
 	if delete(m.lagging, pod); lags {
 		m.lagging[pod] = true
 	}
 }
 
-// SetCatchUpTime sets how long a broker that starts from now on takes to fetch
-// what it has missed, although its pod is Ready. The default is five seconds.
+// SetCatchUpTime sets how long a broker takes to fetch the records that it has missed, during which its pod is already
+// Ready. It applies to brokers that start afterwards. The default is five seconds.
 func (m *Model) SetCatchUpTime(d time.Duration) { m.catchUpTime = d }
 
-// SetSeeds changes what every broker reports in /v1/node_config, and what brokers use from their next start.
+// SetSeeds changes the seed settings. Every broker reports them in /v1/node_config at once, and uses them from its next
+// start.
 func (m *Model) SetSeeds(seeds Seeds) {
 	seeds.Pods = slices.Clone(seeds.Pods)
 	m.seeds = seeds
 }
 
-// What follows is done to the original cluster, as a person would do it.
+// The methods below act on the original cluster, as an administrator would.
 
 func (m *Model) withController(action func(*cluster) error) error {
 	c := m.originalCluster()
@@ -37,7 +40,7 @@ func (m *Model) withController(action func(*cluster) error) error {
 	return action(c)
 }
 
-// CreateTopic places a full-sized topic on the active members.
+// CreateTopic creates a topic whose partitions already have their full size, on the members that are not draining.
 func (m *Model) CreateTopic(topic Topic) error {
 	return m.withController(func(c *cluster) error {
 		if err := topic.Validate(len(c.activeIDs())); err != nil {
@@ -56,12 +59,12 @@ var memberCommands = map[Verb]func(*cluster, int) error{
 	EnterMaintenance: (*cluster).enterMaintenance, LeaveMaintenance: (*cluster).leaveMaintenance,
 }
 
-// Execute gives a command about one broker.
+// Execute runs a command about one broker on the controller.
 func (m *Model) Execute(verb Verb, id int) error {
 	return m.withController(func(c *cluster) error { return memberCommands[verb](c, id) })
 }
 
-// SetProperty changes a cluster property. The value is written as in a request to the Admin API.
+// SetProperty changes a cluster property. The value has the same format as in a request to the Admin API.
 func (m *Model) SetProperty(name, value string) error {
 	return m.withController(func(c *cluster) error { return c.configure(map[string]string{name: value}, nil) })
 }
@@ -79,7 +82,8 @@ func (m *Model) SetPartitionDisabled(name string, disabled bool) error {
 	})
 }
 
-// MoveReplica gives one replica of a partition to another member. It checks neither racks, room nor liveness.
+// MoveReplica starts moving one replica of a partition to another member. It checks neither racks, free space nor
+// liveness.
 func (m *Model) MoveReplica(name string, from, to int) error {
 	return m.withController(func(c *cluster) error {
 		p := c.partitionNamed(name)

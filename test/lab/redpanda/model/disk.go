@@ -2,45 +2,47 @@ package model
 
 import "time"
 
-// Identity is who a disk makes a broker. An id means something only within its cluster.
+// Identity is the broker identity that is stored on a disk. The ID is unique only within its cluster.
 type Identity struct {
 	ID          int    `json:"id"`
 	UUID        string `json:"uuid"`
 	ClusterUUID string `json:"clusterUUID"`
 }
 
-// Volume is the storage under a Disk, which is the driver's.
+// Volume is the storage under a Disk. The driver implements it.
 type Volume interface {
+	// Bytes returns the volume's capacity.
 	Bytes() int64
 	// Intact is false once the volume has been erased.
 	Intact() bool
-	// WriteIdentity records whose the volume is, when a blank one joins or founds a cluster.
+	// WriteIdentity stores the broker's identity when a broker with an empty volume joins or forms a cluster.
 	WriteIdentity(Identity) error
 }
 
-// Disk is a broker's data directory. It outlasts the broker's process.
+// Disk is a broker's data directory. It outlives the broker's process.
 type Disk struct {
 	Volume
-	// Identity is nil while the disk is blank.
+	// Identity is nil while the disk is empty.
 	Identity *Identity
-	// OtherBytes is the bytes on the volume that are not Redpanda's.
+	// OtherBytes is the space on the volume that is used by files other than Redpanda's.
 	OtherBytes int64
 
 	logs     []replicaLog // by the position of the partition in its cluster
 	logBytes int64
 }
 
-// replicaLog is what a disk has of one partition.
+// replicaLog is a disk's copy of one partition.
 type replicaLog struct {
 	exists bool
 	bytes  int64
-	// behind is true while it lacks an acknowledged record. Its last offset is then end, and it has been catching up for recovered.
+	// behind is true while the log lacks an acknowledged record. endOffset and catchingUpFor are set only while it is
+	// behind.
 	behind        bool
 	endOffset     int64
 	catchingUpFor time.Duration
 }
 
-// FreeBytes is the bytes that the volume has left.
+// FreeBytes returns the free space on the volume.
 func (d *Disk) FreeBytes() int64 { return max(0, d.Bytes()-d.OtherBytes-d.logBytes) }
 
 func (d *Disk) log(position int) replicaLog {

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// targetSize is what space management lets a disk's logs grow to, or zero if it sets no target.
+// targetSize returns the size to which space management lets a disk's logs grow, or zero if there is no target.
 func (c clusterConfig) targetSize(diskBytes int64) int64 {
 	if !c.flag(spaceManagement) {
 		return 0
@@ -19,7 +19,7 @@ func (c clusterConfig) targetSize(diskBytes int64) int64 {
 	return max(byPercent, byBytes)
 }
 
-// reclaimableBytes is how much of a disk's logs is also in object storage, so that it may be trimmed.
+// reclaimableBytes returns how much of a broker's logs is also in object storage, and can therefore be trimmed.
 func (c *cluster) reclaimableBytes(id int) (bytes int64) {
 	for i := range c.partitions {
 		bytes += max(0, c.disk(id).log(i).bytes-c.partitions[i].localOnlyBytes())
@@ -27,8 +27,8 @@ func (c *cluster) reclaimableBytes(id int) (bytes int64) {
 	return bytes
 }
 
-// diskUsage is a broker's capacity and what is used of it, as the balancer takes them.
-// With a target size that is the capacity, and what can be reclaimed counts as free.
+// diskUsage returns a broker's capacity and used space as the balancer sees them. If space management sets a target
+// size, the target is the capacity, and reclaimable data counts as free.
 func (c *cluster) diskUsage(id int) (capacity, used int64) {
 	disk := c.disk(id)
 	target := c.config.targetSize(disk.Bytes())
@@ -39,7 +39,8 @@ func (c *cluster) diskUsage(id int) (capacity, used int64) {
 	return target, target - max(0, min(target, target-disk.logBytes+reclaimable, disk.FreeBytes()+reclaimable))
 }
 
-// maxReplicasPerBroker limits the replicas of users' topics. Memory sets a limit too, but only when a topic is created.
+// maxReplicasPerBroker is the limit for replicas of user topics. Redpanda also has a limit based on memory, but checks
+// that one only when a topic is created.
 func (c *cluster) maxReplicasPerBroker() int {
 	return int(cores*c.config.number(partitionsPerCore) - c.config.number(reservedOnFirstCore))
 }
@@ -48,10 +49,11 @@ func (b *Broker) getStorageUsage(request) (any, error) {
 	return object{"data": b.disk.logBytes, "index": 0, "compaction": 0, "reclaimable_by_retention": 0, "cloud_storage_cache_bytes": 0}, nil
 }
 
-// plainText is a body that is not JSON.
+// plainText is a response body that is not JSON.
 type plainText string
 
-// getMetrics has only those of space management. The filter leaves out the prefix of their names.
+// getMetrics serves only the space management metrics. The __name__ filter matches names without their "vectorized_"
+// prefix.
 func (b *Broker) getMetrics(r request) (any, error) {
 	filter, isPrefix := strings.CutSuffix(r.URL.Query().Get("__name__"), "*")
 	if filter == "" {
@@ -64,7 +66,7 @@ func (b *Broker) getMetrics(r request) (any, error) {
 		}
 	}
 	if config := r.view.config; b.cluster != nil && !config.flag(disableMetrics) {
-		var usage, reclaimable int64 // they stay zero while space management has nothing to do
+		var usage, reclaimable int64 // both stay zero if space management has no target size
 		if config.targetSize(b.disk.Bytes()) > 0 {
 			usage, reclaimable = b.disk.logBytes, b.cluster.reclaimableBytes(b.id())
 		}

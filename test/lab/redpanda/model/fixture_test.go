@@ -21,7 +21,7 @@ type fixture struct {
 	running map[int]*Broker // by ordinal
 	disks   map[int]*Disk
 	racks   map[int]string
-	// diskBytes is the size of the next blank disk.
+	// diskBytes is the capacity of the next disk that startOnEmptyDisk creates.
 	diskBytes int64
 	user      string
 }
@@ -48,7 +48,8 @@ func topic(name string, partitions, factor int, bytes int64) Topic {
 	return Topic{Name: name, Namespace: "kafka", Partitions: partitions, ReplicationFactor: factor, PartitionBytes: bytes}
 }
 
-// newFixture returns a healthy cluster, by default of three brokers with 22 partitions of 196 MiB in all. racks are by ordinal.
+// newFixture returns a healthy cluster. By default it has three brokers, and 22 partitions with a total of 196 MiB. The
+// racks are listed by pod ordinal.
 func newFixture(t *testing.T, options Options, racks ...string) *fixture {
 	t.Helper()
 	if options.Pods == nil {
@@ -96,7 +97,7 @@ func (f *fixture) advance(span time.Duration) {
 	}
 }
 
-// advanceUntil returns how much time has passed.
+// advanceUntil advances time until the condition is true, and returns how long that took.
 func (f *fixture) advanceUntil(condition func() bool) time.Duration {
 	f.t.Helper()
 	began := f.now
@@ -109,7 +110,7 @@ func (f *fixture) advanceUntil(condition func() bool) time.Duration {
 
 func (f *fixture) memberIDs() []int { return f.originalCluster().memberIDs() }
 
-// remove decommissions a broker and waits until every other knows it is gone.
+// remove decommissions a broker, and waits until every other broker knows that it has been removed.
 func (f *fixture) remove(id int) {
 	f.t.Helper()
 	members := len(f.Members())
@@ -132,7 +133,7 @@ func errorResponse(status int, message string) response {
 	return response{status, fmt.Sprintf(`{"code":%d,"message":%q}`, status, message)}
 }
 
-// serve takes "METHOD path" and an optional body after a further space.
+// serve sends a request to a broker. The line has the form "METHOD PATH" or "METHOD PATH BODY".
 func (f *fixture) serve(ordinal int, line string, lag time.Duration) Reply {
 	method, rest, _ := strings.Cut(line, " ")
 	path, body, _ := strings.Cut(rest, " ")

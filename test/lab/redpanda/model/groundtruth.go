@@ -2,9 +2,10 @@ package model
 
 import "slices"
 
-// The ground truth has no lag and no cache. It describes the original cluster: the first that was founded.
+// This file exposes the ground truth, which tests and auditors read without the Admin API's lag and caches. It
+// describes the original cluster, which is the first one that was formed.
 
-// originalCluster returns an empty cluster until there is one.
+// originalCluster returns the first cluster that was formed, or an empty cluster if there is none yet.
 func (m *Model) originalCluster() *cluster {
 	if len(m.clusters) == 0 {
 		return newCluster(m, "")
@@ -12,8 +13,8 @@ func (m *Model) originalCluster() *cluster {
 	return m.clusters[0]
 }
 
-// ClusterUUIDs returns the UUID of every cluster ever founded, the original first.
-// More than one means that a blank broker has started its own.
+// ClusterUUIDs returns the UUID of every cluster that has been formed, starting with the original. More than one means
+// that a broker on an empty disk has formed a cluster of its own.
 func (m *Model) ClusterUUIDs() []string {
 	var uuids []string
 	for _, c := range m.clusters {
@@ -32,12 +33,12 @@ type Member struct {
 	Pod         string // where it last ran
 	Rack        string
 	Alive       bool
-	InSync      bool // alive, and caught up wherever it votes
+	InSync      bool // alive, and in sync for every partition in which it is a voter
 	Draining    bool // being decommissioned
 	Maintenance bool
 }
 
-// Members returns the current members by id, dead ones included.
+// Members returns the current members in order of id, including dead ones.
 func (m *Model) Members() []Member {
 	c := m.originalCluster()
 	var members []Member
@@ -50,8 +51,8 @@ func (m *Model) Members() []Member {
 	return members
 }
 
-// Healthy reports whether the cluster has formed, every member is in sync, and
-// every member's health report says the same and covers them all.
+// Healthy reports whether the cluster has formed and every member is in sync. Each member's cached health report must
+// also list all the members, and show no problem.
 func (m *Model) Healthy() bool {
 	c := m.originalCluster()
 	return len(c.members) > 0 && !slices.ContainsFunc(c.members, func(m member) bool {
@@ -60,20 +61,22 @@ func (m *Model) Healthy() bool {
 	})
 }
 
-// RaftGroup is who holds a partition. Its slices must not be changed.
+// RaftGroup describes the replicas of one partition. Callers must not modify its slices.
 type RaftGroup struct {
-	// Partition is its full name, such as "kafka/orders/3".
+	// Partition is the full name, such as "kafka/orders/3".
 	Partition string
 	Topic     *Topic
 	Index     int
-	// Voters leave out a replica that is being copied, and Target is the assignment once that move has ended.
+	// Voters excludes a replica that is still being copied. Target is the assignment after the move in flight has
+	// finished.
 	Voters, Target []int
-	// InSync are the voters that run and have every acknowledged record.
+	// InSync lists the voters that are online and have every acknowledged record.
 	InSync []int
-	// Complete are the voters and targets whose disks have every acknowledged record, whether or not they run.
+	// Complete lists the voters and move targets whose disks have every acknowledged record, whether or not they are
+	// online.
 	Complete []int
 	Leader   int
-	// Written is true once a record has been acknowledged, and Writable while one would be.
+	// Written is true once a record has been acknowledged. Writable is true while the partition accepts writes.
 	Written, Writable bool
 }
 
@@ -121,8 +124,8 @@ func (m *Model) BytesStored() (bytes int64) {
 	return bytes
 }
 
-// BytesMoved returns the bytes copied so far, by cancelled moves too.
+// BytesMoved returns the bytes copied so far, including by moves that were cancelled.
 func (m *Model) BytesMoved() int64 { return m.originalCluster().balancer.bytesMoved }
 
-// PropertyOverride returns the value to which a cluster property has been set, or nil.
+// PropertyOverride returns the value to which a cluster property has been set, or nil if it has its default.
 func (m *Model) PropertyOverride(name string) any { return m.originalCluster().config.overrides[name] }

@@ -2,11 +2,11 @@ package model
 
 import "time"
 
-// healthReport is the cluster's health at one moment. It never changes.
+// healthReport is an immutable snapshot of the cluster's health.
 type healthReport struct {
-	// readyAt is when the last broker answered, or was given up on.
+	// readyAt is when the last broker answered or timed out.
 	readyAt         time.Duration
-	nodes           map[int]nodeReport // of the brokers that have sent one
+	nodes           map[int]nodeReport // by broker id, for the brokers that have sent a report
 	down            []int
 	fullDisks       []int
 	groups          []groupReport // by the position of the partition
@@ -21,10 +21,11 @@ type groupReport struct {
 
 type nodeReport struct {
 	freeBytes, totalBytes int64
-	drain                 *leadershipDrain // nil out of maintenance
+	drain                 *leadershipDrain // nil unless the broker is in maintenance mode
 }
 
-// reportHealth asks the members that a broker knows of. One that has been removed answers for as long as it runs.
+// reportHealth collects a health report from the given members. A member that has since been removed still answers for
+// as long as its process runs.
 func (c *cluster) reportHealth(members []member) *healthReport {
 	now := c.model.now
 	health := &healthReport{readyAt: now, nodes: map[int]nodeReport{}, groups: make([]groupReport, len(c.partitions))}
@@ -47,7 +48,7 @@ func (c *cluster) reportHealth(members []member) *healthReport {
 	for i := range c.partitions {
 		p := &c.partitions[i]
 		health.groups[i] = c.reportGroup(p)
-		// In 24.3 a partition counts as leaderless only if a replica says so.
+		// In 24.3, a partition counts as leaderless only if a live replica reports it so.
 		if health.groups[i].leader == noBroker && !p.disabled && (c.model.isAfter24_3() || len(health.groups[i].live) > 0) {
 			health.leaderless = append(health.leaderless, *p)
 		}
@@ -69,14 +70,15 @@ func (c *cluster) reportNode(m member) nodeReport {
 	return report
 }
 
-// isUnresponsive reports whether a call to the broker's address gets no answer at all, as when its machine is dead or cut off.
-// One that stopped in good order, or whose pod runs again, refuses at once.
+// isUnresponsive reports whether a call to the broker's address hangs, as it does when the machine is dead or isolated.
+// If the broker stopped gracefully, or its pod is running again, the call is refused at once instead.
 func (b *Broker) isUnresponsive() bool {
 	return !b.Reachable() && (!b.exited || !b.stopping) && !b.model.Broker(b.pod).Reachable()
 }
 
-// cachedHealth returns this broker's cached health report, or nil if it has none. A removed broker goes on
-// asking the members that it last knew of, and so sees them go down one by one as they are replaced.
+// cachedHealth returns this broker's cached health report, refreshing it if it is too old, or nil if the broker has
+// none. A removed broker keeps querying the members that it last knew, so it sees them go down one by one as they are
+// replaced.
 func (b *Broker) cachedHealth() *healthReport {
 	last := b.stateAtRemoval()
 	switch {
@@ -91,7 +93,7 @@ func (b *Broker) cachedHealth() *healthReport {
 	return b.health
 }
 
-// knownController returns the controller's id as this broker would name it.
+// knownController returns the id of the broker that this broker believes to be the controller.
 func (b *Broker) knownController() int {
 	if b.isConnected() {
 		return b.cluster.controllerID()

@@ -1,7 +1,7 @@
 package model
 
-// Stop asks the broker to end as the kubelet would, and reports whether it has. It is called again until then.
-// The chart's preStop hook moves leadership away first, and gives up after 45 s.
+// Stop terminates the broker as the kubelet would, and reports whether the broker has exited. Call it repeatedly until
+// it returns true. The chart's preStop hook first transfers leadership away, and gives up after 45 s.
 func (b *Broker) Stop() (ended bool) {
 	if !b.stopping {
 		b.stopping, b.stopDeadline = true, b.model.now+hookTimeout
@@ -13,7 +13,7 @@ func (b *Broker) Stop() (ended bool) {
 	return b.exited
 }
 
-// preStop makes one pass of the hook and reports whether it is done.
+// preStop runs one iteration of the preStop hook, and reports whether the hook has finished.
 func (b *Broker) preStop() bool {
 	if b.hooksAreUnauthorized() {
 		return false
@@ -28,7 +28,7 @@ func (b *Broker) preStop() bool {
 	return c.leadershipDrain(b.id()).finished()
 }
 
-// postStart makes one pass of the hook that ends maintenance.
+// postStart runs one iteration of the postStart hook, which takes the broker out of maintenance mode.
 func (b *Broker) postStart() {
 	if b.postStartDone || b.stopping || b.model.now-b.startedAt > hookTimeout || b.hooksAreUnauthorized() {
 		return
@@ -46,7 +46,8 @@ func (b *Broker) postStart() {
 	b.postStartDone = true
 }
 
-// hooksAreUnauthorized is true under authentication, as the hooks send no credentials.
+// hooksAreUnauthorized reports whether the Admin API requires authentication. The chart's hooks send no credentials, so
+// their requests then fail.
 func (b *Broker) hooksAreUnauthorized() bool {
 	if c := b.clusterOnDisk(); c != nil {
 		return c.config.flag(requireAuth)
@@ -58,7 +59,8 @@ func (b *Broker) hooksAreUnauthorized() bool {
 // probe has not failed three times in a row.
 func (b *Broker) Ready() bool { return !b.exited && b.model.now < b.readyUntil }
 
-// ReportsHealthy reports whether startup has finished, and the broker's overview calls the cluster healthy.
+// ReportsHealthy reports whether the broker has finished startup and its health overview says that the cluster is
+// healthy.
 func (b *Broker) ReportsHealthy() bool {
 	return !b.exited && b.cluster != nil && len(b.unhealthyReasons()) == 0
 }

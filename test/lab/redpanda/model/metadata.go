@@ -5,16 +5,16 @@ import (
 	"time"
 )
 
-// noBroker is the id of no broker.
+// noBroker takes the place of a broker id when there is no such broker, as for a partition without a leader.
 const noBroker = -1
 
 // metadata is the state that the controller replicates to every broker.
 type metadata struct {
-	version       int64    // of the last membership or maintenance command
+	version       int64    // incremented by each membership or maintenance command
 	members       []member // in order of id
-	uuids         []string // by id; keeps removed ids
+	uuids         []string // by broker id, including removed brokers
 	partitions    []partition
-	config        clusterConfig // replaced, never edited, once the cluster is founded
+	config        clusterConfig // shared with snapshots, so replace it instead of editing it
 	configVersion int
 }
 
@@ -27,21 +27,22 @@ type member struct {
 	maintenanceSince time.Duration
 }
 
-// partition has slices that are replaced and never edited, since snapshots share them.
+// partition is one partition's assignment. Snapshots share its slices, so replace them instead of editing them.
 type partition struct {
 	topic *Topic
 	index int
-	// name is namespace/topic/index, and position its place among the cluster's partitions, which never changes.
+	// name is "namespace/topic/index". position is the partition's index in metadata.partitions, which never changes.
 	name     string
 	position int
-	// During a move, replicas are the target set, and voters the old one.
+	// replicas and voters are equal except during a move, when replicas is the target set and voters is still the old
+	// set.
 	replicas, voters []int
 	move             *move
-	// disabled is true while a user has stopped it on every broker.
+	// disabled is true while a user has stopped the partition on every broker.
 	disabled bool
 }
 
-// move replaces one replica. Snapshots share it, so its progress does not lag.
+// move is the replacement of one replica. Snapshots share the value, so every broker reports its current progress.
 type move struct {
 	from, to    int
 	copiedBytes int64
@@ -54,7 +55,7 @@ func (m *metadata) clone() *metadata {
 	return &c
 }
 
-// member returns nil for an id that is no member.
+// member returns the member with this id, or nil.
 func (m *metadata) member(id int) *member {
 	for i := range m.members {
 		if m.members[i].id == id {
@@ -92,7 +93,7 @@ func (m *metadata) partitionsWhere(keep func(*partition) bool) []partition {
 	return kept
 }
 
-// partitionNamed returns nil if there is no such partition.
+// partitionNamed returns the partition with this full name, or nil.
 func (m *metadata) partitionNamed(name string) *partition {
 	for i := range m.partitions {
 		if m.partitions[i].name == name {
@@ -104,7 +105,7 @@ func (m *metadata) partitionNamed(name string) *partition {
 
 func (p *partition) size() int64 { return p.topic.PartitionBytes }
 
-// localOnlyBytes is the part of it that tiered storage does not have.
+// localOnlyBytes returns the part of the partition's size that has not been uploaded to tiered storage.
 func (p *partition) localOnlyBytes() int64 { return p.size() - p.topic.UploadedBytes }
 
 func (p *partition) involves(id int) bool {
@@ -120,7 +121,7 @@ func partitionNames(partitions []partition) []string {
 	return names
 }
 
-// filter returns the ids for which something holds, and the same slice if that is all of them.
+// filter returns the ids that match. If all of them match, it returns the same slice without copying it.
 func filter(ids []int, matches func(int) bool) []int {
 	if count(ids, matches) == len(ids) {
 		return ids

@@ -1,13 +1,13 @@
-// Package model is a Redpanda cluster and its Admin API as plain data. The lab serves it over
-// sockets in real time, and the simulation calls it in skipped time. It shares no code with the product.
+// Package model simulates a Redpanda cluster and its Admin API in memory. It shares no code with the product. It has
+// two drivers: the lab serves it over sockets in real time, and the simulation calls it directly in virtual time.
 //
-// It has no goroutine, lock, clock or chance of its own. Its driver makes one call at a time and
-// lets time pass with [Model.Step], and the same calls always leave it in the same state.
+// The model is deterministic: it has no goroutines, locks, clock or randomness. Its driver makes one call at a time and
+// advances time with [Model.Step], and the same calls always produce the same state.
 //
-// It stores no records, but producers are taken to write to every partition all the time, so a
-// replica that misses a moment is behind. It gives the awkward answers that Redpanda gives: only
-// the controller sees a write at once, health reports are cached, and an emptied broker stays a
-// member a little longer.
+// The model stores no records. It assumes that producers write to every partition all the time, so a replica that is
+// offline even briefly falls behind. It reproduces Redpanda's inconvenient behaviour too: only the controller sees a
+// write at once, health reports are cached, and a decommissioned broker stays a member for a few seconds after it has
+// become empty.
 package model
 
 import (
@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// The periods of Redpanda and of its chart.
+// The delays and timeouts of Redpanda and of its Helm chart.
 const (
 	bootTime         = 2 * time.Second
 	replicationLag   = 3 * time.Second // until a follower applies a controller command
@@ -24,22 +24,23 @@ const (
 	heartbeatTimeout = 5 * time.Second
 	removalDelay     = 5 * time.Second
 	healthMaxAge     = 10 * time.Second
-	healthDeadline   = 5 * time.Second // of the routes that do not wait a refresh out
+	healthDeadline   = 5 * time.Second // for the routes that time out before a slow health refresh finishes
 	balancerPeriod   = 30 * time.Second
-	unreadyAfter     = 30 * time.Second // three failed probes
+	unreadyAfter     = 30 * time.Second // three failed readiness probes
 	hookTimeout      = 45 * time.Second
 )
 
-// Model is one installation of the chart: its brokers, and the cluster or clusters that they have formed.
+// Model is one installation of the chart: its brokers, and the clusters that they have formed. There is normally one
+// cluster.
 type Model struct {
-	// BeforeCommand, if set, is told of each change that the controller has accepted and is about to make.
+	// BeforeCommand, if set, is called for each command that the controller has accepted, just before it takes effect.
 	BeforeCommand func(Command)
 
 	options Options
-	// now is the time since New, as are all other instants.
+	// now is the time since New. Every point in time in this package is such an offset.
 	now         time.Duration
 	brokers     []*Broker  // running, in order of start
-	clusters    []*cluster // in order of founding
+	clusters    []*cluster // in order of creation
 	seeds       Seeds
 	catchUpTime time.Duration
 	lagging     map[string]bool // by pod name
@@ -51,8 +52,10 @@ func New(options Options) *Model {
 	return &Model{options: options, seeds: Seeds{Pods: options.Pods}, catchUpTime: defaultCatchUp, lagging: map[string]bool{}}
 }
 
-// Step lets time pass. A chain of events takes a step for each link. Moves copy for as long as
-// copying, which differs from passed where a driver shortens Redpanda's periods but not its rates.
+// Step advances the model's time by elapsed. An event that causes another event takes one step for each of them.
+//
+// Replica moves copy data for copyTime. That differs from elapsed when the driver speeds up Redpanda's timers but not
+// its transfer rates.
 func (m *Model) Step(elapsed, copyTime time.Duration) {
 	m.now += elapsed
 	for _, b := range slices.Clone(m.brokers) {
@@ -70,7 +73,7 @@ func (m *Model) Step(elapsed, copyTime time.Duration) {
 	}
 }
 
-// Broker returns the broker that last started in a pod and still runs, or nil.
+// Broker returns the running broker that most recently started in a pod, or nil.
 func (m *Model) Broker(pod string) *Broker {
 	for _, b := range slices.Backward(m.brokers) {
 		if b.pod == pod {
@@ -85,7 +88,7 @@ func (m *Model) isAfter24_3() bool { return m.options.Version == Version26_2 }
 // Verb is a kind of command.
 type Verb string
 
-// The verbs.
+// The commands that the controller accepts.
 const (
 	Decommission     Verb = "decommission"
 	Recommission     Verb = "recommission"
@@ -94,7 +97,8 @@ const (
 	Configure        Verb = "configure"
 )
 
-// Command is a change that a client or a hook asked for. Broker is noBroker if it is about the whole cluster.
+// Command is a change that a client or a lifecycle hook has requested. Broker is -1 if the change applies to the whole
+// cluster.
 type Command struct {
 	Verb   Verb
 	Broker int

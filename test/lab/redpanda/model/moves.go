@@ -20,7 +20,7 @@ func (c *cluster) cancelMoves(matches func(*move) bool) {
 	}
 }
 
-// advanceMoves has each leader share its rate among the new replicas of its partitions, and ends the moves that are done.
+// advanceMoves copies data for the moves in flight, and completes the moves that have copied everything.
 func (c *cluster) advanceMoves(copyTime time.Duration) {
 	if c.model.movesPaused {
 		return
@@ -45,6 +45,7 @@ func (c *cluster) advanceMoves(copyTime time.Duration) {
 	}
 }
 
+// copyToNewReplicas divides each leader's send rate evenly among the moving partitions that it leads.
 func (c *cluster) copyToNewReplicas(partitions []*partition, copyTime time.Duration) {
 	bytesAt := func(rate float64) int64 { return int64(min(math.Ceil(rate*copyTime.Seconds()), 1<<62)) }
 	sendLimit, receiveLimit := bytesAt(c.sendRate()), int64(math.MaxInt64)
@@ -69,13 +70,13 @@ func (c *cluster) copyToNewReplicas(partitions []*partition, copyTime time.Durat
 	}
 }
 
-// sendRate is the bytes per second that each leader may send to new replicas.
+// sendRate returns the bytes per second that each leader may send to new replicas.
 func (c *cluster) sendRate() float64 {
 	limit, moveTime := float64(c.config.number(RecoveryRate)), c.model.options.MoveTime
 	if moveTime == 0 {
 		return limit
 	}
-	// A broker that is being emptied has to send all that it leads.
+	// A draining broker has to send every partition that it leads, so the busiest leader determines the rate.
 	led, maxLed := map[int]int64{}, int64(1)
 	for i := range c.partitions {
 		leader := c.groups[i].leader

@@ -6,18 +6,18 @@ import (
 )
 
 const (
-	// RPCPort is where brokers reach one another.
+	// RPCPort is the port on which brokers connect to each other.
 	RPCPort = 33145
 
 	cores    = 1
 	mebibyte = 1 << 20
 )
 
-// Version selects the shape of the Admin API's replies.
+// Version selects the Redpanda release whose Admin API the model imitates.
 type Version int
 
 const (
-	Version23_2 Version = iota - 1 // lacks the list of partitions
+	Version23_2 Version = iota - 1 // lacks GET /v1/cluster/partitions
 	Version24_3                    // the development branch of December 2024
 	Version26_2                    // adds the restart probes and several fields, and has a licence for continuous balancing
 )
@@ -29,14 +29,15 @@ func (v Version) String() string {
 
 // Options describe an installation.
 type Options struct {
-	// Pods found the cluster together, and are every broker's seed servers. IDs has their ids by position, where the two differ.
+	// Pods form the initial cluster, and are every broker's seed servers. A pod's broker id is its index in Pods,
+	// unless IDs maps that index to another id.
 	Pods []string
 	IDs  map[int]int
-	// Host gives the DNS name that the broker in a pod advertises.
+	// Host returns the DNS name that the broker in a pod advertises.
 	Host func(pod string) string
-	// NewUUID makes the id of a cluster or a disk.
+	// NewUUID generates the UUID of a cluster or a disk.
 	NewUUID func() string
-	// Topics are created when the cluster is founded.
+	// Topics are created when the cluster is formed.
 	Topics  []Topic
 	Version Version
 
@@ -45,23 +46,24 @@ type Options struct {
 	CachePath  string
 	CacheBytes int64
 
-	// ReceiveRate is the bytes per second that a broker can receive for new replicas. Zero is no limit.
+	// ReceiveRate is the bytes per second that a broker can receive for new replicas. Zero means no limit.
 	ReceiveRate int64
-	// MoveTime, if set, replaces the default of raft_learner_recovery_rate by one at which a broker empties in about that time.
+	// MoveTime, if set, replaces the default of raft_learner_recovery_rate with a rate at which a broker drains in
+	// about that time.
 	MoveTime time.Duration
 
-	// SlowHealthRefresh has a dead machine hold up each refresh of the health report. It is for a driver that
-	// does not shorten Redpanda's periods, since a client's retries are timed to outlast one refresh.
+	// SlowHealthRefresh makes a dead machine delay each refresh of the health report. Use it only with a driver that
+	// does not speed up Redpanda's timers, because a client's retries are timed to outlast one real refresh.
 	SlowHealthRefresh bool
 
 	SASL, RequireAuth bool
 	Password          string
-	// OldHooks gives the hooks of charts before July 2026: preStop does not
-	// give up on a removed broker, and postStart leaves a ghost in maintenance.
+	// OldHooks selects the lifecycle hooks of charts from before July 2026. Their preStop hook keeps retrying on a
+	// removed broker, and their postStart hook leaves a ghost broker in maintenance mode.
 	OldHooks bool
 }
 
-// InitialID is the id of the founder at a position in Pods.
+// InitialID returns the broker id of the pod at this index in Pods.
 func (o Options) InitialID(position int) int {
 	if id, ok := o.IDs[position]; ok {
 		return id
@@ -81,7 +83,7 @@ type Topic struct {
 	Internal      bool // listed only with with_internal=true, and exempt from the limit on replicas
 }
 
-// Validate refuses a topic that so many brokers cannot hold.
+// Validate returns an error if the topic is malformed, or needs more brokers than the cluster has.
 func (t Topic) Validate(brokers int) error {
 	if t.Name == "" || t.Partitions < 1 || t.PartitionBytes < 0 {
 		return fmt.Errorf("topic %q needs a name, a partition and a size that is not negative", t.Name)
@@ -92,8 +94,8 @@ func (t Topic) Validate(brokers int) error {
 	return nil
 }
 
-// Seeds are the settings by which a blank broker finds its cluster. The chart
-// lists the initial pods, and sets EmptyStartsCluster to false.
+// Seeds are the settings with which a broker on an empty disk finds its cluster. The chart lists the initial pods, and
+// sets EmptyStartsCluster to false.
 type Seeds struct {
 	Pods               []string
 	EmptyStartsCluster bool

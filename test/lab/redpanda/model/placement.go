@@ -6,12 +6,13 @@ import (
 	"slices"
 )
 
-// allocation is what the balancer reckons with, by broker id.
+// allocation is the balancer's view of each broker's load. Its slices are indexed by broker id.
 type allocation struct {
 	*cluster
-	// replicas is the count once the moves in flight are done, and peak includes those on their way out.
+	// replicas is the replica count after the moves in flight have finished. peak also counts the replicas that are
+	// moving away.
 	replicas, peak []int
-	// used includes what is on its way in, and nothing is taken off for what is on its way out.
+	// used includes the bytes that are still to be copied in, and does not subtract the bytes that are moving away.
 	capacity, used []int64
 }
 
@@ -45,7 +46,8 @@ func (c *cluster) activeIDs() []int {
 	return slices.DeleteFunc(c.memberIDs(), func(id int) bool { return c.member(id).draining })
 }
 
-// addTopic needs at least as many active members as the topic has replicas. It takes those that are down last.
+// addTopic places a new topic's replicas, preferring online brokers. The cluster must have at least as many active
+// members as the topic has replicas.
 func (c *cluster) addTopic(topic Topic) {
 	a := c.allocation()
 	for index := range topic.Partitions {
@@ -59,7 +61,7 @@ func (c *cluster) addTopic(topic Topic) {
 			p.replicas = append(p.replicas, broker)
 			a.replicas[broker]++
 		}
-		// The first replica leads, so rotating spreads leadership.
+		// The first replica becomes the leader, so rotating the list spreads leadership over the brokers.
 		first := index % len(p.replicas)
 		p.replicas = slices.Concat(p.replicas[first:], p.replicas[:first])
 		p.voters = p.replicas
@@ -69,7 +71,8 @@ func (c *cluster) addTopic(topic Topic) {
 	c.commit()
 }
 
-// destination picks where the replica of p on a broker should go instead, filling no broker past a percentage of its capacity.
+// destination picks the target broker for the replica of p that is on broker from. It skips a broker that the replica
+// would fill to fullPercent of its capacity.
 func (a allocation) destination(p *partition, from int, fullPercent int64) (to int, ok bool) {
 	candidates := slices.DeleteFunc(a.activeIDs(), func(id int) bool {
 		tooFull := float64(a.used[id]+p.localOnlyBytes()) >= float64(a.capacity[id])*float64(fullPercent)/100
@@ -81,14 +84,15 @@ func (a allocation) destination(p *partition, from int, fullPercent int64) (to i
 	return a.bestBroker(candidates, without(p.replicas, from)), true
 }
 
-// bestBroker prefers a rack that the other replicas leave free, and then the
-// broker with the fewest replicas. Racks never rule a candidate out.
+// bestBroker picks a candidate. It prefers a rack that the partition's other replicas do not use, and then the broker
+// with the fewest replicas. Racks are only a preference, and never exclude a candidate.
 func (a allocation) bestBroker(candidates, others []int) int {
 	return slices.MinFunc(candidates, func(x, y int) int {
 		return cmp.Or(cmp.Compare(a.countInSameRack(x, others), a.countInSameRack(y, others)), cmp.Compare(a.replicas[x], a.replicas[y]))
 	})
 }
 
+// countInSameRack returns how many of the other brokers are in this broker's rack, or zero if rack awareness is off.
 func (c *cluster) countInSameRack(id int, others []int) int {
 	rack := c.member(id).rack
 	if rack == "" || !c.config.flag(rackAwareness) {

@@ -5,21 +5,23 @@ import (
 	"time"
 )
 
-// recordsPerStep is how far a partition's log grows in a step in which it takes writes.
+// recordsPerStep is how many records a writable partition commits in each step.
 const recordsPerStep = 10
 
 // raftGroup is the Raft state of a partition.
 type raftGroup struct {
 	term   int64
 	leader int
-	// committed is the last acknowledged offset, and zero until the first write.
+	// committed is the last acknowledged offset. It is zero until the first write.
 	committed int64
-	// confirmed is true once the leader has committed in its own term, and writable while a majority acknowledges.
+	// confirmed is true once the leader has committed a record in its own term. writable is true while a majority of
+	// the voters acknowledges writes.
 	confirmed, writable bool
 }
 
-// controllerID is derived from who is online rather than stored. It is the first member
-// that is caught up and out of maintenance, or the nearest to that, or noBroker without a majority.
+// controllerID returns the current controller, or noBroker if no majority of the members is online. The model derives
+// the controller instead of storing it: it picks the first online member, preferring one that has caught up, and then
+// one that is not in maintenance mode.
 func (c *cluster) controllerID() int {
 	best, bestRank, online := noBroker, 0, 0
 	for _, m := range c.members {
@@ -45,7 +47,8 @@ func (c *cluster) controllerID() int {
 	return best
 }
 
-// leader is noBroker from the moment that a leader or its majority is lost, until the next step has elected another.
+// leader returns a partition's leader. It returns noBroker as soon as the leader or the majority goes offline, until a
+// later step elects a new leader.
 func (c *cluster) leader(p *partition) int {
 	if id := c.groups[p.position].leader; id != noBroker && c.isOnline(id) && slices.Contains(p.voters, id) && isMajority(p.voters, c.isOnline) {
 		return id
@@ -53,8 +56,8 @@ func (c *cluster) leader(p *partition) int {
 	return noBroker
 }
 
-// elect stands for both elections and the leader balancer. Raft elects only a replica that has every
-// acknowledged record, and one in maintenance leads only if no other can.
+// elect simulates both Raft's elections and the leader balancer. Only a replica that has every acknowledged record can
+// be elected. A broker in maintenance mode is elected only if no other broker can be.
 func (c *cluster) elect(p *partition) {
 	chosen := noBroker
 	if !p.disabled && isMajority(p.voters, c.isOnline) {
@@ -76,7 +79,8 @@ func (c *cluster) elect(p *partition) {
 	}
 }
 
-// replicate plays one step of a partition: the leader takes writes if it can, and the other replicas catch up or fall behind.
+// replicate advances a partition by one step: the leader accepts writes if it can, and the other replicas catch up or
+// fall behind.
 func (c *cluster) replicate(p *partition, elapsed time.Duration) {
 	c.createOrDeleteLogs(p)
 	c.elect(p)
@@ -110,7 +114,8 @@ func (c *cluster) replicate(p *partition, elapsed time.Duration) {
 	}
 }
 
-// createOrDeleteLogs has each running broker create the log if it is one of the voters, and delete it if it has no part in the partition.
+// createOrDeleteLogs makes each online broker create the partition's log if it has been assigned a replica, and delete
+// the log if it no longer has one.
 func (c *cluster) createOrDeleteLogs(p *partition) {
 	for i := range c.members {
 		id := c.members[i].id
@@ -126,12 +131,12 @@ func (c *cluster) createOrDeleteLogs(p *partition) {
 	}
 }
 
-// isInSync reports whether a broker runs, and has every acknowledged record of a partition.
+// isInSync reports whether a broker is online and has every acknowledged record of a partition.
 func (c *cluster) isInSync(p *partition, id int) bool {
 	return c.isOnline(id) && c.disk(id).hasAllRecords(p.position)
 }
 
-// isCaughtUp reports whether a broker runs, and is in sync wherever it votes.
+// isCaughtUp reports whether a broker is online and in sync for every partition in which it is a voter.
 func (c *cluster) isCaughtUp(id int) bool {
 	return c.isOnline(id) && !slices.ContainsFunc(c.partitions, func(p partition) bool { return slices.Contains(p.voters, id) && !c.isInSync(&p, id) })
 }
@@ -141,16 +146,17 @@ func (c *cluster) hasGivenUpLeadership(id int) bool {
 	return m.maintenance && c.model.now-m.maintenanceSince >= leaderDrainTime
 }
 
-// isUnderReplicated ignores a replica that is still being copied.
+// isUnderReplicated reports whether a partition has a leader and a voter that is out of sync. The target of a move does
+// not count.
 func (c *cluster) isUnderReplicated(p *partition) bool {
 	return c.leader(p) != noBroker && slices.ContainsFunc(p.voters, func(id int) bool { return !c.isInSync(p, id) })
 }
 
-// leadershipDrain is a broker's progress in giving up leadership.
+// leadershipDrain is the progress of a broker in maintenance mode in transferring its leadership away.
 type leadershipDrain struct {
 	attempted  bool
-	partitions int // that it leads
-	eligible   int // of those, the ones with another replica
+	partitions int // the partitions that the broker still leads
+	eligible   int // how many of those partitions have another voter
 }
 
 func (d leadershipDrain) finished() bool { return d.attempted && d.eligible == 0 }

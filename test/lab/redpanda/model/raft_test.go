@@ -24,7 +24,7 @@ type raftState struct {
 
 var singlePartition = []Topic{topic("orders", 1, 3, mebibyte)}
 
-// leaderState is the state of orders/0 on its elected leader.
+// leaderState asks the broker in a pod for the Raft state of the elected leader of orders/0.
 func (f *fixture) leaderState(ordinal int) raftState {
 	f.t.Helper()
 	var answer struct {
