@@ -13,11 +13,11 @@ LAB_LACKS := $(shell scripts/lab-lacks)
 
 .PHONY: build dist tools soak-tools check test soak fuzz lint govulncheck demo bench histories clean
 
-build: tools ## bin/decant and bin/lab, and beside them the temporal that --local runs
+build: tools ## builds bin/decant and bin/lab, and links bin/temporal for --local
 	go build -o bin/ ./cmd/decant ./test/lab/cmd/lab
 	ln -sf ../.tools/conda/bin/temporal bin/temporal
 
-dist: ## an archive for each of PLATFORMS, and their checksums; it needs only Go
+dist: ## builds an archive for each of PLATFORMS, and their checksums; needs only Go
 	go run ./scripts/dist $(PLATFORMS)
 
 tools: $(TOOLS)/installed
@@ -26,7 +26,7 @@ $(TOOLS)/installed: scripts/install-tools scripts/kafka-pom.xml scripts/kafka-zo
 	scripts/install-tools
 	touch $@
 
-soak-tools: $(TOOLS)/soak/installed $(TOOLS)/bin/karpenter $(TOOLS)/bin/cluster-api ## what only soak needs: other versions of Kafka and Kubernetes, Karpenter and Cluster API
+soak-tools: $(TOOLS)/soak/installed $(TOOLS)/bin/karpenter $(TOOLS)/bin/cluster-api ## installs what only soak needs: other versions of Kafka and Kubernetes, Karpenter and Cluster API
 
 $(TOOLS)/bin/karpenter: $(wildcard test/karpenter/*)
 	go build -C test/karpenter -ldflags -s -o $@
@@ -41,20 +41,20 @@ $(TOOLS)/soak/installed: scripts/install-soak-tools scripts/kafka-soak-pom.xml |
 $(TOOLS)/bin/workflowcheck:
 	GOBIN=$(TOOLS)/bin go install go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
 
-check: ## the quick loop: every test that needs no lab
+check: ## runs go vet, and every test that needs no lab
 	go vet -tags soak ./...
 	go test $$(go list ./... | grep -v /test/e2e)
 
-# Vetting is left to lint and check: from cold it would cost minutes here.
+# The test target skips go vet, which takes minutes with a cold cache. The lint and check targets run it.
 ifeq ($(LAB_LACKS),)
-test: tools ## every test but the slow ones, which soak runs
+test: tools ## runs every test except the slow ones, which soak runs
 	go test -vet=off -timeout 70m $(PACKAGES)
 else
-test: ## or, where the lab cannot run, every test that can
+test: ## on a machine that cannot run the lab, runs every test that does not need it
 	@scripts/test-without-lab $(PACKAGES)
 endif
 
-soak: $(if $(LAB_LACKS),,tools soak-tools) ## the simulation's seeds in SEEDS, the whole crash matrix, and the slow end-to-end tests
+soak: $(if $(LAB_LACKS),,tools soak-tools) ## runs the simulation's seeds in SEEDS, the whole crash matrix, and the slow end-to-end tests
 	go test -C test/sim -vet=off -timeout 0 -run TestSeeds -seeds $(SEEDS)
 	go test -C test/sim -tags soak -vet=off -timeout 0 -v -run TestEveryHistoryOf250BrokerNodesStaysShort
 ifeq ($(LAB_LACKS),)
@@ -66,8 +66,8 @@ else
 	@echo "Left out: the crash matrix and the slow end-to-end tests, for which the machine needs $(LAB_LACKS)."; test "$$CI" != true
 endif
 
-# Go fuzzes one target at a time. A finding lands in the package's testdata/fuzz, where `make test` replays it.
-fuzz: ## every fuzz test, for FUZZTIME each, under a cap on memory
+# Go fuzzes one target at a time. It saves a failing input in the package's testdata/fuzz, where `make test` replays it.
+fuzz: ## runs every fuzz test for FUZZTIME each, with a memory limit
 	export GOMEMLIMIT=1GiB; ulimit -v 8388608; grep -roE --include='*_test.go' --exclude-dir=.tools '^func Fuzz[A-Za-z]+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname $$file)" || exit; \
 	done
@@ -77,8 +77,8 @@ lint: tools $(TOOLS)/bin/workflowcheck
 	golangci-lint run ./...
 	workflowcheck ./workflows/...
 
-# Apart from lint, since it needs the network, and its verdict changes when the code does not.
-govulncheck: ## the known vulnerabilities that the program can reach
+# This is not part of lint, because it needs the network, and its result can change without a change to the code.
+govulncheck: ## reports the known vulnerabilities that the program can reach
 	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./cmd/decant
 
 ifeq ($(LAB_LACKS),)
@@ -91,7 +91,7 @@ demo:
 	@echo "That run was simulated. For one on real Temporal, Kubernetes and Kafka, the machine needs $(LAB_LACKS)."
 endif
 
-bench: build ## every row of docs/benchmarks.md, or those in ROWS
+bench: build ## measures every row of docs/benchmarks.md, or those in ROWS
 	go build -o bin/ ./test/bench
 	bin/bench -decant bin/decant -json bin/bench.json -rows '$(ROWS)' $(BENCHFLAGS)
 

@@ -10,11 +10,11 @@ ARG VERSION
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     GOOS=$TARGETOS GOARCH=$TARGETARCH scripts/build-release /out/decant
 
-# The program has the time zones built in, and the worker writes no file.
+# No base image is needed: the program embeds the time zone database, and the worker writes no files.
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/LICENSE /usr/share/doc/decant/
 COPY --from=build /out/decant /usr/local/bin/
-# A number, so that Kubernetes can check runAsNonRoot.
+# The user is numeric, so that Kubernetes can check runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/decant"]

@@ -1,4 +1,4 @@
-# The configuration of the worker in docker-compose.yml. To add to it, name a copy in DECANT_WORKER_CONFIG.
+# The configuration of the worker in docker-compose.yml. To change it, edit a copy and set DECANT_WORKER_CONFIG to its path.
 
-# The API listens on the container's address, and is published on loopback only.
+# The API needs no TLS here: it listens on the container's address, and Compose publishes it on loopback only.
 api: {plaintext: true}

@@ -35,7 +35,7 @@ func build(goos, goarch, file string) error {
 // checksums cover everything in it. If version is empty, it is read from the compiled program.
 func release(dir string, platforms []string, version string, build builder) error {
 	if len(platforms) == 0 {
-		return errors.New("PLATFORMS is empty; name some, such as linux/amd64")
+		return errors.New("PLATFORMS is empty; set it to a list of platforms, such as linux/amd64")
 	}
 	license, err := os.ReadFile("LICENSE")
 	if err != nil {
@@ -92,7 +92,7 @@ func versionOf(program string) (string, error) {
 		return "", err
 	}
 	if !strings.HasPrefix(info.Main.Version, "v") {
-		return "", errors.New("the version is unknown, as Go finds no .git folder here; give VERSION")
+		return "", errors.New("the version is unknown, because Go finds no .git directory here; set VERSION")
 	}
 	return info.Main.Version, nil
 }

@@ -61,7 +61,7 @@ func TestAReleaseThatFailsSaysWhyAndHasNoChecksums(t *testing.T) {
 		"darwin: a platform is": {[]string{"linux/amd64", "darwin"}, "v1.2.0", fakeBuild},
 		"plan9/arm: refused":    {[]string{"plan9/arm"}, "v1.2.0", func(_, _, _ string) error { return errors.New("refused") }},
 		// A test binary has no version.
-		"give VERSION": {[]string{"linux/amd64"}, "", func(_, _, file string) error { return os.Symlink(self, file) }},
+		"set VERSION": {[]string{"linux/amd64"}, "", func(_, _, file string) error { return os.Symlink(self, file) }},
 	} {
 		dir := t.TempDir()
 		require.ErrorContains(t, release(dir, c.platforms, c.version, c.build), want)

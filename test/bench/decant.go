@@ -116,7 +116,7 @@ func (w *worker) peakMemory() (int, error) {
 	}
 	match := peakMemoryLine.FindSubmatch(status)
 	if match == nil {
-		return 0, errors.New("the worker has ended, so its peak memory is unknown")
+		return 0, errors.New("the worker has exited, so its peak memory is unknown")
 	}
 	size, err := strconv.Atoi(string(match[1]))
 	return size * kibibyte, err

@@ -52,9 +52,10 @@ func main() {
 	b := &bench{sizes: fullSizes}
 	flag.StringVar(&b.program, "decant", "bin/decant", "the decant program")
 	flag.StringVar(&b.table.file, "json", "", "a file that receives each figure as soon as it is measured")
-	flag.DurationVar(&b.poll, "poll", 0, "how often every contestant polls (default: the worker's own default, and "+baselinePoll.String()+" for the baselines)")
-	names := flag.String("rows", "", "some of "+rowNames()+" (default: all)")
-	smoke := flag.Bool("smoke", false, "run at a tiny scale, which tests the harness and measures nothing")
+	flag.DurationVar(&b.poll, "poll", 0,
+		"how often Decant and the baselines poll (default: the worker's own default, and "+baselinePoll.String()+" for the baselines)")
+	names := flag.String("rows", "", "the rows to measure, from "+rowNames()+" (default: all)")
+	smoke := flag.Bool("smoke", false, "run at a tiny scale, to test the harness rather than to measure")
 	flag.Parse()
 	selected, err := selectRows(*names)
 	if err != nil {

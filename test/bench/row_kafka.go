@@ -59,7 +59,8 @@ func (b *bench) threeSpares(ctx context.Context) error {
 }
 
 func (b *bench) secondSet(ctx context.Context) error {
-	result, err := b.measure(ctx, "Decant", b.kafkaWorkload(0, b.sizes.brokers), decant("--selector", oldPool, "--max-unavailable", strconv.Itoa(b.sizes.brokersAtOnce)))
+	upgrade := decant("--selector", oldPool, "--max-unavailable", strconv.Itoa(b.sizes.brokersAtOnce))
+	result, err := b.measure(ctx, "Decant", b.kafkaWorkload(0, b.sizes.brokers), upgrade)
 	if err == nil {
 		b.reportDecant(result, 1.05)
 	}
@@ -69,7 +70,8 @@ func (b *bench) secondSet(ctx context.Context) error {
 func (b *bench) compareWithRunbook(result measurement, limit float64) error {
 	base, err := b.runbook()
 	if err == nil {
-		b.table.addWithExtraMachines(result.extraMachines, timeRatio("Decant: time against the runbook, 1 at a time", result.elapsed, base.elapsed).atMost(limit, "×"))
+		comparison := timeRatio("Decant: time against the runbook, 1 at a time", result.elapsed, base.elapsed)
+		b.table.addWithExtraMachines(result.extraMachines, comparison.atMost(limit, "×"))
 	}
 	return err
 }
@@ -77,7 +79,8 @@ func (b *bench) compareWithRunbook(result measurement, limit float64) error {
 func (b *bench) reportDecant(o measurement, copyLimit float64) {
 	const name = "Decant"
 	harm := o.lostAndFailedWrites(name)
-	b.table.addWithExtraMachines(o.extraMachines, o.duration(name), o.copied(name).atMost(copyLimit, "×"), harm.withTarget("0 and 0", harm.Value == 0), o.latency(name))
+	b.table.addWithExtraMachines(o.extraMachines,
+		o.duration(name), o.copied(name).atMost(copyLimit, "×"), harm.withTarget("0 and 0", harm.Value == 0), o.latency(name))
 }
 
 func (b *bench) reportRunbook(name string, o measurement) {

@@ -78,7 +78,8 @@ func (a *testbed) measurePodsCost(ctx context.Context, node string) (c podsCost,
 func (a *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	const node, pod = "old-3", "broker-3"
 	until := "decant/on-drain-until=" + time.Now().Add(time.Hour).Format(time.RFC3339)
-	if err := cmp.Or(a.kubectl(ctx, "-n", lab.Namespace, "annotate", "--overwrite", "statefulset", lab.BrokerSet, "decant/on-drain=move", until), a.kubectl(ctx, "cordon", node)); err != nil {
+	annotateErr := a.kubectl(ctx, "-n", lab.Namespace, "annotate", "--overwrite", "statefulset", lab.BrokerSet, "decant/on-drain=move", until)
+	if err := cmp.Or(annotateErr, a.kubectl(ctx, "cordon", node)); err != nil {
 		return 0, err
 	}
 	var responses []time.Duration

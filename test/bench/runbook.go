@@ -91,7 +91,7 @@ func (o runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id
 	case pod.Spec.NodeName == "":
 		return o.recreateIfPVCIsMissing(ctx, pod)
 	case pod.UID == old.UID || !podReady(pod):
-		return fmt.Errorf("pod %s has no ready successor", old.Name)
+		return fmt.Errorf("pod %s has no ready replacement", old.Name)
 	}
 	_, live, err := o.describe(ctx)
 	if err == nil && !slices.Contains(live, id) {

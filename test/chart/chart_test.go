@@ -102,7 +102,7 @@ func TestByDefaultThereIsAnAPIAndNoGuard(t *testing.T) {
 		assert.Subset(t, pod.Labels, spread.LabelSelector.MatchLabels)
 	}
 	assert.True(t, *m.container().SecurityContext.ReadOnlyRootFilesystem)
-	assert.False(t, slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }), "it would block the drain of a worker's node")
+	assert.False(t, slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }), "an emptyDir would block the drain of a worker's node")
 }
 
 func requireCertificate(t *testing.T, secret corev1.Secret, host string, authority []byte) {
@@ -262,7 +262,8 @@ func TestAUsersAdditionsReachThePod(t *testing.T) {
 func TestMonitoringCarriesTheRulesAndTheDashboard(t *testing.T) {
 	t.Parallel()
 	m := render(t, guardOn, "monitoring: {serviceMonitor: true, rules: true, dashboard: true, labels: {release: prometheus}}")
-	rules, monitor, dashboard := get[customResource](m, "PrometheusRule decant"), get[customResource](m, "ServiceMonitor decant"), get[corev1.ConfigMap](m, "ConfigMap decant-dashboard")
+	rules, monitor := get[customResource](m, "PrometheusRule decant"), get[customResource](m, "ServiceMonitor decant")
+	dashboard := get[corev1.ConfigMap](m, "ConfigMap decant-dashboard")
 	assert.Equal(t, decode[map[string]any](t, read(t, chartDir+"/monitoring/alerts.yaml")), rules.Spec)
 	assert.JSONEq(t, read(t, chartDir+"/monitoring/dashboard.json"), dashboard.Data["decant.json"])
 	assert.Equal(t, []string{"prometheus", "prometheus", "prometheus", "1"},

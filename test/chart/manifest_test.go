@@ -64,7 +64,7 @@ func parse(t *testing.T, output string) manifest {
 		var head metav1.PartialObjectMetadata
 		require.NoError(t, yaml.Unmarshal([]byte(text), &head))
 		added := object{name: head.Kind + " " + head.Name, namespace: head.Namespace, text: text}
-		require.False(t, slices.ContainsFunc(m.objects, func(o object) bool { return o.name == added.name && o.namespace == added.namespace }), "%s comes twice", added.name)
+		require.False(t, slices.ContainsFunc(m.objects, func(o object) bool { return o.name == added.name && o.namespace == added.namespace }), "%s is rendered twice", added.name)
 		m.objects = append(m.objects, added)
 	}
 	return m
@@ -103,7 +103,8 @@ func (e environment) LookupEnv(name string) (string, bool) {
 func (m manifest) env() environment {
 	env := environment{}
 	for _, variable := range m.container().Env {
-		if env[variable.Name] = variable.Value; variable.ValueFrom != nil && variable.ValueFrom.SecretKeyRef != nil {
+		env[variable.Name] = variable.Value
+		if variable.ValueFrom != nil && variable.ValueFrom.SecretKeyRef != nil {
 			env[variable.Name] = variable.ValueFrom.SecretKeyRef.Name + "/" + variable.ValueFrom.SecretKeyRef.Key
 		}
 	}

@@ -85,7 +85,7 @@ func TestComposePinsItsImagesAndStaysOnLoopback(t *testing.T) {
 		for _, m := range s.Volumes {
 			assert.True(t, m.Type == "volume" && m.Source != "" || m.ReadOnly, "%s of %s is neither a named volume nor read-only", m.Target, name)
 		}
-		assert.Equal(t, s.Restart != "", len(s.Healthcheck.Test) > 0, "%s: what keeps running has a health check", name)
+		assert.Equal(t, s.Restart != "", len(s.Healthcheck.Test) > 0, "%s must have a health check if and only if it is restarted", name)
 	}
 }
 

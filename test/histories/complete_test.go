@@ -41,9 +41,9 @@ func TestEveryWorkflowAndActivityHasAHistory(t *testing.T) {
 		assert.True(t, scheduled[name], "activity %s is in no history: name a test that runs it in kinds.txt, and run `make histories`", name)
 	}
 	for name := range workflows.ByName() {
-		assert.True(t, ended[name], "workflow %s has no whole history: name a test that runs it in kinds.txt, and run `make histories`", name)
+		assert.True(t, ended[name], "workflow %s has no history of a finished run: name a test that runs it in kinds.txt, and run `make histories`", name)
 	}
-	assert.NotEmpty(t, inFlight, "no history is of a run in flight")
+	assert.NotEmpty(t, inFlight, "no saved history is of an unfinished run")
 }
 
 func TestEveryKindIsSavedAndCanBeRecordedAgain(t *testing.T) {

@@ -23,7 +23,7 @@ func TestSavedHistoriesReplay(t *testing.T) {
 			require.NotEmpty(t, run)
 			for _, history := range run {
 				assert.NoError(t, checkScrubbed(history, nil))
-				assert.NoError(t, Replay(history), "an upgrade that is running could not go on: put the change behind workflow.GetVersion")
+				assert.NoError(t, Replay(history), "this change would break a running upgrade: put the change behind workflow.GetVersion")
 			}
 		})
 	}

@@ -50,9 +50,9 @@ func checkScrubbed(history *historypb.History, secrets []string) (err error) {
 	rewriteStrings(history.ProtoReflect(), func(field protoreflect.Name, text string) string {
 		switch {
 		case slices.ContainsFunc(secrets, func(secret string) bool { return strings.Contains(text, secret) }):
-			err = errors.Join(err, fmt.Errorf("field %s holds a secret", field))
+			err = errors.Join(err, fmt.Errorf("field %s contains a secret", field))
 		case forbiddenText.MatchString(text) || scrubText(field, text) != text:
-			err = errors.Join(err, fmt.Errorf("field %s holds a trace of a machine, or a credential", field))
+			err = errors.Join(err, fmt.Errorf("field %s contains details of the recording host, or a credential", field))
 		}
 		return text
 	})

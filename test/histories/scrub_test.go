@@ -48,9 +48,9 @@ func TestHostDetailsAreFoundAndScrubbed(t *testing.T) {
 
 func TestWhatCannotBeScrubbedIsNotSaved(t *testing.T) {
 	for text, cause := range map[string]string{
-		`"the password is hunter2"`:     "holds a secret",
+		`"the password is hunter2"`:     "contains a secret",
 		`"-----BEGIN PRIVATE KEY-----"`: "a credential",
-		`"/home/private/.kube/config"`:  "a trace of a machine",
+		`"/home/private/.kube/config"`:  "details of the recording host",
 	} {
 		root := t.TempDir()
 		err := Save(root, "kind", []*historypb.History{historyWith(&start{Input: input(text)})}, []string{"hunter2"})

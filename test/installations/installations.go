@@ -85,7 +85,7 @@ func Parse(t testing.TB, text string) *Installation {
 		case *batchv1.Job:
 			in.add(podOf(object.Spec.Template, "Job", object.Name, "x2k4q"))
 		default:
-			require.Failf(t, "a kind that is not known", "%T", object)
+			require.Failf(t, "the manifest has an unsupported kind", "%T", object)
 		}
 	}
 	return in

@@ -38,10 +38,10 @@ func Check(t *testing.T, root string, types map[string]reflect.Type) {
 		golden, err := os.ReadFile(path)
 		require.NoError(t, err)
 		latest[name] = string(golden)
-		if assert.Contains(t, types, name, "%s is of a payload that no longer exists", path) {
+		if assert.Contains(t, types, name, "%s belongs to a payload that no longer exists", path) {
 			lost, err := valuesLostInRoundTrip(golden, types[name])
 			assert.NoError(t, err, "%s no longer decodes", path)
-			assert.Empty(t, lost, "a run in flight would lose these fields of %s", path)
+			assert.Empty(t, lost, "a running upgrade would lose these fields of %s", path)
 		}
 	}
 	for name, payload := range types {

@@ -9,15 +9,15 @@ import (
 )
 
 func TestARenamedFieldIsLostAndAnAddedOneIsNot(t *testing.T) {
-	type claim struct {
+	type pvc struct {
 		Name string `json:"name"`
 		UID  string `json:"claimUID"`
 		Size int    `json:"size"`
 	}
-	lost, err := valuesLostInRoundTrip([]byte(`[{"name":"data","uid":"1"}]`), reflect.TypeFor[[]claim]())
+	lost, err := valuesLostInRoundTrip([]byte(`[{"name":"data","uid":"1"}]`), reflect.TypeFor[[]pvc]())
 	require.NoError(t, err)
 	assert.Equal(t, []string{`[].uid="1"`}, lost)
 
-	_, err = valuesLostInRoundTrip([]byte(`[{"size":"1Gi"}]`), reflect.TypeFor[[]claim]())
+	_, err = valuesLostInRoundTrip([]byte(`[{"size":"1Gi"}]`), reflect.TypeFor[[]pvc]())
 	assert.Error(t, err, "a field that changed its type")
 }

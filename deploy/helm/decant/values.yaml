@@ -1,4 +1,4 @@
-# docs/install.md walks through these. A key that is not here is refused.
+# docs/install.md explains these values. The chart rejects any key that is not listed here.
 
 image:
   # No image is published: build deploy/Dockerfile and push it.
@@ -15,61 +15,64 @@ temporal:
   # A Secret with the key `api-key`. It turns TLS on.
   apiKeySecret: ""
   tls:
-    # TLS with the system's authorities. Each of the next three turns it on too.
+    # Turns on TLS with the system's CA certificates. Setting any of the next three values also turns on TLS.
     enabled: false
     # A Secret with `ca.crt`.
     caSecret: ""
     # A Secret with `tls.crt` and `tls.key`, for mutual TLS.
     clientSecret: ""
-    # The name to verify, if it is not the address's.
+    # The name to verify in the server's certificate, if it differs from the host in `address`.
     serverName: ""
 
-# Where brokers, KRaft controllers and ZooKeeper run. Only here may Decant read Secrets,
-# delete claims and scale StatefulSets. A broker elsewhere blocks the upgrade of its node.
+# The namespaces in which brokers, KRaft controllers and ZooKeeper run. In these, Decant may read Secrets, delete PVCs
+# and scale StatefulSets. A broker in any other namespace blocks the upgrade of its node.
 brokerNamespaces: []
 
-# The only Secrets there that Decant may write: those with the Redpanda chart's start-up script,
-# to which it adds a surge broker's address. Each is named after its StatefulSet.
+# The Secrets in `brokerNamespaces` that contain the Redpanda chart's startup script. Each is named after its
+# StatefulSet. Decant adds a surge broker's address to that script, and may not write any other Secret.
 configuratorSecrets: [redpanda-configurator]
 
-# Where other pods with local disks run. Decant lets them back onto their cordoned nodes,
-# and deletes a PVC there once its machine is gone, if the request allows that.
+# The namespaces in which other pods with local disks run. Decant lets those pods restart on their cordoned nodes.
+# If the request allows it, Decant also deletes a PVC in these namespaces once the PVC's machine is gone.
 localDiskNamespaces: []
 
 # The worker's configuration (docs/configuration.md). The chart fills in `api` and `guard`,
-# but for `guard.drainLimit`, and grants what the providers in it need.
+# except for `guard.drainLimit`, and grants the permissions that the configured providers need.
 config: {}
 
 api:
   enabled: true
   # A Secret with the key `tokens`: static tokens, for callers outside the cluster.
   tokenSecret: ""
-  # With neither `secret` nor `issuer`, Helm makes a certificate and keeps it across upgrades.
-  # A tool that runs `helm template`, such as Argo CD, would get a new one each time: give it one of the two.
+  # With neither `secret` nor `issuer`, Helm generates a certificate and keeps it across upgrades.
+  # A tool that runs `helm template`, such as Argo CD, would get a new certificate each time, so set one of the two.
   certificate:
     # A Secret with `tls.crt` and `tls.key`.
     secret: ""
     # cert-manager's issuerRef, such as {kind: ClusterIssuer, name: internal}.
     issuer: {}
-    # DNS names beside the Service's.
+    # DNS names to include in addition to the Service's names.
     extraNames: []
 
-# Answers the drains of others (docs/guard.md), and speeds up failover (docs/failover.md).
+# The guard is an eviction webhook. It handles drains that other tools start (docs/guard.md), and speeds up failover
+# (docs/failover.md).
 guard:
   enabled: false
-  # Required: all that it sees. Never the release's own.
+  # Required: the namespaces whose evictions the guard handles. They must not include the release's namespace.
   namespaces: []
-  # Required: NetworkPolicy peers from which the API server calls.
+  # Required: the NetworkPolicy peers from which the API server calls the webhook.
   allowFrom: []
-  # What the API server must have in the webhook's path: 32 to 63 lower-case letters and digits. Helm makes one and keeps it.
-  # Set it if the chart is rendered without access to the cluster, as by Argo CD, where each rendering would make another.
+  # A secret in the webhook's URL path, which authenticates the API server: 32 to 63 lower-case letters and digits.
+  # By default Helm generates one and keeps it across upgrades. Set it if the chart is rendered without access to the
+  # cluster, as by Argo CD, because each rendering would then generate a new secret.
   pathSecret: ""
-  # While no worker answers, Fail refuses all evictions in those namespaces. Ignore lets them pass, and a broker's disk can then go with its machine.
+  # What happens to evictions in those namespaces while no worker answers. Fail refuses them all. Ignore allows them,
+  # so a broker's machine can then be removed together with its disk.
   failurePolicy: Fail
-  # As for the API, for the name RELEASE-guard.NAMESPACE.svc.
+  # The same settings as `api.certificate`, for the name RELEASE-guard.NAMESPACE.svc.
   certificate:
     secret: ""
-    # With `secret`: its authority's certificate, in PEM.
+    # Required with `secret`: the certificate of the CA that signed it, in PEM.
     caBundle: ""
     issuer: {}
 
@@ -79,7 +82,7 @@ monitoring:
   rules: false
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
-  # Labels for those three, by which their readers select them.
+  # Labels for those three objects, by which Prometheus and Grafana select them.
   labels: {}
 
 replicas: 2
@@ -90,7 +93,7 @@ resources:
   limits:
     memory: 1Gi
 
-# The pods tolerate not-ready and unreachable nodes for 120 s. An entry with the same key replaces that.
+# The pods tolerate not-ready and unreachable nodes for 120 s. An entry with the same key replaces that default.
 tolerations: []
 nodeSelector: {}
 affinity: {}
@@ -101,7 +104,7 @@ serviceAccountAnnotations: {}
 podLabels: {}
 podAnnotations: {}
 
-# For credentials, and the OTEL_* variables. Each is as in a pod's spec.
+# For credentials, and the OTEL_* variables. Each has the same format as in a pod's spec.
 env: []
 envFrom: []
 volumes: []

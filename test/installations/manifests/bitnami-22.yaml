@@ -1,4 +1,4 @@
-# Bitnami's chart 22 on ZooKeeper, with SASL and its exporter. Everything is in the environment.
+# Bitnami's chart 22 on ZooKeeper, with SASL and its exporter. All settings are environment variables.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: events-kafka}

@@ -1,4 +1,4 @@
-# Bitnami's chart 32 with nameOverride, controllerOnly and brokers of their own.
+# Bitnami's chart 32 with nameOverride, controllerOnly and a separate StatefulSet of brokers.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: events-bus-controller}

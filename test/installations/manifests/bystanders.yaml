@@ -1,4 +1,4 @@
-# What runs beside brokers, and shares their images, labels, ports or variables. None of it is a member.
+# Workloads that run next to brokers and share their images, labels, ports or variables. None of them is a broker or a voter.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: cp-kafka-connect}

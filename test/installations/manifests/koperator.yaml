@@ -1,4 +1,4 @@
-# Koperator's bare pods, whose hostname is not their name. The controller is of its KRaft mode.
+# Koperator's bare pods, whose hostname is not their name. The controller pod comes from Koperator's KRaft mode.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -106,7 +106,8 @@ func (r Release) Installation() *kafka.Installation {
 	for i := range r.Brokers {
 		installation.FirstBrokerID = firstBrokerID
 		if r.ExternalAccess {
-			installation.OutsideSeeds = append(installation.OutsideSeeds, fmt.Sprintf("%s.%s%s:%d", externalService(i), namespace, services.Domain, loadBalancerPort))
+			seed := fmt.Sprintf("%s.%s%s:%d", externalService(i), namespace, services.Domain, loadBalancerPort)
+			installation.OutsideSeeds = append(installation.OutsideSeeds, seed)
 		}
 	}
 	return installation

@@ -33,7 +33,7 @@ POD_ROLE="${set_name##*-}"
 domain="${MY_POD_NAMESPACE}.svc.${CLUSTER_DOMAIN}"
 replace_in_file "$KAFKA_CONF_FILE" advertised-address-placeholder "${MY_POD_NAME}.${KAFKA_FULLNAME}-${POD_ROLE}-headless.${domain}"
 
-# Prints a key of the disk's meta.properties, or for a blank disk the second argument.
+# Prints the value of key $1 in the disk's meta.properties, or $2 if the disk is empty.
 from_disk() {
   if [[ -f /bitnami/kafka/data/meta.properties ]]; then
     sed -n "s/^$1=//p" /bitnami/kafka/data/meta.properties
@@ -43,7 +43,7 @@ from_disk() {
 }
 kafka_server_conf_set node.id "$(from_disk node.id $((POD_ID + KAFKA_MIN_ID)))"
 
-# A blank controller gets the directory id that it had at first.
+# A controller on an empty disk gets its original directory id.
 if [[ controller == *"$POD_ROLE"* ]]; then
   voters=""
   for voter in {0..%d}; do

@@ -44,7 +44,8 @@ func (c component) ports() []corev1.ContainerPort {
 	if !c.isBroker() {
 		return append([]corev1.ContainerPort{spec.Port("controller", controllerPort)}, monitoring...)
 	}
-	return slices.Concat([]corev1.ContainerPort{spec.Port("external", externalPort), spec.Port("internal", internalPort)}, monitoring, []corev1.ContainerPort{spec.Port("replication", replicationPort)})
+	clients := []corev1.ContainerPort{spec.Port("external", externalPort), spec.Port("internal", internalPort)}
+	return slices.Concat(clients, monitoring, []corev1.ContainerPort{spec.Port("replication", replicationPort)})
 }
 
 // objects returns a resource's Kubernetes objects, in the order in which to create them.
@@ -92,7 +93,8 @@ func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 	probePort := controllerPort
 	if c.isBroker() {
 		probePort = internalPort
-		mounts, volumes = append(mounts, spec.Mount(c.apiKeysSecret(), "/mnt/secrets/"+c.apiKeysSecret())), append(volumes, spec.SecretVolume(c.apiKeysSecret(), c.apiKeysSecret(), 0o644))
+		mounts = append(mounts, spec.Mount(c.apiKeysSecret(), "/mnt/secrets/"+c.apiKeysSecret()))
+		volumes = append(volumes, spec.SecretVolume(c.apiKeysSecret(), c.apiKeysSecret(), 0o644))
 	}
 	container := func(name, image, script string) corev1.Container {
 		return corev1.Container{Name: name, Image: image, Command: []string{"/bin/sh", "-xc"}, Args: []string{script}, VolumeMounts: mounts, Env: []corev1.EnvVar{
@@ -169,7 +171,7 @@ func (c component) podTemplate() podTemplate {
 	}
 }
 
-// apiKeysSecret are the users of a listener, as Confluent's login module reads them.
+// apiKeys are the users of a listener, as Confluent's login module reads them.
 type apiKeys struct {
 	Keys map[string]apiKey `json:"keys"`
 }

@@ -59,7 +59,8 @@ func (o *Operator) Run(ctx context.Context) {
 		for _, kind := range []crd.Kind{controllerKind, KafkaKind} {
 			resources, err := crd.List[component](ctx, kind.Client(o.Custom, namespace))
 			for _, resource := range resources {
-				if resource.kind = kind; resource.Annotations[BlockReconcileAnnotation] != "true" {
+				resource.kind = kind
+				if resource.Annotations[BlockReconcileAnnotation] != "true" {
 					err = errors.Join(err, o.reconcile(ctx, resource))
 				}
 			}
@@ -97,7 +98,8 @@ func (o *Operator) render(ctx context.Context, c component) error {
 		return err
 	}
 	for ordinal := c.Spec.Replicas; ordinal < o.renderedReplicas[c.Name]; ordinal++ {
-		if err := o.Client.CoreV1().Services(namespace).Delete(ctx, c.podService(ordinal).Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		err := o.Client.CoreV1().Services(namespace).Delete(ctx, c.podService(ordinal).Name, metav1.DeleteOptions{})
+		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}

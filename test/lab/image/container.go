@@ -76,7 +76,7 @@ func (c *container) Stop(ctx context.Context) {
 // Exec runs a command in the container. The only program available is the image's own, which has the image's name.
 func (c *container) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (exitCode int, err error) {
 	if len(argv) == 0 || path.Base(argv[0]) != Name(c.Pod) {
-		return 0, fmt.Errorf("cannot run %q: the image holds no program but %s", argv, Name(c.Pod))
+		return 0, fmt.Errorf("cannot run %q: the image contains no program but %s", argv, Name(c.Pod))
 	}
 	command := c.command(argv[1:])
 	command.Stdout, command.Stderr = stdout, stderr

@@ -75,7 +75,7 @@ func (l launch) valueFrom(ctx context.Context, from *corev1.EnvVarSource) (value
 		value, err = l.fieldValue(from.FieldRef.FieldPath)
 		return value, true, err
 	}
-	return "", false, errors.New("the lab does not imitate this source")
+	return "", false, errors.New("the lab does not imitate this kind of valueFrom")
 }
 
 func (l launch) fieldValue(path string) (string, error) {

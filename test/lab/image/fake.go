@@ -35,7 +35,7 @@ func (f Fakes) ServerIndex(pod *corev1.Pod) int {
 // Runtime starts containers from fake images. It reads a container's ConfigMaps and Secrets again at each start.
 type Runtime struct {
 	Fakes
-	Client  kubernetes.Interface // the kubelet's
+	Client  kubernetes.Interface // the kubelet's client
 	Cluster *rest.Config
 	Tools   string // the directory that scripts find in $LAB_TOOLS
 }

@@ -23,7 +23,7 @@ import (
 // Image is a local program that pods run in place of a container image.
 type Image struct {
 	Program string
-	Client  kubernetes.Interface // the kubelet's
+	Client  kubernetes.Interface // the kubelet's client
 	Cluster *rest.Config         // the API server's address and CA, for the pod's kubeconfig
 }
 
@@ -60,7 +60,7 @@ func (i Image) Start(ctx context.Context, sandbox kubelet.Sandbox) (kubelet.Cont
 		return nil, kubelet.CreateError{Reason: "ContainerCreating", Cause: err}
 	}
 	if _, err := os.Stat(i.Program); err != nil {
-		return nil, kubelet.CreateError{Reason: "ErrImagePull", Cause: fmt.Errorf("no program stands for image %s: %w", spec.Image, err)}
+		return nil, kubelet.CreateError{Reason: "ErrImagePull", Cause: fmt.Errorf("the lab has no program for image %s: %w", spec.Image, err)}
 	}
 	env, err := l.environment(ctx)
 	if err != nil {
@@ -104,11 +104,11 @@ func checkSupported(pod *corev1.Pod) error {
 	spec := pod.Spec.Containers[0]
 	switch hooks := spec.Lifecycle; {
 	case len(pod.Spec.Containers)+len(pod.Spec.InitContainers) > 1:
-		return errors.New("a second container")
+		return errors.New("pods with a second container")
 	case spec.Command != nil:
-		return errors.New("a command in place of the entry point")
+		return errors.New("a command that overrides the entry point")
 	case hooks != nil && (hooks.PostStart != nil || hooks.PreStop != nil && hooks.PreStop.Sleep == nil):
-		return errors.New("hooks other than a sleep before the stop")
+		return errors.New("lifecycle hooks other than a preStop sleep")
 	}
 	for _, probe := range []*corev1.Probe{spec.StartupProbe, spec.ReadinessProbe, spec.LivenessProbe} {
 		if probe != nil && (probe.HTTPGet == nil || probe.HTTPGet.Host != "") {

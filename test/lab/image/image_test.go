@@ -65,7 +65,7 @@ func serve(address string) error {
 	var on sync.Map
 	go func() {
 		<-signals
-		if _, ignored := on.Load("deaf"); !ignored {
+		if _, ignored := on.Load("ignore-sigterm"); !ignored {
 			os.Exit(terminatedCode)
 		}
 	}()
@@ -173,8 +173,8 @@ func (r *fixture) awaitExit(container kubelet.Program) int32 {
 }
 
 // probe returns a probe's YAML, with the defaults that the API server would add.
-func probe(kind, check string, errs int) string {
-	return fmt.Sprintf("%sProbe: {httpGet: {scheme: HTTP, port: web, path: /check/%s}, periodSeconds: 1, timeoutSeconds: 60, successThreshold: 1, failureThreshold: %d}\n", kind, check, errs)
+func probe(kind, check string, failureThreshold int) string {
+	return fmt.Sprintf("%sProbe: {httpGet: {scheme: HTTP, port: web, path: /check/%s}, periodSeconds: 1, timeoutSeconds: 60, successThreshold: 1, failureThreshold: %d}\n", kind, check, failureThreshold)
 }
 
 func TestTheProcessGetsOnlyTheArgumentsAndVariablesOfItsSpec(t *testing.T) {
@@ -276,7 +276,7 @@ func TestStopKillsTheProcessAfterTheGracePeriod(t *testing.T) {
 	assert.EqualValues(t, terminatedCode, r.awaitExit(container))
 
 	container = r.start()
-	require.NoError(t, r.call(http.MethodPost, "/check/deaf", nil))
+	require.NoError(t, r.call(http.MethodPost, "/check/ignore-sigterm", nil))
 	grace, cancel := context.WithTimeout(t.Context(), tick)
 	defer cancel()
 	container.Stop(grace)
@@ -300,7 +300,8 @@ func TestAProbeResultCountsOnlyAtItsThreshold(t *testing.T) {
 	var run streak
 	var decided []int
 	for i, result := range "--+---++" {
-		if run = run.add(result == '+'); run.reachesThreshold(thresholds) {
+		run = run.add(result == '+')
+		if run.reachesThreshold(thresholds) {
 			decided = append(decided, i)
 		}
 	}

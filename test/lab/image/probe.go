@@ -29,7 +29,8 @@ func (c *container) probeResults(probe *corev1.Probe) iter.Seq[bool] {
 			case <-time.After(time.Until(next)):
 			}
 			next = time.Now().Add(seconds(probe.PeriodSeconds))
-			if run = run.add(c.runProbe(probe)); run.reachesThreshold(probe) && !yield(run.passed) {
+			run = run.add(c.runProbe(probe))
+			if run.reachesThreshold(probe) && !yield(run.passed) {
 				return
 			}
 		}

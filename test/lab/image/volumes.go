@@ -94,7 +94,7 @@ func (l launch) volumeContent(ctx context.Context, volume corev1.Volume) (files,
 		}
 		return all, nil
 	}
-	return nil, errors.New("the lab does not imitate its kind")
+	return nil, errors.New("the lab does not imitate this kind of volume")
 }
 
 func (l launch) projectedContent(ctx context.Context, projection corev1.VolumeProjection) (files, error) {

@@ -51,7 +51,7 @@ func (c *Cluster) Launch(ctx context.Context, bundle *image.Bundle, server Serve
 	settings := ParseProperties(server.Properties)
 	id, err := strconv.Atoi(cmp.Or(settings["node.id"], settings["broker.id"]))
 	if err != nil {
-		return bundle.Fail(fmt.Errorf("server.properties gives the node no id: %w", err)), nil
+		return bundle.Fail(fmt.Errorf("server.properties has no valid node.id or broker.id: %w", err)), nil
 	}
 	file, dirs, err := c.writeServerProperties(bundle, server.Properties, settings)
 	if err != nil {

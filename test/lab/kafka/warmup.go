@@ -152,9 +152,10 @@ func exists(path string) bool {
 func copyBootstrap(from, to string, isVoter bool) error {
 	name := bootstrapFile
 	if !exists(filepath.Join(from, name)) {
-		if name = bootstrapSnapshot; !isVoter {
+		if !isVoter {
 			return nil
 		}
+		name = bootstrapSnapshot
 	}
 	content, err := os.ReadFile(filepath.Join(from, name))
 	if err == nil {

@@ -64,7 +64,7 @@ func (s *Simulator) start(pod Pod) (*Broker, error) {
 	case s.closed:
 		return nil, errors.New("the simulator is closed")
 	case s.brokers[pod.Name] != nil:
-		return nil, errors.New("it is already running")
+		return nil, errors.New("a broker is already running in this pod")
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(pod.IP, strconv.Itoa(AdminPort)))
 	if err != nil {
@@ -143,7 +143,8 @@ func (b *Broker) Stop(ctx context.Context) {
 // already exited.
 func (b *Broker) Kill() {
 	b.sim.withLock(func() {
-		if b.process.Kill(); b.sim.brokers[b.pod.Name] == b {
+		b.process.Kill()
+		if b.sim.brokers[b.pod.Name] == b {
 			delete(b.sim.brokers, b.pod.Name)
 		}
 	})

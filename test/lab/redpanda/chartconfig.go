@@ -93,7 +93,7 @@ func (o Options) addresses(host func(pod string) string, port int32) (addresses 
 func ToYAML(value map[string]any) string {
 	content, err := yaml.Marshal(value)
 	if err != nil {
-		panic(fmt.Sprintf("a configuration holds a value that is not plain data: %v", err))
+		panic(fmt.Sprintf("encode a configuration as YAML: %v", err))
 	}
 	return string(content)
 }

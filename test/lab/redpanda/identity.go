@@ -79,7 +79,7 @@ func (f dataDirVolume) WriteIdentity(identity Identity) error {
 func checkDirectory(path string) error {
 	info, err := os.Stat(path)
 	if err == nil && !info.IsDir() {
-		return fmt.Errorf("%s is not a folder", path)
+		return fmt.Errorf("%s is not a directory", path)
 	}
 	return err
 }

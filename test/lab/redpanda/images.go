@@ -50,7 +50,11 @@ func (s *Simulator) readListeners(bundle *image.Bundle, pod *Pod) error {
 		err = yaml.Unmarshal([]byte(content), &config)
 	}
 	hasNoPort := func(listener Listener) bool { return listener.Port == 0 }
-	for setting, listeners := range map[string][]Listener{"advertised_kafka_api": config.Redpanda.Advertised, "advertised_pandaproxy_api": config.Proxy.Advertised} {
+	advertised := map[string][]Listener{
+		"advertised_kafka_api":      config.Redpanda.Advertised,
+		"advertised_pandaproxy_api": config.Proxy.Advertised,
+	}
+	for setting, listeners := range advertised {
 		if slices.ContainsFunc(listeners, hasNoPort) {
 			err = cmp.Or(err, fmt.Errorf("validation errors in node config: an entry of %s has no port", setting))
 		}

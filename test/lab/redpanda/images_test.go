@@ -25,10 +25,10 @@ func TestAPodStartsOnlyIfTheConfiguratorHasItsAddresses(t *testing.T) {
 		extended []string
 		failure  string
 	}{
-		"a pod that the chart counts":     {ordinal: 2},
-		"a further pod":                   {ordinal: 3, failure: "has no port"},
-		"one array has an entry for it":   {ordinal: 3, extended: []string{kafka}, failure: "advertised_pandaproxy_api has no port"},
-		"both arrays have entries for it": {ordinal: 3, extended: []string{kafka, proxy}},
+		"a pod within the replica count":           {ordinal: 2},
+		"an extra pod":                             {ordinal: 3, failure: "has no port"},
+		"an extra pod with an entry in one array":  {ordinal: 3, extended: []string{kafka}, failure: "advertised_pandaproxy_api has no port"},
+		"an extra pod with entries in both arrays": {ordinal: 3, extended: []string{kafka, proxy}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			sim, err := New(Options{LoadBalancerDomain: "example.com"})

@@ -140,7 +140,7 @@ func (o Options) validate() error {
 	for ordinal := range o.Brokers {
 		id := modelOptions.InitialID(ordinal)
 		if id < 0 || taken[id] {
-			return fmt.Errorf("%s cannot have broker id %d: ids are distinct and not negative", o.initialPods()[ordinal], id)
+			return fmt.Errorf("%s cannot have broker id %d: ids must be distinct and not negative", o.initialPods()[ordinal], id)
 		}
 		taken[id] = true
 	}

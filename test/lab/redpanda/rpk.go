@@ -21,7 +21,7 @@ const fakeRpkScript = `#!/bin/sh
 case "$#: $1 $2 $3 $5" in
   "3: redpanda tune all ") ;;
   "7: redpanda config --config set") printf '%s\0' "$4" "$6" "$7" >> rpk-changes ;;
-  *) echo "the lab's rpk does not know: $*" >&2; exit 1 ;;
+  *) echo "the lab's fake rpk does not support: $*" >&2; exit 1 ;;
 esac
 `
 
@@ -64,7 +64,7 @@ func setInFile(file, path, value string) error {
 func setValue(config object, path, value string) error {
 	match := settingPath.FindStringSubmatch(path)
 	if match == nil || config == nil {
-		return fmt.Errorf("the lab's rpk does not know the setting %s", path)
+		return fmt.Errorf("the lab's fake rpk does not support the setting %s", path)
 	}
 	section, _ := config[match[1]].(object)
 	if section == nil {

@@ -19,7 +19,11 @@ import (
 func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
 	var removedIDs []int
 	for _, pool := range pools {
-		removedIDs = append(removedIDs, slices.DeleteFunc(slices.Clone(pool.Status.NodeIDs), func(id int) bool { return slices.Contains(pool.desiredIDs, id) })...)
+		for _, id := range pool.Status.NodeIDs {
+			if !slices.Contains(pool.desiredIDs, id) {
+				removedIDs = append(removedIDs, id)
+			}
+		}
 	}
 	if len(removedIDs) == 0 {
 		return nil
@@ -52,7 +56,9 @@ func (o *Operator) checkScaleDown(ctx context.Context, pools []nodePool) error {
 func (o *Operator) unregisterRemovedBrokers(ctx context.Context, pools []nodePool) error {
 	// The real operator first spends a few seconds checking whether each pod needs a restart. An empty broker usually
 	// stops in that time.
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, rollingCheckTime, true, func(context.Context) (bool, error) { return len(o.clusterPods()) <= len(podNames(pools)), nil })
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, rollingCheckTime, true, func(context.Context) (bool, error) {
+		return len(o.clusterPods()) <= len(podNames(pools)), nil
+	})
 	describe := kmsg.NewPtrDescribeClusterRequest()
 	describe.IncludeFencedBrokers = true
 	cluster, err := requestKafka[*kmsg.DescribeClusterResponse](ctx, o, describe)

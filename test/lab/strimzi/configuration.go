@@ -87,7 +87,8 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 		if mutual {
 			maps.Copy(settings, fields{prefix + "client.auth": "required", prefix + "truststore.type": "PEM", prefix + "truststore.certificates": secret(pool.cluster.Name+"-cluster-ca-cert", "ca.crt")})
 		}
-		if protocols = append(protocols, name+":"+protocol); open {
+		protocols = append(protocols, name+":"+protocol)
+		if open {
 			listeners = append(listeners, fmt.Sprintf("%s://0.0.0.0:%d", name, l.Port))
 		}
 		return name

@@ -68,7 +68,8 @@ func (o *Operator) ReviewEviction(ctx context.Context, request *admissionv1.Admi
 		return nil, nil
 	}
 	if request.DryRun == nil || !*request.DryRun {
-		if _, err := pods.Patch(ctx, pod.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, manualRollAnnotation), metav1.PatchOptions{}); err != nil {
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, manualRollAnnotation)
+		if _, err := pods.Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 			return nil, err
 		}
 		recordOnce(o, &o.actions.AnnotatedPods, pod.Name)

@@ -1,6 +1,7 @@
 package strimzi
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -54,7 +55,8 @@ func firstMatchingID(annotation string, matches func(int) bool, fallback int) in
 		if err != nil {
 			last = id
 		}
-		for ; !matches(id) && id != last; id += min(1, max(-1, last-id)) {
+		for !matches(id) && id != last {
+			id += cmp.Compare(last, id) // a range may run downwards
 		}
 		if matches(id) {
 			return id

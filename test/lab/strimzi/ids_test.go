@@ -12,16 +12,17 @@ func TestNodeIDsAreAssignedAsByTheRealOperator(t *testing.T) {
 		next, remove string
 		want         []int
 	}{
-		"no change":             {3, "[9]", "[0]", []int{0, 2, 5}},
-		"the named id is added": {4, "[9]", "", []int{0, 2, 5, 9}},
-		"a range, downwards":    {5, "[5, 8-6]", "", []int{0, 2, 5, 7, 8}},
-		"another pool has it":   {4, "[1]", "", []int{0, 2, 3, 5}},
-		"the named id goes":     {2, "", "[0]", []int{2, 5}},
-		"it has no such id":     {2, "", "[1]", []int{0, 2}},
-		"a malformed list":      {2, "", "0", []int{0, 2}},
+		"no change":                     {3, "[9]", "[0]", []int{0, 2, 5}},
+		"the named id is added":         {4, "[9]", "", []int{0, 2, 5, 9}},
+		"a range, downwards":            {5, "[5, 8-6]", "", []int{0, 2, 5, 7, 8}},
+		"another pool has the named id": {4, "[1]", "", []int{0, 2, 3, 5}},
+		"the named id is removed":       {2, "", "[0]", []int{2, 5}},
+		"the pool lacks the named id":   {2, "", "[1]", []int{0, 2}},
+		"a malformed list":              {2, "", "0", []int{0, 2}},
 	} {
 		pools := make([]nodePool, 2)
-		pools[0].Spec.Replicas, pools[0].Status.NodeIDs, pools[0].Annotations = c.replicas, []int{0, 2, 5}, map[string]string{nextIDsAnnotation: c.next, removeIDsAnnotation: c.remove}
+		pools[0].Spec.Replicas, pools[0].Status.NodeIDs = c.replicas, []int{0, 2, 5}
+		pools[0].Annotations = map[string]string{nextIDsAnnotation: c.next, removeIDsAnnotation: c.remove}
 		pools[1].Spec.Replicas, pools[1].Status.NodeIDs = 1, []int{1}
 		assignIDs(pools)
 		assert.Equal(t, c.want, pools[0].desiredIDs, name)

@@ -99,7 +99,8 @@ func (o *Operator) createUsers(ctx context.Context) error {
 
 func (o *Operator) createUser(ctx context.Context, name, authentication string, credentials map[string][]byte) error {
 	users := o.resource(userKind)
-	if _, err := users.Create(ctx, o.newResource(userKind, name, fields{"authentication": fields{"type": authentication}}), metav1.CreateOptions{}); err != nil {
+	user := o.newResource(userKind, name, fields{"authentication": fields{"type": authentication}})
+	if _, err := users.Create(ctx, user, metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	if err := o.createSecret(ctx, secretPrefix+name, credentials); err != nil {

@@ -87,7 +87,8 @@ func (p nodePool) pvcs() (pvcs []*corev1.PersistentVolumeClaim) {
 				continue
 			}
 			pvc := spec.PVC(v.name()+"-"+p.podName(id), v.Size)
-			pvc.Labels, pvc.Annotations, pvc.Spec.StorageClassName = p.labels(), map[string]string{deleteClaimAnnotation: strconv.FormatBool(v.DeleteClaim)}, v.Class
+			pvc.Labels, pvc.Spec.StorageClassName = p.labels(), v.Class
+			pvc.Annotations = map[string]string{deleteClaimAnnotation: strconv.FormatBool(v.DeleteClaim)}
 			if v.DeleteClaim {
 				pvc.OwnerReferences = p.ownerReferences()
 			}

@@ -96,7 +96,8 @@ func (o *Operator) Run(ctx context.Context) {
 
 func (o *Operator) watch(ctx context.Context, k crd.Kind, changed chan<- struct{}) {
 	watcher, err := o.resource(k).Watch(ctx, metav1.ListOptions{})
-	if o.logFailure(ctx, "watch", err); err != nil {
+	if err != nil {
+		o.logFailure(ctx, "watch", err)
 		return
 	}
 	defer watcher.Stop()

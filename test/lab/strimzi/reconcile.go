@@ -67,7 +67,8 @@ func (o *Operator) restartAnnotatedPod(ctx context.Context, _ []nodePool) error 
 func (o *Operator) createPVCs(ctx context.Context, pools []nodePool) error {
 	for _, pool := range pools {
 		for _, pvc := range pool.pvcs() {
-			if _, err := o.Client.CoreV1().PersistentVolumeClaims(namespace).Create(ctx, pvc, metav1.CreateOptions{}); ignoreIf(err, apierrors.IsAlreadyExists) != nil {
+			_, err := o.Client.CoreV1().PersistentVolumeClaims(namespace).Create(ctx, pvc, metav1.CreateOptions{})
+			if ignoreIf(err, apierrors.IsAlreadyExists) != nil {
 				return err
 			}
 		}
@@ -91,7 +92,8 @@ func (o *Operator) updateStatuses(ctx context.Context, pools []nodePool) error {
 
 func (o *Operator) updatePDB(ctx context.Context, pools []nodePool) error {
 	pdbs, desired := o.Client.PolicyV1().PodDisruptionBudgets(namespace), newPDB(o.clusterName(), len(podNames(pools)))
-	_, err := pdbs.Patch(ctx, desired.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"minAvailable":%s}}`, desired.Spec.MinAvailable), metav1.PatchOptions{})
+	patch := fmt.Appendf(nil, `{"spec":{"minAvailable":%s}}`, desired.Spec.MinAvailable)
+	_, err := pdbs.Patch(ctx, desired.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = pdbs.Create(ctx, desired, metav1.CreateOptions{})
 	}

@@ -184,7 +184,7 @@ func (o *Operator) scale(ctx context.Context, c *cluster) error {
 		pod := statefulset.PodName(c.Name, int(status.CurrentReplicas)-1)
 		id, running := o.Simulator.BrokerID(pod)
 		if !running || indexOf(id) < 0 {
-			return fmt.Errorf("cannot decommission the broker of %s, which is no member", pod)
+			return fmt.Errorf("cannot decommission the broker in pod %s, because it is not a member of the cluster", pod)
 		}
 		status.DecommissioningNode = &id
 	}
@@ -192,7 +192,8 @@ func (o *Operator) scale(ctx context.Context, c *cluster) error {
 }
 
 func (o *Operator) putBrokerAction(ctx context.Context, member redpanda.Member, action string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, fmt.Sprintf("%s/v1/brokers/%d/%s", o.Simulator.AdminURL(member.Pod), member.ID, action), nil)
+	url := fmt.Sprintf("%s/v1/brokers/%d/%s", o.Simulator.AdminURL(member.Pod), member.ID, action)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, url, nil)
 	if err != nil {
 		return err
 	}

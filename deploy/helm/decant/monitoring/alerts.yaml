@@ -1,4 +1,4 @@
-# Prometheus rules for one installation of Decant. docs/metrics.md explains each.
+# Prometheus rules for one installation of Decant. docs/metrics.md explains each alert.
 groups:
   - name: decant
     rules:
@@ -18,7 +18,8 @@ groups:
           summary: Decant cannot read all its upgrades, so the other alerts may miss one.
           description: The worker's log names the error. Run `decant list`, and `decant status` on each open upgrade.
 
-      # A window may be closed for days, and an upgrade may queue behind a move that takes one.
+      # Two reasons are exceptions: a maintenance window may be closed for days, and an upgrade may wait for a day
+      # behind another data move.
       - alert: DecantBlockedTooLong
         expr: >-
           max by (reason) (decant_blocked_seconds{reason!~"window|in-progress"}) > 30 * 60
@@ -39,14 +40,14 @@ groups:
             Run `decant status` on the upgrade hold-NODE or drain-NODE. Raise the throttle on the brokers, clear what blocks,
             or stop the cloud's operation. If there is no such upgrade, the worker's log says why.
 
-      # One replica's renewals are enough.
+      # This uses min, because it is enough for one worker to renew the lifecycle hooks.
       - alert: DecantHookFailing
         expr: min(decant_hooks_failing) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: No worker can list or renew the holds at a provider's hook, so a machine that waits there goes when the hook times out.
-          description: The worker's log names the provider and the error. Mend its credentials or the network.
+          description: The worker's log names the provider and the error. Fix its credentials or the network.
 
       - alert: DecantHoldLost
         expr: max(decant_alarms{kind="hold-lost"}) > 0
@@ -55,7 +56,7 @@ groups:
           summary: A machine that still has a broker's data is no longer held, or has gone.
           description: Stop its removal if you still can, and let no other broker go down. `decant status ID` names the data.
 
-      # Workers that have gone export nothing, so the last day says whether there should be a guard.
+      # A worker that is gone exports no metrics, so the last day's metrics show whether a guard is expected.
       - alert: DecantGuardDown
         expr: >-
           max(max_over_time(decant_guard_enabled[1d])) == 1
@@ -69,8 +70,8 @@ groups:
             Stop whatever drains the brokers' nodes. The worker's log says what the probe met:
             renew the certificate, or restart the pods. Upgrades that have begun do not need the webhook.
 
-      # Only the API server sees a network or an authority that is wrong. Its counters begin at 1, which is no
-      # increase, so one that is new counts too.
+      # Only the API server notices a network problem or a wrong CA. Its counters first appear with the value 1, which
+      # increase() does not detect, so a counter that has just appeared also fires the alert.
       - alert: DecantGuardDown
         expr: >-
           count(

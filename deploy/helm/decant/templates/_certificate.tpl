@@ -1,6 +1,7 @@
 {{/*
-A server's certificate: cert-manager's, or one that Helm makes, or nothing if the user has a Secret.
-It takes a dict of root, server, service and settings. If Helm makes it, the dict gains authority, in base64.
+Renders a server's certificate: a cert-manager Certificate, a Secret that Helm generates, or nothing if the user
+provides a Secret. It takes a dict with the keys root, server, service and settings. If Helm generates the certificate,
+it adds the key authority to the dict, with the CA certificate in base64.
 */}}
 {{- define "decant.certificate" -}}
 {{- $suffix := printf "-%s-tls" .server }}

@@ -1,4 +1,4 @@
-{{/* What the schema cannot say, or not in words that help. */}}
+{{/* Validates what values.schema.json cannot express, or cannot explain in a helpful message. */}}
 {{- define "decant.checks" -}}
 {{- $values := .Values }}
 {{- if not $values.temporal.address }}

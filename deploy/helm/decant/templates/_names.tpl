@@ -1,4 +1,4 @@
-{{/* Short enough that every suffix leaves a valid name for a Service. */}}
+{{/* The name is truncated so that it is still a valid Service name with any suffix. */}}
 {{- define "decant.name" -}}
 {{ ternary .Release.Name (print .Release.Name "-decant") (contains "decant" .Release.Name) | trunc 50 | trimSuffix "-" }}
 {{- end }}
@@ -14,7 +14,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ print .Chart.Name "-" .Chart.Version | replace "+" "_" }}
 {{- end }}
 
-{{/* The metadata of an object in the release's namespace. It takes the root, and the suffix of the name. */}}
+{{/* The metadata of an object in the release's namespace. It takes a list of the root context and a name suffix. */}}
 {{- define "decant.metadata" -}}
 {{- $root := first . -}}
 name: {{ include "decant.name" $root }}{{ last . }}

@@ -1,6 +1,6 @@
-{{/* What the worker may do, by where. docs/install.md gives the reasons. */}}
+{{/* The worker's RBAC rules, grouped by where they apply. docs/install.md explains why each rule is needed. */}}
 
-{{/* RBAC has no verb for a dry run, so create is granted only where dryrun.yaml can hold the worker to dry runs. */}}
+{{/* RBAC has no verb for a dry run, so create is granted only if the policy in dryrun.yaml can limit it to dry runs. */}}
 {{- define "decant.hasAdmissionPolicies" -}}
 {{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}true{{ end }}
 {{- end }}
@@ -88,7 +88,7 @@
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
 {{- end }}
 
-{{/* This one takes the names of the Clusters. */}}
+{{/* This template takes the names of the Cluster API Clusters. */}}
 {{- define "decant.rules.clusterAPI" -}}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], resourceNames: {{ toJson . }}, verbs: [get]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [get, list, patch]}
@@ -96,7 +96,7 @@
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, patch, delete]}
 {{- end }}
 
-{{/* A role and its binding to the worker. It takes the root, the suffix of their name, a namespace or "" for all, and the rules. */}}
+{{/* Renders a role and binds it to the worker. It takes a list of the root context, a name suffix, a namespace ("" for a ClusterRole) and the rules. */}}
 {{- define "decant.grant" -}}
 {{- $root := index . 0 }}
 {{- $name := print (include "decant.name" $root) (index . 1) }}

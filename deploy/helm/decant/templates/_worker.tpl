@@ -11,7 +11,7 @@
 {{- toYaml $config }}
 {{- end }}
 
-{{/* The Secrets to mount, by their folders under /etc/decant. */}}
+{{/* The Secrets to mount, by their directory under /etc/decant. */}}
 {{- define "decant.secrets" -}}
 {{- $name := include "decant.name" . }}
 {{- if .Values.api.enabled }}
@@ -62,7 +62,7 @@ temporal-client: {{ quote . }}
 {{- end }}
 {{- end }}
 
-{{/* A worker leaves a dead node after 120 s, where Kubernetes would wait for 300 s. */}}
+{{/* A worker is evicted from a dead node after 120 s, instead of Kubernetes' default of 300 s. */}}
 {{- define "decant.tolerations" -}}
 {{- $tolerations := .Values.tolerations | default list }}
 {{- $given := list }}

@@ -8,7 +8,7 @@ spec:
   ports:
     - {name: api, port: 8443, targetPort: api, appProtocol: https}
 {{- include "decant.certificate" (dict "root" . "server" "api" "service" $name "settings" .Values.api.certificate) }}
-{{- /* The callers' roles, which an administrator binds. Their resources exist only in such rules. */}}
+{{- /* The roles for callers of the API, which an administrator binds. Their resources are not real: they exist only in RBAC rules. */}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -24,7 +24,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "decant.labels" . | nindent 4 }}
   annotations:
-    {{- /* AKS would rewrite the selector, and the next upgrade's apply would conflict with that. */}}
+    {{- /* Without this annotation AKS rewrites the namespace selector, and the next `helm upgrade` conflicts with that change. */}}
     admissions.enforcer/disabled: "true"
   {{- if $guard.certificate.issuer }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}-tls
@@ -41,12 +41,12 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $guard.namespaces }}}
-    {{- /* The guard would allow them, and an upgrade must not depend on its being reachable. */}}
+    {{- /* Decant's own evictions skip the webhook. The guard would allow them anyway, and an upgrade must not depend on reaching it. */}}
     matchConditions:
       - name: not-decant
         expression: request.userInfo.username != "system:serviceaccount:{{ .Release.Namespace }}:{{ include "decant.name" . }}"
     failurePolicy: {{ $guard.failurePolicy }}
-    {{- /* The guard answers within four fifths of this, and holds a drain's last eviction for that long. */}}
+    {{- /* The guard answers within 80% of this timeout, and delays a drain's last eviction for that long. */}}
     timeoutSeconds: 10
     sideEffects: NoneOnDryRun
     admissionReviewVersions: [v1]
@@ -61,6 +61,6 @@ spec:
   ingress:
     - ports: [{port: 10250}]
       from: {{- toYaml $guard.allowFrom | nindent 8 }}
-    {{- /* A policy closes every port that it does not name. */}}
+    {{- /* A NetworkPolicy closes every port that it does not list, so the other ports are opened here. */}}
     - ports: [{port: 9090}{{ if .Values.api.enabled }}, {port: 8443}{{ end }}]
 {{- end }}

@@ -7,7 +7,7 @@ metadata: {{- include "decant.metadata" (list . "") | nindent 2 }}
 
 {{- include "decant.grant" (list . "-worker" "" (include "decant.rules.cluster" .)) }}
 
-{{- /* Events about Nodes live in default. */}}
+{{- /* Kubernetes stores Events about Nodes in the default namespace. */}}
 {{- include "decant.grant" (list . "-events" "default" (include "decant.rules.events" .)) }}
 
 {{- range .Values.brokerNamespaces }}
@@ -24,7 +24,7 @@ metadata: {{- include "decant.metadata" (list . "") | nindent 2 }}
   {{- end }}
 {{- end }}
 
-{{- /* Providers may share a namespace. Cluster API with a kubeconfig needs nothing in this cluster. */}}
+{{- /* Providers may share a namespace. A Cluster API provider with its own kubeconfig needs no permissions in this cluster. */}}
 {{- $jobs := list }}
 {{- $clusters := dict }}
 {{- range .Values.config.providers }}

@@ -18,12 +18,12 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "decant.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- /* The worker reads its configuration only when it starts. */}}
+      {{- /* The worker reads its configuration only at startup, so the checksum restarts the pods when it changes. */}}
       annotations: {{- merge (dict "checksum/config" (include "decant.config" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "decant.name" . }}
       enableServiceLinks: false
-      {{- /* 5 s to leave the Services, and 10 s to hand the activities over, with room to spare. */}}
+      {{- /* A worker needs 5 s to leave the Services and 10 s to hand over its activities. The rest is a margin. */}}
       terminationGracePeriodSeconds: 45
       securityContext:
         runAsNonRoot: true
@@ -32,7 +32,7 @@ spec:
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       tolerations: {{- include "decant.tolerations" . | nindent 8 }}
-      {{- /* Only a preference, so that an evicted worker finds a place while most nodes are cordoned. */}}
+      {{- /* Spreading is only a preference, so that an evicted worker can still be scheduled while most nodes are cordoned. */}}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -94,7 +94,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
-          {{- /* An eviction that is sent to a worker which has stopped listening would pass unguarded. */}}
+          {{- /* The sleep lets the pod leave the Services first. Otherwise an eviction could be sent to a worker that has stopped listening, and miss the guard. */}}
           lifecycle:
             preStop:
               sleep: {seconds: 5}
@@ -128,7 +128,7 @@ kind: PodDisruptionBudget
 metadata: {{- include "decant.metadata" (list . "") | nindent 2 }}
 spec:
   maxUnavailable: 1
-  {{- /* Workers that cannot start must not hold up a drain. */}}
+  {{- /* Workers that cannot start must not block a drain. */}}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "decant.selector" . | nindent 6 }}

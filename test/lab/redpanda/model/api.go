@@ -142,7 +142,7 @@ func encode(status int, body any) Reply {
 	}
 	encoded, err := json.Marshal(body)
 	if err != nil {
-		panic(fmt.Sprintf("a reply holds a value that is not plain data: %v", err))
+		panic(fmt.Sprintf("encode a reply as JSON: %v", err))
 	}
 	return Reply{Status: status, Body: encoded}
 }

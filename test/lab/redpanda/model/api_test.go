@@ -16,10 +16,10 @@ func TestAuthentication(t *testing.T) {
 
 	routes := []string{"GET /v1/status/ready", "GET /v1/brokers", "GET /v1/node_config"}
 	for user, want := range map[string][]response{
-		"":           {allowed, anonymous, unprivileged},
-		"stranger":   {wrong, wrong, wrong},
-		OrdinaryUser: {allowed, allowed, unprivileged},
-		Superuser:    {allowed, allowed, allowed},
+		"":             {allowed, anonymous, unprivileged},
+		"unknown-user": {wrong, wrong, wrong},
+		OrdinaryUser:   {allowed, allowed, unprivileged},
+		Superuser:      {allowed, allowed, allowed},
 	} {
 		f.user = user
 		for i, route := range routes {

@@ -53,7 +53,10 @@ func (c *cluster) planMoves() {
 	if b.rebalanceRequestedOn != c.onlineBroker(c.controllerID()) {
 		b.rebalanceRequestedOn = nil
 	}
-	if b.rebalanceAfterJoin = b.rebalanceAfterJoin && mode != "off"; b.rebalanceAfterJoin || b.rebalanceRequestedOn != nil {
+	if mode == "off" {
+		b.rebalanceAfterJoin = false
+	}
+	if b.rebalanceAfterJoin || b.rebalanceRequestedOn != nil {
 		run.planRebalance()
 		if allUp := count(c.memberIDs(), c.isOnline) == len(c.members); run.inFlight == 0 && allUp {
 			b.rebalanceAfterJoin, b.rebalanceRequestedOn = false, nil

@@ -36,18 +36,18 @@ func TestBrokerEmptiesInAboutMoveTime(t *testing.T) {
 
 func TestRecommissionCancelsMovesInFlight(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(4)})
-	held := f.ReplicasOn(3)
+	replicas := f.ReplicasOn(3)
 	f.SetMovesPaused(true)
 	f.decommission(3)
 	f.advance(balancerPeriod)
 	assert.Zero(t, f.BytesMoved())
-	assert.Len(t, f.get(0, "/v1/brokers/3/decommission")["partitions"], len(held))
-	assert.Len(t, f.list(0, "/v1/partitions/reconfigurations"), len(held))
+	assert.Len(t, f.get(0, "/v1/brokers/3/decommission")["partitions"], len(replicas))
+	assert.Len(t, f.list(0, "/v1/partitions/reconfigurations"), len(replicas))
 	assert.NotContains(t, f.call(0, "GET /v1/cluster/partitions").body, `"node_id":3`, "the target set is shown")
 
 	require.Equal(t, 200, f.call(0, "PUT /v1/brokers/3/recommission").status)
 	assert.Empty(t, f.MovesInFlight())
-	assert.Equal(t, held, f.ReplicasOn(3))
+	assert.Equal(t, replicas, f.ReplicasOn(3))
 }
 
 func TestFullDiskBlocksAllocation(t *testing.T) {
@@ -79,11 +79,11 @@ func TestJoiningBrokerGetsItsShare(t *testing.T) {
 
 func TestRacksAreAPreference(t *testing.T) {
 	f := newFixture(t, Options{Pods: pods(5)}, "a", "b", "c", "a", "c")
-	assert.Len(t, f.ReplicasOn(1), 22, "the only broker of its rack holds everything")
+	assert.Len(t, f.ReplicasOn(1), 22, "the only broker in its rack has a replica of every partition")
 	f.remove(3)
 	assert.Len(t, f.ReplicasOn(0), 22, "replicas stay in their rack")
 	f.remove(1)
-	assert.Len(t, f.ReplicasOn(4), 22, "replicas double up rather than block")
+	assert.Len(t, f.ReplicasOn(4), 22, "replicas share a rack rather than block the decommission")
 }
 
 func TestDeadBrokerWithTheOnlyCopyIsStuck(t *testing.T) {
@@ -134,19 +134,19 @@ func TestHowFarADecommissionFillsABroker(t *testing.T) {
 	for name, c := range map[string]struct {
 		settings map[string]string
 		uploaded int64
-		clutter  int64
-		taken    int
+		other    int64
+		received int
 	}{
-		"by default":                 {taken: 57},
-		"without space management":   {settings: map[string]string{spaceManagement: "false"}, taken: 95},
-		"with no target":             {settings: map[string]string{targetPercent: "null"}, taken: 95},
-		"with no reservation":        {settings: map[string]string{reservedPercent: "0"}, taken: 76},
-		"with a smaller target":      {settings: map[string]string{targetBytes: fmt.Sprint(200 * mebibyte)}, taken: 19},
-		"with a target past the end": {settings: map[string]string{targetPercent: "null", targetBytes: fmt.Sprint(gibibyte)}, taken: 71},
-		"beside a little else":       {clutter: 300 * mebibyte, taken: 57},
-		"beside much else":           {clutter: 600 * mebibyte, taken: 37},
-		"with tiered storage":        {uploaded: size / 2, taken: 100},
-		"with few replicas a core":   {settings: map[string]string{partitionsPerCore: "20", reservedOnFirstCore: "2"}, taken: 18},
+		"by default":                            {received: 57},
+		"without space management":              {settings: map[string]string{spaceManagement: "false"}, received: 95},
+		"with no target":                        {settings: map[string]string{targetPercent: "null"}, received: 95},
+		"with no reservation":                   {settings: map[string]string{reservedPercent: "0"}, received: 76},
+		"with a smaller target":                 {settings: map[string]string{targetBytes: fmt.Sprint(200 * mebibyte)}, received: 19},
+		"with a target larger than the disk":    {settings: map[string]string{targetPercent: "null", targetBytes: fmt.Sprint(gibibyte)}, received: 71},
+		"with a few other files on the disk":    {other: 300 * mebibyte, received: 57},
+		"with many other files on the disk":     {other: 600 * mebibyte, received: 37},
+		"with tiered storage":                   {uploaded: size / 2, received: 100},
+		"with a low limit of replicas per core": {settings: map[string]string{partitionsPerCore: "20", reservedOnFirstCore: "2"}, received: 18},
 	} {
 		t.Run(name, func(t *testing.T) {
 			orders := topic("orders", 100, 3, size)
@@ -158,10 +158,10 @@ func TestHowFarADecommissionFillsABroker(t *testing.T) {
 			}
 			f.diskBytes = 1000 * mebibyte
 			f.startOnEmptyDisk(3)
-			f.disks[3].OtherBytes = c.clutter
+			f.disks[3].OtherBytes = c.other
 			f.decommission(2)
 			f.advance(5 * balancerPeriod)
-			assert.Len(t, f.ReplicasOn(3), c.taken)
+			assert.Len(t, f.ReplicasOn(3), c.received)
 		})
 	}
 }

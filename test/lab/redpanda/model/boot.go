@@ -19,7 +19,7 @@ func (b *Broker) boot() {
 		err = b.model.formCluster(founders)
 	}
 	if err != nil {
-		slog.Warn("Redpanda cannot write to its data folder", "pod", b.pod, "error", err)
+		slog.Warn("Redpanda cannot write to its data directory", "pod", b.pod, "error", err)
 	}
 }
 

@@ -161,7 +161,8 @@ func (c *cluster) removeDrainedMembers(elapsed time.Duration) {
 
 func (c *cluster) remove(id int) {
 	removal := &removalState{metadata: c.clone(), controllerID: c.controllerID()}
-	if c.states[id].removal = removal; removal.controllerID == id {
+	c.states[id].removal = removal
+	if removal.controllerID == id {
 		removal.controllerID = noBroker
 	}
 	c.members = slices.DeleteFunc(slices.Clone(c.members), func(m member) bool { return m.id == id })

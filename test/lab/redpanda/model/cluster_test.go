@@ -90,7 +90,7 @@ func TestARemovedBrokerTurnsNotReadyOnceAMemberThatItKnewHasGone(t *testing.T) {
 	f.advanceUntil(f.running[3].Stop)
 	f.startOnEmptyDisk(3)
 	f.advance(2 * unreadyAfter)
-	assert.True(t, f.running[4].Ready(), "it was removed after broker 3, and so does not miss it")
+	assert.True(t, f.running[4].Ready(), "broker 4 was removed after broker 3, so it does not report broker 3 as down")
 
 	f.startOnEmptyDisk(5)
 	f.advance(unreadyAfter)
@@ -117,7 +117,7 @@ func TestADeadMachineSlowsEachRefreshOfHealth(t *testing.T) {
 	f.advanceUntil(f.running[2].Stop)
 	for range 2 * healthMaxAge / time.Second {
 		f.advance(time.Second)
-		require.Zero(t, f.serve(0, "GET /v1/brokers", 0).Delay, "a broker that stopped in good order refuses at once")
+		require.Zero(t, f.serve(0, "GET /v1/brokers", 0).Delay, "a broker that stopped gracefully refuses connections at once")
 	}
 	f.restart(2)
 	f.advanceUntil(f.Healthy)

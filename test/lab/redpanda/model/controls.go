@@ -13,9 +13,11 @@ func (m *Model) SetMovesPaused(paused bool) { m.movesPaused = paused }
 
 // SetLagging stops or resumes fetching by the broker in a pod, which stays alive. The setting survives a restart of the
 // broker.
-func (m *Model) SetLagging(pod string, lags bool) {
-	if delete(m.lagging, pod); lags {
+func (m *Model) SetLagging(pod string, lagging bool) {
+	if lagging {
 		m.lagging[pod] = true
+	} else {
+		delete(m.lagging, pod)
 	}
 }
 

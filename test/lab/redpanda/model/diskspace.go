@@ -57,11 +57,14 @@ type plainText string
 func (b *Broker) getMetrics(r request) (any, error) {
 	filter, isPrefix := strings.CutSuffix(r.URL.Query().Get("__name__"), "*")
 	if filter == "" {
-		return nil, apiErrorf(http.StatusInternalServerError, "all the metrics of a large cluster are hundreds of megabytes, and the model has too few to show that")
+		// On a large real cluster the unfiltered metrics are hundreds of megabytes. The model has too few metrics to
+		// show that cost, so it rejects the request instead.
+		return nil, apiErrorf(http.StatusInternalServerError, "the model serves /metrics only with a __name__ filter")
 	}
 	var lines strings.Builder
 	gauge := func(name string, value int64) {
-		if name = "space_management_" + name; name == filter || isPrefix && strings.HasPrefix(name, filter) {
+		name = "space_management_" + name
+		if name == filter || isPrefix && strings.HasPrefix(name, filter) {
 			fmt.Fprintf(&lines, "# HELP vectorized_%[1]s\n# TYPE vectorized_%[1]s gauge\nvectorized_%[1]s{shard=\"0\"} %[2]f\n", name, float64(value))
 		}
 	}

@@ -102,7 +102,7 @@ func (f *fixture) advanceUntil(condition func() bool) time.Duration {
 	f.t.Helper()
 	began := f.now
 	for !condition() {
-		require.Less(f.t, f.now-began, time.Hour, "the condition never held")
+		require.Less(f.t, f.now-began, time.Hour, "the condition never became true")
 		f.advance(time.Second)
 	}
 	return f.now - began

@@ -41,7 +41,8 @@ func (c *cluster) reportHealth(members []member) *healthReport {
 			continue
 		}
 		report := c.reportNode(m)
-		if health.nodes[m.id] = report; c.model.isAfter24_3() && report.freeBytes < report.totalBytes/100*c.config.number(freeDiskPercent) {
+		health.nodes[m.id] = report
+		if c.model.isAfter24_3() && report.freeBytes < report.totalBytes/100*c.config.number(freeDiskPercent) {
 			health.fullDisks = append(health.fullDisks, m.id)
 		}
 	}

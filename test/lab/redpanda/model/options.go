@@ -86,7 +86,7 @@ type Topic struct {
 // Validate returns an error if the topic is malformed, or needs more brokers than the cluster has.
 func (t Topic) Validate(brokers int) error {
 	if t.Name == "" || t.Partitions < 1 || t.PartitionBytes < 0 {
-		return fmt.Errorf("topic %q needs a name, a partition and a size that is not negative", t.Name)
+		return fmt.Errorf("topic %q needs a name, at least one partition and a size that is not negative", t.Name)
 	}
 	if t.ReplicationFactor < 1 || t.ReplicationFactor > brokers {
 		return fmt.Errorf("topic %s cannot have %d replicas on %d brokers", t.Name, t.ReplicationFactor, brokers)

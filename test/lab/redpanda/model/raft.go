@@ -97,7 +97,8 @@ func (c *cluster) replicate(p *partition, elapsed time.Duration) {
 		case !l.behind && g.writable && !isFetching(id):
 			disk.setLog(p.position, replicaLog{exists: true, bytes: l.bytes, behind: true, endOffset: g.committed})
 		case l.behind && isFetching(id) && disk.FreeBytes() > 0:
-			if l.catchingUpFor += elapsed; l.catchingUpFor >= c.states[id].broker.catchUpTime {
+			l.catchingUpFor += elapsed
+			if l.catchingUpFor >= c.states[id].broker.catchUpTime {
 				l = replicaLog{exists: true, bytes: p.size()}
 			}
 			disk.setLog(p.position, l)

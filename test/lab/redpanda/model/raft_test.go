@@ -57,7 +57,7 @@ func TestTermsAndOffsetsAdvance(t *testing.T) {
 	f.advance(time.Minute)
 	third := f.leaderState(1)
 	assert.Greater(t, third.Term, second.Term)
-	assert.Equal(t, second.Committed, third.Followers[0].Matched, "the log of the broker that stopped has stood still")
+	assert.Equal(t, second.Committed, third.Followers[0].Matched, "the log of the stopped broker has not advanced")
 	assert.Equal(t, third.Committed, third.Followers[1].Matched)
 }
 
