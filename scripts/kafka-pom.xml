@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Lists the jars from which the lab runs Apache Kafka. Nothing is compiled. -->
+<!-- Names the jars that the lab runs Apache Kafka from. Nothing is compiled. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>decant</groupId>

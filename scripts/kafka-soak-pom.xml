@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Lists the jars of the Kafka version in -Dkafka.version. The profile for that major version adds the logging library. Nothing is compiled. -->
+<!-- Names the jars of the Kafka given as -Dkafka.version. The profile of its major version adds the logger. Nothing is compiled. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>decant</groupId>

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Lists the jars of the last Kafka release that has a ZooKeeper mode. They include ZooKeeper. Nothing is compiled. -->
+<!-- Names the jars of the last Kafka that has a ZooKeeper mode. They include ZooKeeper. Nothing is compiled. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>decant</groupId>

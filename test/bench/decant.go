@@ -22,24 +22,24 @@ var peakMemoryLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
 // decant returns the upgrader that runs `decant upgrade` with these flags.
 func decant(flags ...string) upgrader {
-	return func(ctx context.Context, a *testbed) error {
-		w, err := a.startWorker(ctx)
+	return func(ctx context.Context, tb *testbed) error {
+		w, err := tb.startWorker(ctx)
 		if err != nil {
 			return err
 		}
 		defer w.stop()
-		return a.upgrade(ctx, flags...)
+		return tb.upgrade(ctx, flags...)
 	}
 }
 
 // upgrade runs `decant upgrade`, and times the whole command including its planning. It uses the provider that reboots,
 // which adds no machine, so that Decant has the same machines as the baseline.
-func (a *testbed) upgrade(ctx context.Context, flags ...string) error {
+func (tb *testbed) upgrade(ctx context.Context, flags ...string) error {
 	arguments := append([]string{"upgrade", "--yes", "--id", upgradeID, "--provider", "lab-reboot", "--settle", "0s"}, flags...)
-	if a.Kafka != nil {
-		arguments = append(arguments, "--throttle", fmt.Sprintf("%dKiB", a.throttle()/kibibyte))
+	if tb.Kafka != nil {
+		arguments = append(arguments, "--throttle", fmt.Sprintf("%dKiB", tb.throttle()/kibibyte))
 	}
-	return a.timed(func() error { return a.run(ctx, a.program, arguments...) })
+	return tb.timed(func() error { return tb.run(ctx, tb.program, arguments...) })
 }
 
 // worker is a running `decant worker`.
@@ -48,24 +48,24 @@ type worker struct {
 	temporal client.Client
 }
 
-func (a *testbed) startWorker(ctx context.Context, variables ...string) (*worker, error) {
-	if err := a.configureWorker(); err != nil {
+func (tb *testbed) startWorker(ctx context.Context, variables ...string) (*worker, error) {
+	if err := tb.configureWorker(); err != nil {
 		return nil, err
 	}
-	temporal, err := client.DialContext(ctx, client.Options{HostPort: a.TemporalAddress, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
+	temporal, err := client.DialContext(ctx, client.Options{HostPort: tb.TemporalAddress, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
 	if err != nil {
 		return nil, err
 	}
 	w := &worker{temporal: temporal}
 	arguments := []string{"worker"}
-	if a.options.Guard != "" {
-		arguments = append(arguments, "--guard", a.options.Guard)
+	if tb.options.Guard != "" {
+		arguments = append(arguments, "--guard", tb.options.Guard)
 	}
-	if w.process, err = a.start(ctx, "worker", variables, a.program, arguments...); err != nil {
+	if w.process, err = tb.start(ctx, "worker", variables, tb.program, arguments...); err != nil {
 		temporal.Close()
 		return nil, err
 	}
-	if err := a.await(ctx, func() error { return w.checkPolling(ctx) }); err != nil {
+	if err := tb.await(ctx, func() error { return w.checkPolling(ctx) }); err != nil {
 		w.stop()
 		return nil, err
 	}
@@ -73,8 +73,8 @@ func (a *testbed) startWorker(ctx context.Context, variables ...string) (*worker
 }
 
 // configureWorker removes the lab's shortened timings from the worker's configuration, so that the defaults apply.
-func (a *testbed) configureWorker() error {
-	data, err := os.ReadFile(a.ConfigFile)
+func (tb *testbed) configureWorker() error {
+	data, err := os.ReadFile(tb.ConfigFile)
 	if err != nil {
 		return err
 	}
@@ -85,14 +85,14 @@ func (a *testbed) configureWorker() error {
 	delete(config, "stallAfter")
 	delete(config, "lateWriteLimit")
 	delete(config, "pollInterval")
-	if a.poll > 0 {
-		config["pollInterval"] = a.poll.String()
+	if tb.poll > 0 {
+		config["pollInterval"] = tb.poll.String()
 	}
 	config["reach"] = "direct" // connect as from inside the cluster, like the runbook
 	if data, err = yaml.Marshal(config); err != nil {
 		return err
 	}
-	return os.WriteFile(a.ConfigFile, data, 0o600)
+	return os.WriteFile(tb.ConfigFile, data, 0o600)
 }
 
 func (w *worker) checkPolling(ctx context.Context) error {

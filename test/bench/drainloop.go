@@ -13,24 +13,24 @@ import (
 // drainLoop returns the baseline for nodes without brokers. Like `xargs -P`, it starts the next node as soon as one
 // finishes.
 func drainLoop(atOnce int) upgrader {
-	return func(ctx context.Context, a *testbed) error {
-		return a.timed(func() error { return forEach(ctx, a.nodes, atOnce, a.drainAndReboot) })
+	return func(ctx context.Context, tb *testbed) error {
+		return tb.timed(func() error { return forEach(ctx, tb.nodes, atOnce, tb.drainAndReboot) })
 	}
 }
 
-func (a *testbed) drainAndReboot(ctx context.Context, name string) error {
-	nodes := a.Client.CoreV1().Nodes()
+func (tb *testbed) drainAndReboot(ctx context.Context, name string) error {
+	nodes := tb.Client.CoreV1().Nodes()
 	before, err := nodes.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	if err := a.kubectl(ctx, "drain", name, "--ignore-daemonsets"); err != nil { // drain also cordons the node
+	if err := tb.kubectl(ctx, "drain", name, "--ignore-daemonsets"); err != nil { // drain also cordons the node
 		return err
 	}
-	if err := a.Cloud.Reboot(ctx, name); err != nil {
+	if err := tb.Cloud.Reboot(ctx, name); err != nil {
 		return err
 	}
-	if err := a.await(ctx, func() error {
+	if err := tb.await(ctx, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
 		if err == nil && (node.Status.NodeInfo.BootID == before.Status.NodeInfo.BootID || !nodeReady(node)) {
 			return fmt.Errorf("node %s has not come back", name)
@@ -39,7 +39,7 @@ func (a *testbed) drainAndReboot(ctx context.Context, name string) error {
 	}); err != nil {
 		return err
 	}
-	return a.kubectl(ctx, "uncordon", name)
+	return tb.kubectl(ctx, "uncordon", name)
 }
 
 func nodeReady(node *corev1.Node) bool {

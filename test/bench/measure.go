@@ -38,44 +38,44 @@ type measurement struct {
 }
 
 // measure runs one upgrader in a fresh lab. It keeps the lab's files only after a failure.
-func (b *bench) measure(ctx context.Context, name string, c workload, upgrade upgrader) (result measurement, err error) {
+func (b *bench) measure(ctx context.Context, name string, work workload, upgrade upgrader) (result measurement, err error) {
 	log.Printf("%s: %s starts", b.table.row, name)
 	ctx, cancel := context.WithTimeout(ctx, b.sizes.timeout)
 	defer cancel()
-	if c.options.Dir, err = os.MkdirTemp("", "decant-bench-"); err != nil {
+	if work.options.Dir, err = os.MkdirTemp("", "decant-bench-"); err != nil {
 		return result, err
 	}
 	defer func() {
 		if err == nil {
-			err = os.RemoveAll(c.options.Dir)
+			err = os.RemoveAll(work.options.Dir)
 			return
 		}
-		err = fmt.Errorf("%s: %w (the logs are under %s)", name, err, c.options.Dir)
+		err = fmt.Errorf("%s: %w (the logs are under %s)", name, err, work.options.Dir)
 		log.Print(err)
 	}()
-	l, err := lab.Up(ctx, c.options)
+	l, err := lab.Up(ctx, work.options)
 	if err != nil {
 		return result, err
 	}
 	defer l.Down()
-	l.Cloud.SetMachineTime(c.machineTime)
+	l.Cloud.SetMachineTime(work.machineTime)
 
 	if l.Kafka != nil {
 		if result.idleLatency, err = measureIdleLatency(ctx, l, b.sizes.idleLatencyWindow); err != nil {
 			return result, err
 		}
 	}
-	a := &testbed{Lab: l, workload: c, program: b.program, poll: b.poll}
-	if c.brokersAtOnce > 1 {
-		patch := fmt.Sprintf(`{"spec":{"maxUnavailable":%d}}`, c.brokersAtOnce)
-		if err := a.kubectl(ctx, "--namespace", lab.Namespace, "patch", "pdb", lab.BrokerSet, "--patch", patch); err != nil {
+	tb := &testbed{Lab: l, workload: work, program: b.program, poll: b.poll}
+	if work.brokersAtOnce > 1 {
+		patch := fmt.Sprintf(`{"spec":{"maxUnavailable":%d}}`, work.brokersAtOnce)
+		if err := tb.kubectl(ctx, "--namespace", lab.Namespace, "patch", "pdb", lab.BrokerSet, "--patch", patch); err != nil {
 			return result, err
 		}
 	}
-	if err := upgrade(ctx, a); err != nil {
+	if err := upgrade(ctx, tb); err != nil {
 		return result, errors.Join(err, ctx.Err())
 	}
-	if err := a.checkUpgraded(ctx); err != nil {
+	if err := tb.checkUpgraded(ctx); err != nil {
 		return result, err
 	}
 	if result.report, err = l.Audit(ctx); err != nil {
@@ -84,7 +84,7 @@ func (b *bench) measure(ctx context.Context, name string, c workload, upgrade up
 	if !result.report.IsClean() || result.report.LostRecords > 0 {
 		return result, fmt.Errorf("the audit found %d lost records and these violations: %v", result.report.LostRecords, result.report.Violations)
 	}
-	result.elapsed, result.upgradeLatency, result.extraMachines = a.ended.Sub(a.began), l.ProduceLatency(a.began, a.ended), a.countExtraMachines()
+	result.elapsed, result.upgradeLatency, result.extraMachines = tb.ended.Sub(tb.began), l.ProduceLatency(tb.began, tb.ended), tb.countExtraMachines()
 	log.Printf("%s: %s took %.1f s", b.table.row, name, result.elapsed.Seconds())
 	return result, nil
 }
@@ -100,9 +100,9 @@ func measureIdleLatency(ctx context.Context, l *lab.Lab, window time.Duration) (
 }
 
 // checkUpgraded verifies that every node was upgraded, instead of trusting the upgrader's exit status.
-func (a *testbed) checkUpgraded(ctx context.Context) error {
-	for _, name := range a.nodes {
-		node, err := a.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+func (tb *testbed) checkUpgraded(ctx context.Context) error {
+	for _, name := range tb.nodes {
+		node, err := tb.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -114,9 +114,9 @@ func (a *testbed) checkUpgraded(ctx context.Context) error {
 }
 
 // countExtraMachines counts the machines outside the old pool, including any that were requested from the cloud.
-func (a *testbed) countExtraMachines() int {
-	count := a.options.SpareNodes + a.options.SecondSet
-	for _, call := range a.Cloud.Calls() {
+func (tb *testbed) countExtraMachines() int {
+	count := tb.options.SpareNodes + tb.options.SecondSet
+	for _, call := range tb.Cloud.Calls() {
 		if call.Added != "" && !call.Repeated {
 			count++
 		}

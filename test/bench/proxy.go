@@ -23,18 +23,18 @@ type countingProxy struct {
 	requests   atomic.Int64
 }
 
-func (a *testbed) startCountingProxy() (*countingProxy, error) {
-	target, err := url.Parse(a.RESTConfig.Host)
+func (tb *testbed) startCountingProxy() (*countingProxy, error) {
+	target, err := url.Parse(tb.RESTConfig.Host)
 	if err != nil {
 		return nil, err
 	}
 	apiServer := httputil.NewSingleHostReverseProxy(target)
 	// The default handler would log every request that the client cancels.
 	apiServer.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	if apiServer.Transport, err = rest.TransportFor(a.RESTConfig); err != nil {
+	if apiServer.Transport, err = rest.TransportFor(tb.RESTConfig); err != nil {
 		return nil, err
 	}
-	p := &countingProxy{kubeconfig: filepath.Join(a.Dir, "proxy-kubeconfig")}
+	p := &countingProxy{kubeconfig: filepath.Join(tb.Dir, "proxy-kubeconfig")}
 	p.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		p.requests.Add(1)
 		apiServer.ServeHTTP(w, request)

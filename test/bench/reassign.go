@@ -15,13 +15,13 @@ import (
 
 // throttle returns the lab's throttle rate rounded down to whole KiB, so that Decant's flag can specify exactly the
 // same rate.
-func (a *testbed) throttle() int64 { return a.Kafka.ThrottleRate() / kibibyte * kibibyte }
+func (tb *testbed) throttle() int64 { return tb.Kafka.ThrottleRate() / kibibyte * kibibyte }
 
 // reassign does what kafka-reassign-partitions does with --execute --throttle, and then with --verify.
-func (o runbookRun) reassign(ctx context.Context, change func(assignment)) error {
+func (r runbookRun) reassign(ctx context.Context, change func(assignment)) error {
 	var current assignment
-	if err := o.await(ctx, func() (err error) {
-		current, _, err = o.describe(ctx)
+	if err := r.await(ctx, func() (err error) {
+		current, _, err = r.describe(ctx)
 		return err
 	}); err != nil {
 		return err
@@ -36,15 +36,15 @@ func (o runbookRun) reassign(ctx context.Context, change func(assignment)) error
 			}
 		}
 	}
-	if err := o.alterThrottles(ctx, kadm.SetConfig, current, moves); err != nil {
+	if err := r.alterThrottles(ctx, kadm.SetConfig, current, moves); err != nil {
 		return err
 	}
-	responses, err := o.admin.AlterPartitionAssignments(ctx, moves)
+	responses, err := r.admin.AlterPartitionAssignments(ctx, moves)
 	if err := errors.Join(err, responses.Error()); err != nil {
 		return fmt.Errorf("submit the moves: %w", err)
 	}
-	if err := o.await(ctx, func() error {
-		now, _, err := o.describe(ctx)
+	if err := r.await(ctx, func() error {
+		now, _, err := r.describe(ctx)
 		if err == nil && !now.equal(target) {
 			return errors.New("replicas are still moving")
 		}
@@ -52,12 +52,12 @@ func (o runbookRun) reassign(ctx context.Context, change func(assignment)) error
 	}); err != nil {
 		return err
 	}
-	return o.alterThrottles(ctx, kadm.DeleteConfig, current, moves)
+	return r.alterThrottles(ctx, kadm.DeleteConfig, current, moves)
 }
 
 // describe returns the current assignment and the live brokers. It bypasses kadm, which answers from a cache.
-func (o runbookRun) describe(ctx context.Context) (current assignment, live []int32, err error) {
-	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, o.client)
+func (r runbookRun) describe(ctx context.Context) (current assignment, live []int32, err error) {
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, r.client)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -79,15 +79,15 @@ func (o runbookRun) describe(ctx context.Context) (current assignment, live []in
 
 // alterThrottles sets or deletes the throttles for some moves. A moving partition's current replicas are throttled as
 // leaders, and its new replicas as followers.
-func (o runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, current assignment, moves kadm.AlterPartitionAssignmentsReq) error {
+func (r runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, current assignment, moves kadm.AlterPartitionAssignmentsReq) error {
 	both := func(kind, leader, follower string) []kadm.AlterConfig {
 		return []kadm.AlterConfig{
 			{Op: op, Name: "leader.replication.throttled." + kind, Value: &leader},
 			{Op: op, Name: "follower.replication.throttled." + kind, Value: &follower},
 		}
 	}
-	rate := strconv.FormatInt(o.throttle(), 10)
-	if err := joinAlterErrors(o.admin.AlterBrokerConfigs(ctx, both("rate", rate, rate), o.brokers...)); err != nil {
+	rate := strconv.FormatInt(r.throttle(), 10)
+	if err := joinAlterErrors(r.admin.AlterBrokerConfigs(ctx, both("rate", rate, rate), r.brokers...)); err != nil {
 		return fmt.Errorf("alter the brokers' throttles: %w", err)
 	}
 	for topic, partitions := range moves {
@@ -101,7 +101,7 @@ func (o runbookRun) alterThrottles(ctx context.Context, op kadm.IncrementalOp, c
 			}
 		}
 		lists := both("replicas", strings.Join(senders, ","), strings.Join(receivers, ","))
-		if err := joinAlterErrors(o.admin.AlterTopicConfigs(ctx, lists, topic)); err != nil {
+		if err := joinAlterErrors(r.admin.AlterTopicConfigs(ctx, lists, topic)); err != nil {
 			return fmt.Errorf("alter the throttle of %s: %w", topic, err)
 		}
 	}

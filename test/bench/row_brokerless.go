@@ -8,7 +8,11 @@ import (
 )
 
 func (s poolSizes) workload(pdb lab.MaxUnavailable) workload {
-	return workload{machineTime: s.machineTime, nodes: nodeNames("plain", s.nodes), options: lab.Options{System: lab.None, PlainNodes: s.nodes, PlainMaxUnavailable: pdb}}
+	return workload{
+		machineTime: s.machineTime,
+		nodes:       nodeNames("plain", s.nodes),
+		options:     lab.Options{System: lab.None, PlainNodes: s.nodes, PlainMaxUnavailable: pdb},
+	}
 }
 
 func (s poolSizes) flags() []string {
@@ -22,14 +26,14 @@ func (b *bench) brokerlessWithoutPDB(ctx context.Context) error {
 }
 
 func (b *bench) brokerless(ctx context.Context, pdb lab.MaxUnavailable, limit float64) error {
-	c := b.sizes.brokerlessPool.workload(pdb)
-	c.options.PodStartTime = b.sizes.podStart
-	base, err := b.measure(ctx, "the drain loop", c, drainLoop(b.sizes.brokerlessPool.nodesAtOnce))
+	work := b.sizes.brokerlessPool.workload(pdb)
+	work.options.PodStartTime = b.sizes.podStart
+	base, err := b.measure(ctx, "the drain loop", work, drainLoop(b.sizes.brokerlessPool.nodesAtOnce))
 	if err != nil {
 		return err
 	}
 	b.table.addWithExtraMachines(base.extraMachines, base.duration("`kubectl drain` loop"))
-	result, err := b.measure(ctx, "Decant", c, decant(b.sizes.brokerlessPool.flags()...))
+	result, err := b.measure(ctx, "Decant", work, decant(b.sizes.brokerlessPool.flags()...))
 	if err != nil {
 		return err
 	}

@@ -24,17 +24,17 @@ const sampleInterval = 10 * time.Millisecond
 // idle measures how much time Decant wastes while it upgrades one node of four. Three brokers have room for all the
 // data, so there is one move and no surge.
 func (b *bench) idle(ctx context.Context) error {
-	c := workload{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", 1), options: lab.Options{
+	work := workload{machineTime: b.sizes.brokerMachineTime, nodes: nodeNames("old", 1), options: lab.Options{
 		System: lab.Redpanda, Brokers: 4, SpareNodes: 1, MoveTime: b.sizes.longMove,
 	}}
 	var idle time.Duration
-	result, err := b.measure(ctx, "Decant", c, func(ctx context.Context, a *testbed) error {
-		w, err := a.startWorker(ctx)
+	result, err := b.measure(ctx, "Decant", work, func(ctx context.Context, tb *testbed) error {
+		w, err := tb.startWorker(ctx)
 		if err != nil {
 			return err
 		}
 		defer w.stop()
-		idle, err = a.idleDuring(ctx, func() error { return a.upgrade(ctx, "--nodes", a.nodes[0], "--surge", "never") })
+		idle, err = tb.idleDuring(ctx, func() error { return tb.upgrade(ctx, "--nodes", tb.nodes[0], "--surge", "never") })
 		return err
 	})
 	if err != nil {
@@ -49,12 +49,12 @@ func (b *bench) idle(ctx context.Context) error {
 }
 
 // idleDuring runs work, and returns for how much of that time nothing was happening in the lab.
-func (a *testbed) idleDuring(ctx context.Context, work func() error) (idle time.Duration, err error) {
+func (tb *testbed) idleDuring(ctx context.Context, work func() error) (idle time.Duration, err error) {
 	ctx, stop := context.WithCancel(ctx)
-	watches := informers.NewSharedInformerFactoryWithOptions(a.Client, 0, informers.WithNamespace(lab.Namespace))
+	watches := informers.NewSharedInformerFactoryWithOptions(tb.Client, 0, informers.WithNamespace(lab.Namespace))
 	defer watches.Shutdown()
 	defer stop()
-	s := sampler{testbed: a, pods: watches.Core().V1().Pods().Lister(), started: map[types.UID]bool{}}
+	s := sampler{testbed: tb, pods: watches.Core().V1().Pods().Lister(), started: map[types.UID]bool{}}
 	watches.Start(ctx.Done())
 	for _, synced := range watches.WaitForCacheSync(ctx.Done()) {
 		if !synced {

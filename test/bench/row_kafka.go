@@ -39,9 +39,9 @@ func (b *bench) oneSpare(ctx context.Context) error {
 
 func (b *bench) threeSpares(ctx context.Context) error {
 	atOnce := strconv.Itoa(b.sizes.brokersAtOnce)
-	c := b.kafkaWorkload(b.sizes.brokersAtOnce, 0)
-	c.brokersAtOnce = b.sizes.brokersAtOnce
-	result, err := b.measure(ctx, "Decant", c, decant("--selector", oldPool, "--surge", atOnce, "--max-unavailable", atOnce))
+	work := b.kafkaWorkload(b.sizes.brokersAtOnce, 0)
+	work.brokersAtOnce = b.sizes.brokersAtOnce
+	result, err := b.measure(ctx, "Decant", work, decant("--selector", oldPool, "--surge", atOnce, "--max-unavailable", atOnce))
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (b *bench) threeSpares(ctx context.Context) error {
 	if err := b.compareWithRunbook(result, 0.5); err != nil {
 		return err
 	}
-	batched, err := b.measure(ctx, "the runbook in batches", c, runbook(b.sizes.brokersAtOnce))
+	batched, err := b.measure(ctx, "the runbook in batches", work, runbook(b.sizes.brokersAtOnce))
 	if err != nil {
 		return err
 	}
@@ -76,32 +76,32 @@ func (b *bench) compareWithRunbook(result measurement, limit float64) error {
 	return err
 }
 
-func (b *bench) reportDecant(o measurement, copyLimit float64) {
+func (b *bench) reportDecant(m measurement, copyLimit float64) {
 	const name = "Decant"
-	harm := o.lostAndFailedWrites(name)
-	b.table.addWithExtraMachines(o.extraMachines,
-		o.duration(name), o.copied(name).atMost(copyLimit, "×"), harm.withTarget("0 and 0", harm.Value == 0), o.latency(name))
+	harm := m.lostAndFailedWrites(name)
+	b.table.addWithExtraMachines(m.extraMachines,
+		m.duration(name), m.copied(name).atMost(copyLimit, "×"), harm.withTarget("0 and 0", harm.Value == 0), m.latency(name))
 }
 
-func (b *bench) reportRunbook(name string, o measurement) {
-	b.table.addWithExtraMachines(o.extraMachines, o.duration(name), o.copied(name), o.lostAndFailedWrites(name), o.latency(name))
+func (b *bench) reportRunbook(name string, m measurement) {
+	b.table.addWithExtraMachines(m.extraMachines, m.duration(name), m.copied(name), m.lostAndFailedWrites(name), m.latency(name))
 }
 
-func (o measurement) duration(name string) figure {
-	return amount(name+": time", o.elapsed.Seconds(), "%.1f s")
+func (m measurement) duration(name string) figure {
+	return amount(name+": time", m.elapsed.Seconds(), "%.1f s")
 }
 
-func (o measurement) copied(name string) figure {
-	return ratio(name+": bytes copied against stored", float64(o.report.BytesMoved)/mebibyte, float64(o.report.BytesStored)/mebibyte, "%.1f MiB")
+func (m measurement) copied(name string) figure {
+	return ratio(name+": bytes copied against stored", float64(m.report.BytesMoved)/mebibyte, float64(m.report.BytesStored)/mebibyte, "%.1f MiB")
 }
 
-func (o measurement) lostAndFailedWrites(name string) figure {
+func (m measurement) lostAndFailedWrites(name string) figure {
 	return figure{
-		Measure: name + ": lost records and failed writes", Value: float64(o.report.LostRecords + o.report.FailedWrites),
-		Measured: fmt.Sprintf("%d and %d, with %d acknowledged", o.report.LostRecords, o.report.FailedWrites, o.report.AckedRecords),
+		Measure: name + ": lost records and failed writes", Value: float64(m.report.LostRecords + m.report.FailedWrites),
+		Measured: fmt.Sprintf("%d and %d, with %d acknowledged", m.report.LostRecords, m.report.FailedWrites, m.report.AckedRecords),
 	}
 }
 
-func (o measurement) latency(name string) figure {
-	return ratio(name+": p99 produce latency against the idle cluster's", 1000*o.upgradeLatency.P99.Seconds(), 1000*o.idleLatency.P99.Seconds(), "%.1f ms")
+func (m measurement) latency(name string) figure {
+	return ratio(name+": p99 produce latency against the idle cluster's", 1000*m.upgradeLatency.P99.Seconds(), 1000*m.idleLatency.P99.Seconds(), "%.1f ms")
 }

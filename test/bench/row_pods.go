@@ -30,17 +30,20 @@ func (b *bench) pods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := workload{nodes: nodeNames("old", 2), options: lab.Options{System: lab.Redpanda, Brokers: 4, MoveTime: time.Second, Guard: listener.Addr().String()}}
+	work := workload{
+		nodes:   nodeNames("old", 2),
+		options: lab.Options{System: lab.Redpanda, Brokers: 4, MoveTime: time.Second, Guard: listener.Addr().String()},
+	}
 	if err := listener.Close(); err != nil {
 		return err
 	}
 	var empty, crowded podsCost
-	_, err = b.measure(ctx, "Decant", c, func(ctx context.Context, a *testbed) (err error) {
-		if empty, err = a.measurePodsCost(ctx, a.nodes[0]); err == nil {
-			err = a.addPods(ctx, b.sizes.otherPods)
+	_, err = b.measure(ctx, "Decant", work, func(ctx context.Context, tb *testbed) (err error) {
+		if empty, err = tb.measurePodsCost(ctx, tb.nodes[0]); err == nil {
+			err = tb.addPods(ctx, b.sizes.otherPods)
 		}
 		if err == nil {
-			crowded, err = a.measurePodsCost(ctx, a.nodes[1])
+			crowded, err = tb.measurePodsCost(ctx, tb.nodes[1])
 		}
 		return err
 	})
@@ -56,37 +59,37 @@ func (b *bench) pods(ctx context.Context) error {
 	return nil
 }
 
-func (a *testbed) measurePodsCost(ctx context.Context, node string) (c podsCost, _ error) {
-	w, err := a.startWorker(ctx)
+func (tb *testbed) measurePodsCost(ctx context.Context, node string) (cost podsCost, _ error) {
+	w, err := tb.startWorker(ctx)
 	if err != nil {
-		return c, err
+		return cost, err
 	}
 	defer w.stop()
-	if c.guardLatency, err = a.maxGuardLatency(ctx); err != nil {
-		return c, err
+	if cost.guardLatency, err = tb.maxGuardLatency(ctx); err != nil {
+		return cost, err
 	}
-	if err := a.upgrade(ctx, "--nodes", node, "--surge", "never"); err != nil {
-		return c, err
+	if err := tb.upgrade(ctx, "--nodes", node, "--surge", "never"); err != nil {
+		return cost, err
 	}
-	c.upgradeTime = a.ended.Sub(a.began)
-	c.peakMemory, err = w.peakMemory()
-	return c, err
+	cost.upgradeTime = tb.ended.Sub(tb.began)
+	cost.peakMemory, err = w.peakMemory()
+	return cost, err
 }
 
 // maxGuardLatency returns the slowest of ten dry-run evictions of a broker that has opted in to the guard and is on a
 // cordoned node. That is the case in which the guard reads the most objects.
-func (a *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
+func (tb *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	const node, pod = "old-3", "broker-3"
 	until := "decant/on-drain-until=" + time.Now().Add(time.Hour).Format(time.RFC3339)
-	annotateErr := a.kubectl(ctx, "-n", lab.Namespace, "annotate", "--overwrite", "statefulset", lab.BrokerSet, "decant/on-drain=move", until)
-	if err := cmp.Or(annotateErr, a.kubectl(ctx, "cordon", node)); err != nil {
+	annotateErr := tb.kubectl(ctx, "-n", lab.Namespace, "annotate", "--overwrite", "statefulset", lab.BrokerSet, "decant/on-drain=move", until)
+	if err := cmp.Or(annotateErr, tb.kubectl(ctx, "cordon", node)); err != nil {
 		return 0, err
 	}
 	var responses []time.Duration
-	err := a.await(ctx, func() error {
+	err := tb.await(ctx, func() error {
 		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}}
 		start := time.Now()
-		response := a.Client.CoreV1().RESTClient().Post().Namespace(lab.Namespace).Resource("pods").Name(pod).SubResource("eviction").Body(eviction).Do(ctx)
+		response := tb.Client.CoreV1().RESTClient().Post().Namespace(lab.Namespace).Resource("pods").Name(pod).SubResource("eviction").Body(eviction).Do(ctx)
 		if strings.Contains(fmt.Sprint(response.Warnings()), "would start an upgrade") {
 			responses = append(responses, time.Since(start))
 		}
@@ -98,11 +101,11 @@ func (a *testbed) maxGuardLatency(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	return slices.Max(responses), a.kubectl(ctx, "uncordon", node)
+	return slices.Max(responses), tb.kubectl(ctx, "uncordon", node)
 }
 
 // addPods creates pods of a typical size on Nodes that have no kubelet, 100 on each Node.
-func (a *testbed) addPods(ctx context.Context, count int) error {
+func (tb *testbed) addPods(ctx context.Context, count int) error {
 	container := corev1.Container{Name: "app", Image: "registry.example.com/shop/app:1.2.3", Resources: corev1.ResourceRequirements{
 		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")},
 	}}
@@ -114,14 +117,18 @@ func (a *testbed) addPods(ctx context.Context, count int) error {
 	for i := range count {
 		node := fmt.Sprint("other-", i/100)
 		if i%100 == 0 {
-			if _, err := a.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{}); err != nil {
+			if _, err := tb.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{}); err != nil {
 				return cmp.Or(creating.Wait(), err)
 			}
 		}
 		creating.Go(func() error {
-			_, err := a.Client.CoreV1().Pods(metav1.NamespaceDefault).Create(ctx, &corev1.Pod{
+			_, err := tb.Client.CoreV1().Pods(metav1.NamespaceDefault).Create(ctx, &corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("app-", i), Labels: map[string]string{"app": fmt.Sprint("app-", i%1000)}},
-				Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{container}, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}},
+				Spec: corev1.PodSpec{
+					NodeName:    node,
+					Containers:  []corev1.Container{container},
+					Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+				},
 			}, metav1.CreateOptions{})
 			return err
 		})

@@ -39,21 +39,21 @@ func (b *bench) scale(ctx context.Context) error {
 }
 
 func (b *bench) footprintOf(ctx context.Context, pool poolSizes) (f footprint, err error) {
-	c := pool.workload(lab.NoPDB)
-	c.options.PlainWorkloads = max(1, pool.nodes/podsPerDeployment)
+	work := pool.workload(lab.NoPDB)
+	work.options.PlainWorkloads = max(1, pool.nodes/podsPerDeployment)
 	name := fmt.Sprintf("Decant on %d nodes", pool.nodes)
-	result, err := b.measure(ctx, name, c, func(ctx context.Context, a *testbed) error {
-		proxy, err := a.startCountingProxy()
+	result, err := b.measure(ctx, name, work, func(ctx context.Context, tb *testbed) error {
+		proxy, err := tb.startCountingProxy()
 		if err != nil {
 			return err
 		}
 		defer proxy.Close()
-		w, err := a.startWorker(ctx, "KUBECONFIG="+proxy.kubeconfig)
+		w, err := tb.startWorker(ctx, "KUBECONFIG="+proxy.kubeconfig)
 		if err != nil {
 			return err
 		}
 		defer w.stop()
-		if err := a.upgrade(ctx, pool.flags()...); err != nil {
+		if err := tb.upgrade(ctx, pool.flags()...); err != nil {
 			return err
 		}
 		f.requestsPerNode = float64(proxy.requests.Load()) / float64(pool.nodes)

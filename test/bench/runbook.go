@@ -25,19 +25,19 @@ type runbookRun struct {
 
 // runbook returns the baseline for broker nodes.
 func runbook(atOnce int) upgrader {
-	return func(ctx context.Context, a *testbed) error {
-		client, err := a.KafkaClient()
+	return func(ctx context.Context, tb *testbed) error {
+		client, err := tb.KafkaClient()
 		if err != nil {
 			return err
 		}
 		defer client.Close()
-		o := runbookRun{testbed: a, client: client, admin: kadm.NewClient(client)}
-		for id := range int32(len(a.nodes)) {
-			o.brokers = append(o.brokers, id)
+		r := runbookRun{testbed: tb, client: client, admin: kadm.NewClient(client)}
+		for id := range int32(len(tb.nodes)) {
+			r.brokers = append(r.brokers, id)
 		}
-		return a.timed(func() error {
-			for batch := range slices.Chunk(o.brokers, atOnce) {
-				if err := o.upgradeBatch(ctx, batch); err != nil {
+		return tb.timed(func() error {
+			for batch := range slices.Chunk(r.brokers, atOnce) {
+				if err := r.upgradeBatch(ctx, batch); err != nil {
 					return fmt.Errorf("brokers %v: %w", batch, err)
 				}
 			}
@@ -46,54 +46,54 @@ func runbook(atOnce int) upgrader {
 	}
 }
 
-func (o runbookRun) upgradeBatch(ctx context.Context, batch []int32) error {
+func (r runbookRun) upgradeBatch(ctx context.Context, batch []int32) error {
 	cordon := []string{"cordon"}
 	for _, id := range batch {
-		cordon = append(cordon, o.nodes[id])
+		cordon = append(cordon, r.nodes[id])
 	}
-	if err := o.kubectl(ctx, cordon...); err != nil {
+	if err := r.kubectl(ctx, cordon...); err != nil {
 		return err
 	}
-	staying := slices.DeleteFunc(slices.Clone(o.brokers), func(id int32) bool { return slices.Contains(batch, id) })
-	if err := o.reassign(ctx, func(l assignment) { l.moveAllTo(staying) }); err != nil {
+	staying := slices.DeleteFunc(slices.Clone(r.brokers), func(id int32) bool { return slices.Contains(batch, id) })
+	if err := r.reassign(ctx, func(target assignment) { target.moveAllTo(staying) }); err != nil {
 		return err
 	}
-	if err := forEach(ctx, batch, len(batch), o.replaceDisk); err != nil {
+	if err := forEach(ctx, batch, len(batch), r.replaceDisk); err != nil {
 		return err
 	}
-	return o.reassign(ctx, func(l assignment) { l.balance(o.brokers) })
+	return r.reassign(ctx, func(target assignment) { target.balance(r.brokers) })
 }
 
 // replaceDisk gives an empty broker a new disk. The broker starts on a free node while its old node reboots.
-func (o runbookRun) replaceDisk(ctx context.Context, id int32) error {
+func (r runbookRun) replaceDisk(ctx context.Context, id int32) error {
 	name := fmt.Sprintf("%s-%d", lab.BrokerSet, id)
-	old, err := o.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
+	old, err := r.Client.CoreV1().Pods(lab.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	if err := o.kubectl(ctx, "delete", "pvc", pvcName(old), "--namespace", lab.Namespace, "--wait=false"); err != nil {
+	if err := r.kubectl(ctx, "delete", "pvc", pvcName(old), "--namespace", lab.Namespace, "--wait=false"); err != nil {
 		return err
 	}
 	steps := []func(context.Context) error{
-		func(ctx context.Context) error { return o.drainAndReboot(ctx, old.Spec.NodeName) },
+		func(ctx context.Context) error { return r.drainAndReboot(ctx, old.Spec.NodeName) },
 		func(ctx context.Context) error {
-			return o.await(ctx, func() error { return o.checkReplacementPod(ctx, old, id) })
+			return r.await(ctx, func() error { return r.checkReplacementPod(ctx, old, id) })
 		},
 	}
 	return forEach(ctx, steps, len(steps), func(ctx context.Context, step func(context.Context) error) error { return step(ctx) })
 }
 
-func (o runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id int32) error {
-	pod, err := o.Client.CoreV1().Pods(lab.Namespace).Get(ctx, old.Name, metav1.GetOptions{})
+func (r runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id int32) error {
+	pod, err := r.Client.CoreV1().Pods(lab.Namespace).Get(ctx, old.Name, metav1.GetOptions{})
 	switch {
 	case err != nil:
 		return err
 	case pod.Spec.NodeName == "":
-		return o.recreateIfPVCIsMissing(ctx, pod)
+		return r.recreateIfPVCIsMissing(ctx, pod)
 	case pod.UID == old.UID || !podReady(pod):
 		return fmt.Errorf("pod %s has no ready replacement", old.Name)
 	}
-	_, live, err := o.describe(ctx)
+	_, live, err := r.describe(ctx)
 	if err == nil && !slices.Contains(live, id) {
 		return fmt.Errorf("broker %d has not joined", id)
 	}
@@ -102,10 +102,10 @@ func (o runbookRun) checkReplacementPod(ctx context.Context, old *corev1.Pod, id
 
 // recreateIfPVCIsMissing deletes a pod that was created just before its old PVC disappeared, because the StatefulSet
 // controller does not notice that. It always returns an error, so that the caller keeps waiting.
-func (o runbookRun) recreateIfPVCIsMissing(ctx context.Context, pod *corev1.Pod) error {
-	_, err := o.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, pvcName(pod), metav1.GetOptions{})
+func (r runbookRun) recreateIfPVCIsMissing(ctx context.Context, pod *corev1.Pod) error {
+	_, err := r.Client.CoreV1().PersistentVolumeClaims(lab.Namespace).Get(ctx, pvcName(pod), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		err = o.Client.CoreV1().Pods(lab.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
+		err = r.Client.CoreV1().Pods(lab.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
 	}
 	if err != nil {
 		return err

@@ -28,34 +28,34 @@ type testbed struct {
 	began, ended time.Time
 }
 
-func (a *testbed) timed(work func() error) error {
-	a.began = time.Now()
-	err := work()
-	a.ended = time.Now()
+func (tb *testbed) timed(run func() error) error {
+	tb.began = time.Now()
+	err := run()
+	tb.ended = time.Now()
 	return err
 }
 
 // start starts a program that appends its output to the named log. The program is killed when the calling thread exits.
-func (a *testbed) start(ctx context.Context, logName string, variables []string, program string, arguments ...string) (*exec.Cmd, error) {
-	output, err := os.OpenFile(filepath.Join(a.LogDir(), logName+".log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+func (tb *testbed) start(ctx context.Context, logName string, variables []string, program string, arguments ...string) (*exec.Cmd, error) {
+	output, err := os.OpenFile(filepath.Join(tb.LogDir(), logName+".log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer output.Close()
 	cmd := exec.CommandContext(ctx, program, arguments...)
 	// The program does not inherit the caller's environment, which may point at a real cluster.
-	cmd.Env = append(append(a.Env(), "HOME="+a.Dir), variables...)
+	cmd.Env = append(append(tb.Env(), "HOME="+tb.Dir), variables...)
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = process.KillWithParent()
 	return cmd, cmd.Start()
 }
 
 // run starts a program and waits for it to exit.
-func (a *testbed) run(ctx context.Context, program string, arguments ...string) error {
+func (tb *testbed) run(ctx context.Context, program string, arguments ...string) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	name := filepath.Base(program)
-	cmd, err := a.start(ctx, name, nil, program, arguments...)
+	cmd, err := tb.start(ctx, name, nil, program, arguments...)
 	if err == nil {
 		err = cmd.Wait()
 	}
@@ -65,10 +65,10 @@ func (a *testbed) run(ctx context.Context, program string, arguments ...string) 
 	return nil
 }
 
-func (a *testbed) kubectl(ctx context.Context, arguments ...string) error {
-	return a.run(ctx, a.Tool("kubectl"), arguments...)
+func (tb *testbed) kubectl(ctx context.Context, arguments ...string) error {
+	return tb.run(ctx, tb.Tool("kubectl"), arguments...)
 }
 
-func (a *testbed) await(ctx context.Context, check func() error) error {
-	return lab.Await(ctx, cmp.Or(a.poll, baselinePoll), check)
+func (tb *testbed) await(ctx context.Context, check func() error) error {
+	return lab.Await(ctx, cmp.Or(tb.poll, baselinePoll), check)
 }

@@ -168,14 +168,20 @@ func TestTheGuardIsLimitedToItsNamespaces(t *testing.T) {
 func TestWithGivenCertificatesEveryRenderingIsTheSame(t *testing.T) {
 	t.Parallel()
 	const authority = "-----BEGIN CERTIFICATE-----"
-	secrets := []string{guardOn, "{api: {certificate: {secret: front}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {secret: back, caBundle: '" + authority + "'}}}"}
+	secrets := []string{
+		guardOn,
+		"{api: {certificate: {secret: front}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {secret: back, caBundle: '" + authority + "'}}}",
+	}
 	m := render(t, secrets...)
 	assert.Equal(t, m, render(t, secrets...))
 	assert.Equal(t, "front/tls.crt", m.fileSource(m.config().API.CertFile))
 	assert.Equal(t, "back/tls.crt", m.fileSource(m.config().Guard.CertFile))
 	assert.EqualValues(t, authority, get[admissionv1.ValidatingWebhookConfiguration](m, "ValidatingWebhookConfiguration decant-guard").Webhooks[0].ClientConfig.CABundle)
 
-	issuers := []string{guardOn, "{api: {certificate: {issuer: {name: a}, extraNames: [decant.example.com]}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {issuer: {name: b}}}}"}
+	issuers := []string{
+		guardOn,
+		"{api: {certificate: {issuer: {name: a}, extraNames: [decant.example.com]}}, guard: {pathSecret: 0123456789abcdef0123456789abcdef, certificate: {issuer: {name: b}}}}",
+	}
 	m = render(t, issuers...)
 	assert.Equal(t, m, render(t, issuers...))
 	apiCertificate, guardCertificate := get[customResource](m, "Certificate decant-api-tls"), get[customResource](m, "Certificate decant-guard-tls")
@@ -255,7 +261,9 @@ func TestAUsersAdditionsReachThePod(t *testing.T) {
 	assert.Equal(t, "fleet/token", m.fileSource("/fleet/token"))
 	assert.Equal(t, "callers/tokens", m.fileSource(m.env()[httpapi.TokenFileVariable]))
 	assert.Equal(t, "decant", get[corev1.ServiceAccount](m, "ServiceAccount decant").Annotations["role"])
-	assert.Equal(t, []string{"true", "off", "tools", "high"}, []string{pod.Labels["identity"], pod.Annotations["mesh"], pod.Spec.NodeSelector["pool"], pod.Spec.PriorityClassName})
+	assert.Equal(t, []string{"true", "off", "tools", "high"}, []string{
+		pod.Labels["identity"], pod.Annotations["mesh"], pod.Spec.NodeSelector["pool"], pod.Spec.PriorityClassName,
+	})
 	assert.NotNil(t, pod.Spec.Affinity.NodeAffinity)
 }
 

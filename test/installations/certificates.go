@@ -45,7 +45,10 @@ func NewCertificates(t testing.TB) (c Certificates) {
 	trust, keys := keystore.New(), keystore.New()
 	authority := keystore.Certificate{Type: "X509", Content: root.Raw}
 	require.NoError(t, trust.SetTrustedCertificateEntry("ca", keystore.TrustedCertificateEntry{Certificate: authority}))
-	entry := keystore.PrivateKeyEntry{PrivateKey: decodePEM(c.Key), CertificateChain: []keystore.Certificate{{Type: "X509", Content: pair.Leaf.Raw}, authority}}
+	entry := keystore.PrivateKeyEntry{
+		PrivateKey:       decodePEM(c.Key),
+		CertificateChain: []keystore.Certificate{{Type: "X509", Content: pair.Leaf.Raw}, authority},
+	}
 	require.NoError(t, keys.SetPrivateKeyEntry("broker", entry, []byte(StorePassword)))
 	var trustFile, keyFile bytes.Buffer
 	require.NoError(t, trust.Store(&trustFile, []byte(StorePassword)))

@@ -165,5 +165,10 @@ func (*Installation) StatefulSet(_ context.Context, _, name string) (*appsv1.Sta
 // ConnectConfig returns the configuration with which a system's adapter connects to this installation.
 func (in *Installation) ConnectConfig(kind system.System, settings system.Settings) system.ConnectConfig {
 	isBroker := func(pod *corev1.Pod) bool { _, recognized := kind.Recognize(pod); return recognized }
-	return system.ConnectConfig{Ref: model.ClusterRef{Namespace: Namespace, Name: "events", System: kind.Name()}, Settings: settings, Kube: in, IsBroker: isBroker}
+	return system.ConnectConfig{
+		Ref:      model.ClusterRef{Namespace: Namespace, Name: "events", System: kind.Name()},
+		Settings: settings,
+		Kube:     in,
+		IsBroker: isBroker,
+	}
 }

@@ -24,8 +24,8 @@ temporal:
     # The name to verify in the server's certificate, if it differs from the host in `address`.
     serverName: ""
 
-# The namespaces in which brokers, KRaft controllers and ZooKeeper run. In these, Decant may read Secrets, delete PVCs
-# and scale StatefulSets. A broker in any other namespace blocks the upgrade of its node.
+# The namespaces in which brokers, KRaft controllers and ZooKeeper run. Only in these may Decant read Secrets,
+# delete brokers' PVCs and scale StatefulSets. A broker in any other namespace blocks the upgrade of its node.
 brokerNamespaces: []
 
 # The Secrets in `brokerNamespaces` that contain the Redpanda chart's startup script. Each is named after its

@@ -43,7 +43,9 @@ const (
 var (
 	instanceLabels = spec.Labels{"app.kubernetes.io/name": "kafka", "app.kubernetes.io/instance": releaseName}
 	partLabels     = instanceLabels.With("app.kubernetes.io/part-of", "kafka")
-	chartLabels    = instanceLabels.Merge(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "4.0.0", "helm.sh/chart": "kafka-32.4.4"})
+	chartLabels    = instanceLabels.Merge(spec.Labels{
+		"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "4.0.0", "helm.sh/chart": "kafka-32.4.4",
+	})
 )
 
 // Values are the chart values that the lab varies.
@@ -129,7 +131,10 @@ func (r Release) Objects() []runtime.Object {
 		pdb := policyv1.PodDisruptionBudgetSpec{Selector: set.selector().Selector(), MaxUnavailable: new(intstr.FromInt32(1))}
 		objects = append(objects, &policyv1.PodDisruptionBudget{ObjectMeta: set.meta(set.name), Spec: pdb})
 		if set.replicas > 0 {
-			configuration := &corev1.ConfigMap{ObjectMeta: set.meta(set.name + "-configuration"), Data: map[string]string{"server.properties": r.serverProperties(set)}}
+			configuration := &corev1.ConfigMap{
+				ObjectMeta: set.meta(set.name + "-configuration"),
+				Data:       map[string]string{"server.properties": r.serverProperties(set)},
+			}
 			objects = append(objects, configuration, r.networkPolicy(set), headlessService(set), r.statefulSet(set))
 		}
 	}
@@ -166,7 +171,10 @@ func (r Release) service(shared metav1.ObjectMeta) *corev1.Service {
 func headlessService(set nodeSet) *corev1.Service {
 	service := corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: set.selector()}
 	if set.broker {
-		service.Ports = []corev1.ServicePort{spec.ServicePort("tcp-interbroker", interBrokerPort, "interbroker"), spec.ServicePort("tcp-client", clientPort, "client")}
+		service.Ports = []corev1.ServicePort{
+			spec.ServicePort("tcp-interbroker", interBrokerPort, "interbroker"),
+			spec.ServicePort("tcp-client", clientPort, "client"),
+		}
 	}
 	if set.controller {
 		service.Ports = append(service.Ports, spec.ServicePort("tcp-controller", controllerPort, "controller"))
@@ -178,7 +186,10 @@ func headlessService(set nodeSet) *corev1.Service {
 // those Services.
 func (r Release) externalAccessObjects(shared metav1.ObjectMeta) []runtime.Object {
 	objects := []runtime.Object{
-		&rbacv1.Role{ObjectMeta: shared, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get", "list", "watch"}}}},
+		&rbacv1.Role{
+			ObjectMeta: shared,
+			Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get", "list", "watch"}}},
+		},
 		&rbacv1.RoleBinding{
 			ObjectMeta: shared, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: releaseName},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: releaseName}},

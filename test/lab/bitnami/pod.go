@@ -45,14 +45,20 @@ func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 	passwords := corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: passwordsSecret}}}
 	pod := corev1.PodSpec{
 		ServiceAccountName: releaseName, AutomountServiceAccountToken: new(r.ExternalAccess),
-		SecurityContext: &corev1.PodSecurityContext{FSGroup: new(int64(1001)), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
-		Affinity:        spec.PreferredAntiAffinity(instanceLabels.With(componentLabel, set.component).Selector()),
-		InitContainers:  []corev1.Container{r.prepareConfigContainer(set)},
-		Containers:      []corev1.Container{r.kafkaContainer(set)},
+		SecurityContext: &corev1.PodSecurityContext{
+			FSGroup:        new(int64(1001)),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+		Affinity:       spec.PreferredAntiAffinity(instanceLabels.With(componentLabel, set.component).Selector()),
+		InitContainers: []corev1.Container{r.prepareConfigContainer(set)},
+		Containers:     []corev1.Container{r.kafkaContainer(set)},
 		Volumes: []corev1.Volume{
 			spec.ConfigMapVolume("kafka-configmaps", set.name+"-configuration"),
 			spec.EmptyDir("kafka-secret-config"), spec.EmptyDir("kafka-config"), spec.EmptyDir("tmp"), spec.EmptyDir(sharedMount.Name),
-			{Name: secretsMount.Name, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{passwords}}}},
+			{
+				Name:         secretsMount.Name,
+				VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{passwords}}},
+			},
 			spec.EmptyDir("logs"),
 		},
 	}
@@ -65,8 +71,13 @@ func (r Release) statefulSet(set nodeSet) *appsv1.StatefulSet {
 	checksum := func(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 	annotations := map[string]string{"checksum/configuration": checksum(r.serverProperties(set)), "checksum/secret": checksum(r.password)}
 	return &appsv1.StatefulSet{ObjectMeta: set.meta(set.name), Spec: appsv1.StatefulSetSpec{
-		Replicas: new(int32(set.replicas)), ServiceName: set.headlessServiceName(), Selector: set.selector().Selector(), PodManagementPolicy: appsv1.ParallelPodManagement,
-		Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: chartLabels.Merge(set.selector()), Annotations: annotations}, Spec: pod},
+		Replicas:            new(int32(set.replicas)),
+		ServiceName:         set.headlessServiceName(),
+		Selector:            set.selector().Selector(),
+		PodManagementPolicy: appsv1.ParallelPodManagement,
+		Template: corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: chartLabels.Merge(set.selector()), Annotations: annotations}, Spec: pod,
+		},
 		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{spec.PVC("data", "8Gi")},
 	}}
 }
@@ -113,7 +124,10 @@ func (r Release) kafkaContainer(set nodeSet) corev1.Container {
 		Name: "kafka", Image: kafkaImage, Ports: ports, SecurityContext: unprivileged, ReadinessProbe: spec.TCPProbe(ports[0].Name),
 		LivenessProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"pgrep", "-f", "kafka"}}}},
 		Resources:     corev1.ResourceRequirements{Requests: spec.Resources("500m", "512Mi"), Limits: spec.Resources("750m", "768Mi")},
-		Env:           []corev1.EnvVar{spec.EnvValue("KAFKA_HEAP_OPTS", "-XX:InitialRAMPercentage=75 -XX:MaxRAMPercentage=75"), spec.EnvValue("KAFKA_CFG_PROCESS_ROLES", set.roles())},
+		Env: []corev1.EnvVar{
+			spec.EnvValue("KAFKA_HEAP_OPTS", "-XX:InitialRAMPercentage=75 -XX:MaxRAMPercentage=75"),
+			spec.EnvValue("KAFKA_CFG_PROCESS_ROLES", set.roles()),
+		},
 		VolumeMounts: []corev1.VolumeMount{
 			spec.Mount("data", volumeDir), spec.Mount("logs", "/opt/bitnami/kafka/logs"),
 			{Name: "kafka-config", MountPath: propertiesFile, SubPath: "server.properties"}, spec.Mount("tmp", "/tmp"),
@@ -124,7 +138,9 @@ func (r Release) kafkaContainer(set nodeSet) corev1.Container {
 		container.VolumeMounts = append(container.VolumeMounts, sharedMount)
 	}
 	container.Env = slices.Concat(container.Env, []corev1.EnvVar{
-		spec.EnvValue("BITNAMI_DEBUG", "false"), spec.EnvFromSecret("KAFKA_KRAFT_CLUSTER_ID", kraftSecret, "cluster-id"), spec.EnvValue("KAFKA_KRAFT_BOOTSTRAP_SCRAM_USERS", "true"),
+		spec.EnvValue("BITNAMI_DEBUG", "false"),
+		spec.EnvFromSecret("KAFKA_KRAFT_CLUSTER_ID", kraftSecret, "cluster-id"),
+		spec.EnvValue("KAFKA_KRAFT_BOOTSTRAP_SCRAM_USERS", "true"),
 	}, loginEnv)
 	container.VolumeMounts = append(container.VolumeMounts, secretsMount)
 	return container

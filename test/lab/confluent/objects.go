@@ -68,7 +68,10 @@ func (p Platform) objects(c component) []runtime.Object {
 		for user, password := range p.passwords {
 			keys.Keys[user] = apiKey{Mechanism: "PLAIN", Secret: password, HashFunction: "none", Cluster: "sandbox", User: user}
 		}
-		objects = append(objects, &corev1.Secret{ObjectMeta: c.meta(c.apiKeysSecret()), StringData: map[string]string{"apikeys.json": toJSON(keys), "plain.txt": p.loginFile(interBrokerUser)}})
+		objects = append(objects, &corev1.Secret{
+			ObjectMeta: c.meta(c.apiKeysSecret()),
+			StringData: map[string]string{"apikeys.json": toJSON(keys), "plain.txt": p.loginFile(interBrokerUser)},
+		})
 	}
 	return append(objects, p.statefulSet(c))
 }
@@ -85,10 +88,15 @@ func (c component) podService(ordinal int) *corev1.Service {
 // request.
 func (p Platform) statefulSet(c component) *appsv1.StatefulSet {
 	mounts := []corev1.VolumeMount{
-		spec.Mount("pod-shared-workdir", workDir), spec.Mount("init-config-volume", initDir), spec.Mount("shared-config-volume", sharedDir), spec.Mount("data0", dataDir),
+		spec.Mount("pod-shared-workdir", workDir),
+		spec.Mount("init-config-volume", initDir),
+		spec.Mount("shared-config-volume", sharedDir),
+		spec.Mount("data0", dataDir),
 	}
 	volumes := []corev1.Volume{
-		spec.EmptyDir("pod-shared-workdir"), spec.ConfigMapVolume("init-config-volume", c.Name+"-init-config"), spec.ConfigMapVolume("shared-config-volume", c.Name+"-shared-config"),
+		spec.EmptyDir("pod-shared-workdir"),
+		spec.ConfigMapVolume("init-config-volume", c.Name+"-init-config"),
+		spec.ConfigMapVolume("shared-config-volume", c.Name+"-shared-config"),
 	}
 	probePort := controllerPort
 	if c.isBroker() {

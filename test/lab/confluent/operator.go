@@ -108,7 +108,13 @@ func (o *Operator) render(ctx context.Context, c component) error {
 }
 
 func statusOf(c component, set *appsv1.StatefulSet) status {
-	current := status{Phase: "PROVISIONING", ObservedGeneration: c.Generation, Replicas: c.Spec.Replicas, CurrentReplicas: set.Status.Replicas, ReadyReplicas: set.Status.ReadyReplicas}
+	current := status{
+		Phase:              "PROVISIONING",
+		ObservedGeneration: c.Generation,
+		Replicas:           c.Spec.Replicas,
+		CurrentReplicas:    set.Status.Replicas,
+		ReadyReplicas:      set.Status.ReadyReplicas,
+	}
 	if int(current.ReadyReplicas) == current.Replicas && current.CurrentReplicas == current.ReadyReplicas {
 		current.Phase = "RUNNING"
 	}

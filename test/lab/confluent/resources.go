@@ -52,7 +52,11 @@ func New(platform Platform) Platform {
 
 // Installation tells the lab's clients how to connect.
 func (p Platform) Installation() *kafka.Installation {
-	installation := &kafka.Installation{Service: KafkaName, Port: internalPort, Login: plain.Auth{User: clientUser, Pass: p.passwords[clientUser]}.AsMechanism()}
+	installation := &kafka.Installation{
+		Service: KafkaName,
+		Port:    internalPort,
+		Login:   plain.Auth{User: clientUser, Pass: p.passwords[clientUser]}.AsMechanism(),
+	}
 	for i := range Controllers {
 		// The controllers' listener does not support the clients' SASL login, so the lab's clients query the brokers,
 		// which forward the request.
@@ -103,7 +107,9 @@ func (p Platform) controllerResource() *unstructured.Unstructured {
 func (p Platform) kafkaResource() *unstructured.Unstructured {
 	spec := commonSpec(p.Brokers)
 	spec["dependencies"] = crd.Fields{"kRaftController": crd.Fields{"clusterRef": crd.Fields{"name": ControllerName}}}
-	spec["listeners"] = crd.Fields{"internal": crd.Fields{"authentication": crd.Fields{"type": "plain", "jaasConfig": crd.Fields{"secretRef": credentialSecret}}}}
+	spec["listeners"] = crd.Fields{
+		"internal": crd.Fields{"authentication": crd.Fields{"type": "plain", "jaasConfig": crd.Fields{"secretRef": credentialSecret}}},
+	}
 	spec["configOverrides"] = crd.Fields{"server": []string{"confluent.balancer.enable=false"}}
 	if p.Racks {
 		spec["rackAssignment"] = crd.Fields{"nodeLabels": []string{corev1.LabelTopologyZone}}
@@ -116,7 +122,11 @@ func (p Platform) kafkaResource() *unstructured.Unstructured {
 func (p Platform) userObjects() []runtime.Object {
 	return []runtime.Object{&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: credentialSecret},
-		StringData: map[string]string{"plain-users.json": toJSON(p.passwords), "plain.txt": p.loginFile(clientUser), "plain-interbroker.txt": p.loginFile(interBrokerUser)},
+		StringData: map[string]string{
+			"plain-users.json":      toJSON(p.passwords),
+			"plain.txt":             p.loginFile(clientUser),
+			"plain-interbroker.txt": p.loginFile(interBrokerUser),
+		},
 	}}
 }
 

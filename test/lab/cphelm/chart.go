@@ -64,7 +64,11 @@ func (c subchart) name() string        { return release + "-" + c.app() }
 func (c subchart) labels() spec.Labels { return spec.Labels{"app": c.app(), "release": release} }
 
 func (c subchart) meta(suffix string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: namespace, Name: c.name() + suffix, Labels: c.labels().Merge(spec.Labels{"chart": c.app() + "-0.1.0", "heritage": "Helm"})}
+	return metav1.ObjectMeta{
+		Namespace: namespace,
+		Name:      c.name() + suffix,
+		Labels:    c.labels().Merge(spec.Labels{"chart": c.app() + "-0.1.0", "heritage": "Helm"}),
+	}
 }
 
 // KafkaObjects returns the objects of the Kafka subchart, which has no PodDisruptionBudget.
@@ -120,7 +124,10 @@ func ZooKeeperObjects() []runtime.Object {
 // container has a probe, so a pod is ready as soon as it runs.
 func (c subchart) objects(replicas int, server corev1.Container, size string, client corev1.ContainerPort, headless ...corev1.ContainerPort) []runtime.Object {
 	rulesDir, rulesFile := "/etc/jmx-"+string(c), "jmx-"+string(c)+"-prometheus.yml"
-	rules := &corev1.ConfigMap{ObjectMeta: c.meta("-jmx-configmap"), Data: map[string]string{rulesFile: fmt.Sprintf("hostPort: localhost:%d\n", jmxPort)}}
+	rules := &corev1.ConfigMap{
+		ObjectMeta: c.meta("-jmx-configmap"),
+		Data:       map[string]string{rulesFile: fmt.Sprintf("hostPort: localhost:%d\n", jmxPort)},
+	}
 	exporter := corev1.Container{
 		Name: "prometheus-jmx-exporter", Image: exporterImage, Ports: []corev1.ContainerPort{spec.Port("", metricsPort)},
 		Command:      []string{"java", "-jar", "jmx_prometheus_httpserver.jar", strconv.Itoa(metricsPort), rulesDir + "/" + rulesFile},
@@ -132,11 +139,19 @@ func (c subchart) objects(replicas int, server corev1.Container, size string, cl
 	}}
 	server.SecurityContext = &corev1.SecurityContext{RunAsUser: new(int64(0))}
 	set := &appsv1.StatefulSet{ObjectMeta: c.meta(""), Spec: appsv1.StatefulSetSpec{
-		Replicas: new(int32(replicas)), ServiceName: c.name() + "-headless", Selector: c.labels().Selector(), PodManagementPolicy: appsv1.OrderedReadyPodManagement,
+		Replicas:            new(int32(replicas)),
+		ServiceName:         c.name() + "-headless",
+		Selector:            c.labels().Selector(),
+		PodManagementPolicy: appsv1.OrderedReadyPodManagement,
 		Template: corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: c.labels(), Annotations: map[string]string{"prometheus.io/scrape": "true", "prometheus.io/port": strconv.Itoa(metricsPort)}},
+			ObjectMeta: metav1.ObjectMeta{
+				Labels:      c.labels(),
+				Annotations: map[string]string{"prometheus.io/scrape": "true", "prometheus.io/port": strconv.Itoa(metricsPort)},
+			},
 			Spec: corev1.PodSpec{
-				Affinity: spec.PreferredAntiAffinity(peers), Containers: []corev1.Container{exporter, server}, Volumes: []corev1.Volume{spec.ConfigMapVolume("jmx-config", rules.Name)},
+				Affinity:   spec.PreferredAntiAffinity(peers),
+				Containers: []corev1.Container{exporter, server},
+				Volumes:    []corev1.Volume{spec.ConfigMapVolume("jmx-config", rules.Name)},
 			},
 		},
 	}}
@@ -145,8 +160,14 @@ func (c subchart) objects(replicas int, server corev1.Container, size string, cl
 	}
 	return []runtime.Object{
 		rules,
-		&corev1.Service{ObjectMeta: c.meta("-headless"), Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: c.labels(), Ports: spec.ServicePortsFor(headless...)}},
-		&corev1.Service{ObjectMeta: c.meta(""), Spec: corev1.ServiceSpec{Selector: c.labels(), Ports: spec.ServicePortsFor(client, spec.Port("metrics", metricsPort))}},
+		&corev1.Service{
+			ObjectMeta: c.meta("-headless"),
+			Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: c.labels(), Ports: spec.ServicePortsFor(headless...)},
+		},
+		&corev1.Service{
+			ObjectMeta: c.meta(""),
+			Spec:       corev1.ServiceSpec{Selector: c.labels(), Ports: spec.ServicePortsFor(client, spec.Port("metrics", metricsPort))},
+		},
 		set,
 	}
 }

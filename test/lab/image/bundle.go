@@ -140,7 +140,10 @@ func (b *Bundle) RunShell(ctx context.Context) error {
 func (b *Bundle) shellCommand() (command process.Command, err error) {
 	argv := b.commandLine()
 	if len(argv) == 0 || !slices.Contains([]string{"sh", "bash"}, path.Base(argv[0])) {
-		return command, kubelet.CreateError{Reason: "CreateContainerError", Cause: fmt.Errorf("the lab does not imitate the command of container %s", b.Spec.Name)}
+		return command, kubelet.CreateError{
+			Reason: "CreateContainerError",
+			Cause:  fmt.Errorf("the lab does not imitate the command of container %s", b.Spec.Name),
+		}
 	}
 	command = process.Command{Env: slices.Clone(b.baseEnv), Log: b.Log, Dir: b.root.dir}
 	for name, value := range b.Env {

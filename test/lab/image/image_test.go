@@ -97,7 +97,11 @@ func newFixture(t *testing.T, podFields, containerFields string) *fixture {
 	meta := metav1.ObjectMeta{Namespace: "space", Name: "one", UID: "uid-1", Labels: map[string]string{"tier": "gold"}}
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		NodeName: "old-0", ServiceAccountName: "worker", TerminationGracePeriodSeconds: new(int64(600)),
-		Containers: []corev1.Container{{Image: "image", Args: []string{"serve", ":" + port}, Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: 18080}}}},
+		Containers: []corev1.Container{{
+			Image: "image",
+			Args:  []string{"serve", ":" + port},
+			Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: 18080}},
+		}},
 	}}
 	require.NoError(t, yaml.UnmarshalStrict([]byte(podFields), &pod.Spec))
 	require.NoError(t, yaml.UnmarshalStrict([]byte(containerFields), &pod.Spec.Containers[0]))
@@ -116,7 +120,11 @@ func newFixture(t *testing.T, podFields, containerFields string) *fixture {
 	require.NoError(t, err)
 	dir := t.TempDir()
 	return &fixture{t, Image{Program: self, Client: client, Cluster: &rest.Config{Host: "https://" + network.Host()}}, kubelet.Sandbox{
-		Pod: pod, IP: network.PodIP(pod.Namespace, pod.Name), Folder: dir, Log: filepath.Join(dir, "log"), Volumes: map[string]string{"scratch": t.TempDir()},
+		Pod:     pod,
+		IP:      network.PodIP(pod.Namespace, pod.Name),
+		Folder:  dir,
+		Log:     filepath.Join(dir, "log"),
+		Volumes: map[string]string{"scratch": t.TempDir()},
 	}}
 }
 

@@ -97,7 +97,9 @@ func (c *Cluster) createTopic(ctx context.Context, client *kgo.Client, name stri
 	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: int16(c.options.ReplicationFactor)}
 	for partition, replicas := range c.options.evenPlacement(partitions) {
 		topic.NumPartitions, topic.ReplicationFactor = -1, -1
-		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(partition), Replicas: replicas})
+		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{
+			Partition: int32(partition), Replicas: replicas,
+		})
 	}
 	topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "min.insync.replicas", Value: new(strconv.Itoa(c.MinInSync()))}}
 	if !c.options.NoThrottle {

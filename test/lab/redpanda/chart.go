@@ -134,10 +134,13 @@ func (o Options) roles() (objects []runtime.Object) {
 		})
 	}
 	grant("-sidecar", rbacv1.PolicyRule{
-		APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"create", "delete", "get", "list", "patch", "update", "watch"},
+		APIGroups: []string{"coordination.k8s.io"},
+		Resources: []string{"leases"},
+		Verbs:     []string{"create", "delete", "get", "list", "patch", "update", "watch"},
 	})
 	grant("-rpk-debug-bundle", rbacv1.PolicyRule{APIGroups: []string{""}, Verbs: []string{"get", "list"}, Resources: []string{
-		"configmaps", "endpoints", "events", "limitranges", "persistentvolumeclaims", "pods", "pods/log", "replicationcontrollers", "resourcequotas", "serviceaccounts", "services",
+		"configmaps", "endpoints", "events", "limitranges", "persistentvolumeclaims", "pods", "pods/log",
+		"replicationcontrollers", "resourcequotas", "serviceaccounts", "services",
 	}})
 	return objects
 }
@@ -172,7 +175,9 @@ func (s *Simulator) secrets() (secrets []runtime.Object) {
 		add(name, corev1.SecretTypeTLS, map[string][]byte{"tls.crt": pair.certPEM, "tls.key": pair.keyPEM, "ca.crt": root.certPEM})
 	}
 	add(o.Release+"-configurator", corev1.SecretTypeOpaque, map[string][]byte{"configurator.sh": []byte(o.configuratorScript())})
-	add(o.Release+"-sts-lifecycle", corev1.SecretTypeOpaque, map[string][]byte{"common.sh": {}, "postStart.sh": []byte(HookScript), "preStop.sh": []byte(HookScript)})
+	add(o.Release+"-sts-lifecycle", corev1.SecretTypeOpaque, map[string][]byte{
+		"common.sh": {}, "postStart.sh": []byte(HookScript), "preStop.sh": []byte(HookScript),
+	})
 	if o.TLS != TLSOff {
 		addPair(o.Release+"-default-root-certificate", c.root, c.root)
 		addPair(o.certificateSecret("default"), c.server, c.root)

@@ -58,7 +58,10 @@ func (o Options) baseConfig() map[string]string {
 		{proxyAPI, proxy, "pandaproxy_api", "pandaproxy_api_tls", "", ""},
 		{schemaAPI, registry, "schema_registry_api", "schema_registry_api_tls", "schema_registry", "addresses"},
 	} {
-		part.section[part.setting] = []object{{"name": "internal", "address": "0.0.0.0", "port": part.port}, {"name": "default", "address": "0.0.0.0", "port": part.externalPort}}
+		part.section[part.setting] = []object{
+			{"name": "internal", "address": "0.0.0.0", "port": part.port},
+			{"name": "default", "address": "0.0.0.0", "port": part.externalPort},
+		}
 		client := object{part.list: o.addresses(o.podHost, part.port)}
 		if mutual := o.TLS == TLSMutual && part.api == adminAPI; o.TLS != TLSOff {
 			part.section[part.tls], client["tls"] = listenersTLS(mutual), rpkTLS(mutual)
@@ -79,7 +82,12 @@ func (o Options) outsideRpkProfile() string {
 	client := func(list string, a api) object {
 		return object{list: o.addresses(o.outsideHost, o.advertisedPort(a)), "tls": object{"ca_file": "ca.crt"}}
 	}
-	return ToYAML(object{"name": "default", "admin_api": client("addresses", adminAPI), "kafka_api": client("brokers", kafkaAPI), "schema_registry": client("addresses", schemaAPI)})
+	return ToYAML(object{
+		"name":            "default",
+		"admin_api":       client("addresses", adminAPI),
+		"kafka_api":       client("brokers", kafkaAPI),
+		"schema_registry": client("addresses", schemaAPI),
+	})
 }
 
 func (o Options) addresses(host func(pod string) string, port int32) (addresses []string) {

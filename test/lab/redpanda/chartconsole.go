@@ -25,23 +25,35 @@ func (s *Simulator) ConsoleAndJob() []runtime.Object {
 func (o Options) console() []runtime.Object {
 	name, selector := o.Release+"-console", o.releaseLabels().With("app.kubernetes.io/name", "console")
 	meta := o.objectMeta(name)
-	meta.Labels = selector.Merge(spec.Labels{"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "v3.9.0", "helm.sh/chart": "console-3.9.0"})
+	meta.Labels = selector.Merge(spec.Labels{
+		"app.kubernetes.io/managed-by": "Helm",
+		"app.kubernetes.io/version":    "v3.9.0",
+		"helm.sh/chart":                "console-3.9.0",
+	})
 	port := spec.Port("http", 8080)
 	pod := corev1.PodSpec{
 		ServiceAccountName: name, AutomountServiceAccountToken: new(false),
 		Volumes: []corev1.Volume{spec.ConfigMapVolume("configs", name), spec.SecretVolume("redpanda-certificates", o.certificateSecret("default"), 0o644)},
 		Containers: []corev1.Container{{
 			Name: "console", Image: "docker.redpanda.com/redpandadata/console:v3.9.0", Args: []string{"--config.filepath=/etc/console/configs/config.yaml"},
-			Ports:        []corev1.ContainerPort{port},
-			VolumeMounts: []corev1.VolumeMount{{Name: "configs", MountPath: "/etc/console/configs", ReadOnly: true}, spec.Mount("redpanda-certificates", "/etc/tls/certs")},
+			Ports: []corev1.ContainerPort{port},
+			VolumeMounts: []corev1.VolumeMount{
+				{Name: "configs", MountPath: "/etc/console/configs", ReadOnly: true},
+				spec.Mount("redpanda-certificates", "/etc/tls/certs"),
+			},
 		}},
 	}
 	return []runtime.Object{
 		&corev1.ServiceAccount{ObjectMeta: meta, AutomountServiceAccountToken: new(false)},
-		&corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"config.yaml": ToYAML(object{"kafka": object{"brokers": o.addresses(o.podHost, kafkaAPI.port)}})}},
+		&corev1.ConfigMap{
+			ObjectMeta: meta,
+			Data:       map[string]string{"config.yaml": ToYAML(object{"kafka": object{"brokers": o.addresses(o.podHost, kafkaAPI.port)}})},
+		},
 		&corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: selector, Ports: spec.ServicePortsFor(port)}},
 		&appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
-			Replicas: new(int32(1)), Selector: selector.Selector(), Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: selector}, Spec: pod},
+			Replicas: new(int32(1)),
+			Selector: selector.Selector(),
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: selector}, Spec: pod},
 		}},
 	}
 }
@@ -57,7 +69,9 @@ func (o Options) configurationJob() *batchv1.Job {
 			Volumes:        append(secrets, spec.ConfigMapVolume(baseConfigMount.Name, o.Release), spec.EmptyDir(configMount.Name)),
 			InitContainers: []corev1.Container{bootstrapContainer()},
 			Containers: []corev1.Container{{
-				Name: "post-install", Image: OperatorImage, Command: strings.Fields(ConfigurationCommand + " --redpanda-yaml " + baseConfigDir + "/redpanda.yaml"),
+				Name:         "post-install",
+				Image:        OperatorImage,
+				Command:      strings.Fields(ConfigurationCommand + " --redpanda-yaml " + baseConfigDir + "/redpanda.yaml"),
 				VolumeMounts: o.withSecretMounts(spec.Mount(configMount.Name, "/tmp/config"), baseConfigMount),
 			}},
 		},

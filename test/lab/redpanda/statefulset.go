@@ -86,7 +86,10 @@ func (o Options) podSpec() corev1.PodSpec {
 			spec.EmptyDir(configMount.Name),
 			spec.SecretVolume(o.Release+"-configurator", o.Release+"-configurator", 0o775),
 			o.dataVolume(),
-			corev1.Volume{Name: tokenMount.Name, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{token}}}},
+			corev1.Volume{
+				Name:         tokenMount.Name,
+				VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{token}}},
+			},
 		),
 		Affinity:                  spec.RequiredAntiAffinity(o.podSelector().Selector()),
 		TopologySpreadConstraints: spec.PreferredZoneSpread(o.podSelector().Selector()),
@@ -148,7 +151,9 @@ func (o Options) redpandaContainer() corev1.Container {
 		mounts = append(mounts, spec.Mount(cacheVolumeName, cachePath))
 	}
 	hook := func(script string) *corev1.LifecycleHandler {
-		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"bash", "-c", "timeout 45 bash " + hooksDir + "/" + script + " || true"}}}
+		return &corev1.LifecycleHandler{
+			Exec: &corev1.ExecAction{Command: []string{"bash", "-c", "timeout 45 bash " + hooksDir + "/" + script + " || true"}},
+		}
 	}
 	return corev1.Container{
 		Name:            "redpanda",
@@ -182,8 +187,10 @@ func (o Options) sidecarContainer() corev1.Container {
 			"--broker-probe-broker-url", fmt.Sprintf("%s:%d", o.podHost("$(SERVICE_NAME)"), AdminPort),
 			"--watch-rpk-profile", "--rpk-profile-source=" + baseConfigDir + "/redpanda.yaml",
 		},
-		Env:             slices.Concat(o.rpkEnvironment(), podEnvironment()),
-		VolumeMounts:    o.withSecretMounts(configMount, corev1.VolumeMount{Name: baseConfigMount.Name, MountPath: baseConfigDir, ReadOnly: true}, tokenMount),
+		Env: slices.Concat(o.rpkEnvironment(), podEnvironment()),
+		VolumeMounts: o.withSecretMounts(configMount, corev1.VolumeMount{
+			Name: baseConfigMount.Name, MountPath: baseConfigDir, ReadOnly: true,
+		}, tokenMount),
 		SecurityContext: unprivileged(),
 		ReadinessProbe: &corev1.Probe{
 			ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromInt32(8093)}},
@@ -193,14 +200,22 @@ func (o Options) sidecarContainer() corev1.Container {
 }
 
 func podEnvironment() []corev1.EnvVar {
-	return []corev1.EnvVar{spec.EnvFromField("SERVICE_NAME", "metadata.name"), spec.EnvFromField("POD_IP", "status.podIP"), spec.EnvFromField("HOST_IP", "status.hostIP")}
+	return []corev1.EnvVar{
+		spec.EnvFromField("SERVICE_NAME", "metadata.name"),
+		spec.EnvFromField("POD_IP", "status.podIP"),
+		spec.EnvFromField("HOST_IP", "status.hostIP"),
+	}
 }
 
 func (o Options) rpkEnvironment() []corev1.EnvVar {
 	if !o.SASL {
 		return nil
 	}
-	return []corev1.EnvVar{spec.EnvFromSecret("RPK_PASS", o.bootstrapSecret(), "password"), spec.EnvValue("RPK_USER", Superuser), spec.EnvValue("RPK_SASL_MECHANISM", "SCRAM-SHA-256")}
+	return []corev1.EnvVar{
+		spec.EnvFromSecret("RPK_PASS", o.bootstrapSecret(), "password"),
+		spec.EnvValue("RPK_USER", Superuser),
+		spec.EnvValue("RPK_SASL_MECHANISM", "SCRAM-SHA-256"),
+	}
 }
 
 // secretVolumes returns the volumes with the users and the certificates, which nearly every container mounts.

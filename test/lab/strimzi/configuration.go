@@ -51,9 +51,15 @@ func (o *Operator) services(pool nodePool) []runtime.Object {
 		return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels}
 	}
 	return []runtime.Object{
-		&corev1.Service{ObjectMeta: meta(pool.cluster.Name + "-kafka-bootstrap"), Spec: corev1.ServiceSpec{Selector: labels.With(brokerRoleLabel, "true"), Ports: spec.ServicePortsFor(ports...)}},
+		&corev1.Service{
+			ObjectMeta: meta(pool.cluster.Name + "-kafka-bootstrap"),
+			Spec:       corev1.ServiceSpec{Selector: labels.With(brokerRoleLabel, "true"), Ports: spec.ServicePortsFor(ports...)},
+		},
 		&corev1.Service{ObjectMeta: meta(pool.serviceName()), Spec: corev1.ServiceSpec{
-			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: labels, Ports: spec.ServicePortsFor(append(ports, spec.Port("tcp-ctrlplane", o.ControlPlanePort))...),
+			ClusterIP:                corev1.ClusterIPNone,
+			PublishNotReadyAddresses: true,
+			Selector:                 labels,
+			Ports:                    spec.ServicePortsFor(append(ports, spec.Port("tcp-ctrlplane", o.ControlPlanePort))...),
 		}},
 	}
 }
@@ -73,7 +79,10 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 		logDirs = append(logDirs, fmt.Sprintf("%s/kafka-log%d", v.mountPath(), id))
 	}
 	settings := map[string]any{
-		"node.id": id, "process.roles": strings.Join(pool.Spec.Roles, ","), "controller.quorum.voters": strings.Join(voters, ","), "log.dirs": strings.Join(logDirs, ","),
+		"node.id":                  id,
+		"process.roles":            strings.Join(pool.Spec.Roles, ","),
+		"controller.quorum.voters": strings.Join(voters, ","),
+		"log.dirs":                 strings.Join(logDirs, ","),
 	}
 	maps.Copy(settings, pool.cluster.Spec.Kafka.Config)
 	secret := func(name, key string) string { return fmt.Sprintf("${strimzisecrets:%s/%s:%s}", namespace, name, key) }
@@ -82,10 +91,18 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 		protocol, prefix, pod := "PLAINTEXT", "listener.name."+strings.ToLower(name)+".ssl.", pool.podName(id)
 		if l.TLS {
 			protocol = "SSL"
-			maps.Copy(settings, fields{prefix + "keystore.type": "PEM", prefix + "keystore.certificate.chain": secret(pod, pod+".crt"), prefix + "keystore.key": secret(pod, pod+".key")})
+			maps.Copy(settings, fields{
+				prefix + "keystore.type":              "PEM",
+				prefix + "keystore.certificate.chain": secret(pod, pod+".crt"),
+				prefix + "keystore.key":               secret(pod, pod+".key"),
+			})
 		}
 		if mutual {
-			maps.Copy(settings, fields{prefix + "client.auth": "required", prefix + "truststore.type": "PEM", prefix + "truststore.certificates": secret(pool.cluster.Name+"-cluster-ca-cert", "ca.crt")})
+			maps.Copy(settings, fields{
+				prefix + "client.auth":             "required",
+				prefix + "truststore.type":         "PEM",
+				prefix + "truststore.certificates": secret(pool.cluster.Name+"-cluster-ca-cert", "ca.crt"),
+			})
 		}
 		protocols = append(protocols, name+":"+protocol)
 		if open {
@@ -104,7 +121,11 @@ func (o *Operator) serverConfig(pools []nodePool, pool nodePool, id int) string 
 		}
 	}
 	bound := strings.Join(listeners, ",")
-	maps.Copy(settings, fields{"listeners": bound, "advertised.listeners": strings.ReplaceAll(bound, "0.0.0.0", pool.host(id)), "listener.security.protocol.map": strings.Join(protocols, ",")})
+	maps.Copy(settings, fields{
+		"listeners":                      bound,
+		"advertised.listeners":           strings.ReplaceAll(bound, "0.0.0.0", pool.host(id)),
+		"listener.security.protocol.map": strings.Join(protocols, ","),
+	})
 
 	var text []byte
 	for _, key := range slices.Sorted(maps.Keys(settings)) {

@@ -79,7 +79,10 @@ func (o *Operator) createPool(ctx context.Context, name, role string, replicas i
 	}
 	antiAffinity := spec.RequiredAntiAffinity(clusterLabels(Cluster).With(poolLabel, name).Selector())
 	pool := o.newResource(PoolKind, name, fields{
-		"replicas": replicas, "roles": []string{role}, "storage": fields{"type": "jbod", "volumes": volumes}, "template": fields{"pod": fields{"affinity": antiAffinity}},
+		"replicas": replicas,
+		"roles":    []string{role},
+		"storage":  fields{"type": "jbod", "volumes": volumes},
+		"template": fields{"pod": fields{"affinity": antiAffinity}},
 	})
 	pool.SetAnnotations(map[string]string{nextIDsAnnotation: ids})
 	_, err := o.resource(PoolKind).Create(ctx, pool, metav1.CreateOptions{})
@@ -111,6 +114,8 @@ func (o *Operator) createUser(ctx context.Context, name, authentication string, 
 }
 
 func (o *Operator) createSecret(ctx context.Context, name string, data map[string][]byte) error {
-	_, err := o.Client.CoreV1().Secrets(namespace).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, metav1.CreateOptions{})
+	_, err := o.Client.CoreV1().Secrets(namespace).Create(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data,
+	}, metav1.CreateOptions{})
 	return err
 }

@@ -104,13 +104,22 @@ func (o *Operator) desiredPod(pool nodePool, id int) corev1.Pod {
 	name, template := pool.podName(id), cmp.Or(pool.Spec.Template.Pod, pool.cluster.Spec.Kafka.Template.Pod, new(podTemplate))
 	labels := pool.labels().Merge(template.Metadata.Labels).Merge(spec.Labels{
 		brokerRoleLabel: strconv.FormatBool(pool.hasRole("broker")), "strimzi.io/controller-role": strconv.FormatBool(pool.hasRole("controller")),
-		"strimzi.io/pod-name": name, "statefulset.kubernetes.io/pod-name": name, "strimzi.io/controller": "strimzipodset", "strimzi.io/controller-name": pool.podSetName(),
+		"strimzi.io/pod-name":                name,
+		"statefulset.kubernetes.io/pod-name": name,
+		"strimzi.io/controller":              "strimzipodset",
+		"strimzi.io/controller-name":         pool.podSetName(),
 	})
 	pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: template.Metadata.Annotations}, Spec: corev1.PodSpec{
 		Hostname: name, Subdomain: pool.serviceName(), NodeSelector: o.NodeSelector,
 		Affinity: template.Affinity, Tolerations: template.Tolerations, TopologySpreadConstraints: template.TopologySpreadConstraints,
 	}}
-	container := corev1.Container{Name: "kafka", Image: kafkaImage, Args: []string{"/opt/kafka/kafka_run.sh"}, Ports: o.ports(pool), Resources: pool.Spec.Resources}
+	container := corev1.Container{
+		Name:      "kafka",
+		Image:     kafkaImage,
+		Args:      []string{"/opt/kafka/kafka_run.sh"},
+		Ports:     o.ports(pool),
+		Resources: pool.Spec.Resources,
+	}
 	mount := func(volume corev1.Volume, path string) {
 		pod.Spec.Volumes, container.VolumeMounts = append(pod.Spec.Volumes, volume), append(container.VolumeMounts, spec.Mount(volume.Name, path))
 	}
@@ -135,7 +144,11 @@ func (o *Operator) desiredPod(pool nodePool, id int) corev1.Pod {
 	}
 	if pool.cluster.Spec.Kafka.Rack != nil && pool.hasRole("broker") {
 		mount(inMemory("rack-volume"), rackDir)
-		pod.Spec.InitContainers = []corev1.Container{{Name: "kafka-init", Image: operatorImage, VolumeMounts: []corev1.VolumeMount{spec.Mount("rack-volume", rackDir)}}}
+		pod.Spec.InitContainers = []corev1.Container{{
+			Name:         "kafka-init",
+			Image:        operatorImage,
+			VolumeMounts: []corev1.VolumeMount{spec.Mount("rack-volume", rackDir)},
+		}}
 	}
 	pod.Spec.Containers = []corev1.Container{container}
 	return pod

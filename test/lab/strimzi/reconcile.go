@@ -82,7 +82,12 @@ func (o *Operator) scaleDown(ctx context.Context, pools []nodePool) error {
 
 func (o *Operator) updateStatuses(ctx context.Context, pools []nodePool) error {
 	for _, pool := range pools {
-		status := fields{"nodeIds": append([]int{}, pool.desiredIDs...), "replicas": len(pool.desiredIDs), "roles": pool.Spec.Roles, "observedGeneration": pool.Generation}
+		status := fields{
+			"nodeIds":            append([]int{}, pool.desiredIDs...),
+			"replicas":           len(pool.desiredIDs),
+			"roles":              pool.Spec.Roles,
+			"observedGeneration": pool.Generation,
+		}
 		if err := crd.Patch(ctx, o.resource(PoolKind), pool.Name, fields{"status": status}, "status"); err != nil {
 			return err
 		}

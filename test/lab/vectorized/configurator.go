@@ -35,7 +35,9 @@ func configure(bundle *image.Bundle) error {
 	if err != nil {
 		return err
 	}
-	node := map[string]any{"advertised_kafka_api": []redpanda.Listener{{Name: "kafka", Address: bundle.Pod.Name + "." + bundle.Env["SERVICE_FQDN"], Port: kafkaPort}}}
+	node := map[string]any{
+		"advertised_kafka_api": []redpanda.Listener{{Name: "kafka", Address: bundle.Pod.Name + "." + bundle.Env["SERVICE_FQDN"], Port: kafkaPort}},
+	}
 	maps.Copy(node, config.Redpanda)
 	return os.WriteFile(bundle.HostPath(bundle.Env["CONFIG_DESTINATION"]), []byte(redpanda.ToYAML(map[string]any{"redpanda": node})), 0o600)
 }

@@ -46,13 +46,18 @@ func (o *Operator) objects(c cluster) []runtime.Object {
 	}
 	config := redpanda.ToYAML(map[string]any{"redpanda": map[string]any{
 		"data_directory": redpanda.DataPath, "empty_seed_starts_cluster": false, "seed_servers": o.Simulator.Options().SeedServers(),
-		"rpc_server": map[string]any{"address": "0.0.0.0", "port": model.RPCPort}, "kafka_api": bind("kafka", kafkaPort), "admin": bind("admin", redpanda.AdminPort),
+		"rpc_server": map[string]any{"address": "0.0.0.0", "port": model.RPCPort},
+		"kafka_api":  bind("kafka", kafkaPort),
+		"admin":      bind("admin", redpanda.AdminPort),
 	}})
 	return []runtime.Object{
 		pdb,
 		&corev1.ServiceAccount{ObjectMeta: c.meta("")},
 		&corev1.ConfigMap{ObjectMeta: c.meta("-base"), Data: map[string]string{"redpanda.yaml": config}},
-		&corev1.Secret{ObjectMeta: c.meta("-lifecycle"), StringData: map[string]string{"postStart.sh": redpanda.HookScript, "preStop.sh": redpanda.HookScript}},
+		&corev1.Secret{
+			ObjectMeta: c.meta("-lifecycle"),
+			StringData: map[string]string{"postStart.sh": redpanda.HookScript, "preStop.sh": redpanda.HookScript},
+		},
 		&corev1.Service{ObjectMeta: c.meta(""), Spec: corev1.ServiceSpec{
 			ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: c.selector(),
 			Ports: spec.ServicePortsFor(spec.Port("admin", redpanda.AdminPort), spec.Port("kafka", kafkaPort)),
@@ -75,7 +80,9 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 		Name: "redpanda-configurator", Image: redpanda.OperatorImage, Command: []string{"/redpanda-operator"}, Args: []string{"configure"},
 		VolumeMounts: []corev1.VolumeMount{config, profile, source, data},
 		Env: append([]corev1.EnvVar{
-			spec.EnvValue("SERVICE_FQDN", c.domain()), spec.EnvValue("CONFIG_DESTINATION", redpanda.ConfigFile), spec.EnvValue("REDPANDA_RPC_PORT", strconv.Itoa(model.RPCPort)),
+			spec.EnvValue("SERVICE_FQDN", c.domain()),
+			spec.EnvValue("CONFIG_DESTINATION", redpanda.ConfigFile),
+			spec.EnvValue("REDPANDA_RPC_PORT", strconv.Itoa(model.RPCPort)),
 			spec.EnvFromField("NODE_NAME", "spec.nodeName"), spec.EnvFromField("HOST_IP_ADDRESS", "status.hostIP"),
 			spec.EnvValue("EXTERNAL_CONNECTIVITY", "false"), spec.EnvValue("RACK_AWARENESS", "true"),
 		}, files...),
@@ -89,13 +96,18 @@ func (o *Operator) statefulSet(c cluster) *appsv1.StatefulSet {
 		Args: []string{"redpanda", "start", "--check=false", fmt.Sprintf("--advertise-rpc-addr=$(POD_NAME).%s:%d", c.domain(), model.RPCPort)},
 		Env: []corev1.EnvVar{
 			spec.EnvValue("REDPANDA_ENVIRONMENT", "kubernetes"),
-			spec.EnvFromField("POD_NAME", "metadata.name"), spec.EnvFromField("POD_NAMESPACE", "metadata.namespace"), spec.EnvFromField("POD_IP", "status.podIP"),
+			spec.EnvFromField("POD_NAME", "metadata.name"),
+			spec.EnvFromField("POD_NAMESPACE", "metadata.namespace"),
+			spec.EnvFromField("POD_IP", "status.podIP"),
 		},
-		Ports:          []corev1.ContainerPort{spec.Port("rpc", model.RPCPort), spec.Port("admin", redpanda.AdminPort), spec.Port("kafka", kafkaPort)},
-		VolumeMounts:   []corev1.VolumeMount{config, spec.Mount("hook-scripts-dir", "/scripts"), profile, data},
-		Resources:      c.Spec.Resources,
-		Lifecycle:      &corev1.Lifecycle{PostStart: hook("postStart.sh"), PreStop: hook("preStop.sh")},
-		ReadinessProbe: &corev1.Probe{TimeoutSeconds: 5, ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"bash", "-xc", healthy}}}},
+		Ports:        []corev1.ContainerPort{spec.Port("rpc", model.RPCPort), spec.Port("admin", redpanda.AdminPort), spec.Port("kafka", kafkaPort)},
+		VolumeMounts: []corev1.VolumeMount{config, spec.Mount("hook-scripts-dir", "/scripts"), profile, data},
+		Resources:    c.Spec.Resources,
+		Lifecycle:    &corev1.Lifecycle{PostStart: hook("postStart.sh"), PreStop: hook("preStop.sh")},
+		ReadinessProbe: &corev1.Probe{
+			TimeoutSeconds: 5,
+			ProbeHandler:   corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"bash", "-xc", healthy}}},
+		},
 	}
 	updater := corev1.Container{
 		Name: "rpk-profile-updater", Image: redpanda.OperatorImage, Command: []string{"/redpanda-operator"}, Args: []string{"rpk-profile-watcher"},

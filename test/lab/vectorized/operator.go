@@ -95,7 +95,9 @@ func (o *Operator) Install(ctx context.Context) error {
 		"resources": crd.Fields{"requests": size, "limits": size}, "storage": crd.Fields{"capacity": strconv.FormatInt(options.DiskBytes, 10)},
 		"podDisruptionBudget": crd.Fields{"enabled": true, "maxUnavailable": 1},
 		"configuration": crd.Fields{
-			"rpcServer": crd.Fields{"port": model.RPCPort}, "kafkaApi": []crd.Fields{{"port": kafkaPort}}, "adminApi": []crd.Fields{{"port": redpanda.AdminPort}},
+			"rpcServer": crd.Fields{"port": model.RPCPort},
+			"kafkaApi":  []crd.Fields{{"port": kafkaPort}},
+			"adminApi":  []crd.Fields{{"port": redpanda.AdminPort}},
 		},
 	}), metav1.CreateOptions{})
 	return err

@@ -53,7 +53,9 @@ func NewPod(t *testing.T, images image.Fakes, objects []runtime.Object, name str
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name}, Spec: *set.Spec.Template.Spec.DeepCopy()}
 	for _, pvc := range set.Spec.VolumeClaimTemplates {
 		pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == pvc.Name })
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: pvc.Name, VolumeSource: corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)}})
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
+			Name: pvc.Name, VolumeSource: corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)},
+		})
 	}
 	dir := filepath.Join(t.TempDir(), "a name with spaces")
 	sandbox := kubelet.Sandbox{Pod: pod, Folder: dir, Log: filepath.Join(dir, "log"), Volumes: map[string]string{}}

@@ -89,7 +89,15 @@ func (m *Model) RaftGroups() []RaftGroup {
 	groups := make([]RaftGroup, len(c.partitions))
 	for i := range c.partitions {
 		p, g := &c.partitions[i], &groups[i]
-		*g = RaftGroup{Partition: p.name, Topic: p.topic, Index: p.index, Voters: p.voters, Target: p.replicas, Leader: c.leader(p), Written: c.groups[i].committed > 0}
+		*g = RaftGroup{
+			Partition: p.name,
+			Topic:     p.topic,
+			Index:     p.index,
+			Voters:    p.voters,
+			Target:    p.replicas,
+			Leader:    c.leader(p),
+			Written:   c.groups[i].committed > 0,
+		}
 		g.Writable = c.groups[i].writable && g.Leader != noBroker
 		g.InSync = c.reportGroup(p).inSync
 		g.Complete = filter(p.voters, func(id int) bool { return c.disk(id).hasAllRecords(i) })

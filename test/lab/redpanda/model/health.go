@@ -59,7 +59,12 @@ func (c *cluster) reportHealth(members []member) *healthReport {
 }
 
 func (c *cluster) reportGroup(p *partition) groupReport {
-	return groupReport{leader: c.leader(p), voters: p.voters, live: filter(p.voters, c.isOnline), inSync: filter(p.voters, func(id int) bool { return c.isInSync(p, id) })}
+	return groupReport{
+		leader: c.leader(p),
+		voters: p.voters,
+		live:   filter(p.voters, c.isOnline),
+		inSync: filter(p.voters, func(id int) bool { return c.isInSync(p, id) }),
+	}
 }
 
 func (c *cluster) reportNode(m member) nodeReport {
