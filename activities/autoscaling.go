@@ -37,7 +37,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 				machines = append(machines, model.MachineOf(node))
 			}
 		}
-		if err = suspender.SuspendAutoscaling(ctx, call.Owner.Run, machines); err != nil && !provider.Refused(err) {
+		if err = suspender.SuspendAutoscaling(ctx, call.Owner.Run, machines); err != nil && !provider.IsRefusal(err) {
 			fence.Raise(ctx)
 		}
 		return providerError(in.Provider, err)

@@ -38,8 +38,8 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 			all[i].NodeLocalPods = append(all[i].NodeLocalPods, objects.NodeLocalPodsOn(cmp.Or(objects.Node(machine.Node), machine.AsNode()))...)
 		}
 		for name, machines := range a.Providers {
-			if tracker, tracks := machines.(provider.Tracker); tracks {
-				err = errors.Join(err, providerError(name, tracker.TidyRun(ctx, call.Owner.Run)))
+			if tracker, tracks := machines.(provider.OperationTracker); tracks {
+				err = errors.Join(err, providerError(name, tracker.CleanUpRun(ctx, call.Owner.Run)))
 			}
 		}
 		return pollResult[kube.Leftovers]{done: true, value: *all[i]}, err

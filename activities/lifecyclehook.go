@@ -54,7 +54,7 @@ func (a *Activities) RenewLifecycleHook(ctx context.Context, call Call, in Hooke
 type hookRenewer struct {
 	HookedMachine
 	a                           *Activities
-	hold                        *provider.Hold
+	hold                        *provider.LifecycleHook
 	seenAt, listedAt, renewedAt time.Time
 }
 
@@ -86,10 +86,10 @@ func (k *hookRenewer) renewIfDue(ctx context.Context) (lost bool, err error) {
 		return false, nil
 	}
 	asked := k.a.Clock.Now()
-	if err = k.a.Providers[k.Provider].(provider.Holder).Renew(ctx, *k.hold); err == nil {
+	if err = k.a.Providers[k.Provider].(provider.LifecycleHookManager).Renew(ctx, *k.hold); err == nil {
 		k.renewedAt = asked
 	}
-	if errors.Is(err, provider.ErrHoldLost) {
+	if errors.Is(err, provider.ErrHookLost) {
 		return true, nil
 	}
 	return false, providerError(k.Provider, err)
@@ -99,7 +99,7 @@ func (k *hookRenewer) deadline() *upgrade.Deadline {
 	if k.hold == nil || k.hold.ExpiresAt.IsZero() {
 		return nil
 	}
-	return &upgrade.Deadline{At: k.hold.ExpiresAt.UTC(), Of: "the longest hold of " + k.hold.Hook}
+	return &upgrade.Deadline{At: k.hold.ExpiresAt.UTC(), Of: "the longest hold of " + k.hold.Description}
 }
 
 func sameMinute(a, b *upgrade.Deadline) bool {
@@ -130,13 +130,13 @@ func (a *Activities) ReleaseIfEmptied(ctx context.Context, call Call, in HookedM
 }
 
 // lifecycleHookOn returns nil if the provider does not hold the machine for Decant.
-func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine model.Machine) (*provider.Hold, error) {
-	holder, holds := a.Providers[name].(provider.Holder)
+func (a *Activities) lifecycleHookOn(ctx context.Context, name string, machine model.Machine) (*provider.LifecycleHook, error) {
+	holder, holds := a.Providers[name].(provider.LifecycleHookManager)
 	if !holds {
 		return nil, nil
 	}
-	all, err := holder.Holds(ctx)
-	if i := slices.IndexFunc(all, func(hold provider.Hold) bool { return hold.Is(machine) }); i >= 0 && err == nil {
+	all, err := holder.ActiveHooks(ctx)
+	if i := slices.IndexFunc(all, func(hold provider.LifecycleHook) bool { return hold.IsFor(machine) }); i >= 0 && err == nil {
 		return &all[i], nil
 	}
 	return nil, providerError(name, err)
@@ -147,7 +147,7 @@ func (a *Activities) releaseLifecycleHooks(ctx context.Context, machine model.Ma
 	for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
 		hold, err := a.lifecycleHookOn(ctx, name, machine)
 		if hold != nil {
-			err = providerError(name, a.Providers[name].(provider.Holder).Release(ctx, *hold))
+			err = providerError(name, a.Providers[name].(provider.LifecycleHookManager).Release(ctx, *hold))
 		}
 		if err != nil {
 			return err

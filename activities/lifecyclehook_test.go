@@ -22,26 +22,26 @@ var epoch = time.Unix(1e9, 0).UTC()
 type scriptedHook struct {
 	provider.Provider
 	clock   *skippingClock
-	list    func(lasted time.Duration) ([]provider.Hold, error)
+	list    func(lasted time.Duration) ([]provider.LifecycleHook, error)
 	renew   func(lasted time.Duration) error
 	renewed []time.Duration
 }
 
-func (h *scriptedHook) Holds(context.Context) ([]provider.Hold, error) {
+func (h *scriptedHook) ActiveHooks(context.Context) ([]provider.LifecycleHook, error) {
 	return h.list(h.clock.Since(epoch))
 }
 
-func (h *scriptedHook) Renew(context.Context, provider.Hold) error {
+func (h *scriptedHook) Renew(context.Context, provider.LifecycleHook) error {
 	h.renewed = append(h.renewed, h.clock.Since(epoch))
 	return h.renew(h.clock.Since(epoch))
 }
 
-func (h *scriptedHook) Release(context.Context, provider.Hold) error {
+func (h *scriptedHook) Release(context.Context, provider.LifecycleHook) error {
 	return errors.New("a keeper must not release")
 }
 
 var (
-	waiting  = provider.Hold{ProviderID: "cloud://old-0", Hook: "the hook", RenewEvery: time.Minute, ExpiresAt: epoch.Add(48 * time.Hour)}
+	waiting  = provider.LifecycleHook{ProviderID: "cloud://old-0", Description: "the hook", RenewEvery: time.Minute, ExpiresAt: epoch.Add(48 * time.Hour)}
 	deadline = &upgrade.Deadline{At: waiting.ExpiresAt, Of: "the longest hold of the hook"}
 )
 
@@ -57,10 +57,10 @@ func (h *scriptedHook) keep(t *testing.T, known *upgrade.Deadline) (outcome Outc
 	return outcome, h.clock.Since(epoch)
 }
 
-func listedUntil(end time.Duration, afterwards ...provider.Hold) func(time.Duration) ([]provider.Hold, error) {
-	return func(lasted time.Duration) ([]provider.Hold, error) {
+func listedUntil(end time.Duration, afterwards ...provider.LifecycleHook) func(time.Duration) ([]provider.LifecycleHook, error) {
+	return func(lasted time.Duration) ([]provider.LifecycleHook, error) {
 		if lasted < end {
-			return []provider.Hold{waiting}, nil
+			return []provider.LifecycleHook{waiting}, nil
 		}
 		return afterwards, nil
 	}
@@ -83,7 +83,7 @@ func TestAHoldIsRenewedAtOnceAndItsDeadlineReported(t *testing.T) {
 }
 
 func TestAHoldIsRenewedUntilTheProviderSaysThatItIsLost(t *testing.T) {
-	h := &scriptedHook{list: listedUntil(100 * time.Hour), renew: failingFrom(time.Hour, provider.ErrHoldLost)}
+	h := &scriptedHook{list: listedUntil(100 * time.Hour), renew: failingFrom(time.Hour, provider.ErrHookLost)}
 	outcome, lasted := h.keep(t, deadline)
 	assert.True(t, outcome.Value.Over, "although a listing still has it")
 	assert.InDelta(t, time.Hour, lasted, float64(2*time.Minute))
@@ -91,7 +91,7 @@ func TestAHoldIsRenewedUntilTheProviderSaysThatItIsLost(t *testing.T) {
 }
 
 func TestAnEmptyListingDoesNotEndAHoldThatCanBeRenewed(t *testing.T) {
-	h := &scriptedHook{list: listedUntil(time.Minute), renew: failingFrom(time.Hour, provider.ErrHoldLost)}
+	h := &scriptedHook{list: listedUntil(time.Minute), renew: failingFrom(time.Hour, provider.ErrHookLost)}
 	outcome, lasted := h.keep(t, deadline)
 	assert.True(t, outcome.Value.Over)
 	assert.GreaterOrEqual(t, lasted, time.Hour)
@@ -105,7 +105,7 @@ func TestAHoldThatWasNeverThereIsOver(t *testing.T) {
 }
 
 func TestAParkedMachineIsStillHeld(t *testing.T) {
-	h := &scriptedHook{list: listedUntil(time.Hour, provider.Hold{ProviderID: waiting.ProviderID}), renew: failingFrom(time.Hour, provider.ErrHoldLost)}
+	h := &scriptedHook{list: listedUntil(time.Hour, provider.LifecycleHook{ProviderID: waiting.ProviderID}), renew: failingFrom(time.Hour, provider.ErrHookLost)}
 	outcome, _ := h.keep(t, deadline)
 	assert.Equal(t, Outcome[HookUpdate]{Done: true}, outcome, "not over, and no deadline any more")
 }

@@ -217,7 +217,7 @@ func (a *Activities) AwaitRestart(ctx context.Context, call Call, in MachineOper
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	name := in.Machine.Node
-	tracker, tracked := a.Providers[in.Provider].(provider.Tracker)
+	tracker, tracked := a.Providers[in.Provider].(provider.OperationTracker)
 	return pollWithWakeups(ctx, a, call, a.Kube.WatchNode(watching, name), func(ctx context.Context) (pollResult[Restarted], error) {
 		node, err := a.Kube.Node(ctx, name)
 		if err != nil {
@@ -266,8 +266,8 @@ func (a *Activities) failedOperation(node string, refusal *provider.Refusal) wai
 func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in MachineOperation) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		machines, err := a.provider(in.Provider)
-		if tracker, tracks := machines.(provider.Tracker); tracks {
-			err = providerError(in.Provider, tracker.Tidy(ctx, in.Key))
+		if tracker, tracks := machines.(provider.OperationTracker); tracks {
+			err = providerError(in.Provider, tracker.CleanUp(ctx, in.Key))
 		}
 		if err == nil {
 			err = a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node)

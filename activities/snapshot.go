@@ -123,7 +123,7 @@ func identify(ctx context.Context, cluster system.Cluster, found *observed.Disco
 func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Snapshot, call Call, providerName string, nodes []string, pinned []model.ClusterRef) error {
 	readAnnotations(snapshot, call.Owner)
 	snapshot.Rebuilds, snapshot.MachineStates = call.Rebuilds, map[string]observed.MachineState{}
-	snapshot.Format1Defaults, snapshot.HasStateReader = !call.NamesLosses, provider.AnyStateReader(a.Providers)
+	snapshot.Format1Defaults, snapshot.HasStateReader = !call.NamesLosses, provider.HasStateReader(a.Providers)
 	snapshot.MachineAction = model.MachineExternal
 	if providerName != upgrade.ProviderExternal {
 		machines, err := a.provider(providerName)

@@ -209,11 +209,11 @@ type fakeProvider struct {
 
 func (*fakeProvider) Action() model.MachineAction { return model.MachineReplace }
 
-func (s *fakeProvider) Probe(context.Context) (provider.Findings, error) {
+func (s *fakeProvider) Probe(context.Context) (provider.ProbeResult, error) {
 	if s.hang != nil {
 		<-s.hang
 	}
-	return provider.Findings{Seen: "read the group", Untried: "launching", Doubts: s.warnings}, s.err
+	return provider.ProbeResult{Checked: "read the group", NotChecked: "launching", Warnings: s.warnings}, s.err
 }
 
 type fakeGate struct {

@@ -27,15 +27,15 @@ func (s Setup) checkProvider(ctx context.Context, name string) Check {
 	}
 	findings, err := withTimeout(ctx, prober.Probe)
 	entry := "providers." + name + " in the configuration"
-	if provider.Refused(err) {
+	if provider.IsRefusal(err) {
 		return check.fail(err.Error(), "The provider refused the request. Check Decant's credentials for it, their permissions, and "+entry+".")
 	}
 	if err != nil {
 		return check.fail(err.Error(), "Check the network path to the provider, Decant's credentials for it, and "+entry+".")
 	}
-	message := findings.Seen + "; not tried: " + findings.Untried
-	if len(findings.Doubts) > 0 {
-		return check.warn(message+". "+strings.Join(findings.Doubts, " "), "If that is not intended, correct it at the provider, or under "+entry+".")
+	message := findings.Checked + "; not tried: " + findings.NotChecked
+	if len(findings.Warnings) > 0 {
+		return check.warn(message+". "+strings.Join(findings.Warnings, " "), "If that is not intended, correct it at the provider, or under "+entry+".")
 	}
 	return check.ok(message)
 }

@@ -22,7 +22,7 @@ func (g *Guard) WatchHooks(ctx context.Context, every time.Duration) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	for name, found := range g.Providers {
-		if holder, holds := found.(provider.Holder); holds {
+		if holder, holds := found.(provider.LifecycleHookManager); holds {
 			watcher := &hookWatcher{Guard: g, name: name, holder: holder}
 			g.Metrics.Hooks.AddProvider(name)
 			watching.Go(func() { g.repeat(ctx, every, watcher.pass) })
@@ -33,7 +33,7 @@ func (g *Guard) WatchHooks(ctx context.Context, every time.Duration) {
 type hookWatcher struct {
 	*Guard
 	name   string
-	holder provider.Holder
+	holder provider.LifecycleHookManager
 	// trouble is the last error that was logged.
 	trouble   string
 	renewedAt sync.Map // a time.Time for each provider id
@@ -53,7 +53,7 @@ func (w *hookWatcher) pass(ctx context.Context) {
 
 // look also renews every hold on a node itself. The upgrade does so too, but only once it has pinned the node, and only while Temporal is up.
 func (w *hookWatcher) look(ctx context.Context) error {
-	holds, err := within(ctx, w.holder.Holds)
+	holds, err := within(ctx, w.holder.ActiveHooks)
 	seen := metrics.HookPoll{Listed: err == nil}
 	defer func() { w.Metrics.Hooks.Record(w.name, seen) }()
 	if err != nil || len(holds) == 0 {
@@ -66,7 +66,7 @@ func (w *hookWatcher) look(ctx context.Context) error {
 	for i, hold := range holds {
 		var node *corev1.Node
 		if listErr == nil {
-			at := slices.IndexFunc(nodes, func(node corev1.Node) bool { return hold.Is(model.MachineOf(&node)) })
+			at := slices.IndexFunc(nodes, func(node corev1.Node) bool { return hold.IsFor(model.MachineOf(&node)) })
 			if at < 0 {
 				continue // it is of another cluster, or never joined: neither Decant's to keep nor to release
 			}
@@ -86,13 +86,13 @@ func (w *hookWatcher) look(ctx context.Context) error {
 	return errors.Join(listErr, renewErr, errors.Join(answerErrs...))
 }
 
-func (w *hookWatcher) renewIfDue(ctx context.Context, hold provider.Hold) error {
+func (w *hookWatcher) renewIfDue(ctx context.Context, hold provider.LifecycleHook) error {
 	asked := w.Clock.Now()
 	if last, renewed := w.renewedAt.Load(hold.ProviderID); hold.RenewEvery == 0 || renewed && asked.Sub(last.(time.Time)) < hold.RenewEvery {
 		return nil
 	}
 	_, err := within(ctx, func(ctx context.Context) (any, error) { return nil, w.holder.Renew(ctx, hold) })
-	if err != nil && !errors.Is(err, provider.ErrHoldLost) { // only the upgrade can tell a loss from its own release
+	if err != nil && !errors.Is(err, provider.ErrHookLost) { // only the upgrade can tell a loss from its own release
 		return err
 	}
 	w.renewedAt.Store(hold.ProviderID, asked)
@@ -100,7 +100,7 @@ func (w *hookWatcher) renewIfDue(ctx context.Context, hold provider.Hold) error 
 }
 
 // answer sees to it that the node has an upgrade.
-func (w *hookWatcher) answer(ctx context.Context, hold provider.Hold, node *corev1.Node) (err error) {
+func (w *hookWatcher) answer(ctx context.Context, hold provider.LifecycleHook, node *corev1.Node) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	ctx, work := telemetry.Begin(ctx, "answer a hook") // it is kept only if it starts or aborts an upgrade
@@ -118,15 +118,15 @@ func (w *hookWatcher) answer(ctx context.Context, hold provider.Hold, node *core
 	case last.Phase == upgrade.PhaseSucceeded || w.Clock.Since(last.FinishedAt) < coolDown:
 		return nil
 	}
-	return w.start(ctx, hold.Hook, HoldRequest(w.Settings, node.Name, w.name))
+	return w.start(ctx, hold.Description, HoldRequest(w.Settings, node.Name, w.name))
 }
 
 // overruleKeep aborts a drain's upgrade that counts on the node's disks. It would wait for a reboot that never comes, with the hold's queued behind it.
-func (w *hookWatcher) overruleKeep(ctx context.Context, hold provider.Hold, node *corev1.Node) error {
+func (w *hookWatcher) overruleKeep(ctx context.Context, hold provider.LifecycleHook, node *corev1.Node) error {
 	drain, err := w.last(ctx, idOf(upgrade.TriggerDrain, node.Name))
 	if err != nil || drain == nil || drain.Phase.Ended() || drain.Aborting || drain.Request.Disk != upgrade.DiskKeep {
 		return err
 	}
 	telemetry.Keep(ctx, telemetry.UpgradeKey.String(drain.ID), telemetry.NodeKey.String(node.Name))
-	return w.Upgrades.Abort(ctx, drain.ID, hold.Hook)
+	return w.Upgrades.Abort(ctx, drain.ID, hold.Description)
 }

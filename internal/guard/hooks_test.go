@@ -17,16 +17,16 @@ import (
 // hook holds the machine of old-0.
 type hook struct{ renewals, releases int }
 
-func (*hook) Holds(context.Context) ([]provider.Hold, error) {
-	return []provider.Hold{{ProviderID: "cloud://old-0", RenewEvery: time.Minute}}, nil
+func (*hook) ActiveHooks(context.Context) ([]provider.LifecycleHook, error) {
+	return []provider.LifecycleHook{{ProviderID: "cloud://old-0", RenewEvery: time.Minute}}, nil
 }
 
-func (h *hook) Renew(context.Context, provider.Hold) error {
+func (h *hook) Renew(context.Context, provider.LifecycleHook) error {
 	h.renewals++
 	return nil
 }
 
-func (h *hook) Release(context.Context, provider.Hold) error {
+func (h *hook) Release(context.Context, provider.LifecycleHook) error {
 	h.releases++
 	return nil
 }

@@ -27,17 +27,19 @@ func TestEachRulingHasItsDecision(t *testing.T) {
 
 type unrenewable struct{ hook }
 
-func (*unrenewable) Renew(context.Context, provider.Hold) error { return errors.New("access denied") }
+func (*unrenewable) Renew(context.Context, provider.LifecycleHook) error {
+	return errors.New("access denied")
+}
 
 type unlistable struct{ hook }
 
-func (*unlistable) Holds(context.Context) ([]provider.Hold, error) {
+func (*unlistable) ActiveHooks(context.Context) ([]provider.LifecycleHook, error) {
 	return nil, errors.New("access denied")
 }
 
 func TestALookAtAHookShowsInTheMetrics(t *testing.T) {
 	for name, c := range map[string]struct {
-		holder provider.Holder
+		holder provider.LifecycleHookManager
 		bend   func(*world)
 		want   []string
 	}{

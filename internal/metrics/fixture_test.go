@@ -93,7 +93,7 @@ func metricsWithEverySeries(t *testing.T) *Metrics {
 	}}, discardLogger)
 	timeStep(m, upgrade.StepMove, time.Hour)
 	timeStep(m, "a new step", time.Hour)
-	m.Hooks.Record("aws", HookPoll{Listed: true, Holds: []provider.Hold{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
+	m.Hooks.Record("aws", HookPoll{Listed: true, Holds: []provider.LifecycleHook{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
 	m.Guard.Enable()
 	m.Guard.recordProbe(probeResult{answered: true, expiry: now.Add(time.Hour)}, discardLogger)
 	return m

@@ -21,7 +21,7 @@ var (
 type HookPoll struct {
 	// Listed is false if the provider did not say which machines wait.
 	Listed bool
-	Holds  []provider.Hold
+	Holds  []provider.LifecycleHook
 	// RenewalFailed is true if a renewal failed.
 	RenewalFailed bool
 }

@@ -25,14 +25,14 @@ type Provider interface {
 	State(ctx context.Context, machine model.Machine) (State, error)
 }
 
-// Tracker is a Provider whose orders can fail after they were accepted, and leave something behind.
-type Tracker interface {
+// OperationTracker is a Provider whose orders can fail after they were accepted, and leave something behind.
+type OperationTracker interface {
 	// Check returns a Refusal if the order has ended in failure. The reboot itself may look like one.
 	Check(ctx context.Context, key string) error
-	// Tidy removes what the order left.
-	Tidy(ctx context.Context, key string) error
-	// TidyRun removes what all the orders of a run left.
-	TidyRun(ctx context.Context, run string) error
+	// CleanUp removes what the order left.
+	CleanUp(ctx context.Context, key string) error
+	// CleanUpRun removes what all the orders of a run left.
+	CleanUpRun(ctx context.Context, run string) error
 }
 
 // Reviewer is a Provider that can tell beforehand what is wrong with a plan.
@@ -70,8 +70,8 @@ func Refusef(format string, args ...any) error {
 	return &Refusal{Message: fmt.Sprintf(format, args...)}
 }
 
-// Refused reports whether an error is, or wraps, a Refusal.
-func Refused(err error) bool {
+// IsRefusal reports whether an error is, or wraps, a Refusal.
+func IsRefusal(err error) bool {
 	_, refused := errors.AsType[*Refusal](err)
 	return refused
 }

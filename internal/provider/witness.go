@@ -20,23 +20,23 @@ type StateReader interface {
 	MachineState(ctx context.Context, machine model.Machine) (State, error)
 }
 
-// AnyStateReader reports whether any of the providers is a Witness.
-func AnyStateReader(providers map[string]Provider) bool {
+// HasStateReader reports whether any of the providers is a Witness.
+func HasStateReader(providers map[string]Provider) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(providers)), func(p Provider) bool {
 		_, testifies := p.(StateReader)
 		return testifies
 	})
 }
 
-// testimonyTimeout keeps one provider that hangs from holding up the others.
-const testimonyTimeout = 30 * time.Second
+// queryTimeout keeps one provider that hangs from holding up the others.
+const queryTimeout = 30 * time.Second
 
 // QueryProviders asks every Witness about a machine, and leaves out those that do not know it for their own.
 // The provider named as vouched is known to be the machine's, so its State stands where it does not testify.
 func QueryProviders(ctx context.Context, providers map[string]Provider, vouched string, machine model.Machine) map[string]health.ProviderAnswer {
 	statements := map[string]health.ProviderAnswer{}
 	for _, name := range slices.Sorted(maps.Keys(providers)) {
-		ctx, cancel := context.WithTimeout(ctx, testimonyTimeout)
+		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 		state, err := Foreign, error(nil)
 		if witness, testifies := providers[name].(StateReader); testifies {
 			state, err = witness.MachineState(ctx, machine)

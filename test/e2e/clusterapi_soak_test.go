@@ -140,7 +140,7 @@ func (f fleet) unlucky() *capi.Provider {
 func (f fleet) until(call func(context.Context) error) {
 	assert.Eventually(f.t, func() bool {
 		err := call(f.ctx)
-		assert.False(f.t, provider.Refused(err), "%v", err)
+		assert.False(f.t, provider.IsRefusal(err), "%v", err)
 		return err == nil
 	}, patience, tick)
 }
@@ -168,7 +168,7 @@ func (f fleet) end(p *capi.Provider, runs ...string) {
 	for _, run := range runs {
 		f.until(func(ctx context.Context) error { return p.ResumeAutoscaling(ctx, run) })
 	}
-	holds, err := p.Holds(f.ctx)
+	holds, err := p.ActiveHooks(f.ctx)
 	require.NoError(f.t, err)
 	for _, hold := range holds {
 		f.until(func(ctx context.Context) error { return p.Release(ctx, hold) })
@@ -218,7 +218,7 @@ func TestClusterAPIGivesAndTakesExactlyTheNamedMachines(t *testing.T) {
 			f.controllers.SetProvisioningError(f.namespace, "quota exceeded")
 			f.eventually("a refusal", func(ctx context.Context) bool {
 				_, err := f.provider().Add(ctx, "run/key", machineNamed("any"))
-				return provider.Refused(err)
+				return provider.IsRefusal(err)
 			})
 			return nil, nil
 		},

@@ -89,7 +89,7 @@ func throttled(err error) (time.Duration, bool) {
 // throttledOrRefused is for the writes to a pool, of which AKS allows one a minute once a burst of 20 is spent.
 func throttledOrRefused(err error) (time.Duration, bool) {
 	asked, slowed := throttled(err)
-	return asked, slowed || provider.Refused(err) && !overtaken(err)
+	return asked, slowed || provider.IsRefusal(err) && !overtaken(err)
 }
 
 var inProgress = regexp.MustCompile(`in[- ]progress`)

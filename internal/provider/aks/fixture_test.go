@@ -132,11 +132,11 @@ func (f *fixture) calls(method string) int {
 func requireRefusal(t *testing.T, err error, text string) {
 	t.Helper()
 	require.ErrorContains(t, err, text)
-	require.True(t, provider.Refused(err), "not a refusal: %v", err)
+	require.True(t, provider.IsRefusal(err), "not a refusal: %v", err)
 }
 
 func requirePlainError(t *testing.T, err error, text string) {
 	t.Helper()
 	require.ErrorContains(t, err, text)
-	require.False(t, provider.Refused(err), "a refusal: %v", err)
+	require.False(t, provider.IsRefusal(err), "a refusal: %v", err)
 }

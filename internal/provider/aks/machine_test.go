@@ -136,6 +136,6 @@ func TestAProxysAnswerProvesNothingAndIsNotQuoted(t *testing.T) {
 	defer response.Body.Close()
 	err := explain("reading", runtime.NewResponseError(response))
 	assert.EqualError(t, err, "reading: 404 Not Found")
-	assert.False(t, provider.Refused(err))
+	assert.False(t, provider.IsRefusal(err))
 	assert.Empty(t, missing(err))
 }

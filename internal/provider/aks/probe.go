@@ -11,21 +11,21 @@ import (
 )
 
 // Probe reads the cluster, and lists the machines of each new pool.
-func (a *AKS) Probe(ctx context.Context) (provider.Findings, error) {
+func (a *AKS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	cluster, err := a.api.cluster(ctx)
 	if err != nil {
-		return provider.Findings{}, err
+		return provider.ProbeResult{}, err
 	}
 	for _, zone := range slices.Sorted(maps.Keys(a.settings.NewPools)) {
 		if err := cluster.fillable(a.settings.NewPools[zone], zone); err != nil {
-			return provider.Findings{}, err
+			return provider.ProbeResult{}, err
 		}
 		if _, err := a.api.machines(ctx, a.settings.NewPools[zone]); err != nil {
-			return provider.Findings{}, err
+			return provider.ProbeResult{}, err
 		}
 	}
-	return provider.Findings{
-		Seen:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, wording.Enumerate(a.settings.newPools())),
-		Untried: "the permissions to read scale sets, change pools and delete machines",
+	return provider.ProbeResult{
+		Checked:    fmt.Sprintf("read cluster %s and its node pools %s", a.settings.Cluster, wording.Enumerate(a.settings.newPools())),
+		NotChecked: "the permissions to read scale sets, change pools and delete machines",
 	}, nil
 }

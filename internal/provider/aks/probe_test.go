@@ -14,7 +14,7 @@ func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	f := newFixture(t)
 	findings, err := f.provider().Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Seen, "node pools new1, new2")
+	require.Contains(t, findings.Checked, "node pools new1, new2")
 	require.Equal(t, []string{"managedClusters.get", "machines.list", "machines.list"}, f.Requests())
 
 	for _, method := range []string{"managedClusters.get", "machines.list"} {

@@ -39,7 +39,7 @@ func (a *AWS) Add(ctx context.Context, key string, like model.Machine) (string, 
 		return "", refusal
 	}
 	name, err := a.add(ctx, order, like)
-	if provider.Refused(err) {
+	if provider.IsRefusal(err) {
 		a.refusals.put(order, err)
 	}
 	return name, err

@@ -18,12 +18,12 @@ type AWS struct {
 	settings Settings
 	api      *connection
 
-	nodeGroups *memo[*ekstypes.Nodegroup] // by name; nil for one that does not exist
-	hooks      *memo[*hook]               // by group; nil if it lacks Decant's
-	holds      *memo[provider.Hold]       // by instance
-	released   *memo[struct{}]            // by instance
-	departures *memo[string]              // the group that terminated an instance, or ""
-	refusals   *memo[error]               // by order
+	nodeGroups *memo[*ekstypes.Nodegroup]    // by name; nil for one that does not exist
+	hooks      *memo[*hook]                  // by group; nil if it lacks Decant's
+	holds      *memo[provider.LifecycleHook] // by instance
+	released   *memo[struct{}]               // by instance
+	departures *memo[string]                 // the group that terminated an instance, or ""
+	refusals   *memo[error]                  // by order
 }
 
 // New checks the settings. It makes no request.
@@ -38,7 +38,7 @@ func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
 		api:        &connection{region: settings.Region, endpoint: settings.Endpoint, throttled: newMemo[error](now, coolDown)},
 		nodeGroups: newMemo[*ekstypes.Nodegroup](now, time.Minute),
 		hooks:      newMemo[*hook](now, 10*time.Second),
-		holds:      newMemo[provider.Hold](now, time.Minute),
+		holds:      newMemo[provider.LifecycleHook](now, time.Minute),
 		released:   newMemo[struct{}](now, time.Minute),
 		departures: newMemo[string](now, 30*time.Second),
 		refusals:   newMemo[error](now, coolDown),

@@ -74,7 +74,7 @@ func TestABare404ProvesNothing(t *testing.T) {
 
 	_, err := a.worker().State(t.Context(), a.old[0])
 	requirePlainError(t, err, "404")
-	_, err = a.worker().Holds(t.Context())
+	_, err = a.worker().ActiveHooks(t.Context())
 	requirePlainError(t, err, "404")
 	requirePlainError(t, a.remove(a.old[0]), "404")
 	requirePlainError(t, a.worker().Renew(t.Context(), hold), "404")

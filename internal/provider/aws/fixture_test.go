@@ -32,7 +32,7 @@ var _ interface {
 	provider.Provider
 	provider.Reviewer
 	provider.AutoscalingSuspender
-	provider.Holder
+	provider.LifecycleHookManager
 } = (*AWS)(nil)
 
 // account is the stand-in over machines that are only names. Its group has old-0 and old-2 in zone a, and old-1 and old-3 in zone b.

@@ -54,9 +54,9 @@ func (a *AWS) hook(ctx context.Context, name string) (*hook, error) {
 	})
 }
 
-// Holds lists the waiting and the retained instances of the groups that have Decant's hook. While there are none it costs one request.
+// ActiveHooks lists the waiting and the retained instances of the groups that have Decant's hook. While there are none it costs one request.
 // AWS does not say which hook an instance waits at, so one that was released is listed for as long as another hook keeps it.
-func (a *AWS) Holds(ctx context.Context) ([]provider.Hold, error) {
+func (a *AWS) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, error) {
 	if a.settings.LifecycleHook == "" {
 		return nil, nil
 	}
@@ -64,7 +64,7 @@ func (a *AWS) Holds(ctx context.Context) ([]provider.Hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	var holds []provider.Hold
+	var holds []provider.LifecycleHook
 	for _, g := range groups {
 		for _, member := range g.Instances {
 			if member.LifecycleState != types.LifecycleStateTerminatingWait && member.LifecycleState != types.LifecycleStateTerminatingRetained {
@@ -83,16 +83,16 @@ func (a *AWS) Holds(ctx context.Context) ([]provider.Hold, error) {
 }
 
 // holdOn does without the details that it cannot read, and tries again next time: a hold that is not listed is not renewed.
-func (a *AWS) holdOn(ctx context.Context, g *group, ours *hook, member types.Instance) provider.Hold {
+func (a *AWS) holdOn(ctx context.Context, g *group, ours *hook, member types.Instance) provider.LifecycleHook {
 	id := sdk.ToString(member.InstanceId)
 	key := id + " " + string(member.LifecycleState)
 	if hold, known := a.holds.get(key); known {
 		return hold
 	}
-	hold := provider.Hold{
-		ProviderID: fmt.Sprintf("aws:///%s/%s", sdk.ToString(member.AvailabilityZone), id),
-		Hook:       fmt.Sprintf("lifecycle hook %s of %s", a.settings.LifecycleHook, g),
-		Handle:     id + "/" + g.name,
+	hold := provider.LifecycleHook{
+		ProviderID:  fmt.Sprintf("aws:///%s/%s", sdk.ToString(member.AvailabilityZone), id),
+		Description: fmt.Sprintf("lifecycle hook %s of %s", a.settings.LifecycleHook, g),
+		Handle:      id + "/" + g.name,
 	}
 	found, _ := a.instance(ctx, id)
 	complete := found != nil
@@ -113,7 +113,7 @@ func (a *AWS) holdOn(ctx context.Context, g *group, ours *hook, member types.Ins
 	return hold
 }
 
-func (a *AWS) parseHandle(hold provider.Hold) (id, name string, _ error) {
+func (a *AWS) parseHandle(hold provider.LifecycleHook) (id, name string, _ error) {
 	id, name, _ = strings.Cut(hold.Handle, "/")
 	if name == "" || a.settings.LifecycleHook == "" {
 		return "", "", provider.Refusef("%q is not a hold of this provider: check lifecycleHook", hold.Handle)
@@ -132,7 +132,7 @@ func (a *AWS) retained(ctx context.Context, name, id string) (bool, error) {
 }
 
 // Renew sends a heartbeat. The hold on an instance that the group retains is not lost, although its hook has ended.
-func (a *AWS) Renew(ctx context.Context, hold provider.Hold) error {
+func (a *AWS) Renew(ctx context.Context, hold provider.LifecycleHook) error {
 	id, name, err := a.parseHandle(hold)
 	if err != nil {
 		return err
@@ -148,11 +148,11 @@ func (a *AWS) Renew(ctx context.Context, hold provider.Hold) error {
 	if retained, err := a.retained(ctx, name, id); retained || err != nil {
 		return err
 	}
-	return provider.ErrHoldLost
+	return provider.ErrHookLost
 }
 
 // Release completes the hook with CONTINUE, which lets other hooks run on, or terminates a retained instance.
-func (a *AWS) Release(ctx context.Context, hold provider.Hold) error {
+func (a *AWS) Release(ctx context.Context, hold provider.LifecycleHook) error {
 	id, name, err := a.parseHandle(hold)
 	if err != nil {
 		return err

@@ -11,15 +11,15 @@ import (
 	standin "github.com/decant/decant/test/lab/aws"
 )
 
-func (a *account) holds(worker *AWS) []provider.Hold {
+func (a *account) holds(worker *AWS) []provider.LifecycleHook {
 	a.t.Helper()
-	holds, err := worker.Holds(a.t.Context())
+	holds, err := worker.ActiveHooks(a.t.Context())
 	require.NoError(a.t, err)
 	return holds
 }
 
 // hold is the only one.
-func (a *account) hold() provider.Hold {
+func (a *account) hold() provider.LifecycleHook {
 	a.t.Helper()
 	holds := a.holds(a.worker())
 	require.Len(a.t, holds, 1)
@@ -36,12 +36,12 @@ func TestAHoldIsListedRenewedAndReleased(t *testing.T) {
 	a.added("pushes the termination off the first page of activities", a.old[0])
 
 	hold := a.hold()
-	assert.True(t, hold.Is(a.old[1]))
+	assert.True(t, hold.IsFor(a.old[1]))
 	assert.Equal(t, "old-1", hold.Node)
-	assert.Equal(t, "lifecycle hook decant of node group broker", hold.Hook)
+	assert.Equal(t, "lifecycle hook decant of node group broker", hold.Description)
 	assert.Equal(t, 30*time.Second, hold.RenewEvery)
 	assert.WithinRange(t, hold.ExpiresAt.Add(-200*time.Minute), earliest, latest)
-	assert.Equal(t, []provider.Hold{hold}, a.holds(watcher), "every worker says the same")
+	assert.Equal(t, []provider.LifecycleHook{hold}, a.holds(watcher), "every worker says the same")
 	assert.Equal(t, []string{"DescribeAutoScalingGroups"}, a.requestsOf(func() { a.holds(watcher) }))
 
 	require.NoError(t, a.worker().Renew(t.Context(), hold))
@@ -64,7 +64,7 @@ func TestAGroupThatIsGoneHidesNoHold(t *testing.T) {
 	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
 	a.settings.Groups, a.settings.NodeGroups = []string{"deleted"}, []string{"deleted", brokers}
 	a.Terminate("old-0", true)
-	assert.True(t, a.hold().Is(a.old[0]))
+	assert.True(t, a.hold().IsFor(a.old[0]))
 }
 
 func TestAFaultOfEKSHidesNoHold(t *testing.T) {
@@ -81,7 +81,7 @@ func TestAFaultOfEKSHidesNoHold(t *testing.T) {
 	assert.Empty(t, a.holds(a.worker()), "a node group of that name in another cluster")
 
 	a.Deny("DescribeAutoScalingGroups")
-	_, err := a.worker().Holds(t.Context())
+	_, err := a.worker().ActiveHooks(t.Context())
 	requireRefusal(t, err, "autoscaling:DescribeAutoScalingGroups")
 }
 
@@ -91,12 +91,12 @@ func TestAHoldIsListedWithoutTheDetailsThatCannotBeRead(t *testing.T) {
 	allowActivities, allowInstances, watcher := a.Deny("DescribeScalingActivities"), a.Deny("DescribeInstances"), a.worker()
 	holds := a.holds(watcher)
 	require.Len(t, holds, 1)
-	assert.True(t, holds[0].Is(a.old[0]))
+	assert.True(t, holds[0].IsFor(a.old[0]))
 	assert.NotZero(t, holds[0].ExpiresAt, "zero would mean never")
 
 	allowActivities()
 	allowInstances()
-	assert.Equal(t, []provider.Hold{a.hold()}, a.holds(watcher))
+	assert.Equal(t, []provider.LifecycleHook{a.hold()}, a.holds(watcher))
 }
 
 func TestAReleaseLeavesOtherHooksAlone(t *testing.T) {
@@ -127,7 +127,7 @@ func TestAHoldIsLostOnlyWhenAWSSaysSo(t *testing.T) {
 	requireRefusal(t, a.worker().Renew(t.Context(), elsewhere), "name not found")
 
 	a.TimeOutHook("old-0", standin.HookName)
-	require.ErrorIs(t, a.worker().Renew(t.Context(), hold), provider.ErrHoldLost)
+	require.ErrorIs(t, a.worker().Renew(t.Context(), hold), provider.ErrHookLost)
 }
 
 func TestTheStandInsTimeoutsDestroyTheMachine(t *testing.T) {

@@ -15,8 +15,8 @@ func TestAProbeOnlyReadsAndNamesWhatIsDenied(t *testing.T) {
 	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
 	findings, err := a.worker().Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Seen, "node group "+a.settings.NodeGroups[0])
-	require.Empty(t, findings.Doubts)
+	require.Contains(t, findings.Checked, "node group "+a.settings.NodeGroups[0])
+	require.Empty(t, findings.Warnings)
 	reads := []string{"DescribeNodegroup", "DescribeAutoScalingGroups", "DescribeLifecycleHooks", "DescribeInstances"}
 	require.Equal(t, reads, a.Requests())
 
@@ -37,9 +37,9 @@ func TestAProbeFindsWhatTheSettingsNameInVain(t *testing.T) {
 	a.settings.Groups, a.settings.LifecycleHook = append(a.settings.Groups, "misspelt"), "absent"
 	findings, err := a.worker().Probe(t.Context())
 	require.NoError(t, err)
-	require.Len(t, findings.Doubts, 2)
-	require.Contains(t, findings.Doubts[0], "has no termination hook absent")
-	require.Equal(t, "AWS has no group misspelt.", findings.Doubts[1])
+	require.Len(t, findings.Warnings, 2)
+	require.Contains(t, findings.Warnings[0], "has no termination hook absent")
+	require.Equal(t, "AWS has no group misspelt.", findings.Warnings[1])
 
 	a.settings.AddTo.Group = "misspelt"
 	_, err = a.worker().Probe(t.Context())

@@ -126,7 +126,7 @@ clusters: [{name: c, cluster: {server: %q, insecure-skip-tls-verify: true}}]
 users: [{name: u, user: {token: %s}}]`, remote.URL, token)
 	}
 
-	_, err = p.Holds(t.Context())
+	_, err = p.ActiveHooks(t.Context())
 	require.ErrorContains(t, err, "does not exist")
 	_, err = stateWith("hush")
 	require.EqualError(t, err, elsewhere.Kubeconfig+" cannot be read as a kubeconfig")

@@ -24,7 +24,7 @@ import (
 var (
 	_ provider.Reviewer             = (*Provider)(nil)
 	_ provider.AutoscalingSuspender = (*Provider)(nil)
-	_ provider.Holder               = (*Provider)(nil)
+	_ provider.LifecycleHookManager = (*Provider)(nil)
 )
 
 // world is Cluster API's objects on a server in memory, with no controller: a test writes what one would report.
@@ -97,7 +97,7 @@ func writes(action clienttesting.Action) bool {
 func requireRefusal(t *testing.T, err error, text string) {
 	t.Helper()
 	require.ErrorContains(t, err, text)
-	require.True(t, provider.Refused(err), "%v", err)
+	require.True(t, provider.IsRefusal(err), "%v", err)
 }
 
 func pin(node string) model.Machine {

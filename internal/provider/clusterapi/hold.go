@@ -20,8 +20,8 @@ func (m machine) bearsHook() bool {
 // held is false for a Machine with no Node, whose pre-drain hooks Cluster API skips.
 func (m machine) held() bool { return m.deleting() && m.bearsHook() && m.node() != "" }
 
-// Holds lists the Machines that wait at the pre-drain hook. They need no renewal, and never expire.
-func (p *Provider) Holds(ctx context.Context) ([]provider.Hold, error) {
+// ActiveHooks lists the Machines that wait at the pre-drain hook. They need no renewal, and never expire.
+func (p *Provider) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, error) {
 	if !p.settings.Hook {
 		return nil, nil
 	}
@@ -29,11 +29,11 @@ func (p *Provider) Holds(ctx context.Context) ([]provider.Hold, error) {
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
-	var holds []provider.Hold
+	var holds []provider.LifecycleHook
 	for _, m := range all {
 		if m.held() {
-			holds = append(holds, provider.Hold{
-				ProviderID: m.Spec.ProviderID, Node: m.node(), Hook: "the pre-drain hook of Machine " + m.Name, Handle: m.Name + "/" + string(m.UID),
+			holds = append(holds, provider.LifecycleHook{
+				ProviderID: m.Spec.ProviderID, Node: m.node(), Description: "the pre-drain hook of Machine " + m.Name, Handle: m.Name + "/" + string(m.UID),
 			})
 		}
 	}
@@ -41,16 +41,16 @@ func (p *Provider) Holds(ctx context.Context) ([]provider.Hold, error) {
 }
 
 // Renew only checks that the Machine still waits.
-func (p *Provider) Renew(ctx context.Context, hold provider.Hold) error {
+func (p *Provider) Renew(ctx context.Context, hold provider.LifecycleHook) error {
 	waiting, err := p.waiting(ctx, hold)
 	if err == nil && waiting == nil {
-		return provider.ErrHoldLost
+		return provider.ErrHookLost
 	}
 	return refuseIfDenied(err)
 }
 
 // Release removes Decant's pre-drain annotation, and leaves others' hooks.
-func (p *Provider) Release(ctx context.Context, hold provider.Hold) error {
+func (p *Provider) Release(ctx context.Context, hold provider.LifecycleHook) error {
 	return refuseIfDenied(p.retrying(ctx, func() error {
 		waiting, err := p.waiting(ctx, hold)
 		if waiting != nil {
@@ -61,7 +61,7 @@ func (p *Provider) Release(ctx context.Context, hold provider.Hold) error {
 }
 
 // waiting returns nil if the hold has ended.
-func (p *Provider) waiting(ctx context.Context, hold provider.Hold) (*machine, error) {
+func (p *Provider) waiting(ctx context.Context, hold provider.LifecycleHook) (*machine, error) {
 	name, uid, _ := strings.Cut(hold.Handle, "/")
 	m, err := get[machine](ctx, p.management, machines, name)
 	if apierrors.IsNotFound(err) {

@@ -9,8 +9,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-func (w *world) onlyHold() provider.Hold {
-	holds, err := w.provider().Holds(w.t.Context())
+func (w *world) onlyHold() provider.LifecycleHook {
+	holds, err := w.provider().ActiveHooks(w.t.Context())
 	require.NoError(w.t, err)
 	require.Len(w.t, holds, 1)
 	return holds[0]
@@ -23,22 +23,22 @@ func TestAHoldLastsUntilItIsReleased(t *testing.T) {
 	w.patch("Machine", name, `{"metadata":{"annotations":{"`+othersHook+`":""}}}`)
 	w.deleteMachine("b")
 	hold := w.onlyHold()
-	require.True(t, hold.Is(pin("b")))
+	require.True(t, hold.IsFor(pin("b")))
 	require.Zero(t, hold.RenewEvery)
 	require.Zero(t, hold.ExpiresAt)
 
 	before := w.server.version
 	require.NoError(t, p.Renew(t.Context(), hold))
 	require.NoError(t, p.Remove(t.Context(), "run/key", pin("b")))
-	require.NoError(t, p.Release(t.Context(), provider.Hold{Handle: name + "/a-namesake"}))
+	require.NoError(t, p.Release(t.Context(), provider.LifecycleHook{Handle: name + "/a-namesake"}))
 	require.Equal(t, before, w.server.version)
 
 	require.NoError(t, p.Release(t.Context(), hold))
 	require.Equal(t, map[string]string{othersHook: ""}, w.server.of(machines)[name].GetAnnotations())
-	require.ErrorIs(t, p.Renew(t.Context(), hold), provider.ErrHoldLost)
+	require.ErrorIs(t, p.Renew(t.Context(), hold), provider.ErrHookLost)
 
 	delete(w.server.of(machines), name)
-	require.ErrorIs(t, p.Renew(t.Context(), hold), provider.ErrHoldLost)
+	require.ErrorIs(t, p.Renew(t.Context(), hold), provider.ErrHookLost)
 	require.NoError(t, p.Release(t.Context(), hold))
 }
 
@@ -54,7 +54,7 @@ func TestAnErrorNeitherLosesNorEndsAHold(t *testing.T) {
 	require.ErrorContains(t, w.provider().Renew(t.Context(), hold), `"lab" not found`)
 
 	cut.settings.Hook = false
-	holds, err := cut.Holds(t.Context())
+	holds, err := cut.ActiveHooks(t.Context())
 	require.NoError(t, err, "it makes no request")
 	require.Empty(t, holds)
 }

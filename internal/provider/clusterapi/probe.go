@@ -9,7 +9,7 @@ import (
 )
 
 // Probe reviews the MachineDeployments that new machines come from.
-func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
+func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	notes, err := p.review(ctx, func(deployments []deployment, _ []machine) ([]string, error) {
 		for _, name := range p.settings.AddTo {
 			if find(deployments, func(d deployment) bool { return d.Name == name }) == nil {
@@ -18,8 +18,8 @@ func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
 		}
 		return p.settings.AddTo, nil
 	})
-	return provider.Findings{
-		Seen:    fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s", p.settings.Namespace, p.settings.Cluster, wording.Enumerate(p.settings.AddTo)),
-		Untried: "scaling them, and deleting Machines", Doubts: notes,
+	return provider.ProbeResult{
+		Checked:    fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s", p.settings.Namespace, p.settings.Cluster, wording.Enumerate(p.settings.AddTo)),
+		NotChecked: "scaling them, and deleting Machines", Warnings: notes,
 	}, err
 }

@@ -19,13 +19,13 @@ func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	})
 	findings, err := p.Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Seen, "MachineDeployments brokers, far")
-	require.Empty(t, findings.Doubts)
+	require.Contains(t, findings.Checked, "MachineDeployments brokers, far")
+	require.Empty(t, findings.Warnings)
 
 	p.settings.Hook = false
 	findings, err = p.Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Doubts[0], "holds up every removal")
+	require.Contains(t, findings.Warnings[0], "holds up every removal")
 
 	p.settings.AddTo = []string{"misspelt"}
 	_, err = p.Probe(t.Context())

@@ -60,7 +60,7 @@ func TestADenialIsARefusalOnlyBeforeTheFirstWrite(t *testing.T) {
 			return serve()
 		}).Remove(t.Context(), "run/key", pin("a"))
 		require.ErrorContains(t, err, "forbidden")
-		require.Equal(t, refusal, provider.Refused(err), verb)
+		require.Equal(t, refusal, provider.IsRefusal(err), verb)
 	}
 }
 

@@ -9,10 +9,10 @@ import (
 )
 
 // Probe reads the cluster from GKE, and one group of the new pool from Compute Engine.
-func (g *GKE) Probe(ctx context.Context) (provider.Findings, error) {
+func (g *GKE) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	cluster, err := g.api.cluster(ctx)
 	if err != nil {
-		return provider.Findings{}, err
+		return provider.ProbeResult{}, err
 	}
 	like := model.Machine{Node: "the cluster", Zone: g.settings.Location}
 	if groups := cluster.groupsOf(g.settings.NewPool, ""); len(groups) > 0 {
@@ -22,8 +22,8 @@ func (g *GKE) Probe(ctx context.Context) (provider.Findings, error) {
 	if err == nil {
 		_, err = g.api.members(ctx, group)
 	}
-	return provider.Findings{
-		Seen:    fmt.Sprintf("read cluster %s and its node pool %s", cluster.Name, g.settings.NewPool),
-		Untried: "the permissions to read, create and delete instances",
+	return provider.ProbeResult{
+		Checked:    fmt.Sprintf("read cluster %s and its node pool %s", cluster.Name, g.settings.NewPool),
+		NotChecked: "the permissions to read, create and delete instances",
 	}, err
 }

@@ -91,8 +91,8 @@ func (p *Provider) create(ctx context.Context, run, key string, machine model.Ma
 	return job, err
 }
 
-// Tidy deletes the order's Job, and with it its pod.
-func (p *Provider) Tidy(ctx context.Context, key string) error {
+// CleanUp deletes the order's Job, and with it its pod.
+func (p *Provider) CleanUp(ctx context.Context, key string) error {
 	job, err := p.find(ctx, key)
 	if job == nil {
 		return err
@@ -100,8 +100,8 @@ func (p *Provider) Tidy(ctx context.Context, key string) error {
 	return p.delete(ctx, job)
 }
 
-// TidyRun deletes every Job of a run, whether or not it has finished.
-func (p *Provider) TidyRun(ctx context.Context, run string) error {
+// CleanUpRun deletes every Job of a run, whether or not it has finished.
+func (p *Provider) CleanUpRun(ctx context.Context, run string) error {
 	jobs, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: Label + "," + runLabel + "=" + runLabelValue(run)})
 	if err != nil {
 		return fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)

@@ -38,8 +38,8 @@ template:
 )
 
 var (
-	_ provider.Provider = (*job.Provider)(nil)
-	_ provider.Tracker  = (*job.Provider)(nil)
+	_ provider.Provider         = (*job.Provider)(nil)
+	_ provider.OperationTracker = (*job.Provider)(nil)
 
 	machine      = model.Machine{Node: "old-0", UID: "node-uid"}
 	jobsResource = batchv1.SchemeGroupVersion.WithResource("jobs")
@@ -151,7 +151,7 @@ func TestAJobThatIsNotOursIsLeftAlone(t *testing.T) {
 	f.update(j)
 	requireRefusal(t, f.Reboot(t.Context(), key, machine), "is not Decant's")
 	requireRefusal(t, f.Check(t.Context(), key), "disappeared")
-	require.NoError(t, f.Tidy(t.Context(), key))
+	require.NoError(t, f.CleanUp(t.Context(), key))
 	require.Len(t, f.jobs(), 1)
 }
 
@@ -173,7 +173,7 @@ func TestRefusalsAndOutages(t *testing.T) {
 	requireRetry(t, f.Reboot(ctx, key, machine))
 	f.fail("get", apierrors.NewServiceUnavailable("down"))
 	requireRetry(t, f.Check(ctx, key))
-	requireRetry(t, f.Tidy(ctx, key))
+	requireRetry(t, f.CleanUp(ctx, key))
 }
 
 func TestCheck(t *testing.T) {
@@ -230,12 +230,12 @@ func TestTidyAndRunAgain(t *testing.T) {
 	f := newFixture(t)
 	j := f.order()
 	f.addPod(j, corev1.PodStatus{Phase: corev1.PodFailed})
-	require.NoError(t, f.Tidy(t.Context(), key))
+	require.NoError(t, f.CleanUp(t.Context(), key))
 	actions := f.client.Actions()
 	options := actions[len(actions)-1].(clienttesting.DeleteAction).GetDeleteOptions()
 	require.Equal(t, j.UID, *options.Preconditions.UID)
 	require.Equal(t, metav1.DeletePropagationBackground, *options.PropagationPolicy)
-	require.NoError(t, f.Tidy(t.Context(), key))
+	require.NoError(t, f.CleanUp(t.Context(), key))
 	requireRefusal(t, f.Check(t.Context(), key), "disappeared")
 
 	f.order()
@@ -248,7 +248,7 @@ func TestTidyRunSparesOtherRuns(t *testing.T) {
 		require.NoError(t, f.Reboot(t.Context(), other, machine))
 	}
 	for _, run := range []string{"", "run-1", "not a label"} {
-		require.NoError(t, f.TidyRun(t.Context(), run))
+		require.NoError(t, f.CleanUpRun(t.Context(), run))
 	}
 	require.Len(t, f.jobs(), 1)
 	require.Equal(t, "run-10", f.jobs()[0].Labels["decant/run"])

@@ -10,9 +10,9 @@ import (
 )
 
 // Probe lists Jobs. Kubernetes lists none, without an error, in a namespace that does not exist.
-func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
+func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	if _, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: Label, Limit: 1}); err != nil {
-		return provider.Findings{}, fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)
+		return provider.ProbeResult{}, fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)
 	}
-	return provider.Findings{Seen: "listed the Jobs in namespace " + p.namespace, Untried: "that the namespace exists and admits the pod, and that its image can be pulled"}, nil
+	return provider.ProbeResult{Checked: "listed the Jobs in namespace " + p.namespace, NotChecked: "that the namespace exists and admits the pod, and that its image can be pulled"}, nil
 }

@@ -61,7 +61,7 @@ func TestANewMachineIsAsLikeTheOldAsItsNodePoolAllows(t *testing.T) {
 			claim, err := c.settings.claimLike(poolWith(t, c.requirement), old)
 			if c.refusal != "" {
 				require.ErrorContains(t, err, c.refusal)
-				require.True(t, provider.Refused(err))
+				require.True(t, provider.IsRefusal(err))
 				return
 			}
 			require.NoError(t, err)

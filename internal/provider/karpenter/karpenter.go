@@ -211,12 +211,12 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes 
 }
 
 // Probe lists the NodeClaims, and reads the NodePool that the settings name.
-func (p *Provider) Probe(ctx context.Context) (provider.Findings, error) {
+func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	claims, err := listClaims(ctx, p.api)
 	if err == nil && p.settings.NodePool != "" {
 		_, err = p.pool(ctx, p.settings.NodePool)
 	}
-	return provider.Findings{Seen: "listed " + wording.Count(len(claims), "NodeClaim"), Untried: "creating and deleting one"}, refuseIfDenied(err)
+	return provider.ProbeResult{Checked: "listed " + wording.Count(len(claims), "NodeClaim"), NotChecked: "creating and deleting one"}, refuseIfDenied(err)
 }
 
 // SuspendAutoscaling changes nothing, since the upgrade marks the nodes that it needs against disruption under any provider.

@@ -12,17 +12,17 @@ import (
 var noMachine = model.Machine{Node: "decant-doctor-no-such-node"}
 
 // Probe asks /state, the protocol's one read.
-func (w *Webhook) Probe(ctx context.Context) (provider.Findings, error) {
+func (w *Webhook) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	state, err := w.State(ctx, noMachine)
 	if err != nil {
-		return provider.Findings{}, err
+		return provider.ProbeResult{}, err
 	}
-	findings := provider.Findings{Seen: "the webhook answers /state", Untried: "/add and /remove"}
+	findings := provider.ProbeResult{Checked: "the webhook answers /state", NotChecked: "/add and /remove"}
 	if w.Action() == model.MachineReboot {
-		findings.Untried = "/reboot"
+		findings.NotChecked = "/reboot"
 	}
 	if state != provider.Gone {
-		findings.Doubts = []string{fmt.Sprintf("It calls the made-up machine %s %s, where the protocol asks for gone.", noMachine.Node, state)}
+		findings.Warnings = []string{fmt.Sprintf("It calls the made-up machine %s %s, where the protocol asks for gone.", noMachine.Node, state)}
 	}
 	return findings, nil
 }
