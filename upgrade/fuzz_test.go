@@ -52,7 +52,7 @@ func requireNamesACause(t *testing.T, err error) {
 	t.Helper()
 	cause := strings.TrimPrefix(err.Error(), "bad request: ")
 	subjects := []string{
-		"it is not valid YAML or JSON: ", "it is empty", "it holds ", "it must be ", "line ", "unknown field ", "give nodes or selector",
+		"it is not valid YAML or JSON: ", "it is empty", "it contains ", "it must be ", "line ", "unknown field ", "give nodes or selector",
 		"window ", "a window ", "time zone ", "a name under ",
 	}
 	for field := range reflect.TypeFor[Request]().Fields() {

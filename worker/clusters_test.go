@@ -15,7 +15,8 @@ import (
 
 var pasteable = regexp.MustCompile("`(clusters: [^`\n]*)`")
 
-// No pod answers, so each cluster blocks with two entries: the first keeps the cluster, and the second takes out it and no other.
+// No pod answers, so each cluster has a blocker that suggests two configuration entries. The first must keep the
+// cluster. The second must exclude that cluster and no other.
 func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 	wantInFirstEntry := map[string]string{
 		"bitnami":      "port: 9092, auth: {secret: YOUR-LOGIN-SECRET, mechanism: SCRAM-SHA-512}}]",

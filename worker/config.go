@@ -24,7 +24,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ConfigVariable names the environment variable that holds the configuration file's path.
+// ConfigVariable is the environment variable that gives the path of the configuration file.
 const ConfigVariable = "DECANT_CONFIG"
 
 // Config is the worker's configuration. docs/configuration.md describes each field.
@@ -44,7 +44,7 @@ type Config struct {
 	Notifications      map[string]notify.Settings      `json:"notifications"`
 	API                serve.Settings                  `json:"api"`
 	Guard              GuardConfig                     `json:"guard"`
-	// Triggered holds the settings of the upgrades that the guard and the providers' hooks start.
+	// Triggered has the settings for the upgrades that an eviction or a lifecycle hook starts.
 	Triggered upgrade.Request `json:"triggered"`
 }
 
@@ -53,7 +53,7 @@ type GateConfig struct {
 	Prometheus *prometheus.Settings `json:"prometheus"`
 }
 
-// defaultConfig is the configuration where there is no file.
+// defaultConfig returns the configuration that applies if there is no file.
 func defaultConfig() Config {
 	return Config{
 		Reach: kube.ReachAuto, PollInterval: upgrade.Duration(2 * time.Second),

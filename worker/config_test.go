@@ -67,7 +67,7 @@ func TestABadConfigurationNamesItsCause(t *testing.T) {
 	const cluster = "name: a, namespace: b, system: kafka"
 	for name, c := range map[string]struct{ text, want string }{
 		"misspelt field":              {"provider: {}", `did you mean "providers"?`},
-		"unknown way to reach":        {"reach: proxy", `reach: "proxy"`},
+		"unknown value of reach":      {"reach: proxy", `reach: "proxy"`},
 		"bare number":                 {"stallAfter: 300", "stallAfter: 300 has no unit"},
 		"polling without a pause":     {"pollInterval: 0s", "above zero"},
 		"no disk may be used":         {"minFreeDiskPercent: 100", "minFreeDiskPercent"},
@@ -90,7 +90,7 @@ func TestABadConfigurationNamesItsCause(t *testing.T) {
 		"gate without a URL":          {"gates: {paging: {prometheus: {}}}", "gates.paging.prometheus: url"},
 		"estimate without a unit":     {"estimates: {copyRate: 100}", "with a unit"},
 		"URL without a scheme":        {"providers: {fleet: {webhook: {url: fleet/decant, action: reboot}}}", "providers.fleet.webhook: url"},
-		"provider does not say how":   {"providers: {fleet: {webhook: {url: 'http://127.0.0.1:1'}}}", "action must be replace or reboot"},
+		"webhook without an action":   {"providers: {fleet: {webhook: {url: 'http://127.0.0.1:1'}}}", "action must be replace or reboot"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := ParseConfig([]byte(c.text))

@@ -15,7 +15,8 @@ func (c Config) nameserverAddress() string {
 	return c.Nameserver
 }
 
-// resolver checks the DNS records of surge brokers, at the configured nameserver or else at the system's.
+// resolver returns the resolver that checks the DNS records of surge brokers. It uses the configured nameserver, or
+// else the system's.
 func (c Config) resolver() *net.Resolver {
 	if c.Nameserver == "" {
 		return net.DefaultResolver

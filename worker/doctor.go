@@ -14,7 +14,8 @@ import (
 	"github.com/decant/decant/internal/serve"
 )
 
-// DoctorSetup wires what New would, for `decant doctor`. It makes no request, and goes on past what fails.
+// DoctorSetup builds the same components as New, for `decant doctor`. It makes no request, and records each failure
+// instead of stopping at it.
 func DoctorSetup() doctor.Setup {
 	config, err := LoadConfig()
 	setup := doctor.Setup{ConfigPath: os.Getenv(ConfigVariable), ConfigErr: err}

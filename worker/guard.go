@@ -16,18 +16,19 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// hookPollMultiplier spares a cloud's rate limit: at the default, a hook is looked at every 10 s.
+// hookPollMultiplier makes lifecycle hooks be polled less often than anything else, to stay within the clouds' rate
+// limits. With the default pollInterval, they are polled every 10 s.
 const hookPollMultiplier = 5
 
 // GuardConfig sets up the eviction webhook and faster failover.
 type GuardConfig struct {
 	CertFile string `json:"certFile"`
 	KeyFile  string `json:"keyFile"`
-	// SecretFile holds what the API server must have at the end of the webhook's path.
+	// SecretFile contains the secret that the API server must send as the last segment of the webhook's path.
 	SecretFile string `json:"secretFile"`
-	// DrainLimit is how long the cloud lets a drain take, where that is not its default.
+	// DrainLimit is how long the cloud lets a drain take, if that differs from the cloud's default.
 	DrainLimit upgrade.Duration `json:"drainLimit"`
-	// Namespaces are the only ones whose pods the guard sees to. Empty means all.
+	// Namespaces limits the guard to the pods in these namespaces. Empty means all namespaces.
 	Namespaces []string `json:"namespaces"`
 }
 
@@ -42,10 +43,12 @@ func (g GuardConfig) validate() error {
 
 var wellFormedSecret = regexp.MustCompile(`^[a-z0-9]{32,63}$`)
 
-// readSecret reads the file at each call, so that it can be changed without a restart.
+// readSecret reads the webhook's secret. It reads the file at each call, so that the secret can be rotated without a
+// restart.
 func (g GuardConfig) readSecret() (string, error) {
 	if g.SecretFile == "" {
-		return "", upgrade.BadInput("--guard needs guard.secretFile in the configuration, or anybody who reaches its port could start an upgrade; `openssl rand -hex 20` makes a secret")
+		return "", upgrade.BadInput("--guard needs guard.secretFile in the configuration, or anybody who reaches its port could start an upgrade; " +
+			"`openssl rand -hex 20` makes a secret")
 	}
 	data, err := os.ReadFile(g.SecretFile)
 	if err != nil {
@@ -53,7 +56,7 @@ func (g GuardConfig) readSecret() (string, error) {
 	}
 	secret := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
 	if !wellFormedSecret.MatchString(secret) {
-		return "", upgrade.BadInput("guard.secretFile must hold 32 to 63 lower-case letters and digits; `openssl rand -hex 20` makes such a secret")
+		return "", upgrade.BadInput("guard.secretFile must contain 32 to 63 lower-case letters and digits; `openssl rand -hex 20` makes such a secret")
 	}
 	return secret, nil
 }
@@ -64,12 +67,13 @@ func (w *Worker) Guard(upgrades *starter.Client, logger *slog.Logger) (http.Hand
 	return w.newGuard(upgrades, logger), err
 }
 
-// WatchHooks starts an upgrade for each machine that waits at one of the providers' hooks, until ctx ends. With no provider that has hooks it returns at once.
+// WatchHooks starts an upgrade for each machine that waits at a provider's lifecycle hook, until ctx ends. It returns
+// at once if no provider has lifecycle hooks.
 func (w *Worker) WatchHooks(ctx context.Context, upgrades *starter.Client, logger *slog.Logger) {
 	w.newGuard(upgrades, logger).WatchHooks(ctx, hookPollMultiplier*w.activities.PollInterval)
 }
 
-// RunFasterFailover sees to the workloads that have asked for faster failover, until ctx ends.
+// RunFasterFailover runs faster failover for the workloads that have opted in to it, until ctx ends.
 func (w *Worker) RunFasterFailover(ctx context.Context, logger *slog.Logger) {
 	w.newGuard(nil, logger).SpeedFailover(ctx, w.activities.PollInterval)
 }
@@ -78,10 +82,12 @@ func (w *Worker) newGuard(upgrades *starter.Client, logger *slog.Logger) *guard.
 	a := w.activities
 	return &guard.Guard{
 		Kube: a.Kube, Catalog: a.Catalog, ClassKinds: a.ClassKinds, Providers: a.Providers, Clock: a.Clock,
-		Secret: w.config.Guard.readSecret, Upgrades: guardStarter{upgrades}, Namespaces: w.config.Guard.Namespaces, Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
+		Secret: w.config.Guard.readSecret, Upgrades: guardStarter{upgrades}, Namespaces: w.config.Guard.Namespaces,
+		Settings: w.config.Triggered, Logger: logger, Metrics: w.metrics,
 	}
 }
 
+// guardStarter adapts the starter client for the guard, which names the author of each start and abort.
 type guardStarter struct{ *starter.Client }
 
 func (s guardStarter) Start(ctx context.Context, id, by string, request upgrade.Request) error {

@@ -9,15 +9,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// validateTriggered finds now what would otherwise fail in the middle of somebody's drain.
+// validateTriggered checks the triggered settings at start-up. A mistake in them would otherwise show only in the
+// middle of a drain.
 func (c Config) validateTriggered() error {
 	r := c.Triggered
-	if len(r.Nodes) > 0 || r.Selector+string(r.Disk)+r.Provider+string(r.Trigger)+r.PlanFingerprint != "" || r.DiskSurvives || r.DryRun || r.Expect != nil || r.Canary != 0 {
-		return errors.New("triggered: nodes, selector, disk, diskSurvives, provider, trigger, expect, canary, planFingerprint and dryRun follow from the drain or the hook, and must be left out")
+	if len(r.Nodes) > 0 || r.Selector != "" || r.Disk != "" || r.Provider != "" || r.Trigger != "" || r.PlanFingerprint != "" ||
+		r.DiskSurvives || r.DryRun || r.Expect != nil || r.Canary != 0 {
+		return errors.New("triggered: nodes, selector, disk, diskSurvives, provider, trigger, expect, canary, planFingerprint and dryRun " +
+			"must be left out, because the drain or the lifecycle hook determines them")
 	}
 	for _, name := range r.Gates {
 		if _, known := c.Gates[name]; !known {
-			return fmt.Errorf("triggered.gates: %q is not under gates", name)
+			return fmt.Errorf("triggered.gates: %q is not defined under gates", name)
 		}
 	}
 	if err := guard.DrainRequest(r, "node", upgrade.DiskMove).Validate(); err != nil {

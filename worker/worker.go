@@ -1,5 +1,5 @@
-// Package worker reads the configuration, and wires the workflows and activities to
-// Kubernetes, the broker systems and the providers.
+// Package worker reads the configuration, and wires the workflows and activities to Kubernetes, the broker systems, the
+// providers, the gates and the notification receivers.
 package worker
 
 import (
@@ -23,7 +23,8 @@ import (
 
 const (
 	connectTimeout = 15 * time.Second
-	// stopTimeout is how long a stopping worker's activities have to say so, which hands them over at once.
+	// stopTimeout is how long a stopping worker waits for its activities to return. An activity that returns is retried
+	// on another worker at once, without waiting for its heartbeat timeout.
 	stopTimeout = 10 * time.Second
 )
 
@@ -34,7 +35,7 @@ type Worker struct {
 	metrics    *metrics.Metrics
 }
 
-// New connects to the Kubernetes cluster of KUBECONFIG, or to the one that it runs in.
+// New connects to the Kubernetes cluster that KUBECONFIG names, or to the cluster that the worker runs in.
 func New(ctx context.Context, config Config) (*Worker, error) {
 	if err := config.validate(); err != nil {
 		return nil, upgrade.BadInput("bad configuration: %v", err)
@@ -69,19 +70,19 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	return &Worker{activities: wired, config: config, metrics: metrics.New(clock.RealClock{})}, nil
 }
 
-// KubernetesHost is the address of the API server.
+// KubernetesHost returns the address of the API server.
 func (w *Worker) KubernetesHost() string { return w.activities.Kube.Host() }
 
-// KubernetesAPI is the worker's client of it, through which callers' tokens are checked.
+// KubernetesAPI returns the worker's Kubernetes client, with which the HTTP API reviews its callers' tokens.
 func (w *Worker) KubernetesAPI() *clientset.Clientset { return w.activities.Kube.API() }
 
-// Config is what the worker was set up with.
+// Config returns the worker's configuration.
 func (w *Worker) Config() Config { return w.config }
 
-// Metrics are for the decant command to serve.
+// Metrics returns the worker's metrics, which the decant command serves.
 func (w *Worker) Metrics() *metrics.Metrics { return w.metrics }
 
-// Plan says what the request would do. It changes nothing and needs no Temporal.
+// Plan returns what the request would do. It changes nothing and does not need Temporal.
 func (w *Worker) Plan(ctx context.Context, request upgrade.Request) (upgrade.Plan, error) {
 	if err := request.Validate(); err != nil {
 		return upgrade.Plan{}, err
@@ -90,7 +91,8 @@ func (w *Worker) Plan(ctx context.Context, request upgrade.Request) (upgrade.Pla
 	return decision.Plan, err
 }
 
-// Leftovers lists the marks that upgrades have on Kubernetes objects, whether or not they still run. It needs no Temporal.
+// Leftovers lists the annotations, taints and other changes that upgrades have on Kubernetes objects, whether or not
+// those upgrades still run. It does not need Temporal.
 func (w *Worker) Leftovers(ctx context.Context) ([]upgrade.Leftovers, error) {
 	all, err := w.activities.Kube.Leftovers(ctx)
 	leftovers := make([]upgrade.Leftovers, len(all))
@@ -100,7 +102,7 @@ func (w *Worker) Leftovers(ctx context.Context) ([]upgrade.Leftovers, error) {
 	return leftovers, err
 }
 
-// Run works on upgrades until ctx ends, and then hands them over to the next worker.
+// Run works on upgrades until ctx ends. Another worker can then continue them.
 func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
 	events, err := w.activities.Kube.NodeEvents(ctx)
 	if err != nil {
@@ -125,7 +127,8 @@ func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
 	return nil
 }
 
-// GhostReports reports on the cluster of the given namespace/name, or on all for "". It changes nothing and needs no Temporal.
+// GhostReports reports the ghost brokers of the cluster with the given namespace/name, or of all clusters for "". It
+// changes nothing and does not need Temporal.
 func (w *Worker) GhostReports(ctx context.Context, cluster string) ([]upgrade.GhostReport, error) {
 	return activities.ReportGhosts(ctx, w.activities, cluster)
 }

@@ -1,4 +1,5 @@
-// Package gate says what Decant needs of a monitoring system that can hold an upgrade back.
+// Package gate defines the interface to a monitoring system whose alerts can block an upgrade. Each implementation is a
+// subpackage.
 package gate
 
 import (
@@ -7,10 +8,10 @@ import (
 	"slices"
 )
 
-// Gate is asked before a disruption starts.
+// Gate is a source of alerts. Decant checks it before each disruption.
 type Gate interface {
-	// Firing describes the alerts that fire, as Summarize leaves them.
-	// Only an empty list with no error means that the way is clear.
+	// Firing describes the alerts that are firing, in the form that Summarize returns. The gate is open only if the
+	// list is empty and there is no error.
 	Firing(ctx context.Context) ([]string, error)
 }
 
@@ -19,8 +20,8 @@ const (
 	maxDescriptionLength = 200
 )
 
-// Summarize sorts descriptions and bounds their number and length, since they go into a workflow's history.
-// If some are left out, a last entry counts them.
+// Summarize sorts the descriptions of alerts and limits their number and length, because they are stored in a
+// workflow's history. If it leaves some out, a last entry says how many.
 func Summarize(descriptions []string) []string {
 	sorted := slices.Compact(slices.Sorted(slices.Values(descriptions)))
 	var summary []string

@@ -72,7 +72,7 @@ func (w *hookWatcher) look(ctx context.Context) error {
 			}
 			node = &nodes[at]
 		}
-		seen.Holds = append(seen.Holds, hold)
+		seen.Waiting = append(seen.Waiting, hold)
 		answering.Go(func() {
 			renewErrs[i] = w.renewIfDue(ctx, hold)
 			if node != nil {

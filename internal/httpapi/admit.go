@@ -21,27 +21,28 @@ import (
 
 const (
 	idempotencyKeyHeader = "Idempotency-Key"
-	// maxIDLength is Temporal's limit on a workflow's id.
+	// maxIDLength is Temporal's limit on the length of a workflow id.
 	maxIDLength = 1000
 )
 
-// call is a request that has been let in.
+// call is a request that has been authenticated and authorized, with its body.
 type call struct {
-	// callerName is the caller's name, under which upgrades records starts and signals.
+	// callerName is recorded in the upgrade as the author of each start and signal.
 	callerName string
 	upgrades   *starter.Client
 	header     http.Header
 	body       []byte
 }
 
-// caller is the owner of a token. One from the token file has a role, and any other is a Kubernetes user.
+// caller is the owner of a token. A token from the token file has a role. Any other token belongs to a Kubernetes user.
 type caller struct {
 	name string
 	role role
 	user *authenticationv1.UserInfo
 }
 
-// permission is what a call needs: a verb on a resource for a Kubernetes user, and the role operator for any other, unless readers is set.
+// permission is what a route requires of its caller. A Kubernetes user needs the verb on the resource. A static token
+// needs the role operator, or any role if allowReaders is set.
 type permission struct {
 	verb, resource, subresource string
 	allowReaders                bool
@@ -51,7 +52,7 @@ func (p permission) String() string {
 	return strings.TrimSuffix(p.verb+" "+p.resource+"/"+p.subresource, "/")
 }
 
-// admit reads no body before it knows that the caller may make the call.
+// admit authenticates and authorizes a request, and checks its query. Only then does it read the body.
 func (s *server) admit(w http.ResponseWriter, r *http.Request, required permission, operation *huma.Operation) (call, error) {
 	identity, err := s.authenticate(r)
 	if err != nil {
@@ -71,11 +72,13 @@ func (s *server) admit(w http.ResponseWriter, r *http.Request, required permissi
 	return call{callerName: identity.name, upgrades: s.Upgrades.As(identity.name), header: r.Header, body: body}, err
 }
 
-// authenticate finds out who calls, and counts the call against their rate.
+// authenticate identifies the caller, and counts the request against the caller's rate limit.
 func (s *server) authenticate(r *http.Request) (caller, error) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
-		return caller{}, newProblem(http.StatusUnauthorized, "send a token, in the header Authorization: Bearer TOKEN").withHeader("WWW-Authenticate", "Bearer")
+	token = strings.TrimSpace(token)
+	if !strings.EqualFold(scheme, "Bearer") || token == "" {
+		return caller{}, newProblem(http.StatusUnauthorized, "send a token in the header Authorization: Bearer TOKEN").
+			withHeader("WWW-Authenticate", "Bearer")
 	}
 	identity, err := s.identify(r, token)
 	if err == nil && !s.callerLimits.allow(identity.name) {
@@ -115,7 +118,7 @@ func (s *server) authorize(r *http.Request, identity caller, required permission
 	return err
 }
 
-// checkQuery refuses what would otherwise be ignored, since it may be a ?dryRun=true.
+// checkQuery rejects unknown and repeated query parameters. Ignoring ?dryRun=true would start a real upgrade.
 func checkQuery(raw string, operation *huma.Operation) error {
 	query, err := url.ParseQuery(raw)
 	if err != nil {

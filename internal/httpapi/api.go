@@ -1,5 +1,7 @@
-// Package httpapi is Decant's HTTP API: a thin layer over starter and the worker's plan.
-// It keeps nothing but caches and limits, so any worker can answer any call.
+// Package httpapi is Decant's HTTP API, a thin layer over package starter and the worker's planner. Its only state is
+// caches and rate limits, so any worker can answer any call.
+//
+// The names of the types in request and response bodies are published as schema names in /openapi.json.
 package httpapi
 
 import (
@@ -18,7 +20,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Options are what the API works with. Only TokenFile may be left out.
+// Options are the API's dependencies. Only TokenFile is optional.
 type Options struct {
 	Upgrades *starter.Client
 	Plan     func(context.Context, upgrade.Request) (upgrade.Plan, error)
@@ -42,13 +44,14 @@ type server struct {
 	planSlots    *semaphore.Weighted
 }
 
-// New returns the API's handler. A token file that cannot be used is an upgrade.InputError.
-// The server that runs the handler must bound the time for reading a request.
+// New returns the API's handler. An unusable token file is an upgrade.InputError. The server that runs the handler must
+// set a read timeout.
 func New(options Options) (http.Handler, error) {
 	s := &server{
 		Options: options, mux: http.NewServeMux(),
 		tokens: &tokenFile{path: options.TokenFile, logger: options.Logger}, reviewer: newReviewer(options.Kubernetes, options.Logger),
-		callerLimits: newRateLimiters(callerRate, callerBurst), longPolls: longPollLimiter{byCaller: map[string]int{}}, planSlots: semaphore.NewWeighted(maxConcurrentPlans),
+		callerLimits: newRateLimiters(callerRate, callerBurst),
+		longPolls:    longPollLimiter{byCaller: map[string]int{}}, planSlots: semaphore.NewWeighted(maxConcurrentPlans),
 	}
 	if _, err := s.tokens.read(); err != nil {
 		return nil, upgrade.BadInput("%v", err)
@@ -61,48 +64,54 @@ func New(options Options) (http.Handler, error) {
 func (s *server) registerRoutes() {
 	register(s, route{
 		name: "plan", method: http.MethodPost, path: "/v1/plans", permission: permission{verb: "create", resource: "plans", allowReaders: true},
-		summary: "Say what a request would do, and change nothing. A blocked plan is a 200 too", body: upgrade.Request{},
+		summary: "Plan a request without changing anything. A plan that has blockers also returns 200", body: upgrade.Request{},
 	}, s.plan)
 	register(s, route{
 		name: "start", method: http.MethodPost, path: "/v1/upgrades", permission: permission{verb: "create", resource: "upgrades"},
 		summary: "Start an upgrade", body: upgrade.Request{},
-		successCodes: map[int]string{http.StatusCreated: "It has been started", http.StatusOK: "The Idempotency-Key has started it before"},
+		successCodes: map[int]string{http.StatusCreated: "The upgrade was started", http.StatusOK: "An earlier call with this Idempotency-Key started the upgrade"},
 	}, s.start)
 	register(s, route{
 		name: "list", method: http.MethodGet, path: "/v1/upgrades", permission: permission{verb: "list", resource: "upgrades", allowReaders: true},
-		summary: "List the upgrades, the running and the newest first",
+		summary: "List the upgrades: the running ones first, then the newest",
 	}, s.list)
 	register(s, route{
 		name: "status", method: http.MethodGet, path: "/v1/upgrades/{id}", permission: permission{verb: "get", resource: "upgrades", allowReaders: true},
 		summary: "Read an upgrade's status, or wait for a change in it",
 	}, s.status)
 
-	s.registerSignal(upgrade.SignalPause, "Start nothing new; moves that have begun go on", nil, pause)
-	s.registerSignal(upgrade.SignalResume, "End a pause, and order anew a machine or a Job that is blocked", nil, resume)
-	s.registerSignal(upgrade.SignalApprove, "Go on after the canary", nil, approve)
-	s.registerSignal(upgrade.SignalAbort, "End the upgrade safely", nil, abort)
-	s.registerSignal(upgrade.SignalNodeDone, "Say that an awaited node's machine has been upgraded", doneNode{}, nodeDone)
-	s.registerSignal(upgrade.SignalRebuild, "Delete the disks of a node's brokers, on proof of other copies, and refill them", upgrade.Rebuild{}, rebuild)
+	s.registerSignal(upgrade.SignalPause, "Pause the upgrade. Replica moves in progress continue", nil, pause)
+	s.registerSignal(upgrade.SignalResume, "Resume a paused upgrade, and retry a blocked machine operation or Job", nil, resume)
+	s.registerSignal(upgrade.SignalApprove, "Approve the canary, and continue with the other nodes", nil, approve)
+	s.registerSignal(upgrade.SignalAbort, "Abort the upgrade safely", nil, abort)
+	s.registerSignal(upgrade.SignalNodeDone, "Report that the machine of an awaited node has been upgraded", doneNode{}, nodeDone)
+	s.registerSignal(upgrade.SignalRebuild, "Delete the disks of a node's brokers, after proof that other copies exist, and re-replicate their data",
+		upgrade.Rebuild{}, rebuild)
 
-	huma.Register(s.huma, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: "/healthz", Summary: "Say that the process runs"}, s.health)
-	huma.Register(s.huma, huma.Operation{OperationID: "readiness", Method: http.MethodGet, Path: "/readyz", Summary: "Say whether Temporal and Kubernetes answer"}, s.ready)
+	huma.Register(s.huma, huma.Operation{
+		OperationID: "health", Method: http.MethodGet, Path: "/healthz", Summary: "Check that the process is running",
+	}, s.health)
+	huma.Register(s.huma, huma.Operation{
+		OperationID: "readiness", Method: http.MethodGet, Path: "/readyz", Summary: "Check that Temporal and Kubernetes answer",
+	}, s.ready)
 	s.mux.HandleFunc(catchAllPattern, s.noRoute)
 }
 
-// route is one call under /v1.
+// route describes one endpoint under /v1.
 type route struct {
 	name, method, path, summary string
 	permission                  permission
-	// body is of the type that the call takes, if it takes one. It is required unless optional is set.
+	// body is a value of the request body's type, or nil if the route takes no body.
 	body         any
 	bodyOptional bool
-	// successCodes tell the codes of success apart, where there are several.
+	// successCodes describe the status codes of a route that has more than one for success.
 	successCodes map[int]string
 }
 
-// register puts a handler behind the checks that every call under /v1 goes through.
+// register adds a route whose handler runs only after admit has accepted the request.
 //
-// huma routes, fills in the parameters and writes the answers. It judges no input, so that faults read as on the command line.
+// huma does the routing, fills in the parameters and writes the responses. Its validation is turned off, so that bad
+// input gets the same messages as on the command line.
 func register[In, Out any](s *server, r route, handle func(context.Context, call, *In) (*Out, error)) {
 	type callKey struct{}
 	admit := func(ctx huma.Context, next func(huma.Context)) {
@@ -131,7 +140,8 @@ func register[In, Out any](s *server, r route, handle func(context.Context, call
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// Frees the connection of a caller who never reads the answer. It fails only where there is no connection.
+	// The deadline frees the connection of a caller who never reads the response. Setting it fails only if there is no
+	// connection.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(maxWait + time.Minute))
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -140,7 +150,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 const catchAllPattern = "/"
 
-// noRoute stands in for the mux's own 404 and 405, which are plain text.
+// noRoute answers 404 or 405 as a problem. The mux's own answers are plain text.
 func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	if strings.HasPrefix(r.URL.Path, "/v1/") {
 		if _, err := s.authenticate(r); err != nil {
@@ -155,7 +165,7 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if len(allowed) == 0 {
-		writeProblem(w, r, newProblem(http.StatusNotFound, "there is no such path; /openapi.json lists them"))
+		writeProblem(w, r, newProblem(http.StatusNotFound, "there is no such path; /openapi.json lists the paths"))
 		return
 	}
 	allow := strings.Join(allowed, ", ")

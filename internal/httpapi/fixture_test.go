@@ -42,7 +42,7 @@ const (
 	oneNode                    = `{"nodes": ["old-0"]}`
 )
 
-// fixture is the API over stand-ins for Temporal and Kubernetes. test/e2e has it over the real ones.
+// fixture is the API with fakes for Temporal and Kubernetes. The tests in test/e2e use the real ones.
 type fixture struct {
 	t          *testing.T
 	handler    http.Handler
@@ -51,12 +51,12 @@ type fixture struct {
 	tokenFile  string
 	log        strings.Builder
 	plan       func(upgrade.Request) (upgrade.Plan, error)
-	// users maps the tokens that Kubernetes accepts to their users, and may says what those may do.
+	// users maps the tokens that Kubernetes accepts to their users. authorize decides what those users may do.
 	users     map[string]string
 	authorize func(authorizationv1.SubjectAccessReviewSpec) bool
 }
 
-// runWithFixture gives a test a clock of its own, which moves only while everything waits.
+// runWithFixture runs a test on a fake clock, which advances only while every goroutine is blocked.
 func runWithFixture(t *testing.T, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) { test(t, newFixture(t)) })
 }
@@ -125,7 +125,7 @@ func (f *fixture) send(line, body string, options ...option) reply {
 	return reply{recorder, f.t}
 }
 
-// sendAsync makes a call beside the test, and returns once that has been answered or is waiting.
+// sendAsync makes a call in another goroutine, and returns once the call has been answered or is blocked.
 func (f *fixture) sendAsync(line string, options ...option) <-chan reply {
 	answered := make(chan reply, 1)
 	go func() { answered <- f.send(line, "", options...) }()
@@ -160,12 +160,12 @@ func bodyOf[T any](r reply) (body T) {
 	return body
 }
 
-// fakeTemporal holds workflows whose status a test sets.
+// fakeTemporal is a Temporal client whose workflows have the status that a test sets.
 type fakeTemporal struct {
 	client.Client
 	mutex sync.Mutex
 	runs  map[string]*fakeRun
-	// down fails every call, and without a worker no query is answered.
+	// down makes every call fail. noWorker makes every query hang.
 	down, noWorker bool
 	calls          int
 	// onSignal is the effect of any signal.
@@ -205,7 +205,8 @@ func awaiting(nodes ...string) func(*upgrade.Status) {
 
 func (f *fakeTemporal) enter() (release func(), err error) {
 	f.mutex.Lock()
-	if f.calls++; f.down {
+	f.calls++
+	if f.down {
 		err = serviceerror.NewUnavailable("connection refused")
 	}
 	return f.mutex.Unlock, err
@@ -297,7 +298,8 @@ func (f *fakeTemporal) ListWorkflow(_ context.Context, request *workflowservice.
 	first, _ := strconv.Atoi(string(request.NextPageToken))
 	page := &workflowservice.ListWorkflowExecutionsResponse{}
 	for _, id := range slices.Sorted(maps.Keys(f.runs))[first:] {
-		if page.Executions = append(page.Executions, f.runs[id].info()); len(page.Executions) == int(request.PageSize) {
+		page.Executions = append(page.Executions, f.runs[id].info())
+		if len(page.Executions) == int(request.PageSize) {
 			page.NextPageToken = []byte(strconv.Itoa(first + len(page.Executions)))
 			break
 		}
@@ -311,7 +313,7 @@ func (f *fakeTemporal) DescribeTaskQueue(context.Context, string, enumspb.TaskQu
 	return &workflowservice.DescribeTaskQueueResponse{}, err
 }
 
-// withUnreadableBody is a body that fails the test if anything reads it.
+// withUnreadableBody gives a request a body that fails the test if it is read.
 func withUnreadableBody(t *testing.T, length int64) option {
 	return func(r *http.Request) { r.Body, r.ContentLength = io.NopCloser(forbiddenReader{t}), length }
 }

@@ -12,7 +12,7 @@ import (
 
 const (
 	probeTimeout = 2 * time.Second
-	// probeCacheTTL bounds the load that callers without a token can put on Temporal and Kubernetes.
+	// probeCacheTTL limits the load that /readyz, which needs no token, can put on Temporal and Kubernetes.
 	probeCacheTTL = 2 * time.Second
 )
 
@@ -28,7 +28,7 @@ func (s *server) health(context.Context, *struct{}) (*healthOutput, error) {
 	return &healthOutput{health{Status: "ok"}}, nil
 }
 
-// readiness is the last probe's result.
+// readiness caches the result of the last probe.
 type readiness struct {
 	mutex       sync.Mutex
 	probedAt    time.Time
@@ -49,7 +49,7 @@ func (s *server) ready(ctx context.Context, in *struct{}) (*healthOutput, error)
 	return s.health(ctx, in)
 }
 
-// probe names the systems that do not answer.
+// probe returns the names of the systems that do not answer.
 func (s *server) probe(ctx context.Context) (unreachable []string) {
 	check := func(system string, ask func(context.Context) error) {
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)

@@ -10,30 +10,30 @@ import (
 	"k8s.io/utils/lru"
 )
 
-// The limits of one worker. docs/api.md states them. Rates are per second.
+// These limits apply to each worker separately, and docs/api.md lists them. Rates are per second.
 const (
 	maxBodyBytes            = 512 << 10
 	maxIdempotencyKeyLength = 255
 
 	callerRate, callerBurst = 20, 60
-	// These two count the reviews of tokens that have never been good: from one source, and from all.
+	// These two pairs limit the TokenReviews of tokens not known to be valid: for each source address, and in total.
 	sourceRate, sourceBurst             = 5, 20
 	unknownTokenRate, unknownTokenBurst = 25, 100
 
 	maxWait                             = 5 * time.Minute
 	maxLongPolls, maxLongPollsPerCaller = 64, 32
 
-	// maxConcurrentPlans bounds the memory of the snapshots that plans hold.
+	// maxConcurrentPlans limits memory, since each plan keeps a snapshot of the cluster.
 	maxConcurrentPlans = 4
 	planTimeout        = time.Minute
 
 	defaultPageSize, maxPageSize = 50, 200
 
-	// cacheSize is the most entries in each cache. The least recently used gives way.
+	// cacheSize is the number of entries in each LRU cache.
 	cacheSize = 4096
 )
 
-// rateLimiters keep a rate for each name.
+// rateLimiters keep a separate rate limiter for each name.
 type rateLimiters struct {
 	rate   rate.Limit
 	burst  int
@@ -45,20 +45,21 @@ func newRateLimiters(perSecond rate.Limit, burst int) *rateLimiters {
 	return &rateLimiters{rate: perSecond, burst: burst, byName: lru.New(cacheSize)}
 }
 
-func (b *rateLimiters) allow(name string) bool {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	limiter, found := b.byName.Get(name)
+func (r *rateLimiters) allow(name string) bool {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	limiter, found := r.byName.Get(name)
 	if !found {
-		limiter = rate.NewLimiter(b.rate, b.burst)
-		b.byName.Add(name, limiter)
+		limiter = rate.NewLimiter(r.rate, r.burst)
+		r.byName.Add(name, limiter)
 	}
 	return limiter.(*rate.Limiter).Allow()
 }
 
-// sourceAddress is the peer's address, or with IPv6 its /64, all of which one host may own. It believes no header.
+// sourceAddress returns the peer's IP address. For IPv6 it returns the /64, since one host may own all of it. It trusts
+// no forwarding header.
 func sourceAddress(r *http.Request) string {
-	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // peers without an address share the zero one
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // all peers without an IP address share the zero address
 	address := peer.Addr().Unmap()
 	if address.Is6() {
 		return netip.PrefixFrom(address, 64).Masked().String()
@@ -66,27 +67,28 @@ func sourceAddress(r *http.Request) string {
 	return address.String()
 }
 
-// longPollLimiter count the long-polls that are open.
+// longPollLimiter limits the number of open long polls, for each caller and in total.
 type longPollLimiter struct {
 	mutex    sync.Mutex
 	total    int
 	byCaller map[string]int
 }
 
-func (s *longPollLimiter) acquire(name string) (release func(), err error) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if s.total >= maxLongPolls || s.byCaller[name] >= maxLongPollsPerCaller {
+func (l *longPollLimiter) acquire(name string) (release func(), err error) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if l.total >= maxLongPolls || l.byCaller[name] >= maxLongPollsPerCaller {
 		return nil, tooManyRequests("too many calls wait at once: the limit is %d for one caller, and %d in all", maxLongPollsPerCaller, maxLongPolls)
 	}
-	s.total++
-	s.byCaller[name]++
+	l.total++
+	l.byCaller[name]++
 	return func() {
-		s.mutex.Lock()
-		defer s.mutex.Unlock()
-		s.total--
-		if s.byCaller[name]--; s.byCaller[name] == 0 {
-			delete(s.byCaller, name)
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		l.total--
+		l.byCaller[name]--
+		if l.byCaller[name] == 0 {
+			delete(l.byCaller, name)
 		}
 	}, nil
 }

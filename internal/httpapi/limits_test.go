@@ -23,7 +23,7 @@ func TestALargeBodyIsRefusedUnread(t *testing.T) {
 	})
 }
 
-// The body never comes in full. Only a caller who may send one is waited for.
+// The body never arrives in full. The server waits for it only if the caller is authorized.
 func TestABodyThatStallsIsRefused(t *testing.T) {
 	for token, c := range map[string]struct {
 		readTimeout time.Duration

@@ -14,7 +14,8 @@ import (
 
 const bearer = "bearer"
 
-// humaConfig is not huma's default, which serves a docs page that loads others' scripts, and adds $schema to every answer.
+// humaConfig replaces huma's default configuration, which serves a docs page that loads third-party scripts, and adds
+// $schema to every response.
 func humaConfig() huma.Config {
 	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
 	documentAs[upgrade.Duration, durationSchema](schemas)
@@ -33,7 +34,7 @@ func humaConfig() huma.Config {
 	}
 }
 
-// documentAs has a type documented as another, which keeps huma out of the package upgrade.
+// documentAs gives type T the schema of type As, so that package upgrade need not import huma.
 func documentAs[T, As any](schemas huma.Registry) {
 	schemas.RegisterTypeAlias(reflect.TypeFor[T](), reflect.TypeFor[As]())
 }
@@ -55,7 +56,7 @@ func (rateSchema) Schema(huma.Registry) *huma.Schema {
 
 func (choiceSchema) Schema(huma.Registry) *huma.Schema {
 	return &huma.Schema{
-		Description: "A word, a count or a truth value, as the field allows. An answer always gives it as a string",
+		Description: "A keyword, a number or a boolean, as the field allows. In a response it is always a string",
 		OneOf:       []*huma.Schema{{Type: huma.TypeString}, {Type: huma.TypeInteger}, {Type: huma.TypeBoolean}},
 	}
 }
@@ -75,7 +76,8 @@ func (pageSize) Schema(huma.Registry) *huma.Schema {
 	return &huma.Schema{Type: huma.TypeInteger, Minimum: new(1.0), Maximum: new(float64(maxPageSize)), Default: defaultPageSize}
 }
 
-// documentRoute adds what huma cannot see in a handler's types. Told of a body beforehand, huma would parse it.
+// documentRoute adds a route's security, request body and success codes to the OpenAPI document. It runs after the
+// route is registered, because huma would parse a body that it knew about.
 func (s *server) documentRoute(r route) {
 	document := s.huma.OpenAPI()
 	operation := document.Paths[r.path].Get
@@ -83,10 +85,11 @@ func (s *server) documentRoute(r route) {
 		operation = document.Paths[r.path].Post
 	}
 	operation.Security = []map[string][]string{{bearer: {}}}
-	operation.Description = fmt.Sprintf("A Kubernetes user needs to %s in the API group %s.", r.permission, apiGroup)
+	operation.Description = fmt.Sprintf("A Kubernetes user needs permission to %s in the API group %s.", r.permission, apiGroup)
 	if r.body != nil {
 		media := &huma.MediaType{Schema: document.Components.Schemas.Schema(reflect.TypeOf(r.body), true, "")}
-		operation.RequestBody = &huma.RequestBody{Required: !r.bodyOptional, Content: map[string]*huma.MediaType{"application/json": media, "application/yaml": media}}
+		content := map[string]*huma.MediaType{"application/json": media, "application/yaml": media}
+		operation.RequestBody = &huma.RequestBody{Required: !r.bodyOptional, Content: content}
 	}
 	success := *operation.Responses[strconv.Itoa(http.StatusOK)]
 	for code, meaning := range r.successCodes {
@@ -99,7 +102,7 @@ func (s *server) serveOpenAPI() error {
 	document, err := json.Marshal(s.huma.OpenAPI())
 	s.mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(document) // the caller may have left
+		_, _ = w.Write(document) // the caller may have disconnected
 	})
 	return err
 }

@@ -24,7 +24,7 @@ type problem struct {
 	Title   string `json:"title"`
 	Status  int    `json:"status"`
 	Detail  string `json:"detail" doc:"The cause, for a person to read"`
-	Upgrade string `json:"upgrade,omitempty" doc:"The id of the other upgrade, where one is in the way"`
+	Upgrade string `json:"upgrade,omitempty" doc:"The id of the conflicting upgrade, if there is one"`
 
 	headers http.Header
 }
@@ -37,7 +37,7 @@ func unavailable(format string, args ...any) *problem {
 	return newProblem(http.StatusServiceUnavailable, format, args...).withRetryAfter(outageRetryAfter)
 }
 
-// tooManyRequests is for limits that all make room again within a second, or at a time that nobody knows.
+// tooManyRequests returns a 429. It asks for a retry after one second, by when every rate limit allows another call.
 func tooManyRequests(format string, args ...any) *problem {
 	return newProblem(http.StatusTooManyRequests, format, args...).withRetryAfter(time.Second)
 }
@@ -63,7 +63,8 @@ func (p *problem) GetStatus() int            { return p.Status }
 func (p *problem) GetHeaders() http.Header   { return p.headers }
 func (p *problem) ContentType(string) string { return problemContentType }
 
-// toProblem gives an error its status. Whatever is not the caller's doing is a failure of Temporal or Kubernetes.
+// toProblem maps an error to its HTTP status. An error that is not the caller's fault counts as an outage of Temporal
+// or Kubernetes.
 func toProblem(err error) *problem {
 	if p, ok := errors.AsType[*problem](err); ok {
 		return p
@@ -83,14 +84,14 @@ func toProblem(err error) *problem {
 	return unavailable("%v", err)
 }
 
-// writeProblem answers a call that reaches no handler.
+// writeProblem answers a request that is rejected before it reaches a handler.
 func writeProblem(w http.ResponseWriter, r *http.Request, err error) {
 	p := toProblem(err)
 	maps.Copy(w.Header(), p.headers.Clone())
 	w.Header().Set("Content-Type", problemContentType)
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
-		w.Header().Set("Connection", "close") // or the answer would wait for the rest of the body
+		w.Header().Set("Connection", "close") // otherwise the response would wait for the rest of the body
 	}
 	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p) // the caller may have left
+	_ = json.NewEncoder(w).Encode(p) // the caller may have disconnected
 }

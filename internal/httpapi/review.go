@@ -19,24 +19,25 @@ import (
 )
 
 const (
-	// apiGroup holds resources that exist only in RBAC rules.
+	// apiGroup is the group of the API's resources, which exist only in RBAC rules.
 	apiGroup = "decant"
 
 	reviewTimeout = 5 * time.Second
-	// reviewCacheTTL is how long a revoked token or permission may go on working.
+	// reviewCacheTTL is how long a revoked token or permission may keep working.
 	reviewCacheTTL = 10 * time.Second
-	// failureCacheTTL keeps callers from pressing an API server that is in trouble.
+	// failureCacheTTL keeps callers from adding load to an API server that is failing.
 	failureCacheTTL = time.Second
 )
 
-// reviewer asks Kubernetes whose a token is, and what that user may do.
+// reviewer asks Kubernetes who owns a token (TokenReview), and what that user may do (SubjectAccessReview).
 type reviewer struct {
 	kubernetes  *clientset.Clientset
 	logger      *slog.Logger
 	users       *reviewCache[*authenticationv1.UserInfo]
 	permissions *reviewCache[bool]
 
-	// knownTokens tokens were good at their last review. The limits on reviews spare them, so that bad tokens cannot lock them out.
+	// knownTokens were valid at their last review. They are exempt from the two limits below, so that a flood of bad
+	// tokens cannot lock their owners out.
 	knownTokens       *lru.Cache
 	sourceLimits      *rateLimiters
 	unknownTokenLimit *rate.Limiter
@@ -45,16 +46,17 @@ type reviewer struct {
 func newReviewer(kubernetes *clientset.Clientset, logger *slog.Logger) *reviewer {
 	return &reviewer{
 		kubernetes: kubernetes, logger: logger, users: newReviewCache[*authenticationv1.UserInfo](), permissions: newReviewCache[bool](),
-		knownTokens: lru.New(cacheSize), sourceLimits: newRateLimiters(sourceRate, sourceBurst), unknownTokenLimit: rate.NewLimiter(unknownTokenRate, unknownTokenBurst),
+		knownTokens: lru.New(cacheSize), sourceLimits: newRateLimiters(sourceRate, sourceBurst),
+		unknownTokenLimit: rate.NewLimiter(unknownTokenRate, unknownTokenBurst),
 	}
 }
 
-// identify returns nil for a token that Kubernetes does not accept.
+// identify returns the token's user, or nil if Kubernetes does not accept the token.
 func (r *reviewer) identify(ctx context.Context, token, source string) (*authenticationv1.UserInfo, error) {
 	key := digestOf(token)
 	return r.users.get(ctx, key, func(ctx context.Context) (*authenticationv1.UserInfo, error) {
 		if _, known := r.knownTokens.Get(key); !known && (!r.sourceLimits.allow(source) || !r.unknownTokenLimit.Allow()) {
-			return nil, tooManyRequests("too many unknown tokens have come in to check this one now")
+			return nil, tooManyRequests("the worker has received too many unknown tokens, and cannot check this token now; try again")
 		}
 		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
 		review, err := r.kubernetes.AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{})
@@ -70,11 +72,14 @@ func (r *reviewer) identify(ctx context.Context, token, source string) (*authent
 	})
 }
 
-// allows asks about one upgrade if id is set, so that a rule's resourceNames count.
+// allows reports whether the user has the permission. If id is set, it asks about that upgrade, so that a rule's
+// resourceNames apply.
 func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, required permission, id string) (bool, error) {
 	spec := authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Group: apiGroup, Verb: required.verb, Resource: required.resource, Subresource: required.subresource, Name: id},
+		ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Group: apiGroup, Verb: required.verb, Resource: required.resource, Subresource: required.subresource, Name: id,
+		},
 	}
 	for name, values := range user.Extra {
 		spec.Extra[name] = authorizationv1.ExtraValue(values)
@@ -84,7 +89,8 @@ func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, r
 		return false, err
 	}
 	return r.permissions.get(ctx, digestOf(string(question)), func(ctx context.Context) (bool, error) {
-		review, err := r.kubernetes.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+		review := &authorizationv1.SubjectAccessReview{Spec: spec}
+		review, err := r.kubernetes.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 		switch {
 		case err != nil:
 			return false, r.reviewError("SubjectAccessReview", err.Error())
@@ -95,13 +101,14 @@ func (r *reviewer) allows(ctx context.Context, user authenticationv1.UserInfo, r
 	})
 }
 
-// reviewError tells the cause only to the log, since the caller may be anybody.
+// reviewError logs why a review failed, and returns an error without the cause, since the caller may be
+// unauthenticated.
 func (r *reviewer) reviewError(kind, cause string) error {
-	r.logger.Warn("A review failed. The worker needs to create tokenreviews and subjectaccessreviews.", "kind", kind, "error", cause)
+	r.logger.Warn("A review failed. The worker needs permission to create tokenreviews and subjectaccessreviews.", "kind", kind, "error", cause)
 	return unavailable("the %s in Kubernetes failed; the worker's log says why", kind)
 }
 
-// reviewCache ask each question once at a time, and remember the answer for a short while.
+// reviewCache keeps the results of reviews for a short time, and merges concurrent reviews of the same question.
 type reviewCache[T any] struct {
 	results  *cache.LRUExpireCache
 	inFlight singleflight.Group
@@ -121,7 +128,7 @@ func (v *reviewCache[T]) get(ctx context.Context, question digest, ask func(cont
 		if known, ok := v.results.Get(question); ok {
 			return known, nil
 		}
-		// Others may wait for the same answer, so it does not end with the call that asked.
+		// Other calls may be waiting for this review, so it is not cancelled with the call that began it.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewTimeout)
 		defer cancel()
 		value, err := ask(ctx)

@@ -14,19 +14,20 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// signalSender sends one signal, and returns how to tell from a status that it has taken effect.
+// signalSender sends one signal. It returns a function that reports whether a status shows the signal's effect.
 type signalSender func(ctx context.Context, c call, id string) (tookEffect func(upgrade.Status) bool, err error)
 
 type signalInput struct {
 	ID string `path:"id"`
 }
 
-// registerSignal adds the route of a signal. body is of the type that it may be given, or nil.
+// registerSignal adds the route that sends a signal. body is a value of the request body's type, or nil.
 func (s *server) registerSignal(signal, summary string, body any, send signalSender) {
 	register(s, route{
-		name: signal, method: http.MethodPost, path: "/v1/upgrades/{id}/" + signal, summary: summary, body: body, bodyOptional: signal != upgrade.SignalRebuild,
+		name: signal, method: http.MethodPost, path: "/v1/upgrades/{id}/" + signal, summary: summary,
+		body: body, bodyOptional: signal != upgrade.SignalRebuild,
 		permission:   permission{verb: "create", resource: "upgrades", subresource: signal},
-		successCodes: map[int]string{http.StatusOK: "It has taken effect", http.StatusAccepted: "It is recorded, and has not taken effect yet"},
+		successCodes: map[int]string{http.StatusOK: "The signal has taken effect", http.StatusAccepted: "The signal is recorded, but has not taken effect yet"},
 	}, func(ctx context.Context, c call, in *signalInput) (*statusOutput, error) {
 		if body == nil && decodeOptional(c.body, &struct{}{}) != nil {
 			return nil, upgrade.BadInput("%s takes no body", signal)
@@ -75,7 +76,7 @@ func abort(ctx context.Context, c call, id string) (func(upgrade.Status) bool, e
 }
 
 type doneNode struct {
-	Node *string `json:"node,omitempty" doc:"Needed if several nodes are awaited"`
+	Node *string `json:"node,omitempty" doc:"The name of the node. Required if several nodes are awaited"`
 }
 
 func nodeDone(ctx context.Context, c call, id string) (func(upgrade.Status) bool, error) {
@@ -83,7 +84,7 @@ func nodeDone(ctx context.Context, c call, id string) (func(upgrade.Status) bool
 	if err := decodeOptional(c.body, &body); err != nil {
 		return nil, err
 	}
-	// An empty name is more likely a variable that was not set than "whichever is awaited".
+	// An empty name more likely comes from an unset shell variable than means "whichever node is awaited".
 	if body.Node != nil && *body.Node == "" {
 		return nil, upgrade.BadInput("node is empty: name the node, or leave it out")
 	}
@@ -99,11 +100,12 @@ func rebuild(ctx context.Context, c call, id string) (func(upgrade.Status) bool,
 	if body.Node == "" {
 		return nil, upgrade.BadInput(`node is required, as in {"node":"old-0"}`)
 	}
-	tookEffect, err := c.upgrades.Rebuild(ctx, id, body)
-	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= tookEffect }, inputErrorToConflict(err)
+	count, err := c.upgrades.Rebuild(ctx, id, body)
+	return func(status upgrade.Status) bool { return len(status.Rebuilds) >= count }, inputErrorToConflict(err)
 }
 
-// inputErrorToConflict marks the refusal of a signal that is well formed, but is not what the upgrade waits for.
+// inputErrorToConflict turns an InputError into a 409: the signal is well formed, but the upgrade is not waiting for
+// it.
 func inputErrorToConflict(err error) error {
 	if _, refused := errors.AsType[*upgrade.InputError](err); refused {
 		return newProblem(http.StatusConflict, "%v", err)

@@ -29,18 +29,19 @@ func (s *server) planWithLimit(ctx context.Context, request upgrade.Request) (up
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
 	if err := s.planSlots.Acquire(ctx, 1); err != nil {
-		return upgrade.Plan{}, fmt.Errorf("waiting behind other plans: %w", err)
+		return upgrade.Plan{}, fmt.Errorf("waiting for other plans to finish: %w", err)
 	}
 	defer s.planSlots.Release(1)
 	return s.Plan(ctx, request)
 }
 
 type startInput struct {
-	Key string `header:"Idempotency-Key" maxLength:"255" doc:"Makes a retry return the upgrade that the first try started"`
+	Key string `header:"Idempotency-Key" maxLength:"255" doc:"A retry with the same key returns the upgrade that the first call started"`
 }
 
 func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutput, error) {
-	if given := c.header.Values(idempotencyKeyHeader); len(given) > 1 || len(given) == 1 && (in.Key == "" || len(in.Key) > maxIdempotencyKeyLength) {
+	keys := c.header.Values(idempotencyKeyHeader)
+	if len(keys) > 1 || len(keys) == 1 && (in.Key == "" || len(in.Key) > maxIdempotencyKeyLength) {
 		return nil, upgrade.BadInput("give one %s of 1 to %d characters, or none", idempotencyKeyHeader, maxIdempotencyKeyLength)
 	}
 	request, err := upgrade.ParseRequest(c.body)
@@ -69,13 +70,14 @@ func (s *server) start(ctx context.Context, c call, in *startInput) (*statusOutp
 	}), nil
 }
 
-// startOnce looks for an earlier try before it judges the request, since by now that may have replaced the nodes.
+// startOnce starts the upgrade unless an earlier call with the same id has. It checks for that call before it plans,
+// because the earlier upgrade may already have replaced the nodes that the request names.
 func (s *server) startOnce(ctx context.Context, c call, id string, request upgrade.Request) (started bool, err error) {
 	if earlier, err := c.upgrades.Started(ctx, id, request); earlier || err != nil {
 		return false, err
 	}
 	if refusal := s.checkCanStart(ctx, request); refusal != nil {
-		// What is in the way may be a try that overtook this one.
+		// The conflicting upgrade may be this one, started by a concurrent retry of the same call.
 		if earlier, err := c.upgrades.Started(ctx, id, request); earlier || err != nil {
 			return false, err
 		}
@@ -84,7 +86,8 @@ func (s *server) startOnce(ctx context.Context, c call, id string, request upgra
 	return c.upgrades.StartOnce(ctx, id, request)
 }
 
-// checkCanStart refuses what the workflow would fail on at once. Other blockers are for it to wait out.
+// checkCanStart rejects a request on which the workflow would fail at once. The workflow waits for any other blocker to
+// clear.
 func (s *server) checkCanStart(ctx context.Context, request upgrade.Request) error {
 	plan, err := s.planWithLimit(ctx, request)
 	if err != nil || request.DryRun || request.Trigger != "" {

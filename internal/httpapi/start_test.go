@@ -97,7 +97,7 @@ func TestAnIdempotencyKeyIdentifiesOneUpgrade(t *testing.T) {
 	})
 }
 
-// While a try plans, another worker starts the same upgrade, which takes the node or even ends.
+// While one call plans, another worker starts the same upgrade, which locks the node or even ends.
 func TestAStartThatLosesARaceReturnsTheWinnersUpgrade(t *testing.T) {
 	for phase, plan := range map[upgrade.Phase]func(upgrade.Request) (upgrade.Plan, error){
 		upgrade.PhaseRunning: blockedBy(otherUpgradeBlocker), upgrade.PhaseSucceeded: failingPlan(upgrade.BadInput("unknown node")), upgrade.PhaseFailed: failingPlan(nil),

@@ -19,19 +19,20 @@ import (
 )
 
 const (
-	// briefWaitTimeout is how long a call that has done its work waits for a worker to say how things stand.
+	// briefWaitTimeout is how long a call waits for the upgrade's status after it has done its work.
 	briefWaitTimeout = 3 * time.Second
-	// maxNodesInHeader keeps a header within what proxies pass on.
+	// maxNodesInHeader keeps a header small enough for proxies.
 	maxNodesInHeader = 10
 )
 
-// statusOutput repeats in headers what a pipeline acts on, so that it needs no JSON parser.
+// statusOutput is a response with an upgrade's status. Its headers repeat the fields that a pipeline acts on, so that a
+// script needs no JSON parser.
 type statusOutput struct {
 	Status   int
 	Location string        `header:"Location" doc:"The upgrade's path"`
 	Phase    upgrade.Phase `header:"Decant-Phase"`
 	Awaiting string        `header:"Decant-Awaiting-Nodes" doc:"The first ten awaited nodes, with spaces between them"`
-	State    string        `header:"Decant-State" doc:"What to give as after, to wait for the next change"`
+	State    string        `header:"Decant-State" doc:"Pass this as the parameter after, to wait for the next change"`
 	Body     upgrade.Status
 }
 
@@ -42,22 +43,23 @@ func newStatusOutput(code int, status upgrade.Status) *statusOutput {
 	}
 }
 
-// stateDigest is a digest of what a pipeline may act on. It leaves out steps, figures and wording, which change all the time.
+// stateDigest hashes the parts of a status that a pipeline may act on. It leaves out steps, progress and messages,
+// which change all the time.
 func stateDigest(status upgrade.Status) string {
 	var blockers []string
 	for _, blocker := range status.Blockers {
 		blockers = append(blockers, string(blocker.Reason)+" "+blocker.Subject)
 	}
 	slices.Sort(blockers)
-	state := sha256.Sum256(fmt.Appendln(nil,
-		status.Phase, status.AwaitingNodes, status.AwaitingApproval, status.Aborting, slices.Compact(blockers), len(status.Alarms), status.Summary().NodesDone))
+	state := sha256.Sum256(fmt.Appendln(nil, status.Phase, status.AwaitingNodes, status.AwaitingApproval, status.Aborting,
+		slices.Compact(blockers), len(status.Alarms), status.Summary().NodesDone))
 	return hex.EncodeToString(state[:8])
 }
 
 type statusInput struct {
 	ID    string `path:"id"`
 	Wait  string `query:"wait" example:"60s" doc:"How long to wait for a change, with its unit. More than 5m counts as 5m"`
-	After string `query:"after" doc:"The Decant-State of the last answer. The wait ends once the state is another"`
+	After string `query:"after" doc:"The Decant-State of the previous response. The wait ends once the state differs from it"`
 }
 
 func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOutput, error) {
@@ -66,7 +68,7 @@ func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOu
 	case err != nil:
 		return nil, upgrade.BadInput("wait: %v", err)
 	case in.After != "" && in.Wait == "":
-		return nil, upgrade.BadInput("after goes with wait")
+		return nil, upgrade.BadInput("after has no effect without wait; add a wait, such as wait=60s")
 	case wait == 0:
 		status, err := c.upgrades.Status(ctx, in.ID)
 		return newStatusOutput(http.StatusOK, status), err
@@ -80,12 +82,12 @@ func (s *server) status(ctx context.Context, c call, in *statusInput) (*statusOu
 	return newStatusOutput(http.StatusOK, status), err
 }
 
-// longPoll waits for a state other than after. A caller who names none has seen nothing,
-// and so is told at once of whatever waits for it, or else of the first change.
+// longPoll waits until the status's digest differs from after, the upgrade ends, or the wait is over. If after is
+// empty, it returns at once if a node or an approval is awaited, and otherwise at the first change.
 func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, wait time.Duration) (upgrade.Status, error) {
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	last, readErr := upgrades.Status(ctx, id) // even the shortest wait gets one whole reading
+	last, readErr := upgrades.Status(ctx, id) // not bound by the wait, so that even a very short one returns a status
 	if after == "" && len(last.AwaitingNodes) == 0 && !last.AwaitingApproval {
 		after = stateDigest(last)
 	}
@@ -102,7 +104,8 @@ func longPoll(ctx context.Context, upgrades *starter.Client, id, after string, w
 	return last, readErr
 }
 
-// awaitBriefly waits briefly for a status that has reached something. If no worker answers, it returns what Temporal alone knows.
+// awaitBriefly waits for up to briefWaitTimeout until reached is true of the status, or the upgrade ends. If no worker
+// answers, it returns the little that Temporal knows without one.
 func awaitBriefly(ctx context.Context, upgrades *starter.Client, id string, reached func(upgrade.Status) bool) (last upgrade.Status, inTime bool, err error) {
 	waiting, cancel := context.WithTimeout(ctx, briefWaitTimeout)
 	defer cancel()
@@ -122,10 +125,10 @@ func awaitBriefly(ctx context.Context, upgrades *starter.Client, id string, reac
 
 type listInput struct {
 	Limit     pageSize `query:"limit"`
-	PageToken string   `query:"pageToken" doc:"The nextPageToken of the page before"`
+	PageToken string   `query:"pageToken" doc:"The nextPageToken of the previous page"`
 }
 
-// pageSize is a number that huma leaves unparsed.
+// pageSize is a number kept as a string, so that list parses it and huma does not.
 type pageSize string
 
 type listOutput struct {

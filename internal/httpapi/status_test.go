@@ -25,7 +25,7 @@ func TestStatusHeadersHaveWhatAScriptNeeds(t *testing.T) {
 	})
 }
 
-// Each change comes 10 s into a wait of a minute, on the test's own clock.
+// Each change comes 10 s into a wait of one minute, on the fake clock.
 func TestWhichChangesEndALongPoll(t *testing.T) {
 	const atOnce, atTheChange, never = 0, 10 * time.Second, time.Minute
 	blocked := func(subject, message string) func(*upgrade.Status) {
@@ -35,7 +35,7 @@ func TestWhichChangesEndALongPoll(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		before, change func(*upgrade.Status)
-		// seen is true if the caller passes the state from before as after.
+		// seen is true if the caller passes the Decant-State from before the change as the parameter after.
 		seen bool
 		want time.Duration
 	}{
@@ -46,10 +46,10 @@ func TestWhichChangesEndALongPoll(t *testing.T) {
 		"a node done":                {change: func(s *upgrade.Status) { s.Nodes = []upgrade.Task{{State: upgrade.TaskDone}} }, want: atTheChange},
 		"an alarm":                   {change: func(s *upgrade.Status) { s.Alarms = []upgrade.Alarm{{}} }, want: atTheChange},
 		"another blocker":            {before: blocked("a", ""), change: blocked("b", ""), want: atTheChange},
-		"a blocker in other words":   {before: blocked("a", "for 5m"), change: blocked("a", "for 6m"), want: never},
+		"a reworded blocker":         {before: blocked("a", "for 5m"), change: blocked("a", "for 6m"), want: never},
 		"an end that has been seen":  {before: inPhase(upgrade.PhaseSucceeded), seen: true, want: atOnce},
 		"a node that is awaited":     {before: awaiting("a"), want: atOnce},
-		"an approval that is":        {before: func(s *upgrade.Status) { s.AwaitingApproval = true }, want: atOnce},
+		"an awaited approval":        {before: func(s *upgrade.Status) { s.AwaitingApproval = true }, want: atOnce},
 		"an awaited node, once seen": {before: awaiting("a"), seen: true, want: never},
 		"the next awaited node":      {before: awaiting("a"), change: awaiting("b"), seen: true, want: atTheChange},
 	} {
@@ -99,7 +99,7 @@ func TestBadReadsNameTheirCause(t *testing.T) {
 		f.temporal.set("u", nil)
 		for query, cause := range map[string]string{
 			"/u?wait=30": "30 has no unit", "/u?wait=-1s": "not a duration", "/u?wiat=1s": `did you mean "wait"`, "/u?wait=1s&wait=2s": "twice",
-			"/u?after=0": "after goes with wait", "/u?wait=%zz": "bad query",
+			"/u?after=0": "after has no effect without wait", "/u?wait=%zz": "bad query",
 			"?limit=0": "from 1 to 200", "?limit=201": "from 1 to 200", "?limit=ten": "from 1 to 200", "?pageToken=nonsense": "page token", "?pageToken=!": "page token",
 		} {
 			f.send("GET /v1/upgrades"+query, "").requireProblem(400, cause)

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 )
 
-// TokenFileVariable names the environment variable that holds the path of the static tokens.
+// TokenFileVariable is the environment variable that gives the path of the file of static tokens.
 const TokenFileVariable = "DECANT_API_TOKEN_FILE"
 
 type role string
@@ -22,7 +22,7 @@ const (
 	roleOperator role = "operator"
 )
 
-// digest stands for a token wherever one is kept or compared.
+// digest is a token's hash. Tokens are stored and compared only in this form.
 type digest [sha256.Size]byte
 
 func digestOf(token string) digest { return sha256.Sum256([]byte(token)) }
@@ -32,18 +32,20 @@ type staticToken struct {
 	owner  caller
 }
 
-// tokenFile is read at every call, so that a token is revoked the moment that its line goes.
+// tokenFile is the file of static tokens. It is read at every call, so that deleting a line revokes its token at once.
 type tokenFile struct {
 	path    string
 	logger  *slog.Logger
 	failing atomic.Bool
 }
 
-// find knows no token while the file is unusable: the edit that broke it may have been a revocation.
+// find returns the owner of a static token. While the file is unusable it finds no token, because the edit that broke
+// the file may have been a revocation.
 func (f *tokenFile) find(token string) (owner caller, found bool, err error) {
 	tokens, err := f.read()
-	if was := f.failing.Swap(err != nil); err != nil && !was {
-		f.logger.Error("No static token works until this is mended.", "error", err)
+	wasFailing := f.failing.Swap(err != nil)
+	if err != nil && !wasFailing {
+		f.logger.Error("The token file is unusable. No static token works until it is fixed.", "error", err)
 	}
 	given := digestOf(token)
 	for _, known := range tokens {
@@ -60,7 +62,7 @@ func (f *tokenFile) read() ([]staticToken, error) {
 	}
 	data, err := os.ReadFile(f.path)
 	if err != nil {
-		// Only the cause, without the path: a variable that names no file may hold the token itself.
+		// The error leaves out the path, because the variable may have been set to the token itself by mistake.
 		return nil, fmt.Errorf("cannot read the file named in %s: %w", TokenFileVariable, errors.Unwrap(err))
 	}
 	tokens, err := parseTokens(string(data))
@@ -70,7 +72,7 @@ func (f *tokenFile) read() ([]staticToken, error) {
 	return tokens, nil
 }
 
-// parseTokens quotes no part of a line in its errors, since any part may be a token.
+// parseTokens parses the token file. Its errors quote no part of a line, since any part may be a token.
 func parseTokens(text string) ([]staticToken, error) {
 	var tokens []staticToken
 	for i, line := range strings.Split(text, "\n") {
@@ -81,7 +83,7 @@ func parseTokens(text string) ([]staticToken, error) {
 		if len(fields) == 1 {
 			fields = append(fields, fmt.Sprint("line ", number), string(roleOperator))
 		}
-		// A name needs its role, or a line such as "TOKEN readonly" would make an operator.
+		// A name must come with a role. Otherwise the line "TOKEN readonly" would create an operator named readonly.
 		if len(fields) != 3 {
 			return nil, fmt.Errorf("line %d is neither TOKEN nor TOKEN NAME ROLE", number)
 		}

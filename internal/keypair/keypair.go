@@ -1,4 +1,4 @@
-// Package keypair holds a certificate whose files may be replaced while it is in use.
+// Package keypair loads a TLS certificate and key whose files may be replaced while they are in use.
 package keypair
 
 import (
@@ -11,7 +11,8 @@ import (
 	"sync"
 )
 
-// Files is a certificate and its key. They are read at each handshake, since a mounted Secret changes without notice.
+// Files is a certificate file and its key file. They are read again at each handshake, since a mounted Secret changes
+// without notice.
 type Files struct {
 	certFile, keyFile string
 	logger            *slog.Logger
@@ -22,7 +23,7 @@ type Files struct {
 	failing   bool
 }
 
-// Open fails unless the files are usable now.
+// Open loads the certificate and key, and fails if they are unusable.
 func Open(certFile, keyFile string, logger *slog.Logger) (*Files, error) {
 	files := &Files{certFile: certFile, keyFile: keyFile, logger: logger}
 	if err := files.reload(); err != nil {
@@ -31,13 +32,14 @@ func Open(certFile, keyFile string, logger *slog.Logger) (*Files, error) {
 	return files, nil
 }
 
-// Current keeps the last good pair while the files are unusable, as they are between the writing of the two.
+// Current reloads the files and returns the certificate. While the files are unusable, as when only one of them has
+// been replaced yet, it returns the last good certificate.
 func (f *Files) Current() *tls.Certificate {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	err := f.reload()
 	if err != nil && !f.failing {
-		f.logger.Warn("Keeping the last good certificate.", "error", err)
+		f.logger.Warn("Cannot reload the certificate. The last good one stays in use.", "error", err)
 	}
 	f.failing = err != nil
 	return f.parsed
@@ -46,8 +48,11 @@ func (f *Files) Current() *tls.Certificate {
 func (f *Files) reload() error {
 	cert, certErr := os.ReadFile(f.certFile)
 	key, keyErr := os.ReadFile(f.keyFile)
-	if err := errors.Join(certErr, keyErr); err != nil || f.parsed != nil && bytes.Equal(cert, f.cert) && bytes.Equal(key, f.key) {
+	if err := errors.Join(certErr, keyErr); err != nil {
 		return err
+	}
+	if f.parsed != nil && bytes.Equal(cert, f.cert) && bytes.Equal(key, f.key) {
+		return nil
 	}
 	parsed, err := tls.X509KeyPair(cert, key)
 	if err != nil {

@@ -4,6 +4,6 @@ package localserver
 
 import "syscall"
 
-// childAttributes keep Ctrl-C from reaching the server before the worker has stopped.
-// If Decant is killed the server lives on, and the next command joins it.
-func childAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+// childProcessAttributes put the server in its own process group, so that Ctrl-C does not stop it before the worker.
+// If Decant is killed, the server keeps running, and the next command connects to it.
+func childProcessAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }

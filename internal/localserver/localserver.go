@@ -29,13 +29,14 @@ const (
 	stopTimeout  = 10 * time.Second
 )
 
-// DefaultDir is where the state for one Kubernetes cluster is kept, so that an upgrade is never resumed on another.
+// DefaultDir returns the state directory for a Kubernetes cluster. Each cluster has its own, so that an upgrade is
+// never resumed on another cluster.
 func DefaultDir(apiServer string) (string, error) {
 	base := os.Getenv("XDG_STATE_HOME")
 	if base == "" {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return "", fmt.Errorf("no place for the local database; give --state-dir: %w", err)
+			return "", fmt.Errorf("cannot choose a directory for the local database; give --state-dir: %w", err)
 		}
 		base = filepath.Join(home, ".local", "state")
 	}
@@ -58,10 +59,10 @@ type Server struct {
 	lock    *os.File
 }
 
-// OwnsProcess reports whether the server stops with Close.
+// OwnsProcess reports whether this command started the server, which Close will then stop.
 func (s *Server) OwnsProcess() bool { return s.process != nil }
 
-// Open starts the directory's server, or joins it if another command already has.
+// Open starts the directory's server, or connects to it if another command has already started it.
 func Open(ctx context.Context, dir string, logger *slog.Logger) (*Server, error) {
 	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
@@ -71,7 +72,7 @@ func Open(ctx context.Context, dir string, logger *slog.Logger) (*Server, error)
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		// The lock is tried each time, since its holder may be a server that is just dying.
+		// The lock is tried on every iteration, because the server that has it may be about to exit.
 		if !s.OwnsProcess() && syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
 			if err := s.start(dir); err != nil {
 				s.Close()
@@ -100,14 +101,16 @@ func (s *Server) connect(ctx context.Context, dir string, logger *slog.Logger) e
 	if err != nil {
 		return err
 	}
-	temporal, err := client.DialContext(ctx, client.Options{HostPort: s.Frontend, Logger: log.NewStructuredLogger(logger), Interceptors: tracing.ClientInterceptors(ctx)})
+	temporal, err := client.DialContext(ctx, client.Options{
+		HostPort: s.Frontend, Logger: log.NewStructuredLogger(logger), Interceptors: tracing.ClientInterceptors(ctx),
+	})
 	if err == nil {
 		s.Client = temporal
 	}
 	return err
 }
 
-// findProgram looks beside Decant's own program, and then on PATH.
+// findProgram finds the temporal executable beside Decant's own, or else on PATH.
 func findProgram() (string, error) {
 	candidates := []string{"temporal"}
 	if self, err := os.Executable(); err == nil {
@@ -118,7 +121,8 @@ func findProgram() (string, error) {
 			return program, nil
 		}
 	}
-	return "", errors.New("--local runs the `temporal` program, which is neither beside decant nor on PATH; install Temporal's command line (conda-forge: temporalio-cli)")
+	return "", errors.New("--local runs the `temporal` program, which is neither beside decant nor on PATH; " +
+		"install Temporal's command line (conda-forge: temporalio-cli)")
 }
 
 func (s *Server) start(dir string) error {
@@ -143,9 +147,10 @@ func (s *Server) start(dir string) error {
 	}
 	defer output.Close()
 
-	command := exec.Command(program, "server", "start-dev", "--db-filename", filepath.Join(dir, "temporal.db"), "--ip", loopback, "--port", ports[0], "--ui-port", ports[1])
+	command := exec.Command(program, "server", "start-dev", "--db-filename", filepath.Join(dir, "temporal.db"),
+		"--ip", loopback, "--port", ports[0], "--ui-port", ports[1])
 	command.Stdout, command.Stderr, command.SysProcAttr = output, output, childProcessAttributes()
-	// The server shares the lock, so that no second one can open the database while it lives.
+	// The server inherits the lock, so that no second server can open the database while this one runs.
 	command.ExtraFiles = []*os.File{s.lock}
 	started := make(chan error)
 	go func() {
@@ -190,8 +195,8 @@ func freePorts(count int) ([]string, error) {
 			return nil, err
 		}
 		defer listener.Close()
-		// A connection that the listener's side closes first leaves the port in TIME_WAIT,
-		// where the server can bind it but will not draw it again for its inner services.
+		// Closing a connection from the listener's side leaves the port in TIME_WAIT. The server can still bind the
+		// port, but the kernel will not pick it as a free port for the server's internal services.
 		if caller, err := net.Dial("tcp", listener.Addr().String()); err == nil {
 			defer caller.Close()
 			if accepted, err := listener.Accept(); err == nil {

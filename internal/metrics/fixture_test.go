@@ -26,7 +26,7 @@ var (
 	errOutage     = errors.New("no Temporal")
 )
 
-// fakeTemporal lists its statuses in order. The query of one whose id starts with "mute" fails.
+// fakeTemporal lists its statuses in order. The query fails for an upgrade whose id starts with "mute".
 type fakeTemporal struct {
 	statuses          []upgrade.Status
 	checkErr, listErr error
@@ -84,7 +84,8 @@ func timeStep(m *Metrics, step upgrade.Step, took time.Duration) {
 		Timer(upgrade.MetricStepDuration).Record(took)
 }
 
-// metricsWithEverySeries has every series that a worker can export. It has also been told names that no label may take.
+// metricsWithEverySeries returns metrics with every series that a worker can export. They have also been given values
+// that no label may take.
 func metricsWithEverySeries(t *testing.T) *Metrics {
 	m, _ := newMetrics()
 	m.Upgrades.read(t.Context(), &fakeTemporal{statuses: []upgrade.Status{
@@ -93,7 +94,7 @@ func metricsWithEverySeries(t *testing.T) *Metrics {
 	}}, discardLogger)
 	timeStep(m, upgrade.StepMove, time.Hour)
 	timeStep(m, "a new step", time.Hour)
-	m.Hooks.Record("aws", HookPoll{Listed: true, Holds: []provider.LifecycleHook{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
+	m.Hooks.Record("aws", HookPoll{Listed: true, Waiting: []provider.LifecycleHook{{Node: "old-0", ExpiresAt: now.Add(time.Hour)}}})
 	m.Guard.Enable()
 	m.Guard.recordProbe(probeResult{answered: true, expiry: now.Add(time.Hour)}, discardLogger)
 	return m
@@ -105,10 +106,10 @@ func get(m *Metrics, path string) *httptest.ResponseRecorder {
 	return recorder
 }
 
-// series are values by their text in a scrape, such as decant_upgrades{phase="running"}.
+// series maps a series, as it is written in a scrape, to its value. An example is decant_upgrades{phase="running"}.
 type series map[string]float64
 
-// requireSeries requires some values, and that no series starts with one of the absent names.
+// requireSeries requires the wanted values in a scrape, and that no series starts with one of the absent prefixes.
 func requireSeries(t *testing.T, m *Metrics, want series, absent ...string) {
 	t.Helper()
 	answer := get(m, "/metrics")

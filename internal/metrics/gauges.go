@@ -6,13 +6,13 @@ func newGauge(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, labels, nil)
 }
 
-// gaugeSetter gives a gauge its value for one scrape.
+// gaugeSetter sets a gauge's value for one scrape.
 type gaugeSetter func(gauge *prometheus.Desc, value float64, labels ...string)
 
-// gaugeCollector is a collector whose series exist only in the scrapes that set them.
+// gaugeCollector is a collector whose series exist only in the scrapes in which it sets them.
 type gaugeCollector func(gaugeSetter)
 
-// Describe names nothing, since what is known varies.
+// Describe sends nothing, which makes this an unchecked collector: its set of series varies.
 func (gaugeCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (g gaugeCollector) Collect(out chan<- prometheus.Metric) {

@@ -24,10 +24,10 @@ const (
 var (
 	guardEnabled      = newGauge("decant_guard_enabled", "1 if this worker was started with the guard.")
 	guardUp           = newGauge("decant_guard_up", "1 if the guard answered this worker's last probe, with a certificate that is valid now.")
-	certificateExpiry = newGauge("decant_guard_certificate_expiry_timestamp_seconds", "When the certificate expires that the guard showed to the last probe.")
+	certificateExpiry = newGauge("decant_guard_certificate_expiry_timestamp_seconds", "When the guard's certificate expires, as of the last probe.")
 )
 
-// Guard is what the eviction webhook of this worker has decided, and whether it answers.
+// Guard has the metrics of this worker's eviction webhook: its decisions, and whether it answers.
 type Guard struct {
 	clock     clock.WithDelayedExecution
 	decisions *prometheus.CounterVec
@@ -35,7 +35,7 @@ type Guard struct {
 
 	mutex   sync.Mutex
 	enabled bool
-	// lastProbe is nil until a probe has ended.
+	// lastProbe is nil until the first probe has ended.
 	lastProbe *probeResult
 }
 
@@ -56,14 +56,15 @@ func newGuard(clock clock.WithDelayedExecution) *Guard {
 	return g
 }
 
-// Enable says that this worker has a guard. It is not ready until a probe of that has been answered.
+// Enable records that this worker runs the guard. The worker is then not ready until the guard has answered a probe.
 func (g *Guard) Enable() {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
 	g.enabled = true
 }
 
-// StartReview times one decision. One that outlasts the API server's timeout is counted as late right then, since it may never come.
+// StartReview starts timing an admission review, and returns the function that records its decision. A review that
+// exceeds the API server's timeout is counted as late at that moment, since it may never end.
 func (g *Guard) StartReview(timeout time.Duration) (decided func(Decision)) {
 	count := func(decision Decision) { g.decisions.WithLabelValues(string(decision)).Inc() }
 	began := g.clock.Now()
@@ -82,7 +83,8 @@ func (g *Guard) state() (enabled bool, last *probeResult) {
 	return g.enabled, g.lastProbe
 }
 
-// isUnresponsive leaves the certificate out: every replica has the same one, and the API would go down with them.
+// isUnresponsive reports whether the guard is enabled but has not answered its last probe. An invalid certificate does
+// not count: all replicas share it, so they would all become unready and take the HTTP API down.
 func (g *Guard) isUnresponsive() bool {
 	enabled, last := g.state()
 	return enabled && (last == nil || !last.answered)

@@ -46,7 +46,7 @@ func TestProbesOfTheGuard(t *testing.T) {
 		"its certificate is not valid yet": {answer: allow, at: now.AddDate(-500, 0, 0), ready: true},
 		"it hangs":                         {answer: func(_ http.ResponseWriter, hang func()) { hang() }, at: now},
 		"it gives no review":               {answer: func(w http.ResponseWriter, _ func()) { fmt.Fprint(w, "{}") }, at: now},
-		"it has gone":                      {answer: allow, gone: true, at: now},
+		"it is not listening":              {answer: allow, gone: true, at: now},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, timeOut := context.WithCancel(t.Context())

@@ -12,33 +12,34 @@ import (
 )
 
 var (
-	waitingMachines = newGauge("decant_holds", "Machines that wait at a provider's hook, whether or not they have an upgrade yet.")
-	hookTimeLeft    = newGauge("decant_hold_left_seconds", "The least time until a hold ends in spite of renewals.")
-	hooksFailing    = newGauge("decant_hooks_failing", "Providers whose holds this worker could not list or renew at its last look.")
+	waitingMachines = newGauge("decant_holds", "Machines that wait at a lifecycle hook, whether or not they have an upgrade yet.")
+	hookTimeLeft    = newGauge("decant_hold_left_seconds", "Time until the first lifecycle hook expires, even if it is renewed.")
+	hooksFailing    = newGauge("decant_hooks_failing", "Providers whose lifecycle hooks this worker could not list or renew at its last poll.")
 )
 
-// HookPoll is what one look at a provider's hook found.
+// HookPoll is the result of one poll of a provider's lifecycle hooks.
 type HookPoll struct {
-	// Listed is false if the provider did not say which machines wait.
-	Listed bool
-	Holds  []provider.LifecycleHook
-	// RenewalFailed is true if a renewal failed.
+	// Listed is false if the provider failed to list the waiting machines.
+	Listed        bool
+	Waiting       []provider.LifecycleHook
 	RenewalFailed bool
 }
 
-// Hooks are the gauges that come from the providers, and so outlast an outage of Temporal.
+// Hooks has the gauges about lifecycle hooks. They come from the providers, so they keep working while Temporal is
+// down.
 type Hooks struct {
 	clock clock.PassiveClock
 
 	mutex sync.Mutex
-	// lastPolls is nil for a provider that has not been looked at yet.
+	// lastPolls is keyed by provider. The value is nil until the provider has been polled.
 	lastPolls map[string]*HookPoll
 }
 
-// AddProvider names a provider that has hooks. Until it has been seen, the totals are unknown.
+// AddProvider registers a provider that has lifecycle hooks. The gauges are left out until every such provider has been
+// polled.
 func (h *Hooks) AddProvider(provider string) { h.put(provider, nil) }
 
-// Record takes the result of a look.
+// Record stores the result of a poll.
 func (h *Hooks) Record(provider string, poll HookPoll) { h.put(provider, &poll) }
 
 func (h *Hooks) put(provider string, poll *HookPoll) {
@@ -63,8 +64,9 @@ func (h *Hooks) report(set gaugeSetter) {
 	for _, poll := range polls {
 		complete = complete && poll.Listed
 		failing += oneIf(!poll.Listed || poll.RenewalFailed)
-		for _, hold := range poll.Holds {
-			waiting, soonest = waiting+1, earlier(soonest, hold.ExpiresAt)
+		for _, hook := range poll.Waiting {
+			waiting++
+			soonest = earlier(soonest, hook.ExpiresAt)
 		}
 	}
 	set(hooksFailing, failing)

@@ -2,7 +2,7 @@ package metrics
 
 import "github.com/decant/decant/upgrade"
 
-// These are all the values that a label can have. Any other, as from a newer worker, is in no series.
+// These are all the values that each label can have. Any other value, such as one from a newer worker, gets no series.
 var (
 	phases = []upgrade.Phase{
 		upgrade.PhaseRunning, upgrade.PhaseBlocked, upgrade.PhasePaused, upgrade.PhaseAwaitingApproval, upgrade.PhaseSucceeded,
@@ -15,15 +15,15 @@ var (
 		upgrade.StepRecall,
 	}
 	reasons = []upgrade.Reason{
-		upgrade.ReasonInProgress, upgrade.ReasonUnreachable, upgrade.ReasonRefused, upgrade.ReasonAdmission, upgrade.ReasonUnhealthy, upgrade.ReasonIdentity, upgrade.ReasonVoter,
-		upgrade.ReasonFoundsNewCluster, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks, upgrade.ReasonDiskSpace,
-		upgrade.ReasonNowhereToSchedule, upgrade.ReasonSurge, upgrade.ReasonVolume, upgrade.ReasonLayout, upgrade.ReasonBarePod,
-		upgrade.ReasonLocalData, upgrade.ReasonStalled, upgrade.ReasonEviction, upgrade.ReasonProvider, upgrade.ReasonInterference,
-		upgrade.ReasonPermission, upgrade.ReasonBudget, upgrade.ReasonOutage, upgrade.ReasonMaintenance, upgrade.ReasonDiskLost,
-		upgrade.ReasonMachine, upgrade.ReasonWindow, upgrade.ReasonGate, upgrade.ReasonRival, upgrade.ReasonHoldLost,
-		upgrade.ReasonNodeDown, upgrade.ReasonBrokersDown, upgrade.ReasonDisplaced, upgrade.ReasonOnlyCopy, upgrade.ReasonOverdue,
-		upgrade.ReasonAddress,
-		upgrade.ReasonReplicaLimit, upgrade.ReasonDisabledPartition, upgrade.ReasonCordoned, upgrade.ReasonUnsupportedVersion,
+		upgrade.ReasonInProgress, upgrade.ReasonUnreachable, upgrade.ReasonRefused, upgrade.ReasonAdmission, upgrade.ReasonUnhealthy,
+		upgrade.ReasonIdentity, upgrade.ReasonVoter, upgrade.ReasonFoundsNewCluster, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks,
+		upgrade.ReasonDiskSpace, upgrade.ReasonNowhereToSchedule, upgrade.ReasonSurge, upgrade.ReasonVolume, upgrade.ReasonLayout,
+		upgrade.ReasonBarePod, upgrade.ReasonLocalData, upgrade.ReasonStalled, upgrade.ReasonEviction, upgrade.ReasonProvider,
+		upgrade.ReasonInterference, upgrade.ReasonPermission, upgrade.ReasonBudget, upgrade.ReasonOutage, upgrade.ReasonMaintenance,
+		upgrade.ReasonDiskLost, upgrade.ReasonMachine, upgrade.ReasonWindow, upgrade.ReasonGate, upgrade.ReasonRival,
+		upgrade.ReasonHoldLost, upgrade.ReasonNodeDown, upgrade.ReasonBrokersDown, upgrade.ReasonDisplaced, upgrade.ReasonOnlyCopy,
+		upgrade.ReasonOverdue, upgrade.ReasonAddress, upgrade.ReasonReplicaLimit, upgrade.ReasonDisabledPartition, upgrade.ReasonCordoned,
+		upgrade.ReasonUnsupportedVersion,
 	}
 	alarmKinds = []upgrade.AlarmKind{upgrade.AlarmDeadline, upgrade.AlarmHoldFailing, upgrade.AlarmHoldLost}
 	triggers   = []upgrade.Trigger{upgrade.TriggerDrain, upgrade.TriggerHold}

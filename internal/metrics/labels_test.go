@@ -35,7 +35,7 @@ func captures(pattern, text string) (found []string) {
 	return found
 }
 
-// The vocabularies are read from the source, so that a new step or reason cannot be left without a series.
+// The allowed values are read from the source, so that a new step or reason cannot be left without a series.
 func TestEveryLabelHasAFixedVocabulary(t *testing.T) {
 	source := readFiles(t, "../../upgrade/*.go") + readFiles(t, "guard.go")
 	constants := func(kind string) []string { return captures(`(?m)^\t\w+ +`+kind+` = "(.+?)"`, source) }

@@ -1,7 +1,8 @@
-// Package metrics serves a worker's metrics and probes.
+// Package metrics serves a worker's Prometheus metrics and its health probes.
 //
-// Workers come and go, so what is true of the upgrades is read from Temporal and the providers, and is the same
-// on each. Only what one worker did itself is counted there. What is not known is left out, and is never a zero.
+// Workers are interchangeable, so the metrics about upgrades are read from Temporal and the providers, and are the same
+// on every worker. Counters and histograms cover only what this worker did. A value that is unknown is left out of the
+// scrape, and is never reported as zero.
 package metrics
 
 import (
@@ -16,7 +17,7 @@ import (
 	"github.com/decant/decant/internal/version"
 )
 
-// Metrics are those of one worker process.
+// Metrics are all the metrics of one worker process.
 type Metrics struct {
 	Upgrades *Upgrades
 	Steps    *Steps
@@ -26,21 +27,22 @@ type Metrics struct {
 	registry *prometheus.Registry
 }
 
-// New returns metrics that know nothing yet.
+// New registers the metrics. They have no data yet.
 func New(clock clock.WithDelayedExecution) *Metrics {
 	m := &Metrics{
 		Upgrades: &Upgrades{clock: clock}, Steps: newSteps(), Hooks: &Hooks{clock: clock}, Guard: newGuard(clock),
 		registry: prometheus.NewRegistry(),
 	}
 	m.registry.MustRegister(
-		gaugeCollector(reportBuild), gaugeCollector(m.Upgrades.report), m.Steps.durations, gaugeCollector(m.Hooks.report), gaugeCollector(m.Guard.report), m.Guard.decisions, m.Guard.latency,
+		gaugeCollector(reportBuild), gaugeCollector(m.Upgrades.report), m.Steps.durations, gaugeCollector(m.Hooks.report),
+		gaugeCollector(m.Guard.report), m.Guard.decisions, m.Guard.latency,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	return m
 }
 
-// Handler serves /metrics, /healthz and /readyz. Neither probe asks Temporal or Kubernetes: every replica
-// would fail at once, and none would be left to refuse an eviction or to raise the alarm.
+// Handler serves /metrics, /healthz and /readyz. The probes do not depend on Temporal or Kubernetes. If they did, an
+// outage would fail every replica at once, and leave none to refuse an eviction or to raise an alert.
 func (m *Metrics) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
@@ -55,6 +57,6 @@ func (m *Metrics) Handler() http.Handler {
 	return mux
 }
 
-var buildInfo = newGauge("decant_build_info", "1, with the version of this worker.", "version")
+var buildInfo = newGauge("decant_build_info", "Always 1. The label is the version of this worker.", "version")
 
 func reportBuild(set gaugeSetter) { set(buildInfo, 1, version.Get().Version) }

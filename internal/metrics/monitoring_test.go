@@ -34,7 +34,7 @@ func TestPromtoolAcceptsTheRulesAndTheMetrics(t *testing.T) {
 	}
 }
 
-// query is an expression, and the text that names labels of its result.
+// query is a PromQL expression, and the template that shows the labels of its result.
 type query struct{ expression, template string }
 
 func ruleQueries(t *testing.T) (queries []query) {
@@ -81,9 +81,8 @@ func dashboardQueries(t *testing.T) (queries []query) {
 	return queries
 }
 
-// A real Prometheus scrapes a worker that has something to say on everything. Each selector must find series there,
-// with the labels that the query goes on to use, and each panel must have something to show.
-// The API server's series are met in the lab, by TestGuardDown.
+// A real Prometheus scrapes a worker that exports every series. Each selector must find series with the labels that its
+// query uses, and each panel must have data. TestGuardDown checks the API server's own series in the lab.
 func TestEveryAlertAndPanelQueryFindsItsSeries(t *testing.T) {
 	programs, err := tools.Find()
 	require.NoError(t, err)
@@ -95,7 +94,7 @@ func TestEveryAlertAndPanelQueryFindsItsSeries(t *testing.T) {
 	})
 	require.NoError(t, err)
 	defer server.Stop()
-	// It asks again, since a rate needs two scrapes, and on a busy machine one may time out.
+	// The query is retried, since a rate needs two scrapes, and on a busy machine a scrape may time out.
 	requireSome := func(expression string) (samples []prometheus.Sample) {
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
 			timeStep(m, upgrade.StepMove, time.Hour)

@@ -17,15 +17,16 @@ import (
 const (
 	// probeTimeout is how long the API server waits for a webhook by default.
 	probeTimeout = 10 * time.Second
-	// probeReview is of no eviction, so the guard allows it without asking anybody, and does not count it.
+	// probeReview is not an eviction, so the guard allows it without any lookup, and does not count it.
 	probeReview = `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "probe"}}`
 )
 
-// probeClient connects anew each time, so that it meets the handshake and the certificate of the moment.
-// It calls its own process and sends no secret, and it knows neither the Service's name nor the authority.
+// probeClient opens a new connection for each probe, so that it tests the handshake and sees the current certificate.
+// It skips verification because it knows neither the Service's name nor the CA. That is safe, since it calls its own
+// process and sends no secret.
 var probeClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 
-// probeResult is the result of asking the guard as the API server would.
+// probeResult is the result of calling the guard as the API server would.
 type probeResult struct {
 	answered bool
 	expiry   time.Time
@@ -33,12 +34,13 @@ type probeResult struct {
 	err error
 }
 
-// Watch probes the guard at its own listener again and again, until ctx ends.
+// Watch probes the guard's own listener at each interval, until ctx ends.
 func (g *Guard) Watch(ctx context.Context, url string, interval time.Duration, logger *slog.Logger) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		probing, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
-		if found := probeGuard(probing, url, g.clock.Now()); ctx.Err() == nil {
+		found := probeGuard(probing, url, g.clock.Now())
+		if ctx.Err() == nil {
 			g.recordProbe(found, logger)
 		}
 	}, interval)
@@ -65,12 +67,13 @@ func probeGuard(ctx context.Context, url string, now time.Time) probeResult {
 	defer response.Body.Close()
 	var review admissionv1.AdmissionReview
 	if json.NewDecoder(response.Body).Decode(&review) != nil || review.Response == nil {
-		return probeResult{err: fmt.Errorf("it answers %s, with no admission review", response.Status)}
+		return probeResult{err: fmt.Errorf("the guard answered %s, without an admission review", response.Status)}
 	}
 	certificate := response.TLS.PeerCertificates[0]
 	found := probeResult{answered: true, expiry: certificate.NotAfter}
 	if now.Before(certificate.NotBefore) || now.After(certificate.NotAfter) {
-		found.err = fmt.Errorf("its certificate is valid only from %s to %s", certificate.NotBefore.Format(time.RFC3339), certificate.NotAfter.Format(time.RFC3339))
+		found.err = fmt.Errorf("the guard's certificate is valid only from %s to %s",
+			certificate.NotBefore.Format(time.RFC3339), certificate.NotAfter.Format(time.RFC3339))
 	}
 	return found
 }

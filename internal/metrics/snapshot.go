@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// These bound what one survey costs Temporal, and how old its figures can get.
+// These limit the load that one snapshot puts on Temporal, and how stale its figures can be.
 const (
 	maxListed            = 500
 	maxQueried           = 100
@@ -21,28 +21,29 @@ const (
 	snapshotTimeout      = 30 * time.Second
 )
 
-// Source is what the gauges need of Temporal.
+// Source is the part of the starter client from which snapshots are read.
 type Source interface {
 	CheckWorker(ctx context.Context) error
-	// List puts the open upgrades first.
+	// List returns the open upgrades first.
 	List(ctx context.Context, limit int) ([]upgrade.Summary, error)
 	Status(ctx context.Context, id string) (upgrade.Status, error)
 }
 
-// snapshot is what one reading of Temporal found.
+// snapshot is the state of the upgrades, as read from Temporal at one time.
 type snapshot struct {
-	// reached and listed say how far it got.
+	// reached is true if Temporal answered, and listed if it also listed the upgrades.
 	reached, listed bool
 	workerPolling   bool
 	phases          map[upgrade.Phase]int
-	// open are the statuses of the upgrades that have not ended, and unread counts those that gave none.
+	// open has the statuses of the upgrades that have not ended. unread counts the open upgrades whose status could not
+	// be read.
 	open   []upgrade.Status
 	unread int
-	// hooksLostAt has the times of that alarm in the upgrades that have ended unfinished.
+	// hooksLostAt has the time of the hold-lost alarm for each failed or aborted upgrade that raised it.
 	hooksLostAt []time.Time
 }
 
-// takeSnapshot returns whatever it could learn, beside the first error.
+// takeSnapshot reads the upgrades. After an error, it returns what it could read together with the first error.
 func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
@@ -62,7 +63,7 @@ func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
 	var queries errgroup.Group
 	queries.SetLimit(maxConcurrentQueries)
 	for i, summary := range listed[:min(len(listed), maxQueried)] {
-		if s.workerPolling && !summary.Phase.Ended() { // only a worker can answer
+		if s.workerPolling && !summary.Phase.Ended() { // only a worker can answer a query
 			queries.Go(func() error {
 				status, err := source.Status(ctx, summary.ID)
 				if err == nil {
@@ -79,7 +80,7 @@ func takeSnapshot(ctx context.Context, source Source) (s snapshot, err error) {
 	return s, cmp.Or(workerErr, err)
 }
 
-// add prefers the status, if there is one, since the listing lags.
+// add counts one upgrade. It prefers the status, if there is one, because Temporal's listing lags behind.
 func (s *snapshot) add(summary upgrade.Summary, status *upgrade.Status) {
 	if status != nil {
 		summary = status.Summary()

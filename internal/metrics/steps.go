@@ -10,23 +10,24 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// stepBuckets reach from a cordon to a move of two days.
+// stepBuckets range from one second, for a cordon, to two days, for a large move.
 var stepBuckets = []float64{1, 5, 15, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600, 24 * 3600, 48 * 3600}
 
-// Steps takes the durations that workflows record. The SDK withholds those of a replay, so one worker counts each.
+// Steps is the histogram of the step durations that workflows record. The SDK drops metrics during a replay, so only
+// one worker counts each step.
 type Steps struct{ durations *prometheus.HistogramVec }
 
 func newSteps() *Steps {
 	durations := prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: upgrade.MetricStepDuration, Help: "How long the steps took that ended on this worker.", Buckets: stepBuckets,
+		Name: upgrade.MetricStepDuration, Help: "Duration of the steps that ended on this worker.", Buckets: stepBuckets,
 	}, []string{upgrade.MetricTagStep})
 	for _, step := range steps {
-		durations.WithLabelValues(string(step)) // Prometheus sees no increase in a series that starts at 1
+		durations.WithLabelValues(string(step)) // start at 0, since Prometheus sees no increase in a series that starts at 1
 	}
 	return &Steps{durations}
 }
 
-// Handler is for a Temporal client's options. It drops the SDK's own metrics.
+// Handler returns the metrics handler for a Temporal client's options. It drops the SDK's own metrics.
 func (s *Steps) Handler() client.MetricsHandler {
 	return stepHandler{MetricsHandler: client.MetricsNopHandler, durations: s.durations}
 }

@@ -16,23 +16,24 @@ import (
 )
 
 var (
-	workerPolling   = newGauge("decant_worker_polling", "1 if Temporal has been polled lately by any worker.")
+	workerPolling   = newGauge("decant_worker_polling", "1 if any worker has polled Temporal recently.")
 	upgradesReadAt  = newGauge("decant_upgrades_read_timestamp_seconds", "When this worker last listed the upgrades.")
-	upgradesByPhase = newGauge("decant_upgrades", "Upgrades in each phase, among the open and the newest that Temporal keeps.", "phase")
+	upgradesByPhase = newGauge("decant_upgrades", "Upgrades in each phase, among the open upgrades and the newest ended ones.", "phase")
 	upgradesUnread  = newGauge("decant_upgrades_unread", "Open upgrades whose status could not be read.")
-	upgradesBlocked = newGauge("decant_upgrades_blocked", "Open upgrades that have a blocker of the reason.", "reason")
-	blockedFor      = newGauge("decant_blocked_seconds", "The longest that an open upgrade has now been blocked for the reason, without a break.", "reason")
-	bytesLeft       = newGauge("decant_move_left_bytes", "What the moves under way have still to copy.")
-	replicasLeft    = newGauge("decant_move_left_replicas", "Replicas that the moves under way have still to move.")
-	nodesLeft       = newGauge("decant_nodes_left", "Nodes that the open upgrades have still to finish.")
-	deadlineLeft    = newGauge("decant_deadline_left_seconds", "The least time until a cloud takes a machine that an upgrade is still emptying.", "trigger")
-	alarms          = newGauge("decant_alarms", "Upgrades that have raised the alarm, and have not emptied their machine.", "kind")
+	upgradesBlocked = newGauge("decant_upgrades_blocked", "Open upgrades that have a blocker with this reason.", "reason")
+	blockedFor      = newGauge("decant_blocked_seconds", "The longest time for which an open upgrade has been continuously blocked for this reason.", "reason")
+	bytesLeft       = newGauge("decant_move_left_bytes", "Bytes that the replica moves in progress still have to copy.")
+	replicasLeft    = newGauge("decant_move_left_replicas", "Replicas that the moves in progress still have to move.")
+	nodesLeft       = newGauge("decant_nodes_left", "Nodes that the open upgrades still have to finish.")
+	deadlineLeft    = newGauge("decant_deadline_left_seconds", "Time until a cloud first removes a machine that an upgrade is still emptying.", "trigger")
+	alarms          = newGauge("decant_alarms", "Upgrades that have raised this alarm and have not yet emptied their machine.", "kind")
 )
 
-// lostHookAlarmDuration keeps the alarm of an upgrade whose machine has gone, which may end it between two scrapes.
+// lostHookAlarmDuration is how long the hold-lost alarm of an ended upgrade stays in the gauge. Losing the machine can
+// end the upgrade between two scrapes, and the alarm would then never be seen.
 const lostHookAlarmDuration = time.Hour
 
-// Upgrades are the gauges that come from Temporal. A scrape asks it nothing.
+// Upgrades has the gauges that come from Temporal. A scrape uses the last snapshot, and makes no request.
 type Upgrades struct {
 	clock clock.PassiveClock
 
@@ -42,7 +43,7 @@ type Upgrades struct {
 	failing  bool
 }
 
-// Watch reads Temporal again and again, until ctx ends.
+// Watch takes a snapshot at each interval, until ctx ends.
 func (u *Upgrades) Watch(ctx context.Context, source Source, interval time.Duration, logger *slog.Logger) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) { u.read(ctx, source, logger) }, interval)
 }
@@ -86,7 +87,8 @@ func (u *Upgrades) report(set gaugeSetter) {
 	reportDeadlinesAndAlarms(set, s, u.clock.Now())
 }
 
-// onlyUnhealthyValues is for a part of the upgrades, which can show that something is wrong, but not that nothing is.
+// onlyUnhealthyValues drops the values that mean all is well. It is used when some upgrades could not be read: the
+// others can show that something is wrong, but not that nothing is.
 func onlyUnhealthyValues(set gaugeSetter) gaugeSetter {
 	return func(gauge *prometheus.Desc, value float64, labels ...string) {
 		healthy := 0.0
@@ -104,7 +106,8 @@ func reportRemainingWork(set gaugeSetter, open []upgrade.Status) {
 	sizeKnown := true
 	for _, status := range open {
 		if move := status.Progress; move != nil {
-			bytes, replicas = bytes+float64(move.BytesLeft), replicas+float64(move.ReplicasLeft)
+			bytes += float64(move.BytesLeft)
+			replicas += float64(move.ReplicasLeft)
 			sizeKnown = sizeKnown && (move.BytesTotal > 0 || move.ReplicasLeft == 0)
 		}
 		summary := status.Summary()
@@ -125,7 +128,7 @@ func reportBlockers(set gaugeSetter, open []upgrade.Status, now time.Time) {
 				continue
 			}
 			count++
-			if since, known := status.BlockedSince[reason]; known { // a heartbeat can be ahead of the workflow
+			if since, known := status.BlockedSince[reason]; known { // a heartbeat can report a blocker before the workflow has recorded it
 				longest = max(longest, now.Sub(since).Seconds())
 			}
 		}
@@ -134,7 +137,8 @@ func reportBlockers(set gaugeSetter, open []upgrade.Status, now time.Time) {
 	}
 }
 
-// reportDeadlinesAndAlarms passes over the upgrades whose machine is free to go, though their statuses keep the deadline and the alarms.
+// reportDeadlinesAndAlarms sets the gauges of deadlines and alarms. It skips an upgrade whose machine is already safe
+// to remove, even though its status keeps the deadline and the alarms.
 func reportDeadlinesAndAlarms(set gaugeSetter, s snapshot, now time.Time) {
 	soonest, raised := map[upgrade.Trigger]time.Time{}, map[upgrade.AlarmKind]float64{}
 	for _, at := range s.hooksLostAt {
@@ -144,7 +148,8 @@ func reportDeadlinesAndAlarms(set gaugeSetter, s snapshot, now time.Time) {
 		if len(status.Nodes) > 0 && status.Nodes[0].HandedOver() {
 			continue
 		}
-		if trigger := status.Request.Trigger; status.Deadline != nil {
+		if status.Deadline != nil {
+			trigger := status.Request.Trigger
 			soonest[trigger] = earlier(soonest[trigger], status.Deadline.At)
 		}
 		for _, alarm := range status.Alarms {
@@ -159,7 +164,7 @@ func reportDeadlinesAndAlarms(set gaugeSetter, s snapshot, now time.Time) {
 	}
 }
 
-// earlier and secondsUntil take the zero time for never.
+// earlier returns the earlier of two times. Here and in secondsUntil, the zero time means never.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b

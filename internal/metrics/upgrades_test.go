@@ -49,11 +49,11 @@ func TestGaugesOfUpgrades(t *testing.T) {
 			want:     series{`decant_deadline_left_seconds{trigger="hold"}`: 60, `decant_deadline_left_seconds{trigger="drain"}`: -1, `decant_alarms{kind="deadline"}`: 1},
 		},
 		"a machine that was emptied in time": {temporal: of(emptied), want: series{`decant_deadline_left_seconds{trigger="hold"}`: math.Inf(1), `decant_alarms{kind="deadline"}`: 0}},
-		"a lost hold outlasts its upgrade": {
+		"the alarm of a lost lifecycle hook outlasts its upgrade": {
 			temporal: of(lost(upgrade.PhaseFailed, time.Minute), lost(upgrade.PhaseFailed, 2*time.Hour), lost(upgrade.PhaseSucceeded, time.Minute)),
 			want:     series{`decant_alarms{kind="hold-lost"}`: 1},
 		},
-		"one unread hides no trouble of the others": {
+		"an unread upgrade hides no problem of the others": {
 			temporal: of(movingStatus("mute", 100), movingStatus("a", 100), blockedStatus("b", upgrade.ReasonStalled, time.Hour), statusWithDeadline("c", upgrade.TriggerHold, time.Minute)),
 			want:     series{`decant_upgrades{phase="running"}`: 3, "decant_upgrades_unread": 1, `decant_blocked_seconds{reason="stalled"}`: 3600, `decant_deadline_left_seconds{trigger="hold"}`: 60},
 			absent:   []string{"decant_move_", "decant_alarms", `decant_blocked_seconds{reason="gate"}`, `decant_deadline_left_seconds{trigger="drain"}`},

@@ -14,7 +14,8 @@ const (
 	maxLineRunes = 400
 )
 
-// message is a notification's body. All but Event is for Slack, whose formatting, links and previews it turns off.
+// message is the body of a notification. Event is for programs. The other fields are for Slack, and turn off its
+// formatting, links and previews.
 type message struct {
 	Text        string        `json:"text"`
 	Markup      bool          `json:"mrkdwn"`
@@ -28,12 +29,13 @@ func newMessage(event upgrade.Event) message {
 	return message{Text: markupEscaper.Replace(strings.Join(messageLines(event), "\n")), Parse: "none", Event: event}
 }
 
-// markupEscaper escapes Slack's three control characters. It also breaks mentions and URLs with a space of no width,
-// for chat services that take Slack's form but ignore its switches.
+// markupEscaper escapes Slack's three control characters. It also breaks up mentions and URLs with a zero-width space,
+// for chat services that accept Slack's format but ignore its settings.
 var markupEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "://", ":\u200b//")
 
 func messageLines(event upgrade.Event) []string {
-	lines := []string{fmt.Sprintf("Upgrade %s of %s %s", toShortLine(event.Upgrade, maxNameRunes), toShortLine(event.Targets, maxNameRunes), headline(event))}
+	id, targets := toShortLine(event.Upgrade, maxNameRunes), toShortLine(event.Targets, maxNameRunes)
+	lines := []string{fmt.Sprintf("Upgrade %s of %s %s", id, targets, headline(event))}
 	add := func(label, text string) {
 		if text != "" {
 			lines = append(lines, label+": "+toShortLine(text, maxLineRunes))
@@ -85,6 +87,7 @@ func headline(event upgrade.Event) string {
 
 func listedItems[T any](items []T) []T { return items[:min(len(items), maxListed)] }
 
+// omittedCount returns the number of items that listedItems leaves out, or "" if there are none.
 func omittedCount[T any](items []T) string {
 	if len(items) <= maxListed {
 		return ""
@@ -92,7 +95,8 @@ func omittedCount[T any](items []T) string {
 	return fmt.Sprint(len(items) - maxListed)
 }
 
-// toShortLine makes one short line of others' text, so that it can neither pose as a line of Decant's nor reorder what is shown.
+// toShortLine turns untrusted text into one short line of printable characters, so that the text can neither fake a
+// line of the message nor change the display's direction.
 func toShortLine(text string, maxRunes int) string {
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
 	if len(runes) > maxRunes {

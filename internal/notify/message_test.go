@@ -28,7 +28,7 @@ func TestTheTextOfEachKindOfEvent(t *testing.T) {
 	}
 }
 
-// eventWithText puts the text in every field that others have a say in.
+// eventWithText puts the text in every field whose content comes from outside Decant.
 func eventWithText(text string, times int) upgrade.Event {
 	return upgrade.Event{
 		Kind: upgrade.EventBlocked, Upgrade: text, Targets: text, Message: text + ".", By: text, Alarm: &upgrade.Alarm{Message: text},

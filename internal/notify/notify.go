@@ -1,4 +1,4 @@
-// Package notify tells people and programs how an upgrade goes, by signed webhook.
+// Package notify sends an upgrade's events to signed webhooks, in a form that both Slack and programs can read.
 package notify
 
 import (
@@ -20,13 +20,13 @@ import (
 
 const sendTimeout = 10 * time.Second
 
-// Receiver takes notifications.
+// Receiver is a destination for notifications.
 type Receiver interface {
-	// Send makes one attempt. Its errors hold no secret, and wrap ErrRejected if another attempt would not help.
+	// Send makes one delivery attempt. Its errors contain no secret, and wrap ErrRejected if a retry would not help.
 	Send(ctx context.Context, event upgrade.Event) error
 }
 
-// ErrRejected means that the receiver will not take this notification.
+// ErrRejected means that the receiver has permanently refused this notification.
 var ErrRejected = errors.New("the receiver rejected the notification")
 
 type webhook struct {
@@ -34,14 +34,14 @@ type webhook struct {
 	client   *http.Client
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns a receiver. It makes no request.
 func New(settings Settings) (Receiver, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
 	return webhook{settings: settings, client: &http.Client{
 		Transport: &telemetry.Transport{Next: http.DefaultTransport, Describe: func(*http.Request) telemetry.Request {
-			return telemetry.Request{System: "notification", Operation: http.MethodPost, Writes: true} // all of the URL may be secret
+			return telemetry.Request{System: "notification", Operation: http.MethodPost, Writes: true} // any part of the URL may be secret
 		}},
 		Timeout:       sendTimeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -60,7 +60,7 @@ func (w webhook) Send(ctx context.Context, event upgrade.Event) error {
 	if err != nil {
 		return fmt.Errorf("sending the notification: %w", withoutAddress(err))
 	}
-	// The body goes unread, since it may echo the URL.
+	// The body is not read, since it may echo the URL.
 	response.Body.Close()
 	return statusError(response.StatusCode)
 }
@@ -87,7 +87,8 @@ func (w webhook) newRequest(ctx context.Context, event upgrade.Event) (*http.Req
 	return request, nil
 }
 
-// retryableStatuses end by themselves, or once a rotated URL or secret has reached both sides.
+// retryableStatuses are the 4xx statuses that may clear by themselves, or once a rotated URL or secret has reached both
+// sides.
 var retryableStatuses = []int{
 	http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout, http.StatusTooManyRequests,
 }
@@ -105,7 +106,8 @@ func statusError(status int) error {
 	}
 }
 
-// withoutAddress keeps only the kind of failure. net/http's own words hold the URL, its host, or a garbled reply.
+// withoutAddress reduces an error to the kind of failure. The errors of net/http quote the URL, its host, or a
+// malformed reply.
 func withoutAddress(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return context.Canceled

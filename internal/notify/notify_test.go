@@ -40,7 +40,7 @@ func (d delivery) signedWith(key string) bool {
 	return d.header.Get("webhook-signature") == "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil))
 }
 
-// listen answers with the status and an echo of the path.
+// listen starts a receiver that answers with the status, and echoes the path in its body.
 func listen(t *testing.T, status int) (string, chan delivery) {
 	deliveries := make(chan delivery, 20)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -145,9 +145,9 @@ func TestFailuresNameNeitherHostNorPath(t *testing.T) {
 func TestNothingIsSentWhileAFileIsBad(t *testing.T) {
 	address, deliveries := listen(t, http.StatusOK)
 	for want, settings := range map[string]Settings{
-		"reading the signing secret":      {URL: address, SecretFile: t.TempDir()},
-		"reading the receiver's URL":      {URLFile: t.TempDir()},
-		"must hold one http or https URL": {URLFile: writeTempFile(t, secretPath)},
+		"reading the signing secret":         {URL: address, SecretFile: t.TempDir()},
+		"reading the receiver's URL":         {URLFile: t.TempDir()},
+		"must contain one http or https URL": {URLFile: writeTempFile(t, secretPath)},
 	} {
 		err := newReceiver(t, settings).Send(t.Context(), startedEvent)
 		require.ErrorContains(t, err, want)

@@ -12,12 +12,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Settings are one receiver's part of the worker's configuration. The files are read at each send, so that they can be rotated.
+// Settings configure one receiver in the worker's configuration. The files are read at each send, so that they can be
+// rotated.
 type Settings struct {
 	URL        string `json:"url"`
 	URLFile    string `json:"urlFile"`
 	SecretFile string `json:"secretFile"`
-	// Events are the kinds to send besides alarms. Unset means all.
+	// Events are the kinds of event to send. Alarms are always sent. If Events is unset, all kinds are sent.
 	Events []upgrade.EventKind `json:"events"`
 }
 
@@ -33,11 +34,11 @@ func (s Settings) validate() error {
 	case s.URL != "" && !isHTTPURL(s.URL):
 		return errors.New("url must be an http or https URL")
 	case strings.Contains(s.URLFile, "://"):
-		return errors.New("urlFile must be the path of a file that holds the URL")
+		return errors.New("urlFile must be the path of a file that contains the URL")
 	case s.SecretFile == "":
 		return errors.New("secretFile is required, since every notification is signed")
 	case strings.HasPrefix(s.SecretFile, secretPrefix):
-		return errors.New("secretFile must be the path of a file that holds the secret")
+		return errors.New("secretFile must be the path of a file that contains the secret")
 	case s.Events != nil && len(s.Events) == 0:
 		return errors.New("events is empty: leave it out for all events, or give [alarm] for alarms alone")
 	}
@@ -63,7 +64,7 @@ func (s Settings) address() (string, error) {
 	}
 	address := strings.TrimSpace(string(content))
 	if !isHTTPURL(address) {
-		return "", fmt.Errorf("%s must hold one http or https URL", s.URLFile)
+		return "", fmt.Errorf("%s must contain one http or https URL", s.URLFile)
 	}
 	return address, nil
 }

@@ -14,14 +14,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A secret's form, by Standard Webhooks 1.0.0.
+// Standard Webhooks 1.0.0 defines this format of a secret.
 const (
 	secretPrefix = "whsec_"
 	minKeyBytes  = 24
 	maxKeyBytes  = 64
 )
 
-// readKeys returns a key for each line of the file. There are two while a secret is being replaced.
+// readKeys returns one signing key for each line of the file. The file has two lines while a secret is being rotated.
 func readKeys(path string) ([][]byte, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
@@ -37,12 +37,13 @@ func readKeys(path string) ([][]byte, error) {
 		keys = append(keys, key)
 	}
 	if len(keys) == 0 {
-		return nil, fmt.Errorf("%s holds no signing secret", path)
+		return nil, fmt.Errorf("%s contains no signing secret", path)
 	}
 	return keys, nil
 }
 
-// messageID is a digest because users choose part of an event's id, and a full stop there would make the signed text ambiguous.
+// messageID returns the Webhook-Id. It is a hash because users choose part of an event's id, and a full stop in the id
+// would make the signed text ambiguous.
 func messageID(event upgrade.Event) string {
 	digest := sha256.Sum256([]byte(event.ID))
 	return fmt.Sprintf("msg_%x", digest[:16])

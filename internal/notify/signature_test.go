@@ -45,5 +45,5 @@ func TestABadSecretIsRefusedWithoutBeingShown(t *testing.T) {
 		require.NotContains(t, err.Error(), secret[6:], name)
 	}
 	_, err := readKeys(writeTempFile(t, "\n"))
-	require.ErrorContains(t, err, "holds no signing secret")
+	require.ErrorContains(t, err, "contains no signing secret")
 }

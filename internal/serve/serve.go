@@ -15,27 +15,28 @@ import (
 )
 
 const (
-	// readTimeout is for a whole request, so that a body which trickles in holds no connection.
+	// readTimeout covers a whole request, so that a very slow body cannot keep a connection open.
 	readTimeout    = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
 	shutdownGrace  = 5 * time.Second
 	maxHeaderBytes = 32 << 10
 )
 
-// Settings say how a server protects its connections.
+// Settings are a server's TLS settings.
 type Settings struct {
 	CertFile string `json:"certFile"`
 	KeyFile  string `json:"keyFile"`
-	// Plaintext allows a server without a certificate beyond loopback, as behind a proxy that ends TLS.
+	// Plaintext allows plain HTTP on an address other than loopback, as behind a proxy that terminates TLS.
 	Plaintext bool `json:"plaintext"`
 }
 
-// exposesPlaintext reports whether a server would speak plain HTTP to the network without having been told to.
+// exposesPlaintext reports whether a server on the address would serve plain HTTP to the network without Plaintext
+// being set.
 func (s Settings) exposesPlaintext(address *net.TCPAddr) bool {
 	return s.CertFile == "" && !s.Plaintext && !address.IP.IsLoopback()
 }
 
-// Server is a bound address.
+// Server is an HTTP server whose address is already bound.
 type Server struct {
 	listener    net.Listener
 	tls         *tls.Config
@@ -43,7 +44,7 @@ type Server struct {
 	readTimeout time.Duration
 }
 
-// Listen binds the address and reads the certificate, so that a fault in either shows before anything runs.
+// Listen binds the address and loads the certificate, so that a problem with either is found before anything runs.
 func Listen(address string, settings Settings, logger *slog.Logger) (*Server, error) {
 	s := &Server{logger: logger, readTimeout: readTimeout}
 	switch {
@@ -63,13 +64,15 @@ func Listen(address string, settings Settings, logger *slog.Logger) (*Server, er
 		return nil, err
 	}
 	if settings.exposesPlaintext(listener.Addr().(*net.TCPAddr)) {
-		return nil, errors.Join(fmt.Errorf("%s is not a loopback address, and tokens would cross the network unencrypted: give certFile and keyFile, or set plaintext", address), listener.Close())
+		err := fmt.Errorf("%s is not a loopback address, and tokens would cross the network unencrypted: "+
+			"give certFile and keyFile, or set plaintext", address)
+		return nil, errors.Join(err, listener.Close())
 	}
 	s.listener = listener
 	return s, nil
 }
 
-// URL is where the server is reached.
+// URL returns the server's scheme and address.
 func (s *Server) URL() string {
 	if s.tls == nil {
 		return "http://" + s.listener.Addr().String()
@@ -80,7 +83,7 @@ func (s *Server) URL() string {
 // Close frees the address of a server that is not going to run.
 func (s *Server) Close() error { return s.listener.Close() }
 
-// Run serves until ctx ends, which also ends the requests' contexts.
+// Run serves until ctx ends. The end of ctx also cancels the requests in progress.
 func (s *Server) Run(ctx context.Context, handler http.Handler) error {
 	server := &http.Server{
 		Handler: handler, TLSConfig: s.tls, BaseContext: func(net.Listener) context.Context { return ctx },

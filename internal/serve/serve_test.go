@@ -30,7 +30,7 @@ func listen(t *testing.T, settings Settings) *Server {
 	return server
 }
 
-// run serves until stop is called, which requires a clean end.
+// run starts the server. stop ends it, and requires that it shuts down without an error.
 func run(t *testing.T, server *Server, handler http.HandlerFunc) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
@@ -114,7 +114,7 @@ func TestPlaintextBeyondLoopbackMustBeAskedFor(t *testing.T) {
 	}
 }
 
-// A request that waits is open throughout, so it also shows that the read timeout spares one that has arrived.
+// A long poll stays open throughout, which shows that the read timeout does not end a request that has arrived in full.
 func TestAStalledBodyTimesOutAndAWaitEndsWithTheServer(t *testing.T) {
 	server := listen(t, Settings{})
 	server.readTimeout = time.Second

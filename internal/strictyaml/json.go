@@ -10,8 +10,8 @@ import (
 	k8sjson "sigs.k8s.io/json"
 )
 
-// readJSON reads valid JSON by JSON's own rules, since the YAML parser refuses some of it:
-// tabs between tokens, escaped slashes, and the escapes for characters beyond U+FFFF.
+// readJSON parses the input if it is valid JSON. The YAML parser cannot be used for that, because it rejects tabs
+// between tokens, escaped slashes, and the escapes for characters beyond U+FFFF.
 func readJSON(data []byte) (document any, isJSON bool, err error) {
 	text := bytes.TrimPrefix(data, []byte("\ufeff"))
 	if !utf8.Valid(text) || !json.Valid(text) {

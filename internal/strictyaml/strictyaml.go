@@ -1,5 +1,7 @@
-// Package strictyaml decodes what people type, YAML or JSON, and refuses whatever
-// a lenient decoder would drop or guess at.
+// Package strictyaml decodes hand-written YAML or JSON, and rejects whatever a lenient decoder would drop or guess at.
+//
+// Libraries parse the text. This package fills in the structs itself, so that an error can name the field's path,
+// suggest a spelling, and leave out a value that may be a secret.
 package strictyaml
 
 import (
@@ -18,8 +20,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Unmarshal decodes one YAML or JSON document into the struct that target points to,
-// by its json tags. Unknown, repeated, wrongly cased and valueless fields are errors.
+// Unmarshal decodes one YAML or JSON document into the struct that target points to, using the struct's json tags. A
+// field that is unknown, repeated, in the wrong case or without a value is an error.
 func Unmarshal(data []byte, target any) error {
 	document, err := parseDocument(data)
 	if err == nil {
@@ -31,9 +33,10 @@ func Unmarshal(data []byte, target any) error {
 	return err
 }
 
-// ErrEmpty is returned for input that holds no document.
+// ErrEmpty is returned if the input contains no document.
 var ErrEmpty = errors.New("it is empty")
 
+// parseDocument parses the input's single document into maps, slices and scalars.
 func parseDocument(data []byte) (any, error) {
 	if countEntries(data) > maxEntries {
 		return nil, fmt.Errorf("it has over %d lines, fields and list items", maxEntries)
@@ -41,9 +44,10 @@ func parseDocument(data []byte) (any, error) {
 	if document, isJSON, err := readJSON(data); isJSON {
 		return document, err
 	}
-	// The parser copies such a directive's text into every value that names it. UTF-16 has a zero byte beside each letter.
+	// The parser copies a %TAG directive's text into every value that uses it, which can exhaust memory. The zero bytes
+	// are removed so that the directive is also found in UTF-16.
 	if bytes.Contains(bytes.ReplaceAll(data, []byte{0}, nil), []byte("%TAG")) {
-		return nil, errors.New("it holds a %TAG directive, which Decant does not take")
+		return nil, errors.New("it contains a %TAG directive, which Decant does not support")
 	}
 	var documents []any
 	decoder, budget := yaml.NewDecoder(bytes.NewReader(data)), sizeBudget(len(data)+maxAliasExpansion)
@@ -70,11 +74,11 @@ func parseDocument(data []byte) (any, error) {
 	case 1:
 		return documents[0], nil
 	default:
-		return nil, fmt.Errorf("it holds %d documents separated by ---, and only one is read", len(documents))
+		return nil, fmt.Errorf("it contains %d documents separated by ---, and only one is read", len(documents))
 	}
 }
 
-// syntaxError adds the usual causes that are hard to see, since the parser names none of them.
+// syntaxError adds a hint to the parser's error for the common mistakes that are hard to see.
 func syntaxError(data []byte, err error) error {
 	cause := strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")
 	switch {
@@ -94,6 +98,7 @@ var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
 
 var unmarshalerType = reflect.TypeFor[json.Unmarshaler]()
 
+// decode stores a parsed value in target. path names the value in errors, as in "clusters[0].port".
 func decode(path string, value any, target reflect.Value) error {
 	if value == nil {
 		return fmt.Errorf("%s has no value: give it one or leave it out", path)
@@ -197,17 +202,18 @@ func decodeScalar(path string, value any, target reflect.Value) error {
 	return nil
 }
 
-// checkVisible refuses what a copy from a web page leaves behind. Such text looks right, and then matches nothing.
+// checkVisible rejects the invisible characters that text copied from a web page often has. Such text looks right, but
+// matches no name.
 func checkVisible(path, text string) error {
 	for _, character := range text {
 		if character > unicode.MaxASCII && (!unicode.IsPrint(character) || character == unicode.ReplacementChar) {
-			return fmt.Errorf("%s has the character %U, which is invisible, damaged or a non-breaking space; type it anew", path, character)
+			return fmt.Errorf("%s has the character %U, which is invisible, damaged or a non-breaking space; retype it", path, character)
 		}
 	}
 	return nil
 }
 
-// wrongKindError leaves the value out, since a misplaced one may be a secret.
+// wrongKindError reports a value of the wrong type. It does not quote the value, which may be a misplaced secret.
 func wrongKindError(path, expected string, value any) error {
 	got := "a number"
 	switch value.(type) {

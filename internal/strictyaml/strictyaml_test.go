@@ -15,14 +15,14 @@ type testDocument struct {
 	Armed bool             `json:"armed"`
 	Tags  []string         `json:"tags"`
 	Ports map[string]*port `json:"ports"`
-	Note  string           // without a tag, it is no field of the document
+	Note  string           // without a tag, this is not a field of the document
 }
 
 type port struct {
 	Number int `json:"number"`
 }
 
-// inUTF16 is how PowerShell saves a file.
+// inUTF16 encodes text as PowerShell saves a file.
 func inUTF16(text string) string {
 	var data []byte
 	for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
@@ -62,38 +62,38 @@ func TestEveryEncodingOfADocumentDecodesTheSame(t *testing.T) {
 
 func TestWhatALenientDecoderWouldDropOrGuessIsRefused(t *testing.T) {
 	for name, c := range map[string]struct{ text, want string }{
-		"unknown field":                 {"colour: red", `unknown field "colour"; choose from armed, name, ports, size, tags`},
-		"misspelt field":                {"namee: a", `did you mean "name"?`},
-		"wrongly cased field":           {"ARMED: true", `did you mean "armed"?`},
-		"misspelt nested field":         {"ports: {admin: {numbr: 1}}", `unknown field "ports.admin.numbr"`},
-		"repeated field":                {"size: 1\nsize: 2", `"size" already defined`},
-		"repeated field in JSON":        {`{"size":1,"size":2}`, `"size" already defined`},
-		"repeated nested field in JSON": {"{\"ports\":{\"a\":{\"number\":1},\"b\":{\"number\":1,\n\"number\":2}}}", `line 2: field "number" already defined`},
-		"huge number in JSON":           {"{\n\"size\":1e999}", "line 2: a number is too large"},
-		"valueless field":               {"armed:", "armed has no value"},
-		"null in a list":                {`{"tags":["a",null]}`, "tags[1] has no value"},
-		"text for a list":               {"tags: a, b", "tags must be a list"},
-		"text for a truth value":        {"armed: yes", "armed must be true or false, not text"},
-		"fraction for a count":          {"size: 1.5", "size must be a whole number"},
-		"number for text":               {"name: 1.10", "name must be text, not a number"},
-		"leading zero, as octal":        {"size: 010", "line 1: a number that starts with a zero"},
-		"list for the document":         {"- name: a", "it must be fields of the form name: value, not a list"},
-		"two documents":                 {"name: a\n---\narmed: true", "2 documents"},
-		"text after JSON":               {`{"name":"a"} armed`, "not valid YAML or JSON"},
-		"a second JSON object":          {"{\"name\":\"a\"}\n{\"armed\":true}", "not valid YAML or JSON"},
-		"JSON that is cut off":          {`{"name":"a",`, "not valid YAML or JSON"},
-		"YAML indented with tabs":       {"tags:\n\t- a", "spaces, not tabs"},
-		"a non-breaking space":          {"size: 1\nname:\u00a0a\narmed: true", "non-breaking"},
-		"one inside a value":            {"name: Ubuntu\u00a024.04", "name has the character U+00A0"},
-		"a zero-width space in JSON":    {`{"tags":["a\u200b"]}`, "tags[0] has the character U+200B"},
-		"one in the name of an entry":   {"ports: {\"admin\u200b\": {}}", "a name under ports has the character U+200B"},
-		"half of an escaped pair":       {`{"name":"\ud83d"}`, "U+FFFD"},
-		"JSON in Latin-1":               {"{\"name\":\"Z\xfcrich\"}", "UTF-8"},
-		"a comment in JSON":             {"{\n// note\n\"name\": \"a\"}", "a comment starts with #"},
-		"a nameless field":              {`"": a`, `unknown field ""`},
-		"null":                          {"null", "it is empty"},
-		"a Markdown fence":              {"```yaml\nname: a\n```", "Markdown fence"},
-		"nothing except a comment":      {"# name: a\n", "it is empty"},
+		"unknown field":                   {"colour: red", `unknown field "colour"; choose from armed, name, ports, size, tags`},
+		"misspelt field":                  {"namee: a", `did you mean "name"?`},
+		"wrongly cased field":             {"ARMED: true", `did you mean "armed"?`},
+		"misspelt nested field":           {"ports: {admin: {numbr: 1}}", `unknown field "ports.admin.numbr"`},
+		"repeated field":                  {"size: 1\nsize: 2", `"size" already defined`},
+		"repeated field in JSON":          {`{"size":1,"size":2}`, `"size" already defined`},
+		"repeated nested field in JSON":   {"{\"ports\":{\"a\":{\"number\":1},\"b\":{\"number\":1,\n\"number\":2}}}", `line 2: field "number" already defined`},
+		"huge number in JSON":             {"{\n\"size\":1e999}", "line 2: a number is too large"},
+		"valueless field":                 {"armed:", "armed has no value"},
+		"null in a list":                  {`{"tags":["a",null]}`, "tags[1] has no value"},
+		"text for a list":                 {"tags: a, b", "tags must be a list"},
+		"text for a boolean":              {"armed: yes", "armed must be true or false, not text"},
+		"fraction for a count":            {"size: 1.5", "size must be a whole number"},
+		"number for text":                 {"name: 1.10", "name must be text, not a number"},
+		"leading zero, as octal":          {"size: 010", "line 1: a number that starts with a zero"},
+		"list for the document":           {"- name: a", "it must be fields of the form name: value, not a list"},
+		"two documents":                   {"name: a\n---\narmed: true", "2 documents"},
+		"text after JSON":                 {`{"name":"a"} armed`, "not valid YAML or JSON"},
+		"a second JSON object":            {"{\"name\":\"a\"}\n{\"armed\":true}", "not valid YAML or JSON"},
+		"JSON that is cut off":            {`{"name":"a",`, "not valid YAML or JSON"},
+		"YAML indented with tabs":         {"tags:\n\t- a", "spaces, not tabs"},
+		"a non-breaking space":            {"size: 1\nname:\u00a0a\narmed: true", "non-breaking"},
+		"a non-breaking space in a value": {"name: Ubuntu\u00a024.04", "name has the character U+00A0"},
+		"a zero-width space in JSON":      {`{"tags":["a\u200b"]}`, "tags[0] has the character U+200B"},
+		"a zero-width space in a name":    {"ports: {\"admin\u200b\": {}}", "a name under ports has the character U+200B"},
+		"half of an escaped pair":         {`{"name":"\ud83d"}`, "U+FFFD"},
+		"JSON in Latin-1":                 {"{\"name\":\"Z\xfcrich\"}", "UTF-8"},
+		"a comment in JSON":               {"{\n// note\n\"name\": \"a\"}", "a comment starts with #"},
+		"a nameless field":                {`"": a`, `unknown field ""`},
+		"null":                            {"null", "it is empty"},
+		"a Markdown fence":                {"```yaml\nname: a\n```", "Markdown fence"},
+		"nothing except a comment":        {"# name: a\n", "it is empty"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			require.ErrorContains(t, Unmarshal([]byte(c.text), &testDocument{}), c.want)

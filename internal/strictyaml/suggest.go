@@ -7,7 +7,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Suggest names the known word that a misspelt one is closest to, or else lists them all.
+// Suggest returns a hint for a misspelt word: the closest known word, or the list of all of them if none is close.
 func Suggest(word string, known []string) string {
 	const maxEdits = 2
 	best, bestEdits := "", maxEdits+1

@@ -10,18 +10,18 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// The parser takes some hundred bytes for each value, so what it is given is bounded by entries and not only by size.
-// A request for 5,000 nodes, one on each line, has 15,000.
+// maxEntries limits the number of values in a document. A limit on size is not enough, because the parser allocates
+// some hundred bytes for each value. A request with 5,000 nodes, one on each line, has 15,000 entries.
 const maxEntries = 30_000
 
-// countEntries counts every character at which YAML or JSON could begin another value, or a comment.
+// countEntries counts the characters at which YAML or JSON could begin another value or a comment.
 func countEntries(data []byte) (entries int) {
 	for i, character := range data {
 		switch character {
-		case ',', '[', '{', '\n', '\r', '#', 0x85, 0xa8, 0xa9: // the last three end the other line breaks of Unicode
+		case ',', '[', '{', '\n', '\r', '#', 0x85, 0xa8, 0xa9: // the last three are the final bytes of Unicode's other line breaks
 			entries++
 		case '-', ':', '?':
-			// UTF-16 puts a zero byte after each of them.
+			// In UTF-16, the byte after each of these characters is zero.
 			if i+1 == len(data) || data[i+1] <= ' ' || character == '?' {
 				entries++
 			}
@@ -30,21 +30,24 @@ func countEntries(data []byte) (entries int) {
 	return entries
 }
 
-// sizeBudget is how many more bytes a document may stand for, since an alias repeats what it names.
+// sizeBudget is how many more bytes a document may expand to. An alias repeats its anchor's value, so a small document
+// can expand to a huge one.
 type sizeBudget int
 
 const (
 	maxAliasExpansion = 1 << 20
-	// valueCost also bounds the depth of an alias that names itself.
+	// valueCost is charged for every value. It also limits the recursion of an alias that refers to itself.
 	valueCost = 16
 )
 
 var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
-// convert is the library's Decode, whose check for repeated fields takes the square of their number and reports every pair.
+// convert turns a YAML node into maps, slices and scalars. The library's Decode is not used, because its check for
+// repeated fields is quadratic and reports every pair.
 func (budget *sizeBudget) convert(node *yaml.Node) (any, error) {
-	if *budget -= sizeBudget(len(node.Value) + valueCost); *budget < 0 {
-		return nil, fmt.Errorf("line %d: its aliases repeat too much", node.Line)
+	*budget -= sizeBudget(len(node.Value) + valueCost)
+	if *budget < 0 {
+		return nil, fmt.Errorf("line %d: the YAML aliases expand to too much data", node.Line)
 	}
 	switch node.Kind {
 	case yaml.DocumentNode:
@@ -69,7 +72,8 @@ func (budget *sizeBudget) convert(node *yaml.Node) (any, error) {
 	}
 }
 
-// convertScalar stops YAML from turning 010 into eight, and a name that looks like a date into a time.
+// convertScalar converts a scalar node. Unlike plain YAML, it does not read 010 as eight, or a name that looks like a
+// date as a time.
 func convertScalar(node *yaml.Node) (value any, _ error) {
 	switch {
 	case node.Tag == "!!str" || node.Tag == "!!timestamp":
@@ -77,12 +81,12 @@ func convertScalar(node *yaml.Node) (value any, _ error) {
 	case node.Tag == "!!int" && leadingZero.MatchString(node.Value):
 		return nil, fmt.Errorf("line %d: a number that starts with a zero would be read as octal; drop the zero, or quote it if it is text", node.Line)
 	case node.Decode(&value) != nil:
-		return nil, fmt.Errorf("line %d: the value does not suit its tag %s", node.Line, node.Tag)
+		return nil, fmt.Errorf("line %d: the value does not match its tag %s", node.Line, node.Tag)
 	}
 	return value, nil
 }
 
-// convertMapping follows YAML's merge key, under which a field of the mapping itself wins.
+// convertMapping converts a mapping node, including its merge keys (<<). The mapping's own fields override merged ones.
 func (budget *sizeBudget) convertMapping(node *yaml.Node) (any, error) {
 	fields, merged := map[string]any{}, []any(nil)
 	for pair := range slices.Chunk(node.Content, 2) {
@@ -120,7 +124,8 @@ func (budget *sizeBudget) convertMapping(node *yaml.Node) (any, error) {
 	return fields, nil
 }
 
-// Shorten cuts the middle out of an error that quotes a long input, since its start names the field and its end the cause.
+// Shorten cuts the middle out of a long error message. It keeps the start, which names the field, and the end, which
+// names the cause.
 func Shorten(message string) string {
 	const head, tail = 300, 500
 	if len(message) <= head+tail {

@@ -2,14 +2,15 @@ package telemetry
 
 import "time"
 
-// Event is a line of a node's story, as `kubectl describe node` shows it.
+// Event is a Kubernetes Event on a node, as `kubectl describe node` shows it.
 type Event struct {
 	Node string
-	// ID is the same whichever worker tells of it, and however often. A node's ids sort in the order of its story.
+	// ID is deterministic, so that an Event that is recorded twice, even by different workers, is created once. The ids
+	// of a node's Events sort in the order in which they happened.
 	ID              string
 	At              time.Time
 	Warning         bool
 	Reason, Message string
-	// Upgrade and TraceID lead to the rest. The second is empty without a trace.
+	// Upgrade and TraceID link the Event to its upgrade and trace. TraceID is empty if the upgrade is not traced.
 	Upgrade, TraceID string
 }

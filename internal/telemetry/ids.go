@@ -10,16 +10,16 @@ import (
 
 type seedKey struct{}
 
-// WithIDSeed makes the ids of a span that is started under the context follow from the seed.
-// Every worker that replays a workflow so arrives at the same spans.
+// WithIDSeed makes a span that is started under the returned context derive its ids from the seed. Every worker that
+// replays a workflow then computes the same ids.
 func WithIDSeed(ctx context.Context, seed string) context.Context {
 	return context.WithValue(ctx, seedKey{}, seed)
 }
 
-// IDGenerator is the generator that a tracer needs for Seeded to work. Its other ids are random.
+// IDGenerator is the OpenTelemetry id generator that implements WithIDSeed. Without a seed, its ids are random.
 type IDGenerator struct{}
 
-// NewIDs is for a span that begins a trace.
+// NewIDs returns the ids of a root span.
 func (IDGenerator) NewIDs(ctx context.Context) (traceID trace.TraceID, spanID trace.SpanID) {
 	seed, seeded := ctx.Value(seedKey{}).(string)
 	if !seeded {
@@ -31,7 +31,7 @@ func (IDGenerator) NewIDs(ctx context.Context) (traceID trace.TraceID, spanID tr
 	return traceID, spanID
 }
 
-// NewSpanID is for a span that has a parent.
+// NewSpanID returns the id of a span that has a parent.
 func (ids IDGenerator) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
 	_, spanID := ids.NewIDs(ctx)
 	return spanID

@@ -16,35 +16,36 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// Request is all that a span says of a request, beside its status and the kind of its failure.
-// The adapter words it, since only the adapter knows which parts of an address are secret.
+// Request describes an outgoing request for its span. The client that sends the request fills it in, because only that
+// client knows which parts of an address are secret.
 type Request struct {
-	// System and Operation make the span's name, as "kubernetes" and "PATCH nodes" do.
+	// System and Operation form the span's name, as in "kubernetes" and "PATCH nodes".
 	System, Operation string
-	// Server and Target say who was asked, and about what.
+	// Server is where the request goes, and Target is the object that it concerns.
 	Server, Target string
 	Writes         bool
-	// Began is zero for a request that begins now.
+	// Began is when the request was sent. Zero means now.
 	Began time.Time
 }
 
-// RequestSpan is a request that is on its way. A nil one does nothing.
+// RequestSpan is the span of a request in flight. The methods of a nil RequestSpan do nothing.
 type RequestSpan struct {
 	work   *Work
 	parent *spanGroup
 	span   trace.Span
-	// writeKey tells this write from the others, and is empty for a read.
+	// writeKey is the same for repeats of one write. It is empty for a read.
 	writeKey string
-	// willExport is true if the span will be exported, however the request ends.
+	// willExport is true if the span will be exported however the request ends.
 	willExport bool
 }
 
-// Start records a request as a part of the context's work, if it has any.
+// Start begins the request's span under the context's Work. It returns nil if the request is not traced.
 func (r Request) Start(ctx context.Context) (pending *RequestSpan) {
 	workFrom(ctx).ifOpen(func(w *Work) {
 		parent := cmp.Or(w.poll, w.own)
 		if !r.Writes {
-			if parent.reads++; parent.reads > maxReadsPerPoll {
+			parent.reads++
+			if parent.reads > maxReadsPerPoll {
 				return
 			}
 		}
@@ -66,7 +67,8 @@ func (r Request) Start(ctx context.Context) (pending *RequestSpan) {
 	return pending
 }
 
-// End takes the HTTP status, or 0 if there is none. An error's words are left out, since they may quote the address or the answer.
+// End records the HTTP status, or 0 if there is none, and the kind of error. It leaves out the error's text, which may
+// quote the address or the response.
 func (p *RequestSpan) End(status int, err error) {
 	if p == nil {
 		return
@@ -75,7 +77,7 @@ func (p *RequestSpan) End(status int, err error) {
 	if status != 0 {
 		p.span.SetAttributes(attribute.Int("http.response.status_code", status))
 	}
-	// Decant reads what it expects to be gone, so that is an answer like any other.
+	// A 404 on a read is not a failure, because Decant often checks that an object is gone.
 	if failure != "" && (p.writeKey != "" || status != http.StatusNotFound) {
 		p.span.SetAttributes(attribute.String("error.type", failure))
 		p.span.SetStatus(codes.Error, failure)
@@ -92,7 +94,7 @@ func (p *RequestSpan) End(status int, err error) {
 	})
 }
 
-// EndWithResponse is End for what an HTTP client returns.
+// EndWithResponse calls End with the results of an HTTP call.
 func (p *RequestSpan) EndWithResponse(response *http.Response, err error) {
 	if response == nil {
 		p.End(0, err)

@@ -1,7 +1,7 @@
-// Package telemetry traces Decant's work and the requests that it makes, within bounds.
+// Package telemetry traces Decant's work and its outgoing requests, and limits the number of spans.
 //
-// The tracer travels in a context, so there is no global state, and without one every call here does nothing.
-// Package export makes the tracer, and package story carries the trace through Temporal.
+// The tracer is carried in a context, so there is no global state. If the context has no tracer, every call here does
+// nothing. Package export creates the tracer, and package tracing carries the trace through Temporal.
 package telemetry
 
 import (
@@ -14,16 +14,15 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// The attributes by which an upgrade's spans are found.
+// These are the attributes to search for to find an upgrade's spans.
 const (
 	UpgradeKey attribute.Key = "decant.upgrade"
 	NodeKey    attribute.Key = "decant.node"
 )
 
-// TraceField is the field of a log line that holds the id of its trace.
+// TraceField is the name of the log field for the trace id.
 const TraceField = "trace_id"
 
-// maxTextBytes is the length at which a message is cut.
 const maxTextBytes = 1000
 
 type tracerKey struct{}
@@ -33,16 +32,16 @@ func WithTracer(ctx context.Context, tracer trace.Tracer) context.Context {
 	return context.WithValue(ctx, tracerKey{}, tracer)
 }
 
-// Tracer returns nil if tracing is off.
+// Tracer returns the context's tracer, or nil if tracing is off.
 func Tracer(ctx context.Context) trace.Tracer {
 	tracer, _ := ctx.Value(tracerKey{}).(trace.Tracer)
 	return tracer
 }
 
-// TraceID is empty unless the context's trace is being recorded.
+// TraceID returns the id of the context's trace, or "" if the trace is not sampled.
 func TraceID(ctx context.Context) string { return TraceIDOf(trace.SpanContextFromContext(ctx)) }
 
-// TraceIDOf is the id of a span's trace, or empty if nobody will find anything under it.
+// TraceIDOf returns the id of a span's trace, or "" if the trace is not sampled.
 func TraceIDOf(span trace.SpanContext) string {
 	if !span.IsSampled() {
 		return ""
@@ -58,12 +57,13 @@ func Logger(ctx context.Context, logger *slog.Logger) *slog.Logger {
 	return logger
 }
 
-// CleanText makes a message fit for a span or an Event. One that is not UTF-8 would have its whole batch refused.
+// CleanText truncates a message for a span or an Event, and removes invalid UTF-8, for which a collector would reject
+// the whole batch.
 func CleanText(message string) string {
 	return strings.ToValidUTF8(message[:min(len(message), maxTextBytes)], "")
 }
 
-// SetError marks a span as failed, if there is an error. The error must be fit for a status, and so hold no secret.
+// SetError marks a span as failed if err is not nil. The error's text is exported, so it must contain no secret.
 func SetError(span trace.Span, err error) {
 	if err != nil {
 		span.SetStatus(codes.Error, CleanText(err.Error()))

@@ -12,11 +12,12 @@ import (
 type Transport struct {
 	Next     http.RoundTripper
 	Describe func(*http.Request) Request
-	// Propagate sends traceparent with the writes whose spans are sure to be exported, so that the other side's spans find their parent.
+	// Propagate adds the traceparent header to writes. It does so only if the write's span is certain to be exported,
+	// so that the server's spans never lack their parent.
 	Propagate bool
 }
 
-// RoundTrip ends the span when the answer's header has come.
+// RoundTrip sends the request. Its span ends when the response's headers have arrived.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	if workFrom(ctx) == nil {
@@ -25,7 +26,7 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	pending := t.Describe(request).Start(ctx)
 	if t.Propagate && pending != nil && pending.willExport {
 		request = request.Clone(ctx)
-		// The caller's tracestate stays here: it is their vendor's, and may say anything.
+		// The tracestate is not forwarded: it comes from whoever started the upgrade, and may contain anything.
 		span := pending.span.SpanContext().WithTraceState(trace.TraceState{})
 		propagation.TraceContext{}.Inject(trace.ContextWithSpanContext(ctx, span), propagation.HeaderCarrier(request.Header))
 	}
@@ -34,16 +35,17 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// CloseIdleConnections lets an http.Client reach the transport underneath.
+// CloseIdleConnections forwards the call from an http.Client to the wrapped transport.
 func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Next}).CloseIdleConnections()
 }
 
-// WrappedRoundTripper does the same for client-go.
+// WrappedRoundTripper gives client-go access to the wrapped transport.
 func (t *Transport) WrappedRoundTripper() http.RoundTripper { return t.Next }
 
-// DescribeREST describes a request to an API whose paths hold no secret and, after so many segments, alternate between
-// collections and names. The operation has the last collection or verb, as in "POST eviction". The query is left out.
+// DescribeREST describes a request to a REST API whose paths contain no secret. After the first prefix segments, a path
+// must alternate between collections and names. The operation is the method and the last collection or verb, as in
+// "POST eviction". The query is left out.
 func DescribeREST(system string, request *http.Request, prefix int) Request {
 	path := request.URL.EscapedPath()
 	operation := request.Method

@@ -10,44 +10,48 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// These bound a trace. Of anything that repeats, the first few are kept, and after them only the 16th, the 64th and so on.
+// These limit the size of a trace. When something repeats, its first few occurrences are exported, and after them only
+// the 16th, the 64th and so on.
 const (
-	// firstRepeats is for looks, and for the same refused write or the same error.
+	// firstRepeats applies to polls, to the same rejected write, and to errors.
 	firstRepeats = 4
-	// firstWrites is for the same accepted write, which may be another batch of partitions each time.
+	// firstWrites applies to the same accepted write. It is higher because each may be a different batch of partitions.
 	firstWrites   = 32
 	firstAttempts = 16
-	// maxReadsPerPoll is for one look, which in a large cluster may ask about every partition.
+	// maxReadsPerPoll is needed because a poll of a large cluster may ask about every partition.
 	maxReadsPerPoll = 100
 )
 
-// shouldTrace reports whether the nth time that something happens is traced: if it is among the first, or n is a power of four.
+// shouldTrace reports whether the nth occurrence of something is traced: it is if n is at most first, or a power of
+// four.
 func shouldTrace(n, first int) bool {
 	return n <= first || bits.OnesCount(uint(n)) == 1 && bits.TrailingZeros(uint(n))%2 == 0
 }
 
-// Work is a call to the API, a command, an eviction's review, or one attempt of an activity. A nil Work does nothing.
+// Work collects the spans of one unit of work: an API call, a command, the review of an eviction, or an attempt of an
+// activity. The methods of a nil Work do nothing.
 //
-// A span is exported by being ended, so Work holds back the ends until it knows what is worth keeping. It then ends
-// each parent before its children, so that a worker which is killed leaves no request without its look.
+// Ending a span exports it, so Work delays the ends until it knows which spans to keep. It then ends each parent before
+// its children, so that a killed worker leaves no request span without its parent.
 type Work struct {
 	tracer trace.Tracer
-	// parent is that of the looks, and attributes are for them and for the work's own span.
+	// parent is the parent of the polls' spans. attributes are set on those spans and on the work's own.
 	parent     context.Context
 	attributes []attribute.KeyValue
-	// muted is true of an attempt that is one of too many. It is traced only if it ends the repeating.
+	// muted is true for an attempt that shouldTrace skips. Such an attempt is exported only if it succeeds.
 	muted, isAttempt bool
 
 	mutex sync.Mutex
-	// own takes the requests outside any look, and is nil once the work has ended.
+	// own is the work's own span, with the requests made outside any poll. It is nil once the work has ended. poll is
+	// the poll in progress, or nil.
 	own, poll *spanGroup
-	// lastSkippedPoll is the latest look, if that was not kept.
+	// lastSkippedPoll is the most recent poll, if it was not exported.
 	lastSkippedPoll      *spanGroup
 	polls, exportedPolls int
 	repeats              map[string]int
 }
 
-// spanGroup is a span with the requests that were made during it.
+// spanGroup is a span together with the requests that were made during it.
 type spanGroup struct {
 	finishedSpan
 	requests []finishedSpan
@@ -55,7 +59,7 @@ type spanGroup struct {
 	keep     bool
 }
 
-// finishedSpan is a span that is over, and has not been told so.
+// finishedSpan is a span whose operation is over, but whose End has not been called yet.
 type finishedSpan struct {
 	span    trace.Span
 	endedAt time.Time
@@ -78,7 +82,8 @@ func workFrom(ctx context.Context) *Work {
 	return work
 }
 
-// Begin starts a span that is exported only if Keep is called, since most calls and reviews are polls.
+// Begin starts a unit of work. Its span is exported only if Keep is called, since most API calls and reviews change
+// nothing and repeat often.
 func Begin(ctx context.Context, name string, options ...trace.SpanStartOption) (context.Context, *Work) {
 	tracer := Tracer(ctx)
 	if tracer == nil {
@@ -92,8 +97,9 @@ func Begin(ctx context.Context, name string, options ...trace.SpanStartOption) (
 	return context.WithValue(inside, workKey{}, work), work
 }
 
-// BeginAttempt is Begin for an attempt of the activity whose span the context has. Its looks go straight under
-// that span. It gets one of its own only if it fails, or makes a request outside any look.
+// BeginAttempt is Begin for an attempt of the activity whose span is in the context. The attempt's polls are direct
+// children of the activity's span. The attempt's own span is exported only if it fails, or makes a request outside any
+// poll.
 func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyValue) (context.Context, *Work) {
 	attributes = append(attributes, attribute.Int("decant.attempt", number))
 	ctx, work := Begin(ctx, "attempt", trace.WithAttributes(attributes...))
@@ -103,7 +109,7 @@ func BeginAttempt(ctx context.Context, number int, attributes ...attribute.KeyVa
 	return ctx, work
 }
 
-// Keep has the context's work exported, with these attributes.
+// Keep marks the context's work for export, and adds the attributes to its span.
 func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
 	workFrom(ctx).ifOpen(func(w *Work) {
 		w.own.keep = true
@@ -111,7 +117,8 @@ func Keep(ctx context.Context, attributes ...attribute.KeyValue) {
 	})
 }
 
-// End exports what is to be kept. That includes an attempt's last look, which holds the reads that its result rests on.
+// End exports the spans that are to be kept. They include an attempt's last poll, which has the reads that the
+// attempt's result is based on.
 func (w *Work) End(err error) {
 	w.ifOpen(func(w *Work) {
 		own := w.own
@@ -129,7 +136,8 @@ func (w *Work) End(err error) {
 	})
 }
 
-// BeginPoll begins a look of the context's activity, and returns the function that ends it.
+// BeginPoll starts one poll of the context's activity, and returns the function that ends it. In a trace, a poll's span
+// is named "look".
 func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
 	work, poll := workFrom(ctx), &spanGroup{}
 	work.ifOpen(func(w *Work) {
@@ -143,7 +151,8 @@ func BeginPoll(ctx context.Context) (end func(waitingFor string, err error)) {
 			if waitingFor != "" {
 				poll.span.SetAttributes(attribute.String("decant.waiting_for", CleanText(waitingFor)))
 			}
-			if SetError(poll.span, err); err != nil && shouldTrace(w.countRepeat("error"), firstRepeats) {
+			SetError(poll.span, err)
+			if err != nil && shouldTrace(w.countRepeat("error"), firstRepeats) {
 				poll.keep = true
 			}
 			if poll.keep && !w.muted {
@@ -159,13 +168,14 @@ func (w *Work) exportPoll(poll *spanGroup) {
 	poll.export()
 }
 
-// countRepeat counts one more time that something has happened.
+// countRepeat counts an occurrence of something, and returns the total so far.
 func (w *Work) countRepeat(what string) int {
 	w.repeats[what]++
 	return w.repeats[what]
 }
 
-// ifOpen does nothing if there is no work, or it has ended, as it may have for a goroutine that it left behind.
+// ifOpen calls do with the lock taken. It does nothing if the work is nil or has ended, which a goroutine that outlives
+// the work can find.
 func (w *Work) ifOpen(do func(*Work)) {
 	if w == nil {
 		return

@@ -10,21 +10,22 @@ import (
 	"google.golang.org/grpc/codes"
 )
 
-// Diagnosis is why Temporal cannot be used, and what a person can do about it.
+// Diagnosis is the cause of a problem with Temporal, and what a person can do about it.
 type Diagnosis struct{ Cause, Fix string }
 
-// Explain words an error of a client that has these settings.
+// Explain diagnoses an error from a client with these settings. An unknown error gets general advice.
 func (s *Settings) Explain(err error) Diagnosis {
 	if diagnosis, known := s.diagnose(err); known {
 		return diagnosis
 	}
-	return Diagnosis{err.Error(), "Check that Temporal runs, that TEMPORAL_ADDRESS is the host:port of its frontend, and that the network lets Decant through."}
+	return Diagnosis{err.Error(),
+		"Check that Temporal runs, that TEMPORAL_ADDRESS is the host:port of its frontend, and that the network lets Decant through."}
 }
 
 func (s *Settings) diagnose(err error) (diagnosis Diagnosis, known bool) {
 	if _, missing := errors.AsType[*serviceerror.NamespaceNotFound](err); missing {
 		return Diagnosis{"Temporal has no namespace " + s.Options.Namespace,
-			fmt.Sprintf("Mend TEMPORAL_NAMESPACE, or run `temporal operator namespace create --namespace %s --retention 30d`.", s.Options.Namespace)}, true
+			fmt.Sprintf("Correct TEMPORAL_NAMESPACE, or run `temporal operator namespace create --namespace %s --retention 30d`.", s.Options.Namespace)}, true
 	}
 	switch grpcStatus := serviceerror.ToStatus(err); grpcStatus.Code() {
 	case codes.PermissionDenied, codes.Unauthenticated:
@@ -35,7 +36,8 @@ func (s *Settings) diagnose(err error) (diagnosis Diagnosis, known bool) {
 	return Diagnosis{}, false
 }
 
-// diagnoseRefusal cannot tell a bad key from a namespace that is not the key's, since Temporal answers both alike.
+// diagnoseRefusal explains a denied call. It cannot distinguish a bad key from a key for another namespace, since
+// Temporal gives the same answer to both.
 func (s *Settings) diagnoseRefusal() Diagnosis {
 	namespace := s.Options.Namespace
 	const rights = " has write permission on TEMPORAL_NAMESPACE, which on Temporal Cloud ends in the account's id."
@@ -43,20 +45,20 @@ func (s *Settings) diagnoseRefusal() Diagnosis {
 	case s.apiKey != "":
 		return Diagnosis{"Temporal refuses the API key for namespace " + namespace, "Check that TEMPORAL_API_KEY has not expired, and that its owner" + rights}
 	case s.clientLeaf() != nil:
-		return Diagnosis{"Temporal refuses the client certificate's holder for namespace " + namespace, "Check that the certificate's subject" + rights}
+		return Diagnosis{"Temporal refuses the client certificate for namespace " + namespace, "Check that the certificate's subject" + rights}
 	}
 	return Diagnosis{"Temporal refuses calls without credentials for namespace " + namespace, "Set TEMPORAL_API_KEY, or " + keyPairVariables + "."}
 }
 
 const keyPairVariables = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
 
-// gRPC keeps only the text of a connection's error.
+// These patterns match connection errors, of which gRPC keeps only the text.
 var (
 	notGRPC   = regexp.MustCompile(`looked like an HTTP/1\.1 header`)
 	notTLS    = regexp.MustCompile(`first record does not look like a TLS handshake`)
 	wrongName = regexp.MustCompile(`x509: (certificate is (not )?valid for|cannot validate certificate for)`)
 	wrongCA   = regexp.MustCompile(`x509: (certificate signed by unknown authority|.* is not trusted)`)
-	// closedEarly is a connection that was made, and that the server ended before its first word of gRPC.
+	// closedEarly matches a connection that the server accepted, and then closed before it sent any gRPC frame.
 	closedEarly = regexp.MustCompile(`remote error: tls|(server|client) preface|initial settings frame|write: (broken pipe|connection reset)`)
 )
 
@@ -65,24 +67,27 @@ func (s *Settings) diagnoseConnection(message string) (diagnosis Diagnosis, know
 	case notGRPC.MatchString(message):
 		return Diagnosis{"the address answers in HTTP/1.1, as Temporal's web UI does", "Give TEMPORAL_ADDRESS the frontend's gRPC port, usually 7233."}, true
 	case notTLS.MatchString(message):
-		return Diagnosis{"the address does not speak TLS, which an API key or any TEMPORAL_TLS_* variable turns on", "Check TEMPORAL_ADDRESS, or set TEMPORAL_TLS=false."}, true
+		return Diagnosis{"the address does not speak TLS, which an API key or any TEMPORAL_TLS_* variable turns on",
+			"Check TEMPORAL_ADDRESS, or set TEMPORAL_TLS=false."}, true
 	case wrongName.MatchString(message):
 		return Diagnosis{"Temporal's certificate is for another name", "Set TEMPORAL_TLS_SERVER_NAME to a name in that certificate."}, true
 	case wrongCA.MatchString(message):
 		return Diagnosis{"Temporal's certificate is from an authority that is not trusted",
-			"Set TEMPORAL_TLS_SERVER_CA_CERT_PATH to the CA that signed it, or unset that for a public one such as Temporal Cloud's."}, true
-	case !closedEarly.MatchString(message):
-	case leaf == nil && s.anyCallSucceeded.Load(): // nothing has changed on this side, so Temporal is restarting
+			"Set TEMPORAL_TLS_SERVER_CA_CERT_PATH to the CA that signed it, or unset it for a public CA such as Temporal Cloud's."}, true
+	case !closedEarly.MatchString(message): // the cases below all explain a connection that the server closed
+	case leaf == nil && s.anyCallSucceeded.Load(): // the same settings worked before, so Temporal is restarting
 	case s.tlsConfig() == nil:
-		return Diagnosis{"the server hung up on a connection without TLS", "If it expects TLS, set TEMPORAL_TLS=true, or the variables for a client certificate or an API key."}, true
-	case !s.certificateRequested.Load():
+		return Diagnosis{"the server hung up on a connection without TLS",
+			"If it expects TLS, set TEMPORAL_TLS=true, or the variables for a client certificate or an API key."}, true
+	case !s.certificateRequested.Load(): // a client certificate cannot be the cause
 	case leaf == nil:
 		return Diagnosis{"Temporal asks for a client certificate, and none is set", "Set " + keyPairVariables + "."}, true
 	case time.Now().After(leaf.NotAfter):
-		return Diagnosis{"the client certificate expired at " + leaf.NotAfter.UTC().Format(time.RFC3339), "Renew it. Its files are read again at the next attempt."}, true
+		return Diagnosis{"the client certificate expired at " + leaf.NotAfter.UTC().Format(time.RFC3339),
+			"Renew it. Its files are read again at the next attempt."}, true
 	default:
 		return Diagnosis{fmt.Sprintf("Temporal hung up on the client certificate %s, issued by %s", leaf.Subject, leaf.Issuer),
-			"Use one for client authentication from a CA that Temporal trusts, or add this CA there."}, true
+			"Use a certificate for client authentication from a CA that Temporal trusts, or add this CA to Temporal's trusted CAs."}, true
 	}
 	return Diagnosis{}, false
 }

@@ -10,13 +10,13 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// namespaceHeader is what Temporal Cloud routes by, at the endpoints for API keys.
+// namespaceHeader is the header by which Temporal Cloud routes calls that use an API key.
 const namespaceHeader = "temporal-namespace"
 
-// intercept has the errors of all calls, a worker's polls among them, name their cause and its fix where those are known.
-// It keeps an error's code and details, by which the SDK decides what to retry.
+// intercept is a gRPC interceptor that adds the cause and fix to every error that it can diagnose, including the errors
+// of a worker's polls. It keeps the error's code and details, which the SDK uses to decide on retries.
 func (s *Settings) intercept(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	// The SDK sets the header only for a request that has a namespace, which its first call and a health check have not.
+	// The SDK sets the header only if the request has a namespace field. Its first call and its health check have none.
 	if headers, _ := metadata.FromOutgoingContext(ctx); len(headers.Get(namespaceHeader)) == 0 {
 		ctx = metadata.AppendToOutgoingContext(ctx, namespaceHeader, s.Options.Namespace)
 	}
@@ -26,7 +26,7 @@ func (s *Settings) intercept(ctx context.Context, method string, request, reply 
 		return nil
 	}
 	grpcStatus := status.Convert(err).Proto()
-	if s.apiKey != "" { // a proxy may echo what it refuses
+	if s.apiKey != "" { // a proxy may echo the key that it refuses
 		grpcStatus.Message = strings.ReplaceAll(grpcStatus.Message, s.apiKey, "[key]")
 	}
 	if diagnosis, known := s.diagnose(err); known {

@@ -1,4 +1,5 @@
-// Package temporalclient sets a Temporal client up from the TEMPORAL_* variables, and explains what goes wrong. docs/temporal.md is its manual.
+// Package temporalclient configures a Temporal client from the TEMPORAL_* variables, and diagnoses connection errors.
+// docs/temporal.md describes the variables.
 package temporalclient
 
 import (
@@ -23,22 +24,22 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Settings are where Temporal is, and how to get in.
+// Settings are Temporal's address and the credentials for it.
 type Settings struct {
-	// Options may be added to before they are dialled.
+	// Options are the options to dial with. The caller may add to them.
 	Options client.Options
 
 	apiKey string
-	// certificate gives the client's as it is now, or an empty one.
+	// certificate returns the current client certificate, or an empty one if none is set.
 	certificate func() *tls.Certificate
-	// certificateRequested is true once Temporal has asked for a client certificate. Under TLS 1.3 its refusal comes
-	// after the client's handshake has ended, so the error may be no more than a broken connection.
+	// certificateRequested is true once Temporal has asked for a client certificate. Under TLS 1.3 the server rejects a
+	// certificate after the client's handshake has ended, so the client may see only a broken connection.
 	certificateRequested atomic.Bool
-	// anyCallSucceeded is true once a call has succeeded.
-	anyCallSucceeded atomic.Bool
+	anyCallSucceeded     atomic.Bool
 }
 
-// Load reads the variables, and Temporal's own configuration file if there is one. Its errors are upgrade.InputErrors, and quote no key.
+// Load reads the variables, and Temporal's own configuration file if there is one. Its errors are upgrade.InputErrors,
+// and never quote a key.
 func Load(logger *slog.Logger) (*Settings, error) {
 	s, err := load(logger)
 	if err != nil {
@@ -49,14 +50,14 @@ func Load(logger *slog.Logger) (*Settings, error) {
 
 func load(logger *slog.Logger) (*Settings, error) {
 	profile, err := envconfig.LoadClientConfigProfile(envconfig.LoadClientConfigProfileOptions{})
-	if err != nil && strings.HasPrefix(err.Error(), "failed parsing config") { // the parser's words may quote a key
+	if err != nil && strings.HasPrefix(err.Error(), "failed parsing config") { // the parser's error may quote a key
 		return nil, fmt.Errorf("%s is not a Temporal configuration in TOML", cmp.Or(os.Getenv("TEMPORAL_CONFIG_FILE"), envconfig.DefaultConfigFilePath()))
 	}
 	if err != nil {
 		return nil, err
 	}
 	profile.Address, profile.Namespace = cmp.Or(profile.Address, client.DefaultHostPort), cmp.Or(profile.Namespace, client.DefaultNamespace)
-	// A Secret that was made from a file ends in a newline, which no header may hold.
+	// A Secret that was created from a file ends in a newline, which is not allowed in a header.
 	profile.APIKey = strings.TrimSpace(profile.APIKey)
 	if err := checkProfile(profile); err != nil {
 		return nil, err
@@ -73,7 +74,8 @@ func load(logger *slog.Logger) (*Settings, error) {
 	return s, err
 }
 
-// checkProfile never quotes a path, since the usual mistake is to give the key itself in its place.
+// checkProfile checks the address and the TLS files. Its errors never quote a path, since a common mistake is to set
+// the path's variable to the key itself.
 func checkProfile(profile envconfig.ClientConfigProfile) error {
 	if strings.HasPrefix(profile.Address, "http://") || strings.HasPrefix(profile.Address, "https://") {
 		return errors.New("TEMPORAL_ADDRESS is a URL: give host:port, and TEMPORAL_TLS=true for TLS")
@@ -94,8 +96,9 @@ func checkProfile(profile envconfig.ClientConfigProfile) error {
 	return nil
 }
 
-// configureClientCertificate replaces the pair that envconfig has read once and for all. It also sends a certificate
-// whose issuer Temporal does not list, which Go would withhold, so that the server's log has the true cause.
+// configureClientCertificate makes each handshake reload the certificate files, which envconfig reads only once. It
+// also sends the certificate if Temporal does not list its issuer. Go would then send none, and the server's log would
+// show the wrong cause.
 func (s *Settings) configureClientCertificate(config *tls.Config, source *envconfig.ClientConfigTLS, logger *slog.Logger) error {
 	if fixed := config.Certificates; len(fixed) > 0 {
 		s.certificate = func() *tls.Certificate { return &fixed[0] }
@@ -117,10 +120,10 @@ func (s *Settings) configureClientCertificate(config *tls.Config, source *envcon
 
 func (s *Settings) tlsConfig() *tls.Config { return s.Options.ConnectionOptions.TLS }
 
-// clientLeaf is nil if there is no client certificate.
+// clientLeaf returns the parsed client certificate, or nil if there is none.
 func (s *Settings) clientLeaf() *x509.Certificate { return s.certificate().Leaf }
 
-// DescribeCredentials says how the client proves who it is, to follow "with".
+// DescribeCredentials returns a phrase such as "an API key" or "no credentials".
 func (s *Settings) DescribeCredentials() string {
 	var credentials []string
 	if leaf := s.clientLeaf(); leaf != nil {
@@ -132,7 +135,7 @@ func (s *Settings) DescribeCredentials() string {
 	return cmp.Or(strings.Join(credentials, " and "), "no credentials")
 }
 
-// SecurityWarning returns what lets somebody on the way read the connection's secrets or pose as Temporal, in spite of a key or of TLS.
+// SecurityWarning reports a setting that lets an attacker on the network read the API key or impersonate Temporal.
 func (s *Settings) SecurityWarning() (warning Diagnosis, found bool) {
 	switch config := s.tlsConfig(); {
 	case config == nil && s.apiKey != "":

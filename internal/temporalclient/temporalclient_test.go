@@ -35,12 +35,12 @@ import (
 const (
 	apiKey    = "sesameopen4711"
 	namespace = "decant.a1b2c"
-	// echoingNamespace is a namespace whose refusal quotes the caller's header.
+	// echoingNamespace is a namespace whose refusal quotes the caller's authorization header.
 	echoingNamespace = "echoing"
 	serverName       = "temporal.test"
 )
 
-// fakeTemporal is a plaintext Temporal with one namespace.
+// fakeTemporal is a plaintext Temporal server with one namespace.
 type fakeTemporal struct {
 	workflowservice.UnimplementedWorkflowServiceServer
 }
@@ -59,7 +59,7 @@ func (fakeTemporal) DescribeNamespace(ctx context.Context, request *workflowserv
 	return nil, serviceerror.ToStatus(serviceerror.NewNamespaceNotFound(request.GetNamespace())).Err()
 }
 
-// fixture has that backend by itself, and behind a front for each way in.
+// fixture serves a fakeTemporal in three ways: in plaintext, behind mutual TLS, and behind TLS with an API key.
 type fixture struct {
 	t             *testing.T
 	ca, otherCA   *pki.Authority
@@ -68,12 +68,13 @@ type fixture struct {
 	mutual, byKey *temporal.TLSProxy
 }
 
-// variables are those of Temporal, without their prefix.
+// variables are TEMPORAL_* variables, without that prefix.
 type variables map[string]string
 
 func (v variables) with(changes variables) variables {
 	for name, value := range changes {
-		if v[name] = value; value == "" {
+		v[name] = value
+		if value == "" {
 			delete(v, name)
 		}
 	}
@@ -120,7 +121,7 @@ func (s *fixture) withKey() variables {
 	return variables{"ADDRESS": s.byKey.Address, "API_KEY": apiKey, "TLS_SERVER_CA_CERT_PATH": s.file(s.ca.Cert())}
 }
 
-// load sees no setting of the developer's own.
+// load calls Load with only the given variables set, so that the developer's own do not interfere.
 func (s *fixture) load(t *testing.T, set variables) (*Settings, error) {
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TEMPORAL_") {
@@ -209,7 +210,7 @@ func TestEachUsualMistakeIsNamed(t *testing.T) {
 		"no server name":                 {s.withCertificate().with(variables{"TLS_SERVER_NAME": ""}), "for another name", "TEMPORAL_TLS_SERVER_NAME"},
 		"the wrong server name":          {s.withCertificate().with(variables{"TLS_SERVER_NAME": "other.test"}), "for another name", "TEMPORAL_TLS_SERVER_NAME"},
 		"no client certificate":          {s.withCertificate().with(variables{"TLS_CLIENT_CERT_PATH": "", "TLS_CLIENT_KEY_PATH": ""}), "asks for a client certificate", "TEMPORAL_TLS_CLIENT_CERT_PATH"},
-		"a stranger's certificate":       {s.withCertificate().with(s.pair(must(s.otherCA.Client("decant")))), "CN=decant, issued by CN=theirs", "a CA that Temporal trusts"},
+		"a certificate from another CA":  {s.withCertificate().with(s.pair(must(s.otherCA.Client("decant")))), "CN=decant, issued by CN=theirs", "a CA that Temporal trusts"},
 		"an expired certificate":         {s.withCertificate().with(s.pair(expiredPair())), "expired at 2020-01-02", "Renew it"},
 		"TLS against plaintext":          {s.withCertificate().with(variables{"ADDRESS": s.plain}), "does not speak TLS", "TEMPORAL_TLS=false"},
 		"a key against plaintext":        {variables{"ADDRESS": s.plain, "API_KEY": apiKey}, "does not speak TLS", "TEMPORAL_TLS=false"},
@@ -219,7 +220,7 @@ func TestEachUsualMistakeIsNamed(t *testing.T) {
 		"no key":                         {s.withKey().with(variables{"API_KEY": ""}), "without credentials", "TEMPORAL_API_KEY"},
 		"a namespace without an account": {s.withKey().with(variables{"NAMESPACE": "decant"}), "API key for namespace decant", "account's id"},
 		"a refusal that echoes the key":  {variables{"ADDRESS": s.plain, "API_KEY": apiKey, "TLS": "false", "NAMESPACE": echoingNamespace}, "refuses the API key", "TEMPORAL_API_KEY"},
-		"a certificate without rights":   {s.withCertificate().with(variables{"NAMESPACE": echoingNamespace}), "certificate's holder", "write permission"},
+		"a certificate without rights":   {s.withCertificate().with(variables{"NAMESPACE": echoingNamespace}), "refuses the client certificate for namespace", "write permission"},
 		"an unknown namespace":           {s.withCertificate().with(variables{"NAMESPACE": "absent"}), "amespace absent", "temporal operator namespace create --namespace absent"},
 		"nothing there":                  {variables{"ADDRESS": closed.Addr().String()}, "connection refused", "TEMPORAL_ADDRESS"},
 	} {
@@ -296,7 +297,7 @@ func TestARenewedCertificateIsUsedWithoutARestart(t *testing.T) {
 	renewed := must(s.otherCA.Client("decant"))
 	require.NoError(t, os.WriteFile(set["TLS_CLIENT_CERT_PATH"], renewed.Cert, 0o600))
 	s.mutual.SetRequirements(temporal.AuthRequirements{ClientCAs: s.otherCA.Pool()})
-	await("issued by CN=ours") // half of a pair is not taken up
+	await("issued by CN=ours") // the new certificate is not used until its key is written too
 	require.NoError(t, os.WriteFile(set["TLS_CLIENT_KEY_PATH"], renewed.Key, 0o600))
 	await("")
 }

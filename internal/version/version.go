@@ -1,4 +1,4 @@
-// Package version says which build of Decant is running.
+// Package version reports which build of Decant is running.
 package version
 
 import (
@@ -9,18 +9,18 @@ import (
 
 const (
 	module = "github.com/decant/decant"
-	// unknown is the version of a build that had neither a repository nor a stamp.
+	// unknown is the version of a build with neither version control information nor a stamp.
 	unknown = "unknown"
 )
 
-// stamp is set with the linker's -X, for a source tree in which Go finds no repository.
+// stamp is a version set with the linker's -X flag, for builds from a source tree without a repository.
 var stamp string
 
 // Info describes a build.
 type Info struct {
 	// Version is the tag, or Go's pseudo-version for a commit that has none. It ends in +dirty if files were changed.
 	Version string `json:"version"`
-	// Commit is known only to a build from a checkout.
+	// Commit is set only in a build from a Git checkout.
 	Commit   string `json:"commit,omitempty"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
@@ -34,7 +34,7 @@ func Get() Info {
 
 func describe(build *debug.BuildInfo, stamp string) Info {
 	info := Info{Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	// In somebody else's program Decant is a dependency, and the commit is theirs.
+	// If Decant is a dependency of another program, the build's commit is that program's, and is left out.
 	for _, dependency := range build.Deps {
 		if dependency.Path == module {
 			info.Version = cmp.Or(dependency.Replace, dependency).Version

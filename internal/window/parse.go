@@ -45,10 +45,11 @@ func parseWindow(text string) (window, error) {
 	return w, nil
 }
 
+// parseTimeOfDay parses HH:MM into minutes after midnight.
 func parseTimeOfDay(text string) (int, error) {
 	text = strings.TrimSpace(text)
 	if parts := timeOfDayPattern.FindStringSubmatch(text); parts != nil {
-		// The pattern lets only digits through.
+		// The pattern matches only digits, so the conversions cannot fail.
 		hours, _ := strconv.Atoi(parts[1])
 		minutes, _ := strconv.Atoi(parts[2])
 		if total := hours*60 + minutes; total <= minutesPerDay {

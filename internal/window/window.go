@@ -1,4 +1,4 @@
-// Package window says when maintenance is allowed.
+// Package window parses maintenance windows, and computes when they are open.
 package window
 
 import (
@@ -16,7 +16,7 @@ type Schedule struct {
 	zone    *time.Location
 }
 
-// Parse reads windows such as "22:00-06:00" or "Mon-Fri 22:00-06:00", whose days are those on which they open.
+// Parse parses windows such as "22:00-06:00" or "Mon-Fri 22:00-06:00". The days are those on which the window opens.
 func Parse(windows []string, zone string) (Schedule, error) {
 	if len(windows) == 0 {
 		if zone != "" {
@@ -54,8 +54,8 @@ func loadZone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
-// IsOpen reports whether the zone's clocks show a time inside a window. So an hour
-// that daylight saving skips is never open, and one that it repeats is open twice.
+// IsOpen reports whether the local time in the schedule's zone is inside a window. An hour that daylight saving skips
+// is therefore never open, and an hour that it repeats is open twice.
 func (s Schedule) IsOpen(now time.Time) bool {
 	if len(s.windows) == 0 {
 		return true
@@ -65,13 +65,13 @@ func (s Schedule) IsOpen(now time.Time) bool {
 	return slices.ContainsFunc(s.windows, func(w window) bool { return w.contains(day, minute) })
 }
 
-// NextOpen is the first open instant from now on, in the schedule's zone: now itself while a window is open.
+// NextOpen returns the first open instant from now on, in the schedule's zone. While a window is open, that is now.
 func (s Schedule) NextOpen(now time.Time) time.Time {
 	if len(s.windows) == 0 {
 		return now
 	}
-	// Calendar arithmetic is ambiguous around a change of the clocks, and walking is not.
-	// The walk ends within a week, or two if a change skips the only window.
+	// Stepping minute by minute avoids calendar arithmetic, which is ambiguous around a daylight saving change. The
+	// loop ends within a week, or within two if such a change skips the only window.
 	next := now.In(s.zone)
 	for !s.IsOpen(next) {
 		next = next.Truncate(time.Minute).Add(time.Minute)
@@ -79,7 +79,7 @@ func (s Schedule) NextOpen(now time.Time) time.Time {
 	return next
 }
 
-// String gives the windows as they were written, and their zone.
+// String returns the windows as they were written, and their zone.
 func (s Schedule) String() string {
 	if len(s.windows) == 0 {
 		return "always"

@@ -96,7 +96,8 @@ func TestBadZones(t *testing.T) {
 	require.ErrorContains(t, err, "without a window")
 }
 
-// Draws schedules and times around changes of the clocks, including ones at midnight and by half an hour.
+// This test draws schedules and times around daylight saving changes, including changes at midnight and by half an
+// hour.
 func TestNextIsTheFirstOpenInstant(t *testing.T) {
 	windows := rapid.Custom(func(t *rapid.T) string {
 		start := rapid.IntRange(0, 1439).Draw(t, "start")

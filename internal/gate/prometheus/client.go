@@ -66,7 +66,8 @@ func newAPI(settings Settings) (v1.API, error) {
 	return v1.NewAPI(&client{base: base, tokenFile: settings.TokenFile, transport: &telemetry.Transport{Next: transport, Describe: describeRequest}}), nil
 }
 
-// describeRequest leaves out the URL's own path and query, which may hold a secret.
+// describeRequest describes a request for its span. It leaves out the configured path and query, which may contain a
+// secret.
 func describeRequest(request *http.Request) telemetry.Request {
 	return telemetry.Request{System: "prometheus", Operation: path.Base(request.URL.Path), Server: request.URL.Host}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/common/model"
 )
 
+// matchers select the alerts that satisfy all of them.
 type matchers []matcher
 
 type matcher struct {
@@ -22,7 +23,7 @@ const quotedString = `"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|` + "`[^`]*`"
 
 var firstMatcher = regexp.MustCompile(`^([a-zA-Z_]\w*|` + quotedString + `)\s*(=~|!~|!=|=)\s*(` + quotedString + `)\s*(?:,\s*|$)`)
 
-// parseMatchers reads what PromQL allows between a selector's braces, with or without them.
+// parseMatchers parses the label matchers of a PromQL selector. The braces around them are optional.
 func parseMatchers(text string) (matchers, error) {
 	rest := strings.TrimSpace(text)
 	if strings.HasPrefix(rest, "{") && strings.HasSuffix(rest, "}") {
@@ -57,7 +58,7 @@ func newMatcher(label, operator, value string) (matcher, error) {
 	if !strings.HasSuffix(operator, "~") {
 		value = regexp.QuoteMeta(value)
 	}
-	// Compiled alone first, since the anchors' brackets could balance a stray pair.
+	// The pattern is first compiled without anchors, because their parentheses would make "x)(y" valid.
 	pattern, err := regexp.Compile(value)
 	if err == nil {
 		pattern, err = regexp.Compile("^(?s:" + value + ")$")
@@ -68,7 +69,7 @@ func newMatcher(label, operator, value string) (matcher, error) {
 	return matcher{label: model.LabelName(label), pattern: pattern, negated: operator[0] == '!'}, nil
 }
 
-// unquote follows Go's rules, as PromQL does, except that single quotes may hold many characters.
+// unquote decodes a PromQL string. The rules are Go's, except that single quotes may enclose more than one character.
 func unquote(text string) (string, error) {
 	quote := text[0]
 	if quote != '"' && quote != '\'' {
@@ -94,12 +95,13 @@ func (m matcher) rejects(value model.LabelValue) bool {
 	return m.pattern.MatchString(string(value)) == m.negated
 }
 
-// matches takes a missing label for an empty one, as PromQL does.
+// matches reports whether an alert's labels satisfy every matcher. As in PromQL, a missing label counts as empty.
 func (all matchers) matches(labels model.LabelSet) bool {
 	return !slices.ContainsFunc(all, func(m matcher) bool { return m.rejects(labels[m.label]) })
 }
 
-// mayMatch takes a missing label for one that could have any value.
+// mayMatch reports whether an alert with the known labels could satisfy every matcher, if its other labels can have any
+// value.
 func (all matchers) mayMatch(known model.LabelSet) bool {
 	return !slices.ContainsFunc(all, func(m matcher) bool {
 		value, isKnown := known[m.label]

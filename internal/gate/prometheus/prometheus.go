@@ -1,7 +1,7 @@
-// Package prometheus is the gate that reads a Prometheus server's alerts.
+// Package prometheus implements a gate that reads the alerts of a Prometheus server.
 //
-// It asks for the rules rather than the ALERTS series, because an empty query
-// result looks the same whether all is well or nothing is being evaluated.
+// It reads the rules API and not the ALERTS series, because an empty query result looks the same whether no alert fires
+// or no rule is being evaluated.
 package prometheus
 
 import (
@@ -17,22 +17,23 @@ import (
 
 const callTimeout = 15 * time.Second
 
-// Settings are a Prometheus gate's part of the worker's configuration.
+// Settings configure one Prometheus gate in the worker's configuration.
 type Settings struct {
 	URL string `json:"url"`
-	// Match holds PromQL label matchers, such as severity="critical",team=~"data.*". Empty matches every alert.
+	// Match is a list of PromQL label matchers, such as severity="critical",team=~"data.*". If it is empty, every alert
+	// matches.
 	Match     string `json:"match"`
 	TokenFile string `json:"tokenFile"`
 	CAFile    string `json:"caFile"`
 }
 
-// Gate is a gate.Gate. Its errors never hold the token, or the URL's user or query.
+// Gate implements gate.Gate. Its errors never contain the token, or the user or query of the URL.
 type Gate struct {
 	api   v1.API
 	match matchers
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns a gate. It makes no request.
 func New(settings Settings) (*Gate, error) {
 	api, err := newAPI(settings)
 	if err != nil {
@@ -45,7 +46,8 @@ func New(settings Settings) (*Gate, error) {
 	return &Gate{api: api, match: match}, nil
 }
 
-// Firing describes the matching alerts that fire. With none, it gives an error unless that silence can be trusted.
+// Firing describes the matching alerts that are firing. If there are none, it returns an error unless every matching
+// rule is in a state in which it could have fired.
 func (g *Gate) Firing(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

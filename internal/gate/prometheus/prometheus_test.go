@@ -31,7 +31,7 @@ func serve(t *testing.T, handler http.HandlerFunc) string {
 	return server.URL
 }
 
-// withRules answers as a Prometheus that started at noon and evaluates every 30 seconds.
+// withRules fakes a Prometheus that started at noon and evaluates its rules every 30 seconds.
 func withRules(rules ...string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/api/v1/rules") {

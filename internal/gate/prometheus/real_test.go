@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/test/lab/tools"
 )
 
-// Takes alerts through their states in a real Prometheus, and the server through a restart.
+// This test takes alerts through their states in a real Prometheus, and restarts the server.
 func TestAgainstPrometheus(t *testing.T) {
 	programs, err := tools.Find()
 	if err == nil {
@@ -52,7 +52,8 @@ func TestAgainstPrometheus(t *testing.T) {
 	require.NoError(t, server.Resolve(ctx, "KafkaOffline"))
 	expect()
 
-	// Just after a start, a pending alert is in doubt; one that begins later is not.
+	// An alert that is pending just after a restart keeps the gate closed. An alert that becomes pending later does
+	// not.
 	require.Eventually(t, func() bool {
 		if server.Resolve(ctx, "Lag") != nil || server.SetPending(ctx, "Lag", map[string]string{"severity": "critical"}) != nil {
 			return false

@@ -1,4 +1,4 @@
-// Package export sends spans to a collector by OTLP, as the standard OTEL_* variables say.
+// Package export sends spans to a collector over OTLP. The standard OTEL_* variables configure it.
 package export
 
 import (
@@ -21,14 +21,14 @@ import (
 )
 
 const (
-	// flushTimeout is the most that a collector which is down adds to the end of a process.
+	// flushTimeout is the longest that an unreachable collector can delay the exit of the process.
 	flushTimeout = 3 * time.Second
-	// queueSize holds the look that marks each node of a large pool. The SDK's default is 2,048.
+	// queueSize has room for the spans of a poll that writes to every node of a large pool. The SDK's default is 2,048.
 	queueSize = 16384
 )
 
-// Start returns a context under which work is traced, and the function that sends the last spans.
-// If the variables ask for no traces, that is the same context. A bad value is an upgrade.InputError.
+// Start returns a context with a tracer, and a function that sends the remaining spans. If the variables do not enable
+// tracing, it returns ctx itself. A variable with a bad value is an upgrade.InputError.
 func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, flush func(), err error) {
 	on, err := enabled()
 	if err != nil {
@@ -38,11 +38,12 @@ func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, fl
 		return ctx, func() {}, nil
 	}
 	service, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(),
-		resource.WithAttributes(attribute.String("service.name", "decant"), attribute.String("service.version", version.Get().Version)), resource.WithFromEnv())
+		resource.WithAttributes(attribute.String("service.name", "decant"), attribute.String("service.version", version.Get().Version)),
+		resource.WithFromEnv())
 	if err != nil {
 		return nil, nil, err
 	}
-	exporter, err := otlptrace.New(ctx, newClient()) // it makes no connection yet
+	exporter, err := otlptrace.New(ctx, newClient()) // this does not connect yet
 	if err != nil {
 		return nil, nil, err
 	}
@@ -52,7 +53,7 @@ func Start(ctx context.Context, logger *slog.Logger) (traced context.Context, fl
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
 		defer cancel()
 		if provider.Shutdown(ctx) != nil {
-			logger.Warn("The last spans are lost, as the trace collector did not take them in time.")
+			logger.Warn("The last spans are lost, because the trace collector did not accept them in time.")
 		}
 	}, nil
 }
@@ -80,8 +81,8 @@ func newProcessor(exporter sdktrace.SpanExporter) sdktrace.SpanProcessor {
 	return p
 }
 
-// eagerProcessor sends a batch as soon as the last has gone. The SDK would wait five seconds,
-// and a worker that is killed meanwhile would take with it the parents of spans that have been sent.
+// eagerProcessor sends a batch as soon as the previous one has been sent. The SDK would wait five seconds, and a worker
+// killed in that time would lose the parents of spans that are already exported.
 type eagerProcessor struct {
 	sdktrace.SpanProcessor
 	waiting chan struct{}
@@ -100,20 +101,21 @@ func (p *eagerProcessor) run(ctx context.Context) {
 	for {
 		select {
 		case <-p.waiting:
-			_ = p.ForceFlush(ctx) // outageLoggingExporter has told of it
+			_ = p.ForceFlush(ctx) // outageLoggingExporter logs the failure
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// Shutdown stops the sending only afterwards, so as not to cut off a batch that is on its way.
+// Shutdown stops the background sending last, so that it does not cancel a batch in flight.
 func (p *eagerProcessor) Shutdown(ctx context.Context) error {
 	defer p.stop()
 	return p.SpanProcessor.Shutdown(ctx)
 }
 
-// outageLoggingExporter says when spans begin to be lost and when that ends, where the SDK would print a line for each batch.
+// outageLoggingExporter logs once when exports begin to fail, and once when they recover. The SDK would log every
+// failed batch.
 type outageLoggingExporter struct {
 	sdktrace.SpanExporter
 	logger *slog.Logger
@@ -121,16 +123,21 @@ type outageLoggingExporter struct {
 }
 
 func (o *outageLoggingExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
-	if err := o.SpanExporter.ExportSpans(ctx, spans); err == nil {
+	err := o.SpanExporter.ExportSpans(ctx, spans)
+	if err == nil {
 		if lost := o.lost.Swap(0); lost > 0 {
-			o.logger.Info("The trace collector takes spans again.", "lost", lost)
+			o.logger.Info("The trace collector accepts spans again.", "lost", lost)
 		}
-	} else if count := int64(len(spans)); o.lost.Add(count) == count {
+		return nil
+	}
+	count := int64(len(spans))
+	if o.lost.Add(count) == count { // this is the first failed batch of an outage
 		message := err.Error()
 		for _, secret := range secrets() {
 			message = strings.ReplaceAll(message, secret, "[secret]")
 		}
-		o.logger.Warn("Spans are lost until the trace collector takes them; check OTEL_EXPORTER_OTLP_ENDPOINT. Upgrades go on.", "error", telemetry.CleanText(message))
+		o.logger.Warn("Spans are lost, because the trace collector does not accept them. Check OTEL_EXPORTER_OTLP_ENDPOINT. Upgrades are not affected.",
+			"error", telemetry.CleanText(message))
 	}
 	return nil
 }

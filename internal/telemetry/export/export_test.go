@@ -21,7 +21,8 @@ import (
 
 const key = "hush-hush-hush"
 
-// setOnly leaves no OTEL_* variable but these, which are given without the prefix. ~ stands for EXPORTER_OTLP_.
+// setOnly clears all OTEL_* variables, and sets the given ones. They are written without that prefix, and ~ stands for
+// EXPORTER_OTLP_.
 func setOnly(t *testing.T, variables ...string) {
 	for _, inherited := range os.Environ() {
 		if name, _, _ := strings.Cut(inherited, "="); strings.HasPrefix(name, "OTEL_") {
@@ -41,7 +42,7 @@ func listen(t *testing.T) *otlp.Receiver {
 	return receiver
 }
 
-// logLines is a log that a test can wait on.
+// logLines is a log whose lines a test can wait for.
 type logLines chan string
 
 func (l logLines) Write(line []byte) (int, error) {
@@ -88,7 +89,7 @@ func TestABadValueIsNamedAndNoKeyIsQuoted(t *testing.T) {
 		"~HEADERS=a=b,Authorization: Bearer " + key:       "OTEL_EXPORTER_OTLP_HEADERS: item 2 is not name=value",
 		"~HEADERS=a=%zz" + key:                            "OTEL_EXPORTER_OTLP_HEADERS: item 1 is not name=value",
 		"~TIMEOUT=10s":                                    "OTEL_EXPORTER_OTLP_TIMEOUT: \"10s\" is not a whole number",
-		"~CERTIFICATE=" + os.DevNull:                      "OTEL_EXPORTER_OTLP_CERTIFICATE: the file holds no PEM certificate",
+		"~CERTIFICATE=" + os.DevNull:                      "OTEL_EXPORTER_OTLP_CERTIFICATE: the file contains no PEM certificate",
 		"~CLIENT_CERTIFICATE=" + key:                      "OTEL_EXPORTER_OTLP_CLIENT_KEY: cannot read the file",
 		"RESOURCE_ATTRIBUTES=production":                  "OTEL_RESOURCE_ATTRIBUTES: item 1 is not name=value",
 		"TRACES_SAMPLER=sometimes":                        `OTEL_TRACES_SAMPLER: "sometimes" is not one of always_on`,
@@ -163,5 +164,5 @@ func TestAnOutageIsLoggedOnceAndWithoutTheKey(t *testing.T) {
 	outage := <-log
 	assert.Regexp(t, "Spans are lost.*401", outage)
 	assert.NotContains(t, outage, "hush")
-	assert.Contains(t, <-log, `takes spans again." lost=2`)
+	assert.Contains(t, <-log, `accepts spans again." lost=2`)
 }

@@ -23,7 +23,8 @@ const (
 	queueVariable    = "OTEL_BSP_MAX_QUEUE_SIZE"
 )
 
-// exporterVariables are the names of an exporter's setting: the one for traces, which wins, and the one for all signals.
+// exporterVariables returns the two variables for an exporter setting: the one for traces, which takes precedence, and
+// the one for all signals.
 func exporterVariables(setting string) []string {
 	return []string{"OTEL_EXPORTER_OTLP_TRACES_" + setting, "OTEL_EXPORTER_OTLP_" + setting}
 }
@@ -35,14 +36,14 @@ func exporterSetting(setting string) string {
 	return cmp.Or(getenv(names[0]), getenv(names[1]))
 }
 
-// rule is what the values of some variables must be like.
+// rule is a check on the values of some variables.
 type rule struct {
 	names []string
 	check func(value string) error
 }
 
-// enabled reads the variables that the SDK will. That goes on after a bad value, with a default in its place,
-// and prints the value, which may be a key. So they are checked here, and no error quotes one that could be.
+// enabled reports whether the variables turn tracing on, and validates them. The SDK itself would replace a bad value
+// with a default and print the value, which may be a key. No error here quotes a value that could be a key.
 func enabled() (bool, error) {
 	if err := checkRules(rule{[]string{disabledVariable}, oneOf("true", "false")}); err != nil || strings.EqualFold(getenv(disabledVariable), "true") {
 		return false, err
@@ -50,7 +51,8 @@ func enabled() (bool, error) {
 	if err := checkRules(rule{[]string{exporterVariable}, oneOf("otlp", "none")}); err != nil {
 		return false, err
 	}
-	if exporter := getenv(exporterVariable); strings.EqualFold(exporter, "none") || exporter+exporterSetting("ENDPOINT") == "" {
+	exporter := getenv(exporterVariable)
+	if strings.EqualFold(exporter, "none") || exporter == "" && exporterSetting("ENDPOINT") == "" {
 		return false, nil
 	}
 	err := checkRules(
@@ -61,7 +63,8 @@ func enabled() (bool, error) {
 		rule{exporterVariables("CERTIFICATE"), checkCAFile},
 		rule{append(exporterVariables("TIMEOUT"), delayVariable, queueVariable, "OTEL_BSP_EXPORT_TIMEOUT", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), checkCount},
 		rule{[]string{"OTEL_RESOURCE_ATTRIBUTES"}, checkPairs(func(name string) bool { return name != "" })},
-		rule{[]string{samplerVariable}, oneOf("always_on", "always_off", "traceidratio", "parentbased_always_on", "parentbased_always_off", "parentbased_traceidratio")},
+		rule{[]string{samplerVariable}, oneOf("always_on", "always_off", "traceidratio",
+			"parentbased_always_on", "parentbased_always_off", "parentbased_traceidratio")},
 		rule{[]string{samplerVariable + "_ARG"}, checkRatio},
 		rule{exporterVariables("PROTOCOL"), checkProtocol},
 	)
@@ -91,7 +94,7 @@ func oneOf(choices ...string) func(string) error {
 	}
 }
 
-// checkProtocol lets pass a value that is only for other signals.
+// checkProtocol ignores a value that the traces' own variable overrides, since it applies only to other signals.
 func checkProtocol(value string) error {
 	if value != exporterSetting("PROTOCOL") {
 		return nil
@@ -143,7 +146,7 @@ func checkRatio(value string) error {
 func checkCAFile(path string) error {
 	certificates, err := os.ReadFile(path)
 	if err == nil && !x509.NewCertPool().AppendCertsFromPEM(certificates) {
-		return errors.New("the file holds no PEM certificate")
+		return errors.New("the file contains no PEM certificate")
 	}
 	return withoutPath(err)
 }
@@ -161,7 +164,7 @@ func checkClientCertificates() error {
 	return nil
 }
 
-// withoutPath is for a variable that may have been given the key itself, in place of its file.
+// withoutPath removes the path from a file error, because the variable may have been set to the key itself by mistake.
 func withoutPath(err error) error {
 	if failure, ok := errors.AsType[*os.PathError](err); ok {
 		return fmt.Errorf("cannot read the file: %w", failure.Err)
@@ -169,16 +172,16 @@ func withoutPath(err error) error {
 	return err
 }
 
-// secrets are the parts of the settings that an error from the collector may quote.
+// secrets returns the parts of the settings that must be removed from the collector's errors.
 func secrets() (found []string) {
 	if endpoint, err := url.Parse(exporterSetting("ENDPOINT")); err == nil {
 		found = append(found, strings.Trim(strings.TrimSuffix(endpoint.EscapedPath(), "/v1/traces"), "/"))
 	}
 	for pair := range strings.SplitSeq(exporterSetting("HEADERS"), ",") {
 		_, encoded, _ := strings.Cut(pair, "=")
-		value, _ := url.PathUnescape(encoded) // it has been checked
+		value, _ := url.PathUnescape(encoded) // enabled has validated it
 		found = append(found, strings.Fields(value)...)
 	}
-	const minLength = 6 // a tenant's number, say, would blot out every such digit
+	const minLength = 6 // redacting a short value, such as a tenant's number, would garble the message
 	return slices.DeleteFunc(found, func(secret string) bool { return len(secret) < minLength })
 }

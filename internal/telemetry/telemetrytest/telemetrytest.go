@@ -1,4 +1,4 @@
-// Package telemetrytest keeps in memory the spans that a test's code makes.
+// Package telemetrytest records spans in memory, for tests.
 package telemetrytest
 
 import (
@@ -14,17 +14,18 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// Recorder has the spans that have been exported, in that order.
+// Recorder has the spans that have been exported, in the order of export.
 type Recorder struct{ *tracetest.SpanRecorder }
 
-// Start returns a context that has a tracer.
+// Start returns a context with a tracer, and the recorder of that tracer's spans.
 func Start(ctx context.Context) (context.Context, Recorder) {
 	recorder := tracetest.NewSpanRecorder()
-	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithIDGenerator(telemetry.IDGenerator{}), sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.AlwaysSample())))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithIDGenerator(telemetry.IDGenerator{}),
+		sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.AlwaysSample())))
 	return telemetry.WithTracer(ctx, provider.Tracer("test")), Recorder{recorder}
 }
 
-// Attempt records what an activity's first attempt would, if it did only this.
+// Attempt runs do as the first attempt of an activity, and returns its spans.
 func Attempt(t *testing.T, do func(context.Context)) Recorder {
 	ctx, recorder := Start(t.Context())
 	ctx, work := telemetry.BeginAttempt(ctx, 1)
@@ -33,7 +34,7 @@ func Attempt(t *testing.T, do func(context.Context)) Recorder {
 	return recorder
 }
 
-// Names are those of all the spans.
+// Names returns the names of all the spans.
 func (r Recorder) Names() (names []string) {
 	for _, span := range r.Ended() {
 		names = append(names, span.Name())
@@ -41,7 +42,7 @@ func (r Recorder) Names() (names []string) {
 	return names
 }
 
-// Requests words each request, as in "kubernetes POST eviction, a write: 429".
+// Requests describes each request span, as in "kubernetes POST eviction, a write: 429".
 func (r Recorder) Requests() (lines []string) {
 	for _, span := range r.Ended() {
 		if span.SpanKind() != trace.SpanKindClient {
@@ -59,7 +60,7 @@ func (r Recorder) Requests() (lines []string) {
 	return lines
 }
 
-// String has every word that the spans hold.
+// String returns all the text in the spans, so that a test can search it for secrets.
 func (r Recorder) String() (text string) {
 	appendAttributes := func(attributes []attribute.KeyValue) {
 		for _, a := range attributes {
@@ -77,7 +78,7 @@ func (r Recorder) String() (text string) {
 	return text
 }
 
-// Attribute is empty if the span does not have it.
+// Attribute returns the value of a span's attribute, or "" if the span does not have it.
 func Attribute(span sdktrace.ReadOnlySpan, key attribute.Key) string {
 	attributes := attribute.NewSet(span.Attributes()...)
 	if value, found := attributes.Value(key); found {

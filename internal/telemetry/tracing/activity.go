@@ -15,16 +15,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// reminderInterval is half the time for which Kubernetes keeps an Event, so that a node in a long step always has one.
+// reminderInterval is half the time for which Kubernetes keeps an Event, so that a node in a long step always has an
+// Event.
 const reminderInterval = 30 * time.Minute
 
-func (n *workerInterceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
-	a := &activityInterceptor{worker: n}
+func (w *workerInterceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
+	a := &activityInterceptor{worker: w}
 	a.ActivityInboundInterceptorBase.Next = next
 	return a
 }
 
-// activityInterceptor stands on both sides of one attempt of an activity.
+// activityInterceptor is both the inbound and the outbound interceptor of one attempt of an activity.
 type activityInterceptor struct {
 	interceptor.ActivityInboundInterceptorBase
 	interceptor.ActivityOutboundInterceptorBase
@@ -44,15 +45,16 @@ func (a *activityInterceptor) ExecuteActivity(ctx context.Context, in *intercept
 	info := activity.GetInfo(ctx)
 	at, parent := header(interceptor.Header(ctx)).read()
 	a.location, a.scheduled = at, info.ScheduledTime
-	// Without a parent, each look would be a trace of its own.
+	// Without a parent span, each poll would be a trace of its own.
 	if a.worker.tracer == nil || !parent.IsValid() {
 		return a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	}
 	a.traceID = telemetry.TraceIDOf(parent)
-	ctx, work := telemetry.BeginAttempt(telemetry.WithTracer(trace.ContextWithSpanContext(ctx, parent), a.worker.tracer), int(info.Attempt), at.attributes()...)
+	ctx = telemetry.WithTracer(trace.ContextWithSpanContext(ctx, parent), a.worker.tracer)
+	ctx, work := telemetry.BeginAttempt(ctx, int(info.Attempt), at.attributes()...)
 	result, err := a.ActivityInboundInterceptorBase.ExecuteActivity(ctx, in)
 	if ctx.Err() != nil {
-		work.End(nil) // it was called off, as the activity's span says
+		work.End(nil) // a cancellation is not a failure, and the activity's own span records it
 	} else {
 		work.End(err)
 	}
@@ -60,17 +62,20 @@ func (a *activityInterceptor) ExecuteActivity(ctx context.Context, in *intercept
 }
 
 func (a *activityInterceptor) GetLogger(ctx context.Context) log.Logger {
-	return log.With(a.ActivityOutboundInterceptorBase.GetLogger(ctx), logFields("upgrade", a.Upgrade, "node", a.Node, "step", a.Step, telemetry.TraceField, a.traceID)...)
+	fields := logFields("upgrade", a.Upgrade, "node", a.Node, "step", a.Step, telemetry.TraceField, a.traceID)
+	return log.With(a.ActivityOutboundInterceptorBase.GetLogger(ctx), fields...)
 }
 
-// RecordHeartbeat also reminds of a step that lasts, of which the workflow hears nothing.
+// RecordHeartbeat also records a reminder Event at each reminderInterval. The workflow cannot do that, because it does
+// not run while it waits for the activity.
 func (a *activityInterceptor) RecordHeartbeat(ctx context.Context, details ...any) {
 	a.ActivityOutboundInterceptorBase.RecordHeartbeat(ctx, details...)
 	if a.Node == "" || a.Step == "" || len(details) == 0 {
 		return
 	}
 	wait, _ := details[0].(upgrade.Wait)
-	if due := int64(time.Since(a.scheduled) / reminderInterval); due > 0 && a.reminders.Swap(due) != due {
+	due := int64(time.Since(a.scheduled) / reminderInterval)
+	if due > 0 && a.reminders.Swap(due) != due {
 		at := a.scheduled.Add(time.Duration(due) * reminderInterval)
 		reminder := reminderChange(a.Step, wait)
 		a.worker.recordEvent(reminder.event(a.location, a.traceID, fmt.Sprint("still-", at.Unix()), at))

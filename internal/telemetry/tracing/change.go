@@ -10,15 +10,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// change is one thing that has happened.
+// change is one change in a task's state, described for the log, the trace and the node's Events.
 type change struct {
-	// logMessage and details, which are pairs, are for the log and the trace.
+	// logMessage and details are for the log and the trace. details are key-value pairs.
 	logMessage string
 	details    []string
 	warning    bool
-	// reason and message are for the node's Event. A moment without a reason has none.
+	// reason and message are for the node's Event. A change without a reason gets no Event.
 	reason, message string
-	// startedStep or ends is set if it is a step's beginning or end.
+	// startedStep or endedStep is set if the change is the start or the end of a step.
 	startedStep, endedStep *upgrade.StepRecord
 }
 
@@ -29,35 +29,40 @@ func (c change) event(where location, traceID, id string, at time.Time) telemetr
 	}
 }
 
-// taskChanges lists, in order, what has happened from one state of a task to the next.
+// taskChanges lists, in order, the changes between two states of a task.
 func taskChanges(before, after upgrade.Task) (changes []change) {
 	for _, proof := range after.Proofs[min(len(before.Proofs), len(after.Proofs)):] {
 		changes = append(changes, change{
-			logMessage: "Read a proof.", details: []string{"subject", proof.Subject, "evidence", proof.Evidence},
+			logMessage: "Recorded a safety proof.", details: []string{"subject", proof.Subject, "evidence", proof.Evidence},
 			reason: "ProvenSafe", message: "Proof for " + proof.Subject + ": " + proof.Evidence,
 		})
 	}
 	for _, blocker := range blockersNotIn(before.Blockers, after.Blockers) {
 		changes = append(changes, change{
 			logMessage: "No longer blocked.", details: []string{"reason", string(blocker.Reason), "subject", blocker.Subject},
-			reason: "Unblocked", message: fmt.Sprintf("No longer held up by %s [%s]", blocker.Subject, blocker.Reason),
+			reason: "Unblocked", message: fmt.Sprintf("No longer blocked by %s [%s]", blocker.Subject, blocker.Reason),
 		})
 	}
 	changes = append(changes, stepChanges(before, after)...)
 	for _, blocker := range blockersNotIn(after.Blockers, before.Blockers) {
 		changes = append(changes, blockedChange(blocker))
 	}
+	// Progress is recorded only when it passes another 10%.
 	if now := after.Progress; now != nil && (before.Progress == nil || now.Percent()/10 > before.Progress.Percent()/10) {
 		changes = append(changes, change{logMessage: "Moving replicas.", details: []string{"progress", now.String()}, reason: "Moving", message: now.String()})
 	}
 	if after.Awaited && !before.Awaited {
-		changes = append(changes, change{logMessage: "The machine is free for somebody else to upgrade.", reason: "AwaitingMachine", message: "The machine is free for somebody else to upgrade"})
+		changes = append(changes, change{
+			logMessage: "The machine is ready for you to upgrade.", reason: "AwaitingMachine", message: "The machine is ready for you to upgrade",
+		})
 	}
 	for _, note := range after.Notes[min(len(before.Notes), len(after.Notes)):] {
-		changes = append(changes, change{logMessage: "Left something to a person.", details: []string{"note", note}, warning: true, reason: "NeedsAttention", message: note})
+		changes = append(changes, change{
+			logMessage: "Something needs manual attention.", details: []string{"note", note}, warning: true, reason: "NeedsAttention", message: note,
+		})
 	}
 	if end, ended := finalStateChanges[after.State]; ended && after.State != before.State {
-		end.logMessage, end.details = "Ended the work.", []string{"state", string(after.State), "why", after.Why}
+		end.logMessage, end.details = "Ended the task.", []string{"state", string(after.State), "why", after.Why}
 		if after.Why != "" {
 			end.message += ": " + after.Why
 		}
@@ -78,21 +83,26 @@ func stepChanges(before, after upgrade.Task) (changes []change) {
 	for i, record := range after.Steps {
 		step, known := string(record.Step), i < len(before.Steps)
 		if !known {
-			changes = append(changes, change{logMessage: "Began a step.", details: []string{"step", step}, startedStep: &record, reason: "UpgradeStep", message: "Step: " + record.Step.Label()})
+			changes = append(changes, change{
+				logMessage: "Began a step.", details: []string{"step", step}, startedStep: &record,
+				reason: "UpgradeStep", message: "Step: " + record.Step.Label(),
+			})
 		}
 		if record.FinishedAt.IsZero() || known && !before.Steps[i].FinishedAt.IsZero() {
 			continue
 		}
-		end := change{logMessage: "Ended a step.", details: []string{"step", step, "took", record.FinishedAt.Sub(record.StartedAt).Round(time.Millisecond).String()}, endedStep: &record}
+		took := record.FinishedAt.Sub(record.StartedAt).Round(time.Millisecond)
+		end := change{logMessage: "Ended a step.", details: []string{"step", step, "took", took.String()}, endedStep: &record}
 		if record.Interrupted {
-			end.logMessage = "Broke off a step."
+			end.logMessage = "Interrupted a step."
 		}
 		changes = append(changes, end)
 	}
 	return changes
 }
 
-// blockersNotIn are the blockers that are not among the others, however they are worded.
+// blockersNotIn returns the blockers that are not among the others. It compares the reason and subject, and ignores the
+// message.
 func blockersNotIn(blockers, others []upgrade.Blocker) []upgrade.Blocker {
 	return slices.DeleteFunc(slices.Clone(blockers), func(b upgrade.Blocker) bool {
 		return slices.ContainsFunc(others, func(other upgrade.Blocker) bool { return other.Reason == b.Reason && other.Subject == b.Subject })
@@ -106,7 +116,7 @@ func blockedChange(b upgrade.Blocker) change {
 	}
 }
 
-// reminderChange says again how a step stands.
+// reminderChange describes the current state of a long step.
 func reminderChange(step string, wait upgrade.Wait) change {
 	switch {
 	case len(wait.Blockers) > 0:

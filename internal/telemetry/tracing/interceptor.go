@@ -1,8 +1,9 @@
-// Package tracing tells what the workflows do: as spans, as log lines, and as Events on the nodes.
+// Package tracing has the Temporal interceptors that record what the workflows do: as spans, as log lines, and as
+// Kubernetes Events on the nodes.
 //
-// It adds no command to a workflow, and nothing in it changes what a workflow does. A span's id follows from
-// the history, so whichever worker sees a workflow, a step or an activity end can export its span.
-// Temporal's own tracing interceptor draws new ids at each replay, and so serves only the client.
+// It adds no command to a workflow, and never changes what a workflow does. A span's id is derived from the history, so
+// whichever worker sees a workflow, a step or an activity end can export its span. Temporal's own tracing interceptor
+// draws new ids at each replay, so it is used only in the client.
 package tracing
 
 import (
@@ -20,25 +21,31 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// The headers of an activity or a workflow. The first is the one that all of Temporal's SDKs use.
+// These are the Temporal headers of an activity or a workflow. All of Temporal's SDKs use the first.
 const (
 	traceHeader    = "_tracer-data"
 	locationHeader = "decant"
 )
 
-// ClientInterceptors pass the context's trace on to the workflows that a client starts. Queries are polls, and get no span.
+// ClientInterceptors return the interceptors that pass the context's trace to the workflows that a client starts.
+// Queries get no span, because clients poll with them.
 func ClientInterceptors(ctx context.Context) []interceptor.ClientInterceptor {
 	tracer := telemetry.Tracer(ctx)
 	if tracer == nil {
 		return nil
 	}
-	// No options make it fail. Baggage would put into a history whatever a caller likes.
-	tracing, _ := opentelemetry.NewTracingInterceptor(opentelemetry.TracerOptions{Tracer: tracer, HeaderKey: traceHeader, DisableQueryTracing: true, DisableBaggage: true})
-	// The wrapper hides its methods for workers, which would take it over from their client.
+	// These options cannot cause an error. Baggage is disabled because it would let a caller store anything in a
+	// history.
+	tracing, _ := opentelemetry.NewTracingInterceptor(opentelemetry.TracerOptions{
+		Tracer: tracer, HeaderKey: traceHeader, DisableQueryTracing: true, DisableBaggage: true,
+	})
+	// The wrapper hides the interceptor's worker methods. Otherwise a worker would inherit the interceptor from its
+	// client.
 	return []interceptor.ClientInterceptor{struct{ interceptor.ClientInterceptor }{tracing}}
 }
 
-// WorkerInterceptor tells the story of all that a worker runs, with the context's tracer if it has one. announce must not block.
+// WorkerInterceptor returns the interceptor that records the workflows and activities of a worker. It creates spans if
+// the context has a tracer. recordEvent must not block.
 func WorkerInterceptor(ctx context.Context, recordEvent func(telemetry.Event)) interceptor.WorkerInterceptor {
 	return &workerInterceptor{tracer: telemetry.Tracer(ctx), recordEvent: recordEvent}
 }
@@ -50,7 +57,7 @@ type workerInterceptor struct {
 	recordEvent func(telemetry.Event)
 }
 
-// location is where in an upgrade something happens.
+// location identifies the upgrade, node and step in which something happens.
 type location struct {
 	Upgrade string `json:"upgrade"`
 	Node    string `json:"node,omitempty"`
@@ -68,7 +75,7 @@ func (p location) attributes() []attribute.KeyValue {
 	return attributes
 }
 
-// logFields are for a log line. Empty ones are left out.
+// logFields converts key-value pairs for a logger, and leaves out the pairs whose value is empty.
 func logFields(pairs ...string) (kept []any) {
 	for i := 0; i < len(pairs); i += 2 {
 		if pairs[i+1] != "" {
@@ -84,18 +91,18 @@ func (h header) write(at location, span trace.SpanContext) {
 	h.put(locationHeader, at)
 	if span.IsValid() {
 		carrier := propagation.MapCarrier{}
-		span = span.WithTraceState(trace.TraceState{}) // it is the caller's text, and would be in every activity's header
+		span = span.WithTraceState(trace.TraceState{}) // the caller's tracestate would be stored in every activity's header
 		propagation.TraceContext{}.Inject(trace.ContextWithSpanContext(context.Background(), span), carrier)
 		h.put(traceHeader, carrier)
 	}
 }
 
 func (h header) put(name string, value any) {
-	data, _ := json.Marshal(value) // they hold only strings
+	data, _ := json.Marshal(value) // the values contain only strings
 	h[name] = &commonpb.Payload{Metadata: map[string][]byte{converter.MetadataEncoding: []byte(converter.MetadataEncodingJSON)}, Data: data}
 }
 
-// read takes a header that is missing or garbled for none, since neither may stop an upgrade.
+// read decodes the headers. It treats a malformed header as missing, because tracing must never stop an upgrade.
 func (h header) read() (at location, parent trace.SpanContext) {
 	carrier := propagation.MapCarrier{}
 	_ = json.Unmarshal(h[locationHeader].GetData(), &at)

@@ -13,46 +13,50 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// TaskRecorder tells the story of one task, for as long as one workflow has it. A nil Task does nothing.
+// TaskRecorder records the changes of one task while one workflow runs it. The methods of a nil TaskRecorder do
+// nothing.
 type TaskRecorder struct {
 	workflow *workflowInterceptor
-	// node is empty unless the task is a node's.
+	// node is empty unless the task is for a node.
 	node, key string
 	recorded  upgrade.Task
-	// stepSpan is the span of the step under way, or nil.
+	// stepSpan is the span of the step in progress, or nil.
 	stepSpan trace.Span
-	// eventCount counts those of the task's latest serial.
+	// serial is the task's latest serial number, and eventCount is the number of Events recorded under it.
 	serial, eventCount int
 }
 
-// NewTaskRecorder takes a task up as it stands. The key must tell it from every other task, of any upgrade.
+// NewTaskRecorder returns a recorder of the changes that follow the task's current state. The key must be unique among
+// all the tasks of all upgrades.
 func NewTaskRecorder(ctx workflow.Context, key string, task upgrade.Task, isNode bool) *TaskRecorder {
-	r := interceptorFrom(ctx)
-	if r == nil {
+	wf := interceptorFrom(ctx)
+	if wf == nil {
 		return nil
 	}
-	t := &TaskRecorder{workflow: r, key: key}
-	if t.remember(task); isNode {
+	t := &TaskRecorder{workflow: wf, key: key}
+	t.remember(task)
+	if isNode {
 		t.node = task.Name
 	}
 	if task.Activity != "" {
-		r.tasks[task.Activity] = t
+		wf.tasks[task.Activity] = t
 	}
 	return t
 }
 
 func (t *TaskRecorder) remember(task upgrade.Task) {
 	t.recorded = task
-	t.recorded.Steps = slices.Clone(task.Steps) // the workflow ends a step in place
+	t.recorded.Steps = slices.Clone(task.Steps) // the workflow modifies the last step in place
 }
 
 func (t *TaskRecorder) location() location {
-	return location{Upgrade: t.workflow.upgrade, Node: t.node, Step: string(t.recorded.Current())}
+	return location{Upgrade: t.workflow.upgradeID, Node: t.node, Step: string(t.recorded.Current())}
 }
 
-// RecordChanges tells whatever is new in the task. The serial counts its changes, in all the workflows that have had it.
+// RecordChanges records what has changed in the task since the last call. serial numbers the task's updates, across all
+// the workflows that have run it.
 //
-//workflowcheck:ignore nothing that it does comes back to the workflow
+//workflowcheck:ignore it has no effect on the workflow
 func (t *TaskRecorder) RecordChanges(ctx workflow.Context, task upgrade.Task, serial int) {
 	if t == nil {
 		return
@@ -67,6 +71,7 @@ func (t *TaskRecorder) RecordChanges(ctx workflow.Context, task upgrade.Task, se
 		t.log(ctx, c)
 		t.emitEvent(ctx, c)
 	}
+	// Another workflow has taken over the task, and will not end this workflow's span.
 	if handedOver && t.stepSpan != nil {
 		t.workflow.endSpan(ctx, t.stepSpan, workflow.Now(ctx))
 		t.stepSpan = nil
@@ -74,32 +79,34 @@ func (t *TaskRecorder) RecordChanges(ctx workflow.Context, task upgrade.Task, se
 }
 
 func (t *TaskRecorder) trace(ctx workflow.Context, c change) {
-	switch r := t.workflow; {
+	switch wf := t.workflow; {
 	case c.startedStep != nil:
-		at := location{Upgrade: r.upgrade, Node: t.node, Step: string(c.startedStep.Step)}
-		t.stepSpan = r.startSpan(ctx, r.span.SpanContext(), t.recorded.Name+": "+at.Step, fmt.Sprint(t.key, t.serial), c.startedStep.StartedAt, at.attributes()...)
+		at := location{Upgrade: wf.upgradeID, Node: t.node, Step: string(c.startedStep.Step)}
+		name, key := t.recorded.Name+": "+at.Step, fmt.Sprint(t.key, t.serial)
+		t.stepSpan = wf.startSpan(ctx, wf.span.SpanContext(), name, key, c.startedStep.StartedAt, at.attributes()...)
 	case c.endedStep == nil && t.stepSpan == nil:
-		addSpanEvent(ctx, r.span, c.logMessage, append([]string{"task", t.recorded.Name}, c.details...))
+		addSpanEvent(ctx, wf.span, c.logMessage, append([]string{"task", t.recorded.Name}, c.details...))
 	case c.endedStep == nil:
 		addSpanEvent(ctx, t.stepSpan, c.logMessage, c.details)
 	case t.stepSpan != nil:
-		r.endSpan(ctx, t.stepSpan, c.endedStep.FinishedAt)
+		wf.endSpan(ctx, t.stepSpan, c.endedStep.FinishedAt)
 		t.stepSpan = nil
 	}
 }
 
 func (t *TaskRecorder) log(ctx workflow.Context, c change) {
-	subject := logFields("node", t.node)
+	fields := logFields("node", t.node)
 	if t.node == "" {
-		subject = logFields("task", t.recorded.Name)
+		fields = logFields("task", t.recorded.Name)
 	}
 	if c.startedStep == nil && c.endedStep == nil {
-		subject = append(subject, logFields("step", string(t.recorded.Current()))...)
+		fields = append(fields, logFields("step", string(t.recorded.Current()))...)
 	}
-	if message := append(subject, logFields(c.details...)...); c.warning {
-		workflow.GetLogger(ctx).Warn(c.logMessage, message...)
+	fields = append(fields, logFields(c.details...)...)
+	if c.warning {
+		workflow.GetLogger(ctx).Warn(c.logMessage, fields...)
 	} else {
-		workflow.GetLogger(ctx).Info(c.logMessage, message...)
+		workflow.GetLogger(ctx).Info(c.logMessage, fields...)
 	}
 }
 
@@ -116,17 +123,18 @@ func (t *TaskRecorder) emitEvent(ctx workflow.Context, c change) {
 	t.workflow.queueEvent(ctx, c.event(t.location(), t.workflow.traceID(), fmt.Sprintf("%x-%05d-%03d", digest[:4], t.serial, t.eventCount), at))
 }
 
-// RecordUpgradeEvent tells of something that concerns the whole upgrade, in the log and on the workflow's span. The details are pairs.
+// RecordUpgradeEvent records something about the whole upgrade in the log and on the workflow's span. The details are
+// key-value pairs.
 //
-//workflowcheck:ignore nothing that it does comes back to the workflow
+//workflowcheck:ignore it has no effect on the workflow
 func RecordUpgradeEvent(ctx workflow.Context, message string, details ...string) {
-	if r := interceptorFrom(ctx); r != nil {
+	if wf := interceptorFrom(ctx); wf != nil {
 		workflow.GetLogger(ctx).Info(message, logFields(details...)...)
-		addSpanEvent(ctx, r.span, message, details)
+		addSpanEvent(ctx, wf.span, message, details)
 	}
 }
 
-// addSpanEvent adds an event to a span, which keeps the last 128.
+// addSpanEvent adds an event to a span. A span keeps only its last 128 events.
 func addSpanEvent(ctx workflow.Context, span trace.Span, message string, details []string) {
 	var attributes []attribute.KeyValue
 	for pair := range slices.Chunk(details, 2) {

@@ -119,7 +119,7 @@ func TestLogsAndEventsNeedNoTrace(t *testing.T) {
 }
 
 func TestWhichChangesOfATaskAreRecorded(t *testing.T) {
-	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: "pod web", Message: "its budget allows none", Fix: "Scale it up."}
+	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: "pod web", Message: "its PodDisruptionBudget allows no eviction", Fix: "Scale it up."}
 	moved := func(left int) func(*upgrade.Task) {
 		return func(task *upgrade.Task) { task.Progress = &upgrade.Progress{ReplicasLeft: left, ReplicasTotal: 100} }
 	}
@@ -139,11 +139,11 @@ func TestWhichChangesOfATaskAreRecorded(t *testing.T) {
 		{func(task *upgrade.Task) {
 			task.Blockers = []upgrade.Blocker{{Reason: blocker.Reason, Subject: blocker.Subject, Message: "reworded"}}
 		}, ""},
-		{func(task *upgrade.Task) { task.Proofs, task.Awaited = []upgrade.Proof{{Subject: "machine"}}, true }, "Read a proof. ProvenSafe|The machine is free for somebody else to upgrade. AwaitingMachine"},
+		{func(task *upgrade.Task) { task.Proofs, task.Awaited = []upgrade.Proof{{Subject: "machine"}}, true }, "Recorded a safety proof. ProvenSafe|The machine is ready for you to upgrade. AwaitingMachine"},
 		{func(task *upgrade.Task) {
 			task.Wait, task.Notes, task.State = upgrade.Wait{}, []string{"It stays."}, upgrade.TaskSetAside
 			task.Steps[1].FinishedAt, task.Steps[1].Interrupted = noon, true
-		}, "No longer blocked. Unblocked|Broke off a step. |Left something to a person. NeedsAttention|Ended the work. UpgradeSetAside"},
+		}, "No longer blocked. Unblocked|Interrupted a step. |Something needs manual attention. NeedsAttention|Ended the task. UpgradeSetAside"},
 		{func(*upgrade.Task) {}, ""},
 	} {
 		before := task
