@@ -19,14 +19,21 @@ type cleanupOptions struct {
 }
 
 func (a *app) cleanupCommand() *cobra.Command {
-	command := &cobra.Command{Use: "cleanup [ID]", Short: "Show and undo what a terminated upgrade left behind", Args: cobra.MaximumNArgs(1)}
+	command := &cobra.Command{
+		Use: "cleanup [ID]", Args: cobra.MaximumNArgs(1),
+		Short: "Show and undo what a terminated upgrade left behind",
+		Long: `Show the locks, cordons and surge brokers that a terminated or reset upgrade left behind, ask for
+confirmation, and undo them. An upgrade that is still running is left alone; use "decant abort" for that.`,
+		Example: "  decant cleanup --dry-run\n  decant cleanup upgrade-20300131-120000-abcd",
+	}
 	var options cleanupOptions
-	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "undo without asking")
-	command.Flags().BoolVar(&options.dryRun, "dry-run", false, "only show")
-	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "clean up without asking for confirmation")
+	command.Flags().BoolVar(&options.dryRun, "dry-run", false, "show what was left behind, and change nothing")
+	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		if len(arguments) > 0 {
-			if options.id = arguments[0]; options.id == "" {
-				return upgrade.BadInput("the id is empty")
+			options.id = arguments[0]
+			if options.id == "" {
+				return upgrade.BadInput("the upgrade id is empty; give an id, or leave the argument out to clean up after every upgrade")
 			}
 		}
 		return a.cleanup(ctx, temporal, options)
@@ -34,7 +41,7 @@ func (a *app) cleanupCommand() *cobra.Command {
 }
 
 func (a *app) cleanup(ctx context.Context, temporal *connection, options cleanupOptions) error {
-	decant, err := connectWorker(ctx)
+	decant, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
@@ -43,30 +50,30 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, options cleanup
 		return err
 	}
 	all = slices.DeleteFunc(all, func(left upgrade.Leftovers) bool { return options.id != "" && left.Upgrade != options.id })
-	due, text, err := triage(ctx, temporal, all, options.id)
+	selected, text, err := selectRunsToClean(ctx, temporal, all, options.id)
 	switch {
 	case err != nil:
 		return err
-	case len(due) == 0 && len(all) > 0 && options.id != "" && !options.dryRun:
-		return fmt.Errorf("upgrade %[1]s still runs; end it with `decant abort %[1]s`", options.id)
-	case len(due) == 0 || options.dryRun:
+	case len(selected) == 0 && len(all) > 0 && options.id != "" && !options.dryRun:
+		return fmt.Errorf("upgrade %[1]s is still running; to end it, run `decant abort %[1]s`", options.id)
+	case len(selected) == 0 || options.dryRun:
 		return a.print(all, text)
 	}
-	fmt.Fprintln(a.talk(), text)
+	fmt.Fprintln(a.messages(), text)
 	if err := temporal.requireWorker(ctx); err != nil {
 		return err
 	}
 	if !options.yes {
-		if err := a.confirm(ctx, "Undo this?"); err != nil {
+		if err := a.confirm(ctx, "Clean this up?"); err != nil {
 			return err
 		}
 	}
 	if temporal.ownsServer() {
-		ctx = temporal.work(ctx, decant)
+		ctx = temporal.startWorker(ctx, decant)
 	}
-	for _, run := range due {
+	for _, run := range selected {
 		id, err := temporal.StartCleanup(ctx, run)
-		if _, begun := errors.AsType[*starter.RunningError](err); err == nil || begun {
+		if _, alreadyRunning := errors.AsType[*starter.RunningError](err); err == nil || alreadyRunning {
 			err = a.follow(ctx, temporal, id, false)
 		}
 		if err != nil {
@@ -76,44 +83,48 @@ func (a *app) cleanup(ctx context.Context, temporal *connection, options cleanup
 	return nil
 }
 
-// triage picks the runs to undo, and describes them all. One that this Temporal does not know may
-// still run on another, so it is undone only if it is asked for by name.
-func triage(ctx context.Context, temporal *connection, all []upgrade.Leftovers, named string) (due []upgrade.Run, text string, err error) {
+// selectRunsToClean returns the runs to clean up, and a description of every run. A run that this Temporal server does
+// not know may still be running on another server, so it is selected only if the user named its id.
+func selectRunsToClean(ctx context.Context, temporal *connection, all []upgrade.Leftovers, namedID string) ([]upgrade.Run, string, error) {
 	if len(all) == 0 {
 		return nil, "Nothing is left to clean up.\n", nil
 	}
+	var selected []upgrade.Run
+	var text string
 	for i, left := range all {
 		known, running, err := temporal.Knows(ctx, left.Run)
 		if err != nil {
 			return nil, "", err
 		}
-		if all[i].Running = running; running {
-			text += fmt.Sprintf("Upgrade %s still runs, and is left alone.\n", left.Upgrade)
+		all[i].Running = running
+		if running {
+			text += fmt.Sprintf("Upgrade %s is still running, so it is left alone.\n", left.Upgrade)
 			continue
 		}
 		text += renderLeftovers(left)
 		if !known {
-			text += fmt.Sprintf("  This Temporal does not know it. Make sure that it runs on no other; `decant cleanup %s` then undoes it.\n", left.Upgrade)
+			text += fmt.Sprintf("  This Temporal server does not know the upgrade. "+
+				"Make sure that no other server is running it, and then run `decant cleanup %s`.\n", left.Upgrade)
 		}
-		if known || named != "" {
-			due = append(due, left.Run)
+		if known || namedID != "" {
+			selected = append(selected, left.Run)
 		}
 	}
-	return due, text, nil
+	return selected, text, nil
 }
 
 func renderLeftovers(left upgrade.Leftovers) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "Upgrade %s left:\n", left.Upgrade)
-	line := func(what string, names []string, undoing string) {
+	fmt.Fprintf(&text, "Upgrade %s left behind:\n", left.Upgrade)
+	line := func(what string, names []string, action string) {
 		if len(names) > 0 {
-			fmt.Fprintf(&text, "  %-15s%s\n  %-15s→ %s\n", what, some(names), "", undoing)
+			fmt.Fprintf(&text, "  %-15s%s\n  %-15s→ %s\n", what, listSome(names, maxListed), "", action)
 		}
 	}
-	line("cluster locks", left.Clusters, "moves are called off and handed back, throttles and maintenance mode are undone;\n"+
-		strings.Repeat(" ", 19)+"a broker that its cluster has already removed has its claims DELETED, so that it can join again")
-	line("surge brokers", left.SurgeBrokers, "emptied and scaled away, and their claims DELETED")
-	line("cordons", left.Cordoned, "lifted, unless a provider may be about to remove or reboot the machine")
-	line("node locks", left.Nodes, "released, with their taints")
+	line("cluster locks", left.Clusters, "Cancel replica moves, restore replica placement, and undo throttles and maintenance mode.\n"+
+		strings.Repeat(" ", 19)+"If the cluster has already removed a broker, DELETE its PVCs so that it can join again.")
+	line("surge brokers", left.SurgeBrokers, "Empty them, scale them down, and DELETE their PVCs.")
+	line("cordons", left.Cordoned, "Uncordon each node, unless a provider may be about to remove or reboot its machine.")
+	line("node locks", left.Nodes, "Release the locks, and remove Decant's taints.")
 	return text.String()
 }

@@ -1,4 +1,5 @@
-// Package cli is the decant command: a thin layer over starter and worker.
+// Package cli implements the decant command: it parses flags, calls the packages starter and worker, and renders their
+// results as text or JSON. It makes no decisions about an upgrade.
 package cli
 
 import (
@@ -28,20 +29,20 @@ const (
 	exitInterrupted = 130
 )
 
-// exit ends a command that has already said why.
-type exit int
+// exitError ends a command with an exit code and no message, because the command has already explained the outcome.
+type exitError int
 
-func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+func (e exitError) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// app is what the commands share.
+// app has the streams and global flags that all commands share.
 type app struct {
 	in          io.Reader
 	out, errOut io.Writer
 	output      string
-	// ran is true once the command line has been understood.
-	ran bool
-	// flush sends the last spans.
-	flush func()
+	// parsed is true once the command line has been parsed. Any error before that is bad input.
+	parsed bool
+	// flushSpans exports the remaining trace spans.
+	flushSpans func()
 }
 
 // Main runs the command line and returns its exit code.
@@ -55,23 +56,23 @@ func Main(arguments []string, in io.Reader, out, errOut io.Writer) int {
 	root := a.rootCommand()
 	root.SetArgs(arguments)
 	err := root.ExecuteContext(ctx)
-	if a.flush != nil {
-		defer a.flush()
+	if a.flushSpans != nil {
+		defer a.flushSpans()
 	}
-	if code, said := errors.AsType[exit](err); said || err == nil {
+	if code, explained := errors.AsType[exitError](err); explained || err == nil {
 		return int(code)
 	}
 	if ctx.Err() != nil {
 		return exitInterrupted
 	}
 	fmt.Fprintln(errOut, "decant:", err)
-	if _, bad := errors.AsType[*upgrade.InputError](err); bad || !a.ran || errors.Is(err, starter.ErrNotFound) {
+	if _, bad := errors.AsType[*upgrade.InputError](err); bad || !a.parsed || errors.Is(err, starter.ErrNotFound) {
 		return exitBadInput
 	}
 	return exitFailed
 }
 
-// Command returns the tree of commands, for a program that describes or checks command lines. Main runs them.
+// Command returns the command tree, for a program that documents or checks command lines. Use Main to run a command.
 func Command() *cobra.Command {
 	return (&app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}).rootCommand()
 }
@@ -82,35 +83,40 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Upgrade Kubernetes nodes that host Redpanda or Kafka brokers on local disks",
 		Long: `Decant upgrades Kubernetes nodes that host Redpanda or Kafka brokers on local disks.
 
-Settings come from KUBECONFIG, the TEMPORAL_* variables and the file in DECANT_CONFIG.
+Start with "decant plan", which changes nothing. If an upgrade seems stuck, "decant status ID" shows
+what blocks it and how to fix that. "decant list" shows the ids.
+
+Settings come from KUBECONFIG, the TEMPORAL_* variables and the file that DECANT_CONFIG names.
 Exit codes: 0 done, 1 failed or aborted, 2 bad input, 3 the plan is blocked.`,
 		SilenceErrors: true, SilenceUsage: true,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
 			if command.Name() == cobra.ShellCompRequestCmd {
-				allowRepeats(command.Root())
+				allowRepeatedFlags(command.Root())
 			}
 			if a.output != "text" && a.output != "json" {
 				return fmt.Errorf("--output: %q is neither text nor json", a.output)
 			}
-			a.ran = true
+			a.parsed = true
 			return a.startTracing(command)
 		},
 	}
 	root.SetOut(a.out)
 	root.SetErr(a.errOut)
-	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json")
-	root.AddCommand(a.workerCommand(), a.planCommand(), a.upgradeCommand(), a.statusCommand(), a.watchCommand(), a.listCommand(), a.reportCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.approveCommand(), a.abortCommand(), a.nodeDoneCommand(), a.rebuildCommand(), a.cleanupCommand(), a.doctorCommand(), a.ghostsCommand())
-	root.AddCommand(a.versionCommand())
+	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "output format: text or json")
+	root.AddCommand(
+		a.planCommand(), a.upgradeCommand(), a.statusCommand(), a.watchCommand(), a.listCommand(), a.reportCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.approveCommand(), a.abortCommand(), a.nodeDoneCommand(), a.rebuildCommand(),
+		a.cleanupCommand(), a.doctorCommand(), a.ghostsCommand(), a.workerCommand(), a.versionCommand(),
+	)
 	addCompletion(root)
 	return root
 }
 
-func (a *app) json() bool { return a.output == "json" }
+func (a *app) wantsJSON() bool { return a.output == "json" }
 
-// print writes a command's result: the value as JSON, or else the text.
+// print writes a command's result: the value if the output format is JSON, and otherwise the text.
 func (a *app) print(value any, text string) error {
-	if !a.json() {
+	if !a.wantsJSON() {
 		_, err := io.WriteString(a.out, text)
 		return err
 	}
@@ -119,9 +125,10 @@ func (a *app) print(value any, text string) error {
 	return encoder.Encode(value)
 }
 
-// talk is where words for a person go, so that they never mix with JSON.
-func (a *app) talk() io.Writer {
-	if a.json() {
+// messages returns the stream for prompts and progress. With JSON output that is stderr, so that stdout contains only
+// JSON.
+func (a *app) messages() io.Writer {
+	if a.wantsJSON() {
 		return a.errOut
 	}
 	return a.out

@@ -42,7 +42,7 @@ func runMain(arguments ...string) (code int, out, errOut string) {
 	return code, stdout.String(), stderr.String()
 }
 
-// Nothing is reachable, so exit code 2 also shows that the input was judged before any connection.
+// No server is reachable, so exit code 2 also shows that the input was validated before any connection.
 func TestBadInputExitsWith2AndNamesItsCause(t *testing.T) {
 	isolate(t)
 	misspelt := writeFile(t, "nodes: [old-0]\ndryrun: true\n")
@@ -56,21 +56,21 @@ func TestBadInputExitsWith2AndNamesItsCause(t *testing.T) {
 		"missing file":             {[]string{"plan", "-f", misspelt + ".absent"}, "cannot read the request"},
 		"empty standard input":     {[]string{"plan", "-f", "-"}, "it is empty"},
 		"no targets":               {[]string{"upgrade", "-y"}, "nodes and selector are both empty"},
-		"empty selector":           {[]string{"upgrade", "-y", "--selector="}, `--selector" flag: it is empty`},
+		"empty selector":           {[]string{"upgrade", "-y", "--selector="}, `--selector" flag: the value is empty`},
 		"two files":                {[]string{"upgrade", "-y", "-f", misspelt, "-f", misspelt}, "given twice"},
 		"nodes without a comma":    {[]string{"plan", "--nodes", "old-0", "old-1"}, `"old-1"`},
 		"bare number for settle":   {[]string{"plan", "--nodes=old-0", "--settle=30"}, "30 has no unit"},
 		"bare number for throttle": {[]string{"plan", "--nodes=old-0", "--throttle=100"}, "with a unit"},
-		"expect without a value":   {[]string{"plan", "--nodes=old-0", "--expect=v1.35"}, "is not a pair"},
+		"expect without a value":   {[]string{"plan", "--nodes=old-0", "--expect=v1.35"}, "is not a KEY=VALUE pair"},
 		"expect given twice":       {[]string{"plan", "--nodes=old-0", "--expect=osImage=a,osImage=b"}, "is repeated"},
 		"misspelt expect":          {[]string{"plan", "--nodes=old-0", "--expect=kubeletVersoin=v1.35"}, "kubeletVersoin"},
 		"empty expect":             {[]string{"plan", "--nodes=old-0", "--expect="}, "expect is empty"},
 		"empty window":             {[]string{"plan", "--nodes=old-0", "--windows=", "--time-zone=UTC"}, "window"},
 		"malformed window":         {[]string{"plan", "--nodes=old-0", "--windows=nightly", "--time-zone=UTC"}, "nightly"},
 		"unknown output":           {[]string{"list", "-o", "yaml"}, "neither text nor json"},
-		"missing id":               {[]string{"abort"}, "`decant list` shows the ids"},
-		"detached local worker":    {[]string{"upgrade", "--nodes=old-0", "--local", "--detach"}, "--detach does not go with --local"},
-		"state without --local":    {[]string{"list", "--state-dir", t.TempDir()}, "--state-dir goes with --local"},
+		"missing id":               {[]string{"abort"}, "run `decant list` to see the ids"},
+		"detached local worker":    {[]string{"upgrade", "--nodes=old-0", "--local", "--detach"}, "--detach cannot be combined with --local"},
+		"state without --local":    {[]string{"list", "--state-dir", t.TempDir()}, "--state-dir requires --local"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			code, out, errOut := runMain(c.arguments...)

@@ -12,21 +12,21 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// completionTimeout is how long a Tab may hold the shell.
+// completionTimeout is how long a completion may block the shell.
 const completionTimeout = 2 * time.Second
 
-// source finds the words that can stand in one place of a command line. A tab may part a word from its description.
-type source func(ctx context.Context, command *cobra.Command, arguments []string) ([]string, error)
+// completer returns the candidates for one flag or argument. A candidate may be followed by a tab and a description.
+type completer func(ctx context.Context, command *cobra.Command, arguments []string) ([]string, error)
 
-var flagSources = map[string]source{
-	"output":          words("text", "json"),
-	"disk":            words(upgrade.DiskMove, upgrade.DiskKeep, upgrade.DiskRebuild),
-	"strategy":        words(upgrade.StrategyEager, upgrade.StrategyLazy),
-	"surge":           words(upgrade.Auto, upgrade.Never),
-	"retire":          words(upgrade.Auto, upgrade.True, upgrade.False),
-	"early-cordon":    words(upgrade.Auto, upgrade.True, upgrade.False),
-	"max-unavailable": words("1", upgrade.Rack),
-	"trigger":         words(upgrade.TriggerDrain, upgrade.TriggerHold),
+var flagCompleters = map[string]completer{
+	"output":          fixedWords("text", "json"),
+	"disk":            fixedWords(upgrade.DiskMove, upgrade.DiskKeep, upgrade.DiskRebuild),
+	"strategy":        fixedWords(upgrade.StrategyEager, upgrade.StrategyLazy),
+	"surge":           fixedWords(upgrade.Auto, upgrade.Never),
+	"retire":          fixedWords(upgrade.Auto, upgrade.True, upgrade.False),
+	"early-cordon":    fixedWords(upgrade.Auto, upgrade.True, upgrade.False),
+	"max-unavailable": fixedWords("1", upgrade.Rack),
+	"trigger":         fixedWords(upgrade.TriggerDrain, upgrade.TriggerHold),
 	"provider":        configuredProviders,
 	"gates":           configuredGates,
 	"nodes":           nodeNames,
@@ -34,7 +34,7 @@ var flagSources = map[string]source{
 	"selector":        nodeLabels,
 }
 
-var argumentSources = map[string][]source{
+var argumentCompleters = map[string][]completer{
 	"status":    {anyUpgrade},
 	"watch":     {anyUpgrade},
 	"report":    {anyUpgrade},
@@ -47,30 +47,32 @@ var argumentSources = map[string][]source{
 	"rebuild":   {runningUpgrade, upgradeNodes},
 }
 
-// fileFlags are the only places where files are offered, each with its extensions.
+// fileFlags are the only flags that complete to file names, each with the extensions to offer.
 var fileFlags = map[string][]string{"file": {"yaml", "yml", "json"}, "html": {"html"}}
 
-// addCompletion adds `decant completion`, and what the commands' flags and arguments complete to.
+// addCompletion adds `decant completion`, and registers the completers for all flags and arguments.
 func addCompletion(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.InitDefaultCompletionCmd()
 	completeFlags(root, root.PersistentFlags())
 	for _, command := range root.Commands() {
 		completeFlags(command, command.Flags())
-		if sources := argumentSources[command.Name()]; sources != nil {
-			command.ValidArgsFunction = completeArguments(sources)
+		if completers := argumentCompleters[command.Name()]; completers != nil {
+			command.ValidArgsFunction = completeArguments(completers)
 		}
 		if command.HasSubCommands() {
-			// Cobra checks the arguments only of a command that runs, and would answer an unknown shell with help and success.
+			// Cobra validates arguments only for a runnable command. Otherwise an unknown shell would print the help
+			// and exit with 0.
 			command.RunE = func(command *cobra.Command, _ []string) error { return command.Help() }
 		}
 	}
 }
 
-// completeFlags drops cobra's errors, which are for a flag that is not there or has been completed before.
+// completeFlags registers the completers for a set of flags. It ignores cobra's errors, which only report a flag that
+// does not exist or is already registered.
 func completeFlags(command *cobra.Command, flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) {
-		switch find := flagSources[flag.Name]; {
+		switch find := flagCompleters[flag.Name]; {
 		case flag.Name == "state-dir":
 			_ = command.MarkFlagDirname(flag.Name)
 		case fileFlags[flag.Name] != nil:
@@ -81,33 +83,35 @@ func completeFlags(command *cobra.Command, flags *pflag.FlagSet) {
 	})
 }
 
-func completeArguments(sources []source) cobra.CompletionFunc {
+func completeArguments(completers []completer) cobra.CompletionFunc {
 	return func(command *cobra.Command, arguments []string, typed string) ([]string, cobra.ShellCompDirective) {
-		if len(arguments) >= len(sources) {
+		if len(arguments) >= len(completers) {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return sources[len(arguments)].complete(command, arguments, typed)
+		return completers[len(arguments)].complete(command, arguments, typed)
 	}
 }
 
-// complete offers the words that begin as typed. After a comma it goes on with the list.
-func (find source) complete(command *cobra.Command, arguments []string, typed string) (offers []string, _ cobra.ShellCompDirective) {
+// complete returns the candidates that begin with the typed text. After a comma, it completes the next item of the
+// list.
+func (find completer) complete(command *cobra.Command, arguments []string, typed string) (candidates []string, _ cobra.ShellCompDirective) {
 	listed := typed[:strings.LastIndex(typed, ",")+1]
-	for _, word := range find.promptly(command, arguments) {
+	for _, word := range find.withTimeout(command, arguments) {
 		if strings.HasPrefix(listed+word, typed) && !slices.Contains(strings.Split(listed, ","), word) {
-			offers = append(offers, listed+word)
+			candidates = append(candidates, listed+word)
 		}
 	}
-	return offers, cobra.ShellCompDirectiveNoFileComp
+	return candidates, cobra.ShellCompDirectiveNoFileComp
 }
 
-// promptly finds nothing if the source fails or is slow. It does not wait for the source to stop, as a login plugin heeds no context.
-func (find source) promptly(command *cobra.Command, arguments []string) []string {
+// withTimeout returns the candidates, or none if the completer is too slow. It does not wait for the completer to stop,
+// because a kubeconfig's login plugin ignores the context.
+func (find completer) withTimeout(command *cobra.Command, arguments []string) []string {
 	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
 	defer cancel()
 	found := make(chan []string, 1)
 	go func() {
-		words, _ := find(ctx, command, arguments) // the command will say what is wrong, once it is run
+		words, _ := find(ctx, command, arguments) // the command itself reports the error when it runs
 		found <- words
 	}()
 	select {
@@ -118,11 +122,11 @@ func (find source) promptly(command *cobra.Command, arguments []string) []string
 	}
 }
 
-// allowRepeats is for completion, in which cobra parses the flags twice.
-func allowRepeats(root *cobra.Command) {
+// allowRepeatedFlags turns off the check for repeated flags, because cobra parses the flags twice during completion.
+func allowRepeatedFlags(root *cobra.Command) {
 	for _, command := range root.Commands() {
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			if single, is := flag.Value.(*once); is {
+			if single, is := flag.Value.(*singleValue); is {
 				flag.Value = single.Value
 			}
 		})

@@ -18,8 +18,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// tab asks what the shells' scripts ask when Tab is pressed at the end of the line.
-func tab(t require.TestingT, line string) (offers []string, directive cobra.ShellCompDirective) {
+// pressTab makes the request that a shell's completion script makes when Tab is pressed at the end of the line.
+func pressTab(t require.TestingT, line string) (candidates []string, directive cobra.ShellCompDirective) {
 	code, out, errOut := runMain(append([]string{cobra.ShellCompNoDescRequestCmd}, strings.Split(line, " ")...)...)
 	require.Equal(t, 0, code, errOut)
 	lines := strings.Fields(out)
@@ -28,11 +28,11 @@ func tab(t require.TestingT, line string) (offers []string, directive cobra.Shel
 	return lines[:len(lines)-1], directive
 }
 
-// requireOffers takes each line to the words that it must complete to, in any order and with no files beside them.
-func requireOffers(t require.TestingT, lines map[string]string) {
+// requireCompletions requires that each line completes to exactly the given words, in any order, and not to file names.
+func requireCompletions(t require.TestingT, lines map[string]string) {
 	for line, want := range lines {
-		offers, directive := tab(t, line)
-		require.ElementsMatch(t, strings.Fields(want), offers, line)
+		candidates, directive := pressTab(t, line)
+		require.ElementsMatch(t, strings.Fields(want), candidates, line)
 		require.Equal(t, cobra.ShellCompDirectiveNoFileComp, directive, line)
 	}
 }
@@ -43,44 +43,44 @@ func TestFlagsCompleteToTheirValues(t *testing.T) {
 providers: {fleet: {webhook: {url: "https://fleet.example.com", action: replace}}}
 gates: {lag: {prometheus: {url: "https://prometheus.example.com"}}}
 `))
-	requireOffers(t, map[string]string{
+	requireCompletions(t, map[string]string{
 		"plan --disk ":        "move keep rebuild",
 		"upgrade --disk=k":    "keep",
 		"list -o ":            "text json",
 		"upgrade --provider ": "fleet external",
 		"plan --gates ":       "lag",
-		// A request's flags refuse to be given twice, and completion parses them twice.
+		// The request's flags reject repeats, and completion parses the flags twice.
 		"plan --disk keep --dry-run --strategy ": "eager lazy",
 		"plan --disk keep --stra":                "--strategy",
 	})
 }
 
-func TestEveryFixedValueIsOneThatARequestTakes(t *testing.T) {
+func TestEveryFixedCandidateIsValidInARequest(t *testing.T) {
 	isolate(t)
 	for _, flag := range []string{"--disk", "--strategy", "--surge", "--retire", "--early-cordon", "--max-unavailable"} {
-		offers, _ := tab(t, "plan "+flag+" ")
-		require.NotEmpty(t, offers, flag)
-		for _, offer := range offers {
-			_, _, errOut := runMain("plan", "--nodes=old-0", flag, offer)
-			require.Contains(t, errOut, "check KUBECONFIG", "%s %s", flag, offer)
+		candidates, _ := pressTab(t, "plan "+flag+" ")
+		require.NotEmpty(t, candidates, flag)
+		for _, candidate := range candidates {
+			_, _, errOut := runMain("plan", "--nodes=old-0", flag, candidate)
+			require.Contains(t, errOut, "check KUBECONFIG", "%s %s", flag, candidate)
 		}
 	}
 }
 
-func TestFilesAreOfferedOnlyWhereOneIsTaken(t *testing.T) {
+func TestOnlyFileFlagsCompleteToFiles(t *testing.T) {
 	isolate(t)
-	requireOffers(t, map[string]string{"plan ": "", "worker --api ": "", "upgrade --throttle ": "", "ghosts ": "", "status one ": ""})
-	extensions, directive := tab(t, "upgrade -f ")
+	requireCompletions(t, map[string]string{"plan ": "", "worker --api ": "", "upgrade --throttle ": "", "ghosts ": "", "status one ": ""})
+	extensions, directive := pressTab(t, "upgrade -f ")
 	require.Equal(t, cobra.ShellCompDirectiveFilterFileExt, directive)
 	require.Contains(t, extensions, "yaml")
-	_, directive = tab(t, "list --state-dir ")
+	_, directive = pressTab(t, "list --state-dir ")
 	require.Equal(t, cobra.ShellCompDirectiveFilterDirs, directive)
 }
 
 func TestEveryCommandThatTakesAnIDCompletesIt(t *testing.T) {
 	for _, command := range Command().Commands() {
 		if strings.Contains(command.Use, "ID") {
-			assert.NotNil(t, command.ValidArgsFunction, "add `%s` to argumentSources", command.Name())
+			assert.NotNil(t, command.ValidArgsFunction, "add `%s` to argumentCompleters", command.Name())
 		}
 	}
 }
@@ -100,7 +100,7 @@ func TestNodesAndSelectorsCompleteFromKubernetes(t *testing.T) {
 	require.NoError(t, err)
 	t.Setenv("KUBECONFIG", writeFile(t, strings.Replace(string(kubeconfig), "http://"+address, server.URL, 1)))
 
-	requireOffers(t, map[string]string{
+	requireCompletions(t, map[string]string{
 		"plan --nodes o":      "old-0 old-1",
 		"plan --nodes old-0,": "old-0,new-0 old-0,old-1",
 		"upgrade --dead n":    "new-0",
@@ -109,34 +109,34 @@ func TestNodesAndSelectorsCompleteFromKubernetes(t *testing.T) {
 	})
 }
 
-func TestWhatCannotBeReachedOffersNothing(t *testing.T) {
+func TestAnUnreachableServerCompletesToNothing(t *testing.T) {
 	isolate(t)
 	t.Setenv("DECANT_CONFIG", writeFile(t, "broken: ["))
-	requireOffers(t, map[string]string{"plan --nodes ": "", "status ": "", "node-done one ": "", "plan --provider ": "external"})
+	requireCompletions(t, map[string]string{"plan --nodes ": "", "status ": "", "node-done one ": "", "plan --provider ": "external"})
 }
 
-func TestATabDoesNotWaitForASourceThatHangs(t *testing.T) {
-	ctx, giveUp := context.WithCancel(t.Context())
+func TestCompletionDoesNotWaitForACompleterThatHangs(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
 	command := &cobra.Command{}
 	command.SetContext(ctx)
-	hanging := source(func(context.Context, *cobra.Command, []string) ([]string, error) {
-		giveUp()
+	hanging := completer(func(context.Context, *cobra.Command, []string) ([]string, error) {
+		cancel()
 		<-t.Context().Done()
 		return []string{"late"}, nil
 	})
-	require.Empty(t, hanging.promptly(command, nil))
+	require.Empty(t, hanging.withTimeout(command, nil))
 }
 
 func TestALocalIDCompletesWithoutAServer(t *testing.T) {
 	isolate(t)
 	dir := t.TempDir()
 	line := "watch --local --state-dir " + dir + " "
-	requireOffers(t, map[string]string{line: ""})
+	requireCompletions(t, map[string]string{line: ""})
 
 	recorded, err := json.Marshal(unfinished{ID: "pool-1", Request: upgrade.Request{Selector: "pool=old"}})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(unfinishedPath(dir), recorded, 0o600))
-	requireOffers(t, map[string]string{line: "pool-1"})
+	requireCompletions(t, map[string]string{line: "pool-1"})
 	require.NoFileExists(t, filepath.Join(dir, "lock"))
 }
 

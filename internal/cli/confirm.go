@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) confirm(ctx context.Context, question string) error {
-	fmt.Fprint(a.talk(), question+" [y/N] ")
+	fmt.Fprint(a.messages(), question+" [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(a.in).ReadString('\n')
@@ -22,11 +22,11 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	case line := <-answers:
 		switch answer := strings.ToLower(strings.TrimSpace(line)); {
 		case line == "":
-			fmt.Fprintln(a.talk())
-			return upgrade.BadInput("nobody is there to confirm, so nothing was started; pass --yes to start without asking")
+			fmt.Fprintln(a.messages())
+			return upgrade.BadInput("no confirmation could be read from standard input, so nothing was started; pass --yes to start without asking")
 		case answer != "y" && answer != "yes":
-			fmt.Fprintln(a.talk(), "Nothing was started.")
-			return exit(exitFailed)
+			fmt.Fprintln(a.messages(), "Nothing was started.")
+			return exitError(exitFailed)
 		}
 		return nil
 	}

@@ -23,7 +23,7 @@ import (
 	"github.com/decant/decant/worker"
 )
 
-// temporalFlags choose between the Temporal of the TEMPORAL_* variables and a local one.
+// temporalFlags choose between the Temporal server of the TEMPORAL_* variables and a local server.
 type temporalFlags struct {
 	local    bool
 	stateDir string
@@ -31,16 +31,16 @@ type temporalFlags struct {
 
 func addTemporalFlags(set *pflag.FlagSet) *temporalFlags {
 	flags := &temporalFlags{}
-	set.BoolVar(&flags.local, "local", false, "use a Temporal server and a worker that run inside this command")
-	set.StringVar(&flags.stateDir, "state-dir", "", "where --local keeps its database (default: under ~/.local/state/decant)")
+	set.BoolVar(&flags.local, "local", false, "run a Temporal server and a worker inside this command, instead of connecting to TEMPORAL_ADDRESS")
+	set.StringVar(&flags.stateDir, "state-dir", "", "directory in which --local keeps its database (default: under ~/.local/state/decant)")
 	return flags
 }
 
-// connection is a command's way to Temporal.
+// connection is a command's connection to Temporal.
 type connection struct {
 	*starter.Client
 	temporal client.Client
-	// server and dir are set with --local.
+	// server and dir are set only with --local.
 	server  *localserver.Server
 	dir     string
 	logger  *slog.Logger
@@ -52,7 +52,7 @@ func (f *temporalFlags) connect(ctx context.Context) (*connection, error) {
 		return f.connectLocal(ctx)
 	}
 	if f.stateDir != "" {
-		return nil, upgrade.BadInput("--state-dir goes with --local")
+		return nil, upgrade.BadInput("--state-dir requires --local")
 	}
 	temporal, err := starter.Dial(ctx, slog.New(slog.DiscardHandler))
 	if err != nil {
@@ -61,7 +61,7 @@ func (f *temporalFlags) connect(ctx context.Context) (*connection, error) {
 	return &connection{Client: starter.New(temporal).As(localUser()), temporal: temporal, closers: []func(){temporal.Close}}, nil
 }
 
-// dir is where --local keeps its state.
+// dir returns the directory in which --local keeps its state.
 func (f *temporalFlags) dir() (string, error) {
 	if f.stateDir != "" {
 		return f.stateDir, nil
@@ -91,10 +91,14 @@ func (f *temporalFlags) connectLocal(ctx context.Context) (*connection, error) {
 		return nil, errors.Join(err, log.Close())
 	}
 	closers := []func(){func() { _ = log.Close() }, server.Close}
-	return &connection{Client: starter.New(server.Client).As(localUser()), temporal: server.Client, server: server, dir: dir, logger: logger, closers: closers}, nil
+	return &connection{
+		Client: starter.New(server.Client).As(localUser()), temporal: server.Client,
+		server: server, dir: dir, logger: logger, closers: closers,
+	}, nil
 }
 
-// localUser is the name under which the command line acts. Its suffix tells that nobody has checked it.
+// localUser returns the name that the command records as the sender of starts and signals. The suffix shows that nobody
+// has verified the name.
 func localUser() string {
 	name := fmt.Sprint("uid ", os.Getuid()) // a container's user often has no name
 	if current, err := user.Current(); err == nil {
@@ -109,8 +113,8 @@ func (c *connection) close() {
 	}
 }
 
-// work runs a worker until the connection closes. The context that it returns ends if the worker fails.
-func (c *connection) work(ctx context.Context, decant *worker.Worker) context.Context {
+// startWorker runs a worker until the connection is closed. The returned context is cancelled if the worker fails.
+func (c *connection) startWorker(ctx context.Context, decant *worker.Worker) context.Context {
 	ctx, stop := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { stop(decant.Run(logr.NewContextWithSlogLogger(ctx, c.logger), c.temporal)) })
@@ -121,16 +125,18 @@ func (c *connection) work(ctx context.Context, decant *worker.Worker) context.Co
 	return ctx
 }
 
-// requireWorker spares a person the question, if nothing would carry out the answer.
+// requireWorker returns an error if no worker is running. Commands call it before they ask for a confirmation, so that
+// nobody confirms work that would not start.
 func (c *connection) requireWorker(ctx context.Context) error {
 	if c.server != nil {
 		return nil
 	}
-	// One that was started just before this command may not be polling yet.
+	// A worker that was started just before this command may not be polling yet.
 	const workerStart = 10 * time.Second
 	err := c.CheckWorker(ctx)
-	for began := time.Now(); errors.Is(err, starter.ErrNoWorker) && time.Since(began) < workerStart; err = c.CheckWorker(ctx) {
+	for began := time.Now(); errors.Is(err, starter.ErrNoWorker) && time.Since(began) < workerStart; {
 		time.Sleep(200 * time.Millisecond)
+		err = c.CheckWorker(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("%w, or use --local", err)
@@ -138,11 +144,12 @@ func (c *connection) requireWorker(ctx context.Context) error {
 	return nil
 }
 
-// ownsServer is true if no other command is there to run a worker for the local server.
+// ownsServer reports whether this command started the local server. In that case no other command runs a worker for the
+// server.
 func (c *connection) ownsServer() bool { return c.server != nil && c.server.OwnsProcess() }
 
-// connected completes a command that needs Temporal and nothing else.
-func connected(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {
+// withConnection adds the Temporal flags to a command, and makes the command call run with an open connection.
+func withConnection(command *cobra.Command, run func(ctx context.Context, temporal *connection, arguments []string) error) *cobra.Command {
 	flags := addTemporalFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, arguments []string) error {
 		temporal, err := flags.connect(command.Context())
@@ -152,21 +159,21 @@ func connected(command *cobra.Command, run func(ctx context.Context, temporal *c
 		defer temporal.close()
 		err = run(command.Context(), temporal, arguments)
 		if errors.Is(err, starter.ErrNoWorker) && temporal.ownsServer() && len(arguments) > 0 {
-			return fmt.Errorf("upgrade %[1]s is interrupted; resume it with `decant watch --local %[1]s`", arguments[0])
+			return fmt.Errorf("upgrade %[1]s was interrupted; to resume it, run `decant watch --local %[1]s`", arguments[0])
 		}
 		return err
 	}
 	return command
 }
 
-// workIfAlone runs a worker for a local server that would otherwise have none.
-func workIfAlone(ctx context.Context, temporal *connection) (context.Context, error) {
+// startWorkerIfLocal runs a worker if this command started the local server, which would otherwise have no worker.
+func startWorkerIfLocal(ctx context.Context, temporal *connection) (context.Context, error) {
 	if !temporal.ownsServer() {
 		return ctx, nil
 	}
-	decant, err := connectWorker(ctx)
+	decant, err := newWorker(ctx)
 	if err != nil {
 		return ctx, err
 	}
-	return temporal.work(ctx, decant), nil
+	return temporal.startWorker(ctx, decant), nil
 }

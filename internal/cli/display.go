@@ -16,11 +16,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// display shows an upgrade as it goes.
+// display shows the progress of a running upgrade.
 type display interface {
 	update(status upgrade.Status, now time.Time)
-	// trouble says that the status could not be read. It is tried again.
-	trouble(err error)
+	// showError shows that the status could not be read. The caller keeps polling.
+	showError(err error)
 }
 
 func newDisplay(out io.Writer) display {
@@ -32,10 +32,10 @@ func newDisplay(out io.Writer) display {
 
 // screenDisplay redraws the status in place.
 type screenDisplay struct {
-	out   io.Writer
-	size  func() (width, height int, err error)
-	last  string
-	drawn int
+	out       io.Writer
+	size      func() (width, height int, err error)
+	last      string
+	rowsDrawn int
 }
 
 func (d *screenDisplay) update(status upgrade.Status, now time.Time) {
@@ -43,9 +43,10 @@ func (d *screenDisplay) update(status upgrade.Status, now time.Time) {
 	d.draw(d.last, status.Phase.Ended())
 }
 
-func (d *screenDisplay) trouble(err error) { d.draw(fmt.Sprintf("! %v\n\n%s", err, d.last), false) }
+func (d *screenDisplay) showError(err error) { d.draw(fmt.Sprintf("! %v\n\n%s", err, d.last), false) }
 
-// draw wraps the lines itself, since it must know how far up to go the next time.
+// draw replaces the previous frame. It wraps long lines itself, because it must know how many rows to move the cursor
+// up for the next frame.
 func (d *screenDisplay) draw(text string, final bool) {
 	width, height, err := d.size()
 	if err != nil || width < 2 || height < 2 {
@@ -70,30 +71,30 @@ func (d *screenDisplay) draw(text string, final bool) {
 		rows = rows[:min(len(rows), height-1)]
 	}
 	up := ""
-	if d.drawn > 0 {
-		up = fmt.Sprintf("\x1b[%dA", d.drawn)
+	if d.rowsDrawn > 0 {
+		up = fmt.Sprintf("\x1b[%dA", d.rowsDrawn)
 	}
 	fmt.Fprintf(d.out, "%s\r\x1b[J%s\n", up, strings.Join(rows, "\n"))
-	d.drawn = len(rows)
+	d.rowsDrawn = len(rows)
 }
 
-// lineDisplay writes a plain line for each thing that happens, for pipes and logs.
+// lineDisplay writes one plain line for each change, for pipes and logs.
 type lineDisplay struct {
 	out        io.Writer
 	written    map[timedLine]bool
-	before     upgrade.Status
+	previous   upgrade.Status
 	progressAt time.Time
 	percent    int
-	troubled   string
+	lastError  string
 }
 
-// A move is reported at every tenth, and at least this often.
+// A move's progress is printed after every 10%, and at least once per progressInterval.
 const progressInterval = time.Minute
 
 func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
-	if d.troubled != "" {
-		d.write(now, "in touch again")
-		d.troubled = ""
+	if d.lastError != "" {
+		d.write(now, "the status can be read again")
+		d.lastError = ""
 	}
 	for _, line := range d.newSteps(status, now) {
 		d.write(line.at, line.text)
@@ -102,43 +103,44 @@ func (d *lineDisplay) update(status upgrade.Status, now time.Time) {
 		d.write(now, status.Message+": "+p.String())
 		d.percent, d.progressAt = p.Percent(), now
 	}
-	for _, alarm := range status.Alarms[min(len(status.Alarms), len(d.before.Alarms)):] {
+	for _, alarm := range status.Alarms[min(len(status.Alarms), len(d.previous.Alarms)):] {
 		d.write(now, "ALARM: "+alarm.Message)
 	}
 	for _, blocker := range status.Blockers {
-		if !slices.ContainsFunc(d.before.Blockers, func(b upgrade.Blocker) bool { return b.Reason == blocker.Reason && b.Subject == blocker.Subject }) {
-			d.write(now, fmt.Sprintf("blocked: %s [%s] %s", blocker, blocker.Reason, blocker.Fix))
+		same := func(b upgrade.Blocker) bool { return b.Reason == blocker.Reason && b.Subject == blocker.Subject }
+		if !slices.ContainsFunc(d.previous.Blockers, same) {
+			d.write(now, fmt.Sprintf("blocked: %s [%s] Fix: %s", blocker, blocker.Reason, blocker.Fix))
 		}
 	}
-	if d.before.Phase == upgrade.PhaseBlocked && status.Phase == upgrade.PhaseRunning {
+	if d.previous.Phase == upgrade.PhaseBlocked && status.Phase == upgrade.PhaseRunning {
 		d.write(now, "no longer blocked")
 	}
 	for _, node := range status.AwaitingNodes {
-		if !slices.Contains(d.before.AwaitingNodes, node) {
-			d.write(now, awaiting(status.ID, node))
+		if !slices.Contains(d.previous.AwaitingNodes, node) {
+			d.write(now, awaitingNodeMessage(status.ID, node))
 		}
 	}
 	switch {
-	case status.Paused && !d.before.Paused:
+	case status.Paused && !d.previous.Paused:
 		d.write(now, "paused")
-	case d.before.Paused && !status.Paused && !status.Phase.Ended():
+	case d.previous.Paused && !status.Paused && !status.Phase.Ended():
 		d.write(now, "resumed")
 	}
-	if status.AwaitingApproval && !d.before.AwaitingApproval {
-		d.write(now, approval(status.ID))
+	if status.AwaitingApproval && !d.previous.AwaitingApproval {
+		d.write(now, awaitingApprovalMessage(status.ID))
 	}
-	if status.Aborting && !d.before.Aborting {
+	if status.Aborting && !d.previous.Aborting {
 		d.write(now, "aborting")
 	}
 	for _, note := range status.Notes {
-		if !slices.Contains(d.before.Notes, note) {
+		if !slices.Contains(d.previous.Notes, note) {
 			d.write(cmp.Or(status.FinishedAt, now), "note: "+note)
 		}
 	}
 	if status.Phase.Ended() {
 		d.write(status.FinishedAt, fmt.Sprintf("%s: %s", status.Phase, status.Message))
 	}
-	d.before = status
+	d.previous = status
 }
 
 type timedLine struct {
@@ -149,13 +151,14 @@ type timedLine struct {
 func (d *lineDisplay) newSteps(status upgrade.Status, now time.Time) []timedLine {
 	var lines []timedLine
 	for _, task := range slices.Concat(status.Nodes, status.Clusters) {
-		// By name and time, since a large pool's status has only the latest of a node's steps.
+		// Steps are recognised by name and start time, not by index, because a large pool's status has only each node's
+		// latest step.
 		for _, record := range task.Steps {
 			if line := (timedLine{record.StartedAt.UTC(), task.Name + ": " + record.Step.Label()}); !d.written[line] {
 				lines, d.written[line] = append(lines, line), true
 			}
 		}
-		if line := (timedLine{text: task.Name + ": skipped, as " + task.Why}); task.State == upgrade.TaskSkipped && !d.written[line] {
+		if line := (timedLine{text: task.Name + ": skipped because " + task.Why}); task.State == upgrade.TaskSkipped && !d.written[line] {
 			lines, d.written[line] = append(lines, timedLine{cmp.Or(status.FinishedAt, now), line.text}), true
 		}
 	}
@@ -163,10 +166,10 @@ func (d *lineDisplay) newSteps(status upgrade.Status, now time.Time) []timedLine
 	return lines
 }
 
-func (d *lineDisplay) trouble(err error) {
-	if err.Error() != d.troubled {
-		d.troubled = err.Error()
-		d.write(time.Now(), d.troubled)
+func (d *lineDisplay) showError(err error) {
+	if err.Error() != d.lastError {
+		d.lastError = err.Error()
+		d.write(time.Now(), d.lastError)
 	}
 }
 
@@ -174,7 +177,7 @@ func (d *lineDisplay) write(at time.Time, text string) {
 	fmt.Fprintf(d.out, "%s %s\n", at.Local().Format(time.TimeOnly), text)
 }
 
-// jsonDisplay writes each status that differs from the last, one to a line.
+// jsonDisplay writes one line of JSON for each status that differs from the previous status.
 type jsonDisplay struct {
 	encoder *json.Encoder
 	errOut  io.Writer
@@ -184,8 +187,8 @@ type jsonDisplay struct {
 func (d *jsonDisplay) update(status upgrade.Status, _ time.Time) {
 	if !reflect.DeepEqual(status, d.last) {
 		d.last = status
-		_ = d.encoder.Encode(status) // a closed pipe ends the process by its signal
+		_ = d.encoder.Encode(status) // a closed pipe ends the process with SIGPIPE
 	}
 }
 
-func (d *jsonDisplay) trouble(err error) { fmt.Fprintln(d.errOut, "decant:", err) }
+func (d *jsonDisplay) showError(err error) { fmt.Fprintln(d.errOut, "decant:", err) }

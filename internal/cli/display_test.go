@@ -37,7 +37,7 @@ func TestAPipeGetsOnePlainLineForEachChange(t *testing.T) {
 12:00:01 old-0: wait for partition movement
 12:00:02 old-0: wait for partition movement: 0%, 2 of 4 replicas and 100 MiB left, 1 MiB/s, about 1m40s to go
 12:00:04 old-0: wait for partition movement: 50%, 2 of 4 replicas and 50 MiB left, 1 MiB/s, about 50s to go
-12:00:05 blocked: streaming/broker-0: nothing moves [stalled] Free some disk.
+12:00:05 blocked: streaming/broker-0: nothing moves [stalled] Fix: Free some disk.
 12:00:07 no longer blocked
 12:01:00 note: broker-3 stays
 12:01:00 aborted: rolled back
@@ -47,13 +47,13 @@ func TestAPipeGetsOnePlainLineForEachChange(t *testing.T) {
 func TestALastingOutageIsWrittenOnce(t *testing.T) {
 	var out strings.Builder
 	screen := newDisplay(&out)
-	screen.trouble(errors.New("no worker"))
-	screen.trouble(errors.New("no worker"))
+	screen.showError(errors.New("no worker"))
+	screen.showError(errors.New("no worker"))
 	screen.update(upgrade.Status{}, noon)
-	require.Regexp(t, `^\S+ no worker\n12:00:00 in touch again\n$`, out.String())
+	require.Regexp(t, `^\S+ no worker\n12:00:00 the status can be read again\n$`, out.String())
 }
 
-// A frame that the terminal wraps or scrolls cannot be drawn over.
+// A frame that the terminal wraps or scrolls could not be redrawn in place.
 func TestATerminalFrameFitsTheScreenAndReplacesTheLast(t *testing.T) {
 	const width, height, erase = 30, 8, "\r\x1b[J"
 	var out strings.Builder
@@ -75,7 +75,7 @@ func TestATerminalFrameFitsTheScreenAndReplacesTheLast(t *testing.T) {
 	require.Contains(t, out.String(), "old-1: pending", "the last frame is whole")
 }
 
-func TestAListTellsDryRunsCleanupsAndAMissingWorker(t *testing.T) {
+func TestAListShowsDryRunsCleanupsAndAMissingWorker(t *testing.T) {
 	list := renderList([]upgrade.Summary{
 		{ID: "try", Kind: upgrade.KindDryRun, Phase: upgrade.PhaseSucceeded}, {ID: "old.cleanup", Kind: upgrade.KindCleanup, Phase: upgrade.PhaseRunning},
 		{ID: "real", Phase: upgrade.PhaseRunning, NoWorker: true, NodesTotal: 3},

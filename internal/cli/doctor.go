@@ -13,34 +13,41 @@ import (
 )
 
 func (a *app) doctorCommand() *cobra.Command {
-	command := &cobra.Command{Use: "doctor", Short: "Check all that an upgrade depends on, and say how to mend what fails", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use: "doctor", Args: cobra.NoArgs,
+		Short: "Check everything that an upgrade depends on, and show how to fix what fails",
+		Long: `Check the configuration, Temporal, Kubernetes, permissions, broker clusters, providers and gates,
+and show how to fix what fails. The checks only read. They use this shell's credentials, so run
+the command in the worker's pod to check the worker.`,
+	}
 	flags := addTemporalFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if flags.stateDir != "" && !flags.local {
-			return upgrade.BadInput("--state-dir goes with --local")
+			return upgrade.BadInput("--state-dir requires --local")
 		}
-		report := examine(command.Context(), flags)
+		report := runDoctor(command.Context(), flags)
 		if err := command.Context().Err(); err != nil {
 			return err
 		}
-		switch err := a.print(report, renderCheckup(report, flags.local)); {
+		switch err := a.print(report, renderDoctorReport(report, flags.local)); {
 		case err != nil:
 			return err
 		case report.BadInput:
-			return exit(exitBadInput)
+			return exitError(exitBadInput)
 		case report.Failed():
-			return exit(exitFailed)
+			return exitError(exitFailed)
 		}
 		return nil
 	}
 	return command
 }
 
-func examine(ctx context.Context, flags *temporalFlags) doctor.Report {
+func runDoctor(ctx context.Context, flags *temporalFlags) doctor.Report {
 	setup := worker.DoctorSetup()
 	if flags.local {
 		local, err := flags.connect(ctx)
-		if setup.LocalErr = err; err == nil {
+		setup.LocalErr = err
+		if err == nil {
 			defer local.close()
 			setup.Local = local.temporal
 		}
@@ -48,7 +55,7 @@ func examine(ctx context.Context, flags *temporalFlags) doctor.Report {
 	return doctor.Run(ctx, setup)
 }
 
-func renderCheckup(report doctor.Report, local bool) string {
+func renderDoctorReport(report doctor.Report, local bool) string {
 	var text strings.Builder
 	counts := map[doctor.Status]int{}
 	for _, check := range report.Checks {
@@ -59,9 +66,11 @@ func renderCheckup(report doctor.Report, local bool) string {
 			fmt.Fprintf(&text, "%-12s → %s\n", "", check.Fix)
 		}
 	}
-	fmt.Fprintf(&text, "\n%d ok, %d failed, %d with a warning, %d not checked.\n", counts[doctor.OK], counts[doctor.Failed], counts[doctor.Warning], counts[doctor.NotChecked])
+	fmt.Fprintf(&text, "\n%d ok, %d failed, %d with a warning, %d not checked.\n",
+		counts[doctor.OK], counts[doctor.Failed], counts[doctor.Warning], counts[doctor.NotChecked])
 	if !local && !strings.HasPrefix(report.User, "system:serviceaccount:") {
-		text.WriteString("That was with this shell's credentials and configuration. For those of a worker in a pod, run:\n  kubectl -n decant exec deployment/decant -- decant doctor\n")
+		text.WriteString("These checks used this shell's credentials and configuration. To check a worker that runs in a pod, run:\n" +
+			"  kubectl -n decant exec deployment/decant -- decant doctor\n")
 	}
 	return text.String()
 }

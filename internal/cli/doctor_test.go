@@ -22,7 +22,7 @@ providers:
 	require.Regexp(t, `(?m)^FAILED       temporal `+address+`: .*refused.*\n             → Check that Temporal runs`, out)
 	require.Contains(t, out, "FAILED       provider fleet: calling the webhook's /state")
 	require.Contains(t, out, "not checked  provider patch: skipped, because the Kubernetes check failed")
-	require.Contains(t, out, "1 ok, 3 failed, 0 with a warning, 6 not checked.\nThat was with this shell's credentials")
+	require.Contains(t, out, "1 ok, 3 failed, 0 with a warning, 6 not checked.\nThese checks used this shell's credentials")
 	require.NotContains(t, out, "sesame")
 
 	t.Setenv("KUBECONFIG", writeFile(t, "not a kubeconfig"))
@@ -38,12 +38,12 @@ func TestDoctorExitsWith2OnBadInput(t *testing.T) {
 	isolate(t)
 	code, out, errOut := runMain("doctor", "--state-dir", t.TempDir())
 	require.Equal(t, 2, code)
-	require.Contains(t, errOut, "--state-dir goes with --local")
+	require.Contains(t, errOut, "--state-dir requires --local")
 	require.Empty(t, out)
 
 	t.Setenv("DECANT_CONFIG", filepath.Join(t.TempDir(), "absent"))
 	code, out, _ = runMain("doctor")
 	require.Equal(t, 2, code)
 	require.Contains(t, out, "FAILED       configuration: cannot read")
-	require.Contains(t, out, "FAILED       kubernetes", "the other checks are made all the same")
+	require.Contains(t, out, "FAILED       kubernetes", "the other checks still run")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
 )
@@ -19,21 +20,25 @@ type ghostOptions struct {
 
 func (a *app) ghostsCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "ghosts [NAMESPACE/NAME]", Short: "Show the dead members that other brokers have replaced, or remove them", Args: cobra.MaximumNArgs(1),
+		Use: "ghosts [NAMESPACE/NAME]", Args: cobra.MaximumNArgs(1),
+		Short: "List ghost brokers, or remove them",
+		Long: `List the ghost brokers of every cluster, or of one cluster. A ghost broker is a dead broker id that its
+cluster still lists, usually because the broker lost its disk and rejoined under a new id. A ghost
+keeps the cluster unhealthy, which blocks upgrades. Nothing is changed without --remove.`,
 		Example: "  decant ghosts\n  decant ghosts streaming/broker --remove --local",
 	}
 	options := ghostOptions{temporal: addTemporalFlags(command.Flags())}
-	command.Flags().BoolVar(&options.remove, "remove", false, "remove each ghost whose successor is proven")
-	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "remove without asking")
-	command.Flags().BoolVar(&options.detach, "detach", false, "print the ids and return, without following")
+	command.Flags().BoolVar(&options.remove, "remove", false, "remove each ghost that another broker is proven to have replaced")
+	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "remove without asking for confirmation")
+	command.Flags().BoolVar(&options.detach, "detach", false, "print the ids of the removals and exit, without waiting for them to end")
 	command.RunE = func(command *cobra.Command, arguments []string) error {
 		switch {
 		case slices.Contains(arguments, ""):
-			return upgrade.BadInput("the cluster's name is empty")
+			return upgrade.BadInput("the cluster name is empty; give NAMESPACE/NAME, or leave the argument out to check every cluster")
 		case !options.remove && (options.yes || options.detach):
-			return upgrade.BadInput("--yes and --detach go with --remove")
+			return upgrade.BadInput("--yes and --detach require --remove")
 		case options.detach && options.temporal.local:
-			return upgrade.BadInput("--detach does not go with --local, whose worker stops when the command does")
+			return errDetachedLocal
 		}
 		return a.ghosts(command.Context(), append(arguments, "")[0], options)
 	}
@@ -41,7 +46,7 @@ func (a *app) ghostsCommand() *cobra.Command {
 }
 
 func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) error {
-	decant, err := connectWorker(ctx)
+	decant, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
@@ -49,37 +54,39 @@ func (a *app) ghosts(ctx context.Context, cluster string, options ghostOptions) 
 	if err != nil {
 		return err
 	}
-	due, ending := sortOutGhosts(reports, options.remove)
-	if len(due) == 0 {
+	selected, finalErr := selectGhostRemovals(reports, options.remove)
+	if len(selected) == 0 {
 		err = a.print(reports, renderGhostReports(reports))
 	} else {
-		fmt.Fprintln(a.talk(), renderGhostReports(reports))
-		err = a.removeGhosts(ctx, decant, due, options)
+		fmt.Fprintln(a.messages(), renderGhostReports(reports))
+		err = a.removeGhosts(ctx, decant, selected, options)
 	}
 	if err != nil {
 		return err
 	}
-	return ending
+	return finalErr
 }
 
-// sortOutGhosts picks the clusters to work on, and says how the command ends if that work succeeds.
-func sortOutGhosts(reports []upgrade.GhostReport, remove bool) (due []upgrade.GhostReport, ending error) {
+// selectGhostRemovals returns the clusters in which to remove ghosts, and the error with which the command ends if
+// those removals succeed.
+func selectGhostRemovals(reports []upgrade.GhostReport, remove bool) (selected []upgrade.GhostReport, finalErr error) {
 	for _, report := range reports {
 		if report.Error != "" {
-			return nil, fmt.Errorf("cluster %s could not be read, so its ghosts are unknown and nothing was changed; to leave it out, name another", report.Cluster)
+			return nil, fmt.Errorf("cluster %s could not be read, so its ghosts are unknown and nothing was changed; "+
+				"to work on another cluster only, run `decant ghosts NAMESPACE/NAME`", report.Cluster)
 		}
-		// A removal that was interrupted after its last ghost still has the lock to give back.
+		// A removal that was interrupted after its last ghost must run again to release the cluster's lock.
 		if remove && (slices.ContainsFunc(report.Ghosts, upgrade.Ghost.Removable) || report.HeldBy == upgrade.GhostsID(report.Cluster)) {
-			due = append(due, report)
+			selected = append(selected, report)
 		}
 		if remove && slices.ContainsFunc(report.Ghosts, func(ghost upgrade.Ghost) bool { return !ghost.Removable() }) {
-			ending = exit(exitBlocked)
+			finalErr = exitError(exitBlocked)
 		}
 	}
-	return due, ending
+	return selected, finalErr
 }
 
-func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, due []upgrade.GhostReport, options ghostOptions) error {
+func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, selected []upgrade.GhostReport, options ghostOptions) error {
 	temporal, err := options.temporal.connect(ctx)
 	if err != nil {
 		return err
@@ -89,15 +96,15 @@ func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, due []upg
 		return err
 	}
 	if !options.yes {
-		if err := a.confirm(ctx, "Remove those marked removable? Their ids are given up for good."); err != nil {
+		if err := a.confirm(ctx, "Permanently remove the ghost brokers that are marked removable?"); err != nil {
 			return err
 		}
 	}
 	if temporal.ownsServer() {
-		ctx = temporal.work(ctx, decant)
+		ctx = temporal.startWorker(ctx, decant)
 	}
 	var ids []string
-	for _, report := range due {
+	for _, report := range selected {
 		removal := upgrade.GhostRemoval{Cluster: report.Cluster}
 		for _, ghost := range report.Ghosts {
 			if ghost.Removable() {
@@ -109,7 +116,7 @@ func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, due []upg
 			return err
 		}
 		ids = append(ids, id)
-		fmt.Fprintf(a.talk(), "Removing the ghosts of %s as %s.\n", report.Cluster, id)
+		fmt.Fprintf(a.messages(), "Removing the ghost brokers of %s. The id of the removal is %s.\n", report.Cluster, id)
 		if !options.detach {
 			if err := a.follow(ctx, temporal, id, false); err != nil {
 				return err
@@ -119,57 +126,47 @@ func (a *app) removeGhosts(ctx context.Context, decant *worker.Worker, due []upg
 	if !options.detach {
 		return nil
 	}
-	return a.print(map[string][]string{"ids": ids}, "Follow with `decant watch "+strings.Join(ids, "`, `decant watch ")+"`.\n")
+	return a.print(map[string][]string{"ids": ids}, "To follow the progress, run `decant watch "+strings.Join(ids, "`, `decant watch ")+"`.\n")
 }
 
 func renderGhostReports(reports []upgrade.GhostReport) string {
 	if len(reports) == 0 {
 		return "No broker cluster was found.\n"
 	}
-	var text strings.Builder
+	p := &page{}
 	for _, report := range reports {
-		fmt.Fprintf(&text, "%s cluster %s:", report.System, report.Cluster)
+		title := fmt.Sprintf("%s cluster %s:", report.System, report.Cluster)
 		switch {
 		case report.Error != "":
-			fmt.Fprintf(&text, " unknown, as it cannot be read: %s\n", report.Error)
+			title += " the ghosts are unknown, because the cluster cannot be read: " + report.Error
 		case len(report.Ghosts) == 0:
-			text.WriteString(" no ghost is seen\n")
-		default:
-			text.WriteString("\n" + renderGhosts(report.Ghosts))
+			title += " no ghost broker was found"
+		}
+		p.line("", title)
+		for _, ghost := range report.Ghosts {
+			p.ghost(ghost)
+			p.blockers("    ", ghost.Blockers, nil)
 		}
 		if report.Limit != "" {
-			fmt.Fprintf(&text, "  %s.\n", report.Limit)
+			p.line("  ", report.Limit+".")
 		}
 		if report.HeldBy != "" {
-			fmt.Fprintf(&text, "  It is held by %s.\n", report.HeldBy)
+			p.line("  ", "The cluster is locked by "+report.HeldBy+".")
 		}
 	}
-	return text.String()
+	return p.String()
 }
 
-func renderPlannedGhosts(ghosts []upgrade.Ghost) string {
-	if len(ghosts) == 0 {
-		return ""
+func (p *page) ghost(ghost upgrade.Ghost) {
+	verdict := "not proven to be a ghost, and may only be down"
+	if ghost.Removable() {
+		verdict = fmt.Sprintf("replaced by broker %d, removable", *ghost.Successor)
+	} else if ghost.Proven() {
+		verdict = fmt.Sprintf("replaced by broker %d, but its removal is blocked", *ghost.Successor)
 	}
-	return "\nGhosts (see `decant ghosts`):\n" + renderGhosts(ghosts)
-}
-
-func renderGhosts(ghosts []upgrade.Ghost) string {
-	var text strings.Builder
-	for _, ghost := range ghosts {
-		verdict := "unproven, and may only be down"
-		if ghost.Removable() {
-			verdict = fmt.Sprintf("replaced by broker %d, removable", *ghost.Successor)
-		} else if ghost.Proven() {
-			verdict = fmt.Sprintf("replaced by broker %d, blocked", *ghost.Successor)
-		}
-		fmt.Fprintf(&text, "  broker %d of %s, with %s: %s\n    %s\n", ghost.ID, ghost.Cluster, count(ghost.Replicas, "replica"), verdict, ghost.Why)
-		if len(ghost.Volumes) > 0 {
-			fmt.Fprintf(&text, "    its data may still be on the released volume %s\n", some(ghost.Volumes))
-		}
-		for line := range strings.Lines(renderBlockers(ghost.Blockers)) {
-			text.WriteString("  " + line)
-		}
+	p.line("  ", fmt.Sprintf("broker %d of %s, with %s: %s", ghost.ID, ghost.Cluster, wording.Count(ghost.Replicas, "replica"), verdict))
+	p.line("    ", ghost.Why)
+	if len(ghost.Volumes) > 0 {
+		p.line("    ", "its data may still be on the released PersistentVolume "+listSome(ghost.Volumes, maxListed))
 	}
-	return text.String()
 }

@@ -20,17 +20,17 @@ func TestRenderGhostReports(t *testing.T) {
 	assert.Equal(t, `redpanda cluster a/b:
   broker 0 of a/b, with 1 replica: replaced by broker 3, removable
     the proof
-    its data may still be on the released volume pv-1
-  broker 1 of a/b, with 2 replicas: replaced by broker 4, blocked
+    its data may still be on the released PersistentVolume pv-1
+  broker 1 of a/b, with 2 replicas: replaced by broker 4, but its removal is blocked
     the proof
     ! broker 1: orders/0 [only-copy]
-      Start it.
-  broker 2 of a/b, with 0 replicas: unproven, and may only be down
+      Fix: Start it.
+  broker 2 of a/b, with 0 replicas: not proven to be a ghost, and may only be down
     pod b-2 is not running
-  It is held by test.
-kafka cluster a/old: no ghost is seen
+  The cluster is locked by test.
+kafka cluster a/old: no ghost broker was found
   It is too old to tell.
-kafka cluster a/off: unknown, as it cannot be read: timeout
+kafka cluster a/off: the ghosts are unknown, because the cluster cannot be read: timeout
 `, renderGhostReports([]upgrade.GhostReport{
 		{System: "redpanda", Cluster: "a/b", Ghosts: []upgrade.Ghost{removableGhost, blockedGhost, unprovenGhost}, HeldBy: "test"},
 		{System: "kafka", Cluster: "a/old", Limit: "It is too old to tell"},
@@ -38,15 +38,15 @@ kafka cluster a/off: unknown, as it cannot be read: timeout
 	}))
 }
 
-func TestSortOutGhosts(t *testing.T) {
+func TestSelectGhostRemovals(t *testing.T) {
 	of := func(ghosts ...upgrade.Ghost) upgrade.GhostReport {
 		return upgrade.GhostReport{Cluster: "a/b", Ghosts: ghosts}
 	}
 	for name, c := range map[string]struct {
-		reports []upgrade.GhostReport
-		remove  bool
-		due     int
-		ending  string
+		reports  []upgrade.GhostReport
+		remove   bool
+		selected int
+		finalErr string
 	}{
 		"only shown":             {[]upgrade.GhostReport{of(removableGhost, blockedGhost)}, false, 0, ""},
 		"none":                   {[]upgrade.GhostReport{of()}, true, 0, ""},
@@ -57,12 +57,12 @@ func TestSortOutGhosts(t *testing.T) {
 		"a look-up failed":       {[]upgrade.GhostReport{of(removableGhost), {Cluster: "a/off", Error: "timeout"}}, true, 0, "a/off could not be read"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			due, ending := sortOutGhosts(c.reports, c.remove)
-			assert.Len(t, due, c.due)
-			if c.ending == "" {
-				assert.NoError(t, ending)
+			selected, finalErr := selectGhostRemovals(c.reports, c.remove)
+			assert.Len(t, selected, c.selected)
+			if c.finalErr == "" {
+				assert.NoError(t, finalErr)
 			} else {
-				assert.ErrorContains(t, ending, c.ending)
+				assert.ErrorContains(t, finalErr, c.finalErr)
 			}
 		})
 	}

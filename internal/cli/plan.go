@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/worker"
@@ -11,7 +13,10 @@ import (
 
 func (a *app) planCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "plan", Short: "Show what an upgrade would do; changes nothing and needs no Temporal", Args: cobra.NoArgs,
+		Use: "plan", Args: cobra.NoArgs,
+		Short: "Show what an upgrade would do, without changing anything",
+		Long: `Show what an upgrade would do: how long it would take, which data it would destroy, and what blocks it.
+This changes nothing, and needs no Temporal. The exit code is 3 if the plan is blocked.`,
 		Example: "  decant plan --selector pool=old",
 	}
 	flags := addRequestFlags(command.Flags())
@@ -26,21 +31,33 @@ func (a *app) planCommand() *cobra.Command {
 }
 
 func (a *app) plan(ctx context.Context, request upgrade.Request) error {
-	decant, err := connectWorker(ctx)
+	decant, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
 	ctx, work := traceCommand(ctx, "decant plan")
 	plan, err := decant.Plan(ctx, request)
-	if work.End(err); err != nil {
+	work.End(err)
+	if err != nil {
 		return err
 	}
 	return a.printPlan(plan, decant)
 }
 
 func (a *app) printPlan(plan upgrade.Plan, decant *worker.Worker) error {
-	if err := a.print(plan, renderPlan(plan, decant.KubernetesHost())); err != nil || !plan.Blocked() {
+	if err := a.print(plan, a.planText(plan, decant)); err != nil || !plan.Blocked() {
 		return err
 	}
-	return exit(exitBlocked)
+	return exitError(exitBlocked)
+}
+
+// planText renders the plan at planWidth, or at the width of the terminal if that is narrower.
+func (a *app) planText(plan upgrade.Plan, decant *worker.Worker) string {
+	width := planWidth
+	if file, isFile := a.messages().(*os.File); isFile {
+		if columns, _, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
+			width = min(width, columns)
+		}
+	}
+	return renderPlan(plan, decant.KubernetesHost(), width)
 }

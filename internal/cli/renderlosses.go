@@ -2,52 +2,141 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// renderLosses never cuts its list short, since a person confirms what it names.
-func renderLosses(losses []upgrade.WorkloadData) string {
-	if len(losses) == 0 {
-		return ""
+// destroyedData names every PVC, volume and directory that the upgrade would destroy. A person confirms the upgrade on
+// the strength of this section, so it may shorten a list of names with ranges, but must never leave a name out.
+func (p *page) destroyedData(plan upgrade.Plan) {
+	p.heading("Data that will be destroyed:")
+	start := p.Len()
+	for _, members := range groupBy(membersOf(plan), clusterOf) {
+		p.losses(clusterOf(members[0]), memberLosses(members))
 	}
-	var text strings.Builder
-	text.WriteString("\nData of other workloads that goes with the nodes:\n")
-	for _, data := range losses {
-		fmt.Fprintf(&text, "  %s (%s)\n", data.Workload, data.Kind)
-		for _, volume := range data.Volumes {
-			verb, remark := "LOSES", ""
-			switch {
-			case !volume.Allowed:
-				verb, remark = "blocks", ": its loss is not allowed"
-			case volume.Deleted:
-				verb, remark = "DELETES", ", once the machine is proven gone"
-			case volume.Evicted:
-				remark = ", when its pod is evicted"
-			case volume.Uncertain:
-				remark = ", unless it is on the network; the PVC is not deleted"
-			case volume.Type == upgrade.VolumePVC:
-				remark = ", if the disk is erased; Decant does not delete the PVC"
-			}
-			fmt.Fprintf(&text, "    %-8s %s on %s%s\n", verb, volume, volume.Where(), remark)
-		}
+	for _, data := range plan.Losses {
+		p.losses(fmt.Sprintf("%s (%s)", data.Workload, data.Kind), workloadLosses(data.Volumes))
 	}
-	return text.String()
+	p.scratch(plan.Scratch)
+	switch {
+	case p.Len() > start:
+	case plan.Blocked():
+		p.line("  ", "None was found. Check again once the blockers have cleared.")
+	default:
+		p.line("  ", "None.")
+	}
 }
 
-func renderScratch(scratch []upgrade.WorkloadScratch) string {
-	const mostWorkloads = 50
-	if len(scratch) == 0 {
-		return ""
+// loss is one entry under an owner of data. The verb is in capitals, so that it stands out.
+type loss struct{ verb, text string }
+
+func (p *page) losses(owner string, losses []loss) {
+	if len(losses) > 0 {
+		p.line("  ", owner)
 	}
-	var text strings.Builder
-	text.WriteString("\nScratch space that goes with its pods:\n")
-	for _, space := range scratch[:min(len(scratch), mostWorkloads)] {
-		fmt.Fprintf(&text, "  %s (%s): %s\n", space.Workload, space.Kind, strings.Join(space.Volumes, ", "))
+	for _, l := range losses {
+		p.line(fmt.Sprintf("    %-8s ", l.verb), l.text)
 	}
-	if len(scratch) > mostWorkloads {
-		fmt.Fprintf(&text, "  and that of %s, which -o json lists\n", count(len(scratch)-mostWorkloads, "more workload"))
+}
+
+// describeNames names one object, as in "PVC a, remark", or several, as in "2 PVCs, remark: a, b".
+func describeNames(noun string, names []string, remark string) string {
+	if len(names) == 1 {
+		return noun + " " + names[0] + remark
 	}
-	return text.String()
+	return wording.Count(len(names), noun) + remark + ": " + listAll(names)
+}
+
+// memberLosses describes what the brokers and voters of one cluster lose.
+func memberLosses(members []upgrade.BrokerPlan) (losses []loss) {
+	for _, group := range groupBy(members, func(m upgrade.BrokerPlan) string { return fmt.Sprint(m.Fate, isVoterOnly(m)) }) {
+		var pods, pvcs, podsWithoutPVC []string
+		for _, member := range group {
+			pods, pvcs = append(pods, member.Pod), append(pvcs, member.DeletesClaims...)
+			if len(member.DeletesClaims) == 0 {
+				podsWithoutPVC = append(podsWithoutPVC, member.Pod)
+			}
+		}
+		condition := ", once the broker is proven empty"
+		switch first := group[0]; first.Fate {
+		case upgrade.FateKeep:
+			continue
+		case "":
+			losses = append(losses, loss{"UNKNOWN", "the disks of " + describeNames("pod", pods, ", until the blockers have cleared")})
+			continue
+		case upgrade.FateRebuild:
+			condition = ", once every partition is proven to have enough other in-sync replicas"
+			if isVoterOnly(first) {
+				condition = ", once the other voters are all caught up"
+			}
+		case upgrade.FateRetire:
+			losses = append(losses, loss{"RETIRES", describeNames("broker", pods, " permanently, by scaling the StatefulSet down")})
+		case upgrade.FateReplace:
+			losses = append(losses, loss{"REPLACES", describeNames("broker", pods, " permanently, with a new broker in the KafkaNodePool")})
+		}
+		if len(pvcs) > 0 {
+			losses = append(losses, loss{"DELETES", describeNames("PVC", pvcs, condition)})
+		}
+		if len(podsWithoutPVC) > 0 {
+			losses = append(losses, loss{"ERASES", "the local data of " + describeNames("pod", podsWithoutPVC, condition)})
+		}
+	}
+	if slices.ContainsFunc(members, func(m upgrade.BrokerPlan) bool { return m.SurgeBrokers > 0 }) {
+		losses = append(losses, loss{"DELETES", "the disks of the temporary surge brokers, once they are proven empty"})
+	}
+	return losses
+}
+
+// workloadLosses describes what one workload loses. PVCs that are lost in the same way share an entry.
+func workloadLosses(volumes []upgrade.LostVolume) (losses []loss) {
+	for _, group := range groupBy(volumes, func(volume upgrade.LostVolume) string {
+		if volume.Type == upgrade.VolumePVC {
+			return fmt.Sprint(howLost(volume))
+		}
+		return volume.String()
+	}) {
+		where := group[0].Where()
+		if len(group) > 1 {
+			var nodes []string
+			for _, volume := range group {
+				nodes = lists.AppendNew(nodes, volume.Nodes...)
+			}
+			where = listSome(nodes, 3)
+		}
+		verb, remark := howLost(group[0])
+		names := mapSlice(group, func(volume upgrade.LostVolume) string { return volume.Name })
+		losses = append(losses, loss{verb, describeNames(string(group[0].Type), names, " on "+where+remark)})
+	}
+	return losses
+}
+
+func howLost(volume upgrade.LostVolume) (verb, remark string) {
+	switch {
+	case !volume.Allowed:
+		return "BLOCKED", ", whose loss the request does not allow"
+	case volume.Deleted:
+		return "DELETES", ", once the machine is proven gone"
+	case volume.Evicted:
+		return "LOSES", ", when the pod is evicted"
+	case volume.Uncertain:
+		return "LOSES", ", unless the storage is on the network (Decant does not delete the PVC)"
+	case volume.Type == upgrade.VolumePVC:
+		return "LOSES", ", if the disk is erased (Decant does not delete the PVC)"
+	}
+	return "LOSES", ""
+}
+
+// scratch lists the workloads that have the same scratch volumes together, as all the workloads of a service mesh do.
+func (p *page) scratch(scratch []upgrade.WorkloadScratch) {
+	if len(scratch) > 0 {
+		p.line("  ", "Scratch space, which is erased when its pods are evicted")
+	}
+	for _, group := range groupBy(scratch, func(s upgrade.WorkloadScratch) string { return fmt.Sprint(s.Kind, s.Volumes) }) {
+		workloads := mapSlice(group, func(s upgrade.WorkloadScratch) string { return s.Workload })
+		p.line("    - ", fmt.Sprintf("%s (%s): %s", listAll(workloads), group[0].Kind, strings.Join(group[0].Volumes, ", ")))
+	}
 }

@@ -6,174 +6,171 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-func renderPlan(plan upgrade.Plan, kubernetes string) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "Plan for %s on %s:\n", count(len(plan.Nodes), "node"), kubernetes)
-	nodes := map[string]upgrade.NodePlan{}
-	for _, node := range plan.Nodes {
-		nodes[node.Name] = node
-	}
-	for i, wave := range plan.Waves {
-		fmt.Fprintf(&text, "\nWave %d: %s\n", i+1, describeWave(wave))
-		text.WriteString(renderWaveNodes(wave, nodes))
-	}
-	if len(plan.Waves)+len(plan.Skipped) > 0 {
-		text.WriteString("\n" + renderTotals(plan))
-	}
-	text.WriteString(renderLosses(plan.Losses) + renderScratch(plan.Scratch) + renderRivals(plan.Rivals) + renderPlannedGhosts(plan.Ghosts) + renderNotes(plan.Notes))
+// planWidth is the column at which a plan wraps, unless the terminal is narrower.
+const planWidth = 100
+
+// renderPlan puts the summary and the data that will be destroyed first. It puts the blockers last, where they stay on
+// the screen.
+func renderPlan(plan upgrade.Plan, apiServer string, width int) string {
+	p := &page{width: width}
+	p.line("", fmt.Sprintf("Plan for %s on %s", wording.Count(len(plan.Nodes), "node"), apiServer))
+	p.heading("Summary:")
+	p.table("  ", summaryRows(plan))
+	p.destroyedData(plan)
+	p.waves(plan)
+	p.steps(plan.Nodes)
+	p.conflictingControllers(plan)
+	p.plannedGhosts(plan.Ghosts)
+	nodes := nodeNamesOf(plan.Nodes)
+	p.notes(plan.Notes, mapSlice(membersOf(plan), func(member upgrade.BrokerPlan) string { return member.Pod }), nodes)
 	if plan.Blocked() {
-		text.WriteString("\nThe plan is blocked:\n" + renderBlockers(plan.Blockers))
+		p.heading("Blockers, which must be fixed before the upgrade can start:")
+		p.blockers("  ", plan.Blockers, nodes)
 	}
-	return text.String()
+	return p.String()
 }
 
-func describeWave(wave upgrade.Wave) string {
-	parts := []string{count(len(wave.Nodes), "node")}
-	if len(wave.Nodes) == 0 {
-		parts = []string{upgrade.StepHandBack.Label()}
+func membersOf(plan upgrade.Plan) (members []upgrade.BrokerPlan) {
+	for _, node := range plan.Nodes {
+		members = append(members, node.Members()...)
 	}
-	if wave.Rack != "" {
-		parts[0] += " in " + wave.Rack
-	}
-	if wave.AtOnce < len(wave.Nodes) {
-		parts = append(parts, fmt.Sprintf("%d out of service at a time", wave.AtOnce))
-	}
-	if wave.Bytes > 0 {
-		parts = append(parts, wave.Bytes.String()+" to copy")
-	}
-	if len(wave.Nodes) == 0 && wave.SurgeBrokers > 0 {
-		parts = append(parts, "then remove "+count(wave.SurgeBrokers, "surge broker"))
-	}
-	return strings.Join(append(parts, "about "+roughly(wave.Estimate)), ", ")
+	return members
 }
 
-// renderWaveNodes spells out the nodes that have members, and only names the plain ones.
-func renderWaveNodes(wave upgrade.Wave, nodes map[string]upgrade.NodePlan) string {
-	var text strings.Builder
-	var plain []string
-	var steps []upgrade.Step
-	evictions := 0
-	for _, name := range wave.Nodes {
-		node := nodes[name]
-		if len(node.Members()) == 0 {
-			plain, steps, evictions = append(plain, name), node.Steps, evictions+node.Evictions
-			continue
-		}
-		fmt.Fprintf(&text, "  %s\n", name)
-		for _, member := range node.Members() {
-			for _, line := range describeMember(member) {
-				fmt.Fprintf(&text, "    %s\n", line)
-			}
-		}
-		fmt.Fprintf(&text, "    drains   %s\n    steps    %s\n", count(node.Evictions, "other pod"), joinSteps(node.Steps))
-	}
-	if len(plain) > 0 {
-		fmt.Fprintf(&text, "  %s\n    drains   %s\n    steps    %s\n", some(plain), count(evictions, "pod"), joinSteps(steps))
-	}
-	return text.String()
+func nodeNamesOf(nodes []upgrade.NodePlan) []string {
+	return mapSlice(nodes, func(node upgrade.NodePlan) string { return node.Name })
 }
 
-func describeMember(member upgrade.BrokerPlan) []string {
-	role := "broker"
-	if member.ID == nil && member.Fate != "" {
-		role = "voter "
-	}
-	who := fmt.Sprintf("%s   %s of %s cluster %s", role, member.Pod, member.System, member.Cluster)
-	if member.ID != nil {
-		who += fmt.Sprintf(", id %d", *member.ID)
-	}
-	if member.Rack != "" {
-		who += ", rack " + member.Rack
-	}
-	if member.Voter && member.ID != nil {
-		who += ", also a voter"
-	}
-	lines := []string{who}
-	if member.SurgeBrokers > 0 {
-		lines = append(lines, fmt.Sprintf("surge    %s until the hand-back, needing %s", count(member.SurgeBrokers, "temporary broker"), count(member.SurgeMachines, "new machine")))
-	}
-	proof := "the broker is proven empty"
-	switch member.Fate {
-	case upgrade.FateKeep:
-		lines = append(lines, "keeps    its disk: it restarts and catches up, and nothing is copied")
-	case upgrade.FateRebuild:
-		if member.ID == nil {
-			lines, proof = append(lines, "rebuilds its disk from the other voters"), "they are all caught up"
-			break
-		}
-		lines = append(lines, fmt.Sprintf("REBUILDS %s, about %s, from their other copies", count(member.Replicas, "replica"), member.Bytes))
-		proof = "each is proven to have enough in sync"
-	case upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace:
-		lines = append(lines, strings.TrimSuffix(fmt.Sprintf("moves    %s, about %s, to %s", count(member.Replicas, "replica"), member.Bytes, member.Heir), ", to "))
-	}
-	if member.Fate == upgrade.FateRetire {
-		lines = append(lines, "RETIRES  for good: its StatefulSet is scaled down")
-	}
-	if member.Fate == upgrade.FateReplace {
-		lines = append(lines, "REPLACED for good by a new broker of its KafkaNodePool")
-	}
-	if len(member.DeletesClaims) > 0 {
-		lines = append(lines, "DELETES  "+strings.Join(member.DeletesClaims, ", ")+", once "+proof)
-	}
-	return lines
-}
+func clusterOf(member upgrade.BrokerPlan) string { return member.System + " cluster " + member.Cluster }
 
-func renderTotals(plan upgrade.Plan) string {
-	var machines []string
-	if m := plan.Machines; m.Surge > 0 {
-		machines = append(machines, fmt.Sprintf("%d for surge brokers (%d spare, %d to add)", m.Surge, m.Surge-m.SurgeToAdd, m.SurgeToAdd))
+// isVoterOnly reports whether a member is known to be a voter that is not a broker. A member that Decant could not
+// identify has neither an id nor a fate.
+func isVoterOnly(member upgrade.BrokerPlan) bool { return member.ID == nil && member.Fate != "" }
+
+func summaryRows(plan upgrade.Plan) [][]string {
+	rows := [][]string{{"Status", "not blocked"}}
+	if plan.Blocked() {
+		reasons := mapSlice(plan.Blockers, func(b upgrade.Blocker) string { return string(b.Reason) })
+		rows[0][1] = fmt.Sprintf("BLOCKED by %s (%s), listed at the end", wording.Count(len(plan.Blockers), "blocker"), wording.Enumerate(reasons))
 	}
-	if plan.Machines.Replacements > 0 {
-		machines = append(machines, count(plan.Machines.Replacements, "replacement"))
-	}
-	if len(machines) == 0 {
-		machines = []string{"none to add"}
-	}
-	cordon := "each node when its wave begins"
-	if plan.EarlyCordon {
-		cordon = "all the nodes, before the first is drained"
-	}
-	text := fmt.Sprintf("Copies     %s\nMachines   %s\nCordons    %s\nTakes      about %s, assuming %s\nNo return  %s\n",
-		plan.Bytes, strings.Join(machines, ", and "), cordon, roughly(plan.Estimate), plan.Assumes, plan.PointOfNoReturn)
 	if len(plan.Skipped) > 0 {
-		text += fmt.Sprintf("Skips      %s, already as expected\n", some(plan.Skipped))
+		skipped := wording.Count(len(plan.Skipped), "node") + ", already matching expect: " + listSome(plan.Skipped, maxListed)
+		rows = append(rows, []string{"Skipped", skipped})
 	}
-	return text
+	if len(plan.Waves) == 0 {
+		return rows
+	}
+	evictions := 0
+	for _, node := range plan.Nodes {
+		evictions += node.Evictions
+	}
+	cordon := "each node, when its wave begins"
+	if plan.EarlyCordon {
+		cordon = "all the nodes, before the first node is drained"
+	}
+	return append(rows, [][]string{
+		{"Nodes", fmt.Sprintf("%d to upgrade, in %s", len(plan.Nodes), wording.Count(len(plan.Waves), "wave"))},
+		{"Brokers", describeMembers(membersOf(plan))},
+		{"Other pods", fmt.Sprint(evictions, " to evict")},
+		{"Data to copy", plan.Bytes.String()},
+		{"Machines", describeMachines(plan.Machines)},
+		{"Cordon", cordon},
+		{"Duration", fmt.Sprintf("about %s, assuming %s", roundEstimate(plan.Estimate), plan.Assumes)},
+		{"Point of no return", plan.PointOfNoReturn},
+	}...)
 }
 
-func renderRivals(rivals []upgrade.Rival) string {
-	if len(rivals) == 0 {
-		return ""
+func describeMembers(members []upgrade.BrokerPlan) string {
+	if len(members) == 0 {
+		return "none on these nodes"
 	}
-	var text strings.Builder
-	text.WriteString("\nOther controllers:\n")
-	for _, rival := range rivals {
-		fmt.Fprintf(&text, "  %s (%s)\n    %-8s %s\n", rival.Kind, rival.Subject, rival.Handling, rival.Detail)
-	}
-	return text.String()
+	return strings.Join(mapSlice(groupBy(members, clusterOf), func(inCluster []upgrade.BrokerPlan) string {
+		var counts []string
+		brokers := len(slices.DeleteFunc(slices.Clone(inCluster), isVoterOnly))
+		if brokers > 0 {
+			counts = append(counts, wording.Count(brokers, "broker"))
+		}
+		if voters := len(inCluster) - brokers; voters > 0 {
+			counts = append(counts, wording.Count(voters, "voter"))
+		}
+		return strings.Join(counts, " and ") + " of " + clusterOf(inCluster[0])
+	}), "; ")
 }
 
-func joinSteps(steps []upgrade.Step) string {
-	names := make([]string, len(steps))
-	for i, step := range steps {
-		names[i] = step.Label()
+func describeMachines(machines upgrade.Machines) string {
+	var parts []string
+	if machines.Replacements > 0 {
+		parts = append(parts, fmt.Sprint(machines.Replacements, " to replace"))
 	}
-	return strings.Join(names, " → ")
+	if machines.Surge > 0 {
+		existing := machines.Surge - machines.SurgeToAdd
+		parts = append(parts, fmt.Sprintf("%d for surge brokers (%d already there, %d to add)", machines.Surge, existing, machines.SurgeToAdd))
+	}
+	if len(parts) == 0 {
+		return "none to add"
+	}
+	return strings.Join(parts, ", and ")
 }
 
-// some lists names in their order, cut short if there are many.
-func some(names []string) string {
-	if len(names) > mostListed {
-		names = append(slices.Clone(names[:mostListed]), fmt.Sprintf("and %d more", len(names)-mostListed))
+// steps writes each distinct sequence of steps once.
+func (p *page) steps(nodes []upgrade.NodePlan) {
+	sequence := func(node upgrade.NodePlan) string {
+		return strings.Join(mapSlice(node.Steps, upgrade.Step.Label), " → ")
 	}
-	return strings.Join(names, ", ")
+	switch groups := groupBy(nodes, sequence); len(groups) {
+	case 0:
+	case 1:
+		p.heading("Steps for each node:")
+		p.line("  ", sequence(nodes[0]))
+	default:
+		p.heading("Steps for each node:")
+		for _, group := range groups {
+			p.line("  ", listSome(nodeNamesOf(group), 3)+":")
+			p.line("    ", sequence(group[0]))
+		}
+	}
 }
 
-// roughly claims no more precision than an estimate has.
-func roughly(estimate upgrade.Duration) string {
+func (p *page) conflictingControllers(plan upgrade.Plan) {
+	if len(plan.Rivals) == 0 {
+		return
+	}
+	p.heading("Other controllers that act on these nodes or brokers:")
+	lines := mapSlice(plan.Rivals, func(controller upgrade.Rival) string {
+		detail := controller.Detail
+		repeats := func(text string) bool {
+			return controller.Handling == upgrade.RivalBlocks && strings.Contains(text, controller.Detail)
+		}
+		if slices.ContainsFunc(mapSlice(plan.Blockers, upgrade.Blocker.String), repeats) {
+			detail = "see the blockers below"
+		} else if slices.ContainsFunc(plan.Notes, repeats) {
+			detail = "see the notes below"
+		}
+		return fmt.Sprintf("%s (%s) %s: %s", controller.Kind, controller.Subject, controller.Handling, detail)
+	})
+	// A controller that acts on several clusters is in the plan once for each cluster.
+	for _, line := range lists.AppendNew(nil, lines...) {
+		p.line("  - ", line)
+	}
+}
+
+// plannedGhosts leaves out what blocks the removal of each ghost, which could be mistaken for blockers of the plan.
+func (p *page) plannedGhosts(ghosts []upgrade.Ghost) {
+	if len(ghosts) > 0 {
+		p.heading("Ghost brokers (run `decant ghosts` for details):")
+	}
+	for _, ghost := range ghosts {
+		p.ghost(ghost)
+	}
+}
+
+// roundEstimate drops the seconds from an estimate of a minute or more, because no estimate is that precise.
+func roundEstimate(estimate upgrade.Duration) string {
 	if d := time.Duration(estimate); d >= time.Minute {
 		return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// requestFlags are the request's fields as flags, and the file that they override.
+// requestFlags has one flag for each field of the request, and the name of the file whose values those flags override.
 type requestFlags struct {
 	set  *pflag.FlagSet
 	file string
@@ -22,63 +22,68 @@ func addRequestFlags(set *pflag.FlagSet) *requestFlags {
 	flags := &requestFlags{set: pflag.NewFlagSet("request", pflag.ContinueOnError)}
 	fields := flags.set
 	fields.SortFlags, set.SortFlags = false, false
-	fields.StringSlice("nodes", nil, "the nodes to upgrade, by name")
-	fields.StringP("selector", "l", "", "the nodes to upgrade, by label")
-	fields.String("provider", upgrade.ProviderExternal, "who upgrades the drained machine")
-	fields.String("disk", string(upgrade.DiskMove), "what happens to the data on a local disk: move, keep or rebuild")
-	fields.StringSlice("dead", nil, "nodes whose machines you know to be off for good, for a rebuild")
-	fields.Bool("disk-survives", false, "whoever upgrades the machine leaves its disks intact")
-	fields.String("strategy", string(upgrade.StrategyEager), "eager adds the new machine first, lazy removes the old one first")
-	fields.String("surge", string(upgrade.Auto), "temporary brokers: auto, never or a count")
-	fields.String("retire", string(upgrade.Auto), "move to a second StatefulSet for good: true, false or auto")
-	fields.StringSlice("expect", nil, "what an upgraded node has: kubeletVersion=v1.35, osImage=NAME or labels.KEY=VALUE")
-	fields.String("throttle", "", "limit on replica copying per broker per second, such as 100MiB")
+	fields.StringSlice("nodes", nil, "names of the nodes to upgrade")
+	fields.StringP("selector", "l", "", "label selector for the nodes to upgrade, such as pool=old")
+	fields.String("provider", upgrade.ProviderExternal, "who upgrades each drained machine: a provider in the configuration, or external if you do it")
+	fields.String("disk", string(upgrade.DiskMove),
+		"what to do with a broker's local disk: move (empty it, then delete it), keep (restart on it) or rebuild (delete it, then re-replicate)")
+	fields.StringSlice("dead", nil, "nodes whose machines you know to be permanently off; only with --disk rebuild")
+	fields.Bool("disk-survives", false, "confirm that upgrading a machine leaves its disks intact; only with --disk keep")
+	fields.String("strategy", string(upgrade.StrategyEager), "how to replace a machine: eager adds the new machine first, lazy removes the old machine first")
+	fields.String("surge", string(upgrade.Auto), "how many temporary brokers to add, to receive the replicas: auto, never or a count")
+	fields.String("retire", string(upgrade.Auto), "move the replicas to a second StatefulSet, and remove the old brokers permanently: true, false or auto")
+	fields.StringSlice("expect", nil,
+		"what an upgraded node looks like: kubeletVersion=v1.35, osImage=NAME or labels.KEY=VALUE; nodes that already match are skipped")
+	fields.String("throttle", "", "limit replica copying to this much per second for each broker, such as 100MiB")
 	fields.String("settle", upgrade.DefaultSettle.String(), "how long the cluster must stay healthy after each broker")
-	fields.String("max-unavailable", "1", "most nodes out of service at a time: a count, a percentage or rack")
-	fields.String("early-cordon", string(upgrade.Auto), "cordon all the nodes first: true, false or auto")
-	fields.Int("canary", 0, "wait for approval after this many nodes")
-	fields.StringArray("windows", nil, `when a disruptive step may start, such as "Mon-Fri 22:00-06:00"; repeat for several`)
-	fields.String("time-zone", "", "the windows' time zone, such as Europe/Berlin")
-	fields.StringSlice("gates", nil, "gates in the worker's configuration that must be clear before each disruptive step")
-	fields.StringSlice("allow-outage", nil, "topics that may be offline while a broker restarts, or *")
+	fields.String("max-unavailable", "1", "how many nodes may be out of service at a time: a count, a percentage, or rack for one rack's nodes")
+	fields.String("early-cordon", string(upgrade.Auto), "cordon all the nodes before the first is drained: true, false or auto")
+	fields.Int("canary", 0, `upgrade this many nodes, and then wait for "decant approve"`)
+	fields.StringArray("windows", nil, `maintenance window in which a disruptive step may start, such as "Mon-Fri 22:00-06:00"; can be repeated`)
+	fields.String("time-zone", "", "time zone of --windows, such as Europe/Berlin")
+	fields.StringSlice("gates", nil, "gates in the worker's configuration that must have no firing alerts before each disruptive step")
+	fields.StringSlice("allow-outage", nil, "topics that may be offline while a broker restarts, or * for all topics")
 	fields.Bool("allow-bare-pods", false, "evict pods that no controller would recreate")
-	fields.StringSlice("allow-data-loss-of", nil, "workloads, as namespace/name, whose data on the nodes may be lost; their PVCs are deleted with the machine")
-	fields.Bool("allow-empty-dir-loss", false, "accept the loss of the data in any emptyDir but a broker's or a voter's")
-	fields.Bool("allow-local-data-loss", false, "accept the loss of any data on the nodes but a broker's or a voter's; such PVCs are deleted with the machine")
-	fields.Bool("replicas-owner-paused", false, "the operator or GitOps tool that owns the StatefulSet is paused")
-	fields.Bool("balancer-paused", false, "Cruise Control's self-healing is off, where Decant cannot see that")
-	fields.String("trigger", "", "somebody else has begun with the node: drain, or hold for a removal that the provider holds")
-	fields.String("plan-fingerprint", "", "refuse unless the nodes are those of the plan with this fingerprint")
+	fields.StringSlice("allow-data-loss-of", nil,
+		"workloads, as namespace/name, that may lose their data on the nodes; Decant deletes their PVCs once the machine is gone")
+	fields.Bool("allow-empty-dir-loss", false, "let every workload except brokers and voters lose its data in emptyDir volumes")
+	fields.Bool("allow-local-data-loss", false,
+		"let every workload except brokers and voters lose its data on the nodes; Decant deletes their PVCs once the machine is gone")
+	fields.Bool("replicas-owner-paused", false, "confirm that you have paused the operator or GitOps tool that owns the brokers' StatefulSet")
+	fields.Bool("balancer-paused", false, "confirm that Cruise Control's self-healing is off, if Decant cannot check that itself")
+	fields.String("trigger", "", "what started this upgrade: drain (an eviction) or hold (a cloud lifecycle hook); Decant normally sets this itself")
+	fields.String("plan-fingerprint", "", "refuse to start unless the nodes are the same as in the plan with this fingerprint")
 	fields.Bool("dry-run", false, "show the plan and change nothing")
-	set.StringVarP(&flags.file, "file", "f", "", "a request in YAML or JSON, or - for standard input; flags override it")
+	set.StringVarP(&flags.file, "file", "f", "", "read the request from this YAML or JSON file, or from standard input for -; other flags override the file")
 	set.AddFlagSet(fields)
 	set.VisitAll(func(flag *pflag.Flag) {
 		if _, list := flag.Value.(pflag.SliceValue); !list {
-			flag.Value = &once{Value: flag.Value}
+			flag.Value = &singleValue{Value: flag.Value}
 		}
 	})
 	return flags
 }
 
-// once refuses a flag that is repeated, of which all but the last would be dropped,
-// or empty, as an unset shell variable leaves it.
-type once struct {
+// singleValue rejects a flag that is repeated, because all but the last value would be silently dropped. It also
+// rejects an empty value, which usually comes from an unset shell variable.
+type singleValue struct {
 	pflag.Value
 	given bool
 }
 
-func (o *once) Set(text string) error {
+func (o *singleValue) Set(text string) error {
 	switch {
 	case o.given:
-		return errors.New("it is given twice")
+		return errors.New("the flag is given twice")
 	case text == "":
-		return errors.New("it is empty")
+		return errors.New("the value is empty")
 	}
 	o.given = true
 	return o.Value.Set(text)
 }
 
-// read passes flags through the parser that reads files, so that both are judged alike.
+// read builds the request from the file and the flags. It converts the flags to JSON and decodes that like a file, so
+// that flags and files are validated in the same way.
 func (f *requestFlags) read(stdin io.Reader) (upgrade.Request, error) {
 	request, err := f.readFile(stdin)
 	if err != nil {
@@ -92,17 +97,18 @@ func (f *requestFlags) read(stdin io.Reader) (upgrade.Request, error) {
 	})
 	for name, value := range given {
 		if list, isList := value.([]string); isList && len(list) == 0 {
-			return request, upgrade.BadInput("the flag for %s is empty", name)
+			return request, upgrade.BadInput("the flag for %s is empty; give it a value, or leave it out", name)
 		}
 	}
 	if pairs, set := given["expect"].([]string); set {
-		request.Expect = nil // the flag replaces the file's, and is not merged with it
-		if given["expect"], err = expectation(pairs); err != nil {
+		request.Expect = nil // the flag replaces the file's value, and is not merged with it
+		given["expect"], err = parseExpect(pairs)
+		if err != nil {
 			return request, err
 		}
 	}
 	if _, set := given["dryRun"]; request.DryRun && set {
-		given["dryRun"] = true // nothing turns a file's dry run into a real one
+		given["dryRun"] = true // no flag may turn a file's dry run into a real run
 	}
 	encoded, err := json.Marshal(given)
 	if err != nil {
@@ -117,17 +123,18 @@ func (f *requestFlags) read(stdin io.Reader) (upgrade.Request, error) {
 	return request.WithDefaults(), request.Validate()
 }
 
-// expectation turns key=value pairs into the object that a file would hold.
-func expectation(pairs []string) (map[string]any, error) {
+// parseExpect turns the key=value pairs of --expect into the object that a request file would contain.
+func parseExpect(pairs []string) (map[string]any, error) {
 	fields, labels := map[string]any{}, map[string]any{}
 	for _, pair := range pairs {
 		key, value, paired := strings.Cut(pair, "=")
 		into := fields
 		if label, isLabel := strings.CutPrefix(key, "labels."); isLabel {
-			key, into, fields["labels"] = label, labels, labels
+			key, into = label, labels
+			fields["labels"] = labels
 		}
 		if _, repeated := into[key]; !paired || repeated {
-			return nil, upgrade.BadInput("--expect: %q is repeated, or is not a pair such as kubeletVersion=v1.35 or labels.pool=new", pair)
+			return nil, upgrade.BadInput("--expect: %q is repeated, or is not a KEY=VALUE pair such as kubeletVersion=v1.35 or labels.pool=new", pair)
 		}
 		into[key] = value
 	}

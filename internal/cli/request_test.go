@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestEveryFieldOfARequestHasAFlagOfItsName(t *testing.T) {
+func TestEveryRequestFieldHasAFlagWithTheSameName(t *testing.T) {
 	var fields, flags []string
 	for field := range reflect.TypeFor[upgrade.Request]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")

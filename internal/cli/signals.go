@@ -13,23 +13,32 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// confirmTimeout is how long a signal may take to show in the status.
-const confirmTimeout = 30 * time.Second
+// signalTimeout is how long a command waits for its signal to show in the status.
+const signalTimeout = 30 * time.Second
 
 func (a *app) pauseCommand() *cobra.Command {
-	command := &cobra.Command{Use: "pause ID", Short: "Start nothing new; moves that have begun go on", Args: takesID(0)}
-	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+	command := &cobra.Command{
+		Use: "pause ID", Args: takesID(0),
+		Short: "Pause an upgrade; replica moves that have begun continue",
+	}
+	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		id := arguments[0]
 		if err := temporal.Pause(ctx, id); err != nil {
 			return err
 		}
-		return a.confirmed(ctx, temporal, id, "is paused. It starts nothing new; moves that have begun go on", func(status upgrade.Status) bool { return status.Paused })
+		effect := fmt.Sprintf("is paused. Replica moves that have begun continue, but nothing new starts until you run `decant resume %s`", id)
+		return a.printWhenEffective(ctx, temporal, id, effect, func(status upgrade.Status) bool { return status.Paused })
 	})
 }
 
 func (a *app) resumeCommand() *cobra.Command {
-	command := &cobra.Command{Use: "resume ID", Short: "End a pause, and order anew a machine or a Job that is blocked", Args: takesID(0)}
-	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+	command := &cobra.Command{
+		Use: "resume ID", Args: takesID(0),
+		Short: "Resume a paused upgrade, or retry a failed machine or Job",
+		Long: `Resume a paused upgrade. If the upgrade is blocked by a new machine that never became usable, or by a
+Job that failed, this also requests another machine or runs the Job again.`,
+	}
+	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		id := arguments[0]
 		before, err := temporal.Status(ctx, id)
 		if err != nil && !errors.Is(err, starter.ErrNoWorker) {
@@ -38,37 +47,49 @@ func (a *app) resumeCommand() *cobra.Command {
 		if err := temporal.Resume(ctx, id); err != nil {
 			return err
 		}
-		return a.confirmed(ctx, temporal, id, "is resumed", func(status upgrade.Status) bool { return status.Resumes > before.Resumes && !status.Paused })
+		return a.printWhenEffective(ctx, temporal, id, "is resumed", func(status upgrade.Status) bool {
+			return status.Resumes > before.Resumes && !status.Paused
+		})
 	})
 }
 
 func (a *app) approveCommand() *cobra.Command {
-	command := &cobra.Command{Use: "approve ID", Short: "Let an upgrade go on after its canary", Args: takesID(0)}
-	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+	command := &cobra.Command{
+		Use: "approve ID", Args: takesID(0),
+		Short: "Let an upgrade continue after its canary",
+	}
+	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		id := arguments[0]
 		if err := temporal.Approve(ctx, id); err != nil {
 			return err
 		}
-		return a.confirmed(ctx, temporal, id, "is approved", func(status upgrade.Status) bool { return status.Approved })
+		return a.printWhenEffective(ctx, temporal, id, "is approved", func(status upgrade.Status) bool { return status.Approved })
 	})
 }
 
-// confirmed says that a signal has taken effect, once it has. It is an error if the upgrade ends, or is winding up, instead.
-func (a *app) confirmed(ctx context.Context, temporal *connection, id, effect string, taken func(upgrade.Status) bool) error {
-	status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return taken(status) || status.Aborting })
+// printWhenEffective waits until a signal has rebuilds effect, and then says so. It returns an error if the upgrade ends
+// or is aborted first.
+func (a *app) printWhenEffective(ctx context.Context, temporal *connection, id, effect string, tookEffect func(upgrade.Status) bool) error {
+	status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return tookEffect(status) || status.Aborting })
 	switch {
 	case err != nil:
 		return err
-	case status.Aborting || !taken(status):
-		return fmt.Errorf("the signal came too late for upgrade %s: %s", id, status.Message)
+	case status.Aborting || !tookEffect(status):
+		return fmt.Errorf("upgrade %s ended, or began to abort, before the signal took effect: %s", id, status.Message)
 	}
 	return a.print(status, fmt.Sprintf("Upgrade %s %s.\n", id, effect))
 }
 
 func (a *app) abortCommand() *cobra.Command {
-	command := &cobra.Command{Use: "abort ID", Short: "End an upgrade safely, undoing Decant's changes", Args: takesID(0)}
-	wait := command.Flags().Bool("wait", false, "follow the upgrade until it has wound up")
-	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+	command := &cobra.Command{
+		Use: "abort ID", Args: takesID(0),
+		Short: "End an upgrade safely, and roll back Decant's changes",
+		Long: `End an upgrade safely. Before the point of no return, the broker in progress keeps its disk. After that
+point, Decant first brings up the broker's replacement. Nodes that are already upgraded stay upgraded.
+Always use this instead of terminating the workflow in Temporal, which undoes nothing.`,
+	}
+	wait := command.Flags().Bool("wait", false, "show the upgrade's progress until the abort is complete")
+	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		id := arguments[0]
 		if err := temporal.Abort(ctx, id); err != nil {
 			return err
@@ -80,21 +101,26 @@ func (a *app) abortCommand() *cobra.Command {
 			}
 			return a.print(status, fmt.Sprintf("Upgrade %[1]s: %[2]s. Follow it with `decant watch %[1]s`.\n", id, status.Message))
 		}
-		ctx, err := workIfAlone(ctx, temporal)
+		ctx, err := startWorkerIfLocal(ctx, temporal)
 		if err != nil {
 			return err
 		}
-		status, err := a.show(ctx, temporal, id, false)
+		status, err := a.showUntilEnd(ctx, temporal, id, false)
 		if err == nil && status.Phase == upgrade.PhaseFailed {
-			return exit(exitFailed)
+			return exitError(exitFailed)
 		}
 		return err
 	})
 }
 
 func (a *app) nodeDoneCommand() *cobra.Command {
-	command := &cobra.Command{Use: "node-done ID [NODE]", Short: "Say that the awaited node's machine has been upgraded", Args: takesID(1)}
-	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+	command := &cobra.Command{
+		Use: "node-done ID [NODE]", Args: takesID(1),
+		Short: "Tell an upgrade that you have upgraded a drained node's machine",
+		Long: `Tell an upgrade that you have upgraded the machine of a node that it has drained. Name the node if the
+upgrade is waiting for more than one. Decant notices by itself if the node reboots or is deleted.`,
+	}
+	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		id, node := arguments[0], append(arguments, "")[1]
 		node, err := temporal.NodeDone(ctx, id, node)
 		if err != nil {
@@ -104,44 +130,51 @@ func (a *app) nodeDoneCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.print(status, fmt.Sprintf("Upgrade %s goes on with %s.\n", id, node))
+		return a.print(status, fmt.Sprintf("Upgrade %s now continues with node %s.\n", id, node))
 	})
 }
 
 func (a *app) rebuildCommand() *cobra.Command {
-	command := &cobra.Command{Use: "rebuild ID NODE", Short: "Delete the disks of a node's brokers, on proof of other copies, and refill them"}
+	command := &cobra.Command{
+		Use:   "rebuild ID NODE",
+		Short: "DELETE the disks of a node's brokers, and re-replicate their data",
+		Long: `DELETE the disks of one node's brokers, and re-replicate their data from the other brokers. Use this for a
+node that has died, or whose replicas have no room to move. Decant first proves that every partition
+has enough other replicas.`,
+	}
 	command.Args = func(command *cobra.Command, arguments []string) error {
 		if len(arguments) != 2 {
 			arguments = nil
 		}
 		return takesID(1)(command, arguments)
 	}
-	dead := command.Flags().Bool("dead", false, "you know that the machine is off for good; needed only where no provider can say so")
-	return connected(command, func(ctx context.Context, temporal *connection, arguments []string) error {
+	dead := command.Flags().Bool("dead", false, "confirm that the machine is permanently off; needed only if no provider can confirm that")
+	return withConnection(command, func(ctx context.Context, temporal *connection, arguments []string) error {
 		id, node := arguments[0], arguments[1]
-		taken, err := temporal.Rebuild(ctx, id, upgrade.Rebuild{Node: node, Dead: *dead})
+		rebuilds, err := temporal.Rebuild(ctx, id, upgrade.Rebuild{Node: node, Dead: *dead})
 		if err != nil {
 			return err
 		}
-		status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return len(status.Rebuilds) >= taken })
+		status, err := awaitEffect(ctx, temporal, id, func(status upgrade.Status) bool { return len(status.Rebuilds) >= rebuilds })
 		switch {
 		case err != nil:
 			return err
-		case len(status.Rebuilds) < taken:
-			return fmt.Errorf("the signal came too late for upgrade %s: %s", id, status.Message)
+		case len(status.Rebuilds) < rebuilds:
+			return fmt.Errorf("upgrade %s ended, or began to abort, before the signal took effect: %s", id, status.Message)
 		}
-		return a.print(status, fmt.Sprintf("Upgrade %[1]s rebuilds %[2]s once it has proof that nothing is lost. Follow it with `decant watch %[1]s`.\n", id, node))
+		return a.print(status, fmt.Sprintf("Upgrade %[1]s will rebuild the brokers of %[2]s once it has proof that no data is lost. "+
+			"Follow it with `decant watch %[1]s`.\n", id, node))
 	})
 }
 
-// awaitEffect confirms that a signal has been acted on.
-func awaitEffect(ctx context.Context, temporal *connection, id string, taken func(upgrade.Status) bool) (upgrade.Status, error) {
-	confirming, cancel := context.WithTimeout(ctx, confirmTimeout)
+// awaitEffect polls the status until tookEffect returns true or the upgrade has ended, for at most signalTimeout.
+func awaitEffect(ctx context.Context, temporal *connection, id string, tookEffect func(upgrade.Status) bool) (upgrade.Status, error) {
+	waitCtx, cancel := context.WithTimeout(ctx, signalTimeout)
 	defer cancel()
-	trouble := errors.New("`decant status " + id + "` shows what it waits for")
-	status, err := temporal.Await(confirming, id, taken, func(err error) { trouble = err })
+	lastErr := errors.New("run `decant status " + id + "` to see what the upgrade is waiting for")
+	status, err := temporal.Await(waitCtx, id, tookEffect, func(err error) { lastErr = err })
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("the signal is recorded and will take effect, but has not yet: %w", trouble)
+		err = fmt.Errorf("Temporal has recorded the signal, but the upgrade has not acted on it yet: %w", lastErr)
 	}
 	return status, err
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/decant/decant/internal/telemetry/export"
 )
 
-// logger writes to the standard error, in the form that --output asks for.
+// logger returns a logger that writes to stderr, in the format of --output.
 func (a *app) logger() *slog.Logger {
-	if a.json() {
+	if a.wantsJSON() {
 		return slog.New(slog.NewJSONHandler(a.errOut, nil))
 	}
 	return slog.New(slog.NewTextHandler(a.errOut, nil))
@@ -27,34 +27,36 @@ func (a *app) startTracing(command *cobra.Command) error {
 	ctx, flush, err := export.Start(command.Context(), a.logger())
 	if err == nil {
 		command.SetContext(ctx)
-		a.flush = flush
+		a.flushSpans = flush
 	}
 	return err
 }
 
-// traceCommand begins a span, in the trace of the pipeline that has set TRACEPARENT if there is one.
+// traceCommand begins the command's span. If a pipeline has set TRACEPARENT, the span joins the pipeline's trace.
 func traceCommand(ctx context.Context, name string) (context.Context, *telemetry.Work) {
 	if telemetry.Tracer(ctx) == nil {
 		return ctx, nil
 	}
-	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT"), "tracestate": os.Getenv("TRACESTATE")})
+	pipeline := propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT"), "tracestate": os.Getenv("TRACESTATE")}
+	ctx = propagation.TraceContext{}.Extract(ctx, pipeline)
 	ctx, work := telemetry.Begin(ctx, name)
 	telemetry.Keep(ctx)
 	return ctx, work
 }
 
-// endCommand does not count an exit code as a failure, since the command has said why.
+// endCommand ends the command's span. An exitError does not mark the span as failed, because it reports an outcome and
+// not a fault of the command.
 func endCommand(work *telemetry.Work, err error) {
-	if _, said := errors.AsType[exit](err); said {
+	if _, explained := errors.AsType[exitError](err); explained {
 		err = nil
 	}
 	work.End(err)
 }
 
-func (a *app) sayStarted(ctx context.Context, id string) {
+func (a *app) printStarted(ctx context.Context, id string) {
 	telemetry.Keep(ctx, telemetry.UpgradeKey.String(id))
-	fmt.Fprintf(a.talk(), "Started upgrade %s.\n", id)
+	fmt.Fprintf(a.messages(), "Started upgrade %s.\n", id)
 	if traceID := telemetry.TraceID(ctx); traceID != "" {
-		fmt.Fprintf(a.talk(), "Its trace is %s.\n", traceID)
+		fmt.Fprintf(a.messages(), "Its trace id is %s.\n", traceID)
 	}
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// unfinished is the upgrade that a --local command started and has not seen end.
+// unfinished records an upgrade that a --local command started and has not seen end, so that the same command can
+// resume the upgrade.
 type unfinished struct {
 	ID      string          `json:"id"`
 	Request upgrade.Request `json:"request"`
@@ -21,7 +22,7 @@ type unfinished struct {
 
 func unfinishedPath(dir string) string { return filepath.Join(dir, "unfinished.json") }
 
-// readUnfinished returns nil if none is recorded.
+// readUnfinished returns nil if no unfinished upgrade is recorded.
 func readUnfinished(dir string) (*unfinished, error) {
 	data, err := os.ReadFile(unfinishedPath(dir))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -32,13 +33,13 @@ func readUnfinished(dir string) (*unfinished, error) {
 		err = json.Unmarshal(data, &earlier)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", unfinishedPath(dir), err)
+		return nil, fmt.Errorf("cannot read %s: %w", unfinishedPath(dir), err)
 	}
 	return &earlier, nil
 }
 
-// recall returns nil if there is nothing to resume.
-func (c *connection) recall(ctx context.Context) (*unfinished, error) {
+// findUnfinished returns the recorded upgrade, or nil if there is nothing to resume.
+func (c *connection) findUnfinished(ctx context.Context) (*unfinished, error) {
 	if c.server == nil {
 		return nil, nil
 	}
@@ -49,14 +50,15 @@ func (c *connection) recall(ctx context.Context) (*unfinished, error) {
 	if running, err := c.Running(ctx, earlier.ID); err != nil || running {
 		return earlier, err
 	}
-	// One that ended unseen is reported rather than run again. One that never started is forgotten.
+	// An upgrade that ended while nobody was watching is returned, so that its outcome is shown and it does not run
+	// again. An upgrade that never started is ignored.
 	if _, err = c.Status(ctx, earlier.ID); errors.Is(err, starter.ErrNotFound) {
 		return nil, nil
 	}
 	return earlier, err
 }
 
-func (c *connection) remember(started unfinished) error {
+func (c *connection) recordUnfinished(started unfinished) error {
 	if c.server == nil {
 		return nil
 	}
@@ -70,8 +72,8 @@ func (c *connection) remember(started unfinished) error {
 	return os.Rename(unfinishedPath(c.dir)+".new", unfinishedPath(c.dir))
 }
 
-func (c *connection) forget(ctx context.Context, id string) error {
-	if earlier, err := c.recall(ctx); err != nil || earlier == nil || earlier.ID != id {
+func (c *connection) clearUnfinished(ctx context.Context, id string) error {
+	if earlier, err := c.findUnfinished(ctx); err != nil || earlier == nil || earlier.ID != id {
 		return err
 	}
 	if err := os.Remove(unfinishedPath(c.dir)); !errors.Is(err, fs.ErrNotExist) {

@@ -14,6 +14,8 @@ import (
 	"github.com/decant/decant/worker"
 )
 
+var errDetachedLocal = upgrade.BadInput("--detach cannot be combined with --local, because the local worker stops when this command exits")
+
 type upgradeOptions struct {
 	id          string
 	yes, detach bool
@@ -22,14 +24,19 @@ type upgradeOptions struct {
 
 func (a *app) upgradeCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "upgrade", Short: "Show the plan, ask, start the upgrade and follow it", Args: cobra.NoArgs,
+		Use: "upgrade", Args: cobra.NoArgs,
+		Short: "Show the plan, ask for confirmation, and run the upgrade",
+		Long: `Show the plan, ask for confirmation, start the upgrade, and show its progress until it ends.
+
+Ctrl-C stops only the display, and the upgrade continues. With --local, this command is the worker,
+so Ctrl-C interrupts the upgrade; run the same command again to resume it.`,
 		Example: "  decant upgrade --nodes old-0 --local\n  decant upgrade -f request.yaml --yes --detach",
 	}
 	flags := addRequestFlags(command.Flags())
 	options := upgradeOptions{temporal: addTemporalFlags(command.Flags())}
-	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "start without asking")
-	command.Flags().BoolVar(&options.detach, "detach", false, "print the id and return, without following")
-	command.Flags().StringVar(&options.id, "id", "", "the upgrade's id (default: made from the time)")
+	command.Flags().BoolVarP(&options.yes, "yes", "y", false, "start without asking for confirmation")
+	command.Flags().BoolVar(&options.detach, "detach", false, "print the upgrade's id and exit, without waiting for the upgrade to end")
+	command.Flags().StringVar(&options.id, "id", "", "id for the upgrade (default: generated from the current time)")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		request, err := flags.read(a.in)
 		switch {
@@ -38,7 +45,7 @@ func (a *app) upgradeCommand() *cobra.Command {
 		case request.DryRun:
 			return a.plan(command.Context(), request)
 		case options.detach && options.temporal.local:
-			return upgrade.BadInput("--detach does not go with --local, whose worker stops when the command does")
+			return errDetachedLocal
 		}
 		return a.upgrade(command.Context(), request, options)
 	}
@@ -46,7 +53,7 @@ func (a *app) upgradeCommand() *cobra.Command {
 }
 
 func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgradeOptions) error {
-	decant, err := connectWorker(ctx)
+	decant, err := newWorker(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,29 +73,33 @@ func (a *app) upgrade(ctx context.Context, request upgrade.Request, options upgr
 	case options.detach:
 		return a.print(map[string]string{"id": id}, fmt.Sprintf("Follow it with `decant watch %s`.\n", id))
 	case temporal.server != nil:
-		fmt.Fprintf(a.talk(), "Temporal web UI: %s\n", temporal.server.UI)
-		ctx = temporal.work(ctx, decant)
+		fmt.Fprintf(a.messages(), "Temporal web UI: %s\n", temporal.server.UI)
+		ctx = temporal.startWorker(ctx, decant)
 	}
 	return a.follow(ctx, temporal, id, false)
 }
 
-// resume returns the id of the local upgrade that this same request started, or "".
+// resume returns the id of the unfinished local upgrade if that upgrade has the same request, and otherwise "".
 func (a *app) resume(ctx context.Context, temporal *connection, request upgrade.Request) (string, error) {
-	earlier, err := temporal.recall(ctx)
+	earlier, err := temporal.findUnfinished(ctx)
 	if err != nil || earlier == nil {
 		return "", err
 	}
 	if reflect.DeepEqual(earlier.Request, request) {
-		fmt.Fprintf(a.talk(), "Resuming upgrade %s.\n", earlier.ID)
+		fmt.Fprintf(a.messages(), "Resuming upgrade %s.\n", earlier.ID)
 		return earlier.ID, nil
 	}
 	if running, err := temporal.Running(ctx, earlier.ID); err != nil || !running {
 		return "", err
 	}
-	return "", fmt.Errorf("upgrade %[1]s of %[2]s is unfinished: resume it with `decant watch --local %[1]s`, or end it with `decant abort --local %[1]s`", earlier.ID, earlier.Request.Targets())
+	return "", fmt.Errorf("upgrade %[1]s of %[2]s is unfinished; "+
+		"resume it with `decant watch --local %[1]s`, or end it with `decant abort --local %[1]s`", earlier.ID, earlier.Request.Targets())
 }
 
-func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Worker, request upgrade.Request, options upgradeOptions) (_ string, err error) {
+// start makes the plan, asks for confirmation and starts the upgrade. It returns the id of the upgrade.
+func (a *app) start(
+	ctx context.Context, temporal *connection, decant *worker.Worker, request upgrade.Request, options upgradeOptions,
+) (_ string, err error) {
 	ctx, work := traceCommand(ctx, "decant upgrade")
 	defer func() { endCommand(work, err) }()
 	plan, err := decant.Plan(ctx, request)
@@ -96,7 +107,7 @@ func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Wo
 		return "", err
 	}
 	if temporal.server == nil && len(plan.Nodes) > 0 {
-		// It is the worker that acts, and it checks its own permissions.
+		// The worker's permissions matter, not this user's, and the worker checks them itself.
 		plan.Blockers = slices.DeleteFunc(plan.Blockers, func(b upgrade.Blocker) bool { return b.Reason == upgrade.ReasonPermission })
 	}
 	for _, blocker := range plan.Blockers {
@@ -110,7 +121,7 @@ func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Wo
 	if err := temporal.requireWorker(ctx); err != nil {
 		return "", err
 	}
-	fmt.Fprintln(a.talk(), renderPlan(plan, decant.KubernetesHost()))
+	fmt.Fprintln(a.messages(), a.planText(plan, decant))
 	if !options.yes {
 		if err := a.confirm(ctx, "Start this upgrade?"); err != nil {
 			return "", err
@@ -121,13 +132,13 @@ func (a *app) start(ctx context.Context, temporal *connection, decant *worker.Wo
 	if id == "" {
 		id = starter.NewID(time.Now())
 	}
-	if err := temporal.remember(unfinished{ID: id, Request: request}); err != nil {
+	if err := temporal.recordUnfinished(unfinished{ID: id, Request: request}); err != nil {
 		return "", err
 	}
 	request.PlanFingerprint = plan.Fingerprint
 	if err := temporal.Start(ctx, id, request); err != nil {
 		return "", err
 	}
-	a.sayStarted(ctx, id)
+	a.printStarted(ctx, id)
 	return id, nil
 }

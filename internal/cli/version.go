@@ -10,7 +10,7 @@ import (
 
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "version", Short: "Show which build of Decant this is", Args: cobra.NoArgs,
+		Use: "version", Short: "Show Decant's version", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			info := version.Get()
 			return a.print(info, renderVersion(info))

@@ -26,34 +26,35 @@ import (
 
 const (
 	restartAfter = 3 * time.Second
-	// pollsPerReading spaces the readings behind the metrics: at the default, 10 s.
-	pollsPerReading = 5
+	// pollsPerMetricsRefresh is how many poll intervals pass between two refreshes of the metrics: 10 s by default.
+	pollsPerMetricsRefresh = 5
 )
 
-// service is an HTTP server that a flag adds to the worker. Its name is that of the flag, and of its part of the configuration.
+// service is an HTTP server that a flag adds to the worker. The flag and the service's section of the configuration
+// both have the service's name.
 type service struct {
 	name, usage string
 	needsTLS    bool
 	settings    func(worker.Config) serve.Settings
-	// supervised means that Kubernetes probes the worker here, which then waits for Temporal instead of ending.
-	// A restart would mend nothing, and would take the guard and the metrics down too.
-	supervised bool
+	// probed is true if Kubernetes probes the worker on this service. The worker then waits for Temporal instead of
+	// exiting, because a restart would fix nothing and would take the guard and the metrics down too.
+	probed     bool
 	handler    func(workerParts) (http.Handler, error)
-	beside     []companion
+	background []backgroundTask
 }
 
-// companion runs for as long as a server does.
-type companion func(context.Context, workerParts, *serve.Server)
+// backgroundTask runs for as long as its service's server does.
+type backgroundTask func(context.Context, workerParts, *serve.Server)
 
-// workerParts are what the services of one worker share.
+// workerParts are the dependencies that the services of one worker share.
 type workerParts struct {
 	decant   *worker.Worker
 	upgrades *starter.Client
 	logger   *slog.Logger
 }
 
-func (p workerParts) betweenReadings() time.Duration {
-	return pollsPerReading * time.Duration(p.decant.Config().PollInterval)
+func (p workerParts) metricsInterval() time.Duration {
+	return pollsPerMetricsRefresh * time.Duration(p.decant.Config().PollInterval)
 }
 
 var services = []service{{
@@ -66,7 +67,8 @@ var services = []service{{
 		})
 	},
 }, {
-	name: "guard", usage: "serve the eviction webhook at this `address`, such as :9443, and speed up failover", needsTLS: true,
+	name: "guard", usage: "serve the eviction webhook at this `address`, such as :9443, and speed up failover from dead nodes",
+	needsTLS: true,
 	settings: func(config worker.Config) serve.Settings {
 		return serve.Settings{CertFile: config.Guard.CertFile, KeyFile: config.Guard.KeyFile}
 	},
@@ -74,29 +76,30 @@ var services = []service{{
 		p.decant.Metrics().Guard.Enable()
 		return p.decant.Guard(p.upgrades, p.logger)
 	},
-	beside: []companion{
+	background: []backgroundTask{
 		func(ctx context.Context, p workerParts, _ *serve.Server) { p.decant.RunFasterFailover(ctx, p.logger) },
 		func(ctx context.Context, p workerParts, server *serve.Server) {
-			p.decant.Metrics().Guard.Watch(ctx, server.URL(), p.betweenReadings(), p.logger)
+			p.decant.Metrics().Guard.Watch(ctx, server.URL(), p.metricsInterval(), p.logger)
 		},
 	},
 }, {
-	name: "metrics", usage: "serve /metrics, /healthz and /readyz at this `address`, such as :9090, and wait for a Temporal that is down", supervised: true,
+	name: "metrics", usage: "serve /metrics, /healthz and /readyz at this `address`, such as :9090, and keep running while Temporal is down",
+	probed:   true,
 	settings: func(worker.Config) serve.Settings { return serve.Settings{Plaintext: true} },
 	handler:  func(p workerParts) (http.Handler, error) { return p.decant.Metrics().Handler(), nil },
-	beside: []companion{func(ctx context.Context, p workerParts, _ *serve.Server) {
-		p.decant.Metrics().Upgrades.Watch(ctx, p.upgrades, p.betweenReadings(), p.logger)
+	background: []backgroundTask{func(ctx context.Context, p workerParts, _ *serve.Server) {
+		p.decant.Metrics().Upgrades.Watch(ctx, p.upgrades, p.metricsInterval(), p.logger)
 	}},
 }}
 
-// boundService is a service that has its address.
+// boundService is a service that is listening on its address.
 type boundService struct {
 	service
 	server *serve.Server
 }
 
 func (a *app) workerCommand() *cobra.Command {
-	command := &cobra.Command{Use: "worker", Short: "Run the Temporal worker that carries upgrades out", Args: cobra.NoArgs}
+	command := &cobra.Command{Use: "worker", Short: "Run the Temporal worker that performs upgrades", Args: cobra.NoArgs}
 	for _, s := range services {
 		command.Flags().String(s.name, "", s.usage)
 	}
@@ -107,7 +110,7 @@ func (a *app) workerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// The addresses come first, so that a worker which cannot serve never takes a step.
+		// Listen first, so that a worker that cannot serve never runs a step.
 		var bound []boundService
 		for _, s := range services {
 			if flag := command.Flag(s.name); flag.Changed {
@@ -129,7 +132,7 @@ func (s service) listen(address string, config worker.Config, logger *slog.Logge
 		return nil, upgrade.BadInput("--%s is empty: give an address such as :8443", s.name)
 	}
 	if s.needsTLS && s.settings(config).CertFile == "" {
-		return nil, upgrade.BadInput("--%[1]s needs %[1]s.certFile and %[1]s.keyFile in the configuration, since Kubernetes calls it only over TLS", s.name)
+		return nil, upgrade.BadInput("--%[1]s needs %[1]s.certFile and %[1]s.keyFile in the configuration, because Kubernetes calls a webhook only over TLS", s.name)
 	}
 	server, err := serve.Listen(address, s.settings(config), logger)
 	if _, refused := errors.AsType[*os.SyscallError](err); refused {
@@ -144,7 +147,7 @@ func (s service) listen(address string, config worker.Config, logger *slog.Logge
 	return server, nil
 }
 
-// runWorker runs the worker and its servers until ctx ends, or until one of them fails, which stops the others.
+// runWorker runs the worker and its servers until ctx ends. If any of them fails, runWorker stops the others.
 func runWorker(ctx context.Context, config worker.Config, bound []boundService, logger *slog.Logger) error {
 	decant, err := worker.New(ctx, config)
 	if err != nil {
@@ -152,8 +155,8 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	}
 	var temporal client.Client
 	run := decant.Run
-	if slices.ContainsFunc(bound, func(s boundService) bool { return s.supervised }) {
-		run = persistently(run, logger)
+	if slices.ContainsFunc(bound, func(s boundService) bool { return s.probed }) {
+		run = restartOnFailure(run, logger)
 		temporal, err = starter.DialLazily(ctx, logger, decant.Metrics().Steps.Handler())
 	} else {
 		temporal, err = starter.Dial(ctx, logger)
@@ -180,9 +183,9 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	for i, s := range bound {
 		logger.Info("Serving", s.name, s.server.URL())
 		group.Go(func() error { return s.server.Run(ctx, handlers[i]) })
-		for _, accompany := range s.beside {
+		for _, task := range s.background {
 			group.Go(func() error {
-				accompany(ctx, parts, s.server)
+				task(ctx, parts, s.server)
 				return nil
 			})
 		}
@@ -190,8 +193,8 @@ func runWorker(ctx context.Context, config worker.Config, bound []boundService, 
 	return group.Wait()
 }
 
-// persistently starts a worker again whenever it fails, until ctx ends.
-func persistently(run func(context.Context, client.Client) error, logger *slog.Logger) func(context.Context, client.Client) error {
+// restartOnFailure wraps run so that the worker is started again whenever it fails, until ctx ends.
+func restartOnFailure(run func(context.Context, client.Client) error, logger *slog.Logger) func(context.Context, client.Client) error {
 	return func(ctx context.Context, temporal client.Client) error {
 		wait.UntilWithContext(ctx, func(ctx context.Context) {
 			if err := run(ctx, temporal); err != nil && ctx.Err() == nil {
@@ -202,7 +205,7 @@ func persistently(run func(context.Context, client.Client) error, logger *slog.L
 	}
 }
 
-func connectWorker(ctx context.Context) (*worker.Worker, error) {
+func newWorker(ctx context.Context) (*worker.Worker, error) {
 	config, err := worker.LoadConfig()
 	if err != nil {
 		return nil, err

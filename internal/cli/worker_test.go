@@ -42,13 +42,13 @@ func TestAWorkerThatCannotServeDoesNotStart(t *testing.T) {
 	}
 }
 
-// counter is a log that counts the lines with a text.
-type counter struct {
+// lineCounter is a log writer that counts the lines that contain a text.
+type lineCounter struct {
 	text  string
 	lines atomic.Int32
 }
 
-func (c *counter) Write(line []byte) (int, error) {
+func (c *lineCounter) Write(line []byte) (int, error) {
 	if strings.Contains(string(line), c.text) {
 		c.lines.Add(1)
 	}
@@ -67,7 +67,7 @@ func TestOnlyAProbedWorkerWaitsForTemporal(t *testing.T) {
 	t.Setenv("KUBECONFIG", writeFile(t, strings.ReplaceAll(string(kubeconfig), "http://"+closed, kubernetes.URL)))
 	config, err := worker.LoadConfig()
 	require.NoError(t, err)
-	attempts := &counter{text: "Waiting for Temporal."}
+	attempts := &lineCounter{text: "Waiting for Temporal."}
 	logger := slog.New(slog.NewTextHandler(attempts, nil))
 	require.ErrorContains(t, runWorker(t.Context(), config, nil, logger), "cannot reach Temporal")
 

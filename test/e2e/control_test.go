@@ -128,7 +128,7 @@ func TestCleanupAfterATerminate(t *testing.T) {
 			r.Redpanda.PauseMoves()
 			r.start("-l", "pool=old", "--provider", "lab-reboot", "--early-cordon", "true", "--throttle", "1GiB")
 			r.awaitMove()
-			assert.Contains(t, r.decant(0, "cleanup", "--yes").stdout.String(), "still runs")
+			assert.Contains(t, r.decant(0, "cleanup", "--yes").stdout.String(), "is still running")
 			r.decant(1, "cleanup", id, "--yes")
 
 			r.terminate("old-0")

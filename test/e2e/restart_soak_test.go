@@ -36,7 +36,7 @@ func TestLocalResumesAfterInterruptAndCrash(t *testing.T) {
 
 	r.Redpanda.ResumeMoves()
 	third := r.spawn(program, command...)
-	third.awaitOutput("old-0 is drained and yours to upgrade")
+	third.awaitOutput("old-0 is drained and ready for you to upgrade")
 	r.decant(0, "node-done", "--local", id)
 	require.Zero(t, third.wait())
 	assert.Equal(t, []string{"/v1/brokers/0/decommission", "/v1/brokers/3/decommission"}, r.decommissions())

@@ -31,7 +31,7 @@ func TestDrivenFromTemporalsCommandLineAlone(t *testing.T) {
 	assert.Contains(t, r.decant(2, "node-done", id).stderr.String(), "is not waiting for any node")
 	r.Redpanda.ResumeMoves()
 	r.awaitOffer("old-0")
-	assert.Contains(t, r.decant(0, "status", id).stdout.String(), "old-0 is drained and yours to upgrade")
+	assert.Contains(t, r.decant(0, "status", id).stdout.String(), "old-0 is drained and ready for you to upgrade")
 	assert.Contains(t, r.decant(2, "node-done", id, "old-1").stderr.String(), "is waiting for old-0, not for old-1")
 	assert.True(t, r.node("old-0").Spec.Unschedulable)
 

@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/worker"
 )
 
-// mostOffered bounds the upgrades that completion lists. Those that run come first.
-const mostOffered = 100
+// maxCompletedIDs limits how many upgrades completion lists. Running upgrades come first.
+const maxCompletedIDs = 100
 
 var (
 	anyUpgrade     = upgradeIDs(func(upgrade.Phase) bool { return true })
@@ -30,7 +30,7 @@ var (
 	})
 )
 
-func words[Word ~string](fixed ...Word) source {
+func fixedWords[Word ~string](fixed ...Word) completer {
 	return func(context.Context, *cobra.Command, []string) (found []string, _ error) {
 		for _, word := range fixed {
 			found = append(found, string(word))
@@ -50,12 +50,12 @@ func configuredGates(context.Context, *cobra.Command, []string) ([]string, error
 }
 
 func nodeNames(ctx context.Context, _ *cobra.Command, _ []string) ([]string, error) {
-	nodes, err := labelledNodes(ctx)
+	nodes, err := readNodeLabels(ctx)
 	return slices.Sorted(maps.Keys(nodes)), err
 }
 
 func nodeLabels(ctx context.Context, _ *cobra.Command, _ []string) ([]string, error) {
-	nodes, err := labelledNodes(ctx)
+	nodes, err := readNodeLabels(ctx)
 	pairs := map[string]bool{}
 	for _, labels := range nodes {
 		for key, value := range labels {
@@ -65,7 +65,7 @@ func nodeLabels(ctx context.Context, _ *cobra.Command, _ []string) ([]string, er
 	return slices.Sorted(maps.Keys(pairs)), err
 }
 
-func labelledNodes(ctx context.Context) (map[string]map[string]string, error) {
+func readNodeLabels(ctx context.Context) (map[string]map[string]string, error) {
 	kubernetes, err := kube.Load(kube.ReachAuto)
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func labelledNodes(ctx context.Context) (map[string]map[string]string, error) {
 	return kubernetes.NodeLabels(ctx)
 }
 
-func upgradeIDs(wanted func(upgrade.Phase) bool) source {
+func upgradeIDs(wanted func(upgrade.Phase) bool) completer {
 	return func(ctx context.Context, command *cobra.Command, _ []string) (ids []string, _ error) {
 		flags := temporalFlagsOf(command)
 		if flags.local {
@@ -85,7 +85,7 @@ func upgradeIDs(wanted func(upgrade.Phase) bool) source {
 			return nil, err
 		}
 		defer temporal.close()
-		summaries, err := temporal.List(ctx, mostOffered)
+		summaries, err := temporal.List(ctx, maxCompletedIDs)
 		for _, summary := range summaries {
 			if wanted(summary.Phase) {
 				ids = append(ids, cobra.CompletionWithDesc(summary.ID, fmt.Sprint(summary.Phase, " ", summary.Targets)))
@@ -95,8 +95,9 @@ func upgradeIDs(wanted func(upgrade.Phase) bool) source {
 	}
 }
 
-// fromStatus finds words in the status of the upgrade that the first argument names.
-func fromStatus(pick func(upgrade.Status) []string) source {
+// fromStatus returns a completer that picks its candidates from the status of the upgrade that the first argument
+// names.
+func fromStatus(pick func(upgrade.Status) []string) completer {
 	return func(ctx context.Context, command *cobra.Command, arguments []string) ([]string, error) {
 		flags := temporalFlagsOf(command)
 		if flags.local {
@@ -118,7 +119,8 @@ func temporalFlagsOf(command *cobra.Command) *temporalFlags {
 	return &temporalFlags{local: local, stateDir: stateDir}
 }
 
-// unfinishedID is the one id that is known without starting the local server, which a Tab must not do.
+// unfinishedID returns the id of the unfinished --local upgrade. No other id is known without starting the local
+// server, which completion must not do.
 func (f *temporalFlags) unfinishedID() ([]string, error) {
 	dir, err := f.dir()
 	if err != nil {

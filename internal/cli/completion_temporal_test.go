@@ -16,8 +16,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// awaitingOldOne stands in for an upgrade that has two nodes, and waits for one.
-func awaitingOldOne(ctx workflow.Context, _ upgrade.Request) error {
+// fakeUpgrade is an upgrade of the nodes old-0 and old-1 that waits for old-1 to be upgraded.
+func fakeUpgrade(ctx workflow.Context, _ upgrade.Request) error {
 	status := upgrade.Status{AwaitingNodes: []string{"old-1"}, Nodes: []upgrade.Task{{Name: "old-0"}, {Name: "old-1"}}}
 	if err := workflow.SetQueryHandler(ctx, upgrade.QueryStatus, func() (upgrade.Status, error) { return status, nil }); err != nil {
 		return err
@@ -37,19 +37,19 @@ func TestIDsAndTheirNodesCompleteFromTemporal(t *testing.T) {
 	require.NoError(t, err)
 	defer client.Close()
 
-	standIn := worker.New(client, upgrade.TaskQueue, worker.Options{})
-	standIn.RegisterWorkflowWithOptions(awaitingOldOne, workflow.RegisterOptions{Name: upgrade.WorkflowName})
-	require.NoError(t, standIn.Start())
-	defer standIn.Stop()
+	fakeWorker := worker.New(client, upgrade.TaskQueue, worker.Options{})
+	fakeWorker.RegisterWorkflowWithOptions(fakeUpgrade, workflow.RegisterOptions{Name: upgrade.WorkflowName})
+	require.NoError(t, fakeWorker.Start())
+	defer fakeWorker.Stop()
 	for _, id := range []string{"runs", "ended"} {
 		require.NoError(t, starter.New(client).Start(t.Context(), id, upgrade.Request{Selector: "pool=old"}))
 	}
 	require.NoError(t, client.TerminateWorkflow(t.Context(), "ended", "", ""))
 
-	// Temporal's list trails its workflows.
+	// Temporal's list of workflows is eventually consistent.
 	for line, want := range map[string]string{
 		"status ": "runs ended", "abort ": "runs", "cleanup ": "ended", "node-done runs ": "old-1", "rebuild runs ": "old-0 old-1",
 	} {
-		require.EventuallyWithT(t, func(t *assert.CollectT) { requireOffers(t, map[string]string{line: want}) }, time.Minute, 50*time.Millisecond)
+		require.EventuallyWithT(t, func(t *assert.CollectT) { requireCompletions(t, map[string]string{line: want}) }, time.Minute, 50*time.Millisecond)
 	}
 }

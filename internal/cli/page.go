@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// page builds text for a terminal.
+type page struct {
+	strings.Builder
+	// width is the column at which lines wrap. Zero turns wrapping off.
+	width int
+}
+
+// minWrappedWidth is the narrowest column that is worth wrapping. Text with less room overflows instead.
+const minWrappedWidth = 30
+
+// unbreakable matches a word. Text in backticks counts as one word, so that wrapping never splits a command to paste.
+var unbreakable = regexp.MustCompile("(?:`[^`]*`|[^ ])+")
+
+func (p *page) heading(text string) { p.WriteString("\n" + text + "\n") }
+
+// line writes a prefix and a text. If the text wraps, the following lines are indented to where the text began.
+func (p *page) line(prefix, text string) {
+	current, indent := prefix, utf8.RuneCountInString(prefix)
+	for i, word := range unbreakable.FindAllString(text, -1) {
+		switch {
+		case i == 0:
+			current += word
+		case p.width-indent < minWrappedWidth || utf8.RuneCountInString(current+" "+word) <= p.width:
+			current += " " + word
+		default:
+			p.WriteString(current + "\n")
+			current = strings.Repeat(" ", indent) + word
+		}
+	}
+	p.WriteString(strings.TrimRight(current, " ") + "\n")
+}
+
+// table writes rows in aligned columns. The last cell of a row extends over all the remaining columns, and wraps.
+func (p *page) table(indent string, rows [][]string) {
+	widths := map[int]int{}
+	for _, row := range rows {
+		for column, cell := range row[:len(row)-1] {
+			widths[column] = max(widths[column], utf8.RuneCountInString(cell))
+		}
+	}
+	for _, row := range rows {
+		prefix := indent
+		for column, cell := range row[:len(row)-1] {
+			prefix += fmt.Sprintf("%-*s  ", widths[column], cell)
+		}
+		p.line(prefix, row[len(row)-1])
+	}
+}
+
+// groupBy groups the items that have the same key. The groups are in the order of their first items.
+func groupBy[T any, K comparable](items []T, key func(T) K) (groups [][]T) {
+	index := map[K]int{}
+	for _, item := range items {
+		k := key(item)
+		if _, found := index[k]; !found {
+			index[k] = len(groups)
+			groups = append(groups, nil)
+		}
+		groups[index[k]] = append(groups[index[k]], item)
+	}
+	return groups
+}
+
+// listAll lists names without leaving any out. It writes consecutive names as a range, as in "old-0 to old-49".
+func listAll(names []string) string { return strings.Join(ranges(names), ", ") }
+
+// listSome is like listAll, but if there would be more than limit entries, it lists the first names and counts the rest.
+func listSome(names []string, limit int) string {
+	if entries := ranges(names); len(entries) <= limit {
+		return strings.Join(entries, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
+}
+
+// trailingNumber splits the number off the end of a name. Leading zeros stay in the prefix, so a range never hides them.
+var trailingNumber = regexp.MustCompile(`^(.*?)(0|[1-9]\d{0,8})$`)
+
+// ranges sorts names by prefix and number, and joins each run of three or more consecutive numbers into one entry.
+func ranges(names []string) (entries []string) {
+	type numbered struct {
+		name, prefix string
+		number       int
+	}
+	sorted := make([]numbered, len(names))
+	for i, name := range names {
+		sorted[i] = numbered{name, name, math.MinInt32} // a name without a number is next to no other name
+		if match := trailingNumber.FindStringSubmatch(name); match != nil {
+			sorted[i].prefix = match[1]
+			sorted[i].number, _ = strconv.Atoi(match[2]) // the pattern allows only numbers that fit
+		}
+	}
+	slices.SortFunc(sorted, func(a, b numbered) int {
+		return cmp.Or(cmp.Compare(a.prefix, b.prefix), cmp.Compare(a.number, b.number))
+	})
+	for len(sorted) > 0 {
+		first, run := sorted[0], 1
+		for run < len(sorted) && sorted[run].prefix == first.prefix && sorted[run].number == first.number+run {
+			run++
+		}
+		if run < 3 {
+			entries, sorted = append(entries, first.name), sorted[1:]
+		} else {
+			entries, sorted = append(entries, first.name+" to "+sorted[run-1].name), sorted[run:]
+		}
+	}
+	return entries
+}
+
+func mapSlice[T, R any](items []T, convert func(T) R) []R {
+	results := make([]R, len(items))
+	for i, item := range items {
+		results[i] = convert(item)
+	}
+	return results
+}

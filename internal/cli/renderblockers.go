@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+
+	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/upgrade"
+)
+
+// A large pool often has the same blocker or note for each of its nodes. Texts that differ only in the object and the
+// node that they name are merged: the first text is printed as it is, so that its commands can be pasted, and is followed
+// by all the names from the other texts. Any other difference, such as a number, keeps two texts apart.
+
+// objectName matches a word that could be the name of a Kubernetes object.
+var objectName = regexp.MustCompile(`\w(?:[\w.-]*\w)?`)
+
+// mention is what a blocker or a note is about. node is empty if the text names no node other than its subject.
+type mention struct{ subject, node string }
+
+// mask replaces the mention's names with placeholders, wherever they are whole words of the text.
+func (m mention) mask(text string) string {
+	return objectName.ReplaceAllStringFunc(text, func(word string) string {
+		switch word {
+		case path.Base(m.subject): // a command names a pod without its namespace
+			return "\x00"
+		case m.node:
+			return "\x01"
+		}
+		return word
+	})
+}
+
+// firstName returns the first word of the text that is one of the names, or "".
+func firstName(text string, names []string) string {
+	for _, word := range objectName.FindAllString(text, -1) {
+		if slices.Contains(names, word) {
+			return word
+		}
+	}
+	return ""
+}
+
+// blockers writes each blocker and its fix. It merges similar blockers, and writes a shared fix only once.
+func (p *page) blockers(indent string, blockers []upgrade.Blocker, nodes []string) {
+	mentionOf := func(b upgrade.Blocker) mention {
+		if slices.Contains(nodes, b.Subject) {
+			return mention{subject: b.Subject}
+		}
+		return mention{b.Subject, firstName(b.Message, nodes)}
+	}
+	merged := groupBy(lists.AppendNew(nil, blockers...), func(b upgrade.Blocker) upgrade.Blocker {
+		m := mentionOf(b)
+		return upgrade.Blocker{Reason: b.Reason, Message: m.mask(b.Message), Fix: m.mask(b.Fix)}
+	})
+	for _, sameFix := range groupBy(merged, func(similar []upgrade.Blocker) string { return similar[0].Fix }) {
+		for _, similar := range sameFix {
+			p.line(indent+"! ", fmt.Sprintf("%s [%s]", similar[0], similar[0].Reason))
+			p.otherMentions(indent+"  ", mapSlice(similar[1:], mentionOf))
+		}
+		switch fix := sameFix[0][0].Fix; {
+		case fix == "":
+		case len(sameFix) > 1:
+			p.line(indent+"  ", fmt.Sprintf("Fix for the %d entries above: %s", len(sameFix), fix))
+		default:
+			p.line(indent+"  ", "Fix: "+fix)
+		}
+	}
+}
+
+// notes writes the notes under a heading, and merges similar notes. A note has no subject, so it is taken to be about
+// the first of the pods that it names, or else about the first of the nodes.
+func (p *page) notes(notes, pods, nodes []string) {
+	if len(notes) == 0 {
+		return
+	}
+	mentionOf := func(note string) mention {
+		if pod := firstName(note, pods); pod != "" {
+			return mention{pod, firstName(note, nodes)}
+		}
+		return mention{subject: firstName(note, nodes)}
+	}
+	p.heading("Notes:")
+	for _, similar := range groupBy(lists.AppendNew(nil, notes...), func(note string) string { return mentionOf(note).mask(note) }) {
+		p.line("  - ", similar[0])
+		p.otherMentions("    ", mapSlice(similar[1:], mentionOf))
+	}
+}
+
+func (p *page) otherMentions(indent string, mentions []mention) {
+	if len(mentions) == 0 {
+		return
+	}
+	var subjects, nodes []string
+	for _, m := range mentions {
+		subjects, nodes = lists.AppendNew(subjects, m.subject), lists.AppendNew(nodes, m.node)
+	}
+	text := fmt.Sprintf("The same applies to %d more: %s", len(mentions), listAll(subjects))
+	if nodes[0] != "" { // merged texts either all name a node, or none does
+		text += " (with " + listAll(nodes) + ")"
+	}
+	p.line(indent, text)
+}
