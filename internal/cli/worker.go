@@ -132,7 +132,8 @@ func (s service) listen(address string, config worker.Config, logger *slog.Logge
 		return nil, upgrade.BadInput("--%s is empty: give an address such as :8443", s.name)
 	}
 	if s.needsTLS && s.settings(config).CertFile == "" {
-		return nil, upgrade.BadInput("--%[1]s needs %[1]s.certFile and %[1]s.keyFile in the configuration, because Kubernetes calls a webhook only over TLS", s.name)
+		return nil, upgrade.BadInput("--%[1]s needs %[1]s.certFile and %[1]s.keyFile in the configuration, "+
+			"because Kubernetes calls a webhook only over TLS", s.name)
 	}
 	server, err := serve.Listen(address, s.settings(config), logger)
 	if _, refused := errors.AsType[*os.SyscallError](err); refused {

@@ -249,6 +249,7 @@ func (l *lossLog) addFromStatus(root *rootRecord) {
 			if !update.IsClusterTask {
 				loss.Node = update.Task.Name
 			}
+			// The first word of a proof's subject is recorded in histories, and says what kind of thing was destroyed.
 			switch kind, name, _ := strings.Cut(proof.Subject, " "); kind {
 			case "claim":
 				l.disks.list = append(l.disks.list, loss)

@@ -22,7 +22,8 @@ func workloadLossesOf(calls []*call, machines []Loss) []Loss {
 			for _, data := range valueOf[model.AllowedLoss](c).Data {
 				for _, volume := range data.Volumes {
 					key, subject := volumeKey(node, data, volume), fmt.Sprintf("%s of %s %s", volume, data.Kind, data.Workload)
-					log.findOrAdd(key, Loss{Subject: subject, Node: node, Proof: &upgrade.Proof{Subject: subject, Evidence: "the request allows its loss", ReadAt: c.Until}})
+					proof := &upgrade.Proof{Subject: subject, Evidence: "the request allows its loss", ReadAt: c.Until}
+					log.findOrAdd(key, Loss{Subject: subject, Node: node, Proof: proof})
 					if volume.Evicted {
 						erasedByDrain[node] = append(erasedByDrain[node], key)
 					}

@@ -137,7 +137,7 @@ func TestCleanupAfterATerminate(t *testing.T) {
 				r.eventually("the removal", func(context.Context) bool { return !slices.Contains(r.memberIDs(), 0) })
 			}
 			shown := r.decant(0, "cleanup", "--dry-run").stdout.String()
-			assert.Regexp(t, `(?s)cluster locks +streaming/broker.*surge brokers +streaming/broker-3.*cordons +old-0, old-1, old-2`, shown)
+			assert.Regexp(t, `(?s)cluster locks +streaming/broker.*surge brokers +streaming/broker-3.*cordons +old-0 to old-2`, shown)
 			r.decant(2, "cleanup")
 			require.Len(t, r.cordoned(), 3)
 
