@@ -66,8 +66,6 @@ type Call struct {
 	NamesLosses bool `json:"namesLosses,omitempty"`
 	// SurplusAllowances is the data that may go with a machine that Decant added.
 	SurplusAllowances model.Allowances `json:"onSpares,omitzero"`
-	// UnfinishedMachines are the machines that were added for nodes whose upgrade did not finish. A write to one may still be on its way.
-	UnfinishedMachines []string `json:"unproven,omitempty"`
 	// Lineage is the calling workflow, last, and those above it.
 	Lineage []Execution `json:"lineage,omitempty"`
 	// Rehearsal, unless nil, must find no blocker before a member is decommissioned, stopped or wiped.
@@ -91,3 +89,6 @@ type Outcome[T any] struct {
 
 // Nothing is the value of an activity that has none.
 type Nothing struct{}
+
+// ancestors lists the workflows above the calling one, from the top.
+func (c Call) ancestors() []Execution { return c.Lineage[:max(0, len(c.Lineage)-1)] }

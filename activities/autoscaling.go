@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
@@ -37,10 +36,7 @@ func (a *Activities) SuspendAutoscaling(ctx context.Context, call Call, in Autos
 				machines = append(machines, model.MachineOf(node))
 			}
 		}
-		if err = suspender.SuspendAutoscaling(ctx, call.Owner.Run, machines); err != nil && !provider.IsRefusal(err) {
-			fence.Raise(ctx)
-		}
-		return providerError(in.Provider, err)
+		return writeToProvider(ctx, in.Provider, func() error { return suspender.SuspendAutoscaling(ctx, call.Owner.Run, machines) })
 	})
 }
 
@@ -52,8 +48,8 @@ func (a *Activities) ResumeAutoscaling(ctx context.Context, call Call, only stri
 		}
 		for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
 			if suspender, suspends := a.Providers[name].(provider.AutoscalingSuspender); suspends && (only == "" || only == name) {
-				if err := suspender.ResumeAutoscaling(ctx, call.Owner.Run); err != nil {
-					return providerError(name, err)
+				if err := writeToProvider(ctx, name, func() error { return suspender.ResumeAutoscaling(ctx, call.Owner.Run) }); err != nil {
+					return err
 				}
 			}
 		}

@@ -39,7 +39,7 @@ func (a *Activities) FindLeftovers(ctx context.Context, call Call, _ Nothing) (O
 		}
 		for name, machines := range a.Providers {
 			if tracker, tracks := machines.(provider.OperationTracker); tracks {
-				err = errors.Join(err, providerError(name, tracker.CleanUpRun(ctx, call.Owner.Run)))
+				err = errors.Join(err, writeToProvider(ctx, name, func() error { return tracker.CleanUpRun(ctx, call.Owner.Run) }))
 			}
 		}
 		return pollResult[kube.Leftovers]{done: true, value: *all[i]}, err

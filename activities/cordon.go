@@ -80,6 +80,6 @@ func (a *Activities) SteerNewPods(ctx context.Context, call Call, in Steering) (
 			others := slices.DeleteFunc(antiaffinity.FreeNodesFor(snapshot, in.Cluster), func(name string) bool { return len(in.Only) == 0 || slices.Contains(in.Only, name) })
 			avoid, otherRacks = slices.Concat(avoid, others), antiaffinity.NodesOutsideRack(snapshot, in.Cluster, in.RackLabel)
 		}
-		return doneUnless(a.Kube.SteerUnder(ctx, call.Owner, in.Cluster, avoid, otherRacks))
+		return doneUnless(a.Kube.Steer(ctx, call.Owner, avoid, otherRacks...))
 	})
 }

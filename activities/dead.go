@@ -83,7 +83,7 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 			return failed[Verdict](onAnotherDisk(member))
 		}
 	}
-	if err := cmp.Or(a.requireOpenGate(ctx, call.Gate), requireLive(ctx, call)); err != nil {
+	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return failed[Verdict](err)
 	}
 	if node.UID != "" {

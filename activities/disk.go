@@ -125,9 +125,6 @@ func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Mem
 		} else if against != nil {
 			return *against, nil
 		}
-		if err := requireLive(ctx, call); err != nil {
-			return failed[Verdict](err)
-		}
 		for _, pvc := range pvcs {
 			if name := fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID); !slices.Contains(names, name) {
 				names = append(names, name)

@@ -79,7 +79,7 @@ func (a *Activities) DecommissionGhost(ctx context.Context, call Call, in GhostT
 	var actedOn *upgrade.Proof // a look may fail after its write has taken effect, and the next then finds nothing left to prove
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[GhostVerdict], error) {
 		found, err := s.onProofOf(ctx, in.Ghost, func(ghost observed.Broker) error {
-			if err := cmp.Or(a.requireOpenGate(ctx, call.Gate), requireLive(ctx, call)); err != nil {
+			if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 				return err
 			}
 			// The slot is needed long before the move ends, and old releases decommission no broker that is in maintenance.

@@ -147,7 +147,7 @@ func (a *Activities) releaseLifecycleHooks(ctx context.Context, machine model.Ma
 	for _, name := range slices.Sorted(maps.Keys(a.Providers)) {
 		hold, err := a.lifecycleHookOn(ctx, name, machine)
 		if hold != nil {
-			err = providerError(name, a.Providers[name].(provider.LifecycleHookManager).Release(ctx, *hold))
+			err = writeToProvider(ctx, name, func() error { return a.Providers[name].(provider.LifecycleHookManager).Release(ctx, *hold) })
 		}
 		if err != nil {
 			return err

@@ -66,7 +66,7 @@ func (a *Activities) noticeEnd(ctx context.Context, call Call) error {
 		}
 		return ended(call, "workflow "+own.ID+" was reset")
 	}
-	for _, ancestor := range call.Lineage[:len(call.Lineage)-1] {
+	for _, ancestor := range call.ancestors() {
 		if a.seenRunning.has(ancestor, a.Clock.Now()) {
 			continue
 		}
@@ -78,11 +78,6 @@ func (a *Activities) noticeEnd(ctx context.Context, call Call) error {
 		a.seenRunning.add(ancestor)
 	}
 	return nil
-}
-
-// requireLive comes just before a member is decommissioned or stopped, a disk deleted or a machine given up. It fails unless Temporal says that every workflow of the lineage runs.
-func requireLive(ctx context.Context, call Call) error {
-	return requireRunning(ctx, call, call.Lineage...)
 }
 
 func requireRunning(ctx context.Context, call Call, runs ...Execution) error {

@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"go.temporal.io/api/workflowservice/v1"
-	"go.temporal.io/sdk/activity"
-
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
 )
@@ -25,15 +22,15 @@ type LockTargets struct {
 // AcquireLocks takes every cluster and node, or fails with the id of the upgrade that has one. It ends once the rivals are held off.
 func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets) (Outcome[Nothing], error) {
 	return a.write(ctx, call, func(ctx context.Context) error {
-		if err := stillWanted(ctx); err != nil {
-			return err
-		}
 		for _, cluster := range in.Clusters {
 			if err := a.Kube.LockCluster(ctx, call.Owner, cluster); err != nil {
 				return err
 			}
+			if _, err := a.Kube.RequireLock(ctx, call.Owner, cluster); err != nil {
+				return err
+			}
 		}
-		if err := a.lockNodes(ctx, call.Owner, in); err != nil {
+		if err := a.Kube.LockNodes(ctx, call.Owner, in.Nodes, in.Skipped); err != nil {
 			return err
 		}
 		if err := a.pauseConflicts(ctx, call.Owner, in.Clusters, in.Conflicts); err != nil {
@@ -43,32 +40,16 @@ func (a *Activities) AcquireLocks(ctx context.Context, call Call, in LockTargets
 	})
 }
 
-func (a *Activities) lockNodes(ctx context.Context, owner Owner, in LockTargets) error {
-	wanted := whileWanted(ctx)
-	if len(in.Clusters) == 0 {
-		return a.Kube.LockNodes(ctx, owner, in.Nodes, in.Skipped, wanted)
-	}
-	return a.Kube.LockNodesUnder(ctx, owner, in.Clusters[0], in.Nodes, in.Skipped, wanted)
-}
-
 // ReleaseLocks releases the clusters, their operators, and every node that still bears one of the upgrade's marks. Its value is notes on what it had to leave.
 func (a *Activities) ReleaseLocks(ctx context.Context, call Call, clusters []model.ClusterRef) (Outcome[[]string], error) {
 	var notes []string
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[[]string], error) {
-		err := a.Kube.FenceNodeWrites(ctx, call.UnfinishedMachines, whileWanted(ctx))
-		if err == nil {
-			err = a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
-		}
+		err := a.unlock(ctx, call.Owner, clusters, func(note string) { notes = append(notes, note) })
 		return pollResult[[]string]{done: true, value: slices.Compact(notes)}, err
 	})
 }
 
 func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []model.ClusterRef, say func(string)) error {
-	for _, cluster := range clusters {
-		if err := a.Kube.CloseLock(ctx, owner, cluster); err != nil {
-			return err
-		}
-	}
 	if err := a.Kube.ReleaseNodes(ctx, owner); err != nil {
 		return err
 	}
@@ -94,21 +75,4 @@ func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []model.C
 		}
 	}
 	return nil
-}
-
-// stillWanted asks Temporal whether this attempt is the current one. It guards a first mark, for which
-// no object can show that it is late. The SDK's own heartbeat will not do, since it may only be queued.
-func stillWanted(ctx context.Context) error {
-	info := activity.GetInfo(ctx)
-	_, err := activity.GetClient(ctx).WorkflowService().RecordActivityTaskHeartbeat(ctx,
-		&workflowservice.RecordActivityTaskHeartbeatRequest{Namespace: info.Namespace, TaskToken: info.TaskToken})
-	if err == nil {
-		return nil
-	}
-	return temporalError(fmt.Sprintf("it does not confirm that this step is still wanted: %v", err))
-}
-
-// whileWanted is stillWanted, for a write that asks between its own read and its change.
-func whileWanted(ctx context.Context) func() error {
-	return func() error { return stillWanted(ctx) }
 }

@@ -99,9 +99,6 @@ func (a *Activities) DeleteLostPVCs(ctx context.Context, call Call, in LostPVCs)
 				return failed[PVCDeletions](err)
 			}
 			if end.gone {
-				if err := requireLive(ctx, call); err != nil {
-					return failed[PVCDeletions](err)
-				}
 				proof, overdue = a.proof(in.subject(), end.evidence), false
 			}
 		}

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
@@ -76,7 +77,7 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 		}
 		if node != nil && in.Machine.UID == "" {
 			// It has joined while it is being sent back. A pod that landed on it after the proof could leave its PVC there.
-			if err := a.Kube.ForceCordon(ctx, call.Owner, model.MachineOf(node), whileWanted(ctx)); err != nil {
+			if err := a.Kube.ForceCordon(ctx, call.Owner, model.MachineOf(node)); err != nil {
 				return failed[MachineRelease](err)
 			}
 		}
@@ -96,8 +97,12 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 				in.Key += "/" + node.Status.NodeInfo.BootID
 			}
 		}
-		err = giveUp(ctx, in.Key, in.Machine)
-		_, refused := errors.AsType[*provider.Refusal](err)
+		var refused bool
+		err = writeToProvider(ctx, in.Provider, func() error {
+			err := giveUp(ctx, in.Key, in.Machine)
+			refused = provider.IsRefusal(err)
+			return err
+		})
 		if refused && machines.Action() == model.MachineReboot && (node == nil || !inventory.NodeReady(node)) {
 			// A machine that is gone cannot be rebooted. The wait that follows sees to that.
 			if state, _ := machines.State(ctx, in.Machine); state == provider.Gone {
@@ -110,7 +115,7 @@ func (a *Activities) RemoveOrRebootMachine(ctx context.Context, call Call, in Ma
 				return failed[MachineRelease](err)
 			}
 		}
-		return pollResult[MachineRelease]{done: true, value: handover}, providerError(in.Provider, err)
+		return pollResult[MachineRelease]{done: true, value: handover}, err
 	})
 }
 
@@ -149,7 +154,7 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	if blockers := safety.Vacated(snapshot, node, in.Allow, in.Kept); len(blockers) > 0 {
 		return MachineRelease{}, observed.Snapshot{}, &blockerError{Blocker: blockers[0], certain: true}
 	}
-	if err := cmp.Or(a.requireDetached(ctx, snapshot.Objects, node), requireLive(ctx, call)); err != nil {
+	if err := cmp.Or(a.requireDetached(ctx, snapshot.Objects, node), fence.Check(ctx)); err != nil {
 		return MachineRelease{}, observed.Snapshot{}, err
 	}
 	holds := "has no broker, no broker's claim and no pod left to evict"
@@ -267,7 +272,7 @@ func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in Machine
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
 		machines, err := a.provider(in.Provider)
 		if tracker, tracks := machines.(provider.OperationTracker); tracks {
-			err = providerError(in.Provider, tracker.CleanUp(ctx, in.Key))
+			err = writeToProvider(ctx, in.Provider, func() error { return tracker.CleanUp(ctx, in.Key) })
 		}
 		if err == nil {
 			err = a.Kube.ClearRemovalRequested(ctx, call.Owner, in.Machine.Node)

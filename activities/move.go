@@ -87,9 +87,6 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 				return doneUnless(err)
 			}
 		}
-		if err := requireLive(ctx, call); err != nil {
-			return doneUnless(err)
-		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
 	})
 }

@@ -26,8 +26,12 @@ func (a *Activities) AddMachine(ctx context.Context, call Call, in MachineOperat
 		if err != nil {
 			return failed[string](err)
 		}
-		name, err := machines.Add(ctx, in.Key, in.Machine)
-		return pollResult[string]{done: name != "", value: name, waitReason: a.expecting("provider "+in.Provider, "a new machine")}, providerError(in.Provider, err)
+		var name string
+		err = writeToProvider(ctx, in.Provider, func() (err error) {
+			name, err = machines.Add(ctx, in.Key, in.Machine)
+			return err
+		})
+		return pollResult[string]{done: name != "", value: name, waitReason: a.expecting("provider "+in.Provider, "a new machine")}, err
 	})
 }
 
@@ -58,9 +62,9 @@ func (a *Activities) AwaitMachine(ctx context.Context, call Call, in NewMachine)
 		switch {
 		case err != nil:
 		case fault == "":
-			return pollResult[NewMachineStatus]{done: true}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded, whileWanted(ctx))
+			return pollResult[NewMachineStatus]{done: true}, a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageAdded)
 		case node != nil:
-			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining, whileWanted(ctx))
+			err = a.Kube.AdoptNode(ctx, call.Owner, node, kube.StageJoining)
 		case a.Providers[in.Provider] != nil && len(call.Seen.Blockers) > 0: // a machine that is just starting is left alone
 			if state, _ := a.Providers[in.Provider].State(ctx, model.Machine{Node: in.Name}); state == provider.Gone {
 				return done(NewMachineStatus{Gone: true})
@@ -134,9 +138,6 @@ func (a *Activities) ChooseSurplusMachine(ctx context.Context, call Call, names 
 				settled = "it is held by upgrade " + holder
 			}
 			if keep = cmp.Or(keep, settled); settled == "" {
-				if err := stillWanted(ctx); err != nil {
-					return failed[SurplusMachine](err)
-				}
 				return pollResult[SurplusMachine]{done: true, value: SurplusMachine{Machine: model.MachineOf(node), Joined: true}}, a.Kube.TakeNode(ctx, call.Owner, name, kube.StageWorking)
 			}
 		}

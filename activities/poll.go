@@ -46,16 +46,17 @@ func poll[T any](ctx context.Context, a *Activities, call Call, once pollFunc[T]
 
 // pollWithWakeups is until, with a channel that cuts the pause between looks short.
 func pollWithWakeups[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once pollFunc[T]) (Outcome[T], error) {
-	ctx, doubts := a.watchWrites(ctx)
-	outcome, err := pollLoop(ctx, a, call, wake, once)
-	outcome.UnansweredAt = doubts.Last()
+	heartbeats := &heartbeater{wait: lastWait(ctx, call)}
+	ctx, guard := a.newFence(ctx, call, heartbeats)
+	outcome, err := pollLoop(ctx, a, call, heartbeats, wake, once)
+	outcome.UnansweredAt = guard.LastUnanswered()
 	return outcome, withDoubt(err, outcome.UnansweredAt)
 }
 
-func pollLoop[T any](ctx context.Context, a *Activities, call Call, wake <-chan struct{}, once pollFunc[T]) (Outcome[T], error) {
+func pollLoop[T any](ctx context.Context, a *Activities, call Call, heartbeats *heartbeater, wake <-chan struct{}, once pollFunc[T]) (Outcome[T], error) {
 	started := a.Clock.Now()
-	watch, quotes := &heartbeater{wait: lastWait(ctx, call)}, eventQuoter{a: a}
-	working, stop := watch.start(ctx)
+	quotes := eventQuoter{a: a}
+	working, stop := heartbeats.start(ctx)
 	defer stop()
 	for {
 		lookedAt := a.Clock.Now()
@@ -75,7 +76,7 @@ func pollLoop[T any](ctx context.Context, a *Activities, call Call, wake <-chan 
 			found.waitReason = quotes.add(working, found.waitReason)
 		}
 		found.blockers = wording.WithID(found.blockers, call.Owner.Upgrade)
-		wait := watch.update(a.Clock.Now(), found.waitReason)
+		wait := heartbeats.update(a.Clock.Now(), found.waitReason)
 		activity.RecordHeartbeat(ctx, wait)
 		announce := found.announced && wait.WaitingFor != call.Seen.WaitingFor
 		reworded := a.Clock.Since(started) >= rewordAfter && call.Round < freeRounds/2 && !slices.Equal(call.Seen.Blockers, wait.Blockers)
@@ -213,10 +214,7 @@ func (v *heartbeater) start(ctx context.Context) (context.Context, func()) {
 		for {
 			select {
 			case <-ticker.C:
-				v.mutex.Lock()
-				wait := v.wait
-				v.mutex.Unlock()
-				activity.RecordHeartbeat(ctx, wait)
+				activity.RecordHeartbeat(ctx, v.current())
 			case <-activity.GetWorkerStopChannel(ctx):
 				cancel(errors.New("the worker is stopping"))
 				return
@@ -229,4 +227,10 @@ func (v *heartbeater) start(ctx context.Context) (context.Context, func()) {
 		cancel(nil)
 		beating.Wait()
 	}
+}
+
+func (v *heartbeater) current() upgrade.Wait {
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
+	return v.wait
 }

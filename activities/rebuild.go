@@ -57,7 +57,7 @@ func tryCopies(ctx context.Context, all *sessions, members []model.Member) (bloc
 // ForceCordon puts a node in work and cordons it, whether its turn had yet to come, was over, or was never to be.
 func (a *Activities) ForceCordon(ctx context.Context, call Call, machine model.Machine) (Outcome[Nothing], error) {
 	return a.write(ctx, call, func(ctx context.Context) error {
-		return a.Kube.ForceCordon(ctx, call.Owner, machine, whileWanted(ctx))
+		return a.Kube.ForceCordon(ctx, call.Owner, machine)
 	})
 }
 
@@ -75,9 +75,6 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 				found, err := objected(against, err)
 				return pollResult[Nothing]{waitReason: found.waitReason}, err
 			}
-		}
-		if err := requireLive(ctx, call); err != nil {
-			return doneUnless(err)
 		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))
 	})

@@ -233,7 +233,7 @@ func (s *scene) until(condition func() bool) {
 // take has the upgrade lock and cordon a node.
 func (s *scene) take(node string) {
 	s.machine = model.MachineOf(s.kube.Node(node))
-	require.NoError(s.t, s.Kube.LockNodes(s.ctx, s.call.Owner, []string{node}, nil, func() error { return nil }))
+	require.NoError(s.t, s.Kube.LockNodes(s.ctx, s.call.Owner, []string{node}, nil))
 	_, err := s.Kube.Cordon(s.ctx, s.call.Owner, s.machine)
 	require.NoError(s.t, err)
 }

@@ -23,7 +23,7 @@ func (a *Activities) TaintForSeparation(ctx context.Context, call Call, in model
 		if err != nil {
 			return doneUnless(err)
 		}
-		return doneUnless(a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found), whileWanted(ctx)))
+		return doneUnless(a.Kube.TaintForSeparation(ctx, call.Owner, in, antiaffinity.NodesToAvoid(snapshot, in, found)))
 	})
 }
 
@@ -59,7 +59,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 				nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WaitsFor(snapshot.Objects, pod, node) })
 			}
 		}
-		if err := a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes, whileWanted(ctx)); err != nil {
+		if err := a.Kube.TaintForSeparation(ctx, call.Owner, in, nodes); err != nil {
 			return doneUnless(err)
 		}
 		for _, pod := range exempt {
@@ -106,7 +106,7 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 			switch pod := antiaffinity.UnscheduledPod(snapshot.Objects, other); {
 			case other.Reserves:
 			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
-				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, found), whileWanted(ctx)); err != nil {
+				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, found)); err != nil {
 					return nil, err
 				}
 			case pod != "" && !antiaffinity.Yields(snapshot.Objects, other, own):

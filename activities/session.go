@@ -35,7 +35,7 @@ type sessions struct {
 // with gives access to a cluster, once it has checked the lock. After an error
 // the connection is made anew, with the pods and credentials of that time.
 func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(session) error) error {
-	lock, err := s.a.Kube.HeldLock(ctx, s.owner, ref)
+	lock, err := s.a.Kube.RequireLock(ctx, s.owner, ref)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func pollCluster[T any](ctx context.Context, a *Activities, call Call, ref model
 // pollUnderLock is until for a step that needs a cluster's lock and nothing of the cluster itself.
 func pollUnderLock[T any](ctx context.Context, a *Activities, call Call, ref model.ClusterRef, once pollFunc[T]) (Outcome[T], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[T], error) {
-		if _, err := a.Kube.HeldLock(ctx, call.Owner, ref); err != nil {
+		if _, err := a.Kube.RequireLock(ctx, call.Owner, ref); err != nil {
 			return failed[T](err)
 		}
 		return once(ctx)

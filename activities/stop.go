@@ -287,9 +287,6 @@ func (a *Activities) stopAll(ctx context.Context, call Call, objects inventory.O
 
 // beginStop is the last write before members stop. It keeps them from being let back, and off any PVC that is to be deleted.
 func (a *Activities) beginStop(ctx context.Context, call Call, machine model.Machine, members []model.Member) error {
-	if err := requireLive(ctx, call); err != nil {
-		return err
-	}
 	if slices.ContainsFunc(members, func(m model.Member) bool { return m.DiskAction != upgrade.FateKeep && len(m.PVCs) > 0 }) {
 		return a.Kube.BeginWipe(ctx, call.Owner, machine)
 	}

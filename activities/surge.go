@@ -179,9 +179,6 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 		if against, err := s.judgeScaledAway(ctx, call, member, proofs); err != nil || against != nil {
 			return objected(against, err)
 		}
-		if err := requireLive(ctx, call); err != nil {
-			return failed[Verdict](err)
-		}
 		wait, err = own.RemoveMember(ctx, member)
 		return pollResult[Verdict]{done: wait.Over(), waitReason: a.awaiting(member.String(), wait)}, err
 	}))

@@ -14,7 +14,6 @@ import (
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/worker"
-	"google.golang.org/grpc"
 
 	"github.com/decant/decant/upgrade"
 )
@@ -22,7 +21,6 @@ import (
 // temporalStub answers what an activity asks of Temporal.
 type temporalStub struct {
 	interceptor.WorkerInterceptorBase
-	workflowservice.WorkflowServiceClient
 	superseded atomic.Bool
 	heartbeat  atomic.Value
 	// runs are those of the only workflow that it knows of, the latest first.
@@ -47,13 +45,6 @@ func activityContext(t *testing.T) (taken context.Context, server *temporalStub)
 func (s *temporalStub) lastWait() upgrade.Wait {
 	wait, _ := s.heartbeat.Load().(upgrade.Wait)
 	return wait
-}
-
-func (s *temporalStub) RecordActivityTaskHeartbeat(context.Context, *workflowservice.RecordActivityTaskHeartbeatRequest, ...grpc.CallOption) (*workflowservice.RecordActivityTaskHeartbeatResponse, error) {
-	if s.superseded.Load() {
-		return nil, serviceerror.NewNotFound("activity already timed out")
-	}
-	return &workflowservice.RecordActivityTaskHeartbeatResponse{}, nil
 }
 
 func (s *temporalStub) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
@@ -93,7 +84,12 @@ type stubClient struct {
 	server *temporalStub
 }
 
-func (c stubClient) WorkflowService() workflowservice.WorkflowServiceClient { return c.server }
+func (c stubClient) RecordActivityHeartbeat(context.Context, []byte, ...any) error {
+	if c.server.superseded.Load() {
+		return serviceerror.NewNotFound("activity already timed out")
+	}
+	return nil
+}
 
 func (c stubClient) DescribeWorkflow(_ context.Context, _, run string) (*client.WorkflowExecutionDescription, error) {
 	i := slices.IndexFunc(c.server.runs, func(info *workflowpb.WorkflowExecutionInfo) bool { return run == "" || run == info.GetFirstRunId() })

@@ -12,7 +12,7 @@ import (
 )
 
 func (a *Activities) access(ctx context.Context, call Call, cluster model.ClusterRef) workload.Access {
-	return workload.Access{Kube: a.Kube, Owner: call.Owner, Cluster: cluster, Current: whileWanted(ctx), DNS: a.DNS}
+	return workload.Access{Kube: a.Kube, Owner: call.Owner, Cluster: cluster, DNS: a.DNS}
 }
 
 // workloadNamed is the one place that chooses a Workload. A member of any other owner only ever keeps its disk, which takes none.

@@ -14,12 +14,12 @@ import (
 // The steps by which any broker is emptied and removed, whether it is on an old node or was a surge.
 
 func startMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
-	return perform(ctx, r.outwaiting(), fmt.Sprintf("decommission broker %d (%s)", in.Member.ID, in.Member.Pod), activities.Decommission, in)
+	return perform(ctx, r, fmt.Sprintf("decommission broker %d (%s)", in.Member.ID, in.Member.Pod), activities.Decommission, in)
 }
 
 // awaitMove also restores the broker's throttle, which can be done only while it runs.
 func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error {
-	if err := perform(ctx, r.outwaiting(), fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), activities.AwaitEmpty, in); err != nil || in.Throttle == 0 {
+	if err := perform(ctx, r, fmt.Sprintf("wait for partition movement off broker %d", in.Member.ID), activities.AwaitEmpty, in); err != nil || in.Throttle == 0 {
 		return err
 	}
 	if len(in.Route.Leaving) > 1 {
@@ -29,7 +29,7 @@ func awaitMove(ctx workflow.Context, r *runner, in activities.BrokerMove) error 
 }
 
 func unthrottle(ctx workflow.Context, r *runner, cluster model.ClusterRef, only ...int32) error {
-	return perform(ctx, r.outwaiting(), "restore the throttles", activities.Unthrottle, activities.LeavingBrokers{Cluster: cluster, Brokers: only})
+	return perform(ctx, r, "restore the throttles", activities.Unthrottle, activities.LeavingBrokers{Cluster: cluster, Brokers: only})
 }
 
 func scaleDown(ctx workflow.Context, r *runner, member model.Member) (activities.Verdict, error) {
@@ -41,7 +41,7 @@ func undoScaleDown(ctx workflow.Context, r *runner, member model.Member) error {
 }
 
 func unregister(ctx workflow.Context, r *runner, member model.Member) error {
-	return perform(ctx, r.outwaiting(), "forget the old broker of "+member.Pod, activities.UnregisterBroker, member)
+	return perform(ctx, r, "forget the old broker of "+member.Pod, activities.UnregisterBroker, member)
 }
 
 // deletePVCs follows the stopping of a member. It reports false if a proof failed.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.temporal.io/sdk/temporal"
@@ -31,6 +32,9 @@ type callState struct {
 	namesLosses bool
 	// lineage is the workflow and those above it. Its activities act only while all of them run.
 	lineage []activities.Execution
+	inFlightWrites
+	// format1StopUnanswered is used only in versions.go.
+	format1StopUnanswered time.Time
 }
 
 // runner runs the activities of one task. Its methods return variants of it.
@@ -44,16 +48,11 @@ type runner struct {
 	onWait        func(workflow.Context, upgrade.Wait)
 	// surplusAllowances is the data that may go with a machine that is given back.
 	surplusAllowances model.Allowances
-	// unfinishedMachines is as in activities.Call.
-	unfinishedMachines []string
 	// rehearsal, unless nil, is repeated before a member is decommissioned, stopped or wiped.
 	rehearsal *preflight.Work
 
 	gate     *activities.Gate
 	stopWhen func(last upgrade.Wait) bool
-	outwaits bool
-	// doubtedAt, unless nil, is told when a write was last left without an answer.
-	doubtedAt *time.Time
 }
 
 // withGate holds the activities back during a pause, and while the gate is closed.
@@ -78,44 +77,54 @@ func (r *runner) stopped(last upgrade.Wait) bool { return r.stopWhen != nil && r
 
 func (r *runner) paused() bool { return r.gate != nil && r.control.Paused }
 
-// execute runs an activity to its end, however long that takes, and passes on its news meanwhile.
-// It returns only once the activity has stopped, so that undoing never races with doing.
+// execute runs an activity to its end, however long that takes, and reports what it waits for meanwhile.
+// It returns only once the activity has stopped, so that a rollback never races with the step that it undoes.
 func execute[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (Out, error) {
-	unansweredAt := cmp.Or(r.doubtedAt, new(time.Time))
-	value, err := repeat(ctx, r, summary, activity, input, unansweredAt)
-	if r.outwaits {
-		err = mostSevere(err, r.outwait(ctx, *unansweredAt))
-	}
+	value, _, err := executeStep(ctx, r, summary, activity, input)
 	return value, err
 }
 
-func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In, unansweredAt *time.Time) (Out, error) {
-	var none Out
-	call := activities.Call{Owner: r.owner, KeepScheduled: r.keepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.namesLosses, SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal, UnfinishedMachines: r.unfinishedMachines}
+// executeStep is execute, and also reports whether the activity left a write unanswered.
+func executeStep[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unanswered bool, err error) {
+	if ctx.Err() == nil && !slices.Contains(neverDelayed, activity.Name) {
+		if err := r.awaitInFlightWrites(ctx); err != nil {
+			return value, false, err
+		}
+	}
+	value, unansweredAt, err := repeat(ctx, r, summary, activity, input)
+	r.lastUnanswered = latest(r.lastUnanswered, unansweredAt)
+	return value, !unansweredAt.IsZero(), mostSevere(err, r.awaitWritesAsFormat1(ctx, activity.Name, unansweredAt))
+}
+
+// repeat schedules an activity again and again until it is done. An activity also returns when it has progress to report.
+func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unansweredAt time.Time, _ error) {
+	call := activities.Call{
+		Owner: r.owner, KeepScheduled: r.keepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.namesLosses,
+		SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal,
+	}
 	for ctx.Err() == nil {
 		if r.stopped(call.Seen) {
-			return none, errStopped
+			return value, unansweredAt, errStopped
 		}
 		var outcome activities.Outcome[Out]
-		calledOff, err := r.attempt(ctx, summary, activity.Name, call, input, &outcome)
-		answered := err == nil
-		if !answered {
-			outcome.UnansweredAt = doubtBehind(ctx, err)
+		cancelled, err := r.attempt(ctx, summary, activity.Name, call, input, &outcome)
+		if err != nil {
+			unansweredAt = cmp.Or(unansweredIn(ctx, err), unansweredAt)
+			if cancelled {
+				continue
+			}
+			return value, unansweredAt, err
 		}
-		if *unansweredAt = cmp.Or(outcome.UnansweredAt, *unansweredAt); !answered && !calledOff {
-			return none, err
-		}
-		if answered && (call.Round > 0 || !outcome.Done) {
+		unansweredAt = cmp.Or(outcome.UnansweredAt, unansweredAt)
+		if call.Round > 0 || !outcome.Done {
 			r.onWait(ctx, outcome.Wait)
 		}
 		if outcome.Done {
-			return outcome.Value, nil
+			return outcome.Value, unansweredAt, nil
 		}
-		if answered {
-			call.Seen, call.Round = outcome.Wait, call.Round+1
-		}
+		call.Seen, call.Round = outcome.Wait, call.Round+1
 	}
-	return none, ctx.Err()
+	return value, unansweredAt, ctx.Err()
 }
 
 // attempt schedules an activity once. It calls it off if what it was told of a pause or of rebuilds no longer holds, or the runner is to stop.

@@ -97,7 +97,7 @@ func (g *groupRun) letAllBack(ctx workflow.Context, leftovers kube.Leftovers) er
 func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) error {
 	for _, machine := range leftovers.InProgress {
 		for _, cluster := range leftovers.Locks {
-			removed, err := execute(ctx, g.outwaiting(), "call off what was begun on "+machine.Node, activities.CancelMoves, activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}})
+			removed, err := execute(ctx, g.runner, "call off what was begun on "+machine.Node, activities.CancelMoves, activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}})
 			n := &nodeRun{task: g.task, decision: model.NodeDecision{Machine: machine}, rollingBack: true}
 			for err == nil && len(n.notYetWiped(removed)) > 0 {
 				g.begin(ctx, upgrade.StepDeleteClaims)

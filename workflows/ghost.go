@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
@@ -45,7 +44,7 @@ func (u *upgradeRun) removeGhosts(ctx workflow.Context, shared bool, arguments [
 	}
 	clusters := []model.ClusterRef{list.Cluster}
 	u.announce(ctx, "taking the lock")
-	if err = perform(ctx, u.runner.outwaiting(), "lock the cluster", activities.AcquireLocks, activities.LockTargets{Clusters: clusters}); err == nil {
+	if err = perform(ctx, u.runner, "lock the cluster", activities.AcquireLocks, activities.LockTargets{Clusters: clusters}); err == nil {
 		err = u.removeEach(ctx, list)
 	}
 	return u.unlock(ctx, clusters, err)
@@ -96,14 +95,13 @@ func RemoveEachGhost(ctx workflow.Context, in Removal) (Result, error) {
 
 func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission) error {
 	t.begin(ctx, upgrade.StepDecommission)
-	var unansweredAt time.Time
-	verdict, err := execute(ctx, t.withGate(activities.Gate{}).noting(&unansweredAt).outwaiting(), "prove and decommission "+t.Task.Name, activities.DecommissionGhost, in.GhostTarget)
-	if err != nil && len(t.Task.Blockers) > 0 && !doubts(ctx, unansweredAt) {
+	verdict, unanswered, err := executeStep(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name, activities.DecommissionGhost, in.GhostTarget)
+	if err != nil && len(t.Task.Blockers) > 0 && !unanswered {
 		return err // it was held back, so any decommission is a person's
 	}
 	if t.keepProof(ctx, verdict.Proof); err == nil && !verdict.Returned {
 		t.begin(ctx, upgrade.StepMove)
-		verdict, err = execute(ctx, t.outwaiting(), "empty and drop "+t.Task.Name, activities.UnregisterGhost, in.GhostTarget)
+		verdict, err = execute(ctx, t.runner, "empty and drop "+t.Task.Name, activities.UnregisterGhost, in.GhostTarget)
 		t.keepProof(ctx, verdict.Proof)
 	}
 	if err == nil && !verdict.Returned {
@@ -118,7 +116,7 @@ func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission
 	t.endCurrentStep(ctx)
 	ctx = uninterruptible(ctx)
 	t.begin(ctx, upgrade.StepRecall)
-	removed, recallErr := execute(ctx, t.outwaiting(), "call off the removal of "+t.Task.Name, activities.RecommissionGhost, in)
+	removed, recallErr := execute(ctx, t.runner, "call off the removal of "+t.Task.Name, activities.RecommissionGhost, in)
 	if !removed {
 		return mostSevere(recallErr, err)
 	}

@@ -14,11 +14,6 @@ import (
 
 // The data of other workloads that goes with a node, and the deletion of their PVCs.
 
-// namesLosses is false in a run that an earlier version began, whose plan named no such data. It is the first thing that a run records.
-func namesLosses(ctx workflow.Context) bool {
-	return workflow.GetVersion(ctx, "name-losses", workflow.DefaultVersion, 1) != workflow.DefaultVersion
-}
-
 // recordLosses has nothing to do unless the request allows a loss, since any data then blocks the drain.
 func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, departure activities.DrainTarget) error {
 	in := activities.LossInspection{Provider: n.parent.Request.Provider, DrainTarget: departure}
@@ -59,7 +54,7 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 // It deletes the other workloads' PVCs on that machine, but only on proof that the machine is gone.
 func (n *nodeRun) deletePVCsIfReplaced(ctx workflow.Context) error {
 	if !n.operation.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 ||
-		workflow.GetVersion(ctx, "clear-if-taken", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+		!rollbackDeletesLostPVCs(ctx) {
 		return nil
 	}
 	return n.deleteLostPVCs(ctx)

@@ -57,7 +57,7 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) er
 		}
 		// The emptying comes last, so that the next proof does not meet the topics that were created during the pause.
 		steps := []func(workflow.Context) error{n.backOffAfterFailedProof, n.awaitMovement}
-		if workflow.GetVersion(ctx, "pause-before-emptying", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+		if !backsOffBeforeMoving(ctx) {
 			slices.Reverse(steps)
 		}
 		for _, step := range steps {
@@ -76,7 +76,7 @@ func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []model.Member) 
 	}
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), model.Member.IsScaledDown); len(evicted) > 0 {
-		verdict, err := execute(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopOf(evicted))
+		verdict, err := execute(ctx, n.rehearsing(r), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopOf(evicted))
 		if err != nil || !n.proofPassed(ctx, verdict) {
 			return err
 		}
@@ -134,7 +134,7 @@ func (n *nodeRun) stopKept(ctx workflow.Context) error {
 	}
 	n.stopBegun = true
 	for stopped := false; !stopped; r = n.runner {
-		verdict, err := execute(ctx, n.rehearsing(r).noting(&n.stepDownDoubted), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
+		verdict, err := execute(ctx, n.rehearsing(r), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
 		if err != nil {
 			return err
 		}
@@ -194,10 +194,10 @@ func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Memb
 }
 
 func (n *nodeRun) restoreLeadership(ctx workflow.Context, member model.Member) error {
-	if err := n.outwait(ctx, n.stepDownDoubted); err != nil {
+	if err := n.awaitStopWritesAsFormat1(ctx); err != nil {
 		return err
 	}
-	return perform(ctx, n.outwaiting(), "give leadership back to "+member.Pod, activities.RestoreLeadership, member)
+	return perform(ctx, n.runner, "give leadership back to "+member.Pod, activities.RestoreLeadership, member)
 }
 
 // recordReplacement records, for the hand-back, who has an emptied broker's replicas and who has its place.

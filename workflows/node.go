@@ -64,9 +64,7 @@ type nodeRun struct {
 	rejoined []string
 	// oldIDDecommissioned names the rebuilt members whose old ids have been decommissioned, or are being.
 	oldIDDecommissioned []string
-	// stepDownDoubted is waited out once the members are back, so that it does not keep them away.
-	stepDownDoubted time.Time
-	operation       machineOperation
+	operation           machineOperation
 	// lostPVCs are the other workloads' PVCs that go with the machine.
 	lostPVCs []model.LostPVC
 }

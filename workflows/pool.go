@@ -34,7 +34,7 @@ func (u *upgradeRun) upgradeNodes(ctx workflow.Context) error {
 	ctx, u.stop = workflow.WithCancel(ctx)
 	defer u.stop()
 	// A worker of an earlier version ignores these two.
-	if (u.decision.Canary != nil || u.decision.PartSize > 0) && workflow.GetVersion(ctx, "parts", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+	if (u.decision.Canary != nil || u.decision.PartSize > 0) && !upgradesInParts(ctx) {
 		u.decision.Canary, u.decision.PartSize = nil, 0
 	}
 	plain := u.decision.WithoutBrokers
@@ -121,9 +121,8 @@ func (u *upgradeRun) keepWaitingPodsScheduled(ctx workflow.Context) (stop func()
 		ended = true
 	})
 	return func() {
-		if cancel(); workflow.GetVersion(ctx, "await-tending", workflow.DefaultVersion, 1) != workflow.DefaultVersion {
-			awaitAnyway(ctx, func() bool { return ended })
-		}
+		cancel()
+		awaitAnyway(ctx, func() bool { return ended })
 	}
 }
 

@@ -121,7 +121,7 @@ func (n *nodeRun) decommissionOldID(ctx workflow.Context, r *runner, member mode
 		return nil
 	}
 	in := activities.BrokerMove{Member: member, Route: model.Route{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: successor}}, Final: true}
-	if err := perform(ctx, r.outwaiting(), fmt.Sprintf("decommission broker %d, whose place broker %d has taken", member.ID, successor), activities.DecommissionOldID, in); err != nil {
+	if err := perform(ctx, r, fmt.Sprintf("decommission broker %d, whose place broker %d has taken", member.ID, successor), activities.DecommissionOldID, in); err != nil {
 		return err
 	}
 	n.oldIDDecommissioned = append(n.oldIDDecommissioned, member.String())

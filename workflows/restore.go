@@ -80,7 +80,7 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 			restore.Replacements = append(restore.Replacements, replacement.Replacement)
 		}
 	}
-	stranded, err := execute(ctx, g.outwaiting(), "hand replicas and leaders back", activities.RestorePlacement, restore)
+	stranded, err := execute(ctx, g.runner, "hand replicas and leaders back", activities.RestorePlacement, restore)
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) erro
 		evacuation.Route.Leaving = append(evacuation.Route.Leaving, member.ID)
 	}
 	starting := g.runner
-	if workflow.GetVersion(ctx, "surge-needed-again", workflow.DefaultVersion, 1) != workflow.DefaultVersion {
+	if keepsNeededSurge(ctx) {
 		starting = g.stoppingWhen(func(last upgrade.Wait) bool {
 			return blockedFor(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
 		})
@@ -193,7 +193,7 @@ func (g *groupRun) dropSurge(ctx workflow.Context, members []model.Member) error
 // isSurplus reports whether a lost machine has been replaced twice: by a repair, and by the node for which it was added.
 func (g *groupRun) isSurplus(ctx workflow.Context, lost string) bool {
 	return slices.Contains(g.reordered, lost) && slices.Contains(g.rebuilt, lost) &&
-		workflow.GetVersion(ctx, "replaced-twice", workflow.DefaultVersion, 1) != workflow.DefaultVersion
+		returnsDuplicateMachine(ctx)
 }
 
 func (g *groupRun) returnMachines(ctx workflow.Context) error {

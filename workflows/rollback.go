@@ -84,7 +84,7 @@ func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
 	}
 	for _, member := range n.notYetWiped(n.toWipe()) {
 		n.begin(ctx, upgrade.StepRecall)
-		tooLate, err := execute(ctx, n.outwaiting(), "call off the move of "+member.Pod, activities.Recommission, activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun})
+		tooLate, err := execute(ctx, n.runner, "call off the move of "+member.Pod, activities.Recommission, activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun})
 		if err != nil {
 			return err
 		}
@@ -138,7 +138,7 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 	defer func() { n.runner = patient }()
 	for _, member := range n.stopped() {
 		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) &&
-			workflow.GetVersion(ctx, "abort-awaits-node", workflow.DefaultVersion, 1) != workflow.DefaultVersion
+			rollbackAwaitsNode(ctx)
 		n.runner = patient.stoppingWhen(func(last upgrade.Wait) bool {
 			return len(last.Blockers) > 0 && (!needsNode || !blockedFor(last, upgrade.ReasonNowhereToSchedule))
 		})

@@ -2,7 +2,6 @@ package workflows
 
 import (
 	"slices"
-	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -17,20 +16,13 @@ type separation struct {
 	ended  bool
 }
 
-// preparesPods is asked only where an activity's answer calls for a step before a new pod is created. It is false if
-// a worker of an earlier version received that answer and ignored it, as one can while the workers are being replaced.
-func preparesPods(ctx workflow.Context) bool {
-	return workflow.GetVersion(ctx, "prepare-pods", workflow.DefaultVersion, 1) != workflow.DefaultVersion
-}
-
 // startSeparation taints the other members' nodes, and returns. Beside the steps that follow, it then waits
 // until the new pods are scheduled or endSeparations is called, and removes the taints.
 func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separation) error {
 	if !preparesPods(ctx) || slices.ContainsFunc(t.separations, func(s *separation) bool { return s.name == in.String() && !s.ended }) {
 		return nil
 	}
-	var unansweredAt time.Time
-	err := perform(ctx, r.noting(&unansweredAt), "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
+	_, unanswered, err := executeStep(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
 
 	waiting, cancel := workflow.WithCancel(uninterruptible(ctx))
 	own := &separation{name: in.String(), cancel: cancel}
@@ -39,12 +31,14 @@ func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separat
 	beside.keepScheduled, beside.stopWhen = nil, nil
 	workflow.Go(waiting, func(ctx workflow.Context) {
 		if err == nil {
-			_ = perform(ctx, beside.noting(&unansweredAt), "wait for "+in.Pods[0]+" to be scheduled", activities.AwaitScheduled, in) // it fails only when it is cancelled
+			// The wait fails only when it is cancelled.
+			_, laterUnanswered, _ := executeStep(ctx, beside, "wait for "+in.Pods[0]+" to be scheduled", activities.AwaitScheduled, in)
+			unanswered = unanswered || laterUnanswered
 		}
 		ctx = uninterruptible(ctx)
 		// The release of the locks removes any taint that these leave.
 		_ = perform(ctx, beside, "open the other members' nodes", activities.RemoveSeparationTaints, in)
-		if !unansweredAt.IsZero() && beside.outwait(ctx, unansweredAt) == nil {
+		if unanswered && beside.awaitInFlightWrites(ctx) == nil {
 			_ = perform(ctx, beside, "remove a taint that arrived late", activities.RemoveSeparationTaints, in)
 		}
 		own.ended = true
@@ -64,7 +58,7 @@ func (t *task) endSeparations(ctx workflow.Context) {
 // separateMembers comes just before the members stop, since their next pods are created at once.
 func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []model.Member) error {
 	reservations := model.Reservations(members, n.decision.Members)
-	if len(reservations) > 0 && workflow.GetVersion(ctx, "reservations", workflow.DefaultVersion, 1) == workflow.DefaultVersion {
+	if len(reservations) > 0 && !reservesNodes(ctx) {
 		reservations = nil // a worker of an earlier version ignored them
 	}
 	for _, in := range slices.Concat(model.Separations(members, n.decision.Members), reservations) {

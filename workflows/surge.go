@@ -53,7 +53,7 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 	}
 	for _, surge := range wave.Surges {
 		if surge.NeedsObjects() && preparesPods(ctx) {
-			if err := perform(ctx, r.withGate(g.parent.gate()).outwaiting(), "create what the surge brokers need", activities.PrepareSurge, surge); err != nil {
+			if err := perform(ctx, r.withGate(g.parent.gate()), "create what the surge brokers need", activities.PrepareSurge, surge); err != nil {
 				return nil, err
 			}
 		}

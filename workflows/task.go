@@ -118,6 +118,10 @@ func (t *task) endCurrentStep(ctx workflow.Context) {
 
 // end gives the task its last state.
 func (t *task) end(ctx workflow.Context, err error) {
+	if !abandoned(err) {
+		// The locks are released after the last task, and no write may arrive after that. The wait fails only if the upgrade has ended.
+		_ = t.awaitInFlightWrites(ctx)
+	}
 	t.endStep(ctx, false)
 	switch t.Task.Ahead = nil; {
 	case temporal.IsCanceledError(err):

@@ -112,7 +112,7 @@ func (u *upgradeRun) planAndUpgrade(ctx workflow.Context) (err error) {
 	}
 	u.setPlannedNodes(ctx, u.decision.Plan)
 	u.announce(ctx, "taking the locks")
-	if err = perform(ctx, u.runner.outwaiting(), "lock the nodes and clusters", activities.AcquireLocks, targets); err == nil {
+	if err = perform(ctx, u.runner, "lock the nodes and clusters", activities.AcquireLocks, targets); err == nil {
 		err = u.withAutoscalingSuspended(ctx, targets.Nodes, u.upgradePool)
 	}
 	return u.unlock(ctx, targets.Clusters, err)
@@ -129,7 +129,7 @@ func (u *upgradeRun) withAutoscalingSuspended(ctx workflow.Context, nodes []stri
 	var err error
 	var ended bool
 	workflow.Go(restraining, func(ctx workflow.Context) {
-		err = perform(ctx, u.runner.outwaiting(), "restrain provider "+name, activities.SuspendAutoscaling, activities.AutoscalingSuspension{Provider: name, Nodes: nodes})
+		err = perform(ctx, u.runner, "restrain provider "+name, activities.SuspendAutoscaling, activities.AutoscalingSuspension{Provider: name, Nodes: nodes})
 		ended = true
 	})
 	// A machine that is going anyway is emptied even while this is blocked. A provider itself refuses whatever is unsafe without it.
@@ -154,13 +154,7 @@ func (u *upgradeRun) unlock(ctx workflow.Context, clusters []model.ClusterRef, e
 	}
 	u.awaitGhostRemoval(ctx)
 	u.announce(ctx, "releasing the locks")
-	r := *u.runner
-	for _, node := range u.status.Nodes {
-		if node.NewMachine != "" && node.State != upgrade.TaskDone {
-			r.unfinishedMachines = append(r.unfinishedMachines, node.NewMachine)
-		}
-	}
-	notes, unlockErr := execute(uninterruptible(ctx), &r, "release the locks", activities.ReleaseLocks, clusters)
+	notes, unlockErr := execute(uninterruptible(ctx), u.runner, "release the locks", activities.ReleaseLocks, clusters)
 	u.status.Notes = append(u.status.Notes, notes...)
 	return cmp.Or(err, unlockErr)
 }

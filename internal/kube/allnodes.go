@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/decant/decant/internal/fence"
 )
 
 // What is done to all of an upgrade's nodes at once.
@@ -17,27 +17,24 @@ import (
 // mostWrites is how many nodes are changed side by side.
 const mostWrites = 8
 
-// editNodes applies a change to every node, and writes those that it alters.
+// editNodes applies a change to every node, and writes the nodes that it alters.
 func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error) error {
-	return c.editNodesWhile(ctx, func() error { return nil }, change)
-}
-
-// editNodesWhile is editNodes for a change of which no node can tell whether it is late. It calls wanted
-// between reading and writing: once for the list, and again for each node that it reads anew after a conflict.
-func (c *Client) editNodesWhile(ctx context.Context, wanted func() error, change func(*corev1.Node) error) error {
 	nodes := c.api.CoreV1().Nodes()
 	listed, err := c.Nodes(ctx)
 	if err != nil {
 		return err
 	}
-	wantedAfterList := sync.OnceValue(wanted)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(mostWrites)
+	afterList, err := fence.CheckOnce(ctx)
+	if err != nil {
+		return err
+	}
 	for i := range listed {
 		group.Go(func() error {
-			err := write(ctx, nodes, &listed[i], confirmed(wantedAfterList, change))
+			err := write(afterList, nodes, &listed[i], change)
 			if apierrors.IsConflict(err) {
-				err = edit(ctx, nodes, listed[i].Name, confirmed(wanted, change))
+				err = edit(ctx, nodes, listed[i].Name, change)
 			}
 			return ignoreNotFound(err)
 		})
@@ -45,21 +42,9 @@ func (c *Client) editNodesWhile(ctx context.Context, wanted func() error, change
 	return group.Wait()
 }
 
-// confirmed wraps a change so that, if it alters the node, wanted must succeed before the node is written.
-func confirmed(wanted func() error, change func(*corev1.Node) error) func(*corev1.Node) error {
-	return func(node *corev1.Node) error {
-		before := node.DeepCopy()
-		if err := change(node); err != nil || equality.Semantic.DeepEqual(before, node) {
-			return err
-		}
-		return wanted()
-	}
-}
-
 // LockNodes takes the nodes that still exist, or returns a HeldError. The scheduler then prefers
 // other nodes to those that wait. Unlike a cordon, that strands no pod whose disk is on one.
-// It calls wanted between reading and writing, since no mark can yet tell that the upgrade has ended.
-func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []string, wanted func() error) error {
+func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []string) error {
 	stages := map[string]Stage{}
 	for _, name := range done {
 		stages[name] = StageDone
@@ -75,11 +60,11 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 	}
 	// The same node first for everybody, so that of two upgrades that race for a pool one wins.
 	if len(waiting) > 0 {
-		if err := edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), confirmed(wanted, take)); ignoreNotFound(err) != nil {
+		if err := edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), take); ignoreNotFound(err) != nil {
 			return err
 		}
 	}
-	return c.editNodesWhile(ctx, wanted, take)
+	return c.editNodes(ctx, take)
 }
 
 // CordonWaiting cordons the owner's nodes whose turn has not come, or lifts those cordons.

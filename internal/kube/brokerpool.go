@@ -49,14 +49,10 @@ func brokerPoolLike(original *unstructured.Unstructured, name string) *unstructu
 }
 
 // AddSurgeToPool asks the temporary pool for the surge's node ids. One that was added before is not added again, even if it has since been removed.
-// It calls wanted between reading and writing, since a later surge starts from an unmarked pool too.
-func (c *Client) AddSurgeToPool(ctx context.Context, owner Owner, surge model.Surge, wanted func() error) (pending string, err error) {
+func (c *Client) AddSurgeToPool(ctx context.Context, owner Owner, surge model.Surge) (pending string, err error) {
 	err = c.editPool(ctx, surge.Cluster.Namespace, surge.Pool, func(pool *inventory.NodePool) (err error) {
 		mark, _ := PoolChangeOf(owner, pool)
 		added := slices.DeleteFunc(slices.Clone(surge.IDs), func(id int32) bool { return slices.Contains(mark.Surge, id) })
-		if err := wanted(); err != nil {
-			return err
-		}
 		mark.Cluster, mark.Surge = surge.Cluster.String(), append(mark.Surge, added...)
 		pending, err = resize(owner, pool, mark, inventory.NextNodeIDs, added)
 		return err

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 
@@ -16,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/kube/clientset"
 )
 
@@ -59,6 +61,7 @@ func Load(reach Reach) (*Client, error) {
 	}
 	config.UserAgent, config.QPS, config.Burst = "decant", 200, 400
 	Trace(config, "kubernetes")
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return fence.Transport{Next: next, IsWrite: isWrite} })
 	api, err := clientset.New(config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig; check KUBECONFIG: %w", err)

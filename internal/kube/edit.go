@@ -12,8 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/util/retry"
-
-	"github.com/decant/decant/internal/fence"
 )
 
 // asDecant names Decant as the manager of the fields that a patch sets.
@@ -60,9 +58,7 @@ func write[T object](ctx context.Context, objects editable[T], before T, change 
 	if err != nil {
 		return fmt.Errorf("building a patch for %s: %w", before.GetName(), err)
 	}
-	if _, err = objects.Patch(ctx, before.GetName(), types.StrategicMergePatchType, patch, asDecant); unanswered(err) {
-		fence.Raise(ctx) // only a later write voids it, and there is none to undo a mark that has not arrived
-	}
+	_, err = objects.Patch(ctx, before.GetName(), types.StrategicMergePatchType, patch, asDecant)
 	return err
 }
 

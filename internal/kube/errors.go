@@ -2,7 +2,6 @@ package kube
 
 import (
 	"errors"
-	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -38,12 +37,6 @@ func ignoreGone(err error) error {
 		return nil
 	}
 	return ignoreNotFound(err)
-}
-
-// unanswered is true of an error that leaves open whether the write took effect.
-func unanswered(err error) bool {
-	answer, answered := errors.AsType[*apierrors.StatusError](err)
-	return err != nil && (!answered || answer.Status().Code >= http.StatusInternalServerError)
 }
 
 func orNil[T any](object *T, err error) (*T, error) {

@@ -1,7 +1,6 @@
 package kube_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,7 +24,7 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 		require.NoError(t, err)
 		return client.MarkRemovalRequested(ctx, us, machine)
 	}
-	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
 	_, err := giveUpAt("early")
 	require.ErrorAs(t, err, new(*kube.InterferenceError))
 	require.NoError(t, client.ClearRemovalRequested(ctx, us, machine.Node))
@@ -38,7 +37,7 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 		assert.Equal(t, "first", marked, "a repeat must not hide the reboot")
 	}
 	require.NoError(t, client.Postpone(ctx, us, machine.Node, false))
-	require.NoError(t, client.ForceCordon(ctx, us, machine, func() error { return nil }))
+	require.NoError(t, client.ForceCordon(ctx, us, machine))
 	require.Equal(t, kube.StageRemovalRequested, stage())
 
 	require.NoError(t, client.ClearRemovalRequested(ctx, us, machine.Node))
@@ -48,15 +47,13 @@ func TestOnlyAMachineInWorkIsGivenUpAndNoLateStepTakesThatBack(t *testing.T) {
 func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
 	for name, c := range map[string]struct {
 		machine model.Machine
-		answer  error
 		stage   kube.Stage
 	}{
 		"the pinned node": {machine: machine, stage: kube.StageWorking},
 		"its namesake":    {machine: predecessor},
-		"a late attempt":  {machine: machine, answer: errors.New("the upgrade has ended")},
 	} {
 		client, _ := newClient(newNode(machine.Node))
-		assert.Equal(t, c.answer, client.ForceCordon(t.Context(), us, c.machine, func() error { return c.answer }), name)
+		assert.NoError(t, client.ForceCordon(t.Context(), us, c.machine), name)
 		node := readNode(t, client, machine.Node)
 		assert.Equal(t, c.stage, us.StageOf(node), name)
 		assert.Equal(t, c.stage != "", node.Spec.Unschedulable, name)
@@ -66,7 +63,7 @@ func TestOnlyThePinnedNodeIsSeizedAndOnlyWhileThatIsWanted(t *testing.T) {
 func TestOnlyThePinnedNodesCordonIsSealed(t *testing.T) {
 	ctx, interference := t.Context(), new(*kube.InterferenceError)
 	client, _ := newClient(newNode(machine.Node))
-	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(ctx, us, []string{machine.Node}, nil))
 	require.ErrorAs(t, client.SealCordon(ctx, machine), interference, "it is not cordoned")
 	require.NoError(t, errOf(client.Cordon(ctx, us, machine)))
 	require.ErrorAs(t, client.SealCordon(ctx, predecessor), interference)

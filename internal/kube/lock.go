@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/model"
@@ -82,9 +83,7 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.Clu
 		Annotations: map[string]string{markCluster: cluster.String(), markSystem: cluster.System, markClusterID: cluster.ID},
 	}}
 	owner.stamp(&object.ObjectMeta)
-	if _, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{}); unanswered(err) {
-		fence.Raise(ctx)
-	}
+	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }
 
@@ -97,14 +96,23 @@ func (c *Client) UnlockCluster(ctx context.Context, owner Owner, cluster model.C
 	return ignoreGone(c.api.CoreV1().ConfigMaps(cluster.Namespace).Delete(ctx, object.Name, *metav1.NewPreconditionDeleteOptions(string(object.UID))))
 }
 
-// HeldLock reads the owner's lock. It fails once the lock is released, which stops a late attempt from acting.
-func (c *Client) HeldLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*Lock, error) {
-	object, err := c.ownLock(ctx, owner, cluster)
+// RequireLock reads the owner's lock on a cluster, and fails if the owner no longer has it.
+// It also has the attempt's fence check that again before every later write.
+func (c *Client) RequireLock(ctx context.Context, owner Owner, cluster model.ClusterRef) (*Lock, error) {
+	read := func(ctx context.Context) (*corev1.ConfigMap, error) {
+		object, err := c.ownLock(ctx, owner, cluster)
+		if err == nil && object == nil {
+			err = lockLost(cluster.String())
+		}
+		return object, err
+	}
+	fence.Require(ctx, "lock on "+cluster.String(), func(ctx context.Context) error {
+		_, err := read(ctx)
+		return err
+	})
+	object, err := read(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if object == nil {
-		return nil, lockLost(cluster.String())
 	}
 	lock := &Lock{client: c, object: object}
 	return lock, lock.readLedger(ctx)
@@ -131,4 +139,19 @@ func (c *Client) ownLocksIn(ctx context.Context, namespaces []string) (all []met
 		all = append(all, locks...)
 	}
 	return all, nil
+}
+
+// annotateLock removes the annotation if the value is empty.
+func (c *Client) annotateLock(ctx context.Context, owner Owner, cluster model.ClusterRef, key, value string) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		lock, err := c.ownLock(ctx, owner, cluster)
+		if lock == nil || lock.Annotations[key] == value {
+			return err
+		}
+		if lock.Annotations[key] = value; value == "" {
+			delete(lock.Annotations, key)
+		}
+		_, err = c.api.CoreV1().ConfigMaps(lock.Namespace).Update(ctx, lock, metav1.UpdateOptions{})
+		return err
+	})
 }

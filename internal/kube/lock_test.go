@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,7 +15,6 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 )
@@ -48,7 +46,7 @@ func TestOneUpgradeHoldsAClusterUntilItUnlocks(t *testing.T) {
 		require.NoError(t, client.UnlockCluster(t.Context(), us, cluster))
 	}
 	require.NoError(t, client.LockCluster(t.Context(), them, cluster))
-	_, err := client.HeldLock(t.Context(), us, cluster)
+	_, err := client.RequireLock(t.Context(), us, cluster)
 	assert.ErrorAs(t, err, new(*kube.InterferenceError), "a late attempt")
 }
 
@@ -67,7 +65,7 @@ func lockedClient(t *testing.T) (*kube.Client, *fake.Clientset) {
 func TestLedgerOutlivesTheAttemptThatSavedIt(t *testing.T) {
 	client, api := lockedClient(t)
 	open := func() (*kube.Lock, map[string]int) {
-		lock, err := client.HeldLock(t.Context(), us, cluster)
+		lock, err := client.RequireLock(t.Context(), us, cluster)
 		require.NoError(t, err)
 		entries := map[string]int{}
 		require.NoError(t, lock.Load(&entries))
@@ -87,29 +85,16 @@ func TestLedgerOutlivesTheAttemptThatSavedIt(t *testing.T) {
 	assert.ErrorIs(t, lock.Save(t.Context(), entries), conflict)
 }
 
-func TestALockIsInDoubtUnlessItsCreationWasAnswered(t *testing.T) {
-	for cause, doubted := range map[error]bool{
-		nil: false, apierrors.NewForbidden(corev1.Resource("configmaps"), "lock", errors.New("no")): false,
-		errors.New("i/o timeout"): true, apierrors.NewTimeoutError("etcd is slow", 0): true,
-	} {
-		client, api := newClient()
-		api.PrependReactor("create", "configmaps", func(clienttesting.Action) (bool, runtime.Object, error) { return cause != nil, nil, cause })
-		ctx, record := fence.Watch(t.Context(), time.Now)
-		require.ErrorIs(t, client.LockCluster(ctx, us, cluster), cause)
-		assert.Equal(t, doubted, !record.Last().IsZero(), cause)
-	}
-}
-
 func TestALedgerMayOutgrowAConfigMap(t *testing.T) {
 	client, api := lockedClient(t)
 	for _, mebibytes := range []int{2, 1, 0} {
 		saved, loaded := make([]byte, mebibytes<<20+1), []byte(nil)
 		_, _ = rand.Read(saved) // so that it does not compress
-		lock, err := client.HeldLock(t.Context(), us, cluster)
+		lock, err := client.RequireLock(t.Context(), us, cluster)
 		require.NoError(t, err)
 		require.NoError(t, lock.Save(t.Context(), saved))
 
-		lock, err = client.HeldLock(t.Context(), us, cluster)
+		lock, err = client.RequireLock(t.Context(), us, cluster)
 		require.NoError(t, err)
 		require.NoError(t, lock.Load(&loaded))
 		require.True(t, bytes.Equal(saved, loaded))

@@ -28,7 +28,6 @@ const (
 	markPaused      = "decant/paused"                 // on an operator's resource: who has paused its operator, and its annotations before
 	markLeftPaused  = "decant/left-paused"            // on an operator's resource: why it was not safe to end the pause
 	markPauses      = "decant/pauses"                 // on a lock: the operators' resources to restore
-	markClosing     = "decant/closing"                // on a lock: its release has begun
 	markApart       = "decant/apart-"                 // the start of a taint's key, and on a lock of the annotation that describes it
 	markAdded       = "decant/surge-object-"          // on a lock: the start of the annotations that list what was added for surge brokers
 	markAddedBy     = "decant/added-by"               // on an object that was created for a surge broker: the run

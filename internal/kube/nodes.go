@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -67,15 +66,10 @@ func (c *Client) TakeNode(ctx context.Context, owner Owner, name string, stage S
 	return edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return owner.take(node, stage) })
 }
 
-// AdoptNode holds a new machine as joining or as added, and sets none back. Before it first
-// takes the node it calls wanted, since no mark can yet tell that the upgrade has ended.
-func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node, stage Stage, wanted func() error) error {
+// AdoptNode holds a new machine as joining or as added, and sets none back.
+func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node, stage Stage) error {
 	return editListed(ctx, c.api.CoreV1().Nodes(), listed.DeepCopy(), func(node *corev1.Node) error {
-		if !owner.Holds(node) {
-			if err := wanted(); err != nil {
-				return err
-			}
-		} else if owner.StageOf(node) != StageJoining {
+		if owner.Holds(node) && owner.StageOf(node) != StageJoining {
 			return nil
 		}
 		return owner.take(node, stage)
@@ -100,14 +94,13 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine)
 }
 
 // ForceCordon is Cordon for a node at any stage, or at none. It sets back no stage of the work, and does nothing to a node that is gone.
-// Before it first takes the node it calls wanted, since no mark can tell that the attempt is late.
-func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Machine, wanted func() error) error {
+func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Machine) error {
 	return ignoreNotFound(edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID {
 			return nil
 		}
 		if !owner.StageOf(node).InProgress() {
-			if err := cmp.Or(wanted(), owner.take(node, StageWorking)); err != nil {
+			if err := owner.take(node, StageWorking); err != nil {
 				return err
 			}
 		}

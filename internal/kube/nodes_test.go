@@ -41,7 +41,7 @@ func TestReleaseLiftsOurCordonAndKeepsAForeignOne(t *testing.T) {
 		before.Spec.Unschedulable = cordoned
 		client, _ := newClient(before)
 		for range 2 {
-			require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil, func() error { return nil }))
+			require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 			require.NoError(t, errOf(client.Cordon(t.Context(), us, machine)))
 		}
 		assert.True(t, readNode(t, client, machine.Node).Spec.Unschedulable)
@@ -56,11 +56,11 @@ func TestReleaseLiftsOurCordonAndKeepsAForeignOne(t *testing.T) {
 
 func TestRivalCanNeitherTakeNorReleaseANode(t *testing.T) {
 	client, _ := newClient(newNode(machine.Node))
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 	require.NoError(t, errOf(client.Cordon(t.Context(), us, machine)))
 	for _, rival := range []kube.Owner{them, namesake} {
 		var held *kube.HeldError
-		require.ErrorAs(t, client.LockNodes(t.Context(), rival, []string{machine.Node}, nil, func() error { return nil }), &held)
+		require.ErrorAs(t, client.LockNodes(t.Context(), rival, []string{machine.Node}, nil), &held)
 		assert.Equal(t, us.Upgrade, held.Holder)
 		require.NoError(t, client.ReleaseNodes(t.Context(), rival))
 		assert.NoError(t, kube.RequireCordon(us, machine, readNode(t, client, machine.Node)))
@@ -69,7 +69,7 @@ func TestRivalCanNeitherTakeNorReleaseANode(t *testing.T) {
 
 func TestNodeLockIsConditionalOnTheVersionRead(t *testing.T) {
 	client, api := newClient(newNode(machine.Node))
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 	assert.Contains(t, string(api.Actions()[1].(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"41"`)
 }
 
@@ -83,7 +83,7 @@ func TestALateAttemptLocksNoNode(t *testing.T) {
 func TestInterferenceWithTheCordonIsNoticed(t *testing.T) {
 	client, _ := newClient(newNode(machine.Node))
 	interference := new(*kube.InterferenceError)
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 	replaced := model.Machine{Node: machine.Node, UID: "predecessor"}
 	exists, err := client.Cordon(t.Context(), us, replaced)
 	require.NoError(t, err)
@@ -113,8 +113,8 @@ func TestSteerTaintsSoftlyAndOnlyForItsOwner(t *testing.T) {
 		}
 		return counts
 	}
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{"held"}, nil, func() error { return nil }))
-	require.NoError(t, client.LockNodes(t.Context(), namesake, []string{"next"}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{"held"}, nil))
+	require.NoError(t, client.LockNodes(t.Context(), namesake, []string{"next"}, nil))
 	for _, owner := range []kube.Owner{us, us, namesake} {
 		require.NoError(t, client.Steer(t.Context(), owner, []string{"next", "deleted"}))
 	}

@@ -49,15 +49,14 @@ func (c *Client) PauseOperator(ctx context.Context, owner Owner, cluster model.C
 		}
 		return nil
 	}
-	return c.whileLocked(ctx, owner, cluster, func() error {
-		encoded, _ := json.Marshal(pauses) // it is only strings and numbers
-		if err := c.annotateLock(ctx, owner, cluster, markPauses, string(encoded)); err != nil {
-			return err
-		}
-		return editAll(func(paused override, meta *metav1.ObjectMeta) { paused.set(meta, owner) })
-	}, func() error {
-		return editAll(func(paused override, meta *metav1.ObjectMeta) { paused.release(meta, owner) })
-	})
+	if _, err := c.RequireLock(ctx, owner, cluster); err != nil {
+		return err
+	}
+	encoded, _ := json.Marshal(pauses) // it is only strings and numbers
+	if err := c.annotateLock(ctx, owner, cluster, markPauses, string(encoded)); err != nil {
+		return err
+	}
+	return editAll(func(paused override, meta *metav1.ObjectMeta) { paused.set(meta, owner) })
 }
 
 // Pauses lists what the owner has paused for a cluster, while it holds that.

@@ -56,7 +56,6 @@ func (o operated) change(field string, value any, path ...string) {
 
 // resume does as a cleanup does, which knows only the lock.
 func (o operated) resume(reasons map[string]string) string {
-	require.NoError(o.t, o.CloseLock(o.t.Context(), us, cluster))
 	pauses, err := o.Pauses(o.t.Context(), us, cluster)
 	require.NoError(o.t, err)
 	require.Equal(o.t, []model.OperatorPause{pause}, pauses)
@@ -70,19 +69,10 @@ func TestAPauseIsRestoredToWhatItWas(t *testing.T) {
 		o := newOperated(t, before)
 		require.Subset(t, o.read().GetAnnotations(), map[string]string{conflicts.Managed: "false", conflicts.PauseUnbinder: "true"})
 		require.Empty(t, o.resume(nil))
+		require.NoError(t, o.UnlockCluster(t.Context(), us, cluster))
 		require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}), new(*kube.InterferenceError), "a late attempt")
 		require.Equal(t, before, o.read().GetAnnotations())
 	}
-}
-
-func TestAPauseThatTheReleaseOvertakesIsUndone(t *testing.T) {
-	before := map[string]string{conflicts.Managed: "true"}
-	o := newOperated(t, before)
-	o.custom.PrependReactor("get", "redpandas", func(clienttesting.Action) (bool, runtime.Object, error) {
-		return false, nil, o.CloseLock(t.Context(), us, cluster)
-	})
-	require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}), new(*kube.InterferenceError))
-	require.Equal(t, before, o.read().GetAnnotations())
 }
 
 func TestAResourceIsPatchedOnlyAsItWasRead(t *testing.T) {

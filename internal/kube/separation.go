@@ -22,20 +22,20 @@ func separationTaint(owner Owner, separation model.Separation) corev1.Taint {
 }
 
 // TaintForSeparation puts the separation's taint on the named nodes, and takes it off any that a member has left.
-// It first records the separation in the lock, where a cleanup finds it. It calls wanted between reading
-// and writing, since nothing on a node tells a late attempt that the separation has ended.
-func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation model.Separation, nodes []string, wanted func() error) error {
+// It first records the separation in the lock, where a cleanup finds it.
+func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation model.Separation, nodes []string) error {
 	taint := separationTaint(owner, separation)
-	return c.whileLocked(ctx, owner, separation.Cluster, func() error {
-		encoded, _ := json.Marshal(separation) // it has been a payload
-		if err := c.annotateLock(ctx, owner, separation.Cluster, taint.Key, string(encoded)); err != nil {
-			return err
-		}
-		return c.editNodesWhile(ctx, wanted, func(node *corev1.Node) error {
-			setTaint(node, taint, slices.Contains(nodes, node.Name))
-			return nil
-		})
-	}, func() error { return c.untaint(ctx, taint) })
+	if _, err := c.RequireLock(ctx, owner, separation.Cluster); err != nil {
+		return err
+	}
+	encoded, _ := json.Marshal(separation) // it has been a payload
+	if err := c.annotateLock(ctx, owner, separation.Cluster, taint.Key, string(encoded)); err != nil {
+		return err
+	}
+	return c.editNodes(ctx, func(node *corev1.Node) error {
+		setTaint(node, taint, slices.Contains(nodes, node.Name))
+		return nil
+	})
 }
 
 // RemoveSeparationTaints undoes TaintForSeparation.

@@ -19,18 +19,14 @@ func (c *Client) ProtectFromScaleDown(ctx context.Context, owner Owner, cluster 
 	if len(names) == 0 {
 		return nil
 	}
-	return c.whileLocked(ctx, owner, cluster, func() error {
-		return c.editNodes(ctx, func(node *corev1.Node) error {
-			if _, stage := Holder(node); slices.Contains(names, node.Name) && !stage.InProgress() {
-				shield.set(&node.ObjectMeta, owner)
-			}
-			return nil
-		})
-	}, func() error {
-		return c.editNodes(ctx, func(node *corev1.Node) error {
-			shield.release(&node.ObjectMeta, owner)
-			return nil
-		})
+	if _, err := c.RequireLock(ctx, owner, cluster); err != nil {
+		return err
+	}
+	return c.editNodes(ctx, func(node *corev1.Node) error {
+		if _, stage := Holder(node); slices.Contains(names, node.Name) && !stage.InProgress() {
+			shield.set(&node.ObjectMeta, owner)
+		}
+		return nil
 	})
 }
 

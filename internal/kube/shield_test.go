@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
-	clienttesting "k8s.io/client-go/testing"
 	"pgregory.net/rapid"
 
 	"github.com/decant/decant/internal/conflicts"
@@ -70,7 +69,7 @@ func TestAShieldThatAPersonHasChangedStaysSo(t *testing.T) {
 
 func TestThePoolIsShieldedByTheWritesThatLockIt(t *testing.T) {
 	client, api := newClient(newNode("a"), newNode("b"), newNode("skipped"), newNode("other"))
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{"a", "b"}, []string{"skipped"}, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{"a", "b"}, []string{"skipped"}))
 	verbs := map[string]int{}
 	for _, action := range api.Actions() {
 		verbs[action.GetVerb()]++
@@ -97,27 +96,10 @@ func TestAnOfferedNodeIsShieldedByNobodyUntilItIsBack(t *testing.T) {
 	require.True(t, shielded(read()))
 }
 
-func TestAShieldThatCrossesTheReleaseLeavesNothing(t *testing.T) {
-	before := newNode(machine.Node)
-	client, api := newClient(before)
-	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
-	// The release comes, through a client of its own, after the lock was checked and before the node is written.
-	releasing, otherAPI := newClient()
-	otherAPI.PrependReactor("*", "*", clienttesting.ObjectReaction(api.Tracker()))
-	api.PrependReactor("patch", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
-		err := releasing.CloseLock(t.Context(), us, cluster)
-		return err != nil, nil, err
-	})
-	for range 2 {
-		require.ErrorAs(t, client.ProtectFromScaleDown(t.Context(), us, cluster, []string{machine.Node}), new(*kube.InterferenceError))
-		require.Equal(t, before.Annotations, readNode(t, client, machine.Node).Annotations)
-	}
-}
-
-func TestNoNodeIsShieldedOnceTheReleaseHasBegun(t *testing.T) {
+func TestNoNodeIsShieldedOnceTheLockIsReleased(t *testing.T) {
 	client, api := newClient(newNode(machine.Node))
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
-	require.NoError(t, client.CloseLock(t.Context(), us, cluster))
+	require.NoError(t, client.UnlockCluster(t.Context(), us, cluster))
 	require.ErrorAs(t, client.ProtectFromScaleDown(t.Context(), us, cluster, []string{machine.Node}), new(*kube.InterferenceError))
 	for _, action := range api.Actions() {
 		require.NotEqual(t, "patch", action.GetVerb())
@@ -126,23 +108,23 @@ func TestNoNodeIsShieldedOnceTheReleaseHasBegun(t *testing.T) {
 
 func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 	client, _ := newClient(newNode("new"))
-	ctx, ended := t.Context(), errors.New("the upgrade has ended")
-	welcome := func(stage kube.Stage, answer error) error {
-		return client.AdoptNode(ctx, us, readNode(t, client, "new"), stage, func() error { return answer })
+	ctx := t.Context()
+	welcome := func(stage kube.Stage) error {
+		return client.AdoptNode(ctx, us, readNode(t, client, "new"), stage)
 	}
 	down := func() []model.PoolNode {
 		targets, err := client.Down(ctx, us)
 		require.NoError(t, err)
 		return targets
 	}
-	require.NoError(t, welcome(kube.StageJoining, nil))
+	require.NoError(t, welcome(kube.StageJoining))
 	require.True(t, shielded(readNode(t, client, "new")))
 	require.Empty(t, down())
 	runs, err := client.Leftovers(ctx)
 	require.NoError(t, err)
 	require.Equal(t, []string{"new"}, runs[0].Nodes, "a cleanup finds it")
 
-	require.NoError(t, errors.Join(welcome(kube.StageAdded, nil), welcome(kube.StageJoining, nil)))
+	require.NoError(t, errors.Join(welcome(kube.StageAdded), welcome(kube.StageJoining)))
 	require.Len(t, down(), 1)
 
 	require.NoError(t, client.ReleaseNodes(ctx, us))

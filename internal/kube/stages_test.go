@@ -20,7 +20,7 @@ func steps(t *testing.T, client *kube.Client, owner kube.Owner) map[string]func(
 	ctx := t.Context()
 	return map[string]func() error{
 		"lock": func() error {
-			return client.LockNodes(ctx, owner, []string{machine.Node, "vanished"}, nil, func() error { return nil })
+			return client.LockNodes(ctx, owner, []string{machine.Node, "vanished"}, nil)
 		},
 		"cordon early":  func() error { return client.CordonWaiting(ctx, owner, true) },
 		"open early":    func() error { return client.CordonWaiting(ctx, owner, false) },
@@ -106,12 +106,12 @@ func TestOnlyOurOwnNodesCountAsDown(t *testing.T) {
 	ready.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	upgraded.Labels = map[string]string{corev1.LabelTopologyZone: "a"}
 	client, _ := newClient(ready, upgraded, newNode("waiting"), newNode("theirs"), newNode("nobodys"))
-	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil))
 	down, err := client.Down(t.Context(), us)
 	require.NoError(t, err)
 	require.Empty(t, down)
 
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{"ready", "waiting"}, []string{"upgraded"}, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{"ready", "waiting"}, []string{"upgraded"}))
 	down, err = client.Down(t.Context(), us)
 	require.NoError(t, err)
 	require.ElementsMatch(t, []model.PoolNode{{Name: "upgraded", Rack: "a"}, {Name: "waiting"}}, down)
@@ -148,12 +148,12 @@ func TestRemainsAreListedByRun(t *testing.T) {
 	for _, step := range []string{"lock", "cordon", "give up"} {
 		require.NoError(t, do[step]())
 	}
-	require.NoError(t, client.LockNodes(t.Context(), us, []string{"foreign"}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), us, []string{"foreign"}, nil))
 	require.NoError(t, do["cordon early"]())
 	require.NoError(t, client.TakeNode(t.Context(), us, "added", kube.StageAdded))
-	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 5, stillWanted))
+	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 5))
 	require.NoError(t, client.LockCluster(t.Context(), us, cluster))
-	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil, func() error { return nil }))
+	require.NoError(t, client.LockNodes(t.Context(), them, []string{"theirs"}, nil))
 
 	runs, err := client.Leftovers(t.Context())
 	require.NoError(t, err)

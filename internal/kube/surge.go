@@ -27,8 +27,7 @@ func SurgeOf(owner Owner, set *appsv1.StatefulSet) (SurgeMark, bool) {
 
 // Scale changes a StatefulSet's replicas from one exact count to another, and marks the
 // change in the same write. A count that is neither was set by somebody else, and stays.
-// It calls wanted between reading and writing, since to a late attempt a later surge looks just like its own.
-func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string, from, to int32, wanted func() error) error {
+func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string, from, to int32) error {
 	return edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
 		mark, marked := SurgeOf(owner, set)
 		replicas := *set.Spec.Replicas
@@ -41,9 +40,6 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 		case !marked:
 			mark.Before = from
 		}
-		if err := wanted(); err != nil {
-			return err
-		}
 		mark.Set = to
 		encoded, err := json.Marshal(mark)
 		owner.stamp(&set.ObjectMeta)
@@ -53,13 +49,13 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 }
 
 // ScaleBack undoes the owner's scaling down as far as it takes for the pod at a position to exist.
-func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name string, position int32, wanted func() error) error {
+func (c *Client) ScaleBack(ctx context.Context, owner Owner, namespace, name string, position int32) error {
 	set, err := c.StatefulSet(ctx, namespace, name)
 	if err != nil || *set.Spec.Replicas > position {
 		return err
 	}
 	mark, _ := SurgeOf(owner, set)
-	return c.Scale(ctx, owner, namespace, name, mark.Set, position+1, wanted)
+	return c.Scale(ctx, owner, namespace, name, mark.Set, position+1)
 }
 
 // ForgetSurges removes the owner's marks from the StatefulSets of a namespace: those named, or all.

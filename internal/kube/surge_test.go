@@ -33,7 +33,7 @@ func TestALateAttemptScalesNothing(t *testing.T) {
 func TestScaleIsSafeToRepeatAndRemembersTheFirstCount(t *testing.T) {
 	client, _ := newClient(newSet(3))
 	for _, step := range [][2]int32{{3, 5}, {3, 5}, {5, 4}, {5, 4}, {4, 3}, {4, 3}} {
-		require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", step[0], step[1], stillWanted))
+		require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", step[0], step[1]))
 		require.NoError(t, client.ForgetSurges(t.Context(), them, namespace))
 		set := readSet(t, client)
 		mark, _ := kube.SurgeOf(us, set)
@@ -56,25 +56,25 @@ func TestScaleLeavesSomebodyElsesCount(t *testing.T) {
 	} {
 		client, api := newClient(newSet(3))
 		if c.surged {
-			require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 4, stillWanted))
+			require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 4))
 		}
 		set := readSet(t, client)
 		set.Spec.Replicas = &c.theirs
 		_, err := api.AppsV1().StatefulSets(namespace).Update(t.Context(), set, metav1.UpdateOptions{})
 		require.NoError(t, err)
 
-		assert.ErrorAs(t, client.Scale(t.Context(), us, namespace, "broker", c.from, c.to, stillWanted), new(*kube.InterferenceError), name)
+		assert.ErrorAs(t, client.Scale(t.Context(), us, namespace, "broker", c.from, c.to), new(*kube.InterferenceError), name)
 		assert.Equal(t, c.theirs, *readSet(t, client).Spec.Replicas, name)
 	}
 }
 
 func TestScaleBackUndoesOnlyOurOwnScalingDown(t *testing.T) {
 	client, _ := newClient(newSet(3))
-	require.ErrorAs(t, client.ScaleBack(t.Context(), us, namespace, "broker", 3, stillWanted), new(*kube.InterferenceError), "it never had that pod")
-	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 1, stillWanted))
-	require.ErrorAs(t, client.ScaleBack(t.Context(), them, namespace, "broker", 1, stillWanted), new(*kube.InterferenceError))
+	require.ErrorAs(t, client.ScaleBack(t.Context(), us, namespace, "broker", 3), new(*kube.InterferenceError), "it never had that pod")
+	require.NoError(t, client.Scale(t.Context(), us, namespace, "broker", 3, 1))
+	require.ErrorAs(t, client.ScaleBack(t.Context(), them, namespace, "broker", 1), new(*kube.InterferenceError))
 	for _, step := range [][2]int32{{1, 2}, {2, 3}, {2, 3}, {1, 3}} {
-		require.NoError(t, client.ScaleBack(t.Context(), us, namespace, "broker", step[0], stillWanted))
+		require.NoError(t, client.ScaleBack(t.Context(), us, namespace, "broker", step[0]))
 		assert.Equal(t, step[1], *readSet(t, client).Spec.Replicas)
 	}
 }

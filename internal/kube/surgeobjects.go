@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/workload/configurator"
@@ -110,16 +109,14 @@ func (c *Client) editScript(ctx context.Context, namespace, name string, change 
 }
 
 func (c *Client) addSurgeObject(ctx context.Context, owner Owner, cluster model.ClusterRef, entry surgeObject, write func() error) error {
-	return c.whileLocked(ctx, owner, cluster, func() error {
-		encoded, _ := json.Marshal(entry) // it is only strings and numbers
-		if err := c.annotateLock(ctx, owner, cluster, markAdded+digest(entry.Kind+"/"+entry.Name), string(encoded)); err != nil {
-			return err
-		}
-		return write()
-	}, func() error {
-		_, err := c.removeSurgeObject(ctx, cluster.Namespace, entry)
+	if _, err := c.RequireLock(ctx, owner, cluster); err != nil {
 		return err
-	})
+	}
+	encoded, _ := json.Marshal(entry) // it is only strings and numbers
+	if err := c.annotateLock(ctx, owner, cluster, markAdded+digest(entry.Kind+"/"+entry.Name), string(encoded)); err != nil {
+		return err
+	}
+	return write()
 }
 
 // RemoveSurgeObjects undoes what the owner has added for a cluster's surge brokers. It names what a broker that stays still needs.
@@ -194,9 +191,7 @@ func create[T metav1.Object](ctx context.Context, objects creatable[T], owner Ow
 	annotations := map[string]string{markAddedBy: owner.Upgrade}
 	maps.Copy(annotations, object.GetAnnotations())
 	object.SetAnnotations(annotations)
-	if _, err = objects.Create(ctx, object, metav1.CreateOptions{FieldManager: asDecant.FieldManager}); unanswered(err) {
-		fence.Raise(ctx)
-	}
+	_, err = objects.Create(ctx, object, metav1.CreateOptions{FieldManager: asDecant.FieldManager})
 	return err
 }
 

@@ -77,7 +77,7 @@ func TestWhatWasAddedForASurgeGoesUnlessItsBrokerStays(t *testing.T) {
 		r.addAll()
 		require.Len(t, r.added(), 4)
 		if set, err := r.StatefulSet(t.Context(), namespace, scaled); err == nil {
-			require.NoError(t, r.Scale(t.Context(), us, namespace, scaled, *set.Spec.Replicas, *set.Spec.Replicas+1, func() error { return nil }))
+			require.NoError(t, r.Scale(t.Context(), us, namespace, scaled, *set.Spec.Replicas, *set.Spec.Replicas+1))
 		}
 		_, err := r.RemoveSurgeObjects(t.Context(), them, cluster)
 		require.NoError(t, err)

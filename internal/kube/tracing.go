@@ -17,11 +17,18 @@ func Trace(config *rest.Config, system string) {
 			prefix++
 		}
 		described := telemetry.DescribeREST(system, request, prefix)
-		// A review and a dry run are questions, although they are posted.
-		described.Writes = described.Writes && !strings.HasSuffix(described.Operation, "reviews") && !request.URL.Query().Has("dryRun")
+		described.Writes = isWrite(request)
 		return described
 	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return &telemetry.Transport{Next: next, Describe: describe, Propagate: true}
 	})
+}
+
+// isWrite reports whether a request changes an object. A review, a dry run and a port-forward are posted, and change nothing.
+func isWrite(request *http.Request) bool {
+	path := request.URL.Path
+	isReview := strings.HasSuffix(path, "reviews") && strings.Contains(path, ".k8s.io/") && !strings.Contains(path, "/namespaces/")
+	isPortForward := strings.HasSuffix(path, "/portforward") && !strings.HasSuffix(path, "/pods/portforward") && request.Method == http.MethodPost
+	return request.Method != http.MethodGet && !isReview && !isPortForward && !request.URL.Query().Has("dryRun")
 }

@@ -92,18 +92,3 @@ func unspare[T object](ctx context.Context, objects editable[T], listed T) error
 	}
 	return ignoreNotFound(err)
 }
-
-// FenceNodeWrites changes the version of some nodes, so that a first mark which is still on its way has either arrived or never will.
-// It calls wanted between reading and writing, since nothing would remove its own mark after the upgrade has ended.
-func (c *Client) FenceNodeWrites(ctx context.Context, names []string, wanted func() error) error {
-	for _, name := range names {
-		err := edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
-			metav1.SetMetaDataAnnotation(&node.ObjectMeta, markSpared, "true") // ReleaseNodes removes it
-			return wanted()
-		})
-		if ignoreNotFound(err) != nil {
-			return err
-		}
-	}
-	return nil
-}

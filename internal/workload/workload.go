@@ -60,8 +60,6 @@ type Access struct {
 	Kube    *kube.Client
 	Owner   kube.Owner
 	Cluster model.ClusterRef
-	// Current fails if the attempt has been superseded. It is asked between a read and a write.
-	Current func() error
 	DNS     Resolver
 }
 

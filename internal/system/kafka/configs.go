@@ -107,11 +107,11 @@ func (c *cluster) alter(ctx context.Context, kind kmsg.ConfigResourceType, name 
 	request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: kind, ResourceName: name, Configs: changes}}
 	answer, err := request.RequestWith(ctx, c.client)
 	if err != nil {
-		return fmt.Errorf("changing configuration: %w", doubtIfCutShort(ctx, err))
+		return fmt.Errorf("changing configuration: %w", recordIfTimedOut(ctx, err))
 	}
 	for _, resource := range answer.Resources {
 		if err := failure(resource.ErrorCode, resource.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-			return fmt.Errorf("changing the configuration of %s %s: %w", kind, name, doubtIfCutShort(ctx, err))
+			return fmt.Errorf("changing the configuration of %s %s: %w", kind, name, recordIfTimedOut(ctx, err))
 		}
 	}
 	return nil

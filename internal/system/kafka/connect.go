@@ -46,7 +46,7 @@ type cluster struct {
 
 // Open drives a cluster through a client. The same answers always lead to the same requests, so that a simulated run can be repeated.
 func Open(site system.ConnectConfig, client Client) system.Cluster {
-	return &cluster{site: site, client: client}
+	return &cluster{site: site, client: fencedClient{client}}
 }
 
 // Connect prepares a client. It makes no request to a broker yet.

@@ -266,12 +266,12 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 		err = failure(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reassigning partitions: %w", doubtIfCutShort(ctx, err))
+		return nil, fmt.Errorf("reassigning partitions: %w", recordIfTimedOut(ctx, err))
 	}
 	var refusals []string
 	for _, topic := range answer.Topics {
 		for _, partition := range topic.Partitions {
-			err := doubtIfCutShort(ctx, failure(partition.ErrorCode, partition.ErrorMessage))
+			err := recordIfTimedOut(ctx, failure(partition.ErrorCode, partition.ErrorMessage))
 			overtaken := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
 			if err != nil && !overtaken && len(refusals) < 3 {
 				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))

@@ -32,7 +32,7 @@ func newSocketClient(ctx context.Context, site system.ConnectConfig, way entranc
 	c = &socketClient{site: site, way: way}
 	c.addressBook = &addressBook{site: site, seeds: seeds, toPod: c.toPod}
 	c.options = []kgo.Opt{
-		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracing{ctx}, doubting{ctx}), kgo.Dialer(c.dial),
+		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracing{ctx}, unansweredHook{ctx}), kgo.Dialer(c.dial),
 	}
 	if mechanism := way.mechanism(); mechanism != nil {
 		c.options = append(c.options, kgo.SASL(mechanism))

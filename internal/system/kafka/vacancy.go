@@ -82,7 +82,7 @@ func (c *cluster) Unregister(ctx context.Context, id int32) error {
 		err = failure(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil && !errors.Is(err, kerr.BrokerIDNotRegistered) {
-		return fmt.Errorf("unregistering broker %d: %w", id, doubtIfCutShort(ctx, err))
+		return fmt.Errorf("unregistering broker %d: %w", id, recordIfTimedOut(ctx, err))
 	}
 	return nil
 }

@@ -89,7 +89,7 @@ func (a *admin) over(transport http.RoundTripper) *admin {
 	}
 	a.client.HTTPClient = &http.Client{
 		CheckRedirect: a.redirect,
-		Transport:     &telemetry.Transport{Describe: describeRequest, Next: fence.Transport{Transport: silenceLimit{transport}}},
+		Transport:     &telemetry.Transport{Describe: describeRequest, Next: fence.Transport{Next: silenceLimit{transport}}},
 	}
 	return a
 }

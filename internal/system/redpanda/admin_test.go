@@ -114,8 +114,8 @@ func TestAWriteThatARetryGetsThroughIsStillInDoubt(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	})
-	ctx, record := fence.Watch(t.Context(), time.Now)
+	ctx, record := fence.New(t.Context(), time.Now)
 	cluster := f.connect()
 	f.retry(func() error { return cluster.Decommission(ctx, 2, system.MoveOptions{}) })
-	assert.NotZero(t, record.Last())
+	assert.NotZero(t, record.LastUnanswered())
 }

@@ -25,7 +25,7 @@ func New(access workload.Access, name string) workload.Workload {
 }
 
 func (s statefulSet) AddMembers(ctx context.Context, surge model.Surge) (workload.Wait, error) {
-	return workload.Wait{}, s.Kube.Scale(ctx, s.Owner, s.namespace, s.name, surge.From, surge.From+int32(surge.Brokers), s.Current)
+	return workload.Wait{}, s.Kube.Scale(ctx, s.Owner, s.namespace, s.name, surge.From, surge.From+int32(surge.Brokers))
 }
 
 func (s statefulSet) FenceAddMembers(ctx context.Context) error {
@@ -55,7 +55,7 @@ func (s statefulSet) CheckRemove(ctx context.Context, member model.Member) (bool
 
 // RemoveMember fails unless the member is the last, since a StatefulSet shrinks only from its end.
 func (s statefulSet) RemoveMember(ctx context.Context, member model.Member) (workload.Wait, error) {
-	return workload.Wait{}, s.Kube.Scale(ctx, s.Owner, s.namespace, s.name, member.Position+1, member.Position, s.Current)
+	return workload.Wait{}, s.Kube.Scale(ctx, s.Owner, s.namespace, s.name, member.Position+1, member.Position)
 }
 
 // AwaitRemove has nothing to wait for, and MayReturn nothing to fear: the replicas take effect as they are written.
@@ -67,7 +67,7 @@ func (statefulSet) MayReturn(inventory.Objects, model.Member) bool { return fals
 
 // RestoreMember also brings back the members before this one.
 func (s statefulSet) RestoreMember(ctx context.Context, member model.Member) (workload.Wait, error) {
-	return workload.Wait{}, s.Kube.ScaleBack(ctx, s.Owner, s.namespace, s.name, member.Position, s.Current)
+	return workload.Wait{}, s.Kube.ScaleBack(ctx, s.Owner, s.namespace, s.name, member.Position)
 }
 
 // CheckDiskDeletion and AfterDiskDeleted have nothing to do, since Kubernetes creates a pod's PVCs with the pod.

@@ -41,7 +41,7 @@ func (p Pool) PrepareMembers(ctx context.Context, surge model.Surge) (workload.W
 
 // AddMembers asks for the surge's node ids.
 func (p Pool) AddMembers(ctx context.Context, surge model.Surge) (workload.Wait, error) {
-	return p.resize(ctx, func() (string, error) { return p.Kube.AddSurgeToPool(ctx, p.Owner, surge, p.Current) })
+	return p.resize(ctx, func() (string, error) { return p.Kube.AddSurgeToPool(ctx, p.Owner, surge) })
 }
 
 // AddSuccessors asks for the brokers that take the leaving ones' places for good.

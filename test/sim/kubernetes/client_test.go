@@ -28,7 +28,7 @@ func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
 		denied, err := w.kube.Denied(ctx, kube.Needs{Namespaces: []string{namespace}})
 		require.NoError(t, err)
 		require.Empty(t, denied)
-		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil, func() error { return nil }))
+		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
 		_, err = w.kube.Cordon(ctx, owner, machine)
 		require.NoError(t, err)
 
@@ -102,9 +102,11 @@ func TestALockHasOneOwnerAndOneWriter(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, map[string]string{"streaming/broker": "march"}, holders)
 
-		stale, err := w.kube.HeldLock(ctx, owner, cluster)
+		stale, err := w.kube.RequireLock(ctx, owner, cluster)
 		require.NoError(t, err)
-		require.NoError(t, w.kube.CloseLock(ctx, owner, cluster))
+		fresh, err := w.kube.RequireLock(ctx, owner, cluster)
+		require.NoError(t, err)
+		require.NoError(t, fresh.Save(ctx, "newer"))
 		require.True(t, apierrors.IsConflict(stale.Save(ctx, "ledger")))
 		require.NoError(t, w.kube.UnlockCluster(ctx, owner, cluster))
 		require.Equal(t, []string{"lock created by Decant", "lock changed by Decant", "lock deleted by Decant"}, w.facts)
@@ -190,7 +192,7 @@ func TestEviction(t *testing.T) {
 func TestWatchesWakeTheClientAndFeedItsInformer(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx := t.Context()
-		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil, func() error { return nil }))
+		require.NoError(t, w.kube.LockNodes(ctx, owner, []string{"node-0"}, nil))
 		down, err := w.kube.Down(ctx, owner)
 		require.NoError(t, err)
 		require.Empty(t, down)

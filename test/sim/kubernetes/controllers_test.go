@@ -100,7 +100,7 @@ func TestAnOrderedSetWaitsForItsLowestUnreadyPod(t *testing.T) {
 
 func TestScalingKeepsPodsApartAndClaimsBehind(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
-		require.NoError(t, w.kube.Scale(t.Context(), owner, namespace, "broker", 3, 5, func() error { return nil }))
+		require.NoError(t, w.kube.Scale(t.Context(), owner, namespace, "broker", 3, 5))
 		w.pass(time.Minute)
 		w.requireReadyOn("node-3", w.broker(3))
 		w.requireUnscheduled("4 node(s) didn't match pod anti-affinity rules", w.broker(4))

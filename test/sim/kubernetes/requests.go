@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
+	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/test/sim/wire"
 )
 
@@ -47,11 +48,21 @@ func (c caller) request(verb, name string, writes bool) wire.Request {
 }
 
 // do ignores the line's lag, because the API server reads from a quorum.
+// It treats a write as fence.Transport does, which the real client has and this one cannot, since it speaks no HTTP.
 func (c caller) do(ctx context.Context, verb, name string, writes bool, serve func() error) error {
-	return c.line(ctx, c.request(verb, name, writes), func(time.Duration) (err error) {
+	if writes {
+		if err := fence.Check(ctx); err != nil {
+			return err
+		}
+	}
+	err := c.line(ctx, c.request(verb, name, writes), func(time.Duration) (err error) {
 		c.cluster.As(Decant, func() { err = serve() })
 		return err
 	})
+	if writes && err != nil && (errors.Is(err, wire.ErrUnanswered) || ctx.Err() != nil || apierrors.IsInternalError(err)) {
+		fence.RecordUnanswered(ctx)
+	}
+	return err
 }
 
 // answer makes a request whose reply is a stored object, and returns a copy that the caller may alter.

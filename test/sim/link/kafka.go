@@ -64,7 +64,7 @@ func (b kafkaBroker) Request(ctx context.Context, request kmsg.Request) (kmsg.Re
 		return answer, nil
 	}
 	if verb != read && errors.Is(err, wire.ErrUnanswered) {
-		fence.Raise(ctx)
+		fence.RecordUnanswered(ctx)
 	}
 	return nil, err
 }

@@ -6,13 +6,12 @@ import (
 	"errors"
 
 	"go.temporal.io/api/serviceerror"
-	"go.temporal.io/api/workflowservice/v1"
 	sdk "go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/interceptor"
+	sdktemporal "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/worker"
-	"google.golang.org/grpc"
 )
 
 type attemptKey struct{}
@@ -104,21 +103,17 @@ func (*activityCalls[Client]) GetClient(context.Context) Client {
 // activityClient can do the one thing for which an upgrade's activities need Temporal. Any other call panics.
 type activityClient struct{ client.Client }
 
-func (activityClient) WorkflowService() workflowservice.WorkflowServiceClient { return service{} }
-
-type service struct {
-	workflowservice.WorkflowServiceClient
-}
-
-func (service) RecordActivityTaskHeartbeat(ctx context.Context, _ *workflowservice.RecordActivityTaskHeartbeatRequest, _ ...grpc.CallOption) (*workflowservice.RecordActivityTaskHeartbeatResponse, error) {
+func (activityClient) RecordActivityHeartbeat(ctx context.Context, _ []byte, _ ...any) error {
 	attempt := AttemptOf(ctx)
 	switch {
 	case ctx.Err() != nil:
-		return nil, ctx.Err()
+		return ctx.Err()
 	case attempt.Superseded():
-		return nil, serviceerror.NewNotFound("invalid activityID or activity already timed out or invoking workflow is completed")
+		return serviceerror.NewNotFound("invalid activityID or activity already timed out or invoking workflow is completed")
 	case attempt.silent:
-		return nil, errors.New("the server cannot be reached")
+		return errors.New("the server cannot be reached")
+	case attempt.of.calledOff:
+		return sdktemporal.NewCanceledError()
 	}
-	return &workflowservice.RecordActivityTaskHeartbeatResponse{CancelRequested: attempt.of.calledOff}, nil
+	return nil
 }

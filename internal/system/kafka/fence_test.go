@@ -62,12 +62,12 @@ func TestAChangeIsInDoubtUnlessEveryTryWasAnswered(t *testing.T) {
 				tries <- try
 			}
 			close(tries)
-			ctx, record := fence.Watch(t.Context(), time.Now)
+			ctx, record := fence.New(t.Context(), time.Now)
 			// These versions need no handshake, and have the plain header.
 			versions := new(kversion.Versions)
 			versions.SetMaxKeyVersion(kmsg.Metadata.Int16(), 1)
 			versions.SetMaxKeyVersion(kmsg.IncrementalAlterConfigs.Int16(), 0)
-			client, err := kgo.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(doubting{ctx}), kgo.Dialer(func(context.Context, string, string) (net.Conn, error) {
+			client, err := kgo.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(unansweredHook{ctx}), kgo.Dialer(func(context.Context, string, string) (net.Conn, error) {
 				ours, theirs := net.Pipe()
 				go answerOn(theirs, func() kmsg.Response { return <-tries })
 				return ours, nil
@@ -81,17 +81,17 @@ func TestAChangeIsInDoubtUnlessEveryTryWasAnswered(t *testing.T) {
 			require.NoError(t, alter(), "the client retries only on a connection that has worked")
 			err = alter()
 			assert.Equal(t, c.succeeds, err == nil, err)
-			assert.Equal(t, c.doubted, !record.Last().IsZero())
+			assert.Equal(t, c.doubted, !record.LastUnanswered().IsZero())
 		})
 	}
 }
 
 func TestAChangeIsInDoubtIfItsCallerStopsWaiting(t *testing.T) {
-	ctx, record := fence.Watch(t.Context(), time.Now)
+	ctx, record := fence.New(t.Context(), time.Now)
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
-	require.NoError(t, doubtIfCutShort(ctx, nil))
-	assert.Zero(t, record.Last(), "the answer came first")
-	require.Error(t, doubtIfCutShort(ctx, ctx.Err()))
-	assert.NotZero(t, record.Last())
+	require.NoError(t, recordIfTimedOut(ctx, nil))
+	assert.Zero(t, record.LastUnanswered(), "the answer came first")
+	require.Error(t, recordIfTimedOut(ctx, ctx.Err()))
+	assert.NotZero(t, record.LastUnanswered())
 }

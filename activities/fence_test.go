@@ -30,7 +30,7 @@ func TestAStepThatFailsStillTellsOfItsDoubt(t *testing.T) {
 	ctx, _ := activityContext(t)
 	a := &Activities{Clock: &skippingClock{now: time.Unix(1e9, 0)}}
 	_, err := a.write(ctx, Call{}, func(ctx context.Context) error {
-		fence.Raise(ctx)
+		fence.RecordUnanswered(ctx)
 		return &kube.HeldError{Subject: "node old-0", Holder: "rival"}
 	})
 	var failure *temporal.ApplicationError

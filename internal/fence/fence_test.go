@@ -15,13 +15,13 @@ import (
 
 func TestARecordKeepsTheLastDoubt(t *testing.T) {
 	now := time.Unix(1e9, 0)
-	ctx, record := fence.Watch(t.Context(), func() time.Time { return now })
-	fence.Raise(t.Context())
-	assert.Zero(t, record.Last())
-	fence.Raise(ctx)
+	ctx, record := fence.New(t.Context(), func() time.Time { return now })
+	fence.RecordUnanswered(t.Context())
+	assert.Zero(t, record.LastUnanswered())
+	fence.RecordUnanswered(ctx)
 	now = now.Add(time.Minute)
-	fence.Raise(ctx)
-	assert.Equal(t, now, record.Last())
+	fence.RecordUnanswered(ctx)
+	assert.Equal(t, now, record.LastUnanswered())
 }
 
 func TestOnlyAWriteWithAnUnknownOutcomeIsInDoubt(t *testing.T) {
@@ -50,7 +50,7 @@ func TestOnlyAWriteWithAnUnknownOutcomeIsInDoubt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx, giveUp := context.WithCancel(t.Context())
 			defer giveUp()
-			ctx, record := fence.Watch(ctx, time.Now)
+			ctx, record := fence.New(ctx, time.Now)
 			listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.server(w, r, giveUp) }))
 			defer listener.Close()
 			if c.server == nil {
@@ -58,10 +58,10 @@ func TestOnlyAWriteWithAnUnknownOutcomeIsInDoubt(t *testing.T) {
 			}
 			request, err := http.NewRequestWithContext(ctx, c.method, listener.URL, nil)
 			require.NoError(t, err)
-			if response, err := (fence.Transport{Transport: &http.Transport{}}).RoundTrip(request); err == nil {
+			if response, err := (fence.Transport{Next: &http.Transport{}}).RoundTrip(request); err == nil {
 				require.NoError(t, response.Body.Close())
 			}
-			assert.Equal(t, c.doubted, !record.Last().IsZero())
+			assert.Equal(t, c.doubted, !record.LastUnanswered().IsZero())
 		})
 	}
 }

@@ -1,0 +1,75 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/upgrade"
+)
+
+// AwaitInFlightWrites lasts until a write that was left in doubt at the given time has either arrived or been dropped.
+func (a *Activities) AwaitInFlightWrites(ctx context.Context, call Call, unansweredAt time.Time) (Outcome[Nothing], error) {
+	// The time is another machine's, whose clock may be ahead.
+	over := a.Clock.Now().Add(a.LateWriteLimit - max(0, a.Clock.Since(unansweredAt)))
+	return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) {
+		return pollResult[Nothing]{done: !a.Clock.Now().Before(over), waitReason: a.inFlightWriteWait()}, nil
+	})
+}
+
+func (a *Activities) inFlightWriteWait() waitReason {
+	return waitReason{waitingFor: fmt.Sprintf("a write that got no answer to arrive or be dropped, at most %s", a.LateWriteLimit), announced: true}
+}
+
+// newFence gives an attempt its fence. Every write then needs Temporal to confirm that this attempt is the current
+// one, and that the workflows above its own still run.
+func (a *Activities) newFence(ctx context.Context, call Call, heartbeats *heartbeater) (context.Context, *fence.Fence) {
+	ctx, guard := fence.New(ctx, a.Clock.Now)
+	fence.Require(ctx, "running workflows", func(ctx context.Context) error { return requireRunning(ctx, call, call.ancestors()...) })
+	fence.Require(ctx, "current attempt", func(ctx context.Context) error { return requireCurrentAttempt(ctx, heartbeats.current()) })
+	if activity.GetInfo(ctx).Attempt > 1 {
+		// On a retry, assume that the previous attempt left a write in flight.
+		fence.RecordUnanswered(ctx)
+	}
+	return ctx, guard
+}
+
+// requireCurrentAttempt sends a heartbeat and waits for the answer, which the SDK's own heartbeats do not.
+// An attempt that is being cancelled is still the current one, since its workflow waits for it to stop.
+func requireCurrentAttempt(ctx context.Context, wait upgrade.Wait) error {
+	err := activity.GetClient(ctx).RecordActivityHeartbeat(ctx, activity.GetInfo(ctx).TaskToken, wait)
+	if err == nil || temporal.IsCanceledError(err) {
+		return nil
+	}
+	return temporalError(fmt.Sprintf("Temporal does not confirm that this worker still has the step, so nothing is changed: %v", err))
+}
+
+// writeToProvider makes a call that changes something at a provider, behind the fence.
+func writeToProvider(ctx context.Context, name string, write func() error) error {
+	if err := fence.Check(ctx); err != nil {
+		return err
+	}
+	err := write()
+	if err != nil && !provider.IsRefusal(err) {
+		fence.RecordUnanswered(ctx)
+	}
+	return providerError(name, err)
+}
+
+// withDoubt puts the doubt into an error that ends the activity, since Temporal then drops the outcome.
+func withDoubt(err error, unansweredAt time.Time) error {
+	last := Outcome[Nothing]{UnansweredAt: unansweredAt}
+	if errors.Is(err, context.Canceled) {
+		return temporal.NewCanceledError(last)
+	}
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() && !unansweredAt.IsZero() {
+		return temporal.NewNonRetryableApplicationError(failure.Message(), failure.Type(), nil, last)
+	}
+	return err
+}

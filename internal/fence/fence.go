@@ -1,0 +1,88 @@
+// Package fence is the one guard on the writes that an activity sends to Kubernetes, a broker or a provider.
+//
+// Temporal can give a step to a second worker while the first still runs, and a write that timed out can still
+// arrive. So before each write, the fence checks that the attempt is the current one and that the upgrade has its
+// locks. After the write, it records a missing answer, and the workflow then waits until that write has arrived or
+// been dropped. Every activity has a fence in its context. Outside an activity, every check passes.
+package fence
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Fence guards the writes of one attempt of an activity.
+type Fence struct {
+	now        func() time.Time
+	mutex      sync.Mutex
+	checks     []namedCheck
+	unanswered time.Time
+}
+
+type namedCheck struct {
+	name  string
+	check func(context.Context) error
+}
+
+type (
+	fenceKey   struct{}
+	checkedKey struct{}
+)
+
+// New returns a context whose writes are guarded by a new fence. Require gives the fence its checks.
+func New(ctx context.Context, now func() time.Time) (context.Context, *Fence) {
+	fence := &Fence{now: now}
+	return context.WithValue(ctx, fenceKey{}, fence), fence
+}
+
+// Require adds a check that must pass before every later write of the attempt. A name is added only once.
+func Require(ctx context.Context, name string, check func(context.Context) error) {
+	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {
+		fence.mutex.Lock()
+		defer fence.mutex.Unlock()
+		if !slices.ContainsFunc(fence.checks, func(c namedCheck) bool { return c.name == name }) {
+			fence.checks = append(fence.checks, namedCheck{name, check})
+		}
+	}
+}
+
+// Check returns an error unless the attempt may write now.
+func Check(ctx context.Context) error {
+	fence, guarded := ctx.Value(fenceKey{}).(*Fence)
+	if !guarded || ctx.Value(checkedKey{}) != nil {
+		return nil
+	}
+	fence.mutex.Lock()
+	checks := fence.checks
+	fence.mutex.Unlock()
+	for _, c := range checks {
+		if err := c.check(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckOnce runs Check now, and returns a context whose writes are not checked again. It is for writes whose
+// preconditions have all been read already, such as the patches of the nodes in one list.
+func CheckOnce(ctx context.Context) (context.Context, error) {
+	return context.WithValue(ctx, checkedKey{}, true), Check(ctx)
+}
+
+// RecordUnanswered records that a write may still take effect. The record stays even if a retry then succeeds.
+func RecordUnanswered(ctx context.Context) {
+	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {
+		fence.mutex.Lock()
+		defer fence.mutex.Unlock()
+		fence.unanswered = fence.now()
+	}
+}
+
+// LastUnanswered returns when a write was last left without an answer, or zero if every write was answered.
+func (f *Fence) LastUnanswered() time.Time {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.unanswered
+}

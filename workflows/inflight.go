@@ -1,0 +1,78 @@
+package workflows
+
+import (
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/decant/decant/activities"
+)
+
+// A write that got no answer can still take effect, after a later step has undone or relied on its absence. So a
+// workflow records the unanswered writes of every activity, and waits until they have arrived or been dropped before
+// it starts another activity, and before it ends.
+
+// neverDelayed are the activities that do not wait for in-flight writes. They run while a member is down or a cloud's
+// clock is running, and they change no broker cluster's configuration, so no late write can spoil them.
+var neverDelayed = []string{
+	activities.AwaitStopped.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name,
+	activities.RecordLosses.Name, activities.Drain.Name, activities.DeleteLostPVCs.Name,
+	activities.RemoveOrRebootMachine.Name, activities.OfferMachine.Name, activities.AwaitRemoval.Name, activities.AwaitRestart.Name,
+	activities.CleanUpOperation.Name, activities.AddMachine.Name, activities.AwaitMachine.Name, activities.VerifyNode.Name,
+	activities.Cordon.Name, activities.Uncordon.Name, activities.UndoScaleDown.Name,
+	activities.AwaitRejoin.Name, activities.AwaitCatchUp.Name, activities.ReplaceVoter.Name,
+	activities.AwaitScheduled.Name, activities.RemoveSeparationTaints.Name,
+	activities.KeepScheduled.Name, activities.Idle.Name, activities.BackOff.Name,
+	activities.ReadRequest.Name, activities.Plan.Name, activities.RecordTriggerNode.Name, activities.AwaitUncordon.Name,
+	activities.RenewLifecycleHook.Name, activities.ReleaseIfEmptied.Name, activities.ReadDataAtRisk.Name,
+}
+
+// inFlightWrites is a workflow's record of its unanswered writes.
+type inFlightWrites struct {
+	// lastUnanswered is when a write was last left without an answer.
+	lastUnanswered time.Time
+	// waitedFor is the latest such time for which the wait is over.
+	waitedFor time.Time
+}
+
+// awaitInFlightWrites returns once no write of this workflow can still arrive. An abort does not cut it short.
+func (r *runner) awaitInFlightWrites(ctx workflow.Context) error {
+	for r.lastUnanswered.After(r.waitedFor) && waitsForEveryWrite(ctx) {
+		last := r.lastUnanswered
+		if err := r.awaitWriteOf(ctx, last); err != nil {
+			return err
+		}
+		r.waitedFor = latest(r.waitedFor, last)
+	}
+	return nil
+}
+
+// awaitWriteOf waits for the write that was left unanswered at the given time.
+func (r runner) awaitWriteOf(ctx workflow.Context, unansweredAt time.Time) error {
+	r.gate, r.stopWhen = nil, nil
+	_, _, err := repeat(uninterruptible(ctx), &r, "wait for a write that got no answer", activities.AwaitInFlightWrites, unansweredAt)
+	return err
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// unansweredIn reads, from the error of an activity that failed or was cancelled, when it last left a write unanswered.
+// If the activity reported nothing, its worker may have died in the middle of a write.
+func unansweredIn(ctx workflow.Context, err error) time.Time {
+	var last activities.Outcome[activities.Nothing]
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.NonRetryable() {
+		_ = failure.Details(&last) // there are no details if every write was answered
+		return last.UnansweredAt
+	}
+	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok && canceled.HasDetails() && canceled.Details(&last) == nil {
+		return last.UnansweredAt
+	}
+	return workflow.Now(ctx)
+}
