@@ -7,7 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/testsuite"
+	"go.temporal.io/sdk/worker"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +40,7 @@ func amongRivals(t *testing.T, objects ...runtime.Object) *Activities {
 func asShielder[In, Out any](t *testing.T, step func(context.Context, Call, In) (Outcome[Out], error), in In) (outcome Outcome[Out]) {
 	t.Helper()
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
+	environment.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{&temporalStub{}}})
 	environment.RegisterActivityWithOptions(step, activity.RegisterOptions{Name: "step"})
 	result, err := environment.ExecuteActivity("step", Call{Owner: shielder}, in)
 	require.NoError(t, err)

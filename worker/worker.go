@@ -110,7 +110,7 @@ func (w *Worker) Run(ctx context.Context, temporal client.Client) error {
 	}
 	defer events.Close()
 	polling := temporalworker.New(temporal, upgrade.TaskQueue, temporalworker.Options{
-		Interceptors:                 []interceptor.WorkerInterceptor{tracing.WorkerInterceptor(ctx, events.Record)},
+		Interceptors:                 []interceptor.WorkerInterceptor{workflows.Interceptor(), tracing.WorkerInterceptor(ctx, events.Record)},
 		WorkerStopTimeout:            stopTimeout,
 		MaxHeartbeatThrottleInterval: activities.HeartbeatInterval,
 		// A batch schedules an activity for each of its nodes at once.

@@ -54,7 +54,7 @@ func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch Batch) (Result, erro
 func (n *nodeRun) upgradeWithoutBrokers(ctx workflow.Context) error {
 	err := n.inspect(ctx)
 	if err == nil {
-		err = n.follow(ctx, n.runbook(ctx))
+		err = n.follow(ctx, append(n.firstSteps(), n.remainingSteps(ctx)...)...)
 	}
 	err = n.returnSurplusMachines(ctx, n.conclude(ctx, n.leaveEarly(ctx, err)))
 	n.end(ctx, err)

@@ -33,6 +33,8 @@ type Assignment struct {
 	LastTry bool `json:"lastTry,omitempty"`
 	// NamesLosses is false in a run that an earlier version began.
 	NamesLosses bool `json:"namesLosses,omitempty"`
+	// NamesReports is true if the top workflow accepts reports that are named after their content.
+	NamesReports bool `json:"namesReports,omitempty"`
 	// Ancestors are the workflows above the child, from the top.
 	Ancestors []activities.Execution `json:"ancestors,omitempty"`
 }

@@ -2,7 +2,6 @@ package workflows
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
@@ -99,28 +98,6 @@ func (g *groupRun) run(ctx workflow.Context) error {
 		}
 	}
 	return nil
-}
-
-// upgradeRack decides each wave afresh, from the state that the one before has left.
-func (g *groupRun) upgradeRack(ctx workflow.Context) error {
-	var rack *string
-	for {
-		mayGoOn := func() bool { return g.repairsAsked == 0 && (g.dispatcher.canaryLeft() != 0 || g.nodesLeft() == 0) }
-		if err := workflow.Await(ctx, mayGoOn); err != nil || g.repairFailure != nil || g.nodesLeft() == 0 {
-			return mostSevere(err, g.repairFailure)
-		}
-		wave, nodes, err := g.inspect(ctx, rack)
-		if errors.Is(err, errStopped) {
-			continue
-		}
-		if err == nil && len(nodes) > 0 {
-			err = g.upgradeWave(ctx, wave, nodes)
-		}
-		if _, vanished := errors.AsType[skipped](err); !vanished && (err != nil || wave.EndsRack) {
-			return err
-		}
-		rack = &wave.Rack
-	}
 }
 
 func (g *groupRun) inspect(ctx workflow.Context, rack *string) (model.Wave, []*nodeRun, error) {

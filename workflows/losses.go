@@ -50,16 +50,6 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	return ignoreStopped(err)
 }
 
-// deletePVCsIfReplaced follows an abort with the provider external, when somebody may just have replaced the drained machine.
-// It deletes the other workloads' PVCs on that machine, but only on proof that the machine is gone.
-func (n *nodeRun) deletePVCsIfReplaced(ctx workflow.Context) error {
-	if !n.operation.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 ||
-		!rollbackDeletesLostPVCs(ctx) {
-		return nil
-	}
-	return n.deleteLostPVCs(ctx)
-}
-
 // deletePVCsOfGoneNode is for a node that went without Decant's doing, and so may never have been drained.
 func (n *nodeRun) deletePVCsOfGoneNode(ctx workflow.Context) error {
 	if n.decision.Machine.Node == "" {

@@ -62,7 +62,7 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
 				n := nodeWith(task, c.fate)
-				if err := n.carryOut(ctx); err != nil {
+				if err := n.finishNode(ctx); err != nil {
 					return n.undo(ctx)
 				}
 				return nil
@@ -86,7 +86,7 @@ func TestTheProofsForADiskAndAMachineAreKept(t *testing.T) {
 	var kept []upgrade.Proof
 	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.MachineRelease{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
 		defer func() { kept = task.Task.Proofs }()
-		return nodeWith(task, upgrade.FateMove).carryOut(ctx)
+		return nodeWith(task, upgrade.FateMove).finishNode(ctx)
 	})
 	assert.Equal(t, []upgrade.Proof{disk, machine}, kept)
 }

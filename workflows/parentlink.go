@@ -12,7 +12,6 @@ import (
 
 // The signals between an upgrade's own workflows.
 const (
-	signalReport  = "report"  // to the top, from any child
 	signalControl = "control" // from the top, to any child
 	signalReady   = "ready"   // from a node to its group: it wants to go out of service
 	signalTurn    = "turn"    // the answer
@@ -154,7 +153,11 @@ func (l *parentLink) keepReporting(ctx workflow.Context) {
 			news.Entries = append(news.Entries, l.brief(t.entry))
 		}
 		l.changed, l.due, l.sending = nil, false, true
-		_ = workflow.SignalExternalWorkflow(ctx, l.TopWorkflow, "", signalReport, news).Get(ctx, nil) // if the top has ended, so will this workflow
+		name := model.ReportSignal
+		if l.NamesReports && namesReports(ctx) {
+			name = news.signalName()
+		}
+		_ = workflow.SignalExternalWorkflow(ctx, l.TopWorkflow, "", name, news).Get(ctx, nil) // if the top has ended, so will this workflow
 		l.sending = false
 	}
 }

@@ -170,7 +170,7 @@ func launch[In any](ctx workflow.Context, u *upgradeRun, child func(workflow.Con
 	assignment := Assignment{
 		Owner: u.runner.owner, TopWorkflow: u.status.ID, Request: u.status.Request.WithDefaults(), Clusters: u.decision.Clusters, Control: link.told, Canary: max(0, u.canaryLeft()),
 		MaxUnavailable: u.decision.MaxUnavailable, EarlyCordon: u.decision.Plan.EarlyCordon, LastTry: len(u.decision.Plan.Nodes) == 1, NamesLosses: u.namesLosses,
-		Ancestors: u.lineage,
+		Ancestors: u.lineage, NamesReports: u.namesReports,
 	}
 	assignment.Request.Nodes = nil // a child has no use for the list, which may be long
 	u.running++

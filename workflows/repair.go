@@ -75,7 +75,7 @@ func (g *groupRun) repair(open workflow.Context, name string, disksOnly bool, ca
 	if err == nil && disksOnly {
 		err = workflow.ErrCanceled
 	} else if err == nil {
-		err = n.withRebuildInterrupt(ctx, n.carryOut)
+		err = n.withRebuildInterrupt(ctx, n.finishNode)
 	}
 	err = n.returnSurplusMachines(ctx, n.conclude(ctx, err))
 	n.end(ctx, err)

@@ -1,7 +1,6 @@
 package workflows
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -34,20 +33,20 @@ func (g *groupRun) restore(ctx workflow.Context, cutShort bool) error {
 			g.surplus = append(g.surplus, name)
 		}
 	}
-	var lines []runbookStep
+	var steps []step
 	for _, cluster := range g.clusters {
-		lines = append(lines,
-			runbookStep{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }},
-			runbookStep{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
+		steps = append(steps,
+			step{upgrade.StepHandBack, func(ctx workflow.Context) error { return g.restorePlacement(ctx, cluster) }},
+			step{upgrade.StepRemoveSurge, func(ctx workflow.Context) error { return g.removeSurge(ctx, cluster) }})
 	}
 	if len(g.surplus) > 0 {
-		lines = append(lines, runbookStep{upgrade.StepReturnMachines, g.returnMachines})
+		steps = append(steps, step{upgrade.StepReturnMachines, g.returnMachines})
 	}
-	for _, line := range lines {
+	for _, s := range steps {
 		awaitAnyway(ctx, func() bool { return g.repairsBegun == 0 })
-		err := g.awaitGate(ctx, line.step)
+		err := g.awaitGate(ctx, s.name)
 		if err == nil || temporal.IsCanceledError(err) {
-			err = line.do(uninterruptible(ctx))
+			err = s.run(uninterruptible(ctx))
 		}
 		if err != nil {
 			return abandon(g.owner.Upgrade, g.group.Name, err)
@@ -58,12 +57,12 @@ func (g *groupRun) restore(ctx workflow.Context, cutShort bool) error {
 	return g.confirmHealth(ctx, clusters)
 }
 
-func (g *groupRun) awaitGate(ctx workflow.Context, step upgrade.Step) error {
+func (g *groupRun) awaitGate(ctx workflow.Context, name upgrade.Step) error {
 	gate := g.parent.gate()
 	if !g.control.Paused && len(gate.Windows)+len(gate.Alerts) == 0 {
 		return nil
 	}
-	return perform(ctx, g.shownAs(step).withGate(gate), "wait for leave to "+step.Label(), activities.AwaitGate, activities.Nothing{})
+	return perform(ctx, g.shownAs(name).withGate(gate), "wait for leave to "+name.Label(), activities.AwaitGate, activities.Nothing{})
 }
 
 func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterRef) error {
@@ -88,106 +87,6 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 		g.note(ctx, fmt.Sprintf("Replicas of %s stay where they were moved to: going back would need a broker that is gone, cost them a rack or overfill a disk.", stranded))
 	}
 	return unthrottle(ctx, g.runner, cluster)
-}
-
-func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) error {
-	defer func() { g.waveMembers = nil }()
-	for {
-		surge, err := execute(ctx, g.runner, "look for surge brokers", activities.FindSurgeBrokers, cluster)
-		if err != nil {
-			return err
-		}
-		if len(surge.Members) == 0 {
-			if surge.Keep == "" && surge.Pool == "" {
-				return nil
-			}
-			if surge.Keep != "" {
-				g.note(ctx, fmt.Sprintf("The surge broker stays, and is yours to remove: %s.", surge.Keep))
-			}
-			if err := perform(ctx, g.runner, "clear the surge mark", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool}); err != nil || surge.Pool == "" {
-				return err
-			}
-			continue // the cluster may have other pools
-		}
-		g.begin(ctx, upgrade.StepRemoveSurge)
-		if err := g.emptySurge(ctx, surge.Members); errors.Is(err, errStopped) {
-			g.setWait(ctx, upgrade.Wait{})
-			continue
-		} else if err != nil {
-			return err
-		}
-		if err := g.dropSurge(ctx, surge.Members); err != nil {
-			return err
-		}
-	}
-}
-
-// emptySurge empties them together, so that none receives another's replicas.
-// It returns errStopped if a new topic has come to need one of them, which must then stay.
-func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) error {
-	evacuation := activities.BrokerMove{Throttle: g.parent.Request.Throttle, Final: true}
-	g.waveMembers = nil
-	for _, member := range members {
-		g.waveMembers = append(g.waveMembers, member.AsWaveMember())
-	}
-	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.Unregistered })
-	for _, member := range members {
-		evacuation.Route.Leaving = append(evacuation.Route.Leaving, member.ID)
-	}
-	starting := g.runner
-	if keepsNeededSurge(ctx) {
-		starting = g.stoppingWhen(func(last upgrade.Wait) bool {
-			return blockedFor(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
-		})
-	}
-	for _, evacuation.Member = range members {
-		if err := startMove(ctx, starting, evacuation); err != nil {
-			return err
-		}
-	}
-	for _, evacuation.Member = range members {
-		if err := awaitMove(ctx, g.runner, evacuation); err != nil {
-			return err
-		}
-	}
-	if len(members) > 1 && evacuation.Throttle != 0 {
-		return unthrottle(ctx, g.runner, members[0].Cluster)
-	}
-	return nil
-}
-
-// dropSurge scales the empty brokers away and deletes their claims. If a proof fails,
-// that broker and those before it are brought back, to be looked at afresh.
-func (g *groupRun) dropSurge(ctx workflow.Context, members []model.Member) error {
-	for i, member := range members {
-		verdict, err := scaleDown(ctx, g.runner, member)
-		if err != nil {
-			return err
-		}
-		if !g.proofPassed(ctx, verdict) {
-			members = members[:i]
-			break
-		}
-	}
-	for _, member := range members {
-		deleted, err := g.deletePVCs(ctx, g.runner, member)
-		switch {
-		case err != nil:
-			return err
-		case !deleted:
-			return mostSevere(undoScaleDown(ctx, g.runner, member), g.backOffAfterFailedProof(ctx))
-		}
-		if err = g.awaitPVCsGone(ctx, member); err == nil {
-			err = unregister(ctx, g.runner, member)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if len(members) == 0 {
-		return g.backOffAfterFailedProof(ctx)
-	}
-	return nil
 }
 
 // isSurplus reports whether a lost machine has been replaced twice: by a repair, and by the node for which it was added.

@@ -12,6 +12,34 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// This file is the rollback of a node, after an abort or a failure. undo has its steps in order:
+//
+//  1. Recommission each broker that is being emptied, or, past the point of no return, finish deleting its disk.
+//  2. Let an operation that a provider has accepted finish, and send no other.
+//  3. Uncordon the node, unless its machine may still be removed.
+//  4. Wait for the members that were stopped.
+//
+// The node's group then restores the replicas' placement and removes the surge brokers, as it does after a success:
+// see restore.go. The top workflow releases the locks last. cleanup.go does all this for a run that was terminated.
+
+// conclude winds up after a failure or an abort.
+func (n *nodeRun) conclude(ctx workflow.Context, err error) error {
+	if err != nil {
+		err = n.rollBack(ctx, err)
+	}
+	n.endSeparations(ctx)
+	return err
+}
+
+func (n *nodeRun) rollBack(ctx workflow.Context, err error) error {
+	n.rebuildsSeen = n.control.Rebuilds.Count(n.Task.Name)
+	n.rebuilding = n.rebuilding && n.rollingBack // an abort calls off a rebuild that was asked for before it
+	if undoErr := n.withRebuildInterrupt(uninterruptible(ctx), n.undo); undoErr != nil {
+		return abandon(n.owner.Upgrade, n.Task.Name, undoErr)
+	}
+	return err
+}
+
 // undo follows an abort or a failure. It undoes what can be undone and finishes what
 // cannot, so that the node is open and its members run. No pause, window or gate holds it.
 func (n *nodeRun) undo(ctx workflow.Context) error {
@@ -157,6 +185,28 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// deletePVCsIfReplaced follows an abort with the provider external, when somebody may just have replaced the drained machine.
+// It deletes the other workloads' PVCs on that machine, but only on proof that the machine is gone.
+func (n *nodeRun) deletePVCsIfReplaced(ctx workflow.Context) error {
+	if !n.operation.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 ||
+		!rollbackDeletesLostPVCs(ctx) {
+		return nil
+	}
+	return n.deleteLostPVCs(ctx)
+}
+
+// postpone puts the nodes of a wave that did not start back among those that remain.
+func (g *groupRun) postpone(ctx workflow.Context, nodes []*nodeRun) error {
+	for _, n := range nodes {
+		if err := perform(ctx, n.runner, "uncordon "+n.Task.Name, activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: g.parent.EarlyCordon}); err != nil {
+			return abandon(n.owner.Upgrade, n.Task.Name, err)
+		}
+		n.withdraw(ctx)
+		g.remaining = append(g.remaining, n.entry)
 	}
 	return nil
 }

@@ -68,17 +68,3 @@ func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []mod
 	}
 	return nil
 }
-
-// drainFirst evicts the other pods while the members still run. Afterwards the other members' nodes are tainted, and could not take those pods.
-func (n *nodeRun) drainFirst(ctx workflow.Context) error {
-	ofOthers := func() activities.DrainTarget {
-		departure := n.drainTarget()
-		departure.Kept = n.decision.Members
-		return departure
-	}
-	if err := n.recordLosses(ctx, n.runner, ofOthers()); err != nil {
-		return err
-	}
-	_, err := execute(ctx, n.gated(), "drain "+n.Task.Name+" of all but its members", activities.Drain, ofOthers())
-	return err
-}

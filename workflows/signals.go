@@ -47,7 +47,7 @@ func (s *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
 	})
 	on(upgrade.SignalRebuild, `DELETES the disks of one node's brokers, on proof of enough other copies, and has them refilled. Takes the node's name, such as "old-0", or {"node":"old-0","dead":true} if you know that its machine is off.`,
 		func(argument any) bool { return s.askRebuild(ctx, argument) })
-	s.reports = workflow.GetSignalChannelWithOptions(ctx, signalReport, ownSignal)
+	s.reports = workflow.GetSignalChannelWithOptions(ctx, model.ReportSignal, ownSignal)
 	selector.AddReceive(s.reports, func(workflow.ReceiveChannel, bool) { s.takeReports() })
 	workflow.Go(uninterruptible(ctx), func(ctx workflow.Context) {
 		for {

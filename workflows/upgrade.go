@@ -56,6 +56,8 @@ type upgradeRun struct {
 	*coordinator
 	runner   *runner
 	decision model.Decision
+	// namesReports is passed on to the children, in their Assignment.
+	namesReports bool
 	// running counts the children that have not ended. The first failure stops the others.
 	running int
 	// batches counts those of plain nodes that have been started.
@@ -68,7 +70,7 @@ type upgradeRun struct {
 
 func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
 	u := &upgradeRun{coordinator: &coordinator{statusTracker: newStatusTracker(ctx)}}
-	u.lineage = lineageOf(ctx, nil)
+	u.lineage, u.namesReports = lineageOf(ctx, nil), acceptNamedReports(ctx)
 	u.runner = &runner{callState: &u.callState, owner: owner, name: "upgrade", onWait: u.setWait}
 	return u
 }

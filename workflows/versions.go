@@ -45,6 +45,19 @@ func keepsNeededSurge(ctx workflow.Context) bool { return hasChange(ctx, "surge-
 // returnsDuplicateMachine reports whether a lost machine that was replaced twice has one replacement returned.
 func returnsDuplicateMachine(ctx workflow.Context) bool { return hasChange(ctx, "replaced-twice") }
 
+// namesReports reports whether a child's reports are named after their content.
+func namesReports(ctx workflow.Context) bool { return hasChange(ctx, "named-reports") }
+
+// acceptNamedReports is namesReports for a top workflow. A worker of format 1 would drop such reports, so the workflow
+// records a marker that this worker does not expect. Its replay then fails, and Temporal gives the task to another worker.
+func acceptNamedReports(ctx workflow.Context) bool {
+	if !namesReports(ctx) {
+		return false
+	}
+	workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: "started"}, func(workflow.Context) any { return true })
+	return true
+}
+
 // waitsForEveryWrite reports whether the workflow waits for the unanswered writes of all its activities.
 func waitsForEveryWrite(ctx workflow.Context) bool { return hasChange(ctx, "wait-for-every-write") }
 

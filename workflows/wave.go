@@ -5,7 +5,6 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
@@ -18,7 +17,7 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	defer func() { g.preparing, g.currentWave = nil, nil }()
 	var facts WaveFacts
 	err := g.unlessRepaired(ctx, func(ctx workflow.Context) (err error) {
-		facts, err = g.prepare(ctx, wave, nodes)
+		facts, err = g.prepareWave(ctx, wave, nodes)
 		return err
 	})
 	for _, n := range nodes {
@@ -36,41 +35,6 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 				return err
 			}
 		}
-	}
-	return nil
-}
-
-// prepare proves the new machines before it touches an old one, and cordons before a surge broker could land on one.
-func (g *groupRun) prepare(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (WaveFacts, error) {
-	for i := range wave.Machines {
-		n := nodes[i%len(nodes)]
-		if n.surgeMachines++; !slices.Contains(n.Task.Ahead, upgrade.StepAddMachine) {
-			n.Task.Ahead = append([]upgrade.Step{upgrade.StepAddMachine}, n.Task.Ahead...)
-		}
-	}
-	facts := WaveFacts{Members: wave.Members(), Peers: wave.Peers}
-	err := inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error {
-		return n.follow(ctx, []runbookStep{{upgrade.StepAddMachine, n.addMachines}})
-	})
-	if err == nil {
-		err = inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error {
-			return n.follow(ctx, []runbookStep{{upgrade.StepCordon, n.cordon}})
-		})
-	}
-	if err == nil && len(nodes[0].decision.MovingBrokers()) > 0 {
-		facts.Routes, err = g.makeRoom(ctx, wave, nodes)
-	}
-	return facts, err
-}
-
-// postpone puts the nodes of a wave that did not start back among those that remain.
-func (g *groupRun) postpone(ctx workflow.Context, nodes []*nodeRun) error {
-	for _, n := range nodes {
-		if err := perform(ctx, n.runner, "uncordon "+n.Task.Name, activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: g.parent.EarlyCordon}); err != nil {
-			return abandon(n.owner.Upgrade, n.Task.Name, err)
-		}
-		n.withdraw(ctx)
-		g.remaining = append(g.remaining, n.entry)
 	}
 	return nil
 }
@@ -159,4 +123,15 @@ func (g *groupRun) giveTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]st
 		workflow.SignalExternalWorkflow(ctx, n.Task.WorkflowID, "", signalTurn, nil)
 	}
 	return nil
+}
+
+// assignSurgeMachines shares out among the nodes the machines that the wave's surge brokers need.
+func assignSurgeMachines(wave model.Wave, nodes []*nodeRun) {
+	for i := range wave.Machines {
+		n := nodes[i%len(nodes)]
+		n.surgeMachines++
+		if !slices.Contains(n.Task.Ahead, upgrade.StepAddMachine) {
+			n.Task.Ahead = append([]upgrade.Step{upgrade.StepAddMachine}, n.Task.Ahead...)
+		}
+	}
 }

@@ -57,7 +57,7 @@ func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
 		workflow.GetInfo(ctx).ParentWorkflowExecution = &workflow.Execution{ID: "group"}
 		n := nodeWith(own, upgrade.FateMove)
 		n.hasTurn = false
-		assert.Error(t, n.carryOut(ctx))
+		assert.Error(t, n.finishNode(ctx))
 		return nil
 	}))
 }
@@ -68,7 +68,7 @@ func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
 			g, nodes := waveOf(ctx, own, upgrade.FateMove, "a")
 			nodes[0].Task.Ahead = []upgrade.Step{upgrade.StepCordon}
-			_, err := g.prepare(ctx, model.Wave{Machines: 1}, nodes)
+			_, err := g.prepareWave(ctx, model.Wave{Machines: 1}, nodes)
 			assert.Error(t, err)
 			return nil
 		}))

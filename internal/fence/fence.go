@@ -71,6 +71,9 @@ func CheckOnce(ctx context.Context) (context.Context, error) {
 	return context.WithValue(ctx, checkedKey{}, true), Check(ctx)
 }
 
+// DryRun returns a context without a fence, for a request that looks like a write and changes nothing.
+func DryRun(ctx context.Context) context.Context { return context.WithValue(ctx, fenceKey{}, nil) }
+
 // RecordUnanswered records that a write may still take effect. The record stays even if a retry then succeeds.
 func RecordUnanswered(ctx context.Context) {
 	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {

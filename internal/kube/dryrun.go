@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/fence"
 )
 
 // Requests that pass through admission, and change nothing.
@@ -44,7 +46,7 @@ func (c *Client) TryCreatePVC(ctx context.Context, pvc *corev1.PersistentVolumeC
 // TryDeletePVC asks whether a PVC's deletion would be admitted.
 func (c *Client) TryDeletePVC(ctx context.Context, pvc *corev1.PersistentVolumeClaim) error {
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pvc.UID)), DryRun: dryRunAll}
-	return ignoreGone(c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Delete(ctx, pvc.Name, options))
+	return ignoreGone(c.api.CoreV1().PersistentVolumeClaims(pvc.Namespace).Delete(fence.DryRun(ctx), pvc.Name, options))
 }
 
 // Quotas lists a namespace's ResourceQuotas.

@@ -10,6 +10,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/fence"
 )
 
 // Refusal is why an eviction was not granted.
@@ -34,6 +36,7 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 // TryEvict asks whether an eviction would be granted, and spends no budget.
 // The refusal is Drain Cleaner's only if nothing else is found to be in the way.
 func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	ctx = fence.DryRun(ctx)
 	refusal, err := c.askToEvict(ctx, pod, dryRunAll)
 	if err != nil || refusal == nil || !refusal.DrainCleaner {
 		return refusal, err

@@ -74,6 +74,7 @@ func TestALateAttemptWritesNothing(t *testing.T) {
 	for name, err := range map[string]error{
 		"create": client.LockCluster(ctx, us, cluster),
 		"patch":  client.ForceCordon(ctx, us, model.Machine{Node: "peer"}),
+		"adopt":  client.AdoptNode(ctx, us, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "peer"}}, kube.StageAdded),
 		"list":   client.LockNodes(ctx, us, nil, []string{"peer"}),
 		"delete": client.DeletePVC(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: object}),
 		"evict":  evictErr,

@@ -1,7 +1,6 @@
 package kube_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -71,13 +70,6 @@ func TestNodeLockIsConditionalOnTheVersionRead(t *testing.T) {
 	client, api := newClient(newNode(machine.Node))
 	require.NoError(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil))
 	assert.Contains(t, string(api.Actions()[1].(clienttesting.PatchAction).GetPatch()), `"resourceVersion":"41"`)
-}
-
-func TestALateAttemptLocksNoNode(t *testing.T) {
-	client, _ := newClient(newNode(machine.Node))
-	ended := errors.New("the upgrade has ended")
-	require.ErrorIs(t, client.LockNodes(t.Context(), us, []string{machine.Node}, nil, func() error { return ended }), ended)
-	assert.Empty(t, us.StageOf(readNode(t, client, machine.Node)))
 }
 
 func TestInterferenceWithTheCordonIsNoticed(t *testing.T) {

@@ -128,7 +128,6 @@ func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 	require.Len(t, down(), 1)
 
 	require.NoError(t, client.ReleaseNodes(ctx, us))
-	require.ErrorIs(t, welcome(kube.StageAdded, ended), ended)
 	require.Equal(t, newNode("new").Annotations, readNode(t, client, "new").Annotations)
 }
 

@@ -22,14 +22,6 @@ func readSet(t *testing.T, client *kube.Client) *appsv1.StatefulSet {
 	return set
 }
 
-func stillWanted() error { return nil }
-
-func TestALateAttemptScalesNothing(t *testing.T) {
-	client, _ := newClient(newSet(4))
-	require.ErrorIs(t, client.Scale(t.Context(), us, namespace, "broker", 4, 3, func() error { return assert.AnError }), assert.AnError)
-	assert.EqualValues(t, 4, *readSet(t, client).Spec.Replicas)
-}
-
 func TestScaleIsSafeToRepeatAndRemembersTheFirstCount(t *testing.T) {
 	client, _ := newClient(newSet(3))
 	for _, step := range [][2]int32{{3, 5}, {3, 5}, {5, 4}, {5, 4}, {4, 3}, {4, 3}} {

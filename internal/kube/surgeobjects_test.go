@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
-	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
@@ -97,17 +96,6 @@ func TestAUsersOwnServiceIsNeitherTakenOverNorDeleted(t *testing.T) {
 	_, err := r.RemoveSurgeObjects(t.Context(), us, cluster)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"Service lb-1"}, r.added())
-}
-
-func TestAServiceThatIsCreatedAsTheLockIsReleasedGoesAgain(t *testing.T) {
-	r := newSurgeRig(t)
-	r.api.PrependReactor("create", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
-		locks, err := r.api.Tracker().List(corev1.SchemeGroupVersion.WithResource("configmaps"), corev1.SchemeGroupVersion.WithKind("ConfigMap"), namespace)
-		require.NoError(t, err)
-		return false, nil, r.api.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("configmaps"), namespace, locks.(*corev1.ConfigMapList).Items[0].Name)
-	})
-	require.Error(t, r.addService())
-	assert.Empty(t, r.added())
 }
 
 func TestTheRightToWriteASecretIsAskedForByName(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 
 	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -90,7 +91,7 @@ func readRoot(runs []history, payloads *decoder, now time.Time) *rootRecord {
 func (r *rootRecord) readTaskUpdates(run int, event *historypb.HistoryEvent) {
 	signal := event.GetWorkflowExecutionSignaledEventAttributes()
 	var news struct{ Entries []taskUpdate }
-	if signal.GetSignalName() != "report" || json.Unmarshal(payloadAt(signal.GetInput(), 0).GetData(), &news) != nil {
+	if !model.IsReportSignal(signal.GetSignalName()) || json.Unmarshal(payloadAt(signal.GetInput(), 0).GetData(), &news) != nil {
 		return
 	}
 	for _, update := range news.Entries {

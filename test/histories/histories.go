@@ -111,7 +111,7 @@ func Replay(history *historypb.History) error {
 func replay(ctx context.Context, history *historypb.History) error {
 	// The deadlock detector is a timer, which here would only measure the machine's load.
 	replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{
-		DisableDeadlockDetection: true, Interceptors: []interceptor.WorkerInterceptor{tracing.WorkerInterceptor(ctx, func(telemetry.Event) {})},
+		DisableDeadlockDetection: true, Interceptors: []interceptor.WorkerInterceptor{workflows.Interceptor(), tracing.WorkerInterceptor(ctx, func(telemetry.Event) {})},
 	})
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ import (
 	"go.temporal.io/sdk/worker"
 
 	"github.com/decant/decant/test/sim/timeline"
+	"github.com/decant/decant/workflows"
 )
 
 // Server is Temporal and its one worker. Its methods are for the timeline's events to call.
@@ -45,7 +46,7 @@ func New(line *timeline.Timeline, dice *timeline.Dice, register func(worker.Work
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(silence)
 	s := &Server{env: suite.NewTestWorkflowEnvironment(), timeline: line, dice: dice}
-	s.env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{&workflowInterceptor{server: s}}})
+	s.env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{workflows.Interceptor(), &workflowInterceptor{server: s}}})
 	register(s.env)
 	return s
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/api/workflowservice/v1"
 	sdkactivity "go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
 	sdk "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
@@ -33,7 +33,7 @@ func (c *counter) Count(ctx context.Context, until int) (int, error) {
 	}
 	for ; hours < until; hours++ {
 		sdkactivity.RecordHeartbeat(ctx, hours)
-		if _, err := sdkactivity.GetClient(ctx).WorkflowService().RecordActivityTaskHeartbeat(ctx, &workflowservice.RecordActivityTaskHeartbeatRequest{}); err != nil {
+		if err := sdkactivity.GetClient(ctx).RecordActivityHeartbeat(ctx, nil); err != nil && !temporal.IsCanceledError(err) {
 			c.refusals++
 		}
 		select {

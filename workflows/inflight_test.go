@@ -31,8 +31,29 @@ func TestTheStatusSaysThatTheLockIsOutwaited(t *testing.T) {
 	callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
 		run = u
 		u.announce(ctx, "taking the locks")
-		return perform(ctx, u.runner.outwaiting(), "lock", activities.AcquireLocks, activities.LockTargets{})
+		_ = perform(ctx, u.runner, "lock", activities.AcquireLocks, activities.LockTargets{})
+		return u.unlock(ctx, nil, nil)
 	})
-	assert.Equal(t, "taking the locks: waiting for a write", shown.Message)
+	assert.Equal(t, "releasing the locks: waiting for a write", shown.Message)
 	assert.Empty(t, shown.Blockers)
+}
+
+func TestEveryStepWaitsForAnEarlierUnansweredWriteOnce(t *testing.T) {
+	calls := callsOf(t, answers{"Steer": {inDoubt}}, func(ctx workflow.Context, task *task) error {
+		return mostSevere(
+			perform(ctx, task.runner, "steer", activities.SteerNewPods, activities.Steering{}),
+			perform(ctx, task.runner, "scale", activities.ScaleUp, model.Surge{}),
+			perform(ctx, task.runner, "end", activities.EndSurge, activities.SurgeEnd{}),
+		)
+	})
+	assert.Equal(t, "Steer Steer Outwait ScaleUp EndSurge", calls)
+}
+
+func TestATaskEndsOnlyOnceItsWritesHaveArrived(t *testing.T) {
+	calls := callsOf(t, answers{"Finish": {inDoubt}}, func(ctx workflow.Context, task *task) error {
+		err := perform(ctx, task.runner, "uncordon", activities.Uncordon, "old-0")
+		task.end(ctx, err)
+		return err
+	})
+	assert.Equal(t, "Finish Finish Outwait", calls)
 }
