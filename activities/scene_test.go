@@ -326,7 +326,7 @@ var (
 	uncordoned      = obstacle{"somebody uncordoned", (*scene).uncordon}
 	brokersSilent   = obstacle{"connection refused", func(s *scene) { s.silent = wire.Brokers }}
 	anotherNodeDown = obstacle{"several brokers would be down", func(s *scene) { s.cutKubelet("old-1") }}
-	superseded      = obstacle{"still wanted", func(s *scene) { s.server.superseded.Store(true) }}
+	superseded      = obstacle{"still has the step", func(s *scene) { s.server.superseded.Store(true) }}
 	unlocked        = obstacle{"no longer holds its lock", func(s *scene) { s.kube.DeleteConfigMap(streaming, s.kube.ConfigMaps()[0].Name) }}
 )
 

@@ -10,7 +10,7 @@ const ReportSignal = "report"
 
 const reportSeparator = ": "
 
-// ReportSignalName names a report after its content, such as "old-0: move 40%". The Temporal web UI shows nothing of
+// ReportSignalName names a report after its content, such as "old-0: wait for partition movement 40%". The Temporal web UI shows nothing of
 // a signal but its name. The replay of a history compares signal names, so a released form must not change.
 func ReportSignalName(subject, content string) string {
 	const maxSubject = 100 // Temporal limits the length of a name
