@@ -20,7 +20,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ProviderConfig sets up one named provider. One field is set.
+// ProviderConfig configures one named provider. Exactly one field must be set.
 type ProviderConfig struct {
 	Webhook    *webhook.Settings    `json:"webhook"`
 	Job        *job.Settings        `json:"job"`
@@ -31,11 +31,11 @@ type ProviderConfig struct {
 	Karpenter  *karpenter.Settings  `json:"karpenter"`
 }
 
-// providerKind is one field of a ProviderConfig.
+// providerKind describes one field of a ProviderConfig.
 type providerKind struct {
-	name  string
-	set   bool
-	build func() (provider.Provider, error)
+	name       string
+	configured bool
+	build      func() (provider.Provider, error)
 }
 
 func (p ProviderConfig) kinds(api *clientset.Clientset, custom dynamic.Interface) []providerKind {
@@ -50,11 +50,12 @@ func (p ProviderConfig) kinds(api *clientset.Clientset, custom dynamic.Interface
 	}
 }
 
-// providers makes no request, so the clients may be nil where only the settings are to be checked.
+// providers builds the configured providers, by name. It makes no request, so the clients may be nil if the caller only
+// wants to validate the settings.
 func (c Config) providers(api *clientset.Clientset, custom dynamic.Interface) (map[string]provider.Provider, error) {
 	providers := map[string]provider.Provider{}
 	for _, name := range slices.Sorted(maps.Keys(c.Providers)) {
-		kinds := slices.DeleteFunc(c.Providers[name].kinds(api, custom), func(kind providerKind) bool { return !kind.set })
+		kinds := slices.DeleteFunc(c.Providers[name].kinds(api, custom), func(kind providerKind) bool { return !kind.configured })
 		switch {
 		case name == upgrade.ProviderExternal:
 			return nil, fmt.Errorf("providers.%s: this name is built in", name)
@@ -69,6 +70,7 @@ func (c Config) providers(api *clientset.Clientset, custom dynamic.Interface) (m
 	return providers, nil
 }
 
+// providerNeeds returns the Kubernetes permissions that each provider needs, by provider name.
 func (c Config) providerNeeds() map[string][]kube.Permission {
 	needs := map[string][]kube.Permission{}
 	for name, settings := range c.Providers {

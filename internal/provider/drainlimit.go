@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// drainLimits are the clouds' defaults, by the label of their pools.
+// drainLimits are the clouds' default time limits on a drain. A node's cloud is recognized by its node pool label.
 var drainLimits = []struct {
 	label, cloud string
 	limit        time.Duration
@@ -19,7 +19,8 @@ var drainLimits = []struct {
 	{"kubernetes.azure.com/agentpool", "AKS", 30 * time.Minute},
 }
 
-// DrainDeadline is when a drain that began at the given time runs out, or nil if no limit is known. A configured limit outranks the clouds' own.
+// DrainDeadline returns the deadline of a drain that began at the given time, or nil if no limit is known. A configured
+// limit takes precedence over the cloud's default.
 func DrainDeadline(node *corev1.Node, began time.Time, configured time.Duration) *upgrade.Deadline {
 	if configured > 0 {
 		return &upgrade.Deadline{At: began.Add(configured), Of: fmt.Sprintf("the configured limit of %s on a drain", configured)}

@@ -2,15 +2,15 @@ package provider
 
 import "context"
 
-// Prober is a Provider that can try its credentials and settings with no machine in mind.
+// Prober is a Provider that can test its credentials and settings without being given a machine.
 type Prober interface {
-	// Probe only reads. It returns a Refusal if the provider answered, and the answer was no.
+	// Probe makes only read requests. It returns a Refusal if the cloud rejected a request or the settings cannot work.
 	Probe(ctx context.Context) (ProbeResult, error)
 }
 
-// ProbeResult are what a probe showed, and what it could not.
+// ProbeResult says what a probe checked, and what it could not check.
 type ProbeResult struct {
 	Checked, NotChecked string
-	// Warnings are settings that work now, and may not do what was meant.
+	// Warnings describe settings that work, but may not do what the user intended.
 	Warnings []string
 }

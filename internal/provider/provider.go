@@ -1,5 +1,5 @@
-// Package provider says what Decant needs of whoever adds, removes and reboots machines.
-// Its subpackages supply it. docs/extending.md tells how to add one.
+// Package provider defines the interfaces through which Decant adds, removes and reboots machines. Each subpackage
+// implements them for one cloud or tool. docs/extending.md explains how to add a provider.
 package provider
 
 import (
@@ -11,45 +11,53 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Provider acts on machines. A call that is repeated with the same key must not repeat its effect.
+// Provider adds, removes and reboots machines.
+//
+// The key of a call is an idempotency key for one operation: a call that is repeated with the same key, from any
+// worker, must not repeat its effect. Decant finds a provider's optional interfaces, such as Reviewer, by type
+// assertion.
 type Provider interface {
-	// Action says whether machines are upgraded by replacing or by rebooting them.
+	// Action reports whether the provider upgrades a machine by replacing it or by rebooting it.
 	Action() model.MachineAction
-	// Add starts a machine like the given one. It returns the new node's name, or "" while that is not known.
+	// Add starts a machine like the given one. It returns the new node's name, or "" until the name is known.
 	Add(ctx context.Context, key string, like model.Machine) (string, error)
-	// Remove orders a machine's destruction. One that never joined has only the name that Add returned, here and for State.
+	// Remove asks for the machine to be destroyed. A machine that never joined the cluster is identified only by the
+	// name that Add returned, both here and in State.
 	Remove(ctx context.Context, key string, machine model.Machine) error
-	// Reboot orders a machine's upgrade in place, which keeps its disks and ends in a new boot.
+	// Reboot asks for the machine to be upgraded in place. The machine keeps its disks and gets a new boot id.
 	Reboot(ctx context.Context, key string, machine model.Machine) error
-	// State says Off or Gone only on proof. What is not known is an error.
+	// State returns the machine's state. It returns Off or Gone only with proof, and an error if the state is unknown.
 	State(ctx context.Context, machine model.Machine) (State, error)
 }
 
-// OperationTracker is a Provider whose orders can fail after they were accepted, and leave something behind.
+// OperationTracker is a Provider whose operations can fail after they were accepted, and can leave objects behind.
 type OperationTracker interface {
-	// Check returns a Refusal if the order has ended in failure. The reboot itself may look like one.
+	// Check returns a Refusal if the operation has failed. A reboot can make a successful operation look failed.
 	Check(ctx context.Context, key string) error
-	// CleanUp removes what the order left.
+	// CleanUp deletes the objects that the operation left behind.
 	CleanUp(ctx context.Context, key string) error
-	// CleanUpRun removes what all the orders of a run left.
+	// CleanUpRun deletes the objects that any operation of the run left behind.
 	CleanUpRun(ctx context.Context, run string) error
 }
 
-// Reviewer is a Provider that can tell beforehand what is wrong with a plan.
+// Reviewer is a Provider that can check a plan before the upgrade starts.
 type Reviewer interface {
-	// Review changes nothing. It returns what a reader of the plan should know, and a Refusal if it could not see to these machines.
+	// Review returns notes for the reader of the plan, or a Refusal if the provider could not upgrade these machines.
+	// It changes nothing.
 	Review(ctx context.Context, machines []model.Machine) (notes []string, err error)
 }
 
-// AutoscalingSuspender is a Provider that would remove machines of its own accord unless it were kept from that.
+// AutoscalingSuspender is a Provider whose cloud may remove machines by itself unless that is suspended. A provider
+// that only has to clean up when a run ends also implements it, and does that work in ResumeAutoscaling.
 type AutoscalingSuspender interface {
-	// SuspendAutoscaling marks what it changes as the run's, at the provider, so that any worker can undo it.
+	// SuspendAutoscaling stops the cloud from removing the machines. It records at the cloud which run made each
+	// change, so that any worker can undo the change.
 	SuspendAutoscaling(ctx context.Context, run string, machines []model.Machine) error
-	// ResumeAutoscaling undoes the run's changes and nobody else's. What another run still needs stays.
+	// ResumeAutoscaling undoes only this run's changes, and keeps a suspension that another run still needs.
 	ResumeAutoscaling(ctx context.Context, run string) error
 }
 
-// State is a provider's word on a machine.
+// State is the state of a machine, as its provider reports it.
 type State string
 
 // The states of a machine.
@@ -60,12 +68,13 @@ const (
 	Gone    State = "gone"
 )
 
-// Refusal is a provider's considered no, such as an exhausted quota. The call had no effect.
+// Refusal is the error for a request that the provider definitely rejected, for example because a quota is exhausted.
+// It promises that the call had no effect. Any other error leaves open whether the call took effect.
 type Refusal struct{ Message string }
 
 func (r *Refusal) Error() string { return r.Message }
 
-// Refusef returns a Refusal.
+// Refusef returns a Refusal with a formatted message.
 func Refusef(format string, args ...any) error {
 	return &Refusal{Message: fmt.Sprintf(format, args...)}
 }
@@ -76,7 +85,7 @@ func IsRefusal(err error) bool {
 	return refused
 }
 
-// RunOf returns the run that an order's key belongs to. Every key begins with its run and a slash.
+// RunOf returns the id of the run that an operation's key belongs to. Every key begins with that id and a slash.
 func RunOf(key string) string {
 	run, _, _ := strings.Cut(key, "/")
 	return run

@@ -1,5 +1,5 @@
-// Package aks is the provider for Azure Kubernetes Service. It raises a node pool's count and
-// deletes named machines, neither of which drains, so that AKS's clock never starts.
+// Package aks is the provider for Azure Kubernetes Service. It adds a machine by raising a node pool's count, and
+// deletes machines by name. Neither operation drains a node, so AKS's time limit on drains never applies.
 package aks
 
 import (
@@ -12,14 +12,14 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// AKS is a provider.Provider, a provider.Reviewer and a provider.Restrainer.
+// AKS replaces the machines of one AKS cluster.
 type AKS struct {
 	settings Settings
 	api      *api
 	now      func() time.Time
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*AKS, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
@@ -27,17 +27,18 @@ func New(settings Settings) (*AKS, error) {
 	return &AKS{settings: settings, api: newAPI(settings), now: time.Now}, nil
 }
 
-// Action is to replace.
+// Action returns MachineReplace.
 func (*AKS) Action() model.MachineAction { return model.MachineReplace }
 
-// Reboot refuses: a node's version comes from its pool.
+// Reboot always refuses, because a node's version is determined by its pool.
 func (*AKS) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("the aks provider replaces machines, and does not reboot them")
 }
 
-// Add takes one step with the key's order. The keys of a pool take turns, since AKS runs one operation on it at a time.
+// Add advances the key's scale-up by one step. Scale-ups of the same pool take turns, because AKS runs only one
+// operation on a pool at a time.
 func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
-	name, err := a.settings.poolFor(like)
+	name, err := a.settings.newPoolFor(like)
 	if err != nil {
 		return "", err
 	}
@@ -45,75 +46,75 @@ func (a *AKS) Add(ctx context.Context, key string, like model.Machine) (string, 
 	if err != nil {
 		return "", err
 	}
-	ledger, err := ledgerOf(pool)
-	if node := ledger[tagOf(key)].Node; err != nil || node != "" {
+	records, err := scaleUpsOf(pool)
+	if node := records[tagOf(key)].Node; err != nil || node != "" {
 		return node, err
 	}
-	if waits, err := ledger.waits(pool, a.now()); waits {
+	if mustWait, err := records.mustWait(pool, a.now()); mustWait {
 		return "", err
 	}
-	vms, err := a.api.inventory(ctx, name)
+	vms, err := a.api.poolVMs(ctx, name)
 	if err != nil {
 		return "", err
 	}
-	step := ledger.next(key, pool, vms, a.now())
-	if step.ledger == nil {
+	step := records.nextStep(key, pool, vms, a.now())
+	if step.records == nil {
 		return step.node, step.err
 	}
-	if err := pool.fillable(like.Zone); err != nil {
+	if err := pool.checkCanAdd(like.Zone); err != nil {
 		return "", err
 	}
-	if err := a.api.putPool(ctx, pool, step.count, step.ledger.tags(pool)); err != nil && !overtaken(err) {
+	if err := a.api.putPool(ctx, pool, step.count, step.records.tags(pool)); err != nil && !isConflict(err) {
 		return "", err
 	}
 	return "", step.err
 }
 
-func (s Settings) poolFor(like model.Machine) (string, error) {
+func (s Settings) newPoolFor(like model.Machine) (string, error) {
 	if name := s.NewPools[like.Zone]; name != "" {
 		return name, nil
 	}
 	return "", provider.Refusef("newPools names no node pool for the zone %q, where %s is", like.Zone, like.Node)
 }
 
-// SuspendAutoscaling has nothing to do. What a run leaves at AKS is the records of its orders.
+// SuspendAutoscaling does nothing. The provider needs only ResumeAutoscaling, to clean up when a run ends.
 func (*AKS) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// ResumeAutoscaling takes the run's records off the new pools.
+// ResumeAutoscaling removes the run's scale-up tags from the new pools.
 func (a *AKS) ResumeAutoscaling(ctx context.Context, run string) error {
 	for _, name := range a.settings.newPools() {
-		if err := a.tidy(ctx, name, run); err != nil {
+		if err := a.removeRunTags(ctx, name, run); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a *AKS) tidy(ctx context.Context, name, run string) error {
+func (a *AKS) removeRunTags(ctx context.Context, name, run string) error {
 	pool, err := a.api.pool(ctx, name)
-	if missing(err) == "NotFound" {
+	if notFoundCode(err) == "NotFound" {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	ledger, err := ledgerOf(pool)
+	records, err := scaleUpsOf(pool)
 	if err != nil {
 		return err
 	}
-	all := len(ledger)
-	maps.DeleteFunc(ledger, func(_ string, r record) bool { return r.Run == digest(run) })
+	before := len(records)
+	maps.DeleteFunc(records, func(_ string, r scaleUp) bool { return r.Run == digest(run) })
 	switch {
-	case len(ledger) == all:
+	case len(records) == before:
 		return nil
-	case pool.busy():
+	case pool.isBusy():
 		return fmt.Errorf("node pool %s is in the state %s, and its tags can be changed only after that", name, pool.ProvisioningState)
-	case pool.ProvisioningState != succeeded || pool.upgrading():
-		return nil // a PUT would try the failed operation again, and the next order needs the open record
+	case pool.ProvisioningState != succeeded || pool.isUpgrading():
+		return nil // A PUT would retry the failed operation, and the next scale-up needs the open record.
 	}
-	machines, err := a.api.machines(ctx, name)
+	machines, err := a.api.machineNames(ctx, name)
 	if err != nil {
 		return err
 	}
-	return a.api.putPool(ctx, pool, max(pool.Count, len(machines)), ledger.tags(pool))
+	return a.api.putPool(ctx, pool, max(pool.Count, len(machines)), records.tags(pool))
 }

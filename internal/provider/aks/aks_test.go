@@ -15,23 +15,23 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// later is a worker for which every retry is due.
-func (f *fixture) later() *AKS {
+// providerAnHourLater returns a provider whose clock is so far ahead that every retry is due.
+func (f *fixture) providerAnHourLater() *AKS {
 	a := f.provider()
 	a.now = func() time.Time { return time.Now().Add(time.Hour) }
 	return a
 }
 
-func TestEachKeyAddsOneMachineWhoeverRepeatsIt(t *testing.T) {
+func TestEachKeyAddsOneMachineAcrossWorkers(t *testing.T) {
 	f := newFixture(t)
 	f.boot("there-before", "new", zone1)
 	var workers sync.WaitGroup
 	names := make([]string, 8)
 	for i := range names {
 		workers.Go(func() {
-			// A look that sees a machine arrive between its two lists fails, and is repeated.
-			for try := 0; names[i] == "" && try < mostLooks; try++ {
-				names[i], _ = f.look(fmt.Sprint("run/", i%4))
+			// A poll fails if a machine appears between its two list requests, so it is repeated.
+			for try := 0; names[i] == "" && try < maxPolls; try++ {
+				names[i], _ = f.tryAdd(fmt.Sprint("run/", i%4))
 			}
 		})
 	}
@@ -49,22 +49,22 @@ func TestEachKeyAddsOneMachineWhoeverRepeatsIt(t *testing.T) {
 func TestAddSurvivesALostReply(t *testing.T) {
 	f := newFixture(t)
 	f.LoseReply("agentPools.put")
-	_, err := f.look("run/a")
+	_, err := f.tryAdd("run/a")
 	requirePlainError(t, err, "changing node pool new1")
 	assert.Equal(t, "aks-new1-25481572-vmss00000a", f.add("run/a"))
 	assert.Equal(t, 1, f.calls("agentPools.put"))
 }
 
-func TestAWriteFromAStaleReadIsOvertaken(t *testing.T) {
+func TestAWriteFromAStaleReadIsAConflict(t *testing.T) {
 	f := newFixture(t)
 	a := f.provider()
 	stale, err := a.api.pool(t.Context(), new1)
 	require.NoError(t, err)
 	f.add("run/a")
-	assert.True(t, overtaken(a.api.putPool(t.Context(), stale, 0, nil)))
+	assert.True(t, isConflict(a.api.putPool(t.Context(), stale, 0, nil)))
 }
 
-func TestAnInstanceIDThatIsUsedAgainIsTheNewMachine(t *testing.T) {
+func TestANewMachineIsFoundWhenItReusesAnInstanceID(t *testing.T) {
 	f := newFixture(t)
 	first, second := f.add("run/a"), f.add("run/b")
 	require.NoError(t, f.provider().Remove(t.Context(), "run/return", model.Machine{Node: first}))
@@ -73,70 +73,70 @@ func TestAnInstanceIDThatIsUsedAgainIsTheNewMachine(t *testing.T) {
 	assert.Equal(t, 2, f.Size(new1))
 }
 
-func TestRecordsAreBoundedAndTidiedAndNothingElseChanges(t *testing.T) {
+func TestScaleUpTagsAreLimitedAndRemovedWithoutChangingThePool(t *testing.T) {
 	f := newFixture(t)
 	f.Set(new1, "tags", map[string]any{"team": "streaming"})
 	f.Set(new1, "inventedLater", map[string]any{"on": true})
 	before := f.Properties(new1)
-	for i := range mostRecords + 2 {
+	for i := range maxRecords + 2 {
 		f.add(fmt.Sprint("run/", i))
 	}
 	other := f.add("other/a")
-	assert.Len(t, f.Properties(new1)["tags"], mostRecords+1)
+	assert.Len(t, f.Properties(new1)["tags"], maxRecords+1)
 	assert.Contains(t, f.Properties(new1)["tags"], tagOf("run/3"))
 	assert.NotContains(t, f.Properties(new1)["tags"], tagOf("run/2"))
 
 	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "run"))
-	thaw := f.Freeze()
+	unfreeze := f.Freeze()
 	requirePlainError(t, f.provider().ResumeAutoscaling(t.Context(), "other"), "in the state Updating")
-	thaw()
+	unfreeze()
 	assert.Equal(t, other, f.add("other/a"))
 	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "other"))
-	f.settle()
+	f.awaitOperations()
 	f.DeletePool(new2)
 	writes := f.calls("agentPools.put")
 	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "run"))
 	assert.Equal(t, writes, f.calls("agentPools.put"))
 
 	after := f.Properties(new1)
-	maps.Copy(before, map[string]any{"count": float64(mostRecords + 3), "eTag": after["eTag"]})
+	maps.Copy(before, map[string]any{"count": float64(maxRecords + 3), "eTag": after["eTag"]})
 	assert.Equal(t, before, after)
 }
 
-func TestAStockOutIsARefusalThatClears(t *testing.T) {
+func TestAddIsRefusedUntilTheZoneHasCapacity(t *testing.T) {
 	f := newFixture(t)
 	f.add("run/before")
 	restock := f.StockOut(zone1)
-	_, err := f.look("run/a")
+	_, err := f.tryAdd("run/a")
 	requireRefusal(t, err, "ZonalAllocationFailed")
-	f.settle()
+	f.awaitOperations()
 
-	thaw := f.Freeze()
-	for range 2 { // the look that tries again, and one during that attempt
-		_, again := f.later().Add(t.Context(), "run/a", inZone1)
+	unfreeze := f.Freeze()
+	for range 2 { // The first poll starts the retry, and the second runs during it.
+		_, again := f.providerAnHourLater().Add(t.Context(), "run/a", inZone1)
 		assert.Equal(t, err, again)
 	}
 	restock()
-	thaw()
-	f.settle()
+	unfreeze()
+	f.awaitOperations()
 	assert.Equal(t, provider.Running, f.state(model.Machine{Node: f.add("run/a")}))
 	assert.Equal(t, 2, f.Size(new1))
 }
 
-func TestAnAbandonedOrderIsTakenOver(t *testing.T) {
+func TestAnAbandonedScaleUpIsTakenOver(t *testing.T) {
 	f := newFixture(t)
 	restock := f.StockOut(zone1)
-	_, err := f.look("aborted/a")
+	_, err := f.tryAdd("aborted/a")
 	requireRefusal(t, err, "ZonalAllocationFailed")
-	f.settle()
+	f.awaitOperations()
 	writes := f.calls("agentPools.put")
 	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "aborted"))
 	assert.Equal(t, writes, f.calls("agentPools.put"), "a write would order the machine again")
 
 	restock()
-	_, err = f.later().Add(t.Context(), "run/a", inZone1)
+	_, err = f.providerAnHourLater().Add(t.Context(), "run/a", inZone1)
 	requireRefusal(t, err, "ZonalAllocationFailed")
-	f.settle()
+	f.awaitOperations()
 	f.add("run/a")
 	assert.Equal(t, 1, f.Size(new1))
 	assert.NotContains(t, f.Properties(new1)["tags"], tagOf("aborted/a"))
@@ -144,24 +144,24 @@ func TestAnAbandonedOrderIsTakenOver(t *testing.T) {
 
 func TestRetriesAreSpacedOut(t *testing.T) {
 	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	l, writes := ledger{tagOf("run/a"): {At: start}}, 0
+	records, writes := scaleUps{tagOf("run/a"): {At: start}}, 0
 	for now := start; now.Before(start.Add(10 * time.Minute)); now = now.Add(time.Second) {
 		stuck := pool{ProvisioningState: failed, Count: 1}
-		waits, err := l.waits(stuck, now)
-		if !waits {
-			next := l.next("run/a", stuck, nil, now)
+		mustWait, err := records.mustWait(stuck, now)
+		if !mustWait {
+			next := records.nextStep("run/a", stuck, nil, now)
 			assert.Equal(t, 1, next.count)
-			l, err, writes = next.ledger, next.err, writes+1
+			records, err, writes = next.records, next.err, writes+1
 		}
 		requireRefusal(t, err, "no reason given")
 	}
 	assert.Equal(t, 9, writes)
 }
 
-func TestAQuotaIsARefusalThatClears(t *testing.T) {
+func TestAddIsRefusedUntilTheQuotaIsRaised(t *testing.T) {
 	f := newFixture(t)
 	raise := f.ExhaustQuota()
-	_, err := f.look("run/a")
+	_, err := f.tryAdd("run/a")
 	requireRefusal(t, err, "Insufficient regional vcpu quota")
 	assert.LessOrEqual(t, f.calls("agentPools.put"), 5)
 	assert.NotContains(t, f.Properties(new1), "tags")
@@ -170,7 +170,7 @@ func TestAQuotaIsARefusalThatClears(t *testing.T) {
 	assert.Equal(t, 1, f.Size(new1))
 }
 
-func TestPoolsThatCannotBeFilled(t *testing.T) {
+func TestUnsuitableNewPoolsAreRefused(t *testing.T) {
 	for text, c := range map[string]struct {
 		property string
 		value    any
@@ -189,7 +189,7 @@ func TestPoolsThatCannotBeFilled(t *testing.T) {
 		t.Run(text, func(t *testing.T) {
 			f := newFixture(t)
 			f.Set(new1, c.property, c.value)
-			_, err := f.look("run/a")
+			_, err := f.tryAdd("run/a")
 			requireRefusal(t, err, text)
 			_, err = f.provider().Review(t.Context(), []model.Machine{f.boot("old-0", "old", zone1)})
 			requireRefusal(t, err, text)
@@ -198,11 +198,11 @@ func TestPoolsThatCannotBeFilled(t *testing.T) {
 	}
 }
 
-func TestAPoolWithNoZonesAndAMinorVersionCanBeFilled(t *testing.T) {
-	assert.NoError(t, pool{Type: "VirtualMachineScaleSets", OrchestratorVersion: "1.34", CurrentOrchestratorVersion: "1.34.3"}.fillable("0"))
+func TestAPoolWithNoZonesAndNoPatchVersionIsSuitable(t *testing.T) {
+	assert.NoError(t, pool{Type: "VirtualMachineScaleSets", OrchestratorVersion: "1.34", CurrentOrchestratorVersion: "1.34.3"}.checkCanAdd("0"))
 }
 
-func TestThrottlingIsWaitedOutOrElseAPlainError(t *testing.T) {
+func TestThrottlingIsRetriedAndIsNeverARefusal(t *testing.T) {
 	f := newFixture(t)
 	f.Throttle("agentPools.put", 1)
 	f.add("run/a")
@@ -219,11 +219,11 @@ func TestThrottlingIsWaitedOutOrElseAPlainError(t *testing.T) {
 func TestCredentialsAndPermissions(t *testing.T) {
 	f := newFixture(t)
 	f.Deny("machines.list")
-	_, err := f.look("run/a")
+	_, err := f.tryAdd("run/a")
 	requireRefusal(t, err, "AuthorizationFailed")
 
 	t.Setenv("AZURE_CLIENT_SECRET", "hunter2")
-	_, err = f.look("run/a")
+	_, err = f.tryAdd("run/a")
 	requireRefusal(t, err, "does not accept the worker's credentials")
 	assert.NotContains(t, err.Error(), "hunter2")
 }

@@ -27,14 +27,15 @@ const (
 	callTimeout = 30 * time.Second
 )
 
-// api makes the requests. Each method's error is fit to be shown, and is a Refusal if Azure turned that request down.
+// api sends requests to Azure. Its errors are safe to show, and are a Refusal if Azure rejected the request.
 type api struct {
 	settings Settings
-	brake    *backoff.Brake
-	// poolBrakes are for writes to the new pools, each of which AKS throttles by itself.
-	poolBrakes map[string]*backoff.Brake
-	// allowance keeps the looks within what AKS gives the whole subscription: a burst of 60, and then one request a second.
-	allowance *rate.Limiter
+	backoff  *backoff.Backoff
+	// poolBackoffs has a Backoff for the writes to each new pool, because AKS throttles each pool separately.
+	poolBackoffs map[string]*backoff.Backoff
+	// rateLimit keeps polling within AKS's limit for the whole subscription: a burst of 60 requests, and then one a
+	// second.
+	rateLimit *rate.Limiter
 
 	mu  sync.Mutex
 	arm *arm.Client
@@ -42,14 +43,14 @@ type api struct {
 }
 
 func newAPI(settings Settings) *api {
-	a := &api{settings: settings, brake: &backoff.Brake{Throttled: throttled}, poolBrakes: map[string]*backoff.Brake{}, allowance: rate.NewLimiter(0.8, 50)}
+	a := &api{settings: settings, backoff: &backoff.Backoff{IsThrottled: isThrottled}, poolBackoffs: map[string]*backoff.Backoff{}, rateLimit: rate.NewLimiter(0.8, 50)}
 	for _, pool := range settings.NewPools {
-		a.poolBrakes[pool] = &backoff.Brake{Throttled: throttledOrRefused}
+		a.poolBackoffs[pool] = &backoff.Backoff{IsThrottled: isThrottledOrRefused}
 	}
 	return a
 }
 
-// connect finds the credentials at the first request, and again at the next if that failed.
+// connect finds the credentials and creates the clients, unless an earlier call has done so.
 func (a *api) connect() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -57,14 +58,15 @@ func (a *api) connect() error {
 		return nil
 	}
 	endpoint := a.settings.Endpoint
-	// Discovery asks the public cloud, which another cloud may not reach.
+	// Instance discovery contacts the public cloud, which may be unreachable from another Azure cloud.
 	credential, err := azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{DisableInstanceDiscovery: endpoint != ""})
 	if err != nil {
 		return provider.Refusef("finding Azure credentials: %v", err)
 	}
 	options := &arm.ClientOptions{DisableRPRegistration: true}
-	options.Telemetry.Disabled, options.PerRetryPolicies = true, []policy.Policy{tracing{}}
-	// A write that the SDK repeated could be turned down because of its own first attempt, and pass for a Refusal.
+	options.Telemetry.Disabled, options.PerRetryPolicies = true, []policy.Policy{tracingPolicy{}}
+	// The SDK must not retry. Azure could reject a repeated write because the first attempt succeeded, and that would
+	// look like a Refusal.
 	options.Retry.MaxRetries, options.Retry.TryTimeout = -1, callTimeout
 	if endpoint != "" {
 		options.Cloud.Services = map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: endpoint, Audience: endpoint}}
@@ -76,26 +78,26 @@ func (a *api) connect() error {
 	return err
 }
 
-// tracing gives each request a span.
-type tracing struct{}
+// tracingPolicy records a span for each request.
+type tracingPolicy struct{}
 
-func (tracing) Do(request *policy.Request) (*http.Response, error) {
+func (tracingPolicy) Do(request *policy.Request) (*http.Response, error) {
 	pending := telemetry.DescribeREST("aks", request.Raw(), 0).Start(request.Raw().Context())
 	response, err := request.Next()
 	pending.EndWithResponse(response, err)
 	return response, err
 }
 
-func (a *api) send(ctx context.Context, by *backoff.Brake, doing string, request func() error) error {
+func (a *api) send(ctx context.Context, throttle *backoff.Backoff, action string, request func() error) error {
 	if err := a.connect(); err != nil {
 		return err
 	}
-	return by.Do(ctx, func() error { return explain(doing, request()) })
+	return throttle.Do(ctx, func() error { return wrapError(action, request()) })
 }
 
-// call is one request to AKS, at a path or at a link from an earlier answer.
+// call sends one request to AKS. The target is a path, or a link from an earlier response.
 func (a *api) call(ctx context.Context, method, target, eTag string, body any) (*http.Response, error) {
-	if err := a.allowance.Wait(ctx); err != nil {
+	if err := a.rateLimit.Wait(ctx); err != nil {
 		return nil, err
 	}
 	if strings.HasPrefix(target, "/") {
@@ -119,8 +121,8 @@ func (a *api) call(ctx context.Context, method, target, eTag string, body any) (
 	return response, err
 }
 
-func (a *api) get(ctx context.Context, doing, target string, reply any) error {
-	return a.send(ctx, a.brake, doing, func() error {
+func (a *api) get(ctx context.Context, action, target string, reply any) error {
+	return a.send(ctx, a.backoff, action, func() error {
 		response, err := a.call(ctx, http.MethodGet, target, "", nil)
 		if err != nil {
 			return err
@@ -130,7 +132,7 @@ func (a *api) get(ctx context.Context, doing, target string, reply any) error {
 	})
 }
 
-// cluster is what Decant reads of a managed cluster.
+// cluster has the properties of a managed cluster that Decant reads.
 type cluster struct {
 	NodeResourceGroup  string
 	AgentPoolProfiles  []pool
@@ -139,12 +141,12 @@ type cluster struct {
 
 func (a *api) cluster(ctx context.Context) (cluster, error) {
 	var reply struct{ Properties cluster }
-	doing := "reading cluster " + a.settings.Cluster
-	if err := a.get(ctx, doing, a.settings.clusterPath(), &reply); err != nil {
+	action := "reading cluster " + a.settings.Cluster
+	if err := a.get(ctx, action, a.settings.clusterPath(), &reply); err != nil {
 		return cluster{}, err
 	}
 	if reply.Properties.NodeResourceGroup == "" || len(reply.Properties.AgentPoolProfiles) == 0 {
-		return cluster{}, errors.New(doing + ": the answer names no node pools or no resource group for them")
+		return cluster{}, errors.New(action + ": the answer names no node pools or no resource group for them")
 	}
 	return reply.Properties, nil
 }
@@ -161,11 +163,11 @@ func (a *api) pool(ctx context.Context, name string) (pool, error) {
 	return reply.Properties, nil
 }
 
-// putPool writes a new pool back with another count and other tags, unless it has changed since it was read.
-// The operation is not followed, since the next look may be another worker's: the pool itself shows how it ended.
+// putPool updates a pool's count and tags, unless the pool has changed since it was read. It does not wait for the
+// operation, because another worker may make the next poll. The pool's state shows how the operation ended.
 func (a *api) putPool(ctx context.Context, p pool, count int, tags map[string]string) error {
-	return a.send(ctx, a.poolBrakes[p.Name], "changing node pool "+p.Name, func() error {
-		response, err := a.call(ctx, http.MethodPut, a.settings.poolPath(p.Name), p.ETag, p.with(count, tags))
+	return a.send(ctx, a.poolBackoffs[p.Name], "changing node pool "+p.Name, func() error {
+		response, err := a.call(ctx, http.MethodPut, a.settings.poolPath(p.Name), p.ETag, p.updateBody(count, tags))
 		if err != nil {
 			return err
 		}
@@ -173,8 +175,8 @@ func (a *api) putPool(ctx context.Context, p pool, count int, tags map[string]st
 	})
 }
 
-// machines gives the names of a pool's machines.
-func (a *api) machines(ctx context.Context, pool string) (map[vmID]string, error) {
+// machineNames returns the names of a pool's machines.
+func (a *api) machineNames(ctx context.Context, pool string) (map[vmID]string, error) {
 	names := map[vmID]string{}
 	for target := a.settings.poolPath(pool) + "/machines"; target != ""; {
 		var page struct {
@@ -197,11 +199,12 @@ func (a *api) machines(ctx context.Context, pool string) (map[vmID]string, error
 	return names, nil
 }
 
-// deleteMachine returns a function that says whether the operation has succeeded.
-func (a *api) deleteMachine(ctx context.Context, pool, name string) (ended func() (bool, error), err error) {
-	doing := "deleting machine " + name
+// deleteMachine starts to delete a machine. It returns a function that polls the operation once, and reports whether
+// the operation has succeeded.
+func (a *api) deleteMachine(ctx context.Context, pool, name string) (pollDeletion func() (bool, error), err error) {
+	action := "deleting machine " + name
 	var poller *runtime.Poller[struct{}]
-	err = a.send(ctx, a.brake, doing, func() error {
+	err = a.send(ctx, a.backoff, action, func() error {
 		response, err := a.call(ctx, http.MethodPost, a.settings.poolPath(pool)+"/deleteMachines", "", map[string][]string{"machineNames": {name}})
 		if err != nil {
 			return err
@@ -211,7 +214,7 @@ func (a *api) deleteMachine(ctx context.Context, pool, name string) (ended func(
 		return err
 	})
 	return func() (bool, error) {
-		err := a.send(ctx, a.brake, doing, func() error {
+		err := a.send(ctx, a.backoff, action, func() error {
 			response, err := poller.Poll(ctx)
 			if err != nil {
 				return err

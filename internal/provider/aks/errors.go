@@ -17,92 +17,95 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-const mostMessage = 500
+const maxMessageLength = 500
 
-// fault is an error as Azure describes it.
-type fault struct {
+// azureError is the error object in a response from Azure.
+type azureError struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-// rejection is an answer that reports a fault. Its code is empty if it did not come from Azure.
-type rejection struct {
-	fault
+// responseError is an HTTP error response. Its Code is empty if the response did not come from Azure itself.
+type responseError struct {
+	azureError
 	doing      string
 	status     int
 	retryAfter time.Duration
 }
 
-func (r *rejection) Error() string {
-	return fmt.Sprintf("%s: %d %.*s", r.doing, r.status, mostMessage, cmp.Or(r.describe(), http.StatusText(r.status)))
+func (r *responseError) Error() string {
+	return fmt.Sprintf("%s: %d %.*s", r.doing, r.status, maxMessageLength, cmp.Or(r.describe(), http.StatusText(r.status)))
 }
 
-func (f fault) describe() string {
+func (f azureError) describe() string {
 	if f.Code == "" {
 		return ""
 	}
 	return f.Code + ": " + f.Message
 }
 
-// Unwrap makes it a Refusal if Azure turned the request down.
-func (r *rejection) Unwrap() error {
+// Unwrap returns a Refusal if Azure rejected the request.
+func (r *responseError) Unwrap() error {
 	if r.Code == "" || r.status/100 != 4 || r.status == http.StatusTooManyRequests || r.status == http.StatusRequestTimeout {
 		return nil
 	}
 	return &provider.Refusal{Message: r.Error()}
 }
 
-// explain keeps only Azure's code and message. The SDK's errors hold whole bodies, in which a proxy may echo the request.
-func explain(doing string, err error) error {
+// wrapError adds the action to an error, and keeps only Azure's code and message. The SDK's errors contain the whole
+// response body, in which a proxy may echo the request and its token.
+func wrapError(action string, err error) error {
 	if err == nil {
 		return nil
 	}
 	if denied, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok && denied.RawResponse != nil {
 		status := denied.RawResponse.StatusCode
 		if status == http.StatusBadRequest || status == http.StatusUnauthorized {
-			return provider.Refusef("%s: Microsoft Entra does not accept the worker's credentials", doing)
+			return provider.Refusef("%s: Microsoft Entra does not accept the worker's credentials", action)
 		}
-		return fmt.Errorf("%s: the request for a token was answered with %d", doing, status)
+		return fmt.Errorf("%s: the request for a token was answered with %d", action, status)
 	}
-	answer, ok := errors.AsType[*azcore.ResponseError](err)
+	response, ok := errors.AsType[*azcore.ResponseError](err)
 	if !ok {
-		return fmt.Errorf("%s: %w", doing, err)
+		return fmt.Errorf("%s: %w", action, err)
 	}
-	// Resource Manager wraps a fault, and AKS itself does not always.
+	// Resource Manager puts the error in an "error" field. AKS itself sometimes puts it at the top level.
 	var body struct {
-		fault
-		Error fault `json:"error"`
+		azureError
+		Error azureError `json:"error"`
 	}
-	payload, _ := runtime.Payload(answer.RawResponse)
-	_ = json.Unmarshal(payload, &body) // then there is only the status
-	seconds, _ := strconv.Atoi(answer.RawResponse.Header.Get("Retry-After"))
-	return &rejection{fault: cmp.Or(body.Error, body.fault), doing: doing, status: answer.StatusCode, retryAfter: time.Duration(seconds) * time.Second}
+	payload, _ := runtime.Payload(response.RawResponse)
+	_ = json.Unmarshal(payload, &body) // If the body is not JSON, only the status is reported.
+	seconds, _ := strconv.Atoi(response.RawResponse.Header.Get("Retry-After"))
+	return &responseError{azureError: cmp.Or(body.Error, body.azureError), doing: action, status: response.StatusCode, retryAfter: time.Duration(seconds) * time.Second}
 }
 
-func throttled(err error) (time.Duration, bool) {
-	if r, ok := errors.AsType[*rejection](err); ok && r.status == http.StatusTooManyRequests {
+func isThrottled(err error) (time.Duration, bool) {
+	if r, ok := errors.AsType[*responseError](err); ok && r.status == http.StatusTooManyRequests {
 		return r.retryAfter, true
 	}
 	return 0, false
 }
 
-// throttledOrRefused is for the writes to a pool, of which AKS allows one a minute once a burst of 20 is spent.
-func throttledOrRefused(err error) (time.Duration, bool) {
-	asked, slowed := throttled(err)
-	return asked, slowed || provider.IsRefusal(err) && !overtaken(err)
+// isThrottledOrRefused makes writes to a pool back off after a refusal too. AKS allows a burst of 20 such writes, and
+// then only one a minute.
+func isThrottledOrRefused(err error) (time.Duration, bool) {
+	retryAfter, throttled := isThrottled(err)
+	return retryAfter, throttled || provider.IsRefusal(err) && !isConflict(err)
 }
 
 var inProgress = regexp.MustCompile(`in[- ]progress`)
 
-// overtaken reports whether another operation came first. An exceeded quota can have the same status and code.
-func overtaken(err error) bool {
-	r, ok := errors.AsType[*rejection](err)
+// isConflict reports whether a write failed because another operation came first. It checks the message because an
+// exceeded quota can have the same status and code.
+func isConflict(err error) bool {
+	r, ok := errors.AsType[*responseError](err)
 	return ok && (r.status == http.StatusPreconditionFailed || r.status == http.StatusConflict && inProgress.MatchString(r.Message))
 }
 
-// missing gives Azure's code if err is its 404, and otherwise "".
-func missing(err error) string {
-	if r, ok := errors.AsType[*rejection](err); ok && r.status == http.StatusNotFound {
+// notFoundCode returns Azure's error code if err is a 404 from Azure, and "" otherwise.
+func notFoundCode(err error) string {
+	if r, ok := errors.AsType[*responseError](err); ok && r.status == http.StatusNotFound {
 		return r.Code
 	}
 	return ""

@@ -22,13 +22,13 @@ import (
 const (
 	zone1, zone2 = "region-1", "region-2"
 	new1, new2   = "new1", "new2"
-	// mostLooks is far more than any operation of the stand-in takes.
-	mostLooks = 100
+	// maxPolls is far more than any operation of the fake needs.
+	maxPolls = 100
 )
 
 var inZone1 = model.Machine{Node: "old-0", Zone: zone1}
 
-// fixture is the stand-in, with a map for the machines behind it. No test may make it drain a node.
+// fixture is a fake Azure API. It fails the test if the provider makes AKS drain a node.
 type fixture struct {
 	*standin.Server
 	t        *testing.T
@@ -54,7 +54,7 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-// provider is a fresh one, as another worker would have.
+// provider returns a new provider with no cached state, as another worker would have.
 func (f *fixture) provider(changes ...func(*Settings)) *AKS {
 	settings := f.settings
 	for _, change := range changes {
@@ -89,9 +89,9 @@ func (f *fixture) State(name, _ string) cloud.State {
 	return cloud.Gone
 }
 
-// look repeats an Add in the first zone until it gives a name or an error.
-func (f *fixture) look(key string) (name string, err error) {
-	for range mostLooks {
+// tryAdd repeats Add in the first zone until it returns a name or an error.
+func (f *fixture) tryAdd(key string) (name string, err error) {
+	for range maxPolls {
 		if name, err = f.provider().Add(f.t.Context(), key, inZone1); name != "" || err != nil {
 			return name, err
 		}
@@ -101,7 +101,7 @@ func (f *fixture) look(key string) (name string, err error) {
 
 func (f *fixture) add(key string) string {
 	f.t.Helper()
-	name, err := f.look(key)
+	name, err := f.tryAdd(key)
 	require.NoError(f.t, err)
 	return name
 }
@@ -113,13 +113,13 @@ func (f *fixture) state(machine model.Machine) provider.State {
 	return state
 }
 
-// settle lets the operations end, which they do as requests come.
-func (f *fixture) settle() {
+// awaitOperations polls until no pool is busy. The fake's operations advance only when it receives requests.
+func (f *fixture) awaitOperations() {
 	f.t.Helper()
 	for a := f.provider(); ; {
 		cluster, err := a.api.cluster(f.t.Context())
 		require.NoError(f.t, err)
-		if !slices.ContainsFunc(cluster.AgentPoolProfiles, pool.busy) {
+		if !slices.ContainsFunc(cluster.AgentPoolProfiles, pool.isBusy) {
 			return
 		}
 	}

@@ -13,18 +13,19 @@ import (
 )
 
 const (
-	// An accepted deletion is followed for about a minute.
-	deletionLooks = 30
-	deletionPause = 2 * time.Second
+	// Remove polls an accepted deletion for about a minute.
+	deletionPolls        = 30
+	deletionPollInterval = 2 * time.Second
 )
 
-// Remove returns once the VM is being deleted, since an operation that AKS has accepted can still fail.
+// Remove deletes the machine. It returns only once the VM is being deleted, because an operation that AKS has accepted
+// can still fail.
 func (a *AKS) Remove(ctx context.Context, _ string, machine model.Machine) error {
-	id, err := a.identify(ctx, machine)
+	id, err := a.resolveVMID(ctx, machine)
 	if err != nil {
 		return err
 	}
-	if leaving, err := a.leaving(ctx, id, machine); err != nil || leaving {
+	if deleted, err := a.isDeletingOrGone(ctx, id, machine); err != nil || deleted {
 		return err
 	}
 	pools := a.settings.newPools()
@@ -32,39 +33,39 @@ func (a *AKS) Remove(ctx context.Context, _ string, machine model.Machine) error
 		pools = []string{label}
 	}
 	for _, pool := range pools {
-		names, err := a.api.machines(ctx, pool)
+		names, err := a.api.machineNames(ctx, pool)
 		if err != nil {
 			return err
 		}
 		if names[id] == "" {
 			continue
 		}
-		ended, err := a.api.deleteMachine(ctx, pool, names[id])
+		pollDeletion, err := a.api.deleteMachine(ctx, pool, names[id])
 		if err != nil {
 			return err
 		}
-		if err := a.follow(ctx, ended, id, machine); err != nil {
-			return errors.New(err.Error()) // not wrapped: the operation has begun, so this must not pass for a Refusal
+		if err := a.awaitDeletionStart(ctx, pollDeletion, id, machine); err != nil {
+			return errors.New(err.Error()) // Not wrapped: the operation has begun, so this must not be a Refusal.
 		}
 		return nil
 	}
-	return a.settings.stranger(machine)
+	return a.settings.notInClusterError(machine)
 }
 
-func (s Settings) stranger(machine model.Machine) error {
+func (s Settings) notInClusterError(machine model.Machine) error {
 	return provider.Refusef("node %s is in no node pool of cluster %s", machine.Node, s.Cluster)
 }
 
-func (a *AKS) follow(ctx context.Context, ended func() (bool, error), id vmID, machine model.Machine) error {
-	for range deletionLooks {
-		if done, err := ended(); err != nil || done {
+func (a *AKS) awaitDeletionStart(ctx context.Context, pollDeletion func() (bool, error), id vmID, machine model.Machine) error {
+	for range deletionPolls {
+		if done, err := pollDeletion(); err != nil || done {
 			return err
 		}
-		if leaving, err := a.leaving(ctx, id, machine); err != nil || leaving {
+		if deleted, err := a.isDeletingOrGone(ctx, id, machine); err != nil || deleted {
 			return err
 		}
 		select {
-		case <-time.After(deletionPause):
+		case <-time.After(deletionPollInterval):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -72,18 +73,18 @@ func (a *AKS) follow(ctx context.Context, ended func() (bool, error), id vmID, m
 	return fmt.Errorf("AKS has accepted the deletion of machine %s, and has not begun it yet", machine.Node)
 }
 
-func (a *AKS) leaving(ctx context.Context, id vmID, machine model.Machine) (bool, error) {
-	found, gone, err := a.find(ctx, id, machine)
+func (a *AKS) isDeletingOrGone(ctx context.Context, id vmID, machine model.Machine) (bool, error) {
+	found, gone, err := a.findVM(ctx, id, machine)
 	return gone || found.provisioningState == deleting, err
 }
 
-// State asks Compute, since AKS's machines have no power state.
+// State reads the VM from the Compute API, because AKS's machine resource has no power state.
 func (a *AKS) State(ctx context.Context, machine model.Machine) (provider.State, error) {
-	id, err := a.identify(ctx, machine)
+	id, err := a.resolveVMID(ctx, machine)
 	if err != nil {
 		return "", err
 	}
-	found, gone, err := a.find(ctx, id, machine)
+	found, gone, err := a.findVM(ctx, id, machine)
 	switch {
 	case err != nil:
 		return "", err
@@ -99,15 +100,16 @@ func (a *AKS) State(ctx context.Context, machine model.Machine) (provider.State,
 	return "", fmt.Errorf("VM %s is in the provisioning state %q, with the unknown power state %q", id, found.provisioningState, found.power)
 }
 
-// find takes a VM for gone on two answers, since Azure's 404 does not say what is missing.
-func (a *AKS) find(ctx context.Context, id vmID, machine model.Machine) (_ vm, gone bool, _ error) {
+// findVM reads a VM. It reports the VM as gone only if a second request confirms it, because Azure's 404 does not say
+// which resource is missing.
+func (a *AKS) findVM(ctx context.Context, id vmID, machine model.Machine) (_ vm, gone bool, _ error) {
 	found, err := a.api.vm(ctx, id)
-	switch missing(err) {
+	switch notFoundCode(err) {
 	case "NotFound":
-		vms, err := a.api.scaleSetOf(ctx, id)
+		vms, err := a.api.listScaleSet(ctx, id)
 		listed, exists := vms[id.instance]
 		return listed, err == nil && !exists, err
-	case "ResourceNotFound", "ParentResourceNotFound": // the scale set, which goes with its pool
+	case "ResourceNotFound", "ParentResourceNotFound": // The scale set is missing. It is deleted together with its pool.
 		label := machine.Labels[poolLabel]
 		cluster, clusterErr := a.api.cluster(ctx)
 		if _, exists := cluster.pool(label); clusterErr == nil && label != "" && !exists && strings.EqualFold(cluster.NodeResourceGroup, id.group) {
@@ -117,7 +119,7 @@ func (a *AKS) find(ctx context.Context, id vmID, machine model.Machine) (_ vm, g
 	return found, false, err
 }
 
-func (a *AKS) identify(ctx context.Context, machine model.Machine) (vmID, error) {
+func (a *AKS) resolveVMID(ctx context.Context, machine model.Machine) (vmID, error) {
 	if machine.ProviderID != "" {
 		return a.settings.vmIDOf(machine)
 	}
@@ -128,7 +130,7 @@ func (a *AKS) identify(ctx context.Context, machine model.Machine) (vmID, error)
 	if id, ok := vmIDOfName(a.settings.Subscription, cluster.NodeResourceGroup, machine.Node); ok {
 		return id, nil
 	}
-	return vmID{}, a.settings.stranger(machine)
+	return vmID{}, a.settings.notInClusterError(machine)
 }
 
 func (s Settings) vmIDOf(machine model.Machine) (vmID, error) {

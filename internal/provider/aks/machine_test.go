@@ -16,7 +16,7 @@ import (
 	standin "github.com/decant/decant/test/lab/aks"
 )
 
-func TestRemoveTakesOnlyTheNamedMachine(t *testing.T) {
+func TestRemoveDeletesOnlyTheNamedMachine(t *testing.T) {
 	f := newFixture(t)
 	var machines []model.Machine
 	for i := range 5 {
@@ -26,11 +26,11 @@ func TestRemoveTakesOnlyTheNamedMachine(t *testing.T) {
 	requirePlainError(t, f.provider().Remove(t.Context(), "key", machines[4]), "deleting machine old-4")
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machines[4]))
 
-	thaw := f.Freeze()
+	unfreeze := f.Freeze()
 	assert.Equal(t, provider.Running, f.state(machines[4]), "the deletion has only begun")
 	requireRefusal(t, f.provider().Remove(t.Context(), "other", machines[0]), "in-progress")
-	thaw()
-	f.settle()
+	unfreeze()
+	f.awaitOperations()
 	assert.Equal(t, provider.Gone, f.state(machines[4]))
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machines[4]))
 	assert.Equal(t, 4, f.Size(standin.OldPool))
@@ -41,12 +41,12 @@ func TestAMachineThatNeverJoinedIsKnownByItsName(t *testing.T) {
 	f := newFixture(t)
 	machine := model.Machine{Node: f.add("run/a")}
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machine))
-	f.settle()
+	f.awaitOperations()
 	assert.Equal(t, provider.Gone, f.state(machine))
 	assert.Zero(t, f.Size(new1))
 }
 
-func TestADeletionThatFailsLaterIsSeenAndSentAgain(t *testing.T) {
+func TestADeletionThatFailsAfterItWasAcceptedIsReportedAndRetried(t *testing.T) {
 	f := newFixture(t)
 	machine := f.boot("old-0", "old", zone1)
 	unlock := f.LockVMs()
@@ -54,11 +54,11 @@ func TestADeletionThatFailsLaterIsSeenAndSentAgain(t *testing.T) {
 	unlock()
 	f.Deny("operationResults.get")
 	requirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "AuthorizationFailed")
-	f.settle()
+	f.awaitOperations()
 	assert.Equal(t, provider.Gone, f.state(machine))
 }
 
-func TestStrangersAreRefused(t *testing.T) {
+func TestMachinesOutsideTheClusterAreRefused(t *testing.T) {
 	f := newFixture(t)
 	old := f.boot("old-0", "old", zone1)
 	for text, machine := range map[string]model.Machine{
@@ -129,13 +129,13 @@ func TestUnknownIsNotGone(t *testing.T) {
 	}
 }
 
-func TestAProxysAnswerProvesNothingAndIsNotQuoted(t *testing.T) {
+func TestA404FromAProxyProvesNothingAndIsNotQuoted(t *testing.T) {
 	recorder := httptest.NewRecorder()
 	http.Error(recorder, "no route for Bearer token", http.StatusNotFound)
 	response := recorder.Result()
 	defer response.Body.Close()
-	err := explain("reading", runtime.NewResponseError(response))
+	err := wrapError("reading", runtime.NewResponseError(response))
 	assert.EqualError(t, err, "reading: 404 Not Found")
 	assert.False(t, provider.IsRefusal(err))
-	assert.Empty(t, missing(err))
+	assert.Empty(t, notFoundCode(err))
 }

@@ -19,7 +19,7 @@ const (
 	canceled  = "Canceled"
 )
 
-// pool is what Decant reads of an agent pool's properties.
+// pool has the properties of an agent pool that Decant reads.
 type pool struct {
 	Name, ETag, Type, Mode, ScaleDownMode           string
 	ProvisioningState                               string
@@ -29,10 +29,10 @@ type pool struct {
 	AvailabilityZones                               []string
 	Tags                                            map[string]string
 	PowerState                                      struct{ Code string }
-	Status                                          struct{ ProvisioningError fault }
+	Status                                          struct{ ProvisioningError azureError }
 
-	// all has the other properties too, since a PUT replaces the whole.
-	all map[string]json.RawMessage
+	// rawProperties has every property, including unknown ones, because a PUT replaces the whole pool.
+	rawProperties map[string]json.RawMessage
 }
 
 func (p *pool) UnmarshalJSON(data []byte) error {
@@ -40,32 +40,34 @@ func (p *pool) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, (*known)(p)); err != nil {
 		return err
 	}
-	return json.Unmarshal(data, &p.all)
+	return json.Unmarshal(data, &p.rawProperties)
 }
 
-// with is the body of a PUT.
-func (p pool) with(count int, tags map[string]string) any {
+// updateBody returns the body of a PUT that changes only the count and the tags.
+func (p pool) updateBody(count int, tags map[string]string) any {
 	properties := map[string]any{}
-	for name, value := range p.all {
+	for name, value := range p.rawProperties {
 		properties[name] = value
 	}
 	properties["count"], properties["tags"] = count, tags
 	return map[string]any{"properties": properties}
 }
 
-// busy reports whether an operation runs. AKS takes one at a time.
-func (p pool) busy() bool {
+// isBusy reports whether an operation is running on the pool.
+func (p pool) isBusy() bool {
 	return !slices.Contains([]string{succeeded, failed, canceled}, p.ProvisioningState)
 }
 
-// upgrading reports whether an upgrade has begun and not ended, which any PUT would resume, drains and all.
-func (p pool) upgrading() bool {
+// isUpgrading reports whether a version upgrade has begun and not finished. Any PUT would resume that upgrade,
+// including its drains.
+func (p pool) isUpgrading() bool {
 	return p.OrchestratorVersion != "" && !strings.HasPrefix(p.CurrentOrchestratorVersion+".", p.OrchestratorVersion+".")
 }
 
-// fillable returns a Refusal unless a higher count would give a new machine with this zone label, and do nothing else.
-func (p pool) fillable(zoneLabel string) error {
-	// The label is the region and the zone, or else a bare fault domain.
+// checkCanAdd returns a Refusal unless raising the count would add a new machine with this zone label, and have no
+// other effect.
+func (p pool) checkCanAdd(zoneLabel string) error {
+	// The label is REGION-ZONE, or only a fault domain if the pool has no zones.
 	var zones []string
 	if i := strings.LastIndex(zoneLabel, "-"); i >= 0 {
 		zones = []string{zoneLabel[i+1:]}
@@ -81,7 +83,7 @@ func (p pool) fillable(zoneLabel string) error {
 		return provider.Refusef("node pool %s has the scale-down mode Deallocate, in which a higher count may start an old machine: set it to Delete", p.Name)
 	case p.PowerState.Code == "Stopped":
 		return provider.Refusef("node pool %s is stopped: start it", p.Name)
-	case p.upgrading():
+	case p.isUpgrading():
 		return provider.Refusef("node pool %s is part way from version %s to %s: let that upgrade end first", p.Name, p.CurrentOrchestratorVersion, p.OrchestratorVersion)
 	}
 	return nil

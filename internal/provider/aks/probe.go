@@ -17,10 +17,10 @@ func (a *AKS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 		return provider.ProbeResult{}, err
 	}
 	for _, zone := range slices.Sorted(maps.Keys(a.settings.NewPools)) {
-		if err := cluster.fillable(a.settings.NewPools[zone], zone); err != nil {
+		if err := cluster.checkCanAdd(a.settings.NewPools[zone], zone); err != nil {
 			return provider.ProbeResult{}, err
 		}
-		if _, err := a.api.machines(ctx, a.settings.NewPools[zone]); err != nil {
+		if _, err := a.api.machineNames(ctx, a.settings.NewPools[zone]); err != nil {
 			return provider.ProbeResult{}, err
 		}
 	}

@@ -11,14 +11,15 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Review reads the cluster once, and lists each pool that holds one of the machines once.
+// Review checks that each machine is in the cluster and has a suitable new pool. It reads the cluster once, and lists
+// the machines of each affected pool once.
 func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	cluster, err := a.api.cluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	listed, leaving := map[string]map[vmID]string{}, map[string]int{}
-	filled := map[string]bool{}
+	listed, removalsByPool := map[string]map[vmID]string{}, map[string]int{}
+	growing := map[string]bool{}
 	for _, machine := range machines {
 		id, err := a.settings.vmIDOf(machine)
 		if err != nil {
@@ -26,29 +27,29 @@ func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, e
 		}
 		name := machine.Labels[poolLabel]
 		if _, exists := cluster.pool(name); exists && listed[name] == nil {
-			if listed[name], err = a.api.machines(ctx, name); err != nil {
+			if listed[name], err = a.api.machineNames(ctx, name); err != nil {
 				return nil, err
 			}
 		}
 		if listed[name][id] == "" {
-			return nil, a.settings.stranger(machine)
+			return nil, a.settings.notInClusterError(machine)
 		}
-		target, err := a.settings.poolFor(machine)
+		target, err := a.settings.newPoolFor(machine)
 		if err == nil {
-			err = cluster.fillable(target, machine.Zone)
+			err = cluster.checkCanAdd(target, machine.Zone)
 		}
 		if err != nil {
 			return nil, err
 		}
-		leaving[name]++
-		filled[target] = true
+		removalsByPool[name]++
+		growing[target] = true
 	}
-	for _, name := range slices.Sorted(maps.Keys(leaving)) {
-		if pool, _ := cluster.pool(name); pool.Mode == "System" && leaving[name] == len(listed[name]) && !filled[name] {
+	for _, name := range slices.Sorted(maps.Keys(removalsByPool)) {
+		if pool, _ := cluster.pool(name); pool.Mode == "System" && removalsByPool[name] == len(listed[name]) && !growing[name] {
 			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot go: make another pool a system pool, and this one a user pool", name)
 		}
 	}
-	return cluster.notes(filled, leaving), nil
+	return cluster.notes(growing, removalsByPool), nil
 }
 
 func (c cluster) pool(name string) (pool, bool) {
@@ -58,22 +59,22 @@ func (c cluster) pool(name string) (pool, bool) {
 	return pool{}, false
 }
 
-func (c cluster) fillable(name, zone string) error {
+func (c cluster) checkCanAdd(name, zone string) error {
 	pool, exists := c.pool(name)
 	if !exists {
 		return provider.Refusef("the cluster has no node pool %s: create it on the new version, with no nodes", name)
 	}
-	ledger, err := ledgerOf(pool)
+	records, err := scaleUpsOf(pool)
 	if err != nil {
 		return err
 	}
-	if pool.ProvisioningState == canceled || pool.ProvisioningState == failed && ledger.open() == "" {
-		return unsound(pool)
+	if pool.ProvisioningState == canceled || pool.ProvisioningState == failed && records.openTag() == "" {
+		return unfinishedOperationError(pool)
 	}
-	return pool.fillable(zone)
+	return pool.checkCanAdd(zone)
 }
 
-func (c cluster) notes(filled map[string]bool, leaving map[string]int) []string {
+func (c cluster) notes(growing map[string]bool, removalsByPool map[string]int) []string {
 	var notes []string
 	note := func(applies bool, format string, args ...any) {
 		if applies {
@@ -81,12 +82,12 @@ func (c cluster) notes(filled map[string]bool, leaving map[string]int) []string 
 		}
 	}
 	for _, p := range c.AgentPoolProfiles {
-		emptied := leaving[p.Name] > 0
-		note(filled[p.Name], "New machines join AKS node pool %s, on version %s.", p.Name, p.CurrentOrchestratorVersion)
-		note(filled[p.Name] && emptied, "Some of the nodes are in node pool %s already, and would be replaced with their like.", p.Name)
-		note(emptied && p.EnableAutoScaling, "Node pool %s has the autoscaler on, which may add machines to it again.", p.Name)
-		note(emptied && p.Mode == "System", "Node pool %s is a system pool, and AKS refuses to take it below its minimum size.", p.Name)
-		note(emptied && p.busy(), "Node pool %s is in the state %s right now. If that is an upgrade, its clock is running: abort it.", p.Name, p.ProvisioningState)
+		shrinking := removalsByPool[p.Name] > 0
+		note(growing[p.Name], "New machines join AKS node pool %s, on version %s.", p.Name, p.CurrentOrchestratorVersion)
+		note(growing[p.Name] && shrinking, "Some of the nodes are in node pool %s already, and would be replaced with their like.", p.Name)
+		note(shrinking && p.EnableAutoScaling, "Node pool %s has the autoscaler on, which may add machines to it again.", p.Name)
+		note(shrinking && p.Mode == "System", "Node pool %s is a system pool, and AKS refuses to take it below its minimum size.", p.Name)
+		note(shrinking && p.isBusy(), "Node pool %s is in the state %s right now. If that is an upgrade, its clock is running: abort it.", p.Name, p.ProvisioningState)
 	}
 	channel, osChannel := c.AutoUpgradeProfile.UpgradeChannel, c.AutoUpgradeProfile.NodeOSUpgradeChannel
 	note(channel != "" && !strings.EqualFold(channel, "none"), "The cluster's auto-upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.", channel)

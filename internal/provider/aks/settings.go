@@ -11,21 +11,22 @@ import (
 	"github.com/google/uuid"
 )
 
-// Settings are the provider's part of the worker's configuration.
+// Settings is the provider's section of the worker's configuration.
 type Settings struct {
 	Subscription  string `json:"subscription"`
 	ResourceGroup string `json:"resourceGroup"`
 	Cluster       string `json:"cluster"`
-	// NewPools are the node pools to which machines are added, by the nodes' zone label. AKS takes no zone with a count.
+	// NewPools maps a zone label to the node pool that gets the new machines of that zone. Each zone needs its own
+	// pool, because AKS cannot be told in which zone to raise a count.
 	NewPools map[string]string `json:"newPools"`
-	// Endpoint stands for https://management.azure.com.
+	// Endpoint overrides https://management.azure.com.
 	Endpoint string `json:"endpoint"`
 }
 
 var (
-	groupForm   = regexp.MustCompile(`^[-\pL\pN_.()]*[-\pL\pN_()]$`)
-	clusterForm = regexp.MustCompile(`^[a-zA-Z0-9][-\w]*$`)
-	poolForm    = regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
+	resourceGroupPattern = regexp.MustCompile(`^[-\pL\pN_.()]*[-\pL\pN_()]$`)
+	clusterPattern       = regexp.MustCompile(`^[a-zA-Z0-9][-\w]*$`)
+	poolPattern          = regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 )
 
 func (s Settings) validate() error {
@@ -33,9 +34,9 @@ func (s Settings) validate() error {
 	switch {
 	case uuid.Validate(s.Subscription) != nil:
 		return fmt.Errorf("subscription must be a subscription's id, not its name; it is %q", s.Subscription)
-	case !groupForm.MatchString(s.ResourceGroup):
+	case !resourceGroupPattern.MatchString(s.ResourceGroup):
 		return fmt.Errorf("resourceGroup must be the name of the cluster's resource group; it is %q", s.ResourceGroup)
-	case !clusterForm.MatchString(s.Cluster):
+	case !clusterPattern.MatchString(s.Cluster):
 		return fmt.Errorf("cluster must be a cluster's name; it is %q", s.Cluster)
 	case len(s.NewPools) == 0:
 		return errors.New("newPools must name a node pool for each zone")
@@ -43,7 +44,7 @@ func (s Settings) validate() error {
 		return errors.New("endpoint must be https:// and a host, with nothing after it")
 	}
 	for _, zone := range slices.Sorted(maps.Keys(s.NewPools)) {
-		if !poolForm.MatchString(s.NewPools[zone]) {
+		if !poolPattern.MatchString(s.NewPools[zone]) {
 			return fmt.Errorf("newPools.%s must be a name of at most 12 lowercase letters and digits; it is %q", zone, s.NewPools[zone])
 		}
 	}

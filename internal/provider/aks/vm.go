@@ -12,16 +12,17 @@ import (
 )
 
 var (
-	vmPath = regexp.MustCompile(`^/subscriptions/([^/]+)/resourcegroups/([^/]+)/providers/microsoft\.compute/virtualmachinescalesets/([^/]+)/virtualmachines/(\d+)$`)
-	// A machine is named after its scale set, and its instance id in base 36.
-	vmName = regexp.MustCompile(`^(aks[-a-z0-9]+)([a-z0-9]{6})$`)
+	vmPathPattern = regexp.MustCompile(`^/subscriptions/([^/]+)/resourcegroups/([^/]+)/providers/microsoft\.compute/virtualmachinescalesets/([^/]+)/virtualmachines/(\d+)$`)
+	// A machine's name is the name of its scale set, followed by its instance id in base 36.
+	vmNamePattern = regexp.MustCompile(`^(aks[-a-z0-9]+)([a-z0-9]{6})$`)
 )
 
-// vmID is in lower case, since Azure's services do not agree on the case of a resource's id.
+// vmID identifies a VM in a scale set. Its fields are in lower case, because Azure's services disagree about the case
+// of resource ids.
 type vmID struct{ subscription, group, scaleSet, instance string }
 
 func parseVMID(resourceID string) (vmID, bool) {
-	parts := vmPath.FindStringSubmatch(strings.ToLower(resourceID))
+	parts := vmPathPattern.FindStringSubmatch(strings.ToLower(resourceID))
 	if parts == nil {
 		return vmID{}, false
 	}
@@ -29,7 +30,7 @@ func parseVMID(resourceID string) (vmID, bool) {
 }
 
 func vmIDOfName(subscription, group, name string) (vmID, bool) {
-	parts := vmName.FindStringSubmatch(name)
+	parts := vmNamePattern.FindStringSubmatch(name)
 	if parts == nil {
 		return vmID{}, false
 	}
@@ -39,9 +40,9 @@ func vmIDOfName(subscription, group, name string) (vmID, bool) {
 
 func (id vmID) String() string { return id.scaleSet + "_" + id.instance }
 
-// vm is what Decant reads of a scale set's VM.
+// vm has the properties of a scale set's VM that Decant reads.
 type vm struct {
-	// node is known only of a pool's inventory, and power only of a VM that was read by itself.
+	// node is set only by api.poolVMs, and power only by api.vm.
 	node, power       string
 	provisioningState string
 	created           time.Time
@@ -66,7 +67,7 @@ func valueOf[T any](pointer *T) (value T) {
 }
 
 func (a *api) vm(ctx context.Context, id vmID) (found vm, err error) {
-	err = a.send(ctx, a.brake, "reading VM "+id.String(), func() error {
+	err = a.send(ctx, a.backoff, "reading VM "+id.String(), func() error {
 		reply, err := a.vms.Get(ctx, id.group, id.scaleSet, id.instance, &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: new(armcompute.InstanceViewTypesInstanceView)})
 		found = vmOf(reply.VirtualMachineScaleSetVM)
 		return err
@@ -74,10 +75,10 @@ func (a *api) vm(ctx context.Context, id vmID) (found vm, err error) {
 	return found, err
 }
 
-// scaleSetOf lists the scale set that a VM is or was in, by instance id.
-func (a *api) scaleSetOf(ctx context.Context, id vmID) (map[string]vm, error) {
+// listScaleSet returns the VMs of the scale set that id refers to, by instance id.
+func (a *api) listScaleSet(ctx context.Context, id vmID) (map[string]vm, error) {
 	vms := map[string]vm{}
-	err := a.send(ctx, a.brake, "listing scale set "+id.scaleSet, func() error {
+	err := a.send(ctx, a.backoff, "listing scale set "+id.scaleSet, func() error {
 		for pager := a.vms.NewListPager(id.group, id.scaleSet, nil); pager.More(); {
 			page, err := pager.NextPage(ctx)
 			if err != nil {
@@ -92,9 +93,10 @@ func (a *api) scaleSetOf(ctx context.Context, id vmID) (map[string]vm, error) {
 	return vms, err
 }
 
-// inventory joins a pool's machines with their VMs. AKS knows their names, and only Compute their ages.
-func (a *api) inventory(ctx context.Context, pool string) ([]vm, error) {
-	names, err := a.machines(ctx, pool)
+// poolVMs returns a pool's VMs. It combines two lists, because only AKS has the node names and only Compute has the
+// creation times.
+func (a *api) poolVMs(ctx context.Context, pool string) ([]vm, error) {
+	names, err := a.machineNames(ctx, pool)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +104,7 @@ func (a *api) inventory(ctx context.Context, pool string) ([]vm, error) {
 	var scaleSet map[string]vm
 	for id, name := range names {
 		if scaleSet == nil {
-			if scaleSet, err = a.scaleSetOf(ctx, id); err != nil {
+			if scaleSet, err = a.listScaleSet(ctx, id); err != nil {
 				return nil, err
 			}
 		}
@@ -115,7 +117,7 @@ func (a *api) inventory(ctx context.Context, pool string) ([]vm, error) {
 		delete(scaleSet, id.instance)
 	}
 	for instance, unlisted := range scaleSet {
-		if unlisted.provisioningState != failed { // AKS need not list one that never ran
+		if unlisted.provisioningState != failed { // AKS may omit a VM that never ran.
 			return nil, fmt.Errorf("node pool %s does not list instance %s of its scale set", pool, instance)
 		}
 	}

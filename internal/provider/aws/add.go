@@ -17,9 +17,10 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// tagFailures, with an order's digest, is the tag on a group that counts the order's failed launches.
-// A client token may replay a failure, so the count is part of it. It rises only on a definite failure, never on a lost reply.
-const tagFailures = "decant/failed-launches/"
+// tagFailedLaunches, followed by a key's digest, is a group tag that counts the key's failed launches. The count is
+// part of the client token, because AWS may answer a repeated token with the same failure. The count rises only after a
+// definite failure, and never after a lost reply.
+const tagFailedLaunches = "decant/failed-launches/"
 
 // launchFailures are the reasons for which EC2 terminates an instance that never ran.
 var launchFailures = []string{
@@ -28,25 +29,26 @@ var launchFailures = []string{
 }
 
 func (i *instance) failedToStart() bool {
-	return i.ending() && slices.Contains(launchFailures, sdk.ToString(i.reason.Code))
+	return i.isTerminating() && slices.Contains(launchFailures, sdk.ToString(i.reason.Code))
 }
 
-// Add launches one instance in the machine's zone, and names it once it has started.
-// A client token keeps the launch single until the instance is tagged, and the tag does from then on, since tokens expire.
+// Add launches one instance in the machine's zone, and returns its node name once it has started. A client token
+// prevents a second launch until the instance is tagged with the key. From then on the tag prevents it, because tokens
+// expire.
 func (a *AWS) Add(ctx context.Context, key string, like model.Machine) (string, error) {
-	order := digest(key)
-	if refusal, recent := a.refusals.get(order); recent {
+	keyDigest := digest(key)
+	if refusal, recent := a.refusals.get(keyDigest); recent {
 		return "", refusal
 	}
-	name, err := a.add(ctx, order, like)
+	name, err := a.add(ctx, keyDigest, like)
 	if provider.IsRefusal(err) {
-		a.refusals.put(order, err)
+		a.refusals.put(keyDigest, err)
 	}
 	return name, err
 }
 
-func (a *AWS) add(ctx context.Context, order string, like model.Machine) (string, error) {
-	tagged, err := a.instances(ctx, "tag:"+tagOrder, order)
+func (a *AWS) add(ctx context.Context, keyDigest string, like model.Machine) (string, error) {
+	tagged, err := a.instances(ctx, "tag:"+tagAddKey, keyDigest)
 	if err != nil {
 		return "", err
 	}
@@ -59,43 +61,44 @@ func (a *AWS) add(ctx context.Context, order string, like model.Machine) (string
 		return "", err
 	}
 	if launched != nil {
-		// A group takes only 50 tags.
-		if g := first(groups, func(g *group) bool { return g.tags[tagFailures+order] != "" }); g != nil {
-			err = a.untagGroup(ctx, g.name, tagFailures+order)
+		// Delete the count of failed launches, because a group can have only 50 tags.
+		if g := first(groups, func(g *group) bool { return g.tags[tagFailedLaunches+keyDigest] != "" }); g != nil {
+			err = a.untagGroup(ctx, g.name, tagFailedLaunches+keyDigest)
 		}
-		return launched.tags[tagNode], afterLaunch(launched.id, err)
+		return launched.tags[tagNode], errorAfterLaunch(launched.id, err)
 	}
-	g, err := a.groupFor(ctx, groups, like)
+	g, err := a.launchGroupFor(ctx, groups, like)
 	if err != nil {
 		return "", err
 	}
-	if err := cmp.Or(g.checkLaunch(like), g.checkRestrained()); err != nil {
+	if err := cmp.Or(g.checkLaunch(like), g.checkRebalanceSuspended()); err != nil {
 		return "", err
 	}
-	id, err := a.launch(ctx, g, order, like.Zone)
+	id, err := a.launch(ctx, g, keyDigest, like.Zone)
 	if err != nil {
 		return "", err
 	}
-	return "", a.claim(ctx, g, order, id)
+	return "", a.tagLaunchedInstance(ctx, g, keyDigest, id)
 }
 
-// groupFor is where a machine like this one starts. With the lazy strategy the old one has left its group by now.
-func (a *AWS) groupFor(ctx context.Context, groups []*group, like model.Machine) (*group, error) {
+// launchGroupFor returns the group in which to launch a machine like the given one. With the lazy strategy the old
+// instance has already left its group, so the groups' scaling activities are searched too.
+func (a *AWS) launchGroupFor(ctx context.Context, groups []*group, like model.Machine) (*group, error) {
 	if g, err := a.settings.destination(groups); g != nil || err != nil {
 		return g, err
 	}
 	id := instanceID(like)
-	if g := holding(groups, id); g != nil {
+	if g := groupContaining(groups, id); g != nil {
 		return g, nil
 	}
 	g, err := a.terminatedBy(ctx, groups, id)
 	if g == nil {
-		return nil, cmp.Or(err, a.settings.foreign(like))
+		return nil, cmp.Or(err, a.settings.notInGroupsError(like))
 	}
 	return g, nil
 }
 
-func (s Settings) foreign(machine model.Machine) error {
+func (s Settings) notInGroupsError(machine model.Machine) error {
 	return provider.Refusef("%s (provider id %q) is in none of the provider's groups in %s: check region, groups and nodeGroups", machine.Node, machine.ProviderID, s.Region)
 }
 
@@ -114,17 +117,18 @@ func (g *group) checkLaunch(like model.Machine) error {
 	return nil
 }
 
-func (g *group) failures(order string) int {
-	count, _ := strconv.Atoi(g.tags[tagFailures+order]) // none without the tag
+func (g *group) failedLaunches(keyDigest string) int {
+	count, _ := strconv.Atoi(g.tags[tagFailedLaunches+keyDigest]) // A missing tag counts as zero.
 	return count
 }
 
-// launch leaves the maximum size to AWS, since a full group may be full of this very order's instance.
-func (a *AWS) launch(ctx context.Context, g *group, order, zone string) (id string, _ error) {
+// launch launches one instance. It leaves the check of the maximum size to AWS, because the instance that fills the
+// group may come from an earlier attempt with this key.
+func (a *AWS) launch(ctx context.Context, g *group, keyDigest, zone string) (id string, _ error) {
 	input := &autoscaling.LaunchInstancesInput{
 		AutoScalingGroupName: &g.name, RequestedCapacity: new(int32(1)),
-		ClientToken:   new(fmt.Sprintf("decant-%s-%d", order, g.failures(order))),
-		RetryStrategy: types.RetryStrategyNone, // the group's own retry would choose any zone
+		ClientToken:   new(fmt.Sprintf("decant-%s-%d", keyDigest, g.failedLaunches(keyDigest))),
+		RetryStrategy: types.RetryStrategyNone, // The group's own retry could choose any zone.
 	}
 	if zone != "" {
 		input.AvailabilityZones = []string{zone}
@@ -132,7 +136,7 @@ func (a *AWS) launch(ctx context.Context, g *group, order, zone string) (id stri
 	reply, err := call(ctx, a.api, "autoscaling:LaunchInstances", func(ctx context.Context, api *clients) (*autoscaling.LaunchInstancesOutput, error) {
 		return api.LaunchInstances(ctx, input)
 	})
-	if rejectedWith(err, "ValidationError", "") && g.desired >= g.max {
+	if isRejectedWith(err, "ValidationError", "") && g.desired >= g.max {
 		return "", provider.Refusef("%s is at its maximum size of %d: raise that (%v)", g, g.max, err)
 	}
 	if err != nil {
@@ -146,50 +150,53 @@ func (a *AWS) launch(ctx context.Context, g *group, order, zone string) (id stri
 	if len(reply.Errors) == 0 {
 		return "", errors.New("autoscaling:LaunchInstances gave neither an instance nor an error")
 	}
-	return "", a.fail(ctx, g, order, reply.Errors[0].ErrorCode, reply.Errors[0].ErrorMessage)
+	return "", a.recordFailedLaunch(ctx, g, keyDigest, reply.Errors[0].ErrorCode, reply.Errors[0].ErrorMessage)
 }
 
-// claim tags a new instance as the order's, once EC2 lists it with a name. One that failed to start is given back.
-func (a *AWS) claim(ctx context.Context, g *group, order, id string) error {
+// tagLaunchedInstance tags a new instance with the key and its node name, once EC2 lists the instance with a name. If
+// the instance failed to start, it is removed from the group and the failure is recorded.
+func (a *AWS) tagLaunchedInstance(ctx context.Context, g *group, keyDigest, id string) error {
 	launched, err := a.instance(ctx, id)
 	if launched == nil {
-		return afterLaunch(id, err)
+		return errorAfterLaunch(id, err)
 	}
 	if launched.failedToStart() {
-		current, err := a.reread(ctx, g.name)
-		if current != nil && current.states[id] != "" && !terminating(current.states[id]) {
+		current, err := a.readGroup(ctx, g.name)
+		if current != nil && current.states[id] != "" && !isTerminating(current.states[id]) {
 			err = a.terminate(ctx, id, true)
 		}
 		if err != nil {
-			return afterLaunch(id, err)
+			return errorAfterLaunch(id, err)
 		}
-		return a.fail(ctx, g, order, launched.reason.Code, launched.reason.Message)
+		return a.recordFailedLaunch(ctx, g, keyDigest, launched.reason.Code, launched.reason.Message)
 	}
 	name := launched.nodeName(a.settings.NodeName)
-	if name == "" && !launched.ending() {
+	if name == "" && !launched.isTerminating() {
 		return nil
 	}
-	// One that somebody has terminated already goes by its id, so that it can be sent back like any that never joined.
-	return afterLaunch(id, a.tagInstance(ctx, id, map[string]string{tagOrder: order, tagNode: cmp.Or(name, id)}))
+	// An instance that is already terminating may have no name. Its id is used instead, so that it can be removed like
+	// any other machine that never joined.
+	return errorAfterLaunch(id, a.tagInstance(ctx, id, map[string]string{tagAddKey: keyDigest, tagNode: cmp.Or(name, id)}))
 }
 
-func (a *AWS) fail(ctx context.Context, g *group, order string, code, message *string) error {
+func (a *AWS) recordFailedLaunch(ctx context.Context, g *group, keyDigest string, code, message *string) error {
 	cause := fmt.Sprintf("%s could not launch an instance: %s: %s", g, sdk.ToString(code), firstLine(sdk.ToString(message)))
-	if err := a.tagGroup(ctx, g.name, tagFailures+order, strconv.Itoa(g.failures(order)+1)); err != nil {
+	if err := a.tagGroup(ctx, g.name, tagFailedLaunches+keyDigest, strconv.Itoa(g.failedLaunches(keyDigest)+1)); err != nil {
 		return provider.Refusef("%s; and that could not be noted on the group: %v", cause, err)
 	}
 	return provider.Refusef("%s", cause)
 }
 
-// afterLaunch keeps only an error's text, because a Refusal would promise that nothing was launched.
-func afterLaunch(id string, err error) error {
+// errorAfterLaunch keeps only the text of an error, because a Refusal would promise that nothing was launched.
+func errorAfterLaunch(id string, err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s was launched, but: %s", id, err.Error())
 }
 
-// mixesPurchaseTypes goes by AWS's defaults for what the policy leaves out: no base capacity, and 100% On-Demand above it.
+// mixesPurchaseTypes reports whether the group can have both On-Demand and Spot instances. For unset fields it uses
+// AWS's defaults: no base capacity, and 100% On-Demand above the base.
 func (g *group) mixesPurchaseTypes() bool {
 	if g.MixedInstancesPolicy == nil || g.MixedInstancesPolicy.InstancesDistribution == nil {
 		return false

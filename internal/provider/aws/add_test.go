@@ -11,30 +11,30 @@ import (
 	standin "github.com/decant/decant/test/lab/aws"
 )
 
-func TestAnOrderLaunchesOneInstanceInTheZone(t *testing.T) {
+func TestEachKeyLaunchesOneInstanceInTheZone(t *testing.T) {
 	for prefix, options := range map[string]standin.Options{"ip-10-": {}, "i-0": {Managed: true, NameByID: true}} {
 		t.Run(prefix, func(t *testing.T) {
-			a := newAccount(t, options).restrained()
+			a := newAccount(t, options).withRebalanceSuspended()
 			for _, key := range []string{"first", "second"} {
 				name, err := a.worker().Add(t.Context(), key, a.old[1])
 				require.NoError(t, err)
 				require.Empty(t, name, "both are in flight")
 			}
-			first, second := a.added("first", a.old[1]), a.added("second", a.old[1])
+			first, second := a.mustAdd("first", a.old[1]), a.mustAdd("second", a.old[1])
 			assert.Regexp(t, "^"+prefix, first)
 
 			a.ExpireRecords()
-			assert.Equal(t, first, a.added("first", a.old[1]), "the client token has expired")
+			assert.Equal(t, first, a.mustAdd("first", a.old[1]), "the client token has expired")
 			assert.Equal(t, map[string][]string{"a": {"old-0", "old-2"}, "b": {"old-1", "old-3", first, second}}, a.Group(brokers).InService)
 		})
 	}
 }
 
-// The group has room for just one more, and the order has had a failed launch before.
-func TestALostReplyCostsNoSecondInstance(t *testing.T) {
+// The group has room for only one more instance, and the key has had a failed launch before.
+func TestALostReplyLaunchesNoSecondInstance(t *testing.T) {
 	for _, action := range []string{"LaunchInstances", "CreateTags", "DeleteTags"} {
 		t.Run(action, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).restrained()
+			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
 			a.SetLimits(brokers, 0, 5)
 			raise := a.ExhaustQuota()
 			_, err := a.add("key", a.old[0])
@@ -44,13 +44,13 @@ func TestALostReplyCostsNoSecondInstance(t *testing.T) {
 			a.LoseReply(action)
 			_, err = a.add("key", a.old[0])
 			requirePlainError(t, err, action)
-			name := a.added("key", a.old[0])
+			name := a.mustAdd("key", a.old[0])
 			assert.Equal(t, []string{"old-0", "old-2", name}, a.Group(brokers).InService["a"])
 		})
 	}
 }
 
-func TestAnOrderIsRefusedUntilTheCauseHasGone(t *testing.T) {
+func TestAddIsRefusedUntilTheCauseIsFixed(t *testing.T) {
 	for want, cause := range map[string]func(*account) (end func()){
 		"VcpuLimitExceeded":                    func(a *account) func() { return a.ExhaustQuota() },
 		"InsufficientInstanceCapacity":         func(a *account) func() { return a.StockOut("a") },
@@ -66,7 +66,7 @@ func TestAnOrderIsRefusedUntilTheCauseHasGone(t *testing.T) {
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).restrained()
+			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
 			before, end := a.Group(brokers), cause(a)
 			for range 2 {
 				_, err := a.add("key", a.old[0])
@@ -74,7 +74,7 @@ func TestAnOrderIsRefusedUntilTheCauseHasGone(t *testing.T) {
 				require.Equal(t, before.Desired, a.Group(brokers).Desired)
 			}
 			end()
-			name := a.added("key", a.old[0])
+			name := a.mustAdd("key", a.old[0])
 			assert.Equal(t, []string{"old-0", "old-2", name}, a.Group(brokers).InService["a"])
 			assert.Equal(t, before.Tags, a.Group(brokers).Tags)
 		})
@@ -82,7 +82,7 @@ func TestAnOrderIsRefusedUntilTheCauseHasGone(t *testing.T) {
 }
 
 func TestARefusedLaunchIsNotRepeatedAtOnce(t *testing.T) {
-	a := newAccount(t, standin.Options{}).restrained()
+	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
 	a.ExhaustQuota()
 	worker := a.worker()
 	for range 3 {
@@ -95,21 +95,21 @@ func TestARefusedLaunchIsNotRepeatedAtOnce(t *testing.T) {
 	assert.Empty(t, a.Group(brokers).Tags, "an order that was given up leaves no tag")
 }
 
-func TestADenialAfterTheLaunchIsNoRefusal(t *testing.T) {
-	a := newAccount(t, standin.Options{}).restrained()
+func TestADenialAfterTheLaunchIsNotARefusal(t *testing.T) {
+	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
 	a.Deny("CreateTags")
 	_, err := a.add("key", a.old[0])
 	requirePlainError(t, err, "was launched, but: ec2:CreateTags")
 }
 
-func TestAMachineThatIsLongGoneIsReplacedInItsOwnGroup(t *testing.T) {
+func TestAnInstanceThatEC2NoLongerListsIsReplacedInItsOwnGroup(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.AddGroup("another", brokers, "a", "b")
 	a.configure()
-	require.NoError(t, a.restrained().remove(a.old[0]))
+	require.NoError(t, a.withRebalanceSuspended().remove(a.old[0]))
 	a.awaitTerminated("old-0")
 	a.ExpireRecords()
-	name := a.added("key", a.old[0])
+	name := a.mustAdd("key", a.old[0])
 	assert.Equal(t, []string{"old-2", name}, a.Group(brokers).InService["a"])
 
 	_, err := a.add("other", model.Machine{Node: "stranger", ProviderID: "aws:///a/i-0123456789abcdef0", Zone: "a"})
@@ -125,7 +125,7 @@ func TestAddToSendsNewMachinesToAnotherGroup(t *testing.T) {
 			requireRefusal(t, err, "next, which does not exist")
 
 			a.AddGroup("next", brokers, "a", "c")
-			first, second := a.restrained().added("key", a.old[0]), a.added("second", a.old[2])
+			first, second := a.withRebalanceSuspended().mustAdd("key", a.old[0]), a.mustAdd("second", a.old[2])
 			assert.Equal(t, map[string][]string{"a": {first, second}}, a.Group("next").InService)
 			_, err = a.add("third", a.old[1])
 			requireRefusal(t, err, "no subnet in b")

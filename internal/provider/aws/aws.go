@@ -1,6 +1,7 @@
-// Package aws is the provider for EC2 Auto Scaling groups, those of EKS managed node groups included. docs/aws.md is its manual.
+// Package aws is the provider for EC2 Auto Scaling groups, including those of EKS managed node groups. docs/aws.md
+// describes it for users.
 //
-// What must outlast a worker is kept in tags on the groups and instances. Memory only saves requests.
+// All state that must survive a worker is stored in tags on the groups and instances. The caches only save requests.
 package aws
 
 import (
@@ -13,20 +14,20 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// AWS is a provider.Provider, Reviewer, Restrainer and Holder.
+// AWS replaces the instances of the configured Auto Scaling groups.
 type AWS struct {
 	settings Settings
 	api      *connection
 
-	nodeGroups *memo[*ekstypes.Nodegroup]    // by name; nil for one that does not exist
-	hooks      *memo[*hook]                  // by group; nil if it lacks Decant's
-	holds      *memo[provider.LifecycleHook] // by instance
-	released   *memo[struct{}]               // by instance
-	departures *memo[string]                 // the group that terminated an instance, or ""
-	refusals   *memo[error]                  // by order
+	nodeGroups        *cache[*ekstypes.Nodegroup]    // By name. The value is nil if the node group does not exist.
+	hookConfigs       *cache[*hookConfig]            // By group name. The value is nil if the group lacks Decant's hook.
+	activeHooks       *cache[provider.LifecycleHook] // by instance
+	released          *cache[struct{}]               // by instance
+	terminatingGroups *cache[string]                 // By instance id: the group that terminated the instance, or "".
+	refusals          *cache[error]                  // By the digest of Add's key.
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*AWS, error) { return newWithClock(settings, time.Now) }
 
 func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
@@ -34,21 +35,21 @@ func newWithClock(settings Settings, now func() time.Time) (*AWS, error) {
 		return nil, err
 	}
 	return &AWS{
-		settings:   settings,
-		api:        &connection{region: settings.Region, endpoint: settings.Endpoint, throttled: newMemo[error](now, coolDown)},
-		nodeGroups: newMemo[*ekstypes.Nodegroup](now, time.Minute),
-		hooks:      newMemo[*hook](now, 10*time.Second),
-		holds:      newMemo[provider.LifecycleHook](now, time.Minute),
-		released:   newMemo[struct{}](now, time.Minute),
-		departures: newMemo[string](now, 30*time.Second),
-		refusals:   newMemo[error](now, coolDown),
+		settings:          settings,
+		api:               &connection{region: settings.Region, endpoint: settings.Endpoint, throttled: newCache[error](now, coolDown)},
+		nodeGroups:        newCache[*ekstypes.Nodegroup](now, time.Minute),
+		hookConfigs:       newCache[*hookConfig](now, 10*time.Second),
+		activeHooks:       newCache[provider.LifecycleHook](now, time.Minute),
+		released:          newCache[struct{}](now, time.Minute),
+		terminatingGroups: newCache[string](now, 30*time.Second),
+		refusals:          newCache[error](now, coolDown),
 	}, nil
 }
 
-// Action is to replace.
+// Action returns MachineReplace.
 func (*AWS) Action() model.MachineAction { return model.MachineReplace }
 
-// Reboot is never asked of a provider that replaces.
+// Reboot always refuses.
 func (*AWS) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("the AWS provider replaces machines, and does not reboot them")
 }

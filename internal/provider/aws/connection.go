@@ -24,22 +24,23 @@ import (
 
 const (
 	callTimeout = 30 * time.Second
-	mostBackoff = time.Second
-	// coolDown is how long a request that stayed throttled, or a launch that was refused, is not sent again.
-	coolDown    = 5 * time.Second
-	mostMessage = 500
+	maxBackoff  = time.Second
+	// coolDown is how long the provider waits before it repeats a request that stayed throttled, or a launch that was
+	// refused.
+	coolDown         = 5 * time.Second
+	maxMessageLength = 500
 )
 
-// busyCodes are the answers which say that a request had no effect and may be sent again soon.
+// busyCodes are the error codes which mean that a request had no effect and can be repeated soon.
 var busyCodes = []string{
 	"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException",
 	"ResourceContention", "ScalingActivityInProgress", "IdempotentCallInProgress",
 }
 
-// connection makes its clients at the first request.
+// connection creates the SDK's clients at the first request, and remembers throttling.
 type connection struct {
 	region, endpoint string
-	throttled        *memo[error] // by action, so that throttled reads hold up no heartbeat
+	throttled        *cache[error] // By action, so that throttled reads do not delay a heartbeat.
 
 	mu      sync.Mutex
 	clients *clients
@@ -63,23 +64,25 @@ func (c *connection) open(ctx context.Context) (*clients, error) {
 	return c.clients, nil
 }
 
-// retryOnlyWhenBusy differs from the SDK's default, which also repeats a request whose reply was lost.
-// A termination has no token, so it may be repeated only after a fresh look at the instance.
+// retryOnlyWhenBusy returns a retryer that repeats only requests that had no effect. The SDK's default also repeats a
+// request whose reply was lost. A termination has no client token, so it may be repeated only after the instance has
+// been read again.
 func retryOnlyWhenBusy() sdk.Retryer {
 	return retry.NewStandard(func(options *retry.StandardOptions) {
-		options.MaxBackoff, options.Backoff, options.RateLimiter = mostBackoff, retry.NewExponentialJitterBackoff(mostBackoff), ratelimit.None
-		options.Retryables = []retry.IsErrorRetryable{retry.IsErrorRetryableFunc(func(err error) sdk.Ternary { return sdk.BoolTernary(busy(err)) })}
+		options.MaxBackoff, options.Backoff, options.RateLimiter = maxBackoff, retry.NewExponentialJitterBackoff(maxBackoff), ratelimit.None
+		options.Retryables = []retry.IsErrorRetryable{retry.IsErrorRetryableFunc(func(err error) sdk.Ternary { return sdk.BoolTernary(isBusy(err)) })}
 	})
 }
 
-func busy(err error) bool {
+func isBusy(err error) bool {
 	answer, answered := errors.AsType[smithy.APIError](err)
 	return answered && slices.Contains(busyCodes, answer.ErrorCode())
 }
 
-// call sends one request. The action is its name in IAM, which is what a person needs if it is denied.
+// call sends one request, with a timeout and a span. The action is the request's name in IAM, which the user needs if
+// the request is denied.
 func call[T any](ctx context.Context, c *connection, action string, send func(context.Context, *clients) (T, error)) (reply T, err error) {
-	if err, cooling := c.throttled.get(action); cooling {
+	if err, coolingDown := c.throttled.get(action); coolingDown {
 		return reply, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -93,14 +96,14 @@ func call[T any](ctx context.Context, c *connection, action string, send func(co
 	if pending.End(statusOf(err), err); err == nil {
 		return reply, nil
 	}
-	explained := explain(action, err)
-	if busy(err) {
+	explained := wrapError(action, err)
+	if isBusy(err) {
 		c.throttled.put(action, explained)
 	}
 	return reply, explained
 }
 
-// rejection is a refusal by AWS itself.
+// rejection is a Refusal that came from AWS, with AWS's error code.
 type rejection struct {
 	code    string
 	refusal *provider.Refusal
@@ -109,12 +112,14 @@ type rejection struct {
 func (r *rejection) Error() string { return r.refusal.Message }
 func (r *rejection) Unwrap() error { return r.refusal }
 
-func rejectedWith(err error, code, text string) bool {
+func isRejectedWith(err error, code, text string) bool {
 	rejected, is := errors.AsType[*rejection](err)
 	return is && rejected.code == code && strings.Contains(rejected.Error(), text)
 }
 
-func explain(action string, err error) error {
+// wrapError adds the action to an error and removes text that may contain credentials. The result is a Refusal if AWS
+// rejected the request.
+func wrapError(action string, err error) error {
 	if _, quotesOutput := errors.AsType[*processcreds.ProviderError](err); quotesOutput {
 		return fmt.Errorf("%s: the profile's credential_process gave no credentials", action)
 	}
@@ -127,13 +132,13 @@ func explain(action string, err error) error {
 		return fmt.Errorf("%s: status %d, in a form that is not AWS's", action, status)
 	}
 	message := fmt.Sprintf("%s: %s: %s", action, answer.ErrorCode(), firstLine(answer.ErrorMessage()))
-	if busy(err) || status < http.StatusBadRequest || status >= http.StatusInternalServerError {
+	if isBusy(err) || status < http.StatusBadRequest || status >= http.StatusInternalServerError {
 		return errors.New(message)
 	}
 	return &rejection{answer.ErrorCode(), &provider.Refusal{Message: message}}
 }
 
-// statusOf is 0 unless the error comes with an answer.
+// statusOf returns the HTTP status of the response that caused an error, or 0 if there was no response.
 func statusOf(err error) int {
 	if response, is := errors.AsType[*awshttp.ResponseError](err); is {
 		return response.HTTPStatusCode()
@@ -141,8 +146,8 @@ func statusOf(err error) int {
 	return 0
 }
 
-// firstLine drops the rest, in which a complaint about a signature quotes the session token.
+// firstLine returns the first line of a message from AWS. The later lines of a signature error quote the session token.
 func firstLine(message string) string {
 	line, _, _ := strings.Cut(message, "\n")
-	return strings.ToValidUTF8(line[:min(len(line), mostMessage)], "")
+	return strings.ToValidUTF8(line[:min(len(line), maxMessageLength)], "")
 }

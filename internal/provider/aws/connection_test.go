@@ -13,7 +13,7 @@ import (
 	standin "github.com/decant/decant/test/lab/aws"
 )
 
-func TestThrottlingIsBackedOffFrom(t *testing.T) {
+func TestAThrottledActionIsPausedAndOthersContinue(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	worker := a.worker()
 	state := func() error {
@@ -67,7 +67,7 @@ func TestWhatACredentialProcessPrintsStaysOutOfErrors(t *testing.T) {
 func TestABare404ProvesNothing(t *testing.T) {
 	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
 	a.Terminate("old-0", true)
-	hold := a.hold()
+	hook := a.onlyHook()
 	proxy := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(proxy.Close)
 	a.settings.Endpoint = proxy.URL
@@ -77,6 +77,6 @@ func TestABare404ProvesNothing(t *testing.T) {
 	_, err = a.worker().ActiveHooks(t.Context())
 	requirePlainError(t, err, "404")
 	requirePlainError(t, a.remove(a.old[0]), "404")
-	requirePlainError(t, a.worker().Renew(t.Context(), hold), "404")
-	requirePlainError(t, a.worker().Release(t.Context(), hold), "404")
+	requirePlainError(t, a.worker().Renew(t.Context(), hook), "404")
+	requirePlainError(t, a.worker().Release(t.Context(), hook), "404")
 }

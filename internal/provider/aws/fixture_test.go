@@ -23,9 +23,9 @@ import (
 
 const (
 	brokers = cloud.BrokerRole
-	// patience is only reached by a test that fails.
-	patience = time.Minute
-	tick     = 5 * time.Millisecond
+	// testTimeout is reached only by a test that fails.
+	testTimeout  = time.Minute
+	pollInterval = 5 * time.Millisecond
 )
 
 var _ interface {
@@ -35,7 +35,7 @@ var _ interface {
 	provider.LifecycleHookManager
 } = (*AWS)(nil)
 
-// account is the stand-in over machines that are only names. Its group has old-0 and old-2 in zone a, and old-1 and old-3 in zone b.
+// account is a fake AWS account. Its group has old-0 and old-2 in zone a, and old-1 and old-3 in zone b.
 type account struct {
 	*standin.Server
 	t        *testing.T
@@ -91,7 +91,8 @@ func (a *account) State(name, _ string) cloud.State {
 	return state.(cloud.State)
 }
 
-// worker is a new process, which remembers nothing. Its clock moves only when the test sets now.
+// worker returns a new provider with empty caches, as another worker would have. Its clock moves only when the test
+// sets now.
 func (a *account) worker() *AWS {
 	a.t.Helper()
 	worker, err := newWithClock(a.settings, func() time.Time { return a.now })
@@ -99,23 +100,23 @@ func (a *account) worker() *AWS {
 	return worker
 }
 
-func (a *account) restrained() *account {
+func (a *account) withRebalanceSuspended() *account {
 	a.t.Helper()
 	require.NoError(a.t, a.worker().SuspendAutoscaling(a.t.Context(), "run", a.old))
 	return a
 }
 
-// add repeats an order, each time from another worker, until it has a name or an error.
+// add repeats Add, each time from a new worker, until it returns a name or an error.
 func (a *account) add(key string, like model.Machine) (name string, err error) {
 	a.t.Helper()
 	require.Eventually(a.t, func() bool {
 		name, err = a.worker().Add(a.t.Context(), key, like)
 		return name != "" || err != nil
-	}, patience, tick)
+	}, testTimeout, pollInterval)
 	return name, err
 }
 
-func (a *account) added(key string, like model.Machine) string {
+func (a *account) mustAdd(key string, like model.Machine) string {
 	a.t.Helper()
 	name, err := a.add(key, like)
 	require.NoError(a.t, err)
@@ -128,7 +129,7 @@ func (a *account) remove(machine model.Machine) error {
 
 func (a *account) awaitLifecycle(node, state string) {
 	a.t.Helper()
-	require.Eventually(a.t, func() bool { return a.Lifecycle(node) == state }, patience, tick, "%s to be %q", node, state)
+	require.Eventually(a.t, func() bool { return a.Lifecycle(node) == state }, testTimeout, pollInterval, "%s to be %q", node, state)
 }
 
 func (a *account) awaitTerminated(node string) {

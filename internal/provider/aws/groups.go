@@ -14,18 +14,18 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// mostNames is how many groups one request may name.
-const mostNames = 50
+// maxGroupsPerRequest is AWS's limit on the group names in one request.
+const maxGroupsPerRequest = 50
 
-// group is an Auto Scaling group as it was when it was read.
+// group is a snapshot of an Auto Scaling group.
 type group struct {
 	types.AutoScalingGroup
 	name              string
 	min, desired, max int
 	tags              map[string]string
 	states            map[string]types.LifecycleState // by instance
-	// managed is the node group that it belongs to, if the settings name it in that way.
-	managed *ekstypes.Nodegroup
+	// nodeGroup is the EKS managed node group that owns the group. It is nil unless the settings name that node group.
+	nodeGroup *ekstypes.Nodegroup
 }
 
 func groupOf(described types.AutoScalingGroup) *group {
@@ -43,29 +43,30 @@ func groupOf(described types.AutoScalingGroup) *group {
 	return g
 }
 
-// String names the group as the settings do. A managed group's sizes are to be changed through EKS.
+// String names the group as the settings do, because the size of a managed node group must be changed through EKS.
 func (g *group) String() string {
-	if g.managed != nil {
-		return "node group " + sdk.ToString(g.managed.NodegroupName)
+	if g.nodeGroup != nil {
+		return "node group " + sdk.ToString(g.nodeGroup.NodegroupName)
 	}
 	return "group " + g.name
 }
 
-func (g *group) tagsUnder(prefix string) []string {
+func (g *group) tagsWithPrefix(prefix string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(g.tags)), func(key string) bool { return !strings.HasPrefix(key, prefix) })
 }
 
-func terminating(state types.LifecycleState) bool {
+func isTerminating(state types.LifecycleState) bool {
 	return strings.HasPrefix(string(state), string(types.LifecycleStateTerminating)) || state == types.LifecycleStateTerminated
 }
 
-// counted reports whether an instance is part of its group's desired capacity, as one on standby or being detached is not.
-func counted(state types.LifecycleState) bool {
+// countsTowardsCapacity reports whether an instance is part of its group's desired capacity. An instance that is on
+// standby or being detached is not.
+func countsTowardsCapacity(state types.LifecycleState) bool {
 	return state == types.LifecycleStateInService || strings.HasPrefix(string(state), string(types.LifecycleStatePending))
 }
 
-// holding returns nil if none of the groups lists the instance.
-func holding(groups []*group, id string) *group {
+// groupContaining returns the group that lists the instance, or nil.
+func groupContaining(groups []*group, id string) *group {
 	return first(groups, func(g *group) bool { return g.states[id] != "" })
 }
 
@@ -76,14 +77,15 @@ func first[T any](all []*T, matches func(*T) bool) *T {
 	return nil
 }
 
-// groups reads the groups that the settings name. It leaves out those that do not exist, as an emptied one is usually deleted.
-func (a *AWS) groups(ctx context.Context) ([]*group, error) { return a.groupsBy(ctx, a.nodeGroup) }
+// groups reads the groups that the settings name. It skips groups that do not exist, because users usually delete a
+// group once it is empty.
+func (a *AWS) groups(ctx context.Context) ([]*group, error) { return a.groupsUsing(ctx, a.nodeGroup) }
 
-// groupsBy is groups, with the given way to look a managed node group up.
-func (a *AWS) groupsBy(ctx context.Context, nodeGroup func(context.Context, string) (*ekstypes.Nodegroup, error)) ([]*group, error) {
-	managers := map[string]*ekstypes.Nodegroup{}
+// groupsUsing is like groups, but looks up managed node groups with the given function.
+func (a *AWS) groupsUsing(ctx context.Context, nodeGroup func(context.Context, string) (*ekstypes.Nodegroup, error)) ([]*group, error) {
+	nodeGroupByGroup := map[string]*ekstypes.Nodegroup{}
 	for _, name := range a.settings.groups() {
-		managers[name] = nil
+		nodeGroupByGroup[name] = nil
 	}
 	for _, name := range a.settings.nodeGroups() {
 		managed, err := nodeGroup(ctx, name)
@@ -92,12 +94,12 @@ func (a *AWS) groupsBy(ctx context.Context, nodeGroup func(context.Context, stri
 		}
 		if managed != nil && managed.Resources != nil {
 			for _, backing := range managed.Resources.AutoScalingGroups {
-				managers[sdk.ToString(backing.Name)] = managed
+				nodeGroupByGroup[sdk.ToString(backing.Name)] = managed
 			}
 		}
 	}
 	var groups []*group
-	for names := range slices.Chunk(slices.Sorted(maps.Keys(managers)), mostNames) {
+	for names := range slices.Chunk(slices.Sorted(maps.Keys(nodeGroupByGroup)), maxGroupsPerRequest) {
 		some, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: names})
 		if err != nil {
 			return nil, err
@@ -105,13 +107,13 @@ func (a *AWS) groupsBy(ctx context.Context, nodeGroup func(context.Context, stri
 		groups = append(groups, some...)
 	}
 	for _, g := range groups {
-		g.managed = managers[g.name]
+		g.nodeGroup = nodeGroupByGroup[g.name]
 	}
 	return groups, nil
 }
 
-// reread returns nil if the group does not exist.
-func (a *AWS) reread(ctx context.Context, name string) (*group, error) {
+// readGroup reads one group. It returns nil if the group does not exist.
+func (a *AWS) readGroup(ctx context.Context, name string) (*group, error) {
 	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}})
 	return first(groups, func(g *group) bool { return g.name == name }), err
 }
@@ -131,13 +133,13 @@ func (a *AWS) describeGroups(ctx context.Context, input autoscaling.DescribeAuto
 	})
 }
 
-// destination is the group that addTo names, or nil if it names none.
+// destination returns the group that addTo names, or nil if addTo is not set.
 func (s Settings) destination(groups []*group) (*group, error) {
 	if s.AddTo == (Destination{}) {
 		return nil, nil
 	}
 	found := first(groups, func(g *group) bool {
-		return g.name == s.AddTo.Group || g.managed != nil && sdk.ToString(g.managed.NodegroupName) == s.AddTo.NodeGroup
+		return g.name == s.AddTo.Group || g.nodeGroup != nil && sdk.ToString(g.nodeGroup.NodegroupName) == s.AddTo.NodeGroup
 	})
 	if found == nil {
 		return nil, provider.Refusef("addTo names %s, which does not exist in %s: create it, or mend the name", s.AddTo.Group+s.AddTo.NodeGroup, s.Region)

@@ -18,23 +18,25 @@ import (
 
 // The tags on instances that Decant launched.
 const (
-	tagOrder = "decant/order" // the digest of the key that it was launched for
-	// tagNode is the name that Add gave it. EC2 forgets the DNS name of a terminated instance.
+	tagAddKey = "decant/order" // The digest of the key for which the instance was launched.
+	// tagNode is the node name that Add returned. It is stored because EC2 drops the DNS name of a terminated instance.
 	tagNode = "decant/node"
-	// tagRemoval is the digest of the key that removed it by that name, which a later instance can get with its address.
-	tagRemoval = "decant/removal"
+	// tagRemoveKey is the digest of the key that removed the instance by its name. A later instance can get the same
+	// address, and with it the same name.
+	tagRemoveKey = "decant/removal"
 )
 
 var (
-	providerIDForm = regexp.MustCompile(`^aws://[^/]*/(?:[^/]*/)?(i-[0-9a-f]{8,17})$`)
-	idAsNameForm   = regexp.MustCompile(`^(i-[0-9a-f]{8,17})(?:\.|$)`)
+	providerIDPattern = regexp.MustCompile(`^aws://[^/]*/(?:[^/]*/)?(i-[0-9a-f]{8,17})$`)
+	idAsNamePattern   = regexp.MustCompile(`^(i-[0-9a-f]{8,17})(?:\.|$)`)
 )
 
-// instanceID is "" for a machine of another cloud, and for one that is known only by a name made from its address.
+// instanceID returns a machine's instance id. It returns "" for a machine of another cloud, and for a machine that is
+// known only by its DNS name.
 func instanceID(machine model.Machine) string {
-	match := providerIDForm.FindStringSubmatch(machine.ProviderID)
+	match := providerIDPattern.FindStringSubmatch(machine.ProviderID)
 	if machine.ProviderID == "" {
-		match = idAsNameForm.FindStringSubmatch(machine.Node)
+		match = idAsNamePattern.FindStringSubmatch(machine.Node)
 	}
 	if match == nil {
 		return ""
@@ -42,13 +44,13 @@ func instanceID(machine model.Machine) string {
 	return match[1]
 }
 
-// digest fits any key into a tag or a client token.
+// digest shortens a key so that it fits into a tag or a client token.
 func digest(key string) string {
 	sum := sha256.Sum256([]byte(key))
 	return hex.EncodeToString(sum[:16])
 }
 
-// instance is EC2's word on a machine.
+// instance has the properties of an EC2 instance that Decant reads.
 type instance struct {
 	id, dnsName string
 	state       types.InstanceStateName
@@ -70,19 +72,20 @@ func instanceOf(described types.Instance) *instance {
 	return i
 }
 
-func (i *instance) ending() bool {
+func (i *instance) isTerminating() bool {
 	return i.state == types.InstanceStateNameShuttingDown || i.state == types.InstanceStateNameTerminated
 }
 
-// nodeName is "" while the instance has no address.
-func (i *instance) nodeName(naming Naming) string {
-	if naming == InstanceID {
+// nodeName returns the name of the instance's Node. A DNS name is "" until the instance has an address.
+func (i *instance) nodeName(nameBy naming) string {
+	if nameBy == nameByInstanceID {
 		return i.id
 	}
 	return cmp.Or(i.tags[tagNode], i.dnsName)
 }
 
-// instances uses a filter even for an id, which makes an unknown one an empty list and not an error.
+// instances lists the instances that match a filter. A filter is used for ids too, so that an unknown id gives an empty
+// list and not an error.
 func (a *AWS) instances(ctx context.Context, filter, value string) ([]*instance, error) {
 	input := &ec2.DescribeInstancesInput{Filters: []types.Filter{{Name: &filter, Values: []string{value}}}, MaxResults: new(int32(1000))}
 	return call(ctx, a.api, "ec2:DescribeInstances", func(ctx context.Context, api *clients) (found []*instance, _ error) {
@@ -101,14 +104,16 @@ func (a *AWS) instances(ctx context.Context, filter, value string) ([]*instance,
 	})
 }
 
-// instance returns nil if EC2 does not list it: not yet, no longer, or not in this account and region.
+// instance reads one instance. It returns nil if EC2 does not list the instance, which can mean that the instance is
+// very new, long terminated, or in another account or region.
 func (a *AWS) instance(ctx context.Context, id string) (*instance, error) {
 	found, err := a.instances(ctx, "instance-id", id)
 	return first(found, func(i *instance) bool { return i.id == id }), err
 }
 
-// named lists the instances to which Add gave the machine's name, for a machine that has no instance id.
-func (a *AWS) named(ctx context.Context, machine model.Machine) ([]*instance, error) {
+// instancesNamed lists the instances for which Add returned the machine's name. It is for a machine that has no
+// instance id.
+func (a *AWS) instancesNamed(ctx context.Context, machine model.Machine) ([]*instance, error) {
 	if machine.ProviderID != "" {
 		return nil, provider.Refusef("%s is not an EC2 instance: its provider id is %s", machine.Node, machine.ProviderID)
 	}
@@ -119,10 +124,11 @@ func (a *AWS) named(ctx context.Context, machine model.Machine) ([]*instance, er
 	return found, err
 }
 
-// present prefers an instance that is still there to its terminated namesakes.
-func present(namesakes []*instance) *instance {
-	return cmp.Or(first(namesakes, func(i *instance) bool { return !i.ending() }),
-		first(namesakes, func(i *instance) bool { return i.state != types.InstanceStateNameTerminated }), namesakes[0])
+// preferLive chooses among instances that have had the same name. It prefers a live instance, and then one that is
+// still shutting down.
+func preferLive(sameName []*instance) *instance {
+	return cmp.Or(first(sameName, func(i *instance) bool { return !i.isTerminating() }),
+		first(sameName, func(i *instance) bool { return i.state != types.InstanceStateNameTerminated }), sameName[0])
 }
 
 func (a *AWS) tagInstance(ctx context.Context, id string, tags map[string]string) error {
@@ -134,15 +140,16 @@ func (a *AWS) tagInstance(ctx context.Context, id string, tags map[string]string
 	return err
 }
 
-// State says Gone only if EC2, or else a group's record, says that this instance was terminated.
+// State returns the instance's state. It returns Gone only if EC2, or else a group's scaling activities, show that this
+// instance was terminated.
 func (a *AWS) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	id := instanceID(machine)
 	if id == "" {
-		namesakes, err := a.named(ctx, machine)
+		sameName, err := a.instancesNamed(ctx, machine)
 		if err != nil {
 			return "", err
 		}
-		return present(namesakes).machineState()
+		return preferLive(sameName).machineState()
 	}
 	found, err := a.instance(ctx, id)
 	if err != nil {
@@ -166,10 +173,10 @@ func (i *instance) machineState() (provider.State, error) {
 	switch i.state {
 	case types.InstanceStateNamePending:
 		return provider.Pending, nil
-	case types.InstanceStateNameRunning, types.InstanceStateNameStopping, types.InstanceStateNameShuttingDown: // a broker may still be writing
+	case types.InstanceStateNameRunning, types.InstanceStateNameStopping, types.InstanceStateNameShuttingDown: // A broker may still be writing.
 		return provider.Running, nil
 	case types.InstanceStateNameStopped:
-		if sdk.ToString(i.reason.Code) == "Client.UserInitiatedHibernate" { // its processes go on when it resumes
+		if sdk.ToString(i.reason.Code) == "Client.UserInitiatedHibernate" { // Its processes continue when it resumes.
 			return provider.Running, nil
 		}
 		return provider.Off, nil

@@ -10,16 +10,16 @@ import (
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 )
 
-// eksPatience leaves a listing of holds the time to do without EKS.
-const eksPatience = 3 * time.Second
+// eksTimeout leaves ActiveHooks enough time to find the groups without EKS.
+const eksTimeout = 3 * time.Second
 
-// nodeGroup returns nil if EKS has no such node group.
+// nodeGroup reads a managed node group. It returns nil if the node group does not exist.
 func (a *AWS) nodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-	return a.nodeGroups.recall(name, func() (*ekstypes.Nodegroup, error) {
+	return a.nodeGroups.getOrRead(name, func() (*ekstypes.Nodegroup, error) {
 		reply, err := call(ctx, a.api, "eks:DescribeNodegroup", func(ctx context.Context, api *clients) (*eks.DescribeNodegroupOutput, error) {
 			return api.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &a.settings.Cluster, NodegroupName: &name})
 		})
-		if rejectedWith(err, "ResourceNotFoundException", "") {
+		if isRejectedWith(err, "ResourceNotFoundException", "") {
 			return nil, nil
 		}
 		if err != nil {
@@ -29,8 +29,9 @@ func (a *AWS) nodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, 
 	})
 }
 
-// taggedNodeGroup does without EKS, by the tags that it gives a node group's Auto Scaling groups. It tells only their names.
-func (a *AWS) taggedNodeGroup(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
+// nodeGroupFromTags finds a node group without calling EKS, by the tags that EKS puts on its Auto Scaling groups. The
+// result has only the names of the node group and of those groups.
+func (a *AWS) nodeGroupFromTags(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
 	named := []types.Filter{{Name: new("tag:eks:nodegroup-name"), Values: []string{name}}}
 	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: named})
 	resources := &ekstypes.NodegroupResources{}
@@ -42,14 +43,15 @@ func (a *AWS) taggedNodeGroup(ctx context.Context, name string) (*ekstypes.Nodeg
 	return &ekstypes.Nodegroup{NodegroupName: &name, Resources: resources}, err
 }
 
-// groupsEvenWithoutEKS keeps a fault of EKS from hiding a hold, which would then run out.
-func (a *AWS) groupsEvenWithoutEKS(ctx context.Context) ([]*group, error) {
-	askingEKS, cancel := context.WithTimeout(ctx, eksPatience)
+// groupsWithEKSFallback is like groups, but also works while EKS fails. Otherwise a failure of EKS would hide a
+// lifecycle hook, and the hook would time out.
+func (a *AWS) groupsWithEKSFallback(ctx context.Context) ([]*group, error) {
+	eksCtx, cancel := context.WithTimeout(ctx, eksTimeout)
 	defer cancel()
-	return a.groupsBy(ctx, func(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
-		if managed, err := a.nodeGroup(askingEKS, name); err == nil {
+	return a.groupsUsing(ctx, func(ctx context.Context, name string) (*ekstypes.Nodegroup, error) {
+		if managed, err := a.nodeGroup(eksCtx, name); err == nil {
 			return managed, nil
 		}
-		return a.taggedNodeGroup(ctx, name)
+		return a.nodeGroupFromTags(ctx, name)
 	})
 }

@@ -11,26 +11,26 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// noInstance has the form of an instance's id.
-const noInstance = "i-00000000000000000"
+// placeholderInstanceID is well-formed, and belongs to no instance.
+const placeholderInstanceID = "i-00000000000000000"
 
-// Probe reads the groups and their hooks, and asks EC2 for an instance.
+// Probe reads the groups and their hooks, and checks that EC2 allows reading instances.
 func (a *AWS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	groups, err := a.groups(ctx)
 	if err != nil {
 		return provider.ProbeResult{}, err
 	}
-	findings := provider.ProbeResult{NotChecked: "the IAM actions that launch, tag and terminate"}
+	result := provider.ProbeResult{NotChecked: "the IAM actions that launch, tag and terminate"}
 	var seen []string
 	absent := slices.Concat(a.settings.groups(), a.settings.nodeGroups())
 	for _, g := range groups {
-		guard, err := a.hook(ctx, g.name)
+		config, err := a.hookConfig(ctx, g.name)
 		if err != nil {
 			return provider.ProbeResult{}, err
 		}
-		seen, findings.Warnings = append(seen, g.String()), append(findings.Warnings, g.hookNotes(a.settings.LifecycleHook, guard)...)
+		seen, result.Warnings = append(seen, g.String()), append(result.Warnings, g.hookNotes(a.settings.LifecycleHook, config)...)
 		absent = slices.DeleteFunc(absent, func(name string) bool {
-			return name == g.name || g.managed != nil && name == sdk.ToString(g.managed.NodegroupName)
+			return name == g.name || g.nodeGroup != nil && name == sdk.ToString(g.nodeGroup.NodegroupName)
 		})
 	}
 	if len(groups) == 0 {
@@ -40,9 +40,9 @@ func (a *AWS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 		return provider.ProbeResult{}, err
 	}
 	if len(absent) > 0 {
-		findings.Warnings = append(findings.Warnings, fmt.Sprintf("AWS has no group %s.", wording.Enumerate(absent)))
+		result.Warnings = append(result.Warnings, fmt.Sprintf("AWS has no group %s.", wording.Enumerate(absent)))
 	}
-	findings.Checked = fmt.Sprintf("read %s in %s, and EC2 answers", wording.Enumerate(seen), a.settings.Region)
-	_, err = a.instance(ctx, noInstance)
-	return findings, err
+	result.Checked = fmt.Sprintf("read %s in %s, and EC2 answers", wording.Enumerate(seen), a.settings.Region)
+	_, err = a.instance(ctx, placeholderInstanceID)
+	return result, err
 }

@@ -13,10 +13,10 @@ var _ provider.Prober = (*AWS)(nil)
 
 func TestAProbeOnlyReadsAndNamesWhatIsDenied(t *testing.T) {
 	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
-	findings, err := a.worker().Probe(t.Context())
+	result, err := a.worker().Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Checked, "node group "+a.settings.NodeGroups[0])
-	require.Empty(t, findings.Warnings)
+	require.Contains(t, result.Checked, "node group "+a.settings.NodeGroups[0])
+	require.Empty(t, result.Warnings)
 	reads := []string{"DescribeNodegroup", "DescribeAutoScalingGroups", "DescribeLifecycleHooks", "DescribeInstances"}
 	require.Equal(t, reads, a.Requests())
 
@@ -32,14 +32,14 @@ func TestAProbeOnlyReadsAndNamesWhatIsDenied(t *testing.T) {
 	require.NotContains(t, err.Error(), "another-secret")
 }
 
-func TestAProbeFindsWhatTheSettingsNameInVain(t *testing.T) {
+func TestAProbeReportsMissingGroupsAndHooks(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.settings.Groups, a.settings.LifecycleHook = append(a.settings.Groups, "misspelt"), "absent"
-	findings, err := a.worker().Probe(t.Context())
+	result, err := a.worker().Probe(t.Context())
 	require.NoError(t, err)
-	require.Len(t, findings.Warnings, 2)
-	require.Contains(t, findings.Warnings[0], "has no termination hook absent")
-	require.Equal(t, "AWS has no group misspelt.", findings.Warnings[1])
+	require.Len(t, result.Warnings, 2)
+	require.Contains(t, result.Warnings[0], "has no termination hook absent")
+	require.Equal(t, "AWS has no group misspelt.", result.Warnings[1])
 
 	a.settings.AddTo.Group = "misspelt"
 	_, err = a.worker().Probe(t.Context())

@@ -15,45 +15,47 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// AZRebalance evens out a group's zones by terminating instances of its own choice, so it is suspended while any run needs that.
+// The AZRebalance process balances a group's zones by terminating instances of its own choice. Decant therefore
+// suspends the process while any run works on the group.
 //
-// Tags have no compare-and-swap. So a run first writes what it needs, and then reads and acts until the group agrees with all
-// the tags. Whoever changes the group last also looks at it last, and mends what a race left.
+// Tags have no compare-and-swap. So a run first writes a tag that says what it needs. It then repeatedly reads and
+// changes the group until the suspension agrees with the tags of all runs. The last run to change the group is also the
+// last to read it, and so corrects the result of any race.
 
 const (
 	azRebalance = "AZRebalance"
 
-	// tagRun, with a run, says whether that run needs the suspension.
-	tagRun     = "decant/run/"
-	runWorking = "working"
-	runLeaving = "leaving"
-	// tagSuspender, with a run, says that the suspension is Decant's. Its value is the group's skew at the time.
-	// It bears the run so that one which tidies up after an old suspension cannot delete the mark of a new one.
-	tagSuspender = "decant/suspended-by/"
+	// tagRun, followed by a run id, is a tag whose value says whether that run still needs the suspension.
+	tagRun    = "decant/run/"
+	runActive = "working"
+	runEnding = "leaving"
+	// tagSuspendedBy, followed by a run id, is a tag that says that Decant suspended the process. Its value is the
+	// group's skew at that time. The run id keeps the cleanup of an old suspension from deleting the tag of a new one.
+	tagSuspendedBy = "decant/suspended-by/"
 
-	mostSettlingRounds = 5
+	maxReconcileRounds = 5
 )
 
-func (g *group) rebalances() bool {
-	return len(g.AvailabilityZones) > 1 && !g.suspended()
+func (g *group) canRebalance() bool {
+	return len(g.AvailabilityZones) > 1 && !g.isRebalanceSuspended()
 }
 
-func (g *group) suspended() bool {
+func (g *group) isRebalanceSuspended() bool {
 	return slices.ContainsFunc(g.SuspendedProcesses, func(p types.SuspendedProcess) bool { return sdk.ToString(p.ProcessName) == azRebalance })
 }
 
 func (g *group) needsSuspension() bool {
-	return slices.ContainsFunc(g.tagsUnder(tagRun), func(key string) bool { return g.tags[key] != runLeaving })
+	return slices.ContainsFunc(g.tagsWithPrefix(tagRun), func(key string) bool { return g.tags[key] != runEnding })
 }
 
-// skew is how many more instances the fullest zone has than the emptiest.
+// skew returns the difference in instances between the largest zone and the smallest.
 func (g *group) skew() int {
 	counts := map[string]int{}
 	for _, zone := range g.AvailabilityZones {
 		counts[zone] = 0
 	}
 	for _, instance := range g.Instances {
-		if !terminating(instance.LifecycleState) && instance.LifecycleState != types.LifecycleStateStandby {
+		if !isTerminating(instance.LifecycleState) && instance.LifecycleState != types.LifecycleStateStandby {
 			counts[sdk.ToString(instance.AvailabilityZone)]++
 		}
 	}
@@ -63,25 +65,25 @@ func (g *group) skew() int {
 	return 0
 }
 
-// leftUneven reports whether the group would rebalance because of what happened during Decant's suspension.
-func (g *group) leftUneven() bool {
+// becameUnbalanced reports whether changes during Decant's suspension would make the group rebalance.
+func (g *group) becameUnbalanced() bool {
 	tolerated := 1
-	for _, key := range g.tagsUnder(tagSuspender) {
-		before, _ := strconv.Atoi(g.tags[key]) // a spoilt value tolerates nothing more
+	for _, key := range g.tagsWithPrefix(tagSuspendedBy) {
+		before, _ := strconv.Atoi(g.tags[key]) // An invalid value counts as zero.
 		tolerated = max(tolerated, before)
 	}
 	return g.skew() > tolerated
 }
 
-// checkRestrained comes before every change of size, in case somebody has resumed the process.
-func (g *group) checkRestrained() error {
-	if g.rebalances() {
+// checkRebalanceSuspended is called before every change of size, because somebody may have resumed the process.
+func (g *group) checkRebalanceSuspended() error {
+	if g.canRebalance() {
 		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`", g, g.name, azRebalance)
 	}
 	return nil
 }
 
-// SuspendAutoscaling suspends AZRebalance in the machines' groups, and in the one where new machines start.
+// SuspendAutoscaling suspends AZRebalance in the machines' groups, and in the group that addTo names.
 func (a *AWS) SuspendAutoscaling(ctx context.Context, run string, machines []model.Machine) error {
 	if len(machines) == 0 {
 		return nil
@@ -90,59 +92,61 @@ func (a *AWS) SuspendAutoscaling(ctx context.Context, run string, machines []mod
 	if err != nil {
 		return err
 	}
-	destination, _ := a.settings.destination(groups) // that it is missing is for Add to say, which a held machine may not need
-	members, _ := sortInto(groups, machines)
+	destination, _ := a.settings.destination(groups) // Add reports a missing group. An upgrade that a lifecycle hook started may never call Add.
+	members, _ := machinesByGroup(groups, machines)
 	for _, g := range groups {
 		if len(members[g]) == 0 && g != destination {
 			continue
 		}
-		if err := a.tagGroup(ctx, g.name, tagRun+run, runWorking); err != nil {
+		if err := a.tagGroup(ctx, g.name, tagRun+run, runActive); err != nil {
 			return err
 		}
-		if _, err := a.settle(ctx, g.name, run, runWorking); err != nil {
+		if _, err := a.reconcileSuspension(ctx, g.name, run, runActive); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// ResumeAutoscaling takes the run's tags off every group that bears them. The last run to leave resumes what Decant suspended.
+// ResumeAutoscaling removes the run's tags from every group that has them. The last run to finish resumes AZRebalance,
+// if Decant suspended it.
 func (a *AWS) ResumeAutoscaling(ctx context.Context, run string) error {
 	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: []types.Filter{{Name: new("tag-key"), Values: []string{tagRun + run}}}})
 	if err != nil {
 		return err
 	}
 	for _, g := range groups {
-		// The tag goes last, so that a repeat finds the group again.
-		if err := a.tagGroup(ctx, g.name, tagRun+run, runLeaving); err != nil {
+		// The run's tag is deleted last, so that a retry finds the group again.
+		if err := a.tagGroup(ctx, g.name, tagRun+run, runEnding); err != nil {
 			return err
 		}
-		settled, err := a.settle(ctx, g.name, run, runLeaving)
+		reconciled, err := a.reconcileSuspension(ctx, g.name, run, runEnding)
 		if err != nil {
 			return err
 		}
-		spent := []string{tagRun + run}
-		if !settled.needsSuspension() {
-			spent = append(spent, settled.tagsUnder(tagFailures)...)
+		obsolete := []string{tagRun + run}
+		if !reconciled.needsSuspension() {
+			obsolete = append(obsolete, reconciled.tagsWithPrefix(tagFailedLaunches)...)
 		}
-		if err := a.untagGroup(ctx, g.name, spent...); err != nil {
+		if err := a.untagGroup(ctx, g.name, obsolete...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// settle brings the suspension into line with the group's tags, and returns the group as it then is.
-func (a *AWS) settle(ctx context.Context, name, run, written string) (*group, error) {
-	for range mostSettlingRounds {
-		g, err := a.reread(ctx, name)
+// reconcileSuspension suspends or resumes AZRebalance until it agrees with the group's tags, and returns the group's
+// final state. It fails if the run's tag does not show wantTag yet.
+func (a *AWS) reconcileSuspension(ctx context.Context, name, run, wantTag string) (*group, error) {
+	for range maxReconcileRounds {
+		g, err := a.readGroup(ctx, name)
 		switch {
 		case err != nil:
-		case g == nil || g.tags[tagRun+run] != written:
+		case g == nil || g.tags[tagRun+run] != wantTag:
 			err = fmt.Errorf("group %s does not show the tag %s yet", name, tagRun+run)
-		case g.needsSuspension() && g.rebalances():
+		case g.needsSuspension() && g.canRebalance():
 			err = a.suspend(ctx, g, run)
-		case !g.needsSuspension() && len(g.tagsUnder(tagSuspender)) > 0:
+		case !g.needsSuspension() && len(g.tagsWithPrefix(tagSuspendedBy)) > 0:
 			err = a.resume(ctx, g)
 		default:
 			return g, nil
@@ -155,7 +159,7 @@ func (a *AWS) settle(ctx context.Context, name, run, written string) (*group, er
 }
 
 func (a *AWS) suspend(ctx context.Context, g *group, run string) error {
-	if err := a.tagGroup(ctx, g.name, tagSuspender+run, strconv.Itoa(g.skew())); err != nil {
+	if err := a.tagGroup(ctx, g.name, tagSuspendedBy+run, strconv.Itoa(g.skew())); err != nil {
 		return err
 	}
 	_, err := call(ctx, a.api, "autoscaling:SuspendProcesses", func(ctx context.Context, api *clients) (any, error) {
@@ -164,16 +168,17 @@ func (a *AWS) suspend(ctx context.Context, g *group, run string) error {
 	return err
 }
 
-// resume refuses where it would cost an instance, and its disk, that no hook of Decant's would hold.
+// resume resumes AZRebalance. It refuses if the group would then terminate an instance, and so destroy its disk,
+// without waiting at Decant's hook.
 func (a *AWS) resume(ctx context.Context, g *group) error {
-	marks := g.tagsUnder(tagSuspender)
-	if g.suspended() && g.leftUneven() {
-		ours, err := a.hook(ctx, g.name)
+	suspensionTags := g.tagsWithPrefix(tagSuspendedBy)
+	if g.isRebalanceSuspended() && g.becameUnbalanced() {
+		config, err := a.hookConfig(ctx, g.name)
 		if err != nil {
 			return err
 		}
-		if ours == nil {
-			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate one: even them out, or resume it yourself, or delete the group's tag %s to leave it suspended", g, g.skew(), azRebalance, marks[0])
+		if config == nil {
+			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate one: even them out, or resume it yourself, or delete the group's tag %s to leave it suspended", g, g.skew(), azRebalance, suspensionTags[0])
 		}
 	}
 	_, err := call(ctx, a.api, "autoscaling:ResumeProcesses", func(ctx context.Context, api *clients) (any, error) {
@@ -182,5 +187,5 @@ func (a *AWS) resume(ctx context.Context, g *group) error {
 	if err != nil {
 		return err
 	}
-	return a.untagGroup(ctx, g.name, marks...)
+	return a.untagGroup(ctx, g.name, suspensionTags...)
 }

@@ -9,7 +9,7 @@ import (
 	standin "github.com/decant/decant/test/lab/aws"
 )
 
-func (a *account) unrestrain(run string) error {
+func (a *account) resumeAutoscaling(run string) error {
 	return a.worker().ResumeAutoscaling(a.t.Context(), run)
 }
 
@@ -30,32 +30,33 @@ func (a *account) emptyZoneA() {
 	require.NoError(a.t, a.remove(a.old[2]))
 }
 
-func TestOnlyTheGroupsConcernedAreRestrained(t *testing.T) {
+func TestRebalancingIsSuspendedOnlyInAffectedGroups(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.AddGroup("bystander", brokers, "a", "b")
 	a.configure()
 	assert.Empty(t, a.requestsOf(func() { require.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "run", nil)) }))
-	a.restrained().restrained().requireSuspended()
+	a.withRebalanceSuspended().withRebalanceSuspended().requireSuspended()
 	assert.Empty(t, a.Group("bystander").Suspended)
 	assert.Empty(t, a.Group("bystander").Tags)
 
-	require.NoError(t, a.unrestrain("another run"))
+	require.NoError(t, a.resumeAutoscaling("another run"))
 	a.requireSuspended()
-	require.NoError(t, a.unrestrain("run"))
+	require.NoError(t, a.resumeAutoscaling("run"))
 	a.requireRestored()
 }
 
 func TestSomebodyElsesSuspensionStays(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.Suspend(brokers, azRebalance)
-	require.NoError(t, a.restrained().unrestrain("run"))
+	require.NoError(t, a.withRebalanceSuspended().resumeAutoscaling("run"))
 	a.requireSuspended()
 	assert.Empty(t, a.Group(brokers).Tags)
 }
 
-// Each write in turn fails before or after its effect. Whatever that leaves, the next worker's Unrestrain restores the group.
+// Each write in turn fails before or after it takes effect. In every case, the next worker's ResumeAutoscaling restores
+// the group.
 func TestACrashAtAnyCallIsUndone(t *testing.T) {
-	crashes := map[string]func(*account, string) (mend func()){
+	crashes := map[string]func(*account, string) (fix func()){
 		"before ": func(a *account, action string) func() { return a.Deny(action) },
 		"after ": func(a *account, action string) func() {
 			a.LoseReply(action)
@@ -66,55 +67,55 @@ func TestACrashAtAnyCallIsUndone(t *testing.T) {
 		for _, action := range []string{"CreateOrUpdateTags", "SuspendProcesses"} {
 			t.Run("Restrain "+when+action, func(t *testing.T) {
 				a := newAccount(t, standin.Options{})
-				mend := crash(a, action)
+				fix := crash(a, action)
 				require.Error(t, a.worker().SuspendAutoscaling(t.Context(), "run", a.old))
-				mend()
-				require.NoError(t, a.unrestrain("run"))
+				fix()
+				require.NoError(t, a.resumeAutoscaling("run"))
 				a.requireRestored()
 			})
 		}
 		for _, action := range []string{"CreateOrUpdateTags", "ResumeProcesses", "DeleteTags"} {
 			t.Run("Unrestrain "+when+action, func(t *testing.T) {
-				a := newAccount(t, standin.Options{}).restrained()
-				mend := crash(a, action)
-				require.Error(t, a.unrestrain("run"))
-				mend()
-				require.NoError(t, a.unrestrain("run"))
+				a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+				fix := crash(a, action)
+				require.Error(t, a.resumeAutoscaling("run"))
+				fix()
+				require.NoError(t, a.resumeAutoscaling("run"))
 				a.requireRestored()
 			})
 		}
 	}
 }
 
-// A second run does its work just before each of the first one's calls in turn.
+// A second run starts or ends just before each of the first run's requests in turn.
 func TestOverlappingRuns(t *testing.T) {
 	for _, action := range []string{"DescribeAutoScalingGroups", "CreateOrUpdateTags", "ResumeProcesses", "DeleteTags"} {
 		t.Run("one comes before "+action, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).restrained()
+			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
 			a.BeforeNextCall(action, func() { assert.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old)) })
-			require.NoError(t, a.unrestrain("run"))
+			require.NoError(t, a.resumeAutoscaling("run"))
 			a.requireSuspended()
-			require.NoError(t, a.unrestrain("second"))
+			require.NoError(t, a.resumeAutoscaling("second"))
 			a.requireRestored()
 		})
 	}
 	for _, action := range []string{"CreateOrUpdateTags", "DeleteTags"} {
 		t.Run("one leaves before "+action, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).restrained()
+			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
 			require.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old))
-			a.BeforeNextCall(action, func() { assert.NoError(t, a.unrestrain("second")) })
-			require.NoError(t, a.unrestrain("run"))
+			a.BeforeNextCall(action, func() { assert.NoError(t, a.resumeAutoscaling("second")) })
+			require.NoError(t, a.resumeAutoscaling("run"))
 			a.requireRestored()
 		})
 	}
 }
 
-func TestUnevenZonesAreNotHandedBackToBeRebalanced(t *testing.T) {
-	a := newAccount(t, standin.Options{}).restrained()
+func TestRebalancingIsNotResumedWhenZonesBecameUnbalanced(t *testing.T) {
+	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
 	a.emptyZoneA()
-	requireRefusal(t, a.unrestrain("run"), "delete the group's tag decant/suspended-by/run")
+	requireRefusal(t, a.resumeAutoscaling("run"), "delete the group's tag decant/suspended-by/run")
 	a.Untag(brokers, "decant/suspended-by/run")
-	require.NoError(t, a.unrestrain("run"))
+	require.NoError(t, a.resumeAutoscaling("run"))
 	assert.Equal(t, []string{"old-1", "old-3"}, a.Group(brokers).InService["b"])
 	assert.Empty(t, a.Group(brokers).Tags)
 
@@ -122,18 +123,18 @@ func TestUnevenZonesAreNotHandedBackToBeRebalanced(t *testing.T) {
 	assert.Equal(t, []string{"old-3"}, a.Group(brokers).InService["b"], "this is what was averted")
 }
 
-func TestUnevenZonesAreHandedBackIfTheHookGuardsThem(t *testing.T) {
-	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}}).restrained()
+func TestRebalancingIsResumedWhenTheHookProtectsUnbalancedZones(t *testing.T) {
+	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}}).withRebalanceSuspended()
 	a.emptyZoneA()
-	require.NoError(t, a.unrestrain("run"))
+	require.NoError(t, a.resumeAutoscaling("run"))
 	a.requireRestored()
 	assert.Equal(t, standin.Waiting, a.Lifecycle("old-1"))
 }
 
-func TestZonesThatWereUnevenAlreadyAreHandedBack(t *testing.T) {
+func TestRebalancingIsResumedWhenZonesWereAlreadyUnbalanced(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.AddGroup(brokers, brokers, "c")
 	a.StockOut("c")
-	require.NoError(t, a.restrained().unrestrain("run"))
+	require.NoError(t, a.withRebalanceSuspended().resumeAutoscaling("run"))
 	a.requireRestored()
 }

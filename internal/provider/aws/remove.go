@@ -10,12 +10,12 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Remove terminates the machine's instance and lowers its group's desired capacity by as much.
-// It leaves alone an instance that is terminating already, and never completes a hook.
+// Remove terminates the machine's instance and lowers its group's desired capacity by one. It does nothing to an
+// instance that is already terminating, and it never completes a lifecycle hook.
 func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (err error) {
 	id := instanceID(machine)
 	if id == "" {
-		if id, err = a.pinByName(ctx, digest(key), machine); err != nil {
+		if id, err = a.resolveByName(ctx, digest(key), machine); err != nil {
 			return err
 		}
 	}
@@ -23,51 +23,53 @@ func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (er
 	if err != nil {
 		return err
 	}
-	g := holding(groups, id)
+	g := groupContaining(groups, id)
 	switch {
 	case g == nil:
-		return a.requireEnded(ctx, groups, id, machine)
-	case terminating(g.states[id]):
+		return a.requireTerminated(ctx, groups, id, machine)
+	case isTerminating(g.states[id]):
 		return nil
-	case !counted(g.states[id]):
+	case !countsTowardsCapacity(g.states[id]):
 		return provider.Refusef("%s is in the state %s and does not count in %s, so a lower desired capacity would cost another instance: put it back in service, or terminate it yourself", machine.Node, g.states[id], g)
 	case g.desired <= g.min:
 		return provider.Refusef("%s is at its minimum size of %d: lower that, so that %s can go", g, g.min, machine.Node)
 	}
-	if err := g.checkRestrained(); err != nil {
+	if err := g.checkRebalanceSuspended(); err != nil {
 		return err
 	}
 	return a.terminate(ctx, id, true)
 }
 
-// pinByName settles which instance a removal means, so that a repeat cannot hit the next to get the name.
-func (a *AWS) pinByName(ctx context.Context, removal string, machine model.Machine) (id string, _ error) {
-	namesakes, err := a.named(ctx, machine)
+// resolveByName finds the instance that has the machine's name, and tags it with the key. The tag keeps a repeated call
+// from terminating a later instance that got the same name.
+func (a *AWS) resolveByName(ctx context.Context, keyDigest string, machine model.Machine) (id string, _ error) {
+	sameName, err := a.instancesNamed(ctx, machine)
 	if err != nil {
 		return "", err
 	}
-	if pinned := first(namesakes, func(i *instance) bool { return i.tags[tagRemoval] == removal }); pinned != nil {
-		return pinned.id, nil
+	if recorded := first(sameName, func(i *instance) bool { return i.tags[tagRemoveKey] == keyDigest }); recorded != nil {
+		return recorded.id, nil
 	}
-	meant := present(namesakes)
-	if meant.ending() {
-		return meant.id, nil
+	chosen := preferLive(sameName)
+	if chosen.isTerminating() {
+		return chosen.id, nil
 	}
-	return meant.id, a.tagInstance(ctx, meant.id, map[string]string{tagRemoval: removal})
+	return chosen.id, a.tagInstance(ctx, chosen.id, map[string]string{tagRemoveKey: keyDigest})
 }
 
-// requireEnded tells an instance that has left its group for good from one that was never in it, or was detached.
-func (a *AWS) requireEnded(ctx context.Context, groups []*group, id string, machine model.Machine) error {
+// requireTerminated is for an instance that is in none of the groups. It returns nil if the instance was terminated,
+// and a Refusal if the instance was detached or was never in a group.
+func (a *AWS) requireTerminated(ctx context.Context, groups []*group, id string, machine model.Machine) error {
 	found, err := a.instance(ctx, id)
-	if err != nil || found != nil && found.ending() {
+	if err != nil || found != nil && found.isTerminating() {
 		return err
 	}
 	if found != nil {
-		return a.settings.foreign(machine)
+		return a.settings.notInGroupsError(machine)
 	}
 	last, err := a.terminatedBy(ctx, groups, id)
 	if last == nil {
-		return cmp.Or(err, a.settings.foreign(machine))
+		return cmp.Or(err, a.settings.notInGroupsError(machine))
 	}
 	return nil
 }

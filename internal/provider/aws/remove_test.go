@@ -20,15 +20,15 @@ func (a *account) requireState(machine model.Machine, want provider.State) {
 }
 
 // The removal is repeated after a lost reply, at the hook, once the instance is terminated, and once EC2 has forgotten it.
-func TestARemovalTakesOneInstance(t *testing.T) {
-	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}}).restrained()
+func TestARepeatedRemovalTerminatesOneInstance(t *testing.T) {
+	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}}).withRebalanceSuspended()
 	a.LoseReply("TerminateInstanceInAutoScalingGroup")
 	requirePlainError(t, a.remove(a.old[2]), "Terminate")
 	require.NoError(t, a.remove(a.old[2]))
 	assert.Equal(t, standin.Waiting, a.Lifecycle("old-2"), "the hook is the caller's to release")
 	a.requireState(a.old[2], provider.Running)
 
-	require.NoError(t, a.worker().Release(t.Context(), a.hold()))
+	require.NoError(t, a.worker().Release(t.Context(), a.onlyHook()))
 	a.awaitTerminated("old-2")
 	for range 2 {
 		require.NoError(t, a.remove(a.old[2]))
@@ -42,7 +42,7 @@ func TestARemovalTakesOneInstance(t *testing.T) {
 func TestWhatARemovalRefuses(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	requireRefusal(t, a.remove(a.old[0]), "would rebalance")
-	a.restrained().EnterStandby("old-3")
+	a.withRebalanceSuspended().EnterStandby("old-3")
 	requireRefusal(t, a.remove(a.old[3]), "is in the state Standby")
 	a.SetLimits(brokers, 3, 9)
 	requireRefusal(t, a.remove(a.old[0]), "minimum size of 3: lower")
@@ -54,15 +54,15 @@ func TestWhatARemovalRefuses(t *testing.T) {
 }
 
 func TestAMachineThatNeverJoinedIsRemovedByName(t *testing.T) {
-	a := newAccount(t, standin.Options{}).restrained()
-	unjoined := model.Machine{Node: a.added("first", a.old[0])}
+	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+	unjoined := model.Machine{Node: a.mustAdd("first", a.old[0])}
 	a.requireState(unjoined, provider.Running)
 	require.NoError(t, a.remove(unjoined))
 	a.awaitTerminated(unjoined.Node)
 	a.requireState(unjoined, provider.Gone)
 
 	a.ReuseAddress(unjoined.Node)
-	require.Equal(t, unjoined.Node, a.added("second", a.old[0]))
+	require.Equal(t, unjoined.Node, a.mustAdd("second", a.old[0]))
 	require.NoError(t, a.remove(unjoined))
 	assert.Equal(t, standin.InService, a.Lifecycle(unjoined.Node), "a late repeat spares the next bearer of the name")
 	require.NoError(t, a.worker().Remove(t.Context(), "another removal", unjoined))

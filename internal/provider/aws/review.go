@@ -16,20 +16,21 @@ import (
 )
 
 const (
-	// longestHold is the most that AWS allows.
-	longestHold   = 48 * time.Hour
-	tagAutoscaler = "k8s.io/cluster-autoscaler/enabled"
+	// maxHookTimeout is the longest that AWS lets an instance wait at a hook.
+	maxHookTimeout = 48 * time.Hour
+	tagAutoscaler  = "k8s.io/cluster-autoscaler/enabled"
 )
 
-// Review reads the groups, their hooks and one instance, however many the machines are.
+// Review checks that the machines can be replaced within their groups' limits. It reads only the groups, their hooks
+// and one instance, however many machines there are.
 func (a *AWS) Review(ctx context.Context, machines []model.Machine) (notes []string, _ error) {
 	groups, err := a.groups(ctx)
 	if err != nil || len(machines) == 0 {
 		return nil, err
 	}
-	members, strangers := sortInto(groups, machines)
-	if len(strangers) > 0 {
-		return nil, a.settings.foreign(strangers[0])
+	members, outside := machinesByGroup(groups, machines)
+	if len(outside) > 0 {
+		return nil, a.settings.notInGroupsError(outside[0])
 	}
 	destination, err := a.settings.destination(groups)
 	if err != nil {
@@ -39,37 +40,38 @@ func (a *AWS) Review(ctx context.Context, machines []model.Machine) (notes []str
 		if len(members[g]) == 0 && g != destination {
 			continue
 		}
-		ours, err := a.hook(ctx, g.name)
+		config, err := a.hookConfig(ctx, g.name)
 		if err != nil {
 			return nil, err
 		}
-		notes = slices.Concat(notes, g.notes(), g.hookNotes(a.settings.LifecycleHook, ours))
+		notes = slices.Concat(notes, g.notes(), g.hookNotes(a.settings.LifecycleHook, config))
 		if destination == nil || g == destination {
 			notes = append(notes, g.sizeNotes()...)
 		}
 	}
 	sample, err := a.instance(ctx, instanceID(machines[0]))
-	if sample != nil && !sample.ending() && sample.nodeName(a.settings.NodeName) != machines[0].Node {
+	if sample != nil && !sample.isTerminating() && sample.nodeName(a.settings.NodeName) != machines[0].Node {
 		notes = append(notes, fmt.Sprintf("The provider's nodeName would call %s %s. Unless new nodes are named in that way, Decant will not see them join.",
 			machines[0].Node, sample.nodeName(a.settings.NodeName)))
 	}
-	return notes, cmp.Or(err, checkRoom(groups, members, destination))
+	return notes, cmp.Or(err, checkSizeLimits(groups, members, destination))
 }
 
-func sortInto(groups []*group, machines []model.Machine) (members map[*group][]model.Machine, strangers []model.Machine) {
+func machinesByGroup(groups []*group, machines []model.Machine) (members map[*group][]model.Machine, outside []model.Machine) {
 	members = map[*group][]model.Machine{}
 	for _, machine := range machines {
-		if g := holding(groups, instanceID(machine)); g != nil {
+		if g := groupContaining(groups, instanceID(machine)); g != nil {
 			members[g] = append(members[g], machine)
 		} else {
-			strangers = append(strangers, machine)
+			outside = append(outside, machine)
 		}
 	}
-	return members, strangers
+	return members, outside
 }
 
-// checkRoom refuses what no strategy could do. Surge machines are not known here, and are refused when they are ordered.
-func checkRoom(groups []*group, members map[*group][]model.Machine, destination *group) error {
+// checkSizeLimits refuses a plan that the groups' settings would prevent under any strategy. It does not know the
+// number of surge machines, so Add refuses those if they do not fit.
+func checkSizeLimits(groups []*group, members map[*group][]model.Machine, destination *group) error {
 	arriving := 0
 	for _, g := range groups {
 		target, leaving := cmp.Or(destination, g), 0
@@ -77,7 +79,7 @@ func checkRoom(groups []*group, members map[*group][]model.Machine, destination 
 			if err := target.checkLaunch(machine); err != nil {
 				return err
 			}
-			if !terminating(g.states[instanceID(machine)]) {
+			if !isTerminating(g.states[instanceID(machine)]) {
 				leaving++
 			}
 		}
@@ -104,7 +106,7 @@ func (g *group) sizeNotes() []string {
 	return []string{fmt.Sprintf("AWS %s is at its maximum size of %d. Raise that, or any machine that must come before another goes will be refused.", g, g.max)}
 }
 
-// notes name what can take an instance away during the upgrade.
+// notes lists the group's settings that can remove an instance during the upgrade.
 func (g *group) notes() (notes []string) {
 	note := func(applies bool, format string, arguments ...any) {
 		if applies {
@@ -113,27 +115,27 @@ func (g *group) notes() (notes []string) {
 	}
 	_, autoscaled := g.tags[tagAutoscaler]
 	lifetime := time.Duration(sdk.ToInt32(g.MaxInstanceLifetime)) * time.Second
-	note(g.rebalances(), "will have %s suspended during the upgrade", azRebalance)
+	note(g.canRebalance(), "will have %s suspended during the upgrade", azRebalance)
 	note(autoscaled, "is tagged for the cluster autoscaler, which may change its size")
 	note(lifetime > 0, "replaces instances by itself when they are %s old", lifetime)
 	note(sdk.ToBool(g.CapacityRebalance), "has Capacity Rebalancing on, and replaces Spot instances by itself")
-	if g.managed != nil {
-		repair := g.managed.NodeRepairConfig
+	if g.nodeGroup != nil {
+		repair := g.nodeGroup.NodeRepairConfig
 		note(repair != nil && sdk.ToBool(repair.Enabled), "has node auto repair on, and replaces unhealthy nodes by itself")
-		note(g.managed.Status == ekstypes.NodegroupStatusUpdating, "is being updated by EKS, which drains nodes without waiting for Decant")
+		note(g.nodeGroup.Status == ekstypes.NodegroupStatusUpdating, "is being updated by EKS, which drains nodes without waiting for Decant")
 	}
 	return notes
 }
 
-func (g *group) hookNotes(name string, ours *hook) []string {
+func (g *group) hookNotes(name string, config *hookConfig) []string {
 	policy := g.InstanceLifecyclePolicy
 	retains := policy != nil && policy.RetentionTriggers != nil && policy.RetentionTriggers.TerminateHookAbandon == types.RetentionActionRetain
 	switch {
 	case name == "":
-	case ours == nil:
+	case config == nil:
 		return []string{fmt.Sprintf("AWS %s has no termination hook %s, so an instance that it terminates does not wait for Decant.", g, name)}
-	case ours.total < longestHold && (!retains || !ours.abandons):
-		return []string{fmt.Sprintf("The hook %s of AWS %s holds an instance for %s at most. A HeartbeatTimeout of 1728 s or more gives 48 hours.", name, g, ours.total)}
+	case config.globalTimeout < maxHookTimeout && (!retains || !config.abandons):
+		return []string{fmt.Sprintf("The hook %s of AWS %s holds an instance for %s at most. A HeartbeatTimeout of 1728 s or more gives 48 hours.", name, g, config.globalTimeout)}
 	}
 	return nil
 }

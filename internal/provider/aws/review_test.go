@@ -49,9 +49,9 @@ func TestReviewNotes(t *testing.T) {
 	assert.NotContains(t, notes, "hook", "retention outlasts any timeout")
 }
 
-func TestWhatReplacesInstancesByItselfIsNoted(t *testing.T) {
+func TestReviewNotesAutomaticReplacements(t *testing.T) {
 	g := groupOf(types.AutoScalingGroup{MaxInstanceLifetime: new(int32(86400)), CapacityRebalance: new(true)})
-	g.managed = &ekstypes.Nodegroup{Status: ekstypes.NodegroupStatusUpdating, NodeRepairConfig: &ekstypes.NodeRepairConfig{Enabled: new(true)}}
+	g.nodeGroup = &ekstypes.Nodegroup{Status: ekstypes.NodegroupStatusUpdating, NodeRepairConfig: &ekstypes.NodeRepairConfig{Enabled: new(true)}}
 	for _, want := range []string{"24h0m0s old", "Capacity Rebalancing", "auto repair", "being updated"} {
 		assert.Contains(t, strings.Join(g.notes(), "\n"), want)
 	}

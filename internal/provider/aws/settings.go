@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// Settings are the provider's part of the worker's configuration. Credentials come from the SDK's usual chain.
+// Settings is the provider's section of the worker's configuration. Credentials come from the SDK's default chain.
 type Settings struct {
 	Region string `json:"region"`
 	// Groups are the names of Auto Scaling groups.
@@ -16,12 +16,12 @@ type Settings struct {
 	// Cluster is the EKS cluster of every node group that the settings name.
 	Cluster    string   `json:"cluster"`
 	NodeGroups []string `json:"nodeGroups"`
-	// AddTo is where new machines start. By default each starts in the group of the one that it is like.
+	// AddTo is the group in which new machines start. By default a new machine starts in the old machine's group.
 	AddTo    Destination `json:"addTo"`
-	NodeName Naming      `json:"nodeName"`
+	NodeName naming      `json:"nodeName"`
 	// LifecycleHook names the termination hook at which instances wait for Decant.
 	LifecycleHook string `json:"lifecycleHook"`
-	// Endpoint takes the place of all three services' own.
+	// Endpoint overrides the endpoints of Auto Scaling, EC2 and EKS.
 	Endpoint string `json:"endpoint"`
 }
 
@@ -31,23 +31,23 @@ type Destination struct {
 	NodeGroup string `json:"nodeGroup"`
 }
 
-// Naming says what an instance's Node is named after.
-type Naming string
+// naming says what an instance's Node is named after.
+type naming string
 
-// The namings. The first is the default.
+// The values of naming. The first is the default.
 const (
-	PrivateDNSName Naming = "privateDNSName"
-	InstanceID     Naming = "instanceID"
+	nameByPrivateDNS naming = "privateDNSName"
+	nameByInstanceID naming = "instanceID"
 )
 
 var (
-	regionForm = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`)
-	hookForm   = regexp.MustCompile(`^[A-Za-z0-9_/-]{0,255}$`)
+	regionPattern   = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`)
+	hookNamePattern = regexp.MustCompile(`^[A-Za-z0-9_/-]{0,255}$`)
 )
 
 func (s Settings) validate() error {
 	switch {
-	case !regionForm.MatchString(s.Region):
+	case !regionPattern.MatchString(s.Region):
 		return errors.New("region must name an AWS region, such as eu-west-1")
 	case len(s.Groups)+len(s.NodeGroups) == 0:
 		return errors.New("groups or nodeGroups must name the groups that Decant may change")
@@ -59,18 +59,19 @@ func (s Settings) validate() error {
 		return errors.New("cluster must name the EKS cluster of the node groups")
 	case s.Cluster != "" && len(s.nodeGroups()) == 0:
 		return errors.New("cluster has no effect without nodeGroups")
-	case s.NodeName != "" && s.NodeName != PrivateDNSName && s.NodeName != InstanceID:
-		return fmt.Errorf("nodeName must be %s or %s", PrivateDNSName, InstanceID)
-	case !hookForm.MatchString(s.LifecycleHook):
+	case s.NodeName != "" && s.NodeName != nameByPrivateDNS && s.NodeName != nameByInstanceID:
+		return fmt.Errorf("nodeName must be %s or %s", nameByPrivateDNS, nameByInstanceID)
+	case !hookNamePattern.MatchString(s.LifecycleHook):
 		return errors.New("lifecycleHook must be the name of a hook: letters, digits, -, _ and /")
-	case s.Endpoint != "" && !plainURL(s.Endpoint):
+	case s.Endpoint != "" && !isPlainURL(s.Endpoint):
 		return errors.New("endpoint must be an http or https URL with no user and no query")
 	}
 	return nil
 }
 
-// plainURL rules out the parts that may be secret, since the SDK puts the URL in its errors.
-func plainURL(text string) bool {
+// isPlainURL reports whether text is an HTTP URL with no user and no query. Those parts may be secret, and the SDK puts
+// the URL in its errors.
+func isPlainURL(text string) bool {
 	parsed, err := url.Parse(text)
 	return err == nil && parsed.Host != "" && (parsed.Scheme == "http" || parsed.Scheme == "https") && parsed.User == nil && parsed.RawQuery == ""
 }

@@ -10,8 +10,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 )
 
-// termination finds a group's latest attempt, of the last six weeks, to terminate an instance. It returns nil if there is none.
-func (a *AWS) termination(ctx context.Context, name, id string) (*types.Activity, error) {
+// terminationActivity returns a group's latest attempt to terminate an instance, or nil if there is none. AWS keeps
+// scaling activities for six weeks.
+func (a *AWS) terminationActivity(ctx context.Context, name, id string) (*types.Activity, error) {
 	input := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &name}
 	return call(ctx, a.api, "autoscaling:DescribeScalingActivities", func(ctx context.Context, api *clients) (*types.Activity, error) {
 		for pages := autoscaling.NewDescribeScalingActivitiesPaginator(api, input); pages.HasMorePages(); {
@@ -20,7 +21,7 @@ func (a *AWS) termination(ctx context.Context, name, id string) (*types.Activity
 				return nil, err
 			}
 			for _, activity := range page.Activities {
-				// No field names the instance.
+				// Only the description names the instance.
 				if words := strings.Fields(sdk.ToString(activity.Description)); slices.Contains(words, id) && words[0] == "Terminating" {
 					return &activity, nil
 				}
@@ -30,11 +31,12 @@ func (a *AWS) termination(ctx context.Context, name, id string) (*types.Activity
 	})
 }
 
-// terminatedBy returns the group on whose record the instance was terminated, or nil. That record outlasts EC2's, which goes after an hour.
+// terminatedBy returns the group whose scaling activities show that it terminated the instance, or nil. The activities
+// are kept much longer than EC2's record of a terminated instance, which disappears after an hour.
 func (a *AWS) terminatedBy(ctx context.Context, groups []*group, id string) (*group, error) {
-	name, err := a.departures.recall(id, func() (string, error) {
+	name, err := a.terminatingGroups.getOrRead(id, func() (string, error) {
 		for _, g := range groups {
-			activity, err := a.termination(ctx, g.name, id)
+			activity, err := a.terminationActivity(ctx, g.name, id)
 			if err != nil || activity != nil && activity.StatusCode == types.ScalingActivityStatusCodeSuccessful {
 				return g.name, err
 			}

@@ -11,14 +11,16 @@ import (
 )
 
 const (
-	// replaceFailedAfter spaces the attempts to get a machine from an infrastructure provider that gives up on each.
+	// replaceFailedAfter is the age at which a permanently failed Machine is deleted so that Cluster API creates
+	// another. It spaces out the attempts if every Machine fails.
 	replaceFailedAfter = time.Minute
-	mostMessage        = 500
+	maxMessageLength   = 500
 )
 
-// Add raises a MachineDeployment's replicas, once for the key. The Node's name is known only when it has joined.
+// Add raises a MachineDeployment's replicas by one, once for each key. It returns the node's name only after the node
+// has joined.
 func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (node string, err error) {
-	err = p.retrying(ctx, func() (err error) {
+	err = p.retry(ctx, func() (err error) {
 		node, err = p.add(ctx, key, like)
 		return err
 	})
@@ -30,35 +32,36 @@ func (p *Provider) add(ctx context.Context, key string, like model.Machine) (str
 	if err != nil {
 		return "", err
 	}
-	// All are searched, since the settings may have changed since the key was first sent.
+	// Search every MachineDeployment, because addTo may have changed since the first call with this key.
 	for _, d := range deployments {
-		placed, err := d.orders()
+		records, err := d.scaleUps()
 		if err != nil {
 			return "", err
 		}
-		if placed.of(key) != nil {
-			return p.follow(ctx, d, placed, key)
+		if records.forKey(key) != nil {
+			return p.checkScaleUp(ctx, d, records, key)
 		}
 	}
-	source, err := p.settings.sourceFor(like, deployments)
+	toGrow, err := p.settings.deploymentToGrow(like, deployments)
 	if err != nil {
 		return "", err
 	}
-	return "", p.place(ctx, source, key)
+	return "", p.startScaleUp(ctx, toGrow, key)
 }
 
-// sourceFor picks the MachineDeployment for a node's zone. One with no failure domain serves if none names that zone.
-func (s Settings) sourceFor(like model.Machine, deployments []deployment) (deployment, error) {
+// deploymentToGrow chooses the MachineDeployment in addTo for a node's zone. A MachineDeployment without a failure
+// domain is used if no other one matches the zone.
+func (s Settings) deploymentToGrow(like model.Machine, deployments []deployment) (deployment, error) {
 	var inZone, anywhere []deployment
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(s.AddTo))) {
 		d := find(deployments, func(d deployment) bool { return d.Name == name })
 		if d == nil {
-			return deployment{}, s.missingSource(name)
+			return deployment{}, s.missingDeploymentError(name)
 		}
 		switch domain := d.Spec.Template.Spec.FailureDomain; {
 		case domain == "":
 			anywhere = append(anywhere, *d)
-		case like.Zone == "" || like.Zone == domain || strings.HasSuffix(like.Zone, "-"+domain): // Azure's domain 1 is the zone eastus-1
+		case like.Zone == "" || like.Zone == domain || strings.HasSuffix(like.Zone, "-"+domain): // On Azure, the failure domain 1 is a zone such as eastus-1.
 			inZone = append(inZone, *d)
 		}
 	}
@@ -71,11 +74,11 @@ func (s Settings) sourceFor(like model.Machine, deployments []deployment) (deplo
 	return inZone[0], nil
 }
 
-func (s Settings) missingSource(name string) error {
+func (s Settings) missingDeploymentError(name string) error {
 	return provider.Refusef("Cluster %s/%s has no MachineDeployment %s, which addTo names", s.Namespace, s.Cluster, name)
 }
 
-func (p *Provider) place(ctx context.Context, d deployment, key string) error {
+func (p *Provider) startScaleUp(ctx context.Context, d deployment, key string) error {
 	if err := p.requireScalable(ctx, d); err != nil {
 		return err
 	}
@@ -83,17 +86,17 @@ func (p *Provider) place(ctx context.Context, d deployment, key string) error {
 	if err != nil {
 		return err
 	}
-	// The raise would only make up for the held Machine, which in turn waits for the new one.
-	if held := find(existing, machine.held); held != nil && len(existing) > d.Spec.Replicas && !d.rolling(existing) {
-		return provider.Refusef("MachineDeployment %s was scaled down and still counts the held Machine %s, so one more replica would start no machine; raise its replicas or add a node yourself", d.Name, held.Name)
+	// The new replica would only account for the Machine that waits at the hook, and that Machine waits for a new one.
+	if waiting := find(existing, machine.isAtPreDrainHook); waiting != nil && len(existing) > d.Spec.Replicas && !d.isRollingOut(existing) {
+		return provider.Refusef("MachineDeployment %s was scaled down and still counts the held Machine %s, so one more replica would start no machine; raise its replicas or add a node yourself", d.Name, waiting.Name)
 	}
-	placed, err := d.orders()
+	records, err := d.scaleUps()
 	if err != nil {
 		return err
 	}
-	placed.assign(existing)
-	placed = append(placed, newOrder(key, existing))
-	_, err = p.management.apply(ctx, change{machineDeployments, d.ObjectMeta, placed.mark(), new(d.Spec.Replicas + 1)})
+	records.assignMachines(existing)
+	records = append(records, newScaleUp(key, existing))
+	_, err = p.management.apply(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), new(d.Spec.Replicas + 1)})
 	return err
 }
 
@@ -106,38 +109,39 @@ func (p *Provider) requireScalable(ctx context.Context, d deployment) error {
 }
 
 func (c cluster) requireScalable(d deployment) error {
-	if why := c.unscalable(d); why != "" {
+	if why := c.whyNotScalable(d); why != "" {
 		return provider.Refusef("MachineDeployment %s cannot be scaled: %s", d.Name, why)
 	}
 	return nil
 }
 
-// follow reports on an order that has been placed.
-func (p *Provider) follow(ctx context.Context, d deployment, placed orders, key string) (string, error) {
-	if node := placed.of(key).Node; node != "" {
+// checkScaleUp returns the node of a scale-up that has started, or "" if the node has not joined yet. It returns a
+// Refusal if the new Machine is failing.
+func (p *Provider) checkScaleUp(ctx context.Context, d deployment, records scaleUps, key string) (string, error) {
+	if node := records.forKey(key).Node; node != "" {
 		return node, nil
 	}
 	existing, err := list[machine](ctx, p.management, machines, d.Name)
 	if err != nil {
 		return "", err
 	}
-	if placed.assign(existing) {
-		if _, err := p.management.apply(ctx, change{machineDeployments, d.ObjectMeta, placed.mark(), nil}); err != nil {
+	if records.assignMachines(existing) {
+		if _, err := p.management.apply(ctx, objectPatch{machineDeployments, d.ObjectMeta, records.asAnnotation(), nil}); err != nil {
 			return "", err
 		}
 	}
-	own := find(existing, func(m machine) bool { return m.Name == placed.of(key).Machine })
+	own := find(existing, func(m machine) bool { return m.Name == records.forKey(key).Machine })
 	if own == nil || own.node() != "" {
-		return placed.of(key).Node, nil
+		return records.forKey(key).Node, nil
 	}
 	message, terminal := own.failure()
 	if message == "" {
 		return "", nil
 	}
-	if terminal && !own.deleting() && time.Since(own.CreationTimestamp.Time) > replaceFailedAfter {
+	if terminal && !own.isDeleting() && time.Since(own.CreationTimestamp.Time) > replaceFailedAfter {
 		if err := p.management.deleteMachine(ctx, *own); err != nil {
 			return "", err
 		}
 	}
-	return "", provider.Refusef("a new Machine of MachineDeployment %s fails: %.*s", d.Name, mostMessage, message)
+	return "", provider.Refusef("a new Machine of MachineDeployment %s fails: %.*s", d.Name, maxMessageLength, message)
 }

@@ -9,21 +9,21 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-func TestAnOpenOrderDoesNotTakeTheMachineOfARunThatHasEnded(t *testing.T) {
+func TestAnOpenScaleUpDoesNotTakeTheMachineOfARunThatHasEnded(t *testing.T) {
 	var theirs machine
 	theirs.Name, theirs.Status.NodeRef.Name = "m", "n"
-	placed := orders{{Key: "ended/key"}, {Key: "run/key"}}
-	require.True(t, placed.assign([]machine{theirs}))
-	left := placed.without("ended")
+	records := scaleUps{{Key: "ended/key"}, {Key: "run/key"}}
+	require.True(t, records.assignMachines([]machine{theirs}))
+	left := records.withoutRun("ended")
 	require.Len(t, left, 1)
-	require.False(t, left.assign([]machine{theirs}))
+	require.False(t, left.assignMachines([]machine{theirs}))
 }
 
-func TestNoOrderIsPlacedThatAHeldMachineWouldSwallow(t *testing.T) {
-	w := newWorld(t)
+func TestAddIsRefusedWhileAMachineAtTheHookWouldUseTheNewReplica(t *testing.T) {
+	w := newFixture(t)
 	w.patch("MachineDeployment", "brokers", `{"spec":{"replicas":2}}`)
 	w.deleteMachine("c")
-	_, err := w.provider().Add(t.Context(), "run/key", pin("a"))
+	_, err := w.provider().Add(t.Context(), "run/key", machineFor("a"))
 	requireRefusal(t, err, "still counts the held Machine")
 }
 
@@ -46,7 +46,7 @@ func TestTheZoneChoosesTheDeployment(t *testing.T) {
 		{addTo: []string{"a", "a2"}, zone: "eu-1a", refusal: "2 of the MachineDeployments"},
 		{addTo: []string{"a", "typo"}, zone: "eu-1a", refusal: "no MachineDeployment typo"},
 	} {
-		chosen, err := Settings{AddTo: c.addTo}.sourceFor(model.Machine{Zone: c.zone}, all)
+		chosen, err := Settings{AddTo: c.addTo}.deploymentToGrow(model.Machine{Zone: c.zone}, all)
 		if require.Equal(t, c.want, chosen.Name); c.refusal != "" {
 			requireRefusal(t, err, c.refusal)
 		}
@@ -54,9 +54,9 @@ func TestTheZoneChoosesTheDeployment(t *testing.T) {
 }
 
 func TestAKeyRaisesTheReplicasOnceAndKeepsItsName(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	add := func() string {
-		node, err := w.provider().Add(t.Context(), "run/key", pin("a"))
+		node, err := w.provider().Add(t.Context(), "run/key", machineFor("a"))
 		require.NoError(t, err)
 		return node
 	}
@@ -68,15 +68,15 @@ func TestAKeyRaisesTheReplicasOnceAndKeepsItsName(t *testing.T) {
 	require.EqualValues(t, 4, w.replicas(machineDeployments))
 }
 
-func TestAMachineThatHasFailedForGoodIsReplacedAfterAWhile(t *testing.T) {
+func TestAPermanentlyFailedMachineIsReplacedAfterADelay(t *testing.T) {
 	for age, replaced := range map[time.Duration]bool{0: false, 2 * replaceFailedAfter: true} {
-		w := newWorld(t)
-		_, err := w.provider().Add(t.Context(), "run/key", pin("a"))
+		w := newFixture(t)
+		_, err := w.provider().Add(t.Context(), "run/key", machineFor("a"))
 		require.NoError(t, err)
 		w.server.now = time.Now().Add(-age)
 		w.addMachine("brokers", "e")
 		w.patch("Machine", "machine-e", `{"status":{"nodeRef":null,"failureMessage":"no instances to be had"}}`)
-		_, err = w.provider().Add(t.Context(), "run/key", pin("a"))
+		_, err = w.provider().Add(t.Context(), "run/key", machineFor("a"))
 		requireRefusal(t, err, "no instances to be had")
 		require.Equal(t, replaced, w.server.of(machines)["machine-e"].GetDeletionTimestamp() != nil)
 	}

@@ -21,18 +21,19 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// requestTimeout also bounds the client's own waits for a server that throttles.
+// requestTimeout includes the time that client-go waits when the server throttles it.
 const requestTimeout = 30 * time.Second
 
-// management is the management cluster. Every write is conditional on the version that was read.
-type management struct {
+// managementClient reads and writes the management cluster. Every write is conditional on the resource version that was
+// read.
+type managementClient struct {
 	settings Settings
 
 	mu  sync.Mutex
 	api dynamic.Interface // nil until the settings' kubeconfig has been loaded
 }
 
-func (c *management) connect() (dynamic.Interface, error) {
+func (c *managementClient) connect() (dynamic.Interface, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.api != nil {
@@ -42,10 +43,10 @@ func (c *management) connect() (dynamic.Interface, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the kubeconfig %s does not exist", c.settings.Kubeconfig)
 	}
-	if err != nil { // the parser's words may quote a credential
+	if err != nil { // The parser's error is not shown, because it may quote a credential.
 		return nil, fmt.Errorf("%s cannot be read as a kubeconfig", c.settings.Kubeconfig)
 	}
-	// Unlike the usual loader, this one never falls back on the cluster that the worker runs in.
+	// Unlike the default loader, this one never falls back to the cluster that the worker runs in.
 	config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig %s: %w", c.settings.Kubeconfig, err)
@@ -60,7 +61,7 @@ func (c *management) connect() (dynamic.Interface, error) {
 	return api, nil
 }
 
-func (c *management) call(ctx context.Context, resource string, request func(context.Context, dynamic.ResourceInterface) error) error {
+func (c *managementClient) call(ctx context.Context, resource string, request func(context.Context, dynamic.ResourceInterface) error) error {
 	api, err := c.connect()
 	if err != nil {
 		return err
@@ -71,7 +72,7 @@ func (c *management) call(ctx context.Context, resource string, request func(con
 	err = request(ctx, api.Resource(kind).Namespace(c.settings.Namespace))
 	if apierrors.IsUnauthorized(err) && c.settings.Kubeconfig != "" {
 		c.mu.Lock()
-		c.api = nil // the file may hold a newer credential
+		c.api = nil // Load the kubeconfig again in the next call, because it may have a newer credential.
 		c.mu.Unlock()
 	}
 	if err != nil {
@@ -80,7 +81,7 @@ func (c *management) call(ctx context.Context, resource string, request func(con
 	return nil
 }
 
-func get[T any](ctx context.Context, c *management, resource, name string) (object T, err error) {
+func get[T any](ctx context.Context, c *managementClient, resource, name string) (object T, err error) {
 	err = c.call(ctx, resource, func(ctx context.Context, api dynamic.ResourceInterface) error {
 		found, err := api.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -91,8 +92,9 @@ func get[T any](ctx context.Context, c *management, resource, name string) (obje
 	return object, err
 }
 
-// list returns the cluster's objects: all, or those of one MachineDeployment.
-func list[T any](ctx context.Context, c *management, resource, ofDeployment string) (objects []T, err error) {
+// list returns the Cluster's objects of one resource. If ofDeployment is not empty, it returns only the objects of that
+// MachineDeployment.
+func list[T any](ctx context.Context, c *managementClient, resource, ofDeployment string) (objects []T, err error) {
 	selector := labels.Set{clusterLabel: c.settings.Cluster}
 	if ofDeployment != "" {
 		selector[deploymentLabel] = ofDeployment
@@ -113,33 +115,33 @@ func list[T any](ctx context.Context, c *management, resource, ofDeployment stri
 	return objects, err
 }
 
-func (c *management) cluster(ctx context.Context) (cluster, error) {
+func (c *managementClient) cluster(ctx context.Context) (cluster, error) {
 	return get[cluster](ctx, c, clusters, c.settings.Cluster)
 }
 
-// change is one write.
-type change struct {
+// objectPatch changes the annotations of one object and, unless replicas is nil, its replicas.
+type objectPatch struct {
 	resource    string
-	of          metav1.ObjectMeta
-	annotations marks
+	object      metav1.ObjectMeta
+	annotations annotationPatch
 	replicas    *int
 }
 
-// marks are annotations to set. A nil value removes one.
-type marks map[string]any
+// annotationPatch has the annotations to set. A nil value removes an annotation.
+type annotationPatch map[string]any
 
-// apply returns the object's new version.
-func (c *management) apply(ctx context.Context, change change) (version string, err error) {
-	patch := map[string]any{"metadata": map[string]any{"resourceVersion": change.of.ResourceVersion, "annotations": change.annotations}}
-	if change.replicas != nil {
-		patch["spec"] = map[string]any{"replicas": *change.replicas}
+// apply sends a patch, and returns the object's new resource version.
+func (c *managementClient) apply(ctx context.Context, update objectPatch) (version string, err error) {
+	patch := map[string]any{"metadata": map[string]any{"resourceVersion": update.object.ResourceVersion, "annotations": update.annotations}}
+	if update.replicas != nil {
+		patch["spec"] = map[string]any{"replicas": *update.replicas}
 	}
 	encoded, err := json.Marshal(patch)
 	if err != nil {
 		return "", err
 	}
-	err = c.call(ctx, change.resource, func(ctx context.Context, api dynamic.ResourceInterface) error {
-		patched, err := api.Patch(ctx, change.of.Name, types.MergePatchType, encoded, metav1.PatchOptions{})
+	err = c.call(ctx, update.resource, func(ctx context.Context, api dynamic.ResourceInterface) error {
+		patched, err := api.Patch(ctx, update.object.Name, types.MergePatchType, encoded, metav1.PatchOptions{})
 		if err == nil {
 			version = patched.GetResourceVersion()
 		}
@@ -148,13 +150,13 @@ func (c *management) apply(ctx context.Context, change change) (version string, 
 	return version, err
 }
 
-func (c *management) deleteMachine(ctx context.Context, m machine) error {
+func (c *managementClient) deleteMachine(ctx context.Context, m machine) error {
 	return c.call(ctx, machines, func(ctx context.Context, api dynamic.ResourceInterface) error {
 		return api.Delete(ctx, m.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &m.UID, ResourceVersion: &m.ResourceVersion}})
 	})
 }
 
-// refuseIfDenied is for the errors of a call that has changed nothing yet.
+// refuseIfDenied turns a Forbidden error into a Refusal. It may be used only while the call has changed nothing.
 func refuseIfDenied(err error) error {
 	if apierrors.IsForbidden(err) {
 		return provider.Refusef("%v", err)

@@ -1,5 +1,5 @@
-// Package clusterapi is the provider that works through Cluster API's MachineDeployments and Machines.
-// docs/cluster-api.md gives the order of its writes.
+// Package clusterapi is the provider that adds and removes machines through Cluster API's MachineDeployments and
+// Machines. docs/cluster-api.md lists the sequence of its writes.
 package clusterapi
 
 import (
@@ -18,39 +18,39 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Provider is a provider.Provider, Reviewer, Restrainer and Holder. All that it must remember is on the objects.
+// Provider replaces the Machines of one Cluster. It keeps all its state in annotations on Cluster API's objects.
 type Provider struct {
 	settings   Settings
-	management *management
+	management *managementClient
 	// workload is the cluster whose nodes are upgraded.
 	workload dynamic.Interface
-	// patience is how long one call waits for Cluster API's controllers, looking every lookEvery.
-	patience, lookEvery time.Duration
+	// maxWait is how long one call waits for Cluster API's controllers, looking every pollInterval.
+	maxWait, pollInterval time.Duration
 }
 
-// New checks the settings. It makes no request.
-func New(settings Settings, own dynamic.Interface) (*Provider, error) {
+// New validates the settings and returns the provider. It makes no request.
+func New(settings Settings, workload dynamic.Interface) (*Provider, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
-	p := &Provider{settings: settings, management: &management{settings: settings}, workload: own, patience: 10 * time.Second, lookEvery: 250 * time.Millisecond}
+	p := &Provider{settings: settings, management: &managementClient{settings: settings}, workload: workload, maxWait: 10 * time.Second, pollInterval: 250 * time.Millisecond}
 	if settings.Kubeconfig == "" {
-		p.management.api = own
+		p.management.api = workload
 	}
 	return p, nil
 }
 
-// Action is to replace.
+// Action returns MachineReplace.
 func (*Provider) Action() model.MachineAction { return model.MachineReplace }
 
-// Reboot is refused.
+// Reboot always refuses.
 func (*Provider) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("Cluster API cannot reboot a machine")
 }
 
-// State is never Off, which a Machine does not tell.
-func (p *Provider) State(ctx context.Context, pinned model.Machine) (provider.State, error) {
-	found, err := p.machineOf(ctx, pinned)
+// State returns the machine's state. It never returns Off, because a Machine has no power state.
+func (p *Provider) State(ctx context.Context, target model.Machine) (provider.State, error) {
+	found, err := p.machineOf(ctx, target)
 	switch {
 	case err != nil:
 		return "", refuseIfDenied(err)
@@ -63,16 +63,17 @@ func (p *Provider) State(ctx context.Context, pinned model.Machine) (provider.St
 	}
 }
 
-// machineOf returns nil only for a machine that has gone. Cluster API lets a Machine go once it has destroyed the
-// machine and deleted its Node, so a Node that has no Machine was never this Cluster's, as far as anyone can tell.
-func (p *Provider) machineOf(ctx context.Context, pinned model.Machine) (*machine, error) {
+// machineOf returns a node's Machine, or nil if the machine is gone. Cluster API deletes a Machine object only after it
+// has destroyed the machine and deleted the Node. A Node that exists without a Machine is therefore not this Cluster's,
+// and gives a Refusal.
+func (p *Provider) machineOf(ctx context.Context, target model.Machine) (*machine, error) {
 	all, err := list[machine](ctx, p.management, machines, "")
 	if err != nil {
 		return nil, err
 	}
-	matching := slices.DeleteFunc(all, func(m machine) bool { return !m.is(pinned) })
+	matching := slices.DeleteFunc(all, func(m machine) bool { return !m.matches(target) })
 	if len(matching) > 1 {
-		return nil, fmt.Errorf("both Machine %s and Machine %s claim node %s", matching[0].Name, matching[1].Name, pinned.Node)
+		return nil, fmt.Errorf("both Machine %s and Machine %s claim node %s", matching[0].Name, matching[1].Name, target.Node)
 	}
 	if len(matching) == 1 {
 		return &matching[0], nil
@@ -80,36 +81,36 @@ func (p *Provider) machineOf(ctx context.Context, pinned model.Machine) (*machin
 	if _, err := p.management.cluster(ctx); err != nil {
 		return nil, err
 	}
-	node, err := p.workload.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).Get(ctx, pinned.Node, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && pinned.UID != "" && node.GetUID() != pinned.UID {
+	node, err := p.workload.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).Get(ctx, target.Node, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && target.UID != "" && node.GetUID() != target.UID {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return nil, provider.Refusef("%s; if its machine has been destroyed, delete the Node", p.stranger(pinned))
+	return nil, provider.Refusef("%s; if its machine has been destroyed, delete the Node", p.noMachineMessage(target))
 }
 
-func (p *Provider) stranger(pinned model.Machine) string {
-	return fmt.Sprintf("node %s has no Machine in Cluster %s/%s", pinned.Node, p.settings.Namespace, p.settings.Cluster)
+func (p *Provider) noMachineMessage(target model.Machine) string {
+	return fmt.Sprintf("node %s has no Machine in Cluster %s/%s", target.Node, p.settings.Namespace, p.settings.Cluster)
 }
 
-// retrying repeats an attempt that lost a race with another writer, for as long as the provider's patience lasts.
-func (p *Provider) retrying(ctx context.Context, attempt func() error) error {
-	for deadline := time.Now().Add(p.patience); ; {
+// retry repeats an attempt for up to maxWait while it returns a conflict or a waitError.
+func (p *Provider) retry(ctx context.Context, attempt func() error) error {
+	for deadline := time.Now().Add(p.maxWait); ; {
 		err := attempt()
-		if _, waits := errors.AsType[notYet](err); !waits && !apierrors.IsConflict(err) || time.Now().After(deadline) {
+		if _, waits := errors.AsType[waitError](err); !waits && !apierrors.IsConflict(err) || time.Now().After(deadline) {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(p.lookEvery):
+		case <-time.After(p.pollInterval):
 		}
 	}
 }
 
-// notYet is what an attempt waits for.
-type notYet string
+// waitError says what an attempt is waiting for.
+type waitError string
 
-func (n notYet) Error() string { return "waiting for " + string(n) }
+func (n waitError) Error() string { return "waiting for " + string(n) }

@@ -18,29 +18,29 @@ import (
 )
 
 func TestBadSettings(t *testing.T) {
-	for want, spoil := range map[string]func(*Settings){
+	for want, invalidate := range map[string]func(*Settings){
 		"namespace must":     func(s *Settings) { s.Namespace = "" },
 		"cluster must":       func(s *Settings) { s.Cluster = "a,b" },
 		"addTo must":         func(s *Settings) { s.AddTo = nil },
 		`addTo: "my pool"`:   func(s *Settings) { s.AddTo = []string{"my pool"} },
 		"v1beta2 or v1beta1": func(s *Settings) { s.Version = "v1" },
 	} {
-		spoilt := settings()
-		spoil(&spoilt)
-		_, err := New(spoilt, nil)
+		invalid := settings()
+		invalidate(&invalid)
+		_, err := New(invalid, nil)
 		require.ErrorContains(t, err, want)
 	}
 }
 
 func TestThePermissionsAreThoseThatAreUsed(t *testing.T) {
-	w, used, listed := newWorld(t), map[string]bool{}, map[string]bool{}
-	p := w.through(func(action clienttesting.Action, serve func() error) error {
+	w, used, listed := newFixture(t), map[string]bool{}, map[string]bool{}
+	p := w.providerWith(func(action clienttesting.Action, serve func() error) error {
 		used[action.GetVerb()+" "+action.GetResource().Resource] = true
 		return serve()
 	})
-	w.removeInStep(p, "a")
+	w.removeStepByStep(p, "a")
 	require.NoError(t, p.ResumeAutoscaling(t.Context(), "run"))
-	require.NoError(t, p.Release(t.Context(), w.onlyHold()))
+	require.NoError(t, p.Release(t.Context(), w.onlyHook()))
 	for _, permission := range settings().Permissions() {
 		listed[permission.Verb+" "+permission.Resource] = true
 	}
@@ -49,9 +49,9 @@ func TestThePermissionsAreThoseThatAreUsed(t *testing.T) {
 }
 
 func TestReviewNotesWhatElseActsOnTheMachines(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	review := func(p *Provider) []string {
-		notes, err := p.Review(t.Context(), []model.Machine{pin("a"), pin("b")})
+		notes, err := p.Review(t.Context(), []model.Machine{machineFor("a"), machineFor("b")})
 		require.NoError(t, err)
 		return notes
 	}
@@ -118,7 +118,7 @@ func TestAnotherManagementClusterIsReachedByItsKubeconfig(t *testing.T) {
 		require.NoError(t, os.WriteFile(elsewhere.Kubeconfig, []byte(kubeconfig), 0o600))
 		return p.State(t.Context(), model.Machine{Node: "a"})
 	}
-	bearing := func(token string) string {
+	withToken := func(token string) string {
 		return fmt.Sprintf(`
 current-context: c
 contexts: [{name: c, context: {cluster: c, user: u}}]
@@ -132,9 +132,9 @@ users: [{name: u, user: {token: %s}}]`, remote.URL, token)
 	require.EqualError(t, err, elsewhere.Kubeconfig+" cannot be read as a kubeconfig")
 	_, err = stateWith("")
 	require.ErrorContains(t, err, "no configuration")
-	_, err = stateWith(bearing("stale"))
+	_, err = stateWith(withToken("stale"))
 	require.ErrorContains(t, err, "credentials")
-	state, err := stateWith(bearing("fresh"))
+	state, err := stateWith(withToken("fresh"))
 	require.NoError(t, err)
 	require.Equal(t, provider.Running, state)
 }

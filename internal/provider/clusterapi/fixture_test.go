@@ -27,23 +27,25 @@ var (
 	_ provider.LifecycleHookManager = (*Provider)(nil)
 )
 
-// world is Cluster API's objects on a server in memory, with no controller: a test writes what one would report.
-// What depends on the controllers' decisions is tested against the real ones, in test/e2e.
-// MachineDeployment "brokers" has the nodes a, b and c in zone-0, and "far" has d in zone-1.
-type world struct {
+// fixture has Cluster API's objects on an in-memory server. There are no controllers, so a test writes the status that
+// a controller would report. Behaviour that depends on the controllers' decisions is tested against the real
+// controllers, in test/e2e.
+//
+// MachineDeployment "brokers" has the nodes a, b and c in zone-0, and "far" has the node d in zone-1.
+type fixture struct {
 	t      *testing.T
 	server *server
 	admin  dynamic.Interface
 }
 
-func newWorld(t *testing.T) *world {
-	w := &world{t: t, server: &server{objects: map[string]map[string]*unstructured.Unstructured{}, now: time.Now().Add(-time.Hour)}}
+func newFixture(t *testing.T) *fixture {
+	w := &fixture{t: t, server: &server{objects: map[string]map[string]*unstructured.Unstructured{}, now: time.Now().Add(-time.Hour)}}
 	w.admin = w.server.client(func(_ clienttesting.Action, serve func() error) error { return serve() })
 	w.create("Cluster", `{metadata: {name: lab}}`)
 	for name, nodes := range map[string][]string{"brokers": {"a", "b", "c"}, "far": {"d"}} {
 		metadata := fmt.Sprintf("{name: %s, labels: {%s: lab, %s: %[1]s}}", name, clusterLabel, deploymentLabel)
 		w.create("MachineDeployment", `{metadata: %s, status: {conditions: [{type: Paused, status: "False"}]}, spec: {replicas: %d, rollout: {strategy: {type: OnDelete}},
-			template: {metadata: {annotations: {%s: ""}}, spec: {failureDomain: %s}}}}`, metadata, len(nodes), preDrainHook, pin(nodes[0]).Zone)
+			template: {metadata: {annotations: {%s: ""}}, spec: {failureDomain: %s}}}}`, metadata, len(nodes), preDrainHook, machineFor(nodes[0]).Zone)
 		w.create("MachineSet", `{metadata: %s, spec: {replicas: %d}, status: {observedGeneration: 1}}`, metadata, len(nodes))
 		for _, node := range nodes {
 			w.addMachine(name, node)
@@ -52,17 +54,17 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) addMachine(deployment, node string) {
+func (w *fixture) addMachine(deployment, node string) {
 	w.create("Node", `{metadata: {name: %s}}`, node)
 	w.create("Machine", `{spec: {providerID: %q}, status: {nodeRef: {name: %s}}, metadata: {name: machine-%[2]s, finalizers: [machine], annotations: {%s: ""},
-		labels: {%s: lab, %s: %s}, ownerReferences: [{kind: MachineSet, name: %[6]s, controller: true}]}}`, pin(node).ProviderID, node, preDrainHook, clusterLabel, deploymentLabel, deployment)
+		labels: {%s: lab, %s: %s}, ownerReferences: [{kind: MachineSet, name: %[6]s, controller: true}]}}`, machineFor(node).ProviderID, node, preDrainHook, clusterLabel, deploymentLabel, deployment)
 }
 
 func resourceOf(kind string) schema.GroupVersionResource {
 	return settings().resource(strings.ToLower(kind) + "s")
 }
 
-func (w *world) create(kind, format string, args ...any) {
+func (w *fixture) create(kind, format string, args ...any) {
 	object := &unstructured.Unstructured{}
 	encoded, err := yaml.YAMLToJSON(fmt.Appendf(nil, strings.ReplaceAll(format, "\t", ""), args...))
 	require.NoError(w.t, err)
@@ -76,21 +78,21 @@ func settings() Settings {
 	return Settings{Namespace: "fleet", Cluster: "lab", AddTo: []string{"brokers", "far"}, Hook: true}
 }
 
-// through returns a provider that never waits, and whose requests pass through the interceptor.
-func (w *world) through(intercept func(clienttesting.Action, func() error) error) *Provider {
+// providerWith returns a provider that never waits, and whose requests pass through the interceptor.
+func (w *fixture) providerWith(intercept func(clienttesting.Action, func() error) error) *Provider {
 	p, err := New(settings(), w.server.client(intercept))
 	require.NoError(w.t, err)
-	p.patience = -time.Second
+	p.maxWait = -time.Second
 	return p
 }
 
-func (w *world) provider() *Provider {
-	return w.through(func(_ clienttesting.Action, serve func() error) error { return serve() })
+func (w *fixture) provider() *Provider {
+	return w.providerWith(func(_ clienttesting.Action, serve func() error) error { return serve() })
 }
 
-var errCut = errors.New("the connection was cut")
+var errDisconnected = errors.New("the connection was cut")
 
-func writes(action clienttesting.Action) bool {
+func isWrite(action clienttesting.Action) bool {
 	return action.GetVerb() != "get" && action.GetVerb() != "list"
 }
 
@@ -100,7 +102,7 @@ func requireRefusal(t *testing.T, err error, text string) {
 	require.True(t, provider.IsRefusal(err), "%v", err)
 }
 
-func pin(node string) model.Machine {
+func machineFor(node string) model.Machine {
 	zone := "zone-0"
 	if node == "d" {
 		zone = "zone-1"
@@ -108,30 +110,30 @@ func pin(node string) model.Machine {
 	return model.Machine{Node: node, Zone: zone, ProviderID: "cloud://" + node}
 }
 
-func (w *world) patch(kind, name, patch string) {
+func (w *fixture) patch(kind, name, patch string) {
 	_, err := w.admin.Resource(resourceOf(kind)).Patch(w.t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	require.NoError(w.t, err)
 }
 
-func (w *world) machineName(node string) string {
-	found, err := w.provider().machineOf(w.t.Context(), pin(node))
+func (w *fixture) machineName(node string) string {
+	found, err := w.provider().machineOf(w.t.Context(), machineFor(node))
 	require.NoError(w.t, err)
 	return found.Name
 }
 
-func (w *world) deleteMachine(node string) {
+func (w *fixture) deleteMachine(node string) {
 	require.NoError(w.t, w.admin.Resource(resourceOf("Machine")).Delete(w.t.Context(), w.machineName(node), metav1.DeleteOptions{}))
 }
 
-// replicas are those of the MachineDeployment or the MachineSet "brokers".
-func (w *world) replicas(resource string) int64 {
+// replicas returns the replicas of the MachineDeployment or the MachineSet "brokers".
+func (w *fixture) replicas(resource string) int64 {
 	replicas, _, _ := unstructured.NestedInt64(w.server.of(resource)["brokers"].Object, "spec", "replicas")
 	return replicas
 }
 
-func (w *world) requireNoMarks() {
+func (w *fixture) requireNoDecantAnnotations() {
 	w.t.Helper()
-	for _, mark := range []string{"decant/", pausedAnnotation, removalHook} {
-		require.NotContains(w.t, w.server.String(), mark)
+	for _, annotation := range []string{"decant/", pausedAnnotation, removalHook} {
+		require.NotContains(w.t, w.server.String(), annotation)
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// What Decant reads of Cluster API's objects, in v1beta2 and in v1beta1.
+// This file has the fields of Cluster API's objects that Decant reads, in both v1beta2 and v1beta1.
 
 const (
 	clusters           = "clusters"
@@ -63,7 +63,7 @@ type strategy struct {
 	Type string `json:"type"`
 }
 
-type set struct {
+type machineSet struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		Replicas int `json:"replicas"`
@@ -88,7 +88,8 @@ type status struct {
 	} `json:"nodeRef"`
 	Conditions []metav1.Condition `json:"conditions"`
 
-	// Each version keeps the other's form of these in a field of its own.
+	// v1beta1 has FailureMessage, and keeps v1beta2's conditions under V1Beta2. v1beta2 keeps the failure message under
+	// Deprecated.
 	FailureMessage string  `json:"failureMessage"`
 	V1Beta2        *status `json:"v1beta2"`
 	Deprecated     struct {
@@ -105,17 +106,18 @@ func (s status) condition(kind string) metav1.Condition {
 	return *cmp.Or(meta.FindStatusCondition(s.Conditions, kind), &metav1.Condition{})
 }
 
-// unscalable says why a change of the deployment's replicas would not take effect, or would not last.
-func (c cluster) unscalable(d deployment) string {
+// whyNotScalable says why a change to the MachineDeployment's replicas would have no effect or would be reverted. It
+// returns "" if the MachineDeployment can be scaled.
+func (c cluster) whyNotScalable(d deployment) string {
 	switch {
 	case c.Spec.Paused:
 		return "its Cluster is paused"
 	case d.DeletionTimestamp != nil:
 		return "it is being deleted"
-	case d.pausedByOthers():
+	case d.isPausedByOthers():
 		return "it is paused"
-	case d.replicasInGit() != "":
-		return d.replicasInGit() + " sets its replicas, and by putting them back would delete a Machine of Cluster API's choosing; leave replicas out of its manifest"
+	case d.replicasManagedBy() != "":
+		return d.replicasManagedBy() + " sets its replicas, and by putting them back would delete a Machine of Cluster API's choosing; leave replicas out of its manifest"
 	case d.Status.condition("Paused").Status == "":
 		return "it has no Paused condition, which Cluster API 1.9 and later set"
 	}
@@ -127,8 +129,9 @@ func (c cluster) unscalable(d deployment) string {
 	return ""
 }
 
-// replicasInGit names a GitOps tool whose manifest has the replicas, by client-side or by server-side apply.
-func (d deployment) replicasInGit() string {
+// replicasManagedBy returns the name of a GitOps tool that sets the replicas, by client-side or server-side apply, or
+// "".
+func (d deployment) replicasManagedBy() string {
 	var applied struct {
 		Spec struct {
 			Replicas *int `json:"replicas"`
@@ -143,25 +146,26 @@ func (d deployment) replicasInGit() string {
 	return conflicts.GitOpsTool(&metav1.ObjectMeta{ManagedFields: writers})
 }
 
-func (d deployment) pausedByOthers() bool {
+func (d deployment) isPausedByOthers() bool {
 	by, paused := d.Annotations[pausedAnnotation]
 	return d.Spec.Paused || paused && by != pausedByDecant
 }
 
-// standsStill reports whether the controller has seen the pause, and so has no write to a MachineSet under way.
-func (d deployment) standsStill() bool {
+// isPauseObserved reports whether the controller has seen the pause, and therefore has no write to a MachineSet in
+// flight.
+func (d deployment) isPauseObserved() bool {
 	paused := d.Status.condition("Paused")
 	return paused.Status == metav1.ConditionTrue && paused.ObservedGeneration == d.Generation
 }
 
-// rolling reports whether Cluster API is replacing the deployment's Machines of its own accord.
-func (d deployment) rolling(all []machine) bool {
-	own := d.own(all)
+// isRollingOut reports whether Cluster API is replacing the MachineDeployment's Machines in a rolling update.
+func (d deployment) isRollingOut(all []machine) bool {
+	own := d.ownMachines(all)
 	return cmp.Or(d.Spec.Rollout.Strategy.Type, d.Spec.V1Beta1Strategy.Type) != "OnDelete" &&
 		slices.ContainsFunc(own, func(m machine) bool { return m.setName() != own[0].setName() })
 }
 
-func (d deployment) own(all []machine) []machine {
+func (d deployment) ownMachines(all []machine) []machine {
 	return slices.DeleteFunc(slices.Clone(all), func(m machine) bool { return m.deploymentName() != d.Name })
 }
 
@@ -169,7 +173,7 @@ func (m machine) deploymentName() string { return m.Labels[deploymentLabel] }
 
 func (m machine) node() string { return m.Status.NodeRef.Name }
 
-func (m machine) deleting() bool { return m.DeletionTimestamp != nil }
+func (m machine) isDeleting() bool { return m.DeletionTimestamp != nil }
 
 func (m machine) setName() string {
 	if owner := metav1.GetControllerOf(&m.ObjectMeta); owner != nil && owner.Kind == "MachineSet" {
@@ -178,21 +182,24 @@ func (m machine) setName() string {
 	return ""
 }
 
-// is goes by the provider id where there is one, since a node's name can pass to another machine.
-func (m machine) is(pinned model.Machine) bool {
-	if pinned.ProviderID != "" {
-		return m.Spec.ProviderID == pinned.ProviderID
+// matches reports whether this is the target's Machine. It compares provider ids where it can, because a node's name
+// can pass to another machine.
+func (m machine) matches(target model.Machine) bool {
+	if target.ProviderID != "" {
+		return m.Spec.ProviderID == target.ProviderID
 	}
-	return m.node() == pinned.Node
+	return m.node() == target.Node
 }
 
-// Infrastructure providers share no reasons, and the condition is False during a healthy start too.
+// These patterns recognize a failure in the InfrastructureReady condition. Infrastructure providers have no common set
+// of reasons, and the condition is also False during a healthy start.
 var (
 	failingReason  = regexp.MustCompile(`(?i)fail|error`)
 	failingMessage = regexp.MustCompile(`(?i)quota|capacity|exhausted|limit ?exceeded`)
 )
 
-// failure says why the Machine's infrastructure is not coming, and whether its provider has given up.
+// failure returns the reason why the Machine's infrastructure is failing, or "". terminal is true if the infrastructure
+// provider has given up.
 func (m machine) failure() (message string, terminal bool) {
 	if message := cmp.Or(m.Status.FailureMessage, m.Status.Deprecated.V1Beta1.FailureMessage); message != "" {
 		return message, true
@@ -204,7 +211,7 @@ func (m machine) failure() (message string, terminal bool) {
 	return "", false
 }
 
-// find returns nil if no item matches.
+// find returns the first item that matches, or nil.
 func find[T any](items []T, matches func(T) bool) *T {
 	if i := slices.IndexFunc(items, matches); i >= 0 {
 		return &items[i]

@@ -8,12 +8,12 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Probe reviews the MachineDeployments that new machines come from.
+// Probe reviews the MachineDeployments that addTo names.
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	notes, err := p.review(ctx, func(deployments []deployment, _ []machine) ([]string, error) {
 		for _, name := range p.settings.AddTo {
 			if find(deployments, func(d deployment) bool { return d.Name == name }) == nil {
-				return nil, p.settings.missingSource(name)
+				return nil, p.settings.missingDeploymentError(name)
 			}
 		}
 		return p.settings.AddTo, nil

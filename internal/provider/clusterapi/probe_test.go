@@ -12,20 +12,20 @@ import (
 var _ provider.Prober = (*Provider)(nil)
 
 func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
-	w := newWorld(t)
-	p := w.through(func(action clienttesting.Action, serve func() error) error {
-		require.False(t, writes(action), action)
+	w := newFixture(t)
+	p := w.providerWith(func(action clienttesting.Action, serve func() error) error {
+		require.False(t, isWrite(action), action)
 		return serve()
 	})
-	findings, err := p.Probe(t.Context())
+	result, err := p.Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Checked, "MachineDeployments brokers, far")
-	require.Empty(t, findings.Warnings)
+	require.Contains(t, result.Checked, "MachineDeployments brokers, far")
+	require.Empty(t, result.Warnings)
 
 	p.settings.Hook = false
-	findings, err = p.Probe(t.Context())
+	result, err = p.Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Warnings[0], "holds up every removal")
+	require.Contains(t, result.Warnings[0], "holds up every removal")
 
 	p.settings.AddTo = []string{"misspelt"}
 	_, err = p.Probe(t.Context())

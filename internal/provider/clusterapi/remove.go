@@ -11,11 +11,12 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Remove deletes the Machine and lowers the replicas above it. One that somebody else has deleted is left as it is.
-func (p *Provider) Remove(ctx context.Context, key string, pinned model.Machine) error {
+// Remove deletes the Machine, and lowers the replicas of its MachineSet and MachineDeployment. If somebody else has
+// deleted the Machine, Remove does not lower the replicas for it. shrink.go explains the steps.
+func (p *Provider) Remove(ctx context.Context, key string, target model.Machine) error {
 	var found *machine
-	err := p.retrying(ctx, func() (err error) {
-		if found, err = p.machineOf(ctx, pinned); err != nil || found == nil || found.deleting() {
+	err := p.retry(ctx, func() (err error) {
+		if found, err = p.machineOf(ctx, target); err != nil || found == nil || found.isDeleting() {
 			return refuseIfDenied(err)
 		}
 		return p.beginRemoval(ctx, provider.RunOf(key), *found)
@@ -23,7 +24,7 @@ func (p *Provider) Remove(ctx context.Context, key string, pinned model.Machine)
 	switch {
 	case err != nil:
 		return err
-	case found == nil: // an earlier call may have ended just before its last writes
+	case found == nil: // An earlier call may have stopped just before its last writes.
 		return p.finishAllRemovals(ctx)
 	case found.deploymentName() == "":
 		return nil
@@ -33,11 +34,11 @@ func (p *Provider) Remove(ctx context.Context, key string, pinned model.Machine)
 }
 
 func (p *Provider) beginRemoval(ctx context.Context, run string, m machine) (err error) {
-	if !m.hooked() {
+	if !m.hasRemovalHook() {
 		if err := p.requireRemovable(ctx, m); err != nil {
 			return refuseIfDenied(err)
 		}
-		if m.ResourceVersion, err = p.management.apply(ctx, change{machines, m.ObjectMeta, marks{removalHook: run}, nil}); err != nil {
+		if m.ResourceVersion, err = p.management.apply(ctx, objectPatch{machines, m.ObjectMeta, annotationPatch{removalHook: run}, nil}); err != nil {
 			return refuseIfDenied(err)
 		}
 	}
@@ -62,16 +63,16 @@ func (m machine) requireDeployment() error {
 	return nil
 }
 
-// finishRemovals sees through every removal that has begun in a MachineDeployment, whoever began it:
-// their Machines have been deleted, so all that is left is to make the numbers agree.
+// finishRemovals completes every removal that has begun in a MachineDeployment, including those of other runs. That is
+// safe because their Machines are already deleted, and only the replicas remain to be lowered.
 func (p *Provider) finishRemovals(ctx context.Context, name string) error {
-	return p.retrying(ctx, func() error {
+	return p.retry(ctx, func() error {
 		for {
-			f, err := p.family(ctx, name)
+			snapshot, err := p.readSnapshot(ctx, name)
 			if err != nil {
 				return err
 			}
-			step, err := f.next()
+			step, err := snapshot.nextPatch()
 			if step == nil {
 				return err
 			}
@@ -82,25 +83,25 @@ func (p *Provider) finishRemovals(ctx context.Context, name string) error {
 	})
 }
 
-func (p *Provider) family(ctx context.Context, name string) (f family, err error) {
-	// A deployment that has gone counts as one of no replicas, so that its Machines are not kept waiting.
-	if f.deployment, err = get[deployment](ctx, p.management, machineDeployments, name); err != nil && !apierrors.IsNotFound(err) {
-		return f, err
+func (p *Provider) readSnapshot(ctx context.Context, name string) (snapshot deploymentSnapshot, err error) {
+	// A deleted MachineDeployment is treated as having no replicas, so that the hooks on its Machines are released.
+	if snapshot.deployment, err = get[deployment](ctx, p.management, machineDeployments, name); err != nil && !apierrors.IsNotFound(err) {
+		return snapshot, err
 	}
-	if f.machines, err = list[machine](ctx, p.management, machines, name); err != nil {
-		return f, err
+	if snapshot.machines, err = list[machine](ctx, p.management, machines, name); err != nil {
+		return snapshot, err
 	}
-	if f.sets, err = list[set](ctx, p.management, machineSets, name); err != nil {
-		return f, err
+	if snapshot.sets, err = list[machineSet](ctx, p.management, machineSets, name); err != nil {
+		return snapshot, err
 	}
 	again, err := get[deployment](ctx, p.management, machineDeployments, name)
 	if err != nil && !apierrors.IsNotFound(err) {
-		return f, err
+		return snapshot, err
 	}
-	if again.ResourceVersion != f.ResourceVersion {
-		return f, notYet(fmt.Sprintf("MachineDeployment %s to stop changing", name))
+	if again.ResourceVersion != snapshot.ResourceVersion {
+		return snapshot, waitError(fmt.Sprintf("MachineDeployment %s to stop changing", name))
 	}
-	return f, nil
+	return snapshot, nil
 }
 
 func (p *Provider) finishAllRemovals(ctx context.Context) error {
@@ -112,13 +113,15 @@ func (p *Provider) finishAllRemovals(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	sets, err := list[set](ctx, p.management, machineSets, "")
+	sets, err := list[machineSet](ctx, p.management, machineSets, "")
 	if err != nil {
 		return err
 	}
 	for _, d := range deployments {
-		lowered := slices.ContainsFunc(sets, func(s set) bool { return s.Labels[deploymentLabel] == d.Name && s.Annotations[loweredMark] != "" })
-		if lowered || d.Annotations[removingMark] != "" || slices.ContainsFunc(d.own(all), machine.leaving) {
+		lowered := slices.ContainsFunc(sets, func(s machineSet) bool {
+			return s.Labels[deploymentLabel] == d.Name && s.Annotations[loweredAnnotation] != ""
+		})
+		if lowered || d.Annotations[removingAnnotation] != "" || slices.ContainsFunc(d.ownMachines(all), machine.isBeingRemoved) {
 			if err := p.finishRemovals(ctx, d.Name); err != nil {
 				return err
 			}

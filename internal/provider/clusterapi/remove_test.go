@@ -13,7 +13,7 @@ import (
 )
 
 func TestWhatCannotBeScaledIsRefusedAndLeftAlone(t *testing.T) {
-	for want, change := range map[string][3]string{
+	for want, update := range map[string][3]string{
 		"its Cluster is paused":      {"Cluster", "lab", `{"spec":{"paused":true}}`},
 		"topology owns its replicas": {"Cluster", "lab", `{"spec":{"topology":{"workers":{"machineDeployments":[{"name":"md-0","replicas":3}]}}}}`},
 		"scaled: it is paused":       {"MachineDeployment", "brokers", `{"metadata":{"annotations":{"cluster.x-k8s.io/paused":""}}}`},
@@ -23,26 +23,26 @@ func TestWhatCannotBeScaledIsRefusedAndLeftAlone(t *testing.T) {
 		"it is paused":              {"MachineDeployment", "brokers", `{"spec":{"paused":true}}`},
 		"Cluster API 1.9 and later": {"MachineDeployment", "brokers", `{"status":null}`},
 	} {
-		w := newWorld(t)
+		w := newFixture(t)
 		w.patch("MachineDeployment", "brokers", `{"metadata":{"labels":{"`+topologyLabel+`":"md-0"}}}`)
-		w.patch(change[0], change[1], change[2])
+		w.patch(update[0], update[1], update[2])
 		p, before := w.provider(), w.server.version
-		requireRefusal(t, p.Remove(t.Context(), "run/key", pin("a")), want)
-		_, err := p.Add(t.Context(), "run/key", pin("a"))
+		requireRefusal(t, p.Remove(t.Context(), "run/key", machineFor("a")), want)
+		_, err := p.Add(t.Context(), "run/key", machineFor("a"))
 		requireRefusal(t, err, want)
-		_, err = p.Review(t.Context(), []model.Machine{pin("a")})
+		_, err = p.Review(t.Context(), []model.Machine{machineFor("a")})
 		requireRefusal(t, err, want)
 		require.Equal(t, before, w.server.version)
 	}
 }
 
 func TestOnlyTheMachinesOfThisClustersDeploymentsAreRemoved(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	w.patch("Machine", w.machineName("a"), `{"metadata":{"labels":{"`+clusterLabel+`":"another"}}}`)
 	w.patch("Machine", w.machineName("b"), `{"metadata":{"labels":{"`+deploymentLabel+`":null}}}`)
-	namesake := pin("c")
-	namesake.ProviderID += "-earlier"
-	for want, machine := range map[string]model.Machine{"node a has no Machine": pin("a"), "belongs to no MachineDeployment": pin("b"), "node c has no Machine": namesake} {
+	sameName := machineFor("c")
+	sameName.ProviderID += "-earlier"
+	for want, machine := range map[string]model.Machine{"node a has no Machine": machineFor("a"), "belongs to no MachineDeployment": machineFor("b"), "node c has no Machine": sameName} {
 		before := w.server.version
 		requireRefusal(t, w.provider().Remove(t.Context(), "run/key", machine), want)
 		_, err := w.provider().Review(t.Context(), []model.Machine{machine})
@@ -53,58 +53,59 @@ func TestOnlyTheMachinesOfThisClustersDeploymentsAreRemoved(t *testing.T) {
 
 func TestADenialIsARefusalOnlyBeforeTheFirstWrite(t *testing.T) {
 	for verb, refusal := range map[string]bool{"list": true, "patch": true, "delete": false} {
-		err := newWorld(t).through(func(action clienttesting.Action, serve func() error) error {
+		err := newFixture(t).providerWith(func(action clienttesting.Action, serve func() error) error {
 			if action.GetVerb() == verb {
-				return apierrors.NewForbidden(action.GetResource().GroupResource(), "", errCut)
+				return apierrors.NewForbidden(action.GetResource().GroupResource(), "", errDisconnected)
 			}
 			return serve()
-		}).Remove(t.Context(), "run/key", pin("a"))
+		}).Remove(t.Context(), "run/key", machineFor("a"))
 		require.ErrorContains(t, err, "forbidden")
 		require.Equal(t, refusal, provider.IsRefusal(err), verb)
 	}
 }
 
-func TestGoneTakesTheWordOfBothClusters(t *testing.T) {
-	w := newWorld(t)
+func TestGoneRequiresBothTheMachineAndTheNodeToBeDeleted(t *testing.T) {
+	w := newFixture(t)
 	state := func(machine model.Machine) provider.State {
 		state, _ := w.provider().State(t.Context(), machine)
 		return state
 	}
 	w.deleteMachine("a")
-	require.Equal(t, provider.Running, state(pin("a")), "it is held")
+	require.Equal(t, provider.Running, state(machineFor("a")), "it is held")
 	require.Equal(t, provider.Running, state(model.Machine{Node: "b"}))
 	delete(w.server.of(machines), w.machineName("a"))
 	delete(w.server.of("nodes"), "a")
-	require.Equal(t, provider.Gone, state(pin("a")))
+	require.Equal(t, provider.Gone, state(machineFor("a")))
 
 	delete(w.server.of(machines), w.machineName("b"))
-	require.Empty(t, state(pin("b")), "its Node is still there")
+	require.Empty(t, state(machineFor("b")), "its Node is still there")
 	delete(w.server.of(clusters), "lab")
-	require.Empty(t, state(pin("a")), "this is not the management cluster")
+	require.Empty(t, state(machineFor("a")), "this is not the management cluster")
 }
 
-func TestANodeThatTwoMachinesClaimIsNotRemoved(t *testing.T) {
-	w := newWorld(t)
-	w.patch("Machine", w.machineName("b"), `{"spec":{"providerID":"`+pin("a").ProviderID+`"}}`)
-	require.ErrorContains(t, w.provider().Remove(t.Context(), "run/key", pin("a")), "claim node a")
-	w.requireNoMarks()
+func TestANodeThatMatchesTwoMachinesIsNotRemoved(t *testing.T) {
+	w := newFixture(t)
+	w.patch("Machine", w.machineName("b"), `{"spec":{"providerID":"`+machineFor("a").ProviderID+`"}}`)
+	require.ErrorContains(t, w.provider().Remove(t.Context(), "run/key", machineFor("a")), "claim node a")
+	w.requireNoDecantAnnotations()
 }
 
 func TestADeploymentThatChangesWhileItsMachinesAreReadIsReadAgain(t *testing.T) {
-	w := newWorld(t)
-	p := w.through(func(action clienttesting.Action, serve func() error) error {
+	w := newFixture(t)
+	p := w.providerWith(func(action clienttesting.Action, serve func() error) error {
 		if action.Matches("list", machineSets) {
 			w.patch("MachineDeployment", "brokers", `{"spec":{"replicas":2}}`)
 		}
 		return serve()
 	})
-	_, err := p.family(t.Context(), "brokers")
+	_, err := p.readSnapshot(t.Context(), "brokers")
 	require.ErrorContains(t, err, "to stop changing")
 }
 
-// removeInStep removes a node's machine, and reports for each controller only once the provider has been seen to wait for it.
-func (w *world) removeInStep(p *Provider, node string) {
-	remove := func() error { return p.Remove(w.t.Context(), "run/key", pin(node)) }
+// removeStepByStep removes a node's machine. It writes each controller's status only after it has checked that the
+// provider waits for that status.
+func (w *fixture) removeStepByStep(p *Provider, node string) {
+	remove := func() error { return p.Remove(w.t.Context(), "run/key", machineFor(node)) }
 	require.ErrorContains(w.t, remove(), "waiting for Cluster API to notice the deletion")
 	w.patch("Machine", w.machineName(node), `{"status":{"phase":"Deleting"}}`)
 	require.ErrorContains(w.t, remove(), "waiting for Cluster API to pause")
@@ -114,23 +115,24 @@ func (w *world) removeInStep(p *Provider, node string) {
 	require.NoError(w.t, remove())
 }
 
-func (w *world) reportPause() {
+func (w *fixture) reportPause() {
 	generation := w.server.of(machineDeployments)["brokers"].GetGeneration()
 	w.patch("MachineDeployment", "brokers", fmt.Sprintf(`{"status":{"conditions":[{"type":"Paused","status":"True","observedGeneration":%d}]}}`, generation))
 }
 
-func TestNothingIsLoweredOrLetGoUntilTheControllersHaveCaughtUp(t *testing.T) {
-	w := newWorld(t)
-	w.removeInStep(w.provider(), "b")
+func TestEachStepOfARemovalWaitsForTheControllers(t *testing.T) {
+	w := newFixture(t)
+	w.removeStepByStep(w.provider(), "b")
 	require.Equal(t, []int64{2, 2}, []int64{w.replicas(machineDeployments), w.replicas(machineSets)})
-	w.requireNoMarks()
+	w.requireNoDecantAnnotations()
 }
 
-// Up to release 1.11 an old set under OnDelete shrinks as soon as one of its Machines is deleted. A scale-down can take the same Machine too.
-func TestWhatHasShrunkByItselfIsNotLoweredAgain(t *testing.T) {
+// Up to Cluster API 1.11, an old MachineSet under OnDelete shrinks as soon as one of its Machines is deleted. A
+// scale-down can also choose the same Machine.
+func TestReplicasThatWereAlreadyLoweredAreNotLoweredAgain(t *testing.T) {
 	for _, shrunk := range [][]string{{"MachineSet"}, {"MachineSet", "MachineDeployment"}} {
-		w := newWorld(t)
-		remove := func() error { return w.provider().Remove(t.Context(), "run/key", pin("b")) }
+		w := newFixture(t)
+		remove := func() error { return w.provider().Remove(t.Context(), "run/key", machineFor("b")) }
 		require.ErrorContains(t, remove(), "notice the deletion")
 		w.patch("Machine", "machine-b", `{"status":{"phase":"Deleting"}}`)
 		for _, kind := range shrunk {
@@ -141,6 +143,6 @@ func TestWhatHasShrunkByItselfIsNotLoweredAgain(t *testing.T) {
 		}
 		require.NoError(t, remove())
 		require.Equal(t, []int64{2, 2}, []int64{w.replicas(machineDeployments), w.replicas(machineSets)})
-		w.requireNoMarks()
+		w.requireNoDecantAnnotations()
 	}
 }

@@ -11,14 +11,15 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Review makes three requests, however many the machines.
-func (p *Provider) Review(ctx context.Context, pinned []model.Machine) ([]string, error) {
+// Review checks that the affected MachineDeployments can be scaled. It makes three requests, however many machines
+// there are.
+func (p *Provider) Review(ctx context.Context, target []model.Machine) ([]string, error) {
 	return p.review(ctx, func(deployments []deployment, all []machine) ([]string, error) {
-		return p.concerned(pinned, deployments, all)
+		return p.affectedDeployments(target, deployments, all)
 	})
 }
 
-// review judges the MachineDeployments that pick names.
+// review checks the MachineDeployments whose names pick returns.
 func (p *Provider) review(ctx context.Context, pick func([]deployment, []machine) ([]string, error)) ([]string, error) {
 	owner, err := p.management.cluster(ctx)
 	if apierrors.IsNotFound(err) {
@@ -35,37 +36,37 @@ func (p *Provider) review(ctx context.Context, pick func([]deployment, []machine
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
-	concerned, err := pick(deployments, all)
+	affected, err := pick(deployments, all)
 	if err != nil {
 		return nil, err
 	}
 	var notes []string
 	for _, d := range deployments {
-		if slices.Contains(concerned, d.Name) {
+		if slices.Contains(affected, d.Name) {
 			if err := owner.requireScalable(d); err != nil {
 				return notes, err
 			}
-			notes = append(notes, p.settings.notesOn(d, d.own(all))...)
+			notes = append(notes, p.settings.notesOn(d, d.ownMachines(all))...)
 		}
 	}
 	return notes, nil
 }
 
-// concerned names the MachineDeployments that would shrink or grow.
-func (p *Provider) concerned(pinned []model.Machine, deployments []deployment, all []machine) (names []string, err error) {
-	for _, target := range pinned {
-		m := find(all, func(m machine) bool { return m.is(target) })
+// affectedDeployments returns the names of the MachineDeployments that would shrink or grow.
+func (p *Provider) affectedDeployments(target []model.Machine, deployments []deployment, all []machine) (names []string, err error) {
+	for _, target := range target {
+		m := find(all, func(m machine) bool { return m.matches(target) })
 		if m == nil {
-			return nil, provider.Refusef("%s", p.stranger(target))
+			return nil, provider.Refusef("%s", p.noMachineMessage(target))
 		}
 		if err := m.requireDeployment(); err != nil {
 			return nil, err
 		}
-		source, err := p.settings.sourceFor(target, deployments)
+		toGrow, err := p.settings.deploymentToGrow(target, deployments)
 		if err != nil {
 			return nil, err
 		}
-		names = append(names, m.deploymentName(), source.Name)
+		names = append(names, m.deploymentName(), toGrow.Name)
 	}
 	return names, nil
 }
@@ -78,11 +79,11 @@ func (s Settings) notesOn(d deployment, own []machine) (notes []string) {
 	}
 	_, autoscaled := d.Annotations[autoscalerAnnotation]
 	note(autoscaled, "is also scaled by the cluster autoscaler; Decant does not keep to its least and greatest size")
-	note(d.rolling(own), "is in a rolling update, so Cluster API deletes its Machines of its own accord")
-	withTemplate := append(slices.DeleteFunc(slices.Clone(own), machine.deleting), d.Spec.Template)
-	note(s.Hook && slices.ContainsFunc(withTemplate, func(m machine) bool { return !m.bearsHook() }),
+	note(d.isRollingOut(own), "is in a rolling update, so Cluster API deletes its Machines of its own accord")
+	withTemplate := append(slices.DeleteFunc(slices.Clone(own), machine.isDeleting), d.Spec.Template)
+	note(s.Hook && slices.ContainsFunc(withTemplate, func(m machine) bool { return !m.hasPreDrainHook() }),
 		"lacks the annotation "+preDrainHook+" on its template or a Machine, so a deletion there would not wait for Decant")
-	note(!s.Hook && slices.ContainsFunc(withTemplate, machine.bearsHook),
+	note(!s.Hook && slices.ContainsFunc(withTemplate, machine.hasPreDrainHook),
 		"bears Decant's pre-drain hook, which holds up every removal unless a provider has hook: true")
 	return notes
 }

@@ -22,7 +22,8 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 )
 
-// server keeps objects in memory, with what client-go's fake lacks: versions, generations and finalizers.
+// server is an in-memory API server. Unlike client-go's fake, it implements resource versions, generations and
+// finalizers.
 type server struct {
 	objects map[string]map[string]*unstructured.Unstructured // by resource and name
 	version int

@@ -10,14 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Settings are the provider's part of the worker's configuration.
+// Settings is the provider's section of the worker's configuration.
 type Settings struct {
 	Namespace string `json:"namespace"`
 	Cluster   string `json:"cluster"`
 	// AddTo names the MachineDeployments that new machines come from, one for each zone.
 	AddTo []string `json:"addTo"`
 	Hook  bool     `json:"hook"`
-	// Kubeconfig is the path of the management cluster's, where that is not the worker's own.
+	// Kubeconfig is the path of the management cluster's kubeconfig. It is empty if the worker's own cluster is the
+	// management cluster.
 	Kubeconfig string `json:"kubeconfig"`
 	Version    string `json:"version"`
 }
@@ -51,7 +52,7 @@ func (s Settings) resource(name string) schema.GroupVersionResource {
 	return schema.GroupVersionResource{Group: group, Version: cmp.Or(s.Version, v1beta2), Resource: name}
 }
 
-// Permissions lists what the provider needs of the API server that the worker uses.
+// Permissions lists the permissions that the provider needs in the worker's own cluster.
 func (s Settings) Permissions() []authorizationv1.ResourceAttributes {
 	if s.Kubeconfig != "" {
 		return nil

@@ -2,99 +2,109 @@ package clusterapi
 
 import "fmt"
 
-// Lowering a MachineDeployment's replicas lets Cluster API choose first a MachineSet and then a Machine of it.
-// Decant leaves it neither choice. A MachineSet counts a Machine that is being deleted, and gives that one up
-// before any other, so the Machine is deleted first and kept from vanishing until the replicas are down.
-// The MachineDeployment is paused meanwhile, so that the set that shrinks is the Machine's own.
+// When a MachineDeployment's replicas are lowered, Cluster API chooses a MachineSet to shrink, and then a Machine in
+// that set to delete. Decant must control both choices, so it removes a Machine in these steps:
+//
+// 1. Put removalHook on the Machine and delete the Machine. A MachineSet still counts a Machine that is being deleted,
+// and chooses it before any other. The hook keeps the Machine from disappearing too early.
+// 2. Pause the MachineDeployment and lower its replicas. The pause keeps Cluster API from choosing a MachineSet.
+// 3. Lower the replicas of the Machine's own MachineSet.
+// 4. Release the hook, and unpause the MachineDeployment.
 
 const (
-	// removalHook keeps a deleted Machine in its set's count. Its value is the run.
+	// removalHook keeps a deleted Machine in its MachineSet's count. Its value is the run id.
 	removalHook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/decant"
-	// removingMark on a MachineDeployment and loweredMark on a MachineSet hold the UID of the Machine that their replicas were lowered for.
+	// removingAnnotation on a MachineDeployment and loweredAnnotation on a MachineSet hold the UID of the Machine that their replicas were lowered for.
 	// They differ because a MachineDeployment's annotations are copied to its sets.
-	removingMark   = "decant/removing"
-	loweredMark    = "decant/lowered-for"
-	pausedByDecant = "decant"
+	removingAnnotation = "decant/removing"
+	loweredAnnotation  = "decant/lowered-for"
+	pausedByDecant     = "decant"
 )
 
-// family is a MachineDeployment with its sets and Machines, all read while it had this version, and the sets last.
-type family struct {
+// deploymentSnapshot is a MachineDeployment with its Machines and MachineSets. All were read while the
+// MachineDeployment had this resource version, and the MachineSets were read last.
+type deploymentSnapshot struct {
 	deployment
 	machines []machine
-	sets     []set
+	sets     []machineSet
 }
 
-func (m machine) hooked() bool  { return m.Annotations[removalHook] != "" }
-func (m machine) leaving() bool { return m.hooked() && m.deleting() }
+func (m machine) hasRemovalHook() bool { return m.Annotations[removalHook] != "" }
+func (m machine) isBeingRemoved() bool { return m.hasRemovalHook() && m.isDeleting() }
 
-func (m machine) unhook() *change {
-	return &change{machines, m.ObjectMeta, marks{removalHook: nil}, nil}
+func (m machine) releaseRemovalHook() *objectPatch {
+	return &objectPatch{machines, m.ObjectMeta, annotationPatch{removalHook: nil}, nil}
 }
 
-// next returns the one write that brings the family's removals forward, a notYet, or neither when all are through.
-func (f family) next() (*change, error) {
-	if uid := f.Annotations[removingMark]; uid != "" {
-		return f.carryOn(uid)
+// nextPatch returns the next write of the removals in progress, or a waitError if a controller has to catch up first.
+// It returns neither once all removals are complete.
+func (snapshot deploymentSnapshot) nextPatch() (*objectPatch, error) {
+	if uid := snapshot.Annotations[removingAnnotation]; uid != "" {
+		return snapshot.continueRemoval(uid)
 	}
-	if marked := find(f.sets, func(s set) bool { return s.Annotations[loweredMark] != "" }); marked != nil {
-		return &change{machineSets, marked.ObjectMeta, marks{loweredMark: nil}, nil}, nil
+	if annotated := find(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] != "" }); annotated != nil {
+		return &objectPatch{machineSets, annotated.ObjectMeta, annotationPatch{loweredAnnotation: nil}, nil}, nil
 	}
-	leaving := find(f.machines, machine.leaving)
-	own, _ := f.shrink(leaving, f.Spec.Replicas-1)
+	leaving := find(snapshot.machines, machine.isBeingRemoved)
+	own, _ := snapshot.planShrink(leaving, snapshot.Spec.Replicas-1)
 	switch {
 	case leaving == nil:
 		return nil, nil
-	case f.Spec.Replicas == 0 || own == nil:
-		return leaving.unhook(), nil
-	case leaving.Status.Phase != "Deleting": // the controllers share a cache, so the set's has seen it too
-		return nil, notYet("Cluster API to notice the deletion of Machine " + leaving.Name)
-	case f.pausedByOthers():
-		return nil, notYet(fmt.Sprintf("MachineDeployment %s to be unpaused", f.Name))
+	case snapshot.Spec.Replicas == 0 || own == nil:
+		return leaving.releaseRemovalHook(), nil
+	case leaving.Status.Phase != "Deleting": // The controllers share a cache, so the MachineSet's controller has then seen the deletion too.
+		return nil, waitError("Cluster API to notice the deletion of Machine " + leaving.Name)
+	case snapshot.isPausedByOthers():
+		return nil, waitError(fmt.Sprintf("MachineDeployment %s to be unpaused", snapshot.Name))
 	default:
-		return &change{machineDeployments, f.ObjectMeta, marks{removingMark: leaving.UID, pausedAnnotation: pausedByDecant}, new(f.Spec.Replicas - 1)}, nil
+		return &objectPatch{machineDeployments, snapshot.ObjectMeta, annotationPatch{removingAnnotation: leaving.UID, pausedAnnotation: pausedByDecant}, new(snapshot.Spec.Replicas - 1)}, nil
 	}
 }
 
-// carryOn goes on with the removal for which the deployment has been paused and lowered.
-func (f family) carryOn(uid string) (*change, error) {
-	leaving := find(f.machines, func(m machine) bool { return string(m.UID) == uid && m.leaving() })
-	lowered := find(f.sets, func(s set) bool { return s.Annotations[loweredMark] == uid })
-	// If somebody has lifted the pause, the controller lowers a set, and Decant must not lower a second.
-	if _, paused := f.Annotations[pausedAnnotation]; paused && lowered == nil {
-		own, replicas := f.shrink(leaving, f.Spec.Replicas)
+// continueRemoval returns the next write of the removal for which the MachineDeployment was paused and its replicas
+// were lowered.
+func (snapshot deploymentSnapshot) continueRemoval(uid string) (*objectPatch, error) {
+	leaving := find(snapshot.machines, func(m machine) bool { return string(m.UID) == uid && m.isBeingRemoved() })
+	lowered := find(snapshot.sets, func(s machineSet) bool { return s.Annotations[loweredAnnotation] == uid })
+	// If somebody has removed the pause, the controller shrinks a MachineSet, and Decant must not shrink a second one.
+	if _, paused := snapshot.Annotations[pausedAnnotation]; paused && lowered == nil {
+		own, replicas := snapshot.planShrink(leaving, snapshot.Spec.Replicas)
 		switch {
-		case own == nil: // the Machine no longer counts, so the lower number would cost another
-			return f.resume(f.Spec.Replicas + 1), nil
-		case !f.standsStill():
-			return nil, notYet("Cluster API to pause MachineDeployment " + f.Name)
+		case own == nil: // The Machine is no longer counted, so the lower replicas would delete another Machine.
+			return snapshot.unpause(snapshot.Spec.Replicas + 1), nil
+		case !snapshot.isPauseObserved():
+			return nil, waitError("Cluster API to pause MachineDeployment " + snapshot.Name)
 		default:
-			return &change{machineSets, own.ObjectMeta, marks{loweredMark: uid}, &replicas}, nil
+			return &objectPatch{machineSets, own.ObjectMeta, annotationPatch{loweredAnnotation: uid}, &replicas}, nil
 		}
 	}
 	switch {
 	case lowered != nil && lowered.Status.ObservedGeneration < lowered.Generation:
-		return nil, notYet("Cluster API to notice the lower replicas of MachineSet " + lowered.Name)
+		return nil, waitError("Cluster API to notice the lower replicas of MachineSet " + lowered.Name)
 	case leaving != nil:
-		return leaving.unhook(), nil
+		return leaving.releaseRemovalHook(), nil
 	default:
-		return f.resume(f.Spec.Replicas), nil
+		return snapshot.unpause(snapshot.Spec.Replicas), nil
 	}
 }
 
-// shrink returns the Machine's set and its replicas without it, or nil if the deployment's going down to wanted would cost another Machine.
-// The set may have given the Machine up already: after a scale-down, or under OnDelete, where up to release 1.11 an old set does so at once.
-func (f family) shrink(m *machine, wanted int) (own *set, replicas int) {
-	own = find(f.sets, func(s set) bool { return m != nil && s.Name == m.setName() })
+// planShrink returns the Machine's MachineSet, and the replicas that the set should have without the Machine. It
+// returns nil if lowering the MachineDeployment's replicas to wanted would delete another Machine.
+//
+// The MachineSet may have shrunk already. That happens after a scale-down, and up to Cluster API 1.11 an old set under
+// OnDelete shrinks as soon as one of its Machines is deleted.
+func (snapshot deploymentSnapshot) planShrink(m *machine, wanted int) (own *machineSet, replicas int) {
+	own = find(snapshot.sets, func(s machineSet) bool { return m != nil && s.Name == m.setName() })
 	if own == nil {
 		return nil, 0
 	}
 	staying, total := 0, 0
-	for _, other := range f.machines {
-		if other.setName() == own.Name && !other.deleting() {
+	for _, other := range snapshot.machines {
+		if other.setName() == own.Name && !other.isDeleting() {
 			staying++
 		}
 	}
-	for _, s := range f.sets {
+	for _, s := range snapshot.sets {
 		total += s.Spec.Replicas
 	}
 	switch {
@@ -107,10 +117,10 @@ func (f family) shrink(m *machine, wanted int) (own *set, replicas int) {
 	}
 }
 
-func (f family) resume(replicas int) *change {
-	lifted := marks{removingMark: nil}
-	if f.Annotations[pausedAnnotation] == pausedByDecant {
-		lifted[pausedAnnotation] = nil
+func (snapshot deploymentSnapshot) unpause(replicas int) *objectPatch {
+	annotations := annotationPatch{removingAnnotation: nil}
+	if snapshot.Annotations[pausedAnnotation] == pausedByDecant {
+		annotations[pausedAnnotation] = nil
 	}
-	return &change{machineDeployments, f.ObjectMeta, lifted, &replicas}
+	return &objectPatch{machineDeployments, snapshot.ObjectMeta, annotations, &replicas}
 }

@@ -21,40 +21,41 @@ import (
 )
 
 const (
-	callTimeout = 30 * time.Second
-	mostMessage = 500
+	callTimeout      = 30 * time.Second
+	maxMessageLength = 500
 )
 
-// api makes the requests. Each method's error is fit to be shown, and is a Refusal if Google turned that request down.
+// api sends requests to Google. Its errors are safe to show, and are a Refusal if Google rejected the request.
 type api struct {
 	settings Settings
-	brake    backoff.Brake
+	backoff  backoff.Backoff
 
 	mu      sync.Mutex
 	clients *clients
 }
 
-// connect finds the credentials at the first request, and again at the next if that failed.
+// connect finds the credentials and creates the clients, unless an earlier call has done so.
 func (a *api) connect(ctx context.Context) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.clients != nil {
 		return nil
 	}
-	// Tokens are renewed under this context long after the call has ended.
+	// The client uses this context to renew tokens, long after the current call has ended.
 	ctx = context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, &http.Client{Timeout: callTimeout})
 	client, err := google.DefaultClient(ctx, compute.CloudPlatformScope)
 	if err != nil {
 		return provider.Refusef("finding Google credentials: %v", err)
 	}
 	client.Timeout, client.Transport = callTimeout, &telemetry.Transport{Next: client.Transport, Describe: describeRequest}
-	// The token would follow a redirect to any host.
+	// Redirects are not followed, because the token would be sent to the new host.
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	a.clients, err = newClients(ctx, a.settings, client)
 	return err
 }
 
-// describeRequest knows that the paths of both APIs go on in pairs from "projects", and that some lists are posted.
+// describeRequest describes a request for tracing. In both APIs, the path alternates between collections and names from
+// "projects" on. Some list requests use POST, and are not writes.
 func describeRequest(request *http.Request) telemetry.Request {
 	before, _, _ := strings.Cut(request.URL.Path, "/projects/")
 	described := telemetry.DescribeREST("gke", request, strings.Count(before, "/"))
@@ -62,15 +63,15 @@ func describeRequest(request *http.Request) telemetry.Request {
 	return described
 }
 
-func send[T any](ctx context.Context, a *api, doing string, request func() (*T, error)) (reply *T, err error) {
+func send[T any](ctx context.Context, a *api, action string, request func() (*T, error)) (reply *T, err error) {
 	if err := a.connect(ctx); err != nil {
 		return nil, err
 	}
-	err = a.brake.Do(ctx, func() (err error) {
+	err = a.backoff.Do(ctx, func() (err error) {
 		reply, err = request()
 		return err
 	})
-	return reply, explain(doing, err)
+	return reply, wrapError(action, err)
 }
 
 func (a *api) cluster(ctx context.Context) (cluster, error) {
@@ -83,7 +84,7 @@ func (a *api) cluster(ctx context.Context) (cluster, error) {
 	return clusterOf(found, a.settings)
 }
 
-// baseName is how the names of a group's instances begin.
+// baseName returns the prefix of the names of a group's instances.
 func (a *api) baseName(ctx context.Context, g group) (string, error) {
 	manager, err := send(ctx, a, "reading instance group "+g.name, func() (*compute.InstanceGroupManager, error) {
 		return a.clients.getGroup(ctx, g)
@@ -97,9 +98,9 @@ func (a *api) baseName(ctx context.Context, g group) (string, error) {
 	return manager.BaseInstanceName, nil
 }
 
-// members gives a group's instances by name, with those that it has yet to create.
-func (a *api) members(ctx context.Context, g group) (map[string]*compute.ManagedInstance, error) {
-	members := map[string]*compute.ManagedInstance{}
+// managedInstances returns a group's instances by name, including those that the group has not created yet.
+func (a *api) managedInstances(ctx context.Context, g group) (map[string]*compute.ManagedInstance, error) {
+	instances := map[string]*compute.ManagedInstance{}
 	for token := ""; ; {
 		page, err := send(ctx, a, "listing instance group "+g.name, func() (*compute.InstanceGroupManagersListManagedInstancesResponse, error) {
 			return a.clients.listInstances(ctx, g, token)
@@ -107,22 +108,22 @@ func (a *api) members(ctx context.Context, g group) (map[string]*compute.Managed
 		if err != nil {
 			return nil, err
 		}
-		for _, member := range page.ManagedInstances {
-			members[member.Name] = member
+		for _, managed := range page.ManagedInstances {
+			instances[managed.Name] = managed
 		}
 		if token = page.NextPageToken; token == "" {
-			return members, nil
+			return instances, nil
 		}
 	}
 }
 
-// instance returns nil only if Compute Engine says that this very instance does not exist.
+// instance reads a VM. It returns nil only if Compute Engine says that this exact instance does not exist.
 func (a *api) instance(ctx context.Context, zone, name string) (*compute.Instance, error) {
 	return send(ctx, a, "reading instance "+name, func() (*compute.Instance, error) {
 		found, err := a.clients.getInstance(ctx, zone, name)
 		// A missing project or zone has the same status and reason. Only the message tells them apart.
-		if answer, ok := errors.AsType[*googleapi.Error](err); ok && answer.Code == http.StatusNotFound && hasReason(answer, "notFound") &&
-			strings.Contains(answer.Message, "/"+instancePath(zone, name)+"'") {
+		if response, ok := errors.AsType[*googleapi.Error](err); ok && response.Code == http.StatusNotFound && hasReason(response, "notFound") &&
+			strings.Contains(response.Message, "/"+instancePath(zone, name)+"'") {
 			return nil, nil
 		}
 		return found, err
@@ -130,23 +131,24 @@ func (a *api) instance(ctx context.Context, zone, name string) (*compute.Instanc
 }
 
 func (a *api) createInstance(ctx context.Context, g group, name string) (*compute.Operation, error) {
-	return a.operate(ctx, g, "creating instance "+name, func() (*compute.Operation, error) {
+	return a.runOperation(ctx, g, "creating instance "+name, func() (*compute.Operation, error) {
 		body := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: []*compute.PerInstanceConfig{{Name: name}}}
 		return a.clients.createInstances(ctx, g, body)
 	})
 }
 
 func (a *api) deleteInstance(ctx context.Context, g group, name, requestID string) (*compute.Operation, error) {
-	return a.operate(ctx, g, "deleting instance "+name, func() (*compute.Operation, error) {
+	return a.runOperation(ctx, g, "deleting instance "+name, func() (*compute.Operation, error) {
 		// Without the flag, an instance that is already being deleted fails the operation.
 		body := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: []string{instancePath(g.zone, name)}, SkipInstancesOnValidationError: true}
 		return a.clients.deleteInstances(ctx, g, body, requestID)
 	})
 }
 
-// operate starts an operation and returns it once it is done, which means that the group has accepted the work or turned it down.
-func (a *api) operate(ctx context.Context, g group, doing string, start func() (*compute.Operation, error)) (*compute.Operation, error) {
-	operation, err := send(ctx, a, doing, start)
+// runOperation starts an operation and waits until it is done. "Done" means only that the group has accepted or
+// rejected the work.
+func (a *api) runOperation(ctx context.Context, g group, action string, start func() (*compute.Operation, error)) (*compute.Operation, error) {
+	operation, err := send(ctx, a, action, start)
 	if err != nil || operation.Status == "DONE" {
 		return operation, err
 	}
@@ -154,10 +156,10 @@ func (a *api) operate(ctx context.Context, g group, doing string, start func() (
 		return a.clients.waitForOperation(ctx, g.zone, operation.Name)
 	})
 	switch {
-	case err != nil: // not wrapped: the operation goes on, so this must not pass for a Refusal
-		return nil, errors.New(doing + ": " + err.Error())
+	case err != nil: // Not wrapped: the operation continues, so this must not be a Refusal.
+		return nil, errors.New(action + ": " + err.Error())
 	case ended.Status != "DONE":
-		return nil, fmt.Errorf("%s: operation %s has not ended yet", doing, operation.Name)
+		return nil, fmt.Errorf("%s: operation %s has not ended yet", action, operation.Name)
 	}
 	return ended, nil
 }

@@ -14,11 +14,11 @@ import (
 const poolLabel = "cloud.google.com/gke-nodepool"
 
 var (
-	groupURL   = regexp.MustCompile(`/zones/([^/]+)/instanceGroupManagers/([^/]+)$`)
-	providerID = regexp.MustCompile(`^gce://([^/]+)/([^/]+)/([^/]+)$`)
+	groupURLPattern   = regexp.MustCompile(`/zones/([^/]+)/instanceGroupManagers/([^/]+)$`)
+	providerIDPattern = regexp.MustCompile(`^gce://([^/]+)/([^/]+)/([^/]+)$`)
 )
 
-// group is the managed instance group that holds one pool's machines in one zone.
+// group is the managed instance group that has one pool's machines in one zone.
 type group struct{ pool, zone, name string }
 
 // cluster is GKE's description of a cluster, with the groups of all its pools.
@@ -35,7 +35,7 @@ func clusterOf(found *container.Cluster, settings Settings) (cluster, error) {
 	c := cluster{Cluster: found, settings: settings}
 	for _, pool := range found.NodePools {
 		for _, url := range pool.InstanceGroupUrls {
-			parts := groupURL.FindStringSubmatch(url)
+			parts := groupURLPattern.FindStringSubmatch(url)
 			if parts == nil {
 				return cluster{}, fmt.Errorf("node pool %s has an instance group of an unknown kind: %s", pool.Name, url)
 			}
@@ -52,13 +52,13 @@ func (c cluster) pool(name string) *container.NodePool {
 	return nil
 }
 
-// groupsOf takes an empty pool or zone for any.
+// groupsOf returns the groups of a pool in a zone. An empty pool or zone matches all.
 func (c cluster) groupsOf(pool, zone string) []group {
 	return slices.DeleteFunc(slices.Clone(c.groups), func(g group) bool { return pool != "" && g.pool != pool || zone != "" && g.zone != zone })
 }
 
-// groupToFill is the new pool's group in the machine's zone.
-func (c cluster) groupToFill(like model.Machine) (group, error) {
+// groupToGrow returns the new pool's group in the machine's zone, or a Refusal if no machine can be added there.
+func (c cluster) groupToGrow(like model.Machine) (group, error) {
 	name := c.settings.NewPool
 	pool, groups := c.pool(name), c.groupsOf(name, like.Zone)
 	switch {
@@ -78,20 +78,20 @@ func (c cluster) groupToFill(like model.Machine) (group, error) {
 	return groups[0], nil
 }
 
-// address is where to look for a machine. The pool and the zone are empty if they are not known.
-type address struct{ pool, zone, name string }
+// location says where to search for a machine. The pool and the zone are empty if they are not known.
+type location struct{ pool, zone, name string }
 
-func (s Settings) addressOf(machine model.Machine) (address, error) {
+func (s Settings) locationOf(machine model.Machine) (location, error) {
 	if machine.ProviderID == "" {
-		// Nothing but its name says what it is, so it can only be one that Decant added.
-		return address{pool: s.NewPool, zone: machine.Zone, name: machine.Node}, nil
+		// A machine without a provider id never joined, so it can only be one that Decant added to the new pool.
+		return location{pool: s.NewPool, zone: machine.Zone, name: machine.Node}, nil
 	}
-	parts := providerID.FindStringSubmatch(machine.ProviderID)
+	parts := providerIDPattern.FindStringSubmatch(machine.ProviderID)
 	switch {
 	case parts == nil:
-		return address{}, provider.Refusef("node %s is not a Compute Engine machine: its provider id is %s", machine.Node, machine.ProviderID)
+		return location{}, provider.Refusef("node %s is not a Compute Engine machine: its provider id is %s", machine.Node, machine.ProviderID)
 	case parts[1] != s.Project:
-		return address{}, provider.Refusef("node %s is in project %s, not in %s", machine.Node, parts[1], s.Project)
+		return location{}, provider.Refusef("node %s is in project %s, not in %s", machine.Node, parts[1], s.Project)
 	}
-	return address{pool: machine.Labels[poolLabel], zone: parts[2], name: parts[3]}, nil
+	return location{pool: machine.Labels[poolLabel], zone: parts[2], name: parts[3]}, nil
 }

@@ -17,46 +17,48 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// explain leaves out the body of an answer that is not Google's, since a proxy may echo the request in it.
-func explain(doing string, err error) error {
+// wrapError adds the action to an error. The result is a Refusal if Google rejected the request. The body of a response
+// that did not come from Google is left out, because a proxy may echo the request and its token.
+func wrapError(action string, err error) error {
 	if err == nil {
 		return nil
 	}
 	if denied, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		status := denied.Response.StatusCode
 		if status == http.StatusBadRequest || status == http.StatusUnauthorized {
-			return provider.Refusef("%s: Google does not accept the worker's credentials", doing)
+			return provider.Refusef("%s: Google does not accept the worker's credentials", action)
 		}
-		return fmt.Errorf("%s: the request for a token was answered with %d", doing, status)
+		return fmt.Errorf("%s: the request for a token was answered with %d", action, status)
 	}
-	answer, ok := errors.AsType[*googleapi.Error](err)
+	response, ok := errors.AsType[*googleapi.Error](err)
 	if !ok {
-		return fmt.Errorf("%s: %w", doing, err)
+		return fmt.Errorf("%s: %w", action, err)
 	}
-	message := fmt.Sprintf("%s: %d %.*s", doing, answer.Code, mostMessage, cmp.Or(answer.Message, http.StatusText(answer.Code)))
-	if _, slowed := throttled(err); slowed || answer.Message == "" || answer.Code/100 != 4 || hasReason(answer, "resourceNotReady") {
+	message := fmt.Sprintf("%s: %d %.*s", action, response.Code, maxMessageLength, cmp.Or(response.Message, http.StatusText(response.Code)))
+	if _, throttled := isThrottled(err); throttled || response.Message == "" || response.Code/100 != 4 || hasReason(response, "resourceNotReady") {
 		return errors.New(message)
 	}
 	return &provider.Refusal{Message: message}
 }
 
-// throttled knows that Compute Engine throttles with a 403.
-func throttled(err error) (time.Duration, bool) {
-	answer, ok := errors.AsType[*googleapi.Error](err)
+// isThrottled reports whether a request was throttled. It checks the reason too, because Compute Engine throttles with
+// status 403.
+func isThrottled(err error) (time.Duration, bool) {
+	response, ok := errors.AsType[*googleapi.Error](err)
 	if !ok {
 		return 0, false
 	}
-	seconds, _ := strconv.Atoi(answer.Header.Get("Retry-After")) // it is rarely there
-	slowed := answer.Code == http.StatusTooManyRequests || hasReason(answer, "rateLimitExceeded", "userRateLimitExceeded")
-	return time.Duration(seconds) * time.Second, slowed
+	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After")) // The header is usually missing.
+	throttled := response.Code == http.StatusTooManyRequests || hasReason(response, "rateLimitExceeded", "userRateLimitExceeded")
+	return time.Duration(seconds) * time.Second, throttled
 }
 
-func hasReason(answer *googleapi.Error, reasons ...string) bool {
-	return slices.ContainsFunc(answer.Errors, func(item googleapi.ErrorItem) bool { return slices.Contains(reasons, item.Reason) })
+func hasReason(response *googleapi.Error, reasons ...string) bool {
+	return slices.ContainsFunc(response.Errors, func(item googleapi.ErrorItem) bool { return slices.Contains(reasons, item.Reason) })
 }
 
-// failure is nil if the operation succeeded.
-func failure(doing string, operation *compute.Operation) error {
+// operationError returns the error of a finished operation, or nil if the operation succeeded.
+func operationError(action string, operation *compute.Operation) error {
 	if operation.Error == nil {
 		return nil
 	}
@@ -64,14 +66,14 @@ func failure(doing string, operation *compute.Operation) error {
 	for _, cause := range operation.Error.Errors {
 		causes = append(causes, cause.Code+": "+cause.Message)
 	}
-	message := fmt.Sprintf("%s: %.*s", doing, mostMessage, strings.Join(causes, "; "))
-	if inconclusive(operation) {
+	message := fmt.Sprintf("%s: %.*s", action, maxMessageLength, strings.Join(causes, "; "))
+	if isInconclusive(operation) {
 		return errors.New(message)
 	}
 	return &provider.Refusal{Message: message}
 }
 
-// inconclusive reports whether an operation that failed says nothing of how far it came.
-func inconclusive(failed *compute.Operation) bool {
+// isInconclusive reports whether a failed operation may have taken effect anyway.
+func isInconclusive(failed *compute.Operation) bool {
 	return slices.ContainsFunc(failed.Error.Errors, func(cause *compute.OperationErrorErrors) bool { return strings.Contains(cause.Code, "INTERNAL_ERROR") })
 }

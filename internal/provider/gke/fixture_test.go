@@ -22,7 +22,7 @@ import (
 
 const zoneA, zoneB = "zone-a", "zone-b"
 
-// fixture is the stand-in, with a map for the machines behind it.
+// fixture is a fake of Google's APIs.
 type fixture struct {
 	*standin.Server
 	t        *testing.T
@@ -45,7 +45,7 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-// provider is a fresh one, as another worker would have.
+// provider returns a new provider with no cached state, as another worker would have.
 func (f *fixture) provider(changes ...func(*Settings)) *GKE {
 	settings := f.settings
 	for _, change := range changes {
@@ -84,7 +84,7 @@ func (f *fixture) DrainAndDestroy(ctx context.Context, name string, _ time.Durat
 	return true, f.Remove(ctx, name)
 }
 
-// add looks until the machine has a name.
+// add repeats Add until it returns a name.
 func (f *fixture) add(key, zone string) string {
 	f.t.Helper()
 	for range 3 {

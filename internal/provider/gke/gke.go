@@ -1,5 +1,6 @@
-// Package gke is the provider for Google Kubernetes Engine. It acts on the instance groups
-// behind the node pools, which neither cordon nor drain, so that GKE's clock never starts.
+// Package gke is the provider for Google Kubernetes Engine. It creates and deletes instances in the managed instance
+// groups behind the node pools. Those groups neither cordon nor drain a node, so GKE's time limit on drains never
+// applies.
 package gke
 
 import (
@@ -20,36 +21,36 @@ import (
 	"github.com/decant/decant/internal/provider/backoff"
 )
 
-// GKE is a provider.Provider and a provider.Reviewer.
+// GKE replaces the machines of one GKE cluster.
 type GKE struct {
 	settings Settings
 	api      *api
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*GKE, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
-	return &GKE{settings: settings, api: &api{settings: settings, brake: backoff.Brake{Throttled: throttled}}}, nil
+	return &GKE{settings: settings, api: &api{settings: settings, backoff: backoff.Backoff{IsThrottled: isThrottled}}}, nil
 }
 
-// Action is to replace.
+// Action returns MachineReplace.
 func (*GKE) Action() model.MachineAction { return model.MachineReplace }
 
-// Reboot refuses: a node's version comes from its pool.
+// Reboot always refuses, because a node's version is determined by its pool.
 func (*GKE) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("the gke provider replaces machines, and does not reboot them")
 }
 
-// Add needs no request id, since a group takes each name once. It keeps
-// the name back until the VM runs, because a stock-out shows only on the way there.
+// Add creates an instance whose name is derived from the key. It needs no request id, because a group accepts each name
+// only once. It returns the name only when the VM runs, because a lack of capacity shows up while the VM is starting.
 func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	cluster, err := g.api.cluster(ctx)
 	if err != nil {
 		return "", err
 	}
-	group, err := cluster.groupToFill(like)
+	group, err := cluster.groupToGrow(like)
 	if err != nil {
 		return "", err
 	}
@@ -58,101 +59,104 @@ func (g *GKE) Add(ctx context.Context, key string, like model.Machine) (string, 
 		return "", err
 	}
 	name := instanceName(base, key)
-	members, err := g.api.members(ctx, group)
+	instances, err := g.api.managedInstances(ctx, group)
 	if err != nil {
 		return "", err
 	}
-	if member := members[name]; member != nil {
-		return arrival(member)
+	if managed := instances[name]; managed != nil {
+		return nameIfStarted(managed)
 	}
 	operation, err := g.api.createInstance(ctx, group, name)
 	if err == nil {
-		err = failure("creating instance "+name, operation)
+		err = operationError("creating instance "+name, operation)
 	}
 	if err != nil {
-		// Another attempt may have been quicker, or the answer lost.
-		if members, _ := g.api.members(ctx, group); members[name] != nil {
-			return arrival(members[name])
+		// The instance may exist anyway, if another attempt was faster or the response was lost.
+		if instances, _ := g.api.managedInstances(ctx, group); instances[name] != nil {
+			return nameIfStarted(instances[name])
 		}
 	}
 	return "", err
 }
 
-// instanceName keeps the group's prefix, by which the cluster autoscaler finds a machine's pool.
-// The suffix is longer than GKE's own four characters, which would collide in a large pool.
+// instanceName derives an instance's name from the key. It keeps the group's prefix, by which the cluster autoscaler
+// finds a machine's pool. The suffix is longer than GKE's own four characters, which would collide in a large pool.
 func instanceName(base, key string) string {
-	const longestName, suffix = 63, 10
+	const maxNameLength, suffixLength = 63, 10
 	sum := sha256.Sum256([]byte(key))
-	return fmt.Sprintf("%.*s-%.*s", longestName-suffix-1, base, suffix, strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])))
+	return fmt.Sprintf("%.*s-%.*s", maxNameLength-suffixLength-1, base, suffixLength, strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])))
 }
 
-// arrival gives the name of a member that has started.
-func arrival(member *compute.ManagedInstance) (string, error) {
+// nameIfStarted returns the instance's name once it has started, and "" before that. It returns a Refusal if the
+// group's last attempt to create the instance failed.
+func nameIfStarted(managed *compute.ManagedInstance) (string, error) {
 	switch {
-	case leaving(member):
-		return "", nil // it is ordered again once it has left
-	case member.InstanceStatus == "RUNNING", member.CurrentAction == "NONE" && member.InstanceStatus != "":
-		return member.Name, nil
-	case member.LastAttempt == nil || member.LastAttempt.Errors == nil:
+	case isDeleting(managed):
+		return "", nil // Add creates the instance again once it is deleted.
+	case managed.InstanceStatus == "RUNNING", managed.CurrentAction == "NONE" && managed.InstanceStatus != "":
+		return managed.Name, nil
+	case managed.LastAttempt == nil || managed.LastAttempt.Errors == nil:
 		return "", nil
 	}
 	var causes []string
-	for _, cause := range member.LastAttempt.Errors.Errors {
+	for _, cause := range managed.LastAttempt.Errors.Errors {
 		causes = append(causes, cause.Code+": "+cause.Message)
 	}
-	return "", provider.Refusef("instance %s cannot be created, and its group keeps trying: %.*s", member.Name, mostMessage, strings.Join(causes, "; "))
+	return "", provider.Refusef("instance %s cannot be created, and its group keeps trying: %.*s", managed.Name, maxMessageLength, strings.Join(causes, "; "))
 }
 
-func leaving(member *compute.ManagedInstance) bool { return member.CurrentAction == "DELETING" }
+func isDeleting(managed *compute.ManagedInstance) bool { return managed.CurrentAction == "DELETING" }
 
-// Remove can name a VM only by a name, which another VM may have taken since. So the request id comes
-// from the key alone: Compute Engine answers a repeat with the first operation, and deletes nothing more.
+// Remove deletes the machine's VM from its group. The API identifies a VM only by its name, which a newer VM may have
+// taken. The request id is therefore derived only from the key: Compute Engine answers a repeated id with the first
+// operation, and deletes nothing more.
 func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) error {
-	found, err := g.find(ctx, machine)
+	found, err := g.findInstance(ctx, machine)
 	switch {
 	case err != nil:
 		return err
-	case found.member == nil && found.instance != nil:
+	case found.managed == nil && found.instance != nil:
 		return provider.Refusef("instance %s is in no node pool of cluster %s", found.name, g.settings.Cluster)
-	case found.member == nil || leaving(found.member):
+	case found.managed == nil || isDeleting(found.managed):
 		return nil
 	}
 	first, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewSHA1(uuid.NameSpaceURL, []byte("decant:"+key)).String())
 	if err != nil || first.Error == nil {
 		return err
 	}
-	if err = g.removeAgain(ctx, found, first); err != nil && inconclusive(first) {
-		return errors.New(err.Error()) // not wrapped: the first may have had its effect, so this must not pass for a Refusal
+	if err = g.retryRemoval(ctx, found, first); err != nil && isInconclusive(first) {
+		return errors.New(err.Error()) // Not wrapped: the first operation may have taken effect, so this must not be a Refusal.
 	}
 	return err
 }
 
-// removeAgain follows a failed removal, whose id now gives the same failure for ever. Another id protects nothing.
-func (g *GKE) removeAgain(ctx context.Context, found sighting, first *compute.Operation) error {
-	if found.instance != nil && !notAfter(found.instance.CreationTimestamp, first.InsertTime) {
+// retryRemoval repeats a failed deletion with a new request id, because the first id would always return the same
+// failure. A new id does not protect a newer VM of the same name, so the VM must not be newer than the first operation.
+func (g *GKE) retryRemoval(ctx context.Context, found instanceView, first *compute.Operation) error {
+	if found.instance != nil && !isNotAfter(found.instance.CreationTimestamp, first.InsertTime) {
 		return provider.Refusef("instance %s is not known to be the one whose removal was first ordered: check that it is empty, and delete it from group %s yourself", found.name, found.group.name)
 	}
 	again, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewString())
 	if err != nil {
 		return err
 	}
-	return failure("deleting instance "+found.name, again)
+	return operationError("deleting instance "+found.name, again)
 }
 
-// notAfter is false if either time cannot be read.
-func notAfter(earlier, later string) bool {
+// isNotAfter compares two RFC 3339 times. It returns false if either time is invalid.
+func isNotAfter(earlier, later string) bool {
 	a, errA := time.Parse(time.RFC3339, earlier)
 	b, errB := time.Parse(time.RFC3339, later)
 	return errA == nil && errB == nil && !a.After(b)
 }
 
-// State says Gone only if there is no such VM, and no group that would create it again.
+// State returns the VM's state. It returns Gone only if the VM does not exist and no group would create it again.
 func (g *GKE) State(ctx context.Context, machine model.Machine) (provider.State, error) {
-	found, err := g.find(ctx, machine)
+	found, err := g.findInstance(ctx, machine)
 	switch {
 	case err != nil:
 		return "", err
-	case found.instance == nil && found.member == nil:
+	case found.instance == nil && found.managed == nil:
 		return provider.Gone, nil
 	case found.instance == nil:
 		return provider.Pending, nil
@@ -162,7 +166,7 @@ func (g *GKE) State(ctx context.Context, machine model.Machine) (provider.State,
 		return provider.Pending, nil
 	case "TERMINATED", "STOPPED":
 		return provider.Off, nil
-	// A suspended machine is not off: its processes go on when it resumes.
+	// A suspended machine is not off, because its processes continue when it resumes.
 	case "RUNNING", "PENDING_STOP", "STOPPING", "DEPROVISIONING", "REPAIRING", "SUSPENDING", "SUSPENDED":
 		return provider.Running, nil
 	default:
@@ -170,30 +174,31 @@ func (g *GKE) State(ctx context.Context, machine model.Machine) (provider.State,
 	}
 }
 
-// sighting is a machine as its group and Compute Engine see it. Either can know it without the other.
-type sighting struct {
+// instanceView is a machine as its instance group and Compute Engine report it. Either can list the machine while the
+// other does not.
+type instanceView struct {
 	name     string
 	group    group
-	member   *compute.ManagedInstance
+	managed  *compute.ManagedInstance
 	instance *compute.Instance
 }
 
-func (g *GKE) find(ctx context.Context, machine model.Machine) (sighting, error) {
-	at, err := g.settings.addressOf(machine)
+func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instanceView, error) {
+	where, err := g.settings.locationOf(machine)
 	if err != nil {
-		return sighting{}, err
+		return instanceView{}, err
 	}
 	cluster, err := g.api.cluster(ctx)
 	if err != nil {
-		return sighting{}, err
+		return instanceView{}, err
 	}
-	found, zones := sighting{name: at.name}, []string{at.zone}
-	for _, group := range cluster.groupsOf(at.pool, at.zone) {
-		members, err := g.api.members(ctx, group)
+	found, zones := instanceView{name: where.name}, []string{where.zone}
+	for _, group := range cluster.groupsOf(where.pool, where.zone) {
+		instances, err := g.api.managedInstances(ctx, group)
 		if err != nil {
-			return sighting{}, err
+			return instanceView{}, err
 		}
-		if found.member = members[at.name]; found.member != nil {
+		if found.managed = instances[where.name]; found.managed != nil {
 			found.group, zones = group, []string{group.zone}
 			break
 		}
@@ -201,10 +206,10 @@ func (g *GKE) find(ctx context.Context, machine model.Machine) (sighting, error)
 	}
 	zones = slices.DeleteFunc(slices.Compact(zones), func(zone string) bool { return zone == "" })
 	if len(zones) == 0 {
-		return sighting{}, provider.Refusef("cluster %s has no node pool %s in which to look for %s", cluster.Name, at.pool, at.name)
+		return instanceView{}, provider.Refusef("cluster %s has no node pool %s in which to look for %s", cluster.Name, where.pool, where.name)
 	}
 	for _, zone := range zones {
-		if found.instance, err = g.api.instance(ctx, zone, at.name); err != nil || found.instance != nil {
+		if found.instance, err = g.api.instance(ctx, zone, where.name); err != nil || found.instance != nil {
 			break
 		}
 	}

@@ -21,7 +21,7 @@ import (
 	standin "github.com/decant/decant/test/lab/gke"
 )
 
-func TestEachKeyAddsOneMachineWhoeverRepeatsIt(t *testing.T) {
+func TestEachKeyAddsOneMachineAcrossWorkers(t *testing.T) {
 	f := newFixture(t)
 	var workers sync.WaitGroup
 	for i := range 15 {
@@ -47,11 +47,11 @@ func TestAddSurvivesALostReply(t *testing.T) {
 	assert.Equal(t, 1, f.calls("createInstances"))
 }
 
-func TestANameFitsWhateverItsBase(t *testing.T) {
+func TestALongBaseNameIsTruncated(t *testing.T) {
 	assert.Len(t, instanceName(strings.Repeat("a", 58), "key"), 63)
 }
 
-func TestWhatKeepsAMachineFromComingIsARefusalThatClears(t *testing.T) {
+func TestAddIsRefusedUntilTheCauseIsFixed(t *testing.T) {
 	for text, cause := range map[string]func(*fixture) func(){
 		"ZONE_RESOURCE_POOL_EXHAUSTED":         func(f *fixture) func() { return f.StockOut(zoneA) },
 		"Quota 'CPUS' exceeded":                func(f *fixture) func() { return f.ExhaustQuota() },
@@ -60,12 +60,12 @@ func TestWhatKeepsAMachineFromComingIsARefusalThatClears(t *testing.T) {
 	} {
 		t.Run(text, func(t *testing.T) {
 			f := newFixture(t)
-			mend, g := cause(f), f.provider()
+			fix, g := cause(f), f.provider()
 			name, _ := g.Add(t.Context(), "key", model.Machine{Zone: zoneA})
 			assert.Empty(t, name)
 			_, err := g.Add(t.Context(), "key", model.Machine{Zone: zoneA})
 			requireRefusal(t, err, text)
-			mend()
+			fix()
 			assert.Equal(t, provider.Running, f.state(model.Machine{Node: f.add("key", zoneA)}))
 			assert.Equal(t, 1, f.Size(standin.NewPool, zoneA))
 		})
@@ -73,7 +73,7 @@ func TestWhatKeepsAMachineFromComingIsARefusalThatClears(t *testing.T) {
 }
 
 // The cluster autoscaler deletes an instance that could not be created.
-func TestAnOrderThatSomebodyWithdrewIsPlacedAgain(t *testing.T) {
+func TestAPendingInstanceThatSomebodyDeletedIsCreatedAgain(t *testing.T) {
 	f := newFixture(t)
 	restock := f.StockOut(zoneA)
 	_, err := f.provider().Add(t.Context(), "key", model.Machine{Zone: zoneA})
@@ -86,25 +86,25 @@ func TestAnOrderThatSomebodyWithdrewIsPlacedAgain(t *testing.T) {
 	assert.Equal(t, stuck.Node, f.add("key", zoneA))
 }
 
-func TestRemoveTakesOnlyTheNamedMachine(t *testing.T) {
+func TestRemoveDeletesOnlyTheNamedMachine(t *testing.T) {
 	f := newFixture(t)
 	var last model.Machine
 	for i := range 5 {
 		last = f.boot(fmt.Sprint("old-", i), standin.OldPool, zoneA)
 	}
-	thaw := f.Freeze()
+	unfreeze := f.Freeze()
 	f.LoseReply("deleteInstances")
 	requirePlainError(t, f.provider().Remove(t.Context(), "key", last), "deleting instance old-4")
 	require.NoError(t, f.provider().Remove(t.Context(), "key", last))
 	assert.Equal(t, provider.Running, f.state(last), "the deletion is only scheduled")
-	thaw()
+	unfreeze()
 	assert.Equal(t, provider.Gone, f.state(last))
 	require.NoError(t, f.provider().Remove(t.Context(), "key", last))
 	assert.Equal(t, 4, f.Size(standin.OldPool, zoneA))
 	assert.Equal(t, 1, f.calls("deleteInstances"))
 }
 
-func TestALateRemoveSparesTheNextBearerOfTheName(t *testing.T) {
+func TestALateRemoveDoesNotDeleteANewVMOfTheSameName(t *testing.T) {
 	f := newFixture(t)
 	machine := f.boot("old-0", standin.OldPool, zoneA)
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machine))
@@ -117,10 +117,10 @@ func TestALateRemoveSparesTheNextBearerOfTheName(t *testing.T) {
 func TestAFailedRemovalIsTriedAgainOnlyForTheSameVM(t *testing.T) {
 	f := newFixture(t)
 	same, recreated := f.boot("old-0", standin.OldPool, zoneA), f.boot("old-1", standin.OldPool, zoneA)
-	mend := f.FailOperations("deleteInstances")
+	fix := f.FailOperations("deleteInstances")
 	requireRefusal(t, f.provider().Remove(t.Context(), "key-0", same), "CONDITION_NOT_MET")
 	requireRefusal(t, f.provider().Remove(t.Context(), "key-1", recreated), "CONDITION_NOT_MET")
-	mend()
+	fix()
 	failed := time.Now()
 	require.Eventually(t, func() bool { return time.Since(failed) > time.Millisecond }, time.Minute, time.Millisecond, "timestamps have milliseconds")
 	f.states.Delete(recreated.Node)
@@ -131,7 +131,7 @@ func TestAFailedRemovalIsTriedAgainOnlyForTheSameVM(t *testing.T) {
 	assert.Equal(t, provider.Running, f.state(recreated))
 }
 
-func TestARemovalThatMayHaveBegunIsNoRefusal(t *testing.T) {
+func TestARemovalThatMayHaveBegunIsNotARefusal(t *testing.T) {
 	f := newFixture(t)
 	machine := f.boot("old-0", standin.OldPool, zoneA)
 	f.FailOperationAfterEffect("deleteInstances")
@@ -140,7 +140,7 @@ func TestARemovalThatMayHaveBegunIsNoRefusal(t *testing.T) {
 	assert.Equal(t, provider.Gone, f.state(machine))
 }
 
-func TestARemovalThatCannotBeFollowedIsNoRefusal(t *testing.T) {
+func TestARemovalWhoseOperationCannotBeReadIsNotARefusal(t *testing.T) {
 	f := newFixture(t)
 	machine := f.boot("old-0", standin.OldPool, zoneA)
 	f.Deny("zoneOperations.wait")
@@ -148,7 +148,7 @@ func TestARemovalThatCannotBeFollowedIsNoRefusal(t *testing.T) {
 	assert.Equal(t, provider.Gone, f.state(machine))
 }
 
-func TestStrangersAreRefused(t *testing.T) {
+func TestMachinesOutsideTheClusterAreRefused(t *testing.T) {
 	f := newFixture(t)
 	f.boot("old-0", standin.OldPool, zoneA)
 	f.states.Store("database", cloud.Running)
@@ -230,7 +230,7 @@ func TestUnknownIsNotGone(t *testing.T) {
 	}
 }
 
-func TestThrottlingIsWaitedOutOrElseAPlainError(t *testing.T) {
+func TestThrottlingIsRetriedAndIsNeverARefusal(t *testing.T) {
 	f := newFixture(t)
 	f.Throttle("clusters.get", 1)
 	f.Throttle("createInstances", 1)

@@ -18,9 +18,9 @@ func (g *GKE) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	if groups := cluster.groupsOf(g.settings.NewPool, ""); len(groups) > 0 {
 		like.Zone = groups[0].zone
 	}
-	group, err := cluster.groupToFill(like)
+	group, err := cluster.groupToGrow(like)
 	if err == nil {
-		_, err = g.api.members(ctx, group)
+		_, err = g.api.managedInstances(ctx, group)
 	}
 	return provider.ProbeResult{
 		Checked:    fmt.Sprintf("read cluster %s and its node pool %s", cluster.Name, g.settings.NewPool),

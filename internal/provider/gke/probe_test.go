@@ -12,9 +12,9 @@ var _ provider.Prober = (*GKE)(nil)
 
 func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	f := newFixture(t)
-	findings, err := f.provider().Probe(t.Context())
+	result, err := f.provider().Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Checked, "node pool "+f.settings.NewPool)
+	require.Contains(t, result.Checked, "node pool "+f.settings.NewPool)
 	require.Equal(t, []string{"clusters.get", "listManagedInstances"}, f.Requests())
 
 	for method, permission := range map[string]string{"clusters.get": "container.clusters.get", "listManagedInstances": "compute.instanceGroupManagers.get"} {

@@ -13,7 +13,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Review reads the cluster once, and lists each group that holds one of the machines once.
+// Review checks that each machine is in the cluster, and that the new pool can add a machine in its zone. It reads the
+// cluster once, and lists each affected group once.
 func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, error) {
 	cluster, err := g.api.cluster(ctx)
 	if err != nil {
@@ -21,21 +22,21 @@ func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, e
 	}
 	listed, pools := map[group]map[string]*compute.ManagedInstance{}, map[string]bool{}
 	for _, machine := range machines {
-		at, err := g.settings.addressOf(machine)
+		where, err := g.settings.locationOf(machine)
 		if err != nil {
 			return nil, err
 		}
-		if _, err := cluster.groupToFill(machine); err != nil {
+		if _, err := cluster.groupToGrow(machine); err != nil {
 			return nil, err
 		}
 		pool := ""
-		for _, group := range cluster.groupsOf(at.pool, at.zone) {
+		for _, group := range cluster.groupsOf(where.pool, where.zone) {
 			if listed[group] == nil {
-				if listed[group], err = g.api.members(ctx, group); err != nil {
+				if listed[group], err = g.api.managedInstances(ctx, group); err != nil {
 					return nil, err
 				}
 			}
-			if listed[group][at.name] != nil {
+			if listed[group][where.name] != nil {
 				pool = group.pool
 			}
 		}
@@ -47,24 +48,24 @@ func (g *GKE) Review(ctx context.Context, machines []model.Machine) ([]string, e
 	return cluster.notes(pools), nil
 }
 
-func (c cluster) notes(emptied map[string]bool) []string {
+func (c cluster) notes(shrinking map[string]bool) []string {
 	var notes []string
 	if newPool := c.pool(c.settings.NewPool); newPool != nil {
 		notes = append(notes, fmt.Sprintf("New machines join GKE node pool %s, on version %s.", newPool.Name, newPool.Version))
-		if emptied[newPool.Name] {
+		if shrinking[newPool.Name] {
 			notes = append(notes, fmt.Sprintf("Some of the nodes are in node pool %s already, and would be replaced with their like.", newPool.Name))
 		} else {
-			notes = append(notes, hazards(newPool)...)
+			notes = append(notes, automationNotes(newPool)...)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(emptied)) {
-		notes = append(notes, hazards(c.pool(name))...)
+	for _, name := range slices.Sorted(maps.Keys(shrinking)) {
+		notes = append(notes, automationNotes(c.pool(name))...)
 	}
 	return notes
 }
 
-// hazards are the ways in which GKE may act on a pool by itself.
-func hazards(pool *container.NodePool) []string {
+// automationNotes lists the ways in which GKE may change a pool by itself.
+func automationNotes(pool *container.NodePool) []string {
 	var notes []string
 	note := func(applies bool, text string) {
 		if applies {

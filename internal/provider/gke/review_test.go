@@ -33,7 +33,7 @@ func TestReviewNotesWhatGKEMayDoAndListsEachGroupOnce(t *testing.T) {
 	assert.Contains(t, notes[1], "in node pool new already")
 }
 
-func TestPoolsThatCannotBeFilled(t *testing.T) {
+func TestUnsuitableNewPoolsAreRefused(t *testing.T) {
 	const url = "https://www.googleapis.com/compute/v1/projects/p/zones/zone-a/instanceGroupManagers/"
 	for text, change := range map[string]func(*container.Cluster, *model.Machine){
 		"Autopilot":          func(c *container.Cluster, _ *model.Machine) { c.Autopilot = &container.Autopilot{Enabled: true} },
@@ -50,7 +50,7 @@ func TestPoolsThatCannotBeFilled(t *testing.T) {
 		change(found, &like)
 		c, err := clusterOf(found, Settings{Cluster: "main", NewPool: "new"})
 		require.NoError(t, err)
-		_, err = c.groupToFill(like)
+		_, err = c.groupToGrow(like)
 		requireRefusal(t, err, text)
 	}
 }

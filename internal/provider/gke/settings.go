@@ -7,7 +7,7 @@ import (
 	"regexp"
 )
 
-// Settings are the provider's part of the worker's configuration.
+// Settings is the provider's section of the worker's configuration.
 type Settings struct {
 	Project string `json:"project"`
 	// Location is the cluster's region or zone.
@@ -15,19 +15,19 @@ type Settings struct {
 	Cluster  string `json:"cluster"`
 	// NewPool is the node pool to which machines are added.
 	NewPool string `json:"newPool"`
-	// The endpoints stand for https://compute.googleapis.com and https://container.googleapis.com.
+	// The endpoints override https://compute.googleapis.com and https://container.googleapis.com.
 	ComputeEndpoint   string `json:"computeEndpoint"`
 	ContainerEndpoint string `json:"containerEndpoint"`
 }
 
 var (
-	nameForm = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)
+	namePattern = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)
 	// Old projects have a domain in their id.
-	projectForm = regexp.MustCompile(`^([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]*$`)
+	projectPattern = regexp.MustCompile(`^([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]*$`)
 )
 
 func (s Settings) validate() error {
-	if !projectForm.MatchString(s.Project) {
+	if !projectPattern.MatchString(s.Project) {
 		return fmt.Errorf("project must be a project's id, not its name or number; it is %q", s.Project)
 	}
 	return cmp.Or(
@@ -37,7 +37,7 @@ func (s Settings) validate() error {
 }
 
 func validateName(field, name string) error {
-	if !nameForm.MatchString(name) {
+	if !namePattern.MatchString(name) {
 		return fmt.Errorf("%s must be a name of lowercase letters, digits and hyphens; it is %q", field, name)
 	}
 	return nil

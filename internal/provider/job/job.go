@@ -1,4 +1,4 @@
-// Package job is the provider that patches and reboots a machine with a Kubernetes Job on its node.
+// Package job is the provider that patches and reboots a machine by running a Kubernetes Job on its node.
 package job
 
 import (
@@ -16,16 +16,16 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-const mostMessage = 1000
+const maxMessageLength = 1000
 
-// Provider is a provider.Provider and a provider.Tracker. An order's Job is the only record of it.
+// Provider runs one Job for each reboot. The Job is the only record of the operation.
 type Provider struct {
 	client    *clientset.Clientset
 	namespace string
 	template  *corev1.PodSpec
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns the provider. It makes no request.
 func New(settings Settings, client *clientset.Clientset) (*Provider, error) {
 	template, err := settings.podSpec()
 	if err != nil {
@@ -34,25 +34,25 @@ func New(settings Settings, client *clientset.Clientset) (*Provider, error) {
 	return &Provider{client: client, namespace: settings.Namespace, template: template}, nil
 }
 
-// Action is always a reboot.
+// Action returns MachineReboot.
 func (p *Provider) Action() model.MachineAction { return model.MachineReboot }
 
-// Add is refused.
+// Add always refuses.
 func (p *Provider) Add(context.Context, string, model.Machine) (string, error) {
 	return "", refuse("a Job provider cannot add a machine")
 }
 
-// Remove is refused.
+// Remove always refuses.
 func (p *Provider) Remove(context.Context, string, model.Machine) error {
 	return refuse("a Job provider cannot remove a machine")
 }
 
-// State is always an error, since a silent node may still be running.
+// State always returns an error, because a node that does not respond may still be running.
 func (p *Provider) State(context.Context, model.Machine) (provider.State, error) {
 	return "", errors.New("a Job provider cannot tell whether a machine is off")
 }
 
-// Reboot creates the order's Job, unless it exists. The key starts with the run's id and a slash.
+// Reboot creates the key's Job, unless the Job exists. The key must start with the run's id and a slash.
 func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine) error {
 	run := provider.RunOf(key)
 	if run == key || run == "" {
@@ -64,19 +64,19 @@ func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine
 	}
 	switch {
 	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err):
-		return refuse("%s cannot be created: %v", p.title(key), err)
+		return refuse("%s cannot be created: %v", p.describeJob(key), err)
 	case err != nil:
-		return fmt.Errorf("creating %s: %w", p.title(key), err)
-	case !isFor(job, key) || job.Annotations[nodeAnnotation] != machine.Node:
-		return refuse("%s exists and is not Decant's for this order: delete it if it is not needed", p.title(key))
+		return fmt.Errorf("creating %s: %w", p.describeJob(key), err)
+	case !isForKey(job, key) || job.Annotations[nodeAnnotation] != machine.Node:
+		return refuse("%s exists and is not Decant's for this order: delete it if it is not needed", p.describeJob(key))
 	case job.DeletionTimestamp != nil:
-		return fmt.Errorf("%s is being deleted", p.title(key))
+		return fmt.Errorf("%s is being deleted", p.describeJob(key))
 	}
 	return nil
 }
 
 func (p *Provider) create(ctx context.Context, run, key string, machine model.Machine) (*batchv1.Job, error) {
-	// A pod is pinned by name alone, and a late order must not reboot a successor of that name.
+	// A pod is bound to its node only by name, and a delayed call must not reboot a newer node of the same name.
 	node, err := p.client.CoreV1().Nodes().Get(ctx, machine.Node, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (p *Provider) create(ctx context.Context, run, key string, machine model.Ma
 	return job, err
 }
 
-// CleanUp deletes the order's Job, and with it its pod.
+// CleanUp deletes the key's Job and its pod.
 func (p *Provider) CleanUp(ctx context.Context, key string) error {
 	job, err := p.find(ctx, key)
 	if job == nil {
@@ -100,7 +100,7 @@ func (p *Provider) CleanUp(ctx context.Context, key string) error {
 	return p.delete(ctx, job)
 }
 
-// CleanUpRun deletes every Job of a run, whether or not it has finished.
+// CleanUpRun deletes every Job of a run, whether or not the Job has finished.
 func (p *Provider) CleanUpRun(ctx context.Context, run string) error {
 	jobs, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: Label + "," + runLabel + "=" + runLabelValue(run)})
 	if err != nil {
@@ -113,13 +113,13 @@ func (p *Provider) CleanUpRun(ctx context.Context, run string) error {
 	return errors.Join(failures...)
 }
 
-// find returns nil if the order has no Job.
+// find returns the key's Job, or nil if there is none.
 func (p *Provider) find(ctx context.Context, key string) (*batchv1.Job, error) {
 	job, err := p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("reading %s: %w", p.title(key), err)
+		return nil, fmt.Errorf("reading %s: %w", p.describeJob(key), err)
 	}
-	if apierrors.IsNotFound(err) || !isFor(job, key) {
+	if apierrors.IsNotFound(err) || !isForKey(job, key) {
 		return nil, nil
 	}
 	return job, nil
@@ -128,9 +128,9 @@ func (p *Provider) find(ctx context.Context, key string) (*batchv1.Job, error) {
 func (p *Provider) delete(ctx context.Context, job *batchv1.Job) error {
 	err := p.jobs().Delete(ctx, job.Name, metav1.DeleteOptions{
 		Preconditions:     &metav1.Preconditions{UID: &job.UID},
-		PropagationPolicy: new(metav1.DeletePropagationBackground), // by default a Job's pods outlive it
+		PropagationPolicy: new(metav1.DeletePropagationBackground), // By default a Job's pods outlive it.
 	})
-	// A conflict means that the name is another Job's now, so this one is gone.
+	// A conflict means that another Job has taken the name, so this Job is gone.
 	if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	}
@@ -141,9 +141,9 @@ func (p *Provider) jobs() clientset.Resource[*batchv1.Job, *batchv1.JobList] {
 	return p.client.BatchV1().Jobs(p.namespace)
 }
 
-func (p *Provider) title(key string) string { return "Job " + p.namespace + "/" + jobName(key) }
+func (p *Provider) describeJob(key string) string { return "Job " + p.namespace + "/" + jobName(key) }
 
-// refuse bounds the message, which may quote a container's output.
+// refuse returns a Refusal of limited length, because the message may quote a container's output.
 func refuse(format string, args ...any) error {
-	return provider.Refusef("%.*s", mostMessage, fmt.Sprintf(format, args...))
+	return provider.Refusef("%.*s", maxMessageLength, fmt.Sprintf(format, args...))
 }

@@ -77,7 +77,7 @@ func (f fixture) jobs() []batchv1.Job {
 	return list.Items
 }
 
-func (f fixture) order() *batchv1.Job {
+func (f fixture) reboot() *batchv1.Job {
 	require.NoError(f.t, f.Reboot(f.t.Context(), key, machine))
 	require.Len(f.t, f.jobs(), 1)
 	return &f.jobs()[0]
@@ -97,10 +97,10 @@ func (f fixture) fail(verb string, err error) {
 	f.client.PrependReactor(verb, "jobs", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, err })
 }
 
-func requireRefusal(t *testing.T, err error, words string) {
+func requireRefusal(t *testing.T, err error, want string) {
 	t.Helper()
 	require.ErrorAs(t, err, new(*provider.Refusal))
-	require.ErrorContains(t, err, words)
+	require.ErrorContains(t, err, want)
 }
 
 func requireRetry(t *testing.T, err error) {
@@ -115,8 +115,8 @@ func container(state corev1.ContainerState) corev1.PodStatus {
 
 func TestTheJobRunsOnceOnItsNode(t *testing.T) {
 	f := newFixture(t)
-	j := f.order()
-	require.Equal(t, j, f.order(), "a repeat has no effect")
+	j := f.reboot()
+	require.Equal(t, j, f.reboot(), "a repeat has no effect")
 	require.Equal(t, map[string]string{"decant/order": key, "decant/node": "old-0"}, j.Annotations)
 	require.Equal(t, map[string]string{job.Label: j.Spec.Template.Labels[job.Label], "decant/run": "run-1"}, j.Labels)
 	require.Zero(t, *j.Spec.BackoffLimit)
@@ -134,19 +134,19 @@ func TestTheJobRunsOnceOnItsNode(t *testing.T) {
 
 func TestTwoAttemptsRaceToCreate(t *testing.T) {
 	f := newFixture(t)
-	f.order()
+	f.reboot()
 	missed := false
 	f.client.PrependReactor("get", "jobs", func(clienttesting.Action) (bool, runtime.Object, error) {
 		first := !missed
 		missed = true
 		return first, nil, apierrors.NewNotFound(jobsResource.GroupResource(), "")
 	})
-	f.order()
+	f.reboot()
 }
 
 func TestAJobThatIsNotOursIsLeftAlone(t *testing.T) {
 	f := newFixture(t)
-	j := f.order()
+	j := f.reboot()
 	j.Annotations = nil
 	f.update(j)
 	requireRefusal(t, f.Reboot(t.Context(), key, machine), "is not Decant's")
@@ -198,7 +198,7 @@ func TestCheck(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			j := f.order()
+			j := f.reboot()
 			j.Status.Conditions = []batchv1.JobCondition{{Type: c.condition, Status: corev1.ConditionTrue, Reason: "Why", Message: "because"}}
 			f.update(j)
 			f.addPod(j, c.pod)
@@ -213,7 +213,7 @@ func TestCheck(t *testing.T) {
 
 func TestAPodThatCannotBeCreated(t *testing.T) {
 	f := newFixture(t)
-	j := f.order()
+	j := f.reboot()
 	require.NoError(t, f.Check(t.Context(), key))
 	require.NoError(t, f.client.Tracker().Add(&corev1.Event{ObjectMeta: metav1.ObjectMeta{Name: "e", Namespace: "ops"}, Message: "violates PodSecurity"}))
 	requireRefusal(t, f.Check(t.Context(), key), "cannot create its pod: violates PodSecurity")
@@ -226,9 +226,9 @@ func TestAPodThatCannotBeCreated(t *testing.T) {
 	require.NoError(t, f.Check(t.Context(), key), "the event is stale once there is a pod")
 }
 
-func TestTidyAndRunAgain(t *testing.T) {
+func TestAJobCanRunAgainAfterCleanUp(t *testing.T) {
 	f := newFixture(t)
-	j := f.order()
+	j := f.reboot()
 	f.addPod(j, corev1.PodStatus{Phase: corev1.PodFailed})
 	require.NoError(t, f.CleanUp(t.Context(), key))
 	actions := f.client.Actions()
@@ -238,11 +238,11 @@ func TestTidyAndRunAgain(t *testing.T) {
 	require.NoError(t, f.CleanUp(t.Context(), key))
 	requireRefusal(t, f.Check(t.Context(), key), "disappeared")
 
-	f.order()
+	f.reboot()
 	require.NoError(t, f.Check(t.Context(), key), "the earlier Job's pod does not count")
 }
 
-func TestTidyRunSparesOtherRuns(t *testing.T) {
+func TestCleanUpRunKeepsTheJobsOfOtherRuns(t *testing.T) {
 	f := newFixture(t)
 	for _, other := range []string{key, "run-1/old-0/again", "run-10/old-0/reboot", "not a label/old-0/reboot"} {
 		require.NoError(t, f.Reboot(t.Context(), other, machine))

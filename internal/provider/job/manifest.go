@@ -16,21 +16,21 @@ import (
 const Label = drain.JobLabel
 
 const (
-	runLabel        = "decant/run"
-	orderAnnotation = "decant/order"
-	nodeAnnotation  = "decant/node"
-	nodeVariable    = "DECANT_NODE"
+	runLabel       = "decant/run"
+	keyAnnotation  = "decant/order"
+	nodeAnnotation = "decant/node"
+	nodeVariable   = "DECANT_NODE"
 )
 
 func (p *Provider) manifest(run, key, node string) *batchv1.Job {
 	spec := p.template.DeepCopy()
 	spec.NodeName, spec.RestartPolicy = node, corev1.RestartPolicyNever
-	// Beside the cordon, not-ready and unreachable, a broker's node often has taints of its own.
-	// The pod can run nowhere else, so none of them may keep it off or evict it in mid-patch.
+	// Tolerate every taint. Besides the taints of a cordoned, not-ready or unreachable node, a broker's node often has
+	// its own. The pod can run only on this node, so no taint may keep it away or evict it during the patch.
 	spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
-			// First, so that the template's own variables can refer to it.
+			// The variable comes first, so that the template's own variables can refer to it.
 			containers[i].Env = append([]corev1.EnvVar{{Name: nodeVariable, Value: node}}, containers[i].Env...)
 		}
 	}
@@ -39,7 +39,7 @@ func (p *Provider) manifest(run, key, node string) *batchv1.Job {
 			Name:        jobName(key),
 			Namespace:   p.namespace,
 			Labels:      map[string]string{Label: digest(key), runLabel: runLabelValue(run)},
-			Annotations: map[string]string{orderAnnotation: key, nodeAnnotation: node},
+			Annotations: map[string]string{keyAnnotation: key, nodeAnnotation: node},
 		},
 		Spec: batchv1.JobSpec{
 			// The reboot may kill the pod, and a second one would reboot the machine again.
@@ -49,8 +49,8 @@ func (p *Provider) manifest(run, key, node string) *batchv1.Job {
 	}
 }
 
-func isFor(job *batchv1.Job, key string) bool {
-	return job.Annotations[orderAnnotation] == key && job.Labels[Label] == digest(key)
+func isForKey(job *batchv1.Job, key string) bool {
+	return job.Annotations[keyAnnotation] == key && job.Labels[Label] == digest(key)
 }
 
 func jobName(key string) string { return "decant-" + digest(key) }

@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// Probe lists Jobs. Kubernetes lists none, without an error, in a namespace that does not exist.
+// Probe lists the Jobs. It cannot detect a missing namespace, for which Kubernetes returns an empty list.
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	if _, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: Label, Limit: 1}); err != nil {
 		return provider.ProbeResult{}, fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)

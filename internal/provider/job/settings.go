@@ -13,10 +13,11 @@ import (
 	strictjson "sigs.k8s.io/json"
 )
 
-// Settings are a Job provider's part of the worker's configuration.
+// Settings is the provider's section of the worker's configuration.
 type Settings struct {
 	Namespace string `json:"namespace"`
-	// Template is a pod spec. It stays raw so that Kubernetes' own decoder reads it, inline fields included.
+	// Template is a pod spec. It is kept as raw JSON so that Kubernetes' own decoder reads it, including its inline
+	// fields.
 	Template json.RawMessage `json:"template"`
 }
 
@@ -26,7 +27,7 @@ func (s Settings) Validate() error {
 	return err
 }
 
-// Permissions lists what the provider needs of the API server.
+// Permissions lists the Kubernetes permissions that the provider needs.
 func (s Settings) Permissions() []authorizationv1.ResourceAttributes {
 	needed := []authorizationv1.ResourceAttributes{
 		{Verb: "get", Resource: "nodes"},

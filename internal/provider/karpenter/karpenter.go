@@ -1,5 +1,6 @@
-// Package karpenter is the provider that adds and removes machines through Karpenter's NodeClaims.
-// Karpenter starts a machine only for a Pending pod, and Decant needs the machine before it creates the pod.
+// Package karpenter is the provider that adds and removes machines through Karpenter's NodeClaims. It creates
+// NodeClaims itself, because Karpenter starts a machine only for a Pending pod, and Decant needs the machine before the
+// pod exists.
 package karpenter
 
 import (
@@ -25,13 +26,13 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Provider is a provider.Provider, Reviewer, Restrainer and Prober. All that it must remember is on the NodeClaims.
+// Provider replaces Karpenter's machines. It keeps all its state on the NodeClaims.
 type Provider struct {
 	settings Settings
 	api      dynamic.Interface
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns the provider. It makes no request.
 func New(settings Settings, api dynamic.Interface) (*Provider, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
@@ -39,15 +40,16 @@ func New(settings Settings, api dynamic.Interface) (*Provider, error) {
 	return &Provider{settings: settings, api: api}, nil
 }
 
-// Action is to replace.
+// Action returns MachineReplace.
 func (*Provider) Action() model.MachineAction { return model.MachineReplace }
 
-// Reboot is refused.
+// Reboot always refuses.
 func (*Provider) Reboot(context.Context, string, model.Machine) error {
 	return provider.Refusef("Karpenter cannot reboot a machine")
 }
 
-// Add creates the key's NodeClaim unless it exists. Karpenter deletes one for which the cloud has no capacity, so a later call tries again.
+// Add creates the key's NodeClaim, unless it exists. If the cloud has no capacity, Karpenter deletes the NodeClaim, and
+// a later call creates it again.
 func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	name := fmt.Sprintf("decant-%.5x", sha256.Sum256([]byte(key)))
 	claim, err := get[nodeClaim](ctx, p.api, nodeClaims, name)
@@ -66,7 +68,8 @@ func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (str
 	return claim.Status.NodeName, nil
 }
 
-// recentFailure quotes why Karpenter has just deleted a NodeClaim, which only an Event tells. While it does so, no other is created.
+// recentFailure returns a Refusal if the NodeClaim had a warning Event in the last minute. Only that Event says why
+// Karpenter deleted the NodeClaim. The Refusal also delays the next attempt.
 func (p *Provider) recentFailure(ctx context.Context, claim string) error {
 	const retryAfter = time.Minute
 	selector := fields.Set{"involvedObject.kind": "NodeClaim", "involvedObject.name": claim, "type": corev1.EventTypeWarning}
@@ -91,19 +94,20 @@ func (p *Provider) create(ctx context.Context, name, run string, like model.Mach
 	if err != nil {
 		return err
 	}
-	if exhausted := pool.exhausted(); exhausted != "" {
-		return provider.Refusef("NodePool %s has reached its limit of %s", pool.Name, exhausted)
+	if limit := pool.reachedLimit(); limit != "" {
+		return provider.Refusef("NodePool %s has reached its limit of %s", pool.Name, limit)
 	}
-	claim, err := p.settings.claimLike(pool, like)
+	claim, err := p.settings.newNodeClaim(pool, like)
 	if err != nil {
 		return err
 	}
 	claim.SetName(name)
-	// Karpenter copies these to the Node as it registers, and would otherwise consolidate it while it is still empty.
+	// Karpenter copies these annotations to the Node when it registers. Without do-not-disrupt, Karpenter would
+	// consolidate the node while it is still empty.
 	annotations := claim.GetAnnotations()
-	annotations[orderedBy] = run
-	if annotations[doNotDisrupt] != "true" {
-		annotations[doNotDisrupt], annotations[shielded] = "true", "true"
+	annotations[createdByAnnotation] = run
+	if annotations[doNotDisruptAnnotation] != "true" {
+		annotations[doNotDisruptAnnotation], annotations[setDoNotDisruptAnnotation] = "true", "true"
 	}
 	claim.SetAnnotations(annotations)
 	if _, err = p.api.Resource(nodeClaims).Create(ctx, claim, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
@@ -115,7 +119,7 @@ func (p *Provider) create(ctx context.Context, name, run string, like model.Mach
 func (p *Provider) poolFor(ctx context.Context, like model.Machine) (nodePool, error) {
 	name := cmp.Or(p.settings.NodePool, like.Labels[nodePoolLabel])
 	if name == "" {
-		return nodePool{}, stranger(like)
+		return nodePool{}, notKarpentersError(like)
 	}
 	return p.pool(ctx, name)
 }
@@ -135,7 +139,7 @@ func (p *Provider) pool(ctx context.Context, name string) (nodePool, error) {
 
 // Remove deletes the machine's NodeClaim. Karpenter then drains the node, destroys the machine and deletes the Node.
 func (p *Provider) Remove(ctx context.Context, _ string, machine model.Machine) error {
-	claim, err := p.claimOf(ctx, machine)
+	claim, err := p.nodeClaimOf(ctx, machine)
 	if err == nil && claim != nil {
 		err = p.delete(ctx, *claim)
 	}
@@ -147,9 +151,9 @@ func (p *Provider) delete(ctx context.Context, claim nodeClaim) error {
 	return ignoreNotFound(err)
 }
 
-// State is never Off, which a NodeClaim does not tell.
+// State returns the machine's state. It never returns Off, because a NodeClaim has no power state.
 func (p *Provider) State(ctx context.Context, machine model.Machine) (provider.State, error) {
-	switch claim, err := p.claimOf(ctx, machine); {
+	switch claim, err := p.nodeClaimOf(ctx, machine); {
 	case err != nil:
 		return "", refuseIfDenied(err)
 	case claim == nil:
@@ -161,37 +165,37 @@ func (p *Provider) State(ctx context.Context, machine model.Machine) (provider.S
 	}
 }
 
-// claimOf returns nil only for a machine that has gone. Karpenter lets a NodeClaim go after the machine and its Node,
-// so a Node that has no NodeClaim is not Karpenter's.
-func (p *Provider) claimOf(ctx context.Context, machine model.Machine) (*nodeClaim, error) {
-	claims, err := listClaims(ctx, p.api)
+// nodeClaimOf returns a machine's NodeClaim, or nil if the machine is gone. Karpenter deletes a NodeClaim only after
+// the machine and its Node. A Node that exists without a NodeClaim is therefore not Karpenter's, and gives a Refusal.
+func (p *Provider) nodeClaimOf(ctx context.Context, machine model.Machine) (*nodeClaim, error) {
+	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(claims, func(claim nodeClaim) bool { return claim.is(machine) }); i >= 0 {
+	if i := slices.IndexFunc(claims, func(claim nodeClaim) bool { return claim.matches(machine) }); i >= 0 {
 		return &claims[i], nil
 	}
 	node, err := p.api.Resource(nodes).Get(ctx, machine.Node, metav1.GetOptions{})
 	if err != nil || machine.UID != "" && node.GetUID() != machine.UID {
 		return nil, ignoreNotFound(err)
 	}
-	return nil, stranger(machine)
+	return nil, notKarpentersError(machine)
 }
 
-func stranger(machine model.Machine) error {
+func notKarpentersError(machine model.Machine) error {
 	return provider.Refusef("node %s has no NodeClaim, so it is not Karpenter's", machine.Node)
 }
 
-// Review refuses the machines that Karpenter could not remove, or could not add another like.
+// Review refuses a machine that Karpenter could not remove or could not replace with a similar one.
 func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes []string, _ error) {
-	claims, err := listClaims(ctx, p.api)
+	claims, err := listNodeClaims(ctx, p.api)
 	if err != nil {
 		return nil, refuseIfDenied(err)
 	}
 	pools := map[string]nodePool{}
 	for _, machine := range machines {
-		if !slices.ContainsFunc(claims, func(claim nodeClaim) bool { return claim.is(machine) }) {
-			return nil, stranger(machine)
+		if !slices.ContainsFunc(claims, func(claim nodeClaim) bool { return claim.matches(machine) }) {
+			return nil, notKarpentersError(machine)
 		}
 		pool, read := pools[machine.Labels[nodePoolLabel]]
 		if !read {
@@ -199,11 +203,11 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes 
 				return nil, refuseIfDenied(err)
 			}
 			pools[machine.Labels[nodePoolLabel]] = pool
-			if exhausted := pool.exhausted(); exhausted != "" {
-				notes = append(notes, fmt.Sprintf("NodePool %s has reached its limit of %s, and no machine is added while that is so.", pool.Name, exhausted))
+			if limit := pool.reachedLimit(); limit != "" {
+				notes = append(notes, fmt.Sprintf("NodePool %s has reached its limit of %s, and no machine is added while that is so.", pool.Name, limit))
 			}
 		}
-		if _, err := p.settings.claimLike(pool, machine); err != nil {
+		if _, err := p.settings.newNodeClaim(pool, machine); err != nil {
 			return nil, err
 		}
 	}
@@ -212,34 +216,35 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes 
 
 // Probe lists the NodeClaims, and reads the NodePool that the settings name.
 func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
-	claims, err := listClaims(ctx, p.api)
+	claims, err := listNodeClaims(ctx, p.api)
 	if err == nil && p.settings.NodePool != "" {
 		_, err = p.pool(ctx, p.settings.NodePool)
 	}
 	return provider.ProbeResult{Checked: "listed " + wording.Count(len(claims), "NodeClaim"), NotChecked: "creating and deleting one"}, refuseIfDenied(err)
 }
 
-// SuspendAutoscaling changes nothing, since the upgrade marks the nodes that it needs against disruption under any provider.
-// It is here because only a Restrainer hears of the end of a run.
+// SuspendAutoscaling does nothing, because an upgrade protects its nodes from Karpenter's disruption whichever provider
+// it uses. The provider needs only ResumeAutoscaling, to clean up when a run ends.
 func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) error { return nil }
 
-// ResumeAutoscaling deletes the run's NodeClaims that never joined, and leaves the others to Karpenter's usual disruption.
+// ResumeAutoscaling deletes the run's NodeClaims whose nodes never joined. It removes Decant's annotations from the
+// others, so that Karpenter can disrupt them as usual.
 func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
-	claims, err := listClaims(ctx, p.api)
+	claims, err := listNodeClaims(ctx, p.api)
 	for _, claim := range claims {
-		marks := map[string]any{orderedBy: nil}
-		if claim.Annotations[shielded] != "" {
-			marks[shielded], marks[doNotDisrupt] = nil, nil
+		annotations := map[string]any{createdByAnnotation: nil}
+		if claim.Annotations[setDoNotDisruptAnnotation] != "" {
+			annotations[setDoNotDisruptAnnotation], annotations[doNotDisruptAnnotation] = nil, nil
 		}
-		unmark, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": marks}}) // plain values always encode
+		patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}}) // plain values always encode
 		switch {
-		case err != nil || claim.Annotations[orderedBy] != run:
+		case err != nil || claim.Annotations[createdByAnnotation] != run:
 		case claim.Status.NodeName == "":
 			err = p.delete(ctx, claim)
 		default: // the Node comes first, since the NodeClaim's mark is what makes a repeated call find it
-			_, err = p.api.Resource(nodes).Patch(ctx, claim.Status.NodeName, types.MergePatchType, unmark, metav1.PatchOptions{})
+			_, err = p.api.Resource(nodes).Patch(ctx, claim.Status.NodeName, types.MergePatchType, patch, metav1.PatchOptions{})
 			if err = ignoreNotFound(err); err == nil {
-				_, err = p.api.Resource(nodeClaims).Patch(ctx, claim.Name, types.MergePatchType, unmark, metav1.PatchOptions{})
+				_, err = p.api.Resource(nodeClaims).Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 				err = ignoreNotFound(err)
 			}
 		}

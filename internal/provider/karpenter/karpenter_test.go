@@ -13,8 +13,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// providerOver has no controllers behind it. test/e2e runs the real ones.
-func providerOver(t *testing.T, objects ...string) *Provider {
+// providerWith returns a provider over a fake API server that has the given objects. Karpenter's real controllers run
+// only in test/e2e.
+func providerWith(t *testing.T, objects ...string) *Provider {
 	api := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{nodeClaims: "NodeClaimList", events: "EventList"})
 	for _, text := range objects {
 		object := &unstructured.Unstructured{}
@@ -31,8 +32,8 @@ func poolAnnotated(annotations string) string {
 }
 
 func TestTheEndOfARunLeavesTheTemplatesOwnAnnotations(t *testing.T) {
-	for template, left := range map[string]int{"": 0, doNotDisrupt + `: "true"`: 1} {
-		p := providerOver(t, poolAnnotated(template))
+	for template, left := range map[string]int{"": 0, doNotDisruptAnnotation + `: "true"`: 1} {
+		p := providerWith(t, poolAnnotated(template))
 		for _, key := range []string{"run/joins", "run/joins", "run/never"} {
 			_, err := p.Add(t.Context(), key, old)
 			require.NoError(t, err)
@@ -41,13 +42,13 @@ func TestTheEndOfARunLeavesTheTemplatesOwnAnnotations(t *testing.T) {
 		list, err := claims.List(t.Context(), metav1.ListOptions{})
 		require.NoError(t, err)
 		require.Len(t, list.Items, 2)
-		require.Equal(t, "true", list.Items[0].GetAnnotations()[doNotDisrupt])
+		require.Equal(t, "true", list.Items[0].GetAnnotations()[doNotDisruptAnnotation])
 		list.Items[0].Object["status"] = map[string]any{"nodeName": "new-0"}
 		_, err = claims.Update(t.Context(), &list.Items[0], metav1.UpdateOptions{})
 		require.NoError(t, err)
 
 		require.NoError(t, p.ResumeAutoscaling(t.Context(), "run"))
-		kept, err := listClaims(t.Context(), p.api)
+		kept, err := listNodeClaims(t.Context(), p.api)
 		require.NoError(t, err)
 		require.Len(t, kept, 1)
 		require.Len(t, kept[0].Annotations, left)
@@ -56,6 +57,6 @@ func TestTheEndOfARunLeavesTheTemplatesOwnAnnotations(t *testing.T) {
 
 func TestAFailedLaunchIsQuoted(t *testing.T) {
 	event := `{apiVersion: v1, kind: Event, metadata: {name: e}, reason: InsufficientCapacityError, message: none left, lastTimestamp: "` + time.Now().Format(time.RFC3339) + `"}`
-	_, err := providerOver(t, poolAnnotated(""), event).Add(t.Context(), "run/key", old)
+	_, err := providerWith(t, poolAnnotated(""), event).Add(t.Context(), "run/key", old)
 	require.ErrorContains(t, err, "InsufficientCapacityError: none left")
 }

@@ -28,13 +28,13 @@ var (
 )
 
 const (
-	nodePoolLabel     = "karpenter.sh/nodepool"
-	capacityTypeLabel = "karpenter.sh/capacity-type"
-	doNotDisrupt      = "karpenter.sh/do-not-disrupt"
-	// orderedBy names the run that created a NodeClaim, until that run ends.
-	orderedBy = "decant/ordered-by"
-	// shielded says that doNotDisrupt is Decant's, and not from the NodePool's template.
-	shielded = "decant/set-do-not-disrupt"
+	nodePoolLabel          = "karpenter.sh/nodepool"
+	capacityTypeLabel      = "karpenter.sh/capacity-type"
+	doNotDisruptAnnotation = "karpenter.sh/do-not-disrupt"
+	// createdByAnnotation has the id of the run that created a NodeClaim. It is removed when that run ends.
+	createdByAnnotation = "decant/ordered-by"
+	// setDoNotDisruptAnnotation records that Decant, and not the NodePool's template, set doNotDisruptAnnotation.
+	setDoNotDisruptAnnotation = "decant/set-do-not-disrupt"
 )
 
 type nodeClaim struct {
@@ -46,8 +46,9 @@ type nodeClaim struct {
 	} `json:"status"`
 }
 
-// is goes by the provider id where there is one, since a node's name can pass to another machine.
-func (c nodeClaim) is(machine model.Machine) bool {
+// matches reports whether this is the machine's NodeClaim. It compares provider ids where it can, because a node's name
+// can pass to another machine.
+func (c nodeClaim) matches(machine model.Machine) bool {
 	if machine.ProviderID != "" {
 		return c.Status.ProviderID == machine.ProviderID
 	}
@@ -61,7 +62,7 @@ type nodePool struct {
 		Limits   corev1.ResourceList `json:"limits"`
 		Template struct {
 			Metadata metav1.ObjectMeta `json:"metadata"`
-			// Spec is copied whole, so that fields of later releases reach the NodeClaim too.
+			// Spec is copied whole, so that the fields of later Karpenter releases also reach the NodeClaim.
 			Spec map[string]any `json:"spec"`
 		} `json:"template"`
 	} `json:"spec"`
@@ -71,8 +72,9 @@ type nodePool struct {
 	} `json:"status"`
 }
 
-// exhausted names a limit that the pool has reached. Karpenter checks the limits only for the NodeClaims that it creates itself.
-func (p nodePool) exhausted() string {
+// reachedLimit describes a limit that the NodePool has reached, or returns "". Decant has to check the limits, because
+// Karpenter checks them only for the NodeClaims that it creates itself.
+func (p nodePool) reachedLimit() string {
 	for _, name := range slices.Sorted(maps.Keys(p.Spec.Limits)) {
 		if limit, used := p.Spec.Limits[name], p.Status.Resources[name]; used.Cmp(limit) >= 0 && !used.IsZero() {
 			return fmt.Sprintf("%s %s", &limit, name)
@@ -90,7 +92,7 @@ func get[T any](ctx context.Context, api dynamic.Interface, resource schema.Grou
 	return object, err
 }
 
-func listClaims(ctx context.Context, api dynamic.Interface) (claims []nodeClaim, _ error) {
+func listNodeClaims(ctx context.Context, api dynamic.Interface) (claims []nodeClaim, _ error) {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return api.Resource(nodeClaims).List(ctx, options)
 	})
@@ -111,7 +113,8 @@ func ignoreNotFound(err error) error {
 	return err
 }
 
-// refuseIfDenied is for the errors of a call that has changed nothing.
+// refuseIfDenied turns a Forbidden or Invalid error into a Refusal. It may be used only while the call has changed
+// nothing.
 func refuseIfDenied(err error) error {
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		return provider.Refusef("%v", err)

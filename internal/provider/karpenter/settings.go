@@ -7,11 +7,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Settings are the provider's part of the worker's configuration. Both are optional.
+// Settings is the provider's section of the worker's configuration. All fields are optional.
 type Settings struct {
-	// NodePool is where new machines come from. By default that is the NodePool of the node that they are for.
+	// NodePool is the NodePool of the new machines. By default a new machine is in the old machine's NodePool.
 	NodePool string `json:"nodePool"`
-	// InstanceTypes are those that a new machine may have. By default it has that of the node that it is for.
+	// InstanceTypes are the types that a new machine may have. By default a new machine has the old machine's type.
 	InstanceTypes []string `json:"instanceTypes"`
 }
 
@@ -27,7 +27,8 @@ func (s Settings) validate() error {
 	return nil
 }
 
-// Permissions lists what the provider needs beyond the worker's rights on nodes.
+// Permissions lists the Kubernetes permissions that the provider needs in addition to the worker's permissions on
+// nodes.
 func Permissions() []authorizationv1.ResourceAttributes {
 	list := []authorizationv1.ResourceAttributes{{Group: nodePools.Group, Resource: nodePools.Resource, Verb: "get"}, {Resource: events.Resource, Verb: "list"}}
 	for _, verb := range []string{"get", "list", "create", "patch", "delete"} {

@@ -10,18 +10,18 @@ import (
 
 var _ provider.Prober = (*Webhook)(nil)
 
-func TestAProbeOnlyAsksForTheStateOfNoMachine(t *testing.T) {
+func TestAProbeOnlyAsksForTheStateOfAPlaceholderMachine(t *testing.T) {
 	hook, service := serve(t, answer{200, `{"state":"gone"}`}, answer{200, `{"state":"running"}`}, answer{401, `{"message":"bad secret-token"}`})
-	findings, err := hook.Probe(t.Context())
+	result, err := hook.Probe(t.Context())
 	require.NoError(t, err)
-	require.Empty(t, findings.Warnings)
+	require.Empty(t, result.Warnings)
 	require.Len(t, service.received(), 1)
 	require.Equal(t, "POST /secret-path/state?code=secret-query", service.received()[0].route)
 	require.Contains(t, service.received()[0].body, "no-such-node")
 
-	findings, err = hook.Probe(t.Context())
+	result, err = hook.Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, findings.Warnings[0], "running, where the protocol asks for gone")
+	require.Contains(t, result.Warnings[0], "running, where the protocol asks for gone")
 
 	_, err = hook.Probe(t.Context())
 	require.True(t, provider.IsRefusal(err))

@@ -1,4 +1,5 @@
-// Package webhook is the provider that calls a service of the user's. docs/providers.md gives the protocol.
+// Package webhook is the provider that calls an HTTP service that the user runs. docs/providers.md defines the
+// protocol.
 package webhook
 
 import (
@@ -26,21 +27,22 @@ import (
 )
 
 const (
-	callTimeout    = 30 * time.Second
-	mostReplyBytes = 64 << 10
-	mostMessage    = 500
+	callTimeout      = 30 * time.Second
+	maxReplyBytes    = 64 << 10
+	maxMessageLength = 500
 )
 
-// Settings are a webhook's part of the worker's configuration.
+// Settings is the provider's section of the worker's configuration.
 type Settings struct {
 	URL       string              `json:"url"`
 	Action    model.MachineAction `json:"action"`
 	TokenFile string              `json:"tokenFile"`
-	// NodeSelector picks the nodes whose machines are this service's.
+	// NodeSelector selects the nodes whose machines the service manages.
 	NodeSelector string `json:"nodeSelector"`
 }
 
-// Webhook is a provider.Provider. Its errors never hold the URL or the token, as either may be secret.
+// Webhook passes each call to the user's service. Its errors never contain the URL or the token, because either may be
+// secret.
 type Webhook struct {
 	settings Settings
 	base     *url.URL
@@ -48,7 +50,7 @@ type Webhook struct {
 	client   *retryablehttp.Client
 }
 
-// New checks the settings. It makes no request.
+// New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*Webhook, error) {
 	base, err := url.Parse(settings.URL)
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
@@ -64,23 +66,25 @@ func New(settings Settings) (*Webhook, error) {
 	client := retryablehttp.NewClient()
 	client.Logger, client.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
 	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = 2, 200*time.Millisecond, 2*time.Second
-	// The default obeys any Retry-After, and a call that sleeps for an hour cannot be shown as blocked.
-	client.Backoff = func(least, most time.Duration, attempt int, response *http.Response) time.Duration {
-		return min(most, retryablehttp.DefaultBackoff(least, most, attempt, response))
+	// Limit the wait. The default backoff obeys any Retry-After, and the upgrade cannot be shown as blocked while a
+	// call sleeps.
+	client.Backoff = func(minWait, maxWait time.Duration, attempt int, response *http.Response) time.Duration {
+		return min(maxWait, retryablehttp.DefaultBackoff(minWait, maxWait, attempt, response))
 	}
 	client.HTTPClient.Timeout = callTimeout
-	client.HTTPClient.Transport = &telemetry.Transport{Next: client.HTTPClient.Transport, Describe: describe, Propagate: true}
+	client.HTTPClient.Transport = &telemetry.Transport{Next: client.HTTPClient.Transport, Describe: describeRequest, Propagate: true}
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &Webhook{settings: settings, base: base, nodes: nodes, client: client}, nil
 }
 
-// describe names only the verb, since the rest of the URL may hold a secret.
-func describe(request *http.Request) telemetry.Request {
+// describeRequest describes a request for tracing. It includes only the host and the last part of the path, because the
+// rest of the URL may contain a secret.
+func describeRequest(request *http.Request) telemetry.Request {
 	verb := path.Base(request.URL.Path)
 	return telemetry.Request{System: "webhook", Operation: verb, Server: request.URL.Host, Writes: verb != "state"}
 }
 
-// Action is what the settings declare.
+// Action returns the action that the settings declare.
 func (w *Webhook) Action() model.MachineAction { return w.settings.Action }
 
 type request struct {
@@ -119,7 +123,8 @@ func (w *Webhook) Reboot(ctx context.Context, key string, machine model.Machine)
 	return err
 }
 
-// State takes only the word "gone" for gone: a 404 may come from any proxy on the way.
+// State asks for the machine's state. Only the explicit answer "gone" counts as Gone, because a 404 may come from any
+// proxy on the way.
 func (w *Webhook) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	answer, err := w.call(ctx, "state", "", request{Machine: &machine})
 	if err != nil {
@@ -147,14 +152,15 @@ func (w *Webhook) call(ctx context.Context, verb, key string, body request) (rep
 		return answer, nil
 	}
 	message := w.redact(cmp.Or(answer.Message, http.StatusText(answer.status)), verb, token)
-	message = fmt.Sprintf("the webhook answered /%s with %d: %.*s", verb, answer.status, mostMessage, message)
+	message = fmt.Sprintf("the webhook answered /%s with %d: %.*s", verb, answer.status, maxMessageLength, message)
 	if answer.status >= http.StatusInternalServerError || answer.status == http.StatusTooManyRequests {
 		return reply{}, errors.New(message)
 	}
 	return reply{}, &provider.Refusal{Message: message}
 }
 
-// redact removes what a service may echo of the call, as web frameworks do in their 404s.
+// redact removes the token and the URL from a message. A service may echo them, as web frameworks do in their 404
+// responses.
 func (w *Webhook) redact(message, verb, token string) string {
 	if token != "" {
 		message = strings.ReplaceAll(message, token, "[token]")
@@ -190,12 +196,12 @@ func (w *Webhook) post(ctx context.Context, verb, key, token string, body reques
 	}
 	defer response.Body.Close()
 	answer := reply{status: response.StatusCode}
-	// Most answers need no body, and those that do check their field.
-	_ = json.NewDecoder(io.LimitReader(response.Body, mostReplyBytes)).Decode(&answer)
+	// Most replies need no body. The callers that need a field check it.
+	_ = json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(&answer)
 	return answer, nil
 }
 
-// token is read for each call, so that it can be rotated during an upgrade.
+// token reads the token file. It is read for each call, so that the token can be rotated during an upgrade.
 func (w *Webhook) token() (string, error) {
 	if w.settings.TokenFile == "" {
 		return "", nil

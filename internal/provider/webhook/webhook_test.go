@@ -96,7 +96,7 @@ func TestAddGivesANameOnlyOnceItIsFinal(t *testing.T) {
 	}
 }
 
-// Every answer asks for an hour's wait, during which nobody would see the upgrade as blocked.
+// Every response asks for an hour's wait, during which the upgrade could not be shown as blocked.
 func TestARetryComesSoonAndRepeatsTheKey(t *testing.T) {
 	hook, service := serve(t, answer{503, ""}, answer{429, ""}, answer{200, ""})
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
@@ -107,7 +107,7 @@ func TestARetryComesSoonAndRepeatsTheKey(t *testing.T) {
 	require.Equal(t, "k", calls[0].key)
 }
 
-func TestOnlyAConsideredNoIsARefusal(t *testing.T) {
+func TestOnlyADefiniteRejectionIsARefusal(t *testing.T) {
 	for name, c := range map[string]struct {
 		answer  answer
 		refusal bool
@@ -134,19 +134,19 @@ func TestOnlyAConsideredNoIsARefusal(t *testing.T) {
 }
 
 func TestUnknownIsNotGone(t *testing.T) {
-	for _, vague := range []answer{
+	for _, unclear := range []answer{
 		{404, ""}, {404, `{"state":"gone"}`}, {410, ""}, {500, `{"state":"gone"}`},
 		{200, ""}, {200, "{}"}, {200, "<html>"}, {200, `{"state":"terminated"}`}, {200, `{"state":"gone"`},
 	} {
-		hook, _ := serve(t, vague)
+		hook, _ := serve(t, unclear)
 		state, err := hook.State(t.Context(), machine)
-		require.Error(t, err, vague)
-		require.Empty(t, state, vague)
+		require.Error(t, err, unclear)
+		require.Empty(t, state, unclear)
 	}
 }
 
 // Errors are shown to people and kept in the workflow history.
-func TestErrorsHoldNeitherTheURLNorTheToken(t *testing.T) {
+func TestErrorsContainNeitherTheURLNorTheToken(t *testing.T) {
 	hook, service := serve(t,
 		answer{401, `{"message":"bad token secret-token"}`},
 		answer{404, `{"message":"Route POST:/secret-path/reboot?code=secret-query not found"}`},

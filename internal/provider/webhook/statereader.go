@@ -9,7 +9,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// MachineState believes "gone" only of a node that the settings call this service's, since the protocol has the same word for a machine that it never knew.
+// MachineState trusts the answer "gone" only for a node that a configured nodeSelector matches, because a service gives
+// the same answer for a machine that it never managed.
 func (w *Webhook) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
 	if !w.nodes.Matches(labels.Set(machine.Labels)) {
 		return provider.Foreign, nil

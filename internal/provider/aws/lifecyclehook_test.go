@@ -11,92 +11,92 @@ import (
 	standin "github.com/decant/decant/test/lab/aws"
 )
 
-func (a *account) holds(worker *AWS) []provider.LifecycleHook {
+func (a *account) activeHooks(worker *AWS) []provider.LifecycleHook {
 	a.t.Helper()
-	holds, err := worker.ActiveHooks(a.t.Context())
+	hooks, err := worker.ActiveHooks(a.t.Context())
 	require.NoError(a.t, err)
-	return holds
+	return hooks
 }
 
-// hold is the only one.
-func (a *account) hold() provider.LifecycleHook {
+// onlyHook requires that exactly one instance is waiting at Decant's hook, and returns the hook.
+func (a *account) onlyHook() provider.LifecycleHook {
 	a.t.Helper()
-	holds := a.holds(a.worker())
-	require.Len(a.t, holds, 1)
-	return holds[0]
+	hooks := a.activeHooks(a.worker())
+	require.Len(a.t, hooks, 1)
+	return hooks[0]
 }
 
-func TestAHoldIsListedRenewedAndReleased(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true, Retain: true, Hooks: []standin.Hook{{HeartbeatTimeout: 2 * time.Minute}}}).restrained()
+func TestALifecycleHookIsListedRenewedAndReleased(t *testing.T) {
+	a := newAccount(t, standin.Options{Managed: true, Retain: true, Hooks: []standin.Hook{{HeartbeatTimeout: 2 * time.Minute}}}).withRebalanceSuspended()
 	watcher := a.worker()
-	require.Empty(t, a.holds(watcher))
+	require.Empty(t, a.activeHooks(watcher))
 	earliest := time.Now().Truncate(time.Millisecond)
 	a.Terminate("old-1", true)
 	latest := time.Now()
-	a.added("pushes the termination off the first page of activities", a.old[0])
+	a.mustAdd("pushes the termination off the first page of activities", a.old[0])
 
-	hold := a.hold()
-	assert.True(t, hold.IsFor(a.old[1]))
-	assert.Equal(t, "old-1", hold.Node)
-	assert.Equal(t, "lifecycle hook decant of node group broker", hold.Description)
-	assert.Equal(t, 30*time.Second, hold.RenewEvery)
-	assert.WithinRange(t, hold.ExpiresAt.Add(-200*time.Minute), earliest, latest)
-	assert.Equal(t, []provider.LifecycleHook{hold}, a.holds(watcher), "every worker says the same")
-	assert.Equal(t, []string{"DescribeAutoScalingGroups"}, a.requestsOf(func() { a.holds(watcher) }))
+	hook := a.onlyHook()
+	assert.True(t, hook.IsFor(a.old[1]))
+	assert.Equal(t, "old-1", hook.Node)
+	assert.Equal(t, "lifecycle hook decant of node group broker", hook.Description)
+	assert.Equal(t, 30*time.Second, hook.RenewEvery)
+	assert.WithinRange(t, hook.ExpiresAt.Add(-200*time.Minute), earliest, latest)
+	assert.Equal(t, []provider.LifecycleHook{hook}, a.activeHooks(watcher), "every worker says the same")
+	assert.Equal(t, []string{"DescribeAutoScalingGroups"}, a.requestsOf(func() { a.activeHooks(watcher) }))
 
-	require.NoError(t, a.worker().Renew(t.Context(), hold))
+	require.NoError(t, a.worker().Renew(t.Context(), hook))
 	assert.Equal(t, 1, a.Heartbeats("old-1"))
-	require.NoError(t, a.worker().Release(t.Context(), hold))
+	require.NoError(t, a.worker().Release(t.Context(), hook))
 	a.awaitTerminated("old-1") // ABANDON would have retained it
-	require.NoError(t, a.worker().Release(t.Context(), hold))
-	assert.Empty(t, a.holds(watcher))
+	require.NoError(t, a.worker().Release(t.Context(), hook))
+	assert.Empty(t, a.activeHooks(watcher))
 }
 
-func TestOnlyDecantsHookHolds(t *testing.T) {
+func TestOnlyDecantsHookIsListed(t *testing.T) {
 	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{Name: "theirs"}}})
 	a.Terminate("old-0", true)
-	assert.Empty(t, a.holds(a.worker()))
+	assert.Empty(t, a.activeHooks(a.worker()))
 	a.settings.LifecycleHook = ""
-	assert.Empty(t, a.requestsOf(func() { assert.Empty(t, a.holds(a.worker())) }))
+	assert.Empty(t, a.requestsOf(func() { assert.Empty(t, a.activeHooks(a.worker())) }))
 }
 
-func TestAGroupThatIsGoneHidesNoHold(t *testing.T) {
+func TestHooksAreListedWhenAnotherGroupWasDeleted(t *testing.T) {
 	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
 	a.settings.Groups, a.settings.NodeGroups = []string{"deleted"}, []string{"deleted", brokers}
 	a.Terminate("old-0", true)
-	assert.True(t, a.hold().IsFor(a.old[0]))
+	assert.True(t, a.onlyHook().IsFor(a.old[0]))
 }
 
-func TestAFaultOfEKSHidesNoHold(t *testing.T) {
+func TestHooksAreListedWhenEKSFails(t *testing.T) {
 	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
 	a.settings.NodeGroups = []string{"deleted", brokers}
 	a.Terminate("old-0", true)
-	want := a.hold()
+	want := a.onlyHook()
 
 	a.Deny("DescribeNodegroup")
-	assert.Equal(t, want, a.hold())
-	require.NoError(t, a.worker().Renew(t.Context(), a.hold()))
+	assert.Equal(t, want, a.onlyHook())
+	require.NoError(t, a.worker().Renew(t.Context(), a.onlyHook()))
 
 	a.settings.Cluster = "another"
-	assert.Empty(t, a.holds(a.worker()), "a node group of that name in another cluster")
+	assert.Empty(t, a.activeHooks(a.worker()), "a node group of that name in another cluster")
 
 	a.Deny("DescribeAutoScalingGroups")
 	_, err := a.worker().ActiveHooks(t.Context())
 	requireRefusal(t, err, "autoscaling:DescribeAutoScalingGroups")
 }
 
-func TestAHoldIsListedWithoutTheDetailsThatCannotBeRead(t *testing.T) {
+func TestAHookIsListedWithoutTheDetailsThatCannotBeRead(t *testing.T) {
 	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}})
 	a.Terminate("old-0", true)
 	allowActivities, allowInstances, watcher := a.Deny("DescribeScalingActivities"), a.Deny("DescribeInstances"), a.worker()
-	holds := a.holds(watcher)
-	require.Len(t, holds, 1)
-	assert.True(t, holds[0].IsFor(a.old[0]))
-	assert.NotZero(t, holds[0].ExpiresAt, "zero would mean never")
+	hooks := a.activeHooks(watcher)
+	require.Len(t, hooks, 1)
+	assert.True(t, hooks[0].IsFor(a.old[0]))
+	assert.NotZero(t, hooks[0].ExpiresAt, "zero would mean never")
 
 	allowActivities()
 	allowInstances()
-	assert.Equal(t, []provider.LifecycleHook{a.hold()}, a.holds(watcher))
+	assert.Equal(t, []provider.LifecycleHook{a.onlyHook()}, a.activeHooks(watcher))
 }
 
 func TestAReleaseLeavesOtherHooksAlone(t *testing.T) {
@@ -104,33 +104,33 @@ func TestAReleaseLeavesOtherHooksAlone(t *testing.T) {
 	a.Terminate("old-0", true)
 	worker := a.worker()
 	for range 3 {
-		require.NoError(t, worker.Release(t.Context(), a.hold()))
+		require.NoError(t, worker.Release(t.Context(), a.onlyHook()))
 	}
 	assert.Equal(t, 1, a.count("CompleteLifecycleAction"))
-	require.NoError(t, a.worker().Release(t.Context(), a.hold()))
+	require.NoError(t, a.worker().Release(t.Context(), a.onlyHook()))
 	assert.Equal(t, standin.Waiting, a.Lifecycle("old-0"))
 
 	a.TimeOutHook("old-0", "theirs")
-	require.NoError(t, worker.Release(t.Context(), a.hold()))
+	require.NoError(t, worker.Release(t.Context(), a.onlyHook()))
 	a.awaitTerminated("old-0")
 }
 
-func TestAHoldIsLostOnlyWhenAWSSaysSo(t *testing.T) {
+func TestAHookIsLostOnlyWhenAWSSaysSo(t *testing.T) {
 	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}})
 	a.Terminate("old-0", true)
-	hold := a.hold()
+	hook := a.onlyHook()
 	allow := a.Deny("RecordLifecycleActionHeartbeat")
-	requireRefusal(t, a.worker().Renew(t.Context(), hold), "AccessDenied")
+	requireRefusal(t, a.worker().Renew(t.Context(), hook), "AccessDenied")
 	allow()
-	elsewhere := hold
+	elsewhere := hook
 	elsewhere.Handle += "-renamed"
 	requireRefusal(t, a.worker().Renew(t.Context(), elsewhere), "name not found")
 
 	a.TimeOutHook("old-0", standin.HookName)
-	require.ErrorIs(t, a.worker().Renew(t.Context(), hold), provider.ErrHookLost)
+	require.ErrorIs(t, a.worker().Renew(t.Context(), hook), provider.ErrHookLost)
 }
 
-func TestTheStandInsTimeoutsDestroyTheMachine(t *testing.T) {
+func TestTheFakeTerminatesTheInstanceWhenAHookTimesOut(t *testing.T) {
 	for name, hook := range map[string]standin.Hook{"heartbeat": {HeartbeatTimeout: time.Second, GlobalTimeout: time.Hour}, "global": {GlobalTimeout: time.Second}} {
 		t.Run(name, func(t *testing.T) {
 			a := newAccount(t, standin.Options{Hooks: []standin.Hook{hook}})
@@ -141,13 +141,13 @@ func TestTheStandInsTimeoutsDestroyTheMachine(t *testing.T) {
 	}
 }
 
-func TestARetainedInstanceIsHeldUntilItIsReleased(t *testing.T) {
+func TestARetainedInstanceWaitsUntilItIsReleased(t *testing.T) {
 	a := newAccount(t, standin.Options{Retain: true, Hooks: []standin.Hook{{}}})
 	a.Terminate("old-0", true)
-	waiting := a.hold()
+	waiting := a.onlyHook()
 	a.TimeOutHook("old-0", standin.HookName)
 	require.NoError(t, a.worker().Renew(t.Context(), waiting))
-	retained := a.hold()
+	retained := a.onlyHook()
 	assert.Zero(t, retained.RenewEvery)
 	assert.Zero(t, retained.ExpiresAt)
 	require.NoError(t, a.remove(a.old[0]))

@@ -12,28 +12,28 @@ import (
 	"github.com/decant/decant/test/lab/cloud"
 )
 
-func TestItTestifiesOnlyToItsOwnMachines(t *testing.T) {
+func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
 	a := newAccount(t, standin.Options{})
 	a.states.Store("old-0", cloud.Off)
-	var witness provider.StateReader = a.worker()
+	var reader provider.StateReader = a.worker()
 	for id, want := range map[string]provider.State{
 		a.old[0].ProviderID: provider.Off, a.old[1].ProviderID: provider.Running,
 		"": provider.Foreign, "gce://project/a/old-0": provider.Foreign, "aws:///a/i-0123456789abcdef0": provider.Foreign,
 	} {
-		state, err := witness.MachineState(t.Context(), model.Machine{Node: "old-0", ProviderID: id})
+		state, err := reader.MachineState(t.Context(), model.Machine{Node: "old-0", ProviderID: id})
 		require.NoError(t, err)
 		require.Equal(t, want, state, id)
 	}
 }
 
 func TestAHibernatedInstanceIsNotOff(t *testing.T) {
-	asleep := instance{state: types.InstanceStateNameStopped, reason: types.StateReason{Code: new("Client.UserInitiatedHibernate")}}
-	state, err := asleep.machineState()
+	hibernated := instance{state: types.InstanceStateNameStopped, reason: types.StateReason{Code: new("Client.UserInitiatedHibernate")}}
+	state, err := hibernated.machineState()
 	require.NoError(t, err)
 	require.Equal(t, provider.Running, state)
 }
 
-func TestAnInstanceOnItsWayDownMayStillBeWriting(t *testing.T) {
+func TestAnInstanceThatIsShuttingDownCountsAsRunning(t *testing.T) {
 	for _, name := range []types.InstanceStateName{types.InstanceStateNameStopping, types.InstanceStateNameShuttingDown} {
 		state, err := (&instance{state: name}).machineState()
 		require.NoError(t, err)

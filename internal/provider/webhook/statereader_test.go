@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-func TestGoneIsBelievedOnlyOfItsOwnNodes(t *testing.T) {
+func TestGoneIsTrustedOnlyForNodesThatMatchTheSelector(t *testing.T) {
 	for _, c := range []struct {
 		selector   string
 		says, want provider.State
@@ -22,10 +22,10 @@ func TestGoneIsBelievedOnlyOfItsOwnNodes(t *testing.T) {
 	} {
 		webhook, service := serve(t, answer{http.StatusOK, `{"state":"` + string(c.says) + `"}`})
 		webhook.settings.NodeSelector = c.selector
-		var witness provider.StateReader
-		witness, err := New(webhook.settings)
+		var reader provider.StateReader
+		reader, err := New(webhook.settings)
 		require.NoError(t, err)
-		state, err := witness.MachineState(t.Context(), machine)
+		state, err := reader.MachineState(t.Context(), machine)
 		require.NoError(t, err)
 		require.Equal(t, c.want, state, "%+v", c)
 		require.Len(t, service.received(), c.calls)

@@ -7,7 +7,8 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-// MachineState goes only by an instance id that EC2 lists in this account and region. A name made from an address passes from one instance to the next.
+// MachineState identifies a machine only by an instance id that EC2 lists in this account and region. It never uses a
+// DNS name, because an address can pass from one instance to another.
 func (a *AWS) MachineState(ctx context.Context, machine model.Machine) (provider.State, error) {
 	id := instanceID(machine)
 	if id == "" {

@@ -18,13 +18,13 @@ var (
 )
 
 const (
-	zone   = "topology.kubernetes.io/zone"
-	kind   = "node.kubernetes.io/instance-type"
-	family = "karpenter.k8s.aws/instance-family"
-	cpus   = "karpenter.k8s.aws/instance-cpu"
+	zone         = "topology.kubernetes.io/zone"
+	instanceType = "node.kubernetes.io/instance-type"
+	family       = "karpenter.k8s.aws/instance-family"
+	cpus         = "karpenter.k8s.aws/instance-cpu"
 )
 
-var old = model.Machine{Node: "old-0", Zone: "b", Labels: map[string]string{zone: "b", kind: "i3.large", family: "i3", cpus: "2", capacityTypeLabel: "on-demand", "team": "data"}}
+var old = model.Machine{Node: "old-0", Zone: "b", Labels: map[string]string{zone: "b", instanceType: "i3.large", family: "i3", cpus: "2", capacityTypeLabel: "on-demand", "team": "data"}}
 
 func poolWith(t *testing.T, requirements string) (pool nodePool) {
 	require.NoError(t, yaml.Unmarshal([]byte(`
@@ -36,7 +36,7 @@ spec:
 	return pool
 }
 
-func TestANewMachineIsAsLikeTheOldAsItsNodePoolAllows(t *testing.T) {
+func TestANewMachineMatchesTheOldOneWhereItsNodePoolAllows(t *testing.T) {
 	in := func(key, values string) string {
 		return fmt.Sprintf("{key: %s, operator: In, values: [%s]}", key, values)
 	}
@@ -49,16 +49,16 @@ func TestANewMachineIsAsLikeTheOldAsItsNodePoolAllows(t *testing.T) {
 		"the zone":                      {requirement: in(zone, "a, b"), key: zone, want: "[b]"},
 		"on demand, if spot is allowed": {requirement: in(capacityTypeLabel, "spot, on-demand"), key: capacityTypeLabel, want: "[on-demand]"},
 		"spot, if nothing else is":      {requirement: in(capacityTypeLabel, "spot"), key: capacityTypeLabel, want: "[spot]"},
-		"the instance type":             {requirement: in(family, "i3, i4i"), key: kind, want: "[i3.large]"},
-		"at its lower bound":            {requirement: "{key: " + cpus + ", operator: Gte, values: ['2']}", key: kind, want: "[i3.large]"},
+		"the instance type":             {requirement: in(family, "i3, i4i"), key: instanceType, want: "[i3.large]"},
+		"at its lower bound":            {requirement: "{key: " + cpus + ", operator: Gte, values: ['2']}", key: instanceType, want: "[i3.large]"},
 		"the user's label":              {requirement: in("team", "web, data"), key: "team", want: "[data]"},
-		"the NodePool's new types":      {requirement: in(kind, "i4i.large"), key: kind, want: "[i4i.large]"},
-		"the settings' types":           {requirement: in(family, "i4i"), settings: Settings{InstanceTypes: []string{"i4i.xlarge"}}, key: kind, want: "[i4i.xlarge]"},
+		"the NodePool's new types":      {requirement: in(instanceType, "i4i.large"), key: instanceType, want: "[i4i.large]"},
+		"the settings' types":           {requirement: in(family, "i4i"), settings: Settings{InstanceTypes: []string{"i4i.xlarge"}}, key: instanceType, want: "[i4i.xlarge]"},
 		"no type is known":              {requirement: in(family, "i4i"), refusal: "set the provider's instanceTypes"},
 		"the zone has been dropped":     {requirement: in(zone, "a"), refusal: "does not allow the zone b"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			claim, err := c.settings.claimLike(poolWith(t, c.requirement), old)
+			claim, err := c.settings.newNodeClaim(poolWith(t, c.requirement), old)
 			if c.refusal != "" {
 				require.ErrorContains(t, err, c.refusal)
 				require.True(t, provider.IsRefusal(err))
@@ -75,7 +75,7 @@ func TestANewMachineIsAsLikeTheOldAsItsNodePoolAllows(t *testing.T) {
 }
 
 func TestANodeClaimBelongsToItsNodePool(t *testing.T) {
-	claim, err := Settings{}.claimLike(poolWith(t, "{key: team, operator: Exists}"), old)
+	claim, err := Settings{}.newNodeClaim(poolWith(t, "{key: team, operator: Exists}"), old)
 	require.NoError(t, err)
 	require.Equal(t, map[string]string{nodePoolLabel: "brokers", "karpenter.k8s.aws/ec2nodeclass": "nvme", "role": "broker", "team": "data"}, claim.GetLabels())
 	require.Equal(t, map[string]string{"karpenter.sh/nodepool-hash": "7"}, claim.GetAnnotations())

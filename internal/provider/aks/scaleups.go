@@ -1,0 +1,179 @@
+package aks
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/decant/decant/internal/provider"
+)
+
+// A pool's count does not show who raised it, so the PUT that raises the count also records the scale-up. The records
+// are stored in tags, because AKS copies tags only to the pool's Azure resources. It would copy labels and taints to
+// the Nodes.
+
+const (
+	tagPrefix = "decant-order-"
+	// maxRecords leaves room for AKS's and the user's tags, since a scale set can have only 50.
+	maxRecords = 16
+
+	initialRetryDelay = 2 * time.Second
+	maxRetryDelay     = 2 * time.Minute
+)
+
+// scaleUp is the record of one increase of a pool's count. A record is open until it names its node. Only the latest
+// record can be open, because the PUT of the next scale-up fills in the node.
+type scaleUp struct {
+	Run string    `json:"run"`
+	At  time.Time `json:"at"`
+	// After is the creation time, by Azure's clock, of the pool's newest VM when the scale-up began. The first VM that
+	// is created later belongs to this scale-up. Instance ids cannot be used for this, because they are unordered and
+	// are reused.
+	After time.Time `json:"after,omitzero"`
+	// Failures counts the earlier attempts that failed, and Cause is Azure's error code for the last of them.
+	Failures int    `json:"failures,omitempty"`
+	Cause    string `json:"cause,omitempty"`
+	// Node is empty while the record is open.
+	Node string `json:"node,omitempty"`
+}
+
+// scaleUps has a pool's records, by tag name.
+type scaleUps map[string]scaleUp
+
+func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))) }
+
+func tagOf(key string) string { return tagPrefix + digest(key) }
+
+func scaleUpsOf(p pool) (scaleUps, error) {
+	records := scaleUps{}
+	for tag, value := range p.Tags {
+		if strings.HasPrefix(tag, tagPrefix) {
+			var r scaleUp
+			if json.Unmarshal([]byte(value), &r) != nil || r.At.IsZero() {
+				return nil, provider.Refusef("the tag %s of node pool %s is not as Decant wrote it: restore it, or delete it if no upgrade runs", tag, p.Name)
+			}
+			records[tag] = r
+		}
+	}
+	return records, nil
+}
+
+// tags returns the pool's other tags together with the newest records. The result is never nil, because AKS treats nil
+// as "no change".
+func (records scaleUps) tags(p pool) map[string]string {
+	tags := map[string]string{}
+	maps.Copy(tags, p.Tags)
+	maps.DeleteFunc(tags, func(tag, _ string) bool { return strings.HasPrefix(tag, tagPrefix) })
+	latest := slices.SortedFunc(maps.Keys(records), func(a, b string) int { return records[b].At.Compare(records[a].At) })
+	for _, tag := range latest[:min(len(latest), maxRecords)] {
+		value, _ := json.Marshal(records[tag]) // A scaleUp always encodes.
+		tags[tag] = string(value)
+	}
+	return tags
+}
+
+// openTag returns the tag name of the open record, or "" if there is none.
+func (records scaleUps) openTag() string {
+	for tag, r := range records {
+		if r.Node == "" {
+			return tag
+		}
+	}
+	return ""
+}
+
+// mustWait reports whether the pool is busy, or a retry is not due yet. It also returns a Refusal if the wait follows a
+// failed attempt.
+func (records scaleUps) mustWait(p pool, now time.Time) (bool, error) {
+	open, exists := records[records.openTag()]
+	switch {
+	case p.isBusy():
+		return true, open.failureRefusal(p)
+	case exists && p.ProvisioningState == failed && now.Sub(open.At) < min(initialRetryDelay<<min(open.Failures, 10), maxRetryDelay):
+		return true, scaleUp{Cause: failureCode(p)}.failureRefusal(p)
+	}
+	return false, nil
+}
+
+func failureCode(p pool) string {
+	return fmt.Sprintf("%.60s", cmp.Or(p.Status.ProvisioningError.Code, "no reason given"))
+}
+
+// addStep is what Add does next with an idle pool. It has both a write and an error when a failed scale-up is retried.
+type addStep struct {
+	node string
+	// records is nil if the pool needs no write.
+	records scaleUps
+	count   int
+	err     error
+}
+
+// nextStep decides what Add does next for one key. It never lowers the count, because AKS would then choose a node and
+// drain it.
+func (records scaleUps) nextStep(key string, p pool, vms []vm, now time.Time) addStep {
+	records = maps.Clone(records)
+	current, tag := scaleUp{Run: digest(provider.RunOf(key)), At: now.UTC().Truncate(time.Millisecond)}, records.openTag()
+	open, noMachine := records[tag], false
+	if tag != "" {
+		// Ignore a VM that a failed allocation left behind. It never ran, and the next attempt replaces it.
+		vms = slices.DeleteFunc(slices.Clone(vms), func(v vm) bool {
+			return p.ProvisioningState != succeeded && (v.provisioningState == failed || v.provisioningState == creating) && v.created.After(open.After)
+		})
+		node := firstCreatedAfter(open.After, vms)
+		if node != "" && tag == tagOf(key) {
+			return addStep{node: node}
+		}
+		// An open scale-up that got no machine is replaced by this one. If its machine is still needed, Add is called
+		// with its key again.
+		if noMachine = node == ""; noMachine {
+			delete(records, tag)
+		} else {
+			records[tag] = scaleUp{Run: open.Run, At: open.At, Node: node}
+		}
+	}
+	switch {
+	case p.ProvisioningState == failed && noMachine:
+		current.Failures, current.Cause = open.Failures+1, failureCode(p)
+	case p.ProvisioningState != succeeded:
+		return addStep{err: unfinishedOperationError(p)}
+	}
+	for _, v := range vms {
+		if v.created.After(current.After) {
+			current.After = v.created
+		}
+	}
+	// Keep the records in sequence even if the workers' clocks disagree.
+	for _, r := range records {
+		if !current.At.After(r.At) {
+			current.At = r.At.Add(time.Millisecond)
+		}
+	}
+	records[tagOf(key)] = current
+	return addStep{records: records, count: max(p.Count, len(vms)+1), err: current.failureRefusal(p)}
+}
+
+func firstCreatedAfter(after time.Time, vms []vm) string {
+	later := slices.DeleteFunc(slices.Clone(vms), func(v vm) bool { return !v.created.After(after) })
+	if len(later) == 0 {
+		return ""
+	}
+	return slices.MinFunc(later, func(a, b vm) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.node, b.node)) }).node
+}
+
+// failureRefusal returns a Refusal if an earlier attempt failed. It does so during a retry too, so that the upgrade
+// does not alternate between blocked and running.
+func (r scaleUp) failureRefusal(p pool) error {
+	if r.Cause == "" {
+		return nil
+	}
+	return provider.Refusef("node pool %s could not get another machine (%s), and Decant keeps trying; the cluster's activity log says more", p.Name, r.Cause)
+}
+
+func unfinishedOperationError(p pool) error {
+	return provider.Refusef("node pool %s is in the state %s, and a change would resume whatever was left undone, which may drain its nodes: mend that first", p.Name, p.ProvisioningState)
+}

@@ -1,0 +1,78 @@
+package clusterapi
+
+import (
+	"context"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/decant/decant/internal/provider"
+)
+
+// preDrainHook is the annotation that users put in a Machine template.
+const preDrainHook = "pre-drain.delete.hook.machine.cluster.x-k8s.io/decant"
+
+func (m machine) hasPreDrainHook() bool {
+	_, has := m.Annotations[preDrainHook]
+	return has
+}
+
+// isAtPreDrainHook reports whether the Machine's deletion is waiting for Decant. Cluster API skips the pre-drain hooks
+// of a Machine that has no Node.
+func (m machine) isAtPreDrainHook() bool {
+	return m.isDeleting() && m.hasPreDrainHook() && m.node() != ""
+}
+
+// ActiveHooks lists the Machines that wait at the pre-drain hook. These hooks need no renewal, and never expire.
+func (p *Provider) ActiveHooks(ctx context.Context) ([]provider.LifecycleHook, error) {
+	if !p.settings.Hook {
+		return nil, nil
+	}
+	all, err := list[machine](ctx, p.management, machines, "")
+	if err != nil {
+		return nil, refuseIfDenied(err)
+	}
+	var hooks []provider.LifecycleHook
+	for _, m := range all {
+		if m.isAtPreDrainHook() {
+			hooks = append(hooks, provider.LifecycleHook{
+				ProviderID: m.Spec.ProviderID, Node: m.node(), Description: "the pre-drain hook of Machine " + m.Name, Handle: m.Name + "/" + string(m.UID),
+			})
+		}
+	}
+	return hooks, nil
+}
+
+// Renew only checks that the Machine is still waiting.
+func (p *Provider) Renew(ctx context.Context, hook provider.LifecycleHook) error {
+	waiting, err := p.machineAtHook(ctx, hook)
+	if err == nil && waiting == nil {
+		return provider.ErrHookLost
+	}
+	return refuseIfDenied(err)
+}
+
+// Release removes Decant's pre-drain annotation, and keeps any other hooks.
+func (p *Provider) Release(ctx context.Context, hook provider.LifecycleHook) error {
+	return refuseIfDenied(p.retry(ctx, func() error {
+		waiting, err := p.machineAtHook(ctx, hook)
+		if waiting != nil {
+			_, err = p.management.apply(ctx, objectPatch{machines, waiting.ObjectMeta, annotationPatch{preDrainHook: nil}, nil})
+		}
+		return err
+	}))
+}
+
+// machineAtHook returns the Machine that waits at the hook, or nil if the hook has ended.
+func (p *Provider) machineAtHook(ctx context.Context, hook provider.LifecycleHook) (*machine, error) {
+	name, uid, _ := strings.Cut(hook.Handle, "/")
+	m, err := get[machine](ctx, p.management, machines, name)
+	if apierrors.IsNotFound(err) {
+		_, err = p.management.cluster(ctx) // A server without Cluster API also answers 404.
+		return nil, err
+	}
+	if err != nil || string(m.UID) != uid || !m.isAtPreDrainHook() {
+		return nil, err
+	}
+	return &m, nil
+}
