@@ -10,7 +10,10 @@ type Prober interface {
 
 // ProbeResult says what a probe checked, and what it could not check.
 type ProbeResult struct {
-	Checked, NotChecked string
+	// Checked is a clause that says what succeeded, such as "read cluster main".
+	Checked string
+	// NotChecked names what only a real upgrade would test, such as the permission to delete machines.
+	NotChecked string
 	// Warnings describe settings that work, but may not do what the user intended.
 	Warnings []string
 }

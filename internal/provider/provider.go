@@ -68,6 +68,9 @@ const (
 	Gone    State = "gone"
 )
 
+// MaxQuoteLength limits how much of a cloud's own message an error quotes.
+const MaxQuoteLength = 500
+
 // Refusal is the error for a request that the provider definitely rejected, for example because a quota is exhausted.
 // It promises that the call had no effect. Any other error leaves open whether the call took effect.
 type Refusal struct{ Message string }

@@ -19,6 +19,14 @@ type AKS struct {
 	now      func() time.Time
 }
 
+var (
+	_ provider.Provider             = (*AKS)(nil)
+	_ provider.Reviewer             = (*AKS)(nil)
+	_ provider.Prober               = (*AKS)(nil)
+	_ provider.AutoscalingSuspender = (*AKS)(nil)
+	_ provider.StateReader          = (*AKS)(nil)
+)
+
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*AKS, error) {
 	if err := settings.validate(); err != nil {
@@ -108,7 +116,8 @@ func (a *AKS) removeRunTags(ctx context.Context, name, run string) error {
 	case len(records) == before:
 		return nil
 	case pool.isBusy():
-		return fmt.Errorf("node pool %s is in the state %s, and its tags can be changed only after that", name, pool.ProvisioningState)
+		return fmt.Errorf("node pool %s is in the state %s, so Decant cannot remove its tags until that operation has ended",
+			name, pool.ProvisioningState)
 	case pool.ProvisioningState != succeeded || pool.isUpgrading():
 		return nil // A PUT would retry the failed operation, and the next scale-up needs the open record.
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/provider/providertest"
 )
 
 // providerAnHourLater returns a provider whose clock is so far ahead that every retry is due.
@@ -50,7 +51,7 @@ func TestAddSurvivesALostReply(t *testing.T) {
 	f := newFixture(t)
 	f.LoseReply("agentPools.put")
 	_, err := f.tryAdd("run/a")
-	requirePlainError(t, err, "changing node pool new1")
+	providertest.RequirePlainError(t, err, "changing node pool new1")
 	assert.Equal(t, "aks-new1-25481572-vmss00000a", f.add("run/a"))
 	assert.Equal(t, 1, f.calls("agentPools.put"))
 }
@@ -88,7 +89,7 @@ func TestScaleUpTagsAreLimitedAndRemovedWithoutChangingThePool(t *testing.T) {
 
 	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "run"))
 	unfreeze := f.Freeze()
-	requirePlainError(t, f.provider().ResumeAutoscaling(t.Context(), "other"), "in the state Updating")
+	providertest.RequirePlainError(t, f.provider().ResumeAutoscaling(t.Context(), "other"), "in the state Updating")
 	unfreeze()
 	assert.Equal(t, other, f.add("other/a"))
 	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "other"))
@@ -108,7 +109,7 @@ func TestAddIsRefusedUntilTheZoneHasCapacity(t *testing.T) {
 	f.add("run/before")
 	restock := f.StockOut(zone1)
 	_, err := f.tryAdd("run/a")
-	requireRefusal(t, err, "ZonalAllocationFailed")
+	providertest.RequireRefusal(t, err, "ZonalAllocationFailed")
 	f.awaitOperations()
 
 	unfreeze := f.Freeze()
@@ -127,15 +128,15 @@ func TestAnAbandonedScaleUpIsTakenOver(t *testing.T) {
 	f := newFixture(t)
 	restock := f.StockOut(zone1)
 	_, err := f.tryAdd("aborted/a")
-	requireRefusal(t, err, "ZonalAllocationFailed")
+	providertest.RequireRefusal(t, err, "ZonalAllocationFailed")
 	f.awaitOperations()
 	writes := f.calls("agentPools.put")
 	require.NoError(t, f.provider().ResumeAutoscaling(t.Context(), "aborted"))
-	assert.Equal(t, writes, f.calls("agentPools.put"), "a write would order the machine again")
+	assert.Equal(t, writes, f.calls("agentPools.put"), "a write would request the machine again")
 
 	restock()
 	_, err = f.providerAnHourLater().Add(t.Context(), "run/a", inZone1)
-	requireRefusal(t, err, "ZonalAllocationFailed")
+	providertest.RequireRefusal(t, err, "ZonalAllocationFailed")
 	f.awaitOperations()
 	f.add("run/a")
 	assert.Equal(t, 1, f.Size(new1))
@@ -153,7 +154,7 @@ func TestRetriesAreSpacedOut(t *testing.T) {
 			assert.Equal(t, 1, next.count)
 			records, err, writes = next.records, next.err, writes+1
 		}
-		requireRefusal(t, err, "no reason given")
+		providertest.RequireRefusal(t, err, "no reason given")
 	}
 	assert.Equal(t, 9, writes)
 }
@@ -162,7 +163,7 @@ func TestAddIsRefusedUntilTheQuotaIsRaised(t *testing.T) {
 	f := newFixture(t)
 	raise := f.ExhaustQuota()
 	_, err := f.tryAdd("run/a")
-	requireRefusal(t, err, "Insufficient regional vcpu quota")
+	providertest.RequireRefusal(t, err, "Insufficient regional vcpu quota")
 	assert.LessOrEqual(t, f.calls("agentPools.put"), 5)
 	assert.NotContains(t, f.Properties(new1), "tags")
 	raise()
@@ -190,9 +191,9 @@ func TestUnsuitableNewPoolsAreRefused(t *testing.T) {
 			f := newFixture(t)
 			f.Set(new1, c.property, c.value)
 			_, err := f.tryAdd("run/a")
-			requireRefusal(t, err, text)
+			providertest.RequireRefusal(t, err, text)
 			_, err = f.provider().Review(t.Context(), []model.Machine{f.boot("old-0", "old", zone1)})
-			requireRefusal(t, err, text)
+			providertest.RequireRefusal(t, err, text)
 			assert.Zero(t, f.calls("agentPools.put"))
 		})
 	}
@@ -211,7 +212,7 @@ func TestThrottlingIsRetriedAndIsNeverARefusal(t *testing.T) {
 	a, before := f.provider(), f.calls("agentPools.get")
 	for range 3 {
 		_, err := a.Add(t.Context(), "run/b", inZone1)
-		requirePlainError(t, err, "429 Throttled")
+		providertest.RequirePlainError(t, err, "429 Throttled")
 	}
 	assert.Equal(t, before+1, f.calls("agentPools.get"))
 }
@@ -220,11 +221,11 @@ func TestCredentialsAndPermissions(t *testing.T) {
 	f := newFixture(t)
 	f.Deny("machines.list")
 	_, err := f.tryAdd("run/a")
-	requireRefusal(t, err, "AuthorizationFailed")
+	providertest.RequireRefusal(t, err, "AuthorizationFailed")
 
 	t.Setenv("AZURE_CLIENT_SECRET", "hunter2")
 	_, err = f.tryAdd("run/a")
-	requireRefusal(t, err, "does not accept the worker's credentials")
+	providertest.RequireRefusal(t, err, "does not accept the worker's credentials")
 	assert.NotContains(t, err.Error(), "hunter2")
 }
 

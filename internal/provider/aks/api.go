@@ -43,7 +43,12 @@ type api struct {
 }
 
 func newAPI(settings Settings) *api {
-	a := &api{settings: settings, backoff: &backoff.Backoff{IsThrottled: isThrottled}, poolBackoffs: map[string]*backoff.Backoff{}, rateLimit: rate.NewLimiter(0.8, 50)}
+	a := &api{
+		settings:     settings,
+		backoff:      &backoff.Backoff{IsThrottled: isThrottled},
+		poolBackoffs: map[string]*backoff.Backoff{},
+		rateLimit:    rate.NewLimiter(0.8, 50),
+	}
 	for _, pool := range settings.NewPools {
 		a.poolBackoffs[pool] = &backoff.Backoff{IsThrottled: isThrottledOrRefused}
 	}

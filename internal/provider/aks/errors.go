@@ -17,8 +17,6 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-const maxMessageLength = 500
-
 // azureError is the error object in a response from Azure.
 type azureError struct {
 	Code    string `json:"code"`
@@ -28,13 +26,13 @@ type azureError struct {
 // responseError is an HTTP error response. Its Code is empty if the response did not come from Azure itself.
 type responseError struct {
 	azureError
-	doing      string
+	action     string
 	status     int
 	retryAfter time.Duration
 }
 
 func (r *responseError) Error() string {
-	return fmt.Sprintf("%s: %d %.*s", r.doing, r.status, maxMessageLength, cmp.Or(r.describe(), http.StatusText(r.status)))
+	return fmt.Sprintf("%s: %d %.*s", r.action, r.status, provider.MaxQuoteLength, cmp.Or(r.describe(), http.StatusText(r.status)))
 }
 
 func (f azureError) describe() string {
@@ -77,7 +75,10 @@ func wrapError(action string, err error) error {
 	payload, _ := runtime.Payload(response.RawResponse)
 	_ = json.Unmarshal(payload, &body) // If the body is not JSON, only the status is reported.
 	seconds, _ := strconv.Atoi(response.RawResponse.Header.Get("Retry-After"))
-	return &responseError{azureError: cmp.Or(body.Error, body.azureError), doing: action, status: response.StatusCode, retryAfter: time.Duration(seconds) * time.Second}
+	return &responseError{
+		azureError: cmp.Or(body.Error, body.azureError), action: action,
+		status: response.StatusCode, retryAfter: time.Duration(seconds) * time.Second,
+	}
 }
 
 func isThrottled(err error) (time.Duration, bool) {

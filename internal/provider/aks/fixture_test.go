@@ -3,7 +3,6 @@ package aks
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -14,7 +13,8 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/aks"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aks"
 	"github.com/decant/decant/test/lab/cloud"
 	"github.com/decant/decant/test/lab/kubelet"
 )
@@ -30,23 +30,20 @@ var inZone1 = model.Machine{Node: "old-0", Zone: zone1}
 
 // fixture is a fake Azure API. It fails the test if the provider makes AKS drain a node.
 type fixture struct {
-	*standin.Server
+	*fake.Server
 	t        *testing.T
 	settings Settings
 	states   sync.Map
 }
 
 func newFixture(t *testing.T) *fixture {
-	server, err := standin.Start(standin.Options{Dir: t.TempDir(), Zones: []string{zone1, zone2}})
+	server, err := fake.Start(fake.Options{Dir: t.TempDir(), Zones: []string{zone1, zone2}})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		server.Close()
 		assert.Empty(t, server.Drains())
 	})
-	for _, variable := range server.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	providertest.SetEnv(t, server.Env())
 	var config struct{ AKS Settings }
 	require.NoError(t, yaml.UnmarshalStrict([]byte(server.Provider()), &config))
 	f := &fixture{Server: server, t: t, settings: config.AKS}
@@ -126,17 +123,5 @@ func (f *fixture) awaitOperations() {
 }
 
 func (f *fixture) calls(method string) int {
-	return len(slices.DeleteFunc(f.Requests(), func(called string) bool { return called != method }))
-}
-
-func requireRefusal(t *testing.T, err error, text string) {
-	t.Helper()
-	require.ErrorContains(t, err, text)
-	require.True(t, provider.IsRefusal(err), "not a refusal: %v", err)
-}
-
-func requirePlainError(t *testing.T, err error, text string) {
-	t.Helper()
-	require.ErrorContains(t, err, text)
-	require.False(t, provider.IsRefusal(err), "a refusal: %v", err)
+	return providertest.Count(f.Requests(), method)
 }

@@ -13,7 +13,8 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/aks"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aks"
 )
 
 func TestRemoveDeletesOnlyTheNamedMachine(t *testing.T) {
@@ -23,17 +24,17 @@ func TestRemoveDeletesOnlyTheNamedMachine(t *testing.T) {
 		machines = append(machines, f.boot(fmt.Sprint("old-", i), "old", zone1))
 	}
 	f.LoseReply("deleteMachines")
-	requirePlainError(t, f.provider().Remove(t.Context(), "key", machines[4]), "deleting machine old-4")
+	providertest.RequirePlainError(t, f.provider().Remove(t.Context(), "key", machines[4]), "deleting machine old-4")
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machines[4]))
 
 	unfreeze := f.Freeze()
 	assert.Equal(t, provider.Running, f.state(machines[4]), "the deletion has only begun")
-	requireRefusal(t, f.provider().Remove(t.Context(), "other", machines[0]), "in-progress")
+	providertest.RequireRefusal(t, f.provider().Remove(t.Context(), "other", machines[0]), "in-progress")
 	unfreeze()
 	f.awaitOperations()
 	assert.Equal(t, provider.Gone, f.state(machines[4]))
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machines[4]))
-	assert.Equal(t, 4, f.Size(standin.OldPool))
+	assert.Equal(t, 4, f.Size(fake.OldPool))
 	assert.Equal(t, provider.Running, f.state(machines[0]))
 }
 
@@ -50,10 +51,10 @@ func TestADeletionThatFailsAfterItWasAcceptedIsReportedAndRetried(t *testing.T) 
 	f := newFixture(t)
 	machine := f.boot("old-0", "old", zone1)
 	unlock := f.LockVMs()
-	requirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "ScopeLocked")
+	providertest.RequirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "ScopeLocked")
 	unlock()
 	f.Deny("operationResults.get")
-	requirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "AuthorizationFailed")
+	providertest.RequirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "AuthorizationFailed")
 	f.awaitOperations()
 	assert.Equal(t, provider.Gone, f.state(machine))
 }
@@ -63,15 +64,15 @@ func TestMachinesOutsideTheClusterAreRefused(t *testing.T) {
 	old := f.boot("old-0", "old", zone1)
 	for text, machine := range map[string]model.Machine{
 		"old-0 is in no node pool":    {Node: "old-0", ProviderID: old.ProviderID, Labels: map[string]string{poolLabel: new1}},
-		"is in subscription other":    {Node: "old-0", ProviderID: strings.Replace(old.ProviderID, standin.Subscription, "other", 1), Labels: old.Labels},
+		"is in subscription other":    {Node: "old-0", ProviderID: strings.Replace(old.ProviderID, fake.Subscription, "other", 1), Labels: old.Labels},
 		"not in an Azure scale set":   {Node: "old-0", ProviderID: "gce://project/zone/old-0", Labels: old.Labels},
 		"00000a is in no node pool o": {Node: "aks-old-25481572-vmss00000a", ProviderID: old.ProviderID},
 	} {
-		requireRefusal(t, f.provider().Remove(t.Context(), "key", machine), text)
+		providertest.RequireRefusal(t, f.provider().Remove(t.Context(), "key", machine), text)
 		_, err := f.provider().Review(t.Context(), []model.Machine{machine})
-		requireRefusal(t, err, text)
+		providertest.RequireRefusal(t, err, text)
 	}
-	requireRefusal(t, f.provider().Remove(t.Context(), "key", model.Machine{Node: "database"}), "in no node pool")
+	providertest.RequireRefusal(t, f.provider().Remove(t.Context(), "key", model.Machine{Node: "database"}), "in no node pool")
 	assert.Zero(t, f.calls("deleteMachines"))
 }
 
@@ -88,12 +89,12 @@ func TestState(t *testing.T) {
 	for _, power := range []string{"", "unknown"} {
 		f.SetPower(machine.Node, power)
 		_, err := f.provider().State(t.Context(), machine)
-		requirePlainError(t, err, "unknown power state")
+		providertest.RequirePlainError(t, err, "unknown power state")
 	}
-	f.DeletePool(standin.OldPool)
+	f.DeletePool(fake.OldPool)
 	assert.Equal(t, provider.Gone, f.state(machine))
 
-	machine.ProviderID = strings.Replace(machine.ProviderID, "mc_lab_lab_region", standin.ResourceGroup, 1)
+	machine.ProviderID = strings.Replace(machine.ProviderID, "mc_lab_lab_region", fake.ResourceGroup, 1)
 	_, err := f.provider().State(t.Context(), machine)
 	assert.ErrorContains(t, err, "ParentResourceNotFound", "the pool that has gone was in another resource group")
 }

@@ -74,17 +74,22 @@ func (p pool) checkCanAdd(zoneLabel string) error {
 	}
 	switch {
 	case p.Type != "VirtualMachineScaleSets":
-		return provider.Refusef("node pool %s is of the type %s, and only VirtualMachineScaleSets can be filled", p.Name, p.Type)
+		return provider.Refusef("node pool %s is of the type %s, and Decant can add machines only to a pool of the type VirtualMachineScaleSets",
+			p.Name, p.Type)
 	case !slices.Equal(p.AvailabilityZones, zones):
-		return provider.Refusef("node pool %s is in the zones %v, so a machine added to it need not be in %s: name a pool that is in that zone alone", p.Name, p.AvailabilityZones, zoneLabel)
+		return provider.Refusef("node pool %s is in the zones %v, so a new machine might not be in %s: set newPools to a pool that is only in that zone",
+			p.Name, p.AvailabilityZones, zoneLabel)
 	case p.EnableAutoScaling:
-		return provider.Refusef("node pool %s has the autoscaler on, and cannot be given a count: turn it off until the upgrade has ended", p.Name)
+		return provider.Refusef("node pool %s has the autoscaler on, so Decant cannot set its count: turn the autoscaler off until the upgrade has ended",
+			p.Name)
 	case p.ScaleDownMode == "Deallocate":
-		return provider.Refusef("node pool %s has the scale-down mode Deallocate, in which a higher count may start an old machine: set it to Delete", p.Name)
+		return provider.Refusef("node pool %s has the scale-down mode Deallocate, in which a higher count may start an old machine: set the mode to Delete",
+			p.Name)
 	case p.PowerState.Code == "Stopped":
 		return provider.Refusef("node pool %s is stopped: start it", p.Name)
 	case p.isUpgrading():
-		return provider.Refusef("node pool %s is part way from version %s to %s: let that upgrade end first", p.Name, p.CurrentOrchestratorVersion, p.OrchestratorVersion)
+		return provider.Refusef("node pool %s is being upgraded from version %s to %s: let that upgrade finish first",
+			p.Name, p.CurrentOrchestratorVersion, p.OrchestratorVersion)
 	}
 	return nil
 }

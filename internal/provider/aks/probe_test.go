@@ -5,10 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/provider/providertest"
 )
-
-var _ provider.Prober = (*AKS)(nil)
 
 func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	f := newFixture(t)
@@ -20,13 +18,13 @@ func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	for _, method := range []string{"managedClusters.get", "machines.list"} {
 		grant := f.Deny(method)
 		_, err = f.provider().Probe(t.Context())
-		requireRefusal(t, err, "403")
+		providertest.RequireRefusal(t, err, "403")
 		grant()
 	}
 	_, err = f.provider(func(s *Settings) { s.NewPools = map[string]string{zone1: new2} }).Probe(t.Context())
-	requireRefusal(t, err, "need not be in "+zone1)
+	providertest.RequireRefusal(t, err, "might not be in "+zone1)
 
 	t.Setenv("AZURE_CLIENT_SECRET", "another-secret")
 	_, err = f.provider().Probe(t.Context())
-	requireRefusal(t, err, "does not accept the worker's credentials")
+	providertest.RequireRefusal(t, err, "does not accept the worker's credentials")
 }

@@ -46,7 +46,8 @@ func (a *AKS) Review(ctx context.Context, machines []model.Machine) ([]string, e
 	}
 	for _, name := range slices.Sorted(maps.Keys(removalsByPool)) {
 		if pool, _ := cluster.pool(name); pool.Mode == "System" && removalsByPool[name] == len(listed[name]) && !growing[name] {
-			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot go: make another pool a system pool, and this one a user pool", name)
+			return nil, provider.Refusef("node pool %s is a system pool, whose last machine cannot be removed: make another pool a system pool, and make this one a user pool",
+				name)
 		}
 	}
 	return cluster.notes(growing, removalsByPool), nil
@@ -84,13 +85,17 @@ func (c cluster) notes(growing map[string]bool, removalsByPool map[string]int) [
 	for _, p := range c.AgentPoolProfiles {
 		shrinking := removalsByPool[p.Name] > 0
 		note(growing[p.Name], "New machines join AKS node pool %s, on version %s.", p.Name, p.CurrentOrchestratorVersion)
-		note(growing[p.Name] && shrinking, "Some of the nodes are in node pool %s already, and would be replaced with their like.", p.Name)
+		note(growing[p.Name] && shrinking, "Some of the nodes are in node pool %s already, and would be replaced with machines from the same pool.",
+			p.Name)
 		note(shrinking && p.EnableAutoScaling, "Node pool %s has the autoscaler on, which may add machines to it again.", p.Name)
 		note(shrinking && p.Mode == "System", "Node pool %s is a system pool, and AKS refuses to take it below its minimum size.", p.Name)
-		note(shrinking && p.isBusy(), "Node pool %s is in the state %s right now. If that is an upgrade, its clock is running: abort it.", p.Name, p.ProvisioningState)
+		note(shrinking && p.isBusy(), "Node pool %s is in the state %s right now. If AKS is upgrading it, abort that upgrade, because AKS limits how long a drain may take.",
+			p.Name, p.ProvisioningState)
 	}
 	channel, osChannel := c.AutoUpgradeProfile.UpgradeChannel, c.AutoUpgradeProfile.NodeOSUpgradeChannel
-	note(channel != "" && !strings.EqualFold(channel, "none"), "The cluster's auto-upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.", channel)
-	note(osChannel == "NodeImage" || osChannel == "SecurityPatch", "The cluster's node OS upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.", osChannel)
+	note(channel != "" && !strings.EqualFold(channel, "none"), "The cluster's auto-upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.",
+		channel)
+	note(osChannel == "NodeImage" || osChannel == "SecurityPatch", "The cluster's node OS upgrade channel is %s, so AKS may drain and reimage nodes meanwhile.",
+		osChannel)
 	return notes
 }

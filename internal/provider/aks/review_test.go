@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/internal/model"
-	standin "github.com/decant/decant/test/lab/aks"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aks"
 )
 
 func TestReview(t *testing.T) {
@@ -17,9 +18,9 @@ func TestReview(t *testing.T) {
 	for i := range 6 {
 		machines = append(machines, f.boot(fmt.Sprint("old-", i), "old", []string{zone1, zone2}[i%2]))
 	}
-	f.Set(standin.OldPool, "enableAutoScaling", true)
-	f.Set(standin.OldPool, "mode", "System")
-	f.Set(standin.OldPool, "provisioningState", "Upgrading")
+	f.Set(fake.OldPool, "enableAutoScaling", true)
+	f.Set(fake.OldPool, "mode", "System")
+	f.Set(fake.OldPool, "provisioningState", "Upgrading")
 	notes, err := f.provider().Review(t.Context(), machines[1:])
 	require.NoError(t, err)
 	want := []string{"old has the autoscaler on", "old is a system pool", "state Upgrading", "new1, on version 1.34.3", "new2, on version", "channel is NodeImage"}
@@ -30,10 +31,10 @@ func TestReview(t *testing.T) {
 	assert.Len(t, f.Requests(), 4, "the cluster, and three pages of machines")
 
 	_, err = f.provider().Review(t.Context(), machines)
-	requireRefusal(t, err, "whose last machine cannot go")
+	providertest.RequireRefusal(t, err, "whose last machine cannot be removed")
 	_, err = f.provider(func(s *Settings) { s.NewPools = map[string]string{zone1: new1} }).Review(t.Context(), machines)
-	requireRefusal(t, err, `no node pool for the zone "region-2", where old-1 is`)
+	providertest.RequireRefusal(t, err, `no node pool for the zone "region-2", where old-1 is`)
 	f.DeletePool(new2)
 	_, err = f.provider().Review(t.Context(), machines)
-	requireRefusal(t, err, "has no node pool new2")
+	providertest.RequireRefusal(t, err, "has no node pool new2")
 }

@@ -55,7 +55,8 @@ func scaleUpsOf(p pool) (scaleUps, error) {
 		if strings.HasPrefix(tag, tagPrefix) {
 			var r scaleUp
 			if json.Unmarshal([]byte(value), &r) != nil || r.At.IsZero() {
-				return nil, provider.Refusef("the tag %s of node pool %s is not as Decant wrote it: restore it, or delete it if no upgrade runs", tag, p.Name)
+				return nil, provider.Refusef("the tag %s of node pool %s is not as Decant wrote it: restore the tag, or delete it if no upgrade is running",
+					tag, p.Name)
 			}
 			records[tag] = r
 		}
@@ -130,7 +131,8 @@ func (records scaleUps) nextStep(key string, p pool, vms []vm, now time.Time) ad
 		}
 		// An open scale-up that got no machine is replaced by this one. If its machine is still needed, Add is called
 		// with its key again.
-		if noMachine = node == ""; noMachine {
+		noMachine = node == ""
+		if noMachine {
 			delete(records, tag)
 		} else {
 			records[tag] = scaleUp{Run: open.Run, At: open.At, Node: node}
@@ -171,9 +173,11 @@ func (r scaleUp) failureRefusal(p pool) error {
 	if r.Cause == "" {
 		return nil
 	}
-	return provider.Refusef("node pool %s could not get another machine (%s), and Decant keeps trying; the cluster's activity log says more", p.Name, r.Cause)
+	return provider.Refusef("node pool %s could not get another machine (%s), and Decant keeps trying; see the cluster's activity log in Azure for details",
+		p.Name, r.Cause)
 }
 
 func unfinishedOperationError(p pool) error {
-	return provider.Refusef("node pool %s is in the state %s, and a change would resume whatever was left undone, which may drain its nodes: mend that first", p.Name, p.ProvisioningState)
+	return provider.Refusef("node pool %s is in the state %s, and changing it would resume its unfinished operation, which may drain its nodes: finish or fix that operation in AKS first",
+		p.Name, p.ProvisioningState)
 }

@@ -54,7 +54,8 @@ func (s Settings) validate() error {
 func (s Settings) newPools() []string { return slices.Compact(slices.Sorted(maps.Values(s.NewPools))) }
 
 func (s Settings) clusterPath() string {
-	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.ContainerService/managedClusters/%s", s.Subscription, url.PathEscape(s.ResourceGroup), s.Cluster)
+	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.ContainerService/managedClusters/%s",
+		s.Subscription, url.PathEscape(s.ResourceGroup), s.Cluster)
 }
 
 func (s Settings) poolPath(pool string) string {

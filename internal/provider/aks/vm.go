@@ -68,7 +68,8 @@ func valueOf[T any](pointer *T) (value T) {
 
 func (a *api) vm(ctx context.Context, id vmID) (found vm, err error) {
 	err = a.send(ctx, a.backoff, "reading VM "+id.String(), func() error {
-		reply, err := a.vms.Get(ctx, id.group, id.scaleSet, id.instance, &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: new(armcompute.InstanceViewTypesInstanceView)})
+		options := &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: new(armcompute.InstanceViewTypesInstanceView)}
+		reply, err := a.vms.Get(ctx, id.group, id.scaleSet, id.instance, options)
 		found = vmOf(reply.VirtualMachineScaleSetVM)
 		return err
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
@@ -99,7 +100,8 @@ func (a *AWS) launchGroupFor(ctx context.Context, groups []*group, like model.Ma
 }
 
 func (s Settings) notInGroupsError(machine model.Machine) error {
-	return provider.Refusef("%s (provider id %q) is in none of the provider's groups in %s: check region, groups and nodeGroups", machine.Node, machine.ProviderID, s.Region)
+	return provider.Refusef("%s (provider id %q) is in none of the provider's groups in %s: check region, groups and nodeGroups",
+		machine.Node, machine.ProviderID, s.Region)
 }
 
 func (g *group) checkLaunch(like model.Machine) error {
@@ -112,7 +114,7 @@ func (g *group) checkLaunch(like model.Machine) error {
 	case like.Zone == "" && len(g.AvailabilityZones) > 1:
 		return provider.Refusef("%s has no zone label, and %s spans several zones: label the node with topology.kubernetes.io/zone", like.Node, g)
 	case like.Zone != "" && !slices.Contains(g.AvailabilityZones, like.Zone):
-		return provider.Refusef("%s has no subnet in %s, the zone of %s: add one", g, like.Zone, like.Node)
+		return provider.Refusef("%s has no subnet in %s, the zone of %s: add a subnet in that zone to the group", g, like.Zone, like.Node)
 	}
 	return nil
 }
@@ -133,11 +135,12 @@ func (a *AWS) launch(ctx context.Context, g *group, keyDigest, zone string) (id 
 	if zone != "" {
 		input.AvailabilityZones = []string{zone}
 	}
-	reply, err := call(ctx, a.api, "autoscaling:LaunchInstances", func(ctx context.Context, api *clients) (*autoscaling.LaunchInstancesOutput, error) {
-		return api.LaunchInstances(ctx, input)
-	})
+	reply, err := call(ctx, a.api, "autoscaling:LaunchInstances",
+		func(ctx context.Context, api *clients) (*autoscaling.LaunchInstancesOutput, error) {
+			return api.LaunchInstances(ctx, input)
+		})
 	if isRejectedWith(err, "ValidationError", "") && g.desired >= g.max {
-		return "", provider.Refusef("%s is at its maximum size of %d: raise that (%v)", g, g.max, err)
+		return "", provider.Refusef("%s is at its maximum size of %d: raise the maximum (%v)", g, g.max, err)
 	}
 	if err != nil {
 		return "", err
@@ -182,7 +185,7 @@ func (a *AWS) tagLaunchedInstance(ctx context.Context, g *group, keyDigest, id s
 func (a *AWS) recordFailedLaunch(ctx context.Context, g *group, keyDigest string, code, message *string) error {
 	cause := fmt.Sprintf("%s could not launch an instance: %s: %s", g, sdk.ToString(code), firstLine(sdk.ToString(message)))
 	if err := a.tagGroup(ctx, g.name, tagFailedLaunches+keyDigest, strconv.Itoa(g.failedLaunches(keyDigest)+1)); err != nil {
-		return provider.Refusef("%s; and that could not be noted on the group: %v", cause, err)
+		return provider.Refusef("%s; Decant also could not record the failure in the group's tags: %v", cause, err)
 	}
 	return provider.Refusef("%s", cause)
 }
@@ -202,6 +205,6 @@ func (g *group) mixesPurchaseTypes() bool {
 		return false
 	}
 	distribution := g.MixedInstancesPolicy.InstancesDistribution
-	base, percent := *cmp.Or(distribution.OnDemandBaseCapacity, new(int32(0))), *cmp.Or(distribution.OnDemandPercentageAboveBaseCapacity, new(int32(100)))
+	base, percent := ptr.Deref(distribution.OnDemandBaseCapacity, 0), ptr.Deref(distribution.OnDemandPercentageAboveBaseCapacity, 100)
 	return percent < 100 && (percent > 0 || base > 0)
 }

@@ -8,11 +8,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/internal/model"
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 )
 
 func TestEachKeyLaunchesOneInstanceInTheZone(t *testing.T) {
-	for prefix, options := range map[string]standin.Options{"ip-10-": {}, "i-0": {Managed: true, NameByID: true}} {
+	for prefix, options := range map[string]fake.Options{"ip-10-": {}, "i-0": {Managed: true, NameByID: true}} {
 		t.Run(prefix, func(t *testing.T) {
 			a := newAccount(t, options).withRebalanceSuspended()
 			for _, key := range []string{"first", "second"} {
@@ -34,16 +35,16 @@ func TestEachKeyLaunchesOneInstanceInTheZone(t *testing.T) {
 func TestALostReplyLaunchesNoSecondInstance(t *testing.T) {
 	for _, action := range []string{"LaunchInstances", "CreateTags", "DeleteTags"} {
 		t.Run(action, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+			a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 			a.SetLimits(brokers, 0, 5)
 			raise := a.ExhaustQuota()
 			_, err := a.add("key", a.old[0])
-			requireRefusal(t, err, "VcpuLimitExceeded")
+			providertest.RequireRefusal(t, err, "VcpuLimitExceeded")
 			raise()
 
 			a.LoseReply(action)
 			_, err = a.add("key", a.old[0])
-			requirePlainError(t, err, action)
+			providertest.RequirePlainError(t, err, action)
 			name := a.mustAdd("key", a.old[0])
 			assert.Equal(t, []string{"old-0", "old-2", name}, a.Group(brokers).InService["a"])
 		})
@@ -66,11 +67,11 @@ func TestAddIsRefusedUntilTheCauseIsFixed(t *testing.T) {
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+			a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 			before, end := a.Group(brokers), cause(a)
 			for range 2 {
 				_, err := a.add("key", a.old[0])
-				requireRefusal(t, err, want)
+				providertest.RequireRefusal(t, err, want)
 				require.Equal(t, before.Desired, a.Group(brokers).Desired)
 			}
 			end()
@@ -82,28 +83,28 @@ func TestAddIsRefusedUntilTheCauseIsFixed(t *testing.T) {
 }
 
 func TestARefusedLaunchIsNotRepeatedAtOnce(t *testing.T) {
-	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+	a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 	a.ExhaustQuota()
 	worker := a.worker()
 	for range 3 {
 		_, err := worker.Add(t.Context(), "key", a.old[0])
-		requireRefusal(t, err, "VcpuLimitExceeded")
+		providertest.RequireRefusal(t, err, "VcpuLimitExceeded")
 	}
 	assert.Equal(t, 1, a.count("LaunchInstances"))
 
 	require.NoError(t, worker.ResumeAutoscaling(t.Context(), "run"))
-	assert.Empty(t, a.Group(brokers).Tags, "an order that was given up leaves no tag")
+	assert.Empty(t, a.Group(brokers).Tags, "an abandoned launch leaves no tag")
 }
 
 func TestADenialAfterTheLaunchIsNotARefusal(t *testing.T) {
-	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+	a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 	a.Deny("CreateTags")
 	_, err := a.add("key", a.old[0])
-	requirePlainError(t, err, "was launched, but: ec2:CreateTags")
+	providertest.RequirePlainError(t, err, "was launched, but: ec2:CreateTags")
 }
 
 func TestAnInstanceThatEC2NoLongerListsIsReplacedInItsOwnGroup(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	a.AddGroup("another", brokers, "a", "b")
 	a.configure()
 	require.NoError(t, a.withRebalanceSuspended().remove(a.old[0]))
@@ -113,22 +114,22 @@ func TestAnInstanceThatEC2NoLongerListsIsReplacedInItsOwnGroup(t *testing.T) {
 	assert.Equal(t, []string{"old-2", name}, a.Group(brokers).InService["a"])
 
 	_, err := a.add("other", model.Machine{Node: "stranger", ProviderID: "aws:///a/i-0123456789abcdef0", Zone: "a"})
-	requireRefusal(t, err, "none of the provider's groups")
+	providertest.RequireRefusal(t, err, "none of the provider's groups")
 }
 
 func TestAddToSendsNewMachinesToAnotherGroup(t *testing.T) {
 	for name, destination := range map[string]Destination{"group": {Group: "next"}, "node group": {NodeGroup: "next"}} {
 		t.Run(name, func(t *testing.T) {
-			a := newAccount(t, standin.Options{Managed: destination.NodeGroup != ""})
+			a := newAccount(t, fake.Options{Managed: destination.NodeGroup != ""})
 			a.settings.AddTo = destination
 			_, err := a.add("key", a.old[0])
-			requireRefusal(t, err, "next, which does not exist")
+			providertest.RequireRefusal(t, err, "next, which does not exist")
 
 			a.AddGroup("next", brokers, "a", "c")
 			first, second := a.withRebalanceSuspended().mustAdd("key", a.old[0]), a.mustAdd("second", a.old[2])
 			assert.Equal(t, map[string][]string{"a": {first, second}}, a.Group("next").InService)
 			_, err = a.add("third", a.old[1])
-			requireRefusal(t, err, "no subnet in b")
+			providertest.RequireRefusal(t, err, "no subnet in b")
 		})
 	}
 }

@@ -27,6 +27,15 @@ type AWS struct {
 	refusals          *cache[error]                  // By the digest of Add's key.
 }
 
+var (
+	_ provider.Provider             = (*AWS)(nil)
+	_ provider.Reviewer             = (*AWS)(nil)
+	_ provider.Prober               = (*AWS)(nil)
+	_ provider.AutoscalingSuspender = (*AWS)(nil)
+	_ provider.LifecycleHookManager = (*AWS)(nil)
+	_ provider.StateReader          = (*AWS)(nil)
+)
+
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*AWS, error) { return newWithClock(settings, time.Now) }
 

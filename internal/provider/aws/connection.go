@@ -27,8 +27,7 @@ const (
 	maxBackoff  = time.Second
 	// coolDown is how long the provider waits before it repeats a request that stayed throttled, or a launch that was
 	// refused.
-	coolDown         = 5 * time.Second
-	maxMessageLength = 500
+	coolDown = 5 * time.Second
 )
 
 // busyCodes are the error codes which mean that a request had no effect and can be repeated soon.
@@ -93,7 +92,8 @@ func call[T any](ctx context.Context, c *connection, action string, send func(co
 	}
 	pending := telemetry.Request{System: "aws", Operation: action, Writes: !strings.Contains(action, ":Describe")}.Start(ctx)
 	reply, err = send(ctx, api)
-	if pending.End(statusOf(err), err); err == nil {
+	pending.End(statusOf(err), err)
+	if err == nil {
 		return reply, nil
 	}
 	explained := wrapError(action, err)
@@ -129,7 +129,7 @@ func wrapError(action string, err error) error {
 	}
 	status := statusOf(err)
 	if answer.ErrorCode() == "" || answer.ErrorCode() == "UnknownError" {
-		return fmt.Errorf("%s: status %d, in a form that is not AWS's", action, status)
+		return fmt.Errorf("%s: status %d, with a body that is not an AWS error", action, status)
 	}
 	message := fmt.Sprintf("%s: %s: %s", action, answer.ErrorCode(), firstLine(answer.ErrorMessage()))
 	if isBusy(err) || status < http.StatusBadRequest || status >= http.StatusInternalServerError {
@@ -149,5 +149,5 @@ func statusOf(err error) int {
 // firstLine returns the first line of a message from AWS. The later lines of a signature error quote the session token.
 func firstLine(message string) string {
 	line, _, _ := strings.Cut(message, "\n")
-	return strings.ToValidUTF8(line[:min(len(line), maxMessageLength)], "")
+	return strings.ToValidUTF8(line[:min(len(line), provider.MaxQuoteLength)], "")
 }

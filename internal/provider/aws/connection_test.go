@@ -10,19 +10,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 )
 
 func TestAThrottledActionIsPausedAndOthersContinue(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	worker := a.worker()
 	state := func() error {
 		_, err := worker.State(t.Context(), a.old[0])
 		return err
 	}
 	a.Throttle("DescribeInstances", 4)
-	requirePlainError(t, state(), "ec2:DescribeInstances: RequestLimitExceeded")
-	assert.Empty(t, a.requestsOf(func() { requirePlainError(t, state(), "RequestLimitExceeded") }))
+	providertest.RequirePlainError(t, state(), "ec2:DescribeInstances: RequestLimitExceeded")
+	assert.Empty(t, a.requestsOf(func() { providertest.RequirePlainError(t, state(), "RequestLimitExceeded") }))
 	require.NoError(t, worker.ResumeAutoscaling(t.Context(), "run"), "other actions go on")
 
 	a.now = a.now.Add(coolDown)
@@ -30,7 +31,7 @@ func TestAThrottledActionIsPausedAndOthersContinue(t *testing.T) {
 }
 
 func TestAMissingPermissionIsARefusalThatNamesIt(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true})
+	a := newAccount(t, fake.Options{Managed: true})
 	for action, want := range map[string]string{
 		"DescribeNodegroup":         "eks:DescribeNodegroup: AccessDeniedException",
 		"DescribeAutoScalingGroups": "autoscaling:DescribeAutoScalingGroups: AccessDenied",
@@ -38,22 +39,22 @@ func TestAMissingPermissionIsARefusalThatNamesIt(t *testing.T) {
 	} {
 		allow := a.Deny(action)
 		_, err := a.worker().Review(t.Context(), a.old)
-		requireRefusal(t, err, want)
+		providertest.RequireRefusal(t, err, want)
 		allow()
 	}
 }
 
 func TestAWrongSecretIsRefusedWithoutTheSessionToken(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "wrong")
 	t.Setenv("AWS_SESSION_TOKEN", "hunter2")
 	err := a.remove(a.old[0])
-	requireRefusal(t, err, "SignatureDoesNotMatch")
+	providertest.RequireRefusal(t, err, "SignatureDoesNotMatch")
 	assert.NotContains(t, err.Error(), "hunter2")
 }
 
 func TestWhatACredentialProcessPrintsStaysOutOfErrors(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	profile := filepath.Join(t.TempDir(), "config")
 	require.NoError(t, os.WriteFile(profile, []byte("[default]\ncredential_process = echo hunter2\n"), 0o600))
 	t.Setenv("AWS_CONFIG_FILE", profile)
@@ -65,7 +66,7 @@ func TestWhatACredentialProcessPrintsStaysOutOfErrors(t *testing.T) {
 }
 
 func TestABare404ProvesNothing(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Managed: true, Hooks: []fake.Hook{{}}})
 	a.Terminate("old-0", true)
 	hook := a.onlyHook()
 	proxy := httptest.NewServer(http.NotFoundHandler())
@@ -73,10 +74,10 @@ func TestABare404ProvesNothing(t *testing.T) {
 	a.settings.Endpoint = proxy.URL
 
 	_, err := a.worker().State(t.Context(), a.old[0])
-	requirePlainError(t, err, "404")
+	providertest.RequirePlainError(t, err, "404")
 	_, err = a.worker().ActiveHooks(t.Context())
-	requirePlainError(t, err, "404")
-	requirePlainError(t, a.remove(a.old[0]), "404")
-	requirePlainError(t, a.worker().Renew(t.Context(), hook), "404")
-	requirePlainError(t, a.worker().Release(t.Context(), hook), "404")
+	providertest.RequirePlainError(t, err, "404")
+	providertest.RequirePlainError(t, a.remove(a.old[0]), "404")
+	providertest.RequirePlainError(t, a.worker().Renew(t.Context(), hook), "404")
+	providertest.RequirePlainError(t, a.worker().Release(t.Context(), hook), "404")
 }

@@ -3,8 +3,6 @@ package aws
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,8 +13,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 	"github.com/decant/decant/test/lab/cloud"
 	"github.com/decant/decant/test/lab/kubelet"
 )
@@ -28,16 +26,9 @@ const (
 	pollInterval = 5 * time.Millisecond
 )
 
-var _ interface {
-	provider.Provider
-	provider.Reviewer
-	provider.AutoscalingSuspender
-	provider.LifecycleHookManager
-} = (*AWS)(nil)
-
 // account is a fake AWS account. Its group has old-0 and old-2 in zone a, and old-1 and old-3 in zone b.
 type account struct {
-	*standin.Server
+	*fake.Server
 	t        *testing.T
 	settings Settings
 	old      []model.Machine
@@ -45,14 +36,11 @@ type account struct {
 	now      time.Time
 }
 
-func newAccount(t *testing.T, options standin.Options) *account {
-	a := &account{Server: standin.Start(options), t: t, now: time.Now()}
+func newAccount(t *testing.T, options fake.Options) *account {
+	a := &account{Server: fake.Start(options), t: t, now: time.Now()}
 	t.Cleanup(func() { assert.NoError(t, a.Close()) })
 	a.Attach(a)
-	for _, variable := range a.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	providertest.SetEnv(t, a.Env())
 	for i, zone := range []string{"a", "b", "a", "b"} {
 		a.old = append(a.old, a.boot(fmt.Sprintf("old-%d", i), zone, brokers))
 	}
@@ -145,17 +133,5 @@ func (a *account) requestsOf(act func()) []string {
 }
 
 func (a *account) count(action string) int {
-	return len(slices.DeleteFunc(a.Requests(), func(sent string) bool { return sent != action }))
-}
-
-func requireRefusal(t *testing.T, err error, text string) {
-	t.Helper()
-	require.ErrorAs(t, err, new(*provider.Refusal))
-	require.ErrorContains(t, err, text)
-}
-
-func requirePlainError(t *testing.T, err error, text string) {
-	t.Helper()
-	require.ErrorContains(t, err, text)
-	require.NotErrorAs(t, err, new(*provider.Refusal))
+	return providertest.Count(a.Requests(), action)
 }

@@ -142,7 +142,8 @@ func (s Settings) destination(groups []*group) (*group, error) {
 		return g.name == s.AddTo.Group || g.nodeGroup != nil && sdk.ToString(g.nodeGroup.NodegroupName) == s.AddTo.NodeGroup
 	})
 	if found == nil {
-		return nil, provider.Refusef("addTo names %s, which does not exist in %s: create it, or mend the name", s.AddTo.Group+s.AddTo.NodeGroup, s.Region)
+		return nil, provider.Refusef("addTo names %s, which does not exist in %s: create the group, or correct the name",
+			s.AddTo.Group+s.AddTo.NodeGroup, s.Region)
 	}
 	return found, nil
 }

@@ -164,7 +164,8 @@ func (a *AWS) State(ctx context.Context, machine model.Machine) (provider.State,
 	}
 	last, err := a.terminatedBy(ctx, groups, id)
 	if last == nil {
-		return "", cmp.Or(err, fmt.Errorf("EC2 does not list %s in %s, and none of the groups has a record of its termination", id, a.settings.Region))
+		return "", cmp.Or(err, fmt.Errorf("EC2 does not list %s in %s, and none of the groups has a record of its termination",
+			id, a.settings.Region))
 	}
 	return provider.Gone, nil
 }

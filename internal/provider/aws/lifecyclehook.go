@@ -32,9 +32,10 @@ func (a *AWS) hookConfig(ctx context.Context, name string) (*hookConfig, error) 
 		return nil, nil
 	}
 	return a.hookConfigs.getOrRead(name, func() (*hookConfig, error) {
-		reply, err := call(ctx, a.api, "autoscaling:DescribeLifecycleHooks", func(ctx context.Context, api *clients) (*autoscaling.DescribeLifecycleHooksOutput, error) {
-			return api.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &name})
-		})
+		reply, err := call(ctx, a.api, "autoscaling:DescribeLifecycleHooks",
+			func(ctx context.Context, api *clients) (*autoscaling.DescribeLifecycleHooksOutput, error) {
+				return api.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &name})
+			})
 		if err != nil {
 			return nil, err
 		}
@@ -119,7 +120,7 @@ func (a *AWS) activeHookOn(ctx context.Context, g *group, config *hookConfig, me
 func (a *AWS) parseHandle(hook provider.LifecycleHook) (id, name string, _ error) {
 	id, name, _ = strings.Cut(hook.Handle, "/")
 	if name == "" || a.settings.LifecycleHook == "" {
-		return "", "", provider.Refusef("%q is not a hold of this provider: check lifecycleHook", hook.Handle)
+		return "", "", provider.Refusef("%q does not identify a lifecycle hook of this provider: check the provider's lifecycleHook", hook.Handle)
 	}
 	return id, name, nil
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 )
 
 func (a *account) activeHooks(worker *AWS) []provider.LifecycleHook {
@@ -27,7 +28,7 @@ func (a *account) onlyHook() provider.LifecycleHook {
 }
 
 func TestALifecycleHookIsListedRenewedAndReleased(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true, Retain: true, Hooks: []standin.Hook{{HeartbeatTimeout: 2 * time.Minute}}}).withRebalanceSuspended()
+	a := newAccount(t, fake.Options{Managed: true, Retain: true, Hooks: []fake.Hook{{HeartbeatTimeout: 2 * time.Minute}}}).withRebalanceSuspended()
 	watcher := a.worker()
 	require.Empty(t, a.activeHooks(watcher))
 	earliest := time.Now().Truncate(time.Millisecond)
@@ -53,7 +54,7 @@ func TestALifecycleHookIsListedRenewedAndReleased(t *testing.T) {
 }
 
 func TestOnlyDecantsHookIsListed(t *testing.T) {
-	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{Name: "theirs"}}})
+	a := newAccount(t, fake.Options{Hooks: []fake.Hook{{Name: "theirs"}}})
 	a.Terminate("old-0", true)
 	assert.Empty(t, a.activeHooks(a.worker()))
 	a.settings.LifecycleHook = ""
@@ -61,14 +62,14 @@ func TestOnlyDecantsHookIsListed(t *testing.T) {
 }
 
 func TestHooksAreListedWhenAnotherGroupWasDeleted(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Managed: true, Hooks: []fake.Hook{{}}})
 	a.settings.Groups, a.settings.NodeGroups = []string{"deleted"}, []string{"deleted", brokers}
 	a.Terminate("old-0", true)
 	assert.True(t, a.onlyHook().IsFor(a.old[0]))
 }
 
 func TestHooksAreListedWhenEKSFails(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Managed: true, Hooks: []fake.Hook{{}}})
 	a.settings.NodeGroups = []string{"deleted", brokers}
 	a.Terminate("old-0", true)
 	want := a.onlyHook()
@@ -82,11 +83,11 @@ func TestHooksAreListedWhenEKSFails(t *testing.T) {
 
 	a.Deny("DescribeAutoScalingGroups")
 	_, err := a.worker().ActiveHooks(t.Context())
-	requireRefusal(t, err, "autoscaling:DescribeAutoScalingGroups")
+	providertest.RequireRefusal(t, err, "autoscaling:DescribeAutoScalingGroups")
 }
 
 func TestAHookIsListedWithoutTheDetailsThatCannotBeRead(t *testing.T) {
-	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Hooks: []fake.Hook{{}}})
 	a.Terminate("old-0", true)
 	allowActivities, allowInstances, watcher := a.Deny("DescribeScalingActivities"), a.Deny("DescribeInstances"), a.worker()
 	hooks := a.activeHooks(watcher)
@@ -100,7 +101,7 @@ func TestAHookIsListedWithoutTheDetailsThatCannotBeRead(t *testing.T) {
 }
 
 func TestAReleaseLeavesOtherHooksAlone(t *testing.T) {
-	a := newAccount(t, standin.Options{Retain: true, Hooks: []standin.Hook{{}, {Name: "theirs"}}})
+	a := newAccount(t, fake.Options{Retain: true, Hooks: []fake.Hook{{}, {Name: "theirs"}}})
 	a.Terminate("old-0", true)
 	worker := a.worker()
 	for range 3 {
@@ -108,7 +109,7 @@ func TestAReleaseLeavesOtherHooksAlone(t *testing.T) {
 	}
 	assert.Equal(t, 1, a.count("CompleteLifecycleAction"))
 	require.NoError(t, a.worker().Release(t.Context(), a.onlyHook()))
-	assert.Equal(t, standin.Waiting, a.Lifecycle("old-0"))
+	assert.Equal(t, fake.Waiting, a.Lifecycle("old-0"))
 
 	a.TimeOutHook("old-0", "theirs")
 	require.NoError(t, worker.Release(t.Context(), a.onlyHook()))
@@ -116,24 +117,24 @@ func TestAReleaseLeavesOtherHooksAlone(t *testing.T) {
 }
 
 func TestAHookIsLostOnlyWhenAWSSaysSo(t *testing.T) {
-	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Hooks: []fake.Hook{{}}})
 	a.Terminate("old-0", true)
 	hook := a.onlyHook()
 	allow := a.Deny("RecordLifecycleActionHeartbeat")
-	requireRefusal(t, a.worker().Renew(t.Context(), hook), "AccessDenied")
+	providertest.RequireRefusal(t, a.worker().Renew(t.Context(), hook), "AccessDenied")
 	allow()
 	elsewhere := hook
 	elsewhere.Handle += "-renamed"
-	requireRefusal(t, a.worker().Renew(t.Context(), elsewhere), "name not found")
+	providertest.RequireRefusal(t, a.worker().Renew(t.Context(), elsewhere), "name not found")
 
-	a.TimeOutHook("old-0", standin.HookName)
+	a.TimeOutHook("old-0", fake.HookName)
 	require.ErrorIs(t, a.worker().Renew(t.Context(), hook), provider.ErrHookLost)
 }
 
 func TestTheFakeTerminatesTheInstanceWhenAHookTimesOut(t *testing.T) {
-	for name, hook := range map[string]standin.Hook{"heartbeat": {HeartbeatTimeout: time.Second, GlobalTimeout: time.Hour}, "global": {GlobalTimeout: time.Second}} {
+	for name, hook := range map[string]fake.Hook{"heartbeat": {HeartbeatTimeout: time.Second, GlobalTimeout: time.Hour}, "global": {GlobalTimeout: time.Second}} {
 		t.Run(name, func(t *testing.T) {
-			a := newAccount(t, standin.Options{Hooks: []standin.Hook{hook}})
+			a := newAccount(t, fake.Options{Hooks: []fake.Hook{hook}})
 			a.Terminate("old-0", false)
 			a.awaitTerminated("old-0")
 			a.requireState(a.old[0], provider.Gone)
@@ -142,16 +143,16 @@ func TestTheFakeTerminatesTheInstanceWhenAHookTimesOut(t *testing.T) {
 }
 
 func TestARetainedInstanceWaitsUntilItIsReleased(t *testing.T) {
-	a := newAccount(t, standin.Options{Retain: true, Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Retain: true, Hooks: []fake.Hook{{}}})
 	a.Terminate("old-0", true)
 	waiting := a.onlyHook()
-	a.TimeOutHook("old-0", standin.HookName)
+	a.TimeOutHook("old-0", fake.HookName)
 	require.NoError(t, a.worker().Renew(t.Context(), waiting))
 	retained := a.onlyHook()
 	assert.Zero(t, retained.RenewEvery)
 	assert.Zero(t, retained.ExpiresAt)
 	require.NoError(t, a.remove(a.old[0]))
-	require.Equal(t, standin.Retained, a.Lifecycle("old-0"))
+	require.Equal(t, fake.Retained, a.Lifecycle("old-0"))
 
 	require.NoError(t, a.worker().Release(t.Context(), waiting))
 	a.awaitTerminated("old-0")

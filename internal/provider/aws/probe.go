@@ -28,13 +28,15 @@ func (a *AWS) Probe(ctx context.Context) (provider.ProbeResult, error) {
 		if err != nil {
 			return provider.ProbeResult{}, err
 		}
-		seen, result.Warnings = append(seen, g.String()), append(result.Warnings, g.hookNotes(a.settings.LifecycleHook, config)...)
+		seen = append(seen, g.String())
+		result.Warnings = append(result.Warnings, g.hookNotes(a.settings.LifecycleHook, config)...)
 		absent = slices.DeleteFunc(absent, func(name string) bool {
 			return name == g.name || g.nodeGroup != nil && name == sdk.ToString(g.nodeGroup.NodegroupName)
 		})
 	}
 	if len(groups) == 0 {
-		return provider.ProbeResult{}, provider.Refusef("none of %s exists in %s, in the account of these credentials", wording.Enumerate(absent), a.settings.Region)
+		return provider.ProbeResult{}, provider.Refusef("none of %s exists in %s, in the account of these credentials",
+			wording.Enumerate(absent), a.settings.Region)
 	}
 	if _, err := a.settings.destination(groups); err != nil {
 		return provider.ProbeResult{}, err

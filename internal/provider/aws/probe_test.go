@@ -5,14 +5,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 )
 
-var _ provider.Prober = (*AWS)(nil)
-
 func TestAProbeOnlyReadsAndNamesWhatIsDenied(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Managed: true, Hooks: []fake.Hook{{}}})
 	result, err := a.worker().Probe(t.Context())
 	require.NoError(t, err)
 	require.Contains(t, result.Checked, "node group "+a.settings.NodeGroups[0])
@@ -23,17 +21,17 @@ func TestAProbeOnlyReadsAndNamesWhatIsDenied(t *testing.T) {
 	for _, action := range reads {
 		allow := a.Deny(action)
 		_, err := a.worker().Probe(t.Context())
-		requireRefusal(t, err, action)
+		providertest.RequireRefusal(t, err, action)
 		allow()
 	}
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
 	_, err = a.worker().Probe(t.Context())
-	requireRefusal(t, err, "Signature")
+	providertest.RequireRefusal(t, err, "Signature")
 	require.NotContains(t, err.Error(), "another-secret")
 }
 
 func TestAProbeReportsMissingGroupsAndHooks(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	a.settings.Groups, a.settings.LifecycleHook = append(a.settings.Groups, "misspelt"), "absent"
 	result, err := a.worker().Probe(t.Context())
 	require.NoError(t, err)
@@ -43,9 +41,9 @@ func TestAProbeReportsMissingGroupsAndHooks(t *testing.T) {
 
 	a.settings.AddTo.Group = "misspelt"
 	_, err = a.worker().Probe(t.Context())
-	requireRefusal(t, err, "addTo names misspelt")
+	providertest.RequireRefusal(t, err, "addTo names misspelt")
 
 	a.settings.Groups = []string{"misspelt"}
 	_, err = a.worker().Probe(t.Context())
-	requireRefusal(t, err, "none of misspelt exists")
+	providertest.RequireRefusal(t, err, "none of misspelt exists")
 }

@@ -78,7 +78,8 @@ func (g *group) becameUnbalanced() bool {
 // checkRebalanceSuspended is called before every change of size, because somebody may have resumed the process.
 func (g *group) checkRebalanceSuspended() error {
 	if g.canRebalance() {
-		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`", g, g.name, azRebalance)
+		return provider.Refusef("%s would rebalance its zones, and could terminate another instance: run `aws autoscaling suspend-processes --auto-scaling-group-name %s --scaling-processes %s`",
+			g, g.name, azRebalance)
 	}
 	return nil
 }
@@ -111,7 +112,8 @@ func (a *AWS) SuspendAutoscaling(ctx context.Context, run string, machines []mod
 // ResumeAutoscaling removes the run's tags from every group that has them. The last run to finish resumes AZRebalance,
 // if Decant suspended it.
 func (a *AWS) ResumeAutoscaling(ctx context.Context, run string) error {
-	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: []types.Filter{{Name: new("tag-key"), Values: []string{tagRun + run}}}})
+	tagged := []types.Filter{{Name: new("tag-key"), Values: []string{tagRun + run}}}
+	groups, err := a.describeGroups(ctx, autoscaling.DescribeAutoScalingGroupsInput{Filters: tagged})
 	if err != nil {
 		return err
 	}
@@ -155,7 +157,7 @@ func (a *AWS) reconcileSuspension(ctx context.Context, name, run, wantTag string
 			return nil, err
 		}
 	}
-	return nil, fmt.Errorf("%s of group %s does not stay as Decant sets it", azRebalance, name)
+	return nil, fmt.Errorf("something else keeps suspending or resuming %s in group %s, or changing its tags", azRebalance, name)
 }
 
 func (a *AWS) suspend(ctx context.Context, g *group, run string) error {
@@ -178,7 +180,8 @@ func (a *AWS) resume(ctx context.Context, g *group) error {
 			return err
 		}
 		if config == nil {
-			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate one: even them out, or resume it yourself, or delete the group's tag %s to leave it suspended", g, g.skew(), azRebalance, suspensionTags[0])
+			return provider.Refusef("the zones of %s now differ by %d instances, so resuming %s would terminate an instance: balance the zones, or resume the process yourself, or delete the group's tag %s to leave the process suspended",
+				g, g.skew(), azRebalance, suspensionTags[0])
 		}
 	}
 	_, err := call(ctx, a.api, "autoscaling:ResumeProcesses", func(ctx context.Context, api *clients) (any, error) {

@@ -6,7 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 )
 
 func (a *account) resumeAutoscaling(run string) error {
@@ -31,7 +32,7 @@ func (a *account) emptyZoneA() {
 }
 
 func TestRebalancingIsSuspendedOnlyInAffectedGroups(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	a.AddGroup("bystander", brokers, "a", "b")
 	a.configure()
 	assert.Empty(t, a.requestsOf(func() { require.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "run", nil)) }))
@@ -46,7 +47,7 @@ func TestRebalancingIsSuspendedOnlyInAffectedGroups(t *testing.T) {
 }
 
 func TestSomebodyElsesSuspensionStays(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	a.Suspend(brokers, azRebalance)
 	require.NoError(t, a.withRebalanceSuspended().resumeAutoscaling("run"))
 	a.requireSuspended()
@@ -65,8 +66,8 @@ func TestACrashAtAnyCallIsUndone(t *testing.T) {
 	}
 	for when, crash := range crashes {
 		for _, action := range []string{"CreateOrUpdateTags", "SuspendProcesses"} {
-			t.Run("Restrain "+when+action, func(t *testing.T) {
-				a := newAccount(t, standin.Options{})
+			t.Run("suspending, crash "+when+action, func(t *testing.T) {
+				a := newAccount(t, fake.Options{})
 				fix := crash(a, action)
 				require.Error(t, a.worker().SuspendAutoscaling(t.Context(), "run", a.old))
 				fix()
@@ -75,8 +76,8 @@ func TestACrashAtAnyCallIsUndone(t *testing.T) {
 			})
 		}
 		for _, action := range []string{"CreateOrUpdateTags", "ResumeProcesses", "DeleteTags"} {
-			t.Run("Unrestrain "+when+action, func(t *testing.T) {
-				a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+			t.Run("resuming, crash "+when+action, func(t *testing.T) {
+				a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 				fix := crash(a, action)
 				require.Error(t, a.resumeAutoscaling("run"))
 				fix()
@@ -90,8 +91,8 @@ func TestACrashAtAnyCallIsUndone(t *testing.T) {
 // A second run starts or ends just before each of the first run's requests in turn.
 func TestOverlappingRuns(t *testing.T) {
 	for _, action := range []string{"DescribeAutoScalingGroups", "CreateOrUpdateTags", "ResumeProcesses", "DeleteTags"} {
-		t.Run("one comes before "+action, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+		t.Run("a run starts before "+action, func(t *testing.T) {
+			a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 			a.BeforeNextCall(action, func() { assert.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old)) })
 			require.NoError(t, a.resumeAutoscaling("run"))
 			a.requireSuspended()
@@ -100,8 +101,8 @@ func TestOverlappingRuns(t *testing.T) {
 		})
 	}
 	for _, action := range []string{"CreateOrUpdateTags", "DeleteTags"} {
-		t.Run("one leaves before "+action, func(t *testing.T) {
-			a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+		t.Run("a run ends before "+action, func(t *testing.T) {
+			a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 			require.NoError(t, a.worker().SuspendAutoscaling(t.Context(), "second", a.old))
 			a.BeforeNextCall(action, func() { assert.NoError(t, a.resumeAutoscaling("second")) })
 			require.NoError(t, a.resumeAutoscaling("run"))
@@ -111,28 +112,28 @@ func TestOverlappingRuns(t *testing.T) {
 }
 
 func TestRebalancingIsNotResumedWhenZonesBecameUnbalanced(t *testing.T) {
-	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+	a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 	a.emptyZoneA()
-	requireRefusal(t, a.resumeAutoscaling("run"), "delete the group's tag decant/suspended-by/run")
+	providertest.RequireRefusal(t, a.resumeAutoscaling("run"), "delete the group's tag decant/suspended-by/run")
 	a.Untag(brokers, "decant/suspended-by/run")
 	require.NoError(t, a.resumeAutoscaling("run"))
 	assert.Equal(t, []string{"old-1", "old-3"}, a.Group(brokers).InService["b"])
 	assert.Empty(t, a.Group(brokers).Tags)
 
 	a.Resume(brokers, azRebalance)
-	assert.Equal(t, []string{"old-3"}, a.Group(brokers).InService["b"], "this is what was averted")
+	assert.Equal(t, []string{"old-3"}, a.Group(brokers).InService["b"], "resuming the process terminates an instance")
 }
 
 func TestRebalancingIsResumedWhenTheHookProtectsUnbalancedZones(t *testing.T) {
-	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}}).withRebalanceSuspended()
+	a := newAccount(t, fake.Options{Hooks: []fake.Hook{{}}}).withRebalanceSuspended()
 	a.emptyZoneA()
 	require.NoError(t, a.resumeAutoscaling("run"))
 	a.requireRestored()
-	assert.Equal(t, standin.Waiting, a.Lifecycle("old-1"))
+	assert.Equal(t, fake.Waiting, a.Lifecycle("old-1"))
 }
 
 func TestRebalancingIsResumedWhenZonesWereAlreadyUnbalanced(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	a.AddGroup(brokers, brokers, "c")
 	a.StockOut("c")
 	require.NoError(t, a.withRebalanceSuspended().resumeAutoscaling("run"))

@@ -30,9 +30,10 @@ func (a *AWS) Remove(ctx context.Context, key string, machine model.Machine) (er
 	case isTerminating(g.states[id]):
 		return nil
 	case !countsTowardsCapacity(g.states[id]):
-		return provider.Refusef("%s is in the state %s and does not count in %s, so a lower desired capacity would cost another instance: put it back in service, or terminate it yourself", machine.Node, g.states[id], g)
+		return provider.Refusef("%s is in the state %s and does not count in %s, so lowering the desired capacity would terminate another instance: put the instance back in service, or terminate it yourself",
+			machine.Node, g.states[id], g)
 	case g.desired <= g.min:
-		return provider.Refusef("%s is at its minimum size of %d: lower that, so that %s can go", g, g.min, machine.Node)
+		return provider.Refusef("%s is at its minimum size of %d: lower the minimum, so that %s can be removed", g, g.min, machine.Node)
 	}
 	if err := g.checkRebalanceSuspended(); err != nil {
 		return err
@@ -76,7 +77,9 @@ func (a *AWS) requireTerminated(ctx context.Context, groups []*group, id string,
 
 func (a *AWS) terminate(ctx context.Context, id string, shrink bool) error {
 	_, err := call(ctx, a.api, "autoscaling:TerminateInstanceInAutoScalingGroup", func(ctx context.Context, api *clients) (any, error) {
-		return api.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink})
+		return api.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+			InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink,
+		})
 	})
 	return err
 }

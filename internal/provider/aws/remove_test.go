@@ -8,7 +8,8 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 	"github.com/decant/decant/test/lab/cloud"
 )
 
@@ -21,11 +22,11 @@ func (a *account) requireState(machine model.Machine, want provider.State) {
 
 // The removal is repeated after a lost reply, at the hook, once the instance is terminated, and once EC2 has forgotten it.
 func TestARepeatedRemovalTerminatesOneInstance(t *testing.T) {
-	a := newAccount(t, standin.Options{Hooks: []standin.Hook{{}}}).withRebalanceSuspended()
+	a := newAccount(t, fake.Options{Hooks: []fake.Hook{{}}}).withRebalanceSuspended()
 	a.LoseReply("TerminateInstanceInAutoScalingGroup")
-	requirePlainError(t, a.remove(a.old[2]), "Terminate")
+	providertest.RequirePlainError(t, a.remove(a.old[2]), "Terminate")
 	require.NoError(t, a.remove(a.old[2]))
-	assert.Equal(t, standin.Waiting, a.Lifecycle("old-2"), "the hook is the caller's to release")
+	assert.Equal(t, fake.Waiting, a.Lifecycle("old-2"), "the hook is the caller's to release")
 	a.requireState(a.old[2], provider.Running)
 
 	require.NoError(t, a.worker().Release(t.Context(), a.onlyHook()))
@@ -40,21 +41,21 @@ func TestARepeatedRemovalTerminatesOneInstance(t *testing.T) {
 }
 
 func TestWhatARemovalRefuses(t *testing.T) {
-	a := newAccount(t, standin.Options{})
-	requireRefusal(t, a.remove(a.old[0]), "would rebalance")
+	a := newAccount(t, fake.Options{})
+	providertest.RequireRefusal(t, a.remove(a.old[0]), "would rebalance")
 	a.withRebalanceSuspended().EnterStandby("old-3")
-	requireRefusal(t, a.remove(a.old[3]), "is in the state Standby")
+	providertest.RequireRefusal(t, a.remove(a.old[3]), "is in the state Standby")
 	a.SetLimits(brokers, 3, 9)
-	requireRefusal(t, a.remove(a.old[0]), "minimum size of 3: lower")
-	requireRefusal(t, a.remove(a.boot("web-0", "a", cloud.PlainRole)), "none of the provider's groups")
-	requireRefusal(t, a.remove(model.Machine{Node: "old-0", ProviderID: "aws:///a/i-0123456789abcdef0"}), "none of the provider's groups")
-	requireRefusal(t, a.remove(model.Machine{Node: "old-0", ProviderID: "gce://project/a/old-0"}), "not an EC2 instance")
-	requireRefusal(t, a.remove(model.Machine{Node: "old-0"}), "no provider id")
+	providertest.RequireRefusal(t, a.remove(a.old[0]), "minimum size of 3: lower")
+	providertest.RequireRefusal(t, a.remove(a.boot("web-0", "a", cloud.PlainRole)), "none of the provider's groups")
+	providertest.RequireRefusal(t, a.remove(model.Machine{Node: "old-0", ProviderID: "aws:///a/i-0123456789abcdef0"}), "none of the provider's groups")
+	providertest.RequireRefusal(t, a.remove(model.Machine{Node: "old-0", ProviderID: "gce://project/a/old-0"}), "not an EC2 instance")
+	providertest.RequireRefusal(t, a.remove(model.Machine{Node: "old-0"}), "no provider id")
 	assert.Zero(t, a.count("TerminateInstanceInAutoScalingGroup"))
 }
 
 func TestAMachineThatNeverJoinedIsRemovedByName(t *testing.T) {
-	a := newAccount(t, standin.Options{}).withRebalanceSuspended()
+	a := newAccount(t, fake.Options{}).withRebalanceSuspended()
 	unjoined := model.Machine{Node: a.mustAdd("first", a.old[0])}
 	a.requireState(unjoined, provider.Running)
 	require.NoError(t, a.remove(unjoined))
@@ -64,13 +65,13 @@ func TestAMachineThatNeverJoinedIsRemovedByName(t *testing.T) {
 	a.ReuseAddress(unjoined.Node)
 	require.Equal(t, unjoined.Node, a.mustAdd("second", a.old[0]))
 	require.NoError(t, a.remove(unjoined))
-	assert.Equal(t, standin.InService, a.Lifecycle(unjoined.Node), "a late repeat spares the next bearer of the name")
+	assert.Equal(t, fake.InService, a.Lifecycle(unjoined.Node), "a delayed repeat does not terminate a new instance of the same name")
 	require.NoError(t, a.worker().Remove(t.Context(), "another removal", unjoined))
 	a.awaitTerminated(unjoined.Node)
 }
 
 func TestState(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	for is, want := range map[cloud.State]provider.State{cloud.Pending: provider.Pending, cloud.Running: provider.Running, cloud.Off: provider.Off} {
 		a.states.Store("old-0", is)
 		a.requireState(a.old[0], want)

@@ -51,7 +51,7 @@ func (a *AWS) Review(ctx context.Context, machines []model.Machine) (notes []str
 	}
 	sample, err := a.instance(ctx, instanceID(machines[0]))
 	if sample != nil && !sample.isTerminating() && sample.nodeName(a.settings.NodeName) != machines[0].Node {
-		notes = append(notes, fmt.Sprintf("The provider's nodeName would call %s %s. Unless new nodes are named in that way, Decant will not see them join.",
+		notes = append(notes, fmt.Sprintf("Node %s would be named %s under the provider's nodeName setting. Unless new nodes are named in that way, Decant will not see them join.",
 			machines[0].Node, sample.nodeName(a.settings.NodeName)))
 	}
 	return notes, cmp.Or(err, checkSizeLimits(groups, members, destination))
@@ -94,7 +94,8 @@ func checkSizeLimits(groups []*group, members map[*group][]model.Machine, destin
 		}
 	}
 	if arriving > 0 && destination.desired+arriving > destination.max {
-		return provider.Refusef("%s has a maximum size of %d: raise that to %d, and by one more for each surge broker", destination, destination.max, destination.desired+arriving)
+		return provider.Refusef("%s has a maximum size of %d: raise that to %d, and by one more for each surge broker",
+			destination, destination.max, destination.desired+arriving)
 	}
 	return nil
 }
@@ -103,7 +104,8 @@ func (g *group) sizeNotes() []string {
 	if g.desired < g.max {
 		return nil
 	}
-	return []string{fmt.Sprintf("AWS %s is at its maximum size of %d. Raise that, or any machine that must come before another goes will be refused.", g, g.max)}
+	return []string{fmt.Sprintf("AWS %s is at its maximum size of %d. Raise the maximum, or AWS will refuse any machine that has to be added before an old one is removed.",
+		g, g.max)}
 }
 
 // notes lists the group's settings that can remove an instance during the upgrade.
@@ -135,7 +137,8 @@ func (g *group) hookNotes(name string, config *hookConfig) []string {
 	case config == nil:
 		return []string{fmt.Sprintf("AWS %s has no termination hook %s, so an instance that it terminates does not wait for Decant.", g, name)}
 	case config.globalTimeout < maxHookTimeout && (!retains || !config.abandons):
-		return []string{fmt.Sprintf("The hook %s of AWS %s holds an instance for %s at most. A HeartbeatTimeout of 1728 s or more gives 48 hours.", name, g, config.globalTimeout)}
+		return []string{fmt.Sprintf("The hook %s of AWS %s lets an instance wait for at most %s. A HeartbeatTimeout of 1728 s or more gives 48 hours.",
+			name, g, config.globalTimeout)}
 	}
 	return nil
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	standin "github.com/decant/decant/test/lab/aws"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/aws"
 	"github.com/decant/decant/test/lab/cloud"
 )
 
@@ -21,7 +22,7 @@ func (a *account) review() (string, error) {
 }
 
 func TestAThousandNodesAreReviewedInFourRequests(t *testing.T) {
-	a := newAccount(t, standin.Options{Managed: true, Hooks: []standin.Hook{{}}})
+	a := newAccount(t, fake.Options{Managed: true, Hooks: []fake.Hook{{}}})
 	for i := len(a.old); i < 1000; i++ {
 		a.old = append(a.old, a.boot(fmt.Sprintf("old-%d", i), "a", brokers))
 	}
@@ -33,18 +34,18 @@ func TestAThousandNodesAreReviewedInFourRequests(t *testing.T) {
 }
 
 func TestReviewNotes(t *testing.T) {
-	short := []standin.Hook{{HeartbeatTimeout: 5 * time.Minute}}
-	for want, options := range map[string]standin.Options{
-		"has no termination hook decant":        {Hooks: []standin.Hook{{Name: "theirs"}}},
-		"holds an instance for 8h20m0s":         {Hooks: short},
-		"holds an instance for 50m0s":           {Hooks: []standin.Hook{{HeartbeatTimeout: 30 * time.Second, Continue: true}}, Retain: true},
-		"nodeName would call old-0 i-000000000": {NameByID: true},
+	short := []fake.Hook{{HeartbeatTimeout: 5 * time.Minute}}
+	for want, options := range map[string]fake.Options{
+		"has no termination hook decant":            {Hooks: []fake.Hook{{Name: "theirs"}}},
+		"lets an instance wait for at most 8h20m0s": {Hooks: short},
+		"lets an instance wait for at most 50m0s":   {Hooks: []fake.Hook{{HeartbeatTimeout: 30 * time.Second, Continue: true}}, Retain: true},
+		"old-0 would be named i-000000000":          {NameByID: true},
 	} {
 		notes, err := newAccount(t, options).review()
 		require.NoError(t, err)
 		assert.Contains(t, notes, want)
 	}
-	notes, err := newAccount(t, standin.Options{Hooks: short, Retain: true}).review()
+	notes, err := newAccount(t, fake.Options{Hooks: short, Retain: true}).review()
 	require.NoError(t, err)
 	assert.NotContains(t, notes, "hook", "retention outlasts any timeout")
 }
@@ -58,11 +59,11 @@ func TestReviewNotesAutomaticReplacements(t *testing.T) {
 }
 
 func TestReviewRefusesWhatCannotBeDone(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	refused := func(text string) {
 		t.Helper()
 		_, err := a.review()
-		requireRefusal(t, err, text)
+		providertest.RequireRefusal(t, err, text)
 	}
 	a.SetLimits(brokers, 4, 4)
 	refused("raise the maximum")

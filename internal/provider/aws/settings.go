@@ -52,7 +52,7 @@ func (s Settings) validate() error {
 	case len(s.Groups)+len(s.NodeGroups) == 0:
 		return errors.New("groups or nodeGroups must name the groups that Decant may change")
 	case slices.Contains(s.Groups, "") || slices.Contains(s.NodeGroups, ""):
-		return errors.New("groups and nodeGroups cannot hold an empty name")
+		return errors.New("groups and nodeGroups must not contain an empty name")
 	case s.AddTo.Group != "" && s.AddTo.NodeGroup != "":
 		return errors.New("addTo takes a group or a nodeGroup, not both")
 	case s.Cluster == "" && len(s.nodeGroups()) > 0:

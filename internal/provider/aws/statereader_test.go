@@ -8,12 +8,12 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/aws"
+	fake "github.com/decant/decant/test/lab/aws"
 	"github.com/decant/decant/test/lab/cloud"
 )
 
 func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
-	a := newAccount(t, standin.Options{})
+	a := newAccount(t, fake.Options{})
 	a.states.Store("old-0", cloud.Off)
 	var reader provider.StateReader = a.worker()
 	for id, want := range map[string]provider.State{

@@ -10,12 +10,9 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-const (
-	// replaceFailedAfter is the age at which a permanently failed Machine is deleted so that Cluster API creates
-	// another. It spaces out the attempts if every Machine fails.
-	replaceFailedAfter = time.Minute
-	maxMessageLength   = 500
-)
+// replaceFailedAfter is the age at which a permanently failed Machine is deleted so that Cluster API creates
+// another. It spaces out the attempts if every Machine fails.
+const replaceFailedAfter = time.Minute
 
 // Add raises a MachineDeployment's replicas by one, once for each key. It returns the node's name only after the node
 // has joined.
@@ -61,7 +58,8 @@ func (s Settings) deploymentToGrow(like model.Machine, deployments []deployment)
 		switch domain := d.Spec.Template.Spec.FailureDomain; {
 		case domain == "":
 			anywhere = append(anywhere, *d)
-		case like.Zone == "" || like.Zone == domain || strings.HasSuffix(like.Zone, "-"+domain): // On Azure, the failure domain 1 is a zone such as eastus-1.
+		// On Azure, the failure domain 1 is a zone such as eastus-1.
+		case like.Zone == "" || like.Zone == domain || strings.HasSuffix(like.Zone, "-"+domain):
 			inZone = append(inZone, *d)
 		}
 	}
@@ -69,7 +67,8 @@ func (s Settings) deploymentToGrow(like model.Machine, deployments []deployment)
 		inZone = anywhere
 	}
 	if len(inZone) != 1 {
-		return deployment{}, provider.Refusef("%d of the MachineDeployments in addTo fit the zone %q of node %s, and exactly one must", len(inZone), like.Zone, like.Node)
+		return deployment{}, provider.Refusef("%d of the MachineDeployments in addTo match the zone %q of node %s, but exactly one must match",
+			len(inZone), like.Zone, like.Node)
 	}
 	return inZone[0], nil
 }
@@ -88,7 +87,8 @@ func (p *Provider) startScaleUp(ctx context.Context, d deployment, key string) e
 	}
 	// The new replica would only account for the Machine that waits at the hook, and that Machine waits for a new one.
 	if waiting := find(existing, machine.isAtPreDrainHook); waiting != nil && len(existing) > d.Spec.Replicas && !d.isRollingOut(existing) {
-		return provider.Refusef("MachineDeployment %s was scaled down and still counts the held Machine %s, so one more replica would start no machine; raise its replicas or add a node yourself", d.Name, waiting.Name)
+		return provider.Refusef("MachineDeployment %s was scaled down and still counts Machine %s, which waits at the pre-drain hook, so one more replica would start no machine; raise its replicas or add a node yourself",
+			d.Name, waiting.Name)
 	}
 	records, err := d.scaleUps()
 	if err != nil {
@@ -143,5 +143,5 @@ func (p *Provider) checkScaleUp(ctx context.Context, d deployment, records scale
 			return "", err
 		}
 	}
-	return "", provider.Refusef("a new Machine of MachineDeployment %s fails: %.*s", d.Name, maxMessageLength, message)
+	return "", provider.Refusef("a new Machine of MachineDeployment %s fails: %.*s", d.Name, provider.MaxQuoteLength, message)
 }

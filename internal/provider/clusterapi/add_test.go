@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/provider/providertest"
 )
 
 func TestAnOpenScaleUpDoesNotTakeTheMachineOfARunThatHasEnded(t *testing.T) {
@@ -24,7 +25,7 @@ func TestAddIsRefusedWhileAMachineAtTheHookWouldUseTheNewReplica(t *testing.T) {
 	w.patch("MachineDeployment", "brokers", `{"spec":{"replicas":2}}`)
 	w.deleteMachine("c")
 	_, err := w.provider().Add(t.Context(), "run/key", machineFor("a"))
-	requireRefusal(t, err, "still counts the held Machine")
+	providertest.RequireRefusal(t, err, "still counts Machine machine-c, which waits at the pre-drain hook")
 }
 
 func TestTheZoneChoosesTheDeployment(t *testing.T) {
@@ -47,8 +48,9 @@ func TestTheZoneChoosesTheDeployment(t *testing.T) {
 		{addTo: []string{"a", "typo"}, zone: "eu-1a", refusal: "no MachineDeployment typo"},
 	} {
 		chosen, err := Settings{AddTo: c.addTo}.deploymentToGrow(model.Machine{Zone: c.zone}, all)
-		if require.Equal(t, c.want, chosen.Name); c.refusal != "" {
-			requireRefusal(t, err, c.refusal)
+		require.Equal(t, c.want, chosen.Name)
+		if c.refusal != "" {
+			providertest.RequireRefusal(t, err, c.refusal)
 		}
 	}
 }
@@ -77,7 +79,7 @@ func TestAPermanentlyFailedMachineIsReplacedAfterADelay(t *testing.T) {
 		w.addMachine("brokers", "e")
 		w.patch("Machine", "machine-e", `{"status":{"nodeRef":null,"failureMessage":"no instances to be had"}}`)
 		_, err = w.provider().Add(t.Context(), "run/key", machineFor("a"))
-		requireRefusal(t, err, "no instances to be had")
+		providertest.RequireRefusal(t, err, "no instances to be had")
 		require.Equal(t, replaced, w.server.of(machines)["machine-e"].GetDeletionTimestamp() != nil)
 	}
 }

@@ -24,16 +24,27 @@ type Provider struct {
 	management *managementClient
 	// workload is the cluster whose nodes are upgraded.
 	workload dynamic.Interface
-	// maxWait is how long one call waits for Cluster API's controllers, looking every pollInterval.
+	// maxWait is how long one call waits for Cluster API's controllers. The call polls every pollInterval.
 	maxWait, pollInterval time.Duration
 }
+
+var (
+	_ provider.Provider             = (*Provider)(nil)
+	_ provider.Reviewer             = (*Provider)(nil)
+	_ provider.Prober               = (*Provider)(nil)
+	_ provider.AutoscalingSuspender = (*Provider)(nil)
+	_ provider.LifecycleHookManager = (*Provider)(nil)
+)
 
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings, workload dynamic.Interface) (*Provider, error) {
 	if err := settings.validate(); err != nil {
 		return nil, err
 	}
-	p := &Provider{settings: settings, management: &managementClient{settings: settings}, workload: workload, maxWait: 10 * time.Second, pollInterval: 250 * time.Millisecond}
+	p := &Provider{
+		settings: settings, management: &managementClient{settings: settings}, workload: workload,
+		maxWait: 10 * time.Second, pollInterval: 250 * time.Millisecond,
+	}
 	if settings.Kubeconfig == "" {
 		p.management.api = workload
 	}
@@ -73,7 +84,7 @@ func (p *Provider) machineOf(ctx context.Context, target model.Machine) (*machin
 	}
 	matching := slices.DeleteFunc(all, func(m machine) bool { return !m.matches(target) })
 	if len(matching) > 1 {
-		return nil, fmt.Errorf("both Machine %s and Machine %s claim node %s", matching[0].Name, matching[1].Name, target.Node)
+		return nil, fmt.Errorf("both Machine %s and Machine %s refer to node %s", matching[0].Name, matching[1].Name, target.Node)
 	}
 	if len(matching) == 1 {
 		return &matching[0], nil

@@ -64,7 +64,7 @@ func TestReviewNotesWhatElseActsOnTheMachines(t *testing.T) {
 
 	hookless := w.provider()
 	hookless.settings.Hook = false
-	require.Contains(t, review(hookless)[0], "holds up every removal")
+	require.Contains(t, review(hookless)[0], "blocks every removal")
 
 	w.patch("MachineDeployment", "brokers", `{"metadata":{"annotations":{"`+autoscalerAnnotation+`":"9"}},"spec":{"rollout":{"strategy":{"type":"RollingUpdate"}}}}`)
 	w.patch("Machine", w.machineName("c"), `{"metadata":{"annotations":null}}`)

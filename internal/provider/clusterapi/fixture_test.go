@@ -18,13 +18,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/internal/provider"
-)
-
-var (
-	_ provider.Reviewer             = (*Provider)(nil)
-	_ provider.AutoscalingSuspender = (*Provider)(nil)
-	_ provider.LifecycleHookManager = (*Provider)(nil)
 )
 
 // fixture has Cluster API's objects on an in-memory server. There are no controllers, so a test writes the status that
@@ -94,12 +87,6 @@ var errDisconnected = errors.New("the connection was cut")
 
 func isWrite(action clienttesting.Action) bool {
 	return action.GetVerb() != "get" && action.GetVerb() != "list"
-}
-
-func requireRefusal(t *testing.T, err error, text string) {
-	t.Helper()
-	require.ErrorContains(t, err, text)
-	require.True(t, provider.IsRefusal(err), "%v", err)
 }
 
 func machineFor(node string) model.Machine {

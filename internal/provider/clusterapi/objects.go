@@ -117,7 +117,8 @@ func (c cluster) whyNotScalable(d deployment) string {
 	case d.isPausedByOthers():
 		return "it is paused"
 	case d.replicasManagedBy() != "":
-		return d.replicasManagedBy() + " sets its replicas, and by putting them back would delete a Machine of Cluster API's choosing; leave replicas out of its manifest"
+		return d.replicasManagedBy() + " sets its replicas, and reverting Decant's change would delete a Machine that Cluster API chooses; " +
+			"remove replicas from the MachineDeployment's manifest"
 	case d.Status.condition("Paused").Status == "":
 		return "it has no Paused condition, which Cluster API 1.9 and later set"
 	}
@@ -141,7 +142,8 @@ func (d deployment) replicasManagedBy() string {
 		return conflicts.GitOpsTool(&d.ObjectMeta)
 	}
 	writers := slices.DeleteFunc(slices.Clone(d.ManagedFields), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Subresource != "" || entry.FieldsV1 == nil || entry.Operation != metav1.ManagedFieldsOperationApply || !strings.Contains(entry.FieldsV1.String(), "f:replicas")
+		return entry.Subresource != "" || entry.FieldsV1 == nil ||
+			entry.Operation != metav1.ManagedFieldsOperationApply || !strings.Contains(entry.FieldsV1.String(), "f:replicas")
 	})
 	return conflicts.GitOpsTool(&metav1.ObjectMeta{ManagedFields: writers})
 }

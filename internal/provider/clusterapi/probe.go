@@ -19,7 +19,8 @@ func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 		return p.settings.AddTo, nil
 	})
 	return provider.ProbeResult{
-		Checked:    fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s", p.settings.Namespace, p.settings.Cluster, wording.Enumerate(p.settings.AddTo)),
+		Checked: fmt.Sprintf("read Cluster %s/%s and its MachineDeployments %s",
+			p.settings.Namespace, p.settings.Cluster, wording.Enumerate(p.settings.AddTo)),
 		NotChecked: "scaling them, and deleting Machines", Warnings: notes,
 	}, err
 }

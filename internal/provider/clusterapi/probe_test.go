@@ -6,10 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/provider/providertest"
 )
-
-var _ provider.Prober = (*Provider)(nil)
 
 func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	w := newFixture(t)
@@ -25,13 +23,13 @@ func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	p.settings.Hook = false
 	result, err = p.Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, result.Warnings[0], "holds up every removal")
+	require.Contains(t, result.Warnings[0], "blocks every removal")
 
 	p.settings.AddTo = []string{"misspelt"}
 	_, err = p.Probe(t.Context())
-	requireRefusal(t, err, "has no MachineDeployment misspelt")
+	providertest.RequireRefusal(t, err, "has no MachineDeployment misspelt")
 
 	p.management.settings.Cluster = "absent"
 	_, err = p.Probe(t.Context())
-	requireRefusal(t, err, "check the provider's cluster")
+	providertest.RequireRefusal(t, err, "check the provider's cluster")
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/provider/providertest"
 )
 
 func TestWhatCannotBeScaledIsRefusedAndLeftAlone(t *testing.T) {
@@ -27,11 +28,11 @@ func TestWhatCannotBeScaledIsRefusedAndLeftAlone(t *testing.T) {
 		w.patch("MachineDeployment", "brokers", `{"metadata":{"labels":{"`+topologyLabel+`":"md-0"}}}`)
 		w.patch(update[0], update[1], update[2])
 		p, before := w.provider(), w.server.version
-		requireRefusal(t, p.Remove(t.Context(), "run/key", machineFor("a")), want)
+		providertest.RequireRefusal(t, p.Remove(t.Context(), "run/key", machineFor("a")), want)
 		_, err := p.Add(t.Context(), "run/key", machineFor("a"))
-		requireRefusal(t, err, want)
+		providertest.RequireRefusal(t, err, want)
 		_, err = p.Review(t.Context(), []model.Machine{machineFor("a")})
-		requireRefusal(t, err, want)
+		providertest.RequireRefusal(t, err, want)
 		require.Equal(t, before, w.server.version)
 	}
 }
@@ -44,9 +45,9 @@ func TestOnlyTheMachinesOfThisClustersDeploymentsAreRemoved(t *testing.T) {
 	sameName.ProviderID += "-earlier"
 	for want, machine := range map[string]model.Machine{"node a has no Machine": machineFor("a"), "belongs to no MachineDeployment": machineFor("b"), "node c has no Machine": sameName} {
 		before := w.server.version
-		requireRefusal(t, w.provider().Remove(t.Context(), "run/key", machine), want)
+		providertest.RequireRefusal(t, w.provider().Remove(t.Context(), "run/key", machine), want)
 		_, err := w.provider().Review(t.Context(), []model.Machine{machine})
-		requireRefusal(t, err, want)
+		providertest.RequireRefusal(t, err, want)
 		require.Equal(t, before, w.server.version)
 	}
 }
@@ -71,7 +72,7 @@ func TestGoneRequiresBothTheMachineAndTheNodeToBeDeleted(t *testing.T) {
 		return state
 	}
 	w.deleteMachine("a")
-	require.Equal(t, provider.Running, state(machineFor("a")), "it is held")
+	require.Equal(t, provider.Running, state(machineFor("a")), "its Machine waits at the pre-drain hook")
 	require.Equal(t, provider.Running, state(model.Machine{Node: "b"}))
 	delete(w.server.of(machines), w.machineName("a"))
 	delete(w.server.of("nodes"), "a")
@@ -86,7 +87,7 @@ func TestGoneRequiresBothTheMachineAndTheNodeToBeDeleted(t *testing.T) {
 func TestANodeThatMatchesTwoMachinesIsNotRemoved(t *testing.T) {
 	w := newFixture(t)
 	w.patch("Machine", w.machineName("b"), `{"spec":{"providerID":"`+machineFor("a").ProviderID+`"}}`)
-	require.ErrorContains(t, w.provider().Remove(t.Context(), "run/key", machineFor("a")), "claim node a")
+	require.ErrorContains(t, w.provider().Remove(t.Context(), "run/key", machineFor("a")), "refer to node a")
 	w.requireNoDecantAnnotations()
 }
 

@@ -78,12 +78,12 @@ func (s Settings) notesOn(d deployment, own []machine) (notes []string) {
 		}
 	}
 	_, autoscaled := d.Annotations[autoscalerAnnotation]
-	note(autoscaled, "is also scaled by the cluster autoscaler; Decant does not keep to its least and greatest size")
-	note(d.isRollingOut(own), "is in a rolling update, so Cluster API deletes its Machines of its own accord")
+	note(autoscaled, "is also scaled by the cluster autoscaler; Decant ignores the autoscaler's minimum and maximum size")
+	note(d.isRollingOut(own), "is in a rolling update, so Cluster API deletes its Machines by itself")
 	withTemplate := append(slices.DeleteFunc(slices.Clone(own), machine.isDeleting), d.Spec.Template)
 	note(s.Hook && slices.ContainsFunc(withTemplate, func(m machine) bool { return !m.hasPreDrainHook() }),
 		"lacks the annotation "+preDrainHook+" on its template or a Machine, so a deletion there would not wait for Decant")
 	note(!s.Hook && slices.ContainsFunc(withTemplate, machine.hasPreDrainHook),
-		"bears Decant's pre-drain hook, which holds up every removal unless a provider has hook: true")
+		"has Decant's pre-drain hook, which blocks every removal unless a provider has hook: true")
 	return notes
 }

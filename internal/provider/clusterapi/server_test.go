@@ -97,7 +97,8 @@ func (s *server) change(action clienttesting.Action, name string, edit func(*uns
 		return nil, apierrors.NewNotFound(resource, name)
 	}
 	after := before.DeepCopy()
-	if edit(after); after.GetResourceVersion() != before.GetResourceVersion() {
+	edit(after)
+	if after.GetResourceVersion() != before.GetResourceVersion() {
 		return nil, apierrors.NewConflict(resource, name, errors.New("it has changed"))
 	}
 	if !reflect.DeepEqual(before.Object["spec"], after.Object["spec"]) {

@@ -5,17 +5,18 @@ import "fmt"
 // When a MachineDeployment's replicas are lowered, Cluster API chooses a MachineSet to shrink, and then a Machine in
 // that set to delete. Decant must control both choices, so it removes a Machine in these steps:
 //
-// 1. Put removalHook on the Machine and delete the Machine. A MachineSet still counts a Machine that is being deleted,
-// and chooses it before any other. The hook keeps the Machine from disappearing too early.
-// 2. Pause the MachineDeployment and lower its replicas. The pause keeps Cluster API from choosing a MachineSet.
-// 3. Lower the replicas of the Machine's own MachineSet.
-// 4. Release the hook, and unpause the MachineDeployment.
+//  1. Put removalHook on the Machine and delete the Machine. A MachineSet still counts a Machine that is being deleted,
+//     and chooses it before any other. The hook keeps the Machine from disappearing too early.
+//  2. Pause the MachineDeployment and lower its replicas. The pause keeps Cluster API from choosing a MachineSet.
+//  3. Lower the replicas of the Machine's own MachineSet.
+//  4. Release the hook, and unpause the MachineDeployment.
 
 const (
 	// removalHook keeps a deleted Machine in its MachineSet's count. Its value is the run id.
 	removalHook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/decant"
-	// removingAnnotation on a MachineDeployment and loweredAnnotation on a MachineSet hold the UID of the Machine that their replicas were lowered for.
-	// They differ because a MachineDeployment's annotations are copied to its sets.
+	// removingAnnotation, on a MachineDeployment, and loweredAnnotation, on a MachineSet, have the UID of the Machine for
+	// which the replicas were lowered. They are two keys because Cluster API copies a MachineDeployment's annotations to
+	// its MachineSets.
 	removingAnnotation = "decant/removing"
 	loweredAnnotation  = "decant/lowered-for"
 	pausedByDecant     = "decant"
@@ -57,7 +58,8 @@ func (snapshot deploymentSnapshot) nextPatch() (*objectPatch, error) {
 	case snapshot.isPausedByOthers():
 		return nil, waitError(fmt.Sprintf("MachineDeployment %s to be unpaused", snapshot.Name))
 	default:
-		return &objectPatch{machineDeployments, snapshot.ObjectMeta, annotationPatch{removingAnnotation: leaving.UID, pausedAnnotation: pausedByDecant}, new(snapshot.Spec.Replicas - 1)}, nil
+		pause := annotationPatch{removingAnnotation: leaving.UID, pausedAnnotation: pausedByDecant}
+		return &objectPatch{machineDeployments, snapshot.ObjectMeta, pause, new(snapshot.Spec.Replicas - 1)}, nil
 	}
 }
 

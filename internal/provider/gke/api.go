@@ -20,10 +20,7 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-const (
-	callTimeout      = 30 * time.Second
-	maxMessageLength = 500
-)
+const callTimeout = 30 * time.Second
 
 // api sends requests to Google. Its errors are safe to show, and are a Refusal if Google rejected the request.
 type api struct {
@@ -111,7 +108,8 @@ func (a *api) managedInstances(ctx context.Context, g group) (map[string]*comput
 		for _, managed := range page.ManagedInstances {
 			instances[managed.Name] = managed
 		}
-		if token = page.NextPageToken; token == "" {
+		token = page.NextPageToken
+		if token == "" {
 			return instances, nil
 		}
 	}

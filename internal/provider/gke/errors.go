@@ -34,7 +34,7 @@ func wrapError(action string, err error) error {
 	if !ok {
 		return fmt.Errorf("%s: %w", action, err)
 	}
-	message := fmt.Sprintf("%s: %d %.*s", action, response.Code, maxMessageLength, cmp.Or(response.Message, http.StatusText(response.Code)))
+	message := fmt.Sprintf("%s: %d %.*s", action, response.Code, provider.MaxQuoteLength, cmp.Or(response.Message, http.StatusText(response.Code)))
 	if _, throttled := isThrottled(err); throttled || response.Message == "" || response.Code/100 != 4 || hasReason(response, "resourceNotReady") {
 		return errors.New(message)
 	}
@@ -66,7 +66,7 @@ func operationError(action string, operation *compute.Operation) error {
 	for _, cause := range operation.Error.Errors {
 		causes = append(causes, cause.Code+": "+cause.Message)
 	}
-	message := fmt.Sprintf("%s: %.*s", action, maxMessageLength, strings.Join(causes, "; "))
+	message := fmt.Sprintf("%s: %.*s", action, provider.MaxQuoteLength, strings.Join(causes, "; "))
 	if isInconclusive(operation) {
 		return errors.New(message)
 	}

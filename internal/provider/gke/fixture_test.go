@@ -2,9 +2,6 @@ package gke
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,8 +12,9 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/provider/providertest"
 	"github.com/decant/decant/test/lab/cloud"
-	standin "github.com/decant/decant/test/lab/gke"
+	fake "github.com/decant/decant/test/lab/gke"
 	"github.com/decant/decant/test/lab/kubelet"
 )
 
@@ -24,20 +22,17 @@ const zoneA, zoneB = "zone-a", "zone-b"
 
 // fixture is a fake of Google's APIs.
 type fixture struct {
-	*standin.Server
+	*fake.Server
 	t        *testing.T
 	settings Settings
 	states   sync.Map
 }
 
 func newFixture(t *testing.T) *fixture {
-	server, err := standin.Start(standin.Options{Dir: t.TempDir(), Zones: []string{zoneA, zoneB}})
+	server, err := fake.Start(fake.Options{Dir: t.TempDir(), Zones: []string{zoneA, zoneB}})
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
-	for _, variable := range server.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	providertest.SetEnv(t, server.Env())
 	var config struct{ GKE Settings }
 	require.NoError(t, yaml.UnmarshalStrict([]byte(server.Provider()), &config))
 	f := &fixture{Server: server, t: t, settings: config.GKE}
@@ -64,7 +59,7 @@ func (f *fixture) boot(name, pool, zone string) model.Machine {
 }
 
 func (f *fixture) AddNamed(_ context.Context, name, zone, _ string) error {
-	f.boot(name, standin.NewPool, zone)
+	f.boot(name, fake.NewPool, zone)
 	return nil
 }
 
@@ -106,22 +101,5 @@ func (f *fixture) state(machine model.Machine) provider.State {
 }
 
 func (f *fixture) calls(method string) int {
-	return len(slices.DeleteFunc(f.Requests(), func(called string) bool { return called != method }))
-}
-
-func refused(err error) bool {
-	_, ok := errors.AsType[*provider.Refusal](err)
-	return ok
-}
-
-func requireRefusal(t *testing.T, err error, text string) {
-	t.Helper()
-	require.ErrorContains(t, err, text)
-	require.True(t, refused(err), "not a refusal: %v", err)
-}
-
-func requirePlainError(t *testing.T, err error, text string) {
-	t.Helper()
-	require.ErrorContains(t, err, text)
-	require.False(t, refused(err), "a refusal: %v", err)
+	return providertest.Count(f.Requests(), method)
 }

@@ -27,6 +27,13 @@ type GKE struct {
 	api      *api
 }
 
+var (
+	_ provider.Provider    = (*GKE)(nil)
+	_ provider.Reviewer    = (*GKE)(nil)
+	_ provider.Prober      = (*GKE)(nil)
+	_ provider.StateReader = (*GKE)(nil)
+)
+
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*GKE, error) {
 	if err := settings.validate(); err != nil {
@@ -102,7 +109,8 @@ func nameIfStarted(managed *compute.ManagedInstance) (string, error) {
 	for _, cause := range managed.LastAttempt.Errors.Errors {
 		causes = append(causes, cause.Code+": "+cause.Message)
 	}
-	return "", provider.Refusef("instance %s cannot be created, and its group keeps trying: %.*s", managed.Name, maxMessageLength, strings.Join(causes, "; "))
+	return "", provider.Refusef("instance %s cannot be created, and its group keeps trying: %.*s",
+		managed.Name, provider.MaxQuoteLength, strings.Join(causes, "; "))
 }
 
 func isDeleting(managed *compute.ManagedInstance) bool { return managed.CurrentAction == "DELETING" }
@@ -134,7 +142,8 @@ func (g *GKE) Remove(ctx context.Context, key string, machine model.Machine) err
 // failure. A new id does not protect a newer VM of the same name, so the VM must not be newer than the first operation.
 func (g *GKE) retryRemoval(ctx context.Context, found instanceView, first *compute.Operation) error {
 	if found.instance != nil && !isNotAfter(found.instance.CreationTimestamp, first.InsertTime) {
-		return provider.Refusef("instance %s is not known to be the one whose removal was first ordered: check that it is empty, and delete it from group %s yourself", found.name, found.group.name)
+		return provider.Refusef("instance %s may be a newer VM than the one that Decant first tried to delete: check that it has no data that you need, and delete it from group %s yourself",
+			found.name, found.group.name)
 	}
 	again, err := g.api.deleteInstance(ctx, found.group, found.name, uuid.NewString())
 	if err != nil {
@@ -198,7 +207,8 @@ func (g *GKE) findInstance(ctx context.Context, machine model.Machine) (instance
 		if err != nil {
 			return instanceView{}, err
 		}
-		if found.managed = instances[where.name]; found.managed != nil {
+		found.managed = instances[where.name]
+		if found.managed != nil {
 			found.group, zones = group, []string{group.zone}
 			break
 		}

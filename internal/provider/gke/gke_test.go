@@ -17,8 +17,9 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/provider/providertest"
 	"github.com/decant/decant/test/lab/cloud"
-	standin "github.com/decant/decant/test/lab/gke"
+	fake "github.com/decant/decant/test/lab/gke"
 )
 
 func TestEachKeyAddsOneMachineAcrossWorkers(t *testing.T) {
@@ -36,8 +37,8 @@ func TestEachKeyAddsOneMachineAcrossWorkers(t *testing.T) {
 		names[f.add(fmt.Sprint("key-", i%5), zoneB)] = true
 	}
 	assert.Len(t, names, 5)
-	assert.Equal(t, 5, f.Size(standin.NewPool, zoneB))
-	assert.Zero(t, f.Size(standin.NewPool, zoneA))
+	assert.Equal(t, 5, f.Size(fake.NewPool, zoneB))
+	assert.Zero(t, f.Size(fake.NewPool, zoneA))
 }
 
 func TestAddSurvivesALostReply(t *testing.T) {
@@ -64,10 +65,10 @@ func TestAddIsRefusedUntilTheCauseIsFixed(t *testing.T) {
 			name, _ := g.Add(t.Context(), "key", model.Machine{Zone: zoneA})
 			assert.Empty(t, name)
 			_, err := g.Add(t.Context(), "key", model.Machine{Zone: zoneA})
-			requireRefusal(t, err, text)
+			providertest.RequireRefusal(t, err, text)
 			fix()
 			assert.Equal(t, provider.Running, f.state(model.Machine{Node: f.add("key", zoneA)}))
-			assert.Equal(t, 1, f.Size(standin.NewPool, zoneA))
+			assert.Equal(t, 1, f.Size(fake.NewPool, zoneA))
 		})
 	}
 }
@@ -90,67 +91,67 @@ func TestRemoveDeletesOnlyTheNamedMachine(t *testing.T) {
 	f := newFixture(t)
 	var last model.Machine
 	for i := range 5 {
-		last = f.boot(fmt.Sprint("old-", i), standin.OldPool, zoneA)
+		last = f.boot(fmt.Sprint("old-", i), fake.OldPool, zoneA)
 	}
 	unfreeze := f.Freeze()
 	f.LoseReply("deleteInstances")
-	requirePlainError(t, f.provider().Remove(t.Context(), "key", last), "deleting instance old-4")
+	providertest.RequirePlainError(t, f.provider().Remove(t.Context(), "key", last), "deleting instance old-4")
 	require.NoError(t, f.provider().Remove(t.Context(), "key", last))
 	assert.Equal(t, provider.Running, f.state(last), "the deletion is only scheduled")
 	unfreeze()
 	assert.Equal(t, provider.Gone, f.state(last))
 	require.NoError(t, f.provider().Remove(t.Context(), "key", last))
-	assert.Equal(t, 4, f.Size(standin.OldPool, zoneA))
+	assert.Equal(t, 4, f.Size(fake.OldPool, zoneA))
 	assert.Equal(t, 1, f.calls("deleteInstances"))
 }
 
 func TestALateRemoveDoesNotDeleteANewVMOfTheSameName(t *testing.T) {
 	f := newFixture(t)
-	machine := f.boot("old-0", standin.OldPool, zoneA)
+	machine := f.boot("old-0", fake.OldPool, zoneA)
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machine))
 	require.Equal(t, provider.Gone, f.state(machine))
-	f.boot("old-0", standin.OldPool, zoneA)
+	f.boot("old-0", fake.OldPool, zoneA)
 	require.NoError(t, f.provider().Remove(t.Context(), "key", machine))
 	assert.Equal(t, provider.Running, f.state(machine))
 }
 
 func TestAFailedRemovalIsTriedAgainOnlyForTheSameVM(t *testing.T) {
 	f := newFixture(t)
-	same, recreated := f.boot("old-0", standin.OldPool, zoneA), f.boot("old-1", standin.OldPool, zoneA)
+	same, recreated := f.boot("old-0", fake.OldPool, zoneA), f.boot("old-1", fake.OldPool, zoneA)
 	fix := f.FailOperations("deleteInstances")
-	requireRefusal(t, f.provider().Remove(t.Context(), "key-0", same), "CONDITION_NOT_MET")
-	requireRefusal(t, f.provider().Remove(t.Context(), "key-1", recreated), "CONDITION_NOT_MET")
+	providertest.RequireRefusal(t, f.provider().Remove(t.Context(), "key-0", same), "CONDITION_NOT_MET")
+	providertest.RequireRefusal(t, f.provider().Remove(t.Context(), "key-1", recreated), "CONDITION_NOT_MET")
 	fix()
 	failed := time.Now()
 	require.Eventually(t, func() bool { return time.Since(failed) > time.Millisecond }, time.Minute, time.Millisecond, "timestamps have milliseconds")
 	f.states.Delete(recreated.Node)
 
 	require.NoError(t, f.provider().Remove(t.Context(), "key-0", same))
-	requireRefusal(t, f.provider().Remove(t.Context(), "key-1", recreated), "not known to be the one")
+	providertest.RequireRefusal(t, f.provider().Remove(t.Context(), "key-1", recreated), "may be a newer VM")
 	assert.Equal(t, provider.Gone, f.state(same))
 	assert.Equal(t, provider.Running, f.state(recreated))
 }
 
 func TestARemovalThatMayHaveBegunIsNotARefusal(t *testing.T) {
 	f := newFixture(t)
-	machine := f.boot("old-0", standin.OldPool, zoneA)
+	machine := f.boot("old-0", fake.OldPool, zoneA)
 	f.FailOperationAfterEffect("deleteInstances")
 	f.FailOperations("deleteInstances")
-	requirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "CONDITION_NOT_MET")
+	providertest.RequirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "CONDITION_NOT_MET")
 	assert.Equal(t, provider.Gone, f.state(machine))
 }
 
 func TestARemovalWhoseOperationCannotBeReadIsNotARefusal(t *testing.T) {
 	f := newFixture(t)
-	machine := f.boot("old-0", standin.OldPool, zoneA)
+	machine := f.boot("old-0", fake.OldPool, zoneA)
 	f.Deny("zoneOperations.wait")
-	requirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "compute.zoneOperations.get")
+	providertest.RequirePlainError(t, f.provider().Remove(t.Context(), "key", machine), "compute.zoneOperations.get")
 	assert.Equal(t, provider.Gone, f.state(machine))
 }
 
 func TestMachinesOutsideTheClusterAreRefused(t *testing.T) {
 	f := newFixture(t)
-	f.boot("old-0", standin.OldPool, zoneA)
+	f.boot("old-0", fake.OldPool, zoneA)
 	f.states.Store("database", cloud.Running)
 	for text, machine := range map[string]model.Machine{
 		"in no node pool":              {Node: "database", ProviderID: "gce://lab-project/zone-a/database"},
@@ -158,17 +159,17 @@ func TestMachinesOutsideTheClusterAreRefused(t *testing.T) {
 		"not a Compute Engine machine": {Node: "old-0", ProviderID: "aws:///zone-a/i-0"},
 		"old-0 is in no node pool":     {Node: "old-0"},
 	} {
-		requireRefusal(t, f.provider().Remove(t.Context(), "key", machine), text)
+		providertest.RequireRefusal(t, f.provider().Remove(t.Context(), "key", machine), text)
 		machine.Zone = zoneA
 		_, err := f.provider().Review(t.Context(), []model.Machine{machine})
-		requireRefusal(t, err, text)
+		providertest.RequireRefusal(t, err, text)
 	}
 	assert.Zero(t, f.calls("deleteInstances"))
 }
 
 func TestState(t *testing.T) {
 	f := newFixture(t)
-	machine := f.boot("old-0", standin.OldPool, zoneA)
+	machine := f.boot("old-0", fake.OldPool, zoneA)
 	for status, want := range map[string]provider.State{
 		"STAGING": provider.Pending, "RUNNING": provider.Running, "STOPPING": provider.Running,
 		"SUSPENDED": provider.Running, "REPAIRING": provider.Running, "TERMINATED": provider.Off,
@@ -178,7 +179,7 @@ func TestState(t *testing.T) {
 	}
 	f.SetStatus(machine.Node, "HIBERNATING")
 	_, err := f.provider().State(t.Context(), machine)
-	requirePlainError(t, err, "unknown status")
+	providertest.RequirePlainError(t, err, "unknown status")
 
 	f.Freeze()
 	f.states.Delete(machine.Node)
@@ -189,11 +190,11 @@ func TestState(t *testing.T) {
 
 func TestAMachineThatGKEUpgradedIsGone(t *testing.T) {
 	f := newFixture(t)
-	machine := f.boot("old-0", standin.OldPool, zoneA)
+	machine := f.boot("old-0", fake.OldPool, zoneA)
 	_, err := f.UpgradeNode(t.Context(), machine.Node, time.Hour)
 	require.NoError(t, err)
 	assert.Equal(t, provider.Gone, f.state(machine))
-	assert.Equal(t, 1, f.Size(standin.OldPool, zoneA))
+	assert.Equal(t, 1, f.Size(fake.OldPool, zoneA))
 }
 
 func TestUnknownIsNotGone(t *testing.T) {
@@ -235,12 +236,12 @@ func TestThrottlingIsRetriedAndIsNeverARefusal(t *testing.T) {
 	f.Throttle("clusters.get", 1)
 	f.Throttle("createInstances", 1)
 	f.add("key", zoneA)
-	assert.Equal(t, 1, f.Size(standin.NewPool, zoneA))
+	assert.Equal(t, 1, f.Size(fake.NewPool, zoneA))
 
 	f.Throttle("listManagedInstances", 1000)
 	before := f.calls("listManagedInstances")
 	_, err := f.provider().Add(t.Context(), "key", model.Machine{Zone: zoneA})
-	requirePlainError(t, err, "Rate Limit Exceeded")
+	providertest.RequirePlainError(t, err, "Rate Limit Exceeded")
 	assert.LessOrEqual(t, f.calls("listManagedInstances")-before, 6)
 }
 
@@ -248,11 +249,11 @@ func TestCredentials(t *testing.T) {
 	f := newFixture(t)
 	f.RevokeKey()
 	_, err := f.provider().Review(t.Context(), nil)
-	requireRefusal(t, err, "does not accept the worker's credentials")
+	providertest.RequireRefusal(t, err, "does not accept the worker's credentials")
 
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", filepath.Join(t.TempDir(), "absent.json"))
 	_, err = f.provider().Review(t.Context(), nil)
-	requireRefusal(t, err, "absent.json")
+	providertest.RequireRefusal(t, err, "absent.json")
 }
 
 func TestSettings(t *testing.T) {

@@ -5,10 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/provider/providertest"
 )
-
-var _ provider.Prober = (*GKE)(nil)
 
 func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	f := newFixture(t)
@@ -20,9 +18,9 @@ func TestAProbeOnlyReadsAndNamesWhatIsWrong(t *testing.T) {
 	for method, permission := range map[string]string{"clusters.get": "container.clusters.get", "listManagedInstances": "compute.instanceGroupManagers.get"} {
 		grant := f.Deny(method)
 		_, err = f.provider().Probe(t.Context())
-		requireRefusal(t, err, permission)
+		providertest.RequireRefusal(t, err, permission)
 		grant()
 	}
 	_, err = f.provider(func(s *Settings) { s.NewPool = "misspelt" }).Probe(t.Context())
-	requireRefusal(t, err, "has no node pool misspelt")
+	providertest.RequireRefusal(t, err, "has no node pool misspelt")
 }

@@ -53,7 +53,8 @@ func (c cluster) notes(shrinking map[string]bool) []string {
 	if newPool := c.pool(c.settings.NewPool); newPool != nil {
 		notes = append(notes, fmt.Sprintf("New machines join GKE node pool %s, on version %s.", newPool.Name, newPool.Version))
 		if shrinking[newPool.Name] {
-			notes = append(notes, fmt.Sprintf("Some of the nodes are in node pool %s already, and would be replaced with their like.", newPool.Name))
+			notes = append(notes, fmt.Sprintf("Some of the nodes are in node pool %s already, and would be replaced with machines from the same pool.",
+				newPool.Name))
 		} else {
 			notes = append(notes, automationNotes(newPool)...)
 		}
@@ -72,9 +73,12 @@ func automationNotes(pool *container.NodePool) []string {
 			notes = append(notes, fmt.Sprintf("Node pool %s %s.", pool.Name, text))
 		}
 	}
-	note(pool.Status == "RECONCILING", "is being changed by GKE right now. If that is an upgrade, its clock is running: cancel it")
-	note(pool.Management != nil && pool.Management.AutoUpgrade, "has auto-upgrade on, so GKE may drain its nodes meanwhile. A maintenance exclusion keeps that away")
-	note(pool.Management != nil && pool.Management.AutoRepair, "has auto-repair on, so GKE recreates a node that stays NotReady, and its local disks are lost")
+	note(pool.Status == "RECONCILING",
+		"is being changed by GKE right now. If GKE is upgrading it, cancel that upgrade, because GKE limits how long a drain may take")
+	note(pool.Management != nil && pool.Management.AutoUpgrade,
+		"has auto-upgrade on, so GKE may drain its nodes meanwhile. A maintenance exclusion prevents that")
+	note(pool.Management != nil && pool.Management.AutoRepair,
+		"has auto-repair on, so GKE recreates a node that stays NotReady, and its local disks are lost")
 	note(pool.Autoscaling != nil && pool.Autoscaling.Enabled, "has the autoscaler on, which may add machines to it and remove idle ones")
 	return notes
 }

@@ -9,17 +9,18 @@ import (
 	"google.golang.org/api/container/v1"
 
 	"github.com/decant/decant/internal/model"
-	standin "github.com/decant/decant/test/lab/gke"
+	"github.com/decant/decant/internal/provider/providertest"
+	fake "github.com/decant/decant/test/lab/gke"
 )
 
 func TestReviewNotesWhatGKEMayDoAndListsEachGroupOnce(t *testing.T) {
 	f := newFixture(t)
 	var machines []model.Machine
 	for i := range 8 {
-		machines = append(machines, f.boot(fmt.Sprint("old-", i), standin.OldPool, []string{zoneA, zoneB}[i%2]))
+		machines = append(machines, f.boot(fmt.Sprint("old-", i), fake.OldPool, []string{zoneA, zoneB}[i%2]))
 	}
-	f.ChangePool(standin.NewPool, func(pool *standin.Pool) { *pool = standin.Pool{Status: "RUNNING", Autoscaling: true} })
-	f.ChangePool(standin.OldPool, func(pool *standin.Pool) { pool.Status = "RECONCILING" })
+	f.ChangePool(fake.NewPool, func(pool *fake.Pool) { *pool = fake.Pool{Status: "RUNNING", Autoscaling: true} })
+	f.ChangePool(fake.OldPool, func(pool *fake.Pool) { pool.Status = "RECONCILING" })
 	notes, err := f.provider().Review(t.Context(), machines)
 	require.NoError(t, err)
 	require.Len(t, notes, 5)
@@ -28,7 +29,7 @@ func TestReviewNotesWhatGKEMayDoAndListsEachGroupOnce(t *testing.T) {
 	}
 	assert.Len(t, f.Requests(), 5, "the cluster, and two pages for each of two groups")
 
-	notes, err = f.provider().Review(t.Context(), []model.Machine{f.boot("new-0", standin.NewPool, zoneA)})
+	notes, err = f.provider().Review(t.Context(), []model.Machine{f.boot("new-0", fake.NewPool, zoneA)})
 	require.NoError(t, err)
 	assert.Contains(t, notes[1], "in node pool new already")
 }
@@ -51,6 +52,6 @@ func TestUnsuitableNewPoolsAreRefused(t *testing.T) {
 		c, err := clusterOf(found, Settings{Cluster: "main", NewPool: "new"})
 		require.NoError(t, err)
 		_, err = c.groupToGrow(like)
-		requireRefusal(t, err, text)
+		providertest.RequireRefusal(t, err, text)
 	}
 }

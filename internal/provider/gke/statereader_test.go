@@ -8,12 +8,12 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
-	standin "github.com/decant/decant/test/lab/gke"
+	fake "github.com/decant/decant/test/lab/gke"
 )
 
 func TestMachineStateReportsOnlyTheProvidersOwnMachines(t *testing.T) {
 	f := newFixture(t)
-	own := f.boot("old-0", standin.OldPool, zoneA)
+	own := f.boot("old-0", fake.OldPool, zoneA)
 	var reader provider.StateReader = f.provider()
 	for _, id := range []string{"", "aws:///a/i-0123456789abcdef0", strings.Replace(own.ProviderID, f.settings.Project, "other", 1)} {
 		state, err := reader.MachineState(t.Context(), model.Machine{Node: "on-premises", UID: "uid", ProviderID: id})

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-)
 
-const maxTerminationMessageLength = 500
+	"github.com/decant/decant/internal/provider"
+)
 
 // stuckReasons are the reasons for which a container can wait indefinitely without failing its Job.
 var stuckReasons = []string{
@@ -54,7 +54,7 @@ func (p *Provider) Check(ctx context.Context, key string) error {
 
 // pods lists a Job's pods. It skips the pods of an earlier Job for the same key, which remain while their node is down.
 func (p *Provider) pods(ctx context.Context, job *batchv1.Job) ([]corev1.Pod, error) {
-	pods, err := p.client.CoreV1().Pods(p.namespace).List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + job.Labels[Label]})
+	pods, err := p.client.CoreV1().Pods(p.namespace).List(ctx, metav1.ListOptions{LabelSelector: keyLabel + "=" + job.Labels[keyLabel]})
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods of Job %s/%s: %w", p.namespace, job.Name, err)
 	}
@@ -109,8 +109,8 @@ func joinParts(parts ...string) string {
 
 // tail keeps the end of a long message, because a message that comes from a log has the cause last.
 func tail(message string) string {
-	if characters := []rune(message); len(characters) > maxTerminationMessageLength {
-		return "…" + string(characters[len(characters)-maxTerminationMessageLength:])
+	if characters := []rune(message); len(characters) > provider.MaxQuoteLength {
+		return "…" + string(characters[len(characters)-provider.MaxQuoteLength:])
 	}
 	return message
 }

@@ -25,6 +25,12 @@ type Provider struct {
 	template  *corev1.PodSpec
 }
 
+var (
+	_ provider.Provider         = (*Provider)(nil)
+	_ provider.Prober           = (*Provider)(nil)
+	_ provider.OperationTracker = (*Provider)(nil)
+)
+
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings, client *clientset.Clientset) (*Provider, error) {
 	template, err := settings.podSpec()
@@ -56,7 +62,7 @@ func (p *Provider) State(context.Context, model.Machine) (provider.State, error)
 func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine) error {
 	run := provider.RunOf(key)
 	if run == key || run == "" {
-		return refuse("the order's key %q does not start with a run id and a slash", key)
+		return refuse("the operation's key %q does not start with a run id and a slash", key)
 	}
 	job, err := p.jobs().Get(ctx, jobName(key), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -68,7 +74,7 @@ func (p *Provider) Reboot(ctx context.Context, key string, machine model.Machine
 	case err != nil:
 		return fmt.Errorf("creating %s: %w", p.describeJob(key), err)
 	case !isForKey(job, key) || job.Annotations[nodeAnnotation] != machine.Node:
-		return refuse("%s exists and is not Decant's for this order: delete it if it is not needed", p.describeJob(key))
+		return refuse("%s exists and is not Decant's Job for this reboot: delete it if it is not needed", p.describeJob(key))
 	case job.DeletionTimestamp != nil:
 		return fmt.Errorf("%s is being deleted", p.describeJob(key))
 	}
@@ -102,7 +108,7 @@ func (p *Provider) CleanUp(ctx context.Context, key string) error {
 
 // CleanUpRun deletes every Job of a run, whether or not the Job has finished.
 func (p *Provider) CleanUpRun(ctx context.Context, run string) error {
-	jobs, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: Label + "," + runLabel + "=" + runLabelValue(run)})
+	jobs, err := p.jobs().List(ctx, metav1.ListOptions{LabelSelector: keyLabel + "," + runLabel + "=" + runLabelValue(run)})
 	if err != nil {
 		return fmt.Errorf("listing the Jobs in namespace %s: %w", p.namespace, err)
 	}

@@ -16,10 +16,12 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/kube/clientset/clientsettest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/provider/job"
+	"github.com/decant/decant/internal/provider/providertest"
 )
 
 const (
@@ -38,9 +40,6 @@ template:
 )
 
 var (
-	_ provider.Provider         = (*job.Provider)(nil)
-	_ provider.OperationTracker = (*job.Provider)(nil)
-
 	machine      = model.Machine{Node: "old-0", UID: "node-uid"}
 	jobsResource = batchv1.SchemeGroupVersion.WithResource("jobs")
 )
@@ -97,12 +96,6 @@ func (f fixture) fail(verb string, err error) {
 	f.client.PrependReactor(verb, "jobs", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, err })
 }
 
-func requireRefusal(t *testing.T, err error, want string) {
-	t.Helper()
-	require.ErrorAs(t, err, new(*provider.Refusal))
-	require.ErrorContains(t, err, want)
-}
-
 func requireRetry(t *testing.T, err error) {
 	t.Helper()
 	require.Error(t, err)
@@ -118,7 +111,7 @@ func TestTheJobRunsOnceOnItsNode(t *testing.T) {
 	j := f.reboot()
 	require.Equal(t, j, f.reboot(), "a repeat has no effect")
 	require.Equal(t, map[string]string{"decant/order": key, "decant/node": "old-0"}, j.Annotations)
-	require.Equal(t, map[string]string{job.Label: j.Spec.Template.Labels[job.Label], "decant/run": "run-1"}, j.Labels)
+	require.Equal(t, map[string]string{drain.JobLabel: j.Spec.Template.Labels[drain.JobLabel], "decant/run": "run-1"}, j.Labels)
 	require.Zero(t, *j.Spec.BackoffLimit)
 
 	pod := j.Spec.Template.Spec
@@ -149,8 +142,8 @@ func TestAJobThatIsNotOursIsLeftAlone(t *testing.T) {
 	j := f.reboot()
 	j.Annotations = nil
 	f.update(j)
-	requireRefusal(t, f.Reboot(t.Context(), key, machine), "is not Decant's")
-	requireRefusal(t, f.Check(t.Context(), key), "disappeared")
+	providertest.RequireRefusal(t, f.Reboot(t.Context(), key, machine), "is not Decant's")
+	providertest.RequireRefusal(t, f.Check(t.Context(), key), "disappeared")
 	require.NoError(t, f.CleanUp(t.Context(), key))
 	require.Len(t, f.jobs(), 1)
 }
@@ -158,17 +151,17 @@ func TestAJobThatIsNotOursIsLeftAlone(t *testing.T) {
 func TestRefusalsAndOutages(t *testing.T) {
 	f, ctx := newFixture(t), t.Context()
 	_, err := f.Add(ctx, key, machine)
-	requireRefusal(t, err, "cannot add")
-	requireRefusal(t, f.Remove(ctx, key, machine), "cannot remove")
+	providertest.RequireRefusal(t, err, "cannot add")
+	providertest.RequireRefusal(t, f.Remove(ctx, key, machine), "cannot remove")
 	_, err = f.State(ctx, machine)
 	require.ErrorContains(t, err, "cannot tell")
-	requireRefusal(t, f.Reboot(ctx, "bare", machine), "run id")
-	requireRefusal(t, f.Reboot(ctx, key, model.Machine{Node: "old-0", UID: "earlier"}), "replaced")
-	requireRefusal(t, f.Reboot(ctx, key, model.Machine{Node: "old-9"}), "not found")
+	providertest.RequireRefusal(t, f.Reboot(ctx, "bare", machine), "run id")
+	providertest.RequireRefusal(t, f.Reboot(ctx, key, model.Machine{Node: "old-0", UID: "earlier"}), "replaced")
+	providertest.RequireRefusal(t, f.Reboot(ctx, key, model.Machine{Node: "old-9"}), "not found")
 	require.Empty(t, f.jobs())
 
 	f.fail("create", apierrors.NewForbidden(jobsResource.GroupResource(), "", errors.New("exceeded quota")))
-	requireRefusal(t, f.Reboot(ctx, key, machine), "exceeded quota")
+	providertest.RequireRefusal(t, f.Reboot(ctx, key, machine), "exceeded quota")
 	f.fail("create", apierrors.NewServiceUnavailable("down"))
 	requireRetry(t, f.Reboot(ctx, key, machine))
 	f.fail("get", apierrors.NewServiceUnavailable("down"))
@@ -205,7 +198,7 @@ func TestCheck(t *testing.T) {
 			if err := f.Check(t.Context(), key); c.words == "" {
 				require.NoError(t, err)
 			} else {
-				requireRefusal(t, err, c.words)
+				providertest.RequireRefusal(t, err, c.words)
 			}
 		})
 	}
@@ -216,7 +209,7 @@ func TestAPodThatCannotBeCreated(t *testing.T) {
 	j := f.reboot()
 	require.NoError(t, f.Check(t.Context(), key))
 	require.NoError(t, f.client.Tracker().Add(&corev1.Event{ObjectMeta: metav1.ObjectMeta{Name: "e", Namespace: "ops"}, Message: "violates PodSecurity"}))
-	requireRefusal(t, f.Check(t.Context(), key), "cannot create its pod: violates PodSecurity")
+	providertest.RequireRefusal(t, f.Check(t.Context(), key), "cannot create its pod: violates PodSecurity")
 	// The fake ignores field selectors, so the request itself is checked.
 	actions := f.client.Actions()
 	selector := actions[len(actions)-1].(clienttesting.ListAction).GetListRestrictions().Fields
@@ -236,7 +229,7 @@ func TestAJobCanRunAgainAfterCleanUp(t *testing.T) {
 	require.Equal(t, j.UID, *options.Preconditions.UID)
 	require.Equal(t, metav1.DeletePropagationBackground, *options.PropagationPolicy)
 	require.NoError(t, f.CleanUp(t.Context(), key))
-	requireRefusal(t, f.Check(t.Context(), key), "disappeared")
+	providertest.RequireRefusal(t, f.Check(t.Context(), key), "disappeared")
 
 	f.reboot()
 	require.NoError(t, f.Check(t.Context(), key), "the earlier Job's pod does not count")

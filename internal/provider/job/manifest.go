@@ -12,10 +12,9 @@ import (
 	"github.com/decant/decant/internal/drain"
 )
 
-// Label is on each Job and its pod. Its value is a digest of the order's key.
-const Label = drain.JobLabel
-
 const (
+	// keyLabel is on each Job and its pod. Its value is a digest of the operation's key.
+	keyLabel       = drain.JobLabel
 	runLabel       = "decant/run"
 	keyAnnotation  = "decant/order"
 	nodeAnnotation = "decant/node"
@@ -38,19 +37,19 @@ func (p *Provider) manifest(run, key, node string) *batchv1.Job {
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        jobName(key),
 			Namespace:   p.namespace,
-			Labels:      map[string]string{Label: digest(key), runLabel: runLabelValue(run)},
+			Labels:      map[string]string{keyLabel: digest(key), runLabel: runLabelValue(run)},
 			Annotations: map[string]string{keyAnnotation: key, nodeAnnotation: node},
 		},
 		Spec: batchv1.JobSpec{
 			// The reboot may kill the pod, and a second one would reboot the machine again.
 			BackoffLimit: new(int32(0)),
-			Template:     corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{Label: digest(key)}}, Spec: *spec},
+			Template:     corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{keyLabel: digest(key)}}, Spec: *spec},
 		},
 	}
 }
 
 func isForKey(job *batchv1.Job, key string) bool {
-	return job.Annotations[keyAnnotation] == key && job.Labels[Label] == digest(key)
+	return job.Annotations[keyAnnotation] == key && job.Labels[keyLabel] == digest(key)
 }
 
 func jobName(key string) string { return "decant-" + digest(key) }

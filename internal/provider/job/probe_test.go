@@ -7,12 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
-
-	"github.com/decant/decant/internal/provider"
-	"github.com/decant/decant/internal/provider/job"
 )
-
-var _ provider.Prober = (*job.Provider)(nil)
 
 func TestAProbeOnlyListsJobs(t *testing.T) {
 	f := newFixture(t)

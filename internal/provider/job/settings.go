@@ -21,12 +21,6 @@ type Settings struct {
 	Template json.RawMessage `json:"template"`
 }
 
-// Validate checks what can be checked without the API server.
-func (s Settings) Validate() error {
-	_, err := s.podSpec()
-	return err
-}
-
 // Permissions lists the Kubernetes permissions that the provider needs.
 func (s Settings) Permissions() []authorizationv1.ResourceAttributes {
 	needed := []authorizationv1.ResourceAttributes{
@@ -61,7 +55,7 @@ func (s Settings) podSpec() (*corev1.PodSpec, error) {
 func checkPodSpec(spec *corev1.PodSpec) error {
 	switch {
 	case len(spec.Containers) == 0:
-		return errors.New("template.containers must hold a container")
+		return errors.New("template.containers must have at least one container")
 	case spec.NodeName != "":
 		return errors.New("template.nodeName must be left out: Decant sets it to the drained node")
 	case spec.RestartPolicy != "" && spec.RestartPolicy != corev1.RestartPolicyNever:
@@ -72,9 +66,10 @@ func checkPodSpec(spec *corev1.PodSpec) error {
 		case c.Name == "" || c.Image == "":
 			return errors.New("template: every container needs a name and an image")
 		case c.RestartPolicy != nil && *c.RestartPolicy != corev1.ContainerRestartPolicyNever || len(c.RestartPolicyRules) > 0:
-			return fmt.Errorf("template: container %s must not set restartPolicy or restartPolicyRules, or it could run again after the reboot", c.Name)
+			return fmt.Errorf("template: container %s must not set restartPolicy or restartPolicyRules, or it could run again after the reboot",
+				c.Name)
 		case slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == nodeVariable }):
-			return fmt.Errorf("template: container %s must not set %s: Decant does", c.Name, nodeVariable)
+			return fmt.Errorf("template: container %s must not set %s, because Decant sets it", c.Name, nodeVariable)
 		}
 	}
 	return nil

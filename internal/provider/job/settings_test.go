@@ -16,10 +16,14 @@ func settings(t *testing.T, text string) job.Settings {
 }
 
 func TestBadSettings(t *testing.T) {
-	require.ErrorContains(t, job.Settings{}.Validate(), "namespace")
-	require.ErrorContains(t, job.Settings{Namespace: "ops"}.Validate(), "template is missing")
+	validate := func(s job.Settings) error {
+		_, err := job.New(s, nil)
+		return err
+	}
+	require.ErrorContains(t, validate(job.Settings{}), "namespace")
+	require.ErrorContains(t, validate(job.Settings{Namespace: "ops"}), "template is missing")
 	for template, cause := range map[string]string{
-		`{}`:                                   "must hold a container",
+		`{}`:                                   "must have at least one container",
 		`text`:                                 "must be a pod spec",
 		`{spec: {containers: []}}`:             `unknown field "spec"`,
 		`{hostpid: true}`:                      `unknown field "hostpid"`,
@@ -33,8 +37,6 @@ func TestBadSettings(t *testing.T) {
 		`{containers: [{name: a, image: b, resources: {limits: {memory: "one gigabyte"}}}]}`: "quantities",
 	} {
 		s := settings(t, "{namespace: ops, template: "+template+"}")
-		require.ErrorContains(t, s.Validate(), cause, template)
-		_, err := job.New(s, nil)
-		require.Error(t, err)
+		require.ErrorContains(t, validate(s), cause, template)
 	}
 }

@@ -32,6 +32,13 @@ type Provider struct {
 	api      dynamic.Interface
 }
 
+var (
+	_ provider.Provider             = (*Provider)(nil)
+	_ provider.Reviewer             = (*Provider)(nil)
+	_ provider.Prober               = (*Provider)(nil)
+	_ provider.AutoscalingSuspender = (*Provider)(nil)
+)
+
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings, api dynamic.Interface) (*Provider, error) {
 	if err := settings.validate(); err != nil {
@@ -62,8 +69,10 @@ func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (str
 	if err != nil {
 		return "", refuseIfDenied(err)
 	}
-	if launched := meta.FindStatusCondition(claim.Status.Conditions, "Launched"); launched != nil && launched.Status != metav1.ConditionTrue && launched.Reason != "AwaitingReconciliation" {
-		return "", provider.Refusef("Karpenter cannot launch NodeClaim %s: %s: %.500s", name, launched.Reason, launched.Message)
+	launched := meta.FindStatusCondition(claim.Status.Conditions, "Launched")
+	if launched != nil && launched.Status != metav1.ConditionTrue && launched.Reason != "AwaitingReconciliation" {
+		return "", provider.Refusef("Karpenter cannot launch NodeClaim %s: %s: %.*s",
+			name, launched.Reason, provider.MaxQuoteLength, launched.Message)
 	}
 	return claim.Status.NodeName, nil
 }
@@ -83,7 +92,7 @@ func (p *Provider) recentFailure(ctx context.Context, claim string) error {
 			return err
 		}
 		if time.Since(event.LastTimestamp.Time) < retryAfter {
-			return provider.Refusef("Karpenter could not launch NodeClaim %s: %s: %.500s", claim, event.Reason, event.Message)
+			return provider.Refusef("Karpenter could not launch NodeClaim %s: %s: %.*s", claim, event.Reason, provider.MaxQuoteLength, event.Message)
 		}
 	}
 	return nil
@@ -128,11 +137,12 @@ func (p *Provider) pool(ctx context.Context, name string) (nodePool, error) {
 	pool, err := get[nodePool](ctx, p.api, nodePools, name)
 	switch {
 	case apierrors.IsNotFound(err):
-		return pool, provider.Refusef("there is no NodePool %s; name the one that new machines come from in the provider's nodePool", name)
+		return pool, provider.Refusef("there is no NodePool %s; set the provider's nodePool to the NodePool for new machines", name)
 	case meta.IsStatusConditionFalse(pool.Status.Conditions, "Ready"):
 		return pool, provider.Refusef("NodePool %s is not Ready: %s", name, meta.FindStatusCondition(pool.Status.Conditions, "Ready").Message)
 	case err == nil && pool.Spec.Replicas != nil:
-		return pool, provider.Refusef("NodePool %s has a fixed number of replicas, so Karpenter would undo the adding or the removing of a machine", name)
+		return pool, provider.Refusef("NodePool %s has a fixed number of replicas, so Karpenter would reverse any machine that Decant adds or removes",
+			name)
 	}
 	return pool, err
 }
@@ -204,7 +214,8 @@ func (p *Provider) Review(ctx context.Context, machines []model.Machine) (notes 
 			}
 			pools[machine.Labels[nodePoolLabel]] = pool
 			if limit := pool.reachedLimit(); limit != "" {
-				notes = append(notes, fmt.Sprintf("NodePool %s has reached its limit of %s, and no machine is added while that is so.", pool.Name, limit))
+				notes = append(notes, fmt.Sprintf("NodePool %s has reached its limit of %s, so no machine can be added until the limit is raised or a node is removed.",
+					pool.Name, limit))
 			}
 		}
 		if _, err := p.settings.newNodeClaim(pool, machine); err != nil {
@@ -220,7 +231,10 @@ func (p *Provider) Probe(ctx context.Context) (provider.ProbeResult, error) {
 	if err == nil && p.settings.NodePool != "" {
 		_, err = p.pool(ctx, p.settings.NodePool)
 	}
-	return provider.ProbeResult{Checked: "listed " + wording.Count(len(claims), "NodeClaim"), NotChecked: "creating and deleting one"}, refuseIfDenied(err)
+	return provider.ProbeResult{
+		Checked:    "listed " + wording.Count(len(claims), "NodeClaim"),
+		NotChecked: "creating and deleting a NodeClaim",
+	}, refuseIfDenied(err)
 }
 
 // SuspendAutoscaling does nothing, because an upgrade protects its nodes from Karpenter's disruption whichever provider
@@ -231,23 +245,36 @@ func (*Provider) SuspendAutoscaling(context.Context, string, []model.Machine) er
 // others, so that Karpenter can disrupt them as usual.
 func (p *Provider) ResumeAutoscaling(ctx context.Context, run string) error {
 	claims, err := listNodeClaims(ctx, p.api)
+	if err != nil {
+		return err
+	}
 	for _, claim := range claims {
-		annotations := map[string]any{createdByAnnotation: nil}
-		if claim.Annotations[setDoNotDisruptAnnotation] != "" {
-			annotations[setDoNotDisruptAnnotation], annotations[doNotDisruptAnnotation] = nil, nil
+		if claim.Annotations[createdByAnnotation] != run {
+			continue
 		}
-		patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}}) // plain values always encode
-		switch {
-		case err != nil || claim.Annotations[createdByAnnotation] != run:
-		case claim.Status.NodeName == "":
+		if claim.Status.NodeName == "" {
 			err = p.delete(ctx, claim)
-		default: // the Node comes first, since the NodeClaim's mark is what makes a repeated call find it
-			_, err = p.api.Resource(nodes).Patch(ctx, claim.Status.NodeName, types.MergePatchType, patch, metav1.PatchOptions{})
-			if err = ignoreNotFound(err); err == nil {
-				_, err = p.api.Resource(nodeClaims).Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-				err = ignoreNotFound(err)
-			}
+		} else {
+			err = p.removeAnnotations(ctx, claim)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// removeAnnotations patches the Node before the NodeClaim, because a retry finds the Node by the NodeClaim's annotation.
+func (p *Provider) removeAnnotations(ctx context.Context, claim nodeClaim) error {
+	annotations := map[string]any{createdByAnnotation: nil}
+	if claim.Annotations[setDoNotDisruptAnnotation] != "" {
+		annotations[setDoNotDisruptAnnotation], annotations[doNotDisruptAnnotation] = nil, nil
+	}
+	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}}) // Plain values always encode.
+	_, err := p.api.Resource(nodes).Patch(ctx, claim.Status.NodeName, types.MergePatchType, patch, metav1.PatchOptions{})
+	if ignoreNotFound(err) != nil {
+		return err
+	}
+	_, err = p.api.Resource(nodeClaims).Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	return ignoreNotFound(err)
 }

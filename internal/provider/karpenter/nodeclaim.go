@@ -102,7 +102,8 @@ func (s Settings) narrowRequirements(pool string, requirements []corev1.NodeSele
 	case !slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
 		return r.Key == corev1.LabelInstanceTypeStable && r.Operator == corev1.NodeSelectorOpIn
 	}):
-		return nil, provider.Refusef("NodePool %s does not allow the instance type %q of node %s, and lists no others; set the provider's instanceTypes", pool, oldType, like.Node)
+		return nil, provider.Refusef("NodePool %s does not allow the instance type %q of node %s, and lists no others; set the provider's instanceTypes",
+			pool, oldType, like.Node)
 	}
 	return narrowed, nil
 }
@@ -120,7 +121,8 @@ func meetsRequirement(machine model.Machine, requirement corev1.NodeSelectorRequ
 	for _, requirement.Operator = range operators {
 		terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}})
 	}
-	matches, _ := schedulinghelpers.MatchNodeSelectorTerms(machine.AsNode(), &corev1.NodeSelector{NodeSelectorTerms: terms}) // A malformed requirement matches nothing.
+	// A malformed requirement matches nothing.
+	matches, _ := schedulinghelpers.MatchNodeSelectorTerms(machine.AsNode(), &corev1.NodeSelector{NodeSelectorTerms: terms})
 	return matches
 }
 
@@ -128,6 +130,10 @@ func meetsRequirement(machine model.Machine, requirement corev1.NodeSelectorRequ
 // derives from the machine.
 func isUserLabel(key string) bool {
 	domain, _, qualified := strings.Cut(key, "/")
-	return !qualified || !strings.HasPrefix(domain, "karpenter.") && !slices.ContainsFunc([]string{"kubernetes.io", "k8s.io", "k8s.aws", "amazonaws.com", "azure.com"},
-		func(reserved string) bool { return strings.HasSuffix(domain, reserved) })
+	if !qualified {
+		return true
+	}
+	reserved := []string{"kubernetes.io", "k8s.io", "k8s.aws", "amazonaws.com", "azure.com"}
+	return !strings.HasPrefix(domain, "karpenter.") &&
+		!slices.ContainsFunc(reserved, func(suffix string) bool { return strings.HasSuffix(domain, suffix) })
 }

@@ -11,12 +11,6 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-var (
-	_ provider.Reviewer             = (*Provider)(nil)
-	_ provider.AutoscalingSuspender = (*Provider)(nil)
-	_ provider.Prober               = (*Provider)(nil)
-)
-
 const (
 	zone         = "topology.kubernetes.io/zone"
 	instanceType = "node.kubernetes.io/instance-type"

@@ -30,7 +30,10 @@ func (s Settings) validate() error {
 // Permissions lists the Kubernetes permissions that the provider needs in addition to the worker's permissions on
 // nodes.
 func Permissions() []authorizationv1.ResourceAttributes {
-	list := []authorizationv1.ResourceAttributes{{Group: nodePools.Group, Resource: nodePools.Resource, Verb: "get"}, {Resource: events.Resource, Verb: "list"}}
+	list := []authorizationv1.ResourceAttributes{
+		{Group: nodePools.Group, Resource: nodePools.Resource, Verb: "get"},
+		{Resource: events.Resource, Verb: "list"},
+	}
 	for _, verb := range []string{"get", "list", "create", "patch", "delete"} {
 		list = append(list, authorizationv1.ResourceAttributes{Group: nodeClaims.Group, Resource: nodeClaims.Resource, Verb: verb})
 	}

@@ -22,7 +22,8 @@ func (w *Webhook) Probe(ctx context.Context) (provider.ProbeResult, error) {
 		result.NotChecked = "/reboot"
 	}
 	if state != provider.Gone {
-		result.Warnings = []string{fmt.Sprintf("It calls the made-up machine %s %s, where the protocol asks for gone.", placeholderMachine.Node, state)}
+		result.Warnings = []string{fmt.Sprintf("The webhook reports the nonexistent machine %s as %s, but the protocol requires gone.",
+			placeholderMachine.Node, state)}
 	}
 	return result, nil
 }

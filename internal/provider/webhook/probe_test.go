@@ -8,8 +8,6 @@ import (
 	"github.com/decant/decant/internal/provider"
 )
 
-var _ provider.Prober = (*Webhook)(nil)
-
 func TestAProbeOnlyAsksForTheStateOfAPlaceholderMachine(t *testing.T) {
 	hook, service := serve(t, answer{200, `{"state":"gone"}`}, answer{200, `{"state":"running"}`}, answer{401, `{"message":"bad secret-token"}`})
 	result, err := hook.Probe(t.Context())
@@ -21,7 +19,7 @@ func TestAProbeOnlyAsksForTheStateOfAPlaceholderMachine(t *testing.T) {
 
 	result, err = hook.Probe(t.Context())
 	require.NoError(t, err)
-	require.Contains(t, result.Warnings[0], "running, where the protocol asks for gone")
+	require.Contains(t, result.Warnings[0], "running, but the protocol requires gone")
 
 	_, err = hook.Probe(t.Context())
 	require.True(t, provider.IsRefusal(err))

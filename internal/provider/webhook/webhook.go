@@ -27,9 +27,8 @@ import (
 )
 
 const (
-	callTimeout      = 30 * time.Second
-	maxReplyBytes    = 64 << 10
-	maxMessageLength = 500
+	callTimeout   = 30 * time.Second
+	maxReplyBytes = 64 << 10
 )
 
 // Settings is the provider's section of the worker's configuration.
@@ -49,6 +48,12 @@ type Webhook struct {
 	nodes    labels.Selector
 	client   *retryablehttp.Client
 }
+
+var (
+	_ provider.Provider    = (*Webhook)(nil)
+	_ provider.Prober      = (*Webhook)(nil)
+	_ provider.StateReader = (*Webhook)(nil)
+)
 
 // New validates the settings and returns the provider. It makes no request.
 func New(settings Settings) (*Webhook, error) {
@@ -152,7 +157,7 @@ func (w *Webhook) call(ctx context.Context, verb, key string, body request) (rep
 		return answer, nil
 	}
 	message := w.redact(cmp.Or(answer.Message, http.StatusText(answer.status)), verb, token)
-	message = fmt.Sprintf("the webhook answered /%s with %d: %.*s", verb, answer.status, maxMessageLength, message)
+	message = fmt.Sprintf("the webhook answered /%s with %d: %.*s", verb, answer.status, provider.MaxQuoteLength, message)
 	if answer.status >= http.StatusInternalServerError || answer.status == http.StatusTooManyRequests {
 		return reply{}, errors.New(message)
 	}

@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -126,8 +125,7 @@ func TestOnlyADefiniteRejectionIsARefusal(t *testing.T) {
 			defer cancel()
 			err := hook.Remove(ctx, "k", machine)
 			require.ErrorContains(t, err, c.want)
-			_, refused := errors.AsType[*provider.Refusal](err)
-			require.Equal(t, c.refusal, refused)
+			require.Equal(t, c.refusal, provider.IsRefusal(err))
 			require.Equal(t, c.refusal, len(service.received()) == 1, "a refusal is neither retried nor followed")
 		})
 	}
