@@ -58,11 +58,11 @@ func (a *Activities) decideAndRehearse(ctx context.Context, call Call, request u
 	if err == nil && len(findings.Blockers) > 0 && len(decision.Surges) > 0 && request.Surge == upgrade.Auto {
 		request.Surge = upgrade.Never
 		if without, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot); err != nil || !without.Plan.Blocked() {
-			without.Record(nil, []string{noSurgeNote(findings.Blockers[0])})
+			without.AddFindings(nil, []string{noSurgeNote(findings.Blockers[0])})
 			return without, err
 		}
 	}
-	decision.Record(findings.Blockers, findings.Notes)
+	decision.AddFindings(findings.Blockers, findings.Notes)
 	plan.Trim(&decision)
 	return decision, err
 }

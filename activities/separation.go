@@ -55,7 +55,7 @@ func (a *Activities) AwaitScheduled(ctx context.Context, call Call, in model.Sep
 			}
 			if mayPatch[pod.Namespace] && !in.IsFor(pod) {
 				exempt = append(exempt, pod)
-			} else if !mayPatch[pod.Namespace] && in.Reserves {
+			} else if !mayPatch[pod.Namespace] && in.IsReservation {
 				nodes = slices.DeleteFunc(nodes, func(node string) bool { return antiaffinity.WaitsFor(snapshot.Objects, pod, node) })
 			}
 		}
@@ -104,7 +104,7 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 		}
 		for _, other := range all {
 			switch pod := antiaffinity.UnscheduledPod(snapshot.Objects, other); {
-			case other.Reserves:
+			case other.IsReservation:
 			case other.Replaces != nil && other.Replaces.Node == own.Replaces.Node:
 				if err := a.Kube.TaintForSeparation(ctx, call.Owner, other, antiaffinity.NodesToAvoid(snapshot, other, found)); err != nil {
 					return nil, err

@@ -161,7 +161,7 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (model.Wave, []*n
 // take moves a node from those that remain into this workflow's work.
 func (g *groupRun) take(ctx workflow.Context, decision model.NodeDecision) *nodeRun {
 	if slices.Contains(g.group.Unreplaced, decision.Plan.Name) {
-		decision.Replaced = false
+		decision.GetsNewMachine = false
 	}
 	i := slices.IndexFunc(g.remaining, func(node entry) bool { return node.Task.Name == decision.Plan.Name })
 	n := &nodeRun{task: g.parent.newTask(ctx, g.remaining[i]), dispatcher: g.dispatcher, decision: decision}

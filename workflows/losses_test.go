@@ -34,7 +34,7 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 		want   string
 	}{
 		"the machine is removed":                         {nil, nil, removal + " DeleteLostPVCs"},
-		"before a lazy replacement, which may take long": {func(n *nodeRun) { n.decision.Replaced, n.parent.Request.Strategy = true, upgrade.StrategyLazy }, nil, removal + " DeleteLostPVCs AddMachine AwaitMachine"},
+		"before a lazy replacement, which may take long": {func(n *nodeRun) { n.decision.GetsNewMachine, n.parent.Request.Strategy = true, upgrade.StrategyLazy }, nil, removal + " DeleteLostPVCs AddMachine AwaitMachine"},
 		"it is rebooted":                                 {by(model.MachineReboot), nil, drain + "GiveUpMachine AwaitRestart"},
 		"somebody else reboots it":                       {by(model.MachineExternal), nil, offer},
 		"somebody else removes it":                       {by(model.MachineExternal), answers{"AwaitRestart": {activities.Restarted{Gone: true}}}, offer + " DeleteLostPVCs"},

@@ -22,7 +22,7 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 		name    *string
 	}
 	var machines []wanted
-	if n.decision.Replaced && (n.operation.accepted || n.parent.Request.Strategy == upgrade.StrategyEager) {
+	if n.decision.GetsNewMachine && (n.operation.accepted || n.parent.Request.Strategy == upgrade.StrategyEager) {
 		machines = append(machines, wanted{"add-replacement", &n.Task.NewMachine})
 	}
 	surplus := make([]string, n.surgeMachines)

@@ -197,7 +197,7 @@ func (n *nodeRun) drain(ctx workflow.Context) error {
 	switch {
 	case err != nil:
 		return n.setAsideIfStopped(err)
-	case !exists && (len(n.wiped) == 0 || !n.decision.Replaced):
+	case !exists && (len(n.wiped) == 0 || !n.decision.GetsNewMachine):
 		return skipped(model.SkipNodeGone)
 	}
 	return nil

@@ -84,7 +84,7 @@ func NodesToAvoid(s observed.Snapshot, separation model.Separation, found *obser
 				nodes[node.Name] = true
 			}
 		}
-		if separation.Reserves && (inRack || !member.MayDisplace) {
+		if separation.IsReservation && (inRack || !member.MayDisplace) {
 			return slices.Sorted(maps.Keys(nodes))
 		}
 	}

@@ -46,9 +46,9 @@ func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Sna
 		switch remover := removerOf(node); {
 		case remover == "":
 		case request.Trigger != "":
-			d.Record(nil, []string{fmt.Sprintf("Node %s is already being removed by %s, which Decant cannot call off.", node.Name, remover)})
+			d.AddFindings(nil, []string{fmt.Sprintf("Node %s is already being removed by %s, which Decant cannot call off.", node.Name, remover)})
 		default:
-			d.Record([]upgrade.Blocker{{
+			d.AddFindings([]upgrade.Blocker{{
 				Reason: upgrade.ReasonRival, Subject: node.Name, Message: remover + " is already removing this node, and no annotation calls that off",
 				Fix: "Wait until the node has gone, or the removal has been given up. To empty a broker on it first, upgrade that node alone with trigger: drain.",
 			}}, nil)
@@ -65,9 +65,9 @@ func checkAutoscalers(d *model.Decision, request upgrade.Request, s observed.Sna
 	}
 	if len(karpenters) > 0 {
 		heldOff(upgrade.RivalKarpenter, "NodePool "+wording.Enumerate(pools), DoNotDisrupt)
-		d.Record(nil, warnings(s.Karpenter, karpenters))
+		d.AddFindings(nil, warnings(s.Karpenter, karpenters))
 		if pod := repairsNodes(s.Objects); pod != "" {
-			d.Record(nil, []string{fmt.Sprintf("Karpenter's node repair is on, in pod %s. It ignores %s, and ends by force a node that stays NotReady for some minutes, "+
+			d.AddFindings(nil, []string{fmt.Sprintf("Karpenter's node repair is on, in pod %s. It ignores %s, and ends by force a node that stays NotReady for some minutes, "+
 				"with its disks. A reboot that hangs would lose them.", pod, DoNotDisrupt)})
 		}
 	}

@@ -22,7 +22,7 @@ func AddToDecision(d *model.Decision, request upgrade.Request, nodes []model.Nod
 	for _, stake := range affectedClusters(s, nodes, func(cluster model.ClusterRef) bool { return addsSurgeBrokers(d, cluster) }) {
 		c := findConflicts(s, request, stake)
 		d.Plan.Rivals, d.Conflicts.Pauses = append(d.Plan.Rivals, c.controllers...), append(d.Conflicts.Pauses, c.pauses...)
-		d.Record(c.blockers, c.notes)
+		d.AddFindings(c.blockers, c.notes)
 	}
 }
 

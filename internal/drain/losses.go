@@ -182,12 +182,12 @@ func RecordLosses(d *model.Decision, request upgrade.Request, nodes []model.Node
 		return lossBlockers(blocking)
 	}
 	d.Plan.Losses, d.Plan.Scratch = GroupByWorkload(all), scratchOf(all)
-	d.Record(nil, unusedAllowances(request, all))
+	d.AddFindings(nil, unusedAllowances(request, all))
 	if s.MachineAction == model.MachineExternal && slices.ContainsFunc(all, func(l model.Loss) bool { return l.Allowed && l.PVC != nil && !l.Uncertain }) {
-		d.Record(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a provider in its configuration says that the machine is gone. Where none can, the PVC's pod stays Pending until you delete the PVC."})
+		d.AddFindings(nil, []string{"With the provider external, Decant deletes an allowed PVC only if a provider in its configuration says that the machine is gone. Where none can, the PVC's pod stays Pending until you delete the PVC."})
 	}
 	if s.MachineAction != model.MachineReplace && slices.ContainsFunc(blocking, func(l model.Loss) bool { return !l.Allowed && !l.Scratch && !l.Evicted }) {
-		d.Record(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, use disk: keep, and with the provider external also diskSurvives."})
+		d.AddFindings(nil, []string{"Decant assumes that the machines' disks may be erased. If they stay intact, use disk: keep, and with the provider external also diskSurvives."})
 	}
 	return lossBlockers(blocking)
 }

@@ -21,7 +21,7 @@ func (w OperatorOwner) String() string {
 func (w OperatorOwner) InNamespace() string { return w.pod.Namespace }
 
 func (w OperatorOwner) Place(member *model.Member, pod *corev1.Pod) {
-	member.GeneratedName = pod.GenerateName != "" && len(pod.Name) == len(pod.GenerateName)+model.GeneratedSuffix
+	member.GeneratedName = pod.GenerateName != "" && len(pod.Name) == len(pod.GenerateName)+model.GeneratedSuffixLength
 }
 
 func (OperatorOwner) WantedPods() []string { return nil }

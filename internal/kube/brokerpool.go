@@ -44,7 +44,7 @@ func brokerPoolLike(original *unstructured.Unstructured, name string) *unstructu
 	pool := &unstructured.Unstructured{Object: map[string]any{"apiVersion": original.GetAPIVersion(), "kind": original.GetKind(), "spec": spec}}
 	pool.SetNamespace(original.GetNamespace())
 	pool.SetName(name)
-	pool.SetLabels(map[string]string{inventory.StrimziClusterLabel: original.GetLabels()[inventory.StrimziClusterLabel], model.CopyOf: original.GetName()})
+	pool.SetLabels(map[string]string{inventory.StrimziClusterLabel: original.GetLabels()[inventory.StrimziClusterLabel], model.CopyOfLabel: original.GetName()})
 	return pool
 }
 

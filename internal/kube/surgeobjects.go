@@ -51,8 +51,8 @@ func SurgeNeeds(surges []model.Surge) []Permission {
 		if len(surge.Services) > 0 {
 			needs = append(needs, permissions(namespace, "", "services", "get", "create", "delete")...)
 		}
-		if surge.Script != "" {
-			needs = append(needs, Permission{Namespace: namespace, Resource: "secrets", Name: surge.Script, Verb: "patch"})
+		if surge.ScriptSecret != "" {
+			needs = append(needs, Permission{Namespace: namespace, Resource: "secrets", Name: surge.ScriptSecret, Verb: "patch"})
 		}
 		if surge.CopyOf != "" && surge.Pool != "" {
 			needs = append(needs, permissions(namespace, strimziGroup, nodePools, "create", "delete")...)

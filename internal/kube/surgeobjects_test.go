@@ -99,7 +99,7 @@ func TestAUsersOwnServiceIsNeitherTakenOverNorDeleted(t *testing.T) {
 }
 
 func TestTheRightToWriteASecretIsAskedForByName(t *testing.T) {
-	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, kube.SurgeNeeds([]model.Surge{{Cluster: cluster, Script: "script"}}))
+	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, kube.SurgeNeeds([]model.Surge{{Cluster: cluster, ScriptSecret: "script"}}))
 	assert.Empty(t, kube.SurgeNeeds([]model.Surge{{Cluster: cluster}}))
 }
 

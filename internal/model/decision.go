@@ -31,8 +31,8 @@ type Decision struct {
 	SuspendsAutoscaling bool `json:"restrains,omitempty"`
 }
 
-// Record adds to the plan the blockers and the notes that it lacks.
-func (d *Decision) Record(blockers []upgrade.Blocker, notes []string) {
+// AddFindings adds to the plan the blockers and the notes that it lacks.
+func (d *Decision) AddFindings(blockers []upgrade.Blocker, notes []string) {
 	d.Plan.Blockers, d.Plan.Notes = lists.AppendNew(d.Plan.Blockers, blockers...), lists.AppendNew(d.Plan.Notes, notes...)
 }
 

@@ -14,8 +14,8 @@ type NodeDecision struct {
 	// Members are its brokers, then its voters. A plain node has none.
 	Members []Member      `json:"members,omitempty"`
 	Action  MachineAction `json:"action"`
-	// Replaced is true if the provider adds a machine in its place.
-	Replaced bool `json:"replaced,omitempty"`
+	// GetsNewMachine is true if the provider adds a machine in its place.
+	GetsNewMachine bool `json:"replaced,omitempty"`
 	// Down is true of a node that is rebuilt although it is not Ready, and Lost if its Node is gone as well.
 	Down        bool `json:"down,omitempty"`
 	NodeDeleted bool `json:"lost,omitempty"`

@@ -2,12 +2,12 @@ package model
 
 // Some operators, such as Koperator, let the API server generate a pod's name. Each new pod of a member then has another random suffix.
 
-// GeneratedSuffix is the length of that suffix.
-const GeneratedSuffix = 5
+// GeneratedSuffixLength is the length of that suffix.
+const GeneratedSuffixLength = 5
 
 // IsPod reports whether a name is that of a pinned pod, or of a later pod of the same member.
 func IsPod(pinned string, generated bool, name string) bool {
-	stem := len(pinned) - GeneratedSuffix
+	stem := len(pinned) - GeneratedSuffixLength
 	return name == pinned || generated && len(name) == len(pinned) && name[:stem] == pinned[:stem]
 }
 

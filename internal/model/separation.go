@@ -18,9 +18,9 @@ type Separation struct {
 	Voters  []string `json:"voters,omitempty"`
 	// Replaces is the member whose pod is made anew. It is nil for a broker that is added.
 	Replaces *Member `json:"replaces,omitempty"`
-	// Reserves is true if anti-affinity does keep the pods apart, and the taints only keep the new pod in its rack and,
+	// IsReservation is true if anti-affinity does keep the pods apart, and the taints only keep the new pod in its rack and,
 	// while it has no node to go to, each member's node for that member through a restart. They then give way to any other pod that needs those nodes.
-	Reserves bool `json:"reserves,omitempty"`
+	IsReservation bool `json:"reserves,omitempty"`
 }
 
 func (s Separation) String() string { return s.Cluster.Namespace + "/" + s.Pods[0] }
@@ -49,7 +49,7 @@ func separationsOf(members, onNode []Member, needsOne func(Member) bool) []Separ
 			continue
 		}
 		separation := Separation{
-			Cluster: member.Cluster, Pods: []string{member.Pod}, Brokers: !member.VoterOnly, Voters: member.OtherVoters, Replaces: &member, Reserves: !member.LacksAntiAffinity,
+			Cluster: member.Cluster, Pods: []string{member.Pod}, Brokers: !member.VoterOnly, Voters: member.OtherVoters, Replaces: &member, IsReservation: !member.LacksAntiAffinity,
 		}
 		for _, other := range onNode {
 			separation.MayShareWith = append(separation.MayShareWith, other.Pod)

@@ -9,7 +9,7 @@ import (
 // Surge is the temporary brokers to add before a wave.
 type Surge struct {
 	Cluster ClusterRef `json:"cluster"`
-	// StatefulSet, or else Pool, a KafkaNodePool, is what makes their pods. If CopyOf is set, Decant first creates it as a copy of that one.
+	// StatefulSet, or else Pool, a KafkaNodePool, is what makes their pods. If CopyOfLabel is set, Decant first creates it as a copy of that one.
 	StatefulSet string `json:"statefulSet"`
 	Pool        string `json:"pool,omitempty"`
 	CopyOf      string `json:"copyOf,omitempty"`
@@ -20,8 +20,8 @@ type Surge struct {
 	Pods []string `json:"pods,omitempty"`
 	IDs  []int32  `json:"ids,omitempty"`
 	// Services names those of their own, and Script the Secret whose start-up script needs their addresses.
-	Services []string `json:"services,omitempty"`
-	Script   string   `json:"script,omitempty"`
+	Services     []string `json:"services,omitempty"`
+	ScriptSecret string   `json:"script,omitempty"`
 	// Separation is set if nothing else keeps them off the other brokers' machines.
 	Separation *Separation `json:"apart,omitempty"`
 	// From is the StatefulSet's replicas before these are added.
@@ -33,7 +33,9 @@ type Surge struct {
 }
 
 // NeedsObjects reports whether anything has to be created or changed before the brokers are added.
-func (s Surge) NeedsObjects() bool { return s.CopyOf != "" || s.Script != "" || len(s.Services) > 0 }
+func (s Surge) NeedsObjects() bool {
+	return s.CopyOf != "" || s.ScriptSecret != "" || len(s.Services) > 0
+}
 
 func SurgeOf(surges []Surge, cluster ClusterRef) Surge {
 	if i := slices.IndexFunc(surges, func(surge Surge) bool { return surge.Cluster.Is(cluster) }); i >= 0 {
@@ -42,8 +44,8 @@ func SurgeOf(surges []Surge, cluster ClusterRef) Surge {
 	return Surge{}
 }
 
-// CopyOf is the label of a temporary StatefulSet or KafkaNodePool. It names the one that it is a broker-only copy of.
-const CopyOf = brokeronly.OriginLabel
+// CopyOfLabel is the label of a temporary StatefulSet or KafkaNodePool. It names the one that it is a broker-only copy of.
+const CopyOfLabel = brokeronly.OriginLabel
 
 // A pool can drop any of its ids, where a StatefulSet shrinks only from its end. So a pool's broker
 // needs no surge and no hand-back: it gives its replicas to a new broker, which stays.

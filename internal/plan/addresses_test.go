@@ -157,7 +157,7 @@ func TestThePlanSaysWhatASurgeBrokerIsGiven(t *testing.T) {
 
 	useChartDefaults(w)
 	surge := w.NextWave("old-0").Surges[0]
-	assert.Equal(t, "broker-configurator", surge.Script)
+	assert.Equal(t, "broker-configurator", surge.ScriptSecret)
 	assert.Contains(t, strings.Join(w.Plan("old-0").Notes, "\n"), "counts that listener as unused")
 
 	addLoadBalancers(w, true)

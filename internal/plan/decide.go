@@ -40,10 +40,10 @@ func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.
 			s.Unfinished.Insert(name)
 		}
 	}
-	d.Record(nil, TemporalNotes(s.Objects, s.Unfinished))
+	d.AddFindings(nil, TemporalNotes(s.Objects, s.Unfinished))
 	retirement := decideRetirement(s, request)
 	s.Retiring, d.Retiring = retirement.sets, retirement.sets
-	d.Record(retirement.blockers, retirement.notes)
+	d.AddFindings(retirement.blockers, retirement.notes)
 
 	var all, plain []model.NodeDecision
 	for _, name := range nodes {
@@ -54,12 +54,12 @@ func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.
 	countDown(d, all, nodes, s)
 	losses := drain.RecordLosses(d, request, all, s)
 	for _, node := range all {
-		d.Record(node.Blockers, node.Notes)
+		d.AddFindings(node.Blockers, node.Notes)
 		if len(node.Clusters) == 0 {
 			plain = append(plain, node)
 		}
 		if d.MaxUnavailable.OneRack && node.Rack == "" {
-			d.Record([]upgrade.Blocker{{
+			d.AddFindings([]upgrade.Blocker{{
 				Reason: upgrade.ReasonRacks, Subject: node.Plan.Name, Message: "maxUnavailable is rack, and this node is in none",
 				Fix: "Label it topology.kubernetes.io/zone, or give a count.",
 			}}, nil)
@@ -73,7 +73,7 @@ func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.
 	d.Nodes = all
 	decideCordon(d, request, all, s)
 	conflicts.AddToDecision(d, request, all, s)
-	d.Record(losses, nil) // last, so that they crowd out no blocker of another kind
+	d.AddFindings(losses, nil) // last, so that they crowd out no blocker of another kind
 	return *d
 }
 
@@ -81,7 +81,7 @@ func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.
 func Trim(d *model.Decision) {
 	if extra := len(d.Plan.Blockers) - maxBlockers; extra > 0 {
 		d.Plan.Blockers = d.Plan.Blockers[:maxBlockers]
-		d.Record(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})
+		d.AddFindings(nil, []string{fmt.Sprintf("%d more blockers are not shown.", extra)})
 	}
 }
 
@@ -103,12 +103,12 @@ func countDown(d *model.Decision, all []model.NodeDecision, pool []string, s obs
 	if !slices.ContainsFunc(all, canBegin) {
 		// A lone node that is itself down says so already.
 		if len(all) > 1 || len(all) == 1 && isUp(all[0]) {
-			d.Record([]upgrade.Blocker{MaxUnavailableBlocker(d.MaxUnavailable, down)}, nil)
+			d.AddFindings([]upgrade.Blocker{MaxUnavailableBlocker(d.MaxUnavailable, down)}, nil)
 		}
 		return
 	}
 	if !s.Rebuilds.All {
-		d.Record(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", wording.Enumerate(model.NamesOf(down)))})
+		d.AddFindings(nil, []string{fmt.Sprintf("Not Ready, and counted against maxUnavailable until repaired: %s. A node is not drained while it is down.", wording.Enumerate(model.NamesOf(down)))})
 	}
 	for i, node := range all {
 		if len(node.Clusters) == 0 {
@@ -120,7 +120,7 @@ func countDown(d *model.Decision, all []model.NodeDecision, pool []string, s obs
 func decideCordon(d *model.Decision, request upgrade.Request, nodes []model.NodeDecision, s observed.Snapshot) {
 	early, notes := cordonsEarly(s, request, nodes)
 	d.Plan.EarlyCordon = early
-	d.Record(nil, notes)
+	d.AddFindings(nil, notes)
 	for _, node := range nodes {
 		if early || len(node.Clusters) > 0 {
 			d.NodeLocalPods = append(d.NodeLocalPods, s.NodeLocalPodsOn(s.Node(node.Plan.Name))...)

@@ -66,7 +66,7 @@ func (f *forecast) pool(plain []model.NodeDecision, groups [][]model.NodeDecisio
 		}
 		f.inCanary = false
 		if waves := f.decision.Plan.Waves; len(waves[len(waves)-1].Nodes) == 0 {
-			f.decision.Record(nil, []string{fmt.Sprintf("Before approval is asked, wave %d gives the canary its share of the replicas and leaders, which is an extra copy of %s. It then serves for %s.",
+			f.decision.AddFindings(nil, []string{fmt.Sprintf("Before approval is asked, wave %d gives the canary its share of the replicas and leaders, which is an extra copy of %s. It then serves for %s.",
 				len(waves), waves[len(waves)-1].Bytes, f.request.Settle)})
 		}
 	}
@@ -113,7 +113,7 @@ func (f *forecast) canaryLeft() int { return max(0, f.request.Canary-len(f.decis
 
 // play carries a wave out on the outlooks.
 func (f *forecast) play(wave model.Wave) {
-	f.decision.Record(wave.Blockers, wave.Notes)
+	f.decision.AddFindings(wave.Blockers, wave.Notes)
 	written := upgrade.Wave{Rack: wave.Rack}
 	var clusters []*observed.DiscoveredCluster
 	for _, node := range wave.Nodes {
@@ -279,7 +279,7 @@ func (f *forecast) write(wave upgrade.Wave, nodes []model.NodeDecision, busiest 
 	atOnce := f.maxUnavailable.Nodes
 	if slices.ContainsFunc(nodes, func(node model.NodeDecision) bool { return len(node.Separations()) > 0 }) {
 		atOnce = 1
-		f.decision.Record(nil, []string{separationNote})
+		f.decision.AddFindings(nil, []string{separationNote})
 	}
 	if len(nodes) > 1 && !slices.ContainsFunc(nodes[1:], func(node model.NodeDecision) bool {
 		return f.maxUnavailable.Allows(node.PoolNode(), []model.PoolNode{nodes[0].PoolNode()})
@@ -295,7 +295,7 @@ func (f *forecast) write(wave upgrade.Wave, nodes []model.NodeDecision, busiest 
 	}
 	for _, node := range nodes {
 		wave.Nodes, plan.Nodes = append(wave.Nodes, node.Plan.Name), append(plan.Nodes, node.Plan)
-		if node.Replaced {
+		if node.GetsNewMachine {
 			plan.Machines.Replacements++
 		}
 		if plan.PointOfNoReturn == "" {
@@ -345,6 +345,6 @@ func (f *forecast) conclude() {
 	}
 	plan.PointOfNoReturn = cmp.Or(plan.PointOfNoReturn, none)
 	if canary := f.request.Canary; canary > 0 && canary < len(plan.Nodes) {
-		f.decision.Record(nil, []string{fmt.Sprintf("After %d node(s) the upgrade waits for approval.", canary)})
+		f.decision.AddFindings(nil, []string{fmt.Sprintf("After %d node(s) the upgrade waits for approval.", canary)})
 	}
 }

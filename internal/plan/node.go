@@ -75,10 +75,10 @@ func decideNode(request upgrade.Request, name string, s observed.Snapshot) model
 	d.Blockers = lists.AppendNew(d.Blockers, membership.PVCsAwaitingPods(s, node)...)
 	noteUnknownStatefulPods(&d, request, node, toDrain.Evict, s)
 	allRetire := len(d.Members) > 0 && len(d.MembersWith(upgrade.FateRetire)) == len(d.Members)
-	d.Replaced = d.Action == model.MachineReplace && !going && !d.NodeDeleted && !allRetire
+	d.GetsNewMachine = d.Action == model.MachineReplace && !going && !d.NodeDeleted && !allRetire
 	wiped := d.MembersWith(upgrade.FateMove, upgrade.FateRebuild)
 	for i, member := range d.Members {
-		mayWait := !d.Replaced || request.Strategy == upgrade.StrategyLazy
+		mayWait := !d.GetsNewMachine || request.Strategy == upgrade.StrategyLazy
 		d.Members[i].MayDisplace = mayWait && !member.LacksAntiAffinity && member.Storage == model.StorageLocalPVC && member.ChangesMachine()
 	}
 	d.DrainsFirst = len(model.Separations(wiped, d.Members)) > 0 && d.Plan.Evictions > 0 && !going && !d.Down
@@ -184,7 +184,7 @@ func steps(d *model.NodeDecision, request upgrade.Request) []upgrade.Step {
 		add(len(d.MembersWith(upgrade.FateRebuild)) > 0, upgrade.StepDeleteClaims, upgrade.StepWaitHealthy)
 		return steps
 	}
-	add(d.Replaced && request.Strategy == upgrade.StrategyEager, upgrade.StepAddMachine)
+	add(d.GetsNewMachine && request.Strategy == upgrade.StrategyEager, upgrade.StepAddMachine)
 	add(true, upgrade.StepCordon)
 	add(moves, upgrade.StepMakeRoom, upgrade.StepDecommission, upgrade.StepMove)
 	add(d.DrainsFirst, upgrade.StepDrain)

@@ -140,7 +140,7 @@ func (r surgePlanner) decideSuccessors() (width int) {
 	if len(roomy.Brokers) == len(r.Brokers) {
 		spares++ // the successor has its node already
 	}
-	if node.Replaced && r.request.Strategy == upgrade.StrategyEager {
+	if node.GetsNewMachine && r.request.Strategy == upgrade.StrategyEager {
 		return max(1, width)
 	}
 	if spares == 0 {

@@ -203,7 +203,7 @@ func notes(s model.Surge) (notes []string) {
 	}
 	pods := wording.Enumerate(s.Pods)
 	add(s.CopyOf != "", "The pods of %s are KRaft controllers too, so %s runs in %s, a broker-only copy that Decant deletes at the end.", s.CopyOf, pods, cmp.Or(s.Pool, s.StatefulSet))
-	add(s.Script != "", "Decant adds an address for %s to the start-up script in Secret %s, and removes it at the end.", pods, s.Script)
+	add(s.ScriptSecret != "", "Decant adds an address for %s to the start-up script in Secret %s, and removes it at the end.", pods, s.ScriptSecret)
 	add(len(s.Services) > 0, "Like the other brokers, %s gets Service %s. Decant deletes any that it has created at the end.", pods, wording.Enumerate(s.Services))
 	return notes
 }

@@ -21,7 +21,7 @@ func (r surgePlanner) inTemporaryPool(surge *model.Surge) (inventory.Workload, [
 	case pool == nil:
 		pool = &inventory.NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: template.Namespace, Name: template.Name + "-surge", Labels: template.Labels}}
 		pool.Spec.Storage = template.Spec.Storage
-	case pool.Labels[model.CopyOf] != template.Name:
+	case pool.Labels[model.CopyOfLabel] != template.Name:
 		blockers = append(blockers, nameIsTaken(pool))
 	}
 	surge.Pool, surge.CopyOf = pool.Name, template.Name

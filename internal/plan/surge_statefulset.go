@@ -26,7 +26,7 @@ func (r surgePlanner) surgeSet() (set *appsv1.StatefulSet, brokersOnly bool) {
 	own := r.s.StatefulSet(r.found.Ref.Namespace, r.first.StatefulSet)
 	for _, set := range append([]*appsv1.StatefulSet{own}, observed.SetsOf(r.s.Objects, r.found)...) {
 		last := inventory.PodName(set, *set.Spec.Replicas-1)
-		if set.Labels[model.CopyOf] == "" && (r.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
+		if set.Labels[model.CopyOfLabel] == "" && (r.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
 			return set, true
 		}
 	}
@@ -61,7 +61,7 @@ func (r surgePlanner) inStatefulSet(surge *model.Surge) (inventory.Workload, []u
 			})
 		} else if set, surge.CopyOf = r.s.StatefulSet(copied.Namespace, copied.Name), template.Name; set == nil {
 			set = copied
-		} else if set.Labels[model.CopyOf] != template.Name {
+		} else if set.Labels[model.CopyOfLabel] != template.Name {
 			blockers = append(blockers, nameIsTaken(inventory.StatefulSetWorkload(set)))
 		}
 	}
@@ -104,7 +104,7 @@ func (r surgePlanner) extendScript(surge *model.Surge, set *appsv1.StatefulSet) 
 		blocker.Message = fmt.Sprintf("Decant does not know the start-up script in this Secret, so it cannot give the surge broker %s an address: %v", last, err)
 		blocker.Fix = fmt.Sprintf("Add the broker through the chart, by setting statefulset.replicas to %d. The plan then needs no surge broker.", replicas)
 	case extended != script:
-		surge.Script = secret
+		surge.ScriptSecret = secret
 		fallthrough
 	default:
 		return nil

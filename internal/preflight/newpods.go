@@ -28,7 +28,7 @@ type newPod struct {
 
 func (r *rehearsal) listNewPods() (pods []*newPod) {
 	for _, node := range r.Nodes {
-		getsMachine := node.Replaced && (r.Request.Strategy == upgrade.StrategyLazy || !r.MachinesAdded)
+		getsMachine := node.GetsNewMachine && (r.Request.Strategy == upgrade.StrategyLazy || !r.MachinesAdded)
 		for _, member := range node.Members {
 			pod := &newPod{subject: member.String(), role: "the next pod of this member", member: member, node: node, getsMachine: getsMachine}
 			var known bool
@@ -72,6 +72,6 @@ func (r *rehearsal) evictedFrom(decision model.NodeDecision) []*corev1.Pod {
 
 // returnDependsOnDrain reports whether a member loses its disk before the drain, and then needs the machine that only the drain frees or lets come.
 func (r *rehearsal) returnDependsOnDrain(node model.NodeDecision) bool {
-	machineComesFirst := node.Replaced && r.Request.Strategy == upgrade.StrategyEager
+	machineComesFirst := node.GetsNewMachine && r.Request.Strategy == upgrade.StrategyEager
 	return len(node.MembersWith(upgrade.FateMove, upgrade.FateRebuild)) > 0 && !machineComesFirst
 }

@@ -42,9 +42,9 @@ func (s statefulSet) PrepareMembers(ctx context.Context, surge model.Surge) (wor
 			return workload.Wait{}, err
 		}
 	}
-	if surge.Script != "" {
+	if surge.ScriptSecret != "" {
 		pods := int(inventory.OrdinalOf(surge.Pods[len(surge.Pods)-1])) + 1
-		if err := s.Kube.ExtendScript(ctx, s.Owner, s.Cluster, kube.NeededBy{StatefulSet: s.name}, surge.Script, pods); err != nil {
+		if err := s.Kube.ExtendScript(ctx, s.Owner, s.Cluster, kube.NeededBy{StatefulSet: s.name}, surge.ScriptSecret, pods); err != nil {
 			return workload.Wait{}, err
 		}
 	}
