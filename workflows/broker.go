@@ -55,7 +55,7 @@ func (t *task) deletePVCs(ctx workflow.Context, r *runner, member model.Member) 
 	}
 	for _, pvc := range member.PVCs {
 		if pvc.Retained {
-			t.note(ctx, fmt.Sprintf("Volume %s, which was %s's, stays Released because its reclaim policy is Retain. Wipe it before it is used again.", pvc.Volume, member.Pod))
+			t.addNote(ctx, fmt.Sprintf("Volume %s, which was %s's, stays Released because its reclaim policy is Retain. Wipe it before it is used again.", pvc.Volume, member.Pod))
 		}
 	}
 	return true, nil
@@ -66,10 +66,10 @@ func (t *task) backOffAfterFailedProof(ctx workflow.Context) error {
 	const mostDoublings = 10
 	over := workflow.NewTimerWithOptions(ctx, time.Second<<min(t.failedProofs, mostDoublings), workflow.TimerOptions{Summary: "the proof failed; pause before the next try"})
 	t.failedProofs++
-	refusals := activities.FailedProofs{Subject: t.Task.Name, Count: t.failedProofs, Last: t.lastProofFailure}
-	err := perform(ctx, t.stoppingWhen(func(upgrade.Wait) bool { return over.IsReady() }), "wait for the next try", activities.BackOff, refusals)
+	failures := activities.FailedProofs{Subject: t.Task.Name, Count: t.failedProofs, Last: t.lastProofFailure}
+	err := perform(ctx, t.givingUpWhen(func(upgrade.Wait) bool { return over.IsReady() }), "wait for the next try", activities.BackOff, failures)
 	t.setWait(ctx, upgrade.Wait{})
-	return ignoreStopped(err)
+	return ignoreGaveUp(err)
 }
 
 func (t *task) awaitPVCsGone(ctx workflow.Context, member model.Member) error {

@@ -16,18 +16,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// attemptLimit is there because Temporal wants one. An attempt that reaches it is retried like any other.
-const attemptLimit = 365 * 24 * time.Hour
+// attemptTimeout is there because Temporal wants one. An attempt that reaches it is retried like any other.
+const attemptTimeout = 365 * 24 * time.Hour
 
-// errStopped ends a step whose runner had a reason to stop waiting.
-var errStopped = errors.New("the wait was given up")
+// errGaveUp ends a step whose runner had a reason to stop waiting.
+var errGaveUp = errors.New("the wait was given up")
 
-// callState is what all the runners of one workflow share.
-type callState struct {
+// sharedState is what all the runners of one workflow share.
+type sharedState struct {
 	control control
 	// unpausedActivities counts the gated activities that run and know of no pause.
 	unpausedActivities int
-	calls              int
+	activityCount      int
 	// namesLosses is the same in all the workflows of one upgrade.
 	namesLosses bool
 	// lineage is the workflow and those above it. Its activities act only while all of them run.
@@ -39,7 +39,7 @@ type callState struct {
 
 // runner runs the activities of one task. Its methods return variants of it.
 type runner struct {
-	*callState
+	*sharedState
 	owner activities.Owner
 	name  string
 	// keepScheduled are pods that every activity keeps running, and mates the members of the wave in work.
@@ -51,8 +51,8 @@ type runner struct {
 	// rehearsal, unless nil, is repeated before a member is decommissioned, stopped or wiped.
 	rehearsal *preflight.Work
 
-	gate     *activities.Gate
-	stopWhen func(last upgrade.Wait) bool
+	gate            *activities.Gate
+	giveUpCondition func(last upgrade.Wait) bool
 }
 
 // withGate holds the activities back during a pause, and while the gate is closed.
@@ -61,9 +61,9 @@ func (r runner) withGate(gate activities.Gate) *runner {
 	return &r
 }
 
-// stoppingWhen ends the activities with errStopped once the condition holds.
-func (r runner) stoppingWhen(condition func(last upgrade.Wait) bool) *runner {
-	r.stopWhen = condition
+// givingUpWhen ends the activities with errGaveUp once the condition holds.
+func (r runner) givingUpWhen(condition func(last upgrade.Wait) bool) *runner {
+	r.giveUpCondition = condition
 	return &r
 }
 
@@ -73,41 +73,43 @@ func (r runner) inBackground(name string) *runner {
 	return &r
 }
 
-func (r *runner) stopped(last upgrade.Wait) bool { return r.stopWhen != nil && r.stopWhen(last) }
+func (r *runner) shouldGiveUp(last upgrade.Wait) bool {
+	return r.giveUpCondition != nil && r.giveUpCondition(last)
+}
 
-func (r *runner) paused() bool { return r.gate != nil && r.control.Paused }
+func (r *runner) isPaused() bool { return r.gate != nil && r.control.Paused }
 
 // execute runs an activity to its end, however long that takes, and reports what it waits for meanwhile.
 // It returns only once the activity has stopped, so that a rollback never races with the step that it undoes.
 func execute[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (Out, error) {
-	value, _, err := executeStep(ctx, r, summary, activity, input)
+	value, _, err := executeAndReportUnanswered(ctx, r, summary, activity, input)
 	return value, err
 }
 
-// executeStep is execute, and also reports whether the activity left a write unanswered.
-func executeStep[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unanswered bool, err error) {
+// executeAndReportUnanswered is execute, and also reports whether the activity left a write unanswered.
+func executeAndReportUnanswered[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unanswered bool, err error) {
 	if ctx.Err() == nil && !slices.Contains(neverDelayed, activity.Name) {
 		if err := r.awaitInFlightWrites(ctx); err != nil {
 			return value, false, err
 		}
 	}
-	value, unansweredAt, err := repeat(ctx, r, summary, activity, input)
+	value, unansweredAt, err := repeatUntilDone(ctx, r, summary, activity, input)
 	r.lastUnanswered = latest(r.lastUnanswered, unansweredAt)
 	return value, !unansweredAt.IsZero(), mostSevere(err, r.awaitWritesAsFormat1(ctx, activity.Name, unansweredAt))
 }
 
-// repeat schedules an activity again and again until it is done. An activity also returns when it has progress to report.
-func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unansweredAt time.Time, _ error) {
+// repeatUntilDone schedules an activity again and again until it is done. An activity also returns when it has progress to report.
+func repeatUntilDone[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unansweredAt time.Time, _ error) {
 	call := activities.Call{
 		Owner: r.owner, KeepScheduled: r.keepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.namesLosses,
 		SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal,
 	}
 	for ctx.Err() == nil {
-		if r.stopped(call.Seen) {
-			return value, unansweredAt, errStopped
+		if r.shouldGiveUp(call.Seen) {
+			return value, unansweredAt, errGaveUp
 		}
 		var outcome activities.Outcome[Out]
-		cancelled, err := r.attempt(ctx, summary, activity.Name, call, input, &outcome)
+		cancelled, err := r.scheduleOnce(ctx, summary, activity.Name, call, input, &outcome)
 		if err != nil {
 			unansweredAt = cmp.Or(unansweredIn(ctx, err), unansweredAt)
 			if cancelled {
@@ -127,14 +129,14 @@ func repeat[In, Out any](ctx workflow.Context, r *runner, summary string, activi
 	return value, unansweredAt, ctx.Err()
 }
 
-// attempt schedules an activity once. It calls it off if what it was told of a pause or of rebuilds no longer holds, or the runner is to stop.
+// scheduleOnce schedules an activity once. It calls it off if what it was told of a pause or of rebuilds no longer holds, or the runner is to stop.
 // One that was called off may have finished all the same.
-func (r *runner) attempt(ctx workflow.Context, summary, activity string, call activities.Call, input, outcome any) (calledOff bool, err error) {
-	r.calls++
+func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, call activities.Call, input, outcome any) (cancelled bool, err error) {
+	r.activityCount++
 	running, cancel := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
-		ActivityID:          fmt.Sprintf("%s#%d", r.name, r.calls),
+		ActivityID:          fmt.Sprintf("%s#%d", r.name, r.activityCount),
 		Summary:             summary,
-		StartToCloseTimeout: attemptLimit,
+		StartToCloseTimeout: attemptTimeout,
 		HeartbeatTimeout:    activities.HeartbeatTimeout,
 		WaitForCancellation: true,
 		RetryPolicy:         &temporal.RetryPolicy{InitialInterval: time.Second, MaximumInterval: 5 * time.Second},
@@ -143,16 +145,16 @@ func (r *runner) attempt(ctx workflow.Context, summary, activity string, call ac
 	call.Rebuilds = r.control.Rebuilds
 	if r.gate != nil {
 		call.Gate = *r.gate
-		if call.Gate.Paused = r.paused(); !call.Gate.Paused {
+		if call.Gate.Paused = r.isPaused(); !call.Gate.Paused {
 			r.unpausedActivities++
 			defer func() { r.unpausedActivities-- }()
 		}
 	}
 	future := workflow.ExecuteActivity(running, activity, call, input)
 	outdated := func() bool {
-		return r.paused() != call.Gate.Paused || len(r.control.Rebuilds.Requests) != len(call.Rebuilds.Requests)
+		return r.isPaused() != call.Gate.Paused || len(r.control.Rebuilds.Requests) != len(call.Rebuilds.Requests)
 	}
-	if workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.stopped(call.Seen) }) == nil && !future.IsReady() {
+	if workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.shouldGiveUp(call.Seen) }) == nil && !future.IsReady() {
 		cancel()
 	}
 	err = future.Get(ctx, outcome)
@@ -165,8 +167,8 @@ func perform[In any](ctx workflow.Context, r *runner, summary string, activity a
 	return err
 }
 
-// uninterruptible is for work that must be finished whether or not the upgrade is aborted.
-func uninterruptible(ctx workflow.Context) workflow.Context {
+// withoutCancel is for work that must be finished whether or not the upgrade is aborted.
+func withoutCancel(ctx workflow.Context) workflow.Context {
 	disconnected, _ := workflow.NewDisconnectedContext(ctx)
 	return disconnected
 }
@@ -180,11 +182,11 @@ func inParallel[T any](ctx workflow.Context, items []T, step func(workflow.Conte
 			left--
 		})
 	}
-	awaitAnyway(ctx, func() bool { return left == 0 })
+	awaitWithoutCancel(ctx, func() bool { return left == 0 })
 	return mostSevere(errs...)
 }
 
-// awaitAnyway waits for a condition whether or not the upgrade is aborted.
-func awaitAnyway(ctx workflow.Context, condition func() bool) {
-	_ = workflow.Await(uninterruptible(ctx), condition) // it fails only if its context is cancelled
+// awaitWithoutCancel waits for a condition whether or not the upgrade is aborted.
+func awaitWithoutCancel(ctx workflow.Context, condition func() bool) {
+	_ = workflow.Await(withoutCancel(ctx), condition) // it fails only if its context is cancelled
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Assignment is what every child workflow is told.
-type Assignment struct {
+// ChildInput is what every child workflow is told.
+type ChildInput struct {
 	Owner activities.Owner `json:"owner"`
 	// TopWorkflow is the workflow that takes the reports.
 	TopWorkflow    string               `json:"board"`
@@ -25,12 +25,12 @@ type Assignment struct {
 	Control        control              `json:"control,omitzero"`
 	// Clusters are all those that the upgrade has locked.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
-	// Canary is how many more nodes may be upgraded before an approval, if the request has one.
-	Canary int `json:"canary,omitempty"`
+	// CanaryNodesLeft is how many more nodes may be upgraded before an approval, if the request has one.
+	CanaryNodesLeft int `json:"canary,omitempty"`
 	// ReportEvery is set in a large pool, whose top workflow hears of only one in so many nodes ending, and of no routine step.
 	ReportEvery int `json:"reportEvery,omitempty"`
-	// LastTry is true if no node may be set aside.
-	LastTry bool `json:"lastTry,omitempty"`
+	// NoSetAside is true if no node may be set aside.
+	NoSetAside bool `json:"lastTry,omitempty"`
 	// NamesLosses is false in a run that an earlier version began.
 	NamesLosses bool `json:"namesLosses,omitempty"`
 	// NamesReports is true if the top workflow accepts reports that are named after their content.
@@ -40,29 +40,29 @@ type Assignment struct {
 }
 
 // gate is what the request wants to hold before each disruptive step.
-func (a Assignment) gate() activities.Gate {
+func (a ChildInput) gate() activities.Gate {
 	return activities.Gate{Windows: a.Request.Windows, TimeZone: a.Request.TimeZone, Alerts: a.Request.Gates}
 }
 
-// Result is what a child workflow tells its parent. If the child is aborted or fails, it is in the error's details.
-type Result struct {
+// ChildResult is what a child workflow tells its parent. If the child is aborted or fails, it is in the error's details.
+type ChildResult struct {
 	// NewMachine is the one that takes a node's place. It is not the one that the group added if that was lost.
 	NewMachine string `json:"newMachine,omitempty"`
 	// SurplusMachines are machines that were added, and are to be returned.
 	SurplusMachines []string             `json:"spares,omitempty"`
-	Replacements    []Replacement        `json:"bequests,omitempty"`
+	Replacements    []ClusterReplacement `json:"bequests,omitempty"`
 	Upgraded        bool                 `json:"upgraded,omitempty"`
 	Abort           upgrade.AbortOutcome `json:"abort,omitempty"`
 }
 
-// Replacement is a plan.Bequest and its cluster.
-type Replacement struct {
+// ClusterReplacement is a plan.Bequest and its cluster.
+type ClusterReplacement struct {
 	model.Replacement
 	Cluster model.ClusterRef `json:"cluster"`
 }
 
-// furthestOutcome is the outcome of an abort that met several nodes.
-func furthestOutcome(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
+// combineAbortOutcomes is the outcome of an abort that met several nodes.
+func combineAbortOutcomes(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 	if b == upgrade.AbortRolledForward {
 		return b
 	}
@@ -71,7 +71,7 @@ func furthestOutcome(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 
 // mostSevere picks, of the errors of steps that ran side by side, the one that decides how the upgrade ends.
 func mostSevere(errs ...error) error {
-	if i := slices.IndexFunc(errs, abandoned); i >= 0 {
+	if i := slices.IndexFunc(errs, isAbandoned); i >= 0 {
 		return errs[i]
 	}
 	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil && !temporal.IsCanceledError(err) }); i >= 0 {
@@ -89,14 +89,14 @@ func abandon(upgradeID, subject string, cause error) error {
 	return temporal.NewNonRetryableApplicationError(message, errorAbandoned, nil)
 }
 
-func abandoned(err error) bool {
+func isAbandoned(err error) bool {
 	failure, ok := errors.AsType[*temporal.ApplicationError](err)
 	return ok && failure.Type() == errorAbandoned
 }
 
 // runChild runs a child workflow. An abort is passed on to it, and waits for it to wind up.
-func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (Result, error), upgradeID, id, summary string, input In) (Result, error) {
-	var result Result
+func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (ChildResult, error), upgradeID, id, summary string, input In) (ChildResult, error) {
+	var result ChildResult
 	if ctx.Err() != nil {
 		return result, ctx.Err()
 	}
@@ -105,7 +105,7 @@ func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (Re
 		WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
 	})
 	err := workflow.ExecuteChildWorkflow(ctx, child, input).Get(ctx, &result)
-	if err == nil || abandoned(err) {
+	if err == nil || isAbandoned(err) {
 		return result, err
 	}
 	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok {
@@ -118,10 +118,10 @@ func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (Re
 	return result, abandon(upgradeID, "workflow "+id, err)
 }
 
-// ending closes a child workflow that has wound up.
-func ending(result Result, err error) (Result, error) {
+// childOutcome closes a child workflow that has wound up.
+func childOutcome(result ChildResult, err error) (ChildResult, error) {
 	switch {
-	case err == nil || abandoned(err):
+	case err == nil || isAbandoned(err):
 		return result, err
 	case temporal.IsCanceledError(err):
 		return result, temporal.NewCanceledError(result)

@@ -12,11 +12,11 @@ import (
 )
 
 func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
-	child := func(_ workflow.Context, windsUp bool) (Result, error) {
+	child := func(_ workflow.Context, windsUp bool) (ChildResult, error) {
 		if !windsUp {
-			return Result{}, temporal.NewApplicationError("it broke", "Unforeseen")
+			return ChildResult{}, temporal.NewApplicationError("it broke", "Unforeseen")
 		}
-		return ending(Result{}, failure)
+		return childOutcome(ChildResult{}, failure)
 	}
 	for _, windsUp := range []bool{true, false} {
 		environment := newEnvironment()
@@ -24,7 +24,7 @@ func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
 		environment.ExecuteWorkflow(func(ctx workflow.Context) error {
 			_, err := runChild(ctx, child, "test", "child", "", windsUp)
 			assert.Error(t, err)
-			assert.Equal(t, !windsUp, abandoned(err))
+			assert.Equal(t, !windsUp, isAbandoned(err))
 			return nil
 		})
 		require.NoError(t, environment.GetWorkflowError())
@@ -43,8 +43,8 @@ func TestTheLocksOutlastAChildThatWasAbandoned(t *testing.T) {
 func TestAGroupUndoesNothingAfterANodeThatWasAbandoned(t *testing.T) {
 	for want, cause := range map[string]error{"HandBack Unthrottle PinSurge AwaitHealthy": failure, "": abandon("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			g := &groupRun{task: task, dispatcher: &dispatcher{parentLink: task.parent}, remaining: []entry{{}}}
-			g.group.Nodes, g.clusters, g.repairFailure = g.remaining, []model.ClusterRef{{}}, cause
+			g := &groupRun{task: task, dispatcher: &dispatcher{parentLink: task.parent}, remaining: []taskEntry{{}}}
+			g.group.Nodes, g.movedClusters, g.repairFailure = g.remaining, []model.ClusterRef{{}}, cause
 			assert.Equal(t, cause, g.run(ctx))
 			return nil
 		}))

@@ -23,7 +23,7 @@ func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
 		err = u.cleanUp(work)
 	}
 	u.awaitGhostRemoval(ctx)
-	return u.conclude(work, err)
+	return u.finish(work, err)
 }
 
 func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
@@ -33,10 +33,10 @@ func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
 		return err
 	}
 	u.decision.Clusters = leftovers.Locks
-	ctx, u.stop = workflow.WithCancel(ctx)
-	defer u.stop()
-	_, ended := launch(ctx, u, UndoUpgrade, "undo", "Undo "+leftovers.Upgrade, func(a Assignment) Undoing { return Undoing{a, leftovers} })
-	if awaitAnyway(ctx, func() bool { return *ended }); u.failure != nil {
+	ctx, u.cancelChildren = workflow.WithCancel(ctx)
+	defer u.cancelChildren()
+	_, ended := startChild(ctx, u, UndoUpgrade, "undo", "Undo "+leftovers.Upgrade, func(a ChildInput) UndoInput { return UndoInput{a, leftovers} })
+	if awaitWithoutCancel(ctx, func() bool { return *ended }); u.failure != nil {
 		return u.failure // the locks stay, for another cleanup
 	}
 	if err := perform(ctx, u.runner, "restore the providers", activities.ResumeAutoscaling, ""); err != nil {
@@ -45,18 +45,18 @@ func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
 	return u.unlock(ctx, leftovers.Locks, nil)
 }
 
-// Undoing is the input of UndoUpgrade.
-type Undoing struct {
-	Assignment
+// UndoInput is the input of UndoUpgrade.
+type UndoInput struct {
+	ChildInput
 	Leftovers kube.Leftovers `json:"remains"`
 }
 
 // UndoUpgrade calls off the moves, opens the nodes, hands the replicas back and removes the surge brokers.
-func UndoUpgrade(ctx workflow.Context, in Undoing) (Result, error) {
-	g := newGroupRun(ctx, Group{Assignment: in.Assignment, Name: "cleanup of " + in.Leftovers.Upgrade})
-	g.clusters = in.Leftovers.Locks
+func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
+	g := newGroupRun(ctx, GroupInput{ChildInput: in.ChildInput, Name: "cleanup of " + in.Leftovers.Upgrade})
+	g.movedClusters = in.Leftovers.Locks
 	endRepairs := g.handleRebuilds(ctx, func() bool { return true })
-	err := g.letAllBack(ctx, in.Leftovers)
+	err := g.allowMembersBack(ctx, in.Leftovers)
 	for _, separation := range in.Leftovers.Separations {
 		if err == nil {
 			err = g.startSeparation(ctx, g.runner, separation)
@@ -73,15 +73,15 @@ func UndoUpgrade(ctx workflow.Context, in Undoing) (Result, error) {
 	}
 	g.endSeparations(ctx)
 	if err = mostSevere(err, endRepairs()); len(in.Leftovers.Added) > 0 {
-		g.note(ctx, fmt.Sprintf("The upgrade had added the machines %s. They stay; remove any that you do not need.", wording.Enumerate(in.Leftovers.Added)))
+		g.addNote(ctx, fmt.Sprintf("The upgrade had added the machines %s. They stay; remove any that you do not need.", wording.Enumerate(in.Leftovers.Added)))
 	}
 	g.end(ctx, err)
 	return g.parent.finish(ctx, g.result, err)
 }
 
-// letAllBack comes before the clusters are asked anything, since their voters may be among the pods that the cordons strand.
-func (g *groupRun) letAllBack(ctx workflow.Context, leftovers kube.Leftovers) error {
-	g.begin(ctx, upgrade.StepRecall)
+// allowMembersBack comes before the clusters are asked anything, since their voters may be among the pods that the cordons strand.
+func (g *groupRun) allowMembersBack(ctx workflow.Context, leftovers kube.Leftovers) error {
+	g.beginStep(ctx, upgrade.StepRecall)
 	g.keepScheduled = leftovers.NodeLocalPods
 	for _, machine := range leftovers.InProgress {
 		if slices.Contains(leftovers.Stopping, machine.Node) {
@@ -100,8 +100,8 @@ func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) e
 			removed, err := execute(ctx, g.runner, "call off what was begun on "+machine.Node, activities.CancelMoves, activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}})
 			n := &nodeRun{task: g.task, decision: model.NodeDecision{Machine: machine}, rollingBack: true}
 			for err == nil && len(n.notYetWiped(removed)) > 0 {
-				g.begin(ctx, upgrade.StepDeleteClaims)
-				if err = n.wipe(ctx, g.runner, n.notYetWiped(removed)); err == nil && len(n.notYetWiped(removed)) > 0 {
+				g.beginStep(ctx, upgrade.StepDeleteClaims)
+				if err = n.tryWipe(ctx, g.runner, n.notYetWiped(removed)); err == nil && len(n.notYetWiped(removed)) > 0 {
 					err = g.backOffAfterFailedProof(ctx)
 				}
 			}
@@ -114,15 +114,15 @@ func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) e
 }
 
 func (g *groupRun) uncordonAll(ctx workflow.Context, leftovers kube.Leftovers) error {
-	g.begin(ctx, upgrade.StepUncordon)
+	g.beginStep(ctx, upgrade.StepUncordon)
 	for _, name := range leftovers.RemovalRequested {
 		if _, err := execute(ctx, g.runner, "leave "+name+" cordoned", activities.LeaveCordon, name); err != nil {
 			return err
 		}
-		g.note(ctx, fmt.Sprintf("Node %s stays cordoned: a provider may have the order for its machine. Uncordon the node once you know that it is safe.", name))
+		g.addNote(ctx, fmt.Sprintf("Node %s stays cordoned: a provider may have the order for its machine. Uncordon the node once you know that it is safe.", name))
 	}
 	for _, machine := range leftovers.InProgress {
-		if awaitAnyway(ctx, func() bool { return g.repairsBegun == 0 }); slices.Contains(leftovers.RemovalRequested, machine.Node) {
+		if awaitWithoutCancel(ctx, func() bool { return g.repairsBegun == 0 }); slices.Contains(leftovers.RemovalRequested, machine.Node) {
 			continue
 		}
 		if err := perform(ctx, g.runner, "uncordon "+machine.Node, activities.Uncordon, machine.Node); err != nil {

@@ -12,11 +12,11 @@ import (
 // coordinator takes the children's reports, and keeps every child told of what it must know.
 type coordinator struct {
 	*statusTracker
-	callState
+	sharedState
 	reports workflow.ReceiveChannel
 	abort   func()
-	// servingCanary is true until the canary has its share of the replicas and has served it.
-	servingCanary bool
+	// canaryRunning is true until the canary has its share of the replicas and has served it.
+	canaryRunning bool
 	// children are the child workflows that have not ended, in the order in which they became known.
 	children []*childLink
 }
@@ -24,83 +24,83 @@ type coordinator struct {
 // childLink is what the top workflow knows of a child.
 type childLink struct {
 	report
-	// told is the control that it has last been sent. It can be signalled only once it has reported.
-	told     control
-	reported bool
-	// leads is true of a batch or a group, which must know what the earlier ones still have out of service.
-	leads bool
+	// sent is the control that it has last been sent. It can be signalled only once it has reported.
+	sent        control
+	hasReported bool
+	// isDirect is true of a batch or a group, which must know what the earlier ones still have out of service.
+	isDirect bool
 }
 
-func (s *coordinator) child(id string) *childLink {
-	if i := slices.IndexFunc(s.children, func(link *childLink) bool { return link.From == id }); i >= 0 {
-		return s.children[i]
+func (c *coordinator) ensureChild(id string) *childLink {
+	if i := slices.IndexFunc(c.children, func(link *childLink) bool { return link.From == id }); i >= 0 {
+		return c.children[i]
 	}
-	s.children = append(s.children, &childLink{report: report{From: id}})
-	return s.children[len(s.children)-1]
+	c.children = append(c.children, &childLink{report: report{From: id}})
+	return c.children[len(c.children)-1]
 }
 
-func (s *coordinator) takeReports() {
-	for r := (report{}); s.reports.ReceiveAsync(&r); r = (report{}) {
-		s.hear(r)
+func (c *coordinator) receiveReports() {
+	for r := (report{}); c.reports.ReceiveAsync(&r); r = (report{}) {
+		c.handleReport(r)
 	}
 }
 
-func (s *coordinator) hear(r report) {
+func (c *coordinator) handleReport(r report) {
 	for _, e := range r.Entries {
-		if s.applyReport(e) && e.Task.State == upgrade.TaskRunning && e.Task.WorkflowID != r.From {
-			s.child(e.Task.WorkflowID)
+		if c.applyEntry(e) && e.Task.State == upgrade.TaskRunning && e.Task.WorkflowID != r.From {
+			c.ensureChild(e.Task.WorkflowID)
 		}
 	}
-	link := s.child(r.From)
-	if !link.reported && !link.leads {
-		link.told.Serial = r.Heard
+	link := c.ensureChild(r.From)
+	if !link.hasReported && !link.isDirect {
+		link.sent.Revision = r.AppliedRevision
 	}
-	link.report, link.reported, link.Entries = r, true, nil
+	link.report, link.hasReported, link.Entries = r, true, nil
 	if r.Ended {
-		s.forget(r.From)
+		c.removeChild(r.From)
 	}
 }
 
-func (s *coordinator) forget(id string) {
-	s.children = slices.DeleteFunc(s.children, func(link *childLink) bool { return link.From == id })
+func (c *coordinator) removeChild(id string) {
+	c.children = slices.DeleteFunc(c.children, func(link *childLink) bool { return link.From == id })
 }
 
 // controlFor is the control as the child at the given place among the children must have it.
-func (s *coordinator) controlFor(place int) control {
-	c := s.control
-	for _, earlier := range s.children[:place] {
-		if s.children[place].leads {
-			c.Busy = append(c.Busy, earlier.Out...)
+func (c *coordinator) controlFor(index int) control {
+	next := c.control
+	for _, earlier := range c.children[:index] {
+		if c.children[index].isDirect {
+			next.Unavailable = append(next.Unavailable, earlier.Unavailable...)
 		}
 	}
-	return c
+	return next
 }
 
 // update passes changes on to the children, and shows a pause only once they have all stood back.
-func (s *coordinator) update(ctx workflow.Context) {
+func (c *coordinator) update(ctx workflow.Context) {
 	heard := true
-	for i, link := range s.children {
-		heard = heard && link.reported && link.Heard >= s.control.Serial
-		if c := s.controlFor(i); link.reported && (c.Serial != link.told.Serial || !model.SameNodes(c.Busy, link.told.Busy)) {
-			c.Sent = link.told.Sent + 1
-			link.told = c
-			workflow.SignalExternalWorkflow(uninterruptible(ctx), link.From, "", signalControl, c)
+	for i, link := range c.children {
+		heard = heard && link.hasReported && link.AppliedRevision >= c.control.Revision
+		if next := c.controlFor(i); link.hasReported && (next.Revision != link.sent.Revision || !model.SameNodes(next.Unavailable, link.sent.Unavailable)) {
+			next.Sequence = link.sent.Sequence + 1
+			link.sent = next
+			workflow.SignalExternalWorkflow(withoutCancel(ctx), link.From, "", signalControl, next)
 		}
 	}
-	status := &s.status
+	status := &c.status
 	if status.Phase.Ended() {
 		return
 	}
-	status.Paused = s.control.Paused && (heard || status.Paused)
-	status.Pausing, status.Resumes, status.Approved = s.control.Paused && !status.Paused, s.control.Resumes, s.control.Approved
-	status.AwaitingApproval = s.canaryLeft() == 0 && !s.servingCanary && len(s.nodesIn(upgrade.TaskRunning)) == 0 && len(s.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
-	s.refresh(ctx)
+	status.Paused = c.control.Paused && (heard || status.Paused)
+	status.Pausing, status.Resumes, status.Approved = c.control.Paused && !status.Paused, c.control.Resumes, c.control.Approved
+	status.AwaitingApproval = c.canaryLeft() == 0 && !c.canaryRunning && len(c.nodesIn(upgrade.TaskRunning)) == 0 && len(c.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
+	c.refresh(ctx)
 }
 
 // canaryLeft is how many more nodes may be upgraded before an approval, or -1 for any number.
-func (s *coordinator) canaryLeft() int {
-	if s.status.Request.Canary == 0 || s.control.Approved {
+func (c *coordinator) canaryLeft() int {
+	if c.status.Request.Canary == 0 || c.control.Approved {
 		return -1
 	}
-	return max(0, s.status.Request.Canary-s.status.Summary().NodesDone)
+	return max(0, c.status.Request.Canary-c.status.Summary().NodesDone)
 }

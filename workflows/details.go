@@ -46,13 +46,13 @@ func describeHeadline(status upgrade.Status) string {
 }
 
 func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
-	page := fmt.Sprintf("**%s**: %s\n\n", strings.ToUpper(string(status.Phase)), plainText(status.Message))
+	page := fmt.Sprintf("**%s**: %s\n\n", strings.ToUpper(string(status.Phase)), escapeMarkdown(status.Message))
 	for _, alarm := range status.Alarms {
-		page += "> **ALARM:** " + plainText(alarm.Message) + "\n\n"
+		page += "> **ALARM:** " + escapeMarkdown(alarm.Message) + "\n\n"
 	}
 	page += describeBlockers(status.Blockers)
 	for _, note := range status.Notes[:min(len(status.Notes), maxRows/4)] {
-		page += "**Note:** " + plainText(note) + "\n\n"
+		page += "**Note:** " + escapeMarkdown(note) + "\n\n"
 	}
 	var rows []string
 	for _, tasks := range [][]upgrade.Task{status.Nodes, status.Clusters} {
@@ -112,13 +112,13 @@ func describeBlockers(blockers []upgrade.Blocker) string {
 	text := ""
 	for _, blocker := range blockers[:min(len(blockers), maxRows/2)] {
 		text += fmt.Sprintf("> **Blocked by %s** (%s): %s\n>\n> **What to do:** %s\n\n",
-			plainText(blocker.Subject), blocker.Reason, plainText(blocker.Message), plainText(blocker.Fix))
+			escapeMarkdown(blocker.Subject), blocker.Reason, escapeMarkdown(blocker.Message), escapeMarkdown(blocker.Fix))
 	}
 	return text
 }
 
-// plainText keeps names such as __consumer_offsets, and whatever a broker or a webhook said, from being read as Markdown.
-func plainText(text string) string {
+// escapeMarkdown keeps names such as __consumer_offsets, and whatever a broker or a webhook said, from being read as Markdown.
+func escapeMarkdown(text string) string {
 	var escaped strings.Builder
 	for _, r := range strings.Join(strings.Fields(text), " ") {
 		if strings.ContainsRune(`\*_[]<>|`, r) {

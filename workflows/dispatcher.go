@@ -14,9 +14,9 @@ import (
 // dispatcher lets the nodes of one batch or group go out of service, within the budget and the canary.
 type dispatcher struct {
 	*parentLink
-	out []model.PoolNode
-	// spent is the part of the canary that nodes have taken.
-	spent                   int
+	unavailable []model.PoolNode
+	// canaryUsed is the part of the canary that nodes have taken.
+	canaryUsed              int
 	cordoning, poolCordoned bool
 }
 
@@ -25,44 +25,48 @@ func (d *dispatcher) canaryLeft() int {
 	if !d.inCanary() {
 		return -1
 	}
-	return max(0, d.Canary-d.spent)
+	return max(0, d.CanaryNodesLeft-d.canaryUsed)
 }
 
 func (d *dispatcher) awaitApproval(ctx workflow.Context) error {
 	return workflow.Await(ctx, func() bool { return d.canaryLeft() != 0 })
 }
 
-// outBefore lists the nodes that are out of service. For one that is itself among them it lists
+// unavailableBefore lists the nodes that are out of service. For one that is itself among them it lists
 // only those that went before it, so that two which ask again cannot each wait for the other.
-func (d *dispatcher) outBefore(next model.PoolNode) []model.PoolNode {
-	out := d.out
+func (d *dispatcher) unavailableBefore(next model.PoolNode) []model.PoolNode {
+	out := d.unavailable
 	if i := slices.IndexFunc(out, func(node model.PoolNode) bool { return node.Name == next.Name }); i >= 0 {
 		out = out[:i]
 	}
-	return slices.Concat(d.control.Busy, out)
+	return slices.Concat(d.control.Unavailable, out)
 }
 
-// awaitRoom waits until the budget has room for a node, beside those in work and those that are down.
-func (d *dispatcher) awaitRoom(ctx workflow.Context, r *runner, next model.PoolNode) error {
+// awaitMaxUnavailable waits until the budget has room for a node, beside those in work and those that are down.
+func (d *dispatcher) awaitMaxUnavailable(ctx workflow.Context, r *runner, next model.PoolNode) error {
 	for {
-		if err := workflow.Await(ctx, func() bool { return d.MaxUnavailable.Allows(next, d.outBefore(next)) }); err != nil {
+		if err := workflow.Await(ctx, func() bool { return d.MaxUnavailable.Allows(next, d.unavailableBefore(next)) }); err != nil {
 			return err
 		}
-		out := d.outBefore(next)
-		asking := r.withGate(d.gate()).stoppingWhen(func(last upgrade.Wait) bool { return r.stopped(last) || !model.SameNodes(out, d.outBefore(next)) })
+		out := d.unavailableBefore(next)
+		asking := r.withGate(d.gate()).givingUpWhen(func(last upgrade.Wait) bool {
+			return r.shouldGiveUp(last) || !model.SameNodes(out, d.unavailableBefore(next))
+		})
 		err := perform(ctx, asking, "wait for room in the budget for "+next.Name, activities.AwaitMaxUnavailable, activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, Out: out})
-		if !errors.Is(err, errStopped) || r.stopped(upgrade.Wait{}) {
+		if !errors.Is(err, errGaveUp) || r.shouldGiveUp(upgrade.Wait{}) {
 			return err
 		}
 	}
 }
 
-func (d *dispatcher) enter(node model.PoolNode) { d.out = append(d.out, node) }
+func (d *dispatcher) markUnavailable(node model.PoolNode) {
+	d.unavailable = append(d.unavailable, node)
+}
 
-func (d *dispatcher) leave(name string) {
-	d.out = model.WithoutNode(d.out, name)
-	if d.pending.Dispatched {
-		d.pending.Out, d.due = d.out, true
+func (d *dispatcher) markAvailable(name string) {
+	d.unavailable = model.WithoutNode(d.unavailable, name)
+	if d.nextReport.AllStarted {
+		d.nextReport.Unavailable, d.reportDue = d.unavailable, true
 	}
 }
 

@@ -11,43 +11,43 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// conclude closes the workflow, with the last status as its result or as its error's details.
-func (b *statusTracker) conclude(work workflow.Context, err error) (upgrade.Status, error) {
-	s := &b.status
-	s.FinishedAt, s.Aborting, s.Blockers, s.Progress, s.AwaitingNodes = workflow.Now(work), false, nil, nil, nil
-	s.Pausing, s.Paused, s.AwaitingApproval, s.BlockedSince = false, false, false, nil
-	done, total := s.Summary().NodesDone, s.Summary().NodesTotal
+// finish closes the workflow, with the last status as its result or as its error's details.
+func (s *statusTracker) finish(work workflow.Context, err error) (upgrade.Status, error) {
+	status := &s.status
+	status.FinishedAt, status.Aborting, status.Blockers, status.Progress, status.AwaitingNodes = workflow.Now(work), false, nil, nil, nil
+	status.Pausing, status.Paused, status.AwaitingApproval, status.BlockedSince = false, false, false, nil
+	done, total := status.Summary().NodesDone, status.Summary().NodesTotal
 	switch {
 	case temporal.IsCanceledError(err):
 		if done > 0 && done == total {
-			s.Abort = upgrade.AbortRolledForward
+			status.Abort = upgrade.AbortRolledForward
 		}
-		s.Phase, s.Abort = upgrade.PhaseAborted, cmp.Or(s.Abort, upgrade.AbortRolledBack)
-		s.Message = fmt.Sprintf("%s; %d of %d nodes were upgraded", describeAbort(s.Abort), done, total)
+		status.Phase, status.Abort = upgrade.PhaseAborted, cmp.Or(status.Abort, upgrade.AbortRolledBack)
+		status.Message = fmt.Sprintf("%s; %d of %d nodes were upgraded", describeAbort(status.Abort), done, total)
 	case err != nil:
-		s.Phase, s.Message = upgrade.PhaseFailed, causeOf(err)
-		err = temporal.NewNonRetryableApplicationError(s.Message, failureType(err), nil, *s)
-	case s.Plan != nil && s.Plan.Blocked():
-		s.Phase, s.Blockers, s.Message = upgrade.PhaseSucceeded, s.Plan.Blockers, "dry run: the plan is blocked; nothing was changed"
-	case s.Plan != nil:
-		s.Phase, s.Message = upgrade.PhaseSucceeded, "dry run: nothing was changed"
-	case len(s.Nodes) == 0:
-		s.Phase, s.Message = upgrade.PhaseSucceeded, "cleaned up"
+		status.Phase, status.Message = upgrade.PhaseFailed, causeOf(err)
+		err = temporal.NewNonRetryableApplicationError(status.Message, failureType(err), nil, *status)
+	case status.Plan != nil && status.Plan.Blocked():
+		status.Phase, status.Blockers, status.Message = upgrade.PhaseSucceeded, status.Plan.Blockers, "dry run: the plan is blocked; nothing was changed"
+	case status.Plan != nil:
+		status.Phase, status.Message = upgrade.PhaseSucceeded, "dry run: nothing was changed"
+	case len(status.Nodes) == 0:
+		status.Phase, status.Message = upgrade.PhaseSucceeded, "cleaned up"
 	default:
-		s.Phase, s.Message = upgrade.PhaseSucceeded, fmt.Sprintf("%d of %d nodes upgraded", done, total)
-		if skipped := len(s.Nodes) - total; skipped > 0 {
-			s.Message += fmt.Sprintf(", and %d skipped", skipped)
+		status.Phase, status.Message = upgrade.PhaseSucceeded, fmt.Sprintf("%d of %d nodes upgraded", done, total)
+		if skipped := len(status.Nodes) - total; skipped > 0 {
+			status.Message += fmt.Sprintf(", and %d skipped", skipped)
 		}
 	}
-	if b.finalMessage != nil && s.Phase != upgrade.PhaseFailed {
-		s.Message = b.finalMessage(*s)
+	if s.finalMessage != nil && status.Phase != upgrade.PhaseFailed {
+		status.Message = s.finalMessage(*status)
 	}
-	if s.Phase == upgrade.PhaseAborted {
-		err = temporal.NewCanceledError(*s)
+	if status.Phase == upgrade.PhaseAborted {
+		err = temporal.NewCanceledError(*status)
 	}
-	b.refresh(work)
-	b.notifier.close(work, *s)
-	return *s, err
+	s.refresh(work)
+	s.notifier.close(work, *status)
+	return *status, err
 }
 
 func describeAbort(outcome upgrade.AbortOutcome) string {

@@ -12,8 +12,8 @@ import (
 
 // newEnvironment is silent, and does not take a busy machine for a deadlock.
 func newEnvironment() *testsuite.TestWorkflowEnvironment {
-	const patience = 5 * time.Minute
+	const timeout = 5 * time.Minute
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(log.NewStructuredLogger(slog.New(slog.DiscardHandler)))
-	return suite.NewTestWorkflowEnvironment().SetTestTimeout(patience).SetWorkerOptions(worker.Options{DeadlockDetectionTimeout: patience, Interceptors: []interceptor.WorkerInterceptor{Interceptor()}})
+	return suite.NewTestWorkflowEnvironment().SetTestTimeout(timeout).SetWorkerOptions(worker.Options{DeadlockDetectionTimeout: timeout, Interceptors: []interceptor.WorkerInterceptor{Interceptor()}})
 }

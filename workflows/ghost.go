@@ -16,30 +16,30 @@ import (
 )
 
 // RemoveGhosts removes the proven ghosts of one cluster, under its lock. It takes an upgrade.GhostRemoval, raw as UpgradeNodes does.
-func RemoveGhosts(ctx workflow.Context, request, surplus json.RawMessage) (upgrade.Status, error) {
-	return runRemoval(ctx, ownerOf(ctx), false, given(request, surplus))
+func RemoveGhosts(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
+	return runGhostRemoval(ctx, ownerOf(ctx), false, passedArguments(request, extra))
 }
 
-func runRemoval(ctx workflow.Context, owner activities.Owner, shared bool, arguments []json.RawMessage) (upgrade.Status, error) {
+func runGhostRemoval(ctx workflow.Context, owner activities.Owner, sharesLock bool, arguments []json.RawMessage) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, owner)
-	u.finalMessage = describeRemoval
+	u.finalMessage = describeGhostRemoval
 	work, err := u.listen(ctx)
 	if err == nil {
-		err = u.removeGhosts(work, shared, arguments)
+		err = u.removeGhosts(work, sharesLock, arguments)
 	}
-	return u.conclude(work, err)
+	return u.finish(work, err)
 }
 
-func (u *upgradeRun) removeGhosts(ctx workflow.Context, shared bool, arguments []json.RawMessage) error {
+func (u *upgradeRun) removeGhosts(ctx workflow.Context, sharesLock bool, arguments []json.RawMessage) error {
 	u.announce(ctx, "looking for ghosts")
 	list, err := execute(ctx, u.runner, "find the ghosts", activities.FindGhosts, arguments)
 	if u.status.Notes = list.Notes; err != nil || len(list.Ghosts) == 0 {
 		return err
 	}
-	if shared && !list.Held {
+	if sharesLock && !list.Held {
 		return temporal.NewNonRetryableApplicationError(fmt.Sprintf("%s does not hold cluster %s; run `decant ghosts --remove`", u.runner.owner.Upgrade, list.Cluster), upgrade.ErrorBadInput, nil)
 	}
-	if shared {
+	if sharesLock {
 		return u.removeEach(ctx, list)
 	}
 	clusters := []model.ClusterRef{list.Cluster}
@@ -52,14 +52,14 @@ func (u *upgradeRun) removeGhosts(ctx workflow.Context, shared bool, arguments [
 
 func (u *upgradeRun) removeEach(ctx workflow.Context, list activities.GhostList) error {
 	u.announce(ctx, "removing the ghosts")
-	ctx, u.stop = workflow.WithCancel(ctx)
-	defer u.stop()
-	_, ended := launch(ctx, u, RemoveEachGhost, "each", "Remove the ghosts of "+list.Cluster.String(), func(a Assignment) Removal { return Removal{a, list} })
-	awaitAnyway(ctx, func() bool { return *ended })
+	ctx, u.cancelChildren = workflow.WithCancel(ctx)
+	defer u.cancelChildren()
+	_, ended := startChild(ctx, u, RemoveEachGhost, "each", "Remove the ghosts of "+list.Cluster.String(), func(a ChildInput) RemoveEachGhostInput { return RemoveEachGhostInput{a, list} })
+	awaitWithoutCancel(ctx, func() bool { return *ended })
 	return u.failure
 }
 
-func describeRemoval(status upgrade.Status) string {
+func describeGhostRemoval(status upgrade.Status) string {
 	var removed []string
 	for _, task := range status.Clusters {
 		if task.State == upgrade.TaskDone {
@@ -73,54 +73,54 @@ func describeRemoval(status upgrade.Status) string {
 	return text
 }
 
-// Removal is the input of RemoveEachGhost.
-type Removal struct {
-	Assignment
+// RemoveEachGhostInput is the input of RemoveEachGhost.
+type RemoveEachGhostInput struct {
+	ChildInput
 	GhostList activities.GhostList `json:"ghostList"`
 }
 
 // RemoveEachGhost takes the ghosts side by side: a move off one may be bound for another, and end only when that one leaves too.
-func RemoveEachGhost(ctx workflow.Context, in Removal) (Result, error) {
-	link := newParentLink(ctx, in.Assignment)
-	var result Result
+func RemoveEachGhost(ctx workflow.Context, in RemoveEachGhostInput) (ChildResult, error) {
+	link := newParentLink(ctx, in.ChildInput)
+	var result ChildResult
 	err := inParallel(ctx, in.GhostList.Ghosts, func(ctx workflow.Context, ghost upgrade.Ghost) error {
-		t := link.newTask(ctx, entry{Task: upgrade.Task{Name: ghostbroker.Name(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, OfGroup: true})
+		t := link.newTask(ctx, taskEntry{Task: upgrade.Task{Name: ghostbroker.Name(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, IsClusterTask: true})
 		err := t.removeGhost(ctx, activities.GhostRecommission{GhostTarget: activities.GhostTarget{Cluster: in.GhostList.Cluster, Ghost: ghost}, Shared: in.GhostList.Held})
 		t.end(ctx, err)
-		result.Abort = furthestOutcome(result.Abort, t.result.Abort)
+		result.Abort = combineAbortOutcomes(result.Abort, t.result.Abort)
 		return err
 	})
 	return link.finish(ctx, result, err)
 }
 
 func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission) error {
-	t.begin(ctx, upgrade.StepDecommission)
-	verdict, unanswered, err := executeStep(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name, activities.DecommissionGhost, in.GhostTarget)
+	t.beginStep(ctx, upgrade.StepDecommission)
+	verdict, unanswered, err := executeAndReportUnanswered(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name, activities.DecommissionGhost, in.GhostTarget)
 	if err != nil && len(t.Task.Blockers) > 0 && !unanswered {
 		return err // it was held back, so any decommission is a person's
 	}
-	if t.keepProof(ctx, verdict.Proof); err == nil && !verdict.Returned {
-		t.begin(ctx, upgrade.StepMove)
+	if t.recordProof(ctx, verdict.Proof); err == nil && !verdict.Returned {
+		t.beginStep(ctx, upgrade.StepMove)
 		verdict, err = execute(ctx, t.runner, "empty and drop "+t.Task.Name, activities.UnregisterGhost, in.GhostTarget)
-		t.keepProof(ctx, verdict.Proof)
+		t.recordProof(ctx, verdict.Proof)
 	}
 	if err == nil && !verdict.Returned {
 		if len(in.Ghost.Volumes) > 0 {
-			t.note(ctx, fmt.Sprintf("Volume %s may still hold the data of broker %d. Erase it before it is bound again.", wording.Enumerate(in.Ghost.Volumes), in.Ghost.ID))
+			t.addNote(ctx, fmt.Sprintf("Volume %s may still hold the data of broker %d. Erase it before it is bound again.", wording.Enumerate(in.Ghost.Volumes), in.Ghost.ID))
 		}
 		return nil
 	}
 	if verdict.Returned {
-		t.leftAs, t.Task.Why = upgrade.TaskSkipped, "it runs again"
+		t.endState, t.Task.Why = upgrade.TaskSkipped, "it runs again"
 	}
 	t.endCurrentStep(ctx)
-	ctx = uninterruptible(ctx)
-	t.begin(ctx, upgrade.StepRecall)
-	removed, recallErr := execute(ctx, t.runner, "call off the removal of "+t.Task.Name, activities.RecommissionGhost, in)
+	ctx = withoutCancel(ctx)
+	t.beginStep(ctx, upgrade.StepRecall)
+	removed, recommissionErr := execute(ctx, t.runner, "call off the removal of "+t.Task.Name, activities.RecommissionGhost, in)
 	if !removed {
-		return mostSevere(recallErr, err)
+		return mostSevere(recommissionErr, err)
 	}
-	if t.leftAs, t.Task.Why = "", ""; err != nil {
+	if t.endState, t.Task.Why = "", ""; err != nil {
 		t.result.Abort = upgrade.AbortRolledForward
 	}
 	return nil

@@ -22,7 +22,7 @@ func TestWhatFollowsEachAnswerAboutAGhost(t *testing.T) {
 		"it is back while it empties":  {answers{"ForgetGhost": {returned}}, "DecommissionGhost ForgetGhost RecallGhost"},
 		"its removal is cut short":     {answers{"DecommissionGhost": {failure}}, "DecommissionGhost RecallGhost"},
 		"cut short before it is begun": {answers{"DecommissionGhost": {blocked, failure}}, "DecommissionGhost DecommissionGhost"},
-		"it may have been begun":       {answers{"DecommissionGhost": {inDoubt, failure}}, "DecommissionGhost DecommissionGhost Outwait RecallGhost"},
+		"it may have been begun":       {answers{"DecommissionGhost": {unansweredWrite, failure}}, "DecommissionGhost DecommissionGhost Outwait RecallGhost"},
 	} {
 		assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
 			_ = task.removeGhost(ctx, activities.GhostRecommission{})
@@ -32,7 +32,7 @@ func TestWhatFollowsEachAnswerAboutAGhost(t *testing.T) {
 }
 
 func TestNoGhostIsRemovedWithoutTheLock(t *testing.T) {
-	one, failureInDoubt := []upgrade.Ghost{{ID: 1}}, temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil, inDoubt)
+	one, failureWithUnansweredWrite := []upgrade.Ghost{{ID: 1}}, temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil, unansweredWrite)
 	for name, c := range map[string]struct {
 		shared bool
 		script answers
@@ -40,7 +40,7 @@ func TestNoGhostIsRemovedWithoutTheLock(t *testing.T) {
 	}{
 		"it gets the lock":          {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts Lock DecommissionGhost ForgetGhost Unlock"},
 		"a rival has it":            {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failure}}, "FindGhosts Lock Unlock"},
-		"a try is still on its way": {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failureInDoubt}}, "FindGhosts Lock Outwait Unlock"},
+		"a try is still on its way": {false, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}, "Lock": {failureWithUnansweredWrite}}, "FindGhosts Lock Outwait Unlock"},
 		"its upgrade has it":        {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one, Held: true}}}, "FindGhosts DecommissionGhost ForgetGhost"},
 		"its upgrade has another":   {true, answers{"FindGhosts": {activities.GhostList{Ghosts: one}}}, "FindGhosts"},
 	} {

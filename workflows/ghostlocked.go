@@ -10,16 +10,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// LockedGhostRemoval is the input of RemoveGhostsUnderLock.
-type LockedGhostRemoval struct {
+// RemoveGhostsUnderLockInput is the input of RemoveGhostsUnderLock.
+type RemoveGhostsUnderLockInput struct {
 	Owner   activities.Owner `json:"owner"`
 	Request json.RawMessage  `json:"request"`
 }
 
 // RemoveGhostsUnderLock is RemoveGhosts for the run that holds the lock. Even its abort may wait for
 // a healthy cluster, so without this a run that a ghost blocks could never give the lock up.
-func RemoveGhostsUnderLock(ctx workflow.Context, in LockedGhostRemoval) (upgrade.Status, error) {
-	return runRemoval(ctx, in.Owner, true, []json.RawMessage{in.Request})
+func RemoveGhostsUnderLock(ctx workflow.Context, in RemoveGhostsUnderLockInput) (upgrade.Status, error) {
+	return runGhostRemoval(ctx, in.Owner, true, []json.RawMessage{in.Request})
 }
 
 // handleRemoveGhosts runs one removal at a time, on a signal. It ignores one that comes while the run is at other work.
@@ -31,17 +31,17 @@ func (u *upgradeRun) handleRemoveGhosts(ctx workflow.Context) {
 			return
 		}
 		u.removingGhosts = true
-		workflow.Go(uninterruptible(ctx), func(ctx workflow.Context) {
+		workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
 			var argument any
 			//workflowcheck:ignore the same bytes decode the same way every time
 			_ = json.Unmarshal(request, &argument) // the child refuses what is malformed
-			u.record(ctx, upgrade.SignalRemoveGhosts, senderOf(argument))
+			u.recordAction(ctx, upgrade.SignalRemoveGhosts, senderOf(argument))
 			ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
 				WorkflowID: upgrade.GhostsUnder(u.status.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
 				StaticSummary: "Remove ghosts", Memo: map[string]any{upgrade.MemoStartedBy: senderOf(argument)},
 			})
 			// It has a status of its own, and its failure is not this run's.
-			_ = workflow.ExecuteChildWorkflow(ctx, upgrade.HeldGhostsWorkflowName, LockedGhostRemoval{u.runner.owner, request}).Get(ctx, nil)
+			_ = workflow.ExecuteChildWorkflow(ctx, upgrade.HeldGhostsWorkflowName, RemoveGhostsUnderLockInput{u.runner.owner, request}).Get(ctx, nil)
 			u.removingGhosts = false
 		})
 	})
@@ -51,6 +51,6 @@ func (u *upgradeRun) handleRemoveGhosts(ctx workflow.Context) {
 func (u *upgradeRun) awaitGhostRemoval(ctx workflow.Context) {
 	if u.removingGhosts {
 		u.announce(ctx, "waiting for "+upgrade.GhostsUnder(u.status.ID)+" to end")
-		awaitAnyway(ctx, func() bool { return !u.removingGhosts })
+		awaitWithoutCancel(ctx, func() bool { return !u.removingGhosts })
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// heraldOf plays a story to a herald in skipped time, and returns the events that were delivered before its end.
-func heraldOf(t *testing.T, story func(show func(upgrade.Status), pass func(time.Duration))) (events []upgrade.Event) {
+// eventsFrom plays a story to a herald in skipped time, and returns the events that were delivered before its end.
+func eventsFrom(t *testing.T, scenario func(show func(upgrade.Status), sleep func(time.Duration))) (events []upgrade.Event) {
 	environment := newEnvironment()
 	// While an activity runs, the environment's clock follows the wall's. So the delivery is left out.
 	environment.RegisterWorkflowWithOptions(func(_ workflow.Context, in Notification) error {
@@ -23,9 +23,9 @@ func heraldOf(t *testing.T, story func(show func(upgrade.Status), pass func(time
 		return nil
 	}, workflow.RegisterOptions{Name: "Notify"})
 	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-		var h notifier
-		h.open(ctx, []string{"pager"}, upgrade.Status{})
-		story(func(status upgrade.Status) { h.observe(ctx, status) }, func(d time.Duration) { assert.NoError(t, workflow.Sleep(ctx, d)) })
+		var n notifier
+		n.open(ctx, []string{"pager"}, upgrade.Status{})
+		scenario(func(status upgrade.Status) { n.observe(ctx, status) }, func(d time.Duration) { assert.NoError(t, workflow.Sleep(ctx, d)) })
 		return workflow.Sleep(ctx, time.Hour)
 	})
 	require.NoError(t, environment.GetWorkflowError())
@@ -34,30 +34,30 @@ func heraldOf(t *testing.T, story func(show func(upgrade.Status), pass func(time
 
 func TestAFlappingBlockerIsToldOnceAndAgainIfItStays(t *testing.T) {
 	blocked := upgrade.Status{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonStalled, Subject: "broker-0"}}}
-	events := heraldOf(t, func(show func(upgrade.Status), pass func(time.Duration)) {
+	events := eventsFrom(t, func(show func(upgrade.Status), sleep func(time.Duration)) {
 		for range 5 {
 			show(upgrade.Status{})
-			pass(time.Second)
+			sleep(time.Second)
 			show(blocked)
-			pass(time.Minute)
+			sleep(time.Minute)
 		}
 	})
 	require.Len(t, events, 2)
-	assert.Equal(t, quietFor, events[1].At.Sub(events[0].At).Round(time.Second))
+	assert.Equal(t, quietPeriod, events[1].At.Sub(events[0].At).Round(time.Second))
 }
 
 func TestEveryMachineOfALargePoolIsToldOfInFewEvents(t *testing.T) {
 	const machines = 600
-	events := heraldOf(t, func(show func(upgrade.Status), pass func(time.Duration)) {
+	events := eventsFrom(t, func(show func(upgrade.Status), sleep func(time.Duration)) {
 		for i := range machines {
 			show(upgrade.Status{AwaitingNodes: []string{strconv.Itoa(i)}})
-			pass(time.Second)
+			sleep(time.Second)
 		}
 	})
-	told := 0
+	notified := 0
 	for _, event := range events {
-		told += len(event.Nodes)
+		notified += len(event.Nodes)
 	}
-	assert.Equal(t, machines, told)
-	assert.Less(t, len(events), promptEvents+20)
+	assert.Equal(t, machines, notified)
+	assert.Less(t, len(events), maxImmediateEvents+20)
 }

@@ -51,8 +51,8 @@ func (r *runner) awaitInFlightWrites(ctx workflow.Context) error {
 
 // awaitWriteOf waits for the write that was left unanswered at the given time.
 func (r runner) awaitWriteOf(ctx workflow.Context, unansweredAt time.Time) error {
-	r.gate, r.stopWhen = nil, nil
-	_, _, err := repeat(uninterruptible(ctx), &r, "wait for a write that got no answer", activities.AwaitInFlightWrites, unansweredAt)
+	r.gate, r.giveUpCondition = nil, nil
+	_, _, err := repeatUntilDone(withoutCancel(ctx), &r, "wait for a write that got no answer", activities.AwaitInFlightWrites, unansweredAt)
 	return err
 }
 

@@ -13,9 +13,9 @@ import (
 )
 
 func TestAStepDownIsOutwaitedOnlyOnceItsBrokerIsBack(t *testing.T) {
-	calls := callsOf(t, answers{"StopMembers": {inDoubt}}, func(ctx workflow.Context, task *task) error {
+	calls := callsOf(t, answers{"StopMembers": {unansweredWrite}}, func(ctx workflow.Context, task *task) error {
 		n := &nodeRun{task: task, decision: model.NodeDecision{Members: []model.Member{{DiskAction: upgrade.FateKeep}}}}
-		return mostSevere(n.stopKept(ctx), n.awaitMembers(ctx, n.kept(), false))
+		return mostSevere(n.stopKeepingDisks(ctx), n.awaitMembers(ctx, n.keepingDisks(), false))
 	})
 	assert.Equal(t, "StopMembers StopMembers AwaitStopped AwaitReturn AwaitCatchUp Outwait StepUp", calls)
 }
@@ -27,7 +27,7 @@ func TestTheStatusSaysThatTheLockIsOutwaited(t *testing.T) {
 		shown = run.status
 		return nil
 	}
-	script := answers{"Lock": {inDoubt, failure}, "Outwait": {upgrade.Wait{WaitingFor: "a write"}, look}}
+	script := answers{"Lock": {unansweredWrite, failure}, "Outwait": {upgrade.Wait{WaitingFor: "a write"}, look}}
 	callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
 		run = u
 		u.announce(ctx, "taking the locks")
@@ -39,7 +39,7 @@ func TestTheStatusSaysThatTheLockIsOutwaited(t *testing.T) {
 }
 
 func TestEveryStepWaitsForAnEarlierUnansweredWriteOnce(t *testing.T) {
-	calls := callsOf(t, answers{"Steer": {inDoubt}}, func(ctx workflow.Context, task *task) error {
+	calls := callsOf(t, answers{"Steer": {unansweredWrite}}, func(ctx workflow.Context, task *task) error {
 		return mostSevere(
 			perform(ctx, task.runner, "steer", activities.SteerNewPods, activities.Steering{}),
 			perform(ctx, task.runner, "scale", activities.ScaleUp, model.Surge{}),
@@ -50,7 +50,7 @@ func TestEveryStepWaitsForAnEarlierUnansweredWriteOnce(t *testing.T) {
 }
 
 func TestATaskEndsOnlyOnceItsWritesHaveArrived(t *testing.T) {
-	calls := callsOf(t, answers{"Finish": {inDoubt}}, func(ctx workflow.Context, task *task) error {
+	calls := callsOf(t, answers{"Finish": {unansweredWrite}}, func(ctx workflow.Context, task *task) error {
 		err := perform(ctx, task.runner, "uncordon", activities.Uncordon, "old-0")
 		task.end(ctx, err)
 		return err

@@ -15,8 +15,8 @@ import (
 // The data of other workloads that goes with a node, and the deletion of their PVCs.
 
 // recordLosses has nothing to do unless the request allows a loss, since any data then blocks the drain.
-func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, departure activities.DrainTarget) error {
-	in := activities.LossInspection{Provider: n.parent.Request.Provider, DrainTarget: departure}
+func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activities.DrainTarget) error {
+	in := activities.LossInspection{Provider: n.parent.Request.Provider, DrainTarget: target}
 	if !n.namesLosses || !in.Allow.AnyData() {
 		return nil
 	}
@@ -37,17 +37,17 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	if len(in.PVCs) == 0 {
 		return nil
 	}
-	r := n.stoppingWhen(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 && (n.rollingBack || ctx.Err() != nil) })
-	result, err := execute(uninterruptible(ctx), r, "delete the PVCs that went with "+n.Task.Name, activities.DeleteLostPVCs, in)
-	if errors.Is(err, errStopped) {
+	r := n.givingUpWhen(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 && (n.rollingBack || ctx.Err() != nil) })
+	result, err := execute(withoutCancel(ctx), r, "delete the PVCs that went with "+n.Task.Name, activities.DeleteLostPVCs, in)
+	if errors.Is(err, errGaveUp) {
 		result.Notes = []string{fmt.Sprintf("The deletion of the PVCs %v was blocked, and has been given up. Once machine %s is gone, delete them and their Pending pods.", in.PVCs, n.Task.Name)}
 	}
-	n.keepProof(ctx, result.Proof)
+	n.recordProof(ctx, result.Proof)
 	for _, note := range result.Notes {
-		n.note(ctx, note)
+		n.addNote(ctx, note)
 	}
 	n.lostPVCs = nil
-	return ignoreStopped(err)
+	return ignoreGaveUp(err)
 }
 
 // deletePVCsOfGoneNode is for a node that went without Decant's doing, and so may never have been drained.

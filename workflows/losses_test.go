@@ -61,7 +61,7 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 				if c.change != nil {
 					c.change(n)
 				}
-				_ = n.conclude(ctx, n.finishNode(ctx)) // some are to fail
+				_ = n.finishOrRollBack(ctx, n.runRemainingSteps(ctx)) // some are to fail
 				return nil
 			}))
 		})

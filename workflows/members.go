@@ -13,7 +13,7 @@ import (
 
 // The steps that stop a node's brokers and voters, and see them back.
 
-func (n *nodeRun) kept() []model.Member { return n.decision.MembersWith(upgrade.FateKeep) }
+func (n *nodeRun) keepingDisks() []model.Member { return n.decision.MembersWith(upgrade.FateKeep) }
 
 // toWipe are the members whose disks are to be deleted.
 func (n *nodeRun) toWipe() []model.Member {
@@ -29,7 +29,7 @@ func (n *nodeRun) notYetWiped(members []model.Member) []model.Member {
 	return slices.DeleteFunc(slices.Clone(members), n.isWiped)
 }
 
-func (n *nodeRun) stopOf(members []model.Member) activities.Stop {
+func (n *nodeRun) stopInput(members []model.Member) activities.Stop {
 	return activities.Stop{Machine: n.decision.Machine, Members: members, AllowOutage: n.parent.Request.AllowOutage}
 }
 
@@ -45,12 +45,12 @@ func (n *nodeRun) deleteDisks(ctx workflow.Context) error {
 // moment, as when a broker receives a new topic, they are revived and emptied again.
 func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) error {
 	for len(n.notYetWiped(members)) > 0 {
-		n.begin(ctx, upgrade.StepDeleteClaims)
-		if err := n.wipe(ctx, n.gated(), n.notYetWiped(members)); err != nil || len(n.notYetWiped(members)) == 0 {
+		n.beginStep(ctx, upgrade.StepDeleteClaims)
+		if err := n.tryWipe(ctx, n.gated(), n.notYetWiped(members)); err != nil || len(n.notYetWiped(members)) == 0 {
 			return err
 		}
 		if len(n.decision.MovingBrokers()) > 0 {
-			n.begin(ctx, upgrade.StepMove)
+			n.beginStep(ctx, upgrade.StepMove)
 		}
 		if err := n.restartStopped(ctx); err != nil {
 			return err
@@ -69,14 +69,14 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) er
 	return nil
 }
 
-// wipe makes one try. The members whose proofs held are in n.wiped afterwards.
-func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []model.Member) error {
+// tryWipe makes one try. The members whose proofs held are in n.wiped afterwards.
+func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Member) error {
 	if err := n.separateMembers(ctx, r, members); err != nil {
 		return err
 	}
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), model.Member.IsScaledDown); len(evicted) > 0 {
-		verdict, err := execute(ctx, n.rehearsing(r), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopOf(evicted))
+		verdict, err := execute(ctx, n.withRehearsal(r), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopInput(evicted))
 		if err != nil || !n.proofPassed(ctx, verdict) {
 			return err
 		}
@@ -84,12 +84,12 @@ func (n *nodeRun) wipe(ctx workflow.Context, r *runner, members []model.Member) 
 	}
 	for _, member := range members {
 		if member.IsScaledDown() {
-			if verdict, err := scaleDown(ctx, n.rehearsing(r), member); err != nil || !n.proofPassed(ctx, verdict) {
+			if verdict, err := scaleDown(ctx, n.withRehearsal(r), member); err != nil || !n.proofPassed(ctx, verdict) {
 				return err
 			}
 			r = n.runner
 		}
-		if deleted, err := n.deletePVCs(ctx, n.rehearsing(n.runner), member); err != nil || !deleted {
+		if deleted, err := n.deletePVCs(ctx, n.withRehearsal(n.runner), member); err != nil || !deleted {
 			return err
 		}
 		n.wiped = append(n.wiped, member)
@@ -126,19 +126,19 @@ func (n *nodeRun) undoScaleDown(ctx workflow.Context) error {
 	return nil
 }
 
-// stopKept moves leadership off the members and stops them all together. Their pods then stay Pending, and nothing waits for them.
-func (n *nodeRun) stopKept(ctx workflow.Context) error {
-	r, stop := n.gated(), n.stopOf(n.kept())
+// stopKeepingDisks moves leadership off the members and stops them all together. Their pods then stay Pending, and nothing waits for them.
+func (n *nodeRun) stopKeepingDisks(ctx workflow.Context) error {
+	r, stop := n.gated(), n.stopInput(n.keepingDisks())
 	if err := n.separateMembers(ctx, r, stop.Members); err != nil {
 		return err
 	}
 	n.stopBegun = true
 	for stopped := false; !stopped; r = n.runner {
-		verdict, err := execute(ctx, n.rehearsing(r), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
+		verdict, err := execute(ctx, n.withRehearsal(r), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
 		if err != nil {
 			return err
 		}
-		n.keepProof(ctx, verdict.Proof)
+		n.recordProof(ctx, verdict.Proof)
 		if stopped, err = execute(ctx, n.runner, "wait for "+podsOf(stop.Members)+" to stop", activities.AwaitStopped, stop); err != nil {
 			return err
 		}
@@ -146,8 +146,8 @@ func (n *nodeRun) stopKept(ctx workflow.Context) error {
 	return nil
 }
 
-// nameMembers shows them in the node's task.
-func (n *nodeRun) nameMembers() {
+// showMembers shows them in the node's task.
+func (n *nodeRun) showMembers() {
 	members := n.decision.Members
 	if n.Task.Members = nil; len(members) > 0 {
 		n.Task.Broker = members[0].Cluster.Namespace + "/" + podsOf(members)
@@ -176,11 +176,11 @@ func clustersOf(members []model.Member) []model.ClusterRef {
 }
 
 func nodeLocalPodsOf(members []model.Member) []model.NodeLocalPod {
-	var anchors []model.NodeLocalPod
+	var pods []model.NodeLocalPod
 	for _, member := range members {
 		if member.Storage == model.StorageLocalPVC {
-			anchors = append(anchors, member.AsNodeLocalPod())
+			pods = append(pods, member.AsNodeLocalPod())
 		}
 	}
-	return anchors
+	return pods
 }

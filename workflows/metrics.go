@@ -8,8 +8,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// timeStep reports a step that has run to its end. That is no command, and the SDK drops it on a replay.
-func timeStep(ctx workflow.Context, record upgrade.StepRecord) {
+// recordStepDuration reports a step that has run to its end. That is no command, and the SDK drops it on a replay.
+func recordStepDuration(ctx workflow.Context, record upgrade.StepRecord) {
 	if !record.Interrupted {
 		tagged := workflow.GetMetricsHandler(ctx).WithTags(map[string]string{upgrade.MetricTagStep: string(record.Step)})
 		tagged.Timer(upgrade.MetricStepDuration).Record(record.FinishedAt.Sub(record.StartedAt))

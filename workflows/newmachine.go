@@ -30,7 +30,7 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 		n.result.SurplusMachines = append(n.result.SurplusMachines, slices.DeleteFunc(surplus, func(name string) bool { return name == "" })...)
 	}()
 	for i := range surplus {
-		machines = append(machines, wanted{fmt.Sprintf("add-surge-%d", n.Serial+i), &surplus[i]})
+		machines = append(machines, wanted{fmt.Sprintf("add-surge-%d", n.Revision+i), &surplus[i]})
 	}
 	for _, machine := range machines {
 		if err := n.addMachine(ctx, machine.purpose, 0, machine.name); err != nil {
@@ -46,7 +46,7 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 		return nil
 	}
 	// That can have taken long, and nothing has been touched yet.
-	return n.dispatcher.awaitRoom(ctx, n.runner, n.decision.PoolNode())
+	return n.dispatcher.awaitMaxUnavailable(ctx, n.runner, n.decision.PoolNode())
 }
 
 // addMachine orders a machine, unless the name of one is known already.
@@ -55,9 +55,9 @@ func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, tries int, na
 		return ctx.Err()
 	}
 	operation := n.parent.operationFor(purpose, tries, activities.DrainTarget{Machine: n.decision.Machine})
-	*name, err = execute(ctx, n.forMachines(), "add a machine like "+n.Task.Name, activities.AddMachine, operation)
+	*name, err = execute(ctx, n.providerRunner(), "add a machine like "+n.Task.Name, activities.AddMachine, operation)
 	if err != nil && (!n.operation.accepted || n.rollingBack) { // otherwise winding up asks again, as the old machine is gone
-		n.note(ctx, fmt.Sprintf("Provider %s had not confirmed the order %s. If a machine arrives for it, remove that yourself.", operation.Provider, operation.Key))
+		n.addNote(ctx, fmt.Sprintf("Provider %s had not confirmed the order %s. If a machine arrives for it, remove that yourself.", operation.Provider, operation.Key))
 	}
 	return err
 }
@@ -67,7 +67,7 @@ func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name 
 	const maxUnaskedOrders = 2 // an image that kills its machines must not be ordered for ever
 	for tries := 1; ; tries++ {
 		var delivered activities.NewMachineStatus
-		err := n.untilResumed(upgrade.ReasonMachine, func(r *runner) (err error) {
+		err := n.waitUnlessResumed(upgrade.ReasonMachine, func(r *runner) (err error) {
 			machine := activities.NewMachine{Name: *name, Like: n.decision.Machine, Expect: n.parent.Request.Expect}
 			if !n.operation.accepted && !n.rollingBack {
 				machine.Brokers = slices.DeleteFunc(n.notYetWiped(n.decision.Members), func(m model.Member) bool { return m.VoterOnly || m.DiskAction == upgrade.FateRetire })
@@ -78,11 +78,11 @@ func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name 
 			delivered, err = execute(ctx, r, "wait for "+*name+" to be usable", activities.AwaitMachine, machine)
 			return err
 		})
-		if !errors.Is(err, errStopped) && !delivered.Gone || n.rollingBack {
+		if !errors.Is(err, errGaveUp) && !delivered.Gone || n.rollingBack {
 			return err
 		}
 		n.setWait(ctx, upgrade.Wait{})
-		if err := n.returnNewMachine(uninterruptible(ctx), purpose, tries-1, *name); err != nil {
+		if err := n.removeUnusableMachine(withoutCancel(ctx), purpose, tries-1, *name); err != nil {
 			return err
 		}
 		*name = ""
@@ -92,35 +92,35 @@ func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name 
 	}
 }
 
-// returnNewMachine returns the machine that came of one order.
-func (n *nodeRun) returnNewMachine(ctx workflow.Context, purpose string, tries int, name string) error {
-	_, err := n.returnMachine(ctx, fmt.Sprintf("%s-%s-%d", n.Task.Name, purpose, tries+1), name)
+// removeUnusableMachine returns the machine that came of one order.
+func (n *nodeRun) removeUnusableMachine(ctx workflow.Context, purpose string, tries int, name string) error {
+	_, err := n.removeAddedMachine(ctx, fmt.Sprintf("%s-%s-%d", n.Task.Name, purpose, tries+1), name)
 	return err
 }
 
-// returnMachine has the provider take back a machine that Decant added: the first of those named that is free. It says which, or "".
+// removeAddedMachine has the provider take back a machine that Decant added: the first of those named that is free. It says which, or "".
 // A name can pass to the next machine, so the order's key also has the Node's UID, or else the origin of a machine that never joined.
-func (t *task) returnMachine(ctx workflow.Context, origin, first string, others ...string) (string, error) {
+func (t *task) removeAddedMachine(ctx workflow.Context, origin, first string, others ...string) (string, error) {
 	r := *t.runner
 	r.surplusAllowances = model.SurplusMachineAllowances(t.parent.Request)
-	spare, err := execute(ctx, &r, "check that "+first+" is not needed", activities.ChooseSurplusMachine, append([]string{first}, others...))
+	surplus, err := execute(ctx, &r, "check that "+first+" is not needed", activities.ChooseSurplusMachine, append([]string{first}, others...))
 	if err != nil {
 		return "", err
 	}
-	if spare.Keep != "" {
-		t.note(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", first, spare.Keep))
+	if surplus.Keep != "" {
+		t.addNote(ctx, fmt.Sprintf("Machine %s, which Decant added, stays: %s.", first, surplus.Keep))
 		return "", nil
 	}
-	name, departure := spare.Machine.Node, activities.DrainTarget{Machine: spare.Machine, Allow: r.surplusAllowances, Clusters: t.parent.Clusters}
-	if spare.Joined {
-		if _, err := execute(ctx, t.runner, "cordon "+name, activities.Cordon, spare.Machine); err != nil {
+	name, target := surplus.Machine.Node, activities.DrainTarget{Machine: surplus.Machine, Allow: r.surplusAllowances, Clusters: t.parent.Clusters}
+	if surplus.Joined {
+		if _, err := execute(ctx, t.runner, "cordon "+name, activities.Cordon, surplus.Machine); err != nil {
 			return "", err
 		}
-		if _, err := execute(ctx, t.runner, "drain "+name, activities.Drain, departure); err != nil {
+		if _, err := execute(ctx, t.runner, "drain "+name, activities.Drain, target); err != nil {
 			return "", err
 		}
 	}
-	operation := t.parent.operationFor("return-"+cmp.Or(string(spare.Machine.UID), origin), 0, departure)
+	operation := t.parent.operationFor("return-"+cmp.Or(string(surplus.Machine.UID), origin), 0, target)
 	if _, err := t.removeOrReboot(ctx, t.runner, "remove machine "+name, operation); err != nil {
 		return "", err
 	}

@@ -11,18 +11,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Node is the input of UpgradeNode: a node that its group has inspected, cordoned and made room for.
-type Node struct {
-	Assignment
-	Entry    entry              `json:"entry"`
+// NodeInput is the input of UpgradeNode: a node that its group has inspected, cordoned and made room for.
+type NodeInput struct {
+	ChildInput
+	Entry    taskEntry          `json:"entry"`
 	Decision model.NodeDecision `json:"decision"`
-	Wave     WaveFacts          `json:"wave"`
+	Wave     WaveInfo           `json:"wave"`
 	// RebuildsSeen counts the rebuilds of the node that the decision took into account.
 	RebuildsSeen int `json:"heeded,omitempty"`
 }
 
-// WaveFacts are what a node must know of its wave. The maps are by a cluster's namespace/name.
-type WaveFacts struct {
+// WaveInfo are what a node must know of its wave. The maps are by a cluster's namespace/name.
+type WaveInfo struct {
 	Members []model.WaveMember      `json:"mates,omitempty"`
 	Peers   map[string][]model.Peer `json:"peers,omitempty"`
 	Routes  map[string]model.Route  `json:"routes,omitempty"`
@@ -30,12 +30,12 @@ type WaveFacts struct {
 
 // UpgradeNode takes one node through the rest of the runbook. If that is cut short, it leaves the
 // node's members running: the old ones before the point of no return, new ones after it.
-func UpgradeNode(ctx workflow.Context, node Node) (Result, error) {
-	link := newParentLink(ctx, node.Assignment)
+func UpgradeNode(ctx workflow.Context, node NodeInput) (ChildResult, error) {
+	link := newParentLink(ctx, node.ChildInput)
 	n := &nodeRun{task: link.newTask(ctx, node.Entry), decision: node.Decision, wave: node.Wave, rebuildsSeen: node.RebuildsSeen}
 	n.waveMembers, n.keepScheduled = node.Wave.Members, nodeLocalPodsOf(node.Decision.Members)
-	onSignal(ctx, signalTurn, ownSignal, func(any) { n.hasTurn = true })
-	err := n.conclude(ctx, n.withRebuildInterrupt(ctx, n.finishNode))
+	onSignal(ctx, signalTurn, internalSignal, func(any) { n.hasTurn = true })
+	err := n.finishOrRollBack(ctx, n.withRebuildInterrupt(ctx, n.runRemainingSteps))
 	n.end(ctx, err)
 	n.result.NewMachine = n.Task.NewMachine
 	return link.finish(ctx, n.result, err)
@@ -46,7 +46,7 @@ type nodeRun struct {
 	// dispatcher is nil once the node has a workflow of its own.
 	dispatcher *dispatcher
 	decision   model.NodeDecision
-	wave       WaveFacts
+	wave       WaveInfo
 	hasTurn    bool
 	// rebuildsSeen counts the rebuilds of the node that have been looked into, and turned is true once one has taken the place of its plan.
 	rebuildsSeen int
@@ -82,8 +82,8 @@ func (n *nodeRun) gated() *runner {
 	return n.withGate(gate)
 }
 
-// rehearsing has a step repeat the rehearsal for the members that still have their disks. Nothing is rehearsed in a rollback.
-func (n *nodeRun) rehearsing(r *runner) *runner {
+// withRehearsal has a step repeat the rehearsal for the members that still have their disks. Nothing is rehearsed in a rollback.
+func (n *nodeRun) withRehearsal(r *runner) *runner {
 	if n.rollingBack {
 		return r
 	}
@@ -93,7 +93,7 @@ func (n *nodeRun) rehearsing(r *runner) *runner {
 	return &rehearsing
 }
 
-func (n *nodeRun) moveOf(member model.Member) activities.BrokerMove {
+func (n *nodeRun) moveInput(member model.Member) activities.BrokerMove {
 	return activities.BrokerMove{Member: member, Route: n.wave.Routes[member.Cluster.String()], Throttle: n.parent.Request.Throttle}
 }
 
@@ -102,5 +102,5 @@ func (n *nodeRun) drainTarget() activities.DrainTarget {
 	for _, pvc := range n.lostPVCs {
 		allow.PVCs = append(allow.PVCs, pvc.UID)
 	}
-	return activities.DrainTarget{Machine: n.decision.Machine, Allow: allow, Kept: n.kept(), Clusters: clustersOf(n.wiped)}
+	return activities.DrainTarget{Machine: n.decision.Machine, Allow: allow, Kept: n.keepingDisks(), Clusters: clustersOf(n.wiped)}
 }

@@ -15,11 +15,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// nodeWith has one broker, and the steps from its stop on still ahead.
-func nodeWith(t *task, fate upgrade.Fate) *nodeRun {
-	decision := model.NodeDecision{Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "old-0", DiskAction: fate}}}
+// nodeWithBroker has one broker, and the steps from its stop on still ahead.
+func nodeWithBroker(t *task, diskAction upgrade.Fate) *nodeRun {
+	decision := model.NodeDecision{Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "old-0", DiskAction: diskAction}}}
 	t.Task.Ahead = []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepDrain, upgrade.StepUpgradeMachine, upgrade.StepWaitHealthy}
-	if fate == upgrade.FateKeep {
+	if diskAction == upgrade.FateKeep {
 		t.Task.Ahead[0], t.Task.Ahead[1], decision.Action = upgrade.StepDrain, upgrade.StepStop, model.MachineReboot
 	}
 	return &nodeRun{task: t, decision: decision, hasTurn: true}
@@ -34,8 +34,8 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 		reboot  = " GiveUpMachine AwaitRestart AwaitReturn AwaitCatchUp StepUp AwaitHealthy"
 	)
 	deleted := func(input json.RawMessage) any {
-		var retreat activities.RecommissionInput
-		return json.Unmarshal(input, &retreat) == nil && retreat.MayBeDeleting
+		var in activities.RecommissionInput
+		return json.Unmarshal(input, &in) == nil && in.MayBeDeleting
 	}
 	for name, c := range map[string]struct {
 		fate   upgrade.Fate
@@ -61,8 +61,8 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
-				n := nodeWith(task, c.fate)
-				if err := n.finishNode(ctx); err != nil {
+				n := nodeWithBroker(task, c.fate)
+				if err := n.runRemainingSteps(ctx); err != nil {
 					return n.undo(ctx)
 				}
 				return nil
@@ -74,7 +74,7 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 func TestNoMemberIsLetBackOntoAMachineThatMayBeGoing(t *testing.T) {
 	for sent, want := range map[bool]string{false: "Cordon", true: ""} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			n := nodeWith(task, upgrade.FateKeep)
+			n := nodeWithBroker(task, upgrade.FateKeep)
 			n.operation.sent = sent
 			return n.allowBackOnNode(ctx)
 		}))
@@ -86,22 +86,22 @@ func TestTheProofsForADiskAndAMachineAreKept(t *testing.T) {
 	var kept []upgrade.Proof
 	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.MachineRelease{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
 		defer func() { kept = task.Task.Proofs }()
-		return nodeWith(task, upgrade.FateMove).finishNode(ctx)
+		return nodeWithBroker(task, upgrade.FateMove).runRemainingSteps(ctx)
 	})
 	assert.Equal(t, []upgrade.Proof{disk, machine}, kept)
 }
 
 func TestASurgeBrokerIsEmptiedFirstAndStaysIfAProofFails(t *testing.T) {
 	const emptied = "PinSurge Decommission AwaitEmpty ScaleAway "
-	for refuser, want := range map[string]string{
+	for refusingActivity, want := range map[string]string{
 		"nobody":       emptied + "AwaitOut DeleteClaims AwaitClaimsGone Forget PinSurge",
 		"ScaleAway":    emptied + "BackOff PinSurge",
 		"DeleteClaims": emptied + "AwaitOut DeleteClaims ScaleBack BackOff PinSurge",
 	} {
-		script := answers{refuser: {refusal}, "PinSurge": {activities.SurgeBrokers{Members: []model.Member{{Pod: "broker-3", DiskAction: upgrade.FateRetire}}}}}
+		script := answers{refusingActivity: {refusal}, "PinSurge": {activities.SurgeBrokers{Members: []model.Member{{Pod: "broker-3", DiskAction: upgrade.FateRetire}}}}}
 		assert.Equal(t, want, callsOf(t, script, func(ctx workflow.Context, task *task) error {
 			return (&groupRun{task: task}).removeSurge(ctx, model.ClusterRef{})
-		}), refuser)
+		}), refusingActivity)
 	}
 }
 
@@ -120,34 +120,34 @@ func TestTwoMachinesOfOneNameAreSentBackUnderDifferentKeys(t *testing.T) {
 	}
 	script := answers{"TakeSpare": {unjoined, unjoined, unjoined, joined("first"), joined("second")}, "GiveUpMachine": {record, record, record, record, record}}
 	callsOf(t, script, func(ctx workflow.Context, task *task) error {
-		n := nodeWith(task, upgrade.FateMove)
+		n := nodeWithBroker(task, upgrade.FateMove)
 		group := &groupRun{task: task}
-		group.surplus = []string{name, name}
+		group.surplusMachines = []string{name, name}
 		return errors.Join(
-			n.returnNewMachine(ctx, "add-replacement", 0, name), n.returnNewMachine(ctx, "add-replacement", 1, name), n.returnNewMachine(ctx, "add-surge-0", 0, name),
-			group.returnMachines(ctx),
+			n.removeUnusableMachine(ctx, "add-replacement", 0, name), n.removeUnusableMachine(ctx, "add-replacement", 1, name), n.removeUnusableMachine(ctx, "add-surge-0", 0, name),
+			group.removeSurplusMachines(ctx),
 		)
 	})
 	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(keys))), 5, keys)
 }
 
 func TestANodeWithNoGroupReturnsItsOwnSpareMachine(t *testing.T) {
-	asked := func(input json.RawMessage) any {
+	request := func(input json.RawMessage) any {
 		assert.JSONEq(t, `["added-1"]`, string(input))
 		return activities.SurplusMachine{Machine: model.Machine{Node: "added-1"}}
 	}
-	assert.Equal(t, "TakeSpare GiveUpMachine AwaitRemoval", callsOf(t, answers{"TakeSpare": {asked}}, func(ctx workflow.Context, task *task) error {
+	assert.Equal(t, "TakeSpare GiveUpMachine AwaitRemoval", callsOf(t, answers{"TakeSpare": {request}}, func(ctx workflow.Context, task *task) error {
 		task.result.SurplusMachines = []string{"added-1"}
-		return (&nodeRun{task: task}).returnSurplusMachines(ctx, nil)
+		return (&nodeRun{task: task}).removeOwnSurplusMachines(ctx, nil)
 	}))
 }
 
 func TestAnAbortCallsOffARebuildThatWasAskedForBeforeIt(t *testing.T) {
 	for askedSince, want := range map[bool]string{false: "Finish", true: "StopMembers AwaitOut DeleteClaims AwaitClaimsGone Finish AwaitReturn AwaitRefill StepUp"} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-			n := nodeWith(task, upgrade.FateRebuild)
+			n := nodeWithBroker(task, upgrade.FateRebuild)
 			n.rebuilding, n.rollingBack = true, askedSince
-			assert.ErrorIs(t, n.conclude(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
+			assert.ErrorIs(t, n.finishOrRollBack(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
 			return nil
 		}))
 	}
@@ -155,9 +155,9 @@ func TestAnAbortCallsOffARebuildThatWasAskedForBeforeIt(t *testing.T) {
 
 func TestAnAbortSeesBackABrokerThatWasStoppedBeforeItsRebuildWasAskedFor(t *testing.T) {
 	assert.Equal(t, "Finish AwaitReturn StepUp", callsOf(t, nil, func(ctx workflow.Context, task *task) error {
-		n := nodeWith(task, upgrade.FateRebuild)
+		n := nodeWithBroker(task, upgrade.FateRebuild)
 		n.stopBegun, n.rebuilding = true, true
-		assert.ErrorIs(t, n.conclude(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
+		assert.ErrorIs(t, n.finishOrRollBack(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
 		return nil
 	}))
 }

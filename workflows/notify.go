@@ -10,8 +10,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// deliverFor is how long a receiver is tried.
-const deliverFor = time.Hour
+// deliveryTimeout is how long a receiver is tried.
+const deliveryTimeout = time.Hour
 
 // Notification is the input of Notify.
 type Notification struct {
@@ -23,7 +23,7 @@ type Notification struct {
 func Notify(ctx workflow.Context, in Notification) error {
 	return inParallel(ctx, in.Receivers, func(ctx workflow.Context, receiver string) error {
 		ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
-			Summary: "tell " + receiver, StartToCloseTimeout: time.Minute, ScheduleToCloseTimeout: deliverFor,
+			Summary: "tell " + receiver, StartToCloseTimeout: time.Minute, ScheduleToCloseTimeout: deliveryTimeout,
 			RetryPolicy: &temporal.RetryPolicy{InitialInterval: time.Second, MaximumInterval: 5 * time.Minute},
 		})
 		return workflow.ExecuteActivity(ctx, activities.DeliverName, activities.Delivery{Receiver: receiver, Event: in.Event}).Get(ctx, nil)

@@ -17,65 +17,65 @@ const (
 	signalTurn    = "turn"    // the answer
 )
 
-var ownSignal = workflow.SignalChannelOptions{Description: "Sent by Decant's own workflows; not for people."}
+var internalSignal = workflow.SignalChannelOptions{Description: "Sent by Decant's own workflows; not for people."}
 
 // control is what people have asked of the upgrade, as the top workflow passes it on.
 type control struct {
-	// Serial counts the pauses, resumes, approvals and rebuilds. Sent orders the signals to one workflow.
-	Serial   int            `json:"serial,omitempty"`
-	Sent     int            `json:"sent,omitempty"`
+	// Revision counts the pauses, resumes, approvals and rebuilds. Sent orders the signals to one workflow.
+	Revision int            `json:"serial,omitempty"`
+	Sequence int            `json:"sent,omitempty"`
 	Paused   bool           `json:"paused,omitempty"`
 	Resumes  int            `json:"resumes,omitempty"`
 	Approved bool           `json:"approved,omitempty"`
 	Rebuilds model.Rebuilds `json:"rebuilds,omitzero"`
-	// Busy are the nodes that earlier batches still have out of service.
-	Busy []model.PoolNode `json:"busy,omitempty"`
+	// Unavailable are the nodes that earlier batches still have out of service.
+	Unavailable []model.PoolNode `json:"busy,omitempty"`
 }
 
 // report is a child workflow's news.
 type report struct {
-	From    string  `json:"from"`
-	Entries []entry `json:"entries,omitempty"`
-	// Heard is the serial of the last control that has taken effect there.
-	Heard int `json:"heard,omitempty"`
-	// Dispatched is true once a batch has started all its nodes, and Out are those that are not back.
-	Dispatched bool             `json:"dispatched,omitempty"`
-	Out        []model.PoolNode `json:"out,omitempty"`
-	Ended      bool             `json:"ended,omitempty"`
+	From    string      `json:"from"`
+	Entries []taskEntry `json:"entries,omitempty"`
+	// AppliedRevision is the serial of the last control that has taken effect there.
+	AppliedRevision int `json:"heard,omitempty"`
+	// AllStarted is true once a batch has started all its nodes, and Out are those that are not back.
+	AllStarted  bool             `json:"dispatched,omitempty"`
+	Unavailable []model.PoolNode `json:"out,omitempty"`
+	Ended       bool             `json:"ended,omitempty"`
 }
 
-// weight is how soon a change must be reported.
-type weight int
+// changeKind is how soon a change must be reported.
+type changeKind int
 
 const (
-	routine weight = iota
-	final
-	urgent
+	routineChange changeKind = iota
+	finalChange
+	urgentChange
 )
 
 // parentLink is a child workflow's link to the top one: it takes in what people ask, and sends out what its tasks do.
 type parentLink struct {
-	Assignment
-	callState
-	endings        int
-	tasks, changed []*task
-	pending        report
-	due, sending   bool
-	nodesDone      []string
+	ChildInput
+	sharedState
+	endedTasks         int
+	tasks, changed     []*task
+	nextReport         report
+	reportDue, sending bool
+	nodesDone          []string
 }
 
-func newParentLink(ctx workflow.Context, assignment Assignment) *parentLink {
-	l := &parentLink{Assignment: assignment, callState: callState{control: assignment.Control, namesLosses: assignment.NamesLosses}, due: true}
-	l.control.Sent, l.lineage = 0, lineageOf(ctx, assignment.Ancestors)
-	l.pending = report{From: workflow.GetInfo(ctx).WorkflowExecution.ID, Heard: l.control.Serial}
-	onSignal(ctx, signalControl, ownSignal, func(next control) {
-		if next.Sent > l.control.Sent && next.Serial >= l.control.Serial {
+func newParentLink(ctx workflow.Context, input ChildInput) *parentLink {
+	l := &parentLink{ChildInput: input, sharedState: sharedState{control: input.Control, namesLosses: input.NamesLosses}, reportDue: true}
+	l.control.Sequence, l.lineage = 0, lineageOf(ctx, input.Ancestors)
+	l.nextReport = report{From: workflow.GetInfo(ctx).WorkflowExecution.ID, AppliedRevision: l.control.Revision}
+	onSignal(ctx, signalControl, internalSignal, func(next control) {
+		if next.Sequence > l.control.Sequence && next.Revision >= l.control.Revision {
 			l.control = next
 		}
 	})
-	onSignal(ctx, upgrade.SignalNodeDone, ownSignal, func(node string) { l.nodesDone = append(l.nodesDone, node) })
-	workflow.Go(uninterruptible(ctx), l.keepReporting)
-	if err := workflow.SetQueryHandler(ctx, upgrade.QueryTasks, func() ([]upgrade.Task, error) { return l.inWork(), nil }); err != nil {
+	onSignal(ctx, upgrade.SignalNodeDone, internalSignal, func(node string) { l.nodesDone = append(l.nodesDone, node) })
+	workflow.Go(withoutCancel(ctx), l.reportLoop)
+	if err := workflow.SetQueryHandler(ctx, upgrade.QueryTasks, func() ([]upgrade.Task, error) { return l.runningTasks(), nil }); err != nil {
 		workflow.GetLogger(ctx).Warn("Cannot answer the tasks query.", "error", err)
 	}
 	return l
@@ -84,7 +84,7 @@ func newParentLink(ctx workflow.Context, assignment Assignment) *parentLink {
 // onSignal handles every signal of a name from now on, after an abort too.
 func onSignal[T any](ctx workflow.Context, name string, options workflow.SignalChannelOptions, handle func(T)) {
 	channel := workflow.GetSignalChannelWithOptions(ctx, name, options)
-	workflow.Go(uninterruptible(ctx), func(ctx workflow.Context) {
+	workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
 		for {
 			var value T
 			channel.Receive(ctx, &value)
@@ -94,39 +94,39 @@ func onSignal[T any](ctx workflow.Context, name string, options workflow.SignalC
 }
 
 // newTask makes a task this workflow's.
-func (l *parentLink) newTask(ctx workflow.Context, e entry) *task {
+func (l *parentLink) newTask(ctx workflow.Context, e taskEntry) *task {
 	execution := workflow.GetInfo(ctx).WorkflowExecution
 	e.Task.WorkflowID, e.Task.RunID, e.Task.Activity = execution.ID, execution.RunID, e.Task.Name+"#"
-	t := &task{entry: e, parent: l, trace: tracing.NewTaskRecorder(ctx, l.Owner.Run+" "+e.key(), e.Task, !e.OfGroup)}
-	t.runner = &runner{callState: &l.callState, owner: l.Owner, name: e.Task.Name, onWait: t.setWait}
+	t := &task{taskEntry: e, parent: l, trace: tracing.NewTaskRecorder(ctx, l.Owner.Run+" "+e.key(), e.Task, !e.IsClusterTask)}
+	t.runner = &runner{sharedState: &l.sharedState, owner: l.Owner, name: e.Task.Name, onWait: t.setWait}
 	l.tasks = append(l.tasks, t)
 	return t
 }
 
-func (l *parentLink) inWork() []upgrade.Task {
+func (l *parentLink) runningTasks() []upgrade.Task {
 	tasks := []upgrade.Task{}
 	for _, t := range l.tasks {
-		if t.Task.State == upgrade.TaskRunning && t.Task.WorkflowID == l.pending.From {
+		if t.Task.State == upgrade.TaskRunning && t.Task.WorkflowID == l.nextReport.From {
 			tasks = append(tasks, t.Task)
 		}
 	}
 	return tasks
 }
 
-func (l *parentLink) publish(ctx workflow.Context, t *task, w weight) {
-	t.Serial++
-	t.trace.RecordChanges(ctx, t.Task, t.Serial)
+func (l *parentLink) publish(ctx workflow.Context, t *task, w changeKind) {
+	t.Revision++
+	t.trace.RecordChanges(ctx, t.Task, t.Revision)
 	if !slices.Contains(l.changed, t) {
 		l.changed = append(l.changed, t)
 	}
-	if w == final {
-		l.endings++
+	if w == finalChange {
+		l.endedTasks++
 	}
 	// The first of a batch's changes is reported in any case, so that a reader of the status knows whom to ask for the rest.
-	l.due = l.due || l.ReportEvery == 0 || t.OfGroup || t == l.tasks[0] && t.Serial == 1 || w == urgent || w == final && (l.endings%l.ReportEvery == 0 || l.pending.Dispatched || l.inCanary())
+	l.reportDue = l.reportDue || l.ReportEvery == 0 || t.IsClusterTask || t == l.tasks[0] && t.Revision == 1 || w == urgentChange || w == finalChange && (l.endedTasks%l.ReportEvery == 0 || l.nextReport.AllStarted || l.inCanary())
 
 	page := ""
-	for _, task := range l.inWork() {
+	for _, task := range l.runningTasks() {
 		if len(page) < maxDetailBytes {
 			page += describeTask(ctx, task)
 		}
@@ -139,33 +139,33 @@ func (l *parentLink) inCanary() bool { return l.Request.Canary > 0 && !l.control
 // pauseInEffect is true once no activity runs that could start something in spite of a pause.
 func (l *parentLink) pauseInEffect() bool { return !l.control.Paused || l.unpausedActivities == 0 }
 
-// keepReporting has one report on its way at a time, so that they arrive in order and a burst of changes makes few.
-func (l *parentLink) keepReporting(ctx workflow.Context) {
+// reportLoop has one report on its way at a time, so that they arrive in order and a burst of changes makes few.
+func (l *parentLink) reportLoop(ctx workflow.Context) {
 	for {
-		awaitAnyway(ctx, func() bool {
-			return l.due || l.control.Paused && l.pauseInEffect() && l.pending.Heard < l.control.Serial
+		awaitWithoutCancel(ctx, func() bool {
+			return l.reportDue || l.control.Paused && l.pauseInEffect() && l.nextReport.AppliedRevision < l.control.Revision
 		})
 		if l.pauseInEffect() {
-			l.pending.Heard = l.control.Serial
+			l.nextReport.AppliedRevision = l.control.Revision
 		}
-		news := l.pending
+		update := l.nextReport
 		for _, t := range l.changed {
-			news.Entries = append(news.Entries, l.brief(t.entry))
+			update.Entries = append(update.Entries, l.abridge(t.taskEntry))
 		}
-		l.changed, l.due, l.sending = nil, false, true
+		l.changed, l.reportDue, l.sending = nil, false, true
 		name := model.ReportSignal
 		if l.NamesReports && namesReports(ctx) {
-			name = news.signalName()
+			name = update.signalName()
 		}
-		_ = workflow.SignalExternalWorkflow(ctx, l.TopWorkflow, "", name, news).Get(ctx, nil) // if the top has ended, so will this workflow
+		_ = workflow.SignalExternalWorkflow(ctx, l.TopWorkflow, "", name, update).Get(ctx, nil) // if the top has ended, so will this workflow
 		l.sending = false
 	}
 }
 
-// brief keeps a large pool's status small. The whole record stays in this workflow's history.
-func (l *parentLink) brief(e entry) entry {
+// abridge keeps a large pool's status small. The whole record stays in this workflow's history.
+func (l *parentLink) abridge(e taskEntry) taskEntry {
 	switch {
-	case l.ReportEvery == 0 || e.OfGroup:
+	case l.ReportEvery == 0 || e.IsClusterTask:
 	case e.Task.State == upgrade.TaskRunning:
 		e.Task.Steps, e.Task.Ahead, e.Task.Proofs = e.Task.Steps[max(0, len(e.Task.Steps)-1):], nil, nil
 	default:
@@ -176,8 +176,8 @@ func (l *parentLink) brief(e entry) entry {
 }
 
 // finish sends the last report, and closes the workflow once that has arrived.
-func (l *parentLink) finish(ctx workflow.Context, result Result, err error) (Result, error) {
-	l.pending.Ended, l.pending.Out, l.due = true, nil, true
-	awaitAnyway(ctx, func() bool { return !l.due && !l.sending })
-	return ending(result, err)
+func (l *parentLink) finish(ctx workflow.Context, result ChildResult, err error) (ChildResult, error) {
+	l.nextReport.Ended, l.nextReport.Unavailable, l.reportDue = true, nil, true
+	awaitWithoutCancel(ctx, func() bool { return !l.reportDue && !l.sending })
+	return childOutcome(result, err)
 }

@@ -31,20 +31,20 @@ type step struct {
 func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	var rack *string
 	for {
-		mayGoOn := func() bool { return g.repairsAsked == 0 && (g.dispatcher.canaryLeft() != 0 || g.nodesLeft() == 0) }
+		mayGoOn := func() bool { return g.repairsRequested == 0 && (g.dispatcher.canaryLeft() != 0 || g.nodesLeft() == 0) }
 		if err := workflow.Await(ctx, mayGoOn); err != nil || g.repairFailure != nil || g.nodesLeft() == 0 {
 			return mostSevere(err, g.repairFailure)
 		}
 		// Inspect: decide the next wave from the live state, and record who its members are.
 		wave, nodes, err := g.inspect(ctx, rack)
-		if errors.Is(err, errStopped) {
+		if errors.Is(err, errGaveUp) {
 			continue
 		}
 		if err == nil && len(nodes) > 0 {
-			// This runs prepareWave, and then finishNode for each node.
+			// This runs prepareWave, and then runRemainingSteps for each node.
 			err = g.upgradeWave(ctx, wave, nodes)
 		}
-		if _, nodeIsGone := errors.AsType[skipped](err); !nodeIsGone && (err != nil || wave.EndsRack) {
+		if _, nodeIsGone := errors.AsType[skipError](err); !nodeIsGone && (err != nil || wave.EndsRack) {
 			return err
 		}
 		rack = &wave.Rack
@@ -53,11 +53,11 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 
 // prepareWave runs in UpgradeCluster. Every node of the wave finishes one step before any starts the next: the new
 // machines must be usable before an old one is touched, and the old ones cordoned before a surge broker could land there.
-func (g *groupRun) prepareWave(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (WaveFacts, error) {
-	facts := WaveFacts{Members: wave.Members(), Peers: wave.Peers}
+func (g *groupRun) prepareWave(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (WaveInfo, error) {
+	facts := WaveInfo{Members: wave.Members(), Peers: wave.Peers}
 	assignSurgeMachines(wave, nodes)
 	for i := range nodes[0].firstSteps() {
-		err := inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error { return n.follow(ctx, n.firstSteps()[i]) })
+		err := inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error { return n.runSteps(ctx, n.firstSteps()[i]) })
 		if err != nil {
 			return facts, err
 		}
@@ -86,42 +86,42 @@ func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 	}
 	// From here on the node is out of service, so the next step first waits until maxUnavailable allows that.
 	if n.decision.DrainsFirst && preparesPods(ctx) {
-		steps = append(steps, step{upgrade.StepDrain, n.drainFirst})
+		steps = append(steps, step{upgrade.StepDrain, n.drainBeforeWipe})
 	}
 	return append(steps, []step{
 		{upgrade.StepDeleteClaims, n.deleteDisks}, // the point of no return
 		{upgrade.StepDrain, n.drain},
-		{upgrade.StepStop, n.stopKept}, // the members that keep their disks
+		{upgrade.StepStop, n.stopKeepingDisks}, // the members that keep their disks
 		{upgrade.StepUpgradeMachine, n.upgradeMachine},
 		{upgrade.StepUncordon, n.uncordon},
 		{upgrade.StepWaitHealthy, n.awaitHealth},
 	}...)
 }
 
-// finishNode takes the steps that the node still has ahead. A node that is skipped or set aside leaves them early.
-func (n *nodeRun) finishNode(ctx workflow.Context) error {
-	err := n.follow(ctx, append(n.firstSteps(), n.remainingSteps(ctx)...)...)
+// runRemainingSteps takes the steps that the node still has ahead. A node that is skipped or set aside leaves them early.
+func (n *nodeRun) runRemainingSteps(ctx workflow.Context) error {
+	err := n.runSteps(ctx, append(n.firstSteps(), n.remainingSteps(ctx)...)...)
 	if err == nil && n.decision.NodeDeleted {
 		err = n.deletePVCsOfGoneNode(ctx)
 	}
-	return n.leaveEarly(ctx, err)
+	return n.handleSkipOrSetAside(ctx, err)
 }
 
-// follow runs, in order, those of the given steps that the node's plan still has ahead.
-func (n *nodeRun) follow(ctx workflow.Context, steps ...step) error {
+// runSteps runs, in order, those of the given steps that the node's plan still has ahead.
+func (n *nodeRun) runSteps(ctx workflow.Context, steps ...step) error {
 	for _, s := range steps {
 		if !slices.Contains(n.Task.Ahead, s.name) {
 			continue
 		}
 		if s.name == upgrade.StepDeleteClaims || s.name == upgrade.StepDrain {
-			if err := n.takeTurn(ctx); err != nil {
+			if err := n.awaitTurn(ctx); err != nil {
 				return err
 			}
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		n.begin(ctx, s.name)
+		n.beginStep(ctx, s.name)
 		if err := s.run(ctx); err != nil {
 			return err
 		}
@@ -129,8 +129,8 @@ func (n *nodeRun) follow(ctx workflow.Context, steps ...step) error {
 	return nil
 }
 
-// takeTurn waits for room in the budget. Until here the node has been in service, even if cordoned.
-func (n *nodeRun) takeTurn(ctx workflow.Context) error {
+// awaitTurn waits for room in the budget. Until here the node has been in service, even if cordoned.
+func (n *nodeRun) awaitTurn(ctx workflow.Context) error {
 	const usualWait = 3 * time.Second
 	if n.hasTurn {
 		return nil
@@ -139,8 +139,8 @@ func (n *nodeRun) takeTurn(ctx workflow.Context) error {
 	if granted, err := workflow.AwaitWithTimeout(ctx, usualWait, func() bool { return n.hasTurn }); err != nil || granted {
 		return err
 	}
-	n.begin(ctx, upgrade.StepTurn)
-	return ignoreStopped(perform(ctx, n.stoppingWhen(func(upgrade.Wait) bool { return n.hasTurn }), "wait for its turn", activities.Idle, "room in the budget, and an open gate"))
+	n.beginStep(ctx, upgrade.StepTurn)
+	return ignoreGaveUp(perform(ctx, n.givingUpWhen(func(upgrade.Wait) bool { return n.hasTurn }), "wait for its turn", activities.Idle, "room in the budget, and an open gate"))
 }
 
 func (n *nodeRun) cordon(ctx workflow.Context) error {
@@ -150,7 +150,7 @@ func (n *nodeRun) cordon(ctx workflow.Context) error {
 	}
 	exists, err := execute(ctx, r, "cordon "+n.Task.Name, activities.Cordon, n.decision.Machine)
 	if err == nil && !exists {
-		return skipped(model.SkipNodeGone)
+		return skipError(model.SkipNodeGone)
 	}
 	return err
 }
@@ -158,7 +158,7 @@ func (n *nodeRun) cordon(ctx workflow.Context) error {
 func (n *nodeRun) decommission(ctx workflow.Context) error {
 	for _, member := range n.decision.MovingBrokers() {
 		n.moveBegun = true
-		if err := startMove(ctx, n.rehearsing(n.gated()), n.moveOf(member)); err != nil {
+		if err := startMove(ctx, n.withRehearsal(n.gated()), n.moveInput(member)); err != nil {
 			return err
 		}
 	}
@@ -167,19 +167,19 @@ func (n *nodeRun) decommission(ctx workflow.Context) error {
 
 func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
 	for _, member := range n.notYetWiped(n.decision.MovingBrokers()) {
-		if err := awaitMove(ctx, n.runner, n.moveOf(member)); err != nil {
+		if err := awaitMove(ctx, n.runner, n.moveInput(member)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// drainFirst evicts the other pods while the members still run. Afterwards the other members' nodes are tainted, and could not take those pods.
-func (n *nodeRun) drainFirst(ctx workflow.Context) error {
+// drainBeforeWipe evicts the other pods while the members still run. Afterwards the other members' nodes are tainted, and could not take those pods.
+func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
 	ofOthers := func() activities.DrainTarget {
-		departure := n.drainTarget()
-		departure.Kept = n.decision.Members
-		return departure
+		target := n.drainTarget()
+		target.Kept = n.decision.Members
+		return target
 	}
 	if err := n.recordLosses(ctx, n.runner, ofOthers()); err != nil {
 		return err
@@ -190,15 +190,15 @@ func (n *nodeRun) drainFirst(ctx workflow.Context) error {
 
 // drain comes before the stopping of members that keep their disks, so that they are away no longer than they must be.
 func (n *nodeRun) drain(ctx workflow.Context) error {
-	if err := n.recordLosses(ctx, n.settingAsideIfBlocked(n.runner), n.drainTarget()); err != nil {
-		return n.setAsideIfStopped(err)
+	if err := n.recordLosses(ctx, n.givingUpIfNodeBlocks(n.runner), n.drainTarget()); err != nil {
+		return n.setAsideIfGaveUp(err)
 	}
-	exists, err := execute(ctx, n.settingAsideIfBlocked(n.gated()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
+	exists, err := execute(ctx, n.givingUpIfNodeBlocks(n.gated()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
 	switch {
 	case err != nil:
-		return n.setAsideIfStopped(err)
+		return n.setAsideIfGaveUp(err)
 	case !exists && (len(n.wiped) == 0 || !n.decision.GetsNewMachine):
-		return skipped(model.SkipNodeGone)
+		return skipError(model.SkipNodeGone)
 	}
 	return nil
 }
@@ -212,12 +212,12 @@ func (n *nodeRun) awaitHealth(ctx workflow.Context) error {
 	if err := n.awaitMembers(ctx, n.decision.Members, false); err != nil {
 		return err
 	}
-	settling := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), For: *n.parent.Request.Settle, Node: n.Task.Name}
-	if err := perform(ctx, n.runner, fmt.Sprintf("wait until the cluster has been healthy for %s", settling.For), activities.AwaitHealthy, settling); err != nil {
+	check := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), For: *n.parent.Request.Settle, Node: n.Task.Name}
+	if err := perform(ctx, n.runner, fmt.Sprintf("wait until the cluster has been healthy for %s", check.For), activities.AwaitHealthy, check); err != nil {
 		return err
 	}
-	if n.verifiesLast() && n.Task.Upgraded {
-		return n.verify(ctx)
+	if n.verifiesAfterRejoin() && n.Task.Upgraded {
+		return n.verifyNode(ctx)
 	}
 	return nil
 }

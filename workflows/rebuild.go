@@ -31,7 +31,7 @@ func (n *nodeRun) withRebuildInterrupt(ctx workflow.Context, work func(workflow.
 		})
 		err := work(running)
 		stop()
-		if awaitAnyway(ctx, func() bool { return !watching }); rebuild == nil || ctx.Err() != nil || !temporal.IsCanceledError(err) {
+		if awaitWithoutCancel(ctx, func() bool { return !watching }); rebuild == nil || ctx.Err() != nil || !temporal.IsCanceledError(err) {
 			return err
 		}
 		if err := n.switchToRebuild(ctx, *rebuild); err != nil {
@@ -43,16 +43,16 @@ func (n *nodeRun) withRebuildInterrupt(ctx workflow.Context, work func(workflow.
 // inspectRebuild returns nil if there is nothing to rebuild. It is a task of its own, since the node's own step goes on beside it.
 func (n *nodeRun) inspectRebuild(ctx workflow.Context, in model.RebuildTarget) *model.Wave {
 	name := in.Machine.Node
-	inspection := n.parent.newTask(ctx, entry{OfGroup: true, Again: len(n.control.Rebuilds.Requests), Task: upgrade.Task{Name: "rebuild of " + name}})
+	inspection := n.parent.newTask(ctx, taskEntry{IsClusterTask: true, RebuildNumber: len(n.control.Rebuilds.Requests), Task: upgrade.Task{Name: "rebuild of " + name}})
 	// It ends when the rebuild begins, so it must not pass for that. Its activities keep their ids, which histories record.
 	inspection.Task.Name, inspection.waveMembers, in.Clusters = "check before rebuilding "+name, n.waveMembers, n.parent.Clusters
-	inspection.begin(ctx, upgrade.StepInspect)
+	inspection.beginStep(ctx, upgrade.StepInspect)
 	wave, err := execute(ctx, inspection.runner, "inspect "+name+" for a rebuild", activities.InspectRebuild, activities.RebuildInspection{Request: n.parent.Request, RebuildTarget: in})
 	if temporal.IsCanceledError(err) {
 		wave.Skipped, err = []model.NodeDecision{{Skip: "the work on the node ended first"}}, nil
 	}
 	if len(wave.Skipped) > 0 {
-		inspection.Task.Why, inspection.leftAs = wave.Skipped[0].Skip, upgrade.TaskSkipped
+		inspection.Task.Why, inspection.endState = wave.Skipped[0].Skip, upgrade.TaskSkipped
 	}
 	inspection.end(ctx, err)
 	if n.rebuildsSeen = n.control.Rebuilds.Count(name); len(wave.Nodes) == 0 {
@@ -64,7 +64,7 @@ func (n *nodeRun) inspectRebuild(ctx workflow.Context, in model.RebuildTarget) *
 // switchToRebuild takes a new decision over. Moves that have begun go on, since each that ends is a copy more.
 func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 	n.endStep(ctx, true)
-	n.begin(ctx, upgrade.StepCordon)
+	n.beginStep(ctx, upgrade.StepCordon)
 	if n.wipeBegun {
 		if err := n.undoScaleDown(ctx); err != nil {
 			return err
@@ -81,7 +81,7 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 		decision.Members, n.waveMembers = append(decision.Members, member), append(n.waveMembers, member.AsWaveMember())
 	}
 	if n.Task.Upgraded { // and down again since
-		n.Task.Upgraded, n.operation = false, machineOperation{tries: n.operation.tries + 1}
+		n.Task.Upgraded, n.operation = false, machineOperation{earlierTries: n.operation.earlierTries + 1}
 	}
 	if n.wave.Peers == nil {
 		n.wave.Peers = wave.Peers
@@ -92,7 +92,7 @@ func (n *nodeRun) switchToRebuild(ctx workflow.Context, wave model.Wave) error {
 		return step == upgrade.StepInspect || step == upgrade.StepCordon
 	})
 	n.hasTurn = n.hasTurn || decision.Down
-	n.nameMembers()
+	n.showMembers()
 	return perform(ctx, n.runner, "cordon "+n.Task.Name, activities.ForceCordon, decision.Machine)
 }
 
@@ -103,15 +103,15 @@ func (n *nodeRun) rebuildInBackground(ctx workflow.Context) (end func()) {
 	r, ended := n.inBackground("refill of "+n.Task.Name), false
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		for _, member := range slices.DeleteFunc(slices.Clone(n.wiped), func(m model.Member) bool { return !m.RebuildsBroker() }) {
-			if back, err := n.awaitRejoin(ctx, r, member, false); err == nil && !back.ScaledAway {
-				_ = n.decommissionOldID(ctx, r, member, back.ID)
+			if result, err := n.awaitRejoin(ctx, r, member, false); err == nil && !result.ScaledAway {
+				_ = n.decommissionOldID(ctx, r, member, result.ID)
 			}
 		}
 		ended = true
 	})
 	return func() {
 		stop()
-		awaitAnyway(ctx, func() bool { return ended })
+		awaitWithoutCancel(ctx, func() bool { return ended })
 	}
 }
 

@@ -10,12 +10,12 @@ import (
 )
 
 // awaitMembers checks who came back, seats rebuilt voters again, and gives leadership back to the brokers that kept their disks.
-func (n *nodeRun) awaitMembers(ctx workflow.Context, members []model.Member, aborting bool) error {
+func (n *nodeRun) awaitMembers(ctx workflow.Context, members []model.Member, rollingBack bool) error {
 	for _, member := range members {
 		if slices.Contains(n.rejoined, member.String()) {
 			continue
 		}
-		if err := n.awaitMember(ctx, member, aborting); err != nil {
+		if err := n.awaitMember(ctx, member, rollingBack); err != nil {
 			return err
 		}
 		n.rejoined = append(n.rejoined, member.String())
@@ -23,27 +23,27 @@ func (n *nodeRun) awaitMembers(ctx workflow.Context, members []model.Member, abo
 	return nil
 }
 
-func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, aborting bool) error {
+func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rollingBack bool) error {
 	wiped := n.isWiped(member)
 	if wiped && member.IsScaledDown() {
 		return n.recordReplacement(ctx, member, nil)
 	}
-	back, err := n.awaitRejoin(ctx, n.runner, member, aborting)
+	result, err := n.awaitRejoin(ctx, n.runner, member, rollingBack)
 	if err == nil && wiped && member.Voter != nil {
 		err = perform(ctx, n.runner, "seat "+member.Pod+" in its quorum", activities.ReplaceVoter, member)
 	}
 	switch {
-	case err != nil || member.VoterOnly || back.ScaledAway:
+	case err != nil || member.VoterOnly || result.ScaledAway:
 		return err
 	case wiped && member.RebuildsBroker():
-		return n.awaitRebuild(ctx, member, back.ID)
+		return n.awaitRebuild(ctx, member, result.ID)
 	case wiped:
-		return n.recordReplacement(ctx, member, &back.ID)
+		return n.recordReplacement(ctx, member, &result.ID)
 	case member.MovesReplicas() || member.Unregistered:
 		return nil
-	case back.DiskLost != "":
-		n.note(ctx, back.DiskLost+".")
-	case !aborting:
+	case result.DiskLost != "":
+		n.addNote(ctx, result.DiskLost+".")
+	case !rollingBack:
 		if err := perform(ctx, n.runner, "wait for "+member.Pod+" to catch up", activities.AwaitCatchUp, member); err != nil {
 			return err
 		}
@@ -51,9 +51,9 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, abortin
 	return n.restoreLeadership(ctx, member)
 }
 
-func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Member, aborting bool) (activities.Rejoined, error) {
+func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Member, rollingBack bool) (activities.Rejoined, error) {
 	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer model.Peer) bool { return peer.Pod == member.Pod })
-	return execute(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitRejoin, activities.Rejoin{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: aborting})
+	return execute(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitRejoin, activities.Rejoin{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: rollingBack})
 }
 
 func (n *nodeRun) restoreLeadership(ctx workflow.Context, member model.Member) error {
@@ -74,6 +74,6 @@ func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, s
 	if target, named := n.wave.Routes[member.Cluster.String()].Targets[member.ID]; named {
 		replacement.Target = &target
 	}
-	n.result.Replacements = append(n.result.Replacements, Replacement{replacement, member.Cluster})
+	n.result.Replacements = append(n.result.Replacements, ClusterReplacement{replacement, member.Cluster})
 	return nil
 }

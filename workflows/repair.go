@@ -15,23 +15,23 @@ import (
 type repairs struct {
 	// reserved are the nodes that have a workflow of their own or a repair, either of which heeds a rebuild itself.
 	reserved []string
-	// repairsAsked counts them from when they are asked for, and repairsBegun from when they are decided.
-	repairsAsked, repairsBegun int
-	repairFailure              error
+	// repairsRequested counts them from when they are asked for, and repairsBegun from when they are decided.
+	repairsRequested, repairsBegun int
+	repairFailure                  error
 }
 
 // handleRebuilds takes up each rebuild that is asked for from now on. The function that it returns ends that, and waits for those that have begun.
 // rollingBack says whether the group only undoes: after an abort, or all along in a cleanup.
 func (g *groupRun) handleRebuilds(work workflow.Context, rollingBack func() bool) (end func() error) {
-	open, shut := workflow.WithCancel(uninterruptible(work))
+	open, shut := workflow.WithCancel(withoutCancel(work))
 	heard := len(g.control.Rebuilds.Requests)
 	workflow.Go(open, func(open workflow.Context) {
 		for ; workflow.Await(open, func() bool { return len(g.control.Rebuilds.Requests) > heard }) == nil; heard++ {
 			name, wasRollingBack := g.control.Rebuilds.Requests[heard].Node, rollingBack()
-			calledOff := func() bool { return rollingBack() && !wasRollingBack }
+			cancelled := func() bool { return rollingBack() && !wasRollingBack }
 			workflow.Go(open, func(open workflow.Context) {
-				if workflow.Await(open, func() bool { return !slices.Contains(g.reserved, name) }) == nil && !calledOff() {
-					err := g.repair(open, name, wasRollingBack, calledOff)
+				if workflow.Await(open, func() bool { return !slices.Contains(g.reserved, name) }) == nil && !cancelled() {
+					err := g.repair(open, name, wasRollingBack, cancelled)
 					g.repairFailure = mostSevere(g.repairFailure, err)
 				}
 			})
@@ -39,7 +39,7 @@ func (g *groupRun) handleRebuilds(work workflow.Context, rollingBack func() bool
 	})
 	return func() error {
 		shut()
-		awaitAnyway(work, func() bool { return g.repairsAsked == 0 })
+		awaitWithoutCancel(work, func() bool { return g.repairsRequested == 0 })
 		return g.repairFailure
 	}
 }
@@ -51,17 +51,17 @@ func (g *groupRun) reserveNode(name string) (release func()) {
 }
 
 // repair takes one node through a rebuild. An abort calls off one that was asked for before it. A later one is only wound up, which replaces the disks.
-func (g *groupRun) repair(open workflow.Context, name string, disksOnly bool, calledOff func() bool) error {
+func (g *groupRun) repair(open workflow.Context, name string, disksOnly bool, cancelled func() bool) error {
 	defer g.reserveNode(name)()
-	g.repairsAsked++
-	defer func() { g.repairsAsked-- }()
-	ctx, stop := workflow.WithCancel(uninterruptible(open))
+	g.repairsRequested++
+	defer func() { g.repairsRequested-- }()
+	ctx, stop := workflow.WithCancel(withoutCancel(open))
 	defer stop()
 	n := &nodeRun{task: &task{runner: g.inBackground(name), parent: g.parent}, rollingBack: disksOnly}
 	n.waveMembers = slices.Concat(g.waveMembers, g.currentWave)
 	begun := false
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		_ = workflow.Await(ctx, func() bool { return calledOff() || !begun && open.Err() != nil }) // or the repair has ended
+		_ = workflow.Await(ctx, func() bool { return cancelled() || !begun && open.Err() != nil }) // or the repair has ended
 		stop()
 	})
 	wave := n.inspectRebuild(ctx, model.RebuildTarget{Machine: model.Machine{Node: name}})
@@ -70,58 +70,58 @@ func (g *groupRun) repair(open workflow.Context, name string, disksOnly bool, ca
 	}
 	g.repairsBegun++
 	defer func() { g.repairsBegun-- }()
-	g.takeOutOfTurn(ctx, n, name)
+	g.assignRepairTask(ctx, n, name)
 	err := n.switchToRebuild(ctx, *wave)
 	if err == nil && disksOnly {
 		err = workflow.ErrCanceled
 	} else if err == nil {
-		err = n.withRebuildInterrupt(ctx, n.finishNode)
+		err = n.withRebuildInterrupt(ctx, n.runRemainingSteps)
 	}
-	err = n.returnSurplusMachines(ctx, n.conclude(ctx, err))
+	err = n.removeOwnSurplusMachines(ctx, n.finishOrRollBack(ctx, err))
 	n.end(ctx, err)
-	g.settleRepair(ctx, n)
+	g.recordRepair(ctx, n)
 	if temporal.IsCanceledError(err) {
 		return nil
 	}
 	return err
 }
 
-// takeOutOfTurn gives a repair the node's own task if its turn was still to come, and otherwise one more.
-func (g *groupRun) takeOutOfTurn(ctx workflow.Context, n *nodeRun, name string) {
-	awaitAnyway(ctx, func() bool { return !slices.Contains(g.preparing, name) })
-	own, waveMembers := entry{Again: len(g.control.Rebuilds.Requests), Task: upgrade.Task{Name: name}}, n.waveMembers
-	if i := slices.IndexFunc(g.remaining, func(node entry) bool { return node.Task.Name == name }); i >= 0 {
+// assignRepairTask gives a repair the node's own task if its turn was still to come, and otherwise one more.
+func (g *groupRun) assignRepairTask(ctx workflow.Context, n *nodeRun, name string) {
+	awaitWithoutCancel(ctx, func() bool { return !slices.Contains(g.preparing, name) })
+	own, waveMembers := taskEntry{RebuildNumber: len(g.control.Rebuilds.Requests), Task: upgrade.Task{Name: name}}, n.waveMembers
+	if i := slices.IndexFunc(g.remaining, func(node taskEntry) bool { return node.Task.Name == name }); i >= 0 {
 		own, g.remaining = g.remaining[i], slices.Delete(slices.Clone(g.remaining), i, i+1)
 	}
 	n.task = g.parent.newTask(ctx, own)
 	n.waveMembers = waveMembers
 }
 
-// settleRepair has a new machine count as the one whose place it took.
-func (g *groupRun) settleRepair(ctx workflow.Context, n *nodeRun) {
-	g.result.Abort = furthestOutcome(g.result.Abort, n.result.Abort)
+// recordRepair has a new machine count as the one whose place it took.
+func (g *groupRun) recordRepair(ctx workflow.Context, n *nodeRun) {
+	g.result.Abort = combineAbortOutcomes(g.result.Abort, n.result.Abort)
 	if n.Task.Upgraded {
-		g.dispatcher.spent++
+		g.dispatcher.canaryUsed++
 	}
 	if n.Task.NewMachine == "" || !n.Task.Upgraded {
 		return
 	}
-	g.rebuilt = append(g.rebuilt, n.Task.Name)
-	if i := slices.Index(g.surplus, n.Task.Name); i >= 0 {
-		g.surplus[i] = n.Task.NewMachine
-	} else if g.isSurplus(ctx, n.Task.Name) {
-		g.surplus = append(g.surplus, n.Task.NewMachine)
+	g.replacedByRepair = append(g.replacedByRepair, n.Task.Name)
+	if i := slices.Index(g.surplusMachines, n.Task.Name); i >= 0 {
+		g.surplusMachines[i] = n.Task.NewMachine
+	} else if g.wasReplacedTwice(ctx, n.Task.Name) {
+		g.surplusMachines = append(g.surplusMachines, n.Task.NewMachine)
 	} else {
-		g.replacements = append(g.replacements, n.Task.NewMachine)
+		g.replacementMachines = append(g.replacementMachines, n.Task.NewMachine)
 	}
 }
 
-// unlessRepaired runs the preparing of a wave. If a rebuild of one of its nodes is asked for, the wave must be decided again.
-func (g *groupRun) unlessRepaired(ctx workflow.Context, prepare func(workflow.Context) error) error {
+// cancelOnRebuild runs the preparing of a wave. If a rebuild of one of its nodes is asked for, the wave must be decided again.
+func (g *groupRun) cancelOnRebuild(ctx workflow.Context, prepare func(workflow.Context) error) error {
 	preparing, stop := workflow.WithCancel(ctx)
 	defer stop()
 	named := func() bool {
-		return slices.ContainsFunc(g.control.Rebuilds.Requests[g.decidedOn:], func(asked model.Rebuild) bool { return slices.Contains(g.preparing, asked.Node) })
+		return slices.ContainsFunc(g.control.Rebuilds.Requests[g.rebuildsAtInspection:], func(request model.Rebuild) bool { return slices.Contains(g.preparing, request.Node) })
 	}
 	workflow.Go(preparing, func(preparing workflow.Context) {
 		_ = workflow.Await(preparing, named) // or the preparing has ended
@@ -129,7 +129,7 @@ func (g *groupRun) unlessRepaired(ctx workflow.Context, prepare func(workflow.Co
 	})
 	err := prepare(preparing)
 	if ctx.Err() == nil && named() && (err == nil || temporal.IsCanceledError(err)) {
-		return skipped("a rebuild was asked for")
+		return skipError("a rebuild was asked for")
 	}
 	return err
 }

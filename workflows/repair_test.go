@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func (g *groupRun) askForRebuild(node string) {
+func (g *groupRun) requestRebuild(node string) {
 	g.control.Rebuilds.Requests = append(g.control.Rebuilds.Requests, model.Rebuild{Rebuild: upgrade.Rebuild{Node: node}})
 }
 
@@ -39,13 +39,13 @@ func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
 				return rebuild
 			}
 			calls := callsOf(t, answers{inspected: {inspect}}, func(ctx workflow.Context, own *task) error {
-				g, _ := waveOf(ctx, own, upgrade.FateMove)
+				g, _ := groupWithWave(ctx, own, upgrade.FateMove)
 				end := g.handleRebuilds(ctx, aborted.Load)
 				if c.inHand {
 					g.reserveNode("a")
 				}
-				g.askForRebuild("a")
-				settle(ctx)
+				g.requestRebuild("a")
+				letOthersRun(ctx)
 				return end()
 			})
 			assert.Contains(t, calls, c.reaches)
@@ -57,11 +57,11 @@ func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
 }
 
 func TestAWaveIsDroppedIfARebuildOfOneOfItsNodesIsAskedFor(t *testing.T) {
-	for node, want := range map[string]error{"a": skipped("a rebuild was asked for"), "another": nil} {
+	for node, want := range map[string]error{"a": skipError("a rebuild was asked for"), "another": nil} {
 		callsOf(t, nil, func(ctx workflow.Context, own *task) error {
 			g := &groupRun{task: own, preparing: []string{"a"}}
-			assert.Equal(t, want, g.unlessRepaired(ctx, func(workflow.Context) error {
-				g.askForRebuild(node)
+			assert.Equal(t, want, g.cancelOnRebuild(ctx, func(workflow.Context) error {
+				g.requestRebuild(node)
 				return nil
 			}))
 			return nil
@@ -71,7 +71,7 @@ func TestAWaveIsDroppedIfARebuildOfOneOfItsNodesIsAskedFor(t *testing.T) {
 
 func TestARetiringBrokerIsScaledBackBeforeItIsRebuilt(t *testing.T) {
 	assert.Equal(t, "ScaleBack Seize", callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-		n := nodeWith(own, upgrade.FateRetire)
+		n := nodeWithBroker(own, upgrade.FateRetire)
 		n.wipeBegun = true
 		return n.switchToRebuild(ctx, model.Wave{Nodes: []model.NodeDecision{{}}})
 	}))
@@ -80,7 +80,7 @@ func TestARetiringBrokerIsScaledBackBeforeItIsRebuilt(t *testing.T) {
 func TestARebuiltBrokerThatKeepsItsIDIsNotDecommissioned(t *testing.T) {
 	for successor, want := range map[int32]string{0: "", 4: "Supersede AwaitEmpty"} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-			return nodeWith(own, upgrade.FateRebuild).decommissionOldID(ctx, own.runner, model.Member{ID: 0}, successor)
+			return nodeWithBroker(own, upgrade.FateRebuild).decommissionOldID(ctx, own.runner, model.Member{ID: 0}, successor)
 		}))
 	}
 }

@@ -22,8 +22,8 @@ import (
 // The node's group then restores the replicas' placement and removes the surge brokers, as it does after a success:
 // see restore.go. The top workflow releases the locks last. cleanup.go does all this for a run that was terminated.
 
-// conclude winds up after a failure or an abort.
-func (n *nodeRun) conclude(ctx workflow.Context, err error) error {
+// finishOrRollBack winds up after a failure or an abort.
+func (n *nodeRun) finishOrRollBack(ctx workflow.Context, err error) error {
 	if err != nil {
 		err = n.rollBack(ctx, err)
 	}
@@ -34,7 +34,7 @@ func (n *nodeRun) conclude(ctx workflow.Context, err error) error {
 func (n *nodeRun) rollBack(ctx workflow.Context, err error) error {
 	n.rebuildsSeen = n.control.Rebuilds.Count(n.Task.Name)
 	n.rebuilding = n.rebuilding && n.rollingBack // an abort calls off a rebuild that was asked for before it
-	if undoErr := n.withRebuildInterrupt(uninterruptible(ctx), n.undo); undoErr != nil {
+	if undoErr := n.withRebuildInterrupt(withoutCancel(ctx), n.undo); undoErr != nil {
 		return abandon(n.owner.Upgrade, n.Task.Name, undoErr)
 	}
 	return err
@@ -60,28 +60,28 @@ func (n *nodeRun) undo(ctx workflow.Context) error {
 	if !usable {
 		return n.awaitMembersUnlessBlocked(ctx)
 	}
-	n.begin(ctx, upgrade.StepUncordon)
+	n.beginStep(ctx, upgrade.StepUncordon)
 	if err := n.uncordon(ctx); err != nil {
 		return err
 	}
-	if err := n.deletePVCsIfReplaced(ctx); err != nil || len(n.stopped()) == 0 {
+	if err := n.deletePVCsIfReplaced(ctx); err != nil || len(n.possiblyStopped()) == 0 {
 		return err
 	}
-	n.begin(ctx, upgrade.StepWaitHealthy)
+	n.beginStep(ctx, upgrade.StepWaitHealthy)
 	if err := n.undoScaleDown(ctx); err != nil {
 		return err
 	}
-	return n.awaitMembers(ctx, n.stopped(), true)
+	return n.awaitMembers(ctx, n.possiblyStopped(), true)
 }
 
-// stopped are the members that Decant may have stopped.
-func (n *nodeRun) stopped() []model.Member {
+// possiblyStopped are the members that Decant may have stopped.
+func (n *nodeRun) possiblyStopped() []model.Member {
 	var members []model.Member
 	if n.wipeBegun || n.stopBegun { // one that was stopped to be kept may have been doomed since, by a rebuild
 		members = n.toWipe()
 	}
 	if n.stopBegun {
-		members = append(members, n.kept()...)
+		members = append(members, n.keepingDisks()...)
 	}
 	return members
 }
@@ -90,10 +90,10 @@ func (n *nodeRun) stopped() []model.Member {
 // The throttles are left to the group's workflow, which restores them after its hand-back.
 func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
 	if n.rebuilding { // to a rebuild that was asked for during the abort, which cannot end without it
-		if err := n.deleteDisks(ctx); err != nil || len(n.kept()) == 0 || !n.decision.Down {
+		if err := n.deleteDisks(ctx); err != nil || len(n.keepingDisks()) == 0 || !n.decision.Down {
 			return err
 		}
-		return n.stopKept(ctx)
+		return n.stopKeepingDisks(ctx)
 	}
 	if !n.moveBegun && !n.wipeBegun {
 		return nil
@@ -111,14 +111,14 @@ func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
 		}
 	}
 	for _, member := range n.notYetWiped(n.toWipe()) {
-		n.begin(ctx, upgrade.StepRecall)
-		tooLate, err := execute(ctx, n.runner, "call off the move of "+member.Pod, activities.Recommission, activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun})
+		n.beginStep(ctx, upgrade.StepRecall)
+		pastNoReturn, err := execute(ctx, n.runner, "call off the move of "+member.Pod, activities.Recommission, activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun})
 		if err != nil {
 			return err
 		}
-		for tooLate && !n.isWiped(member) {
-			n.begin(ctx, upgrade.StepDeleteClaims)
-			if err = n.wipe(ctx, n.runner, []model.Member{member}); err == nil && !n.isWiped(member) {
+		for pastNoReturn && !n.isWiped(member) {
+			n.beginStep(ctx, upgrade.StepDeleteClaims)
+			if err = n.tryWipe(ctx, n.runner, []model.Member{member}); err == nil && !n.isWiped(member) {
 				err = n.backOffAfterFailedProof(ctx)
 			}
 			if err != nil {
@@ -133,8 +133,8 @@ func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
 // An order that is left open may yet destroy the machine, so the node stays cordoned, and is not usable.
 func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (usable bool, err error) {
 	if n.operation.accepted && !n.Task.Upgraded {
-		n.begin(ctx, upgrade.StepUpgradeMachine)
-		if err := n.upgradeMachine(ctx); !errors.Is(err, errStopped) {
+		n.beginStep(ctx, upgrade.StepUpgradeMachine)
+		if err := n.upgradeMachine(ctx); !errors.Is(err, errGaveUp) {
 			return true, err
 		}
 		if n.operation.failed {
@@ -144,10 +144,10 @@ func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (usable bool, err
 	if n.operation.sent && !n.Task.Upgraded {
 		left, err := execute(ctx, n.runner, "leave "+n.Task.Name+" cordoned, if its machine may be going", activities.LeaveCordon, n.Task.Name)
 		if left {
-			n.note(ctx, fmt.Sprintf("Node %s stays cordoned: provider %s may have the order for its machine, and has not been seen to carry it out. Uncordon the node once you know that it is safe.", n.Task.Name, n.parent.Request.Provider))
+			n.addNote(ctx, fmt.Sprintf("Node %s stays cordoned: provider %s may have the order for its machine, and has not been seen to carry it out. Uncordon the node once you know that it is safe.", n.Task.Name, n.parent.Request.Provider))
 		}
 		if n.operation.accepted && !left && n.Task.NewMachine != "" {
-			n.note(ctx, fmt.Sprintf("Machine %s, which takes the place of %s, has not been seen to be usable.", n.Task.NewMachine, n.Task.Name))
+			n.addNote(ctx, fmt.Sprintf("Machine %s, which takes the place of %s, has not been seen to be usable.", n.Task.NewMachine, n.Task.Name))
 		}
 		if left || n.operation.accepted {
 			return false, err
@@ -162,24 +162,24 @@ func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (usable bool, err
 // awaitMembersUnlessBlocked does not wait for the members that need the unusable node, or a machine that has not come, since that could be for ever.
 // It does ask for a node for a broker whose partitions are a copy short, or that only Decant's taints keep off another member's machine.
 func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
-	patient := n.runner
-	defer func() { n.runner = patient }()
-	for _, member := range n.stopped() {
+	original := n.runner
+	defer func() { n.runner = original }()
+	for _, member := range n.possiblyStopped() {
 		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) &&
 			rollbackAwaitsNode(ctx)
-		n.runner = patient.stoppingWhen(func(last upgrade.Wait) bool {
-			return len(last.Blockers) > 0 && (!needsNode || !blockedFor(last, upgrade.ReasonNowhereToSchedule))
+		n.runner = original.givingUpWhen(func(last upgrade.Wait) bool {
+			return len(last.Blockers) > 0 && (!needsNode || !hasBlocker(last, upgrade.ReasonNowhereToSchedule))
 		})
-		n.begin(ctx, upgrade.StepWaitHealthy)
+		n.beginStep(ctx, upgrade.StepWaitHealthy)
 		err := n.awaitMembers(ctx, []model.Member{member}, true)
-		if errors.Is(err, errStopped) {
+		if errors.Is(err, errGaveUp) {
 			note := fmt.Sprintf("%s has not come back. Once it has, `decant ghosts` shows whether it has left an old id behind.", member)
 			if slices.Contains(n.oldIDDecommissioned, member.String()) {
 				note = fmt.Sprintf("%s is back under a new id. Decant has asked the cluster to decommission broker %d, its old id, and that has not finished. Follow it with `decant ghosts`.", member, member.ID)
 			}
-			n.note(ctx, note)
+			n.addNote(ctx, note)
 			if err = nil; !member.MovesReplicas() && member.HasID() {
-				err = ignoreStopped(n.restoreLeadership(ctx, member))
+				err = ignoreGaveUp(n.restoreLeadership(ctx, member))
 			}
 		}
 		if err != nil {
@@ -205,8 +205,8 @@ func (g *groupRun) postpone(ctx workflow.Context, nodes []*nodeRun) error {
 		if err := perform(ctx, n.runner, "uncordon "+n.Task.Name, activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: g.parent.EarlyCordon}); err != nil {
 			return abandon(n.owner.Upgrade, n.Task.Name, err)
 		}
-		n.withdraw(ctx)
-		g.remaining = append(g.remaining, n.entry)
+		n.resetToPending(ctx)
+		g.remaining = append(g.remaining, n.taskEntry)
 	}
 	return nil
 }

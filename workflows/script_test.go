@@ -28,8 +28,8 @@ type answers map[string][]any
 var (
 	refusal = activities.Verdict{Refused: "it has a replica"}
 	failure = temporal.NewNonRetryableApplicationError("no", upgrade.ErrorInProgress, nil)
-	// inDoubt is news after a write that got no answer.
-	inDoubt = activities.Outcome[any]{UnansweredAt: time.Unix(1e9, 0), Wait: upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonUnreachable}}}}
+	// unansweredWrite is news after a write that got no answer.
+	unansweredWrite = activities.Outcome[any]{UnansweredAt: time.Unix(1e9, 0), Wait: upgrade.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonUnreachable}}}}
 )
 
 // callsOf runs part of a workflow, and names the activities that it called. Those with no answer left succeed.
@@ -63,8 +63,8 @@ func callsOf(t *testing.T, script answers, part func(workflow.Context, *task) er
 	environment.RegisterWorkflow(RemoveEachGhost)
 	environment.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, mock.Anything, mock.Anything).Return(nil)
 	environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-		link := newParentLink(ctx, Assignment{TopWorkflow: "top", Request: upgrade.Request{}.WithDefaults()})
-		return part(ctx, link.newTask(ctx, entry{Task: upgrade.Task{Name: "old-0"}}))
+		link := newParentLink(ctx, ChildInput{TopWorkflow: "top", Request: upgrade.Request{}.WithDefaults()})
+		return part(ctx, link.newTask(ctx, taskEntry{Task: upgrade.Task{Name: "old-0"}}))
 	})
 	require.NoError(t, environment.GetWorkflowError())
 	return strings.Join(calls, " ")
@@ -82,5 +82,5 @@ func callsOfTop(t *testing.T, script answers, part func(workflow.Context, *upgra
 	})
 }
 
-// settle lets all else run. The time is skipped.
-func settle(ctx workflow.Context) { _ = workflow.Sleep(ctx, time.Minute) }
+// letOthersRun lets all else run. The time is skipped.
+func letOthersRun(ctx workflow.Context) { _ = workflow.Sleep(ctx, time.Minute) }

@@ -9,8 +9,8 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// separation is a plan.Separation whose taints may be on nodes.
-type separation struct {
+// activeSeparation is a plan.Separation whose taints may be on nodes.
+type activeSeparation struct {
 	name   string
 	cancel func()
 	ended  bool
@@ -19,27 +19,27 @@ type separation struct {
 // startSeparation taints the other members' nodes, and returns. Beside the steps that follow, it then waits
 // until the new pods are scheduled or endSeparations is called, and removes the taints.
 func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separation) error {
-	if !preparesPods(ctx) || slices.ContainsFunc(t.separations, func(s *separation) bool { return s.name == in.String() && !s.ended }) {
+	if !preparesPods(ctx) || slices.ContainsFunc(t.separations, func(s *activeSeparation) bool { return s.name == in.String() && !s.ended }) {
 		return nil
 	}
-	_, unanswered, err := executeStep(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
+	_, unanswered, err := executeAndReportUnanswered(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
 
-	waiting, cancel := workflow.WithCancel(uninterruptible(ctx))
-	own := &separation{name: in.String(), cancel: cancel}
+	waiting, cancel := workflow.WithCancel(withoutCancel(ctx))
+	own := &activeSeparation{name: in.String(), cancel: cancel}
 	t.separations = append(t.separations, own)
-	beside := t.inBackground("placement of " + in.Pods[0])
-	beside.keepScheduled, beside.stopWhen = nil, nil
+	background := t.inBackground("placement of " + in.Pods[0])
+	background.keepScheduled, background.giveUpCondition = nil, nil
 	workflow.Go(waiting, func(ctx workflow.Context) {
 		if err == nil {
 			// The wait fails only when it is cancelled.
-			_, laterUnanswered, _ := executeStep(ctx, beside, "wait for "+in.Pods[0]+" to be scheduled", activities.AwaitScheduled, in)
+			_, laterUnanswered, _ := executeAndReportUnanswered(ctx, background, "wait for "+in.Pods[0]+" to be scheduled", activities.AwaitScheduled, in)
 			unanswered = unanswered || laterUnanswered
 		}
-		ctx = uninterruptible(ctx)
+		ctx = withoutCancel(ctx)
 		// The release of the locks removes any taint that these leave.
-		_ = perform(ctx, beside, "open the other members' nodes", activities.RemoveSeparationTaints, in)
-		if unanswered && beside.awaitInFlightWrites(ctx) == nil {
-			_ = perform(ctx, beside, "remove a taint that arrived late", activities.RemoveSeparationTaints, in)
+		_ = perform(ctx, background, "open the other members' nodes", activities.RemoveSeparationTaints, in)
+		if unanswered && background.awaitInFlightWrites(ctx) == nil {
+			_ = perform(ctx, background, "remove a taint that arrived late", activities.RemoveSeparationTaints, in)
 		}
 		own.ended = true
 	})
@@ -50,7 +50,7 @@ func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separat
 func (t *task) endSeparations(ctx workflow.Context) {
 	for _, s := range t.separations {
 		s.cancel()
-		awaitAnyway(ctx, func() bool { return s.ended })
+		awaitWithoutCancel(ctx, func() bool { return s.ended })
 	}
 	t.separations = nil
 }

@@ -14,28 +14,28 @@ import (
 
 // The ways in which a node leaves the runbook early without anything having failed. Each holds the reason.
 type (
-	skipped  string
-	setAside string
+	skipError     string
+	setAsideError string
 )
 
-func (s skipped) Error() string { return string(s) }
+func (s skipError) Error() string { return string(s) }
 
-func (s setAside) Error() string { return string(s) }
+func (s setAsideError) Error() string { return string(s) }
 
-func ignoreStopped(err error) error {
-	if errors.Is(err, errStopped) {
+func ignoreGaveUp(err error) error {
+	if errors.Is(err, errGaveUp) {
 		return nil
 	}
 	return err
 }
 
-// leaveEarly does what is left to do for a node that is skipped or set aside. Any other error it passes on.
-func (n *nodeRun) leaveEarly(ctx workflow.Context, err error) error {
-	if why, ok := errors.AsType[skipped](err); ok {
+// handleSkipOrSetAside does what is left to do for a node that is skipped or set aside. Any other error it passes on.
+func (n *nodeRun) handleSkipOrSetAside(ctx workflow.Context, err error) error {
+	if why, ok := errors.AsType[skipError](err); ok {
 		return n.skip(ctx, string(why))
 	}
-	if why, ok := errors.AsType[setAside](err); ok {
-		return n.putAside(ctx, string(why))
+	if why, ok := errors.AsType[setAsideError](err); ok {
+		return n.setAside(ctx, string(why))
 	}
 	return err
 }
@@ -43,26 +43,26 @@ func (n *nodeRun) leaveEarly(ctx workflow.Context, err error) error {
 // nodeSpecificReasons are the reasons that hold up one node, and would not hold up the next.
 var nodeSpecificReasons = []upgrade.Reason{upgrade.ReasonEviction, upgrade.ReasonBarePod, upgrade.ReasonLocalData, upgrade.ReasonOverdue, upgrade.ReasonUnhealthy, upgrade.ReasonNodeDown, upgrade.ReasonLayout}
 
-func blockedFor(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
+func hasBlocker(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
 	return slices.ContainsFunc(wait.Blockers, func(b upgrade.Blocker) bool { return slices.Contains(reasons, b.Reason) })
 }
 
-// settingAsideIfBlocked gives up on a step that the node itself blocks, so that the others need not wait. It cannot
+// givingUpIfNodeBlocks gives up on a step that the node itself blocks, so that the others need not wait. It cannot
 // if a replaced member needs this very machine back, or one that is added only when this one has gone.
-func (n *nodeRun) settingAsideIfBlocked(r *runner) *runner {
+func (n *nodeRun) givingUpIfNodeBlocks(r *runner) *runner {
 	needsMachine := slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.DiskAction != upgrade.FateRetire })
-	if n.parent.LastTry || n.decision.Down || needsMachine && n.Task.NewMachine == "" {
+	if n.parent.NoSetAside || n.decision.Down || needsMachine && n.Task.NewMachine == "" {
 		return r
 	}
 	// A member on a node that is down keeps every other node waiting in any case.
-	return r.stoppingWhen(func(last upgrade.Wait) bool {
-		return blockedFor(last, nodeSpecificReasons...) && (len(n.kept()) == 0 || !blockedFor(last, upgrade.ReasonNodeDown))
+	return r.givingUpWhen(func(last upgrade.Wait) bool {
+		return hasBlocker(last, nodeSpecificReasons...) && (len(n.keepingDisks()) == 0 || !hasBlocker(last, upgrade.ReasonNodeDown))
 	})
 }
 
-func (n *nodeRun) setAsideIfStopped(err error) error {
-	if errors.Is(err, errStopped) {
-		return setAside(n.Task.Blockers[0].String())
+func (n *nodeRun) setAsideIfGaveUp(err error) error {
+	if errors.Is(err, errGaveUp) {
+		return setAsideError(n.Task.Blockers[0].String())
 	}
 	return err
 }
@@ -74,7 +74,7 @@ func (n *nodeRun) skip(ctx workflow.Context, why string) error {
 		}
 	}
 	if len(n.decision.Members) > 0 {
-		n.begin(ctx, upgrade.StepWaitHealthy)
+		n.beginStep(ctx, upgrade.StepWaitHealthy)
 		if err := n.awaitHealth(ctx); err != nil {
 			return err
 		}
@@ -82,16 +82,16 @@ func (n *nodeRun) skip(ctx workflow.Context, why string) error {
 		n.result.SurplusMachines, n.Task.NewMachine = append(n.result.SurplusMachines, n.Task.NewMachine), ""
 	}
 	n.Task.Why = why
-	n.leftAs = upgrade.TaskSkipped
+	n.endState = upgrade.TaskSkipped
 	return n.uncordon(ctx)
 }
 
-// putAside opens the node again, unless the whole pool is cordoned or it has lost a member that must not come back to it.
-func (n *nodeRun) putAside(ctx workflow.Context, why string) error {
+// setAside opens the node again, unless the whole pool is cordoned or it has lost a member that must not come back to it.
+func (n *nodeRun) setAside(ctx workflow.Context, why string) error {
 	n.endStep(ctx, true)
 	if len(n.wiped) > 0 {
 		n.decision.Members = n.wiped
-		n.begin(ctx, upgrade.StepWaitHealthy)
+		n.beginStep(ctx, upgrade.StepWaitHealthy)
 		if err := n.awaitHealth(ctx); err != nil {
 			return err
 		}
@@ -100,16 +100,16 @@ func (n *nodeRun) putAside(ctx workflow.Context, why string) error {
 	if n.Task.NewMachine != "" {
 		note += " Machine " + n.Task.NewMachine + ", which was added for it, stays."
 	}
-	n.note(ctx, note)
-	n.Task.Why, n.leftAs = why, upgrade.TaskSetAside
+	n.addNote(ctx, note)
+	n.Task.Why, n.endState = why, upgrade.TaskSetAside
 	return perform(ctx, n.runner, "set "+n.Task.Name+" aside", activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: n.parent.EarlyCordon || len(n.wiped) > 0})
 }
 
-// withdraw puts a node whose work has not begun back among the pending.
-func (n *nodeRun) withdraw(ctx workflow.Context) {
+// resetToPending puts a node whose work has not begun back among the pending.
+func (n *nodeRun) resetToPending(ctx workflow.Context) {
 	if n.Task.State == upgrade.TaskRunning {
 		n.endStep(ctx, true)
 		n.Task.State = upgrade.TaskPending
-		n.parent.publish(ctx, n.task, urgent)
+		n.parent.publish(ctx, n.task, urgentChange)
 	}
 }

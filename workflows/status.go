@@ -23,33 +23,33 @@ const (
 // statusTracker is the upgrade as people see it: its status, and its page in the web UI.
 type statusTracker struct {
 	status upgrade.Status
-	// doing is what the upgrade itself is at, and own is what holds that up.
-	doing string
-	own   upgrade.Wait
-	// serials and places say, by a task's key, which report of it was the last and where it stands in the status.
-	serials map[string]int
-	places  map[string]int
+	// currentWork is what the upgrade itself is at, and own is what holds that up.
+	currentWork string
+	ownWait     upgrade.Wait
+	// revisions and places say, by a task's key, which report of it was the last and where it stands in the status.
+	revisions map[string]int
+	indexes   map[string]int
 	// headline and memo are as last recorded.
 	headline string
 	memo     upgrade.Summary
 	notifier notifier
 	trace    *tracing.TaskRecorder
-	// firstNode is the first one with a member in the plan that was approved, until such a node has begun.
-	firstNode string
+	// plannedFirstNode is the first one with a member in the plan that was approved, until such a node has begun.
+	plannedFirstNode string
 	// epilogue, if set, words the end of a run that is about no nodes.
 	finalMessage func(upgrade.Status) string
 }
 
 func newStatusTracker(ctx workflow.Context) *statusTracker {
 	info := workflow.GetInfo(ctx)
-	b := &statusTracker{
-		status:  upgrade.Status{ID: info.WorkflowExecution.ID, Phase: upgrade.PhaseRunning, StartedAt: info.WorkflowStartTime, Nodes: []upgrade.Task{}},
-		serials: map[string]int{}, places: map[string]int{},
+	s := &statusTracker{
+		status:    upgrade.Status{ID: info.WorkflowExecution.ID, Phase: upgrade.PhaseRunning, StartedAt: info.WorkflowStartTime, Nodes: []upgrade.Task{}},
+		revisions: map[string]int{}, indexes: map[string]int{},
 	}
-	b.status.Actions = []upgrade.Action{{Action: upgrade.ActionStart, By: startedBy(info), At: info.WorkflowStartTime}}
-	b.status.TraceID, b.trace = tracing.TraceID(ctx), tracing.NewTaskRecorder(ctx, "", upgrade.Task{Name: "upgrade"}, false)
+	s.status.Actions = []upgrade.Action{{Action: upgrade.ActionStart, By: startedBy(info), At: info.WorkflowStartTime}}
+	s.status.TraceID, s.trace = tracing.TraceID(ctx), tracing.NewTaskRecorder(ctx, "", upgrade.Task{Name: "upgrade"}, false)
 	tracing.RecordUpgradeEvent(ctx, "Began the upgrade.", "by", startedBy(info))
-	return b
+	return s
 }
 
 func startedBy(info *workflow.Info) (by string) {
@@ -60,31 +60,31 @@ func startedBy(info *workflow.Info) (by string) {
 	return fmt.Sprintf("%.*s", maxNameLength, by)
 }
 
-// record keeps the start, the first approval and the first abort, however often a pipeline pauses, resumes or says node-done.
-func (b *statusTracker) record(ctx workflow.Context, action, by string) {
-	actions := b.status.Actions
+// recordAction keeps the start, the first approval and the first abort, however often a pipeline pauses, resumes or says node-done.
+func (s *statusTracker) recordAction(ctx workflow.Context, action, by string) {
+	actions := s.status.Actions
 	if len(actions) >= maxActions {
 		oldest := slices.IndexFunc(actions, func(a upgrade.Action) bool {
-			decisive := a.Action == upgrade.ActionStart || a.Action == upgrade.SignalApprove || a.Action == upgrade.SignalAbort
-			return !decisive || a != actions[slices.IndexFunc(actions, func(first upgrade.Action) bool { return first.Action == a.Action })]
+			mustKeep := a.Action == upgrade.ActionStart || a.Action == upgrade.SignalApprove || a.Action == upgrade.SignalAbort
+			return !mustKeep || a != actions[slices.IndexFunc(actions, func(first upgrade.Action) bool { return first.Action == a.Action })]
 		})
 		oldest = max(oldest, 1)
 		actions = slices.Delete(actions, oldest, oldest+1)
 	}
-	b.status.Actions = append(actions, upgrade.Action{Action: action, By: fmt.Sprintf("%.*s", maxNameLength, by), At: workflow.Now(ctx)})
+	s.status.Actions = append(actions, upgrade.Action{Action: action, By: fmt.Sprintf("%.*s", maxNameLength, by), At: workflow.Now(ctx)})
 	tracing.RecordUpgradeEvent(ctx, "Took a signal.", "signal", action, "by", fmt.Sprintf("%.*s", maxNameLength, by))
 }
 
 // setPlannedNodes puts the planned nodes on the board, in place of those of an earlier plan.
-func (b *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Plan) {
-	b.status.Nodes = []upgrade.Task{}
+func (s *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Plan) {
+	s.status.Nodes = []upgrade.Task{}
 	add := func(task upgrade.Task) {
-		b.places[task.Name] = len(b.status.Nodes)
-		b.status.Nodes = append(b.status.Nodes, task)
+		s.indexes[task.Name] = len(s.status.Nodes)
+		s.status.Nodes = append(s.status.Nodes, task)
 	}
-	_, b.firstNode = plan.SplitFingerprint(b.status.Request.PlanFingerprint)
-	if b.firstNode == "" {
-		_, b.firstNode = plan.SplitFingerprint(planned.Fingerprint)
+	_, s.plannedFirstNode = plan.SplitFingerprint(s.status.Request.PlanFingerprint)
+	if s.plannedFirstNode == "" {
+		_, s.plannedFirstNode = plan.SplitFingerprint(planned.Fingerprint)
 	}
 	for _, name := range planned.Skipped {
 		add(upgrade.Task{Name: name, State: upgrade.TaskSkipped, Why: model.SkipUpgraded})
@@ -95,64 +95,64 @@ func (b *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Pl
 		}
 		add(upgrade.Task{Name: node.Name, State: upgrade.TaskPending, Ahead: node.Steps})
 	}
-	tracing.RecordUpgradeEvent(ctx, "Planned the upgrade.", "targets", b.status.Request.Targets(), "nodes", strconv.Itoa(len(planned.Nodes)))
-	b.refresh(ctx)
+	tracing.RecordUpgradeEvent(ctx, "Planned the upgrade.", "targets", s.status.Request.Targets(), "nodes", strconv.Itoa(len(planned.Nodes)))
+	s.refresh(ctx)
 }
 
-func (b *statusTracker) announce(ctx workflow.Context, doing string) {
-	b.doing = doing
-	b.setWait(ctx, upgrade.Wait{})
+func (s *statusTracker) announce(ctx workflow.Context, doing string) {
+	s.currentWork = doing
+	s.setWait(ctx, upgrade.Wait{})
 }
 
-func (b *statusTracker) setWait(ctx workflow.Context, wait upgrade.Wait) {
-	b.own = wait
-	b.trace.RecordChanges(ctx, upgrade.Task{Name: "upgrade", Wait: wait}, 0)
-	b.refresh(ctx)
+func (s *statusTracker) setWait(ctx workflow.Context, wait upgrade.Wait) {
+	s.ownWait = wait
+	s.trace.RecordChanges(ctx, upgrade.Task{Name: "upgrade", Wait: wait}, 0)
+	s.refresh(ctx)
 }
 
-// alarm raises each kind once.
-func (b *statusTracker) alarm(ctx workflow.Context, kind upgrade.AlarmKind, message string) {
-	if slices.ContainsFunc(b.status.Alarms, func(alarm upgrade.Alarm) bool { return alarm.Kind == kind }) {
+// raiseAlarm raises each kind once.
+func (s *statusTracker) raiseAlarm(ctx workflow.Context, kind upgrade.AlarmKind, message string) {
+	if slices.ContainsFunc(s.status.Alarms, func(alarm upgrade.Alarm) bool { return alarm.Kind == kind }) {
 		return
 	}
 	workflow.GetLogger(ctx).Error("ALARM: "+message+".", "kind", kind)
-	b.status.Alarms = append(b.status.Alarms, upgrade.Alarm{Kind: kind, Message: message, At: workflow.Now(ctx)})
-	b.refresh(ctx)
+	s.status.Alarms = append(s.status.Alarms, upgrade.Alarm{Kind: kind, Message: message, At: workflow.Now(ctx)})
+	s.refresh(ctx)
 }
 
-// applyReport puts a task's report on the board, unless a later one came first.
-func (b *statusTracker) applyReport(e entry) (taken bool) {
-	if e.Serial <= b.serials[e.key()] || e.OfGroup && len(e.Task.Steps)+len(e.Task.Notes) == 0 {
+// applyEntry puts a task's report on the board, unless a later one came first.
+func (s *statusTracker) applyEntry(e taskEntry) (accepted bool) {
+	if e.Revision <= s.revisions[e.key()] || e.IsClusterTask && len(e.Task.Steps)+len(e.Task.Notes) == 0 {
 		return false
 	}
-	b.serials[e.key()] = e.Serial
-	tasks := &b.status.Nodes
-	if e.OfGroup {
-		tasks = &b.status.Clusters
+	s.revisions[e.key()] = e.Revision
+	tasks := &s.status.Nodes
+	if e.IsClusterTask {
+		tasks = &s.status.Clusters
 	}
-	if place, placed := b.places[e.key()]; placed {
-		(*tasks)[place] = e.Task
+	if index, known := s.indexes[e.key()]; known {
+		(*tasks)[index] = e.Task
 	} else {
-		b.places[e.key()], *tasks = len(*tasks), append(*tasks, e.Task)
+		s.indexes[e.key()], *tasks = len(*tasks), append(*tasks, e.Task)
 	}
-	if b.firstNode != "" && len(e.Task.Members) > 0 && e.Task.State == upgrade.TaskRunning {
-		if e.Task.Name != b.firstNode {
-			b.status.Notes = append(b.status.Notes, fmt.Sprintf("The plan began with %s, and the run has begun with %s. Each wave is decided afresh, and a leader, a blocker or a node has changed since the plan.", b.firstNode, e.Task.Name))
+	if s.plannedFirstNode != "" && len(e.Task.Members) > 0 && e.Task.State == upgrade.TaskRunning {
+		if e.Task.Name != s.plannedFirstNode {
+			s.status.Notes = append(s.status.Notes, fmt.Sprintf("The plan began with %s, and the run has begun with %s. Each wave is decided afresh, and a leader, a blocker or a node has changed since the plan.", s.plannedFirstNode, e.Task.Name))
 		}
-		b.firstNode = ""
+		s.plannedFirstNode = ""
 	}
 	for _, note := range e.Task.Notes {
-		if !slices.Contains(b.status.Notes, note) {
-			b.status.Notes = append(b.status.Notes, note)
+		if !slices.Contains(s.status.Notes, note) {
+			s.status.Notes = append(s.status.Notes, note)
 		}
 	}
 	return true
 }
 
 // nodesIn lists the nodes in one of the given states.
-func (b *statusTracker) nodesIn(states ...upgrade.TaskState) []upgrade.Task {
+func (s *statusTracker) nodesIn(states ...upgrade.TaskState) []upgrade.Task {
 	var tasks []upgrade.Task
-	for _, task := range b.status.Nodes {
+	for _, task := range s.status.Nodes {
 		if slices.Contains(states, task.State) {
 			tasks = append(tasks, task)
 		}
@@ -161,27 +161,27 @@ func (b *statusTracker) nodesIn(states ...upgrade.TaskState) []upgrade.Task {
 }
 
 // refresh brings the status, the web UI and the listing up to date.
-func (b *statusTracker) refresh(ctx workflow.Context) {
-	if !b.status.Phase.Ended() {
-		own := upgrade.Wait{WaitingFor: b.doing, Blockers: b.own.Blockers}
-		if b.own.WaitingFor != "" && len(own.Blockers) == 0 {
-			own.WaitingFor += ": waiting for " + b.own.WaitingFor
+func (s *statusTracker) refresh(ctx workflow.Context) {
+	if !s.status.Phase.Ended() {
+		own := upgrade.Wait{WaitingFor: s.currentWork, Blockers: s.ownWait.Blockers}
+		if s.ownWait.WaitingFor != "" && len(own.Blockers) == 0 {
+			own.WaitingFor += ": waiting for " + s.ownWait.WaitingFor
 		}
-		b.status.RollUp(own)
+		s.status.RollUp(own)
 	}
-	b.status.BlockedSince = blockedSince(b.status, workflow.Now(ctx))
-	b.notifier.observe(ctx, b.status)
-	workflow.SetCurrentDetails(ctx, describeUpgrade(ctx, b.status))
+	s.status.BlockedSince = blockedSince(s.status, workflow.Now(ctx))
+	s.notifier.observe(ctx, s.status)
+	workflow.SetCurrentDetails(ctx, describeUpgrade(ctx, s.status))
 	// The UI opens on the timeline, where a signal shows only its name. A marker can have a label.
-	if headline := describeHeadline(b.status); headline != b.headline {
-		b.headline = headline
+	if headline := describeHeadline(s.status); headline != s.headline {
+		s.headline = headline
 		workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: headline}, func(workflow.Context) any { return headline })
 	}
-	if summary := b.status.Summary(); summary != b.memo {
-		if summary.Phase != b.memo.Phase && b.memo.Phase != "" {
-			tracing.RecordUpgradeEvent(ctx, "The upgrade is in a new phase.", "phase", string(summary.Phase), "why", b.status.Message)
+	if summary := s.status.Summary(); summary != s.memo {
+		if summary.Phase != s.memo.Phase && s.memo.Phase != "" {
+			tracing.RecordUpgradeEvent(ctx, "The upgrade is in a new phase.", "phase", string(summary.Phase), "why", s.status.Message)
 		}
-		b.memo = summary
+		s.memo = summary
 		if err := workflow.UpsertMemo(ctx, map[string]any{upgrade.MemoSummary: summary}); err != nil {
 			workflow.GetLogger(ctx).Warn("Could not update the listing.", "error", err)
 		}

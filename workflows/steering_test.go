@@ -24,7 +24,7 @@ func TestARebuildSignalIsTakenOnlyIfAllOfItIsUnderstood(t *testing.T) {
 	} {
 		var argument any
 		require.NoError(t, json.Unmarshal([]byte(input), &argument))
-		if got, understood := rebuildIn(argument); assert.Equal(t, want != nil, understood, input) && understood {
+		if got, understood := parseRebuild(argument); assert.Equal(t, want != nil, understood, input) && understood {
 			assert.Equal(t, *want, got)
 		}
 	}

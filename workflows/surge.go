@@ -17,13 +17,13 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 	r := *nodes[0].runner
 	r.keepScheduled = nil
 	for _, n := range nodes {
-		n.begin(ctx, upgrade.StepMakeRoom)
+		n.beginStep(ctx, upgrade.StepMakeRoom)
 		r.keepScheduled = append(r.keepScheduled, n.keepScheduled...)
 	}
 	clusters := clustersOf(nodes[0].decision.MovingBrokers())
 	for _, cluster := range clusters {
-		if !slices.Contains(g.clusters, cluster) {
-			g.clusters = append(g.clusters, cluster)
+		if !slices.Contains(g.movedClusters, cluster) {
+			g.movedClusters = append(g.movedClusters, cluster)
 		}
 	}
 	steer := func(only ...string) error {
@@ -61,21 +61,21 @@ func (g *groupRun) makeRoom(ctx workflow.Context, wave model.Wave, nodes []*node
 			return nil, err
 		}
 		if err := perform(ctx, r.withGate(g.parent.gate()), fmt.Sprintf("scale %s up by %d", cmp.Or(surge.StatefulSet, surge.Pool), surge.Brokers), activities.ScaleUp, surge); err != nil {
-			return nil, mostSevere(err, perform(uninterruptible(ctx), &r, "void a scaling that may be on its way", activities.FenceScaleUp, surge))
+			return nil, mostSevere(err, perform(withoutCancel(ctx), &r, "void a scaling that may be on its way", activities.FenceScaleUp, surge))
 		}
 		hosts, err := execute(ctx, &r, "wait for the surge brokers to join", activities.AwaitSurge, activities.SurgeJoin{Surge: surge, Peers: wave.Peers[surge.Cluster.String()]})
 		if g.surgeHosts = append(g.surgeHosts, hosts...); err != nil {
 			return nil, err
 		}
 	}
-	for _, succession := range wave.Successors {
-		if err := keepApart(succession.Separation); err != nil {
+	for _, successors := range wave.Successors {
+		if err := keepApart(successors.Separation); err != nil {
 			return nil, err
 		}
-		if err := perform(ctx, r.withGate(g.parent.gate()), "add the new brokers to pool "+succession.Pool, activities.AddSuccessors, succession); err != nil {
+		if err := perform(ctx, r.withGate(g.parent.gate()), "add the new brokers to pool "+successors.Pool, activities.AddSuccessors, successors); err != nil {
 			return nil, err
 		}
-		joining := activities.SuccessorJoin{Successors: succession, Peers: wave.Peers[succession.Cluster.String()]}
+		joining := activities.SuccessorJoin{Successors: successors, Peers: wave.Peers[successors.Cluster.String()]}
 		if err := perform(ctx, &r, "wait for the new brokers to join", activities.AwaitSuccessors, joining); err != nil {
 			return nil, err
 		}

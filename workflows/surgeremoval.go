@@ -24,63 +24,63 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 				return nil
 			}
 			if surge.Keep != "" {
-				g.note(ctx, fmt.Sprintf("The surge broker stays, and is yours to remove: %s.", surge.Keep))
+				g.addNote(ctx, fmt.Sprintf("The surge broker stays, and is yours to remove: %s.", surge.Keep))
 			}
 			if err := perform(ctx, g.runner, "clear the surge mark", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool}); err != nil || surge.Pool == "" {
 				return err
 			}
 			continue // the cluster may have other pools
 		}
-		g.begin(ctx, upgrade.StepRemoveSurge)
-		if err := g.emptySurge(ctx, surge.Members); errors.Is(err, errStopped) {
+		g.beginStep(ctx, upgrade.StepRemoveSurge)
+		if err := g.emptySurge(ctx, surge.Members); errors.Is(err, errGaveUp) {
 			g.setWait(ctx, upgrade.Wait{})
 			continue
 		} else if err != nil {
 			return err
 		}
-		if err := g.dropSurge(ctx, surge.Members); err != nil {
+		if err := g.scaleDownSurge(ctx, surge.Members); err != nil {
 			return err
 		}
 	}
 }
 
 // emptySurge empties them together, so that none receives another's replicas.
-// It returns errStopped if a new topic has come to need one of them, which must then stay.
+// It returns errGaveUp if a new topic has come to need one of them, which must then stay.
 func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) error {
-	evacuation := activities.BrokerMove{Throttle: g.parent.Request.Throttle, Final: true}
+	move := activities.BrokerMove{Throttle: g.parent.Request.Throttle, Final: true}
 	g.waveMembers = nil
 	for _, member := range members {
 		g.waveMembers = append(g.waveMembers, member.AsWaveMember())
 	}
 	members = slices.DeleteFunc(slices.Clone(members), func(member model.Member) bool { return member.Unregistered })
 	for _, member := range members {
-		evacuation.Route.Leaving = append(evacuation.Route.Leaving, member.ID)
+		move.Route.Leaving = append(move.Route.Leaving, member.ID)
 	}
 	starting := g.runner
 	if keepsNeededSurge(ctx) {
-		starting = g.stoppingWhen(func(last upgrade.Wait) bool {
-			return blockedFor(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
+		starting = g.givingUpWhen(func(last upgrade.Wait) bool {
+			return hasBlocker(last, upgrade.ReasonReplicationFactor, upgrade.ReasonRacks)
 		})
 	}
-	for _, evacuation.Member = range members {
-		if err := startMove(ctx, starting, evacuation); err != nil {
+	for _, move.Member = range members {
+		if err := startMove(ctx, starting, move); err != nil {
 			return err
 		}
 	}
-	for _, evacuation.Member = range members {
-		if err := awaitMove(ctx, g.runner, evacuation); err != nil {
+	for _, move.Member = range members {
+		if err := awaitMove(ctx, g.runner, move); err != nil {
 			return err
 		}
 	}
-	if len(members) > 1 && evacuation.Throttle != 0 {
+	if len(members) > 1 && move.Throttle != 0 {
 		return unthrottle(ctx, g.runner, members[0].Cluster)
 	}
 	return nil
 }
 
-// dropSurge scales the empty brokers away and deletes their claims. If a proof fails,
+// scaleDownSurge scales the empty brokers away and deletes their claims. If a proof fails,
 // that broker and those before it are brought back, to be looked at afresh.
-func (g *groupRun) dropSurge(ctx workflow.Context, members []model.Member) error {
+func (g *groupRun) scaleDownSurge(ctx workflow.Context, members []model.Member) error {
 	for i, member := range members {
 		verdict, err := scaleDown(ctx, g.runner, member)
 		if err != nil {

@@ -13,42 +13,42 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// entry is a task as it is reported.
-type entry struct {
+// taskEntry is a task as it is reported.
+type taskEntry struct {
 	Task upgrade.Task `json:"task"`
-	// OfGroup tells a group's task from a node's.
-	OfGroup bool `json:"ofGroup,omitempty"`
-	// Serial orders the reports of one task, which may pass from one workflow to another.
-	Serial int `json:"serial"`
-	// Again tells apart the tasks of one name that rebuilds have added.
-	Again int `json:"again,omitempty"`
+	// IsClusterTask tells a group's task from a node's.
+	IsClusterTask bool `json:"ofGroup,omitempty"`
+	// Revision orders the reports of one task, which may pass from one workflow to another.
+	Revision int `json:"serial"`
+	// RebuildNumber tells apart the tasks of one name that rebuilds have added.
+	RebuildNumber int `json:"again,omitempty"`
 }
 
 // key is the same for all the reports of one task.
-func (e entry) key() string {
-	if e.Again == 0 {
+func (e taskEntry) key() string {
+	if e.RebuildNumber == 0 {
 		return e.Task.Name
 	}
-	return fmt.Sprintf("%s#%d", e.Task.Name, e.Again)
+	return fmt.Sprintf("%s#%d", e.Task.Name, e.RebuildNumber)
 }
 
 // task is the record of the steps for one node or group, and the runner of their activities.
 type task struct {
 	*runner
-	entry
+	taskEntry
 	parent *parentLink
 	trace  *tracing.TaskRecorder
-	result Result
-	// leftAs is the last state of a task that is skipped or set aside.
-	leftAs upgrade.TaskState
+	result ChildResult
+	// endState is the last state of a task that is skipped or set aside.
+	endState upgrade.TaskState
 	// failedProofs counts the proofs that have failed, and refusal is why the last one did.
 	failedProofs     int
 	lastProofFailure string
-	separations      []*separation
+	separations      []*activeSeparation
 }
 
-// begin ends the current step and starts another.
-func (t *task) begin(ctx workflow.Context, step upgrade.Step) {
+// beginStep ends the current step and starts another.
+func (t *task) beginStep(ctx workflow.Context, step upgrade.Step) {
 	if ctx.Err() != nil || t.Task.Current() == step {
 		return
 	}
@@ -57,32 +57,32 @@ func (t *task) begin(ctx workflow.Context, step upgrade.Step) {
 	if i := slices.Index(t.Task.Ahead, step); i >= 0 {
 		t.Task.Ahead = t.Task.Ahead[i+1:]
 	}
-	t.parent.publish(ctx, t, routine)
+	t.parent.publish(ctx, t, routineChange)
 }
 
 func (t *task) endStep(ctx workflow.Context, interrupted bool) {
 	if t.Task.Current() != "" {
 		last := &t.Task.Steps[len(t.Task.Steps)-1]
 		last.FinishedAt, last.Interrupted = workflow.Now(ctx), interrupted
-		timeStep(ctx, *last)
+		recordStepDuration(ctx, *last)
 	}
 	t.Task.Wait, t.Task.Awaited = upgrade.Wait{}, false
 }
 
 func (t *task) setWait(ctx workflow.Context, wait upgrade.Wait) {
-	w := routine
+	w := routineChange
 	if len(wait.Blockers)+len(t.Task.Blockers) > 0 {
-		w = urgent
+		w = urgentChange
 	}
 	t.Task.Wait = wait
 	t.parent.publish(ctx, t, w)
 }
 
-// shownAs is the task's runner for a wait that becomes a step only if something is in its way.
-func (t *task) shownAs(step upgrade.Step) *runner {
+// shownWhileWaiting is the task's runner for a wait that becomes a step only if something is in its way.
+func (t *task) shownWhileWaiting(step upgrade.Step) *runner {
 	r := *t.runner
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
-		t.begin(ctx, step)
+		t.beginStep(ctx, step)
 		t.setWait(ctx, wait)
 	}
 	return &r
@@ -90,35 +90,35 @@ func (t *task) shownAs(step upgrade.Step) *runner {
 
 // proofPassed reports whether a proof held, and records it or why not.
 func (t *task) proofPassed(ctx workflow.Context, verdict activities.Verdict) bool {
-	t.keepProof(ctx, verdict.Proof)
+	t.recordProof(ctx, verdict.Proof)
 	t.lastProofFailure = cmp.Or(verdict.Refused, t.lastProofFailure)
 	return verdict.Refused == ""
 }
 
-func (t *task) keepProof(ctx workflow.Context, proof *upgrade.Proof) {
+func (t *task) recordProof(ctx workflow.Context, proof *upgrade.Proof) {
 	if proof != nil {
 		t.Task.Proofs = append(t.Task.Proofs, *proof)
-		t.trace.RecordChanges(ctx, t.Task, t.Serial)
+		t.trace.RecordChanges(ctx, t.Task, t.Revision)
 	}
 }
 
-// note tells people, at once, of something that is left to them.
-func (t *task) note(ctx workflow.Context, text string) {
+// addNote tells people, at once, of something that is left to them.
+func (t *task) addNote(ctx workflow.Context, text string) {
 	t.Task.Notes = append(t.Task.Notes, text)
-	t.parent.publish(ctx, t, urgent)
+	t.parent.publish(ctx, t, urgentChange)
 }
 
 // endCurrentStep ends the current step, if there is one, without starting another.
 func (t *task) endCurrentStep(ctx workflow.Context) {
 	if t.Task.Current() != "" {
 		t.endStep(ctx, ctx.Err() != nil)
-		t.parent.publish(ctx, t, routine)
+		t.parent.publish(ctx, t, routineChange)
 	}
 }
 
 // end gives the task its last state.
 func (t *task) end(ctx workflow.Context, err error) {
-	if !abandoned(err) {
+	if !isAbandoned(err) {
 		// The locks are released after the last task, and no write may arrive after that. The wait fails only if the upgrade has ended.
 		_ = t.awaitInFlightWrites(ctx)
 	}
@@ -129,8 +129,8 @@ func (t *task) end(ctx workflow.Context, err error) {
 	case err != nil:
 		t.Task.State = upgrade.TaskFailed
 	default:
-		t.Task.State = cmp.Or(t.leftAs, upgrade.TaskDone)
+		t.Task.State = cmp.Or(t.endState, upgrade.TaskDone)
 	}
 	t.result.Upgraded = t.Task.Upgraded
-	t.parent.publish(ctx, t, final)
+	t.parent.publish(ctx, t, finalChange)
 }

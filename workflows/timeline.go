@@ -18,7 +18,7 @@ func (r report) signalName() string {
 	if len(r.Entries) == 0 {
 		return model.ReportSignalName(r.From, r.workflowState())
 	}
-	blocked := slices.IndexFunc(r.Entries, func(e entry) bool { return len(e.Task.Blockers) > 0 })
+	blocked := slices.IndexFunc(r.Entries, func(e taskEntry) bool { return len(e.Task.Blockers) > 0 })
 	task := r.Entries[max(0, blocked)].Task
 	content := string(task.State)
 	if step := task.Current(); step != "" {

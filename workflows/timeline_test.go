@@ -18,10 +18,10 @@ func TestAReportIsNamedAfterWhatHappened(t *testing.T) {
 	done := upgrade.Task{Name: "old-1", State: upgrade.TaskDone}
 
 	for name, r := range map[string]report{
-		"old-0: wait for partition movement":                              {Entries: []entry{{Task: moving}}},
-		"old-0: wait for partition movement 50%":                          {Entries: []entry{{Task: halfway}}},
-		"old-0: wait for partition movement, BLOCKED (stalled) (+1 more)": {Entries: []entry{{Task: done}, {Task: blocked}}},
-		"old-1: done":              {Entries: []entry{{Task: done}}},
+		"old-0: wait for partition movement":                              {Entries: []taskEntry{{Task: moving}}},
+		"old-0: wait for partition movement 50%":                          {Entries: []taskEntry{{Task: halfway}}},
+		"old-0: wait for partition movement, BLOCKED (stalled) (+1 more)": {Entries: []taskEntry{{Task: done}, {Task: blocked}}},
+		"old-1: done":              {Entries: []taskEntry{{Task: done}}},
 		"test.node.old-0: running": {From: "test.node.old-0"},
 		"test.node.old-0: ended":   {From: "test.node.old-0", Ended: true},
 	} {

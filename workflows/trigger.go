@@ -15,38 +15,38 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// triggered is the upgrade of a node that somebody else has begun to take out of service, and whose clock may be running.
-type triggered struct {
+// triggeredRun is the upgrade of a node that somebody else has begun to take out of service, and whose clock may be running.
+type triggeredRun struct {
 	*upgradeRun
 	activities.TriggerNode
-	// emptied is set if another upgrade got there first.
-	emptied     *upgrade.Proof
-	stopQueuing func()
-	// forecast is the copying time of a dry run, which unlike the plan does not wait for its blockers to clear.
-	forecast upgrade.Duration
+	// emptiedProof is set if another upgrade got there first.
+	emptiedProof *upgrade.Proof
+	stopQueuing  func()
+	// dryRunEstimate is the copying time of a dry run, which unlike the plan does not wait for its blockers to clear.
+	dryRunEstimate upgrade.Duration
 }
 
-// answerTrigger queues for the node and upgrades it. From before the plan until after any abort, it keeps up with the other party.
-func (u *upgradeRun) answerTrigger(ctx workflow.Context) (err error) {
-	t := &triggered{upgradeRun: u}
+// runTriggered queues for the node and upgrades it. From before the plan until after any abort, it keeps up with the other party.
+func (u *upgradeRun) runTriggered(ctx workflow.Context) (err error) {
+	t := &triggeredRun{upgradeRun: u}
 	trigger := activities.Trigger{Node: u.status.Request.Nodes[0], Began: u.status.StartedAt}
 	if t.TriggerNode, err = execute(ctx, u.runner, "pin "+trigger.Node, activities.RecordTriggerNode, trigger); err != nil {
 		return err
 	}
 	// The plan may come hours later, when another machine has the name.
 	u.status.Request.PlanFingerprint = cmp.Or(u.status.Request.PlanFingerprint, t.Fingerprint)
-	beside, stop := workflow.WithCancel(uninterruptible(ctx))
+	background, stop := workflow.WithCancel(withoutCancel(ctx))
 	defer stop()
 	queuing, stopQueuing := workflow.WithCancel(ctx)
 	defer stopQueuing()
 	t.stopQueuing = stopQueuing
 	if u.status.Request.Trigger == upgrade.TriggerDrain {
-		workflow.Go(beside, t.followDrain)
+		workflow.Go(background, t.watchForUncordon)
 	} else {
-		workflow.Go(beside, t.renewLifecycleHook)
-		workflow.Go(beside, t.releaseIfEmptied)
+		workflow.Go(background, t.renewLifecycleHook)
+		workflow.Go(background, t.releaseIfEmptied)
 	}
-	workflow.Go(beside, t.watchClock)
+	workflow.Go(background, t.watchDeadline)
 
 	err = u.planAndUpgrade(queuing)
 	for failureType(err) == upgrade.ErrorInProgress { // another upgrade took the lock between the plan and now
@@ -57,15 +57,15 @@ func (u *upgradeRun) answerTrigger(ctx workflow.Context) (err error) {
 }
 
 // succeedIfNodeGone turns the end of a wait in the queue into a success, if the node has meanwhile gone with nothing on it.
-func (t *triggered) succeedIfNodeGone(ctx workflow.Context, err error) error {
+func (t *triggeredRun) succeedIfNodeGone(ctx workflow.Context, err error) error {
 	skipped := upgrade.Task{Name: t.Machine.Node, State: upgrade.TaskSkipped, Why: model.SkipNodeGone}
 	switch {
-	case t.emptied != nil && temporal.IsCanceledError(err):
-		skipped.Why, skipped.Proofs = "another upgrade emptied it", []upgrade.Proof{*t.emptied}
+	case t.emptiedProof != nil && temporal.IsCanceledError(err):
+		skipped.Why, skipped.Proofs = "another upgrade emptied it", []upgrade.Proof{*t.emptiedProof}
 	case failureType(err) != upgrade.ErrorBadInput:
 		return err
 	default:
-		if atRisk := t.alarmIfEndangered(uninterruptible(ctx), ""); !atRisk.Gone || len(atRisk.Pods) > 0 {
+		if atRisk := t.alarmIfDataAtRisk(withoutCancel(ctx), ""); !atRisk.Gone || len(atRisk.Pods) > 0 {
 			return err
 		}
 	}
@@ -73,19 +73,19 @@ func (t *triggered) succeedIfNodeGone(ctx workflow.Context, err error) error {
 	return nil
 }
 
-func (t *triggered) node() upgrade.Task {
+func (t *triggeredRun) node() upgrade.Task {
 	if len(t.status.Nodes) == 0 {
 		return upgrade.Task{}
 	}
 	return t.status.Nodes[0]
 }
 
-func (t *triggered) hasBegun(step upgrade.Step) bool {
+func (t *triggeredRun) hasBegun(step upgrade.Step) bool {
 	return slices.ContainsFunc(t.node().Steps, func(record upgrade.StepRecord) bool { return record.Step == step })
 }
 
-// followDrain takes an uncordon for node-done once the drain has been let through, and for an abort before that.
-func (t *triggered) followDrain(ctx workflow.Context) {
+// watchForUncordon takes an uncordon for node-done once the drain has been let through, and for an abort before that.
+func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
 	const offerOnItsWay = 5 * time.Second
 	t.status.Deadline = t.DrainDeadline
 	reopened, err := execute(ctx, t.runner.inBackground("drain"), "watch for an uncordon of "+t.Machine.Node, activities.AwaitUncordon, t.TriggerNode)
@@ -93,7 +93,7 @@ func (t *triggered) followDrain(ctx workflow.Context) {
 	case err != nil:
 		return
 	case !reopened:
-		t.alarmIfEndangered(ctx, "")
+		t.alarmIfDataAtRisk(ctx, "")
 		return
 	case t.hasBegun(upgrade.StepUpgradeMachine):
 		_, _ = workflow.AwaitWithTimeout(ctx, offerOnItsWay, func() bool { return t.node().HandedOver() }) // what matters is read next
@@ -102,92 +102,92 @@ func (t *triggered) followDrain(ctx workflow.Context) {
 	switch {
 	case ctx.Err() != nil || t.status.Aborting || t.node().Upgraded:
 	case t.node().Awaited:
-		t.record(ctx, upgrade.SignalNodeDone, upgrade.ByUncordon)
-		t.passOnNodeDone(ctx, t.Machine.Node)
+		t.recordAction(ctx, upgrade.SignalNodeDone, upgrade.ByUncordon)
+		t.forwardNodeDone(ctx, t.Machine.Node)
 	default:
-		t.record(ctx, upgrade.SignalAbort, upgrade.ByUncordon)
+		t.recordAction(ctx, upgrade.SignalAbort, upgrade.ByUncordon)
 		t.abort()
 	}
 }
 
-func (t *triggered) hookedMachine() activities.HookedMachine {
+func (t *triggeredRun) hookedMachine() activities.HookedMachine {
 	request := t.status.Request
 	return activities.HookedMachine{Provider: request.Provider, Deadline: t.status.Deadline, DrainTarget: activities.DrainTarget{Machine: t.Machine, Allow: model.AllowancesOf(request, model.MachineReplace)}}
 }
 
 // renewLifecycleHook renews the provider's hold, through pauses and aborts too. The node's own workflow releases it, once it has given the machine up.
-func (t *triggered) renewLifecycleHook(ctx workflow.Context) {
+func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 	r := t.runner.inBackground("hold")
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
 		if len(wait.Blockers) > 0 && !t.hasBegun(upgrade.StepUpgradeMachine) {
-			t.alarm(ctx, upgrade.AlarmHoldFailing, fmt.Sprintf("the hold on %s cannot be renewed, and the machine goes if it times out: %s", t.Machine.Node, wait.Blockers[0]))
+			t.raiseAlarm(ctx, upgrade.AlarmHoldFailing, fmt.Sprintf("the hold on %s cannot be renewed, and the machine goes if it times out: %s", t.Machine.Node, wait.Blockers[0]))
 		}
 	}
 	for {
-		news, err := execute(ctx, r, "keep the hold on "+t.Machine.Node, activities.RenewLifecycleHook, t.hookedMachine())
+		update, err := execute(ctx, r, "keep the hold on "+t.Machine.Node, activities.RenewLifecycleHook, t.hookedMachine())
 		if err != nil {
 			return
 		}
-		if t.status.Deadline = news.Deadline; news.Over {
-			t.alarmIfEndangered(ctx, "provider "+t.status.Request.Provider+" no longer holds it")
+		if t.status.Deadline = update.Deadline; update.Over {
+			t.alarmIfDataAtRisk(ctx, "provider "+t.status.Request.Provider+" no longer holds it")
 			return
 		}
 	}
 }
 
-func (t *triggered) releaseIfEmptied(ctx workflow.Context) {
-	r := t.runner.inBackground("queue").stoppingWhen(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
-	if t.emptied, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine()); t.emptied != nil {
+func (t *triggeredRun) releaseIfEmptied(ctx workflow.Context) {
+	r := t.runner.inBackground("queue").givingUpWhen(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
+	if t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine()); t.emptiedProof != nil {
 		t.stopQueuing()
 	}
 }
 
-// alarmIfEndangered raises the emergency if data is on a machine that has gone, or that is about to for the given cause.
-func (t *triggered) alarmIfEndangered(ctx workflow.Context, cause string) activities.DataAtRisk {
+// alarmIfDataAtRisk raises the emergency if data is on a machine that has gone, or that is about to for the given cause.
+func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, cause string) activities.DataAtRisk {
 	atRisk, err := execute(ctx, t.runner.inBackground("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadDataAtRisk, t.Machine)
 	if atRisk.Gone {
 		cause = cmp.Or(cause, "it has gone")
 	}
 	if err == nil && cause != "" && len(atRisk.Pods) > 0 {
-		t.alarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s", t.Machine.Node, wording.Enumerate(atRisk.Pods), cause))
+		t.raiseAlarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s", t.Machine.Node, wording.Enumerate(atRisk.Pods), cause))
 	}
 	return atRisk
 }
 
-// watchClock raises an alarm as soon as the move is expected to outlast the deadline, or when a fifth of the time is left for any other reason.
-func (t *triggered) watchClock(ctx workflow.Context) {
+// watchDeadline raises an alarm as soon as the move is expected to outlast the deadline, or when a fifth of the time is left for any other reason.
+func (t *triggeredRun) watchDeadline(ctx workflow.Context) {
 	if workflow.Await(ctx, func() bool { return t.status.Deadline != nil }) != nil {
 		return
 	}
-	workflow.Go(ctx, t.estimate)
+	workflow.Go(ctx, t.estimateMove)
 	over := func() bool { return t.status.Deadline == nil || t.hasBegun(upgrade.StepUpgradeMachine) }
 	left := func() time.Duration { return t.status.Deadline.At.Sub(workflow.Now(ctx)) }
-	outlasts, err := workflow.AwaitWithTimeout(ctx, max(time.Second, left()*4/5), func() bool { return over() || t.copyingLeft() > left() })
+	outlasts, err := workflow.AwaitWithTimeout(ctx, max(time.Second, left()*4/5), func() bool { return over() || t.moveTimeLeft() > left() })
 	if err != nil || over() {
 		return
 	}
 	danger := fmt.Sprintf("%s is not empty yet", t.Machine.Node)
-	if outlasts && t.copyingLeft() > 0 {
-		danger = fmt.Sprintf("emptying %s takes about %s more", t.Machine.Node, t.copyingLeft().Round(time.Second))
+	if outlasts && t.moveTimeLeft() > 0 {
+		danger = fmt.Sprintf("emptying %s takes about %s more", t.Machine.Node, t.moveTimeLeft().Round(time.Second))
 	}
-	t.alarm(ctx, upgrade.AlarmDeadline, fmt.Sprintf("%s, and %s runs out in %s, at %s; the machine may then be taken with its data",
+	t.raiseAlarm(ctx, upgrade.AlarmDeadline, fmt.Sprintf("%s, and %s runs out in %s, at %s; the machine may then be taken with its data",
 		danger, t.status.Deadline.Of, max(0, left()).Round(time.Second), t.status.Deadline.At.UTC().Format(time.RFC3339)))
 }
 
-func (t *triggered) estimate(ctx workflow.Context) {
+func (t *triggeredRun) estimateMove(ctx workflow.Context) {
 	dryRun := t.status.Request
 	dryRun.DryRun = true
 	decision, _ := execute(ctx, t.runner.inBackground("estimate"), "estimate the move", activities.Plan, dryRun) // the plan itself meets any error too
-	t.forecast = decision.MoveEstimate
+	t.dryRunEstimate = decision.MoveEstimate
 }
 
-// copyingLeft is the plan's estimate until the move has one of its own.
-func (t *triggered) copyingLeft() time.Duration {
+// moveTimeLeft is the plan's estimate until the move has one of its own.
+func (t *triggeredRun) moveTimeLeft() time.Duration {
 	switch progress := t.node().Progress; {
 	case progress != nil && progress.TimeRemaining != nil:
 		return time.Duration(*progress.TimeRemaining)
 	case t.hasBegun(upgrade.StepMove):
 		return 0
 	}
-	return time.Duration(cmp.Or(t.decision.MoveEstimate, t.forecast))
+	return time.Duration(cmp.Or(t.decision.MoveEstimate, t.dryRunEstimate))
 }

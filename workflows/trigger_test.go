@@ -27,7 +27,7 @@ func TestANodeThatCannotBePlannedIsExcusedOnlyIfItWentWithNothingOnIt(t *testing
 		"somebody aborted":        {workflow.ErrCanceled, activities.DataAtRisk{Gone: true}, false},
 	} {
 		callsOf(t, answers{"ReadAftermath": {c.aftermath}}, func(ctx workflow.Context, _ *task) error {
-			run := &triggered{upgradeRun: newUpgradeRun(ctx, activities.Owner{})}
+			run := &triggeredRun{upgradeRun: newUpgradeRun(ctx, activities.Owner{})}
 			assert.Equal(t, c.excused, run.succeedIfNodeGone(ctx, c.cause) == nil, name)
 			return nil
 		})
@@ -43,7 +43,7 @@ func TestATriggeredUpgradePlansOnlyForTheMachineThatTriggeredIt(t *testing.T) {
 	callsOf(t, answers{"PinTaken": {activities.TriggerNode{Fingerprint: "pinned"}}, "Plan": {record}}, func(ctx workflow.Context, _ *task) error {
 		u := newUpgradeRun(ctx, activities.Owner{})
 		u.status.Request = upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}
-		assert.Error(t, u.answerTrigger(ctx))
+		assert.Error(t, u.runTriggered(ctx))
 		return nil
 	})
 	assert.Equal(t, "pinned", planned.PlanFingerprint)

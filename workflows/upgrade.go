@@ -21,15 +21,15 @@ import (
 //
 // It takes the request as raw JSON, because Temporal's own decoding drops unknown
 // fields and surplus arguments without a word, and either could be a dryRun.
-func UpgradeNodes(ctx workflow.Context, request, surplus json.RawMessage) (upgrade.Status, error) {
+func UpgradeNodes(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, ownerOf(ctx))
 	u.namesLosses = namesLosses(ctx)
 	u.handleRemoveGhosts(ctx)
 	work, err := u.listen(ctx)
 	if err == nil {
-		err = u.run(work, given(request, surplus))
+		err = u.run(work, passedArguments(request, extra))
 	}
-	return u.conclude(work, err)
+	return u.finish(work, err)
 }
 
 // ownerOf names the run in the marks that it sets. A reset keeps the name.
@@ -47,8 +47,8 @@ func lineageOf(ctx workflow.Context, ancestors []activities.Execution) []activit
 	return append(slices.Clone(ancestors), activities.Execution{ID: info.WorkflowExecution.ID, RunID: info.OriginalRunID})
 }
 
-// given leaves out the arguments that the caller did not pass.
-func given(arguments ...json.RawMessage) []json.RawMessage {
+// passedArguments leaves out the arguments that the caller did not pass.
+func passedArguments(arguments ...json.RawMessage) []json.RawMessage {
 	return slices.DeleteFunc(arguments, func(argument json.RawMessage) bool { return argument == nil })
 }
 
@@ -58,12 +58,12 @@ type upgradeRun struct {
 	decision model.Decision
 	// namesReports is passed on to the children, in their Assignment.
 	namesReports bool
-	// running counts the children that have not ended. The first failure stops the others.
-	running int
+	// runningChildren counts the children that have not ended. The first failure stops the others.
+	runningChildren int
 	// batches counts those of plain nodes that have been started.
-	batches int
-	failure error
-	stop    func()
+	batches        int
+	failure        error
+	cancelChildren func()
 	// removingGhosts is true while ghosts are removed under this run's lock.
 	removingGhosts bool
 }
@@ -71,7 +71,7 @@ type upgradeRun struct {
 func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
 	u := &upgradeRun{coordinator: &coordinator{statusTracker: newStatusTracker(ctx)}}
 	u.lineage, u.namesReports = lineageOf(ctx, nil), acceptNamedReports(ctx)
-	u.runner = &runner{callState: &u.callState, owner: owner, name: "upgrade", onWait: u.setWait}
+	u.runner = &runner{sharedState: &u.sharedState, owner: owner, name: "upgrade", onWait: u.setWait}
 	return u
 }
 
@@ -81,7 +81,7 @@ func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) erro
 	if err != nil {
 		return err
 	}
-	u.takeRequest(opening.Request)
+	u.setRequest(opening.Request)
 	if opening.Request.DryRun {
 		if u.decision, err = execute(ctx, u.runner, "plan", activities.Plan, opening.Request); err == nil {
 			u.status.Plan = &u.decision.Plan
@@ -90,13 +90,13 @@ func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) erro
 	}
 	u.notifier.open(ctx, opening.Receivers, u.status)
 	if opening.Request.Trigger != "" {
-		return u.answerTrigger(ctx)
+		return u.runTriggered(ctx)
 	}
 	return u.planAndUpgrade(ctx)
 }
 
-// takeRequest keeps the rebuilds that were signalled before the request was read.
-func (u *upgradeRun) takeRequest(request upgrade.Request) {
+// setRequest keeps the rebuilds that were signalled before the request was read.
+func (u *upgradeRun) setRequest(request upgrade.Request) {
 	early := u.control.Rebuilds.Requests
 	u.status.Request, u.control.Rebuilds = request, model.RebuildsOf(request, u.status.StartedAt)
 	if len(early) > 0 {
@@ -135,28 +135,28 @@ func (u *upgradeRun) withAutoscalingSuspended(ctx workflow.Context, nodes []stri
 		ended = true
 	})
 	// A machine that is going anyway is emptied even while this is blocked. A provider itself refuses whatever is unsafe without it.
-	awaitAnyway(ctx, func() bool {
-		return ended || u.status.Request.Trigger == upgrade.TriggerHold && len(u.own.Blockers) > 0
+	awaitWithoutCancel(ctx, func() bool {
+		return ended || u.status.Request.Trigger == upgrade.TriggerHold && len(u.ownWait.Blockers) > 0
 	})
 	if err == nil {
 		worked := work(ctx)
 		stop()
-		awaitAnyway(ctx, func() bool { return ended })
+		awaitWithoutCancel(ctx, func() bool { return ended })
 		err = worked
 	}
-	if abandoned(err) {
+	if isAbandoned(err) {
 		return err
 	}
-	return cmp.Or(err, perform(uninterruptible(ctx), u.runner, "restore provider "+name, activities.ResumeAutoscaling, name))
+	return cmp.Or(err, perform(withoutCancel(ctx), u.runner, "restore provider "+name, activities.ResumeAutoscaling, name))
 }
 
 func (u *upgradeRun) unlock(ctx workflow.Context, clusters []model.ClusterRef, err error) error {
-	if abandoned(err) {
+	if isAbandoned(err) {
 		return err
 	}
 	u.awaitGhostRemoval(ctx)
 	u.announce(ctx, "releasing the locks")
-	notes, unlockErr := execute(uninterruptible(ctx), u.runner, "release the locks", activities.ReleaseLocks, clusters)
+	notes, unlockErr := execute(withoutCancel(ctx), u.runner, "release the locks", activities.ReleaseLocks, clusters)
 	u.status.Notes = append(u.status.Notes, notes...)
 	return cmp.Or(err, unlockErr)
 }

@@ -15,21 +15,21 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 		g.preparing = append(g.preparing, n.Task.Name)
 	}
 	defer func() { g.preparing, g.currentWave = nil, nil }()
-	var facts WaveFacts
-	err := g.unlessRepaired(ctx, func(ctx workflow.Context) (err error) {
+	var facts WaveInfo
+	err := g.cancelOnRebuild(ctx, func(ctx workflow.Context) (err error) {
 		facts, err = g.prepareWave(ctx, wave, nodes)
 		return err
 	})
 	for _, n := range nodes {
-		g.surplus, n.result.SurplusMachines = append(g.surplus, n.result.SurplusMachines...), nil
+		g.surplusMachines, n.result.SurplusMachines = append(g.surplusMachines, n.result.SurplusMachines...), nil
 	}
 	if err != nil {
-		return mostSevere(g.postpone(uninterruptible(ctx), nodes), err)
+		return mostSevere(g.postpone(withoutCancel(ctx), nodes), err)
 	}
 	if err := g.runNodes(ctx, facts, nodes); err != nil {
 		return err
 	}
-	for _, cluster := range g.clusters {
+	for _, cluster := range g.movedClusters {
 		if len(wave.Leaving(cluster)) > 1 && g.parent.Request.Throttle != 0 {
 			if err := unthrottle(ctx, g.runner, cluster); err != nil {
 				return err
@@ -40,12 +40,12 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 }
 
 // runNodes starts them all, so that their brokers move at once, and gives them their turns to go out of service.
-func (g *groupRun) runNodes(ctx workflow.Context, facts WaveFacts, nodes []*nodeRun) error {
+func (g *groupRun) runNodes(ctx workflow.Context, facts WaveInfo, nodes []*nodeRun) error {
 	work, stop := workflow.WithCancel(ctx)
 	defer stop()
 	var ended []string
 	var failure error
-	g.ready, g.dispatcher.spent = nil, g.dispatcher.spent+len(nodes)
+	g.awaitingTurn, g.dispatcher.canaryUsed = nil, g.dispatcher.canaryUsed+len(nodes)
 	g.preparing, g.currentWave = nil, facts.Members
 	for _, n := range nodes {
 		release := g.reserveNode(n.Task.Name)
@@ -56,57 +56,57 @@ func (g *groupRun) runNodes(ctx workflow.Context, facts WaveFacts, nodes []*node
 				stop()
 			}
 			ended = append(ended, n.Task.Name)
-			g.dispatcher.leave(n.Task.Name)
+			g.dispatcher.markAvailable(n.Task.Name)
 		})
 	}
-	if err := g.giveTurns(work, nodes, &ended); err != nil {
+	if err := g.grantTurns(work, nodes, &ended); err != nil {
 		failure = mostSevere(failure, err)
 		stop()
 	}
-	awaitAnyway(ctx, func() bool { return len(ended) == len(nodes) })
+	awaitWithoutCancel(ctx, func() bool { return len(ended) == len(nodes) })
 	return failure
 }
 
-func (g *groupRun) runNode(ctx workflow.Context, facts WaveFacts, n *nodeRun) error {
+func (g *groupRun) runNode(ctx workflow.Context, facts WaveInfo, n *nodeRun) error {
 	if ctx.Err() != nil {
-		return mostSevere(g.postpone(uninterruptible(ctx), []*nodeRun{n}), ctx.Err())
+		return mostSevere(g.postpone(withoutCancel(ctx), []*nodeRun{n}), ctx.Err())
 	}
 	// The board learns of the new workflow first, so that it knows whom a pause has yet to reach.
 	n.Task.WorkflowID, n.Task.RunID = g.parent.TopWorkflow+".node."+n.Task.Name, ""
-	g.parent.publish(ctx, n.task, urgent)
-	input := Node{Assignment: g.parent.Assignment, Entry: n.entry, Decision: n.decision, Wave: facts}
+	g.parent.publish(ctx, n.task, urgentChange)
+	input := NodeInput{ChildInput: g.parent.ChildInput, Entry: n.taskEntry, Decision: n.decision, Wave: facts}
 	input.Ancestors = g.lineage
-	input.Control, input.RebuildsSeen = g.control, model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.decidedOn]}.Count(n.Task.Name)
+	input.Control, input.RebuildsSeen = g.control, model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.rebuildsAtInspection]}.Count(n.Task.Name)
 	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
-	g.surplus, g.replacedBrokers = append(g.surplus, result.SurplusMachines...), append(g.replacedBrokers, result.Replacements...)
-	g.result.Abort = furthestOutcome(g.result.Abort, result.Abort)
+	g.surplusMachines, g.replacedBrokers = append(g.surplusMachines, result.SurplusMachines...), append(g.replacedBrokers, result.Replacements...)
+	g.result.Abort = combineAbortOutcomes(g.result.Abort, result.Abort)
 	if name := n.Task.NewMachine; name != "" && !slices.Contains(result.SurplusMachines, name) {
-		g.replacements = append(g.replacements, name)
+		g.replacementMachines = append(g.replacementMachines, name)
 	}
 	if lost := n.Task.NewMachine; lost != "" && result.NewMachine != "" && result.NewMachine != lost && result.Upgraded {
-		if g.reordered = append(g.reordered, lost); g.isSurplus(ctx, lost) {
-			g.surplus = append(g.surplus, result.NewMachine)
+		if g.replacedByNode = append(g.replacedByNode, lost); g.wasReplacedTwice(ctx, lost) {
+			g.surplusMachines = append(g.surplusMachines, result.NewMachine)
 		}
 	}
 	if !result.Upgraded {
-		g.dispatcher.spent--
+		g.dispatcher.canaryUsed--
 	}
 	return err
 }
 
-// giveTurns serves whichever node is ready first. A StatefulSet shrinks only from its end, so retiring nodes go one by one, in order.
+// grantTurns serves whichever node is ready first. A StatefulSet shrinks only from its end, so retiring nodes go one by one, in order.
 // Nodes whose members need a separation also go one by one, since two new pods could otherwise be scheduled onto one machine.
-func (g *groupRun) giveTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]string) error {
+func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]string) error {
 	inOrder := len(nodes[0].decision.MembersWith(upgrade.FateRetire)) > 0
 	oneByOne := inOrder || slices.ContainsFunc(nodes, func(n *nodeRun) bool { return len(n.decision.Separations()) > 0 }) && preparesPods(ctx)
 	for waiting := slices.Clone(nodes); len(waiting) > 0; {
 		next := -1
 		err := workflow.Await(ctx, func() bool {
 			next = slices.IndexFunc(waiting, func(n *nodeRun) bool {
-				return slices.Contains(g.ready, n.Task.Name) || slices.Contains(*ended, n.Task.Name)
+				return slices.Contains(g.awaitingTurn, n.Task.Name) || slices.Contains(*ended, n.Task.Name)
 			})
-			return next >= 0 && (!inOrder || next == 0) && (!oneByOne || len(g.dispatcher.out) == 0)
+			return next >= 0 && (!inOrder || next == 0) && (!oneByOne || len(g.dispatcher.unavailable) == 0)
 		})
 		if err != nil {
 			return err
@@ -115,11 +115,11 @@ func (g *groupRun) giveTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]st
 		if waiting = slices.Delete(waiting, next, next+1); slices.Contains(*ended, n.Task.Name) {
 			continue
 		}
-		err = g.dispatcher.awaitRoom(ctx, g.shownAs(upgrade.StepTurn), n.decision.PoolNode())
+		err = g.dispatcher.awaitMaxUnavailable(ctx, g.shownWhileWaiting(upgrade.StepTurn), n.decision.PoolNode())
 		if g.endCurrentStep(ctx); err != nil {
 			return err
 		}
-		g.dispatcher.enter(n.decision.PoolNode())
+		g.dispatcher.markUnavailable(n.decision.PoolNode())
 		workflow.SignalExternalWorkflow(ctx, n.Task.WorkflowID, "", signalTurn, nil)
 	}
 	return nil

@@ -11,11 +11,11 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// waveOf has a node with one broker for each name.
-func waveOf(ctx workflow.Context, own *task, fate upgrade.Fate, names ...string) (g *groupRun, nodes []*nodeRun) {
+// groupWithWave has a node with one broker for each name.
+func groupWithWave(ctx workflow.Context, own *task, diskAction upgrade.Fate, names ...string) (g *groupRun, nodes []*nodeRun) {
 	g = &groupRun{task: own, dispatcher: &dispatcher{parentLink: own.parent}}
 	for _, name := range names {
-		n := nodeWith(own.parent.newTask(ctx, entry{Task: upgrade.Task{Name: name}}), fate)
+		n := nodeWithBroker(own.parent.newTask(ctx, taskEntry{Task: upgrade.Task{Name: name}}), diskAction)
 		n.dispatcher, n.decision.Plan.Name, nodes = g.dispatcher, name, append(nodes, n)
 	}
 	return g, nodes
@@ -35,16 +35,16 @@ func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
 		var out [3]string
 		callsOf(t, nil, func(ctx workflow.Context, own *task) error {
 			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: c.budget}
-			g, nodes := waveOf(ctx, own, c.fate, "a", "b")
-			workflow.Go(ctx, func(ctx workflow.Context) { _ = g.giveTurns(ctx, nodes, new([]string)) })
+			g, nodes := groupWithWave(ctx, own, c.fate, "a", "b")
+			workflow.Go(ctx, func(ctx workflow.Context) { _ = g.grantTurns(ctx, nodes, new([]string)) })
 			for i, event := range []func(){
-				func() { g.ready = append(g.ready, "b") },
-				func() { g.ready = append(g.ready, "a") },
-				func() { g.dispatcher.leave(g.dispatcher.out[0].Name) },
+				func() { g.awaitingTurn = append(g.awaitingTurn, "b") },
+				func() { g.awaitingTurn = append(g.awaitingTurn, "a") },
+				func() { g.dispatcher.markAvailable(g.dispatcher.unavailable[0].Name) },
 			} {
 				event()
-				settle(ctx)
-				out[i] = strings.Join(model.NamesOf(g.dispatcher.out), " ")
+				letOthersRun(ctx)
+				out[i] = strings.Join(model.NamesOf(g.dispatcher.unavailable), " ")
 			}
 			return nil
 		})
@@ -55,9 +55,9 @@ func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
 func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
 	assert.Equal(t, "Idle", callsOf(t, answers{"Idle": {failure}}, func(ctx workflow.Context, own *task) error {
 		workflow.GetInfo(ctx).ParentWorkflowExecution = &workflow.Execution{ID: "group"}
-		n := nodeWith(own, upgrade.FateMove)
+		n := nodeWithBroker(own, upgrade.FateMove)
 		n.hasTurn = false
-		assert.Error(t, n.finishNode(ctx))
+		assert.Error(t, n.runRemainingSteps(ctx))
 		return nil
 	}))
 }
@@ -66,7 +66,7 @@ func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 	for failing, want := range map[string]string{"AddMachine": "AddMachine", "Cordon": "AddMachine AwaitMachine Admit Cordon"} {
 		assert.Equal(t, want, callsOf(t, answers{failing: {failure}}, func(ctx workflow.Context, own *task) error {
 			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
-			g, nodes := waveOf(ctx, own, upgrade.FateMove, "a")
+			g, nodes := groupWithWave(ctx, own, upgrade.FateMove, "a")
 			nodes[0].Task.Ahead = []upgrade.Step{upgrade.StepCordon}
 			_, err := g.prepareWave(ctx, model.Wave{Machines: 1}, nodes)
 			assert.Error(t, err)
@@ -80,12 +80,12 @@ func TestAWaveThatHasWaitedIsDecidedAgain(t *testing.T) {
 	for waits, begun := range map[bool]int{false: 1, true: 0} {
 		callsOf(t, answers{"InspectWave": {wave}}, func(ctx workflow.Context, own *task) error {
 			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
-			g, _ := waveOf(ctx, own, upgrade.FateMove)
-			if g.remaining = []entry{{Task: upgrade.Task{Name: "a"}}}; waits {
-				g.dispatcher.enter(model.PoolNode{Name: "earlier"})
+			g, _ := groupWithWave(ctx, own, upgrade.FateMove)
+			if g.remaining = []taskEntry{{Task: upgrade.Task{Name: "a"}}}; waits {
+				g.dispatcher.markUnavailable(model.PoolNode{Name: "earlier"})
 				workflow.Go(ctx, func(ctx workflow.Context) {
-					settle(ctx)
-					g.dispatcher.leave("earlier")
+					letOthersRun(ctx)
+					g.dispatcher.markAvailable("earlier")
 				})
 			}
 			_, nodes, err := g.inspect(ctx, nil)
