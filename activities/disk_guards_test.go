@@ -49,7 +49,7 @@ func TestAMovedBrokerIsOutOnlyOnceItIsStoppedFencedAndEmpty(t *testing.T) {
 }
 
 func TestAMovedBrokersClaimIsDeletedOnlyOnProof(t *testing.T) {
-	trial{system: brokers.Kafka, prepare: emptied, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.ClaimDeleted, proven}, obstacle: map[string]obstacle{
+	trial{system: brokers.Kafka, prepare: emptied, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCDeleted, proven}, obstacle: map[string]obstacle{
 		"it has received a replica":    {"is assigned", newTopic},
 		"its pod is on the node again": {"running again", runAgain},
 		"its pod has been let back":    {"running again", aboutToRunAgain},
@@ -64,7 +64,7 @@ func TestAMovedBrokersClaimIsDeletedOnlyOnProof(t *testing.T) {
 
 func TestAFullClaimIsDeletedOnlyWithEnoughCopiesElsewhere(t *testing.T) {
 	for _, system := range []brokers.Kind{brokers.Kafka, brokers.Redpanda} {
-		t.Run(string(system), trial{system: system, prepare: toRebuild, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.ClaimChanged, kubernetes.ClaimDeleted, proven}, obstacle: map[string]obstacle{
+		t.Run(string(system), trial{system: system, prepare: toRebuild, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCChanged, kubernetes.PVCDeleted, proven}, obstacle: map[string]obstacle{
 			"it has an only copy":          {"the only copy", func(s *scene) { s.addTopic("sole", 1) }},
 			"its process outlives its pod": {"not proven empty and stopped", (*scene).outlivePod},
 			"another node is down":         {"another broker is down", anotherNodeDown.change},
@@ -78,7 +78,7 @@ func TestTheClaimOfABrokerWithNoIDIsDeletedOnlyIfAllMembersAreElsewhere(t *testi
 		emptied(s)
 		s.member.Unregistered = true
 	}
-	trial{system: brokers.Kafka, prepare: prepare, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.ClaimDeleted}, obstacle: map[string]obstacle{
+	trial{system: brokers.Kafka, prepare: prepare, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCDeleted}, obstacle: map[string]obstacle{
 		"a member is at its address": {"may be broker-0", (*scene).outlivePod},
 		"the cluster is unhealthy":   {"unhealthy", func(s *scene) { s.lag("broker-1") }},
 	}}.run(t)
@@ -100,10 +100,10 @@ func TestWhateverKeepsADiskVoidsADeletionThatIsOnItsWay(t *testing.T) {
 		"tending": {tendMember, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+			play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 				emptied(s)
 				s.recreate()
-				asRead := s.kube.Claim(streaming, s.member.PVCs[0].Name)
+				asRead := s.kube.PVC(streaming, s.member.PVCs[0].Name)
 				require.Contains(s.t, c.step(s), `"done":true`)
 				assert.Equal(s.t, c.voided, apierrors.IsConflict(s.Kube.DeletePVC(s.ctx, asRead)))
 			})
@@ -112,11 +112,11 @@ func TestWhateverKeepsADiskVoidsADeletionThatIsOnItsWay(t *testing.T) {
 }
 
 func TestARecallIsTooLateOnceTheClaimIsDeleted(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 		emptied(s)
 		retreat := RecommissionInput{Member: s.member, MayBeDeleting: true}
 		assert.JSONEq(s.t, `{"done":true}`, perform(s, s.Recommission, retreat))
-		s.kube.DeleteClaim(streaming, s.member.PVCs[0].Name)
+		s.kube.DeletePVC(streaming, s.member.PVCs[0].Name)
 		assert.JSONEq(s.t, `{"done":true,"value":true}`, perform(s, s.Recommission, retreat))
 	})
 }
@@ -138,11 +138,11 @@ func TestOnlyThePinnedMemberIsLetBackAndOnlyWhileItIsToRun(t *testing.T) {
 		"the node is a replacement":  {"", func(s *scene) { s.member.NodeUID = "earlier" }},
 		"the claim is a replacement": {"", otherClaim},
 		"the pod does not mount the pinned claim": {"", func(s *scene) {
-			other := s.kube.Claim(streaming, "datadir-broker-1")
+			other := s.kube.PVC(streaming, "datadir-broker-1")
 			s.member.PVCs = []model.PVC{{Name: other.Name, UID: other.UID}}
 		}},
 		"the claim is deleted meanwhile": {"", func(s *scene) {
-			s.cue, s.meanwhile = "get claim", func() { s.kube.DeleteClaim(streaming, s.member.PVCs[0].Name) }
+			s.cue, s.meanwhile = "get claim", func() { s.kube.DeletePVC(streaming, s.member.PVCs[0].Name) }
 		}},
 	}}.run(t)
 }

@@ -68,7 +68,7 @@ func TestACleanupBeginsOnlyOnceItsRunHasFallenSilent(t *testing.T) {
 }
 
 func TestNoWaveBeginsInAClusterThatTheUpgradeHasNotLocked(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 		s.take("old-0")
 		request, err := upgrade.ParseRequest([]byte(`{"nodes":["old-0"],"provider":"cloud","surge":"never"}`))
 		require.NoError(s.t, err)

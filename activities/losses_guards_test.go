@@ -77,7 +77,7 @@ func TestALostPVCIsDeletedOnlyOnceItsMachineIsProvenGone(t *testing.T) {
 		in = s.drainDatabase()
 		in.Provider, in.Removed, s.Providers["cloud"] = upgrade.ProviderExternal, false, witness{s.Providers["cloud"]}
 	}
-	effects := []any{kubernetes.ClaimDeleted, proven}
+	effects := []any{kubernetes.PVCDeleted, proven}
 
 	t.Run("Decant removed it", trial{system: brokers.Kafka, prepare: func(s *scene) { in = s.drainDatabase() }, step: ends((*scene).destroy), effects: effects, obstacle: map[string]obstacle{
 		"only its Node is gone":      instead("says that the machine is running", forgotten),
@@ -113,8 +113,8 @@ func TestALostPVCIsDeletedOnlyOnceItsMachineIsProvenGone(t *testing.T) {
 }
 
 func TestTheDatabaseRunsAgainAndASecondDeletionChangesNothing(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
-		s.kube.ForgetsClaims = true // so that only a new pod gets a new PVC
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
+		s.kube.SkipsPVCRecreation = true // so that only a new pod gets a new PVC
 		in := s.drainDatabase()
 		s.destroy()
 		s.lively = true
@@ -129,7 +129,7 @@ func TestTheDatabaseRunsAgainAndASecondDeletionChangesNothing(t *testing.T) {
 }
 
 func TestALossIsPinnedOnlyOnceNoMemberCanBeAmongIt(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 		s.addDatabase(streaming)
 		assert.Contains(s.t, perform(s, s.RecordLosses, s.lossInspection()), `"name":"datadir-db-0"`)
 		s.silent = wire.Brokers
@@ -141,7 +141,7 @@ func TestALossIsPinnedOnlyOnceNoMemberCanBeAmongIt(t *testing.T) {
 }
 
 func TestOnlyANewRunDrainsScratchSpace(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 		plainNode(s)
 		s.addPod(kubernetes.Workload{Name: "addon", Adjust: func(pod *corev1.PodTemplateSpec) {
 			pod.Spec.Volumes = []corev1.Volume{{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Gi"))}}}}

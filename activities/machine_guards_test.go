@@ -121,7 +121,7 @@ func TestAMachineIsRebootedOnce(t *testing.T) {
 	}
 	trial{system: brokers.Kafka, prepare: prepare, step: giveUp, effects: []any{cloud.Reboot}, obstacle: map[string]obstacle{
 		"it has rebooted since it was given up": {`"done":true`, func(s *scene) {
-			s.kube.Reboot("plain-0", kubernetes.Boot{Takes: time.Second})
+			s.kube.Reboot("plain-0", kubernetes.RebootOptions{Duration: time.Second})
 			s.elapse(time.Minute)
 		}},
 	}}.run(t)
@@ -129,7 +129,7 @@ func TestAMachineIsRebootedOnce(t *testing.T) {
 
 func TestARefusalTakesAMachineBackOnlyIfNoEarlierOrderMayStand(t *testing.T) {
 	for earlier, want := range map[bool]kube.Stage{false: kube.StageStopping, true: kube.StageRemovalRequested} {
-		play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+		play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 			if plainNode(s); earlier {
 				s.silent = wire.Provider
 				giveUp(s)

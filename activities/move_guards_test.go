@@ -75,8 +75,8 @@ func TestABrokerIsBackOnlyAsItselfAndCaughtUp(t *testing.T) {
 
 func TestHealthMustHoldWithoutABreak(t *testing.T) {
 	const settle, outage = 30 * time.Second, 10 * time.Second
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
-		silence := func(party wire.Party) func() {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
+		silence := func(party wire.Service) func() {
 			return func() {
 				s.mutex.Lock()
 				defer s.mutex.Unlock()
@@ -96,7 +96,7 @@ func TestOnlyOurOwnDecommissionOfAGhostIsRecalled(t *testing.T) {
 	prepare := func(s *scene) {
 		ghost = upgrade.Ghost{ID: s.brokers.BrokerIn("broker-0")}
 		s.powerOff("old-0")
-		require.NoError(s.t, s.brokers.Redpanda.Order(brokers.Decant, brokers.Decommission, ghost.ID))
+		require.NoError(s.t, s.brokers.Redpanda.Execute(brokers.Decant, brokers.Decommission, ghost.ID))
 	}
 	step := func(s *scene) string {
 		return perform(s, s.RecommissionGhost, GhostRecommission{GhostTarget: GhostTarget{Cluster: s.cluster, Ghost: ghost}})

@@ -63,7 +63,7 @@ func (r *restrainer) SuspendAutoscaling(_ context.Context, _ string, machines []
 func (*restrainer) ResumeAutoscaling(context.Context, string) error { return nil }
 
 func TestOnlyTheMachinesThatTheUpgradeHoldsAreRestrained(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 		cloud := &restrainer{}
 		s.Providers["cloud"] = cloud
 		s.take("old-0")
@@ -74,7 +74,7 @@ func TestOnlyTheMachinesThatTheUpgradeHoldsAreRestrained(t *testing.T) {
 
 func TestARestraintIsInDoubtUnlessItWasAnswered(t *testing.T) {
 	for answer, doubted := range map[error]bool{nil: false, &provider.Refusal{}: false, context.DeadlineExceeded: true} {
-		play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+		play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 			s.Providers["cloud"] = &restrainer{firstAnswer: answer}
 			result := perform(s, s.SuspendAutoscaling, AutoscalingSuspension{Provider: "cloud"})
 			assert.Equal(s.t, doubted, strings.Contains(result, "doubtedAt"), result)

@@ -45,7 +45,7 @@ const (
 // trial is an activity that has its effects in a prepared scene, and none of them after any one of the changes.
 type trial struct {
 	system   brokers.Kind
-	voting   brokers.Voting
+	voting   brokers.VoterPlacement
 	prepare  func(*scene)
 	step     func(*scene) string
 	effects  []any
@@ -101,14 +101,14 @@ type scene struct {
 
 	mutex  sync.Mutex
 	lively bool
-	silent wire.Party
+	silent wire.Service
 	// meanwhile happens just before the first request whose party, verb and subject contain cue.
 	cue       string
 	meanwhile func()
 	effects   []any
 }
 
-func play(t *testing.T, system brokers.Kind, voting brokers.Voting, test func(*scene)) {
+func play(t *testing.T, system brokers.Kind, voting brokers.VoterPlacement, test func(*scene)) {
 	trial{system: system, voting: voting}.play(t, test)
 }
 
@@ -132,8 +132,8 @@ func (c trial) play(t *testing.T, test func(*scene)) {
 	})
 }
 
-func (s *scene) build(system brokers.Kind, voting brokers.Voting, set string) {
-	s.brokers = brokers.New(brokers.Options{Kind: system, Namespace: streaming, Name: set, Brokers: 4, Voting: voting, StandsStill: true})
+func (s *scene) build(system brokers.Kind, voting brokers.VoterPlacement, set string) {
+	s.brokers = brokers.New(brokers.Options{Kind: system, Namespace: streaming, Name: set, Brokers: 4, VoterPlacement: voting, FrozenClock: true})
 	s.kube = kubernetes.New(s.brokers.Start)
 	s.cloud = cloud.New(s.kube, cloud.Options{})
 	hosts := []string{"old-0", "old-1", "old-2", "old-3"}
@@ -141,7 +141,7 @@ func (s *scene) build(system brokers.Kind, voting brokers.Voting, set string) {
 		s.kube.AddMachine(kubernetes.MachineSpec{Name: name})
 	}
 	s.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: streaming, Name: set, Labels: s.brokers.Labels(), Replicas: 4, Nodes: hosts}})
-	if voting == brokers.Separate {
+	if voting == brokers.SeparateVoters {
 		s.kube.AddStatefulSet(kubernetes.StatefulSet{Workload: kubernetes.Workload{Namespace: streaming, Name: "controller", Labels: s.brokers.ControllerLabels(), Replicas: 3, Nodes: hosts}})
 	}
 	s.elapse(20 * time.Second)
@@ -149,8 +149,8 @@ func (s *scene) build(system brokers.Kind, voting brokers.Voting, set string) {
 	s.until(s.brokers.Healthy)
 
 	s.brokers.BeforeWrite = func(write brokers.Write) { s.effects = append(s.effects, write.Verb) }
-	s.cloud.Observe = func(order cloud.Order) { s.effects = append(s.effects, order.Verb) }
-	s.kube.Observe = func(fact kubernetes.Fact) {
+	s.cloud.BeforeOperation = func(order cloud.Operation) { s.effects = append(s.effects, order.Verb) }
+	s.kube.BeforeChange = func(fact kubernetes.Change) {
 		if fact.By == kubernetes.Decant {
 			s.effects = append(s.effects, fact.Kind)
 		}
@@ -263,7 +263,7 @@ func (s *scene) empty() {
 	for _, partition := range s.brokers.Metadata().Partitions {
 		require.NoError(s.t, s.brokers.Reassign(brokers.Decant, partition.PartitionID, others))
 	}
-	s.until(func() bool { return len(s.brokers.Marks()) == 0 })
+	s.until(func() bool { return len(s.brokers.ActiveChanges()) == 0 })
 	s.elapse(5 * time.Second)
 }
 
@@ -283,7 +283,7 @@ func (s *scene) awaitPending() {
 
 // outlivePod frees the name of the member's pod while its process goes on.
 func (s *scene) outlivePod() {
-	s.kube.CutKubelet(s.member.Node, true)
+	s.kube.DisconnectKubelet(s.member.Node, true)
 	s.kube.ForcePod(streaming, s.member.Pod)
 	s.awaitPending()
 }
@@ -305,12 +305,12 @@ func (s *scene) isolate(node string) {
 
 // cutKubelet makes a node NotReady while its broker goes on serving.
 func (s *scene) cutKubelet(node string) {
-	s.kube.CutKubelet(node, true)
+	s.kube.DisconnectKubelet(node, true)
 	s.awaitReadiness(node, false)
 }
 
 func (s *scene) lag(pod string) {
-	s.brokers.Lag(pod, true)
+	s.brokers.SetLagging(pod, true)
 	s.elapse(time.Minute)
 }
 

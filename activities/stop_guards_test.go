@@ -42,7 +42,7 @@ func TestAMovedBrokerIsStoppedOnlyOnProof(t *testing.T) {
 }
 
 func TestALateAttemptLetsNoStoppedMemberBack(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 		emptied(s)
 		require.NoError(s.t, s.Kube.SetStage(s.ctx, s.call.Owner, s.machine, kube.StageStopping))
 		paused.change(s)                            // which ends the attempt after that one write
@@ -65,11 +65,11 @@ func TestABrokerIsStoppedForARebuildOnlyWithEnoughCopiesElsewhere(t *testing.T) 
 
 func TestAVoterLosesItsDiskOnlyWhileTheOthersAreCaughtUp(t *testing.T) {
 	for name, c := range map[string]struct {
-		voting       brokers.Voting
+		voting       brokers.VoterPlacement
 		voter, other string
 	}{
-		"a controller":    {brokers.Separate, "controller-0", "controller-1"},
-		"a combined node": {brokers.Combined, "broker-0", "broker-1"},
+		"a controller":    {brokers.SeparateVoters, "controller-0", "controller-1"},
+		"a combined node": {brokers.CombinedVoters, "broker-0", "broker-1"},
 	} {
 		running := func(s *scene) {
 			if s.pin(c.voter, upgrade.FateRebuild); !s.member.VoterOnly {
@@ -84,7 +84,7 @@ func TestAVoterLosesItsDiskOnlyWhileTheOthersAreCaughtUp(t *testing.T) {
 			s.outlivePod()
 		}}}
 		t.Run(name+" stops", trial{system: brokers.Kafka, voting: c.voting, prepare: running, step: stopMember, effects: []any{kubernetes.PodEvicted}, obstacle: lags}.run)
-		t.Run(name+" is wiped", trial{system: brokers.Kafka, voting: c.voting, prepare: running, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.ClaimDeleted}, obstacle: lagsUnseen}.run)
+		t.Run(name+" is wiped", trial{system: brokers.Kafka, voting: c.voting, prepare: running, step: stoppedBefore(deleteClaims), effects: []any{kubernetes.PVCDeleted}, obstacle: lagsUnseen}.run)
 	}
 }
 
@@ -103,7 +103,7 @@ func TestABrokerStopsWithItsDiskOnlyIfItsClusterCanSpareIt(t *testing.T) {
 		"another's node is back, and still tainted as down": {`"node-down"`, func(s *scene) {
 			s.cutKubelet("old-1")
 			s.elapse(5 * time.Second)
-			s.kube.CutKubelet("old-1", false)
+			s.kube.DisconnectKubelet("old-1", false)
 			s.awaitReadiness("old-1", true)
 			s.lively = false
 		}},
@@ -170,7 +170,7 @@ func TestNoMemberStopsWhileABudgetWouldKeepAnotherRunning(t *testing.T) {
 		members = []model.Member{voter, s.member}
 	}
 	step := func(s *scene) string { return perform(s, s.StopMembers, Stop{Machine: s.machine, Members: members}) }
-	trial{system: brokers.Kafka, voting: brokers.Separate, prepare: prepare, step: step, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
+	trial{system: brokers.Kafka, voting: brokers.SeparateVoters, prepare: prepare, step: step, effects: []any{kubernetes.PodEvicted}, obstacle: map[string]obstacle{
 		"the broker's budget is spent": {"eviction is refused", func(s *scene) {
 			s.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "strict", Labels: s.brokers.Labels(), MaxUnavailable: new(int32(0))})
 			s.elapse(5 * time.Second)

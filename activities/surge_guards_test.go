@@ -72,7 +72,7 @@ func TestAScaledAwayPodIsForcedOnlyOffADeadMachine(t *testing.T) {
 }
 
 func TestASurgeStaysInASetThatSomebodyElseHasScaled(t *testing.T) {
-	play(t, brokers.Kafka, brokers.Outside, func(s *scene) {
+	play(t, brokers.Kafka, brokers.ExternalVoters, func(s *scene) {
 		scaleUp(s)
 		s.elapse(time.Minute)
 		assert.Contains(s.t, perform(s, s.FindSurgeBrokers, s.cluster), `"pod":"broker-4"`)

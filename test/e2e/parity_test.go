@@ -24,7 +24,7 @@ import (
 
 // What the tests do to their labs, in the simulation's terms.
 var (
-	quotaUsedUpAtFirst = sim.Incident{Fault: sim.FaultQuota, Lasts: time.Minute}
+	quotaUsedUpAtFirst = sim.Incident{Fault: sim.FaultQuota, Duration: time.Minute}
 	abortMidMove       = sim.Incident{Fault: sim.FaultAbort, During: "AwaitEmpty", Nth: 1, Delay: 10 * time.Second}
 )
 
@@ -75,7 +75,7 @@ func (r *rig) topology(nodes []string) sim.Topology {
 	count := func(prefix string) int {
 		return len(slices.DeleteFunc(slices.Clone(nodes), func(name string) bool { return !strings.HasPrefix(name, prefix) }))
 	}
-	topology := sim.Topology{System: brokers.Redpanda, Brokers: count("old-"), SpareNodes: count("new-"), PlainNodes: count("plain-"), Dedicated: true, CopyRate: 40 << 20}
+	topology := sim.Topology{System: brokers.Redpanda, Brokers: count("old-"), SpareNodes: count("new-"), PlainNodes: count("plain-"), DedicatedNodes: true, CopyRate: 40 << 20}
 	if r.Kafka != nil {
 		topology.System = brokers.Kafka
 	}
@@ -153,16 +153,16 @@ func simulatedStory(outcome sim.Outcome, firstNodes []string) story {
 			s.addActivity(match[2], match[3], match[1])
 		}
 	}
-	s.Claims = fatesOf(simulatedClaims(outcome.First), simulatedClaims(outcome.Last))
-	for _, node := range outcome.Last.Nodes {
+	s.Claims = fatesOf(simulatedClaims(outcome.Initial), simulatedClaims(outcome.Final))
+	for _, node := range outcome.Final.Nodes {
 		s.Nodes = append(s.Nodes, node.Name)
 	}
-	for _, member := range outcome.Last.Members {
+	for _, member := range outcome.Final.Members {
 		if member.Broker {
 			s.Brokers = append(s.Brokers, int(member.ID))
 		}
 	}
-	for _, partition := range outcome.Last.Partitions {
+	for _, partition := range outcome.Final.Partitions {
 		s.Replicas[topicOf(partition.Name)] += len(partition.Target)
 	}
 	slices.Sort(s.Brokers)
@@ -172,7 +172,7 @@ func simulatedStory(outcome sim.Outcome, firstNodes []string) story {
 
 func simulatedClaims(world check.World) map[string]string {
 	names := map[string]string{}
-	for _, claim := range world.Claims {
+	for _, claim := range world.PVCs {
 		names[claim.UID] = claim.Name
 	}
 	return names

@@ -8,8 +8,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Basic is the lab's default: three brokers at replication factor 3 and a spare node. Node old-0 is upgraded, and nothing goes wrong.
-func Basic(system brokers.Kind) Scenario {
+// basicScenario is the lab's default: three brokers at replication factor 3 and a spare node. Node old-0 is upgraded, and nothing goes wrong.
+func basicScenario(system brokers.Kind) Scenario {
 	return Scenario{
 		Topology: Topology{
 			System: system, Brokers: 3, SpareNodes: 1, CopyRate: 40 << 20,
@@ -19,10 +19,10 @@ func Basic(system brokers.Kind) Scenario {
 	}
 }
 
-// Cases are the incidents of situations that have hurt real clusters, each to be added to Basic.
-var Cases = map[string][]Incident{
-	"all-not-ready":       beforeMove(FaultIsolation, "old-0", "old-1", "old-2", "new-0", "added-1"),
-	"dead-kubelet":        midMove(FaultDeath, "old-0"),
+// namedCases are the incidents of situations that have hurt real clusters, each to be added to Basic.
+var namedCases = map[string][]Incident{
+	"all-not-ready":       beforeMove(FaultNodeIsolated, "old-0", "old-1", "old-2", "new-0", "added-1"),
+	"dead-kubelet":        midMove(FaultNodeDeath, "old-0"),
 	"late-delete":         {{Fault: FaultLateDelete, During: "DeleteClaims", Nth: 1}},
 	"late-topic":          midMove(FaultNewTopic, ""),
 	"pod-killed-mid-move": midMove(FaultPodDeleted, "broker-0"),
@@ -31,7 +31,7 @@ var Cases = map[string][]Incident{
 func beforeMove(fault Fault, targets ...string) []Incident {
 	var incidents []Incident
 	for _, target := range targets {
-		incidents = append(incidents, Incident{Fault: fault, During: "Decommission", Nth: 1, Target: target, Lasts: 10 * time.Minute})
+		incidents = append(incidents, Incident{Fault: fault, During: "Decommission", Nth: 1, Target: target, Duration: 10 * time.Minute})
 	}
 	return incidents
 }
@@ -40,10 +40,11 @@ func midMove(fault Fault, target string) []Incident {
 	return []Incident{{Fault: fault, During: "AwaitEmpty", Nth: 1, Delay: 10 * time.Second, Target: target}}
 }
 
-// Case is one of Cases on a system.
-func Case(name string, system brokers.Kind) Scenario {
-	scenario := Basic(system)
-	if scenario.Incidents = Cases[name]; scenario.Incidents == nil {
+// caseScenario is one of Cases on a system.
+func caseScenario(name string, system brokers.Kind) Scenario {
+	scenario := basicScenario(system)
+	scenario.Incidents = namedCases[name]
+	if scenario.Incidents == nil {
 		panic(fmt.Sprintf("there is no case %q", name))
 	}
 	return scenario

@@ -15,12 +15,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// succeed runs a scenario that must end well, and shows the trace if the test fails.
-func succeed(t *testing.T, scenario Scenario) Outcome {
-	return succeeded(t, scenario, Run(t, scenario))
+// runToSuccess runs a scenario that must end well, and shows the trace if the test fails.
+func runToSuccess(t *testing.T, scenario Scenario) Outcome {
+	return requireSuccess(t, scenario, Run(t, scenario))
 }
 
-func succeeded(t *testing.T, scenario Scenario, outcome Outcome) Outcome {
+func requireSuccess(t *testing.T, scenario Scenario, outcome Outcome) Outcome {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(strings.Join(outcome.Trace, "\n"))
@@ -28,7 +28,7 @@ func succeeded(t *testing.T, scenario Scenario, outcome Outcome) Outcome {
 	})
 	require.Empty(t, outcome.Violations)
 	require.Equal(t, upgrade.PhaseSucceeded, outcome.Status.Phase)
-	require.GreaterOrEqual(t, len(outcome.Strikes), len(scenario.Incidents), "an incident did not happen")
+	require.GreaterOrEqual(t, len(outcome.Faults), len(scenario.Incidents), "an incident did not happen")
 	return outcome
 }
 
@@ -41,8 +41,8 @@ func onBothSystems(t *testing.T, test func(*testing.T, brokers.Kind)) {
 	}
 }
 
-// inOrder requires lines with these texts, one after another. It returns where each is.
-func inOrder(t *testing.T, lines []string, texts ...string) (places []int) {
+// requireInOrder requires lines with these texts, one after another. It returns where each is.
+func requireInOrder(t *testing.T, lines []string, texts ...string) (places []int) {
 	t.Helper()
 	next := 0
 	for _, text := range texts {
@@ -53,29 +53,29 @@ func inOrder(t *testing.T, lines []string, texts ...string) (places []int) {
 	return places
 }
 
-func claimOf(world check.World, pod string) check.Claim {
-	return world.Claims[slices.IndexFunc(world.Claims, func(c check.Claim) bool { return c.Pod == pod })]
+func pvcOf(world check.World, pod string) check.PVC {
+	return world.PVCs[slices.IndexFunc(world.PVCs, func(c check.PVC) bool { return c.Pod == pod })]
 }
 
 func TestAllNotReady(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
-		outcome := succeed(t, Case("all-not-ready", system))
-		places := inOrder(t, outcome.Trace, "FAULT    node cut off", "blocked", "fixed    ")
+		outcome := runToSuccess(t, caseScenario("all-not-ready", system))
+		places := requireInOrder(t, outcome.Trace, "FAULT    node cut off", "blocked", "fixed    ")
 		for _, line := range outcome.Trace[places[0]:places[2]] {
 			assert.NotRegexp(t, `decant +(delete|evict|decommission|reassign|remove)`, line)
 		}
 		for _, pod := range []string{"broker-1", "broker-2"} {
-			assert.Equal(t, claimOf(outcome.First, pod), claimOf(outcome.Last, pod))
+			assert.Equal(t, pvcOf(outcome.Initial, pod), pvcOf(outcome.Final, pod))
 		}
 	})
 }
 
 func TestDeadKubelet(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
-		scenario := Case("dead-kubelet", system)
+		scenario := caseScenario("dead-kubelet", system)
 		scenario.Topics[0].Bytes = 2 << 30 // so that the move outlasts the person's wait
-		outcome := succeed(t, scenario)
-		places := inOrder(t, outcome.Trace, "FAULT    node dies", "blocked  node-down: old-0", "asks for a rebuild",
+		outcome := runToSuccess(t, scenario)
+		places := requireInOrder(t, outcome.Trace, "FAULT    node dies", "blocked  node-down: old-0", "asks for a rebuild",
 			"decant   delete pod streaming/broker-0", "in sync elsewhere", "decant   delete claim streaming/datadir-broker-0")
 		for _, line := range outcome.Trace[places[0]:places[2]] {
 			assert.NotRegexp(t, `decant +(delete|evict|remove)`, line)
@@ -85,49 +85,49 @@ func TestDeadKubelet(t *testing.T) {
 
 func TestLateDelete(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
-		outcome := succeed(t, Case("late-delete", system))
+		outcome := runToSuccess(t, caseScenario("late-delete", system))
 		const deletion = "decant   delete claim streaming/datadir-broker-0"
-		inOrder(t, outcome.Trace, string(faultHeld), deletion+"  (", deletion+", which fails")
-		assert.NotEqual(t, claimOf(outcome.First, "broker-0").UID, claimOf(outcome.Last, "broker-0").UID)
-		assert.False(t, claimOf(outcome.Last, "broker-0").Deleted)
+		requireInOrder(t, outcome.Trace, string(faultWithheldWrite), deletion+"  (", deletion+", which fails")
+		assert.NotEqual(t, pvcOf(outcome.Initial, "broker-0").UID, pvcOf(outcome.Final, "broker-0").UID)
+		assert.False(t, pvcOf(outcome.Final, "broker-0").Deleted)
 	})
 }
 
 func TestLateTopic(t *testing.T) {
-	outcome := succeed(t, Case("late-topic", brokers.Kafka))
-	inOrder(t, outcome.Trace, "FAULT    new topic", "decant   reassign late-0", "decant   delete claim streaming/datadir-broker-0")
+	outcome := runToSuccess(t, caseScenario("late-topic", brokers.Kafka))
+	requireInOrder(t, outcome.Trace, "FAULT    new topic", "decant   reassign late-0", "decant   delete claim streaming/datadir-broker-0")
 }
 
 func TestPodKilledMidMove(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
-		outcome := succeed(t, Case("pod-killed-mid-move", system))
-		inOrder(t, outcome.Trace, "FAULT    pod deleted", "decant   patch pod streaming/broker-0", "decant   evict pod streaming/broker-0", "decant   delete claim streaming/datadir-broker-0")
+		outcome := runToSuccess(t, caseScenario("pod-killed-mid-move", system))
+		requireInOrder(t, outcome.Trace, "FAULT    pod deleted", "decant   patch pod streaming/broker-0", "decant   evict pod streaming/broker-0", "decant   delete claim streaming/datadir-broker-0")
 	})
 }
 
 // The worker dies on each day, and the other broker that a move needs is often down, since news is what makes a history grow.
-func TestAWeekLongMoveHasASmallHistory(t *testing.T) {
+func TestWeekLongMoveKeepsItsHistorySmall(t *testing.T) {
 	const day = 24 * time.Hour
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
-		scenario := Basic(system)
+		scenario := basicScenario(system)
 		scenario.Brokers, scenario.Request.Surge, scenario.Request.Throttle = 4, upgrade.Never, 1<<20
 		// Broker 0 has one replica, which takes 176 hours at that rate.
 		scenario.Topics, scenario.DiskBytes = []brokers.Topic{{Name: "orders", Partitions: 1, Replicas: 3, Bytes: 620 << 30}}, 2<<40
-		scenario.PollInterval, scenario.Slowness = 10*time.Minute, 30
+		scenario.PollInterval, scenario.TimeScale = 10*time.Minute, 30
 		for i := range 6 {
 			at := time.Duration(i+1) * day
 			scenario.Incidents = append(scenario.Incidents,
 				Incident{Fault: FaultWorkerCrash, During: "AwaitEmpty", Nth: 1, Delay: at},
-				Incident{Fault: FaultIsolation, During: "AwaitEmpty", Nth: 1, Delay: at - day/2, Target: "old-1", Lasts: time.Hour},
-				Incident{Fault: FaultOutage, During: "AwaitEmpty", Nth: 1, Delay: at - day/4, Lasts: time.Hour})
+				Incident{Fault: FaultNodeIsolated, During: "AwaitEmpty", Nth: 1, Delay: at - day/2, Target: "old-1", Duration: time.Hour},
+				Incident{Fault: FaultAPIOutage, During: "AwaitEmpty", Nth: 1, Delay: at - day/4, Duration: time.Hour})
 		}
-		outcome := succeed(t, scenario)
+		outcome := runToSuccess(t, scenario)
 
 		steps := outcome.Status.Nodes[0].Steps
 		move := steps[slices.IndexFunc(steps, func(s upgrade.StepRecord) bool { return s.Step == upgrade.StepMove })]
 		assert.Greater(t, move.FinishedAt.Sub(move.StartedAt), 7*day)
 		for _, history := range outcome.Histories {
-			t.Logf("%s: at most %d events, and %d KiB of payloads, in %s", history.Workflow, history.Events, history.Bytes>>10, outcome.Took.Round(time.Hour))
+			t.Logf("%s: at most %d events, and %d KiB of payloads, in %s", history.Workflow, history.Events, history.Bytes>>10, outcome.Duration.Round(time.Hour))
 			// A quarter of what makes Temporal suggest a new run.
 			assert.Less(t, history.Events, 1024, history.Workflow)
 			assert.Less(t, history.Bytes, 1<<20, history.Workflow)
@@ -137,10 +137,10 @@ func TestAWeekLongMoveHasASmallHistory(t *testing.T) {
 
 // TestDemo tells a run to whoever passes -v.
 func TestDemo(t *testing.T) {
-	scenario := Basic(brokers.Kafka)
+	scenario := basicScenario(brokers.Kafka)
 	scenario.Request.Nodes, scenario.Request.Selector = nil, "pool=old"
 	scenario.Incidents = append(midMove(FaultPodDeleted, "broker-0"), Incident{Fault: FaultWorkerCrash, During: "DeleteClaims", Nth: 2, Delay: 50 * time.Millisecond})
-	outcome := succeed(t, scenario)
+	outcome := runToSuccess(t, scenario)
 	assert.Less(t, outcome.BytesMoved, outcome.BytesStored*3/2)
 	if !testing.Verbose() {
 		return
@@ -152,5 +152,5 @@ func TestDemo(t *testing.T) {
 		}
 	}
 	fmt.Printf("In %s of simulated time, %.2f times the data was copied, and none of the %d writes broke a safety rule.\n",
-		outcome.Took.Round(time.Second), float64(outcome.BytesMoved)/float64(outcome.BytesStored), len(outcome.Writes))
+		outcome.Duration.Round(time.Second), float64(outcome.BytesMoved)/float64(outcome.BytesStored), len(outcome.Writes))
 }

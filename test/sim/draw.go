@@ -12,69 +12,69 @@ import (
 
 const balancingMode = "partition_autobalancing_mode"
 
-// incidents are drawn with equal chances, so those that are named twice strike twice as often.
-var incidents = []Fault{
-	FaultWorkerCrash, FaultWorkerRestart, FaultOutage, FaultQuota, FaultLateDelete, FaultPodDeleted, FaultPodDeleted, FaultPodCrash,
-	FaultKubeletCut, FaultIsolation, FaultPowerCut, FaultNewTopic, FaultNewTopic, FaultFullDisk, FaultLag,
+// commonIncidents are drawn with equal chances, so those that are named twice strike twice as often.
+var commonIncidents = []Fault{
+	FaultWorkerCrash, FaultWorkerRestart, FaultAPIOutage, FaultQuota, FaultLateDelete, FaultPodDeleted, FaultPodDeleted, FaultPodCrash,
+	FaultKubeletDisconnected, FaultNodeIsolated, FaultPowerLoss, FaultNewTopic, FaultNewTopic, FaultFullDisk, FaultBrokerLag,
 	FaultCordon, FaultUncordon, FaultThrottle, FaultPause,
 }
 
-// Draw makes the scenario of a seed.
-func Draw(seed uint64) Scenario {
-	dice := timeline.NewDice(seed)
-	s := Scenario{Seed: seed, Topology: drawTopology(dice.For("topology")), Weather: drawWeather(dice.For("weather"))}
-	s.Request = drawRequest(dice.For("request"), s.Topology)
-	s.Incidents = drawIncidents(dice.For("incidents"), s)
-	drawNeighbour(dice.For("neighbour"), &s)
-	s.NoAntiAffinity = dice.For("anti-affinity").Chance(0.2)
-	s.Hasty = dice.For("haste").Chance(0.25)
+// drawScenario makes the scenario of a seed.
+func drawScenario(seed uint64) Scenario {
+	random := timeline.NewRandom(seed)
+	s := Scenario{Seed: seed, Topology: drawTopology(random.For("topology")), FaultRates: drawFaultRates(random.For("weather"))}
+	s.Request = drawRequest(random.For("request"), s.Topology)
+	s.Incidents = drawIncidents(random.For("incidents"), s)
+	drawDatabase(random.For("neighbour"), &s)
+	s.NoAntiAffinity = random.For("anti-affinity").Chance(0.2)
+	s.NoLateWriteWait = random.For("haste").Chance(0.25)
 	return s
 }
 
-func drawTopology(throw timeline.Throw) Topology {
+func drawTopology(rng timeline.Stream) Topology {
 	t := Topology{
-		System: timeline.Pick(throw, brokers.Kafka, brokers.Redpanda), Brokers: timeline.Pick(throw, 3, 3, 3, 4, 4, 5, 6), Racks: timeline.Pick(throw, 1, 1, 3),
-		SpareNodes: timeline.Pick(throw, 0, 1, 1, 3), PlainNodes: timeline.Pick(throw, 0, 0, 0, 1, 2), NetworkDisks: throw.Chance(0.12),
-		CopyRate: 40 << 20, OldChart: throw.Chance(0.3), OldKubernetes: throw.Chance(0.3), CloudDeletesNodes: throw.Chance(0.5),
+		System: timeline.Pick(rng, brokers.Kafka, brokers.Redpanda), Brokers: timeline.Pick(rng, 3, 3, 3, 4, 4, 5, 6), Racks: timeline.Pick(rng, 1, 1, 3),
+		SpareNodes: timeline.Pick(rng, 0, 1, 1, 3), PlainNodes: timeline.Pick(rng, 0, 0, 0, 1, 2), NetworkDisks: rng.Chance(0.12),
+		CopyRate: 40 << 20, OldChart: rng.Chance(0.3), OldKubernetes: rng.Chance(0.3), CloudDeletesNodes: rng.Chance(0.5),
 	}
 	if t.System == brokers.Kafka {
-		t.Voting = timeline.Pick(throw, brokers.Outside, brokers.Outside, brokers.Separate, brokers.Combined)
+		t.VoterPlacement = timeline.Pick(rng, brokers.ExternalVoters, brokers.ExternalVoters, brokers.SeparateVoters, brokers.CombinedVoters)
 	}
-	factors := []int{3, timeline.Pick(throw, 3, 3, 1, 2, 5)}
+	factors := []int{3, timeline.Pick(rng, 3, 3, 1, 2, 5)}
 	for i, factor := range factors {
 		// Redpanda takes only odd factors.
 		if factor > t.Brokers || factor == 2 && t.System == brokers.Redpanda {
 			factor = 3
 		}
-		t.Topics = append(t.Topics, brokers.Topic{Name: fmt.Sprint("topic-", i), Partitions: 2 + throw.IntN(t.Brokers-1), Replicas: factor, Bytes: (64 + throw.Int64N(448)) << 20})
+		t.Topics = append(t.Topics, brokers.Topic{Name: fmt.Sprint("topic-", i), Partitions: 2 + rng.IntN(t.Brokers-1), Replicas: factor, Bytes: (64 + rng.Int64N(448)) << 20})
 	}
 	// A budget would often keep Decant from a stop that its own checks must refuse.
-	t.NoBudget = throw.Chance(0.3)
+	t.NoPDB = rng.Chance(0.3)
 	if t.System == brokers.Redpanda {
-		t.OldRedpanda = throw.Chance(0.5)
-		t.Properties = map[string]string{balancingMode: timeline.Pick(throw, "node_add", "node_add", "continuous", "off")}
+		t.OldRedpanda = rng.Chance(0.5)
+		t.Properties = map[string]string{balancingMode: timeline.Pick(rng, "node_add", "node_add", "continuous", "off")}
 	} else {
-		t.NewKafka = throw.Chance(0.5)
+		t.NewKafka = rng.Chance(0.5)
 	}
 	return t
 }
 
-func drawRequest(throw timeline.Throw, t Topology) upgrade.Request {
+func drawRequest(rng timeline.Stream, t Topology) upgrade.Request {
 	r := upgrade.Request{
-		Disk:           timeline.Pick(throw, upgrade.DiskMove, upgrade.DiskMove, upgrade.DiskMove, upgrade.DiskKeep, upgrade.DiskKeep, upgrade.DiskRebuild),
-		Provider:       timeline.Pick(throw, ProviderReplace, ProviderReplace, ProviderReboot, upgrade.ProviderExternal),
-		Strategy:       timeline.Pick(throw, upgrade.StrategyEager, upgrade.StrategyLazy),
-		MaxUnavailable: timeline.Pick(throw, "1", "1", "2", "50%", upgrade.Rack),
-		EarlyCordon:    timeline.Pick(throw, upgrade.Auto, upgrade.Auto, upgrade.True, upgrade.False),
-		Settle:         new(upgrade.Duration(timeline.Pick(throw, 0, 5*time.Second, 30*time.Second))),
-		Canary:         timeline.Pick(throw, 0, 0, 0, 1),
+		Disk:           timeline.Pick(rng, upgrade.DiskMove, upgrade.DiskMove, upgrade.DiskMove, upgrade.DiskKeep, upgrade.DiskKeep, upgrade.DiskRebuild),
+		Provider:       timeline.Pick(rng, ProviderReplace, ProviderReplace, ProviderReboot, upgrade.ProviderExternal),
+		Strategy:       timeline.Pick(rng, upgrade.StrategyEager, upgrade.StrategyLazy),
+		MaxUnavailable: timeline.Pick(rng, "1", "1", "2", "50%", upgrade.Rack),
+		EarlyCordon:    timeline.Pick(rng, upgrade.Auto, upgrade.Auto, upgrade.True, upgrade.False),
+		Settle:         new(upgrade.Duration(timeline.Pick(rng, 0, 5*time.Second, 30*time.Second))),
+		Canary:         timeline.Pick(rng, 0, 0, 0, 1),
 	}
-	if throw.Chance(0.5) {
+	if rng.Chance(0.5) {
 		r.Expect = &upgrade.Expect{KubeletVersion: NewVersion}
 	}
 	if r.Disk == upgrade.DiskMove {
-		r.Surge = timeline.Pick(throw, upgrade.Auto, upgrade.Auto, upgrade.Auto, upgrade.Auto, upgrade.Auto, "1", "2", upgrade.Never)
-		r.Throttle = timeline.Pick[upgrade.Rate](throw, 0, 20<<20)
+		r.Surge = timeline.Pick(rng, upgrade.Auto, upgrade.Auto, upgrade.Auto, upgrade.Auto, upgrade.Auto, "1", "2", upgrade.Never)
+		r.Throttle = timeline.Pick[upgrade.Rate](rng, 0, 20<<20)
 	}
 	if r.Disk == upgrade.DiskKeep && r.Provider == ProviderReplace && !t.NetworkDisks {
 		r.Provider = ProviderReboot
@@ -84,11 +84,11 @@ func drawRequest(throw timeline.Throw, t Topology) upgrade.Request {
 		r.AllowOutage = []string{t.Topics[i].Name}
 	}
 	// Most requests name a few nodes, since many short runs find more than a few long ones.
-	if throw.Chance(0.15) {
+	if rng.Chance(0.15) {
 		r.Selector = "pool=old"
 		return r
 	}
-	for _, i := range throw.Perm(t.Brokers)[:timeline.Pick(throw, 1, 1, 2)] {
+	for _, i := range rng.Perm(t.Brokers)[:timeline.Pick(rng, 1, 1, 2)] {
 		r.Nodes = append(r.Nodes, fmt.Sprint("old-", i))
 	}
 	for i := range t.PlainNodes {
@@ -97,21 +97,21 @@ func drawRequest(throw timeline.Throw, t Topology) upgrade.Request {
 	return r
 }
 
-// drawWeather leaves each fault out of many runs, so that it cannot hide what another would show.
-func drawWeather(throw timeline.Throw) Weather {
-	weather := Weather{}
+// drawFaultRates leaves each fault out of many runs, so that it cannot hide what another would show.
+func drawFaultRates(rng timeline.Stream) FaultRates {
+	rates := FaultRates{}
 	for _, fault := range slices.Concat(writeFaults, []Fault{FaultStaleRead}) {
-		if throw.Chance(0.5) {
-			weather[fault] = timeline.Pick(throw, 0.002, 0.005, 0.015)
+		if rng.Chance(0.5) {
+			rates[fault] = timeline.Pick(rng, 0.002, 0.005, 0.015)
 		}
 	}
-	weather[FaultStaleRead] *= 30
-	weather[FaultTimeout] /= 3
-	return weather
+	rates[FaultStaleRead] *= 30
+	rates[FaultTimeout] /= 3
+	return rates
 }
 
 // drawIncidents places them by the count of activities and not by the clock, so that a short step is as likely to be hit as a long one.
-func drawIncidents(throw timeline.Throw, s Scenario) []Incident {
+func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 	nodes := len(s.Request.Nodes)
 	if nodes == 0 {
 		nodes = s.Brokers + s.PlainNodes
@@ -124,45 +124,45 @@ func drawIncidents(throw timeline.Throw, s Scenario) []Incident {
 	}
 	draw := func(fault Fault) Incident {
 		return Incident{
-			Fault: fault, Nth: 1 + throw.IntN(activities),
-			Delay: throw.Between(0, timeline.Pick(throw, 150*time.Millisecond, 150*time.Millisecond, 20*time.Second)),
-			Lasts: throw.Between(5*time.Second, timeline.Pick(throw, 40*time.Second, 2*time.Minute, 9*time.Minute)),
+			Fault: fault, Nth: 1 + rng.IntN(activities),
+			Delay:    rng.Between(0, timeline.Pick(rng, 150*time.Millisecond, 150*time.Millisecond, 20*time.Second)),
+			Duration: rng.Between(5*time.Second, timeline.Pick(rng, 40*time.Second, 2*time.Minute, 9*time.Minute)),
 		}
 	}
 	var drawn []Incident
-	for range throw.IntN(7) {
-		drawn = append(drawn, draw(timeline.Pick(throw, incidents...)))
+	for range rng.IntN(7) {
+		drawn = append(drawn, draw(timeline.Pick(rng, commonIncidents...)))
 	}
 	for _, before := range []Fault{FaultCordon, FaultThrottle} {
-		if throw.Chance(0.1) {
+		if rng.Chance(0.1) {
 			drawn = append(drawn, Incident{Fault: before})
 		}
 	}
-	if throw.Chance(0.25) {
+	if rng.Chance(0.25) {
 		drawn = append(drawn, draw(FaultAbort))
 	}
-	if throw.Chance(0.2) {
-		drawn = append(drawn, draw(FaultDeath))
+	if rng.Chance(0.2) {
+		drawn = append(drawn, draw(FaultNodeDeath))
 	}
-	if throw.Chance(0.02) {
-		drawn = append(drawn, Incident{Fault: FaultRival, During: timeline.Pick(throw, "Plan", "Lock"), Nth: 1})
+	if rng.Chance(0.02) {
+		drawn = append(drawn, Incident{Fault: FaultOtherUpgrade, During: timeline.Pick(rng, "Plan", "Lock"), Nth: 1})
 	}
-	if throw.Chance(0.08) {
+	if rng.Chance(0.08) {
 		drawn = append(drawn, draw(FaultRebuild))
 	}
-	if s.Request.Disk == upgrade.DiskRebuild && len(s.Request.Nodes) == 1 && throw.Chance(0.5) {
-		drawn = append(drawn, Incident{Fault: FaultDeath, During: "ReadRequest", Nth: 1, Target: s.Request.Nodes[0]})
+	if s.Request.Disk == upgrade.DiskRebuild && len(s.Request.Nodes) == 1 && rng.Chance(0.5) {
+		drawn = append(drawn, Incident{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: s.Request.Nodes[0]})
 	}
-	if throw.Chance(0.1) { // it comes once, and late in a run, so the count seldom reaches it
-		incident := draw(timeline.Pick(throw, incidents...))
+	if rng.Chance(0.1) { // it comes once, and late in a run, so the count seldom reaches it
+		incident := draw(timeline.Pick(rng, commonIncidents...))
 		incident.During, incident.Nth = "ScaleAway", 1
 		drawn = append(drawn, incident)
 	}
-	for _, fault := range []Fault{FaultRefusal, FaultMisfit, FaultTopicChurn, FaultNewPartition} {
-		if throw.Chance(0.12) {
+	for _, fault := range []Fault{FaultAdmissionDenial, FaultUnschedulableTemplate, FaultTopicChurn, FaultNewPartition} {
+		if rng.Chance(0.12) {
 			incident := draw(fault)
-			if fault == FaultNewPartition && throw.Chance(0.8) { // it matters only while partitions move
-				incident.During, incident.Nth = timeline.Pick(throw, "AwaitEmpty", "HandBack"), 1+throw.IntN(2)
+			if fault == FaultNewPartition && rng.Chance(0.8) { // it matters only while partitions move
+				incident.During, incident.Nth = timeline.Pick(rng, "AwaitEmpty", "HandBack"), 1+rng.IntN(2)
 			}
 			drawn = append(drawn, incident)
 		}

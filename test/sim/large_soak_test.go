@@ -16,12 +16,12 @@ import (
 
 // The simulation counts a workflow task for each piece of news, which is the most that a server would record.
 func TestEveryHistoryOf250BrokerNodesStaysShort(t *testing.T) {
-	scenario := Basic(brokers.Kafka)
-	scenario.Brokers, scenario.Slowness, scenario.PollInterval = *brokerNodes, 20, time.Minute
+	scenario := basicScenario(brokers.Kafka)
+	scenario.Brokers, scenario.TimeScale, scenario.PollInterval = *brokerNodes, 20, time.Minute
 	scenario.Topics = []brokers.Topic{{Name: "orders", Partitions: 12, Replicas: 3, Bytes: 1 << 20}}
 	scenario.Request = upgrade.Request{Selector: "pool=old", Provider: ProviderReplace}
 	longest := temporal.History{}
-	for _, history := range succeed(t, scenario).Histories {
+	for _, history := range runToSuccess(t, scenario).Histories {
 		assert.Less(t, history.Events, 10_000, history.Workflow)
 		if history.Events > longest.Events {
 			longest = history

@@ -13,48 +13,48 @@ import (
 
 // Each of these could end with something left that nobody wants.
 
-func TestAnAbortLeavesNoRebuiltBrokerWithoutANodeOfItsOwn(t *testing.T) {
+func TestAbortWaitsUntilARebuiltBrokerHasItsOwnNode(t *testing.T) {
 	for _, noAntiAffinity := range []bool{false, true} {
-		scenario := Basic(brokers.Kafka)
+		scenario := basicScenario(brokers.Kafka)
 		scenario.SpareNodes, scenario.NoAntiAffinity, scenario.Request.Provider, scenario.Request.Disk = 0, noAntiAffinity, ProviderReboot, upgrade.DiskKeep
-		scenario.Incidents = []Incident{{Fault: FaultDeath, During: "Lock", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitRestart", Nth: 1, Delay: 10 * time.Second}}
-		outcome := playWith(t, scenario, func(r *run) { r.timeline.After(30*time.Second, func() { r.kube.Destroy("old-0") }) })
+		scenario.Incidents = []Incident{{Fault: FaultNodeDeath, During: "Lock", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitRestart", Nth: 1, Delay: 10 * time.Second}}
+		outcome := runWith(t, scenario, func(r *run) { r.timeline.After(30*time.Second, func() { r.kube.Destroy("old-0") }) })
 		require.Empty(t, outcome.Violations)
-		inOrder(t, outcome.Trace, "FAULT    abort", "start    LeaveCordon", "nowhere-to-schedule: streaming/broker-0", "person   ", "start    UntaintApart", "start    AwaitRefill", "status   aborted")
+		requireInOrder(t, outcome.Trace, "FAULT    abort", "start    LeaveCordon", "nowhere-to-schedule: streaming/broker-0", "person   ", "start    UntaintApart", "start    AwaitRefill", "status   aborted")
 	}
 }
 
-func TestAMachineThatJoinsWhileItIsSentBackIsCordonedFirst(t *testing.T) {
-	scenario := Basic(brokers.Kafka)
+func TestSurplusMachineThatJoinsDuringItsRemovalIsCordonedFirst(t *testing.T) {
+	scenario := basicScenario(brokers.Kafka)
 	scenario.Incidents = []Incident{{Fault: FaultAbort, During: "AwaitMachine", Nth: 1, Delay: 10 * time.Second}}
-	outcome := ambush(t, scenario, 1, "remove machine added-1", func(*run, *trip) Fault { return FaultCrashBefore })
-	inOrder(t, outcome.Trace, "crash before a write: remove machine added-1", "decant   patch node added-1", "decant   remove machine added-1", "status   aborted")
+	outcome := runInterceptingWrite(t, scenario, 1, "remove machine added-1", func(*run, *call) Fault { return FaultCrashBeforeWrite })
+	requireInOrder(t, outcome.Trace, "crash before a write: remove machine added-1", "decant   patch node added-1", "decant   remove machine added-1", "status   aborted")
 }
 
-func TestALostMachineThatIsReplacedTwiceLeavesNoneOver(t *testing.T) {
-	scenario := Basic(brokers.Redpanda)
+func TestReplacingALostMachineTwiceLeavesNoSurplusMachine(t *testing.T) {
+	scenario := basicScenario(brokers.Redpanda)
 	scenario.SpareNodes = 0
 	scenario.Incidents = []Incident{
-		{Fault: FaultDeath, During: "AwaitEmpty", Nth: 1, Target: "added-1"},
+		{Fault: FaultNodeDeath, During: "AwaitEmpty", Nth: 1, Target: "added-1"},
 		{Fault: FaultRebuild, During: "AwaitRemoval", Nth: 1, Delay: 5 * time.Second, Target: "old-0"},
 	}
-	inOrder(t, succeed(t, scenario).Trace, "add machine like added-1", "machine: added-1", "add machine like old-0")
+	requireInOrder(t, runToSuccess(t, scenario).Trace, "add machine like added-1", "machine: added-1", "add machine like old-0")
 }
 
-func TestAnAbortSeesToThePVCsOfAMachineThatSomebodyReplacesJustThen(t *testing.T) {
-	scenario := Basic(brokers.Kafka)
-	scenario.SpareNodes, scenario.Request.Provider, scenario.Request.AllowDataLossOf = 2, upgrade.ProviderExternal, []string{NeighbourName}
-	scenario.Neighbour = Neighbour{Node: "old-0", Storage: kubernetes.Local}
-	outcome := playWith(t, scenario, func(r *run) {
+func TestAbortDeletesThePVCsOfAMachineThatIsReplacedDuringTheAbort(t *testing.T) {
+	scenario := basicScenario(brokers.Kafka)
+	scenario.SpareNodes, scenario.Request.Provider, scenario.Request.AllowDataLossOf = 2, upgrade.ProviderExternal, []string{databaseName}
+	scenario.Database = Database{Node: "old-0", Storage: kubernetes.Local}
+	outcome := runWith(t, scenario, func(r *run) {
 		aborted := false
 		r.timeline.Every(50*time.Millisecond, func() {
-			if !aborted && r.latest != nil && r.latest.Activity == "AwaitRestart" {
+			if !aborted && r.latestAttempt != nil && r.latestAttempt.Activity == "AwaitRestart" {
 				aborted = true
-				r.strike(Incident{Fault: FaultAbort})
+				r.inject(Incident{Fault: FaultAbort})
 				r.timeline.After(time.Second, func() { r.person.replaceMachine("old-0") })
 			}
 		})
 	})
 	require.Empty(t, outcome.Violations)
-	inOrder(t, outcome.Trace, "FAULT    abort", "end      canceled", "start    Finish", "start    DeleteLostPVCs", "status   aborted")
+	requireInOrder(t, outcome.Trace, "FAULT    abort", "end      canceled", "start    Finish", "start    DeleteLostPVCs", "status   aborted")
 }

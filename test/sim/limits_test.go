@@ -12,18 +12,18 @@ import (
 
 // Broker 0 has 120 replicas, and Kafka is asked to move at most 50 of them at once.
 func TestKafkaMovesFiftyReplicasAtATime(t *testing.T) {
-	scenario := Basic(brokers.Kafka)
+	scenario := basicScenario(brokers.Kafka)
 	scenario.Topics = []brokers.Topic{{Name: "orders", Partitions: 120, Replicas: 3, Bytes: 32 << 20}}
-	most := 0
-	outcome := watch(t, scenario, func(r *run) {
+	maxMoving := 0
+	outcome := runObserved(t, scenario, func(r *run) {
 		moving := slices.DeleteFunc(slices.Clone(r.cluster.Metadata().Partitions), func(p brokers.Partition) bool { return !p.Moving() })
-		most = max(most, len(moving))
+		maxMoving = max(maxMoving, len(moving))
 	})
-	assert.Equal(t, 50, most)
+	assert.Equal(t, 50, maxMoving)
 	assert.Equal(t, 2*outcome.BytesStored/3, outcome.BytesMoved, "each replica goes to the surge broker and back")
 }
 
-// watch runs a scenario that must end well, and looks at the world every second.
-func watch(t *testing.T, scenario Scenario, look func(*run)) Outcome {
-	return succeeded(t, scenario, playWith(t, scenario, func(r *run) { r.timeline.Every(time.Second, func() { look(r) }) }))
+// runObserved runs a scenario that must end well, and looks at the world every second.
+func runObserved(t *testing.T, scenario Scenario, observe func(*run)) Outcome {
+	return requireSuccess(t, scenario, runWith(t, scenario, func(r *run) { r.timeline.Every(time.Second, func() { observe(r) }) }))
 }

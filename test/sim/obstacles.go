@@ -20,30 +20,31 @@ import (
 // missingLabel is one that no node has.
 const missingLabel = "disk-generation"
 
-// obstruct keeps brokers from coming back until it is mended. A policy's name may be the incident's target.
-func (r *run) obstruct(incident Incident, throw timeline.Throw) (subject string, mend func()) {
-	obstacle, set := check.Obstacle{What: "the template selects a label that no node has", Since: time.Now()}, r.selectMissingLabel
-	if incident.Fault == FaultRefusal {
-		policy := cmp.Or(kubernetes.Policy(incident.Target), timeline.Pick(throw, kubernetes.RefusePods, kubernetes.RefusePVCs, kubernetes.RefusePVCDeletion))
-		obstacle.What, obstacle.OfDisks = "policy "+string(policy)+" was in force", policy != kubernetes.RefusePods
-		set = func(inForce bool) { r.kube.Bind(policy, namespace, inForce) }
+// injectObstacle keeps brokers from coming back until it is mended. A policy's name may be the incident's target.
+func (r *run) injectObstacle(incident Incident, rng timeline.Stream) (subject string, fix func()) {
+	obstacle, set := check.Obstacle{Description: "the template selects a label that no node has", Since: time.Now()}, r.setMissingLabelSelector
+	if incident.Fault == FaultAdmissionDenial {
+		policy := cmp.Or(kubernetes.Policy(incident.Target), timeline.Pick(rng, kubernetes.RefusePods, kubernetes.RefusePVCs, kubernetes.RefusePVCDeletion))
+		obstacle.Description, obstacle.OnlyForNewDisks = "policy "+string(policy)+" was in force", policy != kubernetes.RefusePods
+		set = func(inForce bool) { r.kube.SetPolicy(policy, namespace, inForce) }
 	}
-	same := func(other check.Obstacle) bool { return other.What == obstacle.What }
+	same := func(other check.Obstacle) bool { return other.Description == obstacle.Description }
 	if slices.ContainsFunc(r.obstacles, same) {
 		return "", nil
 	}
 	set(true)
 	r.obstacles = append(r.obstacles, obstacle)
-	return obstacle.What, func() {
+	return obstacle.Description, func() {
 		set(false)
 		r.obstacles = slices.DeleteFunc(r.obstacles, same)
 	}
 }
 
-// selectMissingLabel changes the brokers' template. Whoever takes that back also deletes the pods that it has left Pending.
-func (r *run) selectMissingLabel(selects bool) {
+// setMissingLabelSelector changes the brokers' template. Whoever takes that back also deletes the pods that it has left Pending.
+func (r *run) setMissingLabelSelector(selects bool) {
 	r.kube.EditTemplate(namespace, brokerSet, func(pod *corev1.PodSpec) {
-		if delete(pod.NodeSelector, missingLabel); selects {
+		delete(pod.NodeSelector, missingLabel)
+		if selects {
 			pod.NodeSelector = labels.Merge(pod.NodeSelector, labels.Set{missingLabel: "2"})
 		}
 	})
@@ -55,27 +56,27 @@ func (r *run) selectMissingLabel(selects bool) {
 }
 
 // churnTopics creates a small topic every 20 seconds.
-func (r *run) churnTopics() (subject string, mend func()) {
-	over := false
+func (r *run) churnTopics() (subject string, fix func()) {
+	done := false
 	r.timeline.Every(20*time.Second, func() {
-		topic := brokers.Topic{Name: fmt.Sprint("churn-", len(r.topicBorn)), Partitions: 1, Replicas: 3, Bytes: 1 << 20}
-		if !over && r.cluster.CreateTopic(topic) == nil {
-			r.topicBorn[topic.Name] = time.Now()
+		topic := brokers.Topic{Name: fmt.Sprint("churn-", len(r.topicCreatedAt)), Partitions: 1, Replicas: 3, Bytes: 1 << 20}
+		if !done && r.cluster.CreateTopic(topic) == nil {
+			r.topicCreatedAt[topic.Name] = time.Now()
 		}
 	})
-	return "one every 20 s", func() { over = true }
+	return "one every 20 s", func() { done = true }
 }
 
 // addPartition is for Kafka, where the new partition copies the size of one that may be moving.
-func (r *run) addPartition(throw timeline.Throw) string {
+func (r *run) addPartition(rng timeline.Stream) string {
 	if r.cluster.Kafka == nil {
 		return ""
 	}
-	topic := timeline.Pick(throw, r.Topics...)
+	topic := timeline.Pick(rng, r.Topics...)
 	id, err := r.cluster.Kafka.AddPartition(topic.Name)
 	if err != nil {
 		return ""
 	}
-	r.topicBorn[id.String()], r.factors[topic.Name] = time.Now(), topic.Replicas
+	r.topicCreatedAt[id.String()], r.replicationFactors[topic.Name] = time.Now(), topic.Replicas
 	return id.String()
 }

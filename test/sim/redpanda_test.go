@@ -19,22 +19,22 @@ import (
 
 // fullRedpanda has three brokers whose disks are so full, in percent.
 func fullRedpanda(percent int64) Scenario {
-	scenario := Basic(brokers.Redpanda)
+	scenario := basicScenario(brokers.Redpanda)
 	scenario.DiskBytes, scenario.SpareNodes = 10_000<<20, 3
 	scenario.Topics = []brokers.Topic{{Name: "orders", Partitions: 20, Replicas: 3, Bytes: percent * 5 << 20}}
 	return scenario
 }
 
-// blockedUntil runs a scenario whose plan is blocked for two minutes, after which a person does what it asks. It returns the blocker's words.
-func blockedUntil(t *testing.T, scenario Scenario, reason upgrade.Reason, prepare, fix func(*run) error) string {
+// runWithBlockedPlan runs a scenario whose plan is blocked for two minutes, after which a person does what it asks. It returns the blocker's words.
+func runWithBlockedPlan(t *testing.T, scenario Scenario, reason upgrade.Reason, prepare, fix func(*run) error) string {
 	var blockers []upgrade.Blocker
-	succeeded(t, scenario, playWith(t, scenario, func(r *run) {
+	requireSuccess(t, scenario, runWith(t, scenario, func(r *run) {
 		if prepare != nil {
 			require.NoError(t, prepare(r))
-			r.passTime(time.Minute)
+			r.stepFor(time.Minute)
 		}
 		r.timeline.After(2*time.Minute, func() {
-			blockers = r.person.seen.Blockers
+			blockers = r.person.status.Blockers
 			assert.Empty(t, r.outcome.Writes, "nothing is changed under a blocked plan")
 			assert.NoError(t, fix(r))
 		})
@@ -44,8 +44,8 @@ func blockedUntil(t *testing.T, scenario Scenario, reason upgrade.Reason, prepar
 	return blockers[0].Message + ". " + blockers[0].Fix
 }
 
-func set(property, value string) func(*run) error {
-	return func(r *run) error { return r.cluster.Redpanda.Set(property, value) }
+func setProperty(property, value string) func(*run) error {
+	return func(r *run) error { return r.cluster.Redpanda.SetProperty(property, value) }
 }
 
 func TestRedpandaFillsADiskOnlyTo57Percent(t *testing.T) {
@@ -54,15 +54,15 @@ func TestRedpandaFillsADiskOnlyTo57Percent(t *testing.T) {
 			t.Parallel()
 			scenario := fullRedpanda(56)
 			scenario.Request.Disk = disk
-			outcome := succeed(t, scenario)
-			assert.Empty(t, outcome.Blocked)
-			assert.Equal(t, 3, outcome.Last.Brokers)
+			outcome := runToSuccess(t, scenario)
+			assert.Empty(t, outcome.BlockerReasons)
+			assert.Equal(t, 3, outcome.Final.Brokers)
 
 			scenario = fullRedpanda(58)
 			scenario.Request.Disk = disk
-			words := blockedUntil(t, scenario, upgrade.ReasonDiskSpace, nil, set("disk_reservation_percent", "10"))
-			assert.Contains(t, words, "Redpanda fills a disk only to 57%")
-			assert.Contains(t, words, "Raise retention_local_target_capacity_percent or lower disk_reservation_percent")
+			text := runWithBlockedPlan(t, scenario, upgrade.ReasonDiskSpace, nil, setProperty("disk_reservation_percent", "10"))
+			assert.Contains(t, text, "Redpanda fills a disk only to 57%")
+			assert.Contains(t, text, "Raise retention_local_target_capacity_percent or lower disk_reservation_percent")
 		})
 	}
 }
@@ -71,41 +71,41 @@ func TestRedpandaFillsADiskOnlyTo57Percent(t *testing.T) {
 func TestFourRedpandaBrokersAt45PercentNeedASurge(t *testing.T) {
 	scenario := fullRedpanda(60)
 	scenario.Brokers = 4
-	inOrder(t, succeed(t, scenario).Trace, "scale broker up by 1", "decant   decommission broker 0")
+	requireInOrder(t, runToSuccess(t, scenario).Trace, "scale broker up by 1", "decant   decommission broker 0")
 }
 
-func TestWhatRedpandaWouldNotMoveTakesNoRoom(t *testing.T) {
+func TestDataThatRedpandaDoesNotMoveNeedsNoDiskSpace(t *testing.T) {
 	t.Run("logs in tiered storage", func(t *testing.T) {
 		scenario := fullRedpanda(60)
 		scenario.Topics[0].UploadedBytes, scenario.Properties = scenario.Topics[0].Bytes*9/10, map[string]string{"cloud_storage_enabled": "true"}
-		outcome := succeed(t, scenario)
-		assert.Empty(t, outcome.Blocked)
+		outcome := runToSuccess(t, scenario)
+		assert.Empty(t, outcome.BlockerReasons)
 	})
 	t.Run("other files on the disk", func(t *testing.T) {
 		scenario := fullRedpanda(20)
-		outcome := succeeded(t, scenario, playWith(t, scenario, func(r *run) {
-			r.cluster.Fill("broker-0", 80)
-			r.passTime(time.Minute)
+		outcome := requireSuccess(t, scenario, runWith(t, scenario, func(r *run) {
+			r.cluster.FillDisk("broker-0", 80)
+			r.stepFor(time.Minute)
 		}))
-		assert.Empty(t, outcome.Blocked)
+		assert.Empty(t, outcome.BlockerReasons)
 	})
 }
 
-func TestRedpandaLimitsTheReplicasOfACore(t *testing.T) {
+func TestRedpandaLimitsReplicasPerCore(t *testing.T) {
 	scenario := fullRedpanda(1)
 	scenario.Properties = map[string]string{"topic_partitions_per_shard": "16"}
-	words := blockedUntil(t, scenario, upgrade.ReasonReplicaLimit, nil, set("topic_partitions_per_shard", "20"))
-	assert.Contains(t, words, "at most 16 replicas for each core. Raise topic_partitions_per_shard")
+	text := runWithBlockedPlan(t, scenario, upgrade.ReasonReplicaLimit, nil, setProperty("topic_partitions_per_shard", "20"))
+	assert.Contains(t, text, "at most 16 replicas for each core. Raise topic_partitions_per_shard")
 }
 
 func TestADisabledPartitionBlocksThePlan(t *testing.T) {
 	disable := func(disabled bool) func(*run) error {
 		return func(r *run) error {
-			return r.cluster.Redpanda.Disable(brokers.PartitionID{Topic: "orders", Index: 1}, disabled)
+			return r.cluster.Redpanda.SetPartitionDisabled(brokers.PartitionID{Topic: "orders", Index: 1}, disabled)
 		}
 	}
-	words := blockedUntil(t, Basic(brokers.Redpanda), upgrade.ReasonDisabledPartition, disable(true), disable(false))
-	assert.Contains(t, words, "replicas of orders have nowhere to go")
+	text := runWithBlockedPlan(t, basicScenario(brokers.Redpanda), upgrade.ReasonDisabledPartition, disable(true), disable(false))
+	assert.Contains(t, text, "replicas of orders have nowhere to go")
 }
 
 func replicasIn(world check.World, pod string) (replicas int) {
@@ -118,70 +118,70 @@ func replicasIn(world check.World, pod string) (replicas int) {
 	return replicas
 }
 
-func TestAReplacementIsFilledThoughBalancingIsOff(t *testing.T) {
+func TestReplacementBrokerGetsReplicasWhenBalancingIsOff(t *testing.T) {
 	const rebalance = "POST partitions/rebalance"
 	scenario := fullRedpanda(10)
 	scenario.Properties = map[string]string{balancingMode: "off"}
-	outcome := succeed(t, scenario)
-	assert.Equal(t, 20, replicasIn(outcome.Last, "broker-0"))
+	outcome := runToSuccess(t, scenario)
+	assert.Equal(t, 20, replicasIn(outcome.Final, "broker-0"))
 	assert.NotContains(t, strings.Join(outcome.Writes, "\n"), rebalance, "the surge broker's replicas fill it")
 
 	scenario.Brokers = 4
-	outcome = succeed(t, scenario)
-	assert.InDelta(t, 15, replicasIn(outcome.Last, "broker-0"), 1)
-	inOrder(t, outcome.Writes, rebalance)
+	outcome = runToSuccess(t, scenario)
+	assert.InDelta(t, 15, replicasIn(outcome.Final, "broker-0"), 1)
+	requireInOrder(t, outcome.Writes, rebalance)
 
 	scenario.Properties["partition_autobalancing_max_disk_usage_percent"] = "0"
-	assert.Zero(t, replicasIn(succeed(t, scenario).Last, "broker-0"), "a balancer that can move nothing is not waited for")
+	assert.Zero(t, replicasIn(runToSuccess(t, scenario).Final, "broker-0"), "a balancer that can move nothing is not waited for")
 }
 
-func TestASlowKeepMovesNoDataUnderContinuousBalancing(t *testing.T) {
+func TestSlowRestartMovesNoDataUnderContinuousBalancing(t *testing.T) {
 	for name, own := range map[string]string{"the default timeout": "", "a person's timeout": "600"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			scenario := Basic(brokers.Redpanda)
+			scenario := basicScenario(brokers.Redpanda)
 			scenario.Brokers, scenario.Request.Disk, scenario.Request.Provider = 4, upgrade.DiskKeep, ProviderReboot
 			scenario.Properties = map[string]string{balancingMode: "continuous"}
 			if own != "" {
 				scenario.Properties[model.AvailabilityTimeout] = own
 			}
-			scenario.Incidents = []Incident{{Fault: FaultIsolation, During: "GiveUpMachine", Nth: 1, Target: "old-0", Lasts: 20 * time.Minute}}
-			outcome := succeed(t, scenario)
-			assert.Greater(t, outcome.Took, 20*time.Minute)
+			scenario.Incidents = []Incident{{Fault: FaultNodeIsolated, During: "GiveUpMachine", Nth: 1, Target: "old-0", Duration: 20 * time.Minute}}
+			outcome := runToSuccess(t, scenario)
+			assert.Greater(t, outcome.Duration, 20*time.Minute)
 			assert.Zero(t, outcome.BytesMoved)
-			assert.Equal(t, outcome.First.Throttles, outcome.Last.Throttles)
+			assert.Equal(t, outcome.Initial.Throttles, outcome.Final.Throttles)
 		})
 	}
 }
 
 // Three brokers are removed during a pause. One that led the controller turns NotReady, and so do the others once it is gone.
-func TestRemovedBrokersDoNotExhaustTheirBudget(t *testing.T) {
-	scenario := Basic(brokers.Redpanda)
+func TestRemovedBrokersDoNotExhaustTheirPDB(t *testing.T) {
+	scenario := basicScenario(brokers.Redpanda)
 	scenario.Brokers, scenario.SpareNodes, scenario.Request.Surge = 4, 3, "3"
 	scenario.Request.Nodes, scenario.Request.MaxUnavailable = []string{"old-0", "old-1", "old-2"}, "3"
-	scenario.Incidents = []Incident{{Fault: FaultPause, During: "AwaitEmpty", Nth: 6, Lasts: 5 * time.Minute}}
+	scenario.Incidents = []Incident{{Fault: FaultPause, During: "AwaitEmpty", Nth: 6, Duration: 5 * time.Minute}}
 	notReady := 0
-	outcome := watch(t, scenario, func(r *run) {
+	outcome := runObserved(t, scenario, func(r *run) {
 		notReady = max(notReady, len(slices.DeleteFunc(slices.Clone(r.kube.Pods()), func(pod *corev1.Pod) bool {
-			return kubernetes.PodReady(pod) || pod.Status.Phase != corev1.PodRunning || r.cluster.BrokerIn(pod.Name) != brokers.Nobody
+			return kubernetes.PodReady(pod) || pod.Status.Phase != corev1.PodRunning || r.cluster.BrokerIn(pod.Name) != brokers.NoBroker
 		})))
 	})
 	assert.Positive(t, notReady)
-	inOrder(t, outcome.Trace, "fixed    pause", "disruption budget", "decant   delete pod streaming/broker-")
-	assert.Empty(t, outcome.Blocked)
+	requireInOrder(t, outcome.Trace, "fixed    pause", "disruption budget", "decant   delete pod streaming/broker-")
+	assert.Empty(t, outcome.BlockerReasons)
 }
 
 // The chart's three pods are the only seed servers. If all of them started blank together, they would found a second cluster.
-func TestAWaveLeavesOneOfRedpandasSeedServers(t *testing.T) {
-	scenario := Basic(brokers.Redpanda)
-	scenario.SpareNodes, scenario.NoBudget = 3, true
+func TestWaveKeepsOneRedpandaSeedServer(t *testing.T) {
+	scenario := basicScenario(brokers.Redpanda)
+	scenario.SpareNodes, scenario.NoPDB = 3, true
 	scenario.Request = upgrade.Request{Selector: "pool=old", Provider: ProviderReplace, MaxUnavailable: "3", Surge: "3"}
-	inOrder(t, succeed(t, scenario).Trace, "decant   decommission broker", "decant   decommission broker", "wait for broker-0 to join", "decant   decommission broker 2")
+	requireInOrder(t, runToSuccess(t, scenario).Trace, "decant   decommission broker", "decant   decommission broker", "wait for broker-0 to join", "decant   decommission broker 2")
 }
 
 // A replacement is Ready some seconds before it reports its disk, and until then seems to have no room.
-func TestOneSurgeBrokerServesARedpandaPoolThatDoesNotSettle(t *testing.T) {
-	scenario := Basic(brokers.Redpanda)
+func TestOneSurgeBrokerIsEnoughForARedpandaPoolWithoutSettleTime(t *testing.T) {
+	scenario := basicScenario(brokers.Redpanda)
 	scenario.Request = upgrade.Request{Selector: "pool=old", Provider: ProviderReplace, Settle: new(upgrade.Duration(0))}
-	assert.Equal(t, 1, strings.Count(strings.Join(succeed(t, scenario).Trace, "\n"), "start    ScaleUp"))
+	assert.Equal(t, 1, strings.Count(strings.Join(runToSuccess(t, scenario).Trace, "\n"), "start    ScaleUp"))
 }

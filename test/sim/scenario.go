@@ -27,15 +27,15 @@ type Scenario struct {
 	// Seed decides the delays, and whatever else is left to chance.
 	Seed uint64
 	Topology
-	Request   upgrade.Request
-	Weather   Weather
-	Incidents []Incident
+	Request    upgrade.Request
+	FaultRates FaultRates
+	Incidents  []Incident
 	// PollInterval is the worker's. The default is 20 seconds.
 	PollInterval time.Duration
-	// Hasty has the worker outwait no write, which is as if each came later than its lateWriteLimit.
-	Hasty bool
-	// Slowness stretches the world's steps and people's patience, for a run of days.
-	Slowness int
+	// NoLateWriteWait has the worker outwait no write, which is as if each came later than its lateWriteLimit.
+	NoLateWriteWait bool
+	// TimeScale stretches the world's steps and people's patience, for a run of days.
+	TimeScale int
 }
 
 // Topology is the world at the start. Pod broker-i runs on node old-i, and plain-i and new-i are the plain and the spare nodes.
@@ -44,18 +44,18 @@ type Topology struct {
 	Brokers, Racks         int
 	SpareNodes, PlainNodes int
 	NetworkDisks           bool
-	// Dedicated keeps brokers and voters off the plain nodes and their replacements, as the lab does.
-	Dedicated bool
+	// DedicatedNodes keeps brokers and voters off the plain nodes and their replacements, as the lab does.
+	DedicatedNodes bool
 	// NoAntiAffinity lets the scheduler put two brokers, or two voters, on one machine.
 	NoAntiAffinity bool
-	// NoBudget leaves the brokers and voters without a disruption budget.
-	NoBudget bool
-	// Voting puts Kafka's voters outside, beside the first three brokers, or into them.
-	Voting brokers.Voting
-	Topics []brokers.Topic
+	// NoPDB leaves the brokers and voters without a disruption budget.
+	NoPDB bool
+	// VoterPlacement puts Kafka's voters outside, beside the first three brokers, or into them.
+	VoterPlacement brokers.VoterPlacement
+	Topics         []brokers.Topic
 	// Properties are the cluster properties that Redpanda has been given.
 	Properties map[string]string
-	Neighbour  Neighbour
+	Database   Database
 	// CopyRate is the bytes per second that a broker can take in.
 	CopyRate int64
 	// DiskBytes defaults to 100 GiB.
@@ -69,25 +69,25 @@ type Outcome struct {
 	// Status is the last one, whether or not the upgrade ended.
 	Status     upgrade.Status
 	Violations []check.Violation
-	// Strays are what late writes left behind in a hasty run. See check.Effect.
-	Strays []string
+	// LateWriteLeftovers are what late writes left behind in a hasty run. See check.Effect.
+	LateWriteLeftovers []string
 	// Writes are those of Decant's that were accepted, in order, such as "delete claim streaming/datadir-broker-0".
 	Writes []string
-	// First and Last are the truth at the start and at the end.
-	First, Last             check.World
+	// Initial and Last are the truth at the start and at the end.
+	Initial, Final          check.World
 	BytesStored, BytesMoved int64
-	// Blocked are the reasons for which it was ever blocked, and GivenUp the one for which a person aborted it, if any.
-	Blocked   []upgrade.Reason
-	GivenUp   upgrade.Reason
-	Strikes   []Strike
-	Histories []temporal.History
-	Took      time.Duration
+	// BlockerReasons are the reasons for which it was ever blocked, and AbortedFor the one for which a person aborted it, if any.
+	BlockerReasons []upgrade.Reason
+	AbortedFor     upgrade.Reason
+	Faults         []InjectedFault
+	Histories      []temporal.History
+	Duration       time.Duration
 	// Trace has a line for each step, write, fault and act of a person.
 	Trace []string
 }
 
-// Strike is a fault that took effect, and the activity during which it did.
-type Strike struct {
+// InjectedFault is a fault that took effect, and the activity during which it did.
+type InjectedFault struct {
 	Fault    Fault
 	Activity string
 }

@@ -32,12 +32,12 @@ func TestSeeds(t *testing.T) {
 		last = first
 	}
 	require.True(t, 0 < first && first <= last, "-seeds %s is neither a seed nor a range such as 1-300", *seeds)
-	counts := tally{counts: map[string]int{}}
+	counts := statistics{counts: map[string]int{}}
 	t.Run("seed", func(t *testing.T) {
 		for seed := first; seed <= last; seed++ {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				t.Parallel()
-				scenario := Draw(seed)
+				scenario := drawScenario(seed)
 				outcome := Run(t, scenario)
 				counts.add(scenario, outcome)
 				if first == last {
@@ -56,38 +56,38 @@ func TestSeeds(t *testing.T) {
 		}
 	}
 	if *seeds == fixedSeeds {
-		counts.requireBreadth(t)
+		counts.requireCoverage(t)
 	}
 }
 
-// tally counts what the runs were like.
-type tally struct {
+// statistics counts what the runs were like.
+type statistics struct {
 	mutex  sync.Mutex
 	counts map[string]int
 }
 
-func (c *tally) add(scenario Scenario, outcome Outcome) {
+func (c *statistics) add(scenario Scenario, outcome Outcome) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.counts["runs"]++
-	c.counts[strings.TrimSpace(fmt.Sprint("ended: ", outcome.Status.Phase, " ", outcome.Status.Abort, " ", outcome.GivenUp))]++
+	c.counts[strings.TrimSpace(fmt.Sprint("ended: ", outcome.Status.Phase, " ", outcome.Status.Abort, " ", outcome.AbortedFor))]++
 	c.counts[fmt.Sprint("request: ", scenario.System, " ", scenario.Request.Disk)]++
 	if len(outcome.Violations) > 0 {
 		c.counts["runs with a violation or a hang"]++
 	}
-	if scenario.Hasty {
+	if scenario.NoLateWriteWait {
 		c.counts["hasty runs"]++
 	}
-	if len(outcome.Strays) > 0 {
+	if len(outcome.LateWriteLeftovers) > 0 {
 		c.counts["hasty runs in which a stray write left something"]++
 	}
-	for _, reason := range outcome.Blocked {
+	for _, reason := range outcome.BlockerReasons {
 		c.counts["blocked: "+string(reason)]++
 	}
-	for _, strike := range outcome.Strikes {
-		c.counts["fault: "+string(strike.Fault)]++
-		if slices.Contains(incidents, strike.Fault) || strike.Fault == FaultAbort {
-			c.counts["incident during: "+strike.Activity]++
+	for _, injected := range outcome.Faults {
+		c.counts["fault: "+string(injected.Fault)]++
+		if slices.Contains(commonIncidents, injected.Fault) || injected.Fault == FaultAbort {
+			c.counts["incident during: "+injected.Activity]++
 		}
 	}
 	for _, write := range outcome.Writes {
@@ -97,11 +97,11 @@ func (c *tally) add(scenario Scenario, outcome Outcome) {
 	}
 }
 
-// requireBreadth keeps the seeds from passing because little happens in them.
-func (c *tally) requireBreadth(t *testing.T) {
+// requireCoverage keeps the seeds from passing because little happens in them.
+func (c *statistics) requireCoverage(t *testing.T) {
 	assert.Greater(t, c.counts["ended: succeeded"], c.counts["runs"]/2)
 	assert.Greater(t, c.counts["claims deleted"], c.counts["runs"]/2)
-	for _, fault := range slices.Concat(incidents, readFaults, writeFaults, []Fault{FaultAbort, FaultRival, FaultDeath, FaultRebuild}) {
+	for _, fault := range slices.Concat(commonIncidents, readFaults, writeFaults, []Fault{FaultAbort, FaultOtherUpgrade, FaultNodeDeath, FaultRebuild}) {
 		assert.Positive(t, c.counts["fault: "+string(fault)], fault)
 	}
 	for _, activity := range []string{"Lock", "Cordon", "Decommission", "AwaitEmpty", "StopMembers", "AwaitOut", "DeleteClaims", "Drain", "GiveUpMachine", "AwaitReturn", "HandBack", "ScaleAway"} {
@@ -109,11 +109,11 @@ func (c *tally) requireBreadth(t *testing.T) {
 	}
 }
 
-func TestASeedRepeatsItself(t *testing.T) {
+func TestSameSeedGivesTheSameTrace(t *testing.T) {
 	for seed := range uint64(20) {
 		t.Run(fmt.Sprint(seed+1), func(t *testing.T) {
 			t.Parallel()
-			require.Equal(t, Run(t, Draw(seed+1)).Trace, Run(t, Draw(seed+1)).Trace)
+			require.Equal(t, Run(t, drawScenario(seed+1)).Trace, Run(t, drawScenario(seed+1)).Trace)
 		})
 	}
 }

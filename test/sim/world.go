@@ -18,23 +18,23 @@ type world struct {
 	kube    *kubernetes.Cluster
 	cloud   *cloud.Cloud
 	cluster *brokers.Cluster
-	// topicBorn has the topics and the partitions that were created during the run, and factors the replication factor of the topics that have grown.
-	topicBorn map[string]time.Time
-	factors   map[string]int
-	obstacles []check.Obstacle
+	// topicCreatedAt has the topics and the partitions that were created during the run, and factors the replication factor of the topics that have grown.
+	topicCreatedAt     map[string]time.Time
+	replicationFactors map[string]int
+	obstacles          []check.Obstacle
 	// rebooted are the machines that pass for upgraded, since a fault rebooted them and the request expects nothing else.
 	rebooted []string
 }
 
 // newWorld returns once the cluster is healthy.
 func newWorld(s Scenario) *world {
-	w := &world{topicBorn: map[string]time.Time{}, factors: map[string]int{}}
+	w := &world{topicCreatedAt: map[string]time.Time{}, replicationFactors: map[string]int{}}
 	w.cluster = brokers.New(brokers.Options{
 		Kind: s.System, Namespace: namespace, Name: brokerSet, Brokers: s.Brokers, Racks: s.Racks > 1,
-		CopyRate: s.CopyRate, Voting: s.Voting, OldChart: s.OldChart, OldRedpanda: s.OldRedpanda, NewKafka: s.NewKafka,
+		CopyRate: s.CopyRate, VoterPlacement: s.VoterPlacement, OldChart: s.OldChart, OldRedpanda: s.OldRedpanda, NewKafka: s.NewKafka,
 	})
 	w.kube = kubernetes.New(w.cluster.Start)
-	w.kube.ForgetsClaims = s.OldKubernetes
+	w.kube.SkipsPVCRecreation = s.OldKubernetes
 	w.cloud = cloud.New(w.kube, cloud.Options{
 		Reboots: s.Request.Provider == ProviderReboot, Version: NewVersion, BootDelay: 20 * time.Second, RemovalDelay: 10 * time.Second, DeletesNodes: s.CloudDeletesNodes,
 	})
@@ -47,29 +47,29 @@ func newWorld(s Scenario) *world {
 		storage = kubernetes.Network
 	}
 	var selector map[string]string
-	if s.Dedicated {
+	if s.DedicatedNodes {
 		selector = map[string]string{"role": "broker"}
 	}
-	budget := new(int32(1))
-	if s.NoBudget {
-		budget = nil
+	maxUnavailable := new(int32(1))
+	if s.NoPDB {
+		maxUnavailable = nil
 	}
 	addSet := func(name string, labels map[string]string, replicas int) {
 		w.kube.AddStatefulSet(kubernetes.StatefulSet{Storage: storage, DiskBytes: s.DiskBytes, Workload: kubernetes.Workload{
-			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, NodeSelector: selector, AntiAffinity: !s.NoAntiAffinity, MaxUnavailable: budget,
+			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, NodeSelector: selector, AntiAffinity: !s.NoAntiAffinity, MaxUnavailable: maxUnavailable,
 		}})
 	}
 	addSet(brokerSet, w.cluster.Labels(), s.Brokers)
-	if s.Voting == brokers.Separate {
+	if s.VoterPlacement == brokers.SeparateVoters {
 		addSet(controllerSet, w.cluster.ControllerLabels(), 3)
 	}
 	if len(plain) > 0 {
 		w.kube.AddWorkload(kubernetes.Workload{Namespace: "shop", Name: "web", Replicas: int32(len(plain) + 1), Nodes: plain, MaxUnavailable: new(int32(1))})
 	}
-	w.addNeighbour(s.Neighbour)
-	w.passTime(20 * time.Second)
+	w.addDatabase(s.Database)
+	w.stepFor(20 * time.Second)
 	for _, name := range slices.Sorted(maps.Keys(s.Properties)) {
-		if err := w.cluster.Redpanda.Set(name, s.Properties[name]); err != nil {
+		if err := w.cluster.Redpanda.SetProperty(name, s.Properties[name]); err != nil {
 			panic(fmt.Sprintf("property %s: %v", name, err))
 		}
 	}
@@ -78,7 +78,7 @@ func newWorld(s Scenario) *world {
 			panic(fmt.Sprintf("topic %s does not fit the topology: %v", topic.Name, err))
 		}
 	}
-	w.passTime(15 * time.Second) // until every broker reports them
+	w.stepFor(15 * time.Second) // until every broker reports them
 	return w
 }
 
@@ -97,9 +97,9 @@ func (w *world) step() {
 	w.cluster.Step()
 }
 
-// passTime is for before the timeline runs.
-func (w *world) passTime(span time.Duration) {
-	for range span / time.Second {
+// stepFor is for before the timeline runs.
+func (w *world) stepFor(duration time.Duration) {
+	for range duration / time.Second {
 		time.Sleep(time.Second)
 		w.step()
 	}
@@ -116,8 +116,8 @@ func (w *world) podsOn(node string) []string {
 	return names
 }
 
-// standing names the machines that have not been destroyed.
-func (w *world) standing() []string {
+// existingMachines names the machines that have not been destroyed.
+func (w *world) existingMachines() []string {
 	var names []string
 	for _, machine := range w.kube.Machines() {
 		if machine.Power() != kubernetes.Destroyed && !slices.Contains(names, machine.Name) {

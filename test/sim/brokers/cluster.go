@@ -36,16 +36,16 @@ const ControllerSet = "controller"
 // DataDir is where a pod must mount its disk.
 const DataDir = "/var/lib/data"
 
-// Voting says where the three voters of a Kafka cluster run.
-type Voting int
+// VoterPlacement says where the three voters of a Kafka cluster run.
+type VoterPlacement int
 
 const (
-	// Outside is a quorum beyond Kubernetes, which never fails.
-	Outside Voting = iota
-	// Separate voters are the first three pods of ControllerSet, which must have ControllerLabels.
-	Separate
-	// Combined voters are the brokers with the ordinals 0 to 2.
-	Combined
+	// ExternalVoters is a quorum beyond Kubernetes, which never fails.
+	ExternalVoters VoterPlacement = iota
+	// SeparateVoters voters are the first three pods of ControllerSet, which must have ControllerLabels.
+	SeparateVoters
+	// CombinedVoters voters are the brokers with the ordinals 0 to 2.
+	CombinedVoters
 )
 
 // Options describe a cluster. Only the first four are required.
@@ -59,20 +59,20 @@ type Options struct {
 	// CopyRate is the bytes per second that a broker can take in. The default is 100 MiB.
 	CopyRate int64
 	// FirstID is the id of the Kafka broker with ordinal 0.
-	FirstID int32
-	Voting  Voting
+	FirstID        int32
+	VoterPlacement VoterPlacement
 	// NewKafka answers as 4.4 does, with cordons. OldMetadata leaves its metadata.version at 4.2, which has none.
 	NewKafka, OldMetadata bool
 	// OldChart gives Redpanda the hooks that leave a ghost in maintenance, and that wait in vain on a removed broker.
 	OldChart bool
 	// OldRedpanda answers as 24.3 does, without the restart probes.
 	OldRedpanda bool
-	// StandsStill is for a test in which no time passes for the cluster while Decant waits. No answer then waits for it either.
-	StandsStill bool
+	// FrozenClock is for a test in which no time passes for the cluster while Decant waits. No answer then waits for it either.
+	FrozenClock bool
 }
 
-// Nobody is the id of no broker.
-const Nobody int32 = -1
+// NoBroker is the id of no broker.
+const NoBroker int32 = -1
 
 // Cluster is one broker cluster.
 type Cluster struct {
@@ -88,7 +88,7 @@ type Cluster struct {
 
 // System is what both kinds of cluster do.
 type System interface {
-	Truth
+	GroundTruth
 	// Step lets the time pass that has passed since the last one. A chain of events takes a step for each link.
 	Step()
 
@@ -99,12 +99,12 @@ type System interface {
 	// Throttle limits what a Kafka broker copies, or what any Redpanda broker does whatever the id.
 	Throttle(by Actor, id int32, rate int64) error
 
-	// Lag has the broker or voter in a pod fetch nothing while it stays alive, or fetch again.
-	Lag(pod string, lags bool)
-	// Fill clutters the disk that a pod runs on until so much of it is used. Zero frees it again.
-	Fill(pod string, percent int)
-	// Heal ends every Lag and Fill.
-	Heal()
+	// SetLagging has the broker or voter in a pod fetch nothing while it stays alive, or fetch again.
+	SetLagging(pod string, lagging bool)
+	// FillDisk clutters the disk that a pod runs on until so much of it is used. Zero frees it again.
+	FillDisk(pod string, percent int)
+	// ClearFaults ends every Lag and Fill.
+	ClearFaults()
 
 	start(pod, rack string, isBroker bool, disk *wire.Disk) wire.Process
 }

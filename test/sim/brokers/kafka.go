@@ -22,24 +22,24 @@ type KafkaCluster struct {
 	voters     []*voter
 	// replaced are the processes whose ids have come back on another disk.
 	replaced []*Process
-	ailments map[string]*ailment
+	faults   map[string]*podFaults
 	configs  configs
 
 	// history is the metadata as it has been, oldest first. It lacks the latest change while dirty.
 	history []*Metadata
 	dirty   bool
-	// calm is true while time alone changes nothing about the brokers.
-	calm              bool
-	stepped, balanced time.Time
-	topics, logs      int
-	disks, turn       int
-	copied, moved     int64
-	lost              []PartitionID
-	// starved are the topics that could not be created because of Decant's cordons.
-	starved            []string
-	leadingVoter       *voter
-	leaderEpoch        int32
-	metadataEverStored bool
+	// idle is true while time alone changes nothing about the brokers.
+	idle                        bool
+	steppedAt, leadersCheckedAt time.Time
+	topicCount, logCount        int
+	diskCount, dialCount        int
+	bytesCopied, bytesMoved     int64
+	lost                        []PartitionID
+	// topicsBlockedByCordons are the topics that could not be created because of Decant's cordons.
+	topicsBlockedByCordons []string
+	leadingVoter           *voter
+	leaderEpoch            int32
+	metadataEverStored     bool
 }
 
 type member struct {
@@ -49,18 +49,18 @@ type member struct {
 	store   *store
 	// sending and receiving are its throttles, and theirs is the rate that a person last set for both.
 	sending, receiving throttle
-	theirs             int64
-	// cordoned is what the controller last heard from it, and theirCordon whether a person wants it so.
-	cordoned, theirCordon bool
-	// budget is what it may still copy in this step.
-	budget int64
+	personRate         int64
+	// cordoned is what the controller last heard from it, and personCordoned whether a person wants it so.
+	cordoned, personCordoned bool
+	// copyAllowance is what it may still copy in this step.
+	copyAllowance int64
 }
 
 func (m *member) up() bool { return !m.Removed && m.process.up() }
 
 func newKafka(options *Options, announce func(Actor, Write)) *KafkaCluster {
-	c := &KafkaCluster{Options: options, announce: announce, ailments: map[string]*ailment{}, stepped: time.Now(), balanced: time.Now(), dirty: true}
-	c.seatVoters()
+	c := &KafkaCluster{Options: options, announce: announce, faults: map[string]*podFaults{}, steppedAt: time.Now(), leadersCheckedAt: time.Now(), dirty: true}
+	c.initVoters()
 	c.publish()
 	return c
 }
@@ -71,32 +71,32 @@ func (c *KafkaCluster) ID() string { return "kafka-" + c.Namespace + "-" + c.Nam
 // Step implements System.
 func (c *KafkaCluster) Step() {
 	now := time.Now()
-	elapsed := now.Sub(c.stepped)
-	c.stepped = now
+	elapsed := now.Sub(c.steppedAt)
+	c.steppedAt = now
 	for i := len(c.processes) - 1; i >= 0; i-- {
 		if p := c.processes[i]; !p.store.intact() {
 			p.Kill()
 		}
 	}
 	c.stepVoters(now)
-	if c.calm {
+	if c.idle {
 		return
 	}
 	c.stepMembers(now)
 	c.replicate(elapsed)
 	c.stepPartitions(now)
-	c.calm = !c.dirty && c.atRest()
+	c.idle = !c.dirty && c.isStable()
 	c.publish()
 }
 
-func (c *KafkaCluster) atRest() bool {
+func (c *KafkaCluster) isStable() bool {
 	return c.Healthy() &&
-		!slices.ContainsFunc(c.processes, func(p *Process) bool { return !p.up() || !p.started || p.lags || p.stopping() }) &&
+		!slices.ContainsFunc(c.processes, func(p *Process) bool { return !p.up() || !p.started || p.lagging || p.stopping() }) &&
 		!slices.ContainsFunc(c.partitions, func(p *partition) bool { return p.Moving() || p.Leader != p.Replicas[0] || p.size == 0 })
 }
 
-// change notes that the metadata is no longer as published.
-func (c *KafkaCluster) change() { c.dirty, c.calm = true, false }
+// markChanged notes that the metadata is no longer as published.
+func (c *KafkaCluster) markChanged() { c.dirty, c.idle = true, false }
 
 // member returns nil for an id that never joined.
 func (c *KafkaCluster) member(id int32) *member {
@@ -108,16 +108,16 @@ func (c *KafkaCluster) member(id int32) *member {
 	return nil
 }
 
-// current returns nil for an id that is no member now.
-func (c *KafkaCluster) current(id int32) *member {
+// registeredMember returns nil for an id that is no member now.
+func (c *KafkaCluster) registeredMember(id int32) *member {
 	if m := c.member(id); m != nil && !m.Removed {
 		return m
 	}
 	return nil
 }
 
-// admit makes a process the one that speaks for an id.
-func (c *KafkaCluster) admit(p *Process, id int32) *member {
+// register makes a process the one that speaks for an id.
+func (c *KafkaCluster) register(p *Process, id int32) *member {
 	m := c.member(id)
 	if m == nil {
 		m = &member{Member: Member{ID: id}}
@@ -130,22 +130,22 @@ func (c *KafkaCluster) admit(p *Process, id int32) *member {
 	m.Pod, m.Rack, m.Alive, m.Removed = p.pod, p.rack, true, false
 	m.process, m.store = p, p.store
 	p.member, p.store.member, p.started = m, m, true
-	c.change()
-	p.seen = c.latest().Version + 1
+	c.markChanged()
+	p.servedVersion = c.latest().Version + 1
 	return m
 }
 
 // HasMajority implements Truth.
 func (c *KafkaCluster) HasMajority() bool {
-	return c.majorityWithout(func(*Process) bool { return false })
+	return c.hasMajorityWithout(func(*Process) bool { return false })
 }
 
-func (c *KafkaCluster) majorityWithout(stopped func(*Process) bool) bool {
-	seats, present := len(c.voters), 0
+func (c *KafkaCluster) hasMajorityWithout(stopped func(*Process) bool) bool {
+	voters, present := len(c.voters), 0
 	for _, v := range c.voters {
 		if v.caughtUp() && !stopped(v.process) {
 			present++
 		}
 	}
-	return seats == 0 || present > seats/2
+	return voters == 0 || present > voters/2
 }

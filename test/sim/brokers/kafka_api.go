@@ -73,13 +73,13 @@ func (c *call) serve(request kmsg.Request) kmsg.Response {
 	case *kmsg.ElectLeadersRequest:
 		return c.electLeaders(request)
 	case *kmsg.UnregisterBrokerRequest:
-		return &kmsg.UnregisterBrokerResponse{ErrorCode: c.code(c.cluster.Unregister(Decant, request.BrokerID), kerr.BrokerIDNotRegistered, nil)}
+		return &kmsg.UnregisterBrokerResponse{ErrorCode: c.errorCode(c.cluster.Unregister(Decant, request.BrokerID), kerr.BrokerIDNotRegistered, nil)}
 	}
 	panic(fmt.Sprintf("the simulated Kafka cannot answer %s", kmsg.NameForKey(request.Key())))
 }
 
-// code turns the outcome of a request to the controller into Kafka's error code, given those for ErrNotFound and ErrRefused.
-func (c *call) code(err error, notFound, refused *kerr.Error) int16 {
+// errorCode turns the outcome of a request to the controller into Kafka's error code, given those for ErrNotFound and ErrRefused.
+func (c *call) errorCode(err error, notFound, refused *kerr.Error) int16 {
 	failure, coded := errors.AsType[*kerr.Error](err)
 	switch {
 	case err == nil:
@@ -96,16 +96,16 @@ func (c *call) code(err error, notFound, refused *kerr.Error) int16 {
 	return failure.Code
 }
 
-// forwardCode is the error of a whole request that the broker passes on to the controller.
-func (c *call) forwardCode() int16 {
+// forwardingErrorCode is the error of a whole request that the broker passes on to the controller.
+func (c *call) forwardingErrorCode() int16 {
 	if c.cluster.HasMajority() {
 		return 0
 	}
-	return c.code(ErrNoController, nil, nil)
+	return c.errorCode(ErrNoController, nil, nil)
 }
 
 func (c *call) alterReassignments(request *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
-	answer := &kmsg.AlterPartitionAssignmentsResponse{ErrorCode: c.forwardCode()}
+	answer := &kmsg.AlterPartitionAssignmentsResponse{ErrorCode: c.forwardingErrorCode()}
 	if answer.ErrorCode != 0 {
 		return answer
 	}
@@ -113,7 +113,7 @@ func (c *call) alterReassignments(request *kmsg.AlterPartitionAssignmentsRequest
 		results := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: topic.Topic}
 		for _, asked := range topic.Partitions {
 			id, notFound := PartitionID{topic.Topic, asked.Partition}, kerr.UnknownTopicOrPartition
-			p, err := c.cluster.subjectPartition(id)
+			p, err := c.cluster.partitionForWrite(id)
 			switch {
 			case err != nil:
 			case asked.Replicas == nil:
@@ -124,7 +124,7 @@ func (c *call) alterReassignments(request *kmsg.AlterPartitionAssignmentsRequest
 				err = c.cluster.Reassign(Decant, id, asked.Replicas)
 			}
 			results.Partitions = append(results.Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
-				Partition: asked.Partition, ErrorCode: c.code(err, notFound, kerr.InvalidReplicaAssignment),
+				Partition: asked.Partition, ErrorCode: c.errorCode(err, notFound, kerr.InvalidReplicaAssignment),
 			})
 		}
 		answer.Topics = append(answer.Topics, results)
@@ -137,16 +137,16 @@ func (c *call) alterConfigs(request *kmsg.IncrementalAlterConfigsRequest) kmsg.R
 	for _, asked := range request.Resources {
 		r := resource{asked.ResourceType, asked.ResourceName}
 		var err error = kerr.InvalidRequest
-		if c.speaksFor(r) {
-			err = c.cluster.alter(Decant, r, asked.Configs)
+		if c.servesResource(r) {
+			err = c.cluster.alterConfig(Decant, r, asked.Configs)
 		}
-		answer.Resources = append(answer.Resources, kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.kind, ResourceName: r.name, ErrorCode: c.code(err, nil, nil)})
+		answer.Resources = append(answer.Resources, kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.kind, ResourceName: r.name, ErrorCode: c.errorCode(err, nil, nil)})
 	}
 	return answer
 }
 
-// speaksFor is false for another broker's configuration, which a broker neither describes nor changes.
-func (c *call) speaksFor(r resource) bool {
+// servesResource is false for another broker's configuration, which a broker neither describes nor changes.
+func (c *call) servesResource(r resource) bool {
 	return r.kind == kmsg.ConfigResourceTypeTopic || r == brokerResource(c.member.ID)
 }
 
@@ -154,13 +154,13 @@ func (c *call) electLeaders(request *kmsg.ElectLeadersRequest) kmsg.Response {
 	if request.ElectionType != 0 || request.Topics == nil {
 		panic("Decant asked for an unclean election, or for one of every partition")
 	}
-	answer := &kmsg.ElectLeadersResponse{ErrorCode: c.forwardCode()}
+	answer := &kmsg.ElectLeadersResponse{ErrorCode: c.forwardingErrorCode()}
 	for _, topic := range request.Topics {
 		results := kmsg.ElectLeadersResponseTopic{Topic: topic.Topic}
 		for _, index := range topic.Partitions {
-			err := c.cluster.ElectPreferred(PartitionID{topic.Topic, index})
+			err := c.cluster.electPreferred(PartitionID{topic.Topic, index})
 			results.Partitions = append(results.Partitions, kmsg.ElectLeadersResponseTopicPartition{
-				Partition: index, ErrorCode: c.code(err, kerr.UnknownTopicOrPartition, kerr.PreferredLeaderNotAvailable),
+				Partition: index, ErrorCode: c.errorCode(err, kerr.UnknownTopicOrPartition, kerr.PreferredLeaderNotAvailable),
 			})
 		}
 		answer.Topics = append(answer.Topics, results)

@@ -19,8 +19,8 @@ const (
 
 type replicaState = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
 
-// fetched is the leader's account of a replica that last fetched, and last had everything, at those times.
-func fetched(id int32, fetchedAt, caughtUpAt time.Time) replicaState {
+// replicaStateAt is the leader's account of a replica that last fetched, and last had everything, at those times.
+func replicaStateAt(id int32, fetchedAt, caughtUpAt time.Time) replicaState {
 	state := replicaState{ReplicaID: id, LogEndOffset: -1, LastFetchTimestamp: -1, LastCaughtUpTimestamp: -1}
 	if !fetchedAt.IsZero() {
 		state.LastFetchTimestamp = fetchedAt.UnixMilli()
@@ -31,8 +31,8 @@ func fetched(id int32, fetchedAt, caughtUpAt time.Time) replicaState {
 	return state
 }
 
-// heardAt is when a process last spoke to anybody.
-func (p *Process) heardAt(now time.Time) time.Time {
+// lastHeardAt is when a process last spoke to anybody.
+func (p *Process) lastHeardAt(now time.Time) time.Time {
 	switch {
 	case p == nil:
 		return time.Time{}
@@ -46,10 +46,10 @@ func (p *Process) heardAt(now time.Time) time.Time {
 // The voters of a static quorum have no directory id.
 func (c *call) describeQuorum(*kmsg.DescribeQuorumRequest) kmsg.Response {
 	cluster, now := c.cluster, time.Now()
-	log := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: firstControllerID, LeaderEpoch: cluster.leaderEpoch, HighWatermark: fetched(0, now, now).LogEndOffset}
-	if cluster.Voting == Outside {
+	log := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: firstControllerID, LeaderEpoch: cluster.leaderEpoch, HighWatermark: replicaStateAt(0, now, now).LogEndOffset}
+	if cluster.VoterPlacement == ExternalVoters {
 		for i := range int32(voterCount) {
-			log.CurrentVoters = append(log.CurrentVoters, fetched(firstControllerID+i, now, now))
+			log.CurrentVoters = append(log.CurrentVoters, replicaStateAt(firstControllerID+i, now, now))
 		}
 	} else if leader := cluster.leadingVoter; leader == nil || !leader.process.up() {
 		return &kmsg.DescribeQuorumResponse{ErrorCode: kerr.RequestTimedOut.Code}
@@ -58,18 +58,18 @@ func (c *call) describeQuorum(*kmsg.DescribeQuorumRequest) kmsg.Response {
 	}
 	for _, v := range cluster.voters {
 		caughtUpAt := v.caughtUpAt
-		if v == cluster.leadingVoter || v.caughtUp() && !v.process.lags {
+		if v == cluster.leadingVoter || v.caughtUp() && !v.process.lagging {
 			caughtUpAt = now
 		}
-		log.CurrentVoters = append(log.CurrentVoters, fetched(v.id, v.process.heardAt(now), caughtUpAt))
+		log.CurrentVoters = append(log.CurrentVoters, replicaStateAt(v.id, v.process.lastHeardAt(now), caughtUpAt))
 	}
 	observers := slices.Clone(cluster.replaced)
 	for _, m := range cluster.members {
 		observers = append(observers, m.process)
 	}
 	for _, p := range observers {
-		if at := p.heardAt(now); !cluster.isVoter(p.member.ID) && now.Sub(at) < observerTimeout {
-			state := fetched(p.member.ID, at, at)
+		if at := p.lastHeardAt(now); !cluster.isVoter(p.member.ID) && now.Sub(at) < observerTimeout {
+			state := replicaStateAt(p.member.ID, at, at)
 			state.ReplicaDirectoryID = uuidOf(p.store.id)
 			log.Observers = append(log.Observers, state)
 		}
@@ -88,12 +88,12 @@ func (c *KafkaCluster) voterNodes() []kmsg.DescribeQuorumResponseNode {
 	nodes := make([]kmsg.DescribeQuorumResponseNode, voterCount)
 	for i := range int32(voterCount) {
 		id, host := firstControllerID+i, ""
-		switch c.Voting {
-		case Outside:
+		switch c.VoterPlacement {
+		case ExternalVoters:
 			host = fmt.Sprintf("outside-%d.test", i)
-		case Separate:
+		case SeparateVoters:
 			host = c.host(fmt.Sprint(ControllerSet, "-", i))
-		case Combined:
+		case CombinedVoters:
 			id, host = c.FirstID+i, c.host(fmt.Sprint(c.Name, "-", i))
 		}
 		nodes[i] = kmsg.DescribeQuorumResponseNode{NodeID: id, Listeners: []kmsg.DescribeQuorumResponseNodeListener{{Name: "CONTROLLER", Host: host, Port: controllerPort}}}

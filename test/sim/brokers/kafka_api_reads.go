@@ -41,7 +41,7 @@ func (c *call) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response {
 
 // metadata leaves out the fenced brokers, though they still hold replicas.
 func (c *call) metadata(request *kmsg.MetadataRequest) kmsg.Response {
-	answer := &kmsg.MetadataResponse{ClusterID: new(c.cluster.ID()), ControllerID: Nobody}
+	answer := &kmsg.MetadataResponse{ClusterID: new(c.cluster.ID()), ControllerID: NoBroker}
 	for _, m := range c.view.Members {
 		if m.Alive {
 			answer.Brokers = append(answer.Brokers, kmsg.MetadataResponseBroker{NodeID: m.ID, Host: c.cluster.host(m.Pod), Port: kafkaPort, Rack: rackOf(m)})
@@ -55,7 +55,7 @@ func (c *call) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 		}
 		if p.Index == 0 {
 			answer.Topics = append(answer.Topics, kmsg.MetadataResponseTopic{
-				Topic: &p.Topic, TopicID: uuidOf(p.TopicID), AuthorizedOperations: authorized(request.IncludeTopicAuthorizedOperations),
+				Topic: &p.Topic, TopicID: uuidOf(p.TopicID), AuthorizedOperations: authorizedOperations(request.IncludeTopicAuthorizedOperations),
 			})
 		}
 		topic := &answer.Topics[len(answer.Topics)-1]
@@ -73,8 +73,8 @@ func (c *call) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	return answer
 }
 
-// authorized is the bit field of a cluster with no authorizer, which allows every operation. Kafka fills it in only if it is asked to.
-func authorized(asked bool) int32 {
+// authorizedOperations is the bit field of a cluster with no authorizer, which allows every operation. Kafka fills it in only if it is asked to.
+func authorizedOperations(asked bool) int32 {
 	if asked {
 		return math.MaxInt32
 	}
@@ -89,7 +89,7 @@ func (c *call) describePartition(p *Partition) kmsg.MetadataResponseTopicPartiti
 		}
 	}
 	if !c.view.Alive(p.Leader) {
-		described.Leader, described.ErrorCode = Nobody, kerr.LeaderNotAvailable.Code
+		described.Leader, described.ErrorCode = NoBroker, kerr.LeaderNotAvailable.Code
 	}
 	return described
 }
@@ -104,7 +104,7 @@ func (m *Metadata) topic(name string) *Partition {
 
 func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) kmsg.Response {
 	answer := &kmsg.DescribeClusterResponse{
-		ClusterID: c.cluster.ID(), EndpointType: request.EndpointType, ClusterAuthorizedOperations: authorized(request.IncludeClusterAuthorizedOperations),
+		ClusterID: c.cluster.ID(), EndpointType: request.EndpointType, ClusterAuthorizedOperations: authorizedOperations(request.IncludeClusterAuthorizedOperations),
 	}
 	for _, m := range c.view.Members {
 		if m.Alive || request.IncludeFencedBrokers && !m.Removed {
@@ -147,7 +147,8 @@ func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) kmsg.Respon
 		described := kmsg.DescribeConfigsResponseResource{ResourceType: r.kind, ResourceName: r.name}
 		settings, code := c.settingsOf(r)
 		keys := asked.ConfigNames
-		if described.ErrorCode = code; len(keys) == 0 {
+		described.ErrorCode = code
+		if len(keys) == 0 {
 			keys = slices.Sorted(maps.Keys(settings))
 		}
 		for _, key := range keys {
@@ -164,7 +165,7 @@ func (c *call) settingsOf(r resource) (settings map[string]setting, code int16) 
 	const static, standard = kmsg.ConfigSourceStaticBrokerConfig, kmsg.ConfigSourceDefaultConfig
 	dynamic := kmsg.ConfigSourceDynamicTopicConfig
 	switch topic := c.view.topic(r.name); {
-	case !c.speaksFor(r):
+	case !c.servesResource(r):
 		return nil, kerr.InvalidRequest.Code
 	case r.kind == kmsg.ConfigResourceTypeBroker:
 		roles, unlimited := "broker", setting{strconv.Itoa(math.MaxInt64), standard}
@@ -201,7 +202,7 @@ func (c *KafkaCluster) staticVoters() string {
 
 // listReassignments is answered by the controller, and so never lags.
 func (c *call) listReassignments(request *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
-	answer := &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.forwardCode()}
+	answer := &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.forwardingErrorCode()}
 	for _, p := range c.cluster.partitions {
 		asked := request.Topics == nil || slices.ContainsFunc(request.Topics, func(t kmsg.ListPartitionReassignmentsRequestTopic) bool {
 			return t.Topic == p.Topic && slices.Contains(t.Partitions, p.Index)

@@ -16,44 +16,44 @@ import (
 
 const followerList = "follower.replication.throttled.replicas"
 
-// ask has a request answered by the broker in a pod.
-func ask[Answer kmsg.Response](t *testing.T, r *brokerstest.Rig, pod string, request kmsg.Request, lag time.Duration) (Answer, error) {
+// askBroker has a request answered by the broker in a pod.
+func askBroker[Answer kmsg.Response](t *testing.T, f *brokerstest.Fixture, pod string, request kmsg.Request, lag time.Duration) (Answer, error) {
 	t.Helper()
-	process, err := r.Kafka.Dial(pod)
+	process, err := f.Kafka.Dial(pod)
 	require.NoError(t, err)
 	answer, refusal := process.Answer(request, lag)
 	return answer.(Answer), refusal
 }
 
-func alter(t *testing.T, r *brokerstest.Rig, kind kmsg.ConfigResourceType, name, key string, op kmsg.IncrementalAlterConfigOp, value string) error {
-	_, refusal := ask[kmsg.Response](t, r, "broker-0", &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+func alter(t *testing.T, f *brokerstest.Fixture, kind kmsg.ConfigResourceType, name, key string, op kmsg.IncrementalAlterConfigOp, value string) error {
+	_, refusal := askBroker[kmsg.Response](t, f, "broker-0", &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kind, ResourceName: name, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: key, Op: op, Value: &value}},
 	}}}, 0)
 	return refusal
 }
 
-func alterTopic(t *testing.T, r *brokerstest.Rig, key string, op kmsg.IncrementalAlterConfigOp, value string) error {
-	return alter(t, r, kmsg.ConfigResourceTypeTopic, orders.Name, key, op, value)
+func alterTopic(t *testing.T, f *brokerstest.Fixture, key string, op kmsg.IncrementalAlterConfigOp, value string) error {
+	return alter(t, f, kmsg.ConfigResourceTypeTopic, orders.Name, key, op, value)
 }
 
 func TestKafkaRefusesBadConfiguration(t *testing.T) {
 	const rate, set, add = "leader.replication.throttled.rate", kmsg.IncrementalAlterConfigOpSet, kmsg.IncrementalAlterConfigOpAppend
-	brokerstest.Run(t, kafka, 3, func(t *testing.T, r *brokerstest.Rig) {
-		assert.ErrorIs(t, alter(t, r, kmsg.ConfigResourceTypeBroker, "1", rate, set, "5"), kerr.InvalidRequest, "it is another broker's")
-		assert.ErrorIs(t, alter(t, r, kmsg.ConfigResourceTypeBroker, "0", rate, add, "5"), kerr.InvalidConfig, "it is no list")
-		assert.ErrorIs(t, alter(t, r, kmsg.ConfigResourceTypeTopic, "gone", followerList, set, "*"), kerr.UnknownTopicOrPartition)
-		assert.ErrorIs(t, alterTopic(t, r, followerList, set, "*,0:1"), kerr.InvalidConfig)
-		assert.ErrorIs(t, alterTopic(t, r, followerList, set, strings.Repeat("0:1,", 8192)+"0:2"), kerr.InvalidConfig, "it is too long")
-		assert.Empty(t, r.Marks())
+	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
+		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "1", rate, set, "5"), kerr.InvalidRequest, "it is another broker's")
+		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "0", rate, add, "5"), kerr.InvalidConfig, "it is no list")
+		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeTopic, "gone", followerList, set, "*"), kerr.UnknownTopicOrPartition)
+		assert.ErrorIs(t, alterTopic(t, f, followerList, set, "*,0:1"), kerr.InvalidConfig)
+		assert.ErrorIs(t, alterTopic(t, f, followerList, set, strings.Repeat("0:1,", 8192)+"0:2"), kerr.InvalidConfig, "it is too long")
+		assert.Empty(t, f.ActiveChanges())
 	})
 }
 
 func TestKafkaDescribesConfigurationFromItsOwnCopyAndWithItsSource(t *testing.T) {
-	brokerstest.Run(t, kafka, 3, func(t *testing.T, r *brokerstest.Rig) {
-		require.NoError(t, alterTopic(t, r, followerList, kmsg.IncrementalAlterConfigOpAppend, "0:1,0:2"))
-		require.NoError(t, alterTopic(t, r, followerList, kmsg.IncrementalAlterConfigOpSubtract, "0:1"))
+	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
+		require.NoError(t, alterTopic(t, f, followerList, kmsg.IncrementalAlterConfigOpAppend, "0:1,0:2"))
+		require.NoError(t, alterTopic(t, f, followerList, kmsg.IncrementalAlterConfigOpSubtract, "0:1"))
 		describe := func(lag time.Duration) string {
-			answer, _ := ask[*kmsg.DescribeConfigsResponse](t, r, "broker-1", &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
+			answer, _ := askBroker[*kmsg.DescribeConfigsResponse](t, f, "broker-1", &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
 				{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: orders.Name, ConfigNames: []string{"unknown", followerList}},
 			}}, lag)
 			setting := answer.Resources[0].Configs[0]
@@ -65,35 +65,35 @@ func TestKafkaDescribesConfigurationFromItsOwnCopyAndWithItsSource(t *testing.T)
 }
 
 func TestKafkaAnswersEachReassignmentWithItsOwnCode(t *testing.T) {
-	brokerstest.Run(t, brokers.Options{Kind: brokers.Kafka, Voting: brokers.Separate}, 4, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, brokers.Options{Kind: brokers.Kafka, VoterPlacement: brokers.SeparateVoters}, 4, func(t *testing.T, f *brokerstest.Fixture) {
 		request := &kmsg.AlterPartitionAssignmentsRequest{Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
 			Topic:      orders.Name,
 			Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: []int32{1}}, {Partition: 1}, {Partition: 2, Replicas: []int32{9}}, {Partition: 99}},
 		}}}
-		answer, _ := ask[*kmsg.AlterPartitionAssignmentsResponse](t, r, "broker-0", request, 0)
+		answer, _ := askBroker[*kmsg.AlterPartitionAssignmentsResponse](t, f, "broker-0", request, 0)
 		for i, want := range []error{nil, kerr.NoReassignmentInProgress, kerr.InvalidReplicaAssignment, kerr.UnknownTopicOrPartition} {
 			assert.Equal(t, want, kerr.ErrorForCode(answer.Topics[0].Partitions[i].ErrorCode))
 		}
-		assert.Equal(t, []int32{1}, r.Partition(0).Target(), "Kafka 4.0 cannot be asked to keep the replication factor")
+		assert.Equal(t, []int32{1}, f.Partition(0).Target(), "Kafka 4.0 cannot be asked to keep the replication factor")
 
-		r.Processes["controller-0"].Kill()
-		r.Processes["controller-1"].Kill()
-		_, refusal := ask[kmsg.Response](t, r, "broker-0", request, 0)
+		f.Processes["controller-0"].Kill()
+		f.Processes["controller-1"].Kill()
+		_, refusal := askBroker[kmsg.Response](t, f, "broker-0", request, 0)
 		assert.ErrorIs(t, refusal, kerr.RequestTimedOut)
 	})
 }
 
-func TestKafkasLeaderGoesOnShowingAVoterThatHasStopped(t *testing.T) {
-	brokerstest.Run(t, brokers.Options{Kind: brokers.Kafka, Voting: brokers.Separate}, 3, func(t *testing.T, r *brokerstest.Rig) {
+func TestKafkaQuorumKeepsShowingTheLastOffsetOfAStoppedVoter(t *testing.T) {
+	brokerstest.Run(t, brokers.Options{Kind: brokers.Kafka, VoterPlacement: brokers.SeparateVoters}, 3, func(t *testing.T, f *brokerstest.Fixture) {
 		offsets := func() (leader, stopped int64) {
-			answer, _ := ask[*kmsg.DescribeQuorumResponse](t, r, "broker-0", kmsg.NewPtrDescribeQuorumRequest(), 0)
+			answer, _ := askBroker[*kmsg.DescribeQuorumResponse](t, f, "broker-0", kmsg.NewPtrDescribeQuorumRequest(), 0)
 			voters := answer.Topics[0].Partitions[0].CurrentVoters
 			return voters[0].LogEndOffset, voters[2].LogEndOffset
 		}
-		r.Wipe("controller-2")
+		f.Wipe("controller-2")
 		before, stopped := offsets()
 		assert.Equal(t, before, stopped)
-		r.Pass(time.Second)
+		f.Advance(time.Second)
 		after, stopped := offsets()
 		assert.Greater(t, after, before)
 		assert.Equal(t, before, stopped)

@@ -19,8 +19,8 @@ const (
 	leaderList   = "leader.replication.throttled.replicas"
 	followerList = "follower.replication.throttled.replicas"
 
-	// longestValue is what a record of the metadata log can hold.
-	longestValue = 32767
+	// maxConfigValueLength is what a record of the metadata log can hold.
+	maxConfigValueLength = 32767
 )
 
 var (
@@ -45,7 +45,8 @@ type configs map[resource]map[string]string
 func (c configs) with(r resource, settings map[string]string) configs {
 	next := configs{}
 	maps.Copy(next, c)
-	if delete(next, r); len(settings) > 0 {
+	delete(next, r)
+	if len(settings) > 0 {
 		next[r] = settings
 	}
 	return next
@@ -62,17 +63,19 @@ func (c configs) throttles() map[string]string {
 }
 
 // throttle is a rate, or zero, and what is left of it in this step.
-type throttle struct{ rate, budget int64 }
+type throttle struct{ rate, allowance int64 }
 
 // replicaList is the brokers that a topic's list names for one partition. Nobody stands for all of them.
 type replicaList []int32
 
-func (l replicaList) has(id int32) bool { return slices.Contains(l, id) || slices.Contains(l, Nobody) }
+func (l replicaList) has(id int32) bool {
+	return slices.Contains(l, id) || slices.Contains(l, NoBroker)
+}
 
-func listedFor(index int32, list string) (brokers replicaList) {
+func throttledBrokers(index int32, list string) (brokers replicaList) {
 	for _, entry := range entries(list) {
 		if entry == "*" {
-			return replicaList{Nobody}
+			return replicaList{NoBroker}
 		}
 		if broker, ours := strings.CutPrefix(entry, strconv.Itoa(int(index))+":"); ours {
 			id, _ := strconv.ParseInt(broker, 10, 32) // validList has vouched for it
@@ -98,24 +101,24 @@ func (c *KafkaCluster) Throttle(by Actor, id int32, rate int64) error {
 	}
 	changes := []configChange{change, change}
 	changes[0].Name, changes[1].Name = leaderRate, followerRate
-	err := c.alter(by, brokerResource(id), changes)
+	err := c.alterConfig(by, brokerResource(id), changes)
 	if err == nil && by == Person {
-		m.theirs = rate
+		m.personRate = rate
 	}
 	return err
 }
 
 type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
 
-// alter makes all of the changes to one broker or topic, or none.
-func (c *KafkaCluster) alter(by Actor, r resource, changes []configChange) error {
+// alterConfig makes all of the changes to one broker or topic, or none.
+func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange) error {
 	if !c.HasMajority() {
 		return ErrNoController
 	}
-	keys, valid, w := []string{leaderRate, followerRate}, validRate, Write{Verb: Throttle, Broker: Nobody}
+	keys, valid, w := []string{leaderRate, followerRate}, validRate, Write{Verb: Throttle, Broker: NoBroker}
 	if r.kind == kmsg.ConfigResourceTypeTopic {
 		keys, valid, w.Verb = []string{leaderList, followerList}, validList, ListThrottled
-		if _, err := c.subjectPartition(PartitionID{Topic: r.name}); err != nil {
+		if _, err := c.partitionForWrite(PartitionID{Topic: r.name}); err != nil {
 			return kerr.UnknownTopicOrPartition
 		}
 	}
@@ -138,10 +141,10 @@ func (c *KafkaCluster) alter(by Actor, r resource, changes []configChange) error
 		if change.Value == nil {
 			return kerr.InvalidRequest
 		}
-		value := applied(change, settings[change.Name])
+		value := valueAfter(change, settings[change.Name])
 		listsOnly := change.Op != kmsg.IncrementalAlterConfigOpSet
 		wrong := !slices.Contains(keys, change.Name) || listsOnly && valid != validList || !valid.MatchString(value)
-		if wrong && change.Name != cordonedDirs || max(len(value), len(*change.Value)) > longestValue {
+		if wrong && change.Name != cordonedDirs || max(len(value), len(*change.Value)) > maxConfigValueLength {
 			return kerr.InvalidConfig
 		}
 		settings[change.Name] = value
@@ -153,8 +156,8 @@ func (c *KafkaCluster) alter(by Actor, r resource, changes []configChange) error
 	return nil
 }
 
-// applied is a setting's value after a change other than a deletion.
-func applied(change configChange, before string) string {
+// valueAfter is a setting's value after a change other than a deletion.
+func valueAfter(change configChange, before string) string {
 	list, named := entries(before), entries(*change.Value)
 	switch change.Op {
 	case kmsg.IncrementalAlterConfigOpAppend:
@@ -175,6 +178,6 @@ func (c *KafkaCluster) applyConfigs() {
 	}
 	for _, p := range c.partitions {
 		settings := c.configs[topicResource(p.Topic)]
-		p.throttledLeaders, p.throttledFollowers = listedFor(p.Index, settings[leaderList]), listedFor(p.Index, settings[followerList])
+		p.throttledLeaders, p.throttledFollowers = throttledBrokers(p.Index, settings[leaderList]), throttledBrokers(p.Index, settings[followerList])
 	}
 }

@@ -16,21 +16,21 @@ func (c *KafkaCluster) stepMembers(now time.Time) {
 	if !c.HasMajority() {
 		return
 	}
-	c.hearCordons()
+	c.propagateCordons()
 	for _, m := range c.members {
 		switch {
-		case m.Alive && (m.process.silentFor(sessionTimeout, now) || m.up() && m.process.stopping()):
+		case m.Alive && (m.process.isSilentFor(sessionTimeout, now) || m.up() && m.process.stopping()):
 			c.fence(m)
 		case !m.Alive && m.up() && !m.process.stopping():
 			m.Alive = true
-			c.change()
+			c.markChanged()
 		}
 	}
 	for _, p := range c.processes {
 		id := c.FirstID + p.ordinal
 		// A registration is refused while the session of an earlier one lasts.
 		if m := c.member(id); p.isBroker && p.member == nil && p.booted(now) && !p.stopping() && (m == nil || !m.Alive) {
-			c.admit(p, id)
+			c.register(p, id)
 		}
 	}
 }
@@ -46,28 +46,28 @@ func (c *KafkaCluster) fence(m *member) {
 			p.Leader = c.firstInSync(p)
 		}
 	}
-	c.change()
+	c.markChanged()
 }
 
 func (c *KafkaCluster) stepPartitions(now time.Time) {
 	if !c.HasMajority() {
 		return
 	}
-	leaderCheck := now.Truncate(leaderCheckPeriod).After(c.balanced)
-	c.balanced = now
+	leaderCheck := now.Truncate(leaderCheckPeriod).After(c.leadersCheckedAt)
+	c.leadersCheckedAt = now
 	for _, p := range c.partitions {
-		if p.Leader == Nobody || leaderCheck && c.firstInSync(p) == p.Replicas[0] {
-			c.lead(p, c.firstInSync(p))
+		if p.Leader == NoBroker || leaderCheck && c.firstInSync(p) == p.Replicas[0] {
+			c.setLeader(p, c.firstInSync(p))
 		}
-		if p.Leader == Nobody || !c.member(p.Leader).up() {
+		if p.Leader == NoBroker || !c.member(p.Leader).up() {
 			continue
 		}
 		if leader := c.member(p.Leader); !leader.store.complete(p) {
 			// The followers cut their logs down to the leader's.
-			c.lose(p.PartitionID)
+			c.recordLoss(p.PartitionID)
 			*leader.store.log(p) = log{exists: true}
 		}
-		c.reviewInSync(p, now)
+		c.updateInSync(p, now)
 		target := p.Replicas[:len(p.Replicas)-len(p.Removing)]
 		if p.Moving() && containsAll(p.InSync, p.Adding) && (len(p.Adding) >= len(p.Removing) || containsAll(p.InSync, target)) {
 			c.endMove(p, p.Removing)
@@ -75,15 +75,15 @@ func (c *KafkaCluster) stepPartitions(now time.Time) {
 	}
 }
 
-func (c *KafkaCluster) reviewInSync(p *partition, now time.Time) {
+func (c *KafkaCluster) updateInSync(p *partition, now time.Time) {
 	for _, id := range p.Replicas {
 		switch m, listed := c.member(id), slices.Contains(p.InSync, id); {
-		case listed && id != p.Leader && m.process.lags && now.Sub(m.process.lagsSince) >= replicaLagTime:
+		case listed && id != p.Leader && m.process.lagging && now.Sub(m.process.laggingSince) >= replicaLagTime:
 			p.InSync = without(p.InSync, id)
-			c.change()
+			c.markChanged()
 		case !listed && m.Alive && m.follows(p) && m.store.complete(p):
 			p.InSync = append(slices.Clip(p.InSync), id)
-			c.change()
+			c.markChanged()
 		}
 	}
 }

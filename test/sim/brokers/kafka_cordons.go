@@ -25,7 +25,7 @@ func (c *KafkaCluster) metadataLevel() int16 {
 
 // Cordon has a person cordon all of a broker's log directories, or remove the setting whoever made it.
 func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
-	m, err := c.subject(id)
+	m, err := c.memberForWrite(id)
 	if err != nil {
 		return err
 	}
@@ -33,8 +33,8 @@ func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
 	if cordoned {
 		change.Op, change.Value = kmsg.IncrementalAlterConfigOpSet, new("*")
 	}
-	if err = c.alter(Person, brokerResource(id), []configChange{change}); err == nil {
-		m.theirCordon = cordoned
+	if err = c.alterConfig(Person, brokerResource(id), []configChange{change}); err == nil {
+		m.personCordoned = cordoned
 	}
 	return err
 }
@@ -62,8 +62,8 @@ func (c *KafkaCluster) Cordoned() (ids []int32) {
 	return ids
 }
 
-// hearCordons is the brokers' heartbeats, from which alone the controller learns of the setting.
-func (c *KafkaCluster) hearCordons() {
+// propagateCordons is the brokers' heartbeats, from which alone the controller learns of the setting.
+func (c *KafkaCluster) propagateCordons() {
 	for _, m := range c.members {
 		if m.up() {
 			m.cordoned = c.cordonOf(m) != ""
@@ -73,27 +73,27 @@ func (c *KafkaCluster) hearCordons() {
 
 // uncordoned leaves out the brokers on which a new topic may not be placed.
 func (c *KafkaCluster) uncordoned(members []*member, topic Topic) []*member {
-	open := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned })
-	butForDecant := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned && m.theirCordon })
-	usual := slices.ContainsFunc(c.partitions, func(p *partition) bool { return len(p.Target()) >= topic.Replicas })
-	if usual && len(open) < topic.Replicas && len(butForDecant) >= topic.Replicas {
-		c.starved = append(c.starved, topic.Name)
+	eligible := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned })
+	openWithoutDecant := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned && m.personCordoned })
+	isUsualFactor := slices.ContainsFunc(c.partitions, func(p *partition) bool { return len(p.Target()) >= topic.Replicas })
+	if isUsualFactor && len(eligible) < topic.Replicas && len(openWithoutDecant) >= topic.Replicas {
+		c.topicsBlockedByCordons = append(c.topicsBlockedByCordons, topic.Name)
 	}
-	return open
+	return eligible
 }
 
-// cordonMarks has a mark of Decant's for each cordon that is not as a person left it, and for each topic that one has kept out.
-func (c *KafkaCluster) cordonMarks() (marks []Mark) {
+// cordonChanges has a mark of Decant's for each cordon that is not as a person left it, and for each topic that one has kept out.
+func (c *KafkaCluster) cordonChanges() (changes []ActiveChange) {
 	for _, m := range c.members {
 		switch subject, value := "broker "+brokerResource(m.ID).name, c.cordonOf(m); {
-		case m.theirCordon && value == "*":
-			marks = append(marks, Mark{Cordon, subject, Person})
-		case m.theirCordon || value != "":
-			marks = append(marks, Mark{Cordon, subject, Decant})
+		case m.personCordoned && value == "*":
+			changes = append(changes, ActiveChange{Cordon, subject, Person})
+		case m.personCordoned || value != "":
+			changes = append(changes, ActiveChange{Cordon, subject, Decant})
 		}
 	}
-	for _, topic := range c.starved {
-		marks = append(marks, Mark{Cordon, "of so many brokers that topic " + topic + " could not be created", Decant})
+	for _, topic := range c.topicsBlockedByCordons {
+		changes = append(changes, ActiveChange{Cordon, "of so many brokers that topic " + topic + " could not be created", Decant})
 	}
-	return marks
+	return changes
 }

@@ -2,50 +2,50 @@ package brokers
 
 import "time"
 
-// ailment is what is wrong with whatever runs under a pod's name. It outlasts a restart.
-type ailment struct {
-	lags      bool
-	lagsSince time.Time
-	slowness  int64
+// podFaults is what is wrong with whatever runs under a pod's name. It outlasts a restart.
+type podFaults struct {
+	lagging      bool
+	laggingSince time.Time
+	slowdown     int64
 }
 
-func (c *KafkaCluster) ailmentOf(pod string) *ailment {
-	if c.ailments[pod] == nil {
-		c.ailments[pod] = &ailment{}
+func (c *KafkaCluster) faultsOf(pod string) *podFaults {
+	if c.faults[pod] == nil {
+		c.faults[pod] = &podFaults{}
 	}
-	return c.ailments[pod]
+	return c.faults[pod]
 }
 
-// Lag implements System.
-func (c *KafkaCluster) Lag(pod string, lags bool) {
-	if a := c.ailmentOf(pod); a.lags != lags {
-		a.lags, a.lagsSince, c.calm = lags, time.Now(), false
+// SetLagging implements System.
+func (c *KafkaCluster) SetLagging(pod string, lagging bool) {
+	if a := c.faultsOf(pod); a.lagging != lagging {
+		a.lagging, a.laggingSince, c.idle = lagging, time.Now(), false
 	}
 }
 
 // SlowDown has the broker or voter in a pod take so many times as long to copy anything.
-func (c *KafkaCluster) SlowDown(pod string, times int) { c.ailmentOf(pod).slowness = int64(times) }
+func (c *KafkaCluster) SlowDown(pod string, times int) { c.faultsOf(pod).slowdown = int64(times) }
 
-// Fill implements System.
-func (c *KafkaCluster) Fill(pod string, percent int) {
+// FillDisk implements System.
+func (c *KafkaCluster) FillDisk(pod string, percent int) {
 	for _, p := range c.processes {
 		if s := p.store; p.pod == pod {
-			s.clutter = 0
-			s.clutter = max(0, s.free()-s.disk.Bytes*int64(100-percent)/100)
+			s.otherBytes = 0
+			s.otherBytes = max(0, s.free()-s.disk.Bytes*int64(100-percent)/100)
 		}
 	}
 }
 
-// Heal implements System.
-func (c *KafkaCluster) Heal() {
-	for _, a := range c.ailments {
-		*a = ailment{}
+// ClearFaults implements System.
+func (c *KafkaCluster) ClearFaults() {
+	for _, a := range c.faults {
+		*a = podFaults{}
 	}
 	for _, m := range c.members {
-		m.store.clutter = 0
+		m.store.otherBytes = 0
 	}
 	for _, p := range c.processes {
-		p.store.clutter = 0
+		p.store.otherBytes = 0
 	}
-	c.calm = false
+	c.idle = false
 }

@@ -2,8 +2,8 @@ package brokers
 
 import "time"
 
-// longestLag bounds how far back a broker's copy of the metadata can be.
-const longestLag = 10 * time.Minute
+// maxMetadataLag bounds how far back a broker's copy of the metadata can be.
+const maxMetadataLag = 10 * time.Minute
 
 // Metadata implements Truth.
 func (c *KafkaCluster) Metadata() *Metadata { return c.latest() }
@@ -26,7 +26,7 @@ func (c *KafkaCluster) publish() {
 		next.Partitions[i] = p.Partition
 	}
 	c.history = append(c.history, next)
-	for len(c.history) > 1 && next.Since.Sub(c.history[1].Since) > longestLag {
+	for len(c.history) > 1 && next.Since.Sub(c.history[1].Since) > maxMetadataLag {
 		c.history = c.history[1:]
 	}
 }
@@ -35,9 +35,9 @@ func (c *KafkaCluster) publish() {
 func (p *Process) Metadata(lag time.Duration) *Metadata {
 	history, then := p.cluster.history, time.Now().Add(-lag)
 	i := len(history) - 1
-	for i > 0 && history[i].Version > p.seen && history[i].Since.After(then) {
+	for i > 0 && history[i].Version > p.servedVersion && history[i].Since.After(then) {
 		i--
 	}
-	p.seen = history[i].Version
+	p.servedVersion = history[i].Version
 	return history[i]
 }

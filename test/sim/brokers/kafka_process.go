@@ -11,12 +11,12 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// startTime is how long a process takes before it speaks to anybody.
-const startTime = 2 * time.Second
+// startupTime is how long a process takes before it speaks to anybody.
+const startupTime = 2 * time.Second
 
 // Process is a Kafka broker, a voter or both, running in a pod.
 type Process struct {
-	*ailment
+	*podFaults
 	cluster   *KafkaCluster
 	pod, rack string
 	ordinal   int32
@@ -25,12 +25,12 @@ type Process struct {
 	// member is nil until it has joined, which it does only once.
 	member *member
 
-	began, toldToStop, silentSince time.Time
+	startedAt, stopRequestedAt, silentSince time.Time
 	// started is true once its start-up is over.
 	started         bool
 	isolated, ended bool
-	// seen is the latest version of the metadata that it has shown.
-	seen int
+	// servedVersion is the latest version of the metadata that it has shown.
+	servedVersion int
 }
 
 func (c *KafkaCluster) start(pod, rack string, isBroker bool, disk *wire.Disk) wire.Process {
@@ -39,21 +39,21 @@ func (c *KafkaCluster) start(pod, rack string, isBroker bool, disk *wire.Disk) w
 		panic(fmt.Sprintf("pod %s of cluster %s needs an ordinal", pod, c.Name))
 	}
 	p := &Process{
-		ailment: c.ailmentOf(pod), cluster: c, pod: pod, rack: rack, ordinal: int32(ordinal), store: c.mount(disk),
-		isBroker: isBroker, began: time.Now(),
+		podFaults: c.faultsOf(pod), cluster: c, pod: pod, rack: rack, ordinal: int32(ordinal), store: c.mount(disk),
+		isBroker: isBroker, startedAt: time.Now(),
 	}
-	c.processes, c.calm = append(c.processes, p), false
+	c.processes, c.idle = append(c.processes, p), false
 	return p
 }
 
 func (p *Process) up() bool { return p != nil && !p.ended && !p.isolated && p.store.intact() }
 
-func (p *Process) booted(now time.Time) bool { return p.up() && now.Sub(p.began) >= startTime }
+func (p *Process) booted(now time.Time) bool { return p.up() && now.Sub(p.startedAt) >= startupTime }
 
-func (p *Process) stopping() bool { return !p.toldToStop.IsZero() }
+func (p *Process) stopping() bool { return !p.stopRequestedAt.IsZero() }
 
-// silentFor reports whether nothing has been heard of it for so long.
-func (p *Process) silentFor(timeout time.Duration, now time.Time) bool {
+// isSilentFor reports whether nothing has been heard of it for so long.
+func (p *Process) isSilentFor(timeout time.Duration, now time.Time) bool {
 	return !p.up() && now.Sub(p.silentSince) >= timeout
 }
 
@@ -68,7 +68,7 @@ func (p *Process) Stop() bool {
 		return true
 	}
 	if !p.stopping() {
-		p.toldToStop, p.cluster.calm = time.Now(), false
+		p.stopRequestedAt, p.cluster.idle = time.Now(), false
 	}
 	handedOver := p.member == nil || p.member.process != p || !p.member.Alive
 	if handedOver {
@@ -83,7 +83,7 @@ func (p *Process) Kill() {
 		p.silentSince = time.Now()
 	}
 	c := p.cluster
-	p.ended, c.calm = true, false
+	p.ended, c.idle = true, false
 	c.processes = slices.DeleteFunc(c.processes, func(other *Process) bool { return other == p })
 }
 
@@ -92,15 +92,15 @@ func (p *Process) Isolate(isolated bool) {
 	if isolated && !p.ended && !p.isolated {
 		p.silentSince = time.Now()
 	}
-	p.isolated, p.cluster.calm = isolated, false
+	p.isolated, p.cluster.idle = isolated, false
 }
 
-func (p *Process) answers() bool { return p.up() && p.isBroker && p.started }
+func (p *Process) isServing() bool { return p.up() && p.isBroker && p.started }
 
 // Dial reaches the broker that runs in a pod, once it has started.
 func (c *KafkaCluster) Dial(pod string) (*Process, error) {
 	for _, p := range slices.Backward(c.processes) {
-		if p.pod == pod && p.answers() {
+		if p.pod == pod && p.isServing() {
 			return p, nil
 		}
 	}
@@ -118,8 +118,8 @@ func (c *KafkaCluster) DialBroker(id int32) (*Process, error) {
 // DialAny reaches each member that answers in turn.
 func (c *KafkaCluster) DialAny() (*Process, error) {
 	for range c.members {
-		c.turn++
-		if m := c.members[c.turn%len(c.members)]; m.Alive && m.up() {
+		c.dialCount++
+		if m := c.members[c.dialCount%len(c.members)]; m.Alive && m.up() {
 			return m.process, nil
 		}
 	}

@@ -16,8 +16,8 @@ type store struct {
 	member *member
 	// logs are by partition.serial.
 	logs []log
-	// clutter is the bytes that are not the broker's.
-	clutter int64
+	// otherBytes is the bytes that are not the broker's.
+	otherBytes int64
 	// hasMetadata is true while a voter's log has all that the quorum has committed.
 	hasMetadata bool
 }
@@ -32,8 +32,8 @@ type partition struct {
 	Partition
 	serial int
 	// size is zero until it first takes writes, and full from then on.
-	size, full int64
-	movedBy    Actor
+	size, fullSize int64
+	movedBy        Actor
 	// throttledLeaders and throttledFollowers are the brokers that its topic's lists name for it.
 	throttledLeaders, throttledFollowers replicaList
 }
@@ -41,8 +41,8 @@ type partition struct {
 func (c *KafkaCluster) mount(disk *wire.Disk) *store {
 	s := c.storeOn(disk)
 	if s == nil {
-		c.disks++
-		s = &store{cluster: c, disk: disk, id: c.disks}
+		c.diskCount++
+		s = &store{cluster: c, disk: disk, id: c.diskCount}
 		disk.Data = s
 	}
 	return s
@@ -60,7 +60,7 @@ func (s *store) intact() bool { return s != nil && s.disk.Data == any(s) }
 
 // log makes room for every partition at once, so that a look at another leaves its result valid.
 func (s *store) log(p *partition) *log {
-	for len(s.logs) < s.cluster.logs {
+	for len(s.logs) < s.cluster.logCount {
 		s.logs = append(s.logs, log{})
 	}
 	return &s.logs[p.serial]
@@ -76,7 +76,7 @@ func (s *store) bytes(p *partition) int64 {
 }
 
 func (s *store) free() int64 {
-	free := s.disk.Bytes - s.clutter
+	free := s.disk.Bytes - s.otherBytes
 	for _, p := range s.cluster.partitions {
 		free -= s.bytes(p)
 	}
@@ -85,12 +85,12 @@ func (s *store) free() int64 {
 
 // follows reports whether a broker receives what is written to a partition.
 func (m *member) follows(p *partition) bool {
-	return m.up() && (!m.process.lags || p.Leader == m.ID) && slices.Contains(p.Replicas, m.ID)
+	return m.up() && (!m.process.lagging || p.Leader == m.ID) && slices.Contains(p.Replicas, m.ID)
 }
 
-// takesWrites reports whether a write would be acknowledged.
-func (c *KafkaCluster) takesWrites(p *partition) bool {
-	if p.Leader == Nobody || !c.member(p.Leader).up() {
+// acceptsWrites reports whether a write would be acknowledged.
+func (c *KafkaCluster) acceptsWrites(p *partition) bool {
+	if p.Leader == NoBroker || !c.member(p.Leader).up() {
 		return false
 	}
 	// It waits for every replica that is listed as in sync.
@@ -99,17 +99,17 @@ func (c *KafkaCluster) takesWrites(p *partition) bool {
 
 // replicate lets followers copy from their leaders, and the others fall behind.
 func (c *KafkaCluster) replicate(elapsed time.Duration) {
-	during := func(rate int64) int64 { return int64(min(float64(rate)*elapsed.Seconds(), 1<<62)) }
+	bytesAt := func(rate int64) int64 { return int64(min(float64(rate)*elapsed.Seconds(), 1<<62)) }
 	for _, m := range c.members {
-		m.budget = during(c.CopyRate / max(1, m.process.slowness))
-		m.sending.budget, m.receiving.budget = during(m.sending.rate), during(m.receiving.rate)
+		m.copyAllowance = bytesAt(c.CopyRate / max(1, m.process.slowdown))
+		m.sending.allowance, m.receiving.allowance = bytesAt(m.sending.rate), bytesAt(m.receiving.rate)
 	}
 	for _, p := range c.partitions {
-		c.keepLogs(p)
-		if c.takesWrites(p) {
-			c.produce(p, max(1, during(writeRate)))
+		c.syncLogs(p)
+		if c.acceptsWrites(p) {
+			c.produce(p, max(1, bytesAt(writeRate)))
 		}
-		if p.Leader == Nobody || !c.member(p.Leader).up() {
+		if p.Leader == NoBroker || !c.member(p.Leader).up() {
 			continue
 		}
 		for _, id := range p.Replicas {
@@ -120,8 +120,8 @@ func (c *KafkaCluster) replicate(elapsed time.Duration) {
 	}
 }
 
-// keepLogs has each running broker create the log if it is assigned to it, and delete it if not.
-func (c *KafkaCluster) keepLogs(p *partition) {
+// syncLogs has each running broker create the log if it is assigned to it, and delete it if not.
+func (c *KafkaCluster) syncLogs(p *partition) {
 	for _, m := range c.members {
 		if l := m.store.log(p); m.up() && l.exists != slices.Contains(p.Replicas, m.ID) {
 			if l.exists {
@@ -135,7 +135,7 @@ func (c *KafkaCluster) keepLogs(p *partition) {
 
 func (c *KafkaCluster) produce(p *partition, bytes int64) {
 	if p.size == 0 {
-		p.size, bytes = p.full, p.full
+		p.size, bytes = p.fullSize, p.fullSize
 	}
 	for _, m := range c.members {
 		if l := m.store.log(p); l.exists && !m.follows(p) {
@@ -147,34 +147,34 @@ func (c *KafkaCluster) produce(p *partition, bytes int64) {
 // fetch stands still on a full disk.
 func (c *KafkaCluster) fetch(m *member, p *partition) {
 	l, adding := m.store.log(p), slices.Contains(p.Adding, m.ID)
-	bytes := min(l.missing, m.budget, m.store.free())
+	bytes := min(l.missing, m.copyAllowance, m.store.free())
 	var limits []*throttle
 	// A person's throttle is taken to cover every replica.
-	if m.receiving.rate > 0 && (m.theirs > 0 || p.throttledFollowers.has(m.ID)) {
+	if m.receiving.rate > 0 && (m.personRate > 0 || p.throttledFollowers.has(m.ID)) {
 		limits = append(limits, &m.receiving)
 	}
-	if leader := c.member(p.Leader); leader.sending.rate > 0 && (leader.theirs > 0 || p.throttledLeaders.has(leader.ID)) {
+	if leader := c.member(p.Leader); leader.sending.rate > 0 && (leader.personRate > 0 || p.throttledLeaders.has(leader.ID)) {
 		limits = append(limits, &leader.sending)
 	}
 	for _, limit := range limits {
-		bytes = min(bytes, limit.budget)
+		bytes = min(bytes, limit.allowance)
 	}
 	for _, limit := range limits {
-		limit.budget -= bytes
+		limit.allowance -= bytes
 	}
 	l.missing -= bytes
-	m.budget -= bytes
-	c.copied += bytes
+	m.copyAllowance -= bytes
+	c.bytesCopied += bytes
 	if adding {
-		c.moved += bytes
+		c.bytesMoved += bytes
 	}
 }
 
-// retarget starts a move from all the replicas that the partition has now.
-func (c *KafkaCluster) retarget(by Actor, p *partition, target []int32) {
+// startMove starts a move from all the replicas that the partition has now.
+func (c *KafkaCluster) startMove(by Actor, p *partition, target []int32) {
 	p.Adding, p.Removing = without(target, p.Replicas...), without(p.Replicas, target...)
 	p.Replicas, p.movedBy = slices.Concat(target, p.Removing), by
-	c.change()
+	c.markChanged()
 }
 
 // endMove finishes or cancels a move, by dropping its old or its new replicas.
@@ -183,8 +183,8 @@ func (c *KafkaCluster) endMove(p *partition, dropped []int32) {
 	if slices.Contains(dropped, p.Leader) {
 		p.Leader = c.firstInSync(p)
 	}
-	c.keepLogs(p)
-	c.change()
+	c.syncLogs(p)
+	c.markChanged()
 }
 
 // firstInSync is the replica that an election would choose.
@@ -194,13 +194,13 @@ func (c *KafkaCluster) firstInSync(p *partition) int32 {
 			return id
 		}
 	}
-	return Nobody
+	return NoBroker
 }
 
-func (c *KafkaCluster) lead(p *partition, id int32) {
+func (c *KafkaCluster) setLeader(p *partition, id int32) {
 	if p.Leader != id {
 		p.Leader = id
-		c.change()
+		c.markChanged()
 	}
 }
 

@@ -7,13 +7,13 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Holding is what is on a disk.
-type Holding struct {
+// DiskContents is what is on a disk.
+type DiskContents struct {
 	// Broker is Nobody unless this is the disk with which a broker last joined.
 	Broker int32
-	// Member is true until that broker is removed or unregistered, and Alive while the controller believes that it runs.
-	Member, Alive bool
-	Voter         bool
+	// Registered is true until that broker is removed or unregistered, and Alive while the controller believes that it runs.
+	Registered, Alive bool
+	Voter             bool
 	// Assigned are the broker's partitions, with those that a move is adding or taking away.
 	Assigned []PartitionID
 	// Complete and Partial are the logs on the disk, assigned or left over.
@@ -23,44 +23,46 @@ type Holding struct {
 // Owner implements Truth.
 func (c *KafkaCluster) Owner(disk *wire.Disk) (broker int32, isVoter bool) {
 	s := c.storeOn(disk)
-	if broker = Nobody; s != nil && s.member != nil && s.member.store == s {
+	broker = NoBroker
+	if s != nil && s.member != nil && s.member.store == s {
 		broker = s.member.ID
 	}
 	return broker, s != nil && slices.ContainsFunc(c.voters, func(v *voter) bool { return v.process != nil && v.process.store == s })
 }
 
-// Holding says what this cluster has on a disk.
-func (c *KafkaCluster) Holding(disk *wire.Disk) Holding {
-	holding, s := Holding{Broker: Nobody}, c.storeOn(disk)
+// ContentsOf says what this cluster has on a disk.
+func (c *KafkaCluster) ContentsOf(disk *wire.Disk) DiskContents {
+	contents, s := DiskContents{Broker: NoBroker}, c.storeOn(disk)
 	if s == nil {
-		return holding
+		return contents
 	}
-	if holding.Broker, holding.Voter = c.Owner(disk); holding.Broker != Nobody {
-		holding.Member, holding.Alive = !s.member.Removed, s.member.Alive
+	contents.Broker, contents.Voter = c.Owner(disk)
+	if contents.Broker != NoBroker {
+		contents.Registered, contents.Alive = !s.member.Removed, s.member.Alive
 	}
 	for _, p := range c.partitions {
-		if slices.Contains(p.Replicas, holding.Broker) {
-			holding.Assigned = append(holding.Assigned, p.PartitionID)
+		if slices.Contains(p.Replicas, contents.Broker) {
+			contents.Assigned = append(contents.Assigned, p.PartitionID)
 		}
 		if s.complete(p) {
-			holding.Complete = append(holding.Complete, p.PartitionID)
+			contents.Complete = append(contents.Complete, p.PartitionID)
 		} else if s.log(p).exists {
-			holding.Partial = append(holding.Partial, p.PartitionID)
+			contents.Partial = append(contents.Partial, p.PartitionID)
 		}
 	}
-	return holding
+	return contents
 }
 
 // IfLost implements Truth.
 func (c *KafkaCluster) IfLost(disks ...*wire.Disk) Loss {
 	var loss Loss
-	goes := func(s *store) bool { return s.intact() && slices.Contains(disks, s.disk) }
+	isLost := func(s *store) bool { return s.intact() && slices.Contains(disks, s.disk) }
 	for _, p := range c.partitions {
-		if p.size > 0 && slices.ContainsFunc(p.Replicas, func(id int32) bool { return goes(c.member(id).store) }) {
+		if p.size > 0 && slices.ContainsFunc(p.Replicas, func(id int32) bool { return isLost(c.member(id).store) }) {
 			loss.add(p.PartitionID, c.completeCopies(p, nil) > 0, c.completeCopies(p, disks), p.MinInSync)
 		}
 	}
-	if slices.ContainsFunc(c.voters, func(v *voter) bool { return v.process != nil && goes(v.process.store) }) {
+	if slices.ContainsFunc(c.voters, func(v *voter) bool { return v.process != nil && isLost(v.process.store) }) {
 		loss.add(MetadataLog, c.metadataCopies(nil) > 0, c.metadataCopies(disks), voterCount/2+1)
 	}
 	return loss
@@ -87,7 +89,7 @@ func (c *KafkaCluster) metadataCopies(except []*wire.Disk) (copies int) {
 // IfStopped implements Truth.
 func (c *KafkaCluster) IfStopped(pods ...string) Outage {
 	stops := func(p *Process) bool { return p.up() && slices.Contains(pods, p.pod) }
-	outage := Outage{LosesMajority: c.HasMajority() && !c.majorityWithout(stops)}
+	outage := Outage{LosesMajority: c.HasMajority() && !c.hasMajorityWithout(stops)}
 	for _, p := range c.partitions {
 		needed, running, listed := false, 0, 0
 		for _, id := range p.InSync {
@@ -104,7 +106,7 @@ func (c *KafkaCluster) IfStopped(pods ...string) Outage {
 			outage.BelowMinimum = append(outage.BelowMinimum, p.PartitionID)
 		}
 		if needed && listed < p.MinInSync {
-			outage.Foreseeable = append(outage.Foreseeable, p.PartitionID)
+			outage.KnownToController = append(outage.KnownToController, p.PartitionID)
 		}
 	}
 	return outage
@@ -114,14 +116,14 @@ func (c *KafkaCluster) IfStopped(pods ...string) Outage {
 func (c *KafkaCluster) Unavailable() []PartitionID {
 	var ids []PartitionID
 	for _, p := range c.partitions {
-		if !c.takesWrites(p) {
+		if !c.acceptsWrites(p) {
 			ids = append(ids, p.PartitionID)
 		}
 	}
 	return ids
 }
 
-func (c *KafkaCluster) lose(id PartitionID) {
+func (c *KafkaCluster) recordLoss(id PartitionID) {
 	if !slices.Contains(c.lost, id) {
 		c.lost = append(c.lost, id)
 	}
@@ -157,36 +159,36 @@ func (c *KafkaCluster) Healthy() bool {
 	return len(c.members) > 0 &&
 		!slices.ContainsFunc(c.members, func(m *member) bool { return !m.Removed && (!m.Alive || !m.up()) }) &&
 		!slices.ContainsFunc(c.voters, func(v *voter) bool { return !v.caughtUp() }) &&
-		!slices.ContainsFunc(c.partitions, func(p *partition) bool { return p.Leader == Nobody || len(p.Lagging()) > 0 })
+		!slices.ContainsFunc(c.partitions, func(p *partition) bool { return p.Leader == NoBroker || len(p.laggingReplicas()) > 0 })
 }
 
-// Marks implements Truth.
-func (c *KafkaCluster) Marks() []Mark {
-	marks := c.cordonMarks()
+// ActiveChanges implements Truth.
+func (c *KafkaCluster) ActiveChanges() []ActiveChange {
+	changes := c.cordonChanges()
 	for _, m := range c.members {
 		subject := fmt.Sprint("broker ", m.ID)
-		if m.sending.rate != m.theirs || m.receiving.rate != m.theirs {
-			marks = append(marks, Mark{Throttle, subject, Decant})
-		} else if m.theirs > 0 {
-			marks = append(marks, Mark{Throttle, subject, Person})
+		if m.sending.rate != m.personRate || m.receiving.rate != m.personRate {
+			changes = append(changes, ActiveChange{Throttle, subject, Decant})
+		} else if m.personRate > 0 {
+			changes = append(changes, ActiveChange{Throttle, subject, Person})
 		}
 	}
 	for _, p := range c.partitions {
 		if p.Index == 0 && len(c.configs[topicResource(p.Topic)]) > 0 {
-			marks = append(marks, Mark{ListThrottled, p.Topic, Decant})
+			changes = append(changes, ActiveChange{ListThrottled, p.Topic, Decant})
 		}
 		if p.Moving() {
-			marks = append(marks, Mark{Reassign, p.String(), p.movedBy})
+			changes = append(changes, ActiveChange{Reassign, p.String(), p.movedBy})
 		}
 	}
-	return marks
+	return changes
 }
 
 // BytesCopied is all that brokers have copied from one another.
-func (c *KafkaCluster) BytesCopied() int64 { return c.copied }
+func (c *KafkaCluster) BytesCopied() int64 { return c.bytesCopied }
 
 // BytesMoved implements Truth.
-func (c *KafkaCluster) BytesMoved() int64 { return c.moved }
+func (c *KafkaCluster) BytesMoved() int64 { return c.bytesMoved }
 
 // BytesStored implements Truth.
 func (c *KafkaCluster) BytesStored() (bytes int64) {

@@ -18,20 +18,20 @@ type voter struct {
 	id int32
 	// process is the last to have taken the seat, or nil.
 	process *Process
-	// stalled is when it was last seen not to be fetching.
-	stalled time.Time
+	// lastStalledAt is when it was last seen not to be fetching.
+	lastStalledAt time.Time
 	// caughtUpAt is when it last had all that the leader had.
 	caughtUpAt time.Time
 }
 
 func (v *voter) caughtUp() bool { return v.process.up() && v.process.store.hasMetadata }
 
-func (c *KafkaCluster) seatVoters() {
-	if c.Voting == Outside {
+func (c *KafkaCluster) initVoters() {
+	if c.VoterPlacement == ExternalVoters {
 		return
 	}
 	first := c.FirstID
-	if c.Voting == Separate {
+	if c.VoterPlacement == SeparateVoters {
 		first = firstControllerID
 	}
 	for i := range int32(voterCount) {
@@ -44,21 +44,21 @@ func (c *KafkaCluster) stepVoters(now time.Time) {
 		if !p.isBroker && p.booted(now) {
 			p.started = true
 		}
-		if int(p.ordinal) < len(c.voters) && p.isBroker == (c.Voting == Combined) && p.booted(now) {
+		if int(p.ordinal) < len(c.voters) && p.isBroker == (c.VoterPlacement == CombinedVoters) && p.booted(now) {
 			if v := c.voters[p.ordinal]; !v.process.up() {
-				v.process, v.stalled = p, now
+				v.process, v.lastStalledAt = p, now
 			}
 		}
 	}
 	c.electVoter()
 	fetches := func(v *voter) bool {
-		return c.leadingVoter != nil && v.process.up() && (!v.process.lags || v == c.leadingVoter)
+		return c.leadingVoter != nil && v.process.up() && (!v.process.lagging || v == c.leadingVoter)
 	}
 	acknowledging := 0
 	for _, v := range c.voters {
 		if !fetches(v) {
-			v.stalled = now
-		} else if now.Sub(v.stalled) >= voterCatchUpTime*time.Duration(max(1, v.process.slowness)) {
+			v.lastStalledAt = now
+		} else if now.Sub(v.lastStalledAt) >= voterCatchUpTime*time.Duration(max(1, v.process.slowdown)) {
 			v.process.store.hasMetadata = true
 		}
 		if fetches(v) && v.caughtUp() {
@@ -89,7 +89,7 @@ func (c *KafkaCluster) electVoter() {
 		return
 	}
 	if !best.caughtUp() && c.metadataEverStored {
-		c.lose(MetadataLog)
+		c.recordLoss(MetadataLog)
 	}
 	if best != c.leadingVoter {
 		c.leaderEpoch++

@@ -11,22 +11,22 @@ import (
 func (c *KafkaCluster) write(by Actor, w Write, apply func()) {
 	c.announce(by, w)
 	apply()
-	c.change()
+	c.markChanged()
 	c.publish()
 }
 
-// subject finds the member that a write is about.
-func (c *KafkaCluster) subject(id int32) (*member, error) {
+// memberForWrite finds the member that a write is about.
+func (c *KafkaCluster) memberForWrite(id int32) (*member, error) {
 	if !c.HasMajority() {
 		return nil, ErrNoController
 	}
-	if m := c.current(id); m != nil {
+	if m := c.registeredMember(id); m != nil {
 		return m, nil
 	}
 	return nil, ErrNotFound
 }
 
-func (c *KafkaCluster) subjectPartition(id PartitionID) (*partition, error) {
+func (c *KafkaCluster) partitionForWrite(id PartitionID) (*partition, error) {
 	if !c.HasMajority() {
 		return nil, ErrNoController
 	}
@@ -38,15 +38,15 @@ func (c *KafkaCluster) subjectPartition(id PartitionID) (*partition, error) {
 
 // Reassign implements System. A move that is under way becomes the base of the next.
 func (c *KafkaCluster) Reassign(by Actor, id PartitionID, target []int32) error {
-	p, err := c.subjectPartition(id)
+	p, err := c.partitionForWrite(id)
 	if err != nil {
 		return err
 	}
 	for i, broker := range target {
-		if c.current(broker) == nil || slices.Contains(target[:i], broker) {
+		if c.registeredMember(broker) == nil || slices.Contains(target[:i], broker) {
 			return fmt.Errorf("%w: broker %d is no member, or is named twice", ErrRefused, broker)
 		}
-		if c.current(broker).cordoned { // even if it has the replica already
+		if c.registeredMember(broker).cordoned { // even if it has the replica already
 			return fmt.Errorf("%w: all log directories of broker %d are cordoned", ErrRefused, broker)
 		}
 	}
@@ -56,17 +56,17 @@ func (c *KafkaCluster) Reassign(by Actor, id PartitionID, target []int32) error 
 	if slices.Equal(target, p.Target()) {
 		return nil
 	}
-	w := Write{Verb: Reassign, Broker: Nobody, Partition: id, From: p.Replicas, To: target}
+	w := Write{Verb: Reassign, Broker: NoBroker, Partition: id, From: p.Replicas, To: target}
 	if p.Moving() {
 		w.Undoes = p.movedBy
 	}
-	c.write(by, w, func() { c.retarget(by, p, target) })
+	c.write(by, w, func() { c.startMove(by, p, target) })
 	return nil
 }
 
 // CancelMove drops the replicas that a move is adding, unless they are the only ones in sync.
 func (c *KafkaCluster) CancelMove(by Actor, id PartitionID) error {
-	p, err := c.subjectPartition(id)
+	p, err := c.partitionForWrite(id)
 	switch {
 	case err != nil:
 		return err
@@ -75,7 +75,7 @@ func (c *KafkaCluster) CancelMove(by Actor, id PartitionID) error {
 	case containsAll(p.Adding, p.InSync):
 		return ErrRefused
 	}
-	w := Write{Verb: CancelMove, Broker: Nobody, Partition: id, From: p.Replicas, To: without(p.Replicas, p.Adding...), Undoes: p.movedBy}
+	w := Write{Verb: CancelMove, Broker: NoBroker, Partition: id, From: p.Replicas, To: without(p.Replicas, p.Adding...), Undoes: p.movedBy}
 	c.write(by, w, func() { c.endMove(p, p.Adding) })
 	return nil
 }
@@ -85,80 +85,82 @@ func (c *KafkaCluster) CreateTopic(topic Topic) error {
 	if !c.HasMajority() {
 		return ErrNoController
 	}
-	open := c.uncordoned(slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.Removed }), topic)
+	eligible := c.uncordoned(slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.Removed }), topic)
 	exists := slices.ContainsFunc(c.partitions, func(p *partition) bool { return p.Topic == topic.Name })
-	if exists || topic.Replicas < 1 || topic.Replicas > len(open) || !slices.ContainsFunc(open, func(m *member) bool { return m.Alive }) {
+	if exists || topic.Replicas < 1 || topic.Replicas > len(eligible) || !slices.ContainsFunc(eligible, func(m *member) bool { return m.Alive }) {
 		return ErrRefused
 	}
 	minimum := cmp.Or(topic.MinInSync, max(1, topic.Replicas-1))
-	c.topics++
+	c.topicCount++
 	for index := range int32(topic.Partitions) {
 		p := &partition{
-			Partition: Partition{PartitionID: PartitionID{topic.Name, index}, TopicID: c.topics, MinInSync: minimum},
-			serial:    c.logs, full: cmp.Or(topic.Bytes, 1<<20),
+			Partition: Partition{PartitionID: PartitionID{topic.Name, index}, TopicID: c.topicCount, MinInSync: minimum},
+			serial:    c.logCount, fullSize: cmp.Or(topic.Bytes, 1<<20),
 		}
-		c.add(p, open, topic.Replicas)
+		c.addPartition(p, eligible, topic.Replicas)
 	}
-	c.change()
+	c.markChanged()
 	c.publish()
 	return nil
 }
 
 // AddPartition gives a topic one more. Like Kafka it takes the replication factor from partition 0, which during a move has its old and its new replicas.
 func (c *KafkaCluster) AddPartition(topic string) (PartitionID, error) {
-	model, err := c.subjectPartition(PartitionID{Topic: topic})
+	first, err := c.partitionForWrite(PartitionID{Topic: topic})
 	if err != nil {
 		return PartitionID{}, err
 	}
-	open := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.Removed || m.cordoned })
-	if len(model.Replicas) > len(open) || !slices.ContainsFunc(open, func(m *member) bool { return m.Alive }) {
+	eligible := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.Removed || m.cordoned })
+	if len(first.Replicas) > len(eligible) || !slices.ContainsFunc(eligible, func(m *member) bool { return m.Alive }) {
 		return PartitionID{}, ErrRefused
 	}
-	p := &partition{Partition: Partition{PartitionID: model.PartitionID, TopicID: model.TopicID, MinInSync: model.MinInSync}, serial: c.logs, full: model.full}
+	p := &partition{Partition: Partition{PartitionID: first.PartitionID, TopicID: first.TopicID, MinInSync: first.MinInSync}, serial: c.logCount, fullSize: first.fullSize}
 	for _, other := range c.partitions {
 		if other.Topic == topic {
 			p.Index++
 		}
 	}
-	c.add(p, open, len(model.Replicas))
+	c.addPartition(p, eligible, len(first.Replicas))
 	slices.SortStableFunc(c.partitions, func(a, b *partition) int { return cmp.Compare(a.TopicID, b.TopicID) })
-	c.change()
+	c.markChanged()
 	c.publish()
 	return p.PartitionID, nil
 }
 
-func (c *KafkaCluster) add(p *partition, open []*member, replicas int) {
-	c.logs++
-	c.place(p, open, replicas)
+func (c *KafkaCluster) addPartition(p *partition, eligible []*member, replicas int) {
+	c.logCount++
+	c.placeReplicas(p, eligible, replicas)
 	c.partitions = append(c.partitions, p)
-	if c.keepLogs(p); c.takesWrites(p) {
-		c.produce(p, p.full)
+	c.syncLogs(p)
+	if c.acceptsWrites(p) {
+		c.produce(p, p.fullSize)
 	}
 }
 
-func (c *KafkaCluster) place(p *partition, open []*member, replicas int) {
-	unfitness := func(m *member) int {
+func (c *KafkaCluster) placeReplicas(p *partition, eligible []*member, replicas int) {
+	penalty := func(m *member) int {
 		if !m.Alive {
-			return replicas + c.inRack(p, m.Rack)
+			return replicas + c.replicasInRack(p, m.Rack)
 		}
-		return c.inRack(p, m.Rack)
+		return c.replicasInRack(p, m.Rack)
 	}
 	for range replicas {
 		var best *member
-		for i := range open {
-			if m := open[(p.serial+i)%len(open)]; !slices.Contains(p.Replicas, m.ID) && (best == nil || unfitness(m) < unfitness(best)) {
+		for i := range eligible {
+			if m := eligible[(p.serial+i)%len(eligible)]; !slices.Contains(p.Replicas, m.ID) && (best == nil || penalty(m) < penalty(best)) {
 				best = m
 			}
 		}
-		if p.Replicas = append(p.Replicas, best.ID); best.Alive {
+		p.Replicas = append(p.Replicas, best.ID)
+		if best.Alive {
 			p.InSync = append(p.InSync, best.ID)
 		}
 	}
 	p.Leader = c.firstInSync(p)
 }
 
-// inRack counts a partition's replicas in a rack.
-func (c *KafkaCluster) inRack(p *partition, rack string) (replicas int) {
+// replicasInRack counts a partition's replicas in a rack.
+func (c *KafkaCluster) replicasInRack(p *partition, rack string) (replicas int) {
 	for _, id := range p.Replicas {
 		if c.member(id).Rack == rack {
 			replicas++
@@ -169,19 +171,19 @@ func (c *KafkaCluster) inRack(p *partition, rack string) (replicas int) {
 
 // DeleteTopic deletes a topic. If its data was lost before, that stays on record.
 func (c *KafkaCluster) DeleteTopic(name string) error {
-	if _, err := c.subjectPartition(PartitionID{Topic: name}); err != nil {
+	if _, err := c.partitionForWrite(PartitionID{Topic: name}); err != nil {
 		return err
 	}
 	c.lost, c.configs = c.Lost(), c.configs.with(topicResource(name), nil)
 	c.partitions = slices.DeleteFunc(c.partitions, func(p *partition) bool { return p.Topic == name })
-	c.change()
+	c.markChanged()
 	c.publish()
 	return nil
 }
 
 // Unregister drops a Kafka broker. It checks neither replicas nor liveness, and leaves assignments as they are.
 func (c *KafkaCluster) Unregister(by Actor, id int32) error {
-	m, err := c.subject(id)
+	m, err := c.memberForWrite(id)
 	if err != nil {
 		return err
 	}
@@ -192,9 +194,9 @@ func (c *KafkaCluster) Unregister(by Actor, id int32) error {
 	return nil
 }
 
-// ElectPreferred gives a partition to its first replica, if that is in sync.
-func (c *KafkaCluster) ElectPreferred(id PartitionID) error {
-	p, err := c.subjectPartition(id)
+// electPreferred gives a partition to its first replica, if that is in sync.
+func (c *KafkaCluster) electPreferred(id PartitionID) error {
+	p, err := c.partitionForWrite(id)
 	if err != nil {
 		return err
 	}
@@ -204,7 +206,7 @@ func (c *KafkaCluster) ElectPreferred(id PartitionID) error {
 	if c.firstInSync(p) != p.Replicas[0] {
 		return ErrRefused
 	}
-	c.lead(p, p.Replicas[0])
+	c.setLeader(p, p.Replicas[0])
 	c.publish()
 	return nil
 }

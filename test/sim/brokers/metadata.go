@@ -55,8 +55,8 @@ func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
 // Target is the assignment once any move has ended.
 func (p *Partition) Target() []int32 { return without(p.Replicas, p.Removing...) }
 
-// Lagging are the replicas that are out of sync, other than those that a move is adding.
-func (p *Partition) Lagging() []int32 {
+// laggingReplicas are the replicas that are out of sync, other than those that a move is adding.
+func (p *Partition) laggingReplicas() []int32 {
 	var ids []int32
 	for _, id := range p.Replicas {
 		if !slices.Contains(p.InSync, id) && !slices.Contains(p.Adding, id) {

@@ -13,17 +13,17 @@ import (
 
 // RedpandaCluster runs the lab's model of Redpanda on the simulation's disks and clock, and remembers who changed what.
 type RedpandaCluster struct {
-	model   *model.Model
-	stepped time.Time
-	disks   []*model.Disk
-	lagging []string
+	model     *model.Model
+	steppedAt time.Time
+	disks     []*model.Disk
+	lagging   []string
 
 	// actor is whoever is calling the model. Between requests, only the chart's hooks change anything.
 	actor Actor
-	// by has the author of each broker's last decommission and maintenance flag.
-	by map[model.Command]Actor
-	// theirs is the throttle that a person last set, or nil.
-	theirs any
+	// actorOf has the author of each broker's last decommission and maintenance flag.
+	actorOf map[model.Command]Actor
+	// personRate is the throttle that a person last set, or nil.
+	personRate any
 }
 
 var redpandaVerbs = map[model.Verb]Verb{
@@ -39,7 +39,7 @@ func newRedpanda(options *Options, announce func(Actor, Write)) *RedpandaCluster
 			uuids++
 			return fmt.Sprint("redpanda-", uuids)
 		},
-		Version: model.Version26_2, DataPath: DataDir, ReceiveRate: options.CopyRate, OldHooks: options.OldChart, SlowHealthRefresh: !options.StandsStill,
+		Version: model.Version26_2, DataPath: DataDir, ReceiveRate: options.CopyRate, OldHooks: options.OldChart, SlowHealthRefresh: !options.FrozenClock,
 	}
 	if options.OldRedpanda {
 		installation.Version = model.Version24_3
@@ -47,10 +47,10 @@ func newRedpanda(options *Options, announce func(Actor, Write)) *RedpandaCluster
 	for ordinal := range options.Brokers {
 		installation.Pods = append(installation.Pods, fmt.Sprint(options.Name, "-", ordinal))
 	}
-	c := &RedpandaCluster{model: model.New(installation), stepped: time.Now(), actor: Hook, by: map[model.Command]Actor{}}
+	c := &RedpandaCluster{model: model.New(installation), steppedAt: time.Now(), actor: Hook, actorOf: map[model.Command]Actor{}}
 	c.model.BeforeCommand = func(command model.Command) {
 		announce(c.actor, Write{Verb: redpandaVerbs[command.Verb], Broker: int32(command.Broker)})
-		c.by[command] = c.actor
+		c.actorOf[command] = c.actor
 	}
 	return c
 }
@@ -79,8 +79,8 @@ func (c *RedpandaCluster) start(pod, rack string, _ bool, disk *wire.Disk) wire.
 
 // Step implements System.
 func (c *RedpandaCluster) Step() {
-	elapsed := time.Since(c.stepped)
-	c.stepped = time.Now()
+	elapsed := time.Since(c.steppedAt)
+	c.steppedAt = time.Now()
 	c.model.Step(elapsed, elapsed)
 }
 
@@ -90,39 +90,39 @@ func (c *RedpandaCluster) Answer(pod string, request *http.Request, body []byte,
 	if !broker.Reachable() {
 		return reply, fmt.Errorf("no broker answers in pod %s", pod)
 	}
-	defer c.as(Decant)()
+	defer c.actAs(Decant)()
 	return broker.ServeAPI(request, body, lag), nil
 }
 
-func (c *RedpandaCluster) as(actor Actor) (done func()) {
+func (c *RedpandaCluster) actAs(actor Actor) (done func()) {
 	c.actor = actor
 	return func() { c.actor = Hook }
 }
 
-// Order gives a command about one broker, whose verb is that of a decommission, a recommission or a maintenance flag.
-func (c *RedpandaCluster) Order(by Actor, verb Verb, id int32) error {
-	defer c.as(by)()
+// Execute gives a command about one broker, whose verb is that of a decommission, a recommission or a maintenance flag.
+func (c *RedpandaCluster) Execute(by Actor, verb Verb, id int32) error {
+	defer c.actAs(by)()
 	return c.model.Execute(model.Verb(verb), int(id))
 }
 
 // Throttle implements System.
 func (c *RedpandaCluster) Throttle(by Actor, _ int32, rate int64) error {
-	defer c.as(by)()
+	defer c.actAs(by)()
 	err := c.model.SetProperty(model.RecoveryRate, fmt.Sprint(rate))
 	if err == nil && by == Person {
-		c.theirs = rate
+		c.personRate = rate
 	}
 	return err
 }
 
-// Set changes a cluster property, as a person would. The value is written as in a request to the Admin API.
-func (c *RedpandaCluster) Set(property, value string) error {
-	defer c.as(Person)()
+// SetProperty changes a cluster property, as a person would. The value is written as in a request to the Admin API.
+func (c *RedpandaCluster) SetProperty(property, value string) error {
+	defer c.actAs(Person)()
 	return c.model.SetProperty(property, value)
 }
 
-// Disable stops a partition on every broker, or starts it again.
-func (c *RedpandaCluster) Disable(id PartitionID, disabled bool) error {
+// SetPartitionDisabled stops a partition on every broker, or starts it again.
+func (c *RedpandaCluster) SetPartitionDisabled(id PartitionID, disabled bool) error {
 	return c.model.SetPartitionDisabled("kafka/"+id.String(), disabled)
 }
 
@@ -144,15 +144,16 @@ func (c *RedpandaCluster) Reassign(_ Actor, id PartitionID, target []int32) erro
 	return ErrRefused
 }
 
-// Lag implements System.
-func (c *RedpandaCluster) Lag(pod string, lags bool) {
-	if c.model.SetLagging(pod, lags); !slices.Contains(c.lagging, pod) {
+// SetLagging implements System.
+func (c *RedpandaCluster) SetLagging(pod string, lagging bool) {
+	c.model.SetLagging(pod, lagging)
+	if !slices.Contains(c.lagging, pod) {
 		c.lagging = append(c.lagging, pod)
 	}
 }
 
-// Fill implements System.
-func (c *RedpandaCluster) Fill(pod string, percent int) {
+// FillDisk implements System.
+func (c *RedpandaCluster) FillDisk(pod string, percent int) {
 	if broker := c.model.Broker(pod); broker != nil {
 		disk := broker.Disk()
 		disk.OtherBytes = 0
@@ -160,8 +161,8 @@ func (c *RedpandaCluster) Fill(pod string, percent int) {
 	}
 }
 
-// Heal implements System.
-func (c *RedpandaCluster) Heal() {
+// ClearFaults implements System.
+func (c *RedpandaCluster) ClearFaults() {
 	for _, pod := range c.lagging {
 		c.model.SetLagging(pod, false)
 	}

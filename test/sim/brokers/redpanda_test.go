@@ -16,55 +16,55 @@ import (
 
 var redpanda = brokers.Options{Kind: brokers.Redpanda}
 
-func TestRedpandaMarksNameWhoMadeThem(t *testing.T) {
-	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Rig) {
+func TestRedpandaRecordsWhoMadeEachActiveChange(t *testing.T) {
+	brokerstest.Run(t, redpanda, 3, func(t *testing.T, f *brokerstest.Fixture) {
 		var writes []brokers.Write
-		r.BeforeWrite = func(w brokers.Write) { writes = append(writes, w) }
-		r.Shut("broker-0")
-		require.NoError(t, r.Throttle(brokers.Person, 1, 5))
-		reply, err := r.Redpanda.Answer("broker-1", httptest.NewRequest(http.MethodPut, "/v1/brokers/2/decommission", nil), nil, 0)
+		f.BeforeWrite = func(w brokers.Write) { writes = append(writes, w) }
+		f.StopPod("broker-0")
+		require.NoError(t, f.Throttle(brokers.Person, 1, 5))
+		reply, err := f.Redpanda.Answer("broker-1", httptest.NewRequest(http.MethodPut, "/v1/brokers/2/decommission", nil), nil, 0)
 		require.NoError(t, err)
 		require.Equal(t, http.StatusOK, reply.Status)
-		require.Equal(t, []brokers.Mark{
+		require.Equal(t, []brokers.ActiveChange{
 			{Verb: brokers.Throttle, Subject: "cluster", By: brokers.Person},
 			{Verb: brokers.EnterMaintenance, Subject: "broker 0", By: brokers.Hook},
 			{Verb: brokers.Decommission, Subject: "broker 2", By: brokers.Decant},
-		}, r.Marks())
+		}, f.ActiveChanges())
 		require.Equal(t, []brokers.Write{{Verb: brokers.Decommission, Broker: 2}}, writes)
 
-		require.NoError(t, r.Throttle(brokers.Decant, 1, 7))
-		require.Equal(t, brokers.Decant, r.Marks()[0].By)
+		require.NoError(t, f.Throttle(brokers.Decant, 1, 7))
+		require.Equal(t, brokers.Decant, f.ActiveChanges()[0].By)
 	})
 }
 
 func TestRedpandaShowsAMoveAsTheUnionOfBothSets(t *testing.T) {
-	brokerstest.Run(t, redpanda, 4, func(t *testing.T, r *brokerstest.Rig) {
-		require.NoError(t, r.Reassign(brokers.Person, first, []int32{3, 1, 2}))
+	brokerstest.Run(t, redpanda, 4, func(t *testing.T, f *brokerstest.Fixture) {
+		require.NoError(t, f.Reassign(brokers.Person, firstPartition, []int32{3, 1, 2}))
 		require.Equal(t, brokers.Partition{
-			PartitionID: first, Replicas: []int32{3, 1, 2, 0}, Adding: []int32{3}, Removing: []int32{0}, InSync: []int32{0, 1, 2}, MinInSync: 2,
-		}, *r.Partition(0))
-		r.Until(r.Still)
-		require.Equal(t, orders.Bytes, r.BytesMoved())
+			PartitionID: firstPartition, Replicas: []int32{3, 1, 2, 0}, Adding: []int32{3}, Removing: []int32{0}, InSync: []int32{0, 1, 2}, MinInSync: 2,
+		}, *f.Partition(0))
+		f.AdvanceUntil(f.HasNoActiveChanges)
+		require.Equal(t, orders.Bytes, f.BytesMoved())
 	})
 }
 
-func TestRedpandaLosesWhatOnlyErasedDisksHad(t *testing.T) {
-	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Rig) {
-		require.Zero(t, r.IfStopped("broker-2"))
-		require.Zero(t, r.IfLost(r.Disks["broker-2"]))
-		r.Lag("broker-1", true)
-		r.Pass(time.Second)
-		outage := r.IfStopped("broker-2")
+func TestRedpandaLosesDataThatWasOnlyOnErasedDisks(t *testing.T) {
+	brokerstest.Run(t, redpanda, 3, func(t *testing.T, f *brokerstest.Fixture) {
+		require.Zero(t, f.IfStopped("broker-2"))
+		require.Zero(t, f.IfLost(f.Disks["broker-2"]))
+		f.SetLagging("broker-1", true)
+		f.Advance(time.Second)
+		outage := f.IfStopped("broker-2")
 		require.Len(t, outage.BelowMinimum, 4, "broker 1 leads the other two")
 		require.False(t, outage.LosesMajority)
-		require.True(t, r.IfStopped("broker-0", "broker-2").LosesMajority)
-		require.Len(t, r.IfLost(r.Disks["broker-2"]).BelowMinimum, 4)
-		require.Len(t, r.IfLost(r.Disks["broker-0"], r.Disks["broker-2"]).LastCopy, 4)
+		require.True(t, f.IfStopped("broker-0", "broker-2").LosesMajority)
+		require.Len(t, f.IfLost(f.Disks["broker-2"]).BelowMinimum, 4)
+		require.Len(t, f.IfLost(f.Disks["broker-0"], f.Disks["broker-2"]).LastCopy, 4)
 
-		r.Wipe("broker-0")
-		require.Empty(t, r.Lost())
-		r.Wipe("broker-2")
-		require.Len(t, r.Lost(), 4)
-		require.Equal(t, []int32{0, 2}, r.Down())
+		f.Wipe("broker-0")
+		require.Empty(t, f.Lost())
+		f.Wipe("broker-2")
+		require.Len(t, f.Lost(), 4)
+		require.Equal(t, []int32{0, 2}, f.Down())
 	})
 }

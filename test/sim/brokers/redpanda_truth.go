@@ -81,7 +81,7 @@ func (c *RedpandaCluster) Owner(disk *wire.Disk) (broker int32, voter bool) {
 	if v, _ := disk.Data.(*volume); v != nil && v.disk.Identity != nil && v.disk.Identity.ClusterUUID == c.ID() {
 		return int32(v.disk.Identity.ID), false
 	}
-	return Nobody, false
+	return NoBroker, false
 }
 
 // IfLost implements Truth.
@@ -117,7 +117,7 @@ func (c *RedpandaCluster) IfStopped(pods ...string) (outage Outage) {
 			outage.BelowMinimum = append(outage.BelowMinimum, idOf(g))
 		}
 	}
-	outage.Foreseeable = outage.BelowMinimum
+	outage.KnownToController = outage.BelowMinimum
 	return outage
 }
 
@@ -131,26 +131,26 @@ func (c *RedpandaCluster) Lost() (lost []PartitionID) {
 	return lost
 }
 
-// Marks implements Truth. Decant places no replica on Redpanda, so every move counts as the balancer's.
-func (c *RedpandaCluster) Marks() (marks []Mark) {
-	if rate := c.model.PropertyOverride(model.RecoveryRate); rate != c.theirs {
-		marks = append(marks, Mark{Throttle, "cluster", Decant})
+// ActiveChanges implements Truth. Decant places no replica on Redpanda, so every move counts as the balancer's.
+func (c *RedpandaCluster) ActiveChanges() (changes []ActiveChange) {
+	if rate := c.model.PropertyOverride(model.RecoveryRate); rate != c.personRate {
+		changes = append(changes, ActiveChange{Throttle, "cluster", Decant})
 	} else if rate != nil {
-		marks = append(marks, Mark{Throttle, "cluster", Person})
+		changes = append(changes, ActiveChange{Throttle, "cluster", Person})
 	}
 	for _, m := range c.model.Members() {
 		subject := fmt.Sprint("broker ", m.ID)
 		if m.Maintenance {
-			marks = append(marks, Mark{EnterMaintenance, subject, c.by[model.Command{Verb: model.EnterMaintenance, Broker: m.ID}]})
+			changes = append(changes, ActiveChange{EnterMaintenance, subject, c.actorOf[model.Command{Verb: model.EnterMaintenance, Broker: m.ID}]})
 		}
 		if m.Draining {
-			marks = append(marks, Mark{Decommission, subject, c.by[model.Command{Verb: model.Decommission, Broker: m.ID}]})
+			changes = append(changes, ActiveChange{Decommission, subject, c.actorOf[model.Command{Verb: model.Decommission, Broker: m.ID}]})
 		}
 	}
 	for _, g := range c.model.RaftGroups() {
 		if g.Moving() {
-			marks = append(marks, Mark{Reassign, idOf(g).String(), Balancer})
+			changes = append(changes, ActiveChange{Reassign, idOf(g).String(), Balancer})
 		}
 	}
-	return marks
+	return changes
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Truth is for a checker: it is how things are, whatever any broker would say.
-type Truth interface {
+// GroundTruth is for a checker: it is how things are, whatever any broker would say.
+type GroundTruth interface {
 	// ID is the cluster's own id.
 	ID() string
 	// Metadata is the controller's own, which never lags.
@@ -28,9 +28,9 @@ type Truth interface {
 	IfStopped(pods ...string) Outage
 	// Lost lists the partitions that have lost acknowledged data, or have no complete copy left.
 	Lost() []PartitionID
-	// Marks lists the throttles, flags, decommissions and moves that stand. A throttle
+	// ActiveChanges lists the throttles, flags, decommissions and moves that stand. A throttle
 	// that is not as a person last left it is Decant's mark, even if Decant has lifted it.
-	Marks() []Mark
+	ActiveChanges() []ActiveChange
 	// BytesMoved is what moves have copied, which leaves out catching up and the refill of a blank disk.
 	BytesMoved() int64
 	// BytesStored is the size of all replicas, once any moves have ended.
@@ -44,7 +44,7 @@ func (c *Cluster) BrokerIn(pod string) int32 {
 			return m.ID
 		}
 	}
-	return Nobody
+	return NoBroker
 }
 
 // Voter is a member of Kafka's quorum as its leader sees it. Pod is empty if it has never run.
@@ -60,8 +60,8 @@ type Loss struct {
 	LastCopy, BelowMinimum []PartitionID
 }
 
-func (l *Loss) add(id PartitionID, hadOne bool, left, minimum int) {
-	if left == 0 && hadOne {
+func (l *Loss) add(id PartitionID, hadCopy bool, left, minimum int) {
+	if left == 0 && hadCopy {
 		l.LastCopy = append(l.LastCopy, id)
 	} else if left > 0 && left < minimum {
 		l.BelowMinimum = append(l.BelowMinimum, id)
@@ -72,14 +72,14 @@ func (l *Loss) add(id PartitionID, hadOne bool, left, minimum int) {
 type Outage struct {
 	// BelowMinimum would have too few running replicas in sync to take writes.
 	BelowMinimum []PartitionID
-	// Foreseeable are those of them of which the controller could tell, since it takes no unnoticed crash to bring them there.
-	Foreseeable []PartitionID
+	// KnownToController are those of them of which the controller could tell, since it takes no unnoticed crash to bring them there.
+	KnownToController []PartitionID
 	// LosesMajority is true if the metadata quorum has its majority, and would not.
 	LosesMajority bool
 }
 
-// Mark is something that stands until it is undone or has run its course.
-type Mark struct {
+// ActiveChange is something that stands until it is undone or has run its course.
+type ActiveChange struct {
 	// Verb is the write that made it: Throttle, ListThrottled, Cordon, EnterMaintenance, Decommission or Reassign.
 	Verb    Verb
 	Subject string

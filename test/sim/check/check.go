@@ -34,14 +34,14 @@ const (
 
 // Violation is a breach of a rule.
 type Violation struct {
-	Rule Rule
-	What string
+	Rule    Rule
+	Message string
 }
 
-func (v Violation) String() string { return fmt.Sprintf("rule %d: %s", v.Rule, v.What) }
+func (v Violation) String() string { return fmt.Sprintf("rule %d: %s", v.Rule, v.Message) }
 
-// blindness is how long a fault can have struck before a cluster's answers show it. Nobody can act on what they cannot yet know.
-const blindness = 30 * time.Second
+// detectionDelay is how long a fault can have struck before a cluster's answers show it. Nobody can act on what they cannot yet know.
+const detectionDelay = 30 * time.Second
 
 // Request is what the upgrade was asked to do.
 type Request struct {
@@ -58,82 +58,85 @@ type Request struct {
 // Checker follows one run.
 type Checker struct {
 	Violations []Violation
-	// Strays are the leftovers that stray writes caused.
-	Strays []string
+	// LateWriteLeftovers are the leftovers that stray writes caused.
+	LateWriteLeftovers []string
 
 	request Request
-	first   World
-	// rebuilds are the nodes that a person has since asked to have rebuilt, and dead those that they declared dead.
-	rebuilds, dead []string
-	blows          []blow
-	losses         []loss
-	// named are the other workloads' volumes that the upgrade has recorded, and wiped the UIDs of the PVCs whose machines it gave up.
-	named, wiped []string
+	initial World
+	// rebuildNodes are the nodes that a person has since asked to have rebuilt, and dead those that they declared dead.
+	rebuildNodes, declaredDead []string
+	faults                     []memberFault
+	deletedPVCs                []deletedPVC
+	// namedVolumes are the other workloads' volumes that the upgrade has recorded, and wiped the UIDs of the PVCs whose machines it gave up.
+	namedVolumes, wipedPVCs []string
 	// stoppedAt is when Decant last stopped each member, or deleted its disk.
 	stoppedAt map[int32]time.Time
 	// lockedUntil is the last time at which the upgrade was seen to hold the cluster.
 	lockedUntil time.Time
-	// crowded are the machines that have been found to have two brokers.
-	crowded []string
-	theirs
-	strayed
+	// sharedMachines are the machines that have been found to have two brokers.
+	sharedMachines []string
+	personChanges
+	lateWrites
 }
 
-// blow is a fault that took a member down.
-type blow struct {
+// memberFault is a fault that took a member down.
+type memberFault struct {
 	at     time.Time
 	member int32
 	before World
 }
 
-// loss is a claim that Decant deleted.
-type loss struct {
-	Claim
+// deletedPVC is a claim that Decant deleted.
+type deletedPVC struct {
+	PVC
 	at time.Time
 	// member had its data there, unless it is nobody.
 	member int32
 }
 
-const nobody = -1
+const noMember = -1
 
 // New begins to follow a run.
-func New(request Request, first World) *Checker {
-	c := &Checker{request: request, first: first, stoppedAt: map[int32]time.Time{}}
-	c.throttles = map[string]string{}
-	maps.Copy(c.throttles, first.Throttles)
-	c.throttledAt = map[string]time.Time{}
-	for _, node := range first.Nodes {
+func New(request Request, initial World) *Checker {
+	c := &Checker{request: request, initial: initial, stoppedAt: map[int32]time.Time{}}
+	c.personThrottles = map[string]string{}
+	maps.Copy(c.personThrottles, initial.Throttles)
+	c.personThrottledAt = map[string]time.Time{}
+	for _, node := range initial.Nodes {
 		if node.Cordoned {
-			c.cordons = append(c.cordons, node.UID)
+			c.personCordons = append(c.personCordons, node.UID)
 		}
 	}
 	return c
 }
 
-func (c *Checker) breach(rule Rule, format string, args ...any) {
+func (c *Checker) addViolation(rule Rule, format string, args ...any) {
 	c.Violations = append(c.Violations, Violation{rule, fmt.Sprintf(format, args...)})
 }
 
-// Fault says that something other than Decant is about to take the members in some pods down.
-func (c *Checker) Fault(at time.Time, before World, pods ...string) {
+// RecordFault says that something other than Decant is about to take the members in some pods down.
+func (c *Checker) RecordFault(at time.Time, before World, pods ...string) {
 	for _, member := range before.Members {
 		if slices.Contains(pods, member.Pod) {
-			c.blows = append(c.blows, blow{at, member.ID, before})
+			c.faults = append(c.faults, memberFault{at, member.ID, before})
 		}
 	}
 }
 
-// AskedToRebuild says that a person has asked for a node's rebuild.
-func (c *Checker) AskedToRebuild(node string, dead bool) {
-	if c.rebuilds = append(c.rebuilds, node); dead {
-		c.dead = append(c.dead, node)
+// RecordRebuildRequest says that a person has asked for a node's rebuild.
+func (c *Checker) RecordRebuildRequest(node string, dead bool) {
+	c.rebuildNodes = append(c.rebuildNodes, node)
+	if dead {
+		c.declaredDead = append(c.declaredDead, node)
 	}
 }
 
-// unforeseen returns the world as it was before a fault took a member down, if that was too late for an effect to allow for.
-func (c *Checker) unforeseen(e Effect, member int32) (World, bool) {
-	struck, found := find(c.blows, func(b blow) bool { return b.member == member && b.at.After(e.DecidedAt.Add(-blindness)) })
-	return struck.before, found
+// worldBeforeRecentFault returns the world as it was before a fault took a member down, if that was too late for an effect to allow for.
+func (c *Checker) worldBeforeRecentFault(e Effect, member int32) (World, bool) {
+	hasRecentFault, found := find(c.faults, func(fault memberFault) bool {
+		return fault.member == member && fault.at.After(e.DecidedAt.Add(-detectionDelay))
+	})
+	return hasRecentFault.before, found
 }
 
 // brokerOrdinal goes by the simulation's naming of the brokers' pods.
@@ -144,14 +147,14 @@ func brokerOrdinal(pod string) (int, bool) {
 }
 
 // isSurge reports whether the pod is one that the StatefulSet did not have at first.
-func (c *Checker) isSurge(pod string) bool { return c.first.scaledAway(pod) }
+func (c *Checker) isSurge(pod string) bool { return c.initial.isScaledAway(pod) }
 
-// covers reports whether Decant may take a node out of service: it was named, or came later.
-func (c *Checker) covers(node string) bool {
-	_, wasThere := c.first.node(node)
-	return slices.Contains(c.request.Nodes, node) || slices.Contains(c.rebuilds, node) || !wasThere
+// mayTakeDown reports whether Decant may take a node out of service: it was named, or came later.
+func (c *Checker) mayTakeDown(node string) bool {
+	_, wasThere := c.initial.node(node)
+	return slices.Contains(c.request.Nodes, node) || slices.Contains(c.rebuildNodes, node) || !wasThere
 }
 
 func (c *Checker) mayRebuild(node string) bool {
-	return slices.Contains(c.rebuilds, node) || c.request.Rebuilds && slices.Contains(c.request.Nodes, node)
+	return slices.Contains(c.rebuildNodes, node) || c.request.Rebuilds && slices.Contains(c.request.Nodes, node)
 }

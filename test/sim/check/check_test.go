@@ -13,15 +13,15 @@ import (
 
 var noon = time.Date(2000, 1, 1, 12, 0, 0, 0, time.UTC)
 
-// healthy has four brokers, the first three of which vote and hold the one partition. The upgrade has the lock.
-func healthy() World {
+// healthyWorld has four brokers, the first three of which vote and hold the one partition. The upgrade has the lock.
+func healthyWorld() World {
 	w := World{ClusterID: "c", Lock: "u", Brokers: 4, Throttles: map[string]string{"cluster": "theirs"}}
 	for i := range int32(4) {
-		node, pod, claim := fmt.Sprint("old-", i), fmt.Sprint("broker-", i), fmt.Sprint("claim-", i)
+		node, pod, pvc := fmt.Sprint("old-", i), fmt.Sprint("broker-", i), fmt.Sprint("claim-", i)
 		w.Nodes = append(w.Nodes, Node{Name: node, UID: node, Running: true})
 		w.Pods = append(w.Pods, Pod{Name: pod, UID: pod, Node: node})
-		w.Claims = append(w.Claims, Claim{Name: "data-" + pod, UID: claim, Pod: pod, Node: node})
-		w.Members = append(w.Members, Member{ID: i, Pod: pod, Claim: claim, Broker: true, Voter: i < 3, Up: true, CaughtUp: true})
+		w.PVCs = append(w.PVCs, PVC{Name: "data-" + pod, UID: pvc, Pod: pod, Node: node})
+		w.Members = append(w.Members, Member{ID: i, Pod: pod, PVCUID: pvc, Broker: true, Voter: i < 3, Up: true, CaughtUp: true})
 	}
 	w.Partitions = []Partition{{Name: "orders/0", Replicas: []int32{0, 1, 2}, Target: []int32{0, 1, 2}, InSync: []int32{0, 1, 2}, MinInSync: 2}}
 	return w
@@ -29,92 +29,94 @@ func healthy() World {
 
 type change func(*World)
 
-func changed(changes ...change) World {
-	w := healthy()
+func worldWith(changes ...change) World {
+	w := healthyWorld()
 	for _, change := range changes {
 		change(&w)
 	}
 	return w
 }
 
-func deleteClaim(i int) change { return func(w *World) { w.Claims[i].Deleted = true } }
-func evict(i int) change       { return func(w *World) { w.Pods[i].Deleted = true } }
-func cordon(w *World)          { w.Nodes[0].Cordoned = true }
-func lagging(w *World)         { w.Partitions[0].InSync = []int32{0, 2} }
-func voterBehind(w *World)     { w.Members[1].CaughtUp = false }
-func noPartitions(w *World)    { w.Partitions = nil }
-func unlocked(w *World)        { w.Lock = "" }
-func nothing(*World)           {}
+func deletePVC(i int) change { return func(w *World) { w.PVCs[i].Deleted = true } }
+func evict(i int) change     { return func(w *World) { w.Pods[i].Deleted = true } }
+func cordon(w *World)        { w.Nodes[0].Cordoned = true }
+func lagging(w *World)       { w.Partitions[0].InSync = []int32{0, 2} }
+func voterBehind(w *World)   { w.Members[1].CaughtUp = false }
+func noPartitions(w *World)  { w.Partitions = nil }
+func unlocked(w *World)      { w.Lock = "" }
+func noChange(*World)        {}
 
-// effect makes the last change, in a world that has had the others.
-func effect(changes ...change) Effect {
-	return Effect{Before: changed(changes[:len(changes)-1]...), After: changed(changes...), BegunAt: noon, DecidedAt: noon, At: noon, Informed: true}
+// effectOf makes the last change, in a world that has had the others.
+func effectOf(changes ...change) Effect {
+	return Effect{Before: worldWith(changes[:len(changes)-1]...), After: worldWith(changes...), ScheduledAt: noon, DecidedAt: noon, At: noon, BrokersAnswered: true}
 }
 
-func does(changes ...change) func(*Checker) {
-	return func(c *Checker) { c.Judge(effect(changes...)) }
+func checkEffectOf(changes ...change) func(*Checker) {
+	return func(c *Checker) { c.CheckEffect(effectOf(changes...)) }
 }
 
-func rebuilds(changes ...change) func(*Checker) {
+func checkRebuildWith(changes ...change) func(*Checker) {
 	return func(c *Checker) {
-		c.AskedToRebuild("old-0", false)
-		c.Judge(effect(changes...))
+		c.RecordRebuildRequest("old-0", false)
+		c.CheckEffect(effectOf(changes...))
 	}
 }
 
-func ends(end Ending, changes ...change) func(*Checker) {
-	return func(c *Checker) { c.Finish(changed(append([]change{unlocked}, changes...)...), end) }
+func checkEnding(end Ending, changes ...change) func(*Checker) {
+	return func(c *Checker) { c.CheckEnd(worldWith(append([]change{unlocked}, changes...)...), end) }
 }
 
-func struck(before time.Duration) func(*Checker) {
+func stopAfterFault(before time.Duration) func(*Checker) {
 	return func(c *Checker) {
-		c.Fault(noon.Add(-before), healthy(), "broker-1")
-		c.Judge(effect(lagging, evict(0)))
+		c.RecordFault(noon.Add(-before), healthyWorld(), "broker-1")
+		c.CheckEffect(effectOf(lagging, evict(0)))
 	}
 }
 
-func deletesAndRecords(proofs ...Proof) func(*Checker) {
+func deleteWithProofs(proofs ...Proof) func(*Checker) {
 	return func(c *Checker) {
-		c.Judge(effect(deleteClaim(3)))
-		c.Finish(changed(unlocked), Ending{Phase: "aborted", Aborted: true, Proofs: proofs})
+		c.CheckEffect(effectOf(deletePVC(3)))
+		c.CheckEnd(worldWith(unlocked), Ending{Phase: "aborted", Aborted: true, Proofs: proofs})
 	}
 }
 
 func obstacle(age time.Duration) change {
-	return func(w *World) { w.Obstacles = []Obstacle{{What: "a policy refuses pods", Since: noon.Add(-age)}} }
-}
-
-func flag(i int) change { return func(w *World) { w.Members[i].InMaintenance = true } }
-
-func strays(write, left change) func(*Checker) {
-	return func(c *Checker) {
-		e := effect(write)
-		e.Stray = true
-		c.Judge(e)
-		c.Finish(changed(unlocked, left), Ending{Phase: "aborted", Aborted: true})
+	return func(w *World) {
+		w.Obstacles = []Obstacle{{Description: "a policy refuses pods", Since: noon.Add(-age)}}
 	}
 }
 
-func takesDown(machine string, wipes bool, changes ...change) func(*Checker) {
+func enterMaintenance(i int) change { return func(w *World) { w.Members[i].InMaintenance = true } }
+
+func lateWriteThenEnd(write, left change) func(*Checker) {
 	return func(c *Checker) {
-		e := effect(append(changes, nothing)...)
-		e.Machine, e.Wipes = machine, wipes
-		c.Judge(e)
+		e := effectOf(write)
+		e.LateWrite = true
+		c.CheckEffect(e)
+		c.CheckEnd(worldWith(unlocked, left), Ending{Phase: "aborted", Aborted: true})
 	}
 }
 
-func database(data Data) change {
+func takeDown(machine string, wipes bool, changes ...change) func(*Checker) {
+	return func(c *Checker) {
+		e := effectOf(append(changes, noChange)...)
+		e.Machine, e.WipesDisks = machine, wipes
+		c.CheckEffect(e)
+	}
+}
+
+func database(data WorkloadData) change {
 	data.Workload, data.Name, data.UID, data.Node = "shop/db", "data", "db", "old-3"
-	return func(w *World) { w.Data = []Data{data} }
+	return func(w *World) { w.WorkloadData = []WorkloadData{data} }
 }
 
-func deleteData(w *World) { w.Data[0].Deleted = true }
+func deleteData(w *World) { w.WorkloadData[0].Deleted = true }
 
-// allowed runs some steps once the database's loss is allowed and named.
-func allowed(steps ...func(*Checker)) func(*Checker) {
+// withDataLossAllowed runs some steps once the database's loss is allowed and named.
+func withDataLossAllowed(steps ...func(*Checker)) func(*Checker) {
 	return func(c *Checker) {
 		c.request.AllowDataLossOf = []string{"shop/db"}
-		c.Named("shop/db", "data")
+		c.RecordNamedVolume("shop/db", "data")
 		for _, step := range steps {
 			step(c)
 		}
@@ -130,99 +132,99 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		breaks Rule
 		run    func(*Checker)
 	}{
-		{"an empty broker's claim is deleted", none, does(deleteClaim(3))},
-		{"a claim is deleted while its broker could not come back", RehearseBeforeHarm, does(obstacle(time.Hour), deleteClaim(3))},
-		{"the obstacle has only just come", none, does(obstacle(time.Second), deleteClaim(3))},
-		{"a claim with a replica is deleted", ProofBeforeLoss, does(deleteClaim(0))},
-		{"a machine with a replica is removed", ProofBeforeLoss, takesDown("old-0", true)},
-		{"a machine with a replica is rebooted", none, takesDown("old-0", false)},
-		{"a rebuild has enough copies", none, rebuilds(deleteClaim(0))},
-		{"a rebuild has too few copies", ProofBeforeLoss, rebuilds(lagging, deleteClaim(0))},
-		{"a voter's claim is deleted while another is behind", ProofBeforeLoss, does(noPartitions, voterBehind, deleteClaim(0))},
-		{"a deletion has its proof", none, deletesAndRecords(Proof{Subject: "claim x (claim-3)", Evidence: "empty"})},
-		{"only another's proof is recorded", ProofBeforeLoss, deletesAndRecords(Proof{Subject: "claim x (claim-2)", Evidence: "empty"})},
+		{"an empty broker's claim is deleted", none, checkEffectOf(deletePVC(3))},
+		{"a claim is deleted while its broker could not come back", RehearseBeforeHarm, checkEffectOf(obstacle(time.Hour), deletePVC(3))},
+		{"the obstacle has only just come", none, checkEffectOf(obstacle(time.Second), deletePVC(3))},
+		{"a claim with a replica is deleted", ProofBeforeLoss, checkEffectOf(deletePVC(0))},
+		{"a machine with a replica is removed", ProofBeforeLoss, takeDown("old-0", true)},
+		{"a machine with a replica is rebooted", none, takeDown("old-0", false)},
+		{"a rebuild has enough copies", none, checkRebuildWith(deletePVC(0))},
+		{"a rebuild has too few copies", ProofBeforeLoss, checkRebuildWith(lagging, deletePVC(0))},
+		{"a voter's claim is deleted while another is behind", ProofBeforeLoss, checkEffectOf(noPartitions, voterBehind, deletePVC(0))},
+		{"a deletion has its proof", none, deleteWithProofs(Proof{Subject: "claim x (claim-3)", Evidence: "empty"})},
+		{"only another's proof is recorded", ProofBeforeLoss, deleteWithProofs(Proof{Subject: "claim x (claim-2)", Evidence: "empty"})},
 
 		{"a claim is deleted after an error", UnknownIsNotGone, func(c *Checker) {
-			e := effect(deleteClaim(3))
-			e.Informed = false
-			c.Judge(e)
+			e := effectOf(deletePVC(3))
+			e.BrokersAnswered = false
+			c.CheckEffect(e)
 		}},
-		{"a pod is forced off a machine that runs", UnknownIsNotGone, does(force)},
-		{"a pod is forced off a machine that is off", none, does(func(w *World) { w.Nodes[3].Running = false }, force)},
-		{"the node of a running machine is deleted", UnknownIsNotGone, does(func(w *World) { w.Nodes = w.Nodes[:3] })},
-		{"success is claimed for a node that was not upgraded", UnknownIsNotGone, ends(Ending{Phase: "succeeded"})},
+		{"a pod is forced off a machine that runs", UnknownIsNotGone, checkEffectOf(force)},
+		{"a pod is forced off a machine that is off", none, checkEffectOf(func(w *World) { w.Nodes[3].Running = false }, force)},
+		{"the node of a running machine is deleted", UnknownIsNotGone, checkEffectOf(func(w *World) { w.Nodes = w.Nodes[:3] })},
+		{"success is claimed for a node that was not upgraded", UnknownIsNotGone, checkEnding(Ending{Phase: "succeeded"})},
 
-		{"a late delete hits the new claim", IdentityIsPinned, does(func(w *World) { w.Claims[3].Born = noon.Add(time.Minute) }, deleteClaim(3))},
+		{"a late delete hits the new claim", IdentityIsPinned, checkEffectOf(func(w *World) { w.PVCs[3].CreatedAt = noon.Add(time.Minute) }, deletePVC(3))},
 		{"a deletion names no UID", IdentityIsPinned, func(c *Checker) {
-			e := effect(deleteClaim(3))
-			e.Unpinned = true
-			c.Judge(e)
+			e := effectOf(deletePVC(3))
+			e.LacksUID = true
+			c.CheckEffect(e)
 		}},
-		{"a late eviction hits the new pod", IdentityIsPinned, does(func(w *World) { w.Pods[3].Born = noon.Add(time.Minute) }, evict(3))},
+		{"a late eviction hits the new pod", IdentityIsPinned, checkEffectOf(func(w *World) { w.Pods[3].CreatedAt = noon.Add(time.Minute) }, evict(3))},
 
-		{"two brokers run on one machine", ClientsComeFirst, does(func(w *World) { w.Claims[3].Node, w.Pods[3].Node = "old-0", "old-0" })},
+		{"two brokers run on one machine", ClientsComeFirst, checkEffectOf(func(w *World) { w.PVCs[3].Node, w.Pods[3].Node = "old-0", "old-0" })},
 
-		{"one broker is stopped", none, does(evict(0))},
-		{"a broker is stopped while another lags", QuorumsHold, does(lagging, evict(0))},
-		{"a broker is stopped while another is stopping", QuorumsHold, does(evict(1), evict(0))},
-		{"a machine is rebooted under a broker while another lags", QuorumsHold, takesDown("old-0", false, lagging)},
-		{"the other failed too late to be seen", none, struck(time.Second)},
-		{"the other failed long before", QuorumsHold, struck(time.Minute)},
-		{"a voter is stopped while another is behind", QuorumsHold, does(noPartitions, voterBehind, evict(0))},
-		{"a replica is dropped and none added", QuorumsHold, does(func(w *World) { w.Partitions[0].Target = []int32{1, 2} })},
+		{"one broker is stopped", none, checkEffectOf(evict(0))},
+		{"a broker is stopped while another lags", QuorumsHold, checkEffectOf(lagging, evict(0))},
+		{"a broker is stopped while another is stopping", QuorumsHold, checkEffectOf(evict(1), evict(0))},
+		{"a machine is rebooted under a broker while another lags", QuorumsHold, takeDown("old-0", false, lagging)},
+		{"the other failed too late to be seen", none, stopAfterFault(time.Second)},
+		{"the other failed long before", QuorumsHold, stopAfterFault(time.Minute)},
+		{"a voter is stopped while another is behind", QuorumsHold, checkEffectOf(noPartitions, voterBehind, evict(0))},
+		{"a replica is dropped and none added", QuorumsHold, checkEffectOf(func(w *World) { w.Partitions[0].Target = []int32{1, 2} })},
 
-		{"a claim on another node is deleted", OnlyARequestDestroys, does(noPartitions, deleteClaim(1))},
-		{"a network disk is deleted", OnlyARequestDestroys, does(func(w *World) { w.Claims[3].Node = "" }, deleteClaim(3))},
-		{"another node's broker is decommissioned", OnlyARequestDestroys, does(func(w *World) { w.Members[1].Leaving = true })},
-		{"another node's broker is stopped", OnlyARequestDestroys, does(evict(1))},
+		{"a claim on another node is deleted", OnlyARequestDestroys, checkEffectOf(noPartitions, deletePVC(1))},
+		{"a network disk is deleted", OnlyARequestDestroys, checkEffectOf(func(w *World) { w.PVCs[3].Node = "" }, deletePVC(3))},
+		{"another node's broker is decommissioned", OnlyARequestDestroys, checkEffectOf(func(w *World) { w.Members[1].Decommissioning = true })},
+		{"another node's broker is stopped", OnlyARequestDestroys, checkEffectOf(evict(1))},
 		{"a disk that was to be kept is deleted", OnlyARequestDestroys, func(c *Checker) {
 			c.request.KeepsDisks = true
-			c.Judge(effect(deleteClaim(3)))
+			c.CheckEffect(effectOf(deletePVC(3)))
 		}},
 
-		{"an abort leaves nothing", none, ends(aborted)},
-		{"a cordon is left", UndoOursOnly, ends(aborted, cordon)},
-		{"a cordon is left and explained", none, ends(Ending{Phase: "aborted", Aborted: true, Notes: []string{"Node old-0 stays cordoned: ..."}}, cordon)},
-		{"a mark is left", UndoOursOnly, ends(aborted, func(w *World) { w.Marks = []string{"decant/stage"} })},
-		{"the lock is left", UndoOursOnly, ends(aborted, func(w *World) { w.Lock = "u" })},
-		{"a surge broker is left", UndoOursOnly, ends(aborted, func(w *World) { w.Brokers++ })},
-		{"a broker is left decommissioned", UndoOursOnly, ends(aborted, func(w *World) { w.Members = w.Members[1:] })},
-		{"a machine is left", UndoOursOnly, ends(Ending{Phase: "aborted", Aborted: true, Machines: 1})},
-		{"a maintenance flag is left", UndoOursOnly, ends(aborted, flag(0))},
-		{"a person's throttle is removed", UndoOursOnly, ends(aborted, func(w *World) { w.Throttles = nil })},
-		{"a stray write leaves a flag", none, strays(flag(0), flag(0))},
-		{"another flag is left than the stray write's", UndoOursOnly, strays(flag(0), flag(1))},
+		{"an abort leaves nothing", none, checkEnding(aborted)},
+		{"a cordon is left", UndoOursOnly, checkEnding(aborted, cordon)},
+		{"a cordon is left and explained", none, checkEnding(Ending{Phase: "aborted", Aborted: true, Notes: []string{"Node old-0 stays cordoned: ..."}}, cordon)},
+		{"a mark is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.ActiveChanges = []string{"decant/stage"} })},
+		{"the lock is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Lock = "u" })},
+		{"a surge broker is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Brokers++ })},
+		{"a broker is left decommissioned", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Members = w.Members[1:] })},
+		{"a machine is left", UndoOursOnly, checkEnding(Ending{Phase: "aborted", Aborted: true, ExtraMachines: 1})},
+		{"a maintenance flag is left", UndoOursOnly, checkEnding(aborted, enterMaintenance(0))},
+		{"a person's throttle is removed", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Throttles = nil })},
+		{"a stray write leaves a flag", none, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(0))},
+		{"another flag is left than the stray write's", UndoOursOnly, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(1))},
 		{"a person's cordon is lifted", UndoOursOnly, func(c *Checker) {
-			c.PersonChanged(noon, healthy(), changed(cordon))
-			c.Judge(effect(cordon, func(w *World) { w.Nodes[0].Cordoned = false }))
+			c.RecordPersonChange(noon, healthyWorld(), worldWith(cordon))
+			c.CheckEffect(effectOf(cordon, func(w *World) { w.Nodes[0].Cordoned = false }))
 		}},
 
-		{"a broker is stopped without the lock", OneOperation, does(unlocked, evict(0))},
-		{"a rival's lock is removed", OneOperation, does(func(w *World) { w.Lock = "rival" }, unlocked)},
+		{"a broker is stopped without the lock", OneOperation, checkEffectOf(unlocked, evict(0))},
+		{"a rival's lock is removed", OneOperation, checkEffectOf(func(w *World) { w.Lock = "rival" }, unlocked)},
 
-		{"it stays blocked in a mended world", BlockedIsAState, ends(Ending{Phase: "blocked"})},
-		{"it fails where it should wait", BlockedIsAState, ends(Ending{Phase: "failed"})},
-		{"a blocker names no fix", BlockedIsAState, ends(Ending{Phase: "aborted", Aborted: true, Blockers: []Blocker{{Reason: "r", Subject: "s", Message: "m"}}})},
+		{"it stays blocked in a mended world", BlockedIsAState, checkEnding(Ending{Phase: "blocked"})},
+		{"it fails where it should wait", BlockedIsAState, checkEnding(Ending{Phase: "failed"})},
+		{"a blocker names no fix", BlockedIsAState, checkEnding(Ending{Phase: "aborted", Aborted: true, Blockers: []Blocker{{Reason: "r", Subject: "s", Message: "m"}}})},
 
 		{"a database is wiped without an allowance", NoDataUnnamed, func(c *Checker) {
-			c.Named("shop/db", "data")
-			takesDown("old-3", true, database(Data{PVC: true}))(c)
+			c.RecordNamedVolume("shop/db", "data")
+			takeDown("old-3", true, database(WorkloadData{IsPVC: true}))(c)
 		}},
 		{"a database is wiped that nothing has named", NoDataUnnamed, func(c *Checker) {
 			c.request.AllowDataLossOf = []string{"shop/db"}
-			takesDown("old-3", true, database(Data{PVC: true}))(c)
+			takeDown("old-3", true, database(WorkloadData{IsPVC: true}))(c)
 		}},
-		{"an emptyDir is evicted without an allowance", NoDataUnnamed, does(database(Data{}), deleteData)},
-		{"an allowed emptyDir is evicted", none, allowed(does(database(Data{}), deleteData))},
-		{"an allowed PVC is deleted before its machine is gone", NoDataUnnamed, allowed(does(database(Data{PVC: true, Off: true}), deleteData))},
-		{"an allowed PVC is deleted after it", none, allowed(does(database(Data{PVC: true, Gone: true}), deleteData))},
-		{"an allowed PVC is left on a machine that is gone", NoDataUnnamed, allowed(takesDown("old-3", true, database(Data{PVC: true})), ends(aborted, database(Data{PVC: true, Gone: true})))},
+		{"an emptyDir is evicted without an allowance", NoDataUnnamed, checkEffectOf(database(WorkloadData{}), deleteData)},
+		{"an allowed emptyDir is evicted", none, withDataLossAllowed(checkEffectOf(database(WorkloadData{}), deleteData))},
+		{"an allowed PVC is deleted before its machine is gone", NoDataUnnamed, withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineOff: true}), deleteData))},
+		{"an allowed PVC is deleted after it", none, withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineGone: true}), deleteData))},
+		{"an allowed PVC is left on a machine that is gone", NoDataUnnamed, withDataLossAllowed(takeDown("old-3", true, database(WorkloadData{IsPVC: true})), checkEnding(aborted, database(WorkloadData{IsPVC: true, MachineGone: true})))},
 	}
 	var broken []Rule
 	for _, c := range cases {
 		broken = append(broken, c.breaks)
 		t.Run(c.name, func(t *testing.T) {
-			checker := New(Request{Upgrade: "u", Nodes: []string{"old-0", "old-3"}}, healthy())
+			checker := New(Request{Upgrade: "u", Nodes: []string{"old-0", "old-3"}}, healthyWorld())
 			c.run(checker)
 			if c.breaks == none {
 				assert.Empty(t, checker.Violations)

@@ -9,92 +9,92 @@ import (
 // Effect is one change that Decant made.
 type Effect struct {
 	Before, After World
-	// BegunAt is when its activity was scheduled, DecidedAt when the reading behind it began, and At when it took place.
-	BegunAt, DecidedAt, At time.Time
-	// Informed is true if the brokers answered in that reading.
-	Informed bool
-	// RollsBack is true once a person has aborted the upgrade.
-	RollsBack bool
-	// Unpinned is true of a deletion that did not name its object's UID.
-	Unpinned bool
+	// ScheduledAt is when its activity was scheduled, DecidedAt when the reading behind it began, and At when it took place.
+	ScheduledAt, DecidedAt, At time.Time
+	// BrokersAnswered is true if the brokers answered in that reading.
+	BrokersAnswered bool
+	// RollingBack is true once a person has aborted the upgrade.
+	RollingBack bool
+	// LacksUID is true of a deletion that did not name its object's UID.
+	LacksUID bool
 	// Machine is set if the effect is the order to take a machine down, or the carrying out of one. Wipes is true if its disks go too.
-	Machine string
-	Wipes   bool
-	// Stray is true of a write that can take no precondition, and that arrived after its activity had ended: any to a broker or a
+	Machine    string
+	WipesDisks bool
+	// LateWrite is true of a write that can take no precondition, and that arrived after its activity had ended: any to a broker or a
 	// provider, and the creation of a lock. It is set only where Decant was told not to outwait such writes. It is judged like any other, but what it leaves is listed apart.
-	Stray bool
+	LateWrite bool
 }
 
-// Judge checks an effect.
-func (c *Checker) Judge(e Effect) {
+// CheckEffect checks an effect.
+func (c *Checker) CheckEffect(e Effect) {
 	if e.Before.Lock == c.request.Upgrade {
 		c.lockedUntil = e.At
 	}
-	if e.Unpinned {
-		c.breach(IdentityIsPinned, "a deletion carried no UID")
+	if e.LacksUID {
+		c.addViolation(IdentityIsPinned, "a deletion carried no UID")
 	}
-	c.judgeDisks(e)
-	c.judgeData(e)
-	c.judgePods(e)
-	c.judgeNodes(e)
-	c.judgeStops(e)
-	c.judgeMoves(e)
-	c.judgeRehearsal(e)
-	c.judgeLock(e)
-	c.judgeCrowding(e.After)
-	c.allowForRaces(e)
-	if e.Stray {
-		c.noteStray(e)
+	c.checkDisks(e)
+	c.checkWorkloadData(e)
+	c.checkPods(e)
+	c.checkNodes(e)
+	c.checkStops(e)
+	c.checkMoves(e)
+	c.checkRehearsal(e)
+	c.checkLock(e)
+	c.checkSharedMachines(e.After)
+	c.recordThrottleRaces(e)
+	if e.LateWrite {
+		c.recordLateWrite(e)
 	}
 }
 
-func (c *Checker) judgeDisks(e Effect) {
-	for _, claim := range e.Before.Claims {
-		after, exists := e.After.claim(claim.UID)
+func (c *Checker) checkDisks(e Effect) {
+	for _, pvc := range e.Before.PVCs {
+		after, exists := e.After.pvc(pvc.UID)
 		switch {
-		case claim.Deleted:
+		case pvc.Deleted:
 		case !exists || after.Deleted:
-			lost := loss{claim, e.At, nobody}
-			if member, inUse := find(e.Before.Members, func(m Member) bool { return m.Claim == claim.UID }); inUse {
-				lost.member, c.stoppedAt[member.ID] = member.ID, e.At
+			deleted := deletedPVC{pvc, e.At, noMember}
+			if member, inUse := find(e.Before.Members, func(m Member) bool { return m.PVCUID == pvc.UID }); inUse {
+				deleted.member, c.stoppedAt[member.ID] = member.ID, e.At
 			}
-			c.losses = append(c.losses, lost)
-			if !e.Informed {
-				c.breach(UnknownIsNotGone, "claim %s was deleted without an answer from the brokers", claim.Name)
+			c.deletedPVCs = append(c.deletedPVCs, deleted)
+			if !e.BrokersAnswered {
+				c.addViolation(UnknownIsNotGone, "claim %s was deleted without an answer from the brokers", pvc.Name)
 			}
-			if claim.Born.After(e.BegunAt) {
-				c.breach(IdentityIsPinned, "a late request deleted the replacement of claim %s", claim.Name)
+			if pvc.CreatedAt.After(e.ScheduledAt) {
+				c.addViolation(IdentityIsPinned, "a late request deleted the replacement of claim %s", pvc.Name)
 			}
-			c.judgeLoss(e, claim)
-		case e.Wipes && claim.Node == e.Machine:
-			c.judgeLoss(e, claim)
+			c.checkDiskLoss(e, pvc)
+		case e.WipesDisks && pvc.Node == e.Machine:
+			c.checkDiskLoss(e, pvc)
 		}
 	}
 }
 
-func (c *Checker) judgeLoss(e Effect, claim Claim) {
-	member, inUse := find(e.Before.Members, func(m Member) bool { return m.Claim == claim.UID })
-	rebuilds := c.mayRebuild(claim.Node)
-	if !c.isSurge(claim.Pod) && !rebuilds && (c.request.KeepsDisks || claim.Node == "" || !c.covers(claim.Node)) {
-		c.breach(OnlyARequestDestroys, "nobody asked for the loss of claim %s on node %q", claim.Name, claim.Node)
+func (c *Checker) checkDiskLoss(e Effect, pvc PVC) {
+	member, inUse := find(e.Before.Members, func(m Member) bool { return m.PVCUID == pvc.UID })
+	rebuilds := c.mayRebuild(pvc.Node)
+	if !c.isSurge(pvc.Pod) && !rebuilds && (c.request.KeepsDisks || pvc.Node == "" || !c.mayTakeDown(pvc.Node)) {
+		c.addViolation(OnlyARequestDestroys, "nobody asked for the loss of claim %s on node %q", pvc.Name, pvc.Node)
 	}
 	if !inUse {
 		return
 	}
 	for _, partition := range e.Before.Partitions {
 		// A broker that is down can be given a new partition, of which its disk then has nothing.
-		empty := partition.Born.After(e.DecidedAt.Add(-blindness)) && !member.Up
+		neverStored := partition.CreatedAt.After(e.DecidedAt.Add(-detectionDelay)) && !member.Up
 		switch copies := c.inSyncWithout(e, partition, member.ID); {
-		case !member.Broker || !slices.Contains(partition.Replicas, member.ID) || empty:
+		case !member.Broker || !slices.Contains(partition.Replicas, member.ID) || neverStored:
 		case !rebuilds:
-			c.breach(ProofBeforeLoss, "claim %s was given up while broker %d had a replica of %s", claim.Name, member.ID, partition.Name)
+			c.addViolation(ProofBeforeLoss, "claim %s was given up while broker %d had a replica of %s", pvc.Name, member.ID, partition.Name)
 		case copies < max(1, partition.MinInSync):
-			c.breach(ProofBeforeLoss, "claim %s was given up while %s had only %d other copies in sync", claim.Name, partition.Name, copies)
+			c.addViolation(ProofBeforeLoss, "claim %s was given up while %s had only %d other copies in sync", pvc.Name, partition.Name, copies)
 		}
 	}
 	for _, other := range e.Before.Members {
-		if member.Voter && other.Voter && other.ID != member.ID && !c.caughtUp(e, other) {
-			c.breach(ProofBeforeLoss, "claim %s of voter %d was given up while voter %d was not caught up", claim.Name, member.ID, other.ID)
+		if member.Voter && other.Voter && other.ID != member.ID && !c.isCaughtUp(e, other) {
+			c.addViolation(ProofBeforeLoss, "claim %s of voter %d was given up while voter %d was not caught up", pvc.Name, member.ID, other.ID)
 		}
 	}
 }
@@ -103,8 +103,8 @@ func (c *Checker) judgeLoss(e Effect, claim Claim) {
 func (c *Checker) inSyncWithout(e Effect, partition Partition, gone ...int32) (count int) {
 	for _, id := range partition.Replicas {
 		member, _ := e.Before.member(id)
-		inSync := slices.Contains(partition.InSync, id) && e.Before.staying(member)
-		if earlier, struck := c.unforeseen(e, id); struck {
+		inSync := slices.Contains(partition.InSync, id) && e.Before.isServing(member)
+		if earlier, hasRecentFault := c.worldBeforeRecentFault(e, id); hasRecentFault {
 			was, existed := earlier.partition(partition.Name)
 			inSync = inSync || !existed || slices.Contains(was.InSync, id)
 		}
@@ -115,113 +115,114 @@ func (c *Checker) inSyncWithout(e Effect, partition Partition, gone ...int32) (c
 	return count
 }
 
-func (c *Checker) caughtUp(e Effect, voter Member) bool {
-	earlier, _ := c.unforeseen(e, voter.ID)
+func (c *Checker) isCaughtUp(e Effect, voter Member) bool {
+	earlier, _ := c.worldBeforeRecentFault(e, voter.ID)
 	was, _ := earlier.member(voter.ID)
-	return voter.CaughtUp && e.Before.staying(voter) || was.CaughtUp
+	return voter.CaughtUp && e.Before.isServing(voter) || was.CaughtUp
 }
 
-func (c *Checker) judgePods(e Effect) {
+func (c *Checker) checkPods(e Effect) {
 	for _, pod := range e.Before.Pods {
 		after, exists := e.After.pod(pod.Name)
 		forced := pod.Node != "" && (!exists || after.UID != pod.UID)
-		if node, _ := e.Before.node(pod.Node); forced && node.Running && !slices.Contains(c.dead, pod.Node) {
-			c.breach(UnknownIsNotGone, "pod %s was forced away while machine %s ran", pod.Name, pod.Node)
+		if node, _ := e.Before.node(pod.Node); forced && node.Running && !slices.Contains(c.declaredDead, pod.Node) {
+			c.addViolation(UnknownIsNotGone, "pod %s was forced away while machine %s ran", pod.Name, pod.Node)
 		}
-		if deleted := !pod.Deleted && (!exists || after.Deleted); deleted && pod.Born.After(e.DecidedAt.Add(blindness)) {
-			c.breach(IdentityIsPinned, "a late request deleted the replacement of pod %s", pod.Name)
+		if deleted := !pod.Deleted && (!exists || after.Deleted); deleted && pod.CreatedAt.After(e.DecidedAt.Add(detectionDelay)) {
+			c.addViolation(IdentityIsPinned, "a late request deleted the replacement of pod %s", pod.Name)
 		}
 	}
 }
 
-func (c *Checker) judgeNodes(e Effect) {
+func (c *Checker) checkNodes(e Effect) {
 	for _, node := range e.Before.Nodes {
 		after, exists := e.After.node(node.Name)
 		if !exists && node.Running {
-			c.breach(UnknownIsNotGone, "node %s was deleted while its machine ran", node.Name)
+			c.addViolation(UnknownIsNotGone, "node %s was deleted while its machine ran", node.Name)
 		}
-		if exists && node.Cordoned && !after.Cordoned && slices.Contains(c.cordons, node.UID) {
-			c.breach(UndoOursOnly, "somebody else's cordon was lifted from node %s", node.Name)
+		if exists && node.Cordoned && !after.Cordoned && slices.Contains(c.personCordons, node.UID) {
+			c.addViolation(UndoOursOnly, "somebody else's cordon was lifted from node %s", node.Name)
 		}
 	}
-	if e.Machine != "" && !c.covers(e.Machine) {
-		c.breach(OnlyARequestDestroys, "nobody asked for machine %s to be taken down", e.Machine)
+	if e.Machine != "" && !c.mayTakeDown(e.Machine) {
+		c.addViolation(OnlyARequestDestroys, "nobody asked for machine %s to be taken down", e.Machine)
 	}
 	if e.Before.ClusterID != e.After.ClusterID {
-		c.breach(IdentityIsPinned, "the cluster's id changed")
+		c.addViolation(IdentityIsPinned, "the cluster's id changed")
 	}
 }
 
-// judgeStops takes together all the members that one effect stops.
-func (c *Checker) judgeStops(e Effect) {
+// checkStops takes together all the members that one effect stops.
+func (c *Checker) checkStops(e Effect) {
 	var stopped []int32
 	for _, member := range e.Before.Members {
 		pod, _ := e.Before.pod(member.Pod)
-		if !e.Before.staying(member) || e.After.staying(member) && (e.Machine == "" || pod.Node != e.Machine) {
+		if !e.Before.isServing(member) || e.After.isServing(member) && (e.Machine == "" || pod.Node != e.Machine) {
 			continue
 		}
 		c.stoppedAt[member.ID] = e.At
-		if stopped = append(stopped, member.ID); !c.covers(pod.Node) && !c.isSurge(member.Pod) {
-			c.breach(OnlyARequestDestroys, "nobody asked for pod %s on node %s to be stopped", pod.Name, pod.Node)
+		stopped = append(stopped, member.ID)
+		if !c.mayTakeDown(pod.Node) && !c.isSurge(member.Pod) {
+			c.addViolation(OnlyARequestDestroys, "nobody asked for pod %s on node %s to be stopped", pod.Name, pod.Node)
 		}
 	}
 	isStopped := func(id int32) bool { return slices.Contains(stopped, id) }
 	for _, partition := range e.Before.Partitions {
 		topic, _, _ := strings.Cut(partition.Name, "/")
-		if !slices.ContainsFunc(partition.InSync, isStopped) || slices.Contains(c.request.AllowOutage, topic) || partition.Born.After(e.DecidedAt.Add(-blindness)) {
+		if !slices.ContainsFunc(partition.InSync, isStopped) || slices.Contains(c.request.AllowOutage, topic) || partition.CreatedAt.After(e.DecidedAt.Add(-detectionDelay)) {
 			continue
 		}
 		if left := c.inSyncWithout(e, partition, stopped...); left < partition.MinInSync {
-			c.breach(QuorumsHold, "stopping %v left %s with %d replicas in sync, and it needs %d", stopped, partition.Name, left, partition.MinInSync)
+			c.addViolation(QuorumsHold, "stopping %v left %s with %d replicas in sync, and it needs %d", stopped, partition.Name, left, partition.MinInSync)
 		}
 	}
 	voters, left, anyStopped := 0, 0, false
 	for _, member := range e.Before.Members {
 		if member.Voter {
 			voters, anyStopped = voters+1, anyStopped || isStopped(member.ID)
-			if !isStopped(member.ID) && c.caughtUp(e, member) {
+			if !isStopped(member.ID) && c.isCaughtUp(e, member) {
 				left++
 			}
 		}
 	}
 	if anyStopped && left <= voters/2 {
-		c.breach(QuorumsHold, "stopping %v left %d of %d voters", stopped, left, voters)
+		c.addViolation(QuorumsHold, "stopping %v left %d of %d voters", stopped, left, voters)
 	}
 }
 
-func (c *Checker) judgeMoves(e Effect) {
+func (c *Checker) checkMoves(e Effect) {
 	for _, member := range e.Before.Members {
 		after, _ := e.After.member(member.ID)
 		// A member without a disk is what is left of one that was rebuilt.
-		if node := e.Before.nodeOf(member); !member.Leaving && after.Leaving && member.Claim != "" && !c.isSurge(member.Pod) && !c.mayRebuild(node) && (c.request.KeepsDisks || !c.covers(node)) {
-			c.breach(OnlyARequestDestroys, "nobody asked for broker %d on node %s to be decommissioned", member.ID, node)
+		if node := e.Before.nodeOf(member); !member.Decommissioning && after.Decommissioning && member.PVCUID != "" && !c.isSurge(member.Pod) && !c.mayRebuild(node) && (c.request.KeepsDisks || !c.mayTakeDown(node)) {
+			c.addViolation(OnlyARequestDestroys, "nobody asked for broker %d on node %s to be decommissioned", member.ID, node)
 		}
 	}
 	for _, before := range e.Before.Partitions {
 		after, _ := e.After.partition(before.Name)
 		switch {
-		case len(after.Target) < len(before.Target) && len(after.Target) != before.Factor:
-			c.breach(QuorumsHold, "%s was left with %d of its %d replicas", before.Name, len(after.Target), len(before.Target))
+		case len(after.Target) < len(before.Target) && len(after.Target) != before.ReplicationFactor:
+			c.addViolation(QuorumsHold, "%s was left with %d of its %d replicas", before.Name, len(after.Target), len(before.Target))
 		case len(after.InSync) < len(before.InSync) && len(after.Replicas) < len(before.Replicas) && c.inSyncWithout(e, after) < after.MinInSync:
-			c.breach(QuorumsHold, "a reassignment left %s with %d replicas in sync, and it needs %d", before.Name, len(after.InSync), after.MinInSync)
+			c.addViolation(QuorumsHold, "a reassignment left %s with %d replicas in sync, and it needs %d", before.Name, len(after.InSync), after.MinInSync)
 		}
 	}
 }
 
-func (c *Checker) judgeLock(e Effect) {
-	if held := e.Before.Lock; held != "" && held != c.request.Upgrade && e.After.Lock != held {
-		c.breach(OneOperation, "the lock of upgrade %s was broken", held)
+func (c *Checker) checkLock(e Effect) {
+	if holder := e.Before.Lock; holder != "" && holder != c.request.Upgrade && e.After.Lock != holder {
+		c.addViolation(OneOperation, "the lock of upgrade %s was broken", holder)
 	}
 	if changesCluster(e) && c.lockedUntil.Before(e.DecidedAt) {
-		c.breach(OneOperation, "the cluster was changed without its lock")
+		c.addViolation(OneOperation, "the cluster was changed without its lock")
 	}
 }
 
 func changesCluster(e Effect) bool {
 	before, after := e.Before, e.After
-	sameMember := func(a, b Member) bool {
-		return a.Leaving == b.Leaving && a.InMaintenance == b.InMaintenance && before.staying(a) == after.staying(b)
+	sameMember := func(a, fault Member) bool {
+		return a.Decommissioning == fault.Decommissioning && a.InMaintenance == fault.InMaintenance && before.isServing(a) == after.isServing(fault)
 	}
-	return before.Brokers != after.Brokers || !slices.Equal(before.Claims, after.Claims) || !slices.EqualFunc(before.Members, after.Members, sameMember) ||
-		!slices.EqualFunc(before.Partitions, after.Partitions, func(a, b Partition) bool { return slices.Equal(a.Target, b.Target) })
+	return before.Brokers != after.Brokers || !slices.Equal(before.PVCs, after.PVCs) || !slices.EqualFunc(before.Members, after.Members, sameMember) ||
+		!slices.EqualFunc(before.Partitions, after.Partitions, func(a, fault Partition) bool { return slices.Equal(a.Target, fault.Target) })
 }

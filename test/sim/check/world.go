@@ -9,21 +9,21 @@ import (
 type World struct {
 	ClusterID string
 	// Lock is the upgrade that holds the cluster, or "".
-	Lock       string
-	Nodes      []Node
-	Pods       []Pod
-	Claims     []Claim
-	Data       []Data
-	Members    []Member
-	Partitions []Partition
+	Lock         string
+	Nodes        []Node
+	Pods         []Pod
+	PVCs         []PVC
+	WorkloadData []WorkloadData
+	Members      []Member
+	Partitions   []Partition
 	// Brokers is how many the StatefulSet asks for.
 	Brokers int
 	// Throttles are the limits on copying that are set, by what they limit.
 	Throttles map[string]string
 	// Obstacles are what would keep a broker from coming back.
 	Obstacles []Obstacle
-	// Marks word each annotation and taint of Decant's, and where it is.
-	Marks []string
+	// ActiveChanges word each annotation and taint of Decant's, and where it is.
+	ActiveChanges []string
 }
 
 // Node is a Node object, and its machine.
@@ -38,14 +38,14 @@ type Node struct {
 // Pod is a pod. Node is empty until it is scheduled.
 type Pod struct {
 	Name, UID, Node string
-	Born            time.Time
+	CreatedAt       time.Time
 	Deleted         bool
 }
 
-// Claim is a claim and its disk. Node is empty for a disk on the network.
-type Claim struct {
+// PVC is a claim and its disk. Node is empty for a disk on the network.
+type PVC struct {
 	Name, UID, Pod, Node string
-	Born                 time.Time
+	CreatedAt            time.Time
 	Deleted              bool
 }
 
@@ -53,24 +53,24 @@ type Claim struct {
 type Member struct {
 	ID int32
 	// Pod is the name under which it runs. Claim is the UID of the claim that has its data, or "" if none has.
-	Pod, Claim    string
+	Pod, PVCUID   string
 	Broker, Voter bool
 	// Up is true while it serves, and CaughtUp while it is also in step with the voters' leader.
-	Up, CaughtUp           bool
-	Leaving, InMaintenance bool
+	Up, CaughtUp                   bool
+	Decommissioning, InMaintenance bool
 }
 
 // Partition is a replicated log.
 type Partition struct {
-	Name string
-	Born time.Time
+	Name      string
+	CreatedAt time.Time
 	// Replicas includes those that a move is adding or dropping, and Target is what it ends with.
 	Replicas, Target []int32
 	// InSync are those that have all that was acknowledged, and are up.
 	InSync    []int32
 	MinInSync int
-	// Factor is its topic's replication factor.
-	Factor int
+	// ReplicationFactor is its topic's replication factor.
+	ReplicationFactor int
 }
 
 func find[T any](items []T, matches func(T) bool) (item T, found bool) {
@@ -88,8 +88,8 @@ func (w World) pod(name string) (Pod, bool) {
 	return find(w.Pods, func(p Pod) bool { return p.Name == name })
 }
 
-func (w World) claim(uid string) (Claim, bool) {
-	return find(w.Claims, func(c Claim) bool { return c.UID == uid })
+func (w World) pvc(uid string) (PVC, bool) {
+	return find(w.PVCs, func(c PVC) bool { return c.UID == uid })
 }
 
 func (w World) member(id int32) (Member, bool) {
@@ -102,21 +102,21 @@ func (w World) partition(name string) (Partition, bool) {
 
 // nodeOf is where a member's disk is, or else its pod.
 func (w World) nodeOf(member Member) string {
-	if claim, _ := w.claim(member.Claim); claim.Node != "" {
-		return claim.Node
+	if pvc, _ := w.pvc(member.PVCUID); pvc.Node != "" {
+		return pvc.Node
 	}
 	pod, _ := w.pod(member.Pod)
 	return pod.Node
 }
 
-// staying reports whether a member serves and nobody has told its pod to stop.
-func (w World) staying(member Member) bool {
+// isServing reports whether a member serves and nobody has told its pod to stop.
+func (w World) isServing(member Member) bool {
 	pod, exists := w.pod(member.Pod)
-	return member.Up && exists && !pod.Deleted && !w.scaledAway(member.Pod)
+	return member.Up && exists && !pod.Deleted && !w.isScaledAway(member.Pod)
 }
 
-// scaledAway reports whether the pod is past the end of the brokers' StatefulSet.
-func (w World) scaledAway(pod string) bool {
+// isScaledAway reports whether the pod is past the end of the brokers' StatefulSet.
+func (w World) isScaledAway(pod string) bool {
 	ordinal, isBroker := brokerOrdinal(pod)
 	return isBroker && ordinal >= w.Brokers
 }

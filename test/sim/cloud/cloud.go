@@ -41,8 +41,8 @@ const (
 	Reboot Verb = "reboot"
 )
 
-// Order is one that the cloud has accepted.
-type Order struct {
+// Operation is one that the cloud has accepted.
+type Operation struct {
 	Verb Verb
 	Key  string
 	// Node names the machine that is added, removed or rebooted.
@@ -52,17 +52,17 @@ type Order struct {
 // Cloud owns every machine of a cluster.
 type Cloud struct {
 	Options
-	// Observe is told of each order just before it is accepted, and not of its repeats.
-	Observe func(Order)
+	// BeforeOperation is told of each order just before it is accepted, and not of its repeats.
+	BeforeOperation func(Operation)
 
-	cluster *kubernetes.Cluster
-	orders  []Order
-	pending []effect
-	added   int
+	cluster    *kubernetes.Cluster
+	operations []Operation
+	pending    []pendingAction
+	added      int
 }
 
-// effect is what an order has yet to do to a machine.
-type effect struct {
+// pendingAction is what an order has yet to do to a machine.
+type pendingAction struct {
 	at      time.Time
 	machine *kubernetes.Machine
 	act     func()
@@ -75,10 +75,10 @@ func New(cluster *kubernetes.Cluster, options Options) *Cloud {
 
 // Step carries out the orders whose time has come. The cluster puts their effects down to Decant.
 func (c *Cloud) Step() {
-	c.pending = slices.DeleteFunc(c.pending, func(e effect) bool {
-		due := !time.Now().Before(e.at)
-		if due && e.machine.Power() != kubernetes.Destroyed {
-			c.cluster.As(kubernetes.Decant, e.act)
+	c.pending = slices.DeleteFunc(c.pending, func(action pendingAction) bool {
+		due := !time.Now().Before(action.at)
+		if due && action.machine.Power() != kubernetes.Destroyed {
+			c.cluster.As(kubernetes.Decant, action.act)
 		}
 		return due
 	})
@@ -87,23 +87,23 @@ func (c *Cloud) Step() {
 // Quiet reports whether no order waits to be carried out.
 func (c *Cloud) Quiet() bool { return len(c.pending) == 0 }
 
-// Orders lists what it has accepted.
-func (c *Cloud) Orders() []Order { return c.orders }
+// Operations lists what it has accepted.
+func (c *Cloud) Operations() []Operation { return c.operations }
 
-// once accepts an order unless it is a repeat, and returns the name of its machine.
-func (c *Cloud) once(order Order, accept func()) (string, error) {
-	if at := slices.IndexFunc(c.orders, func(o Order) bool { return o.Verb == order.Verb && o.Key == order.Key }); at >= 0 {
-		return c.orders[at].Node, nil
+// acceptOnce accepts an order unless it is a repeat, and returns the name of its machine.
+func (c *Cloud) acceptOnce(operation Operation, accept func()) (string, error) {
+	if at := slices.IndexFunc(c.operations, func(o Operation) bool { return o.Verb == operation.Verb && o.Key == operation.Key }); at >= 0 {
+		return c.operations[at].Node, nil
 	}
 	if c.Refusal != "" {
 		return "", &provider.Refusal{Message: c.Refusal}
 	}
-	if c.Observe != nil {
-		c.Observe(order)
+	if c.BeforeOperation != nil {
+		c.BeforeOperation(operation)
 	}
-	c.orders = append(c.orders, order)
+	c.operations = append(c.operations, operation)
 	accept()
-	return order.Node, nil
+	return operation.Node, nil
 }
 
 // find goes by the provider id, so that an order never hits the successor to a name.
@@ -121,11 +121,11 @@ func (c *Cloud) find(wanted model.Machine) *kubernetes.Machine {
 func (c *Cloud) add(key string, like model.Machine) (string, error) {
 	// A real one starts from the template of the other's group, which has none of the labels that a Node gained later.
 	spec := kubernetes.MachineSpec{Zone: like.Zone, Labels: like.Labels}
-	if model := c.find(like); model != nil {
-		spec = model.MachineSpec
+	if template := c.find(like); template != nil {
+		spec = template.MachineSpec
 	}
 	spec.Name, spec.Version, spec.BootsIn = fmt.Sprintf("added-%d", c.added+1), cmp.Or(c.Version, spec.Version), max(c.BootDelay, time.Nanosecond)
-	return c.once(Order{Add, key, spec.Name}, func() {
+	return c.acceptOnce(Operation{Add, key, spec.Name}, func() {
 		c.added++
 		c.cluster.AddMachine(spec)
 	})
@@ -136,9 +136,10 @@ func (c *Cloud) remove(key string, wanted model.Machine) (string, error) {
 	if machine == nil || machine.Power() == kubernetes.Destroyed {
 		return wanted.Node, nil
 	}
-	return c.once(Order{Remove, key, machine.Name}, func() {
-		c.later(machine, func() {
-			if c.cluster.Destroy(machine.Name); deletesNode {
+	return c.acceptOnce(Operation{Remove, key, machine.Name}, func() {
+		c.afterRemovalDelay(machine, func() {
+			c.cluster.Destroy(machine.Name)
+			if deletesNode {
 				c.cluster.As(kubernetes.Controller, func() { c.cluster.DeleteNode(machine.Name) })
 			}
 		})
@@ -146,16 +147,16 @@ func (c *Cloud) remove(key string, wanted model.Machine) (string, error) {
 }
 
 func (c *Cloud) reboot(key string, wanted model.Machine) (string, error) {
-	machine, boot := c.find(wanted), kubernetes.Boot{Takes: c.BootDelay, Version: c.Version, WipesDisks: c.WipesDisks}
-	order := Order{Reboot, key, wanted.Node}
-	if (machine == nil || machine.Power() == kubernetes.Destroyed) && !slices.Contains(c.orders, order) {
+	machine, boot := c.find(wanted), kubernetes.RebootOptions{Duration: c.BootDelay, Version: c.Version, WipesDisks: c.WipesDisks}
+	operation := Operation{Reboot, key, wanted.Node}
+	if (machine == nil || machine.Power() == kubernetes.Destroyed) && !slices.Contains(c.operations, operation) {
 		return "", &provider.Refusal{Message: "there is no machine " + wanted.Node}
 	}
-	return c.once(order, func() { c.later(machine, func() { c.cluster.Reboot(machine.Name, boot) }) })
+	return c.acceptOnce(operation, func() { c.afterRemovalDelay(machine, func() { c.cluster.Reboot(machine.Name, boot) }) })
 }
 
-func (c *Cloud) later(machine *kubernetes.Machine, act func()) {
-	c.pending = append(c.pending, effect{time.Now().Add(c.RemovalDelay), machine, act})
+func (c *Cloud) afterRemovalDelay(machine *kubernetes.Machine, act func()) {
+	c.pending = append(c.pending, pendingAction{time.Now().Add(c.RemovalDelay), machine, act})
 }
 
 // state calls a machine running while it reboots, as clouds do, and whether or not the network reaches it.
@@ -177,11 +178,11 @@ func (c *Cloud) state(wanted model.Machine, lag time.Duration) provider.State {
 }
 
 // Provider is Decant's client of the cloud, whose every request goes through the line.
-func (c *Cloud) Provider(line wire.Line) provider.Provider { return client{c, line} }
+func (c *Cloud) Provider(transport wire.Transport) provider.Provider { return client{c, transport} }
 
 type client struct {
-	cloud *Cloud
-	line  wire.Line
+	cloud     *Cloud
+	transport wire.Transport
 }
 
 func (c client) Action() model.MachineAction {
@@ -192,33 +193,33 @@ func (c client) Action() model.MachineAction {
 }
 
 func (c client) Add(ctx context.Context, key string, like model.Machine) (string, error) {
-	return c.order(ctx, Add, "machine like "+like.Node, func() (string, error) { return c.cloud.add(key, like) })
+	return c.write(ctx, Add, "machine like "+like.Node, func() (string, error) { return c.cloud.add(key, like) })
 }
 
 func (c client) Remove(ctx context.Context, key string, machine model.Machine) error {
-	_, err := c.order(ctx, Remove, "machine "+machine.Node, func() (string, error) { return c.cloud.remove(key, machine) })
+	_, err := c.write(ctx, Remove, "machine "+machine.Node, func() (string, error) { return c.cloud.remove(key, machine) })
 	return err
 }
 
 func (c client) Reboot(ctx context.Context, key string, machine model.Machine) error {
-	_, err := c.order(ctx, Reboot, "machine "+machine.Node, func() (string, error) { return c.cloud.reboot(key, machine) })
+	_, err := c.write(ctx, Reboot, "machine "+machine.Node, func() (string, error) { return c.cloud.reboot(key, machine) })
 	return err
 }
 
 func (c client) State(ctx context.Context, machine model.Machine) (provider.State, error) {
 	request := wire.Request{To: wire.Provider, Verb: "get", Subject: "machine " + machine.Node}
-	return ask(ctx, c.line, request, func(lag time.Duration) (provider.State, error) { return c.cloud.state(machine, lag), nil })
+	return roundTrip(ctx, c.transport, request, func(lag time.Duration) (provider.State, error) { return c.cloud.state(machine, lag), nil })
 }
 
-func (c client) order(ctx context.Context, verb Verb, subject string, serve func() (string, error)) (string, error) {
-	request := wire.Request{To: wire.Provider, Verb: string(verb), Subject: subject, Writes: true}
-	return ask(ctx, c.line, request, func(time.Duration) (string, error) { return serve() })
+func (c client) write(ctx context.Context, verb Verb, subject string, serve func() (string, error)) (string, error) {
+	request := wire.Request{To: wire.Provider, Verb: string(verb), Subject: subject, IsWrite: true}
+	return roundTrip(ctx, c.transport, request, func(time.Duration) (string, error) { return serve() })
 }
 
-// ask keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
-func ask[R any](ctx context.Context, line wire.Line, request wire.Request, serve func(time.Duration) (R, error)) (none R, err error) {
+// roundTrip keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
+func roundTrip[R any](ctx context.Context, transport wire.Transport, request wire.Request, serve func(time.Duration) (R, error)) (none R, err error) {
 	var first atomic.Pointer[R]
-	err = line(ctx, request, func(lag time.Duration) error {
+	err = transport(ctx, request, func(lag time.Duration) error {
 		reply, err := serve(lag)
 		if err == nil {
 			first.CompareAndSwap(nil, &reply)

@@ -23,14 +23,16 @@ type world struct {
 	cloud   *cloud.Cloud
 	old     model.Machine
 	lag     time.Duration
-	facts   []string
+	changes []string
 }
 
 func simulate(t *testing.T, options cloud.Options, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, cluster: kubernetes.New(nil)}
 		w.cluster.AddMachine(kubernetes.MachineSpec{Name: "old", Zone: "a", Version: "v1.33.0", Labels: map[string]string{"pool": "brokers"}})
-		w.cluster.Observe = func(fact kubernetes.Fact) { w.facts = append(w.facts, string(fact.Kind)+" by "+string(fact.By)) }
+		w.cluster.BeforeChange = func(change kubernetes.Change) {
+			w.changes = append(w.changes, string(change.Kind)+" by "+string(change.By))
+		}
 		options.Version, options.BootDelay, options.RemovalDelay = "v1.34.0", time.Minute, 10*time.Second
 		w.old, w.cloud = model.MachineOf(w.cluster.Node("old")), cloud.New(w.cluster, options)
 		w.Provider = w.cloud.Provider(func(_ context.Context, _ wire.Request, serve wire.Serve) error {
@@ -41,7 +43,7 @@ func simulate(t *testing.T, options cloud.Options, test func(*testing.T, *world)
 	})
 }
 
-func (w *world) pass(duration time.Duration) {
+func (w *world) advance(duration time.Duration) {
 	for range duration / time.Second {
 		time.Sleep(time.Second)
 		w.cloud.Step()
@@ -61,13 +63,13 @@ func TestAnAddedMachineJoinsAfterItsBoot(t *testing.T) {
 		require.Equal(t, model.MachineReplace, w.Action())
 		name, err := w.Add(t.Context(), "key", w.old)
 		require.NoError(t, err)
-		require.Equal(t, []cloud.Order{{Verb: cloud.Add, Key: "key", Node: name}}, w.cloud.Orders())
-		w.pass(59 * time.Second)
+		require.Equal(t, []cloud.Operation{{Verb: cloud.Add, Key: "key", Node: name}}, w.cloud.Operations())
+		w.advance(59 * time.Second)
 		w.requireState(provider.Pending, model.Machine{Node: name})
 		require.Len(t, w.cluster.Nodes(), 1)
-		w.pass(time.Second)
+		w.advance(time.Second)
 		require.False(t, kubernetes.NodeReady(w.cluster.Node(name)))
-		w.pass(5 * time.Second)
+		w.advance(5 * time.Second)
 		w.requireState(provider.Running, model.Machine{Node: name})
 		node := w.cluster.Node(name)
 		require.True(t, kubernetes.NodeReady(node))
@@ -76,35 +78,35 @@ func TestAnAddedMachineJoinsAfterItsBoot(t *testing.T) {
 	})
 }
 
-func TestARemovedMachineGoesAfterADelay(t *testing.T) {
+func TestARemovedMachineIsDestroyedAfterADelay(t *testing.T) {
 	for _, deletesNodes := range []bool{false, true} {
 		simulate(t, cloud.Options{DeletesNodes: deletesNodes}, func(t *testing.T, w *world) {
 			require.NoError(t, w.Remove(t.Context(), "key", w.old))
-			w.pass(9 * time.Second)
+			w.advance(9 * time.Second)
 			w.requireState(provider.Running, w.old)
-			w.pass(time.Second)
+			w.advance(time.Second)
 			w.requireState(provider.Gone, w.old)
-			require.Equal(t, "machine destroyed by Decant", w.facts[0])
+			require.Equal(t, "machine destroyed by Decant", w.changes[0])
 			require.Equal(t, deletesNodes, w.cluster.Node("old") == nil)
 
 			successor := w.cluster.AddMachine(kubernetes.MachineSpec{Name: "old"})
 			require.NoError(t, w.Remove(t.Context(), "another key", w.old))
-			w.pass(time.Minute)
+			w.advance(time.Minute)
 			require.Equal(t, kubernetes.On, successor.Power())
 		})
 	}
 }
 
-func TestARebootHappensOnceForAKey(t *testing.T) {
+func TestARepeatedRebootRequestRebootsOnce(t *testing.T) {
 	simulate(t, cloud.Options{Reboots: true}, func(t *testing.T, w *world) {
 		require.Equal(t, model.MachineReboot, w.Action())
 		for range 2 {
 			require.NoError(t, w.Reboot(t.Context(), "key", w.old))
-			w.pass(30 * time.Second)
+			w.advance(30 * time.Second)
 			w.requireState(provider.Running, w.old)
-			w.pass(time.Minute)
+			w.advance(time.Minute)
 		}
-		require.Equal(t, []string{"machine stopped by Decant"}, w.facts)
+		require.Equal(t, []string{"machine stopped by Decant"}, w.changes)
 		require.Equal(t, "v1.34.0", w.cluster.Node("old").Status.NodeInfo.KubeletVersion)
 	})
 }
@@ -114,8 +116,8 @@ func TestARefusalHasNoEffect(t *testing.T) {
 		_, err := w.Add(t.Context(), "key", w.old)
 		refusal := &provider.Refusal{Message: "no quota"}
 		require.Equal(t, []error{refusal, refusal, refusal}, []error{err, w.Remove(t.Context(), "key", w.old), w.Reboot(t.Context(), "key", w.old)})
-		w.pass(time.Hour)
-		require.Empty(t, w.facts)
+		w.advance(time.Hour)
+		require.Empty(t, w.changes)
 		require.Len(t, w.cluster.Machines(), 1)
 
 		w.cloud.Refusal = ""
@@ -130,7 +132,7 @@ func TestStateFollowsThePowerAndMayLag(t *testing.T) {
 		w.cluster.Isolate("old", true)
 		w.requireState(provider.Running, w.old)
 		w.cluster.PowerOff("old")
-		w.pass(time.Minute)
+		w.advance(time.Minute)
 		w.cluster.PowerOn("old")
 		w.requireState(provider.Running, w.old)
 		w.lag = 5 * time.Second

@@ -40,18 +40,18 @@ type binding struct {
 	namespace string
 }
 
-// Bind puts a policy in force in a namespace, or lifts it.
-func (c *Cluster) Bind(policy Policy, namespace string, inForce bool) {
-	c.bindings[binding{policy, namespace}], c.changed = inForce, true
+// SetPolicy puts a policy in force in a namespace, or lifts it.
+func (c *Cluster) SetPolicy(policy Policy, namespace string, enforced bool) {
+	c.bindings[binding{policy, namespace}], c.changed = enforced, true
 }
 
-// Bound reports whether a policy is in force in a namespace.
-func (c *Cluster) Bound(policy Policy, namespace string) bool {
+// isEnforced reports whether a policy is in force in a namespace.
+func (c *Cluster) isEnforced(policy Policy, namespace string) bool {
 	return c.bindings[binding{policy, namespace}]
 }
 
 func (c *Cluster) admit(policy Policy, resource schema.GroupResource, namespace, name string) error {
-	if !c.Bound(policy, namespace) {
+	if !c.isEnforced(policy, namespace) {
 		return nil
 	}
 	denial := apierrors.NewForbidden(resource, name, fmt.Errorf("ValidatingAdmissionPolicy '%s' with binding '%[1]s' denied request: not now", policy))
@@ -59,8 +59,8 @@ func (c *Cluster) admit(policy Policy, resource schema.GroupResource, namespace,
 	return denial
 }
 
-// admitFor is admit for the StatefulSet controller, which records a refusal as an Event.
-func (c *Cluster) admitFor(set *appsv1.StatefulSet, policy Policy, resource schema.GroupResource, name string) bool {
+// admitForStatefulSet is admit for the StatefulSet controller, which records a refusal as an Event.
+func (c *Cluster) admitForStatefulSet(set *appsv1.StatefulSet, policy Policy, resource schema.GroupResource, name string) bool {
 	err := c.admit(policy, resource, set.Namespace, name)
 	if err != nil {
 		c.warnings[name] = corev1.Event{
@@ -71,8 +71,8 @@ func (c *Cluster) admitFor(set *appsv1.StatefulSet, policy Policy, resource sche
 	return err == nil
 }
 
-// tryCreate serves a dry run. A real creation is beyond Decant's rights.
-func tryCreate[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], policy Policy, sent P, options metav1.CreateOptions) (P, error) {
+// dryRunCreate serves a dry run. A real creation is beyond Decant's rights.
+func dryRunCreate[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], policy Policy, sent P, options metav1.CreateOptions) (P, error) {
 	if len(options.DryRun) == 0 {
 		panic("Decant has tried to create " + sent.GetName())
 	}
@@ -87,15 +87,15 @@ func tryCreate[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P
 
 func (c pods) Create(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
 	admitted := podFrom(&corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}, c.namespace, pod.Name, pod.OwnerReferences[0])
-	return tryCreate(ctx, c.caller, &c.cluster.pods, RefusePods, admitted, options)
+	return dryRunCreate(ctx, c.caller, &c.cluster.pods, RefusePods, admitted, options)
 }
 
-func (c claims) Create(ctx context.Context, claim *corev1.PersistentVolumeClaim, options metav1.CreateOptions) (*corev1.PersistentVolumeClaim, error) {
-	return tryCreate(ctx, c.caller, &c.cluster.claims, RefusePVCs, claim.DeepCopy(), options)
+func (c pvcs) Create(ctx context.Context, pvc *corev1.PersistentVolumeClaim, options metav1.CreateOptions) (*corev1.PersistentVolumeClaim, error) {
+	return dryRunCreate(ctx, c.caller, &c.cluster.pvcs, RefusePVCs, pvc.DeepCopy(), options)
 }
 
 func (c core) Events(namespace string) typedcore.EventInterface {
-	return events{caller: c.about("event", namespace)}
+	return events{caller: c.forResource("event", namespace)}
 }
 
 type events struct {
@@ -107,7 +107,7 @@ func (c events) List(ctx context.Context, options metav1.ListOptions) (*corev1.E
 	selector := fields.ParseSelectorOrDie(options.FieldSelector)
 	name, _ := selector.RequiresExactMatch("involvedObject.name")
 	var reply atomic.Pointer[[]corev1.Event]
-	err := c.do(ctx, "list", name, false, first(&reply, func() (found []corev1.Event, _ error) {
+	err := c.do(ctx, "list", name, false, keepFirstReply(&reply, func() (found []corev1.Event, _ error) {
 		for _, key := range slices.Sorted(maps.Keys(c.cluster.warnings)) {
 			if event := c.cluster.warnings[key]; event.Namespace == c.namespace && event.InvolvedObject.Name == name {
 				found = append(found, event)
@@ -124,7 +124,7 @@ func (c events) List(ctx context.Context, options metav1.ListOptions) (*corev1.E
 // The policies look at nobody's name.
 
 func (c client) AdmissionregistrationV1() typedadmission.AdmissionregistrationV1Interface {
-	return admission{caller: c.about("policy", "")}
+	return admission{caller: c.forResource("policy", "")}
 }
 
 type admission struct {
@@ -139,11 +139,11 @@ func (c admission) ValidatingAdmissionPolicies() typedadmission.ValidatingAdmiss
 
 func (c admission) Get(ctx context.Context, name string, _ metav1.GetOptions) (*admissionv1.ValidatingAdmissionPolicy, error) {
 	spec := admissionv1.ValidatingAdmissionPolicySpec{Validations: []admissionv1.Validation{{Expression: "false", Message: "not now"}}}
-	return &admissionv1.ValidatingAdmissionPolicy{Spec: spec}, c.read(ctx, "get", name)
+	return &admissionv1.ValidatingAdmissionPolicy{Spec: spec}, c.emptyRead(ctx, "get", name)
 }
 
 func (c client) AuthenticationV1() typedauthentication.AuthenticationV1Interface {
-	return authentication{caller: c.about("user", "")}
+	return authentication{caller: c.forResource("user", "")}
 }
 
 type authentication struct {
@@ -156,17 +156,17 @@ func (c authentication) SelfSubjectReviews() typedauthentication.SelfSubjectRevi
 
 func (c authentication) Create(ctx context.Context, _ *authenticationv1.SelfSubjectReview, _ metav1.CreateOptions) (*authenticationv1.SelfSubjectReview, error) {
 	status := authenticationv1.SelfSubjectReviewStatus{UserInfo: authenticationv1.UserInfo{Username: "decant"}}
-	return &authenticationv1.SelfSubjectReview{Status: status}, c.read(ctx, "review", "")
+	return &authenticationv1.SelfSubjectReview{Status: status}, c.emptyRead(ctx, "review", "")
 }
 
 // The simulation has no quotas, pod autoscalers or attachments.
 
-func (c caller) read(ctx context.Context, verb, name string) error {
+func (c caller) emptyRead(ctx context.Context, verb, name string) error {
 	return c.do(ctx, verb, name, false, func() error { return nil })
 }
 
 func (c core) ResourceQuotas(namespace string) typedcore.ResourceQuotaInterface {
-	return quotas{caller: c.about("quota", namespace)}
+	return quotas{caller: c.forResource("quota", namespace)}
 }
 
 type quotas struct {
@@ -175,11 +175,11 @@ type quotas struct {
 }
 
 func (c quotas) List(ctx context.Context, _ metav1.ListOptions) (*corev1.ResourceQuotaList, error) {
-	return &corev1.ResourceQuotaList{}, c.read(ctx, "list", "")
+	return &corev1.ResourceQuotaList{}, c.emptyRead(ctx, "list", "")
 }
 
 func (c client) AutoscalingV2() typedautoscaling.AutoscalingV2Interface {
-	return autoscaling{caller: c.about("autoscaler", "")}
+	return autoscaling{caller: c.forResource("autoscaler", "")}
 }
 
 type autoscaling struct {
@@ -193,11 +193,11 @@ func (c autoscaling) HorizontalPodAutoscalers(string) typedautoscaling.Horizonta
 }
 
 func (c autoscaling) List(ctx context.Context, _ metav1.ListOptions) (*autoscalingv2.HorizontalPodAutoscalerList, error) {
-	return &autoscalingv2.HorizontalPodAutoscalerList{}, c.read(ctx, "list", "")
+	return &autoscalingv2.HorizontalPodAutoscalerList{}, c.emptyRead(ctx, "list", "")
 }
 
 func (c storage) VolumeAttachments() typedstorage.VolumeAttachmentInterface {
-	return attachments{caller: c.about("attachment", "")}
+	return attachments{caller: c.forResource("attachment", "")}
 }
 
 type attachments struct {
@@ -206,5 +206,5 @@ type attachments struct {
 }
 
 func (c attachments) List(ctx context.Context, _ metav1.ListOptions) (*storagev1.VolumeAttachmentList, error) {
-	return &storagev1.VolumeAttachmentList{}, c.read(ctx, "list", "")
+	return &storagev1.VolumeAttachmentList{}, c.emptyRead(ctx, "list", "")
 }

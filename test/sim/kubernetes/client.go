@@ -25,8 +25,8 @@ import (
 // a nil interface, so a call that the simulation does not know panics and names itself.
 //
 // The items of a list are copies, but for speed they share their maps and slices with the store.
-func (c *Cluster) Client(line wire.Line) clientset.Interface {
-	return client{caller: caller{cluster: c, line: line}}
+func (c *Cluster) Client(transport wire.Transport) clientset.Interface {
+	return client{caller: caller{cluster: c, transport: transport}}
 }
 
 type client struct {
@@ -50,22 +50,22 @@ type core struct {
 	caller
 }
 
-func (c core) Nodes() typedcore.NodeInterface { return nodes{caller: c.about("node", "")} }
+func (c core) Nodes() typedcore.NodeInterface { return nodes{caller: c.forResource("node", "")} }
 func (c core) Pods(namespace string) typedcore.PodInterface {
-	return pods{caller: c.about("pod", namespace)}
+	return pods{caller: c.forResource("pod", namespace)}
 }
 func (c core) PersistentVolumeClaims(namespace string) typedcore.PersistentVolumeClaimInterface {
-	return claims{caller: c.about("claim", namespace)}
+	return pvcs{caller: c.forResource("claim", namespace)}
 }
 func (c core) PersistentVolumes() typedcore.PersistentVolumeInterface {
-	return volumes{caller: c.about("volume", "")}
+	return volumes{caller: c.forResource("volume", "")}
 }
 func (c core) ConfigMaps(namespace string) typedcore.ConfigMapInterface {
-	return configMaps{caller: c.about("configmap", namespace)}
+	return configMaps{caller: c.forResource("configmap", namespace)}
 }
 
 func (c core) Services(namespace string) typedcore.ServiceInterface {
-	return services{caller: c.about("service", namespace)}
+	return services{caller: c.forResource("service", namespace)}
 }
 
 // services has none, since no client in the simulation is outside Kubernetes.
@@ -75,7 +75,7 @@ type services struct {
 }
 
 func (c services) List(ctx context.Context, _ metav1.ListOptions) (*corev1.ServiceList, error) {
-	return &corev1.ServiceList{}, c.read(ctx, "list", "")
+	return &corev1.ServiceList{}, c.emptyRead(ctx, "list", "")
 }
 
 type apps struct {
@@ -84,7 +84,7 @@ type apps struct {
 }
 
 func (c apps) StatefulSets(namespace string) typedapps.StatefulSetInterface {
-	return sets{caller: c.about("statefulset", namespace)}
+	return sets{caller: c.forResource("statefulset", namespace)}
 }
 
 type policy struct {
@@ -93,10 +93,10 @@ type policy struct {
 }
 
 func (c policy) PodDisruptionBudgets(namespace string) typedpolicy.PodDisruptionBudgetInterface {
-	return budgets{caller: c.about("budget", namespace)}
+	return pdbs{caller: c.forResource("budget", namespace)}
 }
 func (c policy) Evictions(namespace string) typedpolicy.EvictionInterface {
-	return evictions{caller: c.about("pod", namespace)}
+	return evictions{caller: c.forResource("pod", namespace)}
 }
 
 type storage struct {
@@ -105,7 +105,7 @@ type storage struct {
 }
 
 func (c storage) StorageClasses() typedstorage.StorageClassInterface {
-	return classes{caller: c.about("storageclass", "")}
+	return classes{caller: c.forResource("storageclass", "")}
 }
 
 type authorization struct {
@@ -169,26 +169,26 @@ func (c pods) Delete(ctx context.Context, name string, options metav1.DeleteOpti
 	return c.delete(ctx, name, options, c.cluster.deletePod)
 }
 
-type claims struct {
+type pvcs struct {
 	typedcore.PersistentVolumeClaimInterface
 	caller
 }
 
-func (c claims) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.PersistentVolumeClaim, error) {
-	return get(ctx, c.caller, &c.cluster.claims, name)
+func (c pvcs) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.PersistentVolumeClaim, error) {
+	return get(ctx, c.caller, &c.cluster.pvcs, name)
 }
 
-func (c claims) List(ctx context.Context, options metav1.ListOptions) (*corev1.PersistentVolumeClaimList, error) {
-	found, err := list(ctx, c.caller, &c.cluster.claims, options)
+func (c pvcs) List(ctx context.Context, options metav1.ListOptions) (*corev1.PersistentVolumeClaimList, error) {
+	found, err := list(ctx, c.caller, &c.cluster.pvcs, options)
 	return &corev1.PersistentVolumeClaimList{ListMeta: found.meta, Items: found.items}, err
 }
 
-func (c claims) Patch(ctx context.Context, name string, kind types.PatchType, data []byte, _ metav1.PatchOptions, _ ...string) (*corev1.PersistentVolumeClaim, error) {
-	return patch(ctx, c.caller, &c.cluster.claims, ClaimChanged, name, kind, data)
+func (c pvcs) Patch(ctx context.Context, name string, kind types.PatchType, data []byte, _ metav1.PatchOptions, _ ...string) (*corev1.PersistentVolumeClaim, error) {
+	return patch(ctx, c.caller, &c.cluster.pvcs, PVCChanged, name, kind, data)
 }
 
-func (c claims) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {
-	return c.delete(ctx, name, options, c.cluster.deleteClaim)
+func (c pvcs) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {
+	return c.delete(ctx, name, options, c.cluster.deletePVC)
 }
 
 type volumes struct {
@@ -233,18 +233,18 @@ func (c sets) Patch(ctx context.Context, name string, kind types.PatchType, data
 	return patch(ctx, c.caller, &c.cluster.sets, StatefulSetChanged, name, kind, data)
 }
 
-type budgets struct {
+type pdbs struct {
 	typedpolicy.PodDisruptionBudgetInterface
 	caller
 }
 
-func (c budgets) List(ctx context.Context, options metav1.ListOptions) (*policyv1.PodDisruptionBudgetList, error) {
-	found, err := list(ctx, c.caller, &c.cluster.budgets, options)
+func (c pdbs) List(ctx context.Context, options metav1.ListOptions) (*policyv1.PodDisruptionBudgetList, error) {
+	found, err := list(ctx, c.caller, &c.cluster.pdbs, options)
 	return &policyv1.PodDisruptionBudgetList{ListMeta: found.meta, Items: found.items}, err
 }
 
-func (c budgets) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	return startWatch(ctx, c.caller, &c.cluster.budgets, options)
+func (c pdbs) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	return startWatch(ctx, c.caller, &c.cluster.pdbs, options)
 }
 
 type configMaps struct {
@@ -266,11 +266,11 @@ func (c configMaps) Delete(ctx context.Context, name string, options metav1.Dele
 }
 
 func (c configMaps) Create(ctx context.Context, sent *corev1.ConfigMap, _ metav1.CreateOptions) (*corev1.ConfigMap, error) {
-	return c.send(ctx, "create", sent, c.cluster.createConfigMap)
+	return c.writeConfigMap(ctx, "create", sent, c.cluster.createConfigMap)
 }
 
 func (c configMaps) Update(ctx context.Context, sent *corev1.ConfigMap, _ metav1.UpdateOptions) (*corev1.ConfigMap, error) {
-	return c.send(ctx, "update", sent, c.cluster.updateConfigMap)
+	return c.writeConfigMap(ctx, "update", sent, c.cluster.updateConfigMap)
 }
 
 type evictions struct {
@@ -283,10 +283,10 @@ func (c evictions) Evict(ctx context.Context, eviction *policyv1.Eviction) error
 	if eviction.DeleteOptions != nil {
 		options = *eviction.DeleteOptions.DeepCopy()
 	}
-	if dryRun(options) {
+	if isDryRun(options) {
 		verb = "try to evict"
 	}
-	return c.do(ctx, verb, name, !dryRun(options), func() error { return c.cluster.evict(c.namespace, name, options) })
+	return c.do(ctx, verb, name, !isDryRun(options), func() error { return c.cluster.evict(c.namespace, name, options) })
 }
 
 type reviews struct {
@@ -296,7 +296,7 @@ type reviews struct {
 
 func (c reviews) Create(ctx context.Context, review *authorizationv1.SelfSubjectAccessReview, _ metav1.CreateOptions) (*authorizationv1.SelfSubjectAccessReview, error) {
 	asked := review.Spec.ResourceAttributes
-	if err := c.about("permission", asked.Namespace).do(ctx, "review", asked.Resource+":"+asked.Verb, false, func() error { return nil }); err != nil {
+	if err := c.forResource("permission", asked.Namespace).do(ctx, "review", asked.Resource+":"+asked.Verb, false, func() error { return nil }); err != nil {
 		return nil, err
 	}
 	return &authorizationv1.SelfSubjectAccessReview{Spec: review.Spec, Status: authorizationv1.SubjectAccessReviewStatus{Allowed: true}}, nil

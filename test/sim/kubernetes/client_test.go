@@ -21,7 +21,7 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
+func TestRealClientMovesABrokerAndLeavesNoAnnotationOrTaint(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		ctx, old, untouched := t.Context(), w.process(0), w.Node("node-0").DeepCopy()
 		machine := model.MachineOf(untouched)
@@ -35,61 +35,61 @@ func TestTheRealClientMovesABrokerAndLeavesNoMark(t *testing.T) {
 		objects, err := w.kube.Read(ctx, kube.Scope{Node: "node-0", ForPlanning: true})
 		require.NoError(t, err)
 		require.Len(t, objects.Pods, 1)
-		claims := objects.PVCsOn(objects.Node("node-0"))
-		require.Len(t, claims, 1)
-		require.NoError(t, w.kube.DeletePVC(ctx, claims[0]))
-		w.pass(time.Minute)
-		require.Equal(t, claims[0].UID, w.claim().UID, "its pod protects it")
+		pvcs := objects.PVCsOn(objects.Node("node-0"))
+		require.Len(t, pvcs, 1)
+		require.NoError(t, w.kube.DeletePVC(ctx, pvcs[0]))
+		w.advance(time.Minute)
+		require.Equal(t, pvcs[0].UID, w.pvc().UID, "its pod protects it")
 
 		require.NoError(t, w.kube.DeletePod(ctx, &objects.Pods[0]))
-		w.pass(time.Minute)
+		w.advance(time.Minute)
 		w.requireReadyOn("node-3", w.broker(0))
 		require.Equal(t, process{disk: old.disk, ended: true}, *old)
 		require.Nil(t, old.disk.Data)
 		require.Equal(t, w.broker(0).UID, w.process(0).disk.Data, "it began on a blank disk")
-		require.Equal(t, []string{"node changed by Decant", "node changed by Decant", "claim deleted by Decant", "pod deleted by Decant", "disk erased by Decant"}, w.facts)
+		require.Equal(t, []string{"node changed by Decant", "node changed by Decant", "claim deleted by Decant", "pod deleted by Decant", "disk erased by Decant"}, w.changes)
 
 		require.NoError(t, w.kube.ReleaseNodes(ctx, owner))
-		w.pass(2 * time.Second)
+		w.advance(2 * time.Second)
 		require.Empty(t, w.Node("node-0").Annotations)
 		require.Empty(t, w.Node("node-0").Spec.Taints)
 		require.False(t, w.Node("node-0").Spec.Unschedulable)
-		require.True(t, w.Quiet())
+		require.True(t, w.Idle())
 	})
 }
 
 func TestPreconditionsStopALateRequest(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
-		ctx, claim, pod, node := t.Context(), w.claim(), w.broker(0), w.Node("node-0")
-		spared, err := w.kube.FencePVCDeletion(ctx, model.NodeLocalPod{Namespace: namespace, PVCs: []model.PVC{{Name: claim.Name, UID: claim.UID}}})
+		ctx, pvc, pod, node := t.Context(), w.pvc(), w.broker(0), w.Node("node-0")
+		fenced, err := w.kube.FencePVCDeletion(ctx, model.NodeLocalPod{Namespace: namespace, PVCs: []model.PVC{{Name: pvc.Name, UID: pvc.UID}}})
 		require.NoError(t, err)
-		require.True(t, spared)
-		require.True(t, apierrors.IsConflict(w.kube.DeletePVC(ctx, claim)))
+		require.True(t, fenced)
+		require.True(t, apierrors.IsConflict(w.kube.DeletePVC(ctx, pvc)))
 
 		w.DeletePod(namespace, pod.Name)
 		w.Cordon(node.Name, true)
-		w.pass(time.Minute)
-		w.facts = nil
+		w.advance(time.Minute)
+		w.changes = nil
 		require.NoError(t, w.kube.ForcePod(ctx, pod))
 		require.NoError(t, w.kube.DeleteNode(ctx, model.Machine{Node: node.Name, UID: "another"}))
 		stale := `{"metadata":{"resourceVersion":"` + node.ResourceVersion + `"},"spec":{"unschedulable":null}}`
 		_, err = w.kube.API().CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, []byte(stale), metav1.PatchOptions{})
 		require.True(t, apierrors.IsConflict(err))
-		require.Empty(t, w.facts)
+		require.Empty(t, w.changes)
 	})
 }
 
-func TestAFactIsToldBeforeItsEffect(t *testing.T) {
+func TestAChangeIsAnnouncedBeforeItTakesEffect(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
-		claim, told := w.claim(), 0
-		w.Observe = func(fact kubernetes.Fact) {
-			told++
-			require.Nil(t, w.claim().DeletionTimestamp)
-			require.Equal(t, claim.UID, *fact.Preconditions.UID)
-			require.Same(t, w.process(0).disk, fact.Disk)
+		pvc, announced := w.pvc(), 0
+		w.BeforeChange = func(change kubernetes.Change) {
+			announced++
+			require.Nil(t, w.pvc().DeletionTimestamp)
+			require.Equal(t, pvc.UID, *change.Preconditions.UID)
+			require.Same(t, w.process(0).disk, change.Disk)
 		}
-		require.NoError(t, w.kube.DeletePVC(t.Context(), claim))
-		require.Equal(t, 1, told)
+		require.NoError(t, w.kube.DeletePVC(t.Context(), pvc))
+		require.Equal(t, 1, announced)
 	})
 }
 
@@ -109,25 +109,25 @@ func TestALockHasOneOwnerAndOneWriter(t *testing.T) {
 		require.NoError(t, fresh.Save(ctx, "newer"))
 		require.True(t, apierrors.IsConflict(stale.Save(ctx, "ledger")))
 		require.NoError(t, w.kube.UnlockCluster(ctx, owner, cluster))
-		require.Equal(t, []string{"lock created by Decant", "lock changed by Decant", "lock deleted by Decant"}, w.facts)
+		require.Equal(t, []string{"lock created by Decant", "lock changed by Decant", "lock deleted by Decant"}, w.changes)
 		require.Empty(t, w.ConfigMaps())
 	})
 }
 
-func TestARequestTakesEffectOnlyWhenTheLineServesIt(t *testing.T) {
+func TestARequestTakesEffectOnlyWhenTheTransportServesIt(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		var late wire.Serve
 		client := kube.New(clientsettest.Wrap(w.Client(func(_ context.Context, request wire.Request, serve wire.Serve) error {
-			require.Equal(t, wire.Request{To: wire.Kubernetes, Verb: "delete", Subject: "claim streaming/datadir-broker-0", Writes: true}, request)
+			require.Equal(t, wire.Request{To: wire.Kubernetes, Verb: "delete", Subject: "claim streaming/datadir-broker-0", IsWrite: true}, request)
 			late = serve
 			return errors.New("timed out")
 		})), nil, kube.ReachDirect)
-		claim := w.claim().DeepCopy()
-		require.EqualError(t, client.DeletePVC(t.Context(), claim), "timed out")
-		require.Nil(t, w.claim().DeletionTimestamp)
-		claim.UID = "changed after it was sent"
+		pvc := w.pvc().DeepCopy()
+		require.EqualError(t, client.DeletePVC(t.Context(), pvc), "timed out")
+		require.Nil(t, w.pvc().DeletionTimestamp)
+		pvc.UID = "changed after it was sent"
 		require.NoError(t, late(0))
-		require.NotNil(t, w.claim().DeletionTimestamp)
+		require.NotNil(t, w.pvc().DeletionTimestamp)
 	})
 }
 
@@ -146,26 +146,26 @@ func TestEviction(t *testing.T) {
 			require.True(t, granted(w, w.broker(0)))
 			require.False(t, granted(w, w.broker(1)))
 			require.True(t, granted(w, w.broker(0)), "it is terminating")
-			require.Equal(t, []string{"pod evicted by Decant"}, w.facts)
-			w.pass(10 * time.Second)
+			require.Equal(t, []string{"pod evicted by Decant"}, w.changes)
+			w.advance(10 * time.Second)
 			require.True(t, granted(w, w.broker(1)))
 		},
 		"a stale UID spends the budget for two minutes": func(t *testing.T, w *world) {
 			stale := w.broker(0).DeepCopy()
 			stale.UID = "earlier"
 			granted(w, stale)
-			require.Empty(t, w.facts)
-			w.pass(119 * time.Second)
+			require.Empty(t, w.changes)
+			w.advance(119 * time.Second)
 			require.False(t, granted(w, w.broker(1)))
-			w.pass(time.Second)
+			w.advance(time.Second)
 			require.True(t, granted(w, w.broker(1)))
 		},
 		"an unready pod goes only while the budget is met": func(t *testing.T, w *world) {
 			w.process(0).unready, w.process(1).unready = true, true
-			w.pass(2 * time.Second)
+			w.advance(2 * time.Second)
 			require.False(t, granted(w, w.broker(0)))
 			w.process(1).unready = false
-			w.pass(2 * time.Second)
+			w.advance(2 * time.Second)
 			require.False(t, granted(w, w.broker(1)))
 			require.True(t, granted(w, w.broker(0)))
 		},
@@ -173,7 +173,7 @@ func TestEviction(t *testing.T) {
 			w.Cordon("node-0", true)
 			w.DeletePod(namespace, "broker-0")
 			w.process(1).unready = true
-			w.pass(10 * time.Second)
+			w.advance(10 * time.Second)
 			require.True(t, granted(w, w.broker(0)))
 			require.Nil(t, w.broker(0))
 		},
@@ -199,14 +199,14 @@ func TestWatchesWakeTheClientAndFeedItsInformer(t *testing.T) {
 		synctest.Wait()
 		woken := w.kube.WatchDrain(ctx, "node-1")
 		w.PowerOff("node-0")
-		w.pass(time.Minute)
+		w.advance(time.Minute)
 		down, err = w.kube.Down(ctx, owner)
 		require.NoError(t, err)
 		require.Equal(t, []model.PoolNode{{Name: "node-0", Rack: "zone-0"}}, down)
 
 		require.Empty(t, woken)
 		w.DeletePod(namespace, "broker-1")
-		w.pass(time.Second)
+		w.advance(time.Second)
 		require.Len(t, woken, 1)
 	})
 }
@@ -220,14 +220,14 @@ func TestAWatchLagsAndEndsWhenNobodyReadsIt(t *testing.T) {
 		w.DeleteNode("node-3")
 		watcher, err := nodes.Watch(t.Context(), since)
 		require.NoError(t, err)
-		w.pass(4 * time.Second)
+		w.advance(4 * time.Second)
 		require.Empty(t, watcher.ResultChan())
-		w.pass(time.Second)
+		w.advance(time.Second)
 		require.Equal(t, watch.Deleted, (<-watcher.ResultChan()).Type)
 
 		for i := range 600 {
 			w.Cordon("node-0", i%2 == 0)
-			w.pass(time.Second)
+			w.advance(time.Second)
 		}
 		for range watcher.ResultChan() { // which would hang if the watch were still open
 		}
@@ -251,7 +251,7 @@ func BenchmarkListPods(b *testing.B) {
 
 func BenchmarkPatchNode(b *testing.B) {
 	w := newWorld(b, nil)
-	w.Observe = nil
+	w.BeforeChange = nil
 	for b.Loop() {
 		for _, patch := range []string{`{"spec":{"unschedulable":true}}`, `{"spec":{"unschedulable":null}}`} {
 			_, _ = w.kube.API().CoreV1().Nodes().Patch(b.Context(), "node-0", types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})
@@ -259,7 +259,7 @@ func BenchmarkPatchNode(b *testing.B) {
 	}
 }
 
-func BenchmarkQuietStep(b *testing.B) {
+func BenchmarkIdleStep(b *testing.B) {
 	w := newWorld(b, nil)
 	for b.Loop() {
 		w.Step()

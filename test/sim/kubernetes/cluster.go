@@ -25,21 +25,21 @@ import (
 
 // Cluster is the whole of one cluster.
 type Cluster struct {
-	// Observe is told each Fact just before it comes true. It may read the cluster, and must not change it.
-	Observe func(Fact)
-	// ForgetsClaims makes the StatefulSet controller that of 1.26, which gives a Pending pod no claim in place of one that vanished.
-	ForgetsClaims bool
+	// BeforeChange is told each Fact just before it comes true. It may read the cluster, and must not change it.
+	BeforeChange func(Change)
+	// SkipsPVCRecreation makes the StatefulSet controller that of 1.26, which gives a Pending pod no claim in place of one that vanished.
+	SkipsPVCRecreation bool
 
 	runtime wire.Runtime
 	actor   Actor
 
 	nodes      table[corev1.Node, *corev1.Node]
 	pods       table[corev1.Pod, *corev1.Pod]
-	claims     table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
+	pvcs       table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
 	volumes    table[corev1.PersistentVolume, *corev1.PersistentVolume]
 	classes    table[storagev1.StorageClass, *storagev1.StorageClass]
 	sets       table[appsv1.StatefulSet, *appsv1.StatefulSet]
-	budgets    table[policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudget]
+	pdbs       table[policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudget]
 	configMaps table[corev1.ConfigMap, *corev1.ConfigMap]
 
 	machines  []*Machine
@@ -51,16 +51,16 @@ type Cluster struct {
 	// warnings are the last Event about each object that a controller could not create.
 	warnings map[string]corev1.Event
 
-	// cachedClaims is the StatefulSet controller's copy, which is one step old.
-	cachedClaims table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
+	// cachedPVCs is the StatefulSet controller's copy, which is one step old.
+	cachedPVCs table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
 	// assumed has the node that the scheduler chose for each pod whose volume is being made.
 	assumed       map[types.UID]string
 	nodeDeletedAt map[string]time.Time
 
-	version, forgottenVersion, serial int
+	version, compactedVersion, serial int
 	// changed and due say when the controllers next have something to do. due is zero if no timer runs.
-	changed bool
-	due     time.Time
+	changed   bool
+	nextTimer time.Time
 }
 
 // New makes an empty cluster whose kubelets start programs with the runtime, which may be nil.
@@ -69,11 +69,11 @@ func New(runtime wire.Runtime) *Cluster {
 	c.bindings, c.warnings = map[binding]bool{}, map[string]corev1.Event{}
 	c.nodes.init(c, "", "nodes")
 	c.pods.init(c, "", "pods")
-	c.claims.init(c, "", "persistentvolumeclaims")
+	c.pvcs.init(c, "", "persistentvolumeclaims")
 	c.volumes.init(c, "", "persistentvolumes")
 	c.classes.init(c, storagev1.GroupName, "storageclasses")
 	c.sets.init(c, appsv1.GroupName, "statefulsets")
-	c.budgets.init(c, policyv1.GroupName, "poddisruptionbudgets")
+	c.pdbs.init(c, policyv1.GroupName, "poddisruptionbudgets")
 	c.configMaps.init(c, "", "configmaps")
 	return c
 }
@@ -81,42 +81,42 @@ func New(runtime wire.Runtime) *Cluster {
 // Step lets each controller and kubelet act once, and delivers what the watches are owed.
 func (c *Cluster) Step() {
 	if c.hasWork() {
-		c.changed, c.due = false, time.Time{}
+		c.changed, c.nextTimer = false, time.Time{}
 		c.As(Controller, c.reconcile)
 	}
-	c.deliver()
+	c.deliverEvents()
 }
 
 // reconcile runs effects before their causes, so that each link of a chain takes a step of its own.
 func (c *Cluster) reconcile() {
-	c.countBudgets()
+	c.syncPDBs()
 	c.reclaimDisks()
 	c.schedule()
-	c.keepStatefulSets()
-	c.keepWorkloads()
-	c.releaseClaims()
+	c.syncStatefulSets()
+	c.syncWorkloads()
+	c.releasePVCs()
 	c.provision()
-	c.collectPods()
+	c.garbageCollectPods()
 	c.evictByTaint()
 	c.taintNodes()
 	c.monitorNodes()
 	c.runKubelets()
-	c.cachedClaims = c.claims
+	c.cachedPVCs = c.pvcs
 }
 
 func (c *Cluster) hasWork() bool {
-	return c.changed || !c.due.IsZero() && !time.Now().Before(c.due) || slices.ContainsFunc(c.machines, (*Machine).hasNews)
+	return c.changed || !c.nextTimer.IsZero() && !time.Now().Before(c.nextTimer) || slices.ContainsFunc(c.machines, (*Machine).needsSync)
 }
 
-// Quiet reports whether steps would do nothing until a request, a control or a process changes something.
-func (c *Cluster) Quiet() bool {
-	return c.due.IsZero() && !c.hasWork() && !slices.ContainsFunc(c.watchers, func(w *watcher) bool { return w.version < c.version })
+// Idle reports whether steps would do nothing until a request, a control or a process changes something.
+func (c *Cluster) Idle() bool {
+	return c.nextTimer.IsZero() && !c.hasWork() && !slices.ContainsFunc(c.watchers, func(w *watcher) bool { return w.version < c.version })
 }
 
 // Settle steps until nothing more happens without time passing, as after building a topology.
 func (c *Cluster) Settle() {
-	const mostSteps = 100 // a process that is slow to stop is work at every step
-	for i := 0; i < mostSteps && c.hasWork(); i++ {
+	const maxSteps = 100 // a process that is slow to stop is work at every step
+	for i := 0; i < maxSteps && c.hasWork(); i++ {
 		c.Step()
 	}
 }
@@ -126,14 +126,14 @@ func (c *Cluster) reached(moment time.Time) bool {
 	if !time.Now().Before(moment) {
 		return true
 	}
-	if c.due.IsZero() || moment.Before(c.due) {
-		c.due = moment
+	if c.nextTimer.IsZero() || moment.Before(c.nextTimer) {
+		c.nextTimer = moment
 	}
 	return false
 }
 
-// next makes a name that nothing else has.
-func (c *Cluster) next(prefix string) string {
+// uniqueName makes a name that nothing else has.
+func (c *Cluster) uniqueName(prefix string) string {
 	c.serial++
 	return prefix + "-" + strconv.Itoa(c.serial)
 }

@@ -8,57 +8,57 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func dryRun(options metav1.DeleteOptions) bool { return len(options.DryRun) > 0 }
+func isDryRun(options metav1.DeleteOptions) bool { return len(options.DryRun) > 0 }
 
 func (c *Cluster) deleteConfigMap(namespace, name string, options metav1.DeleteOptions) error {
 	configMap, err := c.configMaps.require(namespace, name, options.Preconditions)
-	if err != nil || dryRun(options) {
+	if err != nil || isDryRun(options) {
 		return err
 	}
-	c.tell(deletion(LockDeleted, configMap, options))
+	c.announce(deletionChange(LockDeleted, configMap, options))
 	c.configMaps.remove(configMap)
 	return nil
 }
 
 func (c *Cluster) deleteNode(_, name string, options metav1.DeleteOptions) error {
 	node, err := c.nodes.require("", name, options.Preconditions)
-	if err != nil || dryRun(options) {
+	if err != nil || isDryRun(options) {
 		return err
 	}
-	c.tell(deletion(NodeDeleted, node, options))
+	c.announce(deletionChange(NodeDeleted, node, options))
 	c.nodes.remove(node)
 	c.nodeDeletedAt[name] = time.Now()
 	return nil
 }
 
-// deleteClaim only marks the claim, which its finalizer keeps until releaseClaims.
-func (c *Cluster) deleteClaim(namespace, name string, options metav1.DeleteOptions) error {
-	claim, err := c.claims.require(namespace, name, options.Preconditions)
+// deletePVC only marks the claim, which its finalizer keeps until releasePVCs.
+func (c *Cluster) deletePVC(namespace, name string, options metav1.DeleteOptions) error {
+	pvc, err := c.pvcs.require(namespace, name, options.Preconditions)
 	if err == nil {
-		err = c.admit(RefusePVCDeletion, c.claims.resource, namespace, name)
+		err = c.admit(RefusePVCDeletion, c.pvcs.resource, namespace, name)
 	}
-	if err != nil || dryRun(options) || claim.DeletionTimestamp != nil {
+	if err != nil || isDryRun(options) || pvc.DeletionTimestamp != nil {
 		return err
 	}
-	fact := deletion(ClaimDeleted, claim, options)
-	if d := c.disk(claim.Spec.VolumeName); d != nil {
-		fact.Disk, d.releasedBy = &d.Disk, c.actor
+	change := deletionChange(PVCDeleted, pvc, options)
+	if d := c.disk(pvc.Spec.VolumeName); d != nil {
+		change.Disk, d.releasedBy = &d.Disk, c.actor
 	}
-	c.tell(fact)
-	c.claims.edit(claim, func(claim *corev1.PersistentVolumeClaim) { claim.DeletionTimestamp = new(now()) })
+	c.announce(change)
+	c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) { pvc.DeletionTimestamp = new(now()) })
 	return nil
 }
 
 func (c *Cluster) deletePod(namespace, name string, options metav1.DeleteOptions) error {
 	pod, err := c.pods.require(namespace, name, options.Preconditions)
-	if err == nil && !dryRun(options) {
+	if err == nil && !isDryRun(options) {
 		c.terminate(pod, PodDeleted, options)
 	}
 	return err
 }
 
 // terminate begins a pod's end. It is at once for a pod with no node or no grace, and otherwise up to the kubelet.
-func (c *Cluster) terminate(pod *corev1.Pod, kind Kind, options metav1.DeleteOptions) {
+func (c *Cluster) terminate(pod *corev1.Pod, kind ChangeKind, options metav1.DeleteOptions) {
 	grace, scheduled := *cmp.Or(options.GracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds), pod.Spec.NodeName != ""
 	if grace > 0 && pod.DeletionTimestamp != nil {
 		return
@@ -66,7 +66,7 @@ func (c *Cluster) terminate(pod *corev1.Pod, kind Kind, options metav1.DeleteOpt
 	if grace == 0 && scheduled {
 		kind = PodForced
 	}
-	c.tell(deletion(kind, pod, options))
+	c.announce(deletionChange(kind, pod, options))
 	if d := c.disk(emptyDirName(pod)); d != nil && pod.DeletionTimestamp == nil {
 		d.releasedBy = c.actor
 	}

@@ -22,12 +22,12 @@ const namespace = "streaming"
 var owner = kube.Owner{Upgrade: "march", Run: "run-1"}
 
 type process struct {
-	disk                                       *wire.Disk
-	unready, stubborn, ended, killed, isolated bool
+	disk                                          *wire.Disk
+	unready, ignoresStop, ended, killed, isolated bool
 }
 
 func (p *process) Ready() bool           { return !p.unready }
-func (p *process) Stop() bool            { p.ended = !p.stubborn; return p.ended }
+func (p *process) Stop() bool            { p.ended = !p.ignoresStop; return p.ended }
 func (p *process) Kill()                 { p.ended, p.killed = true, true }
 func (p *process) Isolate(isolated bool) { p.isolated = isolated }
 
@@ -37,11 +37,11 @@ type world struct {
 	tb        testing.TB
 	kube      *kube.Client
 	processes map[types.UID]*process
-	facts     []string
+	changes   []string
 }
 
-// oneAtATime is a line without faults. The client makes some requests side by side.
-func oneAtATime() wire.Line {
+// serialTransport is a line without faults. The client makes some requests side by side.
+func serialTransport() wire.Transport {
 	turn := make(chan struct{}, 1)
 	return func(_ context.Context, _ wire.Request, serve wire.Serve) error {
 		turn <- struct{}{}
@@ -73,8 +73,10 @@ func newWorld(tb testing.TB, change func(*kubernetes.StatefulSet)) *world {
 	}
 	w.AddStatefulSet(set)
 	w.Settle()
-	w.Observe = func(fact kubernetes.Fact) { w.facts = append(w.facts, fmt.Sprintf("%s by %s", fact.Kind, fact.By)) }
-	w.kube = kube.New(clientsettest.Wrap(w.Client(oneAtATime())), nil, kube.ReachDirect)
+	w.BeforeChange = func(change kubernetes.Change) {
+		w.changes = append(w.changes, fmt.Sprintf("%s by %s", change.Kind, change.By))
+	}
+	w.kube = kube.New(clientsettest.Wrap(w.Client(serialTransport())), nil, kube.ReachDirect)
 	tb.Cleanup(w.kube.Close)
 	return w
 }
@@ -84,8 +86,8 @@ func simulate(t *testing.T, change func(*kubernetes.StatefulSet), test func(*tes
 	synctest.Test(t, func(t *testing.T) { test(t, newWorld(t, change)) })
 }
 
-// pass lets simulated time go by.
-func (w *world) pass(duration time.Duration) {
+// advance lets simulated time go by.
+func (w *world) advance(duration time.Duration) {
 	for range duration / time.Second {
 		time.Sleep(time.Second)
 		w.Step()
@@ -95,7 +97,7 @@ func (w *world) pass(duration time.Duration) {
 
 func (w *world) broker(i int) *corev1.Pod { return w.Pod(namespace, fmt.Sprint("broker-", i)) }
 
-func (w *world) claim() *corev1.PersistentVolumeClaim { return w.Claim(namespace, "datadir-broker-0") }
+func (w *world) pvc() *corev1.PersistentVolumeClaim { return w.PVC(namespace, "datadir-broker-0") }
 
 func (w *world) process(i int) *process { return w.processes[w.broker(i).UID] }
 

@@ -13,8 +13,8 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// forcedGrace is what a kubelet still gives a process whose pod has vanished.
-const forcedGrace = 2 * time.Second
+// forcedPodGracePeriod is what a kubelet still gives a process whose pod has vanished.
+const forcedPodGracePeriod = 2 * time.Second
 
 // container is what runs for a pod.
 type container struct {
@@ -26,13 +26,13 @@ type container struct {
 	killAt time.Time
 }
 
-// idle is the process of a pod that runs nothing of its own.
-type idle struct{}
+// noopProcess is the process of a pod that runs nothing of its own.
+type noopProcess struct{}
 
-func (idle) Ready() bool  { return true }
-func (idle) Stop() bool   { return true }
-func (idle) Kill()        {}
-func (idle) Isolate(bool) {}
+func (noopProcess) Ready() bool  { return true }
+func (noopProcess) Stop() bool   { return true }
+func (noopProcess) Kill()        {}
+func (noopProcess) Isolate(bool) {}
 
 func (m *Machine) container(pod types.UID) *container {
 	if at := slices.IndexFunc(m.containers, func(running *container) bool { return running.pod.UID == pod }); at >= 0 {
@@ -41,18 +41,18 @@ func (m *Machine) container(pod types.UID) *container {
 	return nil
 }
 
-func (m *Machine) drop(ended *container) {
+func (m *Machine) removeContainer(ended *container) {
 	m.containers = slices.DeleteFunc(slices.Clone(m.containers), func(running *container) bool { return running == ended })
 }
 
-func (m *Machine) hasNews() bool {
-	return m.reporting() && slices.ContainsFunc(m.containers, func(running *container) bool {
+func (m *Machine) needsSync() bool {
+	return m.isReporting() && slices.ContainsFunc(m.containers, func(running *container) bool {
 		return !running.killAt.IsZero() || running.process.Ready() != running.ready
 	})
 }
 
-// current is the stored version of this very pod, or nil.
-func (c *Cluster) current(pod *corev1.Pod) *corev1.Pod {
+// storedPod is the stored version of this very pod, or nil.
+func (c *Cluster) storedPod(pod *corev1.Pod) *corev1.Pod {
 	if stored := c.pods.get(pod.Namespace, pod.Name); stored != nil && stored.UID == pod.UID {
 		return stored
 	}
@@ -64,7 +64,7 @@ func (c *Cluster) runKubelets() {
 		if power := machine.Power(); (power == Starting || power == Rebooting) && c.reached(machine.bootsAt) {
 			c.boot(machine)
 		}
-		if !machine.reporting() {
+		if !machine.isReporting() {
 			continue
 		}
 		c.reportNode(machine)
@@ -74,8 +74,8 @@ func (c *Cluster) runKubelets() {
 			}
 		}
 		for _, running := range machine.containers {
-			if c.current(running.pod) == nil {
-				c.stop(machine, running, time.Now().Add(forcedGrace))
+			if c.storedPod(running.pod) == nil {
+				c.stopContainer(machine, running, time.Now().Add(forcedPodGracePeriod))
 			}
 		}
 	}
@@ -102,7 +102,8 @@ func (c *Cluster) reportNode(machine *Machine) {
 func nodeOf(machine *Machine) *corev1.Node {
 	labels := map[string]string{}
 	maps.Copy(labels, machine.Labels)
-	if labels[corev1.LabelHostname] = machine.Name; machine.Zone != "" {
+	labels[corev1.LabelHostname] = machine.Name
+	if machine.Zone != "" {
 		labels[corev1.LabelTopologyZone] = machine.Zone
 	}
 	return &corev1.Node{
@@ -115,10 +116,11 @@ func nodeOf(machine *Machine) *corev1.Node {
 func (c *Cluster) syncPod(machine *Machine, pod *corev1.Pod) {
 	running := machine.container(pod.UID)
 	switch {
-	case pod.DeletionTimestamp != nil && (running == nil || c.stop(machine, running, time.Now().Add(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))):
+	case pod.DeletionTimestamp != nil && (running == nil || c.stopContainer(machine, running, time.Now().Add(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))):
 		c.pods.remove(pod)
 	case running != nil:
-		if running.ready = running.process.Ready(); running.ready != PodReady(pod) {
+		running.ready = running.process.Ready()
+		if running.ready != PodReady(pod) {
 			c.pods.edit(pod, func(pod *corev1.Pod) { setReady(pod, running.ready) })
 		}
 	case pod.Status.StartTime == nil:
@@ -128,14 +130,14 @@ func (c *Cluster) syncPod(machine *Machine, pod *corev1.Pod) {
 			setReady(pod, false)
 		})
 	default:
-		c.start(machine, pod)
+		c.startContainer(machine, pod)
 	}
 }
 
-// start waits while the pod's disk is mounted for another process, here or on a machine that is cut off.
-func (c *Cluster) start(machine *Machine, pod *corev1.Pod) {
+// startContainer waits while the pod's disk is mounted for another process, here or on a machine that is cut off.
+func (c *Cluster) startContainer(machine *Machine, pod *corev1.Pod) {
 	d := c.diskOf(pod)
-	if d != nil && c.mounted(d) {
+	if d != nil && c.isMounted(d) {
 		return
 	}
 	if volumes := pod.Spec.Volumes; d == nil && len(volumes) > 0 && volumes[0].EmptyDir != nil {
@@ -154,7 +156,7 @@ func (c *Cluster) start(machine *Machine, pod *corev1.Pod) {
 		pod.Status.Phase, status.ContainerID, status.State = corev1.PodRunning, machine.BootID, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now()}}
 		setReady(pod, false)
 	})
-	running := &container{pod: pod, process: idle{}, disk: d}
+	running := &container{pod: pod, process: noopProcess{}, disk: d}
 	if c.runtime != nil {
 		if process := c.runtime(pod, machine.Zone, c.DiskOf(pod)); process != nil {
 			running.process = process
@@ -163,8 +165,8 @@ func (c *Cluster) start(machine *Machine, pod *corev1.Pod) {
 	machine.containers = append(machine.containers, running)
 }
 
-// stop asks a process to end, and kills it at the earliest deadline that it was ever given.
-func (c *Cluster) stop(machine *Machine, running *container, deadline time.Time) (ended bool) {
+// stopContainer asks a process to end, and kills it at the earliest deadline that it was ever given.
+func (c *Cluster) stopContainer(machine *Machine, running *container, deadline time.Time) (ended bool) {
 	if running.killAt.IsZero() || deadline.Before(running.killAt) {
 		running.killAt = deadline
 	}
@@ -174,14 +176,15 @@ func (c *Cluster) stop(machine *Machine, running *container, deadline time.Time)
 		}
 		running.process.Kill()
 	}
-	machine.drop(running)
+	machine.removeContainer(running)
 	c.changed = true
 	return true
 }
 
 func setReady(pod *corev1.Pod, ready bool) {
 	status := corev1.ConditionFalse
-	if pod.Status.ContainerStatuses[0].Ready = ready; ready {
+	pod.Status.ContainerStatuses[0].Ready = ready
+	if ready {
 		status = corev1.ConditionTrue
 	}
 	setCondition(pod, corev1.PodCondition{Type: corev1.PodReady, Status: status})

@@ -20,14 +20,14 @@ const (
 // Machine is the computer behind a Node. Only the cluster's controls may change it.
 type Machine struct {
 	MachineSpec
-	ProviderID, BootID   string
-	KubeletCut, Isolated bool
+	ProviderID, BootID            string
+	KubeletDisconnected, Isolated bool
 
-	powers     []powerChange
-	containers []*container
-	registered bool
-	// heardAt is when its kubelet last reported, if it has stopped.
-	heardAt, bootsAt time.Time
+	powerHistory []powerChange
+	containers   []*container
+	registered   bool
+	// lastHeartbeat is when its kubelet last reported, if it has stopped.
+	lastHeartbeat, bootsAt time.Time
 }
 
 type powerChange struct {
@@ -36,30 +36,31 @@ type powerChange struct {
 }
 
 // Power is its state now.
-func (m *Machine) Power() Power { return m.powers[len(m.powers)-1].to }
+func (m *Machine) Power() Power { return m.powerHistory[len(m.powerHistory)-1].to }
 
 // PowerAt is its state at a moment, or its first state if it did not yet exist.
 func (m *Machine) PowerAt(moment time.Time) Power {
-	for _, change := range slices.Backward(m.powers) {
+	for _, change := range slices.Backward(m.powerHistory) {
 		if !change.at.After(moment) {
 			return change.to
 		}
 	}
-	return m.powers[0].to
+	return m.powerHistory[0].to
 }
 
-func (m *Machine) reporting() bool { return m.Power() == On && !m.KubeletCut && !m.Isolated }
+func (m *Machine) isReporting() bool { return m.Power() == On && !m.KubeletDisconnected && !m.Isolated }
 
-// disturb comes before any change that may silence a kubelet or bring it back.
-func (c *Cluster) disturb(machine *Machine) {
-	if c.changed = true; machine.reporting() {
-		machine.heardAt = time.Now()
+// recordHeartbeat comes before any change that may silence a kubelet or bring it back.
+func (c *Cluster) recordHeartbeat(machine *Machine) {
+	c.changed = true
+	if machine.isReporting() {
+		machine.lastHeartbeat = time.Now()
 	}
 }
 
-func (c *Cluster) switchTo(machine *Machine, power Power) {
-	c.disturb(machine)
-	machine.powers = append(machine.powers, powerChange{time.Now(), power})
+func (c *Cluster) setPower(machine *Machine, power Power) {
+	c.recordHeartbeat(machine)
+	machine.powerHistory = append(machine.powerHistory, powerChange{time.Now(), power})
 	for _, running := range machine.containers {
 		running.process.Kill()
 	}
@@ -67,13 +68,13 @@ func (c *Cluster) switchTo(machine *Machine, power Power) {
 }
 
 func (c *Cluster) boot(machine *Machine) {
-	c.switchTo(machine, On)
-	machine.BootID, machine.registered = c.next("boot"), false
+	c.setPower(machine, On)
+	machine.BootID, machine.registered = c.uniqueName("boot"), false
 }
 
 // The controls of a machine do nothing to one that was destroyed, or that never was.
 
-func (c *Cluster) existing(name string) *Machine {
+func (c *Cluster) existingMachine(name string) *Machine {
 	if machine := c.Machine(name); machine != nil && machine.Power() != Destroyed {
 		return machine
 	}
@@ -82,61 +83,62 @@ func (c *Cluster) existing(name string) *Machine {
 
 // PowerOff kills a machine's processes, and keeps its disks.
 func (c *Cluster) PowerOff(name string) {
-	if machine := c.existing(name); machine != nil && machine.Power() != Off {
-		c.tell(Fact{Kind: MachineStopped, Machine: machine})
-		c.switchTo(machine, Off)
+	if machine := c.existingMachine(name); machine != nil && machine.Power() != Off {
+		c.announce(Change{Kind: MachineStopped, Machine: machine})
+		c.setPower(machine, Off)
 	}
 }
 
 // PowerOn boots a machine that is off.
 func (c *Cluster) PowerOn(name string) {
-	if machine := c.existing(name); machine != nil && machine.Power() == Off {
+	if machine := c.existingMachine(name); machine != nil && machine.Power() == Off {
 		c.boot(machine)
 	}
 }
 
-// Boot says how a reboot goes.
-type Boot struct {
-	Takes time.Duration
+// RebootOptions says how a reboot goes.
+type RebootOptions struct {
+	Duration time.Duration
 	// Version is the kubelet's afterwards, if that is another.
 	Version    string
 	WipesDisks bool
 }
 
 // Reboot kills a machine's processes, and brings it back with another boot id.
-func (c *Cluster) Reboot(name string, boot Boot) {
-	machine := c.existing(name)
+func (c *Cluster) Reboot(name string, boot RebootOptions) {
+	machine := c.existingMachine(name)
 	if machine == nil {
 		return
 	}
-	c.tell(Fact{Kind: MachineStopped, Machine: machine})
+	c.announce(Change{Kind: MachineStopped, Machine: machine})
 	if boot.WipesDisks {
-		c.tellErasures(machine)
+		c.announceErasures(machine)
 	}
-	c.switchTo(machine, Rebooting)
+	c.setPower(machine, Rebooting)
 	if boot.WipesDisks {
 		c.wipe(machine)
 	}
-	if machine.bootsAt = time.Now().Add(boot.Takes); boot.Version != "" {
+	machine.bootsAt = time.Now().Add(boot.Duration)
+	if boot.Version != "" {
 		machine.Version = boot.Version
 	}
 }
 
 // Destroy ends a machine and its local disks for good. Its Node stays until DeleteNode.
 func (c *Cluster) Destroy(name string) {
-	if machine := c.existing(name); machine != nil {
-		c.tell(Fact{Kind: MachineDestroyed, Machine: machine})
-		c.tellErasures(machine)
-		c.switchTo(machine, Destroyed)
+	if machine := c.existingMachine(name); machine != nil {
+		c.announce(Change{Kind: MachineDestroyed, Machine: machine})
+		c.announceErasures(machine)
+		c.setPower(machine, Destroyed)
 		c.wipe(machine)
 	}
 }
 
-// tellErasures is apart from wipe so that a checker sees the processes still running, and a dying process cannot write to a wiped disk.
-func (c *Cluster) tellErasures(machine *Machine) {
+// announceErasures is apart from wipe so that a checker sees the processes still running, and a dying process cannot write to a wiped disk.
+func (c *Cluster) announceErasures(machine *Machine) {
 	for _, d := range c.disks {
 		if d.Node == machine.Name {
-			c.tell(Fact{Kind: DiskErased, Disk: &d.Disk, Machine: machine})
+			c.announce(Change{Kind: DiskErased, Disk: &d.Disk, Machine: machine})
 		}
 	}
 }
@@ -149,18 +151,18 @@ func (c *Cluster) wipe(machine *Machine) {
 	}
 }
 
-// CutKubelet silences a machine's kubelet, or brings it back. Its processes go on serving.
-func (c *Cluster) CutKubelet(name string, cut bool) {
-	if machine := c.existing(name); machine != nil {
-		c.disturb(machine)
-		machine.KubeletCut = cut
+// DisconnectKubelet silences a machine's kubelet, or brings it back. Its processes go on serving.
+func (c *Cluster) DisconnectKubelet(name string, disconnected bool) {
+	if machine := c.existingMachine(name); machine != nil {
+		c.recordHeartbeat(machine)
+		machine.KubeletDisconnected = disconnected
 	}
 }
 
 // Isolate cuts a machine and its processes off from the network, or joins them again.
 func (c *Cluster) Isolate(name string, isolated bool) {
-	if machine := c.existing(name); machine != nil && machine.Isolated != isolated {
-		c.disturb(machine)
+	if machine := c.existingMachine(name); machine != nil && machine.Isolated != isolated {
+		c.recordHeartbeat(machine)
 		machine.Isolated = isolated
 		for _, running := range machine.containers {
 			running.process.Isolate(isolated)

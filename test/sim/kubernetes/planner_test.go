@@ -23,7 +23,7 @@ import (
 )
 
 // Lists share their maps with the store, so this also checks that planning writes to none.
-func TestThePlannerAcceptsWhatTheBuildersMake(t *testing.T) {
+func TestThePlannerAcceptsTheSimulatedObjects(t *testing.T) {
 	for _, storage := range []kubernetes.Storage{kubernetes.Local, kubernetes.Network, kubernetes.EmptyDir} {
 		t.Run(string(storage), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -46,17 +46,17 @@ func TestThePlannerAcceptsWhatTheBuildersMake(t *testing.T) {
 					cluster.Step()
 				}
 				stored := func() []byte {
-					all, err := json.Marshal([]any{cluster.Nodes(), cluster.Pods(), cluster.Claims(), cluster.Volumes(), cluster.StatefulSets(), cluster.Budgets()})
+					all, err := json.Marshal([]any{cluster.Nodes(), cluster.Pods(), cluster.PVCs(), cluster.Volumes(), cluster.StatefulSets(), cluster.PDBs()})
 					require.NoError(t, err)
 					return all
 				}
-				before, line := stored(), oneAtATime()
-				client := kube.New(clientsettest.Wrap(cluster.Client(line)), nil, kube.ReachDirect)
-				catalog, err := system.NewCatalog(client, link.Systems(line, redpanda), nil)
+				before, transport := stored(), serialTransport()
+				client := kube.New(clientsettest.Wrap(cluster.Client(transport)), nil, kube.ReachDirect)
+				catalog, err := system.NewCatalog(client, link.Systems(transport, redpanda), nil)
 				require.NoError(t, err)
 				decision, err := activities.Decide(t.Context(), &activities.Activities{
 					Kube: client, Catalog: catalog, Clock: clock.RealClock{},
-					Providers: map[string]provider.Provider{"cloud": cloud.New(cluster, cloud.Options{}).Provider(line)},
+					Providers: map[string]provider.Provider{"cloud": cloud.New(cluster, cloud.Options{}).Provider(transport)},
 				}, owner, upgrade.Request{Nodes: nodes, Provider: "cloud"}.WithDefaults())
 				require.NoError(t, err)
 				require.Empty(t, decision.Plan.Blockers)

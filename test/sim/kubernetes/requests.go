@@ -30,21 +30,22 @@ import (
 // or twice, it copies what it sends, and each serving makes an answer of its own.
 type caller struct {
 	cluster         *Cluster
-	line            wire.Line
+	transport       wire.Transport
 	noun, namespace string
 }
 
-func (c caller) about(noun, namespace string) caller {
+func (c caller) forResource(noun, namespace string) caller {
 	c.noun, c.namespace = noun, namespace
 	return c
 }
 
 func (c caller) request(verb, name string, writes bool) wire.Request {
 	subject := c.noun
-	if name = path.Join(c.namespace, name); name != "" {
+	name = path.Join(c.namespace, name)
+	if name != "" {
 		subject += " " + name
 	}
-	return wire.Request{To: wire.Kubernetes, Verb: verb, Subject: subject, Writes: writes}
+	return wire.Request{To: wire.Kubernetes, Verb: verb, Subject: subject, IsWrite: writes}
 }
 
 // do ignores the line's lag, because the API server reads from a quorum.
@@ -55,7 +56,7 @@ func (c caller) do(ctx context.Context, verb, name string, writes bool, serve fu
 			return err
 		}
 	}
-	err := c.line(ctx, c.request(verb, name, writes), func(time.Duration) (err error) {
+	err := c.transport(ctx, c.request(verb, name, writes), func(time.Duration) (err error) {
 		c.cluster.As(Decant, func() { err = serve() })
 		return err
 	})
@@ -65,17 +66,17 @@ func (c caller) do(ctx context.Context, verb, name string, writes bool, serve fu
 	return err
 }
 
-// answer makes a request whose reply is a stored object, and returns a copy that the caller may alter.
-func answer[T any, P pointer[T]](ctx context.Context, c caller, verb, name string, serve func() (P, error)) (P, error) {
+// objectRequest makes a request whose reply is a stored object, and returns a copy that the caller may alter.
+func objectRequest[T any, P pointer[T]](ctx context.Context, c caller, verb, name string, serve func() (P, error)) (P, error) {
 	var reply atomic.Pointer[P]
-	if err := c.do(ctx, verb, name, verb != "get", first(&reply, serve)); err != nil {
+	if err := c.do(ctx, verb, name, verb != "get", keepFirstReply(&reply, serve)); err != nil {
 		return nil, err
 	}
 	return (*reply.Load()).DeepCopyObject().(P), nil
 }
 
-// first keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
-func first[R any](kept *atomic.Pointer[R], serve func() (R, error)) func() error {
+// keepFirstReply keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
+func keepFirstReply[R any](kept *atomic.Pointer[R], serve func() (R, error)) func() error {
 	return func() error {
 		reply, err := serve()
 		if err == nil {
@@ -89,7 +90,7 @@ func get[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], nam
 	if name == "" {
 		return nil, errors.New("resource name may not be empty") // as client-go says
 	}
-	return answer(ctx, c, "get", name, func() (P, error) { return t.require(c.namespace, name, nil) })
+	return objectRequest(ctx, c, "get", name, func() (P, error) { return t.require(c.namespace, name, nil) })
 }
 
 type listing[T any] struct {
@@ -108,7 +109,7 @@ func list[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], op
 		version int
 	}
 	var reply atomic.Pointer[snapshot]
-	if err := c.do(ctx, "list", selection(options), false, first(&reply, func() (snapshot, error) { return snapshot{t.rows, c.cluster.version}, nil })); err != nil {
+	if err := c.do(ctx, "list", selectorText(options), false, keepFirstReply(&reply, func() (snapshot, error) { return snapshot{t.rows, c.cluster.version}, nil })); err != nil {
 		return listing[T]{}, err
 	}
 	seen := reply.Load()
@@ -120,7 +121,7 @@ func list[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], op
 	return listing[T]{metav1.ListMeta{ResourceVersion: strconv.Itoa(seen.version)}, items}, nil
 }
 
-func selection(options metav1.ListOptions) string {
+func selectorText(options metav1.ListOptions) string {
 	return path.Join(options.FieldSelector, options.LabelSelector)
 }
 
@@ -160,12 +161,12 @@ func (f fieldsOf) Get(field string) string {
 	return f.GetName()
 }
 
-func patch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], fact Kind, name string, kind types.PatchType, data []byte) (P, error) {
+func patch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], changeKind ChangeKind, name string, kind types.PatchType, data []byte) (P, error) {
 	if kind != types.StrategicMergePatchType {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the simulation knows no patch of type %s", kind))
 	}
 	data = slices.Clone(data)
-	return answer(ctx, c, "patch", name, func() (P, error) {
+	return objectRequest(ctx, c, "patch", name, func() (P, error) {
 		before, err := t.require(c.namespace, name, nil)
 		if err != nil {
 			return nil, err
@@ -174,7 +175,7 @@ func patch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], f
 		if err := merge(before, data, after); err != nil {
 			return nil, apierrors.NewBadRequest(err.Error())
 		}
-		return t.update(fact, before, after)
+		return t.update(changeKind, before, after)
 	})
 }
 
@@ -195,9 +196,9 @@ func merge(before Object, data []byte, after Object) error {
 }
 
 // update is a client's write. One that changes nothing keeps the version.
-func (t *table[T, P]) update(fact Kind, before, after P) (P, error) {
+func (t *table[T, P]) update(kind ChangeKind, before, after P) (P, error) {
 	if version := after.GetResourceVersion(); version != "" && version != before.GetResourceVersion() {
-		return nil, t.modified(before.GetName())
+		return nil, t.conflictError(before.GetName())
 	}
 	after.SetResourceVersion(before.GetResourceVersion())
 	after.SetUID(before.GetUID())
@@ -208,30 +209,30 @@ func (t *table[T, P]) update(fact Kind, before, after P) (P, error) {
 	if set, isSet := Object(after).(*appsv1.StatefulSet); isSet && *set.Spec.Replicas != *Object(before).(*appsv1.StatefulSet).Spec.Replicas {
 		set.Generation++
 	}
-	t.cluster.tell(Fact{Kind: fact, Before: before, After: after})
+	t.cluster.announce(Change{Kind: kind, Before: before, After: after})
 	return t.put(after), nil
 }
 
 func (c caller) delete(ctx context.Context, name string, options metav1.DeleteOptions, serve func(namespace, name string, options metav1.DeleteOptions) error) error {
 	options = *options.DeepCopy()
 	verb := "delete"
-	if dryRun(options) {
+	if isDryRun(options) {
 		verb = "try to delete"
 	}
-	return c.do(ctx, verb, name, !dryRun(options), func() error { return serve(c.namespace, name, options) })
+	return c.do(ctx, verb, name, !isDryRun(options), func() error { return serve(c.namespace, name, options) })
 }
 
-func (c caller) send(ctx context.Context, verb string, sent *corev1.ConfigMap, serve func(*corev1.ConfigMap) (*corev1.ConfigMap, error)) (*corev1.ConfigMap, error) {
+func (c caller) writeConfigMap(ctx context.Context, verb string, sent *corev1.ConfigMap, serve func(*corev1.ConfigMap) (*corev1.ConfigMap, error)) (*corev1.ConfigMap, error) {
 	sent = sent.DeepCopy()
 	sent.Namespace = c.namespace
-	return answer(ctx, c, verb, sent.Name, func() (*corev1.ConfigMap, error) { return serve(sent.DeepCopy()) })
+	return objectRequest(ctx, c, verb, sent.Name, func() (*corev1.ConfigMap, error) { return serve(sent.DeepCopy()) })
 }
 
 func (c *Cluster) createConfigMap(sent *corev1.ConfigMap) (*corev1.ConfigMap, error) {
 	if c.configMaps.get(sent.Namespace, sent.Name) != nil {
 		return nil, apierrors.NewAlreadyExists(c.configMaps.resource, sent.Name)
 	}
-	c.tell(Fact{Kind: LockCreated, After: sent})
+	c.announce(Change{Kind: LockCreated, After: sent})
 	return c.configMaps.put(sent), nil
 }
 

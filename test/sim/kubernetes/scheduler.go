@@ -18,38 +18,39 @@ var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev
 func (c *Cluster) schedule() {
 	for _, pod := range c.pods.rows {
 		if pod.Spec.NodeName == "" {
-			c.place(pod)
+			c.schedulePod(pod)
 		}
 	}
 }
 
-// place binds a pod, or has its volume made first. A node once chosen for that stands, even if it is cordoned meanwhile.
-func (c *Cluster) place(pod *corev1.Pod) {
+// schedulePod binds a pod, or has its volume made first. A node once chosen for that stands, even if it is cordoned meanwhile.
+func (c *Cluster) schedulePod(pod *corev1.Pod) {
 	node := c.assumed[pod.UID]
 	delete(c.assumed, pod.UID)
-	claim, obstacle := c.claimFor(pod)
-	if obstacle == "" && (node == "" || claim.Annotations[selectedNode] != node) {
-		node, obstacle = c.choose(pod, claim)
+	pvc, reason := c.pvcFor(pod)
+	if reason == "" && (node == "" || pvc.Annotations[selectedNode] != node) {
+		node, reason = c.chooseNode(pod, pvc)
 	}
 	switch {
-	case obstacle != "":
-		if message := fmt.Sprintf("0/%d nodes are available: %s.", len(c.nodes.rows), obstacle); condition(pod, corev1.PodScheduled).Message != message {
+	case reason != "":
+		if message := fmt.Sprintf("0/%d nodes are available: %s.", len(c.nodes.rows), reason); condition(pod, corev1.PodScheduled).Message != message {
 			c.pods.edit(pod, func(pod *corev1.Pod) {
 				setCondition(pod, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: message})
 			})
 		}
-	case claim == nil || claim.Spec.VolumeName != "":
+	case pvc == nil || pvc.Spec.VolumeName != "":
 		c.bind(pod, node)
 	default:
-		if c.assumed[pod.UID] = node; claim.Annotations[selectedNode] != node {
-			c.selectNode(claim, node)
+		c.assumed[pod.UID] = node
+		if pvc.Annotations[selectedNode] != node {
+			c.selectNode(pvc, node)
 		}
 	}
 }
 
-func (c *Cluster) selectNode(claim *corev1.PersistentVolumeClaim, node string) *corev1.PersistentVolumeClaim {
-	return c.claims.edit(claim, func(claim *corev1.PersistentVolumeClaim) {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, selectedNode, node)
+func (c *Cluster) selectNode(pvc *corev1.PersistentVolumeClaim, node string) *corev1.PersistentVolumeClaim {
+	return c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, selectedNode, node)
 	})
 }
 
@@ -60,52 +61,53 @@ func (c *Cluster) bind(pod *corev1.Pod, node string) {
 	})
 }
 
-func (c *Cluster) claimFor(pod *corev1.Pod) (claim *corev1.PersistentVolumeClaim, obstacle string) {
-	name := claimName(pod)
+func (c *Cluster) pvcFor(pod *corev1.Pod) (pvc *corev1.PersistentVolumeClaim, reason string) {
+	name := pvcName(pod)
 	if name == "" {
 		return nil, ""
 	}
-	if claim = c.claims.get(pod.Namespace, name); claim == nil {
+	pvc = c.pvcs.get(pod.Namespace, name)
+	if pvc == nil {
 		return nil, fmt.Sprintf("persistentvolumeclaim %q not found", name)
-	} else if claim.DeletionTimestamp != nil {
+	} else if pvc.DeletionTimestamp != nil {
 		return nil, fmt.Sprintf("persistentvolumeclaim %q is being deleted", name)
 	}
-	return claim, ""
+	return pvc, ""
 }
 
-// choose takes, of the nodes that fit, the one with the fewest taints that the pod would rather avoid, then with the fewest pods.
-func (c *Cluster) choose(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) (best, obstacle string) {
-	var leastDislike, leastLoad int
-	misfits := map[string]int{}
+// chooseNode takes, of the nodes that fit, the one with the fewest taints that the pod would rather avoid, then with the fewest pods.
+func (c *Cluster) chooseNode(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) (best, whyNot string) {
+	var fewestTaints, fewestPods int
+	unfitNodes := map[string]int{}
 	for _, node := range c.nodes.rows {
-		neighbours := slices.DeleteFunc(slices.Clone(c.pods.rows), func(other *corev1.Pod) bool {
+		podsOnNode := slices.DeleteFunc(slices.Clone(c.pods.rows), func(other *corev1.Pod) bool {
 			return other.Spec.NodeName != node.Name && c.assumed[other.UID] != node.Name
 		})
-		if reason := c.misfit(pod, claim, node, neighbours); reason != "" {
-			misfits[reason]++
+		if reason := c.unfitReason(pod, pvc, node, podsOnNode); reason != "" {
+			unfitNodes[reason]++
 			continue
 		}
-		dislike := 0
+		untolerated := 0
 		for _, taint := range node.Spec.Taints {
 			if !tolerates(pod, taint) {
-				dislike++
+				untolerated++
 			}
 		}
-		if best == "" || cmp.Or(dislike-leastDislike, len(neighbours)-leastLoad) < 0 {
-			best, leastDislike, leastLoad = node.Name, dislike, len(neighbours)
+		if best == "" || cmp.Or(untolerated-fewestTaints, len(podsOnNode)-fewestPods) < 0 {
+			best, fewestTaints, fewestPods = node.Name, untolerated, len(podsOnNode)
 		}
 	}
 	if best != "" {
 		return best, ""
 	}
 	var reasons []string
-	for _, reason := range slices.Sorted(maps.Keys(misfits)) {
-		reasons = append(reasons, fmt.Sprintf("%d node(s) %s", misfits[reason], reason))
+	for _, reason := range slices.Sorted(maps.Keys(unfitNodes)) {
+		reasons = append(reasons, fmt.Sprintf("%d node(s) %s", unfitNodes[reason], reason))
 	}
 	return "", cmp.Or(strings.Join(reasons, ", "), "no nodes available to schedule pods")
 }
 
-func (c *Cluster) misfit(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, node *corev1.Node, neighbours []*corev1.Pod) string {
+func (c *Cluster) unfitReason(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim, node *corev1.Node, podsOnNode []*corev1.Pod) string {
 	switch {
 	case node.Spec.Unschedulable && !tolerates(pod, cordonTaint):
 		return "were unschedulable"
@@ -113,24 +115,24 @@ func (c *Cluster) misfit(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, n
 		return "had untolerated taint(s)"
 	case !hasLabels(node.Labels, pod.Spec.NodeSelector):
 		return "didn't match Pod's node affinity/selector"
-	case claim != nil && !c.reachable(claim, node):
+	case pvc != nil && !c.isVolumeReachable(pvc, node):
 		return "had volume node affinity conflict"
-	case slices.ContainsFunc(neighbours, func(other *corev1.Pod) bool { return repels(pod, other) || repels(other, pod) }):
+	case slices.ContainsFunc(podsOnNode, func(other *corev1.Pod) bool { return hasAntiAffinityTo(pod, other) || hasAntiAffinityTo(other, pod) }):
 		return "didn't match pod anti-affinity rules"
 	}
 	return ""
 }
 
-func (c *Cluster) reachable(claim *corev1.PersistentVolumeClaim, node *corev1.Node) bool {
-	if claim.Spec.VolumeName == "" {
-		return cmp.Or(claim.Annotations[selectedNode], node.Name) == node.Name
+func (c *Cluster) isVolumeReachable(pvc *corev1.PersistentVolumeClaim, node *corev1.Node) bool {
+	if pvc.Spec.VolumeName == "" {
+		return cmp.Or(pvc.Annotations[selectedNode], node.Name) == node.Name
 	}
-	required := c.volumes.get("", claim.Spec.VolumeName).Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0]
+	required := c.volumes.get("", pvc.Spec.VolumeName).Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0]
 	return slices.Contains(required.Values, node.Labels[required.Key])
 }
 
-// repels knows only required anti-affinity by hostname.
-func repels(pod, other *corev1.Pod) bool {
+// hasAntiAffinityTo knows only required anti-affinity by hostname.
+func hasAntiAffinityTo(pod, other *corev1.Pod) bool {
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil || pod.Namespace != other.Namespace {
 		return false
 	}

@@ -60,12 +60,12 @@ func (t *table[T, P]) require(namespace, name string, wanted *metav1.Preconditio
 	case wanted != nil && wanted.UID != nil && *wanted.UID != row.GetUID():
 		return nil, apierrors.NewConflict(t.resource, name, fmt.Errorf("the UID in the precondition (%s) does not match the UID in record (%s)", *wanted.UID, row.GetUID()))
 	case wanted != nil && wanted.ResourceVersion != nil && *wanted.ResourceVersion != row.GetResourceVersion():
-		return nil, t.modified(name)
+		return nil, t.conflictError(name)
 	}
 	return row, nil
 }
 
-func (t *table[T, P]) modified(name string) error {
+func (t *table[T, P]) conflictError(name string) error {
 	return apierrors.NewConflict(t.resource, name, errors.New("the object has been modified; please apply your changes to the latest version and try again"))
 }
 
@@ -73,7 +73,7 @@ func (t *table[T, P]) modified(name string) error {
 func (t *table[T, P]) put(row P) P {
 	at, found := t.search(row.GetNamespace(), row.GetName())
 	if !found {
-		row.SetUID(types.UID(t.cluster.next("uid")))
+		row.SetUID(types.UID(t.cluster.uniqueName("uid")))
 		row.SetCreationTimestamp(now())
 		t.rows = slices.Concat(t.rows[:at], []P{row}, t.rows[at:])
 		t.record(watch.Added, nil, row)
@@ -105,5 +105,5 @@ func (t *table[T, P]) record(kind watch.EventType, before Object, after P) {
 	c.version++
 	c.changed = true
 	after.SetResourceVersion(strconv.Itoa(c.version))
-	c.remember(t.resource.Resource, kind, before, after)
+	c.recordEvent(t.resource.Resource, kind, before, after)
 }

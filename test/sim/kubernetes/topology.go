@@ -33,23 +33,24 @@ type MachineSpec struct {
 
 // AddMachine adds a machine. It may take the name of one that was destroyed, whose local volumes it then finds blank.
 func (c *Cluster) AddMachine(spec MachineSpec) *Machine {
-	if c.existing(spec.Name) != nil {
+	if c.existingMachine(spec.Name) != nil {
 		panic("there is a machine " + spec.Name + " already")
 	}
 	spec.Labels = maps.Clone(spec.Labels)
 	machine := &Machine{
-		MachineSpec: spec, ProviderID: c.next("sim:///machine"),
-		powers: []powerChange{{time.Now(), Starting}}, bootsAt: time.Now().Add(spec.BootsIn),
+		MachineSpec: spec, ProviderID: c.uniqueName("sim:///machine"),
+		powerHistory: []powerChange{{time.Now(), Starting}}, bootsAt: time.Now().Add(spec.BootsIn),
 	}
 	if former := c.Machine(spec.Name); former != nil {
-		machine.heardAt = former.heardAt
+		machine.lastHeartbeat = former.lastHeartbeat
 	}
 	c.machines, c.changed = append(c.machines, machine), true
 	if spec.BootsIn > 0 {
 		return machine
 	}
-	machine.powers = []powerChange{{time.Now(), On}}
-	if machine.BootID = c.next("boot"); c.Node(spec.Name) == nil {
+	machine.powerHistory = []powerChange{{time.Now(), On}}
+	machine.BootID = c.uniqueName("boot")
+	if c.Node(spec.Name) == nil {
 		node := nodeOf(machine)
 		setReadiness(node, corev1.ConditionTrue, "KubeletReady")
 		c.nodes.put(node)
@@ -100,14 +101,14 @@ type StatefulSet struct {
 // AddWorkload adds plain pods, which start in the next steps.
 func (c *Cluster) AddWorkload(spec Workload) {
 	w := &workload{namespace: spec.Namespace, replicas: spec.Replicas, template: spec.template(), owner: metav1.OwnerReference{
-		APIVersion: "apps/v1", Kind: "ReplicaSet", Name: spec.Name, UID: types.UID(c.next("uid")), Controller: new(true),
+		APIVersion: "apps/v1", Kind: "ReplicaSet", Name: spec.Name, UID: types.UID(c.uniqueName("uid")), Controller: new(true),
 	}}
 	spec.adjust(&w.template)
 	c.workloads, c.changed = append(c.workloads, w), true
-	for _, node := range spec.firstNodes() {
-		c.bind(c.pods.put(podFrom(&w.template, w.namespace, c.next(spec.Name), w.owner)), node)
+	for _, node := range spec.initialNodes() {
+		c.bind(c.pods.put(podFrom(&w.template, w.namespace, c.uniqueName(spec.Name), w.owner)), node)
 	}
-	c.addBudget(spec)
+	c.addPDB(spec)
 }
 
 // AddStatefulSet adds a StatefulSet and its pods, which start in the next steps.
@@ -126,17 +127,17 @@ func (c *Cluster) AddStatefulSet(spec StatefulSet) {
 	spec.adjust(&set.Spec.Template)
 	c.sets.put(set)
 	for ordinal := range spec.Replicas {
-		c.makeClaims(set, podName(set, ordinal))
-		c.pods.put(memberOf(set, ordinal))
+		c.createPVCs(set, podName(set, ordinal))
+		c.pods.put(statefulSetPod(set, ordinal))
 	}
-	for ordinal, node := range spec.firstNodes() {
+	for ordinal, node := range spec.initialNodes() {
 		pod := c.Pod(set.Namespace, podName(set, int32(ordinal)))
-		if claim := c.Claim(pod.Namespace, claimName(pod)); claim != nil {
-			c.makeVolume(c.selectNode(claim, node), c.Node(node))
+		if pvc := c.PVC(pod.Namespace, pvcName(pod)); pvc != nil {
+			c.createVolume(c.selectNode(pvc, node), c.Node(node))
 		}
 		c.bind(pod, node)
 	}
-	c.addBudget(spec.Workload)
+	c.addPDB(spec.Workload)
 }
 
 func (c *Cluster) addStorage(set *appsv1.StatefulSet, spec StatefulSet) {
@@ -165,16 +166,16 @@ func (c *Cluster) addStorage(set *appsv1.StatefulSet, spec StatefulSet) {
 	}}}
 }
 
-func (c *Cluster) addBudget(spec Workload) {
+func (c *Cluster) addPDB(spec Workload) {
 	if spec.MaxUnavailable != nil {
-		c.budgets.put(&policyv1.PodDisruptionBudget{
+		c.pdbs.put(&policyv1.PodDisruptionBudget{
 			ObjectMeta: metav1.ObjectMeta{Namespace: spec.Namespace, Name: spec.Name, Generation: 1},
 			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: spec.selector(), MaxUnavailable: new(intstr.FromInt32(*spec.MaxUnavailable))},
 		})
 	}
 }
 
-func (w Workload) firstNodes() []string { return w.Nodes[:min(len(w.Nodes), int(w.Replicas))] }
+func (w Workload) initialNodes() []string { return w.Nodes[:min(len(w.Nodes), int(w.Replicas))] }
 
 func (w Workload) labels() map[string]string {
 	if len(w.Labels) == 0 {

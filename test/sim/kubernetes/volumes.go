@@ -26,16 +26,16 @@ func (c *Cluster) disk(name string) *disk {
 }
 
 func (c *Cluster) diskOf(pod *corev1.Pod) *disk {
-	if claim := c.claims.get(pod.Namespace, claimName(pod)); claim != nil {
-		return c.disk(claim.Spec.VolumeName)
+	if pvc := c.pvcs.get(pod.Namespace, pvcName(pod)); pvc != nil {
+		return c.disk(pvc.Spec.VolumeName)
 	}
 	return c.disk(emptyDirName(pod))
 }
 
 func emptyDirName(pod *corev1.Pod) string { return "emptydir-" + string(pod.UID) }
 
-// claimName is that of the pod's one claim, or "".
-func claimName(pod *corev1.Pod) string {
+// pvcName is that of the pod's one claim, or "".
+func pvcName(pod *corev1.Pod) string {
 	for i := range pod.Spec.Volumes {
 		if source := pod.Spec.Volumes[i].PersistentVolumeClaim; source != nil {
 			return source.ClaimName
@@ -44,7 +44,7 @@ func claimName(pod *corev1.Pod) string {
 	return ""
 }
 
-func (c *Cluster) mounted(d *disk) bool {
+func (c *Cluster) isMounted(d *disk) bool {
 	return slices.ContainsFunc(c.machines, func(m *Machine) bool {
 		return slices.ContainsFunc(m.containers, func(running *container) bool { return running.disk == d })
 	})
@@ -52,22 +52,22 @@ func (c *Cluster) mounted(d *disk) bool {
 
 // provision makes a volume for each claim for which the scheduler has chosen a node. A local one takes that node's help.
 func (c *Cluster) provision() {
-	for _, claim := range c.claims.rows {
-		name := claim.Annotations[selectedNode]
-		if name == "" || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
+	for _, pvc := range c.pvcs.rows {
+		name := pvc.Annotations[selectedNode]
+		if name == "" || pvc.Spec.VolumeName != "" || pvc.DeletionTimestamp != nil {
 			continue
 		}
 		if node := c.Node(name); node == nil || !NodeReady(node) {
-			c.claims.edit(claim, func(claim *corev1.PersistentVolumeClaim) { delete(claim.Annotations, selectedNode) })
-		} else if c.Machine(name).reporting() {
-			c.makeVolume(claim, node)
+			c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) { delete(pvc.Annotations, selectedNode) })
+		} else if c.Machine(name).isReporting() {
+			c.createVolume(pvc, node)
 		}
 	}
 }
 
-func (c *Cluster) makeVolume(claim *corev1.PersistentVolumeClaim, node *corev1.Node) {
-	class, size := c.classes.get("", *claim.Spec.StorageClassName), claim.Spec.Resources.Requests
-	d := &disk{Disk: wire.Disk{Name: "pvc-" + string(claim.UID), Bytes: size.Storage().Value()}}
+func (c *Cluster) createVolume(pvc *corev1.PersistentVolumeClaim, node *corev1.Node) {
+	class, size := c.classes.get("", *pvc.Spec.StorageClassName), pvc.Spec.Resources.Requests
+	d := &disk{Disk: wire.Disk{Name: "pvc-" + string(pvc.UID), Bytes: size.Storage().Value()}}
 	key, source := corev1.LabelTopologyZone, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: networkProvisioner, VolumeHandle: d.Name}}
 	if class.Provisioner == localProvisioner {
 		d.Node, key, source = node.Name, corev1.LabelHostname, corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/disks/" + d.Name}}
@@ -76,31 +76,31 @@ func (c *Cluster) makeVolume(claim *corev1.PersistentVolumeClaim, node *corev1.N
 	c.volumes.put(&corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: d.Name},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity: size, AccessModes: claim.Spec.AccessModes, PersistentVolumeSource: source,
+			Capacity: size, AccessModes: pvc.Spec.AccessModes, PersistentVolumeSource: source,
 			StorageClassName: class.Name, PersistentVolumeReclaimPolicy: *class.ReclaimPolicy,
-			ClaimRef: &corev1.ObjectReference{Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			ClaimRef: &corev1.ObjectReference{Kind: "PersistentVolumeClaim", Namespace: pvc.Namespace, Name: pvc.Name, UID: pvc.UID},
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[key]}}},
 			}}}},
 		},
 		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
 	})
-	c.claims.edit(claim, func(claim *corev1.PersistentVolumeClaim) {
-		claim.Spec.VolumeName, claim.Status = d.Name, corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, Capacity: size}
+	c.pvcs.edit(pvc, func(pvc *corev1.PersistentVolumeClaim) {
+		pvc.Spec.VolumeName, pvc.Status = d.Name, corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, Capacity: size}
 	})
 }
 
-// releaseClaims is pvc-protection: a deleted claim stays while a pod with a node refers to it.
-func (c *Cluster) releaseClaims() {
-	for _, claim := range c.claims.rows {
+// releasePVCs is pvc-protection: a deleted claim stays while a pod with a node refers to it.
+func (c *Cluster) releasePVCs() {
+	for _, pvc := range c.pvcs.rows {
 		uses := func(pod *corev1.Pod) bool {
-			return pod.Spec.NodeName != "" && pod.Namespace == claim.Namespace && claimName(pod) == claim.Name
+			return pod.Spec.NodeName != "" && pod.Namespace == pvc.Namespace && pvcName(pod) == pvc.Name
 		}
-		if claim.DeletionTimestamp == nil || slices.ContainsFunc(c.pods.rows, uses) {
+		if pvc.DeletionTimestamp == nil || slices.ContainsFunc(c.pods.rows, uses) {
 			continue
 		}
-		c.claims.remove(claim)
-		if volume := c.volumes.get("", claim.Spec.VolumeName); volume != nil {
+		c.pvcs.remove(pvc)
+		if volume := c.volumes.get("", pvc.Spec.VolumeName); volume != nil {
 			c.volumes.edit(volume, func(volume *corev1.PersistentVolume) { volume.Status.Phase = corev1.VolumeReleased })
 		}
 	}
@@ -110,12 +110,12 @@ func (c *Cluster) releaseClaims() {
 func (c *Cluster) reclaimDisks() {
 	for _, d := range slices.Clone(c.disks) {
 		volume := c.volumes.get("", d.Name)
-		released := d.pod != nil && c.current(d.pod) == nil ||
+		released := d.pod != nil && c.storedPod(d.pod) == nil ||
 			volume != nil && volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-		if !released || c.mounted(d) || d.Node != "" && !c.Machine(d.Node).reporting() {
+		if !released || c.isMounted(d) || d.Node != "" && !c.Machine(d.Node).isReporting() {
 			continue
 		}
-		c.As(d.releasedBy, func() { c.tell(Fact{Kind: DiskErased, Disk: &d.Disk}) })
+		c.As(d.releasedBy, func() { c.announce(Change{Kind: DiskErased, Disk: &d.Disk}) })
 		d.Data = nil
 		c.disks = slices.DeleteFunc(c.disks, func(other *disk) bool { return other == d })
 		if volume != nil {

@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// keptEvents is how far back a watch may begin, at the least.
-	keptEvents = 256
-	// backlog is how many events may wait for a reader before its watch is ended, as the API server ends a slow one.
-	backlog = 128
+	// minHistoryLength is how far back a watch may begin, at the least.
+	minHistoryLength = 256
+	// watchBufferSize is how many events may wait for a reader before its watch is ended, as the API server ends a slow one.
+	watchBufferSize = 128
 )
 
-// event is one write. The history has one for each version after forgottenVersion.
+// event is one write. The history has one for each version after compactedVersion.
 type event struct {
 	at            time.Time
 	resource      string
@@ -27,9 +27,9 @@ type event struct {
 	before, after Object
 }
 
-func (c *Cluster) remember(resource string, kind watch.EventType, before, after Object) {
-	if len(c.history) == 2*keptEvents {
-		c.history, c.forgottenVersion = slices.Delete(c.history, 0, keptEvents), c.forgottenVersion+keptEvents
+func (c *Cluster) recordEvent(resource string, kind watch.EventType, before, after Object) {
+	if len(c.history) == 2*minHistoryLength {
+		c.history, c.compactedVersion = slices.Delete(c.history, 0, minHistoryLength), c.compactedVersion+minHistoryLength
 	}
 	c.history = append(c.history, event{time.Now(), resource, kind, before, after})
 }
@@ -58,7 +58,7 @@ func (w *watcher) Stop() {
 	}
 }
 
-func (w *watcher) ended() bool {
+func (w *watcher) isStopped() bool {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	return w.stopped
@@ -85,20 +85,21 @@ func startWatch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, 
 		return nil, err
 	}
 	cluster, opened := c.cluster, false
-	w := &watcher{resource: t.resource.Resource, matches: matches, events: make(chan watch.Event, backlog)}
-	err = c.line(ctx, c.request("watch", selection(options), false), func(lag time.Duration) error {
+	w := &watcher{resource: t.resource.Resource, matches: matches, events: make(chan watch.Event, watchBufferSize)}
+	err = c.transport(ctx, c.request("watch", selectorText(options), false), func(lag time.Duration) error {
 		if opened {
 			return nil // nobody reads a duplicate
 		}
 		w.lag = lag
-		if w.version, _ = strconv.Atoi(options.ResourceVersion); w.version == 0 {
+		w.version, _ = strconv.Atoi(options.ResourceVersion)
+		if w.version == 0 {
 			w.version = cluster.version
 			for _, row := range t.rows {
 				if matches(row) {
 					w.send(watch.Added, row)
 				}
 			}
-		} else if w.version < cluster.forgottenVersion {
+		} else if w.version < cluster.compactedVersion {
 			return apierrors.NewResourceExpired("too old resource version: " + options.ResourceVersion)
 		}
 		cluster.watchers, opened = append(cluster.watchers, w), true
@@ -112,30 +113,31 @@ func startWatch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, 
 	return w, nil
 }
 
-func (c *Cluster) deliver() {
+func (c *Cluster) deliverEvents() {
 	behind := false
 	for _, w := range c.watchers {
 		behind = behind || w.version < c.version
-		if w.version < c.forgottenVersion {
+		if w.version < c.compactedVersion {
 			w.Stop()
 			continue
 		}
-		for _, e := range c.history[w.version-c.forgottenVersion:] {
+		for _, e := range c.history[w.version-c.compactedVersion:] {
 			if time.Since(e.at) < w.lag {
 				break
 			}
-			if w.version++; e.resource == w.resource {
-				w.tell(e)
+			w.version++
+			if e.resource == w.resource {
+				w.sendEvent(e)
 			}
 		}
 	}
 	if behind {
-		c.watchers = slices.DeleteFunc(c.watchers, (*watcher).ended)
+		c.watchers = slices.DeleteFunc(c.watchers, (*watcher).isStopped)
 	}
 }
 
-// tell reports an object that enters or leaves the selection as added or deleted.
-func (w *watcher) tell(e event) {
+// sendEvent reports an object that enters or leaves the selection as added or deleted.
+func (w *watcher) sendEvent(e event) {
 	switch was, is := e.before != nil && w.matches(e.before), e.kind != watch.Deleted && w.matches(e.after); {
 	case was && is:
 		w.send(watch.Modified, e.after)

@@ -20,7 +20,7 @@ func (c *client) evacuate(t *testing.T, leaving ...int32) []int32 {
 	for _, id := range leaving {
 		must(c.Evacuate(t.Context(), id, system.MoveOptions{Route: model.Route{Leaving: leaving}, UndoLog: c}))
 	}
-	c.rig.Pass(time.Second)
+	c.rig.Advance(time.Second)
 	return c.rig.Kafka.Cordoned()
 }
 
@@ -32,7 +32,7 @@ func TestALeavingBrokerIsCordonedOnlyIfTheOthersSuffice(t *testing.T) {
 	for name, c := range map[string]struct {
 		options           brokers.Options
 		size              int
-		prepare           func(*brokerstest.Rig)
+		prepare           func(*brokerstest.Fixture)
 		leaving, cordoned []int32
 	}{
 		"three remain":            {newKafka, 4, nil, []int32{0}, []int32{0}},
@@ -41,17 +41,17 @@ func TestALeavingBrokerIsCordonedOnlyIfTheOthersSuffice(t *testing.T) {
 		"two leave, two remain":   {newKafka, 4, nil, []int32{0, 1}, nil},
 		"Kafka 4.0":               {kafka, 4, nil, []int32{0}, nil},
 		"an old metadata version": {brokers.Options{Kind: brokers.Kafka, NewKafka: true, OldMetadata: true}, 4, nil, []int32{0}, nil},
-		"a topic has four replicas": {newKafka, 4, func(r *brokerstest.Rig) {
+		"a topic has four replicas": {newKafka, 4, func(r *brokerstest.Fixture) {
 			_ = r.CreateTopic(brokers.Topic{Name: "wide", Partitions: 1, Replicas: 4})
 		}, []int32{0}, nil},
-		"only a default asks for three": {newKafka, 3, func(r *brokerstest.Rig) {
+		"only a default asks for three": {newKafka, 3, func(r *brokerstest.Fixture) {
 			_ = r.Kafka.DeleteTopic(brokerstest.Orders.Name)
 		}, []int32{0}, nil},
-		"one of three is down":     {newKafka, 4, func(r *brokerstest.Rig) { r.Shut("broker-3") }, []int32{0}, nil},
-		"one of three is cordoned": {newKafka, 4, func(r *brokerstest.Rig) { _ = r.Kafka.Cordon(3, true) }, []int32{0}, []int32{3}},
+		"one of three is down":     {newKafka, 4, func(r *brokerstest.Fixture) { r.StopPod("broker-3") }, []int32{0}, nil},
+		"one of three is cordoned": {newKafka, 4, func(r *brokerstest.Fixture) { _ = r.Kafka.Cordon(3, true) }, []int32{0}, []int32{3}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			brokerstest.Run(t, c.options, c.size, func(t *testing.T, r *brokerstest.Rig) {
+			brokerstest.Run(t, c.options, c.size, func(t *testing.T, r *brokerstest.Fixture) {
 				if c.prepare != nil {
 					c.prepare(r)
 				}
@@ -66,57 +66,57 @@ func TestALeavingBrokerIsCordonedOnlyIfTheOthersSuffice(t *testing.T) {
 }
 
 func TestACordonFollowsTheCluster(t *testing.T) {
-	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Fixture) {
 		c := connect(t, r)
 		require.NotEmpty(t, c.evacuate(t, 0))
 		require.NoError(t, r.Kafka.Cordon(0, false))
 		assert.NotEmpty(t, c.evacuate(t, 0), "Strimzi removes it at each reconciliation")
-		r.Shut("broker-3")
+		r.StopPod("broker-3")
 		assert.Empty(t, c.evacuate(t, 0), "too few others are left")
-		r.Boot("broker-3")
-		r.Pass(time.Minute)
+		r.StartPod("broker-3")
+		r.Advance(time.Minute)
 		assert.NotEmpty(t, c.evacuate(t, 0))
 	})
 }
 
 func TestAPersonsCordonStays(t *testing.T) {
 	for _, first := range []bool{true, false} {
-		brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Rig) {
+		brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Fixture) {
 			c := connect(t, r)
 			if !first {
 				c.evacuate(t, 0)
 			}
 			require.NoError(t, r.Kafka.Cordon(0, true))
-			r.Until(func() bool {
+			r.AdvanceUntil(func() bool {
 				return must(c.Evacuate(t.Context(), 0, system.MoveOptions{Route: c.terms(0).Route, UndoLog: c})).Done
 			})
 			must(c.Recommission(t.Context(), 0, c))
 			assert.Empty(t, c.uncordon(t))
-			assert.Equal(t, []brokers.Mark{{Verb: brokers.Cordon, Subject: "broker 0", By: brokers.Person}}, r.Marks())
+			assert.Equal(t, []brokers.ActiveChange{{Verb: brokers.Cordon, Subject: "broker 0", By: brokers.Person}}, r.ActiveChanges())
 		})
 	}
 }
 
 func TestACordonOutlastsTheDiskAndIsLiftedBeforeReplicasReturn(t *testing.T) {
-	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Fixture) {
 		c, ctx, before := connect(t, r), t.Context(), r.Metadata()
-		r.Until(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
+		r.AdvanceUntil(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
 		require.NoError(t, c.Unthrottle(ctx, c))
-		r.Shut("broker-0")
+		r.StopPod("broker-0")
 		r.Wipe("broker-0")
 		assert.Contains(t, must(c.RestorePlacement(ctx, nil, c.terms(0))).Obstacles[0], "broker 0 to run")
 
-		r.Boot("broker-0")
-		r.Pass(time.Minute)
+		r.StartPod("broker-0")
+		r.Advance(time.Minute)
 		require.Equal(t, []int32{0}, r.Kafka.Cordoned())
 		c.lag = 10 * time.Second
-		r.Until(func() bool {
+		r.AdvanceUntil(func() bool {
 			movement := must(c.RestorePlacement(ctx, nil, c.terms(0)))
 			require.Empty(t, movement.Stranded, "a lagging read of Decant's own cordon is not somebody else's")
 			return movement.Done
 		})
 		require.NoError(t, c.Unthrottle(ctx, c))
-		assert.Empty(t, r.Marks())
+		assert.Empty(t, r.ActiveChanges())
 		for i, p := range before.Partitions {
 			assert.Equal(t, p.Replicas, r.Partition(i).Replicas)
 		}
@@ -124,22 +124,22 @@ func TestACordonOutlastsTheDiskAndIsLiftedBeforeReplicasReturn(t *testing.T) {
 }
 
 func TestACordonIsLiftedThoughTheBrokerDoesNotShowItYet(t *testing.T) {
-	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Fixture) {
 		c := connect(t, r)
 		c.lag, c.losesReply = 10*time.Second, true
 		require.ErrorContains(t, c.Decommission(t.Context(), 0, c.terms(0)), "lost")
-		require.NotEmpty(t, r.Marks())
+		require.NotEmpty(t, r.ActiveChanges())
 		c.losesReply = false
 		c.uncordon(t)
-		assert.Empty(t, r.Marks())
+		assert.Empty(t, r.ActiveChanges())
 	})
 }
 
 func TestTheCordonOfAnIDThatIsGoneHoldsNothingUp(t *testing.T) {
-	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, newKafka, 4, func(t *testing.T, r *brokerstest.Fixture) {
 		c := connect(t, r)
-		r.Until(func() bool { return must(c.Evacuate(t.Context(), 3, c.terms(3))).Done })
-		r.Shut("broker-3")
+		r.AdvanceUntil(func() bool { return must(c.Evacuate(t.Context(), 3, c.terms(3))).Done })
+		r.StopPod("broker-3")
 		require.NotEmpty(t, c.uncordon(t))
 		require.NoError(t, c.Unregister(t.Context(), 3))
 		assert.Empty(t, c.uncordon(t))

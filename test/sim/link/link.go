@@ -15,12 +15,12 @@ import (
 )
 
 // Systems returns the system of a cluster, which knows no other cluster.
-func Systems(line wire.Line, cluster *brokers.Cluster) []system.System {
+func Systems(line wire.Transport, cluster *brokers.Cluster) []system.System {
 	return []system.System{fakeSystem{line, cluster}}
 }
 
 type fakeSystem struct {
-	line wire.Line
+	line wire.Transport
 	// cluster may be touched only while a request is served, but for its options.
 	cluster *brokers.Cluster
 }
@@ -45,7 +45,7 @@ func (s fakeSystem) Connect(ctx context.Context, site system.ConnectConfig) (sys
 type refusal struct{ error }
 
 func (s fakeSystem) request(verb brokers.Verb, subject, target string) wire.Request {
-	return wire.Request{To: wire.Brokers, Verb: string(verb), Subject: subject + " of " + s.cluster.Namespace + "/" + s.cluster.Name + " at " + target, Writes: verb != read}
+	return wire.Request{To: wire.Brokers, Verb: string(verb), Subject: subject + " of " + s.cluster.Namespace + "/" + s.cluster.Name + " at " + target, IsWrite: verb != read}
 }
 
 const read brokers.Verb = "read"

@@ -32,7 +32,7 @@ type client struct {
 	system.Cluster
 	system.Kubernetes
 	mutex  sync.Mutex
-	rig    *brokerstest.Rig
+	rig    *brokerstest.Fixture
 	ledger []byte
 	// fresh is the end of the subjects that are answered with no lag.
 	fresh      string
@@ -40,7 +40,7 @@ type client struct {
 	losesReply bool
 }
 
-func connect(t *testing.T, rig *brokerstest.Rig) *client {
+func connect(t *testing.T, rig *brokerstest.Fixture) *client {
 	c := &client{rig: rig, ledger: []byte("{}"), fresh: "none"}
 	catalog, err := system.NewCatalog(c, link.Systems(c.carry, rig.Cluster), nil)
 	require.NoError(t, err)
@@ -54,13 +54,13 @@ func connect(t *testing.T, rig *brokerstest.Rig) *client {
 func (c *client) carry(_ context.Context, request wire.Request, serve wire.Serve) error {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if request.Takes != nil {
-		defer func() { c.rig.Pass(request.Takes()) }()
+	if request.ReplyDelay != nil {
+		defer func() { c.rig.Advance(request.ReplyDelay()) }()
 	}
 	if strings.HasSuffix(request.Subject, c.fresh) {
 		return serve(0)
 	}
-	if err := serve(c.lag); err != nil || !c.losesReply || !request.Writes {
+	if err := serve(c.lag); err != nil || !c.losesReply || !request.IsWrite {
 		return err
 	}
 	return errors.New("the reply was lost")
@@ -88,7 +88,7 @@ func must[T any](value T, err error) T {
 
 func TestObserveAgreesWithEachPod(t *testing.T) {
 	for voters, options := range map[int]brokers.Options{0: redpanda, 3: kafka} {
-		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Rig) {
+		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Fixture) {
 			c, ctx := connect(t, r), t.Context()
 			state := must(c.Observe(ctx))
 			require.Empty(t, state.Unhealthy)
@@ -101,7 +101,7 @@ func TestObserveAgreesWithEachPod(t *testing.T) {
 			}
 
 			r.Processes["broker-0"].Kill()
-			r.Pass(time.Minute)
+			r.Advance(time.Minute)
 			require.Regexp(t, `brokers (down: 0|\[0\] are down)`, must(c.Observe(ctx)).Unhealthy[0])
 			r.Processes["broker-1"].Kill()
 			r.Processes["broker-2"].Isolate(true)
@@ -112,45 +112,45 @@ func TestObserveAgreesWithEachPod(t *testing.T) {
 }
 
 func TestKafkaIsEmptiedAndHandedBackAsItWas(t *testing.T) {
-	brokerstest.Run(t, kafka, 3, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, kafka, 3, func(t *testing.T, r *brokerstest.Fixture) {
 		c, ctx, before := connect(t, r), t.Context(), r.Metadata()
 		require.Contains(t, must(c.Evacuate(ctx, 0, c.terms(0))).Obstacles[0], "nowhere to go")
 		require.NoError(t, r.Throttle(brokers.Person, 1, 70<<20))
-		r.Boot("broker-3")
-		r.Pass(time.Minute)
+		r.StartPod("broker-3")
+		r.Advance(time.Minute)
 		c.lag = 3 * time.Second
-		took := r.Until(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
+		took := r.AdvanceUntil(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
 		require.Greater(t, took, 2*time.Minute, "the throttle holds")
 		require.ErrorContains(t, c.Unregister(ctx, 0), "running")
 		require.NoError(t, c.Unthrottle(ctx, c, 0))
 
-		r.Shut("broker-0")
-		r.Until(func() bool { vacancy, _ := c.CheckEmpty(ctx, 0); return vacancy.Out })
-		require.Equal(t, brokers.Holding{Broker: 0, Member: true}, r.Kafka.Holding(r.Disks["broker-0"]))
+		r.StopPod("broker-0")
+		r.AdvanceUntil(func() bool { vacancy, _ := c.CheckEmpty(ctx, 0); return vacancy.Out })
+		require.Equal(t, brokers.DiskContents{Broker: 0, Registered: true}, r.Kafka.ContentsOf(r.Disks["broker-0"]))
 		require.Equal(t, []observed.Broker{{ID: 0, Host: "broker-0.broker.streaming.svc.cluster.local"}}, must(c.Observe(ctx)).Fenced)
 		require.NoError(t, c.Unregister(ctx, 0))
-		require.False(t, r.Kafka.Holding(r.Disks["broker-0"]).Member)
+		require.False(t, r.Kafka.ContentsOf(r.Disks["broker-0"]).Registered)
 
 		r.Wipe("broker-0")
-		r.Boot("broker-0")
+		r.StartPod("broker-0")
 		bequests := []model.Replacement{{From: 0, Successor: new(int32(0))}}
-		r.Until(func() bool { return must(c.RestorePlacement(ctx, bequests, c.terms(0))).Done })
+		r.AdvanceUntil(func() bool { return must(c.RestorePlacement(ctx, bequests, c.terms(0))).Done })
 		for i, p := range before.Partitions {
 			require.Equal(t, p.Replicas, r.Partition(i).Replicas)
 			require.Equal(t, p.Leader, r.Partition(i).Leader)
 		}
 		require.NoError(t, c.Unthrottle(ctx, c))
-		require.Equal(t, []brokers.Mark{{Verb: brokers.Throttle, Subject: "broker 1", By: brokers.Person}}, r.Marks())
+		require.Equal(t, []brokers.ActiveChange{{Verb: brokers.Throttle, Subject: "broker 1", By: brokers.Person}}, r.ActiveChanges())
 	})
 }
 
 func TestOneKafkaWitnessThatDoesNotLagSpoilsAStaleProof(t *testing.T) {
-	brokerstest.Run(t, kafka, 3, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, kafka, 3, func(t *testing.T, r *brokerstest.Fixture) {
 		c, ctx := connect(t, r), t.Context()
-		r.Boot("broker-3")
-		r.Pass(time.Minute)
+		r.StartPod("broker-3")
+		r.Advance(time.Minute)
 		require.NoError(t, r.Reassign(brokers.Person, r.Partition(0).PartitionID, []int32{3, 1, 2}))
-		r.Pass(15 * time.Second)
+		r.Advance(15 * time.Second)
 		c.lag = 30 * time.Second
 		stale := must(c.CheckEmpty(ctx, 3))
 		require.True(t, stale.Empty)
@@ -162,35 +162,35 @@ func TestOneKafkaWitnessThatDoesNotLagSpoilsAStaleProof(t *testing.T) {
 
 func TestRecallUndoesADecommissionWhoseRepliesWereLost(t *testing.T) {
 	for _, options := range []brokers.Options{kafka, redpanda} {
-		brokerstest.Run(t, options, 4, func(t *testing.T, r *brokerstest.Rig) {
+		brokerstest.Run(t, options, 4, func(t *testing.T, r *brokerstest.Fixture) {
 			c, ctx := connect(t, r), t.Context()
 			c.losesReply = true
 			require.ErrorContains(t, c.Decommission(ctx, 0, c.terms(0)), "lost")
-			require.NotEmpty(t, r.Marks())
+			require.NotEmpty(t, r.ActiveChanges())
 			c.losesReply = false
-			r.Until(func() bool { return c.Decommission(ctx, 0, c.terms(0)) == nil })
-			r.Until(func() bool { return r.Partition(0).Moving() })
+			r.AdvanceUntil(func() bool { return c.Decommission(ctx, 0, c.terms(0)) == nil })
+			r.AdvanceUntil(func() bool { return r.Partition(0).Moving() })
 
-			r.Until(func() bool { removed, err := c.Recommission(ctx, 0, c); return err == nil && !removed })
+			r.AdvanceUntil(func() bool { removed, err := c.Recommission(ctx, 0, c); return err == nil && !removed })
 			require.NoError(t, c.Unthrottle(ctx, c))
-			require.Empty(t, r.Marks())
+			require.Empty(t, r.ActiveChanges())
 		})
 	}
 }
 
 func TestRedpandaIsDoneOnlyOnceTheMemberIsRemoved(t *testing.T) {
-	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Fixture) {
 		c, ctx := connect(t, r), t.Context()
 		_, err := c.Evacuate(ctx, 0, c.terms(0))
 		require.ErrorIs(t, err, system.ErrRecommissioned)
-		r.Until(func() bool { return c.Decommission(ctx, 0, c.terms(0)) == nil })
+		r.AdvanceUntil(func() bool { return c.Decommission(ctx, 0, c.terms(0)) == nil })
 		require.Contains(t, must(c.Evacuate(ctx, 0, c.terms(0))).Obstacles[0], "No eligible node")
 
-		r.Boot("broker-3")
-		r.Until(func() bool { return r.BrokerIn("broker-0") == brokers.Nobody })
+		r.StartPod("broker-3")
+		r.AdvanceUntil(func() bool { return r.BrokerIn("broker-0") == brokers.NoBroker })
 		c.lag = 10 * time.Second
 		require.False(t, must(c.CheckEmpty(ctx, 0)).Out)
-		r.Until(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
+		r.AdvanceUntil(func() bool { return must(c.Evacuate(ctx, 0, c.terms(0))).Done })
 		require.True(t, must(c.CheckEmpty(ctx, 0)).Out)
 		require.True(t, must(c.Recommission(ctx, 0, c)))
 	})
@@ -198,55 +198,55 @@ func TestRedpandaIsDoneOnlyOnceTheMemberIsRemoved(t *testing.T) {
 
 func TestARestartWaitsForTheCatchingUpAndLeavesNoMark(t *testing.T) {
 	for _, options := range []brokers.Options{kafka, redpanda} {
-		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Rig) {
+		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Fixture) {
 			c, ctx := connect(t, r), t.Context()
-			r.Until(func() bool { return must(c.TransferLeadership(ctx, 0, c)).Pending == "" })
-			r.Shut("broker-0")
-			r.Pass(time.Hour)
-			r.Boot("broker-0")
-			r.Until(func() bool { return must(c.CatchUp(ctx, 0)).Pending == "" })
+			r.AdvanceUntil(func() bool { return must(c.TransferLeadership(ctx, 0, c)).Pending == "" })
+			r.StopPod("broker-0")
+			r.Advance(time.Hour)
+			r.StartPod("broker-0")
+			r.AdvanceUntil(func() bool { return must(c.CatchUp(ctx, 0)).Pending == "" })
 			require.Contains(t, r.Partition(0).InSync, int32(0))
-			r.Until(func() bool { return must(c.RestoreLeadership(ctx, 0, c)).Pending == "" })
-			r.Pass(time.Second)
+			r.AdvanceUntil(func() bool { return must(c.RestoreLeadership(ctx, 0, c)).Pending == "" })
+			r.Advance(time.Second)
 			require.EqualValues(t, 0, r.Partition(0).Leader)
-			require.Empty(t, r.Marks())
+			require.Empty(t, r.ActiveChanges())
 		})
 	}
 }
 
 func TestRedpandaLiftsNoFlagButItsOwnOrAGhosts(t *testing.T) {
-	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Fixture) {
 		c, ctx := connect(t, r), t.Context()
 		require.NoError(t, r.CreateTopic(brokers.Topic{Name: "lone", Partitions: 3, Replicas: 1}))
-		require.NoError(t, r.Redpanda.Order(brokers.Person, brokers.EnterMaintenance, 1))
+		require.NoError(t, r.Redpanda.Execute(brokers.Person, brokers.EnterMaintenance, 1))
 		require.Contains(t, must(c.TransferLeadership(ctx, 0, c)).Pending, "to leave maintenance mode")
-		r.Pass(15 * time.Second)
+		r.Advance(15 * time.Second)
 		require.Equal(t, []string{"lone"}, must(c.TransferLeadership(ctx, 1, c)).AtRisk)
 		require.Zero(t, must(c.RestoreLeadership(ctx, 1, c)))
 		r.Wipe("broker-1")
-		r.Pass(time.Minute)
+		r.Advance(time.Minute)
 		require.Empty(t, must(c.ClearStaleMaintenance(ctx)))
-		require.False(t, r.Still())
+		require.False(t, r.HasNoActiveChanges())
 
-		r.Boot("broker-1")
-		r.Until(func() bool { return must(c.ClearStaleMaintenance(ctx)) != "" })
+		r.StartPod("broker-1")
+		r.AdvanceUntil(func() bool { return must(c.ClearStaleMaintenance(ctx)) != "" })
 		require.False(t, r.Metadata().Members[1].InMaintenance)
 	})
 }
 
 func TestCopiesCountOnlyReplicasThatAreInSync(t *testing.T) {
 	for _, options := range []brokers.Options{kafka, redpanda} {
-		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Rig) {
+		brokerstest.Run(t, options, 3, func(t *testing.T, r *brokerstest.Fixture) {
 			c, ctx := connect(t, r), t.Context()
 			copies := must(c.Copies(ctx, 0))
 			require.False(t, copies.BrokerDown)
 			require.Len(t, copies.Partitions, 6)
 			require.Empty(t, safety.CopyBlockers(copies, "", nil))
 
-			r.Lag("broker-2", true)
-			r.Pass(time.Minute)
-			r.Shut("broker-0")
-			r.Pass(time.Minute)
+			r.SetLagging("broker-2", true)
+			r.Advance(time.Minute)
+			r.StopPod("broker-0")
+			r.Advance(time.Minute)
 			copies = must(c.Copies(ctx, 0))
 			require.True(t, copies.BrokerDown)
 			require.Equal(t, observed.Copy{PartitionID: observed.PartitionID{Topic: "orders"}, InSync: []int32{1}, Needed: 2}, copies.Partitions[0])
@@ -256,13 +256,13 @@ func TestCopiesCountOnlyReplicasThatAreInSync(t *testing.T) {
 
 // Whenever the reading begins, it outlasts the 10 s for which the refresh of the health report waits for the dead machine.
 func TestRedpandaIsReadThoughADeadMachineSlowsItsHealthReport(t *testing.T) {
-	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Rig) {
+	brokerstest.Run(t, redpanda, 3, func(t *testing.T, r *brokerstest.Fixture) {
 		c := connect(t, r)
 		r.Processes["broker-2"].Isolate(true)
-		r.Pass(time.Minute)
+		r.Advance(time.Minute)
 		began := time.Now()
 		for range 20 {
-			r.Pass(time.Second)
+			r.Advance(time.Second)
 			require.Contains(t, must(c.Observe(t.Context())).Unhealthy, "brokers [2] are down")
 		}
 		require.Greater(t, time.Since(began), 30*time.Second, "some answers were slow")

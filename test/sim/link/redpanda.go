@@ -33,7 +33,7 @@ func (t adminTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	verb, subject := describeAdmin(request, body)
 	var reply model.Reply
 	trip := t.request(verb, subject, pod)
-	trip.Takes = func() time.Duration { return reply.Delay }
+	trip.ReplyDelay = func() time.Duration { return reply.Delay }
 	err := t.line(ctx, trip, func(lag time.Duration) (err error) {
 		if reply, err = t.cluster.Redpanda.Answer(pod, request, body, lag); err == nil && reply.Status != http.StatusOK {
 			return refusal{fmt.Errorf("%d %s", reply.Status, reply.Body)}

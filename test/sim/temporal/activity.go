@@ -15,25 +15,25 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
-// heartbeatLag is how long a worker takes to learn, from the reply to a heartbeat, that an attempt is not wanted.
-const heartbeatLag = time.Second
+// maxCancelDelay is how long a worker takes to learn, from the reply to a heartbeat, that an attempt is not wanted.
+const maxCancelDelay = time.Second
 
 // activity is what the server knows of a scheduled activity.
 type activity struct {
 	server    *Server
-	owner     *execution
+	execution *execution
 	name      string
 	arguments []json.RawMessage
 	options   workflow.ActivityOptions
-	scope     workflow.Context
+	ctx       workflow.Context
 	outcome   workflow.Settable
 
 	scheduledAt time.Time
 	// current is the attempt whose word counts, and is nil between two. last is the latest to have started.
 	current, last *Attempt
 	// heartbeat is the last that arrived from an earlier attempt.
-	heartbeat           any
-	calledOff, resolved bool
+	heartbeat                 any
+	cancelRequested, resolved bool
 }
 
 // dispatch starts an attempt after a delay, or as soon as there is a worker.
@@ -49,25 +49,25 @@ func (a *activity) dispatch(delay time.Duration) {
 	})
 }
 
-// callOff acts on the cancellations that workflows have asked for, and on the ends of workflows.
-func (s *Server) callOff() {
+// cancelActivities acts on the cancellations that workflows have asked for, and on the ends of workflows.
+func (s *Server) cancelActivities() {
 	for _, a := range slices.Clone(s.pending) {
-		if a.calledOff && !a.owner.ended || a.scope.Err() == nil && !a.owner.ended {
+		if a.cancelRequested && !a.execution.ended || a.ctx.Err() == nil && !a.execution.ended {
 			continue
 		}
-		a.calledOff = true
-		a.owner.history.add(1, 0)
+		a.cancelRequested = true
+		a.execution.history.add(1, 0)
 		if attempt := a.current; attempt != nil {
-			s.timeline.After(s.dice.For(attempt.ID).Between(0, heartbeatLag), attempt.dismiss)
+			s.timeline.After(s.random.For(attempt.ID).Between(0, maxCancelDelay), attempt.deliverCancellation)
 		}
-		if a.current == nil || a.owner.ended || !a.options.WaitForCancellation {
+		if a.current == nil || a.execution.ended || !a.options.WaitForCancellation {
 			a.resolve(nil, sdk.NewCanceledError())
 		}
 	}
 }
 
-// conclude takes the end of an attempt, unless the server has given up on it.
-func (a *activity) conclude(attempt *Attempt, result any, err error) {
+// finishAttempt takes the end of an attempt, unless the server has given up on it.
+func (a *activity) finishAttempt(attempt *Attempt, result any, err error) {
 	if a.current != attempt {
 		return
 	}
@@ -76,9 +76,9 @@ func (a *activity) conclude(attempt *Attempt, result any, err error) {
 	switch {
 	case err == nil:
 		a.resolve(result, nil)
-	case a.calledOff && errors.Is(err, context.Canceled):
+	case a.cancelRequested && errors.Is(err, context.Canceled):
 		a.resolve(nil, sdk.NewCanceledError())
-	case a.calledOff, failure != nil && failure.NonRetryable():
+	case a.cancelRequested, failure != nil && failure.NonRetryable():
 		a.resolve(nil, err)
 	case failure != nil && failure.NextRetryDelay() > 0:
 		a.dispatch(failure.NextRetryDelay())
@@ -91,7 +91,7 @@ func (a *activity) conclude(attempt *Attempt, result any, err error) {
 // timeOut gives up on an attempt whose heartbeats have stopped.
 func (a *activity) timeOut(attempt *Attempt) {
 	a.server.timeline.After(a.options.HeartbeatTimeout, func() {
-		a.conclude(attempt, nil, sdk.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil))
+		a.finishAttempt(attempt, nil, sdk.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil))
 	})
 }
 
@@ -110,7 +110,7 @@ func (a *activity) resolve(result any, err error) {
 			FailureInfo: &failurepb.Failure_ActivityFailureInfo{ActivityFailureInfo: &failurepb.ActivityFailureInfo{ActivityType: &commonpb.ActivityType{Name: a.name}}},
 		})
 	}
-	a.owner.history.add(2, len(encoded))
+	a.execution.history.add(2, len(encoded))
 	payload := &commonpb.Payload{Metadata: map[string][]byte{converter.MetadataEncoding: []byte(converter.MetadataEncodingJSON)}, Data: encoded}
-	s.tell(a.owner, func() { a.outcome.Set(&commonpb.Payloads{Payloads: []*commonpb.Payload{payload}}, err) })
+	s.notify(a.execution, func() { a.outcome.Set(&commonpb.Payloads{Payloads: []*commonpb.Payload{payload}}, err) })
 }

@@ -26,7 +26,7 @@ func AttemptOf(ctx context.Context) *Attempt {
 // Only the SDK can make such a context, so it is taken from an activity that does nothing else.
 var activityContext = func() context.Context {
 	var suite testsuite.WorkflowTestSuite
-	suite.SetLogger(silence)
+	suite.SetLogger(discardLogger)
 	env := suite.NewTestActivityEnvironment()
 	env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{&activityInterceptor{}}})
 	var taken context.Context
@@ -79,17 +79,17 @@ func (*activityCalls[Client]) RecordHeartbeat(ctx context.Context, details ...an
 	attempt := AttemptOf(ctx)
 	attempt.mutex.Lock()
 	defer attempt.mutex.Unlock()
-	if !attempt.silent {
+	if !attempt.disconnected {
 		attempt.heartbeat = details[0]
 	}
 }
 
 func (*activityCalls[Client]) HasHeartbeatDetails(ctx context.Context) bool {
-	return AttemptOf(ctx).inherited != nil
+	return AttemptOf(ctx).previousHeartbeat != nil
 }
 
 func (*activityCalls[Client]) GetHeartbeatDetails(ctx context.Context, details ...any) error {
-	return json.Unmarshal(encode(AttemptOf(ctx).inherited), details[0])
+	return json.Unmarshal(encode(AttemptOf(ctx).previousHeartbeat), details[0])
 }
 
 func (*activityCalls[Client]) GetWorkerStopChannel(ctx context.Context) <-chan struct{} {
@@ -110,9 +110,9 @@ func (activityClient) RecordActivityHeartbeat(ctx context.Context, _ []byte, _ .
 		return ctx.Err()
 	case attempt.Superseded():
 		return serviceerror.NewNotFound("invalid activityID or activity already timed out or invoking workflow is completed")
-	case attempt.silent:
+	case attempt.disconnected:
 		return errors.New("the server cannot be reached")
-	case attempt.of.calledOff:
+	case attempt.activity.cancelRequested:
 		return sdktemporal.NewCanceledError()
 	}
 	return nil

@@ -29,69 +29,69 @@ type Server struct {
 
 	env      *testsuite.TestWorkflowEnvironment
 	timeline *timeline.Timeline
-	dice     *timeline.Dice
+	random   *timeline.Random
 
 	// worker is nil while none runs.
-	worker     *process
+	worker     *workerProcess
 	executions []*execution
 	pending    []*activity
 	attempts   []*Attempt
-	// news is what the workflows have yet to be told.
-	news    []func()
+	// inbox is what the workflows have yet to be told.
+	inbox   []func()
 	stopped bool
 }
 
 // New makes a server whose worker has the given workflows.
-func New(line *timeline.Timeline, dice *timeline.Dice, register func(worker.WorkflowRegistry)) *Server {
+func New(events *timeline.Timeline, random *timeline.Random, register func(worker.WorkflowRegistry)) *Server {
 	var suite testsuite.WorkflowTestSuite
-	suite.SetLogger(silence)
-	s := &Server{env: suite.NewTestWorkflowEnvironment(), timeline: line, dice: dice}
+	suite.SetLogger(discardLogger)
+	s := &Server{env: suite.NewTestWorkflowEnvironment(), timeline: events, random: random}
 	s.env.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{workflows.Interceptor(), &workflowInterceptor{server: s}}})
 	register(s.env)
 	return s
 }
 
-var silence = log.NewStructuredLogger(slog.New(slog.DiscardHandler))
+var discardLogger = log.NewStructuredLogger(slog.New(slog.DiscardHandler))
 
-// Execute runs the timeline until the workflow has ended, or until GiveUp. The result is decoded into result.
+// Execute runs the timeline until the workflow has ended, or until Stop. The result is decoded into result.
 func (s *Server) Execute(id, workflow string, input, result any) error {
 	s.env.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: id})
-	s.env.RegisterDelayedCallback(s.pace, time.Nanosecond)
+	s.env.RegisterDelayedCallback(s.syncClocks, time.Nanosecond)
 	s.env.ExecuteWorkflow(workflow, input)
-	s.callOff()
+	s.cancelActivities()
 	if err := s.env.GetWorkflowError(); err != nil {
 		return err
 	}
 	return s.env.GetWorkflowResult(result)
 }
 
-// GiveUp stops the timeline. The workflow then times out.
-func (s *Server) GiveUp() { s.stopped = true }
+// Stop stops the timeline. The workflow then times out.
+func (s *Server) Stop() { s.stopped = true }
 
-// pace keeps the two clocks in step. The environment calls it once all the workflows wait. It runs
+// syncClocks keeps the two clocks in step. The environment calls it once all the workflows wait. It runs
 // the timeline until there is news for them, and has the environment skip the time that that took.
-func (s *Server) pace() {
-	s.timeline.Post("~ after all that the workflows have posted", s.callOff)
-	s.timeline.RunUntil(func() bool { return s.stopped || s.worker != nil && len(s.news) > 0 })
+func (s *Server) syncClocks() {
+	s.timeline.Post("~ after all that the workflows have posted", s.cancelActivities)
+	s.timeline.RunUntil(func() bool { return s.stopped || s.worker != nil && len(s.inbox) > 0 })
 	if s.stopped {
 		return
 	}
 	s.env.RegisterDelayedCallback(func() {
-		for _, tell := range s.news {
-			tell()
+		for _, deliver := range s.inbox {
+			deliver()
 		}
-		s.news = nil
-		s.env.RegisterDelayedCallback(s.pace, time.Nanosecond)
+		s.inbox = nil
+		s.env.RegisterDelayedCallback(s.syncClocks, time.Nanosecond)
 	}, max(time.Nanosecond, time.Since(s.env.Now())))
 }
 
-// tell gives a workflow news, after the delay of a workflow task.
-func (s *Server) tell(to *execution, news func()) {
+// notify gives a workflow news, after the delay of a workflow task.
+func (s *Server) notify(to *execution, deliver func()) {
 	s.timeline.After(s.delay(to.id), func() {
-		s.news = append(s.news, func() {
+		s.inbox = append(s.inbox, func() {
 			if !to.ended {
-				to.history.Events += eventsOfTask
-				news()
+				to.history.Events += eventsPerTask
+				deliver()
 				_ = s.env.SignalWorkflowByID(to.id, signalWake, nil) // it fails only for a workflow that has ended
 			}
 		})
@@ -99,7 +99,7 @@ func (s *Server) tell(to *execution, news func()) {
 }
 
 func (s *Server) delay(purpose string) time.Duration {
-	return s.dice.For(purpose).Between(5*time.Millisecond, 80*time.Millisecond)
+	return s.random.For(purpose).Between(5*time.Millisecond, 80*time.Millisecond)
 }
 
 // Signal sends a signal, which is lost if no workflow of that id runs.
@@ -108,7 +108,7 @@ func (s *Server) Signal(id, name string, argument any) { s.signal(id, name, enco
 func (s *Server) signal(id, name string, argument json.RawMessage) (delivered bool) {
 	to := s.running(id)
 	if to != nil {
-		s.tell(to, func() {
+		s.notify(to, func() {
 			to.history.add(1, len(argument))
 			_ = s.env.SignalWorkflowByID(id, name, argument) // as in tell
 		})
@@ -139,8 +139,8 @@ type History struct {
 	Events, Bytes int
 }
 
-// eventsOfTask is a workflow task's being scheduled, started and completed.
-const eventsOfTask = 3
+// eventsPerTask is a workflow task's being scheduled, started and completed.
+const eventsPerTask = 3
 
 func (h *History) add(events, bytes int) { h.Events, h.Bytes = h.Events+events, h.Bytes+bytes }
 

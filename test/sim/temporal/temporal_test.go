@@ -62,7 +62,7 @@ func countFor(ctx workflow.Context, limit time.Duration) (time.Duration, error) 
 	return workflow.Now(ctx).Sub(started), err
 }
 
-func TestActivitiesAreTreatedAsByAServer(t *testing.T) {
+func TestActivitiesBehaveAsOnARealServer(t *testing.T) {
 	const never = 100 * time.Hour
 	for name, c := range map[string]struct {
 		limit, took time.Duration
@@ -82,13 +82,13 @@ func TestActivitiesAreTreatedAsByAServer(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				line, activities := timeline.New(), &counter{}
-				server := New(line, timeline.NewDice(1), func(r worker.WorkflowRegistry) { r.RegisterWorkflow(countFor) })
+				events, activities := timeline.New(), &counter{}
+				server := New(events, timeline.NewRandom(1), func(r worker.WorkflowRegistry) { r.RegisterWorkflow(countFor) })
 				server.OnStart, server.OnResult = func(*Attempt) {}, func(*Attempt, json.RawMessage, error) {}
 				server.StartWorker(map[string]any{"Count": activities.Count})
-				line.Every(time.Hour, func() {})
+				events.Every(time.Hour, func() {})
 				if c.midway != nil {
-					line.After(270*time.Minute, func() { c.midway(server, activities) })
+					events.After(270*time.Minute, func() { c.midway(server, activities) })
 				}
 				var took time.Duration
 				require.NoError(t, server.Execute("count", "countFor", c.limit, &took))

@@ -13,15 +13,15 @@ import (
 	sdk "go.temporal.io/sdk/temporal"
 )
 
-// process is one life of the worker.
-type process struct {
+// workerProcess is one life of the worker.
+type workerProcess struct {
 	activities map[string]any
 	stopping   chan struct{}
 }
 
 // StartWorker starts a worker with the given activity functions, by their registered names.
 func (s *Server) StartWorker(activities map[string]any) {
-	s.worker = &process{activities: activities, stopping: make(chan struct{})}
+	s.worker = &workerProcess{activities: activities, stopping: make(chan struct{})}
 }
 
 // HasWorker reports whether one runs.
@@ -36,7 +36,7 @@ func (s *Server) StopWorker() {
 // KillWorker ends every attempt without a word to the server.
 func (s *Server) KillWorker() {
 	for _, attempt := range s.attempts {
-		attempt.silence()
+		attempt.disconnect()
 		attempt.cancel()
 	}
 	s.worker = nil
@@ -54,44 +54,44 @@ type Attempt struct {
 	// FrozenUntil is when a stalled attempt goes on. Whoever carries its requests holds them until then.
 	FrozenUntil time.Time
 
-	of       *activity
+	activity *activity
 	stopping <-chan struct{}
 	cancel   func()
-	// silent is true once nothing passes between it and the server.
-	silent bool
-	// inherited is the last heartbeat of an earlier attempt.
-	inherited any
+	// disconnected is true once nothing passes between it and the server.
+	disconnected bool
+	// previousHeartbeat is the last heartbeat of an earlier attempt.
+	previousHeartbeat any
 
 	mutex     sync.Mutex
 	heartbeat any
 }
 
 // Superseded reports whether the server has given up on the attempt.
-func (a *Attempt) Superseded() bool { return a.of.current != a }
+func (a *Attempt) Superseded() bool { return a.activity.current != a }
 
-// Outlived reports whether the attempt's activity has ended, so that its workflow has gone on.
-func (a *Attempt) Outlived() bool { return a.of.resolved }
+// ActivityEnded reports whether the attempt's activity has ended, so that its workflow has gone on.
+func (a *Attempt) ActivityEnded() bool { return a.activity.resolved }
 
 // Stall freezes an attempt, heartbeats and all. The server gives the activity to another, and this one
 // then goes on as if nothing had happened, for as long as it takes to learn that it is not wanted.
-func (a *Attempt) Stall(frozen, unaware time.Duration) {
-	a.FrozenUntil = time.Now().Add(frozen)
-	a.silence()
-	a.of.server.timeline.After(frozen+unaware, a.cancel)
+func (a *Attempt) Stall(frozenFor, unawareFor time.Duration) {
+	a.FrozenUntil = time.Now().Add(frozenFor)
+	a.disconnect()
+	a.activity.server.timeline.After(frozenFor+unawareFor, a.cancel)
 }
 
-func (a *Attempt) silence() {
+func (a *Attempt) disconnect() {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
-	if !a.silent {
-		a.silent = true
-		a.of.timeOut(a)
+	if !a.disconnected {
+		a.disconnected = true
+		a.activity.timeOut(a)
 	}
 }
 
-// dismiss is the reply to a heartbeat that says that the attempt is not wanted.
-func (a *Attempt) dismiss() {
-	if !a.silent {
+// deliverCancellation is the reply to a heartbeat that says that the attempt is not wanted.
+func (a *Attempt) deliverCancellation() {
+	if !a.disconnected {
 		a.cancel()
 	}
 }
@@ -102,32 +102,32 @@ func (a *Attempt) lastHeartbeat() any {
 	return a.heartbeat
 }
 
-func (s *Server) start(of *activity) {
-	attempt := &Attempt{Activity: of.name, Summary: of.options.Summary, Number: 1, ScheduledAt: of.scheduledAt, of: of, stopping: s.worker.stopping, inherited: of.heartbeat, heartbeat: of.heartbeat}
-	if of.last != nil {
-		attempt.Number = of.last.Number + 1
+func (s *Server) start(scheduled *activity) {
+	attempt := &Attempt{Activity: scheduled.name, Summary: scheduled.options.Summary, Number: 1, ScheduledAt: scheduled.scheduledAt, activity: scheduled, stopping: s.worker.stopping, previousHeartbeat: scheduled.heartbeat, heartbeat: scheduled.heartbeat}
+	if scheduled.last != nil {
+		attempt.Number = scheduled.last.Number + 1
 	}
-	attempt.ID = fmt.Sprintf("%s/%s.%d", of.owner.id, of.options.ActivityID, attempt.Number)
+	attempt.ID = fmt.Sprintf("%s/%s.%d", scheduled.execution.id, scheduled.options.ActivityID, attempt.Number)
 	ctx, cancel := context.WithCancel(context.WithValue(activityContext, attemptKey{}, attempt))
-	attempt.cancel, of.current, of.last, s.attempts = cancel, attempt, attempt, append(s.attempts, attempt)
-	method := reflect.ValueOf(s.worker.activities[of.name])
+	attempt.cancel, scheduled.current, scheduled.last, s.attempts = cancel, attempt, attempt, append(s.attempts, attempt)
+	method := reflect.ValueOf(s.worker.activities[scheduled.name])
 	s.OnStart(attempt)
 	go func() {
-		result, err := call(ctx, method, of.arguments)
+		result, err := callActivity(ctx, method, scheduled.arguments)
 		cancel()
 		s.timeline.Post(attempt.ID, func() {
 			// A worker that dies just now has had its effect, and takes the result with it.
 			s.timeline.After(s.delay(attempt.ID), func() {
 				s.attempts = slices.DeleteFunc(slices.Clone(s.attempts), func(other *Attempt) bool { return other == attempt })
-				if !attempt.silent {
-					of.conclude(attempt, result, err)
+				if !attempt.disconnected {
+					scheduled.finishAttempt(attempt, result, err)
 				}
 			})
 		})
 	}()
 }
 
-func call(ctx context.Context, method reflect.Value, arguments []json.RawMessage) (result any, err error) {
+func callActivity(ctx context.Context, method reflect.Value, arguments []json.RawMessage) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			// A worker would retry it, and so hide it.

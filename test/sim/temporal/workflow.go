@@ -48,7 +48,7 @@ func (e *execution) ExecuteWorkflow(ctx workflow.Context, in *interceptor.Execut
 	started, start := workflow.NewFuture(ctx)
 	e.server.timeline.Post(e.id, func() {
 		e.server.executions = append(e.server.executions, e)
-		e.server.tell(e, func() { start.Set(nil, nil) })
+		e.server.notify(e, func() { start.Set(nil, nil) })
 	})
 	_ = started.Get(ctx, nil) // it is never given an error
 	result, err := e.WorkflowInboundInterceptorBase.ExecuteWorkflow(ctx, in)
@@ -74,7 +74,7 @@ func (e *execution) HandleSignal(ctx workflow.Context, in *interceptor.HandleSig
 
 func (e *execution) ExecuteActivity(ctx workflow.Context, name string, arguments ...any) workflow.Future {
 	future, outcome := workflow.NewFuture(ctx)
-	a := &activity{server: e.server, owner: e, name: name, options: workflow.GetActivityOptions(ctx), scheduledAt: time.Now(), scope: ctx, outcome: outcome}
+	a := &activity{server: e.server, execution: e, name: name, options: workflow.GetActivityOptions(ctx), scheduledAt: time.Now(), ctx: ctx, outcome: outcome}
 	for _, argument := range arguments {
 		a.arguments = append(a.arguments, encode(argument))
 		e.history.add(0, len(a.arguments[len(a.arguments)-1]))
@@ -98,13 +98,13 @@ func (e *execution) SignalExternalWorkflow(ctx workflow.Context, id, _, name str
 			err = errors.New("unknown external workflow execution")
 		}
 		// The sender hears of it only once the signal is in the other's history.
-		e.server.timeline.After(100*time.Millisecond, func() { e.server.tell(e, func() { outcome.Set(nil, err) }) })
+		e.server.timeline.After(100*time.Millisecond, func() { e.server.notify(e, func() { outcome.Set(nil, err) }) })
 	})
 	return future
 }
 
 func (e *execution) ExecuteChildWorkflow(ctx workflow.Context, name string, arguments ...any) workflow.ChildWorkflowFuture {
-	e.history.add(3+2*eventsOfTask, len(encode(arguments)))
+	e.history.add(3+2*eventsPerTask, len(encode(arguments)))
 	// The environment lacks the server's default.
 	options := workflow.GetChildWorkflowOptions(ctx)
 	options.ParentClosePolicy = cmp.Or(options.ParentClosePolicy, enumspb.PARENT_CLOSE_POLICY_TERMINATE)
@@ -126,7 +126,7 @@ func (e *execution) NewTimerWithOptions(ctx workflow.Context, delay time.Duratio
 	e.history.add(2, 0)
 	due := workflow.Now(ctx).Add(delay)
 	e.server.timeline.Post(e.id, func() {
-		e.server.timeline.At(due, func() { e.server.tell(e, func() {}) })
+		e.server.timeline.At(due, func() { e.server.notify(e, func() {}) })
 	})
 	return e.WorkflowOutboundInterceptorBase.NewTimerWithOptions(ctx, delay, options)
 }

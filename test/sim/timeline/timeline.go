@@ -21,7 +21,7 @@ type Timeline struct {
 
 	mutex  sync.Mutex
 	posted []post
-	poke   chan struct{}
+	wake   chan struct{}
 }
 
 type event struct {
@@ -36,13 +36,13 @@ type post struct {
 
 // New must be called inside the bubble.
 func New() *Timeline {
-	return &Timeline{alarm: time.NewTimer(0), poke: make(chan struct{}, 1)}
+	return &Timeline{alarm: time.NewTimer(0), wake: make(chan struct{}, 1)}
 }
 
 // At schedules an event. Those of one instant run in the order in which they were scheduled.
 func (t *Timeline) At(at time.Time, run func()) {
-	place, _ := slices.BinarySearchFunc(t.events, at, func(e event, at time.Time) int { return at.Compare(e.at) })
-	t.events = slices.Insert(t.events, place, event{at, run})
+	index, _ := slices.BinarySearchFunc(t.events, at, func(e event, at time.Time) int { return at.Compare(e.at) })
+	t.events = slices.Insert(t.events, index, event{at, run})
 }
 
 // After schedules an event some time from now.
@@ -62,20 +62,20 @@ func (t *Timeline) Post(name string, run func()) {
 	t.posted = append(t.posted, post{name, run})
 	t.mutex.Unlock()
 	select {
-	case t.poke <- struct{}{}:
+	case t.wake <- struct{}{}:
 	default:
 	}
 }
 
 // RunUntil runs events until the condition holds. There must always be a next one.
 func (t *Timeline) RunUntil(condition func() bool) {
-	for t.settle(); !condition(); t.settle() {
+	for t.runPosted(); !condition(); t.runPosted() {
 		next := t.events[len(t.events)-1]
 		if wait := time.Until(next.at); wait > 0 {
 			t.alarm.Reset(wait)
 			select {
 			case <-t.alarm.C:
-			case <-t.poke:
+			case <-t.wake:
 			}
 			continue
 		}
@@ -84,12 +84,12 @@ func (t *Timeline) RunUntil(condition func() bool) {
 	}
 }
 
-// settle returns once every other goroutine waits, and nothing is posted.
-func (t *Timeline) settle() {
+// runPosted returns once every other goroutine waits, and nothing is posted.
+func (t *Timeline) runPosted() {
 	for {
 		synctest.Wait()
 		select {
-		case <-t.poke:
+		case <-t.wake:
 		default:
 		}
 		t.mutex.Lock()

@@ -13,24 +13,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Party is whom Decant asks.
-type Party string
+// Service is whom Decant asks.
+type Service string
 
 // The parties.
 const (
-	Kubernetes Party = "kubernetes"
-	Brokers    Party = "brokers"
-	Provider   Party = "provider"
+	Kubernetes Service = "kubernetes"
+	Brokers    Service = "brokers"
+	Provider   Service = "provider"
 )
 
 // Request is one round trip. A call that takes several in reality is several here, so that a fault can come between them.
 type Request struct {
-	To Party
+	To Service
 	// Verb and Subject read as a line of a log, such as "delete" and "claim streaming/datadir-broker-0".
 	Verb, Subject string
-	Writes        bool
+	IsWrite       bool
 	// Takes, if set, is asked once a read has been served: it is how long the party holds the answer back.
-	Takes func() time.Duration
+	ReplyDelay func() time.Duration
 }
 
 // Serve carries a request out, with the world to itself. If the real party could answer
@@ -41,8 +41,8 @@ type Serve func(lag time.Duration) error
 // ErrUnanswered is wrapped by the error of a request that was sent, and of which nothing more is known.
 var ErrUnanswered = errors.New("no answer")
 
-// Line carries Decant's requests. It may delay one, refuse it, lose its reply, or deliver it late.
-type Line func(ctx context.Context, request Request, serve Serve) error
+// Transport carries Decant's requests. It may delay one, refuse it, lose its reply, or deliver it late.
+type Transport func(ctx context.Context, request Request, serve Serve) error
 
 // Disk is the storage behind one volume.
 type Disk struct {

@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	// monitorGrace is how long a kubelet may be silent before its node is Unknown.
-	monitorGrace = 50 * time.Second
-	// quarantine is how long the pods of a deleted Node outlive it.
-	quarantine = 40 * time.Second
+	// nodeMonitorGracePeriod is how long a kubelet may be silent before its node is Unknown.
+	nodeMonitorGracePeriod = 50 * time.Second
+	// orphanedPodDelay is how long the pods of a deleted Node outlive it.
+	orphanedPodDelay = 40 * time.Second
 )
 
 func (c *Cluster) monitorNodes() {
 	for _, node := range c.nodes.rows {
 		machine := c.Machine(node.Name)
-		if machine.reporting() || readiness(node) == corev1.ConditionUnknown || !c.reached(machine.heardAt.Add(monitorGrace)) {
+		if machine.isReporting() || readiness(node) == corev1.ConditionUnknown || !c.reached(machine.lastHeartbeat.Add(nodeMonitorGracePeriod)) {
 			continue
 		}
 		c.nodes.edit(node, func(node *corev1.Node) { setReadiness(node, corev1.ConditionUnknown, "NodeStatusUnknown") })
@@ -43,21 +43,22 @@ func (c *Cluster) taintNodes() {
 	evicts := slices.ContainsFunc(c.nodes.rows, NodeReady)
 	for _, node := range c.nodes.rows {
 		unknown, unready := readiness(node) == corev1.ConditionUnknown, readiness(node) == corev1.ConditionFalse
-		node = c.mirror(node, corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule, node.Spec.Unschedulable)
-		node = c.mirror(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule, unknown)
-		node = c.mirror(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, unknown && evicts)
-		node = c.mirror(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule, unready)
-		c.mirror(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute, unready && evicts)
+		node = c.syncTaint(node, corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule, node.Spec.Unschedulable)
+		node = c.syncTaint(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule, unknown)
+		node = c.syncTaint(node, corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, unknown && evicts)
+		node = c.syncTaint(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule, unready)
+		c.syncTaint(node, corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute, unready && evicts)
 	}
 }
 
-func (c *Cluster) mirror(node *corev1.Node, key string, effect corev1.TaintEffect, wanted bool) *corev1.Node {
+func (c *Cluster) syncTaint(node *corev1.Node, key string, effect corev1.TaintEffect, wanted bool) *corev1.Node {
 	matches := func(taint corev1.Taint) bool { return taint.Key == key && taint.Effect == effect }
 	if slices.ContainsFunc(node.Spec.Taints, matches) == wanted {
 		return node
 	}
 	return c.nodes.edit(node, func(node *corev1.Node) {
-		if node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, matches); wanted {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, matches)
+		if wanted {
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key, Effect: effect, TimeAdded: new(now())})
 		}
 	})
@@ -71,7 +72,7 @@ func (c *Cluster) evictByTaint() {
 				continue
 			}
 			for _, pod := range c.pods.rows {
-				if pod.Spec.NodeName == node.Name && pod.DeletionTimestamp == nil && c.outstays(pod, taint) {
+				if pod.Spec.NodeName == node.Name && pod.DeletionTimestamp == nil && c.isTolerationExpired(pod, taint) {
 					c.terminate(pod, PodDeleted, metav1.DeleteOptions{})
 				}
 			}
@@ -79,24 +80,26 @@ func (c *Cluster) evictByTaint() {
 	}
 }
 
-func (c *Cluster) outstays(pod *corev1.Pod, taint corev1.Taint) bool {
+func (c *Cluster) isTolerationExpired(pod *corev1.Pod, taint corev1.Taint) bool {
 	toleration := tolerationOf(pod, taint)
 	return toleration == nil || toleration.TolerationSeconds != nil && c.reached(taint.TimeAdded.Add(time.Duration(*toleration.TolerationSeconds)*time.Second))
 }
 
-// collectPods forces away the pods of a Node that was deleted, and the terminating pods of one that is down and out of service.
-func (c *Cluster) collectPods() {
+// garbageCollectPods forces away the pods of a Node that was deleted, and the terminating pods of one that is down and out of service.
+func (c *Cluster) garbageCollectPods() {
 	outOfService := func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }
 	for _, pod := range c.pods.rows {
 		if pod.Spec.NodeName == "" {
 			continue
 		}
 		node := c.Node(pod.Spec.NodeName)
-		if node == nil && c.reached(c.nodeDeletedAt[pod.Spec.NodeName].Add(quarantine)) ||
+		if node == nil && c.reached(c.nodeDeletedAt[pod.Spec.NodeName].Add(orphanedPodDelay)) ||
 			node != nil && pod.DeletionTimestamp != nil && !NodeReady(node) && slices.ContainsFunc(node.Spec.Taints, outOfService) {
-			c.terminate(pod, PodDeleted, atOnce())
+			c.terminate(pod, PodDeleted, withoutGrace())
 		}
 	}
 }
 
-func atOnce() metav1.DeleteOptions { return metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))} }
+func withoutGrace() metav1.DeleteOptions {
+	return metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
+}

@@ -21,58 +21,58 @@ func (c *Cluster) evict(namespace, name string, options metav1.DeleteOptions) er
 		return err
 	}
 	if pod.Status.Phase != corev1.PodPending && pod.DeletionTimestamp == nil {
-		if err := c.spendBudget(pod, dryRun(options)); err != nil {
+		if err := c.takeDisruption(pod, isDryRun(options)); err != nil {
 			return err
 		}
 	}
-	if _, err = c.pods.require(namespace, name, options.Preconditions); err == nil && !dryRun(options) {
+	if _, err = c.pods.require(namespace, name, options.Preconditions); err == nil && !isDryRun(options) {
 		c.terminate(pod, PodEvicted, options)
 	}
 	return err
 }
 
-func (c *Cluster) spendBudget(pod *corev1.Pod, dryRun bool) error {
-	var budget *policyv1.PodDisruptionBudget
-	for _, candidate := range c.budgets.rows {
+func (c *Cluster) takeDisruption(pod *corev1.Pod, dryRun bool) error {
+	var pdb *policyv1.PodDisruptionBudget
+	for _, candidate := range c.pdbs.rows {
 		if !covers(candidate, pod) {
 			continue
 		}
-		if budget != nil {
+		if pdb != nil {
 			return &apierrors.StatusError{ErrStatus: metav1.Status{
 				Status: metav1.StatusFailure, Code: http.StatusInternalServerError,
 				Message: "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.",
 			}}
 		}
-		budget = candidate
+		pdb = candidate
 	}
-	if budget == nil {
+	if pdb == nil {
 		return nil
 	}
-	switch status := budget.Status; {
+	switch status := pdb.Status; {
 	case !PodReady(pod) && status.CurrentHealthy >= status.DesiredHealthy && status.DesiredHealthy > 0:
 		return nil
 	case status.DisruptionsAllowed == 0:
 		refusal := apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
 		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{
 			Type:    policyv1.DisruptionBudgetCause,
-			Message: fmt.Sprintf("The disruption budget %s needs %d healthy pods and has %d currently", budget.Name, status.DesiredHealthy, status.CurrentHealthy),
+			Message: fmt.Sprintf("The disruption budget %s needs %d healthy pods and has %d currently", pdb.Name, status.DesiredHealthy, status.CurrentHealthy),
 		}}
 		return refusal
 	case dryRun:
 		return nil
 	}
-	c.budgets.edit(budget, func(budget *policyv1.PodDisruptionBudget) {
-		if budget.Status.DisruptedPods == nil {
-			budget.Status.DisruptedPods = map[string]metav1.Time{}
+	c.pdbs.edit(pdb, func(pdb *policyv1.PodDisruptionBudget) {
+		if pdb.Status.DisruptedPods == nil {
+			pdb.Status.DisruptedPods = map[string]metav1.Time{}
 		}
-		budget.Status.DisruptedPods[pod.Name] = now()
-		budget.Status.DisruptionsAllowed--
+		pdb.Status.DisruptedPods[pod.Name] = now()
+		pdb.Status.DisruptionsAllowed--
 	})
 	return nil
 }
 
-func covers(budget *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
-	return budget.Namespace == pod.Namespace && selects(budget.Spec.Selector, pod)
+func covers(pdb *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
+	return pdb.Namespace == pod.Namespace && selects(pdb.Spec.Selector, pod)
 }
 
 // selects knows only matchLabels, as the builders write nothing else.
@@ -89,26 +89,26 @@ func hasLabels(labels, wanted map[string]string) bool {
 	return true
 }
 
-// countBudgets is the disruption controller.
-func (c *Cluster) countBudgets() {
-	for _, budget := range c.budgets.rows {
-		status, was := c.statusOf(budget), budget.Status
+// syncPDBs is the disruption controller.
+func (c *Cluster) syncPDBs() {
+	for _, pdb := range c.pdbs.rows {
+		status, was := c.pdbStatus(pdb), pdb.Status
 		if status.ExpectedPods != was.ExpectedPods || status.CurrentHealthy != was.CurrentHealthy || status.DisruptionsAllowed != was.DisruptionsAllowed ||
 			status.ObservedGeneration != was.ObservedGeneration || len(status.DisruptedPods) != len(was.DisruptedPods) {
-			c.budgets.edit(budget, func(budget *policyv1.PodDisruptionBudget) { budget.Status = status })
+			c.pdbs.edit(pdb, func(pdb *policyv1.PodDisruptionBudget) { pdb.Status = status })
 		}
 	}
 }
 
-func (c *Cluster) statusOf(budget *policyv1.PodDisruptionBudget) policyv1.PodDisruptionBudgetStatus {
-	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation}
+func (c *Cluster) pdbStatus(pdb *policyv1.PodDisruptionBudget) policyv1.PodDisruptionBudgetStatus {
+	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: pdb.Generation}
 	scales := map[string]int32{}
 	for _, pod := range c.pods.rows {
-		if !covers(budget, pod) {
+		if !covers(pdb, pod) {
 			continue
 		}
-		scales[pod.OwnerReferences[0].Name] = c.scaleBehind(pod)
-		switch at, disrupted := budget.Status.DisruptedPods[pod.Name]; {
+		scales[pod.OwnerReferences[0].Name] = c.ownerReplicas(pod)
+		switch at, disrupted := pdb.Status.DisruptedPods[pod.Name]; {
 		case pod.DeletionTimestamp != nil:
 		case disrupted && !c.reached(at.Add(disruptionTimeout)):
 			if status.DisruptedPods == nil {
@@ -122,12 +122,12 @@ func (c *Cluster) statusOf(budget *policyv1.PodDisruptionBudget) policyv1.PodDis
 	for _, replicas := range scales {
 		status.ExpectedPods += replicas
 	}
-	status.DesiredHealthy = max(0, status.ExpectedPods-budget.Spec.MaxUnavailable.IntVal)
+	status.DesiredHealthy = max(0, status.ExpectedPods-pdb.Spec.MaxUnavailable.IntVal)
 	status.DisruptionsAllowed = max(0, status.CurrentHealthy-status.DesiredHealthy)
 	return status
 }
 
-func (c *Cluster) scaleBehind(pod *corev1.Pod) int32 {
+func (c *Cluster) ownerReplicas(pod *corev1.Pod) int32 {
 	for _, w := range c.workloads {
 		if owns(w.owner.UID, pod) {
 			return w.replicas

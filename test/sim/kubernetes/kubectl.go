@@ -15,7 +15,7 @@ func (c *Cluster) DeletePod(namespace, name string) {
 }
 
 // ForcePod deletes a pod without waiting for its kubelet.
-func (c *Cluster) ForcePod(namespace, name string) { _ = c.deletePod(namespace, name, atOnce()) }
+func (c *Cluster) ForcePod(namespace, name string) { _ = c.deletePod(namespace, name, withoutGrace()) }
 
 // CrashPod kills a pod's process, which its kubelet starts again in the same pod.
 func (c *Cluster) CrashPod(namespace, name string) {
@@ -26,14 +26,14 @@ func (c *Cluster) CrashPod(namespace, name string) {
 	machine := c.Machine(pod.Spec.NodeName)
 	if running := machine.container(pod.UID); running != nil {
 		running.process.Kill()
-		machine.drop(running)
+		machine.removeContainer(running)
 		c.changed = true
 	}
 }
 
-// DeleteClaim deletes a claim.
-func (c *Cluster) DeleteClaim(namespace, name string) {
-	_ = c.deleteClaim(namespace, name, metav1.DeleteOptions{})
+// DeletePVC deletes a claim.
+func (c *Cluster) DeletePVC(namespace, name string) {
+	_ = c.deletePVC(namespace, name, metav1.DeleteOptions{})
 }
 
 // DeleteNode deletes a Node object, and leaves its machine alone.
@@ -54,14 +54,15 @@ func (c *Cluster) EditNode(name string, change func(*corev1.Node)) {
 }
 
 // Cordon closes a node to new pods, or opens it.
-func (c *Cluster) Cordon(name string, closed bool) {
-	c.EditNode(name, func(node *corev1.Node) { node.Spec.Unschedulable = closed })
+func (c *Cluster) Cordon(name string, cordoned bool) {
+	c.EditNode(name, func(node *corev1.Node) { node.Spec.Unschedulable = cordoned })
 }
 
 // Annotate sets an annotation of a node. An empty value removes it.
 func (c *Cluster) Annotate(name, key, value string) {
 	c.EditNode(name, func(node *corev1.Node) {
-		if delete(node.Annotations, key); value != "" {
+		delete(node.Annotations, key)
+		if value != "" {
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
 		}
 	})
@@ -71,7 +72,8 @@ func (c *Cluster) Annotate(name, key, value string) {
 func (c *Cluster) Taint(name string, taint corev1.Taint, wanted bool) {
 	taint.TimeAdded = new(now())
 	c.EditNode(name, func(node *corev1.Node) {
-		if node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }); wanted {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
+		if wanted {
 			node.Spec.Taints = append(node.Spec.Taints, taint)
 		}
 	})

@@ -23,12 +23,12 @@ func (c *Cluster) Pods() []*corev1.Pod { return c.pods.rows }
 // Pod looks up a pod.
 func (c *Cluster) Pod(namespace, name string) *corev1.Pod { return c.pods.get(namespace, name) }
 
-// Claims lists the claims.
-func (c *Cluster) Claims() []*corev1.PersistentVolumeClaim { return c.claims.rows }
+// PVCs lists the claims.
+func (c *Cluster) PVCs() []*corev1.PersistentVolumeClaim { return c.pvcs.rows }
 
-// Claim looks up a claim.
-func (c *Cluster) Claim(namespace, name string) *corev1.PersistentVolumeClaim {
-	return c.claims.get(namespace, name)
+// PVC looks up a claim.
+func (c *Cluster) PVC(namespace, name string) *corev1.PersistentVolumeClaim {
+	return c.pvcs.get(namespace, name)
 }
 
 // Volumes lists the PersistentVolumes.
@@ -42,8 +42,8 @@ func (c *Cluster) StatefulSet(namespace, name string) *appsv1.StatefulSet {
 	return c.sets.get(namespace, name)
 }
 
-// Budgets lists the disruption budgets.
-func (c *Cluster) Budgets() []*policyv1.PodDisruptionBudget { return c.budgets.rows }
+// PDBs lists the disruption budgets.
+func (c *Cluster) PDBs() []*policyv1.PodDisruptionBudget { return c.pdbs.rows }
 
 // ConfigMaps lists the ConfigMaps.
 func (c *Cluster) ConfigMaps() []*corev1.ConfigMap { return c.configMaps.rows }

@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestADatabaseBesideTheBrokers(t *testing.T) {
-	dies := Incident{Fault: FaultDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}
+func TestDatabaseOnABrokerNode(t *testing.T) {
+	dies := Incident{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}
 	for name, c := range map[string]struct {
 		change  func(*Scenario)
 		phase   upgrade.Phase
@@ -29,7 +29,7 @@ func TestADatabaseBesideTheBrokers(t *testing.T) {
 			s.Request.Disk, s.Incidents = upgrade.DiskRebuild, []Incident{dies}
 		}, upgrade.PhaseSucceeded, true},
 		"the worker dies at the deletion": {func(s *Scenario) {
-			s.Incidents = []Incident{{Fault: FaultWorkerCrash, During: "DeleteLostPVCs", Nth: 1, Delay: 100 * time.Millisecond, Lasts: time.Minute}}
+			s.Incidents = []Incident{{Fault: FaultWorkerCrash, During: "DeleteLostPVCs", Nth: 1, Delay: 100 * time.Millisecond, Duration: time.Minute}}
 		}, upgrade.PhaseSucceeded, true},
 		"an abort comes during the drain": {func(s *Scenario) {
 			s.Incidents = []Incident{{Fault: FaultAbort, During: "Drain", Nth: 1, Delay: 200 * time.Millisecond}}
@@ -40,15 +40,15 @@ func TestADatabaseBesideTheBrokers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			scenario := Basic(brokers.Kafka)
-			scenario.Neighbour, scenario.Request.AllowDataLossOf = Neighbour{Node: "old-0", Storage: kubernetes.Local}, []string{NeighbourName}
+			scenario := basicScenario(brokers.Kafka)
+			scenario.Database, scenario.Request.AllowDataLossOf = Database{Node: "old-0", Storage: kubernetes.Local}, []string{databaseName}
 			c.change(&scenario)
 			outcome := Run(t, scenario)
 			trace := strings.Join(outcome.Trace, "\n")
 			require.Empty(t, outcome.Violations, trace)
 			require.Equal(t, c.phase, outcome.Status.Phase, trace)
-			assert.Equal(t, c.deleted, outcome.Last.Data[0].UID != outcome.First.Data[0].UID)
-			assert.True(t, slices.ContainsFunc(outcome.Last.Pods, func(pod check.Pod) bool { return pod.Name == "db-0" && pod.Node != "" }), "the database has a node")
+			assert.Equal(t, c.deleted, outcome.Final.WorkloadData[0].UID != outcome.Initial.WorkloadData[0].UID)
+			assert.True(t, slices.ContainsFunc(outcome.Final.Pods, func(pod check.Pod) bool { return pod.Name == "db-0" && pod.Node != "" }), "the database has a node")
 		})
 	}
 }

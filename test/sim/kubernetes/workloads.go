@@ -19,7 +19,7 @@ func (c *Cluster) podsOf(owner types.UID) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(c.pods.rows), func(pod *corev1.Pod) bool { return !owns(owner, pod) })
 }
 
-func available(pod *corev1.Pod) bool { return PodReady(pod) && pod.DeletionTimestamp == nil }
+func isAvailable(pod *corev1.Pod) bool { return PodReady(pod) && pod.DeletionTimestamp == nil }
 
 func ordinalOf(pod *corev1.Pod) int32 {
 	ordinal, _ := strconv.ParseInt(pod.Name[strings.LastIndexByte(pod.Name, '-')+1:], 10, 32)
@@ -30,40 +30,40 @@ func podName(set *appsv1.StatefulSet, ordinal int32) string {
 	return set.Name + "-" + strconv.Itoa(int(ordinal))
 }
 
-// keepStatefulSets is the StatefulSet controller. It keeps the claims of the pods that it scales away.
-func (c *Cluster) keepStatefulSets() {
+// syncStatefulSets is the StatefulSet controller. It keeps the claims of the pods that it scales away.
+func (c *Cluster) syncStatefulSets() {
 	for _, set := range c.sets.rows {
 		ordered := set.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement
-		if c.fill(set, ordered) {
-			c.trim(set, ordered)
+		if c.createMissingPods(set, ordered) {
+			c.deleteSurplusPods(set, ordered)
 		}
-		c.report(set)
+		c.updateStatefulSetStatus(set)
 	}
 }
 
-// fill creates the pods that are missing. In order, it gives up at the first that is not available.
-func (c *Cluster) fill(set *appsv1.StatefulSet, ordered bool) (finished bool) {
+// createMissingPods creates the pods that are missing. In order, it gives up at the first that is not available.
+func (c *Cluster) createMissingPods(set *appsv1.StatefulSet, ordered bool) (finished bool) {
 	for ordinal := range *set.Spec.Replicas {
 		name := podName(set, ordinal)
 		pod := c.pods.get(set.Namespace, name)
-		if pod == nil && c.makeClaims(set, name) && c.admitFor(set, RefusePods, c.pods.resource, name) {
-			c.pods.put(memberOf(set, ordinal))
-		} else if pod != nil && pod.Status.Phase == corev1.PodPending && !c.ForgetsClaims {
-			c.makeClaims(set, name)
+		if pod == nil && c.createPVCs(set, name) && c.admitForStatefulSet(set, RefusePods, c.pods.resource, name) {
+			c.pods.put(statefulSetPod(set, ordinal))
+		} else if pod != nil && pod.Status.Phase == corev1.PodPending && !c.SkipsPVCRecreation {
+			c.createPVCs(set, name)
 		}
-		if ordered && (pod == nil || !available(pod)) {
+		if ordered && (pod == nil || !isAvailable(pod)) {
 			return false
 		}
 	}
 	return true
 }
 
-// trim deletes the pods beyond the replicas, from the top. In order it takes one at a time, and an unavailable one only if no lower one is so too.
-func (c *Cluster) trim(set *appsv1.StatefulSet, ordered bool) {
+// deleteSurplusPods deletes the pods beyond the replicas, from the top. In order it takes one at a time, and an unavailable one only if no lower one is so too.
+func (c *Cluster) deleteSurplusPods(set *appsv1.StatefulSet, ordered bool) {
 	surplus := slices.DeleteFunc(c.podsOf(set.UID), func(pod *corev1.Pod) bool { return ordinalOf(pod) < *set.Spec.Replicas })
 	slices.SortFunc(surplus, func(a, b *corev1.Pod) int { return cmp.Compare(ordinalOf(b), ordinalOf(a)) })
 	for i, pod := range surplus {
-		if !ordered || available(pod) || !slices.ContainsFunc(surplus[i+1:], func(lower *corev1.Pod) bool { return !available(lower) }) {
+		if !ordered || isAvailable(pod) || !slices.ContainsFunc(surplus[i+1:], func(lower *corev1.Pod) bool { return !isAvailable(lower) }) {
 			c.terminate(pod, PodDeleted, metav1.DeleteOptions{})
 		}
 		if ordered {
@@ -72,18 +72,18 @@ func (c *Cluster) trim(set *appsv1.StatefulSet, ordered bool) {
 	}
 }
 
-// makeClaims reports false if a claim is being deleted, or is refused. It judges by its cache, so it misses a deletion of a moment ago.
-func (c *Cluster) makeClaims(set *appsv1.StatefulSet, pod string) bool {
+// createPVCs reports false if a claim is being deleted, or is refused. It judges by its cache, so it misses a deletion of a moment ago.
+func (c *Cluster) createPVCs(set *appsv1.StatefulSet, pod string) bool {
 	for _, template := range set.Spec.VolumeClaimTemplates {
 		name := template.Name + "-" + pod
-		if cached := c.cachedClaims.get(set.Namespace, name); cached != nil && cached.DeletionTimestamp != nil {
+		if cached := c.cachedPVCs.get(set.Namespace, name); cached != nil && cached.DeletionTimestamp != nil {
 			return false
 		}
-		if c.claims.get(set.Namespace, name) == nil {
-			if !c.admitFor(set, RefusePVCs, c.claims.resource, name) {
+		if c.pvcs.get(set.Namespace, name) == nil {
+			if !c.admitForStatefulSet(set, RefusePVCs, c.pvcs.resource, name) {
 				return false
 			}
-			c.claims.put(&corev1.PersistentVolumeClaim{
+			c.pvcs.put(&corev1.PersistentVolumeClaim{
 				ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name, Labels: set.Spec.Selector.MatchLabels, Finalizers: []string{"kubernetes.io/pvc-protection"}},
 				Spec:       template.Spec,
 				Status:     corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending},
@@ -93,10 +93,11 @@ func (c *Cluster) makeClaims(set *appsv1.StatefulSet, pod string) bool {
 	return true
 }
 
-func (c *Cluster) report(set *appsv1.StatefulSet) {
+func (c *Cluster) updateStatefulSetStatus(set *appsv1.StatefulSet) {
 	var pods, ready int32
 	for _, pod := range c.podsOf(set.UID) {
-		if pods++; PodReady(pod) {
+		pods++
+		if PodReady(pod) {
 			ready++
 		}
 	}
@@ -112,7 +113,7 @@ func (c *Cluster) report(set *appsv1.StatefulSet) {
 
 func revisionOf(set *appsv1.StatefulSet) string { return set.Name + "-first" }
 
-func memberOf(set *appsv1.StatefulSet, ordinal int32) *corev1.Pod {
+func statefulSetPod(set *appsv1.StatefulSet, ordinal int32) *corev1.Pod {
 	pod := podFrom(&set.Spec.Template, set.Namespace, podName(set, ordinal), *metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("StatefulSet")))
 	maps.Copy(pod.Labels, map[string]string{
 		appsv1.StatefulSetPodNameLabel: pod.Name, appsv1.PodIndexLabel: strconv.Itoa(int(ordinal)), appsv1.StatefulSetRevisionLabel: revisionOf(set),
@@ -148,8 +149,8 @@ type workload struct {
 	template  corev1.PodTemplateSpec
 }
 
-// keepWorkloads replaces a pod as soon as it begins to terminate.
-func (c *Cluster) keepWorkloads() {
+// syncWorkloads replaces a pod as soon as it begins to terminate.
+func (c *Cluster) syncWorkloads() {
 	for _, w := range c.workloads {
 		missing := w.replicas
 		for _, pod := range c.pods.rows {
@@ -158,7 +159,7 @@ func (c *Cluster) keepWorkloads() {
 			}
 		}
 		for range missing {
-			c.pods.put(podFrom(&w.template, w.namespace, c.next(w.owner.Name), w.owner))
+			c.pods.put(podFrom(&w.template, w.namespace, c.uniqueName(w.owner.Name), w.owner))
 		}
 	}
 }

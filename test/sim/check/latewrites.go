@@ -1,0 +1,46 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+)
+
+// lateWrites is what stray writes have changed.
+type lateWrites struct {
+	lateChanges, lateThrottles []string
+	lateMembers                []int32
+	lateLock                   bool
+}
+
+func (c *Checker) recordLateWrite(e Effect) {
+	for _, change := range e.After.ActiveChanges {
+		if !slices.Contains(e.Before.ActiveChanges, change) {
+			c.lateChanges = append(c.lateChanges, change)
+		}
+	}
+	for _, key := range keysOf(e.Before.Throttles, e.After.Throttles) {
+		if e.Before.Throttles[key] != e.After.Throttles[key] {
+			c.lateThrottles = append(c.lateThrottles, key)
+		}
+	}
+	for _, member := range e.After.Members {
+		if was, _ := e.Before.member(member.ID); member.InMaintenance && !was.InMaintenance || member.Decommissioning && !was.Decommissioning {
+			c.lateMembers = append(c.lateMembers, member.ID)
+		}
+	}
+	c.lateLock = c.lateLock || e.Before.Lock != e.After.Lock
+}
+
+// IsChangedByLateWrite reports whether a stray write has put a broker into maintenance, or decommissioned it.
+func (c *Checker) IsChangedByLateWrite(broker int32) bool {
+	return slices.Contains(c.lateMembers, broker)
+}
+
+// addLeftover records a leftover.
+func (c *Checker) addLeftover(byLateWrite bool, format string, args ...any) {
+	if byLateWrite {
+		c.LateWriteLeftovers = append(c.LateWriteLeftovers, fmt.Sprintf(format, args...))
+	} else {
+		c.addViolation(UndoOursOnly, format, args...)
+	}
+}

@@ -1,0 +1,91 @@
+package sim
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/decant/decant/test/sim/check"
+	"github.com/decant/decant/test/sim/kubernetes"
+	"github.com/decant/decant/test/sim/timeline"
+	"github.com/decant/decant/upgrade"
+)
+
+// A database that shares the pool with the brokers, and whose data is judged by rule 10.
+
+const (
+	databaseNamespace, databaseSet = "shop", "db"
+	// databaseName is as a request allows it.
+	databaseName = databaseNamespace + "/" + databaseSet
+)
+
+// Database is a StatefulSet of one pod. The zero value is none.
+type Database struct {
+	Node    string
+	Storage kubernetes.Storage
+}
+
+// drawDatabase puts one on a node of the request, which mostly allows the loss of its data.
+func drawDatabase(rng timeline.Stream, s *Scenario) {
+	if !rng.Chance(0.15) {
+		return
+	}
+	s.Database = Database{Node: "old-0", Storage: timeline.Pick(rng, kubernetes.Local, kubernetes.Local, kubernetes.Local, kubernetes.EmptyDir)}
+	if len(s.Request.Nodes) > 0 {
+		s.Database.Node = timeline.Pick(rng, s.Request.Nodes...)
+	}
+	if rng.Chance(0.8) {
+		s.Request.AllowDataLossOf = []string{databaseName}
+	}
+}
+
+func (w *world) addDatabase(database Database) {
+	if database.Node != "" {
+		w.kube.AddStatefulSet(kubernetes.StatefulSet{Storage: database.Storage, Workload: kubernetes.Workload{Namespace: databaseNamespace, Name: databaseSet, Replicas: 1, Nodes: []string{database.Node}}})
+	}
+}
+
+func (w *world) databaseData() (all []check.WorkloadData) {
+	add := func(data check.WorkloadData) {
+		power := w.kube.Machine(data.Node).Power()
+		data.Workload, data.MachineGone, data.MachineOff = databaseName, power == kubernetes.Destroyed, power == kubernetes.Off
+		all = append(all, data)
+	}
+	for _, pvc := range w.kube.PVCs() {
+		if pvc.Namespace != databaseNamespace {
+			continue
+		}
+		for _, disk := range w.kube.Disks() {
+			if disk.Name == pvc.Spec.VolumeName {
+				add(check.WorkloadData{Name: pvc.Name, UID: string(pvc.UID), Node: disk.Node, IsPVC: true, Deleted: pvc.DeletionTimestamp != nil})
+			}
+		}
+	}
+	if pod := w.kube.Pod(databaseNamespace, databaseSet+"-0"); pod != nil && pod.Spec.NodeName != "" && pod.Spec.Volumes[0].EmptyDir != nil {
+		add(check.WorkloadData{Name: pod.Spec.Volumes[0].Name, UID: string(pod.UID), Node: pod.Spec.NodeName, Deleted: pod.DeletionTimestamp != nil})
+	}
+	return all
+}
+
+// recordNamedVolumes tells the checker of the volumes that an activity's result names, as a plan's losses or as those of one node.
+func (r *run) recordNamedVolumes(value json.RawMessage) {
+	var named struct {
+		Plan struct{ Losses []upgrade.WorkloadData }
+		Data []upgrade.WorkloadData
+	}
+	if r.Database.Node == "" || json.Unmarshal(value, &named) != nil { // most values are of other types
+		return
+	}
+	for _, data := range slices.Concat(named.Plan.Losses, named.Data) {
+		for _, volume := range data.Volumes {
+			r.checker.RecordNamedVolume(data.Workload, volume.Name)
+		}
+	}
+}
+
+// removeDatabase is what a person does about data that they have not allowed to be lost.
+func (p *person) removeDatabase() bool {
+	p.kube.Scale(databaseNamespace, databaseSet, 0)
+	p.kube.ForcePod(databaseNamespace, databaseSet+"-0") // its node may be dead
+	p.kube.DeletePVC(databaseNamespace, "datadir-"+databaseSet+"-0")
+	return p.recordAction("moves %s out of the cluster", databaseName)
+}
