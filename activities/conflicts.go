@@ -8,14 +8,13 @@ import (
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/upgrade"
 )
 
 // pauseConflicts shields the nodes beside the pool, and pauses the operators. They may not have noticed yet.
 func (a *Activities) pauseConflicts(ctx context.Context, owner Owner, clusters []model.ClusterRef, rivals model.Conflicts) error {
 	for _, cluster := range clusters {
 		pauses := slices.DeleteFunc(slices.Clone(rivals.Pauses), func(pause model.OperatorPause) bool { return pause.Cluster != cluster })
-		if err := a.Kube.PauseOperator(ctx, owner, cluster, pauses); err != nil {
+		if err := conflicts.Pause(ctx, a.Kube, owner, cluster, pauses); err != nil {
 			return err
 		}
 	}
@@ -48,18 +47,15 @@ func (a *Activities) protectBrokerNodes(ctx context.Context, owner Owner, cluste
 // requirePaused fails until the operators of the clusters are known to stand still.
 func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ...model.ClusterRef) error {
 	for _, cluster := range clusters {
-		pauses, err := a.Kube.Pauses(ctx, owner, cluster)
+		pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
 		if err != nil {
 			return err
 		}
 		for _, pause := range pauses {
-			if heeded, err := a.Kube.PauseHeeded(ctx, pause); err != nil {
+			if blocker, err := conflicts.CheckPaused(ctx, a.Kube, pause); err != nil {
 				return err
-			} else if !heeded {
-				return &blockerError{Blocker: upgrade.Blocker{
-					Reason: upgrade.ReasonRival, Subject: pause.String(), Message: "its operator has not shown that it is paused, which it does by dropping the finalizer " + conflicts.OperatorOf(pause).Finalizer,
-					Fix: "Check that the operator runs. If it is switched off, remove that finalizer yourself.",
-				}}
+			} else if blocker != nil {
+				return &blockerError{Blocker: *blocker}
 			}
 		}
 	}
@@ -68,7 +64,7 @@ func (a *Activities) requirePaused(ctx context.Context, owner Owner, clusters ..
 
 // resumeOperator leaves paused whatever would act on a cluster that the upgrade has not left as it found it, and says so.
 func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster model.ClusterRef, say func(string)) error {
-	pauses, err := a.Kube.Pauses(ctx, owner, cluster)
+	pauses, err := conflicts.Pauses(ctx, a.Kube, owner, cluster)
 	if err != nil || len(pauses) == 0 {
 		return err
 	}
@@ -77,7 +73,7 @@ func (a *Activities) resumeOperator(ctx context.Context, owner Owner, cluster mo
 		return err
 	}
 	for _, pause := range pauses {
-		left, err := a.Kube.ResumeOperator(ctx, owner, pause, conflicts.ReasonsToStayPaused(objects, pause))
+		left, err := conflicts.Resume(ctx, a.Kube, owner, pause, conflicts.ReasonsToStayPaused(objects, pause))
 		if err != nil {
 			return err
 		}

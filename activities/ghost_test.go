@@ -16,8 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/utils/clock"
 
-	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
@@ -128,7 +127,7 @@ func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hau
 	}
 	change(cluster)
 
-	a := &Activities{Kube: kube.New(clientsettest.Wrap(api), nil, kube.ReachDirect), Clock: clock.RealClock{}, PollInterval: time.Millisecond}
+	a := &Activities{Kube: kubetest.New(api), Clock: clock.RealClock{}, PollInterval: time.Millisecond}
 	t.Cleanup(a.Kube.Close)
 	var err error
 	a.Catalog, err = system.NewCatalog(a.Kube, []system.System{cluster}, nil)

@@ -78,14 +78,12 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if err := a.completeSnapshot(ctx, &snapshot, call, request.Provider, nodes, nil); err != nil {
 		return model.Decision{}, err
 	}
-	if conflicts.HasKarpenter(snapshot.Objects) {
-		snapshot.Karpenter = a.Kube.Karpenter(ctx)
-	}
+	conflicts.Read(ctx, a.Kube, &snapshot)
 	decision, err := a.decideAndRehearse(ctx, call, request, nodes, snapshot)
 	if err != nil {
 		return model.Decision{}, err
 	}
-	needs.Others = slices.Concat(needs.Others, kube.PauseNeeds(decision.Conflicts.Pauses), kube.SurgeNeeds(decision.Surges), kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
+	needs.Others = slices.Concat(needs.Others, conflicts.PauseNeeds(decision.Conflicts.Pauses), kube.SurgeNeeds(decision.Surges), kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
 	for _, localPod := range decision.NodeLocalPods {
 		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 
+	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/test/sim/brokers"
@@ -22,7 +23,7 @@ func pauseOperator(s *scene, finalizers ...string) {
 	resource := redpandaResource(pause)
 	resource.SetFinalizers(finalizers)
 	s.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
-	require.NoError(s.t, s.Kube.PauseOperator(s.ctx, s.call.Owner, s.cluster, []model.OperatorPause{pause}))
+	require.NoError(s.t, conflicts.Pause(s.ctx, s.Kube, s.call.Owner, s.cluster, []model.OperatorPause{pause}))
 }
 
 func TestNothingBeginsBesideAnOperatorThatHasNotStopped(t *testing.T) {

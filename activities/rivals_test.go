@@ -19,9 +19,8 @@ import (
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/decant/decant/internal/conflicts"
-	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/conflicts/autoscaler"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
@@ -31,7 +30,7 @@ var shielder = Owner{Upgrade: "ours", Run: "run-1"}
 
 // amongRivals has the one node old-0, which is not Ready.
 func amongRivals(t *testing.T, objects ...runtime.Object) *Activities {
-	client := kube.New(clientsettest.Wrap(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})...)), nil, kube.ReachDirect)
+	client := kubetest.New(fake.NewSimpleClientset(append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old-0", UID: "pinned"}})...))
 	catalog, err := system.NewCatalog(client, nil, nil)
 	require.NoError(t, err)
 	return &Activities{Kube: client, Catalog: catalog, Clock: &skippingClock{now: time.Unix(1e9, 0)}, PollInterval: time.Second, StallAfter: time.Minute}
@@ -57,7 +56,7 @@ func redpandaResource(pause model.OperatorPause) *unstructured.Unstructured {
 func isShielded(t *testing.T, a *Activities) bool {
 	node, err := a.Kube.Node(t.Context(), "old-0")
 	require.NoError(t, err)
-	return node.Annotations[conflicts.NoScaleDown] == "true"
+	return node.Annotations[autoscaler.NoScaleDown] == "true"
 }
 
 func TestAnOfferLiftsTheShieldUnlessADiskIsToSurvive(t *testing.T) {
@@ -93,7 +92,7 @@ func TestTheReleaseLeavesAnOperatorPausedThatWouldTakeASurgeBrokerAway(t *testin
 	for replicas, managed := range map[int32]string{3: "true", 4: "false"} {
 		a := amongRivals(t, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "streaming", Name: "broker"}, Spec: appsv1.StatefulSetSpec{Replicas: &replicas}})
 		resource := redpandaResource(pause)
-		resource.SetAnnotations(map[string]string{conflicts.Managed: "true"})
+		resource.SetAnnotations(map[string]string{"cluster.redpanda.com/managed": "true"})
 		a.Kube.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource))
 
 		require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Clusters: []model.ClusterRef{cluster}, Conflicts: model.Conflicts{ProtectedNodes: []string{"old-0"}, Pauses: []model.OperatorPause{pause}}}).Done)
@@ -104,7 +103,7 @@ func TestTheReleaseLeavesAnOperatorPausedThatWouldTakeASurgeBrokerAway(t *testin
 		redpandas := schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}
 		resource, err := a.Kube.Custom().Resource(redpandas).Namespace("streaming").Get(t.Context(), "broker", metav1.GetOptions{})
 		require.NoError(t, err)
-		require.Equal(t, managed, resource.GetAnnotations()[conflicts.Managed])
-		require.NotContains(t, resource.GetAnnotations(), conflicts.PauseUnbinder)
+		require.Equal(t, managed, resource.GetAnnotations()["cluster.redpanda.com/managed"])
+		require.NotContains(t, resource.GetAnnotations(), "operator.redpanda.com/pause-pvc-unbinder")
 	}
 }

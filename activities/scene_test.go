@@ -17,8 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/utils/clock"
 
-	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
@@ -118,7 +117,7 @@ func (c trial) play(t *testing.T, test func(*scene)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &scene{t: t, ctx: ctx, server: server, call: Call{Owner: Owner{Upgrade: "ours", Run: "run-1"}}}
 		s.build(c.system, c.voting, set)
-		client := kube.New(clientsettest.Wrap(s.kube.Client(s.carry)), nil, kube.ReachDirect)
+		client := kubetest.New(s.kube.Client(s.carry))
 		defer client.Close()
 		catalog, err := system.NewCatalog(client, link.Systems(s.carry, s.brokers), nil)
 		require.NoError(t, err)

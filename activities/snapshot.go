@@ -16,6 +16,7 @@ import (
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/statefulset"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -156,7 +157,7 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 		}
 		found.Ref.ID = found.State.ID
 		if sets := observed.BrokerSets(snapshot.Objects, found); len(sets) > 0 {
-			found.Setup = a.Kube.ReadSetup(ctx, found.Ref.Namespace, sets)
+			found.Setup = statefulset.ReadSetup(ctx, a.Kube, found.Ref.Namespace, sets)
 		}
 		holder, err := a.Kube.OtherLockHolder(ctx, call.Owner, found.Ref)
 		if err != nil && !apierrors.IsForbidden(err) { // the plan names the missing permission

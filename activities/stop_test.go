@@ -14,8 +14,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/decant/decant/internal/inventory"
-	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 )
 
@@ -35,7 +34,7 @@ func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
 		return true, nil, nil
 	})
 	a, machine := amongRivals(t), model.Machine{Node: "old-0", UID: "pinned"}
-	a.Kube = kube.New(clientsettest.Wrap(api), nil, kube.ReachDirect)
+	a.Kube = kubetest.New(api)
 	require.True(t, asShielder(t, a.AcquireLocks, LockTargets{Nodes: []string{machine.Node}}).Done)
 	require.True(t, asShielder(t, a.Cordon, machine).Done)
 

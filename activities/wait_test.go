@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -39,7 +39,7 @@ func (c *skippingClock) After(pause time.Duration) <-chan time.Time {
 func runWait(t *testing.T, call Call, once func(a *Activities, lasted time.Duration) (pollResult[Nothing], error)) (Outcome[Nothing], time.Duration, error) {
 	t.Helper()
 	started := time.Unix(1e9, 0)
-	a := &Activities{Kube: kube.New(clientsettest.Wrap(fake.NewSimpleClientset()), nil, kube.ReachDirect), Clock: &skippingClock{now: started}, PollInterval: time.Second, StallAfter: time.Minute}
+	a := &Activities{Kube: kubetest.New(fake.NewSimpleClientset()), Clock: &skippingClock{now: started}, PollInterval: time.Second, StallAfter: time.Minute}
 	environment := new(testsuite.WorkflowTestSuite).NewTestActivityEnvironment()
 	environment.RegisterActivityWithOptions(func(ctx context.Context) (Outcome[Nothing], error) {
 		return poll(ctx, a, call, func(context.Context) (pollResult[Nothing], error) { return once(a, a.Clock.Since(started)) })

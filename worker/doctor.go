@@ -9,7 +9,6 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/internal/doctor"
-	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/serve"
 )
@@ -19,7 +18,7 @@ import (
 func DoctorSetup() doctor.Setup {
 	config, err := LoadConfig()
 	setup := doctor.Setup{ConfigPath: os.Getenv(ConfigVariable), ConfigErr: err}
-	setup.Kube, setup.KubeErr = kube.Load(config.Reach)
+	setup.Kube, setup.KubeErr = LoadKubernetes(config.Reach)
 	if err != nil {
 		return setup
 	}

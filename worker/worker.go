@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/metrics"
@@ -40,7 +41,7 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	if err := config.validate(); err != nil {
 		return nil, upgrade.BadInput("bad configuration: %v", err)
 	}
-	kubernetes, err := kube.Load(config.Reach)
+	kubernetes, err := LoadKubernetes(config.Reach)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +69,11 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 		return nil, err
 	}
 	return &Worker{activities: wired, config: config, metrics: metrics.New(clock.RealClock{})}, nil
+}
+
+// LoadKubernetes returns a client that knows every autoscaler. It makes no request.
+func LoadKubernetes(reach kube.Reach) (*kube.Client, error) {
+	return kube.Load(reach, conflicts.ScaleDownProtection())
 }
 
 // KubernetesHost returns the address of the API server.

@@ -66,7 +66,7 @@ func nodeLabels(ctx context.Context, _ *cobra.Command, _ []string) ([]string, er
 }
 
 func readNodeLabels(ctx context.Context) (map[string]map[string]string, error) {
-	kubernetes, err := kube.Load(kube.ReachAuto)
+	kubernetes, err := worker.LoadKubernetes(kube.ReachAuto)
 	if err != nil {
 		return nil, err
 	}

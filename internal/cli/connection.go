@@ -66,7 +66,7 @@ func (f *temporalFlags) dir() (string, error) {
 	if f.stateDir != "" {
 		return f.stateDir, nil
 	}
-	kubernetes, err := kube.Load(kube.ReachAuto)
+	kubernetes, err := worker.LoadKubernetes(kube.ReachAuto)
 	if err != nil {
 		return "", err
 	}

@@ -3,6 +3,7 @@ package conflicts_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -10,9 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
@@ -117,12 +123,12 @@ func TestWhatIsNotSafeToUnpause(t *testing.T) {
 	for _, replicas := range []int32{4, 0} {
 		w.FirstStatefulSet().Spec.Replicas = &replicas
 		require.Len(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), 1)
-		require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[conflicts.Managed], fmt.Sprintf("has %d replicas where it had 3", replicas))
+		require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[managedKey], fmt.Sprintf("has %d replicas where it had 3", replicas))
 	}
 	w.BrokerPod("broker-0").Spec.NodeName = ""
-	require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[conflicts.PauseUnbinder], "pod broker-0")
+	require.Contains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause)[pauseUnbinder], "pod broker-0")
 	w.FirstPVC().Spec.VolumeName = ""
-	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), conflicts.PauseUnbinder, "a blank claim holds nothing")
+	require.NotContains(t, conflicts.ReasonsToStayPaused(w.Snapshot.Objects, pause), pauseUnbinder, "a blank claim holds nothing")
 }
 
 func TestOnlyHostsAndAFewSparesAreShieldedBesideThePool(t *testing.T) {
@@ -144,7 +150,7 @@ func TestANodeThatIsBeingRemovedBlocksUnlessThatIsTheTrigger(t *testing.T) {
 			node.Spec.Taints = []corev1.Taint{{Key: inventory.AutoscalerTaint, Effect: corev1.TaintEffectNoSchedule}}
 		},
 		"Karpenter": func(node *corev1.Node) {
-			node.Labels[conflicts.KarpenterPool], node.DeletionTimestamp = "default", &metav1.Time{}
+			node.Labels["karpenter.sh/nodepool"], node.DeletionTimestamp = "default", &metav1.Time{}
 		},
 	} {
 		for _, node := range []string{"old-0", "old-1"} {
@@ -163,11 +169,11 @@ func TestANodeThatIsBeingRemovedBlocksUnlessThatIsTheTrigger(t *testing.T) {
 func TestThePlanWarnsWhereKarpenterIsNotHeldOff(t *testing.T) {
 	w := plantest.ThreeBrokers()
 	notes := func() string { return strings.Join(w.Plan("old-0").Notes, " ") }
-	w.Node("old-0").Labels[conflicts.KarpenterPool], w.Node("new-0").Labels[conflicts.KarpenterPool] = "brokers", "brokers"
+	w.Node("old-0").Labels["karpenter.sh/nodepool"], w.Node("new-0").Labels["karpenter.sh/nodepool"] = "brokers", "brokers"
 	require.NotContains(t, notes(), "Karpenter")
 
 	soon := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
-	w.Karpenter.Limits = map[string]observed.NodeLimits{
+	w.NodeLimits = map[string]observed.NodeLimits{
 		"old-0": {Expires: soon.Add(time.Hour), GracePeriod: time.Hour}, "new-0": {Expires: soon}, "unrelated": {Expires: soon.Add(-time.Hour)},
 	}
 	require.Contains(t, notes(), "The first to expire is new-0, at 2026-03-01T12:00:00Z")
@@ -177,6 +183,25 @@ func TestThePlanWarnsWhereKarpenterIsNotHeldOff(t *testing.T) {
 	w.AddPod("karpenter", "old-2", "ReplicaSet").Spec.Containers[0].Env = []corev1.EnvVar{{Name: "FEATURE_GATES", Value: "SpotToSpotConsolidation=false,NodeRepair=true"}}
 	require.Contains(t, notes(), "node repair is on, in pod streaming/karpenter")
 
-	w.Karpenter = observed.Karpenter{Err: errors.New("forbidden")}
+	w.NodeLimitsErr = errors.New("forbidden")
 	require.Regexp(t, "cannot tell whether expireAfter.*forbidden", notes())
+}
+
+func TestKarpentersLimitsAreReadFromItsNodeClaims(t *testing.T) {
+	born := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
+	read := func(spec map[string]any) (s observed.Snapshot) {
+		claim := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "spec": maps.Clone(spec), "status": map[string]any{"nodeName": "old-0"}}}
+		claim.SetName("default-x7k2p")
+		claim.SetCreationTimestamp(metav1.NewTime(born))
+		s.Nodes = []corev1.Node{{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"karpenter.sh/nodepool": "default"}}}}
+		conflicts.Read(t.Context(), kubetest.New(fake.NewSimpleClientset()).WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), claim)), &s)
+		return s
+	}
+	terms := read(map[string]any{"expireAfter": "720h", "terminationGracePeriod": "1h30m"}).NodeLimits["old-0"]
+	require.Equal(t, born.AddDate(0, 0, 30), terms.Expires.UTC())
+	require.Equal(t, 90*time.Minute, terms.GracePeriod)
+	never := read(map[string]any{"expireAfter": "Never"})
+	require.NoError(t, never.NodeLimitsErr)
+	require.Equal(t, map[string]observed.NodeLimits{"old-0": {}}, never.NodeLimits)
+	require.ErrorContains(t, read(map[string]any{"expireAfter": "soon"}).NodeLimitsErr, "expireAfter of NodeClaim default-x7k2p")
 }

@@ -32,7 +32,7 @@ import (
 
 	"github.com/decant/decant/internal/gate"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
@@ -70,7 +70,7 @@ func newFixture(t *testing.T) *fixture {
 		review.Status.Allowed = !slices.Contains(f.denied, review.Spec.ResourceAttributes.Verb+" "+review.Spec.ResourceAttributes.Resource)
 		return true, review, nil
 	})
-	f.Kube = kube.New(clientsettest.Wrap(f.api), &rest.Config{Host: "api"}, kube.ReachDirect)
+	f.Kube = kubetest.NewWithConfig(f.api, &rest.Config{Host: "api"})
 	t.Cleanup(f.Kube.Close)
 	f.brokers.state = observed.Cluster{ID: "id", Brokers: []observed.Broker{{ID: 0, Pod: "broker-0", Alive: true}, {ID: 1, Pod: "broker-1", Alive: true}}}
 	f.Providers, f.Gates = map[string]provider.Provider{"cloud": &f.cloud}, map[string]gate.Gate{"alerts": &f.alerts}

@@ -25,7 +25,7 @@ import (
 
 	"github.com/decant/decant/internal/failover"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
@@ -43,10 +43,10 @@ type site struct {
 }
 
 func newSite(t *testing.T, namespaces []string, objects ...runtime.Object) *site {
-	mirror, err := kube.New(clientsettest.Wrap(fake.NewSimpleClientset(objects...)), nil, kube.ReachDirect).Mirror(t.Context(), namespaces)
+	mirror, err := kubetest.New(fake.NewSimpleClientset(objects...)).Mirror(t.Context(), namespaces)
 	require.NoError(t, err)
 	s := &site{api: fake.NewSimpleClientset(objects...), mirror: mirror, clock: clocktesting.NewFakeClock(time.Now())}
-	client := kube.New(clientsettest.Wrap(s.api), nil, kube.ReachDirect)
+	client := kubetest.New(s.api)
 	catalog, err := system.NewCatalog(client, []system.System{fakeSystem{}}, nil)
 	require.NoError(t, err)
 	s.Guard = &Guard{Kube: client, Catalog: catalog, Clock: s.clock, Logger: slog.New(slog.NewTextHandler(&s.log, nil))}

@@ -27,7 +27,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
@@ -86,7 +86,7 @@ func pod(name, ownerKind string) *corev1.Pod {
 func (w *world) hold(status upgrade.Status, stage kube.Stage) {
 	w.statuses[status.ID] = status
 	w.prepare = func(api *fake.Clientset) {
-		client, owner := kube.New(clientsettest.Wrap(api), nil, kube.ReachDirect), kube.Owner{Upgrade: status.ID, Run: "run"}
+		client, owner := kubetest.New(api), kube.Owner{Upgrade: status.ID, Run: "run"}
 		require.NoError(w.t, client.LockCluster(w.t.Context(), owner, model.ClusterRef{Namespace: "streaming", Name: "broker", ID: "id"}))
 		require.NoError(w.t, client.TakeNode(w.t.Context(), owner, "old-0", stage))
 	}
@@ -104,7 +104,7 @@ func (w *world) guard() *Guard {
 			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: w.forbidden}, "", errors.New("no role"))
 		})
 	}
-	client := kube.New(clientsettest.Wrap(api), nil, kube.ReachDirect).WithCustom(custom)
+	client := kubetest.New(api).WithCustom(custom)
 	catalog, err := system.NewCatalog(client, []system.System{w.system}, nil)
 	require.NoError(w.t, err)
 	return &Guard{Kube: client, Catalog: catalog, Upgrades: w, Clock: clock.RealClock{}, Logger: slog.New(slog.DiscardHandler), Metrics: metrics.New(clock.RealClock{}),

@@ -34,9 +34,9 @@ func (c *Client) editNodes(ctx context.Context, change func(*corev1.Node) error)
 		group.Go(func() error {
 			err := write(afterList, nodes, &listed[i], change)
 			if apierrors.IsConflict(err) {
-				err = edit(ctx, nodes, listed[i].Name, change)
+				err = Edit(ctx, nodes, listed[i].Name, change)
 			}
-			return ignoreNotFound(err)
+			return IgnoreNotFound(err)
 		})
 	}
 	return group.Wait()
@@ -54,13 +54,13 @@ func (c *Client) LockNodes(ctx context.Context, owner Owner, waiting, done []str
 	}
 	take := func(node *corev1.Node) error {
 		if stage, named := stages[node.Name]; named && !owner.Holds(node) {
-			return owner.take(node, stage)
+			return c.take(owner, node, stage)
 		}
 		return nil
 	}
 	// The same node first for everybody, so that of two upgrades that race for a pool one wins.
 	if len(waiting) > 0 {
-		if err := edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), take); ignoreNotFound(err) != nil {
+		if err := Edit(ctx, c.api.CoreV1().Nodes(), slices.Min(waiting), take); IgnoreNotFound(err) != nil {
 			return err
 		}
 	}
@@ -96,7 +96,7 @@ func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		clearSteering(node, owner)
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, separationPrefix(owner)) })
-		shield.release(&node.ObjectMeta, owner)
+		c.protection.Release(&node.ObjectMeta, owner)
 		delete(node.Annotations, markSpared)
 		if owner.Holds(node) {
 			uncordon(node)

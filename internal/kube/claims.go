@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +13,7 @@ import (
 // hitting a replacement, and its version from hitting a claim that has been spared since.
 func (c *Client) DeletePVC(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	unchanged := &metav1.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}
-	return ignoreNotFound(c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+	return IgnoreNotFound(c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 }
 
 // DeletePVCWithData is DeletePVC for a rebuild. It first marks the claim, for whoever audits the loss of a disk with data.
@@ -24,10 +23,10 @@ func (c *Client) DeletePVCWithData(ctx context.Context, owner Owner, claim *core
 		marked = map[string]string{}
 	}
 	marked[markRebuild] = owner.Upgrade
-	patch, _ := json.Marshal(annotationPatch(claim.ResourceVersion, claim.Annotations, marked)) // it is only strings
+	patch := annotationPatch(claim.ResourceVersion, claim.Annotations, marked, nil)
 	claim, err := c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.StrategicMergePatchType, patch, asDecant)
 	if err != nil {
-		return ignoreNotFound(err)
+		return IgnoreNotFound(err)
 	}
 	return c.DeletePVC(ctx, claim)
 }

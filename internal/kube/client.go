@@ -28,15 +28,18 @@ type Client struct {
 	config *rest.Config
 	reach  Reach
 	nodes  nodeCache
+	// protection keeps a node from being scaled down. A node that an upgrade locks gets it with the same write.
+	protection Override
 	// lifetime bounds what goes on between calls.
 	lifetime context.Context
 	end      func()
 }
 
 // New wraps a clientset. The configuration is needed only for port-forwarding.
-func New(api *clientset.Clientset, config *rest.Config, reach Reach) *Client {
+// noScaleDown are the annotations that protect a node from scale-down.
+func New(api *clientset.Clientset, config *rest.Config, reach Reach, noScaleDown map[string]string) *Client {
 	lifetime, end := context.WithCancel(context.Background())
-	return &Client{api: api, config: config, reach: reach, lifetime: lifetime, end: end}
+	return &Client{api: api, config: config, reach: reach, protection: Override{markShield, noScaleDown}, lifetime: lifetime, end: end}
 }
 
 // Close ends the client's watch of the nodes.
@@ -49,7 +52,7 @@ func (c *Client) WithCustom(custom dynamic.Interface) *Client {
 }
 
 // Load finds the cluster as kubectl does, or from inside a pod. It makes no request.
-func Load(reach Reach) (*Client, error) {
+func Load(reach Reach, noScaleDown map[string]string) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.MigrationRules = nil
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
@@ -76,7 +79,7 @@ func Load(reach Reach) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig; check KUBECONFIG: %w", err)
 	}
-	return New(api, config, reach).WithCustom(custom), nil
+	return New(api, config, reach, noScaleDown).WithCustom(custom), nil
 }
 
 // Host is the API server's address.
@@ -120,6 +123,11 @@ func (c *Client) Pods(ctx context.Context, namespace string) ([]corev1.Pod, erro
 func (c *Client) Unscheduled(ctx context.Context, namespace string) ([]corev1.Pod, error) {
 	pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods(namespace).List, metav1.ListOptions{FieldSelector: "spec.nodeName="})
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" }), err
+}
+
+// Services lists a namespace's Services.
+func (c *Client) Services(ctx context.Context, namespace string) ([]corev1.Service, error) {
+	return listAll[corev1.Service](ctx, c.api.CoreV1().Services(namespace).List, metav1.ListOptions{})
 }
 
 // Secret returns a Secret's data.

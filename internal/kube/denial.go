@@ -71,7 +71,7 @@ func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, err
 		return false, nil
 	}
 	policy, err := c.api.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, named[1], metav1.GetOptions{})
-	if apierrors.IsForbidden(err) || err != nil && ignoreNotFound(err) == nil {
+	if apierrors.IsForbidden(err) || err != nil && IgnoreNotFound(err) == nil {
 		return false, nil
 	}
 	return err == nil && looksAtCaller(policy.Spec, message), err

@@ -27,9 +27,9 @@ type editable[T any] interface {
 	Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (T, error)
 }
 
-// edit reads an object, lets change alter it, and writes the difference back unless the
+// Edit reads an object, lets change alter it, and writes the difference back unless the
 // object has changed meanwhile. A patch keeps the fields that this client does not know.
-func edit[T object](ctx context.Context, objects editable[T], name string, change func(T) error) error {
+func Edit[T object](ctx context.Context, objects editable[T], name string, change func(T) error) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		before, err := objects.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -44,7 +44,7 @@ func editListed[T object](ctx context.Context, objects editable[T], listed T, ch
 	if err := write(ctx, objects, listed, change); !apierrors.IsConflict(err) {
 		return err
 	}
-	return edit(ctx, objects, listed.GetName(), change)
+	return Edit(ctx, objects, listed.GetName(), change)
 }
 
 // write patches in what change makes of an object, if anything. It fails with a conflict unless before is still the latest version.
@@ -74,9 +74,9 @@ func difference(before, after any) ([]byte, error) {
 	return strategicpatch.CreateTwoWayMergePatch(from, to, after)
 }
 
-// annotationPatch is a patch of annotations that also suits a custom resource, which takes no strategic one.
+// annotationPatch is a patch of annotations, and of any fields of the spec, that also suits a custom resource, which takes no strategic one.
 // The version that was read is its precondition.
-func annotationPatch(version string, before, after map[string]string) map[string]any {
+func annotationPatch(version string, before, after map[string]string, spec map[string]any) []byte {
 	changes := map[string]any{}
 	for key := range before {
 		if _, kept := after[key]; !kept {
@@ -88,5 +88,10 @@ func annotationPatch(version string, before, after map[string]string) map[string
 			changes[key] = value
 		}
 	}
-	return map[string]any{"metadata": map[string]any{"resourceVersion": version, "annotations": changes}}
+	patch := map[string]any{"metadata": map[string]any{"resourceVersion": version, "annotations": changes}}
+	if spec != nil {
+		patch["spec"] = spec
+	}
+	encoded, _ := json.Marshal(patch) // it is only strings and numbers
+	return encoded
 }

@@ -24,7 +24,8 @@ func lockLost(subject string) error {
 
 var errNoCustom = errors.New("this client reads no custom resources")
 
-func ignoreNotFound(err error) error {
+// IgnoreNotFound returns nil in place of a "not found" error.
+func IgnoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -36,7 +37,7 @@ func ignoreGone(err error) error {
 	if apierrors.IsConflict(err) {
 		return nil
 	}
-	return ignoreNotFound(err)
+	return IgnoreNotFound(err)
 }
 
 func orNil[T any](object *T, err error) (*T, error) {

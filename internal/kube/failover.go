@@ -71,20 +71,20 @@ func (c *Client) Announce(ctx context.Context, notice failover.Notice, now time.
 // DeniedForFailover words the permissions that faster failover lacks in these namespaces, or in all if there are none.
 func (c *Client) DeniedForFailover(ctx context.Context, namespaces []string) ([]string, error) {
 	needed := slices.Concat(
-		permissions("", "", "nodes", "get", "list", "watch"),
-		permissions("", "", "persistentvolumes", "list", "watch"),
-		permissions("", "storage.k8s.io", "storageclasses", "list"),
+		Permissions("", "", "nodes", "get", "list", "watch"),
+		Permissions("", "", "persistentvolumes", "list", "watch"),
+		Permissions("", "storage.k8s.io", "storageclasses", "list"),
 	)
 	for _, namespace := range orAll(namespaces) {
 		needed = slices.Concat(needed,
-			permissions(namespace, "", "pods", "list", "watch", "patch", "delete"),
-			permissions(namespace, "", "persistentvolumeclaims", "list", "watch"),
-			permissions(namespace, "", "events", "create"),
-			permissions(namespace, "apps", "deployments", "list", "watch"),
-			permissions(namespace, "apps", "replicasets", "list", "watch"),
-			permissions(namespace, "apps", "statefulsets", "list", "watch"),
-			permissions(namespace, "batch", "jobs", "list", "watch"),
-			permissions(namespace, "batch", "cronjobs", "list", "watch"),
+			Permissions(namespace, "", "pods", "list", "watch", "patch", "delete"),
+			Permissions(namespace, "", "persistentvolumeclaims", "list", "watch"),
+			Permissions(namespace, "", "events", "create"),
+			Permissions(namespace, "apps", "deployments", "list", "watch"),
+			Permissions(namespace, "apps", "replicasets", "list", "watch"),
+			Permissions(namespace, "apps", "statefulsets", "list", "watch"),
+			Permissions(namespace, "batch", "jobs", "list", "watch"),
+			Permissions(namespace, "batch", "cronjobs", "list", "watch"),
 		)
 	}
 	return c.DeniedAmong(ctx, needed)

@@ -58,7 +58,7 @@ func loadFenced(t *testing.T) (*kube.Client, *fencedServer) {
 	config := fmt.Sprintf(`{"current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],"clusters":[{"name":"c","cluster":{"server":%q}}]}`, server.URL)
 	require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
 	t.Setenv("KUBECONFIG", file)
-	client, err := kube.Load(kube.ReachDirect)
+	client, err := kube.Load(kube.ReachDirect, nil)
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client, api

@@ -6,7 +6,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 )
 
 // The fake clientset enforces no precondition, so these tests check that each is sent.
@@ -22,7 +22,7 @@ var (
 
 func newClient(objects ...runtime.Object) (*kube.Client, *fake.Clientset) {
 	api := fake.NewSimpleClientset(objects...)
-	return kube.New(clientsettest.Wrap(api), nil, kube.ReachDirect), api
+	return kubetest.New(api), api
 }
 
 func failWith(api *fake.Clientset, verb string, err error) {

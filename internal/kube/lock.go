@@ -2,6 +2,11 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -9,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 )
 
@@ -154,4 +160,34 @@ func (c *Client) annotateLock(ctx context.Context, owner Owner, cluster model.Cl
 		_, err = c.api.CoreV1().ConfigMaps(lock.Namespace).Update(ctx, lock, metav1.UpdateOptions{})
 		return err
 	})
+}
+
+// RecordInLock stores a value as JSON in an annotation of a cluster's lock, and fails if the owner has lost the lock.
+// A caller records a change before it makes the change, so that a cleanup can find and undo it.
+func (c *Client) RecordInLock(ctx context.Context, owner Owner, cluster model.ClusterRef, key string, value any) error {
+	if _, err := c.RequireLock(ctx, owner, cluster); err != nil {
+		return err
+	}
+	encoded, _ := json.Marshal(value) // it is only strings and numbers
+	return c.annotateLock(ctx, owner, cluster, key, string(encoded))
+}
+
+// RecordsInLock reads what RecordInLock has stored under the keys with a prefix, in the order of the keys.
+// It finds nothing unless the owner has the lock.
+func RecordsInLock[T any](ctx context.Context, c *Client, owner Owner, cluster model.ClusterRef, prefix string) (records []T, _ error) {
+	lock, err := c.ownLock(ctx, owner, cluster)
+	if lock == nil {
+		return nil, err
+	}
+	for _, key := range slices.Sorted(maps.Keys(lock.Annotations)) {
+		if !strings.HasPrefix(key, prefix) || lock.Annotations[key] == "" {
+			continue
+		}
+		var record T
+		if err := json.Unmarshal([]byte(lock.Annotations[key]), &record); err != nil {
+			return nil, fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, inventory.NameOf(lock), err)
+		}
+		records = append(records, record)
+	}
+	return records, nil
 }

@@ -24,10 +24,7 @@ const (
 	markSpared      = "decant/spared"                 // on a claim, a StatefulSet or a node, for a moment
 	markRebuild     = "decant/rebuild"                // on a claim that is being deleted with replicas on it: by which upgrade
 	markEviction    = "decant/eviction"               // on the requests to evict that Decant itself makes
-	markShield      = "decant/shield"                 // on a node: who keeps the autoscalers from it, and its annotations before
-	markPaused      = "decant/paused"                 // on an operator's resource: who has paused its operator, and its annotations before
-	markLeftPaused  = "decant/left-paused"            // on an operator's resource: why it was not safe to end the pause
-	markPauses      = "decant/pauses"                 // on a lock: the operators' resources to restore
+	markShield      = "decant/shield"                 // on a node: who protects it from scale-down, and its annotations before
 	markApart       = "decant/apart-"                 // the start of a taint's key, and on a lock of the annotation that describes it
 	markAdded       = "decant/surge-object-"          // on a lock: the start of the annotations that list what was added for surge brokers
 	markAddedBy     = "decant/added-by"               // on an object that was created for a surge broker: the run

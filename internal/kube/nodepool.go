@@ -8,9 +8,6 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
@@ -176,31 +173,12 @@ func (c *Client) PromptOperator(ctx context.Context, namespace, name string) err
 
 // editPool is edit for a pool's annotations and replicas.
 func (c *Client) editPool(ctx context.Context, namespace, name string, change func(*inventory.NodePool) error) error {
-	_, err := inServedVersion(c, namespace, nodePools, func(client dynamic.ResourceInterface) (any, error) {
-		return nil, retry.RetryOnConflict(retry.DefaultRetry, func() error {
-			before, err := getStrimzi[inventory.NodePool](ctx, client, name)
-			if err != nil {
-				return err
-			}
-			after := before
-			after.Annotations = maps.Clone(before.Annotations)
-			if err := change(&after); err != nil || maps.Equal(before.Annotations, after.Annotations) {
-				return err
-			}
-			patch, err := poolPatch(before, after)
-			if err == nil {
-				_, err = client.Patch(ctx, name, types.MergePatchType, patch, asDecant)
-			}
-			return err
-		})
+	pools := CustomResource[inventory.NodePool]{Group: strimziGroup, Name: nodePools, Versions: []string{"v1", "v1beta2"}}
+	return pools.Edit(ctx, c.custom, namespace, name, func(pool *inventory.NodePool) (map[string]any, error) {
+		before := pool.Spec.Replicas
+		if err := change(pool); err != nil || pool.Spec.Replicas == before {
+			return nil, err
+		}
+		return map[string]any{"replicas": pool.Spec.Replicas}, nil
 	})
-	return err
-}
-
-func poolPatch(before, after inventory.NodePool) ([]byte, error) {
-	patch := annotationPatch(before.ResourceVersion, before.Annotations, after.Annotations)
-	if after.Spec.Replicas != before.Spec.Replicas {
-		patch["spec"] = map[string]any{"replicas": after.Spec.Replicas}
-	}
-	return json.Marshal(patch)
 }

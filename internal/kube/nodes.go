@@ -50,20 +50,20 @@ func setStage(node *corev1.Node, stage Stage) {
 	}
 }
 
-func (o Owner) take(node *corev1.Node, stage Stage) error {
+func (c *Client) take(o Owner, node *corev1.Node, stage Stage) error {
 	if rival, held := o.OtherHolder(node); held {
 		return &HeldError{Subject: "node " + node.Name, Holder: rival}
 	}
 	o.stamp(&node.ObjectMeta)
 	setStage(node, stage)
 	setTaint(node, avoidTaint(o), stage.Unfinished())
-	shield.set(&node.ObjectMeta, o)
+	c.protection.Set(&node.ObjectMeta, o)
 	return nil
 }
 
 // TakeNode holds a node at a stage, or returns a HeldError.
 func (c *Client) TakeNode(ctx context.Context, owner Owner, name string, stage Stage) error {
-	return edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return owner.take(node, stage) })
+	return Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error { return c.take(owner, node, stage) })
 }
 
 // AdoptNode holds a new machine as joining or as added, and sets none back.
@@ -72,14 +72,14 @@ func (c *Client) AdoptNode(ctx context.Context, owner Owner, listed *corev1.Node
 		if owner.Holds(node) && owner.StageOf(node) != StageJoining {
 			return nil
 		}
-		return owner.take(node, stage)
+		return c.take(owner, node, stage)
 	})
 }
 
 // Cordon begins the work on a node, or takes it up again after its members were stopped in vain.
 // A cordon that was already there stays somebody else's. It reports false if the node is gone.
 func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine) (exists bool, err error) {
-	err = edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+	err = Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if exists = node.UID == machine.UID; !exists {
 			return nil
 		}
@@ -90,17 +90,17 @@ func (c *Client) Cordon(ctx context.Context, owner Owner, machine model.Machine)
 		setStage(node, StageWorking)
 		return nil
 	})
-	return exists && err == nil, ignoreNotFound(err)
+	return exists && err == nil, IgnoreNotFound(err)
 }
 
 // ForceCordon is Cordon for a node at any stage, or at none. It sets back no stage of the work, and does nothing to a node that is gone.
 func (c *Client) ForceCordon(ctx context.Context, owner Owner, machine model.Machine) error {
-	return ignoreNotFound(edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID {
 			return nil
 		}
 		if !owner.StageOf(node).InProgress() {
-			if err := owner.take(node, StageWorking); err != nil {
+			if err := c.take(owner, node, StageWorking); err != nil {
 				return err
 			}
 		}
@@ -149,7 +149,7 @@ func RequireCordon(owner Owner, machine model.Machine, node *corev1.Node) error 
 
 // SetStage moves a cordoned node between working and stopping. One that was given up stays so.
 func (c *Client) SetStage(ctx context.Context, owner Owner, machine model.Machine, stage Stage) error {
-	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageRemovalRequested {
 			return err
 		}
@@ -169,7 +169,7 @@ func (c *Client) CancelStop(ctx context.Context, asRead *corev1.Node) error {
 
 // BeginWipe is SetStage to stopping for members that lose their disks. EndWipe, or the next stage, removes its taint.
 func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine model.Machine) error {
-	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageRemovalRequested {
 			return err
 		}
@@ -186,7 +186,7 @@ func (c *Client) EndWipe(ctx context.Context, owner Owner, name string) error {
 
 // MarkRemovalRequested marks a cordoned node whose machine is about to be removed or rebooted. It returns the boot id that the node had when it was first marked.
 func (c *Client) MarkRemovalRequested(ctx context.Context, owner Owner, machine model.Machine) (bootID string, err error) {
-	err = edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+	err = Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if err := RequireCordon(owner, machine, node); err != nil {
 			return err
 		}
@@ -240,7 +240,7 @@ func (c *Client) Uncordon(ctx context.Context, owner Owner, name string) error {
 	return c.editHeld(ctx, owner, name, func(node *corev1.Node) {
 		uncordon(node)
 		setTaint(node, avoidTaint(owner), false)
-		shield.set(&node.ObjectMeta, owner)
+		c.protection.Set(&node.ObjectMeta, owner)
 		setStage(node, StageDone)
 	})
 }
@@ -260,7 +260,7 @@ func (c *Client) LeaveCordon(ctx context.Context, owner Owner, name string) (lef
 
 // SealCordon keeps a machine that is about to be destroyed closed, even if the upgrade that cordoned it is aborted.
 func (c *Client) SealCordon(ctx context.Context, machine model.Machine) error {
-	return edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
+	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if node.UID != machine.UID || !node.Spec.Unschedulable {
 			return &InterferenceError{machine.Node, "the node was replaced or uncordoned", "Cordon it again."}
 		}
@@ -271,7 +271,7 @@ func (c *Client) SealCordon(ctx context.Context, machine model.Machine) error {
 
 // editHeld does nothing to a node that is gone, or that the owner does not hold.
 func (c *Client) editHeld(ctx context.Context, owner Owner, name string, change func(*corev1.Node)) error {
-	return ignoreNotFound(edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
+	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Nodes(), name, func(node *corev1.Node) error {
 		if owner.Holds(node) {
 			change(node)
 		}

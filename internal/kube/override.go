@@ -8,11 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// override is some of another controller's annotations, which Decant sets for a while. Any
+// Override is some of another controller's annotations, which Decant sets for a while. Any
 // number of upgrades may want that at once: the first sets them, and the last restores them.
-type override struct {
-	mark   string
-	values map[string]string
+type Override struct {
+	// Annotation is the one in which Decant records who wants the override, and the earlier values.
+	Annotation string
+	Values     map[string]string
 }
 
 // overridden is what the mark says.
@@ -22,26 +23,27 @@ type overridden struct {
 	Before map[string]*string `json:"before,omitempty"`
 }
 
-func (o override) read(meta *metav1.ObjectMeta) overridden {
+func (o Override) read(meta *metav1.ObjectMeta) overridden {
 	var state overridden
-	if json.Unmarshal([]byte(meta.Annotations[o.mark]), &state) != nil || state.Before == nil {
+	if json.Unmarshal([]byte(meta.Annotations[o.Annotation]), &state) != nil || state.Before == nil {
 		state.Before = map[string]*string{}
 	}
 	return state
 }
 
-func (o override) save(meta *metav1.ObjectMeta, state overridden) {
+func (o Override) save(meta *metav1.ObjectMeta, state overridden) {
 	encoded, _ := json.Marshal(state) // it is only strings
-	metav1.SetMetaDataAnnotation(meta, o.mark, string(encoded))
+	metav1.SetMetaDataAnnotation(meta, o.Annotation, string(encoded))
 }
 
-// set does nothing the second time, so that it does not fight a person who has changed a value since.
-func (o override) set(meta *metav1.ObjectMeta, owner Owner) {
+// Set applies the override for an owner. It does nothing the second time, so that it does not fight a person who has
+// changed a value since.
+func (o Override) Set(meta *metav1.ObjectMeta, owner Owner) {
 	state := o.read(meta)
 	if slices.Contains(state.By, owner) {
 		return
 	}
-	for key, wanted := range o.values {
+	for key, wanted := range o.Values {
 		value, present := meta.Annotations[key]
 		if value == wanted {
 			continue
@@ -56,8 +58,8 @@ func (o override) set(meta *metav1.ObjectMeta, owner Owner) {
 	o.save(meta, state)
 }
 
-// release takes the owner off the mark, and lifts the override if nobody else is on it. It returns what lift does.
-func (o override) release(meta *metav1.ObjectMeta, owner Owner, keep ...string) (kept []string) {
+// Release takes the owner off the record, and lifts the override if nobody else is on it. It returns what lift returns.
+func (o Override) Release(meta *metav1.ObjectMeta, owner Owner, keep ...string) (kept []string) {
 	state := o.read(meta)
 	switch {
 	case !slices.Contains(state.By, owner):
@@ -71,11 +73,11 @@ func (o override) release(meta *metav1.ObjectMeta, owner Owner, keep ...string) 
 }
 
 // lift restores each annotation that still has Decant's value. Those in keep stay as they are, and are returned.
-func (o override) lift(meta *metav1.ObjectMeta, keep ...string) (kept []string) {
+func (o Override) lift(meta *metav1.ObjectMeta, keep ...string) (kept []string) {
 	state := o.read(meta)
-	for _, key := range slices.Sorted(maps.Keys(o.values)) {
+	for _, key := range slices.Sorted(maps.Keys(o.Values)) {
 		switch before, changed := state.Before[key]; {
-		case !changed || meta.Annotations[key] != o.values[key]:
+		case !changed || meta.Annotations[key] != o.Values[key]:
 		case slices.Contains(keep, key):
 			kept = append(kept, key)
 		case before == nil:
@@ -84,6 +86,6 @@ func (o override) lift(meta *metav1.ObjectMeta, keep ...string) (kept []string) 
 			meta.Annotations[key] = *before
 		}
 	}
-	delete(meta.Annotations, o.mark)
+	delete(meta.Annotations, o.Annotation)
 	return kept
 }

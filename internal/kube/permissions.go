@@ -13,7 +13,8 @@ import (
 // Permission is one verb on one kind of object.
 type Permission = authorizationv1.ResourceAttributes
 
-func permissions(namespace, group, resource string, verbs ...string) []Permission {
+// Permissions returns the permissions for some verbs on a resource, which may be resource/subresource.
+func Permissions(namespace, group, resource string, verbs ...string) []Permission {
 	resource, subresource, _ := strings.Cut(resource, "/")
 	list := make([]Permission, len(verbs))
 	for i, verb := range verbs {
@@ -42,45 +43,45 @@ type Needs struct {
 
 func (c *Client) permissionsFor(needs Needs) []Permission {
 	list := slices.Concat(needs.Others,
-		permissions("", "", "nodes", "get", "list", "watch", "patch"),
-		permissions("", "", "pods", "list", "watch"),
-		permissions("", "", "pods/eviction", "create"),
-		permissions("", "", "persistentvolumes", "list"),
-		permissions("", "", "persistentvolumeclaims", "list"),
-		permissions("", "storage.k8s.io", "storageclasses", "list"),
-		permissions("", "apps", "statefulsets", "list"),
-		permissions("", "policy", "poddisruptionbudgets", "list", "watch"),
+		Permissions("", "", "nodes", "get", "list", "watch", "patch"),
+		Permissions("", "", "pods", "list", "watch"),
+		Permissions("", "", "pods/eviction", "create"),
+		Permissions("", "", "persistentvolumes", "list"),
+		Permissions("", "", "persistentvolumeclaims", "list"),
+		Permissions("", "storage.k8s.io", "storageclasses", "list"),
+		Permissions("", "apps", "statefulsets", "list"),
+		Permissions("", "policy", "poddisruptionbudgets", "list", "watch"),
 	)
 	if needs.LocalCSI {
-		list = slices.Concat(list, permissions("", "storage.k8s.io", "csinodes", "list"), permissions("", "storage.k8s.io", "csistoragecapacities", "list"))
+		list = slices.Concat(list, Permissions("", "storage.k8s.io", "csinodes", "list"), Permissions("", "storage.k8s.io", "csistoragecapacities", "list"))
 	}
 	if needs.RemovesNodes {
-		list = append(list, permissions("", "", "nodes", "delete")...)
+		list = append(list, Permissions("", "", "nodes", "delete")...)
 	}
 	if needs.ForcesPods {
-		list = append(list, permissions("", "", "pods", "delete")...)
+		list = append(list, Permissions("", "", "pods", "delete")...)
 	}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(needs.Namespaces))) {
 		list = slices.Concat(list,
-			permissions(namespace, "", "configmaps", "get", "list", "create", "update", "delete"),
-			permissions(namespace, "", "pods", "delete"),
-			permissions(namespace, "", "services", "list"),
+			Permissions(namespace, "", "configmaps", "get", "list", "create", "update", "delete"),
+			Permissions(namespace, "", "pods", "delete"),
+			Permissions(namespace, "", "services", "list"),
 		)
 		if needs.MovesData {
-			list = slices.Concat(list, permissions(namespace, "", "persistentvolumeclaims", "delete"), permissions(namespace, "apps", "statefulsets", "get", "patch"))
+			list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "apps", "statefulsets", "get", "patch"))
 		}
 		if slices.Contains(needs.Strimzi, namespace) {
-			list = slices.Concat(list, permissions(namespace, strimziGroup, kafkas, "list"), permissions(namespace, strimziGroup, nodePools, "list"))
+			list = slices.Concat(list, Permissions(namespace, strimziGroup, kafkas, "list"), Permissions(namespace, strimziGroup, nodePools, "list"))
 			if needs.MovesData {
-				list = append(list, permissions(namespace, strimziGroup, nodePools, "get", "patch")...)
+				list = append(list, Permissions(namespace, strimziGroup, nodePools, "get", "patch")...)
 			}
 		}
 		if c.reach != ReachDirect {
-			list = append(list, permissions(namespace, "", "pods/portforward", "create")...)
+			list = append(list, Permissions(namespace, "", "pods/portforward", "create")...)
 		}
 	}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needs.Namespaces, needs.KeptScheduled)))) {
-		list = slices.Concat(list, permissions(namespace, "", "pods", "get", "patch"), permissions(namespace, "", "persistentvolumeclaims", "get", "patch"))
+		list = slices.Concat(list, Permissions(namespace, "", "pods", "get", "patch"), Permissions(namespace, "", "persistentvolumeclaims", "get", "patch"))
 	}
 	return list
 }
@@ -88,7 +89,7 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 // PVCDeletionNeeds are the permissions for deleting other workloads' PVCs in some namespaces, and the Pending pods that name them.
 func PVCDeletionNeeds(namespaces []string) (list []Permission) {
 	for _, namespace := range namespaces {
-		list = slices.Concat(list, permissions(namespace, "", "persistentvolumeclaims", "delete"), permissions(namespace, "", "pods", "delete"))
+		list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "", "pods", "delete"))
 	}
 	return list
 }

@@ -29,7 +29,7 @@ func (c *Client) DeleteUnscheduled(ctx context.Context, pod *corev1.Pod) error {
 // TolerateCordon lets one unscheduled pod tolerate the cordon, and the taints of somebody's drain, so that it returns to its disk.
 // The node stays closed to every other pod, this one's successors included.
 func (c *Client) TolerateCordon(ctx context.Context, pod *corev1.Pod, taints ...corev1.Taint) error {
-	return ignoreNotFound(edit(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.Name, func(live *corev1.Pod) error {
+	return IgnoreNotFound(Edit(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.Name, func(live *corev1.Pod) error {
 		for _, taint := range append([]corev1.Taint{inventory.CordonTaint}, taints...) {
 			if live.UID == pod.UID && taint.Effect == corev1.TaintEffectNoSchedule && !inventory.Tolerates(&live.Spec, taint) {
 				metav1.SetMetaDataAnnotation(&live.ObjectMeta, markRevived, "true")

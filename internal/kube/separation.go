@@ -25,11 +25,7 @@ func separationTaint(owner Owner, separation model.Separation) corev1.Taint {
 // It first records the separation in the lock, where a cleanup finds it.
 func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation model.Separation, nodes []string) error {
 	taint := separationTaint(owner, separation)
-	if _, err := c.RequireLock(ctx, owner, separation.Cluster); err != nil {
-		return err
-	}
-	encoded, _ := json.Marshal(separation) // it has been a payload
-	if err := c.annotateLock(ctx, owner, separation.Cluster, taint.Key, string(encoded)); err != nil {
+	if err := c.RecordInLock(ctx, owner, separation.Cluster, taint.Key, separation); err != nil {
 		return err
 	}
 	return c.editNodes(ctx, func(node *corev1.Node) error {
@@ -57,7 +53,7 @@ func (c *Client) untaint(ctx context.Context, taint corev1.Taint) error {
 // ExemptFromSeparation lets an unscheduled pod tolerate the separation's taint. The toleration goes when the pod does.
 func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separation model.Separation, pod *corev1.Pod) error {
 	taint := separationTaint(owner, separation)
-	return ignoreNotFound(editListed(ctx, c.api.CoreV1().Pods(pod.Namespace), pod, func(live *corev1.Pod) error {
+	return IgnoreNotFound(editListed(ctx, c.api.CoreV1().Pods(pod.Namespace), pod, func(live *corev1.Pod) error {
 		if live.UID == pod.UID && !inventory.Tolerates(&live.Spec, taint) {
 			live.Spec.Tolerations = append(live.Spec.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
 		}
@@ -67,7 +63,7 @@ func (c *Client) ExemptFromSeparation(ctx context.Context, owner Owner, separati
 
 // MayPatchPods asks the API server whether Decant may exempt the pods of a namespace.
 func (c *Client) MayPatchPods(ctx context.Context, namespace string) (bool, error) {
-	denied, err := c.DeniedAmong(ctx, permissions(namespace, "", "pods", "get", "patch"))
+	denied, err := c.DeniedAmong(ctx, Permissions(namespace, "", "pods", "get", "patch"))
 	return err == nil && len(denied) == 0, err
 }
 

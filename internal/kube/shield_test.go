@@ -2,33 +2,27 @@ package kube_test
 
 import (
 	"errors"
-	"maps"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"pgregory.net/rapid"
 
-	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/conflicts/autoscaler"
+	"github.com/decant/decant/internal/conflicts/karpenter"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/internal/observed"
 )
 
 func shielded(node *corev1.Node) bool {
-	return node.Annotations[conflicts.NoScaleDown] == "true" && node.Annotations[conflicts.DoNotDisrupt] == "true"
+	return node.Annotations[autoscaler.NoScaleDown] == "true" && node.Annotations[karpenter.DoNotDisrupt] == "true"
 }
 
 func TestTheLastOfSeveralUpgradesRestoresAShieldedNode(t *testing.T) {
 	ctx := t.Context()
 	rapid.Check(t, func(r *rapid.T) {
 		before := newNode(machine.Node)
-		for _, key := range []string{conflicts.NoScaleDown, conflicts.DoNotDisrupt} {
+		for _, key := range []string{autoscaler.NoScaleDown, karpenter.DoNotDisrupt} {
 			if value := rapid.SampledFrom([]string{"absent", "true", "false", ""}).Draw(r, key); value != "absent" {
 				before.Annotations[key] = value
 			}
@@ -59,12 +53,12 @@ func TestAShieldThatAPersonHasChangedStaysSo(t *testing.T) {
 	do := steps(t, client, us)
 	require.NoError(t, do["lock"]())
 	node := readNode(t, client, machine.Node)
-	node.Annotations[conflicts.DoNotDisrupt] = "false"
+	node.Annotations[karpenter.DoNotDisrupt] = "false"
 	require.NoError(t, api.Tracker().Update(corev1.SchemeGroupVersion.WithResource("nodes"), node, ""))
 	for _, step := range []string{"lock", "cordon", "finish", "release"} {
 		require.NoError(t, do[step]())
 	}
-	require.Equal(t, map[string]string{"team": "data", conflicts.DoNotDisrupt: "false"}, readNode(t, client, machine.Node).Annotations)
+	require.Equal(t, map[string]string{"team": "data", karpenter.DoNotDisrupt: "false"}, readNode(t, client, machine.Node).Annotations)
 }
 
 func TestThePoolIsShieldedByTheWritesThatLockIt(t *testing.T) {
@@ -88,8 +82,8 @@ func TestAnOfferedNodeIsShieldedByNobodyUntilItIsBack(t *testing.T) {
 	require.NoError(t, errors.Join(client.LockCluster(ctx, them, cluster), theirs(), do["lock"](), do["cordon"]()))
 
 	require.NoError(t, errors.Join(client.AllowScaleDown(ctx, us, read()), theirs()))
-	require.NotContains(t, read().Annotations, conflicts.NoScaleDown)
-	require.NotContains(t, read().Annotations, conflicts.DoNotDisrupt)
+	require.NotContains(t, read().Annotations, autoscaler.NoScaleDown)
+	require.NotContains(t, read().Annotations, karpenter.DoNotDisrupt)
 
 	require.NoError(t, do["finish"]())
 	require.NoError(t, client.AllowScaleDown(ctx, us, read()), "a late attempt")
@@ -129,20 +123,4 @@ func TestANewMachineIsShieldedAtOnceAndCountsOnceUsable(t *testing.T) {
 
 	require.NoError(t, client.ReleaseNodes(ctx, us))
 	require.Equal(t, newNode("new").Annotations, readNode(t, client, "new").Annotations)
-}
-
-func TestKarpentersTermsAreReadFromItsNodeClaims(t *testing.T) {
-	born := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
-	read := func(spec map[string]any) observed.Karpenter {
-		claim := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "spec": maps.Clone(spec), "status": map[string]any{"nodeName": "old-0"}}}
-		claim.SetName("default-x7k2p")
-		claim.SetCreationTimestamp(metav1.NewTime(born))
-		client, _ := newClient()
-		return client.WithCustom(dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), claim)).Karpenter(t.Context())
-	}
-	terms := read(map[string]any{"expireAfter": "720h", "terminationGracePeriod": "1h30m"}).Limits["old-0"]
-	require.Equal(t, born.AddDate(0, 0, 30), terms.Expires.UTC())
-	require.Equal(t, 90*time.Minute, terms.GracePeriod)
-	require.Equal(t, observed.Karpenter{Limits: map[string]observed.NodeLimits{"old-0": {}}}, read(map[string]any{"expireAfter": "Never"}))
-	require.ErrorContains(t, read(map[string]any{"expireAfter": "soon"}).Err, "expireAfter of NodeClaim default-x7k2p")
 }

@@ -42,7 +42,7 @@ func inServedVersion[T any](c *Client, namespace, resource string, request func(
 	return answer, err
 }
 
-func decode[T any](object map[string]any) (decoded T, err error) {
+func decodeAs[T any](object map[string]any) (decoded T, err error) {
 	if err = runtime.DefaultUnstructuredConverter.FromUnstructured(object, &decoded); err != nil {
 		err = fmt.Errorf("reading a %v: %w", object["kind"], err)
 	}
@@ -58,13 +58,13 @@ func listStrimzi[T any](ctx context.Context, c *Client, namespace, resource stri
 		}
 		all := make([]T, len(list.Items))
 		for i, item := range list.Items {
-			if all[i], err = decode[T](item.Object); err != nil {
+			if all[i], err = decodeAs[T](item.Object); err != nil {
 				return nil, err
 			}
 		}
 		return all, nil
 	})
-	return all, ignoreNotFound(err)
+	return all, IgnoreNotFound(err)
 }
 
 func getStrimzi[T any](ctx context.Context, client dynamic.ResourceInterface, name string) (none T, err error) {
@@ -72,7 +72,7 @@ func getStrimzi[T any](ctx context.Context, client dynamic.ResourceInterface, na
 	if err != nil {
 		return none, err
 	}
-	return decode[T](object.Object)
+	return decodeAs[T](object.Object)
 }
 
 // Kafkas lists a namespace's Strimzi clusters.

@@ -28,7 +28,7 @@ func SurgeOf(owner Owner, set *appsv1.StatefulSet) (SurgeMark, bool) {
 // Scale changes a StatefulSet's replicas from one exact count to another, and marks the
 // change in the same write. A count that is neither was set by somebody else, and stays.
 func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string, from, to int32) error {
-	return edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
+	return Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
 		mark, marked := SurgeOf(owner, set)
 		replicas := *set.Spec.Replicas
 		switch {
@@ -69,14 +69,14 @@ func (c *Client) ForgetSurges(ctx context.Context, owner Owner, namespace string
 		if !owner.Holds(&listed) || len(names) > 0 && !slices.Contains(names, listed.Name) {
 			continue
 		}
-		err := edit(ctx, sets, listed.Name, func(set *appsv1.StatefulSet) error {
+		err := Edit(ctx, sets, listed.Name, func(set *appsv1.StatefulSet) error {
 			if owner.Holds(set) {
 				delete(set.Annotations, markSurge)
 				unstamp(&set.ObjectMeta)
 			}
 			return nil
 		})
-		if ignoreNotFound(err) != nil {
+		if IgnoreNotFound(err) != nil {
 			return err
 		}
 	}

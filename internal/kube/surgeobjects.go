@@ -3,11 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"maps"
-	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -49,15 +45,15 @@ func SurgeNeeds(surges []model.Surge) []Permission {
 	for _, surge := range surges {
 		namespace := surge.Cluster.Namespace
 		if len(surge.Services) > 0 {
-			needs = append(needs, permissions(namespace, "", "services", "get", "create", "delete")...)
+			needs = append(needs, Permissions(namespace, "", "services", "get", "create", "delete")...)
 		}
 		if surge.ScriptSecret != "" {
 			needs = append(needs, Permission{Namespace: namespace, Resource: "secrets", Name: surge.ScriptSecret, Verb: "patch"})
 		}
 		if surge.CopyOf != "" && surge.Pool != "" {
-			needs = append(needs, permissions(namespace, strimziGroup, nodePools, "create", "delete")...)
+			needs = append(needs, Permissions(namespace, strimziGroup, nodePools, "create", "delete")...)
 		} else if surge.CopyOf != "" {
-			needs = append(needs, permissions(namespace, "apps", "statefulsets", "create", "delete")...)
+			needs = append(needs, Permissions(namespace, "apps", "statefulsets", "create", "delete")...)
 		}
 	}
 	return needs
@@ -98,7 +94,7 @@ func (c *Client) ExtendScript(ctx context.Context, owner Owner, cluster model.Cl
 }
 
 func (c *Client) editScript(ctx context.Context, namespace, name string, change func(string) (string, error)) error {
-	return edit(ctx, c.api.CoreV1().Secrets(namespace), name, func(secret *corev1.Secret) error {
+	return Edit(ctx, c.api.CoreV1().Secrets(namespace), name, func(secret *corev1.Secret) error {
 		script := string(secret.Data[configurator.Key])
 		changed, err := change(script)
 		if err == nil && changed != script {
@@ -109,11 +105,7 @@ func (c *Client) editScript(ctx context.Context, namespace, name string, change 
 }
 
 func (c *Client) addSurgeObject(ctx context.Context, owner Owner, cluster model.ClusterRef, entry surgeObject, write func() error) error {
-	if _, err := c.RequireLock(ctx, owner, cluster); err != nil {
-		return err
-	}
-	encoded, _ := json.Marshal(entry) // it is only strings and numbers
-	if err := c.annotateLock(ctx, owner, cluster, markAdded+digest(entry.Kind+"/"+entry.Name), string(encoded)); err != nil {
+	if err := c.RecordInLock(ctx, owner, cluster, markAdded+digest(entry.Kind+"/"+entry.Name), entry); err != nil {
 		return err
 	}
 	return write()
@@ -121,18 +113,8 @@ func (c *Client) addSurgeObject(ctx context.Context, owner Owner, cluster model.
 
 // RemoveSurgeObjects undoes what the owner has added for a cluster's surge brokers. It names what a broker that stays still needs.
 func (c *Client) RemoveSurgeObjects(ctx context.Context, owner Owner, cluster model.ClusterRef) (kept []string, _ error) {
-	lock, err := c.ownLock(ctx, owner, cluster)
-	if lock == nil {
-		return nil, err
-	}
-	for _, key := range slices.Sorted(maps.Keys(lock.Annotations)) {
-		if !strings.HasPrefix(key, markAdded) {
-			continue
-		}
-		var entry surgeObject
-		if err := json.Unmarshal([]byte(lock.Annotations[key]), &entry); err != nil {
-			return nil, fmt.Errorf("the annotation %s of ConfigMap %s is damaged: %w", key, inventory.NameOf(lock), err)
-		}
+	entries, err := RecordsInLock[surgeObject](ctx, c, owner, cluster, markAdded)
+	for _, entry := range entries {
 		stays, err := c.removeSurgeObject(ctx, cluster.Namespace, entry)
 		if err != nil {
 			return nil, err
@@ -141,7 +123,7 @@ func (c *Client) RemoveSurgeObjects(ctx context.Context, owner Owner, cluster mo
 			kept = append(kept, entry.Kind+" "+entry.Name)
 		}
 	}
-	return kept, nil
+	return kept, err
 }
 
 func (c *Client) removeSurgeObject(ctx context.Context, namespace string, entry surgeObject) (stays bool, err error) {
@@ -160,7 +142,7 @@ func (c *Client) removeSurgeObject(ctx context.Context, namespace string, entry 
 			stays = configurator.Restore(script, pods) != configurator.Restore(script, 0)
 			return configurator.Restore(script, pods), nil
 		})
-		return stays, ignoreNotFound(err)
+		return stays, IgnoreNotFound(err)
 	case *set.Spec.Replicas > entry.Position:
 		return true, nil
 	case entry.Kind == kindService:
@@ -198,7 +180,7 @@ func create[T metav1.Object](ctx context.Context, objects creatable[T], owner Ow
 func deleteAdded[T metav1.Object](ctx context.Context, objects creatable[T], name string) error {
 	object, err := objects.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
-		return ignoreNotFound(err)
+		return IgnoreNotFound(err)
 	}
 	return deleteAsRead(ctx, objects.Delete, object)
 }
@@ -209,5 +191,5 @@ func deleteAsRead(ctx context.Context, remove func(context.Context, string, meta
 		return nil
 	}
 	unchanged := &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}
-	return ignoreNotFound(remove(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: unchanged}))
+	return IgnoreNotFound(remove(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: unchanged}))
 }

@@ -21,7 +21,7 @@ func (c *Client) FencePVCDeletion(ctx context.Context, anchor model.NodeLocalPod
 	for _, pinned := range anchor.PVCs {
 		for _, marked := range []bool{true, false} {
 			intact := false
-			err := edit(ctx, claims, pinned.Name, func(claim *corev1.PersistentVolumeClaim) error {
+			err := Edit(ctx, claims, pinned.Name, func(claim *corev1.PersistentVolumeClaim) error {
 				intact = claim.UID == pinned.UID && claim.DeletionTimestamp == nil
 				if intact && marked {
 					metav1.SetMetaDataAnnotation(&claim.ObjectMeta, markSpared, "true")
@@ -32,7 +32,7 @@ func (c *Client) FencePVCDeletion(ctx context.Context, anchor model.NodeLocalPod
 				return nil
 			})
 			if err != nil || !intact {
-				return false, ignoreNotFound(err)
+				return false, IgnoreNotFound(err)
 			}
 		}
 	}
@@ -42,7 +42,7 @@ func (c *Client) FencePVCDeletion(ctx context.Context, anchor model.NodeLocalPod
 // FenceScaling changes the version of a StatefulSet, so that a Scale which is still on its way has either arrived or never will.
 func (c *Client) FenceScaling(ctx context.Context, namespace, name string) error {
 	for _, marked := range []bool{true, false} {
-		err := edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
+		err := Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
 			delete(set.Annotations, markSpared)
 			if marked {
 				metav1.SetMetaDataAnnotation(&set.ObjectMeta, markSpared, "true")
@@ -50,7 +50,7 @@ func (c *Client) FenceScaling(ctx context.Context, namespace, name string) error
 			return nil
 		})
 		if err != nil {
-			return ignoreNotFound(err)
+			return IgnoreNotFound(err)
 		}
 	}
 	return nil
@@ -90,5 +90,5 @@ func unspare[T object](ctx context.Context, objects editable[T], listed T) error
 	if apierrors.IsForbidden(err) {
 		return nil // then another installation has set it
 	}
-	return ignoreNotFound(err)
+	return IgnoreNotFound(err)
 }

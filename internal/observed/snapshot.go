@@ -35,8 +35,11 @@ type Snapshot struct {
 	// DeletedNodes names the nodes that are only stand-ins.
 	DeletedNodes []string
 	// Rebuilding is set while a node is decided out of turn.
-	Rebuilding     *model.RebuildTarget
-	Karpenter      Karpenter
+	Rebuilding *model.RebuildTarget
+	// NodeLimits are what an autoscaler has declared, by the name of the node. They are valid only if NodeLimitsErr is nil.
+	NodeLimits    map[string]NodeLimits
+	NodeLimitsErr error
+
 	Estimates      Estimates
 	MachineAction  model.MachineAction
 	MinFreePercent int
@@ -115,14 +118,6 @@ type MachineState struct {
 	Uncertainty string
 	// DeclaredAt is when a person said that it is dead.
 	DeclaredAt time.Time
-}
-
-// Karpenter is what its NodeClaims say of the nodes.
-type Karpenter struct {
-	// Limits are by a node's name.
-	Limits map[string]NodeLimits
-	// Err says why they could not be read.
-	Err error
 }
 
 // NodeLimits are the limits on a node's life that outrank every annotation. Each is zero if it is not set.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/decant/decant/activities"
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
@@ -177,7 +177,7 @@ func (r *run) finalStatus(status upgrade.Status, err error) upgrade.Status {
 
 // startWorker wires the activities as package worker does, to the simulated world.
 func (r *run) startWorker() {
-	client := kube.New(clientsettest.Wrap(r.kube.Client(r.transport)), nil, kube.ReachDirect)
+	client := kubetest.New(r.kube.Client(r.transport))
 	catalog, err := system.NewCatalog(client, link.Systems(r.transport, r.cluster), nil)
 	if err != nil {
 		panic(err)

@@ -3,7 +3,9 @@ package statefulset
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 
@@ -19,6 +21,7 @@ import (
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/internal/workload/brokeronly"
+	"github.com/decant/decant/internal/workload/configurator"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -33,7 +36,7 @@ func (s statefulSet) PrepareMembers(ctx context.Context, surge model.Surge) (wor
 	if original == nil {
 		return workload.Wait{}, &kube.InterferenceError{Subject: s.namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Put it back, or abort."}
 	}
-	setup := s.Kube.ReadSetup(ctx, s.namespace, []*appsv1.StatefulSet{original})
+	setup := ReadSetup(ctx, s.Kube, s.namespace, []*appsv1.StatefulSet{original})
 	if setup.Err != nil {
 		return workload.Wait{}, setup.Err
 	}
@@ -125,4 +128,29 @@ func (s statefulSet) resolvesTo(ctx context.Context, name string, ingress []stri
 		}
 		return slices.ContainsFunc(addresses, func(a string) bool { return slices.Contains(found, a) })
 	})
+}
+
+// ReadSetup reads a namespace's Services, and the ConfigMaps, the Secrets' keys and the start-up scripts of some StatefulSets there. One that does not exist counts as empty.
+func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*appsv1.StatefulSet) observed.Setup {
+	services, err := c.Services(ctx, namespace)
+	if err != nil {
+		return observed.Setup{Err: err}
+	}
+	setup := observed.Setup{Services: services, ConfigMaps: map[string]map[string]string{}, Scripts: map[string]string{}, SecretKeys: map[string][]string{}}
+	var configMaps []string
+	for _, set := range sets {
+		configMaps = append(configMaps, brokeronly.ConfigMapsOf(&set.Spec.Template.Spec)...)
+		for _, name := range plan.MountedSecrets(&set.Spec.Template.Spec) {
+			data, err := c.Secret(ctx, namespace, name)
+			setup.SecretKeys[name], setup.Err = slices.Sorted(maps.Keys(data)), errors.Join(setup.Err, kube.IgnoreNotFound(err))
+			if name == configurator.SecretOf(&set.Spec.Template.Spec) {
+				setup.Scripts[name] = string(data[configurator.Key])
+			}
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(configMaps))) {
+		data, err := c.ConfigMap(ctx, namespace, name)
+		setup.ConfigMaps[name], setup.Err = data, errors.Join(setup.Err, kube.IgnoreNotFound(err))
+	}
+	return setup
 }

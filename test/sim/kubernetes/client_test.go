@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/wire"
@@ -117,11 +117,11 @@ func TestALockHasOneOwnerAndOneWriter(t *testing.T) {
 func TestARequestTakesEffectOnlyWhenTheTransportServesIt(t *testing.T) {
 	simulate(t, nil, func(t *testing.T, w *world) {
 		var late wire.Serve
-		client := kube.New(clientsettest.Wrap(w.Client(func(_ context.Context, request wire.Request, serve wire.Serve) error {
+		client := kubetest.New(w.Client(func(_ context.Context, request wire.Request, serve wire.Serve) error {
 			require.Equal(t, wire.Request{To: wire.Kubernetes, Verb: "delete", Subject: "claim streaming/datadir-broker-0", IsWrite: true}, request)
 			late = serve
 			return errors.New("timed out")
-		})), nil, kube.ReachDirect)
+		}))
 		pvc := w.pvc().DeepCopy()
 		require.EqualError(t, client.DeletePVC(t.Context(), pvc), "timed out")
 		require.Nil(t, w.pvc().DeletionTimestamp)

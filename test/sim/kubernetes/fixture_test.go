@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/test/sim/wire"
 )
@@ -76,7 +76,7 @@ func newWorld(tb testing.TB, change func(*kubernetes.StatefulSet)) *world {
 	w.BeforeChange = func(change kubernetes.Change) {
 		w.changes = append(w.changes, fmt.Sprintf("%s by %s", change.Kind, change.By))
 	}
-	w.kube = kube.New(clientsettest.Wrap(w.Client(serialTransport())), nil, kube.ReachDirect)
+	w.kube = kubetest.New(w.Client(serialTransport()))
 	tb.Cleanup(w.kube.Close)
 	return w
 }

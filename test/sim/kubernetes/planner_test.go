@@ -11,8 +11,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/decant/decant/activities"
-	"github.com/decant/decant/internal/kube"
-	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/sim/brokers"
@@ -51,7 +50,7 @@ func TestThePlannerAcceptsTheSimulatedObjects(t *testing.T) {
 					return all
 				}
 				before, transport := stored(), serialTransport()
-				client := kube.New(clientsettest.Wrap(cluster.Client(transport)), nil, kube.ReachDirect)
+				client := kubetest.New(cluster.Client(transport))
 				catalog, err := system.NewCatalog(client, link.Systems(transport, redpanda), nil)
 				require.NoError(t, err)
 				decision, err := activities.Decide(t.Context(), &activities.Activities{

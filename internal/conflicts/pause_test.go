@@ -1,4 +1,4 @@
-package kube_test
+package conflicts_test
 
 import (
 	"testing"
@@ -10,11 +10,25 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
+)
+
+const (
+	managedKey    = "cluster.redpanda.com/managed"
+	pauseUnbinder = "operator.redpanda.com/pause-pvc-unbinder"
+)
+
+const namespace = "streaming"
+
+var (
+	us      = kube.Owner{Upgrade: "ours", Run: "run-1"}
+	cluster = model.ClusterRef{Namespace: namespace, Name: "broker", System: "redpanda", ID: "id"}
 )
 
 var pause = model.OperatorPause{Cluster: cluster, APIVersion: "cluster.redpanda.com/v1alpha2", Name: "broker", Replicas: map[string]int32{"broker": 3}}
@@ -31,12 +45,12 @@ func newOperated(t *testing.T, annotations map[string]string) operated {
 	resource := &unstructured.Unstructured{Object: map[string]any{"apiVersion": pause.APIVersion, "kind": "Redpanda", "metadata": map[string]any{"namespace": namespace, "name": pause.Name}}}
 	resource.SetAnnotations(annotations)
 	resource.SetFinalizers([]string{"operator.redpanda.com/finalizer"})
-	client, _ := newClient()
+	client := kubetest.New(fake.NewSimpleClientset())
 	custom := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), resource)
 	o := operated{client.WithCustom(custom), t, custom, custom.Resource(schema.GroupVersionResource{Group: "cluster.redpanda.com", Version: "v1alpha2", Resource: "redpandas"}).Namespace(namespace)}
 	require.NoError(t, o.LockCluster(t.Context(), us, cluster))
 	for range 2 {
-		require.NoError(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}))
+		require.NoError(t, conflicts.Pause(t.Context(), o.Client, us, cluster, []model.OperatorPause{pause}))
 	}
 	return o
 }
@@ -56,21 +70,21 @@ func (o operated) change(field string, value any, path ...string) {
 
 // resume does as a cleanup does, which knows only the lock.
 func (o operated) resume(reasons map[string]string) string {
-	pauses, err := o.Pauses(o.t.Context(), us, cluster)
+	pauses, err := conflicts.Pauses(o.t.Context(), o.Client, us, cluster)
 	require.NoError(o.t, err)
 	require.Equal(o.t, []model.OperatorPause{pause}, pauses)
-	left, err := o.ResumeOperator(o.t.Context(), us, pauses[0], reasons)
+	left, err := conflicts.Resume(o.t.Context(), o.Client, us, pauses[0], reasons)
 	require.NoError(o.t, err)
 	return left
 }
 
 func TestAPauseIsRestoredToWhatItWas(t *testing.T) {
-	for _, before := range []map[string]string{{"team": "data"}, {conflicts.Managed: "true"}, {conflicts.Managed: "false", conflicts.PauseUnbinder: "true"}} {
+	for _, before := range []map[string]string{{"team": "data"}, {managedKey: "true"}, {managedKey: "false", pauseUnbinder: "true"}} {
 		o := newOperated(t, before)
-		require.Subset(t, o.read().GetAnnotations(), map[string]string{conflicts.Managed: "false", conflicts.PauseUnbinder: "true"})
+		require.Subset(t, o.read().GetAnnotations(), map[string]string{managedKey: "false", pauseUnbinder: "true"})
 		require.Empty(t, o.resume(nil))
 		require.NoError(t, o.UnlockCluster(t.Context(), us, cluster))
-		require.ErrorAs(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}), new(*kube.InterferenceError), "a late attempt")
+		require.ErrorAs(t, conflicts.Pause(t.Context(), o.Client, us, cluster, []model.OperatorPause{pause}), new(*kube.InterferenceError), "a late attempt")
 		require.Equal(t, before, o.read().GetAnnotations())
 	}
 }
@@ -85,32 +99,32 @@ func TestAResourceIsPatchedOnlyAsItWasRead(t *testing.T) {
 
 func TestAPauseCountsOnlyOnceTheOperatorHasSeenItAndWhileItStands(t *testing.T) {
 	o := newOperated(t, nil)
-	heeded, err := o.PauseHeeded(t.Context(), pause)
+	blocker, err := conflicts.CheckPaused(t.Context(), o.Client, pause)
 	require.NoError(t, err)
-	require.False(t, heeded)
+	require.Contains(t, blocker.Message, "operator.redpanda.com/finalizer")
 
 	o.change("finalizers", []any{})
-	heeded, err = o.PauseHeeded(t.Context(), pause)
+	blocker, err = conflicts.CheckPaused(t.Context(), o.Client, pause)
 	require.NoError(t, err)
-	require.True(t, heeded)
+	require.Nil(t, blocker)
 
-	o.change("annotations", "true", conflicts.Managed)
-	require.NoError(t, o.PauseOperator(t.Context(), us, cluster, []model.OperatorPause{pause}))
-	_, err = o.PauseHeeded(t.Context(), pause)
-	require.ErrorContains(t, err, "somebody changed the annotation "+conflicts.Managed)
-	require.Empty(t, o.resume(map[string]string{conflicts.Managed: "it would scale"}))
-	require.Equal(t, map[string]string{conflicts.Managed: "true"}, o.read().GetAnnotations())
+	o.change("annotations", "true", managedKey)
+	require.NoError(t, conflicts.Pause(t.Context(), o.Client, us, cluster, []model.OperatorPause{pause}))
+	_, err = conflicts.CheckPaused(t.Context(), o.Client, pause)
+	require.ErrorContains(t, err, "somebody changed the annotation "+managedKey)
+	require.Empty(t, o.resume(map[string]string{managedKey: "it would scale"}))
+	require.Equal(t, map[string]string{managedKey: "true"}, o.read().GetAnnotations())
 }
 
 func TestAnOperatorThatWouldUndoTheResultStaysPausedAndSaysWhy(t *testing.T) {
-	o := newOperated(t, map[string]string{conflicts.Managed: "true"})
-	left := o.resume(map[string]string{conflicts.Managed: "it would scale"})
+	o := newOperated(t, map[string]string{managedKey: "true"})
+	left := o.resume(map[string]string{managedKey: "it would scale"})
 	require.Contains(t, left, "Upgrade ours left cluster.redpanda.com/managed set: it would scale")
 	o.resume(nil)
-	require.Equal(t, map[string]string{conflicts.Managed: "false", "decant/left-paused": left}, o.read().GetAnnotations())
+	require.Equal(t, map[string]string{managedKey: "false", "decant/left-paused": left}, o.read().GetAnnotations())
 }
 
 func TestOnlyAPauseNeedsPermissionOnItsResource(t *testing.T) {
-	require.Empty(t, kube.PauseNeeds(nil))
-	require.Contains(t, kube.PauseNeeds([]model.OperatorPause{pause}), kube.Permission{Namespace: namespace, Group: "cluster.redpanda.com", Resource: "redpandas", Name: "broker", Verb: "patch"})
+	require.Empty(t, conflicts.PauseNeeds(nil))
+	require.Contains(t, conflicts.PauseNeeds([]model.OperatorPause{pause}), kube.Permission{Namespace: namespace, Group: "cluster.redpanda.com", Resource: "redpandas", Name: "broker", Verb: "patch"})
 }

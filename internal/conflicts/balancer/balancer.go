@@ -1,0 +1,39 @@
+// Package balancer judges the controllers that move replicas by themselves, such as Cruise Control. Decant cannot pause
+// them. Each broker system's adapter finds its own, and lists them in observed.Cluster.
+package balancer
+
+import (
+	"fmt"
+
+	"github.com/decant/decant/internal/conflicts/controller"
+	"github.com/decant/decant/upgrade"
+)
+
+// Check blocks on the balancers that would move the same replicas as the upgrade. The proofs would hold, but the move might never end.
+func Check(r *controller.Review) {
+	kafka := r.Snapshot.Kafka(r.Cluster.Ref.Namespace, r.Cluster.Ref.Name)
+	for _, b := range r.Cluster.State.Balancers {
+		harmless := func(detail string) { r.List(b.Kind, b.Subject, upgrade.RivalHarmless, detail) }
+		why := fmt.Sprintf("%s %s, so it could fight Decant's moves", b.Name, b.Reacts)
+		switch {
+		case len(r.Emptied) == 0:
+			harmless("this upgrade moves no replica")
+		case kafka != nil && len(kafka.Spec.CruiseControl.AutoRebalance) > 0: // the check of the pool has the blocker
+			r.List(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
+		case b.Reacts == "":
+			harmless("it starts no rebalance by itself; ask for none during the upgrade")
+		case b.OnlyFillsNew && !r.Joined:
+			harmless("no empty broker joins")
+		case b.Unseen && r.Request.BalancerPaused:
+			harmless("the request says that it is paused")
+		// With a trigger the machine goes in any case. The request of a run that an earlier version began cannot say that it is paused.
+		case r.Request.Trigger != "" || r.Snapshot.Format1Defaults:
+			r.List(b.Kind, b.Subject, upgrade.RivalBlocks, why)
+			r.Notes = append(r.Notes, fmt.Sprintf("In %s, %s. %s", b.Subject, why, b.Fix))
+		case b.Unseen:
+			r.Block(b.Kind, b.Subject, why, b.Fix+" If Decant cannot see that it is off, set balancerPaused.")
+		default:
+			r.Block(b.Kind, b.Subject, why, b.Fix)
+		}
+	}
+}

@@ -1,0 +1,13 @@
+// Package confluentoperator says how to pause Confluent for Kubernetes.
+package confluentoperator
+
+import (
+	"github.com/decant/decant/internal/conflicts/controller"
+	"github.com/decant/decant/upgrade"
+)
+
+// Operators has the operator of the Kafka resource.
+var Operators = []controller.Operator{{
+	Rival: upgrade.RivalConfluentOperator, Group: "platform.confluent.io", Kind: "Kafka", Resource: "kafkas",
+	Annotations: map[string]string{"platform.confluent.io/block-reconcile": "true"},
+}}

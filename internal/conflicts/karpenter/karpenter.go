@@ -1,0 +1,138 @@
+// Package karpenter detects Karpenter, and warns of the ways in which it removes nodes in spite of its annotation.
+// Package provider/karpenter is the one that asks Karpenter for machines.
+package karpenter
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/decant/decant/internal/conflicts/controller"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/upgrade"
+)
+
+const (
+	// DoNotDisrupt is the annotation that keeps Karpenter from a node.
+	DoNotDisrupt = "karpenter.sh/do-not-disrupt"
+	poolLabel    = "karpenter.sh/nodepool"
+)
+
+// Autoscaler describes Karpenter.
+var Autoscaler = controller.Autoscaler{
+	Kind: upgrade.RivalKarpenter, Name: "Karpenter", Annotation: DoNotDisrupt, Detect: detect, Read: readLimits,
+	IsRemoving: func(node *corev1.Node, removalTaint string) bool {
+		return strings.HasPrefix(removalTaint, "karpenter.sh/") || node.Labels[poolLabel] != "" && node.DeletionTimestamp != nil
+	},
+}
+
+type nodeClaim struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              map[string]any `json:"spec"`
+	Status            map[string]any `json:"status"`
+}
+
+var nodeClaims = kube.CustomResource[nodeClaim]{Group: "karpenter.sh", Name: "nodeclaims", Versions: []string{"v1"}}
+
+// readLimits reads the limits from each NodeClaim, because a later change of the NodePool does not reach its nodes.
+func readLimits(ctx context.Context, api dynamic.Interface, s *observed.Snapshot) {
+	if !slices.ContainsFunc(s.Nodes, func(node corev1.Node) bool { return node.Labels[poolLabel] != "" }) {
+		return
+	}
+	claims, err := nodeClaims.List(ctx, api, "")
+	if err != nil {
+		s.NodeLimitsErr = fmt.Errorf("listing nodeclaims.karpenter.sh: %w", err)
+	}
+	s.NodeLimits = map[string]observed.NodeLimits{}
+	for _, claim := range claims {
+		life, lifeErr := claim.duration("expireAfter")
+		grace, graceErr := claim.duration("terminationGracePeriod")
+		s.NodeLimitsErr = cmp.Or(s.NodeLimitsErr, lifeErr, graceErr)
+		limits := observed.NodeLimits{GracePeriod: grace}
+		if life > 0 {
+			limits.Expires = claim.CreationTimestamp.Add(life)
+		}
+		node, _ := claim.Status["nodeName"].(string)
+		s.NodeLimits[node] = limits
+	}
+}
+
+func (c nodeClaim) duration(field string) (time.Duration, error) {
+	text, _ := c.Spec[field].(string)
+	if text == "" || text == "Never" {
+		return 0, nil
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("%s of NodeClaim %s: %w", field, c.Name, err)
+	}
+	return duration, nil
+}
+
+func detect(s observed.Snapshot, nodes []*corev1.Node) (subject string, notes []string) {
+	var pools, names []string
+	for _, node := range nodes {
+		if pool := node.Labels[poolLabel]; pool != "" {
+			pools, names = append(pools, pool), append(names, node.Name)
+		}
+	}
+	if len(names) == 0 {
+		return "", nil
+	}
+	notes = limitNotes(s, names)
+	if pod := podWithNodeRepair(s.Objects); pod != "" {
+		notes = append(notes, fmt.Sprintf("Karpenter's node repair is on, in pod %s. It ignores %s, and ends by force a node that stays NotReady for some minutes, "+
+			"with its disks. A reboot that hangs would lose them.", pod, DoNotDisrupt))
+	}
+	return "NodePool " + wording.Enumerate(pools), notes
+}
+
+// podWithNodeRepair names a pod of Karpenter's that has the feature gate NodeRepair on, or returns "".
+func podWithNodeRepair(o inventory.Objects) string {
+	for pod := range o.AllPods {
+		for i := range pod.Spec.Containers {
+			container := &pod.Spec.Containers[i]
+			gates := func(variable corev1.EnvVar) bool {
+				return variable.Name == "FEATURE_GATES" && strings.Contains(variable.Value, "NodeRepair=true")
+			}
+			if slices.ContainsFunc(container.Env, gates) || slices.ContainsFunc(container.Args, func(arg string) bool { return strings.Contains(arg, "NodeRepair=true") }) {
+				return inventory.NameOf(pod)
+			}
+		}
+	}
+	return ""
+}
+
+func limitNotes(s observed.Snapshot, nodes []string) []string {
+	if s.NodeLimitsErr != nil {
+		return []string{fmt.Sprintf("Decant cannot tell whether expireAfter or terminationGracePeriod lets Karpenter remove nodes in spite of %s: %v.", DoNotDisrupt, s.NodeLimitsErr)}
+	}
+	var notes, expiring, withGracePeriod []string
+	for _, name := range nodes {
+		if !s.NodeLimits[name].Expires.IsZero() {
+			expiring = append(expiring, name)
+		}
+		if s.NodeLimits[name].GracePeriod > 0 {
+			withGracePeriod = append(withGracePeriod, name)
+		}
+	}
+	if len(expiring) > 0 {
+		first := slices.MinFunc(expiring, func(a, b string) int { return s.NodeLimits[a].Expires.Compare(s.NodeLimits[b].Expires) })
+		notes = append(notes, fmt.Sprintf("No annotation holds off Karpenter's expireAfter, which is set for %s. The first to expire is %s, at %s: the upgrade must be done with it by then.",
+			wording.Enumerate(expiring), first, s.NodeLimits[first].Expires.UTC().Format(time.RFC3339)))
+	}
+	if len(withGracePeriod) > 0 {
+		notes = append(notes, fmt.Sprintf("Karpenter's terminationGracePeriod is set for %s. Once such a node expires or is deleted, its pods are killed at the end of that period, whatever they hold.", wording.Enumerate(withGracePeriod)))
+	}
+	return notes
+}

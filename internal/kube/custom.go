@@ -1,0 +1,108 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/util/retry"
+)
+
+// CustomResource reads and edits one kind of custom object. T is a struct with the fields that the caller needs,
+// and embeds metav1.ObjectMeta.
+type CustomResource[T any] struct {
+	Group, Name string
+	// Versions are tried in order, until one finds the object.
+	Versions []string
+}
+
+// Permissions returns the permissions for some verbs on the resource.
+func (r CustomResource[T]) Permissions(namespace string, verbs ...string) []Permission {
+	return Permissions(namespace, r.Group, r.Name, verbs...)
+}
+
+// Request makes a request in each version in turn, for as long as the answer is "not found".
+func (r CustomResource[T]) Request(api dynamic.Interface, namespace string, request func(dynamic.ResourceInterface) error) (err error) {
+	if api == nil {
+		return errors.New("this client reads no custom resources")
+	}
+	for _, version := range r.Versions {
+		served := schema.GroupVersionResource{Group: r.Group, Version: version, Resource: r.Name}
+		if err = request(api.Resource(served).Namespace(namespace)); !apierrors.IsNotFound(err) {
+			break
+		}
+	}
+	return err
+}
+
+// List lists the objects of a namespace. It fails with "not found" if the API server does not serve the resource.
+func (r CustomResource[T]) List(ctx context.Context, api dynamic.Interface, namespace string) ([]T, error) {
+	var listed []unstructured.Unstructured
+	err := r.Request(api, namespace, func(client dynamic.ResourceInterface) (err error) {
+		listed, err = listAll[unstructured.Unstructured](ctx, client.List, metav1.ListOptions{})
+		return err
+	})
+	objects := make([]T, len(listed))
+	for i := range listed {
+		if err := decode(&listed[i], &objects[i]); err != nil {
+			return nil, err
+		}
+	}
+	return objects, err
+}
+
+// Get reads one object.
+func (r CustomResource[T]) Get(ctx context.Context, api dynamic.Interface, namespace, name string) (object T, err error) {
+	err = r.With(ctx, api, namespace, name, func(_ dynamic.ResourceInterface, read *T) error {
+		object = *read
+		return nil
+	})
+	return object, err
+}
+
+// With reads one object, and passes it to use together with a client for the version that is served.
+func (r CustomResource[T]) With(ctx context.Context, api dynamic.Interface, namespace, name string, use func(dynamic.ResourceInterface, *T) error) error {
+	return r.Request(api, namespace, func(client dynamic.ResourceInterface) error {
+		raw, err := client.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		var object T
+		if err := decode(raw, &object); err != nil {
+			return err
+		}
+		return use(client, &object)
+	})
+}
+
+// Edit reads an object and lets change alter its annotations. If they differ, Edit writes them, and the fields of the
+// spec that change returns, in one patch. The patch applies only to the version of the object that was read.
+func (r CustomResource[T]) Edit(ctx context.Context, api dynamic.Interface, namespace, name string, change func(*T) (spec map[string]any, _ error)) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		return r.With(ctx, api, namespace, name, func(client dynamic.ResourceInterface, object *T) error {
+			meta := any(object).(metav1.Object)
+			before := maps.Clone(meta.GetAnnotations())
+			spec, err := change(object)
+			if err != nil || maps.Equal(before, meta.GetAnnotations()) {
+				return err
+			}
+			_, err = client.Patch(ctx, name, types.MergePatchType, annotationPatch(meta.GetResourceVersion(), before, meta.GetAnnotations(), spec), asDecant)
+			return err
+		})
+	})
+}
+
+func decode(raw *unstructured.Unstructured, into any) error {
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, into); err != nil {
+		return fmt.Errorf("reading a %s: %w", raw.GetKind(), err)
+	}
+	return nil
+}

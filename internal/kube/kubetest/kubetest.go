@@ -1,0 +1,19 @@
+// Package kubetest builds clients for tests, with the wiring that a worker has.
+package kubetest
+
+import (
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/decant/decant/internal/conflicts"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+)
+
+// New returns a client of a fake API server.
+func New(api kubernetes.Interface) *kube.Client { return NewWithConfig(api, nil) }
+
+// NewWithConfig is New for a test that reads the configuration.
+func NewWithConfig(api kubernetes.Interface, config *rest.Config) *kube.Client {
+	return kube.New(clientsettest.Wrap(api), config, kube.ReachDirect, conflicts.ScaleDownProtection())
+}
