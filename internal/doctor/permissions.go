@@ -10,6 +10,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/decant/decant/internal/guard"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
@@ -78,8 +79,7 @@ func (s Setup) features(needs kube.Needs) []feature {
 		), "the API cannot check Kubernetes tokens", "granted"})
 	}
 	if s.Guard {
-		denied := func(ctx context.Context) ([]string, error) { return s.Kube.DeniedForFailover(ctx, s.GuardNamespaces) }
-		features = append(features, feature{"failover", denied, "Decant cannot speed up failover", "granted"})
+		features = append(features, feature{"failover", deniedAmong(guard.FailoverNeeds(s.GuardNamespaces)...), "Decant cannot speed up failover", "granted"})
 	}
 	return features
 }

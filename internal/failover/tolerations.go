@@ -1,9 +1,13 @@
 package failover
 
 import (
+	"encoding/json"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/decant/decant/internal/inventory"
@@ -52,4 +56,40 @@ func Retime(pod *corev1.Pod, earlier Retimed, seconds int64) ([]corev1.Toleratio
 		}
 	}
 	return tolerations, record
+}
+
+// markRetimed is on a pod: the seconds of its tolerations before and with faster failover.
+const markRetimed = "decant/retimed"
+
+// retimed takes a mark that cannot be read for none, which leaves the tolerations as they are.
+func retimed(pod *corev1.Pod) Retimed {
+	var record Retimed
+	if mark, marked := pod.Annotations[markRetimed]; !marked || json.Unmarshal([]byte(mark), &record) != nil {
+		return nil
+	}
+	return record
+}
+
+// NeedsRetiming reports whether ApplyRetiming would change the pod.
+func NeedsRetiming(pod *corev1.Pod, seconds int64) bool {
+	earlier := retimed(pod)
+	if seconds == 0 && len(earlier) == 0 {
+		return false
+	}
+	tolerations, record := Retime(pod, earlier, seconds)
+	return !maps.Equal(record, earlier) || !equality.Semantic.DeepEqual(tolerations, pod.Spec.Tolerations)
+}
+
+// ApplyRetiming sets how long a pod stays on a node that has failed, or restores that if seconds is zero.
+// It keeps the record in an annotation, so that both go in one write.
+func ApplyRetiming(pod *corev1.Pod, seconds int64) error {
+	var record Retimed
+	pod.Spec.Tolerations, record = Retime(pod, retimed(pod), seconds)
+	if len(record) == 0 {
+		delete(pod.Annotations, markRetimed)
+		return nil
+	}
+	encoded, err := json.Marshal(record)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, markRetimed, string(encoded))
+	return err
 }

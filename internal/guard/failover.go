@@ -13,7 +13,6 @@ import (
 
 	"github.com/decant/decant/internal/failover"
 	"github.com/decant/decant/internal/inventory"
-	"github.com/decant/decant/internal/kube"
 )
 
 const (
@@ -28,7 +27,7 @@ func (g *Guard) SpeedFailover(ctx context.Context, poll time.Duration) {
 	if !g.awaitPermissions(ctx, pollsPerRetry*poll) {
 		return
 	}
-	mirror, err := g.Kube.Mirror(ctx, g.Namespaces)
+	mirror, err := newMirror(ctx, g.Kube, g.Namespaces)
 	if err != nil {
 		if ctx.Err() == nil {
 			g.Logger.Error("Faster failover is off.", "error", err)
@@ -46,7 +45,9 @@ func (g *Guard) SpeedFailover(ctx context.Context, poll time.Duration) {
 // awaitPermissions names all that is missing at once, where a watch would complain of each for ever.
 func (g *Guard) awaitPermissions(ctx context.Context, every time.Duration) bool {
 	for said := ""; ; {
-		denied, err := within(ctx, func(ctx context.Context) ([]string, error) { return g.Kube.DeniedForFailover(ctx, g.Namespaces) })
+		denied, err := within(ctx, func(ctx context.Context) ([]string, error) {
+			return g.Kube.DeniedAmong(ctx, FailoverNeeds(g.Namespaces))
+		})
 		if err == nil && len(denied) == 0 {
 			return true
 		}
@@ -64,7 +65,7 @@ func (g *Guard) awaitPermissions(ctx context.Context, every time.Duration) bool 
 	}
 }
 
-func (g *Guard) failoverOf(mirror *kube.Mirror, pod *corev1.Pod) failover.Failover {
+func (g *Guard) failoverOf(mirror *mirror, pod *corev1.Pod) failover.Failover {
 	asked := failover.FailoverOf(pod, mirror.Owners(pod))
 	if asked.Seconds == 0 {
 		return asked
@@ -78,7 +79,9 @@ func (g *Guard) failoverOf(mirror *kube.Mirror, pod *corev1.Pod) failover.Failov
 func (g *Guard) announce(ctx context.Context, notice failover.Notice) {
 	about := notice.About.Kind + " " + notice.About.Namespace + "/" + notice.About.Name
 	g.Logger.Warn(notice.Message, "about", about, "reason", notice.Reason)
-	if _, err := within(ctx, func(ctx context.Context) (any, error) { return nil, g.Kube.Announce(ctx, notice, g.Clock.Now()) }); err != nil {
+	if _, err := within(ctx, func(ctx context.Context) (any, error) {
+		return nil, g.Kube.Warn(ctx, notice.About, notice.Reason, notice.Message, g.Clock.Now())
+	}); err != nil {
 		g.Logger.Error("Cannot record an Event.", "about", about, "error", err)
 	}
 }
@@ -86,7 +89,7 @@ func (g *Guard) announce(ctx context.Context, notice failover.Notice) {
 // retimer keeps the pods' tolerations as their annotations ask.
 type retimer struct {
 	*Guard
-	mirror *kube.Mirror
+	mirror *mirror
 	poll   time.Duration
 	// standing are the notices of the last pass, which are not given again.
 	standing map[failover.Notice]bool
@@ -105,15 +108,15 @@ func (r *retimer) pass(ctx context.Context) {
 	patches.SetLimit(mostPatches)
 	standing := map[failover.Notice]bool{}
 	for pod := range r.mirror.Pods() {
-		failover := r.failoverOf(r.mirror, pod)
-		for _, notice := range failover.Notices {
+		granted := r.failoverOf(r.mirror, pod)
+		for _, notice := range granted.Notices {
 			if !r.standing[notice] && !standing[notice] {
 				r.announce(ctx, notice)
 			}
 			standing[notice] = true
 		}
-		if kube.NeedsRetiming(pod, failover.Seconds) && !r.wasRefused(pod.UID) {
-			patches.Go(func() error { return r.retime(ctx, pod, failover.Seconds) })
+		if failover.NeedsRetiming(pod, granted.Seconds) && !r.wasRefused(pod.UID) {
+			patches.Go(func() error { return r.retime(ctx, pod, granted.Seconds) })
 		}
 	}
 	r.standing = standing
@@ -130,7 +133,7 @@ func (r *retimer) wasRefused(pod types.UID) bool {
 func (r *retimer) retime(ctx context.Context, pod *corev1.Pod, seconds int64) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := r.Kube.Retime(ctx, pod, seconds); err != nil {
+	if err := r.Kube.PatchPod(ctx, pod, func(pod *corev1.Pod) error { return failover.ApplyRetiming(pod, seconds) }); err != nil {
 		r.refused.Store(pod.UID, true)
 		return fmt.Errorf("pod %s: %w", inventory.NameOf(pod), err)
 	}

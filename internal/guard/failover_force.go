@@ -31,7 +31,7 @@ const inquestTimeout = 30 * time.Second
 // coroner finds out whether the machines behind stuck pods are dead, and forces the pods if they are.
 type coroner struct {
 	*Guard
-	mirror *kube.Mirror
+	mirror *mirror
 	poll   time.Duration
 	open   map[string]*inquest // by node
 }

@@ -24,7 +24,6 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/decant/decant/internal/failover"
-	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
@@ -37,13 +36,13 @@ const poll = 2 * time.Second
 type site struct {
 	*Guard
 	api    *fake.Clientset
-	mirror *kube.Mirror
+	mirror *mirror
 	clock  *clocktesting.FakeClock
 	log    strings.Builder
 }
 
 func newSite(t *testing.T, namespaces []string, objects ...runtime.Object) *site {
-	mirror, err := kubetest.New(fake.NewSimpleClientset(objects...)).Mirror(t.Context(), namespaces)
+	mirror, err := newMirror(t.Context(), kubetest.New(fake.NewSimpleClientset(objects...)), namespaces)
 	require.NoError(t, err)
 	s := &site{api: fake.NewSimpleClientset(objects...), mirror: mirror, clock: clocktesting.NewFakeClock(time.Now())}
 	client := kubetest.New(s.api)

@@ -7,8 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/decant/decant/internal/inventory"
@@ -23,12 +21,7 @@ type nodeCache struct {
 }
 
 func (c *Client) cacheNodes() {
-	nodes := c.api.CoreV1().Nodes()
-	c.nodes.informer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
-		ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return nodes.List(ctx, o) },
-		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) { return nodes.Watch(ctx, o) },
-	}, c.api), &corev1.Node{}, 0, nil)
-	_ = c.nodes.informer.SetTransform(slim) // it fails only once the informer runs
+	c.nodes.informer = NewInformer(c, &corev1.Node{}, c.api.CoreV1().Nodes(), slim)
 	go c.nodes.informer.RunWithContext(c.lifetime)
 }
 

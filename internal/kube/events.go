@@ -143,3 +143,16 @@ func (n *NodeEvents) create(ctx context.Context, event telemetry.Event) error {
 	_, err := n.api.Create(ctx, object, metav1.CreateOptions{})
 	return err
 }
+
+// Warn records a warning Event about an object. The name follows from the message, so that all the workers make one between them.
+func (c *Client) Warn(ctx context.Context, about corev1.ObjectReference, reason, message string, now time.Time) error {
+	_, err := c.api.CoreV1().Events(about.Namespace).Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: "decant." + digest(string(about.UID)+about.Name+message)},
+		InvolvedObject: about, Type: corev1.EventTypeWarning, Reason: reason, Message: message,
+		Source: corev1.EventSource{Component: "decant"}, Count: 1, FirstTimestamp: metav1.NewTime(now), LastTimestamp: metav1.NewTime(now),
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}

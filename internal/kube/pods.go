@@ -42,3 +42,8 @@ func (c *Client) TolerateCordon(ctx context.Context, pod *corev1.Pod, taints ...
 
 // ToleratesCordon reports whether Revive was applied to the pod.
 func ToleratesCordon(pod *corev1.Pod) bool { return metav1.HasAnnotation(pod.ObjectMeta, markRevived) }
+
+// PatchPod writes what change makes of a pod. It leaves a pod that has changed since it was read, for the caller to judge again.
+func (c *Client) PatchPod(ctx context.Context, pod *corev1.Pod, change func(*corev1.Pod) error) error {
+	return ignoreGone(write(ctx, c.api.CoreV1().Pods(pod.Namespace), pod.DeepCopy(), change))
+}
