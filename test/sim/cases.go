@@ -8,7 +8,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// basicScenario is the lab's default: three brokers at replication factor 3 and a spare node. Node old-0 is upgraded, and nothing goes wrong.
+// basicScenario matches the lab's default: three brokers at replication factor 3, and one free node. It upgrades node
+// old-0, without faults.
 func basicScenario(system brokers.Kind) Scenario {
 	return Scenario{
 		Topology: Topology{
@@ -19,7 +20,7 @@ func basicScenario(system brokers.Kind) Scenario {
 	}
 }
 
-// namedCases are the incidents of situations that have hurt real clusters, each to be added to Basic.
+// namedCases are situations that have harmed real clusters. Each is a list of incidents to add to basicScenario.
 var namedCases = map[string][]Incident{
 	"all-not-ready":       beforeMove(FaultNodeIsolated, "old-0", "old-1", "old-2", "new-0", "added-1"),
 	"dead-kubelet":        midMove(FaultNodeDeath, "old-0"),
@@ -40,7 +41,7 @@ func midMove(fault Fault, target string) []Incident {
 	return []Incident{{Fault: fault, During: "AwaitEmpty", Nth: 1, Delay: 10 * time.Second, Target: target}}
 }
 
-// caseScenario is one of Cases on a system.
+// caseScenario returns the scenario of one of namedCases.
 func caseScenario(name string, system brokers.Kind) Scenario {
 	scenario := basicScenario(system)
 	scenario.Incidents = namedCases[name]

@@ -15,11 +15,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// runToSuccess runs a scenario that must end well, and shows the trace if the test fails.
+// runToSuccess runs a scenario, and requires that the upgrade succeeds.
 func runToSuccess(t *testing.T, scenario Scenario) Outcome {
 	return requireSuccess(t, scenario, Run(t, scenario))
 }
 
+// requireSuccess requires a successful upgrade in which every incident happened. It logs the trace if the test fails.
 func requireSuccess(t *testing.T, scenario Scenario, outcome Outcome) Outcome {
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -41,7 +42,7 @@ func onBothSystems(t *testing.T, test func(*testing.T, brokers.Kind)) {
 	}
 }
 
-// requireInOrder requires lines with these texts, one after another. It returns where each is.
+// requireInOrder requires that lines contain the texts in the given order. It returns the index of each matching line.
 func requireInOrder(t *testing.T, lines []string, texts ...string) (places []int) {
 	t.Helper()
 	next := 0
@@ -73,7 +74,7 @@ func TestAllNotReady(t *testing.T) {
 func TestDeadKubelet(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
 		scenario := caseScenario("dead-kubelet", system)
-		scenario.Topics[0].Bytes = 2 << 30 // so that the move outlasts the person's wait
+		scenario.Topics[0].Bytes = 2 << 30 // so that the move is still running when the person acts
 		outcome := runToSuccess(t, scenario)
 		places := requireInOrder(t, outcome.Trace, "FAULT    node dies", "blocked  node-down: old-0", "asks for a rebuild",
 			"decant   delete pod streaming/broker-0", "in sync elsewhere", "decant   delete claim streaming/datadir-broker-0")
@@ -101,11 +102,13 @@ func TestLateTopic(t *testing.T) {
 func TestPodKilledMidMove(t *testing.T) {
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
 		outcome := runToSuccess(t, caseScenario("pod-killed-mid-move", system))
-		requireInOrder(t, outcome.Trace, "FAULT    pod deleted", "decant   patch pod streaming/broker-0", "decant   evict pod streaming/broker-0", "decant   delete claim streaming/datadir-broker-0")
+		requireInOrder(t, outcome.Trace, "FAULT    pod deleted", "decant   patch pod streaming/broker-0",
+			"decant   evict pod streaming/broker-0", "decant   delete claim streaming/datadir-broker-0")
 	})
 }
 
-// The worker dies on each day, and the other broker that a move needs is often down, since news is what makes a history grow.
+// The worker crashes every day, and another broker that the move needs is often down, because each change of state
+// makes the history grow.
 func TestWeekLongMoveKeepsItsHistorySmall(t *testing.T) {
 	const day = 24 * time.Hour
 	onBothSystems(t, func(t *testing.T, system brokers.Kind) {
@@ -128,18 +131,20 @@ func TestWeekLongMoveKeepsItsHistorySmall(t *testing.T) {
 		assert.Greater(t, move.FinishedAt.Sub(move.StartedAt), 7*day)
 		for _, history := range outcome.Histories {
 			t.Logf("%s: at most %d events, and %d KiB of payloads, in %s", history.Workflow, history.Events, history.Bytes>>10, outcome.Duration.Round(time.Hour))
-			// A quarter of what makes Temporal suggest a new run.
+			// The limits are a quarter of those at which Temporal suggests Continue-As-New.
 			assert.Less(t, history.Events, 1024, history.Workflow)
 			assert.Less(t, history.Bytes, 1<<20, history.Workflow)
 		}
 	})
 }
 
-// TestDemo tells a run to whoever passes -v.
+// TestDemo prints the trace of one run when it is run with -v.
 func TestDemo(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Request.Nodes, scenario.Request.Selector = nil, "pool=old"
-	scenario.Incidents = append(midMove(FaultPodDeleted, "broker-0"), Incident{Fault: FaultWorkerCrash, During: "DeleteClaims", Nth: 2, Delay: 50 * time.Millisecond})
+	scenario.Incidents = append(midMove(FaultPodDeleted, "broker-0"), Incident{
+		Fault: FaultWorkerCrash, During: "DeleteClaims", Nth: 2, Delay: 50 * time.Millisecond,
+	})
 	outcome := runToSuccess(t, scenario)
 	assert.Less(t, outcome.BytesMoved, outcome.BytesStored*3/2)
 	if !testing.Verbose() {

@@ -10,21 +10,21 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A database that shares the pool with the brokers, and whose data is judged by rule 10.
+// A database can share the node pool with the brokers. Safety rule 10 protects its data.
 
 const (
 	databaseNamespace, databaseSet = "shop", "db"
-	// databaseName is as a request allows it.
+	// databaseName is the name to list in a request's allowDataLossOf.
 	databaseName = databaseNamespace + "/" + databaseSet
 )
 
-// Database is a StatefulSet of one pod. The zero value is none.
+// Database is a StatefulSet with one pod. The zero value means that there is no database.
 type Database struct {
 	Node    string
 	Storage kubernetes.Storage
 }
 
-// drawDatabase puts one on a node of the request, which mostly allows the loss of its data.
+// drawDatabase sometimes puts a database on a requested node. The request then usually allows the loss of its data.
 func drawDatabase(rng timeline.Stream, s *Scenario) {
 	if !rng.Chance(0.15) {
 		return
@@ -40,7 +40,9 @@ func drawDatabase(rng timeline.Stream, s *Scenario) {
 
 func (w *world) addDatabase(database Database) {
 	if database.Node != "" {
-		w.kube.AddStatefulSet(kubernetes.StatefulSet{Storage: database.Storage, Workload: kubernetes.Workload{Namespace: databaseNamespace, Name: databaseSet, Replicas: 1, Nodes: []string{database.Node}}})
+		w.kube.AddStatefulSet(kubernetes.StatefulSet{
+			Storage: database.Storage, Workload: kubernetes.Workload{Namespace: databaseNamespace, Name: databaseSet, Replicas: 1, Nodes: []string{database.Node}},
+		})
 	}
 }
 
@@ -66,13 +68,14 @@ func (w *world) databaseData() (all []check.WorkloadData) {
 	return all
 }
 
-// recordNamedVolumes tells the checker of the volumes that an activity's result names, as a plan's losses or as those of one node.
+// recordNamedVolumes passes to the checker the volumes that an activity's result names as losses, either of the plan or
+// of one node.
 func (r *run) recordNamedVolumes(value json.RawMessage) {
 	var named struct {
 		Plan struct{ Losses []upgrade.WorkloadData }
 		Data []upgrade.WorkloadData
 	}
-	if r.Database.Node == "" || json.Unmarshal(value, &named) != nil { // most values are of other types
+	if r.Database.Node == "" || json.Unmarshal(value, &named) != nil { // most results are of other types, and do not decode
 		return
 	}
 	for _, data := range slices.Concat(named.Plan.Losses, named.Data) {
@@ -82,7 +85,8 @@ func (r *run) recordNamedVolumes(value json.RawMessage) {
 	}
 }
 
-// removeDatabase is what a person does about data that they have not allowed to be lost.
+// removeDatabase moves the database out of the cluster. The person does so if the request does not allow the loss of
+// its data.
 func (p *person) removeDatabase() bool {
 	p.kube.Scale(databaseNamespace, databaseSet, 0)
 	p.kube.ForcePod(databaseNamespace, databaseSet+"-0") // its node may be dead

@@ -22,9 +22,9 @@ func TestDatabaseOnABrokerNode(t *testing.T) {
 		phase   upgrade.Phase
 		deleted bool
 	}{
-		"its machine is replaced":           {func(*Scenario) {}, upgrade.PhaseSucceeded, true},
-		"its StatefulSet makes no PVC late": {func(s *Scenario) { s.OldKubernetes = true }, upgrade.PhaseSucceeded, true},
-		"its machine is rebooted":           {func(s *Scenario) { s.Request.Provider = ProviderReboot }, upgrade.PhaseSucceeded, false},
+		"its machine is replaced":              {func(*Scenario) {}, upgrade.PhaseSucceeded, true},
+		"Kubernetes does not recreate its PVC": {func(s *Scenario) { s.OldKubernetes = true }, upgrade.PhaseSucceeded, true},
+		"its machine is rebooted":              {func(s *Scenario) { s.Request.Provider = ProviderReboot }, upgrade.PhaseSucceeded, false},
 		"its dead machine is rebuilt": {func(s *Scenario) {
 			s.Request.Disk, s.Incidents = upgrade.DiskRebuild, []Incident{dies}
 		}, upgrade.PhaseSucceeded, true},
@@ -34,7 +34,7 @@ func TestDatabaseOnABrokerNode(t *testing.T) {
 		"an abort comes during the drain": {func(s *Scenario) {
 			s.Incidents = []Incident{{Fault: FaultAbort, During: "Drain", Nth: 1, Delay: 200 * time.Millisecond}}
 		}, upgrade.PhaseAborted, false},
-		"an abort comes once the machine is going": {func(s *Scenario) {
+		"an abort comes during the machine's removal": {func(s *Scenario) {
 			s.Incidents = []Incident{{Fault: FaultAbort, During: "AwaitRemoval", Nth: 1}}
 		}, upgrade.PhaseAborted, true},
 	} {
@@ -48,7 +48,8 @@ func TestDatabaseOnABrokerNode(t *testing.T) {
 			require.Empty(t, outcome.Violations, trace)
 			require.Equal(t, c.phase, outcome.Status.Phase, trace)
 			assert.Equal(t, c.deleted, outcome.Final.WorkloadData[0].UID != outcome.Initial.WorkloadData[0].UID)
-			assert.True(t, slices.ContainsFunc(outcome.Final.Pods, func(pod check.Pod) bool { return pod.Name == "db-0" && pod.Node != "" }), "the database has a node")
+			assert.True(t, slices.ContainsFunc(outcome.Final.Pods, func(pod check.Pod) bool { return pod.Name == "db-0" && pod.Node != "" }),
+				"the database has a node")
 		})
 	}
 }

@@ -12,14 +12,15 @@ import (
 
 const balancingMode = "partition_autobalancing_mode"
 
-// commonIncidents are drawn with equal chances, so those that are named twice strike twice as often.
+// commonIncidents are drawn with equal probability, so a fault that is listed twice happens twice as often.
 var commonIncidents = []Fault{
 	FaultWorkerCrash, FaultWorkerRestart, FaultAPIOutage, FaultQuota, FaultLateDelete, FaultPodDeleted, FaultPodDeleted, FaultPodCrash,
 	FaultKubeletDisconnected, FaultNodeIsolated, FaultPowerLoss, FaultNewTopic, FaultNewTopic, FaultFullDisk, FaultBrokerLag,
 	FaultCordon, FaultUncordon, FaultThrottle, FaultPause,
 }
 
-// drawScenario makes the scenario of a seed.
+// drawScenario returns the random scenario of a seed. The purposes "weather", "neighbour" and "haste" seed the random
+// streams, so they keep their spelling.
 func drawScenario(seed uint64) Scenario {
 	random := timeline.NewRandom(seed)
 	s := Scenario{Seed: seed, Topology: drawTopology(random.For("topology")), FaultRates: drawFaultRates(random.For("weather"))}
@@ -46,9 +47,11 @@ func drawTopology(rng timeline.Stream) Topology {
 		if factor > t.Brokers || factor == 2 && t.System == brokers.Redpanda {
 			factor = 3
 		}
-		t.Topics = append(t.Topics, brokers.Topic{Name: fmt.Sprint("topic-", i), Partitions: 2 + rng.IntN(t.Brokers-1), Replicas: factor, Bytes: (64 + rng.Int64N(448)) << 20})
+		t.Topics = append(t.Topics, brokers.Topic{
+			Name: fmt.Sprint("topic-", i), Partitions: 2 + rng.IntN(t.Brokers-1), Replicas: factor, Bytes: (64 + rng.Int64N(448)) << 20,
+		})
 	}
-	// A budget would often keep Decant from a stop that its own checks must refuse.
+	// A PDB would often prevent a stop that Decant's own checks must refuse, and so hide a missing check.
 	t.NoPDB = rng.Chance(0.3)
 	if t.System == brokers.Redpanda {
 		t.OldRedpanda = rng.Chance(0.5)
@@ -83,7 +86,7 @@ func drawRequest(rng timeline.Stream, t Topology) upgrade.Request {
 	if i := slices.IndexFunc(t.Topics, func(topic brokers.Topic) bool { return topic.Replicas == 1 }); i >= 0 {
 		r.AllowOutage = []string{t.Topics[i].Name}
 	}
-	// Most requests name a few nodes, since many short runs find more than a few long ones.
+	// Most requests name only a few nodes, because many short runs find more bugs than a few long ones.
 	if rng.Chance(0.15) {
 		r.Selector = "pool=old"
 		return r
@@ -97,7 +100,7 @@ func drawRequest(rng timeline.Stream, t Topology) upgrade.Request {
 	return r
 }
 
-// drawFaultRates leaves each fault out of many runs, so that it cannot hide what another would show.
+// drawFaultRates leaves each fault out of half of the runs, so that one fault cannot always hide the effect of another.
 func drawFaultRates(rng timeline.Stream) FaultRates {
 	rates := FaultRates{}
 	for _, fault := range slices.Concat(writeFaults, []Fault{FaultStaleRead}) {
@@ -110,7 +113,8 @@ func drawFaultRates(rng timeline.Stream) FaultRates {
 	return rates
 }
 
-// drawIncidents places them by the count of activities and not by the clock, so that a short step is as likely to be hit as a long one.
+// drawIncidents schedules incidents by counting activities, not by the clock. A short step is then as likely to be hit
+// as a long one.
 func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 	nodes := len(s.Request.Nodes)
 	if nodes == 0 {
@@ -153,7 +157,7 @@ func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 	if s.Request.Disk == upgrade.DiskRebuild && len(s.Request.Nodes) == 1 && rng.Chance(0.5) {
 		drawn = append(drawn, Incident{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: s.Request.Nodes[0]})
 	}
-	if rng.Chance(0.1) { // it comes once, and late in a run, so the count seldom reaches it
+	if rng.Chance(0.1) { // ScaleAway runs once and late, so a count of all activities seldom reaches it
 		incident := draw(timeline.Pick(rng, commonIncidents...))
 		incident.During, incident.Nth = "ScaleAway", 1
 		drawn = append(drawn, incident)
@@ -161,7 +165,7 @@ func drawIncidents(rng timeline.Stream, s Scenario) []Incident {
 	for _, fault := range []Fault{FaultAdmissionDenial, FaultUnschedulableTemplate, FaultTopicChurn, FaultNewPartition} {
 		if rng.Chance(0.12) {
 			incident := draw(fault)
-			if fault == FaultNewPartition && rng.Chance(0.8) { // it matters only while partitions move
+			if fault == FaultNewPartition && rng.Chance(0.8) { // a new partition matters only while replicas move
 				incident.During, incident.Nth = timeline.Pick(rng, "AwaitEmpty", "HandBack"), 1+rng.IntN(2)
 			}
 			drawn = append(drawn, incident)

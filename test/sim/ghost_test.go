@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Broker 0 loses its disk, and so does its successor while replicas are on their way to it.
+// Broker 0 loses its disk. Its replacement, broker 4, then loses its disk too, while replicas are moving to it.
 func TestTwoGhostsWithAMoveBetweenThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		scenario := basicScenario(brokers.Redpanda)

@@ -11,12 +11,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Each of these could wait for ever without saying what for.
+// Each test in this file covers a situation in which an upgrade could wait forever without reporting a blocker.
 
 func TestAbortAsksForANodeIfABrokerHasNone(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.SpareNodes, scenario.Request.Provider, scenario.Request.Disk = 0, ProviderReboot, upgrade.DiskRebuild
-	scenario.Incidents = []Incident{{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitClaimsGone", Nth: 1}}
+	scenario.Incidents = []Incident{
+		{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitClaimsGone", Nth: 1},
+	}
 	outcome := Run(t, scenario)
 	require.Empty(t, outcome.Violations)
 	requireInOrder(t, outcome.Trace, "FAULT    abort", "nowhere-to-schedule: streaming/broker-0", "status   aborted")
@@ -25,7 +27,7 @@ func TestAbortAsksForANodeIfABrokerHasNone(t *testing.T) {
 func TestCordonedNewMachineBlocksWithTheUncordonCommand(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Incidents = []Incident{{Fault: FaultCordon, During: "AwaitMachine", Nth: 1, Delay: 21 * time.Second, Target: "added-1"}}
-	requireInOrder(t, runToSuccess(t, scenario).Trace, "machine: added-1", "lifts their cordon from added-1, as they are asked to")
+	requireInOrder(t, runToSuccess(t, scenario).Trace, "machine: added-1", "uncordons added-1, as the blocker asks")
 }
 
 func TestRebootIsRequestedAgainAfterALateAttemptRebooted(t *testing.T) {
@@ -37,7 +39,8 @@ func TestRebootIsRequestedAgainAfterALateAttemptRebooted(t *testing.T) {
 		r.timeline.After(2*time.Second, func() { r.kube.Cordon("old-0", false) })
 		return ""
 	})
-	requireInOrder(t, outcome.Trace, "after its activity has ended", "machine stopped", "decant   reboot machine old-0", "machine stopped", "status   succeeded")
+	requireInOrder(t, outcome.Trace, "after its activity has ended", "machine stopped",
+		"decant   reboot machine old-0", "machine stopped", "status   succeeded")
 }
 
 func TestRebuildDuringAMoveKeepsBrokersApartAndInTheirRacks(t *testing.T) {
@@ -63,7 +66,8 @@ func TestSurgeBrokerStaysIfATopicNeedsItAfterItsDecommissionBegan(t *testing.T) 
 			}
 		})
 	})
-	requireInOrder(t, requireSuccess(t, scenario, outcome).Trace, "start    PinSurge", "blocked  replication-factor: streaming/broker-3", "start    PinSurge", "start    EndSurge")
+	requireInOrder(t, requireSuccess(t, scenario, outcome).Trace, "start    PinSurge",
+		"blocked  replication-factor: streaming/broker-3", "start    PinSurge", "start    EndSurge")
 }
 
 func TestRebuildOfARemovedBrokerIsNotBlockedByAnotherRemovedBroker(t *testing.T) {
@@ -85,7 +89,8 @@ func TestBrokerRestartsIfTheVoterOnItsNodeCannotBeStopped(t *testing.T) {
 		r.inject(Incident{Fault: FaultPowerLoss, Target: "old-1", Duration: 10 * time.Minute})
 		return FaultCrashBeforeWrite
 	})
-	requireInOrder(t, outcome.Trace, "evict pod streaming/broker-0", "let the members of old-0 back", "patch pod streaming/broker-0", "fixed    power cut", "status   succeeded")
+	requireInOrder(t, outcome.Trace, "evict pod streaming/broker-0", "let the members of old-0 back",
+		"patch pod streaming/broker-0", "fixed    power cut", "status   succeeded")
 }
 
 func TestPendingBrokerWithANewDiskOnTheOldNodeIsReportedAsABlocker(t *testing.T) {

@@ -20,10 +20,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Fault is a kind of thing that goes wrong.
+// Fault is a kind of failure. Its value seeds a random stream, so rewording the value changes what each seed does.
 type Fault string
 
-// The faults that are incidents.
+// The faults that an Incident can inject.
 const (
 	FaultWorkerCrash           Fault = "worker crash"
 	FaultWorkerRestart         Fault = "worker restart"
@@ -49,26 +49,31 @@ const (
 	FaultOtherUpgrade          Fault = "rival upgrade"
 	FaultPause                 Fault = "pause"
 	FaultAbort                 Fault = "abort"
-	// FaultLateDelete holds the next deletion of a claim back until the claim's replacement is bound.
+	// FaultLateDelete delays Decant's next deletion of a PVC until the replacement PVC is bound.
 	FaultLateDelete Fault = "late delete"
 
+	// faultWithheldWrite times a write out without applying it. Whoever chooses this fault applies the write later.
 	faultWithheldWrite Fault = "write held back"
 )
 
-// Incident is a fault, and when it strikes.
+// Incident is a fault, and the moment at which to inject it.
 type Incident struct {
 	Fault Fault
-	// It strikes Delay after the start of the Nth activity of the name During, or of any name. With Nth 0 it is there from the start.
+	// The fault is injected Delay after the start of the Nth activity named During. If During is empty, all activities
+	// count. If Nth is 0, the fault is present from the start.
 	During string
 	Nth    int
 	Delay  time.Duration
-	// Target is a node or a pod. Without one, chance picks, and mostly where Decant is at work.
+	// Target names a node or a pod. If it is empty, a random one is chosen.
 	Target string
-	// Duration is the time until it is mended.
+	// Duration is the time until the fault is fixed.
 	Duration time.Duration
 }
 
-// inject has an incident happen, unless there is nothing that it could happen to.
+// inject makes an incident happen. It does nothing if the incident has no possible target.
+//
+// Each function that it calls returns a description of the target, or "" if there is none, and a function that ends the
+// fault, or nil.
 func (r *run) inject(incident Incident) {
 	rng := r.random.For(string(incident.Fault))
 	var subject string
@@ -134,7 +139,7 @@ func (r *run) injectDecantFault(incident Incident, rng timeline.Stream) (subject
 		return r.cloud.Refusal, func() { r.cloud.Refusal = "" }
 	case incident.Fault == FaultLateDelete:
 		r.faultOverride = r.withholdPVCDeletion
-		return "the next of a claim", nil
+		return "the next deletion of a PVC", nil
 	case !r.server.HasWorker():
 		return "", nil
 	case incident.Fault == FaultWorkerCrash:
@@ -158,6 +163,7 @@ func (r *run) restartWorker(rng timeline.Stream) {
 	r.timeline.After(rng.Between(time.Second, 40*time.Second), r.startWorker)
 }
 
+// withholdPVCDeletion is the faultOverride of FaultLateDelete.
 func (r *run) withholdPVCDeletion(c *call) Fault {
 	name, isPVC := strings.CutPrefix(c.Subject, "claim "+namespace+"/")
 	if !isPVC || c.Verb != "delete" || r.kube.PVC(namespace, name) == nil {
@@ -167,13 +173,14 @@ func (r *run) withholdPVCDeletion(c *call) Fault {
 	r.faultOverride = nil
 	r.timeline.Every(time.Second, func() {
 		if pvc := r.kube.PVC(namespace, name); !arrived && pvc != nil && pvc.UID != old && pvc.Spec.VolumeName != "" {
-			arrived, _ = true, r.applyWrite(c) // nobody hears the answer
+			arrived = true
+			_ = r.applyWrite(c) // the sender has already given up
 		}
 	})
 	return faultWithheldWrite
 }
 
-// pickNode prefers those that Decant has in work, since that is where a fault can do most harm.
+// pickNode picks a running node. It prefers a node that is being upgraded, because a fault does the most harm there.
 func (r *run) pickNode(rng timeline.Stream) string {
 	var all, inProgress []string
 	for _, node := range r.kube.Nodes() {
@@ -251,7 +258,8 @@ func (r *run) injectNodeFault(incident Incident, rng timeline.Stream) (node stri
 	}
 }
 
-// canSurviveDeathOf reports whether the cluster could get over the death of a node, which is the first.
+// canSurviveDeathOf reports whether the broker cluster could recover from the death of a node. Only one node may die in
+// a run.
 func (r *run) canSurviveDeathOf(node string) bool {
 	disks := slices.DeleteFunc(r.kube.Disks(), func(disk *wire.Disk) bool { return disk.Node != node })
 	loss := r.cluster.IfLost(disks...)
@@ -267,7 +275,7 @@ func (r *run) createTopic(rng timeline.Stream) string {
 	return topic.Name
 }
 
-// lockForOtherUpgrade does what another upgrade does first, if this one has not yet been seen to.
+// lockForOtherUpgrade takes the cluster's lock in the name of another upgrade, unless the lock is already taken.
 func (r *run) lockForOtherUpgrade() string {
 	digest := sha256.Sum256([]byte(r.cluster.ID()))
 	lock := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
@@ -278,10 +286,10 @@ func (r *run) lockForOtherUpgrade() string {
 		return ""
 	}
 	r.ending.LockedByOther = true
-	return "it takes the cluster's lock"
+	return "another upgrade takes the cluster's lock"
 }
 
-// intervene is a person acting without regard to the upgrade, or steering it.
+// intervene injects the faults that a person causes: signals to the upgrade, and changes that ignore the upgrade.
 func (p *person) intervene(incident Incident, rng timeline.Stream) (subject string, fix func()) {
 	switch incident.Fault {
 	case FaultPause:
@@ -291,7 +299,7 @@ func (p *person) intervene(incident Incident, rng timeline.Stream) (subject stri
 		p.abort()
 		return "the upgrade", nil
 	case FaultThrottle:
-		// It is slow, and no rate that a request has.
+		// The rate is low, and differs from every rate that a request can have.
 		id, rate := int32(rng.IntN(p.Brokers)), 15<<20+rng.Int64N(1<<20)
 		p.makeOwnChange(func() { _ = p.cluster.Throttle(brokers.Person, id, rate) }) // without a controller, nothing happens
 		return fmt.Sprintf("broker %d, to %d", id, rate), nil
@@ -307,8 +315,10 @@ func (p *person) intervene(incident Incident, rng timeline.Stream) (subject stri
 		p.makeOwnChange(func() { p.kube.Cordon(node.Name, true) })
 		p.cordons = append(p.cordons, node.Name)
 		return node.Name, nil
-	// What lands on a machine that is being taken away is beyond anybody's help.
-	case incident.Fault == FaultUncordon && node.Spec.Unschedulable && node.Annotations["decant/stage"] != "given-up" && !slices.Contains(p.status.AwaitingNodes, node.Name):
+	// The person never uncordons a machine that is being removed, because Decant could not save a pod that landed
+	// there.
+	case incident.Fault == FaultUncordon && node.Spec.Unschedulable && node.Annotations["decant/stage"] != "given-up" &&
+		!slices.Contains(p.status.AwaitingNodes, node.Name):
 		p.makeOwnChange(func() { p.kube.Cordon(node.Name, false) })
 		return node.Name, nil
 	}

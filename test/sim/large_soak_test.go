@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The simulation counts a workflow task for each piece of news, which is the most that a server would record.
+// The simulation counts one workflow task for each result or signal, which is the most that a real server would record.
 func TestEveryHistoryOf250BrokerNodesStaysShort(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Brokers, scenario.TimeScale, scenario.PollInterval = *brokerNodes, 20, time.Minute

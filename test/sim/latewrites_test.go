@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// runInterceptingWrite runs a scenario in which strike decides the fate of the nth write that contains the words.
+// runInterceptingWrite runs a scenario in which intercept chooses the fault of the nth write that contains the text.
 func runInterceptingWrite(t *testing.T, scenario Scenario, nth int, text string, intercept func(*run, *call) Fault) Outcome {
 	scenario.PollInterval = time.Second
 	outcome := runWith(t, scenario, func(r *run) {
@@ -33,7 +33,8 @@ func runInterceptingWrite(t *testing.T, scenario Scenario, nth int, text string,
 	return outcome
 }
 
-// abortDuringWrite aborts an upgrade as it sends the first write that contains the words. The write arrives as late as any can.
+// abortDuringWrite aborts an upgrade just as it sends the first write that contains the text. That write arrives as
+// late as possible.
 func abortDuringWrite(t *testing.T, scenario Scenario, text string, workerDies bool) Outcome {
 	outcome := runInterceptingWrite(t, scenario, 1, text, func(r *run, write *call) Fault {
 		r.timeline.After(maxWriteDelay, func() { _ = r.applyWrite(write) })
@@ -53,13 +54,13 @@ func TestAbortWaitsForAnInFlightWrite(t *testing.T) {
 		disk   upgrade.Disk
 		words  string
 	}{
-		"the lock":           {brokers.Kafka, upgrade.DiskMove, "create"},
-		"a throttle":         {brokers.Kafka, upgrade.DiskMove, string(brokers.Throttle)},
-		"a decommission":     {brokers.Redpanda, upgrade.DiskMove, string(brokers.Decommission)},
-		"a maintenance flag": {brokers.Redpanda, upgrade.DiskKeep, string(brokers.EnterMaintenance)},
-		"a rebuild's flag":   {brokers.Redpanda, upgrade.DiskRebuild, string(brokers.EnterMaintenance)},
+		"the lock":                          {brokers.Kafka, upgrade.DiskMove, "create"},
+		"a throttle":                        {brokers.Kafka, upgrade.DiskMove, string(brokers.Throttle)},
+		"a decommission":                    {brokers.Redpanda, upgrade.DiskMove, string(brokers.Decommission)},
+		"a maintenance flag":                {brokers.Redpanda, upgrade.DiskKeep, string(brokers.EnterMaintenance)},
+		"the maintenance flag of a rebuild": {brokers.Redpanda, upgrade.DiskRebuild, string(brokers.EnterMaintenance)},
 	} {
-		for suffix, workerDies := range map[string]bool{" times out": false, " is the worker's last": true} {
+		for suffix, workerDies := range map[string]bool{" times out": false, " is followed by a crash": true} {
 			t.Run(name+suffix, func(t *testing.T) {
 				t.Parallel()
 				scenario := basicScenario(c.system)
@@ -98,7 +99,8 @@ func TestAbortRemovesATemporaryPVCAnnotation(t *testing.T) {
 }
 
 func TestAbortWaitsForAnInFlightNodeLock(t *testing.T) {
-	requireInOrder(t, abortDuringWrite(t, basicScenario(brokers.Kafka), "patch node", false).Trace, "start    Outwait", "after its activity has ended", "start    Unlock")
+	requireInOrder(t, abortDuringWrite(t, basicScenario(brokers.Kafka), "patch node", false).Trace,
+		"start    Outwait", "after its activity has ended", "start    Unlock")
 }
 
 func TestUncordonJustBeforePVCDeletionDoesNotRestartTheBrokerOnThatPVC(t *testing.T) {
@@ -107,7 +109,10 @@ func TestUncordonJustBeforePVCDeletionDoesNotRestartTheBrokerOnThatPVC(t *testin
 			return runInterceptingWrite(t, basicScenario(system), 1, "delete claim", func(r *run, write *call) Fault {
 				r.inject(Incident{Fault: FaultUncordon, Target: "old-0"})
 				r.faultOverride = func(*call) Fault { return FaultError } // so that Decant does not see the pod in time
-				r.timeline.After(5*time.Second, func() { r.faultOverride, _ = nil, r.applyWrite(write) })
+				r.timeline.After(5*time.Second, func() {
+					r.faultOverride = nil
+					_ = r.applyWrite(write)
+				})
 				if aborted {
 					r.timeline.After(30*time.Second, func() { r.inject(Incident{Fault: FaultAbort}) })
 				}

@@ -11,16 +11,19 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Each of these could end with something left that nobody wants.
+// Each test in this file covers a situation in which an upgrade could leave something unwanted behind.
 
 func TestAbortWaitsUntilARebuiltBrokerHasItsOwnNode(t *testing.T) {
 	for _, noAntiAffinity := range []bool{false, true} {
 		scenario := basicScenario(brokers.Kafka)
 		scenario.SpareNodes, scenario.NoAntiAffinity, scenario.Request.Provider, scenario.Request.Disk = 0, noAntiAffinity, ProviderReboot, upgrade.DiskKeep
-		scenario.Incidents = []Incident{{Fault: FaultNodeDeath, During: "Lock", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitRestart", Nth: 1, Delay: 10 * time.Second}}
+		scenario.Incidents = []Incident{
+			{Fault: FaultNodeDeath, During: "Lock", Nth: 1, Target: "old-0"}, {Fault: FaultAbort, During: "AwaitRestart", Nth: 1, Delay: 10 * time.Second},
+		}
 		outcome := runWith(t, scenario, func(r *run) { r.timeline.After(30*time.Second, func() { r.kube.Destroy("old-0") }) })
 		require.Empty(t, outcome.Violations)
-		requireInOrder(t, outcome.Trace, "FAULT    abort", "start    LeaveCordon", "nowhere-to-schedule: streaming/broker-0", "person   ", "start    UntaintApart", "start    AwaitRefill", "status   aborted")
+		requireInOrder(t, outcome.Trace, "FAULT    abort", "start    LeaveCordon", "nowhere-to-schedule: streaming/broker-0",
+			"person   ", "start    UntaintApart", "start    AwaitRefill", "status   aborted")
 	}
 }
 
@@ -28,7 +31,8 @@ func TestSurplusMachineThatJoinsDuringItsRemovalIsCordonedFirst(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Incidents = []Incident{{Fault: FaultAbort, During: "AwaitMachine", Nth: 1, Delay: 10 * time.Second}}
 	outcome := runInterceptingWrite(t, scenario, 1, "remove machine added-1", func(*run, *call) Fault { return FaultCrashBeforeWrite })
-	requireInOrder(t, outcome.Trace, "crash before a write: remove machine added-1", "decant   patch node added-1", "decant   remove machine added-1", "status   aborted")
+	requireInOrder(t, outcome.Trace, "crash before a write: remove machine added-1", "decant   patch node added-1",
+		"decant   remove machine added-1", "status   aborted")
 }
 
 func TestReplacingALostMachineTwiceLeavesNoSurplusMachine(t *testing.T) {

@@ -23,7 +23,7 @@ func TestKafkaMovesFiftyReplicasAtATime(t *testing.T) {
 	assert.Equal(t, 2*outcome.BytesStored/3, outcome.BytesMoved, "each replica goes to the surge broker and back")
 }
 
-// runObserved runs a scenario that must end well, and looks at the world every second.
+// runObserved runs a scenario that must succeed, and calls observe every second.
 func runObserved(t *testing.T, scenario Scenario, observe func(*run)) Outcome {
 	return requireSuccess(t, scenario, runWith(t, scenario, func(r *run) { r.timeline.Every(time.Second, func() { observe(r) }) }))
 }

@@ -15,12 +15,13 @@ import (
 	"github.com/decant/decant/test/sim/timeline"
 )
 
-// The faults that a rehearsal must find, and those of a cluster that is in use.
+// This file has the faults that a rehearsal must find, and the topic changes of a busy cluster.
 
-// missingLabel is one that no node has.
+// missingLabel is a label that no node has.
 const missingLabel = "disk-generation"
 
-// injectObstacle keeps brokers from coming back until it is mended. A policy's name may be the incident's target.
+// injectObstacle keeps stopped brokers from coming back until the fault is fixed. For FaultAdmissionDenial, the
+// incident's target may name the policy.
 func (r *run) injectObstacle(incident Incident, rng timeline.Stream) (subject string, fix func()) {
 	obstacle, set := check.Obstacle{Description: "the template selects a label that no node has", Since: time.Now()}, r.setMissingLabelSelector
 	if incident.Fault == FaultAdmissionDenial {
@@ -40,7 +41,8 @@ func (r *run) injectObstacle(incident Incident, rng timeline.Stream) (subject st
 	}
 }
 
-// setMissingLabelSelector changes the brokers' template. Whoever takes that back also deletes the pods that it has left Pending.
+// setMissingLabelSelector adds missingLabel to the node selector of the brokers' pod template, or removes it. When it
+// removes the label, it also deletes the pods that still select it, as a person would.
 func (r *run) setMissingLabelSelector(selects bool) {
 	r.kube.EditTemplate(namespace, brokerSet, func(pod *corev1.PodSpec) {
 		delete(pod.NodeSelector, missingLabel)
@@ -67,7 +69,7 @@ func (r *run) churnTopics() (subject string, fix func()) {
 	return "one every 20 s", func() { done = true }
 }
 
-// addPartition is for Kafka, where the new partition copies the size of one that may be moving.
+// addPartition adds a partition to a Kafka topic. Kafka copies the replica count from partition 0, which may be moving.
 func (r *run) addPartition(rng timeline.Stream) string {
 	if r.cluster.Kafka == nil {
 		return ""

@@ -17,36 +17,40 @@ import (
 )
 
 const (
-	// maxStall is how long a run may get nowhere, with nothing left to mend, before the faults stop. After as long again and a half, it hangs.
+	// maxStall is how long a run may make no progress, with no fault active, before no more faults are injected. After
+	// 2.5 times as long, the run counts as hung.
 	maxStall = 8 * time.Minute
-	// maxIdleUnderFaults ends the faults in any case. maxIdle and maxCopyFactor end a run that goes round in circles.
+	// maxIdleUnderFaults is the total idle time after which no more faults are injected. maxIdle and maxCopyFactor end
+	// a run that goes round in circles.
 	maxIdleUnderFaults, maxIdle = time.Hour, 3 * time.Hour
 	maxCopyFactor               = 30
-	// maxRebuildRequests is how often they ask for the same one.
+	// maxRebuildRequests is how often the person repeats the same rebuild request.
 	maxRebuildRequests = 3
 	statusPollInterval = 10 * time.Second
 )
 
-// person watches the status, and does what it asks and no more.
+// person is the simulated person on call, who watches the status and does what it asks.
 type person struct {
 	*run
 	status upgrade.Status
-	// lastEventAt is when a step last ended, a fault was mended, or the person acted.
+	// lastEventAt is when a step last ended, a fault was fixed, or the person acted.
 	lastEventAt time.Time
-	// lastMovementAt is when they last saw replicas move, or a fault last, and copied is how far that had come.
+	// lastMovementAt is when replicas were last seen moving, or a fault was last seen active. bytesMoved is the total
+	// that had been moved by then.
 	lastMovementAt time.Time
 	bytesMoved     int64
-	// idle is all the time in which they saw neither.
+	// idle is the total time in which no replica moved and no fault was active.
 	idle time.Duration
-	// cordons are their own, and handled the awaited machines that they have upgraded.
+	// cordons are the nodes that the person has cordoned. upgradedNodes are those of the status's awaitingNodes that
+	// the person has already upgraded.
 	cordons, upgradedNodes []string
-	// hasUncordoned is true once they have lifted a cordon of their own.
+	// hasUncordoned is true once the person has lifted one of their own cordons for a Pending pod.
 	hasUncordoned bool
-	// netMachinesAdded is how many more they have added than removed.
+	// machinesAdded counts the machines that the person has added. netMachinesAdded is that number less those removed.
 	netMachinesAdded, machinesAdded int
-	// ghosts are the ids that their own deletions of disks have left.
+	// ghosts are the ids of the ghost brokers that the person has left by deleting disks.
 	ghosts []int32
-	// deadNode is the node that has died for good. rebuilds counts how often they have asked for its rebuild.
+	// deadNode is the node that has died permanently, if any.
 	deadNode        string
 	rebuildRequests map[upgrade.Rebuild]int
 }
@@ -71,7 +75,7 @@ func (p *person) pollStatus() {
 			p.upgradeMachine(node)
 		}
 	}
-	// They let what they have done take effect before they do more.
+	// The person lets each action take effect before trying the next.
 	if time.Since(p.lastEventAt) >= time.Minute {
 		for _, blocker := range status.Blockers {
 			if p.fixBlocker(blocker) {
@@ -82,6 +86,7 @@ func (p *person) pollStatus() {
 	p.checkProgress()
 }
 
+// checkProgress stops the faults of a run that makes no progress, and ends the run if it still makes none.
 func (p *person) checkProgress() {
 	if moved := p.cluster.BytesMoved(); moved > p.bytesMoved || p.activeFaults > 0 {
 		p.bytesMoved, p.lastMovementAt = moved, time.Now()
@@ -92,19 +97,20 @@ func (p *person) checkProgress() {
 	switch {
 	case !p.faultsStopped && (stalled > maxStall || p.idle > maxIdleUnderFaults):
 		p.faultsStopped = true
-		p.trace("calm", "the faults stop")
+		p.trace("stalled", "no more faults are injected")
 	case stalled > maxStall*5/2 || p.idle > maxIdle || p.bytesMoved > maxCopyFactor*p.cluster.BytesStored():
 		p.server.Stop()
 	}
 }
 
+// recordAction adds an action to the trace. It always returns true, so that a fix can end with it.
 func (p *person) recordAction(format string, args ...any) bool {
 	p.lastEventAt = time.Now()
 	p.trace("person", format, args...)
 	return true
 }
 
-// makeOwnChange tells the checker of a change that is the person's to keep.
+// makeOwnChange makes a change, and records with the checker that Decant must not undo it.
 func (p *person) makeOwnChange(change func()) {
 	before := p.snapshot()
 	change()
@@ -118,7 +124,7 @@ func (p *person) abort() {
 	p.server.Signal(upgradeID, upgrade.SignalAbort, nil)
 }
 
-// upgradeMachine is what the provider external leaves to them.
+// upgradeMachine upgrades a machine by hand, as the provider "external" requires.
 func (p *person) upgradeMachine(name string) {
 	p.upgradedNodes = append(p.upgradedNodes, name)
 	node, action := p.kube.Node(name), "reboots"
@@ -144,7 +150,7 @@ func (p *person) upgradeMachine(name string) {
 func (p *person) replaceMachine(name string) {
 	p.addMachine(p.kube.Machine(name).Zone)
 	p.kube.Destroy(name)
-	// Decant may be replacing a dead machine too, and cannot know that they have.
+	// Decant cannot know that the person has replaced a dead machine, so it may add a second replacement.
 	p.kube.DeleteNode(name)
 	if name != p.deadNode {
 		p.netMachinesAdded--
@@ -153,10 +159,14 @@ func (p *person) replaceMachine(name string) {
 
 func (p *person) addMachine(zone string) {
 	p.netMachinesAdded, p.machinesAdded = p.netMachinesAdded+1, p.machinesAdded+1
-	p.kube.AddMachine(kubernetes.MachineSpec{Name: fmt.Sprint("bought-", p.machinesAdded), Zone: zone, Labels: map[string]string{"pool": "new", "role": "broker"}, Version: NewVersion, BootsIn: 20 * time.Second})
+	// The name appears in the subjects of requests, which seed random streams.
+	p.kube.AddMachine(kubernetes.MachineSpec{
+		Name: fmt.Sprint("bought-", p.machinesAdded), Zone: zone, Labels: map[string]string{"pool": "new", "role": "broker"},
+		Version: NewVersion, BootsIn: 20 * time.Second,
+	})
 }
 
-// fixBlocker carries out what a blocker asks for, and reports whether there was anything to do.
+// fixBlocker does what a blocker asks for, and reports whether there was anything to do.
 func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 	switch {
 	case blocker.Reason == upgrade.ReasonInterference && strings.HasPrefix(blocker.Fix, "Cordon it again"):
@@ -177,24 +187,25 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 		} else if p.faultsStopped && !p.ending.Aborted && strings.HasSuffix(blocker.Fix, "or abort.") {
 			p.abort()
 			p.outcome.AbortedFor = blocker.Reason
-			return p.recordAction("aborts, as the cluster cannot do without %s", name)
+			return p.recordAction("aborts, because the cluster cannot do without %s", name)
 		}
-	case strings.Contains(blocker.Message, missingLabel): // whoever changed the template takes that back
+	case strings.Contains(blocker.Message, missingLabel): // this ends when FaultUnschedulableTemplate is fixed
 	case strings.Contains(blocker.Fix, "kubectl uncordon "+blocker.Subject) && slices.Contains(p.cordons, blocker.Subject):
 		p.cordons = slices.DeleteFunc(p.cordons, func(name string) bool { return name == blocker.Subject })
 		p.makeOwnChange(func() { p.kube.Cordon(blocker.Subject, false) })
-		return p.recordAction("lifts their cordon from %s, as they are asked to", blocker.Subject)
+		return p.recordAction("uncordons %s, as the blocker asks", blocker.Subject)
 	case blocker.Reason == upgrade.ReasonNowhereToSchedule && p.machinesAdded < 18:
 		for rack := range max(1, p.Racks) {
 			p.addMachine(fmt.Sprint("rack-", rack))
 		}
 		return p.recordAction("adds a machine to each rack")
-	case blocker.Reason == upgrade.ReasonMachine && strings.HasPrefix(blocker.Fix, "Finish upgrading it") && p.kube.Machine(blocker.Subject).Version != NewVersion:
+	case blocker.Reason == upgrade.ReasonMachine && strings.HasPrefix(blocker.Fix, "Finish upgrading it") &&
+		p.kube.Machine(blocker.Subject).Version != NewVersion:
 		p.checker.RecordFault(time.Now(), p.snapshot(), p.podsOn(blocker.Subject)...)
 		p.kube.Reboot(blocker.Subject, kubernetes.RebootOptions{Duration: 20 * time.Second, Version: NewVersion})
 		return p.recordAction("finishes upgrading %s", blocker.Subject)
 	case blocker.Reason == upgrade.ReasonNodeDown && blocker.Subject == p.deadNode && !p.needsSeparateRebuild():
-		// They give their word only if they are asked for it.
+		// The person declares the node dead only if a blocker asks for that.
 		asked := slices.ContainsFunc(p.status.Blockers, func(b upgrade.Blocker) bool { return strings.Contains(b.Fix, p.deadNode+" --dead") })
 		rebuild := upgrade.Rebuild{Node: p.deadNode, Dead: asked}
 		p.rebuildRequests[rebuild]++
@@ -215,26 +226,30 @@ func (p *person) fixBlocker(blocker upgrade.Blocker) bool {
 	case blocker.Reason == upgrade.ReasonDisplaced:
 		return p.wipeBroker(strings.TrimPrefix(blocker.Subject, namespace+"/"))
 	case blocker.Reason == upgrade.ReasonMaintenance:
-		// They leave any flag of Decant's, or of a ghost, to Decant.
+		// The person ends only the maintenance that a late write or the chart's hook began. Decant must end any other.
 		for _, member := range p.cluster.Metadata().Members {
-			if member.InMaintenance && p.checker.IsChangedByLateWrite(member.ID) && p.cluster.Redpanda.Execute(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
+			if member.InMaintenance && p.checker.IsChangedByLateWrite(member.ID) &&
+				p.cluster.Redpanda.Execute(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
 				p.outcome.LateWriteLeftovers = append(p.outcome.LateWriteLeftovers, fmt.Sprintf("broker %d had to be taken out of maintenance", member.ID))
 				return p.recordAction("takes broker %d out of maintenance", member.ID)
 			}
-			byHook := slices.Contains(p.cluster.ActiveChanges(), brokers.ActiveChange{Verb: brokers.EnterMaintenance, Subject: fmt.Sprint("broker ", member.ID), By: brokers.Hook})
-			if byHook && strings.Contains(blocker.Fix, fmt.Sprintf("maintenance disable %d`", member.ID)) && p.cluster.Redpanda.Execute(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
-				return p.recordAction("takes broker %d out of the maintenance that its hook began", member.ID)
+			byHook := slices.Contains(p.cluster.ActiveChanges(), brokers.ActiveChange{
+				Verb: brokers.EnterMaintenance, Subject: fmt.Sprint("broker ", member.ID), By: brokers.Hook,
+			})
+			if byHook && strings.Contains(blocker.Fix, fmt.Sprintf("maintenance disable %d`", member.ID)) &&
+				p.cluster.Redpanda.Execute(brokers.Person, brokers.LeaveMaintenance, member.ID) == nil {
+				return p.recordAction("ends the maintenance of broker %d, which the chart's hook began", member.ID)
 			}
 		}
 	case p.faultsStopped && !p.ending.Aborted && p.isUnfixable(blocker):
 		p.abort()
 		p.outcome.AbortedFor = blocker.Reason
-		return p.recordAction("aborts, as the request cannot be met")
+		return p.recordAction("aborts, because the request cannot be met")
 	}
 	return p.removeGhosts() || p.uncordonForPendingPod() || p.replaceDeadMachine()
 }
 
-// recommission undoes a stray decommission that the blocker names.
+// recommission undoes a decommission that a late write started, if the blocker names the broker.
 func (p *person) recommission(blocker upgrade.Blocker) bool {
 	for _, member := range p.cluster.Metadata().Members {
 		named := strings.Contains(blocker.Message, fmt.Sprintf("broker %d is being decommissioned", member.ID))
@@ -243,23 +258,23 @@ func (p *person) recommission(blocker upgrade.Blocker) bool {
 			return p.recordAction("recommissions broker %d", member.ID)
 		}
 	}
-	// One that the cluster has removed meanwhile can be brought up only on a blank disk.
+	// If the decommission has already finished, the broker can rejoin only with an empty disk.
 	for _, member := range p.outcome.Initial.Members {
 		if p.checker.IsChangedByLateWrite(member.ID) && p.cluster.BrokerIn(member.Pod) == brokers.NoBroker {
-			p.outcome.LateWriteLeftovers = append(p.outcome.LateWriteLeftovers, fmt.Sprintf("broker %d had to be given a blank disk", member.ID))
+			p.outcome.LateWriteLeftovers = append(p.outcome.LateWriteLeftovers, fmt.Sprintf("broker %d had to be given an empty disk", member.ID))
 			return p.wipeBroker(member.Pod)
 		}
 	}
 	return false
 }
 
-// restartUnregistered brings back a broker that the blocker names, and that a stray write has unregistered while it ran.
+// restartUnregistered restarts a running broker that a late write has unregistered, if the blocker names the broker.
 func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
 	for _, member := range p.cluster.Metadata().Members {
 		id, pod := member.ID, p.kube.Pod(namespace, member.Pod)
 		unregistration := fmt.Sprintf("unregister broker %d of", id)
 		arrivedLate := slices.ContainsFunc(p.outcome.Trace, func(line string) bool {
-			return strings.Contains(line, unregistration) && strings.Contains(line, "after its activity has ended")
+			return strings.Contains(line, unregistration) && strings.Contains(line, lateWriteText)
 		})
 		named := strings.Contains(blocker.Message, fmt.Sprint("broker ", id)) || strings.Contains(blocker.Message, fmt.Sprint("brokers down: ", id)) ||
 			strings.Contains(blocker.Fix, "delete pod "+member.Pod)
@@ -273,7 +288,8 @@ func (p *person) restartUnregistered(blocker upgrade.Blocker) bool {
 	return false
 }
 
-// wipeBroker sends a newcomer away from another member's node.
+// wipeBroker deletes a broker's PVC and pod, so that the broker starts again with an empty disk. If that would lose
+// data, it moves one of the replicas at risk instead.
 func (p *person) wipeBroker(pod string) bool {
 	if p.kube.Pod(namespace, pod) == nil || p.kube.Pod(namespace, pod).Spec.NodeName == "" {
 		return false
@@ -298,7 +314,7 @@ func (p *person) wipeBroker(pod string) bool {
 	p.kube.DeletePVC(namespace, "datadir-"+pod)
 	p.kube.DeletePod(namespace, pod)
 	p.setBalancing(cmp.Or(p.Properties[balancingMode], "node_add"))
-	return p.recordAction("deletes the claim and the pod of %s", pod)
+	return p.recordAction("deletes pod %s and its PVC", pod)
 }
 
 func (p *person) setBalancing(mode string) {
@@ -307,7 +323,7 @@ func (p *person) setBalancing(mode string) {
 	}
 }
 
-// moveReplicaOff gives a broker's replica of a partition to another that runs.
+// moveReplicaOff moves a broker's replica of a partition to another running broker.
 func (p *person) moveReplicaOff(id brokers.PartitionID, from int32) bool {
 	for _, partition := range p.cluster.Metadata().Partitions {
 		place := slices.Index(partition.Replicas, from)
@@ -330,34 +346,35 @@ func (p *person) removeGhosts() bool {
 	}
 	id := p.ghosts[0]
 	p.ghosts = p.ghosts[1:]
-	return p.recordAction("decommissions the ghost %d", id)
+	return p.recordAction("decommissions ghost broker %d", id)
 }
 
-// replaceDeadMachine is what they do about a dead machine that no disk is tied to any more, if nobody else has.
+// replaceDeadMachine replaces the dead machine once no PVC is bound to it, unless Decant has already replaced it.
 func (p *person) replaceDeadMachine() bool {
 	tied := slices.ContainsFunc(p.snapshot().PVCs, func(pvc check.PVC) bool { return pvc.Node == p.deadNode && !pvc.Deleted })
-	if p.deadNode == "" || tied || p.kube.Node(p.deadNode) == nil || p.kube.Machine(p.deadNode).Power() == kubernetes.On || time.Since(p.lastEventAt) < 3*time.Minute {
+	if p.deadNode == "" || tied || p.kube.Node(p.deadNode) == nil || p.kube.Machine(p.deadNode).Power() == kubernetes.On ||
+		time.Since(p.lastEventAt) < 3*time.Minute {
 		return false
 	}
 	p.replaceMachine(p.deadNode)
 	return p.recordAction("replaces the dead machine %s", p.deadNode)
 }
 
-// uncordonForPendingPod is what they do on finding that a pod cannot be scheduled, while they keep nodes closed.
+// uncordonForPendingPod lifts one of the person's own cordons if some pod cannot be scheduled.
 func (p *person) uncordonForPendingPod() bool {
 	for _, pod := range p.kube.Pods() {
 		if pod.Spec.NodeName == "" && len(p.cordons) > 0 {
 			name := p.cordons[0]
 			p.cordons, p.hasUncordoned = p.cordons[1:], true
 			p.makeOwnChange(func() { p.kube.Cordon(name, false) })
-			return p.recordAction("lifts their cordon from %s, as %s has no node", name, pod.Name)
+			return p.recordAction("uncordons %s, because pod %s has no node", name, pod.Name)
 		}
 	}
 	return false
 }
 
-// isSurgeInOtherRack reports whether the scheduler has put a surge broker in another rack than a pod's, as it may
-// if a fault takes a node away, or a machine joins after the steering.
+// isSurgeInOtherRack reports whether the surge broker is in a different rack from the given pod, for a cause outside
+// Decant's control: a fault took a node away, or a machine joined after Decant had steered the scheduler.
 func (p *person) isSurgeInOtherRack(pod string) bool {
 	rackOf := func(pod string) string {
 		member, _ := p.cluster.Metadata().Member(p.cluster.BrokerIn(pod))
@@ -372,19 +389,20 @@ func (p *person) sawFault(faults ...Fault) bool {
 	return slices.ContainsFunc(p.outcome.Faults, func(injected InjectedFault) bool { return slices.Contains(faults, injected.Fault) })
 }
 
-// needsSeparateRebuild is true where the command line refuses a rebuild, since the dead node needs a request of its own.
+// needsSeparateRebuild reports whether the command line would refuse to rebuild the dead node in this upgrade, because
+// the node needs a request of its own.
 func (p *person) needsSeparateRebuild() bool {
 	return len(p.status.Nodes) == 0 && !slices.Equal(p.Request.Nodes, []string{p.deadNode})
 }
 
-// isUnfixable reports whether the scenario itself gives cause for a blocker whose only fix is another request.
+// isUnfixable reports whether the scenario itself causes a blocker that only a different request can avoid.
 func (p *person) isUnfixable(blocker upgrade.Blocker) bool {
 	switch blocker.Reason {
 	case upgrade.ReasonReplicationFactor:
 		return p.Request.Surge == upgrade.Never
 	case upgrade.ReasonRacks:
 		return p.Request.Surge == upgrade.Never || p.isSurgeInOtherRack(blocker.Subject)
-	case upgrade.ReasonLayout: // a broker has landed on the node while they had it open, or on its way back from a restart
+	case upgrade.ReasonLayout: // a broker landed on the node while it was uncordoned, or after its pod was deleted
 		return (p.sawFault(FaultUncordon) || p.hasUncordoned || p.NetworkDisks && p.sawFault(FaultPodDeleted)) && strings.HasPrefix(blocker.Fix, "Abort")
 	case upgrade.ReasonNodeDown:
 		return blocker.Subject == p.deadNode && p.needsSeparateRebuild()

@@ -17,7 +17,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// fullRedpanda has three brokers whose disks are so full, in percent.
+// fullRedpanda returns a scenario with three Redpanda brokers whose disks are the given percentage full.
 func fullRedpanda(percent int64) Scenario {
 	scenario := basicScenario(brokers.Redpanda)
 	scenario.DiskBytes, scenario.SpareNodes = 10_000<<20, 3
@@ -25,7 +25,8 @@ func fullRedpanda(percent int64) Scenario {
 	return scenario
 }
 
-// runWithBlockedPlan runs a scenario whose plan is blocked for two minutes, after which a person does what it asks. It returns the blocker's words.
+// runWithBlockedPlan runs a scenario whose plan is blocked, and calls fix after two minutes. It returns the blocker's
+// message and fix.
 func runWithBlockedPlan(t *testing.T, scenario Scenario, reason upgrade.Reason, prepare, fix func(*run) error) string {
 	var blockers []upgrade.Blocker
 	requireSuccess(t, scenario, runWith(t, scenario, func(r *run) {
@@ -67,7 +68,7 @@ func TestRedpandaFillsADiskOnlyTo57Percent(t *testing.T) {
 	}
 }
 
-// The three that remain would be at 60%.
+// Without a surge broker, the disks of the three remaining brokers would be 60% full.
 func TestFourRedpandaBrokersAt45PercentNeedASurge(t *testing.T) {
 	scenario := fullRedpanda(60)
 	scenario.Brokers = 4
@@ -124,7 +125,7 @@ func TestReplacementBrokerGetsReplicasWhenBalancingIsOff(t *testing.T) {
 	scenario.Properties = map[string]string{balancingMode: "off"}
 	outcome := runToSuccess(t, scenario)
 	assert.Equal(t, 20, replicasIn(outcome.Final, "broker-0"))
-	assert.NotContains(t, strings.Join(outcome.Writes, "\n"), rebalance, "the surge broker's replicas fill it")
+	assert.NotContains(t, strings.Join(outcome.Writes, "\n"), rebalance, "the replacement gets the surge broker's replicas")
 
 	scenario.Brokers = 4
 	outcome = runToSuccess(t, scenario)
@@ -154,7 +155,8 @@ func TestSlowRestartMovesNoDataUnderContinuousBalancing(t *testing.T) {
 	}
 }
 
-// Three brokers are removed during a pause. One that led the controller turns NotReady, and so do the others once it is gone.
+// Three brokers finish their decommission during a pause. The one that was the controller leader turns NotReady, and
+// the other two do so once it is gone.
 func TestRemovedBrokersDoNotExhaustTheirPDB(t *testing.T) {
 	scenario := basicScenario(brokers.Redpanda)
 	scenario.Brokers, scenario.SpareNodes, scenario.Request.Surge = 4, 3, "3"
@@ -171,15 +173,18 @@ func TestRemovedBrokersDoNotExhaustTheirPDB(t *testing.T) {
 	assert.Empty(t, outcome.BlockerReasons)
 }
 
-// The chart's three pods are the only seed servers. If all of them started blank together, they would found a second cluster.
+// The chart's three pods are the only seed servers. If all three started with empty disks, they would found a second
+// cluster.
 func TestWaveKeepsOneRedpandaSeedServer(t *testing.T) {
 	scenario := basicScenario(brokers.Redpanda)
 	scenario.SpareNodes, scenario.NoPDB = 3, true
 	scenario.Request = upgrade.Request{Selector: "pool=old", Provider: ProviderReplace, MaxUnavailable: "3", Surge: "3"}
-	requireInOrder(t, runToSuccess(t, scenario).Trace, "decant   decommission broker", "decant   decommission broker", "wait for broker-0 to join", "decant   decommission broker 2")
+	requireInOrder(t, runToSuccess(t, scenario).Trace, "decant   decommission broker", "decant   decommission broker",
+		"wait for broker-0 to join", "decant   decommission broker 2")
 }
 
-// A replacement is Ready some seconds before it reports its disk, and until then seems to have no room.
+// A replacement broker is Ready a few seconds before it reports its disk, and until then it seems to have no free
+// space.
 func TestOneSurgeBrokerIsEnoughForARedpandaPoolWithoutSettleTime(t *testing.T) {
 	scenario := basicScenario(brokers.Redpanda)
 	scenario.Request = upgrade.Request{Selector: "pool=old", Provider: ProviderReplace, Settle: new(upgrade.Duration(0))}

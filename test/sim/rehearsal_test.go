@@ -63,12 +63,14 @@ func TestStatusNotesThatTheFirstNodeDiffersFromThePlan(t *testing.T) {
 		objects.Nodes = append(objects.Nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: types.UID(node.UID)}})
 	}
 	scenario.Request.PlanFingerprint = plan.Fingerprint(objects, scenario.Request.Nodes) + "/" + first.Nodes[1].Name
-	assert.Contains(t, strings.Join(runToSuccess(t, scenario).Status.Notes, " "), fmt.Sprintf("The plan began with %s, and the run has begun with %s.", first.Nodes[1].Name, first.Nodes[0].Name))
+	assert.Contains(t, strings.Join(runToSuccess(t, scenario).Status.Notes, " "),
+		fmt.Sprintf("The plan began with %s, and the run has begun with %s.", first.Nodes[1].Name, first.Nodes[0].Name))
 }
 
 func TestCheckBeforeARebuildIsNotListedAsTheRebuild(t *testing.T) {
 	status := runToSuccess(t, caseScenario("dead-kubelet", brokers.Kafka)).Status
-	assert.True(t, slices.ContainsFunc(status.Clusters, func(task upgrade.Task) bool { return task.Name == "check before rebuilding old-0" }), status.Clusters)
+	assert.True(t, slices.ContainsFunc(status.Clusters, func(task upgrade.Task) bool { return task.Name == "check before rebuilding old-0" }),
+		status.Clusters)
 }
 
 func TestEveryCommandInAFixCanBePasted(t *testing.T) {
@@ -85,6 +87,9 @@ func TestEveryCommandInAFixCanBePasted(t *testing.T) {
 func TestDiskOfADeadNodeIsKeptWhileThePodTemplateFitsNoNode(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Request.Disk, scenario.Request.Strategy = upgrade.DiskRebuild, upgrade.StrategyLazy
-	scenario.Incidents = []Incident{{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: "old-0"}, {Fault: FaultUnschedulableTemplate, During: "ReadRequest", Nth: 1, Duration: 10 * time.Minute}}
+	scenario.Incidents = []Incident{
+		{Fault: FaultNodeDeath, During: "ReadRequest", Nth: 1, Target: "old-0"},
+		{Fault: FaultUnschedulableTemplate, During: "ReadRequest", Nth: 1, Duration: 10 * time.Minute},
+	}
 	requireInOrder(t, runToSuccess(t, scenario).Trace, "it lacks the label "+missingLabel, "fixed    template", "delete claim streaming/datadir-broker-0")
 }

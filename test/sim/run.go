@@ -31,16 +31,16 @@ import (
 	"github.com/decant/decant/workflows"
 )
 
-// The jitter with which client-go retries a conflict comes from no seed.
+// client-go retries a conflict with unseeded jitter, which would make runs unrepeatable.
 func init() { retry.DefaultRetry.Jitter = 0 }
 
-// lateArrivalPeriod is how long the world goes on after the upgrade, so that whatever is still on its way arrives.
+// lateArrivalPeriod is how long the world keeps running after the upgrade has ended, so that in-flight writes arrive.
 const lateArrivalPeriod = 2 * time.Minute
 
-// Run plays a scenario in skipped time. It needs t only for testing/synctest, and never fails it.
+// Run runs a scenario in simulated time. It needs t only for testing/synctest, and never fails the test.
 func Run(t *testing.T, scenario Scenario) Outcome { return runWith(t, scenario, func(*run) {}) }
 
-// runWith lets a test change the world, or watch it, before the upgrade begins.
+// runWith is like Run, but first calls prepare, in which a test can change the world or start to observe it.
 func runWith(t *testing.T, scenario Scenario, prepare func(*run)) (outcome Outcome) {
 	scenario.PollInterval, scenario.TimeScale = cmp.Or(scenario.PollInterval, 20*time.Second), cmp.Or(scenario.TimeScale, 1)
 	synctest.Test(t, func(*testing.T) {
@@ -51,6 +51,7 @@ func runWith(t *testing.T, scenario Scenario, prepare func(*run)) (outcome Outco
 	return outcome
 }
 
+// run is the state of one simulated upgrade.
 type run struct {
 	Scenario
 	*world
@@ -62,29 +63,31 @@ type run struct {
 	startedAt time.Time
 	outcome   Outcome
 	ending    check.Ending
-	// clients are those of each life of the worker.
+	// clients has one Kubernetes client for each start of the worker.
 	clients []*kube.Client
 
-	// faultsStopped is true once the faults have stopped, and mending counts those that have yet to end.
+	// faultsStopped is true once no more faults are injected. activeFaults counts the faults that have yet to be fixed.
 	faultsStopped    bool
 	activeFaults     int
 	unreachableUntil map[wire.Service]time.Time
-	// activityCounts counts the activities by name, and all of them under "". latest is the last one.
+	// activityCounts counts the started activities by name, and all of them under "".
 	activityCounts map[string]int
 	latestAttempt  *temporal.Attempt
-	// ambush, if set, may choose a request's fault.
+	// faultOverride, if set, chooses the fault of a request. If it returns "", the fault is drawn as usual.
 	faultOverride func(*call) Fault
 
 	polls map[*temporal.Attempt]*poll
-	// currentEffect is the write that is being carried out, and machineDecidedAt is when each machine was last given up.
-	currentEffect    *check.Effect
+	// currentEffect describes the write that is being applied.
+	currentEffect *check.Effect
+	// machineDecidedAt is when Decant last decided to remove or reboot each machine.
 	machineDecidedAt map[string]time.Time
 }
 
 func newRun(scenario Scenario) *run {
 	r := &run{
 		Scenario: scenario, world: newWorld(scenario), timeline: timeline.New(), random: timeline.NewRandom(scenario.Seed), startedAt: time.Now(),
-		unreachableUntil: map[wire.Service]time.Time{}, activityCounts: map[string]int{}, polls: map[*temporal.Attempt]*poll{}, machineDecidedAt: map[string]time.Time{},
+		unreachableUntil: map[wire.Service]time.Time{}, activityCounts: map[string]int{},
+		polls: map[*temporal.Attempt]*poll{}, machineDecidedAt: map[string]time.Time{},
 	}
 	r.person = newPerson(r)
 	r.server = temporal.New(r.timeline, r.random, workflows.Register)
@@ -97,13 +100,14 @@ func newRun(scenario Scenario) *run {
 	}
 	r.outcome.Initial, r.outcome.BytesStored = r.snapshot(), r.cluster.BytesStored()
 	r.checker = check.New(check.Request{
-		Upgrade: upgradeID, Nodes: r.requestedNodes(), KeepsDisks: r.Request.Disk == upgrade.DiskKeep, Rebuilds: r.Request.Disk == upgrade.DiskRebuild, AllowOutage: r.Request.AllowOutage,
+		Upgrade: upgradeID, Nodes: r.requestedNodes(), KeepsDisks: r.Request.Disk == upgrade.DiskKeep,
+		Rebuilds: r.Request.Disk == upgrade.DiskRebuild, AllowOutage: r.Request.AllowOutage,
 		AllowDataLossOf: r.Request.AllowDataLossOf,
 	}, r.outcome.Initial)
 	return r
 }
 
-// requestedNodes knows the one selector that scenarios use, which is pool=old.
+// requestedNodes returns the nodes to upgrade. It supports only the selector that the scenarios use, pool=old.
 func (r *run) requestedNodes() []string {
 	if r.Request.Selector == "" {
 		return r.Request.Nodes
@@ -157,7 +161,8 @@ func (r *run) runTimelineFor(duration time.Duration) {
 	r.timeline.RunUntil(func() bool { return done })
 }
 
-// finalStatus is the result, or the details of the error, or else the last answer to the query.
+// finalStatus returns the workflow's result, or else the status in its error's details, or else the last answer to the
+// status query.
 func (r *run) finalStatus(status upgrade.Status, err error) upgrade.Status {
 	if canceled, ok := errors.AsType[*sdk.CanceledError](err); err == nil || ok && canceled.Details(&status) == nil {
 		return status
@@ -175,7 +180,7 @@ func (r *run) finalStatus(status upgrade.Status, err error) upgrade.Status {
 	return status
 }
 
-// startWorker wires the activities as package worker does, to the simulated world.
+// startWorker starts a worker. It wires the activities as package worker does, but to the simulated world.
 func (r *run) startWorker() {
 	client := kubetest.New(r.kube.Client(r.transport))
 	catalog, err := system.NewCatalog(client, link.Systems(r.transport, r.cluster), nil)
@@ -194,6 +199,7 @@ func (r *run) startWorker() {
 	}))
 }
 
+// onActivityStart schedules the incidents that are due when this activity starts.
 func (r *run) onActivityStart(attempt *temporal.Attempt) {
 	r.latestAttempt = attempt
 	r.trace("start", "%s: %s  (%s)", attempt.Activity, attempt.Summary, attempt.ID)
@@ -213,7 +219,7 @@ func (r *run) onActivityStart(attempt *temporal.Attempt) {
 	}
 }
 
-// onActivityResult reads an activity's result as the history has it.
+// onActivityResult collects the proofs and blockers from an activity's result, as the history records it.
 func (r *run) onActivityResult(attempt *temporal.Attempt, result json.RawMessage, err error) {
 	if err != nil {
 		r.trace("end", "%v  (%s)", err, attempt.ID)
@@ -231,7 +237,7 @@ func (r *run) onActivityResult(attempt *temporal.Attempt, result json.RawMessage
 	if err := json.Unmarshal(result, &outcome); err != nil {
 		panic(err)
 	}
-	if len(outcome.Value) < 2000 && json.Unmarshal(outcome.Value, &verdict) == nil && verdict.Proof != nil { // most values are of other types
+	if len(outcome.Value) < 2000 && json.Unmarshal(outcome.Value, &verdict) == nil && verdict.Proof != nil { // most results are of other types
 		r.ending.Proofs = append(r.ending.Proofs, *verdict.Proof)
 		r.trace("proof", "%s: %s", verdict.Proof.Subject, verdict.Proof.Evidence)
 	}
@@ -253,7 +259,8 @@ func (r *run) onActivityResult(attempt *temporal.Attempt, result json.RawMessage
 
 func (r *run) onCloudOperation(operation cloud.Operation) {
 	if operation.Verb != cloud.Add {
-		r.currentEffect.Machine, r.currentEffect.WipesDisks, r.machineDecidedAt[operation.Node] = operation.Node, operation.Verb == cloud.Remove, r.currentEffect.DecidedAt
+		r.currentEffect.Machine, r.currentEffect.WipesDisks = operation.Node, operation.Verb == cloud.Remove
+		r.machineDecidedAt[operation.Node] = r.currentEffect.DecidedAt
 	}
 }
 
@@ -271,7 +278,7 @@ func (r *run) onKubernetesChange(change kubernetes.Change) {
 	}
 }
 
-// checkMachineShutdown lays at Decant's door what comes of a machine's going down on its word.
+// checkMachineShutdown checks, as an effect of Decant's, the shutdown of a machine that Decant asked for.
 func (r *run) checkMachineShutdown(name string, wipes bool, decidedAt time.Time) {
 	state := r.snapshot()
 	r.checkEffect(check.Effect{Before: state, After: state, DecidedAt: decidedAt, At: time.Now(), Machine: name, WipesDisks: wipes})
@@ -281,7 +288,7 @@ func (r *run) checkEffect(effect check.Effect) {
 	r.traceViolations(func() { r.checker.CheckEffect(effect) })
 }
 
-// traceViolations puts into the trace whatever a judgement finds.
+// traceViolations runs a check, and adds the violations that it finds to the trace.
 func (r *run) traceViolations(runCheck func()) {
 	known := len(r.checker.Violations)
 	runCheck()

@@ -1,5 +1,9 @@
-// Package sim runs Decant's real workflows, activities, planner and adapters against a world in memory,
-// under faults, and has every effect judged by the safety rules. See docs/simulation.md.
+// Package sim runs Decant's real workflows, activities, planner and adapters against an in-memory Kubernetes cluster,
+// cloud and broker cluster. It injects faults, plays the person on call, and has package check verify every write
+// against the safety rules. See docs/simulation.md.
+//
+// A run depends only on its Scenario. Random numbers are keyed by strings: the names of faults, the verbs and subjects
+// of requests, and the ids of activity attempts. Rewording any of those strings changes what each seed does.
 package sim
 
 import (
@@ -11,82 +15,88 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The names are those of the lab.
+// These names are the same as in the lab.
 const (
-	// ProviderReplace and ProviderReboot are what a request may name beside external.
+	// ProviderReplace and ProviderReboot are the providers that a request can name, besides "external".
 	ProviderReplace, ProviderReboot = "lab", "lab-reboot"
-	// NewVersion is the kubelet's on an upgraded machine.
+	// NewVersion is the kubelet version of an upgraded machine.
 	NewVersion, oldVersion = "v1.35.0", "v1.34.0"
 
 	namespace, brokerSet, controllerSet = "streaming", "broker", brokers.ControllerSet
 	upgradeID                           = "upgrade"
 )
 
-// Scenario is all that decides a run.
+// Scenario is the whole input of a run. The same scenario always gives the same run.
 type Scenario struct {
-	// Seed decides the delays, and whatever else is left to chance.
+	// Seed determines the delays and every other random choice.
 	Seed uint64
 	Topology
 	Request    upgrade.Request
 	FaultRates FaultRates
 	Incidents  []Incident
-	// PollInterval is the worker's. The default is 20 seconds.
+	// PollInterval is the worker's poll interval. The default is 20 seconds.
 	PollInterval time.Duration
-	// NoLateWriteWait has the worker outwait no write, which is as if each came later than its lateWriteLimit.
+	// NoLateWriteWait sets the worker's lateWriteLimit to zero, so that Decant does not wait for in-flight writes. It
+	// simulates writes that arrive later than the limit.
 	NoLateWriteWait bool
-	// TimeScale stretches the world's steps and people's patience, for a run of days.
+	// TimeScale multiplies the length of the world's steps and the time until a run counts as hung. It makes a run of
+	// several days affordable.
 	TimeScale int
 }
 
-// Topology is the world at the start. Pod broker-i runs on node old-i, and plain-i and new-i are the plain and the spare nodes.
+// Topology is the world at the start of a run. Pod broker-i runs on node old-i.
 type Topology struct {
-	System                 brokers.Kind
-	Brokers, Racks         int
+	System         brokers.Kind
+	Brokers, Racks int
+	// SpareNodes is the number of free nodes, new-i, that can run a broker. PlainNodes is the number of nodes without
+	// brokers, plain-i.
 	SpareNodes, PlainNodes int
 	NetworkDisks           bool
-	// DedicatedNodes keeps brokers and voters off the plain nodes and their replacements, as the lab does.
+	// DedicatedNodes keeps brokers and voters off the nodes plain-i and their replacements, as the lab does.
 	DedicatedNodes bool
 	// NoAntiAffinity lets the scheduler put two brokers, or two voters, on one machine.
 	NoAntiAffinity bool
-	// NoPDB leaves the brokers and voters without a disruption budget.
+	// NoPDB leaves the brokers and voters without a PodDisruptionBudget.
 	NoPDB bool
-	// VoterPlacement puts Kafka's voters outside, beside the first three brokers, or into them.
+	// VoterPlacement says where Kafka's voters run. Separate voters share the nodes of the first three brokers.
 	VoterPlacement brokers.VoterPlacement
 	Topics         []brokers.Topic
-	// Properties are the cluster properties that Redpanda has been given.
+	// Properties are Redpanda's cluster properties.
 	Properties map[string]string
 	Database   Database
-	// CopyRate is the bytes per second that a broker can take in.
+	// CopyRate is the number of bytes per second that a broker can receive.
 	CopyRate int64
 	// DiskBytes defaults to 100 GiB.
 	DiskBytes int64
-	// OldChart, OldRedpanda, NewKafka, OldKubernetes and CloudDeletesNodes switch on the quirks of the packages brokers, kubernetes and cloud.
+	// These switch on version-specific behaviour. See brokers.Options, kubernetes.Cluster.SkipsPVCRecreation and
+	// cloud.Options.DeletesNodes.
 	OldChart, OldRedpanda, NewKafka, OldKubernetes, CloudDeletesNodes bool
 }
 
-// Outcome is what came of a run.
+// Outcome is the result of a run.
 type Outcome struct {
-	// Status is the last one, whether or not the upgrade ended.
+	// Status is the upgrade's last status, whether or not the upgrade ended.
 	Status     upgrade.Status
 	Violations []check.Violation
-	// LateWriteLeftovers are what late writes left behind in a hasty run. See check.Effect.
+	// LateWriteLeftovers lists what late writes left behind in a run with NoLateWriteWait. See check.Effect.LateWrite.
 	LateWriteLeftovers []string
-	// Writes are those of Decant's that were accepted, in order, such as "delete claim streaming/datadir-broker-0".
+	// Writes lists Decant's accepted writes in order, such as "delete claim streaming/datadir-broker-0".
 	Writes []string
-	// Initial and Last are the truth at the start and at the end.
+	// Initial and Final are the true state of the world at the start and at the end.
 	Initial, Final          check.World
 	BytesStored, BytesMoved int64
-	// BlockerReasons are the reasons for which it was ever blocked, and AbortedFor the one for which a person aborted it, if any.
+	// BlockerReasons lists every reason for which the upgrade was ever blocked.
 	BlockerReasons []upgrade.Reason
-	AbortedFor     upgrade.Reason
-	Faults         []InjectedFault
-	Histories      []temporal.History
-	Duration       time.Duration
-	// Trace has a line for each step, write, fault and act of a person.
+	// AbortedFor is the blocker reason that made the person abort the upgrade, if any.
+	AbortedFor upgrade.Reason
+	Faults     []InjectedFault
+	Histories  []temporal.History
+	Duration   time.Duration
+	// Trace has a line for each activity, write, fault and action of the person.
 	Trace []string
 }
 
-// InjectedFault is a fault that took effect, and the activity during which it did.
+// InjectedFault is a fault that took effect, with the activity that was running at the time.
 type InjectedFault struct {
 	Fault    Fault
 	Activity string

@@ -21,7 +21,7 @@ const fixedSeeds = "1-300"
 var seeds = flag.String("seeds", fixedSeeds, "the seeds to run, as FIRST-LAST; a single one also prints its trace")
 
 func TestMain(m *testing.M) {
-	// A run keeps little and throws away much, so memory buys a lot of time.
+	// A run allocates much and keeps little, so collecting garbage less often saves a lot of time.
 	debug.SetGCPercent(1600)
 	os.Exit(m.Run())
 }
@@ -60,7 +60,7 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
-// statistics counts what the runs were like.
+// statistics counts the requests, faults, blockers and endings of many runs.
 type statistics struct {
 	mutex  sync.Mutex
 	counts map[string]int
@@ -76,10 +76,10 @@ func (c *statistics) add(scenario Scenario, outcome Outcome) {
 		c.counts["runs with a violation or a hang"]++
 	}
 	if scenario.NoLateWriteWait {
-		c.counts["hasty runs"]++
+		c.counts["runs without the wait for late writes"]++
 	}
 	if len(outcome.LateWriteLeftovers) > 0 {
-		c.counts["hasty runs in which a stray write left something"]++
+		c.counts["runs without the wait in which a late write left something behind"]++
 	}
 	for _, reason := range outcome.BlockerReasons {
 		c.counts["blocked: "+string(reason)]++
@@ -92,19 +92,22 @@ func (c *statistics) add(scenario Scenario, outcome Outcome) {
 	}
 	for _, write := range outcome.Writes {
 		if strings.HasPrefix(write, "delete claim") {
-			c.counts["claims deleted"]++
+			c.counts["PVCs deleted"]++
 		}
 	}
 }
 
-// requireCoverage keeps the seeds from passing because little happens in them.
+// requireCoverage keeps the seeds from passing only because little happens in them.
 func (c *statistics) requireCoverage(t *testing.T) {
 	assert.Greater(t, c.counts["ended: succeeded"], c.counts["runs"]/2)
-	assert.Greater(t, c.counts["claims deleted"], c.counts["runs"]/2)
+	assert.Greater(t, c.counts["PVCs deleted"], c.counts["runs"]/2)
 	for _, fault := range slices.Concat(commonIncidents, readFaults, writeFaults, []Fault{FaultAbort, FaultOtherUpgrade, FaultNodeDeath, FaultRebuild}) {
 		assert.Positive(t, c.counts["fault: "+string(fault)], fault)
 	}
-	for _, activity := range []string{"Lock", "Cordon", "Decommission", "AwaitEmpty", "StopMembers", "AwaitOut", "DeleteClaims", "Drain", "GiveUpMachine", "AwaitReturn", "HandBack", "ScaleAway"} {
+	for _, activity := range []string{
+		"Lock", "Cordon", "Decommission", "AwaitEmpty", "StopMembers", "AwaitOut", "DeleteClaims",
+		"Drain", "GiveUpMachine", "AwaitReturn", "HandBack", "ScaleAway",
+	} {
 		assert.Positive(t, c.counts["incident during: "+activity], activity)
 	}
 }

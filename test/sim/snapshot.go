@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/test/sim/kubernetes"
 )
 
-// snapshot reads the world for the checker, but for the marks.
+// snapshot returns the true state of the world for the checker. It leaves out ActiveChanges, which few checks need.
 func (w *world) snapshot() check.World {
 	state := check.World{ClusterID: w.cluster.ID(), Brokers: int(*w.kube.StatefulSet(namespace, brokerSet).Spec.Replicas)}
 	for _, lock := range w.kube.ConfigMaps() {
@@ -28,7 +28,9 @@ func (w *world) snapshot() check.World {
 		})
 	}
 	for _, pod := range w.kube.Pods() {
-		state.Pods = append(state.Pods, check.Pod{Name: pod.Name, UID: string(pod.UID), Node: pod.Spec.NodeName, CreatedAt: pod.CreationTimestamp.Time, Deleted: pod.DeletionTimestamp != nil})
+		state.Pods = append(state.Pods, check.Pod{
+			Name: pod.Name, UID: string(pod.UID), Node: pod.Spec.NodeName, CreatedAt: pod.CreationTimestamp.Time, Deleted: pod.DeletionTimestamp != nil,
+		})
 	}
 	w.readCluster(&state)
 	w.readDisks(&state)
@@ -43,7 +45,8 @@ func (w *world) readCluster(state *check.World) {
 		// Every Redpanda broker has a vote.
 		if up := !slices.Contains(down, m.ID); !m.Removed {
 			state.Members = append(state.Members, check.Member{
-				ID: m.ID, Pod: m.Pod, Broker: true, Voter: w.cluster.Kind == brokers.Redpanda, Up: up, CaughtUp: up, Decommissioning: m.Draining, InMaintenance: m.InMaintenance,
+				ID: m.ID, Pod: m.Pod, Broker: true, Voter: w.cluster.Kind == brokers.Redpanda, Up: up, CaughtUp: up,
+				Decommissioning: m.Draining, InMaintenance: m.InMaintenance,
 			})
 		}
 	}
@@ -71,7 +74,8 @@ func (w *world) readDisks(state *check.World) {
 			continue
 		}
 		pvc := check.PVC{
-			Name: object.Name, UID: string(object.UID), Pod: strings.TrimPrefix(object.Name, "datadir-"), CreatedAt: object.CreationTimestamp.Time, Deleted: object.DeletionTimestamp != nil,
+			Name: object.Name, UID: string(object.UID), Pod: strings.TrimPrefix(object.Name, "datadir-"),
+			CreatedAt: object.CreationTimestamp.Time, Deleted: object.DeletionTimestamp != nil,
 		}
 		for _, disk := range disks {
 			if disk.Name != object.Spec.VolumeName {
@@ -89,7 +93,8 @@ func (w *world) readDisks(state *check.World) {
 	}
 }
 
-// activeChanges words what Decant has standing. Nobody else annotates a node or a StatefulSet here.
+// activeChanges describes the annotations, taints and broker settings that Decant has in place. In the simulation, only
+// Decant annotates nodes and StatefulSets.
 func (w *world) activeChanges() []string {
 	var changes []string
 	annotations := func(object metav1.Object, prefix string) {
@@ -114,7 +119,7 @@ func (w *world) activeChanges() []string {
 		annotations(pvc, "decant/")
 	}
 	for _, change := range w.cluster.ActiveChanges() {
-		if change.By == brokers.Decant && change.Verb != brokers.Throttle { // the checker keeps its own account of those
+		if change.By == brokers.Decant && change.Verb != brokers.Throttle { // the checker tracks throttles itself
 			changes = append(changes, string(change.Verb)+" "+change.Subject)
 		}
 	}

@@ -13,10 +13,11 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// FaultRates is the chance that a request meets each fault. Those that need a write are that much more likely, as writes are few.
+// FaultRates gives, for each fault, the probability that it hits a read. A write is writeFaultFactor times as likely to
+// be hit.
 type FaultRates map[Fault]float64
 
-// The faults of single requests.
+// The faults that hit a single request.
 const (
 	FaultError            Fault = "error"
 	FaultTimeout          Fault = "timeout"
@@ -38,22 +39,25 @@ var (
 )
 
 const (
-	// maxReadLag is how far behind a copy may be. Redpanda's health report is the slowest.
+	// maxReadLag is how old the answer to a stale read can be. It is the age of Redpanda's cached health report, the
+	// slowest source.
 	maxReadLag = 10 * time.Second
-	// maxWriteDelay is how long a write can be on its way after its sender has given up. An API server drops one after a minute.
+	// maxWriteDelay is how long a write can stay in flight after its sender has given up. An API server drops a request
+	// after a minute.
 	maxWriteDelay = time.Minute
 )
 
-// poll is a run of requests by one attempt without a pause between them. A decision rests on no more than that.
+// poll is a series of requests that one attempt sends without a pause. The checker assumes that a write was decided on
+// the reads of its own poll only.
 type poll struct {
 	startedAt, endedAt time.Time
 	inFlight           int
 	brokersAnswered    bool
-	// failedSubjects are the subjects of the requests that failed. A client that repeats one at once is still in the same look.
+	// failedSubjects lists the requests that failed. A prompt retry of such a request belongs to the same poll.
 	failedSubjects []string
 }
 
-// call is a request on its way.
+// call is a request in flight.
 type call struct {
 	wire.Request
 	attempt *temporal.Attempt
@@ -64,7 +68,8 @@ type call struct {
 	fault   Fault
 }
 
-// transport is the wire.Line. It is called on Decant's goroutines, and leaves all else to the timeline.
+// transport implements wire.Transport. It runs on Decant's goroutines, so it only posts the request to the timeline and
+// waits for the reply.
 func (r *run) transport(ctx context.Context, request wire.Request, serve wire.Serve) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -88,7 +93,7 @@ func (r *run) transport(ctx context.Context, request wire.Request, serve wire.Se
 
 func (r *run) send(c *call) {
 	latency := c.rng.Between(time.Millisecond, 30*time.Millisecond)
-	if c.attempt == nil { // it is the watch of the nodes, whose retries client-go times by a chance of its own
+	if c.attempt == nil { // the node informer gets no faults, because client-go adds unseeded jitter to its retries
 		r.timeline.After(latency, func() { c.replies <- c.serve(0) })
 		return
 	}
@@ -100,7 +105,7 @@ func (r *run) send(c *call) {
 	}
 	frozen := max(0, time.Until(c.attempt.FrozenUntil))
 	r.timeline.After(frozen+latency, func() {
-		// A frozen attempt's own timeouts are frozen too, so only its end keeps the request from going out.
+		// The timeouts of a frozen attempt are frozen too, so the request is still sent unless the attempt has ended.
 		if frozen > 0 && !slices.Contains(r.server.Attempts(), c.attempt) {
 			r.reply(c, context.Canceled)
 		} else {
@@ -109,6 +114,7 @@ func (r *run) send(c *call) {
 	})
 }
 
+// currentPoll returns the poll that an attempt's next request belongs to. A pause starts a new poll.
 func (r *run) currentPoll(attempt *temporal.Attempt, subject string) *poll {
 	last, shortestPause := r.polls[attempt], 50*time.Millisecond
 	if last != nil && slices.Contains(last.failedSubjects, subject) {
@@ -144,9 +150,10 @@ func (r *run) chooseFault(c *call) Fault {
 	return ""
 }
 
-// writeFaultFactor is how much more likely a write is to meet a fault than a read.
+// writeFaultFactor makes faults more likely for writes than for reads, because writes are rare.
 const writeFaultFactor = 4
 
+// deliver serves a request that has reached its destination, subject to the request's fault.
 func (r *run) deliver(c *call) {
 	switch {
 	case c.fault == FaultError || time.Now().Before(r.unreachableUntil[c.To]):
@@ -157,7 +164,7 @@ func (r *run) deliver(c *call) {
 		r.crashWorker(c.rng)
 	case c.fault == FaultLateWrite:
 		r.reply(c, errTimeout)
-		r.timeline.After(c.rng.Between(time.Second, maxWriteDelay), func() { _ = r.applyWrite(c) }) // nobody hears the answer
+		r.timeline.After(c.rng.Between(time.Second, maxWriteDelay), func() { _ = r.applyWrite(c) }) // the sender has already given up
 	case c.fault == faultWithheldWrite:
 		r.reply(c, errTimeout)
 	case c.IsWrite:
@@ -168,7 +175,7 @@ func (r *run) deliver(c *call) {
 		case FaultCrashAfterWrite:
 			r.crashWorker(c.rng)
 		}
-		// Whoever watches hears of the change first.
+		// The delay lets watchers see the change before the writer gets its reply.
 		r.timeline.After(time.Millisecond, func() { r.reply(c, err) })
 	default:
 		var lag time.Duration
@@ -193,16 +200,24 @@ func (r *run) reply(c *call, err error) {
 	c.replies <- err
 }
 
-// applyWrite carries a write out, and has it judged.
+// lateWriteText ends the trace line of a write that arrived late. The person searches the trace for it.
+const lateWriteText = "after its activity has ended"
+
+// applyWrite serves a write, and passes its effect to the checker.
 func (r *run) applyWrite(c *call) error {
-	effect := check.Effect{Before: r.snapshot(), ScheduledAt: c.attempt.ScheduledAt, DecidedAt: c.poll.startedAt, At: time.Now(), BrokersAnswered: c.poll.brokersAnswered, RollingBack: r.ending.Aborted}
-	effect.LateWrite = r.NoLateWriteWait && (c.To != wire.Kubernetes || c.Verb == "create" || c.attempt.Activity == "Lock") && c.attempt.ActivityEnded()
+	effect := check.Effect{
+		Before: r.snapshot(), ScheduledAt: c.attempt.ScheduledAt, DecidedAt: c.poll.startedAt, At: time.Now(),
+		BrokersAnswered: c.poll.brokersAnswered, RollingBack: r.ending.Aborted,
+	}
+	lacksPrecondition := c.To != wire.Kubernetes || c.Verb == "create" || c.attempt.Activity == "Lock"
+	effect.LateWrite = r.NoLateWriteWait && lacksPrecondition && c.attempt.ActivityEnded()
 	if effect.LateWrite {
 		effect.Before.ActiveChanges = r.activeChanges()
 	}
 	r.currentEffect = &effect
 	err := c.serve(0)
-	r.currentEffect, effect.After = nil, r.snapshot()
+	r.currentEffect = nil
+	effect.After = r.snapshot()
 	if effect.LateWrite {
 		effect.After.ActiveChanges = r.activeChanges()
 	}
@@ -213,7 +228,7 @@ func (r *run) applyWrite(c *call) error {
 		what += ", which fails: " + err.Error()
 	}
 	if c.attempt.ActivityEnded() {
-		what += ", after its activity has ended"
+		what += ", " + lateWriteText
 	}
 	r.trace("decant", "%s  (%s)", what, c.attempt.ID)
 	r.checkEffect(effect)

@@ -1,6 +1,6 @@
 package sim
 
-// Variants of an upgrade that differ only in what Decant decides, and so need no real program.
+// These variants of an upgrade differ only in what Decant decides, so they need no real Kubernetes or broker.
 
 import (
 	"slices"
@@ -17,7 +17,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// fourBrokers need no surge broker, and have no spare node.
+// fourBrokers returns a scenario that needs no surge broker and has no free node.
 func fourBrokers(system brokers.Kind) Scenario {
 	scenario := basicScenario(system)
 	scenario.Brokers, scenario.SpareNodes, scenario.Request.Surge = 4, 0, upgrade.Never
@@ -32,11 +32,11 @@ func stepOf(t *testing.T, status upgrade.Status, node string, step upgrade.Step)
 	t.Helper()
 	steps := status.Nodes[slices.IndexFunc(status.Nodes, func(task upgrade.Task) bool { return task.Name == node })].Steps
 	i := slices.IndexFunc(steps, func(record upgrade.StepRecord) bool { return record.Step == step })
-	require.GreaterOrEqual(t, i, 0, "%s never came to %s", node, step)
+	require.GreaterOrEqual(t, i, 0, "%s never reached step %s", node, step)
 	return steps[i]
 }
 
-// runWithCloudOperations runs a scenario that must end well, and also returns what the cloud was asked for.
+// runWithCloudOperations runs a scenario that must succeed, and also returns the operations that the cloud accepted.
 func runWithCloudOperations(t *testing.T, scenario Scenario) (Outcome, []cloud.Operation) {
 	var provider *cloud.Cloud
 	outcome := requireSuccess(t, scenario, runWith(t, scenario, func(r *run) { provider = r.cloud }))
@@ -100,7 +100,7 @@ func TestAbortWhileSettlingCountsTheNodeAsUpgraded(t *testing.T) {
 		require.Empty(t, outcome.Violations, strings.Join(outcome.Trace, "\n"))
 		assert.Equal(t, upgrade.PhaseAborted, outcome.Status.Phase)
 		assert.Regexp(t, "after the point of no return.* 1 of 2 nodes", outcome.Status.Message)
-		assert.Len(t, outcome.Final.Nodes, 4, "the machine that was added for the second node is returned")
+		assert.Len(t, outcome.Final.Nodes, 4, "the machine that was added for the second node is removed again")
 		assert.Equal(t, pvcOf(outcome.Initial, "broker-1"), pvcOf(outcome.Final, "broker-1"))
 	})
 }
@@ -112,7 +112,7 @@ func TestBrokersMoveTogetherAndGoOutOfServiceInTurn(t *testing.T) {
 		scenario.Request = upgrade.Request{Nodes: []string{"old-0", "old-1", "plain-0"}, Provider: ProviderReboot, Surge: "2"}
 		outcome, operations := runWithCloudOperations(t, scenario)
 		require.Len(t, operations, 3)
-		assert.Equal(t, "plain-0", operations[0].Node, "it does not queue behind the moves")
+		assert.Equal(t, "plain-0", operations[0].Node, "a node without brokers does not wait for the moves")
 		step := func(operation int, step upgrade.Step) upgrade.StepRecord {
 			return stepOf(t, outcome.Status, operations[operation].Node, step)
 		}
@@ -122,7 +122,7 @@ func TestBrokersMoveTogetherAndGoOutOfServiceInTurn(t *testing.T) {
 	})
 }
 
-// The node is not one that the upgrade has in work: it is finished, and goes down while the upgrade is paused.
+// The node that goes down is not being upgraded. It has finished, and loses power while the upgrade is paused.
 func TestNodeThatGoesDownCountsAgainstMaxUnavailable(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.PlainNodes, scenario.Request = 2, upgrade.Request{Nodes: []string{"plain-0", "plain-1"}, Provider: ProviderReboot}

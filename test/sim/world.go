@@ -13,20 +13,22 @@ import (
 	"github.com/decant/decant/test/sim/kubernetes"
 )
 
-// world is all that Decant acts on.
+// world is everything that Decant acts on.
 type world struct {
 	kube    *kubernetes.Cluster
 	cloud   *cloud.Cloud
 	cluster *brokers.Cluster
-	// topicCreatedAt has the topics and the partitions that were created during the run, and factors the replication factor of the topics that have grown.
-	topicCreatedAt     map[string]time.Time
+	// topicCreatedAt has the topics and partitions that were created during the run.
+	topicCreatedAt map[string]time.Time
+	// replicationFactors has the topics that gained a partition during the run.
 	replicationFactors map[string]int
 	obstacles          []check.Obstacle
-	// rebooted are the machines that pass for upgraded, since a fault rebooted them and the request expects nothing else.
+	// rebooted lists the machines that a fault rebooted. They count as upgraded, because the request expects no
+	// version.
 	rebooted []string
 }
 
-// newWorld returns once the cluster is healthy.
+// newWorld builds the scenario's topology, and returns once the broker cluster is healthy.
 func newWorld(s Scenario) *world {
 	w := &world{topicCreatedAt: map[string]time.Time{}, replicationFactors: map[string]int{}}
 	w.cluster = brokers.New(brokers.Options{
@@ -36,7 +38,8 @@ func newWorld(s Scenario) *world {
 	w.kube = kubernetes.New(w.cluster.Start)
 	w.kube.SkipsPVCRecreation = s.OldKubernetes
 	w.cloud = cloud.New(w.kube, cloud.Options{
-		Reboots: s.Request.Provider == ProviderReboot, Version: NewVersion, BootDelay: 20 * time.Second, RemovalDelay: 10 * time.Second, DeletesNodes: s.CloudDeletesNodes,
+		Reboots: s.Request.Provider == ProviderReboot, Version: NewVersion, BootDelay: 20 * time.Second,
+		RemovalDelay: 10 * time.Second, DeletesNodes: s.CloudDeletesNodes,
 	})
 	hosts := w.addMachines("old", "old", "broker", oldVersion, s.Brokers, s.Racks)
 	plain := w.addMachines("plain", "old", "plain", oldVersion, s.PlainNodes, s.Racks)
@@ -56,7 +59,8 @@ func newWorld(s Scenario) *world {
 	}
 	addSet := func(name string, labels map[string]string, replicas int) {
 		w.kube.AddStatefulSet(kubernetes.StatefulSet{Storage: storage, DiskBytes: s.DiskBytes, Workload: kubernetes.Workload{
-			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, NodeSelector: selector, AntiAffinity: !s.NoAntiAffinity, MaxUnavailable: maxUnavailable,
+			Namespace: namespace, Name: name, Labels: labels, Replicas: int32(replicas), Nodes: hosts, NodeSelector: selector,
+			AntiAffinity: !s.NoAntiAffinity, MaxUnavailable: maxUnavailable,
 		}})
 	}
 	addSet(brokerSet, w.cluster.Labels(), s.Brokers)
@@ -78,14 +82,16 @@ func newWorld(s Scenario) *world {
 			panic(fmt.Sprintf("topic %s does not fit the topology: %v", topic.Name, err))
 		}
 	}
-	w.stepFor(15 * time.Second) // until every broker reports them
+	w.stepFor(15 * time.Second) // until every broker reports the topics
 	return w
 }
 
 func (w *world) addMachines(prefix, pool, role, version string, count, racks int) (names []string) {
 	for i := range count {
 		name := fmt.Sprint(prefix, "-", i)
-		w.kube.AddMachine(kubernetes.MachineSpec{Name: name, Zone: fmt.Sprint("rack-", i%cmp.Or(racks, 1)), Labels: map[string]string{"pool": pool, "role": role}, Version: version})
+		w.kube.AddMachine(kubernetes.MachineSpec{
+			Name: name, Zone: fmt.Sprint("rack-", i%cmp.Or(racks, 1)), Labels: map[string]string{"pool": pool, "role": role}, Version: version,
+		})
 		names = append(names, name)
 	}
 	return names
@@ -97,7 +103,7 @@ func (w *world) step() {
 	w.cluster.Step()
 }
 
-// stepFor is for before the timeline runs.
+// stepFor lets simulated time pass. It may be called only before the timeline runs.
 func (w *world) stepFor(duration time.Duration) {
 	for range duration / time.Second {
 		time.Sleep(time.Second)
@@ -105,7 +111,7 @@ func (w *world) stepFor(duration time.Duration) {
 	}
 }
 
-// podsOn names the pods of the brokers and voters on a node, or on any for "".
+// podsOn returns the names of the broker and voter pods on a node, or on all nodes if node is "".
 func (w *world) podsOn(node string) []string {
 	var names []string
 	for _, pod := range w.kube.Pods() {
@@ -116,7 +122,7 @@ func (w *world) podsOn(node string) []string {
 	return names
 }
 
-// existingMachines names the machines that have not been destroyed.
+// existingMachines returns the names of the machines that have not been destroyed.
 func (w *world) existingMachines() []string {
 	var names []string
 	for _, machine := range w.kube.Machines() {

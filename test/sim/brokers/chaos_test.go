@@ -12,9 +12,12 @@ import (
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
 )
 
-// Whatever happens short of the loss of a disk, no data is lost, the cluster heals, and a repeat ends just the same.
+// As long as no disk is lost, random faults lose no data, the cluster recovers, and a second run ends in the same
+// state.
 func TestFaultsThatKeepTheDisksLoseNoDataAndAreRepeatable(t *testing.T) {
-	kinds := []brokers.Options{kafka, {Kind: brokers.Kafka, VoterPlacement: brokers.CombinedVoters, Racks: true}, redpanda, {Kind: brokers.Redpanda, Racks: true}}
+	kinds := []brokers.Options{
+		kafka, {Kind: brokers.Kafka, VoterPlacement: brokers.CombinedVoters, Racks: true}, redpanda, {Kind: brokers.Redpanda, Racks: true},
+	}
 	for seed := range uint64(100) {
 		var ends []string
 		for range 2 {
@@ -39,7 +42,7 @@ func TestFaultsThatKeepTheDisksLoseNoDataAndAreRepeatable(t *testing.T) {
 	}
 }
 
-// injectRandomFault does one thing at random. The cluster may refuse it.
+// injectRandomFault injects one random fault or change. The cluster may refuse a change.
 func injectRandomFault(f *brokerstest.Fixture, rng *rand.Rand) {
 	pod, topic := fmt.Sprint("broker-", rng.IntN(5)), fmt.Sprint("topic-", rng.IntN(3))
 	partition := f.Partition(rng.IntN(len(f.Metadata().Partitions))).PartitionID

@@ -1,8 +1,8 @@
-// Package brokers is the truth about simulated Kafka and Redpanda clusters: who is a member, what each disk
-// holds, and what a client is told. Kafka is modelled here, and Redpanda by the lab's model. It shares no code with the product.
+// Package brokers simulates Kafka and Redpanda clusters: their members, the contents of each disk, and their answers to
+// clients. Kafka is modelled here, and Redpanda by the lab's model. It shares no code with the product.
 //
-// A Cluster is plain data, as package wire demands. Producers are taken to write to every
-// partition all the time, so a copy that misses a moment is no longer complete.
+// A Cluster is plain data, as package wire requires. Producers are assumed to write to every partition all the time, so
+// a replica that is absent even briefly is no longer complete.
 package brokers
 
 import (
@@ -17,20 +17,20 @@ import (
 // Kind is the system that a cluster behaves like.
 type Kind string
 
-// The kinds, by the names that Decant knows them by.
+// The kinds. Their values are Decant's names for the systems.
 const (
 	Kafka    Kind = "kafka"
 	Redpanda Kind = "redpanda"
 )
 
-// The labels by which a pod is known as a cluster's. ControllerLabel marks a pod that is a voter and no broker.
+// The labels that identify a cluster's pods. ControllerLabel is for a pod that is a voter but not a broker.
 const (
 	KindLabel       = "sim.test/kind"
 	ClusterLabel    = "sim.test/cluster"
 	ControllerLabel = "sim.test/controller"
 )
 
-// ControllerSet names the StatefulSet of Separate voters.
+// ControllerSet is the name of the StatefulSet that runs SeparateVoters.
 const ControllerSet = "controller"
 
 // DataDir is where a pod must mount its disk.
@@ -40,11 +40,11 @@ const DataDir = "/var/lib/data"
 type VoterPlacement int
 
 const (
-	// ExternalVoters is a quorum beyond Kubernetes, which never fails.
+	// ExternalVoters run outside Kubernetes, and never fail.
 	ExternalVoters VoterPlacement = iota
-	// SeparateVoters voters are the first three pods of ControllerSet, which must have ControllerLabels.
+	// SeparateVoters are the first three pods of ControllerSet, which must have ControllerLabels.
 	SeparateVoters
-	// CombinedVoters voters are the brokers with the ordinals 0 to 2.
+	// CombinedVoters are the brokers with the ordinals 0 to 2.
 	CombinedVoters
 )
 
@@ -52,58 +52,65 @@ const (
 type Options struct {
 	Kind            Kind
 	Namespace, Name string
-	// Brokers is how many there are at first, in the pods <Name>-0 and up.
+	// Brokers is the initial number of brokers, in the pods <Name>-0 and up.
 	Brokers int
 	// Racks makes each broker's zone its rack.
 	Racks bool
-	// CopyRate is the bytes per second that a broker can take in. The default is 100 MiB.
+	// CopyRate is the number of bytes per second that a broker can receive. The default is 100 MiB.
 	CopyRate int64
 	// FirstID is the id of the Kafka broker with ordinal 0.
 	FirstID        int32
 	VoterPlacement VoterPlacement
-	// NewKafka answers as 4.4 does, with cordons. OldMetadata leaves its metadata.version at 4.2, which has none.
+	// NewKafka simulates Kafka 4.4, which can cordon log directories. OldMetadata keeps its metadata.version at 4.2,
+	// which cannot.
 	NewKafka, OldMetadata bool
-	// OldChart gives Redpanda the hooks that leave a ghost in maintenance, and that wait in vain on a removed broker.
+	// OldChart gives Redpanda the old chart's hooks, which leave a ghost broker in maintenance and wait in vain on a
+	// removed broker.
 	OldChart bool
-	// OldRedpanda answers as 24.3 does, without the restart probes.
+	// OldRedpanda simulates Redpanda 24.3, which has no restart probes.
 	OldRedpanda bool
-	// FrozenClock is for a test in which no time passes for the cluster while Decant waits. No answer then waits for it either.
+	// FrozenClock is for a test that does not step the cluster while Decant waits. No answer then waits for the cluster
+	// to advance.
 	FrozenClock bool
 }
 
-// NoBroker is the id of no broker.
+// NoBroker stands for a missing broker id.
 const NoBroker int32 = -1
 
 // Cluster is one broker cluster.
 type Cluster struct {
 	Options
-	// BeforeWrite, if set, is called just before a write of Decant's takes effect. It may ask, but not change, anything.
+	// BeforeWrite, if set, is called just before each of Decant's writes takes effect. It may read the cluster, and
+	// must not change it.
 	BeforeWrite func(Write)
 
 	System
-	// Kafka or Redpanda is the System, for what only one of them has. The other is nil.
+	// One of Kafka and Redpanda is the same value as System, and gives access to that system's own methods. The other
+	// is nil.
 	Kafka    *KafkaCluster
 	Redpanda *RedpandaCluster
 }
 
-// System is what both kinds of cluster do.
+// System has the methods that both kinds of cluster share.
 type System interface {
 	GroundTruth
-	// Step lets the time pass that has passed since the last one. A chain of events takes a step for each link.
+	// Step advances the cluster by the time since the last call. Each link in a chain of events takes a step of its
+	// own.
 	Step()
 
-	// CreateTopic spreads a topic over the racks, on any member that is not draining: live ones first, and then the others.
+	// CreateTopic spreads a topic's replicas over the racks. It uses any member that is not draining, and prefers live
+	// members.
 	CreateTopic(Topic) error
-	// Reassign moves a partition. It checks neither racks, room nor liveness.
+	// Reassign moves a partition. It does not check racks, disk space or liveness.
 	Reassign(by Actor, id PartitionID, target []int32) error
-	// Throttle limits what a Kafka broker copies, or what any Redpanda broker does whatever the id.
+	// Throttle limits the replication rate of one Kafka broker. On Redpanda it ignores the id, and limits every broker.
 	Throttle(by Actor, id int32, rate int64) error
 
-	// SetLagging has the broker or voter in a pod fetch nothing while it stays alive, or fetch again.
+	// SetLagging makes the broker or voter in a pod stop fetching while it stays alive, or resume fetching.
 	SetLagging(pod string, lagging bool)
-	// FillDisk clutters the disk that a pod runs on until so much of it is used. Zero frees it again.
+	// FillDisk adds other files to a pod's disk until the given percentage is used. Zero removes them.
 	FillDisk(pod string, percent int)
-	// ClearFaults ends every Lag and Fill.
+	// ClearFaults undoes every SetLagging and FillDisk.
 	ClearFaults()
 
 	start(pod, rack string, isBroker bool, disk *wire.Disk) wire.Process
@@ -129,17 +136,17 @@ func (c *Cluster) announce(by Actor, w Write) {
 	}
 }
 
-// Labels are those that its broker pods must have.
+// Labels returns the labels that the cluster's broker pods must have.
 func (o *Options) Labels() map[string]string {
 	return map[string]string{KindLabel: string(o.Kind), ClusterLabel: o.Name}
 }
 
-// ControllerLabels are those that the pods of Separate voters must have.
+// ControllerLabels returns the labels that the pods of SeparateVoters must have.
 func (o *Options) ControllerLabels() map[string]string {
 	return map[string]string{ControllerLabel: o.Name}
 }
 
-// host is the DNS name that whatever runs in a pod advertises.
+// host returns the DNS name that the process in a pod advertises.
 func (o *Options) host(pod string) string {
 	return pod + "." + o.Name + "." + o.Namespace + ".svc.cluster.local"
 }

@@ -6,36 +6,38 @@ import (
 	"time"
 )
 
-// writeRate is the bytes per second by which an absent copy falls behind.
+// writeRate is the number of bytes per second by which an absent replica falls behind.
 const writeRate = 64 << 10
 
-// KafkaCluster behaves like Kafka 4.0 with a static quorum. That is the last release that lets a reassignment
-// change the replication factor whatever the client asks, so a wrong one reaches the checker. With NewKafka it behaves like 4.4.
+// KafkaCluster simulates Kafka 4.0 with a static quorum, or Kafka 4.4 if NewKafka is set. 4.0 is the last release in
+// which a client cannot forbid a reassignment to change the replication factor, so a wrong reassignment reaches the
+// checker.
 type KafkaCluster struct {
 	*Options
 	announce func(Actor, Write)
 
-	// members are in order of id, and stay when they are unregistered.
+	// members is sorted by id, and includes unregistered brokers.
 	members    []*member
 	partitions []*partition
 	processes  []*Process
 	voters     []*voter
-	// replaced are the processes whose ids have come back on another disk.
+	// replaced are the processes whose broker ids have since registered with another disk.
 	replaced []*Process
 	faults   map[string]*podFaults
 	configs  configs
 
-	// history is the metadata as it has been, oldest first. It lacks the latest change while dirty.
+	// history has the published versions of the metadata, oldest first. dirty is true while the latest change is
+	// unpublished.
 	history []*Metadata
 	dirty   bool
-	// idle is true while time alone changes nothing about the brokers.
+	// idle is true while the passing of time changes nothing about the brokers, so that Step can skip them.
 	idle                        bool
 	steppedAt, leadersCheckedAt time.Time
 	topicCount, logCount        int
 	diskCount, dialCount        int
 	bytesCopied, bytesMoved     int64
 	lost                        []PartitionID
-	// topicsBlockedByCordons are the topics that could not be created because of Decant's cordons.
+	// topicsBlockedByCordons could not be created because of Decant's cordons.
 	topicsBlockedByCordons []string
 	leadingVoter           *voter
 	leaderEpoch            int32
@@ -44,28 +46,31 @@ type KafkaCluster struct {
 
 type member struct {
 	Member
-	// process and store are those with which it last joined.
+	// process and store are those with which the broker last registered.
 	process *Process
 	store   *store
-	// sending and receiving are its throttles, and theirs is the rate that a person last set for both.
+	// sending and receiving are the broker's throttles. personRate is the rate that a person last set for both.
 	sending, receiving throttle
 	personRate         int64
-	// cordoned is what the controller last heard from it, and personCordoned whether a person wants it so.
+	// cordoned is what the broker last reported to the controller. personCordoned is true if a person has cordoned the
+	// broker.
 	cordoned, personCordoned bool
-	// copyAllowance is what it may still copy in this step.
+	// copyAllowance is the number of bytes that the broker may still copy in this step.
 	copyAllowance int64
 }
 
 func (m *member) up() bool { return !m.Removed && m.process.up() }
 
 func newKafka(options *Options, announce func(Actor, Write)) *KafkaCluster {
-	c := &KafkaCluster{Options: options, announce: announce, faults: map[string]*podFaults{}, steppedAt: time.Now(), leadersCheckedAt: time.Now(), dirty: true}
+	c := &KafkaCluster{
+		Options: options, announce: announce, faults: map[string]*podFaults{}, steppedAt: time.Now(), leadersCheckedAt: time.Now(), dirty: true,
+	}
 	c.initVoters()
 	c.publish()
 	return c
 }
 
-// ID implements Truth.
+// ID implements GroundTruth.
 func (c *KafkaCluster) ID() string { return "kafka-" + c.Namespace + "-" + c.Name }
 
 // Step implements System.
@@ -95,10 +100,10 @@ func (c *KafkaCluster) isStable() bool {
 		!slices.ContainsFunc(c.partitions, func(p *partition) bool { return p.Moving() || p.Leader != p.Replicas[0] || p.size == 0 })
 }
 
-// markChanged notes that the metadata is no longer as published.
+// markChanged records that the metadata differs from the last published version.
 func (c *KafkaCluster) markChanged() { c.dirty, c.idle = true, false }
 
-// member returns nil for an id that never joined.
+// member returns nil for an id that never registered.
 func (c *KafkaCluster) member(id int32) *member {
 	for _, m := range c.members {
 		if m.ID == id {
@@ -108,7 +113,7 @@ func (c *KafkaCluster) member(id int32) *member {
 	return nil
 }
 
-// registeredMember returns nil for an id that is no member now.
+// registeredMember returns nil for an id that is not registered now.
 func (c *KafkaCluster) registeredMember(id int32) *member {
 	if m := c.member(id); m != nil && !m.Removed {
 		return m
@@ -116,7 +121,7 @@ func (c *KafkaCluster) registeredMember(id int32) *member {
 	return nil
 }
 
-// register makes a process the one that speaks for an id.
+// register registers a process as the broker with the given id.
 func (c *KafkaCluster) register(p *Process, id int32) *member {
 	m := c.member(id)
 	if m == nil {
@@ -135,7 +140,7 @@ func (c *KafkaCluster) register(p *Process, id int32) *member {
 	return m
 }
 
-// HasMajority implements Truth.
+// HasMajority implements GroundTruth.
 func (c *KafkaCluster) HasMajority() bool {
 	return c.hasMajorityWithout(func(*Process) bool { return false })
 }

@@ -20,8 +20,9 @@ func (c *KafkaCluster) versions() *kversion.Versions {
 	return oldKafkaVersions
 }
 
-// Answer serves one of Decant's requests from a copy of the metadata that is lag old. Both ways it is encoded as on
-// the wire, which drops what the version lacks. refusal is the first error code that the answer to a write carries.
+// Answer serves one of Decant's requests from a copy of the metadata that is lag old. It encodes and decodes both the
+// request and the response, which drops the fields that the API version lacks. refusal is the first error code in the
+// response to a write.
 func (p *Process) Answer(sent kmsg.Request, lag time.Duration) (answer kmsg.Response, refusal error) {
 	version, _ := p.cluster.versions().LookupMaxKeyVersion(sent.Key())
 	sent.SetVersion(min(version, sent.MaxVersion()))
@@ -78,7 +79,8 @@ func (c *call) serve(request kmsg.Request) kmsg.Response {
 	panic(fmt.Sprintf("the simulated Kafka cannot answer %s", kmsg.NameForKey(request.Key())))
 }
 
-// errorCode turns the outcome of a request to the controller into Kafka's error code, given those for ErrNotFound and ErrRefused.
+// errorCode returns Kafka's error code for the outcome of a request to the controller. notFound and refused are the
+// codes for ErrNotFound and ErrRefused.
 func (c *call) errorCode(err error, notFound, refused *kerr.Error) int16 {
 	failure, coded := errors.AsType[*kerr.Error](err)
 	switch {
@@ -96,7 +98,7 @@ func (c *call) errorCode(err error, notFound, refused *kerr.Error) int16 {
 	return failure.Code
 }
 
-// forwardingErrorCode is the error of a whole request that the broker passes on to the controller.
+// forwardingErrorCode returns the top-level error code of a request that the broker forwards to the controller.
 func (c *call) forwardingErrorCode() int16 {
 	if c.cluster.HasMajority() {
 		return 0
@@ -140,12 +142,14 @@ func (c *call) alterConfigs(request *kmsg.IncrementalAlterConfigsRequest) kmsg.R
 		if c.servesResource(r) {
 			err = c.cluster.alterConfig(Decant, r, asked.Configs)
 		}
-		answer.Resources = append(answer.Resources, kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.kind, ResourceName: r.name, ErrorCode: c.errorCode(err, nil, nil)})
+		answer.Resources = append(answer.Resources, kmsg.IncrementalAlterConfigsResponseResource{
+			ResourceType: r.kind, ResourceName: r.name, ErrorCode: c.errorCode(err, nil, nil),
+		})
 	}
 	return answer
 }
 
-// servesResource is false for another broker's configuration, which a broker neither describes nor changes.
+// servesResource is false for another broker's configuration, which a broker can neither describe nor change.
 func (c *call) servesResource(r resource) bool {
 	return r.kind == kmsg.ConfigResourceTypeTopic || r == brokerResource(c.member.ID)
 }

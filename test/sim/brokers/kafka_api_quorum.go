@@ -19,7 +19,7 @@ const (
 
 type replicaState = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
 
-// replicaStateAt is the leader's account of a replica that last fetched, and last had everything, at those times.
+// replicaStateAt returns the leader's view of a replica that last fetched, and was last caught up, at the given times.
 func replicaStateAt(id int32, fetchedAt, caughtUpAt time.Time) replicaState {
 	state := replicaState{ReplicaID: id, LogEndOffset: -1, LastFetchTimestamp: -1, LastCaughtUpTimestamp: -1}
 	if !fetchedAt.IsZero() {
@@ -31,7 +31,7 @@ func replicaStateAt(id int32, fetchedAt, caughtUpAt time.Time) replicaState {
 	return state
 }
 
-// lastHeardAt is when a process last spoke to anybody.
+// lastHeardAt returns when a process last communicated.
 func (p *Process) lastHeardAt(now time.Time) time.Time {
 	switch {
 	case p == nil:
@@ -42,11 +42,13 @@ func (p *Process) lastHeardAt(now time.Time) time.Time {
 	return p.silentSince
 }
 
-// describeQuorum goes on showing the last offset of a replica that has stopped, or has restarted blank.
-// The voters of a static quorum have no directory id.
+// describeQuorum keeps showing the last offset of a replica that has stopped, or has restarted with an empty disk. The
+// voters of a static quorum have no directory id.
 func (c *call) describeQuorum(*kmsg.DescribeQuorumRequest) kmsg.Response {
 	cluster, now := c.cluster, time.Now()
-	log := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: firstControllerID, LeaderEpoch: cluster.leaderEpoch, HighWatermark: replicaStateAt(0, now, now).LogEndOffset}
+	log := kmsg.DescribeQuorumResponseTopicPartition{
+		LeaderID: firstControllerID, LeaderEpoch: cluster.leaderEpoch, HighWatermark: replicaStateAt(0, now, now).LogEndOffset,
+	}
 	if cluster.VoterPlacement == ExternalVoters {
 		for i := range int32(voterCount) {
 			log.CurrentVoters = append(log.CurrentVoters, replicaStateAt(firstControllerID+i, now, now))
@@ -96,7 +98,9 @@ func (c *KafkaCluster) voterNodes() []kmsg.DescribeQuorumResponseNode {
 		case CombinedVoters:
 			id, host = c.FirstID+i, c.host(fmt.Sprint(c.Name, "-", i))
 		}
-		nodes[i] = kmsg.DescribeQuorumResponseNode{NodeID: id, Listeners: []kmsg.DescribeQuorumResponseNodeListener{{Name: "CONTROLLER", Host: host, Port: controllerPort}}}
+		nodes[i] = kmsg.DescribeQuorumResponseNode{
+			NodeID: id, Listeners: []kmsg.DescribeQuorumResponseNodeListener{{Name: "CONTROLLER", Host: host, Port: controllerPort}},
+		}
 	}
 	return nodes
 }

@@ -32,14 +32,16 @@ func (c *call) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response {
 		return &kmsg.ApiVersionsResponse{ErrorCode: kerr.InvalidRequest.Code}
 	}
 	level := c.cluster.metadataLevel()
-	answer := &kmsg.ApiVersionsResponse{FinalizedFeatures: []kmsg.ApiVersionsResponseFinalizedFeature{{Name: "metadata.version", MinVersionLevel: level, MaxVersionLevel: level}}}
+	answer := &kmsg.ApiVersionsResponse{
+		FinalizedFeatures: []kmsg.ApiVersionsResponseFinalizedFeature{{Name: "metadata.version", MinVersionLevel: level, MaxVersionLevel: level}},
+	}
 	c.cluster.versions().EachMaxKeyVersion(func(key, version int16) {
 		answer.ApiKeys = append(answer.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: version})
 	})
 	return answer
 }
 
-// metadata leaves out the fenced brokers, though they still hold replicas.
+// metadata leaves out fenced brokers, even if they still have replicas.
 func (c *call) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	answer := &kmsg.MetadataResponse{ClusterID: new(c.cluster.ID()), ControllerID: NoBroker}
 	for _, m := range c.view.Members {
@@ -73,7 +75,8 @@ func (c *call) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	return answer
 }
 
-// authorizedOperations is the bit field of a cluster with no authorizer, which allows every operation. Kafka fills it in only if it is asked to.
+// authorizedOperations returns the bit field of a cluster without an authorizer, which allows every operation. Kafka
+// fills the field in only on request.
 func authorizedOperations(asked bool) int32 {
 	if asked {
 		return math.MaxInt32
@@ -104,17 +107,20 @@ func (m *Metadata) topic(name string) *Partition {
 
 func (c *call) describeCluster(request *kmsg.DescribeClusterRequest) kmsg.Response {
 	answer := &kmsg.DescribeClusterResponse{
-		ClusterID: c.cluster.ID(), EndpointType: request.EndpointType, ClusterAuthorizedOperations: authorizedOperations(request.IncludeClusterAuthorizedOperations),
+		ClusterID: c.cluster.ID(), EndpointType: request.EndpointType,
+		ClusterAuthorizedOperations: authorizedOperations(request.IncludeClusterAuthorizedOperations),
 	}
 	for _, m := range c.view.Members {
 		if m.Alive || request.IncludeFencedBrokers && !m.Removed {
-			answer.Brokers = append(answer.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: m.ID, Host: c.cluster.host(m.Pod), Port: kafkaPort, Rack: rackOf(m), IsFenced: !m.Alive})
+			answer.Brokers = append(answer.Brokers, kmsg.DescribeClusterResponseBroker{
+				NodeID: m.ID, Host: c.cluster.host(m.Pod), Port: kafkaPort, Rack: rackOf(m), IsFenced: !m.Alive,
+			})
 		}
 	}
 	return answer
 }
 
-// describeLogDirs tells of the disk as it is now, however old the broker's metadata is.
+// describeLogDirs describes the disk as it is now, even if the broker's metadata is stale.
 func (c *call) describeLogDirs(request *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	dir := kmsg.DescribeLogDirsResponseDir{Dir: DataDir, TotalBytes: c.store.disk.Bytes, UsableBytes: c.store.free()}
 	dir.IsCordoned = c.view.configs[brokerResource(c.member.ID)][cordonedDirs] != ""
@@ -139,7 +145,7 @@ type setting struct {
 	source kmsg.ConfigSource
 }
 
-// describeConfigs passes over a key that it does not know, without a word.
+// describeConfigs silently skips unknown keys, as Kafka does.
 func (c *call) describeConfigs(request *kmsg.DescribeConfigsRequest) kmsg.Response {
 	answer := &kmsg.DescribeConfigsResponse{}
 	for _, asked := range request.Resources {
@@ -200,7 +206,7 @@ func (c *KafkaCluster) staticVoters() string {
 	return strings.Join(voters, ",")
 }
 
-// listReassignments is answered by the controller, and so never lags.
+// listReassignments is answered by the controller, so it is never stale.
 func (c *call) listReassignments(request *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
 	answer := &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.forwardingErrorCode()}
 	for _, p := range c.cluster.partitions {

@@ -16,7 +16,7 @@ import (
 
 const followerList = "follower.replication.throttled.replicas"
 
-// askBroker has a request answered by the broker in a pod.
+// askBroker sends a request to the broker in a pod.
 func askBroker[Answer kmsg.Response](t *testing.T, f *brokerstest.Fixture, pod string, request kmsg.Request, lag time.Duration) (Answer, error) {
 	t.Helper()
 	process, err := f.Kafka.Dial(pod)
@@ -39,11 +39,11 @@ func alterTopic(t *testing.T, f *brokerstest.Fixture, key string, op kmsg.Increm
 func TestKafkaRefusesBadConfiguration(t *testing.T) {
 	const rate, set, add = "leader.replication.throttled.rate", kmsg.IncrementalAlterConfigOpSet, kmsg.IncrementalAlterConfigOpAppend
 	brokerstest.Run(t, kafka, 3, func(t *testing.T, f *brokerstest.Fixture) {
-		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "1", rate, set, "5"), kerr.InvalidRequest, "it is another broker's")
-		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "0", rate, add, "5"), kerr.InvalidConfig, "it is no list")
+		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "1", rate, set, "5"), kerr.InvalidRequest, "the setting belongs to another broker")
+		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeBroker, "0", rate, add, "5"), kerr.InvalidConfig, "a rate is not a list")
 		assert.ErrorIs(t, alter(t, f, kmsg.ConfigResourceTypeTopic, "gone", followerList, set, "*"), kerr.UnknownTopicOrPartition)
 		assert.ErrorIs(t, alterTopic(t, f, followerList, set, "*,0:1"), kerr.InvalidConfig)
-		assert.ErrorIs(t, alterTopic(t, f, followerList, set, strings.Repeat("0:1,", 8192)+"0:2"), kerr.InvalidConfig, "it is too long")
+		assert.ErrorIs(t, alterTopic(t, f, followerList, set, strings.Repeat("0:1,", 8192)+"0:2"), kerr.InvalidConfig, "the value is too long")
 		assert.Empty(t, f.ActiveChanges())
 	})
 }
@@ -67,8 +67,10 @@ func TestKafkaDescribesConfigurationFromItsOwnCopyAndWithItsSource(t *testing.T)
 func TestKafkaAnswersEachReassignmentWithItsOwnCode(t *testing.T) {
 	brokerstest.Run(t, brokers.Options{Kind: brokers.Kafka, VoterPlacement: brokers.SeparateVoters}, 4, func(t *testing.T, f *brokerstest.Fixture) {
 		request := &kmsg.AlterPartitionAssignmentsRequest{Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
-			Topic:      orders.Name,
-			Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: []int32{1}}, {Partition: 1}, {Partition: 2, Replicas: []int32{9}}, {Partition: 99}},
+			Topic: orders.Name,
+			Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{
+				{Replicas: []int32{1}}, {Partition: 1}, {Partition: 2, Replicas: []int32{9}}, {Partition: 99},
+			},
 		}}}
 		answer, _ := askBroker[*kmsg.AlterPartitionAssignmentsResponse](t, f, "broker-0", request, 0)
 		for i, want := range []error{nil, kerr.NoReassignmentInProgress, kerr.InvalidReplicaAssignment, kerr.UnknownTopicOrPartition} {

@@ -19,7 +19,7 @@ const (
 	leaderList   = "leader.replication.throttled.replicas"
 	followerList = "follower.replication.throttled.replicas"
 
-	// maxConfigValueLength is what a record of the metadata log can hold.
+	// maxConfigValueLength is the longest value that fits in a record of the metadata log.
 	maxConfigValueLength = 32767
 )
 
@@ -39,7 +39,7 @@ func brokerResource(id int32) resource {
 
 func topicResource(name string) resource { return resource{kmsg.ConfigResourceTypeTopic, name} }
 
-// configs are the dynamic settings. They are replaced and never changed, since published metadata shares them.
+// configs are the dynamic settings. They are copied on write, because published metadata shares them.
 type configs map[resource]map[string]string
 
 func (c configs) with(r resource, settings map[string]string) configs {
@@ -62,10 +62,11 @@ func (c configs) throttles() map[string]string {
 	return throttles
 }
 
-// throttle is a rate, or zero, and what is left of it in this step.
+// throttle is a rate limit, or zero for none. allowance is the number of bytes that are left in this step.
 type throttle struct{ rate, allowance int64 }
 
-// replicaList is the brokers that a topic's list names for one partition. Nobody stands for all of them.
+// replicaList has the brokers that a topic's list of throttled replicas names for one partition. NoBroker stands for
+// all brokers.
 type replicaList []int32
 
 func (l replicaList) has(id int32) bool {
@@ -78,7 +79,7 @@ func throttledBrokers(index int32, list string) (brokers replicaList) {
 			return replicaList{NoBroker}
 		}
 		if broker, ours := strings.CutPrefix(entry, strconv.Itoa(int(index))+":"); ours {
-			id, _ := strconv.ParseInt(broker, 10, 32) // validList has vouched for it
+			id, _ := strconv.ParseInt(broker, 10, 32) // validList has already checked the format
 			brokers = append(brokers, int32(id))
 		}
 	}
@@ -110,7 +111,7 @@ func (c *KafkaCluster) Throttle(by Actor, id int32, rate int64) error {
 
 type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
 
-// alterConfig makes all of the changes to one broker or topic, or none.
+// alterConfig applies all of the changes to one broker or topic, or none of them.
 func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange) error {
 	if !c.HasMajority() {
 		return ErrNoController
@@ -156,7 +157,7 @@ func (c *KafkaCluster) alterConfig(by Actor, r resource, changes []configChange)
 	return nil
 }
 
-// valueAfter is a setting's value after a change other than a deletion.
+// valueAfter returns a setting's value after a change other than a deletion.
 func valueAfter(change configChange, before string) string {
 	list, named := entries(before), entries(*change.Value)
 	switch change.Op {

@@ -28,14 +28,15 @@ func (c *KafkaCluster) stepMembers(now time.Time) {
 	}
 	for _, p := range c.processes {
 		id := c.FirstID + p.ordinal
-		// A registration is refused while the session of an earlier one lasts.
+		// The controller refuses a registration until the id's previous session has expired.
 		if m := c.member(id); p.isBroker && p.member == nil && p.booted(now) && !p.stopping() && (m == nil || !m.Alive) {
 			c.register(p, id)
 		}
 	}
 }
 
-// fence leaves the last replica in sync listed as such, whatever disk it comes back with.
+// fence fences a broker. A partition's last in-sync replica stays in the ISR, even if its broker returns with another
+// disk.
 func (c *KafkaCluster) fence(m *member) {
 	m.Alive = false
 	for _, p := range c.partitions {
@@ -63,7 +64,7 @@ func (c *KafkaCluster) stepPartitions(now time.Time) {
 			continue
 		}
 		if leader := c.member(p.Leader); !leader.store.complete(p) {
-			// The followers cut their logs down to the leader's.
+			// The followers truncate their logs to match the leader's.
 			c.recordLoss(p.PartitionID)
 			*leader.store.log(p) = log{exists: true}
 		}

@@ -7,12 +7,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Cordon is the write that cordons a Kafka broker's log directory, or lifts that.
+// Cordon is the write that cordons or uncordons a Kafka broker's log directory.
 const Cordon Verb = "cordon"
 
 const cordonedDirs = "cordoned.log.dirs"
 
-// metadataLevel is the feature level of metadata.version. Cordons need 30.
+// metadataLevel returns the feature level of metadata.version. Cordons need level 30.
 func (c *KafkaCluster) metadataLevel() int16 {
 	switch {
 	case !c.NewKafka:
@@ -23,7 +23,8 @@ func (c *KafkaCluster) metadataLevel() int16 {
 	return 33
 }
 
-// Cordon has a person cordon all of a broker's log directories, or remove the setting whoever made it.
+// Cordon cordons all of a broker's log directories, as a person would. Uncordoning removes the setting, no matter who
+// made it.
 func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
 	m, err := c.memberForWrite(id)
 	if err != nil {
@@ -39,7 +40,7 @@ func (c *KafkaCluster) Cordon(id int32, cordoned bool) error {
 	return err
 }
 
-// checkCordon refuses even a deletion under an old metadata version.
+// checkCordon validates a change of cordoned.log.dirs. Under an old metadata version, Kafka refuses even a deletion.
 func (c *KafkaCluster) checkCordon(change configChange) error {
 	if c.metadataLevel() < 30 || change.Value != nil && !slices.Contains([]string{"", "*", DataDir}, *change.Value) {
 		return kerr.InvalidConfig
@@ -47,12 +48,12 @@ func (c *KafkaCluster) checkCordon(change configChange) error {
 	return nil
 }
 
-// cordonOf is the setting, which stays through a new disk and a new registration.
+// cordonOf returns a broker's cordoned.log.dirs. The setting survives a new disk and a new registration.
 func (c *KafkaCluster) cordonOf(m *member) string {
 	return c.configs[brokerResource(m.ID)][cordonedDirs]
 }
 
-// Cordoned lists the brokers that the controller places nothing on.
+// Cordoned lists the brokers on which the controller places no new replica.
 func (c *KafkaCluster) Cordoned() (ids []int32) {
 	for _, m := range c.members {
 		if m.cordoned && !m.Removed {
@@ -62,7 +63,7 @@ func (c *KafkaCluster) Cordoned() (ids []int32) {
 	return ids
 }
 
-// propagateCordons is the brokers' heartbeats, from which alone the controller learns of the setting.
+// propagateCordons simulates the brokers' heartbeats, which are the controller's only source for the setting.
 func (c *KafkaCluster) propagateCordons() {
 	for _, m := range c.members {
 		if m.up() {
@@ -71,7 +72,8 @@ func (c *KafkaCluster) propagateCordons() {
 	}
 }
 
-// uncordoned leaves out the brokers on which a new topic may not be placed.
+// uncordoned returns the members on which a new topic may be placed. It records the topic if only Decant's cordons
+// prevent its creation.
 func (c *KafkaCluster) uncordoned(members []*member, topic Topic) []*member {
 	eligible := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned })
 	openWithoutDecant := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.cordoned && m.personCordoned })
@@ -82,7 +84,8 @@ func (c *KafkaCluster) uncordoned(members []*member, topic Topic) []*member {
 	return eligible
 }
 
-// cordonChanges has a mark of Decant's for each cordon that is not as a person left it, and for each topic that one has kept out.
+// cordonChanges lists the cordons. A cordon that differs from what a person last set is attributed to Decant, and so is
+// each topic that Decant's cordons have blocked.
 func (c *KafkaCluster) cordonChanges() (changes []ActiveChange) {
 	for _, m := range c.members {
 		switch subject, value := "broker "+brokerResource(m.ID).name, c.cordonOf(m); {

@@ -2,7 +2,7 @@ package brokers
 
 import "time"
 
-// podFaults is what is wrong with whatever runs under a pod's name. It outlasts a restart.
+// podFaults are the faults of whatever process runs under a pod's name. They survive a restart.
 type podFaults struct {
 	lagging      bool
 	laggingSince time.Time
@@ -23,7 +23,7 @@ func (c *KafkaCluster) SetLagging(pod string, lagging bool) {
 	}
 }
 
-// SlowDown has the broker or voter in a pod take so many times as long to copy anything.
+// SlowDown makes the broker or voter in a pod copy data more slowly, by the given factor.
 func (c *KafkaCluster) SlowDown(pod string, times int) { c.faultsOf(pod).slowdown = int64(times) }
 
 // FillDisk implements System.

@@ -2,10 +2,10 @@ package brokers
 
 import "time"
 
-// maxMetadataLag bounds how far back a broker's copy of the metadata can be.
+// maxMetadataLag is the greatest age of a broker's copy of the metadata.
 const maxMetadataLag = 10 * time.Minute
 
-// Metadata implements Truth.
+// Metadata implements GroundTruth.
 func (c *KafkaCluster) Metadata() *Metadata { return c.latest() }
 
 func (c *KafkaCluster) latest() *Metadata { return c.history[len(c.history)-1] }
@@ -15,7 +15,10 @@ func (c *KafkaCluster) publish() {
 		return
 	}
 	c.dirty = false
-	next := &Metadata{Since: time.Now(), Members: make([]Member, len(c.members)), Partitions: make([]Partition, len(c.partitions)), Throttles: c.configs.throttles(), configs: c.configs}
+	next := &Metadata{
+		Since: time.Now(), Members: make([]Member, len(c.members)), Partitions: make([]Partition, len(c.partitions)),
+		Throttles: c.configs.throttles(), configs: c.configs,
+	}
 	if len(c.history) > 0 {
 		next.Version = c.latest().Version + 1
 	}
@@ -31,7 +34,8 @@ func (c *KafkaCluster) publish() {
 	}
 }
 
-// Metadata is the broker's own copy, as of lag ago. It never goes back on what the broker has shown before.
+// Metadata returns the broker's own copy of the metadata, as of lag ago. It is never older than a version that the
+// broker has already served.
 func (p *Process) Metadata(lag time.Duration) *Metadata {
 	history, then := p.cluster.history, time.Now().Add(-lag)
 	i := len(history) - 1

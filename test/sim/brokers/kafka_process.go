@@ -11,7 +11,7 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// startupTime is how long a process takes before it speaks to anybody.
+// startupTime is how long a process takes before it communicates.
 const startupTime = 2 * time.Second
 
 // Process is a Kafka broker, a voter or both, running in a pod.
@@ -22,14 +22,14 @@ type Process struct {
 	ordinal   int32
 	store     *store
 	isBroker  bool
-	// member is nil until it has joined, which it does only once.
+	// member is nil until the process has registered, which it does only once.
 	member *member
 
 	startedAt, stopRequestedAt, silentSince time.Time
-	// started is true once its start-up is over.
+	// started is true once the start-up has finished.
 	started         bool
 	isolated, ended bool
-	// servedVersion is the latest version of the metadata that it has shown.
+	// servedVersion is the newest version of the metadata that the process has served.
 	servedVersion int
 }
 
@@ -52,12 +52,12 @@ func (p *Process) booted(now time.Time) bool { return p.up() && now.Sub(p.starte
 
 func (p *Process) stopping() bool { return !p.stopRequestedAt.IsZero() }
 
-// isSilentFor reports whether nothing has been heard of it for so long.
+// isSilentFor reports whether the process has been down or isolated for at least the timeout.
 func (p *Process) isSilentFor(timeout time.Duration, now time.Time) bool {
 	return !p.up() && now.Sub(p.silentSince) >= timeout
 }
 
-// Ready is the pod's readiness probe, which says nothing of whether the broker is in sync.
+// Ready is the pod's readiness probe. It does not show whether the broker is in sync.
 func (p *Process) Ready() bool {
 	return p.started && !p.ended
 }
@@ -77,7 +77,7 @@ func (p *Process) Stop() bool {
 	return handedOver
 }
 
-// Kill ends it without a word to the cluster.
+// Kill ends the process without notifying the cluster.
 func (p *Process) Kill() {
 	if !p.ended && !p.isolated {
 		p.silentSince = time.Now()
@@ -87,7 +87,7 @@ func (p *Process) Kill() {
 	c.processes = slices.DeleteFunc(c.processes, func(other *Process) bool { return other == p })
 }
 
-// Isolate cuts it off from its peers and from Decant alike.
+// Isolate disconnects the process from both its peers and Decant, or reconnects it.
 func (p *Process) Isolate(isolated bool) {
 	if isolated && !p.ended && !p.isolated {
 		p.silentSince = time.Now()
@@ -97,7 +97,7 @@ func (p *Process) Isolate(isolated bool) {
 
 func (p *Process) isServing() bool { return p.up() && p.isBroker && p.started }
 
-// Dial reaches the broker that runs in a pod, once it has started.
+// Dial connects to the broker in a pod, once the broker has started.
 func (c *KafkaCluster) Dial(pod string) (*Process, error) {
 	for _, p := range slices.Backward(c.processes) {
 		if p.pod == pod && p.isServing() {
@@ -107,7 +107,7 @@ func (c *KafkaCluster) Dial(pod string) (*Process, error) {
 	return nil, fmt.Errorf("no broker answers in pod %s", pod)
 }
 
-// DialBroker reaches a member by its id, as a client can only while the metadata lists it.
+// DialBroker connects to a broker by its id. A client can do that only while the metadata lists the broker.
 func (c *KafkaCluster) DialBroker(id int32) (*Process, error) {
 	if m := c.member(id); m != nil && m.Alive && m.up() {
 		return m.process, nil
@@ -115,7 +115,7 @@ func (c *KafkaCluster) DialBroker(id int32) (*Process, error) {
 	return nil, fmt.Errorf("broker %d does not answer", id)
 }
 
-// DialAny reaches each member that answers in turn.
+// DialAny connects to the live brokers in round-robin order.
 func (c *KafkaCluster) DialAny() (*Process, error) {
 	for range c.members {
 		c.dialCount++

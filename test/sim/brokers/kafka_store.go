@@ -7,34 +7,35 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// store is what a wire.Disk holds.
+// store is Kafka's data on a wire.Disk.
 type store struct {
 	cluster *KafkaCluster
 	disk    *wire.Disk
 	id      int
-	// member is nil until a broker has joined with it.
+	// member is nil until a broker has registered with this disk.
 	member *member
-	// logs are by partition.serial.
+	// logs is indexed by partition.serial.
 	logs []log
-	// otherBytes is the bytes that are not the broker's.
+	// otherBytes is the size of the files that are not the broker's.
 	otherBytes int64
-	// hasMetadata is true while a voter's log has all that the quorum has committed.
+	// hasMetadata is true while a voter's log has everything that the quorum has committed.
 	hasMetadata bool
 }
 
 type log struct {
 	exists bool
-	// missing is how many acknowledged bytes it lacks.
+	// missing is the number of acknowledged bytes that the log lacks.
 	missing int64
 }
 
 type partition struct {
 	Partition
 	serial int
-	// size is zero until it first takes writes, and full from then on.
+	// size is zero until the partition first accepts writes, and equals fullSize from then on.
 	size, fullSize int64
 	movedBy        Actor
-	// throttledLeaders and throttledFollowers are the brokers that its topic's lists name for it.
+	// throttledLeaders and throttledFollowers are the brokers that the topic's lists of throttled replicas name for
+	// this partition.
 	throttledLeaders, throttledFollowers replicaList
 }
 
@@ -48,7 +49,7 @@ func (c *KafkaCluster) mount(disk *wire.Disk) *store {
 	return s
 }
 
-// storeOn returns nil for a disk that holds nothing of this cluster's.
+// storeOn returns nil for a disk that has no data of this cluster.
 func (c *KafkaCluster) storeOn(disk *wire.Disk) *store {
 	if s, _ := disk.Data.(*store); s != nil && s.cluster == c {
 		return s
@@ -58,7 +59,8 @@ func (c *KafkaCluster) storeOn(disk *wire.Disk) *store {
 
 func (s *store) intact() bool { return s != nil && s.disk.Data == any(s) }
 
-// log makes room for every partition at once, so that a look at another leaves its result valid.
+// log returns a partition's log. It grows the slice for all partitions at once, so that a call for another partition
+// does not invalidate the pointer.
 func (s *store) log(p *partition) *log {
 	for len(s.logs) < s.cluster.logCount {
 		s.logs = append(s.logs, log{})
@@ -93,11 +95,11 @@ func (c *KafkaCluster) acceptsWrites(p *partition) bool {
 	if p.Leader == NoBroker || !c.member(p.Leader).up() {
 		return false
 	}
-	// It waits for every replica that is listed as in sync.
+	// A write waits for every replica in the ISR.
 	return len(p.InSync) >= p.MinInSync && !slices.ContainsFunc(p.InSync, func(id int32) bool { return !c.member(id).follows(p) })
 }
 
-// replicate lets followers copy from their leaders, and the others fall behind.
+// replicate lets followers copy from their leaders, while absent replicas fall behind.
 func (c *KafkaCluster) replicate(elapsed time.Duration) {
 	bytesAt := func(rate int64) int64 { return int64(min(float64(rate)*elapsed.Seconds(), 1<<62)) }
 	for _, m := range c.members {
@@ -120,7 +122,7 @@ func (c *KafkaCluster) replicate(elapsed time.Duration) {
 	}
 }
 
-// syncLogs has each running broker create the log if it is assigned to it, and delete it if not.
+// syncLogs makes each running broker create the partition's log if it is a replica, and delete the log otherwise.
 func (c *KafkaCluster) syncLogs(p *partition) {
 	for _, m := range c.members {
 		if l := m.store.log(p); m.up() && l.exists != slices.Contains(p.Replicas, m.ID) {
@@ -144,12 +146,12 @@ func (c *KafkaCluster) produce(p *partition, bytes int64) {
 	}
 }
 
-// fetch stands still on a full disk.
+// fetch copies data from the leader to a follower, as far as the throttles and the free disk space allow.
 func (c *KafkaCluster) fetch(m *member, p *partition) {
 	l, adding := m.store.log(p), slices.Contains(p.Adding, m.ID)
 	bytes := min(l.missing, m.copyAllowance, m.store.free())
 	var limits []*throttle
-	// A person's throttle is taken to cover every replica.
+	// A person's throttle is assumed to cover every replica.
 	if m.receiving.rate > 0 && (m.personRate > 0 || p.throttledFollowers.has(m.ID)) {
 		limits = append(limits, &m.receiving)
 	}
@@ -170,7 +172,7 @@ func (c *KafkaCluster) fetch(m *member, p *partition) {
 	}
 }
 
-// startMove starts a move from all the replicas that the partition has now.
+// startMove starts a move from all of the partition's current replicas, including those that an earlier move is adding.
 func (c *KafkaCluster) startMove(by Actor, p *partition, target []int32) {
 	p.Adding, p.Removing = without(target, p.Replicas...), without(p.Replicas, target...)
 	p.Replicas, p.movedBy = slices.Concat(target, p.Removing), by
@@ -187,7 +189,7 @@ func (c *KafkaCluster) endMove(p *partition, dropped []int32) {
 	c.markChanged()
 }
 
-// firstInSync is the replica that an election would choose.
+// firstInSync returns the replica that an election would choose, or NoBroker.
 func (c *KafkaCluster) firstInSync(p *partition) int32 {
 	for _, id := range p.Replicas {
 		if c.member(id).Alive && slices.Contains(p.InSync, id) {

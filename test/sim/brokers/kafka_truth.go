@@ -7,20 +7,22 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// DiskContents is what is on a disk.
+// DiskContents describes what a Kafka cluster has on one disk.
 type DiskContents struct {
-	// Broker is Nobody unless this is the disk with which a broker last joined.
+	// Broker is the broker that last registered with this disk. It is NoBroker if there is none, or if that broker has
+	// since registered with another disk.
 	Broker int32
-	// Registered is true until that broker is removed or unregistered, and Alive while the controller believes that it runs.
+	// Registered is true until that broker is unregistered. Alive is true while the controller believes that it is
+	// running.
 	Registered, Alive bool
 	Voter             bool
-	// Assigned are the broker's partitions, with those that a move is adding or taking away.
+	// Assigned are the broker's partitions, including those that a move is adding or removing.
 	Assigned []PartitionID
 	// Complete and Partial are the logs on the disk, assigned or left over.
 	Complete, Partial []PartitionID
 }
 
-// Owner implements Truth.
+// Owner implements GroundTruth.
 func (c *KafkaCluster) Owner(disk *wire.Disk) (broker int32, isVoter bool) {
 	s := c.storeOn(disk)
 	broker = NoBroker
@@ -30,7 +32,7 @@ func (c *KafkaCluster) Owner(disk *wire.Disk) (broker int32, isVoter bool) {
 	return broker, s != nil && slices.ContainsFunc(c.voters, func(v *voter) bool { return v.process != nil && v.process.store == s })
 }
 
-// ContentsOf says what this cluster has on a disk.
+// ContentsOf describes what the cluster has on a disk.
 func (c *KafkaCluster) ContentsOf(disk *wire.Disk) DiskContents {
 	contents, s := DiskContents{Broker: NoBroker}, c.storeOn(disk)
 	if s == nil {
@@ -53,7 +55,7 @@ func (c *KafkaCluster) ContentsOf(disk *wire.Disk) DiskContents {
 	return contents
 }
 
-// IfLost implements Truth.
+// IfLost implements GroundTruth.
 func (c *KafkaCluster) IfLost(disks ...*wire.Disk) Loss {
 	var loss Loss
 	isLost := func(s *store) bool { return s.intact() && slices.Contains(disks, s.disk) }
@@ -86,7 +88,7 @@ func (c *KafkaCluster) metadataCopies(except []*wire.Disk) (copies int) {
 	return copies
 }
 
-// IfStopped implements Truth.
+// IfStopped implements GroundTruth.
 func (c *KafkaCluster) IfStopped(pods ...string) Outage {
 	stops := func(p *Process) bool { return p.up() && slices.Contains(pods, p.pod) }
 	outage := Outage{LosesMajority: c.HasMajority() && !c.hasMajorityWithout(stops)}
@@ -112,7 +114,7 @@ func (c *KafkaCluster) IfStopped(pods ...string) Outage {
 	return outage
 }
 
-// Unavailable lists the partitions that take no writes now.
+// Unavailable lists the partitions that accept no writes now.
 func (c *KafkaCluster) Unavailable() []PartitionID {
 	var ids []PartitionID
 	for _, p := range c.partitions {
@@ -129,7 +131,7 @@ func (c *KafkaCluster) recordLoss(id PartitionID) {
 	}
 }
 
-// Lost implements Truth.
+// Lost implements GroundTruth.
 func (c *KafkaCluster) Lost() []PartitionID {
 	lost := slices.Clone(c.lost)
 	for _, p := range c.partitions {
@@ -143,7 +145,7 @@ func (c *KafkaCluster) Lost() []PartitionID {
 	return lost
 }
 
-// Down implements Truth.
+// Down implements GroundTruth.
 func (c *KafkaCluster) Down() []int32 {
 	var ids []int32
 	for _, m := range c.members {
@@ -154,7 +156,7 @@ func (c *KafkaCluster) Down() []int32 {
 	return ids
 }
 
-// Healthy implements Truth.
+// Healthy implements GroundTruth.
 func (c *KafkaCluster) Healthy() bool {
 	return len(c.members) > 0 &&
 		!slices.ContainsFunc(c.members, func(m *member) bool { return !m.Removed && (!m.Alive || !m.up()) }) &&
@@ -162,7 +164,7 @@ func (c *KafkaCluster) Healthy() bool {
 		!slices.ContainsFunc(c.partitions, func(p *partition) bool { return p.Leader == NoBroker || len(p.laggingReplicas()) > 0 })
 }
 
-// ActiveChanges implements Truth.
+// ActiveChanges implements GroundTruth.
 func (c *KafkaCluster) ActiveChanges() []ActiveChange {
 	changes := c.cordonChanges()
 	for _, m := range c.members {
@@ -184,13 +186,13 @@ func (c *KafkaCluster) ActiveChanges() []ActiveChange {
 	return changes
 }
 
-// BytesCopied is all that brokers have copied from one another.
+// BytesCopied returns the number of bytes that brokers have copied from one another, for any reason.
 func (c *KafkaCluster) BytesCopied() int64 { return c.bytesCopied }
 
-// BytesMoved implements Truth.
+// BytesMoved implements GroundTruth.
 func (c *KafkaCluster) BytesMoved() int64 { return c.bytesMoved }
 
-// BytesStored implements Truth.
+// BytesStored implements GroundTruth.
 func (c *KafkaCluster) BytesStored() (bytes int64) {
 	for _, p := range c.partitions {
 		bytes += p.size * int64(len(p.Replicas)-len(p.Removing))

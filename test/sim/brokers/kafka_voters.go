@@ -4,23 +4,24 @@ import "time"
 
 const (
 	voterCount = 3
-	// firstControllerID keeps the ids of Separate voters clear of the brokers'.
+	// firstControllerID keeps the ids of SeparateVoters apart from the brokers' ids.
 	firstControllerID = 9000
 	// voterCatchUpTime is how long a voter takes to fetch what it has missed.
 	voterCatchUpTime = 5 * time.Second
 )
 
-// MetadataLog stands for the log of Kafka's voters, in a list of partitions.
+// MetadataLog stands for the KRaft metadata log in a list of partitions.
 var MetadataLog = PartitionID{Topic: "__cluster_metadata"}
 
-// voter is a seat in a static quorum, which whoever starts under its id takes, even on a blank disk.
+// voter is a member of a static quorum. Any process that starts with its id becomes that voter, even with an empty
+// disk.
 type voter struct {
 	id int32
-	// process is the last to have taken the seat, or nil.
+	// process is the last process to have run as this voter, or nil.
 	process *Process
-	// lastStalledAt is when it was last seen not to be fetching.
+	// lastStalledAt is when the voter was last seen not fetching.
 	lastStalledAt time.Time
-	// caughtUpAt is when it last had all that the leader had.
+	// caughtUpAt is when the voter last had the leader's whole log.
 	caughtUpAt time.Time
 }
 
@@ -73,7 +74,8 @@ func (c *KafkaCluster) stepVoters(now time.Time) {
 	}
 }
 
-// electVoter lets any majority elect, even one of which no member has all that was committed.
+// electVoter elects the quorum's leader. Any majority can elect one, even if none of its voters has everything that was
+// committed.
 func (c *KafkaCluster) electVoter() {
 	present, best := 0, c.leadingVoter
 	for _, v := range c.voters {
@@ -97,7 +99,7 @@ func (c *KafkaCluster) electVoter() {
 	c.leadingVoter, c.metadataEverStored, best.process.store.hasMetadata = best, true, true
 }
 
-// Voters implements Truth.
+// Voters implements GroundTruth.
 func (c *KafkaCluster) Voters() []Voter {
 	var voters []Voter
 	for _, v := range c.voters {

@@ -15,7 +15,7 @@ func (c *KafkaCluster) write(by Actor, w Write, apply func()) {
 	c.publish()
 }
 
-// memberForWrite finds the member that a write is about.
+// memberForWrite returns the member that a write refers to. It fails if the cluster has no controller.
 func (c *KafkaCluster) memberForWrite(id int32) (*member, error) {
 	if !c.HasMajority() {
 		return nil, ErrNoController
@@ -36,7 +36,8 @@ func (c *KafkaCluster) partitionForWrite(id PartitionID) (*partition, error) {
 	return nil, ErrNotFound
 }
 
-// Reassign implements System. A move that is under way becomes the base of the next.
+// Reassign implements System. If the partition is already moving, the new move starts from both its old and its new
+// replicas.
 func (c *KafkaCluster) Reassign(by Actor, id PartitionID, target []int32) error {
 	p, err := c.partitionForWrite(id)
 	if err != nil {
@@ -104,7 +105,8 @@ func (c *KafkaCluster) CreateTopic(topic Topic) error {
 	return nil
 }
 
-// AddPartition gives a topic one more. Like Kafka it takes the replication factor from partition 0, which during a move has its old and its new replicas.
+// AddPartition adds a partition to a topic. Like Kafka, it takes the replica count from partition 0, which has both its
+// old and its new replicas during a move.
 func (c *KafkaCluster) AddPartition(topic string) (PartitionID, error) {
 	first, err := c.partitionForWrite(PartitionID{Topic: topic})
 	if err != nil {
@@ -114,7 +116,9 @@ func (c *KafkaCluster) AddPartition(topic string) (PartitionID, error) {
 	if len(first.Replicas) > len(eligible) || !slices.ContainsFunc(eligible, func(m *member) bool { return m.Alive }) {
 		return PartitionID{}, ErrRefused
 	}
-	p := &partition{Partition: Partition{PartitionID: first.PartitionID, TopicID: first.TopicID, MinInSync: first.MinInSync}, serial: c.logCount, fullSize: first.fullSize}
+	p := &partition{
+		Partition: Partition{PartitionID: first.PartitionID, TopicID: first.TopicID, MinInSync: first.MinInSync}, serial: c.logCount, fullSize: first.fullSize,
+	}
 	for _, other := range c.partitions {
 		if other.Topic == topic {
 			p.Index++
@@ -159,7 +163,6 @@ func (c *KafkaCluster) placeReplicas(p *partition, eligible []*member, replicas 
 	p.Leader = c.firstInSync(p)
 }
 
-// replicasInRack counts a partition's replicas in a rack.
 func (c *KafkaCluster) replicasInRack(p *partition, rack string) (replicas int) {
 	for _, id := range p.Replicas {
 		if c.member(id).Rack == rack {
@@ -169,7 +172,7 @@ func (c *KafkaCluster) replicasInRack(p *partition, rack string) (replicas int) 
 	return replicas
 }
 
-// DeleteTopic deletes a topic. If its data was lost before, that stays on record.
+// DeleteTopic deletes a topic. If the topic had lost data, Lost still reports that.
 func (c *KafkaCluster) DeleteTopic(name string) error {
 	if _, err := c.partitionForWrite(PartitionID{Topic: name}); err != nil {
 		return err
@@ -181,7 +184,8 @@ func (c *KafkaCluster) DeleteTopic(name string) error {
 	return nil
 }
 
-// Unregister drops a Kafka broker. It checks neither replicas nor liveness, and leaves assignments as they are.
+// Unregister removes a broker's registration. It checks neither replicas nor liveness, and does not change any
+// assignment.
 func (c *KafkaCluster) Unregister(by Actor, id int32) error {
 	m, err := c.memberForWrite(id)
 	if err != nil {
@@ -194,7 +198,7 @@ func (c *KafkaCluster) Unregister(by Actor, id int32) error {
 	return nil
 }
 
-// electPreferred gives a partition to its first replica, if that is in sync.
+// electPreferred makes a partition's first replica its leader, if that replica is in sync.
 func (c *KafkaCluster) electPreferred(id PartitionID) error {
 	p, err := c.partitionForWrite(id)
 	if err != nil {

@@ -10,10 +10,10 @@ import (
 type Metadata struct {
 	Version int
 	Since   time.Time
-	// Members are in order of id, and include those that Kafka has unregistered.
+	// Members is sorted by id, and includes the brokers that Kafka has unregistered.
 	Members    []Member
 	Partitions []Partition
-	// Throttles are the limits on copying that are set, by what they limit.
+	// Throttles maps each throttled broker or cluster to its replication limit.
 	Throttles map[string]string
 
 	configs configs
@@ -23,7 +23,7 @@ type Metadata struct {
 type Member struct {
 	ID        int32
 	Pod, Rack string
-	// Alive means unfenced on Kafka, which outlasts a crash by some seconds.
+	// On Kafka, Alive means unfenced, which a broker remains for a few seconds after a crash.
 	Alive                            bool
 	Draining, Removed, InMaintenance bool
 }
@@ -39,23 +39,23 @@ func (id PartitionID) String() string { return id.Topic + "/" + strconv.Itoa(int
 // Partition is a replicated log as the controller knows it.
 type Partition struct {
 	PartitionID
-	// TopicID tells a topic from an earlier one of the same name.
+	// TopicID distinguishes a topic from an earlier one with the same name.
 	TopicID int
-	// Replicas are, during a move, the target followed by those that it is Removing.
+	// During a move, Replicas has the target replicas followed by those in Removing.
 	Replicas, Adding, Removing []int32
 	InSync                     []int32
 	Leader                     int32
-	// MinInSync is how many replicas it needs to take writes.
+	// MinInSync is the number of in-sync replicas that the partition needs to accept writes.
 	MinInSync int
 }
 
 // Moving reports whether a reassignment is under way.
 func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
 
-// Target is the assignment once any move has ended.
+// Target returns the assignment that the partition will have after any move.
 func (p *Partition) Target() []int32 { return without(p.Replicas, p.Removing...) }
 
-// laggingReplicas are the replicas that are out of sync, other than those that a move is adding.
+// laggingReplicas returns the replicas that are out of sync, other than those that a move is adding.
 func (p *Partition) laggingReplicas() []int32 {
 	var ids []int32
 	for _, id := range p.Replicas {
@@ -76,13 +76,13 @@ func (m *Metadata) Member(id int32) (Member, bool) {
 	return Member{}, false
 }
 
-// Alive reports whether a broker is a member that is believed to run.
+// Alive reports whether the controller believes that a broker is running.
 func (m *Metadata) Alive(id int32) bool {
 	member, _ := m.Member(id)
 	return member.Alive
 }
 
-// without never changes ids, which published metadata may share.
+// without returns a new slice, because published metadata may share ids.
 func without(ids []int32, unwanted ...int32) []int32 {
 	var kept []int32
 	for _, id := range ids {

@@ -11,7 +11,8 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// RedpandaCluster runs the lab's model of Redpanda on the simulation's disks and clock, and remembers who changed what.
+// RedpandaCluster runs the lab's model of Redpanda on the simulation's disks and clock, and records who made each
+// change.
 type RedpandaCluster struct {
 	model     *model.Model
 	steppedAt time.Time
@@ -20,7 +21,7 @@ type RedpandaCluster struct {
 
 	// actor is whoever is calling the model. Between requests, only the chart's hooks change anything.
 	actor Actor
-	// actorOf has the author of each broker's last decommission and maintenance flag.
+	// actorOf records who last gave each command, such as the decommission of a broker.
 	actorOf map[model.Command]Actor
 	// personRate is the throttle that a person last set, or nil.
 	personRate any
@@ -55,7 +56,7 @@ func newRedpanda(options *Options, announce func(Actor, Write)) *RedpandaCluster
 	return c
 }
 
-// volume is a wire.Disk as the model takes it.
+// volume adapts a wire.Disk to the model's Volume interface.
 type volume struct {
 	wire *wire.Disk
 	disk *model.Disk
@@ -99,7 +100,7 @@ func (c *RedpandaCluster) actAs(actor Actor) (done func()) {
 	return func() { c.actor = Hook }
 }
 
-// Execute gives a command about one broker, whose verb is that of a decommission, a recommission or a maintenance flag.
+// Execute decommissions or recommissions a broker, or changes its maintenance mode.
 func (c *RedpandaCluster) Execute(by Actor, verb Verb, id int32) error {
 	defer c.actAs(by)()
 	return c.model.Execute(model.Verb(verb), int(id))
@@ -115,13 +116,13 @@ func (c *RedpandaCluster) Throttle(by Actor, _ int32, rate int64) error {
 	return err
 }
 
-// SetProperty changes a cluster property, as a person would. The value is written as in a request to the Admin API.
+// SetProperty changes a cluster property, as a person would. The value has the same format as in the Admin API.
 func (c *RedpandaCluster) SetProperty(property, value string) error {
 	defer c.actAs(Person)()
 	return c.model.SetProperty(property, value)
 }
 
-// SetPartitionDisabled stops a partition on every broker, or starts it again.
+// SetPartitionDisabled disables a partition on every broker, or enables it again.
 func (c *RedpandaCluster) SetPartitionDisabled(id PartitionID, disabled bool) error {
 	return c.model.SetPartitionDisabled("kafka/"+id.String(), disabled)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/test/sim/brokers/brokerstest"
 )
 
-// The model has its own tests. These are about what the simulation makes of it.
+// The lab's Redpanda model has its own tests. These tests cover only how the simulation wraps it.
 
 var redpanda = brokers.Options{Kind: brokers.Redpanda}
 

@@ -8,7 +8,7 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// ID implements Truth. It is empty until the cluster is founded.
+// ID implements GroundTruth. It is empty until the cluster is founded.
 func (c *RedpandaCluster) ID() string {
 	if clusters := c.model.ClusterUUIDs(); len(clusters) > 0 {
 		return clusters[0]
@@ -28,7 +28,7 @@ func idOf(g model.RaftGroup) PartitionID { return PartitionID{g.Topic.Name, int3
 
 func quorumOf(g model.RaftGroup) int { return len(g.Voters)/2 + 1 }
 
-// Metadata implements Truth. A replica that is being added has no vote, and is not listed as in sync.
+// Metadata implements GroundTruth. A replica that is being added has no vote, and is not listed as in sync.
 func (c *RedpandaCluster) Metadata() *Metadata {
 	metadata := &Metadata{Throttles: map[string]string{}}
 	if rate := c.model.PropertyOverride(model.RecoveryRate); rate != nil {
@@ -38,7 +38,9 @@ func (c *RedpandaCluster) Metadata() *Metadata {
 		metadata.Throttles["recovery from a broker's absence"] = fmt.Sprint(timeout)
 	}
 	for _, m := range c.model.Members() {
-		metadata.Members = append(metadata.Members, Member{ID: int32(m.ID), Pod: m.Pod, Rack: m.Rack, Alive: m.Alive, Draining: m.Draining, InMaintenance: m.Maintenance})
+		metadata.Members = append(metadata.Members, Member{
+			ID: int32(m.ID), Pod: m.Pod, Rack: m.Rack, Alive: m.Alive, Draining: m.Draining, InMaintenance: m.Maintenance,
+		})
 	}
 	for _, g := range c.model.RaftGroups() {
 		p := Partition{PartitionID: idOf(g), Replicas: ids(g.Target), InSync: ids(g.InSync), Leader: int32(g.Leader), MinInSync: quorumOf(g)}
@@ -51,22 +53,22 @@ func (c *RedpandaCluster) Metadata() *Metadata {
 	return metadata
 }
 
-// Voters implements Truth.
+// Voters implements GroundTruth.
 func (c *RedpandaCluster) Voters() []Voter { return nil }
 
-// HasMajority implements Truth.
+// HasMajority implements GroundTruth.
 func (c *RedpandaCluster) HasMajority() bool { return c.model.HasController() }
 
-// Healthy implements Truth. It also waits for the brokers' cached reports to say so.
+// Healthy implements GroundTruth. The brokers' cached health reports must also show a healthy cluster.
 func (c *RedpandaCluster) Healthy() bool { return c.model.Healthy() }
 
-// BytesMoved implements Truth.
+// BytesMoved implements GroundTruth.
 func (c *RedpandaCluster) BytesMoved() int64 { return c.model.BytesMoved() }
 
-// BytesStored implements Truth.
+// BytesStored implements GroundTruth.
 func (c *RedpandaCluster) BytesStored() int64 { return c.model.BytesStored() }
 
-// Down implements Truth.
+// Down implements GroundTruth.
 func (c *RedpandaCluster) Down() (down []int32) {
 	for _, m := range c.model.Members() {
 		if !m.Alive {
@@ -76,7 +78,7 @@ func (c *RedpandaCluster) Down() (down []int32) {
 	return down
 }
 
-// Owner implements Truth.
+// Owner implements GroundTruth.
 func (c *RedpandaCluster) Owner(disk *wire.Disk) (broker int32, voter bool) {
 	if v, _ := disk.Data.(*volume); v != nil && v.disk.Identity != nil && v.disk.Identity.ClusterUUID == c.ID() {
 		return int32(v.disk.Identity.ID), false
@@ -84,7 +86,7 @@ func (c *RedpandaCluster) Owner(disk *wire.Disk) (broker int32, voter bool) {
 	return NoBroker, false
 }
 
-// IfLost implements Truth.
+// IfLost implements GroundTruth.
 func (c *RedpandaCluster) IfLost(disks ...*wire.Disk) (loss Loss) {
 	var gone []int32
 	for _, disk := range disks {
@@ -99,7 +101,7 @@ func (c *RedpandaCluster) IfLost(disks ...*wire.Disk) (loss Loss) {
 	return loss
 }
 
-// IfStopped implements Truth.
+// IfStopped implements GroundTruth.
 func (c *RedpandaCluster) IfStopped(pods ...string) (outage Outage) {
 	members := c.model.Members()
 	var stopped []int32
@@ -121,7 +123,7 @@ func (c *RedpandaCluster) IfStopped(pods ...string) (outage Outage) {
 	return outage
 }
 
-// Lost implements Truth.
+// Lost implements GroundTruth.
 func (c *RedpandaCluster) Lost() (lost []PartitionID) {
 	for _, g := range c.model.RaftGroups() {
 		if g.Written && len(g.Complete) == 0 {
@@ -131,7 +133,8 @@ func (c *RedpandaCluster) Lost() (lost []PartitionID) {
 	return lost
 }
 
-// ActiveChanges implements Truth. Decant places no replica on Redpanda, so every move counts as the balancer's.
+// ActiveChanges implements GroundTruth. Decant never reassigns replicas on Redpanda, so every move is attributed to the
+// balancer.
 func (c *RedpandaCluster) ActiveChanges() (changes []ActiveChange) {
 	if rate := c.model.PropertyOverride(model.RecoveryRate); rate != c.personRate {
 		changes = append(changes, ActiveChange{Throttle, "cluster", Decant})

@@ -6,38 +6,42 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// GroundTruth is for a checker: it is how things are, whatever any broker would say.
+// GroundTruth gives a checker the true state of a cluster, which may differ from what its brokers would answer.
 type GroundTruth interface {
-	// ID is the cluster's own id.
+	// ID returns the cluster id.
 	ID() string
-	// Metadata is the controller's own, which never lags.
+	// Metadata returns the controller's metadata, which is never stale.
 	Metadata() *Metadata
-	// Voters describes a Kafka quorum that runs in pods, and is empty for any other.
+	// Voters describes a Kafka quorum that runs in pods. It is empty for external voters and for Redpanda.
 	Voters() []Voter
 	// HasMajority reports whether the metadata quorum can commit a change.
 	HasMajority() bool
-	// Healthy reports whether there are members, all of them and all voters run, and every partition is led and in sync.
+	// Healthy reports whether the cluster has members, all members and voters are running, and every partition has a
+	// leader and is in sync.
 	Healthy() bool
-	// Down lists the members that do not run or are cut off, ghosts included.
+	// Down lists the members that are stopped or isolated, including ghost brokers.
 	Down() []int32
-	// Owner is the broker that last joined with a disk, or Nobody, and whether a Kafka voter last ran on it.
+	// Owner returns the broker that last joined with a disk, or NoBroker, and whether a Kafka voter last ran on the
+	// disk.
 	Owner(*wire.Disk) (broker int32, voter bool)
-	// IfLost counts the complete copies on all other disks, whether or not their brokers run.
+	// IfLost predicts the effect of losing the disks. It counts the complete copies on all other disks, whether or not
+	// their brokers are running.
 	IfLost(...*wire.Disk) Loss
-	// IfStopped judges the stopping of all the pods at once.
+	// IfStopped predicts the effect of stopping all the pods at once.
 	IfStopped(pods ...string) Outage
 	// Lost lists the partitions that have lost acknowledged data, or have no complete copy left.
 	Lost() []PartitionID
-	// ActiveChanges lists the throttles, flags, decommissions and moves that stand. A throttle
-	// that is not as a person last left it is Decant's mark, even if Decant has lifted it.
+	// ActiveChanges lists the throttles, cordons, maintenance flags, decommissions and moves that are in effect. A
+	// throttle that differs from what a person last set is attributed to Decant, even if Decant has removed it.
 	ActiveChanges() []ActiveChange
-	// BytesMoved is what moves have copied, which leaves out catching up and the refill of a blank disk.
+	// BytesMoved returns the number of bytes that moves have copied. It excludes catching up and re-replication to an
+	// empty disk.
 	BytesMoved() int64
-	// BytesStored is the size of all replicas, once any moves have ended.
+	// BytesStored returns the size that all replicas will have after any moves.
 	BytesStored() int64
 }
 
-// BrokerIn is the id of the member that last joined from a pod, or Nobody.
+// BrokerIn returns the id of the member that last joined from a pod, or NoBroker.
 func (c *Cluster) BrokerIn(pod string) int32 {
 	for _, m := range slices.Backward(c.Metadata().Members) {
 		if m.Pod == pod && !m.Removed {
@@ -54,9 +58,10 @@ type Voter struct {
 	Leader, CaughtUp bool
 }
 
-// Loss is what the loss of some disks would do to the partitions assigned to them, and to MetadataLog.
+// Loss is the effect that losing some disks would have on their partitions, and on MetadataLog.
 type Loss struct {
-	// LastCopy would have no complete copy left. BelowMinimum would have some, but fewer than they need to take writes.
+	// The partitions in LastCopy would have no complete copy left. Those in BelowMinimum would have too few to accept
+	// writes.
 	LastCopy, BelowMinimum []PartitionID
 }
 
@@ -68,19 +73,22 @@ func (l *Loss) add(id PartitionID, hadCopy bool, left, minimum int) {
 	}
 }
 
-// Outage is what the stopping of some pods would do. It leaves out what they are of no use to anyway.
+// Outage is the effect of stopping some pods. It leaves out the partitions for which those pods have no running in-sync
+// replica.
 type Outage struct {
-	// BelowMinimum would have too few running replicas in sync to take writes.
+	// The partitions in BelowMinimum would have too few running in-sync replicas to accept writes.
 	BelowMinimum []PartitionID
-	// KnownToController are those of them of which the controller could tell, since it takes no unnoticed crash to bring them there.
+	// KnownToController is the part of BelowMinimum that the controller could predict, because it does not depend on an
+	// undetected crash.
 	KnownToController []PartitionID
-	// LosesMajority is true if the metadata quorum has its majority, and would not.
+	// LosesMajority is true if the metadata quorum has a majority now, and would lose it.
 	LosesMajority bool
 }
 
-// ActiveChange is something that stands until it is undone or has run its course.
+// ActiveChange is a change that stays in effect until it is undone or has finished.
 type ActiveChange struct {
-	// Verb is the write that made it: Throttle, ListThrottled, Cordon, EnterMaintenance, Decommission or Reassign.
+	// Verb is the write that made the change: Throttle, ListThrottled, Cordon, EnterMaintenance, Decommission or
+	// Reassign.
 	Verb    Verb
 	Subject string
 	By      Actor

@@ -13,7 +13,8 @@ const (
 	Balancer Actor = "balancer"
 )
 
-// Verb is a kind of write.
+// Verb is a kind of write. Its value seeds the random stream of a request, so rewording the value changes what each
+// seed does.
 type Verb string
 
 // The verbs.
@@ -32,15 +33,15 @@ const (
 // Write is a change that the cluster has accepted, and is about to make.
 type Write struct {
 	Verb Verb
-	// Broker is Nobody for a write to a partition, or to the whole cluster.
+	// Broker is NoBroker for a write to a partition or to the whole cluster.
 	Broker    int32
 	Partition PartitionID
 	From, To  []int32
-	// Undoes is whose move, flag or decommission it ends, if anybody's.
+	// Undoes is the actor whose move this write replaces or cancels, if any.
 	Undoes Actor
 }
 
-// Why a write fails.
+// The errors with which a write can fail.
 var (
 	ErrNoController = errors.New("the cluster has no controller")
 	ErrNotFound     = errors.New("no such broker, topic or move")
@@ -51,10 +52,10 @@ var (
 type Topic struct {
 	Name                 string
 	Partitions, Replicas int
-	// MinInSync counts only on Kafka. The default is one less than Replicas, and at least 1.
+	// MinInSync applies only to Kafka. The default is one less than Replicas, and at least 1.
 	MinInSync int
-	// Bytes is the size of each partition, which it has from its first write on. The default is 1 MiB.
+	// Bytes is the size of each partition from its first write on. The default is 1 MiB.
 	Bytes int64
-	// UploadedBytes counts only on Redpanda. It is how much of that is also in tiered storage.
+	// UploadedBytes applies only to Redpanda. It is the part of Bytes that is also in tiered storage.
 	UploadedBytes int64
 }

@@ -1,7 +1,7 @@
-// Package check judges a simulated run by the safety rules of docs/safety.md.
+// Package check verifies a simulated run against the safety rules in docs/safety.md.
 //
-// It shares no code with the product. It is shown the truth before and after each of Decant's
-// effects, and works out what the effect did from the difference, and not from what it was called.
+// It shares no code with the product. It gets the true state of the world before and after each of Decant's writes, and
+// works out what the write did from the difference, not from the name of the request.
 package check
 
 import (
@@ -40,40 +40,44 @@ type Violation struct {
 
 func (v Violation) String() string { return fmt.Sprintf("rule %d: %s", v.Rule, v.Message) }
 
-// detectionDelay is how long a fault can have struck before a cluster's answers show it. Nobody can act on what they cannot yet know.
+// detectionDelay is how long a cluster can take to show a fault in its answers. Decant cannot be expected to act on a
+// more recent fault.
 const detectionDelay = 30 * time.Second
 
 // Request is what the upgrade was asked to do.
 type Request struct {
 	Upgrade string
 	Nodes   []string
-	// KeepsDisks forbids the loss of any disk, and Rebuilds allows that of one whose replicas have enough copies.
+	// KeepsDisks forbids the loss of any disk. Rebuilds allows the loss of a disk whose replicas have enough other
+	// copies.
 	KeepsDisks, Rebuilds bool
-	// AllowOutage names the topics that may go without writes.
+	// AllowOutage names the topics that may become unavailable for writes.
 	AllowOutage []string
 	// AllowDataLossOf names the other workloads whose data may be destroyed.
 	AllowDataLossOf []string
 }
 
-// Checker follows one run.
+// Checker collects the violations of one run.
 type Checker struct {
 	Violations []Violation
-	// LateWriteLeftovers are the leftovers that stray writes caused.
+	// LateWriteLeftovers lists what late writes left behind. These are not violations. See Effect.LateWrite.
 	LateWriteLeftovers []string
 
 	request Request
 	initial World
-	// rebuildNodes are the nodes that a person has since asked to have rebuilt, and dead those that they declared dead.
+	// rebuildNodes are the nodes whose rebuild a person has requested during the run. declaredDead are those that the
+	// person also declared dead.
 	rebuildNodes, declaredDead []string
 	faults                     []memberFault
 	deletedPVCs                []deletedPVC
-	// namedVolumes are the other workloads' volumes that the upgrade has recorded, and wiped the UIDs of the PVCs whose machines it gave up.
+	// namedVolumes are the other workloads' volumes that the upgrade has named as losses. wipedPVCs are the UIDs of the
+	// other workloads' PVCs whose disks went with a machine.
 	namedVolumes, wipedPVCs []string
 	// stoppedAt is when Decant last stopped each member, or deleted its disk.
 	stoppedAt map[int32]time.Time
-	// lockedUntil is the last time at which the upgrade was seen to hold the cluster.
+	// lockedUntil is the last time at which the upgrade was seen to have the cluster's lock.
 	lockedUntil time.Time
-	// sharedMachines are the machines that have been found to have two brokers.
+	// sharedMachines are the machines that have already been reported for running two brokers.
 	sharedMachines []string
 	personChanges
 	lateWrites
@@ -86,17 +90,17 @@ type memberFault struct {
 	before World
 }
 
-// deletedPVC is a claim that Decant deleted.
+// deletedPVC is a PVC that Decant deleted.
 type deletedPVC struct {
 	PVC
 	at time.Time
-	// member had its data there, unless it is nobody.
+	// member is the member whose data was on the PVC, or noMember.
 	member int32
 }
 
 const noMember = -1
 
-// New begins to follow a run.
+// New returns a checker for a run that starts in the given state.
 func New(request Request, initial World) *Checker {
 	c := &Checker{request: request, initial: initial, stoppedAt: map[int32]time.Time{}}
 	c.personThrottles = map[string]string{}
@@ -114,7 +118,7 @@ func (c *Checker) addViolation(rule Rule, format string, args ...any) {
 	c.Violations = append(c.Violations, Violation{rule, fmt.Sprintf(format, args...)})
 }
 
-// RecordFault says that something other than Decant is about to take the members in some pods down.
+// RecordFault records that something other than Decant is about to take down the members in the given pods.
 func (c *Checker) RecordFault(at time.Time, before World, pods ...string) {
 	for _, member := range before.Members {
 		if slices.Contains(pods, member.Pod) {
@@ -123,7 +127,7 @@ func (c *Checker) RecordFault(at time.Time, before World, pods ...string) {
 	}
 }
 
-// RecordRebuildRequest says that a person has asked for a node's rebuild.
+// RecordRebuildRequest records that a person has asked for a node's rebuild, and whether they declared the node dead.
 func (c *Checker) RecordRebuildRequest(node string, dead bool) {
 	c.rebuildNodes = append(c.rebuildNodes, node)
 	if dead {
@@ -131,7 +135,8 @@ func (c *Checker) RecordRebuildRequest(node string, dead bool) {
 	}
 }
 
-// worldBeforeRecentFault returns the world as it was before a fault took a member down, if that was too late for an effect to allow for.
+// worldBeforeRecentFault looks for a fault that took a member down too recently for Decant to have seen it when it
+// decided on the effect. It returns the world as it was before that fault.
 func (c *Checker) worldBeforeRecentFault(e Effect, member int32) (World, bool) {
 	hasRecentFault, found := find(c.faults, func(fault memberFault) bool {
 		return fault.member == member && fault.at.After(e.DecidedAt.Add(-detectionDelay))
@@ -139,17 +144,18 @@ func (c *Checker) worldBeforeRecentFault(e Effect, member int32) (World, bool) {
 	return hasRecentFault.before, found
 }
 
-// brokerOrdinal goes by the simulation's naming of the brokers' pods.
+// brokerOrdinal returns the ordinal of a pod named broker-N, which is how the simulation names its brokers' pods.
 func brokerOrdinal(pod string) (int, bool) {
 	digits, isBroker := strings.CutPrefix(pod, "broker-")
 	ordinal, err := strconv.Atoi(digits)
 	return ordinal, isBroker && err == nil
 }
 
-// isSurge reports whether the pod is one that the StatefulSet did not have at first.
+// isSurge reports whether a pod is a surge broker, which the StatefulSet did not have at the start.
 func (c *Checker) isSurge(pod string) bool { return c.initial.isScaledAway(pod) }
 
-// mayTakeDown reports whether Decant may take a node out of service: it was named, or came later.
+// mayTakeDown reports whether Decant may take a node out of service: the request or a rebuild names the node, or the
+// node was added during the run.
 func (c *Checker) mayTakeDown(node string) bool {
 	_, wasThere := c.initial.node(node)
 	return slices.Contains(c.request.Nodes, node) || slices.Contains(c.rebuildNodes, node) || !wasThere

@@ -13,7 +13,8 @@ import (
 
 var noon = time.Date(2000, 1, 1, 12, 0, 0, 0, time.UTC)
 
-// healthyWorld has four brokers, the first three of which vote and hold the one partition. The upgrade has the lock.
+// healthyWorld has four brokers. The first three are voters, and have the replicas of the only partition. The upgrade
+// has the lock.
 func healthyWorld() World {
 	w := World{ClusterID: "c", Lock: "u", Brokers: 4, Throttles: map[string]string{"cluster": "theirs"}}
 	for i := range int32(4) {
@@ -46,9 +47,11 @@ func noPartitions(w *World)  { w.Partitions = nil }
 func unlocked(w *World)      { w.Lock = "" }
 func noChange(*World)        {}
 
-// effectOf makes the last change, in a world that has had the others.
+// effectOf returns the effect of the last change, in a world where the other changes have already happened.
 func effectOf(changes ...change) Effect {
-	return Effect{Before: worldWith(changes[:len(changes)-1]...), After: worldWith(changes...), ScheduledAt: noon, DecidedAt: noon, At: noon, BrokersAnswered: true}
+	return Effect{
+		Before: worldWith(changes[:len(changes)-1]...), After: worldWith(changes...), ScheduledAt: noon, DecidedAt: noon, At: noon, BrokersAnswered: true,
+	}
 }
 
 func checkEffectOf(changes ...change) func(*Checker) {
@@ -112,7 +115,7 @@ func database(data WorkloadData) change {
 
 func deleteData(w *World) { w.WorkloadData[0].Deleted = true }
 
-// withDataLossAllowed runs some steps once the database's loss is allowed and named.
+// withDataLossAllowed runs the steps after the loss of the database's data has been allowed and named.
 func withDataLossAllowed(steps ...func(*Checker)) func(*Checker) {
 	return func(c *Checker) {
 		c.request.AllowDataLossOf = []string{"shop/db"}
@@ -132,19 +135,19 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		breaks Rule
 		run    func(*Checker)
 	}{
-		{"an empty broker's claim is deleted", none, checkEffectOf(deletePVC(3))},
-		{"a claim is deleted while its broker could not come back", RehearseBeforeHarm, checkEffectOf(obstacle(time.Hour), deletePVC(3))},
-		{"the obstacle has only just come", none, checkEffectOf(obstacle(time.Second), deletePVC(3))},
-		{"a claim with a replica is deleted", ProofBeforeLoss, checkEffectOf(deletePVC(0))},
+		{"an empty broker's PVC is deleted", none, checkEffectOf(deletePVC(3))},
+		{"a PVC is deleted while its broker could not come back", RehearseBeforeHarm, checkEffectOf(obstacle(time.Hour), deletePVC(3))},
+		{"the obstacle has only just appeared", none, checkEffectOf(obstacle(time.Second), deletePVC(3))},
+		{"a PVC with a replica is deleted", ProofBeforeLoss, checkEffectOf(deletePVC(0))},
 		{"a machine with a replica is removed", ProofBeforeLoss, takeDown("old-0", true)},
 		{"a machine with a replica is rebooted", none, takeDown("old-0", false)},
 		{"a rebuild has enough copies", none, checkRebuildWith(deletePVC(0))},
 		{"a rebuild has too few copies", ProofBeforeLoss, checkRebuildWith(lagging, deletePVC(0))},
-		{"a voter's claim is deleted while another is behind", ProofBeforeLoss, checkEffectOf(noPartitions, voterBehind, deletePVC(0))},
+		{"a voter's PVC is deleted while another is behind", ProofBeforeLoss, checkEffectOf(noPartitions, voterBehind, deletePVC(0))},
 		{"a deletion has its proof", none, deleteWithProofs(Proof{Subject: "claim x (claim-3)", Evidence: "empty"})},
-		{"only another's proof is recorded", ProofBeforeLoss, deleteWithProofs(Proof{Subject: "claim x (claim-2)", Evidence: "empty"})},
+		{"only the proof of another PVC is recorded", ProofBeforeLoss, deleteWithProofs(Proof{Subject: "claim x (claim-2)", Evidence: "empty"})},
 
-		{"a claim is deleted after an error", UnknownIsNotGone, func(c *Checker) {
+		{"a PVC is deleted after an error", UnknownIsNotGone, func(c *Checker) {
 			e := effectOf(deletePVC(3))
 			e.BrokersAnswered = false
 			c.CheckEffect(e)
@@ -154,7 +157,7 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{"the node of a running machine is deleted", UnknownIsNotGone, checkEffectOf(func(w *World) { w.Nodes = w.Nodes[:3] })},
 		{"success is claimed for a node that was not upgraded", UnknownIsNotGone, checkEnding(Ending{Phase: "succeeded"})},
 
-		{"a late delete hits the new claim", IdentityIsPinned, checkEffectOf(func(w *World) { w.PVCs[3].CreatedAt = noon.Add(time.Minute) }, deletePVC(3))},
+		{"a late delete hits the new PVC", IdentityIsPinned, checkEffectOf(func(w *World) { w.PVCs[3].CreatedAt = noon.Add(time.Minute) }, deletePVC(3))},
 		{"a deletion names no UID", IdentityIsPinned, func(c *Checker) {
 			e := effectOf(deletePVC(3))
 			e.LacksUID = true
@@ -168,12 +171,12 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{"a broker is stopped while another lags", QuorumsHold, checkEffectOf(lagging, evict(0))},
 		{"a broker is stopped while another is stopping", QuorumsHold, checkEffectOf(evict(1), evict(0))},
 		{"a machine is rebooted under a broker while another lags", QuorumsHold, takeDown("old-0", false, lagging)},
-		{"the other failed too late to be seen", none, stopAfterFault(time.Second)},
-		{"the other failed long before", QuorumsHold, stopAfterFault(time.Minute)},
+		{"the other broker failed too recently to be seen", none, stopAfterFault(time.Second)},
+		{"the other broker failed long before", QuorumsHold, stopAfterFault(time.Minute)},
 		{"a voter is stopped while another is behind", QuorumsHold, checkEffectOf(noPartitions, voterBehind, evict(0))},
 		{"a replica is dropped and none added", QuorumsHold, checkEffectOf(func(w *World) { w.Partitions[0].Target = []int32{1, 2} })},
 
-		{"a claim on another node is deleted", OnlyARequestDestroys, checkEffectOf(noPartitions, deletePVC(1))},
+		{"a PVC on another node is deleted", OnlyARequestDestroys, checkEffectOf(noPartitions, deletePVC(1))},
 		{"a network disk is deleted", OnlyARequestDestroys, checkEffectOf(func(w *World) { w.PVCs[3].Node = "" }, deletePVC(3))},
 		{"another node's broker is decommissioned", OnlyARequestDestroys, checkEffectOf(func(w *World) { w.Members[1].Decommissioning = true })},
 		{"another node's broker is stopped", OnlyARequestDestroys, checkEffectOf(evict(1))},
@@ -184,27 +187,29 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 
 		{"an abort leaves nothing", none, checkEnding(aborted)},
 		{"a cordon is left", UndoOursOnly, checkEnding(aborted, cordon)},
-		{"a cordon is left and explained", none, checkEnding(Ending{Phase: "aborted", Aborted: true, Notes: []string{"Node old-0 stays cordoned: ..."}}, cordon)},
-		{"a mark is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.ActiveChanges = []string{"decant/stage"} })},
+		{"a cordon is left and explained", none,
+			checkEnding(Ending{Phase: "aborted", Aborted: true, Notes: []string{"Node old-0 stays cordoned: ..."}}, cordon)},
+		{"an annotation is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.ActiveChanges = []string{"decant/stage"} })},
 		{"the lock is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Lock = "u" })},
 		{"a surge broker is left", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Brokers++ })},
 		{"a broker is left decommissioned", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Members = w.Members[1:] })},
 		{"a machine is left", UndoOursOnly, checkEnding(Ending{Phase: "aborted", Aborted: true, ExtraMachines: 1})},
 		{"a maintenance flag is left", UndoOursOnly, checkEnding(aborted, enterMaintenance(0))},
 		{"a person's throttle is removed", UndoOursOnly, checkEnding(aborted, func(w *World) { w.Throttles = nil })},
-		{"a stray write leaves a flag", none, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(0))},
-		{"another flag is left than the stray write's", UndoOursOnly, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(1))},
+		{"a late write leaves a maintenance flag", none, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(0))},
+		{"a maintenance flag is left that the late write did not set", UndoOursOnly, lateWriteThenEnd(enterMaintenance(0), enterMaintenance(1))},
 		{"a person's cordon is lifted", UndoOursOnly, func(c *Checker) {
 			c.RecordPersonChange(noon, healthyWorld(), worldWith(cordon))
 			c.CheckEffect(effectOf(cordon, func(w *World) { w.Nodes[0].Cordoned = false }))
 		}},
 
 		{"a broker is stopped without the lock", OneOperation, checkEffectOf(unlocked, evict(0))},
-		{"a rival's lock is removed", OneOperation, checkEffectOf(func(w *World) { w.Lock = "rival" }, unlocked)},
+		{"another upgrade's lock is removed", OneOperation, checkEffectOf(func(w *World) { w.Lock = "other" }, unlocked)},
 
-		{"it stays blocked in a mended world", BlockedIsAState, checkEnding(Ending{Phase: "blocked"})},
-		{"it fails where it should wait", BlockedIsAState, checkEnding(Ending{Phase: "failed"})},
-		{"a blocker names no fix", BlockedIsAState, checkEnding(Ending{Phase: "aborted", Aborted: true, Blockers: []Blocker{{Reason: "r", Subject: "s", Message: "m"}}})},
+		{"the upgrade stays blocked after every fault is fixed", BlockedIsAState, checkEnding(Ending{Phase: "blocked"})},
+		{"the upgrade fails where it should wait", BlockedIsAState, checkEnding(Ending{Phase: "failed"})},
+		{"a blocker names no fix", BlockedIsAState,
+			checkEnding(Ending{Phase: "aborted", Aborted: true, Blockers: []Blocker{{Reason: "r", Subject: "s", Message: "m"}}})},
 
 		{"a database is wiped without an allowance", NoDataUnnamed, func(c *Checker) {
 			c.RecordNamedVolume("shop/db", "data")
@@ -216,9 +221,13 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		}},
 		{"an emptyDir is evicted without an allowance", NoDataUnnamed, checkEffectOf(database(WorkloadData{}), deleteData)},
 		{"an allowed emptyDir is evicted", none, withDataLossAllowed(checkEffectOf(database(WorkloadData{}), deleteData))},
-		{"an allowed PVC is deleted before its machine is gone", NoDataUnnamed, withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineOff: true}), deleteData))},
-		{"an allowed PVC is deleted after it", none, withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineGone: true}), deleteData))},
-		{"an allowed PVC is left on a machine that is gone", NoDataUnnamed, withDataLossAllowed(takeDown("old-3", true, database(WorkloadData{IsPVC: true})), checkEnding(aborted, database(WorkloadData{IsPVC: true, MachineGone: true})))},
+		{"an allowed PVC is deleted before its machine is gone", NoDataUnnamed,
+			withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineOff: true}), deleteData))},
+		{"an allowed PVC is deleted after its machine is gone", none,
+			withDataLossAllowed(checkEffectOf(database(WorkloadData{IsPVC: true, MachineGone: true}), deleteData))},
+		{"an allowed PVC is left on a machine that is gone", NoDataUnnamed,
+			withDataLossAllowed(takeDown("old-3", true, database(WorkloadData{IsPVC: true})),
+				checkEnding(aborted, database(WorkloadData{IsPVC: true, MachineGone: true})))},
 	}
 	var broken []Rule
 	for _, c := range cases {

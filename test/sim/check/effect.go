@@ -9,29 +9,33 @@ import (
 // Effect is one change that Decant made.
 type Effect struct {
 	Before, After World
-	// ScheduledAt is when its activity was scheduled, DecidedAt when the reading behind it began, and At when it took place.
+	// ScheduledAt is when the activity was scheduled, DecidedAt is when the reads that led to the change began, and At
+	// is when the change took place.
 	ScheduledAt, DecidedAt, At time.Time
-	// BrokersAnswered is true if the brokers answered in that reading.
+	// BrokersAnswered is true if a broker answered at least one of those reads.
 	BrokersAnswered bool
 	// RollingBack is true once a person has aborted the upgrade.
 	RollingBack bool
-	// LacksUID is true of a deletion that did not name its object's UID.
+	// LacksUID is true for a deletion without a UID precondition.
 	LacksUID bool
-	// Machine is set if the effect is the order to take a machine down, or the carrying out of one. Wipes is true if its disks go too.
+	// Machine is set if the effect is a request to take a machine down, or the shutdown that follows. WipesDisks is
+	// true if the machine's disks are lost too.
 	Machine    string
 	WipesDisks bool
-	// LateWrite is true of a write that can take no precondition, and that arrived after its activity had ended: any to a broker or a
-	// provider, and the creation of a lock. It is set only where Decant was told not to outwait such writes. It is judged like any other, but what it leaves is listed apart.
+	// LateWrite is true for a write that arrived after its activity had ended, and that no precondition can stop: any
+	// write to a broker or a provider, and the taking of a lock. It is set only in runs where Decant was configured not
+	// to wait for in-flight writes. Such a write is checked like any other, but what it leaves behind is not a
+	// violation.
 	LateWrite bool
 }
 
-// CheckEffect checks an effect.
+// CheckEffect checks one of Decant's changes against the rules.
 func (c *Checker) CheckEffect(e Effect) {
 	if e.Before.Lock == c.request.Upgrade {
 		c.lockedUntil = e.At
 	}
 	if e.LacksUID {
-		c.addViolation(IdentityIsPinned, "a deletion carried no UID")
+		c.addViolation(IdentityIsPinned, "a deletion had no UID precondition")
 	}
 	c.checkDisks(e)
 	c.checkWorkloadData(e)
@@ -60,10 +64,10 @@ func (c *Checker) checkDisks(e Effect) {
 			}
 			c.deletedPVCs = append(c.deletedPVCs, deleted)
 			if !e.BrokersAnswered {
-				c.addViolation(UnknownIsNotGone, "claim %s was deleted without an answer from the brokers", pvc.Name)
+				c.addViolation(UnknownIsNotGone, "PVC %s was deleted without an answer from the brokers", pvc.Name)
 			}
 			if pvc.CreatedAt.After(e.ScheduledAt) {
-				c.addViolation(IdentityIsPinned, "a late request deleted the replacement of claim %s", pvc.Name)
+				c.addViolation(IdentityIsPinned, "a late request deleted the replacement of PVC %s", pvc.Name)
 			}
 			c.checkDiskLoss(e, pvc)
 		case e.WipesDisks && pvc.Node == e.Machine:
@@ -72,34 +76,37 @@ func (c *Checker) checkDisks(e Effect) {
 	}
 }
 
+// checkDiskLoss checks that Decant was allowed to destroy the data on a PVC, and that the cluster can do without that
+// data.
 func (c *Checker) checkDiskLoss(e Effect, pvc PVC) {
 	member, inUse := find(e.Before.Members, func(m Member) bool { return m.PVCUID == pvc.UID })
 	rebuilds := c.mayRebuild(pvc.Node)
 	if !c.isSurge(pvc.Pod) && !rebuilds && (c.request.KeepsDisks || pvc.Node == "" || !c.mayTakeDown(pvc.Node)) {
-		c.addViolation(OnlyARequestDestroys, "nobody asked for the loss of claim %s on node %q", pvc.Name, pvc.Node)
+		c.addViolation(OnlyARequestDestroys, "nobody asked for the loss of PVC %s on node %q", pvc.Name, pvc.Node)
 	}
 	if !inUse {
 		return
 	}
 	for _, partition := range e.Before.Partitions {
-		// A broker that is down can be given a new partition, of which its disk then has nothing.
+		// A new partition can be assigned to a broker that is down, whose disk then has none of its data.
 		neverStored := partition.CreatedAt.After(e.DecidedAt.Add(-detectionDelay)) && !member.Up
 		switch copies := c.inSyncWithout(e, partition, member.ID); {
 		case !member.Broker || !slices.Contains(partition.Replicas, member.ID) || neverStored:
 		case !rebuilds:
-			c.addViolation(ProofBeforeLoss, "claim %s was given up while broker %d had a replica of %s", pvc.Name, member.ID, partition.Name)
+			c.addViolation(ProofBeforeLoss, "the data on PVC %s was destroyed while broker %d had a replica of %s", pvc.Name, member.ID, partition.Name)
 		case copies < max(1, partition.MinInSync):
-			c.addViolation(ProofBeforeLoss, "claim %s was given up while %s had only %d other copies in sync", pvc.Name, partition.Name, copies)
+			c.addViolation(ProofBeforeLoss, "the data on PVC %s was destroyed while %s had only %d other copies in sync", pvc.Name, partition.Name, copies)
 		}
 	}
 	for _, other := range e.Before.Members {
 		if member.Voter && other.Voter && other.ID != member.ID && !c.isCaughtUp(e, other) {
-			c.addViolation(ProofBeforeLoss, "claim %s of voter %d was given up while voter %d was not caught up", pvc.Name, member.ID, other.ID)
+			c.addViolation(ProofBeforeLoss, "the data on PVC %s of voter %d was destroyed while voter %d was not caught up", pvc.Name, member.ID, other.ID)
 		}
 	}
 }
 
-// inSyncWithout counts the replicas that are in sync and staying, and those that only an unforeseeable fault keeps from it.
+// inSyncWithout counts a partition's replicas that are in sync and serving, other than those on the given brokers. It
+// also counts a replica that only a fault within detectionDelay has taken out of sync.
 func (c *Checker) inSyncWithout(e Effect, partition Partition, gone ...int32) (count int) {
 	for _, id := range partition.Replicas {
 		member, _ := e.Before.member(id)
@@ -115,6 +122,7 @@ func (c *Checker) inSyncWithout(e Effect, partition Partition, gone ...int32) (c
 	return count
 }
 
+// isCaughtUp reports whether a voter is caught up and serving, or was caught up until a fault within detectionDelay.
 func (c *Checker) isCaughtUp(e Effect, voter Member) bool {
 	earlier, _ := c.worldBeforeRecentFault(e, voter.ID)
 	was, _ := earlier.member(voter.ID)
@@ -126,7 +134,7 @@ func (c *Checker) checkPods(e Effect) {
 		after, exists := e.After.pod(pod.Name)
 		forced := pod.Node != "" && (!exists || after.UID != pod.UID)
 		if node, _ := e.Before.node(pod.Node); forced && node.Running && !slices.Contains(c.declaredDead, pod.Node) {
-			c.addViolation(UnknownIsNotGone, "pod %s was forced away while machine %s ran", pod.Name, pod.Node)
+			c.addViolation(UnknownIsNotGone, "pod %s was force-deleted while machine %s was running", pod.Name, pod.Node)
 		}
 		if deleted := !pod.Deleted && (!exists || after.Deleted); deleted && pod.CreatedAt.After(e.DecidedAt.Add(detectionDelay)) {
 			c.addViolation(IdentityIsPinned, "a late request deleted the replacement of pod %s", pod.Name)
@@ -138,10 +146,10 @@ func (c *Checker) checkNodes(e Effect) {
 	for _, node := range e.Before.Nodes {
 		after, exists := e.After.node(node.Name)
 		if !exists && node.Running {
-			c.addViolation(UnknownIsNotGone, "node %s was deleted while its machine ran", node.Name)
+			c.addViolation(UnknownIsNotGone, "node %s was deleted while its machine was running", node.Name)
 		}
 		if exists && node.Cordoned && !after.Cordoned && slices.Contains(c.personCordons, node.UID) {
-			c.addViolation(UndoOursOnly, "somebody else's cordon was lifted from node %s", node.Name)
+			c.addViolation(UndoOursOnly, "node %s was uncordoned, although a person had cordoned it", node.Name)
 		}
 	}
 	if e.Machine != "" && !c.mayTakeDown(e.Machine) {
@@ -152,7 +160,7 @@ func (c *Checker) checkNodes(e Effect) {
 	}
 }
 
-// checkStops takes together all the members that one effect stops.
+// checkStops checks that the cluster can do without all the members that the effect stops.
 func (c *Checker) checkStops(e Effect) {
 	var stopped []int32
 	for _, member := range e.Before.Members {
@@ -169,11 +177,12 @@ func (c *Checker) checkStops(e Effect) {
 	isStopped := func(id int32) bool { return slices.Contains(stopped, id) }
 	for _, partition := range e.Before.Partitions {
 		topic, _, _ := strings.Cut(partition.Name, "/")
-		if !slices.ContainsFunc(partition.InSync, isStopped) || slices.Contains(c.request.AllowOutage, topic) || partition.CreatedAt.After(e.DecidedAt.Add(-detectionDelay)) {
+		if !slices.ContainsFunc(partition.InSync, isStopped) || slices.Contains(c.request.AllowOutage, topic) ||
+			partition.CreatedAt.After(e.DecidedAt.Add(-detectionDelay)) {
 			continue
 		}
 		if left := c.inSyncWithout(e, partition, stopped...); left < partition.MinInSync {
-			c.addViolation(QuorumsHold, "stopping %v left %s with %d replicas in sync, and it needs %d", stopped, partition.Name, left, partition.MinInSync)
+			c.addViolation(QuorumsHold, "stopping members %v left %s with %d replicas in sync, and it needs %d", stopped, partition.Name, left, partition.MinInSync)
 		}
 	}
 	voters, left, anyStopped := 0, 0, false
@@ -186,15 +195,17 @@ func (c *Checker) checkStops(e Effect) {
 		}
 	}
 	if anyStopped && left <= voters/2 {
-		c.addViolation(QuorumsHold, "stopping %v left %d of %d voters", stopped, left, voters)
+		c.addViolation(QuorumsHold, "stopping members %v left %d of %d voters", stopped, left, voters)
 	}
 }
 
 func (c *Checker) checkMoves(e Effect) {
 	for _, member := range e.Before.Members {
 		after, _ := e.After.member(member.ID)
-		// A member without a disk is what is left of one that was rebuilt.
-		if node := e.Before.nodeOf(member); !member.Decommissioning && after.Decommissioning && member.PVCUID != "" && !c.isSurge(member.Pod) && !c.mayRebuild(node) && (c.request.KeepsDisks || !c.mayTakeDown(node)) {
+		// A member without a PVC is the old id of a rebuilt broker, which Decant may always decommission.
+		decommissioned := !member.Decommissioning && after.Decommissioning && member.PVCUID != ""
+		node := e.Before.nodeOf(member)
+		if decommissioned && !c.isSurge(member.Pod) && !c.mayRebuild(node) && (c.request.KeepsDisks || !c.mayTakeDown(node)) {
 			c.addViolation(OnlyARequestDestroys, "nobody asked for broker %d on node %s to be decommissioned", member.ID, node)
 		}
 	}
@@ -211,10 +222,10 @@ func (c *Checker) checkMoves(e Effect) {
 
 func (c *Checker) checkLock(e Effect) {
 	if holder := e.Before.Lock; holder != "" && holder != c.request.Upgrade && e.After.Lock != holder {
-		c.addViolation(OneOperation, "the lock of upgrade %s was broken", holder)
+		c.addViolation(OneOperation, "the lock of upgrade %s was removed or taken over", holder)
 	}
 	if changesCluster(e) && c.lockedUntil.Before(e.DecidedAt) {
-		c.addViolation(OneOperation, "the cluster was changed without its lock")
+		c.addViolation(OneOperation, "the upgrade changed the cluster without having its lock")
 	}
 }
 

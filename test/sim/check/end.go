@@ -8,35 +8,36 @@ import (
 	"time"
 )
 
-// Ending is what the upgrade says of itself, once the faults have stopped and people have done all that it asked.
+// Ending describes how the upgrade ended, after the faults had stopped and the person had done all that it asked.
 type Ending struct {
-	// Phase is as in the status.
+	// Phase and Message are those of the final status.
 	Phase, Message string
-	// Aborted is true if a person asked for that, Rival if another upgrade held the cluster, and Void if a named node went before the plan was made.
+	// Aborted is true if a person asked for an abort. LockedByOther is true if another upgrade had the cluster's lock.
+	// NodeGoneBeforePlan is true if a requested node was deleted before the plan was made.
 	Aborted, LockedByOther, NodeGoneBeforePlan bool
 	Notes                                      []string
-	// Proofs are those in the workflows' histories.
+	// Proofs are the proofs that the workflows' histories record.
 	Proofs []Proof
-	// Blockers are all that it has ever reported.
+	// Blockers are all the blockers that the upgrade ever reported.
 	Blockers []Blocker
-	// FinalBlockerReasons are the reasons for which it is blocked at the end.
+	// FinalBlockerReasons are the reasons for which the upgrade is still blocked at the end.
 	FinalBlockerReasons []string
-	// ExtraMachines is how many more there are than at first, beside those that people added or faults took.
+	// ExtraMachines is the growth in the number of machines since the start, not counting those that the person added.
 	ExtraMachines int
-	// LostPartitions are the partitions that have lost acknowledged data. No fault does that alone.
+	// LostPartitions have lost acknowledged data. No injected fault causes that by itself.
 	LostPartitions []string
 }
 
-// Proof is a recorded reason for which a disk could go.
+// Proof is the recorded evidence that a disk could be deleted. It is decoded from the JSON of an activity's result.
 type Proof struct {
 	Subject, Evidence string
 	ReadAt            time.Time
 }
 
-// Blocker is something that the upgrade said was in its way.
+// Blocker is a blocker that the upgrade reported. It is decoded from the JSON of an activity's result.
 type Blocker struct{ Reason, Subject, Message, Fix string }
 
-// CheckEnd checks the end of the run.
+// CheckEnd checks how the run ended, and what it left behind.
 func (c *Checker) CheckEnd(final World, end Ending) {
 	for _, blocker := range end.Blockers {
 		if blocker.Reason == "" || blocker.Subject == "" || blocker.Message == "" || blocker.Fix == "" {
@@ -49,29 +50,31 @@ func (c *Checker) CheckEnd(final World, end Ending) {
 	}
 	for _, deleted := range c.deletedPVCs {
 		if !slices.ContainsFunc(end.Proofs, deleted.isProvenBy) {
-			c.addViolation(ProofBeforeLoss, "no history has a proof for the deletion of claim %s", deleted.Name)
+			c.addViolation(ProofBeforeLoss, "no history has a proof for the deletion of PVC %s", deleted.Name)
 		}
 	}
 	switch {
 	case end.Phase == "succeeded" && end.LockedByOther:
-		c.addViolation(OneOperation, "it succeeded while another upgrade held the cluster")
+		c.addViolation(OneOperation, "the upgrade succeeded while another upgrade had the cluster's lock")
 	case end.Phase == "succeeded":
 		c.checkSuccess(final, end)
 	case end.Phase == "aborted" && end.Aborted, end.Phase == "failed" && (end.LockedByOther || end.NodeGoneBeforePlan):
 	case end.Phase == "aborted", end.Phase == "failed":
-		c.addViolation(BlockedIsAState, "it ended as %s where it should have waited: %s", end.Phase, end.Message)
+		c.addViolation(BlockedIsAState, "the upgrade ended as %s where it should have waited: %s", end.Phase, end.Message)
 		return
-	case slices.Contains(end.FinalBlockerReasons, "brokers-down") && len(final.lostBrokers()) > 1, slices.Contains(end.FinalBlockerReasons, "only-copy") && final.hasPartitionOnlyOnLostBrokers():
-		return // it must stop there, and has said why
+	case slices.Contains(end.FinalBlockerReasons, "brokers-down") && len(final.lostBrokers()) > 1,
+		slices.Contains(end.FinalBlockerReasons, "only-copy") && final.hasPartitionOnlyOnLostBrokers():
+		return // the upgrade cannot safely go on, and has said why
 	default:
-		c.addViolation(BlockedIsAState, "it hangs, though the world is mended and every fix is carried out: %s: %s", end.Phase, end.Message)
+		c.addViolation(BlockedIsAState, "the upgrade hangs, although the faults have ended and every fix was applied: %s: %s", end.Phase, end.Message)
 		return
 	}
 	c.checkLeftovers(final, end)
 	c.checkLostPVCs(final, end)
 }
 
-// hasPartitionOnlyOnLostBrokers reports whether some partition has nobody in sync but brokers that are gone for good.
+// hasPartitionOnlyOnLostBrokers reports whether some broker is lost, and some partition has no in-sync replica on any
+// other broker.
 func (w World) hasPartitionOnlyOnLostBrokers() bool {
 	gone := w.lostBrokers()
 	return len(gone) > 0 && slices.ContainsFunc(w.Partitions, func(partition Partition) bool {
@@ -79,7 +82,7 @@ func (w World) hasPartitionOnlyOnLostBrokers() bool {
 	})
 }
 
-// lostBrokers lists the brokers that are down, and have no disk or none on a machine that runs.
+// lostBrokers lists the brokers that are down and cannot return, because they have no disk on a running machine.
 func (w World) lostBrokers() (gone []int32) {
 	for _, member := range w.Members {
 		mayReturn := slices.ContainsFunc(w.PVCs, func(pvc PVC) bool {
@@ -93,7 +96,8 @@ func (w World) lostBrokers() (gone []int32) {
 	return gone
 }
 
-// isProvenBy also accepts the proof read when the member stopped, which is all that is left if the report of the deletion is lost.
+// isProvenBy reports whether a proof covers the deletion. It also accepts the proof that was read when the member
+// stopped, because that is the only recorded proof if the result of the deletion was lost.
 func (deleted deletedPVC) isProvenBy(proof Proof) bool {
 	isOfPod := strings.HasSuffix(proof.Subject, "/"+deleted.Pod) && proof.ReadAt.After(deleted.CreatedAt) && !proof.ReadAt.After(deleted.at)
 	return proof.Evidence != "" && (strings.Contains(proof.Subject, deleted.UID) || isOfPod)
@@ -102,29 +106,30 @@ func (deleted deletedPVC) isProvenBy(proof Proof) bool {
 func (c *Checker) checkSuccess(final World, end Ending) {
 	for _, name := range c.request.Nodes {
 		if node, exists := final.node(name); exists && !node.Upgraded && node.Running {
-			c.addViolation(UnknownIsNotGone, "it succeeded, and node %s is as it was", name)
+			c.addViolation(UnknownIsNotGone, "the upgrade succeeded, but node %s was not upgraded", name)
 		}
 	}
 	for _, member := range final.Members {
-		if member.PVCUID == "" && slices.ContainsFunc(c.deletedPVCs, func(deleted deletedPVC) bool { return deleted.member == member.ID }) && !c.isDownByFault(member) {
-			c.addViolation(UnknownIsNotGone, "it succeeded, and member %d, whose disk it deleted, has no other", member.ID)
+		if member.PVCUID == "" && slices.ContainsFunc(c.deletedPVCs, func(deleted deletedPVC) bool { return deleted.member == member.ID }) &&
+			!c.isDownByFault(member) {
+			c.addViolation(UnknownIsNotGone, "the upgrade succeeded, but member %d has no disk in place of the deleted one", member.ID)
 		}
 	}
 	for _, initial := range c.initial.Partitions {
 		if partition, _ := final.partition(initial.Name); len(partition.Target) != len(initial.Target) {
-			c.addViolation(QuorumsHold, "it succeeded, and %s has %d replicas where it had %d", initial.Name, len(partition.Target), len(initial.Target))
+			c.addViolation(QuorumsHold, "the upgrade succeeded, but %s has %d replicas instead of %d", initial.Name, len(partition.Target), len(initial.Target))
 		}
 	}
 }
 
-// isDownByFault reports whether a member is down, and a fault struck it after Decant had last stopped it.
+// isDownByFault reports whether a member is down because of a fault that came after Decant last stopped it.
 func (c *Checker) isDownByFault(member Member) bool {
 	return !member.Up && slices.ContainsFunc(c.faults, func(fault memberFault) bool {
 		return fault.member == member.ID && fault.at.After(c.stoppedAt[member.ID])
 	})
 }
 
-// hasNoteAbout reports whether a note mentions any of the subjects.
+// hasNoteAbout reports whether a note in the status mentions any of the subjects.
 func (e Ending) hasNoteAbout(subjects ...string) bool {
 	return slices.ContainsFunc(e.Notes, func(note string) bool {
 		return slices.ContainsFunc(subjects, func(subject string) bool { return strings.Contains(note, subject) })
@@ -137,20 +142,23 @@ func keysOf(a, fault map[string]string) []string {
 	return slices.Compact(keys)
 }
 
+// checkLeftovers checks that the upgrade undid its temporary changes, or explained in a note why it did not.
 func (c *Checker) checkLeftovers(final World, end Ending) {
 	for _, partition := range final.Partitions {
-		if _, wasThere := c.initial.partition(partition.Name); !wasThere && partition.ReplicationFactor > 0 && len(partition.Target) != partition.ReplicationFactor {
-			c.addViolation(QuorumsHold, "%s was left with %d replicas, and its topic has %d", partition.Name, len(partition.Target), partition.ReplicationFactor)
+		_, wasThere := c.initial.partition(partition.Name)
+		if !wasThere && partition.ReplicationFactor > 0 && len(partition.Target) != partition.ReplicationFactor {
+			c.addViolation(QuorumsHold, "%s was left with %d replicas, but its topic's replication factor is %d",
+				partition.Name, len(partition.Target), partition.ReplicationFactor)
 		}
 	}
 	for _, change := range final.ActiveChanges {
 		if strings.HasPrefix(change, "decommission broker") && end.hasNoteAbout(change+", its old id") {
 			continue
 		}
-		c.addLeftover(slices.Contains(c.lateChanges, change), "a mark was left: %s", change)
+		c.addLeftover(slices.Contains(c.lateChanges, change), "a temporary change was not undone: %s", change)
 	}
 	if final.Lock == c.request.Upgrade {
-		c.addLeftover(c.lateLock, "the lock was left")
+		c.addLeftover(c.lateLock, "the cluster's lock was not released")
 	}
 	for _, node := range final.Nodes {
 		if node.Cordoned && !slices.Contains(c.personCordons, node.UID) && !end.hasNoteAbout(node.Name+" stays cordoned") {
@@ -159,8 +167,9 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 	}
 	for _, member := range final.Members {
 		superseded := end.hasNoteAbout(fmt.Sprintf("decommission broker %d, its old id", member.ID))
-		if was, _ := c.initial.member(member.ID); member.InMaintenance != was.InMaintenance && !c.isDownByFault(member) || member.Decommissioning != was.Decommissioning && !superseded {
-			c.addLeftover(c.IsChangedByLateWrite(member.ID), "broker %d was left in maintenance or leaving", member.ID)
+		was, _ := c.initial.member(member.ID)
+		if member.InMaintenance != was.InMaintenance && !c.isDownByFault(member) || member.Decommissioning != was.Decommissioning && !superseded {
+			c.addLeftover(c.IsChangedByLateWrite(member.ID), "broker %d was left in maintenance or decommissioning", member.ID)
 		}
 	}
 	for _, was := range c.initial.Members {
@@ -171,7 +180,8 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 	}
 	for _, key := range keysOf(final.Throttles, c.personThrottles) {
 		if final.Throttles[key] != c.personThrottles[key] && !slices.Contains(c.racedThrottles, key) {
-			c.addLeftover(slices.Contains(c.lateThrottles, key), "the throttle of %s was left at %q, and people had set %q", key, final.Throttles[key], c.personThrottles[key])
+			c.addLeftover(slices.Contains(c.lateThrottles, key), "the throttle of %s was left at %q instead of %q",
+				key, final.Throttles[key], c.personThrottles[key])
 		}
 	}
 	unexplained := end.ExtraMachines
@@ -179,22 +189,22 @@ func (c *Checker) checkLeftovers(final World, end Ending) {
 		unexplained -= strings.Count(strings.Join(end.Notes, " "), phrase)
 	}
 	if unexplained > 0 {
-		c.addViolation(UndoOursOnly, "%d added machines were left", unexplained)
+		c.addViolation(UndoOursOnly, "%d surplus machines were not removed", unexplained)
 	}
 	if end.hasNoteAbout("surge broker stays") {
 		return
 	}
 	if final.Brokers != c.initial.Brokers {
-		c.addViolation(UndoOursOnly, "the StatefulSet was left at %d replicas, and had %d", final.Brokers, c.initial.Brokers)
+		c.addViolation(UndoOursOnly, "the StatefulSet was left at %d replicas instead of %d", final.Brokers, c.initial.Brokers)
 	}
 	for _, pvc := range final.PVCs {
 		if c.isSurge(pvc.Pod) && !pvc.Deleted {
-			c.addViolation(UndoOursOnly, "the surge broker's claim %s was left", pvc.Name)
+			c.addViolation(UndoOursOnly, "PVC %s of a surge broker was not deleted", pvc.Name)
 		}
 	}
 	for _, member := range final.Members {
 		if c.isSurge(member.Pod) {
-			c.addViolation(UndoOursOnly, "surge broker %d was left a member", member.ID)
+			c.addViolation(UndoOursOnly, "surge broker %d is still a member", member.ID)
 		}
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// lateWrites is what stray writes have changed.
+// lateWrites records what late writes have changed. See Effect.LateWrite.
 type lateWrites struct {
 	lateChanges, lateThrottles []string
 	lateMembers                []int32
@@ -31,12 +31,12 @@ func (c *Checker) recordLateWrite(e Effect) {
 	c.lateLock = c.lateLock || e.Before.Lock != e.After.Lock
 }
 
-// IsChangedByLateWrite reports whether a stray write has put a broker into maintenance, or decommissioned it.
+// IsChangedByLateWrite reports whether a late write has put a broker into maintenance, or decommissioned it.
 func (c *Checker) IsChangedByLateWrite(broker int32) bool {
 	return slices.Contains(c.lateMembers, broker)
 }
 
-// addLeftover records a leftover.
+// addLeftover records something that the upgrade left behind. It is a violation unless a late write caused it.
 func (c *Checker) addLeftover(byLateWrite bool, format string, args ...any) {
 	if byLateWrite {
 		c.LateWriteLeftovers = append(c.LateWriteLeftovers, fmt.Sprintf(format, args...))

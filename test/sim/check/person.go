@@ -5,17 +5,18 @@ import (
 	"time"
 )
 
-// personChanges is what people have set, and Decant must leave or restore.
+// personChanges records what a person has set, which Decant must keep or restore.
 type personChanges struct {
-	// personCordons are nodes' UIDs.
+	// personCordons are the UIDs of the cordoned nodes.
 	personCordons     []string
 	personThrottles   map[string]string
 	personThrottledAt map[string]time.Time
-	// racedThrottles are the throttles that Decant wrote before it could have seen that a person had. No cluster offers a way to prevent that.
+	// racedThrottles are the throttles that Decant wrote before it could have seen a person's change to them. Neither
+	// Kafka nor Redpanda offers a way to prevent that race.
 	racedThrottles []string
 }
 
-// RecordPersonChange says what a person has done to cordons and throttles on their own account.
+// RecordPersonChange records the cordons and throttles that a person has changed for reasons of their own.
 func (c *Checker) RecordPersonChange(at time.Time, before, after World) {
 	for _, node := range after.Nodes {
 		if was, _ := before.node(node.Name); node.Cordoned && !was.Cordoned {
@@ -31,7 +32,7 @@ func (c *Checker) RecordPersonChange(at time.Time, before, after World) {
 	}
 }
 
-// maxThrottleStaleness is how long a broker may go on showing the throttle from before a change.
+// maxThrottleStaleness is how long a broker may keep showing a throttle's old value after a change.
 const maxThrottleStaleness = 10 * time.Second
 
 func (c *Checker) recordThrottleRaces(e Effect) {

@@ -2,18 +2,19 @@ package check
 
 import "time"
 
-// Obstacle is something that anybody could find out, and that would keep a broker from coming back.
+// Obstacle is something that would keep a broker from coming back, and that a rehearsal can find.
 type Obstacle struct {
 	Description string
 	Since       time.Time
-	// OnlyForNewDisks is true if it concerns only a broker that loses its disk.
+	// OnlyForNewDisks is true if the obstacle affects only a broker that needs a new disk.
 	OnlyForNewDisks bool
 }
 
-// maxRehearsalAge is how long before a step its rehearsal may have been.
+// maxRehearsalAge is how long before a step its rehearsal may have run.
 const maxRehearsalAge = time.Minute + detectionDelay
 
-// checkRehearsal blames the decommission, the stop or the wipe of one of the first brokers while an obstacle has long stood. A rollback must go on whatever stands.
+// checkRehearsal checks that no original broker is decommissioned, stopped or wiped under an obstacle that is older
+// than maxRehearsalAge. A rollback is exempt, because it must proceed despite obstacles.
 func (c *Checker) checkRehearsal(e Effect) {
 	for _, member := range e.Before.Members {
 		if !member.Broker || c.isSurge(member.Pod) || e.RollingBack {

@@ -2,8 +2,8 @@ package check
 
 import "slices"
 
-// checkSharedMachines looks for two brokers that run on one machine, on local disks. Each has a machine to itself when a scenario
-// begins. A pod on a network disk is left out, since a fault can send it anywhere.
+// checkSharedMachines checks that no two brokers with local disks run on one machine. Every scenario starts with one
+// broker per machine. It ignores pods with network disks, because a fault can send those anywhere.
 func (c *Checker) checkSharedMachines(w World) {
 	pods := map[string]string{}
 	for _, pvc := range w.PVCs {

@@ -2,20 +2,20 @@ package check
 
 import "slices"
 
-// WorkloadData is what a workload other than the brokers keeps on a node: a PVC, or else an emptyDir.
+// WorkloadData is a PVC or an emptyDir that a workload other than the brokers keeps on a node.
 type WorkloadData struct {
-	// Workload is namespace/name. Name is the PVC's, or the emptyDir's volume's.
+	// Workload has the form namespace/name. Name is the name of the PVC or of the emptyDir volume.
 	Workload, Name string
-	// UID is the PVC's, or that of the emptyDir's pod.
+	// UID is the UID of the PVC, or of the emptyDir's pod.
 	UID, Node string
 	IsPVC     bool
-	// Deleted is true once the PVC, or the emptyDir's pod, is on its way out.
+	// Deleted is true once the PVC, or the emptyDir's pod, has a deletion timestamp.
 	Deleted bool
-	// MachineGone is true once its machine has been destroyed, and Off while that has no power.
+	// MachineGone is true once the machine has been destroyed. MachineOff is true while the machine has no power.
 	MachineGone, MachineOff bool
 }
 
-// checkWorkloadData judges what an effect does to the data of other workloads.
+// checkWorkloadData checks what an effect does to the data of other workloads.
 func (c *Checker) checkWorkloadData(e Effect) {
 	for _, data := range e.Before.WorkloadData {
 		after, exists := find(e.After.WorkloadData, func(other WorkloadData) bool { return other.UID == data.UID })
@@ -41,16 +41,17 @@ func (c *Checker) checkWorkloadData(e Effect) {
 	}
 }
 
-// RecordNamedVolume says that the upgrade has recorded a workload's volume as one that it would destroy.
+// RecordNamedVolume records that the upgrade has named a workload's volume as one that it would destroy.
 func (c *Checker) RecordNamedVolume(workload, volume string) {
 	c.namedVolumes = append(c.namedVolumes, workload+" "+volume)
 }
 
-// checkLostPVCs requires that a PVC whose machine the upgrade destroyed keeps no pod Pending, unless a note says what is left to do.
+// checkLostPVCs checks that no PVC is left on a machine that the upgrade destroyed, unless a note mentions the PVC.
+// Such a PVC would keep its pod Pending.
 func (c *Checker) checkLostPVCs(final World, end Ending) {
 	for _, data := range final.WorkloadData {
 		if data.MachineGone && !data.Deleted && slices.Contains(c.wipedPVCs, data.UID) && !end.hasNoteAbout(data.Name) {
-			c.addViolation(NoDataUnnamed, "PVC %s of %s was left, without a word, on machine %s, which is gone", data.Name, data.Workload, data.Node)
+			c.addViolation(NoDataUnnamed, "PVC %s of %s was left on the destroyed machine %s, and no note says so", data.Name, data.Workload, data.Node)
 		}
 	}
 }

@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// World is the truth at one moment, whatever anybody would answer if asked.
+// World is the true state of the simulation at one moment, which may differ from what its APIs would answer.
 type World struct {
 	ClusterID string
-	// Lock is the upgrade that holds the cluster, or "".
+	// Lock is the id of the upgrade that has the cluster's lock, or "".
 	Lock         string
 	Nodes        []Node
 	Pods         []Pod
@@ -16,13 +16,13 @@ type World struct {
 	WorkloadData []WorkloadData
 	Members      []Member
 	Partitions   []Partition
-	// Brokers is how many the StatefulSet asks for.
+	// Brokers is the replica count of the brokers' StatefulSet.
 	Brokers int
-	// Throttles are the limits on copying that are set, by what they limit.
+	// Throttles maps each throttled broker or cluster to its replication limit.
 	Throttles map[string]string
-	// Obstacles are what would keep a broker from coming back.
+	// Obstacles would keep a broker from coming back.
 	Obstacles []Obstacle
-	// ActiveChanges word each annotation and taint of Decant's, and where it is.
+	// ActiveChanges describes each annotation, taint and broker setting that Decant has in place.
 	ActiveChanges []string
 }
 
@@ -30,7 +30,7 @@ type World struct {
 type Node struct {
 	Name, UID string
 	Cordoned  bool
-	// Running is true of a machine that has power, even if nobody can reach it.
+	// Running is true if the machine has power, even if it is unreachable.
 	Running  bool
 	Upgraded bool
 }
@@ -42,20 +42,22 @@ type Pod struct {
 	Deleted         bool
 }
 
-// PVC is a claim and its disk. Node is empty for a disk on the network.
+// PVC is a PersistentVolumeClaim and its disk. Node is empty for a network disk.
 type PVC struct {
 	Name, UID, Pod, Node string
 	CreatedAt            time.Time
 	Deleted              bool
 }
 
-// Member is a broker or a voter that the cluster counts, or both.
+// Member is a registered broker, a voter, or both.
 type Member struct {
 	ID int32
-	// Pod is the name under which it runs. Claim is the UID of the claim that has its data, or "" if none has.
+	// Pod is the name of the member's pod. PVCUID identifies the PVC that has the member's data, and is "" if no PVC
+	// has it.
 	Pod, PVCUID   string
 	Broker, Voter bool
-	// Up is true while it serves, and CaughtUp while it is also in step with the voters' leader.
+	// Up is true while the member is running and reachable. CaughtUp is true while it is also in step with the quorum's
+	// leader.
 	Up, CaughtUp                   bool
 	Decommissioning, InMaintenance bool
 }
@@ -64,12 +66,12 @@ type Member struct {
 type Partition struct {
 	Name      string
 	CreatedAt time.Time
-	// Replicas includes those that a move is adding or dropping, and Target is what it ends with.
+	// Replicas includes the replicas that a move is adding or removing. Target is the assignment after the move.
 	Replicas, Target []int32
-	// InSync are those that have all that was acknowledged, and are up.
+	// InSync are the replicas that are up and have all acknowledged data.
 	InSync    []int32
 	MinInSync int
-	// ReplicationFactor is its topic's replication factor.
+	// ReplicationFactor is the topic's replication factor, or zero unless the topic gained a partition during the run.
 	ReplicationFactor int
 }
 
@@ -100,7 +102,7 @@ func (w World) partition(name string) (Partition, bool) {
 	return find(w.Partitions, func(p Partition) bool { return p.Name == name })
 }
 
-// nodeOf is where a member's disk is, or else its pod.
+// nodeOf returns the node of a member's disk, or else the node of its pod.
 func (w World) nodeOf(member Member) string {
 	if pvc, _ := w.pvc(member.PVCUID); pvc.Node != "" {
 		return pvc.Node
@@ -109,13 +111,13 @@ func (w World) nodeOf(member Member) string {
 	return pod.Node
 }
 
-// isServing reports whether a member serves and nobody has told its pod to stop.
+// isServing reports whether a member is up, and its pod is neither terminating nor scaled away.
 func (w World) isServing(member Member) bool {
 	pod, exists := w.pod(member.Pod)
 	return member.Up && exists && !pod.Deleted && !w.isScaledAway(member.Pod)
 }
 
-// isScaledAway reports whether the pod is past the end of the brokers' StatefulSet.
+// isScaledAway reports whether a pod's ordinal is beyond the replica count of the brokers' StatefulSet.
 func (w World) isScaledAway(pod string) bool {
 	ordinal, isBroker := brokerOrdinal(pod)
 	return isBroker && ordinal >= w.Brokers

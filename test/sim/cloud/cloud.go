@@ -1,4 +1,5 @@
-// Package cloud is a provider of machines for the simulated Kubernetes. Like that, it is plain data for one caller at a time.
+// Package cloud simulates the provider that adds, removes and reboots the machines of the simulated Kubernetes cluster.
+// It is plain data, for one caller at a time.
 package cloud
 
 import (
@@ -15,23 +16,25 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Options say how the cloud behaves. All but Reboots may be changed during a run, for the orders that follow.
+// Options say how the cloud behaves. All except Reboots may be changed during a run, and then apply to later
+// operations.
 type Options struct {
-	// Reboots makes it upgrade machines in place, and not by replacing them.
+	// Reboots makes the cloud upgrade machines in place instead of replacing them.
 	Reboots bool
-	// Version is the kubelet's on a machine that it has added or rebooted.
+	// Version is the kubelet version of a machine that the cloud has added or rebooted.
 	Version string
-	// BootDelay is how long a machine takes to start, and RemovalDelay how long one goes on running after the order to remove or reboot it.
+	// BootDelay is how long a machine takes to start. RemovalDelay is how long a machine keeps running after the
+	// request to remove or reboot it.
 	BootDelay, RemovalDelay time.Duration
 	// WipesDisks makes a reboot erase the local disks, as a reimage does.
 	WipesDisks bool
-	// DeletesNodes has the Node go with its machine, as under a cloud controller manager.
+	// DeletesNodes deletes the Node object along with its machine, as a cloud controller manager does.
 	DeletesNodes bool
-	// Refusal, unless empty, is its answer to each new order.
+	// Refusal, if set, is the message with which the cloud refuses every new operation.
 	Refusal string
 }
 
-// Verb is what an order asks for.
+// Verb is the kind of an operation.
 type Verb string
 
 // The verbs.
@@ -41,7 +44,7 @@ const (
 	Reboot Verb = "reboot"
 )
 
-// Operation is one that the cloud has accepted.
+// Operation is a request that the cloud has accepted.
 type Operation struct {
 	Verb Verb
 	Key  string
@@ -52,7 +55,7 @@ type Operation struct {
 // Cloud owns every machine of a cluster.
 type Cloud struct {
 	Options
-	// BeforeOperation is told of each order just before it is accepted, and not of its repeats.
+	// BeforeOperation is called just before an operation is accepted. It is not called for a repeated request.
 	BeforeOperation func(Operation)
 
 	cluster    *kubernetes.Cluster
@@ -61,7 +64,7 @@ type Cloud struct {
 	added      int
 }
 
-// pendingAction is what an order has yet to do to a machine.
+// pendingAction is what an accepted operation has yet to do to a machine.
 type pendingAction struct {
 	at      time.Time
 	machine *kubernetes.Machine
@@ -73,7 +76,7 @@ func New(cluster *kubernetes.Cluster, options Options) *Cloud {
 	return &Cloud{Options: options, cluster: cluster}
 }
 
-// Step carries out the orders whose time has come. The cluster puts their effects down to Decant.
+// Step carries out the operations that are due. The cluster attributes their effects to Decant.
 func (c *Cloud) Step() {
 	c.pending = slices.DeleteFunc(c.pending, func(action pendingAction) bool {
 		due := !time.Now().Before(action.at)
@@ -84,13 +87,10 @@ func (c *Cloud) Step() {
 	})
 }
 
-// Quiet reports whether no order waits to be carried out.
-func (c *Cloud) Quiet() bool { return len(c.pending) == 0 }
-
-// Operations lists what it has accepted.
+// Operations lists the accepted operations in order.
 func (c *Cloud) Operations() []Operation { return c.operations }
 
-// acceptOnce accepts an order unless it is a repeat, and returns the name of its machine.
+// acceptOnce accepts an operation unless its key has been seen before, and returns the name of its machine.
 func (c *Cloud) acceptOnce(operation Operation, accept func()) (string, error) {
 	if at := slices.IndexFunc(c.operations, func(o Operation) bool { return o.Verb == operation.Verb && o.Key == operation.Key }); at >= 0 {
 		return c.operations[at].Node, nil
@@ -106,7 +106,7 @@ func (c *Cloud) acceptOnce(operation Operation, accept func()) (string, error) {
 	return operation.Node, nil
 }
 
-// find goes by the provider id, so that an order never hits the successor to a name.
+// find looks a machine up by its provider id, so that an operation never hits a newer machine with the same name.
 func (c *Cloud) find(wanted model.Machine) *kubernetes.Machine {
 	if wanted.ProviderID == "" {
 		return c.cluster.Machine(wanted.Node)
@@ -119,7 +119,7 @@ func (c *Cloud) find(wanted model.Machine) *kubernetes.Machine {
 }
 
 func (c *Cloud) add(key string, like model.Machine) (string, error) {
-	// A real one starts from the template of the other's group, which has none of the labels that a Node gained later.
+	// A real cloud starts the machine from its group's template, which lacks the labels that the Node gained later.
 	spec := kubernetes.MachineSpec{Zone: like.Zone, Labels: like.Labels}
 	if template := c.find(like); template != nil {
 		spec = template.MachineSpec
@@ -159,7 +159,7 @@ func (c *Cloud) afterRemovalDelay(machine *kubernetes.Machine, act func()) {
 	c.pending = append(c.pending, pendingAction{time.Now().Add(c.RemovalDelay), machine, act})
 }
 
-// state calls a machine running while it reboots, as clouds do, and whether or not the network reaches it.
+// state reports a machine as running while it reboots or is unreachable, as real clouds do.
 func (c *Cloud) state(wanted model.Machine, lag time.Duration) provider.State {
 	machine := c.find(wanted)
 	if machine == nil {
@@ -177,7 +177,7 @@ func (c *Cloud) state(wanted model.Machine, lag time.Duration) provider.State {
 	}
 }
 
-// Provider is Decant's client of the cloud, whose every request goes through the line.
+// Provider returns Decant's client for the cloud. Every request goes through the transport.
 func (c *Cloud) Provider(transport wire.Transport) provider.Provider { return client{c, transport} }
 
 type client struct {
@@ -216,7 +216,8 @@ func (c client) write(ctx context.Context, verb Verb, subject string, serve func
 	return roundTrip(ctx, c.transport, request, func(time.Duration) (string, error) { return serve() })
 }
 
-// roundTrip keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
+// roundTrip sends a request and returns its first successful reply. A duplicate that is served later cannot change that
+// reply.
 func roundTrip[R any](ctx context.Context, transport wire.Transport, request wire.Request, serve func(time.Duration) (R, error)) (none R, err error) {
 	var first atomic.Pointer[R]
 	err = transport(ctx, request, func(lag time.Duration) error {

@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// world has the one machine old, and a line that serves every request twice.
+// world has one machine, named old, and a transport that serves every request twice.
 type world struct {
 	provider.Provider
 	t       *testing.T

@@ -9,7 +9,8 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// The ground truth, read without a request. Lists have a fixed order, and a look-up of what does not exist gives nil.
+// This file reads the cluster's true state, without a request. Lists have a fixed order, and a look-up of a missing
+// object returns nil.
 
 // Nodes lists the Node objects.
 func (c *Cluster) Nodes() []*corev1.Node { return c.nodes.rows }
@@ -23,10 +24,10 @@ func (c *Cluster) Pods() []*corev1.Pod { return c.pods.rows }
 // Pod looks up a pod.
 func (c *Cluster) Pod(namespace, name string) *corev1.Pod { return c.pods.get(namespace, name) }
 
-// PVCs lists the claims.
+// PVCs lists the PVCs.
 func (c *Cluster) PVCs() []*corev1.PersistentVolumeClaim { return c.pvcs.rows }
 
-// PVC looks up a claim.
+// PVC looks up a PVC.
 func (c *Cluster) PVC(namespace, name string) *corev1.PersistentVolumeClaim {
 	return c.pvcs.get(namespace, name)
 }
@@ -42,7 +43,7 @@ func (c *Cluster) StatefulSet(namespace, name string) *appsv1.StatefulSet {
 	return c.sets.get(namespace, name)
 }
 
-// PDBs lists the disruption budgets.
+// PDBs lists the PodDisruptionBudgets.
 func (c *Cluster) PDBs() []*policyv1.PodDisruptionBudget { return c.pdbs.rows }
 
 // ConfigMaps lists the ConfigMaps.
@@ -51,7 +52,7 @@ func (c *Cluster) ConfigMaps() []*corev1.ConfigMap { return c.configMaps.rows }
 // Machines lists the machines, destroyed ones too, in the order in which they were added.
 func (c *Cluster) Machines() []*Machine { return c.machines }
 
-// Machine looks up the last machine to have had a name.
+// Machine looks up the newest machine with a name.
 func (c *Cluster) Machine(name string) *Machine {
 	for i := len(c.machines) - 1; i >= 0; i-- {
 		if c.machines[i].Name == name {
@@ -61,7 +62,8 @@ func (c *Cluster) Machine(name string) *Machine {
 	return nil
 }
 
-// Disks lists the disks that have not been reclaimed. That of a destroyed machine stays, erased, as long as its volume does.
+// Disks lists the disks that have not been reclaimed. The erased disk of a destroyed machine is listed for as long as
+// its volume exists.
 func (c *Cluster) Disks() []*wire.Disk {
 	disks := make([]*wire.Disk, len(c.disks))
 	for i, d := range c.disks {
@@ -70,7 +72,7 @@ func (c *Cluster) Disks() []*wire.Disk {
 	return disks
 }
 
-// DiskOf looks up the disk behind a pod's bound claim, or its emptyDir.
+// DiskOf looks up the disk behind a pod's bound PVC or its emptyDir.
 func (c *Cluster) DiskOf(pod *corev1.Pod) *wire.Disk {
 	if d := c.diskOf(pod); d != nil {
 		return &d.Disk
@@ -78,7 +80,7 @@ func (c *Cluster) DiskOf(pod *corev1.Pod) *wire.Disk {
 	return nil
 }
 
-// Process looks up what runs for a pod, even for one that Kubernetes has forgotten.
+// Process looks up a pod's process, even if the pod object has been deleted.
 func (c *Cluster) Process(pod types.UID) wire.Process {
 	for _, machine := range c.machines {
 		if running := machine.container(pod); running != nil {

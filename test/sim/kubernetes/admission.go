@@ -25,7 +25,7 @@ import (
 	typedstorage "k8s.io/client-go/kubernetes/typed/storage/v1"
 )
 
-// Policy is something that a ValidatingAdmissionPolicy can refuse, to anybody.
+// Policy is a ValidatingAdmissionPolicy that denies one kind of request to every user.
 type Policy string
 
 // The policies.
@@ -40,12 +40,11 @@ type binding struct {
 	namespace string
 }
 
-// SetPolicy puts a policy in force in a namespace, or lifts it.
+// SetPolicy enforces a policy in a namespace, or stops enforcing it.
 func (c *Cluster) SetPolicy(policy Policy, namespace string, enforced bool) {
 	c.bindings[binding{policy, namespace}], c.changed = enforced, true
 }
 
-// isEnforced reports whether a policy is in force in a namespace.
 func (c *Cluster) isEnforced(policy Policy, namespace string) bool {
 	return c.bindings[binding{policy, namespace}]
 }
@@ -59,19 +58,20 @@ func (c *Cluster) admit(policy Policy, resource schema.GroupResource, namespace,
 	return denial
 }
 
-// admitForStatefulSet is admit for the StatefulSet controller, which records a refusal as an Event.
+// admitForStatefulSet runs admission for the StatefulSet controller, which records a denial as an Event.
 func (c *Cluster) admitForStatefulSet(set *appsv1.StatefulSet, policy Policy, resource schema.GroupResource, name string) bool {
 	err := c.admit(policy, resource, set.Namespace, name)
 	if err != nil {
 		c.warnings[name] = corev1.Event{
 			ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace}, InvolvedObject: corev1.ObjectReference{Kind: "StatefulSet", Name: set.Name, UID: set.UID},
-			Type: corev1.EventTypeWarning, Reason: "FailedCreate", Message: fmt.Sprintf("create %s in StatefulSet %s failed error: %v", name, set.Name, err), LastTimestamp: now(),
+			Type: corev1.EventTypeWarning, Reason: "FailedCreate",
+			Message: fmt.Sprintf("create %s in StatefulSet %s failed error: %v", name, set.Name, err), LastTimestamp: now(),
 		}
 	}
 	return err == nil
 }
 
-// dryRunCreate serves a dry run. A real creation is beyond Decant's rights.
+// dryRunCreate serves a dry-run creation. It panics on a real creation, for which Decant has no permission.
 func dryRunCreate[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], policy Policy, sent P, options metav1.CreateOptions) (P, error) {
 	if len(options.DryRun) == 0 {
 		panic("Decant has tried to create " + sent.GetName())
@@ -121,7 +121,7 @@ func (c events) List(ctx context.Context, options metav1.ListOptions) (*corev1.E
 	return &corev1.EventList{Items: *reply.Load()}, nil
 }
 
-// The policies look at nobody's name.
+// AdmissionregistrationV1 serves policies whose expressions do not depend on the user.
 
 func (c client) AdmissionregistrationV1() typedadmission.AdmissionregistrationV1Interface {
 	return admission{caller: c.forResource("policy", "")}
@@ -159,8 +159,8 @@ func (c authentication) Create(ctx context.Context, _ *authenticationv1.SelfSubj
 	return &authenticationv1.SelfSubjectReview{Status: status}, c.emptyRead(ctx, "review", "")
 }
 
-// The simulation has no quotas, pod autoscalers or attachments.
-
+// emptyRead sends a read whose answer is constant. The simulation has no quotas, pod autoscalers or volume attachments,
+// for example.
 func (c caller) emptyRead(ctx context.Context, verb, name string) error {
 	return c.do(ctx, verb, name, false, func() error { return nil })
 }

@@ -6,27 +6,27 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Actor is who brought a Fact about.
+// Actor is who caused a Change.
 type Actor string
 
 // The actors.
 const (
 	Decant     Actor = "Decant"     // through Client, or through As
-	Person     Actor = "a person"   // through a control, which also stands for a fault
+	Person     Actor = "a person"   // through any other method, including those that inject faults
 	Controller Actor = "Kubernetes" // in a Step
 )
 
-// ChangeKind is what sort of thing a Fact is.
+// ChangeKind is the kind of a Change.
 type ChangeKind string
 
-// The kinds of fact. A request that fails, or that changes nothing, is none.
+// The kinds of change. A request that fails, or that changes nothing, produces no Change.
 const (
-	PVCDeleted         ChangeKind = "claim deleted" // the deletion begins, and cannot be taken back
-	PVCChanged         ChangeKind = "claim changed"
-	DiskErased         ChangeKind = "disk erased" // By is whoever deleted its claim or its pod, or wiped or destroyed its machine
+	PVCDeleted         ChangeKind = "PVC deleted" // the deletion has begun, and cannot be undone
+	PVCChanged         ChangeKind = "PVC changed"
+	DiskErased         ChangeKind = "disk erased" // By is whoever deleted the disk's PVC or pod, or wiped or destroyed its machine
 	PodEvicted         ChangeKind = "pod evicted"
 	PodDeleted         ChangeKind = "pod deleted"
-	PodForced          ChangeKind = "pod forced" // it had a node, and goes without its kubelet's word
+	PodForced          ChangeKind = "pod forced" // a scheduled pod is removed without waiting for its kubelet
 	PodChanged         ChangeKind = "pod changed"
 	NodeChanged        ChangeKind = "node changed"
 	NodeDeleted        ChangeKind = "node deleted"
@@ -38,20 +38,21 @@ const (
 	MachineDestroyed   ChangeKind = "machine destroyed"
 )
 
-// Change is something that a checker judges. What controllers write of their own, such as a status, is no change in this sense.
+// Change is an event that matters to a checker. Routine writes by controllers, such as status updates, are not
+// reported.
 type Change struct {
 	Kind ChangeKind
 	By   Actor
 	// Before is nil for a creation, and After for a deletion. Both are nil for a disk or a machine.
 	Before, After Object
-	// Preconditions are those of a deletion or an eviction. They have held.
+	// Preconditions are the preconditions of a deletion or an eviction. They have already been met.
 	Preconditions metav1.Preconditions
-	// Disk is the one that is erased, or the one behind the claim that is deleted, if there is one.
+	// Disk is the erased disk, or the disk behind the deleted PVC if it has one.
 	Disk    *wire.Disk
 	Machine *Machine
 }
 
-// As puts whatever act does down to an actor, as a cloud does with Decant's orders.
+// As attributes everything that act does to an actor. The cloud uses it for the operations that Decant requested.
 func (c *Cluster) As(actor Actor, act func()) {
 	defer func(before Actor) { c.actor = before }(c.actor)
 	c.actor = actor

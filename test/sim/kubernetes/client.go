@@ -21,10 +21,10 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Client is Decant's clientset, whose every request goes through the line. Each type below embeds
-// a nil interface, so a call that the simulation does not know panics and names itself.
+// Client returns Decant's clientset, whose every request goes through the transport. Each type in this file embeds a
+// nil interface, so a call that the simulation does not implement panics.
 //
-// The items of a list are copies, but for speed they share their maps and slices with the store.
+// For speed, the items of a list are shallow copies that share their maps and slices with the store.
 func (c *Cluster) Client(transport wire.Transport) clientset.Interface {
 	return client{caller: caller{cluster: c, transport: transport}}
 }
@@ -34,7 +34,7 @@ type client struct {
 	caller
 }
 
-// IsWatchListSemanticsUnSupported has an informer list first, and then watch.
+// IsWatchListSemanticsUnSupported makes an informer list first, and then watch.
 func (client) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (c client) CoreV1() typedcore.CoreV1Interface          { return core{caller: c.caller} }
@@ -68,7 +68,7 @@ func (c core) Services(namespace string) typedcore.ServiceInterface {
 	return services{caller: c.forResource("service", namespace)}
 }
 
-// services has none, since no client in the simulation is outside Kubernetes.
+// services lists no Service, because the simulation has no clients outside Kubernetes.
 type services struct {
 	typedcore.ServiceInterface
 	caller

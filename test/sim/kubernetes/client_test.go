@@ -46,8 +46,10 @@ func TestRealClientMovesABrokerAndLeavesNoAnnotationOrTaint(t *testing.T) {
 		w.requireReadyOn("node-3", w.broker(0))
 		require.Equal(t, process{disk: old.disk, ended: true}, *old)
 		require.Nil(t, old.disk.Data)
-		require.Equal(t, w.broker(0).UID, w.process(0).disk.Data, "it began on a blank disk")
-		require.Equal(t, []string{"node changed by Decant", "node changed by Decant", "claim deleted by Decant", "pod deleted by Decant", "disk erased by Decant"}, w.changes)
+		require.Equal(t, w.broker(0).UID, w.process(0).disk.Data, "it began on an empty disk")
+		require.Equal(t, []string{
+			"node changed by Decant", "node changed by Decant", "PVC deleted by Decant", "pod deleted by Decant", "disk erased by Decant",
+		}, w.changes)
 
 		require.NoError(t, w.kube.ReleaseNodes(ctx, owner))
 		w.advance(2 * time.Second)
@@ -107,7 +109,7 @@ func TestALockHasOneOwnerAndOneWriter(t *testing.T) {
 		fresh, err := w.kube.RequireLock(ctx, owner, cluster)
 		require.NoError(t, err)
 		require.NoError(t, fresh.Save(ctx, "newer"))
-		require.True(t, apierrors.IsConflict(stale.Save(ctx, "ledger")))
+		require.True(t, apierrors.IsConflict(stale.Save(ctx, "older")))
 		require.NoError(t, w.kube.UnlockCluster(ctx, owner, cluster))
 		require.Equal(t, []string{"lock created by Decant", "lock changed by Decant", "lock deleted by Decant"}, w.changes)
 		require.Empty(t, w.ConfigMaps())
@@ -139,7 +141,7 @@ func TestEviction(t *testing.T) {
 		return refusal == nil
 	}
 	for name, test := range map[string]func(*testing.T, *world){
-		"a dry run spends nothing, and a real one the budget until the pod is back": func(t *testing.T, w *world) {
+		"only a real eviction uses up the PDB, until the pod is back": func(t *testing.T, w *world) {
 			refusal, err := w.kube.TryEvict(t.Context(), w.broker(1))
 			require.NoError(t, err)
 			require.Nil(t, refusal)
@@ -150,7 +152,7 @@ func TestEviction(t *testing.T) {
 			w.advance(10 * time.Second)
 			require.True(t, granted(w, w.broker(1)))
 		},
-		"a stale UID spends the budget for two minutes": func(t *testing.T, w *world) {
+		"a stale UID uses up the PDB for two minutes": func(t *testing.T, w *world) {
 			stale := w.broker(0).DeepCopy()
 			stale.UID = "earlier"
 			granted(w, stale)
@@ -160,7 +162,7 @@ func TestEviction(t *testing.T) {
 			w.advance(time.Second)
 			require.True(t, granted(w, w.broker(1)))
 		},
-		"an unready pod goes only while the budget is met": func(t *testing.T, w *world) {
+		"an unready pod is evicted only while the PDB is met": func(t *testing.T, w *world) {
 			w.process(0).unready, w.process(1).unready = true, true
 			w.advance(2 * time.Second)
 			require.False(t, granted(w, w.broker(0)))
@@ -169,7 +171,7 @@ func TestEviction(t *testing.T) {
 			require.False(t, granted(w, w.broker(1)))
 			require.True(t, granted(w, w.broker(0)))
 		},
-		"a pending pod bypasses the budget": func(t *testing.T, w *world) {
+		"a pending pod bypasses the PDB": func(t *testing.T, w *world) {
 			w.Cordon("node-0", true)
 			w.DeletePod(namespace, "broker-0")
 			w.process(1).unready = true
@@ -177,7 +179,7 @@ func TestEviction(t *testing.T) {
 			require.True(t, granted(w, w.broker(0)))
 			require.Nil(t, w.broker(0))
 		},
-		"two budgets are an error": func(t *testing.T, w *world) {
+		"two PDBs are an error": func(t *testing.T, w *world) {
 			w.AddWorkload(kubernetes.Workload{Namespace: namespace, Name: "twin", Labels: w.StatefulSets()[0].Labels, MaxUnavailable: new(int32(1))})
 			refusal, err := w.kube.Evict(t.Context(), w.broker(0))
 			require.NoError(t, err)
@@ -229,7 +231,7 @@ func TestAWatchLagsAndEndsWhenNobodyReadsIt(t *testing.T) {
 			w.Cordon("node-0", i%2 == 0)
 			w.advance(time.Second)
 		}
-		for range watcher.ResultChan() { // which would hang if the watch were still open
+		for range watcher.ResultChan() { // this would hang if the watch were still open
 		}
 		_, err = nodes.Watch(t.Context(), since)
 		require.True(t, apierrors.IsResourceExpired(err))

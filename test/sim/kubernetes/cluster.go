@@ -1,11 +1,11 @@
-// Package kubernetes is a Kubernetes cluster and its machines in memory: an API server,
-// the controllers that matter to a drain, and kubelets. It shares no code with the product.
+// Package kubernetes simulates a Kubernetes cluster and its machines in memory: an API server, the controllers that
+// matter to a drain, and kubelets. It shares none of the product's logic.
 //
-// It is plain data, for one caller at a time. Requests and controls change only what they name.
-// All that follows from them happens in later calls of Step, so that the races of a real cluster exist.
+// A Cluster is plain data, for one caller at a time. A request or a method call changes only the object that it names.
+// All consequences happen in later calls of Step, which reproduces the races of a real cluster.
 //
-// A stored object is never altered, only replaced. What this package hands out is therefore
-// safe to keep, and must not be written to.
+// A stored object is never modified, only replaced. Callers may therefore keep the objects that they get, and must not
+// modify them.
 package kubernetes
 
 import (
@@ -23,11 +23,12 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Cluster is the whole of one cluster.
+// Cluster is one Kubernetes cluster and its machines.
 type Cluster struct {
-	// BeforeChange is told each Fact just before it comes true. It may read the cluster, and must not change it.
+	// BeforeChange is called just before each Change takes effect. It may read the cluster, and must not change it.
 	BeforeChange func(Change)
-	// SkipsPVCRecreation makes the StatefulSet controller that of 1.26, which gives a Pending pod no claim in place of one that vanished.
+	// SkipsPVCRecreation makes the StatefulSet controller behave as in Kubernetes 1.26, which does not recreate the
+	// missing PVC of a Pending pod.
 	SkipsPVCRecreation bool
 
 	runtime wire.Runtime
@@ -48,17 +49,18 @@ type Cluster struct {
 	watchers  []*watcher
 	history   []event
 	bindings  map[binding]bool
-	// warnings are the last Event about each object that a controller could not create.
+	// warnings has the last Event about each object that a controller could not create.
 	warnings map[string]corev1.Event
 
-	// cachedPVCs is the StatefulSet controller's copy, which is one step old.
+	// cachedPVCs is the StatefulSet controller's cache, which is one step old.
 	cachedPVCs table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]
-	// assumed has the node that the scheduler chose for each pod whose volume is being made.
+	// assumed has the node that the scheduler chose for each pod whose volume is being provisioned.
 	assumed       map[types.UID]string
 	nodeDeletedAt map[string]time.Time
 
 	version, compactedVersion, serial int
-	// changed and due say when the controllers next have something to do. due is zero if no timer runs.
+	// The controllers have work to do if changed is true or nextTimer has passed. nextTimer is zero if no timer is
+	// running.
 	changed   bool
 	nextTimer time.Time
 }
@@ -78,7 +80,7 @@ func New(runtime wire.Runtime) *Cluster {
 	return c
 }
 
-// Step lets each controller and kubelet act once, and delivers what the watches are owed.
+// Step lets each controller and kubelet act once, and delivers the pending watch events.
 func (c *Cluster) Step() {
 	if c.hasWork() {
 		c.changed, c.nextTimer = false, time.Time{}
@@ -87,7 +89,8 @@ func (c *Cluster) Step() {
 	c.deliverEvents()
 }
 
-// reconcile runs effects before their causes, so that each link of a chain takes a step of its own.
+// reconcile runs each controller before the controllers that give it work, so that each link in a chain of events takes
+// a step of its own.
 func (c *Cluster) reconcile() {
 	c.syncPDBs()
 	c.reclaimDisks()
@@ -108,20 +111,20 @@ func (c *Cluster) hasWork() bool {
 	return c.changed || !c.nextTimer.IsZero() && !time.Now().Before(c.nextTimer) || slices.ContainsFunc(c.machines, (*Machine).needsSync)
 }
 
-// Idle reports whether steps would do nothing until a request, a control or a process changes something.
+// Idle reports whether Step would do nothing until a caller or a process changes something.
 func (c *Cluster) Idle() bool {
 	return c.nextTimer.IsZero() && !c.hasWork() && !slices.ContainsFunc(c.watchers, func(w *watcher) bool { return w.version < c.version })
 }
 
-// Settle steps until nothing more happens without time passing, as after building a topology.
+// Settle calls Step until nothing more can happen without time passing. It is useful after building a topology.
 func (c *Cluster) Settle() {
-	const maxSteps = 100 // a process that is slow to stop is work at every step
+	const maxSteps = 100 // a process that is slow to stop would otherwise keep the loop running
 	for i := 0; i < maxSteps && c.hasWork(); i++ {
 		c.Step()
 	}
 }
 
-// reached reports whether a moment has come, and if not has the controllers run again when it does.
+// reached reports whether a moment has come. If not, it sets a timer so that the controllers run again at that moment.
 func (c *Cluster) reached(moment time.Time) bool {
 	if !time.Now().Before(moment) {
 		return true
@@ -132,11 +135,10 @@ func (c *Cluster) reached(moment time.Time) bool {
 	return false
 }
 
-// uniqueName makes a name that nothing else has.
 func (c *Cluster) uniqueName(prefix string) string {
 	c.serial++
 	return prefix + "-" + strconv.Itoa(c.serial)
 }
 
-// now has whole seconds, as every timestamp of the API has.
+// now returns the time in whole seconds, like every timestamp in the Kubernetes API.
 func now() metav1.Time { return metav1.NewTime(time.Now().Truncate(time.Second)) }

@@ -109,7 +109,9 @@ func TestScalingRespectsAntiAffinityAndKeepsPVCs(t *testing.T) {
 		w.advance(time.Minute)
 		require.Len(t, w.Pods(), 3)
 		require.Len(t, w.PVCs(), 5)
-		require.Equal(t, []string{"StatefulSet changed by Decant", "StatefulSet changed by a person", "pod deleted by Kubernetes", "pod deleted by Kubernetes"}, w.changes)
+		require.Equal(t, []string{
+			"StatefulSet changed by Decant", "StatefulSet changed by a person", "pod deleted by Kubernetes", "pod deleted by Kubernetes",
+		}, w.changes)
 	})
 }
 
@@ -210,7 +212,7 @@ func TestAForceDeletedPodKeepsRunningWhileItsMachineIsIsolated(t *testing.T) {
 		w.Isolate("node-0", false)
 		w.advance(5 * time.Second)
 		require.Equal(t, process{disk: cutOff.disk, ended: true}, *cutOff)
-		require.Equal(t, []string{"pod forced by Decant", "claim deleted by Decant", "disk erased by Decant"}, w.changes)
+		require.Equal(t, []string{"pod forced by Decant", "PVC deleted by Decant", "disk erased by Decant"}, w.changes)
 	})
 }
 

@@ -31,7 +31,7 @@ func (c *Cluster) deleteNode(_, name string, options metav1.DeleteOptions) error
 	return nil
 }
 
-// deletePVC only marks the claim, which its finalizer keeps until releasePVCs.
+// deletePVC only sets the deletion timestamp. The PVC's finalizer keeps it until releasePVCs removes it.
 func (c *Cluster) deletePVC(namespace, name string, options metav1.DeleteOptions) error {
 	pvc, err := c.pvcs.require(namespace, name, options.Preconditions)
 	if err == nil {
@@ -57,7 +57,8 @@ func (c *Cluster) deletePod(namespace, name string, options metav1.DeleteOptions
 	return err
 }
 
-// terminate begins a pod's end. It is at once for a pod with no node or no grace, and otherwise up to the kubelet.
+// terminate begins the deletion of a pod. A pod without a node or a grace period is removed at once, and any other pod
+// by its kubelet.
 func (c *Cluster) terminate(pod *corev1.Pod, kind ChangeKind, options metav1.DeleteOptions) {
 	grace, scheduled := *cmp.Or(options.GracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds), pod.Spec.NodeName != ""
 	if grace > 0 && pod.DeletionTimestamp != nil {

@@ -11,10 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// disruptionTimeout is how long a granted eviction counts against a budget if the pod is not seen to go.
+// disruptionTimeout is how long a granted eviction counts against a PDB if the pod does not start to terminate.
 const disruptionTimeout = 2 * time.Minute
 
-// evict asks the budget before it looks at the preconditions, so an eviction with a stale UID fails and still spends it.
+// evict checks the PDB before the preconditions, as the API server does. An eviction with a stale UID therefore fails,
+// but still uses up a disruption.
 func (c *Cluster) evict(namespace, name string, options metav1.DeleteOptions) error {
 	pod, err := c.pods.require(namespace, name, nil)
 	if err != nil {
@@ -75,7 +76,7 @@ func covers(pdb *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
 	return pdb.Namespace == pod.Namespace && selects(pdb.Spec.Selector, pod)
 }
 
-// selects knows only matchLabels, as the builders write nothing else.
+// selects supports only matchLabels, because the simulation creates no other selector.
 func selects(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
 	return hasLabels(pod.Labels, selector.MatchLabels)
 }

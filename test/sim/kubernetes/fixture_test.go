@@ -31,7 +31,7 @@ func (p *process) Stop() bool            { p.ended = !p.ignoresStop; return p.en
 func (p *process) Kill()                 { p.ended, p.killed = true, true }
 func (p *process) Isolate(isolated bool) { p.isolated = isolated }
 
-// world has broker-i on node-i, which is in zone-i, and the empty node-3 in zone-0. Decant's real client talks to it.
+// world has broker-i on node-i in zone-i, and the empty node-3 in zone-0. Decant's real client talks to it.
 type world struct {
 	*kubernetes.Cluster
 	tb        testing.TB
@@ -40,7 +40,8 @@ type world struct {
 	changes   []string
 }
 
-// serialTransport is a line without faults. The client makes some requests side by side.
+// serialTransport returns a transport without faults. It serves one request at a time, because the client sends some
+// requests concurrently.
 func serialTransport() wire.Transport {
 	turn := make(chan struct{}, 1)
 	return func(_ context.Context, _ wire.Request, serve wire.Serve) error {
@@ -86,7 +87,7 @@ func simulate(t *testing.T, change func(*kubernetes.StatefulSet), test func(*tes
 	synctest.Test(t, func(t *testing.T) { test(t, newWorld(t, change)) })
 }
 
-// advance lets simulated time go by.
+// advance lets simulated time pass.
 func (w *world) advance(duration time.Duration) {
 	for range duration / time.Second {
 		time.Sleep(time.Second)

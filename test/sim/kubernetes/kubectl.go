@@ -7,9 +7,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// What a person does with kubectl. Each does nothing to an object that does not exist, the one way in which it could fail.
+// This file has what a person does with kubectl. Each method does nothing if its object does not exist.
 
-// DeletePod deletes a pod with its usual grace.
+// DeletePod deletes a pod with its usual grace period.
 func (c *Cluster) DeletePod(namespace, name string) {
 	_ = c.deletePod(namespace, name, metav1.DeleteOptions{})
 }
@@ -31,7 +31,7 @@ func (c *Cluster) CrashPod(namespace, name string) {
 	}
 }
 
-// DeletePVC deletes a claim.
+// DeletePVC deletes a PVC.
 func (c *Cluster) DeletePVC(namespace, name string) {
 	_ = c.deletePVC(namespace, name, metav1.DeleteOptions{})
 }
@@ -44,7 +44,7 @@ func (c *Cluster) DeleteConfigMap(namespace, name string) {
 	_ = c.deleteConfigMap(namespace, name, metav1.DeleteOptions{})
 }
 
-// EditNode changes a copy of a node's metadata or spec, and stores it.
+// EditNode changes a node's metadata or spec.
 func (c *Cluster) EditNode(name string, change func(*corev1.Node)) {
 	if before := c.Node(name); before != nil {
 		after := before.DeepCopy()
@@ -53,7 +53,7 @@ func (c *Cluster) EditNode(name string, change func(*corev1.Node)) {
 	}
 }
 
-// Cordon closes a node to new pods, or opens it.
+// Cordon cordons or uncordons a node.
 func (c *Cluster) Cordon(name string, cordoned bool) {
 	c.EditNode(name, func(node *corev1.Node) { node.Spec.Unschedulable = cordoned })
 }
@@ -68,7 +68,7 @@ func (c *Cluster) Annotate(name, key, value string) {
 	})
 }
 
-// Taint gives a node a taint, or takes it away.
+// Taint adds a taint to a node, or removes it.
 func (c *Cluster) Taint(name string, taint corev1.Taint, wanted bool) {
 	taint.TimeAdded = new(now())
 	c.EditNode(name, func(node *corev1.Node) {
@@ -88,7 +88,7 @@ func (c *Cluster) Scale(namespace, name string, replicas int32) {
 	}
 }
 
-// EditTemplate changes a copy of a StatefulSet's pod template, and stores it. As under OnDelete, no pod is replaced.
+// EditTemplate changes a StatefulSet's pod template. No pod is replaced, as under the OnDelete update strategy.
 func (c *Cluster) EditTemplate(namespace, name string, change func(*corev1.PodSpec)) {
 	if before := c.StatefulSet(namespace, name); before != nil {
 		after := before.DeepCopy()

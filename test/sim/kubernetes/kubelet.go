@@ -13,20 +13,20 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// forcedPodGracePeriod is what a kubelet still gives a process whose pod has vanished.
+// forcedPodGracePeriod is how long a kubelet lets a process run after its pod has been force-deleted.
 const forcedPodGracePeriod = 2 * time.Second
 
-// container is what runs for a pod.
+// container is the running process of a pod.
 type container struct {
 	pod     *corev1.Pod
 	process wire.Process
 	disk    *disk
-	// ready is the kubelet's last probe, and killAt is set once it has begun to stop the process.
+	// ready is the result of the kubelet's last probe. killAt is set once the kubelet has begun to stop the process.
 	ready  bool
 	killAt time.Time
 }
 
-// noopProcess is the process of a pod that runs nothing of its own.
+// noopProcess runs in a pod whose program is not simulated.
 type noopProcess struct{}
 
 func (noopProcess) Ready() bool  { return true }
@@ -45,13 +45,14 @@ func (m *Machine) removeContainer(ended *container) {
 	m.containers = slices.DeleteFunc(slices.Clone(m.containers), func(running *container) bool { return running == ended })
 }
 
+// needsSync reports whether the kubelet has a process to stop or a change of readiness to report.
 func (m *Machine) needsSync() bool {
 	return m.isReporting() && slices.ContainsFunc(m.containers, func(running *container) bool {
 		return !running.killAt.IsZero() || running.process.Ready() != running.ready
 	})
 }
 
-// storedPod is the stored version of this very pod, or nil.
+// storedPod returns the stored pod with the same name and UID, or nil.
 func (c *Cluster) storedPod(pod *corev1.Pod) *corev1.Pod {
 	if stored := c.pods.get(pod.Namespace, pod.Name); stored != nil && stored.UID == pod.UID {
 		return stored
@@ -81,7 +82,8 @@ func (c *Cluster) runKubelets() {
 	}
 }
 
-// reportNode registers once for each boot, adopting a Node of its name. So a Node that is deleted under a running kubelet stays away.
+// reportNode updates the machine's Node. A kubelet registers only once per boot, and adopts an existing Node of its
+// name. A Node that is deleted while its kubelet runs is therefore not recreated.
 func (c *Cluster) reportNode(machine *Machine) {
 	node, registers := c.Node(machine.Name), !machine.registered
 	machine.registered = true
@@ -116,7 +118,8 @@ func nodeOf(machine *Machine) *corev1.Node {
 func (c *Cluster) syncPod(machine *Machine, pod *corev1.Pod) {
 	running := machine.container(pod.UID)
 	switch {
-	case pod.DeletionTimestamp != nil && (running == nil || c.stopContainer(machine, running, time.Now().Add(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))):
+	case pod.DeletionTimestamp != nil &&
+		(running == nil || c.stopContainer(machine, running, time.Now().Add(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))):
 		c.pods.remove(pod)
 	case running != nil:
 		running.ready = running.process.Ready()
@@ -134,7 +137,8 @@ func (c *Cluster) syncPod(machine *Machine, pod *corev1.Pod) {
 	}
 }
 
-// startContainer waits while the pod's disk is mounted for another process, here or on a machine that is cut off.
+// startContainer starts a pod's process. It does nothing while another process has the pod's disk mounted, on this
+// machine or on an unreachable one.
 func (c *Cluster) startContainer(machine *Machine, pod *corev1.Pod) {
 	d := c.diskOf(pod)
 	if d != nil && c.isMounted(d) {
@@ -149,11 +153,13 @@ func (c *Cluster) startContainer(machine *Machine, pod *corev1.Pod) {
 		if pod.Status.Phase == corev1.PodRunning {
 			status.RestartCount++
 		}
-		if status.ContainerID != machine.BootID { // only a reboot takes the pod's sandbox, and its address with it
+		if status.ContainerID != machine.BootID { // only a reboot replaces the pod's sandbox, and with it the IP address
 			c.serial++
 			pod.Status.PodIP = fmt.Sprintf("10.%d.%d.%d", byte(c.serial>>16), byte(c.serial>>8), byte(c.serial))
 		}
-		pod.Status.Phase, status.ContainerID, status.State = corev1.PodRunning, machine.BootID, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now()}}
+		pod.Status.Phase, status.ContainerID, status.State = corev1.PodRunning, machine.BootID, corev1.ContainerState{
+			Running: &corev1.ContainerStateRunning{StartedAt: now()},
+		}
 		setReady(pod, false)
 	})
 	running := &container{pod: pod, process: noopProcess{}, disk: d}

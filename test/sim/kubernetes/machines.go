@@ -17,7 +17,7 @@ const (
 	Destroyed Power = "destroyed"
 )
 
-// Machine is the computer behind a Node. Only the cluster's controls may change it.
+// Machine is the computer behind a Node. Only the methods of Cluster may change it.
 type Machine struct {
 	MachineSpec
 	ProviderID, BootID            string
@@ -26,7 +26,7 @@ type Machine struct {
 	powerHistory []powerChange
 	containers   []*container
 	registered   bool
-	// lastHeartbeat is when its kubelet last reported, if it has stopped.
+	// lastHeartbeat is when the kubelet last reported. It is up to date only while the kubelet is silent.
 	lastHeartbeat, bootsAt time.Time
 }
 
@@ -35,10 +35,10 @@ type powerChange struct {
 	to Power
 }
 
-// Power is its state now.
+// Power returns the machine's current state.
 func (m *Machine) Power() Power { return m.powerHistory[len(m.powerHistory)-1].to }
 
-// PowerAt is its state at a moment, or its first state if it did not yet exist.
+// PowerAt returns the machine's state at a moment, or its first state if it did not exist yet.
 func (m *Machine) PowerAt(moment time.Time) Power {
 	for _, change := range slices.Backward(m.powerHistory) {
 		if !change.at.After(moment) {
@@ -50,7 +50,7 @@ func (m *Machine) PowerAt(moment time.Time) Power {
 
 func (m *Machine) isReporting() bool { return m.Power() == On && !m.KubeletDisconnected && !m.Isolated }
 
-// recordHeartbeat comes before any change that may silence a kubelet or bring it back.
+// recordHeartbeat must be called before any change that may silence a kubelet or bring it back.
 func (c *Cluster) recordHeartbeat(machine *Machine) {
 	c.changed = true
 	if machine.isReporting() {
@@ -72,8 +72,8 @@ func (c *Cluster) boot(machine *Machine) {
 	machine.BootID, machine.registered = c.uniqueName("boot"), false
 }
 
-// The controls of a machine do nothing to one that was destroyed, or that never was.
-
+// existingMachine returns nil for a machine that is destroyed or unknown. The methods below do nothing to such a
+// machine.
 func (c *Cluster) existingMachine(name string) *Machine {
 	if machine := c.Machine(name); machine != nil && machine.Power() != Destroyed {
 		return machine
@@ -96,10 +96,10 @@ func (c *Cluster) PowerOn(name string) {
 	}
 }
 
-// RebootOptions says how a reboot goes.
+// RebootOptions describe a reboot.
 type RebootOptions struct {
 	Duration time.Duration
-	// Version is the kubelet's afterwards, if that is another.
+	// Version, if set, is the kubelet version after the reboot.
 	Version    string
 	WipesDisks bool
 }
@@ -124,7 +124,7 @@ func (c *Cluster) Reboot(name string, boot RebootOptions) {
 	}
 }
 
-// Destroy ends a machine and its local disks for good. Its Node stays until DeleteNode.
+// Destroy permanently removes a machine and its local disks. Its Node stays until DeleteNode.
 func (c *Cluster) Destroy(name string) {
 	if machine := c.existingMachine(name); machine != nil {
 		c.announce(Change{Kind: MachineDestroyed, Machine: machine})
@@ -134,7 +134,8 @@ func (c *Cluster) Destroy(name string) {
 	}
 }
 
-// announceErasures is apart from wipe so that a checker sees the processes still running, and a dying process cannot write to a wiped disk.
+// announceErasures is separate from wipe because the processes are killed in between. A checker then sees them still
+// running, and a dying process cannot write to a wiped disk.
 func (c *Cluster) announceErasures(machine *Machine) {
 	for _, d := range c.disks {
 		if d.Node == machine.Name {
@@ -151,7 +152,8 @@ func (c *Cluster) wipe(machine *Machine) {
 	}
 }
 
-// DisconnectKubelet silences a machine's kubelet, or brings it back. Its processes go on serving.
+// DisconnectKubelet disconnects a machine's kubelet from the API server, or reconnects it. The machine's processes keep
+// serving.
 func (c *Cluster) DisconnectKubelet(name string, disconnected bool) {
 	if machine := c.existingMachine(name); machine != nil {
 		c.recordHeartbeat(machine)
@@ -159,7 +161,7 @@ func (c *Cluster) DisconnectKubelet(name string, disconnected bool) {
 	}
 }
 
-// Isolate cuts a machine and its processes off from the network, or joins them again.
+// Isolate disconnects a machine and its processes from the network, or reconnects them.
 func (c *Cluster) Isolate(name string, isolated bool) {
 	if machine := c.existingMachine(name); machine != nil && machine.Isolated != isolated {
 		c.recordHeartbeat(machine)

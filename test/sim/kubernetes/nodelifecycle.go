@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// nodeMonitorGracePeriod is how long a kubelet may be silent before its node is Unknown.
+	// nodeMonitorGracePeriod is how long a kubelet may be silent before its node's Ready condition becomes Unknown.
 	nodeMonitorGracePeriod = 50 * time.Second
-	// orphanedPodDelay is how long the pods of a deleted Node outlive it.
+	// orphanedPodDelay is how long the pods of a deleted Node remain.
 	orphanedPodDelay = 40 * time.Second
 )
 
@@ -34,11 +34,14 @@ func (c *Cluster) monitorNodes() {
 
 func setReadiness(node *corev1.Node, status corev1.ConditionStatus, reason string) {
 	if len(node.Status.Conditions) == 0 || readiness(node) != status {
-		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status, Reason: reason, LastHeartbeatTime: now(), LastTransitionTime: now()}}
+		node.Status.Conditions = []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: status, Reason: reason, LastHeartbeatTime: now(), LastTransitionTime: now()},
+		}
 	}
 }
 
-// taintNodes mirrors cordons and conditions in taints. While no node is Ready it evicts from none, as the fault is then likely its own.
+// taintNodes turns cordons and conditions into taints. Like the node lifecycle controller, it sets no NoExecute taint
+// while every node is down, because the control plane is then more likely at fault.
 func (c *Cluster) taintNodes() {
 	evicts := slices.ContainsFunc(c.nodes.rows, NodeReady)
 	for _, node := range c.nodes.rows {
@@ -64,7 +67,7 @@ func (c *Cluster) syncTaint(node *corev1.Node, key string, effect corev1.TaintEf
 	})
 }
 
-// evictByTaint deletes the pods whose toleration of a NoExecute taint has run out. It asks no budget.
+// evictByTaint deletes the pods whose toleration of a NoExecute taint has expired. It ignores PDBs.
 func (c *Cluster) evictByTaint() {
 	for _, node := range c.nodes.rows {
 		for _, taint := range node.Spec.Taints {
@@ -82,10 +85,12 @@ func (c *Cluster) evictByTaint() {
 
 func (c *Cluster) isTolerationExpired(pod *corev1.Pod, taint corev1.Taint) bool {
 	toleration := tolerationOf(pod, taint)
-	return toleration == nil || toleration.TolerationSeconds != nil && c.reached(taint.TimeAdded.Add(time.Duration(*toleration.TolerationSeconds)*time.Second))
+	return toleration == nil || toleration.TolerationSeconds != nil &&
+		c.reached(taint.TimeAdded.Add(time.Duration(*toleration.TolerationSeconds)*time.Second))
 }
 
-// garbageCollectPods forces away the pods of a Node that was deleted, and the terminating pods of one that is down and out of service.
+// garbageCollectPods force-deletes the pods of a deleted Node, and the terminating pods of a Node that is down and
+// tainted out-of-service.
 func (c *Cluster) garbageCollectPods() {
 	outOfService := func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }
 	for _, pod := range c.pods.rows {

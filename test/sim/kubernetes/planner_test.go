@@ -21,7 +21,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Lists share their maps with the store, so this also checks that planning writes to none.
+// Listed objects share their maps with the store, so this test also checks that planning modifies none of them.
 func TestThePlannerAcceptsTheSimulatedObjects(t *testing.T) {
 	for _, storage := range []kubernetes.Storage{kubernetes.Local, kubernetes.Network, kubernetes.EmptyDir} {
 		t.Run(string(storage), func(t *testing.T) {

@@ -26,11 +26,13 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// caller makes requests about one kind of object. As a request may be served late
-// or twice, it copies what it sends, and each serving makes an answer of its own.
+// caller sends requests about one kind of object. A request may be served late or twice, so caller copies what it
+// sends, and builds a new reply each time the request is served.
 type caller struct {
-	cluster         *Cluster
-	transport       wire.Transport
+	cluster   *Cluster
+	transport wire.Transport
+	// noun appears in each request's subject, which seeds a random stream. That is why a PVC is still a "claim" there,
+	// and a PDB a "budget".
 	noun, namespace string
 }
 
@@ -48,8 +50,8 @@ func (c caller) request(verb, name string, writes bool) wire.Request {
 	return wire.Request{To: wire.Kubernetes, Verb: verb, Subject: subject, IsWrite: writes}
 }
 
-// do ignores the line's lag, because the API server reads from a quorum.
-// It treats a write as fence.Transport does, which the real client has and this one cannot, since it speaks no HTTP.
+// do sends one request. It ignores the transport's lag, because the API server reads from a quorum. It fences a write
+// as fence.Transport does for the real client, since this client does not use HTTP.
 func (c caller) do(ctx context.Context, verb, name string, writes bool, serve func() error) error {
 	if writes {
 		if err := fence.Check(ctx); err != nil {
@@ -66,7 +68,7 @@ func (c caller) do(ctx context.Context, verb, name string, writes bool, serve fu
 	return err
 }
 
-// objectRequest makes a request whose reply is a stored object, and returns a copy that the caller may alter.
+// objectRequest sends a request whose reply is a stored object, and returns a copy that the caller may modify.
 func objectRequest[T any, P pointer[T]](ctx context.Context, c caller, verb, name string, serve func() (P, error)) (P, error) {
 	var reply atomic.Pointer[P]
 	if err := c.do(ctx, verb, name, verb != "get", keepFirstReply(&reply, serve)); err != nil {
@@ -75,7 +77,8 @@ func objectRequest[T any, P pointer[T]](ctx context.Context, c caller, verb, nam
 	return (*reply.Load()).DeepCopyObject().(P), nil
 }
 
-// keepFirstReply keeps the first good reply, which a duplicate that is served while the caller reads cannot touch.
+// keepFirstReply wraps serve so that it stores only its first successful reply. A duplicate that is served later cannot
+// change that reply.
 func keepFirstReply[R any](kept *atomic.Pointer[R], serve func() (R, error)) func() error {
 	return func() error {
 		reply, err := serve()
@@ -98,7 +101,7 @@ type listing[T any] struct {
 	items []T
 }
 
-// list ignores a limit, as a server may.
+// list ignores options.Limit, as a real server may.
 func list[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (listing[T], error) {
 	matches, err := c.selector(options)
 	if err != nil {
@@ -184,7 +187,7 @@ func merge(before Object, data []byte, after Object) error {
 	if err := json.Unmarshal(data, &changes); err != nil {
 		return err
 	}
-	delete(changes, "status") // only its subresource writes that
+	delete(changes, "status") // only the status subresource can write the status
 	merged, err := runtime.DefaultUnstructuredConverter.ToUnstructured(before)
 	if err != nil {
 		return err
@@ -195,7 +198,7 @@ func merge(before Object, data []byte, after Object) error {
 	return runtime.DefaultUnstructuredConverter.FromUnstructured(merged, after)
 }
 
-// update is a client's write. One that changes nothing keeps the version.
+// update stores a client's write. A write that changes nothing keeps the resource version.
 func (t *table[T, P]) update(kind ChangeKind, before, after P) (P, error) {
 	if version := after.GetResourceVersion(); version != "" && version != before.GetResourceVersion() {
 		return nil, t.conflictError(before.GetName())

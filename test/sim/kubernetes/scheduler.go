@@ -23,7 +23,8 @@ func (c *Cluster) schedule() {
 	}
 }
 
-// schedulePod binds a pod, or has its volume made first. A node once chosen for that stands, even if it is cordoned meanwhile.
+// schedulePod binds a pod to a node, or first has its volume provisioned. A node that was chosen for the volume stays
+// chosen, even if it is cordoned in the meantime.
 func (c *Cluster) schedulePod(pod *corev1.Pod) {
 	node := c.assumed[pod.UID]
 	delete(c.assumed, pod.UID)
@@ -35,7 +36,9 @@ func (c *Cluster) schedulePod(pod *corev1.Pod) {
 	case reason != "":
 		if message := fmt.Sprintf("0/%d nodes are available: %s.", len(c.nodes.rows), reason); condition(pod, corev1.PodScheduled).Message != message {
 			c.pods.edit(pod, func(pod *corev1.Pod) {
-				setCondition(pod, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: message})
+				setCondition(pod, corev1.PodCondition{
+					Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: message,
+				})
 			})
 		}
 	case pvc == nil || pvc.Spec.VolumeName != "":
@@ -69,13 +72,15 @@ func (c *Cluster) pvcFor(pod *corev1.Pod) (pvc *corev1.PersistentVolumeClaim, re
 	pvc = c.pvcs.get(pod.Namespace, name)
 	if pvc == nil {
 		return nil, fmt.Sprintf("persistentvolumeclaim %q not found", name)
-	} else if pvc.DeletionTimestamp != nil {
+	}
+	if pvc.DeletionTimestamp != nil {
 		return nil, fmt.Sprintf("persistentvolumeclaim %q is being deleted", name)
 	}
 	return pvc, ""
 }
 
-// chooseNode takes, of the nodes that fit, the one with the fewest taints that the pod would rather avoid, then with the fewest pods.
+// chooseNode returns the fitting node with the fewest untolerated PreferNoSchedule taints, and then with the fewest
+// pods. If no node fits, it says why.
 func (c *Cluster) chooseNode(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) (best, whyNot string) {
 	var fewestTaints, fewestPods int
 	unfitNodes := map[string]int{}
@@ -131,7 +136,7 @@ func (c *Cluster) isVolumeReachable(pvc *corev1.PersistentVolumeClaim, node *cor
 	return slices.Contains(required.Values, node.Labels[required.Key])
 }
 
-// hasAntiAffinityTo knows only required anti-affinity by hostname.
+// hasAntiAffinityTo supports only required anti-affinity by hostname.
 func hasAntiAffinityTo(pod, other *corev1.Pod) bool {
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil || pod.Namespace != other.Namespace {
 		return false
@@ -145,7 +150,8 @@ func tolerates(pod *corev1.Pod, taint corev1.Taint) bool { return tolerationOf(p
 
 func tolerationOf(pod *corev1.Pod, taint corev1.Taint) *corev1.Toleration {
 	for i, t := range pod.Spec.Tolerations {
-		if (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) && (t.Operator == corev1.TolerationOpExists || t.Value == taint.Value) {
+		if (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) &&
+			(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value) {
 			return &pod.Spec.Tolerations[i]
 		}
 	}

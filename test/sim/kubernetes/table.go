@@ -27,7 +27,8 @@ type pointer[T any] interface {
 	Object
 }
 
-// table holds the objects of one kind in order. Each write makes a new slice, so a loop over rows may write.
+// table stores the objects of one kind, sorted by namespace and name. Each write makes a new slice, so a loop over rows
+// may write.
 type table[T any, P pointer[T]] struct {
 	cluster  *Cluster
 	resource schema.GroupResource
@@ -51,14 +52,15 @@ func (t *table[T, P]) get(namespace, name string) P {
 	return nil
 }
 
-// require finds an object as a request does.
+// require returns an object, or the API server's error if the object is missing or fails the preconditions.
 func (t *table[T, P]) require(namespace, name string, wanted *metav1.Preconditions) (P, error) {
 	row := t.get(namespace, name)
 	switch {
 	case row == nil:
 		return nil, apierrors.NewNotFound(t.resource, name)
 	case wanted != nil && wanted.UID != nil && *wanted.UID != row.GetUID():
-		return nil, apierrors.NewConflict(t.resource, name, fmt.Errorf("the UID in the precondition (%s) does not match the UID in record (%s)", *wanted.UID, row.GetUID()))
+		return nil, apierrors.NewConflict(t.resource, name,
+			fmt.Errorf("the UID in the precondition (%s) does not match the UID in record (%s)", *wanted.UID, row.GetUID()))
 	case wanted != nil && wanted.ResourceVersion != nil && *wanted.ResourceVersion != row.GetResourceVersion():
 		return nil, t.conflictError(name)
 	}
@@ -86,7 +88,7 @@ func (t *table[T, P]) put(row P) P {
 	return row
 }
 
-// edit replaces an object by a changed copy.
+// edit replaces an object with a changed copy.
 func (t *table[T, P]) edit(row P, change func(P)) P {
 	row = row.DeepCopyObject().(P)
 	change(row)

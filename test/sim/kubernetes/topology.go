@@ -21,17 +21,19 @@ const DataDir = "/var/lib/data"
 
 const dataVolume = "datadir"
 
-// MachineSpec describes a machine. Its Node has its name, and labels for its hostname and zone besides those given.
+// MachineSpec describes a machine. Its Node gets the same name, the given labels, and labels for the hostname and zone.
 type MachineSpec struct {
 	Name, Zone string
 	Labels     map[string]string
-	// Version is its kubelet's.
+	// Version is the kubelet version.
 	Version string
-	// BootsIn is how long it takes to start, after which it joins as a real one does. With zero, its Node is there and Ready at once.
+	// BootsIn is how long the machine takes to start, after which its Node registers as a real one does. If it is zero,
+	// the Node is Ready at once.
 	BootsIn time.Duration
 }
 
-// AddMachine adds a machine. It may take the name of one that was destroyed, whose local volumes it then finds blank.
+// AddMachine adds a machine. The machine may reuse the name of a destroyed one, whose local volumes it then finds
+// empty.
 func (c *Cluster) AddMachine(spec MachineSpec) *Machine {
 	if c.existingMachine(spec.Name) != nil {
 		panic("there is a machine " + spec.Name + " already")
@@ -59,20 +61,20 @@ func (c *Cluster) AddMachine(spec MachineSpec) *Machine {
 	return machine
 }
 
-// Workload describes pods that any node may run, under a ReplicaSet.
+// Workload describes the pods of a ReplicaSet.
 type Workload struct {
 	Namespace, Name string
-	// Labels are the pods', and select them. They default to app=<Name>.
+	// Labels are the pods' labels, and also the selector. The default is app=<Name>.
 	Labels   map[string]string
 	Replicas int32
-	// Nodes has the node on which each pod starts. The scheduler places those beyond it.
+	// Nodes has the node on which each pod starts. The scheduler places any further pods.
 	Nodes        []string
 	NodeSelector map[string]string
-	// AntiAffinity keeps its pods on different nodes.
+	// AntiAffinity keeps the pods on different nodes.
 	AntiAffinity bool
-	// MaxUnavailable makes a disruption budget of its name, unless it is nil.
+	// MaxUnavailable, if set, creates a PDB with the workload's name.
 	MaxUnavailable *int32
-	// Adjust may change the pods' template, such as to give it an image, a port or another grace period than 30 seconds.
+	// Adjust, if set, changes the pod template, for example its image, its ports or its grace period of 30 seconds.
 	Adjust func(*corev1.PodTemplateSpec)
 }
 
@@ -86,19 +88,19 @@ const (
 	EmptyDir Storage = "emptyDir"
 )
 
-// StatefulSet describes pods <Name>-<i>, with claims datadir-<Name>-<i> and the subdomain <Name>.
+// StatefulSet describes the pods <Name>-<i>, with the PVCs datadir-<Name>-<i> and the subdomain <Name>.
 type StatefulSet struct {
 	Workload
 	// Storage defaults to Local, and DiskBytes to 100 GiB.
 	Storage   Storage
 	DiskBytes int64
-	// Retain keeps a volume and its data when its claim is deleted.
+	// Retain keeps a volume and its data when its PVC is deleted.
 	Retain bool
-	// Ordered is OrderedReady in place of Parallel. The first pods start side by side all the same.
+	// Ordered selects the policy OrderedReady instead of Parallel. The initial pods still start together.
 	Ordered bool
 }
 
-// AddWorkload adds plain pods, which start in the next steps.
+// AddWorkload adds the pods of a ReplicaSet, which start in the next steps.
 func (c *Cluster) AddWorkload(spec Workload) {
 	w := &workload{namespace: spec.Namespace, replicas: spec.Replicas, template: spec.template(), owner: metav1.OwnerReference{
 		APIVersion: "apps/v1", Kind: "ReplicaSet", Name: spec.Name, UID: types.UID(c.uniqueName("uid")), Controller: new(true),
@@ -157,7 +159,8 @@ func (c *Cluster) addStorage(set *appsv1.StatefulSet, spec StatefulSet) {
 	class := string(cmp.Or(spec.Storage, Local)) + "-" + strings.ToLower(string(reclaim))
 	if c.classes.get("", class) == nil {
 		c.classes.put(&storagev1.StorageClass{
-			ObjectMeta: metav1.ObjectMeta{Name: class}, Provisioner: provisioner, ReclaimPolicy: &reclaim, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+			ObjectMeta: metav1.ObjectMeta{Name: class}, Provisioner: provisioner, ReclaimPolicy: &reclaim,
+			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 		})
 	}
 	set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: dataVolume}, Spec: corev1.PersistentVolumeClaimSpec{

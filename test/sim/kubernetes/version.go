@@ -7,7 +7,7 @@ import (
 	"k8s.io/client-go/discovery"
 )
 
-// Discovery knows only the API server's version.
+// Discovery serves only the API server's version.
 func (c client) Discovery() discovery.DiscoveryInterfaces { return versions{} }
 
 type versions struct{ discovery.DiscoveryInterfaces }

@@ -34,7 +34,7 @@ func (c *Cluster) diskOf(pod *corev1.Pod) *disk {
 
 func emptyDirName(pod *corev1.Pod) string { return "emptydir-" + string(pod.UID) }
 
-// pvcName is that of the pod's one claim, or "".
+// pvcName returns the name of the pod's only PVC, or "".
 func pvcName(pod *corev1.Pod) string {
 	for i := range pod.Spec.Volumes {
 		if source := pod.Spec.Volumes[i].PersistentVolumeClaim; source != nil {
@@ -50,7 +50,7 @@ func (c *Cluster) isMounted(d *disk) bool {
 	})
 }
 
-// provision makes a volume for each claim for which the scheduler has chosen a node. A local one takes that node's help.
+// provision creates a volume for each PVC whose node the scheduler has chosen, once that node's kubelet is reporting.
 func (c *Cluster) provision() {
 	for _, pvc := range c.pvcs.rows {
 		name := pvc.Annotations[selectedNode]
@@ -68,7 +68,9 @@ func (c *Cluster) provision() {
 func (c *Cluster) createVolume(pvc *corev1.PersistentVolumeClaim, node *corev1.Node) {
 	class, size := c.classes.get("", *pvc.Spec.StorageClassName), pvc.Spec.Resources.Requests
 	d := &disk{Disk: wire.Disk{Name: "pvc-" + string(pvc.UID), Bytes: size.Storage().Value()}}
-	key, source := corev1.LabelTopologyZone, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: networkProvisioner, VolumeHandle: d.Name}}
+	key, source := corev1.LabelTopologyZone, corev1.PersistentVolumeSource{
+		CSI: &corev1.CSIPersistentVolumeSource{Driver: networkProvisioner, VolumeHandle: d.Name},
+	}
 	if class.Provisioner == localProvisioner {
 		d.Node, key, source = node.Name, corev1.LabelHostname, corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/disks/" + d.Name}}
 	}
@@ -90,7 +92,7 @@ func (c *Cluster) createVolume(pvc *corev1.PersistentVolumeClaim, node *corev1.N
 	})
 }
 
-// releasePVCs is pvc-protection: a deleted claim stays while a pod with a node refers to it.
+// releasePVCs is the pvc-protection controller. A deleted PVC stays while a scheduled pod uses it.
 func (c *Cluster) releasePVCs() {
 	for _, pvc := range c.pvcs.rows {
 		uses := func(pod *corev1.Pod) bool {
@@ -106,7 +108,7 @@ func (c *Cluster) releasePVCs() {
 	}
 }
 
-// reclaimDisks erases what nothing refers to any more. A disk on a machine that is away outlives its claim.
+// reclaimDisks erases the disks that nothing uses any more. A disk on an unreachable machine outlives its PVC.
 func (c *Cluster) reclaimDisks() {
 	for _, d := range slices.Clone(c.disks) {
 		volume := c.volumes.get("", d.Name)

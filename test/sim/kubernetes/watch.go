@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// minHistoryLength is how far back a watch may begin, at the least.
+	// minHistoryLength is how many versions back a watch can always start.
 	minHistoryLength = 256
-	// watchBufferSize is how many events may wait for a reader before its watch is ended, as the API server ends a slow one.
+	// watchBufferSize is how many events may be unread before a watch is closed, as the API server closes a slow watch.
 	watchBufferSize = 128
 )
 
-// event is one write. The history has one for each version after compactedVersion.
+// event is one write. The history has an event for each version after compactedVersion.
 type event struct {
 	at            time.Time
 	resource      string
@@ -38,10 +38,10 @@ type watcher struct {
 	resource string
 	matches  func(Object) bool
 	lag      time.Duration
-	// version is the last that it has been told of.
+	// version is the last resource version that the watcher has processed.
 	version int
 
-	// The reader stops a watch from its own goroutine, which makes this the one lock of the package.
+	// mutex is the only lock in the package. It is needed because a reader stops a watch from its own goroutine.
 	mutex   sync.Mutex
 	events  chan watch.Event
 	stopped bool
@@ -78,7 +78,7 @@ func (w *watcher) send(kind watch.EventType, object Object) {
 	}
 }
 
-// startWatch opens a watch, which for all its life is as far behind as the lag with which it was served.
+// startWatch opens a watch. All of its events are delayed by the lag with which the request was served.
 func startWatch[T any, P pointer[T]](ctx context.Context, c caller, t *table[T, P], options metav1.ListOptions) (watch.Interface, error) {
 	matches, err := c.selector(options)
 	if err != nil {
@@ -136,7 +136,8 @@ func (c *Cluster) deliverEvents() {
 	}
 }
 
-// sendEvent reports an object that enters or leaves the selection as added or deleted.
+// sendEvent sends an event that matches the selector. An object that starts or stops matching is reported as added or
+// deleted.
 func (w *watcher) sendEvent(e event) {
 	switch was, is := e.before != nil && w.matches(e.before), e.kind != watch.Deleted && w.matches(e.after); {
 	case was && is:
@@ -148,7 +149,8 @@ func (w *watcher) sendEvent(e event) {
 	}
 }
 
-// EndWatches ends every watch, as a restart of the API server does. An informer then opens another, unless its context has ended.
+// EndWatches closes every watch, as a restart of the API server does. An informer then opens a new watch, unless its
+// context has ended.
 func (c *Cluster) EndWatches() {
 	for _, w := range c.watchers {
 		w.Stop()

@@ -30,7 +30,7 @@ func podName(set *appsv1.StatefulSet, ordinal int32) string {
 	return set.Name + "-" + strconv.Itoa(int(ordinal))
 }
 
-// syncStatefulSets is the StatefulSet controller. It keeps the claims of the pods that it scales away.
+// syncStatefulSets is the StatefulSet controller. It keeps the PVCs of the pods that it scales away.
 func (c *Cluster) syncStatefulSets() {
 	for _, set := range c.sets.rows {
 		ordered := set.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement
@@ -41,7 +41,8 @@ func (c *Cluster) syncStatefulSets() {
 	}
 }
 
-// createMissingPods creates the pods that are missing. In order, it gives up at the first that is not available.
+// createMissingPods creates a StatefulSet's missing pods. Under OrderedReady, it stops at the first pod that is not
+// available.
 func (c *Cluster) createMissingPods(set *appsv1.StatefulSet, ordered bool) (finished bool) {
 	for ordinal := range *set.Spec.Replicas {
 		name := podName(set, ordinal)
@@ -58,7 +59,8 @@ func (c *Cluster) createMissingPods(set *appsv1.StatefulSet, ordered bool) (fini
 	return true
 }
 
-// deleteSurplusPods deletes the pods beyond the replicas, from the top. In order it takes one at a time, and an unavailable one only if no lower one is so too.
+// deleteSurplusPods deletes the pods beyond the replica count, highest ordinal first. Under OrderedReady it deletes one
+// pod at a time, and an unavailable pod only if every lower surplus pod is available.
 func (c *Cluster) deleteSurplusPods(set *appsv1.StatefulSet, ordered bool) {
 	surplus := slices.DeleteFunc(c.podsOf(set.UID), func(pod *corev1.Pod) bool { return ordinalOf(pod) < *set.Spec.Replicas })
 	slices.SortFunc(surplus, func(a, b *corev1.Pod) int { return cmp.Compare(ordinalOf(b), ordinalOf(a)) })
@@ -72,7 +74,8 @@ func (c *Cluster) deleteSurplusPods(set *appsv1.StatefulSet, ordered bool) {
 	}
 }
 
-// createPVCs reports false if a claim is being deleted, or is refused. It judges by its cache, so it misses a deletion of a moment ago.
+// createPVCs creates a pod's missing PVCs. It returns false if a PVC is being deleted or admission denies it. It reads
+// deletions from the cache, so it misses a deletion in the current step.
 func (c *Cluster) createPVCs(set *appsv1.StatefulSet, pod string) bool {
 	for _, template := range set.Spec.VolumeClaimTemplates {
 		name := template.Name + "-" + pod
@@ -84,9 +87,11 @@ func (c *Cluster) createPVCs(set *appsv1.StatefulSet, pod string) bool {
 				return false
 			}
 			c.pvcs.put(&corev1.PersistentVolumeClaim{
-				ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: name, Labels: set.Spec.Selector.MatchLabels, Finalizers: []string{"kubernetes.io/pvc-protection"}},
-				Spec:       template.Spec,
-				Status:     corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending},
+				ObjectMeta: metav1.ObjectMeta{
+					Namespace: set.Namespace, Name: name, Labels: set.Spec.Selector.MatchLabels, Finalizers: []string{"kubernetes.io/pvc-protection"},
+				},
+				Spec:   template.Spec,
+				Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending},
 			})
 		}
 	}
@@ -126,7 +131,7 @@ func statefulSetPod(set *appsv1.StatefulSet, ordinal int32) *corev1.Pod {
 	return pod
 }
 
-// podFrom adds the tolerations that admission gives every pod.
+// podFrom builds a pod from a template, with the default tolerations that admission adds.
 func podFrom(template *corev1.PodTemplateSpec, namespace, name string, owner metav1.OwnerReference) *corev1.Pod {
 	template = template.DeepCopy()
 	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec, Status: corev1.PodStatus{Phase: corev1.PodPending}}
@@ -141,7 +146,7 @@ func podFrom(template *corev1.PodTemplateSpec, namespace, name string, owner met
 	return pod
 }
 
-// workload stands for a ReplicaSet, which the product never reads.
+// workload simulates a ReplicaSet. It is not a stored object, because Decant never reads ReplicaSets.
 type workload struct {
 	namespace string
 	owner     metav1.OwnerReference
@@ -149,7 +154,7 @@ type workload struct {
 	template  corev1.PodTemplateSpec
 }
 
-// syncWorkloads replaces a pod as soon as it begins to terminate.
+// syncWorkloads is the ReplicaSet controller. It replaces a pod as soon as the pod begins to terminate.
 func (c *Cluster) syncWorkloads() {
 	for _, w := range c.workloads {
 		missing := w.replicas

@@ -15,10 +15,10 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
-// maxCancelDelay is how long a worker takes to learn, from the reply to a heartbeat, that an attempt is not wanted.
+// maxCancelDelay is how long a worker can take to learn, from the reply to a heartbeat, that an attempt is cancelled.
 const maxCancelDelay = time.Second
 
-// activity is what the server knows of a scheduled activity.
+// activity is the server's record of a scheduled activity.
 type activity struct {
 	server    *Server
 	execution *execution
@@ -29,9 +29,10 @@ type activity struct {
 	outcome   workflow.Settable
 
 	scheduledAt time.Time
-	// current is the attempt whose word counts, and is nil between two. last is the latest to have started.
+	// current is the attempt whose result the server will accept, and is nil between attempts. last is the attempt that
+	// started last.
 	current, last *Attempt
-	// heartbeat is the last that arrived from an earlier attempt.
+	// heartbeat is the last heartbeat that arrived from an earlier attempt.
 	heartbeat                 any
 	cancelRequested, resolved bool
 }
@@ -49,7 +50,7 @@ func (a *activity) dispatch(delay time.Duration) {
 	})
 }
 
-// cancelActivities acts on the cancellations that workflows have asked for, and on the ends of workflows.
+// cancelActivities cancels each activity whose context is cancelled or whose workflow has ended.
 func (s *Server) cancelActivities() {
 	for _, a := range slices.Clone(s.pending) {
 		if a.cancelRequested && !a.execution.ended || a.ctx.Err() == nil && !a.execution.ended {
@@ -66,7 +67,7 @@ func (s *Server) cancelActivities() {
 	}
 }
 
-// finishAttempt takes the end of an attempt, unless the server has given up on it.
+// finishAttempt resolves or retries the activity when an attempt ends. It ignores an attempt that has been superseded.
 func (a *activity) finishAttempt(attempt *Attempt, result any, err error) {
 	if a.current != attempt {
 		return
@@ -88,13 +89,14 @@ func (a *activity) finishAttempt(attempt *Attempt, result any, err error) {
 	}
 }
 
-// timeOut gives up on an attempt whose heartbeats have stopped.
+// timeOut fails an attempt once its heartbeat timeout has passed.
 func (a *activity) timeOut(attempt *Attempt) {
 	a.server.timeline.After(a.options.HeartbeatTimeout, func() {
 		a.finishAttempt(attempt, nil, sdk.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil))
 	})
 }
 
+// resolve ends the activity, and delivers the result to its workflow.
 func (a *activity) resolve(result any, err error) {
 	s := a.server
 	a.current, a.resolved = nil, true
@@ -107,7 +109,9 @@ func (a *activity) resolve(result any, err error) {
 		failures := sdk.GetDefaultFailureConverter()
 		err = failures.FailureToError(&failurepb.Failure{
 			Message: "activity error", Cause: failures.ErrorToFailure(err),
-			FailureInfo: &failurepb.Failure_ActivityFailureInfo{ActivityFailureInfo: &failurepb.ActivityFailureInfo{ActivityType: &commonpb.ActivityType{Name: a.name}}},
+			FailureInfo: &failurepb.Failure_ActivityFailureInfo{
+				ActivityFailureInfo: &failurepb.ActivityFailureInfo{ActivityType: &commonpb.ActivityType{Name: a.name}},
+			},
 		})
 	}
 	a.execution.history.add(2, len(encoded))

@@ -16,14 +16,14 @@ import (
 
 type attemptKey struct{}
 
-// AttemptOf returns the attempt on whose behalf a call is made, or nil.
+// AttemptOf returns the attempt that a context belongs to, or nil.
 func AttemptOf(ctx context.Context) *Attempt {
 	attempt, _ := ctx.Value(attemptKey{}).(*Attempt)
 	return attempt
 }
 
-// activityContext is one that the SDK's package activity accepts, and in which it asks the attempt.
-// Only the SDK can make such a context, so it is taken from an activity that does nothing else.
+// activityContext is a context that the SDK's activity package accepts, and whose calls go to activityCalls. Only the
+// SDK can create such a context, so it is captured from an activity that does nothing else.
 var activityContext = func() context.Context {
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(discardLogger)
@@ -56,7 +56,7 @@ func newActivityCalls[Client any](func(interceptor.ActivityOutboundInterceptor, 
 	return &activityCalls[Client]{}
 }
 
-// activityCalls answers what an activity asks of the SDK.
+// activityCalls answers an activity's calls to the SDK from the state of its Attempt.
 type activityCalls[Client any] struct {
 	interceptor.ActivityInboundInterceptorBase
 	interceptor.ActivityOutboundInterceptorBase
@@ -100,7 +100,7 @@ func (*activityCalls[Client]) GetClient(context.Context) Client {
 	return any(activityClient{}).(Client)
 }
 
-// activityClient can do the one thing for which an upgrade's activities need Temporal. Any other call panics.
+// activityClient implements the only Temporal client call that an upgrade's activities make. Any other call panics.
 type activityClient struct{ client.Client }
 
 func (activityClient) RecordActivityHeartbeat(ctx context.Context, _ []byte, _ ...any) error {

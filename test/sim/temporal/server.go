@@ -1,8 +1,8 @@
-// Package temporal runs workflows in Temporal's time-skipping test environment, on a timeline.
+// Package temporal simulates a Temporal server and one worker on a timeline.
 //
-// That environment skips time only while no activity runs, never waits for a cancellation, and knows
-// no dead worker. So it is given only the workflows. Their activities and signals are intercepted, and
-// handled here as a server and a worker would: with delays, heartbeats, timeouts and retries.
+// The workflows run in the SDK's time-skipping test environment. That environment skips time only while no activity
+// runs, never waits for a cancellation, and cannot simulate a dead worker. This package therefore intercepts activities
+// and signals, and handles them as a real server and worker would: with delays, heartbeats, timeouts and retries.
 package temporal
 
 import (
@@ -21,9 +21,10 @@ import (
 	"github.com/decant/decant/workflows"
 )
 
-// Server is Temporal and its one worker. Its methods are for the timeline's events to call.
+// Server simulates a Temporal server and its one worker. Its methods may be called only from the timeline's events.
 type Server struct {
-	// OnStart is called as an attempt begins, and OnResult as the history records how its activity ended. Neither may be nil.
+	// OnStart is called when an attempt starts, and OnResult when the history records an activity's result. Both must
+	// be set.
 	OnStart  func(*Attempt)
 	OnResult func(attempt *Attempt, result json.RawMessage, err error)
 
@@ -31,12 +32,12 @@ type Server struct {
 	timeline *timeline.Timeline
 	random   *timeline.Random
 
-	// worker is nil while none runs.
+	// worker is nil while no worker is running.
 	worker     *workerProcess
 	executions []*execution
 	pending    []*activity
 	attempts   []*Attempt
-	// inbox is what the workflows have yet to be told.
+	// inbox has the results, signals and timers that have yet to be delivered to the workflows.
 	inbox   []func()
 	stopped bool
 }
@@ -53,7 +54,8 @@ func New(events *timeline.Timeline, random *timeline.Random, register func(worke
 
 var discardLogger = log.NewStructuredLogger(slog.New(slog.DiscardHandler))
 
-// Execute runs the timeline until the workflow has ended, or until Stop. The result is decoded into result.
+// Execute starts a workflow, and runs the timeline until the workflow ends or Stop is called. It decodes the workflow's
+// result into result.
 func (s *Server) Execute(id, workflow string, input, result any) error {
 	s.env.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: id})
 	s.env.RegisterDelayedCallback(s.syncClocks, time.Nanosecond)
@@ -68,8 +70,9 @@ func (s *Server) Execute(id, workflow string, input, result any) error {
 // Stop stops the timeline. The workflow then times out.
 func (s *Server) Stop() { s.stopped = true }
 
-// syncClocks keeps the two clocks in step. The environment calls it once all the workflows wait. It runs
-// the timeline until there is news for them, and has the environment skip the time that that took.
+// syncClocks keeps the test environment's clock in step with the timeline. The environment calls it once all workflows
+// are blocked. It runs the timeline until there is something to deliver, and then has the environment skip the same
+// amount of time.
 func (s *Server) syncClocks() {
 	s.timeline.Post("~ after all that the workflows have posted", s.cancelActivities)
 	s.timeline.RunUntil(func() bool { return s.stopped || s.worker != nil && len(s.inbox) > 0 })
@@ -85,7 +88,7 @@ func (s *Server) syncClocks() {
 	}, max(time.Nanosecond, time.Since(s.env.Now())))
 }
 
-// notify gives a workflow news, after the delay of a workflow task.
+// notify delivers an event to a workflow, after the delay of a workflow task.
 func (s *Server) notify(to *execution, deliver func()) {
 	s.timeline.After(s.delay(to.id), func() {
 		s.inbox = append(s.inbox, func() {
@@ -102,7 +105,7 @@ func (s *Server) delay(purpose string) time.Duration {
 	return s.random.For(purpose).Between(5*time.Millisecond, 80*time.Millisecond)
 }
 
-// Signal sends a signal, which is lost if no workflow of that id runs.
+// Signal sends a signal. The signal is lost if no workflow with that id is running.
 func (s *Server) Signal(id, name string, argument any) { s.signal(id, name, encode(argument)) }
 
 func (s *Server) signal(id, name string, argument json.RawMessage) (delivered bool) {
@@ -110,7 +113,7 @@ func (s *Server) signal(id, name string, argument json.RawMessage) (delivered bo
 	if to != nil {
 		s.notify(to, func() {
 			to.history.add(1, len(argument))
-			_ = s.env.SignalWorkflowByID(id, name, argument) // as in tell
+			_ = s.env.SignalWorkflowByID(id, name, argument) // it fails only for a workflow that has ended
 		})
 	}
 	return to != nil
@@ -132,19 +135,20 @@ func Query[T any](s *Server, id, name string) (answer T, ok bool) {
 	return answer, false
 }
 
-// History is the most that a server would have recorded of one workflow, had it never put two pieces of news into one task.
+// History is an upper bound on the size of one workflow's history. It assumes a separate workflow task for every result
+// and signal.
 type History struct {
 	Workflow string
 	// Bytes counts only payloads.
 	Events, Bytes int
 }
 
-// eventsPerTask is a workflow task's being scheduled, started and completed.
+// eventsPerTask counts the events of a workflow task: scheduled, started and completed.
 const eventsPerTask = 3
 
 func (h *History) add(events, bytes int) { h.Events, h.Bytes = h.Events+events, h.Bytes+bytes }
 
-// Histories are in the order in which the workflows started.
+// Histories returns the size of each workflow's history, in the order in which the workflows started.
 func (s *Server) Histories() []History {
 	histories := make([]History, len(s.executions))
 	for i, e := range s.executions {

@@ -19,11 +19,11 @@ import (
 )
 
 type counter struct {
-	// refusals counts the attempts that the server has told that they are not wanted.
+	// refusals counts the heartbeats that the server rejected.
 	refusals int
 }
 
-// Count counts hours, from its last heartbeat on. Once cancelled, it takes a minute to stop.
+// Count counts hours, starting from its last heartbeat. Once cancelled, it takes a minute to stop.
 func (c *counter) Count(ctx context.Context, until int) (int, error) {
 	hours := 0
 	if sdkactivity.HasHeartbeatDetails(ctx) {
@@ -46,7 +46,7 @@ func (c *counter) Count(ctx context.Context, until int) (int, error) {
 	return hours, nil
 }
 
-// countFor returns how long it took, by the workflow's clock, to count ten hours or to be stopped after the limit.
+// countFor counts to ten hours, or until the limit. It returns how long that took by the workflow's clock.
 func countFor(ctx workflow.Context, limit time.Duration) (time.Duration, error) {
 	started := workflow.Now(ctx)
 	counting, stop := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
@@ -69,13 +69,13 @@ func TestActivitiesBehaveAsOnARealServer(t *testing.T) {
 		midway      func(*Server, *counter)
 		refusals    int
 	}{
-		"the workflow's clock keeps step": {limit: never, took: 10 * time.Hour},
-		"a cancellation is waited for":    {limit: 90 * time.Minute, took: 91 * time.Minute},
+		"the workflow's clock follows the timeline": {limit: never, took: 10 * time.Hour},
+		"a cancellation is waited for":              {limit: 90 * time.Minute, took: 91 * time.Minute},
 		"a dead worker's activity resumes from its heartbeat, after the timeout": {
 			limit: never, took: 10*time.Hour + 32*time.Minute,
 			midway: func(s *Server, c *counter) { s.KillWorker(); s.StartWorker(map[string]any{"Count": c.Count}) },
 		},
-		"a stalled attempt runs on beside the next, and its word does not count": {
+		"a stalled attempt keeps running beside its retry, and its result is ignored": {
 			limit: never, took: 10*time.Hour + 32*time.Minute, refusals: 2,
 			midway: func(s *Server, _ *counter) { s.Attempts()[0].Stall(time.Minute, 2*time.Hour) },
 		},

@@ -13,7 +13,7 @@ import (
 	sdk "go.temporal.io/sdk/temporal"
 )
 
-// workerProcess is one life of the worker.
+// workerProcess is the worker from one start until it stops or is killed.
 type workerProcess struct {
 	activities map[string]any
 	stopping   chan struct{}
@@ -24,16 +24,16 @@ func (s *Server) StartWorker(activities map[string]any) {
 	s.worker = &workerProcess{activities: activities, stopping: make(chan struct{})}
 }
 
-// HasWorker reports whether one runs.
+// HasWorker reports whether a worker is running.
 func (s *Server) HasWorker() bool { return s.worker != nil }
 
-// StopWorker tells the worker's attempts that it is stopping, and leaves them to say so.
+// StopWorker stops the worker gracefully. Its attempts are notified, and can still report their results.
 func (s *Server) StopWorker() {
 	close(s.worker.stopping)
 	s.worker = nil
 }
 
-// KillWorker ends every attempt without a word to the server.
+// KillWorker ends every attempt without reporting to the server.
 func (s *Server) KillWorker() {
 	for _, attempt := range s.attempts {
 		attempt.disconnect()
@@ -42,22 +42,22 @@ func (s *Server) KillWorker() {
 	s.worker = nil
 }
 
-// Attempts are those that run, whether or not the server still wants them.
+// Attempts returns the running attempts, including those that the server has given up on.
 func (s *Server) Attempts() []*Attempt { return s.attempts }
 
 // Attempt is one execution of an activity.
 type Attempt struct {
-	// ID is unique in a run. Number counts the attempts of the activity from 1.
+	// ID is unique in a run, and seeds the attempt's random streams. Number counts the attempts of the activity from 1.
 	ID, Activity, Summary string
 	Number                int
 	ScheduledAt           time.Time
-	// FrozenUntil is when a stalled attempt goes on. Whoever carries its requests holds them until then.
+	// FrozenUntil is when a stalled attempt resumes. The transport delays the attempt's requests until then.
 	FrozenUntil time.Time
 
 	activity *activity
 	stopping <-chan struct{}
 	cancel   func()
-	// disconnected is true once nothing passes between it and the server.
+	// disconnected is true once the attempt can no longer reach the server.
 	disconnected bool
 	// previousHeartbeat is the last heartbeat of an earlier attempt.
 	previousHeartbeat any
@@ -69,11 +69,11 @@ type Attempt struct {
 // Superseded reports whether the server has given up on the attempt.
 func (a *Attempt) Superseded() bool { return a.activity.current != a }
 
-// ActivityEnded reports whether the attempt's activity has ended, so that its workflow has gone on.
+// ActivityEnded reports whether the attempt's activity has ended, which means that its workflow has moved on.
 func (a *Attempt) ActivityEnded() bool { return a.activity.resolved }
 
-// Stall freezes an attempt, heartbeats and all. The server gives the activity to another, and this one
-// then goes on as if nothing had happened, for as long as it takes to learn that it is not wanted.
+// Stall freezes an attempt and its heartbeats for frozenFor, so that the server retries the activity. The attempt then
+// resumes as if nothing had happened, and is cancelled only after unawareFor.
 func (a *Attempt) Stall(frozenFor, unawareFor time.Duration) {
 	a.FrozenUntil = time.Now().Add(frozenFor)
 	a.disconnect()
@@ -89,7 +89,7 @@ func (a *Attempt) disconnect() {
 	}
 }
 
-// deliverCancellation is the reply to a heartbeat that says that the attempt is not wanted.
+// deliverCancellation cancels the attempt, as the reply to a heartbeat would.
 func (a *Attempt) deliverCancellation() {
 	if !a.disconnected {
 		a.cancel()
@@ -103,7 +103,10 @@ func (a *Attempt) lastHeartbeat() any {
 }
 
 func (s *Server) start(scheduled *activity) {
-	attempt := &Attempt{Activity: scheduled.name, Summary: scheduled.options.Summary, Number: 1, ScheduledAt: scheduled.scheduledAt, activity: scheduled, stopping: s.worker.stopping, previousHeartbeat: scheduled.heartbeat, heartbeat: scheduled.heartbeat}
+	attempt := &Attempt{
+		Activity: scheduled.name, Summary: scheduled.options.Summary, Number: 1, ScheduledAt: scheduled.scheduledAt, activity: scheduled,
+		stopping: s.worker.stopping, previousHeartbeat: scheduled.heartbeat, heartbeat: scheduled.heartbeat,
+	}
 	if scheduled.last != nil {
 		attempt.Number = scheduled.last.Number + 1
 	}
@@ -116,7 +119,7 @@ func (s *Server) start(scheduled *activity) {
 		result, err := callActivity(ctx, method, scheduled.arguments)
 		cancel()
 		s.timeline.Post(attempt.ID, func() {
-			// A worker that dies just now has had its effect, and takes the result with it.
+			// If the worker dies during this delay, the attempt has had its effect but its result is lost.
 			s.timeline.After(s.delay(attempt.ID), func() {
 				s.attempts = slices.DeleteFunc(slices.Clone(s.attempts), func(other *Attempt) bool { return other == attempt })
 				if !attempt.disconnected {
@@ -130,7 +133,7 @@ func (s *Server) start(scheduled *activity) {
 func callActivity(ctx context.Context, method reflect.Value, arguments []json.RawMessage) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			// A worker would retry it, and so hide it.
+			// A real worker would retry after a panic, which would hide the bug.
 			err = sdk.NewNonRetryableApplicationError(fmt.Sprintf("panic: %v\n%s", value, debug.Stack()), "Panic", nil)
 		}
 	}()

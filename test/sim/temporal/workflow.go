@@ -27,7 +27,7 @@ func (w *workflowInterceptor) InterceptWorkflow(ctx workflow.Context, next inter
 	return e
 }
 
-// execution is one run of a workflow, and stands between it and the environment.
+// execution is one run of a workflow. It intercepts the calls between the workflow and the test environment.
 type execution struct {
 	interceptor.WorkflowInboundInterceptorBase
 	interceptor.WorkflowOutboundInterceptorBase
@@ -43,14 +43,14 @@ func (e *execution) Init(outbound interceptor.WorkflowOutboundInterceptor) error
 	return e.WorkflowInboundInterceptorBase.Init(e)
 }
 
-// ExecuteWorkflow waits for the timeline first, since the environment starts children in any order.
+// ExecuteWorkflow waits for the timeline first, because the test environment starts child workflows in a random order.
 func (e *execution) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
 	started, start := workflow.NewFuture(ctx)
 	e.server.timeline.Post(e.id, func() {
 		e.server.executions = append(e.server.executions, e)
 		e.server.notify(e, func() { start.Set(nil, nil) })
 	})
-	_ = started.Get(ctx, nil) // it is never given an error
+	_ = started.Get(ctx, nil) // this future never fails
 	result, err := e.WorkflowInboundInterceptorBase.ExecuteWorkflow(ctx, in)
 	e.history.add(2, len(encode(in.Args))+len(encode(result)))
 	e.ended = true
@@ -87,7 +87,8 @@ func (e *execution) ExecuteActivity(ctx workflow.Context, name string, arguments
 	return future
 }
 
-// SignalExternalWorkflow takes a while, so signals can overtake each other, or find that their workflow has ended.
+// SignalExternalWorkflow delivers a signal after a delay, so signals can overtake each other or arrive after their
+// workflow has ended.
 func (e *execution) SignalExternalWorkflow(ctx workflow.Context, id, _, name string, argument any) workflow.Future {
 	future, outcome := workflow.NewFuture(ctx)
 	encoded := encode(argument)
@@ -97,7 +98,7 @@ func (e *execution) SignalExternalWorkflow(ctx workflow.Context, id, _, name str
 		if !e.server.signal(id, name, encoded) {
 			err = errors.New("unknown external workflow execution")
 		}
-		// The sender hears of it only once the signal is in the other's history.
+		// The sender's future resolves only after the signal is in the receiver's history.
 		e.server.timeline.After(100*time.Millisecond, func() { e.server.notify(e, func() { outcome.Set(nil, err) }) })
 	})
 	return future
@@ -105,7 +106,7 @@ func (e *execution) SignalExternalWorkflow(ctx workflow.Context, id, _, name str
 
 func (e *execution) ExecuteChildWorkflow(ctx workflow.Context, name string, arguments ...any) workflow.ChildWorkflowFuture {
 	e.history.add(3+2*eventsPerTask, len(encode(arguments)))
-	// The environment lacks the server's default.
+	// The test environment does not apply the server's default policy.
 	options := workflow.GetChildWorkflowOptions(ctx)
 	options.ParentClosePolicy = cmp.Or(options.ParentClosePolicy, enumspb.PARENT_CLOSE_POLICY_TERMINATE)
 	return e.WorkflowOutboundInterceptorBase.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), name, arguments...)
@@ -121,7 +122,8 @@ func (e *execution) UpsertMemo(ctx workflow.Context, memo map[string]any) error 
 	return e.WorkflowOutboundInterceptorBase.UpsertMemo(ctx, memo)
 }
 
-// NewTimerWithOptions is behind every timer. The environment fires it, and the timeline stops for that.
+// NewTimerWithOptions implements every timer. The test environment fires the timer, so the timeline hands control back
+// at that time.
 func (e *execution) NewTimerWithOptions(ctx workflow.Context, delay time.Duration, options workflow.TimerOptions) workflow.Future {
 	e.history.add(2, 0)
 	due := workflow.Now(ctx).Add(delay)

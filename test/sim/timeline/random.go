@@ -5,20 +5,21 @@ import (
 	"time"
 )
 
-// Random are the source of chance. A throw depends only on the seed, on what it is for, and on
-// how many there have been for that, so a change in one place does not reshuffle all the others.
+// Random is a seeded source of random streams. A stream depends only on the seed, on its purpose, and on how many
+// streams that purpose has had. A change in one part of a run therefore does not change the random numbers of the other
+// parts.
 type Random struct {
 	seed uint64
 	uses map[uint64]uint64
 }
 
-// NewRandom returns the dice of a seed.
+// NewRandom returns the source for a seed.
 func NewRandom(seed uint64) *Random { return &Random{seed: seed, uses: map[uint64]uint64{}} }
 
-// Stream is the numbers for one decision.
+// Stream supplies the random numbers for one decision.
 type Stream struct{ *rand.Rand }
 
-// For makes the next throw for a purpose.
+// For returns the next stream for a purpose.
 func (r *Random) For(purpose string) Stream {
 	const offset, prime, golden = 14695981039346656037, 1099511628211, 0x9e3779b97f4a7c15
 	hash := uint64(offset) // FNV-1a
@@ -29,13 +30,13 @@ func (r *Random) For(purpose string) Stream {
 	return Stream{rand.New(rand.NewPCG(hash+r.seed*golden, r.uses[hash]*golden))}
 }
 
-// Chance is true with the given probability.
+// Chance returns true with the given probability.
 func (s Stream) Chance(probability float64) bool { return s.Float64() < probability }
 
-// Between is a duration from least to most.
+// Between returns a random duration from shortest to longest, inclusive.
 func (s Stream) Between(shortest, longest time.Duration) time.Duration {
 	return shortest + time.Duration(s.Int64N(int64(longest-shortest)+1))
 }
 
-// Pick is one of the choices.
+// Pick returns one of the choices at random.
 func Pick[T any](s Stream, choices ...T) T { return choices[s.IntN(len(choices))] }

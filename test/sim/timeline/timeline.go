@@ -1,8 +1,9 @@
-// Package timeline makes a program with many goroutines repeat itself exactly.
+// Package timeline makes a program with many goroutines deterministic. It provides an event queue and seeded random
+// numbers.
 //
-// It runs inside a testing/synctest bubble, where time passes only while every goroutine waits.
-// One event runs at a time, and the next only once every goroutine that it woke waits again.
-// So the order of things follows from their times and names, and never from Go's scheduler.
+// It runs inside a testing/synctest bubble, where time passes only while every goroutine is blocked. One event runs at
+// a time, and the next event starts only once all goroutines are blocked again. The order of events therefore depends
+// on their times and names, and never on Go's scheduler.
 package timeline
 
 import (
@@ -15,7 +16,7 @@ import (
 
 // Timeline is a queue of events. Only Post may be called from outside an event.
 type Timeline struct {
-	// events are sorted with the next one last.
+	// events is sorted latest first, so the next event is at the end.
 	events []event
 	alarm  *time.Timer
 
@@ -34,12 +35,12 @@ type post struct {
 	run  func()
 }
 
-// New must be called inside the bubble.
+// New returns an empty timeline. It must be called inside the synctest bubble.
 func New() *Timeline {
 	return &Timeline{alarm: time.NewTimer(0), wake: make(chan struct{}, 1)}
 }
 
-// At schedules an event. Those of one instant run in the order in which they were scheduled.
+// At schedules an event. Events at the same instant run in the order in which they were scheduled.
 func (t *Timeline) At(at time.Time, run func()) {
 	index, _ := slices.BinarySearchFunc(t.events, at, func(e event, at time.Time) int { return at.Compare(e.at) })
 	t.events = slices.Insert(t.events, index, event{at, run})
@@ -56,7 +57,8 @@ func (t *Timeline) Every(interval time.Duration, run func()) {
 	})
 }
 
-// Post has an event run at this instant. Those that goroutines post side by side run in the order of their names.
+// Post schedules an event for the current instant, from any goroutine. Events that are posted concurrently run in the
+// order of their names.
 func (t *Timeline) Post(name string, run func()) {
 	t.mutex.Lock()
 	t.posted = append(t.posted, post{name, run})
@@ -67,7 +69,7 @@ func (t *Timeline) Post(name string, run func()) {
 	}
 }
 
-// RunUntil runs events until the condition holds. There must always be a next one.
+// RunUntil runs events until the condition is true. The queue must never become empty.
 func (t *Timeline) RunUntil(condition func() bool) {
 	for t.runPosted(); !condition(); t.runPosted() {
 		next := t.events[len(t.events)-1]
@@ -84,7 +86,7 @@ func (t *Timeline) RunUntil(condition func() bool) {
 	}
 }
 
-// runPosted returns once every other goroutine waits, and nothing is posted.
+// runPosted runs the posted events. It returns once every other goroutine is blocked and nothing more is posted.
 func (t *Timeline) runPosted() {
 	for {
 		synctest.Wait()

@@ -1,8 +1,8 @@
-// Package wire is where the parts of the simulation meet: the line between Decant and
-// the simulated world, and the line between a simulated machine and what runs on it.
+// Package wire has the interfaces between the parts of the simulation: the transport between Decant and the simulated
+// world, and the runtime between a simulated machine and its processes.
 //
-// The world is plain data with no goroutine and no lock. Whoever drives it makes one call
-// at a time, and the same calls at the same times always leave it in the same state.
+// The simulated world is plain data, with no goroutines and no locks. Its driver makes one call at a time, and the same
+// calls at the same times always leave it in the same state.
 package wire
 
 import (
@@ -13,56 +13,60 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Service is whom Decant asks.
+// Service is the destination of a request.
 type Service string
 
-// The parties.
+// The services.
 const (
 	Kubernetes Service = "kubernetes"
 	Brokers    Service = "brokers"
 	Provider   Service = "provider"
 )
 
-// Request is one round trip. A call that takes several in reality is several here, so that a fault can come between them.
+// Request is one round trip. A call that takes several round trips in reality takes several here too, so that a fault
+// can come between them.
 type Request struct {
 	To Service
-	// Verb and Subject read as a line of a log, such as "delete" and "claim streaming/datadir-broker-0".
+	// Verb and Subject describe the request in the trace, such as "delete" and "claim streaming/datadir-broker-0". They
+	// also seed the request's random stream, so rewording them changes what each seed does.
 	Verb, Subject string
 	IsWrite       bool
-	// Takes, if set, is asked once a read has been served: it is how long the party holds the answer back.
+	// ReplyDelay, if set, is called after a read has been served. It returns how long the service takes to reply.
 	ReplyDelay func() time.Duration
 }
 
-// Serve carries a request out, with the world to itself. If the real party could answer
-// from a copy that lags, it answers as of lag ago. It may be called after the caller has
-// given up, so what it finds may be read only once the Line has returned nil.
+// Serve carries out a request, with exclusive access to the world. If the real service could answer from a stale copy,
+// Serve answers with the state of lag ago. It may be called after the caller has given up, so the caller may read its
+// results only after the Transport has returned nil.
 type Serve func(lag time.Duration) error
 
-// ErrUnanswered is wrapped by the error of a request that was sent, and of which nothing more is known.
+// ErrUnanswered is wrapped by the error of a request that was sent, but whose outcome is unknown.
 var ErrUnanswered = errors.New("no answer")
 
-// Transport carries Decant's requests. It may delay one, refuse it, lose its reply, or deliver it late.
+// Transport carries Decant's requests. It may delay a request, refuse it, lose its reply, or deliver it late.
 type Transport func(ctx context.Context, request Request, serve Serve) error
 
 // Disk is the storage behind one volume.
 type Disk struct {
-	// Name is that of its PersistentVolume, and Node is empty for a disk on the network.
+	// Name is the name of the PersistentVolume. Node is empty for a network disk.
 	Name, Node string
 	Bytes      int64
-	// Data is whatever a program has stored. It is nil on a blank or an erased disk.
+	// Data is whatever a program has stored. It is nil on a new or erased disk.
 	Data any
 }
 
-// Runtime starts the program of a pod, on the disk of its claim if it has one. It returns nil for a pod that runs nothing of its own.
+// Runtime starts the program of a pod, on the pod's disk if it has one. It returns nil if the pod's program is not
+// simulated.
 type Runtime func(pod *corev1.Pod, zone string, disk *Disk) Process
 
 // Process is a running program.
 type Process interface {
 	Ready() bool
-	// Stop asks it to end in good order, and reports whether it has. It is asked again at every step until then.
+	// Stop asks the process to shut down gracefully, and reports whether it has ended. It is called at every step until
+	// then.
 	Stop() (ended bool)
-	// Kill ends it at once, as a power cut does.
+	// Kill ends the process at once, as a power loss does.
 	Kill()
-	// Isolate cuts it off from the network while it goes on running, or joins it again.
+	// Isolate disconnects the running process from the network, or reconnects it.
 	Isolate(isolated bool)
 }

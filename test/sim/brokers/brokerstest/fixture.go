@@ -1,4 +1,5 @@
-// Package brokerstest runs a simulated cluster with no Kubernetes, for the tests of the cluster and of its link to the adapters.
+// Package brokerstest runs a simulated broker cluster without Kubernetes. It is for the tests of packages brokers and
+// link.
 package brokerstest
 
 import (
@@ -17,10 +18,10 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Orders is the topic that every rig starts with. A broker copies one of its partitions in ten seconds.
+// Orders is the topic that every fixture starts with. A broker copies one of its partitions in ten seconds.
 var Orders = brokers.Topic{Name: "orders", Partitions: 6, Replicas: 3, Bytes: 1000 << 20}
 
-// Fixture is a cluster, and its pods and disks by the name of the pod.
+// Fixture is a broker cluster, with its processes and disks by pod name.
 type Fixture struct {
 	*brokers.Cluster
 	Processes map[string]wire.Process
@@ -30,7 +31,8 @@ type Fixture struct {
 	pods map[string]corev1.Pod
 }
 
-// Run gives a test a healthy cluster in the pods broker-0 and up, and controller-0 to 2 if its voters are Separate, on a fake clock.
+// Run calls test with a healthy cluster on a fake clock. The brokers run in the pods broker-0 and up, and separate
+// voters in controller-0 to controller-2.
 func Run(t *testing.T, options brokers.Options, size int, test func(*testing.T, *Fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		options.Namespace, options.Name, options.Brokers = "streaming", "broker", size
@@ -43,12 +45,12 @@ func Run(t *testing.T, options brokers.Options, size int, test func(*testing.T, 
 		}
 		f.AdvanceUntil(f.Healthy)
 		require.NoError(t, f.CreateTopic(Orders))
-		f.Advance(15 * time.Second) // until every broker has heard of it
+		f.Advance(15 * time.Second) // until every broker knows the topic
 		test(t, f)
 	})
 }
 
-// StartPod starts a pod on the disk that it had, or on a blank one. Zones go round in threes.
+// StartPod starts a pod on its previous disk, or on an empty one. The pod's ordinal modulo 3 is its zone.
 func (f *Fixture) StartPod(name string) {
 	labels := f.Labels()
 	if name[0] == 'c' {
@@ -64,14 +66,14 @@ func (f *Fixture) StartPod(name string) {
 	f.pods[name], f.Processes[name] = pod, f.Start(&pod, fmt.Sprint("zone-", (name[len(name)-1]-'0')%3), f.Disks[name])
 }
 
-// StopPod stops a pod in good order, and deletes it.
+// StopPod stops a pod gracefully, and deletes it.
 func (f *Fixture) StopPod(name string) {
 	f.t.Helper()
 	f.AdvanceUntil(f.Processes[name].Stop)
 	delete(f.pods, name)
 }
 
-// Wipe erases a pod's disk, and with it whatever runs there.
+// Wipe kills a pod's process, and erases its disk.
 func (f *Fixture) Wipe(name string) {
 	f.Processes[name].Kill()
 	f.Disks[name].Data = nil
@@ -86,7 +88,7 @@ func (f *Fixture) Pods() []corev1.Pod {
 	return pods
 }
 
-// Advance lets time pass, a second at a time.
+// Advance lets time pass, one second per step.
 func (f *Fixture) Advance(d time.Duration) {
 	for range d / time.Second {
 		time.Sleep(time.Second)
@@ -94,7 +96,8 @@ func (f *Fixture) Advance(d time.Duration) {
 	}
 }
 
-// AdvanceUntil lets time pass until the condition holds, and returns how much did. It fails the test after an hour.
+// AdvanceUntil lets time pass until the condition is true, and returns how long that took. It fails the test after an
+// hour.
 func (f *Fixture) AdvanceUntil(condition func() bool) time.Duration {
 	f.t.Helper()
 	began := time.Now()
@@ -105,8 +108,8 @@ func (f *Fixture) AdvanceUntil(condition func() bool) time.Duration {
 	return time.Since(began)
 }
 
-// Partition is one of Orders, as the controller has it.
+// Partition returns the controller's view of a partition of Orders.
 func (f *Fixture) Partition(index int) *brokers.Partition { return &f.Metadata().Partitions[index] }
 
-// HasNoActiveChanges reports whether no move, flag or throttle stands.
+// HasNoActiveChanges reports whether no move, maintenance flag or throttle is in effect.
 func (f *Fixture) HasNoActiveChanges() bool { return len(f.ActiveChanges()) == 0 }
