@@ -93,9 +93,18 @@ func (p *process) stop(signal syscall.Signal) int {
 	return p.wait()
 }
 
+// awaitOutput fails at once if the program ends without having printed the text.
 func (p *process) awaitOutput(text string) {
 	p.t.Helper()
-	waitFor(p.ctx, p.t, fmt.Sprintf("%q in the output", text), func(context.Context) bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) })
+	printed := func() bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) }
+	waitFor(p.ctx, p.t, fmt.Sprintf("%q in the output", text), func(context.Context) bool {
+		select {
+		case <-p.exited:
+			require.True(p.t, printed(), "the program ended without printing %q", text)
+		default:
+		}
+		return printed()
+	})
 }
 
 // decant runs a command to its end, and requires the exit code.

@@ -5,8 +5,10 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"syscall"
 	"testing"
@@ -37,10 +39,14 @@ func (k kafkaRig) beginWithFormat1(arguments ...string) {
 	released, err := buildFormat1()
 	require.NoError(k.t, err)
 	k.setLeaderRate(1, 0, 1, 2)
-	worker := k.spawn(released, "worker")
+	config, err := os.ReadFile(k.configFile)
+	require.NoError(k.t, err)
+	config = regexp.MustCompile(`(?m)^nameserver:.*$`).ReplaceAll(config, nil) // a setting that the release does not know
+	old := k.with("DECANT_CONFIG=" + k.file(string(config)))
+	worker := old.spawn(released, "worker")
 	worker.awaitOutput("Started Worker")
 	k.eventually("a polling worker", func(ctx context.Context) bool { return k.upgrades.CheckWorker(ctx) == nil })
-	start := k.spawn(released, append([]string{"upgrade", "--yes", "--detach", "--id", id, "--settle", "0s"}, arguments...)...)
+	start := old.spawn(released, append([]string{"upgrade", "--yes", "--detach", "--id", id, "--settle", "0s"}, arguments...)...)
 	require.Zero(k.t, start.wait(), "%s%s", &start.stdout, &start.stderr)
 	require.Positive(k.t, k.awaitMove().ReplicasLeft)
 	worker.stop(syscall.SIGKILL)
