@@ -84,7 +84,7 @@ func (a *Activities) CancelMoves(ctx context.Context, call Call, in MoveCancella
 		}
 		var removedMembers []model.Member
 		for _, member := range membership.RecordOnNodes(snapshot, found, in.Nodes) {
-			removed := member.Unregistered && !found.State.KeepsEmptyMembers && !member.VoterOnly
+			removed := member.Unregistered && found.State.Rules().DecommissionRemovesBroker() && !member.VoterOnly
 			if _, err = a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err == nil && !member.Unregistered {
 				removed, err = s.cancelMove(ctx, member.ID)
 			}

@@ -133,7 +133,7 @@ func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(o
 	if err != nil {
 		return failed[GhostVerdict](err)
 	}
-	ghosts, err := examineGhosts(ctx, s.Cluster, snapshot, found)
+	ghosts, err := examineGhosts(ctx, s.Connection, snapshot, found)
 	if err != nil {
 		return failed[GhostVerdict](err)
 	}
@@ -165,7 +165,7 @@ func (a *Activities) RecommissionGhost(ctx context.Context, call Call, in GhostR
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[bool], error) {
 		state, err := s.Observe(ctx)
 		// A decommission that had begun is somebody else's. Where Decant places replicas, a recall would cancel the holder's moves too.
-		if err != nil || in.Ghost.Leaving || state.KeepsEmptyMembers && in.Shared {
+		if err != nil || in.Ghost.Leaving || !state.Rules().PlacesReplicas() && in.Shared {
 			return pollResult[bool]{done: true}, err
 		}
 		removed, err := s.Recommission(ctx, in.Ghost.ID, s.lock)

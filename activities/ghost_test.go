@@ -20,12 +20,14 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/kafka"
 	"github.com/decant/decant/upgrade"
 )
 
 // hauntedKafka is a cluster in which pod broker-0 was broker 0 and is broker 7. It records what is done to it.
 type hauntedKafka struct {
-	system.VotersOnly
+	system.BrokerCluster
+	system.Decommissioner
 	state              observed.Cluster
 	answers            map[string]int32
 	copiesErr          error
@@ -39,6 +41,8 @@ func (k *hauntedKafka) Recognize(*corev1.Pod) (string, bool) { return "broker", 
 func (k *hauntedKafka) Connect(context.Context, system.ConnectConfig) (system.Cluster, error) {
 	return k, nil
 }
+
+func (k *hauntedKafka) Close() {}
 
 func (k *hauntedKafka) Observe(context.Context) (observed.Cluster, error) { return k.state, nil }
 
@@ -115,7 +119,7 @@ func runOnGhost(t *testing.T, activity string, change func(*hauntedKafka)) (*hau
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	})
 	cluster := &hauntedKafka{answers: map[string]int32{}, state: observed.Cluster{
-		ID: "id", KeepsEmptyMembers: true, Fenced: []observed.Broker{{ID: 0, Host: "broker-0", Pod: "broker-0"}},
+		ID: "id", SystemRules: kafka.Rules{}, Fenced: []observed.Broker{{ID: 0, Host: "broker-0", Pod: "broker-0"}},
 	}}
 	for ordinal, id := range []int32{7, 1} {
 		name := fmt.Sprint("broker-", ordinal)

@@ -69,7 +69,7 @@ func (a *Activities) readGhosts(ctx context.Context, snapshot observed.Snapshot,
 }
 
 // examineGhosts asks every pod of a cluster that has been observed who it is, and the cluster who else has each ghost's data.
-func examineGhosts(ctx context.Context, cluster system.Cluster, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
+func examineGhosts(ctx context.Context, cluster system.Connection, snapshot observed.Snapshot, found *observed.DiscoveredCluster) ([]upgrade.Ghost, error) {
 	if len(found.State.SuspectedGhosts()) == 0 {
 		return []upgrade.Ghost{}, nil
 	}

@@ -77,7 +77,7 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 
 // uncordon lifts the cordons that the emptying put on the given brokers, or with none, on all.
 func (s session) uncordon(ctx context.Context, only ...int32) (by waitReason, waiting bool, err error) {
-	readiness, err := system.Uncordon(ctx, s.Cluster, s.lock, only...)
+	readiness, err := s.Uncordon(ctx, s.lock, only...)
 	if err != nil || readiness.Pending == "" {
 		return waitReason{}, false, err
 	}

@@ -76,8 +76,7 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 		if err != nil {
 			return doneUnless(err)
 		}
-		broker, listed := found.State.Broker(in.Member.ID)
-		begunEarlier := !found.State.KeepsEmptyMembers && (!listed || broker.Leaving)
+		begunEarlier := found.State.Rules().DecommissionBegun(found.State, in.Member.ID)
 		found.ExpectDown(slices.DeleteFunc(slices.Clone(call.WaveMembers), func(other model.WaveMember) bool { return other.Pod == in.Member.Pod }))
 		if !begunEarlier {
 			if blockers := append(safety.MayDecommission(snapshot, found, in.Member, in.Route), foreseen...); len(blockers) > 0 {

@@ -241,7 +241,7 @@ func (s *scene) take(node string) {
 func (s *scene) pin(pod string, fate upgrade.Fate) {
 	cluster, err := s.Catalog.Connect(s.ctx, s.cluster)
 	require.NoError(s.t, err)
-	snapshot, found, err := session{Cluster: cluster, a: s.Activities, ref: s.cluster}.observe(s.ctx, pod)
+	snapshot, found, err := session{Connection: cluster, a: s.Activities, ref: s.cluster}.observe(s.ctx, pod)
 	require.NoError(s.t, err)
 	member, blockers := membership.Record(snapshot, found, snapshot.Pod(streaming, pod))
 	require.Empty(s.t, blockers)

@@ -17,7 +17,7 @@ import (
 
 // session is one look's access to a broker cluster that the upgrade holds.
 type session struct {
-	system.Cluster
+	system.Connection
 	a    *Activities
 	ref  model.ClusterRef
 	lock *kube.Lock
@@ -27,7 +27,7 @@ type session struct {
 type sessions struct {
 	a     *Activities
 	owner Owner
-	open  map[model.ClusterRef]system.Cluster
+	open  map[model.ClusterRef]system.Connection
 	// asked are all the clusters that it has had to do with.
 	asked []model.ClusterRef
 }
@@ -42,14 +42,14 @@ func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(sess
 	if !slices.Contains(s.asked, ref) {
 		s.asked = append(s.asked, ref)
 	}
-	if s.open[ref] == nil {
+	if _, open := s.open[ref]; !open {
 		cluster, err := s.a.Catalog.Connect(ctx, ref)
 		if err != nil {
 			return s.a.attributeToCluster(ref, err)
 		}
 		s.open[ref] = cluster
 	}
-	if err = use(session{Cluster: s.open[ref], a: s.a, ref: ref, lock: lock}); err == nil {
+	if err = use(session{Connection: s.open[ref], a: s.a, ref: ref, lock: lock}); err == nil {
 		return nil
 	}
 	if _, closed := errors.AsType[*closedGate](err); closed {
@@ -62,7 +62,7 @@ func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(sess
 
 // pollClusters is until for a step that concerns any number of clusters.
 func pollClusters[T any](ctx context.Context, a *Activities, call Call, once func(context.Context, *sessions) (pollResult[T], error)) (Outcome[T], error) {
-	s := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Cluster{}}
+	s := &sessions{a: a, owner: call.Owner, open: map[model.ClusterRef]system.Connection{}}
 	defer func() {
 		for _, cluster := range s.open {
 			cluster.Close()

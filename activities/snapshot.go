@@ -93,12 +93,12 @@ func (s session) observe(ctx context.Context, pods ...string) (observed.Snapshot
 	if err != nil {
 		return snapshot, nil, err
 	}
-	ask(ctx, s.Cluster, found, snapshot.Objects, pods)
+	ask(ctx, s.Connection, found, snapshot.Objects, pods)
 	return snapshot, found, found.Err
 }
 
 // ask fills in what a cluster and the named pods say of themselves.
-func ask(ctx context.Context, cluster system.Cluster, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+func ask(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	if found.State, found.Err = cluster.Observe(ctx); found.Err != nil {
 		return
 	}
@@ -106,7 +106,7 @@ func ask(ctx context.Context, cluster system.Cluster, found *observed.Discovered
 	identify(ctx, cluster, found, objects, pods)
 }
 
-func identify(ctx context.Context, cluster system.Cluster, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
+func identify(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	for _, name := range pods {
 		pod := objects.Pod(found.Ref.Namespace, name)
 		if pod == nil || !system.Running(pod) || !found.IsBroker(name) {
@@ -176,7 +176,7 @@ func (a *Activities) observeCluster(ctx context.Context, found *observed.Discove
 		return
 	}
 	defer cluster.Close()
-	if found.Err = system.CheckRights(ctx, cluster, found.Ref); found.Err != nil {
+	if found.Err = cluster.CheckRights(ctx); found.Err != nil {
 		return
 	}
 	var pods []string

@@ -169,10 +169,8 @@ func (s session) judgeKept(ctx context.Context, call Call, member model.Member, 
 	if against, err := s.judgeCaughtUp(ctx, found.State, member); err != nil || against != nil {
 		return against, err
 	}
-	if balancer, balances := s.Cluster.(system.Balancer); balances {
-		if err := balancer.DelayRecovery(ctx, member.ID, s.lock); err != nil {
-			return nil, err
-		}
+	if err := s.DelayRecovery(ctx, member.ID, s.lock); err != nil {
+		return nil, err
 	}
 	return s.transferLeadership(ctx, member, allowOutage)
 }
@@ -180,11 +178,11 @@ func (s session) judgeKept(ctx context.Context, call Call, member model.Member, 
 // judgeCaughtUp asks every other broker whether it is in sync, where the cluster does not list the replicas that lag.
 // The report that shows such a cluster healthy may be cached from before one of them restarted, and that one's own cannot be.
 func (s session) judgeCaughtUp(ctx context.Context, state observed.Cluster, member model.Member) (objection, error) {
-	for _, broker := range state.Brokers {
-		if state.ListsLagging || broker.ID == member.ID || !broker.Alive {
+	for _, id := range state.Rules().BrokersOfUnknownLag(state.LiveBrokerIDs()) {
+		if id == member.ID {
 			continue
 		}
-		if readiness, err := s.CatchUp(ctx, broker.ID); err != nil {
+		if readiness, err := s.CatchUp(ctx, id); err != nil {
 			return nil, err
 		} else if readiness.Pending != "" {
 			return notYet(s.a.expecting(member.String(), "%s", readiness.Pending)), nil

@@ -124,8 +124,15 @@ func (c Config) validate() error {
 	return err
 }
 
+// systems are the broker systems that a worker knows. A pod belongs to the first system that recognizes it.
+var systems = []system.System{
+	redpanda.System{},
+	kafka.System{},
+	zookeeper.System{},
+}
+
 func (c Config) catalog(access system.Kubernetes) (*system.Catalog, error) {
-	return system.NewCatalog(access, []system.System{redpanda.System{}, kafka.System{}, zookeeper.System{}}, c.Clusters)
+	return system.NewCatalog(access, systems, c.Clusters)
 }
 
 func (c Config) gates() (map[string]gate.Gate, error) {

@@ -14,7 +14,6 @@ import (
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
-	"github.com/decant/decant/internal/system"
 )
 
 type clusterFindings struct {
@@ -135,7 +134,7 @@ func (s Setup) queryCluster(ctx context.Context, objects inventory.Objects, foun
 		return answer, err
 	}
 	defer cluster.Close()
-	if err := system.CheckRights(ctx, cluster, found.Ref); err != nil {
+	if err := cluster.CheckRights(ctx); err != nil {
 		return answer, err
 	}
 	if found.State, err = cluster.Observe(ctx); err != nil {

@@ -172,7 +172,8 @@ func (s *fakeTemporal) DescribeWorkflowExecution(context.Context, *workflowservi
 // fakeSystem is a broker system and its only cluster. As in fakeProvider, every method that could change something
 // panics.
 type fakeSystem struct {
-	system.Cluster
+	system.BrokerCluster
+	system.Decommissioner
 	unlabelled             bool
 	state                  observed.Cluster
 	connectErr, observeErr error

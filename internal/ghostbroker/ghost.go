@@ -143,11 +143,12 @@ func ghostBlockers(c observed.Cluster, ghost upgrade.Ghost) []upgrade.Blocker {
 			Fix: "Take it out of the quorum first, or give its pod the old id again.",
 		})
 	}
-	down := slices.DeleteFunc(slices.Clone(c.Brokers), func(b observed.Broker) bool { return b.Alive })
-	if c.BrokersVote && 2*len(down) >= len(c.Brokers) {
+	voting := c.Rules().VotingBrokers(c.Brokers)
+	down := slices.DeleteFunc(slices.Clone(voting), func(b observed.Broker) bool { return b.Alive })
+	if len(voting) > 0 && 2*len(down) >= len(voting) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonOutage, Subject: ghost.Cluster,
-			Message: fmt.Sprintf("the metadata quorum has lost its majority: %d of its %d members are down", len(down), len(c.Brokers)),
+			Message: fmt.Sprintf("the metadata quorum has lost its majority: %d of its %d members are down", len(down), len(voting)),
 			Fix:     recoverFix(ghost, "recover the cluster with its own tools"),
 		})
 	}
@@ -162,7 +163,7 @@ func CopyBlockers(c observed.Cluster, ghost upgrade.Ghost, copies observed.Copie
 		switch {
 		case len(partition.InSync) == 0:
 			sole = append(sole, partition.String())
-		case c.BrokersVote && len(partition.InSync) < partition.Needed:
+		case !c.Rules().RecoversDuringOutage() && len(partition.InSync) < partition.Needed:
 			outvoted = append(outvoted, partition.String())
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/system/kafka"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -46,7 +47,7 @@ func member(w *plantest.World, id int32) *observed.Broker {
 // asKafka moves the addresses of the dead to where Kafka has them.
 func asKafka(w *plantest.World) {
 	state := &w.Cluster.State
-	state.KeepsEmptyMembers, state.ListsLagging, state.BrokersVote = true, true, false
+	state.SystemRules = kafka.Rules{}
 	for i, b := range state.Brokers {
 		if !b.Alive {
 			state.Fenced, state.Brokers[i] = append(state.Fenced, b), observed.Broker{ID: b.ID}

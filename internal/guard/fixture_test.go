@@ -153,12 +153,13 @@ func (w *world) evict(pod string, body policyv1.Eviction, timeout string) *admis
 
 // fakeSystem has one voter in each cluster.
 type fakeSystem struct {
-	system.VotersOnly
 	outage error
 	voter  string
 }
 
 func (fakeSystem) Name() string { return "test" }
+
+func (fakeSystem) Close() {}
 
 func (fakeSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels["cluster"], pod.Labels["cluster"] != ""

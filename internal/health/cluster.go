@@ -33,10 +33,13 @@ func ClusterBlockers(s observed.Snapshot, found *observed.DiscoveredCluster) []u
 	return blockers
 }
 
-// restartAdvice is for a Kafka broker that was unregistered while it ran, and so registers again only when it starts.
+// restartAdvice is for a broker that was unregistered while it ran. Unless removal is permanent, a restart registers it again.
 func restartAdvice(s observed.Snapshot, found *observed.DiscoveredCluster) string {
+	if found.State.Rules().DecommissionRemovesBroker() {
+		return ""
+	}
 	for _, name := range found.Pods {
-		if pod := s.Pod(found.Ref.Namespace, name); found.State.KeepsEmptyMembers && !found.ExpectsPodDown(name) && inventory.PodReady(pod) && !found.State.IsLiveIn(name) {
+		if pod := s.Pod(found.Ref.Namespace, name); !found.ExpectsPodDown(name) && inventory.PodReady(pod) && !found.State.IsLiveIn(name) {
 			return fmt.Sprintf(" If %s runs and stays out of the cluster, restart it with `kubectl -n %s delete pod %[1]s`.", name, pod.Namespace)
 		}
 	}
@@ -82,16 +85,16 @@ func memberProblems(f *observed.DiscoveredCluster) []string {
 
 func maintenanceSlot(cluster model.ClusterRef, holder observed.Broker) upgrade.Blocker {
 	who, fix := fmt.Sprintf("broker %d", holder.ID), "Decant did not put it there. If its pod has restarted, the chart's hook has, and has failed to take it out. "+
-		"Unless somebody is working on that broker, run `rpk cluster maintenance disable %d`."
+		"Unless somebody is working on that broker, run `"+holder.EndMaintenance+"`."
 	if holder.Pod != "" {
 		who += " at the address of " + holder.Pod
 	}
 	if !holder.Alive {
-		who, fix = who+", which is down,", "Bring it back and take it out of maintenance, or decommission broker %d if it is gone for good."
+		who, fix = who+", which is down,", fmt.Sprintf("Bring it back and take it out of maintenance, or decommission broker %d if it is gone for good.", holder.ID)
 	}
 	return upgrade.Blocker{
 		Reason: upgrade.ReasonMaintenance, Subject: cluster.String(),
-		Message: who + " is in maintenance mode, and only one broker can be", Fix: fmt.Sprintf(fix, holder.ID),
+		Message: who + " is in maintenance mode, and only one broker can be", Fix: fix,
 	}
 }
 

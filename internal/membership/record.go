@@ -50,7 +50,8 @@ func recordPlacement(s observed.Snapshot, member model.Member, found *observed.D
 	member.NodeUID = node.UID
 	set.Place(&member, pod)
 	antiaffinity.Record(s, &member, found, pod)
-	if err := recordStorage(s, &member, pod, dataDirs, found.State.KeepsEmptyMembers && !member.VoterOnly); err != nil {
+	staysMember := !member.VoterOnly && !found.State.Rules().DecommissionRemovesBroker()
+	if err := recordStorage(s, &member, pod, dataDirs, staysMember); err != nil {
 		return member, []upgrade.Blocker{{
 			Reason: upgrade.ReasonVolume, Subject: inventory.NameOf(pod), Message: err.Error(),
 			Fix: volumeFix(err),

@@ -77,8 +77,8 @@ func RejoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, was 
 	if was.VoterOnly {
 		return voterRejoinStatus(s, was)
 	}
-	if replaced && !found.State.KeepsEmptyMembers && found.Err == nil && !was.Unregistered {
-		// A removed member is refused for ever, where a Kafka broker's emptied disk does no harm.
+	if replaced && found.State.Rules().DecommissionRemovesBroker() && found.Err == nil && !was.Unregistered {
+		// The cluster refuses a removed broker permanently.
 		// The id tells, and not the volume, which may have been wiped since.
 		peers = append(slices.Clone(peers), model.Peer{Pod: was.Pod + " before it was decommissioned", ID: was.ID})
 	}

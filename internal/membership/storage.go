@@ -52,7 +52,8 @@ func recordPVCs(s observed.Snapshot, member *model.Member, pod *corev1.Pod) (map
 }
 
 // recordStorage records where a member keeps its data, or says why Decant could not upgrade it safely there.
-func recordStorage(s observed.Snapshot, member *model.Member, pod *corev1.Pod, dataDirs []string, keepsEmptyMembers bool) error {
+// staysMember is true of a broker that its cluster does not remove once it is empty.
+func recordStorage(s observed.Snapshot, member *model.Member, pod *corev1.Pod, dataDirs []string, staysMember bool) error {
 	kinds, err := recordPVCs(s, member, pod)
 	if err != nil {
 		return err
@@ -77,14 +78,14 @@ func recordStorage(s observed.Snapshot, member *model.Member, pod *corev1.Pod, d
 		case volume.EmptyDir == nil && kinds[volume.Name] == "":
 			return fmt.Errorf("its data is in volume %s, which is not a claim, and Decant cannot tell whether it outlives the pod", volume.Name)
 		case volume.EmptyDir == nil && kinds[volume.Name] != model.StorageEmptyDir: // a claim that outlives the pod
-		case keepsEmptyMembers:
+		case staysMember:
 			return fmt.Errorf("its data is in volume %s, which an eviction erases; this broker can receive a new topic until it stops, so it could not be proven empty first", volume.Name)
 		default:
 			member.Storage = model.StorageEmptyDir
 		}
 	}
 	kept := slices.IndexFunc(volumes, func(volume corev1.Volume) bool { return kinds[volume.Name] == model.StorageNetwork })
-	if kept >= 0 && member.Storage != model.StorageNetwork && !keepsEmptyMembers {
+	if kept >= 0 && member.Storage != model.StorageNetwork && !staysMember {
 		return fmt.Errorf("it has storage on the node as well as data in network volume %s, which is kept, so its replacement would start as a removed member", volumes[kept].Name)
 	}
 	return nil

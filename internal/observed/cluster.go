@@ -29,14 +29,8 @@ type Cluster struct {
 	Balancers []Balancer
 	// Unhealthy lists what is wrong with the brokers and their partitions. Voters and maintenance speak for themselves.
 	Unhealthy []string
-	// ListsLagging is true where each partition says which of its replicas are out of sync.
-	// Only then can a broker be stopped while another is away.
-	ListsLagging bool
-	// BrokersVote is true where the brokers themselves are the metadata quorum.
-	BrokersVote bool
-	// KeepsEmptyMembers is true where an emptied broker stays a member: it can receive
-	// replicas until it stops, and may come back. Otherwise the cluster removes it for good.
-	KeepsEmptyMembers bool
+	// SystemRules is nil for a cluster without brokers. Read it through Rules.
+	SystemRules Rules
 	// Limits word the bounds that a cluster keeps when it places replicas itself.
 	Limits Limits
 
@@ -57,8 +51,9 @@ type Broker struct {
 	// Cordoned is true while the cluster places no replica on it, and Uncordon is then the command that lifts that.
 	Cordoned bool
 	Uncordon string
-	// InMaintenance is true while the broker has been told to lead nothing.
-	InMaintenance bool
+	// InMaintenance is true while the broker has been told to lead nothing. EndMaintenance is then the command that ends that.
+	InMaintenance  bool
+	EndMaintenance string
 	// BytesBehind is what its replicas that lag have yet to copy, where the cluster tells.
 	BytesBehind int64
 	// Disk is nil if the broker did not report it.
@@ -115,6 +110,16 @@ func (c Cluster) Broker(id int32) (Broker, bool) {
 		return c.Brokers[i], true
 	}
 	return Broker{}, false
+}
+
+// LiveBrokerIDs returns the ids of the brokers that are alive.
+func (c Cluster) LiveBrokerIDs() (ids []int32) {
+	for _, broker := range c.Brokers {
+		if broker.Alive {
+			ids = append(ids, broker.ID)
+		}
+	}
+	return ids
 }
 
 // IsLiveIn reports whether a live broker has the pod's address.

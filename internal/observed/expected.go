@@ -14,7 +14,7 @@ func (f *DiscoveredCluster) ExpectDown(waveMembers []model.WaveMember) {
 // ExpectDownWith is Excuse for a step that takes a member out. Where brokers vote, a rebuild costs a voter, so no other node's may be missing.
 func (f *DiscoveredCluster) ExpectDownWith(member model.Member, waveMembers []model.WaveMember) {
 	f.ExpectDown(append(slices.Clone(waveMembers), member.AsWaveMember()))
-	if f.State.BrokersVote && member.RebuildsBroker() {
+	if len(f.State.Rules().VotingBrokers(f.State.Brokers)) > 0 && member.RebuildsBroker() {
 		f.ExpectedDown = slices.DeleteFunc(f.ExpectedDown, func(other model.WaveMember) bool { return other.Node != member.Node })
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/system/kafka"
+	"github.com/decant/decant/internal/system/redpanda"
 )
 
 func TestEvacuatingBroker0(t *testing.T) {
@@ -131,12 +133,12 @@ func TestAnHeirIsAnEmptyUpgradedBrokerOfTheSameRack(t *testing.T) {
 	dead := plantest.Broker(5, "a", 900)
 	dead.Alive = false
 	cluster := observed.Cluster{
-		KeepsEmptyMembers: true,
-		Brokers:           []observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "a", 900), plantest.Broker(2, "a", 900), plantest.Broker(3, "b", 900), plantest.Broker(4, "a", 900), dead, plantest.Broker(6, "a", 900)},
-		Partitions:        []observed.Partition{plantest.Partition("orders", 1, 0, 1, 2)},
+		SystemRules: kafka.Rules{},
+		Brokers:     []observed.Broker{plantest.Broker(0, "a", 900), plantest.Broker(1, "a", 900), plantest.Broker(2, "a", 900), plantest.Broker(3, "b", 900), plantest.Broker(4, "a", 900), dead, plantest.Broker(6, "a", 900)},
+		Partitions:  []observed.Partition{plantest.Partition("orders", 1, 0, 1, 2)},
 	}
 	require.Equal(t, map[int32]int32{0: 6}, placement.RouteOf(cluster, []int32{0, 1}, []int32{4}).Targets)
-	cluster.KeepsEmptyMembers = false
+	cluster.SystemRules = redpanda.Rules{}
 	require.Empty(t, placement.RouteOf(cluster, []int32{0}, nil).Targets, "the cluster places replicas itself")
 }
 

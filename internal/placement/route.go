@@ -10,13 +10,17 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// RouteOf pairs each leaving broker with an empty, upgraded one of its rack, as far as there are any.
+// RouteOf returns the route for emptying some brokers. It names no target broker if the cluster places replicas itself.
 func RouteOf(cluster observed.Cluster, leaving, pending []int32) model.Route {
-	route := model.Route{Leaving: leaving, Pending: pending}
-	if !cluster.KeepsEmptyMembers {
-		return route // it places replicas itself
+	if cluster.Rules().PlacesReplicas() {
+		return model.Route{Leaving: leaving, Pending: pending}
 	}
-	route.Targets = map[int32]int32{}
+	return RouteToEmptyBrokers(cluster, leaving, pending)
+}
+
+// RouteToEmptyBrokers pairs each leaving broker with an empty, upgraded broker of its rack, as far as there are any.
+func RouteToEmptyBrokers(cluster observed.Cluster, leaving, pending []int32) model.Route {
+	route := model.Route{Leaving: leaving, Pending: pending, Targets: map[int32]int32{}}
 	counts, taken := cluster.ReplicaCounts(), sets.New(slices.Concat(leaving, pending)...)
 	for _, id := range leaving {
 		if vacant := EmptyBrokersInRack(cluster, id, counts, taken); len(vacant) > 0 {

@@ -73,7 +73,7 @@ func (s *Shortfall) addCordoned(topic string, brokers ...observed.Broker) {
 // RebuildBlockers stop the loss of a broker's disk if its cluster, which places replicas itself, would not make them all anew.
 // The broker may be down, so its replacement is taken to have a disk like another's if it reports none.
 func RebuildBlockers(c observed.Cluster, member model.Member) []upgrade.Blocker {
-	if c.KeepsEmptyMembers {
+	if !c.Rules().PlacesReplicas() {
 		return nil
 	}
 	roomy := c.WithEmptyBrokers(member.ID, 1)

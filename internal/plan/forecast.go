@@ -161,9 +161,7 @@ func (f *forecast) addSurge(found *observed.DiscoveredCluster, surge model.Surge
 func (f *forecast) empty(found *observed.DiscoveredCluster, ids []int32, wave model.Wave) map[int32]int64 {
 	seen := f.projected[found]
 	// A cluster that places replicas itself also fills the empty broker first.
-	placing := seen.Cluster
-	placing.KeepsEmptyMembers = true
-	route := placement.RouteOf(placing, ids, seen.pending).WithSuccessors(found.Ref, wave.Successors)
+	route := placement.RouteToEmptyBrokers(seen.Cluster, ids, seen.pending).WithSuccessors(found.Ref, wave.Successors)
 	moves, _ := placement.Evacuate(seen.Cluster, route, f.s.MinFreePercent)
 	var received map[int32]int64
 	seen.Cluster, received = after(seen.Cluster, moves)
@@ -177,7 +175,7 @@ func (f *forecast) empty(found *observed.DiscoveredCluster, ids []int32, wave mo
 			replacement := model.Replacement{From: member.ID, Successor: &member.ID}
 			if target, named := route.Targets[member.ID]; named {
 				replacement.Target = &target
-				if broker, _ := seen.Broker(target); seen.KeepsEmptyMembers {
+				if broker, _ := seen.Broker(target); !seen.Rules().PlacesReplicas() {
 					planOf(node, found, member.ID).Heir = broker.Pod
 				}
 			}
@@ -312,7 +310,7 @@ func pointOfNoReturn(d model.NodeDecision, s observed.Snapshot, wave int) string
 		found := s.ClusterOf(member.Cluster)
 		switch {
 		case member.DiskAction == upgrade.FateKeep:
-		case member.MovesReplicas() && !found.State.KeepsEmptyMembers:
+		case member.MovesReplicas() && found.State.Rules().DecommissionRemovesBroker():
 			return fmt.Sprintf("in wave %d, when the cluster removes broker %d (%s) at the end of its decommission; each later broker has its own", wave, member.ID, member.Pod)
 		default:
 			return fmt.Sprintf("in wave %d, when the disk of %s is deleted; each later disk has its own", wave, member.Pod)

@@ -16,6 +16,7 @@ import (
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/internal/preflight"
+	"github.com/decant/decant/internal/system/kafka"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -35,7 +36,7 @@ func TestNoReplicaGoesToACordonedBroker(t *testing.T) {
 		"it has a replica already": {brokers: []observed.Broker{plantest.Broker(0, "", 900), cordoned(plantest.Broker(1, "", 900)), plantest.Broker(2, "", 900)}, fix: "`uncordon 1`"},
 		"it is the one to leave":   {brokers: []observed.Broker{cordoned(plantest.Broker(0, "", 900)), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900)}, want: []int32{2, 1}},
 	} {
-		cluster := observed.Cluster{Brokers: c.brokers, Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1)}, KeepsEmptyMembers: true}
+		cluster := observed.Cluster{Brokers: c.brokers, Partitions: []observed.Partition{plantest.Partition("orders", 100, 0, 1)}, SystemRules: kafka.Rules{}}
 		for _, route := range []model.Route{placement.RouteOf(cluster, []int32{0}, nil), {Leaving: []int32{0}, Targets: map[int32]int32{0: 2}}} {
 			moves, shortfall := placement.Evacuate(cluster, route, 10)
 			if c.want != nil {
@@ -52,7 +53,7 @@ func TestACordonedBrokerIsNoHeirAndGetsNothingBack(t *testing.T) {
 	assignments := map[observed.PartitionID]placement.TemporaryAssignment{{Topic: "orders"}: {Original: []int32{0, 1}, From: []int32{0, 1}, To: []int32{2, 1}}}
 	for id := range 3 {
 		cluster := observed.Cluster{
-			Brokers: []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900)}, Partitions: []observed.Partition{plantest.Partition("orders", 100, 2, 1)}, KeepsEmptyMembers: true,
+			Brokers: []observed.Broker{plantest.Broker(0, "", 900), plantest.Broker(1, "", 900), plantest.Broker(2, "", 900)}, Partitions: []observed.Partition{plantest.Partition("orders", 100, 2, 1)}, SystemRules: kafka.Rules{},
 		}
 		cluster.Brokers[id] = cordoned(cluster.Brokers[id])
 		moves, stranded := placement.Restore(cluster, assignments, placement.FinalBrokers{}, 10)

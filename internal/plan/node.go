@@ -95,8 +95,7 @@ func decideMember(d *model.NodeDecision, request upgrade.Request, local observed
 	planned := upgrade.BrokerPlan{Cluster: found.Ref.String(), System: found.Ref.System, Pod: pod.Name, Voter: found.State.VoterIn(pod.Name) != nil}
 	if member, pinned := recordMember(d, local, s); pinned {
 		member.DiskAction = diskActionOf(s, request, member)
-		if member.RebuildsBroker() && !found.State.BrokersVote {
-			// A partition without its majority has no leader, and so nobody to give the proof.
+		if member.RebuildsBroker() && found.State.Rules().RecoversDuringOutage() {
 			member.AllowOutage = request.AllowOutage
 		}
 		if member.IsScaledDown() {

@@ -48,7 +48,7 @@ func checkMember(d *model.NodeDecision, request upgrade.Request, local observed.
 	case s.MachineAction == model.MachineExternal && !request.DiskSurvives:
 		block(d, upgrade.ReasonVolume, subject, "its disk is on the machine, and Decant cannot know what whoever upgrades that will do to it",
 			"Set diskSurvives if the disk is sure to stay intact, or use disk: move.")
-	case member.DiskID == "" && local.Cluster.State.KeepsEmptyMembers && !member.VoterOnly:
+	case !member.VoterOnly && !local.Cluster.State.Rules().DetectsDiskLoss(member.DiskID):
 		d.Notes = append(d.Notes, fmt.Sprintf("The brokers of %s do not say which disk they have, so one that came back blank would only be seen to take long to catch up.", member.Cluster))
 	}
 }

@@ -111,7 +111,7 @@ func checkBrokerRebuild(d *model.NodeDecision, found *observed.DiscoveredCluster
 		}
 		d.Blockers = append(d.Blockers, safety.CopyBlockers(found.State.CopiesElsewhere(member.ID), member.String(), member.AllowOutage)...)
 		d.Blockers = append(d.Blockers, placement.RebuildBlockers(found.State, member)...)
-		if size := len(found.State.Brokers); found.State.BrokersVote && !safety.KeepsMajority(size, 1) {
+		if size := len(found.State.Rules().VotingBrokers(found.State.Brokers)); size > 0 && !safety.KeepsMajority(size, 1) {
 			d.Blockers = append(d.Blockers, safety.LostMajority(member.String(), size, 1))
 		}
 		d.Notes = append(d.Notes, fmt.Sprintf("The partitions of %s have one replica less from its stop until it is refilled, which begins only once it has a node to run on.", member))

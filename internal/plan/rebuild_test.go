@@ -175,7 +175,10 @@ func TestWhereBrokersVoteNoMateIsExcusedBesideARebuild(t *testing.T) {
 	}{{true, upgrade.FateRebuild, true}, {true, upgrade.FateMove, false}, {false, upgrade.FateRebuild, false}} {
 		w := plantest.ThreeBrokers()
 		member := w.RecordFirst(t)
-		member.DiskAction, w.Cluster.State.BrokersVote = c.fate, c.vote
+		member.DiskAction = c.fate
+		if c.vote {
+			w.AsRedpanda()
+		}
 		w.Cluster.State.Brokers[0].Alive, w.Cluster.State.Brokers[1].Alive, w.Stopped = false, false, map[string]bool{"old-1": true}
 		w.Cluster.ExpectDownWith(member, []model.WaveMember{{Cluster: w.Cluster.Ref.String(), Node: "old-1", Pod: "broker-1", ID: 11}})
 		assert.Equal(t, c.blocked, len(health.OthersDown(w.Snapshot, w.Cluster, member.Node)) > 0, c)

@@ -39,7 +39,7 @@ func decideRetirement(s observed.Snapshot, request upgrade.Request) retirement {
 			switch {
 			case obstacle == "":
 				r.sets = append(r.sets, inventory.NameOf(set))
-				r.blockers = append(r.blockers, mayScale(s.Objects, request, set, found.State.KeepsEmptyMembers)...)
+				r.blockers = append(r.blockers, mayScale(s.Objects, request, set, found.State.Rules())...)
 				r.notes = append(r.notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
 			case request.Retire == upgrade.True:
 				r.blockers = append(r.blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})

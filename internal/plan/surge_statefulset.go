@@ -69,7 +69,7 @@ func (r surgePlanner) inStatefulSet(surge *model.Surge) (inventory.Workload, []u
 	for i := range int32(surge.Brokers) {
 		surge.Pods = append(surge.Pods, inventory.PodName(set, surge.From+i))
 	}
-	blockers = append(blockers, mayScale(r.s.Objects, r.request, set, r.KeepsEmptyMembers)...)
+	blockers = append(blockers, mayScale(r.s.Objects, r.request, set, r.Rules())...)
 	if setup.Err != nil {
 		return inventory.StatefulSetWorkload(set), append(blockers, unreadSetup(r.found)...)
 	}
@@ -133,9 +133,9 @@ func (r surgePlanner) addAddresses(surge *model.Surge, set *appsv1.StatefulSet) 
 }
 
 // mayScale blocks a change of replicas that somebody would undo, or that would lose a disk too soon.
-func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.StatefulSet, keepsEmptyMembers bool) []upgrade.Blocker {
+func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.StatefulSet, rules observed.Rules) []upgrade.Blocker {
 	blockers := conflicts.CheckReplicasOwner(o, request, set, "StatefulSet")
-	if keepsEmptyMembers && inventory.DeletesClaimsWhenScaled(set) {
+	if !rules.DecommissionRemovesBroker() && inventory.DeletesClaimsWhenScaled(set) {
 		blockers = append(blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(set),
 			Message: "Kubernetes would delete a broker's claim on scaling down, before the stopped broker is proven empty",

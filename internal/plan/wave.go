@@ -191,7 +191,7 @@ func (p *planner) canGoTogether(nodes []model.NodeDecision, surges []model.Surge
 		seen, own := p.projected[found], *found
 		own.ExpectDown(waveMembers)
 		if kept := safety.KeptBrokers(own.ExpectedDown); len(kept) > 0 {
-			if !seen.ListsLagging || len(safety.Outages(seen.Cluster, own.ExpectedDown, "", nil)) > 0 {
+			if len(seen.Rules().BrokersOfUnknownLag(kept)) > 0 || len(safety.Outages(seen.Cluster, own.ExpectedDown, "", nil)) > 0 {
 				return false
 			}
 		}

@@ -91,11 +91,9 @@ func Outages(cluster observed.Cluster, stopping []model.WaveMember, subject stri
 				left--
 			}
 		}
-		// A move shows only its target, so a stopping broker may be its source. Where Decant
-		// judges by the in-sync lists, no probe of the system's own would catch that.
-		holds, mayHold := left < inSync, cluster.ListsLagging && len(brokers) > 0
+		holds := left < inSync
 		switch {
-		case partition.Moving && (holds || mayHold):
+		case partition.Moving && (holds || cluster.Rules().StopMayDisturbMoves(brokers)):
 			moving = append(moving, partition.Topic)
 		case holds && left < max(1, partition.MinInSync):
 			short = append(short, partition.Topic)
@@ -108,8 +106,8 @@ func Outages(cluster observed.Cluster, stopping []model.WaveMember, subject stri
 			Message: "it cannot stop while replicas of " + wording.Enumerate(moving) + " are moving", Fix: "Let those moves finish.",
 		})
 	}
-	if cluster.BrokersVote && len(brokers) > 0 && !KeepsMajority(len(cluster.Brokers), len(brokers)) {
-		blockers = append(blockers, LostMajority(subject, len(cluster.Brokers), len(brokers)))
+	if size := len(cluster.Rules().VotingBrokers(cluster.Brokers)); size > 0 && len(brokers) > 0 && !KeepsMajority(size, len(brokers)) {
+		blockers = append(blockers, LostMajority(subject, size, len(brokers)))
 	}
 	voters := len(slices.DeleteFunc(slices.Clone(stopping), func(other model.WaveMember) bool { return cluster.VoterIn(other.Pod) == nil }))
 	if voters > 0 && !KeepsMajority(len(cluster.Voters), voters) {

@@ -66,14 +66,30 @@ func (c *Catalog) check(s Settings) (configured, error) {
 	case c.settingsOf(s.ref()).Name != "":
 		return entry, fmt.Errorf("cluster %s is configured twice", s.ref())
 	}
-	if !s.selects() {
-		return entry, nil
+	if err := c.checkExtraSettings(s); err != nil || !s.selects() {
+		return entry, err
 	}
 	var err error
 	if entry.selector, err = labels.Parse(s.Selector); err != nil {
 		return entry, fmt.Errorf("selector: %w", err)
 	}
 	return entry, nil
+}
+
+// checkExtraSettings rejects a setting that the entry's system does not accept.
+func (c *Catalog) checkExtraSettings(s Settings) error {
+	for _, setting := range s.extraSettings() {
+		var accepting []string
+		for _, system := range c.systems {
+			if extras, ok := system.(ExtraSettingsAccepter); ok && extras.AcceptsSetting(setting) {
+				accepting = append(accepting, system.Name())
+			}
+		}
+		if !slices.Contains(accepting, s.System) {
+			return fmt.Errorf("%s is only for the system %s", setting, strings.Join(accepting, " or "))
+		}
+	}
+	return nil
 }
 
 // role is what a pod is to its cluster.
@@ -175,13 +191,14 @@ func (c *Catalog) IsBroker(ref model.ClusterRef, pod *corev1.Pod) bool {
 	return ok && located.Is(ref)
 }
 
-// Connect opens a connection, with credentials as they are now.
-func (c *Catalog) Connect(ctx context.Context, ref model.ClusterRef) (Cluster, error) {
+// Connect opens a connection with the current credentials. The caller must close it.
+func (c *Catalog) Connect(ctx context.Context, ref model.ClusterRef) (Connection, error) {
 	system := c.system(ref.System)
 	if system == nil {
-		return nil, fmt.Errorf("this worker does not know the system %q", ref.System)
+		return Connection{}, fmt.Errorf("this worker does not know the system %q", ref.System)
 	}
-	return system.Connect(ctx, c.site(ref))
+	cluster, err := system.Connect(ctx, c.site(ref))
+	return Connection{Cluster: cluster, Ref: ref}, err
 }
 
 func (c *Catalog) site(ref model.ClusterRef) ConnectConfig {

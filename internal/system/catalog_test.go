@@ -25,6 +25,8 @@ func (l labelled) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels[l.name], pod.Labels[l.name] != ""
 }
 
+func (l labelled) AcceptsSetting(system.ExtraSetting) bool { return l.name == "kafka" }
+
 var systems = []system.System{labelled{name: "kafka"}, labelled{name: "redpanda"}}
 
 func TestBadSettingsNameTheEntryAndTheCause(t *testing.T) {

@@ -73,6 +73,30 @@ const (
 	OAuthBearer = "OAUTHBEARER"
 )
 
+// ExtraSetting is a setting that only some systems accept.
+type ExtraSetting string
+
+// The extra settings, as error messages name them.
+const (
+	OAuthBearerSetting ExtraSetting = "auth.mechanism OAUTHBEARER"
+	KafkaUserSetting   ExtraSetting = "kafkaUser"
+)
+
+// ExtraSettingsAccepter is a System that accepts some of the extra settings.
+type ExtraSettingsAccepter interface {
+	AcceptsSetting(setting ExtraSetting) bool
+}
+
+func (s Settings) extraSettings() (used []ExtraSetting) {
+	if s.Auth != nil && s.Auth.Mechanism == OAuthBearer {
+		used = append(used, OAuthBearerSetting)
+	}
+	if s.KafkaUser != "" {
+		used = append(used, KafkaUserSetting)
+	}
+	return used
+}
+
 // HasClientCertificate reports whether the settings, which may be nil, name a certificate to present.
 func (t *TLSSettings) HasClientCertificate() bool {
 	return t != nil && (t.ClientSecret != "" || t.KeyStore != nil)
@@ -97,10 +121,6 @@ func (s Settings) check() error {
 		return errors.New("name and namespace are required")
 	case s.Port < 0 || s.Port > 65535:
 		return fmt.Errorf("port %d is out of range", s.Port)
-	case s.Auth != nil && s.Auth.Mechanism == OAuthBearer && s.System != "kafka":
-		return errors.New("auth.mechanism OAUTHBEARER is only for the system kafka")
-	case s.KafkaUser != "" && s.System != "kafka":
-		return errors.New("kafkaUser is only for the system kafka")
 	case s.KafkaUser != "" && (s.Auth != nil || s.TLS.HasClientCertificate()):
 		return errors.New("kafkaUser takes the place of auth, tls.clientSecret and tls.keyStore, so give only one of them")
 	}

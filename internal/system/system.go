@@ -1,5 +1,13 @@
-// Package system says what Decant needs of a replicated, stateful system.
-// Its subpackages supply it for Redpanda, Apache Kafka and ZooKeeper. docs/extending.md tells how to add one.
+// Package system defines what Decant needs from a replicated, stateful system, and has the code that all such systems
+// share: finding clusters among pods, reading their settings and credentials, and connecting to their pods. Each
+// subpackage is the adapter for one system. docs/extending.md explains how to add one.
+//
+// Every adapter implements System and Cluster. The other interfaces are optional, and Connection says what happens
+// when an adapter lacks one.
+//
+// No method of an adapter waits for the cluster to change. Each method makes one pass and is safe to repeat. When an
+// answer is missing, incomplete or from another cluster, the method returns an error and never a guess. Package
+// systemtest checks these rules.
 package system
 
 import (
@@ -14,120 +22,126 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// System is a kind of broker.
+// System is a kind of cluster, such as Kafka.
 type System interface {
-	// Name is how the configuration and the locks refer to it.
+	// Name is the name by which the configuration and the locks refer to the system.
 	Name() string
-	// Recognize returns the name of the cluster of which the pod is a broker, going by the conventions of common charts.
+	// Recognize returns the name of the cluster that the pod is a member of. It looks only at the pod.
 	Recognize(pod *corev1.Pod) (cluster string, ok bool)
-	// Connect reads the credentials as they are now. The caller closes the connection.
-	Connect(ctx context.Context, site ConnectConfig) (Cluster, error)
+	// Connect reads the current credentials and prepares a connection, which the caller must close.
+	Connect(ctx context.Context, config ConnectConfig) (Cluster, error)
 }
 
-// Cluster is a connection to one broker cluster.
-//
-// No method waits: each makes one pass, is safe to repeat, and returns an error
-// rather than a guess when an answer is missing, empty or from another cluster.
+// Cluster is a connection to one cluster. A system whose members are all voters needs nothing more.
 type Cluster interface {
-	// Observe reads members, partitions and health.
+	// Observe reads the cluster's members, partitions and health.
 	Observe(ctx context.Context) (observed.Cluster, error)
-	// Identify asks one pod who it is.
-	Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error)
-
-	Restarts
-
-	// Decommission starts to empty a broker. It returns nil once the cluster shows that it has begun.
-	Decommission(ctx context.Context, broker int32, terms MoveOptions) error
-	// Evacuate carries a decommission on, and says what is left.
-	Evacuate(ctx context.Context, broker int32, terms MoveOptions) (Movement, error)
-	// Recommission calls a decommission off, and reports whether it was too late because the member is removed.
-	Recommission(ctx context.Context, broker int32, undoLog UndoLog) (removed bool, err error)
-	// CheckEmpty reads, from other brokers, whether a broker holds nothing.
-	CheckEmpty(ctx context.Context, broker int32) (EmptyCheck, error)
-	// Copies reads, from other brokers, who else has what a broker holds. The broker may be running, stopped or removed.
-	Copies(ctx context.Context, broker int32) (observed.Copies, error)
-	// Unregister drops an empty, stopped broker whose id will not return.
-	Unregister(ctx context.Context, broker int32) error
-
-	// RestorePlacement returns moved replicas and their leadership to where they were. A share that stays with its heir is home already.
-	RestorePlacement(ctx context.Context, bequests []model.Replacement, terms MoveOptions) (Movement, error)
-	// Unthrottle restores the limits that a Terms.Throttle replaced. Given brokers, it restores only what is theirs alone.
-	Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error
-
 	Close()
 }
 
-// RightsChecker is implemented by a Cluster that can tell beforehand whether Decant's user may do all that an upgrade takes.
-type RightsChecker interface {
-	// CheckRights names the rights that the user lacks.
-	CheckRights(ctx context.Context) error
+// BrokerCluster is a Cluster whose members hold partitions. It has what Decant needs to stop a broker and to bring it
+// back, on its own disk or on an empty one. Its Observe must set observed.Cluster.SystemRules.
+type BrokerCluster interface {
+	// Identify asks the broker in a pod for its identity.
+	Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error)
+	// TransferLeadership moves leadership off a broker that is about to stop, and reports whether the broker may stop.
+	TransferLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
+	// CatchUp reports whether every replica on a broker is in sync.
+	CatchUp(ctx context.Context, broker int32) (Readiness, error)
+	// RestoreLeadership gives a broker its leadership back. It undoes TransferLeadership, and nobody else's changes.
+	RestoreLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
+	// Copies asks the other brokers which of them have in-sync copies of a broker's partitions. It is the proof for
+	// deleting a disk that is not empty. The broker may be running, stopped or removed.
+	Copies(ctx context.Context, broker int32) (observed.Copies, error)
 }
 
-// CheckRights asks a cluster that no upgrade has pinned yet. Later a missing right shows at the step that needs it.
-func CheckRights(ctx context.Context, cluster Cluster, ref model.ClusterRef) error {
-	if checker, can := cluster.(RightsChecker); can && ref.ID == "" {
-		return checker.CheckRights(ctx)
-	}
-	return nil
+// Decommissioner is a Cluster that can move all replicas off a broker.
+type Decommissioner interface {
+	// Decommission starts to empty a broker. It returns nil once the cluster shows that the emptying has begun.
+	Decommission(ctx context.Context, broker int32, options MoveOptions) error
+	// Evacuate continues a decommission, and returns what is left to move.
+	Evacuate(ctx context.Context, broker int32, options MoveOptions) (Movement, error)
+	// CheckEmpty asks the other brokers whether a broker has no replica. It is the proof for deleting an emptied disk.
+	CheckEmpty(ctx context.Context, broker int32) (EmptyCheck, error)
+	// Recommission cancels a decommission. removed is true if that is too late, because the broker has been removed.
+	Recommission(ctx context.Context, broker int32, undoLog UndoLog) (removed bool, err error)
+	// RestorePlacement moves replicas and leadership back to where they were, or to the brokers that replaced those.
+	RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (Movement, error)
+	// Unthrottle restores the limits that MoveOptions.Throttle replaced. If brokers are given, it restores only the
+	// limits that belong to those brokers alone.
+	Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error
 }
 
-// Cordoner is implemented by a Cluster whose Evacuate also cordons the broker, so that no new replica is placed on it.
+// Unregisterer is a Decommissioner whose emptied brokers stay registered.
+type Unregisterer interface {
+	// Unregister removes a broker whose id will not return. It must first prove that the broker is empty and stopped.
+	Unregister(ctx context.Context, broker int32) error
+}
+
+// Cordoner is a Decommissioner whose Evacuate also cordons the broker, so that no new replica is placed on it.
 type Cordoner interface {
-	// Uncordon lifts those cordons, and nobody else's. Given brokers, it lifts only theirs.
+	// Uncordon lifts Decant's cordons, and nobody else's. If brokers are given, it lifts only their cordons.
 	Uncordon(ctx context.Context, undoLog UndoLog, only ...int32) (Readiness, error)
 }
 
-// Uncordon has nothing to do for a cluster that is no Cordoner.
-func Uncordon(ctx context.Context, cluster Cluster, undoLog UndoLog, only ...int32) (Readiness, error) {
-	if cordoner, can := cluster.(Cordoner); can {
-		return cordoner.Uncordon(ctx, undoLog, only...)
-	}
-	return Readiness{}, nil
+// Balancer is a Cluster that moves replicas by itself.
+type Balancer interface {
+	// DelayRecovery keeps the cluster from moving the replicas of a broker that is about to stop and keep its disk.
+	// RestoreLeadership undoes it.
+	DelayRecovery(ctx context.Context, broker int32, undoLog UndoLog) error
+	// Rebalance gives replicas to brokers that joined empty, if the cluster would not do so by itself.
+	Rebalance(ctx context.Context, joined []int32) (Movement, error)
 }
 
-// Restarts is what it takes to stop a member and have it back. The rules of Cluster hold for it too.
-type Restarts interface {
-	// TransferLeadership moves leadership off a broker that is about to stop with its disk, and reads whether it may.
-	TransferLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
-	// CatchUp reads whether a restarted broker is in sync on every replica.
-	CatchUp(ctx context.Context, broker int32) (Readiness, error)
-	// RestoreLeadership undoes TransferLeadership and nobody else's work, and gives leadership back to a broker that can take it.
-	RestoreLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error)
-	// ClearStaleMaintenance lifts a maintenance flag whose holder is proven to have been replaced, and says what it did, or "".
+// MaintenanceClearer is a Cluster that has a maintenance mode, in which a dead broker can be left behind.
+type MaintenanceClearer interface {
+	// ClearStaleMaintenance takes a dead broker out of maintenance mode if that broker is proven to have been replaced.
+	// It describes what it did, or returns "".
 	ClearStaleMaintenance(ctx context.Context) (string, error)
-	// ReplaceVoter gives a voter's seat to its successor on a blank disk, once that has caught up.
-	ReplaceVoter(ctx context.Context, was model.Voter) (Readiness, error)
 }
 
-// Readiness is how far a restart has come. The zero value means that nothing is in the way.
+// VoterReplacer is a Cluster that does not accept a voter on an empty disk by itself.
+type VoterReplacer interface {
+	// ReplaceVoter replaces a voter in the quorum with the same voter on its new disk, once that one has caught up.
+	ReplaceVoter(ctx context.Context, old model.Voter) (Readiness, error)
+}
+
+// RightsChecker is a Cluster that can report whether Decant's user has all the rights that an upgrade needs.
+type RightsChecker interface {
+	// CheckRights returns an error that names the missing rights.
+	CheckRights(ctx context.Context) error
+}
+
+// Readiness says whether a step may go on. The zero value means that it may.
 type Readiness struct {
-	// Pending says what has yet to happen, to follow "waiting for".
+	// Pending describes what has yet to happen, as a phrase that follows "waiting for".
 	Pending string
-	// AtRisk names the topics that the system itself says a stop would hurt.
+	// AtRisk names the topics that a stop would harm, according to the system itself.
 	AtRisk []string
 }
 
-// Pendingf returns the Readiness of something that has yet to happen.
+// Pendingf returns a Readiness whose Pending is the formatted text.
 func Pendingf(format string, args ...any) Readiness {
 	return Readiness{Pending: fmt.Sprintf(format, args...)}
 }
 
-// ErrRecommissioned is wrapped by the error for a decommission that somebody else has called off.
+// ErrRecommissioned is wrapped by the error for a decommission that somebody else has cancelled.
 var ErrRecommissioned = errors.New("somebody recommissioned it")
 
-// MoveOptions govern a movement of replicas.
+// MoveOptions control a movement of replicas.
 type MoveOptions struct {
-	// Throttle is zero to leave the cluster's own limit.
-	Throttle       upgrade.Rate
+	// Throttle limits the rate of copying. Zero leaves the cluster's own limit in force.
+	Throttle upgrade.Rate
+	// MinFreePercent is the share of a target broker's disk that must stay free.
 	MinFreePercent int
-	// Final is true if the replicas are to stay wherever this movement leaves them.
+	// Final is true if the replicas will not be moved back.
 	Final bool
-	// Route guides an evacuation, where Decant is the one to place replicas.
+	// Route names the leaving brokers and their target brokers, for a system in which Decant places the replicas.
 	Route   model.Route
 	UndoLog UndoLog
 }
 
-// UndoLog keeps the earlier values of what an adapter changes. They are saved before the change is made.
+// UndoLog stores the earlier values of what an adapter changes. The adapter saves a value before it changes the value.
 type UndoLog interface {
 	Load(entries any) error
 	Save(ctx context.Context, entries any) error
@@ -135,21 +149,22 @@ type UndoLog interface {
 
 // Movement is what remains of a movement of replicas.
 type Movement struct {
-	// Done is the system's own word. No replicas left is not the same thing.
+	// Done is true if the system confirms that the movement has finished. ReplicasLeft can be zero before that.
 	Done         bool
 	ReplicasLeft int
 	BytesLeft    int64
-	// Obstacles are the causes that the system names, should the movement stand still.
+	// Obstacles are the causes to report if the movement stalls.
 	Obstacles []string
-	// Stranded names the topics that cannot go back. While there are any, only a Final hand-back is ever Done.
+	// Stranded names the topics that RestorePlacement cannot move back. While there are any, the movement is Done only
+	// with MoveOptions.Final.
 	Stranded []string
 }
 
-// EmptyCheck is the evidence on which a disk is deleted.
+// EmptyCheck is the evidence for deleting an emptied broker's disk. Both Empty and Out must be true.
 type EmptyCheck struct {
 	// Empty means that no replica is assigned to the broker.
 	Empty bool
-	// Out means that the broker is fenced or removed, so that no data can reach its disk any more.
+	// Out means that the broker is fenced or removed, so that no more data can reach its disk.
 	Out      bool
 	Evidence string
 }

@@ -222,7 +222,7 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 			}
 			cluster, err := product.System{}.Connect(t.Context(), in.ConnectConfig(product.System{}, system.Settings{}))
 			require.NoError(t, err, name)
-			identity, err := cluster.Identify(t.Context(), &in.Running[1])
+			identity, err := cluster.(system.BrokerCluster).Identify(t.Context(), &in.Running[1])
 			cluster.Close()
 			assert.NoError(t, err, name)
 			assert.Equal(t, int32(1), identity.BrokerID, name)

@@ -18,6 +18,8 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/system/kafka"
+	"github.com/decant/decant/internal/system/redpanda"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -45,7 +47,7 @@ func ThreeBrokers() *World { return NewWorld("", "", "") }
 func (w *World) AddCluster(name, pool string, racks ...string) *observed.DiscoveredCluster {
 	found := &observed.DiscoveredCluster{
 		Ref:        model.ClusterRef{Namespace: Namespace, Name: name, System: "kafka", ID: name + "-id"},
-		State:      observed.Cluster{ID: name + "-id", KeepsEmptyMembers: true, ListsLagging: true, Partitions: []observed.Partition{Partition("orders", 100, 10, 11, 12)}},
+		State:      observed.Cluster{ID: name + "-id", SystemRules: kafka.Rules{}, Partitions: []observed.Partition{Partition("orders", 100, 10, 11, 12)}},
 		Identities: map[string]observed.IdentityResult{},
 	}
 	w.Clusters = append(w.Clusters, found)
@@ -119,9 +121,9 @@ func (w *World) FirstPVC() *corev1.PersistentVolumeClaim {
 
 func (w *World) FirstStatefulSet() *appsv1.StatefulSet { return &w.StatefulSets[0] }
 
-// AsRedpanda makes the cluster one that removes an emptied member for good.
+// AsRedpanda gives the cluster Redpanda's rules.
 func (w *World) AsRedpanda() {
-	w.Cluster.State.KeepsEmptyMembers, w.Cluster.State.ListsLagging, w.Cluster.State.BrokersVote = false, false, true
+	w.Cluster.State.SystemRules = redpanda.Rules{}
 }
 
 // StoreOn changes the volume behind broker-0's claim.

@@ -16,6 +16,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/system/kafka"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -152,7 +153,7 @@ func StrimziWorld(racks ...string) *World {
 	w := &World{Snapshot: observed.Snapshot{MachineAction: model.MachineReboot, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
 	w.Cluster = &observed.DiscoveredCluster{
 		Ref: model.ClusterRef{Namespace: Namespace, Name: "events", System: "kafka", ID: "id"}, Identities: map[string]observed.IdentityResult{},
-		State: observed.Cluster{ID: "id", KeepsEmptyMembers: true, ListsLagging: true, Partitions: []observed.Partition{Partition("orders", 100, 0, 1, 2)}},
+		State: observed.Cluster{ID: "id", SystemRules: kafka.Rules{}, Partitions: []observed.Partition{Partition("orders", 100, 0, 1, 2)}},
 	}
 	w.StorageClasses = defaultClass()
 	w.Clusters, w.Kafkas = []*observed.DiscoveredCluster{w.Cluster}, []inventory.Kafka{{ObjectMeta: Meta(Namespace, "events")}}

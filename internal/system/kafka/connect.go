@@ -28,6 +28,11 @@ type System struct{}
 // Name is the name under which the configuration knows it.
 func (System) Name() string { return "kafka" }
 
+// AcceptsSetting is true of both settings for logins that only Kafka has.
+func (System) AcceptsSetting(setting system.ExtraSetting) bool {
+	return setting == system.OAuthBearerSetting || setting == system.KafkaUserSetting
+}
+
 // Client carries requests to the brokers of one cluster. It calls doubt.Raise for each write that it sent and got no answer to.
 type Client interface {
 	// Requestor chooses the broker: the one whose configuration the request is about, or else any.
@@ -43,6 +48,20 @@ type cluster struct {
 	site   system.ConnectConfig
 	client Client
 }
+
+// Decant finds these optional interfaces by type assertion.
+var (
+	_ system.Controllers           = System{}
+	_ system.Suggester             = System{}
+	_ system.Refuser               = System{}
+	_ system.ExtraSettingsAccepter = System{}
+	_ system.BrokerCluster         = (*cluster)(nil)
+	_ system.Decommissioner        = (*cluster)(nil)
+	_ system.Unregisterer          = (*cluster)(nil)
+	_ system.Cordoner              = (*cluster)(nil)
+	_ system.VoterReplacer         = (*cluster)(nil)
+	_ system.RightsChecker         = (*cluster)(nil)
+)
 
 // Open drives a cluster through a client. The same answers always lead to the same requests, so that a simulated run can be repeated.
 func Open(site system.ConnectConfig, client Client) system.Cluster {

@@ -79,7 +79,7 @@ func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[strin
 
 // state is the view as the planner takes it.
 func (v *view) state() observed.Cluster {
-	state := observed.Cluster{ID: v.clusterID, KeepsEmptyMembers: true, ListsLagging: true}
+	state := observed.Cluster{ID: v.clusterID, SystemRules: Rules{}}
 	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
 	for _, p := range v.partitions {
 		state.Partitions = append(state.Partitions, observed.Partition{

@@ -128,6 +128,3 @@ func (v *view) owedTo(id int32) []observed.PartitionID {
 	}
 	return owed
 }
-
-// ClearStaleMaintenance has nothing to do: Kafka has no maintenance flag.
-func (c *cluster) ClearStaleMaintenance(context.Context) (string, error) { return "", nil }

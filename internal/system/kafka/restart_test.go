@@ -4,11 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/decant/decant/internal/system"
 )
-
-var _ system.Restarts = (*cluster)(nil)
 
 func TestWhatARestartedBrokerLacks(t *testing.T) {
 	type ids = []int32

@@ -37,7 +37,7 @@ func TestStateDuringAMove(t *testing.T) {
 
 	state := v.state()
 
-	assert.True(t, state.KeepsEmptyMembers)
+	assert.Equal(t, Rules{}, state.Rules())
 	assert.Equal(t, []observed.Partition{{PartitionID: ordersZero, Replicas: []int32{3, 1, 2}, Lagging: []int32{0}, Moving: true, Bytes: 100}}, state.Partitions,
 		"the target, since the union would inflate the replication factor")
 	assert.Equal(t, []observed.Broker{

@@ -13,6 +13,7 @@ import (
 
 	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/systemtest"
 	simulator "github.com/decant/decant/test/lab/redpanda"
 )
 
@@ -27,7 +28,7 @@ func TestRedirectCarriesLoginAndBodyToTheClustersOwnBroker(t *testing.T) {
 	f := newFixture(t, simulator.Options{RequireAuth: true})
 	f.answer(answers{"broker-0 " + decommissionTwo: redirectTo("broker-1"), "broker-0 PUT /v1/cluster_config": redirectTo("broker-1")})
 
-	f.decommission(f.connect(), 2, system.MoveOptions{Throttle: mebibyte, UndoLog: &memoryLedger{}})
+	f.decommission(f.connect(), 2, system.MoveOptions{Throttle: mebibyte, UndoLog: &systemtest.UndoLog{}})
 
 	for _, path := range []string{"/v1/cluster_config", "/v1/brokers/2/decommission"} {
 		assert.Contains(t, f.Writes(), simulator.Write{Pod: "broker-1", Method: http.MethodPut, Path: path, Status: http.StatusOK, Applied: true})
@@ -59,7 +60,7 @@ func TestUnsafeRedirectsAreNotFollowed(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, simulator.Options{})
 			f.answer(canned)
-			err := f.connect().Decommission(t.Context(), 2, system.MoveOptions{Throttle: mebibyte, UndoLog: &memoryLedger{}})
+			err := f.connect().Decommission(t.Context(), 2, system.MoveOptions{Throttle: mebibyte, UndoLog: &systemtest.UndoLog{}})
 			require.ErrorContains(t, err, "redirect not followed")
 			assert.Empty(t, f.draining())
 		})

@@ -18,8 +18,6 @@ const (
 	recoveryDelay = int64(6 * time.Hour / time.Second)
 )
 
-var _ system.Balancer = (*cluster)(nil)
-
 // DelayRecovery is for the mode continuous, which empties a broker that is away for 15 minutes, in maintenance mode or
 // not, and never fills it again. It raises that time and leaves the mode, which only a valid licence could set back.
 func (c *cluster) DelayRecovery(ctx context.Context, id int32, book system.UndoLog) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/systemtest"
 	simulator "github.com/decant/decant/test/lab/redpanda"
 	"github.com/decant/decant/upgrade"
 )
@@ -107,8 +108,8 @@ func TestHandBackEndsADelayOfTheRecoveryThatATerminatedRunLeft(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
 	require.NoError(t, f.SetProperty("partition_autobalancing_mode", "continuous"))
-	cluster, book := f.connect(), &memoryLedger{}
-	require.NoError(t, cluster.(system.Balancer).DelayRecovery(t.Context(), 1, book))
+	cluster, book := f.connect(), &systemtest.UndoLog{}
+	require.NoError(t, cluster.DelayRecovery(t.Context(), 1, book))
 	var written []byte
 	f.Intercept(func(_ string, w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if r.Method == http.MethodPut {

@@ -31,6 +31,16 @@ type cluster struct {
 	rebalanceAskedAt time.Time
 }
 
+// Decant finds these optional interfaces by type assertion.
+var (
+	_ system.Suggester          = System{}
+	_ system.Refuser            = System{}
+	_ system.BrokerCluster      = (*cluster)(nil)
+	_ system.Decommissioner     = (*cluster)(nil)
+	_ system.Balancer           = (*cluster)(nil)
+	_ system.MaintenanceClearer = (*cluster)(nil)
+)
+
 // Open drives a cluster through a transport, with no TLS and no login. The same answers
 // always lead to the same requests, so that a simulated run can be repeated.
 func Open(site system.ConnectConfig, transport http.RoundTripper) system.Cluster {
@@ -87,11 +97,14 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	if err := c.admin.get(ctx, w.pod, "/v1/cluster/health_overview", &overview); err != nil {
 		return observed.Cluster{}, err
 	}
-	state := observed.Cluster{ID: w.clusterID, BrokersVote: true, Unhealthy: overview.problems()}
+	state := observed.Cluster{ID: w.clusterID, SystemRules: Rules{}, Unhealthy: overview.problems()}
 	for _, m := range w.members {
 		broker := observed.Broker{ID: *m.ID, Host: m.Address, Rack: m.Rack, Alive: m.alive(), Leaving: !m.active(), InMaintenance: m.Maintenance.Draining}
 		if pod := system.PodAt(w.pods, m.Address); pod != nil {
 			broker.Pod = pod.Name
+		}
+		if broker.InMaintenance {
+			broker.EndMaintenance = fmt.Sprintf("rpk cluster maintenance disable %d", *m.ID)
 		}
 		if m.Recovery {
 			state.Unhealthy = append(state.Unhealthy, fmt.Sprintf("broker %d is in recovery mode", *m.ID))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/redpanda"
 	simulator "github.com/decant/decant/test/lab/redpanda"
 )
 
@@ -24,7 +25,7 @@ func TestObserveAndIdentifyWhereIDsAreNotOrdinals(t *testing.T) {
 			state, err := cluster.Observe(t.Context())
 			require.NoError(t, err)
 			assert.Empty(t, state.Unhealthy)
-			assert.False(t, state.KeepsEmptyMembers)
+			assert.Equal(t, redpanda.Rules{}, state.Rules())
 
 			for ordinal, id := range []int32{0, 7, 2} {
 				identity, err := cluster.Identify(t.Context(), f.pod(ordinal))
@@ -105,22 +106,22 @@ func TestWhoIsNeverTheWitness(t *testing.T) {
 	for name, c := range map[string]struct {
 		about   int32
 		members string
-		arrange func(*fixture, system.Cluster)
+		arrange func(*fixture, system.Connection)
 	}{
-		"the departing broker":                              {0, `[{"node_id": 1, "membership_status": "active"}]`, func(*fixture, system.Cluster) {}},
-		"the departing broker, before it has heard of that": {0, onlyZero, func(*fixture, system.Cluster) {}},
-		"a broker that is itself leaving": {2, `[{"node_id": 0, "membership_status": "draining"}]`, func(f *fixture, cluster system.Cluster) {
+		"the departing broker":                              {0, `[{"node_id": 1, "membership_status": "active"}]`, func(*fixture, system.Connection) {}},
+		"the departing broker, before it has heard of that": {0, onlyZero, func(*fixture, system.Connection) {}},
+		"a broker that is itself leaving": {2, `[{"node_id": 0, "membership_status": "draining"}]`, func(f *fixture, cluster system.Connection) {
 			f.decommission(cluster, 0, system.MoveOptions{})
 		}},
-		"a removed broker": {2, `[{"node_id": 1, "membership_status": "active"}]`, func(f *fixture, cluster system.Cluster) {
+		"a removed broker": {2, `[{"node_id": 1, "membership_status": "active"}]`, func(f *fixture, cluster system.Connection) {
 			f.ResumeMoves()
 			f.remove(cluster, 0)
 			f.PauseMoves()
 		}},
-		"a broker that is still booting": {2, onlyZero, func(f *fixture, _ system.Cluster) {
+		"a broker that is still booting": {2, onlyZero, func(f *fixture, _ system.Connection) {
 			f.answer(answers{"broker-0 GET /v1/status/ready": body(`{"status": "booting"}`)})
 		}},
-		"a broker of another cluster": {2, onlyZero, func(f *fixture, _ system.Cluster) {
+		"a broker of another cluster": {2, onlyZero, func(f *fixture, _ system.Connection) {
 			f.kill(0)
 			f.SetSeeds(simulator.Seeds{EmptyStartsCluster: true})
 			f.startBlank(0)

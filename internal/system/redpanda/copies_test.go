@@ -18,7 +18,7 @@ import (
 
 var oneOrdersPartition = []simulator.Topic{{Name: "orders", PartitionBytes: 1 << 20}}
 
-func (f *fixture) awaitCopies(cluster system.Cluster, id int32, wanted func(observed.Copies) bool) (copies observed.Copies) {
+func (f *fixture) awaitCopies(cluster system.Connection, id int32, wanted func(observed.Copies) bool) (copies observed.Copies) {
 	f.t.Helper()
 	f.retry(func() (err error) {
 		if copies, err = cluster.Copies(f.t.Context(), id); err == nil && !wanted(copies) {

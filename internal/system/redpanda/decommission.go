@@ -149,9 +149,6 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 		"%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v", w.pod.Name, w.clusterID, id, ids)}, nil
 }
 
-// Unregister has nothing to do: a finished decommission removes the member.
-func (c *cluster) Unregister(context.Context, int32) error { return nil }
-
 // RestorePlacement moves nothing: Redpanda rebalances onto a broker when it joins, or else on Rebalance.
 // It ends any delay of the recovery, since a cleanup does not know which brokers a terminated run had stopped.
 func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, terms system.MoveOptions) (system.Movement, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/systemtest"
 	simulator "github.com/decant/decant/test/lab/redpanda"
 )
 
@@ -144,7 +145,7 @@ func TestRecall(t *testing.T) {
 	cluster := f.connect()
 	recall := func() (removed bool) {
 		f.retry(func() (err error) {
-			removed, err = cluster.Recommission(t.Context(), 2, &memoryLedger{})
+			removed, err = cluster.Recommission(t.Context(), 2, &systemtest.UndoLog{})
 			return err
 		})
 		return removed
@@ -176,7 +177,7 @@ func TestARecallIsDoneOnlyOnceTheBrokerIsActiveOrRemoved(t *testing.T) {
 			f.PauseMoves()
 			f.decommission(cluster, 2, system.MoveOptions{})
 			f.answer(canned)
-			_, err := cluster.Recommission(t.Context(), 2, &memoryLedger{})
+			_, err := cluster.Recommission(t.Context(), 2, &systemtest.UndoLog{})
 			assert.ErrorContains(t, err, "as active or as removed yet")
 		})
 	}

@@ -2,7 +2,6 @@ package redpanda_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -151,7 +150,7 @@ func (f *fixture) configure(settings system.Settings) {
 }
 
 // tryConnect finds the cluster as a worker does, and pins its id.
-func (f *fixture) tryConnect() (system.Cluster, error) {
+func (f *fixture) tryConnect() (system.Connection, error) {
 	f.t.Helper()
 	catalog, err := system.NewCatalog(f, []system.System{redpanda.System{}}, f.settings)
 	require.NoError(f.t, err)
@@ -166,7 +165,7 @@ func (f *fixture) tryConnect() (system.Cluster, error) {
 	return cluster, err
 }
 
-func (f *fixture) connect() system.Cluster {
+func (f *fixture) connect() system.Connection {
 	f.t.Helper()
 	cluster, err := f.tryConnect()
 	require.NoError(f.t, err)
@@ -179,12 +178,12 @@ func (f *fixture) retry(pass func() error) {
 	require.EventuallyWithT(f.t, func(t *assert.CollectT) { assert.NoError(t, pass()) }, patience, poll)
 }
 
-func (f *fixture) decommission(cluster system.Cluster, id int32, terms system.MoveOptions) {
+func (f *fixture) decommission(cluster system.Connection, id int32, terms system.MoveOptions) {
 	f.t.Helper()
 	f.retry(func() error { return cluster.Decommission(f.t.Context(), id, terms) })
 }
 
-func (f *fixture) awaitMovement(cluster system.Cluster, id int32, wanted func(system.Movement) bool) (movement system.Movement) {
+func (f *fixture) awaitMovement(cluster system.Connection, id int32, wanted func(system.Movement) bool) (movement system.Movement) {
 	f.t.Helper()
 	f.retry(func() (err error) {
 		if movement, err = cluster.Evacuate(f.t.Context(), id, system.MoveOptions{}); err == nil && !wanted(movement) {
@@ -195,7 +194,7 @@ func (f *fixture) awaitMovement(cluster system.Cluster, id int32, wanted func(sy
 	return movement
 }
 
-func (f *fixture) remove(cluster system.Cluster, id int32) {
+func (f *fixture) remove(cluster system.Connection, id int32) {
 	f.t.Helper()
 	f.decommission(cluster, id, system.MoveOptions{})
 	f.awaitMovement(cluster, id, func(m system.Movement) bool { return m.Done })
@@ -231,24 +230,4 @@ func body(text string) http.HandlerFunc {
 
 func refusal(status int, message string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { simulator.WriteError(w, status, message) }
-}
-
-type memoryLedger struct {
-	saved   []byte
-	saveErr error
-}
-
-func (l *memoryLedger) Load(entries any) error {
-	if l.saved == nil {
-		return nil
-	}
-	return json.Unmarshal(l.saved, entries)
-}
-
-func (l *memoryLedger) Save(_ context.Context, entries any) (err error) {
-	if l.saveErr != nil {
-		return l.saveErr
-	}
-	l.saved, err = json.Marshal(entries)
-	return err
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/decant/decant/internal/inventory"
-	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/system"
 )
 
@@ -155,9 +154,4 @@ func (c *cluster) successor(ctx context.Context, w witness, dead member) (member
 	}
 	m, _ := w.member(identity.BrokerID)
 	return m, m.alive() && inventory.HasAddress(pod, m.Address)
-}
-
-// ReplaceVoter has nothing to do: Redpanda manages its controller's voters itself.
-func (c *cluster) ReplaceVoter(context.Context, model.Voter) (system.Readiness, error) {
-	return system.Readiness{}, nil
 }

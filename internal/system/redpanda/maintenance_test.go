@@ -1,7 +1,6 @@
 package redpanda_test
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -14,18 +13,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/systemtest"
 	simulator "github.com/decant/decant/test/lab/redpanda"
 )
 
 // restarter repeats each pass as an activity does, with a ledger of its own.
 type restarter struct {
-	system.Restarts
+	system.Connection
 	f    *fixture
-	book *memoryLedger
+	book *systemtest.UndoLog
 }
 
 func (f *fixture) restarter() restarter {
-	return restarter{Restarts: f.connect().(system.Restarts), f: f, book: &memoryLedger{}}
+	return restarter{Connection: f.connect(), f: f, book: &systemtest.UndoLog{}}
 }
 
 // await waits for a Pending that contains the text, or with no text for none.
@@ -97,7 +97,7 @@ func TestRestartWhereTheHooksAreLockedOut(t *testing.T) {
 			state, err := f.connect().Observe(t.Context())
 			require.NoError(t, err)
 			assert.Empty(t, state.Unhealthy, "maintenance speaks for itself")
-			assert.False(t, state.ListsLagging)
+			assert.Equal(t, "rpk cluster maintenance disable 1", state.Brokers[1].EndMaintenance)
 
 			f.kill(1)
 			r.catchUp(1, "to return")
@@ -111,7 +111,7 @@ func TestRestartWhereTheHooksAreLockedOut(t *testing.T) {
 			assert.Equal(t, []int{1}, f.inMaintenance())
 			r.stepUp(1, "")
 			assert.Empty(t, f.inMaintenance())
-			assert.JSONEq(t, "{}", string(r.book.saved))
+			assert.JSONEq(t, "{}", string(r.book.JSON))
 		})
 	}
 }
@@ -151,15 +151,6 @@ func TestAnIncompleteAnswerIsNeverReady(t *testing.T) {
 		assert.True(t, err != nil || caught.Pending != "", name)
 		remove()
 	}
-}
-
-func TestNoMaintenanceWithoutTheLedger(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, simulator.Options{})
-	book := &memoryLedger{saveErr: errors.New("conflict")}
-	_, err := f.restarter().TransferLeadership(t.Context(), 1, book)
-	require.ErrorIs(t, err, book.saveErr)
-	assert.Empty(t, f.Writes())
 }
 
 func TestAClusterOfOneHasNoMaintenance(t *testing.T) {
@@ -214,12 +205,12 @@ func TestThrottleAndMaintenanceShareTheLedger(t *testing.T) {
 	r.stepDown(1, "")
 	f.decommission(cluster, 3, system.MoveOptions{Throttle: mebibyte, UndoLog: r.book})
 	f.retry(func() error { return cluster.Unthrottle(t.Context(), r.book) })
-	assert.JSONEq(t, `{"lifted": 1048576, "steppedDown": [1]}`, string(r.book.saved))
+	assert.JSONEq(t, `{"lifted": 1048576, "steppedDown": [1]}`, string(r.book.JSON))
 
 	f.remove(cluster, 3)
-	r.book.saved = []byte(`{"rate": 7, "steppedDown": [3]}`)
+	r.book.JSON = []byte(`{"rate": 7, "steppedDown": [3]}`)
 	r.stepUp(3, "")
-	assert.JSONEq(t, `{"rate": 7}`, string(r.book.saved), "a removed member's entry goes too")
+	assert.JSONEq(t, `{"rate": 7}`, string(r.book.JSON), "a removed member's entry goes too")
 }
 
 // haunt leaves broker 2 a ghost in maintenance, and returns the one who put it there.

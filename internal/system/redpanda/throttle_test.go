@@ -2,7 +2,6 @@ package redpanda_test
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/system/systemtest"
 	simulator "github.com/decant/decant/test/lab/redpanda"
 	"github.com/decant/decant/upgrade"
 )
@@ -56,7 +56,7 @@ func TestThrottleIsUndoneUnlessAPersonHasChangedIt(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, simulator.Options{})
 			f.recoveryRate(c.before)
-			cluster, terms := f.connect(), system.MoveOptions{Throttle: upgrade.Rate(c.throttle), UndoLog: &memoryLedger{}}
+			cluster, terms := f.connect(), system.MoveOptions{Throttle: upgrade.Rate(c.throttle), UndoLog: &systemtest.UndoLog{}}
 			f.decommission(cluster, 2, terms)
 			require.Equal(t, c.throttle, f.recoveryRate(0))
 
@@ -74,19 +74,10 @@ func TestThrottleIsUndoneUnlessAPersonHasChangedIt(t *testing.T) {
 	}
 }
 
-func TestNothingChangesBeforeTheLedgerIsSaved(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, simulator.Options{})
-	undoLog := &memoryLedger{saveErr: errors.New("conflict")}
-	err := f.connect().Decommission(t.Context(), 2, system.MoveOptions{Throttle: mebibyte, UndoLog: undoLog})
-	require.ErrorIs(t, err, undoLog.saveErr)
-	assert.Empty(t, f.Writes())
-}
-
 func TestThrottleSurvivesFailedCalls(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
-	cluster, terms := f.connect(), system.MoveOptions{Throttle: mebibyte, UndoLog: &memoryLedger{}}
+	cluster, terms := f.connect(), system.MoveOptions{Throttle: mebibyte, UndoLog: &systemtest.UndoLog{}}
 	remove := f.answer(answers{"PUT /v1/cluster_config": refusal(http.StatusServiceUnavailable, "Not ready")})
 	require.Error(t, cluster.Decommission(t.Context(), 2, terms))
 	assert.Empty(t, f.draining(), "no move starts unthrottled")
@@ -105,8 +96,8 @@ func TestALedgerOfTheFirstReleaseStillRestoresItsThrottle(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
 	f.recoveryRate(mebibyte)
-	book := &memoryLedger{saved: []byte(`{"rate":1048576,"before":7,"steppedDown":[2]}`)}
+	book := &systemtest.UndoLog{JSON: []byte(`{"rate":1048576,"before":7,"steppedDown":[2]}`)}
 	require.NoError(t, f.connect().Unthrottle(t.Context(), book))
 	assert.EqualValues(t, 7, f.recoveryRate(0))
-	assert.JSONEq(t, `{"before":7,"lifted":1048576,"steppedDown":[2]}`, string(book.saved))
+	assert.JSONEq(t, `{"before":7,"lifted":1048576,"steppedDown":[2]}`, string(book.JSON))
 }

@@ -60,7 +60,6 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 }
 
 type ensemble struct {
-	system.VotersOnly
 	site system.ConnectConfig
 	tls  *tls.Config
 }
@@ -73,6 +72,11 @@ func (System) Connect(ctx context.Context, site system.ConnectConfig) (system.Cl
 	}
 	return &ensemble{site: site, tls: config}, nil
 }
+
+// Close has nothing to release: each four-letter word has a connection of its own.
+func (*ensemble) Close() {}
+
+var _ system.Suggester = System{}
 
 // Suggest fills in the port, and TLS if a member turns out to speak it.
 func (System) Suggest(ctx context.Context, site system.ConnectConfig, _ error) system.Settings {

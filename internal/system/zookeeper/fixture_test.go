@@ -18,8 +18,6 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-var _ system.Restarts = (*ensemble)(nil)
-
 const (
 	notServing = "This ZooKeeper instance is not currently serving requests\n"
 	refused    = "mntr is not executed because it is not in the whitelist.\n"

@@ -25,7 +25,7 @@ func (c *client) evacuate(t *testing.T, leaving ...int32) []int32 {
 }
 
 func (c *client) uncordon(t *testing.T) string {
-	return must(system.Uncordon(t.Context(), c.Cluster, c)).Pending
+	return must(c.Uncordon(t.Context(), c)).Pending
 }
 
 func TestALeavingBrokerIsCordonedOnlyIfTheOthersSuffice(t *testing.T) {

@@ -29,7 +29,7 @@ var (
 
 // client is a connection, with the Kubernetes, the ledger and the line behind it.
 type client struct {
-	system.Cluster
+	system.Connection
 	system.Kubernetes
 	mutex  sync.Mutex
 	rig    *brokerstest.Fixture
@@ -46,7 +46,7 @@ func connect(t *testing.T, rig *brokerstest.Fixture) *client {
 	require.NoError(t, err)
 	found := catalog.Find(rig.Pods())
 	require.Len(t, found, 1)
-	c.Cluster, err = catalog.Connect(t.Context(), found[0].Ref)
+	c.Connection, err = catalog.Connect(t.Context(), found[0].Ref)
 	require.NoError(t, err)
 	return c
 }

@@ -1,0 +1,165 @@
+package system
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+)
+
+// Connection is how the rest of Decant calls an adapter. Each method calls the optional interface that documents it.
+// If the adapter lacks that interface, a proof or a change to a broker fails with errors.ErrUnsupported. Only a step
+// that such a system does not need succeeds, by doing nothing.
+type Connection struct {
+	Cluster
+	Ref model.ClusterRef
+}
+
+func (c Connection) unsupported(action string) error {
+	return fmt.Errorf("the system %s cannot %s: %w", c.Ref.System, action, errors.ErrUnsupported)
+}
+
+// Identify requires a BrokerCluster.
+func (c Connection) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
+	if brokers, ok := c.Cluster.(BrokerCluster); ok {
+		return brokers.Identify(ctx, pod)
+	}
+	return observed.Identity{}, c.unsupported("identify a broker")
+}
+
+// TransferLeadership requires a BrokerCluster.
+func (c Connection) TransferLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error) {
+	if brokers, ok := c.Cluster.(BrokerCluster); ok {
+		return brokers.TransferLeadership(ctx, broker, undoLog)
+	}
+	return Readiness{}, c.unsupported("transfer a broker's leadership")
+}
+
+// CatchUp requires a BrokerCluster.
+func (c Connection) CatchUp(ctx context.Context, broker int32) (Readiness, error) {
+	if brokers, ok := c.Cluster.(BrokerCluster); ok {
+		return brokers.CatchUp(ctx, broker)
+	}
+	return Readiness{}, c.unsupported("report that a broker is in sync")
+}
+
+// RestoreLeadership requires a BrokerCluster.
+func (c Connection) RestoreLeadership(ctx context.Context, broker int32, undoLog UndoLog) (Readiness, error) {
+	if brokers, ok := c.Cluster.(BrokerCluster); ok {
+		return brokers.RestoreLeadership(ctx, broker, undoLog)
+	}
+	return Readiness{}, c.unsupported("restore a broker's leadership")
+}
+
+// Copies requires a BrokerCluster.
+func (c Connection) Copies(ctx context.Context, broker int32) (observed.Copies, error) {
+	if brokers, ok := c.Cluster.(BrokerCluster); ok {
+		return brokers.Copies(ctx, broker)
+	}
+	return observed.Copies{}, c.unsupported("list the copies of a broker's partitions")
+}
+
+// Decommission requires a Decommissioner.
+func (c Connection) Decommission(ctx context.Context, broker int32, options MoveOptions) error {
+	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
+		return decommissioner.Decommission(ctx, broker, options)
+	}
+	return c.unsupported("decommission a broker")
+}
+
+// Evacuate requires a Decommissioner.
+func (c Connection) Evacuate(ctx context.Context, broker int32, options MoveOptions) (Movement, error) {
+	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
+		return decommissioner.Evacuate(ctx, broker, options)
+	}
+	return Movement{}, c.unsupported("move replicas off a broker")
+}
+
+// CheckEmpty requires a Decommissioner.
+func (c Connection) CheckEmpty(ctx context.Context, broker int32) (EmptyCheck, error) {
+	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
+		return decommissioner.CheckEmpty(ctx, broker)
+	}
+	return EmptyCheck{}, c.unsupported("prove a broker empty")
+}
+
+// Recommission requires a Decommissioner.
+func (c Connection) Recommission(ctx context.Context, broker int32, undoLog UndoLog) (removed bool, err error) {
+	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
+		return decommissioner.Recommission(ctx, broker, undoLog)
+	}
+	return false, c.unsupported("recommission a broker")
+}
+
+// Unregister requires a Decommissioner. It does nothing without an Unregisterer, since the decommission has then
+// removed the broker.
+func (c Connection) Unregister(ctx context.Context, broker int32) error {
+	switch cluster := c.Cluster.(type) {
+	case Unregisterer:
+		return cluster.Unregister(ctx, broker)
+	case Decommissioner:
+		return nil
+	}
+	return c.unsupported("unregister a broker")
+}
+
+// RestorePlacement does nothing without a Decommissioner.
+func (c Connection) RestorePlacement(ctx context.Context, replacements []model.Replacement, options MoveOptions) (Movement, error) {
+	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
+		return decommissioner.RestorePlacement(ctx, replacements, options)
+	}
+	return Movement{Done: true}, nil
+}
+
+// Unthrottle does nothing without a Decommissioner.
+func (c Connection) Unthrottle(ctx context.Context, undoLog UndoLog, only ...int32) error {
+	if decommissioner, ok := c.Cluster.(Decommissioner); ok {
+		return decommissioner.Unthrottle(ctx, undoLog, only...)
+	}
+	return nil
+}
+
+// Uncordon does nothing without a Cordoner.
+func (c Connection) Uncordon(ctx context.Context, undoLog UndoLog, only ...int32) (Readiness, error) {
+	if cordoner, ok := c.Cluster.(Cordoner); ok {
+		return cordoner.Uncordon(ctx, undoLog, only...)
+	}
+	return Readiness{}, nil
+}
+
+// DelayRecovery does nothing without a Balancer.
+func (c Connection) DelayRecovery(ctx context.Context, broker int32, undoLog UndoLog) error {
+	if balancer, ok := c.Cluster.(Balancer); ok {
+		return balancer.DelayRecovery(ctx, broker, undoLog)
+	}
+	return nil
+}
+
+// ClearStaleMaintenance does nothing without a MaintenanceClearer.
+func (c Connection) ClearStaleMaintenance(ctx context.Context) (string, error) {
+	if clearer, ok := c.Cluster.(MaintenanceClearer); ok {
+		return clearer.ClearStaleMaintenance(ctx)
+	}
+	return "", nil
+}
+
+// ReplaceVoter does nothing without a VoterReplacer.
+func (c Connection) ReplaceVoter(ctx context.Context, old model.Voter) (Readiness, error) {
+	if replacer, ok := c.Cluster.(VoterReplacer); ok {
+		return replacer.ReplaceVoter(ctx, old)
+	}
+	return Readiness{}, nil
+}
+
+// CheckRights does nothing without a RightsChecker. It also does nothing once an upgrade has recorded the cluster's
+// id, because from then on a missing right is reported by the step that needs it.
+func (c Connection) CheckRights(ctx context.Context) error {
+	if checker, ok := c.Cluster.(RightsChecker); ok && c.Ref.ID == "" {
+		return checker.CheckRights(ctx)
+	}
+	return nil
+}

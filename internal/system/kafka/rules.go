@@ -1,0 +1,30 @@
+package kafka
+
+import "github.com/decant/decant/internal/observed"
+
+// Rules is Kafka's observed.Rules.
+type Rules struct{}
+
+// PlacesReplicas is false: Kafka moves a replica only where a reassignment tells it to.
+func (Rules) PlacesReplicas() bool { return false }
+
+// DecommissionRemovesBroker is false: an emptied broker stays registered.
+func (Rules) DecommissionRemovesBroker() bool { return false }
+
+// DecommissionBegun is false: Kafka does not know that a broker is leaving.
+func (Rules) DecommissionBegun(observed.Cluster, int32) bool { return false }
+
+// VotingBrokers returns none: a broker that is also a KRaft controller is listed among the voters.
+func (Rules) VotingBrokers([]observed.Broker) []observed.Broker { return nil }
+
+// BrokersOfUnknownLag returns none: every partition lists its in-sync replicas.
+func (Rules) BrokersOfUnknownLag([]int32) []int32 { return nil }
+
+// StopMayDisturbMoves is true of any broker: Kafka has no probe that would object to stopping the source of a move.
+func (Rules) StopMayDisturbMoves(stopping []int32) bool { return len(stopping) > 0 }
+
+// RecoversDuringOutage is true: one in-sync replica is enough to lead a partition and to copy it.
+func (Rules) RecoversDuringOutage() bool { return true }
+
+// DetectsDiskLoss needs the id of the disk, because a broker keeps its own id on an empty disk.
+func (Rules) DetectsDiskLoss(diskID string) bool { return diskID != "" }
