@@ -16,7 +16,7 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// kafkaClient is a kafka.Client.
+// kafkaClient implements kafka.Client.
 type kafkaClient struct{ fakeSystem }
 
 func (c kafkaClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
@@ -50,17 +50,17 @@ type kafkaBroker struct {
 func (b kafkaBroker) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	verb, subject := describeKafka(request)
 	var answer kmsg.Response
-	err := b.line(ctx, b.request(verb, subject, b.name), func(lag time.Duration) error {
+	err := b.transport(ctx, b.request(verb, subject, b.name), func(lag time.Duration) error {
 		process, err := b.dial(b.cluster.Kafka)
 		if err != nil {
 			return err
 		}
 		if answer, err = process.Answer(request, lag); err != nil {
-			return refusal{err}
+			return errorReply{err}
 		}
 		return nil
 	})
-	if _, answered := errors.AsType[refusal](err); answered || err == nil {
+	if _, answered := errors.AsType[errorReply](err); answered || err == nil {
 		return answer, nil
 	}
 	if verb != read && errors.Is(err, wire.ErrUnanswered) {
@@ -69,7 +69,7 @@ func (b kafkaBroker) Request(ctx context.Context, request kmsg.Request) (kmsg.Re
 	return nil, err
 }
 
-// describeKafka words a request for the trace.
+// describeKafka returns a request's verb and subject. See wire.Request.
 func describeKafka(request kmsg.Request) (verb brokers.Verb, subject string) {
 	var parts []string
 	switch request := request.(type) {

@@ -1,5 +1,6 @@
-// Package link connects Decant's own adapters for Kafka and Redpanda to a simulated cluster. Each of their requests
-// travels over a wire.Line, so that faults can come between them. Only recognition, sockets, TLS and logins are left out.
+// Package link connects Decant's real adapters for Kafka and Redpanda to a simulated cluster. Each of their requests
+// goes through a wire.Transport, so that faults can come between requests. Only the recognition of broker pods,
+// sockets, TLS and logins are left out.
 package link
 
 import (
@@ -14,14 +15,14 @@ import (
 	"github.com/decant/decant/test/sim/wire"
 )
 
-// Systems returns the system of a cluster, which knows no other cluster.
-func Systems(line wire.Transport, cluster *brokers.Cluster) []system.System {
-	return []system.System{fakeSystem{line, cluster}}
+// Systems returns a list with one system, which recognizes and connects to the given cluster only.
+func Systems(transport wire.Transport, cluster *brokers.Cluster) []system.System {
+	return []system.System{fakeSystem{transport, cluster}}
 }
 
 type fakeSystem struct {
-	line wire.Transport
-	// cluster may be touched only while a request is served, but for its options.
+	transport wire.Transport
+	// cluster may be used only while a request is being served. Its options may be read at any time.
 	cluster *brokers.Cluster
 }
 
@@ -31,18 +32,19 @@ func (s fakeSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels[brokers.ClusterLabel], pod.Labels[brokers.KindLabel] == s.Name()
 }
 
-func (s fakeSystem) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
-	if _, err := site.Brokers(ctx); err != nil {
+func (s fakeSystem) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
+	if _, err := config.Brokers(ctx); err != nil {
 		return nil, err
 	}
 	if s.cluster.Kind == brokers.Redpanda {
-		return redpanda.Open(site, adminTransport{s}), nil
+		return redpanda.Open(config, adminTransport{s}), nil
 	}
-	return kafka.Open(site, kafkaClient{s}), nil
+	return kafka.Open(config, kafkaClient{s}), nil
 }
 
-// refusal is an answer that carries an error. The line takes it for a failure, and the adapter gets the answer.
-type refusal struct{ error }
+// errorReply is a reply that carries an error. The transport treats it as a failure, but the adapter still gets the
+// reply.
+type errorReply struct{ error }
 
 func (s fakeSystem) request(verb brokers.Verb, subject, target string) wire.Request {
 	return wire.Request{To: wire.Brokers, Verb: string(verb), Subject: subject + " of " + s.cluster.Namespace + "/" + s.cluster.Name + " at " + target, IsWrite: verb != read}

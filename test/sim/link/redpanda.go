@@ -32,24 +32,24 @@ func (t adminTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	pod, _, _ := strings.Cut(request.URL.Hostname(), ".")
 	verb, subject := describeAdmin(request, body)
 	var reply model.Reply
-	trip := t.request(verb, subject, pod)
-	trip.ReplyDelay = func() time.Duration { return reply.Delay }
-	err := t.line(ctx, trip, func(lag time.Duration) (err error) {
+	sent := t.request(verb, subject, pod)
+	sent.ReplyDelay = func() time.Duration { return reply.Delay }
+	err := t.transport(ctx, sent, func(lag time.Duration) (err error) {
 		if reply, err = t.cluster.Redpanda.Answer(pod, request, body, lag); err == nil && reply.Status != http.StatusOK {
-			return refusal{fmt.Errorf("%d %s", reply.Status, reply.Body)}
+			return errorReply{fmt.Errorf("%d %s", reply.Status, reply.Body)}
 		}
 		return err
 	})
-	if _, answered := errors.AsType[refusal](err); answered || err == nil {
+	if _, answered := errors.AsType[errorReply](err); answered || err == nil {
 		response := &http.Response{StatusCode: reply.Status, Body: io.NopCloser(bytes.NewReader(reply.Body)), ContentLength: int64(len(reply.Body)), Request: request}
 		if reply.RedirectTo != "" {
 			response.Header = http.Header{"Location": {strings.Replace(request.URL.String(), pod, reply.RedirectTo, 1)}}
 		}
 		return response, nil
 	}
-	// As net/http does, it tells whoever asks that the request got as far as a connection.
-	if trace := httptrace.ContextClientTrace(ctx); trace != nil && (errors.Is(err, wire.ErrUnanswered) || ctx.Err() != nil) {
-		trace.GotConn(httptrace.GotConnInfo{})
+	// Like net/http, report to the client trace that the request got a connection, and so may have been sent.
+	if clientTrace := httptrace.ContextClientTrace(ctx); clientTrace != nil && (errors.Is(err, wire.ErrUnanswered) || ctx.Err() != nil) {
+		clientTrace.GotConn(httptrace.GotConnInfo{})
 	}
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
@@ -62,7 +62,7 @@ var adminVerbs = map[string]brokers.Verb{
 	"PUT maintenance": brokers.EnterMaintenance, "DELETE maintenance": brokers.LeaveMaintenance,
 }
 
-// describeAdmin words a request for the trace.
+// describeAdmin returns a request's verb and subject. See wire.Request.
 func describeAdmin(request *http.Request, body []byte) (verb brokers.Verb, subject string) {
 	path := strings.TrimPrefix(request.URL.Path, "/v1/")
 	id, action, _ := strings.Cut(strings.TrimPrefix(path, "brokers/"), "/")
