@@ -112,7 +112,7 @@ func (a *Activities) UnregisterGhost(ctx context.Context, call Call, in GhostTar
 		if !movement.Done {
 			return waitFor[GhostVerdict](a.moving(meter, name, fmt.Sprintf("the replicas of broker %d to be made anew", id), movement))
 		}
-		if state.Lists(id) || state.HidesFenced != "" {
+		if state.Lists(id) || state.WhyFencedUnknown != "" {
 			found, err := s.onProofOf(ctx, in.Ghost, func(observed.Broker) error { return s.Unregister(ctx, id) })
 			if err != nil || !found.done || found.value.Returned {
 				return found, err
@@ -141,8 +141,8 @@ func (s session) onProofOf(ctx context.Context, pinned upgrade.Ghost, act func(o
 	broker.ID = pinned.ID
 	i := slices.IndexFunc(ghosts, func(ghost upgrade.Ghost) bool { return ghost.ID == pinned.ID })
 	switch {
-	case i < 0 && !broker.Alive && found.State.HidesFenced != "":
-		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.Unproven(pinned, found.State.HidesFenced)))
+	case i < 0 && !broker.Alive && found.State.WhyFencedUnknown != "":
+		return waitFor[GhostVerdict](s.a.blockedBy(ghostbroker.Unproven(pinned, found.State.WhyFencedUnknown)))
 	case i < 0:
 		return done(GhostVerdict{Returned: broker.Alive})
 	case !ghosts[i].Proven():

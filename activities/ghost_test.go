@@ -87,7 +87,7 @@ func TestAGhostIsProvenAgainByTheActivityThatActs(t *testing.T) {
 		"its successor is silent":   {change: func(k *hauntedKafka) { delete(k.answers, "broker-0") }, blocked: upgrade.ReasonIdentity},
 		"another pod is silent":     {change: func(k *hauntedKafka) { delete(k.answers, "broker-1") }, blocked: upgrade.ReasonBrokersDown},
 		"the copies are unknown":    {change: func(k *hauntedKafka) { k.copiesErr = errors.New("timeout") }, blocked: upgrade.ReasonUnreachable},
-		"the fenced are not listed": {change: func(k *hauntedKafka) { k.state.Fenced, k.state.HidesFenced = nil, "too old" }, blocked: upgrade.ReasonIdentity},
+		"the fenced are not listed": {change: func(k *hauntedKafka) { k.state.Fenced, k.state.WhyFencedUnknown = nil, "too old" }, blocked: upgrade.ReasonIdentity},
 		"somebody has removed it":   {change: func(k *hauntedKafka) { k.state.Fenced = nil }},
 		"its old disk has returned": {change: func(k *hauntedKafka) {
 			k.state.Brokers[0].ID, k.state.Fenced[0].ID, k.answers["broker-0"] = 0, 7, 0

@@ -27,7 +27,7 @@ func ReportGhosts(ctx context.Context, a *Activities, name string) ([]upgrade.Gh
 		} else if report.HeldBy, err = a.Kube.OtherLockHolder(ctx, Owner{}, found.Ref); err != nil {
 			return nil, err
 		} else {
-			report.Ghosts, report.Limit = ghosts, found.State.HidesFenced
+			report.Ghosts, report.Limit = ghosts, found.State.WhyFencedUnknown
 		}
 		if onlyVoters := report.Error == "" && len(found.State.Brokers) == 0; !onlyVoters || name != "" {
 			reports = append(reports, report)

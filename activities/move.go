@@ -215,7 +215,7 @@ func (a *Activities) UnregisterBroker(ctx context.Context, call Call, member mod
 			return doneUnless(s.Unregister(ctx, member.ID))
 		}
 		state, err := s.Observe(ctx)
-		for _, id := range state.FencedAt(member) {
+		for _, id := range state.EmptyFencedBrokersAt(member) {
 			err = cmp.Or(err, s.Unregister(ctx, id))
 		}
 		return doneUnless(err)

@@ -93,7 +93,7 @@ func (a *Activities) AwaitRebuild(ctx context.Context, call Call, member model.M
 			return doneUnless(err)
 		}
 		broker, _ := state.Broker(member.ID)
-		refill := system.Movement{ReplicasLeft: state.Lags(member.ID), BytesLeft: broker.BytesBehind}
+		refill := system.Movement{ReplicasLeft: state.LaggingReplicas(member.ID), BytesLeft: broker.BytesBehind}
 		return waitFor[Nothing](a.moving(meter, member.String(), fmt.Sprintf("broker %d to be refilled", member.ID), refill))
 	})
 }

@@ -132,5 +132,5 @@ func (a *Activities) attributeToCluster(ref model.ClusterRef, err error) error {
 	case errors.Is(err, system.ErrRecommissioned):
 		return &blockerError{Blocker: upgrade.Blocker{Reason: upgrade.ReasonInterference, Subject: ref.String(), Message: err.Error(), Fix: "Decommission it again, or abort."}}
 	}
-	return &blockerError{Blocker: observed.Unreachable(ref, a.Catalog.MarkRefusal(ref, err))}
+	return &blockerError{Blocker: observed.Unreachable(ref, a.Catalog.WrapRefusal(ref, err))}
 }

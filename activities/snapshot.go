@@ -109,7 +109,7 @@ func ask(ctx context.Context, cluster system.Connection, found *observed.Discove
 func identify(ctx context.Context, cluster system.Connection, found *observed.DiscoveredCluster, objects inventory.Objects, pods []string) {
 	for _, name := range pods {
 		pod := objects.Pod(found.Ref.Namespace, name)
-		if pod == nil || !system.Running(pod) || !found.IsBroker(name) {
+		if pod == nil || !system.IsRunning(pod) || !found.IsBroker(name) {
 			continue
 		}
 		// A pod on a node that is down still looks as if it ran.
@@ -151,7 +151,7 @@ func (a *Activities) completeSnapshot(ctx context.Context, snapshot *observed.Sn
 			found.Ref = pinned[i]
 		}
 		if a.observeCluster(ctx, found, snapshot.Objects, residents); found.Err != nil {
-			found.Err = a.Catalog.MarkRefusal(found.Ref, found.Err)
+			found.Err = a.Catalog.WrapRefusal(found.Ref, found.Err)
 			found.Err = a.Catalog.Advise(ctx, *snapshot, found)
 			continue
 		}

@@ -82,7 +82,7 @@ func (s session) checkBrokerEmpty(ctx context.Context, member model.Member) (sys
 		return emptiness, nil, err
 	}
 	state, err := s.Observe(ctx)
-	if err != nil || len(state.Unhealthy) > 0 || !state.AccountedForWithout(member.Pod) {
+	if err != nil || len(state.Unhealthy) > 0 || !state.AllBrokersLiveOutside(member.Pod) {
 		emptiness := system.EmptyCheck{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}
 		if err != nil || !member.RebuildsBroker() {
 			return emptiness, nil, err

@@ -112,7 +112,7 @@ func reviewClusters(s observed.Snapshot, request upgrade.Request, nodes []model.
 func noteCordoned(r *controller.Review) {
 	for _, member := range r.Emptied {
 		if broker, _ := r.Cluster.State.Broker(member.ID); broker.Cordoned && member.DiskAction == upgrade.FateMove {
-			r.Notes = append(r.Notes, fmt.Sprintf("The log directories of broker %d (%s) are cordoned, and its replacement's will be. Its replicas therefore stay where they are moved to, on a surge broker if need be. To have them back, lift the cordon with `%s`.", broker.ID, member.Pod, broker.Uncordon))
+			r.Notes = append(r.Notes, fmt.Sprintf("The log directories of broker %d (%s) are cordoned, and its replacement's will be. Its replicas therefore stay where they are moved to, on a surge broker if need be. To have them back, lift the cordon with `%s`.", broker.ID, member.Pod, broker.UncordonCommand))
 		}
 	}
 }

@@ -28,8 +28,8 @@ func Choose(f *observed.DiscoveredCluster, ghosts []upgrade.Ghost, ids []int32) 
 			chosen = append(chosen, ghost)
 		}
 	}
-	if f.State.HidesFenced != "" {
-		notes = append(notes, f.State.HidesFenced+".")
+	if f.State.WhyFencedUnknown != "" {
+		notes = append(notes, f.State.WhyFencedUnknown+".")
 	}
 	return chosen, notes, nil
 }

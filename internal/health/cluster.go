@@ -85,7 +85,7 @@ func memberProblems(f *observed.DiscoveredCluster) []string {
 
 func maintenanceSlot(cluster model.ClusterRef, holder observed.Broker) upgrade.Blocker {
 	who, fix := fmt.Sprintf("broker %d", holder.ID), "Decant did not put it there. If its pod has restarted, the chart's hook has, and has failed to take it out. "+
-		"Unless somebody is working on that broker, run `"+holder.EndMaintenance+"`."
+		"Unless somebody is working on that broker, run `"+holder.EndMaintenanceCommand+"`."
 	if holder.Pod != "" {
 		who += " at the address of " + holder.Pod
 	}

@@ -59,7 +59,7 @@ func JoinStatusOf(s observed.Snapshot, found *observed.DiscoveredCluster, name s
 	if found.Err != nil {
 		return JoinStatus{Pending: observed.Unreachable(found.Ref, found.Err).Message}
 	}
-	if err := found.State.Confirm(name, answer.Identity); err != nil {
+	if err := found.State.ConfirmIdentity(name, answer.Identity); err != nil {
 		return JoinStatus{Pending: fmt.Sprintf("pod %s to join the cluster (%v)", name, err)}
 	}
 	if broker, _ := found.State.Broker(id); !broker.Alive {

@@ -20,9 +20,9 @@ type Cluster struct {
 	Brokers    []Broker
 	Partitions []Partition
 	// Fenced are the brokers that are down and still registered, where Brokers lacks their addresses and those that hold nothing.
-	// HidesFenced says why a cluster cannot list them.
-	Fenced      []Broker
-	HidesFenced string
+	// WhyFencedUnknown says why a cluster cannot list them.
+	Fenced           []Broker
+	WhyFencedUnknown string
 	// Voters are the members of a metadata quorum that cannot be moved like data.
 	Voters []model.Voter
 	// Balancers are the controllers that can move its replicas by themselves.
@@ -34,8 +34,8 @@ type Cluster struct {
 	// Limits word the bounds that a cluster keeps when it places replicas itself.
 	Limits Limits
 
-	// Counts is each broker's replicas, in a planner's copy only, which would otherwise count them many times a wave.
-	Counts map[int32]int
+	// CachedReplicaCounts is each broker's replicas, in a planner's copy only, which would otherwise count them many times a wave.
+	CachedReplicaCounts map[int32]int
 }
 
 // Broker is one member of a cluster.
@@ -49,11 +49,11 @@ type Broker struct {
 	Alive   bool
 	Leaving bool
 	// Cordoned is true while the cluster places no replica on it, and Uncordon is then the command that lifts that.
-	Cordoned bool
-	Uncordon string
-	// InMaintenance is true while the broker has been told to lead nothing. EndMaintenance is then the command that ends that.
-	InMaintenance  bool
-	EndMaintenance string
+	Cordoned        bool
+	UncordonCommand string
+	// InMaintenance is true while the broker has been told to lead nothing. EndMaintenanceCommand is then the command that ends that.
+	InMaintenance         bool
+	EndMaintenanceCommand string
 	// BytesBehind is what its replicas that lag have yet to copy, where the cluster tells.
 	BytesBehind int64
 	// Disk is nil if the broker did not report it.
@@ -146,8 +146,8 @@ func (c Cluster) Load(id int32) (replicas int, bytes int64) {
 	return replicas, bytes
 }
 
-// FencedAt lists the brokers that are down, hold nothing, and are registered under the name of a member's pod.
-func (c Cluster) FencedAt(member model.Member) []int32 {
+// EmptyFencedBrokersAt lists the brokers that are down, hold nothing, and are registered under the name of a member's pod.
+func (c Cluster) EmptyFencedBrokersAt(member model.Member) []int32 {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: member.Cluster.Namespace, Name: member.Pod}}
 	var ids []int32
 	for _, broker := range c.Fenced {
@@ -158,8 +158,8 @@ func (c Cluster) FencedAt(member model.Member) []int32 {
 	return ids
 }
 
-// Lags counts a broker's replicas that are out of sync.
-func (c Cluster) Lags(id int32) (replicas int) {
+// LaggingReplicas counts a broker's replicas that are out of sync.
+func (c Cluster) LaggingReplicas(id int32) (replicas int) {
 	for _, partition := range c.Partitions {
 		if slices.Contains(partition.Lagging, id) {
 			replicas++
@@ -168,9 +168,9 @@ func (c Cluster) Lags(id int32) (replicas int) {
 	return replicas
 }
 
-// Confirm checks a pod's word against the cluster's: the same cluster, and exactly
+// ConfirmIdentity checks a pod's word against the cluster's: the same cluster, and exactly
 // this member at the pod's address.
-func (c Cluster) Confirm(pod string, identity Identity) error {
+func (c Cluster) ConfirmIdentity(pod string, identity Identity) error {
 	if identity.ClusterID != c.ID {
 		return fmt.Errorf("it belongs to cluster %s, not to %s", identity.ClusterID, c.ID)
 	}
@@ -190,8 +190,8 @@ func (c Cluster) Confirm(pod string, identity Identity) error {
 }
 
 func (c Cluster) ReplicaCounts() map[int32]int {
-	if c.Counts != nil {
-		return maps.Clone(c.Counts)
+	if c.CachedReplicaCounts != nil {
+		return maps.Clone(c.CachedReplicaCounts)
 	}
 	counts := map[int32]int{}
 	for _, partition := range c.Partitions {
@@ -207,9 +207,9 @@ func (c Cluster) LacksDiskReports() bool {
 	return slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.Alive && b.Disk == nil })
 }
 
-// AccountedForWithout reports whether every member, and every holder of a replica, is live in some other pod.
+// AllBrokersLiveOutside reports whether every member, and every holder of a replica, is live in some other pod.
 // That proves empty a broker whose id is not known.
-func (c Cluster) AccountedForWithout(pod string) bool {
+func (c Cluster) AllBrokersLiveOutside(pod string) bool {
 	for _, partition := range c.Partitions {
 		for _, id := range partition.Replicas {
 			if _, listed := c.Broker(id); !listed {
@@ -224,11 +224,11 @@ func (c Cluster) AccountedForWithout(pod string) bool {
 type Balancer struct {
 	Kind          upgrade.RivalKind
 	Name, Subject string
-	// Reacts says what it does unasked, to follow its name. It is empty if it would leave Decant's moves alone.
-	Reacts string
-	// OnlyFillsNew is true if it reacts to nothing but an empty broker that joins.
-	OnlyFillsNew bool
+	// AutomaticAction says what it does unasked, to follow its name. It is empty if it would leave Decant's moves alone.
+	AutomaticAction string
+	// OnlyFillsNewBrokers is true if it reacts to nothing but an empty broker that joins.
+	OnlyFillsNewBrokers bool
 	// Fix says how to turn it off. Unseen is true if Decant might not see that done, so that the request has to say so.
-	Fix    string
-	Unseen bool
+	Fix               string
+	NeedsConfirmation bool
 }

@@ -71,7 +71,7 @@ func (f *DiscoveredCluster) Identify(pod string) (Identity, error) {
 	case answer.Err != nil:
 		return Identity{}, answer.Err
 	}
-	return answer.Identity, f.State.Confirm(pod, answer.Identity)
+	return answer.Identity, f.State.ConfirmIdentity(pod, answer.Identity)
 }
 
 // IsBroker tells a pod that holds partitions from one that holds only metadata.

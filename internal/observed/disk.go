@@ -12,13 +12,13 @@ type Disk struct {
 	Limit, Room int64
 }
 
-// Empty is a disk like this one, with nothing on it.
-func (d Disk) Empty() *Disk {
+// Emptied is a disk like this one, with nothing on it.
+func (d Disk) Emptied() *Disk {
 	return &Disk{Free: d.Total, Total: d.Total, Limit: d.Limit, Room: d.Limit}
 }
 
-// After is the disk once it holds so many more bytes.
-func (d Disk) After(bytes int64) *Disk {
+// AfterAdding is the disk once it holds so many more bytes.
+func (d Disk) AfterAdding(bytes int64) *Disk {
 	if d.Free = min(d.Total, d.Free-bytes); d.Limit > 0 {
 		d.Room = min(d.Limit, d.Room-bytes)
 	}
@@ -36,11 +36,11 @@ func (c Cluster) WithEmptyBrokers(like int32, count int) Cluster {
 	template, _ := c.Broker(like)
 	c.Brokers = slices.Clone(c.Brokers)
 	for range count {
-		blank := Broker{ID: math.MaxInt32 - int32(len(c.Brokers)), Rack: template.Rack, Alive: true, MaxReplicas: template.MaxReplicas}
+		added := Broker{ID: math.MaxInt32 - int32(len(c.Brokers)), Rack: template.Rack, Alive: true, MaxReplicas: template.MaxReplicas}
 		if template.Disk != nil {
-			blank.Disk = template.Disk.Empty()
+			added.Disk = template.Disk.Emptied()
 		}
-		c.Brokers = append(c.Brokers, blank)
+		c.Brokers = append(c.Brokers, added)
 	}
 	return c
 }

@@ -48,7 +48,7 @@ func (s Shortfall) Blockers(pod, fix string) []upgrade.Blocker {
 	add(upgrade.ReasonDiskSpace, s.DiskSpace, "no broker that could take them reports enough free disk", fix)
 	var ids, commands []string
 	for _, broker := range s.cordons {
-		ids, commands = append(ids, fmt.Sprint(broker.ID)), append(commands, "`"+broker.Uncordon+"`")
+		ids, commands = append(ids, fmt.Sprint(broker.ID)), append(commands, "`"+broker.UncordonCommand+"`")
 	}
 	add(upgrade.ReasonCordoned, s.Cordoned, "any move would put or keep them on a broker whose log directories are cordoned: "+wording.Enumerate(ids),
 		"Decant lifts no cordon but its own. If it may go, run "+wording.Enumerate(commands)+".")
@@ -79,7 +79,7 @@ func RebuildBlockers(c observed.Cluster, member model.Member) []upgrade.Blocker 
 	roomy := c.WithEmptyBrokers(member.ID, 1)
 	blank := &roomy.Brokers[len(roomy.Brokers)-1]
 	if i := slices.IndexFunc(c.Brokers, func(b observed.Broker) bool { return b.Disk != nil }); blank.Disk == nil && i >= 0 {
-		blank.Disk = c.Brokers[i].Disk.Empty()
+		blank.Disk = c.Brokers[i].Disk.Emptied()
 	}
 	_, shortfall := Evacuate(roomy, model.Route{Leaving: []int32{member.ID}, Targets: map[int32]int32{member.ID: blank.ID}}, 0)
 	return shortfall.Limited().Blockers(member.String(), "")

@@ -42,7 +42,7 @@ func DecideSurgeRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, 
 		member := membership.RecordUnplanned(s, found, set, pod)
 		member.DiskAction = upgrade.FateRetire
 		starting := patient && pod.Spec.NodeName != ""
-		if member.Unregistered && (starting || !found.State.AccountedForWithout(name)) {
+		if member.Unregistered && (starting || !found.State.AllBrokersLiveOutside(name)) {
 			return SurgeRemoval{Pending: fmt.Sprintf("pod %s to join the cluster", name)}
 		}
 		members = append(members, member)

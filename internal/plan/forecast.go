@@ -195,7 +195,7 @@ func after(c observed.Cluster, moves []placement.Move) (observed.Cluster, map[in
 	for _, move := range moves {
 		targets[move.PartitionID] = move.To
 	}
-	c.Partitions, c.Brokers, c.Counts = slices.Clone(c.Partitions), slices.Clone(c.Brokers), c.ReplicaCounts()
+	c.Partitions, c.Brokers, c.CachedReplicaCounts = slices.Clone(c.Partitions), slices.Clone(c.Brokers), c.ReplicaCounts()
 	received, freed := map[int32]int64{}, map[int32]int64{}
 	for i, partition := range c.Partitions {
 		to, moved := targets[partition.PartitionID]
@@ -205,18 +205,18 @@ func after(c observed.Cluster, moves []placement.Move) (observed.Cluster, map[in
 		for position, id := range to {
 			if !slices.Contains(partition.Replicas, id) {
 				received[id] += partition.Bytes
-				c.Counts[id]++
+				c.CachedReplicaCounts[id]++
 			}
 			if was := partition.Replicas[position]; !slices.Contains(to, was) {
 				freed[was] += partition.Bytes
-				c.Counts[was]--
+				c.CachedReplicaCounts[was]--
 			}
 		}
 		c.Partitions[i].Replicas = to
 	}
 	for i, broker := range c.Brokers {
 		if disk := broker.Disk; disk != nil {
-			c.Brokers[i].Disk = disk.After(received[broker.ID] - freed[broker.ID])
+			c.Brokers[i].Disk = disk.AfterAdding(received[broker.ID] - freed[broker.ID])
 		}
 	}
 	return c, received

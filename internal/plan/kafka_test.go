@@ -21,7 +21,7 @@ import (
 )
 
 func cordoned(b observed.Broker) observed.Broker {
-	b.Cordoned, b.Uncordon = true, fmt.Sprint("uncordon ", b.ID)
+	b.Cordoned, b.UncordonCommand = true, fmt.Sprint("uncordon ", b.ID)
 	return b
 }
 
@@ -99,9 +99,9 @@ func TestObserversNeitherMoveNorCountAsInSync(t *testing.T) {
 
 func TestWhichBalancersBlock(t *testing.T) {
 	const harmless, blocks = upgrade.RivalHarmless, upgrade.RivalBlocks
-	idle, active := observed.Balancer{}, observed.Balancer{Reacts: "rebalances", Fix: "Turn it off."}
+	idle, active := observed.Balancer{}, observed.Balancer{AutomaticAction: "rebalances", Fix: "Turn it off."}
 	unseen, filling := active, active
-	unseen.Unseen, filling.OnlyFillsNew = true, true
+	unseen.NeedsConfirmation, filling.OnlyFillsNewBrokers = true, true
 	paused := func(w *plantest.World) { w.Request.BalancerPaused = true }
 	for name, c := range map[string]struct {
 		balancer observed.Balancer

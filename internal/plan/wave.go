@@ -72,7 +72,7 @@ func newPlanner(request upgrade.Request, limit model.MaxUnavailable, s observed.
 	p := &planner{request: request, maxUnavailable: limit, s: s, projected: map[*observed.DiscoveredCluster]*projectedState{}}
 	for _, found := range s.Clusters {
 		seen := &projectedState{Cluster: found.State, pending: s.Pending(found)}
-		seen.Counts = found.State.ReplicaCounts()
+		seen.CachedReplicaCounts = found.State.ReplicaCounts()
 		for _, set := range observed.SetsOf(s.Objects, found) {
 			seen.surged += s.Surged[inventory.NameOf(set)]
 		}

@@ -105,7 +105,7 @@ func TestPinUnlistedTakesOnlyTheClaimsThatTheStatefulSetMade(t *testing.T) {
 }
 
 func TestAnUnjoinedPodIsProvenEmptyOnlyIfEveryoneElseIsAccountedFor(t *testing.T) {
-	require.True(t, plantest.ThreeBrokers().Cluster.State.AccountedForWithout("broker-3"))
+	require.True(t, plantest.ThreeBrokers().Cluster.State.AllBrokersLiveOutside("broker-3"))
 	for name, change := range map[string]func(*observed.Cluster){
 		"the member list is empty":           func(c *observed.Cluster) { *c = observed.Cluster{} },
 		"a member is at the pod's address":   func(c *observed.Cluster) { c.Brokers[0].Pod = "broker-3" },
@@ -116,7 +116,7 @@ func TestAnUnjoinedPodIsProvenEmptyOnlyIfEveryoneElseIsAccountedFor(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			cluster := plantest.ThreeBrokers().Cluster.State
 			change(&cluster)
-			require.False(t, cluster.AccountedForWithout("broker-3"))
+			require.False(t, cluster.AllBrokersLiveOutside("broker-3"))
 		})
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// Controllers is implemented by a System whose voters can run in pods of their own.
-type Controllers interface {
+// ControllerRecognizer is implemented by a System whose voters can run in pods of their own.
+type ControllerRecognizer interface {
 	// RecognizeController returns the name of the cluster of which the pod seems to be a voter and no broker.
 	// The name is a guess. The cluster that lists the pod among its voters outranks it.
 	RecognizeController(pod *corev1.Pod) (cluster string, ok bool)
@@ -23,18 +23,18 @@ type Controllers interface {
 
 // Catalog finds broker clusters among pods, and connects to them.
 type Catalog struct {
-	kube       Kubernetes
-	systems    []System
-	configured []configured
+	kube    Kubernetes
+	systems []System
+	entries []configEntry
 }
 
-type configured struct {
+type configEntry struct {
 	Settings
 	// selector is nil where the settings give none.
 	selector labels.Selector
 }
 
-func (e configured) picks(pod *corev1.Pod) bool {
+func (e configEntry) selects(pod *corev1.Pod) bool {
 	return e.selector != nil && e.Namespace == pod.Namespace && e.selector.Matches(labels.Set(pod.Labels))
 }
 
@@ -42,22 +42,22 @@ func (e configured) picks(pod *corev1.Pod) bool {
 func NewCatalog(kube Kubernetes, systems []System, settings []Settings) (*Catalog, error) {
 	catalog := &Catalog{kube: kube, systems: systems}
 	for i, s := range settings {
-		entry, err := catalog.check(s)
+		entry, err := catalog.validate(s)
 		if err != nil {
 			return nil, fmt.Errorf("clusters[%d]: %w", i, err)
 		}
-		catalog.configured = append(catalog.configured, entry)
+		catalog.entries = append(catalog.entries, entry)
 	}
 	return catalog, nil
 }
 
-func (c *Catalog) check(s Settings) (configured, error) {
-	entry := configured{Settings: s}
-	switch err := s.check(); {
+func (c *Catalog) validate(s Settings) (configEntry, error) {
+	entry := configEntry{Settings: s}
+	switch err := s.validate(); {
 	case err != nil:
 		return entry, err
 	case s.System == membership.NoSystem:
-	case c.system(s.System) == nil:
+	case c.systemNamed(s.System) == nil:
 		var names []string
 		for _, system := range c.systems {
 			names = append(names, system.Name())
@@ -66,7 +66,7 @@ func (c *Catalog) check(s Settings) (configured, error) {
 	case c.settingsOf(s.ref()).Name != "":
 		return entry, fmt.Errorf("cluster %s is configured twice", s.ref())
 	}
-	if err := c.checkExtraSettings(s); err != nil || !s.selects() {
+	if err := c.checkExtraSettings(s); err != nil || !s.hasSelector() {
 		return entry, err
 	}
 	var err error
@@ -96,59 +96,59 @@ func (c *Catalog) checkExtraSettings(s Settings) error {
 type role int
 
 const (
-	noMember role = iota
-	broker
-	controller
+	roleNone role = iota
+	roleBroker
+	roleController
 )
 
-// unselected ends the name of the pods that look like a cluster's brokers, and that its selector leaves out.
+// unselectedSuffix ends the name of the pods that look like a cluster's brokers, and that its selector leaves out.
 // They are no brokers of that cluster, and no ordinary pods either.
-const unselected = "-unselected"
+const unselectedSuffix = "-unselected"
 
-// place goes by Decant's own annotation, then by the configuration, and then by what the pod shows.
+// classify goes by Decant's own annotation, then by the configuration, and then by what the pod shows.
 // An entry that makes a pod a broker outranks one that says that it is none.
-func (c *Catalog) place(pod *corev1.Pod) (model.ClusterRef, role) {
-	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOf], "/"); name != "" && c.system(system) != nil {
-		return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system}, broker
+func (c *Catalog) classify(pod *corev1.Pod) (model.ClusterRef, role) {
+	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOf], "/"); name != "" && c.systemNamed(system) != nil {
+		return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system}, roleBroker
 	}
-	for _, entry := range c.configured {
-		if entry.System != membership.NoSystem && entry.picks(pod) {
-			return entry.ref(), broker
+	for _, entry := range c.entries {
+		if entry.System != membership.NoSystem && entry.selects(pod) {
+			return entry.ref(), roleBroker
 		}
 	}
-	ref, is := c.recognize(pod)
-	if is == broker && c.settingsOf(ref).selects() {
-		ref.Name += unselected
+	ref, podRole := c.recognize(pod)
+	if podRole == roleBroker && c.settingsOf(ref).hasSelector() {
+		ref.Name += unselectedSuffix
 	}
-	for _, entry := range c.configured {
+	for _, entry := range c.entries {
 		named := entry.selector == nil && entry.Namespace == ref.Namespace && entry.Name == ref.Name
-		if entry.System == membership.NoSystem && (named || entry.picks(pod)) {
-			return model.ClusterRef{}, noMember
+		if entry.System == membership.NoSystem && (named || entry.selects(pod)) {
+			return model.ClusterRef{}, roleNone
 		}
 	}
-	return ref, is
+	return ref, podRole
 }
 
 func (c *Catalog) recognize(pod *corev1.Pod) (model.ClusterRef, role) {
-	if transient(pod) {
-		return model.ClusterRef{}, noMember
+	if isTransient(pod) {
+		return model.ClusterRef{}, roleNone
 	}
 	for _, system := range c.systems {
 		if name, ok := system.Recognize(pod); ok {
-			return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}, broker
+			return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}, roleBroker
 		}
-		if controllers, has := system.(Controllers); has {
-			if name, ok := controllers.RecognizeController(pod); ok {
-				return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}, controller
+		if recognizer, has := system.(ControllerRecognizer); has {
+			if name, ok := recognizer.RecognizeController(pod); ok {
+				return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system.Name()}, roleController
 			}
 		}
 	}
-	return model.ClusterRef{}, noMember
+	return model.ClusterRef{}, roleNone
 }
 
 // Locate returns the cluster of which a pod is a broker.
 func (c *Catalog) Locate(pod *corev1.Pod) (model.ClusterRef, bool) {
-	if ref, is := c.place(pod); is == broker {
+	if ref, podRole := c.classify(pod); podRole == roleBroker {
 		return ref, true
 	}
 	return model.ClusterRef{}, false
@@ -156,8 +156,8 @@ func (c *Catalog) Locate(pod *corev1.Pod) (model.ClusterRef, bool) {
 
 // IsMember reports whether a pod is a broker or a voter of any cluster, or looks like one.
 func (c *Catalog) IsMember(pod *corev1.Pod) bool {
-	_, is := c.place(pod)
-	return is != noMember
+	_, podRole := c.classify(pod)
+	return podRole != roleNone
 }
 
 // Find groups the pods of brokers and controllers by cluster, without asking any of them.
@@ -165,22 +165,22 @@ func (c *Catalog) IsMember(pod *corev1.Pod) bool {
 func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 	var clusters []*observed.DiscoveredCluster
 	for i := range pods {
-		ref, is := c.place(&pods[i])
-		if is == noMember {
+		ref, podRole := c.classify(&pods[i])
+		if podRole == roleNone {
 			continue
 		}
 		at := slices.IndexFunc(clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref == ref })
 		if at < 0 {
 			at, clusters = len(clusters), append(clusters, &observed.DiscoveredCluster{Ref: ref, Configured: c.settingsOf(ref).Name != ""})
 		}
-		if found := clusters[at]; is == broker {
+		if found := clusters[at]; podRole == roleBroker {
 			found.Pods = append(found.Pods, pods[i].Name)
 		} else {
 			found.Controllers = append(found.Controllers, pods[i].Name)
 		}
 	}
 	slices.SortStableFunc(clusters, func(a, b *observed.DiscoveredCluster) int {
-		return count(a.OnlyControllers(), 1) - count(b.OnlyControllers(), 1)
+		return scoreIf(a.OnlyControllers(), 1) - scoreIf(b.OnlyControllers(), 1)
 	})
 	return clusters
 }
@@ -193,19 +193,19 @@ func (c *Catalog) IsBroker(ref model.ClusterRef, pod *corev1.Pod) bool {
 
 // Connect opens a connection with the current credentials. The caller must close it.
 func (c *Catalog) Connect(ctx context.Context, ref model.ClusterRef) (Connection, error) {
-	system := c.system(ref.System)
+	system := c.systemNamed(ref.System)
 	if system == nil {
 		return Connection{}, fmt.Errorf("this worker does not know the system %q", ref.System)
 	}
-	cluster, err := system.Connect(ctx, c.site(ref))
+	cluster, err := system.Connect(ctx, c.connectConfig(ref))
 	return Connection{Cluster: cluster, Ref: ref}, err
 }
 
-func (c *Catalog) site(ref model.ClusterRef) ConnectConfig {
+func (c *Catalog) connectConfig(ref model.ClusterRef) ConnectConfig {
 	return ConnectConfig{Ref: ref, Settings: c.settingsOf(ref), Kube: c.kube, IsBroker: func(pod *corev1.Pod) bool { return c.IsBroker(ref, pod) }}
 }
 
-func (c *Catalog) system(name string) System {
+func (c *Catalog) systemNamed(name string) System {
 	if i := slices.IndexFunc(c.systems, func(s System) bool { return s.Name() == name }); i >= 0 {
 		return c.systems[i]
 	}
@@ -213,8 +213,8 @@ func (c *Catalog) system(name string) System {
 }
 
 func (c *Catalog) settingsOf(ref model.ClusterRef) Settings {
-	if i := slices.IndexFunc(c.configured, func(entry configured) bool { return entry.ref().Is(ref) }); i >= 0 {
-		return c.configured[i].Settings
+	if i := slices.IndexFunc(c.entries, func(entry configEntry) bool { return entry.ref().Is(ref) }); i >= 0 {
+		return c.entries[i].Settings
 	}
 	return Settings{}
 }

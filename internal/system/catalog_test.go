@@ -13,24 +13,24 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// labelled is a system that recognizes a pod by the label of its own name.
-type labelled struct {
+// labelSystem is a system that recognizes a pod by the label of its own name.
+type labelSystem struct {
 	system.System
 	name string
 }
 
-func (l labelled) Name() string { return l.name }
+func (l labelSystem) Name() string { return l.name }
 
-func (l labelled) Recognize(pod *corev1.Pod) (string, bool) {
+func (l labelSystem) Recognize(pod *corev1.Pod) (string, bool) {
 	return pod.Labels[l.name], pod.Labels[l.name] != ""
 }
 
-func (l labelled) AcceptsSetting(system.ExtraSetting) bool { return l.name == "kafka" }
+func (l labelSystem) AcceptsSetting(system.ExtraSetting) bool { return l.name == "kafka" }
 
-var systems = []system.System{labelled{name: "kafka"}, labelled{name: "redpanda"}}
+var systems = []system.System{labelSystem{name: "kafka"}, labelSystem{name: "redpanda"}}
 
 func TestBadSettingsNameTheEntryAndTheCause(t *testing.T) {
-	for cause, spoil := range map[string]func(*system.Settings){
+	for cause, invalidate := range map[string]func(*system.Settings){
 		"name and":                      func(s *system.Settings) { s.Name = "" },
 		"namespace are required":        func(s *system.Settings) { s.Namespace = "" },
 		"is not one of kafka, redpanda": func(s *system.Settings) { s.System = "Kafka" },
@@ -62,7 +62,7 @@ func TestBadSettingsNameTheEntryAndTheCause(t *testing.T) {
 		"takes the place of auth": func(s *system.Settings) { s.KafkaUser, s.Auth = "decant", &system.AuthSettings{Secret: "login"} },
 	} {
 		settings := []system.Settings{{Name: "first", Namespace: "a", System: "kafka"}, {Name: "second", Namespace: "a", System: "kafka"}}
-		spoil(&settings[1])
+		invalidate(&settings[1])
 		_, err := system.NewCatalog(nil, systems, settings)
 		assert.ErrorContains(t, err, "clusters[1]", cause)
 		assert.ErrorContains(t, err, cause)
@@ -98,10 +98,10 @@ func TestFindGroupsBySettingsAndThenByLabels(t *testing.T) {
 	}, found)
 }
 
-func TestIsBrokerOfAPinnedCluster(t *testing.T) {
+func TestIsBrokerIgnoresTheRecordedClusterID(t *testing.T) {
 	catalog, err := system.NewCatalog(nil, systems, nil)
 	require.NoError(t, err)
-	pinned := model.ClusterRef{Namespace: "a", Name: "logs", System: "kafka", ID: "pinned"}
-	assert.True(t, catalog.IsBroker(pinned, new(pod("a", "own", map[string]string{"kafka": "logs"}))))
-	assert.False(t, catalog.IsBroker(pinned, new(pod("a", "neighbour", map[string]string{"kafka": "audit"}))))
+	recorded := model.ClusterRef{Namespace: "a", Name: "logs", System: "kafka", ID: "pinned"}
+	assert.True(t, catalog.IsBroker(recorded, new(pod("a", "own", map[string]string{"kafka": "logs"}))))
+	assert.False(t, catalog.IsBroker(recorded, new(pod("a", "neighbour", map[string]string{"kafka": "audit"}))))
 }

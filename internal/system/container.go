@@ -20,19 +20,19 @@ type Container struct {
 	corev1.Container
 	Pod  *corev1.Pod
 	kube Kubernetes
-	// objects are those that have been read, by kind and name.
-	objects map[object]map[string][]byte
+	// cache are those that have been read, by kind and name.
+	cache map[objectRef]map[string][]byte
 }
 
-type object struct{ kind, name string }
+type objectRef struct{ kind, name string }
 
 // Container opens one of a pod's containers.
-func (s ConnectConfig) Container(pod *corev1.Pod, container corev1.Container) Container {
-	return Container{Container: container, Pod: pod, kube: s.Kube, objects: map[object]map[string][]byte{}}
+func (c ConnectConfig) Container(pod *corev1.Pod, container corev1.Container) Container {
+	return Container{Container: container, Pod: pod, kube: c.Kube, cache: map[objectRef]map[string][]byte{}}
 }
 
-// WithInit returns the container and then its pod's init containers, which often write its configuration.
-func (c Container) WithInit() []Container {
+// WithInitContainers returns the container and then its pod's init containers, which often write its configuration.
+func (c Container) WithInitContainers() []Container {
 	all := []Container{c}
 	for _, c.Container = range c.Pod.Spec.InitContainers {
 		all = append(all, c)
@@ -43,8 +43,8 @@ func (c Container) WithInit() []Container {
 // ErrNotMounted is wrapped by the error for a file that no Secret or ConfigMap has.
 var ErrNotMounted = errors.New("comes from no Secret or ConfigMap")
 
-func (c Container) read(ctx context.Context, from object) (data map[string][]byte, err error) {
-	if data, known := c.objects[from]; known {
+func (c Container) read(ctx context.Context, from objectRef) (data map[string][]byte, err error) {
+	if data, known := c.cache[from]; known {
 		return data, nil
 	}
 	if from.kind == "Secret" {
@@ -58,12 +58,12 @@ func (c Container) read(ctx context.Context, from object) (data map[string][]byt
 		}
 	}
 	if err == nil {
-		c.objects[from] = data
+		c.cache[from] = data
 	}
 	return data, err
 }
 
-func (c Container) value(ctx context.Context, from object, key string) (string, error) {
+func (c Container) value(ctx context.Context, from objectRef, key string) (string, error) {
 	data, err := c.read(ctx, from)
 	value, has := data[key]
 	if err == nil && !has {
@@ -73,11 +73,11 @@ func (c Container) value(ctx context.Context, from object, key string) (string, 
 }
 
 // Variables names the container's environment variables. It passes over an envFrom that cannot be read, and returns the first such error too.
-func (c Container) Variables(ctx context.Context) (names []string, first error) {
+func (c Container) Variables(ctx context.Context) (names []string, firstErr error) {
 	for _, source := range c.EnvFrom {
 		data, err := c.readEnvFrom(ctx, source)
-		if first == nil {
-			first = err
+		if firstErr == nil {
+			firstErr = err
 		}
 		for _, key := range slices.Sorted(maps.Keys(data)) {
 			names = append(names, source.Prefix+key)
@@ -86,29 +86,29 @@ func (c Container) Variables(ctx context.Context) (names []string, first error) 
 	for _, variable := range c.Env {
 		names = append(names, variable.Name)
 	}
-	return names, first
+	return names, firstErr
 }
 
 func (c Container) readEnvFrom(ctx context.Context, source corev1.EnvFromSource) (data map[string][]byte, err error) {
 	var optional *bool
 	if ref := source.SecretRef; ref != nil {
-		data, err = c.read(ctx, object{"Secret", ref.Name})
+		data, err = c.read(ctx, objectRef{"Secret", ref.Name})
 		optional = ref.Optional
 	} else if ref := source.ConfigMapRef; ref != nil {
-		data, err = c.read(ctx, object{"ConfigMap", ref.Name})
+		data, err = c.read(ctx, objectRef{"ConfigMap", ref.Name})
 		optional = ref.Optional
 	}
-	return data, unlessOptional(err, optional)
+	return data, ignoreOptionalNotFound(err, optional)
 }
 
-func unlessOptional(err error, optional *bool) error {
+func ignoreOptionalNotFound(err error, optional *bool) error {
 	if optional != nil && *optional && apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
 
-var reference = regexp.MustCompile(`\$\(\w+\)`)
+var kubeletVariable = regexp.MustCompile(`\$\(\w+\)`)
 
 // Variable is an environment variable's value as the kubelet makes it, or "" if it is not set.
 // Only the Secrets that it comes from are read.
@@ -121,7 +121,7 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 			return c.valueFrom(ctx, variable.ValueFrom)
 		}
 		c.Env = c.Env[:i] // it can refer only to those before it
-		return c.Expand(ctx, variable.Value, reference)
+		return c.Expand(ctx, variable.Value, kubeletVariable)
 	}
 	for _, source := range slices.Backward(c.EnvFrom) {
 		// Variables reports a source that cannot be read.
@@ -148,11 +148,11 @@ func (c Container) Expand(ctx context.Context, text string, pattern *regexp.Rege
 func (c Container) valueFrom(ctx context.Context, from *corev1.EnvVarSource) (string, error) {
 	switch {
 	case from.SecretKeyRef != nil:
-		value, err := c.value(ctx, object{"Secret", from.SecretKeyRef.Name}, from.SecretKeyRef.Key)
-		return value, unlessOptional(err, from.SecretKeyRef.Optional)
+		value, err := c.value(ctx, objectRef{"Secret", from.SecretKeyRef.Name}, from.SecretKeyRef.Key)
+		return value, ignoreOptionalNotFound(err, from.SecretKeyRef.Optional)
 	case from.ConfigMapKeyRef != nil:
-		value, err := c.value(ctx, object{"ConfigMap", from.ConfigMapKeyRef.Name}, from.ConfigMapKeyRef.Key)
-		return value, unlessOptional(err, from.ConfigMapKeyRef.Optional)
+		value, err := c.value(ctx, objectRef{"ConfigMap", from.ConfigMapKeyRef.Name}, from.ConfigMapKeyRef.Key)
+		return value, ignoreOptionalNotFound(err, from.ConfigMapKeyRef.Optional)
 	case from.FieldRef != nil:
 		fields := map[string]string{"metadata.name": c.Pod.Name, "metadata.namespace": c.Pod.Namespace, "status.podIP": c.Pod.Status.PodIP}
 		return fields[from.FieldRef.FieldPath], nil
@@ -170,8 +170,8 @@ func (c Container) mountOf(file string) (found corev1.VolumeMount) {
 	return found
 }
 
-// Mounts reports whether a path is in a volume of Secrets or ConfigMaps.
-func (c Container) Mounts(file string) bool {
+// IsMounted reports whether a path is in a volume of Secrets or ConfigMaps.
+func (c Container) IsMounted(file string) bool {
 	return len(projections(volumeNamed(c.Pod, c.mountOf(file).Name))) > 0
 }
 
@@ -188,18 +188,18 @@ func (c Container) File(ctx context.Context, name string) ([]byte, error) {
 // Files reads what is mounted at a path or below it, from the one volume that holds that path. The keys are whole paths.
 func (c Container) Files(ctx context.Context, under string) (map[string][]byte, error) {
 	mount, files := c.mountOf(under), map[string][]byte{}
-	place := func(inVolume string) (string, bool) {
+	pathInContainer := func(inVolume string) (string, bool) {
 		rest, mounted := strings.CutPrefix("/"+inVolume+"/", strings.TrimSuffix(path.Join("/", mount.SubPath), "/")+"/")
 		file := path.Join(mount.MountPath, rest)
 		return file, mounted && strings.HasPrefix(file+"/", path.Clean(under)+"/")
 	}
 	for _, source := range projections(volumeNamed(c.Pod, mount.Name)) {
-		wanted := func(item corev1.KeyToPath) bool { _, is := place(item.Path); return is }
+		wanted := func(item corev1.KeyToPath) bool { _, ok := pathInContainer(item.Path); return ok }
 		if len(source.items) > 0 && !slices.ContainsFunc(source.items, wanted) {
 			continue
 		}
-		data, err := c.read(ctx, source.object)
-		if err := unlessOptional(err, source.optional); err != nil {
+		data, err := c.read(ctx, source.objectRef)
+		if err := ignoreOptionalNotFound(err, source.optional); err != nil {
 			return nil, err
 		}
 		items := source.items
@@ -209,7 +209,7 @@ func (c Container) Files(ctx context.Context, under string) (map[string][]byte, 
 			}
 		}
 		for _, item := range items {
-			if file, is := place(item.Path); is {
+			if file, ok := pathInContainer(item.Path); ok {
 				files[file] = data[item.Key]
 			}
 		}
@@ -217,8 +217,8 @@ func (c Container) Files(ctx context.Context, under string) (map[string][]byte, 
 	return files, nil
 }
 
-// FromConfigMaps reports whether a mount is of ConfigMaps alone.
-func (c Container) FromConfigMaps(mount corev1.VolumeMount) bool {
+// IsConfigMapMount reports whether a mount is of ConfigMaps alone.
+func (c Container) IsConfigMapMount(mount corev1.VolumeMount) bool {
 	sources := projections(volumeNamed(c.Pod, mount.Name))
 	return len(sources) > 0 && !slices.ContainsFunc(sources, func(source projection) bool { return source.kind == "Secret" })
 }
@@ -232,7 +232,7 @@ func volumeNamed(pod *corev1.Pod, name string) corev1.Volume {
 
 // projection is a Secret or a ConfigMap in a volume.
 type projection struct {
-	object
+	objectRef
 	items    []corev1.KeyToPath
 	optional *bool
 }
@@ -240,20 +240,20 @@ type projection struct {
 // projections gives the three kinds of file volume one shape.
 func projections(volume corev1.Volume) (all []projection) {
 	if secret := volume.Secret; secret != nil {
-		all = append(all, projection{object{"Secret", secret.SecretName}, secret.Items, secret.Optional})
+		all = append(all, projection{objectRef{"Secret", secret.SecretName}, secret.Items, secret.Optional})
 	}
 	if configMap := volume.ConfigMap; configMap != nil {
-		all = append(all, projection{object{"ConfigMap", configMap.Name}, configMap.Items, configMap.Optional})
+		all = append(all, projection{objectRef{"ConfigMap", configMap.Name}, configMap.Items, configMap.Optional})
 	}
 	if volume.Projected == nil {
 		return all
 	}
 	for _, source := range volume.Projected.Sources {
 		if secret := source.Secret; secret != nil {
-			all = append(all, projection{object{"Secret", secret.Name}, secret.Items, secret.Optional})
+			all = append(all, projection{objectRef{"Secret", secret.Name}, secret.Items, secret.Optional})
 		}
 		if configMap := source.ConfigMap; configMap != nil {
-			all = append(all, projection{object{"ConfigMap", configMap.Name}, configMap.Items, configMap.Optional})
+			all = append(all, projection{objectRef{"ConfigMap", configMap.Name}, configMap.Items, configMap.Optional})
 		}
 	}
 	return all

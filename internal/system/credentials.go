@@ -14,39 +14,39 @@ import (
 )
 
 // SecretValue reads one key of a Secret in the cluster's namespace.
-func (s ConnectConfig) SecretValue(ctx context.Context, name, key string) ([]byte, error) {
-	data, err := s.Kube.Secret(ctx, s.Ref.Namespace, name)
+func (c ConnectConfig) SecretValue(ctx context.Context, name, key string) ([]byte, error) {
+	data, err := c.Kube.Secret(ctx, c.Ref.Namespace, name)
 	if err != nil {
 		return nil, err
 	}
 	if len(data[key]) == 0 {
-		return nil, fmt.Errorf("key %s is missing from Secret %s/%s", key, s.Ref.Namespace, name)
+		return nil, fmt.Errorf("key %s is missing from Secret %s/%s", key, c.Ref.Namespace, name)
 	}
 	return data[key], nil
 }
 
 // secretText reads a name, a password or a token. The key FILE:PROPERTY means one property of a file, as it does to Kafka.
-func (s ConnectConfig) secretText(ctx context.Context, name, key string) (string, error) {
+func (c ConnectConfig) secretText(ctx context.Context, name, key string) (string, error) {
 	file, property, inFile := strings.Cut(key, ":")
-	value, err := s.SecretValue(ctx, name, file)
+	value, err := c.SecretValue(ctx, name, file)
 	if err != nil {
 		return "", err
 	}
-	text := Text(string(value))
+	text := TrimText(string(value))
 	if inFile {
 		text = ParseProperties(text)[property]
 	}
 	switch {
 	case text == "":
-		return "", fmt.Errorf("key %s of Secret %s/%s has no value", key, s.Ref.Namespace, name)
+		return "", fmt.Errorf("key %s of Secret %s/%s has no value", key, c.Ref.Namespace, name)
 	case strings.ContainsAny(text, "\r\n"):
-		return "", fmt.Errorf("key %[1]s of Secret %[2]s/%[3]s has several lines; for one property of a file, write %[1]s:PROPERTY", key, s.Ref.Namespace, name)
+		return "", fmt.Errorf("key %[1]s of Secret %[2]s/%[3]s has several lines; for one property of a file, write %[1]s:PROPERTY", key, c.Ref.Namespace, name)
 	}
 	return text, nil
 }
 
-// Text drops what echo or an editor adds to a value that is made into a Secret: a line ending, and a byte order mark.
-func Text(value string) string {
+// TrimText drops what echo or an editor adds to a value that is made into a Secret: a line ending, and a byte order mark.
+func TrimText(value string) string {
 	return strings.TrimRight(strings.TrimPrefix(value, "\ufeff"), "\r\n")
 }
 
@@ -70,8 +70,8 @@ type Login struct {
 }
 
 // ConfiguredLogin reads the login that the settings point to, or returns nil if they point to none.
-func (s ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
-	auth := s.Settings.Auth
+func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
+	auth := c.Settings.Auth
 	if auth == nil {
 		return nil, nil
 	}
@@ -83,104 +83,104 @@ func (s ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 	case auth.Mechanism == OAuthBearer:
 		// It is read anew for each connection, since whatever keeps it fresh replaces it.
 		login.Token = func(ctx context.Context) (string, error) {
-			return s.secretText(ctx, auth.Secret, cmp.Or(auth.TokenKey, "token"))
+			return c.secretText(ctx, auth.Secret, cmp.Or(auth.TokenKey, "token"))
 		}
 		_, err := login.Token(ctx)
 		return login, err
 	}
 	var err error
 	if login.User == "" {
-		if login.User, err = s.secretText(ctx, auth.Secret, cmp.Or(auth.UsernameKey, userKey)); err != nil {
+		if login.User, err = c.secretText(ctx, auth.Secret, cmp.Or(auth.UsernameKey, userKey)); err != nil {
 			return nil, err
 		}
 	}
-	if login.Password, err = s.secretText(ctx, auth.Secret, cmp.Or(auth.PasswordKey, passwordKey)); err != nil || auth.TokenURL == "" {
+	if login.Password, err = c.secretText(ctx, auth.Secret, cmp.Or(auth.PasswordKey, passwordKey)); err != nil || auth.TokenURL == "" {
 		return login, err
 	}
-	login.Token, err = s.tokensFor(ctx, login.User, login.Password)
+	login.Token, err = c.tokenSource(ctx, login.User, login.Password)
 	return login, err
 }
 
 // ConfiguredTLS builds the TLS configuration that the settings describe, or returns nil if they describe none.
-func (s ConnectConfig) ConfiguredTLS(ctx context.Context) (*tls.Config, error) {
-	settings := s.Settings.TLS
+func (c ConnectConfig) ConfiguredTLS(ctx context.Context) (*tls.Config, error) {
+	settings := c.Settings.TLS
 	if settings == nil {
 		return nil, nil
 	}
-	authorities, err := s.ConfiguredAuthorities(ctx)
+	authorities, err := c.ConfiguredAuthorities(ctx)
 	if err != nil {
 		return nil, err
 	}
-	certificate, key, err := s.configuredIdentity(ctx)
+	certificate, key, err := c.configuredKeyPair(ctx)
 	if err != nil {
 		return nil, err
 	}
-	config, err := NewTLS(authorities, certificate, key)
+	tlsConfig, err := NewTLS(authorities, certificate, key)
 	if err == nil {
-		config.ServerName = settings.ServerName
+		tlsConfig.ServerName = settings.ServerName
 	}
-	return config, err
+	return tlsConfig, err
 }
 
 // ConfiguredAuthorities returns the certificates that the settings' tls trusts, as PEM, or nil for the system's.
-func (s ConnectConfig) ConfiguredAuthorities(ctx context.Context) ([]byte, error) {
-	switch settings := s.Settings.TLS; {
+func (c ConnectConfig) ConfiguredAuthorities(ctx context.Context) ([]byte, error) {
+	switch settings := c.Settings.TLS; {
 	case settings.TrustStore != nil:
-		store, err := s.readStore(ctx, settings.TrustStore)
+		store, err := c.readStore(ctx, settings.TrustStore)
 		if err != nil {
 			return nil, err
 		}
 		return store.Certificates()
 	case settings.CASecret != "":
-		return s.SecretValue(ctx, settings.CASecret, cmp.Or(settings.CAKey, "ca.crt"))
+		return c.SecretValue(ctx, settings.CASecret, cmp.Or(settings.CAKey, "ca.crt"))
 	}
 	return nil, nil
 }
 
-func (s ConnectConfig) configuredIdentity(ctx context.Context) (certificate, key []byte, err error) {
-	switch settings := s.Settings.TLS; {
+func (c ConnectConfig) configuredKeyPair(ctx context.Context) (certificate, key []byte, err error) {
+	switch settings := c.Settings.TLS; {
 	case settings.KeyStore != nil:
-		store, err := s.readStore(ctx, settings.KeyStore)
+		store, err := c.readStore(ctx, settings.KeyStore)
 		if err != nil {
 			return nil, nil, err
 		}
 		return store.KeyPair()
 	case settings.ClientSecret != "":
-		if certificate, err = s.SecretValue(ctx, settings.ClientSecret, cmp.Or(settings.CertKey, corev1.TLSCertKey)); err == nil {
-			key, err = s.SecretValue(ctx, settings.ClientSecret, cmp.Or(settings.PrivateKeyKey, corev1.TLSPrivateKeyKey))
+		if certificate, err = c.SecretValue(ctx, settings.ClientSecret, cmp.Or(settings.CertKey, corev1.TLSCertKey)); err == nil {
+			key, err = c.SecretValue(ctx, settings.ClientSecret, cmp.Or(settings.PrivateKeyKey, corev1.TLSPrivateKeyKey))
 		}
 	}
 	return certificate, key, err
 }
 
-func (s ConnectConfig) readStore(ctx context.Context, settings *StoreSettings) (store Store, err error) {
-	store.Name = fmt.Sprintf("key %s of Secret %s/%s", settings.Key, s.Ref.Namespace, settings.Secret)
+func (c ConnectConfig) readStore(ctx context.Context, settings *StoreSettings) (store CertificateStore, err error) {
+	store.Name = fmt.Sprintf("key %s of Secret %s/%s", settings.Key, c.Ref.Namespace, settings.Secret)
 	passwords := cmp.Or(settings.PasswordSecret, settings.Secret)
-	store.Content, err = s.SecretValue(ctx, settings.Secret, settings.Key)
+	store.Content, err = c.SecretValue(ctx, settings.Secret, settings.Key)
 	if err == nil && settings.PasswordSecret+settings.PasswordKey != "" {
-		store.Password, err = s.secretText(ctx, passwords, cmp.Or(settings.PasswordKey, "password"))
+		store.Password, err = c.secretText(ctx, passwords, cmp.Or(settings.PasswordKey, "password"))
 	}
 	if err == nil && settings.KeyPasswordKey != "" {
-		store.KeyPassword, err = s.secretText(ctx, passwords, settings.KeyPasswordKey)
+		store.KeyPassword, err = c.secretText(ctx, passwords, settings.KeyPasswordKey)
 	}
 	return store, err
 }
 
 // NewTLS builds a client's TLS configuration from PEM. With no authority it trusts the system's.
 func NewTLS(authority, certificate, key []byte) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
 	if len(authority) > 0 {
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM([]byte(Text(string(authority)))) {
+		tlsConfig.RootCAs = x509.NewCertPool()
+		if !tlsConfig.RootCAs.AppendCertsFromPEM([]byte(TrimText(string(authority)))) {
 			return nil, errors.New("the certificate authority holds no PEM certificate")
 		}
 	}
 	if len(certificate) > 0 {
-		pair, err := tls.X509KeyPair([]byte(Text(string(certificate))), []byte(Text(string(key))))
+		pair, err := tls.X509KeyPair([]byte(TrimText(string(certificate))), []byte(TrimText(string(key))))
 		if err != nil {
 			return nil, fmt.Errorf("the client certificate is unusable: %w", err)
 		}
-		config.Certificates = []tls.Certificate{pair}
+		tlsConfig.Certificates = []tls.Certificate{pair}
 	}
-	return config, nil
+	return tlsConfig, nil
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/decant/decant/test/installations"
 )
 
-// siteWith has one Secret, named own.
-func siteWith[T string | []byte](data map[string]T, settings system.Settings) system.ConnectConfig {
+// configWithSecret has one Secret, named own.
+func configWithSecret[T string | []byte](data map[string]T, settings system.Settings) system.ConnectConfig {
 	secret := map[string][]byte{}
 	for key, value := range data {
 		secret[key] = []byte(value)
@@ -24,7 +24,7 @@ func siteWith[T string | []byte](data map[string]T, settings system.Settings) sy
 	return (&installations.Installation{Secrets: map[string]map[string][]byte{"own": secret}}).ConnectConfig(kafka.System{}, settings)
 }
 
-func TestALoginIsReadAsPeopleSaveIt(t *testing.T) {
+func TestALoginIsReadFromEveryUsualSecretLayout(t *testing.T) {
 	type data = map[string]string
 	for name, c := range map[string]struct {
 		data    data
@@ -42,7 +42,7 @@ func TestALoginIsReadAsPeopleSaveIt(t *testing.T) {
 		"a key that is absent": {data: data{"user": "me", "password": "hunter 2"}, refusal: "key username is missing"},
 	} {
 		c.auth.Secret = "own"
-		login, err := siteWith(c.data, system.Settings{Auth: &c.auth}).ConfiguredLogin(t.Context())
+		login, err := configWithSecret(c.data, system.Settings{Auth: &c.auth}).ConfiguredLogin(t.Context())
 		if c.refusal == "" {
 			assert.NoError(t, err, name)
 			assert.Equal(t, &system.Login{User: "me", Password: "hunter 2"}, login, name)
@@ -63,7 +63,7 @@ func TestCertificatesAreReadFromEveryKindOfStore(t *testing.T) {
 		return &system.StoreSettings{Secret: "own", Key: key, PasswordKey: passwordKey}
 	}
 	read := func(settings system.TLSSettings) error {
-		config, err := siteWith(data, system.Settings{TLS: &settings}).ConfiguredTLS(t.Context())
+		config, err := configWithSecret(data, system.Settings{TLS: &settings}).ConfiguredTLS(t.Context())
 		if err == nil {
 			c.RequireTLSConfig(t, config, settings.HasClientCertificate())
 		}
@@ -112,7 +112,7 @@ func TestTokensAreFetchedOnceAndRefusalsLeakNothing(t *testing.T) {
 	defer endpoint.Close()
 	login := func(path, secret string) (*system.Login, error) {
 		auth := &system.AuthSettings{Secret: "own", Mechanism: system.OAuthBearer, TokenURL: endpoint.URL + path, Scope: "kafka"}
-		return siteWith(map[string]string{"clientId": "decant\n", "clientSecret": secret}, system.Settings{Auth: auth}).ConfiguredLogin(t.Context())
+		return configWithSecret(map[string]string{"clientId": "decant\n", "clientSecret": secret}, system.Settings{Auth: auth}).ConfiguredLogin(t.Context())
 	}
 
 	granted, err := login("/token", "right\n")
@@ -128,11 +128,11 @@ func TestTokensAreFetchedOnceAndRefusalsLeakNothing(t *testing.T) {
 	assert.Zero(t, redirected.Load())
 }
 
-func TestATokenInASecretIsReadAnew(t *testing.T) {
-	site := siteWith(map[string]string{"token": "first\n"}, system.Settings{Auth: &system.AuthSettings{Secret: "own", Mechanism: system.OAuthBearer}})
-	login, err := site.ConfiguredLogin(t.Context())
+func TestATokenInASecretIsReadAgainForEachUse(t *testing.T) {
+	config := configWithSecret(map[string]string{"token": "first\n"}, system.Settings{Auth: &system.AuthSettings{Secret: "own", Mechanism: system.OAuthBearer}})
+	login, err := config.ConfiguredLogin(t.Context())
 	require.NoError(t, err)
-	site.Kube.(*installations.Installation).Secrets["own"]["token"] = []byte("second\n")
+	config.Kube.(*installations.Installation).Secrets["own"]["token"] = []byte("second\n")
 	token, err := login.Token(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, "second", token)

@@ -17,13 +17,13 @@ import (
 
 const tokenTimeout = 10 * time.Second
 
-// tokensFor fetches tokens with a client's id and secret, and keeps each until it expires.
+// tokenSource fetches tokens with a client's id and secret, and keeps each until it expires.
 // It fetches the first at once, so that a refusal is not mistaken for a broker's.
-func (s ConnectConfig) tokensFor(ctx context.Context, id, secret string) (func(context.Context) (string, error), error) {
-	auth := s.Settings.Auth
+func (c ConnectConfig) tokenSource(ctx context.Context, id, secret string) (func(context.Context) (string, error), error) {
+	auth := c.Settings.Auth
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
 	if auth.TokenCASecret != "" {
-		authority, err := s.SecretValue(ctx, auth.TokenCASecret, "ca.crt")
+		authority, err := c.SecretValue(ctx, auth.TokenCASecret, "ca.crt")
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +41,7 @@ func (s ConnectConfig) tokensFor(ctx context.Context, id, secret string) (func(c
 		defer mutex.Unlock()
 		if !token.Valid() {
 			if token, err = grant.Token(context.WithValue(ctx, oauth2.HTTPClient, client)); err != nil {
-				return "", fmt.Errorf("getting a token for client %s: %w", id, withoutBody(err))
+				return "", fmt.Errorf("getting a token for client %s: %w", id, redactTokenError(err))
 			}
 		}
 		return token.AccessToken, nil
@@ -50,13 +50,13 @@ func (s ConnectConfig) tokensFor(ctx context.Context, id, secret string) (func(c
 	return next, err
 }
 
-// errorCode matches those of RFC 6749, such as invalid_client.
-var errorCode = regexp.MustCompile(`^(invalid|unauthorized|unsupported|access)_[a-z_]+$`)
+// oauthErrorCode matches those of RFC 6749, such as invalid_client.
+var oauthErrorCode = regexp.MustCompile(`^(invalid|unauthorized|unsupported|access)_[a-z_]+$`)
 
-// withoutBody drops what the endpoint said, which may echo the client's secret.
-func withoutBody(err error) error {
+// redactTokenError drops what the endpoint said, which may echo the client's secret.
+func redactTokenError(err error) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, errorCode.FindString(refusal.ErrorCode))))
+		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, oauthErrorCode.FindString(refusal.ErrorCode))))
 	}
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("cannot reach the token endpoint: %w", failure.Err)

@@ -24,8 +24,8 @@ func catalogOf(t *testing.T, in *installations.Installation, settings ...system.
 	return catalog
 }
 
-// found words each cluster as its system, its name, its brokers and its controllers.
-func found(t *testing.T, in *installations.Installation, settings ...system.Settings) (clusters []string) {
+// describeClusters words each cluster as its system, its name, its brokers and its controllers.
+func describeClusters(t *testing.T, in *installations.Installation, settings ...system.Settings) (clusters []string) {
 	t.Helper()
 	for _, cluster := range catalogOf(t, in, settings...).Find(in.Running) {
 		clusters = append(clusters, fmt.Sprint(cluster.Ref.System, " ", cluster.Ref.Name, " ", cluster.Pods, " ", cluster.Controllers))
@@ -50,11 +50,11 @@ func TestEveryInstallationIsFound(t *testing.T) {
 		"by-hand":         {"kafka events [hot-0 hot-1 hot-2 warm-0] [events-controller-0]"},
 		"bystanders":      nil,
 	} {
-		assert.Equal(t, want, found(t, installations.Load(t, name)), name)
+		assert.Equal(t, want, describeClusters(t, installations.Load(t, name)), name)
 	}
 }
 
-func workload(t *testing.T, kind, container string) *installations.Installation {
+func installationOf(t *testing.T, kind, container string) *installations.Installation {
 	return installations.Parse(t, fmt.Sprintf(`
 apiVersion: apps/v1
 kind: %s
@@ -62,7 +62,7 @@ metadata: {name: bus}
 spec: {template: {metadata: {labels: {team: data}}, spec: {containers: [{name: sidecar, image: envoy}, {name: main, %s}]}}}`, kind, container))
 }
 
-func TestAWorkloadWithLabelsOfItsOwnIsFoundByAnySign(t *testing.T) {
+func TestAWorkloadWithCustomLabelsIsRecognizedByItsContainer(t *testing.T) {
 	const renamed = "image: registry.example.com/log, "
 	for container, system := range map[string]string{
 		`image: "registry.example.com:5000/mirror/apache/kafka@sha256:0123"`:             "kafka",
@@ -83,9 +83,9 @@ func TestAWorkloadWithLabelsOfItsOwnIsFoundByAnySign(t *testing.T) {
 		renamed + `command: [sh, -c, "start-zookeeper --servers=3 --data_dir=/var/lib/zoo"]`: "zookeeper",
 	} {
 		name := map[bool]string{true: "bus-zookeeper", false: "bus"}[system == "zookeeper"]
-		assert.Equal(t, []string{system + " " + name + " [bus-0] []"}, found(t, workload(t, "StatefulSet", container)), container)
+		assert.Equal(t, []string{system + " " + name + " [bus-0] []"}, describeClusters(t, installationOf(t, "StatefulSet", container)), container)
 	}
-	assert.Equal(t, []string{"kafka bus [bus-5d9c7b-x2k4q] []"}, found(t, workload(t, "Deployment", "image: apache/kafka")))
+	assert.Equal(t, []string{"kafka bus [bus-5d9c7b-x2k4q] []"}, describeClusters(t, installationOf(t, "Deployment", "image: apache/kafka")))
 }
 
 func TestABrokerThatWaitsForZooKeeperIsNoClient(t *testing.T) {
@@ -103,10 +103,10 @@ spec:
           command: [sh, -c, "until nc -z zk 2181; do sleep 2; done; exec /etc/confluent/docker/run"]
           envFrom: [{configMapRef: {name: settings}}]
           volumeMounts: [{name: data, mountPath: /var/lib/kafka/data}]`)
-	assert.Equal(t, []string{"kafka bus [bus-0] []"}, found(t, in))
+	assert.Equal(t, []string{"kafka bus [bus-0] []"}, describeClusters(t, in))
 }
 
-func TestAControllerIsToldFromABroker(t *testing.T) {
+func TestAControllerIsDistinguishedFromABroker(t *testing.T) {
 	const roles = `env: [{name: KAFKA_PROCESS_ROLES, value: "%s"}], ports: [{containerPort: 9092}]`
 	for container, controller := range map[string]bool{
 		fmt.Sprintf(roles, "controller"):                                          true,
@@ -117,18 +117,18 @@ func TestAControllerIsToldFromABroker(t *testing.T) {
 		`ports: [{name: controller, containerPort: 9093}, {containerPort: 9092}]`: false,
 	} {
 		want := map[bool]string{true: "kafka bus [] [bus-0]", false: "kafka bus [bus-0] []"}[controller]
-		assert.Equal(t, []string{want}, found(t, workload(t, "StatefulSet", "image: apache/kafka, "+container)), container)
+		assert.Equal(t, []string{want}, describeClusters(t, installationOf(t, "StatefulSet", "image: apache/kafka, "+container)), container)
 	}
 }
 
 func TestAPodThatHasEndedIsAMemberOnlyIfItsDiskOutlivesIt(t *testing.T) {
-	bare, replaced := installations.Load(t, "koperator"), workload(t, "Deployment", "image: apache/kafka")
+	bare, replaced := installations.Load(t, "koperator"), installationOf(t, "Deployment", "image: apache/kafka")
 	bare.Running[0].Status.Phase, replaced.Running[0].Status.Phase = corev1.PodFailed, corev1.PodFailed
-	assert.Contains(t, found(t, bare)[0], "events-0-q4x7z")
-	assert.Empty(t, found(t, replaced))
+	assert.Contains(t, describeClusters(t, bare)[0], "events-0-q4x7z")
+	assert.Empty(t, describeClusters(t, replaced))
 }
 
-func TestTheConfigurationOutranksWhatAPodShows(t *testing.T) {
+func TestTheConfigurationOverridesRecognition(t *testing.T) {
 	entry := func(name, kind, selector string) system.Settings {
 		return system.Settings{Name: name, Namespace: installations.Namespace, System: kind, Selector: selector}
 	}
@@ -147,14 +147,14 @@ func TestTheConfigurationOutranksWhatAPodShows(t *testing.T) {
 			"kafka events [hot-0 hot-1 hot-2] [events-controller-0]; kafka events-unselected [warm-0] []",
 		},
 	} {
-		assert.Equal(t, c.want, strings.Join(found(t, installations.Load(t, "by-hand"), c.settings...), "; "), name)
+		assert.Equal(t, c.want, strings.Join(describeClusters(t, installations.Load(t, "by-hand"), c.settings...), "; "), name)
 	}
 }
 
 func TestAnAnnotatedPodIsABrokerOfThatCluster(t *testing.T) {
-	in := workload(t, "StatefulSet", `image: apache/kafka, env: [{name: KAFKA_PROCESS_ROLES, value: controller}]`)
+	in := installationOf(t, "StatefulSet", `image: apache/kafka, env: [{name: KAFKA_PROCESS_ROLES, value: controller}]`)
 	in.Running[0].Annotations = map[string]string{observed.MemberOf: "kafka/events"}
-	assert.Equal(t, []string{"kafka events [bus-0] []"}, found(t, in,
+	assert.Equal(t, []string{"kafka events [bus-0] []"}, describeClusters(t, in,
 		system.Settings{Name: "events", Namespace: installations.Namespace, System: "kafka", Selector: "tier=hot"},
 		system.Settings{Name: "logs", Namespace: installations.Namespace, System: "kafka", Selector: "team=data"},
 		system.Settings{Namespace: installations.Namespace, System: "none", Selector: "team=data"},

@@ -33,7 +33,7 @@ type TLSSettings struct {
 	ClientSecret  string `json:"clientSecret,omitempty"`
 	CertKey       string `json:"certKey,omitempty"`
 	PrivateKeyKey string `json:"privateKeyKey,omitempty"`
-	// TrustStore takes the place of CASecret, and KeyStore that of ClientSecret.
+	// TrustStore takes the place of CASecret, and KeyStore that of PlaceholderClientSecret.
 	TrustStore *StoreSettings `json:"trustStore,omitempty"`
 	KeyStore   *StoreSettings `json:"keyStore,omitempty"`
 	ServerName string         `json:"serverName,omitempty"`
@@ -106,12 +106,12 @@ func (s Settings) ref() model.ClusterRef {
 	return model.ClusterRef{Namespace: s.Namespace, Name: s.Name, System: s.System}
 }
 
-func (s Settings) selects() bool { return strings.TrimSpace(s.Selector) != "" }
+func (s Settings) hasSelector() bool { return strings.TrimSpace(s.Selector) != "" }
 
-// check finds what is wrong with an entry, whatever the other entries and systems are.
-func (s Settings) check() error {
+// validate finds what is wrong with an entry, whatever the other entries and systems are.
+func (s Settings) validate() error {
 	switch {
-	case s.System == membership.NoSystem && (s.Namespace == "" || s.Name == "" && !s.selects()):
+	case s.System == membership.NoSystem && (s.Namespace == "" || s.Name == "" && !s.hasSelector()):
 		return errors.New("the system none requires a namespace, and a selector or a name")
 	case s.System == membership.NoSystem && (s.Port != 0 || s.TLS != nil || s.Auth != nil || s.KafkaUser != ""):
 		return errors.New("the system none takes no port, tls, auth or kafkaUser")
@@ -124,10 +124,10 @@ func (s Settings) check() error {
 	case s.KafkaUser != "" && (s.Auth != nil || s.TLS.HasClientCertificate()):
 		return errors.New("kafkaUser takes the place of auth, tls.clientSecret and tls.keyStore, so give only one of them")
 	}
-	return cmp.Or(s.TLS.check(), s.Auth.check())
+	return cmp.Or(s.TLS.validate(), s.Auth.validate())
 }
 
-func (t *TLSSettings) check() error {
+func (t *TLSSettings) validate() error {
 	switch {
 	case t == nil:
 		return nil
@@ -142,17 +142,17 @@ func (t *TLSSettings) check() error {
 	case t.TrustStore != nil && t.TrustStore.KeyPasswordKey != "":
 		return errors.New("tls.trustStore has no private key, so it takes no keyPasswordKey")
 	}
-	return cmp.Or(t.TrustStore.check("tls.trustStore"), t.KeyStore.check("tls.keyStore"))
+	return cmp.Or(t.TrustStore.validate("tls.trustStore"), t.KeyStore.validate("tls.keyStore"))
 }
 
-func (s *StoreSettings) check(field string) error {
+func (s *StoreSettings) validate(field string) error {
 	if s != nil && (s.Secret == "" || s.Key == "") {
 		return fmt.Errorf("%s needs a secret and a key", field)
 	}
 	return nil
 }
 
-func (a *AuthSettings) check() error {
+func (a *AuthSettings) validate() error {
 	if a == nil {
 		return nil
 	}

@@ -13,8 +13,8 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// Store is a key store or a trust store in PKCS12, JKS or PEM. Its content tells which, since keytool writes PKCS12 into files named .jks.
-type Store struct {
+// CertificateStore is a key store or a trust store in PKCS12, JKS or PEM. Its content tells which, since keytool writes PKCS12 into files named .jks.
+type CertificateStore struct {
 	// Name says where it is from.
 	Name     string
 	Content  []byte
@@ -25,12 +25,14 @@ type Store struct {
 
 var jksMagic = []byte{0xfe, 0xed, 0xfe, 0xed}
 
-func (s Store) isJKS() bool { return bytes.HasPrefix(s.Content, jksMagic) }
+func (s CertificateStore) isJKS() bool { return bytes.HasPrefix(s.Content, jksMagic) }
 
-func (s Store) isPEM() bool { return !s.isJKS() && bytes.Contains(s.Content, []byte("-----BEGIN ")) }
+func (s CertificateStore) isPEM() bool {
+	return !s.isJKS() && bytes.Contains(s.Content, []byte("-----BEGIN "))
+}
 
 // Certificates returns all that the store has, as PEM.
-func (s Store) Certificates() ([]byte, error) {
+func (s CertificateStore) Certificates() ([]byte, error) {
 	var all [][]byte
 	switch {
 	case s.isPEM():
@@ -46,7 +48,7 @@ func (s Store) Certificates() ([]byte, error) {
 				all = append(all, entry.Certificate.Content)
 			}
 			chain, _ := store.GetPrivateKeyEntryCertificateChain(alias) // an entry is of one kind or the other
-			all = append(all, contents(chain)...)
+			all = append(all, derOfJKS(chain)...)
 		}
 	default:
 		certificates, err := pkcs12.DecodeTrustStore(s.Content, s.Password)
@@ -54,18 +56,18 @@ func (s Store) Certificates() ([]byte, error) {
 			certificates, err = chain, nil
 		}
 		if err != nil {
-			return nil, s.unreadable(err)
+			return nil, s.explainPKCS12Error(err)
 		}
-		all = raw(certificates)
+		all = derOf(certificates)
 	}
 	if len(all) == 0 {
 		return nil, fmt.Errorf("%s holds no certificate", s.Name)
 	}
-	return encode("CERTIFICATE", all...), nil
+	return encodePEM("CERTIFICATE", all...), nil
 }
 
 // KeyPair returns the store's private key and its chain of certificates, as PEM.
-func (s Store) KeyPair() (chain, key []byte, err error) {
+func (s CertificateStore) KeyPair() (chain, key []byte, err error) {
 	if s.isPEM() {
 		return s.Content, s.Content, nil
 	}
@@ -77,17 +79,17 @@ func (s Store) KeyPair() (chain, key []byte, err error) {
 		key, err = x509.MarshalPKCS8PrivateKey(private)
 	}
 	if err != nil {
-		return nil, nil, s.unreadable(err)
+		return nil, nil, s.explainPKCS12Error(err)
 	}
-	return encode("CERTIFICATE", raw(certificates)...), encode("PRIVATE KEY", key), nil
+	return encodePEM("CERTIFICATE", derOf(certificates)...), encodePEM("PRIVATE KEY", key), nil
 }
 
-func (s Store) decodeChain() (any, []*x509.Certificate, error) {
+func (s CertificateStore) decodeChain() (any, []*x509.Certificate, error) {
 	key, leaf, authorities, err := pkcs12.DecodeChain(s.Content, s.Password)
 	return key, append([]*x509.Certificate{leaf}, authorities...), err
 }
 
-func (s Store) keyPairOfJKS() (chain, key []byte, err error) {
+func (s CertificateStore) keyPairOfJKS() (chain, key []byte, err error) {
 	store, err := s.openJKS()
 	if err != nil {
 		return nil, nil, err
@@ -100,10 +102,10 @@ func (s Store) keyPairOfJKS() (chain, key []byte, err error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("the private key in %s has another password", s.Name)
 	}
-	return encode("CERTIFICATE", contents(entry.CertificateChain)...), encode("PRIVATE KEY", entry.PrivateKey), nil
+	return encodePEM("CERTIFICATE", derOfJKS(entry.CertificateChain)...), encodePEM("PRIVATE KEY", entry.PrivateKey), nil
 }
 
-func (s Store) openJKS() (keystore.KeyStore, error) {
+func (s CertificateStore) openJKS() (keystore.KeyStore, error) {
 	store := keystore.New(keystore.WithOrderedAliases())
 	if store.Load(bytes.NewReader(s.Content), []byte(s.Password)) != nil {
 		return store, fmt.Errorf("%s is damaged, or its password is wrong or missing", s.Name)
@@ -111,28 +113,28 @@ func (s Store) openJKS() (keystore.KeyStore, error) {
 	return store, nil
 }
 
-func (s Store) unreadable(err error) error {
+func (s CertificateStore) explainPKCS12Error(err error) error {
 	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
 		return fmt.Errorf("the password of %s is wrong or missing", s.Name)
 	}
 	return fmt.Errorf("%s is no usable store in PKCS12, JKS or PEM: %.120s", s.Name, err.Error())
 }
 
-func contents(certificates []keystore.Certificate) (all [][]byte) {
+func derOfJKS(certificates []keystore.Certificate) (all [][]byte) {
 	for _, certificate := range certificates {
 		all = append(all, certificate.Content)
 	}
 	return all
 }
 
-func raw(certificates []*x509.Certificate) (all [][]byte) {
+func derOf(certificates []*x509.Certificate) (all [][]byte) {
 	for _, certificate := range certificates {
 		all = append(all, certificate.Raw)
 	}
 	return all
 }
 
-func encode(kind string, blocks ...[]byte) (text []byte) {
+func encodePEM(kind string, blocks ...[]byte) (text []byte) {
 	for _, block := range blocks {
 		text = append(text, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: block})...)
 	}

@@ -15,30 +15,30 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// askTimeout keeps one pod that hangs from using up the time for a whole connection.
-const askTimeout = 3 * time.Second
+// lookupTimeout keeps one pod that hangs from using up the time for a whole connection.
+const lookupTimeout = 3 * time.Second
 
 // addressBook finds the pod behind an address that is not a pod's own, such as that of a Service, a node or a load balancer.
 // It asks the cluster's pods which broker each is. So Decant never connects to such an address, and needs no DNS.
 type addressBook struct {
-	site  system.ConnectConfig
-	toPod func(*corev1.Pod) (kmsg.Requestor, func(), error)
+	config system.ConnectConfig
+	toPod  func(*corev1.Pod) (kmsg.Requestor, func(), error)
 	// seeds are the pods that ran when the connection was made. Their names need no look-up.
 	seeds []corev1.Pod
 	// advertised has the address of each pod that has told it, by the pod's UID.
 	advertised sync.Map
 }
 
-// asking marks the context of the address book's own requests, which must not lead to further ones.
-type asking struct{}
+// lookupKey marks the context of the address book's own requests, which must not lead to further ones.
+type lookupKey struct{}
 
-// hostBehind is the DNS name of the pod that advertises an address, or "" if none does, or the address is a pod's own.
-func (d *addressBook) hostBehind(ctx context.Context, address string) string {
+// podHostFor is the DNS name of the pod that advertises an address, or "" if none does, or the address is a pod's own.
+func (d *addressBook) podHostFor(ctx context.Context, address string) string {
 	host, _, _ := net.SplitHostPort(address)
-	if ctx.Value(asking{}) != nil {
+	if ctx.Value(lookupKey{}) != nil {
 		return ""
 	}
-	pods, _ := d.site.Brokers(ctx) // without the pods, the address stays one that is refused
+	pods, _ := d.config.BrokerPods(ctx) // without the pods, the address stays one that is refused
 	if system.PodAt(pods, host) != nil {
 		return ""
 	}
@@ -47,10 +47,10 @@ func (d *addressBook) hostBehind(ctx context.Context, address string) string {
 		return seedHost(&pods[at])
 	}
 	for _, pod := range pods {
-		if known(pod.UID) != nil || !system.Running(&pod) {
+		if known(pod.UID) != nil || !system.IsRunning(&pod) {
 			continue
 		}
-		if own := d.ask(ctx, &pod); own != "" {
+		if own := d.advertisedBy(ctx, &pod); own != "" {
 			if d.advertised.Store(pod.UID, own); own == address {
 				return seedHost(&pod)
 			}
@@ -59,9 +59,9 @@ func (d *addressBook) hostBehind(ctx context.Context, address string) string {
 	return ""
 }
 
-// ask returns the address that a pod advertises, or "". A broker describes no configuration but its own, which gives its id away.
-func (d *addressBook) ask(ctx context.Context, pod *corev1.Pod) string {
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, asking{}, true), askTimeout)
+// advertisedBy returns the address that a pod advertises, or "". A broker describes no configuration but its own, which gives its id away.
+func (d *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string {
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, lookupKey{}, true), lookupTimeout)
 	defer cancel()
 	self, done, err := d.toPod(pod)
 	if err != nil {
@@ -75,11 +75,11 @@ func (d *addressBook) ask(ctx context.Context, pod *corev1.Pod) string {
 		return ""
 	}
 	request, addresses := kmsg.NewPtrDescribeConfigsRequest(), map[string]string{}
-	sharers := map[string]int{}
+	brokersAt := map[string]int{}
 	for _, broker := range metadata.Brokers {
 		id := fmt.Sprint(broker.NodeID)
 		addresses[id] = addressOf(broker.Host, broker.Port)
-		sharers[addresses[id]]++
+		brokersAt[addresses[id]]++
 		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
 			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: id, ConfigNames: []string{"broker.id"},
 		})
@@ -90,7 +90,7 @@ func (d *addressBook) ask(ctx context.Context, pod *corev1.Pod) string {
 	}
 	own := slices.DeleteFunc(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode != 0 })
 	// At an address that several brokers share, a request for one of them could be answered by another.
-	if len(own) != 1 || sharers[addresses[own[0].ResourceName]] != 1 {
+	if len(own) != 1 || brokersAt[addresses[own[0].ResourceName]] != 1 {
 		return ""
 	}
 	return addresses[own[0].ResourceName]
@@ -98,13 +98,13 @@ func (d *addressBook) ask(ctx context.Context, pod *corev1.Pod) string {
 
 func addressOf(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
 
-// byPodName gives each broker in an answer the DNS name of its pod, where it advertises another address.
-type byPodName struct {
+// podNameResolver gives each broker in an answer the DNS name of its pod, where it advertises another address.
+type podNameResolver struct {
 	kmsg.Requestor
 	addressBook *addressBook
 }
 
-func (b byPodName) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+func (b podNameResolver) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	answer, err := b.Requestor.Request(ctx, request)
 	if err != nil {
 		return answer, err
@@ -113,7 +113,7 @@ func (b byPodName) Request(ctx context.Context, request kmsg.Request) (kmsg.Resp
 		if system.PodAt(b.addressBook.seeds, *host) != nil {
 			return
 		}
-		if own := b.addressBook.hostBehind(ctx, addressOf(*host, port)); own != "" {
+		if own := b.addressBook.podHostFor(ctx, addressOf(*host, port)); own != "" {
 			*host = own
 		}
 	}

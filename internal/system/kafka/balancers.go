@@ -17,19 +17,19 @@ const (
 )
 
 // balancers finds the controllers that move this cluster's replicas by themselves, or could.
-func (c *cluster) balancers(ctx context.Context, via gateway, v *view, broker *corev1.Pod) ([]observed.Balancer, error) {
-	found, err := c.cruiseControls(ctx, broker, v.cruiseControlSign(via.settings))
+func (c *cluster) balancers(ctx context.Context, via forwarder, v *view, broker *corev1.Pod) ([]observed.Balancer, error) {
+	found, err := c.cruiseControls(ctx, broker, v.cruiseControlEvidence(via.settings))
 	if via.settings.value(selfBalancingKey) != "true" {
 		return found, err
 	}
 	off := fmt.Sprintf("kafka-configs --bootstrap-server %s --entity-type brokers --entity-default --alter --add-config %s=", bootstrapServer(v), selfBalancingKey)
 	balancer := observed.Balancer{
-		Kind: upgrade.RivalConfluentBalancer, Subject: c.site.Ref.String(), Name: "Confluent's self-balancing",
-		Reacts: "moves replicas whenever the load is uneven",
-		Fix:    fmt.Sprintf("Turn it off with `%sfalse`, adding --command-config if the listener needs a login. Set it to true again after the upgrade.", off),
+		Kind: upgrade.RivalConfluentBalancer, Subject: c.config.Ref.String(), Name: "Confluent's self-balancing",
+		AutomaticAction: "moves replicas whenever the load is uneven",
+		Fix:             fmt.Sprintf("Turn it off with `%sfalse`, adding --command-config if the listener needs a login. Set it to true again after the upgrade.", off),
 	}
 	if via.settings.value(triggerKey) != "ANY_UNEVEN_LOAD" {
-		balancer.Reacts, balancer.OnlyFillsNew = "fills every empty broker that joins", true
+		balancer.AutomaticAction, balancer.OnlyFillsNewBrokers = "fills every empty broker that joins", true
 	}
 	return append(found, balancer), err
 }

@@ -46,7 +46,7 @@ func cruiseControlPod(container, image string, labels map[string]string) []corev
 	}}
 }
 
-func TestBalancersAreFoundAndJudged(t *testing.T) {
+func TestBalancersAreFoundAndDescribed(t *testing.T) {
 	const notifier = "anomaly.notifier.class=com.linkedin.kafka.cruisecontrol.detector.notifier.SelfHealingNotifier\n"
 	const healing = notifier + "self.healing.enabled=true\n"
 	reporter := overrides{reportersKey: "com.linkedin.kafka.cruisecontrol.metricsreporter.CruiseControlMetricsReporter"}
@@ -96,21 +96,21 @@ func TestBalancersAreFoundAndJudged(t *testing.T) {
 		"Strimzi's":                       {broker: reporter, pods: cruiseControlPod("cruise-control", "strimzi/kafka", map[string]string{inventory.StrimziClusterLabel: "events"}), reacts: harmless},
 	} {
 		t.Run(name, func(t *testing.T) {
-			kafka := &cluster{site: system.ConnectConfig{
+			kafka := &cluster{config: system.ConnectConfig{
 				Ref: model.ClusterRef{Namespace: "streaming", Name: "events"}, Kube: balancerNamespace{pods: c.pods, properties: c.properties},
 				IsBroker: func(*corev1.Pod) bool { return false },
 			}}
 			v := viewOf(nil, &partition{PartitionID: observed.PartitionID{Topic: c.topic}, bytes: c.bytes})
 			v.live[0] = kmsg.MetadataResponseBroker{Host: "events-0", Port: 9071}
-			found, err := kafka.balancers(t.Context(), gateway{settings: c.broker.ofBroker()}, v, &koperators("events")[0])
+			found, err := kafka.balancers(t.Context(), forwarder{settings: c.broker.ofBroker()}, v, &koperators("events")[0])
 			require.NoError(t, err)
 			if c.reacts == none {
 				require.Empty(t, found)
 				return
 			}
 			require.Len(t, found, 1)
-			assert.Equal(t, c.reacts == harmless, found[0].Reacts == "")
-			assert.Contains(t, found[0].Reacts, c.reacts)
+			assert.Equal(t, c.reacts == harmless, found[0].AutomaticAction == "")
+			assert.Contains(t, found[0].AutomaticAction, c.reacts)
 			assert.Contains(t, found[0].Fix, c.fix)
 		})
 	}

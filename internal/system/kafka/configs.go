@@ -11,27 +11,27 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// config is some of the settings of a topic or a broker.
-type config map[string]kmsg.DescribeConfigsResponseResourceConfig
+// configValues is some of the settings of a topic or a broker.
+type configValues map[string]kmsg.DescribeConfigsResponseResourceConfig
 
-func (c config) value(key string) string { return *cmp.Or(c[key].Value, new("")) }
+func (c configValues) value(key string) string { return *cmp.Or(c[key].Value, new("")) }
 
 // overridden reports whether the key is set on this very topic or broker.
-func (c config) overridden(key string) bool {
+func (c configValues) overridden(key string) bool {
 	return c[key].Source == kmsg.ConfigSourceDynamicTopicConfig || c[key].Source == kmsg.ConfigSourceDynamicBrokerConfig
 }
 
 // override is the value that is set on this very topic or broker, or "".
-func (c config) override(key string) string {
+func (c configValues) override(key string) string {
 	if !c.overridden(key) {
 		return ""
 	}
 	return c.value(key)
 }
 
-func describeBroker(ctx context.Context, from kmsg.Requestor, id int32, keys ...string) (config, error) {
+func describeBroker(ctx context.Context, from kmsg.Requestor, id int32, keys ...string) (configValues, error) {
 	name := fmt.Sprint(id)
-	configs, err := describe(ctx, from, kmsg.ConfigResourceTypeBroker, []string{name}, keys)
+	configs, err := describeConfigs(ctx, from, kmsg.ConfigResourceTypeBroker, []string{name}, keys)
 	if err == nil && configs[name] == nil {
 		err = fmt.Errorf("broker %d did not describe its configuration", id)
 	}
@@ -39,14 +39,14 @@ func describeBroker(ctx context.Context, from kmsg.Requestor, id int32, keys ...
 }
 
 // describeTopics leaves out the topics that have been deleted.
-func describeTopics(ctx context.Context, from kmsg.Requestor, topics []string, keys ...string) (map[string]config, error) {
+func describeTopics(ctx context.Context, from kmsg.Requestor, topics []string, keys ...string) (map[string]configValues, error) {
 	if len(topics) == 0 {
 		return nil, nil
 	}
-	return describe(ctx, from, kmsg.ConfigResourceTypeTopic, topics, keys)
+	return describeConfigs(ctx, from, kmsg.ConfigResourceTypeTopic, topics, keys)
 }
 
-func describe(ctx context.Context, from kmsg.Requestor, kind kmsg.ConfigResourceType, names, keys []string) (map[string]config, error) {
+func describeConfigs(ctx context.Context, from kmsg.Requestor, kind kmsg.ConfigResourceType, names, keys []string) (map[string]configValues, error) {
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	for _, name := range names {
 		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kind, ResourceName: name, ConfigNames: keys})
@@ -55,16 +55,16 @@ func describe(ctx context.Context, from kmsg.Requestor, kind kmsg.ConfigResource
 	if err != nil {
 		return nil, fmt.Errorf("describing configuration: %w", err)
 	}
-	configs := map[string]config{}
+	configs := map[string]configValues{}
 	for _, resource := range answer.Resources {
-		err := failure(resource.ErrorCode, resource.ErrorMessage)
+		err := errorOf(resource.ErrorCode, resource.ErrorMessage)
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
 			continue
 		}
 		if err != nil {
 			return nil, fmt.Errorf("describing the configuration of %s %s: %w", kind, resource.ResourceName, err)
 		}
-		configs[resource.ResourceName] = config{}
+		configs[resource.ResourceName] = configValues{}
 		for _, entry := range resource.Configs {
 			configs[resource.ResourceName][entry.Name] = entry
 		}
@@ -76,7 +76,7 @@ func describe(ctx context.Context, from kmsg.Requestor, kind kmsg.ConfigResource
 type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
 
 func (c *cluster) alterBroker(ctx context.Context, id int32, changes []configChange) error {
-	return c.alter(ctx, kmsg.ConfigResourceTypeBroker, fmt.Sprint(id), changes)
+	return c.alterConfigs(ctx, kmsg.ConfigResourceTypeBroker, fmt.Sprint(id), changes)
 }
 
 // alterTopic makes the changes to each key in their order. A request may name a key only once.
@@ -90,7 +90,7 @@ func (c *cluster) alterTopic(ctx context.Context, topic string, changes []config
 				now = append(now, change)
 			}
 		}
-		if err := c.alter(ctx, kmsg.ConfigResourceTypeTopic, topic, now); err != nil {
+		if err := c.alterConfigs(ctx, kmsg.ConfigResourceTypeTopic, topic, now); err != nil {
 			return err
 		}
 		changes = later
@@ -98,8 +98,8 @@ func (c *cluster) alterTopic(ctx context.Context, topic string, changes []config
 	return nil
 }
 
-// alter passes over a topic that has been deleted.
-func (c *cluster) alter(ctx context.Context, kind kmsg.ConfigResourceType, name string, changes []configChange) error {
+// alterConfigs passes over a topic that has been deleted.
+func (c *cluster) alterConfigs(ctx context.Context, kind kmsg.ConfigResourceType, name string, changes []configChange) error {
 	if len(changes) == 0 {
 		return nil
 	}
@@ -110,7 +110,7 @@ func (c *cluster) alter(ctx context.Context, kind kmsg.ConfigResourceType, name 
 		return fmt.Errorf("changing configuration: %w", recordIfTimedOut(ctx, err))
 	}
 	for _, resource := range answer.Resources {
-		if err := failure(resource.ErrorCode, resource.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		if err := errorOf(resource.ErrorCode, resource.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 			return fmt.Errorf("changing the configuration of %s %s: %w", kind, name, recordIfTimedOut(ctx, err))
 		}
 	}

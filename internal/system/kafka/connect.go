@@ -19,7 +19,7 @@ import (
 const (
 	// retryTimeout is short, because the activity tries again and can say meanwhile what is wrong.
 	retryTimeout = 2 * time.Second
-	mostAttempts = 4
+	maxAttempts  = 4
 )
 
 // System is Apache Kafka, as a quorum.System.
@@ -45,15 +45,15 @@ type Client interface {
 }
 
 type cluster struct {
-	site   system.ConnectConfig
+	config system.ConnectConfig
 	client Client
 }
 
 // Decant finds these optional interfaces by type assertion.
 var (
-	_ system.Controllers           = System{}
+	_ system.ControllerRecognizer  = System{}
 	_ system.Suggester             = System{}
-	_ system.Refuser               = System{}
+	_ system.RefusalClassifier     = System{}
 	_ system.ExtraSettingsAccepter = System{}
 	_ system.BrokerCluster         = (*cluster)(nil)
 	_ system.Decommissioner        = (*cluster)(nil)
@@ -64,52 +64,52 @@ var (
 )
 
 // Open drives a cluster through a client. The same answers always lead to the same requests, so that a simulated run can be repeated.
-func Open(site system.ConnectConfig, client Client) system.Cluster {
-	return &cluster{site: site, client: fencedClient{client}}
+func Open(config system.ConnectConfig, client Client) system.Cluster {
+	return &cluster{config: config, client: fencedClient{client}}
 }
 
 // Connect prepares a client. It makes no request to a broker yet.
-func (System) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
-	pods, err := site.Brokers(ctx)
+func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
+	pods, err := config.BrokerPods(ctx)
 	if err != nil {
 		return nil, err
 	}
-	way, err := findEntrance(ctx, site, &pods[0])
+	endpoint, err := findEndpoint(ctx, config, &pods[0])
 	if err != nil {
 		return nil, err
 	}
-	running := slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !system.Running(&pod) })
+	running := slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !system.IsRunning(&pod) })
 	if len(running) == 0 {
 		return nil, errors.New("none of its broker pods is running")
 	}
-	client, err := newSocketClient(ctx, site, way, running)
+	client, err := newSocketClient(ctx, config, endpoint, running)
 	if err != nil {
 		return nil, err
 	}
-	return Open(site, client), nil
+	return Open(config, client), nil
 }
 
 func (c *cluster) Close() { c.client.Close() }
 
 // anyBroker is for reads that any broker can answer.
-func (c *cluster) anyBroker() kmsg.Requestor { return persistent{c.client} }
+func (c *cluster) anyBroker() kmsg.Requestor { return retryingRequestor{c.client} }
 
-// persistent repeats a read that fails at once, so that the client turns to another broker.
+// retryingRequestor repeats a read that fails at once, so that the client turns to another broker.
 // By itself it gives up on one that is down, if a port-forward hides the refused connection.
-type persistent struct{ kmsg.Requestor }
+type retryingRequestor struct{ kmsg.Requestor }
 
-func (p persistent) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+func (p retryingRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	began := time.Now()
 	for attempt := 1; ; attempt++ {
 		answer, err := p.Requestor.Request(ctx, request)
-		if err == nil || ctx.Err() != nil || attempt == mostAttempts || time.Since(began) > retryTimeout {
+		if err == nil || ctx.Err() != nil || attempt == maxAttempts || time.Since(began) > retryTimeout {
 			return answer, err
 		}
 	}
 }
 
-// failure turns an answer's error code into an error, or nil.
-func failure(code int16, message *string) error {
+// errorOf turns an answer's error code into an error, or nil.
+func errorOf(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)
 	if err != nil && message != nil && *message != "" {
 		return fmt.Errorf("%w (%s)", err, *message)
@@ -117,8 +117,8 @@ func failure(code int16, message *string) error {
 	return err
 }
 
-// Refuses is true of the error codes that Kafka's own clients do not retry.
-func (System) Refuses(err error) bool {
+// IsRefusal is true of the error codes that Kafka's own clients do not retry.
+func (System) IsRefusal(err error) bool {
 	answer, answered := errors.AsType[*kerr.Error](err)
 	return answered && !answer.Retriable
 }

@@ -85,17 +85,17 @@ func (b *scriptedBroker) Request(_ context.Context, request kmsg.Request) (kmsg.
 	return nil, kerr.UnsupportedVersion
 }
 
-func pinnedCluster() *cluster {
-	return &cluster{site: system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}}}
+func recordedCluster() *cluster {
+	return &cluster{config: system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}}}
 }
 
 // copiesOfZero asks about broker 0, which would refuse any request.
 func copiesOfZero(ctx context.Context, one, two *scriptedBroker) (observed.Copies, error) {
 	brokers := map[int32]*scriptedBroker{1: one, 2: two}
-	return pinnedCluster().copies(ctx, 0, one, func(id int32) kmsg.Requestor { return brokers[id] })
+	return recordedCluster().copies(ctx, 0, one, func(id int32) kmsg.Requestor { return brokers[id] })
 }
 
-func TestOneDissenterTakesACopyAway(t *testing.T) {
+func TestACopyCountsOnlyIfEveryBrokerAgrees(t *testing.T) {
 	for name, c := range map[string]struct {
 		dissent func(*scriptedBroker)
 		inSync  []int32
@@ -115,9 +115,9 @@ func TestOneDissenterTakesACopyAway(t *testing.T) {
 		"a recreated topic":      {func(b *scriptedBroker) { b.metadata.Topics[0].TopicID = [16]byte{2} }, nil, true},
 		"a topic not yet known":  {func(b *scriptedBroker) { b.metadata.Topics, b.logDirs.Dirs[0].Topics = nil, nil }, nil, true},
 	} {
-		for dissenter := range 2 {
+		for disagreeing := range 2 {
 			brokers := []*scriptedBroker{brokerWithOrders(), brokerWithOrders()}
-			c.dissent(brokers[dissenter])
+			c.dissent(brokers[disagreeing])
 			copies, err := copiesOfZero(t.Context(), brokers[0], brokers[1])
 			require.NoError(t, err, name)
 			require.Len(t, copies.Partitions, 1, name)
@@ -129,13 +129,13 @@ func TestOneDissenterTakesACopyAway(t *testing.T) {
 	}
 }
 
-func TestACopyIsOnALiveBrokersDisk(t *testing.T) {
-	for name, spoil := range map[string]func(one, two *scriptedBroker){
+func TestACopyCountsOnlyIfItIsOnALiveBrokersDisk(t *testing.T) {
+	for name, damage := range map[string]func(one, two *scriptedBroker){
 		"its disk lacks the log": func(_, two *scriptedBroker) { two.logDirs.Dirs[0].Topics = nil },
 		"it is fenced":           func(one, _ *scriptedBroker) { one.metadata.Brokers = one.metadata.Brokers[:1] },
 	} {
 		one, two := brokerWithOrders(), brokerWithOrders()
-		spoil(one, two)
+		damage(one, two)
 		copies, err := copiesOfZero(t.Context(), one, two)
 		require.NoError(t, err, name)
 		assert.Equal(t, []observed.Copy{{PartitionID: ordersZero, InSync: []int32{1}, Needed: 2}}, copies.Partitions, name)
@@ -151,7 +151,7 @@ func TestNeededIsTheHighestMinimumThatTheReplicasCouldMeet(t *testing.T) {
 }
 
 func TestCopiesFailsOnWhatIsUnknown(t *testing.T) {
-	for cause, spoil := range map[string]func(one, two *scriptedBroker){
+	for cause, damage := range map[string]func(one, two *scriptedBroker){
 		"broker 3: reading its log directories": func(_, two *scriptedBroker) { two.showLive(3) },
 		"belongs to cluster other":              func(_, two *scriptedBroker) { two.metadata.ClusterID = new("other") },
 		"lists no broker":                       func(_, two *scriptedBroker) { two.metadata.Brokers = nil },
@@ -165,7 +165,7 @@ func TestCopiesFailsOnWhatIsUnknown(t *testing.T) {
 		},
 	} {
 		one, two := brokerWithOrders(), brokerWithOrders()
-		spoil(one, two)
+		damage(one, two)
 		_, err := copiesOfZero(t.Context(), one, two)
 		assert.ErrorContains(t, err, cause)
 	}

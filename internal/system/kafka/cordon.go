@@ -31,8 +31,8 @@ const (
 	firstMetadataWithCordons = 30
 )
 
-// factorKeys give the replication factors of the topics that Kafka may create at any moment.
-var factorKeys = []string{
+// replicationFactorKeys give the replication factors of the topics that Kafka may create at any moment.
+var replicationFactorKeys = []string{
 	"default.replication.factor", "offsets.topic.replication.factor",
 	"transaction.state.log.replication.factor", "share.coordinator.state.topic.replication.factor",
 }
@@ -41,19 +41,19 @@ var factorKeys = []string{
 func (c *cluster) readCordons(ctx context.Context, id int32, d disk) error {
 	settings, err := describeBroker(ctx, c.client.Broker(id), id, cordonKey)
 	for i, dir := range d.dirs {
-		d.dirs[i].cordoned = cordons(settings.value(cordonKey), dir.path)
+		d.dirs[i].cordoned = cordonCovers(settings.value(cordonKey), dir.path)
 	}
 	return err
 }
 
-// cordons reports whether a value of the setting covers a directory.
-func cordons(value, dir string) bool {
+// cordonCovers reports whether a value of the setting covers a directory.
+func cordonCovers(value, dir string) bool {
 	return slices.ContainsFunc(strings.Split(value, ","), func(entry string) bool { return entry == "*" || path.Clean(entry) == path.Clean(dir) })
 }
 
 // cordon keeps a leaving broker cordoned for as long as the others suffice for any topic. It sets the cordon
 // again if it is gone, since Strimzi removes a setting that it did not make at each reconciliation.
-func (c *cluster) cordon(ctx context.Context, p pass, id int32, leaving []int32) error {
+func (c *cluster) cordon(ctx context.Context, p movePass, id int32, leaving []int32) error {
 	if p.disks[id].version < firstLogDirsWithCordons {
 		return nil
 	}
@@ -61,66 +61,66 @@ func (c *cluster) cordon(ctx context.Context, p pass, id int32, leaving []int32)
 	if level, err := metadataLevel(ctx, broker); err != nil || level < firstMetadataWithCordons {
 		return err
 	}
-	settings, err := describeBroker(ctx, broker, id, append([]string{cordonKey, "log.dirs", "log.dir"}, factorKeys...)...)
+	settings, err := describeBroker(ctx, broker, id, append([]string{cordonKey, "log.dirs", "log.dir"}, replicationFactorKeys...)...)
 	if err != nil {
 		return err
 	}
-	if !p.canSpare(append([]int32{id}, leaving...), settings) {
-		_, err := c.uncordon(ctx, p.book, id)
+	if !p.hasEnoughBrokersWithout(append([]int32{id}, leaving...), settings) {
+		_, err := c.uncordon(ctx, p.undo, id)
 		return err
 	}
-	if !p.book.cordon(id, settings) {
+	if !p.undo.recordCordon(id, settings) {
 		return nil
 	}
-	if err := p.book.save(ctx); err != nil {
+	if err := p.undo.save(ctx); err != nil {
 		return err
 	}
-	return unlessForbidden(c.alterBroker(ctx, id, setCordon(p.book.Cordons[id].Set)))
+	return ignoreCordonRefusal(c.alterBroker(ctx, id, setCordon(p.undo.Cordons[id].Set)))
 }
 
-// canSpare reports whether enough live, uncordoned brokers would remain for the largest replication factor, in use or by default.
-func (v *view) canSpare(leaving []int32, defaults config) bool {
+// hasEnoughBrokersWithout reports whether enough live, uncordoned brokers would remain for the largest replication factor, in use or by default.
+func (v *view) hasEnoughBrokersWithout(leaving []int32, defaults configValues) bool {
 	needed := 1
-	for _, key := range factorKeys {
+	for _, key := range replicationFactorKeys {
 		factor, _ := strconv.Atoi(defaults.value(key)) // zero for a setting that this Kafka lacks
 		needed = max(needed, factor)
 	}
 	for _, p := range v.partitions {
 		needed = max(needed, len(p.target()))
 	}
-	open := slices.DeleteFunc(without(v.liveIDs(), leaving), func(id int32) bool { return v.diskErrs[id] != nil || v.disks[id].cordoned() })
+	open := slices.DeleteFunc(without(v.liveIDs(), leaving), func(id int32) bool { return v.diskErrs[id] != nil || v.disks[id].isCordoned() })
 	return len(open) >= needed
 }
 
-// cordon enters a cordon and the earlier value, and reports false if none is due. Decant's cordon names the directories,
+// recordCordon enters a cordon and the earlier value, and reports false if none is due. Decant's cordon names the directories,
 // so that it can be told from the * that Strimzi and Kafka's manual use.
-func (l *ledger) cordon(id int32, settings config) bool {
+func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 	dirs := cmp.Or(settings.value("log.dirs"), settings.value("log.dir"))
-	change, entered := l.Cordons[id]
-	switch own := settings.override(cordonKey); {
-	case entered && own == change.Set:
-		if !change.Lifted {
+	change, recorded := u.Cordons[id]
+	switch current := settings.override(cordonKey); {
+	case recorded && current == change.Set:
+		if !change.Restored {
 			return false
 		}
-	case !slices.ContainsFunc(strings.Split(dirs, ","), func(dir string) bool { return !cordons(settings.value(cordonKey), dir) }):
+	case !slices.ContainsFunc(strings.Split(dirs, ","), func(dir string) bool { return !cordonCovers(settings.value(cordonKey), dir) }):
 		return false // somebody else has cordoned them all
 	default:
-		change.Before = own
+		change.Before = current
 	}
-	l.Cordons[id] = cordonChange{Before: change.Before, Set: dirs}
+	u.Cordons[id] = cordonChange{Before: change.Before, Set: dirs}
 	return true
 }
 
 // Uncordon is pending until the brokers show that. It passes over an id that is no longer registered, which nobody can reach.
-func (c *cluster) Uncordon(ctx context.Context, store system.UndoLog, only ...int32) (system.Readiness, error) {
-	book, err := openLedger(store)
-	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(book.Cordons)), func(id int32) bool { return len(only) > 0 && !slices.Contains(only, id) })
+func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...int32) (system.Readiness, error) {
+	undo, err := loadUndoEntries(undoLog)
+	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(undo.Cordons)), func(id int32) bool { return len(only) > 0 && !slices.Contains(only, id) })
 	if err != nil || len(ids) == 0 {
 		return system.Readiness{}, err
 	}
 	registry, err := describeCluster(ctx, c.anyBroker())
 	if err == nil {
-		err = c.site.CheckID(registry.ClusterID)
+		err = c.config.CheckID(registry.ClusterID)
 	}
 	if err != nil {
 		return system.Readiness{}, err
@@ -128,13 +128,13 @@ func (c *cluster) Uncordon(ctx context.Context, store system.UndoLog, only ...in
 	var readiness system.Readiness
 	for _, broker := range slices.SortedFunc(slices.Values(registry.Brokers), func(a, b kmsg.DescribeClusterResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) }) {
 		switch id := broker.NodeID; {
-		case !slices.Contains(ids, id), broker.IsFenced && book.Cordons[id].Lifted:
+		case !slices.Contains(ids, id), broker.IsFenced && undo.Cordons[id].Restored:
 		case broker.IsFenced:
 			readiness = system.Pendingf("broker %d to run, since only that broker can lift the cordon of its log directories", id)
 		default:
-			if shown, err := c.uncordon(ctx, book, id); err != nil {
+			if stillShown, err := c.uncordon(ctx, undo, id); err != nil {
 				return system.Readiness{}, err
-			} else if shown {
+			} else if stillShown {
 				readiness = system.Pendingf("broker %d to lift the cordon of its log directories", id)
 			}
 		}
@@ -143,51 +143,51 @@ func (c *cluster) Uncordon(ctx context.Context, store system.UndoLog, only ...in
 }
 
 // uncordon restores the earlier value, unless somebody has set another. shown is true if the broker still showed Decant's.
-func (c *cluster) uncordon(ctx context.Context, book *ledger, id int32) (shown bool, err error) {
-	change, entered := book.Cordons[id]
-	if !entered {
+func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (stillShown bool, err error) {
+	change, recorded := undo.Cordons[id]
+	if !recorded {
 		return false, nil
 	}
 	settings, err := describeBroker(ctx, c.client.Broker(id), id, cordonKey)
 	if err != nil {
 		return false, err
 	}
-	own := settings.override(cordonKey)
-	if shown = own == change.Set; change.Lifted && !shown {
+	current := settings.override(cordonKey)
+	if stillShown = current == change.Set; change.Restored && !stillShown {
 		return false, nil
 	}
 	switch {
-	case shown:
+	case stillShown:
 		err = c.alterBroker(ctx, id, setCordon(change.Before))
-	case own == change.Before: // the read may lag, or the cordon may have been forbidden
-		err = unlessForbidden(c.alterBroker(ctx, id, setCordon(change.Before)))
+	case current == change.Before: // the read may lag, or the cordon may have been forbidden
+		err = ignoreCordonRefusal(c.alterBroker(ctx, id, setCordon(change.Before)))
 	}
 	if err != nil {
-		return shown, fmt.Errorf("lifting the cordon of the log directories of broker %d: %w", id, err)
+		return stillShown, fmt.Errorf("lifting the cordon of the log directories of broker %d: %w", id, err)
 	}
-	change.Lifted = true
-	book.Cordons[id] = change
-	return shown, book.save(ctx)
+	change.Restored = true
+	undo.Cordons[id] = change
+	return stillShown, undo.save(ctx)
 }
 
-// cordonedByStrimzi returns an obstacle for each broker that replicas cannot return to for the moment. Strimzi cordons a
+// strimziCordons returns an obstacle for each broker that replicas cannot return to for the moment. Strimzi cordons a
 // broker whose removal it has refused, and lifts that one reconciliation after the removal is called off.
-func (c *cluster) cordonedByStrimzi(ctx context.Context, v *view, loans map[observed.PartitionID]placement.TemporaryAssignment) (obstacles []string, _ error) {
-	homes := map[int32]bool{}
-	for _, loan := range loans {
-		for _, id := range without(loan.Original, loan.To) {
-			homes[id] = true
+func (c *cluster) strimziCordons(ctx context.Context, v *view, assignments map[observed.PartitionID]placement.TemporaryAssignment) (obstacles []string, _ error) {
+	originalBrokers := map[int32]bool{}
+	for _, assignment := range assignments {
+		for _, id := range without(assignment.Original, assignment.To) {
+			originalBrokers[id] = true
 		}
 	}
 	for _, id := range v.liveIDs() {
-		if homes[id] && v.disks[id].cordoned() {
+		if originalBrokers[id] && v.disks[id].isCordoned() {
 			obstacles = append(obstacles, fmt.Sprintf("Strimzi has yet to lift its cordon of the log directories of broker %d", id))
 		}
 	}
 	if len(obstacles) == 0 {
 		return nil, nil
 	}
-	pods, err := c.site.Brokers(ctx)
+	pods, err := c.config.BrokerPods(ctx)
 	if err != nil || pods[0].Labels[inventory.StrimziClusterLabel] == "" {
 		return nil, err
 	}
@@ -202,8 +202,8 @@ func setCordon(value string) []configChange {
 	return []configChange{{Op: kmsg.IncrementalAlterConfigOpSet, Name: cordonKey, Value: &value}}
 }
 
-// unlessForbidden passes over the refusal of a cluster that allows no cordon. A broker is emptied safely without one.
-func unlessForbidden(err error) error {
+// ignoreCordonRefusal passes over the refusal of a cluster that allows no cordon. A broker is emptied safely without one.
+func ignoreCordonRefusal(err error) error {
 	if errors.Is(err, kerr.PolicyViolation) || errors.Is(err, kerr.InvalidConfig) {
 		return nil
 	}

@@ -22,16 +22,16 @@ func TestACordonCoversAllDirectoriesAndRemembersWhatItReplaces(t *testing.T) {
 		"all, in the file":             {"*", static, nil, nil},
 		"all, by their names":          {dirs, dynamic, nil, nil},
 		"Decant's":                     {dirs, dynamic, &cordonChange{Set: dirs}, nil},
-		"a lagging read of Decant's":   {dirs, dynamic, &cordonChange{Before: "/data-0/log", Set: dirs, Lifted: true}, &cordonChange{Before: "/data-0/log", Set: dirs}},
+		"a lagging read of Decant's":   {dirs, dynamic, &cordonChange{Before: "/data-0/log", Set: dirs, Restored: true}, &cordonChange{Before: "/data-0/log", Set: dirs}},
 		"narrowed by a person":         {"/data-1/log/", dynamic, &cordonChange{Set: dirs}, &cordonChange{Before: "/data-1/log/", Set: dirs}},
 		"replaced by a person's whole": {"*", dynamic, &cordonChange{Set: dirs}, nil},
 	} {
-		book, settings := emptyLedger(), overrides{"log.dirs": dirs, cordonKey: c.value}.described(c.source)
+		undo, settings := newUndoEntries(), overrides{"log.dirs": dirs, cordonKey: c.value}.described(c.source)
 		if c.entered != nil {
-			book.Cordons[0] = *c.entered
+			undo.Cordons[0] = *c.entered
 		}
-		if assert.Equal(t, c.want != nil, book.cordon(0, settings), name) && c.want != nil {
-			assert.Equal(t, *c.want, book.Cordons[0], name)
+		if assert.Equal(t, c.want != nil, undo.recordCordon(0, settings), name) && c.want != nil {
+			assert.Equal(t, *c.want, undo.Cordons[0], name)
 		}
 	}
 }

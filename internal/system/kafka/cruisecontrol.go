@@ -16,39 +16,39 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// fightingAnomalies are those that Cruise Control can find in a cluster whose replicas Decant is moving: uneven load, a slow
+// conflictingAnomalies are those that Cruise Control can find in a cluster whose replicas Decant is moving: uneven load, a slow
 // broker, and a partition with a replica more. To heal one, it cancels the reassignments of others and starts its own.
-var fightingAnomalies = []string{"goal_violation", "metric_anomaly", "topic_anomaly"}
+var conflictingAnomalies = []string{"goal_violation", "metric_anomaly", "topic_anomaly"}
 
-var stopHealing = "admin?disable_self_healing_for=" + strings.Join(fightingAnomalies, ",")
+var disableSelfHealing = "admin?disable_self_healing_for=" + strings.Join(conflictingAnomalies, ",")
 
-// cruiseControlSign says what in the cluster shows that a Cruise Control watches it, or "". An empty topic may only be left over.
-func (v *view) cruiseControlSign(broker config) string {
-	if namesCruiseControl(broker.value(reportersKey)) {
+// cruiseControlEvidence says what in the cluster shows that a Cruise Control watches it, or "". An empty topic may only be left over.
+func (v *view) cruiseControlEvidence(broker configValues) string {
+	if mentionsCruiseControl(broker.value(reportersKey)) {
 		return "the brokers' " + reportersKey
 	}
 	for _, p := range v.partitions {
-		if p.bytes > 0 && (strings.HasPrefix(p.Topic, "__") || strings.HasPrefix(p.Topic, "strimzi.")) && namesCruiseControl(p.Topic) {
+		if p.bytes > 0 && (strings.HasPrefix(p.Topic, "__") || strings.HasPrefix(p.Topic, "strimzi.")) && mentionsCruiseControl(p.Topic) {
 			return "topic " + p.Topic
 		}
 	}
 	return ""
 }
 
-func namesCruiseControl(text string) bool {
+func mentionsCruiseControl(text string) bool {
 	return strings.Contains(strings.ToLower(strings.ReplaceAll(text, "-", "")), "cruisecontrol")
 }
 
 // cruiseControls looks for its pod in the cluster's namespace. Without one whose configuration can be read, the sign alone must do.
-func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, sign string) (found []observed.Balancer, _ error) {
-	pods, err := c.site.Kube.Pods(ctx, c.site.Ref.Namespace)
+func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, evidence string) (found []observed.Balancer, _ error) {
+	pods, err := c.config.Kube.Pods(ctx, c.config.Ref.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	for i := range pods {
 		pod := &pods[i]
 		server := cruiseControlIn(pod)
-		if server == nil || c.site.IsBroker(pod) || operatedAs(pod) != "" && operatedAs(pod) != operatedAs(broker) {
+		if server == nil || c.config.IsBroker(pod) || operatorResourceOf(pod) != "" && operatorResourceOf(pod) != operatorResourceOf(broker) {
 			continue
 		}
 		balancer := observed.Balancer{Kind: upgrade.RivalCruiseControl, Subject: inventory.NameOf(pod), Name: "Cruise Control"}
@@ -56,24 +56,24 @@ func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, sign s
 			found = append(found, balancer)
 			continue
 		}
-		settings := readCruiseControl(ctx, c.site.Container(pod, *server))
-		serves := strings.Contains(settings["bootstrap.servers"], c.site.Ref.Name)
-		if settings != nil && (sign != "" || serves || operatedAs(pod) != "") {
-			found = append(found, selfHealing(balancer, pod, settings))
+		settings := readCruiseControl(ctx, c.config.Container(pod, *server))
+		serves := strings.Contains(settings["bootstrap.servers"], c.config.Ref.Name)
+		if settings != nil && (evidence != "" || serves || operatorResourceOf(pod) != "") {
+			found = append(found, withSelfHealing(balancer, pod, settings))
 		}
 	}
-	if len(found) > 0 || sign == "" {
+	if len(found) > 0 || evidence == "" {
 		return found, nil
 	}
 	return []observed.Balancer{{
-		Kind: upgrade.RivalCruiseControl, Subject: c.site.Ref.String(), Name: "Cruise Control", Unseen: true,
-		Reacts: "may have self-healing on: " + sign + " shows that it watches the cluster, and Decant cannot read its configuration",
-		Fix:    "Check that its self-healing is off, or turn that off with `curl -X POST 'http://HOST:PORT/kafkacruisecontrol/" + stopHealing + "'`.",
+		Kind: upgrade.RivalCruiseControl, Subject: c.config.Ref.String(), Name: "Cruise Control", NeedsConfirmation: true,
+		AutomaticAction: "may have self-healing on: " + evidence + " shows that it watches the cluster, and Decant cannot read its configuration",
+		Fix:             "Check that its self-healing is off, or turn that off with `curl -X POST 'http://HOST:PORT/kafkacruisecontrol/" + disableSelfHealing + "'`.",
 	}}, nil
 }
 
-// operatedAs is the name of the Strimzi or Koperator resource that a pod belongs to, or "".
-func operatedAs(pod *corev1.Pod) string {
+// operatorResourceOf is the name of the Strimzi or Koperator resource that a pod belongs to, or "".
+func operatorResourceOf(pod *corev1.Pod) string {
 	return cmp.Or(pod.Labels[inventory.StrimziClusterLabel], pod.Labels["kafka_cr"])
 }
 
@@ -81,7 +81,7 @@ func operatedAs(pod *corev1.Pod) string {
 func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
 	ended := inventory.PodFinished(pod)
 	for i, container := range pod.Spec.Containers {
-		if !ended && namesCruiseControl(container.Name+" "+container.Image+" "+system.CommandLine(&container)) {
+		if !ended && mentionsCruiseControl(container.Name+" "+container.Image+" "+system.CommandLine(&container)) {
 			return &pod.Spec.Containers[i]
 		}
 	}
@@ -91,22 +91,22 @@ func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
 // readCruiseControl returns nil unless a ConfigMap gives the container its configuration.
 func readCruiseControl(ctx context.Context, server system.Container) map[string]string {
 	for _, mount := range server.VolumeMounts {
-		if !server.FromConfigMaps(mount) {
+		if !server.IsConfigMapMount(mount) {
 			continue
 		}
 		files, _ := server.Files(ctx, mount.MountPath) // what cannot be read is reported as unknown
-		for name, content := range inOrder(files) {
+		for name, content := range sortedByKey(files) {
 			if path.Base(name) == "cruisecontrol.properties" {
-				return system.ParseProperties(system.Text(string(content)))
+				return system.ParseProperties(system.TrimText(string(content)))
 			}
 		}
 	}
 	return nil
 }
 
-// selfHealing adds to a Cruise Control what its configuration lets it do unasked.
-func selfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[string]string) observed.Balancer {
-	healed := slices.DeleteFunc(slices.Clone(fightingAnomalies), func(anomaly string) bool {
+// withSelfHealing adds to a Cruise Control what its configuration lets it do unasked.
+func withSelfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[string]string) observed.Balancer {
+	healed := slices.DeleteFunc(slices.Clone(conflictingAnomalies), func(anomaly string) bool {
 		value := cmp.Or(settings["self.healing."+strings.ReplaceAll(anomaly, "_", ".")+".enabled"], settings["self.healing.enabled"], "false")
 		return strings.EqualFold(strings.TrimSpace(value), "false") // a value that only the process can expand may be true
 	})
@@ -114,8 +114,8 @@ func selfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[strin
 		return balancer
 	}
 	port, prefix := cmp.Or(settings["webserver.http.port"], "9090"), cmp.Or(settings["webserver.api.urlprefix"], "/kafkacruisecontrol/*")
-	balancer.Unseen, balancer.Reacts = true, "is configured for self-healing of "+strings.Join(healed, ", ")
+	balancer.NeedsConfirmation, balancer.AutomaticAction = true, "is configured for self-healing of "+strings.Join(healed, ", ")
 	balancer.Fix = fmt.Sprintf("Turn self-healing off in its cruisecontrol.properties, and restart it. Or, for as long as its pod runs: `kubectl -n %s port-forward %s %s` and `curl -X POST 'http://localhost:%[3]s%s%s'`.",
-		pod.Namespace, pod.Name, port, strings.TrimSuffix(prefix, "*"), stopHealing)
+		pod.Namespace, pod.Name, port, strings.TrimSuffix(prefix, "*"), disableSelfHealing)
 	return balancer
 }

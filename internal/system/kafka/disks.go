@@ -20,8 +20,8 @@ type disk struct {
 	version int16
 }
 
-// cordoned reports whether Kafka places no new replica on the broker.
-func (d disk) cordoned() bool {
+// isCordoned reports whether Kafka places no new replica on the broker.
+func (d disk) isCordoned() bool {
 	return len(d.dirs) > 0 && !slices.ContainsFunc(d.dirs, func(dir logDir) bool { return !dir.cordoned })
 }
 
@@ -36,7 +36,7 @@ func (c *cluster) readDisks(ctx context.Context, v *view) {
 				err = c.readCordons(ctx, id, read)
 			}
 			if err == nil {
-				dropLeftovers(ctx, c.client.Broker(id), read, v)
+				dropDeletedTopics(ctx, c.client.Broker(id), read, v)
 			}
 			mutex.Lock()
 			defer mutex.Unlock()
@@ -79,7 +79,7 @@ func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
 	return read, nil
 }
 
-// uncopied is how much of a partition has yet to reach a broker.
-func (v *view) uncopied(p *partition, id int32) int64 {
+// bytesToCopy is how much of a partition has yet to reach a broker.
+func (v *view) bytesToCopy(p *partition, id int32) int64 {
 	return max(0, p.bytes-v.disks[id].logs[p.PartitionID])
 }

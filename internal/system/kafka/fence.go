@@ -12,13 +12,13 @@ import (
 )
 
 // unansweredHook sees each try of a write, which the client's own retries would hide. Like tracing, it keeps the context of Connect.
-type unansweredHook struct{ work context.Context }
+type unansweredHook struct{ ctx context.Context }
 
 var _ kgo.HookBrokerE2E = unansweredHook{}
 
 func (d unansweredHook) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
-	if writes(key) && trip.BytesWritten > 0 && trip.Err() != nil {
-		fence.RecordUnanswered(d.work)
+	if isWrite(key) && trip.BytesWritten > 0 && trip.Err() != nil {
+		fence.RecordUnanswered(d.ctx)
 	}
 }
 
@@ -42,7 +42,7 @@ func (c fencedClient) Broker(id int32) kmsg.Requestor { return fencedRequestor{c
 type fencedRequestor struct{ next kmsg.Requestor }
 
 func (r fencedRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
-	if writes(request.Key()) {
+	if isWrite(request.Key()) {
 		if err := fence.Check(ctx); err != nil {
 			return nil, err
 		}

@@ -18,8 +18,8 @@ import (
 	"github.com/decant/decant/internal/fence"
 )
 
-// answerOn is a broker that says who it is, and leaves each change of configuration to alter. It hangs up if that returns nil.
-func answerOn(conn net.Conn, alter func() kmsg.Response) {
+// serveConfigChanges is a broker that says who it is, and leaves each change of configuration to alter. It hangs up if that returns nil.
+func serveConfigChanges(conn net.Conn, alter func() kmsg.Response) {
 	defer conn.Close()
 	for {
 		var size uint32
@@ -37,12 +37,12 @@ func answerOn(conn net.Conn, alter func() kmsg.Response) {
 				return
 			}
 		}
-		body := onWire(answer, version)
+		body := encodeResponse(answer, version)
 		_, _ = conn.Write(append(append(binary.BigEndian.AppendUint32(nil, uint32(len(correlation)+len(body))), correlation...), body...))
 	}
 }
 
-func TestAChangeIsInDoubtUnlessEveryTryWasAnswered(t *testing.T) {
+func TestAWriteIsUnansweredUnlessEveryAttemptWasAnswered(t *testing.T) {
 	answer := func(code int16) kmsg.Response {
 		return &kmsg.IncrementalAlterConfigsResponse{Resources: []kmsg.IncrementalAlterConfigsResponseResource{{ErrorCode: code, ResourceName: "0"}}}
 	}
@@ -69,7 +69,7 @@ func TestAChangeIsInDoubtUnlessEveryTryWasAnswered(t *testing.T) {
 			versions.SetMaxKeyVersion(kmsg.IncrementalAlterConfigs.Int16(), 0)
 			client, err := kgo.NewClient(kgo.MaxVersions(versions), kgo.WithHooks(unansweredHook{ctx}), kgo.Dialer(func(context.Context, string, string) (net.Conn, error) {
 				ours, theirs := net.Pipe()
-				go answerOn(theirs, func() kmsg.Response { return <-tries })
+				go serveConfigChanges(theirs, func() kmsg.Response { return <-tries })
 				return ours, nil
 			}))
 			require.NoError(t, err)
@@ -86,7 +86,7 @@ func TestAChangeIsInDoubtUnlessEveryTryWasAnswered(t *testing.T) {
 	}
 }
 
-func TestAChangeIsInDoubtIfItsCallerStopsWaiting(t *testing.T) {
+func TestAWriteIsUnansweredIfItsCallerStopsWaiting(t *testing.T) {
 	ctx, record := fence.New(t.Context(), time.Now)
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()

@@ -8,9 +8,9 @@ import (
 
 var ordersZero = observed.PartitionID{Topic: "orders"}
 
-// settled is orders/0, in sync on all its holders.
-func settled(holders ...int32) *partition {
-	return &partition{PartitionID: ordersZero, topicID: "id-1", leader: holders[0], holders: holders, inSync: holders}
+// stablePartition is orders/0, in sync on all its holders.
+func stablePartition(replicas ...int32) *partition {
+	return &partition{PartitionID: ordersZero, topicID: "id-1", leader: replicas[0], replicas: replicas, inSync: replicas}
 }
 
 func viewOf(live []int32, partitions ...*partition) *view {

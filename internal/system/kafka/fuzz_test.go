@@ -16,7 +16,7 @@ import (
 
 // Damage to the wire format can forge an answer, so each proof is held against what the bytes decode to.
 
-func onWire(answer kmsg.Response, version int16) []byte {
+func encodeResponse(answer kmsg.Response, version int16) []byte {
 	answer.SetVersion(version)
 	return answer.AppendTo(nil)
 }
@@ -38,9 +38,9 @@ func FuzzBrokerReplies(f *testing.F) {
 	running.showLive(0)
 	var answers [][]byte
 	for _, b := range []*scriptedBroker{whole, lagging, running, emptied} {
-		answers = append(answers, onWire(b.metadata, metadataVersion))
+		answers = append(answers, encodeResponse(b.metadata, metadataVersion))
 	}
-	logDirs, configs := onWire(whole.logDirs, logDirsVersion), onWire(whole.configs, configsVersion)
+	logDirs, configs := encodeResponse(whole.logDirs, logDirsVersion), encodeResponse(whole.configs, configsVersion)
 	for mutant := range mangle.Mutants(2000, answers) {
 		f.Add(mutant, logDirs, configs)
 	}
@@ -60,14 +60,14 @@ func FuzzBrokerReplies(f *testing.F) {
 			b.unlisted[log.Topic] = kerr.TopicAuthorizationFailed.Code
 		}
 		if copies, err := copiesOfZero(t.Context(), b, b); err == nil {
-			b.requireSound(t)
+			b.requireValid(t)
 			b.requireSupports(t, copies)
 		}
-		if own, _, err := pinnedCluster().hear(t.Context(), 1, b); err == nil {
-			b.requireSound(t)
-			vacancy := judge(0, []int32{1}, []*view{own})
-			require.Equal(t, len(b.heldByZero()) == 0, vacancy.Empty)
-			require.False(t, vacancy.Out && b.lists(0))
+		if own, _, err := recordedCluster().readBrokerView(t.Context(), 1, b); err == nil {
+			b.requireValid(t)
+			result := checkEmptyIn(0, []int32{1}, []*view{own})
+			require.Equal(t, len(b.partitionsOnZero()) == 0, result.Empty)
+			require.False(t, result.Out && b.lists(0))
 		}
 	})
 }
@@ -76,7 +76,7 @@ func (b *scriptedBroker) lists(id int32) bool {
 	return slices.ContainsFunc(b.metadata.Brokers, func(broker kmsg.MetadataResponseBroker) bool { return broker.NodeID == id })
 }
 
-func (b *scriptedBroker) heldByZero() map[observed.PartitionID]kmsg.MetadataResponseTopicPartition {
+func (b *scriptedBroker) partitionsOnZero() map[observed.PartitionID]kmsg.MetadataResponseTopicPartition {
 	held := map[observed.PartitionID]kmsg.MetadataResponseTopicPartition{}
 	for _, topic := range b.metadata.Topics {
 		for _, p := range topic.Partitions {
@@ -99,8 +99,8 @@ func (b *scriptedBroker) stored() (logs []observed.PartitionID) {
 	return logs
 }
 
-// requireSound is what any proof needs: the right cluster, no error, and no topic on the disk that the metadata hides.
-func (b *scriptedBroker) requireSound(t *testing.T) {
+// requireValid is what any proof needs: the right cluster, no error, and no topic on the disk that the metadata hides.
+func (b *scriptedBroker) requireValid(t *testing.T) {
 	require.Equal(t, "pinned", *b.metadata.ClusterID)
 	require.NotEmpty(t, b.logDirs.Dirs)
 	topics := []string{metadataTopic}
@@ -115,7 +115,7 @@ func (b *scriptedBroker) requireSound(t *testing.T) {
 }
 
 func (b *scriptedBroker) requireSupports(t *testing.T, copies observed.Copies) {
-	held := b.heldByZero()
+	held := b.partitionsOnZero()
 	require.Len(t, copies.Partitions, len(held))
 	require.False(t, copies.BrokerDown && b.lists(0))
 	for _, claimed := range copies.Partitions {
@@ -157,7 +157,7 @@ func FuzzQuorumReplies(f *testing.F) {
 	}
 	var answers [][]byte
 	for _, observer := range []replica{level(0, 9000), level(2, 9000)} {
-		answers = append(answers, onWire(&kmsg.DescribeQuorumResponse{Topics: []kmsg.DescribeQuorumResponseTopic{{
+		answers = append(answers, encodeResponse(&kmsg.DescribeQuorumResponse{Topics: []kmsg.DescribeQuorumResponseTopic{{
 			Topic: metadataTopic, Partitions: []kmsg.DescribeQuorumResponseTopicPartition{{
 				LeaderID: 1, HighWatermark: 100, CurrentVoters: []replica{level(1, 9900), level(2, 9800), level(3, 9700)}, Observers: []replica{observer},
 			}},
@@ -176,7 +176,7 @@ func FuzzQuorumReplies(f *testing.F) {
 			return
 		}
 		for _, r := range log.replicas() {
-			if (samples{log, log, log}).caughtUp(keyOf(r)) {
+			if (quorumSamples{log, log, log}).isCaughtUp(keyOf(r)) {
 				require.Equal(t, log.LeaderID, r.ReplicaID)
 			}
 		}

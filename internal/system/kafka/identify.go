@@ -36,11 +36,11 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 		return observed.Identity{}, fmt.Errorf("no unfenced broker advertises the DNS name or the IP address of %s on the listener that Decant uses", pod.Name)
 	}
 	id := answer.Brokers[i].NodeID
-	config, err := describeBroker(ctx, self, id, append([]string{"node.id", "broker.id", "log.dirs", "log.dir", "listeners", "advertised.listeners", "controller.listener.names"}, modeKeys...)...)
+	settings, err := describeBroker(ctx, self, id, append([]string{"node.id", "broker.id", "log.dirs", "log.dir", "listeners", "advertised.listeners", "controller.listener.names"}, modeKeys...)...)
 	if err != nil {
 		return observed.Identity{}, err
 	}
-	kraft, err := usesKRaft(config)
+	kraft, err := usesKRaft(settings)
 	if err != nil {
 		return observed.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)
 	}
@@ -49,17 +49,17 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 		key = "node.id"
 	}
 	// An id that ZooKeeper handed out shows as -1.
-	if own := config.value(key); own != fmt.Sprint(id) && (kraft || own != "-1") {
+	if own := settings.value(key); own != fmt.Sprint(id) && (kraft || own != "-1") {
 		return observed.Identity{}, fmt.Errorf("broker %d is registered at the address of %s, whose %s is %q", id, pod.Name, key, own)
 	}
-	identity := observed.Identity{ClusterID: *answer.ClusterID, BrokerID: id, DataDirs: splitList(cmp.Or(config.value("log.dirs"), config.value("log.dir")))}
-	identity.Advertised = advertisedToClients(cmp.Or(config.value("advertised.listeners"), config.value("listeners")), config.value("controller.listener.names"))
+	identity := observed.Identity{ClusterID: *answer.ClusterID, BrokerID: id, DataDirs: splitList(cmp.Or(settings.value("log.dirs"), settings.value("log.dir")))}
+	identity.Advertised = advertisedToClients(cmp.Or(settings.value("advertised.listeners"), settings.value("listeners")), settings.value("controller.listener.names"))
 	if !kraft || hasFixedDirectoryID(pod) {
 		return identity, nil
 	}
-	log, err := describeQuorum(ctx, self)
+	quorum, err := describeQuorum(ctx, self)
 	if err == nil {
-		identity.DiskID, err = log.diskOf(id)
+		identity.DiskID, err = quorum.diskOf(id)
 	}
 	if err != nil {
 		return observed.Identity{}, fmt.Errorf("%s: %w", pod.Name, err)

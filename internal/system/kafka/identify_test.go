@@ -33,11 +33,11 @@ func TestAPodIsTheBrokerAtItsAddressOnlyIfItSaysSoItself(t *testing.T) {
 		"it names no cluster":         {onZooKeeper("2"), func(b *scriptedBroker) { b.metadata.ClusterID = nil }, "no unfenced broker"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWitnesses()
+			peers := newFakePeers()
 			if c.change != nil {
-				w.each(c.change)
+				peers.each(c.change)
 			}
-			w.override = func(_ *scriptedBroker, request kmsg.Request) kmsg.Response {
+			peers.override = func(_ *scriptedBroker, request kmsg.Request) kmsg.Response {
 				switch request := request.(type) {
 				case *kmsg.DescribeConfigsRequest:
 					own := kmsg.DescribeConfigsResponseResource{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: request.Resources[0].ResourceName}
@@ -50,7 +50,7 @@ func TestAPodIsTheBrokerAtItsAddressOnlyIfItSaysSoItself(t *testing.T) {
 				}
 				return nil
 			}
-			identity, err := w.connect(t).Identify(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "two"}})
+			identity, err := peers.connect(t).Identify(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "two"}})
 			if c.failure != "" {
 				require.ErrorContains(t, err, c.failure)
 				return
@@ -61,7 +61,7 @@ func TestAPodIsTheBrokerAtItsAddressOnlyIfItSaysSoItself(t *testing.T) {
 	}
 }
 
-func TestADirectoryIDThatTheFormatDictatesShowsNoWipe(t *testing.T) {
+func TestAFixedDirectoryIDIsRecognized(t *testing.T) {
 	for name, c := range map[string]struct {
 		container corev1.Container
 		fixed     bool

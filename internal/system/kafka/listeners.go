@@ -20,32 +20,34 @@ type listener struct {
 	port      int
 	tls, sasl bool
 	// interBroker is true of the one that the brokers use, and outside of one that is meant for clients outside Kubernetes.
-	interBroker, outside bool
+	interBroker, external bool
 }
 
 // keys are those under which the listener may have a setting, its own first.
 func (l listener) keys(key string) []string { return []string{l.ownKey(key), key} }
 
-func (l listener) ownKey(key string) string { return normalKey("listener.name." + l.name + "." + key) }
+func (l listener) ownKey(key string) string {
+	return normalizeKey("listener.name." + l.name + "." + key)
+}
 
-// endpoint matches NAME://HOST:PORT. A port that a script works out does not match.
-var endpoint = regexp.MustCompile(`(\w+)://([^,]*):(\d+)\s*(?:,|$)`)
+// listenerPattern matches NAME://HOST:PORT. A port that a script works out does not match.
+var listenerPattern = regexp.MustCompile(`(\w+)://([^,]*):(\d+)\s*(?:,|$)`)
 
 // listeners are in the order of preference: those for clients inside Kubernetes, the brokers' own, and the rest.
 func (c *serverConfig) listeners(ctx context.Context) (all []listener) {
-	advertised := c.peek(ctx, advertisedKey)
-	interBroker := cmp.Or(c.peek(ctx, interBrokerKey), c.peek(ctx, "security.inter.broker.protocol"), "PLAINTEXT")
-	reserved := splitList(strings.ToUpper(c.peek(ctx, "controller.listener.names") + "," + c.peek(ctx, "control.plane.listener.name")))
+	advertised := c.getOptional(ctx, advertisedKey)
+	interBroker := cmp.Or(c.getOptional(ctx, interBrokerKey), c.getOptional(ctx, "security.inter.broker.protocol"), "PLAINTEXT")
+	reserved := splitList(strings.ToUpper(c.getOptional(ctx, "controller.listener.names") + "," + c.getOptional(ctx, "control.plane.listener.name")))
 	protocols, hosts := map[string]string{}, map[string]string{}
-	for _, pair := range splitList(strings.ToUpper(c.peek(ctx, protocolsKey))) {
+	for _, pair := range splitList(strings.ToUpper(c.getOptional(ctx, protocolsKey))) {
 		name, protocol, _ := strings.Cut(pair, ":")
 		protocols[name] = protocol
 	}
-	for _, match := range endpoint.FindAllStringSubmatch(advertised, -1) {
+	for _, match := range listenerPattern.FindAllStringSubmatch(advertised, -1) {
 		hosts[strings.ToUpper(match[1])] = match[2]
 	}
 	// Confluent's images listen on the advertised ports unless they are told otherwise.
-	for _, match := range endpoint.FindAllStringSubmatch(cmp.Or(c.peek(ctx, listenersKey), advertised), -1) {
+	for _, match := range listenerPattern.FindAllStringSubmatch(cmp.Or(c.getOptional(ctx, listenersKey), advertised), -1) {
 		name := strings.ToUpper(match[1])
 		if slices.Contains(reserved, name) || name == "CONTROLLER" {
 			continue
@@ -54,7 +56,7 @@ func (c *serverConfig) listeners(ctx context.Context) (all []listener) {
 		port, _ := strconv.Atoi(match[3]) // it is all digits
 		all = append(all, listener{
 			name: name, port: port, tls: protocol == "SSL" || protocol == "SASL_SSL", sasl: strings.HasPrefix(protocol, "SASL_"),
-			interBroker: strings.EqualFold(name, interBroker), outside: isOutside(name, hosts[name], c.containers[0].Pod),
+			interBroker: strings.EqualFold(name, interBroker), external: isExternal(name, hosts[name], c.containers[0].Pod),
 		})
 	}
 	slices.SortStableFunc(all, func(a, b listener) int { return a.rank() - b.rank() })
@@ -63,7 +65,7 @@ func (c *serverConfig) listeners(ctx context.Context) (all []listener) {
 
 func (l listener) rank() int {
 	switch {
-	case l.outside:
+	case l.external:
 		return 2
 	case l.interBroker:
 		return 1
@@ -71,14 +73,14 @@ func (l listener) rank() int {
 	return 0
 }
 
-func isOutside(name, host string, pod *corev1.Pod) bool {
+func isExternal(name, host string, pod *corev1.Pod) bool {
 	known := host != "" && !strings.Contains(host, "$") && !strings.Contains(host, "placeholder")
 	return strings.Contains(name, "EXTERNAL") || strings.Contains(name, "OUTSIDE") || known && !inventory.HasAddress(pod, host)
 }
 
-// likeliestPort is for a pod that shows no listeners. Confluent for Kubernetes has 9092 for outside clients.
-func likeliestPort(pod *corev1.Pod) int {
-	ports := slices.DeleteFunc(slices.Clone(signs.Server(pod).Ports), func(port corev1.ContainerPort) bool { return system.ServesWeb(port) || isControllerPort(port) })
+// guessPort is for a pod that shows no listeners. Confluent for Kubernetes has 9092 for outside clients.
+func guessPort(pod *corev1.Pod) int {
+	ports := slices.DeleteFunc(slices.Clone(fingerprint.ServerContainer(pod).Ports), func(port corev1.ContainerPort) bool { return system.IsHTTPPort(port) || isControllerPort(port) })
 	internal := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return strings.HasSuffix(port.Name, "internal") })
 	switch usual := usualPort(pod); {
 	case internal >= 0 && (usual == 0 || pod.Labels[system.ConfluentTypeLabel] != ""):

@@ -19,67 +19,67 @@ var passwordMechanisms = []string{system.Plain, system.ScramSHA512, system.Scram
 
 // mechanisms are those that the listener has enabled. Bitnami's image enables all that take a password unless it is told otherwise.
 func (c *serverConfig) mechanisms(ctx context.Context, l listener) []string {
-	if enabled := splitList(strings.ToUpper(c.peek(ctx, l.keys("sasl.enabled.mechanisms")...))); len(enabled) > 0 {
+	if enabled := splitList(strings.ToUpper(c.getOptional(ctx, l.keys("sasl.enabled.mechanisms")...))); len(enabled) > 0 {
 		return enabled
 	}
 	return passwordMechanisms
 }
 
-// shownLogin is a login that a listener accepts. own is true of the one that the brokers use themselves.
-type shownLogin struct {
+// discoveredLogin is a login that a listener accepts. own is true of the one that the brokers use themselves.
+type discoveredLogin struct {
 	system.Login
-	own bool
+	isBrokerLogin bool
 }
 
 // logins lists those that a listener accepts. The error is the first reason why there might be more.
-func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all []shownLogin, first error) {
+func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all []discoveredLogin, firstErr error) {
 	enabled := c.mechanisms(ctx, l)
 	for _, mechanism := range passwordMechanisms {
 		if !slices.Contains(enabled, mechanism) {
 			continue
 		}
-		add := func(user, password string, own bool) {
+		add := func(user, password string, isBrokerLogin bool) {
 			if user != "" && password != "" && !placeholder.MatchString(password) {
-				all = append(all, shownLogin{system.Login{User: user, Password: password, Mechanism: mechanism}, own})
+				all = append(all, discoveredLogin{system.Login{User: user, Password: password, Mechanism: mechanism}, isBrokerLogin})
 			}
 		}
 		options, err := c.jaasOptions(ctx, l, mechanism)
-		brokers, _ := c.jaasOptions(ctx, interBroker, mechanism) // that listener reports its own errors
+		brokerOptions, _ := c.jaasOptions(ctx, interBroker, mechanism) // that listener reports its own errors
 		// SCRAM users belong to the cluster, and PLAIN users to a listener.
-		if l.interBroker || mechanism != system.Plain || options[usersFile] != "" && options[usersFile] == brokers[usersFile] {
-			add(brokers["username"], brokers["password"], true)
+		if l.interBroker || mechanism != system.Plain || options[usersFile] != "" && options[usersFile] == brokerOptions[usersFile] {
+			add(brokerOptions["username"], brokerOptions["password"], true)
 		}
 		users, usersErr := c.plainUsers(ctx, options)
 		for _, user := range slices.Sorted(maps.Keys(users)) {
 			if mechanism == system.Plain {
-				add(user, users[user], user == brokers["username"])
+				add(user, users[user], user == brokerOptions["username"])
 			}
 		}
 		add(options["username"], options["password"], false)
-		first = cmp.Or(first, err, usersErr, c.addBitnamiLogins(ctx, l, add))
+		firstErr = cmp.Or(firstErr, err, usersErr, c.addBitnamiLogins(ctx, l, add))
 	}
-	return all, first
+	return all, firstErr
 }
 
 // placeholder matches what Bitnami's init container replaces, and a variable that only a script knows.
 var placeholder = regexp.MustCompile(`-placeholder(-\d+)?$|^\$[{(].*[})]$`)
 
-func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add func(user, password string, own bool)) error {
-	read := func(users, passwords string, own bool) error {
-		names, err := c.variable(ctx, users)
+func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add func(user, password string, isBrokerLogin bool)) error {
+	read := func(users, passwords string, isBrokerLogin bool) error {
+		names, err := c.bitnamiVariable(ctx, users)
 		if err != nil || names == "" {
 			return err
 		}
-		list, err := c.variable(ctx, passwords)
-		if own {
-			add(names, list, own)
+		list, err := c.bitnamiVariable(ctx, passwords)
+		if isBrokerLogin {
+			add(names, list, isBrokerLogin)
 			return err
 		}
 		separator := func(r rune) bool { return r == ',' || r == ';' || r == ' ' }
 		secrets := strings.FieldsFunc(list, separator)
 		for i, name := range strings.FieldsFunc(names, separator) {
 			if i < len(secrets) {
-				add(name, secrets[i], own)
+				add(name, secrets[i], isBrokerLogin)
 			}
 		}
 		return err
@@ -141,8 +141,8 @@ func (c *serverConfig) jaasOptions(ctx context.Context, l listener, mechanism st
 }
 
 func (c *serverConfig) jaasFromFile(ctx context.Context, l listener, mechanism string) (string, error) {
-	flag := jaasFile.FindStringSubmatch(c.peek(ctx, "opts") + " " + system.CommandLine(&c.containers[0].Container))
-	if flag == nil || !c.containers[0].Mounts(flag[1]) {
+	flag := jaasFile.FindStringSubmatch(c.getOptional(ctx, "opts") + " " + system.CommandLine(&c.containers[0].Container))
+	if flag == nil || !c.containers[0].IsMounted(flag[1]) {
 		return "", nil
 	}
 	text, err := c.text(ctx, flag[1])

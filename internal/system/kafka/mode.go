@@ -19,7 +19,7 @@ const (
 var modeKeys = []string{rolesKey, zooKeeperKey, migrationKey}
 
 // usesKRaft goes by what a broker's configuration says, and never by a request that failed.
-func usesKRaft(settings config) (bool, error) {
+func usesKRaft(settings configValues) (bool, error) {
 	switch {
 	case settings.value(rolesKey) != "":
 		return true, nil
@@ -31,16 +31,16 @@ func usesKRaft(settings config) (bool, error) {
 	return false, nil
 }
 
-// gateway is a broker that has just answered, and can pass requests on to the controllers.
-type gateway struct {
+// forwarder is a broker that has just answered, and can pass requests on to the controllers.
+type forwarder struct {
 	kmsg.Requestor
 	kraft bool
 	// settings are the broker's voters, and those that tell of balancers.
-	settings config
+	settings configValues
 }
 
-// findGateway tries every live broker, since one that has just crashed is still listed.
-func (c *cluster) findGateway(ctx context.Context, v *view) (gateway, error) {
+// findForwarder tries every live broker, since one that has just crashed is still listed.
+func (c *cluster) findForwarder(ctx context.Context, v *view) (forwarder, error) {
 	var firstErr error
 	for _, id := range v.liveIDs() {
 		broker := c.client.Broker(id)
@@ -51,9 +51,9 @@ func (c *cluster) findGateway(ctx context.Context, v *view) (gateway, error) {
 		}
 		kraft, err := usesKRaft(settings)
 		if err != nil {
-			return gateway{}, fmt.Errorf("broker %d: %w", id, err)
+			return forwarder{}, fmt.Errorf("broker %d: %w", id, err)
 		}
-		return gateway{Requestor: broker, kraft: kraft, settings: settings}, nil
+		return forwarder{Requestor: broker, kraft: kraft, settings: settings}, nil
 	}
-	return gateway{}, firstErr
+	return forwarder{}, firstErr
 }

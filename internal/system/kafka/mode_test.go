@@ -18,7 +18,7 @@ func TestTheModeNeedsAPositiveAnswer(t *testing.T) {
 		"with hidden controllers": {map[string]string{zooKeeperKey: "zk:2181", migrationKey: "true"}, false, true},
 		"an empty answer":         {nil, false, true},
 	} {
-		settings := config{}
+		settings := configValues{}
 		for key, value := range c.values {
 			settings[key] = kmsg.DescribeConfigsResponseResourceConfig{Value: &value}
 		}

@@ -18,18 +18,18 @@ import (
 const minInSyncKey = "min.insync.replicas"
 
 func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
-	v, err := c.read(ctx)
+	v, err := c.readView(ctx)
 	if err == nil {
-		err = cmp.Or(c.checkReleases(v), c.checkSight(ctx))
+		err = cmp.Or(c.checkReleases(v), c.checkTopicsVisible(ctx))
 	}
 	if err != nil {
 		return observed.Cluster{}, err
 	}
 	state := v.state()
-	if err := v.complete(); err != nil {
+	if err := v.checkComplete(); err != nil {
 		state.Unhealthy = append(state.Unhealthy, err.Error())
 	}
-	pods, err := c.site.Brokers(ctx)
+	pods, err := c.config.BrokerPods(ctx)
 	if err != nil {
 		return observed.Cluster{}, err
 	}
@@ -46,7 +46,7 @@ func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
 	for i, p := range state.Partitions {
 		state.Partitions[i].MinInSync = minInSync[p.Topic]
 	}
-	via, err := c.findGateway(ctx, v)
+	via, err := c.findForwarder(ctx, v)
 	if err == nil {
 		state.Balancers, err = c.balancers(ctx, via, v, &pods[0])
 	}
@@ -69,8 +69,8 @@ func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[strin
 		return nil, err
 	}
 	minimums := map[string]int{}
-	for topic, config := range configs {
-		if minimums[topic], err = strconv.Atoi(config.value(minInSyncKey)); err != nil {
+	for topic, settings := range configs {
+		if minimums[topic], err = strconv.Atoi(settings.value(minInSyncKey)); err != nil {
 			return nil, fmt.Errorf("topic %s reports no %s", topic, minInSyncKey)
 		}
 	}
@@ -83,15 +83,15 @@ func (v *view) state() observed.Cluster {
 	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
 	for _, p := range v.partitions {
 		state.Partitions = append(state.Partitions, observed.Partition{
-			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Observers: p.observers, Moving: p.unsettled, Bytes: p.bytes,
+			PartitionID: p.PartitionID, Replicas: p.target(), Lagging: p.lagging(), Observers: p.observers, Moving: p.changing, Bytes: p.bytes,
 		})
 		for _, id := range p.adding {
-			incoming[id] += v.uncopied(p, id)
+			incoming[id] += v.bytesToCopy(p, id)
 		}
 		for _, id := range p.lagging() {
-			behind[id] += v.uncopied(p, id)
+			behind[id] += v.bytesToCopy(p, id)
 		}
-		for _, id := range p.holders {
+		for _, id := range p.replicas {
 			ids[id] = true // a fenced broker shows only here
 		}
 	}
@@ -101,8 +101,8 @@ func (v *view) state() observed.Cluster {
 	for _, id := range slices.Sorted(maps.Keys(ids)) {
 		listed, alive := v.live[id]
 		broker := observed.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: *cmp.Or(listed.Rack, new(""))}
-		if broker.Cordoned = v.disks[id].cordoned(); broker.Cordoned {
-			broker.Uncordon = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]", bootstrapServer(v), id, cordonKey)
+		if broker.Cordoned = v.disks[id].isCordoned(); broker.Cordoned {
+			broker.UncordonCommand = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]", bootstrapServer(v), id, cordonKey)
 		}
 		if space := v.space(id); space != nil {
 			broker.Disk = &observed.Disk{Free: space.Free - incoming[id], Total: space.Total}
@@ -116,7 +116,7 @@ func (v *view) state() observed.Cluster {
 func (v *view) problems() []string {
 	var down, leaderless, lagging []string
 	for _, p := range v.partitions {
-		for _, id := range p.holders {
+		for _, id := range p.replicas {
 			if _, alive := v.live[id]; !alive {
 				down = append(down, fmt.Sprint(id))
 			}

@@ -23,7 +23,7 @@ func markObservers(ctx context.Context, from kmsg.Requestor, v *view) error {
 	configs, err := describeTopics(ctx, from, slices.Compact(topics), placementKey)
 	for _, p := range v.partitions {
 		if constraints := configs[p.Topic].value(placementKey); constraints != "" {
-			p.observers = observersAmong(p.holders, constraints)
+			p.observers = observersAmong(p.replicas, constraints)
 		}
 	}
 	return err

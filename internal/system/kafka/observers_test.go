@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAnObserverIsNotBehind(t *testing.T) {
+func TestAnObserverDoesNotCountAsLagging(t *testing.T) {
 	const twoAndTwo = `{"version":2,"replicas":[{"count":1,"constraints":{"rack":"a"}},{"count":1,"constraints":{"rack":"b"}}],"observers":[{"count":2,"constraints":{"rack":"c"}}]}`
 	for name, c := range map[string]struct {
 		constraints                string
@@ -20,7 +20,7 @@ func TestAnObserverIsNotBehind(t *testing.T) {
 		"constraints that do not fit":  {`{"version":1,"replicas":[{"count":2}],"observers":[{"count":1}]}`, []int32{2, 1}, nil, []int32{3, 4}},
 		"constraints that are garbled": {`{"replicas":`, []int32{2, 1}, nil, []int32{3, 4}},
 	} {
-		p, broker := settled(2, 1, 3, 4), brokerWithOrders()
+		p, broker := stablePartition(2, 1, 3, 4), brokerWithOrders()
 		p.inSync = c.inSync
 		broker.configs.Resources[0].Configs[0].Name, broker.configs.Resources[0].Configs[0].Value = placementKey, &c.constraints
 		v := viewOf([]int32{1, 2, 3, 4}, p)
@@ -30,6 +30,6 @@ func TestAnObserverIsNotBehind(t *testing.T) {
 		assert.Equal(t, c.observers, state.Partitions[0].Observers, name)
 		assert.Equal(t, c.lagging, state.Partitions[0].Lagging, name)
 		assert.Equal(t, c.lagging == nil, len(state.Unhealthy) == 0, name)
-		assert.Equal(t, c.observers != nil, behind(4, v) == "", name)
+		assert.Equal(t, c.observers != nil, pendingCatchUp(4, v) == "", name)
 	}
 }

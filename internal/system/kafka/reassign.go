@@ -16,162 +16,162 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// mostInFlight bounds the moves that run at once for each leaving broker, so that partitions finish steadily and an abort wastes little.
-const mostInFlight = 50
+// maxMovesInFlight bounds the moves that run at once for each leaving broker, so that partitions finish steadily and an abort wastes little.
+const maxMovesInFlight = 50
 
-// pass is one look at the cluster and at what Decant has done to it.
-type pass struct {
+// movePass is one look at the cluster and at what Decant has done to it.
+type movePass struct {
 	*view
-	book *ledger
+	undo *undoEntries
 	byID map[observed.PartitionID]*partition
 }
 
-func (c *cluster) beginPass(ctx context.Context, store system.UndoLog) (pass, error) {
-	book, err := openLedger(store)
+func (c *cluster) beginPass(ctx context.Context, undoLog system.UndoLog) (movePass, error) {
+	undo, err := loadUndoEntries(undoLog)
 	if err != nil {
-		return pass{}, err
+		return movePass{}, err
 	}
-	v, err := c.read(ctx)
+	v, err := c.readView(ctx)
 	if err != nil {
-		return pass{}, err
+		return movePass{}, err
 	}
-	p := pass{view: v, book: book, byID: map[observed.PartitionID]*partition{}}
+	p := movePass{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
 	for _, partition := range v.partitions {
 		p.byID[partition.PartitionID] = partition
 		// A lagging broker still shows a move that the controller has finished.
-		if loan, lent := book.loan(partition); lent && len(partition.adding) == 0 && loan.Midway(partition.holders) {
-			partition.unsettled, partition.removing = true, without(loan.From, loan.To)
+		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.Midway(partition.replicas) {
+			partition.changing, partition.removing = true, without(assignment.From, assignment.To)
 		}
 	}
 	return p, nil
 }
 
-// count adds a partition to what is left.
-func (p pass) count(movement *system.Movement, partition *partition) {
+// addRemaining adds a partition to what is left.
+func (p movePass) addRemaining(movement *system.Movement, partition *partition) {
 	movement.ReplicasLeft++
 	if len(partition.adding) == 0 && len(partition.removing) == 0 {
 		movement.BytesLeft += partition.bytes
 	}
 	for _, id := range partition.adding {
-		movement.BytesLeft += p.uncopied(partition, id)
+		movement.BytesLeft += p.bytesToCopy(partition, id)
 	}
 }
 
-func (c *cluster) Decommission(ctx context.Context, id int32, terms system.MoveOptions) error {
-	_, err := c.Evacuate(ctx, id, terms)
+func (c *cluster) Decommission(ctx context.Context, id int32, options system.MoveOptions) error {
+	_, err := c.Evacuate(ctx, id, options)
 	return err
 }
 
 // Evacuate looks at every partition afresh, since new ones keep landing on a broker that is being emptied, unless it is cordoned.
 // It starts the moves of the whole route, and counts those of the one broker.
-func (c *cluster) Evacuate(ctx context.Context, id int32, terms system.MoveOptions) (system.Movement, error) {
-	p, err := c.beginPass(ctx, terms.UndoLog)
+func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.Movement, error) {
+	p, err := c.beginPass(ctx, options.UndoLog)
 	if err != nil {
 		return system.Movement{}, err
 	}
-	if err := c.cordon(ctx, p, id, terms.Route.Leaving); err != nil {
+	if err := c.cordon(ctx, p, id, options.Route.Leaving); err != nil {
 		return system.Movement{}, err
 	}
 	var movement system.Movement
-	if err := c.trimAdded(ctx, p, terms.Route.Leaving, &movement); err != nil {
+	if err := c.trimAddedPartitions(ctx, p, options.Route.Leaving, &movement); err != nil {
 		return movement, err
 	}
 	trimming, inFlight := movement.ReplicasLeft > 0, 0
 	for _, partition := range p.partitions {
-		if slices.Contains(partition.holders, id) {
-			p.count(&movement, partition)
+		if slices.Contains(partition.replicas, id) {
+			p.addRemaining(&movement, partition)
 		}
-		if overlap(partition.removing, terms.Route.Leaving) {
+		if overlaps(partition.removing, options.Route.Leaving) {
 			inFlight++
 		}
 	}
 	if movement.ReplicasLeft == 0 {
-		err := p.complete()
+		err := p.checkComplete()
 		return system.Movement{Done: err == nil}, err
 	}
 	state := p.state()
-	moves, shortfall := placement.Evacuate(state, terms.Route, terms.MinFreePercent)
+	moves, shortfall := placement.Evacuate(state, options.Route, options.MinFreePercent)
 	movement.Obstacles = append(movement.Obstacles, state.Unhealthy...)
 	for _, blocker := range shortfall.Blockers("", "") {
 		if !trimming {
 			movement.Obstacles = append(movement.Obstacles, blocker.Message)
 		}
 	}
-	refusals, err := c.start(ctx, p, moves, inFlight, terms)
+	refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
 	movement.Obstacles = append(movement.Obstacles, refusals...)
 	return movement, err
 }
 
-func (c *cluster) RestorePlacement(ctx context.Context, bequests []model.Replacement, terms system.MoveOptions) (system.Movement, error) {
-	if lifting, err := c.Uncordon(ctx, terms.UndoLog); err != nil || lifting.Pending != "" {
-		return system.Movement{Obstacles: []string{"it waits for " + lifting.Pending}}, err
+func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Replacement, options system.MoveOptions) (system.Movement, error) {
+	if uncordoning, err := c.Uncordon(ctx, options.UndoLog); err != nil || uncordoning.Pending != "" {
+		return system.Movement{Obstacles: []string{"it waits for " + uncordoning.Pending}}, err
 	}
-	p, err := c.beginPass(ctx, terms.UndoLog)
+	p, err := c.beginPass(ctx, options.UndoLog)
 	if err != nil {
 		return system.Movement{}, err
 	}
 	state := p.state()
 	movement := system.Movement{Obstacles: state.Unhealthy}
-	if err := c.trimAdded(ctx, p, nil, &movement); err != nil {
+	if err := c.trimAddedPartitions(ctx, p, nil, &movement); err != nil {
 		return movement, err
 	}
-	loans := map[observed.PartitionID]placement.TemporaryAssignment{}
-	var misled []observed.PartitionID
+	assignments := map[observed.PartitionID]placement.TemporaryAssignment{}
+	var wrongLeader []observed.PartitionID
 	for _, partition := range p.partitions {
-		loan, _ := p.book.loan(partition)
+		assignment, _ := p.undo.assignment(partition)
 		switch {
-		case len(loan.Original) == 0:
-		case partition.unsettled:
-			p.count(&movement, partition)
-		case loan.Explains(partition.holders):
-			loans[partition.PartitionID] = loan
-			if preferred := partition.holders[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
-				misled = append(misled, partition.PartitionID)
+		case len(assignment.Original) == 0:
+		case partition.changing:
+			p.addRemaining(&movement, partition)
+		case assignment.Explains(partition.replicas):
+			assignments[partition.PartitionID] = assignment
+			if preferred := partition.replicas[0]; partition.leader != preferred && slices.Contains(partition.inSync, preferred) {
+				wrongLeader = append(wrongLeader, partition.PartitionID)
 			}
 		}
 	}
 	inFlight := movement.ReplicasLeft
-	moves, stranded := placement.Restore(state, loans, placement.FinalBrokersOf(state, bequests), terms.MinFreePercent)
+	moves, stranded := placement.Restore(state, assignments, placement.FinalBrokersOf(state, replacements), options.MinFreePercent)
 	for _, move := range moves {
-		p.count(&movement, p.byID[move.PartitionID])
+		p.addRemaining(&movement, p.byID[move.PartitionID])
 	}
 	switch {
 	case movement.ReplicasLeft > 0:
-		terms.Final = false // these moves are still to be followed up
-		refusals, err := c.start(ctx, p, moves, inFlight, terms)
+		options.Final = false // these moves are still to be followed up
+		refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
 		movement.Obstacles = append(movement.Obstacles, refusals...)
 		return movement, err
-	case len(stranded) > 0 && !terms.Final:
-		obstacles, err := c.cordonedByStrimzi(ctx, p.view, loans)
+	case len(stranded) > 0 && !options.Final:
+		obstacles, err := c.strimziCordons(ctx, p.view, assignments)
 		if movement.Obstacles = append(movement.Obstacles, obstacles...); len(obstacles) == 0 {
 			movement.Stranded = stranded
 		}
 		return movement, err
-	case len(misled) > 0:
-		return movement, c.electPreferred(ctx, misled)
+	case len(wrongLeader) > 0:
+		return movement, c.electPreferred(ctx, wrongLeader)
 	}
-	if err := p.complete(); err != nil {
+	if err := p.checkComplete(); err != nil {
 		return movement, err
 	}
-	clear(p.book.Loans)
-	clear(p.book.Partitions)
-	return system.Movement{Done: true, Stranded: stranded}, p.book.save(ctx)
+	clear(p.undo.Assignments)
+	clear(p.undo.PartitionCounts)
+	return system.Movement{Done: true, Stranded: stranded}, p.undo.save(ctx)
 }
 
 // Recommission cancels all of Decant's moves, since those of a wave are made together. Those that have
 // finished are left to RestorePlacement, and so is the cordon of a broker that is down.
-func (c *cluster) Recommission(ctx context.Context, id int32, store system.UndoLog) (bool, error) {
-	p, err := c.beginPass(ctx, store)
+func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.UndoLog) (bool, error) {
+	p, err := c.beginPass(ctx, undoLog)
 	if err != nil {
 		return false, err
 	}
 	var cancels []placement.Move
 	for _, partition := range p.partitions {
-		loan, lent := p.book.loan(partition)
-		ours := lent && len(partition.removing) > 0 && slices.Equal(loan.To, partition.target())
+		assignment, recorded := p.undo.assignment(partition)
+		ours := recorded && len(partition.removing) > 0 && slices.Equal(assignment.To, partition.target())
 		// Cancelling drops the new replicas, which is safe only if none of them is standing in for an old one.
-		spare := len(without(loan.From, partition.inSync)) == 0 || !overlap(partition.adding, partition.inSync)
-		if ours && spare {
+		safeToCancel := len(without(assignment.From, partition.inSync)) == 0 || !overlaps(partition.adding, partition.inSync)
+		if ours && safeToCancel {
 			cancels = append(cancels, placement.Move{PartitionID: partition.PartitionID})
 		}
 	}
@@ -179,29 +179,29 @@ func (c *cluster) Recommission(ctx context.Context, id int32, store system.UndoL
 	if err == nil && len(refusals) > 0 {
 		err = errors.New(refusals[0])
 	}
-	if _, answers := p.disks[id]; err == nil && answers {
-		_, err = c.uncordon(ctx, p.book, id)
+	if _, reachable := p.disks[id]; err == nil && reachable {
+		_, err = c.uncordon(ctx, p.undo, id)
 	}
 	return false, err
 }
 
-// start begins as many of the moves as there is room for. The ledger is saved before Kafka is asked for anything.
-func (c *cluster) start(ctx context.Context, p pass, moves []placement.Move, inFlight int, terms system.MoveOptions) ([]string, error) {
-	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].unsettled })
-	room := mostInFlight*max(1, len(terms.Route.Leaving)) - inFlight
+// startMoves begins as many of the moves as there is room for. The ledger is saved before Kafka is asked for anything.
+func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
+	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].changing })
+	room := maxMovesInFlight*max(1, len(options.Route.Leaving)) - inFlight
 	moves = moves[:min(len(moves), max(0, room))]
 	if len(moves) == 0 {
 		return nil, nil
 	}
-	agreed, err := c.agreeOn(ctx, p.view, moves)
+	agreed, err := c.brokersAgreeOn(ctx, p.view, moves)
 	if err != nil || !agreed {
 		return nil, err
 	}
-	throttle, obstacles := noThrottling(), []string(nil)
-	if terms.Throttle != 0 {
+	throttle, obstacles := newThrottleChanges(), []string(nil)
+	if options.Throttle != 0 {
 		var full []string
 		if moves, full, err = c.planLists(ctx, p, moves, throttle); err == nil {
-			err = c.planRates(ctx, p, moves, terms.Throttle, throttle)
+			err = c.planRates(ctx, p, moves, options.Throttle, throttle)
 		}
 		if err != nil {
 			return nil, err
@@ -210,11 +210,11 @@ func (c *cluster) start(ctx context.Context, p pass, moves []placement.Move, inF
 			obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s", wording.Enumerate(full), leaderListKey, followerListKey)}
 		}
 	}
-	p.countPartitions(moves)
+	p.recordPartitionCounts(moves)
 	for _, move := range moves {
-		p.book.lend(p.byID[move.PartitionID], move, terms.Final)
+		p.undo.recordMove(p.byID[move.PartitionID], move, options.Final)
 	}
-	if err := p.book.save(ctx); err != nil {
+	if err := p.undo.save(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.applyThrottle(ctx, throttle); err != nil {
@@ -224,9 +224,9 @@ func (c *cluster) start(ctx context.Context, p pass, moves []placement.Move, inF
 	return append(obstacles, refusals...), err
 }
 
-// agreeOn reports whether every broker shows the assignments that the moves start from. One
+// brokersAgreeOn reports whether every broker shows the assignments that the moves start from. One
 // that lags behind somebody else's move shows too many replicas, and a move would keep them all.
-func (c *cluster) agreeOn(ctx context.Context, v *view, moves []placement.Move) (bool, error) {
+func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement.Move) (bool, error) {
 	from := map[observed.PartitionID][]int32{}
 	var topics []string
 	for _, move := range moves {
@@ -238,7 +238,7 @@ func (c *cluster) agreeOn(ctx context.Context, v *view, moves []placement.Move) 
 			return false, err
 		}
 		for _, p := range own.partitions {
-			if holders, moving := from[p.PartitionID]; moving && !slices.Equal(holders, p.holders) {
+			if replicas, moving := from[p.PartitionID]; moving && !slices.Equal(replicas, p.replicas) {
 				return false, nil
 			}
 		}
@@ -263,7 +263,7 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 	}
 	answer, err := request.RequestWith(ctx, c.client)
 	if err == nil {
-		err = failure(answer.ErrorCode, answer.ErrorMessage)
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reassigning partitions: %w", recordIfTimedOut(ctx, err))
@@ -271,9 +271,9 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 	var refusals []string
 	for _, topic := range answer.Topics {
 		for _, partition := range topic.Partitions {
-			err := recordIfTimedOut(ctx, failure(partition.ErrorCode, partition.ErrorMessage))
-			overtaken := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
-			if err != nil && !overtaken && len(refusals) < 3 {
+			err := recordIfTimedOut(ctx, errorOf(partition.ErrorCode, partition.ErrorMessage))
+			obsolete := errors.Is(err, kerr.NoReassignmentInProgress) || errors.Is(err, kerr.UnknownTopicOrPartition)
+			if err != nil && !obsolete && len(refusals) < 3 {
 				refusals = append(refusals, fmt.Sprintf("Kafka refuses to reassign %s/%d: %v", topic.Topic, partition.Partition, err))
 			}
 		}

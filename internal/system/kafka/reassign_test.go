@@ -15,27 +15,27 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// lentOrders is a quorum.Ledger that has at most a loan of orders/0, and cannot be saved if it is stuck.
-type lentOrders struct {
-	loan  *placement.TemporaryAssignment
-	stuck error
+// fakeUndoLog is a quorum.Ledger that has at most a loan of orders/0, and cannot be saved if it is stuck.
+type fakeUndoLog struct {
+	assignment *placement.TemporaryAssignment
+	saveErr    error
 }
 
-func (l lentOrders) Load(entries any) error {
-	if l.loan == nil {
+func (l fakeUndoLog) Load(entries any) error {
+	if l.assignment == nil {
 		return nil
 	}
 	const ordersID = "01000000000000000000000000000000"
-	encoded, err := json.Marshal(ledger{Loans: map[string]map[int32]placement.TemporaryAssignment{ordersID: {0: *l.loan}}})
+	encoded, err := json.Marshal(undoEntries{Assignments: map[string]map[int32]placement.TemporaryAssignment{ordersID: {0: *l.assignment}}})
 	return errors.Join(err, json.Unmarshal(encoded, entries))
 }
 
-func (l lentOrders) Save(context.Context, any) error { return l.stuck }
+func (l fakeUndoLog) Save(context.Context, any) error { return l.saveErr }
 
-// takeOrders has the witnesses show a move of orders/0, if there is one. It returns the reassignments that they are sent.
-func (w *witnesses) takeOrders(moves ...kmsg.ListPartitionReassignmentsResponseTopicPartition) <-chan *kmsg.AlterPartitionAssignmentsRequest {
+// captureReassignments has the witnesses show a move of orders/0, if there is one. It returns the reassignments that they are sent.
+func (peers *fakePeers) captureReassignments(moves ...kmsg.ListPartitionReassignmentsResponseTopicPartition) <-chan *kmsg.AlterPartitionAssignmentsRequest {
 	sent := make(chan *kmsg.AlterPartitionAssignmentsRequest, 8)
-	w.override = func(broker *scriptedBroker, request kmsg.Request) kmsg.Response {
+	peers.override = func(broker *scriptedBroker, request kmsg.Request) kmsg.Response {
 		switch request := request.(type) {
 		case *kmsg.MetadataRequest:
 			if len(request.Topics) > 0 && *request.Topics[0].Topic == "orders" {
@@ -52,7 +52,7 @@ func (w *witnesses) takeOrders(moves ...kmsg.ListPartitionReassignmentsResponseT
 	return sent
 }
 
-func TestARecallCancelsOnlyOurOwnMoveAndDropsNoNeededReplica(t *testing.T) {
+func TestRecommissionCancelsOnlyDecantsMovesAndDropsNoNeededReplica(t *testing.T) {
 	ours := &placement.TemporaryAssignment{From: []int32{1, 2}, To: []int32{1, 3}}
 	for name, c := range map[string]struct {
 		loan      *placement.TemporaryAssignment
@@ -67,10 +67,10 @@ func TestARecallCancelsOnlyOurOwnMoveAndDropsNoNeededReplica(t *testing.T) {
 		"somebody has sent it elsewhere":       {&placement.TemporaryAssignment{From: []int32{1, 2}, To: []int32{1, 4}}, []int32{1, 2}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWitnesses()
-			w.each(func(b *scriptedBroker) { b.orders().Replicas, b.orders().ISR = []int32{1, 3, 2}, c.inSync })
-			sent := w.takeOrders(kmsg.ListPartitionReassignmentsResponseTopicPartition{Replicas: []int32{1, 3, 2}, AddingReplicas: []int32{3}, RemovingReplicas: []int32{2}})
-			_, err := w.connect(t).Recommission(t.Context(), 2, lentOrders{loan: c.loan})
+			peers := newFakePeers()
+			peers.each(func(b *scriptedBroker) { b.orders().Replicas, b.orders().ISR = []int32{1, 3, 2}, c.inSync })
+			sent := peers.captureReassignments(kmsg.ListPartitionReassignmentsResponseTopicPartition{Replicas: []int32{1, 3, 2}, AddingReplicas: []int32{3}, RemovingReplicas: []int32{2}})
+			_, err := peers.connect(t).Recommission(t.Context(), 2, fakeUndoLog{assignment: c.loan})
 			require.NoError(t, err)
 			require.Equal(t, c.cancelled, len(sent) > 0)
 			if c.cancelled {
@@ -80,29 +80,29 @@ func TestARecallCancelsOnlyOurOwnMoveAndDropsNoNeededReplica(t *testing.T) {
 	}
 }
 
-func TestAMoveStartsOnlyFromASettledAssignmentAndOnceItIsOnRecord(t *testing.T) {
+func TestAMoveStartsOnlyFromAStableAssignmentAndAfterItIsRecorded(t *testing.T) {
 	move := placement.Move{PartitionID: ordersZero, From: []int32{1, 2}, To: []int32{1, 3}}
 	for name, c := range map[string]struct {
-		change func(*witnesses, pass)
-		store  lentOrders
+		change func(*fakePeers, movePass)
+		store  fakeUndoLog
 		starts bool
 	}{
 		"nothing is in the way":       {starts: true},
-		"the assignment is changing":  {change: func(_ *witnesses, p pass) { p.byID[ordersZero].unsettled = true }},
-		"a broker shows another":      {change: func(w *witnesses, _ pass) { w.byHost["two"].orders().Replicas = []int32{1, 2, 4} }},
-		"the ledger cannot be stored": {store: lentOrders{stuck: errors.New("the lock is gone")}},
+		"the assignment is changing":  {change: func(_ *fakePeers, p movePass) { p.byID[ordersZero].changing = true }},
+		"a broker shows another":      {change: func(peers *fakePeers, _ movePass) { peers.byHost["two"].orders().Replicas = []int32{1, 2, 4} }},
+		"the ledger cannot be stored": {store: fakeUndoLog{saveErr: errors.New("the lock is gone")}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			book, err := openLedger(c.store)
+			undo, err := loadUndoEntries(c.store)
 			require.NoError(t, err)
-			w, orders := newWitnesses(), settled(1, 2)
-			p := pass{view: viewOf([]int32{1, 2}, orders), book: book, byID: map[observed.PartitionID]*partition{ordersZero: orders}}
+			peers, orders := newFakePeers(), stablePartition(1, 2)
+			p := movePass{view: viewOf([]int32{1, 2}, orders), undo: undo, byID: map[observed.PartitionID]*partition{ordersZero: orders}}
 			if c.change != nil {
-				c.change(w, p)
+				c.change(peers, p)
 			}
-			sent := w.takeOrders()
-			_, err = w.connect(t).start(t.Context(), p, []placement.Move{move}, 0, system.MoveOptions{})
-			require.Equal(t, c.store.stuck, err)
+			sent := peers.captureReassignments()
+			_, err = peers.connect(t).startMoves(t.Context(), p, []placement.Move{move}, 0, system.MoveOptions{})
+			require.Equal(t, c.store.saveErr, err)
 			require.Equal(t, c.starts, len(sent) > 0)
 			if c.starts {
 				request := <-sent
@@ -113,12 +113,12 @@ func TestAMoveStartsOnlyFromASettledAssignmentAndOnceItIsOnRecord(t *testing.T) 
 	}
 }
 
-func TestAMoveThatALaggingBrokerStillShowsIsUnsettled(t *testing.T) {
-	w := newWitnesses()
-	w.each(func(b *scriptedBroker) { b.orders().Replicas = []int32{1, 3, 2} })
-	for loan, unsettled := range map[*placement.TemporaryAssignment]bool{{From: []int32{1, 2}, To: []int32{1, 3}}: true, nil: false} {
-		p, err := w.connect(t).beginPass(t.Context(), lentOrders{loan: loan})
+func TestAMoveThatALaggingBrokerStillShowsCountsAsChanging(t *testing.T) {
+	peers := newFakePeers()
+	peers.each(func(b *scriptedBroker) { b.orders().Replicas = []int32{1, 3, 2} })
+	for assignment, changing := range map[*placement.TemporaryAssignment]bool{{From: []int32{1, 2}, To: []int32{1, 3}}: true, nil: false} {
+		p, err := peers.connect(t).beginPass(t.Context(), fakeUndoLog{assignment: assignment})
 		require.NoError(t, err)
-		assert.Equal(t, unsettled, p.byID[ordersZero].unsettled)
+		assert.Equal(t, changing, p.byID[ordersZero].changing)
 	}
 }

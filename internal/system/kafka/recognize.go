@@ -16,16 +16,16 @@ const (
 	controllerPort = 9093
 )
 
-var signs = system.Signs{
-	Word:   "kafka",
-	Starts: []string{"kafka-server-start", "kafka.Kafka ", "kafka_run.sh", "/etc/kafka/docker/run", "KAFKA_ADVERTISED_LISTENERS=", "KAFKA_CFG_ADVERTISED_LISTENERS="},
-	Others: []string{"connect-distributed", "connect-standalone", "mirror-maker", "zookeeper-server-start", "QuorumPeerMain"},
-	Images: []string{"kafka", "kafka-native", "cp-kafka", "cp-server", "cp-enterprise-kafka", "confluent-local"},
-	Setting: func(name string) bool {
+var fingerprint = system.Fingerprint{
+	Name:          "kafka",
+	StartCommands: []string{"kafka-server-start", "kafka.Kafka ", "kafka_run.sh", "/etc/kafka/docker/run", "KAFKA_ADVERTISED_LISTENERS=", "KAFKA_CFG_ADVERTISED_LISTENERS="},
+	OtherCommands: []string{"connect-distributed", "connect-standalone", "mirror-maker", "zookeeper-server-start", "QuorumPeerMain"},
+	Images:        []string{"kafka", "kafka-native", "cp-kafka", "cp-server", "cp-enterprise-kafka", "confluent-local"},
+	IsServerVariable: func(name string) bool {
 		key, ok := keyOfVariable(name)
 		return ok && slices.Contains(serverKeys, key)
 	},
-	Port: func(port corev1.ContainerPort) bool {
+	IsServerPort: func(port corev1.ContainerPort) bool {
 		return isClientPort(port) || port.ContainerPort == controllerPort && port.Name != "" && isControllerPort(port)
 	},
 }
@@ -58,7 +58,7 @@ func keyOfVariable(name string) (string, bool) {
 
 // Recognize names the cluster of a broker. A pod with both roles is a broker.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
-	if !isServer(pod) || onlyControls(pod) {
+	if !isServer(pod) || isControllerOnly(pod) {
 		return "", false
 	}
 	return clusterOf(pod), true
@@ -66,7 +66,7 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 
 // RecognizeController names the cluster of a KRaft controller that is no broker.
 func (System) RecognizeController(pod *corev1.Pod) (string, bool) {
-	if !isServer(pod) || !onlyControls(pod) {
+	if !isServer(pod) || !isControllerOnly(pod) {
 		return "", false
 	}
 	return clusterOf(pod), true
@@ -81,13 +81,13 @@ func isServer(pod *corev1.Pod) bool {
 		return component == "kafka" || component == "kraftcontroller"
 	}
 	koperator := pod.Labels["kafka_cr"] != "" && pod.Labels["brokerId"] != ""
-	return koperator || pod.Labels[system.NameLabel] == "kafka" && usualPort(pod) != 0 || signs.Match(pod)
+	return koperator || pod.Labels[system.NameLabel] == "kafka" && usualPort(pod) != 0 || fingerprint.Matches(pod)
 }
 
-// onlyControls goes by the roles that a pod states, and else by its ports and its name.
-func onlyControls(pod *corev1.Pod) bool {
-	server := signs.Server(pod)
-	switch roles := literal(server, rolesKey); {
+// isControllerOnly goes by the roles that a pod states, and else by its ports and its name.
+func isControllerOnly(pod *corev1.Pod) bool {
+	server := fingerprint.ServerContainer(pod)
+	switch roles := literalSetting(server, rolesKey); {
 	case inventory.StrimziCluster(pod) != "":
 		return !inventory.StrimziBroker(pod)
 	case pod.Labels[system.ConfluentTypeLabel] != "":
@@ -101,7 +101,7 @@ func onlyControls(pod *corev1.Pod) bool {
 	case usualPort(pod) != 0 || slices.ContainsFunc(server.Ports, isClientPort):
 		return false
 	}
-	ports := slices.DeleteFunc(slices.Clone(server.Ports), system.ServesWeb)
+	ports := slices.DeleteFunc(slices.Clone(server.Ports), system.IsHTTPPort)
 	if len(ports) == 0 {
 		return strings.Contains(pod.Name, "controller") || strings.Contains(pod.Labels[system.ComponentLabel], "controller")
 	}
@@ -118,16 +118,16 @@ func clusterOf(pod *corev1.Pod) string {
 	case chart == "kafka":
 		return cmp.Or(pod.Labels[system.InstanceLabel], "kafka")
 	case release == "":
-		return cmp.Or(quorumOf(signs.Server(pod)), system.WorkloadOf(pod))
+		return cmp.Or(nameFromVoters(fingerprint.ServerContainer(pod)), system.WorkloadOf(pod))
 	case chart != "" && pod.Labels["app.kubernetes.io/part-of"] == "kafka" && pod.Labels[managedByLabel] == "Helm" && !strings.Contains(release, chart):
 		return release + "-" + chart // one release can hold Bitnami's chart twice, under two aliases
 	}
 	return release
 }
 
-// quorumOf names a cluster after its first voter's StatefulSet, on which all its StatefulSets agree.
-func quorumOf(server corev1.Container) string {
-	first, _, _ := strings.Cut(cmp.Or(literal(server, votersKey), literal(server, bootstrapKey)), ",")
+// nameFromVoters names a cluster after its first voter's StatefulSet, on which all its StatefulSets agree.
+func nameFromVoters(server corev1.Container) string {
+	first, _, _ := strings.Cut(cmp.Or(literalSetting(server, votersKey), literalSetting(server, bootstrapKey)), ",")
 	pod, _, inService := strings.Cut(first[strings.Index(first, "@")+1:], ".")
 	set := strings.TrimRight(pod, "0123456789")
 	if set, numbered := strings.CutSuffix(set, "-"); numbered && inService {
@@ -136,8 +136,8 @@ func quorumOf(server corev1.Container) string {
 	return ""
 }
 
-// literal is a setting's value where a container's own environment spells it out, or "".
-func literal(container corev1.Container, key string) string {
+// literalSetting is a setting's value where a container's own environment spells it out, or "".
+func literalSetting(container corev1.Container, key string) string {
 	for _, variable := range slices.Backward(container.Env) {
 		if own, _ := keyOfVariable(variable.Name); own == key && !strings.HasPrefix(variable.Value, "$") {
 			return variable.Value
@@ -148,7 +148,7 @@ func literal(container corev1.Container, key string) string {
 
 func isClientPort(port corev1.ContainerPort) bool {
 	names := []string{"kafka", "kafka-client", "kafka-internal", "kafka-tls", "kafka-ssl", "tcp-kafka", "interbroker"}
-	return slices.Contains(names, port.Name) || port.ContainerPort == defaultPort && !system.ServesWeb(port) && !isControllerPort(port)
+	return slices.Contains(names, port.Name) || port.ContainerPort == defaultPort && !system.IsHTTPPort(port) && !isControllerPort(port)
 }
 
 // isControllerPort takes 9093 for a controller's unless it has another name, since brokers also use it for TLS.
@@ -162,7 +162,7 @@ func usualPort(pod *corev1.Pod) int {
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
 			named := slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name)
-			if (named || port.ContainerPort == defaultPort && port.Name != "controller") && (inventory.IsStateful(pod) || !system.IsCompanion(&container)) {
+			if (named || port.ContainerPort == defaultPort && port.Name != "controller") && (inventory.IsStateful(pod) || !system.IsAuxiliary(&container)) {
 				return int(port.ContainerPort)
 			}
 		}

@@ -44,35 +44,35 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 		return system.Readiness{}, err
 	}
 	if _, live := v.live[id]; !live {
-		return system.Readiness{Pending: behind(id, v)}, nil
+		return system.Readiness{Pending: pendingCatchUp(id, v)}, nil
 	}
-	if err := c.checkSight(ctx); err != nil {
+	if err := c.checkTopicsVisible(ctx); err != nil {
 		return system.Readiness{}, err
 	}
 	moves, err := c.reassignments(ctx)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	for _, witness := range v.liveIDs() {
-		own, err := c.metadata(ctx, c.client.Broker(witness))
+	for _, peer := range v.liveIDs() {
+		own, err := c.metadata(ctx, c.client.Broker(peer))
 		if err != nil {
-			return system.Readiness{}, fmt.Errorf("broker %d: %w", witness, err)
+			return system.Readiness{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
 		for _, p := range own.partitions {
 			p.adding = moves[p.PartitionID].AddingReplicas
 		}
-		if err := markObservers(ctx, c.client.Broker(witness), own); err != nil {
-			return system.Readiness{}, fmt.Errorf("broker %d: %w", witness, err)
+		if err := markObservers(ctx, c.client.Broker(peer), own); err != nil {
+			return system.Readiness{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
-		if waitFor := behind(id, own); waitFor != "" {
+		if waitFor := pendingCatchUp(id, own); waitFor != "" {
 			return system.Readiness{Pending: waitFor}, nil
 		}
 	}
 	return system.Readiness{}, nil
 }
 
-// behind says what a broker has yet to do according to one view, or "".
-func behind(id int32, v *view) string {
+// pendingCatchUp says what a broker has yet to do according to one view, or "".
+func pendingCatchUp(id int32, v *view) string {
 	if _, live := v.live[id]; !live {
 		return fmt.Sprintf("broker %d to rejoin", id)
 	}
@@ -82,7 +82,7 @@ func behind(id int32, v *view) string {
 		case slices.Contains(p.offline, id):
 			offline = append(offline, p.String())
 		// The last replica in sync stays listed as such while the partition has no leader.
-		case slices.Contains(p.lagging(), id), p.leader < 0 && slices.Contains(p.holders, id):
+		case slices.Contains(p.lagging(), id), p.leader < 0 && slices.Contains(p.replicas, id):
 			lagging = append(lagging, p.String())
 		}
 	}
@@ -101,30 +101,30 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.Undo
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	owed := v.owedTo(id)
-	if len(owed) == 0 {
+	partitions := v.partitionsToLead(id)
+	if len(partitions) == 0 {
 		return system.Readiness{}, nil
 	}
 	// The controller may know better than this view that the broker is out of sync, or that a topic is gone.
-	err = c.electPreferred(ctx, owed)
+	err = c.electPreferred(ctx, partitions)
 	if err != nil && !errors.Is(err, kerr.PreferredLeaderNotAvailable) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return system.Readiness{}, err
 	}
 	var topics []string
-	for _, partition := range owed {
+	for _, partition := range partitions {
 		topics = append(topics, partition.Topic)
 	}
 	return system.Pendingf("broker %d to lead its partitions of %s again", id, wording.Enumerate(topics)), nil
 }
 
-// owedTo are the partitions that a broker should lead and could, but does not.
-func (v *view) owedTo(id int32) []observed.PartitionID {
-	var owed []observed.PartitionID
+// partitionsToLead are the partitions that a broker should lead and could, but does not.
+func (v *view) partitionsToLead(id int32) []observed.PartitionID {
+	var partitions []observed.PartitionID
 	_, live := v.live[id]
 	for _, p := range v.partitions {
-		if live && p.holders[0] == id && p.leader != id && slices.Contains(p.inSync, id) && !slices.Contains(p.offline, id) {
-			owed = append(owed, p.PartitionID)
+		if live && p.replicas[0] == id && p.leader != id && slices.Contains(p.inSync, id) && !slices.Contains(p.offline, id) {
+			partitions = append(partitions, p.PartitionID)
 		}
 	}
-	return owed
+	return partitions
 }

@@ -14,11 +14,11 @@ import (
 
 // The rights that Decant's user needs. docs/clusters.md lists them.
 var (
-	clusterRights = []right{{"Describe", kmsg.ACLOperationDescribe}, {"Alter", kmsg.ACLOperationAlter}, describeConfigs, alterConfigs}
-	topicRights   = []right{describeConfigs, alterConfigs} // a topic that may not be described is not listed; see sight.go
+	clusterRights = []right{{"Describe", kmsg.ACLOperationDescribe}, {"Alter", kmsg.ACLOperationAlter}, describeConfigsRight, alterConfigsRight}
+	topicRights   = []right{describeConfigsRight, alterConfigsRight} // a topic that may not be described is not listed; see sight.go
 
-	describeConfigs = right{"DescribeConfigs", kmsg.ACLOperationDescribeConfigs}
-	alterConfigs    = right{"AlterConfigs", kmsg.ACLOperationAlterConfigs}
+	describeConfigsRight = right{"DescribeConfigs", kmsg.ACLOperationDescribeConfigs}
+	alterConfigsRight    = right{"AlterConfigs", kmsg.ACLOperationAlterConfigs}
 )
 
 type right struct {
@@ -26,8 +26,8 @@ type right struct {
 	operation kmsg.ACLOperation
 }
 
-// in reads Kafka's bit field of authorized operations. A broker that does not tell is given the benefit of the doubt.
-func (r right) in(operations int32) bool {
+// isGranted reads Kafka's bit field of authorized operations. A broker that does not tell is given the benefit of the doubt.
+func (r right) isGranted(operations int32) bool {
 	return operations == math.MinInt32 || operations&(1<<r.operation) != 0
 }
 
@@ -40,7 +40,7 @@ func (c *cluster) CheckRights(ctx context.Context) error {
 	ofCluster.IncludeClusterAuthorizedOperations = true
 	described, err := ofCluster.RequestWith(ctx, c.anyBroker())
 	if err == nil {
-		err = failure(described.ErrorCode, described.ErrorMessage)
+		err = errorOf(described.ErrorCode, described.ErrorMessage)
 	}
 	if err != nil {
 		return fmt.Errorf("describing the cluster: %w", err)
@@ -63,7 +63,7 @@ func (c *cluster) CheckRights(ctx context.Context) error {
 
 func missingRights(onCluster int32, topics []kmsg.MetadataResponseTopic) (missing []string) {
 	for i, r := range clusterRights {
-		if !r.in(onCluster) {
+		if !r.isGranted(onCluster) {
 			if missing = append(missing, r.name+" on the cluster"); i == 0 {
 				break // Kafka tells nothing of the other rights to a user who lacks this one
 			}
@@ -72,7 +72,7 @@ func missingRights(onCluster int32, topics []kmsg.MetadataResponseTopic) (missin
 	for _, r := range topicRights {
 		var names []string
 		for _, topic := range topics {
-			if topic.ErrorCode == 0 && topic.Topic != nil && !r.in(topic.AuthorizedOperations) {
+			if topic.ErrorCode == 0 && topic.Topic != nil && !r.isGranted(topic.AuthorizedOperations) {
 				names = append(names, *topic.Topic)
 			}
 		}

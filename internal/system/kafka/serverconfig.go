@@ -21,85 +21,85 @@ type serverConfig struct {
 	containers []system.Container
 	// settings are read when they are needed, since some come from Secrets that Decant may have no use for.
 	settings map[string]func(context.Context) (string, error)
-	// unread is why a file or an envFrom could not be read, if one could not.
-	unread error
+	// readErr is why a file or an envFrom could not be read, if one could not.
+	readErr error
 }
 
 // propertiesFiles are the names that the charts and operators give a broker's configuration, in the order in which they apply.
 var propertiesFiles = []string{"kafka.properties", "broker.properties", "broker-config", "server.properties", "server-secret.properties"}
 
 var (
-	startsWith = regexp.MustCompile(`kafka-server-start\S*\s+(\S+)`)
-	// assignment matches a variable that a command line sets, or a setting that it overrides.
-	assignment = regexp.MustCompile(`(?:\b(KAFKA_[A-Z0-9_]+)|--override\s+"?([a-z0-9._-]+))=("(?:[^"\\]|\\.)*"|'[^']*'|\S+)`)
+	startCommand = regexp.MustCompile(`kafka-server-start\S*\s+(\S+)`)
+	// commandLineSetting matches a variable that a command line sets, or a setting that it overrides.
+	commandLineSetting = regexp.MustCompile(`(?:\b(KAFKA_[A-Z0-9_]+)|--override\s+"?([a-z0-9._-]+))=("(?:[^"\\]|\\.)*"|'[^']*'|\S+)`)
 	// shellVariable matches one in a command line or a template.
 	shellVariable = regexp.MustCompile(`\$(\{\w+\}|\(\w+\)|[A-Z_]+\b)`)
 )
 
 // readServerConfig lets the environment outrank the files, and the command line both, as the images do.
-func readServerConfig(ctx context.Context, site system.ConnectConfig, pod *corev1.Pod) *serverConfig {
-	server := site.Container(pod, signs.Server(pod))
-	c := &serverConfig{containers: server.WithInit(), settings: map[string]func(context.Context) (string, error){}}
+func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) *serverConfig {
+	server := config.Container(pod, fingerprint.ServerContainer(pod))
+	c := &serverConfig{containers: server.WithInitContainers(), settings: map[string]func(context.Context) (string, error){}}
 	command := system.CommandLine(&server.Container)
 	expanded := func(value string) func(context.Context) (string, error) {
 		return func(ctx context.Context) (string, error) { return server.Expand(ctx, value, shellVariable) }
 	}
 	for _, text := range c.readFiles(ctx, command) {
 		for key, value := range system.ParseProperties(text) {
-			c.settings[normalKey(key)] = expanded(value)
+			c.settings[normalizeKey(key)] = expanded(value)
 		}
 	}
 	names, err := server.Variables(ctx)
-	c.unread = cmp.Or(c.unread, err)
+	c.readErr = cmp.Or(c.readErr, err)
 	for _, name := range names {
 		if key, ok := keyOfVariable(name); ok {
-			c.settings[normalKey(key)] = func(ctx context.Context) (string, error) { return server.Variable(ctx, name) }
+			c.settings[normalizeKey(key)] = func(ctx context.Context) (string, error) { return server.Variable(ctx, name) }
 		}
 	}
-	for _, match := range assignment.FindAllStringSubmatch(command, -1) {
+	for _, match := range commandLineSetting.FindAllStringSubmatch(command, -1) {
 		key, _ := keyOfVariable(match[1])
 		value := strings.ReplaceAll(strings.Trim(match[3], `"';`), `\"`, `"`)
 		// One that only the shell can work out says less than what is known already.
-		if key = normalKey(cmp.Or(key, match[2])); c.settings[key] == nil || !strings.HasPrefix(value, "$") {
+		if key = normalizeKey(cmp.Or(key, match[2])); c.settings[key] == nil || !strings.HasPrefix(value, "$") {
 			c.settings[key] = expanded(value)
 		}
 	}
 	return c
 }
 
-// normalKey has dots for underscores, since people write both alike in a variable for a listener such as SASL_SSL.
-func normalKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", ".") }
+// normalizeKey has dots for underscores, since people write both alike in a variable for a listener such as SASL_SSL.
+func normalizeKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", ".") }
 
 // readFiles looks in every ConfigMap, but only in those Secrets whose mounts are named for configuration.
 func (c *serverConfig) readFiles(ctx context.Context, command string) (texts []string) {
 	names := propertiesFiles
-	if match := startsWith.FindStringSubmatch(command); match != nil {
+	if match := startCommand.FindStringSubmatch(command); match != nil {
 		names = append(slices.Clone(names), path.Base(match[1]))
 	}
 	files := map[string][]byte{}
 	for _, container := range c.containers {
 		for _, mount := range container.VolumeMounts {
 			named := strings.Contains(mount.Name, "config") || strings.HasSuffix(mount.MountPath, ".properties")
-			if strings.HasPrefix(mount.MountPath, "/var/run/secrets/") || !named && !container.FromConfigMaps(mount) {
+			if strings.HasPrefix(mount.MountPath, "/var/run/secrets/") || !named && !container.IsConfigMapMount(mount) {
 				continue
 			}
 			mounted, err := container.Files(ctx, mount.MountPath)
-			c.unread = cmp.Or(c.unread, err)
+			c.readErr = cmp.Or(c.readErr, err)
 			maps.Copy(files, mounted)
 		}
 	}
 	for _, name := range names {
 		for _, file := range slices.Sorted(maps.Keys(files)) {
 			if path.Base(file) == name {
-				texts = append(texts, system.Text(string(files[file])))
+				texts = append(texts, system.TrimText(string(files[file])))
 			}
 		}
 	}
 	return texts
 }
 
-// provided matches a reference to one of Kafka's configuration providers.
-var provided = regexp.MustCompile(`\$\{(file|dir|directory|env):(?:([^:}]*):)?([^}]*)\}`)
+// providerReference matches a reference to one of Kafka's configuration providers.
+var providerReference = regexp.MustCompile(`\$\{(file|dir|directory|env):(?:([^:}]*):)?([^}]*)\}`)
 
 // get is the value of the first of some keys that is set, or "". A reference that cannot be followed stays in it, and is an error.
 func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) {
@@ -108,9 +108,9 @@ func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) 
 		return "", nil
 	}
 	value, err := c.settings[keys[at]](ctx)
-	value = provided.ReplaceAllStringFunc(value, func(reference string) string {
-		parts := provided.FindStringSubmatch(reference)
-		resolved, failure := c.provide(ctx, parts[1], parts[2], parts[3])
+	value = providerReference.ReplaceAllStringFunc(value, func(reference string) string {
+		parts := providerReference.FindStringSubmatch(reference)
+		resolved, failure := c.resolveProvider(ctx, parts[1], parts[2], parts[3])
 		if failure == nil && resolved == "" {
 			failure = fmt.Errorf("%s in %s has no value", reference, keys[at])
 		}
@@ -124,42 +124,42 @@ func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) 
 
 func (c *serverConfig) has(key string) bool { return c.settings[key] != nil }
 
-// peek is get for a setting that Decant can do without.
-func (c *serverConfig) peek(ctx context.Context, keys ...string) string {
+// getOptional is get for a setting that Decant can do without.
+func (c *serverConfig) getOptional(ctx context.Context, keys ...string) string {
 	value, _ := c.get(ctx, keys...)
 	return value
 }
 
-func (c *serverConfig) provide(ctx context.Context, provider, place, key string) (string, error) {
+func (c *serverConfig) resolveProvider(ctx context.Context, provider, location, key string) (string, error) {
 	switch provider {
 	case "env":
 		return c.containers[0].Variable(ctx, key)
 	case "file":
-		text, err := c.text(ctx, place)
+		text, err := c.text(ctx, location)
 		return system.ParseProperties(text)[key], err
 	}
-	return c.text(ctx, path.Join(place, key))
+	return c.text(ctx, path.Join(location, key))
 }
 
 // file reads from the first container that has a Secret or a ConfigMap at that path.
 func (c *serverConfig) file(ctx context.Context, name string) ([]byte, error) {
-	at := slices.IndexFunc(c.containers, func(container system.Container) bool { return container.Mounts(name) })
+	at := slices.IndexFunc(c.containers, func(container system.Container) bool { return container.IsMounted(name) })
 	return c.containers[max(0, at)].File(ctx, name)
 }
 
 func (c *serverConfig) text(ctx context.Context, name string) (string, error) {
 	content, err := c.file(ctx, name)
-	return system.Text(string(content)), err
+	return system.TrimText(string(content)), err
 }
 
-// variable reads one of Bitnami's, which any container may have, and which may name a file instead.
-func (c *serverConfig) variable(ctx context.Context, name string) (string, error) {
+// bitnamiVariable reads one of Bitnami's, which any container may have, and which may name a file instead.
+func (c *serverConfig) bitnamiVariable(ctx context.Context, name string) (string, error) {
 	for _, container := range c.containers {
 		if file, _ := container.Variable(ctx, name+"_FILE"); file != "" { // a path comes from no Secret
 			return c.text(ctx, file)
 		}
 		if value, err := container.Variable(ctx, name); err != nil || value != "" {
-			return system.Text(value), err
+			return system.TrimText(value), err
 		}
 	}
 	return "", nil

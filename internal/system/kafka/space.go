@@ -15,8 +15,8 @@ type logDir struct {
 	cordoned bool
 }
 
-// apartFrom reports whether two directories cannot be on one file system.
-func (d logDir) apartFrom(other logDir) bool {
+// isSeparateFrom reports whether two directories cannot be on one file system.
+func (d logDir) isSeparateFrom(other logDir) bool {
 	// Kafka measures them one after the other, while it writes.
 	slack := d.total / 1000
 	return d.total != other.total || max(d.free-other.free, other.free-d.free) > slack || d.stored+other.stored > d.total-d.free+slack
@@ -31,13 +31,13 @@ func (v *view) space(id int32) *observed.Disk {
 	}
 	var open []int
 	for i, dir := range dirs {
-		if !dir.cordoned || v.disks[id].cordoned() {
+		if !dir.cordoned || v.disks[id].isCordoned() {
 			open = append(open, i)
 		}
 	}
 	var space *observed.Disk
 	for _, i := range open {
-		sharing := slices.DeleteFunc(slices.Clone(open), func(j int) bool { return j != i && v.apart(dirs, i, j) })
+		sharing := slices.DeleteFunc(slices.Clone(open), func(j int) bool { return j != i && v.areSeparate(dirs, i, j) })
 		scale := func(bytes int64) int64 {
 			return int64(min(float64(bytes)*float64(len(open))/float64(len(sharing)), 1<<62))
 		}
@@ -50,10 +50,10 @@ func (v *view) space(id int32) *observed.Disk {
 	return space
 }
 
-// apart also asks the brokers whose directories have the same sizes, since two like disks that are empty look like one.
-func (v *view) apart(dirs []logDir, i, j int) bool {
-	for _, peer := range inOrder(v.disks) {
-		if slices.EqualFunc(peer.dirs, dirs, func(a, b logDir) bool { return a.total == b.total }) && peer.dirs[i].apartFrom(peer.dirs[j]) {
+// areSeparate also asks the brokers whose directories have the same sizes, since two like disks that are empty look like one.
+func (v *view) areSeparate(dirs []logDir, i, j int) bool {
+	for _, peer := range sortedByKey(v.disks) {
+		if slices.EqualFunc(peer.dirs, dirs, func(a, b logDir) bool { return a.total == b.total }) && peer.dirs[i].isSeparateFrom(peer.dirs[j]) {
 			return true
 		}
 	}

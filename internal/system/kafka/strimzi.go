@@ -14,70 +14,70 @@ import (
 
 // The types of authentication for which a KafkaUser's Secret has what it takes.
 const (
-	byCertificate = "tls"
-	byPassword    = "scram-sha-512"
+	authTLS   = "tls"
+	authSCRAM = "scram-sha-512"
 )
 
-// strimziEntrance uses only a listener that the Kafka resource declares for clients, and only the KafkaUser
+// strimziEndpoint uses only a listener that the Kafka resource declares for clients, and only the KafkaUser
 // that the settings name. The operator's own ports and its superuser's certificate are never borrowed.
-func strimziEntrance(ctx context.Context, site system.ConnectConfig, name string) (entrance, error) {
-	kafkas, err := site.Kube.Kafkas(ctx, site.Ref.Namespace)
+func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name string) (endpoint, error) {
+	kafkas, err := config.Kube.Kafkas(ctx, config.Ref.Namespace)
 	if err != nil {
-		return entrance{}, err
+		return endpoint{}, err
 	}
-	kafka := inventory.Objects{Kafkas: kafkas}.Kafka(site.Ref.Namespace, name)
+	kafka := inventory.Objects{Kafkas: kafkas}.Kafka(config.Ref.Namespace, name)
 	if kafka == nil {
-		return entrance{}, fmt.Errorf("its pods belong to the Kafka resource %s, which is not there", name)
+		return endpoint{}, fmt.Errorf("its pods belong to the Kafka resource %s, which is not there", name)
 	}
-	user, err := readUser(ctx, site, name)
+	user, err := readUser(ctx, config, name)
 	if err != nil {
-		return entrance{}, err
+		return endpoint{}, err
 	}
-	listener, err := chooseListener(kafka.Spec.Kafka.Listeners, user, site.Settings)
+	listener, err := chooseListener(kafka.Spec.Kafka.Listeners, user, config.Settings)
 	if err != nil {
-		return entrance{}, err
+		return endpoint{}, err
 	}
 
-	way := entrance{port: listener.Port}
+	result := endpoint{port: listener.Port}
 	var certificate, key []byte
 	switch user.Spec.Authentication.Type {
-	case byPassword:
+	case authSCRAM:
 		var password []byte
-		password, err = site.SecretValue(ctx, user.Status.Secret, "password")
-		way.login = &system.Login{User: user.Name, Password: string(password)}
-	case byCertificate:
-		if certificate, err = site.SecretValue(ctx, user.Status.Secret, "user.crt"); err == nil {
-			key, err = site.SecretValue(ctx, user.Status.Secret, "user.key")
+		password, err = config.SecretValue(ctx, user.Status.Secret, "password")
+		result.login = &system.Login{User: user.Name, Password: string(password)}
+	case authTLS:
+		if certificate, err = config.SecretValue(ctx, user.Status.Secret, "user.crt"); err == nil {
+			key, err = config.SecretValue(ctx, user.Status.Secret, "user.key")
 		}
 	}
 	if err != nil || !listener.TLS {
-		return way, err
+		return result, err
 	}
-	trust := cmp.Or(site.Settings.TLS, &system.TLSSettings{CASecret: name + "-cluster-ca-cert"})
-	authorities, err := readAuthorities(ctx, site, trust)
+	trust := cmp.Or(config.Settings.TLS, &system.TLSSettings{CASecret: name + "-cluster-ca-cert"})
+	authorities, err := readAuthorities(ctx, config, trust)
 	if err != nil {
-		return way, err
+		return result, err
 	}
-	if way.tls, err = system.NewTLS(authorities, certificate, key); err == nil {
-		way.tls.ServerName = trust.ServerName
+	if result.tls, err = system.NewTLS(authorities, certificate, key); err == nil {
+		result.tls.ServerName = trust.ServerName
 	}
-	return way, err
+	return result, err
 }
 
 // readUser returns the zero value if the settings name no user.
-func readUser(ctx context.Context, site system.ConnectConfig, cluster string) (user inventory.KafkaUser, err error) {
-	name := site.Settings.KafkaUser
+func readUser(ctx context.Context, config system.ConnectConfig, cluster string) (user inventory.KafkaUser, err error) {
+	name := config.Settings.KafkaUser
 	if name == "" {
 		return user, nil
 	}
-	user, err = site.Kube.KafkaUser(ctx, site.Ref.Namespace, name)
+	user, err = config.Kube.KafkaUser(ctx, config.Ref.Namespace, name)
 	switch kind := user.Spec.Authentication.Type; {
 	case err != nil:
 		return user, fmt.Errorf("reading KafkaUser %s: %w", name, err)
 	case user.Labels[inventory.StrimziClusterLabel] != cluster:
 		return user, fmt.Errorf("KafkaUser %s belongs to cluster %q, not to %s", name, user.Labels[inventory.StrimziClusterLabel], cluster)
-	case kind != byCertificate && kind != byPassword:
-		return user, fmt.Errorf("the authentication of KafkaUser %s is %q, and Decant needs %s or %s", name, kind, byCertificate, byPassword)
+	case kind != authTLS && kind != authSCRAM:
+		return user, fmt.Errorf("the authentication of KafkaUser %s is %q, and Decant needs %s or %s", name, kind, authTLS, authSCRAM)
 	case user.Status.Secret == "":
 		return user, fmt.Errorf("KafkaUser %s has no Secret yet; check that the User Operator runs", name)
 	}
@@ -87,13 +87,13 @@ func readUser(ctx context.Context, site system.ConnectConfig, cluster string) (u
 // chooseListener prefers an encrypted listener. If none will do, it says why of each.
 func chooseListener(listeners []inventory.KafkaListener, user inventory.KafkaUser, settings system.Settings) (inventory.KafkaListener, error) {
 	var usable []inventory.KafkaListener
-	var objections []string
+	var reasons []string
 	for _, listener := range listeners {
 		if settings.Port != 0 && listener.Port != settings.Port {
 			continue
 		}
-		if objection := objectionTo(listener, user, settings); objection != "" {
-			objections = append(objections, listener.Name+" "+objection)
+		if reason := whyUnusable(listener, user, settings); reason != "" {
+			reasons = append(reasons, listener.Name+" "+reason)
 		} else {
 			usable = append(usable, listener)
 		}
@@ -101,19 +101,19 @@ func chooseListener(listeners []inventory.KafkaListener, user inventory.KafkaUse
 	switch {
 	case len(usable) > 0:
 		return usable[max(0, slices.IndexFunc(usable, func(l inventory.KafkaListener) bool { return l.TLS }))], nil
-	case len(objections) == 0 && settings.Port != 0:
+	case len(reasons) == 0 && settings.Port != 0:
 		return inventory.KafkaListener{}, fmt.Errorf("its Kafka resource declares no listener on port %d", settings.Port)
 	}
-	return inventory.KafkaListener{}, fmt.Errorf("its Kafka resource declares no listener that Decant can use: %s", strings.Join(objections, "; "))
+	return inventory.KafkaListener{}, fmt.Errorf("its Kafka resource declares no listener that Decant can use: %s", strings.Join(reasons, "; "))
 }
 
-func objectionTo(listener inventory.KafkaListener, user inventory.KafkaUser, settings system.Settings) string {
+func whyUnusable(listener inventory.KafkaListener, user inventory.KafkaUser, settings system.Settings) string {
 	configuration, wanted, offered := listener.Configuration, listener.Authentication.Type, user.Spec.Authentication.Type
 	renamed := slices.ContainsFunc(configuration.Brokers, func(b inventory.BrokerOverride) bool { return b.AdvertisedHost != "" })
 	switch {
 	case listener.Type != "internal" || renamed || configuration.AdvertisedHostTemplate != "":
 		return "does not advertise the pods' own names, as a plain listener of type internal does"
-	case wanted != "" && wanted != byCertificate && wanted != byPassword:
+	case wanted != "" && wanted != authTLS && wanted != authSCRAM:
 		return "takes " + wanted + " authentication, for which this cluster's configuration must give the port, tls and auth"
 	case wanted == "" && offered != "":
 		return "would not authenticate KafkaUser " + user.Name
@@ -126,12 +126,12 @@ func objectionTo(listener inventory.KafkaListener, user inventory.KafkaUser, set
 }
 
 // readAuthorities takes every certificate of a Secret: while an authority is being replaced, brokers still use the one before.
-func readAuthorities(ctx context.Context, site system.ConnectConfig, trust *system.TLSSettings) ([]byte, error) {
+func readAuthorities(ctx context.Context, config system.ConnectConfig, trust *system.TLSSettings) ([]byte, error) {
 	secret := trust.CASecret
 	if secret == "" || trust.CAKey != "" {
-		return site.ConfiguredAuthorities(ctx)
+		return config.ConfiguredAuthorities(ctx)
 	}
-	data, err := site.Kube.Secret(ctx, site.Ref.Namespace, secret)
+	data, err := config.Kube.Secret(ctx, config.Ref.Namespace, secret)
 	var bundle []byte
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		if strings.HasSuffix(key, ".crt") {
@@ -139,7 +139,7 @@ func readAuthorities(ctx context.Context, site system.ConnectConfig, trust *syst
 		}
 	}
 	if err == nil && len(bundle) == 0 {
-		err = fmt.Errorf("key ca.crt is missing from Secret %s/%s", site.Ref.Namespace, secret)
+		err = fmt.Errorf("key ca.crt is missing from Secret %s/%s", config.Ref.Namespace, secret)
 	}
 	return bundle, err
 }

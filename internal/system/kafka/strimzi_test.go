@@ -66,7 +66,7 @@ func (n strimziNamespace) Secret(_ context.Context, _, name string) (map[string]
 	return n.secrets[name], nil
 }
 
-func TestTheWayIntoAStrimziCluster(t *testing.T) {
+func TestTheEndpointOfAStrimziCluster(t *testing.T) {
 	authority, err := pki.NewAuthority("cluster")
 	require.NoError(t, err)
 	pair, err := authority.Client("decant")
@@ -109,20 +109,20 @@ func TestTheWayIntoAStrimziCluster(t *testing.T) {
 		"custom authentication": {listeners: "{name: sso, port: 9092, type: internal, authentication: {type: custom}}", fails: "sso takes custom"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			site := system.ConnectConfig{Settings: c.settings, Kube: strimziNamespace{listeners: c.listeners, secrets: secrets}}
-			way, err := findEntrance(t.Context(), site, strimziPod("Kafka", "kafka", "true"))
+			config := system.ConnectConfig{Settings: c.settings, Kube: strimziNamespace{listeners: c.listeners, secrets: secrets}}
+			found, err := findEndpoint(t.Context(), config, strimziPod("Kafka", "kafka", "true"))
 			if c.fails != "" {
 				require.ErrorContains(t, err, c.fails)
 				return
 			}
 			require.NoError(t, err)
-			assert.Equal(t, c.port, way.port)
-			if require.Equal(t, c.tls, way.tls != nil); c.tls {
-				assert.True(t, way.tls.RootCAs.Equal(authority.Pool()))
-				assert.Len(t, way.tls.Certificates, c.certificates)
+			assert.Equal(t, c.port, found.port)
+			if require.Equal(t, c.tls, found.tls != nil); c.tls {
+				assert.True(t, found.tls.RootCAs.Equal(authority.Pool()))
+				assert.Len(t, found.tls.Certificates, c.certificates)
 			}
-			if require.Equal(t, c.user != "", way.login != nil); c.user != "" {
-				assert.Equal(t, system.Login{User: c.user, Password: "hunter2"}, *way.login)
+			if require.Equal(t, c.user != "", found.login != nil); c.user != "" {
+				assert.Equal(t, system.Login{User: c.user, Password: "hunter2"}, *found.login)
 			}
 		})
 	}

@@ -18,47 +18,47 @@ import (
 )
 
 // Suggest fills in the listener's port, and the TLS and the login that it needs. Where the pod does not show those, it asks the pod.
-func (System) Suggest(ctx context.Context, site system.ConnectConfig, _ error) system.Settings {
-	entry := site.Settings
-	pods, err := site.Brokers(ctx)
+func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error) system.Settings {
+	entry := config.Settings
+	pods, err := config.BrokerPods(ctx)
 	if err != nil {
 		return entry
 	}
 	pod := &pods[0]
 	if inventory.StrimziCluster(pod) != "" {
-		if _, err := findEntrance(ctx, site, pod); err != nil && !spelledOut(entry) {
+		if _, err := findEndpoint(ctx, config, pod); err != nil && !hasExplicitIdentity(entry) {
 			entry.KafkaUser = cmp.Or(entry.KafkaUser, "YOUR-KAFKA-USER")
 		}
 		return entry
 	}
-	config := readServerConfig(ctx, site, pod)
+	server := readServerConfig(ctx, config, pod)
 	var mechanisms []string
 	var needed *system.TLSSettings
-	if listeners := candidates(config.listeners(ctx), entry, likeliestPort(pod)); len(listeners) > 0 {
+	if listeners := candidateListeners(server.listeners(ctx), entry, guessPort(pod)); len(listeners) > 0 {
 		l := listeners[0]
 		if entry.Port = l.port; l.sasl {
-			mechanisms = config.mechanisms(ctx, l)
+			mechanisms = server.mechanisms(ctx, l)
 		}
 		if l.tls {
-			needed = &system.TLSSettings{CASecret: system.CASecret}
+			needed = &system.TLSSettings{CASecret: system.PlaceholderCASecret}
 		}
-		if config.wantsCertificate(ctx, l) {
-			needed.ClientSecret = system.ClientSecret
+		if server.requiresClientCertificate(ctx, l) {
+			needed.ClientSecret = system.PlaceholderClientSecret
 		}
 	} else {
-		entry.Port = cmp.Or(entry.Port, likeliestPort(pod))
-		needed, mechanisms = probe(ctx, site, pod, entry.Port)
+		entry.Port = cmp.Or(entry.Port, guessPort(pod))
+		needed, mechanisms = probe(ctx, config, pod, entry.Port)
 	}
 	entry.TLS, entry.Auth = cmp.Or(entry.TLS, needed), suggestAuth(entry.Auth, mechanisms)
-	if entry.Auth != nil && entry.Auth.Mechanism == system.OAuthBearer && site.Settings.Auth == nil {
-		entry.Auth.TokenURL = tokenURL(ctx, config)
+	if entry.Auth != nil && entry.Auth.Mechanism == system.OAuthBearer && config.Settings.Auth == nil {
+		entry.Auth.TokenURL = tokenURL(ctx, server)
 	}
 	return entry
 }
 
 // suggestAuth keeps a configured login, and changes its mechanism only if the listener lacks that.
 func suggestAuth(configured *system.AuthSettings, enabled []string) *system.AuthSettings {
-	auth := *cmp.Or(configured, &system.AuthSettings{Secret: system.LoginSecret})
+	auth := *cmp.Or(configured, &system.AuthSettings{Secret: system.PlaceholderLoginSecret})
 	if configured != nil && (auth.Mechanism == system.OAuthBearer || slices.Contains(enabled, cmp.Or(auth.Mechanism, system.ScramSHA512))) {
 		return configured
 	}
@@ -71,8 +71,8 @@ func suggestAuth(configured *system.AuthSettings, enabled []string) *system.Auth
 }
 
 // tokenURL is only ever suggested. Decant sends no secret to an address that it has read in a pod.
-func tokenURL(ctx context.Context, config *serverConfig) string {
-	address := config.peek(ctx, "sasl.oauthbearer.token.endpoint.url")
+func tokenURL(ctx context.Context, server *serverConfig) string {
+	address := server.getOptional(ctx, "sasl.oauthbearer.token.endpoint.url")
 	if !system.IsTokenURL(address) {
 		return ""
 	}
@@ -80,9 +80,9 @@ func tokenURL(ctx context.Context, config *serverConfig) string {
 }
 
 // probe tries plaintext first, since a broker takes the start of a TLS handshake for the size of a huge request.
-func probe(ctx context.Context, site system.ConnectConfig, pod *corev1.Pod, port int) (needed *system.TLSSettings, mechanisms []string) {
+func probe(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod, port int) (needed *system.TLSSettings, mechanisms []string) {
 	ask := func(wrap func(net.Conn) net.Conn) (answered bool) {
-		conn, err := site.Kube.Dial(ctx, pod, port)
+		conn, err := config.Kube.Dial(ctx, pod, port)
 		if err != nil {
 			return true // another try would fare no better
 		}
@@ -94,7 +94,7 @@ func probe(ctx context.Context, site system.ConnectConfig, pod *corev1.Pod, port
 	if ask(func(conn net.Conn) net.Conn { return conn }) {
 		return nil, mechanisms
 	}
-	if needed = site.ProbeTLS(ctx, pod, port); needed != nil {
+	if needed = config.ProbeTLS(ctx, pod, port); needed != nil {
 		// Nothing secret is sent, and nothing is believed beyond a suggestion.
 		ask(func(conn net.Conn) net.Conn { return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) })
 	}

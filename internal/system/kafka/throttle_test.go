@@ -12,16 +12,16 @@ import (
 // overrides are the settings of one broker or topic, which change as Kafka's do.
 type overrides map[string]string
 
-func (o overrides) described(source kmsg.ConfigSource) config {
-	described := config{}
+func (o overrides) described(source kmsg.ConfigSource) configValues {
+	described := configValues{}
 	for key, value := range o {
 		described[key] = kmsg.DescribeConfigsResponseResourceConfig{Name: key, Value: &value, Source: source}
 	}
 	return described
 }
 
-func (o overrides) ofBroker() config { return o.described(kmsg.ConfigSourceDynamicBrokerConfig) }
-func (o overrides) ofTopic() config  { return o.described(kmsg.ConfigSourceDynamicTopicConfig) }
+func (o overrides) ofBroker() configValues { return o.described(kmsg.ConfigSourceDynamicBrokerConfig) }
+func (o overrides) ofTopic() configValues  { return o.described(kmsg.ConfigSourceDynamicTopicConfig) }
 
 func (o overrides) apply(changes []configChange) {
 	for _, change := range changes {
@@ -50,42 +50,42 @@ func TestRatesAreRestoredUnlessAPersonHasChangedThem(t *testing.T) {
 		"changed by a person": {overrides{leaderRateKey: "7"}, func(o overrides) { o[leaderRateKey], o[followerRateKey] = "8", "9" }, overrides{leaderRateKey: "8", followerRateKey: "9"}},
 		"removed by a person": {overrides{leaderRateKey: "7"}, func(o overrides) { clear(o) }, overrides{}},
 	} {
-		book := emptyLedger()
-		book.limitBroker(0, c.broker.ofBroker(), "100") // an attempt that died once the ledger was saved
-		c.broker.apply(book.limitBroker(0, c.broker.ofBroker(), "100"))
+		undo := newUndoEntries()
+		undo.planBrokerRates(0, c.broker.ofBroker(), "100") // an attempt that died once the ledger was saved
+		c.broker.apply(undo.planBrokerRates(0, c.broker.ofBroker(), "100"))
 		assert.Equal(t, overrides{leaderRateKey: "100", followerRateKey: "100"}, c.broker, name)
 
 		c.person(c.broker)
-		c.broker.apply(book.limitBroker(0, c.broker.ofBroker(), "100"))
+		c.broker.apply(undo.planBrokerRates(0, c.broker.ofBroker(), "100"))
 		for range 2 {
-			c.broker.apply(restoreRates(book.Rates[0], c.broker.ofBroker()))
+			c.broker.apply(restoreRates(undo.Rates[0], c.broker.ofBroker()))
 			assert.Equal(t, c.after, c.broker, name)
 		}
 	}
 }
 
 func TestClusterDefaultRateIsNotCopiedToTheBroker(t *testing.T) {
-	book, broker := emptyLedger(), overrides{}
-	broker.apply(book.limitBroker(0, overrides{leaderRateKey: "7"}.described(kmsg.ConfigSourceDynamicDefaultBrokerConfig), "100"))
+	undo, broker := newUndoEntries(), overrides{}
+	broker.apply(undo.planBrokerRates(0, overrides{leaderRateKey: "7"}.described(kmsg.ConfigSourceDynamicDefaultBrokerConfig), "100"))
 	assert.Len(t, broker, 2)
-	broker.apply(restoreRates(book.Rates[0], broker.ofBroker()))
+	broker.apply(restoreRates(undo.Rates[0], broker.ofBroker()))
 	assert.Empty(t, broker)
 }
 
 func TestWhereKafkaHidesRatesOnlyDecantsOwnIsRemoved(t *testing.T) {
 	hidden := kmsg.DescribeConfigsResponseResourceConfig{Source: kmsg.ConfigSourceDynamicBrokerConfig, IsSensitive: true}
-	book, broker := emptyLedger(), overrides{leaderRateKey: "7"}
-	broker.apply(book.limitBroker(0, config{leaderRateKey: hidden}, "100"))
+	undo, broker := newUndoEntries(), overrides{leaderRateKey: "7"}
+	broker.apply(undo.planBrokerRates(0, configValues{leaderRateKey: hidden}, "100"))
 	assert.Equal(t, overrides{leaderRateKey: "7", followerRateKey: "100"}, broker)
-	broker.apply(restoreRates(book.Rates[0], config{leaderRateKey: hidden, followerRateKey: hidden}))
+	broker.apply(restoreRates(undo.Rates[0], configValues{leaderRateKey: hidden, followerRateKey: hidden}))
 	assert.Equal(t, overrides{leaderRateKey: "7"}, broker)
 }
 
-func TestALaggingReadOfALiftedRateIsNotTakenForAPersons(t *testing.T) {
-	book, broker := emptyLedger(), overrides{leaderRateKey: "7"}
-	broker.apply(book.limitBroker(0, broker.ofBroker(), "100"))
-	book.lift(0)
-	broker.apply(book.limitBroker(0, broker.ofBroker(), "100"))
-	broker.apply(restoreRates(book.Rates[0], broker.ofBroker()))
+func TestAStaleReadOfDecantsRateIsNotMistakenForAUsersRate(t *testing.T) {
+	undo, broker := newUndoEntries(), overrides{leaderRateKey: "7"}
+	broker.apply(undo.planBrokerRates(0, broker.ofBroker(), "100"))
+	undo.markRatesRestored(0)
+	broker.apply(undo.planBrokerRates(0, broker.ofBroker(), "100"))
+	broker.apply(restoreRates(undo.Rates[0], broker.ofBroker()))
 	assert.Equal(t, overrides{leaderRateKey: "7"}, broker)
 }

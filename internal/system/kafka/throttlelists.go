@@ -21,16 +21,16 @@ var listKeys = []string{followerListKey, leaderListKey}
 
 // planLists enters the moving replicas in their topics' lists, in place of those whose moves have ended.
 // It returns the moves that the lists have room for, and the topics whose lists have room for none.
-func (c *cluster) planLists(ctx context.Context, p pass, moves []placement.Move, changes throttling) (listed []placement.Move, full []string, err error) {
+func (c *cluster) planLists(ctx context.Context, p movePass, moves []placement.Move, changes throttleChanges) (listed []placement.Move, full []string, err error) {
 	byTopic := map[string][]placement.Move{}
 	for _, move := range moves {
 		byTopic[move.Topic] = append(byTopic[move.Topic], move)
 	}
 	configs, err := describeTopics(ctx, c.client, slices.Sorted(maps.Keys(byTopic)), leaderListKey, followerListKey)
 	admitted := map[observed.PartitionID]bool{}
-	for topic, current := range inOrder(configs) {
+	for topic, current := range sortedByKey(configs) {
 		var count int
-		changes.topics[topic], count = p.book.listReplicas(topic, current, byTopic[topic], p.moveEnded)
+		changes.topics[topic], count = p.undo.planTopicLists(topic, current, byTopic[topic], p.hasMoveEnded)
 		for _, move := range byTopic[topic][:count] {
 			admitted[move.PartitionID] = true
 		}
@@ -41,19 +41,19 @@ func (c *cluster) planLists(ctx context.Context, p pass, moves []placement.Move,
 	return slices.DeleteFunc(moves, func(move placement.Move) bool { return !admitted[move.PartitionID] }), full, err
 }
 
-// moveEnded is false for a move that another activity has entered in the ledger and is about to start.
-func (p pass) moveEnded(id observed.PartitionID) bool {
+// hasMoveEnded is false for a move that another activity has entered in the ledger and is about to start.
+func (p movePass) hasMoveEnded(id observed.PartitionID) bool {
 	partition := p.byID[id]
 	if partition == nil {
 		return true
 	}
-	loan, lent := p.book.loan(partition)
-	return !partition.unsettled && (!lent || len(without(loan.To, partition.holders)) == 0)
+	assignment, recorded := p.undo.assignment(partition)
+	return !partition.changing && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
 }
 
-// listReplicas works out the changes to one topic's lists, for as many of the moves as fit. An entry that it prunes stays in
+// planTopicLists works out the changes to one topic's lists, for as many of the moves as fit. An entry that it prunes stays in
 // the ledger, since the write that added it may be delivered again.
-func (l *ledger) listReplicas(topic string, current config, moves []placement.Move, ended func(observed.PartitionID) bool) (changes []configChange, count int) {
+func (u *undoEntries) planTopicLists(topic string, current configValues, moves []placement.Move, ended func(observed.PartitionID) bool) (changes []configChange, count int) {
 	listed, stale := map[string][]string{}, map[string][]string{}
 	count = len(moves)
 	for _, key := range listKeys {
@@ -62,7 +62,7 @@ func (l *ledger) listReplicas(topic string, current config, moves []placement.Mo
 		}
 		length := -1 // there is one comma less than there are entries
 		for _, entry := range listed[key] {
-			if l.Lists[topic][key].added(entry) && ended(observed.PartitionID{Topic: topic, Index: partitionIn(entry)}) {
+			if u.ThrottleLists[topic][key].hasAdded(entry) && ended(observed.PartitionID{Topic: topic, Index: partitionIn(entry)}) {
 				stale[key] = append(stale[key], entry)
 			} else {
 				length += len(entry) + 1
@@ -76,20 +76,20 @@ func (l *ledger) listReplicas(topic string, current config, moves []placement.Mo
 		}
 	}
 	for _, key := range listKeys {
-		change, entered := l.Lists[topic][key]
+		change, recorded := u.ThrottleLists[topic][key]
 		// An entry of Decant's is added even if it is listed, since a lagging read may show one that has been pruned.
 		wanted := slices.DeleteFunc(entriesFor(key, moves[:count]...), func(entry string) bool {
-			return slices.Contains(listed[key], entry) && !change.added(entry)
+			return slices.Contains(listed[key], entry) && !change.hasAdded(entry)
 		})
 		changes = append(changes, changeList(kmsg.IncrementalAlterConfigOpSubtract, key, stale[key])...)
 		if len(wanted) == 0 || slices.Contains(listed[key], "*") {
 			continue
 		}
-		if !entered {
+		if !recorded {
 			change.WasSet = current.overridden(key)
 		}
 		change.Added = slices.Compact(slices.Sorted(slices.Values(append(change.Added, wanted...))))
-		put(l.Lists, topic, key, change)
+		putNested(u.ThrottleLists, topic, key, change)
 		changes = append(changes, changeList(kmsg.IncrementalAlterConfigOpAppend, key, wanted)...)
 	}
 	return changes, count
@@ -115,10 +115,10 @@ func partitionIn(entry string) int32 {
 	return int32(index)
 }
 
-func restoreLists(lists map[string]listChange, current config) []configChange {
+func restoreLists(lists map[string]listChange, current configValues) []configChange {
 	var changes []configChange
-	for key, change := range inOrder(lists) {
-		if theirs := slices.DeleteFunc(splitList(current.value(key)), change.added); len(theirs) == 0 && !change.WasSet {
+	for key, change := range sortedByKey(lists) {
+		if theirs := slices.DeleteFunc(splitList(current.value(key)), change.hasAdded); len(theirs) == 0 && !change.WasSet {
 			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
 		} else {
 			changes = append(changes, changeList(kmsg.IncrementalAlterConfigOpSubtract, key, change.Added)...)

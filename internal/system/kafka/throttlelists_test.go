@@ -21,8 +21,8 @@ func offBrokerOne(partitions ...int32) (moves []placement.Move) {
 }
 
 // list applies the changes for some moves to a topic, as they follow from a read of it, and returns how many moves fit.
-func (o overrides) list(book *ledger, read config, moves []placement.Move, ended ...int32) int {
-	changes, count := book.listReplicas("orders", read, moves, func(id observed.PartitionID) bool { return slices.Contains(ended, id.Index) })
+func (o overrides) list(undo *undoEntries, read configValues, moves []placement.Move, ended ...int32) int {
+	changes, count := undo.planTopicLists("orders", read, moves, func(id observed.PartitionID) bool { return slices.Contains(ended, id.Index) })
 	o.apply(changes)
 	return count
 }
@@ -40,47 +40,47 @@ func TestOnlyDecantsListEntriesAreRemoved(t *testing.T) {
 		"a person adds one meanwhile": {overrides{}, "0:1,1:1", "1:1,2:1", ",5:5", overrides{leaderListKey: "5:5"}},
 		"a pruned one arrives late":   {overrides{}, "0:1,1:1", "1:1,2:1", ",0:1", overrides{}},
 	} {
-		book := emptyLedger()
-		c.topic.list(book, c.topic.ofTopic(), offBrokerOne(0))
-		c.topic.list(book, c.topic.ofTopic(), offBrokerOne(0, 1))
+		undo := newUndoEntries()
+		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(0))
+		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(0, 1))
 		assert.Equal(t, overrides{leaderListKey: c.during, followerListKey: "0:2,1:2"}, c.topic, name)
-		c.topic.list(book, c.topic.ofTopic(), offBrokerOne(2), 0, 5)
+		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(2), 0, 5)
 		assert.Equal(t, overrides{leaderListKey: c.pruned, followerListKey: "1:2,2:2"}, c.topic, name)
 
 		c.topic[leaderListKey] += c.person
 		for range 2 {
-			c.topic.apply(restoreLists(book.Lists["orders"], c.topic.ofTopic()))
+			c.topic.apply(restoreLists(undo.ThrottleLists["orders"], c.topic.ofTopic()))
 			assert.Equal(t, c.after, c.topic, name)
 		}
 	}
 }
 
 func TestALaggingReadOfAPrunedEntryLeavesNoMoveUnthrottled(t *testing.T) {
-	book, topic := emptyLedger(), overrides{}
-	topic.list(book, topic.ofTopic(), offBrokerOne(0))
+	undo, topic := newUndoEntries(), overrides{}
+	topic.list(undo, topic.ofTopic(), offBrokerOne(0))
 	lagging := topic.ofTopic()
-	topic.list(book, topic.ofTopic(), offBrokerOne(1), 0)
-	topic.list(book, lagging, offBrokerOne(0))
+	topic.list(undo, topic.ofTopic(), offBrokerOne(1), 0)
+	topic.list(undo, lagging, offBrokerOne(0))
 	assert.Equal(t, "1:1,0:1", topic[leaderListKey])
 }
 
 func TestOnlyAsManyMovesStartAsTheListsHaveRoomFor(t *testing.T) {
 	for room, fit := range map[int]int{0: 0, 3: 0, 4: 1, 11: 2, 12: 3} {
 		topic := overrides{followerListKey: "9:" + strings.Repeat("9", maxValueLength-room-2)}
-		assert.Equal(t, fit, topic.list(emptyLedger(), topic.ofTopic(), offBrokerOne(0, 1, 2)), room)
+		assert.Equal(t, fit, topic.list(newUndoEntries(), topic.ofTopic(), offBrokerOne(0, 1, 2)), room)
 		assert.Len(t, splitList(topic[leaderListKey]), fit)
 		assert.LessOrEqual(t, len(topic[followerListKey]), maxValueLength)
 	}
 }
 
-func TestMoreEntriesThanOneValueHoldsAreRemovedInParts(t *testing.T) {
+func TestEntriesThatExceedOneValueAreRemovedInParts(t *testing.T) {
 	change := listChange{WasSet: true}
 	for index := range 6000 {
 		change.Added = append(change.Added, fmt.Sprint(index, ":100"))
 	}
 	slices.Sort(change.Added)
 	var removed []string
-	for _, part := range restoreLists(map[string]listChange{leaderListKey: change}, config{}) {
+	for _, part := range restoreLists(map[string]listChange{leaderListKey: change}, configValues{}) {
 		assert.LessOrEqual(t, len(*part.Value), maxValueLength)
 		removed = append(removed, splitList(*part.Value)...)
 	}

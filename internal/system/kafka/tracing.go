@@ -16,31 +16,31 @@ import (
 // readPrefixes begin the names of the requests that change nothing.
 var readPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
 
-func writes(key int16) bool {
+func isWrite(key int16) bool {
 	return !slices.ContainsFunc(readPrefixes, func(prefix string) bool { return strings.HasPrefix(kmsg.NameForKey(key), prefix) })
 }
 
-// tracing gives a span to each request, the client's own too. A hook is told of no context,
+// tracingHook gives a span to each request, the client's own too. A hook is told of no context,
 // so it keeps that of Connect, which leads to whichever look of the activity is under way.
-type tracing struct{ work context.Context }
+type tracingHook struct{ ctx context.Context }
 
 var _ interface {
 	kgo.HookBrokerE2E
 	kgo.HookBrokerConnect
-} = tracing{}
+} = tracingHook{}
 
-func (t tracing) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
-	t.record(broker, telemetry.Request{Operation: kmsg.NameForKey(key), Writes: writes(key)}, trip.DurationE2E(), trip.Err())
+func (t tracingHook) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.BrokerE2E) {
+	t.record(broker, telemetry.Request{Operation: kmsg.NameForKey(key), Writes: isWrite(key)}, trip.DurationE2E(), trip.Err())
 }
 
 // OnBrokerConnect shows the request that could not be sent.
-func (t tracing) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration, _ net.Conn, err error) {
+func (t tracingHook) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration, _ net.Conn, err error) {
 	if err != nil {
 		t.record(broker, telemetry.Request{Operation: "connect"}, took, err)
 	}
 }
 
-func (t tracing) record(broker kgo.BrokerMetadata, request telemetry.Request, took time.Duration, err error) {
+func (t tracingHook) record(broker kgo.BrokerMetadata, request telemetry.Request, took time.Duration, err error) {
 	request.System, request.Server, request.Began = "kafka", broker.Host, time.Now().Add(-took)
-	request.Start(t.work).End(0, err)
+	request.Start(t.ctx).End(0, err)
 }

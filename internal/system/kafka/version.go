@@ -32,7 +32,7 @@ func (c *cluster) checkRelease(ctx context.Context) error {
 // checkReleases covers every broker. It lets an upgrade that has pinned the cluster come to its end.
 func (c *cluster) checkReleases(v *view) error {
 	for _, d := range v.disks {
-		if d.version < firstLogDirsWithSpace && c.site.Ref.ID == "" {
+		if d.version < firstLogDirsWithSpace && c.config.Ref.ID == "" {
 			return errTooOld
 		}
 	}

@@ -32,30 +32,30 @@ type partition struct {
 	observed.PartitionID
 	topicID string
 	leader  int32
-	// holders is the assignment: during a move, the old and the new replicas together.
-	holders  []int32
+	// replicas is the assignment: during a move, the old and the new replicas together.
+	replicas []int32
 	inSync   []int32
 	offline  []int32
 	adding   []int32
 	removing []int32
 	// observers are Confluent's, where markObservers has looked.
 	observers []int32
-	// unsettled is true while the assignment is changing, so that no new move may be based on it.
-	unsettled bool
-	bytes     int64
+	// changing is true while the assignment is changing, so that no new move may be based on it.
+	changing bool
+	bytes    int64
 }
 
-func (p *partition) target() []int32 { return without(p.holders, p.removing) }
+func (p *partition) target() []int32 { return without(p.replicas, p.removing) }
 
 // lagging leaves out the replicas that a move is still adding, and observers: they are extra.
 func (p *partition) lagging() []int32 {
-	if ids := without(p.holders, slices.Concat(p.adding, p.observers, p.inSync)); len(ids) > 0 {
+	if ids := without(p.replicas, slices.Concat(p.adding, p.observers, p.inSync)); len(ids) > 0 {
 		return ids
 	}
 	return nil
 }
 
-func metadataOf(topics []string) *kmsg.MetadataRequest {
+func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = false
 	for _, topic := range topics {
@@ -66,12 +66,12 @@ func metadataOf(topics []string) *kmsg.MetadataRequest {
 
 // metadata reads assignments from one broker's own copy, which may lag. With no topics it reads them all.
 func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...string) (*view, error) {
-	answer, err := metadataOf(topics).RequestWith(ctx, from)
+	answer, err := metadataRequest(topics).RequestWith(ctx, from)
 	if err != nil {
 		return nil, fmt.Errorf("reading metadata: %w", err)
 	}
 	v := &view{clusterID: *cmp.Or(answer.ClusterID, new("")), live: map[int32]kmsg.MetadataResponseBroker{}}
-	if err := c.site.CheckID(v.clusterID); err != nil {
+	if err := c.config.CheckID(v.clusterID); err != nil {
 		return nil, err
 	}
 	if len(answer.Brokers) == 0 {
@@ -95,7 +95,7 @@ func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...s
 			}
 			v.partitions = append(v.partitions, &partition{
 				PartitionID: observed.PartitionID{Topic: name, Index: p.Partition}, topicID: topicID,
-				leader: p.Leader, holders: p.Replicas, inSync: p.ISR, offline: p.OfflineReplicas,
+				leader: p.Leader, replicas: p.Replicas, inSync: p.ISR, offline: p.OfflineReplicas,
 			})
 		}
 	}
@@ -103,10 +103,10 @@ func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...s
 	return v, nil
 }
 
-// read takes a full view. Moves come from the controller and assignments from a broker,
+// readView takes a full view. Moves come from the controller and assignments from a broker,
 // so the assignments are read on both sides of the moves, and one that differs is unsettled.
 // Otherwise the union of a move that had just ended could be taken for a larger replication factor.
-func (c *cluster) read(ctx context.Context) (*view, error) {
+func (c *cluster) readView(ctx context.Context) (*view, error) {
 	before, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {
 		return nil, err
@@ -121,16 +121,16 @@ func (c *cluster) read(ctx context.Context) (*view, error) {
 	}
 	earlier := map[observed.PartitionID][]int32{}
 	for _, p := range before.partitions {
-		earlier[p.PartitionID] = p.holders
+		earlier[p.PartitionID] = p.replicas
 	}
 	c.readDisks(ctx, v)
 	for _, p := range v.partitions {
 		move, moving := moves[p.PartitionID]
-		p.unsettled = moving || !slices.Equal(earlier[p.PartitionID], p.holders)
+		p.changing = moving || !slices.Equal(earlier[p.PartitionID], p.replicas)
 		if moving {
-			p.holders, p.adding, p.removing = move.Replicas, move.AddingReplicas, move.RemovingReplicas
+			p.replicas, p.adding, p.removing = move.Replicas, move.AddingReplicas, move.RemovingReplicas
 		}
-		for _, id := range p.holders {
+		for _, id := range p.replicas {
 			p.bytes = max(p.bytes, v.disks[id].logs[p.PartitionID])
 		}
 	}
@@ -140,7 +140,7 @@ func (c *cluster) read(ctx context.Context) (*view, error) {
 func (c *cluster) reassignments(ctx context.Context) (map[observed.PartitionID]kmsg.ListPartitionReassignmentsResponseTopicPartition, error) {
 	answer, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c.anyBroker())
 	if err == nil {
-		err = failure(answer.ErrorCode, answer.ErrorMessage)
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing reassignments: %w", err)
@@ -160,6 +160,6 @@ func without(ids, unwanted []int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(unwanted, id) })
 }
 
-func overlap(a, b []int32) bool {
+func overlaps(a, b []int32) bool {
 	return slices.ContainsFunc(a, func(id int32) bool { return slices.Contains(b, id) })
 }

@@ -11,26 +11,26 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-func TestCompleteChecksTheMetadataAgainstEveryDisk(t *testing.T) {
-	v := viewOf([]int32{0, 1}, settled(0))
+func TestCheckCompleteComparesTheMetadataWithEveryDisk(t *testing.T) {
+	v := viewOf([]int32{0, 1}, stablePartition(0))
 	v.disks[0] = disk{logs: map[observed.PartitionID]int64{ordersZero: 1, {Topic: metadataTopic}: 1}}
-	require.NoError(t, v.complete())
+	require.NoError(t, v.checkComplete())
 
 	unread := errors.New("no answer")
 	v.diskErrs = map[int32]error{1: unread}
-	require.ErrorIs(t, v.complete(), unread)
+	require.ErrorIs(t, v.checkComplete(), unread)
 
 	v.diskErrs, v.disks[1] = nil, disk{logs: map[observed.PartitionID]int64{{Topic: "payroll"}: 0}}
-	require.ErrorContains(t, v.complete(), "payroll", "a topic that Decant may not describe")
+	require.ErrorContains(t, v.checkComplete(), "payroll", "a topic that Decant may not describe")
 
 	v.partitions = nil
-	require.ErrorContains(t, v.complete(), "orders", "an empty topic list")
+	require.ErrorContains(t, v.checkComplete(), "orders", "an empty topic list")
 }
 
 func TestStateDuringAMove(t *testing.T) {
-	moving := settled(3, 1, 2, 0)
+	moving := stablePartition(3, 1, 2, 0)
 	moving.adding, moving.removing, moving.inSync = []int32{3}, []int32{0}, []int32{1, 2}
-	moving.leader, moving.unsettled, moving.bytes = 1, true, 100
+	moving.leader, moving.changing, moving.bytes = 1, true, 100
 	v := viewOf([]int32{1, 2, 3, 4}, moving)
 	v.live[3] = kmsg.MetadataResponseBroker{NodeID: 3, Rack: new("a")}
 	v.disks[3] = disk{dirs: []logDir{{free: 500, total: 1000}}, logs: map[observed.PartitionID]int64{ordersZero: 30}}
@@ -54,13 +54,13 @@ func TestProblems(t *testing.T) {
 		partition partition
 		problems  []string
 	}{
-		"led by broker 0":       {partition{holders: []int32{0, 1}, inSync: []int32{1, 0}}, nil},
-		"a replica being added": {partition{holders: []int32{2, 1, 0}, adding: []int32{2}, removing: []int32{0}, inSync: []int32{0, 1}}, nil},
-		"a lagging replica":     {partition{holders: []int32{0, 1}, inSync: []int32{0}}, []string{"under-replicated: orders/0"}},
+		"led by broker 0":       {partition{replicas: []int32{0, 1}, inSync: []int32{1, 0}}, nil},
+		"a replica being added": {partition{replicas: []int32{2, 1, 0}, adding: []int32{2}, removing: []int32{0}, inSync: []int32{0, 1}}, nil},
+		"a lagging replica":     {partition{replicas: []int32{0, 1}, inSync: []int32{0}}, []string{"under-replicated: orders/0"}},
 		"a lagging replica that is being removed": {
-			partition{holders: []int32{0, 2, 1}, adding: []int32{2}, removing: []int32{1}, inSync: []int32{0}}, []string{"under-replicated: orders/0"},
+			partition{replicas: []int32{0, 2, 1}, adding: []int32{2}, removing: []int32{1}, inSync: []int32{0}}, []string{"under-replicated: orders/0"},
 		},
-		"its only broker fenced": {partition{leader: -1, holders: []int32{9}, inSync: []int32{9}}, []string{"brokers down: 9", "no leader for orders/0"}},
+		"its only broker fenced": {partition{leader: -1, replicas: []int32{9}, inSync: []int32{9}}, []string{"brokers down: 9", "no leader for orders/0"}},
 	} {
 		c.partition.PartitionID = ordersZero
 		assert.Equal(t, c.problems, viewOf([]int32{0, 1, 2}, &c.partition).problems(), name)

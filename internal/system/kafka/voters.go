@@ -15,7 +15,7 @@ import (
 )
 
 // voters are the KRaft controllers. A cluster on ZooKeeper has none.
-func (c *cluster) voters(ctx context.Context, via gateway) ([]model.Voter, error) {
+func (c *cluster) voters(ctx context.Context, via forwarder) ([]model.Voter, error) {
 	if !via.kraft {
 		return nil, nil
 	}
@@ -27,24 +27,24 @@ func (c *cluster) voters(ctx context.Context, via gateway) ([]model.Voter, error
 	if err != nil {
 		return nil, err
 	}
-	return voters, c.place(ctx, via, voters)
+	return voters, c.findVoterPods(ctx, via, voters)
 }
 
 // voters takes the addresses from the configuration where the leader gives none, as before Kafka 3.9.
-func (s samples) voters(configured map[int32]string) ([]model.Voter, error) {
-	log := s.last()
+func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error) {
+	quorum := s.last()
 	listeners := map[int32][]model.Listener{}
-	for _, node := range log.nodes {
+	for _, node := range quorum.nodes {
 		for _, l := range node.Listeners {
 			listeners[node.NodeID] = append(listeners[node.NodeID], model.Listener{Name: l.Name, Host: l.Host, Port: l.Port})
 		}
 	}
 	var voters []model.Voter
-	for _, r := range log.CurrentVoters {
+	for _, r := range quorum.CurrentVoters {
 		key := keyOf(r)
 		voter := model.Voter{
 			ID: key.id, Host: configured[key.id], Directory: key.directory.String(),
-			Leader: key.id == log.LeaderID, CaughtUp: s.caughtUp(key),
+			Leader: key.id == quorum.LeaderID, CaughtUp: s.isCaughtUp(key),
 		}
 		if len(listeners[key.id]) > 0 {
 			voter.Host = listeners[key.id][0].Host
@@ -61,10 +61,10 @@ func (s samples) voters(configured map[int32]string) ([]model.Voter, error) {
 	return voters, nil
 }
 
-// place finds each voter's pod. One whose address is that of no pod, a Service's
+// findVoterPods finds each voter's pod. One whose address is that of no pod, a Service's
 // for instance, may still be a broker too, and is then at that broker's address.
-func (c *cluster) place(ctx context.Context, via gateway, voters []model.Voter) error {
-	pods, err := c.site.Kube.Pods(ctx, c.site.Ref.Namespace)
+func (c *cluster) findVoterPods(ctx context.Context, via forwarder, voters []model.Voter) error {
+	pods, err := c.config.Kube.Pods(ctx, c.config.Ref.Namespace)
 	if err != nil {
 		return err
 	}

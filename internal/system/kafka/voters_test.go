@@ -19,7 +19,7 @@ func TestParseVoters(t *testing.T) {
 }
 
 func TestVotersOfStaticAndDynamicQuorums(t *testing.T) {
-	static := samples{logOf(fetched(0, 0, 100, now), fetched(1, 0, 100, now-staleMillis))}
+	static := quorumSamples{quorumOf(fetched(0, 0, 100, now), fetched(1, 0, 100, now-staleMillis))}
 	voters, err := static.voters(map[int32]string{0: "a", 1: "b"})
 	require.NoError(t, err)
 	assert.Equal(t, []model.Voter{{ID: 0, Host: "a", Leader: true, CaughtUp: true}, {ID: 1, Host: "b"}}, voters)
@@ -31,9 +31,9 @@ func TestVotersOfStaticAndDynamicQuorums(t *testing.T) {
 		0: {Host: "c", Leader: true, CaughtUp: true},
 		4: {Host: "c", Leader: true, CaughtUp: true, Directory: "BAAAAAAAAAAAAAAAAAAAAA", Listeners: []model.Listener{{Name: "RAFT", Host: "c", Port: 9093}}},
 	} {
-		log := logOf(fetched(0, disk, 100, now))
+		log := quorumOf(fetched(0, disk, 100, now))
 		log.nodes = []kmsg.DescribeQuorumResponseNode{{Listeners: []kmsg.DescribeQuorumResponseNodeListener{{Name: "RAFT", Host: "c", Port: 9093}}}}
-		voters, err = samples{log}.voters(nil)
+		voters, err = quorumSamples{log}.voters(nil)
 		require.NoError(t, err)
 		assert.Equal(t, []model.Voter{want}, voters)
 	}

@@ -25,25 +25,25 @@ import (
 )
 
 const (
-	mostRedirects = 5
-	// longestPause bounds Retry-After, which no timeout of the client covers.
-	longestPause = time.Second
-	// mostReplyBytes holds the partition list of a very large cluster.
-	mostReplyBytes = 256 << 20
+	maxRedirects = 5
+	// maxPause bounds Retry-After, which no timeout of the client covers.
+	maxPause = time.Second
+	// maxReplyBytes holds the partition list of a very large cluster.
+	maxReplyBytes = 256 << 20
 )
 
-// entrance is how to get into the Admin API.
-type entrance struct {
+// endpoint is how to get into the Admin API.
+type endpoint struct {
 	port   int
 	domain string
 	tls    *tls.Config
 	login  *system.Login
 }
 
-// admin makes Admin API requests, always to one named pod and never to the shared service.
-type admin struct {
-	entrance
-	site   system.ConnectConfig
+// adminClient makes Admin API requests, always to one named pod and never to the shared service.
+type adminClient struct {
+	endpoint
+	config system.ConnectConfig
 	client *retryablehttp.Client
 	// pods has the pod that each address was last made from, so that a dial need not list the namespace.
 	pods sync.Map
@@ -70,16 +70,16 @@ func hasStatus(err error, status int) bool {
 
 var errRedirectRefused = errors.New("redirect not followed")
 
-func newAdmin(site system.ConnectConfig, door entrance) *admin {
-	a := &admin{entrance: door, site: site}
-	return a.over(a.socketTransport())
+func newAdmin(config system.ConnectConfig, found endpoint) *adminClient {
+	a := &adminClient{endpoint: found, config: config}
+	return a.useTransport(a.socketTransport())
 }
 
-func (a *admin) over(transport http.RoundTripper) *admin {
+func (a *adminClient) useTransport(transport http.RoundTripper) *adminClient {
 	a.client = &retryablehttp.Client{ErrorHandler: retryablehttp.PassthroughErrorHandler}
-	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, longestPause
-	a.client.Backoff = func(least, most time.Duration, attempt int, response *http.Response) time.Duration {
-		return min(most, retryablehttp.DefaultBackoff(least, most, attempt, response))
+	a.client.RetryMax, a.client.RetryWaitMin, a.client.RetryWaitMax = 2, 100*time.Millisecond, maxPause
+	a.client.Backoff = func(minWait, maxWait time.Duration, attempt int, response *http.Response) time.Duration {
+		return min(maxWait, retryablehttp.DefaultBackoff(minWait, maxWait, attempt, response))
 	}
 	a.client.CheckRetry = func(ctx context.Context, response *http.Response, err error) (bool, error) {
 		if errors.Is(err, errRedirectRefused) {
@@ -89,25 +89,25 @@ func (a *admin) over(transport http.RoundTripper) *admin {
 	}
 	a.client.HTTPClient = &http.Client{
 		CheckRedirect: a.redirect,
-		Transport:     &telemetry.Transport{Describe: describeRequest, Next: fence.Transport{Next: silenceLimit{transport}}},
+		Transport:     &telemetry.Transport{Describe: describeRequest, Next: fence.Transport{Next: silenceTimeoutTransport{transport}}},
 	}
 	return a
 }
 
-// particulars are the parts of a path that name a broker or a partition.
-var particulars = regexp.MustCompile(`(/brokers/)\d+|(/debug/partition/).*`)
+// idsInPath are the parts of a path that name a broker or a partition.
+var idsInPath = regexp.MustCompile(`(/brokers/)\d+|(/debug/partition/).*`)
 
 func describeRequest(request *http.Request) telemetry.Request {
 	path := request.URL.EscapedPath()
 	return telemetry.Request{
-		System: "redpanda", Operation: request.Method + " " + particulars.ReplaceAllString(path, "$1$2{id}"),
+		System: "redpanda", Operation: request.Method + " " + idsInPath.ReplaceAllString(path, "$1$2{id}"),
 		Server: request.URL.Hostname(), Target: path, Writes: request.Method != http.MethodGet,
 	}
 }
 
 // redirect follows a write to the leader, with credentials, only if that is one of the cluster's own pods.
-func (a *admin) redirect(next *http.Request, via []*http.Request) error {
-	pods, err := a.site.Brokers(next.Context())
+func (a *adminClient) redirect(next *http.Request, via []*http.Request) error {
+	pods, err := a.config.BrokerPods(next.Context())
 	if err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (a *admin) redirect(next *http.Request, via []*http.Request) error {
 		return fmt.Errorf("%w: a read must be answered by the broker that was asked", errRedirectRefused)
 	case next.Method != via[0].Method:
 		return fmt.Errorf("%w: status %d would turn the write into a read", errRedirectRefused, next.Response.StatusCode)
-	case len(via) > mostRedirects:
+	case len(via) > maxRedirects:
 		return fmt.Errorf("%w: the brokers do not agree on a leader", errRedirectRefused)
 	}
 	next.URL.Host, next.Host = a.address(pod), ""
@@ -127,14 +127,14 @@ func (a *admin) redirect(next *http.Request, via []*http.Request) error {
 	// Go's client ignores Retry-After, by which brokers ask for time to elect a leader.
 	seconds, _ := strconv.Atoi(next.Response.Header.Get("Retry-After"))
 	select {
-	case <-time.After(min(longestPause, time.Duration(seconds)*time.Second)):
+	case <-time.After(min(maxPause, time.Duration(seconds)*time.Second)):
 		return nil
 	case <-next.Context().Done():
 		return next.Context().Err()
 	}
 }
 
-func (a *admin) address(pod *corev1.Pod) string {
+func (a *adminClient) address(pod *corev1.Pod) string {
 	host := system.DNSName(pod)
 	if a.domain != "" {
 		host = pod.Name + "." + a.domain
@@ -144,26 +144,26 @@ func (a *admin) address(pod *corev1.Pod) string {
 	return address
 }
 
-func (a *admin) authorize(request *http.Request) {
+func (a *adminClient) authorize(request *http.Request) {
 	if a.login != nil {
 		request.SetBasicAuth(a.login.User, a.login.Password)
 	}
 }
 
-func (a *admin) get(ctx context.Context, pod *corev1.Pod, path string, reply any) error {
+func (a *adminClient) get(ctx context.Context, pod *corev1.Pod, path string, reply any) error {
 	return a.call(ctx, pod, http.MethodGet, path, nil, reply)
 }
 
-func (a *admin) put(ctx context.Context, pod *corev1.Pod, path string, body any) error {
+func (a *adminClient) put(ctx context.Context, pod *corev1.Pod, path string, body any) error {
 	return a.call(ctx, pod, http.MethodPut, path, body, nil)
 }
 
-func (a *admin) delete(ctx context.Context, pod *corev1.Pod, path string) error {
+func (a *adminClient) delete(ctx context.Context, pod *corev1.Pod, path string) error {
 	return a.call(ctx, pod, http.MethodDelete, path, nil, nil)
 }
 
-func (a *admin) call(ctx context.Context, pod *corev1.Pod, method, path string, body, reply any) error {
-	content, err := a.exchange(ctx, pod, method, path, body)
+func (a *adminClient) call(ctx context.Context, pod *corev1.Pod, method, path string, body, reply any) error {
+	content, err := a.send(ctx, pod, method, path, body)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
@@ -176,7 +176,7 @@ func (a *admin) call(ctx context.Context, pod *corev1.Pod, method, path string, 
 	return nil
 }
 
-func (a *admin) exchange(ctx context.Context, pod *corev1.Pod, method, path string, body any) ([]byte, error) {
+func (a *adminClient) send(ctx context.Context, pod *corev1.Pod, method, path string, body any) ([]byte, error) {
 	scheme := "http"
 	if a.tls != nil {
 		scheme = "https"
@@ -200,7 +200,7 @@ func (a *admin) exchange(ctx context.Context, pod *corev1.Pod, method, path stri
 	if err != nil {
 		return nil, err
 	}
-	content, err := io.ReadAll(io.LimitReader(response.Body, mostReplyBytes))
+	content, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
 	if err == nil && response.StatusCode != http.StatusOK {
 		failure := struct{ Message string }{http.StatusText(response.StatusCode)}
 		_ = json.Unmarshal(content, &failure) // a proxy's answer need not be JSON
@@ -209,8 +209,8 @@ func (a *admin) exchange(ctx context.Context, pod *corev1.Pod, method, path stri
 	return content, err
 }
 
-// Refuses is true of a request that the Admin API has understood and turned down.
-func (System) Refuses(err error) bool {
+// IsRefusal is true of a request that the Admin API has understood and turned down.
+func (System) IsRefusal(err error) bool {
 	answer, answered := errors.AsType[*apiError](err)
 	return answered && slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusUnprocessableEntity}, answer.status)
 }

@@ -35,13 +35,13 @@ func TestRedirectCarriesLoginAndBodyToTheClustersOwnBroker(t *testing.T) {
 	}
 }
 
-func TestRedirectToAStrangerIsNotFollowed(t *testing.T) {
+func TestRedirectToAForeignHostIsNotFollowed(t *testing.T) {
 	t.Parallel()
 	var requests atomic.Int32
-	stranger := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
-	defer stranger.Close()
+	foreign := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
+	defer foreign.Close()
 	f := newFixture(t, simulator.Options{RequireAuth: true, TLS: simulator.TLSOff})
-	f.answer(answers{decommissionTwo: http.RedirectHandler(stranger.URL, http.StatusTemporaryRedirect).ServeHTTP})
+	f.answer(answers{decommissionTwo: http.RedirectHandler(foreign.URL, http.StatusTemporaryRedirect).ServeHTTP})
 
 	err := f.connect().Decommission(t.Context(), 2, system.MoveOptions{})
 
@@ -80,7 +80,7 @@ func TestRedirectLoopHonoursRetryAfterAndEnds(t *testing.T) {
 	assert.Less(t, len(f.Writes()), 10)
 }
 
-func TestLongRetryAfterDoesNotHoldUpThePass(t *testing.T) {
+func TestALongRetryAfterDoesNotDelayTheCall(t *testing.T) {
 	for name, reply := range map[string]http.HandlerFunc{
 		"on a redirect": redirectTo("broker-1"),
 		"on a 503":      refusal(http.StatusServiceUnavailable, "Not ready"),
@@ -105,7 +105,7 @@ func TestLongRetryAfterDoesNotHoldUpThePass(t *testing.T) {
 	}
 }
 
-func TestAWriteThatARetryGetsThroughIsStillInDoubt(t *testing.T) {
+func TestALostWriteIsRecordedEvenIfARetrySucceeds(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
 	var lost atomic.Bool

@@ -20,29 +20,29 @@ const (
 
 // DelayRecovery is for the mode continuous, which empties a broker that is away for 15 minutes, in maintenance mode or
 // not, and never fills it again. It raises that time and leaves the mode, which only a valid licence could set back.
-func (c *cluster) DelayRecovery(ctx context.Context, id int32, book system.UndoLog) error {
-	var entries ledger
-	if err := book.Load(&entries); err != nil {
+func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.UndoLog) error {
+	var entries undoEntries
+	if err := undoLog.Load(&entries); err != nil {
 		return err
 	}
-	w, err := c.witness(ctx, nobody)
+	view, err := c.readView(ctx, noBroker)
 	if err != nil {
 		return err
 	}
-	s, err := c.settings(ctx, w)
+	s, err := c.settings(ctx, view)
 	entry := &entries.AvailabilityTimeout
-	longEnough := s.AvailabilityTimeout >= recoveryDelay && s.AvailabilityTimeout != cmp.Or(entry.Set, entry.Lifted)
+	longEnough := s.AvailabilityTimeout >= recoveryDelay && s.AvailabilityTimeout != cmp.Or(entry.Set, entry.Restored)
 	if err != nil || s.Mode != "continuous" || longEnough {
 		return err
 	}
-	save := func() error { return book.Save(ctx, entries) }
-	if !slices.Contains(entries.Away, id) {
-		entries.Away = append(entries.Away, id)
+	save := func() error { return undoLog.Save(ctx, entries) }
+	if !slices.Contains(entries.Stopped, id) {
+		entries.Stopped = append(entries.Stopped, id)
 		if err := save(); err != nil {
 			return err
 		}
 	}
-	err = c.override(ctx, w, timeoutProperty, recoveryDelay, entry, save)
+	err = c.overrideProperty(ctx, view, timeoutProperty, recoveryDelay, entry, save)
 	if hasStatus(err, http.StatusBadRequest) {
 		return nil // another of the user's settings rules the value out, and a stop is safe without it
 	}
@@ -50,57 +50,57 @@ func (c *cluster) DelayRecovery(ctx context.Context, id int32, book system.UndoL
 }
 
 // resumeRecovery undoes DelayRecovery.
-func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *ledger, book system.UndoLog) error {
-	if !slices.Contains(entries.Away, id) {
+func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *undoEntries, undoLog system.UndoLog) error {
+	if !slices.Contains(entries.Stopped, id) {
 		return nil
 	}
-	entries.Away = slices.DeleteFunc(entries.Away, func(away int32) bool { return away == id })
-	if len(entries.Away) == 0 && entries.AvailabilityTimeout.Set != 0 {
-		if err := c.restore(ctx, timeoutProperty, &entries.AvailabilityTimeout); err != nil {
+	entries.Stopped = slices.DeleteFunc(entries.Stopped, func(stopped int32) bool { return stopped == id })
+	if len(entries.Stopped) == 0 && entries.AvailabilityTimeout.Set != 0 {
+		if err := c.restoreProperty(ctx, timeoutProperty, &entries.AvailabilityTimeout); err != nil {
 			return err
 		}
 	}
-	return book.Save(ctx, entries)
+	return undoLog.Save(ctx, entries)
 }
 
 // Rebalance is for the mode off, in which a broker that joins stays empty. It is done once each of the brokers has
 // been assigned half its share, or the balancer finds no more to give them. Redpanda does the rest, as after any join.
 func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.Movement, error) {
-	w, err := c.witness(ctx, nobody)
+	view, err := c.readView(ctx, noBroker)
 	if err != nil {
 		return system.Movement{}, err
 	}
-	if s, err := c.settings(ctx, w); err != nil || s.Mode != "off" {
+	if s, err := c.settings(ctx, view); err != nil || s.Mode != "off" {
 		return system.Movement{Done: err == nil}, err
 	}
-	layout, err := c.layout(ctx, w)
+	layout, err := c.layout(ctx, view)
 	if err != nil {
 		return system.Movement{}, err
 	}
-	movement := layout.owedTo(joined, w.members)
+	movement := layout.missingReplicas(joined, view.members)
 	switch {
 	case movement.Done:
 	case len(layout.moves) > 0:
 		c.rebalanceAskedAt = time.Time{} // a new controller forgets the request, so it is made again if these moves are not enough
 	case c.rebalanceAskedAt.IsZero():
-		err = c.admin.call(ctx, w.pod, http.MethodPost, "/v1/partitions/rebalance", nil, nil)
+		err = c.admin.call(ctx, view.pod, http.MethodPost, "/v1/partitions/rebalance", nil, nil)
 		if answer, ok := errors.AsType[*apiError](err); err == nil || ok && strings.Contains(answer.message, "in progress") {
 			c.rebalanceAskedAt, err = time.Now(), nil
 		}
 	default:
-		movement.Done, err = c.idleSince(ctx, w, c.rebalanceAskedAt)
+		movement.Done, err = c.isBalancerIdleSince(ctx, view, c.rebalanceAskedAt)
 	}
 	return movement, err
 }
 
-// owedTo is what some brokers lack of half the average number of replicas, along with the moves in flight.
-func (l layout) owedTo(joined []int32, members []member) system.Movement {
+// missingReplicas is what some brokers lack of half the average number of replicas, along with the moves in flight.
+func (l layout) missingReplicas(joined []int32, members []member) system.Movement {
 	assigned, all, lacking := l.assigned(), 0, 0
 	for _, replicas := range assigned {
 		all += replicas
 	}
 	for _, m := range members {
-		if slices.Contains(joined, *m.ID) && m.active() {
+		if slices.Contains(joined, *m.ID) && m.isActive() {
 			lacking += max(0, (all/len(members)+1)/2-assigned[*m.ID])
 		}
 	}
@@ -114,14 +114,14 @@ func (l layout) owedTo(joined []int32, members []member) system.Movement {
 	return movement
 }
 
-// idleSince reports whether the balancer has made a pass after a moment, and found nothing to move.
-func (c *cluster) idleSince(ctx context.Context, w witness, moment time.Time) (bool, error) {
+// isBalancerIdleSince reports whether the balancer has made a pass after a moment, and found nothing to move.
+func (c *cluster) isBalancerIdleSince(ctx context.Context, view brokerView, moment time.Time) (bool, error) {
 	var balancer struct {
 		Status string `json:"status"`
 		Age    *int   `json:"seconds_since_last_tick"`
 	}
 	waited := time.Since(moment)
-	err := c.admin.get(ctx, w.pod, "/v1/cluster/partition_balancer/status", &balancer)
+	err := c.admin.get(ctx, view.pod, "/v1/cluster/partition_balancer/status", &balancer)
 	idle := balancer.Status == "ready" || balancer.Status == "stalled"
 	return err == nil && idle && balancer.Age != nil && time.Duration(*balancer.Age+1)*time.Second < waited, err
 }

@@ -30,10 +30,10 @@ func (s settings) diskOf(m member, u usage, growth int64) *observed.Disk {
 	disk := &observed.Disk{Total: total, Free: min(total, free)}
 	capacity, left := total, free
 	if target := s.targetSize(total); target > 0 {
-		capacity, left = target, min(free, target-u.kept()-growth)
+		capacity, left = target, min(free, target-u.retained()-growth)
 	}
-	spared := int64(float64(capacity) * s.FreePercent / 100)
-	disk.Limit, disk.Room = capacity-spared, left-spared
+	reserved := int64(float64(capacity) * s.FreePercent / 100)
+	disk.Limit, disk.Room = capacity-reserved, left-reserved
 	return disk
 }
 
@@ -75,35 +75,35 @@ func (s settings) limits(diskBytes int64) observed.Limits {
 }
 
 // addCapacity fills in the brokers' disks and the sizes of the partitions. state.Brokers are in the order of w.members.
-func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, w witness, l layout) error {
-	s, err := c.settings(ctx, w)
+func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view brokerView, l layout) error {
+	s, err := c.settings(ctx, view)
 	if err != nil {
 		return err
 	}
 	loads := l.loads()
 	// A broker whose disk is unknown would seem to have no room, and a surge broker would be added in vain.
-	usages, problems := c.usages(ctx, w, s, loads)
+	usages, problems := c.usages(ctx, view, s, loads)
 	state.Unhealthy = append(state.Unhealthy, problems...)
 	// Tiered storage keeps a disk at its target size. Without the share that can be reclaimed, each would seem full.
-	blind := slices.ContainsFunc(usages, func(u *usage) bool { return u != nil && u.hidesReclaimable })
-	average := sizes{}
-	for i, m := range w.members {
-		if load := loads[*m.ID]; usages[i] != nil && load.whole > 0 {
-			average[*m.ID] = max(0, usages[i].kept()-load.received) / int64(load.whole)
+	reclaimableUnknown := slices.ContainsFunc(usages, func(u *usage) bool { return u != nil && u.reclaimableUnknown })
+	average := averageSizes{}
+	for i, m := range view.members {
+		if load := loads[*m.ID]; usages[i] != nil && load.complete > 0 {
+			average[*m.ID] = max(0, usages[i].retained()-load.received) / int64(load.complete)
 		}
 	}
 	arriving, diskBytes := l.arriving(average), int64(0)
-	for i, m := range w.members {
+	for i, m := range view.members {
 		broker, load := &state.Brokers[i], loads[*m.ID]
 		if broker.MaxReplicas = s.maxReplicas(m); usages[i] == nil {
 			continue
 		}
-		growth := arriving[*m.ID] - min(load.received, usages[i].kept()) - int64(load.leaving)*average[*m.ID]
-		if broker.Disk = s.diskOf(m, *usages[i], growth); blind {
+		growth := arriving[*m.ID] - min(load.received, usages[i].retained()) - int64(load.leaving)*average[*m.ID]
+		if broker.Disk = s.diskOf(m, *usages[i], growth); reclaimableUnknown {
 			broker.Disk.Limit, broker.Disk.Room = 0, 0
 		}
 		diskBytes = max(diskBytes, broker.Disk.Total)
 	}
-	state.Partitions, state.Limits = l.forPlan(average), s.limits(diskBytes)
+	state.Partitions, state.Limits = l.observedPartitions(average), s.limits(diskBytes)
 	return nil
 }

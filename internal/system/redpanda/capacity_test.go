@@ -55,7 +55,7 @@ func TestTheRoomOnADiskFollowsRedpandasSettings(t *testing.T) {
 				require.NotNil(collect, disk)
 				assert.Equal(collect, []int64{c.limit, c.room, c.moves}, []int64{disk.Limit / mebibyte, disk.Room / mebibyte, state.Partitions[0].Bytes / mebibyte})
 				assert.Contains(collect, state.Limits.Disk.Cause, c.cause)
-			}, patience, poll)
+			}, waitTimeout, pollInterval)
 		})
 	}
 }
@@ -64,7 +64,7 @@ func TestTheRoomOnADiskAllowsForTheMovesInFlight(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{DiskBytes: 1000 * mebibyte, Topics: []simulator.Topic{{Name: "orders", Partitions: 4, PartitionBytes: 100 * mebibyte}}})
 	f.PauseMoves()
-	f.startBlank(3)
+	f.startEmpty(3)
 	require.EventuallyWithT(t, func(collect *assert.CollectT) {
 		state, err := f.connect().Observe(t.Context())
 		require.NoError(collect, err)
@@ -73,7 +73,7 @@ func TestTheRoomOnADiskAllowsForTheMovesInFlight(t *testing.T) {
 		for _, broker := range state.Brokers {
 			assert.EqualValues(collect, 270*mebibyte, broker.Disk.Room, "each will have three replicas")
 		}
-	}, patience, poll)
+	}, waitTimeout, pollInterval)
 }
 
 func TestADiskIsUnknownUntilItsLogsAreMeasured(t *testing.T) {
@@ -104,12 +104,12 @@ func TestABrokerThatIsSlowToAddUpItsLogsIsHealthy(t *testing.T) {
 	assert.NotNil(t, state.Brokers[1].Disk)
 }
 
-func TestHandBackEndsADelayOfTheRecoveryThatATerminatedRunLeft(t *testing.T) {
+func TestRestorePlacementEndsTheRecoveryDelayOfATerminatedRun(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
 	require.NoError(t, f.SetProperty("partition_autobalancing_mode", "continuous"))
-	cluster, book := f.connect(), &systemtest.UndoLog{}
-	require.NoError(t, cluster.DelayRecovery(t.Context(), 1, book))
+	cluster, undoLog := f.connect(), &systemtest.UndoLog{}
+	require.NoError(t, cluster.DelayRecovery(t.Context(), 1, undoLog))
 	var written []byte
 	f.Intercept(func(_ string, w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if r.Method == http.MethodPut {
@@ -118,7 +118,7 @@ func TestHandBackEndsADelayOfTheRecoveryThatATerminatedRunLeft(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	})
-	_, err := cluster.RestorePlacement(t.Context(), nil, system.MoveOptions{UndoLog: book})
+	_, err := cluster.RestorePlacement(t.Context(), nil, system.MoveOptions{UndoLog: undoLog})
 	require.NoError(t, err)
 	assert.Contains(t, string(written), `"remove":["partition_autobalancing_node_availability_timeout_sec"]`)
 }
@@ -127,7 +127,7 @@ func TestAGhostIsNotRemovedOntoADiskThatRedpandaWouldNotFill(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{DiskBytes: 1000 * mebibyte, Topics: []simulator.Topic{{Name: "orders", Partitions: 6, PartitionBytes: 100 * mebibyte}}})
 	f.kill(2)
-	f.startBlank(2)
+	f.startEmpty(2)
 	cluster := f.connect()
 	require.EventuallyWithT(t, func(collect *assert.CollectT) {
 		found := &observed.DiscoveredCluster{Ref: model.ClusterRef{Namespace: simulator.Namespace}, Identities: map[string]observed.IdentityResult{}}
@@ -144,7 +144,7 @@ func TestAGhostIsNotRemovedOntoADiskThatRedpandaWouldNotFill(t *testing.T) {
 		require.Len(collect, ghosts, 1)
 		require.Len(collect, ghosts[0].Blockers, 1)
 		assert.Contains(collect, ghosts[0].Blockers[0].Message, "Redpanda fills a disk only to 57%")
-	}, patience, poll)
+	}, waitTimeout, pollInterval)
 }
 
 func TestAnOldReleaseIsNamed(t *testing.T) {

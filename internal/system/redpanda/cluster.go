@@ -16,15 +16,15 @@ import (
 	outside "github.com/decant/decant/internal/workload/address"
 )
 
-// nobody is the id of no broker.
-const nobody = -1
+// noBroker is the id of no broker.
+const noBroker = -1
 
 type cluster struct {
-	site  system.ConnectConfig
-	admin *admin
-	// trusted is the pod that last served as witness. It is tried first, so that a
+	config system.ConnectConfig
+	admin  *adminClient
+	// lastViewPod is the pod that last served as witness. It is tried first, so that a
 	// hung broker is not waited for on every pass.
-	trusted string
+	lastViewPod string
 	// lastUsage is by broker id.
 	lastUsage map[int32]*usage
 	// rebalanceAskedAt is zero unless a rebalance has been asked for, and has moved nothing yet.
@@ -34,7 +34,7 @@ type cluster struct {
 // Decant finds these optional interfaces by type assertion.
 var (
 	_ system.Suggester          = System{}
-	_ system.Refuser            = System{}
+	_ system.RefusalClassifier  = System{}
 	_ system.BrokerCluster      = (*cluster)(nil)
 	_ system.Decommissioner     = (*cluster)(nil)
 	_ system.Balancer           = (*cluster)(nil)
@@ -43,24 +43,24 @@ var (
 
 // Open drives a cluster through a transport, with no TLS and no login. The same answers
 // always lead to the same requests, so that a simulated run can be repeated.
-func Open(site system.ConnectConfig, transport http.RoundTripper) system.Cluster {
-	a := &admin{entrance: entrance{port: adminPort}, site: site}
-	return &cluster{site: site, admin: a.over(transport)}
+func Open(config system.ConnectConfig, transport http.RoundTripper) system.Cluster {
+	a := &adminClient{endpoint: endpoint{port: adminPort}, config: config}
+	return &cluster{config: config, admin: a.useTransport(transport)}
 }
 
 func (c *cluster) Close() { c.admin.client.HTTPClient.CloseIdleConnections() }
 
 // Identify leaves DiskID empty: a broker on a blank disk gets a new id, which tells as much.
 func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
-	var config nodeConfig
-	if err := c.admin.get(ctx, pod, "/v1/node_config", &config); err != nil {
+	var node nodeConfig
+	if err := c.admin.get(ctx, pod, "/v1/node_config", &node); err != nil {
 		return observed.Identity{}, err
 	}
-	if config.ID == nil {
+	if node.ID == nil {
 		return observed.Identity{}, fmt.Errorf("%s has no broker id yet", pod.Name)
 	}
-	if !inventory.HasAddress(pod, config.Advertised.Address) {
-		return observed.Identity{}, fmt.Errorf("the broker that answered for %s advertises %q", pod.Name, config.Advertised.Address)
+	if !inventory.HasAddress(pod, node.Advertised.Address) {
+		return observed.Identity{}, fmt.Errorf("the broker that answered for %s advertises %q", pod.Name, node.Advertised.Address)
 	}
 	var answer struct {
 		UUID string `json:"cluster_uuid"`
@@ -72,48 +72,48 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 		return observed.Identity{}, fmt.Errorf("%s knows no cluster yet", pod.Name)
 	}
 	var seeds []string
-	for _, seed := range config.SeedServers {
+	for _, seed := range node.SeedServers {
 		seeds = append(seeds, seed.host())
 	}
 	var advertised []outside.Listener
-	for _, listener := range config.KafkaAddresses {
+	for _, listener := range node.KafkaAddresses {
 		advertised = append(advertised, outside.Listener{Name: listener.Name, Host: listener.Address, Port: listener.Port})
 	}
 	return observed.Identity{
-		ClusterID: answer.UUID, BrokerID: *config.ID, DataDirs: []string{config.dataDirectory()}, Seeds: seeds, Advertised: advertised,
+		ClusterID: answer.UUID, BrokerID: *node.ID, DataDirs: []string{node.dataDirectory()}, Seeds: seeds, Advertised: advertised,
 		FoundsNewCluster: !slices.ContainsFunc(seeds, func(seed string) bool { return !inventory.HasAddress(pod, seed) }),
 	}, nil
 }
 
 func (c *cluster) Observe(ctx context.Context) (observed.Cluster, error) {
-	w, err := c.witness(ctx, nobody)
+	view, err := c.readView(ctx, noBroker)
 	if err == nil {
-		err = checkVersion(w.members)
+		err = checkVersion(view.members)
 	}
 	if err != nil {
 		return observed.Cluster{}, err
 	}
 	var overview health
-	if err := c.admin.get(ctx, w.pod, "/v1/cluster/health_overview", &overview); err != nil {
+	if err := c.admin.get(ctx, view.pod, "/v1/cluster/health_overview", &overview); err != nil {
 		return observed.Cluster{}, err
 	}
-	state := observed.Cluster{ID: w.clusterID, SystemRules: Rules{}, Unhealthy: overview.problems()}
-	for _, m := range w.members {
-		broker := observed.Broker{ID: *m.ID, Host: m.Address, Rack: m.Rack, Alive: m.alive(), Leaving: !m.active(), InMaintenance: m.Maintenance.Draining}
-		if pod := system.PodAt(w.pods, m.Address); pod != nil {
+	state := observed.Cluster{ID: view.clusterID, SystemRules: Rules{}, Unhealthy: overview.problems()}
+	for _, m := range view.members {
+		broker := observed.Broker{ID: *m.ID, Host: m.Address, Rack: m.Rack, Alive: m.isAlive(), Leaving: !m.isActive(), InMaintenance: m.Maintenance.Draining}
+		if pod := system.PodAt(view.pods, m.Address); pod != nil {
 			broker.Pod = pod.Name
 		}
 		if broker.InMaintenance {
-			broker.EndMaintenance = fmt.Sprintf("rpk cluster maintenance disable %d", *m.ID)
+			broker.EndMaintenanceCommand = fmt.Sprintf("rpk cluster maintenance disable %d", *m.ID)
 		}
 		if m.Recovery {
 			state.Unhealthy = append(state.Unhealthy, fmt.Sprintf("broker %d is in recovery mode", *m.ID))
 		}
 		state.Brokers = append(state.Brokers, broker)
 	}
-	layout, err := c.layout(ctx, w)
+	layout, err := c.layout(ctx, view)
 	if err == nil {
-		err = c.addCapacity(ctx, &state, w, layout)
+		err = c.addCapacity(ctx, &state, view, layout)
 	}
 	return state, err
 }

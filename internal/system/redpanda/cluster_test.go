@@ -32,7 +32,7 @@ func TestObserveAndIdentifyWhereIDsAreNotOrdinals(t *testing.T) {
 				require.NoError(t, err)
 				seeds := []string{simulator.PodHost("broker-0"), simulator.PodHost("broker-1"), simulator.PodHost("broker-2")}
 				assert.Equal(t, observed.Identity{ClusterID: f.ClusterUUIDs()[0], BrokerID: id, DataDirs: []string{simulator.DataPath}, Seeds: seeds}, identity)
-				require.NoError(t, state.Confirm(simulator.PodName(ordinal), identity))
+				require.NoError(t, state.ConfirmIdentity(simulator.PodName(ordinal), identity))
 				broker, _ := state.Broker(id)
 				assert.True(t, broker.Alive)
 				assert.EqualValues(t, 1<<30, broker.Disk.Total, "the data disk, without the cache")
@@ -98,11 +98,11 @@ func TestHealthNeedsAPositiveAnswer(t *testing.T) {
 		require.NoError(c, err)
 		assert.Contains(c, state.Unhealthy, "brokers [0] are down")
 		assert.Contains(c, state.Brokers, observed.Broker{ID: 0, Host: simulator.PodHost("broker-0"), Pod: "broker-0", MaxReplicas: 1000})
-	}, patience, poll)
+	}, waitTimeout, pollInterval)
 }
 
 // In each case broker-0 comes first, and says wrongly that the broker is gone.
-func TestWhoIsNeverTheWitness(t *testing.T) {
+func TestOnlyAnotherActiveBrokerCanProveARemoval(t *testing.T) {
 	for name, c := range map[string]struct {
 		about   int32
 		members string
@@ -124,8 +124,8 @@ func TestWhoIsNeverTheWitness(t *testing.T) {
 		"a broker of another cluster": {2, onlyZero, func(f *fixture, _ system.Connection) {
 			f.kill(0)
 			f.SetSeeds(simulator.Seeds{EmptyStartsCluster: true})
-			f.startBlank(0)
-			require.Eventually(f.t, func() bool { return len(f.ClusterUUIDs()) == 2 }, patience, poll)
+			f.startEmpty(0)
+			require.Eventually(f.t, func() bool { return len(f.ClusterUUIDs()) == 2 }, waitTimeout, pollInterval)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -141,9 +141,9 @@ func TestWhoIsNeverTheWitness(t *testing.T) {
 
 			cluster := f.connect()
 			assert.False(t, f.awaitMovement(cluster, c.about, func(system.Movement) bool { return true }).Done)
-			vacancy, err := cluster.CheckEmpty(t.Context(), c.about)
+			result, err := cluster.CheckEmpty(t.Context(), c.about)
 			require.NoError(t, err)
-			assert.False(t, vacancy.Empty)
+			assert.False(t, result.Empty)
 
 			for ordinal := range 3 {
 				f.kill(ordinal + 1)

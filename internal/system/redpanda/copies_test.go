@@ -29,7 +29,7 @@ func (f *fixture) awaitCopies(cluster system.Connection, id int32, wanted func(o
 	return copies
 }
 
-func isOut(copies observed.Copies) bool { return copies.BrokerDown }
+func isBrokerDown(copies observed.Copies) bool { return copies.BrokerDown }
 
 func ordersOn(inSync ...int32) []observed.Copy {
 	return []observed.Copy{{PartitionID: observed.PartitionID{Topic: "orders"}, InSync: inSync, Needed: 2}}
@@ -45,7 +45,7 @@ func TestCopiesOfARunningAndThenDeadBroker(t *testing.T) {
 		assert.False(t, running.BrokerDown)
 
 		f.kill(0)
-		dead := f.awaitCopies(cluster, 0, isOut)
+		dead := f.awaitCopies(cluster, 0, isBrokerDown)
 		assert.Equal(t, running.Partitions, dead.Partitions)
 		assert.Equal(t, "brokers [1 2] of cluster "+f.ClusterUUIDs()[0], dead.ReportedBy)
 		for _, p := range dead.Partitions {
@@ -81,10 +81,10 @@ func TestAReplicaThatIsDownOrCatchingUpIsNoCopy(t *testing.T) {
 	})
 	assert.Equal(t, ordersOn(1), f.awaitCopies(cluster, 0, func(observed.Copies) bool { return true }).Partitions)
 	f.kill(0)
-	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isOut).Partitions, "a leader that has committed nothing vouches for nobody")
+	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isBrokerDown).Partitions, "a leader that has committed nothing vouches for nobody")
 
 	f.kill(2)
-	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isOut).Partitions, "no leader")
+	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isBrokerDown).Partitions, "no leader")
 }
 
 func TestCopiesDuringAndAfterADecommission(t *testing.T) {
@@ -92,25 +92,25 @@ func TestCopiesDuringAndAfterADecommission(t *testing.T) {
 	f := newFixture(t, simulator.Options{Topics: oneOrdersPartition})
 	cluster := f.connect()
 	f.PauseMoves()
-	f.startBlank(3)
-	require.Eventually(t, func() bool { return len(f.Members()) == 4 && f.Healthy() }, patience, poll)
+	f.startEmpty(3)
+	require.Eventually(t, func() bool { return len(f.Members()) == 4 && f.Healthy() }, waitTimeout, pollInterval)
 	f.decommission(cluster, 0, system.MoveOptions{})
 	f.awaitCopies(cluster, 3, func(c observed.Copies) bool { return len(c.Partitions) == 1 })
 
 	f.kill(0)
-	assert.Equal(t, ordersOn(1, 2), f.awaitCopies(cluster, 0, isOut).Partitions, "the new replica is not whole yet")
+	assert.Equal(t, ordersOn(1, 2), f.awaitCopies(cluster, 0, isBrokerDown).Partitions, "the new replica is not whole yet")
 
 	f.ResumeMoves()
 	f.awaitMovement(cluster, 0, func(m system.Movement) bool { return m.Done })
 	f.awaitCopies(cluster, 0, func(c observed.Copies) bool { return c.BrokerDown && len(c.Partitions) == 0 })
 }
 
-func TestCopiesTakesNoDoubtfulAnswerForProof(t *testing.T) {
+func TestCopiesRejectsIncompleteAnswers(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{Topics: oneOrdersPartition})
 	cluster := f.connect()
 	f.kill(0)
-	f.awaitCopies(cluster, 0, isOut)
+	f.awaitCopies(cluster, 0, isBrokerDown)
 
 	const state, applied = "GET /v1/debug/partition/kafka/orders/0", "GET /v1/debug/controller_status"
 	for cause, canned := range map[string]answers{

@@ -14,47 +14,47 @@ func brokerPath(id int32, action string) string { return fmt.Sprintf("/v1/broker
 
 // Decommission is not idempotent in Redpanda: a repeat gets 400 while the broker drains
 // and 404 once it is removed. So the membership decides, and never the answer to the call.
-func (c *cluster) Decommission(ctx context.Context, id int32, terms system.MoveOptions) error {
-	w, err := c.witness(ctx, id)
+func (c *cluster) Decommission(ctx context.Context, id int32, options system.MoveOptions) error {
+	view, err := c.readView(ctx, id)
 	if err != nil {
 		return err
 	}
-	if m, listed := w.member(id); listed && m.active() {
-		if err := c.throttle(ctx, w, terms); err != nil {
+	if m, listed := view.member(id); listed && m.isActive() {
+		if err := c.throttle(ctx, view, options); err != nil {
 			return err
 		}
-		err := c.admin.put(ctx, w.pod, brokerPath(id, "decommission"), nil)
+		err := c.admin.put(ctx, view.pod, brokerPath(id, "decommission"), nil)
 		if err != nil && !hasStatus(err, http.StatusBadRequest) && !hasStatus(err, http.StatusNotFound) {
 			return err
 		}
 	}
 	// Only a draining or removed broker has a status.
-	_, err = c.status(ctx, w, id)
+	_, err = c.decommissionStatus(ctx, view, id)
 	return err
 }
 
-func (c *cluster) status(ctx context.Context, w witness, id int32) (decommissionStatus, error) {
+func (c *cluster) decommissionStatus(ctx context.Context, view brokerView, id int32) (decommissionStatus, error) {
 	var status decommissionStatus
-	err := c.admin.get(ctx, w.pod, brokerPath(id, "decommission"), &status)
+	err := c.admin.get(ctx, view.pod, brokerPath(id, "decommission"), &status)
 	if err == nil && (status.Finished == nil || status.ReplicasLeft == nil) {
-		err = fmt.Errorf("%s gave an incomplete decommission status for broker %d", w.pod.Name, id)
+		err = fmt.Errorf("%s gave an incomplete decommission status for broker %d", view.pod.Name, id)
 	}
 	return status, err
 }
 
-// removed needs both the status and the member list to say so.
-func removed(w witness, id int32, status decommissionStatus) bool {
-	_, listed := w.member(id)
+// isRemoved needs both the status and the member list to say so.
+func isRemoved(view brokerView, id int32, status decommissionStatus) bool {
+	_, listed := view.member(id)
 	return *status.Finished && !listed
 }
 
 // Evacuate only watches, since Redpanda places replicas itself.
 func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) (system.Movement, error) {
-	w, err := c.witness(ctx, id)
+	view, err := c.readView(ctx, id)
 	if err != nil {
 		return system.Movement{}, err
 	}
-	status, err := c.status(ctx, w, id)
+	status, err := c.decommissionStatus(ctx, view, id)
 	if hasStatus(err, http.StatusBadRequest) {
 		err = fmt.Errorf("broker %d is active again: %w", id, system.ErrRecommissioned)
 	}
@@ -62,100 +62,100 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) 
 		return system.Movement{}, err
 	}
 	movement := system.Movement{
-		Done: removed(w, id, status), ReplicasLeft: *status.ReplicasLeft,
-		BytesLeft: status.bytesLeft(func() int64 { return c.heldBy(ctx, w, id, *status.ReplicasLeft) }), Obstacles: status.obstacles(),
+		Done: isRemoved(view, id, status), ReplicasLeft: *status.ReplicasLeft,
+		BytesLeft: status.bytesLeft(func() int64 { return c.bytesOn(ctx, view, id, *status.ReplicasLeft) }), Obstacles: status.obstacles(),
 	}
 	stuck := len(movement.Obstacles) > 0
 	if len(status.AllocationFailures) > 0 {
-		movement.Obstacles = append(movement.Obstacles, c.limitsInForce(ctx, w)...)
+		movement.Obstacles = append(movement.Obstacles, c.limitsInForce(ctx, view)...)
 	}
-	for _, m := range w.members {
-		if stuck && !m.active() && *m.ID != id {
+	for _, m := range view.members {
+		if stuck && !m.isActive() && *m.ID != id {
 			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is being decommissioned too", *m.ID))
 		}
-		if !m.alive() {
+		if !m.isAlive() {
 			movement.Obstacles = append(movement.Obstacles, fmt.Sprintf("broker %d is down", *m.ID))
 		}
 	}
 	return movement, nil
 }
 
-// heldBy is the bytes that a broker has to give away, or zero if it does not tell.
-func (c *cluster) heldBy(ctx context.Context, w witness, id int32, replicas int) int64 {
-	leaving, listed := w.member(id)
-	s, err := c.settings(ctx, w)
+// bytesOn is the bytes that a broker has to give away, or zero if it does not tell.
+func (c *cluster) bytesOn(ctx context.Context, view brokerView, id int32, replicas int) int64 {
+	leaving, listed := view.member(id)
+	s, err := c.settings(ctx, view)
 	if err != nil || !listed {
 		return 0
 	}
-	w.members = []member{leaving}
-	if usages, _ := c.usages(ctx, w, s, map[int32]load{id: {whole: replicas}}); usages[0] != nil {
-		return usages[0].kept()
+	view.members = []member{leaving}
+	if usages, _ := c.usages(ctx, view, s, map[int32]load{id: {complete: replicas}}); usages[0] != nil {
+		return usages[0].retained()
 	}
 	return 0
 }
 
 // limitsInForce may explain why the balancer finds no broker for a replica, as it does not say so itself.
-func (c *cluster) limitsInForce(ctx context.Context, w witness) []string {
-	s, err := c.settings(ctx, w)
-	i := slices.IndexFunc(w.members, func(m member) bool { return len(m.Disks) > 0 })
+func (c *cluster) limitsInForce(ctx context.Context, view brokerView) []string {
+	s, err := c.settings(ctx, view)
+	i := slices.IndexFunc(view.members, func(m member) bool { return len(m.Disks) > 0 })
 	if err != nil || i < 0 {
 		return nil
 	}
-	limits := s.limits(w.members[i].Disks[0].Total)
+	limits := s.limits(view.members[i].Disks[0].Total)
 	return []string{limits.Disk.Cause, limits.Replicas.Cause}
 }
 
 // Recommission asks first and reads afterwards: the write goes to the controller, while a read can lag behind the decommission.
 func (c *cluster) Recommission(ctx context.Context, id int32, _ system.UndoLog) (bool, error) {
-	w, err := c.witness(ctx, id)
+	view, err := c.readView(ctx, id)
 	if err != nil {
 		return false, err
 	}
 	// The answer is 400 both for an active broker and for a removed one.
-	if err := c.admin.put(ctx, w.pod, brokerPath(id, "recommission"), nil); err != nil && !hasStatus(err, http.StatusBadRequest) {
+	if err := c.admin.put(ctx, view.pod, brokerPath(id, "recommission"), nil); err != nil && !hasStatus(err, http.StatusBadRequest) {
 		return false, err
 	}
-	if w, err = c.witness(ctx, id); err != nil {
+	if view, err = c.readView(ctx, id); err != nil {
 		return false, err
 	}
-	status, err := c.status(ctx, w, id)
-	m, _ := w.member(id)
+	status, err := c.decommissionStatus(ctx, view, id)
+	m, _ := view.member(id)
 	switch {
-	case hasStatus(err, http.StatusBadRequest) && m.active():
+	case hasStatus(err, http.StatusBadRequest) && m.isActive():
 		return false, nil
-	case err == nil && removed(w, id, status):
+	case err == nil && isRemoved(view, id, status):
 		return true, nil
 	}
-	return false, fmt.Errorf("%s does not show broker %d as active or as removed yet", w.pod.Name, id)
+	return false, fmt.Errorf("%s does not show broker %d as active or as removed yet", view.pod.Name, id)
 }
 
 func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, error) {
-	w, err := c.witness(ctx, id)
+	view, err := c.readView(ctx, id)
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	status, err := c.status(ctx, w, id)
+	status, err := c.decommissionStatus(ctx, view, id)
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	if !removed(w, id, status) {
-		return system.EmptyCheck{Evidence: fmt.Sprintf("%s still has broker %d as a member", w.pod.Name, id)}, nil
+	if !isRemoved(view, id, status) {
+		return system.EmptyCheck{Evidence: fmt.Sprintf("%s still has broker %d as a member", view.pod.Name, id)}, nil
 	}
 	var ids []int32
-	for _, m := range w.members {
+	for _, m := range view.members {
 		ids = append(ids, *m.ID)
 	}
 	return system.EmptyCheck{Empty: true, Out: true, Evidence: fmt.Sprintf(
-		"%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v", w.pod.Name, w.clusterID, id, ids)}, nil
+		"%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v", view.pod.Name, view.clusterID, id, ids)}, nil
 }
 
 // RestorePlacement moves nothing: Redpanda rebalances onto a broker when it joins, or else on Rebalance.
 // It ends any delay of the recovery, since a cleanup does not know which brokers a terminated run had stopped.
-func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, terms system.MoveOptions) (system.Movement, error) {
-	var entries ledger
-	err := terms.UndoLog.Load(&entries)
-	for err == nil && len(entries.Away) > 0 {
-		err = c.resumeRecovery(ctx, entries.Away[0], &entries, terms.UndoLog)
+func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, options system.MoveOptions) (system.Movement, error) {
+	var entries undoEntries
+	err := options.UndoLog.Load(&entries)
+	for err == nil && len(entries.Stopped) > 0 {
+		err = c.resumeRecovery(ctx, entries.Stopped[0], &entries, options.UndoLog)
 	}
 	return system.Movement{Done: err == nil}, err
 }

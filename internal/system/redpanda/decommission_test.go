@@ -20,37 +20,37 @@ const (
 	onlyZero = `[{"node_id": 0, "membership_status": "active"}]`
 )
 
-func TestBrokerZeroIsEmptiedAndOnlyThenVacant(t *testing.T) {
+func TestABrokerIsProvenEmptyOnlyAfterItsRemoval(t *testing.T) {
 	for name, version := range versions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, simulator.Options{Brokers: 4, Version: version})
 			cluster := f.connect()
-			vacancy, _ := cluster.CheckEmpty(t.Context(), 0)
-			assert.False(t, vacancy.Empty, "while active")
+			result, _ := cluster.CheckEmpty(t.Context(), 0)
+			assert.False(t, result.Empty, "while active")
 
 			f.PauseMoves()
 			f.decommission(cluster, 0, system.MoveOptions{})
 			movement := f.awaitMovement(cluster, 0, func(m system.Movement) bool { return m.BytesLeft > 0 })
 			assert.False(t, movement.Done)
 			assert.Len(t, f.ReplicasOn(0), movement.ReplicasLeft)
-			vacancy, err := cluster.CheckEmpty(t.Context(), 0)
+			result, err := cluster.CheckEmpty(t.Context(), 0)
 			require.NoError(t, err)
-			assert.False(t, vacancy.Empty || vacancy.Out, "while draining")
+			assert.False(t, result.Empty || result.Out, "while draining")
 
 			f.ResumeMoves()
 			f.awaitMovement(cluster, 0, func(m system.Movement) bool { return m.Done })
 			assert.Empty(t, f.ReplicasOn(0))
 			assert.Len(t, f.Members(), 3)
-			vacancy, err = cluster.CheckEmpty(t.Context(), 0)
+			result, err = cluster.CheckEmpty(t.Context(), 0)
 			require.NoError(t, err)
-			assert.True(t, vacancy.Empty && vacancy.Out)
-			assert.Contains(t, vacancy.Evidence, f.ClusterUUIDs()[0])
+			assert.True(t, result.Empty && result.Out)
+			assert.Contains(t, result.Evidence, f.ClusterUUIDs()[0])
 		})
 	}
 }
 
-func TestNowhereToGoNamesTheTopicsUntilABrokerJoins(t *testing.T) {
+func TestAStalledMoveNamesItsTopicsUntilABrokerJoins(t *testing.T) {
 	for name, version := range versions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -60,13 +60,13 @@ func TestNowhereToGoNamesTheTopicsUntilABrokerJoins(t *testing.T) {
 			movement := f.awaitMovement(cluster, 2, func(m system.Movement) bool { return strings.Contains(strings.Join(m.Obstacles, ""), "orders") })
 			assert.False(t, movement.Done)
 
-			f.startBlank(3)
+			f.startEmpty(3)
 			f.awaitMovement(cluster, 2, func(m system.Movement) bool { return m.Done })
 		})
 	}
 }
 
-func TestRepeatedDecommissionGoesOn(t *testing.T) {
+func TestARepeatedDecommissionSucceeds(t *testing.T) {
 	for name, c := range map[string]struct {
 		status  int
 		members int
@@ -84,7 +84,7 @@ func TestRepeatedDecommissionGoesOn(t *testing.T) {
 					return
 				}
 				next.ServeHTTP(httptest.NewRecorder(), r)
-				assert.Eventually(t, func() bool { return len(f.Members()) == c.members }, patience, poll)
+				assert.Eventually(t, func() bool { return len(f.Members()) == c.members }, waitTimeout, pollInterval)
 				simulator.WriteError(w, http.StatusGatewayTimeout, "Timeout: outcome unknown")
 			})
 			cluster := f.connect()
@@ -133,38 +133,38 @@ func TestUnknownIsNotGone(t *testing.T) {
 			f.answer(canned)
 			movement, _ := cluster.Evacuate(t.Context(), 2, system.MoveOptions{})
 			assert.False(t, movement.Done)
-			vacancy, _ := cluster.CheckEmpty(t.Context(), 2)
-			assert.False(t, vacancy.Empty || vacancy.Out)
+			result, _ := cluster.CheckEmpty(t.Context(), 2)
+			assert.False(t, result.Empty || result.Out)
 		})
 	}
 }
 
-func TestRecall(t *testing.T) {
+func TestRecommission(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{Brokers: 4})
 	cluster := f.connect()
-	recall := func() (removed bool) {
+	recommission := func() (removed bool) {
 		f.retry(func() (err error) {
 			removed, err = cluster.Recommission(t.Context(), 2, &systemtest.UndoLog{})
 			return err
 		})
 		return removed
 	}
-	assert.False(t, recall(), "before the decommission")
+	assert.False(t, recommission(), "before the decommission")
 
 	f.PauseMoves()
 	f.decommission(cluster, 2, system.MoveOptions{})
-	assert.False(t, recall(), "during the move")
+	assert.False(t, recommission(), "during the move")
 	assert.Empty(t, f.draining())
 	_, err := cluster.Evacuate(t.Context(), 2, system.MoveOptions{})
 	require.ErrorContains(t, err, "recommissioned")
 
 	f.ResumeMoves()
 	f.remove(cluster, 2)
-	assert.True(t, recall(), "after the removal")
+	assert.True(t, recommission(), "after the removal")
 }
 
-func TestARecallIsDoneOnlyOnceTheBrokerIsActiveOrRemoved(t *testing.T) {
+func TestRecommissionIsDoneOnlyOnceTheBrokerIsActiveOrRemoved(t *testing.T) {
 	const recommission, status = "PUT /v1/brokers/2/recommission", "GET /v1/brokers/2/decommission"
 	for name, canned := range map[string]answers{
 		"it is still being emptied":              {recommission: body("")},

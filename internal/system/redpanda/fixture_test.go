@@ -27,8 +27,8 @@ import (
 )
 
 const (
-	patience = 20 * time.Second
-	poll     = 5 * time.Millisecond
+	waitTimeout  = 20 * time.Second
+	pollInterval = 5 * time.Millisecond
 )
 
 // fixture is a simulated cluster, and the Kubernetes that the chart would have left around it.
@@ -73,15 +73,15 @@ func newFixture(t *testing.T, options simulator.Options) *fixture {
 		}
 	}
 	for ordinal := range int(*set.Spec.Replicas) {
-		f.startBlank(ordinal)
+		f.startEmpty(ordinal)
 	}
 	t.Cleanup(sim.Close)
-	require.Eventually(t, sim.Healthy, patience, poll)
+	require.Eventually(t, sim.Healthy, waitTimeout, pollInterval)
 	return f
 }
 
-// startBlank picks an address outside the labs' range, and another if a concurrent run has it.
-func (f *fixture) startBlank(ordinal int) {
+// startEmpty picks an address outside the labs' range, and another if a concurrent run has it.
+func (f *fixture) startEmpty(ordinal int) {
 	pod := &corev1.Pod{ObjectMeta: *f.template.ObjectMeta.DeepCopy(), Spec: *f.template.Spec.DeepCopy()}
 	pod.Namespace, pod.Name, pod.Status.Phase = simulator.Namespace, simulator.PodName(ordinal), corev1.PodRunning
 	var err error = syscall.EADDRINUSE
@@ -175,12 +175,12 @@ func (f *fixture) connect() system.Connection {
 // retry repeats a pass as an activity does, since brokers lag behind a write.
 func (f *fixture) retry(pass func() error) {
 	f.t.Helper()
-	require.EventuallyWithT(f.t, func(t *assert.CollectT) { assert.NoError(t, pass()) }, patience, poll)
+	require.EventuallyWithT(f.t, func(t *assert.CollectT) { assert.NoError(t, pass()) }, waitTimeout, pollInterval)
 }
 
-func (f *fixture) decommission(cluster system.Connection, id int32, terms system.MoveOptions) {
+func (f *fixture) decommission(cluster system.Connection, id int32, options system.MoveOptions) {
 	f.t.Helper()
-	f.retry(func() error { return cluster.Decommission(f.t.Context(), id, terms) })
+	f.retry(func() error { return cluster.Decommission(f.t.Context(), id, options) })
 }
 
 func (f *fixture) awaitMovement(cluster system.Connection, id int32, wanted func(system.Movement) bool) (movement system.Movement) {

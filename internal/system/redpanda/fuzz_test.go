@@ -103,12 +103,12 @@ type proofs struct {
 }
 
 func (s script) prove(ctx context.Context) (p proofs) {
-	site := system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}, Kube: twoPods{}, IsBroker: func(*corev1.Pod) bool { return true }}
-	c := &cluster{site: site, admin: newAdmin(site, entrance{})}
+	config := system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}, Kube: twoPods{}, IsBroker: func(*corev1.Pod) bool { return true }}
+	c := &cluster{config: config, admin: newAdmin(config, endpoint{})}
 	c.admin.client.HTTPClient.Transport = s
-	vacancy, _ := c.CheckEmpty(ctx, 0)
+	result, _ := c.CheckEmpty(ctx, 0)
 	movement, _ := c.Evacuate(ctx, 0, system.MoveOptions{})
-	p.removed = vacancy.Empty || vacancy.Out || movement.Done
+	p.removed = result.Empty || result.Out || movement.Done
 	if copies, err := c.Copies(ctx, 0); err == nil {
 		p.copies = &copies
 	}
@@ -154,23 +154,23 @@ func FuzzLossyReplies(f *testing.F) {
 			path := paths[int(rest[0])%len(paths)]
 			losses := mangle.IncompleteJSON(s[path])
 			// An empty list of moves is the usual answer, and no loss.
-			if lesser := losses[(int(rest[1])<<8|int(rest[2]))%len(losses)]; path != movesPath || lesser != "[]" {
-				s = s.with(path, lesser)
+			if partial := losses[(int(rest[1])<<8|int(rest[2]))%len(losses)]; path != movesPath || partial != "[]" {
+				s = s.with(path, partial)
 			}
 		}
-		requireNoMore(t, whole[situation], s.prove(t.Context()))
+		requireProvesNoMore(t, whole[situation], s.prove(t.Context()))
 	})
 }
 
-func requireNoMore(t *testing.T, whole, lesser proofs) {
-	require.False(t, lesser.removed)
-	if lesser.copies == nil {
+func requireProvesNoMore(t *testing.T, whole, partial proofs) {
+	require.False(t, partial.removed)
+	if partial.copies == nil {
 		return
 	}
 	require.NotNil(t, whole.copies)
-	require.False(t, lesser.copies.BrokerDown && !whole.copies.BrokerDown)
-	require.Len(t, lesser.copies.Partitions, len(whole.copies.Partitions))
-	for i, p := range lesser.copies.Partitions {
+	require.False(t, partial.copies.BrokerDown && !whole.copies.BrokerDown)
+	require.Len(t, partial.copies.Partitions, len(whole.copies.Partitions))
+	for i, p := range partial.copies.Partitions {
 		require.Equal(t, whole.copies.Partitions[i].PartitionID, p.PartitionID)
 		require.Subset(t, whole.copies.Partitions[i].InSync, p.InSync)
 		require.GreaterOrEqual(t, p.Needed, whole.copies.Partitions[i].Needed)

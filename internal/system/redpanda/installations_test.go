@@ -10,20 +10,20 @@ import (
 	"github.com/decant/decant/test/installations"
 )
 
-func TestTheWayIntoInstallationsWithNoBootstrapUser(t *testing.T) {
+func TestTheEndpointOfInstallationsWithNoBootstrapUser(t *testing.T) {
 	certificates := installations.NewCertificates(t)
-	connect := func(in *installations.Installation) entrance {
+	connect := func(in *installations.Installation) endpoint {
 		in.Secrets["server"], in.Secrets["client"] = certificates.PEMSecret(), certificates.PEMSecret()
 		connected, err := System{}.Connect(t.Context(), in.ConnectConfig(System{}, system.Settings{}))
 		require.NoError(t, err)
-		return connected.(*cluster).admin.entrance
+		return connected.(*cluster).admin.endpoint
 	}
 	for _, name := range []string{"redpanda-5.7", "redpanda-v1"} {
-		door := connect(installations.Load(t, name))
-		certificates.RequireTLSConfig(t, door.tls, true)
-		assert.Equal(t, 9644, door.port, name)
-		assert.Equal(t, "events.streaming.svc.example.org", door.domain, name)
-		assert.Equal(t, &system.Login{User: "admin", Password: "first-secret"}, door.login, name)
+		found := connect(installations.Load(t, name))
+		certificates.RequireTLSConfig(t, found.tls, true)
+		assert.Equal(t, 9644, found.port, name)
+		assert.Equal(t, "events.streaming.svc.example.org", found.domain, name)
+		assert.Equal(t, &system.Login{User: "admin", Password: "first-secret"}, found.login, name)
 	}
 
 	assert.Nil(t, connect(installations.Load(t, "redpanda-v1", "{name: admin, enabled", "{name: admin-external, enabled")).tls, "only the outside listener has TLS")

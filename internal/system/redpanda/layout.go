@@ -10,24 +10,24 @@ import (
 // layout is where the replicas are, by one broker's copy of the controller's state.
 type layout struct {
 	// partitions show only the target of a move, and moves also where it began.
-	partitions, moves []placement
+	partitions, moves []partitionEntry
 }
 
-func (c *cluster) layout(ctx context.Context, w witness) (l layout, err error) {
-	if err := c.admin.get(ctx, w.pod, "/v1/cluster/partitions?with_internal=true", &l.partitions); err != nil {
+func (c *cluster) layout(ctx context.Context, view brokerView) (l layout, err error) {
+	if err := c.admin.get(ctx, view.pod, "/v1/cluster/partitions?with_internal=true", &l.partitions); err != nil {
 		return l, err
 	}
-	if err := c.admin.get(ctx, w.pod, "/v1/partitions/reconfigurations", &l.moves); err != nil {
+	if err := c.admin.get(ctx, view.pod, "/v1/partitions/reconfigurations", &l.moves); err != nil {
 		return l, err
 	}
 	for _, p := range l.partitions {
-		if !p.named(p.PartitionID) || !p.Replicas.complete() {
-			return l, fmt.Errorf("%s listed a partition without its name or its replicas", w.pod.Name)
+		if !p.isComplete(p.PartitionID) || !p.Replicas.isComplete() {
+			return l, fmt.Errorf("%s listed a partition without its name or its replicas", view.pod.Name)
 		}
 	}
 	for _, p := range l.moves {
-		if !p.named(p.Partition) || !p.Previous.complete() || !p.Current.complete() {
-			return l, fmt.Errorf("%s listed a move without its name or its replicas", w.pod.Name)
+		if !p.isComplete(p.Partition) || !p.Previous.isComplete() || !p.Current.isComplete() {
+			return l, fmt.Errorf("%s listed a move without its name or its replicas", view.pod.Name)
 		}
 	}
 	return l, nil
@@ -46,8 +46,8 @@ func (l layout) assigned() map[int32]int {
 
 // load is what one broker's disk has of a layout.
 type load struct {
-	// whole counts the replicas that it has in full, and leaving those of them that are on their way out.
-	whole, leaving int
+	// complete counts the replicas that it has in full, and leaving those of them that are on their way out.
+	complete, leaving int
 	// received is the bytes that it has of those on their way in.
 	received int64
 }
@@ -55,34 +55,34 @@ type load struct {
 func (l layout) loads() map[int32]load {
 	loads := map[int32]load{}
 	for id, replicas := range l.assigned() {
-		loads[id] = load{whole: replicas}
+		loads[id] = load{complete: replicas}
 	}
 	for _, move := range l.moves {
 		for _, id := range move.Current.without(move.Previous) {
 			was := loads[id]
-			loads[id] = load{was.whole - 1, was.leaving, was.received + move.Size - move.BytesLeft}
+			loads[id] = load{was.complete - 1, was.leaving, was.received + move.Size - move.BytesLeft}
 		}
 		for _, id := range move.Previous.without(move.Current) {
 			was := loads[id]
-			loads[id] = load{was.whole + 1, was.leaving + 1, was.received}
+			loads[id] = load{was.complete + 1, was.leaving + 1, was.received}
 		}
 	}
 	return loads
 }
 
-// sizes has the average size of a replica on each broker. The list of partitions has no sizes.
-type sizes map[int32]int64
+// averageSizes has the average size of a replica on each broker. The list of partitions has no sizes.
+type averageSizes map[int32]int64
 
 // of takes a partition to be of the average size on its fullest broker.
-func (s sizes) of(holders replicaSet) (bytes int64) {
-	for _, replica := range holders {
+func (s averageSizes) of(replicas replicaSet) (bytes int64) {
+	for _, replica := range replicas {
 		bytes = max(bytes, s[*replica.ID])
 	}
 	return bytes
 }
 
 // arriving is the size of all the replicas that are on their way to each broker.
-func (l layout) arriving(average sizes) map[int32]int64 {
+func (l layout) arriving(average averageSizes) map[int32]int64 {
 	bytes := map[int32]int64{}
 	for _, move := range l.moves {
 		for _, id := range move.Current.without(move.Previous) {
@@ -92,7 +92,7 @@ func (l layout) arriving(average sizes) map[int32]int64 {
 	return bytes
 }
 
-func (l layout) forPlan(average sizes) []observed.Partition {
+func (l layout) observedPartitions(average averageSizes) []observed.Partition {
 	movingFrom := map[observed.PartitionID]replicaSet{}
 	for _, move := range l.moves {
 		movingFrom[observed.PartitionID{Topic: move.topic(), Index: *move.Partition}] = move.Previous
@@ -100,12 +100,12 @@ func (l layout) forPlan(average sizes) []observed.Partition {
 	partitions := make([]observed.Partition, len(l.partitions))
 	for i, p := range l.partitions {
 		id := observed.PartitionID{Topic: p.topic(), Index: *p.PartitionID}
-		holders, moving := movingFrom[id]
+		replicas, moving := movingFrom[id]
 		if !moving {
-			holders = p.Replicas
+			replicas = p.Replicas
 		}
 		partitions[i] = observed.Partition{
-			PartitionID: id, Replicas: p.Replicas.without(nil), Moving: moving, Disabled: p.Disabled, Bytes: average.of(holders), MinInSync: len(p.Replicas)/2 + 1,
+			PartitionID: id, Replicas: p.Replicas.without(nil), Moving: moving, Disabled: p.Disabled, Bytes: average.of(replicas), MinInSync: len(p.Replicas)/2 + 1,
 		}
 	}
 	return partitions

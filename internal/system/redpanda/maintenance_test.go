@@ -20,12 +20,12 @@ import (
 // restarter repeats each pass as an activity does, with a ledger of its own.
 type restarter struct {
 	system.Connection
-	f    *fixture
-	book *systemtest.UndoLog
+	f       *fixture
+	undoLog *systemtest.UndoLog
 }
 
 func (f *fixture) restarter() restarter {
-	return restarter{Connection: f.connect(), f: f, book: &systemtest.UndoLog{}}
+	return restarter{Connection: f.connect(), f: f, undoLog: &systemtest.UndoLog{}}
 }
 
 // await waits for a Pending that contains the text, or with no text for none.
@@ -41,9 +41,9 @@ func (r restarter) await(text string, pass func() (system.Readiness, error)) (re
 	return readiness
 }
 
-func (r restarter) stepDown(id int32, text string) system.Readiness {
+func (r restarter) transferLeadership(id int32, text string) system.Readiness {
 	r.f.t.Helper()
-	return r.await(text, func() (system.Readiness, error) { return r.TransferLeadership(r.f.t.Context(), id, r.book) })
+	return r.await(text, func() (system.Readiness, error) { return r.TransferLeadership(r.f.t.Context(), id, r.undoLog) })
 }
 
 func (r restarter) catchUp(id int32, text string) {
@@ -51,9 +51,9 @@ func (r restarter) catchUp(id int32, text string) {
 	r.await(text, func() (system.Readiness, error) { return r.CatchUp(r.f.t.Context(), id) })
 }
 
-func (r restarter) stepUp(id int32, text string) {
+func (r restarter) restoreLeadership(id int32, text string) {
 	r.f.t.Helper()
-	r.await(text, func() (system.Readiness, error) { return r.RestoreLeadership(r.f.t.Context(), id, r.book) })
+	r.await(text, func() (system.Readiness, error) { return r.RestoreLeadership(r.f.t.Context(), id, r.undoLog) })
 }
 
 // restart brings a killed broker back on its disk.
@@ -74,34 +74,34 @@ func (f *fixture) inMaintenance() (ids []int) {
 	return ids
 }
 
-// awaitFlag waits until Observe shows the broker in maintenance.
-func (f *fixture) awaitFlag(id int32) {
+// awaitMaintenance waits until Observe shows the broker in maintenance.
+func (f *fixture) awaitMaintenance(id int32) {
 	cluster := f.connect()
 	require.EventuallyWithT(f.t, func(c *assert.CollectT) {
 		state, err := cluster.Observe(f.t.Context())
 		require.NoError(c, err)
 		broker, _ := state.Broker(id)
 		assert.True(c, broker.InMaintenance)
-	}, patience, poll)
+	}, waitTimeout, pollInterval)
 }
 
-func TestRestartWhereTheHooksAreLockedOut(t *testing.T) {
+func TestRestartWhereTheChartsHooksCannotLogIn(t *testing.T) {
 	for name, version := range versions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, simulator.Options{Version: version, RequireAuth: true})
 			r := f.restarter()
-			assert.Empty(t, r.stepDown(1, "").AtRisk)
+			assert.Empty(t, r.transferLeadership(1, "").AtRisk)
 			assert.Equal(t, []int{1}, f.inMaintenance())
-			f.awaitFlag(1)
+			f.awaitMaintenance(1)
 			state, err := f.connect().Observe(t.Context())
 			require.NoError(t, err)
 			assert.Empty(t, state.Unhealthy, "maintenance speaks for itself")
-			assert.Equal(t, "rpk cluster maintenance disable 1", state.Brokers[1].EndMaintenance)
+			assert.Equal(t, "rpk cluster maintenance disable 1", state.Brokers[1].EndMaintenanceCommand)
 
 			f.kill(1)
 			r.catchUp(1, "to return")
-			r.stepDown(1, "")
+			r.transferLeadership(1, "")
 			f.SetCatchUpTime(time.Second)
 			f.restart(1)
 			r.catchUp(1, "to catch up")
@@ -109,14 +109,14 @@ func TestRestartWhereTheHooksAreLockedOut(t *testing.T) {
 			assert.True(t, f.Members()[1].InSync)
 
 			assert.Equal(t, []int{1}, f.inMaintenance())
-			r.stepUp(1, "")
+			r.restoreLeadership(1, "")
 			assert.Empty(t, f.inMaintenance())
-			assert.JSONEq(t, "{}", string(r.book.JSON))
+			assert.JSONEq(t, "{}", string(r.undoLog.JSON))
 		})
 	}
 }
 
-func TestStepDownNamesTheTopicsAtRisk(t *testing.T) {
+func TestTransferLeadershipNamesTheTopicsAtRisk(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{Version: simulator.Version26_2, Topics: []simulator.Topic{
 		{Name: "orders"},
@@ -124,15 +124,15 @@ func TestStepDownNamesTheTopicsAtRisk(t *testing.T) {
 		{Name: "single", Namespace: "kafka_internal", Partitions: 3, ReplicationFactor: 1},
 	}})
 	r := f.restarter()
-	assert.Equal(t, []string{"kafka_internal/single", "many"}, r.stepDown(0, "").AtRisk)
+	assert.Equal(t, []string{"kafka_internal/single", "many"}, r.transferLeadership(0, "").AtRisk)
 }
 
 func TestAnIncompleteAnswerIsNeverReady(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{Version: simulator.Version26_2})
 	r := f.restarter()
-	r.stepDown(1, "")
-	f.awaitFlag(1)
+	r.transferLeadership(1, "")
+	f.awaitMaintenance(1)
 	const pre, post, overview = "GET /v1/broker/pre_restart_probe", "GET /v1/broker/post_restart_probe", "GET /v1/cluster/health_overview"
 	absent := refusal(http.StatusNotFound, "Not found")
 	for name, canned := range map[string]answers{
@@ -145,7 +145,7 @@ func TestAnIncompleteAnswerIsNeverReady(t *testing.T) {
 		},
 	} {
 		remove := f.answer(canned)
-		down, err := r.TransferLeadership(t.Context(), 1, r.book)
+		down, err := r.TransferLeadership(t.Context(), 1, r.undoLog)
 		assert.True(t, err != nil || down.Pending != "", name)
 		caught, err := r.CatchUp(t.Context(), 1)
 		assert.True(t, err != nil || caught.Pending != "", name)
@@ -157,24 +157,24 @@ func TestAClusterOfOneHasNoMaintenance(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{Brokers: 1, Version: simulator.Version26_2})
 	r := f.restarter()
-	assert.Contains(t, r.stepDown(0, "").AtRisk, "orders")
-	r.stepUp(0, "")
+	assert.Contains(t, r.transferLeadership(0, "").AtRisk, "orders")
+	r.restoreLeadership(0, "")
 	assert.Empty(t, f.Writes())
 }
 
 func TestSomebodyElsesFlagStays(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
-	f.restarter().stepDown(2, "")
-	f.awaitFlag(2)
+	f.restarter().transferLeadership(2, "")
+	f.awaitMaintenance(2)
 	r := f.restarter()
 
-	r.stepDown(1, "broker 2 (pod broker-2, alive)")
-	r.stepUp(1, "")
-	r.stepDown(2, "")
-	r.stepUp(2, "")
+	r.transferLeadership(1, "broker 2 (pod broker-2, alive)")
+	r.restoreLeadership(1, "")
+	r.transferLeadership(2, "")
+	r.restoreLeadership(2, "")
 	f.kill(2)
-	r.stepDown(1, "broker 2 (pod broker-2, dead)")
+	r.transferLeadership(1, "broker 2 (pod broker-2, dead)")
 	done, err := r.ClearStaleMaintenance(t.Context())
 	require.NoError(t, err)
 	assert.Empty(t, done)
@@ -185,58 +185,58 @@ func TestTheFlagThatAHookSetsDuringDecantsStopIsDecants(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{Brokers: 5})
 	r := f.restarter()
-	r.stepDown(1, "")
-	r.stepDown(2, "")
+	r.transferLeadership(1, "")
+	r.transferLeadership(2, "")
 	assert.Equal(t, []int{1}, f.inMaintenance(), "the second broker on a node goes without")
 
-	r.stepUp(1, "")
+	r.restoreLeadership(1, "")
 	f.editPods(func() { f.pods["broker-2"].DeletionTimestamp = new(metav1.Now()) })
-	r.stepUp(2, "preStop")
+	r.restoreLeadership(2, "preStop")
 	f.brokers[2].Stop(t.Context())
 	require.Equal(t, []int{2}, f.inMaintenance())
-	r.stepUp(2, "")
+	r.restoreLeadership(2, "")
 	assert.Empty(t, f.inMaintenance())
 }
 
-func TestThrottleAndMaintenanceShareTheLedger(t *testing.T) {
+func TestThrottleAndMaintenanceShareTheUndoLog(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{Brokers: 4})
 	cluster, r := f.connect(), f.restarter()
-	r.stepDown(1, "")
-	f.decommission(cluster, 3, system.MoveOptions{Throttle: mebibyte, UndoLog: r.book})
-	f.retry(func() error { return cluster.Unthrottle(t.Context(), r.book) })
-	assert.JSONEq(t, `{"lifted": 1048576, "steppedDown": [1]}`, string(r.book.JSON))
+	r.transferLeadership(1, "")
+	f.decommission(cluster, 3, system.MoveOptions{Throttle: mebibyte, UndoLog: r.undoLog})
+	f.retry(func() error { return cluster.Unthrottle(t.Context(), r.undoLog) })
+	assert.JSONEq(t, `{"lifted": 1048576, "steppedDown": [1]}`, string(r.undoLog.JSON))
 
 	f.remove(cluster, 3)
-	r.book.JSON = []byte(`{"rate": 7, "steppedDown": [3]}`)
-	r.stepUp(3, "")
-	assert.JSONEq(t, `{"rate": 7}`, string(r.book.JSON), "a removed member's entry goes too")
+	r.undoLog.JSON = []byte(`{"rate": 7, "steppedDown": [3]}`)
+	r.restoreLeadership(3, "")
+	assert.JSONEq(t, `{"rate": 7}`, string(r.undoLog.JSON), "a removed member's entry goes too")
 }
 
-// haunt leaves broker 2 a ghost in maintenance, and returns the one who put it there.
-func (f *fixture) haunt() restarter {
+// leaveGhostInMaintenance leaves broker 2 a ghost in maintenance, and returns the one who put it there.
+func (f *fixture) leaveGhostInMaintenance() restarter {
 	r := f.restarter()
-	r.stepDown(2, "")
+	r.transferLeadership(2, "")
 	f.kill(2)
 	r.catchUp(2, "to return")
-	f.startBlank(2)
+	f.startEmpty(2)
 	r.catchUp(2, "is now broker 3")
 	r.catchUp(3, "")
 	require.Equal(f.t, []int{2}, f.inMaintenance())
 	return r
 }
 
-func TestStepUpClearsItsOwnGhost(t *testing.T) {
+func TestRestoreLeadershipClearsDecantsFlagOnAGhost(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.Version26_2})
-	f.haunt().stepUp(2, "")
+	f.leaveGhostInMaintenance().restoreLeadership(2, "")
 	assert.Empty(t, f.inMaintenance())
 }
 
-func TestClearStaleNeedsProofOfAGhost(t *testing.T) {
+func TestClearStaleMaintenanceNeedsProofOfAGhost(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{OldHooks: true, Version: simulator.Version26_2})
-	f.haunt()
+	f.leaveGhostInMaintenance()
 	r := f.restarter()
 	const config = "broker-2 GET /v1/node_config"
 	claims := func(id int) http.HandlerFunc {

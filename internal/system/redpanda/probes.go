@@ -33,15 +33,15 @@ func (c *cluster) probeRisks(ctx context.Context, pod *corev1.Pod) (system.Readi
 }
 
 func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, error) {
-	w, self, err := c.lookUp(ctx, id)
+	view, self, err := c.findMember(ctx, id)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	pod, err := c.podOf(ctx, w, self)
+	pod, err := c.confirmedPod(ctx, view, self)
 	switch {
-	case !self.alive() && err != nil:
+	case !self.isAlive() && err != nil:
 		return system.Pendingf("broker %d to return (%v)", id, err), nil
-	case !self.alive():
+	case !self.isAlive():
 		return system.Pendingf("broker %d to rejoin", id), nil
 	case err != nil:
 		return system.Readiness{}, err

@@ -20,8 +20,8 @@ type settings struct {
 	Tiered              bool    `json:"cloud_storage_enabled"`
 }
 
-func (c *cluster) settings(ctx context.Context, w witness) (s settings, err error) {
-	err = c.admin.get(ctx, w.pod, "/v1/cluster_config", &s)
+func (c *cluster) settings(ctx context.Context, view brokerView) (s settings, err error) {
+	err = c.admin.get(ctx, view.pod, "/v1/cluster_config", &s)
 	return s, err
 }
 
@@ -39,42 +39,42 @@ func (p property) is(override *int64) bool {
 	return p.inForce == *override
 }
 
-func (c *cluster) property(ctx context.Context, w witness, name string) (p property, err error) {
+func (c *cluster) property(ctx context.Context, view brokerView, name string) (p property, err error) {
 	var all, overrides map[string]json.RawMessage
-	if err := c.admin.get(ctx, w.pod, "/v1/cluster_config", &all); err != nil {
+	if err := c.admin.get(ctx, view.pod, "/v1/cluster_config", &all); err != nil {
 		return p, err
 	}
 	var inForce *int64
 	if json.Unmarshal(all[name], &inForce) != nil || inForce == nil {
-		return p, fmt.Errorf("%s does not report %s", w.pod.Name, name)
+		return p, fmt.Errorf("%s does not report %s", view.pod.Name, name)
 	}
 	p.inForce = *inForce
-	if err = c.admin.get(ctx, w.pod, "/v1/cluster_config?include_defaults=false", &overrides); err == nil && overrides[name] != nil {
+	if err = c.admin.get(ctx, view.pod, "/v1/cluster_config?include_defaults=false", &overrides); err == nil && overrides[name] != nil {
 		err = json.Unmarshal(overrides[name], &p.override)
 	}
 	return p, err
 }
 
 // setProperty restores a default by removing the key, so that the property goes on following the release's default.
-func (c *cluster) setProperty(ctx context.Context, w witness, name string, value *int64) error {
+func (c *cluster) setProperty(ctx context.Context, view brokerView, name string, value *int64) error {
 	upsert, remove := map[string]int64{}, []string{}
 	if value == nil {
 		remove = append(remove, name)
 	} else {
 		upsert[name] = *value
 	}
-	return c.admin.put(ctx, w.pod, "/v1/cluster_config", map[string]any{"upsert": upsert, "remove": remove})
+	return c.admin.put(ctx, view.pod, "/v1/cluster_config", map[string]any{"upsert": upsert, "remove": remove})
 }
 
-// override sets a property, once save has recorded the earlier value.
-func (c *cluster) override(ctx context.Context, w witness, name string, value int64, entry *propertyChange, save func() error) error {
-	current, err := c.property(ctx, w, name)
+// overrideProperty sets a property, once save has recorded the earlier value.
+func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name string, value int64, entry *propertyChange, save func() error) error {
+	current, err := c.property(ctx, view, name)
 	if err != nil {
 		return err
 	}
 	if entry.Set == 0 {
 		entry.Set = value
-		if entry.Lifted == 0 || current.inForce != entry.Lifted {
+		if entry.Restored == 0 || current.inForce != entry.Restored {
 			entry.Before = current.override
 		}
 		if err := save(); err != nil {
@@ -83,25 +83,25 @@ func (c *cluster) override(ctx context.Context, w witness, name string, value in
 	} else if !current.is(entry.Before) {
 		return nil // it is Decant's already, or a person has changed it since
 	}
-	return c.setProperty(ctx, w, name, &entry.Set)
+	return c.setProperty(ctx, view, name, &entry.Set)
 }
 
-// restore undoes override, unless somebody has changed the property since. The caller saves the entry.
-func (c *cluster) restore(ctx context.Context, name string, entry *propertyChange) error {
-	w, err := c.witness(ctx, nobody)
+// restoreProperty undoes override, unless somebody has changed the property since. The caller saves the entry.
+func (c *cluster) restoreProperty(ctx context.Context, name string, entry *propertyChange) error {
+	view, err := c.readView(ctx, noBroker)
 	if err != nil {
 		return err
 	}
-	current, err := c.property(ctx, w, name)
+	current, err := c.property(ctx, view, name)
 	if err != nil {
 		return err
 	}
 	// A broker that still shows the earlier value may only be lagging, and writing it again is harmless.
 	if current.inForce == entry.Set || current.is(entry.Before) {
-		if err := c.setProperty(ctx, w, name, entry.Before); err != nil {
+		if err := c.setProperty(ctx, view, name, entry.Before); err != nil {
 			return err
 		}
 	}
-	entry.Set, entry.Lifted = 0, entry.Set
+	entry.Set, entry.Restored = 0, entry.Set
 	return nil
 }

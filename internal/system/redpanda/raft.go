@@ -31,7 +31,7 @@ type raftFollower struct {
 	Recovering *bool  `json:"is_recovering"`
 }
 
-func (g raftGroup) complete() bool {
+func (g raftGroup) isComplete() bool {
 	return !slices.ContainsFunc(g.Replicas, func(r raftReplica) bool {
 		s := r.State
 		return s.ID == nil || s.Term == nil || s.Leader == nil || s.Committed == nil || s.Replicated == nil ||
@@ -59,13 +59,13 @@ func (g raftGroup) leader() *raftState {
 	return nil
 }
 
-// inSyncBeside lists the voters, other than one broker, that have all that was acknowledged, and says how many make a majority.
-func (g raftGroup) inSyncBeside(id int32, factor int) (inSync []int32, needed int) {
+// inSyncWithout lists the voters, other than one broker, that have all that was acknowledged, and says how many make a majority.
+func (g raftGroup) inSyncWithout(id int32, factor int) (inSync []int32, needed int) {
 	leader := g.leader()
 	if leader == nil {
 		return nil, factor/2 + 1
 	}
-	voters, loyal := 1, 1
+	voters, inTerm := 1, 1
 	if *leader.ID != id {
 		inSync = append(inSync, *leader.ID)
 	}
@@ -77,7 +77,7 @@ func (g raftGroup) inSyncBeside(id int32, factor int) (inSync []int32, needed in
 		if own := g.of(*follower.ID); own == nil || *own.Term != *leader.Term {
 			continue
 		}
-		loyal++
+		inTerm++
 		// While the broker helps to make the majority, a healthy follower trails by the writes in flight.
 		keepsUp := g.of(id) != nil && !*follower.Recovering
 		if *follower.ID != id && (keepsUp || *follower.Matched >= max(*leader.Committed, *leader.Replicated)) {
@@ -86,7 +86,7 @@ func (g raftGroup) inSyncBeside(id int32, factor int) (inSync []int32, needed in
 	}
 	needed = max(factor, voters)/2 + 1
 	// A leader that has been cut off goes on calling itself one for a while, though another may have taken writes since.
-	if loyal < needed {
+	if inTerm < needed {
 		return nil, needed
 	}
 	slices.Sort(inSync)

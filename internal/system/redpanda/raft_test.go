@@ -9,7 +9,7 @@ import (
 // ledByOne is a partition on brokers 0, 1 and 2, all level, of which broker 0 does not answer.
 func ledByOne() raftGroup {
 	leader := answerOf(1)
-	leader.State.Leader, leader.State.Followers = new(true), []raftFollower{level(0), level(2)}
+	leader.State.Leader, leader.State.Followers = new(true), []raftFollower{caughtUpFollower(0), caughtUpFollower(2)}
 	return raftGroup{Replicas: []raftReplica{leader, answerOf(2)}}
 }
 
@@ -17,11 +17,11 @@ func answerOf(id int32) raftReplica {
 	return raftReplica{State: raftState{ID: &id, Term: new(int64(7)), Leader: new(false), Committed: new(int64(100)), Replicated: new(int64(100))}}
 }
 
-func level(id int32) raftFollower {
+func caughtUpFollower(id int32) raftFollower {
 	return raftFollower{ID: &id, Matched: new(int64(100)), Learner: new(false), Recovering: new(false)}
 }
 
-func TestWhoIsInSyncBesideBrokerZero(t *testing.T) {
+func TestInSyncWithoutBrokerZero(t *testing.T) {
 	two := func(g *raftGroup) raftFollower { return g.of(1).Followers[1] }
 	running := func(g *raftGroup) { g.Replicas = append(g.Replicas, answerOf(0)) }
 	for name, c := range map[string]struct {
@@ -42,19 +42,19 @@ func TestWhoIsInSyncBesideBrokerZero(t *testing.T) {
 		"a follower is a term behind": {func(g *raftGroup) { running(g); *g.of(2).Term = 6 }, []int32{1}, 2},
 		"the leader lists nobody":     {func(g *raftGroup) { g.of(1).Followers = nil }, nil, 2},
 		"a move is adding a learner": {func(g *raftGroup) {
-			learner := level(3)
+			learner := caughtUpFollower(3)
 			*learner.Learner = true
 			g.of(1).Followers = append(g.of(1).Followers, learner)
 			g.Replicas = append(g.Replicas, answerOf(3))
 		}, []int32{1, 2}, 2},
 		"a move has made a fourth voter": {func(g *raftGroup) {
-			g.of(1).Followers = append(g.of(1).Followers, level(3))
+			g.of(1).Followers = append(g.of(1).Followers, caughtUpFollower(3))
 			g.Replicas = append(g.Replicas, answerOf(3))
 		}, []int32{1, 2, 3}, 3},
 	} {
 		g := ledByOne()
 		c.change(&g)
-		inSync, needed := g.inSyncBeside(0, 3)
+		inSync, needed := g.inSyncWithout(0, 3)
 		assert.ElementsMatch(t, c.inSync, inSync, name)
 		assert.Equal(t, c.needed, needed, name)
 	}

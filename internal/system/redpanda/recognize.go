@@ -15,14 +15,14 @@ const (
 	rpcPort       = 33145
 )
 
-var signs = system.Signs{
-	Word:   containerName,
-	Starts: []string{"redpanda start", "--redpanda-cfg"},
-	Images: []string{"redpanda", "redpanda-unstable", "redpanda-nightly"},
-	Setting: func(name string) bool {
+var fingerprint = system.Fingerprint{
+	Name:          containerName,
+	StartCommands: []string{"redpanda start", "--redpanda-cfg"},
+	Images:        []string{"redpanda", "redpanda-unstable", "redpanda-nightly"},
+	IsServerVariable: func(name string) bool {
 		return name == "REDPANDA_ENVIRONMENT"
 	},
-	Port: func(port corev1.ContainerPort) bool {
+	IsServerPort: func(port corev1.ContainerPort) bool {
 		return port.ContainerPort == adminPort || port.ContainerPort == rpcPort
 	},
 }
@@ -32,7 +32,7 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	// Older charts lack the broker label.
 	labelled := pod.Labels["cluster.redpanda.com/broker"] == "true" || strings.HasSuffix(pod.Labels[system.ComponentLabel], "-statefulset")
 	charted := labelled && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == containerName })
-	if !charted && !signs.Match(pod) {
+	if !charted && !fingerprint.Matches(pod) {
 		return "", false
 	}
 	return cmp.Or(system.ReleaseOf(pod), system.WorkloadOf(pod)), true

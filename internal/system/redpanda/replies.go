@@ -31,12 +31,12 @@ type member struct {
 	} `json:"maintenance_status"`
 }
 
-func (m member) active() bool { return m.Membership == "active" }
+func (m member) isActive() bool { return m.Membership == "active" }
 
-func (m member) alive() bool { return m.Alive != nil && *m.Alive }
+func (m member) isAlive() bool { return m.Alive != nil && *m.Alive }
 
-// dead is not the opposite of alive: a member of which nothing is said is neither.
-func (m member) dead() bool { return m.Alive != nil && !*m.Alive }
+// isDead is not the opposite of alive: a member of which nothing is said is neither.
+func (m member) isDead() bool { return m.Alive != nil && !*m.Alive }
 
 func (m member) usedBytes() int64 {
 	if len(m.Disks) == 0 {
@@ -113,8 +113,8 @@ func (h health) problems() []string {
 	return problems
 }
 
-// drain is a broker's own account of its maintenance.
-type drain struct {
+// maintenanceStatus is a broker's own account of its maintenance.
+type maintenanceStatus struct {
 	Draining bool `json:"draining"`
 	Finished bool `json:"finished"`
 	Failed   int  `json:"failed"`
@@ -149,7 +149,7 @@ func (n partitionName) topic() string {
 	return strings.TrimPrefix(n.Namespace+"/"+n.Topic, "kafka/")
 }
 
-func (n partitionName) named(index *int32) bool {
+func (n partitionName) isComplete(index *int32) bool {
 	return n.Namespace != "" && n.Topic != "" && index != nil
 }
 
@@ -170,12 +170,12 @@ type decommissionStatus struct {
 
 // bytesLeft is exact for the moves in flight, and takes the others to be as large on average.
 // With none in flight, it is what the broker still holds.
-func (s decommissionStatus) bytesLeft(held func() int64) int64 {
+func (s decommissionStatus) bytesLeft(bytesOnBroker func() int64) int64 {
 	if len(s.Moving) == 0 {
 		if *s.ReplicasLeft == 0 {
 			return 0
 		}
-		return held()
+		return bytesOnBroker()
 	}
 	var left, sizes int64
 	for _, move := range s.Moving {
@@ -207,7 +207,7 @@ type replicaSet []struct {
 	ID *int32 `json:"node_id"`
 }
 
-func (s replicaSet) complete() bool {
+func (s replicaSet) isComplete() bool {
 	for _, replica := range s {
 		if replica.ID == nil {
 			return false
@@ -235,8 +235,8 @@ func (s replicaSet) without(other replicaSet) []int32 {
 	return ids
 }
 
-// placement is an entry of the list of partitions, or of the list of moves.
-type placement struct {
+// partitionEntry is an entry of the list of partitions, or of the list of moves.
+type partitionEntry struct {
 	partitionName
 	PartitionID *int32     `json:"partition_id"`
 	Replicas    replicaSet `json:"replicas"`

@@ -56,19 +56,19 @@ func TestThrottleIsUndoneUnlessAPersonHasChangedIt(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, simulator.Options{})
 			f.recoveryRate(c.before)
-			cluster, terms := f.connect(), system.MoveOptions{Throttle: upgrade.Rate(c.throttle), UndoLog: &systemtest.UndoLog{}}
-			f.decommission(cluster, 2, terms)
+			cluster, options := f.connect(), system.MoveOptions{Throttle: upgrade.Rate(c.throttle), UndoLog: &systemtest.UndoLog{}}
+			f.decommission(cluster, 2, options)
 			require.Equal(t, c.throttle, f.recoveryRate(0))
 
 			during := f.recoveryRate(c.meanwhile)
-			f.decommission(cluster, 1, terms)
+			f.decommission(cluster, 1, options)
 			assert.Equal(t, during, f.recoveryRate(0), "the next broker's decommission")
 
-			require.NoError(t, cluster.Unthrottle(t.Context(), terms.UndoLog))
+			require.NoError(t, cluster.Unthrottle(t.Context(), options.UndoLog))
 			assert.Equal(t, c.after, f.recoveryRate(0))
 
 			f.recoveryRate(c.throttle)
-			require.NoError(t, cluster.Unthrottle(t.Context(), terms.UndoLog))
+			require.NoError(t, cluster.Unthrottle(t.Context(), options.UndoLog))
 			assert.Equal(t, c.throttle, f.recoveryRate(0), "a late repeat")
 		})
 	}
@@ -77,27 +77,27 @@ func TestThrottleIsUndoneUnlessAPersonHasChangedIt(t *testing.T) {
 func TestThrottleSurvivesFailedCalls(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
-	cluster, terms := f.connect(), system.MoveOptions{Throttle: mebibyte, UndoLog: &systemtest.UndoLog{}}
+	cluster, options := f.connect(), system.MoveOptions{Throttle: mebibyte, UndoLog: &systemtest.UndoLog{}}
 	remove := f.answer(answers{"PUT /v1/cluster_config": refusal(http.StatusServiceUnavailable, "Not ready")})
-	require.Error(t, cluster.Decommission(t.Context(), 2, terms))
+	require.Error(t, cluster.Decommission(t.Context(), 2, options))
 	assert.Empty(t, f.draining(), "no move starts unthrottled")
 	remove()
-	f.decommission(cluster, 2, terms)
+	f.decommission(cluster, 2, options)
 	assert.EqualValues(t, mebibyte, f.recoveryRate(0))
 
 	remove = f.answer(answers{"GET /v1/cluster_config": body("{}")})
-	require.Error(t, cluster.Unthrottle(t.Context(), terms.UndoLog))
+	require.Error(t, cluster.Unthrottle(t.Context(), options.UndoLog))
 	remove()
-	require.NoError(t, cluster.Unthrottle(t.Context(), terms.UndoLog))
+	require.NoError(t, cluster.Unthrottle(t.Context(), options.UndoLog))
 	assert.EqualValues(t, defaultRate, f.recoveryRate(0))
 }
 
-func TestALedgerOfTheFirstReleaseStillRestoresItsThrottle(t *testing.T) {
+func TestAnUndoLogOfTheFirstReleaseStillRestoresItsThrottle(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, simulator.Options{})
 	f.recoveryRate(mebibyte)
-	book := &systemtest.UndoLog{JSON: []byte(`{"rate":1048576,"before":7,"steppedDown":[2]}`)}
-	require.NoError(t, f.connect().Unthrottle(t.Context(), book))
+	undoLog := &systemtest.UndoLog{JSON: []byte(`{"rate":1048576,"before":7,"steppedDown":[2]}`)}
+	require.NoError(t, f.connect().Unthrottle(t.Context(), undoLog))
 	assert.EqualValues(t, 7, f.recoveryRate(0))
-	assert.JSONEq(t, `{"before":7,"lifted":1048576,"steppedDown":[2]}`, string(book.JSON))
+	assert.JSONEq(t, `{"before":7,"lifted":1048576,"steppedDown":[2]}`, string(undoLog.JSON))
 }

@@ -19,27 +19,27 @@ var errSilent = fmt.Errorf("the broker sent nothing for %s", silenceTimeout)
 
 // socketTransport connects to the broker pods that requests have been addressed to, and to nothing else.
 // It keeps a connection for each of the reads that run at once, since a port-forward is slow to open.
-func (a *admin) socketTransport() *http.Transport {
+func (a *adminClient) socketTransport() *http.Transport {
 	return &http.Transport{
 		TLSClientConfig:     a.tls,
 		IdleConnTimeout:     time.Minute,
-		MaxIdleConnsPerHost: mostStatesAtOnce,
+		MaxIdleConnsPerHost: maxConcurrentReads,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			known, _ := a.pods.Load(address)
 			pod, ok := known.(*corev1.Pod)
-			if !ok || !a.site.IsBroker(pod) {
+			if !ok || !a.config.IsBroker(pod) {
 				return nil, fmt.Errorf("%s is the address of none of the cluster's pods", address)
 			}
-			return a.site.Kube.Dial(ctx, pod, a.port)
+			return a.config.Kube.Dial(ctx, pod, a.port)
 		},
 	}
 }
 
-// silenceLimit ends a request once the broker has been silent for silenceTimeout. A limit on
+// silenceTimeoutTransport ends a request once the broker has been silent for silenceTimeout. A limit on
 // the whole request would cut off the partition list of a large cluster on a slow link.
-type silenceLimit struct{ next http.RoundTripper }
+type silenceTimeoutTransport struct{ next http.RoundTripper }
 
-func (t silenceLimit) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t silenceTimeoutTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(request.Context())
 	body := &watchedBody{cancel: cancel, timer: time.AfterFunc(silenceTimeout, func() { cancel(errSilent) })}
 	response, err := t.next.RoundTrip(request.WithContext(ctx))
@@ -51,7 +51,7 @@ func (t silenceLimit) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-func (t silenceLimit) CloseIdleConnections() {
+func (t silenceTimeoutTransport) CloseIdleConnections() {
 	(&http.Client{Transport: t.next}).CloseIdleConnections()
 }
 

@@ -13,18 +13,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// trickle is a broker that sends a byte of its answer after each pause.
-type trickle struct {
+// slowBroker is a broker that sends a byte of its answer after each pause.
+type slowBroker struct {
 	ctx    context.Context
 	pauses []time.Duration
 }
 
-func (t *trickle) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t *slowBroker) RoundTrip(request *http.Request) (*http.Response, error) {
 	t.ctx = request.Context()
 	return &http.Response{Body: io.NopCloser(t)}, nil
 }
 
-func (t *trickle) Read(buffer []byte) (int, error) {
+func (t *slowBroker) Read(buffer []byte) (int, error) {
 	if len(t.pauses) == 0 {
 		return 0, io.EOF
 	}
@@ -41,7 +41,7 @@ func TestARequestEndsOnSilenceAndNotOnItsLength(t *testing.T) {
 	const pause = 14 * time.Second
 	for want, pauses := range map[error][]time.Duration{nil: {pause, pause, pause}, errSilent: {pause, 16 * time.Second}} {
 		synctest.Test(t, func(t *testing.T) {
-			response, err := silenceLimit{&trickle{pauses: pauses}}.RoundTrip(httptest.NewRequest(http.MethodGet, "/", nil))
+			response, err := silenceTimeoutTransport{&slowBroker{pauses: pauses}}.RoundTrip(httptest.NewRequest(http.MethodGet, "/", nil))
 			require.NoError(t, err)
 			defer response.Body.Close()
 			_, err = io.ReadAll(response.Body)

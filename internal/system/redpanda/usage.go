@@ -29,29 +29,29 @@ const (
 type usage struct {
 	// reclaimable is the part of the logs that is past retention or in tiered storage, and counts as free.
 	logs, reclaimable int64
-	// hidesReclaimable is true if tiered storage is on, and the broker does not tell how much it has uploaded.
-	hidesReclaimable bool
+	// reclaimableUnknown is true if tiered storage is on, and the broker does not tell how much it has uploaded.
+	reclaimableUnknown bool
 
 	readAt time.Time
 	// replicas is how many it had in full at that time.
 	replicas int
 }
 
-func (u usage) kept() int64 { return max(0, u.logs-u.reclaimable) }
+func (u usage) retained() int64 { return max(0, u.logs-u.reclaimable) }
 
 // usages are in the order of the members, and nil for one that did not tell. problems say why a live one did not.
-func (c *cluster) usages(ctx context.Context, w witness, s settings, loads map[int32]load) (usages []*usage, problems []string) {
+func (c *cluster) usages(ctx context.Context, view brokerView, s settings, loads map[int32]load) (usages []*usage, problems []string) {
 	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
 	defer cancel()
-	usages, errs := make([]*usage, len(w.members)), make([]error, len(w.members))
+	usages, errs := make([]*usage, len(view.members)), make([]error, len(view.members))
 	var reads sync.WaitGroup
-	for i, m := range w.members {
-		pod, last := system.PodAt(w.pods, m.Address), c.lastUsage[*m.ID]
-		switch replicas := loads[*m.ID].whole; {
-		case m.dead():
+	for i, m := range view.members {
+		pod, last := system.PodAt(view.pods, m.Address), c.lastUsage[*m.ID]
+		switch replicas := loads[*m.ID].complete; {
+		case m.isDead():
 		case len(m.Disks) == 0:
 			errs[i] = errors.New("it has sent no health report yet")
-		case pod == nil || !system.Running(pod):
+		case pod == nil || !system.IsRunning(pod):
 			errs[i] = errors.New("no pod runs at its address")
 		case last != nil && last.replicas == replicas && time.Since(last.readAt) < usageMaxAge:
 			usages[i] = last
@@ -66,7 +66,7 @@ func (c *cluster) usages(ctx context.Context, w witness, s settings, loads map[i
 	}
 	reads.Wait()
 	c.lastUsage = map[int32]*usage{}
-	for i, m := range w.members {
+	for i, m := range view.members {
 		if c.lastUsage[*m.ID] = usages[i]; errs[i] != nil {
 			problems = append(problems, fmt.Sprintf("the disk of broker %d is unknown (%v)", *m.ID, errs[i]))
 		}
@@ -82,9 +82,9 @@ func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settin
 		Expired    int64  `json:"reclaimable_by_retention"`
 	}
 	// A broker with many segments is slow to add them up. All that its disk holds is then taken for logs, which errs on the safe side.
-	walk, cancel := context.WithTimeout(ctx, usageTimeout/2)
+	scanCtx, cancel := context.WithTimeout(ctx, usageTimeout/2)
 	defer cancel()
-	if err := c.admin.get(walk, pod, "/v1/debug/local_storage_usage", &stored); err != nil && walk.Err() == nil && !hasStatus(err, http.StatusNotFound) {
+	if err := c.admin.get(scanCtx, pod, "/v1/debug/local_storage_usage", &stored); err != nil && scanCtx.Err() == nil && !hasStatus(err, http.StatusNotFound) {
 		return usage{}, err
 	}
 	u := usage{logs: m.usedBytes()}
@@ -94,16 +94,16 @@ func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settin
 	if !s.Tiered || s.targetSize(m.Disks[0].Total) == 0 {
 		return u, nil
 	}
-	metrics, err := c.admin.exchange(ctx, pod, http.MethodGet, spaceMetrics, nil)
+	metrics, err := c.admin.send(ctx, pod, http.MethodGet, spaceMetrics, nil)
 	if err != nil {
 		return usage{}, err
 	}
 	measured, _ := gauge(metrics, "disk_usage_bytes")
-	reclaimable, told := gauge(metrics, "available_reclaimable_bytes")
-	if told && measured == 0 && u.logs > 0 {
+	reclaimable, reported := gauge(metrics, "available_reclaimable_bytes")
+	if reported && measured == 0 && u.logs > 0 {
 		return usage{}, errors.New("it has not measured its logs since it started")
 	}
-	u.reclaimable, u.hidesReclaimable = max(u.reclaimable, reclaimable), !told
+	u.reclaimable, u.reclaimableUnknown = max(u.reclaimable, reclaimable), !reported
 	return u, nil
 }
 

@@ -83,28 +83,28 @@ func (m *memoryEnsemble) Dial(_ context.Context, pod *corev1.Pod, _ int) (net.Co
 	if m.stale && member != 1 {
 		leading, zxid = 0, firstZxid
 	}
-	mode := follower
+	mode := modeFollower
 	if member == leading {
-		mode = leader
+		mode = modeLeader
 	}
 	client, server := net.Pipe()
 	go func() {
 		defer server.Close()
-		word := make([]byte, 4)
-		_, _ = io.ReadFull(server, word)
+		command := make([]byte, 4)
+		_, _ = io.ReadFull(server, command)
 		answer, separator := srvr(mode, zxid), ":"
-		if string(word) == "mntr" {
+		if string(command) == "mntr" {
 			answer, separator = mntr(2, 3), "\t"
 		}
-		_, _ = io.WriteString(server, m.filtered(string(word), answer, separator))
+		_, _ = io.WriteString(server, m.filtered(string(command), answer, separator))
 	}()
 	return client, nil
 }
 
 // filtered passes the lines of an answer through the filter, as the fields of a JSON object.
-func (m *memoryEnsemble) filtered(word, answer, separator string) string {
-	encoded, _ := json.Marshal(fields(answer, separator))
-	encoded, err := m.filter(systemtest.Answer{Kind: word, JSON: encoded})
+func (m *memoryEnsemble) filtered(command, answer, separator string) string {
+	encoded, _ := json.Marshal(parseFields(answer, separator))
+	encoded, err := m.filter(systemtest.Answer{Kind: command, JSON: encoded})
 	var values map[string]string
 	if err != nil || json.Unmarshal(encoded, &values) != nil {
 		return ""

@@ -27,14 +27,14 @@ type System struct{}
 // Name is the name under which the configuration knows it.
 func (System) Name() string { return systemName }
 
-var signs = system.Signs{
-	Word:   systemName,
-	Starts: []string{"zkServer.sh start", "zookeeper-server-start", "QuorumPeerMain", "start-zookeeper", "zookeeper_run.sh", "zookeeperStart.sh"},
-	Images: []string{systemName, "cp-zookeeper"},
-	Setting: func(name string) bool {
+var fingerprint = system.Fingerprint{
+	Name:          systemName,
+	StartCommands: []string{"zkServer.sh start", "zookeeper-server-start", "QuorumPeerMain", "start-zookeeper", "zookeeper_run.sh", "zookeeperStart.sh"},
+	Images:        []string{systemName, "cp-zookeeper"},
+	IsServerVariable: func(name string) bool {
 		return slices.Contains([]string{"ZOO_SERVERS", "ZOO_MY_ID", "ZOO_SERVER_ID", "ZOOKEEPER_SERVER_ID", "ZOOKEEPER_TICK_TIME", "ZOO_TICK_TIME"}, name)
 	},
-	Port: func(port corev1.ContainerPort) bool {
+	IsServerPort: func(port corev1.ContainerPort) bool {
 		return slices.Contains([]int32{defaultPort, peerPort, electionPort}, port.ContainerPort)
 	},
 }
@@ -42,10 +42,10 @@ var signs = system.Signs{
 // Recognize names a member's ensemble. The suffix keeps an ensemble apart from the Kafka of the same release.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	labelled := pod.Labels[system.NameLabel] == systemName
-	server := signs.Server(pod)
+	server := fingerprint.ServerContainer(pod)
 	// A chart's clients and exporters carry its labels too.
-	declared := labelled && inventory.IsStateful(pod) && !system.IsCompanion(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
-	if !declared && !signs.Match(pod) {
+	declared := labelled && inventory.IsStateful(pod) && !system.IsAuxiliary(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
+	if !declared && !fingerprint.Matches(pod) {
 		return "", false
 	}
 	// An ensemble has no id that could tie two StatefulSets together, so the label that they are likeliest to share names it.
@@ -60,17 +60,17 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 }
 
 type ensemble struct {
-	site system.ConnectConfig
-	tls  *tls.Config
+	config system.ConnectConfig
+	tls    *tls.Config
 }
 
 // Connect reads the credentials. It makes no request to a member yet.
-func (System) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
-	config, err := site.ConfiguredTLS(ctx)
+func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
+	tlsConfig, err := config.ConfiguredTLS(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &ensemble{site: site, tls: config}, nil
+	return &ensemble{config: config, tls: tlsConfig}, nil
 }
 
 // Close has nothing to release: each four-letter word has a connection of its own.
@@ -79,21 +79,21 @@ func (*ensemble) Close() {}
 var _ system.Suggester = System{}
 
 // Suggest fills in the port, and TLS if a member turns out to speak it.
-func (System) Suggest(ctx context.Context, site system.ConnectConfig, _ error) system.Settings {
-	entry := site.Settings
-	pods, err := site.Brokers(ctx)
+func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error) system.Settings {
+	entry := config.Settings
+	pods, err := config.BrokerPods(ctx)
 	if err != nil {
 		return entry
 	}
-	if entry.Port = (&ensemble{site: site}).port(&pods[0]); entry.TLS == nil {
-		entry.TLS = site.ProbeTLS(ctx, &pods[0], entry.Port)
+	if entry.Port = (&ensemble{config: config}).port(&pods[0]); entry.TLS == nil {
+		entry.TLS = config.ProbeTLS(ctx, &pods[0], entry.Port)
 	}
 	return entry
 }
 
 func (e *ensemble) port(pod *corev1.Pod) int {
-	if e.site.Settings.Port != 0 {
-		return e.site.Settings.Port
+	if e.config.Settings.Port != 0 {
+		return e.config.Settings.Port
 	}
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	notServing = "This ZooKeeper instance is not currently serving requests\n"
-	refused    = "mntr is not executed because it is not in the whitelist.\n"
+	notServing  = "This ZooKeeper instance is not currently serving requests\n"
+	mntrRefused = "mntr is not executed because it is not in the whitelist.\n"
 )
 
 func srvr(mode string, zxid uint64) string {
@@ -32,24 +32,24 @@ func mntr(synced, size int) string {
 	return fmt.Sprintf("zk_server_state\tleader\nzk_synced_followers\t%d\nzk_quorum_size\t%d\n", synced, size)
 }
 
-// fake is one member. It gives its answers to srvr in turn, and with none it does not listen.
-type fake struct {
+// fakeMember is one member. It gives its answers to srvr in turn, and with none it does not listen.
+type fakeMember struct {
 	srvr []string
 	mntr string
 }
 
-func says(answers ...string) fake { return fake{srvr: answers, mntr: refused} }
+func answering(answers ...string) fakeMember { return fakeMember{srvr: answers, mntr: mntrRefused} }
 
-func (f fake) serve(listener net.Listener) {
+func (f fakeMember) serve(listener net.Listener) {
 	remaining := f.srvr
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
 			return
 		}
-		word, answer := make([]byte, 4), f.mntr
-		_, _ = io.ReadFull(conn, word)
-		if string(word) == "srvr" {
+		command, answer := make([]byte, 4), f.mntr
+		_, _ = io.ReadFull(conn, command)
+		if string(command) == "srvr" {
 			answer, remaining = remaining[0], remaining[min(1, len(remaining)-1):]
 		}
 		_, _ = io.WriteString(conn, answer)
@@ -66,7 +66,7 @@ type namespace struct {
 }
 
 // start takes the members by ordinal.
-func start(t *testing.T, members map[int]fake, secure *tls.Config) *namespace {
+func start(t *testing.T, members map[int]fakeMember, secure *tls.Config) *namespace {
 	n := &namespace{addresses: map[string]string{}}
 	for number, member := range members {
 		pod := corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"}}

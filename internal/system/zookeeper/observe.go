@@ -17,70 +17,70 @@ import (
 
 // A healthy follower applies a transaction a moment after its leader, so one that trails is asked again.
 const (
-	mostRereads = 5
+	maxRereads  = 5
 	rereadPause = 100 * time.Millisecond
 )
 
 func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 	// ZooKeeper has no id of its own.
-	id := systemName + ":" + e.site.Ref.String()
-	if err := e.site.CheckID(id); err != nil {
+	id := systemName + ":" + e.config.Ref.String()
+	if err := e.config.CheckID(id); err != nil {
 		return observed.Cluster{}, err
 	}
-	pods, err := e.site.Brokers(ctx)
+	pods, err := e.config.BrokerPods(ctx)
 	if err != nil {
 		return observed.Cluster{}, err
 	}
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	var r reading
+	var s ensembleState
 	for i := range pods {
-		r.members = append(r.members, &member{pod: &pods[i]})
+		s.members = append(s.members, &member{pod: &pods[i]})
 	}
-	e.ask(ctx, r.members)
-	if head := r.leader(); head != nil {
-		for range mostRereads {
-			trailing := r.trailing()
-			if len(trailing) == 0 {
+	e.readStatuses(ctx, s.members)
+	if leader := s.leader(); leader != nil {
+		for range maxRereads {
+			lagging := s.laggingFollowers()
+			if len(lagging) == 0 {
 				break
 			}
 			select {
 			case <-time.After(rereadPause):
 			case <-ctx.Done():
 			}
-			e.ask(ctx, trailing)
+			e.readStatuses(ctx, lagging)
 		}
 		// A refusal is an answer. Silence is not: this leader may have just stopped.
-		answer, err := e.say(ctx, head.pod, "mntr")
-		r.tally = parseTally(answer)
+		answer, err := e.send(ctx, leader.pod, "mntr")
+		s.counts = parseLeaderCounts(answer)
 		if err != nil || strings.Contains(answer, "not currently serving") {
-			head.status, head.err = status{}, err
+			leader.status, leader.err = status{}, err
 		}
 	}
 	if err := ctx.Err(); err != nil {
 		return observed.Cluster{}, err
 	}
 	// An ensemble that has never been entered may be healthy behind another port, or TLS.
-	if e.site.Ref.ID == "" && !slices.ContainsFunc(r.members, func(m *member) bool { return m.answered }) {
-		return observed.Cluster{}, fmt.Errorf("no member answers (%s: %w)", r.members[0].pod.Name, r.members[0].err)
+	if e.config.Ref.ID == "" && !slices.ContainsFunc(s.members, func(m *member) bool { return m.answered }) {
+		return observed.Cluster{}, fmt.Errorf("no member answers (%s: %w)", s.members[0].pod.Name, s.members[0].err)
 	}
-	if r.tally.voters == nil {
-		if r.replicas, err = e.replicas(ctx, pods); err != nil {
+	if s.counts.voters == nil {
+		if s.wantedPods, err = e.wantedPods(ctx, pods); err != nil {
 			return observed.Cluster{}, err
 		}
 	}
-	voters := r.voters()
-	return observed.Cluster{ID: id, Voters: voters, Unhealthy: r.problems(voters)}, nil
+	voters := s.voters()
+	return observed.Cluster{ID: id, Voters: voters, Unhealthy: s.problems(voters)}, nil
 }
 
-// replicas is how many pods the members' StatefulSets should have. Without mntr, nothing else shows that the last two are missing.
-func (e *ensemble) replicas(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
+// wantedPods is how many pods the members' StatefulSets should have. Without mntr, nothing else shows that the last two are missing.
+func (e *ensemble) wantedPods(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
 	counted := map[string]bool{}
 	for i := range pods {
 		owner := metav1.GetControllerOf(&pods[i])
 		if owner == nil || owner.Kind != "StatefulSet" || counted[owner.Name] {
 			continue
 		}
-		set, err := e.site.Kube.StatefulSet(ctx, pods[i].Namespace, owner.Name)
+		set, err := e.config.Kube.StatefulSet(ctx, pods[i].Namespace, owner.Name)
 		if err != nil {
 			return 0, err
 		}
@@ -89,13 +89,13 @@ func (e *ensemble) replicas(ctx context.Context, pods []corev1.Pod) (total int, 
 	return total, nil
 }
 
-func (e *ensemble) ask(ctx context.Context, members []*member) {
+func (e *ensemble) readStatuses(ctx context.Context, members []*member) {
 	var group sync.WaitGroup
 	for _, m := range members {
 		group.Go(func() {
 			var answer string
 			m.status = status{}
-			if answer, m.err = e.say(ctx, m.pod, "srvr"); m.err == nil {
+			if answer, m.err = e.send(ctx, m.pod, "srvr"); m.err == nil {
 				m.answered = true
 				m.status, m.err = parseStatus(answer)
 			}

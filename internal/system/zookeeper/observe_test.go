@@ -20,59 +20,59 @@ import (
 )
 
 // A verdict lists the voters: L leads, + is caught up and - is not.
-func TestVerdicts(t *testing.T) {
+func TestObserveReportsWhichVotersAreCaughtUp(t *testing.T) {
 	const zxid, elected = 0x1_0000_0010, 0x2_0000_0000
-	type members = map[int]fake
-	follows := func(zxid uint64) fake { return says(srvr(follower, zxid)) }
-	counts := func(answer string) fake { return fake{[]string{srvr(leader, zxid)}, answer} }
-	head, synced, newHead := says(srvr(leader, zxid)), follows(zxid), says(srvr(leader, elected))
+	type members = map[int]fakeMember
+	follows := func(zxid uint64) fakeMember { return answering(srvr(modeFollower, zxid)) }
+	counts := func(answer string) fakeMember { return fakeMember{[]string{srvr(modeLeader, zxid)}, answer} }
+	leader, synced, newLeader := answering(srvr(modeLeader, zxid)), follows(zxid), answering(srvr(modeLeader, elected))
 	for name, c := range map[string]struct {
 		members            members
 		verdict, unhealthy string
 	}{
-		"whole, with mntr refused":   {members{0: synced, 1: head, 2: follows(zxid + 1)}, "0+ 1L 2+", ""},
+		"whole, with mntr refused":   {members{0: synced, 1: leader, 2: follows(zxid + 1)}, "0+ 1L 2+", ""},
 		"whole, and counted":         {members{0: counts(mntr(2, 3)), 1: synced, 2: synced}, "0L 1+ 2+", ""},
-		"an observer":                {members{0: head, 1: synced, 2: synced, 3: says(srvr(observer, zxid))}, "0L 1+ 2+", ""},
-		"a moment behind":            {members{0: head, 1: synced, 2: says(srvr(follower, zxid-1), srvr(follower, zxid))}, "0L 1+ 2+", ""},
-		"behind":                     {members{0: head, 1: synced, 2: follows(zxid - 1)}, "0L 1+ 2-", ""},
-		"silent":                     {members{0: head, 1: synced, 2: {}}, "0L 1+ 2-", ""},
-		"not serving":                {members{0: head, 1: synced, 2: says(notServing)}, "0L 1+ 2-", ""},
-		"read-only":                  {members{0: head, 1: synced, 2: says(srvr("read-only", zxid))}, "0L 1+ 2-", ""},
-		"cut short":                  {members{0: head, 1: synced, 2: says("Mode: follower\nZxid: 0x100000010")}, "0L 1+ 2-", ""},
+		"an observer":                {members{0: leader, 1: synced, 2: synced, 3: answering(srvr(modeObserver, zxid))}, "0L 1+ 2+", ""},
+		"a moment behind":            {members{0: leader, 1: synced, 2: answering(srvr(modeFollower, zxid-1), srvr(modeFollower, zxid))}, "0L 1+ 2+", ""},
+		"behind":                     {members{0: leader, 1: synced, 2: follows(zxid - 1)}, "0L 1+ 2-", ""},
+		"silent":                     {members{0: leader, 1: synced, 2: {}}, "0L 1+ 2-", ""},
+		"not serving":                {members{0: leader, 1: synced, 2: answering(notServing)}, "0L 1+ 2-", ""},
+		"read-only":                  {members{0: leader, 1: synced, 2: answering(srvr("read-only", zxid))}, "0L 1+ 2-", ""},
+		"cut short":                  {members{0: leader, 1: synced, 2: answering("Mode: follower\nZxid: 0x100000010")}, "0L 1+ 2-", ""},
 		"the leader counts fewer":    {members{0: counts(mntr(1, 3)), 1: synced, 2: synced}, "0L 1- 2-", ""},
 		"the leader resigns":         {members{0: counts(notServing), 1: synced, 2: synced}, "0- 1- 2-", ""},
 		"no leader":                  {members{0: {}, 1: synced, 2: synced}, "0- 1- 2-", ""},
-		"two leaders":                {members{0: head, 1: newHead, 2: synced}, "0- 1- 2-", "zk-0, zk-1"},
-		"nobody serves":              {members{0: says(notServing), 1: {}, 2: {}}, "0- 1- 2-", "not currently serving"},
-		"no write since the vote":    {members{0: newHead, 1: synced, 2: synced}, "0L 1+ 2+", ""},
-		"one rejoined by snapshot":   {members{0: newHead, 1: synced, 2: follows(elected)}, "0L 1+ 2+", ""},
-		"one missed the vote":        {members{0: newHead, 1: synced, 2: follows(zxid - 1)}, "0L 1+ 2-", ""},
+		"two leaders":                {members{0: leader, 1: newLeader, 2: synced}, "0- 1- 2-", "zk-0, zk-1"},
+		"nobody serves":              {members{0: answering(notServing), 1: {}, 2: {}}, "0- 1- 2-", "not currently serving"},
+		"no write since the vote":    {members{0: newLeader, 1: synced, 2: synced}, "0L 1+ 2+", ""},
+		"one rejoined by snapshot":   {members{0: newLeader, 1: synced, 2: follows(elected)}, "0L 1+ 2+", ""},
+		"one missed the vote":        {members{0: newLeader, 1: synced, 2: follows(zxid - 1)}, "0L 1+ 2-", ""},
 		"missing, by the count":      {members{0: counts(mntr(2, 5)), 1: synced, 2: synced}, "0L 1+ 2+", "has 5 voters"},
-		"missing, by a gap":          {members{0: head, 2: synced, 4: synced}, "0L 2+ 4+", "zk-1, zk-3"},
+		"missing, by a gap":          {members{0: leader, 2: synced, 4: synced}, "0L 2+ 4+", "zk-1, zk-3"},
 		"missing, by the followers":  {members{0: counts("zk_synced_followers\t3\n"), 1: synced, 2: synced}, "0L 1+ 2+", "at least 4"},
-		"missing, by an even number": {members{0: head, 1: synced}, "0L 1+", "allow mntr"},
+		"missing, by an even number": {members{0: leader, 1: synced}, "0L 1+", "allow mntr"},
 		"two, counted in decimals":   {members{1: counts("zk_quorum_size\t2.0\n"), 2: synced}, "1L 2+", ""},
-		"standalone":                 {members{0: says(srvr(standalone, 0))}, "0L", ""},
-		"each standalone":            {members{0: says(srvr(standalone, 0)), 1: says(srvr(standalone, 0))}, "0- 1-", "standalone"},
+		"standalone":                 {members{0: answering(srvr(modeStandalone, 0))}, "0L", ""},
+		"each standalone":            {members{0: answering(srvr(modeStandalone, 0)), 1: answering(srvr(modeStandalone, 0))}, "0- 1-", "standalone"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			state, err := start(t, c.members, nil).observe(t, "", system.Settings{})
 			require.NoError(t, err)
-			var verdict []string
+			var summary []string
 			for _, voter := range state.Voters {
-				mark := map[[2]bool]string{{true, true}: "L", {false, true}: "+", {false, false}: "-"}[[2]bool{voter.Leader, voter.CaughtUp}]
-				verdict = append(verdict, fmt.Sprint(voter.ID, mark))
+				symbol := map[[2]bool]string{{true, true}: "L", {false, true}: "+", {false, false}: "-"}[[2]bool{voter.Leader, voter.CaughtUp}]
+				summary = append(summary, fmt.Sprint(voter.ID, symbol))
 			}
-			assert.Equal(t, c.verdict, strings.Join(verdict, " "))
+			assert.Equal(t, c.verdict, strings.Join(summary, " "))
 			assert.Contains(t, strings.Join(state.Unhealthy, "; "), c.unhealthy)
 			assert.Equal(t, c.unhealthy == "", len(state.Unhealthy) == 0, state.Unhealthy)
 		})
 	}
 }
 
-func TestTheIDIsPinned(t *testing.T) {
-	n := start(t, map[int]fake{0: says(srvr(standalone, 1))}, nil)
+func TestObserveChecksTheRecordedClusterID(t *testing.T) {
+	n := start(t, map[int]fakeMember{0: answering(srvr(modeStandalone, 1))}, nil)
 	state, err := n.observe(t, "zookeeper:streaming/zk", system.Settings{})
 	require.NoError(t, err)
 	assert.Equal(t, observed.Cluster{ID: "zookeeper:streaming/zk", Voters: []model.Voter{{Host: "zk-0", Pod: "zk-0", Leader: true, CaughtUp: true}}}, state)
@@ -84,7 +84,7 @@ func TestTLSChecksTheServer(t *testing.T) {
 	// It is started only for its certificate, which is for example.com.
 	issuer := httptest.NewTLSServer(nil)
 	issuer.Close()
-	n := start(t, map[int]fake{0: says(srvr(standalone, 1))}, issuer.TLS)
+	n := start(t, map[int]fakeMember{0: answering(srvr(modeStandalone, 1))}, issuer.TLS)
 	n.authority = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})
 	for serverName, trusted := range map[string]bool{"example.com": true, "": false} {
 		state, err := n.observe(t, "", system.Settings{TLS: &system.TLSSettings{CASecret: "ca", ServerName: serverName}})
@@ -118,8 +118,8 @@ func (n *namespace) StatefulSet(context.Context, string, string) (*appsv1.Statef
 	return &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Replicas: new(int32(5))}}, nil
 }
 
-func TestTheLastTwoPodsOfFiveAreMissedWithoutMntr(t *testing.T) {
-	n := start(t, map[int]fake{0: says(srvr(leader, 7)), 1: says(srvr(follower, 7)), 2: says(srvr(follower, 7))}, nil)
+func TestMissingPodsAreNoticedWithoutMntr(t *testing.T) {
+	n := start(t, map[int]fakeMember{0: answering(srvr(modeLeader, 7)), 1: answering(srvr(modeFollower, 7)), 2: answering(srvr(modeFollower, 7))}, nil)
 	for i := range n.pods {
 		n.pods[i].OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: "zookeeper", Controller: new(true)}}
 	}

@@ -33,7 +33,7 @@ func (s fakeSystem) Recognize(pod *corev1.Pod) (string, bool) {
 }
 
 func (s fakeSystem) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
-	if _, err := config.Brokers(ctx); err != nil {
+	if _, err := config.BrokerPods(ctx); err != nil {
 		return nil, err
 	}
 	if s.cluster.Kind == brokers.Redpanda {

@@ -97,7 +97,7 @@ func TestObserveAgreesWithEachPod(t *testing.T) {
 				PartitionID: observed.PartitionID{Topic: "orders"}, Replicas: []int32{0, 1, 2}, Bytes: brokerstest.Orders.Bytes, MinInSync: 2,
 			}, state.Partitions[0])
 			for _, pod := range f.Pods()[:3] {
-				require.NoError(t, state.Confirm(pod.Name, must(c.Identify(ctx, &pod))))
+				require.NoError(t, state.ConfirmIdentity(pod.Name, must(c.Identify(ctx, &pod))))
 			}
 
 			f.Processes["broker-0"].Kill()

@@ -37,39 +37,39 @@ type System struct{}
 func (System) Name() string { return "redpanda" }
 
 // Connect takes the port, TLS and login from the settings, or else from what the installation gives a broker's own rpk.
-func (System) Connect(ctx context.Context, site system.ConnectConfig) (system.Cluster, error) {
-	broker, err := readBroker(ctx, site)
+func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
+	broker, err := readBroker(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	door := entrance{port: broker.port, domain: broker.domain()}
-	if door.tls, err = site.ConfiguredTLS(ctx); err == nil && door.tls == nil {
-		door.tls, err = broker.tls(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if door.login, err = site.ConfiguredLogin(ctx); err == nil && door.login == nil {
-		door.login, err = broker.login(ctx)
+	found := endpoint{port: broker.port, domain: broker.domain()}
+	if found.tls, err = config.ConfiguredTLS(ctx); err == nil && found.tls == nil {
+		found.tls, err = broker.tls(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{site: site, admin: newAdmin(site, door)}, nil
+	if found.login, err = config.ConfiguredLogin(ctx); err == nil && found.login == nil {
+		found.login, err = broker.login(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &cluster{config: config, admin: newAdmin(config, found)}, nil
 }
 
 // Suggest fills in the port, and TLS and a login where the broker turns out to need them.
-func (System) Suggest(ctx context.Context, site system.ConnectConfig, failure error) system.Settings {
-	entry := site.Settings
-	broker, _ := readBroker(ctx, site) // a file that cannot be read leaves the defaults
+func (System) Suggest(ctx context.Context, config system.ConnectConfig, failure error) system.Settings {
+	entry := config.Settings
+	broker, _ := readBroker(ctx, config) // a file that cannot be read leaves the defaults
 	if broker.Pod == nil {
 		return entry
 	}
 	entry.Port = broker.port
 	if hasStatus(failure, http.StatusUnauthorized) || hasStatus(failure, http.StatusForbidden) {
-		entry.Auth = cmp.Or(entry.Auth, &system.AuthSettings{Secret: system.LoginSecret})
+		entry.Auth = cmp.Or(entry.Auth, &system.AuthSettings{Secret: system.PlaceholderLoginSecret})
 	} else if found, _ := broker.tls(ctx); found == nil && entry.TLS == nil {
-		entry.TLS = site.ProbeTLS(ctx, broker.Pod, broker.port)
+		entry.TLS = config.ProbeTLS(ctx, broker.Pod, broker.port)
 	}
 	return entry
 }
@@ -120,20 +120,20 @@ type tlsFiles struct {
 	KeyFile        string `json:"key_file"`
 }
 
-func readBroker(ctx context.Context, site system.ConnectConfig) (brokerPod, error) {
-	pods, err := site.Brokers(ctx)
+func readBroker(ctx context.Context, config system.ConnectConfig) (brokerPod, error) {
+	pods, err := config.BrokerPods(ctx)
 	if err != nil {
 		return brokerPod{}, err
 	}
-	broker := brokerPod{Container: site.Container(&pods[0], signs.Server(&pods[0]))}
+	broker := brokerPod{Container: config.Container(&pods[0], fingerprint.ServerContainer(&pods[0]))}
 	err = broker.readConfig(ctx)
-	broker.port = cmp.Or(site.Settings.Port, broker.adminPort())
+	broker.port = cmp.Or(config.Settings.Port, broker.adminPort())
 	return broker, err
 }
 
 func (b *brokerPod) readConfig(ctx context.Context) error {
 	for _, name := range configFiles {
-		for _, container := range b.WithInit() {
+		for _, container := range b.WithInitContainers() {
 			switch content, err := container.File(ctx, name); {
 			case errors.Is(err, system.ErrNotMounted):
 			case err != nil:
@@ -161,12 +161,12 @@ func (b brokerPod) adminPort() int {
 	return adminPort
 }
 
-var advertised = regexp.MustCompile(`--advertise-rpc-addr[= ](\S+)`)
+var advertiseFlag = regexp.MustCompile(`--advertise-rpc-addr[= ](\S+)`)
 
 // domain is what follows a pod's name in its DNS name, or "" if the pod does not show it.
 func (b brokerPod) domain() string {
 	addresses := b.config.RPK.AdminAPI.Addresses
-	if flag := advertised.FindStringSubmatch(system.CommandLine(&b.Container.Container)); flag != nil {
+	if flag := advertiseFlag.FindStringSubmatch(system.CommandLine(&b.Container.Container)); flag != nil {
 		addresses = append(slices.Clip(addresses), flag[1])
 	}
 	if len(addresses) == 0 {
@@ -238,7 +238,7 @@ func (b brokerPod) login(ctx context.Context) (*system.Login, error) {
 
 // otherSuperuser is the one that the operator makes for rpk, or the first in an older chart's list, all of whom are superusers.
 func (b brokerPod) otherSuperuser(ctx context.Context) (*system.Login, error) {
-	for _, container := range b.WithInit() {
+	for _, container := range b.WithInitContainers() {
 		if login, err := loginIn(ctx, container, "KAFKA_RPK_USERNAME", "KAFKA_RPK_PASSWORD"); login != nil || err != nil {
 			return login, err
 		}

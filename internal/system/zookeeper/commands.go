@@ -19,29 +19,29 @@ import (
 )
 
 const (
-	wordTimeout = 5 * time.Second
-	// mostReplyBytes holds mntr, which lists several figures for each top-level path.
-	mostReplyBytes = 16 << 20
+	commandTimeout = 5 * time.Second
+	// maxReplyBytes holds mntr, which lists several figures for each top-level path.
+	maxReplyBytes = 16 << 20
 )
 
 // The modes of a member that serves. A read-only one is cut off from the rest, and counts as none of them.
 const (
-	leader     = "leader"
-	follower   = "follower"
-	observer   = "observer"
-	standalone = "standalone"
+	modeLeader     = "leader"
+	modeFollower   = "follower"
+	modeObserver   = "observer"
+	modeStandalone = "standalone"
 )
 
-// say sends a four-letter word and returns the whole lines of the answer.
-func (e *ensemble) say(ctx context.Context, pod *corev1.Pod, word string) (_ string, err error) {
-	if !system.Running(pod) {
+// send sends a four-letter word and returns the whole lines of the answer.
+func (e *ensemble) send(ctx context.Context, pod *corev1.Pod, command string) (_ string, err error) {
+	if !system.IsRunning(pod) {
 		return "", errors.New("it is not running")
 	}
-	pending := telemetry.Request{System: "zookeeper", Operation: word, Server: pod.Name}.Start(ctx)
+	pending := telemetry.Request{System: "zookeeper", Operation: command, Server: pod.Name}.Start(ctx)
 	defer func() { pending.End(0, err) }()
-	ctx, cancel := context.WithTimeout(ctx, wordTimeout)
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	raw, err := e.site.Kube.Dial(ctx, pod, e.port(pod))
+	raw, err := e.config.Kube.Dial(ctx, pod, e.port(pod))
 	if err != nil {
 		return "", err
 	}
@@ -49,22 +49,22 @@ func (e *ensemble) say(ctx context.Context, pod *corev1.Pod, word string) (_ str
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 	conn := raw
 	if e.tls != nil {
-		config := e.tls.Clone()
-		config.ServerName = cmp.Or(config.ServerName, system.DNSName(pod))
-		conn = tls.Client(raw, config)
+		tlsConfig := e.tls.Clone()
+		tlsConfig.ServerName = cmp.Or(tlsConfig.ServerName, system.DNSName(pod))
+		conn = tls.Client(raw, tlsConfig)
 	}
-	if _, err := io.WriteString(conn, word); err != nil {
+	if _, err := io.WriteString(conn, command); err != nil {
 		return "", cmp.Or(ctx.Err(), err)
 	}
 	// The server may end even a full answer with a reset, so the content decides.
-	content, err := io.ReadAll(io.LimitReader(conn, mostReplyBytes))
+	content, err := io.ReadAll(io.LimitReader(conn, maxReplyBytes))
 	if lines := string(content[:strings.LastIndexByte(string(content), '\n')+1]); lines != "" {
 		return lines, nil
 	}
 	return "", cmp.Or(ctx.Err(), err, errors.New("its answer is empty, as from a port that expects TLS"))
 }
 
-func fields(answer, separator string) map[string]string {
+func parseFields(answer, separator string) map[string]string {
 	values := map[string]string{}
 	for line := range strings.Lines(answer) {
 		if key, value, ok := strings.Cut(line, separator); ok {
@@ -82,7 +82,7 @@ type status struct {
 }
 
 func parseStatus(answer string) (status, error) {
-	values := fields(answer, ":")
+	values := parseFields(answer, ":")
 	digits, hexadecimal := strings.CutPrefix(values["Zxid"], "0x")
 	zxid, err := strconv.ParseUint(digits, 16, 64)
 	if err != nil || !hexadecimal || values["Mode"] == "" {
@@ -92,21 +92,21 @@ func parseStatus(answer string) (status, error) {
 	return status{mode: values["Mode"], zxid: zxid}, nil
 }
 
-// tally is what the leader's answer to mntr adds. A figure is nil where it is refused, missing or no count.
-type tally struct {
+// leaderCounts is what the leader's answer to mntr adds. A figure is nil where it is refused, missing or no count.
+type leaderCounts struct {
 	syncedFollowers *int
 	// voters is reported from ZooKeeper 3.6 on.
 	voters *int
 }
 
-func parseTally(answer string) tally {
-	values := fields(answer, "\t")
-	figure := func(key string, least float64) *int {
+func parseLeaderCounts(answer string) leaderCounts {
+	values := parseFields(answer, "\t")
+	parseCount := func(key string, minimum float64) *int {
 		// The Prometheus metrics provider writes every figure as a decimal.
-		if value, err := strconv.ParseFloat(values[key], 64); err == nil && value >= least && value <= math.MaxInt16 && value == math.Trunc(value) {
+		if value, err := strconv.ParseFloat(values[key], 64); err == nil && value >= minimum && value <= math.MaxInt16 && value == math.Trunc(value) {
 			return new(int(value))
 		}
 		return nil
 	}
-	return tally{syncedFollowers: figure("zk_synced_followers", 0), voters: figure("zk_quorum_size", 1)}
+	return leaderCounts{syncedFollowers: parseCount("zk_synced_followers", 0), voters: parseCount("zk_quorum_size", 1)}
 }

@@ -17,33 +17,33 @@ import (
 // comes from a copy of the metadata log that has reached the fencing, so the same answer
 // also shows every partition that could have been written to the broker's disk.
 func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, error) {
-	v, err := c.read(ctx)
+	v, err := c.readView(ctx)
 	if err != nil {
 		return system.EmptyCheck{}, err
 	}
-	if err := cmp.Or(v.complete(), c.checkSight(ctx)); err != nil {
+	if err := cmp.Or(v.checkComplete(), c.checkTopicsVisible(ctx)); err != nil {
 		return system.EmptyCheck{}, err
 	}
-	witnesses := without(v.liveIDs(), []int32{id})
-	if len(witnesses) == 0 {
+	peers := without(v.liveIDs(), []int32{id})
+	if len(peers) == 0 {
 		return system.EmptyCheck{}, errors.New("no other broker is live")
 	}
 	views := []*view{v}
-	for _, witness := range witnesses {
-		own, err := c.metadata(ctx, c.client.Broker(witness))
+	for _, peer := range peers {
+		own, err := c.metadata(ctx, c.client.Broker(peer))
 		if err != nil {
-			return system.EmptyCheck{}, fmt.Errorf("broker %d: %w", witness, err)
+			return system.EmptyCheck{}, fmt.Errorf("broker %d: %w", peer, err)
 		}
 		views = append(views, own)
 	}
-	return judge(id, witnesses, views), nil
+	return checkEmptyIn(id, peers, views), nil
 }
 
-func judge(id int32, witnesses []int32, views []*view) system.EmptyCheck {
+func checkEmptyIn(id int32, peers []int32, views []*view) system.EmptyCheck {
 	fenced := true
 	for _, v := range views {
 		for _, p := range v.partitions {
-			if slices.Contains(p.holders, id) {
+			if slices.Contains(p.replicas, id) {
 				return system.EmptyCheck{Evidence: fmt.Sprintf("%s is assigned to broker %d", p, id)}
 			}
 		}
@@ -51,7 +51,7 @@ func judge(id int32, witnesses []int32, views []*view) system.EmptyCheck {
 			fenced = false
 		}
 	}
-	evidence := fmt.Sprintf("brokers %v of cluster %s each list none of the %d partitions on broker %d", witnesses, views[0].clusterID, len(views[0].partitions), id)
+	evidence := fmt.Sprintf("brokers %v of cluster %s each list none of the %d partitions on broker %d", peers, views[0].clusterID, len(views[0].partitions), id)
 	if fenced {
 		evidence += ", and show it fenced"
 	}
@@ -60,26 +60,26 @@ func judge(id int32, witnesses []int32, views []*view) system.EmptyCheck {
 
 // Unregister keeps new partitions from being placed on a broker that is gone. Kafka itself checks nothing before it unregisters.
 func (c *cluster) Unregister(ctx context.Context, id int32) error {
-	vacancy, err := c.CheckEmpty(ctx, id)
+	result, err := c.CheckEmpty(ctx, id)
 	if err != nil {
 		return err
 	}
-	if !vacancy.Empty || !vacancy.Out {
-		return fmt.Errorf("broker %d cannot be unregistered, as it is running or holds replicas: %s", id, vacancy.Evidence)
+	if !result.Empty || !result.Out {
+		return fmt.Errorf("broker %d cannot be unregistered, as it is running or holds replicas: %s", id, result.Evidence)
 	}
 	v, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {
 		return err
 	}
 	// A registration in ZooKeeper ends with the broker's session.
-	if via, err := c.findGateway(ctx, v); err != nil || !via.kraft {
+	if via, err := c.findForwarder(ctx, v); err != nil || !via.kraft {
 		return err
 	}
 	request := kmsg.NewPtrUnregisterBrokerRequest()
 	request.BrokerID = id
 	answer, err := request.RequestWith(ctx, c.client)
 	if err == nil {
-		err = failure(answer.ErrorCode, answer.ErrorMessage)
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil && !errors.Is(err, kerr.BrokerIDNotRegistered) {
 		return fmt.Errorf("unregistering broker %d: %w", id, recordIfTimedOut(ctx, err))

@@ -19,23 +19,23 @@ const firstToListFenced = 2
 // addFenced adds the registrations that Metadata leaves out, or else why the cluster has none to give.
 func (c *cluster) addFenced(ctx context.Context, state *observed.Cluster, pods []corev1.Pod) error {
 	if len(state.Voters) == 0 {
-		state.HidesFenced = "Kafka on ZooKeeper forgets the address of a broker that stops, so no successor can be proven"
+		state.WhyFencedUnknown = "Kafka on ZooKeeper forgets the address of a broker that stops, so no successor can be proven"
 		return nil
 	}
 	answer, err := describeCluster(ctx, c.anyBroker())
 	if err != nil {
 		return err
 	}
-	if err := c.site.CheckID(answer.ClusterID); err != nil {
+	if err := c.config.CheckID(answer.ClusterID); err != nil {
 		return err
 	}
-	noteFenced(state, answer, pods)
+	addFencedFrom(state, answer, pods)
 	return nil
 }
 
-func noteFenced(state *observed.Cluster, answer *kmsg.DescribeClusterResponse, pods []corev1.Pod) {
+func addFencedFrom(state *observed.Cluster, answer *kmsg.DescribeClusterResponse, pods []corev1.Pod) {
 	if answer.Version < firstToListFenced {
-		state.HidesFenced = "Kafka before 4.0 does not list fenced brokers, so no successor can be proven, and one that holds no replica is not seen"
+		state.WhyFencedUnknown = "Kafka before 4.0 does not list fenced brokers, so no successor can be proven, and one that holds no replica is not seen"
 		return
 	}
 	for _, registered := range answer.Brokers {
@@ -57,7 +57,7 @@ func describeCluster(ctx context.Context, from kmsg.Requestor) (*kmsg.DescribeCl
 	request.IncludeFencedBrokers = true
 	answer, err := request.RequestWith(ctx, from)
 	if err == nil {
-		err = failure(answer.ErrorCode, answer.ErrorMessage)
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err == nil && len(answer.Brokers) == 0 {
 		err = errors.New("the answer lists none")

@@ -16,57 +16,57 @@ import (
 // addVoterMillis is how long the leader may take to check a new voter and commit it.
 const addVoterMillis = 5000
 
-// seating is what remains to be done about a voter's seat. The zero value is nothing.
-type seating struct {
+// voterChange is what remains to be done about a voter's seat. The zero value is nothing.
+type voterChange struct {
 	waitFor     string
 	remove, add *replicaKey
 }
 
-func (s samples) seating(was model.Voter) seating {
-	log := s.last()
-	seated, occupied := log.voter(was.ID)
+func (s quorumSamples) voterChange(old model.Voter) voterChange {
+	quorum := s.last()
+	current, isVoter := quorum.voter(old.ID)
 	// A voter that is heard from on its old directory has kept its disk after all.
-	if occupied && (keyOf(seated).directory.String() != was.Directory || s.caughtUp(keyOf(seated))) {
-		return seating{}
+	if isVoter && (keyOf(current).directory.String() != old.Directory || s.isCaughtUp(keyOf(current))) {
+		return voterChange{}
 	}
 	// With the seat empty, any disk will do: even the old one, should it have come back.
-	i := slices.IndexFunc(log.Observers, func(r replica) bool { return r.ReplicaID == was.ID && s.caughtUp(keyOf(r)) })
+	i := slices.IndexFunc(quorum.Observers, func(r replica) bool { return r.ReplicaID == old.ID && s.isCaughtUp(keyOf(r)) })
 	if i < 0 {
-		return seating{waitFor: fmt.Sprintf("controller %d to start on its new disk and catch up", was.ID)}
+		return voterChange{waitFor: fmt.Sprintf("controller %d to start on its new disk and catch up", old.ID)}
 	}
-	for _, other := range log.CurrentVoters {
-		if other.ReplicaID != was.ID && !s.caughtUp(keyOf(other)) {
-			return seating{waitFor: fmt.Sprintf("voter %d to catch up, before the seat of voter %d changes hands", other.ReplicaID, was.ID)}
+	for _, other := range quorum.CurrentVoters {
+		if other.ReplicaID != old.ID && !s.isCaughtUp(keyOf(other)) {
+			return voterChange{waitFor: fmt.Sprintf("voter %d to catch up, before the seat of voter %d changes hands", other.ReplicaID, old.ID)}
 		}
 	}
-	next := seating{add: new(keyOf(log.Observers[i]))}
-	if occupied {
-		next.remove = new(keyOf(seated))
+	next := voterChange{add: new(keyOf(quorum.Observers[i]))}
+	if isVoter {
+		next.remove = new(keyOf(current))
 	}
 	return next
 }
 
 // ReplaceVoter is needed in a dynamic quorum, which knows a voter by its disk and takes one on a blank disk for an observer.
-func (c *cluster) ReplaceVoter(ctx context.Context, was model.Voter) (system.Readiness, error) {
-	if was.Directory == "" {
+func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Readiness, error) {
+	if old.Directory == "" {
 		return system.Readiness{}, nil
 	}
-	if len(was.Listeners) == 0 {
-		return system.Readiness{}, fmt.Errorf("no listener of voter %d is on record, so it cannot be seated again", was.ID)
+	if len(old.Listeners) == 0 {
+		return system.Readiness{}, fmt.Errorf("no listener of voter %d is on record, so it cannot be seated again", old.ID)
 	}
 	v, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	via, err := c.findGateway(ctx, v)
+	via, err := c.findForwarder(ctx, v)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	s, err := sampleQuorum(ctx, via, was.ID)
+	s, err := sampleQuorum(ctx, via, old.ID)
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	next := s.seating(was)
+	next := s.voterChange(old)
 	if next.add == nil {
 		return system.Readiness{Pending: next.waitFor}, nil
 	}
@@ -74,16 +74,16 @@ func (c *cluster) ReplaceVoter(ctx context.Context, was model.Voter) (system.Rea
 		err = removeVoter(ctx, via, v.clusterID, *next.remove)
 	}
 	if err == nil {
-		err = addVoter(ctx, via, v.clusterID, *next.add, was.Listeners)
+		err = addVoter(ctx, via, v.clusterID, *next.add, old.Listeners)
 	}
 	// The leader answers so while another change is under way, or the newcomer is out of its reach.
 	if errors.Is(err, kerr.RequestTimedOut) {
-		return system.Pendingf("the quorum to accept controller %d (%v)", was.ID, err), nil
+		return system.Pendingf("the quorum to accept controller %d (%v)", old.ID, err), nil
 	}
 	if err != nil {
 		return system.Readiness{}, err
 	}
-	return system.Pendingf("the quorum to list controller %d as a voter", was.ID), nil
+	return system.Pendingf("the quorum to list controller %d as a voter", old.ID), nil
 }
 
 // removeVoter names the directory, so that a late repeat cannot unseat the successor.
@@ -92,7 +92,7 @@ func removeVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key
 	request.ClusterID, request.VoterID, request.VoterDirectoryID = &clusterID, key.id, key.directory
 	answer, err := request.RequestWith(ctx, from)
 	if err == nil {
-		err = failure(answer.ErrorCode, answer.ErrorMessage)
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil && !errors.Is(err, kerr.VoterNotFound) {
 		return fmt.Errorf("removing voter %d with directory %s: %w", key.id, key.directory, err)
@@ -108,7 +108,7 @@ func addVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key re
 	}
 	answer, err := request.RequestWith(ctx, from)
 	if err == nil {
-		err = failure(answer.ErrorCode, answer.ErrorMessage)
+		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err != nil && !errors.Is(err, kerr.DuplicateVoter) {
 		return fmt.Errorf("adding voter %d with directory %s: %w", key.id, key.directory, err)

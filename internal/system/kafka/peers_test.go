@@ -23,61 +23,61 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// witnesses are the brokers 1 and 2 behind a real client, over pipes. They start out showing broker 0 fenced and empty.
-type witnesses struct {
+// fakePeers are the brokers 1 and 2 behind a real client, over pipes. They start out showing broker 0 fenced and empty.
+type fakePeers struct {
 	byHost map[string]*scriptedBroker
 	// registry is the cluster that their list of registrations is from.
 	registry           string
 	controlledShutdown string
-	// dissenter answers for broker 2 once the sight has been checked. Until then any broker may be asked, and from then on each is.
-	dissenter    *scriptedBroker
-	sighted      atomic.Bool
-	unregistered atomic.Int32
+	// disagreeing answers for broker 2 once the sight has been checked. Until then any broker may be asked, and from then on each is.
+	disagreeing       *scriptedBroker
+	visibilityChecked atomic.Bool
+	unregistered      atomic.Int32
 	// override is asked first, and returns nil for the usual answer.
 	override func(*scriptedBroker, kmsg.Request) kmsg.Response
 }
 
-func newWitnesses() *witnesses {
-	w := &witnesses{byHost: map[string]*scriptedBroker{"one": brokerWithOrders(), "two": brokerWithOrders()}, registry: "pinned"}
-	for _, broker := range w.byHost {
+func newFakePeers() *fakePeers {
+	peers := &fakePeers{byHost: map[string]*scriptedBroker{"one": brokerWithOrders(), "two": brokerWithOrders()}, registry: "pinned"}
+	for _, broker := range peers.byHost {
 		broker.metadata.ControllerID = 1
 		broker.metadata.Brokers = []kmsg.MetadataResponseBroker{{NodeID: 1, Host: "one", Port: defaultPort}, {NodeID: 2, Host: "two", Port: defaultPort}}
 		broker.orders().Replicas, broker.orders().OfflineReplicas = []int32{1, 2}, nil
 	}
-	return w
+	return peers
 }
 
-func (w *witnesses) each(change func(*scriptedBroker)) {
-	for _, broker := range w.byHost {
+func (peers *fakePeers) each(change func(*scriptedBroker)) {
+	for _, broker := range peers.byHost {
 		change(broker)
 	}
 }
 
-func (w *witnesses) dissent() *scriptedBroker {
-	w.dissenter = newWitnesses().byHost["two"]
-	return w.dissenter
+func (peers *fakePeers) disagree() *scriptedBroker {
+	peers.disagreeing = newFakePeers().byHost["two"]
+	return peers.disagreeing
 }
 
-func (w *witnesses) connect(t *testing.T) *cluster {
-	c := pinnedCluster()
+func (peers *fakePeers) connect(t *testing.T) *cluster {
+	c := recordedCluster()
 	options := []kgo.Opt{kgo.RequestRetries(0), kgo.DisableClientMetrics(), kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
 		host, _, err := net.SplitHostPort(address)
 		ours, theirs := net.Pipe()
-		go w.serve(t, theirs, w.byHost[host])
+		go peers.serve(t, theirs, peers.byHost[host])
 		return ours, err
 	})}
 	client, err := kgo.NewClient(append(slices.Clone(options), kgo.SeedBrokers("one"))...)
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	pods := &addressBook{}
-	for host := range w.byHost {
+	for host := range peers.byHost {
 		pods.seeds = append(pods.seeds, corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: host}})
 	}
-	c.client = &socketClient{client: client, way: entrance{port: defaultPort}, options: options, addressBook: pods}
+	c.client = &socketClient{client: client, endpoint: endpoint{port: defaultPort}, options: options, addressBook: pods}
 	return c
 }
 
-func (w *witnesses) serve(t *testing.T, conn net.Conn, broker *scriptedBroker) {
+func (peers *fakePeers) serve(t *testing.T, conn net.Conn, broker *scriptedBroker) {
 	defer func() { _ = conn.Close() }()
 	for {
 		var size uint32
@@ -100,7 +100,7 @@ func (w *witnesses) serve(t *testing.T, conn net.Conn, broker *scriptedBroker) {
 		if !assert.NoError(t, request.ReadFrom(body)) {
 			return
 		}
-		answer, err := w.answer(t.Context(), broker, request)
+		answer, err := peers.answer(t.Context(), broker, request)
 		if err != nil {
 			return
 		}
@@ -112,9 +112,9 @@ func (w *witnesses) serve(t *testing.T, conn net.Conn, broker *scriptedBroker) {
 	}
 }
 
-func (w *witnesses) answer(ctx context.Context, broker *scriptedBroker, request kmsg.Request) (kmsg.Response, error) {
-	if w.override != nil {
-		if answer := w.override(broker, request); answer != nil {
+func (peers *fakePeers) answer(ctx context.Context, broker *scriptedBroker, request kmsg.Request) (kmsg.Response, error) {
+	if peers.override != nil {
+		if answer := peers.override(broker, request); answer != nil {
 			return answer, nil
 		}
 	}
@@ -127,86 +127,88 @@ func (w *witnesses) answer(ctx context.Context, broker *scriptedBroker, request 
 		return versions, nil
 	case *kmsg.MetadataRequest:
 		if len(request.Topics) > 0 {
-			w.sighted.Store(true)
-		} else if w.dissenter != nil && w.sighted.Load() && broker == w.byHost["two"] {
-			broker = w.dissenter
+			peers.visibilityChecked.Store(true)
+		} else if peers.disagreeing != nil && peers.visibilityChecked.Load() && broker == peers.byHost["two"] {
+			broker = peers.disagreeing
 		}
 	case *kmsg.DescribeConfigsRequest:
 		return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
 			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: request.Resources[0].ResourceName,
-			Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: rolesKey, Value: new("broker")}, {Name: controlledShutdownKey, Value: &w.controlledShutdown}},
+			Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: rolesKey, Value: new("broker")}, {Name: controlledShutdownKey, Value: &peers.controlledShutdown}},
 		}}}, nil
 	case *kmsg.DescribeClusterRequest:
-		return &kmsg.DescribeClusterResponse{ClusterID: w.registry, Brokers: []kmsg.DescribeClusterResponseBroker{{Host: "zero", IsFenced: true}}}, nil
+		return &kmsg.DescribeClusterResponse{ClusterID: peers.registry, Brokers: []kmsg.DescribeClusterResponseBroker{{Host: "zero", IsFenced: true}}}, nil
 	case *kmsg.DescribeLogDirsRequest:
 		copied := *broker.logDirs
 		return &copied, nil
 	case *kmsg.ListPartitionReassignmentsRequest:
 		return request.ResponseKind(), nil
 	case *kmsg.UnregisterBrokerRequest:
-		w.unregistered.Add(1)
+		peers.unregistered.Add(1)
 		return request.ResponseKind(), nil
 	}
 	return broker.Request(ctx, request)
 }
 
-func TestABrokerIsProvenEmptyAndForgottenOnlyOnTheWordOfEveryOther(t *testing.T) {
+func TestABrokerIsEmptyAndIsUnregisteredOnlyIfAllOthersAgree(t *testing.T) {
 	showZero := func(b *scriptedBroker) {
 		b.metadata.Brokers = append(b.metadata.Brokers, kmsg.MetadataResponseBroker{NodeID: 0, Host: "one", Port: defaultPort})
 	}
 	for name, c := range map[string]struct {
-		change     func(*witnesses)
+		change     func(*fakePeers)
 		empty, out bool
 		failure    string
 	}{
-		"all agree":                  {change: func(*witnesses) {}, empty: true, out: true},
-		"one still assigns it a log": {change: func(w *witnesses) { w.dissent().orders().Replicas = []int32{0, 1, 2} }},
-		"they show it live":          {change: func(w *witnesses) { w.each(showZero) }, empty: true},
-		"it alone is live": {failure: "no other broker", change: func(w *witnesses) {
-			w.each(func(b *scriptedBroker) {
+		"all agree":                  {change: func(*fakePeers) {}, empty: true, out: true},
+		"one still assigns it a log": {change: func(peers *fakePeers) { peers.disagree().orders().Replicas = []int32{0, 1, 2} }},
+		"they show it live":          {change: func(peers *fakePeers) { peers.each(showZero) }, empty: true},
+		"it alone is live": {failure: "no other broker", change: func(peers *fakePeers) {
+			peers.each(func(b *scriptedBroker) {
 				b.metadata.Brokers, b.metadata.ControllerID = nil, 0
 				showZero(b)
 			})
 		}},
-		"one is of another cluster":  {failure: "belongs to cluster", change: func(w *witnesses) { w.dissent().metadata.ClusterID = new("other") }},
-		"one lists no log directory": {failure: "lists none", change: func(w *witnesses) { w.byHost["two"].logDirs.Dirs = nil }},
-		"a stored topic is hidden":   {failure: "does not list", change: func(w *witnesses) { w.each(func(b *scriptedBroker) { b.metadata.Topics = nil }) }},
-		"one keeps a deleted topic":  {empty: true, out: true, change: func(w *witnesses) { w.byHost["two"].storeUnlisted("old", kerr.UnknownTopicOrPartition.Code) }},
-		"an ACL denies one topic":    {failure: "payroll", change: func(w *witnesses) { w.byHost["two"].storeUnlisted("payroll", kerr.TopicAuthorizationFailed.Code) }},
-		"a topic has just come":      {failure: "fresh", change: func(w *witnesses) { w.byHost["two"].storeUnlisted("fresh", 0) }},
-		"any topic may be hidden": {failure: "may be hidden", change: func(w *witnesses) {
-			w.each(func(b *scriptedBroker) { b.unknownTopic = kerr.TopicAuthorizationFailed })
+		"one is of another cluster":  {failure: "belongs to cluster", change: func(peers *fakePeers) { peers.disagree().metadata.ClusterID = new("other") }},
+		"one lists no log directory": {failure: "lists none", change: func(peers *fakePeers) { peers.byHost["two"].logDirs.Dirs = nil }},
+		"a stored topic is hidden":   {failure: "does not list", change: func(peers *fakePeers) { peers.each(func(b *scriptedBroker) { b.metadata.Topics = nil }) }},
+		"one keeps a deleted topic":  {empty: true, out: true, change: func(peers *fakePeers) { peers.byHost["two"].storeUnlisted("old", kerr.UnknownTopicOrPartition.Code) }},
+		"an ACL denies one topic": {failure: "payroll", change: func(peers *fakePeers) {
+			peers.byHost["two"].storeUnlisted("payroll", kerr.TopicAuthorizationFailed.Code)
+		}},
+		"a topic has just come": {failure: "fresh", change: func(peers *fakePeers) { peers.byHost["two"].storeUnlisted("fresh", 0) }},
+		"any topic may be hidden": {failure: "may be hidden", change: func(peers *fakePeers) {
+			peers.each(func(b *scriptedBroker) { b.unknownTopic = kerr.TopicAuthorizationFailed })
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWitnesses()
-			c.change(w)
-			kafka := w.connect(t)
-			vacancy, err := kafka.CheckEmpty(t.Context(), 0)
+			peers := newFakePeers()
+			c.change(peers)
+			kafka := peers.connect(t)
+			result, err := kafka.CheckEmpty(t.Context(), 0)
 			if c.failure == "" {
 				require.NoError(t, err)
 			} else {
 				require.ErrorContains(t, err, c.failure)
 			}
-			assert.Equal(t, c.empty, vacancy.Empty, vacancy.Evidence)
-			assert.Equal(t, c.out, vacancy.Out, vacancy.Evidence)
+			assert.Equal(t, c.empty, result.Empty, result.Evidence)
+			assert.Equal(t, c.out, result.Out, result.Evidence)
 			assert.Equal(t, c.out, kafka.Unregister(t.Context(), 0) == nil)
-			assert.Equal(t, c.out, w.unregistered.Load() > 0)
+			assert.Equal(t, c.out, peers.unregistered.Load() > 0)
 		})
 	}
 }
 
-func TestFencedBrokersAreTakenOnlyFromThePinnedCluster(t *testing.T) {
+func TestFencedBrokersAreReadOnlyFromTheRecordedCluster(t *testing.T) {
 	for registry, fenced := range map[string]int{"pinned": 1, "other": 0} {
-		w, state := newWitnesses(), observed.Cluster{Voters: []model.Voter{{ID: 100}}}
-		w.registry = registry
-		err := w.connect(t).addFenced(t.Context(), &state, nil)
+		peers, state := newFakePeers(), observed.Cluster{Voters: []model.Voter{{ID: 100}}}
+		peers.registry = registry
+		err := peers.connect(t).addFenced(t.Context(), &state, nil)
 		assert.Equal(t, fenced == 0, err != nil, err)
 		assert.Len(t, state.Fenced, fenced)
 	}
 }
 
-func TestABrokerHasCaughtUpOnlyOnTheWordOfEveryOne(t *testing.T) {
+func TestABrokerHasCaughtUpOnlyIfAllBrokersAgree(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*scriptedBroker)
 		wants  string
@@ -216,21 +218,21 @@ func TestABrokerHasCaughtUpOnlyOnTheWordOfEveryOne(t *testing.T) {
 		"any topic may be hidden": {func(b *scriptedBroker) { b.unknownTopic = kerr.TopicAuthorizationFailed }, "may be hidden"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWitnesses()
-			c.change(w.byHost["two"])
-			w.byHost["one"].unknownTopic = w.byHost["two"].unknownTopic
-			readiness, err := w.connect(t).CatchUp(t.Context(), 2)
+			peers := newFakePeers()
+			c.change(peers.byHost["two"])
+			peers.byHost["one"].unknownTopic = peers.byHost["two"].unknownTopic
+			readiness, err := peers.connect(t).CatchUp(t.Context(), 2)
 			assert.Equal(t, c.wants == "", readiness.Pending == "" && err == nil)
 			assert.Contains(t, fmt.Sprint(readiness.Pending, err), c.wants)
 		})
 	}
 }
 
-func TestABrokerMayStopOnlyIfItWillHandItsLeadershipOver(t *testing.T) {
+func TestABrokerMayStopOnlyWithControlledShutdown(t *testing.T) {
 	for setting, may := range map[string]bool{"true": true, "false": false, "": false} {
-		w := newWitnesses()
-		w.controlledShutdown = setting
-		readiness, err := w.connect(t).TransferLeadership(t.Context(), 1, nil)
+		peers := newFakePeers()
+		peers.controlledShutdown = setting
+		readiness, err := peers.connect(t).TransferLeadership(t.Context(), 1, nil)
 		assert.Equal(t, may, readiness.Pending == "" && err == nil, setting)
 	}
 }

@@ -18,17 +18,17 @@ import (
 // confluentSecrets is the folder against which the images of Confluent and Apache resolve the names of stores and of their passwords' files.
 const confluentSecrets = "/etc/kafka/secrets"
 
-// wantsCertificate reports whether a listener turns away a client that has none. With SASL only its own setting counts.
-func (c *serverConfig) wantsCertificate(ctx context.Context, l listener) bool {
+// requiresClientCertificate reports whether a listener turns away a client that has none. With SASL only its own setting counts.
+func (c *serverConfig) requiresClientCertificate(ctx context.Context, l listener) bool {
 	keys := []string{l.ownKey("ssl.client.auth"), "ssl.client.auth", "tls.client.auth"}
 	if l.sasl {
 		keys = keys[:1]
 	}
-	return l.tls && c.peek(ctx, keys...) == "required"
+	return l.tls && c.getOptional(ctx, keys...) == "required"
 }
 
-// shownTLS trusts what the broker trusts. Where the listener requires a certificate it presents the broker's, as the other brokers do.
-func (c *serverConfig) shownTLS(ctx context.Context, l listener) (*tls.Config, error) {
+// discoverTLS trusts what the broker trusts. Where the listener requires a certificate it presents the broker's, as the other brokers do.
+func (c *serverConfig) discoverTLS(ctx context.Context, l listener) (*tls.Config, error) {
 	trusted, err := c.store(ctx, l, "truststore")
 	if errors.Is(err, errNoStore) { // then the broker's own chain is the one to expect
 		trusted, err = c.store(ctx, l, "keystore")
@@ -37,7 +37,7 @@ func (c *serverConfig) shownTLS(ctx context.Context, l listener) (*tls.Config, e
 		return nil, err
 	}
 	authorities, err := trusted.Certificates()
-	if err != nil || !c.wantsCertificate(ctx, l) {
+	if err != nil || !c.requiresClientCertificate(ctx, l) {
 		return tlsUnless(err, authorities, nil, nil)
 	}
 	own, err := c.store(ctx, l, "keystore")
@@ -58,24 +58,24 @@ func tlsUnless(err error, authorities, chain, key []byte) (*tls.Config, error) {
 var errNoStore = errors.New("no Secret or ConfigMap of the pod has its certificates")
 
 // store finds a listener's truststore or keystore: in the settings, at their location, or where Bitnami's scripts take it from.
-func (c *serverConfig) store(ctx context.Context, l listener, kind string) (store system.Store, err error) {
+func (c *serverConfig) store(ctx context.Context, l listener, kind string) (store system.CertificateStore, err error) {
 	setting := func(key string) string {
 		value, failure := c.get(ctx, l.keys("ssl."+key)...)
 		err = cmp.Or(err, failure)
 		return value
 	}
 	if inline := setting(kind+".certificates") + setting(kind+".certificate.chain") + "\n" + setting(kind+".key"); strings.Contains(inline, "-----BEGIN") {
-		return system.Store{Name: "the " + kind + " in the settings", Content: []byte(inline)}, err
+		return system.CertificateStore{Name: "the " + kind + " in the settings", Content: []byte(inline)}, err
 	}
-	places := [][]string{{setting(kind + ".location")}}
+	candidates := [][]string{{setting(kind + ".location")}}
 	if name := setting(kind + ".filename"); name != "" {
-		places = append(places, []string{path.Join(confluentSecrets, name)})
+		candidates = append(candidates, []string{path.Join(confluentSecrets, name)})
 	}
 	if err != nil {
 		return store, err
 	}
-	for _, files := range append(places, c.bitnamiPlaces(ctx, kind)...) {
-		if store.Content, err = c.joined(ctx, files); errors.Is(err, system.ErrNotMounted) {
+	for _, files := range append(candidates, c.bitnamiStorePaths(ctx, kind)...) {
+		if store.Content, err = c.readStoreFiles(ctx, files); errors.Is(err, system.ErrNotMounted) {
 			continue
 		} else if err != nil {
 			return store, err
@@ -89,8 +89,8 @@ func (c *serverConfig) store(ctx context.Context, l listener, kind string) (stor
 	return store, errNoStore
 }
 
-// joined reads a store that is one file, or a PEM certificate and its key.
-func (c *serverConfig) joined(ctx context.Context, files []string) ([]byte, error) {
+// readStoreFiles reads a store that is one file, or a PEM certificate and its key.
+func (c *serverConfig) readStoreFiles(ctx context.Context, files []string) ([]byte, error) {
 	content, err := c.file(ctx, files[0])
 	if err != nil || len(files) == 1 {
 		return content, err
@@ -101,19 +101,19 @@ func (c *serverConfig) joined(ctx context.Context, files []string) ([]byte, erro
 
 func (c *serverConfig) storePassword(ctx context.Context, l listener, kind string, variables ...string) (string, error) {
 	password, err := c.get(ctx, l.keys("ssl."+kind+".password")...)
-	if file := c.peek(ctx, "ssl."+kind+".credentials"); password == "" && file != "" {
+	if file := c.getOptional(ctx, "ssl."+kind+".credentials"); password == "" && file != "" {
 		return c.text(ctx, path.Join(confluentSecrets, file))
 	}
 	for _, name := range variables {
 		if password == "" && err == nil {
-			password, err = c.variable(ctx, name)
+			password, err = c.bitnamiVariable(ctx, name)
 		}
 	}
 	return password, err
 }
 
-// bitnamiPlaces are where the chart mounts the certificates that it copies into an emptyDir: /mounted-certs from version 23 on, and /certs before.
-func (c *serverConfig) bitnamiPlaces(ctx context.Context, kind string) [][]string {
+// bitnamiStorePaths are where the chart mounts the certificates that it copies into an emptyDir: /mounted-certs from version 23 on, and /certs before.
+func (c *serverConfig) bitnamiStorePaths(ctx context.Context, kind string) [][]string {
 	parts := strings.Split("-"+c.containers[0].Pod.Name, "-")
 	role, id := parts[len(parts)-2], parts[len(parts)-1]
 	var chosen string
@@ -151,37 +151,37 @@ const (
 
 func (c *serverConfig) nameCheck(ctx context.Context, l listener) nameCheck {
 	keys := l.keys("ssl.endpoint.identification.algorithm")
-	if (c.has(keys[0]) || c.has(keys[1])) && c.peek(ctx, keys...) == "" {
+	if (c.has(keys[0]) || c.has(keys[1])) && c.getOptional(ctx, keys...) == "" {
 		return anyName
 	}
 	return anyDomain
 }
 
 // tlsFor is the configuration for a connection to one broker. The certificate's chain is verified whatever the check of its name.
-func (e entrance) tlsFor(host string) *tls.Config {
-	config := e.tls.Clone()
-	config.ServerName = cmp.Or(config.ServerName, host)
-	if e.names == exactName {
-		return config
+func (e endpoint) tlsFor(host string) *tls.Config {
+	tlsConfig := e.tls.Clone()
+	tlsConfig.ServerName = cmp.Or(tlsConfig.ServerName, host)
+	if e.nameCheck == exactName {
+		return tlsConfig
 	}
-	config.InsecureSkipVerify = true // VerifyConnection takes over
-	config.VerifyConnection = func(state tls.ConnectionState) error {
+	tlsConfig.InsecureSkipVerify = true // VerifyConnection takes over
+	tlsConfig.VerifyConnection = func(state tls.ConnectionState) error {
 		leaf := state.PeerCertificates[0]
-		options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+		options := x509.VerifyOptions{Roots: tlsConfig.RootCAs, Intermediates: x509.NewCertPool()}
 		for _, certificate := range state.PeerCertificates[1:] {
 			options.Intermediates.AddCert(certificate)
 		}
-		if e.names == anyDomain {
-			options.DNSName = nameIn(leaf, host)
+		if e.nameCheck == anyDomain {
+			options.DNSName = certifiedName(leaf, host)
 		}
 		_, err := leaf.Verify(options)
 		return err
 	}
-	return config
+	return tlsConfig
 }
 
-// nameIn is the pod's DNS name under the domain that the certificate has for it, or else the host as it is.
-func nameIn(leaf *x509.Certificate, host string) string {
+// certifiedName is the pod's DNS name under the domain that the certificate has for it, or else the host as it is.
+func certifiedName(leaf *x509.Certificate, host string) string {
 	pod, _, _ := strings.Cut(host, ".svc")
 	for _, name := range leaf.DNSNames {
 		candidate := pod

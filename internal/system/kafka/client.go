@@ -22,19 +22,19 @@ const dialTimeout = 10 * time.Second
 // socketClient is the Client that speaks Kafka's protocol to the broker pods.
 type socketClient struct {
 	client      *kgo.Client
-	site        system.ConnectConfig
-	way         entrance
+	config      system.ConnectConfig
+	endpoint    endpoint
 	options     []kgo.Opt
 	addressBook *addressBook
 }
 
-func newSocketClient(ctx context.Context, site system.ConnectConfig, way entrance, seeds []corev1.Pod) (c *socketClient, err error) {
-	c = &socketClient{site: site, way: way}
-	c.addressBook = &addressBook{site: site, seeds: seeds, toPod: c.toPod}
+func newSocketClient(ctx context.Context, config system.ConnectConfig, endpoint endpoint, seeds []corev1.Pod) (c *socketClient, err error) {
+	c = &socketClient{config: config, endpoint: endpoint}
+	c.addressBook = &addressBook{config: config, seeds: seeds, toPod: c.toPod}
 	c.options = []kgo.Opt{
-		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracing{ctx}, unansweredHook{ctx}), kgo.Dialer(c.dial),
+		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracingHook{ctx}, unansweredHook{ctx}), kgo.Dialer(c.dial),
 	}
-	if mechanism := way.mechanism(); mechanism != nil {
+	if mechanism := endpoint.mechanism(); mechanism != nil {
 		c.options = append(c.options, kgo.SASL(mechanism))
 	}
 	c.client, err = c.seededBy(seeds...)
@@ -44,22 +44,22 @@ func newSocketClient(ctx context.Context, site system.ConnectConfig, way entranc
 func (c *socketClient) seededBy(pods ...corev1.Pod) (*kgo.Client, error) {
 	var addresses []string
 	for _, pod := range pods {
-		addresses = append(addresses, net.JoinHostPort(seedHost(&pod), strconv.Itoa(c.way.port)))
+		addresses = append(addresses, net.JoinHostPort(seedHost(&pod), strconv.Itoa(c.endpoint.port)))
 	}
 	return kgo.NewClient(append(slices.Clone(c.options), kgo.SeedBrokers(addresses...))...)
 }
 
 func (c *socketClient) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
-	return byPodName{c.client, c.addressBook}.Request(ctx, request)
+	return podNameResolver{c.client, c.addressBook}.Request(ctx, request)
 }
 
 func (c *socketClient) Broker(id int32) kmsg.Requestor {
-	return byPodName{c.client.Broker(int(id)), c.addressBook}
+	return podNameResolver{c.client.Broker(int(id)), c.addressBook}
 }
 
 func (c *socketClient) Pod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
 	broker, done, err := c.toPod(pod)
-	return byPodName{broker, c.addressBook}, done, err
+	return podNameResolver{broker, c.addressBook}, done, err
 }
 
 func (c *socketClient) toPod(pod *corev1.Pod) (kmsg.Requestor, func(), error) {
@@ -79,17 +79,17 @@ func (c *socketClient) dial(ctx context.Context, _, address string) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	conn, err := c.site.Dial(ctx, host, c.way.port)
+	conn, err := c.config.Dial(ctx, host, c.endpoint.port)
 	if _, foreign := errors.AsType[*system.ForeignAddressError](err); foreign {
-		if own := c.addressBook.hostBehind(ctx, address); own != "" {
+		if own := c.addressBook.podHostFor(ctx, address); own != "" {
 			host = own
-			conn, err = c.site.Dial(ctx, host, c.way.port)
+			conn, err = c.config.Dial(ctx, host, c.endpoint.port)
 		}
 	}
-	if err != nil || c.way.tls == nil {
+	if err != nil || c.endpoint.tls == nil {
 		return conn, err
 	}
-	secured := tls.Client(conn, c.way.tlsFor(host))
+	secured := tls.Client(conn, c.endpoint.tlsFor(host))
 	if err := secured.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("TLS with %s: %w", host, err)

@@ -16,9 +16,9 @@ func fetched(id int32, disk byte, offset, at int64) replica {
 	return replica{ReplicaID: id, ReplicaDirectoryID: directory{disk}, LogEndOffset: offset, LastFetchTimestamp: at, LastCaughtUpTimestamp: at}
 }
 
-// logOf is led by the first voter.
-func logOf(voters ...replica) raftLog {
-	log := raftLog{hasDirectories: true}
+// quorumOf is led by the first voter.
+func quorumOf(voters ...replica) quorumState {
+	log := quorumState{hasDirectories: true}
 	log.LeaderID, log.HighWatermark, log.CurrentVoters = voters[0].ReplicaID, voters[0].LogEndOffset, voters
 	return log
 }
@@ -41,49 +41,49 @@ func TestCaughtUp(t *testing.T) {
 		"it has long trailed a busy leader":   {[]replica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - staleMillis}}, false},
 		"this leader has never heard of it":   {[]replica{at(-1, -1), at(-1, -1)}, false},
 	} {
-		var s samples
+		var s quorumSamples
 		for i, follower := range c.history {
-			s = append(s, logOf(fetched(0, 0, 100+int64(i), now+int64(i)*60), follower))
+			s = append(s, quorumOf(fetched(0, 0, 100+int64(i), now+int64(i)*60), follower))
 		}
-		assert.Equal(t, c.caughtUp, s.caughtUp(replicaKey{id: 1}), name)
-		assert.True(t, s.caughtUp(replicaKey{id: 0}), name)
+		assert.Equal(t, c.caughtUp, s.isCaughtUp(replicaKey{id: 1}), name)
+		assert.True(t, s.isCaughtUp(replicaKey{id: 0}), name)
 
 		s[len(s)-1].HighWatermark = -1
-		assert.False(t, s.caughtUp(replicaKey{id: 0}) || s.caughtUp(replicaKey{id: 1}), "a leader that has committed nothing")
+		assert.False(t, s.isCaughtUp(replicaKey{id: 0}) || s.isCaughtUp(replicaKey{id: 1}), "a leader that has committed nothing")
 	}
 }
 
-// script answers DescribeQuorum with each log in turn, and then with the last one.
-type script struct {
-	logs  []raftLog
+// scriptedLeader answers DescribeQuorum with each log in turn, and then with the last one.
+type scriptedLeader struct {
+	logs  []quorumState
 	asked int
 }
 
-func (s *script) Request(context.Context, kmsg.Request) (kmsg.Response, error) {
+func (s *scriptedLeader) Request(context.Context, kmsg.Request) (kmsg.Response, error) {
 	log := s.logs[min(s.asked, len(s.logs)-1)].DescribeQuorumResponseTopicPartition
 	s.asked++
 	return &kmsg.DescribeQuorumResponse{Topics: []kmsg.DescribeQuorumResponseTopic{{Partitions: []kmsg.DescribeQuorumResponseTopicPartition{log}}}}, nil
 }
 
-func TestSamplingEndsOnceEveryVoterIsDecided(t *testing.T) {
+func TestSamplingEndsOnceEveryVotersStateIsKnown(t *testing.T) {
 	leader, dead := fetched(0, 0, 100, now), fetched(2, 0, 50, now-staleMillis)
-	before, after := logOf(leader, fetched(1, 0, 99, now), dead), logOf(leader, fetched(1, 0, 100, now), dead)
+	before, after := quorumOf(leader, fetched(1, 0, 99, now), dead), quorumOf(leader, fetched(1, 0, 100, now), dead)
 	reelected := after
 	reelected.LeaderEpoch++
 	for name, c := range map[string]struct {
-		logs     []raftLog
+		logs     []quorumState
 		asked    int
 		caughtUp bool
 	}{
-		"a lone voter":                     {[]raftLog{logOf(leader)}, 1, false},
-		"a dead voter is not waited for":   {[]raftLog{before, before, after}, 3, true},
-		"another epoch's samples are void": {[]raftLog{before, reelected}, mostSamples, false},
+		"a lone voter":                     {[]quorumState{quorumOf(leader)}, 1, false},
+		"a dead voter is not waited for":   {[]quorumState{before, before, after}, 3, true},
+		"another epoch's samples are void": {[]quorumState{before, reelected}, maxSamples, false},
 	} {
-		from := &script{logs: c.logs}
+		from := &scriptedLeader{logs: c.logs}
 		s, err := sampleQuorum(t.Context(), from)
 		require.NoError(t, err, name)
 		assert.Equal(t, c.asked, from.asked, name)
-		assert.Equal(t, c.caughtUp, s.caughtUp(replicaKey{id: 1}), name)
+		assert.Equal(t, c.caughtUp, s.isCaughtUp(replicaKey{id: 1}), name)
 	}
 }
 
@@ -100,7 +100,7 @@ func TestDiskOf(t *testing.T) {
 		"only a stale entry":          {nil, []replica{fetched(1, 1, 100, now-staleMillis)}, unknown},
 		"just after an election":      {nil, nil, unknown},
 	} {
-		log := logOf(append([]replica{fetched(9, 0, 100, now)}, c.voters...)...)
+		log := quorumOf(append([]replica{fetched(9, 0, 100, now)}, c.voters...)...)
 		log.Observers = c.observers
 		disk, err := log.diskOf(1)
 		if err != nil {
@@ -108,7 +108,7 @@ func TestDiskOf(t *testing.T) {
 		}
 		assert.Equal(t, c.disk, disk, name)
 	}
-	disk, err := raftLog{}.diskOf(1)
+	disk, err := quorumState{}.diskOf(1)
 	require.NoError(t, err, "before Kafka 3.9")
 	assert.Empty(t, disk)
 }

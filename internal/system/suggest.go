@@ -18,22 +18,22 @@ import (
 // Suggester is implemented by a System that can tell what it would take to enter a cluster.
 type Suggester interface {
 	// Suggest fills in what the site's settings leave out, as far as the pods and the failure tell. It sends no credentials.
-	Suggest(ctx context.Context, site ConnectConfig, failure error) Settings
+	Suggest(ctx context.Context, config ConnectConfig, failure error) Settings
 }
 
 // The placeholders in a suggested entry, for the Secrets that only its reader knows.
 const (
-	LoginSecret  = "YOUR-LOGIN-SECRET"
-	CASecret     = "YOUR-CA-SECRET"
-	ClientSecret = "YOUR-CLIENT-SECRET"
+	PlaceholderLoginSecret  = "YOUR-LOGIN-SECRET"
+	PlaceholderCASecret     = "YOUR-CA-SECRET"
+	PlaceholderClientSecret = "YOUR-CLIENT-SECRET"
 )
 
 // suggestTimeout bounds the wait for a pod that has already failed to answer once.
 const suggestTimeout = 3 * time.Second
 
 // ProbeTLS returns the settings to suggest for a port that speaks TLS, or nil. It sends nothing but the handshake.
-func (s ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) *TLSSettings {
-	conn, err := s.Kube.Dial(ctx, pod, port)
+func (c ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) *TLSSettings {
+	conn, err := c.Kube.Dial(ctx, pod, port)
 	if err != nil {
 		return nil
 	}
@@ -42,11 +42,11 @@ func (s ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) 
 	_ = tls.Client(conn, &tls.Config{ // the callbacks tell how far it came
 		InsecureSkipVerify: true,
 		VerifyConnection: func(tls.ConnectionState) error {
-			suggested = &TLSSettings{CASecret: CASecret}
+			suggested = &TLSSettings{CASecret: PlaceholderCASecret}
 			return nil
 		},
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			suggested = &TLSSettings{CASecret: CASecret, ClientSecret: ClientSecret}
+			suggested = &TLSSettings{CASecret: PlaceholderCASecret, ClientSecret: PlaceholderClientSecret}
 			return &tls.Certificate{}, nil
 		},
 	}).HandshakeContext(ctx)
@@ -66,20 +66,20 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found 
 				membership.BrokersAdvice(snapshot.Objects, found.Ref, unlisted) + " " + membership.NoBrokerAdvice(snapshot, found, unlisted),
 		}
 	}
-	if stray, ok := errors.AsType[*ForeignAddressError](found.Err); ok {
+	if foreign, ok := errors.AsType[*ForeignAddressError](found.Err); ok {
 		partial := &observed.DiscoveredCluster{Ref: found.Ref, Pods: found.Pods, Configured: found.Configured}
-		partial.State.Brokers = []observed.Broker{{Host: stray.Host, Alive: true}}
+		partial.State.Brokers = []observed.Broker{{Host: foreign.Host, Alive: true}}
 		if blockers := membership.UncountedBrokerBlockers(snapshot, partial); len(blockers) > 0 {
 			return &observed.AdvisedError{Err: errors.New(blockers[0].Message), Fix: blockers[0].Fix}
 		}
 	}
-	site := c.site(found.Ref)
-	site.Settings.Name, site.Settings.Namespace, site.Settings.System = found.Ref.Name, found.Ref.Namespace, found.Ref.System
-	entry := site.Settings
-	if suggester, can := c.system(found.Ref.System).(Suggester); can {
+	config := c.connectConfig(found.Ref)
+	config.Settings.Name, config.Settings.Namespace, config.Settings.System = found.Ref.Name, found.Ref.Namespace, found.Ref.System
+	entry := config.Settings
+	if suggester, ok := c.systemNamed(found.Ref.System).(Suggester); ok {
 		ctx, cancel := context.WithTimeout(ctx, suggestTimeout)
 		defer cancel()
-		entry = suggester.Suggest(ctx, site, found.Err)
+		entry = suggester.Suggest(ctx, config, found.Err)
 	}
 	fix := "Check that its pods run, and that Decant may port-forward to them or reach them directly. "
 	if found.Configured || len(found.Pods) == 0 {
@@ -89,14 +89,14 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found 
 	return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, found, found.Pods)}
 }
 
-// Refuser is implemented by a System that can tell a broker's refusal from an outage.
-type Refuser interface {
-	Refuses(err error) bool
+// RefusalClassifier is implemented by a System that can tell a broker's refusal from an outage.
+type RefusalClassifier interface {
+	IsRefusal(err error) bool
 }
 
-// MarkRefusal wraps an error in a plan.RefusedError if it is a refusal of the cluster's.
-func (c *Catalog) MarkRefusal(ref model.ClusterRef, err error) error {
-	if refuser, can := c.system(ref.System).(Refuser); can && refuser.Refuses(err) {
+// WrapRefusal wraps an error in a plan.RefusedError if it is a refusal of the cluster's.
+func (c *Catalog) WrapRefusal(ref model.ClusterRef, err error) error {
+	if classifier, ok := c.systemNamed(ref.System).(RefusalClassifier); ok && classifier.IsRefusal(err) {
 		return observed.RefusedError{Err: err}
 	}
 	return err

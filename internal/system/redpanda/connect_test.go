@@ -65,7 +65,7 @@ func (f *fixture) configureLogin(user, password string) {
 	f.configure(system.Settings{Auth: &system.AuthSettings{Secret: "login"}})
 }
 
-func TestGetsIn(t *testing.T) {
+func TestConnect(t *testing.T) {
 	locked := simulator.Options{TLS: simulator.TLSMutual, RequireAuth: true}
 	for name, c := range map[string]struct {
 		options simulator.Options
@@ -112,7 +112,7 @@ func TestGetsIn(t *testing.T) {
 	}
 }
 
-func TestBeingLockedOutIsExplainedWithoutASecret(t *testing.T) {
+func TestAFailedLoginIsExplainedWithoutLeakingASecret(t *testing.T) {
 	const wrong = "not-the-password"
 	for name, c := range map[string]struct {
 		arrange func(*fixture)

@@ -12,27 +12,27 @@ import (
 // Kafka gives a topic's new partitions as many replicas as an existing partition has at that moment. During a move that is the
 // old and the new replicas together, so a partition that is added then has too many, and would keep them for ever.
 
-// countPartitions records the size of the moves' topics, where this is the first move.
-func (p pass) countPartitions(moves []placement.Move) {
+// recordPartitionCounts records the size of the moves' topics, where this is the first move.
+func (p movePass) recordPartitionCounts(moves []placement.Move) {
 	first := map[string]bool{}
 	for _, move := range moves {
-		if id := p.byID[move.PartitionID].topicID; p.book.Partitions[id] == 0 {
+		if id := p.byID[move.PartitionID].topicID; p.undo.PartitionCounts[id] == 0 {
 			first[id] = true
 		}
 	}
 	for _, partition := range p.partitions {
 		if first[partition.topicID] {
-			p.book.Partitions[partition.topicID] = max(p.book.Partitions[partition.topicID], partition.Index+1)
+			p.undo.PartitionCounts[partition.topicID] = max(p.undo.PartitionCounts[partition.topicID], partition.Index+1)
 		}
 	}
 }
 
-// trimAdded takes the surplus replicas off the partitions that were added during Decant's moves, and counts those partitions as left to move.
+// trimAddedPartitions takes the surplus replicas off the partitions that were added during Decant's moves, and counts those partitions as left to move.
 // A topic's replication factor is that of its earlier partitions as they are now, since a person may have changed it meanwhile.
-func (c *cluster) trimAdded(ctx context.Context, p pass, leaving []int32, movement *system.Movement) error {
+func (c *cluster) trimAddedPartitions(ctx context.Context, p movePass, leaving []int32, movement *system.Movement) error {
 	factors := map[string]int{}
 	for _, partition := range p.partitions {
-		if partition.Index < p.book.Partitions[partition.topicID] {
+		if partition.Index < p.undo.PartitionCounts[partition.topicID] {
 			factors[partition.topicID] = max(factors[partition.topicID], len(partition.target()))
 		}
 	}
@@ -43,17 +43,17 @@ func (c *cluster) trimAdded(ctx context.Context, p pass, leaving []int32, moveme
 		if factor == 0 || len(partition.target()) <= factor {
 			continue
 		}
-		to := placement.Trim(state(), observed.Partition{Replicas: partition.holders, Lagging: partition.lagging()}, factor, leaving)
-		if !partition.unsettled && len(without(to, partition.inSync)) == 0 {
-			trims = append(trims, placement.Move{PartitionID: partition.PartitionID, From: partition.holders, To: to})
+		to := placement.Trim(state(), observed.Partition{Replicas: partition.replicas, Lagging: partition.lagging()}, factor, leaving)
+		if !partition.changing && len(without(to, partition.inSync)) == 0 {
+			trims = append(trims, placement.Move{PartitionID: partition.PartitionID, From: partition.replicas, To: to})
 		}
-		partition.unsettled = true
+		partition.changing = true
 		movement.ReplicasLeft++
 	}
 	if len(trims) == 0 {
 		return nil
 	}
-	if agreed, err := c.agreeOn(ctx, p.view, trims); err != nil || !agreed {
+	if agreed, err := c.brokersAgreeOn(ctx, p.view, trims); err != nil || !agreed {
 		return err
 	}
 	refusals, err := c.reassign(ctx, trims)

@@ -40,15 +40,15 @@ type ConnectConfig struct {
 	IsBroker func(*corev1.Pod) bool
 }
 
-// Running reports whether a pod may be asked anything.
-func Running(pod *corev1.Pod) bool {
+// IsRunning reports whether a pod may be asked anything.
+func IsRunning(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodRunning && pod.Status.PodIP != ""
 }
 
-// Brokers lists the cluster's broker pods as they are now, the Ready ones first.
-func (s ConnectConfig) Brokers(ctx context.Context) ([]corev1.Pod, error) {
-	pods, err := s.Kube.Pods(ctx, s.Ref.Namespace)
-	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !s.IsBroker(&pod) })
+// BrokerPods lists the cluster's broker pods as they are now, the Ready ones first.
+func (c ConnectConfig) BrokerPods(ctx context.Context) ([]corev1.Pod, error) {
+	pods, err := c.Kube.Pods(ctx, c.Ref.Namespace)
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !c.IsBroker(&pod) })
 	// One on a dead node still looks as if it ran, and asking it first would cost a timeout each time.
 	ready := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !inventory.PodReady(&pod) })
 	pods = append(ready, slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return inventory.PodReady(&pod) })...)
@@ -75,8 +75,8 @@ func (e *ForeignAddressError) Error() string {
 
 // Dial connects to the broker pod that has the address. It reaches nothing else,
 // so credentials cannot be lured away by an address that a broker hands out.
-func (s ConnectConfig) Dial(ctx context.Context, host string, port int) (net.Conn, error) {
-	pods, err := s.Brokers(ctx)
+func (c ConnectConfig) Dial(ctx context.Context, host string, port int) (net.Conn, error) {
+	pods, err := c.BrokerPods(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -84,16 +84,16 @@ func (s ConnectConfig) Dial(ctx context.Context, host string, port int) (net.Con
 	if pod == nil {
 		return nil, &ForeignAddressError{Host: host}
 	}
-	return s.Kube.Dial(ctx, pod, port)
+	return c.Kube.Dial(ctx, pod, port)
 }
 
 // CheckID refuses an answer that is not from the pinned cluster.
-func (s ConnectConfig) CheckID(id string) error {
+func (c ConnectConfig) CheckID(id string) error {
 	switch {
 	case id == "":
 		return errors.New("the broker gave no cluster id")
-	case s.Ref.ID != "" && id != s.Ref.ID:
-		return fmt.Errorf("the broker belongs to cluster %s, not to %s", id, s.Ref.ID)
+	case c.Ref.ID != "" && id != c.Ref.ID:
+		return fmt.Errorf("the broker belongs to cluster %s, not to %s", id, c.Ref.ID)
 	}
 	return nil
 }

@@ -8,12 +8,12 @@ import (
 	"github.com/decant/decant/internal/placement"
 )
 
-func emptyLedger() *ledger {
-	return &ledger{Loans: map[string]map[int32]placement.TemporaryAssignment{}, Rates: map[int32]map[string]rateChange{}, Lifted: map[int32]map[string]rateChange{}, Lists: map[string]map[string]listChange{}, Cordons: map[int32]cordonChange{}}
+func newUndoEntries() *undoEntries {
+	return &undoEntries{Assignments: map[string]map[int32]placement.TemporaryAssignment{}, Rates: map[int32]map[string]rateChange{}, RestoredRates: map[int32]map[string]rateChange{}, ThrottleLists: map[string]map[string]listChange{}, Cordons: map[int32]cordonChange{}}
 }
 
 // Each case follows a first move from 0, 1, 2 to 3, 1, 2.
-func TestLendRemembersWhereToGoBackTo(t *testing.T) {
+func TestRecordMoveKeepsTheOriginalAssignment(t *testing.T) {
 	first := placement.Move{From: []int32{0, 1, 2}, To: []int32{3, 1, 2}}
 	for name, c := range map[string]struct {
 		topicID        string
@@ -26,11 +26,11 @@ func TestLendRemembersWhereToGoBackTo(t *testing.T) {
 		"a topic recreated under its name":      {"id-2", first.To, first.To, false},
 		"a move for good":                       {"id-1", first.To, nil, true},
 	} {
-		book, p := emptyLedger(), settled(0, 1, 2)
-		book.lend(p, first, false)
+		undo, p := newUndoEntries(), stablePartition(0, 1, 2)
+		undo.recordMove(p, first, false)
 		p.topicID = c.topicID
-		book.lend(p, placement.Move{From: c.from, To: []int32{4, 1, 2}}, c.final)
-		loan, _ := book.loan(p)
-		assert.Equal(t, placement.TemporaryAssignment{Original: c.original, From: c.from, To: []int32{4, 1, 2}}, loan, name)
+		undo.recordMove(p, placement.Move{From: c.from, To: []int32{4, 1, 2}}, c.final)
+		assignment, _ := undo.assignment(p)
+		assert.Equal(t, placement.TemporaryAssignment{Original: c.original, From: c.from, To: []int32{4, 1, 2}}, assignment, name)
 	}
 }

@@ -129,24 +129,24 @@ func TestTheListenerAndTheLoginAreFound(t *testing.T) {
 				in.Secrets[name] = data
 			}
 			in.ForbiddenSecrets = []string{test.forbidden}
-			way, err := findEntrance(t.Context(), in.ConnectConfig(System{}, test.settings), &in.Running[0])
+			found, err := findEndpoint(t.Context(), in.ConnectConfig(System{}, test.settings), &in.Running[0])
 			if test.refusal != "" {
 				require.ErrorContains(t, err, test.refusal)
 				assert.NotContains(t, err.Error(), "-secret")
 				return
 			}
 			require.NoError(t, err)
-			login := cmp.Or(way.login, &system.Login{})
-			assert.Equal(t, test.port, way.port)
+			login := cmp.Or(found.login, &system.Login{})
+			assert.Equal(t, test.port, found.port)
 			assert.Equal(t, test.login, strings.TrimSpace(login.Mechanism+" "+login.User+" "+login.Password))
-			if require.Equal(t, test.tls, way.tls != nil); test.tls {
-				c.RequireTLSConfig(t, way.tls, test.mutual)
+			if require.Equal(t, test.tls, found.tls != nil); test.tls {
+				c.RequireTLSConfig(t, found.tls, test.mutual)
 			}
 		})
 	}
 }
 
-func TestACertificateMustNameTheBrokerAsTheBrokersDemand(t *testing.T) {
+func TestTheCertificateNameIsCheckedAsTheBrokersCheckIt(t *testing.T) {
 	const host = "events-0.events.streaming.svc.cluster.local"
 	trusted, other := installations.NewCertificates(t), installations.NewCertificates(t)
 	for name, c := range map[string]struct {
@@ -178,7 +178,7 @@ func TestACertificateMustNameTheBrokerAsTheBrokersDemand(t *testing.T) {
 		}()
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		require.NoError(t, err)
-		err = tls.Client(conn, entrance{tls: &tls.Config{RootCAs: trusted.Pool()}, names: c.names}.tlsFor(host)).HandshakeContext(t.Context())
+		err = tls.Client(conn, endpoint{tls: &tls.Config{RootCAs: trusted.Pool()}, nameCheck: c.names}.tlsFor(host)).HandshakeContext(t.Context())
 		assert.Equal(t, c.accepted, err == nil, "%s: %v", name, err)
 		_, _ = conn.Close(), listener.Close()
 	}

@@ -18,15 +18,15 @@ import (
 
 // A topic that Decant cannot see would make a broker look empty. These checks rule that out.
 
-// complete fails unless every disk was read and holds only topics that the metadata lists.
+// checkComplete fails unless every disk was read and holds only topics that the metadata lists.
 // Metadata silently leaves out the topics that Decant may not describe.
-func (v *view) complete() error {
+func (v *view) checkComplete() error {
 	if ids := slices.Sorted(maps.Keys(v.diskErrs)); len(ids) > 0 {
 		return v.diskErrs[ids[0]]
 	}
 	var hidden []string
 	for _, d := range v.disks {
-		hidden = append(hidden, v.unlisted(d)...)
+		hidden = append(hidden, v.unlistedTopics(d)...)
 	}
 	if len(hidden) > 0 {
 		return fmt.Errorf("brokers store %s, which the metadata does not list; Decant's user needs Describe on every topic", wording.Enumerate(hidden))
@@ -34,8 +34,8 @@ func (v *view) complete() error {
 	return nil
 }
 
-// unlisted names, in order, the topics on a disk that the metadata leaves out.
-func (v *view) unlisted(d disk) []string {
+// unlistedTopics names, in order, the topics on a disk that the metadata leaves out.
+func (v *view) unlistedTopics(d disk) []string {
 	topics := map[string]bool{}
 	for id := range d.logs {
 		topics[id.Topic] = true
@@ -47,16 +47,16 @@ func (v *view) unlisted(d disk) []string {
 	return slices.Sorted(maps.Keys(topics))
 }
 
-// dropLeftovers forgets the logs of topics that no longer exist. On ZooKeeper a broker that missed a deletion keeps them for good.
+// dropDeletedTopics forgets the logs of topics that no longer exist. On ZooKeeper a broker that missed a deletion keeps them for good.
 // It asks the broker that stores them, by name, since Kafka admits that a topic does not exist only to those who may describe it.
 // Without an answer the logs stay, and complete fails.
-func dropLeftovers(ctx context.Context, owner kmsg.Requestor, d disk, v *view) {
-	topics := v.unlisted(d)
+func dropDeletedTopics(ctx context.Context, owner kmsg.Requestor, d disk, v *view) {
+	topics := v.unlistedTopics(d)
 	// A broker on ZooKeeper that has yet to hear of any topic says of each that it does not exist.
 	if len(topics) == 0 || len(v.partitions) == 0 {
 		return
 	}
-	answer, err := metadataOf(topics).RequestWith(ctx, owner)
+	answer, err := metadataRequest(topics).RequestWith(ctx, owner)
 	if err != nil {
 		return
 	}
@@ -67,11 +67,13 @@ func dropLeftovers(ctx context.Context, owner kmsg.Requestor, d disk, v *view) {
 	maps.DeleteFunc(d.logs, func(id observed.PartitionID, _ int64) bool { return gone[id.Topic] })
 }
 
-// checkSight fails unless Decant may describe any topic, even one that a stopped broker alone holds.
+// checkTopicsVisible fails unless Decant may describe any topic, even one that a stopped broker alone holds.
 // Kafka admits that a topic does not exist only to those who may describe it.
-func (c *cluster) checkSight(ctx context.Context) error { return c.checkSightAt(ctx, c.anyBroker()) }
+func (c *cluster) checkTopicsVisible(ctx context.Context) error {
+	return c.checkTopicsVisibleAt(ctx, c.anyBroker())
+}
 
-func (c *cluster) checkSightAt(ctx context.Context, from kmsg.Requestor) error {
+func (c *cluster) checkTopicsVisibleAt(ctx context.Context, from kmsg.Requestor) error {
 	_, err := c.metadata(ctx, from, rand.Text())
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):

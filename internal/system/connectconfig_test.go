@@ -1,0 +1,20 @@
+package system_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
+)
+
+func TestAnAnswerMustHaveTheRecordedClusterID(t *testing.T) {
+	var unrecorded system.ConnectConfig
+	assert.NoError(t, unrecorded.CheckID("any"))
+	assert.ErrorContains(t, unrecorded.CheckID(""), "no cluster id")
+
+	recorded := system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}}
+	assert.NoError(t, recorded.CheckID("pinned"))
+	assert.ErrorContains(t, recorded.CheckID("other"), "belongs to cluster other")
+}

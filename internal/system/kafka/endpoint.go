@@ -1,0 +1,181 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/system"
+)
+
+// endpoint is a listener, and what it takes to get in there.
+type endpoint struct {
+	port      int
+	tls       *tls.Config
+	nameCheck nameCheck
+	login     *system.Login
+}
+
+// hasExplicitIdentity reports whether the settings say who Decant is, so that Strimzi's resources have no say.
+func hasExplicitIdentity(settings system.Settings) bool {
+	return settings.Auth != nil || settings.TLS.HasClientCertificate()
+}
+
+// findEndpoint takes what the settings give, and the rest from Strimzi's resources or from the broker's own configuration.
+func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) (given endpoint, err error) {
+	settings, strimzi := config.Settings, inventory.StrimziCluster(pod)
+	switch {
+	case strimzi != "" && !hasExplicitIdentity(settings):
+		return strimziEndpoint(ctx, config, strimzi)
+	case settings.KafkaUser != "":
+		return given, errors.New("its configuration names a kafkaUser, and its pods are not Strimzi's")
+	}
+	given.port = cmp.Or(settings.Port, guessPort(pod))
+	if given.tls, err = config.ConfiguredTLS(ctx); err == nil {
+		given.login, err = config.ConfiguredLogin(ctx)
+	}
+	if err != nil || strimzi != "" {
+		return given, err
+	}
+	server := readServerConfig(ctx, config, pod)
+	// A file that is missing or forbidden will stay so, but one that timed out may show the only listener that works.
+	if err := server.readErr; err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+		return given, err
+	}
+	switch best, err := server.bestEndpoint(ctx, settings, given); {
+	case best.port != 0:
+		return best, nil
+	case settings.Port != 0 || settings.TLS != nil || settings.Auth != nil:
+		return given, nil // whoever wrote the settings knows more than the pod shows
+	default:
+		return given, err
+	}
+}
+
+// candidateListeners are the listeners that fit the settings.
+func candidateListeners(all []listener, settings system.Settings, guessedPort int) []listener {
+	fitting := slices.DeleteFunc(slices.Clone(all), func(l listener) bool {
+		if settings.Port != 0 {
+			return l.port != settings.Port
+		}
+		return settings.Auth != nil && !l.sasl || settings.TLS != nil && !l.tls
+	})
+	// Credentials that come with no port are meant for the usual one.
+	if at := slices.IndexFunc(fitting, func(l listener) bool { return l.port == guessedPort }); at >= 0 && (settings.TLS != nil || settings.Auth != nil) {
+		return fitting[at : at+1]
+	}
+	return fitting
+}
+
+// rightsLevel is how sure it is that an identity has the rights that Decant needs.
+type rightsLevel int
+
+const (
+	unknownRights rightsLevel = iota
+	// brokerRights must have some rights, and is a super user in almost every cluster.
+	brokerRights
+	allRights
+)
+
+// bestEndpoint takes the first listener that can be entered with the best standing. If none can, it says why of each.
+func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Settings, given endpoint) (best endpoint, reasons error) {
+	all, highest := c.listeners(ctx), rightsLevel(-1)
+	var interBroker listener
+	if at := slices.IndexFunc(all, func(l listener) bool { return l.interBroker }); at >= 0 {
+		interBroker = all[at]
+	}
+	for _, l := range candidateListeners(all, settings, given.port) {
+		candidate, rights, err := c.completeEndpoint(ctx, l, interBroker, given)
+		switch {
+		case err != nil && reasons == nil:
+			reasons = fmt.Errorf("its pods show no listener that Decant can enter: %s on port %d %w", l.name, l.port, err)
+		case err != nil:
+			reasons = fmt.Errorf("%w; %s on port %d %w", reasons, l.name, l.port, err)
+		case rights == allRights:
+			return candidate, nil
+		case rights > highest:
+			best, highest = candidate, rights
+		}
+	}
+	return best, reasons
+}
+
+// completeEndpoint adds to the given entrance what a listener needs beyond it. Its error continues a sentence about the listener.
+func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker listener, result endpoint) (_ endpoint, rights rightsLevel, err error) {
+	result.port, rights = l.port, c.rightsOf(ctx, "ANONYMOUS")
+	if l.tls && result.tls == nil {
+		if result.tls, err = c.discoverTLS(ctx, l); err != nil {
+			return result, rights, fmt.Errorf("needs TLS, and %w", err)
+		}
+		if result.nameCheck = c.nameCheck(ctx, l); len(result.tls.Certificates) > 0 {
+			rights = max(c.rightsOf(ctx, result.tls.Certificates[0].Leaf.Subject.String()), brokerRights)
+		}
+	}
+	if !l.sasl || result.login != nil {
+		return result, rights, nil
+	}
+	logins, err := c.logins(ctx, l, interBroker)
+	if len(logins) == 0 {
+		return result, rights, fmt.Errorf("needs a login by %s, and %w", strings.Join(c.mechanisms(ctx, l), " or "), cmp.Or(err, errors.New("the pod shows no password for it")))
+	}
+	for _, login := range logins {
+		loginRights := c.rightsOf(ctx, login.User)
+		if login.isBrokerLogin {
+			loginRights = max(loginRights, brokerRights)
+		}
+		if result.login == nil || loginRights > rights {
+			result.login, rights = &login.Login, loginRights
+		}
+	}
+	return result, rights, nil
+}
+
+func (c *serverConfig) rightsOf(ctx context.Context, user string) rightsLevel {
+	supers := strings.Split(c.getOptional(ctx, "super.users"), ";")
+	isSuper := slices.ContainsFunc(supers, func(principal string) bool { return strings.TrimSpace(principal) == "User:"+user })
+	if isSuper || c.getOptional(ctx, "authorizer.class.name") == "" {
+		return allRights
+	}
+	return unknownRights
+}
+
+// mechanism is the SASL mechanism to log in with, or nil if the listener needs no login.
+func (e endpoint) mechanism() sasl.Mechanism {
+	if e.login == nil {
+		return nil
+	}
+	auth := scram.Auth{User: e.login.User, Pass: e.login.Password}
+	switch e.login.Mechanism {
+	case system.OAuthBearer:
+		return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
+			token, err := e.login.Token(ctx)
+			return oauth.Auth{Token: token}, err
+		})
+	case system.Plain:
+		return plain.Auth{User: auth.User, Pass: auth.Pass}.AsMechanism()
+	case system.ScramSHA256:
+		return auth.AsSha256Mechanism()
+	}
+	return auth.AsSha512Mechanism()
+}
+
+// seedHost is the name under which the client first dials a pod, and which the pod's certificate must have.
+func seedHost(pod *corev1.Pod) string {
+	host := system.DNSName(pod)
+	if inventory.StrimziBroker(pod) {
+		return strings.TrimSuffix(host, ".cluster.local") // its certificate has this name whatever the cluster's domain
+	}
+	return host
+}

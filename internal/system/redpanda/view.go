@@ -1,0 +1,134 @@
+package redpanda
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/system"
+)
+
+// brokerView is a broker whose word counts, and the member list that it gave.
+type brokerView struct {
+	pod       *corev1.Pod
+	pods      []corev1.Pod
+	clusterID string
+	members   []member
+}
+
+func (view brokerView) member(id int32) (member, bool) {
+	if i := slices.IndexFunc(view.members, func(m member) bool { return *m.ID == id }); i >= 0 {
+		return view.members[i], true
+	}
+	return member{}, false
+}
+
+// readView finds a started, active member of the pinned cluster, other than the broker
+// that the question is about. A removed broker goes on answering, from stale state.
+func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, error) {
+	pods, err := c.config.BrokerPods(ctx)
+	if err != nil {
+		return brokerView{}, err
+	}
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == c.lastViewPod }); i > 0 {
+		pods[0], pods[i] = pods[i], pods[0]
+	}
+	var firstErr error
+	for i := range pods {
+		if !system.IsRunning(&pods[i]) {
+			continue
+		}
+		view := brokerView{pod: &pods[i], pods: pods}
+		usable, err := c.fillView(ctx, &view, excluded)
+		if usable {
+			c.lastViewPod = view.pod.Name
+			return view, nil
+		}
+		if firstErr == nil {
+			firstErr = err
+		}
+	}
+	if firstErr == nil {
+		firstErr = errors.New("no other active broker is running")
+	}
+	return brokerView{}, firstErr
+}
+
+func (c *cluster) fillView(ctx context.Context, view *brokerView, excluded int32) (bool, error) {
+	identity, err := c.Identify(ctx, view.pod)
+	if err != nil || identity.BrokerID == excluded {
+		return false, err
+	}
+	if err := c.config.CheckID(identity.ClusterID); err != nil {
+		return false, fmt.Errorf("%s: %w", view.pod.Name, err)
+	}
+	view.clusterID = identity.ClusterID
+	var startup struct{ Status string }
+	if err := c.admin.get(ctx, view.pod, "/v1/status/ready", &startup); err != nil || startup.Status != "ready" {
+		return false, err
+	}
+	if err := c.admin.get(ctx, view.pod, "/v1/brokers", &view.members); err != nil {
+		return false, err
+	}
+	if len(view.members) == 0 || slices.ContainsFunc(view.members, func(m member) bool { return m.ID == nil }) {
+		return false, fmt.Errorf("%s gave an empty or incomplete member list", view.pod.Name)
+	}
+	self, _ := view.member(identity.BrokerID)
+	return self.isActive(), nil
+}
+
+// readAllViews are all the other members that are active and not dead, by id. Each must answer, and there is at least one.
+func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]brokerView, error) {
+	first, err := c.readView(ctx, excluded)
+	if err != nil {
+		return nil, err
+	}
+	all := map[int32]brokerView{}
+	for _, m := range first.members {
+		if *m.ID == excluded || m.isDead() || !m.isActive() {
+			continue
+		}
+		view := brokerView{pod: system.PodAt(first.pods, m.Address), pods: first.pods}
+		if view.pod == nil || !system.IsRunning(view.pod) {
+			return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
+		}
+		if usable, err := c.fillView(ctx, &view, excluded); !usable {
+			return nil, cmp.Or(err, fmt.Errorf("%s is not a started, active member", view.pod.Name))
+		}
+		all[*m.ID] = view
+	}
+	if len(all) == 0 {
+		return nil, fmt.Errorf("%s lists no other broker as alive", first.pod.Name)
+	}
+	return all, nil
+}
+
+// findMember finds a member. It may be its own witness, as it must in a cluster of one.
+func (c *cluster) findMember(ctx context.Context, id int32) (brokerView, member, error) {
+	view, err := c.readView(ctx, noBroker)
+	if err != nil {
+		return view, member{}, err
+	}
+	m, listed := view.member(id)
+	if !listed {
+		return view, m, fmt.Errorf("%s does not list broker %d as a member", view.pod.Name, id)
+	}
+	return view, m, nil
+}
+
+// confirmedPod returns the pod at a member's address, once that has said that it is this member.
+func (c *cluster) confirmedPod(ctx context.Context, view brokerView, m member) (*corev1.Pod, error) {
+	pod := system.PodAt(view.pods, m.Address)
+	if pod == nil || !system.IsRunning(pod) {
+		return nil, fmt.Errorf("no pod runs at the address of broker %d", *m.ID)
+	}
+	identity, err := c.Identify(ctx, pod)
+	if err == nil && (identity.ClusterID != view.clusterID || identity.BrokerID != *m.ID) {
+		err = fmt.Errorf("%s is now broker %d of cluster %s", pod.Name, identity.BrokerID, identity.ClusterID)
+	}
+	return pod, err
+}

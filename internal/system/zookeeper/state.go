@@ -1,0 +1,176 @@
+package zookeeper
+
+import (
+	"fmt"
+	"hash/crc32"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/wording"
+)
+
+// member is a pod and what it said. It has no mode if it does not serve.
+type member struct {
+	pod *corev1.Pod
+	status
+	answered bool
+	err      error
+}
+
+// ensembleState is the ensemble at one moment.
+type ensembleState struct {
+	members []*member
+	counts  leaderCounts
+	// wantedPods is how many pods there should be. It is zero if that is not known, or not needed.
+	wantedPods int
+}
+
+func (s ensembleState) inMode(mode string) []*member {
+	return slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return m.mode != mode })
+}
+
+// leader is nil unless there is exactly one.
+func (s ensembleState) leader() *member {
+	if leaders := s.inMode(modeLeader); len(leaders) == 1 {
+		return leaders[0]
+	}
+	return nil
+}
+
+// laggingFollowers are the followers that have not reached their leader.
+func (s ensembleState) laggingFollowers() []*member {
+	if s.leader() == nil {
+		return nil
+	}
+	return slices.DeleteFunc(s.inMode(modeFollower), s.hasReachedLeader)
+}
+
+// hasReachedLeader reports whether a follower holds all that the leader had.
+func (s ensembleState) hasReachedLeader(m *member) bool {
+	target := s.leader().zxid
+	if m.zxid >= target || uint32(target) != 0 {
+		return m.zxid >= target
+	}
+	// Until its first write, a new leader shows a zxid that no transaction has, and its
+	// followers the last of an earlier epoch. So they can only be compared with each other.
+	return !slices.ContainsFunc(s.inMode(modeFollower), func(other *member) bool { return m.zxid < other.zxid && other.zxid < target })
+}
+
+func (s ensembleState) isCaughtUp(m *member) bool {
+	switch {
+	case m.mode == modeStandalone:
+		return len(s.members) == 1
+	case s.leader() == nil:
+		return false
+	case m.mode == modeFollower:
+		// If the leader counts fewer, one of them follows a leader that is gone, and nothing tells which.
+		counted := s.counts.syncedFollowers == nil || *s.counts.syncedFollowers >= len(s.inMode(modeFollower))
+		return counted && s.hasReachedLeader(m)
+	}
+	return m.mode == modeLeader
+}
+
+// voters include the pods that do not serve, since nothing shows them to be observers.
+func (s ensembleState) voters() []model.Voter {
+	var voters []model.Voter
+	for _, m := range s.members {
+		if m.mode != modeObserver {
+			caughtUp := s.isCaughtUp(m)
+			voters = append(voters, model.Voter{
+				ID: s.id(m), Host: system.DNSName(m.pod), Pod: m.pod.Name,
+				Leader: caughtUp && m.mode != modeFollower, CaughtUp: caughtUp,
+			})
+		}
+	}
+	return voters
+}
+
+// id is the pod's ordinal, or a hash of its name where the ordinals do not tell the members apart.
+func (s ensembleState) id(m *member) int32 {
+	set, number := splitOrdinal(m.pod.Name)
+	mixed := slices.ContainsFunc(s.members, func(other *member) bool {
+		otherSet, _ := splitOrdinal(other.pod.Name)
+		return otherSet != set
+	})
+	if number >= 0 && !mixed {
+		return int32(number)
+	}
+	return int32(crc32.ChecksumIEEE([]byte(m.pod.Name)) & math.MaxInt32)
+}
+
+// splitOrdinal splits the name of a StatefulSet's pod after the last dash. The number is -1 for any other name.
+func splitOrdinal(pod string) (set string, number int) {
+	set = pod[:strings.LastIndexByte(pod, '-')+1]
+	parsed, err := strconv.ParseUint(pod[len(set):], 10, 8)
+	if err != nil {
+		return set, -1
+	}
+	return set, int(parsed)
+}
+
+// problems are what the list of voters cannot show.
+func (s ensembleState) problems(voters []model.Voter) []string {
+	var problems []string
+	if !slices.ContainsFunc(s.members, func(m *member) bool { return m.err == nil }) {
+		problems = append(problems, fmt.Sprintf("no member serves requests (%s: %v)", s.members[0].pod.Name, s.members[0].err))
+	}
+	if leaders := s.inMode(modeLeader); len(leaders) > 1 {
+		problems = append(problems, "several members claim to lead: "+podNames(leaders))
+	}
+	if alone := s.inMode(modeStandalone); len(alone) > 0 && len(s.members) > 1 {
+		problems = append(problems, fmt.Sprintf("of %d pods, these run standalone and share no data: %s", len(s.members), podNames(alone)))
+	} else if missing := s.missingVoters(len(voters)); missing != "" {
+		problems = append(problems, missing)
+	}
+	return problems
+}
+
+// missingVoters looks for signs of a voter that has no pod.
+func (s ensembleState) missingVoters(voters int) string {
+	if size := s.counts.voters; size != nil {
+		if *size > voters {
+			return fmt.Sprintf("the ensemble has %d voters, and only %d have a pod", *size, voters)
+		}
+		return ""
+	}
+	switch missing, synced := s.missingPods(), s.counts.syncedFollowers; {
+	case len(missing) > 0:
+		return "members have no pod: " + wording.Enumerate(missing)
+	case s.wantedPods > len(s.members):
+		return fmt.Sprintf("the ensemble should have %d pods, and has %d", s.wantedPods, len(s.members))
+	case synced != nil && *synced >= voters:
+		return fmt.Sprintf("the ensemble has at least %d voters, and only %d have a pod", *synced+1, voters)
+	case voters%2 == 0:
+		// The loss of the last pod leaves no gap, but ensembles are built with an odd number.
+		return fmt.Sprintf("%d voters have a pod, so one seems to be missing; if none is, allow mntr in 4lw.commands.whitelist, by which the leader tells their number", voters)
+	}
+	return ""
+}
+
+func (s ensembleState) missingPods() []string {
+	var missing []string
+	for _, m := range s.members {
+		set, number := splitOrdinal(m.pod.Name)
+		for lower := range number {
+			name := set + strconv.Itoa(lower)
+			if !slices.ContainsFunc(s.members, func(other *member) bool { return other.pod.Name == name }) {
+				missing = append(missing, name)
+			}
+		}
+	}
+	return missing
+}
+
+func podNames(members []*member) string {
+	var pods []string
+	for _, m := range members {
+		pods = append(pods, m.pod.Name)
+	}
+	return wording.Enumerate(pods)
+}
