@@ -8,31 +8,32 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// BatchInput is some nodes that host no broker and no voter.
+// BatchInput is the input of UpgradeNodesWithoutBrokers: nodes that host no broker and no voter.
 type BatchInput struct {
 	ChildInput
 	Nodes []model.PoolNode `json:"nodes"`
 }
 
-// UpgradeNodesWithoutBrokers starts each node of a batch as soon as the budget has room for it.
+// UpgradeNodesWithoutBrokers upgrades a batch. It starts each node, in a goroutine, as soon as maxUnavailable allows.
 func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildResult, error) {
 	d := &dispatcher{parentLink: newParentLink(ctx, batch.ChildInput)}
 	work, stop := workflow.WithCancel(ctx)
 	defer stop()
 	var result ChildResult
 	var failure error
-	for _, target := range batch.Nodes {
-		n := &nodeRun{task: d.newTask(ctx, taskEntry{Task: upgrade.Task{Name: target.Name, State: upgrade.TaskPending}}), dispatcher: d, hasTurn: true}
+	for _, node := range batch.Nodes {
+		entry := taskEntry{Task: upgrade.Task{Name: node.Name, State: upgrade.TaskPending}}
+		n := &nodeRun{task: d.newTask(ctx, entry), dispatcher: d, hasTurn: true}
 		err := d.awaitApproval(work)
 		if err == nil {
-			err = d.awaitMaxUnavailable(work, n.shownWhileWaiting(upgrade.StepTurn), target)
+			err = d.awaitMaxUnavailable(work, n.shownWhileWaiting(upgrade.StepTurn), node)
 		}
 		if err != nil {
 			failure = mostSevere(failure, err)
 			n.resetToPending(ctx)
 			break
 		}
-		d.markUnavailable(target)
+		d.markUnavailable(node)
 		d.canaryUsed++
 		workflow.Go(work, func(work workflow.Context) {
 			err := n.upgradeWithoutBrokers(work)
@@ -43,7 +44,7 @@ func UpgradeNodesWithoutBrokers(ctx workflow.Context, batch BatchInput) (ChildRe
 			if !n.Task.Upgraded {
 				d.canaryUsed--
 			}
-			d.markAvailable(target.Name)
+			d.markAvailable(node.Name)
 		})
 	}
 	d.nextReport.AllStarted, d.nextReport.Unavailable, d.reportDue = failure == nil, d.unavailable, true
@@ -56,32 +57,36 @@ func (n *nodeRun) upgradeWithoutBrokers(ctx workflow.Context) error {
 	if err == nil {
 		err = n.runSteps(ctx, append(n.firstSteps(), n.remainingSteps(ctx)...)...)
 	}
-	err = n.removeOwnSurplusMachines(ctx, n.finishOrRollBack(ctx, n.handleSkipOrSetAside(ctx, err)))
+	err = n.finishOrRollBack(ctx, n.handleSkipOrSetAside(ctx, err))
+	err = n.removeOwnSurplusMachines(ctx, err)
 	n.end(ctx, err)
 	return err
 }
 
-// removeOwnSurplusMachines is for a node that has no group to do that. It passes on the node's error.
+// removeOwnSurplusMachines removes the machines that were added for the node and are not needed. It is for a node of a
+// batch or a repair, where no group does that. It passes err on.
 func (n *nodeRun) removeOwnSurplusMachines(ctx workflow.Context, err error) error {
 	for _, name := range n.result.SurplusMachines {
 		n.beginStep(withoutCancel(ctx), upgrade.StepReturnMachines)
-		if _, returnErr := n.removeAddedMachine(withoutCancel(ctx), n.Task.Name+"-spare", name); returnErr != nil {
-			err = abandon(n.owner.Upgrade, n.Task.Name, returnErr)
+		if _, removeErr := n.removeAddedMachine(withoutCancel(ctx), n.Task.Name+"-spare", name); removeErr != nil {
+			err = abandon(n.owner.Upgrade, n.Task.Name, removeErr)
 		}
 	}
 	return err
 }
 
+// inspect decides the steps of a node without brokers from the live state.
 func (n *nodeRun) inspect(ctx workflow.Context) (err error) {
 	n.beginStep(ctx, upgrade.StepInspect)
-	n.decision, err = execute(ctx, n.givingUpIfNodeBlocks(n.runner), "inspect "+n.Task.Name, activities.Inspect, activities.Inspection{Request: n.parent.Request, Node: n.Task.Name})
+	in := activities.Inspection{Request: n.parent.Request, Node: n.Task.Name}
+	n.decision, err = execute(ctx, n.givingUpIfNodeBlocks(n.runner), "inspect "+n.Task.Name, activities.Inspect, in)
 	switch {
 	case err != nil:
 		return n.setAsideIfGaveUp(err)
 	case n.decision.Skip != "":
 		return skipError(n.decision.Skip)
 	case len(n.decision.Plan.Members()) > 0:
-		return setAsideError("a broker or voter has come to live on it since the plan")
+		return setAsideError("a broker or voter has been scheduled onto it since the plan")
 	}
 	n.Task.Ahead = n.decision.Plan.Steps[1:]
 	return nil

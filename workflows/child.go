@@ -3,7 +3,6 @@ package workflows
 import (
 	"cmp"
 	"errors"
-	"slices"
 
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/temporal"
@@ -14,54 +13,55 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ChildInput is what every child workflow is told.
+// ChildInput is the part of its input that every child workflow receives.
 type ChildInput struct {
 	Owner activities.Owner `json:"owner"`
-	// TopWorkflow is the workflow that takes the reports.
+	// TopWorkflow is the id of the workflow to which the child reports.
 	TopWorkflow    string               `json:"board"`
 	Request        upgrade.Request      `json:"request"`
 	MaxUnavailable model.MaxUnavailable `json:"budget"`
 	EarlyCordon    bool                 `json:"earlyCordon,omitempty"`
 	Control        control              `json:"control,omitzero"`
-	// Clusters are all those that the upgrade has locked.
+	// Clusters are all the clusters that the upgrade has locked.
 	Clusters []model.ClusterRef `json:"clusters,omitempty"`
-	// CanaryNodesLeft is how many more nodes may be upgraded before an approval, if the request has one.
+	// CanaryNodesLeft is how many more nodes may be upgraded before the approval, if the request has a canary.
 	CanaryNodesLeft int `json:"canary,omitempty"`
-	// ReportEvery is set in a large pool, whose top workflow hears of only one in so many nodes ending, and of no routine step.
+	// ReportEvery limits the reports in a large pool. If it is set, routine changes of a node are not reported, and
+	// only one in every ReportEvery nodes causes a report when it ends.
 	ReportEvery int `json:"reportEvery,omitempty"`
-	// NoSetAside is true if no node may be set aside.
+	// NoSetAside is true if a blocked node must wait, because it was set aside before or is the only node.
 	NoSetAside bool `json:"lastTry,omitempty"`
-	// NamesLosses is false in a run that an earlier version began.
+	// NamesLosses is false in a run that a worker of format 1 began: see versions.go.
 	NamesLosses bool `json:"namesLosses,omitempty"`
 	// NamesReports is true if the top workflow accepts reports that are named after their content.
 	NamesReports bool `json:"namesReports,omitempty"`
-	// Ancestors are the workflows above the child, from the top.
+	// Ancestors are the workflows above the child, starting with the top workflow.
 	Ancestors []activities.Execution `json:"ancestors,omitempty"`
 }
 
-// gate is what the request wants to hold before each disruptive step.
+// gate returns the maintenance windows and alerts that the request wants checked before each disruptive step.
 func (a ChildInput) gate() activities.Gate {
 	return activities.Gate{Windows: a.Request.Windows, TimeZone: a.Request.TimeZone, Alerts: a.Request.Gates}
 }
 
-// ChildResult is what a child workflow tells its parent. If the child is aborted or fails, it is in the error's details.
+// ChildResult is what a child workflow returns. If the child is aborted or fails, the result is in the error's details.
 type ChildResult struct {
-	// NewMachine is the one that takes a node's place. It is not the one that the group added if that was lost.
+	// NewMachine replaces the node. It differs from the machine that the group added if that machine was lost.
 	NewMachine string `json:"newMachine,omitempty"`
-	// SurplusMachines are machines that were added, and are to be returned.
+	// SurplusMachines were added by Decant, and are to be removed again.
 	SurplusMachines []string             `json:"spares,omitempty"`
 	Replacements    []ClusterReplacement `json:"bequests,omitempty"`
 	Upgraded        bool                 `json:"upgraded,omitempty"`
 	Abort           upgrade.AbortOutcome `json:"abort,omitempty"`
 }
 
-// ClusterReplacement is a plan.Bequest and its cluster.
+// ClusterReplacement is a model.Replacement together with its cluster.
 type ClusterReplacement struct {
 	model.Replacement
 	Cluster model.ClusterRef `json:"cluster"`
 }
 
-// combineAbortOutcomes is the outcome of an abort that met several nodes.
+// combineAbortOutcomes merges the outcomes of two nodes. An abort counts as rolled forward if any node was.
 func combineAbortOutcomes(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 	if b == upgrade.AbortRolledForward {
 		return b
@@ -69,33 +69,11 @@ func combineAbortOutcomes(a, b upgrade.AbortOutcome) upgrade.AbortOutcome {
 	return cmp.Or(a, b)
 }
 
-// mostSevere picks, of the errors of steps that ran side by side, the one that decides how the upgrade ends.
-func mostSevere(errs ...error) error {
-	if i := slices.IndexFunc(errs, isAbandoned); i >= 0 {
-		return errs[i]
-	}
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil && !temporal.IsCanceledError(err) }); i >= 0 {
-		return errs[i]
-	}
-	return cmp.Or(errs...)
-}
-
-// errorAbandoned is the type of failure after which nothing may be undone, because a
-// child ended without winding up and the state of its broker is unknown.
-const errorAbandoned = activities.ErrorEnded
-
-func abandon(upgradeID, subject string, cause error) error {
-	message := subject + " ended without winding up, so cordons, surge brokers and locks are left as they are, for `decant cleanup " + upgrade.ShellWord(upgradeID) + "` to undo: " + causeOf(cause)
-	return temporal.NewNonRetryableApplicationError(message, errorAbandoned, nil)
-}
-
-func isAbandoned(err error) bool {
-	failure, ok := errors.AsType[*temporal.ApplicationError](err)
-	return ok && failure.Type() == errorAbandoned
-}
-
-// runChild runs a child workflow. An abort is passed on to it, and waits for it to wind up.
-func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (ChildResult, error), upgradeID, id, summary string, input In) (ChildResult, error) {
+// runChild runs a child workflow. It passes an abort on to the child, and waits for the child's rollback. A child that
+// ends without rolling back, for example because it was terminated, abandons the upgrade.
+func runChild[In any](
+	ctx workflow.Context, child func(workflow.Context, In) (ChildResult, error), upgradeID, id, summary string, input In,
+) (ChildResult, error) {
 	var result ChildResult
 	if ctx.Err() != nil {
 		return result, ctx.Err()
@@ -109,16 +87,17 @@ func runChild[In any](ctx workflow.Context, child func(workflow.Context, In) (Ch
 		return result, err
 	}
 	if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok {
-		_ = canceled.Details(&result) // there are none if the child never started
+		_ = canceled.Details(&result) // there are no details if the child never started
 		return result, err
 	}
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.Type() == upgrade.ErrorFailed && failure.Details(&result) == nil {
-		return result, err
+	failure, ok := errors.AsType[*temporal.ApplicationError](err)
+	if ok && failure.Type() == upgrade.ErrorFailed && failure.Details(&result) == nil {
+		return result, err // the child failed, and has rolled back
 	}
 	return result, abandon(upgradeID, "workflow "+id, err)
 }
 
-// childOutcome closes a child workflow that has wound up.
+// childOutcome converts the result of a child that has finished or rolled back into the form that runChild expects.
 func childOutcome(result ChildResult, err error) (ChildResult, error) {
 	switch {
 	case err == nil || isAbandoned(err):
@@ -127,15 +106,4 @@ func childOutcome(result ChildResult, err error) (ChildResult, error) {
 		return result, temporal.NewCanceledError(result)
 	}
 	return result, temporal.NewNonRetryableApplicationError(causeOf(err), upgrade.ErrorFailed, nil, result)
-}
-
-// causeOf strips Temporal's wrappers from an error's message.
-func causeOf(err error) string {
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
-		return failure.Message()
-	}
-	if cause := errors.Unwrap(err); cause != nil {
-		return causeOf(cause)
-	}
-	return err.Error()
 }

@@ -11,27 +11,27 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-func TestAChildThatDidNotWindUpIsAbandoned(t *testing.T) {
-	child := func(_ workflow.Context, windsUp bool) (ChildResult, error) {
-		if !windsUp {
+func TestAChildThatDidNotRollBackIsAbandoned(t *testing.T) {
+	child := func(_ workflow.Context, rollsBack bool) (ChildResult, error) {
+		if !rollsBack {
 			return ChildResult{}, temporal.NewApplicationError("it broke", "Unforeseen")
 		}
 		return childOutcome(ChildResult{}, failure)
 	}
-	for _, windsUp := range []bool{true, false} {
+	for _, rollsBack := range []bool{true, false} {
 		environment := newEnvironment()
 		environment.RegisterWorkflow(child)
 		environment.ExecuteWorkflow(func(ctx workflow.Context) error {
-			_, err := runChild(ctx, child, "test", "child", "", windsUp)
+			_, err := runChild(ctx, child, "test", "child", "", rollsBack)
 			assert.Error(t, err)
-			assert.Equal(t, !windsUp, isAbandoned(err))
+			assert.Equal(t, !rollsBack, isAbandoned(err))
 			return nil
 		})
 		require.NoError(t, environment.GetWorkflowError())
 	}
 }
 
-func TestTheLocksOutlastAChildThatWasAbandoned(t *testing.T) {
+func TestTheLocksStayAfterAChildWasAbandoned(t *testing.T) {
 	for want, cause := range map[string]error{"Unlock": failure, "": abandon("test", "old-0", failure)} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			assert.Equal(t, cause, newUpgradeRun(ctx, task.owner).unlock(ctx, nil, cause))

@@ -13,7 +13,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// CleanUp undoes what a terminated upgrade left, as its abort would have. It acts under that run's locks, and releases them last.
+// CleanUp undoes what a terminated upgrade left behind, as an abort would have. It acts under the locks of that
+// upgrade, and releases them last.
 func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, activities.Owner(run))
 	u.namesLosses = namesLosses(ctx)
@@ -28,7 +29,7 @@ func CleanUp(ctx workflow.Context, run upgrade.Run) (upgrade.Status, error) {
 
 func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
 	u.announce(ctx, "reading what "+u.runner.owner.Upgrade+" left")
-	leftovers, err := execute(ctx, u.runner, "read the marks", activities.FindLeftovers, activities.Nothing{})
+	leftovers, err := execute(ctx, u.runner, "find what the upgrade left behind", activities.FindLeftovers, activities.Nothing{})
 	if err != nil {
 		return err
 	}
@@ -36,10 +37,11 @@ func (u *upgradeRun) cleanUp(ctx workflow.Context) error {
 	ctx, u.cancelChildren = workflow.WithCancel(ctx)
 	defer u.cancelChildren()
 	_, ended := startChild(ctx, u, UndoUpgrade, "undo", "Undo "+leftovers.Upgrade, func(a ChildInput) UndoInput { return UndoInput{a, leftovers} })
-	if awaitWithoutCancel(ctx, func() bool { return *ended }); u.failure != nil {
-		return u.failure // the locks stay, for another cleanup
+	awaitWithoutCancel(ctx, func() bool { return *ended })
+	if u.failure != nil {
+		return u.failure // the locks stay, so that the cleanup can be run again
 	}
-	if err := perform(ctx, u.runner, "restore the providers", activities.ResumeAutoscaling, ""); err != nil {
+	if err := perform(ctx, u.runner, "resume the autoscaling of every provider", activities.ResumeAutoscaling, ""); err != nil {
 		return err
 	}
 	return u.unlock(ctx, leftovers.Locks, nil)
@@ -51,7 +53,8 @@ type UndoInput struct {
 	Leftovers kube.Leftovers `json:"remains"`
 }
 
-// UndoUpgrade calls off the moves, opens the nodes, hands the replicas back and removes the surge brokers.
+// UndoUpgrade is the child of CleanUp. It cancels the moves, uncordons the nodes, restores the replica placement and
+// removes the surge brokers.
 func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 	g := newGroupRun(ctx, GroupInput{ChildInput: in.ChildInput, Name: "cleanup of " + in.Leftovers.Upgrade})
 	g.movedClusters = in.Leftovers.Locks
@@ -72,32 +75,37 @@ func UndoUpgrade(ctx workflow.Context, in UndoInput) (ChildResult, error) {
 		err = g.restore(ctx, false)
 	}
 	g.endSeparations(ctx)
-	if err = mostSevere(err, endRepairs()); len(in.Leftovers.Added) > 0 {
-		g.addNote(ctx, fmt.Sprintf("The upgrade had added the machines %s. They stay; remove any that you do not need.", wording.Enumerate(in.Leftovers.Added)))
+	err = mostSevere(err, endRepairs())
+	if len(in.Leftovers.Added) > 0 {
+		g.addNote(ctx, fmt.Sprintf("The upgrade had added the machines %s. They stay; remove any that you do not need.",
+			wording.Enumerate(in.Leftovers.Added)))
 	}
 	g.end(ctx, err)
 	return g.parent.finish(ctx, g.result, err)
 }
 
-// allowMembersBack comes before the clusters are asked anything, since their voters may be among the pods that the cordons strand.
+// allowMembersBack lets stopped members run again on their cordoned nodes. It comes before any request to a cluster,
+// because the cluster's voters may be among those members.
 func (g *groupRun) allowMembersBack(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.beginStep(ctx, upgrade.StepRecall)
 	g.keepScheduled = leftovers.NodeLocalPods
 	for _, machine := range leftovers.InProgress {
 		if slices.Contains(leftovers.Stopping, machine.Node) {
-			if _, err := execute(ctx, g.runner, "let the members of "+machine.Node+" back", activities.Cordon, machine); err != nil {
+			if _, err := execute(ctx, g.runner, "allow members back onto "+machine.Node, activities.Cordon, machine); err != nil {
 				return err
 			}
 		}
 	}
-	return perform(ctx, g.runner, "uncordon the nodes that waited", activities.CordonWaiting, false)
+	return perform(ctx, g.runner, "uncordon the waiting nodes", activities.CordonWaiting, false)
 }
 
-// cancelMoves also finishes with a broker that its cluster has removed, which can come back only on a blank disk.
+// cancelMoves recommissions the brokers on the nodes that were in progress. A broker that its cluster has already
+// removed can come back only on an empty disk, so its disk is deleted.
 func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) error {
 	for _, machine := range leftovers.InProgress {
 		for _, cluster := range leftovers.Locks {
-			removed, err := execute(ctx, g.runner, "call off what was begun on "+machine.Node, activities.CancelMoves, activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}})
+			in := activities.MoveCancellation{Cluster: cluster, Nodes: []string{machine.Node}}
+			removed, err := execute(ctx, g.runner, "cancel the moves off "+machine.Node, activities.CancelMoves, in)
 			n := &nodeRun{task: g.task, decision: model.NodeDecision{Machine: machine}, rollingBack: true}
 			for err == nil && len(n.notYetWiped(removed)) > 0 {
 				g.beginStep(ctx, upgrade.StepDeleteClaims)
@@ -113,16 +121,18 @@ func (g *groupRun) cancelMoves(ctx workflow.Context, leftovers kube.Leftovers) e
 	return nil
 }
 
+// uncordonAll uncordons the nodes that were in progress, except those whose machines may still be removed or rebooted.
 func (g *groupRun) uncordonAll(ctx workflow.Context, leftovers kube.Leftovers) error {
 	g.beginStep(ctx, upgrade.StepUncordon)
 	for _, name := range leftovers.RemovalRequested {
 		if _, err := execute(ctx, g.runner, "leave "+name+" cordoned", activities.LeaveCordon, name); err != nil {
 			return err
 		}
-		g.addNote(ctx, fmt.Sprintf("Node %s stays cordoned: a provider may have the order for its machine. Uncordon the node once you know that it is safe.", name))
+		g.addNote(ctx, staysCordonedNote(name, "a provider"))
 	}
 	for _, machine := range leftovers.InProgress {
-		if awaitWithoutCancel(ctx, func() bool { return g.repairsBegun == 0 }); slices.Contains(leftovers.RemovalRequested, machine.Node) {
+		awaitWithoutCancel(ctx, func() bool { return g.repairsBegun == 0 })
+		if slices.Contains(leftovers.RemovalRequested, machine.Node) {
 			continue
 		}
 		if err := perform(ctx, g.runner, "uncordon "+machine.Node, activities.Uncordon, machine.Node); err != nil {

@@ -9,28 +9,31 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// coordinator takes the children's reports, and keeps every child told of what it must know.
+// coordinator is the top workflow's side of the signals between workflows. It receives the children's reports, and
+// sends the children the control signal. parentLink is the other side.
 type coordinator struct {
 	*statusTracker
 	sharedState
 	reports workflow.ReceiveChannel
 	abort   func()
-	// canaryRunning is true until the canary has its share of the replicas and has served it.
+	// canaryRunning is true until the canary's brokers have their replicas back and have served them for the settle time.
 	canaryRunning bool
 	// children are the child workflows that have not ended, in the order in which they became known.
 	children []*childLink
 }
 
-// childLink is what the top workflow knows of a child.
+// childLink is what the top workflow knows about one child. It embeds the child's last report.
 type childLink struct {
 	report
-	// sent is the control that it has last been sent. It can be signalled only once it has reported.
-	sent        control
+	// sent is the control that the child was last sent.
+	sent control
+	// hasReported shows that the child has started, and so can be signalled.
 	hasReported bool
-	// isDirect is true of a batch or a group, which must know what the earlier ones still have out of service.
+	// isDirect is true of a batch or a group, which must know which nodes the earlier ones still have out of service.
 	isDirect bool
 }
 
+// ensureChild returns the link to a child, and adds the link if the child is new.
 func (c *coordinator) ensureChild(id string) *childLink {
 	if i := slices.IndexFunc(c.children, func(link *childLink) bool { return link.From == id }); i >= 0 {
 		return c.children[i]
@@ -47,7 +50,8 @@ func (c *coordinator) receiveReports() {
 
 func (c *coordinator) handleReport(r report) {
 	for _, e := range r.Entries {
-		if c.applyEntry(e) && e.Task.State == upgrade.TaskRunning && e.Task.WorkflowID != r.From {
+		movesToNewChild := e.Task.State == upgrade.TaskRunning && e.Task.WorkflowID != r.From
+		if c.applyEntry(e) && movesToNewChild {
 			c.ensureChild(e.Task.WorkflowID)
 		}
 	}
@@ -65,7 +69,7 @@ func (c *coordinator) removeChild(id string) {
 	c.children = slices.DeleteFunc(c.children, func(link *childLink) bool { return link.From == id })
 }
 
-// controlFor is the control as the child at the given place among the children must have it.
+// controlFor returns the control that the child at the given index should have.
 func (c *coordinator) controlFor(index int) control {
 	next := c.control
 	for _, earlier := range c.children[:index] {
@@ -76,12 +80,15 @@ func (c *coordinator) controlFor(index int) control {
 	return next
 }
 
-// update passes changes on to the children, and shows a pause only once they have all stood back.
+// update sends the control to every child for which it has changed, and refreshes the status. The status shows a pause
+// only once every child has confirmed it.
 func (c *coordinator) update(ctx workflow.Context) {
-	heard := true
+	allApplied := true
 	for i, link := range c.children {
-		heard = heard && link.hasReported && link.AppliedRevision >= c.control.Revision
-		if next := c.controlFor(i); link.hasReported && (next.Revision != link.sent.Revision || !model.SameNodes(next.Unavailable, link.sent.Unavailable)) {
+		allApplied = allApplied && link.hasReported && link.AppliedRevision >= c.control.Revision
+		next := c.controlFor(i)
+		changed := next.Revision != link.sent.Revision || !model.SameNodes(next.Unavailable, link.sent.Unavailable)
+		if link.hasReported && changed {
 			next.Sequence = link.sent.Sequence + 1
 			link.sent = next
 			workflow.SignalExternalWorkflow(withoutCancel(ctx), link.From, "", signalControl, next)
@@ -91,13 +98,14 @@ func (c *coordinator) update(ctx workflow.Context) {
 	if status.Phase.Ended() {
 		return
 	}
-	status.Paused = c.control.Paused && (heard || status.Paused)
+	status.Paused = c.control.Paused && (allApplied || status.Paused)
 	status.Pausing, status.Resumes, status.Approved = c.control.Paused && !status.Paused, c.control.Resumes, c.control.Approved
-	status.AwaitingApproval = c.canaryLeft() == 0 && !c.canaryRunning && len(c.nodesIn(upgrade.TaskRunning)) == 0 && len(c.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
+	status.AwaitingApproval = c.canaryLeft() == 0 && !c.canaryRunning &&
+		len(c.nodesIn(upgrade.TaskRunning)) == 0 && len(c.nodesIn(upgrade.TaskPending, upgrade.TaskSetAside)) > 0
 	c.refresh(ctx)
 }
 
-// canaryLeft is how many more nodes may be upgraded before an approval, or -1 for any number.
+// canaryLeft returns how many more nodes may be upgraded before the approval, or -1 if there is no limit.
 func (c *coordinator) canaryLeft() int {
 	if c.status.Request.Canary == 0 || c.control.Approved {
 		return -1

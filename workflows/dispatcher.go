@@ -11,16 +11,17 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// dispatcher lets the nodes of one batch or group go out of service, within the budget and the canary.
+// dispatcher decides when the nodes of one batch or group may go out of service, within maxUnavailable and the canary.
 type dispatcher struct {
 	*parentLink
+	// unavailable are the nodes that this workflow has taken out of service, in order.
 	unavailable []model.PoolNode
-	// canaryUsed is the part of the canary that nodes have taken.
+	// canaryUsed counts the nodes that are in progress or upgraded, and so count towards the canary.
 	canaryUsed              int
 	cordoning, poolCordoned bool
 }
 
-// canaryLeft is how many more nodes may be begun, or -1 for any number.
+// canaryLeft returns how many more nodes may begin before the approval, or -1 if there is no limit.
 func (d *dispatcher) canaryLeft() int {
 	if !d.inCanary() {
 		return -1
@@ -32,8 +33,8 @@ func (d *dispatcher) awaitApproval(ctx workflow.Context) error {
 	return workflow.Await(ctx, func() bool { return d.canaryLeft() != 0 })
 }
 
-// unavailableBefore lists the nodes that are out of service. For one that is itself among them it lists
-// only those that went before it, so that two which ask again cannot each wait for the other.
+// unavailableBefore lists the nodes that are out of service. If next is one of them, the list has only the nodes that
+// went before it, so that two nodes which both ask again cannot wait for each other.
 func (d *dispatcher) unavailableBefore(next model.PoolNode) []model.PoolNode {
 	out := d.unavailable
 	if i := slices.IndexFunc(out, func(node model.PoolNode) bool { return node.Name == next.Name }); i >= 0 {
@@ -42,17 +43,19 @@ func (d *dispatcher) unavailableBefore(next model.PoolNode) []model.PoolNode {
 	return slices.Concat(d.control.Unavailable, out)
 }
 
-// awaitMaxUnavailable waits until the budget has room for a node, beside those in work and those that are down.
+// awaitMaxUnavailable waits until maxUnavailable allows next to go out of service, and the gate is open. The workflow
+// checks its own nodes first, and an activity then also counts the nodes that are down.
 func (d *dispatcher) awaitMaxUnavailable(ctx workflow.Context, r *runner, next model.PoolNode) error {
 	for {
 		if err := workflow.Await(ctx, func() bool { return d.MaxUnavailable.Allows(next, d.unavailableBefore(next)) }); err != nil {
 			return err
 		}
 		out := d.unavailableBefore(next)
-		asking := r.withGate(d.gate()).givingUpWhen(func(last upgrade.Wait) bool {
+		untilOutdated := r.withGate(d.gate()).givingUpWhen(func(last upgrade.Wait) bool {
 			return r.shouldGiveUp(last) || !model.SameNodes(out, d.unavailableBefore(next))
 		})
-		err := perform(ctx, asking, "wait for room in the budget for "+next.Name, activities.AwaitMaxUnavailable, activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, Out: out})
+		in := activities.UnavailableCheck{MaxUnavailable: d.MaxUnavailable, Next: next, Out: out}
+		err := perform(ctx, untilOutdated, "wait for room within maxUnavailable for "+next.Name, activities.AwaitMaxUnavailable, in)
 		if !errors.Is(err, errGaveUp) || r.shouldGiveUp(upgrade.Wait{}) {
 			return err
 		}
@@ -70,13 +73,14 @@ func (d *dispatcher) markAvailable(name string) {
 	}
 }
 
-// cordonPool is the early cordon. It comes only once a first node is ready to go, so that a bad image or a closed window costs the pool nothing.
+// cordonPool cordons all the waiting nodes, if the plan has an early cordon. It is called only when the first node is
+// ready to go, so that a bad machine image or a closed window does not leave the whole pool cordoned.
 func (d *dispatcher) cordonPool(ctx workflow.Context, r *runner) error {
 	if err := workflow.Await(ctx, func() bool { return !d.cordoning }); err != nil || !d.EarlyCordon || d.poolCordoned {
 		return err
 	}
 	d.cordoning = true
-	err := perform(ctx, r, "cordon all the nodes that wait", activities.CordonWaiting, true)
+	err := perform(ctx, r, "cordon all the waiting nodes", activities.CordonWaiting, true)
 	d.cordoning, d.poolCordoned = false, err == nil
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
@@ -15,11 +16,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// RemoveGhosts removes the proven ghosts of one cluster, under its lock. It takes an upgrade.GhostRemoval, raw as UpgradeNodes does.
+// RemoveGhosts locks one cluster and removes its proven ghost brokers. Its input is an upgrade.GhostRemoval, which it
+// takes as raw JSON for the same reason as UpgradeNodes.
 func RemoveGhosts(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
 	return runGhostRemoval(ctx, ownerOf(ctx), false, passedArguments(request, extra))
 }
 
+// runGhostRemoval is the body of both removal workflows. sharesLock is true if owner is another run that has the lock.
 func runGhostRemoval(ctx workflow.Context, owner activities.Owner, sharesLock bool, arguments []json.RawMessage) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, owner)
 	u.finalMessage = describeGhostRemoval
@@ -33,11 +36,13 @@ func runGhostRemoval(ctx workflow.Context, owner activities.Owner, sharesLock bo
 func (u *upgradeRun) removeGhosts(ctx workflow.Context, sharesLock bool, arguments []json.RawMessage) error {
 	u.announce(ctx, "looking for ghosts")
 	list, err := execute(ctx, u.runner, "find the ghosts", activities.FindGhosts, arguments)
-	if u.status.Notes = list.Notes; err != nil || len(list.Ghosts) == 0 {
+	u.status.Notes = list.Notes
+	if err != nil || len(list.Ghosts) == 0 {
 		return err
 	}
 	if sharesLock && !list.Held {
-		return temporal.NewNonRetryableApplicationError(fmt.Sprintf("%s does not hold cluster %s; run `decant ghosts --remove`", u.runner.owner.Upgrade, list.Cluster), upgrade.ErrorBadInput, nil)
+		message := fmt.Sprintf("%s does not have the lock of cluster %s; run `decant ghosts --remove`", u.runner.owner.Upgrade, list.Cluster)
+		return temporal.NewNonRetryableApplicationError(message, upgrade.ErrorBadInput, nil)
 	}
 	if sharesLock {
 		return u.removeEach(ctx, list)
@@ -54,7 +59,8 @@ func (u *upgradeRun) removeEach(ctx workflow.Context, list activities.GhostList)
 	u.announce(ctx, "removing the ghosts")
 	ctx, u.cancelChildren = workflow.WithCancel(ctx)
 	defer u.cancelChildren()
-	_, ended := startChild(ctx, u, RemoveEachGhost, "each", "Remove the ghosts of "+list.Cluster.String(), func(a ChildInput) RemoveEachGhostInput { return RemoveEachGhostInput{a, list} })
+	_, ended := startChild(ctx, u, RemoveEachGhost, "each", "Remove the ghosts of "+list.Cluster.String(),
+		func(a ChildInput) RemoveEachGhostInput { return RemoveEachGhostInput{a, list} })
 	awaitWithoutCancel(ctx, func() bool { return *ended })
 	return u.failure
 }
@@ -79,13 +85,15 @@ type RemoveEachGhostInput struct {
 	GhostList activities.GhostList `json:"ghostList"`
 }
 
-// RemoveEachGhost takes the ghosts side by side: a move off one may be bound for another, and end only when that one leaves too.
+// RemoveEachGhost removes the ghosts concurrently, because a replica may be moving from one ghost to another, and that
+// move ends only when the second ghost leaves too.
 func RemoveEachGhost(ctx workflow.Context, in RemoveEachGhostInput) (ChildResult, error) {
 	link := newParentLink(ctx, in.ChildInput)
 	var result ChildResult
 	err := inParallel(ctx, in.GhostList.Ghosts, func(ctx workflow.Context, ghost upgrade.Ghost) error {
 		t := link.newTask(ctx, taskEntry{Task: upgrade.Task{Name: ghostbroker.Name(ghost), Ahead: []upgrade.Step{upgrade.StepMove}}, IsClusterTask: true})
-		err := t.removeGhost(ctx, activities.GhostRecommission{GhostTarget: activities.GhostTarget{Cluster: in.GhostList.Cluster, Ghost: ghost}, Shared: in.GhostList.Held})
+		target := activities.GhostTarget{Cluster: in.GhostList.Cluster, Ghost: ghost}
+		err := t.removeGhost(ctx, activities.GhostRecommission{GhostTarget: target, Shared: in.GhostList.Held})
 		t.end(ctx, err)
 		result.Abort = combineAbortOutcomes(result.Abort, t.result.Abort)
 		return err
@@ -93,20 +101,25 @@ func RemoveEachGhost(ctx workflow.Context, in RemoveEachGhostInput) (ChildResult
 	return link.finish(ctx, result, err)
 }
 
+// removeGhost decommissions and unregisters one ghost. If the broker runs again, or the removal is aborted or fails, it
+// recommissions the broker.
 func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission) error {
 	t.beginStep(ctx, upgrade.StepDecommission)
-	verdict, unanswered, err := executeAndReportUnanswered(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name, activities.DecommissionGhost, in.GhostTarget)
+	verdict, unanswered, err := executeAndReportUnanswered(ctx, t.withGate(activities.Gate{}), "prove and decommission "+t.Task.Name,
+		activities.DecommissionGhost, in.GhostTarget)
 	if err != nil && len(t.Task.Blockers) > 0 && !unanswered {
-		return err // it was held back, so any decommission is a person's
+		return err // the activity was blocked before it wrote, so any decommission is somebody else's
 	}
-	if t.recordProof(ctx, verdict.Proof); err == nil && !verdict.Returned {
+	t.recordProof(ctx, verdict.Proof)
+	if err == nil && !verdict.Returned {
 		t.beginStep(ctx, upgrade.StepMove)
-		verdict, err = execute(ctx, t.runner, "empty and drop "+t.Task.Name, activities.UnregisterGhost, in.GhostTarget)
+		verdict, err = execute(ctx, t.runner, "empty and unregister "+t.Task.Name, activities.UnregisterGhost, in.GhostTarget)
 		t.recordProof(ctx, verdict.Proof)
 	}
 	if err == nil && !verdict.Returned {
 		if len(in.Ghost.Volumes) > 0 {
-			t.addNote(ctx, fmt.Sprintf("Volume %s may still hold the data of broker %d. Erase it before it is bound again.", wording.Enumerate(in.Ghost.Volumes), in.Ghost.ID))
+			t.addNote(ctx, fmt.Sprintf("Volume %s may still hold the data of broker %d. Erase it before it is bound again.",
+				wording.Enumerate(in.Ghost.Volumes), in.Ghost.ID))
 		}
 		return nil
 	}
@@ -116,12 +129,62 @@ func (t *task) removeGhost(ctx workflow.Context, in activities.GhostRecommission
 	t.endCurrentStep(ctx)
 	ctx = withoutCancel(ctx)
 	t.beginStep(ctx, upgrade.StepRecall)
-	removed, recommissionErr := execute(ctx, t.runner, "call off the removal of "+t.Task.Name, activities.RecommissionGhost, in)
+	removed, recommissionErr := execute(ctx, t.runner, "cancel the removal of "+t.Task.Name, activities.RecommissionGhost, in)
 	if !removed {
 		return mostSevere(recommissionErr, err)
 	}
-	if t.endState, t.Task.Why = "", ""; err != nil {
+	// The cluster has removed the broker already, so the task is done after all.
+	t.endState, t.Task.Why = "", ""
+	if err != nil {
 		t.result.Abort = upgrade.AbortRolledForward
 	}
 	return nil
+}
+
+// RemoveGhostsUnderLockInput is the input of RemoveGhostsUnderLock.
+type RemoveGhostsUnderLockInput struct {
+	Owner   activities.Owner `json:"owner"`
+	Request json.RawMessage  `json:"request"`
+}
+
+// RemoveGhostsUnderLock is RemoveGhosts as a child of the run that has the cluster's lock. Even an abort may wait for a
+// healthy cluster, so without this workflow a run that a ghost blocks could never release its lock.
+func RemoveGhostsUnderLock(ctx workflow.Context, in RemoveGhostsUnderLockInput) (upgrade.Status, error) {
+	return runGhostRemoval(ctx, in.Owner, true, []json.RawMessage{in.Request})
+}
+
+// handleRemoveGhosts starts RemoveGhostsUnderLock on the remove-ghosts signal. It ignores the signal while the run is
+// making progress, or while another removal runs.
+func (u *upgradeRun) handleRemoveGhosts(ctx workflow.Context) {
+	options := workflow.SignalChannelOptions{
+		Description: `While blocked or paused, remove the proven ghosts of a cluster that this run has locked. Takes {"cluster": "NAMESPACE/NAME"}.`,
+	}
+	onSignal(ctx, upgrade.SignalRemoveGhosts, options, func(request json.RawMessage) {
+		if u.removingGhosts || u.status.Phase == upgrade.PhaseRunning {
+			workflow.GetLogger(ctx).Warn("Ignored remove-ghosts, because this run is neither blocked nor paused, or is already removing ghosts.")
+			return
+		}
+		u.removingGhosts = true
+		workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
+			var argument any
+			//workflowcheck:ignore the same bytes decode the same way every time
+			_ = json.Unmarshal(request, &argument) // the child refuses what is malformed
+			u.recordAction(ctx, upgrade.SignalRemoveGhosts, senderOf(argument))
+			ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+				WorkflowID: upgrade.GhostsUnder(u.status.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
+				StaticSummary: "Remove ghosts", Memo: map[string]any{upgrade.MemoStartedBy: senderOf(argument)},
+			})
+			// The removal has its own status, and its failure does not fail this run.
+			_ = workflow.ExecuteChildWorkflow(ctx, upgrade.HeldGhostsWorkflowName, RemoveGhostsUnderLockInput{u.runner.owner, request}).Get(ctx, nil)
+			u.removingGhosts = false
+		})
+	})
+}
+
+// awaitGhostRemoval waits for any removal that acts under this run's locks, so that the locks are not released early.
+func (u *upgradeRun) awaitGhostRemoval(ctx workflow.Context) {
+	if u.removingGhosts {
+		u.announce(ctx, "waiting for "+upgrade.GhostsUnder(u.status.ID)+" to end")
+		awaitWithoutCancel(ctx, func() bool { return !u.removingGhosts })
+	}
 }

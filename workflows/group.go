@@ -12,29 +12,32 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// A wave that has waited for the budget, a pause or a gate is decided again. The second limit is for
-// the wave that follows, so that a gate which is merely slow to answer cannot keep that up for ever.
+// A wave that has waited longer than maxWaveAge for maxUnavailable, a pause or a gate is dropped and decided again. The
+// next wave gets the longer limit, so that a gate which is merely slow to answer cannot make every wave too old.
 const (
 	maxWaveAge          = 5 * time.Second
 	maxRedecidedWaveAge = 5 * time.Minute
 )
 
-// GroupInput is the nodes of broker clusters that share some, or the nodes that were set aside.
+// GroupInput is the input of UpgradeCluster. A group is the nodes of one broker cluster, or of several clusters that
+// share nodes. The nodes that were set aside also form a group.
 type GroupInput struct {
 	ChildInput
-	Name         string      `json:"name"`
-	Nodes        []taskEntry `json:"nodes"`
-	RetiringSets []string    `json:"retiring,omitempty"`
-	// NeedNoMachine were set aside after their brokers had retired, so they look plain but need no new machine.
+	Name  string      `json:"name"`
+	Nodes []taskEntry `json:"nodes"`
+	// RetiringSets are the StatefulSets that shrink as their nodes are upgraded.
+	RetiringSets []string `json:"retiring,omitempty"`
+	// NeedNoMachine are nodes that were set aside after their brokers had retired. They look like nodes without
+	// brokers, but must not get a new machine.
 	NeedNoMachine []string `json:"unreplaced,omitempty"`
-	// Most, unless zero, is how many of the nodes it takes. The others stay as they are, for the next part.
+	// MaxNodes, unless zero, is how many of the nodes this workflow upgrades. The others are left for the next part.
 	MaxNodes int `json:"most,omitempty"`
-	// IsCanary has the brokers serve their share for the settle time before it ends.
+	// IsCanary makes the workflow end only after the upgraded brokers have served their replicas for the settle time.
 	IsCanary bool `json:"isCanary,omitempty"`
 }
 
-// UpgradeCluster upgrades a group's nodes in waves, rack by rack. After each rack, and after an
-// abort too, it hands the replicas back, removes the surge brokers and returns their machines.
+// UpgradeCluster upgrades a group's nodes in waves, rack by rack. After each rack, and also after an abort, it restores
+// the replica placement, and removes the surge brokers and their machines.
 func UpgradeCluster(ctx workflow.Context, group GroupInput) (ChildResult, error) {
 	g := newGroupRun(ctx, group)
 	endRepairs := g.handleRebuilds(ctx, func() bool { return ctx.Err() != nil })
@@ -44,19 +47,22 @@ func UpgradeCluster(ctx workflow.Context, group GroupInput) (ChildResult, error)
 	return g.parent.finish(ctx, g.result, err)
 }
 
+// groupRun is the state of UpgradeCluster or UndoUpgrade.
 type groupRun struct {
 	*task
 	dispatcher *dispatcher
 	group      GroupInput
-	// remaining are the nodes that have not been begun, and ready those of the wave that have asked for their turn.
-	remaining    []taskEntry
+	// remaining are the nodes that have not begun.
+	remaining []taskEntry
+	// awaitingTurn are the nodes of the wave that have sent the ready signal.
 	awaitingTurn []string
-	// droppedLastWave is true if the last wave was dropped for having waited.
+	// droppedLastWave is true if the last wave was dropped because it had waited too long.
 	droppedLastWave bool
-	// rebuildsAtInspection counts the rebuilds that the last wave was decided on. Its nodes are in preparing until they have workflows of their own.
+	// rebuildsAtInspection is how many rebuild requests there were when the last wave was decided.
 	rebuildsAtInspection int
-	preparing            []string
-	currentWave          []model.WaveMember
+	// preparing are the nodes of the wave that do not have their own workflows yet.
+	preparing   []string
+	currentWave []model.WaveMember
 	repairs
 	restoreWork
 }
@@ -69,7 +75,7 @@ func newGroupRun(ctx workflow.Context, group GroupInput) *groupRun {
 	return g
 }
 
-// nodesLeft counts those that this workflow has yet to begin.
+// nodesLeft counts the nodes that this workflow has yet to begin.
 func (g *groupRun) nodesLeft() int {
 	switch {
 	case g.group.IsCanary && g.dispatcher.canaryLeft() == 0:
@@ -80,6 +86,13 @@ func (g *groupRun) nodesLeft() int {
 	return len(g.remaining)
 }
 
+// mayStartWave reports whether upgradeRack can go on. It must wait while a repair runs, and for the canary's approval.
+func (g *groupRun) mayStartWave() bool {
+	needsApproval := g.dispatcher.canaryLeft() == 0 && g.nodesLeft() != 0
+	return g.repairsRequested == 0 && !needsApproval
+}
+
+// run upgrades one rack after another. It restores each rack even after an abort or a failure.
 func (g *groupRun) run(ctx workflow.Context) error {
 	for g.nodesLeft() > 0 {
 		err := g.upgradeRack(ctx)
@@ -87,19 +100,23 @@ func (g *groupRun) run(ctx workflow.Context) error {
 			return err
 		}
 		if err != nil && g.parent.EarlyCordon {
-			// Giving back can take a day, and the pool need not stay closed for it.
-			if uncordonErr := perform(withoutCancel(ctx), g.runner, "uncordon the nodes that wait", activities.CordonWaiting, false); uncordonErr != nil {
+			// Restoring the placement can take a day, and the pool need not stay cordoned for that.
+			uncordonErr := perform(withoutCancel(ctx), g.runner, "uncordon the waiting nodes", activities.CordonWaiting, false)
+			if uncordonErr != nil {
 				return abandon(g.owner.Upgrade, g.group.Name, uncordonErr)
 			}
 		}
 		err = mostSevere(err, g.restore(ctx, err != nil))
-		if g.endSeparations(ctx); err != nil {
+		g.endSeparations(ctx)
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// inspect decides the next wave, ends the nodes that need nothing, and waits until the wave's first node may go out of
+// service. It returns no nodes if the wave has to be decided again, and also errGaveUp if a rebuild is the reason.
 func (g *groupRun) inspect(ctx workflow.Context, rack *string) (model.Wave, []*nodeRun, error) {
 	defer g.endCurrentStep(ctx)
 	in := activities.WaveInspection{
@@ -117,20 +134,21 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (model.Wave, []*n
 	outdated := func(upgrade.Wait) bool {
 		return g.repairsRequested > 0 || len(g.control.Rebuilds.Requests) > g.rebuildsAtInspection
 	}
-	wave, err := execute(ctx, g.shownWhileWaiting(upgrade.StepInspect).givingUpWhen(outdated), "inspect, and decide the next wave", activities.InspectWave, in)
+	r := g.shownWhileWaiting(upgrade.StepInspect).givingUpWhen(outdated)
+	wave, err := execute(ctx, r, "inspect, and decide the next wave", activities.InspectWave, in)
 	if err != nil || outdated(upgrade.Wait{}) {
 		return wave, nil, cmp.Or(err, errGaveUp)
 	}
-	var skips []*nodeRun
+	var skipped []*nodeRun
 	for _, decision := range wave.Skipped {
 		n := g.takeNode(ctx, decision)
 		n.Task.Why, n.endState = decision.Skip, upgrade.TaskSkipped
 		if n.Task.NewMachine != "" {
 			g.surplusMachines = append(g.surplusMachines, n.Task.NewMachine)
 		}
-		skips = append(skips, n)
+		skipped = append(skipped, n)
 	}
-	for _, n := range skips {
+	for _, n := range skipped {
 		if err := n.uncordon(ctx); err != nil {
 			return wave, nil, err
 		}
@@ -160,7 +178,7 @@ func (g *groupRun) inspect(ctx workflow.Context, rack *string) (model.Wave, []*n
 	return wave, nodes, nil
 }
 
-// takeNode moves a node from those that remain into this workflow's work.
+// takeNode removes a node from the remaining nodes, and returns its nodeRun.
 func (g *groupRun) takeNode(ctx workflow.Context, decision model.NodeDecision) *nodeRun {
 	if slices.Contains(g.group.NeedNoMachine, decision.Plan.Name) {
 		decision.GetsNewMachine = false

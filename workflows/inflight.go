@@ -10,12 +10,12 @@ import (
 	"github.com/decant/decant/activities"
 )
 
-// A write that got no answer can still take effect, after a later step has undone or relied on its absence. So a
-// workflow records the unanswered writes of every activity, and waits until they have arrived or been dropped before
-// it starts another activity, and before it ends.
+// A write that got no answer can still take effect, even after a later step has undone it or relied on its absence. A
+// workflow therefore records the unanswered writes of every activity. Before it starts another activity, and before it
+// ends, it waits until those writes have either arrived or been dropped.
 
 // neverDelayed are the activities that do not wait for in-flight writes. They run while a member is down or a cloud's
-// clock is running, and they change no broker cluster's configuration, so no late write can spoil them.
+// deadline is approaching, and they change no broker cluster's configuration, so a late write cannot affect them.
 var neverDelayed = []string{
 	activities.AwaitStopped.Name, activities.AwaitFenced.Name, activities.DeletePVCs.Name, activities.AwaitPVCsGone.Name,
 	activities.RecordLosses.Name, activities.Drain.Name, activities.DeleteLostPVCs.Name,
@@ -37,7 +37,7 @@ type inFlightWrites struct {
 	waitedFor time.Time
 }
 
-// awaitInFlightWrites returns once no write of this workflow can still arrive. An abort does not cut it short.
+// awaitInFlightWrites returns once no write of this workflow can still arrive. An abort does not interrupt it.
 func (r *runner) awaitInFlightWrites(ctx workflow.Context) error {
 	for r.lastUnanswered.After(r.waitedFor) && waitsForEveryWrite(ctx) {
 		last := r.lastUnanswered

@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestAStepDownIsOutwaitedOnlyOnceItsBrokerIsBack(t *testing.T) {
+func TestAnUnansweredLeadershipTransferIsAwaitedOnlyOnceItsBrokerIsBack(t *testing.T) {
 	calls := callsOf(t, answers{"StopMembers": {unansweredWrite}}, func(ctx workflow.Context, task *task) error {
 		n := &nodeRun{task: task, decision: model.NodeDecision{Members: []model.Member{{DiskAction: upgrade.FateKeep}}}}
 		return mostSevere(n.stopKeepingDisks(ctx), n.awaitMembers(ctx, n.keepingDisks(), false))
@@ -20,14 +20,14 @@ func TestAStepDownIsOutwaitedOnlyOnceItsBrokerIsBack(t *testing.T) {
 	assert.Equal(t, "StopMembers StopMembers AwaitStopped AwaitReturn AwaitCatchUp Outwait StepUp", calls)
 }
 
-func TestTheStatusSaysThatTheLockIsOutwaited(t *testing.T) {
+func TestTheStatusShowsTheWaitForAnUnansweredLockWrite(t *testing.T) {
 	var run *upgradeRun
 	var shown upgrade.Status
-	look := func(json.RawMessage) any {
+	readStatus := func(json.RawMessage) any {
 		shown = run.status
 		return nil
 	}
-	script := answers{"Lock": {unansweredWrite, failure}, "Outwait": {upgrade.Wait{WaitingFor: "a write"}, look}}
+	script := answers{"Lock": {unansweredWrite, failure}, "Outwait": {upgrade.Wait{WaitingFor: "a write"}, readStatus}}
 	callsOfTop(t, script, func(ctx workflow.Context, u *upgradeRun) error {
 		run = u
 		u.announce(ctx, "taking the locks")

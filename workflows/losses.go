@@ -12,35 +12,39 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The data of other workloads that goes with a node, and the deletion of their PVCs.
+// This file handles the data that other workloads lose with a node, and the deletion of their PVCs.
 
-// recordLosses has nothing to do unless the request allows a loss, since any data then blocks the drain.
+// recordLosses records the PVCs that are lost with the node. It does nothing unless the request allows a loss, because
+// otherwise any such data blocks the drain.
 func (n *nodeRun) recordLosses(ctx workflow.Context, r *runner, target activities.DrainTarget) error {
 	in := activities.LossInspection{Provider: n.parent.Request.Provider, DrainTarget: target}
 	if !n.namesLosses || !in.Allow.AnyData() {
 		return nil
 	}
-	loss, err := execute(ctx, r, "name the data that goes with "+n.Task.Name, activities.RecordLosses, in)
+	loss, err := execute(ctx, r, "record the data that is lost with "+n.Task.Name, activities.RecordLosses, in)
 	for _, pvc := range loss.PVCs {
 		n.lostPVCs = append(slices.DeleteFunc(n.lostPVCs, func(earlier model.LostPVC) bool { return earlier.UID == pvc.UID }), pvc)
 	}
 	return err
 }
 
-// deleteLostPVCs follows the end of the machine. An abort lets it finish unless it is blocked, since nothing can bring that data back.
+// deleteLostPVCs deletes the recorded PVCs after their machine has gone. An abort cannot bring that data back, so the
+// deletion continues through an abort unless it is blocked.
 func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	in := activities.LostPVCs{
-		Provider: n.parent.Request.Provider, Machine: n.decision.Machine, Removed: n.operation.accepted && n.decision.Action == model.MachineReplace,
-		PVCs: slices.DeleteFunc(slices.Clone(n.lostPVCs), func(pvc model.LostPVC) bool { return !pvc.Delete }),
-		Dead: n.decision.Down || n.decision.Machine.UID == "",
+		Provider: n.parent.Request.Provider, Machine: n.decision.Machine,
+		Removed: n.operation.accepted && n.decision.Action == model.MachineReplace,
+		PVCs:    slices.DeleteFunc(slices.Clone(n.lostPVCs), func(pvc model.LostPVC) bool { return !pvc.Delete }),
+		Dead:    n.decision.Down || n.decision.Machine.UID == "",
 	}
 	if len(in.PVCs) == 0 {
 		return nil
 	}
 	r := n.givingUpWhen(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 && (n.rollingBack || ctx.Err() != nil) })
-	result, err := execute(withoutCancel(ctx), r, "delete the PVCs that went with "+n.Task.Name, activities.DeleteLostPVCs, in)
+	result, err := execute(withoutCancel(ctx), r, "delete the PVCs that were lost with "+n.Task.Name, activities.DeleteLostPVCs, in)
 	if errors.Is(err, errGaveUp) {
-		result.Notes = []string{fmt.Sprintf("The deletion of the PVCs %v was blocked, and has been given up. Once machine %s is gone, delete them and their Pending pods.", in.PVCs, n.Task.Name)}
+		result.Notes = []string{fmt.Sprintf("The deletion of the PVCs %v was blocked, and Decant has stopped trying. "+
+			"Once machine %s is gone, delete these PVCs and their Pending pods.", in.PVCs, n.Task.Name)}
 	}
 	n.recordProof(ctx, result.Proof)
 	for _, note := range result.Notes {
@@ -50,7 +54,7 @@ func (n *nodeRun) deleteLostPVCs(ctx workflow.Context) error {
 	return ignoreGaveUp(err)
 }
 
-// deletePVCsOfGoneNode is for a node that went without Decant's doing, and so may never have been drained.
+// deletePVCsOfGoneNode records and deletes the lost PVCs of a node that disappeared, and so may never have been drained.
 func (n *nodeRun) deletePVCsOfGoneNode(ctx workflow.Context) error {
 	if n.decision.Machine.Node == "" {
 		n.decision.Machine = model.MachineNamed(n.Task.Name)

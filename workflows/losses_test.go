@@ -40,15 +40,15 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 		"somebody else removes it":                       {by(model.MachineExternal), answers{"AwaitRestart": {activities.Restarted{Gone: true}}}, offer + " DeleteLostPVCs"},
 		"it vanishes during the drain":                   {nil, answers{"Drain": {false}}, drain + "PinLosses DeleteLostPVCs Finish"},
 		"it was gone before the rebuild":                 {func(n *nodeRun) { n.decision.NodeDeleted, n.Task.Ahead = true, nil }, nil, "PinLosses DeleteLostPVCs"},
-		"the run ends before the machine is given up":    {nil, answers{"Drain": {failure}}, drain + "Finish"},
-		"it ends with an order that may stand":           {nil, answers{"GiveUpMachine": {failure}, "LeaveCordon": {true}}, drain + "GiveUpMachine LeaveCordon"},
-		"it ends after the order was accepted":           {nil, answers{"AwaitRemoval": {failure}}, removal + " AwaitRemoval DeleteLostPVCs Finish"},
+		"the run fails before the removal":               {nil, answers{"Drain": {failure}}, drain + "Finish"},
+		"the removal request may have arrived":           {nil, answers{"GiveUpMachine": {failure}, "LeaveCordon": {true}}, drain + "GiveUpMachine LeaveCordon"},
+		"the run fails after the removal was accepted":   {nil, answers{"AwaitRemoval": {failure}}, removal + " AwaitRemoval DeleteLostPVCs Finish"},
 		"and the deletion is then blocked":               {nil, answers{"AwaitRemoval": {failure}, "DeleteLostPVCs": {blocked}}, removal + " AwaitRemoval DeleteLostPVCs Finish"},
 		"otherwise a blocked deletion is waited for":     {nil, answers{"DeleteLostPVCs": {blocked}}, removal + " DeleteLostPVCs DeleteLostPVCs"},
 		"the PVC may be on the network":                  {nil, answers{"PinLosses": {model.AllowedLoss{PVCs: []model.LostPVC{{UID: "db"}}}}}, removal},
 		"the other pods are drained first":               {drainsFirst, nil, drain + removal + " DeleteLostPVCs"},
 		"nothing is allowed":                             {func(n *nodeRun) { n.parent.Request.AllowLocalDataLoss = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
-		"an earlier version began the run":               {func(n *nodeRun) { n.namesLosses = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
+		"a worker of format 1 began the run":             {func(n *nodeRun) { n.namesLosses = false }, nil, "Drain GiveUpMachine AwaitRemoval"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			script := answers{"PinLosses": {model.AllowedLoss{PVCs: []model.LostPVC{{UID: "db", Delete: true}}}}}
@@ -61,34 +61,34 @@ func TestWhenAnotherWorkloadsPVCIsDeleted(t *testing.T) {
 				if c.change != nil {
 					c.change(n)
 				}
-				_ = n.finishOrRollBack(ctx, n.runRemainingSteps(ctx)) // some are to fail
+				_ = n.finishOrRollBack(ctx, n.runRemainingSteps(ctx)) // some cases fail on purpose
 				return nil
 			}))
 		})
 	}
 }
 
-// The activities' inputs are made anew on a replay, so only the recorded version can tell them which defaults a run began with.
+// A replay computes the activities' inputs again, so only the recorded version can say which defaults a run began with.
 func TestEveryActivityOfARunIsToldWhichDefaultsItBeganWith(t *testing.T) {
 	for version, want := range map[workflow.Version]bool{workflow.DefaultVersion: false, 1: true} {
 		environment := newEnvironment()
 		environment.OnGetVersion("name-losses", workflow.DefaultVersion, 1).Return(version)
 		environment.RegisterWorkflow(UpgradeNodesWithoutBrokers)
-		told := map[string]bool{}
+		received := map[string]bool{}
 		values := map[string]any{
-			"ReadRequest": activities.ParsedRequest{Request: upgrade.Request{Nodes: []string{"plain-0"}}.WithDefaults()},
-			"Plan":        model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{{Name: "plain-0"}}}, WithoutBrokers: []model.PoolNode{{Name: "plain-0"}}, MaxUnavailable: model.MaxUnavailable{Nodes: 1}},
+			"ReadRequest": activities.ParsedRequest{Request: upgrade.Request{Nodes: []string{"node-0"}}.WithDefaults()},
+			"Plan":        model.Decision{Plan: upgrade.Plan{Nodes: []upgrade.NodePlan{{Name: "node-0"}}}, WithoutBrokers: []model.PoolNode{{Name: "node-0"}}, MaxUnavailable: model.MaxUnavailable{Nodes: 1}},
 			"Inspect":     model.NodeDecision{Plan: upgrade.NodePlan{Steps: []upgrade.Step{upgrade.StepInspect, upgrade.StepDrain}}},
 			"Drain":       true,
 		}
 		for name := range activities.ByName(nil) {
 			environment.RegisterActivityWithOptions(func(_ context.Context, call activities.Call, _ json.RawMessage) (activities.Outcome[any], error) {
-				told[name] = call.NamesLosses
+				received[name] = call.NamesLosses
 				return activities.Outcome[any]{Done: true, Value: values[name]}, nil
 			}, activity.RegisterOptions{Name: name})
 		}
 		environment.ExecuteWorkflow(UpgradeNodes, json.RawMessage(`{}`), nil)
 		require.NoError(t, environment.GetWorkflowError())
-		assert.Subset(t, told, map[string]bool{"Plan": want, "Inspect": want, "Drain": want})
+		assert.Subset(t, received, map[string]bool{"Plan": want, "Inspect": want, "Drain": want})
 	}
 }

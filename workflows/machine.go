@@ -12,18 +12,19 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// machineOperation is how far the order to remove or reboot the node's machine has come.
+// machineOperation is the state of the request to remove or reboot the node's machine.
 type machineOperation struct {
-	// earlierTries counts the earlier orders, which failed.
+	// earlierTries counts the requests that came before this one.
 	earlierTries int
-	// bootID is the node's when it was given up.
+	// bootID is the node's boot id at the time of the request.
 	bootID                 string
 	sent, accepted, failed bool
-	// offered is true once the machine has been left to somebody else, who gets no order.
+	// offered is true once the machine has been left for somebody else to upgrade, under the external provider.
 	offered bool
 }
 
-// operationFor addresses the request's provider. The key is the same on every retry and replay, and another on a new try.
+// operationFor builds a request to the provider. Its idempotency key stays the same through retries and replays, and
+// differs for each new try. Because purpose is part of the key, its values must not change between releases.
 func (a ChildInput) operationFor(purpose string, tries int, target activities.DrainTarget) activities.MachineOperation {
 	key := fmt.Sprintf("%s/%s/%s", a.Owner.Run, target.Machine.Node, purpose)
 	if tries > 0 {
@@ -32,7 +33,8 @@ func (a ChildInput) operationFor(purpose string, tries int, target activities.Dr
 	return activities.MachineOperation{Provider: a.Request.Provider, Key: key, DrainTarget: target}
 }
 
-// providerRunner is the runner for a wait on a provider. An abort does not sit out one that is blocked, since that could be for ever.
+// providerRunner returns the runner for a wait on a provider. In a rollback, it gives up as soon as the wait is
+// blocked, because the wait might never end.
 func (n *nodeRun) providerRunner() *runner {
 	if !n.rollingBack {
 		return n.runner
@@ -40,8 +42,8 @@ func (n *nodeRun) providerRunner() *runner {
 	return n.givingUpWhen(func(last upgrade.Wait) bool { return len(last.Blockers) > 0 })
 }
 
-// waitUnlessResumed runs a wait. It returns errGaveUp if a person resumes the upgrade while the wait
-// is blocked for the given reason, or, during an abort, as soon as it is blocked at all.
+// waitUnlessResumed calls wait. It returns errGaveUp if a person sends resume while the wait is blocked for the given
+// reason, which is how a person asks for another try. In a rollback, it returns errGaveUp on any blocker.
 func (n *nodeRun) waitUnlessResumed(reason upgrade.Reason, wait func(*runner) error) error {
 	if n.rollingBack {
 		return wait(n.providerRunner())
@@ -61,7 +63,8 @@ func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
 	}
 	stopRebuild := n.rebuildInBackground(ctx)
 	err := upgradeBy[n.decision.Action](ctx)
-	if stopRebuild(); err != nil {
+	stopRebuild()
+	if err != nil {
 		return err
 	}
 	n.Task.Upgraded = true
@@ -71,19 +74,22 @@ func (n *nodeRun) upgradeMachine(ctx workflow.Context) error {
 	return n.verifyNode(ctx)
 }
 
-// verifiesAfterRejoin is true if members with data must first get back. Otherwise a node that is not as expected stays cordoned.
+// verifiesAfterRejoin reports whether verifyNode must wait until the members are back, because their data is needed.
+// Otherwise the check comes before the uncordon, so that a node which is not as expected stays cordoned.
 func (n *nodeRun) verifiesAfterRejoin() bool {
 	return len(n.keepingDisks()) > 0 || n.decision.Action != model.MachineReplace && slices.ContainsFunc(n.wiped, model.Member.RebuildsBroker)
 }
 
+// verifyNode waits until the upgraded node matches the request's expect field.
 func (n *nodeRun) verifyNode(ctx workflow.Context) error {
 	if n.parent.Request.Expect == nil || n.rollingBack {
 		return nil
 	}
-	return perform(ctx, n.runner, "check that "+n.Task.Name+" is as expected", activities.VerifyNode, activities.NewMachine{Name: n.Task.Name, Expect: n.parent.Request.Expect})
+	in := activities.NewMachine{Name: n.Task.Name, Expect: n.parent.Request.Expect}
+	return perform(ctx, n.runner, "check that "+n.Task.Name+" is as expected", activities.VerifyNode, in)
 }
 
-// sendOperation gives the machine up, once.
+// sendOperation asks the provider to remove or reboot the machine, unless the provider has accepted that already.
 func (n *nodeRun) sendOperation(ctx workflow.Context, verb string) (operation activities.MachineOperation, err error) {
 	operation = n.parent.operationFor(verb, n.operation.earlierTries, n.drainTarget())
 	if !n.operation.accepted {
@@ -109,7 +115,8 @@ func (n *nodeRun) replaceMachine(ctx workflow.Context) error {
 	return err
 }
 
-// rebootMachine sends a failed order again at a resume. Each is tidied away first, so that it cannot take effect later.
+// rebootMachine reboots the machine, and repeats a failed reboot when a person sends resume. It cleans up the failed
+// request first, so that the request cannot take effect later.
 func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 	for {
 		operation, err := n.sendOperation(ctx, "reboot")
@@ -123,7 +130,8 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 		})
 		failed := errors.Is(err, errGaveUp) && hasBlocker(n.Task.Wait, upgrade.ReasonProvider)
 		if failed || result.NeedsCleanup {
-			if err := perform(withoutCancel(ctx), n.runner, "tidy the order for "+n.Task.Name+" away", activities.CleanUpOperation, operation); err != nil {
+			err := perform(withoutCancel(ctx), n.runner, "clean up the reboot request for "+n.Task.Name, activities.CleanUpOperation, operation)
+			if err != nil {
 				return err
 			}
 		}
@@ -139,22 +147,24 @@ func (n *nodeRun) rebootMachine(ctx workflow.Context) error {
 	}
 }
 
-// awaitExternalUpgrade offers the drained machine, and waits until it has changed or somebody says that it is done.
+// awaitExternalUpgrade offers the drained machine to somebody else. It waits until the machine has rebooted or gone, or
+// until somebody sends node-done.
 func (n *nodeRun) awaitExternalUpgrade(ctx workflow.Context) error {
-	release, err := execute(ctx, n.gated(), "prove that "+n.Task.Name+" can be given up", activities.OfferMachine, n.drainTarget())
+	release, err := execute(ctx, n.gated(), "prove that "+n.Task.Name+" is safe to upgrade", activities.OfferMachine, n.drainTarget())
 	if err != nil {
 		return err
 	}
 	n.recordProof(ctx, release.Proof)
 	n.Task.Awaited, n.operation.offered = true, true
 	n.parent.publish(ctx, n.task, urgentChange)
-	earlier := len(n.parent.nodesDone) // one sent before the drain was not about this offer
-	told := func(upgrade.Wait) bool { return slices.Contains(n.parent.nodesDone[earlier:], n.Task.Name) }
-	operation := activities.MachineOperation{Provider: upgrade.ProviderExternal, DrainTarget: activities.DrainTarget{Machine: n.decision.Machine}, BootID: release.BootID}
-	result, err := execute(ctx, n.givingUpWhen(told), "wait for somebody to upgrade "+n.Task.Name, activities.AwaitRestart, operation)
+	earlier := len(n.parent.nodesDone) // a signal that came before the offer does not count
+	signalledDone := func(upgrade.Wait) bool { return slices.Contains(n.parent.nodesDone[earlier:], n.Task.Name) }
+	target := activities.DrainTarget{Machine: n.decision.Machine}
+	operation := activities.MachineOperation{Provider: upgrade.ProviderExternal, DrainTarget: target, BootID: release.BootID}
+	result, err := execute(ctx, n.givingUpWhen(signalledDone), "wait for somebody to upgrade "+n.Task.Name, activities.AwaitRestart, operation)
 	n.Task.Awaited = false
 	n.parent.publish(ctx, n.task, routineChange)
-	if result.Gone || errors.Is(err, errGaveUp) { // and so was not seen to reboot
+	if result.Gone || errors.Is(err, errGaveUp) { // no reboot was seen, so the machine may have been replaced
 		return n.deleteLostPVCs(ctx)
 	}
 	return err
@@ -167,5 +177,5 @@ func (t *task) removeOrReboot(ctx workflow.Context, r *runner, summary string, o
 }
 
 func awaitRemoval(ctx workflow.Context, r *runner, operation activities.MachineOperation) error {
-	return perform(ctx, r, "wait for machine "+operation.Machine.Node+" to go", activities.AwaitRemoval, operation)
+	return perform(ctx, r, "wait for machine "+operation.Machine.Node+" to be removed", activities.AwaitRemoval, operation)
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// recordStepDuration reports a step that has run to its end. That is no command, and the SDK drops it on a replay.
+// recordStepDuration records the metric of a step that ran to its end. A metric is not a command, and the SDK drops it
+// during a replay.
 func recordStepDuration(ctx workflow.Context, record upgrade.StepRecord) {
 	if !record.Interrupted {
 		tagged := workflow.GetMetricsHandler(ctx).WithTags(map[string]string{upgrade.MetricTagStep: string(record.Step)})
@@ -16,7 +17,7 @@ func recordStepDuration(ctx workflow.Context, record upgrade.StepRecord) {
 	}
 }
 
-// blockedSince keeps the times of the reasons that still block, and gives new ones the present.
+// blockedSince returns, for each reason that blocks the upgrade now, the time since when it has done so.
 func blockedSince(status upgrade.Status, now time.Time) map[upgrade.Reason]time.Time {
 	if len(status.Blockers) == 0 || status.Phase.Ended() {
 		return nil

@@ -13,16 +13,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The steps that add machines, and return those that are no longer needed.
+// This file has the steps that add machines, and that remove added machines which are not needed.
 
-// addMachines orders the node's replacement, if it is due, and its share of the machines for surge brokers. It then waits until each is usable.
+// addMachines adds the node's replacement machine, if that is due, and the node's share of the machines for surge
+// brokers. It then waits until each machine is usable.
 func (n *nodeRun) addMachines(ctx workflow.Context) error {
 	type wanted struct {
 		purpose string
 		name    *string
 	}
 	var machines []wanted
-	if n.decision.GetsNewMachine && (n.operation.accepted || n.parent.Request.Strategy == upgrade.StrategyEager) {
+	replacementIsDue := n.operation.accepted || n.parent.Request.Strategy == upgrade.StrategyEager
+	if n.decision.GetsNewMachine && replacementIsDue {
 		machines = append(machines, wanted{"add-replacement", &n.Task.NewMachine})
 	}
 	surplus := make([]string, n.surgeMachines)
@@ -45,40 +47,44 @@ func (n *nodeRun) addMachines(ctx workflow.Context) error {
 	if n.operation.accepted || n.rebuilding {
 		return nil
 	}
-	// That can have taken long, and nothing has been touched yet.
+	// The machines may have taken a long time, and the node is still untouched, so check maxUnavailable again.
 	return n.dispatcher.awaitMaxUnavailable(ctx, n.runner, n.decision.PoolNode())
 }
 
-// addMachine orders a machine, unless the name of one is known already.
+// addMachine asks the provider for a machine and stores its name in *name, unless *name is set already.
 func (n *nodeRun) addMachine(ctx workflow.Context, purpose string, tries int, name *string) (err error) {
 	if *name != "" || ctx.Err() != nil {
 		return ctx.Err()
 	}
 	operation := n.parent.operationFor(purpose, tries, activities.DrainTarget{Machine: n.decision.Machine})
 	*name, err = execute(ctx, n.providerRunner(), "add a machine like "+n.Task.Name, activities.AddMachine, operation)
-	if err != nil && (!n.operation.accepted || n.rollingBack) { // otherwise winding up asks again, as the old machine is gone
-		n.addNote(ctx, fmt.Sprintf("Provider %s had not confirmed the order %s. If a machine arrives for it, remove that yourself.", operation.Provider, operation.Key))
+	if err != nil && (!n.operation.accepted || n.rollingBack) { // otherwise the old machine is gone, and the rollback asks again
+		n.addNote(ctx, fmt.Sprintf("Provider %s had not confirmed the request %s for a new machine. If a machine arrives, remove it yourself.",
+			operation.Provider, operation.Key))
 	}
 	return err
 }
 
-// awaitUsableMachine waits until a new machine is usable. One that is gone, or not usable by the time of a resume, is sent back and another ordered.
+// awaitUsableMachine waits until a new machine is usable. If the machine disappears, or a person sends resume while it
+// is unusable, the machine is removed and another is added.
 func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name *string) error {
-	const maxUnaskedOrders = 2 // an image that kills its machines must not be ordered for ever
+	const maxAutomaticRetries = 2 // an image that kills its machines must not be retried for ever
 	for tries := 1; ; tries++ {
 		var delivered activities.NewMachineStatus
 		err := n.waitUnlessResumed(upgrade.ReasonMachine, func(r *runner) (err error) {
 			machine := activities.NewMachine{Name: *name, Like: n.decision.Machine, Expect: n.parent.Request.Expect}
 			if !n.operation.accepted && !n.rollingBack {
-				machine.Brokers = slices.DeleteFunc(n.notYetWiped(n.decision.Members), func(m model.Member) bool { return m.VoterOnly || m.DiskAction == upgrade.FateRetire })
+				needsNoRoom := func(m model.Member) bool { return m.VoterOnly || m.DiskAction == upgrade.FateRetire }
+				machine.Brokers = slices.DeleteFunc(n.notYetWiped(n.decision.Members), needsNoRoom)
 			}
-			if tries <= maxUnaskedOrders && !n.rollingBack {
+			if tries <= maxAutomaticRetries && !n.rollingBack {
 				machine.Provider = n.parent.Request.Provider
 			}
 			delivered, err = execute(ctx, r, "wait for "+*name+" to be usable", activities.AwaitMachine, machine)
 			return err
 		})
-		if !errors.Is(err, errGaveUp) && !delivered.Gone || n.rollingBack {
+		needsAnother := errors.Is(err, errGaveUp) || delivered.Gone
+		if !needsAnother || n.rollingBack {
 			return err
 		}
 		n.setWait(ctx, upgrade.Wait{})
@@ -92,14 +98,17 @@ func (n *nodeRun) awaitUsableMachine(ctx workflow.Context, purpose string, name 
 	}
 }
 
-// removeUnusableMachine returns the machine that came of one order.
+// removeUnusableMachine removes the machine that one call of addMachine added.
 func (n *nodeRun) removeUnusableMachine(ctx workflow.Context, purpose string, tries int, name string) error {
 	_, err := n.removeAddedMachine(ctx, fmt.Sprintf("%s-%s-%d", n.Task.Name, purpose, tries+1), name)
 	return err
 }
 
-// removeAddedMachine has the provider take back a machine that Decant added: the first of those named that is free. It says which, or "".
-// A name can pass to the next machine, so the order's key also has the Node's UID, or else the origin of a machine that never joined.
+// removeAddedMachine removes the first of the named machines that is not in use, and returns its name. If all are in
+// use, it adds a note and returns "".
+//
+// A provider may reuse a name, so the idempotency key also includes the Node's UID. For a machine that never joined,
+// the key includes origin instead, whose values must therefore not change between releases.
 func (t *task) removeAddedMachine(ctx workflow.Context, origin, first string, others ...string) (string, error) {
 	r := *t.runner
 	r.surplusAllowances = model.SurplusMachineAllowances(t.parent.Request)

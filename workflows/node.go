@@ -17,19 +17,19 @@ type NodeInput struct {
 	Entry    taskEntry          `json:"entry"`
 	Decision model.NodeDecision `json:"decision"`
 	Wave     WaveInfo           `json:"wave"`
-	// RebuildsSeen counts the rebuilds of the node that the decision took into account.
+	// RebuildsSeen counts the rebuild requests for the node that Decision already takes into account.
 	RebuildsSeen int `json:"heeded,omitempty"`
 }
 
-// WaveInfo are what a node must know of its wave. The maps are by a cluster's namespace/name.
+// WaveInfo is what a node must know about its wave. The keys of the maps are the clusters' namespace/name.
 type WaveInfo struct {
 	Members []model.WaveMember      `json:"mates,omitempty"`
 	Peers   map[string][]model.Peer `json:"peers,omitempty"`
 	Routes  map[string]model.Route  `json:"routes,omitempty"`
 }
 
-// UpgradeNode takes one node through the rest of the runbook. If that is cut short, it leaves the
-// node's members running: the old ones before the point of no return, new ones after it.
+// UpgradeNode takes one node through the remaining steps in procedure.go. If it is aborted or fails, it still leaves
+// the node's members running: on their old disks before the point of no return, and on new disks after it.
 func UpgradeNode(ctx workflow.Context, node NodeInput) (ChildResult, error) {
 	link := newParentLink(ctx, node.ChildInput)
 	n := &nodeRun{task: link.newTask(ctx, node.Entry), decision: node.Decision, wave: node.Wave, rebuildsSeen: node.RebuildsSeen}
@@ -41,40 +41,46 @@ func UpgradeNode(ctx workflow.Context, node NodeInput) (ChildResult, error) {
 	return link.finish(ctx, n.result, err)
 }
 
+// nodeRun is the state of one node's way through the procedure.
 type nodeRun struct {
 	*task
 	// dispatcher is nil once the node has a workflow of its own.
 	dispatcher *dispatcher
 	decision   model.NodeDecision
 	wave       WaveInfo
-	hasTurn    bool
-	// rebuildsSeen counts the rebuilds of the node that have been looked into, and turned is true once one has taken the place of its plan.
+	// hasTurn is true once the node may go out of service.
+	hasTurn bool
+	// rebuildsSeen counts the rebuild requests for the node that have been inspected.
 	rebuildsSeen int
-	rebuilding   bool
-	// surgeMachines counts those that it orders for its wave.
+	// rebuilding is true once a rebuild request has replaced this node's plan.
+	rebuilding bool
+	// surgeMachines is how many machines this node adds for the surge brokers of its wave.
 	surgeMachines int
 
-	// How far the run has come, for an abort to know. A step that has begun may have had its effect.
-	moveBegun, wipeBegun, stopBegun, rollingBack bool
-	// wiped are the members whose disks are gone.
+	// These tell a rollback which steps have begun. A step that has begun may have had its effect.
+	moveBegun, wipeBegun, stopBegun bool
+	rollingBack                     bool
+	// wiped are the members whose disks have been deleted.
 	wiped []model.Member
-	// rejoined names the members that have been seen back.
+	// rejoined names the members that are back in their clusters.
 	rejoined []string
 	// oldIDDecommissioned names the rebuilt members whose old ids have been decommissioned, or are being.
 	oldIDDecommissioned []string
 	operation           machineOperation
-	// lostPVCs are the other workloads' PVCs that go with the machine.
+	// lostPVCs are the other workloads' PVCs that are lost with the machine.
 	lostPVCs []model.LostPVC
 }
 
-// gated is the runner for a disruptive step. Nothing holds a node back while a member that has data is away,
-// and alerts do not once any member has been stopped, since they may be about just that.
+// gated returns the runner for a disruptive step, which waits during a pause and while the gate is closed. Nothing may
+// delay a rollback, or a node that has taken a member's data offline. Alerts stop counting once an empty broker has
+// been wiped, because that broker may be what they are about.
 func (n *nodeRun) gated() *runner {
 	gate := n.parent.gate()
+	dataIsOffline := n.stopBegun && !n.decision.Down || slices.ContainsFunc(n.wiped, stopsWithData)
 	switch {
-	case n.rollingBack || n.stopBegun && !n.decision.Down || slices.ContainsFunc(n.wiped, model.Member.IsVoter) || slices.ContainsFunc(n.wiped, model.Member.RebuildsBroker):
+	case n.rollingBack || dataIsOffline:
 		return n.runner
-	case n.decision.Down: // it is out of service already, and alerts will be firing
+	case n.decision.Down: // the node is out of service already, and alerts will be firing
 		gate = activities.Gate{}
 	case len(n.wiped) > 0:
 		gate.Alerts = nil
@@ -82,7 +88,8 @@ func (n *nodeRun) gated() *runner {
 	return n.withGate(gate)
 }
 
-// withRehearsal has a step repeat the rehearsal for the members that still have their disks. Nothing is rehearsed in a rollback.
+// withRehearsal returns a runner whose activities repeat the rehearsal for the members that still have their disks. A
+// rollback is not rehearsed.
 func (n *nodeRun) withRehearsal(r *runner) *runner {
 	if n.rollingBack {
 		return r

@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// nodeWithBroker has one broker, and the steps from its stop on still ahead.
+// nodeWithBroker returns a node with one broker, whose next step is the first that takes the node out of service.
 func nodeWithBroker(t *task, diskAction upgrade.Fate) *nodeRun {
 	decision := model.NodeDecision{Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "old-0", DiskAction: diskAction}}}
 	t.Task.Ahead = []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepDrain, upgrade.StepUpgradeMachine, upgrade.StepWaitHealthy}
@@ -25,7 +25,7 @@ func nodeWithBroker(t *task, diskAction upgrade.Fate) *nodeRun {
 	return &nodeRun{task: t, decision: decision, hasTurn: true}
 }
 
-func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
+func TestTheStepsOfANodeAfterEachRefusalOrFailure(t *testing.T) {
 	const (
 		wipe    = "StopMembers AwaitOut DeleteClaims AwaitClaimsGone"
 		again   = " Cordon BackOff AwaitEmpty "
@@ -38,30 +38,30 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 		return json.Unmarshal(input, &in) == nil && in.MayBeDeleting
 	}
 	for name, c := range map[string]struct {
-		fate   upgrade.Fate
-		script answers
-		want   string
+		diskAction upgrade.Fate
+		script     answers
+		want       string
 	}{
-		"every proof holds":       {upgrade.FateMove, nil, wipe + rest},
-		"the stop is refused":     {upgrade.FateMove, answers{"StopMembers": {refusal}}, "StopMembers" + again + wipe + rest},
-		"the broker is not out":   {upgrade.FateMove, answers{"AwaitOut": {refusal}}, "StopMembers AwaitOut" + again + wipe + rest},
-		"the deletion is refused": {upgrade.FateMove, answers{"DeleteClaims": {refusal}}, "StopMembers AwaitOut DeleteClaims" + again + wipe + rest},
+		"every proof passes":       {upgrade.FateMove, nil, wipe + rest},
+		"the stop is refused":      {upgrade.FateMove, answers{"StopMembers": {refusal}}, "StopMembers" + again + wipe + rest},
+		"the broker is not fenced": {upgrade.FateMove, answers{"AwaitOut": {refusal}}, "StopMembers AwaitOut" + again + wipe + rest},
+		"the deletion is refused":  {upgrade.FateMove, answers{"DeleteClaims": {refusal}}, "StopMembers AwaitOut DeleteClaims" + again + wipe + rest},
 		"the scaling is refused": {upgrade.FateRetire, answers{"ScaleAway": {refusal}},
 			"ScaleAway ScaleBack" + again + "ScaleAway AwaitOut DeleteClaims AwaitClaimsGone" + machine + " Forget AwaitHealthy"},
 
 		"a disk is kept":                  {upgrade.FateKeep, nil, "Drain StopMembers AwaitStopped" + reboot},
 		"a node goes down while it stops": {upgrade.FateKeep, answers{"AwaitStopped": {false}}, "Drain StopMembers AwaitStopped StopMembers AwaitStopped" + reboot},
 
-		"it ends before a deletion arrives": {upgrade.FateMove, answers{"DeleteClaims": {failure}}, "StopMembers AwaitOut DeleteClaims Recall Finish AwaitReturn"},
-		"it ends after a deletion has arrived": {upgrade.FateMove, answers{"DeleteClaims": {failure}, "Recall": {deleted}},
+		"the run fails before a deletion arrives": {upgrade.FateMove, answers{"DeleteClaims": {failure}}, "StopMembers AwaitOut DeleteClaims Recall Finish AwaitReturn"},
+		"the run fails after a deletion has arrived": {upgrade.FateMove, answers{"DeleteClaims": {failure}, "Recall": {deleted}},
 			"StopMembers AwaitOut DeleteClaims Recall " + wipe + " Finish AwaitReturn"},
-		"it ends while a broker with data is stopped": {upgrade.FateRebuild, answers{"AwaitOut": {failure}}, "StopMembers AwaitOut Cordon Recall Finish AwaitReturn StepUp"},
-		"it ends with an order that may stand":        {upgrade.FateMove, answers{"GiveUpMachine": {failure}, "LeaveCordon": {true}}, wipe + " Drain GiveUpMachine LeaveCordon AwaitReturn"},
-		"it ends with an order that was never sent":   {upgrade.FateMove, answers{"GiveUpMachine": {failure}}, wipe + " Drain GiveUpMachine LeaveCordon Finish AwaitReturn"},
+		"the run fails while a broker with data is stopped": {upgrade.FateRebuild, answers{"AwaitOut": {failure}}, "StopMembers AwaitOut Cordon Recall Finish AwaitReturn StepUp"},
+		"the removal request may have arrived":              {upgrade.FateMove, answers{"GiveUpMachine": {failure}, "LeaveCordon": {true}}, wipe + " Drain GiveUpMachine LeaveCordon AwaitReturn"},
+		"the removal request was never sent":                {upgrade.FateMove, answers{"GiveUpMachine": {failure}}, wipe + " Drain GiveUpMachine LeaveCordon Finish AwaitReturn"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			assert.Equal(t, c.want, callsOf(t, c.script, func(ctx workflow.Context, task *task) error {
-				n := nodeWithBroker(task, c.fate)
+				n := nodeWithBroker(task, c.diskAction)
 				if err := n.runRemainingSteps(ctx); err != nil {
 					return n.undo(ctx)
 				}
@@ -71,7 +71,7 @@ func TestWhatANodeDoesAfterEachAnswer(t *testing.T) {
 	}
 }
 
-func TestNoMemberIsLetBackOntoAMachineThatMayBeGoing(t *testing.T) {
+func TestNoMemberIsAllowedBackOntoAMachineThatMayBeRemoved(t *testing.T) {
 	for sent, want := range map[bool]string{false: "Cordon", true: ""} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			n := nodeWithBroker(task, upgrade.FateKeep)
@@ -82,7 +82,7 @@ func TestNoMemberIsLetBackOntoAMachineThatMayBeGoing(t *testing.T) {
 }
 
 func TestTheProofsForADiskAndAMachineAreKept(t *testing.T) {
-	disk, machine := upgrade.Proof{Subject: "claim"}, upgrade.Proof{Subject: "machine"}
+	disk, machine := upgrade.Proof{Subject: "PVC"}, upgrade.Proof{Subject: "machine"}
 	var kept []upgrade.Proof
 	callsOf(t, answers{"DeleteClaims": {activities.Verdict{Proof: &disk}}, "GiveUpMachine": {activities.MachineRelease{Proof: &machine}}}, func(ctx workflow.Context, task *task) error {
 		defer func() { kept = task.Task.Proofs }()
@@ -105,7 +105,7 @@ func TestASurgeBrokerIsEmptiedFirstAndStaysIfAProofFails(t *testing.T) {
 	}
 }
 
-func TestTwoMachinesOfOneNameAreSentBackUnderDifferentKeys(t *testing.T) {
+func TestTwoMachinesOfOneNameAreRemovedUnderDifferentKeys(t *testing.T) {
 	const name = "ip-10-0-0-7"
 	var keys []string
 	record := func(input json.RawMessage) any {
@@ -131,7 +131,7 @@ func TestTwoMachinesOfOneNameAreSentBackUnderDifferentKeys(t *testing.T) {
 	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(keys))), 5, keys)
 }
 
-func TestANodeWithNoGroupReturnsItsOwnSpareMachine(t *testing.T) {
+func TestANodeWithNoGroupRemovesItsOwnSurplusMachine(t *testing.T) {
 	request := func(input json.RawMessage) any {
 		assert.JSONEq(t, `["added-1"]`, string(input))
 		return activities.SurplusMachine{Machine: model.Machine{Node: "added-1"}}
@@ -142,18 +142,18 @@ func TestANodeWithNoGroupReturnsItsOwnSpareMachine(t *testing.T) {
 	}))
 }
 
-func TestAnAbortCallsOffARebuildThatWasAskedForBeforeIt(t *testing.T) {
-	for askedSince, want := range map[bool]string{false: "Finish", true: "StopMembers AwaitOut DeleteClaims AwaitClaimsGone Finish AwaitReturn AwaitRefill StepUp"} {
+func TestAnAbortCancelsARebuildThatWasRequestedBeforeIt(t *testing.T) {
+	for requestedAfterAbort, want := range map[bool]string{false: "Finish", true: "StopMembers AwaitOut DeleteClaims AwaitClaimsGone Finish AwaitReturn AwaitRefill StepUp"} {
 		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 			n := nodeWithBroker(task, upgrade.FateRebuild)
-			n.rebuilding, n.rollingBack = true, askedSince
+			n.rebuilding, n.rollingBack = true, requestedAfterAbort
 			assert.ErrorIs(t, n.finishOrRollBack(ctx, workflow.ErrCanceled), workflow.ErrCanceled)
 			return nil
 		}))
 	}
 }
 
-func TestAnAbortSeesBackABrokerThatWasStoppedBeforeItsRebuildWasAskedFor(t *testing.T) {
+func TestAnAbortWaitsForABrokerThatWasStoppedBeforeItsRebuildWasRequested(t *testing.T) {
 	assert.Equal(t, "Finish AwaitReturn StepUp", callsOf(t, nil, func(ctx workflow.Context, task *task) error {
 		n := nodeWithBroker(task, upgrade.FateRebuild)
 		n.stopBegun, n.rebuilding = true, true

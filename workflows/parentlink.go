@@ -12,17 +12,18 @@ import (
 
 // The signals between an upgrade's own workflows.
 const (
-	signalControl = "control" // from the top, to any child
-	signalReady   = "ready"   // from a node to its group: it wants to go out of service
-	signalTurn    = "turn"    // the answer
+	signalControl = "control" // from the top workflow to any child
+	signalReady   = "ready"   // from a node to its group: the node is ready to go out of service
+	signalTurn    = "turn"    // from the group to the node: the node may go out of service
 )
 
-var internalSignal = workflow.SignalChannelOptions{Description: "Sent by Decant's own workflows; not for people."}
+var internalSignal = workflow.SignalChannelOptions{Description: "Internal to Decant's workflows. Do not send it."}
 
-// control is what people have asked of the upgrade, as the top workflow passes it on.
+// control is the payload of the control signal: the current effect of all the signals that people have sent.
 type control struct {
-	// Revision counts the pauses, resumes, approvals and rebuilds. Sent orders the signals to one workflow.
-	Revision int            `json:"serial,omitempty"`
+	// Revision counts the pauses, resumes, approvals and rebuild requests.
+	Revision int `json:"serial,omitempty"`
+	// Sequence orders the control signals that one child receives.
 	Sequence int            `json:"sent,omitempty"`
 	Paused   bool           `json:"paused,omitempty"`
 	Resumes  int            `json:"resumes,omitempty"`
@@ -32,19 +33,19 @@ type control struct {
 	Unavailable []model.PoolNode `json:"busy,omitempty"`
 }
 
-// report is a child workflow's news.
+// report is the payload of the report signal: the tasks of a child that have changed, and the child's own state.
 type report struct {
 	From    string      `json:"from"`
 	Entries []taskEntry `json:"entries,omitempty"`
-	// AppliedRevision is the serial of the last control that has taken effect there.
+	// AppliedRevision is the revision of the last control that has taken effect in the child.
 	AppliedRevision int `json:"heard,omitempty"`
-	// AllStarted is true once a batch has started all its nodes, and Out are those that are not back.
+	// AllStarted is true once a batch has started all its nodes. Unavailable then lists those still out of service.
 	AllStarted  bool             `json:"dispatched,omitempty"`
 	Unavailable []model.PoolNode `json:"out,omitempty"`
 	Ended       bool             `json:"ended,omitempty"`
 }
 
-// changeKind is how soon a change must be reported.
+// changeKind decides whether a change of a task is reported at once in a large pool: see ChildInput.ReportEvery.
 type changeKind int
 
 const (
@@ -53,19 +54,23 @@ const (
 	urgentChange
 )
 
-// parentLink is a child workflow's link to the top one: it takes in what people ask, and sends out what its tasks do.
+// parentLink is a child workflow's link to the top workflow. It receives the control signal, and reports the changes of
+// the child's tasks.
 type parentLink struct {
 	ChildInput
 	sharedState
-	endedTasks         int
+	// tasks are all the tasks of this workflow, and changed are those that have changed since the last report.
 	tasks, changed     []*task
+	endedTasks         int
 	nextReport         report
 	reportDue, sending bool
-	nodesDone          []string
+	// nodesDone lists the node-done signals that the top workflow has forwarded.
+	nodesDone []string
 }
 
 func newParentLink(ctx workflow.Context, input ChildInput) *parentLink {
-	l := &parentLink{ChildInput: input, sharedState: sharedState{control: input.Control, namesLosses: input.NamesLosses}, reportDue: true}
+	l := &parentLink{ChildInput: input, reportDue: true}
+	l.control, l.namesLosses = input.Control, input.NamesLosses
 	l.control.Sequence, l.lineage = 0, lineageOf(ctx, input.Ancestors)
 	l.nextReport = report{From: workflow.GetInfo(ctx).WorkflowExecution.ID, AppliedRevision: l.control.Revision}
 	onSignal(ctx, signalControl, internalSignal, func(next control) {
@@ -81,19 +86,7 @@ func newParentLink(ctx workflow.Context, input ChildInput) *parentLink {
 	return l
 }
 
-// onSignal handles every signal of a name from now on, after an abort too.
-func onSignal[T any](ctx workflow.Context, name string, options workflow.SignalChannelOptions, handle func(T)) {
-	channel := workflow.GetSignalChannelWithOptions(ctx, name, options)
-	workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
-		for {
-			var value T
-			channel.Receive(ctx, &value)
-			handle(value)
-		}
-	})
-}
-
-// newTask makes a task this workflow's.
+// newTask starts to track a task in this workflow. The task may have begun in another workflow.
 func (l *parentLink) newTask(ctx workflow.Context, e taskEntry) *task {
 	execution := workflow.GetInfo(ctx).WorkflowExecution
 	e.Task.WorkflowID, e.Task.RunID, e.Task.Activity = execution.ID, execution.RunID, e.Task.Name+"#"
@@ -113,17 +106,23 @@ func (l *parentLink) runningTasks() []upgrade.Task {
 	return tasks
 }
 
-func (l *parentLink) publish(ctx workflow.Context, t *task, w changeKind) {
+// publish records a change of a task for the next report, and updates this workflow's page in the web UI.
+func (l *parentLink) publish(ctx workflow.Context, t *task, kind changeKind) {
 	t.Revision++
 	t.trace.RecordChanges(ctx, t.Task, t.Revision)
 	if !slices.Contains(l.changed, t) {
 		l.changed = append(l.changed, t)
 	}
-	if w == finalChange {
+	if kind == finalChange {
 		l.endedTasks++
 	}
-	// The first of a batch's changes is reported in any case, so that a reader of the status knows whom to ask for the rest.
-	l.reportDue = l.reportDue || l.ReportEvery == 0 || t.IsClusterTask || t == l.tasks[0] && t.Revision == 1 || w == urgentChange || w == finalChange && (l.endedTasks%l.ReportEvery == 0 || l.nextReport.AllStarted || l.inCanary())
+	// The first change is always reported, so that a reader of the status knows which workflow to query for the rest.
+	isFirstChange := t == l.tasks[0] && t.Revision == 1
+	if l.ReportEvery == 0 || t.IsClusterTask || isFirstChange || kind == urgentChange {
+		l.reportDue = true
+	} else if kind == finalChange {
+		l.reportDue = l.reportDue || l.endedTasks%l.ReportEvery == 0 || l.nextReport.AllStarted || l.inCanary()
+	}
 
 	page := ""
 	for _, task := range l.runningTasks() {
@@ -136,14 +135,15 @@ func (l *parentLink) publish(ctx workflow.Context, t *task, w changeKind) {
 
 func (l *parentLink) inCanary() bool { return l.Request.Canary > 0 && !l.control.Approved }
 
-// pauseInEffect is true once no activity runs that could start something in spite of a pause.
+// pauseInEffect reports whether no activity is running that could start something in spite of a pause.
 func (l *parentLink) pauseInEffect() bool { return !l.control.Paused || l.unpausedActivities == 0 }
 
-// reportLoop has one report on its way at a time, so that they arrive in order and a burst of changes makes few.
+// reportLoop sends one report at a time, so that the reports arrive in order and a burst of changes needs few reports.
 func (l *parentLink) reportLoop(ctx workflow.Context) {
 	for {
 		awaitWithoutCancel(ctx, func() bool {
-			return l.reportDue || l.control.Paused && l.pauseInEffect() && l.nextReport.AppliedRevision < l.control.Revision
+			pauseUnconfirmed := l.control.Paused && l.pauseInEffect() && l.nextReport.AppliedRevision < l.control.Revision
+			return l.reportDue || pauseUnconfirmed
 		})
 		if l.pauseInEffect() {
 			l.nextReport.AppliedRevision = l.control.Revision
@@ -157,12 +157,12 @@ func (l *parentLink) reportLoop(ctx workflow.Context) {
 		if l.NamesReports && namesReports(ctx) {
 			name = update.signalName()
 		}
-		_ = workflow.SignalExternalWorkflow(ctx, l.TopWorkflow, "", name, update).Get(ctx, nil) // if the top has ended, so will this workflow
+		_ = workflow.SignalExternalWorkflow(ctx, l.TopWorkflow, "", name, update).Get(ctx, nil) // if the top workflow has ended, this one will too
 		l.sending = false
 	}
 }
 
-// abridge keeps a large pool's status small. The whole record stays in this workflow's history.
+// abridge shortens a node's entry in a large pool, to keep the status small. The full record stays in this workflow's history.
 func (l *parentLink) abridge(e taskEntry) taskEntry {
 	switch {
 	case l.ReportEvery == 0 || e.IsClusterTask:
@@ -175,7 +175,7 @@ func (l *parentLink) abridge(e taskEntry) taskEntry {
 	return e
 }
 
-// finish sends the last report, and closes the workflow once that has arrived.
+// finish sends the last report, waits until it has arrived, and returns the result of the workflow.
 func (l *parentLink) finish(ctx workflow.Context, result ChildResult, err error) (ChildResult, error) {
 	l.nextReport.Ended, l.nextReport.Unavailable, l.reportDue = true, nil, true
 	awaitWithoutCancel(ctx, func() bool { return !l.reportDue && !l.sending })

@@ -13,12 +13,13 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// How the top workflow hands the pool to its children: plain nodes in batches, then each group of clusters, then what was set aside.
+// This file is how the top workflow divides the pool among its children: first the nodes without brokers, in batches,
+// then each group of clusters, and last the nodes that were set aside.
 
 const (
-	// batchSize is how many plain nodes one child takes.
+	// batchSize is how many nodes without brokers one child upgrades.
 	batchSize = 50
-	// maxBatchReports bounds what plain nodes add to the top workflow's history, however many they are.
+	// maxBatchReports limits the reports that all the batches together add to the top workflow's history.
 	maxBatchReports = 1000
 )
 
@@ -26,14 +27,14 @@ func (u *upgradeRun) upgradePool(ctx workflow.Context) error {
 	u.announce(ctx, "starting the next step")
 	stopKeeping := u.keepWaitingPodsScheduled(ctx)
 	err := u.runChildren(ctx)
-	stopKeeping() // not deferred, since Temporal loses the words of a panic that waits
+	stopKeeping() // not deferred, because Temporal loses the message of a panic if a deferred call blocks
 	return err
 }
 
 func (u *upgradeRun) runChildren(ctx workflow.Context) error {
 	ctx, u.cancelChildren = workflow.WithCancel(ctx)
 	defer u.cancelChildren()
-	// A worker of an earlier version ignores these two.
+	// A worker of format 1 ignored the canary and the part size.
 	if (u.decision.Canary != nil || u.decision.PartSize > 0) && !upgradesInParts(ctx) {
 		u.decision.Canary, u.decision.PartSize = nil, 0
 	}
@@ -46,6 +47,7 @@ func (u *upgradeRun) runChildren(ctx workflow.Context) error {
 	for _, group := range u.decision.Groups {
 		u.upgradeGroupInParts(ctx, group, false)
 	}
+	// Retry the nodes that were set aside. A batch may still be running, and may set more nodes aside.
 	for round := 1; ctx.Err() == nil; round++ {
 		awaitWithoutCancel(ctx, func() bool {
 			return u.runningChildren == 0 || ctx.Err() != nil || len(u.nodesIn(upgrade.TaskSetAside)) > 0
@@ -57,7 +59,8 @@ func (u *upgradeRun) runChildren(ctx workflow.Context) error {
 		if len(names) == 0 {
 			break
 		}
-		u.upgradeGroup(ctx, fmt.Sprintf("again.%d", round), GroupInput{Name: fmt.Sprintf("nodes set aside, round %d", round), MaxNodes: u.decision.PartSize}, names, true)
+		group := GroupInput{Name: fmt.Sprintf("nodes set aside, round %d", round), MaxNodes: u.decision.PartSize}
+		u.upgradeGroup(ctx, fmt.Sprintf("again.%d", round), group, names, true)
 	}
 	awaitWithoutCancel(ctx, func() bool { return u.runningChildren == 0 })
 	if left := u.nodesIn(upgrade.TaskPending, upgrade.TaskRunning, upgrade.TaskSetAside); len(left) > 0 {
@@ -66,7 +69,8 @@ func (u *upgradeRun) runChildren(ctx workflow.Context) error {
 	return u.failure
 }
 
-// upgradeCanary ends once the canary's brokers have served their share of the replicas. The children that follow wait for the approval.
+// upgradeCanary upgrades the canary's nodes, and returns once their brokers have served their replicas for the settle
+// time. The children that follow wait for the approval.
 func (u *upgradeRun) upgradeCanary(ctx workflow.Context, withoutBrokers []model.PoolNode) {
 	u.canaryRunning = true
 	u.upgradeBatches(ctx, withoutBrokers)
@@ -85,19 +89,22 @@ func (u *upgradeRun) upgradeBatches(ctx workflow.Context, nodes []model.PoolNode
 	}
 }
 
-// upgradeGroupInParts gives a group's pending nodes, or those that the canary still needs, to one child after another.
+// upgradeGroupInParts upgrades a group's pending nodes, or for a canary as many as the canary still needs. A large
+// group is split into parts, which run as one child after another.
 func (u *upgradeRun) upgradeGroupInParts(ctx workflow.Context, group model.Group, canary bool) {
 	var names []string
 	for _, cluster := range group.Clusters {
 		names = append(names, cluster.String())
 	}
+	hasBegun := func(node string) bool { return u.status.Nodes[u.indexes[node]].State != upgrade.TaskPending }
 	inParts := canary || u.decision.PartSize > 0
 	for part := 1; part == 1 || inParts && ctx.Err() == nil; part++ {
-		pending := slices.DeleteFunc(slices.Clone(group.Nodes), func(node string) bool { return u.status.Nodes[u.indexes[node]].State != upgrade.TaskPending })
+		pending := slices.DeleteFunc(slices.Clone(group.Nodes), hasBegun)
 		if len(pending) == 0 || canary && u.canaryLeft() <= 0 {
 			return
 		}
-		id, next := "cluster."+group.Clusters[0].Namespace+"."+group.Clusters[0].Name, GroupInput{Name: wording.Enumerate(names), MaxNodes: u.decision.PartSize, IsCanary: canary}
+		id := "cluster." + group.Clusters[0].Namespace + "." + group.Clusters[0].Name
+		next := GroupInput{Name: wording.Enumerate(names), MaxNodes: u.decision.PartSize, IsCanary: canary}
 		if canary {
 			id, next.Name, next.MaxNodes = "canary."+id, "canary of "+next.Name, min(u.canaryLeft(), cmp.Or(next.MaxNodes, len(pending)))
 		}
@@ -108,30 +115,25 @@ func (u *upgradeRun) upgradeGroupInParts(ctx workflow.Context, group model.Group
 	}
 }
 
-// keepWaitingPodsScheduled keeps pods running on the cordoned nodes whose turn has not come, until the function that it returns is called.
-// That waits for the tending to end, so that it sets no mark while the marks are removed.
+// keepWaitingPodsScheduled keeps node-local pods running on the cordoned nodes whose turn has not come. The function
+// that it returns waits for that activity to stop, so that it cannot annotate anything while the locks are released.
 func (u *upgradeRun) keepWaitingPodsScheduled(ctx workflow.Context) (stop func()) {
 	if len(u.decision.NodeLocalPods) == 0 {
 		return func() {}
 	}
-	tending, cancel := workflow.WithCancel(withoutCancel(ctx))
-	tender, ended := *u.runner, false
-	tender.name = "tend"
-	tender.onWait = func(ctx workflow.Context, wait upgrade.Wait) { u.setWait(ctx, upgrade.Wait{Blockers: wait.Blockers}) }
-	workflow.Go(tending, func(ctx workflow.Context) {
-		_ = perform(ctx, &tender, "keep the waiting nodes' pods running", activities.KeepScheduled, u.decision.NodeLocalPods) // it ends only by being stopped
-		ended = true
+	r := u.runner.inBackground("tend")
+	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) { u.setWait(ctx, upgrade.Wait{Blockers: wait.Blockers}) }
+	return goUntilStopped(withoutCancel(ctx), func(ctx workflow.Context) {
+		// The activity ends only when it is cancelled.
+		_ = perform(ctx, r, "keep the waiting nodes' pods running", activities.KeepScheduled, u.decision.NodeLocalPods)
 	})
-	return func() {
-		cancel()
-		awaitWithoutCancel(ctx, func() bool { return ended })
-	}
 }
 
-// upgradeBatch returns as soon as the batch has started its last node, so that the budget stays full and
-// a node that is stuck holds up only its own share of it. Before an approval it waits for the end.
+// upgradeBatch returns as soon as the batch has started its last node. The next batch can then use the rest of
+// maxUnavailable, so a stuck node does not stall the pool. Before an approval, it waits for the batch to end.
 func (u *upgradeRun) upgradeBatch(ctx workflow.Context, number int, nodes []model.PoolNode) {
-	link, ended := startChild(ctx, u, UpgradeNodesWithoutBrokers, fmt.Sprintf("plain.%d", number), fmt.Sprintf("Upgrade plain nodes, batch %d", number), func(a ChildInput) BatchInput {
+	id, summary := fmt.Sprintf("plain.%d", number), fmt.Sprintf("Upgrade nodes without brokers, batch %d", number)
+	link, ended := startChild(ctx, u, UpgradeNodesWithoutBrokers, id, summary, func(a ChildInput) BatchInput {
 		if len(u.decision.Plan.Nodes) > upgrade.LargePool {
 			a.ReportEvery = (len(u.decision.WithoutBrokers) + maxBatchReports - 1) / maxBatchReports
 		}
@@ -140,7 +142,8 @@ func (u *upgradeRun) upgradeBatch(ctx workflow.Context, number int, nodes []mode
 	awaitWithoutCancel(ctx, func() bool { return *ended || link.AllStarted && u.canaryLeft() < 0 })
 }
 
-func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id string, group GroupInput, nodes []string, again bool) {
+// upgradeGroup runs UpgradeCluster for the named nodes, and waits for it to end.
+func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id string, group GroupInput, nodes []string, wereSetAside bool) {
 	group.RetiringSets = u.decision.Retiring
 	for _, node := range nodes {
 		task := u.status.Nodes[u.indexes[node]]
@@ -148,14 +151,15 @@ func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id string, group GroupIn
 		group.Nodes = append(group.Nodes, taskEntry{Task: task, Revision: u.revisions[node]})
 	}
 	for _, node := range u.decision.Plan.Nodes {
-		if again && node.Broker != nil && node.Broker.Fate == upgrade.FateRetire {
+		if wereSetAside && node.Broker != nil && node.Broker.Fate == upgrade.FateRetire {
 			group.NeedNoMachine = append(group.NeedNoMachine, node.Name)
 		}
 	}
 	_, ended := startChild(ctx, u, UpgradeCluster, id, "Upgrade "+group.Name, func(a ChildInput) GroupInput {
 		group.ChildInput = a
-		group.NoSetAside = group.NoSetAside || again
-		if len(u.decision.Plan.Nodes)-len(u.decision.WithoutBrokers) > upgrade.LargePool || len(nodes) > upgrade.LargePool {
+		group.NoSetAside = group.NoSetAside || wereSetAside
+		nodesWithMembers := len(u.decision.Plan.Nodes) - len(u.decision.WithoutBrokers)
+		if nodesWithMembers > upgrade.LargePool || len(nodes) > upgrade.LargePool {
 			group.ReportEvery = 1
 		}
 		return group
@@ -163,22 +167,26 @@ func (u *upgradeRun) upgradeGroup(ctx workflow.Context, id string, group GroupIn
 	awaitWithoutCancel(ctx, func() bool { return *ended })
 }
 
-// startChild starts a batch or a group beside whatever still runs.
-func startChild[In any](ctx workflow.Context, u *upgradeRun, child func(workflow.Context, In) (ChildResult, error), id, summary string, inputOf func(ChildInput) In) (link *childLink, ended *bool) {
+// startChild starts a direct child of the top workflow, and returns without waiting. *ended becomes true when the child ends.
+func startChild[In any](
+	ctx workflow.Context, u *upgradeRun, child func(workflow.Context, In) (ChildResult, error), id, summary string, inputOf func(ChildInput) In,
+) (link *childLink, ended *bool) {
 	id, ended = u.status.ID+"."+id, new(bool)
 	link = u.ensureChild(id)
 	link.isDirect = true
 	link.sent = u.controlFor(len(u.children) - 1)
 	input := ChildInput{
-		Owner: u.runner.owner, TopWorkflow: u.status.ID, Request: u.status.Request.WithDefaults(), Clusters: u.decision.Clusters, Control: link.sent, CanaryNodesLeft: max(0, u.canaryLeft()),
-		MaxUnavailable: u.decision.MaxUnavailable, EarlyCordon: u.decision.Plan.EarlyCordon, NoSetAside: len(u.decision.Plan.Nodes) == 1, NamesLosses: u.namesLosses,
-		Ancestors: u.lineage, NamesReports: u.namesReports,
+		Owner: u.runner.owner, TopWorkflow: u.status.ID, Request: u.status.Request.WithDefaults(), Clusters: u.decision.Clusters,
+		Control: link.sent, CanaryNodesLeft: max(0, u.canaryLeft()), MaxUnavailable: u.decision.MaxUnavailable,
+		EarlyCordon: u.decision.Plan.EarlyCordon, NoSetAside: len(u.decision.Plan.Nodes) == 1,
+		Ancestors: u.lineage, NamesLosses: u.namesLosses, NamesReports: u.namesReports,
 	}
 	input.Request.Nodes = nil // a child has no use for the list, which may be long
 	u.runningChildren++
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		result, err := runChild(ctx, child, u.status.ID, id, summary, inputOf(input))
-		if u.status.Abort, u.failure = combineAbortOutcomes(u.status.Abort, result.Abort), mostSevere(u.failure, err); err != nil {
+		u.status.Abort, u.failure = combineAbortOutcomes(u.status.Abort, result.Abort), mostSevere(u.failure, err)
+		if err != nil {
 			u.cancelChildren()
 		}
 		u.receiveReports()

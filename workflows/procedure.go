@@ -13,12 +13,12 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// This file is a node's whole procedure, from the inspection until its cluster is healthy again. rollback.go is what
-// happens when the procedure is cut short.
+// This file is a node's whole procedure, from its inspection until its cluster is healthy again. rollback.go shows what
+// happens when the procedure is interrupted.
 //
-// Nodes with brokers or voters go in waves. UpgradeCluster runs the first steps for a whole wave, because the nodes
-// share the surge brokers. Each node then gets an UpgradeNode workflow for the rest. A node without brokers takes the
-// same steps, all within the workflow of its batch, and its plan leaves out those that concern brokers.
+// Nodes with brokers or voters are upgraded in waves. UpgradeCluster runs the first steps for a whole wave, because the
+// nodes of a wave share the surge brokers. Each node then gets an UpgradeNode workflow for the remaining steps. A node
+// without brokers takes the same steps inside the workflow of its batch, and its plan leaves out the steps that concern brokers.
 
 // step is one step of the procedure: its name in the status, and the function that carries it out.
 type step struct {
@@ -26,16 +26,15 @@ type step struct {
 	run  func(workflow.Context) error
 }
 
-// upgradeRack runs in UpgradeCluster. It takes the nodes of one rack through the procedure, wave by wave. Its caller
-// then restores the replicas' placement and removes the surge brokers, in restore.go.
+// upgradeRack takes the nodes of one rack through the procedure, wave by wave. It runs in UpgradeCluster, which
+// afterwards restores the replica placement and removes the surge brokers (restore.go).
 func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 	var rack *string
 	for {
-		mayGoOn := func() bool { return g.repairsRequested == 0 && (g.dispatcher.canaryLeft() != 0 || g.nodesLeft() == 0) }
-		if err := workflow.Await(ctx, mayGoOn); err != nil || g.repairFailure != nil || g.nodesLeft() == 0 {
+		if err := workflow.Await(ctx, g.mayStartWave); err != nil || g.repairFailure != nil || g.nodesLeft() == 0 {
 			return mostSevere(err, g.repairFailure)
 		}
-		// Inspect: decide the next wave from the live state, and record who its members are.
+		// Inspect: decide the next wave from the live state, and record the identities of its members.
 		wave, nodes, err := g.inspect(ctx, rack)
 		if errors.Is(err, errGaveUp) {
 			continue
@@ -44,33 +43,35 @@ func (g *groupRun) upgradeRack(ctx workflow.Context) error {
 			// This runs prepareWave, and then runRemainingSteps for each node.
 			err = g.upgradeWave(ctx, wave, nodes)
 		}
-		if _, nodeIsGone := errors.AsType[skipError](err); !nodeIsGone && (err != nil || wave.EndsRack) {
+		// A wave is postponed, and decided again, if one of its nodes has gone or is to be rebuilt.
+		if _, postponed := errors.AsType[skipError](err); !postponed && (err != nil || wave.EndsRack) {
 			return err
 		}
 		rack = &wave.Rack
 	}
 }
 
-// prepareWave runs in UpgradeCluster. Every node of the wave finishes one step before any starts the next: the new
-// machines must be usable before an old one is touched, and the old ones cordoned before a surge broker could land there.
+// prepareWave runs the first steps for all the nodes of a wave, in UpgradeCluster. Every node finishes one step before
+// any node starts the next: the new machines must be usable before an old machine is touched, and the old nodes must be
+// cordoned before a surge broker could be scheduled onto them.
 func (g *groupRun) prepareWave(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) (WaveInfo, error) {
-	facts := WaveInfo{Members: wave.Members(), Peers: wave.Peers}
+	info := WaveInfo{Members: wave.Members(), Peers: wave.Peers}
 	assignSurgeMachines(wave, nodes)
 	for i := range nodes[0].firstSteps() {
 		err := inParallel(ctx, nodes, func(ctx workflow.Context, n *nodeRun) error { return n.runSteps(ctx, n.firstSteps()[i]) })
 		if err != nil {
-			return facts, err
+			return info, err
 		}
 	}
 	var err error
 	if len(nodes[0].decision.MovingBrokers()) > 0 {
 		// Make room: add the surge brokers, and choose a target broker for each broker that leaves.
-		facts.Routes, err = g.makeRoom(ctx, wave, nodes)
+		info.Routes, err = g.makeRoom(ctx, wave, nodes)
 	}
-	return facts, err
+	return info, err
 }
 
-// firstSteps come between the inspection and the making of room.
+// firstSteps returns the steps between the inspection and makeRoom.
 func (n *nodeRun) firstSteps() []step {
 	return []step{
 		{upgrade.StepAddMachine, n.addMachines},
@@ -78,7 +79,7 @@ func (n *nodeRun) firstSteps() []step {
 	}
 }
 
-// remainingSteps run in UpgradeNode.
+// remainingSteps returns the steps that follow makeRoom. For a node of a wave, they run in UpgradeNode.
 func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 	steps := []step{
 		{upgrade.StepDecommission, n.decommission},
@@ -98,7 +99,8 @@ func (n *nodeRun) remainingSteps(ctx workflow.Context) []step {
 	}...)
 }
 
-// runRemainingSteps takes the steps that the node still has ahead. A node that is skipped or set aside leaves them early.
+// runRemainingSteps runs the steps that the node still has ahead, unless the node is skipped or set aside on the way.
+// It includes firstSteps, because the plan of a rebuild can bring those back.
 func (n *nodeRun) runRemainingSteps(ctx workflow.Context) error {
 	err := n.runSteps(ctx, append(n.firstSteps(), n.remainingSteps(ctx)...)...)
 	if err == nil && n.decision.NodeDeleted {
@@ -129,7 +131,8 @@ func (n *nodeRun) runSteps(ctx workflow.Context, steps ...step) error {
 	return nil
 }
 
-// awaitTurn waits for room in the budget. Until here the node has been in service, even if cordoned.
+// awaitTurn waits until the node's group lets the node go out of service. Until then the node is in service, even if it
+// is cordoned. The wait is shown as a step only if it takes longer than usual.
 func (n *nodeRun) awaitTurn(ctx workflow.Context) error {
 	const usualWait = 3 * time.Second
 	if n.hasTurn {
@@ -140,11 +143,12 @@ func (n *nodeRun) awaitTurn(ctx workflow.Context) error {
 		return err
 	}
 	n.beginStep(ctx, upgrade.StepTurn)
-	return ignoreGaveUp(perform(ctx, n.givingUpWhen(func(upgrade.Wait) bool { return n.hasTurn }), "wait for its turn", activities.Idle, "room in the budget, and an open gate"))
+	r := n.givingUpWhen(func(upgrade.Wait) bool { return n.hasTurn })
+	return ignoreGaveUp(perform(ctx, r, "wait for the node's turn", activities.Idle, "room within maxUnavailable, and an open gate"))
 }
 
 func (n *nodeRun) cordon(ctx workflow.Context) error {
-	r := n.withGate(activities.Gate{}) // the rest of the gate was open a moment ago
+	r := n.withGate(activities.Gate{}) // only a pause blocks: the windows and alerts were checked a moment ago
 	if err := n.dispatcher.cordonPool(ctx, r); err != nil {
 		return err
 	}
@@ -174,30 +178,34 @@ func (n *nodeRun) awaitMovement(ctx workflow.Context) error {
 	return nil
 }
 
-// drainBeforeWipe evicts the other pods while the members still run. Afterwards the other members' nodes are tainted, and could not take those pods.
+// drainBeforeWipe evicts the other pods while the node's members still run. Once the members stop, separation taints
+// close the other members' nodes, and those nodes could no longer take the evicted pods.
 func (n *nodeRun) drainBeforeWipe(ctx workflow.Context) error {
-	ofOthers := func() activities.DrainTarget {
+	otherPods := func() activities.DrainTarget {
 		target := n.drainTarget()
 		target.Kept = n.decision.Members
 		return target
 	}
-	if err := n.recordLosses(ctx, n.runner, ofOthers()); err != nil {
+	if err := n.recordLosses(ctx, n.runner, otherPods()); err != nil {
 		return err
 	}
-	_, err := execute(ctx, n.gated(), "drain "+n.Task.Name+" of all but its members", activities.Drain, ofOthers())
+	_, err := execute(ctx, n.gated(), "drain "+n.Task.Name+", except for its brokers and voters", activities.Drain, otherPods())
 	return err
 }
 
-// drain comes before the stopping of members that keep their disks, so that they are away no longer than they must be.
+// drain evicts every pod except the members that keep their disks. Those members stop after the drain, so that they are
+// down for as short a time as possible. A node that has gone is skipped, unless its wiped members still need the
+// replacement machine.
 func (n *nodeRun) drain(ctx workflow.Context) error {
 	if err := n.recordLosses(ctx, n.givingUpIfNodeBlocks(n.runner), n.drainTarget()); err != nil {
 		return n.setAsideIfGaveUp(err)
 	}
 	exists, err := execute(ctx, n.givingUpIfNodeBlocks(n.gated()), "drain "+n.Task.Name, activities.Drain, n.drainTarget())
+	wipedMembersNeedMachine := len(n.wiped) > 0 && n.decision.GetsNewMachine
 	switch {
 	case err != nil:
 		return n.setAsideIfGaveUp(err)
-	case !exists && (len(n.wiped) == 0 || !n.decision.GetsNewMachine):
+	case !exists && !wipedMembersNeedMachine:
 		return skipError(model.SkipNodeGone)
 	}
 	return nil
@@ -207,13 +215,14 @@ func (n *nodeRun) uncordon(ctx workflow.Context) error {
 	return perform(ctx, n.runner, "uncordon "+n.Task.Name, activities.Uncordon, n.Task.Name)
 }
 
-// awaitHealth lets the next node go only once every member is back, has caught up, and has stayed so.
+// awaitHealth waits until every member is back and has caught up, and its cluster has stayed healthy for the settle time.
 func (n *nodeRun) awaitHealth(ctx workflow.Context) error {
 	if err := n.awaitMembers(ctx, n.decision.Members, false); err != nil {
 		return err
 	}
 	check := activities.HealthCheck{Clusters: clustersOf(n.decision.Members), For: *n.parent.Request.Settle, Node: n.Task.Name}
-	if err := perform(ctx, n.runner, fmt.Sprintf("wait until the cluster has been healthy for %s", check.For), activities.AwaitHealthy, check); err != nil {
+	summary := fmt.Sprintf("wait until the cluster has been healthy for %s", check.For)
+	if err := perform(ctx, n.runner, summary, activities.AwaitHealthy, check); err != nil {
 		return err
 	}
 	if n.verifiesAfterRejoin() && n.Task.Upgraded {

@@ -9,7 +9,9 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// awaitMembers checks who came back, seats rebuilt voters again, and gives leadership back to the brokers that kept their disks.
+// awaitMembers waits until the members are back in their clusters, and checks their identities. It restores the quorum
+// membership of rebuilt voters, and the leadership of brokers that were not emptied. In a rollback, it does not wait
+// for a broker to catch up, and accepts a broker that has lost its disk.
 func (n *nodeRun) awaitMembers(ctx workflow.Context, members []model.Member, rollingBack bool) error {
 	for _, member := range members {
 		if slices.Contains(n.rejoined, member.String()) {
@@ -28,21 +30,21 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rolling
 	if wiped && member.IsScaledDown() {
 		return n.recordReplacement(ctx, member, nil)
 	}
-	result, err := n.awaitRejoin(ctx, n.runner, member, rollingBack)
+	rejoined, err := n.awaitRejoin(ctx, n.runner, member, rollingBack)
 	if err == nil && wiped && member.Voter != nil {
-		err = perform(ctx, n.runner, "seat "+member.Pod+" in its quorum", activities.ReplaceVoter, member)
+		err = perform(ctx, n.runner, "restore the quorum membership of "+member.Pod, activities.ReplaceVoter, member)
 	}
 	switch {
-	case err != nil || member.VoterOnly || result.ScaledAway:
+	case err != nil || member.VoterOnly || rejoined.ScaledAway:
 		return err
 	case wiped && member.RebuildsBroker():
-		return n.awaitRebuild(ctx, member, result.ID)
+		return n.awaitRebuild(ctx, member, rejoined.ID)
 	case wiped:
-		return n.recordReplacement(ctx, member, &result.ID)
+		return n.recordReplacement(ctx, member, &rejoined.ID)
 	case member.MovesReplicas() || member.Unregistered:
 		return nil
-	case result.DiskLost != "":
-		n.addNote(ctx, result.DiskLost+".")
+	case rejoined.DiskLost != "":
+		n.addNote(ctx, rejoined.DiskLost+".")
 	case !rollingBack:
 		if err := perform(ctx, n.runner, "wait for "+member.Pod+" to catch up", activities.AwaitCatchUp, member); err != nil {
 			return err
@@ -53,24 +55,26 @@ func (n *nodeRun) awaitMember(ctx workflow.Context, member model.Member, rolling
 
 func (n *nodeRun) awaitRejoin(ctx workflow.Context, r *runner, member model.Member, rollingBack bool) (activities.Rejoined, error) {
 	peers := slices.DeleteFunc(slices.Clone(n.wave.Peers[member.Cluster.String()]), func(peer model.Peer) bool { return peer.Pod == member.Pod })
-	return execute(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitRejoin, activities.Rejoin{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: rollingBack})
+	in := activities.Rejoin{Member: member, Replaced: n.isWiped(member), Peers: peers, AnyDisk: rollingBack}
+	return execute(ctx, r, "wait for "+member.Pod+" to join", activities.AwaitRejoin, in)
 }
 
 func (n *nodeRun) restoreLeadership(ctx workflow.Context, member model.Member) error {
 	if err := n.awaitStopWritesAsFormat1(ctx); err != nil {
 		return err
 	}
-	return perform(ctx, n.runner, "give leadership back to "+member.Pod, activities.RestoreLeadership, member)
+	return perform(ctx, n.runner, "restore the leadership of "+member.Pod, activities.RestoreLeadership, member)
 }
 
-// recordReplacement records, for the hand-back, who has an emptied broker's replicas and who has its place.
-func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, successor *int32) error {
-	if successor == nil || *successor != member.ID {
+// recordReplacement unregisters the id of a wiped broker unless that id is in use again. It records which broker took
+// the replicas and which took the broker's place, so that the group can restore the placement.
+func (n *nodeRun) recordReplacement(ctx workflow.Context, member model.Member, newID *int32) error {
+	if newID == nil || *newID != member.ID {
 		if err := unregister(ctx, n.runner, member); err != nil {
 			return err
 		}
 	}
-	replacement := model.Replacement{From: member.ID, Rack: n.decision.Rack, Successor: successor}
+	replacement := model.Replacement{From: member.ID, Rack: n.decision.Rack, Successor: newID}
 	if target, named := n.wave.Routes[member.Cluster.String()].Targets[member.ID]; named {
 		replacement.Target = &target
 	}

@@ -16,20 +16,20 @@ func (g *groupRun) requestRebuild(node string) {
 	g.control.Rebuilds.Requests = append(g.control.Rebuilds.Requests, model.Rebuild{Rebuild: upgrade.Rebuild{Node: node}})
 }
 
-func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
+func TestHowFarARepairGoes(t *testing.T) {
 	const inspected, wiped, replaced = "InspectRebuild", "DeleteClaims", "GiveUpMachine"
 	rebuild := model.Wave{Nodes: []model.NodeDecision{{
 		Down: true, Action: model.MachineReplace, Members: []model.Member{{Pod: "broker-0", Node: "a", DiskAction: upgrade.FateRebuild}},
 		Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepDeleteClaims, upgrade.StepUpgradeMachine}},
 	}}}
 	for name, c := range map[string]struct {
-		inHand, abortedBefore, abortedMeanwhile bool
-		reaches, spares                         string
+		reserved, abortedBefore, abortedMeanwhile bool
+		reaches, omits                            string
 	}{
 		"nothing is in the way":           {reaches: replaced},
-		"its node has a workflow":         {inHand: true, spares: inspected},
-		"an abort comes during the check": {abortedMeanwhile: true, reaches: inspected, spares: wiped},
-		"it is asked for in an abort":     {abortedBefore: true, reaches: wiped, spares: replaced},
+		"its node has a workflow":         {reserved: true, omits: inspected},
+		"an abort comes during the check": {abortedMeanwhile: true, reaches: inspected, omits: wiped},
+		"it is requested during an abort": {abortedBefore: true, reaches: wiped, omits: replaced},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var aborted atomic.Bool
@@ -38,10 +38,10 @@ func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
 				aborted.CompareAndSwap(false, c.abortedMeanwhile)
 				return rebuild
 			}
-			calls := callsOf(t, answers{inspected: {inspect}}, func(ctx workflow.Context, own *task) error {
-				g, _ := groupWithWave(ctx, own, upgrade.FateMove)
+			calls := callsOf(t, answers{inspected: {inspect}}, func(ctx workflow.Context, task *task) error {
+				g, _ := groupWithWave(ctx, task, upgrade.FateMove)
 				end := g.handleRebuilds(ctx, aborted.Load)
-				if c.inHand {
+				if c.reserved {
 					g.reserveNode("a")
 				}
 				g.requestRebuild("a")
@@ -49,17 +49,17 @@ func TestHowFarARebuildOutOfTurnGoes(t *testing.T) {
 				return end()
 			})
 			assert.Contains(t, calls, c.reaches)
-			if c.spares != "" {
-				assert.NotContains(t, calls, c.spares)
+			if c.omits != "" {
+				assert.NotContains(t, calls, c.omits)
 			}
 		})
 	}
 }
 
-func TestAWaveIsDroppedIfARebuildOfOneOfItsNodesIsAskedFor(t *testing.T) {
+func TestAWaveIsDroppedIfARebuildOfOneOfItsNodesIsRequested(t *testing.T) {
 	for node, want := range map[string]error{"a": skipError("a rebuild was asked for"), "another": nil} {
-		callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-			g := &groupRun{task: own, preparing: []string{"a"}}
+		callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+			g := &groupRun{task: task, preparing: []string{"a"}}
 			assert.Equal(t, want, g.cancelOnRebuild(ctx, func(workflow.Context) error {
 				g.requestRebuild(node)
 				return nil
@@ -70,8 +70,8 @@ func TestAWaveIsDroppedIfARebuildOfOneOfItsNodesIsAskedFor(t *testing.T) {
 }
 
 func TestARetiringBrokerIsScaledBackBeforeItIsRebuilt(t *testing.T) {
-	assert.Equal(t, "ScaleBack Seize", callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-		n := nodeWithBroker(own, upgrade.FateRetire)
+	assert.Equal(t, "ScaleBack Seize", callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+		n := nodeWithBroker(task, upgrade.FateRetire)
 		n.wipeBegun = true
 		return n.switchToRebuild(ctx, model.Wave{Nodes: []model.NodeDecision{{}}})
 	}))
@@ -79,8 +79,8 @@ func TestARetiringBrokerIsScaledBackBeforeItIsRebuilt(t *testing.T) {
 
 func TestARebuiltBrokerThatKeepsItsIDIsNotDecommissioned(t *testing.T) {
 	for successor, want := range map[int32]string{0: "", 4: "Supersede AwaitEmpty"} {
-		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-			return nodeWithBroker(own, upgrade.FateRebuild).decommissionOldID(ctx, own.runner, model.Member{ID: 0}, successor)
+		assert.Equal(t, want, callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+			return nodeWithBroker(task, upgrade.FateRebuild).decommissionOldID(ctx, task.runner, model.Member{ID: 0}, successor)
 		}))
 	}
 }

@@ -12,24 +12,26 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// restoreWork is what the nodes of one rack have left to be put right.
+// restoreWork is what the group must put right after the nodes of one rack.
 type restoreWork struct {
-	// movedClusters are those in which replicas may have moved.
+	// movedClusters are the clusters in which replicas may have moved.
 	movedClusters   []model.ClusterRef
 	replacedBrokers []ClusterReplacement
 	// surgeHosts are the nodes of the surge brokers.
 	surgeHosts []string
-	// surplusMachines are machines to return. One of the replacements goes instead if the scheduler put the brokers the other way round.
+	// surplusMachines are to be removed. If the scheduler has put a permanent broker on one of them, one of the
+	// replacementMachines is removed instead.
 	surplusMachines, replacementMachines []string
-	// replacedByNode are the added machines that were lost, and that their nodes ordered again. rebuilt are the nodes whose machines a repair replaced.
+	// replacedByNode are the added machines that were lost, and for which their nodes added another. replacedByRepair
+	// are the nodes whose machines a repair replaced.
 	replacedByNode, replacedByRepair []string
 }
 
-// restore gives back what the rack borrowed. Each part waits at the gate, unless the upgrade
-// is aborted, and is then finished whatever happens.
-func (g *groupRun) restore(ctx workflow.Context, cutShort bool) error {
+// restore ends a rack: it restores the replica placement, and removes the surge brokers and the surplus machines. Each
+// step waits at the gate unless the upgrade is aborted, and an abort does not interrupt a step that has begun.
+func (g *groupRun) restore(ctx workflow.Context, interrupted bool) error {
 	for _, node := range g.remaining {
-		if name := node.Task.NewMachine; name != "" && cutShort {
+		if name := node.Task.NewMachine; name != "" && interrupted {
 			g.surplusMachines = append(g.surplusMachines, name)
 		}
 	}
@@ -62,12 +64,13 @@ func (g *groupRun) awaitGate(ctx workflow.Context, name upgrade.Step) error {
 	if !g.control.Paused && len(gate.Windows)+len(gate.Alerts) == 0 {
 		return nil
 	}
-	return perform(ctx, g.shownWhileWaiting(name).withGate(gate), "wait for leave to "+name.Label(), activities.AwaitGate, activities.Nothing{})
+	r := g.shownWhileWaiting(name).withGate(gate)
+	return perform(ctx, r, "wait for an open gate to "+name.Label(), activities.AwaitGate, activities.Nothing{})
 }
 
 func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterRef) error {
 	g.beginStep(ctx, upgrade.StepHandBack)
-	// A cleanup has no nodes, and so no workflows of theirs that have brought their brokers back.
+	// A cleanup has no node workflows, which would otherwise have brought these brokers back.
 	if len(g.group.Nodes) == 0 {
 		if err := perform(ctx, g.runner, "bring back the brokers that still have their disks", activities.RestorePoolMembers, cluster); err != nil {
 			return err
@@ -79,38 +82,38 @@ func (g *groupRun) restorePlacement(ctx workflow.Context, cluster model.ClusterR
 			restore.Replacements = append(restore.Replacements, replacement.Replacement)
 		}
 	}
-	stranded, err := execute(ctx, g.runner, "hand replicas and leaders back", activities.RestorePlacement, restore)
+	stranded, err := execute(ctx, g.runner, "restore the placement of replicas and leaders", activities.RestorePlacement, restore)
 	if err != nil {
 		return err
 	}
 	if stranded != "" {
-		g.addNote(ctx, fmt.Sprintf("Replicas of %s stay where they were moved to: going back would need a broker that is gone, cost them a rack or overfill a disk.", stranded))
+		g.addNote(ctx, fmt.Sprintf("Replicas of %s stay where they were moved to. "+
+			"Moving them back would need a broker that is gone, leave them in fewer racks, or overfill a disk.", stranded))
 	}
 	return unthrottle(ctx, g.runner, cluster)
 }
 
-// wasReplacedTwice reports whether a lost machine has been replaced twice: by a repair, and by the node for which it was added.
+// wasReplacedTwice reports whether a lost machine was replaced both by a repair and by the node for which it was added.
 func (g *groupRun) wasReplacedTwice(ctx workflow.Context, lost string) bool {
-	return slices.Contains(g.replacedByNode, lost) && slices.Contains(g.replacedByRepair, lost) &&
-		returnsDuplicateMachine(ctx)
+	return slices.Contains(g.replacedByNode, lost) && slices.Contains(g.replacedByRepair, lost) && returnsDuplicateMachine(ctx)
 }
 
 func (g *groupRun) removeSurplusMachines(ctx workflow.Context) error {
 	g.beginStep(ctx, upgrade.StepReturnMachines)
 	for _, surplus := range g.surplusMachines {
-		returned, err := g.removeAddedMachine(ctx, "spare", surplus, g.replacementMachines...)
+		removed, err := g.removeAddedMachine(ctx, "spare", surplus, g.replacementMachines...)
 		if err != nil {
 			return err
 		}
-		g.replacementMachines = slices.DeleteFunc(g.replacementMachines, func(name string) bool { return name == returned })
+		g.replacementMachines = slices.DeleteFunc(g.replacementMachines, func(name string) bool { return name == removed })
 	}
 	return nil
 }
 
-// confirmHealth makes "done" mean that the clusters were seen healthy after Decant's last change.
+// confirmHealth waits until the clusters are healthy, so that "done" means healthy after Decant's last change.
 func (g *groupRun) confirmHealth(ctx workflow.Context, clusters []model.ClusterRef) error {
 	if len(clusters) == 0 || ctx.Err() != nil {
-		g.endCurrentStep(withoutCancel(ctx)) // an abort has not cut the last step short
+		g.endCurrentStep(withoutCancel(ctx)) // the last step finished, so it must not be shown as interrupted
 		return ctx.Err()
 	}
 	defer g.endCurrentStep(ctx)

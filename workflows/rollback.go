@@ -12,17 +12,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// This file is the rollback of a node, after an abort or a failure. undo has its steps in order:
+// This file is the rollback of a node, after an abort or a failure. The function undo runs these steps in order:
 //
 //  1. Recommission each broker that is being emptied, or, past the point of no return, finish deleting its disk.
 //  2. Let an operation that a provider has accepted finish, and send no other.
 //  3. Uncordon the node, unless its machine may still be removed.
 //  4. Wait for the members that were stopped.
 //
-// The node's group then restores the replicas' placement and removes the surge brokers, as it does after a success:
-// see restore.go. The top workflow releases the locks last. cleanup.go does all this for a run that was terminated.
+// The node's group then restores the replica placement and removes the surge brokers, as it does after a success
+// (restore.go). The top workflow releases the locks last. cleanup.go does all this for a run that was terminated.
 
-// finishOrRollBack winds up after a failure or an abort.
+// finishOrRollBack takes the result of a node's steps, and rolls the node back if they failed or were aborted. Either
+// way, it removes the node's separation taints.
 func (n *nodeRun) finishOrRollBack(ctx workflow.Context, err error) error {
 	if err != nil {
 		err = n.rollBack(ctx, err)
@@ -31,17 +32,18 @@ func (n *nodeRun) finishOrRollBack(ctx workflow.Context, err error) error {
 	return err
 }
 
+// rollBack runs undo, which only a new rebuild request can interrupt, and returns the error that caused the rollback.
 func (n *nodeRun) rollBack(ctx workflow.Context, err error) error {
 	n.rebuildsSeen = n.control.Rebuilds.Count(n.Task.Name)
-	n.rebuilding = n.rebuilding && n.rollingBack // an abort calls off a rebuild that was asked for before it
+	n.rebuilding = n.rebuilding && n.rollingBack // an abort cancels a rebuild that was requested before the abort
 	if undoErr := n.withRebuildInterrupt(withoutCancel(ctx), n.undo); undoErr != nil {
 		return abandon(n.owner.Upgrade, n.Task.Name, undoErr)
 	}
 	return err
 }
 
-// undo follows an abort or a failure. It undoes what can be undone and finishes what
-// cannot, so that the node is open and its members run. No pause, window or gate holds it.
+// undo reverses what can be reversed and finishes what cannot, so that the node is uncordoned and its members run. No
+// pause, maintenance window or gate blocks it.
 func (n *nodeRun) undo(ctx workflow.Context) error {
 	n.endStep(ctx, true)
 	n.Task.Ahead, n.rollingBack = nil, true
@@ -54,7 +56,8 @@ func (n *nodeRun) undo(ctx workflow.Context) error {
 		return err
 	}
 	n.result.Abort = upgrade.AbortRolledBack
-	if len(n.wiped) > 0 || n.Task.Upgraded || n.operation.accepted && !n.operation.failed {
+	machineChanged := n.Task.Upgraded || n.operation.accepted && !n.operation.failed
+	if len(n.wiped) > 0 || machineChanged {
 		n.result.Abort = upgrade.AbortRolledForward
 	}
 	if !usable {
@@ -74,10 +77,10 @@ func (n *nodeRun) undo(ctx workflow.Context) error {
 	return n.awaitMembers(ctx, n.possiblyStopped(), true)
 }
 
-// possiblyStopped are the members that Decant may have stopped.
+// possiblyStopped returns the members that Decant may have stopped.
 func (n *nodeRun) possiblyStopped() []model.Member {
 	var members []model.Member
-	if n.wipeBegun || n.stopBegun { // one that was stopped to be kept may have been doomed since, by a rebuild
+	if n.wipeBegun || n.stopBegun { // a member stopped under disk: keep may since have been switched to rebuild
 		members = n.toWipe()
 	}
 	if n.stopBegun {
@@ -86,10 +89,10 @@ func (n *nodeRun) possiblyStopped() []model.Member {
 	return members
 }
 
-// recommissionOrFinish calls the moves off, or, for a member past the point of no return, finishes deleting the disk.
-// The throttles are left to the group's workflow, which restores them after its hand-back.
+// recommissionOrFinish cancels the move of each member. For a member that is past the point of no return, it finishes
+// deleting the disk instead. The group restores the throttles later, after it has restored the replica placement.
 func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
-	if n.rebuilding { // to a rebuild that was asked for during the abort, which cannot end without it
+	if n.rebuilding { // the rebuild was requested during the rollback, which cannot end without it
 		if err := n.deleteDisks(ctx); err != nil || len(n.keepingDisks()) == 0 || !n.decision.Down {
 			return err
 		}
@@ -98,21 +101,23 @@ func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
 	if !n.moveBegun && !n.wipeBegun {
 		return nil
 	}
-	if n.wipeBegun && slices.ContainsFunc(n.notYetWiped(n.toWipe()), func(m model.Member) bool { return m.IsVoter() || m.RebuildsBroker() }) {
-		// The cluster may answer nothing until a member that has data is back.
+	if n.wipeBegun && slices.ContainsFunc(n.notYetWiped(n.toWipe()), stopsWithData) {
+		// The cluster may be unable to answer until this member, which still has its data, is back.
 		if err := n.allowBackOnNode(ctx); err != nil {
 			return err
 		}
 	}
 	for i, member := range n.decision.Members {
 		if member.DiskAction == upgrade.FateRetire && !n.wipeBegun {
-			// It may not be its StatefulSet's last, so if it is past saving, it is replaced in place.
+			// This broker may not be the last pod of its StatefulSet, so it cannot be scaled down. If it turns out to
+			// be past the point of no return, it restarts on an empty disk instead.
 			n.decision.Members[i].DiskAction = upgrade.FateMove
 		}
 	}
 	for _, member := range n.notYetWiped(n.toWipe()) {
 		n.beginStep(ctx, upgrade.StepRecall)
-		pastNoReturn, err := execute(ctx, n.runner, "call off the move of "+member.Pod, activities.Recommission, activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun})
+		in := activities.RecommissionInput{Member: member, MayBeDeleting: n.wipeBegun}
+		pastNoReturn, err := execute(ctx, n.runner, "cancel the move of "+member.Pod, activities.Recommission, in)
 		if err != nil {
 			return err
 		}
@@ -129,8 +134,9 @@ func (n *nodeRun) recommissionOrFinish(ctx workflow.Context) error {
 	return nil
 }
 
-// finishMachineOperation sees an accepted order through, as long as that is not blocked, and sends no other.
-// An order that is left open may yet destroy the machine, so the node stays cordoned, and is not usable.
+// finishMachineOperation waits for a removal or reboot that the provider has accepted, unless that wait is blocked. It
+// sends no new request. A request whose outcome is unknown may still destroy the machine, so the node then stays
+// cordoned and usable is false.
 func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (usable bool, err error) {
 	if n.operation.accepted && !n.Task.Upgraded {
 		n.beginStep(ctx, upgrade.StepUpgradeMachine)
@@ -142,14 +148,15 @@ func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (usable bool, err
 		}
 	}
 	if n.operation.sent && !n.Task.Upgraded {
-		left, err := execute(ctx, n.runner, "leave "+n.Task.Name+" cordoned, if its machine may be going", activities.LeaveCordon, n.Task.Name)
-		if left {
-			n.addNote(ctx, fmt.Sprintf("Node %s stays cordoned: provider %s may have the order for its machine, and has not been seen to carry it out. Uncordon the node once you know that it is safe.", n.Task.Name, n.parent.Request.Provider))
+		name := n.Task.Name
+		staysCordoned, err := execute(ctx, n.runner, "leave "+name+" cordoned if its machine may still go down", activities.LeaveCordon, name)
+		if staysCordoned {
+			n.addNote(ctx, staysCordonedNote(name, "provider "+n.parent.Request.Provider))
 		}
-		if n.operation.accepted && !left && n.Task.NewMachine != "" {
-			n.addNote(ctx, fmt.Sprintf("Machine %s, which takes the place of %s, has not been seen to be usable.", n.Task.NewMachine, n.Task.Name))
+		if n.operation.accepted && !staysCordoned && n.Task.NewMachine != "" {
+			n.addNote(ctx, fmt.Sprintf("Machine %s, which replaces %s, has not been confirmed to be usable.", n.Task.NewMachine, name))
 		}
-		if left || n.operation.accepted {
+		if staysCordoned || n.operation.accepted {
 			return false, err
 		}
 	}
@@ -159,26 +166,34 @@ func (n *nodeRun) finishMachineOperation(ctx workflow.Context) (usable bool, err
 	return true, nil
 }
 
-// awaitMembersUnlessBlocked does not wait for the members that need the unusable node, or a machine that has not come, since that could be for ever.
-// It does ask for a node for a broker whose partitions are a copy short, or that only Decant's taints keep off another member's machine.
+func staysCordonedNote(node, provider string) string {
+	return fmt.Sprintf("Node %s stays cordoned: %s may have received the request to remove or reboot its machine, and may still carry it out. "+
+		"Once you know that the machine is safe, run `kubectl uncordon %[1]s`.", node, provider)
+}
+
+// awaitMembersUnlessBlocked waits for the stopped members of a node that is not usable. It gives up on a member that is
+// blocked, because the member may need this node, or a machine that never arrives. It does keep waiting for a wiped
+// member that has nowhere to be scheduled if the member's partitions lack a copy, or if only Decant's taints keep the
+// member off another member's machine.
 func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 	original := n.runner
 	defer func() { n.runner = original }()
 	for _, member := range n.possiblyStopped() {
-		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) &&
-			rollbackAwaitsNode(ctx)
+		needsNode := n.isWiped(member) && (member.LacksAntiAffinity || member.RebuildsBroker()) && rollbackAwaitsNode(ctx)
 		n.runner = original.givingUpWhen(func(last upgrade.Wait) bool {
 			return len(last.Blockers) > 0 && (!needsNode || !hasBlocker(last, upgrade.ReasonNowhereToSchedule))
 		})
 		n.beginStep(ctx, upgrade.StepWaitHealthy)
 		err := n.awaitMembers(ctx, []model.Member{member}, true)
 		if errors.Is(err, errGaveUp) {
-			note := fmt.Sprintf("%s has not come back. Once it has, `decant ghosts` shows whether it has left an old id behind.", member)
+			note := fmt.Sprintf("%s has not come back. Once it has, run `decant ghosts` to see whether its old broker id is left behind.", member)
 			if slices.Contains(n.oldIDDecommissioned, member.String()) {
-				note = fmt.Sprintf("%s is back under a new id. Decant has asked the cluster to decommission broker %d, its old id, and that has not finished. Follow it with `decant ghosts`.", member, member.ID)
+				note = fmt.Sprintf("%s is back under a new id. The decommission of its old id, broker %d, has begun but has not finished. "+
+					"Run `decant ghosts` to follow it.", member, member.ID)
 			}
 			n.addNote(ctx, note)
-			if err = nil; !member.MovesReplicas() && member.HasID() {
+			err = nil
+			if !member.MovesReplicas() && member.HasID() {
 				err = ignoreGaveUp(n.restoreLeadership(ctx, member))
 			}
 		}
@@ -189,20 +204,20 @@ func (n *nodeRun) awaitMembersUnlessBlocked(ctx workflow.Context) error {
 	return nil
 }
 
-// deletePVCsIfReplaced follows an abort with the provider external, when somebody may just have replaced the drained machine.
-// It deletes the other workloads' PVCs on that machine, but only on proof that the machine is gone.
+// deletePVCsIfReplaced handles an abort under the external provider, where somebody may just have replaced the drained
+// machine. It deletes the other workloads' PVCs on that machine, but only with proof that the machine is gone.
 func (n *nodeRun) deletePVCsIfReplaced(ctx workflow.Context) error {
-	if !n.operation.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 ||
-		!rollbackDeletesLostPVCs(ctx) {
+	if !n.operation.offered || n.Task.Upgraded || len(n.lostPVCs) == 0 || !rollbackDeletesLostPVCs(ctx) {
 		return nil
 	}
 	return n.deleteLostPVCs(ctx)
 }
 
-// postpone puts the nodes of a wave that did not start back among those that remain.
+// postpone returns the nodes of a wave that did not start to the group's remaining nodes.
 func (g *groupRun) postpone(ctx workflow.Context, nodes []*nodeRun) error {
 	for _, n := range nodes {
-		if err := perform(ctx, n.runner, "uncordon "+n.Task.Name, activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: g.parent.EarlyCordon}); err != nil {
+		in := activities.Postponement{Node: n.Task.Name, KeepCordon: g.parent.EarlyCordon}
+		if err := perform(ctx, n.runner, "postpone "+n.Task.Name, activities.Postpone, in); err != nil {
 			return abandon(n.owner.Upgrade, n.Task.Name, err)
 		}
 		n.resetToPending(ctx)

@@ -9,24 +9,25 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// activeSeparation is a plan.Separation whose taints may be on nodes.
+// activeSeparation is a model.Separation whose taints may be on nodes.
 type activeSeparation struct {
 	name   string
 	cancel func()
 	ended  bool
 }
 
-// startSeparation taints the other members' nodes, and returns. Beside the steps that follow, it then waits
-// until the new pods are scheduled or endSeparations is called, and removes the taints.
+// startSeparation taints the other members' nodes, and returns. A goroutine then removes the taints, as soon as the new
+// pods are scheduled or endSeparations is called.
 func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separation) error {
-	if !preparesPods(ctx) || slices.ContainsFunc(t.separations, func(s *activeSeparation) bool { return s.name == in.String() && !s.ended }) {
+	alreadyActive := slices.ContainsFunc(t.separations, func(s *activeSeparation) bool { return s.name == in.String() && !s.ended })
+	if !preparesPods(ctx) || alreadyActive {
 		return nil
 	}
 	_, unanswered, err := executeAndReportUnanswered(ctx, r, "keep "+in.Pods[0]+" off the other members' nodes", activities.TaintForSeparation, in)
 
 	waiting, cancel := workflow.WithCancel(withoutCancel(ctx))
-	own := &activeSeparation{name: in.String(), cancel: cancel}
-	t.separations = append(t.separations, own)
+	active := &activeSeparation{name: in.String(), cancel: cancel}
+	t.separations = append(t.separations, active)
 	background := t.inBackground("placement of " + in.Pods[0])
 	background.keepScheduled, background.giveUpCondition = nil, nil
 	workflow.Go(waiting, func(ctx workflow.Context) {
@@ -36,17 +37,17 @@ func (t *task) startSeparation(ctx workflow.Context, r *runner, in model.Separat
 			unanswered = unanswered || laterUnanswered
 		}
 		ctx = withoutCancel(ctx)
-		// The release of the locks removes any taint that these leave.
-		_ = perform(ctx, background, "open the other members' nodes", activities.RemoveSeparationTaints, in)
+		// Errors are ignored, because releasing the locks removes any taint that is left.
+		_ = perform(ctx, background, "remove the taints from the other members' nodes", activities.RemoveSeparationTaints, in)
 		if unanswered && background.awaitInFlightWrites(ctx) == nil {
 			_ = perform(ctx, background, "remove a taint that arrived late", activities.RemoveSeparationTaints, in)
 		}
-		own.ended = true
+		active.ended = true
 	})
 	return err
 }
 
-// endSeparations returns once the task has no taint left.
+// endSeparations removes the task's remaining separation taints, and waits until that is done.
 func (t *task) endSeparations(ctx workflow.Context) {
 	for _, s := range t.separations {
 		s.cancel()
@@ -55,11 +56,12 @@ func (t *task) endSeparations(ctx workflow.Context) {
 	t.separations = nil
 }
 
-// separateMembers comes just before the members stop, since their next pods are created at once.
+// separateMembers starts the separations that the members' next pods need. It must run before the members stop, because
+// those pods are created at once.
 func (n *nodeRun) separateMembers(ctx workflow.Context, r *runner, members []model.Member) error {
 	reservations := model.Reservations(members, n.decision.Members)
 	if len(reservations) > 0 && !reservesNodes(ctx) {
-		reservations = nil // a worker of an earlier version ignored them
+		reservations = nil // a worker of format 1 ignored reservations
 	}
 	for _, in := range slices.Concat(model.Separations(members, n.decision.Members), reservations) {
 		if err := n.startSeparation(ctx, r, in); err != nil {

@@ -12,7 +12,9 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The ways in which a node leaves the runbook early without anything having failed. Each holds the reason.
+// These errors end a node's procedure early although nothing has failed. The text of each is the reason. A node is
+// skipped if it needs no upgrade or has gone. It is set aside, to be tried again at the end, if it would otherwise keep
+// the other nodes waiting.
 type (
 	skipError     string
 	setAsideError string
@@ -22,14 +24,7 @@ func (s skipError) Error() string { return string(s) }
 
 func (s setAsideError) Error() string { return string(s) }
 
-func ignoreGaveUp(err error) error {
-	if errors.Is(err, errGaveUp) {
-		return nil
-	}
-	return err
-}
-
-// handleSkipOrSetAside does what is left to do for a node that is skipped or set aside. Any other error it passes on.
+// handleSkipOrSetAside finishes a node whose steps ended with a skipError or a setAsideError. It passes any other error on.
 func (n *nodeRun) handleSkipOrSetAside(ctx workflow.Context, err error) error {
 	if why, ok := errors.AsType[skipError](err); ok {
 		return n.skip(ctx, string(why))
@@ -40,23 +35,27 @@ func (n *nodeRun) handleSkipOrSetAside(ctx workflow.Context, err error) error {
 	return err
 }
 
-// nodeSpecificReasons are the reasons that hold up one node, and would not hold up the next.
-var nodeSpecificReasons = []upgrade.Reason{upgrade.ReasonEviction, upgrade.ReasonBarePod, upgrade.ReasonLocalData, upgrade.ReasonOverdue, upgrade.ReasonUnhealthy, upgrade.ReasonNodeDown, upgrade.ReasonLayout}
+// nodeSpecificReasons are the blocker reasons that concern one node, and would not block the next node.
+var nodeSpecificReasons = []upgrade.Reason{
+	upgrade.ReasonEviction, upgrade.ReasonBarePod, upgrade.ReasonLocalData, upgrade.ReasonOverdue,
+	upgrade.ReasonUnhealthy, upgrade.ReasonNodeDown, upgrade.ReasonLayout,
+}
 
 func hasBlocker(wait upgrade.Wait, reasons ...upgrade.Reason) bool {
 	return slices.ContainsFunc(wait.Blockers, func(b upgrade.Blocker) bool { return slices.Contains(reasons, b.Reason) })
 }
 
-// givingUpIfNodeBlocks gives up on a step that the node itself blocks, so that the others need not wait. It cannot
-// if a replaced member needs this very machine back, or one that is added only when this one has gone.
+// givingUpIfNodeBlocks returns a runner that gives up on a blocker of this node, so that the node can be set aside.
+// That is not possible if a wiped member needs this machine back, or needs a machine that is added only after this one has gone.
 func (n *nodeRun) givingUpIfNodeBlocks(r *runner) *runner {
 	needsMachine := slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.DiskAction != upgrade.FateRetire })
 	if n.parent.NoSetAside || n.decision.Down || needsMachine && n.Task.NewMachine == "" {
 		return r
 	}
-	// A member on a node that is down keeps every other node waiting in any case.
 	return r.givingUpWhen(func(last upgrade.Wait) bool {
-		return hasBlocker(last, nodeSpecificReasons...) && (len(n.keepingDisks()) == 0 || !hasBlocker(last, upgrade.ReasonNodeDown))
+		// Setting the node aside does not help if it is down, because its members would still block the other nodes.
+		blocksEveryNode := len(n.keepingDisks()) > 0 && hasBlocker(last, upgrade.ReasonNodeDown)
+		return hasBlocker(last, nodeSpecificReasons...) && !blocksEveryNode
 	})
 }
 
@@ -86,7 +85,8 @@ func (n *nodeRun) skip(ctx workflow.Context, why string) error {
 	return n.uncordon(ctx)
 }
 
-// setAside opens the node again, unless the whole pool is cordoned or it has lost a member that must not come back to it.
+// setAside postpones the node. The node is uncordoned, unless the whole pool is cordoned, or the node has a wiped
+// member that must not be scheduled there again.
 func (n *nodeRun) setAside(ctx workflow.Context, why string) error {
 	n.endStep(ctx, true)
 	if len(n.wiped) > 0 {
@@ -102,10 +102,11 @@ func (n *nodeRun) setAside(ctx workflow.Context, why string) error {
 	}
 	n.addNote(ctx, note)
 	n.Task.Why, n.endState = why, upgrade.TaskSetAside
-	return perform(ctx, n.runner, "set "+n.Task.Name+" aside", activities.Postpone, activities.Postponement{Node: n.Task.Name, KeepCordon: n.parent.EarlyCordon || len(n.wiped) > 0})
+	in := activities.Postponement{Node: n.Task.Name, KeepCordon: n.parent.EarlyCordon || len(n.wiped) > 0}
+	return perform(ctx, n.runner, "set "+n.Task.Name+" aside", activities.Postpone, in)
 }
 
-// resetToPending puts a node whose work has not begun back among the pending.
+// resetToPending shows a node as pending again, if it was shown as running although its work never began.
 func (n *nodeRun) resetToPending(ctx workflow.Context) {
 	if n.Task.State == upgrade.TaskRunning {
 		n.endStep(ctx, true)

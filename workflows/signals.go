@@ -9,15 +9,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The signals and the query that people use.
+// This file has the signals and the query that people send to the top workflow.
 
-// These bound what rebuild signals add to the input of every activity.
+// These limit what rebuild signals add to the input of every activity.
 const (
 	maxRebuilds       = 100
 	maxNodeNameLength = 253
 )
 
-// listen answers queries and signals from now on. The context that it returns ends at an abort or a cancellation.
+// listen starts to handle signals and the status query. The context that it returns is cancelled by the abort signal,
+// or by a cancellation of the workflow.
 func (c *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
 	work, abort := workflow.WithCancel(ctx)
 	c.abort = abort
@@ -32,20 +33,22 @@ func (c *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
 			}
 		})
 	}
-	// Signals that have piled up while no worker ran are taken in this order, so that in doubt the upgrade is paused.
-	on(upgrade.SignalResume, "End a pause, and order anew a machine or a Job that is blocked. Takes no input.", func(any) bool {
+	// Signals that arrived while no worker ran are handled in this order, so a pause wins over a resume.
+	on(upgrade.SignalResume, "End a pause, and retry a new machine or a reboot Job that is blocked. Takes no input.", func(any) bool {
 		return c.changeControl(func(next *control) { next.Paused, next.Resumes = false, next.Resumes+1 })
 	})
-	on(upgrade.SignalPause, "Start nothing new; moves that have begun go on. Takes no input.", func(any) bool { return c.changeControl(func(next *control) { next.Paused = true }) })
-	on(upgrade.SignalApprove, "Go on after the canary. Takes no input.", func(any) bool { return c.approve(ctx) })
+	on(upgrade.SignalPause, "Start nothing new. Replica moves that have begun continue. Takes no input.", func(any) bool {
+		return c.changeControl(func(next *control) { next.Paused = true })
+	})
+	on(upgrade.SignalApprove, "Continue after the canary. Takes no input.", func(any) bool { return c.approve(ctx) })
 	on(upgrade.SignalAbort, "End the upgrade safely. Takes no input. Never use Terminate, which undoes nothing.", func(any) bool {
 		c.abort()
 		return true
 	})
-	on(upgrade.SignalNodeDone, `The awaited machine has been upgraded. Takes the node's name, such as "old-0", or no input if only one is awaited.`, func(argument any) bool {
-		return c.forwardNodeDone(ctx, argument)
-	})
-	on(upgrade.SignalRebuild, `DELETES the disks of one node's brokers, on proof of enough other copies, and has them refilled. Takes the node's name, such as "old-0", or {"node":"old-0","dead":true} if you know that its machine is off.`,
+	on(upgrade.SignalNodeDone, `The awaited machine has been upgraded. Takes the node's name, such as "old-0", `+
+		`or no input if only one node is awaited.`, func(argument any) bool { return c.forwardNodeDone(ctx, argument) })
+	on(upgrade.SignalRebuild, `DELETES the disks of one node's brokers, once enough other copies are proven, and re-replicates their data. `+
+		`Takes the node's name, such as "old-0", or {"node":"old-0","dead":true} if you know that its machine is off.`,
 		func(argument any) bool { return c.requestRebuild(ctx, argument) })
 	c.reports = workflow.GetSignalChannelWithOptions(ctx, model.ReportSignal, internalSignal)
 	selector.AddReceive(c.reports, func(workflow.ReceiveChannel, bool) { c.receiveReports() })
@@ -61,7 +64,7 @@ func (c *coordinator) listen(ctx workflow.Context) (workflow.Context, error) {
 		c.refresh(work)
 	})
 	return work, workflow.SetQueryHandlerWithOptions(ctx, upgrade.QueryStatus, func() (upgrade.Status, error) { return c.status, nil },
-		workflow.QueryHandlerOptions{Description: "The phase, each node's steps, and what blocks."})
+		workflow.QueryHandlerOptions{Description: "The phase, each node's steps, and the blockers."})
 }
 
 func senderOf(argument any) string {
@@ -76,18 +79,21 @@ func (c *coordinator) changeControl(change func(*control)) (accepted bool) {
 	return true
 }
 
-// approve ignores an early signal, so that nobody approves a canary that they cannot have seen.
+// approve ignores a signal that comes too early, so that nobody approves a canary that they cannot have seen.
 func (c *coordinator) approve(ctx workflow.Context) (accepted bool) {
 	if !c.status.AwaitingApproval {
-		workflow.GetLogger(ctx).Warn("Ignored approve, as the upgrade is not awaiting approval.")
+		workflow.GetLogger(ctx).Warn("Ignored approve, because the upgrade is not awaiting approval.")
 		return false
 	}
 	return c.changeControl(func(next *control) { next.Approved = true })
 }
 
-// forwardNodeDone ignores a signal that is not clearly for an awaited node, so that none can skip an upgrade.
+// forwardNodeDone passes the signal on to the node's workflow. It ignores a signal that is not clearly for an awaited
+// node, so that a mistake cannot skip the upgrade of a machine.
 func (c *coordinator) forwardNodeDone(ctx workflow.Context, argument any) (accepted bool) {
-	if fields, ok := argument.(map[string]any); ok && (fields["node"] != nil || len(fields) == 1 && fields["by"] != nil) {
+	fields, _ := argument.(map[string]any)
+	hasOnlySender := len(fields) == 1 && fields["by"] != nil
+	if fields["node"] != nil || hasOnlySender {
 		argument = fields["node"]
 	}
 	name, _ := argument.(string)
@@ -103,7 +109,7 @@ func (c *coordinator) forwardNodeDone(ctx workflow.Context, argument any) (accep
 	return true
 }
 
-// requestRebuild ignores a signal that has anything in it which it does not understand, since it destroys.
+// requestRebuild records a rebuild request. A rebuild deletes disks, so a signal with any unknown field is ignored.
 func (c *coordinator) requestRebuild(ctx workflow.Context, argument any) (accepted bool) {
 	rebuild, understood := parseRebuild(argument)
 	if !understood || len(c.status.Rebuilds) >= maxRebuilds || c.status.Request.DryRun {

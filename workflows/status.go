@@ -8,35 +8,36 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/telemetry/tracing"
 	"github.com/decant/decant/upgrade"
 )
 
-// These bound what the record of people's actions adds to the status.
+// These limit what the record of people's actions adds to the status.
 const (
 	maxActions    = 100
 	maxNameLength = 200
 )
 
-// statusTracker is the upgrade as people see it: its status, and its page in the web UI.
+// statusTracker keeps the status of a top workflow, and everything derived from it: the web UI, the memo and the notifications.
 type statusTracker struct {
 	status upgrade.Status
-	// currentWork is what the upgrade itself is at, and own is what holds that up.
+	// currentWork is what the top workflow itself is doing, and ownWait is what that work is waiting for.
 	currentWork string
 	ownWait     upgrade.Wait
-	// revisions and places say, by a task's key, which report of it was the last and where it stands in the status.
+	// revisions and indexes map a task's key to its latest revision, and to its index in status.Nodes or status.Clusters.
 	revisions map[string]int
 	indexes   map[string]int
-	// headline and memo are as last recorded.
+	// headline and memo are the values that the history last recorded.
 	headline string
 	memo     upgrade.Summary
 	notifier notifier
 	trace    *tracing.TaskRecorder
-	// plannedFirstNode is the first one with a member in the plan that was approved, until such a node has begun.
+	// plannedFirstNode is the first node with members in the approved plan. It is cleared once any such node has begun.
 	plannedFirstNode string
-	// epilogue, if set, words the end of a run that is about no nodes.
+	// finalMessage, if set, formats the last message of a run that upgrades no nodes.
 	finalMessage func(upgrade.Status) string
 }
 
@@ -55,27 +56,30 @@ func newStatusTracker(ctx workflow.Context) *statusTracker {
 func startedBy(info *workflow.Info) (by string) {
 	if memo := info.Memo.GetFields()[upgrade.MemoStartedBy]; memo != nil {
 		//workflowcheck:ignore a string decodes the same way every time
-		_ = json.Unmarshal(memo.GetData(), &by) // anything but a name leaves the starter unnamed
+		_ = json.Unmarshal(memo.GetData(), &by) // anything but a string leaves the name empty
 	}
 	return fmt.Sprintf("%.*s", maxNameLength, by)
 }
 
-// recordAction keeps the start, the first approval and the first abort, however often a pipeline pauses, resumes or says node-done.
+// recordAction adds a person's action to the status. When the list is full, it drops the oldest action other than the
+// start, the first approval and the first abort.
 func (s *statusTracker) recordAction(ctx workflow.Context, action, by string) {
 	actions := s.status.Actions
 	if len(actions) >= maxActions {
 		oldest := slices.IndexFunc(actions, func(a upgrade.Action) bool {
 			mustKeep := a.Action == upgrade.ActionStart || a.Action == upgrade.SignalApprove || a.Action == upgrade.SignalAbort
-			return !mustKeep || a != actions[slices.IndexFunc(actions, func(first upgrade.Action) bool { return first.Action == a.Action })]
+			first := slices.IndexFunc(actions, func(other upgrade.Action) bool { return other.Action == a.Action })
+			return !mustKeep || a != actions[first]
 		})
 		oldest = max(oldest, 1)
 		actions = slices.Delete(actions, oldest, oldest+1)
 	}
-	s.status.Actions = append(actions, upgrade.Action{Action: action, By: fmt.Sprintf("%.*s", maxNameLength, by), At: workflow.Now(ctx)})
-	tracing.RecordUpgradeEvent(ctx, "Took a signal.", "signal", action, "by", fmt.Sprintf("%.*s", maxNameLength, by))
+	by = fmt.Sprintf("%.*s", maxNameLength, by)
+	s.status.Actions = append(actions, upgrade.Action{Action: action, By: by, At: workflow.Now(ctx)})
+	tracing.RecordUpgradeEvent(ctx, "Took a signal.", "signal", action, "by", by)
 }
 
-// setPlannedNodes puts the planned nodes on the board, in place of those of an earlier plan.
+// setPlannedNodes puts the plan's nodes in the status, replacing the nodes of any earlier plan.
 func (s *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Plan) {
 	s.status.Nodes = []upgrade.Task{}
 	add := func(task upgrade.Task) {
@@ -99,6 +103,7 @@ func (s *statusTracker) setPlannedNodes(ctx workflow.Context, planned upgrade.Pl
 	s.refresh(ctx)
 }
 
+// announce shows what the top workflow itself is doing.
 func (s *statusTracker) announce(ctx workflow.Context, doing string) {
 	s.currentWork = doing
 	s.setWait(ctx, upgrade.Wait{})
@@ -110,7 +115,7 @@ func (s *statusTracker) setWait(ctx workflow.Context, wait upgrade.Wait) {
 	s.refresh(ctx)
 }
 
-// raiseAlarm raises each kind once.
+// raiseAlarm adds an alarm to the status, unless it has an alarm of that kind already.
 func (s *statusTracker) raiseAlarm(ctx workflow.Context, kind upgrade.AlarmKind, message string) {
 	if slices.ContainsFunc(s.status.Alarms, func(alarm upgrade.Alarm) bool { return alarm.Kind == kind }) {
 		return
@@ -120,9 +125,10 @@ func (s *statusTracker) raiseAlarm(ctx workflow.Context, kind upgrade.AlarmKind,
 	s.refresh(ctx)
 }
 
-// applyEntry puts a task's report on the board, unless a later one came first.
+// applyEntry puts a reported task in the status, unless a later revision of the task has arrived first.
 func (s *statusTracker) applyEntry(e taskEntry) (accepted bool) {
-	if e.Revision <= s.revisions[e.key()] || e.IsClusterTask && len(e.Task.Steps)+len(e.Task.Notes) == 0 {
+	hasNothingToShow := e.IsClusterTask && len(e.Task.Steps)+len(e.Task.Notes) == 0
+	if e.Revision <= s.revisions[e.key()] || hasNothingToShow {
 		return false
 	}
 	s.revisions[e.key()] = e.Revision
@@ -137,15 +143,12 @@ func (s *statusTracker) applyEntry(e taskEntry) (accepted bool) {
 	}
 	if s.plannedFirstNode != "" && len(e.Task.Members) > 0 && e.Task.State == upgrade.TaskRunning {
 		if e.Task.Name != s.plannedFirstNode {
-			s.status.Notes = append(s.status.Notes, fmt.Sprintf("The plan began with %s, and the run has begun with %s. Each wave is decided afresh, and a leader, a blocker or a node has changed since the plan.", s.plannedFirstNode, e.Task.Name))
+			s.status.Notes = append(s.status.Notes, fmt.Sprintf("The plan began with %s, but the run has begun with %s. Each wave is decided again "+
+				"when it starts, and a leader, a blocker or a node has changed since the plan.", s.plannedFirstNode, e.Task.Name))
 		}
 		s.plannedFirstNode = ""
 	}
-	for _, note := range e.Task.Notes {
-		if !slices.Contains(s.status.Notes, note) {
-			s.status.Notes = append(s.status.Notes, note)
-		}
-	}
+	s.status.Notes = lists.AppendNew(s.status.Notes, e.Task.Notes...)
 	return true
 }
 
@@ -160,7 +163,7 @@ func (s *statusTracker) nodesIn(states ...upgrade.TaskState) []upgrade.Task {
 	return tasks
 }
 
-// refresh brings the status, the web UI and the listing up to date.
+// refresh updates the status, the notifications, the web UI and the memo.
 func (s *statusTracker) refresh(ctx workflow.Context) {
 	if !s.status.Phase.Ended() {
 		own := upgrade.Wait{WaitingFor: s.currentWork, Blockers: s.ownWait.Blockers}
@@ -172,7 +175,7 @@ func (s *statusTracker) refresh(ctx workflow.Context) {
 	s.status.BlockedSince = blockedSince(s.status, workflow.Now(ctx))
 	s.notifier.observe(ctx, s.status)
 	workflow.SetCurrentDetails(ctx, describeUpgrade(ctx, s.status))
-	// The UI opens on the timeline, where a signal shows only its name. A marker can have a label.
+	// The side effect exists only for its marker, whose summary is shown on the web UI's timeline.
 	if headline := describeHeadline(s.status); headline != s.headline {
 		s.headline = headline
 		workflow.SideEffectWithOptions(ctx, workflow.SideEffectOptions{Summary: headline}, func(workflow.Context) any { return headline })
@@ -183,7 +186,7 @@ func (s *statusTracker) refresh(ctx workflow.Context) {
 		}
 		s.memo = summary
 		if err := workflow.UpsertMemo(ctx, map[string]any{upgrade.MemoSummary: summary}); err != nil {
-			workflow.GetLogger(ctx).Warn("Could not update the listing.", "error", err)
+			workflow.GetLogger(ctx).Warn("Could not update the memo.", "error", err)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// removeSurge empties and removes a cluster's surge brokers, until none is left that can be removed.
 func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) error {
 	defer func() { g.waveMembers = nil }()
 	for {
@@ -24,9 +25,10 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 				return nil
 			}
 			if surge.Keep != "" {
-				g.addNote(ctx, fmt.Sprintf("The surge broker stays, and is yours to remove: %s.", surge.Keep))
+				g.addNote(ctx, fmt.Sprintf("The surge broker stays, and you must remove it yourself: %s.", surge.Keep))
 			}
-			if err := perform(ctx, g.runner, "clear the surge mark", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool}); err != nil || surge.Pool == "" {
+			err := perform(ctx, g.runner, "remove the surge annotation", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool})
+			if err != nil || surge.Pool == "" {
 				return err
 			}
 			continue // the cluster may have other pools
@@ -44,8 +46,8 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 	}
 }
 
-// emptySurge empties them together, so that none receives another's replicas.
-// It returns errGaveUp if a new topic has come to need one of them, which must then stay.
+// emptySurge empties the surge brokers together, so that none of them receives the replicas of another. It returns
+// errGaveUp if a new topic needs one of them, which must then stay.
 func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) error {
 	move := activities.BrokerMove{Throttle: g.parent.Request.Throttle, Final: true}
 	g.waveMembers = nil
@@ -78,8 +80,8 @@ func (g *groupRun) emptySurge(ctx workflow.Context, members []model.Member) erro
 	return nil
 }
 
-// scaleDownSurge scales the empty brokers away and deletes their claims. If a proof fails,
-// that broker and those before it are brought back, to be looked at afresh.
+// scaleDownSurge scales the empty surge brokers down, and deletes their PVCs. If a proof fails, it keeps or brings back
+// that broker and those with lower ordinals, and backs off so that removeSurge can try again.
 func (g *groupRun) scaleDownSurge(ctx workflow.Context, members []model.Member) error {
 	for i, member := range members {
 		verdict, err := scaleDown(ctx, g.runner, member)

@@ -13,18 +13,18 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// taskEntry is a task as it is reported.
+// taskEntry is a task in the form in which it is reported to the top workflow.
 type taskEntry struct {
 	Task upgrade.Task `json:"task"`
-	// IsClusterTask tells a group's task from a node's.
+	// IsClusterTask is true if the status lists the task under Clusters, and false if under Nodes.
 	IsClusterTask bool `json:"ofGroup,omitempty"`
-	// Revision orders the reports of one task, which may pass from one workflow to another.
+	// Revision orders the reports of one task, which may come from a group first and from a node's workflow later.
 	Revision int `json:"serial"`
-	// RebuildNumber tells apart the tasks of one name that rebuilds have added.
+	// RebuildNumber distinguishes the additional tasks that rebuilds create under one name.
 	RebuildNumber int `json:"again,omitempty"`
 }
 
-// key is the same for all the reports of one task.
+// key identifies the task across all its reports.
 func (e taskEntry) key() string {
 	if e.RebuildNumber == 0 {
 		return e.Task.Name
@@ -32,22 +32,22 @@ func (e taskEntry) key() string {
 	return fmt.Sprintf("%s#%d", e.Task.Name, e.RebuildNumber)
 }
 
-// task is the record of the steps for one node or group, and the runner of their activities.
+// task is one row of the status, such as a node or a group. It records the steps, and embeds the runner of their activities.
 type task struct {
 	*runner
 	taskEntry
 	parent *parentLink
 	trace  *tracing.TaskRecorder
 	result ChildResult
-	// endState is the last state of a task that is skipped or set aside.
+	// endState is the final state of a task that is skipped or set aside.
 	endState upgrade.TaskState
-	// failedProofs counts the proofs that have failed, and refusal is why the last one did.
+	// failedProofs counts the proofs that have failed, and lastProofFailure says why the last one failed.
 	failedProofs     int
 	lastProofFailure string
 	separations      []*activeSeparation
 }
 
-// beginStep ends the current step and starts another.
+// beginStep ends the current step and starts the given one. It does nothing after an abort, or if that step is current.
 func (t *task) beginStep(ctx workflow.Context, step upgrade.Step) {
 	if ctx.Err() != nil || t.Task.Current() == step {
 		return
@@ -70,15 +70,15 @@ func (t *task) endStep(ctx workflow.Context, interrupted bool) {
 }
 
 func (t *task) setWait(ctx workflow.Context, wait upgrade.Wait) {
-	w := routineChange
+	kind := routineChange
 	if len(wait.Blockers)+len(t.Task.Blockers) > 0 {
-		w = urgentChange
+		kind = urgentChange
 	}
 	t.Task.Wait = wait
-	t.parent.publish(ctx, t, w)
+	t.parent.publish(ctx, t, kind)
 }
 
-// shownWhileWaiting is the task's runner for a wait that becomes a step only if something is in its way.
+// shownWhileWaiting returns a runner whose activity appears as the given step only if the activity has to wait.
 func (t *task) shownWhileWaiting(step upgrade.Step) *runner {
 	r := *t.runner
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
@@ -88,7 +88,7 @@ func (t *task) shownWhileWaiting(step upgrade.Step) *runner {
 	return &r
 }
 
-// proofPassed reports whether a proof held, and records it or why not.
+// proofPassed reports whether a proof passed. It records the proof, or the reason why it failed.
 func (t *task) proofPassed(ctx workflow.Context, verdict activities.Verdict) bool {
 	t.recordProof(ctx, verdict.Proof)
 	t.lastProofFailure = cmp.Or(verdict.Refused, t.lastProofFailure)
@@ -102,7 +102,7 @@ func (t *task) recordProof(ctx workflow.Context, proof *upgrade.Proof) {
 	}
 }
 
-// addNote tells people, at once, of something that is left to them.
+// addNote tells people at once about something that Decant leaves for them to do.
 func (t *task) addNote(ctx workflow.Context, text string) {
 	t.Task.Notes = append(t.Task.Notes, text)
 	t.parent.publish(ctx, t, urgentChange)
@@ -116,14 +116,15 @@ func (t *task) endCurrentStep(ctx workflow.Context) {
 	}
 }
 
-// end gives the task its last state.
+// end gives the task its final state.
 func (t *task) end(ctx workflow.Context, err error) {
 	if !isAbandoned(err) {
 		// The locks are released after the last task, and no write may arrive after that. The wait fails only if the upgrade has ended.
 		_ = t.awaitInFlightWrites(ctx)
 	}
 	t.endStep(ctx, false)
-	switch t.Task.Ahead = nil; {
+	t.Task.Ahead = nil
+	switch {
 	case temporal.IsCanceledError(err):
 		t.Task.State = upgrade.TaskAborted
 	case err != nil:

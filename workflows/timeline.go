@@ -10,7 +10,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// What the timeline of the Temporal web UI shows of a child's reports.
+// This file names the report signals, because the timeline of the Temporal web UI shows only the name of a signal.
 
 // signalName describes a report by its most notable entry. It uses only names, step values and blocker reasons,
 // which never change, because a replay compares the name with the recorded one.

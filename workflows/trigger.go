@@ -15,25 +15,27 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// triggeredRun is the upgrade of a node that somebody else has begun to take out of service, and whose clock may be running.
+// triggeredRun is an upgrade that was started by somebody else's drain, or by a cloud's lifecycle hook. The node is
+// already on its way out of service, and may have a deadline.
 type triggeredRun struct {
 	*upgradeRun
 	activities.TriggerNode
-	// emptiedProof is set if another upgrade got there first.
+	// emptiedProof is set if another upgrade has emptied the node first.
 	emptiedProof *upgrade.Proof
 	stopQueuing  func()
-	// dryRunEstimate is the copying time of a dry run, which unlike the plan does not wait for its blockers to clear.
+	// dryRunEstimate is how long the move should take. A dry run provides it, because the real plan waits for its blockers.
 	dryRunEstimate upgrade.Duration
 }
 
-// runTriggered queues for the node and upgrades it. From before the plan until after any abort, it keeps up with the other party.
+// runTriggered waits for any other upgrade that has the locks, and then upgrades the node. From before the plan until
+// the end of any rollback, goroutines follow the drain or renew the lifecycle hook, and watch the deadline.
 func (u *upgradeRun) runTriggered(ctx workflow.Context) (err error) {
 	t := &triggeredRun{upgradeRun: u}
 	trigger := activities.Trigger{Node: u.status.Request.Nodes[0], Began: u.status.StartedAt}
-	if t.TriggerNode, err = execute(ctx, u.runner, "pin "+trigger.Node, activities.RecordTriggerNode, trigger); err != nil {
+	if t.TriggerNode, err = execute(ctx, u.runner, "record the identity of "+trigger.Node, activities.RecordTriggerNode, trigger); err != nil {
 		return err
 	}
-	// The plan may come hours later, when another machine has the name.
+	// The plan may be made hours later, when another machine could have the same name.
 	u.status.Request.PlanFingerprint = cmp.Or(u.status.Request.PlanFingerprint, t.Fingerprint)
 	background, stop := workflow.WithCancel(withoutCancel(ctx))
 	defer stop()
@@ -49,14 +51,15 @@ func (u *upgradeRun) runTriggered(ctx workflow.Context) (err error) {
 	workflow.Go(background, t.watchDeadline)
 
 	err = u.planAndUpgrade(queuing)
-	for failureType(err) == upgrade.ErrorInProgress { // another upgrade took the lock between the plan and now
+	for failureType(err) == upgrade.ErrorInProgress { // another upgrade took a lock after the plan was made
 		u.announce(ctx, "planning")
 		err = u.planAndUpgrade(queuing)
 	}
 	return t.succeedIfNodeGone(ctx, err)
 }
 
-// succeedIfNodeGone turns the end of a wait in the queue into a success, if the node has meanwhile gone with nothing on it.
+// succeedIfNodeGone turns err into a success if, while this upgrade was queued, another upgrade emptied the node or the
+// node went away with no data on it.
 func (t *triggeredRun) succeedIfNodeGone(ctx workflow.Context, err error) error {
 	skipped := upgrade.Task{Name: t.Machine.Node, State: upgrade.TaskSkipped, Why: model.SkipNodeGone}
 	switch {
@@ -84,19 +87,20 @@ func (t *triggeredRun) hasBegun(step upgrade.Step) bool {
 	return slices.ContainsFunc(t.node().Steps, func(record upgrade.StepRecord) bool { return record.Step == step })
 }
 
-// watchForUncordon takes an uncordon for node-done once the drain has been let through, and for an abort before that.
+// watchForUncordon waits for the drain's cordon to be lifted. Once the machine has been offered, an uncordon counts as
+// node-done. Before that, it counts as an abort.
 func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
-	const offerOnItsWay = 5 * time.Second
+	const offerReportDelay = 5 * time.Second
 	t.status.Deadline = t.DrainDeadline
-	reopened, err := execute(ctx, t.runner.inBackground("drain"), "watch for an uncordon of "+t.Machine.Node, activities.AwaitUncordon, t.TriggerNode)
+	uncordoned, err := execute(ctx, t.runner.inBackground("drain"), "watch for an uncordon of "+t.Machine.Node, activities.AwaitUncordon, t.TriggerNode)
 	switch {
 	case err != nil:
 		return
-	case !reopened:
+	case !uncordoned:
 		t.alarmIfDataAtRisk(ctx, "")
 		return
 	case t.hasBegun(upgrade.StepUpgradeMachine):
-		_, _ = workflow.AwaitWithTimeout(ctx, offerOnItsWay, func() bool { return t.node().HandedOver() }) // what matters is read next
+		_, _ = workflow.AwaitWithTimeout(ctx, offerReportDelay, func() bool { return t.node().HandedOver() }) // the switch below reads the result
 	}
 	t.status.Deadline = nil
 	switch {
@@ -112,76 +116,84 @@ func (t *triggeredRun) watchForUncordon(ctx workflow.Context) {
 
 func (t *triggeredRun) hookedMachine() activities.HookedMachine {
 	request := t.status.Request
-	return activities.HookedMachine{Provider: request.Provider, Deadline: t.status.Deadline, DrainTarget: activities.DrainTarget{Machine: t.Machine, Allow: model.AllowancesOf(request, model.MachineReplace)}}
+	target := activities.DrainTarget{Machine: t.Machine, Allow: model.AllowancesOf(request, model.MachineReplace)}
+	return activities.HookedMachine{Provider: request.Provider, Deadline: t.status.Deadline, DrainTarget: target}
 }
 
-// renewLifecycleHook renews the provider's hold, through pauses and aborts too. The node's own workflow releases it, once it has given the machine up.
+// renewLifecycleHook keeps the provider from removing the machine, also during a pause or an abort. The node's own
+// workflow releases the hook when it removes the machine.
 func (t *triggeredRun) renewLifecycleHook(ctx workflow.Context) {
 	r := t.runner.inBackground("hold")
 	r.onWait = func(ctx workflow.Context, wait upgrade.Wait) {
 		if len(wait.Blockers) > 0 && !t.hasBegun(upgrade.StepUpgradeMachine) {
-			t.raiseAlarm(ctx, upgrade.AlarmHoldFailing, fmt.Sprintf("the hold on %s cannot be renewed, and the machine goes if it times out: %s", t.Machine.Node, wait.Blockers[0]))
+			t.raiseAlarm(ctx, upgrade.AlarmHoldFailing, fmt.Sprintf("the lifecycle hook of %s cannot be renewed, "+
+				"and the machine is removed if the hook times out: %s", t.Machine.Node, wait.Blockers[0]))
 		}
 	}
 	for {
-		update, err := execute(ctx, r, "keep the hold on "+t.Machine.Node, activities.RenewLifecycleHook, t.hookedMachine())
+		update, err := execute(ctx, r, "renew the lifecycle hook of "+t.Machine.Node, activities.RenewLifecycleHook, t.hookedMachine())
 		if err != nil {
 			return
 		}
-		if t.status.Deadline = update.Deadline; update.Over {
-			t.alarmIfDataAtRisk(ctx, "provider "+t.status.Request.Provider+" no longer holds it")
+		t.status.Deadline = update.Deadline
+		if update.Over {
+			t.alarmIfDataAtRisk(ctx, "provider "+t.status.Request.Provider+" no longer delays its removal")
 			return
 		}
 	}
 }
 
+// releaseIfEmptied releases the lifecycle hook if another upgrade empties the node before this upgrade begins with it.
 func (t *triggeredRun) releaseIfEmptied(ctx workflow.Context) {
 	r := t.runner.inBackground("queue").givingUpWhen(func(upgrade.Wait) bool { return len(t.node().Steps) > 0 })
-	if t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine()); t.emptiedProof != nil {
+	t.emptiedProof, _ = execute(ctx, r, "release "+t.Machine.Node+" if another upgrade empties it", activities.ReleaseIfEmptied, t.hookedMachine())
+	if t.emptiedProof != nil {
 		t.stopQueuing()
 	}
 }
 
-// alarmIfDataAtRisk raises the emergency if data is on a machine that has gone, or that is about to for the given cause.
+// alarmIfDataAtRisk raises an alarm if there is data on a machine that has gone, or that is about to go for the given cause.
 func (t *triggeredRun) alarmIfDataAtRisk(ctx workflow.Context, cause string) activities.DataAtRisk {
 	atRisk, err := execute(ctx, t.runner.inBackground("aftermath"), "read what is still on "+t.Machine.Node, activities.ReadDataAtRisk, t.Machine)
 	if atRisk.Gone {
 		cause = cmp.Or(cause, "it has gone")
 	}
 	if err == nil && cause != "" && len(atRisk.Pods) > 0 {
-		t.raiseAlarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s", t.Machine.Node, wording.Enumerate(atRisk.Pods), cause))
+		t.raiseAlarm(ctx, upgrade.AlarmHoldLost, fmt.Sprintf("machine %s still has the data of %s, and %s",
+			t.Machine.Node, wording.Enumerate(atRisk.Pods), cause))
 	}
 	return atRisk
 }
 
-// watchDeadline raises an alarm as soon as the move is expected to outlast the deadline, or when a fifth of the time is left for any other reason.
+// watchDeadline raises an alarm as soon as the move is expected to outlast the deadline, or else when only a fifth of
+// the time is left.
 func (t *triggeredRun) watchDeadline(ctx workflow.Context) {
 	if workflow.Await(ctx, func() bool { return t.status.Deadline != nil }) != nil {
 		return
 	}
 	workflow.Go(ctx, t.estimateMove)
-	over := func() bool { return t.status.Deadline == nil || t.hasBegun(upgrade.StepUpgradeMachine) }
+	noLongerMatters := func() bool { return t.status.Deadline == nil || t.hasBegun(upgrade.StepUpgradeMachine) }
 	left := func() time.Duration { return t.status.Deadline.At.Sub(workflow.Now(ctx)) }
-	outlasts, err := workflow.AwaitWithTimeout(ctx, max(time.Second, left()*4/5), func() bool { return over() || t.moveTimeLeft() > left() })
-	if err != nil || over() {
+	woken, err := workflow.AwaitWithTimeout(ctx, max(time.Second, left()*4/5), func() bool { return noLongerMatters() || t.moveTimeLeft() > left() })
+	if err != nil || noLongerMatters() {
 		return
 	}
 	danger := fmt.Sprintf("%s is not empty yet", t.Machine.Node)
-	if outlasts && t.moveTimeLeft() > 0 {
+	if woken && t.moveTimeLeft() > 0 {
 		danger = fmt.Sprintf("emptying %s takes about %s more", t.Machine.Node, t.moveTimeLeft().Round(time.Second))
 	}
-	t.raiseAlarm(ctx, upgrade.AlarmDeadline, fmt.Sprintf("%s, and %s runs out in %s, at %s; the machine may then be taken with its data",
+	t.raiseAlarm(ctx, upgrade.AlarmDeadline, fmt.Sprintf("%s, and %s runs out in %s, at %s; the machine may then be removed with its data",
 		danger, t.status.Deadline.Of, max(0, left()).Round(time.Second), t.status.Deadline.At.UTC().Format(time.RFC3339)))
 }
 
 func (t *triggeredRun) estimateMove(ctx workflow.Context) {
 	dryRun := t.status.Request
 	dryRun.DryRun = true
-	decision, _ := execute(ctx, t.runner.inBackground("estimate"), "estimate the move", activities.Plan, dryRun) // the plan itself meets any error too
+	decision, _ := execute(ctx, t.runner.inBackground("estimate"), "estimate the move", activities.Plan, dryRun) // the real plan reports any error
 	t.dryRunEstimate = decision.MoveEstimate
 }
 
-// moveTimeLeft is the plan's estimate until the move has one of its own.
+// moveTimeLeft returns the move's own estimate of its remaining time, or the plan's estimate until the move has begun.
 func (t *triggeredRun) moveTimeLeft() time.Duration {
 	switch progress := t.node().Progress; {
 	case progress != nil && progress.TimeRemaining != nil:

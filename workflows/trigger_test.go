@@ -14,21 +14,21 @@ import (
 
 var noSuchNode = temporal.NewNonRetryableApplicationError("no such node", upgrade.ErrorBadInput, nil)
 
-func TestANodeThatCannotBePlannedIsExcusedOnlyIfItWentWithNothingOnIt(t *testing.T) {
+func TestATriggeredUpgradeWithoutAPlanSucceedsOnlyIfItsNodeIsGoneWithNoData(t *testing.T) {
 	for name, c := range map[string]struct {
-		cause     error
-		aftermath activities.DataAtRisk
-		excused   bool
+		cause    error
+		atRisk   activities.DataAtRisk
+		succeeds bool
 	}{
-		"it went empty":           {noSuchNode, activities.DataAtRisk{Gone: true}, true},
-		"it went with a disk":     {noSuchNode, activities.DataAtRisk{Gone: true, Pods: []string{"broker-0"}}, false},
-		"it is still there":       {noSuchNode, activities.DataAtRisk{}, false},
-		"the failure was another": {failure, activities.DataAtRisk{Gone: true}, false},
-		"somebody aborted":        {workflow.ErrCanceled, activities.DataAtRisk{Gone: true}, false},
+		"the node is gone, without data": {noSuchNode, activities.DataAtRisk{Gone: true}, true},
+		"the node is gone, with a disk":  {noSuchNode, activities.DataAtRisk{Gone: true, Pods: []string{"broker-0"}}, false},
+		"the node is still there":        {noSuchNode, activities.DataAtRisk{}, false},
+		"the plan failed otherwise":      {failure, activities.DataAtRisk{Gone: true}, false},
+		"somebody aborted":               {workflow.ErrCanceled, activities.DataAtRisk{Gone: true}, false},
 	} {
-		callsOf(t, answers{"ReadAftermath": {c.aftermath}}, func(ctx workflow.Context, _ *task) error {
+		callsOf(t, answers{"ReadAftermath": {c.atRisk}}, func(ctx workflow.Context, _ *task) error {
 			run := &triggeredRun{upgradeRun: newUpgradeRun(ctx, activities.Owner{})}
-			assert.Equal(t, c.excused, run.succeedIfNodeGone(ctx, c.cause) == nil, name)
+			assert.Equal(t, c.succeeds, run.succeedIfNodeGone(ctx, c.cause) == nil, name)
 			return nil
 		})
 	}
@@ -40,11 +40,11 @@ func TestATriggeredUpgradePlansOnlyForTheMachineThatTriggeredIt(t *testing.T) {
 		assert.NoError(t, json.Unmarshal(input, &planned))
 		return noSuchNode
 	}
-	callsOf(t, answers{"PinTaken": {activities.TriggerNode{Fingerprint: "pinned"}}, "Plan": {record}}, func(ctx workflow.Context, _ *task) error {
+	callsOf(t, answers{"PinTaken": {activities.TriggerNode{Fingerprint: "recorded"}}, "Plan": {record}}, func(ctx workflow.Context, _ *task) error {
 		u := newUpgradeRun(ctx, activities.Owner{})
 		u.status.Request = upgrade.Request{Nodes: []string{"old-0"}, Trigger: upgrade.TriggerDrain}
 		assert.Error(t, u.runTriggered(ctx))
 		return nil
 	})
-	assert.Equal(t, "pinned", planned.PlanFingerprint)
+	assert.Equal(t, "recorded", planned.PlanFingerprint)
 }

@@ -1,8 +1,3 @@
-// Package workflows is the procedure of an upgrade. It decides nothing and touches
-// nothing itself, and knows no broker system or cloud by name.
-//
-// UpgradeNodes plans and locks. It runs a child for each batch of plain nodes, and then one
-// for each group of broker clusters, which runs an UpgradeNode for each node of each wave.
 package workflows
 
 import (
@@ -17,10 +12,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// UpgradeNodes upgrades the nodes of one upgrade.Request.
+// UpgradeNodes is the top workflow of an upgrade. Its input is one upgrade.Request.
 //
-// It takes the request as raw JSON, because Temporal's own decoding drops unknown
-// fields and surplus arguments without a word, and either could be a dryRun.
+// It takes raw JSON, and a second argument that must be absent, because Temporal's decoding silently drops unknown
+// fields and extra arguments. Either could be a caller's attempt to ask for a dry run.
 func UpgradeNodes(ctx workflow.Context, request, extra json.RawMessage) (upgrade.Status, error) {
 	u := newUpgradeRun(ctx, ownerOf(ctx))
 	u.namesLosses = namesLosses(ctx)
@@ -32,13 +27,14 @@ func UpgradeNodes(ctx workflow.Context, request, extra json.RawMessage) (upgrade
 	return u.finish(work, err)
 }
 
-// ownerOf names the run in the marks that it sets. A reset keeps the name.
+// ownerOf returns the identity under which this run takes locks and sets annotations. A workflow reset does not change it.
 func ownerOf(ctx workflow.Context) activities.Owner {
 	info := workflow.GetInfo(ctx)
 	return activities.Owner{Upgrade: info.WorkflowExecution.ID, Run: cmp.Or(info.FirstRunID, info.WorkflowExecution.RunID)}
 }
 
-// lineageOf adds this workflow to its ancestors, under the run id with which it was started. A reset gives it another, which is how an activity can tell.
+// lineageOf appends this workflow to its ancestors, with the run id under which it was started. A reset gives the
+// workflow another run id, which is how an activity detects the reset.
 func lineageOf(ctx workflow.Context, ancestors []activities.Execution) []activities.Execution {
 	info := workflow.GetInfo(ctx)
 	if info.OriginalRunID == "" {
@@ -52,19 +48,21 @@ func passedArguments(arguments ...json.RawMessage) []json.RawMessage {
 	return slices.DeleteFunc(arguments, func(argument json.RawMessage) bool { return argument == nil })
 }
 
+// upgradeRun is the state of a top workflow: an upgrade, a cleanup or a removal of ghost brokers.
 type upgradeRun struct {
 	*coordinator
 	runner   *runner
 	decision model.Decision
-	// namesReports is passed on to the children, in their Assignment.
+	// namesReports is passed on to the children as ChildInput.NamesReports.
 	namesReports bool
-	// runningChildren counts the children that have not ended. The first failure stops the others.
+	// runningChildren counts the children that startChild has started and that have not ended.
 	runningChildren int
-	// batches counts those of plain nodes that have been started.
-	batches        int
+	// batches counts the batches that have been started.
+	batches int
+	// failure is the most severe error of any child. The first error cancels the other children.
 	failure        error
 	cancelChildren func()
-	// removingGhosts is true while ghosts are removed under this run's lock.
+	// removingGhosts is true while ghost brokers are being removed under this run's locks.
 	removingGhosts bool
 }
 
@@ -77,25 +75,25 @@ func newUpgradeRun(ctx workflow.Context, owner activities.Owner) *upgradeRun {
 
 func (u *upgradeRun) run(ctx workflow.Context, arguments []json.RawMessage) error {
 	u.announce(ctx, "planning")
-	opening, err := execute(ctx, u.runner, "read the request", activities.ReadRequest, arguments)
+	parsed, err := execute(ctx, u.runner, "read the request", activities.ReadRequest, arguments)
 	if err != nil {
 		return err
 	}
-	u.setRequest(opening.Request)
-	if opening.Request.DryRun {
-		if u.decision, err = execute(ctx, u.runner, "plan", activities.Plan, opening.Request); err == nil {
+	u.setRequest(parsed.Request)
+	if parsed.Request.DryRun {
+		if u.decision, err = execute(ctx, u.runner, "plan", activities.Plan, parsed.Request); err == nil {
 			u.status.Plan = &u.decision.Plan
 		}
 		return err
 	}
-	u.notifier.open(ctx, opening.Receivers, u.status)
-	if opening.Request.Trigger != "" {
+	u.notifier.open(ctx, parsed.Receivers, u.status)
+	if parsed.Request.Trigger != "" {
 		return u.runTriggered(ctx)
 	}
 	return u.planAndUpgrade(ctx)
 }
 
-// setRequest keeps the rebuilds that were signalled before the request was read.
+// setRequest stores the request. It keeps any rebuild signals that arrived before the request was read.
 func (u *upgradeRun) setRequest(request upgrade.Request) {
 	early := u.control.Rebuilds.Requests
 	u.status.Request, u.control.Rebuilds = request, model.RebuildsOf(request, u.status.StartedAt)
@@ -120,36 +118,39 @@ func (u *upgradeRun) planAndUpgrade(ctx workflow.Context) (err error) {
 	return u.unlock(ctx, targets.Clusters, err)
 }
 
-// withAutoscalingSuspended keeps the provider from acting by itself during the work.
+// withAutoscalingSuspended runs work while the provider is kept from removing machines of its own accord.
 func (u *upgradeRun) withAutoscalingSuspended(ctx workflow.Context, nodes []string, work func(workflow.Context) error) error {
 	if !u.decision.SuspendsAutoscaling {
 		return work(ctx)
 	}
 	name := u.status.Request.Provider
-	restraining, stop := workflow.WithCancel(ctx)
+	suspending, stop := workflow.WithCancel(ctx)
 	defer stop()
 	var err error
 	var ended bool
-	workflow.Go(restraining, func(ctx workflow.Context) {
-		err = perform(ctx, u.runner, "restrain provider "+name, activities.SuspendAutoscaling, activities.AutoscalingSuspension{Provider: name, Nodes: nodes})
+	workflow.Go(suspending, func(ctx workflow.Context) {
+		in := activities.AutoscalingSuspension{Provider: name, Nodes: nodes}
+		err = perform(ctx, u.runner, "suspend the autoscaling of provider "+name, activities.SuspendAutoscaling, in)
 		ended = true
 	})
-	// A machine that is going anyway is emptied even while this is blocked. A provider itself refuses whatever is unsafe without it.
+	// A machine in a lifecycle hook will be removed in any case, so it is emptied even while the suspension is blocked.
+	// The provider itself refuses any operation that is unsafe without the suspension.
 	awaitWithoutCancel(ctx, func() bool {
 		return ended || u.status.Request.Trigger == upgrade.TriggerHold && len(u.ownWait.Blockers) > 0
 	})
 	if err == nil {
-		worked := work(ctx)
+		workErr := work(ctx)
 		stop()
 		awaitWithoutCancel(ctx, func() bool { return ended })
-		err = worked
+		err = workErr
 	}
 	if isAbandoned(err) {
 		return err
 	}
-	return cmp.Or(err, perform(withoutCancel(ctx), u.runner, "restore provider "+name, activities.ResumeAutoscaling, name))
+	return cmp.Or(err, perform(withoutCancel(ctx), u.runner, "resume the autoscaling of provider "+name, activities.ResumeAutoscaling, name))
 }
 
+// unlock releases the locks and passes err on. After an abandoned child, it leaves the locks for `decant cleanup`.
 func (u *upgradeRun) unlock(ctx workflow.Context, clusters []model.ClusterRef, err error) error {
 	if isAbandoned(err) {
 		return err

@@ -9,9 +9,10 @@ import (
 	"github.com/decant/decant/activities"
 )
 
-// This file has everything that exists only so that the histories of format 1 replay, and so that upgrades which a
-// worker of that format began can be finished. Each function is false in such a history. When no supported release
-// writes format 1, the file and the branches that it guards can go.
+// This file has everything that exists only for format 1, the oldest format of history that Decant supports. It lets
+// such histories replay, and lets this worker finish the upgrades that a worker of format 1 began. Each function that
+// calls hasChange returns false in such a history. When no supported release writes format 1, this file and the
+// branches that it guards can be deleted.
 
 func hasChange(ctx workflow.Context, id string) bool {
 	return workflow.GetVersion(ctx, id, workflow.DefaultVersion, 1) != workflow.DefaultVersion
@@ -48,8 +49,9 @@ func returnsDuplicateMachine(ctx workflow.Context) bool { return hasChange(ctx, 
 // namesReports reports whether a child's reports are named after their content.
 func namesReports(ctx workflow.Context) bool { return hasChange(ctx, "named-reports") }
 
-// acceptNamedReports is namesReports for a top workflow. A worker of format 1 would drop such reports, so the workflow
-// records a marker that this worker does not expect. Its replay then fails, and Temporal gives the task to another worker.
+// acceptNamedReports is namesReports for a top workflow. A worker of format 1 would drop named reports, so the workflow
+// records a marker that such a worker does not expect. That worker's replay then fails, and Temporal gives the task to
+// another worker.
 func acceptNamedReports(ctx workflow.Context) bool {
 	if !namesReports(ctx) {
 		return false
@@ -70,8 +72,8 @@ var format1WaitsAfter = []string{
 	activities.DecommissionGhost.Name, activities.UnregisterGhost.Name, activities.RecommissionGhost.Name,
 }
 
-// awaitWritesAsFormat1 follows an activity that left a write unanswered. Format 1 put off the wait for the writes of
-// StopMembers until the members were back, which awaitStopWritesAsFormat1 repeats.
+// awaitWritesAsFormat1 waits for an unanswered write at the point where format 1 did. For StopMembers, format 1
+// postponed the wait until the members were back, and awaitStopWritesAsFormat1 does the same.
 func (r *runner) awaitWritesAsFormat1(ctx workflow.Context, activity string, unansweredAt time.Time) error {
 	switch {
 	case unansweredAt.IsZero() || waitsForEveryWrite(ctx):

@@ -9,15 +9,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// upgradeWave prepares the nodes together, and then gives each a workflow of its own.
+// upgradeWave prepares the nodes of a wave together, and then gives each node its own workflow.
 func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*nodeRun) error {
 	for _, n := range nodes {
 		g.preparing = append(g.preparing, n.Task.Name)
 	}
 	defer func() { g.preparing, g.currentWave = nil, nil }()
-	var facts WaveInfo
+	var info WaveInfo
 	err := g.cancelOnRebuild(ctx, func(ctx workflow.Context) (err error) {
-		facts, err = g.prepareWave(ctx, wave, nodes)
+		info, err = g.prepareWave(ctx, wave, nodes)
 		return err
 	})
 	for _, n := range nodes {
@@ -26,7 +26,7 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	if err != nil {
 		return mostSevere(g.postpone(withoutCancel(ctx), nodes), err)
 	}
-	if err := g.runNodes(ctx, facts, nodes); err != nil {
+	if err := g.runNodes(ctx, info, nodes); err != nil {
 		return err
 	}
 	for _, cluster := range g.movedClusters {
@@ -39,19 +39,20 @@ func (g *groupRun) upgradeWave(ctx workflow.Context, wave model.Wave, nodes []*n
 	return nil
 }
 
-// runNodes starts them all, so that their brokers move at once, and gives them their turns to go out of service.
-func (g *groupRun) runNodes(ctx workflow.Context, facts WaveInfo, nodes []*nodeRun) error {
+// runNodes starts the workflows of all the nodes, so that their brokers are emptied at the same time, and then grants
+// the nodes their turns to go out of service. The first failure cancels the other nodes.
+func (g *groupRun) runNodes(ctx workflow.Context, info WaveInfo, nodes []*nodeRun) error {
 	work, stop := workflow.WithCancel(ctx)
 	defer stop()
 	var ended []string
 	var failure error
 	g.awaitingTurn, g.dispatcher.canaryUsed = nil, g.dispatcher.canaryUsed+len(nodes)
-	g.preparing, g.currentWave = nil, facts.Members
+	g.preparing, g.currentWave = nil, info.Members
 	for _, n := range nodes {
 		release := g.reserveNode(n.Task.Name)
 		workflow.Go(work, func(work workflow.Context) {
 			defer release()
-			if err := g.runNode(work, facts, n); err != nil {
+			if err := g.runNode(work, info, n); err != nil {
 				failure = mostSevere(failure, err)
 				stop()
 			}
@@ -67,25 +68,29 @@ func (g *groupRun) runNodes(ctx workflow.Context, facts WaveInfo, nodes []*nodeR
 	return failure
 }
 
-func (g *groupRun) runNode(ctx workflow.Context, facts WaveInfo, n *nodeRun) error {
+// runNode runs UpgradeNode for one node, and adds its result to the group's restoreWork.
+func (g *groupRun) runNode(ctx workflow.Context, info WaveInfo, n *nodeRun) error {
 	if ctx.Err() != nil {
 		return mostSevere(g.postpone(withoutCancel(ctx), []*nodeRun{n}), ctx.Err())
 	}
-	// The board learns of the new workflow first, so that it knows whom a pause has yet to reach.
+	// Report the new workflow before it starts, so that the top workflow knows that a pause must reach it too.
 	n.Task.WorkflowID, n.Task.RunID = g.parent.TopWorkflow+".node."+n.Task.Name, ""
 	g.parent.publish(ctx, n.task, urgentChange)
-	input := NodeInput{ChildInput: g.parent.ChildInput, Entry: n.taskEntry, Decision: n.decision, Wave: facts}
-	input.Ancestors = g.lineage
-	input.Control, input.RebuildsSeen = g.control, model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.rebuildsAtInspection]}.Count(n.Task.Name)
+	input := NodeInput{ChildInput: g.parent.ChildInput, Entry: n.taskEntry, Decision: n.decision, Wave: info}
+	input.Ancestors, input.Control = g.lineage, g.control
+	input.RebuildsSeen = model.Rebuilds{Requests: g.control.Rebuilds.Requests[:g.rebuildsAtInspection]}.Count(n.Task.Name)
 	result, err := runChild(ctx, UpgradeNode, n.owner.Upgrade, n.Task.WorkflowID, "Upgrade node "+n.Task.Name, input)
 
-	g.surplusMachines, g.replacedBrokers = append(g.surplusMachines, result.SurplusMachines...), append(g.replacedBrokers, result.Replacements...)
+	g.surplusMachines = append(g.surplusMachines, result.SurplusMachines...)
+	g.replacedBrokers = append(g.replacedBrokers, result.Replacements...)
 	g.result.Abort = combineAbortOutcomes(g.result.Abort, result.Abort)
 	if name := n.Task.NewMachine; name != "" && !slices.Contains(result.SurplusMachines, name) {
 		g.replacementMachines = append(g.replacementMachines, name)
 	}
+	// The machine that the group added for the node may have been lost, and the node may have added another.
 	if lost := n.Task.NewMachine; lost != "" && result.NewMachine != "" && result.NewMachine != lost && result.Upgraded {
-		if g.replacedByNode = append(g.replacedByNode, lost); g.wasReplacedTwice(ctx, lost) {
+		g.replacedByNode = append(g.replacedByNode, lost)
+		if g.wasReplacedTwice(ctx, lost) {
 			g.surplusMachines = append(g.surplusMachines, result.NewMachine)
 		}
 	}
@@ -95,11 +100,13 @@ func (g *groupRun) runNode(ctx workflow.Context, facts WaveInfo, n *nodeRun) err
 	return err
 }
 
-// grantTurns serves whichever node is ready first. A StatefulSet shrinks only from its end, so retiring nodes go one by one, in order.
-// Nodes whose members need a separation also go one by one, since two new pods could otherwise be scheduled onto one machine.
+// grantTurns sends the turn signal to whichever node is ready first, within maxUnavailable. Retiring nodes go one at a
+// time and in order, because a StatefulSet shrinks only from its end. Nodes whose members need a separation also go one
+// at a time, because two new pods could otherwise be scheduled onto one machine.
 func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]string) error {
 	inOrder := len(nodes[0].decision.MembersWith(upgrade.FateRetire)) > 0
-	oneByOne := inOrder || slices.ContainsFunc(nodes, func(n *nodeRun) bool { return len(n.decision.Separations()) > 0 }) && preparesPods(ctx)
+	needsSeparation := slices.ContainsFunc(nodes, func(n *nodeRun) bool { return len(n.decision.Separations()) > 0 })
+	oneByOne := inOrder || needsSeparation && preparesPods(ctx)
 	for waiting := slices.Clone(nodes); len(waiting) > 0; {
 		next := -1
 		err := workflow.Await(ctx, func() bool {
@@ -112,11 +119,13 @@ func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]s
 			return err
 		}
 		n := waiting[next]
-		if waiting = slices.Delete(waiting, next, next+1); slices.Contains(*ended, n.Task.Name) {
+		waiting = slices.Delete(waiting, next, next+1)
+		if slices.Contains(*ended, n.Task.Name) {
 			continue
 		}
 		err = g.dispatcher.awaitMaxUnavailable(ctx, g.shownWhileWaiting(upgrade.StepTurn), n.decision.PoolNode())
-		if g.endCurrentStep(ctx); err != nil {
+		g.endCurrentStep(ctx)
+		if err != nil {
 			return err
 		}
 		g.dispatcher.markUnavailable(n.decision.PoolNode())
@@ -125,7 +134,7 @@ func (g *groupRun) grantTurns(ctx workflow.Context, nodes []*nodeRun, ended *[]s
 	return nil
 }
 
-// assignSurgeMachines shares out among the nodes the machines that the wave's surge brokers need.
+// assignSurgeMachines divides among the nodes the job of adding the machines for the wave's surge brokers.
 func assignSurgeMachines(wave model.Wave, nodes []*nodeRun) {
 	for i := range wave.Machines {
 		n := nodes[i%len(nodes)]

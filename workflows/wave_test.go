@@ -11,21 +11,21 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// groupWithWave has a node with one broker for each name.
-func groupWithWave(ctx workflow.Context, own *task, diskAction upgrade.Fate, names ...string) (g *groupRun, nodes []*nodeRun) {
-	g = &groupRun{task: own, dispatcher: &dispatcher{parentLink: own.parent}}
+// groupWithWave returns a group, and for each name a node with one broker.
+func groupWithWave(ctx workflow.Context, task *task, diskAction upgrade.Fate, names ...string) (g *groupRun, nodes []*nodeRun) {
+	g = &groupRun{task: task, dispatcher: &dispatcher{parentLink: task.parent}}
 	for _, name := range names {
-		n := nodeWithBroker(own.parent.newTask(ctx, taskEntry{Task: upgrade.Task{Name: name}}), diskAction)
+		n := nodeWithBroker(task.parent.newTask(ctx, taskEntry{Task: upgrade.Task{Name: name}}), diskAction)
 		n.dispatcher, n.decision.Plan.Name, nodes = g.dispatcher, name, append(nodes, n)
 	}
 	return g, nodes
 }
 
-func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
+func TestTheOrderOfTurnsWhenTheLastNodeOfAWaveIsReadyFirst(t *testing.T) {
 	for name, c := range map[string]struct {
-		fate   upgrade.Fate
-		budget int
-		// out is who is out of service once b is ready, once a is too, and once the first of them is back.
+		diskAction     upgrade.Fate
+		maxUnavailable int
+		// out lists the nodes that are out of service once b is ready, once a is ready too, and once the first is back.
 		out [3]string
 	}{
 		"room for both":             {upgrade.FateMove, 2, [3]string{"b", "b a", "a"}},
@@ -33,9 +33,9 @@ func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
 		"their StatefulSet shrinks": {upgrade.FateRetire, 2, [3]string{"", "a", "b"}},
 	} {
 		var out [3]string
-		callsOf(t, nil, func(ctx workflow.Context, own *task) error {
-			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: c.budget}
-			g, nodes := groupWithWave(ctx, own, c.fate, "a", "b")
+		callsOf(t, nil, func(ctx workflow.Context, task *task) error {
+			task.parent.MaxUnavailable = model.MaxUnavailable{Nodes: c.maxUnavailable}
+			g, nodes := groupWithWave(ctx, task, c.diskAction, "a", "b")
 			workflow.Go(ctx, func(ctx workflow.Context) { _ = g.grantTurns(ctx, nodes, new([]string)) })
 			for i, event := range []func(){
 				func() { g.awaitingTurn = append(g.awaitingTurn, "b") },
@@ -53,9 +53,9 @@ func TestWhoHasATurnAsTheNodesOfAWaveGetReadyLastFirst(t *testing.T) {
 }
 
 func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
-	assert.Equal(t, "Idle", callsOf(t, answers{"Idle": {failure}}, func(ctx workflow.Context, own *task) error {
+	assert.Equal(t, "Idle", callsOf(t, answers{"Idle": {failure}}, func(ctx workflow.Context, task *task) error {
 		workflow.GetInfo(ctx).ParentWorkflowExecution = &workflow.Execution{ID: "group"}
-		n := nodeWithBroker(own, upgrade.FateMove)
+		n := nodeWithBroker(task, upgrade.FateMove)
 		n.hasTurn = false
 		assert.Error(t, n.runRemainingSteps(ctx))
 		return nil
@@ -64,9 +64,9 @@ func TestANodeStopsNoBrokerBeforeItsTurn(t *testing.T) {
 
 func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 	for failing, want := range map[string]string{"AddMachine": "AddMachine", "Cordon": "AddMachine AwaitMachine Admit Cordon"} {
-		assert.Equal(t, want, callsOf(t, answers{failing: {failure}}, func(ctx workflow.Context, own *task) error {
-			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
-			g, nodes := groupWithWave(ctx, own, upgrade.FateMove, "a")
+		assert.Equal(t, want, callsOf(t, answers{failing: {failure}}, func(ctx workflow.Context, task *task) error {
+			task.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
+			g, nodes := groupWithWave(ctx, task, upgrade.FateMove, "a")
 			nodes[0].Task.Ahead = []upgrade.Step{upgrade.StepCordon}
 			_, err := g.prepareWave(ctx, model.Wave{Machines: 1}, nodes)
 			assert.Error(t, err)
@@ -78,9 +78,9 @@ func TestAWaveIsPreparedNoFurtherThanItsFirstFailure(t *testing.T) {
 func TestAWaveThatHasWaitedIsDecidedAgain(t *testing.T) {
 	wave := model.Wave{Nodes: []model.NodeDecision{{Plan: upgrade.NodePlan{Name: "a", Steps: []upgrade.Step{upgrade.StepInspect}}}}}
 	for waits, begun := range map[bool]int{false: 1, true: 0} {
-		callsOf(t, answers{"InspectWave": {wave}}, func(ctx workflow.Context, own *task) error {
-			own.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
-			g, _ := groupWithWave(ctx, own, upgrade.FateMove)
+		callsOf(t, answers{"InspectWave": {wave}}, func(ctx workflow.Context, task *task) error {
+			task.parent.MaxUnavailable = model.MaxUnavailable{Nodes: 1}
+			g, _ := groupWithWave(ctx, task, upgrade.FateMove)
 			if g.remaining = []taskEntry{{Task: upgrade.Task{Name: "a"}}}; waits {
 				g.dispatcher.markUnavailable(model.PoolNode{Name: "earlier"})
 				workflow.Go(ctx, func(ctx workflow.Context) {

@@ -37,7 +37,7 @@ func New(ctx context.Context, now func() time.Time) (context.Context, *Fence) {
 	return context.WithValue(ctx, fenceKey{}, fence), fence
 }
 
-// Require adds a check that must pass before every later write of the attempt. A name is added only once.
+// Require adds a check that must pass before every later write of the attempt. A second check with the same name is ignored.
 func Require(ctx context.Context, name string, check func(context.Context) error) {
 	if fence, guarded := ctx.Value(fenceKey{}).(*Fence); guarded {
 		fence.mutex.Lock()
@@ -65,8 +65,8 @@ func Check(ctx context.Context) error {
 	return nil
 }
 
-// CheckOnce runs Check now, and returns a context whose writes are not checked again. It is for writes whose
-// preconditions have all been read already, such as the patches of the nodes in one list.
+// CheckOnce runs Check now, and returns a context whose writes are not checked again. It is for a series of writes
+// whose preconditions were all read beforehand, such as the patches of all the nodes in one list.
 func CheckOnce(ctx context.Context) (context.Context, error) {
 	return context.WithValue(ctx, checkedKey{}, true), Check(ctx)
 }

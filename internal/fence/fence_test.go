@@ -13,45 +13,45 @@ import (
 	"github.com/decant/decant/internal/fence"
 )
 
-func TestARecordKeepsTheLastDoubt(t *testing.T) {
+func TestAFenceKeepsTheTimeOfTheLastUnansweredWrite(t *testing.T) {
 	now := time.Unix(1e9, 0)
-	ctx, record := fence.New(t.Context(), func() time.Time { return now })
+	ctx, guard := fence.New(t.Context(), func() time.Time { return now })
 	fence.RecordUnanswered(t.Context())
-	assert.Zero(t, record.LastUnanswered())
+	assert.Zero(t, guard.LastUnanswered())
 	fence.RecordUnanswered(ctx)
 	now = now.Add(time.Minute)
 	fence.RecordUnanswered(ctx)
-	assert.Equal(t, now, record.LastUnanswered())
+	assert.Equal(t, now, guard.LastUnanswered())
 }
 
-func TestOnlyAWriteWithAnUnknownOutcomeIsInDoubt(t *testing.T) {
-	type server func(w http.ResponseWriter, r *http.Request, giveUp context.CancelFunc)
+func TestOnlyAWriteWithAnUnknownOutcomeCountsAsUnanswered(t *testing.T) {
+	type server func(w http.ResponseWriter, r *http.Request, cancel context.CancelFunc)
 	answer := func(status int) server {
 		return func(w http.ResponseWriter, _ *http.Request, _ context.CancelFunc) { w.WriteHeader(status) }
 	}
 	hangUp := func(http.ResponseWriter, *http.Request, context.CancelFunc) { panic(http.ErrAbortHandler) }
-	outlast := func(_ http.ResponseWriter, r *http.Request, giveUp context.CancelFunc) {
-		giveUp()
+	cancelAndWait := func(_ http.ResponseWriter, r *http.Request, cancel context.CancelFunc) {
+		cancel()
 		<-r.Context().Done()
 	}
 	for name, c := range map[string]struct {
-		method  string
-		server  server
-		doubted bool
+		method     string
+		server     server
+		unanswered bool
 	}{
-		"it is accepted":          {http.MethodPut, answer(http.StatusOK), false},
-		"it is refused":           {http.MethodPut, answer(http.StatusBadRequest), false},
-		"nobody listens":          {http.MethodPut, nil, false},
-		"a read is cut off":       {http.MethodGet, hangUp, false},
-		"it is cut off":           {http.MethodPut, hangUp, true},
-		"the caller gives up":     {http.MethodDelete, outlast, true},
-		"the server has given up": {http.MethodPut, answer(http.StatusGatewayTimeout), true},
+		"the write is accepted": {http.MethodPut, answer(http.StatusOK), false},
+		"the write is refused":  {http.MethodPut, answer(http.StatusBadRequest), false},
+		"nobody listens":        {http.MethodPut, nil, false},
+		"a read is cut off":     {http.MethodGet, hangUp, false},
+		"a write is cut off":    {http.MethodPut, hangUp, true},
+		"the caller cancels":    {http.MethodDelete, cancelAndWait, true},
+		"the server times out":  {http.MethodPut, answer(http.StatusGatewayTimeout), true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, giveUp := context.WithCancel(t.Context())
-			defer giveUp()
-			ctx, record := fence.New(ctx, time.Now)
-			listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.server(w, r, giveUp) }))
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			ctx, guard := fence.New(ctx, time.Now)
+			listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.server(w, r, cancel) }))
 			defer listener.Close()
 			if c.server == nil {
 				listener.Close()
@@ -61,7 +61,7 @@ func TestOnlyAWriteWithAnUnknownOutcomeIsInDoubt(t *testing.T) {
 			if response, err := (fence.Transport{Next: &http.Transport{}}).RoundTrip(request); err == nil {
 				require.NoError(t, response.Body.Close())
 			}
-			assert.Equal(t, c.doubted, !record.LastUnanswered().IsZero())
+			assert.Equal(t, c.unanswered, !guard.LastUnanswered().IsZero())
 		})
 	}
 }

@@ -9,11 +9,12 @@ import (
 // Transport puts the fence around the writes of an HTTP client. It sees each retry and each redirect separately.
 type Transport struct {
 	Next http.RoundTripper
-	// IsWrite reports whether a request changes anything. If it is nil, every request but a GET does.
+	// IsWrite reports whether a request other than a GET changes anything. If it is nil, every such request is a write.
 	IsWrite func(*http.Request) bool
 }
 
-// RoundTrip counts a status of 500 or more as no answer, since the server may not know the outcome either.
+// RoundTrip checks the fence before a write, and records the write as unanswered if its outcome is unknown. That
+// includes a status of 500 or more, because the server may not know the outcome either.
 func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Method == http.MethodGet || t.IsWrite != nil && !t.IsWrite(request) {
 		return t.Next.RoundTrip(request)
@@ -27,13 +28,15 @@ func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	var connected atomic.Bool
 	ctx := httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	response, err := t.Next.RoundTrip(request.WithContext(ctx))
-	if err != nil && connected.Load() || err == nil && response.StatusCode >= http.StatusInternalServerError {
+	mayHaveBeenSent := err != nil && connected.Load()
+	serverFailed := err == nil && response.StatusCode >= http.StatusInternalServerError
+	if mayHaveBeenSent || serverFailed {
 		RecordUnanswered(ctx)
 	}
 	return response, err
 }
 
-// CloseIdleConnections lets an http.Client reach the transport underneath.
+// CloseIdleConnections forwards the call of an http.Client to the transport underneath.
 func (t Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Next}).CloseIdleConnections()
 }

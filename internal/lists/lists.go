@@ -1,8 +1,9 @@
+// Package lists has the small helpers for slices and sorting that the standard library lacks.
 package lists
 
 import "slices"
 
-// AppendNew appends the items that the list lacks.
+// AppendNew appends the items that are not in the list yet.
 func AppendNew[T comparable](list []T, items ...T) []T {
 	for _, item := range items {
 		if !slices.Contains(list, item) {
@@ -12,7 +13,7 @@ func AppendNew[T comparable](list []T, items ...T) []T {
 	return list
 }
 
-// FalseFirst compares truth values for a sort.
+// FalseFirst compares two booleans so that false sorts before true.
 func FalseFirst(a, b bool) int {
 	switch {
 	case a == b:

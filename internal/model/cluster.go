@@ -7,13 +7,13 @@ type ClusterRef struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	System    string `json:"system"`
-	// ID is the cluster's own id. Once it is set, an answer from any other cluster is an error.
+	// ID is the id that the cluster itself reports. Once it is set, an answer from any other cluster is an error.
 	ID string `json:"id,omitempty"`
 }
 
 func (r ClusterRef) String() string { return r.Namespace + "/" + r.Name }
 
-// Is reports whether two references name the same cluster, whether or not its id is pinned.
+// Is reports whether two references name the same cluster. It ignores ID, which may not be recorded yet.
 func (r ClusterRef) Is(other ClusterRef) bool {
 	r.ID = other.ID
 	return r == other
@@ -23,12 +23,13 @@ func (r ClusterRef) Is(other ClusterRef) bool {
 type Voter struct {
 	ID   int32  `json:"id"`
 	Host string `json:"host"`
-	// Pod is empty if the voter's address is that of no pod in the cluster's namespace.
+	// Pod is empty if no pod in the cluster's namespace has the voter's address.
 	Pod    string `json:"pod,omitempty"`
 	Leader bool   `json:"leader,omitempty"`
-	// CaughtUp is true if it runs, and holds all that the leader had when the reading began.
+	// CaughtUp is true if the voter runs, and has everything that the leader had when Decant began to read the quorum.
 	CaughtUp bool `json:"caughtUp,omitempty"`
-	// Directory and Listeners are set where the quorum knows a voter by its disk, so that one on a blank disk has to be seated anew.
+	// Directory and Listeners are set if the quorum identifies a voter by its disk. A voter on a new disk must then be
+	// added to the quorum again.
 	Directory string     `json:"directory,omitempty"`
 	Listeners []Listener `json:"listeners,omitempty"`
 }

@@ -9,14 +9,14 @@ type NodeLocalPod struct {
 	Node      string    `json:"node"`
 	NodeUID   types.UID `json:"nodeUID"`
 	PVCs      []PVC     `json:"claims"`
-	// GeneratedName is true if the next pod gets another random suffix.
+	// GeneratedName is true if the name of the pod's replacement will have another random suffix.
 	GeneratedName bool `json:"generatedName,omitempty"`
 }
 
-// AsNodeLocalPod is the member as a pod that may have to be let back onto its cordoned node.
+// AsNodeLocalPod returns the member as a pod that may have to be scheduled onto its cordoned node again.
 func (m Member) AsNodeLocalPod() NodeLocalPod {
 	return NodeLocalPod{Namespace: m.Cluster.Namespace, Pod: m.Pod, Node: m.Node, NodeUID: m.NodeUID, PVCs: m.PVCs, GeneratedName: m.GeneratedName}
 }
 
-// ToleratesCordonAnnotation is the annotation of a pod that Decant has let back onto its cordoned node.
+// ToleratesCordonAnnotation is set on a pod that Decant has made tolerate the cordon of its node.
 const ToleratesCordonAnnotation = "decant/revived"

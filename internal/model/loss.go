@@ -7,24 +7,23 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// WorkloadName is the object by which people know a pod or a PVC.
+// WorkloadName names the object, such as a StatefulSet, by which people know a pod or a PVC.
 type WorkloadName struct{ Kind, Namespace, Name string }
 
-// String is namespace/name, as a request allows it.
+// String returns namespace/name, the form in which a request allows the loss of a workload's data.
 func (w WorkloadName) String() string { return w.Namespace + "/" + w.Name }
 
-// What other workloads lose with a node, and how a plan names it.
-
-// Loss is one volume of one workload on one node.
+// Loss is one volume that a workload loses with a node.
 type Loss struct {
 	upgrade.LostVolume
 	Workload WorkloadName
-	// Scratch is only listed, and needs no allowance.
-	Scratch  bool
+	// Scratch is true of a volume with only temporary files. The plan lists it, but the request need not allow its loss.
+	Scratch bool
+	// OfDaemon is true if the volume belongs to a DaemonSet pod or a static pod.
 	OfDaemon bool
-	// Deletable is true of a PVC that can be of no use without this one machine.
+	// Deletable is true of a PVC that is useless without this machine.
 	Deletable bool
-	// PVC is nil unless it is a PVC that exists.
+	// PVC is nil unless the volume is an existing PVC.
 	PVC *corev1.PersistentVolumeClaim
 }
 
@@ -34,29 +33,31 @@ type Allowances struct {
 	EmptyDirs bool `json:"emptyDirs,omitempty"`
 	// LocalData covers emptyDirs too.
 	LocalData bool `json:"localData,omitempty"`
-	// Workloads, as namespace/name or namespace/*, may lose all their data.
+	// Workloads may lose all their data. Each is written as namespace/name or namespace/*.
 	Workloads []string `json:"workloads,omitempty"`
-	// PVCs were found to be covered before the drain. Once its pod is evicted, a PVC may no longer show whose it is.
+	// PVCs were found to be allowed before the drain. After its pod is evicted, a PVC may no longer show its workload.
 	PVCs []types.UID `json:"pvcs,omitempty"`
-	// OnlyDaemons limits all these to the data of DaemonSet and static pods.
+	// OnlyDaemons limits the other allowances to the data of DaemonSet pods and static pods.
 	OnlyDaemons bool `json:"onlyDaemons,omitempty"`
-	// DiskSurvives means that nothing on the node's disks is lost, but for what goes with an evicted pod.
+	// DiskSurvives is true if the node's disks are kept, so only the data that is deleted with an evicted pod is lost.
 	DiskSurvives bool `json:"diskSurvives,omitempty"`
-	// ExternalDrain leaves every pod but the members to whoever is draining the node.
+	// ExternalDrain is true if somebody else is draining the node. Decant then evicts only the members.
 	ExternalDrain bool `json:"theirDrain,omitempty"`
 }
 
-// AllowancesOf reads them from a request and what its provider does.
+// AllowancesOf derives the allowances from a request and from what its provider does to a machine.
 func AllowancesOf(request upgrade.Request, action MachineAction) Allowances {
 	return Allowances{
-		BarePods: request.AllowBarePods, EmptyDirs: request.AllowEmptyDirLoss, LocalData: request.AllowLocalDataLoss, Workloads: request.AllowDataLossOf,
+		BarePods: request.AllowBarePods, EmptyDirs: request.AllowEmptyDirLoss, LocalData: request.AllowLocalDataLoss,
+		Workloads:     request.AllowDataLossOf,
 		DiskSurvives:  request.Disk == upgrade.DiskKeep && (action == MachineReboot || action == MachineExternal && request.DiskSurvives),
 		ExternalDrain: request.Trigger == upgrade.TriggerDrain,
 	}
 }
 
-// SurplusMachineAllowances are those for a machine that Decant added and gives back. It runs the daemons that the plan named on the
-// pool's machines. Any other data on it keeps the machine, since no plan has named that.
+// SurplusMachineAllowances returns the allowances for removing a machine that Decant added. Such a machine runs the
+// same daemons whose data the plan named on the pool's machines. No plan has named any other data on it, so any other
+// data keeps the machine from being removed.
 func SurplusMachineAllowances(request upgrade.Request) Allowances {
 	allow := Allowances{EmptyDirs: request.AllowEmptyDirLoss, LocalData: request.AllowLocalDataLoss, Workloads: request.AllowDataLossOf}
 	allow.OnlyDaemons = allow.AnyData()
@@ -68,20 +69,19 @@ func (a Allowances) AnyData() bool {
 	return !a.ExternalDrain && (a.EmptyDirs || a.LocalData || len(a.Workloads) > 0)
 }
 
-// Another workload's PVC is pinned before its node is drained, and deleted once the machine is gone, so that its pod can run again.
-
-// AllowedLoss is the data of other workloads that goes with one node, as it was read between the cordon and the drain.
+// AllowedLoss is the data that other workloads lose with one node, as it was read between the cordon and the drain.
 type AllowedLoss struct {
 	Data []upgrade.WorkloadData `json:"data,omitempty"`
 	PVCs []LostPVC              `json:"pvcs,omitempty"`
 }
 
-// LostPVC is another workload's PVC, pinned.
+// LostPVC is another workload's PVC that is lost with a node. It is recorded before the drain, and deleted once the
+// machine is gone, so that its pod can run again.
 type LostPVC struct {
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
 	UID       types.UID `json:"uid"`
-	// Delete is true if it is to be deleted once its machine is proven gone.
+	// Delete is true if the PVC is to be deleted once its machine is proven gone.
 	Delete bool `json:"delete,omitempty"`
 }
 

@@ -6,40 +6,39 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The types in this file are read once from the live system and then travel in the
-// workflow history. Every later step acts on them, and never on a name alone.
-
-// Machine is a node, as it was when it was pinned.
+// Machine is the recorded identity of a node.
 type Machine struct {
 	Node       string            `json:"node"`
 	UID        types.UID         `json:"uid,omitempty"`
 	ProviderID string            `json:"providerID,omitempty"`
 	Zone       string            `json:"zone,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
-	// Taints are the keys of its taints, which a machine like it may bear too.
+	// Taints are the keys of the node's taints, which a replacement machine may have too.
 	Taints []string `json:"taints,omitempty"`
 }
 
-// AsNode stands in for the Node object of a machine that has none, so that volumes can be matched to it.
+// AsNode returns a placeholder Node for a machine that has no Node object, so that volumes can be matched to it.
 func (m Machine) AsNode() *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Node, Labels: m.Labels}}
 }
 
-// MachineOf pins a node.
+// MachineOf records the identity of a node.
 func MachineOf(node *corev1.Node) Machine {
-	machine := Machine{Node: node.Name, UID: node.UID, ProviderID: node.Spec.ProviderID, Zone: node.Labels[corev1.LabelTopologyZone], Labels: node.Labels}
+	machine := Machine{
+		Node: node.Name, UID: node.UID, ProviderID: node.Spec.ProviderID, Zone: node.Labels[corev1.LabelTopologyZone], Labels: node.Labels,
+	}
 	for _, taint := range node.Spec.Taints {
 		machine.Taints = append(machine.Taints, taint.Key)
 	}
 	return machine
 }
 
-// MachineNamed is a machine of which only the name is known, with the label that local volumes most often select.
+// MachineNamed returns a machine of which only the name is known. It has the hostname label, which most local volumes select.
 func MachineNamed(node string) Machine {
 	return Machine{Node: node, Labels: map[string]string{corev1.LabelHostname: node}}
 }
 
-// MachinesNamed are machines of which only the names are known.
+// MachinesNamed returns machines that have only names, and no labels.
 func MachinesNamed(nodes ...string) []Machine {
 	machines := make([]Machine, len(nodes))
 	for i, name := range nodes {
@@ -51,7 +50,7 @@ func MachinesNamed(nodes ...string) []Machine {
 // MachineAction is what a provider does to a drained machine.
 type MachineAction string
 
-// The actions.
+// The values of MachineAction. With MachineExternal, somebody other than Decant upgrades the machine.
 const (
 	MachineExternal MachineAction = "external"
 	MachineReplace  MachineAction = "replace"

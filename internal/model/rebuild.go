@@ -7,22 +7,22 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Rebuilds are the nodes whose disks people have asked to have dropped and refilled.
+// Rebuilds says which nodes people have asked to rebuild: to delete their members' disks, and re-replicate the data.
 type Rebuilds struct {
 	// All is true under disk: rebuild.
 	All bool `json:"all,omitempty"`
-	// Provider is the one to ask whether a machine is dead.
+	// Provider is the provider to ask whether a machine is dead.
 	Provider string    `json:"provider,omitempty"`
 	Requests []Rebuild `json:"asked,omitempty"`
 }
 
-// Rebuild is one person's word on one node.
+// Rebuild is one request to rebuild a node, and the time at which it was made.
 type Rebuild struct {
 	upgrade.Rebuild
 	At time.Time `json:"at"`
 }
 
-// RebuildsOf reads what a request asks for at the given time.
+// RebuildsOf returns the rebuilds that an upgrade request asks for, dated now.
 func RebuildsOf(request upgrade.Request, now time.Time) Rebuilds {
 	if request.Disk != upgrade.DiskRebuild {
 		return Rebuilds{}
@@ -34,27 +34,28 @@ func RebuildsOf(request upgrade.Request, now time.Time) Rebuilds {
 	return rebuilds
 }
 
-// Count is how often a node has been named.
+// Count returns the number of requests for a node.
 func (r Rebuilds) Count(node string) int {
-	return len(slices.DeleteFunc(slices.Clone(r.Requests), func(asked Rebuild) bool { return asked.Node != node }))
+	return len(slices.DeleteFunc(slices.Clone(r.Requests), func(request Rebuild) bool { return request.Node != node }))
 }
 
-// DeclaredDeadAt is when a person last said so of a node's machine, or zero.
+// DeclaredDeadAt returns when a person last declared a node's machine dead, or zero if nobody has.
 func (r Rebuilds) DeclaredDeadAt(node string) (at time.Time) {
-	for _, asked := range r.Requests {
-		if asked.Node == node && asked.Dead {
-			at = asked.At
+	for _, request := range r.Requests {
+		if request.Node == node && request.Dead {
+			at = request.At
 		}
 	}
 	return at
 }
 
-// RebuildTarget is a node that a person wants rebuilt, whatever the upgrade is doing.
+// RebuildTarget is a node that a person wants rebuilt, at any point of the upgrade.
 type RebuildTarget struct {
 	Machine Machine `json:"machine"`
-	// InProgress is true if its turn has come. Pinned are then its members, who may be past saying who they are.
+	// InProgress is true if the node's upgrade has begun. Members then has the identities that were recorded at that
+	// time, because the members may no longer answer.
 	InProgress bool     `json:"inWork,omitempty"`
 	Members    []Member `json:"pinned,omitempty"`
-	// Clusters are those that the upgrade has locked.
+	// Clusters are the clusters that the upgrade has locked.
 	Clusters []ClusterRef `json:"clusters,omitempty"`
 }

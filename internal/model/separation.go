@@ -6,50 +6,53 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Separation keeps new pods off the machines of a cluster's other members, where no required
-// anti-affinity does. Those machines have a NoSchedule taint until the pods are scheduled.
+// Separation keeps new pods off the machines of a cluster's other members, where no required anti-affinity does that.
+// Those machines have a NoSchedule taint until the new pods are scheduled.
 type Separation struct {
 	Cluster ClusterRef `json:"cluster"`
-	// Pods are the new pods. They may share a machine with each other, and with the pods in Beside.
+	// Pods are the new pods. They may share a machine with each other, and with the pods in MayShareWith.
 	Pods         []string `json:"pods"`
 	MayShareWith []string `json:"beside,omitempty"`
-	// Brokers is true if they stay away from the cluster's brokers, and Voters names the voters' pods that they stay away from.
+	// Brokers is true if the new pods must avoid the cluster's brokers. Voters names the voters' pods that they must avoid.
 	Brokers bool     `json:"brokers,omitempty"`
 	Voters  []string `json:"voters,omitempty"`
-	// Replaces is the member whose pod is made anew. It is nil for a broker that is added.
+	// Replaces is the member whose pod is recreated. It is nil for a broker that is added.
 	Replaces *Member `json:"replaces,omitempty"`
-	// IsReservation is true if anti-affinity does keep the pods apart, and the taints only keep the new pod in its rack and,
-	// while it has no node to go to, each member's node for that member through a restart. They then give way to any other pod that needs those nodes.
+	// IsReservation is true if anti-affinity does keep the pods apart. The taints then only keep the new pod in its
+	// rack, and stop it from taking the node of a member whose pod restarts. They are lifted from a node that another pod needs.
 	IsReservation bool `json:"reserves,omitempty"`
 }
 
 func (s Separation) String() string { return s.Cluster.Namespace + "/" + s.Pods[0] }
 
-// IsFor reports whether the pod is one of the new ones.
+// IsFor reports whether the pod is one of the separation's new pods.
 func (s Separation) IsFor(pod *corev1.Pod) bool {
 	return pod.Namespace == s.Cluster.Namespace && (slices.Contains(s.Pods, pod.Name) || s.Replaces != nil && s.Replaces.IsPod(pod.Name))
 }
 
-// Separations are those of the given members, which share a node with the others, whose next pods need one.
+// Separations returns a separation for each of the members that lacks anti-affinity. onNode are all the members of
+// their node, which may share a machine again.
 func Separations(members, onNode []Member) []Separation {
 	return separationsOf(members, onNode, func(member Member) bool { return member.LacksAntiAffinity })
 }
 
-// Reservations is Separations for the members whose next pods could displace another member, or start in another rack.
+// Reservations is like Separations, for the members whose next pods could displace another member or start in another rack.
 func Reservations(members, onNode []Member) []Separation {
 	return separationsOf(members, onNode, func(member Member) bool {
-		return member.MayDisplace || !member.LacksAntiAffinity && member.RackLabel != nil && member.Storage != StorageNetwork
+		mayChangeRack := !member.LacksAntiAffinity && member.RackLabel != nil && member.Storage != StorageNetwork
+		return member.MayDisplace || mayChangeRack
 	})
 }
 
-func separationsOf(members, onNode []Member, needsOne func(Member) bool) []Separation {
+func separationsOf(members, onNode []Member, needsSeparation func(Member) bool) []Separation {
 	var separations []Separation
 	for _, member := range members {
-		if !needsOne(member) || !member.ChangesMachine() {
+		if !needsSeparation(member) || !member.ChangesMachine() {
 			continue
 		}
 		separation := Separation{
-			Cluster: member.Cluster, Pods: []string{member.Pod}, Brokers: !member.VoterOnly, Voters: member.OtherVoters, Replaces: &member, IsReservation: !member.LacksAntiAffinity,
+			Cluster: member.Cluster, Pods: []string{member.Pod}, Brokers: !member.VoterOnly, Voters: member.OtherVoters,
+			Replaces: &member, IsReservation: !member.LacksAntiAffinity,
 		}
 		for _, other := range onNode {
 			separation.MayShareWith = append(separation.MayShareWith, other.Pod)
@@ -59,5 +62,5 @@ func separationsOf(members, onNode []Member, needsOne func(Member) bool) []Separ
 	return separations
 }
 
-// Separations lists those that the node's members need.
+// Separations returns the separations that the node's members need.
 func (d NodeDecision) Separations() []Separation { return Separations(d.Members, d.Members) }

@@ -6,28 +6,30 @@ import (
 	"github.com/decant/decant/internal/workload/brokeronly"
 )
 
-// Surge is the temporary brokers to add before a wave.
+// Surge describes the temporary brokers that are added before a wave.
 type Surge struct {
 	Cluster ClusterRef `json:"cluster"`
-	// StatefulSet, or else Pool, a KafkaNodePool, is what makes their pods. If CopyOfLabel is set, Decant first creates it as a copy of that one.
+	// Either StatefulSet or Pool, a KafkaNodePool, creates the pods. If CopyOf is set, Decant first creates that
+	// StatefulSet or pool as a copy of the one that CopyOf names.
 	StatefulSet string `json:"statefulSet"`
 	Pool        string `json:"pool,omitempty"`
 	CopyOf      string `json:"copyOf,omitempty"`
-	// ModelPod names a pod that theirs are like, and Beside the node that a machine for them is like.
+	// ModelPod names an existing pod that the new pods resemble, and ModelNode a node that their machines must resemble.
 	ModelPod  string `json:"like,omitempty"`
 	ModelNode string `json:"beside,omitempty"`
-	// Pods names their pods, and IDs are their node ids in a pool.
+	// Pods are the names of the new pods, and IDs are their node ids in a pool.
 	Pods []string `json:"pods,omitempty"`
 	IDs  []int32  `json:"ids,omitempty"`
-	// Services names those of their own, and Script the Secret whose start-up script needs their addresses.
-	Services     []string `json:"services,omitempty"`
-	ScriptSecret string   `json:"script,omitempty"`
-	// Separation is set if nothing else keeps them off the other brokers' machines.
+	// Services names the per-broker Services of the new brokers.
+	Services []string `json:"services,omitempty"`
+	// ScriptSecret names a Secret whose start-up script needs the addresses of the new brokers.
+	ScriptSecret string `json:"script,omitempty"`
+	// Separation is set if nothing else keeps the new pods off the other brokers' machines.
 	Separation *Separation `json:"apart,omitempty"`
-	// From is the StatefulSet's replicas before these are added.
+	// From is the StatefulSet's number of replicas before the surge.
 	From    int32 `json:"from"`
 	Brokers int   `json:"brokers"`
-	// Hosts counts the machines that they need, and Machines those of them that are not there yet.
+	// Hosts is how many machines the new brokers need, and Machines is how many of those must still be added.
 	Hosts    int `json:"hosts"`
 	Machines int `json:"machines"`
 }
@@ -37,6 +39,7 @@ func (s Surge) NeedsObjects() bool {
 	return s.CopyOf != "" || s.ScriptSecret != "" || len(s.Services) > 0
 }
 
+// SurgeOf returns the first surge of a cluster, or the zero Surge.
 func SurgeOf(surges []Surge, cluster ClusterRef) Surge {
 	if i := slices.IndexFunc(surges, func(surge Surge) bool { return surge.Cluster.Is(cluster) }); i >= 0 {
 		return surges[i]
@@ -44,18 +47,18 @@ func SurgeOf(surges []Surge, cluster ClusterRef) Surge {
 	return Surge{}
 }
 
-// CopyOfLabel is the label of a temporary StatefulSet or KafkaNodePool. It names the one that it is a broker-only copy of.
+// CopyOfLabel is the label of a temporary, broker-only StatefulSet or KafkaNodePool. Its value names the original.
 const CopyOfLabel = brokeronly.OriginLabel
 
-// A pool can drop any of its ids, where a StatefulSet shrinks only from its end. So a pool's broker
-// needs no surge and no hand-back: it gives its replicas to a new broker, which stays.
-
-// Successors is the brokers to add to one KafkaNodePool before a wave.
+// Successors describes the permanent brokers that are added to one KafkaNodePool before a wave. A pool can remove any
+// of its ids, whereas a StatefulSet shrinks only from its end. A pool's broker therefore needs no surge: it moves its
+// replicas to a new broker, where they stay.
 type Successors struct {
 	Cluster ClusterRef `json:"cluster"`
 	Pool    string     `json:"pool"`
-	// NewIDs maps each leaving broker to the id of the new one.
+	// NewIDs maps the id of each leaving broker to the id of its successor.
 	NewIDs map[int32]int32 `json:"successors"`
-	// Separation is set if nothing else keeps them off the other brokers' machines. Its pods are in the order of the leaving ids.
+	// Separation is set if nothing else keeps the new pods off the other brokers' machines. Its pods are in the order
+	// of the leaving ids.
 	Separation *Separation `json:"apart,omitempty"`
 }

@@ -2,20 +2,20 @@ package model
 
 import "github.com/decant/decant/upgrade"
 
-// RemainingNodes is what is left of the nodes that share some broker clusters.
+// RemainingNodes are the nodes of a group that have not begun, and the limits on their next wave.
 type RemainingNodes struct {
 	Nodes []string `json:"nodes"`
-	// Rack is the one in work, or nil. It is finished before another is begun, because
-	// a surge broker can stand in only for the brokers of its own rack.
+	// Rack is the rack in progress, or nil. One rack is finished before the next begins, because a surge broker can
+	// take the replicas only of brokers in its own rack.
 	Rack           *string        `json:"rack,omitempty"`
 	MaxUnavailable MaxUnavailable `json:"budget"`
-	// MaxNodes bounds the wave, as a canary does. Zero does not.
+	// MaxNodes, unless zero, limits the size of the wave.
 	MaxNodes int `json:"most,omitempty"`
 	// Canary puts the nodes with brokers first.
 	Canary bool `json:"canary,omitempty"`
 }
 
-// Wave is nodes whose brokers are emptied, or stopped, together.
+// Wave is a set of nodes whose brokers are emptied, or stopped, together.
 type Wave struct {
 	Rack  string         `json:"rack,omitempty"`
 	Nodes []NodeDecision `json:"nodes,omitempty"`
@@ -24,16 +24,16 @@ type Wave struct {
 	// Skipped are nodes that turn out to need nothing.
 	Skipped []NodeDecision `json:"skipped,omitempty"`
 
-	// Surges are the brokers to add first, and Machines counts those that the provider must add for them.
+	// Surges are the temporary brokers to add first, and Machines is how many machines the provider must add for them.
 	Surges   []Surge `json:"surges,omitempty"`
 	Machines int     `json:"machines,omitempty"`
-	// Successors are the brokers to add first that stay.
+	// Successors are the permanent brokers to add first.
 	Successors []Successors `json:"successions,omitempty"`
-	// Avoid are the nodes from which new pods are steered away: free ones of other racks.
+	// Avoid are the free nodes of other racks, from which new pods are steered away.
 	Avoid []string `json:"avoid,omitempty"`
-	// RackLabel is the label of the rack's nodes, by which those that join later are told.
+	// RackLabel is the label of the rack's nodes. It shows whether a node that joins later is in the rack.
 	RackLabel map[string]string `json:"within,omitempty"`
-	// Peers are each cluster's brokers, by its namespace/name.
+	// Peers maps each cluster's namespace/name to its brokers.
 	Peers map[string][]Peer `json:"peers,omitempty"`
 
 	Blockers []upgrade.Blocker `json:"blockers,omitempty"`
@@ -52,6 +52,7 @@ func (w Wave) Members() []WaveMember {
 // Leaving lists the wave's brokers of one cluster that are to be emptied.
 func (w Wave) Leaving(cluster ClusterRef) []int32 { return LeavingBrokers(w.Nodes, cluster) }
 
+// LeavingBrokers lists the ids of one cluster's brokers that are emptied on the given nodes.
 func LeavingBrokers(nodes []NodeDecision, cluster ClusterRef) []int32 {
 	var ids []int32
 	for _, node := range nodes {

@@ -8,12 +8,14 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// ThisUpgrade stands for the upgrade's id in a fix, until WithID puts that in. The sentence that has it must make sense to leave out.
+// ThisUpgrade is a placeholder for the upgrade's id in a blocker's fix, which WithID fills in. It must be part of a
+// command in backticks, and the fix must still make sense without the sentence that contains it.
 const ThisUpgrade = "<this-upgrade>"
 
 var sentenceWithID = regexp.MustCompile(` ?[^.]*` + ThisUpgrade + "[^`]*`[^.]*\\.")
 
-// WithID makes the commands in the blockers' fixes ready to paste. With no id no upgrade runs, and the commands that need one are left out.
+// WithID puts the upgrade's id into the blockers' fixes, so that their commands can be pasted. An empty id means that
+// no upgrade is running, and removes the sentences that need an id.
 func WithID(blockers []upgrade.Blocker, id string) []upgrade.Blocker {
 	blockers = slices.Clone(blockers)
 	for i := range blockers {

@@ -1,3 +1,4 @@
+// Package wording formats the recurring parts of messages for people: lists, counts and commands to paste.
 package wording
 
 import (
@@ -6,7 +7,7 @@ import (
 	"strings"
 )
 
-// Enumerate lists names for a person: sorted, without repeats, and cut short if there are many.
+// Enumerate lists names for a person: sorted, without duplicates, and shortened if there are many.
 func Enumerate(names []string) string {
 	const shown = 8
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
@@ -16,7 +17,7 @@ func Enumerate(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// Count words a number of things, as in "1 node" and "2 nodes".
+// Count formats a number and a noun, as in "1 node" and "2 nodes".
 func Count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"

@@ -195,7 +195,7 @@ func TestTerminatedChildLeavesEverythingAndSaysSo(t *testing.T) {
 	r.worker()
 	r.startPaused()
 	require.NoError(t, r.temporal.TerminateWorkflow(t.Context(), id+".node.old-0", "", "a slip of the hand"))
-	assert.Contains(t, r.awaitEnd(upgrade.PhaseFailed).Message, "left as they are")
+	assert.Contains(t, r.awaitEnd(upgrade.PhaseFailed).Message, "locks are left in place")
 	assert.Contains(t, r.brokers(), "broker-3")
 	assert.Contains(t, r.decant(1, "upgrade", "--nodes", "old-1", "--yes").stderr.String(), "held by upgrade "+id)
 }

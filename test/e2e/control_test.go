@@ -37,7 +37,7 @@ func TestAPauseLetsTheMoveFinishAndTendsWaitingBrokers(t *testing.T) {
 	assert.Contains(t, r.decant(0, "list").stdout.String(), "paused")
 	assert.Equal(t, "old-1", r.killPod("broker-1").Spec.NodeName, "a broker whose node waits comes back")
 	r.Redpanda.ResumeMoves()
-	status := r.awaitWaiting("old-0", "room in the budget")
+	status := r.awaitWaiting("old-0", "room within maxUnavailable")
 	assert.Equal(t, upgrade.PhasePaused, status.Phase)
 	assert.NotContains(t, r.memberIDs(), 0, "the move went on")
 	assert.Equal(t, disks, []any{r.disk("broker-0"), r.disk("broker-1")})

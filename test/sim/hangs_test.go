@@ -89,7 +89,7 @@ func TestBrokerRestartsIfTheVoterOnItsNodeCannotBeStopped(t *testing.T) {
 		r.inject(Incident{Fault: FaultPowerLoss, Target: "old-1", Duration: 10 * time.Minute})
 		return FaultCrashBeforeWrite
 	})
-	requireInOrder(t, outcome.Trace, "evict pod streaming/broker-0", "let the members of old-0 back",
+	requireInOrder(t, outcome.Trace, "evict pod streaming/broker-0", "allow members back onto old-0",
 		"patch pod streaming/broker-0", "fixed    power cut", "status   succeeded")
 }
 

@@ -64,7 +64,7 @@ func TestStatusNotesThatTheFirstNodeDiffersFromThePlan(t *testing.T) {
 	}
 	scenario.Request.PlanFingerprint = plan.Fingerprint(objects, scenario.Request.Nodes) + "/" + first.Nodes[1].Name
 	assert.Contains(t, strings.Join(runToSuccess(t, scenario).Status.Notes, " "),
-		fmt.Sprintf("The plan began with %s, and the run has begun with %s.", first.Nodes[1].Name, first.Nodes[0].Name))
+		fmt.Sprintf("The plan began with %s, but the run has begun with %s.", first.Nodes[1].Name, first.Nodes[0].Name))
 }
 
 func TestCheckBeforeARebuildIsNotListedAsTheRebuild(t *testing.T) {

@@ -6,16 +6,17 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/decant/decant/activities"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// The steps that stop a node's brokers and voters, and see them back.
+// This file has the steps that stop a node's members, and either delete or keep their disks.
 
 func (n *nodeRun) keepingDisks() []model.Member { return n.decision.MembersWith(upgrade.FateKeep) }
 
-// toWipe are the members whose disks are to be deleted.
+// toWipe returns the members whose disks are to be deleted.
 func (n *nodeRun) toWipe() []model.Member {
 	return n.decision.MembersWith(upgrade.FateMove, upgrade.FateRetire, upgrade.FateReplace, upgrade.FateRebuild)
 }
@@ -24,16 +25,21 @@ func (n *nodeRun) isWiped(member model.Member) bool {
 	return slices.ContainsFunc(n.wiped, func(m model.Member) bool { return m.String() == member.String() })
 }
 
-// notYetWiped leaves out the members whose disks are gone.
+// notYetWiped returns those of the given members whose disks have not been deleted.
 func (n *nodeRun) notYetWiped(members []model.Member) []model.Member {
 	return slices.DeleteFunc(slices.Clone(members), n.isWiped)
 }
+
+// stopsWithData reports whether a member that loses its disk is not emptied first. Its cluster lacks a voter, or a
+// copy of some partitions, until the member is back.
+func stopsWithData(member model.Member) bool { return member.IsVoter() || member.RebuildsBroker() }
 
 func (n *nodeRun) stopInput(members []model.Member) activities.Stop {
 	return activities.Stop{Machine: n.decision.Machine, Members: members, AllowOutage: n.parent.Request.AllowOutage}
 }
 
-// deleteDisks begins with the brokers that have successors. Their removal waits on an operator, and no voter should be down meanwhile.
+// deleteDisks stops the members that lose their disks, and deletes their PVCs. Brokers that have successors go first,
+// because their removal waits for an operator, and no voter should be down during that wait.
 func (n *nodeRun) deleteDisks(ctx workflow.Context) error {
 	if err := n.deleteDisksOf(ctx, n.decision.MembersWith(upgrade.FateReplace)); err != nil {
 		return err
@@ -41,8 +47,8 @@ func (n *nodeRun) deleteDisks(ctx workflow.Context) error {
 	return n.deleteDisksOf(ctx, n.toWipe())
 }
 
-// deleteDisksOf stops the members and deletes their claims. If a proof fails at the last
-// moment, as when a broker receives a new topic, they are revived and emptied again.
+// deleteDisksOf repeats tryWipe until the members are wiped. If a proof fails at the last moment, for example because a
+// broker has received a new topic, the members are restarted and emptied again.
 func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) error {
 	for len(n.notYetWiped(members)) > 0 {
 		n.beginStep(ctx, upgrade.StepDeleteClaims)
@@ -55,7 +61,7 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) er
 		if err := n.restartStopped(ctx); err != nil {
 			return err
 		}
-		// The emptying comes last, so that the next proof does not meet the topics that were created during the pause.
+		// The move comes last, so that it includes the topics that were created during the back-off.
 		steps := []func(workflow.Context) error{n.backOffAfterFailedProof, n.awaitMovement}
 		if !backsOffBeforeMoving(ctx) {
 			slices.Reverse(steps)
@@ -69,14 +75,16 @@ func (n *nodeRun) deleteDisksOf(ctx workflow.Context, members []model.Member) er
 	return nil
 }
 
-// tryWipe makes one try. The members whose proofs held are in n.wiped afterwards.
+// tryWipe makes one attempt to stop the members and delete their PVCs. A failed proof is not an error: the members
+// whose proofs passed are in n.wiped afterwards. The gate of r applies only until the first member has stopped.
 func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Member) error {
 	if err := n.separateMembers(ctx, r, members); err != nil {
 		return err
 	}
 	n.wipeBegun = true
 	if evicted := slices.DeleteFunc(slices.Clone(members), model.Member.IsScaledDown); len(evicted) > 0 {
-		verdict, err := execute(ctx, n.withRehearsal(r), "stop "+podsOf(evicted)+", proven dispensable", activities.StopMembers, n.stopInput(evicted))
+		verdict, err := execute(ctx, n.withRehearsal(r), "prove that no data is lost, and stop "+podsOf(evicted),
+			activities.StopMembers, n.stopInput(evicted))
 		if err != nil || !n.proofPassed(ctx, verdict) {
 			return err
 		}
@@ -100,7 +108,7 @@ func (n *nodeRun) tryWipe(ctx workflow.Context, r *runner, members []model.Membe
 	return nil
 }
 
-// restartStopped lets the members that were stopped in vain back onto their disks. Every later activity tends them.
+// restartStopped lets the members run on their old disks again after a failed proof.
 func (n *nodeRun) restartStopped(ctx workflow.Context) error {
 	if err := n.undoScaleDown(ctx); err != nil {
 		return err
@@ -108,12 +116,14 @@ func (n *nodeRun) restartStopped(ctx workflow.Context) error {
 	return n.allowBackOnNode(ctx)
 }
 
-// allowBackOnNode lets no member onto a machine for which an order may be on its way.
+// allowBackOnNode lets the stopped members be scheduled onto their cordoned node again. The Cordon activity resets the
+// node's stage, and every later activity then keeps their pods scheduled. No member is allowed back onto a machine that
+// the provider may be about to remove or reboot.
 func (n *nodeRun) allowBackOnNode(ctx workflow.Context) error {
 	if n.operation.sent {
 		return nil
 	}
-	_, err := execute(ctx, n.runner, "let the members of "+n.Task.Name+" back", activities.Cordon, n.decision.Machine)
+	_, err := execute(ctx, n.runner, "allow members back onto "+n.Task.Name, activities.Cordon, n.decision.Machine)
 	return err
 }
 
@@ -126,7 +136,8 @@ func (n *nodeRun) undoScaleDown(ctx workflow.Context) error {
 	return nil
 }
 
-// stopKeepingDisks moves leadership off the members and stops them all together. Their pods then stay Pending, and nothing waits for them.
+// stopKeepingDisks transfers leadership away from the members that keep their disks, and stops them all together. Their
+// new pods stay Pending until the node is uncordoned.
 func (n *nodeRun) stopKeepingDisks(ctx workflow.Context) error {
 	r, stop := n.gated(), n.stopInput(n.keepingDisks())
 	if err := n.separateMembers(ctx, r, stop.Members); err != nil {
@@ -134,7 +145,7 @@ func (n *nodeRun) stopKeepingDisks(ctx workflow.Context) error {
 	}
 	n.stopBegun = true
 	for stopped := false; !stopped; r = n.runner {
-		verdict, err := execute(ctx, n.withRehearsal(r), "move leadership off and stop "+podsOf(stop.Members), activities.StopMembers, stop)
+		verdict, err := execute(ctx, n.withRehearsal(r), "transfer leadership and stop "+podsOf(stop.Members), activities.StopMembers, stop)
 		if err != nil {
 			return err
 		}
@@ -146,10 +157,11 @@ func (n *nodeRun) stopKeepingDisks(ctx workflow.Context) error {
 	return nil
 }
 
-// showMembers shows them in the node's task.
+// showMembers lists the node's members in its task, for the status.
 func (n *nodeRun) showMembers() {
 	members := n.decision.Members
-	if n.Task.Members = nil; len(members) > 0 {
+	n.Task.Members = nil
+	if len(members) > 0 {
 		n.Task.Broker = members[0].Cluster.Namespace + "/" + podsOf(members)
 	}
 	for _, member := range members {
@@ -168,9 +180,7 @@ func podsOf(members []model.Member) string {
 func clustersOf(members []model.Member) []model.ClusterRef {
 	var clusters []model.ClusterRef
 	for _, member := range members {
-		if !slices.Contains(clusters, member.Cluster) {
-			clusters = append(clusters, member.Cluster)
-		}
+		clusters = lists.AppendNew(clusters, member.Cluster)
 	}
 	return clusters
 }

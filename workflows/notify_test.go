@@ -12,10 +12,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// eventsFrom plays a story to a herald in skipped time, and returns the events that were delivered before its end.
+// eventsFrom runs a scenario against a notifier, and returns the events that were sent after the start event.
 func eventsFrom(t *testing.T, scenario func(show func(upgrade.Status), sleep func(time.Duration))) (events []upgrade.Event) {
 	environment := newEnvironment()
-	// While an activity runs, the environment's clock follows the wall's. So the delivery is left out.
+	// The environment cannot skip time while an activity runs, so a fake replaces the Notify workflow.
 	environment.RegisterWorkflowWithOptions(func(_ workflow.Context, in Notification) error {
 		if in.Event.Kind != upgrade.EventStarted {
 			events = append(events, in.Event)
@@ -32,7 +32,7 @@ func eventsFrom(t *testing.T, scenario func(show func(upgrade.Status), sleep fun
 	return events
 }
 
-func TestAFlappingBlockerIsToldOnceAndAgainIfItStays(t *testing.T) {
+func TestAFlappingBlockerNotifiesOnceAndAgainAfterTheQuietPeriod(t *testing.T) {
 	blocked := upgrade.Status{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonStalled, Subject: "broker-0"}}}
 	events := eventsFrom(t, func(show func(upgrade.Status), sleep func(time.Duration)) {
 		for range 5 {
@@ -46,7 +46,7 @@ func TestAFlappingBlockerIsToldOnceAndAgainIfItStays(t *testing.T) {
 	assert.Equal(t, quietPeriod, events[1].At.Sub(events[0].At).Round(time.Second))
 }
 
-func TestEveryMachineOfALargePoolIsToldOfInFewEvents(t *testing.T) {
+func TestTheEventsOfALargePoolAreMergedWithoutLosingANode(t *testing.T) {
 	const machines = 600
 	events := eventsFrom(t, func(show func(upgrade.Status), sleep func(time.Duration)) {
 		for i := range machines {

@@ -2,10 +2,9 @@ package model
 
 import "cmp"
 
-// Conflicts are the controllers that act on the same nodes and brokers as an upgrade.
-// A snapshot has what was read of them, and a decision how they are held off.
+// Conflicts says how an upgrade keeps other controllers, such as autoscalers and operators, from acting on its nodes and brokers.
 type Conflicts struct {
-	// ProtectedNodes are the nodes outside the pool that autoscalers must leave alone too.
+	// ProtectedNodes are the nodes outside the pool that must also be protected from scale-down.
 	ProtectedNodes []string        `json:"shield,omitempty"`
 	Pauses         []OperatorPause `json:"pauses,omitempty"`
 }
@@ -14,10 +13,10 @@ type Conflicts struct {
 type OperatorPause struct {
 	Cluster    ClusterRef `json:"cluster"`
 	APIVersion string     `json:"apiVersion"`
-	// Kind is empty for a Redpanda resource.
+	// Kind is empty if it is DefaultPauseKind.
 	Kind string `json:"kind,omitempty"`
 	Name string `json:"name"`
-	// Replicas are those of its StatefulSets before the upgrade, by name.
+	// Replicas maps each of the resource's StatefulSets to its number of replicas before the upgrade.
 	Replicas map[string]int32 `json:"replicas"`
 }
 
@@ -25,4 +24,5 @@ func (p OperatorPause) String() string {
 	return cmp.Or(p.Kind, DefaultPauseKind) + " " + p.Cluster.Namespace + "/" + p.Name
 }
 
+// DefaultPauseKind is the kind of resource that an OperatorPause without a Kind refers to.
 const DefaultPauseKind = "Redpanda"

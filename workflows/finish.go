@@ -2,7 +2,6 @@ package workflows
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"go.temporal.io/sdk/temporal"
@@ -11,7 +10,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// finish closes the workflow, with the last status as its result or as its error's details.
+// finish ends the top workflow. The final status is the workflow's result, or else the details of its error.
 func (s *statusTracker) finish(work workflow.Context, err error) (upgrade.Status, error) {
 	status := &s.status
 	status.FinishedAt, status.Aborting, status.Blockers, status.Progress, status.AwaitingNodes = workflow.Now(work), false, nil, nil, nil
@@ -52,14 +51,7 @@ func (s *statusTracker) finish(work workflow.Context, err error) (upgrade.Status
 
 func describeAbort(outcome upgrade.AbortOutcome) string {
 	if outcome == upgrade.AbortRolledForward {
-		return "aborted after the point of no return: what had been given up was replaced, and Decant's other changes were undone"
+		return "aborted after the point of no return: the lost disks or machines were replaced, and Decant's other changes were undone"
 	}
-	return "aborted before the point of no return: the nodes in work kept their data, and Decant's changes to them were undone"
-}
-
-func failureType(err error) string {
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && (failure.Type() == upgrade.ErrorBadInput || failure.Type() == upgrade.ErrorInProgress) {
-		return failure.Type()
-	}
-	return upgrade.ErrorFailed
+	return "aborted before the point of no return: the nodes in progress kept their data, and Decant's changes to them were undone"
 }

@@ -11,9 +11,10 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// The Markdown that the Temporal web UI shows as a workflow's current details.
+// This file formats what the Temporal web UI shows of the status: a headline on the timeline, and a page of Markdown as
+// the workflow's current details.
 
-// These keep a large pool within the size that the UI accepts.
+// These limits keep the page of a large pool within the size that the UI accepts.
 const (
 	maxRows        = 40
 	maxDetailBytes = 12_000
@@ -22,8 +23,8 @@ const (
 // maxHeadlineLength is the length of a label that the UI accepts, allowing for characters of several bytes.
 const maxHeadlineLength = 120
 
-// describeHeadline is the status as one label on the timeline. Each change of it is recorded,
-// so rewording it is safe for running upgrades, but making it change at other moments is not.
+// describeHeadline formats the status as one label for the timeline. Each change of the headline is a command in the
+// history. Rewording a headline is therefore safe for running upgrades, but making it change at other moments is not.
 func describeHeadline(status upgrade.Status) string {
 	headline := status.Message
 	switch {
@@ -36,7 +37,7 @@ func describeHeadline(status upgrade.Status) string {
 	case len(status.Blockers) > 0:
 		headline = fmt.Sprintf("BLOCKED by %s (%s): see User Metadata", status.Blockers[0].Subject, status.Blockers[0].Reason)
 	case len(status.AwaitingNodes) > 0:
-		headline = status.AwaitingNodes[0] + " is drained and yours to upgrade"
+		headline = status.AwaitingNodes[0] + " is drained: upgrade its machine now"
 	case len(status.Nodes) > upgrade.LargePool && !status.Phase.Ended():
 		headline = fmt.Sprintf("%d%% of the nodes are upgraded", 100*status.Summary().NodesDone/len(status.Nodes))
 	case status.Progress != nil:
@@ -58,7 +59,7 @@ func describeUpgrade(ctx workflow.Context, status upgrade.Status) string {
 	for _, tasks := range [][]upgrade.Task{status.Nodes, status.Clusters} {
 		for _, task := range tasks {
 			if task.State == upgrade.TaskRunning && task.Current() != "" {
-				task.Blockers = nil // they stand at the top
+				task.Blockers = nil // the blockers are listed at the top of the page
 				if len(page) < maxDetailBytes {
 					page += describeTask(ctx, task)
 				}
@@ -82,7 +83,7 @@ func describeTask(ctx workflow.Context, task upgrade.Task) string {
 	for _, record := range task.Steps {
 		switch {
 		case record.Interrupted:
-			page += fmt.Sprintf("✗ %s (cut short)  \n", record.Step.Label())
+			page += fmt.Sprintf("✗ %s (interrupted)  \n", record.Step.Label())
 		case !record.FinishedAt.IsZero():
 			page += fmt.Sprintf("✓ %s (%s)  \n", record.Step.Label(), record.FinishedAt.Sub(record.StartedAt).Round(time.Second))
 		default:
@@ -98,12 +99,12 @@ func describeTask(ctx workflow.Context, task upgrade.Task) string {
 func describeWait(ctx workflow.Context, task upgrade.Task) string {
 	text := ""
 	if task.Awaited {
-		text = ": the machine is drained and yours to upgrade. Then reboot it, delete the node, or send the signal `node-done`"
+		text = ": the node is drained. Upgrade its machine, and then reboot it, delete the node, or send the signal `node-done`"
 	}
 	if task.Progress != nil {
 		text = ": " + task.Progress.String()
 	}
-	// Only the pending activity has the figures of this very second.
+	// Only the pending activity's heartbeat has the current figures.
 	return fmt.Sprintf("%s · [live figures](/namespaces/%s/workflows/%s/%s/pending-activities)", text,
 		url.PathEscape(workflow.GetInfo(ctx).Namespace), url.PathEscape(task.WorkflowID), task.RunID)
 }
@@ -117,7 +118,7 @@ func describeBlockers(blockers []upgrade.Blocker) string {
 	return text
 }
 
-// escapeMarkdown keeps names such as __consumer_offsets, and whatever a broker or a webhook said, from being read as Markdown.
+// escapeMarkdown keeps names such as __consumer_offsets, and messages from brokers or webhooks, from being read as Markdown.
 func escapeMarkdown(text string) string {
 	var escaped strings.Builder
 	for _, r := range strings.Join(strings.Fields(text), " ") {

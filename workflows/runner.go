@@ -2,7 +2,6 @@ package workflows
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -16,37 +15,38 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// attemptTimeout is there because Temporal wants one. An attempt that reaches it is retried like any other.
+// attemptTimeout exists only because Temporal requires a timeout. An attempt that reaches it is retried like any other.
 const attemptTimeout = 365 * 24 * time.Hour
 
-// errGaveUp ends a step whose runner had a reason to stop waiting.
-var errGaveUp = errors.New("the wait was given up")
-
-// sharedState is what all the runners of one workflow share.
+// sharedState is the state that all the runners of one workflow share.
 type sharedState struct {
 	control control
-	// unpausedActivities counts the gated activities that run and know of no pause.
+	// unpausedActivities counts the running gated activities that were not told of a pause.
 	unpausedActivities int
-	activityCount      int
-	// namesLosses is the same in all the workflows of one upgrade.
+	// activityCount numbers the activity ids.
+	activityCount int
+	// namesLosses is false in every workflow of an upgrade that a worker of format 1 began: see versions.go.
 	namesLosses bool
-	// lineage is the workflow and those above it. Its activities act only while all of them run.
+	// lineage lists this workflow and its ancestors. Its activities write only while all those workflows run.
 	lineage []activities.Execution
 	inFlightWrites
 	// format1StopUnanswered is used only in versions.go.
 	format1StopUnanswered time.Time
 }
 
-// runner runs the activities of one task. Its methods return variants of it.
+// runner runs the activities of one task. Methods such as withGate return a changed copy of the runner.
 type runner struct {
 	*sharedState
 	owner activities.Owner
-	name  string
-	// keepScheduled are pods that every activity keeps running, and mates the members of the wave in work.
+	// name is the prefix of the activity ids, so a replay depends on it.
+	name string
+	// keepScheduled are the node-local pods that every activity keeps running on their cordoned nodes.
 	keepScheduled []model.NodeLocalPod
-	waveMembers   []model.WaveMember
-	onWait        func(workflow.Context, upgrade.Wait)
-	// surplusAllowances is the data that may go with a machine that is given back.
+	// waveMembers are the members of the wave in progress, which the activities expect to be down.
+	waveMembers []model.WaveMember
+	// onWait is called when an activity reports what it is waiting for.
+	onWait func(workflow.Context, upgrade.Wait)
+	// surplusAllowances say which data may be lost with a surplus machine.
 	surplusAllowances model.Allowances
 	// rehearsal, unless nil, is repeated before a member is decommissioned, stopped or wiped.
 	rehearsal *preflight.Work
@@ -55,19 +55,20 @@ type runner struct {
 	giveUpCondition func(last upgrade.Wait) bool
 }
 
-// withGate holds the activities back during a pause, and while the gate is closed.
+// withGate returns a runner whose activities disrupt nothing during a pause, or while the gate is closed.
 func (r runner) withGate(gate activities.Gate) *runner {
 	r.gate = &gate
 	return &r
 }
 
-// givingUpWhen ends the activities with errGaveUp once the condition holds.
+// givingUpWhen returns a runner that cancels its activity, and returns errGaveUp, once the condition is true. The
+// condition receives the last wait that the activity reported.
 func (r runner) givingUpWhen(condition func(last upgrade.Wait) bool) *runner {
 	r.giveUpCondition = condition
 	return &r
 }
 
-// inBackground is the runner of a wait that goes on beside the work, and is not shown as a step.
+// inBackground returns a runner for an activity that runs beside the current step, and is not shown in the status.
 func (r runner) inBackground(name string) *runner {
 	r.name, r.onWait = name, func(workflow.Context, upgrade.Wait) {}
 	return &r
@@ -79,15 +80,23 @@ func (r *runner) shouldGiveUp(last upgrade.Wait) bool {
 
 func (r *runner) isPaused() bool { return r.gate != nil && r.control.Paused }
 
-// execute runs an activity to its end, however long that takes, and reports what it waits for meanwhile.
-// It returns only once the activity has stopped, so that a rollback never races with the step that it undoes.
+// execute runs an activity until it is done, however long that takes, and reports its waits to the status. Even when it
+// is cancelled, it returns only after the activity has stopped, so a rollback never races with the step that it undoes.
 func execute[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (Out, error) {
 	value, _, err := executeAndReportUnanswered(ctx, r, summary, activity, input)
 	return value, err
 }
 
-// executeAndReportUnanswered is execute, and also reports whether the activity left a write unanswered.
-func executeAndReportUnanswered[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unanswered bool, err error) {
+// perform is execute for an activity that returns no value.
+func perform[In any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, activities.Nothing], input In) error {
+	_, err := execute(ctx, r, summary, activity, input)
+	return err
+}
+
+// executeAndReportUnanswered is execute, but also reports whether the activity left a write unanswered.
+func executeAndReportUnanswered[In, Out any](
+	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
+) (value Out, unanswered bool, err error) {
 	if ctx.Err() == nil && !slices.Contains(neverDelayed, activity.Name) {
 		if err := r.awaitInFlightWrites(ctx); err != nil {
 			return value, false, err
@@ -98,8 +107,11 @@ func executeAndReportUnanswered[In, Out any](ctx workflow.Context, r *runner, su
 	return value, !unansweredAt.IsZero(), mostSevere(err, r.awaitWritesAsFormat1(ctx, activity.Name, unansweredAt))
 }
 
-// repeatUntilDone schedules an activity again and again until it is done. An activity also returns when it has progress to report.
-func repeatUntilDone[In, Out any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In) (value Out, unansweredAt time.Time, _ error) {
+// repeatUntilDone schedules an activity until it is done. A workflow cannot see heartbeats, so an activity also returns
+// unfinished whenever it has progress or a blocker to report.
+func repeatUntilDone[In, Out any](
+	ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, Out], input In,
+) (value Out, unansweredAt time.Time, _ error) {
 	call := activities.Call{
 		Owner: r.owner, KeepScheduled: r.keepScheduled, WaveMembers: r.waveMembers, NamesLosses: r.namesLosses,
 		SurplusAllowances: r.surplusAllowances, Lineage: r.lineage, Rehearsal: r.rehearsal,
@@ -129,8 +141,8 @@ func repeatUntilDone[In, Out any](ctx workflow.Context, r *runner, summary strin
 	return value, unansweredAt, ctx.Err()
 }
 
-// scheduleOnce schedules an activity once. It calls it off if what it was told of a pause or of rebuilds no longer holds, or the runner is to stop.
-// One that was called off may have finished all the same.
+// scheduleOnce runs an activity once. It cancels the activity if the runner is to give up, or if a pause, a resume or a
+// rebuild request has made the activity's input outdated. A cancelled activity may have finished all the same.
 func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, call activities.Call, input, outcome any) (cancelled bool, err error) {
 	r.activityCount++
 	running, cancel := workflow.WithCancel(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
@@ -145,7 +157,8 @@ func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, ca
 	call.Rebuilds = r.control.Rebuilds
 	if r.gate != nil {
 		call.Gate = *r.gate
-		if call.Gate.Paused = r.isPaused(); !call.Gate.Paused {
+		call.Gate.Paused = r.isPaused()
+		if !call.Gate.Paused {
 			r.unpausedActivities++
 			defer func() { r.unpausedActivities-- }()
 		}
@@ -154,39 +167,10 @@ func (r *runner) scheduleOnce(ctx workflow.Context, summary, activity string, ca
 	outdated := func() bool {
 		return r.isPaused() != call.Gate.Paused || len(r.control.Rebuilds.Requests) != len(call.Rebuilds.Requests)
 	}
-	if workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.shouldGiveUp(call.Seen) }) == nil && !future.IsReady() {
+	awaitErr := workflow.Await(ctx, func() bool { return future.IsReady() || outdated() || r.shouldGiveUp(call.Seen) })
+	if awaitErr == nil && !future.IsReady() {
 		cancel()
 	}
 	err = future.Get(ctx, outcome)
 	return running.Err() != nil, err
-}
-
-// perform is do for an activity that has no value.
-func perform[In any](ctx workflow.Context, r *runner, summary string, activity activities.Activity[In, activities.Nothing], input In) error {
-	_, err := execute(ctx, r, summary, activity, input)
-	return err
-}
-
-// withoutCancel is for work that must be finished whether or not the upgrade is aborted.
-func withoutCancel(ctx workflow.Context) workflow.Context {
-	disconnected, _ := workflow.NewDisconnectedContext(ctx)
-	return disconnected
-}
-
-// inParallel runs a step for each item side by side, and returns once all have ended.
-func inParallel[T any](ctx workflow.Context, items []T, step func(workflow.Context, T) error) error {
-	errs, left := make([]error, len(items)), len(items)
-	for i, item := range items {
-		workflow.Go(ctx, func(ctx workflow.Context) {
-			errs[i] = step(ctx, item)
-			left--
-		})
-	}
-	awaitWithoutCancel(ctx, func() bool { return left == 0 })
-	return mostSevere(errs...)
-}
-
-// awaitWithoutCancel waits for a condition whether or not the upgrade is aborted.
-func awaitWithoutCancel(ctx workflow.Context, condition func() bool) {
-	_ = workflow.Await(withoutCancel(ctx), condition) // it fails only if its context is cancelled
 }

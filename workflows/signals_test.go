@@ -10,7 +10,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestARebuildSignalIsTakenOnlyIfAllOfItIsUnderstood(t *testing.T) {
+func TestARebuildSignalIsAcceptedOnlyIfEveryFieldIsUnderstood(t *testing.T) {
 	for input, want := range map[string]*upgrade.Rebuild{
 		`"old-0"`:                                  {Node: "old-0"},
 		`{"node":"old-0","by":"ci"}`:               {Node: "old-0"},

@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-func TestEachReasonKeepsItsTimeUntilItClears(t *testing.T) {
+func TestEachBlockerReasonKeepsItsStartTimeUntilItClears(t *testing.T) {
 	type times = map[upgrade.Reason]time.Time
 	status := upgrade.Status{Phase: upgrade.PhaseBlocked}
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
@@ -28,5 +28,5 @@ func TestEachReasonKeepsItsTimeUntilItClears(t *testing.T) {
 	assert.Equal(t, times{gate: at(4)}, blockedAt(4, gate))
 	assert.Empty(t, blockedAt(5))
 	status.Phase = upgrade.PhaseSucceeded
-	assert.Empty(t, blockedAt(6, gate), "the blockers of a dry run hold nothing up")
+	assert.Empty(t, blockedAt(6, gate), "the blockers of a dry run block nothing")
 }

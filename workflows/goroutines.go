@@ -1,0 +1,53 @@
+package workflows
+
+import "go.temporal.io/sdk/workflow"
+
+// withoutCancel is context.WithoutCancel for a workflow. It is for work that must finish even if the upgrade is aborted.
+func withoutCancel(ctx workflow.Context) workflow.Context {
+	disconnected, _ := workflow.NewDisconnectedContext(ctx)
+	return disconnected
+}
+
+// awaitWithoutCancel waits for a condition, even if the upgrade is aborted.
+func awaitWithoutCancel(ctx workflow.Context, condition func() bool) {
+	_ = workflow.Await(withoutCancel(ctx), condition) // it fails only if its context is cancelled
+}
+
+// inParallel runs step for all the items concurrently. It waits for every one, and returns the most severe error.
+func inParallel[T any](ctx workflow.Context, items []T, step func(workflow.Context, T) error) error {
+	errs, left := make([]error, len(items)), len(items)
+	for i, item := range items {
+		workflow.Go(ctx, func(ctx workflow.Context) {
+			errs[i] = step(ctx, item)
+			left--
+		})
+	}
+	awaitWithoutCancel(ctx, func() bool { return left == 0 })
+	return mostSevere(errs...)
+}
+
+// goUntilStopped runs work in a goroutine. The function that it returns cancels the work, and waits for it to end.
+func goUntilStopped(ctx workflow.Context, work func(workflow.Context)) (stop func()) {
+	ctx, cancel := workflow.WithCancel(ctx)
+	ended := false
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		work(ctx)
+		ended = true
+	})
+	return func() {
+		cancel()
+		awaitWithoutCancel(ctx, func() bool { return ended })
+	}
+}
+
+// onSignal calls handle for every signal with the given name, even after an abort.
+func onSignal[T any](ctx workflow.Context, name string, options workflow.SignalChannelOptions, handle func(T)) {
+	channel := workflow.GetSignalChannelWithOptions(ctx, name, options)
+	workflow.Go(withoutCancel(ctx), func(ctx workflow.Context) {
+		for {
+			var value T
+			channel.Receive(ctx, &value)
+			handle(value)
+		}
+	})
+}
