@@ -14,51 +14,53 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// Cluster is what a broker cluster says of itself at one moment.
+// Cluster is the state that a broker cluster or a ZooKeeper ensemble reports at one moment.
 type Cluster struct {
 	ID         string
 	Brokers    []Broker
 	Partitions []Partition
-	// Fenced are the brokers that are down and still registered, where Brokers lacks their addresses and those that hold nothing.
-	// WhyFencedUnknown says why a cluster cannot list them.
+	// Fenced are the brokers that are down but still registered, for a system whose Brokers lack the addresses of such
+	// brokers and omit the empty ones. WhyFencedUnknown explains why the cluster cannot list them, or is empty.
 	Fenced           []Broker
 	WhyFencedUnknown string
-	// Voters are the members of a metadata quorum that cannot be moved like data.
+	// Voters are the members of the metadata quorum. Unlike a replica, a vote cannot be moved to another member.
 	Voters []model.Voter
-	// Balancers are the controllers that can move its replicas by themselves.
+	// Balancers are the external controllers that can move the cluster's replicas.
 	Balancers []Balancer
-	// Unhealthy lists what is wrong with the brokers and their partitions. Voters and maintenance speak for themselves.
+	// Unhealthy lists the problems of the brokers and partitions. It omits lagging voters and maintenance mode, which
+	// have fields of their own.
 	Unhealthy []string
 	// SystemRules is nil for a cluster without brokers. Read it through Rules.
 	SystemRules Rules
-	// Limits word the bounds that a cluster keeps when it places replicas itself.
+	// Limits describes the limits of a cluster that places replicas itself.
 	Limits Limits
 
-	// CachedReplicaCounts is each broker's replicas, in a planner's copy only, which would otherwise count them many times a wave.
+	// CachedReplicaCounts is the result of ReplicaCounts. Only the planner sets it, to avoid counting many times in
+	// each wave.
 	CachedReplicaCounts map[int32]int
 }
 
-// Broker is one member of a cluster.
+// Broker is a member that can have replicas.
 type Broker struct {
 	ID int32
-	// Host is the address that it gave the cluster.
+	// Host is the address that the broker registered with the cluster.
 	Host string
-	// Pod is empty if the broker's address is that of none of the cluster's pods.
+	// Pod is the pod that has this address, or is empty if none of the cluster's pods has it.
 	Pod     string
 	Rack    string
 	Alive   bool
 	Leaving bool
-	// Cordoned is true while the cluster places no replica on it, and Uncordon is then the command that lifts that.
+	// Cordoned is true while the cluster places no new replica on the broker. UncordonCommand then lifts the cordon.
 	Cordoned        bool
 	UncordonCommand string
-	// InMaintenance is true while the broker has been told to lead nothing. EndMaintenanceCommand is then the command that ends that.
+	// InMaintenance is true while the broker is in maintenance mode. EndMaintenanceCommand then ends that mode.
 	InMaintenance         bool
 	EndMaintenanceCommand string
-	// BytesBehind is what its replicas that lag have yet to copy, where the cluster tells.
+	// BytesBehind is how much the broker's lagging replicas have yet to copy, if the system reports that.
 	BytesBehind int64
-	// Disk is nil if the broker did not report it.
+	// Disk is nil if the broker did not report its disk.
 	Disk *Disk
-	// MaxReplicas is the most that the cluster gives it, or zero if there is no such limit.
+	// MaxReplicas is the most replicas that the cluster places on the broker, or zero if there is no limit.
 	MaxReplicas int
 }
 
@@ -73,14 +75,15 @@ func (id PartitionID) String() string { return fmt.Sprintf("%s/%d", id.Topic, id
 // Partition is one replicated log.
 type Partition struct {
 	PartitionID
-	// Replicas is the assignment, preferred leader first. During a move it is the target.
+	// Replicas is the assignment, with the preferred leader first. During a move it is the target assignment.
 	Replicas []int32
-	// Lagging are the replicas that are out of sync, where the cluster lists them.
+	// Lagging are the replicas that are out of sync, if the system reports them. See Rules.BrokersOfUnknownLag.
 	Lagging []int32
-	// Observers are the replicas that stay out of sync by design. They are not among Lagging, and Decant cannot move a partition that has any.
+	// Observers are the replicas that are out of sync by design, and so are not in Lagging. Decant cannot move a
+	// partition that has observers.
 	Observers []int32
 	Moving    bool
-	// Disabled is true of a partition that a user has stopped, and that cannot move.
+	// Disabled is true if a user has disabled the partition. A disabled partition cannot move.
 	Disabled bool
 	// Bytes is the size of one replica.
 	Bytes int64
@@ -88,23 +91,25 @@ type Partition struct {
 	MinInSync int
 }
 
-// Identity is who a pod says it is.
+// Identity is what the broker in a pod reports about itself.
 type Identity struct {
 	ClusterID string
 	BrokerID  int32
-	// DiskID changes when the broker starts on a blank disk under the same id. It is empty where the system does not tell.
+	// DiskID changes when the broker starts on an empty disk under the same id. It is empty if the system does not
+	// report it.
 	DiskID string
 	// DataDirs are the broker's data directories, as paths inside its container.
 	DataDirs []string
-	// Advertised are the addresses that it gives to Kafka clients.
+	// Advertised are the addresses that the broker advertises to clients.
 	Advertised []address.Listener
-	// FoundsNewCluster is true if this broker, started on a blank disk, would not look for its cluster.
+	// FoundsNewCluster is true if the broker, started on an empty disk, would create a new cluster instead of joining
+	// its own.
 	FoundsNewCluster bool
-	// Seeds are the hosts at which it would look, where the system has such a list.
+	// Seeds are the hosts that the broker contacts to join its cluster, if the system has such a list.
 	Seeds []string
 }
 
-// Broker finds a member by id.
+// Broker returns the broker with the given id.
 func (c Cluster) Broker(id int32) (Broker, bool) {
 	if i := slices.IndexFunc(c.Brokers, func(b Broker) bool { return b.ID == id }); i >= 0 {
 		return c.Brokers[i], true
@@ -127,7 +132,7 @@ func (c Cluster) IsLiveIn(pod string) bool {
 	return slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.Pod == pod && b.Alive })
 }
 
-// VoterIn finds the voter that runs in a pod, or returns nil.
+// VoterIn returns the voter that runs in a pod, or nil.
 func (c Cluster) VoterIn(pod string) *model.Voter {
 	if i := slices.IndexFunc(c.Voters, func(v model.Voter) bool { return v.Pod == pod }); i >= 0 {
 		return &c.Voters[i]
@@ -135,7 +140,7 @@ func (c Cluster) VoterIn(pod string) *model.Voter {
 	return nil
 }
 
-// Load counts the replicas assigned to a broker, and their bytes.
+// Load returns the number and the total size of the replicas that are assigned to a broker.
 func (c Cluster) Load(id int32) (replicas int, bytes int64) {
 	for _, partition := range c.Partitions {
 		if slices.Contains(partition.Replicas, id) {
@@ -146,7 +151,8 @@ func (c Cluster) Load(id int32) (replicas int, bytes int64) {
 	return replicas, bytes
 }
 
-// EmptyFencedBrokersAt lists the brokers that are down, hold nothing, and are registered under the name of a member's pod.
+// EmptyFencedBrokersAt returns the fenced brokers that have no replica and are registered at the address of a member's
+// pod.
 func (c Cluster) EmptyFencedBrokersAt(member model.Member) []int32 {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: member.Cluster.Namespace, Name: member.Pod}}
 	var ids []int32
@@ -168,8 +174,8 @@ func (c Cluster) LaggingReplicas(id int32) (replicas int) {
 	return replicas
 }
 
-// ConfirmIdentity checks a pod's word against the cluster's: the same cluster, and exactly
-// this member at the pod's address.
+// ConfirmIdentity checks the identity that a pod reports. The cluster id must match, and the cluster must list this
+// broker, and no other, at the pod's address.
 func (c Cluster) ConfirmIdentity(pod string, identity Identity) error {
 	if identity.ClusterID != c.ID {
 		return fmt.Errorf("it belongs to cluster %s, not to %s", identity.ClusterID, c.ID)
@@ -189,6 +195,7 @@ func (c Cluster) ConfirmIdentity(pod string, identity Identity) error {
 	return nil
 }
 
+// ReplicaCounts returns the number of replicas that are assigned to each broker.
 func (c Cluster) ReplicaCounts() map[int32]int {
 	if c.CachedReplicaCounts != nil {
 		return maps.Clone(c.CachedReplicaCounts)
@@ -202,13 +209,14 @@ func (c Cluster) ReplicaCounts() map[int32]int {
 	return counts
 }
 
-// LacksDiskReports reports whether a live broker has yet to tell of its disk, as one that has just joined is slow to.
+// LacksDiskReports reports whether a live broker has not reported its disk. A broker that has just joined is slow to
+// report it.
 func (c Cluster) LacksDiskReports() bool {
 	return slices.ContainsFunc(c.Brokers, func(b Broker) bool { return b.Alive && b.Disk == nil })
 }
 
-// AllBrokersLiveOutside reports whether every member, and every holder of a replica, is live in some other pod.
-// That proves empty a broker whose id is not known.
+// AllBrokersLiveOutside reports whether every broker, including every broker that has a replica, is live in another pod
+// than the given one. That proves the given pod empty even if its broker id is unknown.
 func (c Cluster) AllBrokersLiveOutside(pod string) bool {
 	for _, partition := range c.Partitions {
 		for _, id := range partition.Replicas {
@@ -220,15 +228,17 @@ func (c Cluster) AllBrokersLiveOutside(pod string) bool {
 	return len(c.Brokers) > 0 && !slices.ContainsFunc(c.Brokers, func(b Broker) bool { return !b.Alive || b.Pod == "" || b.Pod == pod })
 }
 
-// Balancer is a controller that can move a cluster's replicas by itself, and that Decant cannot pause.
+// Balancer is an external controller that can move a cluster's replicas, and that Decant cannot pause.
 type Balancer struct {
 	Kind          upgrade.RivalKind
 	Name, Subject string
-	// AutomaticAction says what it does unasked, to follow its name. It is empty if it would leave Decant's moves alone.
+	// AutomaticAction says what the balancer does without being asked, as a phrase that follows its name. It is empty
+	// if the balancer would not disturb Decant's moves.
 	AutomaticAction string
-	// OnlyFillsNewBrokers is true if it reacts to nothing but an empty broker that joins.
+	// OnlyFillsNewBrokers is true if the balancer acts only when an empty broker joins.
 	OnlyFillsNewBrokers bool
-	// Fix says how to turn it off. Unseen is true if Decant might not see that done, so that the request has to say so.
+	// Fix says how to turn the balancer off. NeedsConfirmation is true if Decant might not see that it is off, so that
+	// the request must confirm it.
 	Fix               string
 	NeedsConfirmation bool
 }

@@ -2,27 +2,30 @@ package observed
 
 import "slices"
 
-// Copies is who else has what a broker holds. It is the evidence on which a disk that is not empty is deleted.
+// Copies lists which other brokers have a broker's partitions. It is the evidence for deleting a disk that is not
+// empty.
 type Copies struct {
-	// Partitions are all those with a replica on the broker, even one that a move is adding or taking away.
+	// Partitions are all the partitions with a replica on the broker, including a replica that a move is adding or
+	// removing.
 	Partitions []Copy
-	// BrokerDown means that every witness shows the broker fenced or down, so that no write can reach its disk any more.
+	// BrokerDown means that every other broker shows this broker as fenced or down, so that no more writes can reach
+	// its disk.
 	BrokerDown bool
-	// ReportedBy words who said so, such as "brokers [1 2] of cluster x".
+	// ReportedBy describes the brokers that answered, such as "brokers [1 2] of cluster x".
 	ReportedBy string
 }
 
-// Copy is one partition, as it would be without the broker.
+// Copy is the state of one partition without the broker.
 type Copy struct {
 	PartitionID
-	// InSync are the other brokers that are live and known to have all that was acknowledged.
+	// InSync are the other brokers that are live and are known to have every acknowledged write.
 	InSync []int32
-	// Needed is how many of those the partition must have to take writes.
+	// Needed is how many in-sync replicas the partition needs to take writes.
 	Needed int
 }
 
-// CopiesElsewhere reads the copies from a cluster's account of itself. That serves a plan, but is no proof, since not every system lists
-// the replicas that lag, and a partition that is moving shows only its target and so is left out.
+// CopiesElsewhere estimates a broker's Copies from the observed state. That is enough for a plan, but is no proof: not
+// every system reports lagging replicas, and moving partitions are left out because they show only their target.
 func (c Cluster) CopiesElsewhere(id int32) Copies {
 	var copies Copies
 	for _, partition := range c.Partitions {

@@ -5,19 +5,20 @@ import (
 	"slices"
 )
 
-// Disk is a broker's storage. Free and Room already allow for the replicas that are on their way to it.
+// Disk is a broker's storage. The replicas that are being moved to the broker are already deducted from Free and Room.
 type Disk struct {
 	Free, Total int64
-	// Limit is the most that a cluster which places replicas itself puts on it, and Room is what is left of that. A Limit of zero is none.
+	// Limit is the most bytes that a cluster which places replicas itself puts on the disk, or zero if there is no
+	// limit. Room is what is left of Limit.
 	Limit, Room int64
 }
 
-// Emptied is a disk like this one, with nothing on it.
+// Emptied returns the same disk with nothing on it.
 func (d Disk) Emptied() *Disk {
 	return &Disk{Free: d.Total, Total: d.Total, Limit: d.Limit, Room: d.Limit}
 }
 
-// AfterAdding is the disk once it holds so many more bytes.
+// AfterAdding returns the disk as it would be with more bytes on it.
 func (d Disk) AfterAdding(bytes int64) *Disk {
 	if d.Free = min(d.Total, d.Free-bytes); d.Limit > 0 {
 		d.Room = min(d.Limit, d.Room-bytes)
@@ -25,13 +26,14 @@ func (d Disk) AfterAdding(bytes int64) *Disk {
 	return &d
 }
 
-// Limits are the words for Disk.Limit, Broker.MaxReplicas and Partition.Disabled.
+// Limits has the texts for the blockers that Disk.Limit, Broker.MaxReplicas and Partition.Disabled cause.
 type Limits struct{ Disk, Replicas, Disabled Limit }
 
-// Limit says what a bound is and which settings make it, and how to lift it.
+// Limit describes a limit and the settings behind it, and says how to raise it.
 type Limit struct{ Cause, Fix string }
 
-// WithEmptyBrokers is the cluster with more brokers like the given one, all empty.
+// WithEmptyBrokers returns the cluster with count more empty brokers, each with the rack and the capacity of the broker
+// like.
 func (c Cluster) WithEmptyBrokers(like int32, count int) Cluster {
 	template, _ := c.Broker(like)
 	c.Brokers = slices.Clone(c.Brokers)

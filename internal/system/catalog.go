@@ -14,10 +14,10 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// ControllerRecognizer is implemented by a System whose voters can run in pods of their own.
+// ControllerRecognizer is a System whose voters can run in pods of their own.
 type ControllerRecognizer interface {
-	// RecognizeController returns the name of the cluster of which the pod seems to be a voter and no broker.
-	// The name is a guess. The cluster that lists the pod among its voters outranks it.
+	// RecognizeController returns the name of the cluster in which the pod seems to be a voter but not a broker. The
+	// name is a guess: the pod belongs to whichever cluster lists it as a voter.
 	RecognizeController(pod *corev1.Pod) (cluster string, ok bool)
 }
 
@@ -28,9 +28,10 @@ type Catalog struct {
 	entries []configEntry
 }
 
+// configEntry is one entry under clusters in the configuration.
 type configEntry struct {
 	Settings
-	// selector is nil where the settings give none.
+	// selector is nil if the entry has no selector.
 	selector labels.Selector
 }
 
@@ -38,7 +39,7 @@ func (e configEntry) selects(pod *corev1.Pod) bool {
 	return e.selector != nil && e.Namespace == pod.Namespace && e.selector.Matches(labels.Set(pod.Labels))
 }
 
-// NewCatalog checks the settings.
+// NewCatalog returns a catalog of the given systems, or an error if an entry of the configuration is invalid.
 func NewCatalog(kube Kubernetes, systems []System, settings []Settings) (*Catalog, error) {
 	catalog := &Catalog{kube: kube, systems: systems}
 	for i, s := range settings {
@@ -92,7 +93,7 @@ func (c *Catalog) checkExtraSettings(s Settings) error {
 	return nil
 }
 
-// role is what a pod is to its cluster.
+// role is a pod's role in its cluster.
 type role int
 
 const (
@@ -101,12 +102,12 @@ const (
 	roleController
 )
 
-// unselectedSuffix ends the name of the pods that look like a cluster's brokers, and that its selector leaves out.
-// They are no brokers of that cluster, and no ordinary pods either.
+// unselectedSuffix forms the cluster name for pods that look like a cluster's brokers but that its selector leaves out.
+// They must be treated neither as brokers of that cluster nor as ordinary pods.
 const unselectedSuffix = "-unselected"
 
-// classify goes by Decant's own annotation, then by the configuration, and then by what the pod shows.
-// An entry that makes a pod a broker outranks one that says that it is none.
+// classify finds a pod's cluster and role. Decant's own annotation takes precedence, then the configuration, and then
+// what the systems recognize. An entry that selects a pod as a broker overrides an entry with the system none.
 func (c *Catalog) classify(pod *corev1.Pod) (model.ClusterRef, role) {
 	if system, name, _ := strings.Cut(pod.Annotations[observed.MemberOf], "/"); name != "" && c.systemNamed(system) != nil {
 		return model.ClusterRef{Namespace: pod.Namespace, Name: name, System: system}, roleBroker
@@ -146,7 +147,7 @@ func (c *Catalog) recognize(pod *corev1.Pod) (model.ClusterRef, role) {
 	return model.ClusterRef{}, roleNone
 }
 
-// Locate returns the cluster of which a pod is a broker.
+// Locate returns the cluster in which a pod is a broker.
 func (c *Catalog) Locate(pod *corev1.Pod) (model.ClusterRef, bool) {
 	if ref, podRole := c.classify(pod); podRole == roleBroker {
 		return ref, true
@@ -154,14 +155,14 @@ func (c *Catalog) Locate(pod *corev1.Pod) (model.ClusterRef, bool) {
 	return model.ClusterRef{}, false
 }
 
-// IsMember reports whether a pod is a broker or a voter of any cluster, or looks like one.
+// IsMember reports whether a pod is, or looks like, a broker or a voter of any cluster.
 func (c *Catalog) IsMember(pod *corev1.Pod) bool {
 	_, podRole := c.classify(pod)
 	return podRole != roleNone
 }
 
-// Find groups the pods of brokers and controllers by cluster, without asking any of them.
-// Controllers under a name that no broker has come last, so that the brokers are asked about them first.
+// Find groups the pods of brokers and controllers by cluster, without connecting to them. Clusters that have only
+// controllers come last, so that the clusters with brokers can claim those controllers as their voters first.
 func (c *Catalog) Find(pods []corev1.Pod) []*observed.DiscoveredCluster {
 	var clusters []*observed.DiscoveredCluster
 	for i := range pods {

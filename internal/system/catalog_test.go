@@ -13,7 +13,7 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// labelSystem is a system that recognizes a pod by the label of its own name.
+// labelSystem recognizes a pod by a label that has the system's name as its key.
 type labelSystem struct {
 	system.System
 	name string

@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Kubernetes is what an adapter may ask of Kubernetes.
+// Kubernetes is the part of the Kubernetes API that an adapter may use.
 type Kubernetes interface {
 	Pods(ctx context.Context, namespace string) ([]corev1.Pod, error)
 	Dial(ctx context.Context, pod *corev1.Pod, port int) (net.Conn, error)
@@ -31,25 +31,25 @@ type Strimzi interface {
 	KafkaUser(ctx context.Context, namespace, name string) (inventory.KafkaUser, error)
 }
 
-// ConnectConfig is where a cluster runs, and how to get in.
+// ConnectConfig is what an adapter needs to connect to one cluster.
 type ConnectConfig struct {
 	Ref      model.ClusterRef
 	Settings Settings
 	Kube     Kubernetes
-	// IsBroker tells the cluster's broker pods from the rest of the namespace.
+	// IsBroker reports whether a pod in the namespace is one of this cluster's brokers.
 	IsBroker func(*corev1.Pod) bool
 }
 
-// IsRunning reports whether a pod may be asked anything.
+// IsRunning reports whether a pod runs and has an IP address, so that it can be dialled.
 func IsRunning(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodRunning && pod.Status.PodIP != ""
 }
 
-// BrokerPods lists the cluster's broker pods as they are now, the Ready ones first.
+// BrokerPods lists the cluster's current broker pods, with the Ready pods first. It fails if there is none.
 func (c ConnectConfig) BrokerPods(ctx context.Context) ([]corev1.Pod, error) {
 	pods, err := c.Kube.Pods(ctx, c.Ref.Namespace)
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !c.IsBroker(&pod) })
-	// One on a dead node still looks as if it ran, and asking it first would cost a timeout each time.
+	// A pod on a dead node still has the phase Running, and trying it first would cost a timeout on every call.
 	ready := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !inventory.PodReady(&pod) })
 	pods = append(ready, slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return inventory.PodReady(&pod) })...)
 	if err == nil && len(pods) == 0 {
@@ -66,15 +66,15 @@ func PodAt(pods []corev1.Pod, host string) *corev1.Pod {
 	return nil
 }
 
-// ForeignAddressError refuses an address that a broker has handed out.
+// ForeignAddressError means that a broker advertised an address that belongs to none of the cluster's pods.
 type ForeignAddressError struct{ Host string }
 
 func (e *ForeignAddressError) Error() string {
 	return e.Host + " is the address of none of the cluster's pods"
 }
 
-// Dial connects to the broker pod that has the address. It reaches nothing else,
-// so credentials cannot be lured away by an address that a broker hands out.
+// Dial connects to the broker pod that has the address. It connects to nothing else, so a broker cannot make Decant
+// send credentials to another host by advertising that host.
 func (c ConnectConfig) Dial(ctx context.Context, host string, port int) (net.Conn, error) {
 	pods, err := c.BrokerPods(ctx)
 	if err != nil {
@@ -87,7 +87,7 @@ func (c ConnectConfig) Dial(ctx context.Context, host string, port int) (net.Con
 	return c.Kube.Dial(ctx, pod, port)
 }
 
-// CheckID refuses an answer that is not from the pinned cluster.
+// CheckID returns an error if an answer's cluster id is empty, or differs from the id that the upgrade has recorded.
 func (c ConnectConfig) CheckID(id string) error {
 	switch {
 	case id == "":
@@ -98,7 +98,7 @@ func (c ConnectConfig) CheckID(id string) error {
 	return nil
 }
 
-// DNSName is a pod's name under its headless service, which certificates are issued for.
+// DNSName returns a pod's name under its headless Service, which is the name that certificates are issued for.
 func DNSName(pod *corev1.Pod) string {
 	if pod.Spec.Subdomain == "" {
 		return pod.Name

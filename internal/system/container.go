@@ -14,24 +14,24 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// Container reads a container's files and environment from the Secrets and ConfigMaps behind them.
-// That finds credentials under whatever names a release gives them, and reads no Secret that the pod does not have itself.
+// Container reads a container's files and environment from the Secrets and ConfigMaps that they come from. It finds
+// credentials whatever a release names them, and reads only Secrets that the pod itself uses.
 type Container struct {
 	corev1.Container
 	Pod  *corev1.Pod
 	kube Kubernetes
-	// cache are those that have been read, by kind and name.
+	// cache has the data of the Secrets and ConfigMaps that have been read.
 	cache map[objectRef]map[string][]byte
 }
 
 type objectRef struct{ kind, name string }
 
-// Container opens one of a pod's containers.
+// Container returns a reader for one of a pod's containers.
 func (c ConnectConfig) Container(pod *corev1.Pod, container corev1.Container) Container {
 	return Container{Container: container, Pod: pod, kube: c.Kube, cache: map[objectRef]map[string][]byte{}}
 }
 
-// WithInitContainers returns the container and then its pod's init containers, which often write its configuration.
+// WithInitContainers returns the container, followed by its pod's init containers, which often write its configuration.
 func (c Container) WithInitContainers() []Container {
 	all := []Container{c}
 	for _, c.Container = range c.Pod.Spec.InitContainers {
@@ -40,7 +40,7 @@ func (c Container) WithInitContainers() []Container {
 	return all
 }
 
-// ErrNotMounted is wrapped by the error for a file that no Secret or ConfigMap has.
+// ErrNotMounted is wrapped by the error for a file that does not come from a Secret or a ConfigMap.
 var ErrNotMounted = errors.New("comes from no Secret or ConfigMap")
 
 func (c Container) read(ctx context.Context, from objectRef) (data map[string][]byte, err error) {
@@ -72,7 +72,8 @@ func (c Container) value(ctx context.Context, from objectRef, key string) (strin
 	return string(value), err
 }
 
-// Variables names the container's environment variables. It passes over an envFrom that cannot be read, and returns the first such error too.
+// Variables returns the names of the container's environment variables. It skips each envFrom source that cannot be
+// read, and returns the first such error along with the names.
 func (c Container) Variables(ctx context.Context) (names []string, firstErr error) {
 	for _, source := range c.EnvFrom {
 		data, err := c.readEnvFrom(ctx, source)
@@ -110,8 +111,8 @@ func ignoreOptionalNotFound(err error, optional *bool) error {
 
 var kubeletVariable = regexp.MustCompile(`\$\(\w+\)`)
 
-// Variable is an environment variable's value as the kubelet makes it, or "" if it is not set.
-// Only the Secrets that it comes from are read.
+// Variable returns an environment variable's value as the kubelet would compute it, or "" if it is not set. It reads
+// only the Secrets that the value comes from.
 func (c Container) Variable(ctx context.Context, name string) (string, error) {
 	for i, variable := range slices.Backward(c.Env) {
 		if variable.Name != name {
@@ -120,7 +121,7 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 		if variable.ValueFrom != nil {
 			return c.valueFrom(ctx, variable.ValueFrom)
 		}
-		c.Env = c.Env[:i] // it can refer only to those before it
+		c.Env = c.Env[:i] // a variable can refer only to the variables before it
 		return c.Expand(ctx, variable.Value, kubeletVariable)
 	}
 	for _, source := range slices.Backward(c.EnvFrom) {
@@ -133,7 +134,8 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 	return "", nil
 }
 
-// Expand replaces the references to variables that are set. The pattern matches a dollar sign and a name, in brackets or not.
+// Expand replaces each reference to a variable that is set with its value. The pattern must match a dollar sign and a
+// name, with or without brackets.
 func (c Container) Expand(ctx context.Context, text string, pattern *regexp.Regexp) (_ string, err error) {
 	text = pattern.ReplaceAllStringFunc(text, func(match string) string {
 		value, failure := c.Variable(ctx, strings.Trim(match, "$(){}"))
@@ -160,7 +162,7 @@ func (c Container) valueFrom(ctx context.Context, from *corev1.EnvVarSource) (st
 	return "", nil
 }
 
-// mountOf finds the deepest mount that holds a path.
+// mountOf returns the deepest mount that contains a path.
 func (c Container) mountOf(file string) (found corev1.VolumeMount) {
 	for _, mount := range c.VolumeMounts {
 		if strings.HasPrefix(file+"/", path.Clean(mount.MountPath)+"/") && len(mount.MountPath) > len(found.MountPath) {
@@ -170,7 +172,7 @@ func (c Container) mountOf(file string) (found corev1.VolumeMount) {
 	return found
 }
 
-// IsMounted reports whether a path is in a volume of Secrets or ConfigMaps.
+// IsMounted reports whether a path is in a volume that is made of Secrets or ConfigMaps.
 func (c Container) IsMounted(file string) bool {
 	return len(projections(volumeNamed(c.Pod, c.mountOf(file).Name))) > 0
 }
@@ -185,7 +187,7 @@ func (c Container) File(ctx context.Context, name string) ([]byte, error) {
 	return files[name], err
 }
 
-// Files reads what is mounted at a path or below it, from the one volume that holds that path. The keys are whole paths.
+// Files reads the files at or below a path, from the volume that contains the path. The keys are absolute paths.
 func (c Container) Files(ctx context.Context, under string) (map[string][]byte, error) {
 	mount, files := c.mountOf(under), map[string][]byte{}
 	pathInContainer := func(inVolume string) (string, bool) {
@@ -217,7 +219,7 @@ func (c Container) Files(ctx context.Context, under string) (map[string][]byte, 
 	return files, nil
 }
 
-// IsConfigMapMount reports whether a mount is of ConfigMaps alone.
+// IsConfigMapMount reports whether a mount's volume is made of ConfigMaps only.
 func (c Container) IsConfigMapMount(mount corev1.VolumeMount) bool {
 	sources := projections(volumeNamed(c.Pod, mount.Name))
 	return len(sources) > 0 && !slices.ContainsFunc(sources, func(source projection) bool { return source.kind == "Secret" })
@@ -237,7 +239,7 @@ type projection struct {
 	optional *bool
 }
 
-// projections gives the three kinds of file volume one shape.
+// projections lists the sources of a Secret volume, a ConfigMap volume or a projected volume.
 func projections(volume corev1.Volume) (all []projection) {
 	if secret := volume.Secret; secret != nil {
 		all = append(all, projection{objectRef{"Secret", secret.SecretName}, secret.Items, secret.Optional})

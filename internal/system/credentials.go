@@ -25,7 +25,8 @@ func (c ConnectConfig) SecretValue(ctx context.Context, name, key string) ([]byt
 	return data[key], nil
 }
 
-// secretText reads a name, a password or a token. The key FILE:PROPERTY means one property of a file, as it does to Kafka.
+// secretText reads a user name, a password or a token. A key of the form FILE:PROPERTY selects one property of a
+// properties file, as it does in Kafka.
 func (c ConnectConfig) secretText(ctx context.Context, name, key string) (string, error) {
 	file, property, inFile := strings.Cut(key, ":")
 	value, err := c.SecretValue(ctx, name, file)
@@ -45,12 +46,13 @@ func (c ConnectConfig) secretText(ctx context.Context, name, key string) (string
 	return text, nil
 }
 
-// TrimText drops what echo or an editor adds to a value that is made into a Secret: a line ending, and a byte order mark.
+// TrimText removes the trailing line ending and the byte order mark that echo or an editor adds to a Secret's value.
 func TrimText(value string) string {
 	return strings.TrimRight(strings.TrimPrefix(value, "\ufeff"), "\r\n")
 }
 
-// ParseProperties reads a Java properties file. It returns nothing for a damaged one, since the parser's message could quote a password.
+// ParseProperties parses a Java properties file. For an invalid file it returns nil and no error, because the parser's
+// message could quote a password.
 func ParseProperties(text string) map[string]string {
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
 	parsed, err := loader.LoadBytes([]byte(text))
@@ -65,11 +67,11 @@ type Login struct {
 	User, Password string
 	// Mechanism is empty for the system's default.
 	Mechanism string
-	// Token is set for OAUTHBEARER alone.
+	// Token is set only for OAUTHBEARER.
 	Token func(context.Context) (string, error)
 }
 
-// ConfiguredLogin reads the login that the settings point to, or returns nil if they point to none.
+// ConfiguredLogin reads the login that the settings name, or returns nil if they name none.
 func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 	auth := c.Settings.Auth
 	if auth == nil {
@@ -81,7 +83,7 @@ func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 	case auth.TokenURL != "":
 		userKey, passwordKey = "clientId", "clientSecret"
 	case auth.Mechanism == OAuthBearer:
-		// It is read anew for each connection, since whatever keeps it fresh replaces it.
+		// The token is read again for each connection, because another controller may rotate it.
 		login.Token = func(ctx context.Context) (string, error) {
 			return c.secretText(ctx, auth.Secret, cmp.Or(auth.TokenKey, "token"))
 		}
@@ -122,7 +124,8 @@ func (c ConnectConfig) ConfiguredTLS(ctx context.Context) (*tls.Config, error) {
 	return tlsConfig, err
 }
 
-// ConfiguredAuthorities returns the certificates that the settings' tls trusts, as PEM, or nil for the system's.
+// ConfiguredAuthorities returns the CA certificates that Settings.TLS names, as PEM. It returns nil if the operating
+// system's CAs are to be trusted.
 func (c ConnectConfig) ConfiguredAuthorities(ctx context.Context) ([]byte, error) {
 	switch settings := c.Settings.TLS; {
 	case settings.TrustStore != nil:
@@ -166,7 +169,7 @@ func (c ConnectConfig) readStore(ctx context.Context, settings *StoreSettings) (
 	return store, err
 }
 
-// NewTLS builds a client's TLS configuration from PEM. With no authority it trusts the system's.
+// NewTLS builds a client's TLS configuration from PEM. If authority is empty, it trusts the operating system's CAs.
 func NewTLS(authority, certificate, key []byte) (*tls.Config, error) {
 	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
 	if len(authority) > 0 {

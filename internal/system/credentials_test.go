@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/test/installations"
 )
 
-// configWithSecret has one Secret, named own.
+// configWithSecret returns a configuration whose namespace has one Secret, named "own".
 func configWithSecret[T string | []byte](data map[string]T, settings system.Settings) system.ConnectConfig {
 	secret := map[string][]byte{}
 	for key, value := range data {

@@ -12,24 +12,25 @@ import (
 	"github.com/decant/decant/internal/inventory"
 )
 
-// Fingerprint are what shows that a container runs a system's server, whatever its pod's labels and its image's name.
-// No single port, variable or mount is enough, since clients and other programs share each of them.
+// Fingerprint describes the containers that run a system's server, whatever their pods' labels and their images' names.
+// Each feature that a container has adds to its score. No single port, variable or mount is enough for a match, because
+// clients and other programs have each of them too.
 type Fingerprint struct {
 	// Name is the system's name, as it appears in labels and in the names of images and directories.
 	Name string
-	// StartCommands are the parts of a command line that start the server.
+	// StartCommands are fragments of a command line that starts the server.
 	StartCommands []string
-	// OtherCommands are the parts of a command line that start another program of the same image.
+	// OtherCommands are fragments of a command line that starts another program of the same image.
 	OtherCommands []string
-	// Images are the names of those that start the server unless they are given a command.
+	// Images are the names of the images that start the server unless they are given a command.
 	Images []string
-	// IsServerVariable reports whether an environment variable configures the server and no client.
+	// IsServerVariable reports whether an environment variable is one that only the server has.
 	IsServerVariable func(name string) bool
-	// IsServerPort reports whether a port is one that the server usually listens on.
+	// IsServerPort reports whether the server usually listens on a port.
 	IsServerPort func(corev1.ContainerPort) bool
 }
 
-// The weights of the signs. A container needs enough.
+// A feature adds weakScore or strongScore. A container matches if its total reaches matchScore.
 const (
 	weakScore    = 1
 	strongScore  = 2
@@ -43,7 +44,8 @@ func (s Fingerprint) Matches(pod *corev1.Pod) bool {
 	return score >= matchScore
 }
 
-// ServerContainer is the container that is likeliest to run the server. It is empty if the pod has no container.
+// ServerContainer returns the container that most likely runs the server, or the zero value if the pod has no
+// container.
 func (s Fingerprint) ServerContainer(pod *corev1.Pod) corev1.Container {
 	container, _ := s.bestContainer(pod)
 	return container
@@ -68,7 +70,8 @@ func (s Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
 	}
 	isOfficialImage, hasPVC := slices.Contains(s.Images, image), len(inventory.PVCNames(pod)) > 0
 	score := variableScore + scoreIf(hasPort, strongScore) + scoreIf(s.mountsData(pod, container), strongScore)
-	// A chart's tests and tools have its labels and its image, so those two are not enough together.
+	// A chart's tests and tools have its labels and its image too, so the label counts only with a variable, a port or
+	// a mount.
 	score += scoreIf(score > 0 && s.hasNameLabel(pod), weakScore) + scoreIf(hasPVC || inventory.IsStateful(pod), weakScore) +
 		scoreIf(isOfficialImage, strongScore) + scoreIf(!isOfficialImage && slices.Contains(splitWords(image), s.Name), weakScore)
 	switch {
@@ -80,7 +83,7 @@ func (s Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
 		return 0
 	case variableScore < matchScore && IsAuxiliary(container):
 		return 0
-	case isOfficialImage && hasPVC && s.mountsData(pod, container): // its command may well sleep while it waits for ZooKeeper
+	case isOfficialImage && hasPVC && s.mountsData(pod, container): // a server, even if its command sleeps while it waits for ZooKeeper
 	case variableScore == 0 && !hasPort && actsAsClient(container, command):
 		return 0
 	}
@@ -99,7 +102,7 @@ func (s Fingerprint) hasNameLabel(pod *corev1.Pod) bool {
 	return slices.Contains(names, pod.Labels[NameLabel]) || slices.Contains(names, pod.Labels["app"])
 }
 
-// mountsData looks for a writable disk at a path such as /var/lib/kafka/data or /kafka-logs.
+// mountsData reports whether the container has a writable disk at a path such as /var/lib/kafka/data or /kafka-logs.
 func (s Fingerprint) mountsData(pod *corev1.Pod, container *corev1.Container) bool {
 	return slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool {
 		if !strings.Contains(mount.MountPath, s.Name) || mount.ReadOnly || strings.HasPrefix(mount.MountPath, "/etc/") {
@@ -112,24 +115,24 @@ func (s Fingerprint) mountsData(pod *corev1.Pod, container *corev1.Container) bo
 	})
 }
 
-// idleCommand matches the command of a pod that people exec into. A broker in a chart's diagnostic mode has one too, but also has its PVC.
+// idleCommand matches the command of a pod that exists only for kubectl exec. A broker in a chart's diagnostic mode has
+// such a command too, but it also has a PVC.
 var idleCommand = regexp.MustCompile(`^(\S*sh -\w+ )?(exec )?(\S*sleep \S+|tail -f /dev/null)\s*$`)
 
-// auxiliaryImageWords are words in the images of programs that run beside brokers, and that share their labels or ports.
+// auxiliaryImageWords occur in the image names of programs that run beside brokers and share their labels or ports.
 var auxiliaryImageWords = []string{
 	"bridge", "center", "connect", "connectors", "console", "cruise", "envoy", "exporter", "kapacitor", "kroxylicious",
 	"manager", "mirrormaker", "operator", "proxy", "registry", "rest", "ui",
 }
 
-// IsAuxiliary reports whether a container's image is that of an exporter, a proxy or the like.
+// IsAuxiliary reports whether a container's image is an exporter, a proxy or a similar program.
 func IsAuxiliary(container *corev1.Container) bool {
 	return slices.ContainsFunc(splitWords(imageName(container.Image)), func(word string) bool { return slices.Contains(auxiliaryImageWords, word) })
 }
 
-// clientCommands are parts of the command lines of tools, and of scripts that only wait.
+// clientCommands are fragments of the command lines of client tools, and of scripts that only wait.
 var clientCommands = []string{"--bootstrap-server", "kafka-console-", "kafka-topics", "perf-test", "zkCli", "zookeeper-shell", "rpk ", "sleep ", "tail -f"}
 
-// kafkaConnectPort is where Kafka Connect listens.
 const kafkaConnectPort = 8083
 
 func actsAsClient(container *corev1.Container, command string) bool {
@@ -138,12 +141,13 @@ func actsAsClient(container *corev1.Container, command string) bool {
 		slices.ContainsFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.ContainerPort == kafkaConnectPort })
 }
 
-// IsHTTPPort reports whether a port's name says that it speaks HTTP or gRPC, whatever its number.
+// IsHTTPPort reports whether a port's name shows that it serves HTTP or gRPC.
 func IsHTTPPort(port corev1.ContainerPort) bool {
 	return containsAny(port.Name, []string{"http", "web", "grpc", "metrics", "prom", "jmx", "jolokia"})
 }
 
-// isTransient is true of a Job's pod, and of one that has ended and that a ReplicaSet has replaced. Neither is a member of anything.
+// isTransient reports whether a pod belongs to a Job, or has finished and will not run again with the same data. Such a
+// pod is never a member.
 func isTransient(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	ended := inventory.PodFinished(pod)
@@ -158,7 +162,7 @@ func CommandLine(container *corev1.Container) string {
 	return strings.Join(slices.Concat(container.Command, container.Args), " ")
 }
 
-// imageName drops the registry, the folders, the tag and the digest, all of which a mirror may change.
+// imageName strips an image's registry, path, tag and digest, because a mirror may change any of them.
 func imageName(image string) string {
 	image, _, _ = strings.Cut(image, "@")
 	name, _, _ := strings.Cut(path.Base(image), ":")

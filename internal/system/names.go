@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// A cluster's name comes from each pod alone, so that it is the same in every reading, whichever pods are away.
+// A cluster's name is derived from each pod alone, so that the name stays the same whichever other pods are missing.
 
 // Kubernetes' recommended labels.
 const (
@@ -28,7 +28,8 @@ func ReleaseOf(pod *corev1.Pod) string {
 	return cmp.Or(pod.Labels["kafka_cr"], pod.Labels[InstanceLabel], pod.Labels["release"])
 }
 
-// WorkloadOf names a pod's workload. The headless Service comes first, since several StatefulSets that share one are one cluster.
+// WorkloadOf names a pod's workload. It prefers the name of the headless Service, because StatefulSets that share a
+// Service form one cluster.
 func WorkloadOf(pod *corev1.Pod) string {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	switch {

@@ -17,8 +17,8 @@ import (
 
 const tokenTimeout = 10 * time.Second
 
-// tokenSource fetches tokens with a client's id and secret, and keeps each until it expires.
-// It fetches the first at once, so that a refusal is not mistaken for a broker's.
+// tokenSource returns a function that fetches a token with a client's id and secret, and caches the token until it
+// expires. It fetches the first token at once, so that the token endpoint's refusal is not mistaken for a broker's.
 func (c ConnectConfig) tokenSource(ctx context.Context, id, secret string) (func(context.Context) (string, error), error) {
 	auth := c.Settings.Auth
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
@@ -50,10 +50,10 @@ func (c ConnectConfig) tokenSource(ctx context.Context, id, secret string) (func
 	return next, err
 }
 
-// oauthErrorCode matches those of RFC 6749, such as invalid_client.
+// oauthErrorCode matches the error codes of RFC 6749, such as invalid_client.
 var oauthErrorCode = regexp.MustCompile(`^(invalid|unauthorized|unsupported|access)_[a-z_]+$`)
 
-// redactTokenError drops what the endpoint said, which may echo the client's secret.
+// redactTokenError removes the endpoint's response from an error, because the response may repeat the client's secret.
 func redactTokenError(err error) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, oauthErrorCode.FindString(refusal.ErrorCode))))

@@ -24,7 +24,7 @@ func catalogOf(t *testing.T, in *installations.Installation, settings ...system.
 	return catalog
 }
 
-// describeClusters words each cluster as its system, its name, its brokers and its controllers.
+// describeClusters formats each cluster that is found as its system, its name, its brokers and its controllers.
 func describeClusters(t *testing.T, in *installations.Installation, settings ...system.Settings) (clusters []string) {
 	t.Helper()
 	for _, cluster := range catalogOf(t, in, settings...).Find(in.Running) {

@@ -12,17 +12,18 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// Settings describe a cluster that cannot be found, or entered, from its pods alone.
+// Settings is an entry under clusters in the configuration. A cluster needs one only if its pods alone do not show how
+// to find it or how to connect to it.
 type Settings struct {
 	Name      string `json:"name"`
 	Namespace string `json:"namespace"`
 	System    string `json:"system"`
-	// Selector picks the broker pods. Without it they are those that are recognized under this name.
+	// Selector selects the broker pods. Without it, the brokers are the pods that are recognized under this name.
 	Selector string        `json:"selector,omitempty"`
 	Port     int           `json:"port,omitempty"`
 	TLS      *TLSSettings  `json:"tls,omitempty"`
 	Auth     *AuthSettings `json:"auth,omitempty"`
-	// KafkaUser names the Strimzi user as whom Decant logs in.
+	// KafkaUser names the Strimzi KafkaUser that Decant logs in as.
 	KafkaUser string `json:"kafkaUser,omitempty"`
 }
 
@@ -33,7 +34,7 @@ type TLSSettings struct {
 	ClientSecret  string `json:"clientSecret,omitempty"`
 	CertKey       string `json:"certKey,omitempty"`
 	PrivateKeyKey string `json:"privateKeyKey,omitempty"`
-	// TrustStore takes the place of CASecret, and KeyStore that of PlaceholderClientSecret.
+	// TrustStore is an alternative to CASecret, and KeyStore is an alternative to ClientSecret.
 	TrustStore *StoreSettings `json:"trustStore,omitempty"`
 	KeyStore   *StoreSettings `json:"keyStore,omitempty"`
 	ServerName string         `json:"serverName,omitempty"`
@@ -43,7 +44,7 @@ type TLSSettings struct {
 type StoreSettings struct {
 	Secret string `json:"secret"`
 	Key    string `json:"key"`
-	// PasswordSecret is the store's own Secret if it is empty.
+	// PasswordSecret defaults to Secret.
 	PasswordSecret string `json:"passwordSecret,omitempty"`
 	PasswordKey    string `json:"passwordKey,omitempty"`
 	// KeyPasswordKey is for a JKS store whose private key has a password of its own.
@@ -54,11 +55,13 @@ type StoreSettings struct {
 type AuthSettings struct {
 	Secret    string `json:"secret"`
 	Mechanism string `json:"mechanism,omitempty"`
-	// Username is for a name that no Secret has. With TokenURL, the user name and the password are a client's id and secret.
+	// Username gives the user name directly, for a Secret that lacks it. With TokenURL, the user name and the password
+	// are an OAuth client's id and secret.
 	Username    string `json:"username,omitempty"`
 	UsernameKey string `json:"usernameKey,omitempty"`
 	PasswordKey string `json:"passwordKey,omitempty"`
-	// The rest is for OAUTHBEARER, which takes a token from the Secret unless there is a TokenURL.
+	// The remaining fields are for OAUTHBEARER. The token comes from TokenURL if that is set, and otherwise from the
+	// Secret.
 	TokenKey      string `json:"tokenKey,omitempty"`
 	TokenURL      string `json:"tokenURL,omitempty"`
 	TokenCASecret string `json:"tokenCASecret,omitempty"`
@@ -97,7 +100,7 @@ func (s Settings) extraSettings() (used []ExtraSetting) {
 	return used
 }
 
-// HasClientCertificate reports whether the settings, which may be nil, name a certificate to present.
+// HasClientCertificate reports whether the settings name a client certificate. The settings may be nil.
 func (t *TLSSettings) HasClientCertificate() bool {
 	return t != nil && (t.ClientSecret != "" || t.KeyStore != nil)
 }
@@ -108,7 +111,7 @@ func (s Settings) ref() model.ClusterRef {
 
 func (s Settings) hasSelector() bool { return strings.TrimSpace(s.Selector) != "" }
 
-// validate finds what is wrong with an entry, whatever the other entries and systems are.
+// validate checks one entry on its own. Catalog.validate checks it against the systems and the other entries.
 func (s Settings) validate() error {
 	switch {
 	case s.System == membership.NoSystem && (s.Namespace == "" || s.Name == "" && !s.hasSelector()):
@@ -178,7 +181,7 @@ func (a *AuthSettings) validate() error {
 	return nil
 }
 
-// IsTokenURL reports whether an address will do as auth.tokenURL.
+// IsTokenURL reports whether an address is a valid auth.tokenURL.
 func IsTokenURL(address string) bool {
 	endpoint, err := url.Parse(address)
 	return err == nil && endpoint.Host != "" && endpoint.User == nil && (endpoint.Scheme == "https" || endpoint.Scheme == "http")

@@ -13,9 +13,10 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// CertificateStore is a key store or a trust store in PKCS12, JKS or PEM. Its content tells which, since keytool writes PKCS12 into files named .jks.
+// CertificateStore is a key store or a trust store in PKCS12, JKS or PEM. The format is detected from the content,
+// because keytool also writes PKCS12 into files named .jks.
 type CertificateStore struct {
-	// Name says where it is from.
+	// Name describes where the store comes from, for error messages.
 	Name     string
 	Content  []byte
 	Password string
@@ -31,7 +32,7 @@ func (s CertificateStore) isPEM() bool {
 	return !s.isJKS() && bytes.Contains(s.Content, []byte("-----BEGIN "))
 }
 
-// Certificates returns all that the store has, as PEM.
+// Certificates returns all the store's certificates, as PEM.
 func (s CertificateStore) Certificates() ([]byte, error) {
 	var all [][]byte
 	switch {
@@ -47,12 +48,12 @@ func (s CertificateStore) Certificates() ([]byte, error) {
 			if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
 				all = append(all, entry.Certificate.Content)
 			}
-			chain, _ := store.GetPrivateKeyEntryCertificateChain(alias) // an entry is of one kind or the other
+			chain, _ := store.GetPrivateKeyEntryCertificateChain(alias) // fails for a trusted certificate, which was added above
 			all = append(all, derOfJKS(chain)...)
 		}
 	default:
 		certificates, err := pkcs12.DecodeTrustStore(s.Content, s.Password)
-		if _, chain, keyErr := s.decodeChain(); err != nil && keyErr == nil { // people also use a key store as their trust store
+		if _, chain, keyErr := s.decodeChain(); err != nil && keyErr == nil { // a key store can also serve as a trust store
 			certificates, err = chain, nil
 		}
 		if err != nil {

@@ -15,23 +15,24 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// Suggester is implemented by a System that can tell what it would take to enter a cluster.
+// Suggester is a System that can suggest the settings for connecting to a cluster.
 type Suggester interface {
-	// Suggest fills in what the site's settings leave out, as far as the pods and the failure tell. It sends no credentials.
+	// Suggest completes config.Settings with what the pods and the failure reveal. It sends no credentials.
 	Suggest(ctx context.Context, config ConnectConfig, failure error) Settings
 }
 
-// The placeholders in a suggested entry, for the Secrets that only its reader knows.
+// These placeholders stand in a suggested entry for the Secrets whose names only the user knows.
 const (
 	PlaceholderLoginSecret  = "YOUR-LOGIN-SECRET"
 	PlaceholderCASecret     = "YOUR-CA-SECRET"
 	PlaceholderClientSecret = "YOUR-CLIENT-SECRET"
 )
 
-// suggestTimeout bounds the wait for a pod that has already failed to answer once.
+// suggestTimeout limits the wait for a pod that has already failed to answer once.
 const suggestTimeout = 3 * time.Second
 
-// ProbeTLS returns the settings to suggest for a port that speaks TLS, or nil. It sends nothing but the handshake.
+// ProbeTLS returns the TLS settings to suggest for a port, or nil if the port does not use TLS. It sends only a
+// handshake.
 func (c ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) *TLSSettings {
 	conn, err := c.Kube.Dial(ctx, pod, port)
 	if err != nil {
@@ -39,7 +40,7 @@ func (c ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) 
 	}
 	defer conn.Close()
 	var suggested *TLSSettings
-	_ = tls.Client(conn, &tls.Config{ // the callbacks tell how far it came
+	_ = tls.Client(conn, &tls.Config{ // the callbacks show how far the handshake got
 		InsecureSkipVerify: true,
 		VerifyConnection: func(tls.ConnectionState) error {
 			suggested = &TLSSettings{CASecret: PlaceholderCASecret}
@@ -53,8 +54,8 @@ func (c ConnectConfig) ProbeTLS(ctx context.Context, pod *corev1.Pod, port int) 
 	return suggested
 }
 
-// Advise adds the entry to paste to the error of a cluster that could not be read.
-// A cluster that an upgrade has pinned was entered before, so its configuration is not the cause.
+// Advise adds a fix, usually a configuration entry to paste, to the error of a cluster that could not be read. It adds
+// none if an upgrade has recorded the cluster's id, because the configuration has then worked before.
 func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found *observed.DiscoveredCluster) error {
 	if _, advised := errors.AsType[*observed.AdvisedError](found.Err); advised || found.Err == nil || found.Ref.ID != "" {
 		return found.Err
@@ -89,12 +90,12 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found 
 	return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, found, found.Pods)}
 }
 
-// RefusalClassifier is implemented by a System that can tell a broker's refusal from an outage.
+// RefusalClassifier is a System that can distinguish a broker's refusal of a request from an outage.
 type RefusalClassifier interface {
 	IsRefusal(err error) bool
 }
 
-// WrapRefusal wraps an error in a plan.RefusedError if it is a refusal of the cluster's.
+// WrapRefusal wraps an error in an observed.RefusedError if the cluster's system classifies it as a refusal.
 func (c *Catalog) WrapRefusal(ref model.ClusterRef, err error) error {
 	if classifier, ok := c.systemNamed(ref.System).(RefusalClassifier); ok && classifier.IsRefusal(err) {
 		return observed.RefusedError{Err: err}

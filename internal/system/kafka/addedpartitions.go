@@ -9,10 +9,11 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// Kafka gives a topic's new partitions as many replicas as an existing partition has at that moment. During a move that is the
-// old and the new replicas together, so a partition that is added then has too many, and would keep them for ever.
+// Kafka gives a topic's new partitions as many replicas as an existing partition has at that moment. During a move,
+// that is the old and the new replicas together. A partition that is added during a move therefore has too many
+// replicas, and would keep them permanently.
 
-// recordPartitionCounts records the size of the moves' topics, where this is the first move.
+// recordPartitionCounts records how many partitions each topic has when Decant first moves one of them.
 func (p movePass) recordPartitionCounts(moves []placement.Move) {
 	first := map[string]bool{}
 	for _, move := range moves {
@@ -27,8 +28,9 @@ func (p movePass) recordPartitionCounts(moves []placement.Move) {
 	}
 }
 
-// trimAddedPartitions takes the surplus replicas off the partitions that were added during Decant's moves, and counts those partitions as left to move.
-// A topic's replication factor is that of its earlier partitions as they are now, since a person may have changed it meanwhile.
+// trimAddedPartitions removes the extra replicas from partitions that were added during Decant's moves, and counts
+// those partitions as left to move. It takes the replication factor from the current state of the topic's earlier
+// partitions, because a user may have changed the factor meanwhile.
 func (c *cluster) trimAddedPartitions(ctx context.Context, p movePass, leaving []int32, movement *system.Movement) error {
 	factors := map[string]int{}
 	for _, partition := range p.partitions {

@@ -15,30 +15,32 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// lookupTimeout keeps one pod that hangs from using up the time for a whole connection.
+// lookupTimeout keeps one pod that hangs from using up the time allowed for a whole connection.
 const lookupTimeout = 3 * time.Second
 
-// addressBook finds the pod behind an address that is not a pod's own, such as that of a Service, a node or a load balancer.
-// It asks the cluster's pods which broker each is. So Decant never connects to such an address, and needs no DNS.
+// addressBook finds the pod behind an advertised address that is not a pod's own, such as the address of a Service, a
+// node or a load balancer. It asks each of the cluster's pods which broker it runs, so Decant never connects to such an
+// address and needs no DNS.
 type addressBook struct {
 	config system.ConnectConfig
 	toPod  func(*corev1.Pod) (kmsg.Requestor, func(), error)
-	// seeds are the pods that ran when the connection was made. Their names need no look-up.
+	// seeds are the pods that were running when the connection was made. Their addresses need no lookup.
 	seeds []corev1.Pod
-	// advertised has the address of each pod that has told it, by the pod's UID.
+	// advertised caches the address that each pod advertises, by the pod's UID.
 	advertised sync.Map
 }
 
-// lookupKey marks the context of the address book's own requests, which must not lead to further ones.
+// lookupKey marks the context of the address book's own requests, which must not trigger further lookups.
 type lookupKey struct{}
 
-// podHostFor is the DNS name of the pod that advertises an address, or "" if none does, or the address is a pod's own.
+// podHostFor returns the DNS name of the pod that advertises an address. It returns "" if no pod does, or if the
+// address is already a pod's own.
 func (d *addressBook) podHostFor(ctx context.Context, address string) string {
 	host, _, _ := net.SplitHostPort(address)
 	if ctx.Value(lookupKey{}) != nil {
 		return ""
 	}
-	pods, _ := d.config.BrokerPods(ctx) // without the pods, the address stays one that is refused
+	pods, _ := d.config.BrokerPods(ctx) // after an error no pod matches, so the address is refused
 	if system.PodAt(pods, host) != nil {
 		return ""
 	}
@@ -59,7 +61,8 @@ func (d *addressBook) podHostFor(ctx context.Context, address string) string {
 	return ""
 }
 
-// advertisedBy returns the address that a pod advertises, or "". A broker describes no configuration but its own, which gives its id away.
+// advertisedBy returns the address that a pod advertises, or "". It asks the pod for every broker's configuration. A
+// broker describes only its own configuration, which reveals its id.
 func (d *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, lookupKey{}, true), lookupTimeout)
 	defer cancel()
@@ -89,7 +92,7 @@ func (d *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string 
 		return ""
 	}
 	own := slices.DeleteFunc(answer.Resources, func(r kmsg.DescribeConfigsResponseResource) bool { return r.ErrorCode != 0 })
-	// At an address that several brokers share, a request for one of them could be answered by another.
+	// If several brokers share an address, a request for one of them could be answered by another.
 	if len(own) != 1 || brokersAt[addresses[own[0].ResourceName]] != 1 {
 		return ""
 	}
@@ -98,7 +101,7 @@ func (d *addressBook) advertisedBy(ctx context.Context, pod *corev1.Pod) string 
 
 func addressOf(host string, port int32) string { return net.JoinHostPort(host, fmt.Sprint(port)) }
 
-// podNameResolver gives each broker in an answer the DNS name of its pod, where it advertises another address.
+// podNameResolver rewrites the brokers' addresses in an answer to the DNS names of their pods.
 type podNameResolver struct {
 	kmsg.Requestor
 	addressBook *addressBook
@@ -119,7 +122,7 @@ func (b podNameResolver) Request(ctx context.Context, request kmsg.Request) (kms
 	}
 	switch answer := answer.(type) {
 	case *kmsg.MetadataResponse:
-		renamed := *answer // the client may keep the answer itself
+		renamed := *answer // the client may cache the original
 		renamed.Brokers = slices.Clone(answer.Brokers)
 		for i := range renamed.Brokers {
 			rename(&renamed.Brokers[i].Host, renamed.Brokers[i].Port)
@@ -127,7 +130,7 @@ func (b podNameResolver) Request(ctx context.Context, request kmsg.Request) (kms
 		return &renamed, nil
 	case *kmsg.DescribeClusterResponse:
 		for i := range answer.Brokers {
-			// A fenced broker's address may since have passed to another.
+			// A fenced broker's address may now belong to another broker.
 			if broker := &answer.Brokers[i]; !broker.IsFenced {
 				rename(&broker.Host, broker.Port)
 			}

@@ -16,7 +16,7 @@ const (
 	reportersKey     = "metric.reporters"
 )
 
-// balancers finds the controllers that move this cluster's replicas by themselves, or could.
+// balancers finds the external controllers that can move this cluster's replicas.
 func (c *cluster) balancers(ctx context.Context, via forwarder, v *view, broker *corev1.Pod) ([]observed.Balancer, error) {
 	found, err := c.cruiseControls(ctx, broker, v.cruiseControlEvidence(via.settings))
 	if via.settings.value(selfBalancingKey) != "true" {
@@ -34,7 +34,7 @@ func (c *cluster) balancers(ctx context.Context, via forwarder, v *view, broker 
 	return append(found, balancer), err
 }
 
-// bootstrapServer is a broker's address, for a command that a person runs.
+// bootstrapServer returns a live broker's address, for use in a suggested command.
 func bootstrapServer(v *view) string {
 	broker := v.live[v.liveIDs()[0]]
 	return addressOf(broker.Host, broker.Port)

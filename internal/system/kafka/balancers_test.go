@@ -17,7 +17,8 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// balancerNamespace has pods, and one ConfigMap with a Cruise Control's configuration. Without a text it cannot be read.
+// balancerNamespace has some pods, and one ConfigMap with Cruise Control's configuration. If properties is empty,
+// reading the ConfigMap fails.
 type balancerNamespace struct {
 	system.Kubernetes
 	pods       []corev1.Pod

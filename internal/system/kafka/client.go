@@ -19,7 +19,7 @@ import (
 
 const dialTimeout = 10 * time.Second
 
-// socketClient is the Client that speaks Kafka's protocol to the broker pods.
+// socketClient is the Client that connects to the broker pods with Kafka's protocol.
 type socketClient struct {
 	client      *kgo.Client
 	config      system.ConnectConfig

@@ -11,17 +11,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// configValues is some of the settings of a topic or a broker.
+// configValues has some of the settings of a topic or a broker, by key.
 type configValues map[string]kmsg.DescribeConfigsResponseResourceConfig
 
 func (c configValues) value(key string) string { return *cmp.Or(c[key].Value, new("")) }
 
-// overridden reports whether the key is set on this very topic or broker.
+// overridden reports whether the key is set dynamically on this topic or broker, and not inherited.
 func (c configValues) overridden(key string) bool {
 	return c[key].Source == kmsg.ConfigSourceDynamicTopicConfig || c[key].Source == kmsg.ConfigSourceDynamicBrokerConfig
 }
 
-// override is the value that is set on this very topic or broker, or "".
+// override returns the value that is set dynamically on this topic or broker, or "".
 func (c configValues) override(key string) string {
 	if !c.overridden(key) {
 		return ""
@@ -38,7 +38,7 @@ func describeBroker(ctx context.Context, from kmsg.Requestor, id int32, keys ...
 	return configs[name], err
 }
 
-// describeTopics leaves out the topics that have been deleted.
+// describeTopics reads the settings of some topics. It omits the topics that have been deleted.
 func describeTopics(ctx context.Context, from kmsg.Requestor, topics []string, keys ...string) (map[string]configValues, error) {
 	if len(topics) == 0 {
 		return nil, nil
@@ -79,7 +79,8 @@ func (c *cluster) alterBroker(ctx context.Context, id int32, changes []configCha
 	return c.alterConfigs(ctx, kmsg.ConfigResourceTypeBroker, fmt.Sprint(id), changes)
 }
 
-// alterTopic makes the changes to each key in their order. A request may name a key only once.
+// alterTopic applies the changes to each key in order. That can take several requests, because a request may name a key
+// only once.
 func (c *cluster) alterTopic(ctx context.Context, topic string, changes []configChange) error {
 	for len(changes) > 0 {
 		var now, later []configChange
@@ -98,7 +99,7 @@ func (c *cluster) alterTopic(ctx context.Context, topic string, changes []config
 	return nil
 }
 
-// alterConfigs passes over a topic that has been deleted.
+// alterConfigs changes the settings of a topic or a broker. A topic that has been deleted is no error.
 func (c *cluster) alterConfigs(ctx context.Context, kind kmsg.ConfigResourceType, name string, changes []configChange) error {
 	if len(changes) == 0 {
 		return nil

@@ -1,5 +1,5 @@
-// Package kafka drives an Apache Kafka cluster, on KRaft or on ZooKeeper. Kafka has no
-// decommission, so this package makes one out of partition reassignments.
+// Package kafka is the adapter for Apache Kafka, on KRaft or on ZooKeeper. Kafka cannot decommission a broker, so this
+// package empties a broker with partition reassignments.
 package kafka
 
 import (
@@ -17,29 +17,30 @@ import (
 )
 
 const (
-	// retryTimeout is short, because the activity tries again and can say meanwhile what is wrong.
+	// retryTimeout is short because the activity retries too, and can report the error between its attempts.
 	retryTimeout = 2 * time.Second
 	maxAttempts  = 4
 )
 
-// System is Apache Kafka, as a quorum.System.
+// System is the system.System for Apache Kafka.
 type System struct{}
 
-// Name is the name under which the configuration knows it.
+// Name returns the name that the configuration uses.
 func (System) Name() string { return "kafka" }
 
-// AcceptsSetting is true of both settings for logins that only Kafka has.
+// AcceptsSetting accepts the two kinds of login that only Kafka has.
 func (System) AcceptsSetting(setting system.ExtraSetting) bool {
 	return setting == system.OAuthBearerSetting || setting == system.KafkaUserSetting
 }
 
-// Client carries requests to the brokers of one cluster. It calls doubt.Raise for each write that it sent and got no answer to.
+// Client sends requests to the brokers of one cluster. It must call fence.RecordUnanswered for each write that it sent
+// and got no answer to.
 type Client interface {
-	// Requestor chooses the broker: the one whose configuration the request is about, or else any.
+	// Requestor sends a request about a broker's configuration to that broker, and any other request to any broker.
 	kmsg.Requestor
-	// Broker reaches a live broker by its id.
+	// Broker addresses a live broker by its id.
 	Broker(id int32) kmsg.Requestor
-	// Pod reaches the broker in a pod, whatever its id. The caller calls done afterwards.
+	// Pod addresses the broker in a pod, whatever its id. The caller must call done afterwards.
 	Pod(pod *corev1.Pod) (broker kmsg.Requestor, done func(), err error)
 	Close()
 }
@@ -63,7 +64,8 @@ var (
 	_ system.RightsChecker         = (*cluster)(nil)
 )
 
-// Open drives a cluster through a client. The same answers always lead to the same requests, so that a simulated run can be repeated.
+// Open connects through the given client. The same answers always lead to the same requests, so that a simulated run is
+// repeatable.
 func Open(config system.ConnectConfig, client Client) system.Cluster {
 	return &cluster{config: config, client: fencedClient{client}}
 }
@@ -94,8 +96,8 @@ func (c *cluster) Close() { c.client.Close() }
 // anyBroker is for reads that any broker can answer.
 func (c *cluster) anyBroker() kmsg.Requestor { return retryingRequestor{c.client} }
 
-// retryingRequestor repeats a read that fails at once, so that the client turns to another broker.
-// By itself it gives up on one that is down, if a port-forward hides the refused connection.
+// retryingRequestor repeats a read that fails quickly, so that the client tries another broker. The client does not do
+// that by itself when a port-forward hides a refused connection.
 type retryingRequestor struct{ kmsg.Requestor }
 
 func (p retryingRequestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
@@ -108,7 +110,7 @@ func (p retryingRequestor) Request(ctx context.Context, request kmsg.Request) (k
 	}
 }
 
-// errorOf turns an answer's error code into an error, or nil.
+// errorOf converts an answer's error code and message to an error, or to nil.
 func errorOf(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)
 	if err != nil && message != nil && *message != "" {
@@ -117,7 +119,7 @@ func errorOf(code int16, message *string) error {
 	return err
 }
 
-// IsRefusal is true of the error codes that Kafka's own clients do not retry.
+// IsRefusal reports whether the error is one that Kafka's own clients do not retry.
 func (System) IsRefusal(err error) bool {
 	answer, answered := errors.AsType[*kerr.Error](err)
 	return answered && !answer.Retriable

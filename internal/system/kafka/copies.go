@@ -13,16 +13,16 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// peerViews are the views of the other live brokers, by id. Each has that broker's own disk, and no other.
+// peerViews are the views of the other live brokers, by id. Each view includes only that broker's own disk.
 type peerViews map[int32]*view
 
-// Copies needs every other live broker to agree, as Vacancy does. Eligible leader replicas are
-// not counted: they have left the in-sync set, and nothing shows that their logs are still whole.
+// Copies counts a replica only if every other live broker agrees that it is in sync. Eligible leader replicas do not
+// count: they have left the ISR, and nothing shows that their logs are still complete.
 func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
 	return c.copies(ctx, id, c.anyBroker(), c.client.Broker)
 }
 
-// copies learns from the seed only whom to ask, since the seed may be the broker in question.
+// copies uses the seed only to find the other brokers, because the seed may be broker id itself.
 func (c *cluster) copies(ctx context.Context, id int32, seed kmsg.Requestor, broker func(int32) kmsg.Requestor) (observed.Copies, error) {
 	first, err := c.metadata(ctx, seed)
 	if err != nil {
@@ -46,9 +46,10 @@ func (c *cluster) copies(ctx context.Context, id int32, seed kmsg.Requestor, bro
 	return views.copiesWithout(id, minInSync)
 }
 
-// readBrokerView reads one broker's own metadata, disk and min.insync.replicas, and fails if any topic may be hidden.
+// readBrokerView reads one broker's own metadata, its disk, and each topic's min.insync.replicas. It fails if a topic
+// may be hidden from Decant.
 func (c *cluster) readBrokerView(ctx context.Context, peer int32, from kmsg.Requestor) (*view, map[string]int, error) {
-	// The disk comes first, or a topic created in between would seem hidden.
+	// The disk is read before the metadata. Otherwise a topic created between the two reads would seem hidden.
 	stored, err := readDisk(ctx, from)
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading its log directories: %w", err)
@@ -83,7 +84,7 @@ func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observ
 				versions[p.PartitionID] = map[int32]*partition{}
 			}
 			versions[p.PartitionID][peer] = p
-			// On ZooKeeper the news of a death can come before that of the elections, and of the last in-sync set.
+			// On ZooKeeper, a broker can learn of a death before it learns of the new leaders and their ISRs.
 			copies.BrokerDown = copies.BrokerDown && p.leader != id
 			if slices.Contains(p.replicas, id) && !found[p.PartitionID] {
 				hosted, found[p.PartitionID] = append(hosted, p), true
@@ -102,8 +103,8 @@ func (views peerViews) copiesWithout(id int32, minInSync map[string]int) (observ
 	return copies, nil
 }
 
-// agreeInSync reports whether a witness stores a partition, and all of them show it in sync under a live leader.
-// Without a leader the in-sync set is only a memory: its last member stays listed, even on a blank disk.
+// agreeInSync reports whether a replica is on its broker's disk, and every view shows it in sync under a live leader.
+// Without a leader the ISR proves nothing: its last member stays listed, even after losing its disk.
 func (views peerViews) agreeInSync(replica int32, p *partition, versions map[int32]*partition) bool {
 	for peer, v := range views {
 		seen := versions[peer]

@@ -16,14 +16,14 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// scriptedBroker gives the same answers every time. A nil one is down.
+// scriptedBroker gives the same answers every time. A nil scriptedBroker is down.
 type scriptedBroker struct {
 	metadata *kmsg.MetadataResponse
 	logDirs  *kmsg.DescribeLogDirsResponse
 	configs  *kmsg.DescribeConfigsResponse
-	// unknownTopic is its error for a topic that does not exist.
+	// unknownTopic is the error for a topic that does not exist.
 	unknownTopic *kerr.Error
-	// unlisted are its error codes for the topics that it leaves out of a list of all.
+	// unlisted has the error codes for the topics that the broker omits from the list of all topics.
 	unlisted map[string]int16
 }
 
@@ -51,7 +51,8 @@ func (b *scriptedBroker) orders() *kmsg.MetadataResponseTopicPartition {
 	return &b.metadata.Topics[0].Partitions[0]
 }
 
-// storeUnlisted gives it a log of a topic that it does not list, and for which it has this answer when asked by name.
+// storeUnlisted gives the broker a log of a topic that it does not list. Asked for that topic by name, it answers with
+// the code.
 func (b *scriptedBroker) storeUnlisted(topic string, code int16) {
 	dir := &b.logDirs.Dirs[0]
 	dir.Topics = append(dir.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: topic, Partitions: dir.Topics[0].Partitions})

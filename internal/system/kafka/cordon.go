@@ -20,24 +20,26 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// A cordon (KIP-1066) keeps new partitions off a broker's log directories. It is a dynamic setting of the broker's id, so it
-// outlasts the disk and the registration, and only that broker can change it, while it runs. No proof relies on it.
+// A cordon (KIP-1066) keeps new partitions off a broker's log directories. It is a dynamic setting of the broker's id,
+// so it survives the loss of the disk and of the registration. Only that broker can change it, and only while it runs.
+// No proof relies on a cordon.
 
 const (
 	cordonKey = "cordoned.log.dirs"
-	// firstLogDirsWithCordons is the version of DescribeLogDirs that Kafka 4.3 brought.
+	// firstLogDirsWithCordons is the version of DescribeLogDirs in Kafka 4.3.
 	firstLogDirsWithCordons = 5
 	// firstMetadataWithCordons is the level of metadata.version 4.3-IV0.
 	firstMetadataWithCordons = 30
 )
 
-// replicationFactorKeys give the replication factors of the topics that Kafka may create at any moment.
+// replicationFactorKeys are the settings for the replication factors of topics that Kafka may create at any moment.
 var replicationFactorKeys = []string{
 	"default.replication.factor", "offsets.topic.replication.factor",
 	"transaction.state.log.replication.factor", "share.coordinator.state.topic.replication.factor",
 }
 
-// readCordons goes by the setting, since a broker flags a directory as cordoned only once the setting has changed while it ran.
+// readCordons marks the cordoned directories of a disk. It reads the setting, because DescribeLogDirs flags a directory
+// only if the setting changed while the broker was running.
 func (c *cluster) readCordons(ctx context.Context, id int32, d disk) error {
 	settings, err := describeBroker(ctx, c.client.Broker(id), id, cordonKey)
 	for i, dir := range d.dirs {
@@ -46,13 +48,13 @@ func (c *cluster) readCordons(ctx context.Context, id int32, d disk) error {
 	return err
 }
 
-// cordonCovers reports whether a value of the setting covers a directory.
+// cordonCovers reports whether a value of cordoned.log.dirs includes a directory.
 func cordonCovers(value, dir string) bool {
 	return slices.ContainsFunc(strings.Split(value, ","), func(entry string) bool { return entry == "*" || path.Clean(entry) == path.Clean(dir) })
 }
 
-// cordon keeps a leaving broker cordoned for as long as the others suffice for any topic. It sets the cordon
-// again if it is gone, since Strimzi removes a setting that it did not make at each reconciliation.
+// cordon keeps a leaving broker cordoned for as long as the other brokers are enough for any topic. It sets a missing
+// cordon again, because each reconciliation by Strimzi removes the settings that Strimzi did not make.
 func (c *cluster) cordon(ctx context.Context, p movePass, id int32, leaving []int32) error {
 	if p.disks[id].version < firstLogDirsWithCordons {
 		return nil
@@ -78,11 +80,12 @@ func (c *cluster) cordon(ctx context.Context, p movePass, id int32, leaving []in
 	return ignoreCordonRefusal(c.alterBroker(ctx, id, setCordon(p.undo.Cordons[id].Set)))
 }
 
-// hasEnoughBrokersWithout reports whether enough live, uncordoned brokers would remain for the largest replication factor, in use or by default.
+// hasEnoughBrokersWithout reports whether enough live, uncordoned brokers would remain for the largest replication
+// factor that is in use or is a default.
 func (v *view) hasEnoughBrokersWithout(leaving []int32, defaults configValues) bool {
 	needed := 1
 	for _, key := range replicationFactorKeys {
-		factor, _ := strconv.Atoi(defaults.value(key)) // zero for a setting that this Kafka lacks
+		factor, _ := strconv.Atoi(defaults.value(key)) // zero for a setting that this release lacks
 		needed = max(needed, factor)
 	}
 	for _, p := range v.partitions {
@@ -92,8 +95,8 @@ func (v *view) hasEnoughBrokersWithout(leaving []int32, defaults configValues) b
 	return len(open) >= needed
 }
 
-// recordCordon enters a cordon and the earlier value, and reports false if none is due. Decant's cordon names the directories,
-// so that it can be told from the * that Strimzi and Kafka's manual use.
+// recordCordon records a cordon and the setting's earlier value. It returns false if no cordon needs to be set.
+// Decant's cordon lists the directories by name, which distinguishes it from the * that Strimzi and Kafka's manual use.
 func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 	dirs := cmp.Or(settings.value("log.dirs"), settings.value("log.dir"))
 	change, recorded := u.Cordons[id]
@@ -103,7 +106,7 @@ func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 			return false
 		}
 	case !slices.ContainsFunc(strings.Split(dirs, ","), func(dir string) bool { return !cordonCovers(settings.value(cordonKey), dir) }):
-		return false // somebody else has cordoned them all
+		return false // somebody else has cordoned every directory
 	default:
 		change.Before = current
 	}
@@ -111,7 +114,8 @@ func (u *undoEntries) recordCordon(id int32, settings configValues) bool {
 	return true
 }
 
-// Uncordon is pending until the brokers show that. It passes over an id that is no longer registered, which nobody can reach.
+// Uncordon is pending until the brokers show that the cordons are gone. It skips an id that is no longer registered,
+// because that id's settings cannot be changed.
 func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...int32) (system.Readiness, error) {
 	undo, err := loadUndoEntries(undoLog)
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(undo.Cordons)), func(id int32) bool { return len(only) > 0 && !slices.Contains(only, id) })
@@ -142,7 +146,8 @@ func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...
 	return readiness, nil
 }
 
-// uncordon restores the earlier value, unless somebody has set another. shown is true if the broker still showed Decant's.
+// uncordon restores the setting's earlier value, unless somebody has set another value. stillShown is true if the
+// broker showed Decant's cordon before this call.
 func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (stillShown bool, err error) {
 	change, recorded := undo.Cordons[id]
 	if !recorded {
@@ -159,7 +164,7 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 	switch {
 	case stillShown:
 		err = c.alterBroker(ctx, id, setCordon(change.Before))
-	case current == change.Before: // the read may lag, or the cordon may have been forbidden
+	case current == change.Before: // the read may be stale, or the cluster may have refused the cordon
 		err = ignoreCordonRefusal(c.alterBroker(ctx, id, setCordon(change.Before)))
 	}
 	if err != nil {
@@ -170,8 +175,9 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 	return stillShown, undo.save(ctx)
 }
 
-// strimziCordons returns an obstacle for each broker that replicas cannot return to for the moment. Strimzi cordons a
-// broker whose removal it has refused, and lifts that one reconciliation after the removal is called off.
+// strimziCordons returns an obstacle for each broker that replicas cannot return to until Strimzi lifts its cordon.
+// Strimzi cordons a broker whose removal it has refused, and lifts the cordon one reconciliation after the removal is
+// cancelled.
 func (c *cluster) strimziCordons(ctx context.Context, v *view, assignments map[observed.PartitionID]placement.TemporaryAssignment) (obstacles []string, _ error) {
 	originalBrokers := map[int32]bool{}
 	for _, assignment := range assignments {
@@ -194,7 +200,7 @@ func (c *cluster) strimziCordons(ctx context.Context, v *view, assignments map[o
 	return obstacles, nil
 }
 
-// setCordon removes the setting if the value is empty.
+// setCordon returns the change that sets cordoned.log.dirs, or that removes it if the value is empty.
 func setCordon(value string) []configChange {
 	if value == "" {
 		return []configChange{{Op: kmsg.IncrementalAlterConfigOpDelete, Name: cordonKey}}
@@ -202,7 +208,8 @@ func setCordon(value string) []configChange {
 	return []configChange{{Op: kmsg.IncrementalAlterConfigOpSet, Name: cordonKey, Value: &value}}
 }
 
-// ignoreCordonRefusal passes over the refusal of a cluster that allows no cordon. A broker is emptied safely without one.
+// ignoreCordonRefusal ignores the error from a cluster that allows no cordon. Emptying a broker is safe without a
+// cordon.
 func ignoreCordonRefusal(err error) error {
 	if errors.Is(err, kerr.PolicyViolation) || errors.Is(err, kerr.InvalidConfig) {
 		return nil

@@ -16,13 +16,15 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// conflictingAnomalies are those that Cruise Control can find in a cluster whose replicas Decant is moving: uneven load, a slow
-// broker, and a partition with a replica more. To heal one, it cancels the reassignments of others and starts its own.
+// conflictingAnomalies are the anomalies that Cruise Control can detect while Decant moves replicas: uneven load, a
+// slow broker, and a partition with an extra replica. To heal one, Cruise Control cancels all other reassignments and
+// starts its own.
 var conflictingAnomalies = []string{"goal_violation", "metric_anomaly", "topic_anomaly"}
 
 var disableSelfHealing = "admin?disable_self_healing_for=" + strings.Join(conflictingAnomalies, ",")
 
-// cruiseControlEvidence says what in the cluster shows that a Cruise Control watches it, or "". An empty topic may only be left over.
+// cruiseControlEvidence describes what shows that Cruise Control watches the cluster, or returns "". An empty topic is
+// no evidence, because it may be left over.
 func (v *view) cruiseControlEvidence(broker configValues) string {
 	if mentionsCruiseControl(broker.value(reportersKey)) {
 		return "the brokers' " + reportersKey
@@ -39,7 +41,8 @@ func mentionsCruiseControl(text string) bool {
 	return strings.Contains(strings.ToLower(strings.ReplaceAll(text, "-", "")), "cruisecontrol")
 }
 
-// cruiseControls looks for its pod in the cluster's namespace. Without one whose configuration can be read, the sign alone must do.
+// cruiseControls looks for Cruise Control's pods in the cluster's namespace. If it finds no pod with a readable
+// configuration, but there is evidence of Cruise Control, it assumes that self-healing may be on.
 func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, evidence string) (found []observed.Balancer, _ error) {
 	pods, err := c.config.Kube.Pods(ctx, c.config.Ref.Namespace)
 	if err != nil {
@@ -72,12 +75,13 @@ func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, eviden
 	}}, nil
 }
 
-// operatorResourceOf is the name of the Strimzi or Koperator resource that a pod belongs to, or "".
+// operatorResourceOf returns the name of the Strimzi or Koperator resource that a pod belongs to, or "".
 func operatorResourceOf(pod *corev1.Pod) string {
 	return cmp.Or(pod.Labels[inventory.StrimziClusterLabel], pod.Labels["kafka_cr"])
 }
 
-// cruiseControlIn takes a Pending pod too, since the drain may just have evicted the one before it.
+// cruiseControlIn returns the container that runs Cruise Control, or nil. A Pending pod counts too, because a drain may
+// have just evicted its predecessor.
 func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
 	ended := inventory.PodFinished(pod)
 	for i, container := range pod.Spec.Containers {
@@ -88,13 +92,13 @@ func cruiseControlIn(pod *corev1.Pod) *corev1.Container {
 	return nil
 }
 
-// readCruiseControl returns nil unless a ConfigMap gives the container its configuration.
+// readCruiseControl returns Cruise Control's settings, or nil if no ConfigMap of the container has them.
 func readCruiseControl(ctx context.Context, server system.Container) map[string]string {
 	for _, mount := range server.VolumeMounts {
 		if !server.IsConfigMapMount(mount) {
 			continue
 		}
-		files, _ := server.Files(ctx, mount.MountPath) // what cannot be read is reported as unknown
+		files, _ := server.Files(ctx, mount.MountPath) // the caller reports an unreadable configuration as unknown
 		for name, content := range sortedByKey(files) {
 			if path.Base(name) == "cruisecontrol.properties" {
 				return system.ParseProperties(system.TrimText(string(content)))
@@ -104,11 +108,11 @@ func readCruiseControl(ctx context.Context, server system.Container) map[string]
 	return nil
 }
 
-// withSelfHealing adds to a Cruise Control what its configuration lets it do unasked.
+// withSelfHealing adds to the balancer the self-healing that its settings turn on.
 func withSelfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[string]string) observed.Balancer {
 	healed := slices.DeleteFunc(slices.Clone(conflictingAnomalies), func(anomaly string) bool {
 		value := cmp.Or(settings["self.healing."+strings.ReplaceAll(anomaly, "_", ".")+".enabled"], settings["self.healing.enabled"], "false")
-		return strings.EqualFold(strings.TrimSpace(value), "false") // a value that only the process can expand may be true
+		return strings.EqualFold(strings.TrimSpace(value), "false") // a value that only Cruise Control can expand may be true
 	})
 	if notifier := settings["anomaly.notifier.class"]; len(healed) == 0 || notifier == "" || strings.Contains(notifier, "NoopNotifier") {
 		return balancer

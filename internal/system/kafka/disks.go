@@ -13,14 +13,15 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
+// disk is a broker's log directories, and the size of each log in them.
 type disk struct {
 	dirs []logDir
 	logs map[observed.PartitionID]int64
-	// version is that of the broker's DescribeLogDirs, which tells its release.
+	// version is the version of the broker's DescribeLogDirs answer, which shows its release.
 	version int16
 }
 
-// isCordoned reports whether Kafka places no new replica on the broker.
+// isCordoned reports whether every directory is cordoned, so that Kafka places no new replica on the broker.
 func (d disk) isCordoned() bool {
 	return len(d.dirs) > 0 && !slices.ContainsFunc(d.dirs, func(dir logDir) bool { return !dir.cordoned })
 }
@@ -79,7 +80,7 @@ func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
 	return read, nil
 }
 
-// bytesToCopy is how much of a partition has yet to reach a broker.
+// bytesToCopy returns how much of a partition a broker has yet to copy.
 func (v *view) bytesToCopy(p *partition, id int32) int64 {
 	return max(0, p.bytes-v.disks[id].logs[p.PartitionID])
 }

@@ -13,9 +13,9 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// CheckEmpty needs every other live broker to agree. An answer that shows the broker fenced
-// comes from a copy of the metadata log that has reached the fencing, so the same answer
-// also shows every partition that could have been written to the broker's disk.
+// CheckEmpty needs every other live broker to agree. A broker that shows the given broker as fenced has read the
+// metadata log up to the fencing. The same answer therefore lists every partition that could have been written to the
+// fenced broker's disk.
 func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, error) {
 	v, err := c.readView(ctx)
 	if err != nil {
@@ -58,7 +58,8 @@ func checkEmptyIn(id int32, peers []int32, views []*view) system.EmptyCheck {
 	return system.EmptyCheck{Empty: true, Out: fenced, Evidence: evidence}
 }
 
-// Unregister keeps new partitions from being placed on a broker that is gone. Kafka itself checks nothing before it unregisters.
+// Unregister keeps Kafka from placing new partitions on a broker that is gone. It proves the broker empty and fenced
+// first, because Kafka itself checks nothing.
 func (c *cluster) Unregister(ctx context.Context, id int32) error {
 	result, err := c.CheckEmpty(ctx, id)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// endpoint is a listener, and what it takes to get in there.
+// endpoint is a listener's port, with the TLS configuration and the login that the listener needs.
 type endpoint struct {
 	port      int
 	tls       *tls.Config
@@ -28,12 +28,14 @@ type endpoint struct {
 	login     *system.Login
 }
 
-// hasExplicitIdentity reports whether the settings say who Decant is, so that Strimzi's resources have no say.
+// hasExplicitIdentity reports whether the settings give a login or a client certificate. Strimzi's resources are then
+// ignored.
 func hasExplicitIdentity(settings system.Settings) bool {
 	return settings.Auth != nil || settings.TLS.HasClientCertificate()
 }
 
-// findEndpoint takes what the settings give, and the rest from Strimzi's resources or from the broker's own configuration.
+// findEndpoint uses what the settings give, and takes the rest from Strimzi's resources or from the broker's own
+// configuration.
 func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) (given endpoint, err error) {
 	settings, strimzi := config.Settings, inventory.StrimziCluster(pod)
 	switch {
@@ -50,7 +52,8 @@ func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.
 		return given, err
 	}
 	server := readServerConfig(ctx, config, pod)
-	// A file that is missing or forbidden will stay so, but one that timed out may show the only listener that works.
+	// A missing or forbidden file will stay unreadable. Any other error may pass, and that file may show the only
+	// usable listener.
 	if err := server.readErr; err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
 		return given, err
 	}
@@ -58,13 +61,13 @@ func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.
 	case best.port != 0:
 		return best, nil
 	case settings.Port != 0 || settings.TLS != nil || settings.Auth != nil:
-		return given, nil // whoever wrote the settings knows more than the pod shows
+		return given, nil // the settings may be right although the pod does not confirm them
 	default:
 		return given, err
 	}
 }
 
-// candidateListeners are the listeners that fit the settings.
+// candidateListeners returns the listeners that match the settings.
 func candidateListeners(all []listener, settings system.Settings, guessedPort int) []listener {
 	fitting := slices.DeleteFunc(slices.Clone(all), func(l listener) bool {
 		if settings.Port != 0 {
@@ -72,24 +75,25 @@ func candidateListeners(all []listener, settings system.Settings, guessedPort in
 		}
 		return settings.Auth != nil && !l.sasl || settings.TLS != nil && !l.tls
 	})
-	// Credentials that come with no port are meant for the usual one.
+	// Credentials without a port are meant for the usual port.
 	if at := slices.IndexFunc(fitting, func(l listener) bool { return l.port == guessedPort }); at >= 0 && (settings.TLS != nil || settings.Auth != nil) {
 		return fitting[at : at+1]
 	}
 	return fitting
 }
 
-// rightsLevel is how sure it is that an identity has the rights that Decant needs.
+// rightsLevel ranks identities by how likely they are to have the rights that Decant needs.
 type rightsLevel int
 
 const (
 	unknownRights rightsLevel = iota
-	// brokerRights must have some rights, and is a super user in almost every cluster.
+	// brokerRights is the level of the brokers' own identity, which is a super user in almost every cluster.
 	brokerRights
 	allRights
 )
 
-// bestEndpoint takes the first listener that can be entered with the best standing. If none can, it says why of each.
+// bestEndpoint returns the first usable listener with the highest rightsLevel. If no listener is usable, reasons
+// explains each one.
 func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Settings, given endpoint) (best endpoint, reasons error) {
 	all, highest := c.listeners(ctx), rightsLevel(-1)
 	var interBroker listener
@@ -112,7 +116,8 @@ func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Setting
 	return best, reasons
 }
 
-// completeEndpoint adds to the given entrance what a listener needs beyond it. Its error continues a sentence about the listener.
+// completeEndpoint adds to an endpoint the TLS configuration and the login that a listener needs and that the endpoint
+// lacks. Its error is a phrase that follows the listener's name.
 func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker listener, result endpoint) (_ endpoint, rights rightsLevel, err error) {
 	result.port, rights = l.port, c.rightsOf(ctx, "ANONYMOUS")
 	if l.tls && result.tls == nil {
@@ -151,7 +156,7 @@ func (c *serverConfig) rightsOf(ctx context.Context, user string) rightsLevel {
 	return unknownRights
 }
 
-// mechanism is the SASL mechanism to log in with, or nil if the listener needs no login.
+// mechanism returns the SASL mechanism to log in with, or nil if the listener needs no login.
 func (e endpoint) mechanism() sasl.Mechanism {
 	if e.login == nil {
 		return nil
@@ -171,11 +176,11 @@ func (e endpoint) mechanism() sasl.Mechanism {
 	return auth.AsSha512Mechanism()
 }
 
-// seedHost is the name under which the client first dials a pod, and which the pod's certificate must have.
+// seedHost returns the name under which the client first dials a pod. The pod's certificate must have that name.
 func seedHost(pod *corev1.Pod) string {
 	host := system.DNSName(pod)
 	if inventory.StrimziBroker(pod) {
-		return strings.TrimSuffix(host, ".cluster.local") // its certificate has this name whatever the cluster's domain
+		return strings.TrimSuffix(host, ".cluster.local") // Strimzi's certificates have this name in every cluster domain
 	}
 	return host
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/decant/decant/internal/fence"
 )
 
-// unansweredHook sees each try of a write, which the client's own retries would hide. Like tracing, it keeps the context of Connect.
+// unansweredHook records each attempt at a write that got no answer, which the client's own retries would hide. A hook
+// is given no context, so it keeps the context of Connect.
 type unansweredHook struct{ ctx context.Context }
 
 var _ kgo.HookBrokerE2E = unansweredHook{}
@@ -22,7 +23,8 @@ func (d unansweredHook) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, trip kgo.Br
 	}
 }
 
-// recordIfTimedOut is for what the hook cannot see: a write that the caller or the controller stopped waiting for.
+// recordIfTimedOut records a write that the caller or the controller stopped waiting for. unansweredHook cannot see
+// those cases. It returns err unchanged.
 func recordIfTimedOut(ctx context.Context, err error) error {
 	if errors.Is(err, kerr.RequestTimedOut) || err != nil && ctx.Err() != nil {
 		fence.RecordUnanswered(ctx)

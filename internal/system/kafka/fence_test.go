@@ -18,7 +18,8 @@ import (
 	"github.com/decant/decant/internal/fence"
 )
 
-// serveConfigChanges is a broker that says who it is, and leaves each change of configuration to alter. It hangs up if that returns nil.
+// serveConfigChanges is a broker that answers metadata requests, and answers each configuration change with alter. It
+// closes the connection if alter returns nil.
 func serveConfigChanges(conn net.Conn, alter func() kmsg.Response) {
 	defer conn.Close()
 	for {

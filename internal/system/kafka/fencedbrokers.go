@@ -13,10 +13,10 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// firstToListFenced is the version of DescribeCluster that Kafka 4.0 brought.
+// firstToListFenced is the version of DescribeCluster in Kafka 4.0.
 const firstToListFenced = 2
 
-// addFenced adds the registrations that Metadata leaves out, or else why the cluster has none to give.
+// addFenced adds the fenced brokers, which Metadata omits, or else the reason why the cluster cannot list them.
 func (c *cluster) addFenced(ctx context.Context, state *observed.Cluster, pods []corev1.Pod) error {
 	if len(state.Voters) == 0 {
 		state.WhyFencedUnknown = "Kafka on ZooKeeper forgets the address of a broker that stops, so no successor can be proven"
@@ -39,7 +39,7 @@ func addFencedFrom(state *observed.Cluster, answer *kmsg.DescribeClusterResponse
 		return
 	}
 	for _, registered := range answer.Brokers {
-		// The two answers may be of different ages, and one that shows the broker live is enough.
+		// The two answers may differ in age. A broker counts as live if either answer shows it live.
 		if listed, _ := state.Broker(registered.NodeID); !registered.IsFenced || listed.Alive {
 			continue
 		}
@@ -51,7 +51,7 @@ func addFencedFrom(state *observed.Cluster, answer *kmsg.DescribeClusterResponse
 	}
 }
 
-// describeCluster includes the brokers that are down, from Kafka 4.0 on.
+// describeCluster lists the registered brokers. From Kafka 4.0 on, that includes the fenced brokers.
 func describeCluster(ctx context.Context, from kmsg.Requestor) (*kmsg.DescribeClusterResponse, error) {
 	request := kmsg.NewPtrDescribeClusterRequest()
 	request.IncludeFencedBrokers = true

@@ -19,7 +19,7 @@ func TestFencedBrokersAreListedFromKafka4(t *testing.T) {
 			{NodeID: 0, Host: "broker-0.broker", IsFenced: true},
 			{NodeID: 1, Host: "broker-1.broker", IsFenced: true}, // live by the other answer
 			{NodeID: 2, Host: "broker-2.broker"},                 // live by this one
-			{NodeID: 7, Host: "broker-7.broker", IsFenced: true}, // holds nothing
+			{NodeID: 7, Host: "broker-7.broker", IsFenced: true}, // has no replica
 		}}, pods)
 		return state
 	}

@@ -8,7 +8,7 @@ import (
 
 var ordersZero = observed.PartitionID{Topic: "orders"}
 
-// stablePartition is orders/0, in sync on all its holders.
+// stablePartition returns orders/0, in sync on all its replicas.
 func stablePartition(replicas ...int32) *partition {
 	return &partition{PartitionID: ordersZero, topicID: "id-1", leader: replicas[0], replicas: replicas, inSync: replicas}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/test/mangle"
 )
 
-// Damage to the wire format can forge an answer, so each proof is held against what the bytes decode to.
+// Damaged bytes can decode to another valid answer, so each proof is checked against the decoded answer.
 
 func encodeResponse(answer kmsg.Response, version int16) []byte {
 	answer.SetVersion(version)
@@ -23,7 +23,7 @@ func encodeResponse(answer kmsg.Response, version int16) []byte {
 
 const metadataVersion, logDirsVersion, configsVersion, quorumVersion = 8, 1, 3, 2
 
-// decodeBroker fails where the client would, before Decant sees anything.
+// decodeBroker returns false for bytes that the client would reject before Decant sees them.
 func decodeBroker(metadata, logDirs, configs []byte) (*scriptedBroker, bool) {
 	b := brokerWithOrders()
 	b.metadata, b.logDirs = &kmsg.MetadataResponse{Version: metadataVersion}, &kmsg.DescribeLogDirsResponse{Version: logDirsVersion}
@@ -99,7 +99,8 @@ func (b *scriptedBroker) stored() (logs []observed.PartitionID) {
 	return logs
 }
 
-// requireValid is what any proof needs: the right cluster, no error, and no topic on the disk that the metadata hides.
+// requireValid checks what every proof needs: the right cluster, no error, and no topic on the disk that the metadata
+// omits.
 func (b *scriptedBroker) requireValid(t *testing.T) {
 	require.Equal(t, "pinned", *b.metadata.ClusterID)
 	require.NotEmpty(t, b.logDirs.Dirs)
@@ -150,7 +151,8 @@ func (l frozenLeader) Request(context.Context, kmsg.Request) (kmsg.Response, err
 	return &l.answer, nil
 }
 
-// FuzzQuorumReplies repeats one answer, as a leader does whose followers have all stopped. Whatever it says, none of them is caught up.
+// FuzzQuorumReplies repeats one answer, as a leader does whose followers have all stopped. Whatever the answer is, no
+// follower may count as caught up.
 func FuzzQuorumReplies(f *testing.F) {
 	level := func(id int32, fetched int64) replica {
 		return replica{ReplicaID: id, LogEndOffset: 100, LastFetchTimestamp: fetched, LastCaughtUpTimestamp: fetched}

@@ -17,8 +17,8 @@ import (
 	"github.com/decant/decant/internal/workload/address"
 )
 
-// Identify takes the id that is registered at the pod's address and has the pod
-// confirm it: a broker describes no configuration but its own.
+// Identify looks up the broker id that is registered at the pod's address, and asks the pod for that broker's
+// configuration. A broker describes only its own configuration, so an answer confirms the id.
 func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
 	self, done, err := c.client.Pod(pod)
 	if err != nil {
@@ -48,7 +48,7 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	if kraft {
 		key = "node.id"
 	}
-	// An id that ZooKeeper handed out shows as -1.
+	// If ZooKeeper generated the id, broker.id is -1.
 	if own := settings.value(key); own != fmt.Sprint(id) && (kraft || own != "-1") {
 		return observed.Identity{}, fmt.Errorf("broker %d is registered at the address of %s, whose %s is %q", id, pod.Name, key, own)
 	}
@@ -67,8 +67,8 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	return identity, nil
 }
 
-// hasFixedDirectoryID reports whether a pod formats a blank disk with --initial-controllers, as Bitnami's controllers do.
-// That list gives the disk the same directory id each time, so the id does not show a wipe.
+// hasFixedDirectoryID reports whether a pod formats an empty disk with --initial-controllers, as Bitnami's controllers
+// do. That option gives the disk the same directory id every time, so the id does not show that the disk was wiped.
 func hasFixedDirectoryID(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
 		command := strings.Join(slices.Concat(container.Command, container.Args), " ")
@@ -78,12 +78,12 @@ func hasFixedDirectoryID(pod *corev1.Pod) bool {
 	})
 }
 
-// advertisedToClients reads a list of NAME://host:port, and leaves out the controller's listeners.
+// advertisedToClients parses a list of NAME://host:port, and omits the controller's listeners.
 func advertisedToClients(listeners, controllerNames string) []address.Listener {
 	var advertised []address.Listener
 	for _, entry := range splitList(listeners) {
 		name, hostPort, _ := strings.Cut(entry, "://")
-		host, port, _ := net.SplitHostPort(hostPort) // Kafka has started with it
+		host, port, _ := net.SplitHostPort(hostPort) // Kafka has validated the address
 		number, _ := strconv.ParseInt(port, 10, 32)
 		if !slices.Contains(splitList(controllerNames), name) {
 			advertised = append(advertised, address.Listener{Name: name, Host: host, Port: int32(number)})

@@ -14,26 +14,28 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// listener is one on which a broker serves clients or other brokers.
+// listener is a listener for clients or for other brokers.
 type listener struct {
 	name      string
 	port      int
 	tls, sasl bool
-	// interBroker is true of the one that the brokers use, and outside of one that is meant for clients outside Kubernetes.
+	// interBroker is true of the listener that the brokers use. external is true of a listener for clients outside
+	// Kubernetes.
 	interBroker, external bool
 }
 
-// keys are those under which the listener may have a setting, its own first.
+// keys returns the keys that can configure a setting for this listener, the most specific first.
 func (l listener) keys(key string) []string { return []string{l.ownKey(key), key} }
 
 func (l listener) ownKey(key string) string {
 	return normalizeKey("listener.name." + l.name + "." + key)
 }
 
-// listenerPattern matches NAME://HOST:PORT. A port that a script works out does not match.
+// listenerPattern matches NAME://HOST:PORT. It does not match a port that a script computes.
 var listenerPattern = regexp.MustCompile(`(\w+)://([^,]*):(\d+)\s*(?:,|$)`)
 
-// listeners are in the order of preference: those for clients inside Kubernetes, the brokers' own, and the rest.
+// listeners returns the listeners in order of preference: those for clients inside Kubernetes, the inter-broker
+// listener, and then the external ones.
 func (c *serverConfig) listeners(ctx context.Context) (all []listener) {
 	advertised := c.getOptional(ctx, advertisedKey)
 	interBroker := cmp.Or(c.getOptional(ctx, interBrokerKey), c.getOptional(ctx, "security.inter.broker.protocol"), "PLAINTEXT")
@@ -46,14 +48,14 @@ func (c *serverConfig) listeners(ctx context.Context) (all []listener) {
 	for _, match := range listenerPattern.FindAllStringSubmatch(advertised, -1) {
 		hosts[strings.ToUpper(match[1])] = match[2]
 	}
-	// Confluent's images listen on the advertised ports unless they are told otherwise.
+	// Confluent's images listen on the advertised ports unless listeners is set.
 	for _, match := range listenerPattern.FindAllStringSubmatch(cmp.Or(c.getOptional(ctx, listenersKey), advertised), -1) {
 		name := strings.ToUpper(match[1])
 		if slices.Contains(reserved, name) || name == "CONTROLLER" {
 			continue
 		}
 		protocol := cmp.Or(protocols[name], name)
-		port, _ := strconv.Atoi(match[3]) // it is all digits
+		port, _ := strconv.Atoi(match[3]) // the pattern matches only digits
 		all = append(all, listener{
 			name: name, port: port, tls: protocol == "SSL" || protocol == "SASL_SSL", sasl: strings.HasPrefix(protocol, "SASL_"),
 			interBroker: strings.EqualFold(name, interBroker), external: isExternal(name, hosts[name], c.containers[0].Pod),
@@ -78,7 +80,8 @@ func isExternal(name, host string, pod *corev1.Pod) bool {
 	return strings.Contains(name, "EXTERNAL") || strings.Contains(name, "OUTSIDE") || known && !inventory.HasAddress(pod, host)
 }
 
-// guessPort is for a pod that shows no listeners. Confluent for Kubernetes has 9092 for outside clients.
+// guessPort returns the most likely client port of a pod that shows no listeners. Confluent for Kubernetes uses 9092
+// for external clients, so there the internal port is preferred.
 func guessPort(pod *corev1.Pod) int {
 	ports := slices.DeleteFunc(slices.Clone(fingerprint.ServerContainer(pod).Ports), func(port corev1.ContainerPort) bool { return system.IsHTTPPort(port) || isControllerPort(port) })
 	internal := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return strings.HasSuffix(port.Name, "internal") })

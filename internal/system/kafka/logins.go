@@ -12,12 +12,14 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// The logins that a broker's own configuration shows.
+// This file finds logins in a broker's own configuration.
 
-// passwordMechanisms begin with PLAIN, whose passwords are the current ones. A SCRAM user keeps the one that it was created with.
+// passwordMechanisms has PLAIN first, because the configuration has the current PLAIN passwords. A SCRAM user keeps the
+// password that it was created with.
 var passwordMechanisms = []string{system.Plain, system.ScramSHA512, system.ScramSHA256}
 
-// mechanisms are those that the listener has enabled. Bitnami's image enables all that take a password unless it is told otherwise.
+// mechanisms returns the SASL mechanisms that the listener has enabled. By default, Bitnami's image enables every
+// mechanism that takes a password.
 func (c *serverConfig) mechanisms(ctx context.Context, l listener) []string {
 	if enabled := splitList(strings.ToUpper(c.getOptional(ctx, l.keys("sasl.enabled.mechanisms")...))); len(enabled) > 0 {
 		return enabled
@@ -25,13 +27,13 @@ func (c *serverConfig) mechanisms(ctx context.Context, l listener) []string {
 	return passwordMechanisms
 }
 
-// discoveredLogin is a login that a listener accepts. own is true of the one that the brokers use themselves.
+// discoveredLogin is a login that a listener accepts. isBrokerLogin is true if the brokers use it themselves.
 type discoveredLogin struct {
 	system.Login
 	isBrokerLogin bool
 }
 
-// logins lists those that a listener accepts. The error is the first reason why there might be more.
+// logins lists the logins that a listener accepts. firstErr is the first error that may have hidden further logins.
 func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all []discoveredLogin, firstErr error) {
 	enabled := c.mechanisms(ctx, l)
 	for _, mechanism := range passwordMechanisms {
@@ -44,7 +46,7 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 			}
 		}
 		options, err := c.jaasOptions(ctx, l, mechanism)
-		brokerOptions, _ := c.jaasOptions(ctx, interBroker, mechanism) // that listener reports its own errors
+		brokerOptions, _ := c.jaasOptions(ctx, interBroker, mechanism) // an error is reported when that listener is tried
 		// SCRAM users belong to the cluster, and PLAIN users to a listener.
 		if l.interBroker || mechanism != system.Plain || options[usersFile] != "" && options[usersFile] == brokerOptions[usersFile] {
 			add(brokerOptions["username"], brokerOptions["password"], true)
@@ -61,7 +63,7 @@ func (c *serverConfig) logins(ctx context.Context, l, interBroker listener) (all
 	return all, firstErr
 }
 
-// placeholder matches what Bitnami's init container replaces, and a variable that only a script knows.
+// placeholder matches a password that Bitnami's init container replaces, or a variable that only a script can expand.
 var placeholder = regexp.MustCompile(`-placeholder(-\d+)?$|^\$[{(].*[})]$`)
 
 func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add func(user, password string, isBrokerLogin bool)) error {
@@ -90,7 +92,7 @@ func (c *serverConfig) addBitnamiLogins(ctx context.Context, l listener, add fun
 	return read("KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS", false)
 }
 
-// usersFile is the option by which Confluent's login module finds its users.
+// usersFile is the option that names the file of users for Confluent's login module.
 const usersFile = "config_path"
 
 // plainUsers maps the names of the users that a listener's login module accepts to their passwords.
@@ -111,7 +113,7 @@ func (c *serverConfig) plainUsers(ctx context.Context, options map[string]string
 			Hash   string `json:"hash_function"`
 		} `json:"keys"`
 	}
-	_ = json.Unmarshal(content, &file) // a file of another form shows no user, and the parser's message could quote a password
+	_ = json.Unmarshal(content, &file) // another format yields no user, and the parser's message could quote a password
 	for user, key := range file.Keys {
 		if key.Hash == "none" {
 			users[user] = key.Secret
@@ -127,7 +129,7 @@ var (
 	jaasFile    = regexp.MustCompile(`java\.security\.auth\.login\.config=([^\s"']+)`)
 )
 
-// jaasOptions are those of a listener's login module, from its setting or else from the JAAS file.
+// jaasOptions returns the options of a listener's login module, from the listener's setting or else from the JAAS file.
 func (c *serverConfig) jaasOptions(ctx context.Context, l listener, mechanism string) (map[string]string, error) {
 	text, err := c.get(ctx, l.ownKey(mechanism+".sasl.jaas.config"))
 	if text == "" && err == nil {

@@ -18,7 +18,8 @@ const (
 
 var modeKeys = []string{rolesKey, zooKeeperKey, migrationKey}
 
-// usesKRaft goes by what a broker's configuration says, and never by a request that failed.
+// usesKRaft reports whether a broker runs on KRaft. It needs a positive answer in the configuration, and never infers
+// the mode from a failed request.
 func usesKRaft(settings configValues) (bool, error) {
 	switch {
 	case settings.value(rolesKey) != "":
@@ -31,15 +32,15 @@ func usesKRaft(settings configValues) (bool, error) {
 	return false, nil
 }
 
-// forwarder is a broker that has just answered, and can pass requests on to the controllers.
+// forwarder is a broker that has just answered, and that can forward requests to the controllers.
 type forwarder struct {
 	kmsg.Requestor
 	kraft bool
-	// settings are the broker's voters, and those that tell of balancers.
+	// settings has the broker's settings for the mode, the voters and the balancers.
 	settings configValues
 }
 
-// findForwarder tries every live broker, since one that has just crashed is still listed.
+// findForwarder tries every live broker, because a broker that has just crashed is still listed as live.
 func (c *cluster) findForwarder(ctx context.Context, v *view) (forwarder, error) {
 	var firstErr error
 	for _, id := range v.liveIDs() {

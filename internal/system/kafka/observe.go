@@ -77,7 +77,7 @@ func readMinInSync(ctx context.Context, from kmsg.Requestor, v *view) (map[strin
 	return minimums, nil
 }
 
-// state is the view as the planner takes it.
+// state converts the view to an observed.Cluster.
 func (v *view) state() observed.Cluster {
 	state := observed.Cluster{ID: v.clusterID, SystemRules: Rules{}}
 	incoming, behind, ids := map[int32]int64{}, map[int32]int64{}, map[int32]bool{}
@@ -92,7 +92,7 @@ func (v *view) state() observed.Cluster {
 			behind[id] += v.bytesToCopy(p, id)
 		}
 		for _, id := range p.replicas {
-			ids[id] = true // a fenced broker shows only here
+			ids[id] = true // a fenced broker appears only in assignments
 		}
 	}
 	for id := range v.live {

@@ -8,11 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Confluent Server's observers are replicas that stay out of the in-sync set by design. They come last in a partition's assignment.
+// Confluent Server's observers are replicas that stay out of the ISR by design. They come last in a partition's
+// assignment.
 
 const placementKey = "confluent.placement.constraints"
 
-// markObservers asks only about the topics that have a replica out of sync, as every topic with observers has.
+// markObservers finds each partition's observers. It asks only about topics with a replica out of sync, which includes
+// every topic with observers.
 func markObservers(ctx context.Context, from kmsg.Requestor, v *view) error {
 	var topics []string
 	for _, p := range v.partitions {
@@ -29,7 +31,8 @@ func markObservers(ctx context.Context, from kmsg.Requestor, v *view) error {
 	return err
 }
 
-// observersAmong finds none in an assignment that does not match the constraints, as after they have been changed.
+// observersAmong returns the observers in an assignment. It returns none if the assignment does not match the
+// constraints, as after the constraints have changed.
 func observersAmong(replicas []int32, constraints string) []int32 {
 	var placement struct{ Replicas, Observers []struct{ Count int } }
 	if json.Unmarshal([]byte(constraints), &placement) != nil {

@@ -23,13 +23,15 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// fakePeers are the brokers 1 and 2 behind a real client, over pipes. They start out showing broker 0 fenced and empty.
+// fakePeers are the brokers 1 and 2, reached by a real client over pipes. At first they show broker 0 as fenced and
+// empty.
 type fakePeers struct {
 	byHost map[string]*scriptedBroker
-	// registry is the cluster that their list of registrations is from.
+	// registry is the cluster id in their answer to DescribeCluster.
 	registry           string
 	controlledShutdown string
-	// disagreeing answers for broker 2 once the sight has been checked. Until then any broker may be asked, and from then on each is.
+	// disagreeing answers in place of broker 2 after the visibility check. Before that check the adapter may ask any
+	// broker, and after it the adapter asks each one.
 	disagreeing       *scriptedBroker
 	visibilityChecked atomic.Bool
 	unregistered      atomic.Int32

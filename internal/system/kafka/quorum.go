@@ -14,9 +14,10 @@ import (
 
 const (
 	metadataTopic = "__cluster_metadata"
-	// quorumTimeout ends a request that a broker holds while the controllers have no leader.
+	// quorumTimeout limits a request, which a broker leaves unanswered while the controllers have no leader.
 	quorumTimeout = 8 * time.Second
-	// A healthy replica fetches at least twice a second, so one that is silent for staleMillis is not waited for.
+	// staleMillis is the silence after which a replica counts as down. A healthy replica fetches at least twice a
+	// second.
 	staleMillis = 5000
 	maxSamples  = 40
 	samplePause = 60 * time.Millisecond
@@ -27,7 +28,7 @@ type replica = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
 // directory identifies a disk. It is zero for the voters of a static quorum, and before Kafka 3.9.
 type directory [16]byte
 
-// String is the form in meta.properties, or "" for zero.
+// String returns the id as it appears in meta.properties, or "" for the zero id.
 func (d directory) String() string {
 	if d == (directory{}) {
 		return ""
@@ -42,7 +43,7 @@ type replicaKey struct {
 
 func keyOf(r replica) replicaKey { return replicaKey{r.ReplicaID, r.ReplicaDirectoryID} }
 
-// quorumState is what the leader of the metadata quorum remembers of each replica's last fetch.
+// quorumState is what the leader of the KRaft quorum knows about each replica's last fetch.
 type quorumState struct {
 	kmsg.DescribeQuorumResponseTopicPartition
 	// nodes are the voters' addresses, from Kafka 3.9 on.
@@ -82,13 +83,14 @@ func (q quorumState) voter(id int32) (replica, bool) {
 	return replica{}, false
 }
 
-// isRecent compares a timestamp with the leader's own, which is its clock at the time of the answer.
+// isRecent compares a timestamp with the leader's own timestamp, which is the leader's clock at the time of the answer.
 func (q quorumState) isRecent(timestamp int64) bool {
 	leader, hasLeader := q.voter(q.LeaderID)
 	return hasLeader && timestamp > 0 && leader.LastCaughtUpTimestamp-timestamp < staleMillis
 }
 
-// diskOf is the directory from which a running node fetches. The entry of its predecessor lingers for minutes.
+// diskOf returns the directory id with which a running broker fetches. It takes the latest fetch, because the entry for
+// the broker's previous disk stays listed for minutes.
 func (q quorumState) diskOf(id int32) (string, error) {
 	if !q.hasDirectories {
 		return "", nil
@@ -102,13 +104,14 @@ func (q quorumState) diskOf(id int32) (string, error) {
 	return "", fmt.Errorf("the KRaft leader has not heard from broker %d lately, so its disk is unknown", id)
 }
 
-// quorumSamples are successive descriptions by one leader. A single one proves nothing: the leader
-// goes on showing the last offset of a replica that has stopped, or has restarted blank.
+// quorumSamples are successive answers from one leader. A single answer proves nothing, because the leader keeps
+// showing the last offset of a replica that has stopped or has restarted on an empty disk.
 type quorumSamples []quorumState
 
 func (s quorumSamples) last() quorumState { return s[len(s)-1] }
 
-// isCaughtUp reports whether a replica has been heard from since the first sample, and holds all that the leader had then.
+// isCaughtUp reports whether a replica has fetched since the first sample, and has everything that the leader had in
+// that sample.
 func (s quorumSamples) isCaughtUp(key replicaKey) bool {
 	leader, hasLeader := s[0].voter(s[0].LeaderID)
 	if !hasLeader || s.last().HighWatermark < 0 {
@@ -119,7 +122,7 @@ func (s quorumSamples) isCaughtUp(key replicaKey) bool {
 	}
 	var seen []replica
 	for _, quorum := range s {
-		// One entry from each sample, or a replica that is listed twice would seem to be fetching.
+		// Take one entry from each sample. Otherwise a replica that is listed twice would seem to be fetching.
 		listed := quorum.replicas()
 		if i := slices.IndexFunc(listed, func(r replica) bool { return keyOf(r) == key }); i >= 0 {
 			seen = append(seen, listed[i])
@@ -129,19 +132,20 @@ func (s quorumSamples) isCaughtUp(key replicaKey) bool {
 		return false
 	}
 	first, last := seen[0], seen[len(seen)-1]
-	// A fetch that was parked at the leader renews the timestamp once more, even if its sender has died.
+	// A fetch that was waiting at the leader updates the timestamp once more even if its sender has died, so two
+	// fetches are needed.
 	fetches := len(slices.CompactFunc(seen, func(a, b replica) bool { return a.LastFetchTimestamp == b.LastFetchTimestamp })) - 1
 	isFetching := last.LogEndOffset > first.LogEndOffset || fetches >= 2
 	return isFetching && last.LogEndOffset >= leader.LogEndOffset && s.last().isRecent(last.LastCaughtUpTimestamp)
 }
 
-// needsMoreSamples reports whether a replica that looks healthy has yet to prove it.
+// needsMoreSamples reports whether a replica looks healthy but is not yet proven to be caught up.
 func (s quorumSamples) needsMoreSamples(r replica) bool {
 	return s.last().isRecent(r.LastCaughtUpTimestamp) && !s.isCaughtUp(keyOf(r))
 }
 
-// sampleQuorum reads until every voter, and every observer with one of the ids, is decided.
-// That takes one fetch of theirs, so half a second at most unless one has just stopped.
+// sampleQuorum reads the quorum until no voter, and none of the given observers, needs more samples. A healthy replica
+// fetches at least twice a second, so that is quick unless a replica has just stopped.
 func sampleQuorum(ctx context.Context, from kmsg.Requestor, observers ...int32) (quorumSamples, error) {
 	var s quorumSamples
 	for taken := 1; ; taken++ {

@@ -16,7 +16,7 @@ func fetched(id int32, disk byte, offset, at int64) replica {
 	return replica{ReplicaID: id, ReplicaDirectoryID: directory{disk}, LogEndOffset: offset, LastFetchTimestamp: at, LastCaughtUpTimestamp: at}
 }
 
-// quorumOf is led by the first voter.
+// quorumOf returns a quorum that its first voter leads.
 func quorumOf(voters ...replica) quorumState {
 	log := quorumState{hasDirectories: true}
 	log.LeaderID, log.HighWatermark, log.CurrentVoters = voters[0].ReplicaID, voters[0].LogEndOffset, voters
@@ -53,7 +53,7 @@ func TestCaughtUp(t *testing.T) {
 	}
 }
 
-// scriptedLeader answers DescribeQuorum with each log in turn, and then with the last one.
+// scriptedLeader answers DescribeQuorum with each state in turn, and then repeats the last one.
 type scriptedLeader struct {
 	logs  []quorumState
 	asked int

@@ -16,10 +16,11 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// maxMovesInFlight bounds the moves that run at once for each leaving broker, so that partitions finish steadily and an abort wastes little.
+// maxMovesInFlight limits the concurrent moves for each leaving broker, so that partitions finish steadily and an abort
+// wastes little copying.
 const maxMovesInFlight = 50
 
-// movePass is one look at the cluster and at what Decant has done to it.
+// movePass is the state that one call reads before it moves replicas: the cluster's view and the undo log.
 type movePass struct {
 	*view
 	undo *undoEntries
@@ -38,7 +39,7 @@ func (c *cluster) beginPass(ctx context.Context, undoLog system.UndoLog) (movePa
 	p := movePass{view: v, undo: undo, byID: map[observed.PartitionID]*partition{}}
 	for _, partition := range v.partitions {
 		p.byID[partition.PartitionID] = partition
-		// A lagging broker still shows a move that the controller has finished.
+		// A stale broker may still show a move that the controller has finished.
 		if assignment, recorded := undo.assignment(partition); recorded && len(partition.adding) == 0 && assignment.Midway(partition.replicas) {
 			partition.changing, partition.removing = true, without(assignment.From, assignment.To)
 		}
@@ -46,7 +47,7 @@ func (c *cluster) beginPass(ctx context.Context, undoLog system.UndoLog) (movePa
 	return p, nil
 }
 
-// addRemaining adds a partition to what is left.
+// addRemaining counts a partition as left to move.
 func (p movePass) addRemaining(movement *system.Movement, partition *partition) {
 	movement.ReplicasLeft++
 	if len(partition.adding) == 0 && len(partition.removing) == 0 {
@@ -62,8 +63,8 @@ func (c *cluster) Decommission(ctx context.Context, id int32, options system.Mov
 	return err
 }
 
-// Evacuate looks at every partition afresh, since new ones keep landing on a broker that is being emptied, unless it is cordoned.
-// It starts the moves of the whole route, and counts those of the one broker.
+// Evacuate starts the moves for the whole route, and counts those of the given broker. It examines every partition on
+// each call, because Kafka keeps placing new partitions on a broker that is not cordoned.
 func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOptions) (system.Movement, error) {
 	p, err := c.beginPass(ctx, options.UndoLog)
 	if err != nil {
@@ -137,7 +138,7 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	}
 	switch {
 	case movement.ReplicasLeft > 0:
-		options.Final = false // these moves are still to be followed up
+		options.Final = false // keep these moves in the undo log, so that the next call follows them up
 		refusals, err := c.startMoves(ctx, p, moves, inFlight, options)
 		movement.Obstacles = append(movement.Obstacles, refusals...)
 		return movement, err
@@ -158,8 +159,8 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 	return system.Movement{Done: true, Stranded: stranded}, p.undo.save(ctx)
 }
 
-// Recommission cancels all of Decant's moves, since those of a wave are made together. Those that have
-// finished are left to RestorePlacement, and so is the cordon of a broker that is down.
+// Recommission cancels all of Decant's moves, because the moves of a wave are planned together. RestorePlacement later
+// reverses the moves that have finished, and lifts the cordon of a broker that is down now.
 func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.UndoLog) (bool, error) {
 	p, err := c.beginPass(ctx, undoLog)
 	if err != nil {
@@ -169,7 +170,7 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 	for _, partition := range p.partitions {
 		assignment, recorded := p.undo.assignment(partition)
 		ours := recorded && len(partition.removing) > 0 && slices.Equal(assignment.To, partition.target())
-		// Cancelling drops the new replicas, which is safe only if none of them is standing in for an old one.
+		// Cancelling drops the new replicas. That is unsafe if a new replica is in sync while an old one is not.
 		safeToCancel := len(without(assignment.From, partition.inSync)) == 0 || !overlaps(partition.adding, partition.inSync)
 		if ours && safeToCancel {
 			cancels = append(cancels, placement.Move{PartitionID: partition.PartitionID})
@@ -185,7 +186,8 @@ func (c *cluster) Recommission(ctx context.Context, id int32, undoLog system.Und
 	return false, err
 }
 
-// startMoves begins as many of the moves as there is room for. The ledger is saved before Kafka is asked for anything.
+// startMoves starts as many of the moves as the limits allow, and returns any obstacles. It saves the undo log before
+// it changes anything in Kafka.
 func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.Move, inFlight int, options system.MoveOptions) ([]string, error) {
 	moves = slices.DeleteFunc(moves, func(move placement.Move) bool { return p.byID[move.PartitionID].changing })
 	room := maxMovesInFlight*max(1, len(options.Route.Leaving)) - inFlight
@@ -224,8 +226,8 @@ func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.
 	return append(obstacles, refusals...), err
 }
 
-// brokersAgreeOn reports whether every broker shows the assignments that the moves start from. One
-// that lags behind somebody else's move shows too many replicas, and a move would keep them all.
+// brokersAgreeOn reports whether every broker shows the assignments that the moves start from. A broker that has not
+// seen the end of somebody else's move shows too many replicas, and a new move would keep them all.
 func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement.Move) (bool, error) {
 	from := map[observed.PartitionID][]int32{}
 	var topics []string
@@ -246,13 +248,15 @@ func (c *cluster) brokersAgreeOn(ctx context.Context, v *view, moves []placement
 	return true, nil
 }
 
-// reassign submits the moves, where one with no target is a cancellation, and returns Kafka's refusals.
+// reassign submits the moves, and returns Kafka's refusals. A move without a target cancels the partition's
+// reassignment.
 func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]string, error) {
 	if len(moves) == 0 {
 		return nil, nil
 	}
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	// This is a second guard, from Kafka 4.1 on, for all but the trimming of added partitions.
+	// From Kafka 4.1 on, this is a second guard against changing a replication factor. Only trimAddedPartitions may
+	// change one.
 	request.AllowReplicationFactorChange = len(moves[0].To) < len(moves[0].From)
 	for _, move := range moves {
 		at := slices.IndexFunc(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) bool { return t.Topic == move.Topic })
@@ -281,7 +285,8 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 	return refusals, nil
 }
 
-// electPreferred takes the partitions in order of topic. It must not be given none, which means every partition.
+// electPreferred elects the preferred leaders of partitions, which must be sorted by topic. The list must not be empty,
+// because Kafka would take that to mean every partition.
 func (c *cluster) electPreferred(ctx context.Context, partitions []observed.PartitionID) error {
 	request := kmsg.NewPtrElectLeadersRequest() // its default type is the preferred election
 	for i, id := range partitions {

@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// fakeUndoLog is a quorum.Ledger that has at most a loan of orders/0, and cannot be saved if it is stuck.
+// fakeUndoLog has at most one entry, the assignment of orders/0. Save returns saveErr.
 type fakeUndoLog struct {
 	assignment *placement.TemporaryAssignment
 	saveErr    error
@@ -32,7 +32,8 @@ func (l fakeUndoLog) Load(entries any) error {
 
 func (l fakeUndoLog) Save(context.Context, any) error { return l.saveErr }
 
-// captureReassignments has the witnesses show a move of orders/0, if there is one. It returns the reassignments that they are sent.
+// captureReassignments makes the brokers report the given moves of orders/0. It returns a channel of the reassignments
+// that they receive.
 func (peers *fakePeers) captureReassignments(moves ...kmsg.ListPartitionReassignmentsResponseTopicPartition) <-chan *kmsg.AlterPartitionAssignmentsRequest {
 	sent := make(chan *kmsg.AlterPartitionAssignmentsRequest, 8)
 	peers.override = func(broker *scriptedBroker, request kmsg.Request) kmsg.Response {

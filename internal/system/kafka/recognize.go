@@ -30,13 +30,13 @@ var fingerprint = system.Fingerprint{
 	},
 }
 
-// serverKeys are settings that no client has.
+// serverKeys are settings that only a server has.
 var serverKeys = []string{
 	rolesKey, "node.id", "broker.id", "log.dirs", listenersKey, advertisedKey, protocolsKey, interBrokerKey,
 	votersKey, bootstrapKey, "kraft.cluster.id",
 }
 
-// The settings that say where a server listens.
+// These settings say where a server listens.
 const (
 	listenersKey   = "listeners"
 	advertisedKey  = "advertised.listeners"
@@ -47,7 +47,8 @@ const (
 
 var underscores = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 
-// keyOfVariable is the setting that the images of Apache, Confluent and Bitnami make of an environment variable.
+// keyOfVariable returns the setting that the images of Apache, Confluent and Bitnami derive from an environment
+// variable.
 func keyOfVariable(name string) (string, bool) {
 	rest, ok := strings.CutPrefix(name, "KAFKA_")
 	if !ok {
@@ -56,7 +57,7 @@ func keyOfVariable(name string) (string, bool) {
 	return strings.ToLower(underscores.Replace(strings.TrimPrefix(rest, "CFG_"))), true
 }
 
-// Recognize names the cluster of a broker. A pod with both roles is a broker.
+// Recognize returns the name of a broker's cluster. A pod that is both a broker and a controller counts as a broker.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	if !isServer(pod) || isControllerOnly(pod) {
 		return "", false
@@ -64,7 +65,7 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	return clusterOf(pod), true
 }
 
-// RecognizeController names the cluster of a KRaft controller that is no broker.
+// RecognizeController returns the name of the cluster of a KRaft controller that is not a broker.
 func (System) RecognizeController(pod *corev1.Pod) (string, bool) {
 	if !isServer(pod) || !isControllerOnly(pod) {
 		return "", false
@@ -72,7 +73,8 @@ func (System) RecognizeController(pod *corev1.Pod) (string, bool) {
 	return clusterOf(pod), true
 }
 
-// isServer takes an operator's word where its labels tell all its components apart.
+// isServer reports whether a pod runs a broker or a controller. It trusts the labels of an operator that labels each of
+// its components.
 func isServer(pod *corev1.Pod) bool {
 	if pod.Labels[inventory.StrimziKindLabel] != "" {
 		return inventory.StrimziCluster(pod) != ""
@@ -84,7 +86,8 @@ func isServer(pod *corev1.Pod) bool {
 	return koperator || pod.Labels[system.NameLabel] == "kafka" && usualPort(pod) != 0 || fingerprint.Matches(pod)
 }
 
-// isControllerOnly goes by the roles that a pod states, and else by its ports and its name.
+// isControllerOnly reports whether a server is a controller and not a broker. It uses the roles that the pod declares,
+// or else its ports and its name.
 func isControllerOnly(pod *corev1.Pod) bool {
 	server := fingerprint.ServerContainer(pod)
 	switch roles := literalSetting(server, rolesKey); {
@@ -95,7 +98,7 @@ func isControllerOnly(pod *corev1.Pod) bool {
 	case pod.Labels["isBrokerNode"] != "": // Koperator
 		return pod.Labels["isBrokerNode"] == "false"
 	case pod.Labels["stackable.tech/vendor"] != "" || strings.Contains(pod.Labels[managedByLabel], "stackable"):
-		return pod.Labels[system.ComponentLabel] == "controller" // its controllers declare the brokers' port
+		return pod.Labels[system.ComponentLabel] == "controller" // Stackable's controllers also declare the brokers' port
 	case roles != "":
 		return !strings.Contains(roles, "broker")
 	case usualPort(pod) != 0 || slices.ContainsFunc(server.Ports, isClientPort):
@@ -120,12 +123,12 @@ func clusterOf(pod *corev1.Pod) string {
 	case release == "":
 		return cmp.Or(nameFromVoters(fingerprint.ServerContainer(pod)), system.WorkloadOf(pod))
 	case chart != "" && pod.Labels["app.kubernetes.io/part-of"] == "kafka" && pod.Labels[managedByLabel] == "Helm" && !strings.Contains(release, chart):
-		return release + "-" + chart // one release can hold Bitnami's chart twice, under two aliases
+		return release + "-" + chart // one release can contain Bitnami's chart twice, under two aliases
 	}
 	return release
 }
 
-// nameFromVoters names a cluster after its first voter's StatefulSet, on which all its StatefulSets agree.
+// nameFromVoters names a cluster after the StatefulSet of its first voter, which is the same in all the cluster's pods.
 func nameFromVoters(server corev1.Container) string {
 	first, _, _ := strings.Cut(cmp.Or(literalSetting(server, votersKey), literalSetting(server, bootstrapKey)), ",")
 	pod, _, inService := strings.Cut(first[strings.Index(first, "@")+1:], ".")
@@ -136,7 +139,7 @@ func nameFromVoters(server corev1.Container) string {
 	return ""
 }
 
-// literalSetting is a setting's value where a container's own environment spells it out, or "".
+// literalSetting returns a setting's value if the container's own env has it as a literal, or else "".
 func literalSetting(container corev1.Container, key string) string {
 	for _, variable := range slices.Backward(container.Env) {
 		if own, _ := keyOfVariable(variable.Name); own == key && !strings.HasPrefix(variable.Value, "$") {
@@ -151,13 +154,14 @@ func isClientPort(port corev1.ContainerPort) bool {
 	return slices.Contains(names, port.Name) || port.ContainerPort == defaultPort && !system.IsHTTPPort(port) && !isControllerPort(port)
 }
 
-// isControllerPort takes 9093 for a controller's unless it has another name, since brokers also use it for TLS.
+// isControllerPort reports whether a port is a controller's. Port 9093 counts only if it has no other name, because
+// brokers also use 9093 for TLS.
 func isControllerPort(port corev1.ContainerPort) bool {
 	named := slices.ContainsFunc([]string{"controller", "ctrl", "ctlr", "raft"}, func(part string) bool { return strings.Contains(port.Name, part) })
 	return named || port.Name == "" && port.ContainerPort == controllerPort
 }
 
-// usualPort is the first port that is 9092 or has one of the usual names of a client listener, or zero.
+// usualPort returns the first port that is 9092 or has a usual name of a client listener, or zero.
 func usualPort(pod *corev1.Pod) int {
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {

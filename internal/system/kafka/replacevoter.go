@@ -16,7 +16,7 @@ import (
 // addVoterMillis is how long the leader may take to check a new voter and commit it.
 const addVoterMillis = 5000
 
-// voterChange is what remains to be done about a voter's seat. The zero value is nothing.
+// voterChange is the next step in replacing a voter. The zero value means that nothing is left to do.
 type voterChange struct {
 	waitFor     string
 	remove, add *replicaKey
@@ -25,11 +25,11 @@ type voterChange struct {
 func (s quorumSamples) voterChange(old model.Voter) voterChange {
 	quorum := s.last()
 	current, isVoter := quorum.voter(old.ID)
-	// A voter that is heard from on its old directory has kept its disk after all.
+	// Nothing is left to do if the voter has a new directory, or is caught up on its old one and so has kept its disk.
 	if isVoter && (keyOf(current).directory.String() != old.Directory || s.isCaughtUp(keyOf(current))) {
 		return voterChange{}
 	}
-	// With the seat empty, any disk will do: even the old one, should it have come back.
+	// Once the voter is removed, any disk is acceptable, even the old one if it has come back.
 	i := slices.IndexFunc(quorum.Observers, func(r replica) bool { return r.ReplicaID == old.ID && s.isCaughtUp(keyOf(r)) })
 	if i < 0 {
 		return voterChange{waitFor: fmt.Sprintf("controller %d to start on its new disk and catch up", old.ID)}
@@ -46,7 +46,8 @@ func (s quorumSamples) voterChange(old model.Voter) voterChange {
 	return next
 }
 
-// ReplaceVoter is needed in a dynamic quorum, which knows a voter by its disk and takes one on a blank disk for an observer.
+// ReplaceVoter is needed in a dynamic quorum, which identifies a voter by its disk and treats a controller on an empty
+// disk as an observer.
 func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Readiness, error) {
 	if old.Directory == "" {
 		return system.Readiness{}, nil
@@ -76,7 +77,7 @@ func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Rea
 	if err == nil {
 		err = addVoter(ctx, via, v.clusterID, *next.add, old.Listeners)
 	}
-	// The leader answers so while another change is under way, or the newcomer is out of its reach.
+	// The leader times out while another change is in progress, or while it cannot reach the new voter.
 	if errors.Is(err, kerr.RequestTimedOut) {
 		return system.Pendingf("the quorum to accept controller %d (%v)", old.ID, err), nil
 	}
@@ -86,7 +87,7 @@ func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Rea
 	return system.Pendingf("the quorum to list controller %d as a voter", old.ID), nil
 }
 
-// removeVoter names the directory, so that a late repeat cannot unseat the successor.
+// removeVoter names the old directory, so that a late repeat of the request cannot remove the new voter.
 func removeVoter(ctx context.Context, from kmsg.Requestor, clusterID string, key replicaKey) error {
 	request := kmsg.NewPtrRemoveRaftVoterRequest()
 	request.ClusterID, request.VoterID, request.VoterDirectoryID = &clusterID, key.id, key.directory

@@ -15,7 +15,8 @@ import (
 
 const controlledShutdownKey = "controlled.shutdown.enable"
 
-// TransferLeadership changes nothing: a broker hands its leadership over by itself when it is told to stop.
+// TransferLeadership changes nothing. It checks that controlled shutdown is on, with which a broker transfers its
+// leadership by itself when it stops.
 func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
 	v, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {
@@ -37,7 +38,8 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.Und
 	return system.Readiness{}, fmt.Errorf("broker %d does not report %s", id, controlledShutdownKey)
 }
 
-// CatchUp asks every live broker, this one included: the others show it in sync for some seconds after a crash.
+// CatchUp asks every live broker, including this one, because the other brokers still show a broker in sync for some
+// seconds after it crashes.
 func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, error) {
 	v, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {
@@ -71,7 +73,7 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 	return system.Readiness{}, nil
 }
 
-// pendingCatchUp says what a broker has yet to do according to one view, or "".
+// pendingCatchUp describes what a broker has yet to do according to one view, or returns "".
 func pendingCatchUp(id int32, v *view) string {
 	if _, live := v.live[id]; !live {
 		return fmt.Sprintf("broker %d to rejoin", id)
@@ -81,7 +83,7 @@ func pendingCatchUp(id int32, v *view) string {
 		switch {
 		case slices.Contains(p.offline, id):
 			offline = append(offline, p.String())
-		// The last replica in sync stays listed as such while the partition has no leader.
+		// The last in-sync replica stays in the ISR while the partition has no leader.
 		case slices.Contains(p.lagging(), id), p.leader < 0 && slices.Contains(p.replicas, id):
 			lagging = append(lagging, p.String())
 		}
@@ -95,7 +97,8 @@ func pendingCatchUp(id int32, v *view) string {
 	return ""
 }
 
-// RestoreLeadership does at once what Kafka's own rebalancing would do within five minutes.
+// RestoreLeadership elects the broker as leader of its preferred partitions at once. Kafka's own rebalancing would take
+// up to five minutes.
 func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.UndoLog) (system.Readiness, error) {
 	v, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {
@@ -105,7 +108,7 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.Undo
 	if len(partitions) == 0 {
 		return system.Readiness{}, nil
 	}
-	// The controller may know better than this view that the broker is out of sync, or that a topic is gone.
+	// The view may be stale: the controller may know that the broker is out of sync, or that a topic is deleted.
 	err = c.electPreferred(ctx, partitions)
 	if err != nil && !errors.Is(err, kerr.PreferredLeaderNotAvailable) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return system.Readiness{}, err
@@ -117,7 +120,7 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, _ system.Undo
 	return system.Pendingf("broker %d to lead its partitions of %s again", id, wording.Enumerate(topics)), nil
 }
 
-// partitionsToLead are the partitions that a broker should lead and could, but does not.
+// partitionsToLead returns the partitions that a broker is the preferred leader of and could lead, but does not lead.
 func (v *view) partitionsToLead(id int32) []observed.PartitionID {
 	var partitions []observed.PartitionID
 	_, live := v.live[id]

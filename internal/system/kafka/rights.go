@@ -12,10 +12,10 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// The rights that Decant's user needs. docs/clusters.md lists them.
+// These are the rights that Decant's user needs. docs/clusters.md lists them.
 var (
 	clusterRights = []right{{"Describe", kmsg.ACLOperationDescribe}, {"Alter", kmsg.ACLOperationAlter}, describeConfigsRight, alterConfigsRight}
-	topicRights   = []right{describeConfigsRight, alterConfigsRight} // a topic that may not be described is not listed; see sight.go
+	topicRights   = []right{describeConfigsRight, alterConfigsRight} // visibility.go checks Describe, without which a topic is not listed
 
 	describeConfigsRight = right{"DescribeConfigs", kmsg.ACLOperationDescribeConfigs}
 	alterConfigsRight    = right{"AlterConfigs", kmsg.ACLOperationAlterConfigs}
@@ -26,12 +26,14 @@ type right struct {
 	operation kmsg.ACLOperation
 }
 
-// isGranted reads Kafka's bit field of authorized operations. A broker that does not tell is given the benefit of the doubt.
+// isGranted reads Kafka's bit field of authorized operations. If the broker does not report them, the right counts as
+// granted.
 func (r right) isGranted(operations int32) bool {
 	return operations == math.MinInt32 || operations&(1<<r.operation) != 0
 }
 
-// CheckRights asks Kafka what the user may do. A plan only reads, so a missing right to write would otherwise show with a node already cordoned.
+// CheckRights asks Kafka what Decant's user may do. A plan only reads, so a missing right to write would otherwise show
+// only after a node has been cordoned.
 func (c *cluster) CheckRights(ctx context.Context) error {
 	if err := c.checkRelease(ctx); err != nil {
 		return err
@@ -65,7 +67,7 @@ func missingRights(onCluster int32, topics []kmsg.MetadataResponseTopic) (missin
 	for i, r := range clusterRights {
 		if !r.isGranted(onCluster) {
 			if missing = append(missing, r.name+" on the cluster"); i == 0 {
-				break // Kafka tells nothing of the other rights to a user who lacks this one
+				break // Kafka reports no other rights to a user who lacks Describe
 			}
 		}
 	}

@@ -15,13 +15,14 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// serverConfig is a broker's configuration, as far as its pod shows it. What a script adds when the broker starts is missing.
+// serverConfig is the part of a broker's configuration that its pod shows. It lacks what a script adds when the broker
+// starts.
 type serverConfig struct {
-	// containers are the broker's, and then the init containers.
+	// containers has the broker's container, followed by the init containers.
 	containers []system.Container
-	// settings are read when they are needed, since some come from Secrets that Decant may have no use for.
+	// settings are read lazily, because some come from Secrets that Decant may not need.
 	settings map[string]func(context.Context) (string, error)
-	// readErr is why a file or an envFrom could not be read, if one could not.
+	// readErr is the first error from reading a file or an envFrom source.
 	readErr error
 }
 
@@ -30,13 +31,14 @@ var propertiesFiles = []string{"kafka.properties", "broker.properties", "broker-
 
 var (
 	startCommand = regexp.MustCompile(`kafka-server-start\S*\s+(\S+)`)
-	// commandLineSetting matches a variable that a command line sets, or a setting that it overrides.
+	// commandLineSetting matches a variable that a command line sets, or a setting that it passes with --override.
 	commandLineSetting = regexp.MustCompile(`(?:\b(KAFKA_[A-Z0-9_]+)|--override\s+"?([a-z0-9._-]+))=("(?:[^"\\]|\\.)*"|'[^']*'|\S+)`)
-	// shellVariable matches one in a command line or a template.
+	// shellVariable matches a reference to a variable in a command line or a template.
 	shellVariable = regexp.MustCompile(`\$(\{\w+\}|\(\w+\)|[A-Z_]+\b)`)
 )
 
-// readServerConfig lets the environment outrank the files, and the command line both, as the images do.
+// readServerConfig reads the files, the environment and the command line. Each overrides the ones before it, as in the
+// images.
 func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) *serverConfig {
 	server := config.Container(pod, fingerprint.ServerContainer(pod))
 	c := &serverConfig{containers: server.WithInitContainers(), settings: map[string]func(context.Context) (string, error){}}
@@ -59,7 +61,7 @@ func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *cor
 	for _, match := range commandLineSetting.FindAllStringSubmatch(command, -1) {
 		key, _ := keyOfVariable(match[1])
 		value := strings.ReplaceAll(strings.Trim(match[3], `"';`), `\"`, `"`)
-		// One that only the shell can work out says less than what is known already.
+		// A value that only the shell can compute does not replace a known value.
 		if key = normalizeKey(cmp.Or(key, match[2])); c.settings[key] == nil || !strings.HasPrefix(value, "$") {
 			c.settings[key] = expanded(value)
 		}
@@ -67,10 +69,12 @@ func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *cor
 	return c
 }
 
-// normalizeKey has dots for underscores, since people write both alike in a variable for a listener such as SASL_SSL.
+// normalizeKey replaces underscores with dots. In a variable for a listener such as SASL_SSL, both are written as an
+// underscore.
 func normalizeKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", ".") }
 
-// readFiles looks in every ConfigMap, but only in those Secrets whose mounts are named for configuration.
+// readFiles returns the properties files. It searches every mounted ConfigMap, but only those Secrets whose mounts are
+// named like configuration.
 func (c *serverConfig) readFiles(ctx context.Context, command string) (texts []string) {
 	names := propertiesFiles
 	if match := startCommand.FindStringSubmatch(command); match != nil {
@@ -101,7 +105,8 @@ func (c *serverConfig) readFiles(ctx context.Context, command string) (texts []s
 // providerReference matches a reference to one of Kafka's configuration providers.
 var providerReference = regexp.MustCompile(`\$\{(file|dir|directory|env):(?:([^:}]*):)?([^}]*)\}`)
 
-// get is the value of the first of some keys that is set, or "". A reference that cannot be followed stays in it, and is an error.
+// get returns the value of the first key that is set, or "". A provider reference that cannot be resolved stays in the
+// value, and causes an error.
 func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) {
 	at := slices.IndexFunc(keys, c.has)
 	if at < 0 {
@@ -124,7 +129,7 @@ func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) 
 
 func (c *serverConfig) has(key string) bool { return c.settings[key] != nil }
 
-// getOptional is get for a setting that Decant can do without.
+// getOptional is get without the error, for a setting that Decant can do without.
 func (c *serverConfig) getOptional(ctx context.Context, keys ...string) string {
 	value, _ := c.get(ctx, keys...)
 	return value
@@ -141,7 +146,7 @@ func (c *serverConfig) resolveProvider(ctx context.Context, provider, location, 
 	return c.text(ctx, path.Join(location, key))
 }
 
-// file reads from the first container that has a Secret or a ConfigMap at that path.
+// file reads a file from the first container that mounts a Secret or a ConfigMap at that path.
 func (c *serverConfig) file(ctx context.Context, name string) ([]byte, error) {
 	at := slices.IndexFunc(c.containers, func(container system.Container) bool { return container.IsMounted(name) })
 	return c.containers[max(0, at)].File(ctx, name)
@@ -152,7 +157,8 @@ func (c *serverConfig) text(ctx context.Context, name string) (string, error) {
 	return system.TrimText(string(content)), err
 }
 
-// bitnamiVariable reads one of Bitnami's, which any container may have, and which may name a file instead.
+// bitnamiVariable reads one of Bitnami's variables from any of the containers. A variable with the suffix _FILE names a
+// file that has the value.
 func (c *serverConfig) bitnamiVariable(ctx context.Context, name string) (string, error) {
 	for _, container := range c.containers {
 		if file, _ := container.Variable(ctx, name+"_FILE"); file != "" { // a path comes from no Secret

@@ -10,20 +10,21 @@ import (
 type logDir struct {
 	path        string
 	total, free int64
-	// stored is the size of its logs.
+	// stored is the total size of the logs in the directory.
 	stored   int64
 	cordoned bool
 }
 
-// isSeparateFrom reports whether two directories cannot be on one file system.
+// isSeparateFrom reports whether the figures prove that two directories are on different file systems.
 func (d logDir) isSeparateFrom(other logDir) bool {
-	// Kafka measures them one after the other, while it writes.
+	// Kafka measures the directories one after the other while it writes, so small differences prove nothing.
 	slack := d.total / 1000
 	return d.total != other.total || max(d.free-other.free, other.free-d.free) > slack || d.stored+other.stored > d.total-d.free+slack
 }
 
-// space is what a broker can take, or nil if it does not tell. Kafka puts a new replica in the uncordoned directory with the
-// fewest logs, whatever its size. So each gets an equal share, and the broker is full when the first file system is.
+// space returns a broker's usable capacity, or nil if the broker does not report it. Kafka places a new replica in the
+// uncordoned directory with the fewest logs, whatever its size. Each directory therefore gets an equal share, and the
+// broker is full when the first file system is full.
 func (v *view) space(id int32) *observed.Disk {
 	dirs := v.disks[id].dirs
 	if len(dirs) == 0 || slices.ContainsFunc(dirs, func(d logDir) bool { return d.total <= 0 }) {
@@ -50,7 +51,8 @@ func (v *view) space(id int32) *observed.Disk {
 	return space
 }
 
-// areSeparate also asks the brokers whose directories have the same sizes, since two like disks that are empty look like one.
+// areSeparate reports whether the directories i and j are on different file systems. It also compares the brokers whose
+// directories have the same sizes, because two identical empty disks look like one.
 func (v *view) areSeparate(dirs []logDir, i, j int) bool {
 	for _, peer := range sortedByKey(v.disks) {
 		if slices.EqualFunc(peer.dirs, dirs, func(a, b logDir) bool { return a.total == b.total }) && peer.dirs[i].isSeparateFrom(peer.dirs[j]) {

@@ -12,14 +12,14 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// The types of authentication for which a KafkaUser's Secret has what it takes.
+// For these types of authentication, a KafkaUser's Secret has the credentials.
 const (
 	authTLS   = "tls"
 	authSCRAM = "scram-sha-512"
 )
 
-// strimziEndpoint uses only a listener that the Kafka resource declares for clients, and only the KafkaUser
-// that the settings name. The operator's own ports and its superuser's certificate are never borrowed.
+// strimziEndpoint uses only a listener that the Kafka resource declares for clients, and only the KafkaUser that the
+// settings name. It never uses the operator's own ports or the operator's certificate.
 func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name string) (endpoint, error) {
 	kafkas, err := config.Kube.Kafkas(ctx, config.Ref.Namespace)
 	if err != nil {
@@ -84,7 +84,7 @@ func readUser(ctx context.Context, config system.ConnectConfig, cluster string) 
 	return user, nil
 }
 
-// chooseListener prefers an encrypted listener. If none will do, it says why of each.
+// chooseListener returns a usable listener, preferring one with TLS. If none is usable, the error explains each one.
 func chooseListener(listeners []inventory.KafkaListener, user inventory.KafkaUser, settings system.Settings) (inventory.KafkaListener, error) {
 	var usable []inventory.KafkaListener
 	var reasons []string
@@ -125,7 +125,8 @@ func whyUnusable(listener inventory.KafkaListener, user inventory.KafkaUser, set
 	return ""
 }
 
-// readAuthorities takes every certificate of a Secret: while an authority is being replaced, brokers still use the one before.
+// readAuthorities reads every certificate in the CA's Secret, because brokers still use the old CA while it is being
+// replaced.
 func readAuthorities(ctx context.Context, config system.ConnectConfig, trust *system.TLSSettings) ([]byte, error) {
 	secret := trust.CASecret
 	if secret == "" || trust.CAKey != "" {

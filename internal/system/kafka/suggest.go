@@ -17,7 +17,8 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// Suggest fills in the listener's port, and the TLS and the login that it needs. Where the pod does not show those, it asks the pod.
+// Suggest fills in a listener's port, and the TLS settings and the login that the listener needs. If the pod's
+// configuration does not show them, it probes the port.
 func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error) system.Settings {
 	entry := config.Settings
 	pods, err := config.BrokerPods(ctx)
@@ -56,7 +57,7 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	return entry
 }
 
-// suggestAuth keeps a configured login, and changes its mechanism only if the listener lacks that.
+// suggestAuth keeps a configured login, and changes its mechanism only if the listener has not enabled that mechanism.
 func suggestAuth(configured *system.AuthSettings, enabled []string) *system.AuthSettings {
 	auth := *cmp.Or(configured, &system.AuthSettings{Secret: system.PlaceholderLoginSecret})
 	if configured != nil && (auth.Mechanism == system.OAuthBearer || slices.Contains(enabled, cmp.Or(auth.Mechanism, system.ScramSHA512))) {
@@ -70,7 +71,8 @@ func suggestAuth(configured *system.AuthSettings, enabled []string) *system.Auth
 	return configured
 }
 
-// tokenURL is only ever suggested. Decant sends no secret to an address that it has read in a pod.
+// tokenURL returns the broker's token endpoint, for a suggestion only. Decant never sends a secret to an address that
+// it read from a pod.
 func tokenURL(ctx context.Context, server *serverConfig) string {
 	address := server.getOptional(ctx, "sasl.oauthbearer.token.endpoint.url")
 	if !system.IsTokenURL(address) {
@@ -79,12 +81,13 @@ func tokenURL(ctx context.Context, server *serverConfig) string {
 	return address
 }
 
-// probe tries plaintext first, since a broker takes the start of a TLS handshake for the size of a huge request.
+// probe finds out whether a port needs TLS, and which SASL mechanisms it has. It tries plaintext first, because a
+// plaintext listener mistakes the start of a TLS handshake for the size of a huge request.
 func probe(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod, port int) (needed *system.TLSSettings, mechanisms []string) {
 	ask := func(wrap func(net.Conn) net.Conn) (answered bool) {
 		conn, err := config.Kube.Dial(ctx, pod, port)
 		if err != nil {
-			return true // another try would fare no better
+			return true // a TLS connection would fail too
 		}
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -95,13 +98,14 @@ func probe(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod, po
 		return nil, mechanisms
 	}
 	if needed = config.ProbeTLS(ctx, pod, port); needed != nil {
-		// Nothing secret is sent, and nothing is believed beyond a suggestion.
+		// Skipping verification is safe here: no secret is sent, and the answer only goes into a suggestion.
 		ask(func(conn net.Conn) net.Conn { return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) })
 	}
 	return needed, mechanisms
 }
 
-// askMechanisms asks for a SASL mechanism that does not exist. A listener with SASL then lists those that it has.
+// askMechanisms requests a SASL mechanism that does not exist. A listener with SASL answers with the mechanisms that it
+// has.
 func askMechanisms(conn net.Conn) (mechanisms []string, answered bool) {
 	const sizeAndCorrelationID, longest = 8, 1 << 10
 	request, answer := kmsg.NewPtrSASLHandshakeRequest(), kmsg.NewPtrSASLHandshakeResponse()

@@ -23,7 +23,7 @@ const (
 	followerListKey = "follower.replication.throttled.replicas"
 )
 
-// throttleChanges is a set of changes that has been entered in the ledger and not yet made.
+// throttleChanges are changes that the undo log records and that have yet to be applied.
 type throttleChanges struct {
 	brokers map[int32][]configChange
 	topics  map[string][]configChange
@@ -33,10 +33,12 @@ func newThrottleChanges() throttleChanges {
 	return throttleChanges{brokers: map[int32][]configChange{}, topics: map[string][]configChange{}}
 }
 
-// planRates works out what limits the moves' brokers to the rate, and enters the earlier values in the ledger.
+// planRates computes the changes that limit the moves' brokers to the rate, and records the earlier values in the undo
+// log.
 func (c *cluster) planRates(ctx context.Context, p movePass, moves []placement.Move, rate upgrade.Rate, changes throttleChanges) error {
 	for _, id := range p.liveIDs() {
-		// A broker that has been emptied may go at any moment, and its rate could then not be restored.
+		// Leave the other brokers alone. An emptied broker may stop at any moment, and its rate could then not be
+		// restored.
 		if !slices.ContainsFunc(moves, func(move placement.Move) bool { return slices.Contains(move.From, id) || slices.Contains(move.To, id) }) {
 			continue
 		}
@@ -56,14 +58,14 @@ func (u *undoEntries) planBrokerRates(id int32, current configValues, rate strin
 		change, recorded := u.Rates[id][key]
 		switch {
 		case current.overridden(key) && override == "":
-			continue // Kafka hides the value, so it could not be put back
+			continue // Kafka hides the value, so it could not be restored
 		case !recorded:
 			if restored := u.RestoredRates[id][key]; override != "" && override == restored.Set {
 				override = restored.Before
 			}
 			putNested(u.Rates, id, key, rateChange{Before: override, Set: rate})
 		case override != change.Before:
-			continue // it is Decant's already, or a person has changed it since
+			continue // Decant has set the rate already, or a user has changed it since
 		}
 		changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpSet, Name: key, Value: &rate})
 	}
@@ -84,7 +86,8 @@ func (c *cluster) applyThrottle(ctx context.Context, changes throttleChanges) er
 	return nil
 }
 
-// Unthrottle removes only Decant's list entries, and restores a rate only if nobody has changed it since.
+// Unthrottle removes only Decant's entries from the lists of throttled replicas, and restores a rate only if nobody has
+// changed it since.
 func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only ...int32) error {
 	undo, err := loadUndoEntries(undoLog)
 	if err != nil || len(undo.Rates)+len(undo.ThrottleLists) == 0 {
@@ -94,7 +97,7 @@ func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only .
 		return err
 	}
 	changes := newThrottleChanges()
-	// A broker that is down stays in the ledger, and does not keep the others throttled.
+	// A broker that is down stays in the undo log, and the other brokers are unthrottled anyway.
 	var unreachableErr error
 	for id, rates := range sortedByKey(undo.Rates) {
 		if len(only) > 0 && !slices.Contains(only, id) {
@@ -136,7 +139,7 @@ func restoreRates(rates map[string]rateChange, current configValues) []configCha
 	for key, change := range sortedByKey(rates) {
 		switch now := current.value(key); {
 		case current.overridden(key) && now != "" && now != change.Set && now != change.Before:
-			// A person's change. The earlier value, by contrast, may only be a lagging read.
+			// A user has changed the rate, so it stays. A rate that equals the earlier value may only be a stale read.
 		case change.Before == "":
 			changes = append(changes, configChange{Op: kmsg.IncrementalAlterConfigOpDelete, Name: key})
 		case current.overridden(key):
@@ -146,7 +149,7 @@ func restoreRates(rates map[string]rateChange, current configValues) []configCha
 	return changes
 }
 
-// sortedByKey ranges over a map by key, so that the same state leads to the same requests.
+// sortedByKey iterates over a map in the order of its keys, so that the same state leads to the same requests.
 func sortedByKey[K cmp.Ordered, V any](table map[K]V) iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {
 		for _, key := range slices.Sorted(maps.Keys(table)) {

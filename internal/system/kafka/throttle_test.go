@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// overrides are the settings of one broker or topic, which change as Kafka's do.
+// overrides are the dynamic settings of one broker or topic. They apply changes as Kafka does.
 type overrides map[string]string
 
 func (o overrides) described(source kmsg.ConfigSource) configValues {
@@ -51,7 +51,7 @@ func TestRatesAreRestoredUnlessAPersonHasChangedThem(t *testing.T) {
 		"removed by a person": {overrides{leaderRateKey: "7"}, func(o overrides) { clear(o) }, overrides{}},
 	} {
 		undo := newUndoEntries()
-		undo.planBrokerRates(0, c.broker.ofBroker(), "100") // an attempt that died once the ledger was saved
+		undo.planBrokerRates(0, c.broker.ofBroker(), "100") // an attempt that died after saving the undo log
 		c.broker.apply(undo.planBrokerRates(0, c.broker.ofBroker(), "100"))
 		assert.Equal(t, overrides{leaderRateKey: "100", followerRateKey: "100"}, c.broker, name)
 

@@ -14,13 +14,14 @@ import (
 	"github.com/decant/decant/internal/placement"
 )
 
-// maxValueLength is the most that Kafka takes for a setting's value, in a request and in its metadata.
+// maxValueLength is the longest value that Kafka accepts for a setting.
 const maxValueLength = 32767
 
 var listKeys = []string{followerListKey, leaderListKey}
 
-// planLists enters the moving replicas in their topics' lists, in place of those whose moves have ended.
-// It returns the moves that the lists have room for, and the topics whose lists have room for none.
+// planLists computes the changes that add the moving replicas to their topics' lists of throttled replicas, and that
+// remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists are
+// full.
 func (c *cluster) planLists(ctx context.Context, p movePass, moves []placement.Move, changes throttleChanges) (listed []placement.Move, full []string, err error) {
 	byTopic := map[string][]placement.Move{}
 	for _, move := range moves {
@@ -41,7 +42,8 @@ func (c *cluster) planLists(ctx context.Context, p movePass, moves []placement.M
 	return slices.DeleteFunc(moves, func(move placement.Move) bool { return !admitted[move.PartitionID] }), full, err
 }
 
-// hasMoveEnded is false for a move that another activity has entered in the ledger and is about to start.
+// hasMoveEnded reports whether a partition's move is over. It is false for a move that another activity has recorded
+// and is about to start.
 func (p movePass) hasMoveEnded(id observed.PartitionID) bool {
 	partition := p.byID[id]
 	if partition == nil {
@@ -51,8 +53,9 @@ func (p movePass) hasMoveEnded(id observed.PartitionID) bool {
 	return !partition.changing && (!recorded || len(without(assignment.To, partition.replicas)) == 0)
 }
 
-// planTopicLists works out the changes to one topic's lists, for as many of the moves as fit. An entry that it prunes stays in
-// the ledger, since the write that added it may be delivered again.
+// planTopicLists computes the changes to one topic's lists, for the first count moves, which are as many as fit. An
+// entry that it removes from a list stays in the undo log, because the write that added the entry may be delivered
+// again.
 func (u *undoEntries) planTopicLists(topic string, current configValues, moves []placement.Move, ended func(observed.PartitionID) bool) (changes []configChange, count int) {
 	listed, stale := map[string][]string{}, map[string][]string{}
 	count = len(moves)
@@ -60,7 +63,7 @@ func (u *undoEntries) planTopicLists(topic string, current configValues, moves [
 		if listed[key] = splitList(current.value(key)); slices.Contains(listed[key], "*") {
 			continue
 		}
-		length := -1 // there is one comma less than there are entries
+		length := -1 // the first entry needs no comma
 		for _, entry := range listed[key] {
 			if u.ThrottleLists[topic][key].hasAdded(entry) && ended(observed.PartitionID{Topic: topic, Index: partitionIn(entry)}) {
 				stale[key] = append(stale[key], entry)
@@ -77,7 +80,8 @@ func (u *undoEntries) planTopicLists(topic string, current configValues, moves [
 	}
 	for _, key := range listKeys {
 		change, recorded := u.ThrottleLists[topic][key]
-		// An entry of Decant's is added even if it is listed, since a lagging read may show one that has been pruned.
+		// Decant's own entries are added even if they are listed, because a stale read may show an entry that has been
+		// removed.
 		wanted := slices.DeleteFunc(entriesFor(key, moves[:count]...), func(entry string) bool {
 			return slices.Contains(listed[key], entry) && !change.hasAdded(entry)
 		})
@@ -95,7 +99,8 @@ func (u *undoEntries) planTopicLists(topic string, current configValues, moves [
 	return changes, count
 }
 
-// entriesFor names, as partition:broker, the replicas that send or those that receive.
+// entriesFor returns the list entries, as partition:broker, for the sending replicas or for the receiving replicas,
+// depending on the key.
 func entriesFor(key string, moves ...placement.Move) (entries []string) {
 	for _, move := range moves {
 		ids := move.From
@@ -127,7 +132,7 @@ func restoreLists(lists map[string]listChange, current configValues) []configCha
 	return changes
 }
 
-// changeList appends or subtracts the entries, in as many changes as their length needs.
+// changeList appends or subtracts entries, split into as many changes as maxValueLength requires.
 func changeList(op kmsg.IncrementalAlterConfigOp, key string, entries []string) (changes []configChange) {
 	const longestEntry = len("2147483647:2147483647,")
 	for some := range slices.Chunk(entries, maxValueLength/longestEntry) {

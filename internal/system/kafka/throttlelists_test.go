@@ -20,7 +20,7 @@ func offBrokerOne(partitions ...int32) (moves []placement.Move) {
 	return moves
 }
 
-// list applies the changes for some moves to a topic, as they follow from a read of it, and returns how many moves fit.
+// list plans a topic's lists from the given read, applies the changes, and returns how many moves fit.
 func (o overrides) list(undo *undoEntries, read configValues, moves []placement.Move, ended ...int32) int {
 	changes, count := undo.planTopicLists("orders", read, moves, func(id observed.PartitionID) bool { return slices.Contains(ended, id.Index) })
 	o.apply(changes)

@@ -13,12 +13,13 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// The certificates that a broker's own configuration shows.
+// This file finds certificates in a broker's own configuration.
 
-// confluentSecrets is the folder against which the images of Confluent and Apache resolve the names of stores and of their passwords' files.
+// confluentSecrets is the directory in which the images of Confluent and Apache look for stores and password files.
 const confluentSecrets = "/etc/kafka/secrets"
 
-// requiresClientCertificate reports whether a listener turns away a client that has none. With SASL only its own setting counts.
+// requiresClientCertificate reports whether a listener rejects a client without a certificate. For a SASL listener,
+// only the listener's own setting counts.
 func (c *serverConfig) requiresClientCertificate(ctx context.Context, l listener) bool {
 	keys := []string{l.ownKey("ssl.client.auth"), "ssl.client.auth", "tls.client.auth"}
 	if l.sasl {
@@ -27,10 +28,11 @@ func (c *serverConfig) requiresClientCertificate(ctx context.Context, l listener
 	return l.tls && c.getOptional(ctx, keys...) == "required"
 }
 
-// discoverTLS trusts what the broker trusts. Where the listener requires a certificate it presents the broker's, as the other brokers do.
+// discoverTLS builds a configuration that trusts the CAs that the broker trusts. If the listener requires a client
+// certificate, it presents the broker's certificate, as the other brokers do.
 func (c *serverConfig) discoverTLS(ctx context.Context, l listener) (*tls.Config, error) {
 	trusted, err := c.store(ctx, l, "truststore")
-	if errors.Is(err, errNoStore) { // then the broker's own chain is the one to expect
+	if errors.Is(err, errNoStore) { // without a trust store, trust the broker's own chain
 		trusted, err = c.store(ctx, l, "keystore")
 	}
 	if err != nil {
@@ -57,7 +59,8 @@ func tlsUnless(err error, authorities, chain, key []byte) (*tls.Config, error) {
 
 var errNoStore = errors.New("no Secret or ConfigMap of the pod has its certificates")
 
-// store finds a listener's truststore or keystore: in the settings, at their location, or where Bitnami's scripts take it from.
+// store finds a listener's truststore or keystore. It looks in the settings, at the configured location, and where
+// Bitnami's scripts copy the store from.
 func (c *serverConfig) store(ctx context.Context, l listener, kind string) (store system.CertificateStore, err error) {
 	setting := func(key string) string {
 		value, failure := c.get(ctx, l.keys("ssl."+key)...)
@@ -89,7 +92,7 @@ func (c *serverConfig) store(ctx context.Context, l listener, kind string) (stor
 	return store, errNoStore
 }
 
-// readStoreFiles reads a store that is one file, or a PEM certificate and its key.
+// readStoreFiles reads a store that is either one file, or a PEM certificate and its key.
 func (c *serverConfig) readStoreFiles(ctx context.Context, files []string) ([]byte, error) {
 	content, err := c.file(ctx, files[0])
 	if err != nil || len(files) == 1 {
@@ -112,7 +115,8 @@ func (c *serverConfig) storePassword(ctx context.Context, l listener, kind strin
 	return password, err
 }
 
-// bitnamiStorePaths are where the chart mounts the certificates that it copies into an emptyDir: /mounted-certs from version 23 on, and /certs before.
+// bitnamiStorePaths lists where Bitnami's chart mounts the certificates that it copies into an emptyDir: under
+// /mounted-certs from version 23 on, and under /certs before that.
 func (c *serverConfig) bitnamiStorePaths(ctx context.Context, kind string) [][]string {
 	parts := strings.Split("-"+c.containers[0].Pod.Name, "-")
 	role, id := parts[len(parts)-2], parts[len(parts)-1]
@@ -138,14 +142,15 @@ func (c *serverConfig) bitnamiStorePaths(ctx context.Context, kind string) [][]s
 	}
 }
 
-// nameCheck is how a broker's certificate must name it.
+// nameCheck is how strictly the name in a broker's certificate is checked.
 type nameCheck int
 
 const (
 	exactName nameCheck = iota
-	// anyDomain is for certificates that were found in a pod, which does not show the Kubernetes cluster's domain.
+	// anyDomain accepts the pod's name in any cluster domain. It is for certificates found in a pod, which does not
+	// show the cluster domain.
 	anyDomain
-	// anyName is for brokers that do not check each other's names, and whose certificates then often have none.
+	// anyName is for brokers that do not check each other's names. Their certificates often have no name.
 	anyName
 )
 
@@ -157,14 +162,15 @@ func (c *serverConfig) nameCheck(ctx context.Context, l listener) nameCheck {
 	return anyDomain
 }
 
-// tlsFor is the configuration for a connection to one broker. The certificate's chain is verified whatever the check of its name.
+// tlsFor returns the TLS configuration for a connection to one broker. It always verifies the certificate's chain,
+// however the name is checked.
 func (e endpoint) tlsFor(host string) *tls.Config {
 	tlsConfig := e.tls.Clone()
 	tlsConfig.ServerName = cmp.Or(tlsConfig.ServerName, host)
 	if e.nameCheck == exactName {
 		return tlsConfig
 	}
-	tlsConfig.InsecureSkipVerify = true // VerifyConnection takes over
+	tlsConfig.InsecureSkipVerify = true // VerifyConnection verifies instead
 	tlsConfig.VerifyConnection = func(state tls.ConnectionState) error {
 		leaf := state.PeerCertificates[0]
 		options := x509.VerifyOptions{Roots: tlsConfig.RootCAs, Intermediates: x509.NewCertPool()}
@@ -180,7 +186,7 @@ func (e endpoint) tlsFor(host string) *tls.Config {
 	return tlsConfig
 }
 
-// certifiedName is the pod's DNS name under the domain that the certificate has for it, or else the host as it is.
+// certifiedName returns the pod's DNS name in the cluster domain that the certificate has, or else the host unchanged.
 func certifiedName(leaf *x509.Certificate, host string) string {
 	pod, _, _ := strings.Cut(host, ".svc")
 	for _, name := range leaf.DNSNames {

@@ -13,15 +13,15 @@ import (
 	"github.com/decant/decant/internal/telemetry"
 )
 
-// readPrefixes begin the names of the requests that change nothing.
+// readPrefixes are the prefixes of the names of the requests that change nothing.
 var readPrefixes = []string{"ApiVersions", "SASL", "Metadata", "Describe", "List"}
 
 func isWrite(key int16) bool {
 	return !slices.ContainsFunc(readPrefixes, func(prefix string) bool { return strings.HasPrefix(kmsg.NameForKey(key), prefix) })
 }
 
-// tracingHook gives a span to each request, the client's own too. A hook is told of no context,
-// so it keeps that of Connect, which leads to whichever look of the activity is under way.
+// tracingHook creates a span for each request, including the client's own requests. A hook is given no context, so it
+// keeps the context of Connect, through which it finds the activity's current poll.
 type tracingHook struct{ ctx context.Context }
 
 var _ interface {
@@ -33,7 +33,7 @@ func (t tracingHook) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.
 	t.record(broker, telemetry.Request{Operation: kmsg.NameForKey(key), Writes: isWrite(key)}, trip.DurationE2E(), trip.Err())
 }
 
-// OnBrokerConnect shows the request that could not be sent.
+// OnBrokerConnect records a failed connection, for which no request is recorded.
 func (t tracingHook) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration, _ net.Conn, err error) {
 	if err != nil {
 		t.record(broker, telemetry.Request{Operation: "connect"}, took, err)

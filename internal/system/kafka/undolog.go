@@ -8,20 +8,22 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// undoEntries is Kafka's entry in a cluster's lock. Kafka itself remembers neither where a
-// replica was nor who set a throttle or a cordon.
+// undoEntries is what this adapter stores in the undo log. Kafka itself records neither where a replica used to be, nor
+// who set a throttle or a cordon. Running upgrades have stored these JSON keys, so the keys must not change.
 type undoEntries struct {
-	// Assignments are by topic id and partition, so that a topic recreated under its old name is a stranger.
+	// Assignments are keyed by topic id and partition, so that they do not apply to a topic that is recreated under the
+	// same name.
 	Assignments map[string]map[int32]placement.TemporaryAssignment `json:"loans"`
-	// PartitionCounts counts, by topic id, those that a topic had before Decant first moved one.
+	// PartitionCounts has, by topic id, how many partitions a topic had before Decant first moved one.
 	PartitionCounts map[string]int32 `json:"partitions,omitempty"`
-	// Rates are by broker and key.
+	// Rates are keyed by broker and setting.
 	Rates map[int32]map[string]rateChange `json:"rates"`
-	// RestoredRates are the rates that have been restored. A lagging read may show one yet, and it must not pass for a person's.
+	// RestoredRates are the Rates that have been undone. A stale read may still show Decant's rate, which must not be
+	// mistaken for a user's rate.
 	RestoredRates map[int32]map[string]rateChange `json:"lifted"`
-	// ThrottleLists are by topic name and key.
+	// ThrottleLists are keyed by topic name and setting.
 	ThrottleLists map[string]map[string]listChange `json:"lists"`
-	// Cordons are by broker.
+	// Cordons are keyed by broker.
 	Cordons map[int32]cordonChange `json:"cordons,omitempty"`
 
 	undoLog system.UndoLog
@@ -37,10 +39,12 @@ type cordonChange struct {
 	// Before is "" if the broker had no setting of its own.
 	Before string `json:"before,omitempty"`
 	Set    string `json:"set"`
-	// Restored is true once Before has been restored. The entry stays, so that a lagging read or a late write does not pass for a person's cordon.
+	// Restored is true once Before has been restored. The entry stays, so that a stale read or a late write is not
+	// mistaken for a user's cordon.
 	Restored bool `json:"lifted,omitempty"`
 }
 
+// listChange records the entries that Decant has added to a topic's list of throttled replicas.
 type listChange struct {
 	WasSet bool `json:"wasSet,omitempty"`
 	// Added is sorted.
@@ -68,7 +72,7 @@ func (u *undoEntries) assignment(p *partition) (placement.TemporaryAssignment, b
 	return assignment, recorded
 }
 
-// recordMove records a move. Where somebody else moved the partition last, theirs is the layout to go back to.
+// recordMove records a move. If somebody else moved the partition last, their assignment becomes the one to restore.
 func (u *undoEntries) recordMove(p *partition, move placement.Move, final bool) {
 	assignment, _ := u.assignment(p)
 	if len(assignment.Original) == 0 || !assignment.Explains(move.From) {

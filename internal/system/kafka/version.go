@@ -11,13 +11,15 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// firstLogDirsWithSpace is the version of DescribeLogDirs that Kafka 3.3 brought. Without it no move could be checked against a disk.
+// firstLogDirsWithSpace is the version of DescribeLogDirs in Kafka 3.3. Earlier versions report no free space, so no
+// move could be checked against a disk.
 const firstLogDirsWithSpace = 4
 
-// A broker does not tell its release, only which requests it serves.
+// errTooOld names no exact release, because a broker reports only the request versions that it supports.
 var errTooOld = &observed.UnsupportedError{System: "Kafka", Version: "3.2 or earlier", Minimum: "3.3"}
 
-// checkRelease asks any one broker, before a request is made that an old one would not understand.
+// checkRelease checks the release of any one broker, before Decant sends a request that an old broker would not
+// understand.
 func (c *cluster) checkRelease(ctx context.Context) error {
 	answer, err := apiVersions(ctx, c.anyBroker())
 	if err != nil {
@@ -29,7 +31,8 @@ func (c *cluster) checkRelease(ctx context.Context) error {
 	return nil
 }
 
-// checkReleases covers every broker. It lets an upgrade that has pinned the cluster come to its end.
+// checkReleases checks the release of every broker. It does not stop an upgrade that has already recorded the cluster's
+// id.
 func (c *cluster) checkReleases(v *view) error {
 	for _, d := range v.disks {
 		if d.version < firstLogDirsWithSpace && c.config.Ref.ID == "" {
@@ -52,7 +55,8 @@ func apiVersions(ctx context.Context, from kmsg.Requestor) (*kmsg.ApiVersionsRes
 	return answer, nil
 }
 
-// metadataLevel is the cluster's metadata.version, which stays behind the brokers' own until somebody raises it. It is zero on ZooKeeper.
+// metadataLevel returns the cluster's metadata.version, which stays below the brokers' release until somebody raises
+// it. It is zero on ZooKeeper.
 func metadataLevel(ctx context.Context, from kmsg.Requestor) (int16, error) {
 	answer, err := apiVersions(ctx, from)
 	if err != nil {

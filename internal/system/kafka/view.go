@@ -15,15 +15,16 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// The adapter uses raw requests, since kadm caches metadata, and hides moves unless they are asked for by name.
+// The adapter sends raw requests, because kadm caches metadata, and lists the reassignments only of partitions that it
+// is asked about.
 
-// view is the cluster at one moment.
+// view is the state of the cluster at one moment.
 type view struct {
 	clusterID string
 	// live are the unfenced brokers.
 	live       map[int32]kmsg.MetadataResponseBroker
 	partitions []*partition
-	// disks has an entry, or else diskErrs has, for every live broker.
+	// Every live broker has an entry in either disks or diskErrs.
 	disks    map[int32]disk
 	diskErrs map[int32]error
 }
@@ -32,22 +33,23 @@ type partition struct {
 	observed.PartitionID
 	topicID string
 	leader  int32
-	// replicas is the assignment: during a move, the old and the new replicas together.
+	// replicas is the assignment. During a move it has both the old and the new replicas.
 	replicas []int32
 	inSync   []int32
 	offline  []int32
 	adding   []int32
 	removing []int32
-	// observers are Confluent's, where markObservers has looked.
+	// observers are Confluent's observers. Only markObservers sets them.
 	observers []int32
-	// changing is true while the assignment is changing, so that no new move may be based on it.
+	// changing is true while the assignment is changing. No new move may be based on such an assignment.
 	changing bool
 	bytes    int64
 }
 
 func (p *partition) target() []int32 { return without(p.replicas, p.removing) }
 
-// lagging leaves out the replicas that a move is still adding, and observers: they are extra.
+// lagging returns the replicas that are out of sync. It omits observers and the replicas that a move is still adding,
+// because those are extra copies.
 func (p *partition) lagging() []int32 {
 	if ids := without(p.replicas, slices.Concat(p.adding, p.observers, p.inSync)); len(ids) > 0 {
 		return ids
@@ -64,7 +66,8 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	return request
 }
 
-// metadata reads assignments from one broker's own copy, which may lag. With no topics it reads them all.
+// metadata reads the assignments from one broker's copy of the metadata, which may be stale. If no topics are given, it
+// reads all topics.
 func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...string) (*view, error) {
 	answer, err := metadataRequest(topics).RequestWith(ctx, from)
 	if err != nil {
@@ -103,9 +106,9 @@ func (c *cluster) metadata(ctx context.Context, from kmsg.Requestor, topics ...s
 	return v, nil
 }
 
-// readView takes a full view. Moves come from the controller and assignments from a broker,
-// so the assignments are read on both sides of the moves, and one that differs is unsettled.
-// Otherwise the union of a move that had just ended could be taken for a larger replication factor.
+// readView reads the assignments, the moves and the disks. The moves come from the controller and the assignments from
+// a broker, so it reads the assignments both before and after the moves, and marks those that differ as changing.
+// Otherwise the old and new replicas of a move that has just ended could be mistaken for a larger replication factor.
 func (c *cluster) readView(ctx context.Context) (*view, error) {
 	before, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {

@@ -16,10 +16,10 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// A topic that Decant cannot see would make a broker look empty. These checks rule that out.
+// A topic that is hidden from Decant's user could make a broker look empty. The checks in this file rule that out.
 
-// checkComplete fails unless every disk was read and holds only topics that the metadata lists.
-// Metadata silently leaves out the topics that Decant may not describe.
+// checkComplete fails unless every disk was read and has only topics that the metadata lists. Metadata silently omits
+// the topics that Decant may not describe.
 func (v *view) checkComplete() error {
 	if ids := slices.Sorted(maps.Keys(v.diskErrs)); len(ids) > 0 {
 		return v.diskErrs[ids[0]]
@@ -34,7 +34,7 @@ func (v *view) checkComplete() error {
 	return nil
 }
 
-// unlistedTopics names, in order, the topics on a disk that the metadata leaves out.
+// unlistedTopics returns the sorted names of the topics on a disk that the metadata omits.
 func (v *view) unlistedTopics(d disk) []string {
 	topics := map[string]bool{}
 	for id := range d.logs {
@@ -47,12 +47,12 @@ func (v *view) unlistedTopics(d disk) []string {
 	return slices.Sorted(maps.Keys(topics))
 }
 
-// dropDeletedTopics forgets the logs of topics that no longer exist. On ZooKeeper a broker that missed a deletion keeps them for good.
-// It asks the broker that stores them, by name, since Kafka admits that a topic does not exist only to those who may describe it.
-// Without an answer the logs stay, and complete fails.
+// dropDeletedTopics removes from d the logs of topics that no longer exist. On ZooKeeper, a broker that missed a
+// deletion keeps such logs permanently. It asks the disk's broker for each topic by name, because Kafka reports a topic
+// as unknown only to a user who may describe it. Without an answer the logs stay, and checkComplete fails.
 func dropDeletedTopics(ctx context.Context, owner kmsg.Requestor, d disk, v *view) {
 	topics := v.unlistedTopics(d)
-	// A broker on ZooKeeper that has yet to hear of any topic says of each that it does not exist.
+	// A broker on ZooKeeper that has not received any metadata yet reports every topic as unknown.
 	if len(topics) == 0 || len(v.partitions) == 0 {
 		return
 	}
@@ -67,8 +67,8 @@ func dropDeletedTopics(ctx context.Context, owner kmsg.Requestor, d disk, v *vie
 	maps.DeleteFunc(d.logs, func(id observed.PartitionID, _ int64) bool { return gone[id.Topic] })
 }
 
-// checkTopicsVisible fails unless Decant may describe any topic, even one that a stopped broker alone holds.
-// Kafka admits that a topic does not exist only to those who may describe it.
+// checkTopicsVisible fails unless Decant may describe every topic, even one that only a stopped broker has. It asks for
+// a random name, because Kafka reports a topic as unknown only to a user who may describe it.
 func (c *cluster) checkTopicsVisible(ctx context.Context) error {
 	return c.checkTopicsVisibleAt(ctx, c.anyBroker())
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// voters are the KRaft controllers. A cluster on ZooKeeper has none.
+// voters returns the KRaft controllers. A cluster on ZooKeeper has none.
 func (c *cluster) voters(ctx context.Context, via forwarder) ([]model.Voter, error) {
 	if !via.kraft {
 		return nil, nil
@@ -30,7 +30,8 @@ func (c *cluster) voters(ctx context.Context, via forwarder) ([]model.Voter, err
 	return voters, c.findVoterPods(ctx, via, voters)
 }
 
-// voters takes the addresses from the configuration where the leader gives none, as before Kafka 3.9.
+// voters converts the samples to voters. It takes an address from the configuration if the leader reports none, as
+// before Kafka 3.9.
 func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error) {
 	quorum := s.last()
 	listeners := map[int32][]model.Listener{}
@@ -61,8 +62,8 @@ func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error
 	return voters, nil
 }
 
-// findVoterPods finds each voter's pod. One whose address is that of no pod, a Service's
-// for instance, may still be a broker too, and is then at that broker's address.
+// findVoterPods sets each voter's Pod. If a voter's address belongs to no pod, for example because it is a Service's,
+// the voter may also be a broker, and is then found by the broker's address.
 func (c *cluster) findVoterPods(ctx context.Context, via forwarder, voters []model.Voter) error {
 	pods, err := c.config.Kube.Pods(ctx, c.config.Ref.Namespace)
 	if err != nil {
@@ -86,7 +87,7 @@ func (c *cluster) findVoterPods(ctx context.Context, via forwarder, voters []mod
 	return nil
 }
 
-// registeredHosts includes the brokers that are down, from Kafka 4.0 on.
+// registeredHosts returns each broker's host. From Kafka 4.0 on, that includes the fenced brokers.
 func registeredHosts(ctx context.Context, from kmsg.Requestor) (map[int32]string, error) {
 	answer, err := describeCluster(ctx, from)
 	if err != nil {

@@ -26,13 +26,13 @@ import (
 
 const (
 	maxRedirects = 5
-	// maxPause bounds Retry-After, which no timeout of the client covers.
+	// maxPause limits the wait for a Retry-After header, which no timeout of the client covers.
 	maxPause = time.Second
-	// maxReplyBytes holds the partition list of a very large cluster.
+	// maxReplyBytes is enough for the partition list of a very large cluster.
 	maxReplyBytes = 256 << 20
 )
 
-// endpoint is how to get into the Admin API.
+// endpoint is the address of the Admin API, and the credentials for it.
 type endpoint struct {
 	port   int
 	domain string
@@ -40,16 +40,16 @@ type endpoint struct {
 	login  *system.Login
 }
 
-// adminClient makes Admin API requests, always to one named pod and never to the shared service.
+// adminClient makes Admin API requests. It always addresses one pod, and never the shared Service.
 type adminClient struct {
 	endpoint
 	config system.ConnectConfig
 	client *retryablehttp.Client
-	// pods has the pod that each address was last made from, so that a dial need not list the namespace.
+	// pods maps each address that a request has used to its pod, so that a dial need not list the namespace.
 	pods sync.Map
 }
 
-// apiError is an answer other than 200.
+// apiError is a response with a status other than 200.
 type apiError struct {
 	status  int
 	message string
@@ -94,7 +94,7 @@ func (a *adminClient) useTransport(transport http.RoundTripper) *adminClient {
 	return a
 }
 
-// idsInPath are the parts of a path that name a broker or a partition.
+// idsInPath matches the parts of a path that name a broker or a partition.
 var idsInPath = regexp.MustCompile(`(/brokers/)\d+|(/debug/partition/).*`)
 
 func describeRequest(request *http.Request) telemetry.Request {
@@ -105,7 +105,7 @@ func describeRequest(request *http.Request) telemetry.Request {
 	}
 }
 
-// redirect follows a write to the leader, with credentials, only if that is one of the cluster's own pods.
+// redirect follows a write's redirect to the leader, with the credentials, but only to one of the cluster's own pods.
 func (a *adminClient) redirect(next *http.Request, via []*http.Request) error {
 	pods, err := a.config.BrokerPods(next.Context())
 	if err != nil {
@@ -124,7 +124,7 @@ func (a *adminClient) redirect(next *http.Request, via []*http.Request) error {
 	}
 	next.URL.Host, next.Host = a.address(pod), ""
 	a.authorize(next)
-	// Go's client ignores Retry-After, by which brokers ask for time to elect a leader.
+	// Go's client ignores Retry-After on a redirect, but brokers send it to get time to elect a leader.
 	seconds, _ := strconv.Atoi(next.Response.Header.Get("Retry-After"))
 	select {
 	case <-time.After(min(maxPause, time.Duration(seconds)*time.Second)):
@@ -209,7 +209,7 @@ func (a *adminClient) send(ctx context.Context, pod *corev1.Pod, method, path st
 	return content, err
 }
 
-// IsRefusal is true of a request that the Admin API has understood and turned down.
+// IsRefusal reports whether the Admin API understood a request and rejected it.
 func (System) IsRefusal(err error) bool {
 	answer, answered := errors.AsType[*apiError](err)
 	return answered && slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusUnprocessableEntity}, answer.status)

@@ -14,12 +14,14 @@ import (
 
 const (
 	timeoutProperty = "partition_autobalancing_node_availability_timeout_sec"
-	// recoveryDelay outlasts a slow upgrade of a machine. It has an end, so that Redpanda still heals if the machine never returns.
+	// recoveryDelay is longer than a slow upgrade of a machine. It is finite so that Redpanda still recovers if the
+	// machine never returns.
 	recoveryDelay = int64(6 * time.Hour / time.Second)
 )
 
-// DelayRecovery is for the mode continuous, which empties a broker that is away for 15 minutes, in maintenance mode or
-// not, and never fills it again. It raises that time and leaves the mode, which only a valid licence could set back.
+// DelayRecovery raises the time after which the balancer empties a broker that is down. It matters only in the mode
+// continuous, in which the balancer empties such a broker after 15 minutes, even in maintenance mode, and never fills
+// it again. The mode itself is left alone, because setting it back needs a valid licence.
 func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.UndoLog) error {
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil {
@@ -44,7 +46,7 @@ func (c *cluster) DelayRecovery(ctx context.Context, id int32, undoLog system.Un
 	}
 	err = c.overrideProperty(ctx, view, timeoutProperty, recoveryDelay, entry, save)
 	if hasStatus(err, http.StatusBadRequest) {
-		return nil // another of the user's settings rules the value out, and a stop is safe without it
+		return nil // another setting forbids the value, and the stop is safe without it
 	}
 	return err
 }
@@ -63,8 +65,9 @@ func (c *cluster) resumeRecovery(ctx context.Context, id int32, entries *undoEnt
 	return undoLog.Save(ctx, entries)
 }
 
-// Rebalance is for the mode off, in which a broker that joins stays empty. It is done once each of the brokers has
-// been assigned half its share, or the balancer finds no more to give them. Redpanda does the rest, as after any join.
+// Rebalance starts a rebalance if the balancer's mode is off, in which a broker that joins stays empty. It is done once
+// each broker has been assigned half its share, or the balancer finds nothing more to move. Redpanda then finishes by
+// itself.
 func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.Movement, error) {
 	view, err := c.readView(ctx, noBroker)
 	if err != nil {
@@ -81,7 +84,7 @@ func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.Movemen
 	switch {
 	case movement.Done:
 	case len(layout.moves) > 0:
-		c.rebalanceAskedAt = time.Time{} // a new controller forgets the request, so it is made again if these moves are not enough
+		c.rebalanceAskedAt = time.Time{} // a new controller leader loses the request, so ask again if these moves are not enough
 	case c.rebalanceAskedAt.IsZero():
 		err = c.admin.call(ctx, view.pod, http.MethodPost, "/v1/partitions/rebalance", nil, nil)
 		if answer, ok := errors.AsType[*apiError](err); err == nil || ok && strings.Contains(answer.message, "in progress") {
@@ -93,7 +96,7 @@ func (c *cluster) Rebalance(ctx context.Context, joined []int32) (system.Movemen
 	return movement, err
 }
 
-// missingReplicas is what some brokers lack of half the average number of replicas, along with the moves in flight.
+// missingReplicas returns how far the brokers are from half the average number of replicas, plus the moves in flight.
 func (l layout) missingReplicas(joined []int32, members []member) system.Movement {
 	assigned, all, lacking := l.assigned(), 0, 0
 	for _, replicas := range assigned {
@@ -114,7 +117,7 @@ func (l layout) missingReplicas(joined []int32, members []member) system.Movemen
 	return movement
 }
 
-// isBalancerIdleSince reports whether the balancer has made a pass after a moment, and found nothing to move.
+// isBalancerIdleSince reports whether the balancer has run since the given time and found nothing to move.
 func (c *cluster) isBalancerIdleSince(ctx context.Context, view brokerView, moment time.Time) (bool, error) {
 	var balancer struct {
 		Status string `json:"status"`

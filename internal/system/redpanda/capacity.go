@@ -8,10 +8,10 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// How much Redpanda's balancer gives a broker. By default it stops at 57% of the disk.
+// This file computes how much data Redpanda's balancer places on a broker. By default it stops at 57% of the disk.
 
-// targetSize is what space management lets a disk's logs grow to, or zero if there is no target.
-// The balancer takes it for the broker's capacity, whether or not tiered storage is on.
+// targetSize returns the size to which space management lets a disk's logs grow, or zero if there is no target. The
+// balancer treats that size as the broker's capacity, even without tiered storage.
 func (s settings) targetSize(diskBytes int64) int64 {
 	if !s.SpaceManagement {
 		return 0
@@ -24,7 +24,7 @@ func (s settings) targetSize(diskBytes int64) int64 {
 	return int64(min(byPercent, byBytes))
 }
 
-// diskOf is a broker's disk as a decommission would find it, once the moves in flight have made it grow by so many bytes.
+// diskOf returns a broker's disk as the balancer would see it once the moves in flight have added growth bytes.
 func (s settings) diskOf(m member, u usage, growth int64) *observed.Disk {
 	total, free := m.Disks[0].Total, m.Disks[0].Free+u.reclaimable-growth
 	disk := &observed.Disk{Total: total, Free: min(total, free)}
@@ -41,7 +41,7 @@ func (s settings) maxReplicas(m member) int {
 	return max(0, m.Cores*s.ReplicasPerCore-s.ReservedReplicas)
 }
 
-// limits words them for a disk of the given size.
+// limits describes the balancer's limits for a disk of the given size.
 func (s settings) limits(diskBytes int64) observed.Limits {
 	const live = " in the cluster's configuration, which needs no restart."
 	limits := observed.Limits{
@@ -74,17 +74,20 @@ func (s settings) limits(diskBytes int64) observed.Limits {
 	return limits
 }
 
-// addCapacity fills in the brokers' disks and the sizes of the partitions. state.Brokers are in the order of w.members.
+// addCapacity fills in the brokers' disks and the partitions with their sizes. state.Brokers must be in the order of
+// view.members.
 func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view brokerView, l layout) error {
 	s, err := c.settings(ctx, view)
 	if err != nil {
 		return err
 	}
 	loads := l.loads()
-	// A broker whose disk is unknown would seem to have no room, and a surge broker would be added in vain.
+	// An unknown disk makes the cluster unhealthy. Otherwise that broker would seem full, and the plan would add a
+	// needless surge broker.
 	usages, problems := c.usages(ctx, view, s, loads)
 	state.Unhealthy = append(state.Unhealthy, problems...)
-	// Tiered storage keeps a disk at its target size. Without the share that can be reclaimed, each would seem full.
+	// Tiered storage keeps a disk at its target size. If the reclaimable share is unknown, every disk would seem full,
+	// so no limit is reported.
 	reclaimableUnknown := slices.ContainsFunc(usages, func(u *usage) bool { return u != nil && u.reclaimableUnknown })
 	average := averageSizes{}
 	for i, m := range view.members {

@@ -1,4 +1,4 @@
-// Package redpanda drives a Redpanda cluster through its Admin API.
+// Package redpanda is the adapter for Redpanda. It reads and changes a cluster through the Admin API.
 package redpanda
 
 import (
@@ -16,18 +16,18 @@ import (
 	outside "github.com/decant/decant/internal/workload/address"
 )
 
-// noBroker is the id of no broker.
+// noBroker is an id that no broker has.
 const noBroker = -1
 
 type cluster struct {
 	config system.ConnectConfig
 	admin  *adminClient
-	// lastViewPod is the pod that last served as witness. It is tried first, so that a
-	// hung broker is not waited for on every pass.
+	// lastViewPod is the pod that answered the last readView. It is tried first, so that a broker that hangs does not
+	// delay every call.
 	lastViewPod string
-	// lastUsage is by broker id.
+	// lastUsage caches each broker's usage, by broker id.
 	lastUsage map[int32]*usage
-	// rebalanceAskedAt is zero unless a rebalance has been asked for, and has moved nothing yet.
+	// rebalanceAskedAt is when Rebalance requested a rebalance that has moved nothing yet, or zero.
 	rebalanceAskedAt time.Time
 }
 
@@ -41,8 +41,8 @@ var (
 	_ system.MaintenanceClearer = (*cluster)(nil)
 )
 
-// Open drives a cluster through a transport, with no TLS and no login. The same answers
-// always lead to the same requests, so that a simulated run can be repeated.
+// Open connects through the given transport, without TLS or a login. The same answers always lead to the same requests,
+// so that a simulated run is repeatable.
 func Open(config system.ConnectConfig, transport http.RoundTripper) system.Cluster {
 	a := &adminClient{endpoint: endpoint{port: adminPort}, config: config}
 	return &cluster{config: config, admin: a.useTransport(transport)}
@@ -50,7 +50,7 @@ func Open(config system.ConnectConfig, transport http.RoundTripper) system.Clust
 
 func (c *cluster) Close() { c.admin.client.HTTPClient.CloseIdleConnections() }
 
-// Identify leaves DiskID empty: a broker on a blank disk gets a new id, which tells as much.
+// Identify leaves DiskID empty, because a broker that starts on an empty disk gets a new broker id anyway.
 func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Identity, error) {
 	var node nodeConfig
 	if err := c.admin.get(ctx, pod, "/v1/node_config", &node); err != nil {

@@ -101,7 +101,7 @@ func TestHealthNeedsAPositiveAnswer(t *testing.T) {
 	}, waitTimeout, pollInterval)
 }
 
-// In each case broker-0 comes first, and says wrongly that the broker is gone.
+// In each case broker-0 is asked first, and wrongly reports that the broker is removed.
 func TestOnlyAnotherActiveBrokerCanProveARemoval(t *testing.T) {
 	for name, c := range map[string]struct {
 		about   int32

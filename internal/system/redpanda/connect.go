@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// Conventions of the official chart and of the operator.
+// These are the conventions of the official chart and of the operator.
 const (
 	adminPortName = "admin"
 	adminPort     = 9644
@@ -30,13 +30,14 @@ const (
 // configFiles are where the chart, the operator's Cluster resource and a plain manifest mount redpanda.yaml.
 var configFiles = []string{"/tmp/base-config/redpanda.yaml", "/mnt/operator/redpanda.yaml", "/etc/redpanda/redpanda.yaml"}
 
-// System is Redpanda, as a quorum.System.
+// System is the system.System for Redpanda.
 type System struct{}
 
-// Name is the name under which the configuration knows it.
+// Name returns the name that the configuration uses.
 func (System) Name() string { return "redpanda" }
 
-// Connect takes the port, TLS and login from the settings, or else from what the installation gives a broker's own rpk.
+// Connect takes the port, TLS and login from the settings. For those that are not set, it uses what rpk uses in a
+// broker's pod.
 func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.Cluster, error) {
 	broker, err := readBroker(ctx, config)
 	if err != nil {
@@ -58,7 +59,7 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 	return &cluster{config: config, admin: newAdmin(config, found)}, nil
 }
 
-// Suggest fills in the port, and TLS and a login where the broker turns out to need them.
+// Suggest fills in the port, and the TLS settings or the login if the broker needs them.
 func (System) Suggest(ctx context.Context, config system.ConnectConfig, failure error) system.Settings {
 	entry := config.Settings
 	broker, _ := readBroker(ctx, config) // a file that cannot be read leaves the defaults
@@ -74,7 +75,7 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, failure 
 	return entry
 }
 
-// brokerPod is what a broker's pod shows of its Admin API.
+// brokerPod is what a broker's pod shows about its Admin API.
 type brokerPod struct {
 	system.Container
 	config fileConfig
@@ -103,7 +104,7 @@ type fileConfig struct {
 	} `json:"redpanda"`
 }
 
-// oneOrMany is a list of listeners, which Redpanda also takes as a single one.
+// oneOrMany is a list of listeners. Redpanda also accepts a single listener in place of the list.
 type oneOrMany[T any] []T
 
 func (list *oneOrMany[T]) UnmarshalJSON(data []byte) error {
@@ -163,7 +164,7 @@ func (b brokerPod) adminPort() int {
 
 var advertiseFlag = regexp.MustCompile(`--advertise-rpc-addr[= ](\S+)`)
 
-// domain is what follows a pod's name in its DNS name, or "" if the pod does not show it.
+// domain returns the part of a pod's DNS name after the pod's own name, or "" if the pod does not show it.
 func (b brokerPod) domain() string {
 	addresses := b.config.RPK.AdminAPI.Addresses
 	if flag := advertiseFlag.FindStringSubmatch(system.CommandLine(&b.Container.Container)); flag != nil {
@@ -180,7 +181,8 @@ func (b brokerPod) domain() string {
 	return domain
 }
 
-// clientFiles are rpk's. The operator's Cluster resource configures only the listener, and mounts the client's files beside the listener's.
+// clientFiles returns the TLS files that rpk uses, or nil without TLS. The operator's Cluster resource does not
+// configure rpk, but it mounts the client's files beside the listener's files.
 func (b brokerPod) clientFiles() *tlsFiles {
 	if files := b.config.RPK.AdminAPI.TLS; files != nil {
 		return files
@@ -224,19 +226,21 @@ func (b brokerPod) tls(ctx context.Context) (*tls.Config, error) {
 	return system.NewTLS(pems[0], pems[1], pems[2])
 }
 
-// login is the chart's bootstrap user, who exists when SASL is on. Older charts and the operator's Cluster resource have none.
+// login returns the chart's bootstrap user, which exists when SASL is on. Older charts and the operator's Cluster
+// resource have no bootstrap user, so it then looks for another superuser.
 func (b brokerPod) login(ctx context.Context) (*system.Login, error) {
 	if login, err := loginIn(ctx, b.Container, "RPK_USER", "RPK_PASS"); login != nil || err != nil {
 		return login, err
 	}
 	login, err := b.otherSuperuser(ctx)
 	if apierrors.IsForbidden(err) {
-		return nil, nil // the Admin API may ask for no login, and answers 401 if it does
+		return nil, nil // the Admin API may need no login, and answers 401 if it does need one
 	}
 	return login, err
 }
 
-// otherSuperuser is the one that the operator makes for rpk, or the first in an older chart's list, all of whom are superusers.
+// otherSuperuser returns the user that the operator creates for rpk, or else the first user in an older chart's list.
+// All users in that list are superusers.
 func (b brokerPod) otherSuperuser(ctx context.Context) (*system.Login, error) {
 	for _, container := range b.WithInitContainers() {
 		if login, err := loginIn(ctx, container, "KAFKA_RPK_USERNAME", "KAFKA_RPK_PASSWORD"); login != nil || err != nil {

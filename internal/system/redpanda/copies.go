@@ -13,12 +13,12 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// maxConcurrentReads bounds the reads of Raft state. Each may wait 5 s for a replica that is down.
+// maxConcurrentReads limits the concurrent reads of Raft state. Each read can wait 5 s for a replica that is down.
 const maxConcurrentReads = 32
 
-// Copies reads the Raft state of each partition on the broker, as nothing cheaper is a proof. The health
-// overview is cached, does not say which replica lags, and in 24.3 misses a partition that is wholly
-// offline. The restart probes come from the same cache, and describe only the broker that answers.
+// Copies reads the Raft state of each partition on the broker, because nothing cheaper is a proof. The health overview
+// is cached, does not say which replica lags, and in 24.3 omits a partition that is wholly offline. The restart probes
+// use the same cache, and describe only the broker that answers.
 func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error) {
 	views, err := c.readAllViews(ctx, id)
 	if err != nil {
@@ -56,7 +56,7 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 	return copies, nil
 }
 
-// showsDownOrRemoved reports whether a witness shows the broker dead or removed.
+// showsDownOrRemoved reports whether a view shows the broker as dead or as removed.
 func (c *cluster) showsDownOrRemoved(ctx context.Context, view brokerView, id int32) (bool, error) {
 	if self, listed := view.member(id); listed {
 		return self.isDead(), nil
@@ -68,8 +68,8 @@ func (c *cluster) showsDownOrRemoved(ctx context.Context, view brokerView, id in
 	return err == nil, err
 }
 
-// newestView is the witness that has applied the most of the controller's log, and so knows of every replica
-// that any of them does. The list of partitions is too large to be read from each.
+// newestView returns the view of the broker that has applied the most of the controller's log. That broker knows every
+// replica that any other broker knows. The partition list is too large to read from every broker.
 func (c *cluster) newestView(ctx context.Context, views map[int32]brokerView) (newest brokerView, _ error) {
 	var furthest int64
 	for _, id := range slices.Sorted(maps.Keys(views)) {
@@ -126,13 +126,14 @@ func (c *cluster) raftStates(ctx context.Context, view brokerView, partitions []
 	return states, reads.Wait()
 }
 
-// partitionKey names a partition as Redpanda does.
+// partitionKey identifies a partition by its namespace, its topic and its index.
 type partitionKey struct {
 	partitionName
 	index int32
 }
 
-// replicationFactors are the partitions on one broker, each with its replication factor: during a move, the larger.
+// replicationFactors maps the partitions on one broker to their replication factors. A moving partition has the larger
+// of its old and its new factor.
 type replicationFactors map[partitionKey]int
 
 func (f replicationFactors) addIfOn(id int32, key partitionKey, from, to replicaSet) {

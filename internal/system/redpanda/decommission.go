@@ -12,8 +12,8 @@ import (
 
 func brokerPath(id int32, action string) string { return fmt.Sprintf("/v1/brokers/%d/%s", id, action) }
 
-// Decommission is not idempotent in Redpanda: a repeat gets 400 while the broker drains
-// and 404 once it is removed. So the membership decides, and never the answer to the call.
+// Decommission judges success by the broker's state, and not by the response to the request. Redpanda answers a
+// repeated request with 400 while the broker drains, and with 404 once the broker is removed.
 func (c *cluster) Decommission(ctx context.Context, id int32, options system.MoveOptions) error {
 	view, err := c.readView(ctx, id)
 	if err != nil {
@@ -42,13 +42,13 @@ func (c *cluster) decommissionStatus(ctx context.Context, view brokerView, id in
 	return status, err
 }
 
-// isRemoved needs both the status and the member list to say so.
+// isRemoved reports whether both the decommission status and the member list show the broker as removed.
 func isRemoved(view brokerView, id int32, status decommissionStatus) bool {
 	_, listed := view.member(id)
 	return *status.Finished && !listed
 }
 
-// Evacuate only watches, since Redpanda places replicas itself.
+// Evacuate only reads the progress, because Redpanda moves the replicas itself.
 func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) (system.Movement, error) {
 	view, err := c.readView(ctx, id)
 	if err != nil {
@@ -80,7 +80,7 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, _ system.MoveOptions) 
 	return movement, nil
 }
 
-// bytesOn is the bytes that a broker has to give away, or zero if it does not tell.
+// bytesOn returns the size of the data that must move off a broker, or zero if the broker does not report it.
 func (c *cluster) bytesOn(ctx context.Context, view brokerView, id int32, replicas int) int64 {
 	leaving, listed := view.member(id)
 	s, err := c.settings(ctx, view)
@@ -94,7 +94,8 @@ func (c *cluster) bytesOn(ctx context.Context, view brokerView, id int32, replic
 	return 0
 }
 
-// limitsInForce may explain why the balancer finds no broker for a replica, as it does not say so itself.
+// limitsInForce describes the limits that may explain why the balancer finds no broker for a replica. The balancer
+// itself gives no reason.
 func (c *cluster) limitsInForce(ctx context.Context, view brokerView) []string {
 	s, err := c.settings(ctx, view)
 	i := slices.IndexFunc(view.members, func(m member) bool { return len(m.Disks) > 0 })
@@ -105,7 +106,8 @@ func (c *cluster) limitsInForce(ctx context.Context, view brokerView) []string {
 	return []string{limits.Disk.Cause, limits.Replicas.Cause}
 }
 
-// Recommission asks first and reads afterwards: the write goes to the controller, while a read can lag behind the decommission.
+// Recommission sends the request before it reads the broker's state, because the request goes to the controller, while
+// a read may not show the decommission yet.
 func (c *cluster) Recommission(ctx context.Context, id int32, _ system.UndoLog) (bool, error) {
 	view, err := c.readView(ctx, id)
 	if err != nil {
@@ -149,8 +151,8 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 		"%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v", view.pod.Name, view.clusterID, id, ids)}, nil
 }
 
-// RestorePlacement moves nothing: Redpanda rebalances onto a broker when it joins, or else on Rebalance.
-// It ends any delay of the recovery, since a cleanup does not know which brokers a terminated run had stopped.
+// RestorePlacement moves nothing, because Redpanda rebalances when a broker joins, or on Rebalance. It undoes every
+// remaining DelayRecovery, because a cleanup does not know which brokers a terminated run had stopped.
 func (c *cluster) RestorePlacement(ctx context.Context, _ []model.Replacement, options system.MoveOptions) (system.Movement, error) {
 	var entries undoEntries
 	err := options.UndoLog.Load(&entries)

@@ -129,7 +129,7 @@ func TestUnknownIsNotGone(t *testing.T) {
 			f := newFixture(t, simulator.Options{})
 			cluster := f.connect()
 			f.decommission(cluster, 2, system.MoveOptions{})
-			f.kill(1) // one witness is enough, and spares the retries of a second
+			f.kill(1) // one answering broker is enough, and a second would only add retries
 			f.answer(canned)
 			movement, _ := cluster.Evacuate(t.Context(), 2, system.MoveOptions{})
 			assert.False(t, movement.Done)

@@ -31,7 +31,7 @@ const (
 	pollInterval = 5 * time.Millisecond
 )
 
-// fixture is a simulated cluster, and the Kubernetes that the chart would have left around it.
+// fixture is a simulated cluster, with the Kubernetes objects that the chart would create for it.
 type fixture struct {
 	system.Kubernetes
 	*simulator.Simulator
@@ -42,7 +42,7 @@ type fixture struct {
 	brokers    map[int]*simulator.Broker
 	disks      map[int]simulator.Pod
 	settings   []system.Settings
-	// port is where the pods seem to listen.
+	// port is the Admin API port that the pods appear to listen on.
 	port int
 
 	// listings counts the calls of Pods.
@@ -80,7 +80,8 @@ func newFixture(t *testing.T, options simulator.Options) *fixture {
 	return f
 }
 
-// startEmpty picks an address outside the labs' range, and another if a concurrent run has it.
+// startEmpty starts a broker on an empty disk. It picks a loopback address outside the labs' range, and another one if
+// a concurrent run uses that address.
 func (f *fixture) startEmpty(ordinal int) {
 	pod := &corev1.Pod{ObjectMeta: *f.template.ObjectMeta.DeepCopy(), Spec: *f.template.Spec.DeepCopy()}
 	pod.Namespace, pod.Name, pod.Status.Phase = simulator.Namespace, simulator.PodName(ordinal), corev1.PodRunning
@@ -149,7 +150,7 @@ func (f *fixture) configure(settings system.Settings) {
 	f.settings = []system.Settings{settings}
 }
 
-// tryConnect finds the cluster as a worker does, and pins its id.
+// tryConnect finds the cluster as a worker does, and connects with its id recorded.
 func (f *fixture) tryConnect() (system.Connection, error) {
 	f.t.Helper()
 	catalog, err := system.NewCatalog(f, []system.System{redpanda.System{}}, f.settings)
@@ -172,7 +173,7 @@ func (f *fixture) connect() system.Connection {
 	return cluster
 }
 
-// retry repeats a pass as an activity does, since brokers lag behind a write.
+// retry repeats a call until it succeeds, as an activity does, because brokers take a moment to show a write.
 func (f *fixture) retry(pass func() error) {
 	f.t.Helper()
 	require.EventuallyWithT(f.t, func(t *assert.CollectT) { assert.NoError(t, pass()) }, waitTimeout, pollInterval)

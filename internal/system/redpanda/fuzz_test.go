@@ -26,10 +26,10 @@ const (
 	ordersPath  = "/v1/debug/partition/kafka/orders/1"
 )
 
-// script is what brokers 1 and 2 say, by path. In an answer, 4242 stands for the id of the one that gives it.
+// script has the answers of the brokers 1 and 2, by path. In an answer, 4242 stands for the id of the answering broker.
 type script map[string]string
 
-// twoPods is the Kubernetes around a script.
+// twoPods is a fake Kubernetes with the pods of the brokers 1 and 2.
 type twoPods struct{ system.Kubernetes }
 
 func (twoPods) Pods(context.Context, string) (pods []corev1.Pod, _ error) {
@@ -96,7 +96,7 @@ func situations() []script {
 	}
 }
 
-// proofs are all that a script proves of broker 0. A read that fails proves nothing.
+// proofs is what a script proves about broker 0. A read that fails proves nothing.
 type proofs struct {
 	removed bool
 	copies  *observed.Copies
@@ -124,8 +124,8 @@ func TestTheFuzzedSituationsProveWhatTheySay(t *testing.T) {
 	require.True(t, dead.with(membersPath, memberList("")).with(statusPath, `{"finished":true,"replicas_left":0}`).prove(t.Context()).removed)
 }
 
-// FuzzLossyReplies reads a byte for the situation, and then three for each loss: which answer suffers, and which of its losses.
-// Answers that have lost something never prove more than the whole ones did.
+// FuzzLossyReplies checks that answers with missing parts never prove more than the whole answers do. The input's first
+// byte selects the situation. Each further three bytes select an answer and the part that it loses.
 func FuzzLossyReplies(f *testing.F) {
 	all := situations()
 	paths := slices.Sorted(maps.Keys(all[0]))
@@ -177,7 +177,8 @@ func requireProvesNoMore(t *testing.T, whole, partial proofs) {
 	}
 }
 
-// FuzzMangledReplies puts any bytes in the place of one answer. A removal rests on two answers, so one cannot forge it.
+// FuzzMangledReplies replaces one answer with arbitrary bytes. The proof of a removal needs two answers, so one answer
+// cannot forge it.
 func FuzzMangledReplies(f *testing.F) {
 	dead, leaderless := situations()[0], situations()[2]
 	paths := slices.Sorted(maps.Keys(dead))

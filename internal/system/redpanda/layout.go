@@ -7,9 +7,9 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// layout is where the replicas are, by one broker's copy of the controller's state.
+// layout is where the replicas are, according to one broker's copy of the controller's state.
 type layout struct {
-	// partitions show only the target of a move, and moves also where it began.
+	// For a moving partition, partitions has only the target replicas. moves also has the previous replicas.
 	partitions, moves []partitionEntry
 }
 
@@ -44,11 +44,11 @@ func (l layout) assigned() map[int32]int {
 	return counts
 }
 
-// load is what one broker's disk has of a layout.
+// load is the part of a layout that is on one broker's disk.
 type load struct {
-	// complete counts the replicas that it has in full, and leaving those of them that are on their way out.
+	// complete counts the replicas that are fully on the disk. leaving counts those of them that are moving away.
 	complete, leaving int
-	// received is the bytes that it has of those on their way in.
+	// received is the bytes that have arrived of the replicas that are moving to the broker.
 	received int64
 }
 
@@ -70,10 +70,11 @@ func (l layout) loads() map[int32]load {
 	return loads
 }
 
-// averageSizes has the average size of a replica on each broker. The list of partitions has no sizes.
+// averageSizes has the average size of a replica on each broker. It stands in for sizes, which the partition list
+// lacks.
 type averageSizes map[int32]int64
 
-// of takes a partition to be of the average size on its fullest broker.
+// of estimates a partition's size as the largest average size among its brokers.
 func (s averageSizes) of(replicas replicaSet) (bytes int64) {
 	for _, replica := range replicas {
 		bytes = max(bytes, s[*replica.ID])
@@ -81,7 +82,7 @@ func (s averageSizes) of(replicas replicaSet) (bytes int64) {
 	return bytes
 }
 
-// arriving is the size of all the replicas that are on their way to each broker.
+// arriving estimates the total size of the replicas that are moving to each broker.
 func (l layout) arriving(average averageSizes) map[int32]int64 {
 	bytes := map[int32]int64{}
 	for _, move := range l.moves {

@@ -10,7 +10,8 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// memberInMaintenance is the member in maintenance. Redpanda allows one at a time, even if that one is dead.
+// memberInMaintenance returns the member that is in maintenance mode. Redpanda allows only one at a time, even if that
+// member is dead.
 func (view brokerView) memberInMaintenance() (member, bool) {
 	if i := slices.IndexFunc(view.members, func(m member) bool { return m.Maintenance.Draining }); i >= 0 {
 		return view.members[i], true
@@ -41,7 +42,7 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog syst
 	flagged, inUse := view.memberInMaintenance()
 	byOtherBroker := inUse && *flagged.ID != id
 	if byOtherBroker && !entries.ownsMaintenance(*flagged.ID) {
-		// Nothing is entered yet, so that a flag which somebody sets during this wait stays theirs.
+		// Nothing is recorded yet, so that Decant will not clear a flag that somebody else sets during this wait.
 		return system.Pendingf("%s to leave maintenance mode, which Redpanda allows to one broker at a time", view.describe(flagged)), nil
 	}
 	if !self.Maintenance.Draining && !entries.ownsMaintenance(id) {
@@ -53,7 +54,7 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog syst
 	pod, err := c.confirmedPod(ctx, view, self)
 	switch {
 	case err != nil && self.isDead():
-		return system.Readiness{}, nil // it leads nothing, and its stop takes nothing away
+		return system.Readiness{}, nil // a dead broker leads nothing, so stopping it does no harm
 	case err != nil:
 		return system.Readiness{}, err
 	case byOtherBroker || len(view.members) == 1:
@@ -61,14 +62,14 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog syst
 	}
 	if !self.Maintenance.Draining {
 		err := c.admin.put(ctx, view.pod, brokerPath(id, "maintenance"), nil)
-		if hasStatus(err, http.StatusBadRequest) { // the member list lagged behind another broker's entry
+		if hasStatus(err, http.StatusBadRequest) { // the member list did not yet show another broker in maintenance mode
 			return system.Pendingf("Redpanda to let broker %d into maintenance mode (%v)", id, err), nil
 		}
 		if err != nil {
 			return system.Readiness{}, err
 		}
 	}
-	// The member list has this too, but from a cached report that may tell of an earlier drain.
+	// The member list has this status too, but from a cached report that may describe an earlier drain.
 	var own maintenanceStatus
 	switch err := c.admin.get(ctx, pod, "/v1/maintenance", &own); {
 	case err != nil:
@@ -81,7 +82,8 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog syst
 	return system.Pendingf("broker %d to hand over its leadership", id), nil
 }
 
-// RestoreLeadership keeps the ledger's entry until the flag reads as cleared, or a repeat would take it for somebody else's.
+// RestoreLeadership ends maintenance mode. It keeps the undo log's entry until the flag reads as cleared, because a
+// repeated call would otherwise take the flag for somebody else's.
 func (c *cluster) RestoreLeadership(ctx context.Context, id int32, undoLog system.UndoLog) (system.Readiness, error) {
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil {
@@ -98,7 +100,7 @@ func (c *cluster) RestoreLeadership(ctx context.Context, id int32, undoLog syste
 	if pod := system.PodAt(view.pods, self.Address); pod != nil && pod.DeletionTimestamp != nil && self.isAlive() {
 		return system.Pendingf("%s to stop, as its preStop hook may still enter maintenance mode", pod.Name), nil
 	}
-	// The write comes first whatever the list shows, since that may lag behind the flag.
+	// The write is sent whatever the member list shows, because the list may not show the flag yet.
 	if len(view.members) > 1 || self.Maintenance.Draining {
 		if err := c.leaveMaintenance(ctx, view, id); err != nil {
 			return system.Readiness{}, err
@@ -122,7 +124,8 @@ func (c *cluster) leaveMaintenance(ctx context.Context, view brokerView, id int3
 	return err
 }
 
-// ClearStaleMaintenance frees the slot that a ghost keeps under charts whose postStart hook clears only the broker's own id.
+// ClearStaleMaintenance takes a ghost broker out of maintenance mode. A ghost stays in that mode under charts whose
+// postStart hook clears only the flag of the broker's current id.
 func (c *cluster) ClearStaleMaintenance(ctx context.Context) (string, error) {
 	view, err := c.readView(ctx, noBroker)
 	if err != nil {
@@ -142,7 +145,8 @@ func (c *cluster) ClearStaleMaintenance(ctx context.Context) (string, error) {
 	return fmt.Sprintf("took dead broker %d out of maintenance mode, since %s has replaced it", *flagged.ID, view.describe(replacement)), nil
 }
 
-// replacementOf is the live member that the pod at a dead one's address says it is. A pod that does not answer proves nothing.
+// replacementOf returns the live member that now runs in the pod at a dead member's address. The pod itself must
+// confirm that, so a pod that does not answer proves nothing.
 func (c *cluster) replacementOf(ctx context.Context, view brokerView, dead member) (member, bool) {
 	pod := system.PodAt(view.pods, dead.Address)
 	if pod == nil || !system.IsRunning(pod) {

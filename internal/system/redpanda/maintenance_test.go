@@ -17,7 +17,7 @@ import (
 	simulator "github.com/decant/decant/test/lab/redpanda"
 )
 
-// restarter repeats each pass as an activity does, with a ledger of its own.
+// restarter repeats each call as an activity does, with its own undo log.
 type restarter struct {
 	system.Connection
 	f       *fixture
@@ -28,7 +28,7 @@ func (f *fixture) restarter() restarter {
 	return restarter{Connection: f.connect(), f: f, undoLog: &systemtest.UndoLog{}}
 }
 
-// await waits for a Pending that contains the text, or with no text for none.
+// await repeats a call until its Pending contains the text. If the text is empty, Pending must be empty too.
 func (r restarter) await(text string, pass func() (system.Readiness, error)) (readiness system.Readiness) {
 	r.f.t.Helper()
 	r.f.retry(func() (err error) {
@@ -213,7 +213,7 @@ func TestThrottleAndMaintenanceShareTheUndoLog(t *testing.T) {
 	assert.JSONEq(t, `{"rate": 7}`, string(r.undoLog.JSON), "a removed member's entry goes too")
 }
 
-// leaveGhostInMaintenance leaves broker 2 a ghost in maintenance, and returns the one who put it there.
+// leaveGhostInMaintenance turns broker 2 into a ghost in maintenance mode, and returns the restarter that set the flag.
 func (f *fixture) leaveGhostInMaintenance() restarter {
 	r := f.restarter()
 	r.transferLeadership(2, "")

@@ -14,7 +14,7 @@ import (
 
 // The probes came with Redpanda 25.1, and describe the broker that answers.
 const (
-	// The default limit of 128 partitions could hide a topic behind another.
+	// With the default limit of 128 partitions, one large topic could hide the others.
 	preRestartProbe  = "/v1/broker/pre_restart_probe?limit=1000000"
 	postRestartProbe = "/v1/broker/post_restart_probe"
 )
@@ -62,7 +62,8 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 	return system.Readiness{}, nil
 }
 
-// catchUpByHealth asks the restarted broker, since another's cached report may date from before the stop.
+// catchUpByHealth is for releases without the probes. It asks the restarted broker itself, because another broker's
+// cached report may date from before the stop.
 func (c *cluster) catchUpByHealth(ctx context.Context, pod *corev1.Pod, id int32) (system.Readiness, error) {
 	var overview health
 	switch err := c.admin.get(ctx, pod, "/v1/cluster/health_overview", &overview); {
@@ -75,7 +76,7 @@ func (c *cluster) catchUpByHealth(ctx context.Context, pod *corev1.Pod, id int32
 	case len(overview.Leaderless)+len(overview.UnderReplicated) > 0:
 		return system.Pendingf("broker %d to catch up on %s", id, wording.Enumerate(slices.Concat(overview.Leaderless, overview.UnderReplicated))), nil
 	}
-	// Empty lists count only if the report is unhealthy for reasons known to leave them true.
+	// The empty lists are trusted only if the cluster is unhealthy for reasons that do not make the lists incomplete.
 	unexplained := len(overview.Reasons) == 0 || slices.ContainsFunc(overview.Reasons, func(reason string) bool {
 		return reason != "nodes_down" && reason != "high_disk_usage_nodes"
 	})

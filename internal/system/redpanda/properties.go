@@ -6,7 +6,8 @@ import (
 	"fmt"
 )
 
-// settings are the cluster properties that govern the balancer. A null one reads as zero, which is how Redpanda takes it.
+// settings are the cluster properties that control the balancer. A null property is read as zero, which is how Redpanda
+// treats it.
 type settings struct {
 	Mode                string  `json:"partition_autobalancing_mode"`
 	AvailabilityTimeout int64   `json:"partition_autobalancing_node_availability_timeout_sec"`
@@ -28,7 +29,7 @@ func (c *cluster) settings(ctx context.Context, view brokerView) (s settings, er
 // property is a numeric cluster property as one broker shows it.
 type property struct {
 	inForce int64
-	// override is nil while the value is the default one, even if somebody set it so.
+	// override is nil while the property has its default value, even if somebody set that value explicitly.
 	override *int64
 }
 
@@ -55,7 +56,8 @@ func (c *cluster) property(ctx context.Context, view brokerView, name string) (p
 	return p, err
 }
 
-// setProperty restores a default by removing the key, so that the property goes on following the release's default.
+// setProperty sets a property, or removes it if value is nil. A removed property follows the default of whichever
+// release runs.
 func (c *cluster) setProperty(ctx context.Context, view brokerView, name string, value *int64) error {
 	upsert, remove := map[string]int64{}, []string{}
 	if value == nil {
@@ -66,7 +68,7 @@ func (c *cluster) setProperty(ctx context.Context, view brokerView, name string,
 	return c.admin.put(ctx, view.pod, "/v1/cluster_config", map[string]any{"upsert": upsert, "remove": remove})
 }
 
-// overrideProperty sets a property, once save has recorded the earlier value.
+// overrideProperty sets a property after save has stored its earlier value in the undo log.
 func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name string, value int64, entry *propertyChange, save func() error) error {
 	current, err := c.property(ctx, view, name)
 	if err != nil {
@@ -81,12 +83,13 @@ func (c *cluster) overrideProperty(ctx context.Context, view brokerView, name st
 			return err
 		}
 	} else if !current.is(entry.Before) {
-		return nil // it is Decant's already, or a person has changed it since
+		return nil // Decant has set the value already, or a user has changed it since
 	}
 	return c.setProperty(ctx, view, name, &entry.Set)
 }
 
-// restoreProperty undoes override, unless somebody has changed the property since. The caller saves the entry.
+// restoreProperty undoes overrideProperty, unless somebody has changed the property since. The caller must save the
+// entry.
 func (c *cluster) restoreProperty(ctx context.Context, name string, entry *propertyChange) error {
 	view, err := c.readView(ctx, noBroker)
 	if err != nil {
@@ -96,7 +99,7 @@ func (c *cluster) restoreProperty(ctx context.Context, name string, entry *prope
 	if err != nil {
 		return err
 	}
-	// A broker that still shows the earlier value may only be lagging, and writing it again is harmless.
+	// A broker that shows the earlier value may be stale, and writing that value again does no harm.
 	if current.inForce == entry.Set || current.is(entry.Before) {
 		if err := c.setProperty(ctx, view, name, entry.Before); err != nil {
 			return err

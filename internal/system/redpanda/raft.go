@@ -2,8 +2,8 @@ package redpanda
 
 import "slices"
 
-// raftGroup is what each replica of a partition says of itself right now. Redpanda
-// leaves out, without a word, the replicas that it could not reach.
+// raftGroup is the current Raft state of each replica of a partition. Redpanda silently omits the replicas that it
+// could not reach.
 type raftGroup struct {
 	Replicas []raftReplica `json:"replicas"`
 }
@@ -15,15 +15,16 @@ type raftReplica struct {
 type raftState struct {
 	ID   *int32 `json:"node_id"`
 	Term *int64 `json:"term"`
-	// Leader is set only once an elected leader has committed in its own term, and so knows all that was committed before.
+	// Leader is true only once an elected leader has committed an entry in its own term, and so knows every earlier
+	// commit.
 	Leader    *bool  `json:"is_leader"`
 	Committed *int64 `json:"commit_index"`
-	// Replicated runs ahead of Committed with write caching, which acknowledges before the flush.
+	// Replicated can be ahead of Committed with write caching, which acknowledges a write before it is flushed.
 	Replicated *int64         `json:"majority_replicated_index"`
 	Followers  []raftFollower `json:"followers"`
 }
 
-// raftFollower is the leader's account of another replica.
+// raftFollower is the leader's view of another replica.
 type raftFollower struct {
 	ID         *int32 `json:"id"`
 	Matched    *int64 `json:"match_index"`
@@ -41,7 +42,7 @@ func (g raftGroup) isComplete() bool {
 	})
 }
 
-// of is nil for a broker that did not answer.
+// of returns the state of a broker's replica, or nil if that broker did not answer.
 func (g raftGroup) of(id int32) *raftState {
 	if i := slices.IndexFunc(g.Replicas, func(r raftReplica) bool { return *r.State.ID == id }); i >= 0 {
 		return &g.Replicas[i].State
@@ -49,7 +50,7 @@ func (g raftGroup) of(id int32) *raftState {
 	return nil
 }
 
-// leader is nil unless one leads the latest term that any replica has seen.
+// leader returns the leader of the latest term that any replica has seen, or nil.
 func (g raftGroup) leader() *raftState {
 	for i, r := range g.Replicas {
 		if *r.State.Leader && !slices.ContainsFunc(g.Replicas, func(other raftReplica) bool { return *other.State.Term > *r.State.Term }) {
@@ -59,7 +60,8 @@ func (g raftGroup) leader() *raftState {
 	return nil
 }
 
-// inSyncWithout lists the voters, other than one broker, that have all that was acknowledged, and says how many make a majority.
+// inSyncWithout lists the voters, other than broker id, that have every acknowledged write. needed is the size of a
+// majority.
 func (g raftGroup) inSyncWithout(id int32, factor int) (inSync []int32, needed int) {
 	leader := g.leader()
 	if leader == nil {
@@ -78,14 +80,15 @@ func (g raftGroup) inSyncWithout(id int32, factor int) (inSync []int32, needed i
 			continue
 		}
 		inTerm++
-		// While the broker helps to make the majority, a healthy follower trails by the writes in flight.
+		// While broker id is still part of the majority, a healthy follower may lag by the writes in flight.
 		keepsUp := g.of(id) != nil && !*follower.Recovering
 		if *follower.ID != id && (keepsUp || *follower.Matched >= max(*leader.Committed, *leader.Replicated)) {
 			inSync = append(inSync, *follower.ID)
 		}
 	}
 	needed = max(factor, voters)/2 + 1
-	// A leader that has been cut off goes on calling itself one for a while, though another may have taken writes since.
+	// A leader that is cut off still reports itself as leader for a while, although a new leader may have accepted
+	// writes since.
 	if inTerm < needed {
 		return nil, needed
 	}

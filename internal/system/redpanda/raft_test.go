@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// ledByOne is a partition on brokers 0, 1 and 2, all level, of which broker 0 does not answer.
+// ledByOne is a partition that is in sync on the brokers 0, 1 and 2. Broker 1 leads, and broker 0 does not answer.
 func ledByOne() raftGroup {
 	leader := answerOf(1)
 	leader.State.Leader, leader.State.Followers = new(true), []raftFollower{caughtUpFollower(0), caughtUpFollower(2)}

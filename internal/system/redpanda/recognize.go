@@ -27,7 +27,8 @@ var fingerprint = system.Fingerprint{
 	},
 }
 
-// Recognize names a broker's cluster, which is its Helm release or its operator's resource if it has one.
+// Recognize returns the name of a broker's cluster. That is the name of its Helm release or its operator's resource, if
+// it has one.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	// Older charts lack the broker label.
 	labelled := pod.Labels["cluster.redpanda.com/broker"] == "true" || strings.HasSuffix(pod.Labels[system.ComponentLabel], "-statefulset")

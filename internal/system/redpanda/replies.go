@@ -9,8 +9,8 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// The Admin API omits unset fields and empty arrays, and 0 is a valid broker id. So
-// every field whose absence could be mistaken for an answer is a pointer.
+// The Admin API omits unset fields and empty arrays, and 0 is a valid broker id. A field is therefore a pointer if its
+// absence could be mistaken for an answer.
 
 type member struct {
 	ID         *int32 `json:"node_id"`
@@ -35,7 +35,7 @@ func (m member) isActive() bool { return m.Membership == "active" }
 
 func (m member) isAlive() bool { return m.Alive != nil && *m.Alive }
 
-// isDead is not the opposite of alive: a member of which nothing is said is neither.
+// isDead is not the opposite of isAlive: both are false if the answer lacks is_alive.
 func (m member) isDead() bool { return m.Alive != nil && !*m.Alive }
 
 func (m member) usedBytes() int64 {
@@ -47,7 +47,7 @@ func (m member) usedBytes() int64 {
 
 type address struct {
 	Address string `json:"address"`
-	// Host is where a seed server's address is nested.
+	// Host is set for a seed server, whose address is nested in this field.
 	Host *address `json:"host"`
 }
 
@@ -68,7 +68,7 @@ type nodeConfig struct {
 		Address string `json:"address"`
 		Port    int32  `json:"port"`
 	} `json:"advertised_kafka_api"`
-	// DataDirectory is a string, or in some releases an object that holds one.
+	// DataDirectory is a string, or in some releases an object that contains the string.
 	DataDirectory json.RawMessage `json:"data_directory"`
 }
 
@@ -113,14 +113,14 @@ func (h health) problems() []string {
 	return problems
 }
 
-// maintenanceStatus is a broker's own account of its maintenance.
+// maintenanceStatus is a broker's own report on its maintenance mode.
 type maintenanceStatus struct {
 	Draining bool `json:"draining"`
 	Finished bool `json:"finished"`
 	Failed   int  `json:"failed"`
 }
 
-// restartRisks lists partitions, as namespace/topic/index, under each kind of harm.
+// restartRisks lists the partitions at each kind of risk, as namespace/topic/index.
 type restartRisks struct {
 	Risks map[string][]string `json:"risks"`
 }
@@ -144,7 +144,7 @@ type partitionName struct {
 	Topic     string `json:"topic"`
 }
 
-// topic is the name that users know, with the namespace only for Redpanda's own topics.
+// topic returns the name that users know. Only Redpanda's internal topics include their namespace.
 func (n partitionName) topic() string {
 	return strings.TrimPrefix(n.Namespace+"/"+n.Topic, "kafka/")
 }
@@ -168,8 +168,8 @@ type decommissionStatus struct {
 	} `json:"reallocation_failure_details"`
 }
 
-// bytesLeft is exact for the moves in flight, and takes the others to be as large on average.
-// With none in flight, it is what the broker still holds.
+// bytesLeft estimates the bytes left to move. It assumes that the waiting replicas are as large, on average, as those
+// in flight. With no move in flight, it returns bytesOnBroker.
 func (s decommissionStatus) bytesLeft(bytesOnBroker func() int64) int64 {
 	if len(s.Moving) == 0 {
 		if *s.ReplicasLeft == 0 {
@@ -235,7 +235,7 @@ func (s replicaSet) without(other replicaSet) []int32 {
 	return ids
 }
 
-// partitionEntry is an entry of the list of partitions, or of the list of moves.
+// partitionEntry is an entry of the partition list or of the list of moves. Each list fills one group of fields.
 type partitionEntry struct {
 	partitionName
 	PartitionID *int32     `json:"partition_id"`

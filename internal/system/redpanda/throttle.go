@@ -20,10 +20,10 @@ func (c *cluster) throttle(ctx context.Context, view brokerView, options system.
 	return c.overrideProperty(ctx, view, rateProperty, int64(options.Throttle), entries.rate(), func() error { return options.UndoLog.Save(ctx, entries) })
 }
 
-// Unthrottle leaves a rate that somebody has changed since.
+// Unthrottle restores the rate, unless somebody has changed it since.
 func (c *cluster) Unthrottle(ctx context.Context, undoLog system.UndoLog, only ...int32) error {
 	if len(only) > 0 {
-		return nil // the limit is the whole cluster's
+		return nil // the limit applies to the whole cluster
 	}
 	var entries undoEntries
 	if err := undoLog.Load(&entries); err != nil || entries.rate().Set == 0 {

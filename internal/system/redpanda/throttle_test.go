@@ -21,7 +21,7 @@ const (
 	defaultRate = 100 * mebibyte
 )
 
-// recoveryRate writes the change, if there is one, as a person would, and returns the rate that the controller has.
+// recoveryRate first sets the rate as a user would, unless change is zero. It returns the rate that the controller has.
 func (f *fixture) recoveryRate(change int64) int64 {
 	f.t.Helper()
 	call := func(method, content string, reply any) {

@@ -11,14 +11,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// silenceTimeout outlasts the 5 s in which a broker forwards a write to the controller,
-// and the 10 s for which a dead machine can hold up its refresh of the cluster's health.
+// silenceTimeout is longer than the 5 s in which a broker forwards a write to the controller, and than the 10 s for
+// which a dead machine can delay a broker's health report.
 const silenceTimeout = 15 * time.Second
 
 var errSilent = fmt.Errorf("the broker sent nothing for %s", silenceTimeout)
 
-// socketTransport connects to the broker pods that requests have been addressed to, and to nothing else.
-// It keeps a connection for each of the reads that run at once, since a port-forward is slow to open.
+// socketTransport connects only to the broker pods that requests have been addressed to. It keeps an idle connection
+// for each concurrent read, because a port-forward is slow to open.
 func (a *adminClient) socketTransport() *http.Transport {
 	return &http.Transport{
 		TLSClientConfig:     a.tls,
@@ -35,8 +35,8 @@ func (a *adminClient) socketTransport() *http.Transport {
 	}
 }
 
-// silenceTimeoutTransport ends a request once the broker has been silent for silenceTimeout. A limit on
-// the whole request would cut off the partition list of a large cluster on a slow link.
+// silenceTimeoutTransport cancels a request once the broker has sent nothing for silenceTimeout. A timeout for the
+// whole request would cut off the partition list of a large cluster on a slow link.
 type silenceTimeoutTransport struct{ next http.RoundTripper }
 
 func (t silenceTimeoutTransport) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -2,28 +2,30 @@ package redpanda
 
 import "slices"
 
-// undoEntries is Redpanda's entry in a cluster's lock.
+// undoEntries is what this adapter stores in the undo log. Running upgrades have stored these JSON keys, so the keys
+// must not change.
 type undoEntries struct {
 	rateChange
-	// InMaintenance are the brokers whose maintenance flag is Decant's to clear, whether
-	// Decant sets it or the chart's preStop hook does when Decant stops the broker.
+	// InMaintenance are the brokers whose maintenance flag Decant must clear. Either Decant sets the flag, or the
+	// chart's preStop hook sets it when Decant stops the broker.
 	InMaintenance []int32 `json:"steppedDown,omitempty"`
-	// AvailabilityTimeout stays raised until each of the brokers in Away has stepped up.
+	// AvailabilityTimeout stays raised until RestoreLeadership has been called for every broker in Stopped.
 	AvailabilityTimeout propertyChange `json:"availabilityTimeout,omitzero"`
 	Stopped             []int32        `json:"away,omitempty"`
 }
 
-// propertyChange is what Decant has done to a cluster property.
+// propertyChange records Decant's change to a cluster property.
 type propertyChange struct {
-	// Set is Decant's value, or zero once that has been restored.
+	// Set is the value that Decant set, or zero once the earlier value has been restored.
 	Set int64 `json:"set,omitempty"`
 	// Before is nil if the property was at its default.
 	Before *int64 `json:"before,omitempty"`
-	// Restored is the last value to have been restored. A lagging read may show it yet, and it must not pass for a person's.
+	// Restored is the last value of Decant's that has been undone. A stale read may still show that value, which must
+	// not be mistaken for a user's value.
 	Restored int64 `json:"lifted,omitempty"`
 }
 
-// rateChange is the throttle's propertyChange, under the keys that stored ledgers have.
+// rateChange is the throttle's propertyChange, with the JSON keys that stored undo logs have.
 type rateChange struct {
 	Set      int64  `json:"rate,omitempty"`
 	Before   *int64 `json:"before,omitempty"`

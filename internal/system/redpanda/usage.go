@@ -16,30 +16,35 @@ import (
 )
 
 const (
-	// usageMaxAge is as often as Redpanda measures its logs for itself, which means a walk over their segments.
+	// usageMaxAge is how long a usage is cached. Measuring scans every segment, and Redpanda itself does so at this
+	// interval.
 	usageMaxAge = 30 * time.Second
-	// usageTimeout keeps a broker that has just been cut off from holding up the look.
+	// usageTimeout keeps a broker that has just become unreachable from delaying the poll.
 	usageTimeout = 10 * time.Second
 
-	// spaceMetrics came with Redpanda 24.1. No route of the Admin API tells how much has been uploaded.
+	// spaceMetrics exists from Redpanda 24.1 on. No route of the Admin API reports how much has been uploaded to tiered
+	// storage.
 	spaceMetrics = "/metrics?__name__=space_management_*"
 )
 
-// usage is what a broker's logs take up. The rest of what its disk holds, such as the cache of tiered storage, never moves.
+// usage is the disk space that a broker's logs use. Other data on the disk, such as the cache of tiered storage, never
+// moves.
 type usage struct {
-	// reclaimable is the part of the logs that is past retention or in tiered storage, and counts as free.
+	// reclaimable is the part of logs that is past retention or has been uploaded to tiered storage. It counts as free
+	// space.
 	logs, reclaimable int64
-	// reclaimableUnknown is true if tiered storage is on, and the broker does not tell how much it has uploaded.
+	// reclaimableUnknown is true if tiered storage is on and the broker does not report how much it has uploaded.
 	reclaimableUnknown bool
 
 	readAt time.Time
-	// replicas is how many it had in full at that time.
+	// replicas is how many complete replicas the broker had at readAt.
 	replicas int
 }
 
 func (u usage) retained() int64 { return max(0, u.logs-u.reclaimable) }
 
-// usages are in the order of the members, and nil for one that did not tell. problems say why a live one did not.
+// usages returns each member's usage, in the order of view.members, with nil for an unknown usage. problems explains
+// each unknown usage of a member that is not dead.
 func (c *cluster) usages(ctx context.Context, view brokerView, s settings, loads map[int32]load) (usages []*usage, problems []string) {
 	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
 	defer cancel()
@@ -81,7 +86,8 @@ func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settin
 		Compaction int64  `json:"compaction"`
 		Expired    int64  `json:"reclaimable_by_retention"`
 	}
-	// A broker with many segments is slow to add them up. All that its disk holds is then taken for logs, which errs on the safe side.
+	// A broker with many segments is slow to measure them. After a timeout, all used space counts as logs, which errs
+	// on the safe side.
 	scanCtx, cancel := context.WithTimeout(ctx, usageTimeout/2)
 	defer cancel()
 	if err := c.admin.get(scanCtx, pod, "/v1/debug/local_storage_usage", &stored); err != nil && scanCtx.Err() == nil && !hasStatus(err, http.StatusNotFound) {
@@ -107,7 +113,7 @@ func (c *cluster) usage(ctx context.Context, pod *corev1.Pod, m member, s settin
 	return u, nil
 }
 
-// gauge finds a metric of space management, which has a single series.
+// gauge returns the value of a metric of space management. Each of those metrics has a single series.
 func gauge(metrics []byte, name string) (value int64, found bool) {
 	for line := range strings.Lines(string(metrics)) {
 		if fields := strings.Fields(line); len(fields) > 1 && strings.HasPrefix(line, "vectorized_space_management_"+name) {

@@ -6,10 +6,11 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// oldestVersion brought the list of all partitions.
+// oldestVersion is the first release that can list all partitions.
 var oldestVersion = version.MustParseGeneric("23.3.1")
 
-// checkVersion passes over a broker that is down, and over a development build, which is v0.0.0 or has no number.
+// checkVersion fails if a broker is too old. It skips a broker that reports no version, such as one that is down, and a
+// development build.
 func checkVersion(members []member) error {
 	for _, m := range members {
 		if running, err := version.ParseGeneric(m.Version); err == nil && running.Major() > 0 && running.LessThan(oldestVersion) {

@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// brokerView is a broker whose word counts, and the member list that it gave.
+// brokerView is the member list of a broker whose answers can be trusted, with the pod to send further requests to.
 type brokerView struct {
 	pod       *corev1.Pod
 	pods      []corev1.Pod
@@ -27,8 +27,8 @@ func (view brokerView) member(id int32) (member, bool) {
 	return member{}, false
 }
 
-// readView finds a started, active member of the pinned cluster, other than the broker
-// that the question is about. A removed broker goes on answering, from stale state.
+// readView returns the view of a started, active member of the cluster, other than the excluded broker. It checks the
+// membership because a removed broker keeps answering from stale state.
 func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, error) {
 	pods, err := c.config.BrokerPods(ctx)
 	if err != nil {
@@ -58,6 +58,7 @@ func (c *cluster) readView(ctx context.Context, excluded int32) (brokerView, err
 	return brokerView{}, firstErr
 }
 
+// fillView reads the view of the broker in view.pod, and reports whether that view can be trusted.
 func (c *cluster) fillView(ctx context.Context, view *brokerView, excluded int32) (bool, error) {
 	identity, err := c.Identify(ctx, view.pod)
 	if err != nil || identity.BrokerID == excluded {
@@ -81,7 +82,8 @@ func (c *cluster) fillView(ctx context.Context, view *brokerView, excluded int32
 	return self.isActive(), nil
 }
 
-// readAllViews are all the other members that are active and not dead, by id. Each must answer, and there is at least one.
+// readAllViews returns the views of all members that are active and not dead, other than the excluded broker, by id. It
+// fails unless there is at least one such member, and all of them answer.
 func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]brokerView, error) {
 	first, err := c.readView(ctx, excluded)
 	if err != nil {
@@ -107,7 +109,8 @@ func (c *cluster) readAllViews(ctx context.Context, excluded int32) (map[int32]b
 	return all, nil
 }
 
-// findMember finds a member. It may be its own witness, as it must in a cluster of one.
+// findMember returns a member and the view that lists it. That may be the member's own view, as it must be in a cluster
+// of one.
 func (c *cluster) findMember(ctx context.Context, id int32) (brokerView, member, error) {
 	view, err := c.readView(ctx, noBroker)
 	if err != nil {
@@ -120,7 +123,7 @@ func (c *cluster) findMember(ctx context.Context, id int32) (brokerView, member,
 	return view, m, nil
 }
 
-// confirmedPod returns the pod at a member's address, once that has said that it is this member.
+// confirmedPod returns the pod at a member's address, after the pod has confirmed that it runs this member.
 func (c *cluster) confirmedPod(ctx context.Context, view brokerView, m member) (*corev1.Pod, error) {
 	pod := system.PodAt(view.pods, m.Address)
 	if pod == nil || !system.IsRunning(pod) {

@@ -20,11 +20,12 @@ import (
 
 const (
 	commandTimeout = 5 * time.Second
-	// maxReplyBytes holds mntr, which lists several figures for each top-level path.
+	// maxReplyBytes is large because mntr lists several figures for each top-level path.
 	maxReplyBytes = 16 << 20
 )
 
-// The modes of a member that serves. A read-only one is cut off from the rest, and counts as none of them.
+// These are the modes of a member that serves. A read-only member is cut off from the others, and has none of these
+// modes.
 const (
 	modeLeader     = "leader"
 	modeFollower   = "follower"
@@ -32,7 +33,7 @@ const (
 	modeStandalone = "standalone"
 )
 
-// send sends a four-letter word and returns the whole lines of the answer.
+// send sends a four-letter command, and returns the complete lines of the answer.
 func (e *ensemble) send(ctx context.Context, pod *corev1.Pod, command string) (_ string, err error) {
 	if !system.IsRunning(pod) {
 		return "", errors.New("it is not running")
@@ -56,7 +57,8 @@ func (e *ensemble) send(ctx context.Context, pod *corev1.Pod, command string) (_
 	if _, err := io.WriteString(conn, command); err != nil {
 		return "", cmp.Or(ctx.Err(), err)
 	}
-	// The server may end even a full answer with a reset, so the content decides.
+	// The server may end even a complete answer with a connection reset, so a read error matters only if no line
+	// arrived.
 	content, err := io.ReadAll(io.LimitReader(conn, maxReplyBytes))
 	if lines := string(content[:strings.LastIndexByte(string(content), '\n')+1]); lines != "" {
 		return lines, nil
@@ -92,7 +94,8 @@ func parseStatus(answer string) (status, error) {
 	return status{mode: values["Mode"], zxid: zxid}, nil
 }
 
-// leaderCounts is what the leader's answer to mntr adds. A figure is nil where it is refused, missing or no count.
+// leaderCounts has figures from the leader's answer to mntr. A figure is nil if it is missing or invalid, or if mntr is
+// refused.
 type leaderCounts struct {
 	syncedFollowers *int
 	// voters is reported from ZooKeeper 3.6 on.

@@ -1,4 +1,5 @@
-// Package zookeeper reads the state of a ZooKeeper ensemble through its four-letter words. It changes nothing.
+// Package zookeeper is the adapter for Apache ZooKeeper. It reads an ensemble's state with the four-letter commands
+// srvr and mntr, and changes nothing.
 package zookeeper
 
 import (
@@ -21,10 +22,10 @@ const (
 	electionPort = 3888
 )
 
-// System is Apache ZooKeeper, as a quorum.System.
+// System is the system.System for Apache ZooKeeper.
 type System struct{}
 
-// Name is the name under which the configuration knows it.
+// Name returns the name that the configuration uses.
 func (System) Name() string { return systemName }
 
 var fingerprint = system.Fingerprint{
@@ -39,7 +40,8 @@ var fingerprint = system.Fingerprint{
 	},
 }
 
-// Recognize names a member's ensemble. The suffix keeps an ensemble apart from the Kafka of the same release.
+// Recognize returns the name of a member's ensemble. The name ends in "zookeeper", so that it differs from the name of
+// the Kafka cluster in the same release.
 func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	labelled := pod.Labels[system.NameLabel] == systemName
 	server := fingerprint.ServerContainer(pod)
@@ -48,7 +50,8 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	if !declared && !fingerprint.Matches(pod) {
 		return "", false
 	}
-	// An ensemble has no id that could tie two StatefulSets together, so the label that they are likeliest to share names it.
+	// No cluster id ties an ensemble's StatefulSets together, so the name comes from the label that they most likely
+	// share.
 	name := cmp.Or(system.ReleaseOf(pod), pod.Labels["app"], pod.Labels[system.NameLabel], system.WorkloadOf(pod))
 	if labelled {
 		name = cmp.Or(pod.Labels[system.InstanceLabel], systemName)
@@ -73,12 +76,12 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 	return &ensemble{config: config, tls: tlsConfig}, nil
 }
 
-// Close has nothing to release: each four-letter word has a connection of its own.
+// Close has nothing to release, because each command uses a connection of its own.
 func (*ensemble) Close() {}
 
 var _ system.Suggester = System{}
 
-// Suggest fills in the port, and TLS if a member turns out to speak it.
+// Suggest fills in the port, and the TLS settings if a member uses TLS.
 func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error) system.Settings {
 	entry := config.Settings
 	pods, err := config.BrokerPods(ctx)

@@ -32,7 +32,7 @@ func mntr(synced, size int) string {
 	return fmt.Sprintf("zk_server_state\tleader\nzk_synced_followers\t%d\nzk_quorum_size\t%d\n", synced, size)
 }
 
-// fakeMember is one member. It gives its answers to srvr in turn, and with none it does not listen.
+// fakeMember gives its answers to srvr in turn. If it has no answer, it does not listen.
 type fakeMember struct {
 	srvr []string
 	mntr string
@@ -57,7 +57,7 @@ func (f fakeMember) serve(listener net.Listener) {
 	}
 }
 
-// namespace is the Kubernetes around some fakes.
+// namespace is a fake Kubernetes namespace with the pods of some fake members.
 type namespace struct {
 	system.Kubernetes
 	pods      []corev1.Pod
@@ -65,7 +65,7 @@ type namespace struct {
 	authority []byte
 }
 
-// start takes the members by ordinal.
+// start runs the members, whose keys are their ordinals.
 func start(t *testing.T, members map[int]fakeMember, secure *tls.Config) *namespace {
 	n := &namespace{addresses: map[string]string{}}
 	for number, member := range members {

@@ -17,7 +17,7 @@ import (
 	"github.com/decant/decant/test/mangle"
 )
 
-// pipedEnsemble is an ensemble in memory, so that the pauses between reads take no time.
+// pipedEnsemble is an ensemble in memory, so that it can run on a fake clock.
 type pipedEnsemble struct {
 	*namespace
 	members map[string]fakeMember

@@ -15,14 +15,14 @@ import (
 	"github.com/decant/decant/internal/observed"
 )
 
-// A healthy follower applies a transaction a moment after its leader, so one that trails is asked again.
+// A healthy follower applies a transaction a moment after its leader does, so a lagging follower is read again.
 const (
 	maxRereads  = 5
 	rereadPause = 100 * time.Millisecond
 )
 
 func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
-	// ZooKeeper has no id of its own.
+	// ZooKeeper has no cluster id, so the ensemble's name serves as one.
 	id := systemName + ":" + e.config.Ref.String()
 	if err := e.config.CheckID(id); err != nil {
 		return observed.Cluster{}, err
@@ -49,7 +49,7 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 			}
 			e.readStatuses(ctx, lagging)
 		}
-		// A refusal is an answer. Silence is not: this leader may have just stopped.
+		// A leader that refuses mntr is still the leader. A leader that does not answer may have just stopped.
 		answer, err := e.send(ctx, leader.pod, "mntr")
 		s.counts = parseLeaderCounts(answer)
 		if err != nil || strings.Contains(answer, "not currently serving") {
@@ -59,7 +59,7 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 	if err := ctx.Err(); err != nil {
 		return observed.Cluster{}, err
 	}
-	// An ensemble that has never been entered may be healthy behind another port, or TLS.
+	// If Decant has never reached this ensemble, silence more likely means a wrong port or TLS setting than an outage.
 	if e.config.Ref.ID == "" && !slices.ContainsFunc(s.members, func(m *member) bool { return m.answered }) {
 		return observed.Cluster{}, fmt.Errorf("no member answers (%s: %w)", s.members[0].pod.Name, s.members[0].err)
 	}
@@ -72,7 +72,8 @@ func (e *ensemble) Observe(ctx context.Context) (observed.Cluster, error) {
 	return observed.Cluster{ID: id, Voters: voters, Unhealthy: s.problems(voters)}, nil
 }
 
-// wantedPods is how many pods the members' StatefulSets should have. Without mntr, nothing else shows that the last two are missing.
+// wantedPods returns how many pods the members' StatefulSets should have. Without mntr, nothing else shows that the
+// last two pods are missing.
 func (e *ensemble) wantedPods(ctx context.Context, pods []corev1.Pod) (total int, _ error) {
 	counted := map[string]bool{}
 	for i := range pods {

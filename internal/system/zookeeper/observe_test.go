@@ -19,7 +19,7 @@ import (
 	"github.com/decant/decant/internal/system"
 )
 
-// A verdict lists the voters: L leads, + is caught up and - is not.
+// A summary lists the voters: L marks the leader, + a follower that is caught up, and - one that is not.
 func TestObserveReportsWhichVotersAreCaughtUp(t *testing.T) {
 	const zxid, elected = 0x1_0000_0010, 0x2_0000_0000
 	type members = map[int]fakeMember
@@ -81,7 +81,7 @@ func TestObserveChecksTheRecordedClusterID(t *testing.T) {
 }
 
 func TestTLSChecksTheServer(t *testing.T) {
-	// It is started only for its certificate, which is for example.com.
+	// The server is started only to get its certificate, which is for example.com.
 	issuer := httptest.NewTLSServer(nil)
 	issuer.Close()
 	n := start(t, map[int]fakeMember{0: answering(srvr(modeStandalone, 1))}, issuer.TLS)

@@ -15,7 +15,7 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// member is a pod and what it said. It has no mode if it does not serve.
+// member is a pod and its answer to srvr. Its mode is empty if it does not serve requests.
 type member struct {
 	pod *corev1.Pod
 	status
@@ -23,11 +23,12 @@ type member struct {
 	err      error
 }
 
-// ensembleState is the ensemble at one moment.
+// ensembleState is the state of the ensemble at one moment.
 type ensembleState struct {
 	members []*member
 	counts  leaderCounts
-	// wantedPods is how many pods there should be. It is zero if that is not known, or not needed.
+	// wantedPods is how many pods there should be. It is zero if that is unknown, or if the leader reports the number
+	// of voters.
 	wantedPods int
 }
 
@@ -35,7 +36,7 @@ func (s ensembleState) inMode(mode string) []*member {
 	return slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return m.mode != mode })
 }
 
-// leader is nil unless there is exactly one.
+// leader returns nil unless exactly one member leads.
 func (s ensembleState) leader() *member {
 	if leaders := s.inMode(modeLeader); len(leaders) == 1 {
 		return leaders[0]
@@ -43,7 +44,7 @@ func (s ensembleState) leader() *member {
 	return nil
 }
 
-// laggingFollowers are the followers that have not reached their leader.
+// laggingFollowers returns the followers that are behind the leader.
 func (s ensembleState) laggingFollowers() []*member {
 	if s.leader() == nil {
 		return nil
@@ -51,14 +52,14 @@ func (s ensembleState) laggingFollowers() []*member {
 	return slices.DeleteFunc(s.inMode(modeFollower), s.hasReachedLeader)
 }
 
-// hasReachedLeader reports whether a follower holds all that the leader had.
+// hasReachedLeader reports whether a follower has applied every transaction that the leader had.
 func (s ensembleState) hasReachedLeader(m *member) bool {
 	target := s.leader().zxid
 	if m.zxid >= target || uint32(target) != 0 {
 		return m.zxid >= target
 	}
-	// Until its first write, a new leader shows a zxid that no transaction has, and its
-	// followers the last of an earlier epoch. So they can only be compared with each other.
+	// Until its first write, a new leader reports a zxid that no transaction has, while its followers report the last
+	// zxid of an earlier epoch. The followers can then only be compared with each other.
 	return !slices.ContainsFunc(s.inMode(modeFollower), func(other *member) bool { return m.zxid < other.zxid && other.zxid < target })
 }
 
@@ -69,14 +70,16 @@ func (s ensembleState) isCaughtUp(m *member) bool {
 	case s.leader() == nil:
 		return false
 	case m.mode == modeFollower:
-		// If the leader counts fewer, one of them follows a leader that is gone, and nothing tells which.
+		// If the leader counts fewer followers than claim to follow, one of them follows a former leader, and nothing
+		// shows which one.
 		counted := s.counts.syncedFollowers == nil || *s.counts.syncedFollowers >= len(s.inMode(modeFollower))
 		return counted && s.hasReachedLeader(m)
 	}
 	return m.mode == modeLeader
 }
 
-// voters include the pods that do not serve, since nothing shows them to be observers.
+// voters lists every member that is not an observer. A pod that does not serve counts as a voter, because nothing shows
+// it to be an observer.
 func (s ensembleState) voters() []model.Voter {
 	var voters []model.Voter
 	for _, m := range s.members {
@@ -91,7 +94,7 @@ func (s ensembleState) voters() []model.Voter {
 	return voters
 }
 
-// id is the pod's ordinal, or a hash of its name where the ordinals do not tell the members apart.
+// id returns the pod's ordinal, or a hash of its name if the ordinals are not unique.
 func (s ensembleState) id(m *member) int32 {
 	set, number := splitOrdinal(m.pod.Name)
 	mixed := slices.ContainsFunc(s.members, func(other *member) bool {
@@ -104,7 +107,7 @@ func (s ensembleState) id(m *member) int32 {
 	return int32(crc32.ChecksumIEEE([]byte(m.pod.Name)) & math.MaxInt32)
 }
 
-// splitOrdinal splits the name of a StatefulSet's pod after the last dash. The number is -1 for any other name.
+// splitOrdinal splits the name of a StatefulSet's pod after the last dash. For any other name, number is -1.
 func splitOrdinal(pod string) (set string, number int) {
 	set = pod[:strings.LastIndexByte(pod, '-')+1]
 	parsed, err := strconv.ParseUint(pod[len(set):], 10, 8)
@@ -114,7 +117,7 @@ func splitOrdinal(pod string) (set string, number int) {
 	return set, int(parsed)
 }
 
-// problems are what the list of voters cannot show.
+// problems lists what is wrong with the ensemble, beyond what the list of voters shows.
 func (s ensembleState) problems(voters []model.Voter) []string {
 	var problems []string
 	if !slices.ContainsFunc(s.members, func(m *member) bool { return m.err == nil }) {
@@ -131,7 +134,7 @@ func (s ensembleState) problems(voters []model.Voter) []string {
 	return problems
 }
 
-// missingVoters looks for signs of a voter that has no pod.
+// missingVoters describes the evidence that a voter has no pod, or returns "".
 func (s ensembleState) missingVoters(voters int) string {
 	if size := s.counts.voters; size != nil {
 		if *size > voters {
@@ -147,7 +150,7 @@ func (s ensembleState) missingVoters(voters int) string {
 	case synced != nil && *synced >= voters:
 		return fmt.Sprintf("the ensemble has at least %d voters, and only %d have a pod", *synced+1, voters)
 	case voters%2 == 0:
-		// The loss of the last pod leaves no gap, but ensembles are built with an odd number.
+		// A missing last pod leaves no gap in the ordinals, but ensembles are built with an odd number of voters.
 		return fmt.Sprintf("%d voters have a pod, so one seems to be missing; if none is, allow mntr in 4lw.commands.whitelist, by which the leader tells their number", voters)
 	}
 	return ""
