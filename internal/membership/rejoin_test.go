@@ -38,7 +38,7 @@ func TestWhoCameBack(t *testing.T) {
 		"the cluster does not answer":       {arrange: func(w *plantest.World) { w.Cluster.Err = errors.New("timed out") }, pending: "timed out"},
 		"the member list is empty":          {arrange: func(w *plantest.World) { w.Cluster.State.Brokers = nil }, pending: "to join"},
 		"it is listed but still fenced":     {arrange: func(w *plantest.World) { w.Cluster.State.Brokers[0].Alive = false }, pending: "to join"},
-		"its id is live at another address": {arrange: func(w *plantest.World) { w.Cluster.State.Brokers[0].Pod = "" }, pending: "does not list at its address"},
+		"its id is live at another address": {arrange: func(w *plantest.World) { w.Cluster.State.Brokers[0].Pod = "" }, pending: "does not list at the pod's address"},
 		"it cannot be scheduled": {pending: "0/4 nodes", arrange: func(w *plantest.World) {
 			delete(w.Cluster.Identities, "broker-0")
 			w.BrokerPod("broker-0").Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/4 nodes"}}

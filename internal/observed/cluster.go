@@ -46,9 +46,10 @@ type Broker struct {
 	// Host is the address that the broker registered with the cluster.
 	Host string
 	// Pod is the pod that has this address, or is empty if none of the cluster's pods has it.
-	Pod     string
-	Rack    string
-	Alive   bool
+	Pod   string
+	Rack  string
+	Alive bool
+	// Leaving is true while the cluster shows the broker as being decommissioned.
 	Leaving bool
 	// Cordoned is true while the cluster places no new replica on the broker. UncordonCommand then lifts the cordon.
 	Cordoned        bool
@@ -178,7 +179,7 @@ func (c Cluster) LaggingReplicas(id int32) (replicas int) {
 // broker, and no other, at the pod's address.
 func (c Cluster) ConfirmIdentity(pod string, identity Identity) error {
 	if identity.ClusterID != c.ID {
-		return fmt.Errorf("it belongs to cluster %s, not to %s", identity.ClusterID, c.ID)
+		return fmt.Errorf("the broker belongs to cluster %s, not to %s", identity.ClusterID, c.ID)
 	}
 	var atAddress []int32
 	for _, broker := range c.Brokers {
@@ -188,9 +189,9 @@ func (c Cluster) ConfirmIdentity(pod string, identity Identity) error {
 	}
 	switch {
 	case len(atAddress) > 1:
-		return fmt.Errorf("the cluster has several members at its address, %v, so some are ghosts", atAddress)
+		return fmt.Errorf("the cluster has several members at the pod's address, %v, so some are ghosts", atAddress)
 	case !slices.Contains(atAddress, identity.BrokerID):
-		return fmt.Errorf("it says that it is broker %d, which the cluster does not list at its address", identity.BrokerID)
+		return fmt.Errorf("the pod says that it is broker %d, which the cluster does not list at the pod's address", identity.BrokerID)
 	}
 	return nil
 }

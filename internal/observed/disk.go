@@ -20,7 +20,8 @@ func (d Disk) Emptied() *Disk {
 
 // AfterAdding returns the disk as it would be with more bytes on it.
 func (d Disk) AfterAdding(bytes int64) *Disk {
-	if d.Free = min(d.Total, d.Free-bytes); d.Limit > 0 {
+	d.Free = min(d.Total, d.Free-bytes)
+	if d.Limit > 0 {
 		d.Room = min(d.Limit, d.Room-bytes)
 	}
 	return &d

@@ -219,3 +219,16 @@ func (c *Catalog) settingsOf(ref model.ClusterRef) Settings {
 	}
 	return Settings{}
 }
+
+// RefusalClassifier is a System that can distinguish a broker's refusal of a request from an outage.
+type RefusalClassifier interface {
+	IsRefusal(err error) bool
+}
+
+// WrapRefusal wraps an error in an observed.RefusedError if the cluster's system classifies it as a refusal.
+func (c *Catalog) WrapRefusal(ref model.ClusterRef, err error) error {
+	if classifier, ok := c.systemNamed(ref.System).(RefusalClassifier); ok && classifier.IsRefusal(err) {
+		return observed.RefusedError{Err: err}
+	}
+	return err
+}

@@ -53,7 +53,7 @@ func TestBadSettingsNameTheEntryAndTheCause(t *testing.T) {
 		"tokenURL is required": func(s *system.Settings) {
 			s.Auth = &system.AuthSettings{Secret: "a", Mechanism: "OAUTHBEARER", Scope: "b"}
 		},
-		"hold no credentials": func(s *system.Settings) {
+		"contain no credentials": func(s *system.Settings) {
 			s.Auth = &system.AuthSettings{Secret: "a", Mechanism: "OAUTHBEARER", TokenURL: "https://a:b@c"}
 		},
 		"OAUTHBEARER is only": func(s *system.Settings) {
@@ -101,7 +101,7 @@ func TestFindGroupsBySettingsAndThenByLabels(t *testing.T) {
 func TestIsBrokerIgnoresTheRecordedClusterID(t *testing.T) {
 	catalog, err := system.NewCatalog(nil, systems, nil)
 	require.NoError(t, err)
-	recorded := model.ClusterRef{Namespace: "a", Name: "logs", System: "kafka", ID: "pinned"}
+	recorded := model.ClusterRef{Namespace: "a", Name: "logs", System: "kafka", ID: "recorded"}
 	assert.True(t, catalog.IsBroker(recorded, new(pod("a", "own", map[string]string{"kafka": "logs"}))))
 	assert.False(t, catalog.IsBroker(recorded, new(pod("a", "neighbour", map[string]string{"kafka": "audit"}))))
 }

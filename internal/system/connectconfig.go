@@ -53,7 +53,7 @@ func (c ConnectConfig) BrokerPods(ctx context.Context) ([]corev1.Pod, error) {
 	ready := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !inventory.PodReady(&pod) })
 	pods = append(ready, slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return inventory.PodReady(&pod) })...)
 	if err == nil && len(pods) == 0 {
-		err = errors.New("it has no broker pod")
+		err = errors.New("the cluster has no broker pod")
 	}
 	return pods, err
 }
@@ -70,7 +70,7 @@ func PodAt(pods []corev1.Pod, host string) *corev1.Pod {
 type ForeignAddressError struct{ Host string }
 
 func (e *ForeignAddressError) Error() string {
-	return e.Host + " is the address of none of the cluster's pods"
+	return e.Host + " is not the address of any of the cluster's pods"
 }
 
 // Dial connects to the broker pod that has the address. It connects to nothing else, so a broker cannot make Decant

@@ -14,7 +14,7 @@ func TestAnAnswerMustHaveTheRecordedClusterID(t *testing.T) {
 	assert.NoError(t, unrecorded.CheckID("any"))
 	assert.ErrorContains(t, unrecorded.CheckID(""), "no cluster id")
 
-	recorded := system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}}
-	assert.NoError(t, recorded.CheckID("pinned"))
+	recorded := system.ConnectConfig{Ref: model.ClusterRef{ID: "recorded"}}
+	assert.NoError(t, recorded.CheckID("recorded"))
 	assert.ErrorContains(t, recorded.CheckID("other"), "belongs to cluster other")
 }

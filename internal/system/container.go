@@ -34,8 +34,8 @@ func (c ConnectConfig) Container(pod *corev1.Pod, container corev1.Container) Co
 // WithInitContainers returns the container, followed by its pod's init containers, which often write its configuration.
 func (c Container) WithInitContainers() []Container {
 	all := []Container{c}
-	for _, c.Container = range c.Pod.Spec.InitContainers {
-		all = append(all, c)
+	for _, container := range c.Pod.Spec.InitContainers {
+		all = append(all, Container{Container: container, Pod: c.Pod, kube: c.kube, cache: c.cache})
 	}
 	return all
 }
@@ -125,7 +125,7 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 		return c.Expand(ctx, variable.Value, kubeletVariable)
 	}
 	for _, source := range slices.Backward(c.EnvFrom) {
-		// Variables reports a source that cannot be read.
+		// The error is ignored here, because Variables reports a source that cannot be read.
 		data, _ := c.readEnvFrom(ctx, source)
 		if key, prefixed := strings.CutPrefix(name, source.Prefix); prefixed && data[key] != nil {
 			return string(data[key]), nil
@@ -139,7 +139,8 @@ func (c Container) Variable(ctx context.Context, name string) (string, error) {
 func (c Container) Expand(ctx context.Context, text string, pattern *regexp.Regexp) (_ string, err error) {
 	text = pattern.ReplaceAllStringFunc(text, func(match string) string {
 		value, failure := c.Variable(ctx, strings.Trim(match, "$(){}"))
-		if err = errors.Join(err, failure); value == "" {
+		err = errors.Join(err, failure)
+		if value == "" {
 			return match
 		}
 		return value
@@ -177,7 +178,7 @@ func (c Container) IsMounted(file string) bool {
 	return len(projections(volumeNamed(c.Pod, c.mountOf(file).Name))) > 0
 }
 
-// File reads one file.
+// File reads a file. Its error wraps ErrNotMounted if no Secret or ConfigMap provides the file.
 func (c Container) File(ctx context.Context, name string) ([]byte, error) {
 	name = path.Clean(name)
 	files, err := c.Files(ctx, name)

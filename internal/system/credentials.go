@@ -96,7 +96,8 @@ func (c ConnectConfig) ConfiguredLogin(ctx context.Context) (*Login, error) {
 			return nil, err
 		}
 	}
-	if login.Password, err = c.secretText(ctx, auth.Secret, cmp.Or(auth.PasswordKey, passwordKey)); err != nil || auth.TokenURL == "" {
+	login.Password, err = c.secretText(ctx, auth.Secret, cmp.Or(auth.PasswordKey, passwordKey))
+	if err != nil || auth.TokenURL == "" {
 		return login, err
 	}
 	login.Token, err = c.tokenSource(ctx, login.User, login.Password)
@@ -149,7 +150,8 @@ func (c ConnectConfig) configuredKeyPair(ctx context.Context) (certificate, key 
 		}
 		return store.KeyPair()
 	case settings.ClientSecret != "":
-		if certificate, err = c.SecretValue(ctx, settings.ClientSecret, cmp.Or(settings.CertKey, corev1.TLSCertKey)); err == nil {
+		certificate, err = c.SecretValue(ctx, settings.ClientSecret, cmp.Or(settings.CertKey, corev1.TLSCertKey))
+		if err == nil {
 			key, err = c.SecretValue(ctx, settings.ClientSecret, cmp.Or(settings.PrivateKeyKey, corev1.TLSPrivateKeyKey))
 		}
 	}
@@ -175,7 +177,7 @@ func NewTLS(authority, certificate, key []byte) (*tls.Config, error) {
 	if len(authority) > 0 {
 		tlsConfig.RootCAs = x509.NewCertPool()
 		if !tlsConfig.RootCAs.AppendCertsFromPEM([]byte(TrimText(string(authority)))) {
-			return nil, errors.New("the certificate authority holds no PEM certificate")
+			return nil, errors.New("the CA file contains no PEM certificate")
 		}
 	}
 	if len(certificate) > 0 {

@@ -83,9 +83,9 @@ func TestCertificatesAreReadFromEveryKindOfStore(t *testing.T) {
 		"the password of key trust.p12 of Secret streaming/own is wrong": {TrustStore: store("trust.p12", "wrong")},
 		"the password of key key.p12 of Secret streaming/own is wrong":   {KeyStore: store("key.p12", "")},
 		"key trust.jks of Secret streaming/own is damaged, or its":       {TrustStore: store("trust.jks", "wrong")},
-		"holds 0 private keys": {KeyStore: store("trust.jks", "password")},
-		"has another password": {KeyStore: &system.StoreSettings{Secret: "own", Key: "key.jks", PasswordKey: "password", KeyPasswordKey: "wrong"}},
-		"is no usable store":   {KeyStore: store("truncated", "password")},
+		"contains 0 private keys":                                        {KeyStore: store("trust.jks", "password")},
+		"the password of the private key in":                             {KeyStore: &system.StoreSettings{Secret: "own", Key: "key.jks", PasswordKey: "password", KeyPasswordKey: "wrong"}},
+		"is not a valid PKCS12, JKS or PEM store":                        {KeyStore: store("truncated", "password")},
 	} {
 		if err := read(settings); assert.ErrorContains(t, err, refusal) {
 			assert.NotContains(t, err.Error(), "hunter2")

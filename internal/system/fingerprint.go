@@ -39,51 +39,51 @@ const (
 )
 
 // Matches reports whether the pod runs the server.
-func (s Fingerprint) Matches(pod *corev1.Pod) bool {
-	_, score := s.bestContainer(pod)
+func (f Fingerprint) Matches(pod *corev1.Pod) bool {
+	_, score := f.bestContainer(pod)
 	return score >= matchScore
 }
 
 // ServerContainer returns the container that most likely runs the server, or the zero value if the pod has no
 // container.
-func (s Fingerprint) ServerContainer(pod *corev1.Pod) corev1.Container {
-	container, _ := s.bestContainer(pod)
+func (f Fingerprint) ServerContainer(pod *corev1.Pod) corev1.Container {
+	container, _ := f.bestContainer(pod)
 	return container
 }
 
-func (s Fingerprint) bestContainer(pod *corev1.Pod) (best corev1.Container, bestScore int) {
+func (f Fingerprint) bestContainer(pod *corev1.Pod) (best corev1.Container, bestScore int) {
 	bestScore = -1
 	for i := range pod.Spec.Containers {
 		container := &pod.Spec.Containers[i]
-		if score := s.score(pod, container); score > bestScore || score == bestScore && container.Name == s.Name {
+		if score := f.score(pod, container); score > bestScore || score == bestScore && container.Name == f.Name {
 			best, bestScore = *container, score
 		}
 	}
 	return best, bestScore
 }
 
-func (s Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
+func (f Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
 	command, image := CommandLine(container), imageName(container.Image)
-	variableScore, hasPort := 0, slices.ContainsFunc(container.Ports, s.IsServerPort)
+	variableScore, hasPort := 0, slices.ContainsFunc(container.Ports, f.IsServerPort)
 	for _, variable := range container.Env {
-		variableScore += scoreIf(s.IsServerVariable(variable.Name), strongScore)
+		variableScore += scoreIf(f.IsServerVariable(variable.Name), strongScore)
 	}
-	isOfficialImage, hasPVC := slices.Contains(s.Images, image), len(inventory.PVCNames(pod)) > 0
-	score := variableScore + scoreIf(hasPort, strongScore) + scoreIf(s.mountsData(pod, container), strongScore)
+	isOfficialImage, hasPVC := slices.Contains(f.Images, image), len(inventory.PVCNames(pod)) > 0
+	score := variableScore + scoreIf(hasPort, strongScore) + scoreIf(f.mountsData(pod, container), strongScore)
 	// A chart's tests and tools have its labels and its image too, so the label counts only with a variable, a port or
 	// a mount.
-	score += scoreIf(score > 0 && s.hasNameLabel(pod), weakScore) + scoreIf(hasPVC || inventory.IsStateful(pod), weakScore) +
-		scoreIf(isOfficialImage, strongScore) + scoreIf(!isOfficialImage && slices.Contains(splitWords(image), s.Name), weakScore)
+	score += scoreIf(score > 0 && f.hasNameLabel(pod), weakScore) + scoreIf(hasPVC || inventory.IsStateful(pod), weakScore) +
+		scoreIf(isOfficialImage, strongScore) + scoreIf(!isOfficialImage && slices.Contains(splitWords(image), f.Name), weakScore)
 	switch {
-	case containsAny(command, s.StartCommands), isOfficialImage && command == "":
+	case containsAny(command, f.StartCommands), isOfficialImage && command == "":
 		return certainScore + score
 	case score < matchScore:
 		return score
-	case containsAny(command, s.OtherCommands), !hasPVC && idleCommand.MatchString(command):
+	case containsAny(command, f.OtherCommands), !hasPVC && idleCommand.MatchString(command):
 		return 0
 	case variableScore < matchScore && IsAuxiliary(container):
 		return 0
-	case isOfficialImage && hasPVC && s.mountsData(pod, container): // a server, even if its command sleeps while it waits for ZooKeeper
+	case isOfficialImage && hasPVC && f.mountsData(pod, container): // a server, even if its command sleeps while it waits for ZooKeeper
 	case variableScore == 0 && !hasPort && actsAsClient(container, command):
 		return 0
 	}
@@ -97,19 +97,19 @@ func scoreIf(present bool, score int) int {
 	return 0
 }
 
-func (s Fingerprint) hasNameLabel(pod *corev1.Pod) bool {
-	names := []string{s.Name, "cp-" + s.Name}
+func (f Fingerprint) hasNameLabel(pod *corev1.Pod) bool {
+	names := []string{f.Name, "cp-" + f.Name}
 	return slices.Contains(names, pod.Labels[NameLabel]) || slices.Contains(names, pod.Labels["app"])
 }
 
 // mountsData reports whether the container has a writable disk at a path such as /var/lib/kafka/data or /kafka-logs.
-func (s Fingerprint) mountsData(pod *corev1.Pod, container *corev1.Container) bool {
+func (f Fingerprint) mountsData(pod *corev1.Pod, container *corev1.Container) bool {
 	return slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool {
-		if !strings.Contains(mount.MountPath, s.Name) || mount.ReadOnly || strings.HasPrefix(mount.MountPath, "/etc/") {
+		if !strings.Contains(mount.MountPath, f.Name) || mount.ReadOnly || strings.HasPrefix(mount.MountPath, "/etc/") {
 			return false
 		}
 		named := slices.ContainsFunc(strings.Split(mount.MountPath, "/"), func(part string) bool {
-			return part == s.Name || part == s.Name+"-logs" || part == s.Name+"-data"
+			return part == f.Name || part == f.Name+"-logs" || part == f.Name+"-data"
 		})
 		return named && len(projections(volumeNamed(pod, mount.Name))) == 0
 	})

@@ -31,8 +31,9 @@ func (c ConnectConfig) tokenSource(ctx context.Context, id, secret string) (func
 			return nil, fmt.Errorf("auth.tokenCASecret: %w", err)
 		}
 	}
+	client := &http.Client{Transport: transport, Timeout: tokenTimeout}
 	// A redirect would carry the client's secret to another host.
-	client := &http.Client{Transport: transport, Timeout: tokenTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	grant := clientcredentials.Config{ClientID: id, ClientSecret: secret, TokenURL: auth.TokenURL, Scopes: strings.Fields(auth.Scope)}
 	var mutex sync.Mutex
 	var token *oauth2.Token
@@ -56,10 +57,11 @@ var oauthErrorCode = regexp.MustCompile(`^(invalid|unauthorized|unsupported|acce
 // redactTokenError removes the endpoint's response from an error, because the response may repeat the client's secret.
 func redactTokenError(err error) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, oauthErrorCode.FindString(refusal.ErrorCode))))
+		code := oauthErrorCode.FindString(refusal.ErrorCode)
+		return errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answers %d %s", refusal.Response.StatusCode, code)))
 	}
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("cannot reach the token endpoint: %w", failure.Err)
 	}
-	return errors.New("the token endpoint's answer holds no token")
+	return errors.New("the token endpoint's answer contains no token")
 }

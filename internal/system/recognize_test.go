@@ -138,10 +138,10 @@ func TestTheConfigurationOverridesRecognition(t *testing.T) {
 		settings []system.Settings
 		want     string
 	}{
-		"none by selector":       {[]system.Settings{entry("", "none", "tier in (warm,metadata)")}, "kafka events [hot-0 hot-1 hot-2] []"},
-		"none by name":           {[]system.Settings{entry("events", "none", "")}, ""},
-		"none for another place": {[]system.Settings{elsewhere}, "kafka events [hot-0 hot-1 hot-2 warm-0] [events-controller-0]"},
-		"a broker despite none":  {[]system.Settings{entry("", "none", "team=data"), entry("logs", "kafka", "tier=warm")}, "kafka logs [warm-0] []"},
+		"none by selector":           {[]system.Settings{entry("", "none", "tier in (warm,metadata)")}, "kafka events [hot-0 hot-1 hot-2] []"},
+		"none by name":               {[]system.Settings{entry("events", "none", "")}, ""},
+		"none for another namespace": {[]system.Settings{elsewhere}, "kafka events [hot-0 hot-1 hot-2 warm-0] [events-controller-0]"},
+		"a broker despite none":      {[]system.Settings{entry("", "none", "team=data"), entry("logs", "kafka", "tier=warm")}, "kafka logs [warm-0] []"},
 		"a selector that leaves a broker out": {
 			[]system.Settings{entry("events", "kafka", "tier=hot")},
 			"kafka events [hot-0 hot-1 hot-2] [events-controller-0]; kafka events-unselected [warm-0] []",

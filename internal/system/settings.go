@@ -171,12 +171,12 @@ func (a *AuthSettings) validate() error {
 		return errors.New("auth.tokenKey, tokenURL, tokenCASecret and scope are only for the mechanism OAUTHBEARER")
 	case a.Mechanism != OAuthBearer:
 	case a.TokenURL == "" && a.Username+a.UsernameKey+a.PasswordKey+a.TokenCASecret+a.Scope != "":
-		return errors.New("auth.tokenURL is required for a client's id and secret; without it the Secret holds a token")
+		return errors.New("auth.tokenURL is required for a client's id and secret; without it, the Secret must contain a token")
 	case a.TokenURL == "":
 	case a.TokenKey != "":
 		return errors.New("auth.tokenKey is for a token in the Secret, and auth.tokenURL fetches one, so give only one of them")
 	case !IsTokenURL(a.TokenURL):
-		return errors.New("auth.tokenURL must begin with https:// or http://, name a host, and hold no credentials")
+		return errors.New("auth.tokenURL must begin with https:// or http://, name a host, and contain no credentials")
 	}
 	return nil
 }

@@ -62,7 +62,7 @@ func (s CertificateStore) Certificates() ([]byte, error) {
 		all = derOf(certificates)
 	}
 	if len(all) == 0 {
-		return nil, fmt.Errorf("%s holds no certificate", s.Name)
+		return nil, fmt.Errorf("%s contains no certificate", s.Name)
 	}
 	return encodePEM("CERTIFICATE", all...), nil
 }
@@ -97,11 +97,11 @@ func (s CertificateStore) keyPairOfJKS() (chain, key []byte, err error) {
 	}
 	aliases := slices.DeleteFunc(store.Aliases(), func(alias string) bool { return !store.IsPrivateKeyEntry(alias) })
 	if len(aliases) != 1 {
-		return nil, nil, fmt.Errorf("%s holds %d private keys, and Decant needs exactly one", s.Name, len(aliases))
+		return nil, nil, fmt.Errorf("%s contains %d private keys, and Decant needs exactly one", s.Name, len(aliases))
 	}
 	entry, err := store.GetPrivateKeyEntry(aliases[0], []byte(cmp.Or(s.KeyPassword, s.Password)))
 	if err != nil {
-		return nil, nil, fmt.Errorf("the private key in %s has another password", s.Name)
+		return nil, nil, fmt.Errorf("the password of the private key in %s is wrong or missing", s.Name)
 	}
 	return encodePEM("CERTIFICATE", derOfJKS(entry.CertificateChain)...), encodePEM("PRIVATE KEY", entry.PrivateKey), nil
 }
@@ -118,7 +118,7 @@ func (s CertificateStore) explainPKCS12Error(err error) error {
 	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
 		return fmt.Errorf("the password of %s is wrong or missing", s.Name)
 	}
-	return fmt.Errorf("%s is no usable store in PKCS12, JKS or PEM: %.120s", s.Name, err.Error())
+	return fmt.Errorf("%s is not a valid PKCS12, JKS or PEM store: %.120s", s.Name, err.Error())
 }
 
 func derOfJKS(certificates []keystore.Certificate) (all [][]byte) {

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/membership"
-	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/wording"
 )
@@ -63,7 +62,8 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found 
 	if unlisted := snapshot.Unlisted(found); found.OnlyControllers() && len(unlisted) > 0 {
 		return &observed.AdvisedError{
 			Err: fmt.Errorf("no broker in its namespace lists these KRaft controllers as voters: %s", wording.Enumerate(unlisted)),
-			Fix: "Get their brokers running, since Decant asks those about the controllers. If these pods are brokers themselves, " +
+			Fix: "Get their brokers running, because Decant asks the brokers about the controllers. " +
+				"If these pods are brokers themselves, " +
 				membership.BrokersAdvice(snapshot.Objects, found.Ref, unlisted) + " " + membership.NoBrokerAdvice(snapshot, found, unlisted),
 		}
 	}
@@ -82,23 +82,11 @@ func (c *Catalog) Advise(ctx context.Context, snapshot observed.Snapshot, found 
 		defer cancel()
 		entry = suggester.Suggest(ctx, config, found.Err)
 	}
-	fix := "Check that its pods run, and that Decant may port-forward to them or reach them directly. "
+	fix := "Check that the cluster's pods run, and that Decant may port-forward to them or reach them directly. "
 	if found.Configured || len(found.Pods) == 0 {
-		return &observed.AdvisedError{Err: found.Err, Fix: fix + "Check the port, TLS and credentials in its entry, which should be like " + membership.Pasteable(entry) + "."}
+		fix += "Check the port, TLS and credentials in the cluster's entry in the configuration, which should look like "
+		return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.Pasteable(entry) + "."}
 	}
 	fix += "To give its port, TLS and credentials, complete " + membership.Pasteable(entry) + " and add it to the configuration. "
 	return &observed.AdvisedError{Err: found.Err, Fix: fix + membership.NoBrokerAdvice(snapshot, found, found.Pods)}
-}
-
-// RefusalClassifier is a System that can distinguish a broker's refusal of a request from an outage.
-type RefusalClassifier interface {
-	IsRefusal(err error) bool
-}
-
-// WrapRefusal wraps an error in an observed.RefusedError if the cluster's system classifies it as a refusal.
-func (c *Catalog) WrapRefusal(ref model.ClusterRef, err error) error {
-	if classifier, ok := c.systemNamed(ref.System).(RefusalClassifier); ok && classifier.IsRefusal(err) {
-		return observed.RefusedError{Err: err}
-	}
-	return err
 }

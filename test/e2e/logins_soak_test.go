@@ -158,7 +158,7 @@ func TestEveryLoginOnRealKafka(t *testing.T) {
 	run("addresses that are no pod's", func(t *testing.T, k kafkaRig) {
 		requireEntered(k, kafka.GatewayPort, "")
 		plan := k.listener(kafka.SharedAddressPort, "").plan(3, "--nodes", "old-1")
-		assert.Contains(t, fmt.Sprint(plan.Blockers), "is the address of none of the cluster's pods")
+		assert.Contains(t, fmt.Sprint(plan.Blockers), "is not the address of any of the cluster's pods")
 	})
 	run("a selector that leaves a broker out", func(t *testing.T, k kafkaRig) {
 		split := k.configured(`clusters: [{name: broker, namespace: streaming, system: kafka, selector: "apps.kubernetes.io/pod-index!=2"}]`)

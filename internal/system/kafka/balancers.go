@@ -22,11 +22,13 @@ func (c *cluster) balancers(ctx context.Context, via forwarder, v *view, broker 
 	if via.settings.value(selfBalancingKey) != "true" {
 		return found, err
 	}
-	off := fmt.Sprintf("kafka-configs --bootstrap-server %s --entity-type brokers --entity-default --alter --add-config %s=", bootstrapServer(v), selfBalancingKey)
+	off := fmt.Sprintf("kafka-configs --bootstrap-server %s --entity-type brokers --entity-default --alter --add-config %s=",
+		bootstrapServer(v), selfBalancingKey)
 	balancer := observed.Balancer{
 		Kind: upgrade.RivalConfluentBalancer, Subject: c.config.Ref.String(), Name: "Confluent's self-balancing",
 		AutomaticAction: "moves replicas whenever the load is uneven",
-		Fix:             fmt.Sprintf("Turn it off with `%sfalse`, adding --command-config if the listener needs a login. Set it to true again after the upgrade.", off),
+		Fix: fmt.Sprintf("Turn it off with `%sfalse`, adding --command-config if the listener needs a login. "+
+			"Set it to true again after the upgrade.", off),
 	}
 	if via.settings.value(triggerKey) != "ANY_UNEVEN_LOAD" {
 		balancer.AutomaticAction, balancer.OnlyFillsNewBrokers = "fills every empty broker that joins", true

@@ -32,7 +32,8 @@ func newSocketClient(ctx context.Context, config system.ConnectConfig, endpoint 
 	c = &socketClient{config: config, endpoint: endpoint}
 	c.addressBook = &addressBook{config: config, seeds: seeds, toPod: c.toPod}
 	c.options = []kgo.Opt{
-		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(), kgo.WithHooks(tracingHook{ctx}, unansweredHook{ctx}), kgo.Dialer(c.dial),
+		kgo.ClientID("decant"), kgo.RetryTimeout(retryTimeout), kgo.DisableClientMetrics(),
+		kgo.WithHooks(tracingHook{ctx}, unansweredHook{ctx}), kgo.Dialer(c.dial),
 	}
 	if mechanism := endpoint.mechanism(); mechanism != nil {
 		c.options = append(c.options, kgo.SASL(mechanism))

@@ -82,7 +82,7 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 	}
 	running := slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !system.IsRunning(&pod) })
 	if len(running) == 0 {
-		return nil, errors.New("none of its broker pods is running")
+		return nil, errors.New("none of the cluster's broker pods is running")
 	}
 	client, err := newSocketClient(ctx, config, endpoint, running)
 	if err != nil {

@@ -52,7 +52,7 @@ func (c *cluster) readBrokerView(ctx context.Context, peer int32, from kmsg.Requ
 	// The disk is read before the metadata. Otherwise a topic created between the two reads would seem hidden.
 	stored, err := readDisk(ctx, from)
 	if err != nil {
-		return nil, nil, fmt.Errorf("reading its log directories: %w", err)
+		return nil, nil, fmt.Errorf("reading the log directories: %w", err)
 	}
 	own, err := c.metadata(ctx, from)
 	if err != nil {

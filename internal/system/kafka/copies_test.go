@@ -31,7 +31,7 @@ type scriptedBroker struct {
 func brokerWithOrders() *scriptedBroker {
 	return &scriptedBroker{
 		metadata: &kmsg.MetadataResponse{
-			ClusterID: new("pinned"),
+			ClusterID: new("recorded"),
 			Brokers:   []kmsg.MetadataResponseBroker{{NodeID: 1}, {NodeID: 2}},
 			Topics: []kmsg.MetadataResponseTopic{{Topic: new("orders"), TopicID: [16]byte{1}, Partitions: []kmsg.MetadataResponseTopicPartition{
 				{Leader: 1, Replicas: []int32{0, 1, 2}, ISR: []int32{1, 2}, OfflineReplicas: []int32{0}},
@@ -87,7 +87,7 @@ func (b *scriptedBroker) Request(_ context.Context, request kmsg.Request) (kmsg.
 }
 
 func recordedCluster() *cluster {
-	return &cluster{config: system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}}}
+	return &cluster{config: system.ConnectConfig{Ref: model.ClusterRef{ID: "recorded"}}}
 }
 
 // copiesOfZero asks about broker 0, which would refuse any request.
@@ -98,34 +98,34 @@ func copiesOfZero(ctx context.Context, one, two *scriptedBroker) (observed.Copie
 
 func TestACopyCountsOnlyIfEveryBrokerAgrees(t *testing.T) {
 	for name, c := range map[string]struct {
-		dissent func(*scriptedBroker)
-		inSync  []int32
-		out     bool
+		change func(*scriptedBroker)
+		inSync []int32
+		out    bool
 	}{
-		"nobody dissents":        {func(*scriptedBroker) {}, []int32{1, 2}, true},
-		"the broker is live":     {func(b *scriptedBroker) { b.showLive(0); b.orders().ISR = []int32{0, 1, 2} }, []int32{1, 2}, false},
-		"it is live and leads":   {func(b *scriptedBroker) { b.showLive(0); b.orders().Leader = 0 }, []int32{1, 2}, false},
-		"it is dead and leads":   {func(b *scriptedBroker) { b.orders().Leader = 0 }, nil, false},
-		"a replica lags":         {func(b *scriptedBroker) { b.orders().ISR = []int32{1} }, []int32{1}, true},
-		"a replica is offline":   {func(b *scriptedBroker) { b.orders().OfflineReplicas = []int32{0, 2} }, []int32{1}, true},
-		"a replica has left":     {func(b *scriptedBroker) { b.orders().Replicas = []int32{0, 1} }, []int32{1}, true},
-		"the broker has left":    {func(b *scriptedBroker) { b.orders().Replicas = []int32{1, 2} }, []int32{1, 2}, true},
-		"it was last in sync":    {func(b *scriptedBroker) { b.orders().Leader, b.orders().ISR = -1, []int32{0} }, nil, true},
-		"another was, unelected": {func(b *scriptedBroker) { b.orders().Leader, b.orders().ISR = -1, []int32{1} }, nil, true},
-		"only eligible leaders":  {func(b *scriptedBroker) { b.orders().Leader, b.orders().ISR = -1, nil }, nil, true},
-		"a recreated topic":      {func(b *scriptedBroker) { b.metadata.Topics[0].TopicID = [16]byte{2} }, nil, true},
-		"a topic not yet known":  {func(b *scriptedBroker) { b.metadata.Topics, b.logDirs.Dirs[0].Topics = nil, nil }, nil, true},
+		"all agree":                {func(*scriptedBroker) {}, []int32{1, 2}, true},
+		"the broker is live":       {func(b *scriptedBroker) { b.showLive(0); b.orders().ISR = []int32{0, 1, 2} }, []int32{1, 2}, false},
+		"it is live and leads":     {func(b *scriptedBroker) { b.showLive(0); b.orders().Leader = 0 }, []int32{1, 2}, false},
+		"it is dead and leads":     {func(b *scriptedBroker) { b.orders().Leader = 0 }, nil, false},
+		"a replica lags":           {func(b *scriptedBroker) { b.orders().ISR = []int32{1} }, []int32{1}, true},
+		"a replica is offline":     {func(b *scriptedBroker) { b.orders().OfflineReplicas = []int32{0, 2} }, []int32{1}, true},
+		"a replica has left":       {func(b *scriptedBroker) { b.orders().Replicas = []int32{0, 1} }, []int32{1}, true},
+		"the broker has left":      {func(b *scriptedBroker) { b.orders().Replicas = []int32{1, 2} }, []int32{1, 2}, true},
+		"it was last in sync":      {func(b *scriptedBroker) { b.orders().Leader, b.orders().ISR = -1, []int32{0} }, nil, true},
+		"another was last in sync": {func(b *scriptedBroker) { b.orders().Leader, b.orders().ISR = -1, []int32{1} }, nil, true},
+		"only eligible leaders":    {func(b *scriptedBroker) { b.orders().Leader, b.orders().ISR = -1, nil }, nil, true},
+		"a recreated topic":        {func(b *scriptedBroker) { b.metadata.Topics[0].TopicID = [16]byte{2} }, nil, true},
+		"a topic not yet known":    {func(b *scriptedBroker) { b.metadata.Topics, b.logDirs.Dirs[0].Topics = nil, nil }, nil, true},
 	} {
 		for disagreeing := range 2 {
 			brokers := []*scriptedBroker{brokerWithOrders(), brokerWithOrders()}
-			c.dissent(brokers[disagreeing])
+			c.change(brokers[disagreeing])
 			copies, err := copiesOfZero(t.Context(), brokers[0], brokers[1])
 			require.NoError(t, err, name)
 			require.Len(t, copies.Partitions, 1, name)
 			assert.ElementsMatch(t, c.inSync, copies.Partitions[0].InSync, name)
 			assert.Equal(t, 2, copies.Partitions[0].Needed, name)
 			assert.Equal(t, c.out, copies.BrokerDown, name)
-			assert.Equal(t, "brokers [1 2] of cluster pinned", copies.ReportedBy)
+			assert.Equal(t, "brokers [1 2] of cluster recorded", copies.ReportedBy)
 		}
 	}
 }
@@ -153,7 +153,7 @@ func TestNeededIsTheHighestMinimumThatTheReplicasCouldMeet(t *testing.T) {
 
 func TestCopiesFailsOnWhatIsUnknown(t *testing.T) {
 	for cause, damage := range map[string]func(one, two *scriptedBroker){
-		"broker 3: reading its log directories": func(_, two *scriptedBroker) { two.showLive(3) },
+		"broker 3: reading the log directories": func(_, two *scriptedBroker) { two.showLive(3) },
 		"belongs to cluster other":              func(_, two *scriptedBroker) { two.metadata.ClusterID = new("other") },
 		"lists no broker":                       func(_, two *scriptedBroker) { two.metadata.Brokers = nil },
 		"lists no replica of orders/0":          func(_, two *scriptedBroker) { two.orders().Replicas = nil },

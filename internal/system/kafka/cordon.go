@@ -130,7 +130,8 @@ func (c *cluster) Uncordon(ctx context.Context, undoLog system.UndoLog, only ...
 		return system.Readiness{}, err
 	}
 	var readiness system.Readiness
-	for _, broker := range slices.SortedFunc(slices.Values(registry.Brokers), func(a, b kmsg.DescribeClusterResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) }) {
+	byID := func(a, b kmsg.DescribeClusterResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) }
+	for _, broker := range slices.SortedFunc(slices.Values(registry.Brokers), byID) {
 		switch id := broker.NodeID; {
 		case !slices.Contains(ids, id), broker.IsFenced && undo.Cordons[id].Restored:
 		case broker.IsFenced:
@@ -158,7 +159,8 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 		return false, err
 	}
 	current := settings.override(cordonKey)
-	if stillShown = current == change.Set; change.Restored && !stillShown {
+	stillShown = current == change.Set
+	if change.Restored && !stillShown {
 		return false, nil
 	}
 	switch {
@@ -178,7 +180,9 @@ func (c *cluster) uncordon(ctx context.Context, undo *undoEntries, id int32) (st
 // strimziCordons returns an obstacle for each broker that replicas cannot return to until Strimzi lifts its cordon.
 // Strimzi cordons a broker whose removal it has refused, and lifts the cordon one reconciliation after the removal is
 // cancelled.
-func (c *cluster) strimziCordons(ctx context.Context, v *view, assignments map[observed.PartitionID]placement.TemporaryAssignment) (obstacles []string, _ error) {
+func (c *cluster) strimziCordons(
+	ctx context.Context, v *view, assignments map[observed.PartitionID]placement.TemporaryAssignment,
+) (obstacles []string, _ error) {
 	originalBrokers := map[int32]bool{}
 	for _, assignment := range assignments {
 		for _, id := range without(assignment.Original, assignment.To) {

@@ -16,15 +16,15 @@ func TestACordonCoversAllDirectoriesAndRemembersWhatItReplaces(t *testing.T) {
 		entered *cordonChange
 		want    *cordonChange
 	}{
-		"none":                         {"", kmsg.ConfigSourceDefaultConfig, nil, &cordonChange{Set: dirs}},
-		"one directory":                {"/data-0/log", dynamic, nil, &cordonChange{Before: "/data-0/log", Set: dirs}},
-		"one directory, in the file":   {"/data-0/log", static, nil, &cordonChange{Set: dirs}},
-		"all, in the file":             {"*", static, nil, nil},
-		"all, by their names":          {dirs, dynamic, nil, nil},
-		"Decant's":                     {dirs, dynamic, &cordonChange{Set: dirs}, nil},
-		"a lagging read of Decant's":   {dirs, dynamic, &cordonChange{Before: "/data-0/log", Set: dirs, Restored: true}, &cordonChange{Before: "/data-0/log", Set: dirs}},
-		"narrowed by a person":         {"/data-1/log/", dynamic, &cordonChange{Set: dirs}, &cordonChange{Before: "/data-1/log/", Set: dirs}},
-		"replaced by a person's whole": {"*", dynamic, &cordonChange{Set: dirs}, nil},
+		"none":                       {"", kmsg.ConfigSourceDefaultConfig, nil, &cordonChange{Set: dirs}},
+		"one directory":              {"/data-0/log", dynamic, nil, &cordonChange{Before: "/data-0/log", Set: dirs}},
+		"one directory, in the file": {"/data-0/log", static, nil, &cordonChange{Set: dirs}},
+		"all, in the file":           {"*", static, nil, nil},
+		"all, by their names":        {dirs, dynamic, nil, nil},
+		"Decant's":                   {dirs, dynamic, &cordonChange{Set: dirs}, nil},
+		"a stale read of Decant's":   {dirs, dynamic, &cordonChange{Before: "/data-0/log", Set: dirs, Restored: true}, &cordonChange{Before: "/data-0/log", Set: dirs}},
+		"narrowed by a user":         {"/data-1/log/", dynamic, &cordonChange{Set: dirs}, &cordonChange{Before: "/data-1/log/", Set: dirs}},
+		"replaced by a user's *":     {"*", dynamic, &cordonChange{Set: dirs}, nil},
 	} {
 		undo, settings := newUndoEntries(), overrides{"log.dirs": dirs, cordonKey: c.value}.described(c.source)
 		if c.entered != nil {

@@ -71,7 +71,8 @@ func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, eviden
 	return []observed.Balancer{{
 		Kind: upgrade.RivalCruiseControl, Subject: c.config.Ref.String(), Name: "Cruise Control", NeedsConfirmation: true,
 		AutomaticAction: "may have self-healing on: " + evidence + " shows that it watches the cluster, and Decant cannot read its configuration",
-		Fix:             "Check that its self-healing is off, or turn that off with `curl -X POST 'http://HOST:PORT/kafkacruisecontrol/" + disableSelfHealing + "'`.",
+		Fix: "Check that its self-healing is off, or turn that off with " +
+			"`curl -X POST 'http://HOST:PORT/kafkacruisecontrol/" + disableSelfHealing + "'`.",
 	}}, nil
 }
 
@@ -119,7 +120,8 @@ func withSelfHealing(balancer observed.Balancer, pod *corev1.Pod, settings map[s
 	}
 	port, prefix := cmp.Or(settings["webserver.http.port"], "9090"), cmp.Or(settings["webserver.api.urlprefix"], "/kafkacruisecontrol/*")
 	balancer.NeedsConfirmation, balancer.AutomaticAction = true, "is configured for self-healing of "+strings.Join(healed, ", ")
-	balancer.Fix = fmt.Sprintf("Turn self-healing off in its cruisecontrol.properties, and restart it. Or, for as long as its pod runs: `kubectl -n %s port-forward %s %s` and `curl -X POST 'http://localhost:%[3]s%s%s'`.",
+	balancer.Fix = fmt.Sprintf("Turn self-healing off in its cruisecontrol.properties, and restart it. "+
+		"To turn it off only until its pod restarts, run `kubectl -n %s port-forward %s %s` and `curl -X POST 'http://localhost:%[3]s%s%s'`.",
 		pod.Namespace, pod.Name, port, strings.TrimSuffix(prefix, "*"), disableSelfHealing)
 	return balancer
 }

@@ -60,7 +60,7 @@ func readDisk(ctx context.Context, from kmsg.Requestor) (disk, error) {
 		return disk{}, err
 	}
 	if len(answer.Dirs) == 0 {
-		return disk{}, errors.New("it lists none")
+		return disk{}, errors.New("the broker lists no log directory")
 	}
 	read := disk{logs: map[observed.PartitionID]int64{}, version: answer.Version}
 	for _, dir := range answer.Dirs {

@@ -51,7 +51,8 @@ func checkEmptyIn(id int32, peers []int32, views []*view) system.EmptyCheck {
 			fenced = false
 		}
 	}
-	evidence := fmt.Sprintf("brokers %v of cluster %s each list none of the %d partitions on broker %d", peers, views[0].clusterID, len(views[0].partitions), id)
+	evidence := fmt.Sprintf("brokers %v of cluster %s each list none of the %d partitions on broker %d",
+		peers, views[0].clusterID, len(views[0].partitions), id)
 	if fenced {
 		evidence += ", and show it fenced"
 	}
@@ -66,7 +67,7 @@ func (c *cluster) Unregister(ctx context.Context, id int32) error {
 		return err
 	}
 	if !result.Empty || !result.Out {
-		return fmt.Errorf("broker %d cannot be unregistered, as it is running or holds replicas: %s", id, result.Evidence)
+		return fmt.Errorf("broker %d cannot be unregistered, because it is running or has replicas: %s", id, result.Evidence)
 	}
 	v, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {

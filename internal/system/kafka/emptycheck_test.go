@@ -12,18 +12,18 @@ func TestTheEmptyCheckNeedsEveryViewToAgree(t *testing.T) {
 	leaving.removing, leaving.inSync = []int32{0}, others
 	arriving.adding, arriving.inSync = []int32{0}, others
 	for name, c := range map[string]struct {
-		dissenter  *view
-		empty, out bool
-		evidence   string
+		disagreeing *view
+		empty, out  bool
+		evidence    string
 	}{
 		"fenced, and assigned nothing":      {viewOf(others, stablePartition(3, 1, 2)), true, true, "fenced"},
-		"one broker still shows it live":    {viewOf(all, stablePartition(3, 1, 2)), true, false, "pinned"},
+		"one broker still shows it live":    {viewOf(all, stablePartition(3, 1, 2)), true, false, "recorded"},
 		"fenced, but assigned a replica":    {viewOf(others, stablePartition(3, 1, 2), stablePartition(0)), false, false, "orders/0"},
 		"a replica is still on its way out": {viewOf(others, leaving), false, false, "orders/0"},
 		"a replica is on its way in":        {viewOf(others, arriving), false, false, "orders/0"},
 	} {
 		agreeing := viewOf(others, stablePartition(3, 1, 2))
-		for _, views := range [][]*view{{c.dissenter, agreeing}, {agreeing, c.dissenter}} {
+		for _, views := range [][]*view{{c.disagreeing, agreeing}, {agreeing, c.disagreeing}} {
 			result := checkEmptyIn(0, others, views)
 			assert.Equal(t, c.empty, result.Empty, name)
 			assert.Equal(t, c.out, result.Out, name)

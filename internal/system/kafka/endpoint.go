@@ -42,10 +42,11 @@ func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.
 	case strimzi != "" && !hasExplicitIdentity(settings):
 		return strimziEndpoint(ctx, config, strimzi)
 	case settings.KafkaUser != "":
-		return given, errors.New("its configuration names a kafkaUser, and its pods are not Strimzi's")
+		return given, errors.New("the cluster's entry in the configuration names a kafkaUser, but Strimzi does not run its pods")
 	}
 	given.port = cmp.Or(settings.Port, guessPort(pod))
-	if given.tls, err = config.ConfiguredTLS(ctx); err == nil {
+	given.tls, err = config.ConfiguredTLS(ctx)
+	if err == nil {
 		given.login, err = config.ConfiguredLogin(ctx)
 	}
 	if err != nil || strimzi != "" {
@@ -104,7 +105,7 @@ func (c *serverConfig) bestEndpoint(ctx context.Context, settings system.Setting
 		candidate, rights, err := c.completeEndpoint(ctx, l, interBroker, given)
 		switch {
 		case err != nil && reasons == nil:
-			reasons = fmt.Errorf("its pods show no listener that Decant can enter: %s on port %d %w", l.name, l.port, err)
+			reasons = fmt.Errorf("the broker pods show no listener that Decant can use: %s on port %d %w", l.name, l.port, err)
 		case err != nil:
 			reasons = fmt.Errorf("%w; %s on port %d %w", reasons, l.name, l.port, err)
 		case rights == allRights:
@@ -124,7 +125,8 @@ func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker list
 		if result.tls, err = c.discoverTLS(ctx, l); err != nil {
 			return result, rights, fmt.Errorf("needs TLS, and %w", err)
 		}
-		if result.nameCheck = c.nameCheck(ctx, l); len(result.tls.Certificates) > 0 {
+		result.nameCheck = c.nameCheck(ctx, l)
+		if len(result.tls.Certificates) > 0 {
 			rights = max(c.rightsOf(ctx, result.tls.Certificates[0].Leaf.Subject.String()), brokerRights)
 		}
 	}
@@ -133,7 +135,8 @@ func (c *serverConfig) completeEndpoint(ctx context.Context, l, interBroker list
 	}
 	logins, err := c.logins(ctx, l, interBroker)
 	if len(logins) == 0 {
-		return result, rights, fmt.Errorf("needs a login by %s, and %w", strings.Join(c.mechanisms(ctx, l), " or "), cmp.Or(err, errors.New("the pod shows no password for it")))
+		err = cmp.Or(err, errors.New("the pod shows no password for it"))
+		return result, rights, fmt.Errorf("needs a login by %s, and %w", strings.Join(c.mechanisms(ctx, l), " or "), err)
 	}
 	for _, login := range logins {
 		loginRights := c.rightsOf(ctx, login.User)

@@ -19,7 +19,8 @@ const firstToListFenced = 2
 // addFenced adds the fenced brokers, which Metadata omits, or else the reason why the cluster cannot list them.
 func (c *cluster) addFenced(ctx context.Context, state *observed.Cluster, pods []corev1.Pod) error {
 	if len(state.Voters) == 0 {
-		state.WhyFencedUnknown = "Kafka on ZooKeeper forgets the address of a broker that stops, so no successor can be proven"
+		state.WhyFencedUnknown = "Kafka on ZooKeeper forgets the address of a broker that stops, " +
+			"so Decant cannot prove that another broker has replaced it"
 		return nil
 	}
 	answer, err := describeCluster(ctx, c.anyBroker())
@@ -35,7 +36,8 @@ func (c *cluster) addFenced(ctx context.Context, state *observed.Cluster, pods [
 
 func addFencedFrom(state *observed.Cluster, answer *kmsg.DescribeClusterResponse, pods []corev1.Pod) {
 	if answer.Version < firstToListFenced {
-		state.WhyFencedUnknown = "Kafka before 4.0 does not list fenced brokers, so no successor can be proven, and one that holds no replica is not seen"
+		state.WhyFencedUnknown = "Kafka before 4.0 does not list fenced brokers, " +
+			"so Decant cannot prove that one has been replaced, and does not see one that has no replica"
 		return
 	}
 	for _, registered := range answer.Brokers {
@@ -60,7 +62,7 @@ func describeCluster(ctx context.Context, from kmsg.Requestor) (*kmsg.DescribeCl
 		err = errorOf(answer.ErrorCode, answer.ErrorMessage)
 	}
 	if err == nil && len(answer.Brokers) == 0 {
-		err = errors.New("the answer lists none")
+		err = errors.New("the answer lists no broker")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing the registered brokers: %w", err)

@@ -14,7 +14,7 @@ func stablePartition(replicas ...int32) *partition {
 }
 
 func viewOf(live []int32, partitions ...*partition) *view {
-	v := &view{clusterID: "pinned", live: map[int32]kmsg.MetadataResponseBroker{}, partitions: partitions, disks: map[int32]disk{}}
+	v := &view{clusterID: "recorded", live: map[int32]kmsg.MetadataResponseBroker{}, partitions: partitions, disks: map[int32]disk{}}
 	for _, id := range live {
 		v.live[id] = kmsg.MetadataResponseBroker{NodeID: id}
 	}

@@ -77,15 +77,15 @@ func (b *scriptedBroker) lists(id int32) bool {
 }
 
 func (b *scriptedBroker) partitionsOnZero() map[observed.PartitionID]kmsg.MetadataResponseTopicPartition {
-	held := map[observed.PartitionID]kmsg.MetadataResponseTopicPartition{}
+	hosted := map[observed.PartitionID]kmsg.MetadataResponseTopicPartition{}
 	for _, topic := range b.metadata.Topics {
 		for _, p := range topic.Partitions {
 			if slices.Contains(p.Replicas, 0) {
-				held[observed.PartitionID{Topic: *topic.Topic, Index: p.Partition}] = p
+				hosted[observed.PartitionID{Topic: *topic.Topic, Index: p.Partition}] = p
 			}
 		}
 	}
-	return held
+	return hosted
 }
 
 func (b *scriptedBroker) stored() (logs []observed.PartitionID) {
@@ -102,7 +102,7 @@ func (b *scriptedBroker) stored() (logs []observed.PartitionID) {
 // requireValid checks what every proof needs: the right cluster, no error, and no topic on the disk that the metadata
 // omits.
 func (b *scriptedBroker) requireValid(t *testing.T) {
-	require.Equal(t, "pinned", *b.metadata.ClusterID)
+	require.Equal(t, "recorded", *b.metadata.ClusterID)
 	require.NotEmpty(t, b.logDirs.Dirs)
 	topics := []string{metadataTopic}
 	for _, topic := range b.metadata.Topics {
@@ -116,11 +116,11 @@ func (b *scriptedBroker) requireValid(t *testing.T) {
 }
 
 func (b *scriptedBroker) requireSupports(t *testing.T, copies observed.Copies) {
-	held := b.partitionsOnZero()
-	require.Len(t, copies.Partitions, len(held))
+	hosted := b.partitionsOnZero()
+	require.Len(t, copies.Partitions, len(hosted))
 	require.False(t, copies.BrokerDown && b.lists(0))
 	for _, claimed := range copies.Partitions {
-		p := held[claimed.PartitionID]
+		p := hosted[claimed.PartitionID]
 		require.False(t, copies.BrokerDown && p.Leader == 0)
 		require.Contains(t, b.possibleNeeds(claimed.Topic, len(p.Replicas)), claimed.Needed)
 		for _, id := range claimed.InSync {

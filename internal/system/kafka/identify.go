@@ -14,6 +14,7 @@ import (
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload/address"
 )
 
@@ -36,7 +37,8 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 		return observed.Identity{}, fmt.Errorf("no unfenced broker advertises the DNS name or the IP address of %s on the listener that Decant uses", pod.Name)
 	}
 	id := answer.Brokers[i].NodeID
-	settings, err := describeBroker(ctx, self, id, append([]string{"node.id", "broker.id", "log.dirs", "log.dir", "listeners", "advertised.listeners", "controller.listener.names"}, modeKeys...)...)
+	keys := []string{"node.id", "broker.id", "log.dirs", "log.dir", listenersKey, advertisedKey, "controller.listener.names"}
+	settings, err := describeBroker(ctx, self, id, append(keys, modeKeys...)...)
 	if err != nil {
 		return observed.Identity{}, err
 	}
@@ -52,8 +54,10 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 	if own := settings.value(key); own != fmt.Sprint(id) && (kraft || own != "-1") {
 		return observed.Identity{}, fmt.Errorf("broker %d is registered at the address of %s, whose %s is %q", id, pod.Name, key, own)
 	}
-	identity := observed.Identity{ClusterID: *answer.ClusterID, BrokerID: id, DataDirs: splitList(cmp.Or(settings.value("log.dirs"), settings.value("log.dir")))}
-	identity.Advertised = advertisedToClients(cmp.Or(settings.value("advertised.listeners"), settings.value("listeners")), settings.value("controller.listener.names"))
+	identity := observed.Identity{ClusterID: *answer.ClusterID, BrokerID: id}
+	identity.DataDirs = splitList(cmp.Or(settings.value("log.dirs"), settings.value("log.dir")))
+	listeners := cmp.Or(settings.value(advertisedKey), settings.value(listenersKey))
+	identity.Advertised = advertisedToClients(listeners, settings.value("controller.listener.names"))
 	if !kraft || hasFixedDirectoryID(pod) {
 		return identity, nil
 	}
@@ -71,7 +75,7 @@ func (c *cluster) Identify(ctx context.Context, pod *corev1.Pod) (observed.Ident
 // do. That option gives the disk the same directory id every time, so the id does not show that the disk was wiped.
 func hasFixedDirectoryID(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
-		command := strings.Join(slices.Concat(container.Command, container.Args), " ")
+		command := system.CommandLine(&container)
 		return strings.Contains(command, "--initial-controllers") || slices.ContainsFunc(container.Env, func(variable corev1.EnvVar) bool {
 			return strings.HasPrefix(variable.Name, "KAFKA_INITIAL_CONTROLLERS")
 		})

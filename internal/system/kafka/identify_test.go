@@ -56,7 +56,7 @@ func TestAPodIsTheBrokerAtItsAddressOnlyIfItSaysSoItself(t *testing.T) {
 				return
 			}
 			require.NoError(t, err)
-			assert.Equal(t, observed.Identity{ClusterID: "pinned", BrokerID: 2, DataDirs: []string{"/data"}}, identity)
+			assert.Equal(t, observed.Identity{ClusterID: "recorded", BrokerID: 2, DataDirs: []string{"/data"}}, identity)
 		})
 	}
 }

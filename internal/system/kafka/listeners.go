@@ -83,7 +83,9 @@ func isExternal(name, host string, pod *corev1.Pod) bool {
 // guessPort returns the most likely client port of a pod that shows no listeners. Confluent for Kubernetes uses 9092
 // for external clients, so there the internal port is preferred.
 func guessPort(pod *corev1.Pod) int {
-	ports := slices.DeleteFunc(slices.Clone(fingerprint.ServerContainer(pod).Ports), func(port corev1.ContainerPort) bool { return system.IsHTTPPort(port) || isControllerPort(port) })
+	ports := slices.DeleteFunc(slices.Clone(fingerprint.ServerContainer(pod).Ports), func(port corev1.ContainerPort) bool {
+		return system.IsHTTPPort(port) || isControllerPort(port)
+	})
 	internal := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return strings.HasSuffix(port.Name, "internal") })
 	switch usual := usualPort(pod); {
 	case internal >= 0 && (usual == 0 || pod.Labels[system.ConfluentTypeLabel] != ""):

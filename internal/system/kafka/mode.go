@@ -25,9 +25,9 @@ func usesKRaft(settings configValues) (bool, error) {
 	case settings.value(rolesKey) != "":
 		return true, nil
 	case settings.value(zooKeeperKey) == "":
-		return false, fmt.Errorf("its configuration shows neither %s nor %s", rolesKey, zooKeeperKey)
+		return false, fmt.Errorf("the broker's configuration has neither %s nor %s", rolesKey, zooKeeperKey)
 	case settings.value(migrationKey) == "true":
-		return false, errors.New("it is migrating from ZooKeeper to KRaft, and cannot describe its controllers until that is done")
+		return false, errors.New("the cluster is migrating from ZooKeeper to KRaft, and cannot describe its controllers until that is done")
 	}
 	return false, nil
 }

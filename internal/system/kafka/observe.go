@@ -101,8 +101,10 @@ func (v *view) state() observed.Cluster {
 	for _, id := range slices.Sorted(maps.Keys(ids)) {
 		listed, alive := v.live[id]
 		broker := observed.Broker{ID: id, Alive: alive, BytesBehind: behind[id], Rack: *cmp.Or(listed.Rack, new(""))}
-		if broker.Cordoned = v.disks[id].isCordoned(); broker.Cordoned {
-			broker.UncordonCommand = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]", bootstrapServer(v), id, cordonKey)
+		broker.Cordoned = v.disks[id].isCordoned()
+		if broker.Cordoned {
+			broker.UncordonCommand = fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --entity-type brokers --entity-name %d --alter --add-config %s=[]",
+				bootstrapServer(v), id, cordonKey)
 		}
 		if space := v.space(id); space != nil {
 			broker.Disk = &observed.Disk{Free: space.Free - incoming[id], Total: space.Total}

@@ -40,7 +40,7 @@ type fakePeers struct {
 }
 
 func newFakePeers() *fakePeers {
-	peers := &fakePeers{byHost: map[string]*scriptedBroker{"one": brokerWithOrders(), "two": brokerWithOrders()}, registry: "pinned"}
+	peers := &fakePeers{byHost: map[string]*scriptedBroker{"one": brokerWithOrders(), "two": brokerWithOrders()}, registry: "recorded"}
 	for _, broker := range peers.byHost {
 		broker.metadata.ControllerID = 1
 		broker.metadata.Brokers = []kmsg.MetadataResponseBroker{{NodeID: 1, Host: "one", Port: defaultPort}, {NodeID: 2, Host: "two", Port: defaultPort}}
@@ -171,7 +171,7 @@ func TestABrokerIsEmptyAndIsUnregisteredOnlyIfAllOthersAgree(t *testing.T) {
 			})
 		}},
 		"one is of another cluster":  {failure: "belongs to cluster", change: func(peers *fakePeers) { peers.disagree().metadata.ClusterID = new("other") }},
-		"one lists no log directory": {failure: "lists none", change: func(peers *fakePeers) { peers.byHost["two"].logDirs.Dirs = nil }},
+		"one lists no log directory": {failure: "lists no log directory", change: func(peers *fakePeers) { peers.byHost["two"].logDirs.Dirs = nil }},
 		"a stored topic is hidden":   {failure: "does not list", change: func(peers *fakePeers) { peers.each(func(b *scriptedBroker) { b.metadata.Topics = nil }) }},
 		"one keeps a deleted topic":  {empty: true, out: true, change: func(peers *fakePeers) { peers.byHost["two"].storeUnlisted("old", kerr.UnknownTopicOrPartition.Code) }},
 		"an ACL denies one topic": {failure: "payroll", change: func(peers *fakePeers) {
@@ -201,7 +201,7 @@ func TestABrokerIsEmptyAndIsUnregisteredOnlyIfAllOthersAgree(t *testing.T) {
 }
 
 func TestFencedBrokersAreReadOnlyFromTheRecordedCluster(t *testing.T) {
-	for registry, fenced := range map[string]int{"pinned": 1, "other": 0} {
+	for registry, fenced := range map[string]int{"recorded": 1, "other": 0} {
 		peers, state := newFakePeers(), observed.Cluster{Voters: []model.Voter{{ID: 100}}}
 		peers.registry = registry
 		err := peers.connect(t).addFenced(t.Context(), &state, nil)

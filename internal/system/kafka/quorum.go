@@ -69,7 +69,7 @@ func describeQuorum(ctx context.Context, from kmsg.Requestor) (quorumState, erro
 	}
 	quorum := quorumState{answer.Topics[0].Partitions[0], answer.Nodes, answer.Version >= 2}
 	if err := errorOf(quorum.ErrorCode, quorum.ErrorMessage); err != nil || len(quorum.CurrentVoters) == 0 {
-		return quorumState{}, fmt.Errorf("describing the KRaft quorum: %w", cmp.Or(err, errors.New("it lists no voter")))
+		return quorumState{}, fmt.Errorf("describing the KRaft quorum: %w", cmp.Or(err, errors.New("the answer lists no voter")))
 	}
 	return quorum, nil
 }

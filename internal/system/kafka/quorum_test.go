@@ -30,16 +30,16 @@ func TestCaughtUp(t *testing.T) {
 		history  []replica
 		caughtUp bool
 	}{
-		"it fetches on":                       {[]replica{at(100, now-400), at(101, now+50)}, true},
-		"a moment behind a busy leader":       {[]replica{at(99, now-5), at(100, now+50)}, true},
-		"it polls an idle leader":             {[]replica{at(100, now-400), at(100, now+100), at(100, now+600)}, true},
-		"one sample":                          {[]replica{at(100, now)}, false},
-		"it has just stopped":                 {[]replica{at(100, now-5), at(100, now-5), at(100, now-5)}, false},
-		"its parked fetch ends after it died": {[]replica{at(100, now-5), at(100, now+50), at(100, now+50)}, false},
-		"it restarted blank":                  {[]replica{at(100, now-900), at(0, now+10), at(40, now+50)}, false},
-		"it is still copying":                 {[]replica{at(10, now-5), at(99, now+50)}, false},
-		"it has long trailed a busy leader":   {[]replica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - staleMillis}}, false},
-		"this leader has never heard of it":   {[]replica{at(-1, -1), at(-1, -1)}, false},
+		"it fetches on":                        {[]replica{at(100, now-400), at(101, now+50)}, true},
+		"a moment behind a busy leader":        {[]replica{at(99, now-5), at(100, now+50)}, true},
+		"it polls an idle leader":              {[]replica{at(100, now-400), at(100, now+100), at(100, now+600)}, true},
+		"one sample":                           {[]replica{at(100, now)}, false},
+		"it has just stopped":                  {[]replica{at(100, now-5), at(100, now-5), at(100, now-5)}, false},
+		"its waiting fetch ends after it died": {[]replica{at(100, now-5), at(100, now+50), at(100, now+50)}, false},
+		"it restarted on an empty disk":        {[]replica{at(100, now-900), at(0, now+10), at(40, now+50)}, false},
+		"it is still copying":                  {[]replica{at(10, now-5), at(99, now+50)}, false},
+		"it has long trailed a busy leader":    {[]replica{at(99, now-5), {ReplicaID: 1, LogEndOffset: 100, LastFetchTimestamp: now + 50, LastCaughtUpTimestamp: now - staleMillis}}, false},
+		"this leader has never heard of it":    {[]replica{at(-1, -1), at(-1, -1)}, false},
 	} {
 		var s quorumSamples
 		for i, follower := range c.history {
@@ -75,9 +75,9 @@ func TestSamplingEndsOnceEveryVotersStateIsKnown(t *testing.T) {
 		asked    int
 		caughtUp bool
 	}{
-		"a lone voter":                     {[]quorumState{quorumOf(leader)}, 1, false},
-		"a dead voter is not waited for":   {[]quorumState{before, before, after}, 3, true},
-		"another epoch's samples are void": {[]quorumState{before, reelected}, maxSamples, false},
+		"a lone voter":                          {[]quorumState{quorumOf(leader)}, 1, false},
+		"a dead voter is not waited for":        {[]quorumState{before, before, after}, 3, true},
+		"another epoch's samples are discarded": {[]quorumState{before, reelected}, maxSamples, false},
 	} {
 		from := &scriptedLeader{logs: c.logs}
 		s, err := sampleQuorum(t.Context(), from)
@@ -93,12 +93,12 @@ func TestDiskOf(t *testing.T) {
 		voters, observers []replica
 		disk              string
 	}{
-		"a broker":                    {nil, []replica{fetched(1, 1, 100, now)}, directory{1}.String()},
-		"its predecessor lingers":     {nil, []replica{fetched(1, 2, 5, now), fetched(1, 1, 100, now-900)}, directory{2}.String()},
-		"a voter that is to be moved": {[]replica{fetched(1, 1, -1, -1)}, []replica{fetched(1, 2, 100, now)}, directory{2}.String()},
-		"a static voter":              {[]replica{fetched(1, 0, 100, now)}, nil, ""},
-		"only a stale entry":          {nil, []replica{fetched(1, 1, 100, now-staleMillis)}, unknown},
-		"just after an election":      {nil, nil, unknown},
+		"a broker":                          {nil, []replica{fetched(1, 1, 100, now)}, directory{1}.String()},
+		"its previous disk is still listed": {nil, []replica{fetched(1, 2, 5, now), fetched(1, 1, 100, now-900)}, directory{2}.String()},
+		"a voter that is to be replaced":    {[]replica{fetched(1, 1, -1, -1)}, []replica{fetched(1, 2, 100, now)}, directory{2}.String()},
+		"a static voter":                    {[]replica{fetched(1, 0, 100, now)}, nil, ""},
+		"only a stale entry":                {nil, []replica{fetched(1, 1, 100, now-staleMillis)}, unknown},
+		"just after an election":            {nil, nil, unknown},
 	} {
 		log := quorumOf(append([]replica{fetched(9, 0, 100, now)}, c.voters...)...)
 		log.Observers = c.observers

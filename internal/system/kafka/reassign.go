@@ -105,7 +105,7 @@ func (c *cluster) Evacuate(ctx context.Context, id int32, options system.MoveOpt
 
 func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Replacement, options system.MoveOptions) (system.Movement, error) {
 	if uncordoning, err := c.Uncordon(ctx, options.UndoLog); err != nil || uncordoning.Pending != "" {
-		return system.Movement{Obstacles: []string{"it waits for " + uncordoning.Pending}}, err
+		return system.Movement{Obstacles: []string{"the move waits for " + uncordoning.Pending}}, err
 	}
 	p, err := c.beginPass(ctx, options.UndoLog)
 	if err != nil {
@@ -144,7 +144,8 @@ func (c *cluster) RestorePlacement(ctx context.Context, replacements []model.Rep
 		return movement, err
 	case len(stranded) > 0 && !options.Final:
 		obstacles, err := c.strimziCordons(ctx, p.view, assignments)
-		if movement.Obstacles = append(movement.Obstacles, obstacles...); len(obstacles) == 0 {
+		movement.Obstacles = append(movement.Obstacles, obstacles...)
+		if len(obstacles) == 0 {
 			movement.Stranded = stranded
 		}
 		return movement, err
@@ -202,14 +203,16 @@ func (c *cluster) startMoves(ctx context.Context, p movePass, moves []placement.
 	throttle, obstacles := newThrottleChanges(), []string(nil)
 	if options.Throttle != 0 {
 		var full []string
-		if moves, full, err = c.planLists(ctx, p, moves, throttle); err == nil {
+		moves, full, err = c.planLists(ctx, p, moves, throttle)
+		if err == nil {
 			err = c.planRates(ctx, p, moves, options.Throttle, throttle)
 		}
 		if err != nil {
 			return nil, err
 		}
 		if len(full) > 0 {
-			obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s", wording.Enumerate(full), leaderListKey, followerListKey)}
+			obstacles = []string{fmt.Sprintf("the lists of throttled replicas of %s are full, so remove some entries from %s and %s",
+				wording.Enumerate(full), leaderListKey, followerListKey)}
 		}
 	}
 	p.recordPartitionCounts(moves)
@@ -263,7 +266,8 @@ func (c *cluster) reassign(ctx context.Context, moves []placement.Move) ([]strin
 		if at < 0 {
 			at, request.Topics = len(request.Topics), append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: move.Topic})
 		}
-		request.Topics[at].Partitions = append(request.Topics[at].Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: move.Index, Replicas: move.To})
+		request.Topics[at].Partitions = append(request.Topics[at].Partitions,
+			kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: move.Index, Replicas: move.To})
 	}
 	answer, err := request.RequestWith(ctx, c.client)
 	if err == nil {

@@ -56,22 +56,22 @@ func (peers *fakePeers) captureReassignments(moves ...kmsg.ListPartitionReassign
 func TestRecommissionCancelsOnlyDecantsMovesAndDropsNoNeededReplica(t *testing.T) {
 	ours := &placement.TemporaryAssignment{From: []int32{1, 2}, To: []int32{1, 3}}
 	for name, c := range map[string]struct {
-		loan      *placement.TemporaryAssignment
-		inSync    []int32
-		cancelled bool
+		assignment *placement.TemporaryAssignment
+		inSync     []int32
+		cancelled  bool
 	}{
-		"the new replica is behind":            {ours, []int32{1, 2}, true},
-		"all three are in sync":                {ours, []int32{1, 2, 3}, true},
-		"an old and the new one are behind":    {ours, []int32{1}, true},
-		"the new one stands in for an old one": {ours, []int32{1, 3}, false},
-		"we never moved it":                    {nil, []int32{1, 2}, false},
-		"somebody has sent it elsewhere":       {&placement.TemporaryAssignment{From: []int32{1, 2}, To: []int32{1, 4}}, []int32{1, 2}, false},
+		"the new replica is behind":              {ours, []int32{1, 2}, true},
+		"all three are in sync":                  {ours, []int32{1, 2, 3}, true},
+		"an old and the new one are behind":      {ours, []int32{1}, true},
+		"the new one is in sync, an old one not": {ours, []int32{1, 3}, false},
+		"Decant never moved it":                  {nil, []int32{1, 2}, false},
+		"somebody has sent it elsewhere":         {&placement.TemporaryAssignment{From: []int32{1, 2}, To: []int32{1, 4}}, []int32{1, 2}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			peers := newFakePeers()
 			peers.each(func(b *scriptedBroker) { b.orders().Replicas, b.orders().ISR = []int32{1, 3, 2}, c.inSync })
 			sent := peers.captureReassignments(kmsg.ListPartitionReassignmentsResponseTopicPartition{Replicas: []int32{1, 3, 2}, AddingReplicas: []int32{3}, RemovingReplicas: []int32{2}})
-			_, err := peers.connect(t).Recommission(t.Context(), 2, fakeUndoLog{assignment: c.loan})
+			_, err := peers.connect(t).Recommission(t.Context(), 2, fakeUndoLog{assignment: c.assignment})
 			require.NoError(t, err)
 			require.Equal(t, c.cancelled, len(sent) > 0)
 			if c.cancelled {
@@ -88,10 +88,10 @@ func TestAMoveStartsOnlyFromAStableAssignmentAndAfterItIsRecorded(t *testing.T) 
 		store  fakeUndoLog
 		starts bool
 	}{
-		"nothing is in the way":       {starts: true},
-		"the assignment is changing":  {change: func(_ *fakePeers, p movePass) { p.byID[ordersZero].changing = true }},
-		"a broker shows another":      {change: func(peers *fakePeers, _ movePass) { peers.byHost["two"].orders().Replicas = []int32{1, 2, 4} }},
-		"the ledger cannot be stored": {store: fakeUndoLog{saveErr: errors.New("the lock is gone")}},
+		"nothing is in the way":        {starts: true},
+		"the assignment is changing":   {change: func(_ *fakePeers, p movePass) { p.byID[ordersZero].changing = true }},
+		"a broker shows another":       {change: func(peers *fakePeers, _ movePass) { peers.byHost["two"].orders().Replicas = []int32{1, 2, 4} }},
+		"the undo log cannot be saved": {store: fakeUndoLog{saveErr: errors.New("the lock is gone")}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			undo, err := loadUndoEntries(c.store)

@@ -17,8 +17,10 @@ const (
 )
 
 var fingerprint = system.Fingerprint{
-	Name:          "kafka",
-	StartCommands: []string{"kafka-server-start", "kafka.Kafka ", "kafka_run.sh", "/etc/kafka/docker/run", "KAFKA_ADVERTISED_LISTENERS=", "KAFKA_CFG_ADVERTISED_LISTENERS="},
+	Name: "kafka",
+	StartCommands: []string{
+		"kafka-server-start", "kafka.Kafka ", "kafka_run.sh", "/etc/kafka/docker/run", "KAFKA_ADVERTISED_LISTENERS=", "KAFKA_CFG_ADVERTISED_LISTENERS=",
+	},
 	OtherCommands: []string{"connect-distributed", "connect-standalone", "mirror-maker", "zookeeper-server-start", "QuorumPeerMain"},
 	Images:        []string{"kafka", "kafka-native", "cp-kafka", "cp-server", "cp-enterprise-kafka", "confluent-local"},
 	IsServerVariable: func(name string) bool {

@@ -36,7 +36,7 @@ func (s quorumSamples) voterChange(old model.Voter) voterChange {
 	}
 	for _, other := range quorum.CurrentVoters {
 		if other.ReplicaID != old.ID && !s.isCaughtUp(keyOf(other)) {
-			return voterChange{waitFor: fmt.Sprintf("voter %d to catch up, before the seat of voter %d changes hands", other.ReplicaID, old.ID)}
+			return voterChange{waitFor: fmt.Sprintf("voter %d to catch up, before voter %d is replaced", other.ReplicaID, old.ID)}
 		}
 	}
 	next := voterChange{add: new(keyOf(quorum.Observers[i]))}
@@ -53,7 +53,7 @@ func (c *cluster) ReplaceVoter(ctx context.Context, old model.Voter) (system.Rea
 		return system.Readiness{}, nil
 	}
 	if len(old.Listeners) == 0 {
-		return system.Readiness{}, fmt.Errorf("no listener of voter %d is on record, so it cannot be seated again", old.ID)
+		return system.Readiness{}, fmt.Errorf("no listener of voter %d was recorded, so the voter cannot be added to the quorum again", old.ID)
 	}
 	v, err := c.metadata(ctx, c.anyBroker())
 	if err != nil {

@@ -17,13 +17,13 @@ func TestVoterChange(t *testing.T) {
 		remove, add                 *replicaKey
 		waitFor                     string
 	}{
-		"no successor yet":           {voters: keys{peer, old}, fetching: keys{peer}, waitFor: "controller 2"},
-		"the successor is behind":    {voters: keys{peer, old}, observers: keys{empty}, fetching: keys{peer}, waitFor: "controller 2"},
+		"no new disk yet":            {voters: keys{peer, old}, fetching: keys{peer}, waitFor: "controller 2"},
+		"the new disk is behind":     {voters: keys{peer, old}, observers: keys{empty}, fetching: keys{peer}, waitFor: "controller 2"},
 		"only a broker observes":     {voters: keys{peer, old}, observers: keys{{id: 7}}, fetching: keys{peer, {id: 7}}, waitFor: "controller 2"},
 		"another voter is behind":    {voters: keys{peer, old}, observers: keys{empty}, fetching: keys{empty}, waitFor: "voter 1"},
-		"all is set":                 {voters: keys{peer, old}, observers: keys{empty}, fetching: keys{peer, empty}, remove: &old, add: &empty},
+		"ready to be replaced":       {voters: keys{peer, old}, observers: keys{empty}, fetching: keys{peer, empty}, remove: &old, add: &empty},
 		"a crash after the removal":  {voters: keys{peer}, observers: keys{old, empty}, fetching: keys{peer, empty}, add: &empty},
-		"an empty seat is not ready": {voters: keys{peer}, observers: keys{old}, fetching: keys{peer}, waitFor: "controller 2"},
+		"removed, and not caught up": {voters: keys{peer}, observers: keys{old}, fetching: keys{peer}, waitFor: "controller 2"},
 		"it has joined by itself":    {voters: keys{peer, empty}, observers: keys{old}},
 		"the disk survived":          {voters: keys{peer, old}, fetching: keys{old}},
 	} {

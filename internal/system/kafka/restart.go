@@ -33,7 +33,7 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, _ system.Und
 	case "true":
 		return system.Readiness{}, nil
 	case "false":
-		return system.Pendingf("%s to be true on broker %d, which would otherwise stop without handing over its leadership", controlledShutdownKey, id), nil
+		return system.Pendingf("%s to be true on broker %d, which would otherwise stop without transferring its leadership", controlledShutdownKey, id), nil
 	}
 	return system.Readiness{}, fmt.Errorf("broker %d does not report %s", id, controlledShutdownKey)
 }

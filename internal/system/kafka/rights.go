@@ -58,15 +58,16 @@ func (c *cluster) CheckRights(ctx context.Context) error {
 		return nil
 	}
 	return &observed.AdvisedError{
-		Err: observed.RefusedError{Err: fmt.Errorf("its ACLs deny Decant's user %s", strings.Join(missing, "; "))},
+		Err: observed.RefusedError{Err: fmt.Errorf("the cluster's ACLs deny Decant's user %s", strings.Join(missing, "; "))},
 		Fix: "Grant those rights, or name a user that has them in the cluster's entry under clusters in the configuration.",
 	}
 }
 
 func missingRights(onCluster int32, topics []kmsg.MetadataResponseTopic) (missing []string) {
-	for i, r := range clusterRights {
+	for _, r := range clusterRights {
 		if !r.isGranted(onCluster) {
-			if missing = append(missing, r.name+" on the cluster"); i == 0 {
+			missing = append(missing, r.name+" on the cluster")
+			if r.operation == kmsg.ACLOperationDescribe {
 				break // Kafka reports no other rights to a user who lacks Describe
 			}
 		}

@@ -62,7 +62,8 @@ func readServerConfig(ctx context.Context, config system.ConnectConfig, pod *cor
 		key, _ := keyOfVariable(match[1])
 		value := strings.ReplaceAll(strings.Trim(match[3], `"';`), `\"`, `"`)
 		// A value that only the shell can compute does not replace a known value.
-		if key = normalizeKey(cmp.Or(key, match[2])); c.settings[key] == nil || !strings.HasPrefix(value, "$") {
+		key = normalizeKey(cmp.Or(key, match[2]))
+		if c.settings[key] == nil || !strings.HasPrefix(value, "$") {
 			c.settings[key] = expanded(value)
 		}
 	}
@@ -119,7 +120,8 @@ func (c *serverConfig) get(ctx context.Context, keys ...string) (string, error) 
 		if failure == nil && resolved == "" {
 			failure = fmt.Errorf("%s in %s has no value", reference, keys[at])
 		}
-		if err = cmp.Or(err, failure); failure != nil {
+		err = cmp.Or(err, failure)
+		if failure != nil {
 			return reference
 		}
 		return resolved
@@ -161,7 +163,7 @@ func (c *serverConfig) text(ctx context.Context, name string) (string, error) {
 // file that has the value.
 func (c *serverConfig) bitnamiVariable(ctx context.Context, name string) (string, error) {
 	for _, container := range c.containers {
-		if file, _ := container.Variable(ctx, name+"_FILE"); file != "" { // a path comes from no Secret
+		if file, _ := container.Variable(ctx, name+"_FILE"); file != "" { // a path is not stored in a Secret, so reading it cannot fail
 			return c.text(ctx, file)
 		}
 		if value, err := container.Variable(ctx, name); err != nil || value != "" {

@@ -20,15 +20,15 @@ func TestTheSpaceOfSeveralLogDirectories(t *testing.T) {
 		"no size is reported":            {dirs: []logDir{filled, {total: -1, free: -1}}},
 		"two on one file system":         {dirs: []logDir{halves, halves}, want: &observed.Disk{Total: 100 * k, Free: 40 * k}},
 		"the same, measured under load":  {dirs: []logDir{halves, {total: 100 * k, free: 40*k - 50, stored: 30*k + 90}}, want: &observed.Disk{Total: 100 * k, Free: 40*k - 50}},
-		"two like disks, equally full":   {dirs: []logDir{filled, filled}, want: &observed.Disk{Total: 200 * k, Free: 80 * k}},
-		"two like disks, one is fuller":  {dirs: []logDir{filled, empty}, want: &observed.Disk{Total: 200 * k, Free: 80 * k}},
+		"two equal disks, equally full":  {dirs: []logDir{filled, filled}, want: &observed.Disk{Total: 200 * k, Free: 80 * k}},
+		"two equal disks, one is fuller": {dirs: []logDir{filled, empty}, want: &observed.Disk{Total: 200 * k, Free: 80 * k}},
 		"a small disk and a large one":   {dirs: []logDir{empty, {total: 900 * k, free: 900 * k}}, want: &observed.Disk{Total: 200 * k, Free: 200 * k}},
 		"two share one disk of two":      {dirs: []logDir{halves, halves, {total: 900 * k, free: 900 * k}}, want: &observed.Disk{Total: 150 * k, Free: 60 * k}},
 		"the full one is cordoned":       {dirs: []logDir{{total: 10 * k, cordoned: true}, empty}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
 		"all are cordoned":               {dirs: []logDir{{total: 10 * k, free: k, cordoned: true}}, want: &observed.Disk{Total: 10 * k, Free: k}},
-		"blank, and a peer has two":      {dirs: []logDir{empty, empty}, peer: []logDir{filled, filled}, want: &observed.Disk{Total: 200 * k, Free: 200 * k}},
-		"blank, and a peer has only one": {dirs: []logDir{empty, empty}, peer: []logDir{halves, halves}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
-		"blank, and its peer is unlike":  {dirs: []logDir{empty, empty}, peer: []logDir{filled, {total: k}}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
+		"empty, and a peer has two":      {dirs: []logDir{empty, empty}, peer: []logDir{filled, filled}, want: &observed.Disk{Total: 200 * k, Free: 200 * k}},
+		"empty, and a peer has only one": {dirs: []logDir{empty, empty}, peer: []logDir{halves, halves}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
+		"empty, and its peer differs":    {dirs: []logDir{empty, empty}, peer: []logDir{filled, {total: k}}, want: &observed.Disk{Total: 100 * k, Free: 100 * k}},
 	} {
 		v := viewOf([]int32{0, 1})
 		v.disks[0], v.disks[1] = disk{dirs: c.dirs}, disk{dirs: c.peer}

@@ -27,7 +27,7 @@ func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name stri
 	}
 	kafka := inventory.Objects{Kafkas: kafkas}.Kafka(config.Ref.Namespace, name)
 	if kafka == nil {
-		return endpoint{}, fmt.Errorf("its pods belong to the Kafka resource %s, which is not there", name)
+		return endpoint{}, fmt.Errorf("the broker pods belong to the Kafka resource %s, which does not exist", name)
 	}
 	user, err := readUser(ctx, config, name)
 	if err != nil {
@@ -46,7 +46,8 @@ func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name stri
 		password, err = config.SecretValue(ctx, user.Status.Secret, "password")
 		result.login = &system.Login{User: user.Name, Password: string(password)}
 	case authTLS:
-		if certificate, err = config.SecretValue(ctx, user.Status.Secret, "user.crt"); err == nil {
+		certificate, err = config.SecretValue(ctx, user.Status.Secret, "user.crt")
+		if err == nil {
 			key, err = config.SecretValue(ctx, user.Status.Secret, "user.key")
 		}
 	}
@@ -58,7 +59,8 @@ func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name stri
 	if err != nil {
 		return result, err
 	}
-	if result.tls, err = system.NewTLS(authorities, certificate, key); err == nil {
+	result.tls, err = system.NewTLS(authorities, certificate, key)
+	if err == nil {
 		result.tls.ServerName = trust.ServerName
 	}
 	return result, err
@@ -102,9 +104,9 @@ func chooseListener(listeners []inventory.KafkaListener, user inventory.KafkaUse
 	case len(usable) > 0:
 		return usable[max(0, slices.IndexFunc(usable, func(l inventory.KafkaListener) bool { return l.TLS }))], nil
 	case len(reasons) == 0 && settings.Port != 0:
-		return inventory.KafkaListener{}, fmt.Errorf("its Kafka resource declares no listener on port %d", settings.Port)
+		return inventory.KafkaListener{}, fmt.Errorf("the Kafka resource declares no listener on port %d", settings.Port)
 	}
-	return inventory.KafkaListener{}, fmt.Errorf("its Kafka resource declares no listener that Decant can use: %s", strings.Join(reasons, "; "))
+	return inventory.KafkaListener{}, fmt.Errorf("the Kafka resource declares no listener that Decant can use: %s", strings.Join(reasons, "; "))
 }
 
 func whyUnusable(listener inventory.KafkaListener, user inventory.KafkaUser, settings system.Settings) string {
@@ -120,7 +122,7 @@ func whyUnusable(listener inventory.KafkaListener, user inventory.KafkaUser, set
 	case wanted != offered:
 		return "needs a KafkaUser with " + wanted + " authentication, named as kafkaUser in this cluster's configuration"
 	case listener.TLS && configuration.OwnCertificate != nil && settings.TLS == nil:
-		return "has a certificate of its own, whose authority tls.caSecret must name"
+		return "has a custom certificate, so tls.caSecret must name that certificate's CA"
 	}
 	return ""
 }

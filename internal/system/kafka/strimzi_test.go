@@ -53,7 +53,7 @@ func (n strimziNamespace) Kafkas(context.Context, string) (kafkas []inventory.Ka
 func (n strimziNamespace) KafkaUser(_ context.Context, _, name string) (user inventory.KafkaUser, err error) {
 	user.Name, user.Labels = name, map[string]string{"strimzi.io/cluster": "events"}
 	user.Spec.Authentication.Type, user.Status.Secret = name, "user-"+name
-	if name == "stranger" {
+	if name == "foreign" {
 		user.Labels["strimzi.io/cluster"] = "logs"
 	}
 	return user, nil
@@ -91,22 +91,22 @@ func TestTheEndpointOfAStrimziCluster(t *testing.T) {
 		certificates int
 		user, fails  string
 	}{
-		"plaintext":             {listeners: mutual + plain, port: 9092},
-		"TLS is preferred":      {listeners: plain + secure, port: 9093, tls: true},
-		"unless a port is set":  {listeners: plain + secure, settings: system.Settings{Port: 9092}, port: 9092},
-		"a user's certificate":  {listeners: secure + scram + mutual, settings: system.Settings{KafkaUser: "tls"}, port: 9094, tls: true, certificates: 1},
-		"a user's password":     {listeners: mutual + scram, settings: system.Settings{KafkaUser: "scram-sha-512"}, port: 9095, tls: true, user: "scram-sha-512"},
-		"another authority":     {listeners: ownCert, settings: system.Settings{TLS: &system.TLSSettings{CASecret: "own-ca"}}, port: 9096, tls: true},
-		"a login spelled out":   {settings: system.Settings{Port: 9099, Auth: &system.AuthSettings{Secret: "login"}}, port: 9099, user: "me"},
-		"no user":               {listeners: mutual, fails: "mutual needs a KafkaUser with tls authentication"},
-		"the wrong kind":        {listeners: plain + scram, settings: system.Settings{KafkaUser: "tls"}, fails: "scram needs a KafkaUser with scram-sha-512"},
-		"a user without a key":  {listeners: mutual, settings: system.Settings{KafkaUser: "tls-external"}, fails: `is "tls-external"`},
-		"another cluster's":     {listeners: mutual, settings: system.Settings{KafkaUser: "stranger"}, fails: `belongs to cluster "logs"`},
-		"the replication port":  {listeners: plain, settings: system.Settings{Port: 9091}, fails: "no listener on port 9091"},
-		"an unknown authority":  {listeners: ownCert, fails: "tls.caSecret"},
-		"only for outsiders":    {listeners: "{name: out, port: 9094, type: loadbalancer}", fails: "out does not advertise"},
-		"under other names":     {listeners: "{name: in, port: 9092, type: internal, configuration: {brokers: [{advertisedHost: x}]}}", fails: "in does not advertise"},
-		"custom authentication": {listeners: "{name: sso, port: 9092, type: internal, authentication: {type: custom}}", fails: "sso takes custom"},
+		"plaintext":                 {listeners: mutual + plain, port: 9092},
+		"TLS is preferred":          {listeners: plain + secure, port: 9093, tls: true},
+		"unless a port is set":      {listeners: plain + secure, settings: system.Settings{Port: 9092}, port: 9092},
+		"a user's certificate":      {listeners: secure + scram + mutual, settings: system.Settings{KafkaUser: "tls"}, port: 9094, tls: true, certificates: 1},
+		"a user's password":         {listeners: mutual + scram, settings: system.Settings{KafkaUser: "scram-sha-512"}, port: 9095, tls: true, user: "scram-sha-512"},
+		"another authority":         {listeners: ownCert, settings: system.Settings{TLS: &system.TLSSettings{CASecret: "own-ca"}}, port: 9096, tls: true},
+		"an explicit login":         {settings: system.Settings{Port: 9099, Auth: &system.AuthSettings{Secret: "login"}}, port: 9099, user: "me"},
+		"no user":                   {listeners: mutual, fails: "mutual needs a KafkaUser with tls authentication"},
+		"the wrong kind":            {listeners: plain + scram, settings: system.Settings{KafkaUser: "tls"}, fails: "scram needs a KafkaUser with scram-sha-512"},
+		"a user without a key":      {listeners: mutual, settings: system.Settings{KafkaUser: "tls-external"}, fails: `is "tls-external"`},
+		"another cluster's":         {listeners: mutual, settings: system.Settings{KafkaUser: "foreign"}, fails: `belongs to cluster "logs"`},
+		"the replication port":      {listeners: plain, settings: system.Settings{Port: 9091}, fails: "no listener on port 9091"},
+		"an unknown authority":      {listeners: ownCert, fails: "tls.caSecret"},
+		"only an external listener": {listeners: "{name: out, port: 9094, type: loadbalancer}", fails: "out does not advertise"},
+		"under other names":         {listeners: "{name: in, port: 9092, type: internal, configuration: {brokers: [{advertisedHost: x}]}}", fails: "in does not advertise"},
+		"custom authentication":     {listeners: "{name: sso, port: 9092, type: internal, authentication: {type: custom}}", fails: "sso takes custom"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			config := system.ConnectConfig{Settings: c.settings, Kube: strimziNamespace{listeners: c.listeners, secrets: secrets}}

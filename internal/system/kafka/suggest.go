@@ -37,7 +37,8 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	var needed *system.TLSSettings
 	if listeners := candidateListeners(server.listeners(ctx), entry, guessPort(pod)); len(listeners) > 0 {
 		l := listeners[0]
-		if entry.Port = l.port; l.sasl {
+		entry.Port = l.port
+		if l.sasl {
 			mechanisms = server.mechanisms(ctx, l)
 		}
 		if l.tls {
@@ -63,8 +64,9 @@ func suggestAuth(configured *system.AuthSettings, enabled []string) *system.Auth
 	if configured != nil && (auth.Mechanism == system.OAuthBearer || slices.Contains(enabled, cmp.Or(auth.Mechanism, system.ScramSHA512))) {
 		return configured
 	}
-	for _, auth.Mechanism = range []string{system.ScramSHA512, system.ScramSHA256, system.Plain, system.OAuthBearer} {
-		if slices.Contains(enabled, auth.Mechanism) && (configured == nil || auth.Mechanism != system.OAuthBearer) {
+	for _, mechanism := range []string{system.ScramSHA512, system.ScramSHA256, system.Plain, system.OAuthBearer} {
+		if slices.Contains(enabled, mechanism) && (configured == nil || mechanism != system.OAuthBearer) {
+			auth.Mechanism = mechanism
 			return &auth
 		}
 	}
@@ -97,7 +99,8 @@ func probe(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod, po
 	if ask(func(conn net.Conn) net.Conn { return conn }) {
 		return nil, mechanisms
 	}
-	if needed = config.ProbeTLS(ctx, pod, port); needed != nil {
+	needed = config.ProbeTLS(ctx, pod, port)
+	if needed != nil {
 		// Skipping verification is safe here: no secret is sent, and the answer only goes into a suggestion.
 		ask(func(conn net.Conn) net.Conn { return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) })
 	}

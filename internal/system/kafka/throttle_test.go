@@ -39,23 +39,23 @@ func (o overrides) apply(changes []configChange) {
 	}
 }
 
-func TestRatesAreRestoredUnlessAPersonHasChangedThem(t *testing.T) {
+func TestRatesAreRestoredUnlessAUserHasChangedThem(t *testing.T) {
 	for name, c := range map[string]struct {
 		broker overrides
-		person func(overrides)
+		user   func(overrides)
 		after  overrides
 	}{
-		"none before":         {overrides{}, func(overrides) {}, overrides{}},
-		"one before":          {overrides{leaderRateKey: "7"}, func(overrides) {}, overrides{leaderRateKey: "7"}},
-		"changed by a person": {overrides{leaderRateKey: "7"}, func(o overrides) { o[leaderRateKey], o[followerRateKey] = "8", "9" }, overrides{leaderRateKey: "8", followerRateKey: "9"}},
-		"removed by a person": {overrides{leaderRateKey: "7"}, func(o overrides) { clear(o) }, overrides{}},
+		"none before":       {overrides{}, func(overrides) {}, overrides{}},
+		"one before":        {overrides{leaderRateKey: "7"}, func(overrides) {}, overrides{leaderRateKey: "7"}},
+		"changed by a user": {overrides{leaderRateKey: "7"}, func(o overrides) { o[leaderRateKey], o[followerRateKey] = "8", "9" }, overrides{leaderRateKey: "8", followerRateKey: "9"}},
+		"removed by a user": {overrides{leaderRateKey: "7"}, func(o overrides) { clear(o) }, overrides{}},
 	} {
 		undo := newUndoEntries()
 		undo.planBrokerRates(0, c.broker.ofBroker(), "100") // an attempt that died after saving the undo log
 		c.broker.apply(undo.planBrokerRates(0, c.broker.ofBroker(), "100"))
 		assert.Equal(t, overrides{leaderRateKey: "100", followerRateKey: "100"}, c.broker, name)
 
-		c.person(c.broker)
+		c.user(c.broker)
 		c.broker.apply(undo.planBrokerRates(0, c.broker.ofBroker(), "100"))
 		for range 2 {
 			c.broker.apply(restoreRates(undo.Rates[0], c.broker.ofBroker()))

@@ -22,7 +22,9 @@ var listKeys = []string{followerListKey, leaderListKey}
 // planLists computes the changes that add the moving replicas to their topics' lists of throttled replicas, and that
 // remove the entries of finished moves. It returns the moves that fit in the lists, and the topics whose lists are
 // full.
-func (c *cluster) planLists(ctx context.Context, p movePass, moves []placement.Move, changes throttleChanges) (listed []placement.Move, full []string, err error) {
+func (c *cluster) planLists(
+	ctx context.Context, p movePass, moves []placement.Move, changes throttleChanges,
+) (listed []placement.Move, full []string, err error) {
 	byTopic := map[string][]placement.Move{}
 	for _, move := range moves {
 		byTopic[move.Topic] = append(byTopic[move.Topic], move)
@@ -56,11 +58,14 @@ func (p movePass) hasMoveEnded(id observed.PartitionID) bool {
 // planTopicLists computes the changes to one topic's lists, for the first count moves, which are as many as fit. An
 // entry that it removes from a list stays in the undo log, because the write that added the entry may be delivered
 // again.
-func (u *undoEntries) planTopicLists(topic string, current configValues, moves []placement.Move, ended func(observed.PartitionID) bool) (changes []configChange, count int) {
+func (u *undoEntries) planTopicLists(
+	topic string, current configValues, moves []placement.Move, ended func(observed.PartitionID) bool,
+) (changes []configChange, count int) {
 	listed, stale := map[string][]string{}, map[string][]string{}
 	count = len(moves)
 	for _, key := range listKeys {
-		if listed[key] = splitList(current.value(key)); slices.Contains(listed[key], "*") {
+		listed[key] = splitList(current.value(key))
+		if slices.Contains(listed[key], "*") {
 			continue
 		}
 		length := -1 // the first entry needs no comma
@@ -72,7 +77,8 @@ func (u *undoEntries) planTopicLists(topic string, current configValues, moves [
 			}
 		}
 		for i, move := range moves[:count] {
-			if length += len(strings.Join(entriesFor(key, move), ",")) + 1; length > maxValueLength {
+			length += len(strings.Join(entriesFor(key, move), ",")) + 1
+			if length > maxValueLength {
 				count = i
 				break
 			}
@@ -116,7 +122,7 @@ func entriesFor(key string, moves ...placement.Move) (entries []string) {
 
 func partitionIn(entry string) int32 {
 	number, _, _ := strings.Cut(entry, ":")
-	index, _ := strconv.ParseInt(number, 10, 32) // entriesFor wrote it
+	index, _ := strconv.ParseInt(number, 10, 32) // entriesFor wrote the entry, so it is valid
 	return int32(index)
 }
 

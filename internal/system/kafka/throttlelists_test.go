@@ -29,16 +29,16 @@ func (o overrides) list(undo *undoEntries, read configValues, moves []placement.
 
 func TestOnlyDecantsListEntriesAreRemoved(t *testing.T) {
 	for name, c := range map[string]struct {
-		topic                  overrides
-		during, pruned, person string
-		after                  overrides
+		topic                overrides
+		during, pruned, user string
+		after                overrides
 	}{
-		"none before":                 {overrides{}, "0:1,1:1", "1:1,2:1", "", overrides{}},
-		"an empty list before":        {overrides{leaderListKey: ""}, "0:1,1:1", "1:1,2:1", "", overrides{leaderListKey: ""}},
-		"the same entry before":       {overrides{leaderListKey: "0:1,5:5"}, "0:1,5:5,1:1", "0:1,5:5,1:1,2:1", "", overrides{leaderListKey: "0:1,5:5"}},
-		"every replica before":        {overrides{leaderListKey: "*"}, "*", "*", "", overrides{leaderListKey: "*"}},
-		"a person adds one meanwhile": {overrides{}, "0:1,1:1", "1:1,2:1", ",5:5", overrides{leaderListKey: "5:5"}},
-		"a pruned one arrives late":   {overrides{}, "0:1,1:1", "1:1,2:1", ",0:1", overrides{}},
+		"none before":               {overrides{}, "0:1,1:1", "1:1,2:1", "", overrides{}},
+		"an empty list before":      {overrides{leaderListKey: ""}, "0:1,1:1", "1:1,2:1", "", overrides{leaderListKey: ""}},
+		"the same entry before":     {overrides{leaderListKey: "0:1,5:5"}, "0:1,5:5,1:1", "0:1,5:5,1:1,2:1", "", overrides{leaderListKey: "0:1,5:5"}},
+		"every replica before":      {overrides{leaderListKey: "*"}, "*", "*", "", overrides{leaderListKey: "*"}},
+		"a user adds one meanwhile": {overrides{}, "0:1,1:1", "1:1,2:1", ",5:5", overrides{leaderListKey: "5:5"}},
+		"a pruned one arrives late": {overrides{}, "0:1,1:1", "1:1,2:1", ",0:1", overrides{}},
 	} {
 		undo := newUndoEntries()
 		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(0))
@@ -47,7 +47,7 @@ func TestOnlyDecantsListEntriesAreRemoved(t *testing.T) {
 		c.topic.list(undo, c.topic.ofTopic(), offBrokerOne(2), 0, 5)
 		assert.Equal(t, overrides{leaderListKey: c.pruned, followerListKey: "1:2,2:2"}, c.topic, name)
 
-		c.topic[leaderListKey] += c.person
+		c.topic[leaderListKey] += c.user
 		for range 2 {
 			c.topic.apply(restoreLists(undo.ThrottleLists["orders"], c.topic.ofTopic()))
 			assert.Equal(t, c.after, c.topic, name)
@@ -55,7 +55,7 @@ func TestOnlyDecantsListEntriesAreRemoved(t *testing.T) {
 	}
 }
 
-func TestALaggingReadOfAPrunedEntryLeavesNoMoveUnthrottled(t *testing.T) {
+func TestAStaleReadOfAPrunedEntryLeavesNoMoveUnthrottled(t *testing.T) {
 	undo, topic := newUndoEntries(), overrides{}
 	topic.list(undo, topic.ofTopic(), offBrokerOne(0))
 	lagging := topic.ofTopic()

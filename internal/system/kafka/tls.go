@@ -78,13 +78,15 @@ func (c *serverConfig) store(ctx context.Context, l listener, kind string) (stor
 		return store, err
 	}
 	for _, files := range append(candidates, c.bitnamiStorePaths(ctx, kind)...) {
-		if store.Content, err = c.readStoreFiles(ctx, files); errors.Is(err, system.ErrNotMounted) {
+		store.Content, err = c.readStoreFiles(ctx, files)
+		if errors.Is(err, system.ErrNotMounted) {
 			continue
 		} else if err != nil {
 			return store, err
 		}
 		store.Name = files[0] + " of pod " + c.containers[0].Pod.Name
-		if store.Password, err = c.storePassword(ctx, l, kind, "KAFKA_TLS_"+strings.ToUpper(kind)+"_PASSWORD", "KAFKA_CERTIFICATE_PASSWORD"); err == nil && kind == "keystore" {
+		store.Password, err = c.storePassword(ctx, l, kind, "KAFKA_TLS_"+strings.ToUpper(kind)+"_PASSWORD", "KAFKA_CERTIFICATE_PASSWORD")
+		if err == nil && kind == "keystore" {
 			store.KeyPassword, err = c.storePassword(ctx, l, "key", "KAFKA_TLS_PEM_KEY_PASSWORD")
 		}
 		return store, err
@@ -122,7 +124,7 @@ func (c *serverConfig) bitnamiStorePaths(ctx context.Context, kind string) [][]s
 	role, id := parts[len(parts)-2], parts[len(parts)-1]
 	var chosen string
 	for _, container := range c.containers {
-		file, _ := container.Variable(ctx, "KAFKA_TLS_"+strings.ToUpper(kind)+"_FILE") // a path comes from no Secret
+		file, _ := container.Variable(ctx, "KAFKA_TLS_"+strings.ToUpper(kind)+"_FILE") // a path is not stored in a Secret, so reading it cannot fail
 		chosen = cmp.Or(chosen, file)
 	}
 	mounted, own := "/mounted-certs/", "/certs-"+id+"/"

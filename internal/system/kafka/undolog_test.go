@@ -24,7 +24,7 @@ func TestRecordMoveKeepsTheOriginalAssignment(t *testing.T) {
 		"after a cancel that shuffled the list": {"id-1", []int32{1, 2, 0}, first.From, false},
 		"after somebody else's move":            {"id-1", []int32{5, 1, 2}, []int32{5, 1, 2}, false},
 		"a topic recreated under its name":      {"id-2", first.To, first.To, false},
-		"a move for good":                       {"id-1", first.To, nil, true},
+		"a final move":                          {"id-1", first.To, nil, true},
 	} {
 		undo, p := newUndoEntries(), stablePartition(0, 1, 2)
 		undo.recordMove(p, first, false)

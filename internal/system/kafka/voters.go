@@ -54,7 +54,7 @@ func (s quorumSamples) voters(configured map[int32]string) ([]model.Voter, error
 			voter.Listeners = listeners[key.id]
 		}
 		if voter.Host == "" {
-			return nil, fmt.Errorf("cannot tell where KRaft voter %d runs", key.id)
+			return nil, fmt.Errorf("the address of KRaft voter %d is unknown", key.id)
 		}
 		voters = append(voters, voter)
 	}

@@ -168,7 +168,7 @@ func (a *adminClient) call(ctx context.Context, pod *corev1.Pod, method, path st
 		err = withURL.Err
 	}
 	if err == nil && reply != nil && json.Unmarshal(content, reply) != nil {
-		err = errors.New("the answer is empty or not the JSON expected")
+		err = errors.New("the answer is empty, or is not the expected JSON")
 	}
 	if err != nil {
 		return fmt.Errorf("%s %s on %s: %w", method, path, pod.Name, err)
@@ -212,5 +212,6 @@ func (a *adminClient) send(ctx context.Context, pod *corev1.Pod, method, path st
 // IsRefusal reports whether the Admin API understood a request and rejected it.
 func (System) IsRefusal(err error) bool {
 	answer, answered := errors.AsType[*apiError](err)
-	return answered && slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusUnprocessableEntity}, answer.status)
+	refusals := []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusUnprocessableEntity}
+	return answered && slices.Contains(refusals, answer.status)
 }

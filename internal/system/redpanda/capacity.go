@@ -68,8 +68,9 @@ func (s settings) limits(diskBytes int64) observed.Limits {
 		source, fix = "retention_local_target_capacity_bytes", "Raise retention_local_target_capacity_bytes"
 	}
 	limits.Disk = observed.Limit{
-		Cause: fmt.Sprintf("Redpanda fills a disk only to %.0f%%, which is %g%% of the target size that follows from %s", float64(target)*(100-s.FreePercent)/float64(diskBytes), 100-s.FreePercent, source),
-		Fix:   fix + live + " Or shorten the topics' retention.",
+		Cause: fmt.Sprintf("Redpanda fills a disk only to %.0f%%, which is %g%% of the target size that follows from %s",
+			float64(target)*(100-s.FreePercent)/float64(diskBytes), 100-s.FreePercent, source),
+		Fix: fix + live + " Or shorten the topics' retention.",
 	}
 	return limits
 }
@@ -98,11 +99,13 @@ func (c *cluster) addCapacity(ctx context.Context, state *observed.Cluster, view
 	arriving, diskBytes := l.arriving(average), int64(0)
 	for i, m := range view.members {
 		broker, load := &state.Brokers[i], loads[*m.ID]
-		if broker.MaxReplicas = s.maxReplicas(m); usages[i] == nil {
+		broker.MaxReplicas = s.maxReplicas(m)
+		if usages[i] == nil {
 			continue
 		}
 		growth := arriving[*m.ID] - min(load.received, usages[i].retained()) - int64(load.leaving)*average[*m.ID]
-		if broker.Disk = s.diskOf(m, *usages[i], growth); reclaimableUnknown {
+		broker.Disk = s.diskOf(m, *usages[i], growth)
+		if reclaimableUnknown {
 			broker.Disk.Limit, broker.Disk.Room = 0, 0
 		}
 		diskBytes = max(diskBytes, broker.Disk.Total)

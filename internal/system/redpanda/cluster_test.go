@@ -50,11 +50,11 @@ func TestIdentifyNeverGuesses(t *testing.T) {
 	cluster := f.connect()
 	const config = "GET /v1/node_config"
 	for name, canned := range map[string]answers{
-		"an error":           {config: refusal(http.StatusNotFound, "Not found")},
-		"a null id":          {config: body(`{"node_id": null, "advertised_rpc_api": {"address": "broker-0"}}`)},
-		"another pod's word": {config: body(`{"node_id": 1, "advertised_rpc_api": {"address": "broker-1"}}`)},
-		"no cluster yet":     {"GET /v1/cluster/uuid": body("")},
-		"no cluster id":      {"GET /v1/cluster/uuid": body("{}")},
+		"an error":             {config: refusal(http.StatusNotFound, "Not found")},
+		"a null id":            {config: body(`{"node_id": null, "advertised_rpc_api": {"address": "broker-0"}}`)},
+		"another pod's answer": {config: body(`{"node_id": 1, "advertised_rpc_api": {"address": "broker-1"}}`)},
+		"no cluster yet":       {"GET /v1/cluster/uuid": body("")},
+		"no cluster id":        {"GET /v1/cluster/uuid": body("{}")},
 	} {
 		remove := f.answer(canned)
 		_, err := cluster.Identify(t.Context(), f.pod(0))

@@ -44,13 +44,15 @@ func (System) Connect(ctx context.Context, config system.ConnectConfig) (system.
 		return nil, err
 	}
 	found := endpoint{port: broker.port, domain: broker.domain()}
-	if found.tls, err = config.ConfiguredTLS(ctx); err == nil && found.tls == nil {
+	found.tls, err = config.ConfiguredTLS(ctx)
+	if err == nil && found.tls == nil {
 		found.tls, err = broker.tls(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if found.login, err = config.ConfiguredLogin(ctx); err == nil && found.login == nil {
+	found.login, err = config.ConfiguredLogin(ctx)
+	if err == nil && found.login == nil {
 		found.login, err = broker.login(ctx)
 	}
 	if err != nil {
@@ -217,7 +219,8 @@ func (b brokerPod) tls(ctx context.Context) (*tls.Config, error) {
 			continue
 		}
 		var err error
-		if pems[i], err = b.File(ctx, name); errors.Is(err, system.ErrNotMounted) {
+		pems[i], err = b.File(ctx, name)
+		if errors.Is(err, system.ErrNotMounted) {
 			return nil, fmt.Errorf("%w; set tls for this cluster in the configuration", err)
 		} else if err != nil {
 			return nil, err

@@ -50,7 +50,8 @@ func (c *cluster) Copies(ctx context.Context, id int32) (observed.Copies, error)
 	}
 	for i, key := range partitions {
 		inSync, needed := states[i].inSyncWithout(id, factors[key])
-		copies.Partitions = append(copies.Partitions, observed.Copy{PartitionID: observed.PartitionID{Topic: key.topic(), Index: key.index}, InSync: inSync, Needed: needed})
+		partition := observed.PartitionID{Topic: key.topic(), Index: key.index}
+		copies.Partitions = append(copies.Partitions, observed.Copy{PartitionID: partition, InSync: inSync, Needed: needed})
 		copies.BrokerDown = copies.BrokerDown && states[i].of(id) == nil
 	}
 	return copies, nil

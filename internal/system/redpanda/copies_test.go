@@ -81,7 +81,7 @@ func TestAReplicaThatIsDownOrCatchingUpIsNoCopy(t *testing.T) {
 	})
 	assert.Equal(t, ordersOn(1), f.awaitCopies(cluster, 0, func(observed.Copies) bool { return true }).Partitions)
 	f.kill(0)
-	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isBrokerDown).Partitions, "a leader that has committed nothing vouches for nobody")
+	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isBrokerDown).Partitions, "a leader that has committed nothing proves no copy")
 
 	f.kill(2)
 	assert.Equal(t, ordersOn(), f.awaitCopies(cluster, 0, isBrokerDown).Partitions, "no leader")
@@ -136,7 +136,7 @@ func TestCopiesRejectsIncompleteAnswers(t *testing.T) {
 	}
 
 	for name, canned := range map[string]answers{
-		"one witness does not call it dead": {"broker-2 GET /v1/brokers": body(`[{"node_id":0},{"node_id":2,"membership_status":"active"}]`)},
+		"one broker does not show it as dead": {"broker-2 GET /v1/brokers": body(`[{"node_id":0},{"node_id":2,"membership_status":"active"}]`)},
 		"it answers for a replica": {state: body(
 			`{"replicas":[{"raft_state":{"node_id":0,"term":1,"is_leader":false,"commit_index":1,"majority_replicated_index":1}}]}`)},
 	} {

@@ -147,8 +147,9 @@ func (c *cluster) CheckEmpty(ctx context.Context, id int32) (system.EmptyCheck, 
 	for _, m := range view.members {
 		ids = append(ids, *m.ID)
 	}
-	return system.EmptyCheck{Empty: true, Out: true, Evidence: fmt.Sprintf(
-		"%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v", view.pod.Name, view.clusterID, id, ids)}, nil
+	evidence := fmt.Sprintf("%s, an active member of cluster %s, reports the decommission of broker %d finished and lists the members %v",
+		view.pod.Name, view.clusterID, id, ids)
+	return system.EmptyCheck{Empty: true, Out: true, Evidence: evidence}, nil
 }
 
 // RestorePlacement moves nothing, because Redpanda rebalances when a broker joins, or on Rebalance. It undoes every

@@ -73,7 +73,7 @@ func situations() []script {
 	const level = `"match_index":10,"is_learner":false,"is_recovering":false`
 	dead := script{
 		"/v1/node_config":             `{"node_id":4242,"advertised_rpc_api":{"address":"broker-4242"}}`,
-		"/v1/cluster/uuid":            `{"cluster_uuid":"pinned"}`,
+		"/v1/cluster/uuid":            `{"cluster_uuid":"recorded"}`,
 		"/v1/debug/controller_status": `{"last_applied_offset":4242}`,
 		"/v1/status/ready":            `{"status":"ready"}`,
 		membersPath:                   memberList(`{"node_id":0,"membership_status":"draining","is_alive":false},`),
@@ -103,7 +103,7 @@ type proofs struct {
 }
 
 func (s script) prove(ctx context.Context) (p proofs) {
-	config := system.ConnectConfig{Ref: model.ClusterRef{ID: "pinned"}, Kube: twoPods{}, IsBroker: func(*corev1.Pod) bool { return true }}
+	config := system.ConnectConfig{Ref: model.ClusterRef{ID: "recorded"}, Kube: twoPods{}, IsBroker: func(*corev1.Pod) bool { return true }}
 	c := &cluster{config: config, admin: newAdmin(config, endpoint{})}
 	c.admin.client.HTTPClient.Transport = s
 	result, _ := c.CheckEmpty(ctx, 0)
@@ -117,7 +117,7 @@ func (s script) prove(ctx context.Context) (p proofs) {
 
 func TestTheFuzzedSituationsProveWhatTheySay(t *testing.T) {
 	dead := situations()[0]
-	require.Equal(t, proofs{copies: &observed.Copies{BrokerDown: true, ReportedBy: "brokers [1 2] of cluster pinned", Partitions: []observed.Copy{
+	require.Equal(t, proofs{copies: &observed.Copies{BrokerDown: true, ReportedBy: "brokers [1 2] of cluster recorded", Partitions: []observed.Copy{
 		{PartitionID: observed.PartitionID{Topic: "orders", Index: 1}, InSync: []int32{1, 2}, Needed: 2},
 		{PartitionID: observed.PartitionID{Topic: "orders", Index: 2}, Needed: 1},
 	}}}, dead.prove(t.Context()))
@@ -199,7 +199,7 @@ func FuzzMangledReplies(f *testing.F) {
 			require.Positive(t, partition.Needed)
 			require.NotContains(t, partition.InSync, int32(0))
 			if !strings.HasPrefix(path, "/v1/debug/") {
-				require.Empty(t, partition.InSync, "only a leader vouches for a copy")
+				require.Empty(t, partition.InSync, "only a leader can prove a copy")
 			}
 		}
 	})

@@ -106,7 +106,8 @@ func (l layout) observedPartitions(average averageSizes) []observed.Partition {
 			replicas = p.Replicas
 		}
 		partitions[i] = observed.Partition{
-			PartitionID: id, Replicas: p.Replicas.without(nil), Moving: moving, Disabled: p.Disabled, Bytes: average.of(replicas), MinInSync: len(p.Replicas)/2 + 1,
+			PartitionID: id, Replicas: p.Replicas.without(nil), Moving: moving, Disabled: p.Disabled,
+			Bytes: average.of(replicas), MinInSync: len(p.Replicas)/2 + 1,
 		}
 	}
 	return partitions

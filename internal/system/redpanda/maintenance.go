@@ -77,9 +77,9 @@ func (c *cluster) TransferLeadership(ctx context.Context, id int32, undoLog syst
 	case own.Draining && own.Finished:
 		return c.probeRisks(ctx, pod)
 	case own.Failed > 0:
-		return system.Pendingf("broker %d to hand over its leadership, which has failed for %d partitions", id, own.Failed), nil
+		return system.Pendingf("broker %d to transfer its leadership, which has failed for %d partitions", id, own.Failed), nil
 	}
-	return system.Pendingf("broker %d to hand over its leadership", id), nil
+	return system.Pendingf("broker %d to transfer its leadership", id), nil
 }
 
 // RestoreLeadership ends maintenance mode. It keeps the undo log's entry until the flag reads as cleared, because a

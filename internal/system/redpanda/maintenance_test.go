@@ -96,7 +96,7 @@ func TestRestartWhereTheChartsHooksCannotLogIn(t *testing.T) {
 			f.awaitMaintenance(1)
 			state, err := f.connect().Observe(t.Context())
 			require.NoError(t, err)
-			assert.Empty(t, state.Unhealthy, "maintenance speaks for itself")
+			assert.Empty(t, state.Unhealthy, "maintenance mode has a field of its own")
 			assert.Equal(t, "rpk cluster maintenance disable 1", state.Brokers[1].EndMaintenanceCommand)
 
 			f.kill(1)
@@ -138,7 +138,7 @@ func TestAnIncompleteAnswerIsNeverReady(t *testing.T) {
 	for name, canned := range map[string]answers{
 		"empty probes":       {pre: body("{}"), post: body("{}")},
 		"refused probes":     {pre: refusal(http.StatusForbidden, "Forbidden"), post: refusal(http.StatusForbidden, "Forbidden")},
-		"no word of success": {"GET /v1/maintenance": body(`{"draining": true}`), post: absent, overview: body("{}")},
+		"no positive answer": {"GET /v1/maintenance": body(`{"draining": true}`), post: absent, overview: body("{}")},
 		"no health report": {
 			"GET /v1/maintenance": body(`{"draining": false, "finished": true}`), post: absent,
 			overview: body(`{"is_healthy": false, "unhealthy_reasons": ["no_health_report"]}`),
@@ -187,7 +187,7 @@ func TestTheFlagThatAHookSetsDuringDecantsStopIsDecants(t *testing.T) {
 	r := f.restarter()
 	r.transferLeadership(1, "")
 	r.transferLeadership(2, "")
-	assert.Equal(t, []int{1}, f.inMaintenance(), "the second broker on a node goes without")
+	assert.Equal(t, []int{1}, f.inMaintenance(), "a node's second broker stops without the flag")
 
 	r.restoreLeadership(1, "")
 	f.editPods(func() { f.pods["broker-2"].DeletionTimestamp = new(metav1.Now()) })
@@ -239,17 +239,17 @@ func TestClearStaleMaintenanceNeedsProofOfAGhost(t *testing.T) {
 	f.leaveGhostInMaintenance()
 	r := f.restarter()
 	const config = "broker-2 GET /v1/node_config"
-	claims := func(id int) http.HandlerFunc {
+	answersAs := func(id int) http.HandlerFunc {
 		return body(fmt.Sprintf(`{"node_id": %d, "advertised_rpc_api": {"address": "broker-2"}}`, id))
 	}
 	for name, canned := range map[string]answers{
 		"the pod does not answer":     {config: refusal(http.StatusForbidden, "Forbidden")},
-		"it is the holder":            {config: claims(2)},
-		"it is no member":             {config: claims(9)},
-		"that member lives elsewhere": {config: claims(1)},
+		"it is the flagged broker":    {config: answersAs(2)},
+		"it is not a member":          {config: answersAs(9)},
+		"that member lives elsewhere": {config: answersAs(1)},
 		"it is of another cluster":    {"broker-2 GET /v1/cluster/uuid": body(`{"cluster_uuid": "other"}`)},
 		"no member list":              {"GET /v1/brokers": body("[]")},
-		"the holder is still heard from": {"GET /v1/brokers": body(`[{"node_id": 0, "membership_status": "active"},
+		"the flagged broker is alive": {"GET /v1/brokers": body(`[{"node_id": 0, "membership_status": "active"},
 			{"node_id": 2, "is_alive": true, "internal_rpc_address": "broker-2", "maintenance_status": {"draining": true}},
 			{"node_id": 3, "is_alive": true, "internal_rpc_address": "broker-2"}]`)},
 	} {

@@ -27,7 +27,7 @@ func (c *cluster) probeRisks(ctx context.Context, pod *corev1.Pod) (system.Readi
 	case err != nil:
 		return system.Readiness{}, err
 	case len(answer.Risks) == 0:
-		return system.Readiness{}, fmt.Errorf("the pre-restart probe of %s names no kind of risk, not even an empty one", pod.Name)
+		return system.Readiness{}, fmt.Errorf("the pre-restart probe of %s gave an answer without its lists of risks", pod.Name)
 	}
 	return system.Readiness{AtRisk: answer.topics()}, nil
 }
@@ -55,7 +55,7 @@ func (c *cluster) CatchUp(ctx context.Context, id int32) (system.Readiness, erro
 	case err != nil:
 		return system.Readiness{}, err
 	case probe.Percent == nil:
-		return system.Readiness{}, fmt.Errorf("the post-restart probe of %s gives no figure", pod.Name)
+		return system.Readiness{}, fmt.Errorf("the post-restart probe of %s gave an answer without load_reclaimed_pc", pod.Name)
 	case *probe.Percent < 100:
 		return system.Pendingf("broker %d to catch up: %d%% of its replicas are in sync", id, *probe.Percent), nil
 	}

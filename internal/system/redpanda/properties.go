@@ -50,7 +50,8 @@ func (c *cluster) property(ctx context.Context, view brokerView, name string) (p
 		return p, fmt.Errorf("%s does not report %s", view.pod.Name, name)
 	}
 	p.inForce = *inForce
-	if err = c.admin.get(ctx, view.pod, "/v1/cluster_config?include_defaults=false", &overrides); err == nil && overrides[name] != nil {
+	err = c.admin.get(ctx, view.pod, "/v1/cluster_config?include_defaults=false", &overrides)
+	if err == nil && overrides[name] != nil {
 		err = json.Unmarshal(overrides[name], &p.override)
 	}
 	return p, err

@@ -43,14 +43,14 @@ func (f *fixture) recoveryRate(change int64) int64 {
 	return config.Rate
 }
 
-func TestThrottleIsUndoneUnlessAPersonHasChangedIt(t *testing.T) {
+func TestThrottleIsUndoneUnlessAUserHasChangedIt(t *testing.T) {
 	for name, c := range map[string]struct{ before, throttle, meanwhile, after int64 }{
-		"from the default":                       {0, mebibyte, 0, defaultRate},
-		"from a person's rate":                   {7 * mebibyte, mebibyte, 0, 7 * mebibyte},
-		"a throttle that equals the default":     {7 * mebibyte, defaultRate, 0, 7 * mebibyte},
-		"changed by a person":                    {7 * mebibyte, mebibyte, 9 * mebibyte, 9 * mebibyte},
-		"changed by a person, from the default":  {0, mebibyte, 9 * mebibyte, 9 * mebibyte},
-		"changed by a person, up to the default": {7 * mebibyte, mebibyte, defaultRate, defaultRate},
+		"from the default":                     {0, mebibyte, 0, defaultRate},
+		"from a user's rate":                   {7 * mebibyte, mebibyte, 0, 7 * mebibyte},
+		"a throttle that equals the default":   {7 * mebibyte, defaultRate, 0, 7 * mebibyte},
+		"changed by a user":                    {7 * mebibyte, mebibyte, 9 * mebibyte, 9 * mebibyte},
+		"changed by a user, from the default":  {0, mebibyte, 9 * mebibyte, 9 * mebibyte},
+		"changed by a user, up to the default": {7 * mebibyte, mebibyte, defaultRate, defaultRate},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

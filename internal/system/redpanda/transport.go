@@ -28,7 +28,7 @@ func (a *adminClient) socketTransport() *http.Transport {
 			known, _ := a.pods.Load(address)
 			pod, ok := known.(*corev1.Pod)
 			if !ok || !a.config.IsBroker(pod) {
-				return nil, fmt.Errorf("%s is the address of none of the cluster's pods", address)
+				return nil, fmt.Errorf("%s is not the address of any of the cluster's pods", address)
 			}
 			return a.config.Kube.Dial(ctx, pod, a.port)
 		},

@@ -63,7 +63,8 @@ func (c *cluster) usages(ctx context.Context, view brokerView, s settings, loads
 		default:
 			reads.Go(func() {
 				var u usage
-				if u, errs[i] = c.usage(ctx, pod, m, s); errs[i] == nil {
+				u, errs[i] = c.usage(ctx, pod, m, s)
+				if errs[i] == nil {
 					u.readAt, u.replicas, usages[i] = time.Now(), replicas, &u
 				}
 			})
@@ -72,7 +73,8 @@ func (c *cluster) usages(ctx context.Context, view brokerView, s settings, loads
 	reads.Wait()
 	c.lastUsage = map[int32]*usage{}
 	for i, m := range view.members {
-		if c.lastUsage[*m.ID] = usages[i]; errs[i] != nil {
+		c.lastUsage[*m.ID] = usages[i]
+		if errs[i] != nil {
 			problems = append(problems, fmt.Sprintf("the disk of broker %d is unknown (%v)", *m.ID, errs[i]))
 		}
 	}

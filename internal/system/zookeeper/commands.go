@@ -36,7 +36,7 @@ const (
 // send sends a four-letter command, and returns the complete lines of the answer.
 func (e *ensemble) send(ctx context.Context, pod *corev1.Pod, command string) (_ string, err error) {
 	if !system.IsRunning(pod) {
-		return "", errors.New("it is not running")
+		return "", errors.New("the pod is not running")
 	}
 	pending := telemetry.Request{System: "zookeeper", Operation: command, Server: pod.Name}.Start(ctx)
 	defer func() { pending.End(0, err) }()
@@ -63,7 +63,7 @@ func (e *ensemble) send(ctx context.Context, pod *corev1.Pod, command string) (_
 	if lines := string(content[:strings.LastIndexByte(string(content), '\n')+1]); lines != "" {
 		return lines, nil
 	}
-	return "", cmp.Or(ctx.Err(), err, errors.New("its answer is empty, as from a port that expects TLS"))
+	return "", cmp.Or(ctx.Err(), err, errors.New("the answer is empty, so the port may expect TLS"))
 }
 
 func parseFields(answer, separator string) map[string]string {
@@ -89,7 +89,7 @@ func parseStatus(answer string) (status, error) {
 	zxid, err := strconv.ParseUint(digits, 16, 64)
 	if err != nil || !hexadecimal || values["Mode"] == "" {
 		first, _, _ := strings.Cut(answer, "\n")
-		return status{}, fmt.Errorf("it answers %.80q", first)
+		return status{}, fmt.Errorf("the member answers %.80q", first)
 	}
 	return status{mode: values["Mode"], zxid: zxid}, nil
 }

@@ -88,7 +88,8 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 	if err != nil {
 		return entry
 	}
-	if entry.Port = (&ensemble{config: config}).port(&pods[0]); entry.TLS == nil {
+	entry.Port = (&ensemble{config: config}).port(&pods[0])
+	if entry.TLS == nil {
 		entry.TLS = config.ProbeTLS(ctx, &pods[0], entry.Port)
 	}
 	return entry

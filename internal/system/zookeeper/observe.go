@@ -96,7 +96,8 @@ func (e *ensemble) readStatuses(ctx context.Context, members []*member) {
 		group.Go(func() {
 			var answer string
 			m.status = status{}
-			if answer, m.err = e.send(ctx, m.pod, "srvr"); m.err == nil {
+			answer, m.err = e.send(ctx, m.pod, "srvr")
+			if m.err == nil {
 				m.answered = true
 				m.status, m.err = parseStatus(answer)
 			}

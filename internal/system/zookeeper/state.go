@@ -151,7 +151,8 @@ func (s ensembleState) missingVoters(voters int) string {
 		return fmt.Sprintf("the ensemble has at least %d voters, and only %d have a pod", *synced+1, voters)
 	case voters%2 == 0:
 		// A missing last pod leaves no gap in the ordinals, but ensembles are built with an odd number of voters.
-		return fmt.Sprintf("%d voters have a pod, so one seems to be missing; if none is, allow mntr in 4lw.commands.whitelist, by which the leader tells their number", voters)
+		return fmt.Sprintf("%d voters have a pod, so one seems to be missing; "+
+			"if none is missing, allow mntr in 4lw.commands.whitelist so that the leader can report the number of voters", voters)
 	}
 	return ""
 }
