@@ -25,7 +25,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 			return failed[Verdict](err)
 		}
 		if member.IsScaledDown() {
-			if found, err := s.awaitRemoval(ctx, a.workloadOf(ctx, call, member), objects, member); err != nil || found != nil {
+			if found, err := s.awaitRemoval(ctx, call.Owner, objects, member); err != nil || found != nil {
 				return objected(found, err)
 			}
 		}
@@ -109,7 +109,7 @@ func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Mem
 		if len(foreseen) > 0 && len(pvcs) == len(member.PVCs) { // it is brought back on its disk, and blocks before its next stop
 			return done(Verdict{Refused: foreseen[0].String()})
 		}
-		if member.IsScaledDown() && a.workloadOf(ctx, call, member).MayReturn(objects, member) {
+		if member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member) {
 			return done(Verdict{Refused: "pod " + member.Pod + " is in its pool again"})
 		}
 		// Another member may have moved since the taints were last looked at, and this deletion frees the pod to follow it.
@@ -176,7 +176,7 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 				return doneUnless(err)
 			}
 		}
-		if pod := a.stuckPod(ctx, call, objects, member); pod != nil {
+		if pod := a.stuckPod(objects, member); pod != nil {
 			if err := a.Kube.DeleteUnscheduled(ctx, pod); err != nil {
 				return doneUnless(err)
 			}
@@ -188,7 +188,7 @@ func (a *Activities) AwaitPVCsGone(ctx context.Context, call Call, member model.
 		if member.IsScaledDown() {
 			return done(Nothing{})
 		}
-		return doneUnless(a.workloadOf(ctx, call, member).AfterDiskDeleted(ctx))
+		return doneUnless(a.scalerOf(member.Workload()).AfterDiskDeleted(ctx, a.access(call.Owner), member))
 	})
 }
 
@@ -213,16 +213,16 @@ func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects,
 
 // unstick deletes a replacement pod that cannot start as it should. It may need to be created again to get its PVCs, one that
 // tolerates the cordon would take its new PVC to the cordoned node, and one that a webhook pinned to that node can go nowhere else.
-func (a *Activities) unstick(ctx context.Context, call Call, objects inventory.Objects, member model.Member) error {
-	if pod := a.stuckPod(ctx, call, objects, member); pod != nil {
+func (a *Activities) unstick(ctx context.Context, objects inventory.Objects, member model.Member) error {
+	if pod := a.stuckPod(objects, member); pod != nil {
 		return a.Kube.DeleteUnscheduled(ctx, pod)
 	}
 	return nil
 }
 
-func (a *Activities) stuckPod(ctx context.Context, call Call, objects inventory.Objects, member model.Member) *corev1.Pod {
+func (a *Activities) stuckPod(objects inventory.Objects, member model.Member) *corev1.Pod {
 	pod := objects.Pod(member.Cluster.Namespace, member.Pod)
-	if pod == nil || pod.Spec.NodeName != "" || !a.workloadOf(ctx, call, member).NeedsNewPod(objects, member, pod) && !kube.ToleratesCordon(pod) && !inventory.PinnedTo(pod, member.Node) {
+	if pod == nil || pod.Spec.NodeName != "" || !a.scalerOf(member.Workload()).NeedsNewPod(objects, member, pod) && !kube.ToleratesCordon(pod) && !inventory.PinnedTo(pod, member.Node) {
 		return nil
 	}
 	return pod

@@ -67,7 +67,7 @@ func TestOnlyAReplacementPodThatCannotStartIsDeleted(t *testing.T) {
 			}}}
 		}
 		a := amongRivals(t, &pod)
-		require.NoError(t, a.unstick(t.Context(), Call{}, inventory.Objects{Pods: []corev1.Pod{pod}, PVCs: c.claims}, member))
+		require.NoError(t, a.unstick(t.Context(), inventory.Objects{Pods: []corev1.Pod{pod}, PVCs: c.claims}, member))
 		left, err := a.Kube.Pods(t.Context(), streaming)
 		require.NoError(t, err)
 		require.Equal(t, c.deleted, len(left) == 0, name)

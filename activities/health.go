@@ -44,12 +44,12 @@ func (a *Activities) AwaitRejoin(ctx context.Context, call Call, in Rejoin) (Out
 		in.Member = member
 		snapshot, found, err := s.observe(ctx, in.Member.Pod)
 		if found != nil && in.Replaced {
-			err = cmp.Or(a.unstick(ctx, call, snapshot.Objects, in.Member), err)
+			err = cmp.Or(a.unstick(ctx, snapshot.Objects, in.Member), err)
 		}
 		if err != nil {
 			return failed[Rejoined](err)
 		}
-		if in.Replaced && in.Member.RebuildsBroker() && snapshot.IsScaledDownPast(in.Member) {
+		if in.Replaced && in.Member.RebuildsBroker() && a.scalerOf(in.Member.Workload()).HasDropped(snapshot.Objects, in.Member) {
 			return done(Rejoined{ScaledAway: true})
 		}
 		arrival := membership.RejoinStatusOf(snapshot, found, in.Member, in.Replaced, in.Peers)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/internal/workload"
 )
 
 // LockTargets are what an upgrade locks.
@@ -60,7 +61,7 @@ func (a *Activities) unlock(ctx context.Context, owner Owner, clusters []model.C
 		if err := a.Kube.ForgetSurges(ctx, owner, cluster.Namespace); err != nil {
 			return err
 		}
-		kept, err := a.Kube.RemoveSurgeObjects(ctx, owner, cluster)
+		kept, err := workload.RemoveSurgeObjects(ctx, a.access(owner), cluster)
 		if err != nil {
 			return err
 		}

@@ -152,7 +152,7 @@ func (s session) rebalance(ctx context.Context, owner Owner, balancer system.Bal
 		return system.Movement{Done: true}, nil
 	}
 	objects, err := s.a.objects(ctx, kube.Scope{Namespace: s.ref.Namespace})
-	if set, _ := s.a.surged(objects, owner, s.ref); err != nil || set != nil {
+	if err != nil || s.a.findSurplus(objects, owner, s.ref) != nil {
 		return system.Movement{Done: err == nil}, err
 	}
 	return balancer.Rebalance(ctx, replacements)

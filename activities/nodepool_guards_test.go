@@ -5,16 +5,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/workload/strimzi"
 	"github.com/decant/decant/test/sim/brokers"
 	"github.com/decant/decant/test/sim/kubernetes"
 	"github.com/decant/decant/upgrade"
@@ -28,7 +26,7 @@ func addPool(s *scene) (set func(resource string, value any, path ...string)) {
 	object := func(kind string, spec, status map[string]any) runtime.Object {
 		return &unstructured.Unstructured{Object: map[string]any{
 			"apiVersion": group.String(), "kind": kind, "spec": spec, "status": status,
-			"metadata": map[string]any{"namespace": streaming, "name": "events", "labels": map[string]any{inventory.StrimziClusterLabel: "events"}},
+			"metadata": map[string]any{"namespace": streaming, "name": "events", "labels": map[string]any{strimzi.ClusterLabel: "events"}},
 		}}
 	}
 	custom := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), object("Kafka", map[string]any{}, map[string]any{}),
@@ -40,7 +38,7 @@ func addPool(s *scene) (set func(resource string, value any, path ...string)) {
 	s.Kube.WithCustom(custom)
 	// The resources are read only beside a pod of Strimzi's.
 	s.kube.AddWorkload(kubernetes.Workload{Namespace: streaming, Name: "events", Replicas: 1, Nodes: []string{"plain-0"}, Labels: map[string]string{
-		inventory.StrimziKindLabel: "Kafka", inventory.StrimziClusterLabel: "events", "strimzi.io/name": "events-kafka",
+		strimzi.KindLabel: "Kafka", strimzi.ClusterLabel: "events", "strimzi.io/name": "events-kafka",
 	}})
 	return func(resource string, value any, path ...string) {
 		stored, err := custom.Tracker().Get(group.WithResource(resource), streaming, "events")
@@ -113,17 +111,4 @@ func TestASuccessorIsAcceptedOnlyAsItWasAskedFor(t *testing.T) {
 			s.kube.AddMachine(kubernetes.MachineSpec{Name: "new-0", Zone: "west"})
 		}},
 	}}.run(t)
-}
-
-func TestACleanupReturnsNoBrokerWhoseClaimHasGoneSinceItWasRead(t *testing.T) {
-	cluster, mark := model.ClusterRef{Namespace: streaming}, inventory.PoolChange{IDs: []int32{1}, Successors: map[int32]int32{0: 1}}
-	pool := &inventory.NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "brokers"}}
-	pool.Spec.Replicas, pool.Spec.Storage.Type, pool.Status.NodeIDs = 1, "persistent-claim", mark.IDs
-	pvc := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: streaming, Name: "data-" + pool.PodName(0), UID: "pinned"}}
-	for _, live := range [][]runtime.Object{{&pvc}, nil} {
-		a, custom := amongRivals(t, live...), dynamicfake.NewSimpleDynamicClient(runtime.NewScheme())
-		a.Kube.WithCustom(custom)
-		_, _ = a.reinstateIn(t.Context(), shielder, inventory.Objects{PVCs: []corev1.PersistentVolumeClaim{pvc}}, cluster, pool, mark)
-		require.Equal(t, live != nil, len(custom.Actions()) > 0, "whether it turns to the pool")
-	}
 }

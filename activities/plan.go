@@ -83,11 +83,15 @@ func (a *Activities) decide(ctx context.Context, call Call, request upgrade.Requ
 	if err != nil {
 		return model.Decision{}, err
 	}
-	needs.Others = slices.Concat(needs.Others, conflicts.PauseNeeds(decision.Conflicts.Pauses), kube.SurgeNeeds(decision.Surges), kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
+	var surgeNeeds []kube.Permission
+	for _, surge := range decision.Surges {
+		surgeNeeds = append(surgeNeeds, a.scalerOf(surge.Workload()).SurgeNeeds(surge)...)
+	}
+	needs.Others = slices.Concat(needs.Others, conflicts.PauseNeeds(decision.Conflicts.Pauses), surgeNeeds, kube.PVCDeletionNeeds(drain.DeletesPVCsIn(decision.Plan.Losses)))
 	for _, localPod := range decision.NodeLocalPods {
 		needs.KeptScheduled = append(needs.KeptScheduled, localPod.Namespace)
 	}
-	needs.Strimzi = snapshot.StrimziNamespaces()
+	needs.Objects = snapshot.Objects
 	needs.RemovesNodes = snapshot.MachineAction == model.MachineReplace
 	for _, found := range snapshot.Clusters {
 		if snapshot.MayHaveMembersOn(found, nodes) {

@@ -13,7 +13,6 @@ import (
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/workload/statefulset"
@@ -37,7 +36,7 @@ func (a *Activities) snapshot(ctx context.Context, scope kube.Scope) (observed.S
 
 // readAnnotations adds to a snapshot what the marks on its objects say.
 func readAnnotations(snapshot *observed.Snapshot, owner Owner) {
-	snapshot.Locks, snapshot.Surged, snapshot.Unfinished = map[string]string{}, map[string]int{}, sets.New[string]()
+	snapshot.Run, snapshot.Locks, snapshot.Unfinished = upgrade.Run(owner), map[string]string{}, sets.New[string]()
 	snapshot.Stopped = map[string]bool{}
 	for i := range snapshot.Nodes {
 		node := &snapshot.Nodes[i]
@@ -47,17 +46,6 @@ func readAnnotations(snapshot *observed.Snapshot, owner Owner) {
 		}
 		if owner.StageOf(node).Unfinished() {
 			snapshot.Unfinished.Insert(node.Name)
-		}
-	}
-	snapshot.PoolChanges = map[string]inventory.PoolChange{}
-	for _, pool := range snapshot.NodePools {
-		if mark, ours := kube.PoolChangeOf(owner, &pool); ours {
-			snapshot.PoolChanges[inventory.NameOf(&pool)] = mark
-		}
-	}
-	for _, set := range snapshot.StatefulSets {
-		if mark, ours := kube.SurgeOf(owner, &set); ours {
-			snapshot.Surged[inventory.NameOf(&set)] = max(0, int(mark.Set-mark.Before))
 		}
 	}
 }
@@ -186,7 +174,7 @@ func (a *Activities) observeCluster(ctx context.Context, found *observed.Discove
 		}
 	}
 	ask(ctx, cluster, found, objects, pods)
-	identify(ctx, cluster, found, objects, plan.PodsToCompare(objects, found))
+	identify(ctx, cluster, found, objects, statefulset.PodsToCompare(objects, found))
 }
 
 // snapshotOf is a snapshot with only the cluster of the given namespace/name, or with all for "".

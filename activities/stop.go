@@ -70,7 +70,7 @@ func (a *Activities) StopMembers(ctx context.Context, call Call, in Stop) (Outco
 			}
 			for _, member := range running {
 				if member.DiskAction != upgrade.FateKeep {
-					if blockers := a.workloadOf(ctx, call, member).CheckDiskDeletion(objects, member); len(blockers) > 0 {
+					if blockers := a.scalerOf(member.Workload()).CheckDiskDeletion(objects, member); len(blockers) > 0 {
 						return waitFor[Verdict](a.blockedBy(blockers...))
 					}
 				}
@@ -248,7 +248,7 @@ func (a *Activities) stopAll(ctx context.Context, call Call, objects inventory.O
 			evicted = append(evicted, pod)
 		}
 	}
-	if tried := toTry(evicted, deleted, begun); len(tried) > 0 {
+	if tried := a.toTry(evicted, deleted, begun); len(tried) > 0 {
 		by, unevictable, err := a.tryEvictions(ctx, tried, removed)
 		if err != nil || by.refused {
 			return pollResult[Verdict]{waitReason: by}, err
@@ -298,24 +298,24 @@ func protectsNothing(refusal *kube.Refusal, pod *corev1.Pod, removed []string) b
 }
 
 // toTry picks the pods for a trial, so that none is stopped while a budget or a webhook would keep another running.
-// Strimzi's are never evicted untried: Drain Cleaner answers a real eviction by ordering a restart at a time of the operator's choosing.
-func toTry(evicted, deleted []*corev1.Pod, begun bool) []*corev1.Pod {
-	ofStrimzi := func(pods []*corev1.Pod) []*corev1.Pod {
-		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return inventory.StrimziCluster(pod) == "" })
+// A pod whose eviction may be intercepted is never evicted untried, because its operator would restart it at a time of its own choosing.
+func (a *Activities) toTry(evicted, deleted []*corev1.Pod, begun bool) []*corev1.Pod {
+	intercepted := func(pods []*corev1.Pod) []*corev1.Pod {
+		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !a.Kube.EvictionMayBeIntercepted(pod) })
 	}
 	if begun {
-		return ofStrimzi(evicted)
+		return intercepted(evicted)
 	}
-	return slices.Concat(evicted, ofStrimzi(deleted))
+	return slices.Concat(evicted, intercepted(deleted))
 }
 
-// tryEvictions also lists the pods that only Drain Cleaner refuses. It does so to have their quorums checked first, as they just were.
+// tryEvictions also lists the pods that only an operator's interceptor refuses. It does so to have their quorums checked first, as they just were.
 func (a *Activities) tryEvictions(ctx context.Context, pods []*corev1.Pod, removed []string) (by waitReason, unevictable []*corev1.Pod, err error) {
 	by, err = a.evict(ctx, pods, func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
 		refusal, err := a.Kube.TryEvict(ctx, pod)
 		if protectsNothing(refusal, pod, removed) {
 			refusal = nil
-		} else if refusal != nil && refusal.DrainCleaner {
+		} else if refusal != nil && refusal.Interceptor != "" {
 			refusal, unevictable = nil, append(unevictable, pod)
 		}
 		return refusal, err

@@ -1,18 +1,13 @@
 package activities
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-
-	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/decant/decant/internal/health"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
@@ -24,7 +19,7 @@ func (a *Activities) PrepareSurge(ctx context.Context, call Call, in model.Surge
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := a.workloadFor(ctx, call, in).PrepareMembers(ctx, in)
+		wait, err := a.scalerOf(in.Workload()).PrepareMembers(ctx, a.access(call.Owner), in)
 		return a.onceOver(in.Cluster, wait, err)
 	})
 }
@@ -35,7 +30,7 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Ou
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := a.workloadFor(ctx, call, in).AddMembers(ctx, in)
+		wait, err := a.scalerOf(in.Workload()).AddMembers(ctx, a.access(call.Owner), in)
 		return a.onceOver(in.Cluster, wait, err)
 	})
 }
@@ -43,7 +38,7 @@ func (a *Activities) ScaleUp(ctx context.Context, call Call, in model.Surge) (Ou
 // FenceScaleUp follows a ScaleUp that was called off, and so may have left a write on its way.
 func (a *Activities) FenceScaleUp(ctx context.Context, call Call, in model.Surge) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, in.Cluster, func(ctx context.Context) (pollResult[Nothing], error) {
-		return doneUnless(a.workloadFor(ctx, call, in).FenceAddMembers(ctx))
+		return doneUnless(a.scalerOf(in.Workload()).FenceAddMembers(ctx, a.access(call.Owner), in))
 	})
 }
 
@@ -57,7 +52,7 @@ type SurgeJoin struct {
 // AwaitSurge waits until the surge brokers have joined the pinned cluster. Its value is their nodes.
 func (a *Activities) AwaitSurge(ctx context.Context, call Call, in SurgeJoin) (Outcome[[]string], error) {
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[[]string], error) {
-		pods, wait, err := a.workloadFor(ctx, call, in.Surge).AddedPods(ctx, in.Surge)
+		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.access(call.Owner), in.Surge)
 		if err != nil || !wait.Over() {
 			return pollResult[[]string]{waitReason: a.awaiting(in.Cluster.String(), wait)}, err
 		}
@@ -87,7 +82,8 @@ type SurgeBrokers struct {
 	// Keep says why the others must stay.
 	Keep string `json:"keep,omitempty"`
 	// Pool names the pool, whose mark is to be removed even if no broker has to be.
-	Pool string `json:"pool,omitempty"`
+	Pool     string `json:"pool,omitempty"`
+	PoolKind string `json:"poolKind,omitempty"`
 }
 
 // FindSurgeBrokers finds and pins the upgrade's surge brokers in a cluster.
@@ -103,62 +99,54 @@ func (a *Activities) FindSurgeBrokers(ctx context.Context, call Call, cluster mo
 		if err != nil {
 			return failed[SurgeBrokers](err)
 		}
-		if pool, mark := markedPool(objects, call.Owner, cluster); pool != nil {
-			return s.pinSurplus(ctx, pool, mark, patient)
+		if surplus := a.findSurplus(objects, call.Owner, cluster); surplus != nil {
+			return s.surgeBrokersToRemove(ctx, *surplus, patient)
 		}
-		set, mark := a.surged(objects, call.Owner, cluster)
-		switch {
-		case set == nil:
-			return done(SurgeBrokers{})
-		case *set.Spec.Replicas != mark.Set:
-			return done(SurgeBrokers{Keep: fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)})
-		}
-		var names []string
-		for position := mark.Set - 1; position >= mark.Before; position-- {
-			names = append(names, inventory.PodName(set, position))
-		}
-		snapshot, found, err := s.observe(ctx, names...)
-		if err != nil {
-			return failed[SurgeBrokers](err)
-		}
-		return a.surgeBrokersToRemove(inventory.NameOf(set), found.State, plan.DecideSurgeRemoval(snapshot, found, inventory.StatefulSetWorkload(set), names, patient))
+		return done(SurgeBrokers{})
 	})
 }
 
-func (a *Activities) surgeBrokersToRemove(subject string, cluster observed.Cluster, dismissal plan.SurgeRemoval) (pollResult[SurgeBrokers], error) {
-	switch {
-	case dismissal.Pending != "":
-		return waitFor[SurgeBrokers](a.expecting(subject, "%s", dismissal.Pending))
-	case len(dismissal.Recovering) > 0:
-		return waitFor[SurgeBrokers](a.recovering(dismissal.Recovering))
+// findSurplus finds a workload of the cluster to which the owner has added brokers, or returns nil.
+func (a *Activities) findSurplus(objects inventory.Objects, owner Owner, cluster model.ClusterRef) *workload.Surplus {
+	for _, kind := range inventory.OfType[workload.Scaler](a.Kube.Kinds()) {
+		if surplus := kind.FindSurplus(objects, a.access(owner), cluster); surplus != nil {
+			return surplus
+		}
 	}
-	surge := SurgeBrokers{Members: dismissal.Members, Bytes: map[string]upgrade.Bytes{}, Keep: dismissal.Keep}
+	return nil
+}
+
+func (s session) surgeBrokersToRemove(ctx context.Context, surplus workload.Surplus, patient bool) (pollResult[SurgeBrokers], error) {
+	surge := SurgeBrokers{Pool: surplus.Pool, PoolKind: surplus.PoolKind, Keep: surplus.Keep}
+	if surplus.Keep != "" {
+		return done(surge)
+	}
+	snapshot, found, err := s.observe(ctx, surplus.Pods...)
+	if err != nil {
+		return failed[SurgeBrokers](err)
+	}
+	removal := plan.DecideSurgeRemoval(snapshot, found, surplus, patient)
+	switch {
+	case removal.Pending != "":
+		return waitFor[SurgeBrokers](s.a.expecting(surplus.Subject, "%s", removal.Pending))
+	case len(removal.Recovering) > 0:
+		return waitFor[SurgeBrokers](s.a.recovering(removal.Recovering))
+	}
+	surge.Members, surge.Bytes, surge.Keep = removal.Members, map[string]upgrade.Bytes{}, removal.Keep
 	for _, member := range surge.Members {
-		if _, bytes := cluster.Load(member.ID); !member.Unregistered {
+		if _, bytes := found.State.Load(member.ID); !member.Unregistered {
 			surge.Bytes[member.Pod] = upgrade.Bytes(bytes)
 		}
 	}
 	return done(surge)
 }
 
-// surged finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
-func (a *Activities) surged(objects inventory.Objects, owner Owner, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeMark) {
-	for i := range objects.StatefulSets {
-		set := &objects.StatefulSets[i]
-		first := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
-		if mark, ours := kube.SurgeOf(owner, set); ours && mark.Set > mark.Before && a.Catalog.IsBroker(cluster, first) {
-			return set, mark
-		}
-	}
-	return nil, kube.SurgeMark{}
-}
-
 // ScaleDown takes the last pod off a StatefulSet, or any pod out of a pool, once its broker is proven empty.
 func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Member) (Outcome[Verdict], error) {
 	proofs, started, rehearsal := PodProofs{}, a.Clock.Now(), rehearser{a: a, call: call}
 	return proofs.attach(pollCluster(ctx, a, call, member.Cluster, func(ctx context.Context, s session) (pollResult[Verdict], error) {
-		own := a.workloadOf(ctx, call, member)
-		asked, wait, err := own.CheckRemove(ctx, member)
+		own := a.scalerOf(member.Workload())
+		asked, wait, err := own.CheckRemove(ctx, a.access(call.Owner), member)
 		if err != nil || asked {
 			return pollResult[Verdict]{done: true}, err
 		}
@@ -179,14 +167,15 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 		if against, err := s.judgeScaledAway(ctx, call, member, proofs); err != nil || against != nil {
 			return objected(against, err)
 		}
-		wait, err = own.RemoveMember(ctx, member)
+		wait, err = own.RemoveMember(ctx, a.access(call.Owner), member)
 		return pollResult[Verdict]{done: wait.Over(), waitReason: a.awaiting(member.String(), wait)}, err
 	}))
 }
 
 // awaitRemoval returns nil once the workload has dropped the member. An operator never will if the broker has received a replica meanwhile.
-func (s session) awaitRemoval(ctx context.Context, own workload.Workload, objects inventory.Objects, member model.Member) (objection, error) {
-	wait, err := own.AwaitRemove(objects, member)
+func (s session) awaitRemoval(ctx context.Context, owner Owner, objects inventory.Objects, member model.Member) (objection, error) {
+	own := s.a.scalerOf(member.Workload())
+	wait, err := own.AwaitRemove(objects, owner, member)
 	switch {
 	case err != nil || wait.Over() && !own.MayReturn(objects, member):
 		return nil, err
@@ -225,29 +214,22 @@ func (a *Activities) UndoScaleDown(ctx context.Context, call Call, member model.
 		if _, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod()); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := a.workloadOf(ctx, call, member).RestoreMember(ctx, member)
+		wait, err := a.scalerOf(member.Workload()).RestoreMember(ctx, a.access(call.Owner), member)
 		return a.onceOver(member.Cluster, wait, err)
 	})
 }
 
 // SurgeEnd is a cluster's pool, or without one its StatefulSet.
 type SurgeEnd struct {
-	Cluster model.ClusterRef `json:"cluster"`
-	Pool    string           `json:"pool,omitempty"`
+	Cluster  model.ClusterRef `json:"cluster"`
+	Pool     string           `json:"pool,omitempty"`
+	PoolKind string           `json:"poolKind,omitempty"`
 }
 
 // EndSurge removes the upgrade's mark. Surge brokers that must stay then count as the cluster's own.
 func (a *Activities) EndSurge(ctx context.Context, call Call, in SurgeEnd) (Outcome[Nothing], error) {
 	return poll(ctx, a, call, func(ctx context.Context) (pollResult[Nothing], error) {
-		if in.Pool != "" {
-			pending, err := a.Kube.ReleasePool(ctx, call.Owner, in.Cluster.Namespace, in.Pool)
-			return a.onceOver(in.Cluster, workload.Wait{Pending: pending}, err)
-		}
-		objects, err := a.objects(ctx, kube.Scope{Namespace: in.Cluster.Namespace})
-		set, _ := a.surged(objects, call.Owner, in.Cluster)
-		if err != nil || set == nil {
-			return doneUnless(err)
-		}
-		return doneUnless(a.Kube.ForgetSurges(ctx, call.Owner, in.Cluster.Namespace, set.Name))
+		wait, err := a.scalerOf(model.NameWorkload(in.Cluster, "", in.Pool, in.PoolKind)).Release(ctx, a.access(call.Owner), in.Cluster, in.Pool)
+		return a.onceOver(in.Cluster, wait, err)
 	})
 }

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
@@ -76,7 +75,7 @@ func (a *Activities) keepScheduledWhileQueued(ctx context.Context, node *corev1.
 	if holder, _ := kube.Holder(node); holder != "" {
 		return nil
 	}
-	objects, err := a.Kube.ReadAround(ctx, node, inventory.IsStateful)
+	objects, err := a.Kube.ReadAround(ctx, node, a.Kube.Kinds().IsStateful)
 	if err != nil {
 		return err
 	}

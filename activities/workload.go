@@ -7,28 +7,15 @@ import (
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/workload"
-	"github.com/decant/decant/internal/workload/statefulset"
-	"github.com/decant/decant/internal/workload/strimzi"
 )
 
-func (a *Activities) access(ctx context.Context, call Call, cluster model.ClusterRef) workload.Access {
-	return workload.Access{Kube: a.Kube, Owner: call.Owner, Cluster: cluster, DNS: a.DNS}
+func (a *Activities) access(owner Owner) workload.Access {
+	return workload.Access{Kube: a.Kube, Owner: owner, DNS: a.DNS, IsBroker: a.Catalog.IsBroker}
 }
 
-// workloadNamed is the one place that chooses a Workload. A member of any other owner only ever keeps its disk, which takes none.
-func (a *Activities) workloadNamed(ctx context.Context, call Call, cluster model.ClusterRef, statefulSet, pool string) workload.Workload {
-	if pool != "" {
-		return strimzi.New(a.access(ctx, call, cluster), pool)
-	}
-	return statefulset.New(a.access(ctx, call, cluster), statefulSet)
-}
-
-func (a *Activities) workloadOf(ctx context.Context, call Call, member model.Member) workload.Workload {
-	return a.workloadNamed(ctx, call, member.Cluster, member.StatefulSet, member.Pool)
-}
-
-func (a *Activities) workloadFor(ctx context.Context, call Call, surge model.Surge) workload.Workload {
-	return a.workloadNamed(ctx, call, surge.Cluster, surge.StatefulSet, surge.Pool)
+// scalerOf finds the kind that changes a workload.
+func (a *Activities) scalerOf(name model.WorkloadName) workload.Scaler {
+	return workload.KindOf[workload.Scaler](a.Kube.Kinds(), name)
 }
 
 // awaiting is the hold-up for a wait that is not over.

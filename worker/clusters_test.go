@@ -10,6 +10,7 @@ import (
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/test/installations"
 )
 
@@ -36,7 +37,7 @@ func TestTheEntriesInABlockerWorkAsPasted(t *testing.T) {
 		}
 		catalog, err := defaultConfig().catalog(in)
 		require.NoError(t, err)
-		snapshot := observed.Snapshot{Objects: inventory.Objects{Pods: in.Running}, Clusters: find("")}
+		snapshot := observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All, Pods: in.Running}, Clusters: find("")}
 		for i, found := range snapshot.Clusters {
 			cluster, err := catalog.Connect(t.Context(), found.Ref)
 			if found.Err = err; err == nil {

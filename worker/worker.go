@@ -18,6 +18,7 @@ import (
 	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/metrics"
 	"github.com/decant/decant/internal/telemetry/tracing"
+	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/upgrade"
 	"github.com/decant/decant/workflows"
 )
@@ -71,9 +72,9 @@ func New(ctx context.Context, config Config) (*Worker, error) {
 	return &Worker{activities: wired, config: config, metrics: metrics.New(clock.RealClock{})}, nil
 }
 
-// LoadKubernetes returns a client that knows every autoscaler. It makes no request.
+// LoadKubernetes returns a client that knows every kind of workload and every autoscaler. It makes no request.
 func LoadKubernetes(reach kube.Reach) (*kube.Client, error) {
-	return kube.Load(reach, conflicts.ScaleDownProtection())
+	return kube.Load(reach, kinds.All, conflicts.ScaleDownProtection())
 }
 
 // KubernetesHost returns the address of the API server.

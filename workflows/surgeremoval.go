@@ -27,7 +27,7 @@ func (g *groupRun) removeSurge(ctx workflow.Context, cluster model.ClusterRef) e
 			if surge.Keep != "" {
 				g.addNote(ctx, fmt.Sprintf("The surge broker stays, and you must remove it yourself: %s.", surge.Keep))
 			}
-			err := perform(ctx, g.runner, "remove the surge annotation", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool})
+			err := perform(ctx, g.runner, "remove the surge annotation", activities.EndSurge, activities.SurgeEnd{Cluster: cluster, Pool: surge.Pool, PoolKind: surge.PoolKind})
 			if err != nil || surge.Pool == "" {
 				return err
 			}

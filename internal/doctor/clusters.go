@@ -59,7 +59,7 @@ func (s Setup) checkClusters(ctx context.Context) clusterFindings {
 // needsOf returns the permissions that the clusters require. It includes Secrets only for a cluster that could not be
 // read. A cluster that could be read already has the Secrets it needs, which may be none, or may be granted by name.
 func needsOf(snapshot observed.Snapshot) kube.Needs {
-	needs := kube.Needs{Strimzi: snapshot.StrimziNamespaces()}
+	needs := kube.Needs{Objects: snapshot.Objects}
 	for _, found := range snapshot.Clusters {
 		needs.Namespaces = append(needs.Namespaces, found.Ref.Namespace)
 		secrets := kube.Permission{Verb: "get", Resource: "secrets", Namespace: found.Ref.Namespace}

@@ -79,7 +79,7 @@ func PlanFor(s observed.Snapshot, node *corev1.Node, brokers []*corev1.Pod, allo
 }
 
 func judgePod(s observed.Snapshot, d *Plan, node *corev1.Node, pod *corev1.Pod, allow model.Allowances) {
-	switch {
+	switch labels := s.Kinds.LabelsOf(pod); {
 	case pod.Labels[JobLabel] != "":
 		return
 	case inventory.IsVolumeHelper(pod):
@@ -88,11 +88,11 @@ func judgePod(s observed.Snapshot, d *Plan, node *corev1.Node, pod *corev1.Pod, 
 		}
 		return
 	case inventory.IsDaemon(pod):
-	case inventory.StrimziCluster(pod) != "" && !inventory.PodFinished(pod):
-		// No allowance covers it, and Drain Cleaner would answer its eviction with a restart.
+	case labels.IsMember && !inventory.PodFinished(pod):
+		// No allowance covers it, and the operator's webhook may answer its eviction with a restart.
 		d.Blockers = append(d.Blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(pod),
-			Message: "Strimzi labels this pod a broker or a controller, and no quorum check of Decant's covers it on " + node.Name,
+			Message: labels.Operator + " labels this pod a broker or a controller, and no quorum check of Decant's covers it on " + node.Name,
 			Fix:     "Get its cluster's brokers running, so that they can be asked. If the pod is new there, abort and start again.",
 		})
 		return

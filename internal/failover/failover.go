@@ -109,7 +109,7 @@ func localDisk(o inventory.Objects, pod *corev1.Pod, member bool) (why string, l
 		}
 		// Any StatefulSet may be a quorum's voters. What goes with such a pod is scratch only if its data has another place.
 		goesWithPod := volume.EmptyDir != nil || volume.Ephemeral != nil
-		mayHoldData := (member || inventory.IsStateful(pod)) && (!claimed || strings.HasPrefix(volume.Name, "data"))
+		mayHoldData := (member || o.Kinds.IsStateful(pod)) && (!claimed || strings.HasPrefix(volume.Name, "data"))
 		switch {
 		case goesWithPod && mayHoldData:
 			return "volume " + volume.Name + " may hold a stateful pod's data, and goes with the pod", true

@@ -64,7 +64,7 @@ func (g *Guard) judge(ctx context.Context, e eviction) (ruling, error) {
 	switch {
 	case err != nil:
 		return ruling{}, err
-	case pod != nil && !inventory.IsStateful(pod) && !g.Catalog.IsMember(pod):
+	case pod != nil && !g.Kube.Kinds().IsStateful(pod) && !g.Catalog.IsMember(pod):
 		return allow(), nil
 	case pod == nil || pod.Spec.NodeName == "" || inventory.PodFinished(pod):
 		return g.judgeAway(ctx, e, pod)
@@ -201,8 +201,8 @@ func (g *Guard) judgeDrain(ctx context.Context, e eviction, pod *corev1.Pod, nod
 	if pod.DeletionTimestamp != nil {
 		return allow(), nil // somebody has deleted it, which is no request to move anything
 	}
-	if refusal, _ := g.Kube.TryEvict(ctx, pod); refusal != nil && refusal.DrainCleaner { // whatever else refuses is for the plan to name
-		return refuse("%s stays, and nothing is started: Strimzi's Drain Cleaner answers its evictions too, and would restart it mid-move. Take this namespace out of its webhook", e), nil
+	if refusal, _ := g.Kube.TryEvict(ctx, pod); refusal != nil && refusal.Interceptor != "" { // whatever else refuses is for the plan to name
+		return refuse("%s stays, and nothing is started: %s answers its evictions too, and would restart it mid-move. Take this namespace out of its webhook", e, refusal.Interceptor), nil
 	}
 	err = g.start(ctx, "the guard, at an eviction by "+e.by, DrainRequest(g.Settings, node.Name, consent.Disk))
 	return refuse("upgrade %s has begun, with disk: %s, and lets this drain finish once that is safe. Uncordon %s to call it off. See `decant watch %[1]s`", id, consent.Disk, node.Name), err
@@ -223,13 +223,13 @@ func (g *Guard) judgeUnguarded(ctx context.Context, e eviction, id string, conse
 // consentFor asks a cluster that has not opted in for its voters only before a move, which would delete
 // their disks. Otherwise its outage would hold up a drain that is no concern of Decant's.
 func (g *Guard) consentFor(ctx context.Context, pod *corev1.Pod, node *corev1.Node, closure inventory.ExternalCordon) (consent Consent, err error) {
-	// A read of all namespaces passes over what Decant may not see of Strimzi's, and so would miss this pod's opt-in.
-	if inventory.StrimziCluster(pod) != "" {
+	// A read of all namespaces passes over what Decant may not see of an operator's resources, and so would miss this pod's opt-in.
+	if g.Kube.Kinds().LabelsOf(pod).IsMember {
 		if _, err := g.Kube.Read(ctx, kube.Scope{Namespace: pod.Namespace}); err != nil {
 			return consent, err
 		}
 	}
-	objects, err := g.Kube.ReadAround(ctx, node, func(pod *corev1.Pod) bool { return inventory.IsStateful(pod) || g.Catalog.IsMember(pod) }, pod.Namespace)
+	objects, err := g.Kube.ReadAround(ctx, node, func(pod *corev1.Pod) bool { return g.Kube.Kinds().IsStateful(pod) || g.Catalog.IsMember(pod) }, pod.Namespace)
 	if err != nil {
 		return consent, err
 	}

@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"errors"
+	"github.com/decant/decant/internal/workload/strimzi"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -117,7 +118,7 @@ func TestEvictions(t *testing.T) {
 		"the locks may not be read":       {bend: []func(*world){optOut, func(w *world) { w.forbidden = "configmaps" }}, code: 429, says: "configmaps is forbidden"},
 		"Strimzi's opt-in may not be read": {bend: []func(*world){optOut, func(w *world) {
 			w.forbidden = "kafkas"
-			maps.Copy(w.broker.Labels, map[string]string{inventory.StrimziKindLabel: "Kafka", inventory.StrimziClusterLabel: "broker", "strimzi.io/name": "broker-kafka"})
+			maps.Copy(w.broker.Labels, map[string]string{strimzi.KindLabel: "Kafka", strimzi.ClusterLabel: "broker", "strimzi.io/name": "broker-kafka"})
 		}}, code: 429, says: "kafkas is forbidden"},
 		"Temporal is down":                   {bend: []func(*world){func(w *world) { w.outage = errors.New("no Temporal") }}, code: 429, says: "no Temporal"},
 		"Temporal is down during a move":     {bend: []func(*world){held, func(w *world) { w.outage = errors.New("no Temporal") }}, code: 429, says: "held by upgrade by-hand"},

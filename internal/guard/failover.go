@@ -71,7 +71,7 @@ func (g *Guard) failoverOf(mirror *mirror, pod *corev1.Pod) failover.Failover {
 		return asked
 	}
 	storage := mirror.Storage(pod)
-	storage.ClassKinds = g.ClassKinds
+	storage.Kinds, storage.ClassKinds = g.Kube.Kinds(), g.ClassKinds
 	return failover.Grant(storage, asked, pod, g.Catalog.IsMember(pod))
 }
 

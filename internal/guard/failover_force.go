@@ -134,7 +134,7 @@ func (c *coroner) surroundings(ctx context.Context, pods []*corev1.Pod) (observe
 	if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
 		return c.Catalog.IsMember(pod) || len(inventory.PVCNames(pod)) > 0
 	}) {
-		return observed.Snapshot{}, nil
+		return observed.Snapshot{Objects: inventory.Objects{Kinds: c.Kube.Kinds()}}, nil
 	}
 	objects, err := c.Kube.Read(ctx, kube.Scope{Namespace: pods[0].Namespace})
 	objects.ClassKinds = c.ClassKinds

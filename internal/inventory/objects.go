@@ -25,10 +25,10 @@ type Objects struct {
 	// CSINodes and Capacities are read only for a decision over the whole pool, and only if HasLocalCSIVolumes.
 	CSINodes   []storagev1.CSINode
 	Capacities []storagev1.CSIStorageCapacity
-	// Kafkas and NodePools are those of the namespaces that have pods or claims of Strimzi's.
-	Kafkas    []Kafka
-	NodePools []NodePool
-	// Autoscalers and DeclaredPods, which are those in the StrimziPodSets, are read only for a decision over the whole pool.
+	// Kinds recognize the workloads. Custom are the custom objects that they read, of the namespaces that have their pods or PVCs.
+	Kinds  WorkloadKinds
+	Custom []metav1.Object
+	// Autoscalers and DeclaredPods, which an operator has written out in full, are read only for a decision over the whole pool.
 	Autoscalers  []autoscalingv2.HorizontalPodAutoscaler
 	DeclaredPods []corev1.Pod
 	// Unread names the permissions for want of which one of those two is empty.
@@ -122,6 +122,26 @@ func Find[T any, P interface {
 		}
 	}
 	return nil
+}
+
+// FindCustom finds a custom object of type T, or returns the zero value.
+func FindCustom[T metav1.Object](o Objects, namespace, name string) (none T) {
+	for _, object := range OfType[T](o.Custom) {
+		if object.GetNamespace() == namespace && object.GetName() == name {
+			return object
+		}
+	}
+	return none
+}
+
+// OfType lists the items that are a T: the custom objects of one type, or the kinds that have an optional interface.
+func OfType[T, Item any](items []Item) (matching []T) {
+	for _, item := range items {
+		if typed, is := any(item).(T); is {
+			matching = append(matching, typed)
+		}
+	}
+	return matching
 }
 
 // NameOf is namespace/name.

@@ -114,11 +114,3 @@ func (o Objects) StillWants(pod *corev1.Pod) bool {
 	set := o.StatefulSetOf(pod)
 	return set == nil || PositionOf(set, pod.Name) < *set.Spec.Replicas
 }
-
-// IsScaledDownPast reports whether a member's set has been scaled down past it.
-func (o Objects) IsScaledDownPast(member model.Member) bool {
-	if set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet); set != nil {
-		return member.Position >= *set.Spec.Replicas
-	}
-	return member.Pool != "" && o.OutOfPool(member)
-}

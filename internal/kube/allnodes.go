@@ -103,7 +103,7 @@ func (c *Client) ReleaseNodes(ctx context.Context, owner Owner) error {
 			setTaint(node, wipeTaint, false)
 			delete(node.Annotations, markStage)
 			delete(node.Annotations, markBoot)
-			unstamp(&node.ObjectMeta)
+			Unstamp(&node.ObjectMeta)
 		}
 		return nil
 	})

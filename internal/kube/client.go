@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube/clientset"
 )
 
@@ -27,6 +28,7 @@ type Client struct {
 	custom dynamic.Interface
 	config *rest.Config
 	reach  Reach
+	kinds  inventory.WorkloadKinds
 	nodes  nodeCache
 	// protection keeps a node from being scaled down. A node that an upgrade locks gets it with the same write.
 	protection Override
@@ -36,10 +38,10 @@ type Client struct {
 }
 
 // New wraps a clientset. The configuration is needed only for port-forwarding.
-// noScaleDown are the annotations that protect a node from scale-down.
-func New(api *clientset.Clientset, config *rest.Config, reach Reach, noScaleDown map[string]string) *Client {
+// kinds are all the kinds of workload, and noScaleDown are the annotations that protect a node from scale-down.
+func New(api *clientset.Clientset, config *rest.Config, reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]string) *Client {
 	lifetime, end := context.WithCancel(context.Background())
-	return &Client{api: api, config: config, reach: reach, protection: Override{markShield, noScaleDown}, lifetime: lifetime, end: end}
+	return &Client{api: api, config: config, reach: reach, kinds: kinds.All(), protection: Override{markShield, noScaleDown}, lifetime: lifetime, end: end}
 }
 
 // Close ends the client's watch of the nodes.
@@ -52,7 +54,7 @@ func (c *Client) WithCustom(custom dynamic.Interface) *Client {
 }
 
 // Load finds the cluster as kubectl does, or from inside a pod. It makes no request.
-func Load(reach Reach, noScaleDown map[string]string) (*Client, error) {
+func Load(reach Reach, kinds inventory.WorkloadKinds, noScaleDown map[string]string) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.MigrationRules = nil
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
@@ -79,7 +81,7 @@ func Load(reach Reach, noScaleDown map[string]string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig; check KUBECONFIG: %w", err)
 	}
-	return New(api, config, reach, noScaleDown).WithCustom(custom), nil
+	return New(api, config, reach, kinds, noScaleDown).WithCustom(custom), nil
 }
 
 // Host is the API server's address.
@@ -88,7 +90,10 @@ func (c *Client) Host() string { return c.config.Host }
 // API is the clientset, for a provider that works through Kubernetes.
 func (c *Client) API() *clientset.Clientset { return c.api }
 
-// Custom is the client of custom resources, for a provider that works through them.
+// Kinds are the kinds of workload.
+func (c *Client) Kinds() inventory.WorkloadKinds { return c.kinds }
+
+// Custom is the client of custom resources.
 func (c *Client) Custom() dynamic.Interface { return c.custom }
 
 // Ping checks that the API server answers and knows who Decant is. What Decant may do there is for the plan to say.

@@ -59,6 +59,19 @@ func (r CustomResource[T]) List(ctx context.Context, api dynamic.Interface, name
 	return objects, err
 }
 
+// Listable is a CustomResource of any type.
+type Listable interface {
+	listObjects(ctx context.Context, api dynamic.Interface, namespace string) ([]metav1.Object, error)
+}
+
+func (r CustomResource[T]) listObjects(ctx context.Context, api dynamic.Interface, namespace string) (objects []metav1.Object, _ error) {
+	listed, err := r.List(ctx, api, namespace)
+	for i := range listed {
+		objects = append(objects, any(&listed[i]).(metav1.Object))
+	}
+	return objects, err
+}
+
 // Get reads one object.
 func (r CustomResource[T]) Get(ctx context.Context, api dynamic.Interface, namespace, name string) (object T, err error) {
 	err = r.With(ctx, api, namespace, name, func(_ dynamic.ResourceInterface, read *T) error {

@@ -14,8 +14,10 @@ import (
 	"k8s.io/client-go/util/retry"
 )
 
-// asDecant names Decant as the manager of the fields that a patch sets.
-var asDecant = metav1.PatchOptions{FieldManager: "decant"}
+// FieldManager names Decant as the manager of the fields that it writes.
+const FieldManager = "decant"
+
+var asDecant = metav1.PatchOptions{FieldManager: FieldManager}
 
 type object interface {
 	metav1.Object

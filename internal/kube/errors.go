@@ -1,8 +1,6 @@
 package kube
 
 import (
-	"errors"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/decant/decant/internal/wording"
@@ -21,8 +19,6 @@ func (e *InterferenceError) Error() string { return e.Subject + ": " + e.Change 
 func lockLost(subject string) error {
 	return &InterferenceError{subject, "this upgrade no longer holds its lock", "Somebody removed Decant's marks. Put them back, or terminate the workflow and run `decant cleanup " + wording.ThisUpgrade + "`."}
 }
-
-var errNoCustom = errors.New("this client reads no custom resources")
 
 // IgnoreNotFound returns nil in place of a "not found" error.
 func IgnoreNotFound(err error) error {

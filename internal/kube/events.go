@@ -124,7 +124,7 @@ func (n *NodeEvents) create(ctx context.Context, event telemetry.Event) error {
 	const longestNode = 200 // the name of an Event may be no longer than a node's
 	node := event.Node
 	if len(node) > longestNode {
-		node = digest(node)
+		node = Digest(node)
 	}
 	at := metav1.NewTime(event.At)
 	object := &corev1.Event{
@@ -147,7 +147,7 @@ func (n *NodeEvents) create(ctx context.Context, event telemetry.Event) error {
 // Warn records a warning Event about an object. The name follows from the message, so that all the workers make one between them.
 func (c *Client) Warn(ctx context.Context, about corev1.ObjectReference, reason, message string, now time.Time) error {
 	_, err := c.api.CoreV1().Events(about.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: "decant." + digest(string(about.UID)+about.Name+message)},
+		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: "decant." + Digest(string(about.UID)+about.Name+message)},
 		InvolvedObject: about, Type: corev1.EventTypeWarning, Reason: reason, Message: message,
 		Source: corev1.EventSource{Component: "decant"}, Count: 1, FirstTimestamp: metav1.NewTime(now), LastTimestamp: metav1.NewTime(now),
 	}, metav1.CreateOptions{})

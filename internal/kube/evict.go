@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/inventory"
 )
 
 // Refusal is why an eviction was not granted.
@@ -21,8 +22,10 @@ type Refusal struct {
 	Temporary bool
 	// Budget is true if it was a PodDisruptionBudget.
 	Budget bool
-	// DrainCleaner is true if Strimzi's webhook said no, which it does to every eviction of a broker or a controller.
-	DrainCleaner bool
+	// Interceptor names the operator's webhook that said no, if that is all that is in the way. Only TryEvict sets it.
+	Interceptor string
+	// Status is the API server's answer.
+	Status metav1.Status
 	// Denial is NotDenied for a temporary refusal, and for a fault of the API server.
 	Denial Denial
 }
@@ -33,15 +36,41 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
 	return c.askToEvict(ctx, pod, nil)
 }
 
-// TryEvict asks whether an eviction would be granted, and spends no budget.
-// The refusal is Drain Cleaner's only if nothing else is found to be in the way.
-func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
-	ctx = fence.DryRun(ctx)
-	refusal, err := c.askToEvict(ctx, pod, dryRunAll)
-	if err != nil || refusal == nil || !refusal.DrainCleaner {
-		return refusal, err
+// EvictionInterceptor is a kind of workload whose operator may have a webhook that denies every eviction of a member,
+// and that answers a real one by restarting the pod at a time of its own choosing.
+type EvictionInterceptor interface {
+	// MayInterceptEviction reports whether such a webhook, if it is installed, would answer for the pod.
+	MayInterceptEviction(pod *corev1.Pod) bool
+	// ExplainRefusal is given the refusal of a dry run for such a pod. If the refusal is the webhook's, ExplainRefusal
+	// returns any other refusal that it hides, or else sets Interceptor.
+	ExplainRefusal(ctx context.Context, c *Client, pod *corev1.Pod, refusal *Refusal) (*Refusal, error)
+}
+
+// EvictionMayBeIntercepted reports whether an operator's webhook may answer the pod's eviction with a restart.
+// Such a pod must never be evicted before TryEvict has shown that no Interceptor refuses.
+func (c *Client) EvictionMayBeIntercepted(pod *corev1.Pod) bool { return c.interceptorOf(pod) != nil }
+
+func (c *Client) interceptorOf(pod *corev1.Pod) EvictionInterceptor {
+	for _, kind := range inventory.OfType[EvictionInterceptor](c.kinds) {
+		if kind.MayInterceptEviction(pod) {
+			return kind
+		}
 	}
-	return c.tryPastDrainCleaner(ctx, pod, refusal)
+	return nil
+}
+
+// TryEvict asks whether an eviction would be granted, and spends no budget.
+func (c *Client) TryEvict(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	refusal, err := c.DryRunEviction(ctx, pod)
+	if kind := c.interceptorOf(pod); refusal != nil && kind != nil {
+		return kind.ExplainRefusal(ctx, c, pod, refusal)
+	}
+	return refusal, err
+}
+
+// DryRunEviction is TryEvict without the look past an interceptor.
+func (c *Client) DryRunEviction(ctx context.Context, pod *corev1.Pod) (*Refusal, error) {
+	return c.askToEvict(fence.DryRun(ctx), pod, dryRunAll)
 }
 
 // guardSecret is in the URL that the API server quotes when it cannot reach the guard.
@@ -64,7 +93,7 @@ func (c *Client) askToEvict(ctx context.Context, pod *corev1.Pod, dryRun []strin
 	}
 	return &Refusal{
 		Message: guardSecret.ReplaceAllString(strings.Join(messages, " "), "/evictions/…"), Temporary: apierrors.IsTooManyRequests(err), Denial: DenialOf(err),
-		Budget: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), DrainCleaner: fromDrainCleaner(pod, status.ErrStatus),
+		Budget: apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), Status: status.ErrStatus,
 	}, nil
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/decant/decant/internal/fence"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/workload/kinds"
 )
 
 // fencedServer is an API server that has the owner's lock and one node, and answers every write with one status.
@@ -58,7 +59,7 @@ func loadFenced(t *testing.T) (*kube.Client, *fencedServer) {
 	config := fmt.Sprintf(`{"current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],"clusters":[{"name":"c","cluster":{"server":%q}}]}`, server.URL)
 	require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
 	t.Setenv("KUBECONFIG", file)
-	client, err := kube.Load(kube.ReachDirect, nil)
+	client, err := kube.Load(kube.ReachDirect, kinds.All, nil)
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client, api

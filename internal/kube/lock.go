@@ -32,7 +32,7 @@ type Lock struct {
 }
 
 // lockName comes from the cluster's own id, on which workers agree however each is configured.
-func lockName(cluster model.ClusterRef) string { return "decant-lock-" + digest(cluster.ID) }
+func lockName(cluster model.ClusterRef) string { return "decant-lock-" + Digest(cluster.ID) }
 
 func (c *Client) readLock(ctx context.Context, cluster model.ClusterRef) (*corev1.ConfigMap, error) {
 	return orNil(c.api.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, lockName(cluster), metav1.GetOptions{}))
@@ -88,7 +88,7 @@ func (c *Client) LockCluster(ctx context.Context, owner Owner, cluster model.Clu
 		Labels:      map[string]string{managedBy: "decant"},
 		Annotations: map[string]string{markCluster: cluster.String(), markSystem: cluster.System, markClusterID: cluster.ID},
 	}}
-	owner.stamp(&object.ObjectMeta)
+	owner.Stamp(&object.ObjectMeta)
 	_, err = c.api.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }

@@ -26,8 +26,6 @@ const (
 	markEviction    = "decant/eviction"               // on the requests to evict that Decant itself makes
 	markShield      = "decant/shield"                 // on a node: who protects it from scale-down, and its annotations before
 	markApart       = "decant/apart-"                 // the start of a taint's key, and on a lock of the annotation that describes it
-	markAdded       = "decant/surge-object-"          // on a lock: the start of the annotations that list what was added for surge brokers
-	markAddedBy     = "decant/added-by"               // on an object that was created for a surge broker: the run
 	markWiping      = "decant/wiping"                 // a taint: the members of the node have stopped, and their PVCs are to be deleted
 	markLedgerParts = "decant/ledger-parts"           // on a lock: the ConfigMaps that hold the rest of a large ledger
 	markAvoid       = "decant/avoid-"                 // the start of a taint's key
@@ -57,17 +55,20 @@ func (o Owner) Holds(object metav1.Object) bool {
 	return held && holder == o
 }
 
-func (o Owner) stamp(meta *metav1.ObjectMeta) {
+// Stamp annotates an object as held by the owner.
+func (o Owner) Stamp(meta *metav1.ObjectMeta) {
 	metav1.SetMetaDataAnnotation(meta, markUpgrade, o.Upgrade)
 	metav1.SetMetaDataAnnotation(meta, markRun, o.Run)
 }
 
-func unstamp(meta *metav1.ObjectMeta) {
+// Unstamp removes the annotations that name an owner.
+func Unstamp(meta *metav1.ObjectMeta) {
 	delete(meta.Annotations, markUpgrade)
 	delete(meta.Annotations, markRun)
 }
 
-func digest(text string) string {
+// Digest is a short hash, for use in a name or a key.
+func Digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:6])
 }

@@ -54,7 +54,7 @@ func (c *Client) take(o Owner, node *corev1.Node, stage Stage) error {
 	if rival, held := o.OtherHolder(node); held {
 		return &HeldError{Subject: "node " + node.Name, Holder: rival}
 	}
-	o.stamp(&node.ObjectMeta)
+	o.Stamp(&node.ObjectMeta)
 	setStage(node, stage)
 	setTaint(node, avoidTaint(o), stage.Unfinished())
 	c.protection.Set(&node.ObjectMeta, o)
@@ -289,7 +289,7 @@ func (c *Client) DeleteNode(ctx context.Context, machine model.Machine) error {
 
 // avoidTaint has a key for each owner, since several upgrades may avoid the same node.
 func avoidTaint(owner Owner) corev1.Taint {
-	return corev1.Taint{Key: markAvoid + digest(owner.Run), Effect: corev1.TaintEffectPreferNoSchedule}
+	return corev1.Taint{Key: markAvoid + Digest(owner.Run), Effect: corev1.TaintEffectPreferNoSchedule}
 }
 
 // rackTaint is for the nodes outside a new broker's rack. Unlike avoidTaint, it stays when such a node's own upgrade ends.

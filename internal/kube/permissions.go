@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/inventory"
 )
 
 // Permission is one verb on one kind of object.
@@ -33,8 +35,8 @@ type Needs struct {
 	MovesData  bool
 	// KeptScheduled are the namespaces of the pods that may have to be let back onto cordoned nodes.
 	KeptScheduled []string
-	// Strimzi are the namespaces that have Strimzi's clusters. They count only if they are among Namespaces.
-	Strimzi []string
+	// Objects show which of those namespaces have an operator's clusters.
+	Objects inventory.Objects
 	// LocalCSI is true if a CSI driver keeps volumes on the nodes.
 	LocalCSI bool
 	// Others are those of its provider.
@@ -70,10 +72,9 @@ func (c *Client) permissionsFor(needs Needs) []Permission {
 		if needs.MovesData {
 			list = slices.Concat(list, Permissions(namespace, "", "persistentvolumeclaims", "delete"), Permissions(namespace, "apps", "statefulsets", "get", "patch"))
 		}
-		if slices.Contains(needs.Strimzi, namespace) {
-			list = slices.Concat(list, Permissions(namespace, strimziGroup, kafkas, "list"), Permissions(namespace, strimziGroup, nodePools, "list"))
-			if needs.MovesData {
-				list = append(list, Permissions(namespace, strimziGroup, nodePools, "get", "patch")...)
+		for _, in := range c.installationsIn(needs.Objects) {
+			if in.namespace == namespace {
+				list = append(list, in.Needs(namespace, needs.MovesData)...)
 			}
 		}
 		if c.reach != ReachDirect {

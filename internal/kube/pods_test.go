@@ -62,6 +62,9 @@ func TestEvictionIsPinnedAndExplainsARefusal(t *testing.T) {
 		failWith(api, "create", c.answer)
 		refusal, err := client.Evict(t.Context(), newPod("pinned"))
 		require.NoError(t, err, name)
+		if c.refusal != nil {
+			c.refusal.Status = c.answer.(apierrors.APIStatus).Status()
+		}
 		assert.Equal(t, c.refusal, refusal, name)
 		eviction := lastAction(api).(clienttesting.CreateAction).GetObject().(*policyv1.Eviction)
 		assert.Equal(t, metav1.NewUIDPreconditions("pinned"), eviction.DeleteOptions.Preconditions, name)

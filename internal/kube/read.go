@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/internal/inventory"
 )
@@ -38,7 +39,7 @@ func (s Scope) only(field string) metav1.ListOptions {
 
 // Read lists the objects that decisions need, from the API server and never from a cache.
 func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, error) {
-	var objects inventory.Objects
+	objects := inventory.Objects{Kinds: c.kinds}
 	var group errgroup.Group
 	core, storage, all := c.api.CoreV1(), c.api.StorageV1(), metav1.ListOptions{}
 	readInto(ctx, &group, &objects.Nodes, core.Nodes().List, scope.only("metadata.name"))
@@ -51,7 +52,7 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 		if err := group.Wait(); err != nil {
 			return objects, err
 		}
-		if !objects.UsesStorage(scope.Node) && len(objects.StrimziNamespaces()) == 0 {
+		if !objects.UsesStorage(scope.Node) && len(c.installationsIn(objects)) == 0 {
 			return objects, nil
 		}
 	}
@@ -69,14 +70,14 @@ func (c *Client) Read(ctx context.Context, scope Scope) (inventory.Objects, erro
 			return objects, err
 		}
 	}
-	err := c.readStrimzi(ctx, scope, &objects)
+	err := c.readCustom(ctx, scope, &objects)
 	return objects, err
 }
 
 // ReadAround is Read for one node, with all the pods of the given namespaces and of those that have a pod with state or a PVC there.
 // The node's other pods come from the API server's cache, which has an index by node. A consistent list may have to scan every pod in etcd.
 func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState func(*corev1.Pod) bool, given ...string) (inventory.Objects, error) {
-	objects, scope, all := inventory.Objects{Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
+	objects, scope, all := inventory.Objects{Kinds: c.kinds, Nodes: []corev1.Node{*node}}, Scope{Node: node.Name}, metav1.ListOptions{}
 	var group errgroup.Group
 	readInto(ctx, &group, &objects.Pods, c.api.CoreV1().Pods("").List, cached(scope.only("spec.nodeName")))
 	readInto(ctx, &group, &objects.Volumes, c.api.CoreV1().PersistentVolumes().List, all)
@@ -104,7 +105,7 @@ func (c *Client) ReadAround(ctx context.Context, node *corev1.Node, hasState fun
 		}
 		objects.Pods = append(objects.Pods, pods...)
 	}
-	err := c.readStrimzi(ctx, scope, &objects)
+	err := c.readCustom(ctx, scope, &objects)
 	return objects, err
 }
 
@@ -123,7 +124,7 @@ func readInto[T any, L runtime.Object](ctx context.Context, group *errgroup.Grou
 	})
 }
 
-// readOwners reads who scales the workloads, and which pods Strimzi has declared. A missing permission is recorded, and is no error.
+// readOwners reads who scales the workloads, and which pods the operators have declared. A missing permission is recorded, and is no error.
 func (c *Client) readOwners(ctx context.Context, namespace string, objects *inventory.Objects) (err error) {
 	unlessForbidden := func(permission string, err error) error {
 		if apierrors.IsForbidden(err) {
@@ -134,14 +135,15 @@ func (c *Client) readOwners(ctx context.Context, namespace string, objects *inve
 	}
 	objects.Autoscalers, err = listAll[autoscalingv2.HorizontalPodAutoscaler](ctx, c.api.AutoscalingV2().HorizontalPodAutoscalers(namespace).List, metav1.ListOptions{})
 	err = unlessForbidden("list horizontalpodautoscalers", err)
-	for _, namespace := range objects.StrimziNamespaces() {
-		pods, podsErr := c.declaredPods(ctx, namespace)
-		objects.DeclaredPods, err = append(objects.DeclaredPods, pods...), cmp.Or(err, unlessForbidden("list strimzipodsets in "+namespace, podsErr))
+	for _, in := range c.installationsIn(*objects) {
+		pods, resource, podsErr := in.DeclaredPods(ctx, c.custom, in.namespace)
+		objects.DeclaredPods, err = append(objects.DeclaredPods, pods...), cmp.Or(err, unlessForbidden("list "+resource+" in "+in.namespace, IgnoreNotFound(podsErr)))
 	}
 	return err
 }
 
-func (c *Client) budgets(ctx context.Context, namespace string) ([]policyv1.PodDisruptionBudget, error) {
+// PDBs lists a namespace's PodDisruptionBudgets.
+func (c *Client) PDBs(ctx context.Context, namespace string) ([]policyv1.PodDisruptionBudget, error) {
 	return listAll[policyv1.PodDisruptionBudget](ctx, c.api.PolicyV1().PodDisruptionBudgets(namespace).List, metav1.ListOptions{})
 }
 
@@ -152,4 +154,59 @@ func (c *Client) Attachments(ctx context.Context) ([]storagev1.VolumeAttachment,
 		return nil, nil
 	}
 	return attachments, err
+}
+
+// CustomKind is a kind of workload that has custom resources. The client asks for them only in the namespaces in which
+// the kind's labels show a member's pod or PVC.
+type CustomKind interface {
+	inventory.WorkloadKind
+	// Resources are listed into Objects.Custom. A resource that is not served has no objects.
+	Resources() []Listable
+	// DeclaredPods lists the pods that the operator has written out in full, and names the resource that has them.
+	DeclaredPods(ctx context.Context, api dynamic.Interface, namespace string) (_ []corev1.Pod, resource string, _ error)
+	// Needs are the permissions that an upgrade takes on the resources.
+	Needs(namespace string, movesData bool) []Permission
+	// PodSelector selects at least the pods of the kind's members, so that a cleanup can find their namespaces.
+	PodSelector() string
+	// SurgePods names the pods that the owner has added through one of Objects.Custom, and has yet to remove.
+	SurgePods(owner Owner, object metav1.Object) []string
+}
+
+// installation is a namespace that has the members of a CustomKind.
+type installation struct {
+	CustomKind
+	namespace string
+}
+
+func (c *Client) installationsIn(objects inventory.Objects) (found []installation) {
+	for _, kind := range inventory.OfType[CustomKind](c.kinds) {
+		var namespaces []string
+		add := func(object metav1.Object) {
+			if kind.LabelsOf(object).IsMember && !slices.Contains(namespaces, object.GetNamespace()) {
+				namespaces, found = append(namespaces, object.GetNamespace()), append(found, installation{kind, object.GetNamespace()})
+			}
+		}
+		for i := range objects.Pods {
+			add(&objects.Pods[i])
+		}
+		for i := range objects.PVCs {
+			add(&objects.PVCs[i])
+		}
+	}
+	return found
+}
+
+// readCustom passes over a namespace that Decant may not read, unless it is the one asked for,
+// so that a cluster which is none of Decant's business does not keep it from the other nodes.
+func (c *Client) readCustom(ctx context.Context, scope Scope, objects *inventory.Objects) error {
+	for _, in := range c.installationsIn(*objects) {
+		for _, resource := range in.Resources() {
+			listed, err := resource.listObjects(ctx, c.custom, in.namespace)
+			if IgnoreNotFound(err) != nil && (!apierrors.IsForbidden(err) || scope.Namespace != "") {
+				return err
+			}
+			objects.Custom = append(objects.Custom, listed...)
+		}
+	}
+	return nil
 }

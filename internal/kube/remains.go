@@ -41,16 +41,32 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespaces, pools, err := c.allNodePools(ctx)
-	if err != nil {
+	operated, customKinds := inventory.Objects{}, inventory.OfType[CustomKind](c.kinds)
+	for _, kind := range customKinds {
+		pods, err := listAll[corev1.Pod](ctx, c.api.CoreV1().Pods("").List, metav1.ListOptions{LabelSelector: kind.PodSelector()})
+		if err != nil {
+			return nil, err
+		}
+		operated.Pods = append(operated.Pods, pods...)
+	}
+	if err := c.readCustom(ctx, Scope{}, &operated); err != nil {
 		return nil, err
+	}
+	var namespaces []string
+	for _, in := range c.installationsIn(operated) {
+		namespaces = append(namespaces, in.namespace)
 	}
 	var runs markedRuns
 	for _, node := range nodes {
 		runs.of(&node).addNode(&node)
 	}
-	for _, pool := range pools {
-		runs.of(&pool).addPool(&pool)
+	for _, object := range operated.Custom {
+		run := runs.of(object)
+		for _, kind := range customKinds {
+			for _, pod := range kind.SurgePods(Owner(run.Run), object) {
+				run.SurgeBrokers = append(run.SurgeBrokers, object.GetNamespace()+"/"+pod)
+			}
+		}
 	}
 	for _, set := range sets {
 		namespaces = append(namespaces, set.Namespace)
@@ -95,13 +111,6 @@ func (r *Leftovers) addNode(node *corev1.Node) {
 	}
 	if stage.InProgress() {
 		r.InProgress = append(r.InProgress, model.MachineOf(node))
-	}
-}
-
-func (r *Leftovers) addPool(pool *inventory.NodePool) {
-	mark, _ := PoolChangeOf(Owner(r.Run), pool)
-	for _, id := range mark.Surplus() {
-		r.SurgeBrokers = append(r.SurgeBrokers, pool.Namespace+"/"+pool.PodName(id))
 	}
 }
 

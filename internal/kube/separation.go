@@ -15,10 +15,10 @@ import (
 )
 
 // separationPrefix starts the keys of the owner's separation taints, and of the lock's annotations that describe them.
-func separationPrefix(owner Owner) string { return markApart + digest(owner.Run) + "-" }
+func separationPrefix(owner Owner) string { return markApart + Digest(owner.Run) + "-" }
 
 func separationTaint(owner Owner, separation model.Separation) corev1.Taint {
-	return corev1.Taint{Key: separationPrefix(owner) + digest(separation.String()), Effect: corev1.TaintEffectNoSchedule}
+	return corev1.Taint{Key: separationPrefix(owner) + Digest(separation.String()), Effect: corev1.TaintEffectNoSchedule}
 }
 
 // TaintForSeparation puts the separation's taint on the named nodes, and takes it off any that a member has left.

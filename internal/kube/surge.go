@@ -42,7 +42,7 @@ func (c *Client) Scale(ctx context.Context, owner Owner, namespace, name string,
 		}
 		mark.Set = to
 		encoded, err := json.Marshal(mark)
-		owner.stamp(&set.ObjectMeta)
+		owner.Stamp(&set.ObjectMeta)
 		set.Annotations[markSurge], set.Spec.Replicas = string(encoded), &to
 		return err
 	})
@@ -72,7 +72,7 @@ func (c *Client) ForgetSurges(ctx context.Context, owner Owner, namespace string
 		err := Edit(ctx, sets, listed.Name, func(set *appsv1.StatefulSet) error {
 			if owner.Holds(set) {
 				delete(set.Annotations, markSurge)
-				unstamp(&set.ObjectMeta)
+				Unstamp(&set.ObjectMeta)
 			}
 			return nil
 		})

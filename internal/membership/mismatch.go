@@ -75,7 +75,7 @@ func uncountedBrokers(s observed.Snapshot, found *observed.DiscoveredCluster) (s
 		}
 		for i := range s.Pods {
 			pod := &s.Pods[i]
-			if sibling := owner != nil && metav1.IsControlledBy(pod, &metav1.ObjectMeta{UID: owner.UID}); pod == stray || sibling && !found.Has(pod) {
+			if sibling := owner != nil && metav1.IsControlledBy(pod, &metav1.ObjectMeta{UID: owner.UID}); pod == stray || sibling && !found.Has(s.Objects, pod) {
 				strays = lists.AppendNew(strays, pod)
 			}
 		}
@@ -97,7 +97,7 @@ func controllersOutsideQuorum(s observed.Snapshot, locals []observed.LocalMember
 	var blockers []upgrade.Blocker
 	for _, local := range locals {
 		found, pod := local.Cluster, local.Pod
-		if found.Err != nil || found.State.ID == "" || found.ListsPod(pod) || inventory.StrimziController(pod) { // pinning blocks on one of Strimzi's
+		if found.Err != nil || found.State.ID == "" || found.ListsPod(pod) || s.Kinds.LabelsOf(pod).IsVoter { // Record blocks on one that an operator labels
 			continue
 		}
 		blockers = append(blockers, upgrade.Blocker{

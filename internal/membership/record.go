@@ -41,10 +41,10 @@ func recordPlacement(s observed.Snapshot, member model.Member, found *observed.D
 			Fix:     "Get the pod scheduled. If it has no controller, run it in a StatefulSet first.",
 		}}
 	}
-	if inventory.StrimziController(pod) && member.Voter == nil {
+	if labels := s.Kinds.LabelsOf(pod); labels.IsVoter && member.Voter == nil {
 		return member, []upgrade.Blocker{{
-			Reason: upgrade.ReasonVoter, Subject: inventory.NameOf(pod), Message: "Strimzi labels this pod a controller, and the quorum has no voter at its address",
-			Fix: "Check the pod's pool against controller.quorum.voters. Strimzi cannot add a controller to a running cluster.",
+			Reason: upgrade.ReasonVoter, Subject: inventory.NameOf(pod), Message: labels.Operator + " labels this pod a controller, and the quorum has no voter at its address",
+			Fix: "Check the pod's pool against controller.quorum.voters. " + labels.Operator + " cannot add a controller to a running cluster.",
 		}}
 	}
 	member.NodeUID = node.UID
@@ -192,7 +192,7 @@ func RecordOnNodes(s observed.Snapshot, found *observed.DiscoveredCluster, nodes
 			member := RecordUnplanned(s, found, set, local.Pod)
 			member.DiskAction, member.Node, member.NodeUID, member.VoterOnly = upgrade.FateMove, name, node.UID, !found.IsBroker(member.Pod)
 			member.PVCs = slices.DeleteFunc(member.PVCs, func(pvc model.PVC) bool {
-				return !slices.Contains(s.PVCsOn(node), s.PVC(set.InNamespace(), pvc.Name))
+				return !slices.Contains(s.PVCsOn(node), s.PVC(set.Namespace(), pvc.Name))
 			})
 			if i := slices.IndexFunc(found.State.Brokers, func(b observed.Broker) bool { return b.Pod == member.Pod }); i >= 0 {
 				member.ID, member.Unregistered = found.State.Brokers[i].ID, false

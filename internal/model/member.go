@@ -11,10 +11,12 @@ import (
 // Member is the recorded identity of a broker, a voter, or a pod that is both, and what the upgrade does to it.
 type Member struct {
 	Cluster ClusterRef `json:"cluster"`
-	// Either StatefulSet or Pool, a KafkaNodePool, creates the pod. Both are empty if an operator creates the pod directly.
+	// Either StatefulSet or Pool, an operator's resource, creates the pod. Both are empty if an operator creates the pod directly.
 	StatefulSet string `json:"statefulSet,omitempty"`
 	Pool        string `json:"pool,omitempty"`
-	Pod         string `json:"pod"`
+	// PoolKind is the kind of Pool, unless that is DefaultPoolKind.
+	PoolKind string `json:"poolKind,omitempty"`
+	Pod      string `json:"pod"`
 	// GeneratedName is true if the name of the member's next pod will have another random suffix.
 	GeneratedName bool `json:"generatedName,omitempty"`
 	// PodUID identifies the data only if that is on an emptyDir. A pod with a PVC may be recreated without losing data.
@@ -25,7 +27,7 @@ type Member struct {
 	Storage    Storage      `json:"storage"`
 	DiskAction upgrade.Fate `json:"fate,omitempty"`
 	// Position is the pod's index in its StatefulSet, which is also the number of replicas after the pod is scaled
-	// down. In a KafkaNodePool, it is the pod's node id.
+	// down. In a pool, it is the pod's node id.
 	Position int32  `json:"position,omitempty"`
 	DiskID   string `json:"diskID,omitempty"`
 	// Voter is set if the member is part of the metadata quorum.

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/decant/decant/internal/workload/brokeronly"
@@ -9,10 +10,11 @@ import (
 // Surge describes the temporary brokers that are added before a wave.
 type Surge struct {
 	Cluster ClusterRef `json:"cluster"`
-	// Either StatefulSet or Pool, a KafkaNodePool, creates the pods. If CopyOf is set, Decant first creates that
+	// Either StatefulSet or Pool creates the pods, as in Member. If CopyOf is set, Decant first creates that
 	// StatefulSet or pool as a copy of the one that CopyOf names.
 	StatefulSet string `json:"statefulSet"`
 	Pool        string `json:"pool,omitempty"`
+	PoolKind    string `json:"poolKind,omitempty"`
 	CopyOf      string `json:"copyOf,omitempty"`
 	// ModelPod names an existing pod that the new pods resemble, and ModelNode a node that their machines must resemble.
 	ModelPod  string `json:"like,omitempty"`
@@ -47,18 +49,46 @@ func SurgeOf(surges []Surge, cluster ClusterRef) Surge {
 	return Surge{}
 }
 
-// CopyOfLabel is the label of a temporary, broker-only StatefulSet or KafkaNodePool. Its value names the original.
+// CopyOfLabel is the label of a temporary, broker-only StatefulSet or pool. Its value names the original.
 const CopyOfLabel = brokeronly.OriginLabel
 
-// Successors describes the permanent brokers that are added to one KafkaNodePool before a wave. A pool can remove any
+// Successors describes the permanent brokers that are added to one pool before a wave. A pool can remove any
 // of its ids, whereas a StatefulSet shrinks only from its end. A pool's broker therefore needs no surge: it moves its
 // replicas to a new broker, where they stay.
 type Successors struct {
-	Cluster ClusterRef `json:"cluster"`
-	Pool    string     `json:"pool"`
+	Cluster  ClusterRef `json:"cluster"`
+	Pool     string     `json:"pool"`
+	PoolKind string     `json:"poolKind,omitempty"`
 	// NewIDs maps the id of each leaving broker to the id of its successor.
 	NewIDs map[int32]int32 `json:"successors"`
 	// Separation is set if nothing else keeps the new pods off the other brokers' machines. Its pods are in the order
 	// of the leaving ids.
 	Separation *Separation `json:"apart,omitempty"`
 }
+
+// The kinds of workload that histories do not spell out.
+const (
+	StatefulSetKind = "StatefulSet"
+	DefaultPoolKind = "KafkaNodePool"
+)
+
+// NameWorkload reads the fields in which a history names a workload.
+func NameWorkload(cluster ClusterRef, statefulSet, pool, poolKind string) WorkloadName {
+	if pool == "" {
+		return WorkloadName{Kind: StatefulSetKind, Namespace: cluster.Namespace, Name: statefulSet}
+	}
+	return WorkloadName{Kind: cmp.Or(poolKind, DefaultPoolKind), Namespace: cluster.Namespace, Name: pool}
+}
+
+// Workload names the StatefulSet or the pool that creates the member's pod. The name is empty if it has neither.
+func (m Member) Workload() WorkloadName {
+	return NameWorkload(m.Cluster, m.StatefulSet, m.Pool, m.PoolKind)
+}
+
+// Workload names the StatefulSet or the pool that creates the surge brokers' pods.
+func (s Surge) Workload() WorkloadName {
+	return NameWorkload(s.Cluster, s.StatefulSet, s.Pool, s.PoolKind)
+}
+
+// Workload names the pool that creates the successors' pods.
+func (s Successors) Workload() WorkloadName { return NameWorkload(s.Cluster, "", s.Pool, s.PoolKind) }

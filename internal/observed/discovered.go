@@ -54,13 +54,15 @@ func (f *DiscoveredCluster) ListsPod(pod *corev1.Pod) bool {
 	return f.IsBrokerPod(pod) || pod.Namespace == f.Ref.Namespace && f.State.VoterIn(pod.Name) != nil
 }
 
-func (f *DiscoveredCluster) mayHaveController(pod *corev1.Pod) bool {
-	labelled := inventory.StrimziController(pod) && f.Ref.System == "kafka" && inventory.StrimziCluster(pod) == f.Ref.Name
+func (f *DiscoveredCluster) mayHaveController(o inventory.Objects, pod *corev1.Pod) bool {
+	labels := o.Kinds.LabelsOf(pod)
+	labelled := labels.IsVoter && labels.System == f.Ref.System && labels.Cluster == f.Ref.Name
 	return pod.Namespace == f.Ref.Namespace && (labelled || slices.Contains(f.Controllers, pod.Name))
 }
 
-func (f *DiscoveredCluster) Has(pod *corev1.Pod) bool {
-	return f.ListsPod(pod) || f.mayHaveController(pod)
+// Has reports whether the pod is, or may be, one of the cluster's brokers or voters.
+func (f *DiscoveredCluster) Has(o inventory.Objects, pod *corev1.Pod) bool {
+	return f.ListsPod(pod) || f.mayHaveController(o, pod)
 }
 
 func (f *DiscoveredCluster) Identify(pod string) (Identity, error) {
@@ -149,7 +151,7 @@ func AbsentBrokers(o inventory.Objects, found *DiscoveredCluster) []string {
 	var absent []string
 	for _, set := range o.SetsIn(found.Ref.Namespace) {
 		names := set.WantedPods()
-		exists := func(name string) bool { return o.Pod(set.InNamespace(), name) != nil }
+		exists := func(name string) bool { return o.Pod(set.Namespace(), name) != nil }
 		isBroker := func(name string) bool { return slices.Contains(found.Pods, name) }
 		if slices.ContainsFunc(names, isBroker) || !slices.ContainsFunc(names, exists) {
 			absent = append(absent, slices.DeleteFunc(names, func(name string) bool { return exists(name) || len(o.PVCsCreatedFor(set, name)) == 0 })...)

@@ -25,7 +25,7 @@ func (s Snapshot) LocalMembersOn(node *corev1.Node) []LocalMember {
 		for _, pod := range living {
 			if found.ListsPod(pod) {
 				locals = append(locals, LocalMember{found, pod})
-			} else if found.mayHaveController(pod) && !slices.ContainsFunc(s.Clusters, func(other *DiscoveredCluster) bool { return other.ListsPod(pod) }) {
+			} else if found.mayHaveController(s.Objects, pod) && !slices.ContainsFunc(s.Clusters, func(other *DiscoveredCluster) bool { return other.ListsPod(pod) }) {
 				locals = append(locals, LocalMember{s.OwnerOfControllers(found), pod})
 			}
 		}
@@ -57,7 +57,7 @@ func (s Snapshot) Unlisted(found *DiscoveredCluster) []string {
 // If not, the node can be judged from its own pods alone.
 func (s Snapshot) MayHostMembers(node *corev1.Node) bool {
 	stateful := slices.ContainsFunc(s.PodsOn(node.Name), func(pod *corev1.Pod) bool {
-		return inventory.IsStateful(pod) || len(inventory.PVCNames(pod)) > 0
+		return s.Kinds.IsStateful(pod) || len(inventory.PVCNames(pod)) > 0
 	})
 	return stateful || len(s.LocalMembersOn(node)) > 0 || len(s.PVCsOn(node)) > 0
 }
@@ -72,7 +72,7 @@ func (s Snapshot) MayHaveMembersOn(found *DiscoveredCluster, nodes []string) boo
 		}
 		locals := s.LocalMembersOn(node)
 		for _, r := range locals {
-			if r.Cluster == found || !r.Cluster.ListsPod(r.Pod) && inventory.StrimziCluster(r.Pod) == "" && found.mayOwnControllersOf(r.Cluster) {
+			if r.Cluster == found || !r.Cluster.ListsPod(r.Pod) && !s.Kinds.LabelsOf(r.Pod).IsMember && found.mayOwnControllersOf(r.Cluster) {
 				return true
 			}
 		}
@@ -91,7 +91,7 @@ func (s Snapshot) MayHaveMembersOn(found *DiscoveredCluster, nodes []string) boo
 
 // IsStatefulOrMember reports whether a pod is stateful, or a member of a cluster whatever owns it.
 func (s Snapshot) IsStatefulOrMember(pod *corev1.Pod) bool {
-	return inventory.IsStateful(pod) || slices.ContainsFunc(s.Clusters, func(found *DiscoveredCluster) bool { return found.Has(pod) })
+	return s.Kinds.IsStateful(pod) || slices.ContainsFunc(s.Clusters, func(found *DiscoveredCluster) bool { return found.Has(s.Objects, pod) })
 }
 
 // StatefulOn names the stateful pods and the members that run on a node, or that are down and have their disks on it.

@@ -15,7 +15,7 @@ import (
 // MemberOwner words the owner of a PVC that may be a broker's or a voter's, or returns "". No allowance covers such a PVC.
 func (s Snapshot) MemberOwner(pvc *corev1.PersistentVolumeClaim) string {
 	owner := s.PVCCreator(pvc)
-	if owner != "" && (s.Format1Defaults || s.Recognizes == nil || pvc.Labels[inventory.StrimziKindLabel] == "Kafka") {
+	if owner != "" && (s.Format1Defaults || s.Recognizes == nil || s.Kinds.LabelsOf(pvc).Operator != "") {
 		return owner
 	}
 	if set, pod := s.StatefulSetOfPVC(pvc); set != nil && s.Recognizes(inventory.PodFromTemplate(set, pod)) {

@@ -19,10 +19,8 @@ type Snapshot struct {
 	Clusters []*DiscoveredCluster
 	// Locks maps a node's name, or a cluster's namespace/name, to the other upgrade that holds it.
 	Locks map[string]string
-	// Surged maps a StatefulSet's namespace/name to the brokers that this upgrade has added to it.
-	Surged map[string]int
-	// PoolChanges maps a KafkaNodePool's namespace/name to what this upgrade has asked of it.
-	PoolChanges map[string]inventory.PoolChange
+	// Run is this upgrade. The kinds of workload find its surge brokers by the annotations that name it.
+	Run upgrade.Run
 	// Unfinished are the nodes that this upgrade has yet to finish.
 	Unfinished sets.Set[string]
 	// Stopped are the nodes on which this upgrade has come as far as stopping the members.

@@ -11,10 +11,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -33,7 +35,7 @@ func BenchmarkPlan(b *testing.B) {
 
 // BenchmarkPlainNodes plans 1,000 nodes of 20 pods each. With a second pool beside them, each pod is also found a place.
 func BenchmarkPlainNodes(b *testing.B) {
-	w := &plantest.World{Snapshot: observed.Snapshot{MachineAction: model.MachineExternal}, Request: upgrade.Request{}.WithDefaults()}
+	w := &plantest.World{Snapshot: observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All}, MachineAction: model.MachineExternal}, Request: upgrade.Request{}.WithDefaults()}
 	for i := range 1000 {
 		w.AddNode(fmt.Sprint("new-", i), "a")
 		node := w.AddNode(fmt.Sprint("old-", i), "a")

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"github.com/decant/decant/internal/workload/statefulset"
 	"maps"
 	"slices"
 
@@ -41,9 +42,9 @@ func Decide(request upgrade.Request, nodes []string, s observed.Snapshot) model.
 		}
 	}
 	d.AddFindings(nil, TemporalNotes(s.Objects, s.Unfinished))
-	retirement := decideRetirement(s, request)
-	s.Retiring, d.Retiring = retirement.sets, retirement.sets
-	d.AddFindings(retirement.blockers, retirement.notes)
+	retirement := statefulset.DecideRetirement(s, request)
+	s.Retiring, d.Retiring = retirement.Sets, retirement.Sets
+	d.AddFindings(retirement.Blockers, retirement.Notes)
 
 	var all, plain []model.NodeDecision
 	for _, name := range nodes {

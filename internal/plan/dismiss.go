@@ -15,6 +15,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -28,17 +29,32 @@ type SurgeRemoval struct {
 	Recovering []upgrade.Blocker
 }
 
-// DecideSurgeRemoval decides which of the surge brokers, named from the last to the first, can go.
-// While patient, one that is starting is given time to join, so that it can leave in good order.
-func DecideSurgeRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, set inventory.Workload, pods []string, patient bool) SurgeRemoval {
+// DecideSurgeRemoval decides which of a workload's surplus brokers can go. The PVCs that an interrupted removal has left
+// go first. While patient, a broker that is starting is given time to join, so that it can leave in good order.
+func DecideSurgeRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, surplus workload.Surplus, patient bool) SurgeRemoval {
+	for _, pod := range surplus.Removed {
+		if len(s.PVCsCreatedFor(surplus.Workload, pod)) > 0 {
+			return decideRemoval(s, found, surplus.Workload, []string{pod}, false)
+		}
+	}
+	removal := decideRemoval(s, found, surplus.Workload, surplus.Pods, patient)
+	if surplus.OneAtATime && len(removal.Members) > 0 {
+		// One that never joined goes first, as it keeps the cluster from being healthy.
+		first := max(0, slices.IndexFunc(removal.Members, func(m model.Member) bool { return m.Unregistered }))
+		removal.Members = removal.Members[first : first+1]
+	}
+	return removal
+}
+
+func decideRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, set inventory.Workload, pods []string, patient bool) SurgeRemoval {
 	var members []model.Member
 	for _, name := range pods {
-		pod := s.Pod(set.InNamespace(), name)
+		pod := s.Pod(set.Namespace(), name)
 		if pod == nil && patient {
 			return SurgeRemoval{Pending: fmt.Sprintf("pod %s to be created", name)}
 		}
 		// A quota, or an earlier pod that is not Ready, can keep one from ever being created.
-		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.InNamespace(), Name: name}})
+		pod = cmp.Or(pod, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace(), Name: name}})
 		member := membership.RecordUnplanned(s, found, set, pod)
 		member.DiskAction = upgrade.FateRetire
 		starting := patient && pod.Spec.NodeName != ""
@@ -76,37 +92,4 @@ func DecideSurgeRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, 
 		}
 	}
 	return SurgeRemoval{Members: members}
-}
-
-// DecidePoolSurgeRemoval is Dismiss for the new brokers of a pool whose predecessors are still there, and before them for
-// the claims that an interrupted removal has left. It names one at a time, since a pool takes one change at a time.
-func DecidePoolSurgeRemoval(s observed.Snapshot, found *observed.DiscoveredCluster, pool *inventory.NodePool, mark inventory.PoolChange, patient bool) SurgeRemoval {
-	var pods []string
-	for _, id := range mark.Departed() {
-		if len(s.PVCsCreatedFor(s.PoolWorkload(pool), pool.PodName(id))) > 0 {
-			return DecideSurgeRemoval(s, found, s.PoolWorkload(pool), []string{pool.PodName(id)}, false)
-		}
-	}
-	for _, id := range mark.Surplus() {
-		pods = append(pods, pool.PodName(id))
-	}
-	dismissal := DecideSurgeRemoval(s, found, s.PoolWorkload(pool), pods, patient)
-	// One that never joined goes first, as it keeps the cluster from being healthy.
-	if first := max(0, slices.IndexFunc(dismissal.Members, func(m model.Member) bool { return m.Unregistered })); len(dismissal.Members) > 0 {
-		dismissal.Members = dismissal.Members[first : first+1]
-	}
-	return dismissal
-}
-
-// RemovedFromPool pins the brokers that an upgrade took out of a pool, and none of whose claims it has deleted.
-func RemovedFromPool(o inventory.Objects, cluster model.ClusterRef, pool *inventory.NodePool, mark inventory.PoolChange) []model.Member {
-	var members []model.Member
-	for _, id := range mark.Departed() {
-		pod := pool.PodName(id)
-		member := model.Member{Cluster: cluster, Pool: pool.Name, Pod: pod, Position: id, PVCs: o.PVCsCreatedFor(o.PoolWorkload(pool), pod)}
-		if intact := len(o.UndeletedPVCs(member)); intact > 0 && intact == len(pool.PVCNames(pod)) {
-			members = append(members, member)
-		}
-	}
-	return members
 }

@@ -6,11 +6,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -52,7 +52,7 @@ func TestWhichSurgeBrokersCanGo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.NewWorld("", "", "", "", "")
 			c.arrange(w)
-			dismissal := plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, inventory.StatefulSetWorkload(w.FirstStatefulSet()), both, c.patient)
+			dismissal := plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, workload.Surplus{Workload: w.SetsIn(plantest.Namespace)[0], Pods: both}, c.patient)
 			var going []string
 			for _, member := range dismissal.Members {
 				going = append(going, member.Pod)

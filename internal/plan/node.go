@@ -13,6 +13,7 @@ import (
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -103,7 +104,7 @@ func decideMember(d *model.NodeDecision, request upgrade.Request, local observed
 		}
 		checkMember(d, request, local, member, s)
 		// No room is planned for one whose workload Decant cannot scale: it has its blocker.
-		if member.DiskAction != upgrade.FateMove || member.StatefulSet != "" || member.Pool != "" {
+		if member.DiskAction != upgrade.FateMove || member.Workload().Name != "" && workload.KindOf[workload.Scaler](s.Kinds, member.Workload()) != nil {
 			d.Members = append(d.Members, member)
 		}
 		describe(&planned, member, found.State)
@@ -146,7 +147,7 @@ func diskActionOf(s observed.Snapshot, request upgrade.Request, member model.Mem
 		return upgrade.FateKeep
 	case member.VoterOnly || request.Disk == upgrade.DiskRebuild:
 		return upgrade.FateRebuild
-	case member.Pool != "" && member.Voter == nil:
+	case workload.KindOf[workload.Replacer](s.Kinds, member.Workload()) != nil && member.Voter == nil:
 		return upgrade.FateReplace
 	case slices.Contains(s.Retiring, member.Cluster.Namespace+"/"+member.StatefulSet):
 		return upgrade.FateRetire

@@ -15,6 +15,8 @@ import (
 	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/internal/scheduling"
 	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/internal/workload"
+	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -22,7 +24,7 @@ import (
 
 func checkMember(d *model.NodeDecision, request upgrade.Request, local observed.LocalMember, member model.Member, s observed.Snapshot) {
 	subject, set := member.String(), s.WorkloadOf(local.Pod)
-	d.Blockers = lists.AppendNew(d.Blockers, checkWorkload(s, request, member, set, local.Pod)...)
+	d.Blockers = lists.AppendNew(d.Blockers, checkWorkload(s, request, member, local.Pod)...)
 	d.Notes = lists.AppendNew(d.Notes, unusedListenerNotes(local.Cluster, member)...)
 	d.Blockers = lists.AppendNew(d.Blockers, checkVolumes(s.Objects, member, local.Pod)...)
 	if member.IsScaledDown() {
@@ -106,36 +108,17 @@ func block(d *model.NodeDecision, reason upgrade.Reason, subject, message, fix s
 }
 
 // checkWorkload blocks a disk action that the member's workload cannot carry out.
-func checkWorkload(s observed.Snapshot, request upgrade.Request, member model.Member, workload inventory.Workload, pod *corev1.Pod) (blockers []upgrade.Blocker) {
-	switch w := workload.(type) {
-	case inventory.StatefulSetOwner:
-		return checkAddressMoves(s, request, member, w.StatefulSet)
-	case inventory.OperatorOwner:
-		return checkOperated(s, w, member, pod)
-	case inventory.StrimziPodSet:
-		if blockers = checkNodePorts(s, request, member, w.Kafka); member.DiskAction != upgrade.FateKeep {
-			blockers = append(blockers, checkPooled(s, request, member, pod)...)
-		}
+func checkWorkload(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+	kind, owner := s.KindAndWorkloadOf(pod)
+	if _, scales := kind.(workload.Scaler); scales || member.DiskAction == upgrade.FateKeep {
+		return kind.(workload.Kind).Check(s, request, member, pod)
 	}
-	return blockers
-}
-
-func checkOperated(s observed.Snapshot, w inventory.OperatorOwner, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
-	block := func(message, fix string) []upgrade.Blocker {
-		return []upgrade.Blocker{{Reason: upgrade.ReasonLayout, Subject: member.String(), Message: message, Fix: fix}}
-	}
-	if member.DiskAction != upgrade.FateKeep {
-		return block(fmt.Sprintf("its disk would be deleted, and Decant can make %s neither add a broker nor create a new PVC", w),
-			fmt.Sprintf("Use disk: keep, with a provider that reboots. To replace the machine instead, add a broker on another node through %s, "+
-				"have the operator move the replicas to it and remove this broker, and then upgrade the node.", w))
-	}
-	for i := range s.Pods {
-		if other := &s.Pods[i]; other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !inventory.PodFinished(other) {
-			return block(fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, so Decant could not tell which member comes back", w, other.Name),
-				"Run the members in a StatefulSet, or upgrade the node with the owner's own tools.")
-		}
-	}
-	return nil
+	return []upgrade.Blocker{{
+		Reason: upgrade.ReasonLayout, Subject: member.String(),
+		Message: fmt.Sprintf("its disk would be deleted, and Decant can make %s neither add a broker nor create a new PVC", owner),
+		Fix: fmt.Sprintf("Use disk: keep, with a provider that reboots. To replace the machine instead, add a broker on another node through %s, "+
+			"have the operator move the replicas to it and remove this broker, and then upgrade the node.", owner),
+	}}
 }
 
 // Where a pod's next volumes can be made, and what the storage would do behind Decant's back.
@@ -194,4 +177,14 @@ func bindsEarly(o inventory.Objects, pod *corev1.Pod) []upgrade.Blocker {
 		blockers = lists.AppendNew(blockers, blocker)
 	}
 	return blockers
+}
+
+// unusedListenerNotes says which listeners Decant takes no care of.
+func unusedListenerNotes(found *observed.DiscoveredCluster, member model.Member) []string {
+	broker := address.Broker{Pod: address.Pod{Name: member.Pod}, Advertised: found.Identities[member.Pod].Identity.Advertised}
+	if unused := broker.Unused(); len(unused) > 0 && member.DiskAction != upgrade.FateKeep {
+		return []string{fmt.Sprintf("The brokers of %s advertise bare pod names on listener %s, as the Redpanda chart does without external.domain and external.addresses. "+
+			"No DNS has such names, so Decant counts that listener as unused.", member.Cluster, wording.Enumerate(unused))}
+	}
+	return nil
 }

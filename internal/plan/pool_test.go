@@ -15,6 +15,7 @@ import (
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -126,7 +127,8 @@ func (r *rehearsal) addSurge(count int, rack string) {
 		r.AddBroker(r.Cluster, "broker", name, "host-"+name, r.nextID, rack).Disk = plantest.RoomyDisk()
 		r.nextID, r.surges = r.nextID+1, append(r.surges, name)
 	}
-	r.Surged, r.mostSurge = map[string]int{"streaming/broker": len(r.surges)}, max(r.mostSurge, len(r.surges))
+	r.SetSurged(len(r.surges))
+	r.mostSurge = max(r.mostSurge, len(r.surges))
 }
 
 func (r *rehearsal) evacuate(route model.Route) {
@@ -179,7 +181,7 @@ func (r *rehearsal) endRack() {
 	r.stranded += len(stranded)
 
 	slices.Reverse(r.surges)
-	dismissal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, inventory.StatefulSetWorkload(r.FirstStatefulSet()), r.surges, true)
+	dismissal := plan.DecideSurgeRemoval(r.World.Snapshot, r.Cluster, workload.Surplus{Workload: r.SetsIn(plantest.Namespace)[0], Pods: r.surges}, true)
 	require.Len(r.t, dismissal.Members, len(r.surges), "%+v", dismissal)
 	var route model.Route
 	for _, member := range dismissal.Members {
@@ -195,7 +197,8 @@ func (r *rehearsal) endRack() {
 		r.Pods, r.PVCs, r.Volumes = r.Pods[:last], r.PVCs[:last], r.Volumes[:last]
 		*r.FirstStatefulSet().Spec.Replicas--
 	}
-	r.loans, r.bequests, r.surges, r.Surged = map[observed.PartitionID]placement.TemporaryAssignment{}, nil, nil, nil
+	r.loans, r.bequests, r.surges = map[observed.PartitionID]placement.TemporaryAssignment{}, nil, nil
+	r.SetSurged(0)
 }
 
 // shares describes what each broker holds and leads, whatever its id.

@@ -11,12 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/health"
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/workload/strimzi"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -145,8 +145,8 @@ func TestADeadBrokerIsNotTakenForAnotherThatIsDown(t *testing.T) {
 
 func TestWhichAbsentPodsMayBeBrokers(t *testing.T) {
 	w := plantest.StrimziWorld()
-	w.AddPool("lone", "broker", inventory.PoolStorage{Type: "persistent-claim"})
-	lone := w.AddPooled(&w.NodePools[2], 7, "new-0")
+	w.AddPool("lone", "broker", strimzi.PoolStorage{Type: "persistent-claim"})
+	lone := w.AddPooled(w.Pool("lone"), 7, "new-0")
 	assert.Empty(t, observed.AbsentBrokers(w.Snapshot.Objects, w.Cluster))
 
 	for _, pod := range []string{"events-brokers-1", "events-controllers-11", lone} {

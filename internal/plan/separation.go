@@ -24,7 +24,7 @@ func addOneByOne(w *model.Wave) {
 			part, end := surge, min(first+size, surge.Brokers)
 			part.Brokers, part.Pods = end-first, surge.Pods[first:end]
 			part.Separation = &model.Separation{Cluster: surge.Cluster, Pods: part.Pods, Brokers: true}
-			if surge.Pool != "" {
+			if len(surge.IDs) > 0 {
 				part.IDs = surge.IDs[first:end]
 			} else {
 				part.From += int32(first)

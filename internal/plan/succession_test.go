@@ -1,11 +1,9 @@
 package plan_test
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
@@ -39,20 +37,4 @@ func TestASuccessorInAnotherRackIsMisplaced(t *testing.T) {
 	id, how := plan.Misplaced(model.Successors{NewIDs: map[int32]int32{0: 5, 1: 4}}, cluster)
 	require.EqualValues(t, 5, id)
 	require.Equal(t, `it came up in rack "c", and is to take over from broker 0 in rack "a"`, how)
-}
-
-func TestABrokerThatLeftAndLostAClaimIsPastReturn(t *testing.T) {
-	w := plantest.StrimziWorld()
-	succeed(w)
-	member := model.Member{Cluster: w.Cluster.Ref, Pool: "brokers", Pod: "events-brokers-0"}
-	pool := w.BrokerPool()
-	pool.Spec.Replicas, pool.Status.NodeIDs = 3, []int32{1, 2, 13}
-	require.False(t, plan.PastPointOfNoReturn(w.Snapshot.Objects, member))
-
-	w.PVCs = slices.DeleteFunc(w.PVCs, func(pvc corev1.PersistentVolumeClaim) bool { return pvc.Name == "data-0-events-brokers-0" })
-	member.PVCs = w.PVCsCreatedFor(w.PoolWorkload(pool), member.Pod)
-	require.True(t, plan.PastPointOfNoReturn(w.Snapshot.Objects, member), "although every claim that a cleanup pinned is there")
-
-	pool.Status.NodeIDs = []int32{0, 1, 2, 13}
-	require.False(t, plan.PastPointOfNoReturn(w.Snapshot.Objects, member), "a removal that the operator has not made can be called off")
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/scheduling"
 	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -65,6 +66,11 @@ type surgePlanner struct {
 	nodes int
 }
 
+// move describes the emptying of the first broker to the kind of its workload.
+func (r surgePlanner) move() (workload.Scaler, workload.Move) {
+	return workload.KindOf[workload.Scaler](r.s.Kinds, r.first.Workload()), workload.Move{Snapshot: r.s, Request: r.request, Member: r.first, Cluster: r.found, Projected: r.Cluster}
+}
+
 // decideSurge adds the surge, or what blocks it, to the wave, and returns how many nodes there is room for.
 func (r surgePlanner) decideSurge() (width int) {
 	needed, shortfall, hopeless := r.needed()
@@ -88,7 +94,8 @@ func (r surgePlanner) decideSurge() (width int) {
 		needed = allowed - r.surged
 	}
 
-	perNode, spares := len(r.leaving), r.spareNodes(r.surgeModel())
+	kind, move := r.move()
+	perNode, spares := len(r.leaving), r.spareNodes(kind.SurgeModel(move))
 	if r.request.Trigger == upgrade.TriggerHold {
 		spares = max(0, spares-1) // it may be the provider's own replacement, which the broker needs afterwards
 	}
@@ -155,26 +162,23 @@ func (r surgePlanner) surge(brokers, spares int) (model.Surge, []upgrade.Blocker
 	}
 	surge := model.Surge{Cluster: r.found.Ref, Brokers: brokers, Hosts: (brokers + len(r.leaving) - 1) / len(r.leaving)}
 	surge.Machines = max(0, surge.Hosts-spares)
-	in := r.inStatefulSet
-	if r.first.Pool != "" {
-		in = r.inTemporaryPool
-	}
-	workload, blockers := in(&surge)
+	kind, move := r.move()
+	host, blockers := kind.PlanSurge(move, &surge)
 	block := func(reason upgrade.Reason, subject, message, fix string) {
 		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: r.found.Ref.Namespace + "/" + subject, Message: message, Fix: fix})
 	}
 	if surge.Machines > 0 && r.s.MachineAction != model.MachineReplace {
-		block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.StatefulSet),
+		block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
 			fmt.Sprintf("%d more machine(s)%s must arrive before %s is begun, for the surge brokers that take over the replicas", surge.Machines, r.where(), r.first.Node),
 			"Add nodes on which the broker's pod can be scheduled and no other broker of the cluster runs, or name a provider that replaces machines.")
 	}
 	for _, pod := range surge.Pods {
-		for _, pvc := range r.s.PVCsCreatedFor(workload, pod) {
+		for _, pvc := range r.s.PVCsCreatedFor(host, pod) {
 			block(upgrade.ReasonSurge, pvc.Name, "this claim is left over from an earlier broker, and the surge broker would start on its data",
 				"Check that nothing on it is needed, and delete it.")
 		}
 	}
-	modelSet, template := r.surgeModel()
+	modelSet, template := kind.SurgeModel(move)
 	surge.ModelPod, surge.ModelNode = template.Name, r.first.Node
 	// The brokers share a zone if their rack is one, or if a provider adds their machines beside the old one. Each machine is a host of its own.
 	if machine, changes := scheduling.MachineLike(r.s.Objects, r.s.Node(r.first.Node)); observed.RackLabel(r.found, r.s) != "" || spares == 0 && r.s.MachineAction == model.MachineReplace {
@@ -183,7 +187,7 @@ func (r surgePlanner) surge(brokers, spares int) (model.Surge, []upgrade.Blocker
 			return spread.TopologyKey == corev1.LabelHostname
 		})
 		if room, constraint := scheduling.TopologySpreadRoom(r.s.Objects, machine, pod, changes); room < brokers {
-			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.StatefulSet),
+			block(upgrade.ReasonNowhereToSchedule, cmp.Or(surge.CopyOf, surge.Workload().Name),
 				fmt.Sprintf("%s must be added%s, and %s leaves room for %d", wording.Count(brokers, "surge broker"), r.where(), constraint, room),
 				"Raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway, for the length of the upgrade.")
 		}
@@ -202,7 +206,7 @@ func notes(s model.Surge) (notes []string) {
 		}
 	}
 	pods := wording.Enumerate(s.Pods)
-	add(s.CopyOf != "", "The pods of %s are KRaft controllers too, so %s runs in %s, a broker-only copy that Decant deletes at the end.", s.CopyOf, pods, cmp.Or(s.Pool, s.StatefulSet))
+	add(s.CopyOf != "", "The pods of %s are KRaft controllers too, so %s runs in %s, a broker-only copy that Decant deletes at the end.", s.CopyOf, pods, s.Workload().Name)
 	add(s.ScriptSecret != "", "Decant adds an address for %s to the start-up script in Secret %s, and removes it at the end.", pods, s.ScriptSecret)
 	add(len(s.Services) > 0, "Like the other brokers, %s gets Service %s. Decant deletes any that it has created at the end.", pods, wording.Enumerate(s.Services))
 	return notes

@@ -30,7 +30,7 @@ func TestHowMuchSurgeIsAdded(t *testing.T) {
 			racks: []string{"", "", "", ""}, arrange: func(w *plantest.World) { w.Cluster.State.Brokers[3].Disk.Free = 150 }, want: model.Surge{Brokers: 1, From: 4},
 		},
 		"an earlier node's surge serves": {
-			racks: []string{"", "", "", ""}, surge: "1", arrange: func(w *plantest.World) { w.Surged = map[string]int{"streaming/broker": 1} },
+			racks: []string{"", "", "", ""}, surge: "1", arrange: func(w *plantest.World) { w.SetSurged(1) },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -58,7 +58,8 @@ func TestWhatBlocksASurge(t *testing.T) {
 	plantest.CheckPlans(t, map[string]plantest.Situation{
 		"nowhere to go and surge is never": {func(w *plantest.World) { w.Request.Surge = upgrade.Never }, upgrade.ReasonReplicationFactor, "orders"},
 		"the count is used up": {func(w *plantest.World) {
-			w.Request.Surge, w.Surged = "1", map[string]int{"streaming/broker": 1}
+			w.Request.Surge = "1"
+			w.SetSurged(1)
 		}, upgrade.ReasonReplicationFactor, "orders"},
 		"a partition fits on no disk":       {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
 		"no spare node":                     {noSpare, upgrade.ReasonNowhereToSchedule, "1 more machine"},

@@ -14,6 +14,7 @@ import (
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -73,13 +74,8 @@ func newPlanner(request upgrade.Request, limit model.MaxUnavailable, s observed.
 	for _, found := range s.Clusters {
 		seen := &projectedState{Cluster: found.State, pending: s.Pending(found)}
 		seen.CachedReplicaCounts = found.State.ReplicaCounts()
-		for _, set := range observed.SetsOf(s.Objects, found) {
-			seen.surged += s.Surged[inventory.NameOf(set)]
-		}
-		for _, mark := range s.PoolChanges {
-			if mark.Cluster == found.Ref.String() && len(mark.Surge) > 0 {
-				seen.surged += len(mark.Surplus())
-			}
+		for _, kind := range inventory.OfType[workload.Scaler](s.Kinds.All()) {
+			seen.surged += kind.CountSurge(s, found)
 		}
 		p.projected[found] = seen
 	}

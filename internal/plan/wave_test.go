@@ -14,11 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -109,7 +111,7 @@ func TestEveryBlockerIsListedAtOnce(t *testing.T) {
 
 // plainPool has a node in each zone given, with one pod that asks for a core.
 func plainPool(zones ...string) *plantest.World {
-	w := &plantest.World{Snapshot: observed.Snapshot{MachineAction: model.MachineExternal}, Request: upgrade.Request{}.WithDefaults()}
+	w := &plantest.World{Snapshot: observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All}, MachineAction: model.MachineExternal}, Request: upgrade.Request{}.WithDefaults()}
 	for i, zone := range zones {
 		node := w.AddNode(fmt.Sprint("old-", i), zone)
 		node.Labels["pool"] = "old"

@@ -74,28 +74,6 @@ func TestAMemberIsFollowedToItsNextGeneratedName(t *testing.T) {
 	assert.Empty(t, health.PodProblems(w.Snapshot, w.Cluster))
 }
 
-func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {
-	w := plantest.StrimziWorld()
-	w.BrokerPool().Spec.Roles = []string{"broker", "controller"}
-	w.Pods, w.NodePools, w.Cluster.State.Voters = w.Pods[:0], w.NodePools[:1], nil
-	w.PVCs, w.Volumes, w.Cluster.Pods, w.Cluster.State.Brokers = nil, nil, nil, nil
-	w.BrokerPool().Spec.Replicas, w.BrokerPool().Status.NodeIDs = 0, nil
-	for i, node := range w.OldNodes() {
-		plantest.AddPooledBroker(w, int32(i), node, "")
-		w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: int32(i), Pod: w.Cluster.Pods[i], CaughtUp: true, Leader: i == 2})
-	}
-	require.Empty(t, w.Plan(w.OldNodes()...).Blockers)
-	wave := w.NextWave(w.OldNodes()...)
-	assert.Equal(t, upgrade.FateMove, wave.Nodes[0].Members[0].DiskAction)
-	assert.Equal(t, []model.Surge{{
-		Cluster: w.Cluster.Ref, Pool: "brokers-surge", CopyOf: "brokers", ModelPod: "events-brokers-0", ModelNode: "old-0",
-		Pods: []string{"events-brokers-surge-3"}, IDs: []int32{3}, Brokers: 1, Hosts: 1,
-	}}, wave.Surges)
-
-	w.Kafkas[0].Annotations = map[string]string{"strimzi.io/skip-broker-scaledown-check": "true"}
-	plantest.Situation{Reason: upgrade.ReasonSurge, Says: "not to check a scale-down"}.Check(t, w.Plan("old-0").Blockers)
-}
-
 func TestOperatorsThatOwnAStatefulSetArePaused(t *testing.T) {
 	for _, c := range []struct{ apiVersion, kind, annotation string }{
 		{"redpanda.vectorized.io/v1alpha1", "Cluster", "redpanda.vectorized.io/managed"},

@@ -48,7 +48,7 @@ func (r *rehearsal) tryEviction(ctx context.Context, e eviction) error {
 		return nil
 	}
 	refusal, err := r.API.TryEvict(ctx, e.pod)
-	if err != nil || refusal == nil || refusal.DrainCleaner {
+	if err != nil || refusal == nil || refusal.Interceptor != "" {
 		return err
 	}
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(e.pod), Message: "its eviction would be refused: " + refusal.Message}

@@ -20,6 +20,7 @@ import (
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -43,6 +44,7 @@ func newScene(t *testing.T) *scene {
 		size       = `storageClassName: nvme, resources: {requests: {storage: 100Gi}}`
 	)
 	s := &scene{admit: func(*corev1.Pod) error { return nil }}
+	s.Kinds = kinds.All
 	s.Objects.Nodes = parse[[]corev1.Node](t, `[{metadata: {name: old, labels: {kubernetes.io/hostname: old}}, status: {allocatable: {memory: 8Gi}, conditions: [{type: Ready, status: "True"}]}}]`)
 	s.StatefulSets = parse[[]appsv1.StatefulSet](t, `[{metadata: {namespace: ns, name: broker}, spec: {template: {spec: {`+containers+`}},
 		volumeClaimTemplates: [{metadata: {name: data}, spec: {`+size+`}}]}}]`)

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
@@ -22,13 +23,8 @@ type Kubernetes interface {
 	Secret(ctx context.Context, namespace, name string) (map[string][]byte, error)
 	ConfigMap(ctx context.Context, namespace, name string) (map[string]string, error)
 	StatefulSet(ctx context.Context, namespace, name string) (*appsv1.StatefulSet, error)
-	Strimzi
-}
-
-// Strimzi is what an adapter may ask about a cluster that Strimzi runs.
-type Strimzi interface {
-	Kafkas(ctx context.Context, namespace string) ([]inventory.Kafka, error)
-	KafkaUser(ctx context.Context, namespace, name string) (inventory.KafkaUser, error)
+	// Custom reads the resources of an operator that runs the cluster.
+	Custom() dynamic.Interface
 }
 
 // ConnectConfig is what an adapter needs to connect to one cluster.

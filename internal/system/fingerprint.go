@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/workload/kinds"
 )
 
 // Fingerprint describes the containers that run a system's server, whatever their pods' labels and their images' names.
@@ -72,7 +73,7 @@ func (f Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
 	score := variableScore + scoreIf(hasPort, strongScore) + scoreIf(f.mountsData(pod, container), strongScore)
 	// A chart's tests and tools have its labels and its image too, so the label counts only with a variable, a port or
 	// a mount.
-	score += scoreIf(score > 0 && f.hasNameLabel(pod), weakScore) + scoreIf(hasPVC || inventory.IsStateful(pod), weakScore) +
+	score += scoreIf(score > 0 && f.hasNameLabel(pod), weakScore) + scoreIf(hasPVC || kinds.All.IsStateful(pod), weakScore) +
 		scoreIf(isOfficialImage, strongScore) + scoreIf(!isOfficialImage && slices.Contains(splitWords(image), f.Name), weakScore)
 	switch {
 	case containsAny(command, f.StartCommands), isOfficialImage && command == "":

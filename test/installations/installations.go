@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/decant/decant/internal/model"
@@ -35,7 +36,6 @@ var manifests embed.FS
 
 // Installation fakes the Kubernetes API for one installation of brokers. A test may change its fields.
 type Installation struct {
-	system.Strimzi
 	Running    []corev1.Pod
 	Secrets    map[string]map[string][]byte
 	ConfigMaps map[string]map[string]string
@@ -172,3 +172,6 @@ func (in *Installation) ConnectConfig(kind system.System, settings system.Settin
 		IsBroker: isBroker,
 	}
 }
+
+// Custom returns nil, since no installation has custom resources.
+func (*Installation) Custom() dynamic.Interface { return nil }

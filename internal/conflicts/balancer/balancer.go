@@ -5,20 +5,30 @@ package balancer
 import (
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/decant/decant/internal/conflicts/controller"
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/upgrade"
 )
 
+// AutoRebalancer is an operator's resource that has the name of its cluster, and that can ask for a rebalance whenever
+// the cluster is scaled.
+type AutoRebalancer interface {
+	metav1.Object
+	RebalancesWhenScaled() bool
+}
+
 // Check blocks on the balancers that would move the same replicas as the upgrade. The proofs would hold, but the move might never end.
 func Check(r *controller.Review) {
-	kafka := r.Snapshot.Kafka(r.Cluster.Ref.Namespace, r.Cluster.Ref.Name)
+	resource := inventory.FindCustom[AutoRebalancer](r.Snapshot.Objects, r.Cluster.Ref.Namespace, r.Cluster.Ref.Name)
 	for _, b := range r.Cluster.State.Balancers {
 		harmless := func(detail string) { r.List(b.Kind, b.Subject, upgrade.RivalHarmless, detail) }
 		why := fmt.Sprintf("%s %s, so it could fight Decant's moves", b.Name, b.AutomaticAction)
 		switch {
 		case len(r.Emptied) == 0:
 			harmless("this upgrade moves no replica")
-		case kafka != nil && len(kafka.Spec.CruiseControl.AutoRebalance) > 0: // the check of the pool has the blocker
+		case resource != nil && resource.RebalancesWhenScaled(): // the check of the pool has the blocker
 			r.List(b.Kind, b.Subject, upgrade.RivalBlocks, "it rebalances whenever a pool is scaled")
 		case b.AutomaticAction == "":
 			harmless("it starts no rebalance by itself; ask for none during the upgrade")

@@ -8,6 +8,7 @@ import (
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/kube/clientset/clientsettest"
+	"github.com/decant/decant/internal/workload/kinds"
 )
 
 // New returns a client of a fake API server.
@@ -15,5 +16,5 @@ func New(api kubernetes.Interface) *kube.Client { return NewWithConfig(api, nil)
 
 // NewWithConfig is New for a test that reads the configuration.
 func NewWithConfig(api kubernetes.Interface, config *rest.Config) *kube.Client {
-	return kube.New(clientsettest.Wrap(api), config, kube.ReachDirect, conflicts.ScaleDownProtection())
+	return kube.New(clientsettest.Wrap(api), config, kube.ReachDirect, kinds.All, conflicts.ScaleDownProtection())
 }

@@ -14,12 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/system/kafka"
 	"github.com/decant/decant/internal/system/redpanda"
+	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -35,7 +37,7 @@ type World struct {
 
 // NewWorld has one broker for each rack given, topic orders on the first three, and the spare node new-0 in the first rack.
 func NewWorld(racks ...string) *World {
-	w := &World{Snapshot: observed.Snapshot{MachineAction: model.MachineExternal, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
+	w := &World{Snapshot: observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All}, MachineAction: model.MachineExternal, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
 	w.StorageClasses = defaultClass()
 	w.Cluster = w.AddCluster("broker", "old", racks...)
 	w.AddNode("new-0", racks[0])

@@ -13,10 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system/kafka"
+	"github.com/decant/decant/internal/workload/kinds"
+	"github.com/decant/decant/internal/workload/strimzi"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -150,21 +153,21 @@ func StrimziWorld(racks ...string) *World {
 	if racks == nil {
 		racks = []string{"", "", ""}
 	}
-	w := &World{Snapshot: observed.Snapshot{MachineAction: model.MachineReboot, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
+	w := &World{Snapshot: observed.Snapshot{Objects: inventory.Objects{Kinds: kinds.All}, MachineAction: model.MachineReboot, MinFreePercent: 10}, Request: upgrade.Request{}.WithDefaults()}
 	w.Cluster = &observed.DiscoveredCluster{
 		Ref: model.ClusterRef{Namespace: Namespace, Name: "events", System: "kafka", ID: "id"}, Identities: map[string]observed.IdentityResult{},
 		State: observed.Cluster{ID: "id", SystemRules: kafka.Rules{}, Partitions: []observed.Partition{Partition("orders", 100, 0, 1, 2)}},
 	}
 	w.StorageClasses = defaultClass()
-	w.Clusters, w.Kafkas = []*observed.DiscoveredCluster{w.Cluster}, []inventory.Kafka{{ObjectMeta: Meta(Namespace, "events")}}
-	w.AddPool("brokers", "broker", inventory.PoolStorage{Type: "jbod", Volumes: []inventory.PoolStorage{{Type: "persistent-claim"}, {Type: "persistent-claim", ID: 1}}})
-	w.AddPool("controllers", "controller", inventory.PoolStorage{Type: "persistent-claim"})
+	w.Clusters, w.Custom = []*observed.DiscoveredCluster{w.Cluster}, []metav1.Object{&strimzi.Kafka{ObjectMeta: Meta(Namespace, "events")}}
+	w.AddPool("brokers", "broker", strimzi.PoolStorage{Type: "jbod", Volumes: []strimzi.PoolStorage{{Type: "persistent-claim"}, {Type: "persistent-claim", ID: 1}}})
+	w.AddPool("controllers", "controller", strimzi.PoolStorage{Type: "persistent-claim"})
 	for i, rack := range racks {
 		node, id := fmt.Sprint("old-", i), int32(i)
 		w.AddNode(node, rack).Labels["pool"] = "old"
 		AddPooledBroker(w, id, node, rack)
 		if i < 3 {
-			pod := w.AddPooled(&w.NodePools[1], 10+id, node)
+			pod := w.AddPooled(w.Pool("controllers"), 10+id, node)
 			w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: 10 + id, Pod: pod, CaughtUp: true, Leader: i == 2})
 		}
 	}
@@ -172,21 +175,46 @@ func StrimziWorld(racks ...string) *World {
 	return w
 }
 
-func (w *World) BrokerPool() *inventory.NodePool { return &w.NodePools[0] }
+func (w *World) BrokerPool() *strimzi.NodePool { return w.Pool("brokers") }
 
-func (w *World) AddPool(name, role string, storage inventory.PoolStorage) {
-	pool := inventory.NodePool{ObjectMeta: Meta(Namespace, name)}
-	pool.Labels, pool.Annotations = map[string]string{inventory.StrimziClusterLabel: "events"}, map[string]string{}
-	pool.Spec.Roles, pool.Spec.Storage = []string{role}, storage
-	w.NodePools = append(w.NodePools, pool)
+func (w *World) Pool(name string) *strimzi.NodePool {
+	return inventory.FindCustom[*strimzi.NodePool](w.Objects, Namespace, name)
 }
 
-func (w *World) AddPooled(pool *inventory.NodePool, id int32, node string) string {
-	pod := w.AddPod(pool.PodName(id), node, inventory.PodSetKind)
+func (w *World) Kafka() *strimzi.Kafka {
+	return inventory.FindCustom[*strimzi.Kafka](w.Objects, Namespace, "events")
+}
+
+func (w *World) DropPools(names ...string) {
+	w.Custom = slices.DeleteFunc(w.Custom, func(object metav1.Object) bool { return slices.Contains(names, object.GetName()) })
+}
+
+// Annotate gives an object an annotation of the world's upgrade.
+func (w *World) Annotate(meta *metav1.ObjectMeta, key, value string) {
+	w.Run = upgrade.Run{Upgrade: "ours", Run: "run"}
+	kube.Owner(w.Run).Stamp(meta)
+	meta.Annotations[key] = value
+}
+
+// SetSurged records that the last pods of the first StatefulSet are the upgrade's surge brokers.
+func (w *World) SetSurged(brokers int) {
+	set := w.FirstStatefulSet()
+	w.Annotate(&set.ObjectMeta, "decant/surge", fmt.Sprintf(`{"before":%d,"set":%d}`, int(*set.Spec.Replicas)-brokers, *set.Spec.Replicas))
+}
+
+func (w *World) AddPool(name, role string, storage strimzi.PoolStorage) {
+	pool := strimzi.NodePool{ObjectMeta: Meta(Namespace, name)}
+	pool.Labels, pool.Annotations = map[string]string{strimzi.ClusterLabel: "events"}, map[string]string{}
+	pool.Spec.Roles, pool.Spec.Storage = []string{role}, storage
+	w.Custom = append(w.Custom, &pool)
+}
+
+func (w *World) AddPooled(pool *strimzi.NodePool, id int32, node string) string {
+	pod := w.AddPod(pool.PodName(id), node, "StrimziPodSet")
 	pod.OwnerReferences[0].Name = pool.PodSetName()
 	pod.Labels = map[string]string{
-		inventory.StrimziKindLabel: "Kafka", inventory.StrimziClusterLabel: "events", inventory.ComponentLabel: "events-kafka", inventory.PoolLabel: pool.Name,
-		inventory.BrokerRoleLabel: fmt.Sprint(pool.Spec.Roles[0] == "broker"), inventory.ControllerRoleLabel: fmt.Sprint(pool.Spec.Roles[0] == "controller"),
+		strimzi.KindLabel: "Kafka", strimzi.ClusterLabel: "events", "strimzi.io/name": "events-kafka", "strimzi.io/pool-name": pool.Name,
+		"strimzi.io/broker-role": fmt.Sprint(pool.Spec.Roles[0] == "broker"), "strimzi.io/controller-role": fmt.Sprint(pool.Spec.Roles[0] == "controller"),
 	}
 	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},

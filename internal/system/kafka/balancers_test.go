@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/strimzi"
 )
 
 // balancerNamespace has some pods, and one ConfigMap with Cruise Control's configuration. If properties is empty,
@@ -94,7 +94,7 @@ func TestBalancersAreFoundAndDescribed(t *testing.T) {
 			fix: "`kubectl -n streaming port-forward cc-1 8090` and `curl -X POST 'http://localhost:8090/kafkacruisecontrol/admin?disable_self_healing_for=goal_violation,metric_anomaly,topic_anomaly'`",
 		},
 		"Koperator's for another cluster": {pods: koperators("logs"), properties: healing, reacts: none},
-		"Strimzi's":                       {broker: reporter, pods: cruiseControlPod("cruise-control", "strimzi/kafka", map[string]string{inventory.StrimziClusterLabel: "events"}), reacts: harmless},
+		"Strimzi's":                       {broker: reporter, pods: cruiseControlPod("cruise-control", "strimzi/kafka", map[string]string{strimzi.ClusterLabel: "events"}), reacts: harmless},
 	} {
 		t.Run(name, func(t *testing.T) {
 			kafka := &cluster{config: system.ConnectConfig{

@@ -14,10 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/strimzi"
 )
 
 // A cordon (KIP-1066) keeps new partitions off a broker's log directories. It is a dynamic setting of the broker's id,
@@ -198,7 +198,7 @@ func (c *cluster) strimziCordons(
 		return nil, nil
 	}
 	pods, err := c.config.BrokerPods(ctx)
-	if err != nil || pods[0].Labels[inventory.StrimziClusterLabel] == "" {
+	if err != nil || pods[0].Labels[strimzi.ClusterLabel] == "" {
 		return nil, err
 	}
 	return obstacles, nil

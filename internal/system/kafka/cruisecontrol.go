@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"github.com/decant/decant/internal/workload/strimzi"
 	"path"
 	"slices"
 	"strings"
@@ -55,7 +56,7 @@ func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, eviden
 			continue
 		}
 		balancer := observed.Balancer{Kind: upgrade.RivalCruiseControl, Subject: inventory.NameOf(pod), Name: "Cruise Control"}
-		if pod.Labels[inventory.StrimziClusterLabel] != "" { // Strimzi allows no self-healing
+		if pod.Labels[strimzi.ClusterLabel] != "" { // Strimzi allows no self-healing
 			found = append(found, balancer)
 			continue
 		}
@@ -78,7 +79,7 @@ func (c *cluster) cruiseControls(ctx context.Context, broker *corev1.Pod, eviden
 
 // operatorResourceOf returns the name of the Strimzi or Koperator resource that a pod belongs to, or "".
 func operatorResourceOf(pod *corev1.Pod) string {
-	return cmp.Or(pod.Labels[inventory.StrimziClusterLabel], pod.Labels["kafka_cr"])
+	return cmp.Or(pod.Labels[strimzi.ClusterLabel], pod.Labels["kafka_cr"])
 }
 
 // cruiseControlIn returns the container that runs Cruise Control, or nil. A Pending pod counts too, because a drain may

@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/strimzi"
 )
 
 // endpoint is a listener's port, with the TLS configuration and the login that the listener needs.
@@ -37,10 +37,10 @@ func hasExplicitIdentity(settings system.Settings) bool {
 // findEndpoint uses what the settings give, and takes the rest from Strimzi's resources or from the broker's own
 // configuration.
 func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.Pod) (given endpoint, err error) {
-	settings, strimzi := config.Settings, inventory.StrimziCluster(pod)
+	settings, strimziCluster := config.Settings, strimzi.ClusterOf(pod)
 	switch {
-	case strimzi != "" && !hasExplicitIdentity(settings):
-		return strimziEndpoint(ctx, config, strimzi)
+	case strimziCluster != "" && !hasExplicitIdentity(settings):
+		return strimziEndpoint(ctx, config, strimziCluster)
 	case settings.KafkaUser != "":
 		return given, errors.New("the cluster's entry in the configuration names a kafkaUser, but Strimzi does not run its pods")
 	}
@@ -49,7 +49,7 @@ func findEndpoint(ctx context.Context, config system.ConnectConfig, pod *corev1.
 	if err == nil {
 		given.login, err = config.ConfiguredLogin(ctx)
 	}
-	if err != nil || strimzi != "" {
+	if err != nil || strimziCluster != "" {
 		return given, err
 	}
 	server := readServerConfig(ctx, config, pod)
@@ -182,7 +182,7 @@ func (e endpoint) mechanism() sasl.Mechanism {
 // seedHost returns the name under which the client first dials a pod. The pod's certificate must have that name.
 func seedHost(pod *corev1.Pod) string {
 	host := system.DNSName(pod)
-	if inventory.StrimziBroker(pod) {
+	if strimzi.IsBroker(pod) {
 		return strings.TrimSuffix(host, ".cluster.local") // Strimzi's certificates have this name in every cluster domain
 	}
 	return host

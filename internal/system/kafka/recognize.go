@@ -7,8 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/kinds"
+	"github.com/decant/decant/internal/workload/strimzi"
 )
 
 const (
@@ -78,8 +79,8 @@ func (System) RecognizeController(pod *corev1.Pod) (string, bool) {
 // isServer reports whether a pod runs a broker or a controller. It trusts the labels of an operator that labels each of
 // its components.
 func isServer(pod *corev1.Pod) bool {
-	if pod.Labels[inventory.StrimziKindLabel] != "" {
-		return inventory.StrimziCluster(pod) != ""
+	if pod.Labels[strimzi.KindLabel] != "" {
+		return strimzi.ClusterOf(pod) != ""
 	}
 	if component := pod.Labels[system.ConfluentTypeLabel]; component != "" {
 		return component == "kafka" || component == "kraftcontroller"
@@ -93,8 +94,8 @@ func isServer(pod *corev1.Pod) bool {
 func isControllerOnly(pod *corev1.Pod) bool {
 	server := fingerprint.ServerContainer(pod)
 	switch roles := literalSetting(server, rolesKey); {
-	case inventory.StrimziCluster(pod) != "":
-		return !inventory.StrimziBroker(pod)
+	case strimzi.ClusterOf(pod) != "":
+		return !strimzi.IsBroker(pod)
 	case pod.Labels[system.ConfluentTypeLabel] != "":
 		return pod.Labels[system.ConfluentTypeLabel] != "kafka"
 	case pod.Labels["isBrokerNode"] != "": // Koperator
@@ -118,8 +119,8 @@ const managedByLabel = "app.kubernetes.io/managed-by"
 func clusterOf(pod *corev1.Pod) string {
 	chart, release := pod.Labels[system.NameLabel], system.ReleaseOf(pod)
 	switch {
-	case inventory.StrimziCluster(pod) != "":
-		return inventory.StrimziCluster(pod)
+	case strimzi.ClusterOf(pod) != "":
+		return strimzi.ClusterOf(pod)
 	case chart == "kafka":
 		return cmp.Or(pod.Labels[system.InstanceLabel], "kafka")
 	case release == "":
@@ -168,7 +169,7 @@ func usualPort(pod *corev1.Pod) int {
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
 			named := slices.Contains([]string{"kafka", "client", "tcp-clients", "tcp-clientstls"}, port.Name)
-			if (named || port.ContainerPort == defaultPort && port.Name != "controller") && (inventory.IsStateful(pod) || !system.IsAuxiliary(&container)) {
+			if (named || port.ContainerPort == defaultPort && port.Name != "controller") && (kinds.All.IsStateful(pod) || !system.IsAuxiliary(&container)) {
 				return int(port.ContainerPort)
 			}
 		}

@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/strimzi"
 )
 
 // For these types of authentication, a KafkaUser's Secret has the credentials.
@@ -21,11 +23,11 @@ const (
 // strimziEndpoint uses only a listener that the Kafka resource declares for clients, and only the KafkaUser that the
 // settings name. It never uses the operator's own ports or the operator's certificate.
 func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name string) (endpoint, error) {
-	kafkas, err := config.Kube.Kafkas(ctx, config.Ref.Namespace)
-	if err != nil {
+	kafkas, err := strimzi.Kafkas.List(ctx, config.Kube.Custom(), config.Ref.Namespace)
+	if kube.IgnoreNotFound(err) != nil {
 		return endpoint{}, err
 	}
-	kafka := inventory.Objects{Kafkas: kafkas}.Kafka(config.Ref.Namespace, name)
+	kafka := inventory.Find(kafkas, config.Ref.Namespace, name)
 	if kafka == nil {
 		return endpoint{}, fmt.Errorf("the broker pods belong to the Kafka resource %s, which does not exist", name)
 	}
@@ -67,17 +69,17 @@ func strimziEndpoint(ctx context.Context, config system.ConnectConfig, name stri
 }
 
 // readUser returns the zero value if the settings name no user.
-func readUser(ctx context.Context, config system.ConnectConfig, cluster string) (user inventory.KafkaUser, err error) {
+func readUser(ctx context.Context, config system.ConnectConfig, cluster string) (user strimzi.KafkaUser, err error) {
 	name := config.Settings.KafkaUser
 	if name == "" {
 		return user, nil
 	}
-	user, err = config.Kube.KafkaUser(ctx, config.Ref.Namespace, name)
+	user, err = strimzi.Users.Get(ctx, config.Kube.Custom(), config.Ref.Namespace, name)
 	switch kind := user.Spec.Authentication.Type; {
 	case err != nil:
 		return user, fmt.Errorf("reading KafkaUser %s: %w", name, err)
-	case user.Labels[inventory.StrimziClusterLabel] != cluster:
-		return user, fmt.Errorf("KafkaUser %s belongs to cluster %q, not to %s", name, user.Labels[inventory.StrimziClusterLabel], cluster)
+	case user.Labels[strimzi.ClusterLabel] != cluster:
+		return user, fmt.Errorf("KafkaUser %s belongs to cluster %q, not to %s", name, user.Labels[strimzi.ClusterLabel], cluster)
 	case kind != authTLS && kind != authSCRAM:
 		return user, fmt.Errorf("the authentication of KafkaUser %s is %q, and Decant needs %s or %s", name, kind, authTLS, authSCRAM)
 	case user.Status.Secret == "":
@@ -87,8 +89,8 @@ func readUser(ctx context.Context, config system.ConnectConfig, cluster string) 
 }
 
 // chooseListener returns a usable listener, preferring one with TLS. If none is usable, the error explains each one.
-func chooseListener(listeners []inventory.KafkaListener, user inventory.KafkaUser, settings system.Settings) (inventory.KafkaListener, error) {
-	var usable []inventory.KafkaListener
+func chooseListener(listeners []strimzi.KafkaListener, user strimzi.KafkaUser, settings system.Settings) (strimzi.KafkaListener, error) {
+	var usable []strimzi.KafkaListener
 	var reasons []string
 	for _, listener := range listeners {
 		if settings.Port != 0 && listener.Port != settings.Port {
@@ -102,16 +104,16 @@ func chooseListener(listeners []inventory.KafkaListener, user inventory.KafkaUse
 	}
 	switch {
 	case len(usable) > 0:
-		return usable[max(0, slices.IndexFunc(usable, func(l inventory.KafkaListener) bool { return l.TLS }))], nil
+		return usable[max(0, slices.IndexFunc(usable, func(l strimzi.KafkaListener) bool { return l.TLS }))], nil
 	case len(reasons) == 0 && settings.Port != 0:
-		return inventory.KafkaListener{}, fmt.Errorf("the Kafka resource declares no listener on port %d", settings.Port)
+		return strimzi.KafkaListener{}, fmt.Errorf("the Kafka resource declares no listener on port %d", settings.Port)
 	}
-	return inventory.KafkaListener{}, fmt.Errorf("the Kafka resource declares no listener that Decant can use: %s", strings.Join(reasons, "; "))
+	return strimzi.KafkaListener{}, fmt.Errorf("the Kafka resource declares no listener that Decant can use: %s", strings.Join(reasons, "; "))
 }
 
-func whyUnusable(listener inventory.KafkaListener, user inventory.KafkaUser, settings system.Settings) string {
+func whyUnusable(listener strimzi.KafkaListener, user strimzi.KafkaUser, settings system.Settings) string {
 	configuration, wanted, offered := listener.Configuration, listener.Authentication.Type, user.Spec.Authentication.Type
-	renamed := slices.ContainsFunc(configuration.Brokers, func(b inventory.BrokerOverride) bool { return b.AdvertisedHost != "" })
+	renamed := slices.ContainsFunc(configuration.Brokers, func(b strimzi.BrokerOverride) bool { return b.AdvertisedHost != "" })
 	switch {
 	case listener.Type != "internal" || renamed || configuration.AdvertisedHostTemplate != "":
 		return "does not advertise the pods' own names, as a plain listener of type internal does"

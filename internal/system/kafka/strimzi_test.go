@@ -3,15 +3,19 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"sigs.k8s.io/yaml"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/test/lab/pki"
 )
@@ -45,18 +49,21 @@ type strimziNamespace struct {
 	secrets   map[string]map[string][]byte
 }
 
-func (n strimziNamespace) Kafkas(context.Context, string) (kafkas []inventory.Kafka, err error) {
-	err = yaml.Unmarshal([]byte("[{metadata: {name: events}, spec: {kafka: {listeners: ["+n.listeners+"]}}}]"), &kafkas)
-	return kafkas, err
-}
-
-func (n strimziNamespace) KafkaUser(_ context.Context, _, name string) (user inventory.KafkaUser, err error) {
-	user.Name, user.Labels = name, map[string]string{"strimzi.io/cluster": "events"}
-	user.Spec.Authentication.Type, user.Status.Secret = name, "user-"+name
-	if name == "foreign" {
-		user.Labels["strimzi.io/cluster"] = "logs"
+func (n strimziNamespace) Custom() dynamic.Interface {
+	manifests := []string{"kind: Kafka, metadata: {name: events}, spec: {kafka: {listeners: [" + n.listeners + "]}}"}
+	for name, cluster := range map[string]string{"tls": "events", "scram-sha-512": "events", "tls-external": "events", "foreign": "logs"} {
+		manifests = append(manifests, fmt.Sprintf(
+			"kind: KafkaUser, metadata: {name: %s, labels: {strimzi.io/cluster: %s}}, spec: {authentication: {type: %[1]s}}, status: {secret: user-%[1]s}", name, cluster))
 	}
-	return user, nil
+	var objects []runtime.Object
+	for _, manifest := range manifests {
+		object := &unstructured.Unstructured{}
+		if err := yaml.Unmarshal([]byte("{apiVersion: kafka.strimzi.io/v1, "+manifest+"}"), object); err != nil {
+			panic(err)
+		}
+		objects = append(objects, object)
+	}
+	return dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), objects...)
 }
 
 func (n strimziNamespace) Secret(_ context.Context, _, name string) (map[string][]byte, error) {

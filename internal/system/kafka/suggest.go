@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/strimzi"
 )
 
 // Suggest fills in a listener's port, and the TLS settings and the login that the listener needs. If the pod's
@@ -26,7 +26,7 @@ func (System) Suggest(ctx context.Context, config system.ConnectConfig, _ error)
 		return entry
 	}
 	pod := &pods[0]
-	if inventory.StrimziCluster(pod) != "" {
+	if strimzi.ClusterOf(pod) != "" {
 		if _, err := findEndpoint(ctx, config, pod); err != nil && !hasExplicitIdentity(entry) {
 			entry.KafkaUser = cmp.Or(entry.KafkaUser, "YOUR-KAFKA-USER")
 		}

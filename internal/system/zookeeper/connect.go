@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/internal/workload/kinds"
 )
 
 const (
@@ -46,7 +46,7 @@ func (System) Recognize(pod *corev1.Pod) (string, bool) {
 	labelled := pod.Labels[system.NameLabel] == systemName
 	server := fingerprint.ServerContainer(pod)
 	// A chart's clients and exporters carry its labels too.
-	declared := labelled && inventory.IsStateful(pod) && !system.IsAuxiliary(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
+	declared := labelled && kinds.All.IsStateful(pod) && !system.IsAuxiliary(&server) || pod.Labels[system.ConfluentTypeLabel] == systemName
 	if !declared && !fingerprint.Matches(pod) {
 		return "", false
 	}

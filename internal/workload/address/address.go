@@ -5,13 +5,17 @@ package address
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/decant/decant/internal/lists"
 )
 
 // Listener is an address that a broker advertises to its clients.
@@ -138,4 +142,23 @@ func DNSNames(service *corev1.Service) []string {
 // spellsOut reports whether the configuration holds a host or a port as a whole word.
 func (s Set) spellsOut(value string) bool {
 	return regexp.MustCompile(`(^|[^\w.-])` + regexp.QuoteMeta(value) + `($|[^\w.-])`).MatchString(s.Configuration)
+}
+
+// Reachable is the annotation on a workload by which a person confirms, for a list of
+// pods, that clients outside reach each at its advertised address on whichever node it runs.
+const Reachable = "decant/reachable"
+
+// Confirmed reports whether a person has confirmed that clients reach a pod.
+func Confirmed(object metav1.Object, pod string) bool {
+	return slices.Contains(confirmations(object), pod)
+}
+
+func confirmations(object metav1.Object) []string {
+	return strings.Fields(strings.ReplaceAll(object.GetAnnotations()[Reachable], ",", " "))
+}
+
+// ConfirmCommand is the command that confirms the pods, beside those that are confirmed already.
+func ConfirmCommand(kind string, object metav1.Object, pods ...string) string {
+	pods = lists.AppendNew(confirmations(object), pods...)
+	return fmt.Sprintf("kubectl -n %s annotate --overwrite %s %s %s=%s", object.GetNamespace(), kind, object.GetName(), Reachable, strings.Join(pods, ","))
 }

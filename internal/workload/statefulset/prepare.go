@@ -11,13 +11,14 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/clientset"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/internal/workload/brokeronly"
@@ -25,90 +26,180 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
+// The kinds of surge object, beside a temporary StatefulSet.
+const (
+	kindService   = "Service"
+	kindConfigMap = "ConfigMap"
+	kindSecret    = "Secret"
+)
+
 // PrepareMembers works from the live objects, so that neither a script nor a configuration enters a history.
-func (s statefulSet) PrepareMembers(ctx context.Context, surge model.Surge) (workload.Wait, error) {
-	objects, err := s.Kube.Read(ctx, kube.Scope{Namespace: s.namespace})
+func (Kind) PrepareMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
+	namespace := surge.Cluster.Namespace
+	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: namespace})
 	if err != nil {
 		return workload.Wait{}, err
 	}
-	modelName := cmp.Or(surge.CopyOf, s.name)
-	original := objects.StatefulSet(s.namespace, modelName)
+	modelName := cmp.Or(surge.CopyOf, surge.StatefulSet)
+	original := objects.StatefulSet(namespace, modelName)
 	if original == nil {
-		return workload.Wait{}, &kube.InterferenceError{Subject: s.namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Put it back, or abort."}
+		return workload.Wait{}, &kube.InterferenceError{Subject: namespace + "/" + modelName, Change: "this StatefulSet is gone", Fix: "Put it back, or abort."}
 	}
-	setup := ReadSetup(ctx, s.Kube, s.namespace, []*appsv1.StatefulSet{original})
+	setup := ReadSetup(ctx, a.Kube, namespace, []*appsv1.StatefulSet{original})
 	if setup.Err != nil {
 		return workload.Wait{}, setup.Err
 	}
 	if surge.CopyOf != "" {
-		if err := s.createCopy(ctx, original, setup); err != nil {
+		if err := createCopy(ctx, a, surge.Cluster, original, setup); err != nil {
 			return workload.Wait{}, err
 		}
 	}
 	if surge.ScriptSecret != "" {
 		pods := int(inventory.OrdinalOf(surge.Pods[len(surge.Pods)-1])) + 1
-		if err := s.Kube.ExtendScript(ctx, s.Owner, s.Cluster, kube.NeededBy{StatefulSet: s.name}, surge.ScriptSecret, pods); err != nil {
+		if err := extendScript(ctx, a, surge, pods); err != nil {
 			return workload.Wait{}, err
 		}
 	}
 	// All the Services are created before any is waited for, since a load balancer can take minutes.
 	var first workload.Wait
-	addresses := plan.Addresses(objects, original, setup, nil)
+	addresses := addressesOf(objects, original, setup, nil)
 	for i, pod := range surge.Pods {
 		services, gaps := addresses.ServicesFor(address.Pod{Name: pod, Ordinal: inventory.OrdinalOf(pod)})
 		if len(gaps) > 0 {
-			return workload.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonAddress, Subject: s.namespace + "/" + pod, Message: gaps[0].Message, Fix: gaps[0].Fix}}}, nil
+			return workload.Wait{Blockers: []upgrade.Blocker{{Reason: upgrade.ReasonAddress, Subject: namespace + "/" + pod, Message: gaps[0].Message, Fix: gaps[0].Fix}}}, nil
 		}
 		for _, service := range services {
 			if service.UID == "" {
-				if err := s.Kube.AddService(ctx, s.Owner, s.Cluster, kube.NeededBy{StatefulSet: s.name, Position: surge.From + int32(i)}, &service); err != nil {
+				entry := workload.SurgeObject{Kind: kindService, Name: service.Name, StatefulSet: surge.StatefulSet, Position: surge.From + int32(i)}
+				if err := add(ctx, a, surge.Cluster, entry, a.Kube.API().CoreV1().Services(namespace), &service); err != nil {
 					return workload.Wait{}, err
 				}
 			}
 			if first.Over() {
-				first = s.awaitReachable(ctx, original, &service)
+				first = awaitReachable(ctx, a.DNS, original, &service)
 			}
 		}
 	}
 	return first, nil
 }
 
-func (s statefulSet) createCopy(ctx context.Context, original *appsv1.StatefulSet, setup observed.Setup) error {
+func createCopy(ctx context.Context, a workload.Access, cluster model.ClusterRef, original *appsv1.StatefulSet, setup observed.Setup) error {
 	set, configMaps, err := brokeronly.Copy(original, setup.ConfigMaps)
 	if err != nil {
 		return &kube.InterferenceError{Subject: inventory.NameOf(original), Change: "it has changed, and Decant can no longer make a broker-only copy of it: " + err.Error(), Fix: "Undo the change, or abort."}
 	}
-	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOf, s.Cluster.System+"/"+s.Cluster.Name)
-	needed := kube.NeededBy{StatefulSet: set.Name}
+	metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, observed.MemberOf, cluster.System+"/"+cluster.Name)
 	for _, configMap := range configMaps {
-		if err := s.Kube.AddConfigMap(ctx, s.Owner, s.Cluster, needed, &configMap); err != nil {
+		entry := workload.SurgeObject{Kind: kindConfigMap, Name: configMap.Name, StatefulSet: set.Name}
+		if err := add(ctx, a, cluster, entry, a.Kube.API().CoreV1().ConfigMaps(cluster.Namespace), &configMap); err != nil {
 			return err
 		}
 	}
-	return s.Kube.AddStatefulSet(ctx, s.Owner, s.Cluster, set)
+	// The copy has no replicas, so that a request which arrives late starts no broker.
+	entry := workload.SurgeObject{Kind: model.StatefulSetKind, Name: set.Name, StatefulSet: set.Name}
+	return add(ctx, a, cluster, entry, a.Kube.API().AppsV1().StatefulSets(cluster.Namespace), set)
+}
+
+func add[T metav1.Object](ctx context.Context, a workload.Access, cluster model.ClusterRef, entry workload.SurgeObject, client workload.Creator[T], object T) error {
+	return workload.AddSurgeObject(ctx, a, cluster, entry, func() error { return workload.Create(ctx, client, a.Owner, object) })
+}
+
+// extendScript gives the Redpanda chart's start-up script an address for each ordinal below pods.
+func extendScript(ctx context.Context, a workload.Access, surge model.Surge, pods int) error {
+	namespace, name := surge.Cluster.Namespace, surge.ScriptSecret
+	return workload.AddSurgeObject(ctx, a, surge.Cluster, workload.SurgeObject{Kind: kindSecret, Name: name, StatefulSet: surge.StatefulSet}, func() error {
+		return editScript(ctx, a.Kube, namespace, name, func(script string) (string, error) {
+			extended, err := configurator.Extend(script, pods)
+			if err != nil {
+				return "", &kube.InterferenceError{Subject: namespace + "/" + name, Change: "the start-up script in this Secret has changed, and Decant cannot extend it: " + err.Error(), Fix: "Undo the change, or abort."}
+			}
+			return extended, nil
+		})
+	})
+}
+
+func editScript(ctx context.Context, c *kube.Client, namespace, name string, change func(string) (string, error)) error {
+	return kube.Edit(ctx, c.API().CoreV1().Secrets(namespace), name, func(secret *corev1.Secret) error {
+		script := string(secret.Data[configurator.Key])
+		changed, err := change(script)
+		if err == nil && changed != script {
+			secret.Data[configurator.Key] = []byte(changed)
+		}
+		return err
+	})
+}
+
+// RemoveSurgeObject keeps an object for as long as the StatefulSet wants the pod that needs it.
+func (Kind) RemoveSurgeObject(ctx context.Context, a workload.Access, namespace string, entry workload.SurgeObject) (stays bool, err error) {
+	set, err := a.Kube.StatefulSet(ctx, namespace, entry.StatefulSet)
+	if apierrors.IsNotFound(err) {
+		set = &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Replicas: new(int32(0))}}
+	} else if err != nil {
+		return false, err
+	}
+	switch core := a.Kube.API().CoreV1(); {
+	case entry.Kind == kindSecret:
+		pods := int(inventory.OrdinalOf(inventory.PodName(set, *set.Spec.Replicas)))
+		err = editScript(ctx, a.Kube, namespace, entry.Name, func(script string) (string, error) {
+			stays = configurator.Restore(script, pods) != configurator.Restore(script, 0)
+			return configurator.Restore(script, pods), nil
+		})
+		return stays, kube.IgnoreNotFound(err)
+	case *set.Spec.Replicas > entry.Position:
+		return true, nil
+	case entry.Kind == kindService:
+		return false, deleteNamed(ctx, core.Services(namespace), entry.Name)
+	case entry.Kind == kindConfigMap:
+		return false, deleteNamed(ctx, core.ConfigMaps(namespace), entry.Name)
+	case set.Name == "":
+		return false, nil
+	}
+	return false, workload.Delete(ctx, a.Kube.API().AppsV1().StatefulSets(namespace).Delete, set)
+}
+
+func deleteNamed[T metav1.Object, L any](ctx context.Context, client clientset.Resource[T, L], name string) error {
+	object, err := client.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return kube.IgnoreNotFound(err)
+	}
+	return workload.Delete(ctx, client.Delete, object)
+}
+
+func (Kind) SurgeNeeds(surge model.Surge) (needs []kube.Permission) {
+	namespace := surge.Cluster.Namespace
+	if len(surge.Services) > 0 {
+		needs = kube.Permissions(namespace, "", "services", "get", "create", "delete")
+	}
+	if surge.ScriptSecret != "" {
+		needs = append(needs, kube.Permission{Namespace: namespace, Resource: "secrets", Name: surge.ScriptSecret, Verb: "patch"})
+	}
+	if surge.CopyOf != "" {
+		needs = append(needs, kube.Permissions(namespace, "apps", "statefulsets", "create", "delete")...)
+	}
+	return needs
 }
 
 // awaitReachable waits for a Service's load balancer, and then for each of its DNS records to point there.
 // A broker leads partitions as soon as it joins, so clients must be able to find it by then.
-func (s statefulSet) awaitReachable(ctx context.Context, set *appsv1.StatefulSet, service *corev1.Service) workload.Wait {
+func awaitReachable(ctx context.Context, dns workload.Resolver, set *appsv1.StatefulSet, service *corev1.Service) workload.Wait {
 	// The confirmation names the UID, so that none from an earlier upgrade holds for a new load balancer.
 	confirmation := fmt.Sprintf("%s@%.8s", service.Name, service.UID)
 	switch {
-	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || plan.Confirmed(set, confirmation):
+	case service.Spec.Type != corev1.ServiceTypeLoadBalancer || address.Confirmed(set, confirmation):
 		return workload.Wait{}
 	case service.UID == "":
 		return workload.Wait{Pending: fmt.Sprintf("Service %s to be created", service.Name)}
 	}
-	otherwise := "Or check it yourself, and confirm it with `" + plan.ConfirmCommand(set, confirmation) + "`."
+	otherwise := "Or check it yourself, and confirm it with `" + address.ConfirmCommand("statefulset", set, confirmation) + "`."
 	ingress := address.Ingress(service)
 	if len(ingress) == 0 {
 		return workload.Wait{
 			Pending: fmt.Sprintf("Service %s to get its load balancer", service.Name),
-			Fix:     fmt.Sprintf("See why with `kubectl -n %s describe service %s`. %s", s.namespace, service.Name, otherwise),
+			Fix:     fmt.Sprintf("See why with `kubectl -n %s describe service %s`. %s", set.Namespace, service.Name, otherwise),
 		}
 	}
 	for _, name := range address.DNSNames(service) {
-		if !s.resolvesTo(ctx, name, ingress) {
+		if !resolvesTo(ctx, dns, name, ingress) {
 			return workload.Wait{
 				Pending: fmt.Sprintf("the DNS record %s to point to %s", name, ingress[0]),
 				Fix:     "Check external-dns. If the worker's DNS server does not have that zone, set nameserver in its configuration. " + otherwise,
@@ -119,12 +210,12 @@ func (s statefulSet) awaitReachable(ctx context.Context, set *appsv1.StatefulSet
 }
 
 // resolvesTo takes a failed look-up for a record that is not there yet. A load balancer may itself have a name in place of an address.
-func (s statefulSet) resolvesTo(ctx context.Context, name string, ingress []string) bool {
-	found, _ := s.DNS.LookupHost(ctx, name+".")
+func resolvesTo(ctx context.Context, dns workload.Resolver, name string, ingress []string) bool {
+	found, _ := dns.LookupHost(ctx, name+".")
 	return len(found) > 0 && slices.ContainsFunc(ingress, func(host string) bool {
 		addresses := []string{host}
 		if net.ParseIP(host) == nil {
-			addresses, _ = s.DNS.LookupHost(ctx, host+".")
+			addresses, _ = dns.LookupHost(ctx, host+".")
 		}
 		return slices.ContainsFunc(addresses, func(a string) bool { return slices.Contains(found, a) })
 	})
@@ -140,7 +231,7 @@ func ReadSetup(ctx context.Context, c *kube.Client, namespace string, sets []*ap
 	var configMaps []string
 	for _, set := range sets {
 		configMaps = append(configMaps, brokeronly.ConfigMapsOf(&set.Spec.Template.Spec)...)
-		for _, name := range plan.MountedSecrets(&set.Spec.Template.Spec) {
+		for _, name := range mountedSecrets(&set.Spec.Template.Spec) {
 			data, err := c.Secret(ctx, namespace, name)
 			setup.SecretKeys[name], setup.Err = slices.Sorted(maps.Keys(data)), errors.Join(setup.Err, kube.IgnoreNotFound(err))
 			if name == configurator.SecretOf(&set.Spec.Template.Spec) {

@@ -1,11 +1,16 @@
-// Package statefulset adds and removes members by changing a StatefulSet's replicas. It never changes a pod template.
+// Package statefulset is the kind of workload for a StatefulSet. It adds and removes members by changing the replicas,
+// and never changes a pod template.
 package statefulset
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
@@ -14,68 +19,165 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-type statefulSet struct {
-	workload.Access
-	namespace, name string
+// Kind is a workload.Scaler.
+type Kind struct{}
+
+var _ workload.Scaler = Kind{}
+
+func (Kind) Name() string { return model.StatefulSetKind }
+
+// IsStateful covers the StatefulSets of other API groups too.
+func (Kind) IsStateful(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == model.StatefulSetKind
 }
 
-// New returns the named StatefulSet of the cluster's namespace.
-func New(access workload.Access, name string) workload.Workload {
-	return statefulSet{Access: access, namespace: access.Cluster.Namespace, name: name}
+func (Kind) LabelsOf(metav1.Object) inventory.OperatorLabels { return inventory.OperatorLabels{} }
+
+func (Kind) WorkloadOf(o inventory.Objects, pod *corev1.Pod) inventory.Workload {
+	if set := o.StatefulSetOf(pod); set != nil {
+		return described{set}
+	}
+	return nil
 }
 
-func (s statefulSet) AddMembers(ctx context.Context, surge model.Surge) (workload.Wait, error) {
-	return workload.Wait{}, s.Kube.Scale(ctx, s.Owner, s.namespace, s.name, surge.From, surge.From+int32(surge.Brokers))
+func (Kind) Workloads(o inventory.Objects) (all []inventory.Workload) {
+	for i := range o.StatefulSets {
+		all = append(all, described{&o.StatefulSets[i]})
+	}
+	return all
 }
 
-func (s statefulSet) FenceAddMembers(ctx context.Context) error {
-	return s.Kube.FenceScaling(ctx, s.namespace, s.name)
+// described is a StatefulSet as an inventory.Workload.
+type described struct{ set *appsv1.StatefulSet }
+
+func (w described) String() string { return "StatefulSet " + inventory.NameOf(w.set) }
+
+func (w described) Namespace() string { return w.set.Namespace }
+
+func (w described) Place(member *model.Member, pod *corev1.Pod) {
+	member.StatefulSet, member.Position = w.set.Name, inventory.PositionOf(w.set, pod.Name)
 }
 
-func (s statefulSet) AddedPods(ctx context.Context, surge model.Surge) ([]string, workload.Wait, error) {
-	set, err := s.Kube.StatefulSet(ctx, s.namespace, s.name)
+func (w described) WantedPods() []string {
+	var names []string
+	for position := int32(0); w.set.Spec.Replicas != nil && position < *w.set.Spec.Replicas; position++ {
+		names = append(names, inventory.PodName(w.set, position))
+	}
+	return names
+}
+
+func (w described) PVCNames(pod string) []string {
+	var names []string
+	for _, template := range w.set.Spec.VolumeClaimTemplates {
+		names = append(names, template.Name+"-"+pod)
+	}
+	return names
+}
+
+// NextPod goes by the live pod only below the partition of a rolling update, where the controller keeps to the earlier template.
+func (w described) NextPod(pod *corev1.Pod) *corev1.Pod {
+	if rolling := w.set.Spec.UpdateStrategy.RollingUpdate; rolling != nil && rolling.Partition != nil && inventory.PositionOf(w.set, pod.Name) < *rolling.Partition {
+		return inventory.AsRecreated(pod)
+	}
+	return inventory.PodOfStatefulSet(w.set, pod.Name)
+}
+
+func (w described) Annotations() (string, map[string]string) {
+	return w.String(), w.set.Annotations
+}
+
+func (Kind) AddMembers(ctx context.Context, a workload.Access, surge model.Surge) (workload.Wait, error) {
+	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, surge.Cluster.Namespace, surge.StatefulSet, surge.From, surge.From+int32(surge.Brokers))
+}
+
+func (Kind) FenceAddMembers(ctx context.Context, a workload.Access, surge model.Surge) error {
+	return a.Kube.FenceScaling(ctx, surge.Cluster.Namespace, surge.StatefulSet)
+}
+
+func (Kind) AddedPods(ctx context.Context, a workload.Access, surge model.Surge) (pods []string, _ workload.Wait, _ error) {
+	set, err := a.Kube.StatefulSet(ctx, surge.Cluster.Namespace, surge.StatefulSet)
 	if err != nil {
 		return nil, workload.Wait{}, err
 	}
-	var pods []string
 	for i := range int32(surge.Brokers) {
 		pods = append(pods, inventory.PodName(set, surge.From+i))
 	}
 	return pods, workload.Wait{}, nil
 }
 
-func (s statefulSet) CheckRemove(ctx context.Context, member model.Member) (bool, workload.Wait, error) {
-	set, err := s.Kube.StatefulSet(ctx, s.namespace, s.name)
+// FindSurplus lists the surge brokers from the last to the first.
+func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
+	set, mark := findSurged(o, a, cluster)
+	if set == nil {
+		return nil
+	}
+	surplus := &workload.Surplus{Workload: described{set}, Subject: inventory.NameOf(set)}
+	if *set.Spec.Replicas != mark.Set {
+		surplus.Keep = fmt.Sprintf("somebody else set the replicas of %s to %d", inventory.NameOf(set), *set.Spec.Replicas)
+	}
+	for position := mark.Set - 1; position >= mark.Before; position-- {
+		surplus.Pods = append(surplus.Pods, inventory.PodName(set, position))
+	}
+	return surplus
+}
+
+// findSurged finds a StatefulSet of the cluster to which the owner has added brokers, or returns nil.
+func findSurged(objects inventory.Objects, a workload.Access, cluster model.ClusterRef) (*appsv1.StatefulSet, kube.SurgeMark) {
+	for i := range objects.StatefulSets {
+		set := &objects.StatefulSets[i]
+		first := cmp.Or(objects.Pod(set.Namespace, inventory.PodName(set, 0)), inventory.PodFromTemplate(set, inventory.PodName(set, 0)))
+		if mark, ours := kube.SurgeOf(a.Owner, set); ours && mark.Set > mark.Before && a.IsBroker(cluster, first) {
+			return set, mark
+		}
+	}
+	return nil, kube.SurgeMark{}
+}
+
+// Release looks for the StatefulSet again, since its name is not passed on.
+func (Kind) Release(ctx context.Context, a workload.Access, cluster model.ClusterRef, _ string) (workload.Wait, error) {
+	objects, err := a.Kube.Read(ctx, kube.Scope{Namespace: cluster.Namespace})
+	if set, _ := findSurged(objects, a, cluster); err == nil && set != nil {
+		err = a.Kube.ForgetSurges(ctx, a.Owner, cluster.Namespace, set.Name)
+	}
+	return workload.Wait{}, err
+}
+
+func (Kind) CheckRemove(ctx context.Context, a workload.Access, member model.Member) (bool, workload.Wait, error) {
+	set, err := a.Kube.StatefulSet(ctx, member.Cluster.Namespace, member.StatefulSet)
 	if err != nil {
 		return false, workload.Wait{}, err
 	}
-	mark, ours := kube.SurgeOf(s.Owner, set)
+	mark, ours := kube.SurgeOf(a.Owner, set)
 	return ours && mark.Set <= member.Position, workload.Wait{}, nil
 }
 
 // RemoveMember fails unless the member is the last, since a StatefulSet shrinks only from its end.
-func (s statefulSet) RemoveMember(ctx context.Context, member model.Member) (workload.Wait, error) {
-	return workload.Wait{}, s.Kube.Scale(ctx, s.Owner, s.namespace, s.name, member.Position+1, member.Position)
+func (Kind) RemoveMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
+	return workload.Wait{}, a.Kube.Scale(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position+1, member.Position)
 }
 
-// AwaitRemove has nothing to wait for, and MayReturn nothing to fear: the replicas take effect as they are written.
-func (statefulSet) AwaitRemove(inventory.Objects, model.Member) (workload.Wait, error) {
+// AwaitRemove has nothing to wait for, and MayReturn is false, because the replicas take effect as they are written.
+func (Kind) AwaitRemove(inventory.Objects, kube.Owner, model.Member) (workload.Wait, error) {
 	return workload.Wait{}, nil
 }
+func (Kind) MayReturn(inventory.Objects, model.Member) bool { return false }
 
-func (statefulSet) MayReturn(inventory.Objects, model.Member) bool { return false }
+func (Kind) HasDropped(o inventory.Objects, member model.Member) bool {
+	set := o.StatefulSet(member.Cluster.Namespace, member.StatefulSet)
+	return set != nil && member.Position >= *set.Spec.Replicas
+}
 
 // RestoreMember also brings back the members before this one.
-func (s statefulSet) RestoreMember(ctx context.Context, member model.Member) (workload.Wait, error) {
-	return workload.Wait{}, s.Kube.ScaleBack(ctx, s.Owner, s.namespace, s.name, member.Position)
+func (Kind) RestoreMember(ctx context.Context, a workload.Access, member model.Member) (workload.Wait, error) {
+	return workload.Wait{}, a.Kube.ScaleBack(ctx, a.Owner, member.Cluster.Namespace, member.StatefulSet, member.Position)
 }
 
 // CheckDiskDeletion and AfterDiskDeleted have nothing to do, since Kubernetes creates a pod's PVCs with the pod.
-func (statefulSet) CheckDiskDeletion(inventory.Objects, model.Member) []upgrade.Blocker { return nil }
-
-func (statefulSet) AfterDiskDeleted(context.Context) error { return nil }
+func (Kind) CheckDiskDeletion(inventory.Objects, model.Member) []upgrade.Blocker   { return nil }
+func (Kind) AfterDiskDeleted(context.Context, workload.Access, model.Member) error { return nil }
 
 // NeedsNewPod is true of a pod that was created while its old PVC was still terminating.
-func (statefulSet) NeedsNewPod(objects inventory.Objects, member model.Member, pod *corev1.Pod) bool {
-	return slices.ContainsFunc(member.PVCs, func(claim model.PVC) bool { return objects.PVC(pod.Namespace, claim.Name) == nil })
+func (Kind) NeedsNewPod(o inventory.Objects, member model.Member, pod *corev1.Pod) bool {
+	return slices.ContainsFunc(member.PVCs, func(pvc model.PVC) bool { return o.PVC(pod.Namespace, pvc.Name) == nil })
 }

@@ -1,149 +1,179 @@
-// Package strimzi adds and removes members through a KafkaNodePool. Decant only asks: the operator acts in its own time, and may refuse.
+// Package strimzi is the kind of workload for Strimzi. It adds and removes members through a KafkaNodePool.
+// Decant only asks: the operator acts in its own time, and may refuse.
 package strimzi
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"maps"
+	"net/http"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 
+	"github.com/decant/decant/internal/conflicts/balancer"
+	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/workload"
-	"github.com/decant/decant/upgrade"
 )
 
-// Pool is one KafkaNodePool.
-type Pool struct {
-	workload.Access
-	namespace, name string
+// Kind implements every optional interface.
+type Kind struct{}
+
+var (
+	_ workload.Replacer        = Kind{}
+	_ kube.CustomKind          = Kind{}
+	_ kube.EvictionInterceptor = Kind{}
+	_ balancer.AutoRebalancer  = (*Kafka)(nil)
+)
+
+const podSetKind = "StrimziPodSet"
+
+func (Kind) Name() string { return model.DefaultPoolKind }
+
+// IsStateful leaves out Connect and MirrorMaker, which run in StrimziPodSets too, and keep nothing.
+func (Kind) IsStateful(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == podSetKind && pod.Labels[KindLabel] == "Kafka"
 }
 
-// New returns the named KafkaNodePool of the cluster's namespace.
-func New(access workload.Access, name string) Pool {
-	return Pool{Access: access, namespace: access.Cluster.Namespace, name: name}
-}
-
-func waitFor(pending string, err error) (workload.Wait, error) {
-	return workload.Wait{Pending: pending}, err
-}
-
-func (p Pool) read(ctx context.Context) (inventory.Objects, error) {
-	return p.Kube.Read(ctx, kube.Scope{Namespace: p.namespace})
-}
-
-// PrepareMembers creates the temporary pool, with no replicas. The operator gives each broker its addresses.
-func (p Pool) PrepareMembers(ctx context.Context, surge model.Surge) (workload.Wait, error) {
-	return workload.Wait{}, p.Kube.AddBrokerPool(ctx, p.Owner, p.Cluster, p.name, surge.CopyOf)
-}
-
-// AddMembers asks for the surge's node ids.
-func (p Pool) AddMembers(ctx context.Context, surge model.Surge) (workload.Wait, error) {
-	return p.resize(ctx, func() (string, error) { return p.Kube.AddSurgeToPool(ctx, p.Owner, surge) })
-}
-
-// AddSuccessors asks for the brokers that take the leaving ones' places for good.
-func (p Pool) AddSuccessors(ctx context.Context, succession model.Successors) (workload.Wait, error) {
-	return p.resize(ctx, func() (string, error) { return p.Kube.AddSuccessors(ctx, p.Owner, succession) })
-}
-
-func (p Pool) resize(ctx context.Context, change func() (pending string, err error)) (workload.Wait, error) {
-	objects, err := p.read(ctx)
-	if err != nil {
-		return workload.Wait{}, err
+func (Kind) LabelsOf(object metav1.Object) inventory.OperatorLabels {
+	labels := object.GetLabels()
+	if labels[KindLabel] != "Kafka" {
+		return inventory.OperatorLabels{}
 	}
-	if blockers := plan.MayResize(objects, p.namespace, p.name); len(blockers) > 0 {
-		return workload.Wait{Blockers: blockers}, nil
-	}
-	return waitFor(change())
+	isMember := ClusterOf(object) != ""
+	return inventory.OperatorLabels{Operator: "Strimzi", System: "kafka", Cluster: labels[ClusterLabel], IsMember: isMember, IsVoter: isMember && labels[controllerRoleLabel] == "true"}
 }
 
-// FenceAddMembers changes the pool's resource version, which is that request's precondition.
-func (p Pool) FenceAddMembers(ctx context.Context) error {
-	return p.Kube.PromptOperator(ctx, p.namespace, p.name)
+func (k Kind) WorkloadOf(o inventory.Objects, pod *corev1.Pod) inventory.Workload {
+	if !k.IsStateful(pod) {
+		return nil
+	}
+	set := podSet{namespace: pod.Namespace, name: metav1.GetControllerOfNoCopy(pod).Name, kafka: kafkaOf(o, pod)}
+	if pool := findPool(o, pod.Namespace, pod.Labels[poolLabel]); pool != nil && pool.Labels[ClusterLabel] == ClusterOf(pod) {
+		set.pool = pool
+	}
+	return set
 }
 
-// AddedPods waits until the pool has exactly the node ids that were asked for.
-func (p Pool) AddedPods(ctx context.Context, surge model.Surge) ([]string, workload.Wait, error) {
-	return p.PodsOf(ctx, surge.IDs)
+func (Kind) Workloads(o inventory.Objects) (all []inventory.Workload) {
+	for _, pool := range inventory.OfType[*NodePool](o.Custom) {
+		all = append(all, podSetOf(o, pool))
+	}
+	return all
 }
 
-// PodsOf is AddedPods for any node ids.
-func (p Pool) PodsOf(ctx context.Context, ids []int32) ([]string, workload.Wait, error) {
-	objects, err := p.read(ctx)
-	if err != nil {
-		return nil, workload.Wait{}, err
-	}
-	wait, err := p.awaitOperator(objects)
-	if err != nil {
-		return nil, wait, err
-	}
-	return objects.NodePool(p.namespace, p.name).PodNames(ids), wait, nil
-}
+func (Kind) Resources() []kube.Listable { return []kube.Listable{Kafkas, nodePools} }
+func (Kind) PodSelector() string        { return KindLabel + "=Kafka" }
 
-// awaitOperator says what the operator has yet to do to the pool, and fails if the pool is not as it was asked to be.
-func (p Pool) awaitOperator(objects inventory.Objects) (workload.Wait, error) {
-	pool := objects.NodePool(p.namespace, p.name)
-	if pool == nil {
-		return workload.Wait{}, &kube.InterferenceError{Subject: p.namespace + "/" + p.name, Change: "this KafkaNodePool is gone", Fix: "Put it back, or abort."}
-	}
-	mark, _ := kube.PoolChangeOf(p.Owner, pool)
-	standing := pool.CompareWith(mark)
-	if standing.Wrong != "" {
-		return workload.Wait{}, kube.PoolInterference(pool, standing)
-	}
-	return waitFor(standing.Pending, nil)
-}
-
-// CheckRemove reads the pool's annotations, and those of its Kafka.
-func (p Pool) CheckRemove(ctx context.Context, member model.Member) (bool, workload.Wait, error) {
-	objects, err := p.read(ctx)
-	if err != nil {
-		return false, workload.Wait{}, err
-	}
-	if pool := objects.NodePool(p.namespace, p.name); pool != nil {
-		if mark, _ := kube.PoolChangeOf(p.Owner, pool); slices.Contains(mark.Departed(), member.Position) {
-			return true, workload.Wait{}, nil
+func (Kind) DeclaredPods(ctx context.Context, api dynamic.Interface, namespace string) (pods []corev1.Pod, _ string, _ error) {
+	sets, err := podSets.List(ctx, api, namespace)
+	for _, set := range sets {
+		for _, pod := range set.Spec.Pods {
+			pod.Namespace, pod.OwnerReferences = namespace, []metav1.OwnerReference{*metav1.NewControllerRef(&set, set.GroupVersionKind())}
+			pods = append(pods, pod)
 		}
 	}
-	return false, workload.Wait{Blockers: plan.MayResize(objects, p.namespace, p.name)}, nil
+	return pods, podSets.Name, err
 }
 
-// RemoveMember can take out any node id.
-func (p Pool) RemoveMember(ctx context.Context, member model.Member) (workload.Wait, error) {
-	return waitFor(p.Kube.RemoveFromPool(ctx, p.Owner, p.namespace, p.name, member.Position))
-}
-
-// AwaitRemove never ends if the broker has received a replica meanwhile, since the operator then refuses.
-func (p Pool) AwaitRemove(objects inventory.Objects, _ model.Member) (workload.Wait, error) {
-	return p.awaitOperator(objects)
-}
-
-// MayReturn is true until the pool's status has dropped the member's node id.
-func (Pool) MayReturn(objects inventory.Objects, member model.Member) bool {
-	return !objects.OutOfPool(member)
-}
-
-// RestoreMember asks for the member's node id again.
-func (p Pool) RestoreMember(ctx context.Context, member model.Member) (workload.Wait, error) {
-	objects, err := p.read(ctx)
-	if err != nil || plan.PastPointOfNoReturn(objects, member) {
-		return workload.Wait{}, err
+func (Kind) Needs(namespace string, movesData bool) []kube.Permission {
+	verbs := []string{"list"}
+	if movesData {
+		verbs = append(verbs, "get", "patch")
 	}
-	return waitFor(p.Kube.ReturnToPool(ctx, p.Owner, p.namespace, p.name, member.Position))
+	return append(Kafkas.Permissions(namespace, "list"), nodePools.Permissions(namespace, verbs...)...)
 }
 
-// CheckDiskDeletion blocks while the operator would not reconcile the cluster.
-func (Pool) CheckDiskDeletion(objects inventory.Objects, member model.Member) []upgrade.Blocker {
-	return plan.MayRebuild(objects, member)
+// MayInterceptEviction is true of brokers and controllers, all of whose evictions Drain Cleaner denies.
+func (Kind) MayInterceptEviction(pod *corev1.Pod) bool { return ClusterOf(pod) != "" }
+
+// isFromDrainCleaner goes by the words, since two PodDisruptionBudgets and a failing webhook give a 500 too, and the
+// webhook's name is its installer's choice.
+func isFromDrainCleaner(refusal *kube.Refusal) bool {
+	return refusal.Status.Code == http.StatusInternalServerError &&
+		strings.HasSuffix(refusal.Status.Message, "denied the request: The pod will be rolled by the Strimzi Cluster Operator")
 }
 
-// AfterDiskDeleted has the cluster reconciled. Strimzi creates PVCs only then, and no change to a pod or a PVC makes it do that.
-func (p Pool) AfterDiskDeleted(ctx context.Context) error {
-	return p.Kube.PromptOperator(ctx, p.namespace, p.name)
+// ExplainRefusal finds what Drain Cleaner's denial hides: the API server reports only one webhook's denial, and never gets
+// to the PodDisruptionBudget. Drain Cleaner passes over an eviction for another UID, which then meets both before it fails
+// its precondition.
+func (Kind) ExplainRefusal(ctx context.Context, c *kube.Client, pod *corev1.Pod, denial *kube.Refusal) (*kube.Refusal, error) {
+	if !isFromDrainCleaner(denial) {
+		return denial, nil
+	}
+	denial.Interceptor = "Strimzi's Drain Cleaner"
+	other := pod.DeepCopy()
+	other.UID = "00000000-0000-0000-0000-000000000000"
+	switch refusal, err := c.DryRunEviction(ctx, other); {
+	case err != nil || refusal != nil && !isFromDrainCleaner(refusal):
+		return refusal, err
+	case refusal == nil:
+		return denial, nil
+	}
+	// This release of Drain Cleaner does not compare UIDs.
+	pdbs, err := c.PDBs(ctx, pod.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	if exhausted := drain.ExhaustedPDB(inventory.Objects{PDBs: pdbs}, pod); exhausted != "" {
+		return &kube.Refusal{Message: "disruption budget " + exhausted + " allows no disruption now", Temporary: true}, nil
+	}
+	return denial, nil
 }
 
-// NeedsNewPod is false, since the operator creates PVCs for the pods that it has.
-func (Pool) NeedsNewPod(inventory.Objects, model.Member, *corev1.Pod) bool { return false }
+// podSet is a StrimziPodSet as an inventory.Workload.
+type podSet struct {
+	namespace, name string
+	// pool and kafka are the resources that it is made from. Either is nil if there is none, or Decant may not read it.
+	pool  *NodePool
+	kafka *Kafka
+}
+
+func podSetOf(o inventory.Objects, pool *NodePool) podSet {
+	return podSet{namespace: pool.Namespace, name: pool.PodSetName(), pool: pool, kafka: kafkaOf(o, pool)}
+}
+
+func (w podSet) String() string    { return podSetKind + " " + w.namespace + "/" + w.name }
+func (w podSet) Namespace() string { return w.namespace }
+func (w podSet) WantedPods() []string {
+	return w.pool.podNames(cmp.Or(w.pool, &NodePool{}).Status.NodeIDs)
+}
+
+func (w podSet) Place(member *model.Member, pod *corev1.Pod) {
+	if w.pool != nil {
+		member.Pool, member.Position = w.pool.Name, inventory.OrdinalOf(pod.Name)
+	}
+}
+
+func (w podSet) PVCNames(pod string) []string {
+	return cmp.Or(w.pool, &NodePool{}).PVCNames(pod)
+}
+
+// NextPod takes the tolerations of the pool's pod template, which replaces the cluster's.
+func (w podSet) NextPod(pod *corev1.Pod) *corev1.Pod {
+	next := inventory.AsRecreated(pod)
+	if w.pool != nil {
+		next.Spec.Tolerations = cmp.Or(w.pool.Spec.Template.Pod, cmp.Or(w.kafka, &Kafka{}).Spec.Kafka.Template.Pod, &PodTemplate{}).Tolerations
+	}
+	return next
+}
+
+// Annotations are the pool's, with the Kafka resource's for the keys that the pool lacks.
+func (w podSet) Annotations() (of string, annotations map[string]string) {
+	annotations = map[string]string{}
+	if w.kafka != nil {
+		of = "Kafka " + inventory.NameOf(w.kafka)
+		maps.Copy(annotations, w.kafka.Annotations)
+	}
+	if w.pool != nil {
+		of = w.pool.String()
+		maps.Copy(annotations, w.pool.Annotations)
+	}
+	return of, annotations
+}

@@ -1,4 +1,4 @@
-package plan_test
+package statefulset_test
 
 import (
 	"errors"
@@ -11,12 +11,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
-	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
 	"github.com/decant/decant/internal/workload/address"
+	"github.com/decant/decant/internal/workload/statefulset"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -70,7 +69,7 @@ func useNodePort(w *plantest.World) {
 }
 
 func confirm(w *plantest.World, pods string) {
-	w.FirstStatefulSet().Annotations = map[string]string{plan.Reachable: pods}
+	w.FirstStatefulSet().Annotations = map[string]string{address.Reachable: pods}
 }
 
 func mountKeys(keys ...string) func(*plantest.World) {
@@ -80,17 +79,6 @@ func mountKeys(keys ...string) func(*plantest.World) {
 			Sources: []corev1.VolumeProjection{{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: "stores"}}}},
 		}}}}
 	}
-}
-
-func TestAStrimziBrokerThatKeepsItsIDMustNotAdvertiseItsOldMachine(t *testing.T) {
-	w := plantest.StrimziWorld()
-	listener := inventory.KafkaListener{Name: "external", Type: "nodeport"}
-	listener.Configuration.Brokers = []inventory.BrokerOverride{{Broker: 0, AdvertisedHost: "10.0.0.1"}}
-	w.Kafkas[0].Spec.Kafka.Listeners, w.Request.Disk = []inventory.KafkaListener{listener}, upgrade.DiskRebuild
-	plantest.Situation{Reason: upgrade.ReasonAddress, Says: "annotate --overwrite kafka events decant/reachable=events-brokers-0`"}.Check(t, w.Plan("old-0").Blockers)
-	assert.Empty(t, w.Plan("old-1").Blockers)
-	w.Kafkas[0].Annotations = map[string]string{plan.Reachable: "events-brokers-0"}
-	assert.Empty(t, w.Plan("old-0").Blockers)
 }
 
 func TestAnAddressThatOnlyTheUserCanSupplyBlocks(t *testing.T) {
@@ -168,9 +156,9 @@ func TestThePlanSaysWhatASurgeBrokerIsGiven(t *testing.T) {
 func TestFurtherBrokersAreAskedOnlyForAnOutsideListener(t *testing.T) {
 	w := plantest.NewWorld("", "", "", "", "")
 	w.Cluster.Identities = map[string]observed.IdentityResult{"broker-1": w.Cluster.Identities["broker-1"]}
-	assert.Empty(t, plan.PodsToCompare(w.Snapshot.Objects, w.Cluster))
+	assert.Empty(t, statefulset.PodsToCompare(w.Snapshot.Objects, w.Cluster))
 	advertise(w, "POD.example.com")
-	assert.Equal(t, []string{"broker-0", "broker-2"}, plan.PodsToCompare(w.Snapshot.Objects, w.Cluster))
+	assert.Equal(t, []string{"broker-0", "broker-2"}, statefulset.PodsToCompare(w.Snapshot.Objects, w.Cluster))
 }
 
 func TestCombinedNodesGetABrokerOnlyCopyOfTheirStatefulSet(t *testing.T) {

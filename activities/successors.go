@@ -13,20 +13,9 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/workload"
-	"github.com/decant/decant/internal/workload/strimzi"
 )
 
-// The steps that only a Strimzi KafkaNodePool has, in which a new broker takes an old one's place for good.
-
-// markedPool finds a pool of the cluster that bears the owner's mark, or returns nil.
-func markedPool(objects inventory.Objects, owner Owner, cluster model.ClusterRef) (*inventory.NodePool, inventory.PoolChange) {
-	for i := range objects.NodePools {
-		if mark, ours := kube.PoolChangeOf(owner, &objects.NodePools[i]); ours && mark.Cluster == cluster.String() {
-			return &objects.NodePools[i], mark
-		}
-	}
-	return nil, inventory.PoolChange{}
-}
+// The steps that only a workload.Replacer has, in which a new broker takes an old one's place for good.
 
 // AddSuccessors asks a pool for the brokers that take the leaving ones' places.
 func (a *Activities) AddSuccessors(ctx context.Context, call Call, in model.Successors) (Outcome[Nothing], error) {
@@ -34,7 +23,7 @@ func (a *Activities) AddSuccessors(ctx context.Context, call Call, in model.Succ
 		if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 			return doneUnless(err)
 		}
-		wait, err := strimzi.New(a.access(ctx, call, in.Cluster), in.Pool).AddSuccessors(ctx, in)
+		wait, err := workload.KindOf[workload.Replacer](a.Kube.Kinds(), in.Workload()).AddSuccessors(ctx, a.access(call.Owner), in)
 		return a.onceOver(in.Cluster, wait, err)
 	})
 }
@@ -50,7 +39,7 @@ type SuccessorJoin struct {
 func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in SuccessorJoin) (Outcome[Nothing], error) {
 	namespace, ids := in.Cluster.Namespace, slices.Sorted(maps.Values(in.NewIDs))
 	return pollCluster(ctx, a, call, in.Cluster, func(ctx context.Context, s session) (pollResult[Nothing], error) {
-		pods, wait, err := strimzi.New(a.access(ctx, call, in.Cluster), in.Pool).PodsOf(ctx, ids)
+		pods, wait, err := a.scalerOf(in.Workload()).AddedPods(ctx, a.access(call.Owner), model.Surge{Cluster: in.Cluster, Pool: in.Pool, PoolKind: in.PoolKind, IDs: ids})
 		if err != nil || !wait.Over() {
 			return a.onceOver(in.Cluster, wait, err)
 		}
@@ -82,21 +71,6 @@ func (a *Activities) AwaitSuccessors(ctx context.Context, call Call, in Successo
 	})
 }
 
-// pinSurplus is FindSurgeBrokers for a pool.
-func (s session) pinSurplus(ctx context.Context, pool *inventory.NodePool, mark inventory.PoolChange, patient bool) (pollResult[SurgeBrokers], error) {
-	if wrong := pool.CompareWith(mark).Wrong; wrong != "" {
-		return done(SurgeBrokers{Pool: pool.Name, Keep: fmt.Sprintf("%s is not as Decant left it: %s", pool, wrong)})
-	}
-	snapshot, found, err := s.observe(ctx, pool.PodNames(mark.Surplus())...)
-	if err != nil {
-		return failed[SurgeBrokers](err)
-	}
-	dismissal := plan.DecidePoolSurgeRemoval(snapshot, found, pool, mark, patient)
-	verdict, err := s.a.surgeBrokersToRemove(inventory.NameOf(pool), found.State, dismissal)
-	verdict.value.Pool = pool.Name
-	return verdict, err
-}
-
 // RestorePoolMembers brings back the brokers that an interrupted upgrade had taken out of their pools, short of deleting a claim of theirs.
 func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster model.ClusterRef) (Outcome[Nothing], error) {
 	return pollUnderLock(ctx, a, call, cluster, func(ctx context.Context) (pollResult[Nothing], error) {
@@ -104,12 +78,9 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 		if err != nil {
 			return doneUnless(err)
 		}
-		for i := range objects.NodePools {
-			pool := &objects.NodePools[i]
-			if mark, ours := kube.PoolChangeOf(call.Owner, pool); ours && mark.Cluster == cluster.String() {
-				if pending, err := a.reinstateIn(ctx, call.Owner, objects, cluster, pool, mark); err != nil || pending != "" {
-					return a.onceOver(cluster, workload.Wait{Pending: pending}, err)
-				}
+		for _, kind := range inventory.OfType[workload.Replacer](objects.Kinds.All()) {
+			if wait, err := kind.RestoreRemoved(ctx, a.access(call.Owner), objects, cluster); err != nil || !wait.Over() {
+				return a.onceOver(cluster, wait, err)
 			}
 		}
 		// A broker that was absent when the cleanup began has no anchor in the call, and a drain's cordon may keep its pod out.
@@ -121,27 +92,4 @@ func (a *Activities) RestorePoolMembers(ctx context.Context, call Call, cluster 
 		}
 		return doneUnless(a.keepScheduled(ctx, call.Owner, localPods, kube.StageWorking, kube.StageDone))
 	})
-}
-
-func (a *Activities) reinstateIn(ctx context.Context, owner Owner, objects inventory.Objects, cluster model.ClusterRef, pool *inventory.NodePool, mark inventory.PoolChange) (pending string, err error) {
-	standing := pool.CompareWith(mark)
-	if standing.Wrong != "" {
-		return "", nil // the pool is left to whoever changed it, with a note
-	}
-	for _, member := range plan.RemovedFromPool(objects, cluster, pool, mark) {
-		spared, err := a.Kube.FencePVCDeletion(ctx, member.AsNodeLocalPod())
-		if err != nil {
-			return "", err
-		}
-		if spared {
-			return a.Kube.ReturnToPool(ctx, owner, pool.Namespace, pool.Name, member.Position)
-		}
-	}
-	// The cluster's health covers only the pods that exist, and the hand-back relies on it.
-	for _, old := range slices.Sorted(maps.Keys(mark.Successors)) {
-		if pod := objects.Pod(pool.Namespace, pool.PodName(old)); mark.Has(old) && (pod == nil || pod.DeletionTimestamp != nil) {
-			return fmt.Sprintf("pod %s to be created", pool.PodName(old)), nil
-		}
-	}
-	return standing.Pending, nil
 }

@@ -1,4 +1,4 @@
-package plan
+package statefulset
 
 import (
 	"errors"
@@ -10,8 +10,10 @@ import (
 
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/internal/workload/brokeronly"
 	"github.com/decant/decant/internal/workload/configurator"
@@ -22,34 +24,30 @@ import (
 const surgeRoles = "decant/surge-roles"
 
 // surgeSet picks the StatefulSet whose pods the surge brokers are like: the leaving broker's own, unless that would add a voter and another would not.
-func (r surgePlanner) surgeSet() (set *appsv1.StatefulSet, brokersOnly bool) {
-	own := r.s.StatefulSet(r.found.Ref.Namespace, r.first.StatefulSet)
-	for _, set := range append([]*appsv1.StatefulSet{own}, observed.SetsOf(r.s.Objects, r.found)...) {
+func surgeSet(move workload.Move) (set *appsv1.StatefulSet, brokersOnly bool) {
+	own := move.StatefulSet(move.Cluster.Ref.Namespace, move.Member.StatefulSet)
+	for _, set := range append([]*appsv1.StatefulSet{own}, observed.SetsOf(move.Objects, move.Cluster)...) {
 		last := inventory.PodName(set, *set.Spec.Replicas-1)
-		if set.Labels[model.CopyOfLabel] == "" && (r.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
+		if set.Labels[model.CopyOfLabel] == "" && (move.Projected.VoterIn(last) == nil || set.Annotations[surgeRoles] == "broker") {
 			return set, true
 		}
 	}
 	return own, false
 }
 
-// surgeModel is the workload that a surge's pods are like, and one such pod.
-func (r surgePlanner) surgeModel() (inventory.Workload, *corev1.Pod) {
-	template := r.s.Pod(r.found.Ref.Namespace, r.first.Pod)
-	if r.first.StatefulSet == "" {
-		return r.s.WorkloadOf(template), template
-	}
-	set, _ := r.surgeSet()
-	if first := r.s.Pod(set.Namespace, inventory.PodName(set, 0)); set.Name != r.first.StatefulSet && first != nil {
+func (Kind) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
+	template := move.Pod(move.Cluster.Ref.Namespace, move.Member.Pod)
+	set, _ := surgeSet(move)
+	if first := move.Pod(set.Namespace, inventory.PodName(set, 0)); set.Name != move.Member.StatefulSet && first != nil {
 		template = first
 	}
-	return inventory.StatefulSetWorkload(set), template
+	return described{set}, template
 }
 
-// inStatefulSet fills in which StatefulSet a surge raises, and what its pods need. It returns that StatefulSet, which may not exist yet.
-func (r surgePlanner) inStatefulSet(surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
-	template, brokersOnly := r.surgeSet()
-	set, setup := template, r.found.Setup
+// PlanSurge fills in which StatefulSet a surge raises, and what its pods need.
+func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
+	template, brokersOnly := surgeSet(move)
+	set, setup := template, move.Cluster.Setup
 	var blockers []upgrade.Blocker
 	if !brokersOnly && setup.Err == nil {
 		copied, _, err := brokeronly.Copy(template, setup.ConfigMaps)
@@ -59,40 +57,33 @@ func (r surgePlanner) inStatefulSet(surge *model.Surge) (inventory.Workload, []u
 				Message: "its pods are both brokers and KRaft controllers, a surge broker must be only a broker, and Decant cannot make a broker-only copy of it: " + err.Error(),
 				Fix:     "If further pods of it start with process.roles=broker, annotate it " + surgeRoles + "=broker. Otherwise add a second StatefulSet of brokers to move to, or use disk: rebuild.",
 			})
-		} else if set, surge.CopyOf = r.s.StatefulSet(copied.Namespace, copied.Name), template.Name; set == nil {
+		} else if set, surge.CopyOf = move.StatefulSet(copied.Namespace, copied.Name), template.Name; set == nil {
 			set = copied
 		} else if set.Labels[model.CopyOfLabel] != template.Name {
-			blockers = append(blockers, nameIsTaken(inventory.StatefulSetWorkload(set)))
+			blockers = append(blockers, workload.NameIsTaken(described{set}))
 		}
 	}
 	surge.StatefulSet, surge.From = set.Name, *set.Spec.Replicas
 	for i := range int32(surge.Brokers) {
 		surge.Pods = append(surge.Pods, inventory.PodName(set, surge.From+i))
 	}
-	blockers = append(blockers, mayScale(r.s.Objects, r.request, set, r.Rules())...)
+	blockers = append(blockers, mayScale(move.Objects, move.Request, set, move.Projected.Rules())...)
 	if setup.Err != nil {
-		return inventory.StatefulSetWorkload(set), append(blockers, unreadSetup(r.found)...)
+		return described{set}, append(blockers, unreadSetup(move.Cluster)...)
 	}
-	if unknown := r.extendScript(surge, template); len(unknown) > 0 {
-		return inventory.StatefulSetWorkload(set), append(blockers, unknown...)
+	if unknown := planScript(move, surge, template); len(unknown) > 0 {
+		return described{set}, append(blockers, unknown...)
 	}
-	return inventory.StatefulSetWorkload(set), append(blockers, r.addAddresses(surge, template)...)
+	return described{set}, append(blockers, planAddresses(move, surge, template)...)
 }
 
-func nameIsTaken(other fmt.Stringer) upgrade.Blocker {
-	return upgrade.Blocker{
-		Reason: upgrade.ReasonSurge, Subject: other.String(),
-		Message: "Decant needs this name for its temporary brokers, and did not create this object", Fix: "Delete it, or give it another name.",
-	}
-}
-
-// extendScript notes that the Redpanda chart's start-up script lacks the surge's pods, or blocks if it cannot be given them.
-func (r surgePlanner) extendScript(surge *model.Surge, set *appsv1.StatefulSet) []upgrade.Blocker {
+// planScript notes that the Redpanda chart's start-up script lacks the surge's pods, or blocks if it cannot be given them.
+func planScript(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) []upgrade.Blocker {
 	secret := configurator.SecretOf(&set.Spec.Template.Spec)
 	if secret == "" {
 		return nil
 	}
-	script, last := r.found.Setup.Scripts[secret], surge.Pods[len(surge.Pods)-1]
+	script, last := move.Cluster.Setup.Scripts[secret], surge.Pods[len(surge.Pods)-1]
 	extended, err := configurator.Extend(script, int(inventory.OrdinalOf(last))+1)
 	blocker := upgrade.Blocker{Reason: upgrade.ReasonAddress, Subject: set.Namespace + "/" + secret}
 	switch replicas := int(surge.From) + surge.Brokers; {
@@ -112,9 +103,9 @@ func (r surgePlanner) extendScript(surge *model.Surge, set *appsv1.StatefulSet) 
 	return []upgrade.Blocker{blocker}
 }
 
-// addAddresses notes the Services that the surge's pods need, and blocks on whatever else clients would lack.
-func (r surgePlanner) addAddresses(surge *model.Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
-	addresses := Addresses(r.s.Objects, set, r.found.Setup, r.found.Identities)
+// planAddresses notes the Services that the surge's pods need, and blocks on whatever else clients would lack.
+func planAddresses(move workload.Move, surge *model.Surge, set *appsv1.StatefulSet) (blockers []upgrade.Blocker) {
+	addresses := addressesOf(move.Objects, set, move.Cluster.Setup, move.Cluster.Identities)
 	for _, name := range surge.Pods {
 		pod := address.Pod{Name: name, Ordinal: inventory.OrdinalOf(name)}
 		services, gaps := addresses.ServicesFor(pod)
@@ -143,4 +134,13 @@ func mayScale(o inventory.Objects, request upgrade.Request, set *appsv1.Stateful
 		})
 	}
 	return blockers
+}
+
+func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
+	for _, set := range observed.SetsOf(s.Objects, cluster) {
+		if mark, ours := kube.SurgeOf(kube.Owner(s.Run), set); ours {
+			brokers += max(0, int(mark.Set-mark.Before))
+		}
+	}
+	return brokers
 }

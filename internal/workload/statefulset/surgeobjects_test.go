@@ -1,4 +1,4 @@
-package kube_test
+package statefulset_test
 
 import (
 	"testing"
@@ -8,13 +8,28 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/workload"
+	"github.com/decant/decant/internal/workload/statefulset"
 )
+
+const namespace = "streaming"
+
+var (
+	us      = kube.Owner{Upgrade: "ours", Run: "run-1"}
+	them    = kube.Owner{Upgrade: "theirs", Run: "run-3"}
+	cluster = model.ClusterRef{Namespace: namespace, Name: "broker", System: "kafka", ID: "cluster-1"}
+)
+
+func newClient(objects ...runtime.Object) (*kube.Client, *fake.Clientset) {
+	api := fake.NewSimpleClientset(objects...)
+	return kubetest.New(api), api
+}
 
 const oneAddress = `rpk set redpanda.advertised_kafka_api[0] inside
 ADVERTISED_KAFKA_ADDRESSES=()
@@ -38,17 +53,24 @@ func newSurgeRig(t *testing.T, objects ...runtime.Object) surgeRig {
 	return surgeRig{client, t, api}
 }
 
+func (r surgeRig) as(owner kube.Owner) workload.Access {
+	return workload.Access{Kube: r.Client, Owner: owner}
+}
+
 func (r surgeRig) addService() error {
-	return r.AddService(r.t.Context(), us, cluster, kube.NeededBy{StatefulSet: "broker", Position: 1}, &corev1.Service{ObjectMeta: named("lb-1")})
+	return statefulset.AddService(r.t.Context(), r.as(us), cluster, workload.SurgeObject{Kind: "Service", Name: "lb-1", StatefulSet: "broker", Position: 1}, r.API().CoreV1().Services(namespace),
+		&corev1.Service{ObjectMeta: named("lb-1")})
 }
 
 func (r surgeRig) addAll() {
 	ctx := r.t.Context()
 	for range 2 {
 		require.NoError(r.t, r.addService())
-		require.NoError(r.t, r.ExtendScript(ctx, us, cluster, kube.NeededBy{StatefulSet: "broker"}, "script", 2))
-		require.NoError(r.t, r.AddConfigMap(ctx, us, cluster, kube.NeededBy{StatefulSet: "copy"}, &corev1.ConfigMap{ObjectMeta: named("settings")}))
-		require.NoError(r.t, r.AddStatefulSet(ctx, us, cluster, &appsv1.StatefulSet{ObjectMeta: named("copy"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(0))}}))
+		require.NoError(r.t, statefulset.ExtendScript(ctx, r.as(us), model.Surge{Cluster: cluster, StatefulSet: "broker", ScriptSecret: "script"}, 2))
+		require.NoError(r.t, statefulset.AddConfigMap(ctx, r.as(us), cluster, workload.SurgeObject{Kind: "ConfigMap", Name: "settings", StatefulSet: "copy"}, r.API().CoreV1().ConfigMaps(namespace),
+			&corev1.ConfigMap{ObjectMeta: named("settings")}))
+		require.NoError(r.t, statefulset.AddStatefulSet(ctx, r.as(us), cluster, workload.SurgeObject{Kind: "StatefulSet", Name: "copy", StatefulSet: "copy"}, r.API().AppsV1().StatefulSets(namespace),
+			&appsv1.StatefulSet{ObjectMeta: named("copy"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(0))}}))
 	}
 }
 
@@ -78,11 +100,11 @@ func TestWhatWasAddedForASurgeGoesUnlessItsBrokerStays(t *testing.T) {
 		if set, err := r.StatefulSet(t.Context(), namespace, scaled); err == nil {
 			require.NoError(t, r.Scale(t.Context(), us, namespace, scaled, *set.Spec.Replicas, *set.Spec.Replicas+1))
 		}
-		_, err := r.RemoveSurgeObjects(t.Context(), them, cluster)
+		_, err := workload.RemoveSurgeObjects(t.Context(), r.as(them), cluster)
 		require.NoError(t, err)
 		require.Len(t, r.added(), 4, "another upgrade removes nothing")
 		for range 2 {
-			kept, err := r.RemoveSurgeObjects(t.Context(), us, cluster)
+			kept, err := workload.RemoveSurgeObjects(t.Context(), r.as(us), cluster)
 			require.NoError(t, err)
 			assert.ElementsMatch(t, expected, kept)
 			assert.Equal(t, expected, r.added())
@@ -93,44 +115,12 @@ func TestWhatWasAddedForASurgeGoesUnlessItsBrokerStays(t *testing.T) {
 func TestAUsersOwnServiceIsNeitherTakenOverNorDeleted(t *testing.T) {
 	r := newSurgeRig(t, &corev1.Service{ObjectMeta: named("lb-1")})
 	require.ErrorAs(t, r.addService(), new(*kube.InterferenceError))
-	_, err := r.RemoveSurgeObjects(t.Context(), us, cluster)
+	_, err := workload.RemoveSurgeObjects(t.Context(), r.as(us), cluster)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"Service lb-1"}, r.added())
 }
 
 func TestTheRightToWriteASecretIsAskedForByName(t *testing.T) {
-	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, kube.SurgeNeeds([]model.Surge{{Cluster: cluster, ScriptSecret: "script"}}))
-	assert.Empty(t, kube.SurgeNeeds([]model.Surge{{Cluster: cluster}}))
-}
-
-func TestATemporaryPoolIsDeletedOnlyOnceTheOperatorShowsItEmpty(t *testing.T) {
-	for _, version := range []string{"v1", "v1beta2"} {
-		r, ctx := newPoolRig(t, version), t.Context()
-		pools := r.custom.Resource(r.resource).Namespace(namespace)
-		change := func(name string, value any, path ...string) {
-			pool, err := pools.Get(ctx, name, metav1.GetOptions{})
-			require.NoError(t, err)
-			require.NoError(t, unstructured.SetNestedField(pool.Object, value, path...))
-			_, err = pools.Update(ctx, pool, metav1.UpdateOptions{})
-			require.NoError(t, err)
-		}
-		change("brokers", map[string]any{"volumes": []any{map[string]any{"size": "1Ti", "deleteClaim": true}}}, "spec", "storage")
-		require.NoError(t, r.LockCluster(ctx, us, cluster))
-		require.NoError(t, r.AddBrokerPool(ctx, us, cluster, "surge", "brokers"))
-		pool, err := pools.Get(ctx, "surge", metav1.GetOptions{})
-		require.NoError(t, err)
-		assert.Equal(t, map[string]any{"replicas": int64(0), "roles": []any{"broker"}, "storage": map[string]any{"volumes": []any{map[string]any{"size": "1Ti"}}}}, pool.Object["spec"])
-
-		change("surge", []any{int64(3)}, "status", "nodeIds")
-		kept, err := r.RemoveSurgeObjects(ctx, us, cluster)
-		require.NoError(t, err)
-		assert.Equal(t, []string{"KafkaNodePool surge"}, kept)
-
-		change("surge", []any{}, "status", "nodeIds")
-		kept, err = r.RemoveSurgeObjects(ctx, us, cluster)
-		require.NoError(t, err)
-		assert.Empty(t, kept)
-		_, err = pools.Get(ctx, "surge", metav1.GetOptions{})
-		assert.Error(t, err)
-	}
+	assert.Equal(t, []kube.Permission{{Namespace: namespace, Resource: "secrets", Name: "script", Verb: "patch"}}, statefulset.Kind{}.SurgeNeeds(model.Surge{Cluster: cluster, ScriptSecret: "script"}))
+	assert.Empty(t, statefulset.Kind{}.SurgeNeeds(model.Surge{Cluster: cluster}))
 }

@@ -1,4 +1,4 @@
-package plan
+package strimzi
 
 import (
 	"fmt"
@@ -11,10 +11,10 @@ import (
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload"
+	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/upgrade"
 )
-
-// What must hold before the disk of one of Strimzi's pods is deleted. Only the operator can make another.
 
 const (
 	pausedAnnotation      = "strimzi.io/pause-reconciliation"
@@ -22,11 +22,20 @@ const (
 	deleteClaimAnnotation = "strimzi.io/delete-claim"
 )
 
-func checkPooled(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+func (k Kind) Check(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+	blockers := checkNodePorts(s, request, member, kafkaOf(s.Objects, pod))
+	if member.DiskAction != upgrade.FateKeep {
+		blockers = append(blockers, k.checkPooled(s, request, member, pod)...)
+	}
+	return blockers
+}
+
+// checkPooled has what must be true before the disk of one of Strimzi's pods is deleted. Only the operator can make another.
+func (k Kind) checkPooled(s observed.Snapshot, request upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
 	block := func(reason upgrade.Reason, message, fix string) []upgrade.Blocker {
 		return []upgrade.Blocker{{Reason: reason, Subject: member.String(), Message: message, Fix: fix}}
 	}
-	pool := s.NodePool(pod.Namespace, member.Pool)
+	pool := findPool(s.Objects, pod.Namespace, member.Pool)
 	if pool == nil {
 		return block(upgrade.ReasonLayout, "Decant finds no KafkaNodePool for this pod of Strimzi's, and can replace its disk only through one",
 			"Let Decant list kafkanodepools in this namespace, move the cluster to node pools, or use disk: keep.")
@@ -42,19 +51,19 @@ func checkPooled(s observed.Snapshot, request upgrade.Request, member model.Memb
 		}
 	}
 	if member.DiskAction == upgrade.FateRebuild {
-		return MayRebuild(s.Objects, member)
+		return k.CheckDiskDeletion(s.Objects, member)
 	}
 	if member.ID != member.Position || !slices.Contains(pool.Status.NodeIDs, member.ID) {
 		return []upgrade.Blocker{membership.IdentityBlocker(member.String(), fmt.Errorf("it says that it is broker %d, which is not its node id in %s", member.ID, pool))}
 	}
 	if member.DiskAction == upgrade.FateMove { // it is a controller too, and comes back under its own id
-		return MayRebuild(s.Objects, member)
+		return k.CheckDiskDeletion(s.Objects, member)
 	}
-	return slices.Concat(MayResize(s.Objects, member.Cluster.Namespace, member.Pool), checkAtRest(pool), conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool"))
+	return slices.Concat(mayResize(s.Objects, member.Cluster.Namespace, member.Pool), checkAtRest(pool), conflicts.CheckReplicasOwner(s.Objects, request, pool, "KafkaNodePool"))
 }
 
 // checkAtRest blocks a pool that somebody is scaling, since the operator would apply Decant's ids to their change.
-func checkAtRest(pool *inventory.NodePool) []upgrade.Blocker {
+func checkAtRest(pool *NodePool) []upgrade.Blocker {
 	if pool.Spec.Replicas == len(pool.Status.NodeIDs) {
 		return nil
 	}
@@ -65,22 +74,22 @@ func checkAtRest(pool *inventory.NodePool) []upgrade.Blocker {
 	}}
 }
 
-// MayRebuild blocks the stopping of a pool's member to whom the operator would give no new claims.
-func MayRebuild(o inventory.Objects, member model.Member) []upgrade.Blocker {
+// CheckDiskDeletion blocks while the operator would not reconcile the cluster.
+func (Kind) CheckDiskDeletion(o inventory.Objects, member model.Member) []upgrade.Blocker {
 	_, _, blockers := reconciled(o, member.Cluster.Namespace, member.Pool)
 	return blockers
 }
 
 // reconciled finds a pool and its cluster, or blocks if the operator would not act on them.
-func reconciled(o inventory.Objects, namespace, name string) (*inventory.NodePool, *inventory.Kafka, []upgrade.Blocker) {
-	pool := o.NodePool(namespace, name)
-	if pool == nil || o.KafkaOf(pool) == nil {
+func reconciled(o inventory.Objects, namespace, name string) (*NodePool, *Kafka, []upgrade.Blocker) {
+	pool := findPool(o, namespace, name)
+	if pool == nil || kafkaOf(o, pool) == nil {
 		return nil, nil, []upgrade.Blocker{{
 			Reason: upgrade.ReasonLayout, Subject: namespace + "/" + name, Message: "this KafkaNodePool, or its Kafka resource, is not there", Fix: "Put it back, or abort.",
 		}}
 	}
-	kafka := o.KafkaOf(pool)
-	if inventory.IsTrue(kafka, pausedAnnotation) {
+	kafka := kafkaOf(o, pool)
+	if isTrue(kafka, pausedAnnotation) {
 		return pool, kafka, []upgrade.Blocker{{
 			Reason: upgrade.ReasonRival, Subject: inventory.NameOf(kafka),
 			Message: "the reconciliation of this Kafka is paused, so the operator would neither scale a pool nor make a claim",
@@ -90,8 +99,8 @@ func reconciled(o inventory.Objects, namespace, name string) (*inventory.NodePoo
 	return pool, kafka, nil
 }
 
-// MayResize blocks a change of a pool's replicas that the operator would ignore, or follow with something unsafe.
-func MayResize(o inventory.Objects, namespace, name string) []upgrade.Blocker {
+// mayResize blocks a change of a pool's replicas that the operator would ignore, or follow with something unsafe.
+func mayResize(o inventory.Objects, namespace, name string) []upgrade.Blocker {
 	pool, _, blockers := reconciled(o, namespace, name)
 	if pool == nil {
 		return blockers
@@ -105,8 +114,8 @@ func MayResize(o inventory.Objects, namespace, name string) []upgrade.Blocker {
 	return blockers
 }
 
-// mayResizeAPoolOf is the part of MayResize that holds for every pool of the given one's cluster.
-func mayResizeAPoolOf(o inventory.Objects, pool *inventory.NodePool) []upgrade.Blocker {
+// mayResizeAPoolOf is the part of mayResize that holds for every pool of the given one's cluster.
+func mayResizeAPoolOf(o inventory.Objects, pool *NodePool) []upgrade.Blocker {
 	_, kafka, blockers := reconciled(o, pool.Namespace, pool.Name)
 	if kafka == nil {
 		return blockers
@@ -114,11 +123,11 @@ func mayResizeAPoolOf(o inventory.Objects, pool *inventory.NodePool) []upgrade.B
 	block := func(reason upgrade.Reason, subject, message, fix string) {
 		blockers = append(blockers, upgrade.Blocker{Reason: reason, Subject: subject, Message: message, Fix: fix})
 	}
-	if inventory.IsTrue(kafka, skipCheckAnnotation) {
+	if isTrue(kafka, skipCheckAnnotation) {
 		block(upgrade.ReasonSurge, inventory.NameOf(kafka), "the operator is told not to check a scale-down, so it would stop a broker that has received a topic since Decant's proof",
 			"Remove the Kafka's annotation "+skipCheckAnnotation+".")
 	}
-	if len(kafka.Spec.CruiseControl.AutoRebalance) > 0 {
+	if kafka.RebalancesWhenScaled() {
 		block(upgrade.ReasonRival, inventory.NameOf(kafka), "Cruise Control rebalances whenever a pool is scaled, and would move the same replicas as Decant",
 			"Remove spec.cruiseControl.autoRebalance for the length of the upgrade.")
 	}
@@ -126,13 +135,55 @@ func mayResizeAPoolOf(o inventory.Objects, pool *inventory.NodePool) []upgrade.B
 }
 
 // deletesClaims also reads the claims' own annotation, which is what the operator goes by.
-func deletesClaims(o inventory.Objects, pool *inventory.NodePool) bool {
+func deletesClaims(o inventory.Objects, pool *NodePool) bool {
 	for _, id := range pool.Status.NodeIDs {
 		for _, name := range pool.PVCNames(pool.PodName(id)) {
-			if pvc := o.PVC(pool.Namespace, name); pvc != nil && inventory.IsTrue(pvc, deleteClaimAnnotation) {
+			if pvc := o.PVC(pool.Namespace, name); pvc != nil && isTrue(pvc, deleteClaimAnnotation) {
 				return true
 			}
 		}
 	}
-	return pool.Spec.Storage.DeleteClaim || slices.ContainsFunc(pool.Spec.Storage.Volumes, func(volume inventory.PoolStorage) bool { return volume.DeleteClaim })
+	return pool.Spec.Storage.DeleteClaim || slices.ContainsFunc(pool.Spec.Storage.Volumes, func(volume PoolStorage) bool { return volume.DeleteClaim })
+}
+
+// checkNodePorts blocks a broker that keeps its id, and with it a host that was written down for its old machine.
+func checkNodePorts(s observed.Snapshot, request upgrade.Request, member model.Member, kafka *Kafka) (blockers []upgrade.Blocker) {
+	if kafka == nil || member.VoterOnly || !workload.LeavesItsMachine(s, request, member) || address.Confirmed(kafka, member.Pod) {
+		return nil
+	}
+	for _, listener := range kafka.Spec.Kafka.Listeners {
+		for _, override := range listener.Configuration.Brokers {
+			if listener.Type == "nodeport" && override.Broker == member.ID && override.AdvertisedHost != "" {
+				blockers = append(blockers, upgrade.Blocker{
+					Reason: upgrade.ReasonAddress, Subject: member.String(),
+					Message: fmt.Sprintf("it advertises %s on the node port of listener %s, which may lead only to the machine that it is leaving", override.AdvertisedHost, listener.Name),
+					Fix: fmt.Sprintf("Remove that advertisedHost, so that Strimzi uses the address of the pod's node. If the host works on whichever node the pod runs, confirm it with `%s`.",
+						address.ConfirmCommand("kafka", kafka, member.Pod)),
+				})
+			}
+		}
+	}
+	return blockers
+}
+
+// checkListeners blocks a successor that would lack the address or the port that its predecessor was given by id.
+func checkListeners(o inventory.Objects, pool *NodePool, old, next int32) []upgrade.Blocker {
+	kafka := kafkaOf(o, pool)
+	if kafka == nil {
+		return nil // that blocks already
+	}
+	var blockers []upgrade.Blocker
+	for _, listener := range kafka.Spec.Kafka.Listeners {
+		names := func(id int32) bool {
+			return slices.ContainsFunc(listener.Configuration.Brokers, func(override BrokerOverride) bool { return override.Broker == id })
+		}
+		if names(old) && !names(next) {
+			blockers = append(blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonSurge, Subject: inventory.NameOf(kafka),
+				Message: fmt.Sprintf("listener %s has settings for broker %d and none for its successor, broker %d, which clients might then not reach", listener.Name, old, next),
+				Fix:     fmt.Sprintf("Add broker %d to the listener's configuration.brokers.", next),
+			})
+		}
+	}
+	return blockers
 }

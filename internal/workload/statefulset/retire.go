@@ -1,4 +1,4 @@
-package plan
+package statefulset
 
 import (
 	"fmt"
@@ -13,16 +13,16 @@ import (
 	"github.com/decant/decant/upgrade"
 )
 
-// retirement is the StatefulSets whose brokers give way for good to those of another.
-type retirement struct {
-	sets     []string
-	blockers []upgrade.Blocker
-	notes    []string
+// Retirement is the StatefulSets whose brokers give way for good to those of another.
+type Retirement struct {
+	Sets     []string
+	Blockers []upgrade.Blocker
+	Notes    []string
 }
 
-// decideRetirement is made once, because the second StatefulSet stops looking new as soon as it receives replicas.
-func decideRetirement(s observed.Snapshot, request upgrade.Request) retirement {
-	var r retirement
+// DecideRetirement decides which StatefulSets retire. It is called once, because the second StatefulSet stops looking new as soon as it receives replicas.
+func DecideRetirement(s observed.Snapshot, request upgrade.Request) Retirement {
+	var r Retirement
 	if _, surges := request.Surge.Count(); surges || request.Retire == upgrade.False || request.Disk != upgrade.DiskMove {
 		return r
 	}
@@ -38,18 +38,18 @@ func decideRetirement(s observed.Snapshot, request upgrade.Request) retirement {
 			}
 			switch {
 			case obstacle == "":
-				r.sets = append(r.sets, inventory.NameOf(set))
-				r.blockers = append(r.blockers, mayScale(s.Objects, request, set, found.State.Rules())...)
-				r.notes = append(r.notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
+				r.Sets = append(r.Sets, inventory.NameOf(set))
+				r.Blockers = append(r.Blockers, mayScale(s.Objects, request, set, found.State.Rules())...)
+				r.Notes = append(r.Notes, fmt.Sprintf("StatefulSet %s is scaled down to %d and stays so. Change its replicas wherever they are declared.", inventory.NameOf(set), int(*set.Spec.Replicas)-len(old)))
 			case request.Retire == upgrade.True:
-				r.blockers = append(r.blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})
+				r.Blockers = append(r.Blockers, upgrade.Blocker{Reason: upgrade.ReasonLayout, Subject: inventory.NameOf(set), Message: "its brokers cannot retire: " + obstacle, Fix: "Mend that, or set retire to false."})
 			default:
-				r.notes = append(r.notes, fmt.Sprintf("The brokers of %s are replaced, not retired: %s.", inventory.NameOf(set), obstacle))
+				r.Notes = append(r.Notes, fmt.Sprintf("The brokers of %s are replaced, not retired: %s.", inventory.NameOf(set), obstacle))
 			}
 		}
 	}
-	if request.Retire == upgrade.True && len(r.sets)+len(r.blockers) == 0 {
-		r.blockers = append(r.blockers, upgrade.Blocker{
+	if request.Retire == upgrade.True && len(r.Sets)+len(r.Blockers) == 0 {
+		r.Blockers = append(r.Blockers, upgrade.Blocker{
 			Reason: upgrade.ReasonLayout, Subject: request.Targets(), Message: "no broker on these nodes has a second StatefulSet, on other nodes, to give way to",
 			Fix: "Start one in the same cluster, or set retire to auto.",
 		})

@@ -1,4 +1,4 @@
-package inventory
+package strimzi
 
 import (
 	"fmt"
@@ -8,26 +8,38 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/decant/decant/internal/lists"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 )
 
-// What Decant reads of Strimzi's objects.
+const group = "kafka.strimzi.io"
+
+// versions has v1, which came with Strimzi 0.49, and v1beta2, which went with 1.0.
+var versions = []string{"v1", "v1beta2"}
+
+// Strimzi's resources.
+var (
+	Kafkas    = kube.CustomResource[Kafka]{Group: group, Name: "kafkas", Versions: versions}
+	Users     = kube.CustomResource[KafkaUser]{Group: group, Name: "kafkausers", Versions: versions}
+	nodePools = kube.CustomResource[NodePool]{Group: group, Name: "kafkanodepools", Versions: versions}
+	podSets   = kube.CustomResource[podSetObject]{Group: "core.strimzi.io", Name: "strimzipodsets", Versions: versions}
+)
 
 // Strimzi's labels.
 const (
-	StrimziKindLabel    = "strimzi.io/kind"
-	StrimziClusterLabel = "strimzi.io/cluster"
-	ComponentLabel      = "strimzi.io/name"
-	PoolLabel           = "strimzi.io/pool-name"
-	BrokerRoleLabel     = "strimzi.io/broker-role"
-	ControllerRoleLabel = "strimzi.io/controller-role"
+	KindLabel           = "strimzi.io/kind"
+	ClusterLabel        = "strimzi.io/cluster"
+	componentLabel      = "strimzi.io/name"
+	poolLabel           = "strimzi.io/pool-name"
+	brokerRoleLabel     = "strimzi.io/broker-role"
+	controllerRoleLabel = "strimzi.io/controller-role"
 )
 
 // The annotations by which a pool is told which ids to add or remove when its replicas change.
 const (
-	NextNodeIDs   = "strimzi.io/next-node-ids"
-	RemoveNodeIDs = "strimzi.io/remove-node-ids"
+	nextNodeIDs   = "strimzi.io/next-node-ids"
+	removeNodeIDs = "strimzi.io/remove-node-ids"
 )
 
 // Kafka is a Strimzi cluster.
@@ -36,13 +48,16 @@ type Kafka struct {
 	Spec              struct {
 		Kafka struct {
 			Listeners []KafkaListener `json:"listeners"`
-			Template  strimziTemplate `json:"template"`
+			Template  template        `json:"template"`
 		} `json:"kafka"`
 		CruiseControl struct {
 			AutoRebalance []struct{} `json:"autoRebalance"`
 		} `json:"cruiseControl"`
 	} `json:"spec"`
 }
+
+// RebalancesWhenScaled reports whether the operator has Cruise Control rebalance the cluster whenever a pool is scaled.
+func (k *Kafka) RebalancesWhenScaled() bool { return len(k.Spec.CruiseControl.AutoRebalance) > 0 }
 
 // KafkaListener is a listener that a Kafka declares for clients.
 type KafkaListener struct {
@@ -85,10 +100,10 @@ type KafkaUser struct {
 type NodePool struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Replicas int             `json:"replicas"`
-		Roles    []string        `json:"roles"`
-		Storage  PoolStorage     `json:"storage"`
-		Template strimziTemplate `json:"template"`
+		Replicas int         `json:"replicas"`
+		Roles    []string    `json:"roles"`
+		Storage  PoolStorage `json:"storage"`
+		Template template    `json:"template"`
 	} `json:"spec"`
 	Status struct {
 		ObservedGeneration int64   `json:"observedGeneration"`
@@ -96,6 +111,7 @@ type NodePool struct {
 	} `json:"status"`
 }
 
+// PoolStorage is a pool's storage, or one of its volumes.
 type PoolStorage struct {
 	Type        string        `json:"type"`
 	ID          int           `json:"id"`
@@ -103,79 +119,58 @@ type PoolStorage struct {
 	Volumes     []PoolStorage `json:"volumes"`
 }
 
-type strimziTemplate struct {
+type template struct {
 	Pod *PodTemplate `json:"pod"`
 }
 
+// PodTemplate is what a Kafka or a pool declares for its pods.
 type PodTemplate struct {
 	Tolerations []corev1.Toleration `json:"tolerations"`
 }
 
-// StrimziCluster names the Kafka resource of which a pod, or a claim's pod, is a broker or a controller, or returns "".
+// podSetObject is a StrimziPodSet.
+type podSetObject struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Pods []corev1.Pod `json:"pods"`
+	} `json:"spec"`
+}
+
+func findPool(o inventory.Objects, namespace, name string) *NodePool {
+	return inventory.FindCustom[*NodePool](o, namespace, name)
+}
+
+// kafkaOf finds the Kafka resource of a pool or a pod, or returns nil.
+func kafkaOf(o inventory.Objects, object metav1.Object) *Kafka {
+	return inventory.FindCustom[*Kafka](o, object.GetNamespace(), object.GetLabels()[ClusterLabel])
+}
+
+// ClusterOf names the Kafka resource of which a pod, or a claim's pod, is a broker or a controller, or returns "".
 // Cruise Control, the exporter and ZooKeeper are of the kind Kafka too, and differ in their component.
-func StrimziCluster(object metav1.Object) string {
+func ClusterOf(object metav1.Object) string {
 	labels := object.GetLabels()
-	if cluster := labels[StrimziClusterLabel]; labels[StrimziKindLabel] == "Kafka" && labels[ComponentLabel] == cluster+"-kafka" {
+	if cluster := labels[ClusterLabel]; labels[KindLabel] == "Kafka" && labels[componentLabel] == cluster+"-kafka" {
 		return cluster
 	}
 	return ""
 }
 
-// StrimziBroker reports whether a pod is one of Strimzi's brokers, which may be a controller too.
-func StrimziBroker(pod *corev1.Pod) bool {
-	return StrimziCluster(pod) != "" && pod.Labels[BrokerRoleLabel] != "false"
+// IsBroker reports whether a pod is one of Strimzi's brokers, which may be a controller too.
+func IsBroker(pod *corev1.Pod) bool {
+	return ClusterOf(pod) != "" && pod.Labels[brokerRoleLabel] != "false"
 }
 
-func StrimziController(pod *corev1.Pod) bool {
-	return StrimziCluster(pod) != "" && pod.Labels[ControllerRoleLabel] == "true"
-}
-
-// StrimziNamespaces lists the namespaces in which the objects show a Strimzi cluster.
-func (o Objects) StrimziNamespaces() []string {
-	var namespaces []string
-	for i := range o.Pods {
-		if StrimziCluster(&o.Pods[i]) != "" {
-			namespaces = lists.AppendNew(namespaces, o.Pods[i].Namespace)
-		}
-	}
-	for i := range o.PVCs {
-		if StrimziCluster(&o.PVCs[i]) != "" {
-			namespaces = lists.AppendNew(namespaces, o.PVCs[i].Namespace)
-		}
-	}
-	return namespaces
-}
-
-// Kafka finds a Kafka resource.
-func (o Objects) Kafka(namespace, name string) *Kafka { return Find(o.Kafkas, namespace, name) }
-
-// NodePool finds a KafkaNodePool.
-func (o Objects) NodePool(namespace, name string) *NodePool {
-	return Find(o.NodePools, namespace, name)
-}
-
-func (o Objects) KafkaOf(object metav1.Object) *Kafka {
-	return o.Kafka(object.GetNamespace(), object.GetLabels()[StrimziClusterLabel])
-}
-
-func (o Objects) poolOf(pod *corev1.Pod) *NodePool {
-	pool := o.NodePool(pod.Namespace, pod.Labels[PoolLabel])
-	if pool == nil || pool.Labels[StrimziClusterLabel] != StrimziCluster(pod) {
-		return nil
-	}
-	return pool
-}
-
-func (p *NodePool) String() string { return "KafkaNodePool " + NameOf(p) }
+func (p *NodePool) String() string { return "KafkaNodePool " + inventory.NameOf(p) }
 
 // PodSetName names the StrimziPodSet that the operator makes of the pool.
-func (p *NodePool) PodSetName() string { return p.Labels[StrimziClusterLabel] + "-" + p.Name }
+func (p *NodePool) PodSetName() string { return p.Labels[ClusterLabel] + "-" + p.Name }
 
 // PodName names the pod of one of the pool's node ids.
 func (p *NodePool) PodName(id int32) string { return fmt.Sprintf("%s-%d", p.PodSetName(), id) }
 
-// PodNames names the pods of several.
-func (p *NodePool) PodNames(ids []int32) []string {
+// podNames names the pods of several.
+func (p *NodePool) podNames(ids []int32) []string {
 	pods := make([]string, len(ids))
 	for i, id := range ids {
 		pods[i] = p.PodName(id)
@@ -183,6 +178,7 @@ func (p *NodePool) PodNames(ids []int32) []string {
 	return pods
 }
 
+// PVCNames names the PVCs that the operator creates for one of the pool's pods.
 func (p *NodePool) PVCNames(pod string) []string {
 	const persistent = "persistent-claim"
 	if p.Spec.Storage.Type == persistent {
@@ -197,14 +193,14 @@ func (p *NodePool) PVCNames(pod string) []string {
 	return names
 }
 
-// IsTrue reads an annotation as the operator does.
-func IsTrue(object metav1.Object, annotation string) bool {
+// isTrue reads an annotation as the operator does.
+func isTrue(object metav1.Object, annotation string) bool {
 	return strings.EqualFold(object.GetAnnotations()[annotation], "true")
 }
 
-// OutOfPool reports whether the operator has dropped a member's id, and so will not start it again.
-func (o Objects) OutOfPool(member model.Member) bool {
-	pool := o.NodePool(member.Cluster.Namespace, member.Pool)
+// isOutOfPool reports whether the operator has dropped a member's id, and so will not start it again.
+func isOutOfPool(o inventory.Objects, member model.Member) bool {
+	pool := findPool(o, member.Cluster.Namespace, member.Pool)
 	if pool == nil {
 		return false
 	}

@@ -1,29 +1,37 @@
-package plan_test
+package strimzi_test
 
 import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/drain"
-	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
+	"github.com/decant/decant/internal/workload"
+	"github.com/decant/decant/internal/workload/address"
+	"github.com/decant/decant/internal/workload/strimzi"
 	"github.com/decant/decant/upgrade"
 )
 
 // succeed adds broker 13 on the spare node, as an upgrade of old-0 would.
-func succeed(w *plantest.World) inventory.PoolChange {
+func succeed(w *plantest.World) {
 	plantest.AddPooledBroker(w, 13, "new-0", "")
-	mark := inventory.PoolChange{IDs: []int32{0, 1, 2, 13}, Successors: map[int32]int32{0: 13}, Annotation: inventory.NextNodeIDs, Changed: []int32{13}}
-	w.PoolChanges, w.BrokerPool().Annotations[inventory.NextNodeIDs] = map[string]inventory.PoolChange{"streaming/brokers": mark}, "[13]"
-	return mark
+	w.BrokerPool().Annotations[nextNodeIDs] = "[13]"
+	recordChange(w, `"ids":[0,1,2,13],"successors":{"0":13},"changed":[13]`)
+}
+
+// recordChange stores what the upgrade has asked of the pool of brokers, in the format of released versions.
+func recordChange(w *plantest.World, fields string) {
+	w.Annotate(&w.BrokerPool().ObjectMeta, "decant/node-ids", `{"cluster":"streaming/events","annotation":"strimzi.io/next-node-ids",`+fields+`}`)
 }
 
 func heirsOf(plan upgrade.Plan) (heirs []string) {
@@ -85,7 +93,7 @@ func TestAWaveOfSuccessorsIsAsWideAsItsMachines(t *testing.T) {
 
 func TestWhichIDASuccessorGets(t *testing.T) {
 	declare := func(ids string) func(*plantest.World) {
-		return func(w *plantest.World) { w.BrokerPool().Annotations[inventory.NextNodeIDs] = ids }
+		return func(w *plantest.World) { w.BrokerPool().Annotations[nextNodeIDs] = ids }
 	}
 	for name, c := range map[string]struct {
 		arrange func(*plantest.World)
@@ -100,7 +108,7 @@ func TestWhichIDASuccessorGets(t *testing.T) {
 		"the one that was added before": {func(w *plantest.World) { succeed(w) }, 13},
 		"the range that a mark has put aside": {func(w *plantest.World) {
 			declare("[77]")(w)
-			w.PoolChanges = map[string]inventory.PoolChange{"streaming/brokers": {IDs: []int32{0, 1, 2}, Annotation: inventory.NextNodeIDs, Changed: []int32{77}, Earlier: new("[5-9]"), Successors: map[int32]int32{5: 2}}}
+			recordChange(w, `"ids":[0,1,2],"changed":[77],"earlier":"[5-9]","successors":{"5":2}`)
 		}, 6},
 	} {
 		w := plantest.StrimziWorld()
@@ -118,29 +126,29 @@ func TestTheSuccessorInheritsEvenBesideAnotherEmptyBroker(t *testing.T) {
 
 func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 	annotate := func(key string) func(*plantest.World) {
-		return func(w *plantest.World) { w.Kafkas[0].Annotations = map[string]string{key: "True"} }
+		return func(w *plantest.World) { w.Kafka().Annotations = map[string]string{key: "True"} }
 	}
 	argo := func(w *plantest.World) { w.BrokerPool().Annotations["argocd.argoproj.io/tracking-id"] = "x" }
 	noSpare := func(w *plantest.World) { w.Node("new-0").Spec.Unschedulable = true }
 	overrides := func(ids ...int32) func(*plantest.World) {
 		return func(w *plantest.World) {
-			listener := inventory.KafkaListener{Name: "outside"}
+			listener := strimzi.KafkaListener{Name: "outside"}
 			for _, id := range ids {
-				listener.Configuration.Brokers = append(listener.Configuration.Brokers, inventory.BrokerOverride{Broker: id})
+				listener.Configuration.Brokers = append(listener.Configuration.Brokers, strimzi.BrokerOverride{Broker: id})
 			}
-			w.Kafkas[0].Spec.Kafka.Listeners = []inventory.KafkaListener{listener}
+			w.Kafka().Spec.Kafka.Listeners = []strimzi.KafkaListener{listener}
 		}
 	}
 	const surge, nowhere = upgrade.ReasonSurge, upgrade.ReasonNowhereToSchedule
 	for name, s := range map[string]plantest.Situation{
 		"paused":              {annotate("strimzi.io/pause-reconciliation"), upgrade.ReasonRival, "paused"},
 		"no scale-down check": {annotate("strimzi.io/skip-broker-scaledown-check"), surge, "not to check"},
-		"autoRebalance":       {func(w *plantest.World) { w.Kafkas[0].Spec.CruiseControl.AutoRebalance = make([]struct{}, 1) }, upgrade.ReasonRival, "Cruise Control"},
+		"autoRebalance":       {func(w *plantest.World) { w.Kafka().Spec.CruiseControl.AutoRebalance = make([]struct{}, 1) }, upgrade.ReasonRival, "Cruise Control"},
 		"deleteClaim":         {func(w *plantest.World) { w.BrokerPool().Spec.Storage.Volumes[1].DeleteClaim = true }, surge, "before the stopped broker is proven empty"},
 		"a claim still says so": {func(w *plantest.World) {
 			w.PVC(plantest.Namespace, "data-1-events-brokers-0").Annotations = map[string]string{"strimzi.io/delete-claim": "true"}
 		}, surge, "before the stopped broker is proven empty"},
-		"deleteClaim on controllers":  {Arrange: func(w *plantest.World) { w.NodePools[1].Spec.Storage.DeleteClaim = true }},
+		"deleteClaim on controllers":  {Arrange: func(w *plantest.World) { w.Pool("controllers").Spec.Storage.DeleteClaim = true }},
 		"GitOps owns the pool":        {argo, surge, "Argo CD manages this KafkaNodePool"},
 		"and is paused":               {Arrange: func(w *plantest.World) { argo(w); w.Request.ReplicasOwnerPaused = true }},
 		"somebody is scaling it":      {func(w *plantest.World) { w.BrokerPool().Spec.Replicas = 2 }, surge, "being scaled"},
@@ -154,7 +162,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 		"a partition fits on no disk":   {func(w *plantest.World) { w.Cluster.State.Partitions[0].Bytes = 950 }, upgrade.ReasonDiskSpace, "orders"},
 		"a listener knows the old id":   {overrides(0, 1, 2), surge, "none for its successor, broker 13"},
 		"and the new one":               {Arrange: overrides(0, 1, 2, 13)},
-		"no pool":                       {func(w *plantest.World) { w.NodePools = w.NodePools[1:] }, upgrade.ReasonLayout, "no KafkaNodePool"},
+		"no pool":                       {func(w *plantest.World) { w.DropPools("brokers") }, upgrade.ReasonLayout, "no KafkaNodePool"},
 		"the pool has other ids":        {func(w *plantest.World) { w.BrokerPool().Status.NodeIDs[0] = 7 }, upgrade.ReasonIdentity, "not its node id"},
 		"a controller that has no vote": {func(w *plantest.World) { w.Cluster.State.Voters[0].Pod = "" }, upgrade.ReasonVoter, "no voter at its address"},
 		"a claim that the pool lacks": {func(w *plantest.World) {
@@ -166,7 +174,7 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 			w.Cluster.State.Voters[0].Pod = "events-brokers-0"
 		}},
 		"controllers tolerate a cordon": {func(w *plantest.World) {
-			w.Kafkas[0].Spec.Kafka.Template.Pod = &inventory.PodTemplate{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
+			w.Kafka().Spec.Kafka.Template.Pod = &strimzi.PodTemplate{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
 		}, upgrade.ReasonLayout, "StrimziPodSet streaming/events-controllers tolerate"},
 		"a claim whose pod is away": {func(w *plantest.World) {
 			w.DropPod("events-controllers-10")
@@ -183,10 +191,11 @@ func TestWhatBlocksAMoveUnderStrimzi(t *testing.T) {
 
 func TestKeepAsksNothingOfThePoolsAndSharesOneBudget(t *testing.T) {
 	w := plantest.StrimziWorld()
-	w.Request.Disk, w.NodePools, w.Kafkas[0].Annotations = upgrade.DiskKeep, nil, map[string]string{"strimzi.io/pause-reconciliation": "true"}
+	w.DropPools("brokers", "controllers")
+	w.Request.Disk, w.Kafka().Annotations = upgrade.DiskKeep, map[string]string{"strimzi.io/pause-reconciliation": "true"}
 	w.PDBs = []policyv1.PodDisruptionBudget{{
 		ObjectMeta: plantest.Meta(plantest.Namespace, "events-kafka"), Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 6, DesiredHealthy: 5},
-		Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{inventory.ComponentLabel: "events-kafka"}}},
+		Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"strimzi.io/name": "events-kafka"}}},
 	}}
 	node := w.Decide()
 	require.Empty(t, node.Blockers)
@@ -207,46 +216,50 @@ func TestAControllerIsKnownByItsLabelsAlone(t *testing.T) {
 
 func TestAStrimziPodsAnnotationsAreItsPoolsAndThenItsClusters(t *testing.T) {
 	w := plantest.StrimziWorld()
-	w.Kafkas[0].Annotations, w.BrokerPool().Annotations = map[string]string{"a": "cluster", "b": "cluster"}, map[string]string{"a": "pool"}
+	w.Kafka().Annotations, w.BrokerPool().Annotations = map[string]string{"a": "cluster", "b": "cluster"}, map[string]string{"a": "pool"}
 	pod := w.BrokerPod("events-brokers-0")
-	require.True(t, inventory.IsStateful(pod))
+	require.True(t, w.Kinds.IsStateful(pod))
 	name, annotations := w.SetAnnotations(pod)
 	require.Equal(t, "KafkaNodePool streaming/brokers", name)
 	require.Equal(t, map[string]string{"a": "pool", "b": "cluster"}, annotations)
 
-	w.NodePools = nil
+	w.DropPools("brokers", "controllers")
 	name, annotations = w.SetAnnotations(pod)
 	require.Equal(t, "Kafka streaming/events", name)
-	require.Equal(t, w.Kafkas[0].Annotations, annotations)
+	require.Equal(t, w.Kafka().Annotations, annotations)
 
-	pod.Labels[inventory.StrimziKindLabel] = "KafkaConnect"
-	require.False(t, inventory.IsStateful(pod))
+	pod.Labels[strimzi.KindLabel] = "KafkaConnect"
+	require.False(t, w.Kinds.IsStateful(pod))
 }
 
 func TestWhatIsLeftOfAnInterruptedSuccession(t *testing.T) {
 	w := plantest.StrimziWorld()
-	mark := succeed(w)
-	going := plan.DecidePoolSurgeRemoval(w.Snapshot, w.Cluster, w.BrokerPool(), mark, true).Members
+	succeed(w)
+	decide := func() plan.SurgeRemoval {
+		surplus := strimzi.Kind{}.FindSurplus(w.Objects, workload.Access{Owner: kube.Owner(w.Run)}, w.Cluster.Ref)
+		return plan.DecideSurgeRemoval(w.Snapshot, w.Cluster, *surplus, true)
+	}
+	going := decide().Members
 	require.Len(t, going, 1)
 	require.Equal(t, []any{"brokers", int32(13), int32(13), false, 2}, []any{going[0].Pool, going[0].Position, going[0].ID, going[0].Unregistered, len(going[0].PVCs)})
-	require.Empty(t, plan.RemovedFromPool(w.Snapshot.Objects, w.Cluster.Ref, w.BrokerPool(), mark))
+	require.Empty(t, strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool()))
 
 	// The old broker is out of the pool, and has both its claims.
-	mark.IDs = []int32{1, 2, 13}
+	recordChange(w, `"ids":[1,2,13],"successors":{"0":13},"changed":[13]`)
 	w.DropPod("events-brokers-0")
 	delete(w.Cluster.Identities, "events-brokers-0")
 	w.Cluster.State.Brokers, w.Cluster.State.Partitions[0].Replicas = w.Cluster.State.Brokers[1:], []int32{13, 1, 2}
-	require.Equal(t, "events-brokers-0", plan.RemovedFromPool(w.Snapshot.Objects, w.Cluster.Ref, w.BrokerPool(), mark)[0].Pod)
+	require.Equal(t, "events-brokers-0", strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool())[0].Pod)
 
 	// With one deleted it cannot come back, and the other is to go too.
 	w.PVCs = w.PVCs[1:]
-	require.Empty(t, plan.RemovedFromPool(w.Snapshot.Objects, w.Cluster.Ref, w.BrokerPool(), mark))
-	going = plan.DecidePoolSurgeRemoval(w.Snapshot, w.Cluster, w.BrokerPool(), mark, true).Members
+	require.Empty(t, strimzi.RemovedFromPool(w.Snapshot, w.Cluster.Ref, w.BrokerPool()))
+	going = decide().Members
 	require.True(t, going[0].Unregistered)
 	require.Equal(t, "data-1-events-brokers-0", going[0].PVCs[0].Name)
 
 	w.PVCs = w.PVCs[1:]
-	require.Equal(t, plan.SurgeRemoval{}, plan.DecidePoolSurgeRemoval(w.Snapshot, w.Cluster, w.BrokerPool(), mark, true))
+	require.Equal(t, plan.SurgeRemoval{}, decide())
 }
 
 func TestABrokerIsOutOfItsPoolOnlyOnTheOperatorsWord(t *testing.T) {
@@ -262,6 +275,55 @@ func TestABrokerIsOutOfItsPoolOnlyOnTheOperatorsWord(t *testing.T) {
 	} {
 		w := plantest.StrimziWorld()
 		w.BrokerPool().Spec.Replicas, w.BrokerPool().Status.NodeIDs = c.replicas, c.ids
-		require.Equal(t, c.out, w.OutOfPool(model.Member{Cluster: w.Cluster.Ref, Pool: "brokers"}), name)
+		require.Equal(t, c.out, strimzi.Kind{}.HasDropped(w.Objects, model.Member{Cluster: w.Cluster.Ref, Pool: "brokers"}), name)
 	}
+}
+func TestABrokerThatLeftAndLostAClaimIsPastReturn(t *testing.T) {
+	w := plantest.StrimziWorld()
+	succeed(w)
+	member := model.Member{Cluster: w.Cluster.Ref, Pool: "brokers", Pod: "events-brokers-0"}
+	pool := w.BrokerPool()
+	pool.Spec.Replicas, pool.Status.NodeIDs = 3, []int32{1, 2, 13}
+	require.False(t, strimzi.IsPastReturn(w.Snapshot.Objects, member))
+
+	w.PVCs = slices.DeleteFunc(w.PVCs, func(pvc corev1.PersistentVolumeClaim) bool { return pvc.Name == "data-0-events-brokers-0" })
+	member.PVCs = w.PVCsCreatedFor(w.SetsIn(plantest.Namespace)[0], member.Pod)
+	require.True(t, strimzi.IsPastReturn(w.Snapshot.Objects, member), "although every claim that a cleanup pinned is there")
+
+	pool.Status.NodeIDs = []int32{0, 1, 2, 13}
+	require.False(t, strimzi.IsPastReturn(w.Snapshot.Objects, member), "a removal that the operator has not made can be called off")
+}
+
+func TestStrimzisDualRoleNodesGetATemporaryPoolOfBrokers(t *testing.T) {
+	w := plantest.StrimziWorld()
+	w.BrokerPool().Spec.Roles = []string{"broker", "controller"}
+	w.DropPools("controllers")
+	w.Pods, w.Cluster.State.Voters = w.Pods[:0], nil
+	w.PVCs, w.Volumes, w.Cluster.Pods, w.Cluster.State.Brokers = nil, nil, nil, nil
+	w.BrokerPool().Spec.Replicas, w.BrokerPool().Status.NodeIDs = 0, nil
+	for i, node := range w.OldNodes() {
+		plantest.AddPooledBroker(w, int32(i), node, "")
+		w.Cluster.State.Voters = append(w.Cluster.State.Voters, model.Voter{ID: int32(i), Pod: w.Cluster.Pods[i], CaughtUp: true, Leader: i == 2})
+	}
+	require.Empty(t, w.Plan(w.OldNodes()...).Blockers)
+	wave := w.NextWave(w.OldNodes()...)
+	assert.Equal(t, upgrade.FateMove, wave.Nodes[0].Members[0].DiskAction)
+	assert.Equal(t, []model.Surge{{
+		Cluster: w.Cluster.Ref, Pool: "brokers-surge", CopyOf: "brokers", ModelPod: "events-brokers-0", ModelNode: "old-0",
+		Pods: []string{"events-brokers-surge-3"}, IDs: []int32{3}, Brokers: 1, Hosts: 1,
+	}}, wave.Surges)
+
+	w.Kafka().Annotations = map[string]string{"strimzi.io/skip-broker-scaledown-check": "true"}
+	plantest.Situation{Reason: upgrade.ReasonSurge, Says: "not to check a scale-down"}.Check(t, w.Plan("old-0").Blockers)
+}
+
+func TestAStrimziBrokerThatKeepsItsIDMustNotAdvertiseItsOldMachine(t *testing.T) {
+	w := plantest.StrimziWorld()
+	listener := strimzi.KafkaListener{Name: "external", Type: "nodeport"}
+	listener.Configuration.Brokers = []strimzi.BrokerOverride{{Broker: 0, AdvertisedHost: "10.0.0.1"}}
+	w.Kafka().Spec.Kafka.Listeners, w.Request.Disk = []strimzi.KafkaListener{listener}, upgrade.DiskRebuild
+	plantest.Situation{Reason: upgrade.ReasonAddress, Says: "annotate --overwrite kafka events decant/reachable=events-brokers-0`"}.Check(t, w.Plan("old-0").Blockers)
+	assert.Empty(t, w.Plan("old-1").Blockers)
+	w.Kafka().Annotations = map[string]string{address.Reachable: "events-brokers-0"}
+	assert.Empty(t, w.Plan("old-0").Blockers)
 }

@@ -1,0 +1,12 @@
+// Package kinds lists the kinds of workload. Support for another operator is a new package beside this one, and one entry here.
+package kinds
+
+import (
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/workload/otheroperator"
+	"github.com/decant/decant/internal/workload/statefulset"
+	"github.com/decant/decant/internal/workload/strimzi"
+)
+
+// All are asked in order. The last takes any pod that has a controller, so a new kind goes before it.
+var All = inventory.WorkloadKinds{strimzi.Kind{}, statefulset.Kind{}, otheroperator.Kind{}}

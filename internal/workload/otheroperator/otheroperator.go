@@ -1,0 +1,61 @@
+// Package otheroperator is the kind of workload for any controller that no other kind knows, such as Koperator's
+// KafkaCluster or KubeBlocks' InstanceSet. Decant relies on it only to create a pod again on the same PVCs, and knows
+// neither its template nor how to scale it.
+package otheroperator
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload"
+	"github.com/decant/decant/upgrade"
+)
+
+// Kind implements only the core, so its members can only keep their disks.
+type Kind struct{}
+
+var _ workload.Kind = Kind{}
+
+func (Kind) IsStateful(*corev1.Pod) bool                      { return false }
+func (Kind) LabelsOf(metav1.Object) inventory.OperatorLabels  { return inventory.OperatorLabels{} }
+func (Kind) Workloads(inventory.Objects) []inventory.Workload { return nil }
+
+// WorkloadOf leaves out a pod whose StatefulSet is gone, since nothing would create that again.
+func (Kind) WorkloadOf(_ inventory.Objects, pod *corev1.Pod) inventory.Workload {
+	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && (ref.Kind != "StatefulSet" || ref.APIVersion != "apps/v1") {
+		return owner{kind: ref.Kind, namespace: pod.Namespace, name: ref.Name}
+	}
+	return nil
+}
+
+// Check blocks a member whose next pod could not be told from another member's.
+func (Kind) Check(s observed.Snapshot, _ upgrade.Request, member model.Member, pod *corev1.Pod) []upgrade.Blocker {
+	for other := range s.AllPods {
+		if other != pod && other.Namespace == pod.Namespace && member.IsPod(other.Name) && !inventory.PodFinished(other) {
+			return []upgrade.Blocker{{
+				Reason: upgrade.ReasonLayout, Subject: member.String(),
+				Message: fmt.Sprintf("%s gives this pod and %s names that differ only by a random suffix, so Decant could not tell which member comes back", s.WorkloadOf(pod), other.Name),
+				Fix:     "Run the members in a StatefulSet, or upgrade the node with the owner's own tools.",
+			}}
+		}
+	}
+	return nil
+}
+
+type owner struct{ kind, namespace, name string }
+
+func (w owner) String() string                           { return w.kind + " " + w.namespace + "/" + w.name }
+func (w owner) Namespace() string                        { return w.namespace }
+func (w owner) Annotations() (string, map[string]string) { return w.String(), nil }
+func (owner) WantedPods() []string                       { return nil }
+func (owner) PVCNames(string) []string                   { return nil }
+func (owner) NextPod(pod *corev1.Pod) *corev1.Pod        { return inventory.AsRecreated(pod) }
+
+func (owner) Place(member *model.Member, pod *corev1.Pod) {
+	member.GeneratedName = pod.GenerateName != "" && len(pod.Name) == len(pod.GenerateName)+model.GeneratedSuffixLength
+}

@@ -1,0 +1,15 @@
+package strimzi
+
+import (
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+)
+
+var IsPastReturn = isPastReturn
+
+// RemovedFromPool reads the change from the pool's annotations.
+func RemovedFromPool(s observed.Snapshot, cluster model.ClusterRef, pool *NodePool) []model.Member {
+	mark, _ := changeOf(kube.Owner(s.Run), pool)
+	return removedFromPool(s.Objects, cluster, pool, mark)
+}

@@ -1,0 +1,160 @@
+package strimzi
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/workload"
+	"github.com/decant/decant/upgrade"
+)
+
+func (Kind) SurgeModel(move workload.Move) (inventory.Workload, *corev1.Pod) {
+	pod := move.Pod(move.Cluster.Ref.Namespace, move.Member.Pod)
+	return move.WorkloadOf(pod), pod
+}
+
+// PlanSurge fills in the KafkaNodePool of brokers that a surge adds beside a pool whose nodes
+// are controllers too, since Strimzi cannot scale such a pool.
+func (Kind) PlanSurge(move workload.Move, surge *model.Surge) (inventory.Workload, []upgrade.Blocker) {
+	template := findPool(move.Objects, move.Cluster.Ref.Namespace, move.Member.Pool)
+	pool := findPool(move.Objects, template.Namespace, template.Name+"-surge")
+	blockers := mayResizeAPoolOf(move.Objects, template)
+	switch {
+	case pool == nil:
+		pool = &NodePool{ObjectMeta: metav1.ObjectMeta{Namespace: template.Namespace, Name: template.Name + "-surge", Labels: template.Labels}}
+		pool.Spec.Storage = template.Spec.Storage
+	case pool.Labels[model.CopyOfLabel] != template.Name:
+		blockers = append(blockers, workload.NameIsTaken(pool))
+	}
+	surge.Pool, surge.CopyOf = pool.Name, template.Name
+	cluster := move.Projected
+	cluster.Brokers = slices.DeleteFunc(slices.Clone(cluster.Brokers), func(b observed.Broker) bool { return !move.Cluster.State.Lists(b.ID) }) // a forecast's blank brokers have made-up ids
+	for range surge.Brokers {
+		id := successorID(move.Snapshot, cluster, pool, move.Member.ID)
+		surge.IDs, surge.Pods, cluster.Brokers = append(surge.IDs, id), append(surge.Pods, pool.PodName(id)), append(cluster.Brokers, observed.Broker{ID: id})
+		blockers = append(blockers, checkListeners(move.Objects, template, move.Member.ID, id)...)
+	}
+	return podSetOf(move.Objects, pool), blockers
+}
+
+// CountSurge counts only the brokers of temporary pools. A successor is there to stay.
+func (Kind) CountSurge(s observed.Snapshot, cluster *observed.DiscoveredCluster) (brokers int) {
+	for _, mark := range changedPools(s.Objects, kube.Owner(s.Run), cluster.Ref) {
+		if len(mark.Surge) > 0 {
+			brokers += len(mark.surplus())
+		}
+	}
+	return brokers
+}
+
+// SurgeNeeds are those for the temporary pool, which every surge has.
+func (Kind) SurgeNeeds(surge model.Surge) []kube.Permission {
+	return nodePools.Permissions(surge.Cluster.Namespace, "create", "delete")
+}
+
+func (Kind) SurgePods(owner kube.Owner, object metav1.Object) []string {
+	pool, isPool := object.(*NodePool)
+	if !isPool {
+		return nil
+	}
+	mark, _ := changeOf(owner, pool)
+	return pool.podNames(mark.surplus())
+}
+
+// FindSurplus also counts the successors whose predecessors are still there.
+func (Kind) FindSurplus(o inventory.Objects, a workload.Access, cluster model.ClusterRef) *workload.Surplus {
+	for pool, mark := range changedPools(o, a.Owner, cluster) {
+		surplus := &workload.Surplus{
+			Workload: podSetOf(o, pool), Subject: inventory.NameOf(pool), Pool: pool.Name,
+			Pods: pool.podNames(mark.surplus()), OneAtATime: true, Removed: pool.podNames(mark.departed()),
+		}
+		if wrong := pool.compareWith(mark).Wrong; wrong != "" {
+			surplus.Keep = fmt.Sprintf("%s is not as Decant left it: %s", pool, wrong)
+		}
+		return surplus
+	}
+	return nil
+}
+
+func (Kind) PlanSuccessor(s observed.Snapshot, cluster observed.Cluster, member model.Member) (int32, string) {
+	pool := findPool(s.Objects, member.Cluster.Namespace, member.Pool)
+	id := successorID(s, cluster, pool, member.ID)
+	return id, pool.PodName(id)
+}
+
+func (Kind) CheckSuccessors(s observed.Snapshot, in model.Successors) (pods []string, note string, blockers []upgrade.Blocker) {
+	pool := findPool(s.Objects, in.Cluster.Namespace, in.Pool)
+	for _, old := range slices.Sorted(maps.Keys(in.NewIDs)) {
+		pods, blockers = append(pods, pool.PodName(in.NewIDs[old])), append(blockers, checkListeners(s.Objects, pool, old, in.NewIDs[old])...)
+	}
+	mark, _ := changeOf(kube.Owner(s.Run), pool)
+	return pods, fmt.Sprintf("Each broker of %s hands its replicas to a new one and is removed for good. The pool ends with its %d replicas, under other node ids.",
+		pool, pool.Spec.Replicas-len(mark.surplus())), blockers
+}
+
+// successorID keeps a successor that an earlier try has added. Otherwise it picks an id that no node and no
+// leftover claim has, within the pool's own next-node-ids if it can, and above the pool's present ids if it can.
+func successorID(s observed.Snapshot, cluster observed.Cluster, pool *NodePool, old int32) int32 {
+	mark, _ := changeOf(kube.Owner(s.Run), pool)
+	if id, added := mark.Successors[old]; added && mark.has(id) {
+		return id
+	}
+	taken := mark.departed()
+	for _, broker := range cluster.Brokers {
+		taken = append(taken, broker.ID)
+	}
+	for _, voter := range cluster.Voters {
+		taken = append(taken, voter.ID)
+	}
+	for _, other := range inventory.OfType[*NodePool](s.Custom) {
+		if kafkaOf(s.Objects, other) == kafkaOf(s.Objects, pool) {
+			taken = append(taken, other.Status.NodeIDs...)
+		}
+	}
+	for i := range s.PVCs {
+		if pvc := &s.PVCs[i]; pvc.Namespace == pool.Namespace && slices.Contains(pool.PVCNames(pool.PodName(inventory.OrdinalOf(pvc.Name))), pvc.Name) {
+			taken = append(taken, inventory.OrdinalOf(pvc.Name))
+		}
+	}
+	for _, least := range []int32{slices.Max(append([]int32{old}, pool.Status.NodeIDs...)), 0} {
+		for _, span := range parseIDs(pool.declaredNext(mark)) {
+			for id := max(least, span[0]); id <= span[1] && id < math.MaxInt32; id++ {
+				if !slices.Contains(taken, id) {
+					return id
+				}
+			}
+		}
+	}
+	return slices.Max(taken) + 1
+}
+
+// parseIDs reads a list such as [3, 10-19] as pairs of a lowest and a highest id. Like the operator, it ignores a malformed one.
+func parseIDs(list string) [][2]int32 {
+	list, opened := strings.CutPrefix(strings.TrimSpace(list), "[")
+	list, closed := strings.CutSuffix(list, "]")
+	var spans [][2]int32
+	for item := range strings.SplitSeq(list, ",") {
+		first, last, ranged := strings.Cut(item, "-")
+		if !ranged {
+			last = first
+		}
+		from, fromErr := strconv.ParseUint(strings.TrimSpace(first), 10, 31)
+		to, toErr := strconv.ParseUint(strings.TrimSpace(last), 10, 31)
+		if fromErr != nil || toErr != nil || !opened || !closed {
+			return nil
+		}
+		spans = append(spans, [2]int32{int32(min(from, to)), int32(max(from, to))})
+	}
+	return spans
+}

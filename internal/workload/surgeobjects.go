@@ -1,0 +1,86 @@
+package workload
+
+import (
+	"context"
+	"maps"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/internal/model"
+)
+
+const (
+	surgeObjectPrefix = "decant/surge-object-" // on a lock: the start of the annotations that list what was added for surge brokers
+	addedByAnnotation = "decant/added-by"      // on an object that was created for a surge broker: the upgrade
+)
+
+// SurgeObject is an object that Decant creates or extends for surge brokers. It is listed in the cluster's lock before
+// it is written, and undone when the lock is released.
+type SurgeObject struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+	// StatefulSet and Position name the pod that needs the object. Without them, the object is a temporary pool.
+	StatefulSet string `json:"statefulSet,omitempty"`
+	Position    int32  `json:"position,omitempty"`
+}
+
+// AddSurgeObject lists an object in the cluster's lock, and then calls write.
+func AddSurgeObject(ctx context.Context, a Access, cluster model.ClusterRef, object SurgeObject, write func() error) error {
+	if err := a.Kube.RecordInLock(ctx, a.Owner, cluster, surgeObjectPrefix+kube.Digest(object.Kind+"/"+object.Name), object); err != nil {
+		return err
+	}
+	return write()
+}
+
+// RemoveSurgeObjects undoes what the owner has added for a cluster's surge brokers. It names what a broker that stays still needs.
+func RemoveSurgeObjects(ctx context.Context, a Access, cluster model.ClusterRef) (kept []string, _ error) {
+	objects, err := kube.RecordsInLock[SurgeObject](ctx, a.Kube, a.Owner, cluster, surgeObjectPrefix)
+	for _, object := range objects {
+		name := model.WorkloadName{Kind: object.Kind}
+		if object.StatefulSet != "" {
+			name.Kind = model.StatefulSetKind
+		}
+		stays, err := KindOf[Scaler](a.Kube.Kinds(), name).RemoveSurgeObject(ctx, a, cluster.Namespace, object)
+		if err != nil {
+			return nil, err
+		}
+		if stays {
+			kept = append(kept, object.Kind+" "+object.Name)
+		}
+	}
+	return kept, err
+}
+
+// Creator is the part of a client that Create needs.
+type Creator[T any] interface {
+	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
+	Create(ctx context.Context, object T, options metav1.CreateOptions) (T, error)
+}
+
+// Create creates a surge object. It accepts an existing object of that name only if Decant has made it.
+func Create[T metav1.Object](ctx context.Context, objects Creator[T], owner kube.Owner, object T) error {
+	existing, err := objects.Get(ctx, object.GetName(), metav1.GetOptions{})
+	switch {
+	case err == nil && existing.GetAnnotations()[addedByAnnotation] == "":
+		return &kube.InterferenceError{Subject: inventory.NameOf(object), Change: "Decant needs this name for a surge broker, and did not create the object that has it", Fix: "Delete or rename that object, or abort."}
+	case !apierrors.IsNotFound(err):
+		return err
+	}
+	annotations := map[string]string{addedByAnnotation: owner.Upgrade}
+	maps.Copy(annotations, object.GetAnnotations())
+	object.SetAnnotations(annotations)
+	_, err = objects.Create(ctx, object, metav1.CreateOptions{FieldManager: kube.FieldManager})
+	return err
+}
+
+// Delete deletes an object that Decant has made, unless it has changed since it was read.
+func Delete(ctx context.Context, remove func(context.Context, string, metav1.DeleteOptions) error, object metav1.Object) error {
+	if object.GetAnnotations()[addedByAnnotation] == "" {
+		return nil
+	}
+	unchanged := &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}
+	return kube.IgnoreNotFound(remove(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: unchanged}))
+}
