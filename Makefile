@@ -91,7 +91,7 @@ demo:
 	@echo "That run was simulated. For one on real Temporal, Kubernetes and Kafka, the machine needs $(LAB_LACKS)."
 endif
 
-bench: build ## measures every row of docs/benchmarks.md, or those in ROWS
+bench: build ## measures every row of docs/design/benchmarks.md, or those in ROWS
 	go build -o bin/ ./test/bench
 	bin/bench -decant bin/decant -json bin/bench.json -rows '$(ROWS)' $(BENCHFLAGS)
 

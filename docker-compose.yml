@@ -1,4 +1,4 @@
-# Temporal, a worker and a trace viewer on one machine. docs/binaries.md says how to start them.
+# Temporal, a worker and a trace viewer on one machine. docs/start/running.md says how to start them.
 # Temporal asks nobody for a login, so every port stays on loopback.
 name: decant
 

@@ -21,7 +21,7 @@ func (b Blocker) String() string { return b.Subject + ": " + b.Message }
 // Reason is the kind of a Blocker. Programs should match on the reason, because the wording of a message can change.
 type Reason string
 
-// The reasons for a blocker. docs/blocked.md explains each reason.
+// The reasons for a blocker. docs/reference/blockers.md explains each reason.
 const (
 	ReasonInProgress         Reason = "in-progress"
 	ReasonUnreachable        Reason = "unreachable"

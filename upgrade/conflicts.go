@@ -15,7 +15,7 @@ type Rival struct {
 // RivalKind is the kind of a Rival, for programs to match.
 type RivalKind string
 
-// The kinds of conflicting controller. docs/rivals.md explains each kind.
+// The kinds of conflicting controller. docs/reference/conflicting-controllers.md explains each kind.
 const (
 	RivalClusterAutoscaler RivalKind = "cluster-autoscaler"
 	RivalKarpenter         RivalKind = "karpenter"

@@ -27,7 +27,7 @@ import (
 // ConfigVariable is the environment variable that gives the path of the configuration file.
 const ConfigVariable = "DECANT_CONFIG"
 
-// Config is the worker's configuration. docs/configuration.md describes each field.
+// Config is the worker's configuration. docs/reference/configuration.md describes each field.
 type Config struct {
 	Reach              kube.Reach                      `json:"reach"`
 	Nameserver         string                          `json:"nameserver"`

@@ -1,5 +1,5 @@
 // Package doctor implements `decant doctor`. It checks everything that an upgrade depends on, and says how to fix what
-// fails. Its checks only read. See docs/doctor.md.
+// fails. Its checks only read. See docs/reference/doctor-and-report.md.
 package doctor
 
 import (

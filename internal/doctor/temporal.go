@@ -43,7 +43,7 @@ func (s Setup) checkTemporal(ctx context.Context) temporalFindings {
 	if s.Local != nil || s.LocalErr != nil {
 		server, reach = s.local(reach)
 	} else if settings, err := temporalclient.Load(slog.New(slog.DiscardHandler)); err != nil {
-		reach, findings.badInput = reach.fail(err.Error(), "Correct the TEMPORAL_* variables. See docs/temporal.md."), true
+		reach, findings.badInput = reach.fail(err.Error(), "Correct the TEMPORAL_* variables. See docs/reference/configuration.md."), true
 	} else {
 		server, reach = dial(ctx, reach, settings)
 		if server != nil {

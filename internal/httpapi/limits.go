@@ -10,7 +10,7 @@ import (
 	"k8s.io/utils/lru"
 )
 
-// These limits apply to each worker separately, and docs/api.md lists them. Rates are per second.
+// These limits apply to each worker separately, and docs/reference/api.md lists them. Rates are per second.
 const (
 	maxBodyBytes            = 512 << 10
 	maxIdempotencyKeyLength = 255

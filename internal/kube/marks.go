@@ -9,7 +9,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-// The marks that Decant leaves on objects while it works. docs/safety.md lists them for people.
+// The marks that Decant leaves on objects while it works. docs/design/safety.md lists them for people.
 const (
 	markUpgrade     = "decant/upgrade"                // the id of the upgrade that holds the object
 	markRun         = "decant/run"                    // tells apart upgrades of the same id

@@ -11,7 +11,7 @@ import (
 // Decision is the guard's answer to an eviction.
 type Decision string
 
-// The decisions. docs/metrics.md explains each.
+// The decisions. docs/tasks/monitoring.md explains each.
 const (
 	Allowed   Decision = "allowed"
 	Warned    Decision = "warned"

@@ -62,7 +62,7 @@ func TestEveryLabelHasAFixedVocabulary(t *testing.T) {
 }
 
 func TestTheManualListsEveryMetricAndAlert(t *testing.T) {
-	manual := readFiles(t, "../../docs/metrics.md")
+	manual := readFiles(t, "../../docs/tasks/monitoring.md")
 	families, err := metricsWithEverySeries(t).registry.Gather()
 	require.NoError(t, err)
 	var rows []string

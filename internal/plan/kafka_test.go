@@ -147,7 +147,7 @@ func TestOnlyAKubernetesThatIsTooOldBlocks(t *testing.T) {
 			plantest.Situation{Reason: upgrade.ReasonUnsupportedVersion, Says: "needs 1.27 or later"}.Check(t, blockers)
 		}
 	}
-	for file, text := range map[string]string{"deploy/helm/decant/Chart.yaml": `">=%s.0-0"`, "docs/install.md": "| Kubernetes | %s |"} {
+	for file, text := range map[string]string{"deploy/helm/decant/Chart.yaml": `">=%s.0-0"`, "docs/start/install.md": "| Kubernetes | %s |"} {
 		content, err := os.ReadFile("../../" + file)
 		require.NoError(t, err)
 		assert.Contains(t, string(content), fmt.Sprintf(text, preflight.OldestKubernetes))

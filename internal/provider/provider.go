@@ -1,5 +1,5 @@
 // Package provider defines the interfaces through which Decant adds, removes and reboots machines. Each subpackage
-// implements them for one cloud or tool. docs/extending.md explains how to add a provider.
+// implements them for one cloud or tool. docs/design/extending.md explains how to add a provider.
 package provider
 
 import (

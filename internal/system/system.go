@@ -1,6 +1,6 @@
 // Package system defines what Decant needs from a replicated, stateful system, and has the code that all such systems
 // share: finding clusters among pods, reading their settings and credentials, and connecting to their pods. Each
-// subpackage is the adapter for one system. docs/extending.md explains how to add one.
+// subpackage is the adapter for one system. docs/design/extending.md explains how to add one.
 //
 // Every adapter implements System and Cluster. The other interfaces are optional, and Connection says what happens
 // when an adapter lacks one.

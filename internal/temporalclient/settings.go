@@ -1,5 +1,5 @@
 // Package temporalclient configures a Temporal client from the TEMPORAL_* variables, and diagnoses connection errors.
-// docs/temporal.md describes the variables.
+// docs/reference/configuration.md describes the variables.
 package temporalclient
 
 import (

@@ -1,5 +1,5 @@
 // Bench measures the decant program against the usual manual runbook, each in a fresh lab, and prints a Markdown table.
-// docs/benchmarks.md describes the method.
+// docs/design/benchmarks.md describes the method.
 package main
 
 import (

@@ -2,7 +2,7 @@ package main
 
 import "time"
 
-// sizes are the parameters of every row. docs/benchmarks.md repeats the values of fullSizes.
+// sizes are the parameters of every row. docs/design/benchmarks.md repeats the values of fullSizes.
 type sizes struct {
 	timeout time.Duration // for one upgrader, including starting its lab
 

@@ -20,7 +20,7 @@ import (
 
 const (
 	chartDir    = "../../deploy/helm/decant"
-	installPage = "../../docs/install.md"
+	installPage = "../../docs/start/install.md"
 	// clusterWide is the namespace that namespacesAllowing reports for a ClusterRole.
 	clusterWide = ""
 )

@@ -49,7 +49,7 @@ func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
 
 // A name must link to its file, since several packages have tests of one name.
 func TestEveryPromiseCitesTestsThatExist(t *testing.T) {
-	const page = "../../docs/promises.md"
+	const page = "../../docs/design/promises.md"
 	citations := citation.FindAllStringSubmatch(read(t, page), -1)
 	require.NotEmpty(t, citations)
 	for _, match := range citations {

@@ -38,10 +38,10 @@ func read(t *testing.T, path string) string {
 
 func pages(t *testing.T) []string {
 	t.Helper()
-	pages, err := filepath.Glob(root + "docs/*.md")
+	pages, err := filepath.Glob(root + "docs/*/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
-	return append(pages, root+"README.md")
+	return append(pages, root+"docs/README.md", root+"README.md")
 }
 
 // prose is a page with empty lines in place of its blocks.

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	reference = "docs/commands.md"
+	reference = "docs/reference/commands.md"
 	// generatedBelow parts what people write from what the program does.
 	generatedBelow = "<!-- The rest is written by: go test ./test/docs -update -->\n"
 )

@@ -53,31 +53,31 @@ func fieldNames[T any]() (names []string) {
 }
 
 func TestEveryBlockedReasonHasItsRow(t *testing.T) {
-	checkRows(t, "docs/blocked.md", "Reason", constantsOf(t, "upgrade", "Reason"))
+	checkRows(t, "docs/reference/blockers.md", "Reason", constantsOf(t, "upgrade", "Reason"))
 }
 
 func TestEveryFieldOfTheRequestIsDocumented(t *testing.T) {
-	checkRows(t, "docs/request.md", "Field", fieldNames[upgrade.Request]())
-	checkMentions(t, "docs/request.md", "", reflect.TypeFor[upgrade.Request]())
+	checkRows(t, "docs/reference/request.md", "Field", fieldNames[upgrade.Request]())
+	checkMentions(t, "docs/reference/request.md", "", reflect.TypeFor[upgrade.Request]())
 }
 
 func TestEveryFieldOfTheConfigurationIsDocumented(t *testing.T) {
-	checkRows(t, "docs/configuration.md", "Field", fieldNames[worker.Config]())
-	checkMentions(t, "docs/configuration.md", "", reflect.TypeFor[worker.Config]())
+	checkRows(t, "docs/reference/configuration.md", "Field", fieldNames[worker.Config]())
+	checkMentions(t, "docs/reference/configuration.md", "", reflect.TypeFor[worker.Config]())
 }
 
 // ownPages are the parts of the configuration whose fields another page describes.
 var ownPages = map[string]string{
-	"clusters":             "docs/clusters.md",
-	"gates":                "docs/control.md",
-	"notifications":        "docs/notifications.md",
-	"providers":            "docs/providers.md",
-	"providers.aks":        "docs/aks.md",
-	"providers.aws":        "docs/aws.md",
-	"providers.clusterAPI": "docs/cluster-api.md",
-	"providers.gke":        "docs/gke.md",
-	"providers.karpenter":  "docs/karpenter.md",
-	"triggered":            "docs/request.md",
+	"clusters":             "docs/tasks/connect-to-brokers.md",
+	"gates":                "docs/tasks/control.md",
+	"notifications":        "docs/tasks/monitoring.md",
+	"providers":            "docs/reference/providers.md",
+	"providers.aks":        "docs/reference/clouds.md",
+	"providers.aws":        "docs/reference/clouds.md",
+	"providers.clusterAPI": "docs/reference/providers.md",
+	"providers.gke":        "docs/reference/clouds.md",
+	"providers.karpenter":  "docs/reference/providers.md",
+	"triggered":            "docs/reference/request.md",
 }
 
 // checkMentions looks for each field below a path, at any depth, in the code of the page that describes it.

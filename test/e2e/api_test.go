@@ -196,7 +196,7 @@ func (r *apiRig) serve() {
 	r.served.awaitOutput("api=https://" + r.address)
 }
 
-// pipeline runs the script of docs/pipeline.md as the operator. Its PATH holds nothing that the script could parse JSON with.
+// pipeline runs the script of docs/tasks/pipeline.md as the operator. Its PATH holds nothing that the script could parse JSON with.
 func (r *apiRig) pipeline(key, request string) *process {
 	bin := r.t.TempDir()
 	r.shell(fmt.Sprintf(`ln -s "$(command -v curl)" "$(command -v sleep)" %q`, bin))
@@ -204,7 +204,7 @@ func (r *apiRig) pipeline(key, request string) *process {
 	// A program that this process wrote could be "text file busy", if another test forked meanwhile.
 	r.shell(fmt.Sprintf("cd %q && install machine.sh upgrade-machine", bin))
 	return r.with("PATH="+bin, "DECANT_URL=https://"+r.address, "CURL_CA_BUNDLE="+r.authorityFile, "DECANT_TOKEN_FILE="+r.file(r.operator), "RUN_ID="+key).
-		spawn("/bin/sh", r.file(firstBlock(r.t, "pipeline.md", "sh")), r.file(request))
+		spawn("/bin/sh", r.file(firstBlock(r.t, "tasks/pipeline.md", "sh")), r.file(request))
 }
 
 // send makes a call such as "GET /readyz". If that fails, the code is 0 and the body is the error.

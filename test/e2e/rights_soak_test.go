@@ -22,7 +22,7 @@ import (
 
 // documentedRights reads the table of rights from the manual.
 func documentedRights(t *testing.T) (rights []kmsg.CreateACLsRequestCreation) {
-	page, err := os.ReadFile("../../docs/clusters.md")
+	page, err := os.ReadFile("../../docs/tasks/connect-to-brokers.md")
 	require.NoError(t, err)
 	_, table, _ := strings.Cut(string(page), "| Resource | Operations |\n|---|---|\n")
 	table, _, _ = strings.Cut(table, "\n\n")

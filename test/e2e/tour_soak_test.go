@@ -46,10 +46,10 @@ func workersIn(table string) (pools []string) {
 	return pools
 }
 
-// takeTour runs the shell blocks of docs/tour.md in one shell, and returns what each printed, by its heading.
+// takeTour runs the shell blocks of docs/start/tour.md in one shell, and returns what each printed, by its heading.
 func takeTour(t *testing.T) (printed map[string]string, labDir string) {
 	const marker = "\n## "
-	page, err := os.ReadFile("../../docs/tour.md")
+	page, err := os.ReadFile("../../docs/start/tour.md")
 	require.NoError(t, err)
 	script := "exec 2>&1\n"
 	for _, section := range strings.Split(string(page), marker)[1:] {

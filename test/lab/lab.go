@@ -1,6 +1,6 @@
 // Package lab runs Temporal, Kubernetes and a broker cluster as local processes on loopback addresses, while an auditor
 // checks Decant's safety rules. This package has the options, the start-up sequence and the methods that tests call.
-// Each server, simulator and fake is in a package below it. docs/lab.md says which parts are real.
+// Each server, simulator and fake is in a package below it. docs/design/lab.md says which parts are real.
 package lab
 
 import (

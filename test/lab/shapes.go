@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Shape names a real installation, such as a Helm chart or an operator, whose objects the lab imitates. docs/shapes.md
+// Shape names a real installation, such as a Helm chart or an operator, whose objects the lab imitates. docs/design/lab.md
 // describes each shape.
 type Shape string
 

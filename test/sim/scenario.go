@@ -1,6 +1,6 @@
 // Package sim runs Decant's real workflows, activities, planner and adapters against an in-memory Kubernetes cluster,
 // cloud and broker cluster. It injects faults, plays the person on call, and has package check verify every write
-// against the safety rules. See docs/simulation.md.
+// against the safety rules. See docs/design/simulation.md.
 //
 // A run depends only on its Scenario. Random numbers are keyed by strings: the names of faults, the verbs and subjects
 // of requests, and the ids of activity attempts. Rewording any of those strings changes what each seed does.

@@ -1,4 +1,4 @@
-# docs/install.md explains these values. The chart rejects any key that is not listed here.
+# docs/start/install.md explains these values. The chart rejects any key that is not listed here.
 
 image:
   # No image is published: build deploy/Dockerfile and push it.
@@ -36,7 +36,7 @@ configuratorSecrets: [redpanda-configurator]
 # If the request allows it, Decant also deletes a PVC in these namespaces once the PVC's machine is gone.
 localDiskNamespaces: []
 
-# The worker's configuration (docs/configuration.md). The chart fills in `api` and `guard`,
+# The worker's configuration (docs/reference/configuration.md). The chart fills in `api` and `guard`,
 # except for `guard.drainLimit`, and grants the permissions that the configured providers need.
 config: {}
 
@@ -54,8 +54,8 @@ api:
     # DNS names to include in addition to the Service's names.
     extraNames: []
 
-# The guard is an eviction webhook. It handles drains that other tools start (docs/guard.md), and speeds up failover
-# (docs/failover.md).
+# The guard is an eviction webhook. It handles drains that other tools start (docs/tasks/guard.md), and speeds up failover
+# (docs/tasks/failover.md).
 guard:
   enabled: false
   # Required: the namespaces whose evictions the guard handles. They must not include the release's namespace.

@@ -1,4 +1,4 @@
-// Package aws is the provider for EC2 Auto Scaling groups, including those of EKS managed node groups. docs/aws.md
+// Package aws is the provider for EC2 Auto Scaling groups, including those of EKS managed node groups. docs/reference/clouds.md
 // describes it for users.
 //
 // All state that must survive a worker is stored in tags on the groups and instances. The caches only save requests.

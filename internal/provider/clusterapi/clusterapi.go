@@ -1,5 +1,5 @@
 // Package clusterapi is the provider that adds and removes machines through Cluster API's MachineDeployments and
-// Machines. docs/cluster-api.md lists the sequence of its writes.
+// Machines. docs/reference/providers.md lists the sequence of its writes.
 package clusterapi
 
 import (

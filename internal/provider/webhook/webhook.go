@@ -1,4 +1,4 @@
-// Package webhook is the provider that calls an HTTP service that the user runs. docs/providers.md defines the
+// Package webhook is the provider that calls an HTTP service that the user runs. docs/reference/providers.md defines the
 // protocol.
 package webhook
 

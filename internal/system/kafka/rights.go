@@ -12,7 +12,7 @@ import (
 	"github.com/decant/decant/internal/wording"
 )
 
-// These are the rights that Decant's user needs. docs/clusters.md lists them.
+// These are the rights that Decant's user needs. docs/tasks/connect-to-brokers.md lists them.
 var (
 	clusterRights = []right{{"Describe", kmsg.ACLOperationDescribe}, {"Alter", kmsg.ACLOperationAlter}, describeConfigsRight, alterConfigsRight}
 	topicRights   = []right{describeConfigsRight, alterConfigsRight} // visibility.go checks Describe, without which a topic is not listed

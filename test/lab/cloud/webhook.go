@@ -27,7 +27,7 @@ type Call struct {
 	Status   int
 }
 
-// Webhook serves the protocol of docs/providers.md.
+// Webhook serves the protocol of docs/reference/providers.md.
 type Webhook struct {
 	machines Machines
 	token    string

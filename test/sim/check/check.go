@@ -1,4 +1,4 @@
-// Package check verifies a simulated run against the safety rules in docs/safety.md.
+// Package check verifies a simulated run against the safety rules in docs/design/safety.md.
 //
 // It shares no code with the product. It gets the true state of the world before and after each of Decant's writes, and
 // works out what the write did from the difference, not from the name of the request.

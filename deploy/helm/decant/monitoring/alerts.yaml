@@ -1,4 +1,4 @@
-# Prometheus rules for one installation of Decant. docs/metrics.md explains each alert.
+# Prometheus rules for one installation of Decant. docs/tasks/monitoring.md explains each alert.
 groups:
   - name: decant
     rules:

@@ -1,4 +1,4 @@
-{{/* The worker's RBAC rules, grouped by where they apply. docs/install.md explains why each rule is needed. */}}
+{{/* The worker's RBAC rules, grouped by where they apply. docs/start/install.md explains why each rule is needed. */}}
 
 {{/* RBAC has no verb for a dry run, so create is granted only if the policy in dryrun.yaml can limit it to dry runs. */}}
 {{- define "decant.hasAdmissionPolicies" -}}

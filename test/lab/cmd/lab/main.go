@@ -1,4 +1,4 @@
-// Command lab runs Decant's test lab. docs/lab.md is its manual.
+// Command lab runs Decant's test lab. docs/design/lab.md is its manual.
 package main
 
 import (
