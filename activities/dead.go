@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +14,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/provider"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
@@ -71,13 +71,13 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 		if member.DiskAction == upgrade.FateKeep && len(boundPods(objects, []model.Member{member})) == 0 {
 			continue // its disk is on the network, and it may run elsewhere by now
 		}
-		var against objection
+		var against *safety.Objection
 		err := all.with(ctx, member.Cluster, func(s session) (err error) {
-			against, err = s.judgeDead(ctx, call, member)
+			against, err = safety.MayForceDelete.Run(ctx, s.memberCase(call, member))
 			return err
 		})
 		if err != nil || against != nil {
-			return objected(against, err)
+			return a.objected(member.String(), against, err)
 		}
 		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); slices.Contains(stuck, pod) && !objects.IsOnRecordedDisk(member, pod) {
 			return failed[Verdict](onAnotherDisk(member))
@@ -95,34 +95,14 @@ func (a *Activities) forceMembers(ctx context.Context, call Call, all *sessions,
 	return pollResult[Verdict]{done: true, value: Verdict{Proof: proof}}, err
 }
 
-// judgeDead returns nil if the member's cluster has itself lost it, and can do without it.
-func (s session) judgeDead(ctx context.Context, call Call, member model.Member) (objection, error) {
-	if against, err := s.judgeOthers(ctx, call, member); err != nil || against != nil {
-		return against, err
-	}
-	if member.DiskAction != upgrade.FateKeep {
-		if _, against, err := s.judgeWiped(ctx, member); err != nil || against != nil {
-			return against, err
-		}
-	}
-	state, err := s.Observe(ctx)
-	if broker, _ := state.Broker(member.ID); err == nil && broker.Alive && member.HasID() {
-		return notYet(s.a.blockedBy(upgrade.Blocker{
-			Reason: upgrade.ReasonNodeDown, Subject: member.Node, Message: fmt.Sprintf("the cluster still hears from broker %d, so the machine is not dead", member.ID),
-			Fix: "Bring its kubelet back, or power the machine off.",
-		})), nil
-	}
-	return nil, err
-}
-
 // forceScaledAway frees the name of an empty broker's pod that its set no longer wants, and whose node went down before it had stopped.
 func (s session) forceScaledAway(ctx context.Context, call Call, member model.Member, node *corev1.Node, pod *corev1.Pod) (pollResult[Verdict], error) {
 	death, blockers := s.a.proveDead(ctx, call, node)
 	if len(blockers) > 0 {
 		return waitFor[Verdict](s.a.blockedBy(blockers...))
 	}
-	if against, err := s.judgeDead(ctx, call, member); err != nil || against != nil {
-		return objected(against, err)
+	if against, err := safety.MayForceDelete.Run(ctx, s.memberCase(call, member)); err != nil || against != nil {
+		return s.a.objected(member.String(), against, err)
 	}
 	_, err := s.a.force(ctx, []*corev1.Pod{pod}, death)
 	return pollResult[Verdict]{waitReason: s.a.awaitingStop(pod)}, err
@@ -168,22 +148,8 @@ func (a *Activities) drainDead(ctx context.Context, call Call, node *corev1.Node
 	if unforced != nil && !apierrors.IsForbidden(unforced) { // without that right, the others can still be evicted
 		return failed[bool](unforced)
 	}
-	by, err := a.evict(ctx, pods, a.Kube.Evict)
+	by, err := a.evict(ctx, pods)
 	return pollResult[bool]{waitReason: by}, cmp.Or(err, unforced)
-}
-
-// judgeOthers returns nil unless a broker is down on another node than the member's.
-func (s session) judgeOthers(ctx context.Context, call Call, member model.Member) (objection, error) {
-	snapshot, found, err := s.observe(ctx)
-	if err != nil {
-		return nil, err
-	}
-	readAnnotations(&snapshot, call.Owner)
-	found.ExpectDownWith(member, call.WaveMembers)
-	if blockers := health.OthersDown(snapshot, found, member.Node); len(blockers) > 0 {
-		return notYet(s.a.blockedBy(blockers...)), nil
-	}
-	return nil, nil
 }
 
 // whileDown blocks a move whose broker's node is down. The move may well go on from the other copies, but a person must know.
@@ -196,18 +162,4 @@ func (s session) whileDown(ctx context.Context, by waitReason, member model.Memb
 		by.blockers = append(health.DownHosts(snapshot, found), by.blockers...)
 	}
 	return by, err
-}
-
-// requireFewDown fails while several of a cluster's other brokers are on nodes that are down.
-func (a *Activities) requireFewDown(ctx context.Context, clusters []model.ClusterRef, node string) error {
-	for _, ref := range clusters {
-		snapshot, found, err := session{a: a, ref: ref}.discover(ctx)
-		if err != nil {
-			return err
-		}
-		if blockers := health.SeveralDown(snapshot, found, node); len(blockers) > 0 {
-			return &blockerError{Blocker: blockers[0], certain: true}
-		}
-	}
-	return nil
 }

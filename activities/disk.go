@@ -12,6 +12,7 @@ import (
 	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
@@ -25,8 +26,10 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 			return failed[Verdict](err)
 		}
 		if member.IsScaledDown() {
-			if found, err := s.awaitRemoval(ctx, call.Owner, objects, member); err != nil || found != nil {
-				return objected(found, err)
+			if found, err := s.awaitRemoval(ctx, call.Owner, objects, member); err != nil {
+				return failed[Verdict](err)
+			} else if found != nil {
+				return *found, nil
 			}
 		}
 		pod := objects.Pod(member.Cluster.Namespace, member.Pod)
@@ -45,7 +48,7 @@ func (a *Activities) AwaitFenced(ctx context.Context, call Call, member model.Me
 		case pod != nil && pod.Spec.NodeName == "" && kube.ToleratesCordon(pod):
 			return pollResult[Verdict]{waitReason: a.awaitingStop(pod)}, a.Kube.DeleteUnscheduled(ctx, pod)
 		}
-		emptiness, err := s.checkEmpty(ctx, member)
+		emptiness, err := safety.ProveDisk(ctx, s, member)
 		switch {
 		case err != nil || !emptiness.Empty:
 			return grace.refuse(emptiness.Evidence, err)
@@ -103,34 +106,27 @@ func (a *Activities) DeletePVCs(ctx context.Context, call Call, member model.Mem
 		if begun = len(pvcs) < len(names); len(pvcs) == 0 {
 			return done(Verdict{Proof: actedOn})
 		}
-		if pod := objects.Pod(member.Cluster.Namespace, member.Pod); pod != nil && (pod.Spec.NodeName != "" || kube.ToleratesCordon(pod)) {
-			return done(Verdict{Refused: "pod " + member.Pod + " is running again"})
-		}
-		if len(foreseen) > 0 && len(pvcs) == len(member.PVCs) { // it is brought back on its disk, and blocks before its next stop
-			return done(Verdict{Refused: foreseen[0].String()})
-		}
-		if member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member) {
-			return done(Verdict{Refused: "pod " + member.Pod + " is in its pool again"})
-		}
-		// Another member may have moved since the taints were last looked at, and this deletion frees the pod to follow it.
+		// Another member may have moved since the taints were last updated, and this deletion frees the pod to follow it.
 		if _, err := a.refreshSeparations(ctx, call, []model.Member{member}); err != nil {
 			return failed[Verdict](err)
 		}
-		emptiness, err := s.checkEmpty(ctx, member)
-		if err != nil || !emptiness.Empty || !emptiness.Out {
-			return grace.refuse("not proven empty and stopped: "+emptiness.Evidence, err)
-		}
-		if against, err := s.judgeOthers(ctx, call, member); err != nil || against != nil && member.DiskAction == upgrade.FateRebuild {
-			return grace.refuse("another broker is down", err) // and this member still has data that may be needed
-		} else if against != nil {
-			return *against, nil
+		c := s.memberCase(call, member)
+		c.Snapshot.Objects, c.Rehearsal = objects, foreseen
+		c.MayRestart = member.IsScaledDown() && a.scalerOf(member.Workload()).MayReturn(objects, member)
+		switch objection, err := safety.MayDeletePVCs.Run(ctx, c); {
+		case err != nil:
+			return grace.refuse("", err)
+		case objection != nil && objection.MayBeElection:
+			return grace.refuse(objection.Refusal, nil)
+		case objection != nil:
+			return a.objected(member.String(), objection, nil)
 		}
 		for _, pvc := range pvcs {
 			if name := fmt.Sprintf("%s (%s)", pvc.Name, pvc.UID); !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
-		actedOn = a.proof("claim "+wording.Enumerate(names), emptiness.Evidence)
+		actedOn = a.proof("claim "+wording.Enumerate(names), c.Proof.Evidence)
 		for _, pvc := range pvcs {
 			if live := objects.PVC(member.Cluster.Namespace, pvc.Name); member.RebuildsBroker() {
 				err = a.Kube.DeletePVCWithData(ctx, call.Owner, live)
@@ -204,7 +200,7 @@ func (a *Activities) awaitingPVC(ctx context.Context, objects inventory.Objects,
 		}
 	}
 	if len(finished) > 0 {
-		return a.evict(ctx, finished, a.Kube.Evict)
+		return a.evict(ctx, finished)
 	}
 	by := a.expecting(member.String(), "%s", what)
 	by.blockers[0].Fix = fmt.Sprintf("Find out what holds it with `kubectl -n %s describe pvc %s`. Decant goes on once it has gone.", pvc.Namespace, pvc.Name)

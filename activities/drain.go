@@ -14,7 +14,6 @@ import (
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/wording"
-	"github.com/decant/decant/upgrade"
 )
 
 // DrainTarget is a machine on its way out.
@@ -77,47 +76,37 @@ func (a *Activities) Drain(ctx context.Context, call Call, in DrainTarget) (Outc
 		if !inventory.NodeReady(node) {
 			return a.drainDead(ctx, call, node, pods)
 		}
-		by, err := a.evict(ctx, pods, a.Kube.Evict)
+		by, err := a.evict(ctx, pods)
 		return pollResult[bool]{waitReason: by}, err
 	})
 }
 
-// evict asks once for the eviction of each pod that is not already stopping, and says what to wait for.
-func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod, ask func(context.Context, *corev1.Pod) (*kube.Refusal, error)) (waitReason, error) {
+// evict asks once for the eviction of the pods, and says what to wait for.
+func (a *Activities) evict(ctx context.Context, pods []*corev1.Pod) (waitReason, error) {
+	refusals, err := drain.Evict(ctx, a.Kube, pods)
+	if len(refusals.Blockers) > 0 {
+		return a.refusedEvictions(refusals), nil
+	}
+	var reason waitReason
 	var names []string
-	var refusals []upgrade.Blocker
-	grace := a.StallAfter
 	for _, pod := range pods {
 		names = append(names, inventory.NameOf(pod))
-		if pod.DeletionTimestamp != nil {
-			continue
-		}
-		refusal, err := ask(ctx, pod)
-		if err != nil {
-			return waitReason{}, err
-		}
-		if refusal == nil {
-			continue
-		}
-		if !refusal.Temporary {
-			grace = min(grace, errorGracePeriod)
-		}
-		refusals = append(refusals, upgrade.Blocker{
-			Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod), Message: "its eviction is refused: " + refusal.Message,
-			Fix: "Make its other replicas Ready, or mend its disruption budget. Decant never forces an eviction.",
-		})
-	}
-	if len(refusals) > 0 {
-		return waitReason{waitingFor: fmt.Sprintf("leave to evict %s (%s)", refusals[0].Subject, refusals[0].Message), blockers: refusals, gracePeriod: grace, refused: true}, nil
-	}
-	var by waitReason
-	for _, pod := range pods {
-		if by = a.awaitingStop(pod); len(by.blockers) > 0 {
-			break
+		if len(reason.blockers) == 0 {
+			reason = a.awaitingStop(pod)
 		}
 	}
 	if len(pods) > 1 {
-		by.waitingFor = wording.Enumerate(names) + " to stop"
+		reason.waitingFor = wording.Enumerate(names) + " to stop"
 	}
-	return by, nil
+	return reason, err
+}
+
+// refusedEvictions blocks sooner if a refusal will not end by itself.
+func (a *Activities) refusedEvictions(refusals drain.Refusals) waitReason {
+	first := refusals.Blockers[0]
+	reason := waitReason{waitingFor: fmt.Sprintf("leave to evict %s (%s)", first.Subject, first.Message), blockers: refusals.Blockers, gracePeriod: a.StallAfter}
+	if refusals.Lasting {
+		reason.gracePeriod = min(a.StallAfter, errorGracePeriod)
+	}
+	return reason
 }

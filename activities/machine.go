@@ -1,7 +1,6 @@
 package activities
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -135,8 +134,14 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 	if err := a.requireOpenGate(ctx, call.Gate); err != nil {
 		return MachineRelease{}, observed.Snapshot{}, err
 	}
-	if err := a.requireFewDown(ctx, in.Clusters, in.Machine.Node); err != nil {
-		return MachineRelease{}, observed.Snapshot{}, err
+	c := &safety.MachineCase{Allow: in.Allow, Kept: in.Kept, Attachments: a.Kube.Attachments}
+	for _, ref := range in.Clusters {
+		snapshot, found, err := session{a: a, ref: ref}.discover(ctx)
+		if err != nil {
+			return MachineRelease{}, observed.Snapshot{}, err
+		}
+		snapshot.Clusters = []*observed.DiscoveredCluster{found}
+		c.Clusters = append(c.Clusters, snapshot)
 	}
 	snapshot, err := a.snapshotAround(ctx, kube.Scope{Node: in.Machine.Node})
 	if err != nil {
@@ -151,10 +156,8 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 		return MachineRelease{}, observed.Snapshot{}, err
 	}
 	snapshot.Format1Defaults = !call.NamesLosses
-	if blockers := safety.Vacated(snapshot, node, in.Allow, in.Kept); len(blockers) > 0 {
-		return MachineRelease{}, observed.Snapshot{}, &blockerError{Blocker: blockers[0], certain: true}
-	}
-	if err := cmp.Or(a.requireDetached(ctx, snapshot.Objects, node), fence.Check(ctx)); err != nil {
+	c.Node, c.Snapshot = node, snapshot
+	if err := a.requireMachineChecks(ctx, c); err != nil {
 		return MachineRelease{}, observed.Snapshot{}, err
 	}
 	holds := "has no broker, no broker's claim and no pod left to evict"
@@ -162,24 +165,6 @@ func (a *Activities) proveMachineEmpty(ctx context.Context, call Call, in DrainT
 		holds = "runs no member and no pod left to evict; its disks are to survive"
 	}
 	return MachineRelease{Proof: a.proof("machine "+node.Name, fmt.Sprintf("the node %s and %s", state, holds)), BootID: node.Status.NodeInfo.BootID}, snapshot, nil
-}
-
-// requireDetached passes a node that is down, whose kubelet will never confirm that it has unmounted anything.
-func (a *Activities) requireDetached(ctx context.Context, objects inventory.Objects, node *corev1.Node) error {
-	if !inventory.NodeReady(node) {
-		return nil
-	}
-	attachments, err := a.Kube.Attachments(ctx)
-	volume, detachError := objects.StillAttached(node, attachments)
-	if err != nil || volume == "" {
-		return err
-	}
-	by := a.expecting(node.Name, "volume %s to be detached from %s", volume, node.Name)
-	if by.announced = true; detachError != "" {
-		by.blockers[0].Message += ". Kubernetes says: " + detachError
-	}
-	by.blockers[0].Fix = "Look at `kubectl get volumeattachments`, and at the log of the volume's CSI driver. The machine stays until the volume is detached."
-	return &closedGate{by}
 }
 
 // nameTakenByOther reports whether another machine has taken the pinned one's name.
@@ -279,4 +264,21 @@ func (a *Activities) CleanUpOperation(ctx context.Context, call Call, in Machine
 		}
 		return doneUnless(err)
 	})
+}
+
+// requireMachineChecks returns an error unless the machine may be removed. It checks the fence too, because an offer
+// of the machine to a person is no write, and must not come from an upgrade that has ended either.
+func (a *Activities) requireMachineChecks(ctx context.Context, c *safety.MachineCase) error {
+	switch objection, err := safety.MayRemoveMachine.Run(ctx, c); {
+	case err != nil:
+		return err
+	case objection == nil:
+		return fence.Check(ctx)
+	case len(objection.Blockers) > 0:
+		return &blockerError{Blocker: objection.Blockers[0], certain: true}
+	default:
+		reason := a.waitReasonOf(c.Node.Name, objection)
+		reason.announced = true
+		return &closedGate{reason}
+	}
 }

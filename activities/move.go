@@ -79,7 +79,11 @@ func (a *Activities) Decommission(ctx context.Context, call Call, in BrokerMove)
 		begunEarlier := found.State.Rules().DecommissionBegun(found.State, in.Member.ID)
 		found.ExpectDown(slices.DeleteFunc(slices.Clone(call.WaveMembers), func(other model.WaveMember) bool { return other.Pod == in.Member.Pod }))
 		if !begunEarlier {
-			if blockers := append(safety.MayDecommission(snapshot, found, in.Member, in.Route), foreseen...); len(blockers) > 0 {
+			objection, err := safety.MayDecommission.Run(ctx, &safety.MemberCase{Member: in.Member, Snapshot: snapshot, Found: found, Route: in.Route})
+			if err != nil {
+				return doneUnless(err)
+			}
+			if blockers := append(cmp.Or(objection, &safety.Objection{}).Blockers, foreseen...); len(blockers) > 0 {
 				return waitFor[Nothing](a.blockedBy(blockers...))
 			}
 			if err := a.requireOpenGate(ctx, call.Gate); err != nil {

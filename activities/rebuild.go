@@ -8,6 +8,7 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/progress"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/upgrade"
 )
@@ -46,7 +47,7 @@ func tryCopies(ctx context.Context, all *sessions, members []model.Member) (bloc
 	for _, member := range members {
 		if member.RebuildsBroker() && len(blockers) == 0 && err == nil {
 			err = all.with(ctx, member.Cluster, func(s session) (err error) {
-				_, blockers, err = s.checkBrokerEmpty(ctx, member)
+				_, blockers, err = safety.ProveBrokerData(ctx, s, member)
 				return err
 			})
 		}
@@ -71,9 +72,10 @@ func (a *Activities) DecommissionOldID(ctx context.Context, call Call, in Broker
 		if broker, listed := state.Broker(in.Member.ID); broker.Alive {
 			return waitFor[Nothing](a.expecting(in.Member.String(), "broker %d, whose disk was deleted, to be listed as down", in.Member.ID))
 		} else if listed && !broker.Leaving {
-			if against, err := s.judgeOthers(ctx, call, in.Member); err != nil || against != nil {
-				found, err := objected(against, err)
-				return pollResult[Nothing]{waitReason: found.waitReason}, err
+			if blockers, err := safety.OtherBrokersDown(ctx, s, in.Member, call.WaveMembers); err != nil {
+				return doneUnless(err)
+			} else if len(blockers) > 0 {
+				return waitFor[Nothing](a.blockedBy(blockers...))
 			}
 		}
 		return doneUnless(s.Decommission(ctx, in.Member.ID, in.moveOptions(s)))

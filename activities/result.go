@@ -34,8 +34,6 @@ type waitReason struct {
 	pollFailed bool
 	// announced is true if the workflow is told of it although nothing blocks.
 	announced bool
-	// refused is true if an eviction was.
-	refused bool
 }
 
 func done[T any](value T) (pollResult[T], error) { return pollResult[T]{done: true, value: value}, nil }

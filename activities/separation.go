@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,6 +10,7 @@ import (
 	"github.com/decant/decant/internal/antiaffinity"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/internal/safety"
 )
 
 // The steps that keep a new pod off the machines of its cluster's other members.
@@ -92,7 +94,7 @@ func (a *Activities) RemoveSeparationTaints(ctx context.Context, call Call, in m
 
 // refreshSeparations brings the taints that keep the members off other members' nodes up to date. It also names another member's pod
 // that must be scheduled before they stop: two new pods that wait together could land on one machine, as when a dead node is rebuilt beside a move.
-func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []model.Member) (wait objection, _ error) {
+func (a *Activities) refreshSeparations(ctx context.Context, call Call, members []model.Member) (wait *safety.Objection, _ error) {
 	for _, own := range model.Separations(members, members) {
 		all, err := a.Kube.Separations(ctx, call.Owner, own.Cluster)
 		if err != nil {
@@ -110,7 +112,7 @@ func (a *Activities) refreshSeparations(ctx context.Context, call Call, members 
 					return nil, err
 				}
 			case pod != "" && !antiaffinity.Yields(snapshot.Objects, other, own):
-				wait = notYet(a.expecting(own.String(), "pod %s to be scheduled first, so that the two do not land on one machine", pod))
+				wait = &safety.Objection{Pending: fmt.Sprintf("pod %s to be scheduled first, so that the two do not land on one machine", pod)}
 			}
 		}
 	}

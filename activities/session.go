@@ -18,9 +18,10 @@ import (
 // session is one look's access to a broker cluster that the upgrade holds.
 type session struct {
 	system.Connection
-	a    *Activities
-	ref  model.ClusterRef
-	lock *kube.Lock
+	a     *Activities
+	ref   model.ClusterRef
+	lock  *kube.Lock
+	owner Owner
 }
 
 // sessions are the connections of one activity, which last from look to look.
@@ -49,7 +50,7 @@ func (s *sessions) with(ctx context.Context, ref model.ClusterRef, use func(sess
 		}
 		s.open[ref] = cluster
 	}
-	if err = use(session{Connection: s.open[ref], a: s.a, ref: ref, lock: lock}); err == nil {
+	if err = use(session{Connection: s.open[ref], a: s.a, ref: ref, lock: lock, owner: s.owner}); err == nil {
 		return nil
 	}
 	if _, closed := errors.AsType[*closedGate](err); closed {

@@ -189,3 +189,10 @@ func (a *Activities) snapshotOf(ctx context.Context, name string) (observed.Snap
 	}
 	return snapshot, nil
 }
+
+// ObserveWithPods is observe, with the upgrade's annotations. It completes safety.Cluster.
+func (s session) ObserveWithPods(ctx context.Context) (observed.Snapshot, *observed.DiscoveredCluster, error) {
+	snapshot, found, err := s.observe(ctx)
+	readAnnotations(&snapshot, s.owner)
+	return snapshot, found, err
+}

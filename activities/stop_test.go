@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/kube/kubetest"
 	"github.com/decant/decant/internal/model"
@@ -47,7 +48,7 @@ func TestBehindDrainCleanerThePodThatNeedsTheBudgetStopsFirst(t *testing.T) {
 			OwnerReferences: []metav1.OwnerReference{{Kind: "StrimziPodSet", Controller: new(true)}},
 		}})
 	}
-	found, err := a.stopAll(t.Context(), Call{Owner: shielder}, objects, machine, members, nil, false)
+	found, err := a.stopPods(t.Context(), Call{Owner: shielder}, objects, machine, members, drain.MemberPods{})
 	require.NoError(t, err)
 	require.True(t, found.done)
 	require.Equal(t, []string{"broker", "controller"}, deleted)

@@ -9,6 +9,7 @@ import (
 	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
+	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
 )
@@ -164,8 +165,15 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 				return pollResult[Verdict]{waitReason: by}, err
 			}
 		}
-		if against, err := s.judgeScaledAway(ctx, call, member, proofs); err != nil || against != nil {
-			return objected(against, err)
+		c := s.memberCase(call, member)
+		if c.Snapshot.Objects, err = a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace}); err != nil {
+			return failed[Verdict](err)
+		}
+		if objection, err := safety.MayScaleDown.Run(ctx, c); err != nil || objection != nil {
+			return a.objected(member.String(), objection, err)
+		}
+		if c.Snapshot.ScaleDownErases(member) {
+			proofs[member.String()] = a.proof("the disk of "+member.String(), c.Proof.Evidence)
 		}
 		wait, err = own.RemoveMember(ctx, a.access(call.Owner), member)
 		return pollResult[Verdict]{done: wait.Over(), waitReason: a.awaiting(member.String(), wait)}, err
@@ -173,38 +181,17 @@ func (a *Activities) ScaleDown(ctx context.Context, call Call, member model.Memb
 }
 
 // awaitRemoval returns nil once the workload has dropped the member. An operator never will if the broker has received a replica meanwhile.
-func (s session) awaitRemoval(ctx context.Context, owner Owner, objects inventory.Objects, member model.Member) (objection, error) {
+func (s session) awaitRemoval(ctx context.Context, owner Owner, objects inventory.Objects, member model.Member) (*pollResult[Verdict], error) {
 	own := s.a.scalerOf(member.Workload())
 	wait, err := own.AwaitRemove(objects, owner, member)
 	switch {
 	case err != nil || wait.Over() && !own.MayReturn(objects, member):
 		return nil, err
 	case wait.Over():
-		return refused("pod " + member.Pod + " is in its pool again"), nil
+		return &pollResult[Verdict]{done: true, value: Verdict{Refused: "pod " + member.Pod + " is in its pool again"}}, nil
 	}
-	emptiness, err := s.checkEmpty(ctx, member)
+	emptiness, err := safety.ProveDisk(ctx, s, member)
 	return &pollResult[Verdict]{done: !emptiness.Empty, value: Verdict{Refused: emptiness.Evidence}, waitReason: s.a.awaiting(member.String(), wait)}, err
-}
-
-// judgeScaledAway returns nil if the pod is still the pinned broker's, that is empty, and nothing is down.
-func (s session) judgeScaledAway(ctx context.Context, call Call, member model.Member, proofs PodProofs) (objection, error) {
-	objects, err := s.a.objects(ctx, kube.Scope{Namespace: member.Cluster.Namespace})
-	switch {
-	case err != nil:
-		return nil, err
-	case len(objects.UndeletedPVCs(member)) < len(member.PVCs):
-		return refused("pod " + member.Pod + " has another disk than the one that was inspected"), nil
-	case len(boundPods(objects, []model.Member{member})) > 0 && member.Node != "" && downNode(objects, member.Node) != nil:
-		return notYet(s.a.blockedBy(health.NodeDown(member.Node))), nil
-	}
-	emptiness, err := s.checkEmpty(ctx, member)
-	if err != nil || !emptiness.Empty {
-		return refused(emptiness.Evidence), err
-	}
-	if objects.ScaleDownErases(member) {
-		proofs[member.String()] = s.a.proof("the disk of "+member.String(), emptiness.Evidence)
-	}
-	return s.judgeOthers(ctx, call, member)
 }
 
 // UndoScaleDown brings back a broker that was scaled away and still has its claims, and those before it.

@@ -10,7 +10,6 @@ import (
 	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan/plantest"
-	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -84,5 +83,5 @@ func TestNoAllowanceCoversTheDiskOfABrokerWithoutAPod(t *testing.T) {
 	w.Pods = slices.DeleteFunc(w.Pods, func(pod corev1.Pod) bool { return pod.Name == "broker-0" })
 	w.Cluster.Pods = w.Cluster.Pods[1:]
 	plantest.Situation{Reason: upgrade.ReasonLocalData}.Check(t, w.Decide().Blockers)
-	require.NotEmpty(t, safety.Vacated(w.Snapshot, w.Node("old-0"), model.AllowancesOf(w.Request, w.MachineAction), nil))
+	require.NotEmpty(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), model.AllowancesOf(w.Request, w.MachineAction), nil))
 }

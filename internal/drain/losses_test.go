@@ -171,7 +171,7 @@ func TestNoNameCoversABroker(t *testing.T) {
 	w := withNeighbours()
 	w.Request.AllowDataLossOf = []string{"streaming/broker", "streaming/*"}
 	require.Empty(t, w.Plan("old-0").Losses)
-	plantest.Situation{Reason: upgrade.ReasonLayout}.Check(t, safety.Vacated(w.Snapshot, w.Node("old-0"), allowances(w), nil))
+	plantest.Situation{Reason: upgrade.ReasonLayout}.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), allowances(w), nil))
 	for _, gone := range [][]string{nil, {"old-0"}} {
 		w.DeletedNodes = gone
 		pinned, _ := drain.AllowedLossOn(w.Snapshot, w.Node("old-0"), nil, allowances(w))
@@ -186,9 +186,9 @@ func TestAPinnedPVCStaysAllowedOnceItsPodHasLeft(t *testing.T) {
 	pinned, blockers := drain.AllowedLossOn(w.Snapshot, w.Node("new-0"), nil, allow)
 	require.Empty(t, blockers)
 	removePod(w, "wiki-0")
-	require.NotEmpty(t, safety.Vacated(w.Snapshot, w.Node("new-0"), allow, nil))
+	require.NotEmpty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), allow, nil))
 	allow.PVCs = append(allow.PVCs, pinned.PVCs[0].UID)
-	require.Empty(t, safety.Vacated(w.Snapshot, w.Node("new-0"), allow, nil))
+	require.Empty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), allow, nil))
 }
 
 func TestANameThatMatchesNothingIsNoted(t *testing.T) {

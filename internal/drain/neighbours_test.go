@@ -12,7 +12,6 @@ import (
 
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan/plantest"
-	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -189,8 +188,8 @@ func TestStaticEtcd(t *testing.T) {
 	w.AddNeighbour("Node", "etcd", "new-0", "host:etcd-data:/var/lib/etcd")
 	w.AddNeighbour("Node", "etcd", "new-1", "host:etcd-data:/var/lib/etcd")
 	plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "apps/etcd: this static pod would lose its data in hostPath /var/lib/etcd on new-0, new-1"}.Check(t, w.Plan("new-0", "new-1").Blockers)
-	require.NotEmpty(t, safety.Vacated(w.Snapshot, w.Node("new-0"), model.Allowances{EmptyDirs: true}, nil), "the last check before the machine goes sees it too")
-	require.Empty(t, safety.Vacated(w.Snapshot, w.Node("new-0"), model.Allowances{Workloads: []string{"apps/etcd"}}, nil))
+	require.NotEmpty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.Allowances{EmptyDirs: true}, nil), "the last check before the machine goes sees it too")
+	require.Empty(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.Allowances{Workloads: []string{"apps/etcd"}}, nil))
 }
 
 func TestBudgetLiftedOnCordon(t *testing.T) {

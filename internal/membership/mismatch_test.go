@@ -56,7 +56,7 @@ func TestNoAllowanceCoversAPodThatMayBeAMember(t *testing.T) {
 			found.Err = errors.New("no answer")
 			for _, w.Request = range everyAllowance() {
 				assert.Contains(t, w.Plan("new-0").Blockers, observed.Unreachable(found.Ref, found.Err), w.Request.Disk)
-				blockers := safety.Vacated(w.Snapshot, node, model.AllowancesOf(w.Request, model.MachineReboot), nil)
+				blockers := plantest.MachineBlockers(w.Snapshot, node, model.AllowancesOf(w.Request, model.MachineReboot), nil)
 				assert.Equal(t, []upgrade.Blocker{membership.UnexpectedMemberBlocker(w.BrokerPod("bus-0"), "new-0")}, blockers, w.Request.Disk)
 			}
 		})
@@ -169,7 +169,7 @@ func TestNoAllowanceCoversTheDiskOfAMemberWhosePodIsAway(t *testing.T) {
 			want = plantest.Situation{Reason: upgrade.ReasonLocalData, Says: "may be the disk of a broker or a voter"}
 		}
 		want.Check(t, w.Plan("new-0").Blockers)
-		want.Check(t, safety.Vacated(w.Snapshot, w.Node("new-0"), model.AllowancesOf(w.Request, model.MachineReplace), nil))
+		want.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.AllowancesOf(w.Request, model.MachineReplace), nil))
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/plan"
 	"github.com/decant/decant/internal/plan/plantest"
-	"github.com/decant/decant/internal/safety"
 	"github.com/decant/decant/upgrade"
 )
 
@@ -69,7 +68,7 @@ func TestAMemberIsFollowedToItsNextGeneratedName(t *testing.T) {
 	require.Len(t, decision.NodeLocalPods, 1)
 	assert.True(t, decision.NodeLocalPods[0].IsPod(pod.Name))
 	assert.False(t, decision.NodeLocalPods[0].IsPod("bus-10-aaaaa"))
-	assert.Empty(t, safety.Vacated(w.Snapshot, w.Node("old-0"), model.AllowancesOf(w.Request, w.MachineAction), []model.Member{member}))
+	assert.Empty(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), model.AllowancesOf(w.Request, w.MachineAction), []model.Member{member}))
 	w.Cluster.ExpectDown([]model.WaveMember{member.AsWaveMember()})
 	assert.Empty(t, health.PodProblems(w.Snapshot, w.Cluster))
 }

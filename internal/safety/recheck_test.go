@@ -38,7 +38,7 @@ func TestWhatChangedBetweenThePlanAndTheDecommission(t *testing.T) {
 			w := plantest.NewWorld("", "", "", "")
 			member := w.RecordFirst(t)
 			s.Arrange(w)
-			s.Check(t, safety.MayDecommission(w.Snapshot, w.Cluster, member, plantest.Leave(member.ID)))
+			s.Check(t, plantest.DecommissionBlockers(w.Snapshot, w.Cluster, member, plantest.Leave(member.ID)))
 		})
 	}
 }
@@ -83,7 +83,7 @@ func TestAMachineIsGivenUpOnlyOnceVacated(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := plantest.ThreeBrokers()
 			s.Arrange(w)
-			s.Check(t, safety.Vacated(w.Snapshot, w.Node("new-0"), model.Allowances{BarePods: true, LocalData: true}, nil))
+			s.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("new-0"), model.Allowances{BarePods: true, LocalData: true}, nil))
 		})
 	}
 }

@@ -113,7 +113,7 @@ func TestWhetherABrokerMayStop(t *testing.T) {
 			wave := w.NextWave("old-0", "old-3")
 			w.Cluster.ExpectDown(wave.Members())
 			s.Arrange(w)
-			s.Check(t, safety.MayStop(w.Snapshot, w.Cluster, wave.Nodes[0].Members[0], nil))
+			s.Check(t, plantest.RestartBlockers(w.Snapshot, w.Cluster, wave.Nodes[0].Members[0], nil))
 		})
 	}
 }
@@ -208,7 +208,7 @@ func TestAMachineWithAKeptDiskIsGivenUpOnlyOnceItsMembersHaveStopped(t *testing.
 			kept := []model.Member{w.RecordFirst(t)}
 			w.BrokerPod("broker-0").Spec.NodeName = ""
 			c.Arrange(w)
-			c.Check(t, safety.Vacated(w.Snapshot, w.Node("old-0"), model.Allowances{DiskSurvives: c.survives, LocalData: true}, kept))
+			c.Check(t, plantest.MachineBlockers(w.Snapshot, w.Node("old-0"), model.Allowances{DiskSurvives: c.survives, LocalData: true}, kept))
 		})
 	}
 }

@@ -90,6 +90,7 @@ func TestAbortDoesNotWaitIfEveryWriteWasAnswered(t *testing.T) {
 func TestAbortRemovesATemporaryPVCAnnotation(t *testing.T) {
 	scenario := basicScenario(brokers.Kafka)
 	scenario.Request.Nodes, scenario.Request.EarlyCordon = []string{"old-0", "old-1"}, upgrade.True
+	scenario.NoLateWriteWait = true // otherwise the retried activity has the time to remove the annotation itself
 	scenario.Incidents = []Incident{{Fault: FaultPodDeleted, During: "Steer", Nth: 1, Target: "broker-1"}}
 	outcome := runInterceptingWrite(t, scenario, 2, "patch claim streaming/datadir-broker-1", func(r *run, _ *call) Fault {
 		r.inject(Incident{Fault: FaultAbort})

@@ -1,6 +1,7 @@
 package plantest
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,6 +18,8 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
+	"github.com/decant/decant/internal/safety"
+	"github.com/decant/decant/internal/system"
 	"github.com/decant/decant/internal/system/kafka"
 	"github.com/decant/decant/internal/workload/kinds"
 	"github.com/decant/decant/internal/workload/strimzi"
@@ -254,4 +257,37 @@ func AddPooledBroker(w *World, id int32, node, rack string) {
 	member.Pod = w.AddPooled(w.BrokerPool(), id, node)
 	w.Cluster.Pods, w.Cluster.State.Brokers = append(w.Cluster.Pods, member.Pod), append(w.Cluster.State.Brokers, member)
 	w.Cluster.Identities[member.Pod] = observed.IdentityResult{Identity: observed.Identity{ClusterID: "id", BrokerID: id, DiskID: "disk", DataDirs: []string{"/data-0/log", "/data-1/log"}}}
+}
+
+// MachineBlockers runs the checks of whether a node is empty.
+func MachineBlockers(s observed.Snapshot, node *corev1.Node, allow model.Allowances, kept []model.Member) []upgrade.Blocker {
+	return blockersOf(safety.MachineIsEmpty, &safety.MachineCase{Node: node, Snapshot: s, Allow: allow, Kept: kept})
+}
+
+// DecommissionBlockers runs the checks that come before a decommission.
+func DecommissionBlockers(s observed.Snapshot, found *observed.DiscoveredCluster, member model.Member, route model.Route) []upgrade.Blocker {
+	return blockersOf(safety.MayDecommission, &safety.MemberCase{Member: member, Snapshot: s, Found: found, Route: route})
+}
+
+// RestartBlockers runs the checks that come before a member stops with its disk. Every broker that is asked is in sync.
+func RestartBlockers(s observed.Snapshot, found *observed.DiscoveredCluster, member model.Member, allowOutage []string) []upgrade.Blocker {
+	return blockersOf(safety.MayStopAndKeepDisk, &safety.MemberCase{Member: member, Cluster: inSync{}, Snapshot: s, Found: found, AllowOutage: allowOutage})
+}
+
+type inSync struct{ safety.Cluster }
+
+func (inSync) CatchUp(context.Context, int32) (system.Readiness, error) {
+	return system.Readiness{}, nil
+}
+
+// blockersOf panics on anything but a pass or blockers, so that a test cannot take that for a pass.
+func blockersOf[Case any](checks safety.Checks[Case], c Case) []upgrade.Blocker {
+	objection, err := checks.Run(context.Background(), c)
+	if err == nil && objection == nil {
+		return nil
+	}
+	if err != nil || len(objection.Blockers) == 0 {
+		panic(fmt.Sprint("the checks returned no blockers but ", objection, err))
+	}
+	return objection.Blockers
 }

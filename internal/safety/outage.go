@@ -4,40 +4,14 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/decant/decant/internal/health"
-	"github.com/decant/decant/internal/membership"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/upgrade"
 )
 
-// Whether members may stop while they still hold data. Every member of the wave is taken to be
-// down at once, so the verdict stands in whatever order the nodes of a wave come to it.
-
 // everyTopic in a request's allowOutage accepts any outage.
 const everyTopic = "*"
-
-// MayStop blocks the stopping of a member with its disk, beside the wave that the cluster excuses.
-func MayStop(s observed.Snapshot, found *observed.DiscoveredCluster, member model.Member, allowOutage []string) []upgrade.Blocker {
-	if found.Err != nil {
-		return health.ClusterBlockers(s, found)
-	}
-	judged := *found
-	judged.State.Unhealthy = problemsBeyond(found.State, KeptBrokers(found.ExpectedDown))
-	blockers := health.ClusterBlockers(s, &judged)
-	if !member.VoterOnly && len(blockers) == 0 {
-		blockers = membership.CheckIdentity(s, found, member)
-	}
-	if len(blockers) > 0 {
-		return blockers
-	}
-	stopping := found.ExpectedDown
-	if !found.ExpectsPodDown(member.Pod) {
-		stopping = append(slices.Clone(stopping), member.AsWaveMember())
-	}
-	return Outages(found.State, stopping, member.String(), allowOutage)
-}
 
 func KeptBrokers(waveMembers []model.WaveMember) []int32 {
 	var ids []int32

@@ -1,0 +1,128 @@
+package drain
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube"
+	"github.com/decant/decant/upgrade"
+)
+
+// Evictor is what this package asks of Kubernetes to make pods stop.
+type Evictor interface {
+	Evict(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error)
+	TryEvict(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error)
+	DeletePod(ctx context.Context, pod *corev1.Pod) error
+	EvictionMayBeIntercepted(pod *corev1.Pod) bool
+}
+
+// Refusals are the evictions that were refused in one pass.
+type Refusals struct {
+	Blockers []upgrade.Blocker
+	// Lasting is true if one of the refusals will not end by itself.
+	Lasting bool
+}
+
+// Evict asks once for the eviction of each pod that is not already terminating. It does not wait for any pod to stop.
+func Evict(ctx context.Context, api Evictor, pods []*corev1.Pod) (Refusals, error) {
+	return askForEach(ctx, pods, api.Evict)
+}
+
+func askForEach(ctx context.Context, pods []*corev1.Pod, ask func(context.Context, *corev1.Pod) (*kube.Refusal, error)) (Refusals, error) {
+	var refusals Refusals
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		refusal, err := ask(ctx, pod)
+		if err != nil {
+			return Refusals{}, err
+		}
+		if refusal != nil {
+			refusals.Lasting = refusals.Lasting || !refusal.Temporary
+			refusals.Blockers = append(refusals.Blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonEviction, Subject: inventory.NameOf(pod), Message: "its eviction is refused: " + refusal.Message,
+				Fix: "Make the workload's other pods Ready, or fix its PodDisruptionBudget. Decant never forces an eviction.",
+			})
+		}
+	}
+	return refusals, nil
+}
+
+// MemberPods are the pods of a node's brokers and voters, which have passed the safety checks and must stop together.
+type MemberPods struct {
+	// Evict are evicted first. Delete are then deleted, because their PodDisruptionBudget could never let them follow.
+	Evict, Delete []*corev1.Pod
+	// Fenced names, as namespace/name, the pods whose brokers their cluster has already fenced or removed.
+	Fenced []string
+	// Begun is true if one of the node's members has been stopped already.
+	Begun bool
+}
+
+// Stop makes dry runs of the evictions, so that no member stops while another would be refused. It then calls
+// beforeFirst, and stops the pods. It does not wait for them to end.
+func (m MemberPods) Stop(ctx context.Context, api Evictor, beforeFirst func() error) (Refusals, error) {
+	refusals, err := askForEach(ctx, m.toTry(api), func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
+		refusal, err := api.TryEvict(ctx, pod)
+		switch {
+		case refusal == nil || m.protectsNothing(refusal, pod):
+			return nil, err
+		case refusal.Interceptor != "":
+			// The operator refuses only so that the quorum is checked first, and Decant has just checked it.
+			m.deleteFirst(pod)
+			return nil, err
+		}
+		return refusal, err
+	})
+	if err != nil || len(refusals.Blockers) > 0 {
+		return refusals, err
+	}
+	if err := beforeFirst(); err != nil {
+		return Refusals{}, err
+	}
+	refusals, err = askForEach(ctx, m.Evict, func(ctx context.Context, pod *corev1.Pod) (*kube.Refusal, error) {
+		refusal, err := api.Evict(ctx, pod)
+		if m.protectsNothing(refusal, pod) {
+			return nil, api.DeletePod(ctx, pod)
+		}
+		return refusal, err
+	})
+	if err != nil || len(refusals.Blockers) > 0 {
+		return refusals, err
+	}
+	for _, pod := range m.Delete {
+		if err := api.DeletePod(ctx, pod); err != nil {
+			return Refusals{}, err
+		}
+	}
+	return Refusals{}, nil
+}
+
+// toTry picks the pods for the dry runs. A pod whose eviction an operator may intercept is never evicted without one,
+// because the operator would answer a real eviction by restarting the pod at a time of its own choosing.
+func (m MemberPods) toTry(api Evictor) []*corev1.Pod {
+	intercepted := func(pods []*corev1.Pod) []*corev1.Pod {
+		return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !api.EvictionMayBeIntercepted(pod) })
+	}
+	if m.Begun {
+		return intercepted(m.Evict)
+	}
+	return slices.Concat(m.Evict, intercepted(m.Delete))
+}
+
+// deleteFirst moves a pod from Evict to the front of Delete. If it went later and had to be retried, the others
+// would have used up its PodDisruptionBudget by then.
+func (m *MemberPods) deleteFirst(pod *corev1.Pod) {
+	if i := slices.Index(m.Evict, pod); i >= 0 {
+		m.Evict, m.Delete = slices.Delete(m.Evict, i, i+1), slices.Insert(m.Delete, 0, pod)
+	}
+}
+
+// protectsNothing reports whether a PodDisruptionBudget refuses to let a fenced broker go. Such a pod serves no client
+// and may stay NotReady permanently, so two of them would block each other's eviction for ever.
+func (m MemberPods) protectsNothing(refusal *kube.Refusal, pod *corev1.Pod) bool {
+	return refusal != nil && refusal.Budget && slices.Contains(m.Fenced, inventory.NameOf(pod))
+}

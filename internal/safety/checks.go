@@ -1,0 +1,69 @@
+// Package safety decides whether a member may stop, a disk may be deleted, or a machine may be removed.
+//
+// This file lists every check by name. An activity fills in a case, runs one list just before it acts, and acts only
+// if no check objects. Checks read, and never write. To add a rule, write a function in this package and add it to a
+// list here. The plan calls the pure functions behind these checks too, so that it finds the same blockers early.
+package safety
+
+import "slices"
+
+// MayDecommission comes before a broker's replicas start to move.
+var MayDecommission = Checks[*MemberCase]{
+	{"cluster-healthy", clusterIsHealthy},
+	{"same-broker", brokerIsUnchanged},
+	{"replicas-have-room", replicasHaveRoom},
+}
+
+// MayStopAndKeepDisk comes before a member restarts on its own disk.
+var MayStopAndKeepDisk = Checks[*MemberCase]{
+	{"healthy-apart-from-wave", clusterIsHealthyApartFromWave},
+	{"same-broker", brokerIsUnchanged},
+	{"no-outage", stopCausesNoOutage},
+	{"other-brokers-in-sync", otherBrokersAreInSync},
+}
+
+// MayStopAndLoseDisk comes before a member stops whose disk is then deleted.
+var MayStopAndLoseDisk = Checks[*MemberCase]{
+	{"data-is-elsewhere", dataIsElsewhere},
+	{"quorum-can-lose-voter", quorumCanLoseVoter},
+	{"no-other-broker-down", noOtherBrokerIsDown},
+}
+
+// MayScaleDown comes before an emptied broker is removed from its StatefulSet or KafkaNodePool.
+var MayScaleDown = Checks[*MemberCase]{
+	{"same-disk", diskIsUnchanged},
+	{"node-is-up", nodeIsUp},
+	{"still-empty", memberIsStillEmpty},
+	{"no-other-broker-down", noOtherBrokerIsDown},
+}
+
+// MayForceDelete comes before a member's pod is deleted by force from a machine that health.ProvenDead has passed.
+var MayForceDelete = Checks[*MemberCase]{
+	{"no-other-broker-down", noOtherBrokerIsDown},
+	{"data-is-elsewhere", dataIsElsewhere},
+	{"quorum-can-lose-voter", quorumCanLoseVoter},
+	{"cluster-has-lost-broker", clusterHasLostBroker},
+}
+
+// MayDeletePVCs comes before a stopped member's PVCs are deleted, which is the point of no return.
+var MayDeletePVCs = Checks[*MemberCase]{
+	{"pod-stopped", podIsStopped},
+	{"rehearsal-passed", rehearsalHasPassed},
+	{"pod-will-not-restart", podWillNotRestart},
+	{"empty-and-fenced", memberIsEmptyAndFenced},
+	{"no-other-broker-down-at-deletion", noOtherBrokerIsDownAtDeletion},
+}
+
+// MachineIsEmpty is the part of MayRemoveMachine that needs only the snapshot.
+var MachineIsEmpty = Checks[*MachineCase]{
+	{"kept-members-stopped", keptMembersAreStopped},
+	{"no-unexpected-member", noUnexpectedMember},
+	{"drained", nodeIsDrained},
+}
+
+// MayRemoveMachine comes before a machine is removed, rebooted, or offered to whoever upgrades it.
+var MayRemoveMachine = slices.Concat(
+	Checks[*MachineCase]{{"few-brokers-down", fewBrokersAreDown}},
+	MachineIsEmpty,
+	Checks[*MachineCase]{{"volumes-detached", volumesAreDetached}},
+)

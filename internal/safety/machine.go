@@ -1,0 +1,122 @@
+package safety
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/decant/decant/internal/drain"
+	"github.com/decant/decant/internal/health"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/membership"
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/observed"
+	"github.com/decant/decant/upgrade"
+)
+
+// MachineCase is a drained machine that is about to be removed or rebooted.
+type MachineCase struct {
+	// Node is a placeholder if the machine has no Node object.
+	Node *corev1.Node
+	// Snapshot has at least the objects on the node.
+	Snapshot observed.Snapshot
+	// Allow is the data that the request allows to be lost.
+	Allow model.Allowances
+	// Kept are the members that were stopped with their disks on the node.
+	Kept []model.Member
+	// Clusters has a snapshot of each cluster that has lost a disk on the node, which has that cluster alone.
+	Clusters []observed.Snapshot
+	// Attachments reads the VolumeAttachments.
+	Attachments func(context.Context) ([]storagev1.VolumeAttachment, error)
+}
+
+// fewBrokersAreDown keeps even an emptied machine while the nodes of several other brokers are down.
+func fewBrokersAreDown(_ context.Context, c *MachineCase) (*Objection, error) {
+	for _, snapshot := range c.Clusters {
+		if blockers := health.SeveralDown(snapshot, snapshot.Clusters[0], c.Node.Name); len(blockers) > 0 {
+			return blockOn(blockers...)
+		}
+	}
+	return nil, nil
+}
+
+func keptMembersAreStopped(_ context.Context, c *MachineCase) (*Objection, error) {
+	for _, member := range c.Snapshot.WithCurrentPods(c.Kept) {
+		switch pod := c.Snapshot.Pod(member.Cluster.Namespace, member.Pod); {
+		case pod == nil || pod.Spec.NodeName != c.Node.Name:
+		case !inventory.NodeReady(c.Node): // deleting the pod would not stop it there
+			return blockOn(health.NodeDown(c.Node.Name))
+		default:
+			return blockOn(upgrade.Blocker{
+				Reason: upgrade.ReasonInterference, Subject: member.String(),
+				Message: "this pod runs on " + c.Node.Name + " again, after Decant had stopped it",
+				Fix:     "Check that the cluster can do without it, and delete the pod; or abort.",
+			})
+		}
+	}
+	return nil, nil
+}
+
+// noUnexpectedMember allows a member's disk on the node only if that member was stopped and the disk survives.
+func noUnexpectedMember(_ context.Context, c *MachineCase) (*Objection, error) {
+	var expected []model.Member
+	if c.Allow.DiskSurvives {
+		expected = c.Kept
+	}
+	return blockOn(membership.UnexpectedMembers(c.Snapshot, c.Node, expected)...)
+}
+
+// nodeIsDrained objects to data that may not be lost, and to any pod that the drain should have evicted.
+func nodeIsDrained(_ context.Context, c *MachineCase) (*Objection, error) {
+	remaining := drain.PlanFor(c.Snapshot, c.Node, nil, c.Allow)
+	for _, pod := range remaining.Evict {
+		// A pod that tolerates the cordon comes back however often it is evicted.
+		if !inventory.Tolerates(&pod.Spec, inventory.CordonTaint) {
+			remaining.Blockers = append(remaining.Blockers, upgrade.Blocker{
+				Reason: upgrade.ReasonInterference, Subject: inventory.NameOf(pod),
+				Message: "this pod arrived on " + c.Node.Name + " after the drain", Fix: "Delete the pod.",
+			})
+		}
+	}
+	return blockOn(remaining.Blockers...)
+}
+
+// volumesAreDetached passes a node that is down, because its kubelet will never confirm that it has unmounted anything.
+func volumesAreDetached(ctx context.Context, c *MachineCase) (*Objection, error) {
+	if !inventory.NodeReady(c.Node) {
+		return nil, nil
+	}
+	attachments, err := c.Attachments(ctx)
+	volume, detachError := c.Snapshot.StillAttached(c.Node, attachments)
+	if err != nil || volume == "" {
+		return nil, err
+	}
+	objection := &Objection{
+		Pending: fmt.Sprintf("volume %s to be detached from %s", volume, c.Node.Name),
+		Fix:     "Look at `kubectl get volumeattachments`, and at the log of the volume's CSI driver. The machine stays until the volume is detached.",
+	}
+	if detachError != "" {
+		objection.Detail = ". Kubernetes says: " + detachError
+	}
+	return objection, nil
+}
+
+// WhyMachineIsInUse says what keeps a spare machine from being drained and returned, or returns "".
+func WhyMachineIsInUse(s observed.Snapshot, node *corev1.Node, allow model.Allowances) string {
+	if locals := s.LocalMembersOn(node); len(locals) > 0 {
+		return "it hosts " + inventory.NameOf(locals[0].Pod)
+	}
+	for _, pod := range s.PodsOn(node.Name) {
+		nearBrokers := slices.ContainsFunc(s.Clusters, func(found *observed.DiscoveredCluster) bool { return found.Ref.Namespace == pod.Namespace })
+		if nearBrokers && s.SetOf(pod) != nil {
+			return "it hosts " + inventory.NameOf(pod) + ", which may be a voter"
+		}
+	}
+	if blockers := drain.PlanFor(s, node, nil, allow).Blockers; len(blockers) > 0 {
+		return blockers[0].String()
+	}
+	return ""
+}

@@ -1,0 +1,75 @@
+package safety
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/decant/decant/internal/model"
+	"github.com/decant/decant/internal/system"
+	"github.com/decant/decant/upgrade"
+)
+
+// ProveDisk reads whether nothing would be lost with a member's disk. In its result, Empty means that nothing would be.
+// A member that is both a broker and a voter must pass as both.
+func ProveDisk(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, error) {
+	proof, _, err := ProveBrokerData(ctx, cluster, member)
+	if err != nil || !proof.Empty || !member.IsVoter() {
+		return proof, err
+	}
+	state, err := cluster.Observe(ctx)
+	evidence, proven := CanLoseVoter(state, member.Pod)
+	if len(state.Unhealthy) > 0 && len(state.Brokers) == 0 {
+		evidence, proven = strings.Join(state.Unhealthy, "; "), false
+	}
+	proof.Empty, proof.Evidence = proven, strings.TrimPrefix(proof.Evidence+"; "+evidence, "; ")
+	return proof, err
+}
+
+// ProveBrokerData is the part of ProveDisk that concerns partitions. It returns blockers only for a broker that is being
+// rebuilt. Any other broker that fails the proof can be emptied again.
+func ProveBrokerData(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
+	switch {
+	case member.VoterOnly:
+		return system.EmptyCheck{Empty: true, Out: true}, nil, nil
+	case member.Unregistered:
+		return proveUnregistered(ctx, cluster, member)
+	case member.RebuildsBroker():
+		return proveCopies(ctx, cluster, member)
+	}
+	proof, err := cluster.CheckEmpty(ctx, member.ID)
+	return proof, nil, err
+}
+
+// proveUnregistered is for a broker whose id is not known. It is empty if every replica is on a broker in another pod.
+func proveUnregistered(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
+	state, err := cluster.Observe(ctx)
+	if err == nil && len(state.Unhealthy) == 0 && state.AllBrokersLiveOutside(member.Pod) {
+		evidence := fmt.Sprintf("cluster %s is healthy, and all its %d members are live in other pods", state.ID, len(state.Brokers))
+		return system.EmptyCheck{Empty: true, Out: true, Evidence: evidence}, nil, nil
+	}
+	proof := system.EmptyCheck{Evidence: "the cluster is unhealthy, or has a member that may be " + member.Pod}
+	if err != nil || !member.RebuildsBroker() {
+		return proof, nil, err
+	}
+	return proof, []upgrade.Blocker{{
+		Reason: upgrade.ReasonUnhealthy, Subject: member.String(), Message: "it is not proven empty: " + proof.Evidence,
+		Fix: "Let the cluster recover. If this broker has been given replicas since, ask for its rebuild again.",
+	}}, nil
+}
+
+// proveCopies reads whether the other brokers have enough in-sync copies of all the member's partitions.
+func proveCopies(ctx context.Context, cluster Cluster, member model.Member) (system.EmptyCheck, []upgrade.Blocker, error) {
+	copies, err := cluster.Copies(ctx, member.ID)
+	if err != nil {
+		return system.EmptyCheck{}, nil, err
+	}
+	if blockers := CopyBlockers(copies, member.String(), member.AllowOutage); len(blockers) > 0 {
+		return system.EmptyCheck{Evidence: blockers[0].Message}, blockers, nil
+	}
+	evidence := CopyEvidence(copies, member.ID)
+	if copies.BrokerDown {
+		evidence += ", and it is down"
+	}
+	return system.EmptyCheck{Empty: true, Out: copies.BrokerDown, Evidence: evidence}, nil, nil
+}
