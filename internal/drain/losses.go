@@ -42,14 +42,14 @@ func lossOf(s observed.Snapshot, pod *corev1.Pod, volume corev1.Volume, node *co
 		if s.Format1Defaults {
 			return l, !diskSurvives && inventory.KeepsDataOnNode(pod, volume)
 		}
-		return l, !diskSurvives && HostPathHoldsData(pod, volume, func(dir string) bool { return holdsVolumes(s.Objects, dir) })
+		return l, !diskSurvives && hostPathHoldsData(pod, volume, func(dir string) bool { return holdsVolumes(s.Objects, dir) })
 	case inventory.PodFinished(pod): // its PVCs are judged as those that no pod mounts
 		return l, false
 	case volume.EmptyDir != nil:
-		l.Type, l.Name, l.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !EmptyDirHoldsData(pod, volume.Name)
+		l.Type, l.Name, l.Scratch = upgrade.VolumeEmptyDir, volume.Name, !s.Format1Defaults && !emptyDirHoldsData(pod, volume.Name)
 		return l, volume.EmptyDir.Medium == corev1.StorageMediumDefault
 	case volume.Ephemeral != nil && !s.Format1Defaults:
-		l.Type, l.Name, l.Scratch = upgrade.VolumeEphemeral, volume.Name, !EmptyDirHoldsData(pod, volume.Name)
+		l.Type, l.Name, l.Scratch = upgrade.VolumeEphemeral, volume.Name, !emptyDirHoldsData(pod, volume.Name)
 		return l, true
 	case name == "":
 		return l, false
@@ -216,7 +216,7 @@ func workloadOfPVC(o inventory.Objects, pvc *corev1.PersistentVolumeClaim) model
 	workload := model.WorkloadName{Kind: "PersistentVolumeClaim", Namespace: pvc.Namespace, Name: pvc.Name}
 	if set, _ := o.StatefulSetOfPVC(pvc); set != nil {
 		workload.Kind, workload.Name = "StatefulSet", set.Name
-	} else if users := observed.UsersOf(o, pvc.Namespace, pvc.Name); len(users) > 0 {
+	} else if users := o.PodsMounting(pvc.Namespace, pvc.Name); len(users) > 0 {
 		workload = inventory.WorkloadOf(users[0])
 	} else if owner := metav1.GetControllerOf(pvc); owner != nil {
 		workload.Kind, workload.Name = owner.Kind, owner.Name

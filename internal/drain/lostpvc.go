@@ -57,7 +57,7 @@ type PVCStep struct {
 
 // StepFor decides from the objects of the PVC's namespace. It never deletes a pod that has started.
 func StepFor(s observed.Snapshot, pinned model.LostPVC, machine model.Machine) PVCStep {
-	pvc, users := s.PVC(pinned.Namespace, pinned.Name), observed.UsersOf(s.Objects, pinned.Namespace, pinned.Name)
+	pvc, users := s.PVC(pinned.Namespace, pinned.Name), s.PodsMounting(pinned.Namespace, pinned.Name)
 	if pvc == nil || pvc.UID != pinned.UID {
 		return stepAfterDeletion(pinned, pvc != nil, users, machine)
 	}

@@ -44,8 +44,7 @@ func (o Objects) PodsTiedTo(node *corev1.Node) []*corev1.Pod {
 	if len(pvcs) == 0 {
 		return o.PodsOn(node.Name)
 	}
-	for i := range o.Pods {
-		pod := &o.Pods[i]
+	for pod := range o.AllPods {
 		hasDiskHere := slices.ContainsFunc(pvcs, func(pvc *corev1.PersistentVolumeClaim) bool {
 			return pvc.Namespace == pod.Namespace && slices.Contains(PVCNames(pod), pvc.Name)
 		})

@@ -6,20 +6,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"os"
-	"slices"
-
+	"github.com/decant/decant/internal/fence"
+	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/kube/clientset"
+	"github.com/decant/decant/internal/telemetry"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/decant/decant/internal/fence"
-	"github.com/decant/decant/internal/inventory"
-	"github.com/decant/decant/internal/kube/clientset"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
 )
 
 // Client is Decant's access to one Kubernetes cluster.
@@ -151,4 +152,60 @@ func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (map[str
 		return nil, err
 	}
 	return configMap.Data, nil
+}
+
+// Version is that of the API server, such as v1.34.3-eks-5e0fdde. Every user may ask for it.
+func (c *Client) Version(ctx context.Context) (string, error) {
+	info, err := c.api.Discovery().ServerVersionWithContext(ctx)
+	if err != nil {
+		return "", fmt.Errorf("asking Kubernetes for its version: %w", err)
+	}
+	return info.GitVersion, nil
+}
+
+// NodeLabels returns the labels of each node, by its name. It is for shell completion, so
+// it reads only metadata, from the API server's cache, and lets no login plugin prompt.
+func (c *Client) NodeLabels(ctx context.Context) (map[string]map[string]string, error) {
+	config := rest.CopyConfig(c.config)
+	if config.ExecProvider != nil {
+		config.ExecProvider = config.ExecProvider.DeepCopy()
+		config.ExecProvider.StdinUnavailable = true
+	}
+	client, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, cached(metav1.ListOptions{}))
+	if err != nil {
+		return nil, err
+	}
+	labels := map[string]map[string]string{}
+	for _, node := range nodes.Items {
+		labels[node.Name] = node.Labels
+	}
+	return labels, nil
+}
+
+// Trace has the requests of the clients that are made from the configuration traced, under the name of a system.
+func Trace(config *rest.Config, system string) {
+	describe := func(request *http.Request) telemetry.Request {
+		prefix := len([]string{"api", "v1"})
+		if strings.Contains(request.URL.Path, "/apis/") {
+			prefix++
+		}
+		described := telemetry.DescribeREST(system, request, prefix)
+		described.Writes = isWrite(request)
+		return described
+	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return &telemetry.Transport{Next: next, Describe: describe, Propagate: true}
+	})
+}
+
+// isWrite reports whether a request changes an object. A review, a dry run and a port-forward are posted, and change nothing.
+func isWrite(request *http.Request) bool {
+	path := request.URL.Path
+	isReview := strings.HasSuffix(path, "reviews") && strings.Contains(path, ".k8s.io/") && !strings.Contains(path, "/namespaces/")
+	isPortForward := strings.HasSuffix(path, "/portforward") && !strings.HasSuffix(path, "/pods/portforward") && request.Method == http.MethodPost
+	return request.Method != http.MethodGet && !isReview && !isPortForward && !request.URL.Query().Has("dryRun")
 }

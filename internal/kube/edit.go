@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -65,12 +66,9 @@ func write[T object](ctx context.Context, objects editable[T], before T, change 
 }
 
 func difference(before, after any) ([]byte, error) {
-	from, err := json.Marshal(before)
-	if err != nil {
-		return nil, err
-	}
-	to, err := json.Marshal(after)
-	if err != nil {
+	from, fromErr := json.Marshal(before)
+	to, toErr := json.Marshal(after)
+	if err := cmp.Or(fromErr, toErr); err != nil {
 		return nil, err
 	}
 	return strategicpatch.CreateTwoWayMergePatch(from, to, after)

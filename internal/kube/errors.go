@@ -1,9 +1,17 @@
 package kube
 
 import (
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
+	"cmp"
+	"context"
+	"errors"
 	"github.com/decant/decant/internal/wording"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"regexp"
+	"slices"
+	"strings"
 )
 
 // HeldError says that another upgrade holds a node or a cluster.
@@ -41,4 +49,90 @@ func orNil[T any](object *T, err error) (*T, error) {
 		return nil, nil
 	}
 	return object, err
+}
+
+// Denial is why the API server has said no to a request. An outage, a conflict or a missing object is none.
+type Denial int
+
+// The denials.
+const (
+	NotDenied Denial = iota
+	// DeniedByRBAC means that Decant lacks a permission.
+	DeniedByRBAC
+	DeniedByQuota
+	// DeniedAsDryRun comes of a webhook that has side effects, and says nothing about the real request.
+	DeniedAsDryRun
+	// DeniedByAdmission covers validation, policies and webhooks, also a webhook that fails closed.
+	DeniedByAdmission
+)
+
+var (
+	rbacDenial   = regexp.MustCompile(`User "[^"]*" cannot `)
+	policyDenial = regexp.MustCompile(`ValidatingAdmissionPolicy '([^']+)'`)
+)
+
+// DenialOf reads an error of the API server's.
+func DenialOf(err error) Denial {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered {
+		return NotDenied
+	}
+	switch message := status.ErrStatus.Message; {
+	case apierrors.IsForbidden(err) && rbacDenial.MatchString(message):
+		return DeniedByRBAC
+	case apierrors.IsForbidden(err) && strings.Contains(message, "exceeded quota"):
+		return DeniedByQuota
+	case strings.Contains(message, "does not support dry run"):
+		return DeniedAsDryRun
+	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), strings.Contains(message, "admission webhook"), strings.Contains(message, "failed calling webhook"):
+		return DeniedByAdmission
+	}
+	return NotDenied
+}
+
+// DependsOnCaller reports whether a denial shows that another user might not have met it: its message names the
+// caller, it is one of OpenShift's security context constraints, or its ValidatingAdmissionPolicy looks at who asks.
+func (c *Client) DependsOnCaller(ctx context.Context, message string) (bool, error) {
+	if strings.Contains(message, "security context constraint") || strings.Contains(message, "system:serviceaccount:") {
+		return true, nil
+	}
+	review, err := c.api.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsForbidden(err) {
+		return false, err
+	}
+	if err == nil && regexp.MustCompile(`(?i)\buser(name)?:? ["']?`+regexp.QuoteMeta(review.Status.UserInfo.Username)+`\b`).MatchString(message) {
+		return true, nil
+	}
+	named := policyDenial.FindStringSubmatch(message)
+	if named == nil {
+		return false, nil
+	}
+	policy, err := c.api.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, named[1], metav1.GetOptions{})
+	if apierrors.IsForbidden(err) || err != nil && IgnoreNotFound(err) == nil {
+		return false, nil
+	}
+	return err == nil && looksAtCaller(policy.Spec, message), err
+}
+
+// looksAtCaller weighs the validation that the message quotes, or all of them if it quotes none.
+func looksAtCaller(policy admissionv1.ValidatingAdmissionPolicySpec, message string) bool {
+	failed := slices.DeleteFunc(slices.Clone(policy.Validations), func(v admissionv1.Validation) bool {
+		return !strings.Contains(message, cmp.Or(v.Message, v.Expression))
+	})
+	if len(failed) == 0 {
+		failed = policy.Validations
+	}
+	var text string
+	for _, validation := range failed {
+		text += validation.Expression
+	}
+	for _, condition := range policy.MatchConditions {
+		text += condition.Expression
+	}
+	for _, variable := range slices.Backward(policy.Variables) { // a variable may use those before it
+		if strings.Contains(text, "variables."+variable.Name) {
+			text += variable.Expression
+		}
+	}
+	return strings.Contains(text, "userInfo") || strings.Contains(text, "authorizer")
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
@@ -18,9 +17,7 @@ import (
 	"github.com/decant/decant/internal/model"
 )
 
-const (
-	managedBy = "app.kubernetes.io/managed-by"
-)
+const managedBy = "app.kubernetes.io/managed-by"
 
 // Lock is the ConfigMap by which one upgrade holds a broker cluster. It never expires.
 // It also carries the ledger: the earlier values of whatever Decant changed inside that cluster.
@@ -124,27 +121,8 @@ func (c *Client) RequireLock(ctx context.Context, owner Owner, cluster model.Clu
 	return lock, lock.readLedger(ctx)
 }
 
-func (c *Client) locksIn(ctx context.Context, namespace string) (locks []metav1.ObjectMeta, _ error) {
-	list, err := c.api.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: managedBy + "=decant"})
-	if err != nil {
-		return nil, err
-	}
-	for _, configMap := range list.Items {
-		locks = append(locks, configMap.ObjectMeta)
-	}
-	return locks, nil
-}
-
-// ownLocksIn passes over the namespaces that Decant may not read, since it can have made no lock there.
-func (c *Client) ownLocksIn(ctx context.Context, namespaces []string) (all []metav1.ObjectMeta, _ error) {
-	for _, namespace := range namespaces {
-		locks, err := c.locksIn(ctx, namespace)
-		if err != nil && !apierrors.IsForbidden(err) {
-			return nil, err
-		}
-		all = append(all, locks...)
-	}
-	return all, nil
+func (c *Client) locksIn(ctx context.Context, namespace string) ([]corev1.ConfigMap, error) {
+	return listAll[corev1.ConfigMap](ctx, c.api.CoreV1().ConfigMaps(namespace).List, metav1.ListOptions{LabelSelector: managedBy + "=decant"})
 }
 
 // annotateLock removes the annotation if the value is empty.

@@ -147,13 +147,16 @@ func RequireCordon(owner Owner, machine model.Machine, node *corev1.Node) error 
 	return nil
 }
 
-// SetStage moves a cordoned node between working and stopping. One that was given up stays so.
-func (c *Client) SetStage(ctx context.Context, owner Owner, machine model.Machine, stage Stage) error {
+// SetStage moves a cordoned node between working and stopping, and adds any taints in the same write. One that was given up stays so.
+func (c *Client) SetStage(ctx context.Context, owner Owner, machine model.Machine, stage Stage, taints ...corev1.Taint) error {
 	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
 		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageRemovalRequested {
 			return err
 		}
 		setStage(node, stage)
+		for _, taint := range taints {
+			setTaint(node, taint, true)
+		}
 		return nil
 	})
 }
@@ -169,14 +172,7 @@ func (c *Client) CancelStop(ctx context.Context, asRead *corev1.Node) error {
 
 // BeginWipe is SetStage to stopping for members that lose their disks. EndWipe, or the next stage, removes its taint.
 func (c *Client) BeginWipe(ctx context.Context, owner Owner, machine model.Machine) error {
-	return Edit(ctx, c.api.CoreV1().Nodes(), machine.Node, func(node *corev1.Node) error {
-		if err := RequireCordon(owner, machine, node); err != nil || owner.StageOf(node) == StageRemovalRequested {
-			return err
-		}
-		setStage(node, StageStopping)
-		setTaint(node, wipeTaint, true)
-		return nil
-	})
+	return c.SetStage(ctx, owner, machine, StageStopping, wipeTaint)
 }
 
 // EndWipe lets DaemonSets' pods onto the node again, which a cordon alone does not keep off.

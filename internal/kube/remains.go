@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/decant/decant/internal/inventory"
@@ -72,12 +73,17 @@ func (c *Client) Leftovers(ctx context.Context) ([]*Leftovers, error) {
 		namespaces = append(namespaces, set.Namespace)
 		runs.of(&set).addStatefulSet(&set)
 	}
-	locks, err := c.ownLocksIn(ctx, slices.Compact(slices.Sorted(slices.Values(namespaces))))
-	for _, lock := range locks {
-		runs.of(&lock).addLock(lock)
+	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(namespaces))) {
+		locks, err := c.locksIn(ctx, namespace)
+		if err != nil && !apierrors.IsForbidden(err) { // Decant can have made no lock where it may not read
+			return nil, err
+		}
+		for _, lock := range locks {
+			runs.of(&lock).addLock(lock.ObjectMeta)
+		}
 	}
 	slices.SortFunc(runs, func(a, b *Leftovers) int { return cmp.Compare(a.Upgrade, b.Upgrade) })
-	return runs, err
+	return runs, nil
 }
 
 type markedRuns []*Leftovers

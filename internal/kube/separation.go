@@ -28,6 +28,11 @@ func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation
 	if err := c.RecordInLock(ctx, owner, separation.Cluster, taint.Key, separation); err != nil {
 		return err
 	}
+	return c.taintOnly(ctx, taint, nodes)
+}
+
+// taintOnly puts a taint on the named nodes, and takes it off all others.
+func (c *Client) taintOnly(ctx context.Context, taint corev1.Taint, nodes []string) error {
 	return c.editNodes(ctx, func(node *corev1.Node) error {
 		setTaint(node, taint, slices.Contains(nodes, node.Name))
 		return nil
@@ -37,17 +42,10 @@ func (c *Client) TaintForSeparation(ctx context.Context, owner Owner, separation
 // RemoveSeparationTaints undoes TaintForSeparation.
 func (c *Client) RemoveSeparationTaints(ctx context.Context, owner Owner, separation model.Separation) error {
 	taint := separationTaint(owner, separation)
-	if err := c.untaint(ctx, taint); err != nil {
+	if err := c.taintOnly(ctx, taint, nil); err != nil {
 		return err
 	}
 	return c.annotateLock(ctx, owner, separation.Cluster, taint.Key, "")
-}
-
-func (c *Client) untaint(ctx context.Context, taint corev1.Taint) error {
-	return c.editNodes(ctx, func(node *corev1.Node) error {
-		setTaint(node, taint, false)
-		return nil
-	})
 }
 
 // ExemptFromSeparation lets an unscheduled pod tolerate the separation's taint. The toleration goes when the pod does.

@@ -87,3 +87,20 @@ func (c *Client) ForgetSurges(ctx context.Context, owner Owner, namespace string
 func (c *Client) StatefulSet(ctx context.Context, namespace, name string) (*appsv1.StatefulSet, error) {
 	return c.api.AppsV1().StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
 }
+
+// FenceScaling changes the version of a StatefulSet, so that a Scale which is still on its way has either arrived or never will.
+func (c *Client) FenceScaling(ctx context.Context, namespace, name string) error {
+	for _, marked := range []bool{true, false} {
+		err := Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
+			delete(set.Annotations, markSpared)
+			if marked {
+				metav1.SetMetaDataAnnotation(&set.ObjectMeta, markSpared, "true")
+			}
+			return nil
+		})
+		if err != nil {
+			return IgnoreNotFound(err)
+		}
+	}
+	return nil
+}

@@ -73,8 +73,7 @@ func uncountedBrokers(s observed.Snapshot, found *observed.DiscoveredCluster) (s
 		if slices.Contains(strays, stray) {
 			continue
 		}
-		for i := range s.Pods {
-			pod := &s.Pods[i]
+		for pod := range s.AllPods {
 			if sibling := owner != nil && metav1.IsControlledBy(pod, &metav1.ObjectMeta{UID: owner.UID}); pod == stray || sibling && !found.Has(s.Objects, pod) {
 				strays = lists.AppendNew(strays, pod)
 			}
@@ -113,12 +112,8 @@ func controllersOutsideQuorum(s observed.Snapshot, locals []observed.LocalMember
 // An operator such as Koperator leaves a broker's PVC like that between two of its pods.
 func unmountedMemberPVCs(s observed.Snapshot, node *corev1.Node) []upgrade.Blocker {
 	var blockers []upgrade.Blocker
-	living := s.PodsTiedTo(node)
 	for _, pvc := range s.PVCsOn(node) {
-		mounted := slices.ContainsFunc(living, func(pod *corev1.Pod) bool {
-			return pod.Namespace == pvc.Namespace && slices.Contains(inventory.PVCNames(pod), pvc.Name)
-		})
-		if mounted || pvc.DeletionTimestamp != nil || s.PVCCreator(pvc) != "" {
+		if len(s.PodsMounting(pvc.Namespace, pvc.Name)) > 0 || pvc.DeletionTimestamp != nil || s.PVCCreator(pvc) != "" {
 			continue
 		}
 		if cluster := s.LikelyOwnerOf(pvc); cluster != "" {
@@ -155,7 +150,7 @@ func PVCsAwaitingPods(s observed.Snapshot, node *corev1.Node) []upgrade.Blocker 
 	var blockers []upgrade.Blocker
 	for _, pvc := range s.PVCsOn(node) {
 		set := s.PVCCreator(pvc)
-		if set == "" || s.IsLeftByScaleDown(pvc) || len(observed.UsersOf(s.Objects, pvc.Namespace, pvc.Name)) > 0 {
+		if set == "" || s.IsLeftByScaleDown(pvc) || len(s.PodsMounting(pvc.Namespace, pvc.Name)) > 0 {
 			continue
 		}
 		if owner := s.MemberOwner(pvc); owner != "" {

@@ -3,8 +3,6 @@ package model
 import (
 	"cmp"
 	"slices"
-
-	"github.com/decant/decant/internal/workload/brokeronly"
 )
 
 // Surge describes the temporary brokers that are added before a wave.
@@ -50,7 +48,7 @@ func SurgeOf(surges []Surge, cluster ClusterRef) Surge {
 }
 
 // CopyOfLabel is the label of a temporary, broker-only StatefulSet or pool. Its value names the original.
-const CopyOfLabel = brokeronly.OriginLabel
+const CopyOfLabel = "decant/copy-of"
 
 // Successors describes the permanent brokers that are added to one pool before a wave. A pool can remove any
 // of its ids, whereas a StatefulSet shrinks only from its end. A pool's broker therefore needs no surge: it moves its

@@ -2,16 +2,16 @@ package observed
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/decant/decant/internal/inventory"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/workload/address"
 	"github.com/decant/decant/upgrade"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"maps"
+	"math"
+	"slices"
+	"strings"
 )
 
 // Cluster is the state that a broker cluster or a ZooKeeper ensemble reports at one moment.
@@ -242,4 +242,79 @@ type Balancer struct {
 	// the request must confirm it.
 	Fix               string
 	NeedsConfirmation bool
+}
+
+// allRegistered is every member that the cluster knows of, each with the address at which it last ran.
+func (c Cluster) allRegistered() []Broker {
+	roll := slices.DeleteFunc(slices.Clone(c.Brokers), func(b Broker) bool {
+		return slices.ContainsFunc(c.Fenced, func(fenced Broker) bool { return fenced.ID == b.ID })
+	})
+	roll = append(roll, c.Fenced...)
+	slices.SortFunc(roll, func(a, b Broker) int { return int(a.ID) - int(b.ID) })
+	return roll
+}
+
+// Lists reports whether the cluster still knows of a member, live or not.
+func (c Cluster) Lists(id int32) bool {
+	return slices.ContainsFunc(c.allRegistered(), func(b Broker) bool { return b.ID == id })
+}
+
+// SameHost compares whole names, since a cluster that spans two Kubernetes clusters has two pods of each name.
+func SameHost(a, b string) bool {
+	return a != "" && strings.EqualFold(strings.TrimSuffix(a, "."), strings.TrimSuffix(b, "."))
+}
+
+// AddressTaken reports whether another live member has this one's address.
+func (c Cluster) AddressTaken(member Broker) bool {
+	return member.Pod != "" && slices.ContainsFunc(c.Brokers, func(b Broker) bool {
+		return b.Alive && b.ID != member.ID && SameHost(b.Host, member.Host)
+	})
+}
+
+// SuspectedGhosts are the members that are down or share an address. Only their pods can tell whether they are ghosts.
+func (c Cluster) SuspectedGhosts() []Broker {
+	return slices.DeleteFunc(c.allRegistered(), func(b Broker) bool { return b.Alive && !c.AddressTaken(b) })
+}
+
+// Disk is a broker's storage. The replicas that are being moved to the broker are already deducted from Free and Room.
+type Disk struct {
+	Free, Total int64
+	// Limit is the most bytes that a cluster which places replicas itself puts on the disk, or zero if there is no
+	// limit. Room is what is left of Limit.
+	Limit, Room int64
+}
+
+// Emptied returns the same disk with nothing on it.
+func (d Disk) Emptied() *Disk {
+	return &Disk{Free: d.Total, Total: d.Total, Limit: d.Limit, Room: d.Limit}
+}
+
+// AfterAdding returns the disk as it would be with more bytes on it.
+func (d Disk) AfterAdding(bytes int64) *Disk {
+	d.Free = min(d.Total, d.Free-bytes)
+	if d.Limit > 0 {
+		d.Room = min(d.Limit, d.Room-bytes)
+	}
+	return &d
+}
+
+// Limits has the texts for the blockers that Disk.Limit, Broker.MaxReplicas and Partition.Disabled cause.
+type Limits struct{ Disk, Replicas, Disabled Limit }
+
+// Limit describes a limit and the settings behind it, and says how to raise it.
+type Limit struct{ Cause, Fix string }
+
+// WithEmptyBrokers returns the cluster with count more empty brokers, each with the rack and the capacity of the broker
+// like.
+func (c Cluster) WithEmptyBrokers(like int32, count int) Cluster {
+	template, _ := c.Broker(like)
+	c.Brokers = slices.Clone(c.Brokers)
+	for range count {
+		added := Broker{ID: math.MaxInt32 - int32(len(c.Brokers)), Rack: template.Rack, Alive: true, MaxReplicas: template.MaxReplicas}
+		if template.Disk != nil {
+			added.Disk = template.Disk.Emptied()
+		}
+		c.Brokers = append(c.Brokers, added)
+	}
+	return c
 }

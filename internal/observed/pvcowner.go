@@ -27,17 +27,6 @@ func (s Snapshot) MemberOwner(pvc *corev1.PersistentVolumeClaim) string {
 	return ""
 }
 
-// UsersOf lists the pods that name a PVC, wherever they are.
-func UsersOf(o inventory.Objects, namespace, pvc string) []*corev1.Pod {
-	var pods []*corev1.Pod
-	for i := range o.Pods {
-		if pod := &o.Pods[i]; pod.Namespace == namespace && slices.Contains(inventory.PVCNames(pod), pvc) {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
-}
-
 func (s Snapshot) HasClusterIn(namespace string) bool {
 	return slices.ContainsFunc(s.Clusters, func(found *DiscoveredCluster) bool { return found.Ref.Namespace == namespace })
 }

@@ -3,12 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"github.com/decant/decant/internal/workload/statefulset"
-	"maps"
-	"slices"
-
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/decant/decant/internal/conflicts"
 	"github.com/decant/decant/internal/drain"
 	"github.com/decant/decant/internal/health"
@@ -17,7 +11,12 @@ import (
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/wording"
+	"github.com/decant/decant/internal/workload/statefulset"
 	"github.com/decant/decant/upgrade"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"maps"
+	"slices"
+	"strings"
 )
 
 // maxPartSize is how many nodes one child workflow upgrades before it restores the replicas' placement and ends.
@@ -162,4 +161,26 @@ func groupsOf(nodes []model.NodeDecision) [][]model.NodeDecision {
 		ordered = append(ordered, groups[cluster])
 	}
 	return ordered
+}
+
+// MaxUnavailableOf reads a valid maxUnavailable. A percentage rounds down, but never to nothing.
+func MaxUnavailableOf(maxUnavailable upgrade.Choice, poolSize int) model.MaxUnavailable {
+	number, isPercentage := strings.CutSuffix(string(maxUnavailable), "%")
+	count, _ := upgrade.Choice(number).Count()
+	switch {
+	case maxUnavailable == upgrade.Rack:
+		return model.MaxUnavailable{Nodes: poolSize, OneRack: true}
+	case isPercentage:
+		return model.MaxUnavailable{Nodes: max(1, poolSize*count/100)}
+	}
+	return model.MaxUnavailable{Nodes: count}
+}
+
+// MaxUnavailableBlocker words the wait for nodes that are down.
+func MaxUnavailableBlocker(b model.MaxUnavailable, down []model.PoolNode) upgrade.Blocker {
+	return upgrade.Blocker{
+		Reason: upgrade.ReasonBudget, Subject: wording.Enumerate(model.NamesOf(down)),
+		Message: fmt.Sprintf("%d node(s) of the pool are down, which leaves maxUnavailable no room for another", len(down)),
+		Fix:     "Repair them. If one is gone for good and has no broker or voter, delete the node. If it has one, run `decant rebuild " + wording.ThisUpgrade + " " + down[0].Name + "`.",
+	}
 }

@@ -3,15 +3,9 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"math"
-	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/decant/decant/internal/antiaffinity"
 	"github.com/decant/decant/internal/inventory"
+	"github.com/decant/decant/internal/lists"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/observed"
 	"github.com/decant/decant/internal/placement"
@@ -19,6 +13,11 @@ import (
 	"github.com/decant/decant/internal/wording"
 	"github.com/decant/decant/internal/workload"
 	"github.com/decant/decant/upgrade"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"math"
+	"slices"
+	"strings"
 )
 
 // maxExtraSurge bounds the search: a broker like each leaving one is enough unless its disk is nearly full.
@@ -218,4 +217,41 @@ func (r surgePlanner) where() string {
 		return " in rack " + broker.Rack
 	}
 	return ""
+}
+
+// spareNodes counts the nodes of the broker's rack that could take one more broker,
+// and notes the others that the scheduler might choose as nodes to avoid.
+func (r surgePlanner) spareNodes(set inventory.Workload, template *corev1.Pod) int {
+	fresh := set.NextPod(template)
+	rackKey, spares := observed.RackLabel(r.found, r.s), 0
+	if rackKey != "" {
+		r.wave.RackLabel = map[string]string{rackKey: r.s.Node(r.first.Node).Labels[rackKey]}
+	}
+	taken := r.hosts()
+	for i := range r.s.Nodes {
+		node := &r.s.Nodes[i]
+		_, held := r.s.Locks[node.Name]
+		inRack := rackKey == "" || node.Labels[rackKey] == r.s.Node(r.first.Node).Labels[rackKey]
+		switch {
+		case !held && !inRack && antiaffinity.MayReopen(node):
+			r.wave.Avoid = lists.AppendNew(r.wave.Avoid, node.Name)
+		case held || r.s.Unfinished.Has(node.Name) || !scheduling.Fits(r.s.Objects, node, fresh):
+		case !taken[node.Name] && inRack:
+			spares++
+		default:
+			r.wave.Avoid = lists.AppendNew(r.wave.Avoid, node.Name)
+		}
+	}
+	return spares
+}
+
+// hosts are the nodes of the cluster's brokers. None is a spare, even if the scheduler would allow it: the machine would then hold two copies.
+func (r surgePlanner) hosts() map[string]bool {
+	hosts := map[string]bool{}
+	for _, name := range r.found.Pods {
+		if pod := r.s.Pod(r.found.Ref.Namespace, name); pod != nil {
+			hosts[pod.Spec.NodeName] = true
+		}
+	}
+	return hosts
 }

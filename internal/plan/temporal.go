@@ -26,8 +26,7 @@ var (
 // They block nothing, since a pod does not show whether it is of the Temporal that runs this upgrade.
 func TemporalNotes(o inventory.Objects, upgraded sets.Set[string]) []string {
 	var namespaces, servers, forgetful []string
-	for i := range o.Pods {
-		pod := &o.Pods[i]
+	for pod := range o.AllPods {
 		development := isDevelopmentServer(pod)
 		if inventory.PodFinished(pod) || !development && !isTemporalServer(pod) {
 			continue
@@ -64,8 +63,7 @@ func TemporalNotes(o inventory.Objects, upgraded sets.Set[string]) []string {
 
 // databasesOf guesses, since the address of Temporal's store is in a file: it takes those beside its servers, and those that are named for it.
 func databasesOf(o inventory.Objects, namespaces []string, upgraded sets.Set[string]) (mobile, tied []string) {
-	for i := range o.Pods {
-		pod := &o.Pods[i]
+	for pod := range o.AllPods {
 		related := slices.Contains(namespaces, pod.Namespace) || len(namespaces) > 0 && strings.Contains(inventory.NameOf(pod), "temporal")
 		switch {
 		case !upgraded.Has(pod.Spec.NodeName) || !related || !isDatabase(pod):

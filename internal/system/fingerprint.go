@@ -1,7 +1,6 @@
 package system
 
 import (
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -64,7 +63,8 @@ func (f Fingerprint) bestContainer(pod *corev1.Pod) (best corev1.Container, best
 }
 
 func (f Fingerprint) score(pod *corev1.Pod, container *corev1.Container) int {
-	command, image := CommandLine(container), imageName(container.Image)
+	command := CommandLine(container)
+	image, _ := inventory.ImageOf(*container)
 	variableScore, hasPort := 0, slices.ContainsFunc(container.Ports, f.IsServerPort)
 	for _, variable := range container.Env {
 		variableScore += scoreIf(f.IsServerVariable(variable.Name), strongScore)
@@ -128,7 +128,8 @@ var auxiliaryImageWords = []string{
 
 // IsAuxiliary reports whether a container's image is an exporter, a proxy or a similar program.
 func IsAuxiliary(container *corev1.Container) bool {
-	return slices.ContainsFunc(splitWords(imageName(container.Image)), func(word string) bool { return slices.Contains(auxiliaryImageWords, word) })
+	image, _ := inventory.ImageOf(*container)
+	return slices.ContainsFunc(splitWords(image), func(word string) bool { return slices.Contains(auxiliaryImageWords, word) })
 }
 
 // clientCommands are fragments of the command lines of client tools, and of scripts that only wait.
@@ -161,13 +162,6 @@ func isTransient(pod *corev1.Pod) bool {
 // CommandLine is a container's command and arguments, joined by spaces.
 func CommandLine(container *corev1.Container) string {
 	return strings.Join(slices.Concat(container.Command, container.Args), " ")
-}
-
-// imageName strips an image's registry, path, tag and digest, because a mirror may change any of them.
-func imageName(image string) string {
-	image, _, _ = strings.Cut(image, "@")
-	name, _, _ := strings.Cut(path.Base(image), ":")
-	return name
 }
 
 func splitWords(name string) []string {

@@ -144,8 +144,7 @@ type operator struct {
 
 func operatorsOver(o inventory.Objects, namespace string) []operator {
 	var operators []operator
-	for i := range o.Pods {
-		pod := &o.Pods[i]
+	for pod := range o.AllPods {
 		for _, container := range pod.Spec.Containers {
 			name, tag := inventory.ImageOf(container)
 			// The operator's chart always passes this flag, whatever a mirror calls the image.

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 	"github.com/decant/decant/internal/wording"
@@ -59,7 +60,7 @@ func (*Provider) Reboot(context.Context, string, model.Machine) error {
 // a later call creates it again.
 func (p *Provider) Add(ctx context.Context, key string, like model.Machine) (string, error) {
 	name := fmt.Sprintf("decant-%.5x", sha256.Sum256([]byte(key)))
-	claim, err := get[nodeClaim](ctx, p.api, nodeClaims, name)
+	claim, err := typed[nodeClaim](nodeClaims).Get(ctx, p.api, "", name)
 	if apierrors.IsNotFound(err) {
 		if err := p.recentFailure(ctx, name); err != nil {
 			return "", err
@@ -134,7 +135,7 @@ func (p *Provider) poolFor(ctx context.Context, like model.Machine) (nodePool, e
 }
 
 func (p *Provider) pool(ctx context.Context, name string) (nodePool, error) {
-	pool, err := get[nodePool](ctx, p.api, nodePools, name)
+	pool, err := typed[nodePool](nodePools).Get(ctx, p.api, "", name)
 	switch {
 	case apierrors.IsNotFound(err):
 		return pool, provider.Refusef("there is no NodePool %s; set the provider's nodePool to the NodePool for new machines", name)
@@ -158,7 +159,7 @@ func (p *Provider) Remove(ctx context.Context, _ string, machine model.Machine) 
 
 func (p *Provider) delete(ctx context.Context, claim nodeClaim) error {
 	err := p.api.Resource(nodeClaims).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &claim.UID}})
-	return ignoreNotFound(err)
+	return kube.IgnoreNotFound(err)
 }
 
 // State returns the machine's state. It never returns Off, because a NodeClaim has no power state.
@@ -187,7 +188,7 @@ func (p *Provider) nodeClaimOf(ctx context.Context, machine model.Machine) (*nod
 	}
 	node, err := p.api.Resource(nodes).Get(ctx, machine.Node, metav1.GetOptions{})
 	if err != nil || machine.UID != "" && node.GetUID() != machine.UID {
-		return nil, ignoreNotFound(err)
+		return nil, kube.IgnoreNotFound(err)
 	}
 	return nil, notKarpentersError(machine)
 }
@@ -272,9 +273,9 @@ func (p *Provider) removeAnnotations(ctx context.Context, claim nodeClaim) error
 	}
 	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}}) // Plain values always encode.
 	_, err := p.api.Resource(nodes).Patch(ctx, claim.Status.NodeName, types.MergePatchType, patch, metav1.PatchOptions{})
-	if ignoreNotFound(err) != nil {
+	if kube.IgnoreNotFound(err) != nil {
 		return err
 	}
 	_, err = p.api.Resource(nodeClaims).Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	return ignoreNotFound(err)
+	return kube.IgnoreNotFound(err)
 }

@@ -9,12 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/pager"
 
+	"github.com/decant/decant/internal/kube"
 	"github.com/decant/decant/internal/model"
 	"github.com/decant/decant/internal/provider"
 )
@@ -83,34 +81,16 @@ func (p nodePool) reachedLimit() string {
 	return ""
 }
 
-func get[T any](ctx context.Context, api dynamic.Interface, resource schema.GroupVersionResource, name string) (object T, _ error) {
-	found, err := api.Resource(resource).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return object, err
-	}
-	err = runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, &object)
-	return object, err
+func typed[T any](resource schema.GroupVersionResource) kube.CustomResource[T] {
+	return kube.CustomResource[T]{Group: resource.Group, Name: resource.Resource, Versions: []string{resource.Version}}
 }
 
-func listNodeClaims(ctx context.Context, api dynamic.Interface) (claims []nodeClaim, _ error) {
-	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return api.Resource(nodeClaims).List(ctx, options)
-	})
-	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
-		claims = append(claims, nodeClaim{})
-		return runtime.DefaultUnstructuredConverter.FromUnstructured(item.(*unstructured.Unstructured).Object, &claims[len(claims)-1])
-	})
+func listNodeClaims(ctx context.Context, api dynamic.Interface) ([]nodeClaim, error) {
+	claims, err := typed[nodeClaim](nodeClaims).List(ctx, api, "")
 	if apierrors.IsNotFound(err) {
 		return nil, provider.Refusef("this cluster does not serve %s, which Karpenter 1.0 and later have", nodeClaims.GroupResource())
 	}
 	return claims, err
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 // refuseIfDenied turns a Forbidden or Invalid error into a Refusal. It may be used only while the call has changed

@@ -59,8 +59,8 @@ type Gap struct {
 	StopsPod bool
 }
 
-// IsInside reports whether a listener's address is the pod's own in the cluster's network, which every pod has.
-func IsInside(pod *corev1.Pod, host string) bool {
+// isInside reports whether a listener's address is the pod's own in the cluster's network, which every pod has.
+func isInside(pod *corev1.Pod, host string) bool {
 	if ip := net.ParseIP(host); ip != nil {
 		return host == pod.Status.PodIP && !pod.Spec.HostNetwork || ip.IsUnspecified() || host == "127.0.0.1"
 	}
@@ -75,7 +75,7 @@ func isClusterName(host, name, namespace string) bool {
 
 // outside lists the broker's listeners that clients outside the cluster's network may use. No DNS has a bare pod name.
 func (b Broker) outside() []Listener {
-	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return IsInside(b.Object, l.Host) || l.Host == b.Name })
+	return slices.DeleteFunc(slices.Clone(b.Advertised), func(l Listener) bool { return isInside(b.Object, l.Host) || l.Host == b.Name })
 }
 
 // Unused names the broker's listeners that advertise a bare pod name.

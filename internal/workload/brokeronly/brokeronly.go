@@ -17,17 +17,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-)
 
-// OriginLabel is on the copy and its pods, and names the original.
-const OriginLabel = "decant/copy-of"
+	"github.com/decant/decant/internal/model"
+)
 
 // maxName leaves room for the hash that Kubernetes appends to a StatefulSet's name in a label.
 const maxName = 52
 
-// Name is that of a StatefulSet's copy. It ends as the original's does, because Bitnami's
+// copyName is that of a StatefulSet's copy. It ends as the original's does, because Bitnami's
 // start-up script takes the name of the pod's headless Service from that last word.
-func Name(original string) string {
+func copyName(original string) string {
 	last := strings.LastIndex(original, "-") + 1
 	return original[:last] + "surge-" + original[last:]
 }
@@ -35,16 +34,16 @@ func Name(original string) string {
 // Copy returns the copy with no replicas, and the ConfigMaps that it needs in place of some of the
 // original's. configMaps has the data of those that the original's pods use, by name.
 func Copy(original *appsv1.StatefulSet, configMaps map[string]map[string]string) (*appsv1.StatefulSet, []corev1.ConfigMap, error) {
-	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: original.Namespace, Name: Name(original.Name)}, Spec: *original.Spec.DeepCopy()}
+	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: original.Namespace, Name: copyName(original.Name)}, Spec: *original.Spec.DeepCopy()}
 	if len(set.Name) > maxName {
 		return nil, nil, fmt.Errorf("the name %s would be too long", set.Name)
 	}
 	spec := &set.Spec
 	start := cmp.Or(spec.Ordinals, &appsv1.StatefulSetOrdinals{}).Start + *spec.Replicas
 	spec.Ordinals, spec.Replicas, spec.PersistentVolumeClaimRetentionPolicy = &appsv1.StatefulSetOrdinals{Start: start}, new(int32(0)), nil
-	metav1.SetMetaDataLabel(&set.ObjectMeta, OriginLabel, original.Name)
-	metav1.SetMetaDataLabel(&spec.Template.ObjectMeta, OriginLabel, original.Name)
-	spec.Selector = metav1.AddLabelToSelector(spec.Selector, OriginLabel, original.Name)
+	metav1.SetMetaDataLabel(&set.ObjectMeta, model.CopyOfLabel, original.Name)
+	metav1.SetMetaDataLabel(&spec.Template.ObjectMeta, model.CopyOfLabel, original.Name)
+	spec.Selector = metav1.AddLabelToSelector(spec.Selector, model.CopyOfLabel, original.Name)
 
 	pod := &spec.Template.Spec
 	rewriter := newRewriter(pod, configMaps)

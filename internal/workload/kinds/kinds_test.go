@@ -137,3 +137,7 @@ func TestNoPodIsJudgedWithoutTheKinds(t *testing.T) {
 	require.Panics(t, func() { w.SetOf(w.BrokerPod("events-brokers-0")) })
 	require.Panics(t, func() { kube.New(nil, nil, kube.ReachDirect, nil, nil) })
 }
+
+func TestEveryListedKindCanBeChecked(t *testing.T) {
+	require.Len(t, inventory.OfType[workload.Kind](kinds.All), len(kinds.All))
+}

@@ -3,15 +3,14 @@ package inventory
 import (
 	"bytes"
 	"encoding/json"
-	"regexp"
-	"slices"
-	"strings"
-
+	"github.com/decant/decant/internal/model"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/decant/decant/internal/model"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
 )
 
 // The kinds that no owner reference names.
@@ -81,4 +80,39 @@ func SetsNodeName(entry metav1.ManagedFieldsEntry) bool {
 	}
 	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:nodeName"`)) &&
 		json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec["f:nodeName"] != nil
+}
+
+// Flags are the values of a container's --flags, by name. One that stands alone has the value "".
+type Flags map[string][]string
+
+func FlagsOf(container corev1.Container) Flags {
+	found, words := Flags{}, slices.Concat(container.Command, container.Args)
+	for i, word := range words {
+		flag, isFlag := strings.CutPrefix(word, "--")
+		if !isFlag {
+			continue
+		}
+		name, value, joined := strings.Cut(flag, "=")
+		if !joined && i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
+			value = words[i+1]
+		}
+		found[name] = append(found[name], value)
+	}
+	return found
+}
+
+func (f Flags) Last(name string) string {
+	if values := f[name]; len(values) > 0 {
+		return values[len(values)-1]
+	}
+	return ""
+}
+
+func (f Flags) IsOn(name string) bool { return len(f[name]) > 0 && f.Last(name) != "false" }
+
+// ImageOf leaves out the registry, which may be a mirror.
+func ImageOf(container corev1.Container) (name, tag string) {
+	image, _, _ := strings.Cut(container.Image, "@")
+	name, tag, _ = strings.Cut(path.Base(image), ":")
+	return name, tag
 }

@@ -2,13 +2,13 @@ package kube
 
 import (
 	"context"
-
+	"github.com/decant/decant/internal/model"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/decant/decant/internal/model"
+	"k8s.io/apimachinery/pkg/types"
+	"maps"
 )
 
 // A write that has an object's version as its precondition is voided by giving the object a new one.
@@ -37,23 +37,6 @@ func (c *Client) FencePVCDeletion(ctx context.Context, anchor model.NodeLocalPod
 		}
 	}
 	return true, nil
-}
-
-// FenceScaling changes the version of a StatefulSet, so that a Scale which is still on its way has either arrived or never will.
-func (c *Client) FenceScaling(ctx context.Context, namespace, name string) error {
-	for _, marked := range []bool{true, false} {
-		err := Edit(ctx, c.api.AppsV1().StatefulSets(namespace), name, func(set *appsv1.StatefulSet) error {
-			delete(set.Annotations, markSpared)
-			if marked {
-				metav1.SetMetaDataAnnotation(&set.ObjectMeta, markSpared, "true")
-			}
-			return nil
-		})
-		if err != nil {
-			return IgnoreNotFound(err)
-		}
-	}
-	return nil
 }
 
 // RemoveFenceAnnotations removes the marks of those voidings that were cut off half way. Anybody may, since setting the mark was all that counted.
@@ -91,4 +74,26 @@ func unspare[T object](ctx context.Context, objects editable[T], listed T) error
 		return nil // then another installation has set it
 	}
 	return IgnoreNotFound(err)
+}
+
+// DeletePVC deletes a claim exactly as it was read. Its UID keeps a late request from
+// hitting a replacement, and its version from hitting a claim that has been spared since.
+func (c *Client) DeletePVC(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	unchanged := &metav1.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}
+	return IgnoreNotFound(c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+}
+
+// DeletePVCWithData is DeletePVC for a rebuild. It first marks the claim, for whoever audits the loss of a disk with data.
+func (c *Client) DeletePVCWithData(ctx context.Context, owner Owner, claim *corev1.PersistentVolumeClaim) error {
+	marked := maps.Clone(claim.Annotations)
+	if marked == nil {
+		marked = map[string]string{}
+	}
+	marked[markRebuild] = owner.Upgrade
+	patch := annotationPatch(claim.ResourceVersion, claim.Annotations, marked, nil)
+	claim, err := c.api.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.StrategicMergePatchType, patch, asDecant)
+	if err != nil {
+		return IgnoreNotFound(err)
+	}
+	return c.DeletePVC(ctx, claim)
 }

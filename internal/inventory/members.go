@@ -2,14 +2,13 @@ package inventory
 
 import (
 	"cmp"
-	"slices"
-
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/decant/decant/internal/model"
+	corev1 "k8s.io/api/core/v1"
+	"slices"
+	"strings"
 )
 
-// The checks in this file are made again just before the step that relies on them,
+// The checks of a member's disks are made again just before the step that relies on them,
 // since hours can pass between the plan and that step.
 
 // IsOnRecordedDisk reports whether a pod is the pinned broker's: the same pod, or a restart of it on the same claims.
@@ -66,4 +65,55 @@ func (o Objects) EphemeralVolumesOf(member model.Member) (volumes []*corev1.Pers
 		}
 	}
 	return volumes
+}
+
+// WithCurrentPod is the member under the name that its pod has now. The pinned pod comes first, for as long as it exists.
+func (o Objects) WithCurrentPod(member model.Member) model.Member {
+	if !member.GeneratedName || o.Pod(member.Cluster.Namespace, member.Pod) != nil {
+		return member
+	}
+	for i := range o.Pods {
+		if pod := &o.Pods[i]; pod.Namespace == member.Cluster.Namespace && member.IsPod(pod.Name) && !PodFinished(pod) {
+			member.Pod = pod.Name
+		}
+	}
+	return member
+}
+
+// WithCurrentPods is Current for each of the members.
+func (o Objects) WithCurrentPods(members []model.Member) []model.Member {
+	current := make([]model.Member, len(members))
+	for i, member := range members {
+		current[i] = o.WithCurrentPod(member)
+	}
+	return current
+}
+
+// PodsOfMembers lists those that exist.
+func (o Objects) PodsOfMembers(members []model.Member) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for _, member := range o.WithCurrentPods(members) {
+		if pod := o.Pod(member.Cluster.Namespace, member.Pod); pod != nil {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// HasAddress reports whether host is the pod's IP address, or a DNS name that begins with the pod's name or hostname.
+// A name inside Kubernetes must be in the pod's namespace, under a headless Service or as a Service of the pod's own.
+func HasAddress(pod *corev1.Pod, host string) bool {
+	labels := strings.Split(host, ".")
+	names := []string{pod.Name, pod.Spec.Hostname}
+	if id := pod.Labels["brokerId"]; id != "" { // Koperator names a broker's Service so, and gives its pod a random suffix
+		names = append(names, pod.Labels["kafka_cr"]+"-"+id)
+	}
+	namespace := pod.Namespace
+	switch {
+	case len(labels) > 3 && labels[3] == "svc": // pod.service.namespace.svc
+		namespace = labels[2]
+	case len(labels) > 2 && labels[2] == "svc": // service.namespace.svc
+		namespace = labels[1]
+	}
+	return labels[0] != "" && (host == pod.Status.PodIP || slices.Contains(names, labels[0]) && namespace == pod.Namespace)
 }
